@@ -1,0 +1,1 @@
+//! The broker: the Kafka protocol, replication streams and the data volume.

@@ -1,0 +1,1 @@
+//! The coordinator's decisions, as a state machine.

@@ -1,0 +1,1 @@
+//! The cluster state in the Kubernetes API.

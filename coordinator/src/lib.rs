@@ -1,0 +1,1 @@
+//! The coordinator: its gRPC service, health checks and file store.

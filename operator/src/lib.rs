@@ -1,0 +1,1 @@
+//! The operator: reconciles resources into Kubernetes objects and coordinator requests.

@@ -1,0 +1,191 @@
+//! The steps by which the cluster state changes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use crate::state::TermStart;
+use crate::{
+    Broker, BrokerEpoch, ClusterId, ClusterState, Config, DecodeError, FORMAT_LEVEL, Incarnation,
+    Owner, Partition, PartitionId, Position, Sequence, Spec, Term, Topic, TopicId, proto,
+};
+
+/// How many terms a state remembers the start of.
+const REMEMBERED_TERMS: usize = 1024;
+
+/// One atomic step, chained to the one before by its hash.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delta {
+    position: Position,
+    previous_hash: u64,
+    changes: Vec<Change>,
+    /// Kept, because the hash is of these bytes and a newer writer may have put more in them.
+    encoded: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Found {
+        id: ClusterId,
+        format: u32,
+    },
+    SetCoordinatorAddress(SocketAddr),
+    SetSpec(Spec),
+    SetBroker(Broker),
+    /// Marks every broker epoch up to this one as used.
+    RaiseBrokerEpoch(BrokerEpoch),
+    CreateTopic(Topic),
+    ConfigureTopic {
+        id: TopicId,
+        config: Config,
+        owner: Option<Owner>,
+    },
+    DeleteTopic(TopicId),
+    /// Replaces a partition, or adds the one after the last.
+    SetPartition(PartitionId, Partition),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApplyError {
+    #[error("delta {delta} does not follow the state at {state}")]
+    NotNext { delta: Sequence, state: Sequence },
+    #[error("the cluster's format level is {0}, and this build supports only {FORMAT_LEVEL}")]
+    FormatTooNew(u32),
+    #[error("the cluster was founded twice")]
+    AlreadyFounded,
+    #[error("topic {0} is unknown")]
+    UnknownTopic(TopicId),
+    #[error("the id or the name of topic {0} is taken")]
+    TopicTaken(TopicId),
+    #[error("partition {0} would leave a gap")]
+    PartitionGap(PartitionId),
+}
+
+impl Delta {
+    /// The delta that follows `previous`. A new `term` or `holder` starts a term.
+    pub fn new(previous: Position, term: Term, holder: Incarnation, changes: Vec<Change>) -> Delta {
+        let message = proto::Delta {
+            term: term.0,
+            holder: holder.0,
+            sequence: previous.sequence.next().0,
+            previous_hash: previous.hash,
+            changes: changes.iter().map(Into::into).collect(),
+        };
+        Delta::assemble(&message, changes, message.encode_to_vec().into())
+    }
+
+    pub fn decode(encoded: Bytes) -> Result<Delta, DecodeError> {
+        let mut message = proto::Delta::decode(encoded.clone())?;
+        let changes = message.changes.drain(..).map(Change::try_from).collect::<Result<_, _>>()?;
+        Ok(Delta::assemble(&message, changes, encoded))
+    }
+
+    fn assemble(message: &proto::Delta, changes: Vec<Change>, encoded: Bytes) -> Delta {
+        let digest = Sha256::digest(&encoded);
+        let position = Position {
+            term: Term(message.term),
+            holder: Incarnation(message.holder),
+            sequence: Sequence(message.sequence),
+            hash: u64::from_be_bytes(*digest.first_chunk().expect("a digest has 32 bytes")),
+        };
+        Delta { position, previous_hash: message.previous_hash, changes, encoded }
+    }
+
+    /// Where a state stands after this delta.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    pub fn changes(&self) -> &[Change] {
+        &self.changes
+    }
+
+    pub fn encoded(&self) -> &Bytes {
+        &self.encoded
+    }
+
+    pub fn follows(&self, previous: Position) -> bool {
+        self.position.sequence == previous.sequence.next()
+            && self.previous_hash == previous.hash
+            && self.position.term >= previous.term
+    }
+}
+
+impl ClusterState {
+    /// The state after `delta`.
+    pub fn apply(&self, delta: &Delta) -> Result<ClusterState, ApplyError> {
+        let Position { term, holder, sequence, .. } = delta.position;
+        if !delta.follows(self.position) {
+            return Err(ApplyError::NotNext { delta: sequence, state: self.position.sequence });
+        }
+        let mut next = self.clone();
+        for change in &delta.changes {
+            next.draft(change)?;
+        }
+        if (term, holder) != (self.position.term, self.position.holder) {
+            next.terms.push(TermStart { term, holder, sequence });
+            next.terms.drain(..next.terms.len().saturating_sub(REMEMBERED_TERMS));
+        }
+        next.position = delta.position;
+        Ok(next)
+    }
+
+    /// Makes one change without moving the position: for a scratch clone, on which the coordinator
+    /// lets each decision see the ones before it while it gathers them into a delta.
+    pub fn draft(&mut self, change: &Change) -> Result<(), ApplyError> {
+        match change {
+            Change::Found { format, .. } if *format > FORMAT_LEVEL => {
+                return Err(ApplyError::FormatTooNew(*format));
+            }
+            Change::Found { .. } if self.id.is_some() => return Err(ApplyError::AlreadyFounded),
+            Change::Found { id, format } => (self.id, self.format) = (Some(*id), *format),
+            Change::SetCoordinatorAddress(address) => self.coordinator_address = Some(*address),
+            Change::SetSpec(spec) => self.spec = spec.clone(),
+            Change::SetBroker(broker) => {
+                self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
+                self.brokers.insert(broker.id, broker.clone());
+            }
+            Change::RaiseBrokerEpoch(epoch) => {
+                self.last_broker_epoch = self.last_broker_epoch.max(*epoch);
+            }
+            Change::CreateTopic(topic) => self.insert_topic(topic.clone())?,
+            Change::ConfigureTopic { id, config, owner } => {
+                let topic = self.topic_mut(*id)?;
+                (topic.config, topic.owner) = (config.clone(), owner.clone());
+            }
+            Change::DeleteTopic(id) => {
+                let topic = self.topics.remove(id).ok_or(ApplyError::UnknownTopic(*id))?;
+                self.topic_ids.remove(&topic.name);
+                self.deleted_topics.insert(*id);
+            }
+            Change::SetPartition(id, partition) => {
+                let partitions = &mut self.topic_mut(id.topic)?.partitions;
+                match usize::try_from(id.index) {
+                    Ok(index) if index < partitions.len() => partitions[index] = partition.clone(),
+                    Ok(index) if index == partitions.len() => partitions.push(partition.clone()),
+                    _ => return Err(ApplyError::PartitionGap(*id)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn insert_topic(&mut self, topic: Topic) -> Result<(), ApplyError> {
+        if self.topics.contains_key(&topic.id)
+            || self.is_deleted(topic.id)
+            || self.topic_ids.contains_key(&topic.name)
+        {
+            return Err(ApplyError::TopicTaken(topic.id));
+        }
+        self.topic_ids.insert(topic.name.clone(), topic.id);
+        self.topics.insert(topic.id, Arc::new(topic));
+        Ok(())
+    }
+
+    fn topic_mut(&mut self, id: TopicId) -> Result<&mut Topic, ApplyError> {
+        self.topics.get_mut(&id).map(Arc::make_mut).ok_or(ApplyError::UnknownTopic(id))
+    }
+}

@@ -1,0 +1,291 @@
+//! Conversions between the state and its stored form.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::proto::change::{self, Kind};
+use crate::state::TermStart;
+use crate::{
+    ApplyError, Assignment, Broker, BrokerEpoch, BrokerId, BrokerStatus, Change, ClusterState,
+    FORMAT_LEVEL, Incarnation, LeaderEpoch, Offset, Owner, Partition, PartitionEpoch, PartitionId,
+    Position, Sequence, Spec, Term, Topic, proto,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error(transparent)]
+    Protobuf(#[from] prost::DecodeError),
+    #[error("the {0} is missing or invalid")]
+    Field(&'static str),
+    #[error(transparent)]
+    State(#[from] ApplyError),
+}
+
+impl ClusterState {
+    /// The whole state as a snapshot.
+    pub fn encode(&self) -> Bytes {
+        let terms = self.terms.iter().map(|start| proto::TermStart {
+            term: start.term.0,
+            holder: start.holder.0,
+            sequence: start.sequence.0,
+        });
+        let snapshot = proto::Snapshot {
+            cluster_id: self.id.map(Into::into),
+            format: self.format,
+            position: Some(self.position.into()),
+            terms: terms.collect(),
+            coordinator_address: self.coordinator_address.map(|a| a.to_string()).unwrap_or_default(),
+            spec: Some((&self.spec).into()),
+            last_broker_epoch: self.last_broker_epoch.0,
+            brokers: self.brokers().map(Into::into).collect(),
+            topics: self.topics().map(|topic| topic.as_ref().into()).collect(),
+            deleted_topics: self.deleted_topics.iter().map(|&id| id.into()).collect(),
+        };
+        snapshot.encode_to_vec().into()
+    }
+
+    pub fn decode(encoded: &[u8]) -> Result<ClusterState, DecodeError> {
+        let snapshot = proto::Snapshot::decode(encoded)?;
+        if snapshot.format > FORMAT_LEVEL {
+            return Err(ApplyError::FormatTooNew(snapshot.format).into());
+        }
+        let terms = snapshot.terms.iter().map(|start| TermStart {
+            term: Term(start.term),
+            holder: Incarnation(start.holder),
+            sequence: Sequence(start.sequence),
+        });
+        let coordinator = Some(snapshot.coordinator_address.as_str()).filter(|a| !a.is_empty());
+        let mut state = ClusterState {
+            id: snapshot.cluster_id.map(Into::into),
+            format: snapshot.format,
+            position: required(snapshot.position, "position")?,
+            terms: terms.collect(),
+            coordinator_address: coordinator.map(address).transpose()?,
+            spec: required(snapshot.spec, "spec")?,
+            last_broker_epoch: BrokerEpoch(snapshot.last_broker_epoch),
+            deleted_topics: snapshot.deleted_topics.into_iter().map(Into::into).collect(),
+            ..ClusterState::default()
+        };
+        for broker in snapshot.brokers {
+            state.brokers.insert(BrokerId(broker.id), broker.try_into()?);
+        }
+        for topic in snapshot.topics {
+            state.insert_topic(topic.try_into()?)?;
+        }
+        Ok(state)
+    }
+}
+
+fn required<T>(field: Option<impl Into<T>>, name: &'static str) -> Result<T, DecodeError> {
+    field.map(Into::into).ok_or(DecodeError::Field(name))
+}
+
+fn address(text: &str) -> Result<SocketAddr, DecodeError> {
+    text.parse().map_err(|_| DecodeError::Field("socket address"))
+}
+
+impl From<&Change> for proto::Change {
+    fn from(change: &Change) -> Self {
+        let kind = match change {
+            &Change::Found { id, format } => {
+                Kind::Found(change::Found { cluster_id: Some(id.into()), format })
+            }
+            Change::SetCoordinatorAddress(at) => Kind::SetCoordinatorAddress(at.to_string()),
+            Change::SetSpec(spec) => Kind::SetSpec(spec.into()),
+            Change::SetBroker(broker) => Kind::SetBroker(broker.into()),
+            Change::RaiseBrokerEpoch(epoch) => Kind::RaiseBrokerEpoch(epoch.0),
+            Change::CreateTopic(topic) => Kind::CreateTopic(topic.into()),
+            Change::ConfigureTopic { id, config, owner } => {
+                Kind::ConfigureTopic(change::ConfigureTopic {
+                    id: Some((*id).into()),
+                    config: config.clone(),
+                    owner: owner.clone().map(Into::into),
+                })
+            }
+            &Change::DeleteTopic(id) => Kind::DeleteTopic(id.into()),
+            Change::SetPartition(id, partition) => Kind::SetPartition(change::SetPartition {
+                topic: Some(id.topic.into()),
+                index: id.index,
+                partition: Some(partition.into()),
+            }),
+        };
+        proto::Change { kind: Some(kind) }
+    }
+}
+
+impl TryFrom<proto::Change> for Change {
+    type Error = DecodeError;
+
+    fn try_from(change: proto::Change) -> Result<Self, DecodeError> {
+        Ok(match required(change.kind, "kind of change")? {
+            Kind::Found(found) => Change::Found {
+                id: required(found.cluster_id, "cluster id")?,
+                format: found.format,
+            },
+            Kind::SetCoordinatorAddress(text) => Change::SetCoordinatorAddress(address(&text)?),
+            Kind::SetSpec(spec) => Change::SetSpec(spec.into()),
+            Kind::SetBroker(broker) => Change::SetBroker(broker.try_into()?),
+            Kind::RaiseBrokerEpoch(epoch) => Change::RaiseBrokerEpoch(BrokerEpoch(epoch)),
+            Kind::CreateTopic(topic) => Change::CreateTopic(topic.try_into()?),
+            Kind::ConfigureTopic(topic) => Change::ConfigureTopic {
+                id: required(topic.id, "topic id")?,
+                config: topic.config,
+                owner: topic.owner.map(Into::into),
+            },
+            Kind::DeleteTopic(id) => Change::DeleteTopic(id.into()),
+            Kind::SetPartition(set) => Change::SetPartition(
+                PartitionId { topic: required(set.topic, "topic id")?, index: set.index },
+                required(set.partition, "partition")?,
+            ),
+        })
+    }
+}
+
+impl From<Position> for proto::Position {
+    fn from(Position { term, holder, sequence, hash }: Position) -> Self {
+        Self { term: term.0, holder: holder.0, sequence: sequence.0, hash }
+    }
+}
+
+impl From<proto::Position> for Position {
+    fn from(proto::Position { term, holder, sequence, hash }: proto::Position) -> Self {
+        Self { term: Term(term), holder: Incarnation(holder), sequence: Sequence(sequence), hash }
+    }
+}
+
+impl From<&Spec> for proto::Spec {
+    fn from(spec: &Spec) -> Self {
+        let racks = spec.racks.iter().map(|(id, rack)| (id.0, rack.clone())).collect();
+        Self { size: spec.size, config: spec.config.clone(), racks }
+    }
+}
+
+impl From<proto::Spec> for Spec {
+    fn from(spec: proto::Spec) -> Self {
+        let racks = spec.racks.into_iter().map(|(id, rack)| (BrokerId(id), rack)).collect();
+        Self { size: spec.size, config: spec.config, racks }
+    }
+}
+
+impl From<&Broker> for proto::Broker {
+    fn from(broker: &Broker) -> Self {
+        let status = match broker.status {
+            BrokerStatus::Live => proto::broker::Status::Live,
+            BrokerStatus::Stopping => proto::broker::Status::Stopping,
+            BrokerStatus::Dead => proto::broker::Status::Dead,
+        };
+        Self {
+            id: broker.id.0,
+            epoch: broker.epoch.0,
+            incarnation: broker.incarnation.0,
+            volume: Some(broker.volume.into()),
+            client_host: broker.client_host.clone(),
+            client_port: broker.client_port.into(),
+            peer_address: broker.peer_address.to_string(),
+            rack: broker.rack.clone(),
+            status: status.into(),
+            max_format: broker.max_format,
+        }
+    }
+}
+
+impl TryFrom<proto::Broker> for Broker {
+    type Error = DecodeError;
+
+    fn try_from(broker: proto::Broker) -> Result<Self, DecodeError> {
+        let status = match required(proto::broker::Status::try_from(broker.status).ok(), "broker status")? {
+            proto::broker::Status::Live => BrokerStatus::Live,
+            proto::broker::Status::Stopping => BrokerStatus::Stopping,
+            proto::broker::Status::Dead => BrokerStatus::Dead,
+        };
+        Ok(Self {
+            id: BrokerId(broker.id),
+            epoch: BrokerEpoch(broker.epoch),
+            incarnation: Incarnation(broker.incarnation),
+            volume: required(broker.volume, "volume id")?,
+            client_host: broker.client_host,
+            client_port: required(u16::try_from(broker.client_port).ok(), "client port")?,
+            peer_address: address(&broker.peer_address)?,
+            rack: broker.rack,
+            status,
+            max_format: broker.max_format,
+        })
+    }
+}
+
+impl From<&Topic> for proto::Topic {
+    fn from(topic: &Topic) -> Self {
+        Self {
+            id: Some(topic.id.into()),
+            name: topic.name.to_string(),
+            config: topic.config.clone(),
+            owner: topic.owner.clone().map(Into::into),
+            partitions: topic.partitions.iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl TryFrom<proto::Topic> for Topic {
+    type Error = DecodeError;
+
+    fn try_from(topic: proto::Topic) -> Result<Self, DecodeError> {
+        Ok(Self {
+            id: required(topic.id, "topic id")?,
+            name: topic.name.into(),
+            config: topic.config,
+            owner: topic.owner.map(Into::into),
+            partitions: topic.partitions.into_iter().map(Into::into).collect(),
+        })
+    }
+}
+
+impl From<Owner> for proto::Owner {
+    fn from(Owner { namespace, name, uid }: Owner) -> Self {
+        Self { namespace, name, uid }
+    }
+}
+
+impl From<proto::Owner> for Owner {
+    fn from(proto::Owner { namespace, name, uid }: proto::Owner) -> Self {
+        Self { namespace, name, uid }
+    }
+}
+
+impl From<&Partition> for proto::Partition {
+    fn from(partition: &Partition) -> Self {
+        let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
+        let replica = |a: &Assignment| proto::Assignment { broker: a.broker.0, since: a.since.0 };
+        Self {
+            replicas: partition.replicas.iter().map(replica).collect(),
+            leader: partition.leader.map(|id| id.0),
+            leader_epoch: partition.leader_epoch.0,
+            epoch: partition.epoch.0,
+            in_sync: ids(&partition.in_sync),
+            eligible: ids(&partition.eligible),
+            last_known: ids(&partition.last_known),
+            committed: partition.committed.0,
+        }
+    }
+}
+
+impl From<proto::Partition> for Partition {
+    fn from(partition: proto::Partition) -> Self {
+        let ids = |brokers: Vec<i32>| brokers.into_iter().map(BrokerId).collect();
+        let replica = |a: proto::Assignment| Assignment {
+            broker: BrokerId(a.broker),
+            since: Sequence(a.since),
+        };
+        Self {
+            replicas: partition.replicas.into_iter().map(replica).collect(),
+            leader: partition.leader.map(BrokerId),
+            leader_epoch: LeaderEpoch(partition.leader_epoch),
+            epoch: PartitionEpoch(partition.epoch),
+            in_sync: ids(partition.in_sync),
+            eligible: ids(partition.eligible),
+            last_known: ids(partition.last_known),
+            committed: Offset(partition.committed),
+        }
+    }
+}

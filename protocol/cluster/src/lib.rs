@@ -1,0 +1,29 @@
+//! The cluster's state, the deltas that change it, and the settings that it carries.
+//!
+//! Every part of Millrace shares this vocabulary. It does no I/O, and knows neither Kubernetes nor
+//! Kafka's wire format.
+
+mod delta;
+mod encoding;
+mod ids;
+pub mod settings;
+mod state;
+mod time;
+
+/// The stored form of the state, generated from `proto/state.proto`.
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/millrace.state.v1.rs"));
+}
+
+pub use delta::{ApplyError, Change, Delta};
+pub use encoding::DecodeError;
+pub use ids::{
+    BrokerEpoch, BrokerId, ClusterId, Incarnation, LeaderEpoch, Offset, ParseIdError,
+    PartitionEpoch, PartitionId, Sequence, Term, TopicId, VolumeId,
+};
+pub use settings::Config;
+pub use state::{
+    Assignment, Broker, BrokerStatus, ClusterState, FORMAT_LEVEL, Owner, Partition, Position, Spec,
+    Topic,
+};
+pub use time::{Moment, Timestamp};

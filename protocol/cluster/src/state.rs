@@ -1,0 +1,225 @@
+//! The one value that describes a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use crate::{
+    BrokerEpoch, BrokerId, ClusterId, Config, Incarnation, LeaderEpoch, Offset, PartitionEpoch,
+    PartitionId, Sequence, Term, TopicId, VolumeId,
+};
+
+/// The highest format level that this build can read and write.
+pub const FORMAT_LEVEL: u32 = 1;
+
+/// Everything that the coordinator has decided. It changes only through [`ClusterState::apply`].
+///
+/// A clone shares the topics, so it costs a pointer a topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ClusterState {
+    pub(crate) id: Option<ClusterId>,
+    pub(crate) format: u32,
+    pub(crate) position: Position,
+    pub(crate) terms: Vec<TermStart>,
+    pub(crate) coordinator_address: Option<SocketAddr>,
+    pub(crate) spec: Spec,
+    pub(crate) last_broker_epoch: BrokerEpoch,
+    pub(crate) brokers: BTreeMap<BrokerId, Broker>,
+    pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
+    pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
+    pub(crate) deleted_topics: BTreeSet<TopicId>,
+}
+
+impl ClusterState {
+    /// `None` until the cluster is founded.
+    pub fn id(&self) -> Option<ClusterId> {
+        self.id
+    }
+
+    pub fn format(&self) -> u32 {
+        self.format
+    }
+
+    /// The last delta applied.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// Where the holder of the current term listens.
+    pub fn coordinator_address(&self) -> Option<SocketAddr> {
+        self.coordinator_address
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// The highest broker epoch ever given out.
+    pub fn last_broker_epoch(&self) -> BrokerEpoch {
+        self.last_broker_epoch
+    }
+
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values()
+    }
+
+    pub fn broker(&self, id: BrokerId) -> Option<&Broker> {
+        self.brokers.get(&id)
+    }
+
+    /// The rack that the broker states itself, or else the one that the owner declared for it.
+    pub fn rack(&self, id: BrokerId) -> Option<&str> {
+        let stated = self.broker(id).and_then(|broker| broker.rack.as_ref());
+        stated.or_else(|| self.spec.racks.get(&id)).map(String::as_str)
+    }
+
+    /// In the order of their ids.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic(*self.topic_ids.get(name)?)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    /// Whether the topic was explicitly deleted. Only this, never absence, lets data be removed.
+    pub fn is_deleted(&self, id: TopicId) -> bool {
+        self.deleted_topics.contains(&id)
+    }
+
+    /// Whether a copy at `copy` is this state or one of its ancestors.
+    ///
+    /// A term has one holder, whose deltas form one line, so the terms' starts decide this without
+    /// the deltas. A copy older than every remembered term is taken to be an ancestor.
+    pub fn descends_from(&self, copy: Position) -> bool {
+        if copy.sequence >= self.position.sequence {
+            return copy == self.position;
+        }
+        match self.terms.iter().rfind(|start| start.sequence <= copy.sequence) {
+            Some(start) => (start.term, start.holder) == (copy.term, copy.holder),
+            None => self.terms.first().is_some_and(|oldest| copy.term < oldest.term),
+        }
+    }
+}
+
+/// A point in a cluster's history. The default is the point before the first delta.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub term: Term,
+    /// The coordinator's random mark for this term: a restored store can repeat a term's number.
+    pub holder: Incarnation,
+    pub sequence: Sequence,
+    /// Of the delta at this point, which includes the hash of the one before.
+    pub hash: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TermStart {
+    pub(crate) term: Term,
+    pub(crate) holder: Incarnation,
+    pub(crate) sequence: Sequence,
+}
+
+/// What the owner declared about the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Spec {
+    /// How many brokers there should be.
+    pub size: u32,
+    pub config: Config,
+    /// Brokers cannot ask Kubernetes for their zone, so the operator declares it.
+    pub racks: BTreeMap<BrokerId, String>,
+}
+
+/// The latest registration under one broker id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Broker {
+    pub id: BrokerId,
+    pub epoch: BrokerEpoch,
+    pub incarnation: Incarnation,
+    pub volume: VolumeId,
+    pub client_host: String,
+    pub client_port: u16,
+    pub peer_address: SocketAddr,
+    pub rack: Option<String>,
+    pub status: BrokerStatus,
+    /// The highest format level that its build supports.
+    pub max_format: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BrokerStatus {
+    Live,
+    /// Shutting down: it takes no new leadership and joins no in-sync set.
+    Stopping,
+    Dead,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    /// Only what overrides the cluster's settings.
+    pub config: Config,
+    pub owner: Option<Owner>,
+    pub partitions: Vec<Partition>,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn partitions_by_id(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+    }
+}
+
+/// The resource that owns a topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Partition {
+    /// The first is the preferred leader.
+    pub replicas: Vec<Assignment>,
+    pub leader: Option<BrokerId>,
+    pub leader_epoch: LeaderEpoch,
+    pub epoch: PartitionEpoch,
+    pub in_sync: Vec<BrokerId>,
+    /// Out of sync, yet certain to hold every committed record (KIP-966).
+    pub eligible: Vec<BrokerId>,
+    /// Once in sync or eligible, but since restarted uncleanly: an election by log waits for them.
+    pub last_known: Vec<BrokerId>,
+    /// Everything below was committed before the last leader change, and the leader holds it.
+    pub committed: Offset,
+}
+
+impl Partition {
+    pub fn brokers(&self) -> impl Iterator<Item = BrokerId> {
+        self.replicas.iter().map(|replica| replica.broker)
+    }
+
+    pub fn assignment(&self, broker: BrokerId) -> Option<Assignment> {
+        self.replicas.iter().copied().find(|replica| replica.broker == broker)
+    }
+}
+
+/// A replica's place on a broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub broker: BrokerId,
+    /// The delta that made it. A later assignment to the same broker starts with an empty log.
+    pub since: Sequence,
+}

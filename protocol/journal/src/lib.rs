@@ -1,0 +1,1 @@
+//! The cluster state on a local disk.

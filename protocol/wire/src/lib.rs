@@ -1,0 +1,1 @@
+//! Kafka's framing, record batches and compression.
