@@ -1,0 +1,255 @@
+//! Every setting. Ranges and defaults are Kafka 4.1's unless the line says otherwise.
+
+use super::setting::DefaultValue::{ByReplicas, Fixed};
+use super::setting::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Text};
+use super::setting::{Alias, DefaultValue, Family, Kind, Setting, Support};
+
+const NEVER: &str = "9223372036854775807";
+const WEEK_MS: &str = "604800000";
+const HOUR_MS: i64 = 3_600_000;
+
+pub(super) const MIN_IN_SYNC: Setting = both("min.insync.replicas", "min.insync.replicas", int(1))
+    .default(ByReplicas {
+        rule: |factor| if factor >= 3 { 2 } else { 1 },
+        doc: "2 from three replicas up, else 1",
+    })
+    .doc(
+        "How many replicas must hold a record for it to commit. Capped at the replication factor.",
+    );
+pub(super) const FLUSH_MESSAGES: Setting =
+    both("flush.messages", "log.flush.interval.messages", long(1))
+        .default(Fixed(NEVER))
+        .only(&["1", NEVER])
+        .doc("With 1, an acknowledgement also means synced to disk on every in-sync replica.");
+pub(super) const MAX_MESSAGE_BYTES: Setting =
+    both("max.message.bytes", "message.max.bytes", int(0))
+        .default(Fixed("1048588"))
+        .doc("The largest record batch accepted, after compression.");
+pub(super) const SEGMENT_BYTES: Setting = both("segment.bytes", "log.segment.bytes", int(1 << 20))
+    .default(Fixed("1073741824"))
+    .doc("The size at which a log starts a new segment.");
+pub(super) const SEGMENT_MS: Setting = both("segment.ms", "log.roll.ms", long(1))
+    .aliases(&[Alias { key: "log.roll.hours", kind: int(1), unit_ms: HOUR_MS }])
+    .default(Fixed(WEEK_MS))
+    .doc("The age at which a log starts a new segment.");
+pub(super) const RETENTION_MS: Setting = both("retention.ms", "log.retention.ms", long(-1))
+    .aliases(&[
+        Alias { key: "log.retention.minutes", kind: int(-1), unit_ms: 60_000 },
+        Alias { key: "log.retention.hours", kind: int(-1), unit_ms: HOUR_MS },
+    ])
+    .default(Fixed(WEEK_MS))
+    .doc("A segment is deleted once its newest record is this old. -1 means never.");
+pub(super) const RETENTION_BYTES: Setting =
+    both("retention.bytes", "log.retention.bytes", long(-1)).default(Fixed("-1")).doc(
+        "The size of a partition beyond which its oldest segments are deleted. -1 means no limit.",
+    );
+pub(super) const TIMESTAMP_TYPE: Setting = both(
+    "message.timestamp.type",
+    "log.message.timestamp.type",
+    OneOf(&["CreateTime", "LogAppendTime"]),
+)
+.default(Fixed("CreateTime"))
+.doc("Whether a record keeps its producer's timestamp or gets the leader's.");
+pub(super) const TIMESTAMP_BEFORE_MAX_MS: Setting =
+    both("message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms", long(0))
+        .default(Fixed(NEVER))
+        .doc("How far a producer's timestamp may be behind the leader's clock.");
+pub(super) const TIMESTAMP_AFTER_MAX_MS: Setting =
+    both("message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", long(0))
+        .default(Fixed("3600000"))
+        .doc("How far a producer's timestamp may be ahead of the leader's clock.");
+pub(super) const REPLICA_LAG_MAX_MS: Setting = cluster("replica.lag.time.max.ms", long(1))
+    .default(Fixed("10000"))
+    .doc("A follower that has not caught up for this long leaves the in-sync set. Kafka: 30000.");
+pub(super) const AUTO_CREATE_TOPICS: Setting = cluster("auto.create.topics.enable", Boolean)
+    .default(Fixed("true"))
+    .doc("Whether asking for a missing topic creates it. On Kubernetes the default is false.");
+pub(super) const DEFAULT_PARTITIONS: Setting = cluster("num.partitions", int(1))
+    .default(Fixed("1"))
+    .doc("The partitions of a topic that states no number.");
+pub(super) const DEFAULT_REPLICATION_FACTOR: Setting =
+    cluster("default.replication.factor", Integer { min: 1, max: i16::MAX as i64 })
+        .default(ByReplicas {
+            rule: |size| size.clamp(1, 3),
+            doc: "3, or the cluster's size if lower",
+        })
+        .doc("The replicas of a topic that states no number, fixed when the topic is made.");
+
+const NO_COMPACTION: &str = "it concerns compacted topics, which are not supported yet";
+const NO_RECOMPRESSION: &str = "batches are stored as their producers compressed them";
+const NO_TIERS: &str = "there is no remote storage";
+const OWN_FILES: &str = "Millrace lays out and indexes its files in its own way";
+const OWN_REPLICATION: &str = "leaders stream to followers, with their own flow control";
+
+#[rustfmt::skip]
+pub(super) static SETTINGS: &[Setting] = &[
+    MIN_IN_SYNC, FLUSH_MESSAGES, MAX_MESSAGE_BYTES, SEGMENT_BYTES, SEGMENT_MS, RETENTION_MS,
+    RETENTION_BYTES, TIMESTAMP_TYPE, TIMESTAMP_BEFORE_MAX_MS, TIMESTAMP_AFTER_MAX_MS,
+    REPLICA_LAG_MAX_MS, AUTO_CREATE_TOPICS, DEFAULT_PARTITIONS, DEFAULT_REPLICATION_FACTOR,
+
+    both("cleanup.policy", "log.cleanup.policy", ListOf(&["delete", "compact"]))
+        .fixed(&["delete"], "Old segments are deleted; nothing is compacted."),
+    both("compression.type", "compression.type",
+        OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]))
+        .fixed(&["producer"], "A batch keeps its producer's compression."),
+    both("flush.ms", "log.flush.interval.ms", long(0))
+        .fixed(&[NEVER], "Logs are not synced on a timer."),
+    both("unclean.leader.election.enable", "unclean.leader.election.enable", Boolean)
+        .fixed(&["false"], "A replica known to lack committed records is not elected."),
+    both("remote.storage.enable", "remote.log.storage.system.enable", Boolean)
+        .fixed(&["false"], "All segments are on the brokers' volumes."),
+    cluster("auto.leader.rebalance.enable", Boolean)
+        .fixed(&["true"], "Leadership returns to the preferred replica once it has caught up."),
+    cluster("controlled.shutdown.enable", Boolean)
+        .fixed(&["true"], "A broker hands its leaderships over before it stops."),
+    cluster("delete.topic.enable", Boolean)
+        .fixed(&["true"], "Clients may delete topics that no resource owns."),
+
+    both("delete.retention.ms", "log.cleaner.delete.retention.ms", long(0))
+        .no_effect("86400000", NO_COMPACTION),
+    both("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", long(1))
+        .no_effect(NEVER, NO_COMPACTION),
+    both("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", long(0))
+        .no_effect("0", NO_COMPACTION),
+    both("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Ratio)
+        .no_effect("0.5", NO_COMPACTION),
+    both("compression.gzip.level", "compression.gzip.level", Integer { min: -1, max: 9 })
+        .no_effect("-1", NO_RECOMPRESSION),
+    both("compression.lz4.level", "compression.lz4.level", Integer { min: 1, max: 17 })
+        .no_effect("9", NO_RECOMPRESSION),
+    both("compression.zstd.level", "compression.zstd.level", Integer { min: -131_072, max: 22 })
+        .no_effect("3", NO_RECOMPRESSION),
+    both("file.delete.delay.ms", "log.segment.delete.delay.ms", long(0))
+        .no_effect("60000", OWN_FILES),
+    both("index.interval.bytes", "log.index.interval.bytes", int(0)).no_effect("4096", OWN_FILES),
+    both("preallocate", "log.preallocate", Boolean).no_effect("false", OWN_FILES),
+    both("segment.index.bytes", "log.index.size.max.bytes", int(4))
+        .no_effect("10485760", OWN_FILES),
+    both("segment.jitter.ms", "log.roll.jitter.ms", long(0))
+        .aliases(&[Alias { key: "log.roll.jitter.hours", kind: int(0), unit_ms: HOUR_MS }])
+        .no_effect("0", OWN_FILES),
+    both("local.retention.bytes", "log.local.retention.bytes", long(-2)).no_effect("-2", NO_TIERS),
+    both("local.retention.ms", "log.local.retention.ms", long(-2)).no_effect("-2", NO_TIERS),
+    topic("remote.log.copy.disable", Boolean).no_effect("false", NO_TIERS),
+    topic("remote.log.delete.on.disable", Boolean).no_effect("false", NO_TIERS),
+    topic("follower.replication.throttled.replicas", Text).no_effect("", OWN_REPLICATION),
+    topic("leader.replication.throttled.replicas", Text).no_effect("", OWN_REPLICATION),
+];
+
+/// Consulted in order, for a cluster key that `SETTINGS` lacks.
+#[rustfmt::skip]
+pub(super) static FAMILIES: &[Family] = &[
+    ignored("Millrace sizes its own threads, queues and buffers", &[
+        "background.threads", "num.io.threads", "num.network.threads",
+        "num.recovery.threads.per.data.dir", "queued.max.requests", "queued.max.request.bytes",
+        "socket.listen.backlog.size", "socket.receive.buffer.bytes", "socket.request.max.bytes",
+        "socket.send.buffer.bytes", "fetch.purgatory.purge.interval.requests",
+        "producer.purgatory.purge.interval.requests", "max.incremental.fetch.session.cache.slots",
+    ]),
+    ignored(OWN_REPLICATION, &[
+        "num.replica.fetchers", "replica.fetch.*", "replica.socket.*",
+        "replica.high.watermark.checkpoint.interval.ms", "inter.broker.*",
+    ]),
+    ignored("Millrace schedules its own housekeeping", &[
+        "log.retention.check.interval.ms", "log.flush.scheduler.interval.ms",
+        "log.flush.offset.checkpoint.interval.ms", "log.flush.start.offset.checkpoint.interval.ms",
+        "leader.imbalance.check.interval.seconds", "leader.imbalance.per.broker.percentage",
+    ]),
+    ignored(NO_COMPACTION, &[
+        "log.cleaner.enable", "log.cleaner.threads", "log.cleaner.backoff.ms",
+        "log.cleaner.dedupe.buffer.size", "log.cleaner.io.*",
+    ]),
+    ignored("the coordinator does the work of ZooKeeper and of Kafka's controller", &[
+        "zookeeper.*", "controller.*", "process.roles", "metadata.log.*",
+        "broker.heartbeat.interval.ms", "broker.session.timeout.ms",
+    ]),
+    ignored("internal topics are not the owner's to size", &[
+        "offsets.topic.*", "transaction.state.log.*", "share.coordinator.state.topic.*",
+    ]),
+    ignored("only the current record format is stored", &[
+        "log.message.format.version", "log.message.downconversion.enable",
+    ]),
+    ignored("it loads Java classes", &["metric.reporters", "kafka.metrics.*"]),
+    ignored("a broker's identity, addresses and folder come from its flags or its resource", &[
+        "broker.id", "node.id", "broker.rack", "log.dir", "log.dirs", "listeners",
+        "advertised.listeners",
+    ]),
+    refused("clients are neither authenticated nor authorized", &[
+        "ssl.*", "sasl.*", "listener.name.*", "listener.security.protocol.map",
+        "security.inter.broker.protocol", "authorizer.class.name", "super.users",
+        "allow.everyone.if.no.acl.found", "principal.builder.class", "delegation.token.*",
+    ]),
+    refused("there are no consumer groups or transactions", &[
+        "group.*", "offsets.retention.*", "offsets.commit.timeout.ms", "offset.metadata.max.bytes",
+        "transaction.*", "transactional.id.expiration.ms",
+    ]),
+    refused("this limit or policy cannot be changed", &[
+        "connections.max.idle.ms", "max.connections", "max.connections.per.ip",
+        "max.connections.per.ip.overrides", "max.connection.creation.rate", "fetch.max.bytes",
+        "producer.id.expiration.ms", "quota.window.*", "replica.selector.class",
+        "create.topic.policy.class.name", "alter.config.policy.class.name",
+    ]),
+];
+
+const fn int(min: i64) -> Kind {
+    Integer { min, max: i32::MAX as i64 }
+}
+
+const fn long(min: i64) -> Kind {
+    Integer { min, max: i64::MAX }
+}
+
+const fn both(topic_key: &'static str, cluster_key: &'static str, kind: Kind) -> Setting {
+    Setting { topic_key: Some(topic_key), ..cluster(cluster_key, kind) }
+}
+
+const fn topic(key: &'static str, kind: Kind) -> Setting {
+    Setting { cluster_key: None, ..both(key, key, kind) }
+}
+
+const fn cluster(key: &'static str, kind: Kind) -> Setting {
+    Setting {
+        topic_key: None,
+        cluster_key: Some(key),
+        aliases: &[],
+        kind,
+        default: Fixed(""),
+        support: Support::Full,
+        doc: "",
+    }
+}
+
+const fn ignored(reason: &'static str, keys: &'static [&'static str]) -> Family {
+    Family { keys, accepted: true, reason }
+}
+
+const fn refused(reason: &'static str, keys: &'static [&'static str]) -> Family {
+    Family { keys, accepted: false, reason }
+}
+
+impl Setting {
+    const fn aliases(self, aliases: &'static [Alias]) -> Setting {
+        Setting { aliases, ..self }
+    }
+
+    const fn default(self, default: DefaultValue) -> Setting {
+        Setting { default, ..self }
+    }
+
+    const fn only(self, values: &'static [&'static str]) -> Setting {
+        Setting { support: Support::Only(values), ..self }
+    }
+
+    const fn doc(self, doc: &'static str) -> Setting {
+        Setting { doc, ..self }
+    }
+
+    /// Only the default is supported.
+    const fn fixed(self, value: &'static [&'static str; 1], doc: &'static str) -> Setting {
+        self.default(Fixed(value[0])).only(value).doc(doc)
+    }
+
+    const fn no_effect(self, default: &'static str, reason: &'static str) -> Setting {
+        Setting { support: Support::NoEffect, ..self.default(Fixed(default)).doc(reason) }
+    }
+}

@@ -1,0 +1,171 @@
+//! A snapshot, and a log of the deltas since.
+//!
+//! The sealed file `snapshot` holds a generation number and the state. Its log is
+//! `deltas-<generation>`, whose format the snapshot's version also governs. A new generation's log
+//! is made first and its snapshot renamed into place second, so that one rename switches both, and
+//! no delta is ever replayed onto a snapshot of another history.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use millrace_cluster::{ClusterState, Delta, Position};
+
+use crate::files::sync_folder;
+use crate::{Error, create_folder_durably, frame, read_sealed, write_sealed};
+
+const FORMAT_VERSION: u32 = 1;
+const SNAPSHOT: &str = "snapshot";
+const LOG_PREFIX: &str = "deltas-";
+/// Keeps a small state from being rewritten at every other append.
+const MIN_FOLD_BYTES: usize = 64 << 10;
+
+/// A [`ClusterState`] kept in a folder. The caller keeps other processes out of it.
+///
+/// After a write fails, every later one is refused: a second sync can report success for bytes
+/// that the first one lost.
+#[derive(Debug)]
+pub struct Journal {
+    folder: PathBuf,
+    position: Position,
+    /// `None` until the first write.
+    current: Option<Generation>,
+    failed: bool,
+}
+
+#[derive(Debug)]
+struct Generation {
+    number: u64,
+    snapshot_bytes: usize,
+    log: File,
+    log_bytes: usize,
+}
+
+impl Journal {
+    /// Creates the folder if need be. An empty one holds the default state.
+    ///
+    /// An append that a crash cut short is dropped. Other damage is an error, and changes nothing.
+    pub fn open(folder: impl AsRef<Path>) -> Result<(Journal, ClusterState), Error> {
+        let folder = folder.as_ref().to_owned();
+        create_folder_durably(&folder)?;
+        let (current, state) = match read_sealed(folder.join(SNAPSHOT), FORMAT_VERSION)? {
+            Some(snapshot) => recover(&folder, &snapshot).map(|(g, state)| (Some(g), state))?,
+            None if logs(&folder)?.iter().all(|log| is_unused_first_log(&folder, log)) => {
+                (None, ClusterState::default())
+            }
+            None => return Err(Error::corrupt(&folder, "it holds deltas, but not their snapshot")),
+        };
+        Ok((Journal { folder, position: state.position(), current, failed: false }, state))
+    }
+
+    /// Stores all of `deltas` or none, with one sync. `after` is the state that they lead to.
+    pub fn append(&mut self, deltas: &[Delta], after: &ClusterState) -> Result<(), Error> {
+        self.check_usable()?;
+        let step = |at, delta: &Delta| delta.follows(at).then(|| delta.position());
+        if deltas.iter().try_fold(self.position, step) != Some(after.position()) {
+            return Err(Error::OutOfOrder(self.folder.clone()));
+        }
+        if deltas.is_empty() {
+            return Ok(());
+        }
+        let frame = frame::encode(deltas);
+        let has_room = |current: &&mut Generation| {
+            current.log_bytes + frame.len() <= current.snapshot_bytes.max(MIN_FOLD_BYTES)
+        };
+        let Some(current) = self.current.as_mut().filter(has_room) else {
+            return self.replace(after);
+        };
+        let path = log_path(&self.folder, current.number);
+        self.failed = true;
+        current.log.write_all(&frame).map_err(Error::io("write", &path))?;
+        current.log.sync_data().map_err(Error::io("sync", &path))?;
+        current.log_bytes += frame.len();
+        (self.position, self.failed) = (after.position(), false);
+        Ok(())
+    }
+
+    /// Stores `state`, of any history, in place of what is there. A crash leaves one or the other.
+    pub fn replace(&mut self, state: &ClusterState) -> Result<(), Error> {
+        self.check_usable()?;
+        self.failed = true;
+        let number = self.current.as_ref().map_or(0, |current| current.number + 1);
+        let path = log_path(&self.folder, number);
+        let log = File::create(&path).map_err(Error::io("create", &path))?;
+        log.sync_all().map_err(Error::io("sync", &path))?;
+        sync_folder(&self.folder)?;
+        let snapshot = [&number.to_be_bytes()[..], &state.encode()].concat();
+        write_sealed(self.folder.join(SNAPSHOT), FORMAT_VERSION, &snapshot)?;
+        self.current =
+            Some(Generation { number, snapshot_bytes: snapshot.len(), log, log_bytes: 0 });
+        (self.position, self.failed) = (state.position(), false);
+        // The state is stored whatever becomes of this, and the next snapshot tries again.
+        if let Err(error) = remove_logs_except(&self.folder, &path) {
+            tracing::warn!("{error}");
+        }
+        Ok(())
+    }
+
+    fn check_usable(&self) -> Result<(), Error> {
+        if self.failed { Err(Error::Failed(self.folder.clone())) } else { Ok(()) }
+    }
+}
+
+fn recover(folder: &Path, snapshot: &[u8]) -> Result<(Generation, ClusterState), Error> {
+    let snapshot_path = folder.join(SNAPSHOT);
+    let (number, encoded) = snapshot
+        .split_first_chunk()
+        .ok_or_else(|| Error::corrupt(&snapshot_path, "it names no generation"))?;
+    let number = u64::from_be_bytes(*number);
+    let mut state = ClusterState::decode(encoded).map_err(unreadable(&snapshot_path))?;
+
+    let path = log_path(folder, number);
+    let bytes = fs::read(&path).map_err(Error::io("read", &path))?;
+    let (deltas, log_bytes) = frame::decode(&bytes)
+        .map_err(|at| Error::corrupt(&path, format!("the entry at byte {at} is damaged")))?;
+    for encoded in deltas {
+        let delta = Delta::decode(Bytes::copy_from_slice(encoded)).map_err(unreadable(&path))?;
+        state = state.apply(&delta).map_err(unreadable(&path))?;
+    }
+
+    let log = File::options().append(true).open(&path).map_err(Error::io("open", &path))?;
+    if log_bytes < bytes.len() {
+        tracing::warn!(?path, bytes = bytes.len() - log_bytes, "dropping an unfinished append");
+        log.set_len(log_bytes as u64).map_err(Error::io("truncate", &path))?;
+    }
+    // The last process may have died between a write and its sync, and the caller will act on it.
+    log.sync_all().map_err(Error::io("sync", &path))?;
+    sync_folder(folder)?;
+    Ok((Generation { number, snapshot_bytes: snapshot.len(), log, log_bytes }, state))
+}
+
+/// For bytes that passed their checksum: more likely a newer build's than damaged.
+fn unreadable<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| Error::Unreadable { path: path.to_owned(), reason: cause.to_string() }
+}
+
+fn log_path(folder: &Path, generation: u64) -> PathBuf {
+    folder.join(format!("{LOG_PREFIX}{generation}"))
+}
+
+/// What a crash during the very first write leaves.
+fn is_unused_first_log(folder: &Path, log: &Path) -> bool {
+    log == log_path(folder, 0) && fs::metadata(log).is_ok_and(|file| file.len() == 0)
+}
+
+fn logs(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let mut logs = Vec::new();
+    for entry in fs::read_dir(folder).map_err(Error::io("list", folder))? {
+        let name = entry.map_err(Error::io("list", folder))?.file_name();
+        let generation = name.to_str().and_then(|name| name.strip_prefix(LOG_PREFIX));
+        if generation.is_some_and(|number| number.parse::<u64>().is_ok()) {
+            logs.push(folder.join(name));
+        }
+    }
+    Ok(logs)
+}
+
+fn remove_logs_except(folder: &Path, kept: &Path) -> Result<(), Error> {
+    let mut stale = logs(folder)?.into_iter().filter(|log| log != kept);
+    stale.try_for_each(|log| fs::remove_file(&log).map_err(Error::io("remove", &log)))
+}

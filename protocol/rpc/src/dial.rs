@@ -1,0 +1,122 @@
+//! The client's end of a connection.
+
+use std::error::Error;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
+use tonic::Status;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{
+    CHECK_LANE_MARK, FRAME_BYTES, HANDSHAKE_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Lane,
+    Role, Security, WINDOW_BYTES,
+};
+
+/// The peer's kernel answers however busy its process is, so this can be short.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A channel with a connection of its own, to a process that must prove the role `peer`.
+///
+/// It connects when first used, and again when used after a failure, with no backoff. Its work
+/// runs on the runtime that calls this.
+pub fn dial(address: SocketAddr, peer: Role, lane: Lane, security: &Security) -> Channel {
+    let security = security.clone();
+    let connector = tower::service_fn(move |_| {
+        let connecting = connect(address, peer, lane, security.clone());
+        // A channel stops polling its connector once the request is given up. In a task, the
+        // attempt goes on, and the next request does not inherit one that expired half done.
+        let connecting = tokio::spawn(connecting);
+        async { connecting.await.map_err(io::Error::other)?.map(TokioIo::new) }
+    });
+    Endpoint::from_shared(format!("http://{}", peer.dns_name()))
+        .expect("a role's name is a URI's authority")
+        .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
+        .keep_alive_timeout(KEEPALIVE_TIMEOUT)
+        .keep_alive_while_idle(true)
+        .max_frame_size(FRAME_BYTES)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .connect_with_connector_lazy(connector)
+}
+
+async fn connect(
+    address: SocketAddr,
+    peer: Role,
+    lane: Lane,
+    security: Security,
+) -> io::Result<Either<TcpStream, tokio_rustls::client::TlsStream<TcpStream>>> {
+    let timed_out =
+        |step| move |_| io::Error::new(ErrorKind::TimedOut, format!("{step} timed out"));
+    let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect(address));
+    let mut stream = connecting.await.map_err(timed_out("connecting"))??;
+    stream.set_nodelay(true)?;
+    if lane == Lane::Check {
+        stream.write_u8(CHECK_LANE_MARK).await?;
+    }
+    let Some(tls) = security.tls() else { return Ok(Either::Left(stream)) };
+    let handshake = TlsConnector::from(tls.client).connect(peer.server_name(), stream);
+    let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await;
+    stream.map_err(timed_out("the TLS handshake"))?.map(Either::Right)
+}
+
+/// Whether the peer's machine refused, reset or closed the connection: a sign that the process is
+/// gone. False for silence, for a failed certificate check, and for any status that a peer sent.
+pub fn is_refused(status: &Status) -> bool {
+    let is_closed = |error: &io::Error| {
+        matches!(
+            error.kind(),
+            ErrorKind::ConnectionRefused
+                | ErrorKind::ConnectionReset
+                | ErrorKind::ConnectionAborted
+                | ErrorKind::BrokenPipe
+                | ErrorKind::NotConnected
+                | ErrorKind::UnexpectedEof
+        )
+    };
+    causes(status).any(|cause| {
+        cause.downcast_ref().is_some_and(is_closed)
+            || cause.downcast_ref().and_then(h2::Error::get_io).is_some_and(is_closed)
+            || cause.downcast_ref().is_some_and(|e: &hyper::Error| e.is_canceled() || e.is_closed())
+    })
+}
+
+/// What went wrong, for a person: the peer's message, or the root cause of a "transport error".
+pub fn explain(status: &Status) -> String {
+    causes(status).last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+}
+
+fn causes(status: &Status) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(status.source(), |&cause| cause.source())
+}
+
+/// Every address of every `host:port`, in order, without repeats. A name that does not resolve in
+/// time adds none.
+pub async fn resolve(names: &[String]) -> Vec<SocketAddr> {
+    let mut addresses = Vec::new();
+    for address in futures::future::join_all(names.iter().map(look_up)).await.concat() {
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    addresses
+}
+
+async fn look_up(name: impl AsRef<str>) -> Vec<SocketAddr> {
+    let name = name.as_ref();
+    let found = timeout(RESOLVE_TIMEOUT, lookup_host(name)).await;
+    match found.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        Ok(addresses) => addresses.collect(),
+        Err(error) => {
+            tracing::debug!(?name, %error, "cannot resolve");
+            Vec::new()
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Who a peer is, and what it may ask.
+
+use std::fmt;
+
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::server::ParsedCertificate;
+use tonic::{Request, Status};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Broker,
+    Coordinator,
+    Operator,
+}
+
+impl Role {
+    pub(crate) const ALL: [Role; 3] = [Role::Broker, Role::Coordinator, Role::Operator];
+
+    /// The subject alternative name by which a certificate names this role.
+    pub const fn dns_name(self) -> &'static str {
+        match self {
+            Role::Broker => "broker.millrace",
+            Role::Coordinator => "coordinator.millrace",
+            Role::Operator => "operator.millrace",
+        }
+    }
+
+    pub(crate) fn server_name(self) -> ServerName<'static> {
+        ServerName::try_from(self.dns_name()).expect("a role's name is a DNS name")
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.dns_name().trim_end_matches(".millrace"))
+    }
+}
+
+/// Passes if the caller has one of the roles, or the listener is insecure.
+///
+/// A request that did not come through a [`crate::Listener`] has no role.
+pub fn authorize<T>(request: &Request<T>, allowed: &[Role]) -> Result<(), Status> {
+    let held = request.extensions().get::<Roles>().copied().unwrap_or_default();
+    if allowed.iter().any(|&role| held.contains(role)) {
+        return Ok(());
+    }
+    let names: Vec<_> = allowed.iter().map(|role| role.dns_name()).collect();
+    Err(Status::permission_denied(format!("this needs a certificate for {}", names.join(" or "))))
+}
+
+/// The roles that one end of a connection has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Roles([bool; Role::ALL.len()]);
+
+impl Roles {
+    pub(crate) const ALL: Roles = Roles([true; Role::ALL.len()]);
+
+    /// Reads the names only: the caller has verified the certificate.
+    pub(crate) fn named_by(certificate: &CertificateDer<'_>) -> Roles {
+        let Ok(parsed) = ParsedCertificate::try_from(certificate) else { return Roles::default() };
+        let is_named =
+            |role: Role| rustls::client::verify_server_name(&parsed, &role.server_name());
+        Roles(Role::ALL.map(|role| is_named(role).is_ok()))
+    }
+
+    pub(crate) fn contains(self, role: Role) -> bool {
+        self.0[role as usize]
+    }
+}
