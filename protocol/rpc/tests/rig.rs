@@ -1,0 +1,136 @@
+//! Servers and certificates on loopback.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use hyper::body::Incoming;
+use millrace_rpc::proto::coordinator_health_client::CoordinatorHealthClient;
+use millrace_rpc::proto::{CoordinatorCheckRequest, CoordinatorCheckResponse, Stored};
+use millrace_rpc::{GrpcService, Listener, Role, Security, authorize};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+
+pub(crate) const ANY_PORT: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
+/// Only ends a test that would otherwise hang.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) type Answer = BoxFuture<'static, Result<u64, Status>>;
+
+/// Answers any unary method. The number travels as field 1, which `Stored` and
+/// `CoordinatorCheckResponse` share.
+pub(crate) fn service(
+    answer: impl Fn(Request<()>) -> Answer + Clone + Send + 'static,
+) -> impl GrpcService {
+    tower::service_fn(move |request: hyper::Request<Incoming>| {
+        let answer = answer.clone();
+        let method = tower::service_fn(move |request| {
+            answer(request).map(|number| number.map(|sequence| Response::new(Stored { sequence })))
+        });
+        async move {
+            let mut grpc = tonic::server::Grpc::new(tonic_prost::ProstCodec::default());
+            Ok::<_, Infallible>(grpc.unary(method, request).await)
+        }
+    })
+}
+
+/// Answers brokers with `number`.
+pub(crate) fn answering(number: u64) -> impl GrpcService {
+    service(move |request| {
+        std::future::ready(authorize(&request, &[Role::Broker]).map(|()| number)).boxed()
+    })
+}
+
+/// Never answers, and says when it has been asked.
+pub(crate) fn hanging(asked: &CancellationToken) -> impl GrpcService + use<> {
+    let asked = asked.clone();
+    service(move |_| {
+        asked.cancel();
+        std::future::pending().boxed()
+    })
+}
+
+pub(crate) async fn ask(channel: &Channel) -> Result<u64, Status> {
+    let mut client = CoordinatorHealthClient::new(channel.clone());
+    let answer = tokio::time::timeout(PATIENCE, client.check(CoordinatorCheckRequest {})).await;
+    answer.unwrap().map(|response: Response<CoordinatorCheckResponse>| response.get_ref().term)
+}
+
+pub(crate) const CHECK_ANSWER: u64 = 999;
+
+pub(crate) struct Server {
+    pub address: SocketAddr,
+    stop: CancellationToken,
+    task: JoinHandle<std::io::Result<()>>,
+}
+
+impl Server {
+    pub(crate) fn start(security: Security, main: impl GrpcService) -> Server {
+        Server::start_at(ANY_PORT, security, main)
+    }
+
+    pub(crate) fn start_at(at: SocketAddr, security: Security, main: impl GrpcService) -> Server {
+        let listener = Listener::bind(at).unwrap();
+        let (address, stop) = (listener.local_addr(), CancellationToken::new());
+        let serving = listener.serve(security, main, answering(CHECK_ANSWER), stop.clone());
+        Server { address, stop, task: tokio::spawn(serving) }
+    }
+
+    pub(crate) async fn stop(self) {
+        self.stop.cancel();
+        self.task.await.unwrap().unwrap();
+    }
+}
+
+/// Holds a port without listening on it: connections are refused, and no other test is given it.
+pub(crate) fn reserve_port() -> (tokio::net::TcpSocket, SocketAddr) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(ANY_PORT).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
+}
+
+pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub(crate) fn new(name: &str) -> Authority {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Authority(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    pub(crate) fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A certificate and its key.
+    pub(crate) fn sign(&self, params: &CertificateParams) -> (String, String) {
+        let key = KeyPair::generate().unwrap();
+        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+    }
+
+    pub(crate) fn issue(&self, name: &str) -> (String, String) {
+        self.sign(&CertificateParams::new([name.to_owned()]).unwrap())
+    }
+
+    pub(crate) fn security(&self, role: Role) -> Security {
+        let (certificate, key) = self.issue(role.dns_name());
+        Security::from_pem(self.pem(), certificate, key).unwrap()
+    }
+
+    pub(crate) fn write(&self, role: Role, folder: &Path) {
+        let (certificate, key) = self.issue(role.dns_name());
+        for (name, pem) in [("ca.crt", self.pem()), ("tls.crt", certificate), ("tls.key", key)] {
+            std::fs::write(folder.join(name), pem).unwrap();
+        }
+    }
+}

@@ -1,0 +1,143 @@
+use std::sync::mpsc;
+
+use futures::FutureExt;
+use millrace_rpc::{Lane, Listener, Role, Security, bind_tcp, dial, is_refused, probe, resolve};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::transport::Channel;
+
+use crate::rig::*;
+
+/// The server's and the client's, without and with TLS.
+fn both_ways() -> [(Security, Security); 2] {
+    let ca = Authority::new("ours");
+    let secure = (ca.security(Role::Coordinator), ca.security(Role::Broker));
+    [(Security::insecure(), Security::insecure()), secure]
+}
+
+fn plain(address: std::net::SocketAddr, lane: Lane) -> Channel {
+    dial(address, Role::Coordinator, lane, &Security::insecure())
+}
+
+#[tokio::test]
+async fn checks_are_answered_while_the_main_runtime_is_blocked() {
+    for (server_security, security) in both_ways() {
+        let main =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let main = main.unwrap();
+        let server = {
+            let _inside = main.enter();
+            Server::start(server_security, answering(1))
+        };
+        let channel = |lane| dial(server.address, Role::Coordinator, lane, &security);
+        assert_eq!(ask(&channel(Lane::Main)).await.unwrap(), 1);
+
+        let ((release, released), (block, blocked)) = (mpsc::channel::<()>(), mpsc::channel());
+        main.spawn(async move { block.send(()).map(|()| released.recv()) });
+        blocked.recv().unwrap();
+        assert_eq!(ask(&channel(Lane::Check)).await.unwrap(), CHECK_ANSWER);
+        drop(release);
+        server.stop().await;
+        main.shutdown_background();
+    }
+}
+
+#[tokio::test]
+async fn stopping_cuts_requests_off_and_a_channel_finds_the_successor() {
+    for (server_security, security) in both_ways() {
+        let (_reserved, address) = reserve_port();
+        let asked = CancellationToken::new();
+        let server = Server::start_at(address, server_security.clone(), hanging(&asked));
+        let [main, check] =
+            [Lane::Main, Lane::Check].map(|lane| dial(address, Role::Coordinator, lane, &security));
+        ask(&check).await.unwrap();
+
+        let (cut_off, ()) = tokio::join!(ask(&main), asked.cancelled().then(|()| server.stop()));
+        for status in [cut_off, ask(&main).await, ask(&check).await].map(Result::unwrap_err) {
+            assert!(is_refused(&status), "{status:?}");
+        }
+
+        let _successor = Server::start_at(address, server_security, answering(2));
+        assert_eq!(ask(&main).await.unwrap(), 2);
+    }
+}
+
+#[tokio::test]
+async fn silence_ends_a_request_and_is_not_a_refusal() {
+    // The kernel completes connections to it, and nothing ever reads them.
+    let frozen = bind_tcp(ANY_PORT).unwrap();
+    let address = frozen.local_addr().unwrap();
+    let [insecure, secure] =
+        both_ways().map(|(_, security)| dial(address, Role::Coordinator, Lane::Main, &security));
+    let (by_keepalive, by_handshake) = tokio::join!(ask(&insecure), ask(&secure));
+    for status in [by_keepalive.unwrap_err(), by_handshake.unwrap_err(), Status::unavailable("")] {
+        assert!(!is_refused(&status), "{status:?}");
+    }
+}
+
+#[tokio::test]
+async fn silent_connections_neither_keep_others_out_nor_stay() {
+    let server = Server::start(Security::insecure(), answering(1));
+    let established = plain(server.address, Lane::Main);
+    ask(&established).await.unwrap();
+    let mut silent = Vec::new();
+    for index in 0..300 {
+        let mut stream = TcpStream::connect(server.address).await.unwrap();
+        stream.write_all([&b""[..], b"PRI", b"\xC1"][index % 3]).await.unwrap();
+        silent.push(stream);
+    }
+    assert_eq!(ask(&plain(server.address, Lane::Check)).await.unwrap(), CHECK_ANSWER);
+    assert_eq!(ask(&plain(server.address, Lane::Main)).await.unwrap(), 1);
+    for mut stream in silent {
+        let closed = timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.is_ok();
+        assert!(closed);
+    }
+    assert_eq!(ask(&established).await.unwrap(), 1);
+}
+
+#[test]
+fn a_port_in_use_is_one_line() {
+    let first = Listener::bind(ANY_PORT).unwrap();
+    let address = first.local_addr();
+    assert_eq!(
+        Listener::bind(address).unwrap_err().to_string(),
+        format!("cannot listen on {address}: the port is already in use")
+    );
+}
+
+#[tokio::test]
+async fn resolving_keeps_order_and_skips_repeats_and_failures() {
+    let names = ["127.0.0.1:2", "no port", "[::1]:1", "127.0.0.1:2"].map(String::from);
+    let found: Vec<_> = resolve(&names).await.iter().map(ToString::to_string).collect();
+    assert_eq!(found, ["127.0.0.1:2", "[::1]:1"]);
+}
+
+#[tokio::test]
+async fn probes() {
+    let listener = bind_tcp(ANY_PORT).unwrap();
+    let address = listener.local_addr().unwrap();
+    let (ready, stop) = (CancellationToken::new(), CancellationToken::new());
+    let flag = ready.clone();
+    let is_ready = move || if flag.is_cancelled() { Ok(()) } else { Err("catching up".into()) };
+    let serving = tokio::spawn(probe::serve(listener, is_ready, stop.clone()));
+    let get = async |path: &str| {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream
+            .write_all(format!("GET {path} HTTP/1.1\r\nhost: x\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
+        let mut text = String::new();
+        stream.read_to_string(&mut text).await.unwrap();
+        format!("{} {}", &text[9..12], text.lines().last().unwrap())
+    };
+    assert_eq!(get("/livez").await, "200 ok");
+    assert_eq!(get("/readyz").await, "503 catching up");
+    ready.cancel();
+    assert_eq!(get("/readyz?verbose").await, "200 ok");
+    assert_eq!(get("/").await, "404 try /readyz or /livez");
+    stop.cancel();
+    serving.await.unwrap().unwrap();
+}
