@@ -1,1 +1,39 @@
-//! The custom resources and their validation.
+//! The custom resources, their validation, and the YAML generated from them.
+//!
+//! It talks to no API server and knows nothing of pods or coordinators. Whatever the API server
+//! admits must deserialize here, since one object that does not would break the watch on all the
+//! others. So what a schema cannot check stays raw ([`RawConfig`], [`Embedded`]) until it is used.
+
+#![allow(clippy::duplicated_attributes, reason = "it takes two columns of one type for a repeat")]
+
+mod cluster;
+mod config;
+mod embedded;
+pub mod manifest;
+mod size;
+mod state;
+pub mod status;
+mod topic;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+pub use cluster::{
+    CoordinatorSpec, ListenerStatus, Rack, Storage, StreamCluster, StreamClusterSpec,
+    StreamClusterStatus,
+};
+pub use config::{NotAScalar, RawConfig};
+pub use embedded::{Embedded, EmbeddedError};
+pub use size::Size;
+pub use state::{StreamState, StreamStateSpec};
+pub use topic::{
+    ClusterRef, DeclaredTopic, DeletionPolicy, StreamTopic, StreamTopicSpec, StreamTopicStatus,
+};
+
+/// The label that names the StreamCluster which an object belongs to.
+pub const CLUSTER_LABEL: &str = "millrace.dev/cluster";
+
+/// The definitions of all kinds.
+pub fn definitions() -> [CustomResourceDefinition; 3] {
+    [StreamCluster::crd(), StreamTopic::crd(), StreamState::crd()]
+}

@@ -1,0 +1,214 @@
+//! StreamCluster: a set of brokers and their coordinators.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Affinity, PodTemplateSpec, ResourceRequirements, Toleration};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::status::Progress;
+use crate::{DeletionPolicy, Embedded, RawConfig, Size};
+
+/// The cluster that the owner wants.
+#[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[kube(
+    group = "millrace.dev",
+    version = "v1",
+    kind = "StreamCluster",
+    namespaced,
+    category = "millrace",
+    status = "StreamClusterStatus",
+    derive = "PartialEq",
+    doc = "A Millrace cluster: brokers that speak the Kafka protocol, and their coordinators.",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
+    validation = Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')")
+        .message(StreamCluster::NAME_RULE),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(name = "Brokers", type_ = "integer", json_path = ".spec.replicas"),
+    printcolumn(name = "Available", type_ = "integer", json_path = ".status.readyReplicas"),
+    printcolumn(
+        name = "Bootstrap",
+        type_ = "string",
+        json_path = ".status.listeners[0].bootstrapServers"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].message",
+        priority = "1"
+    )
+)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StreamClusterSpec {
+    /// The number of brokers. It can fall only while the brokers that would go hold no replicas.
+    #[schemars(range(min = 1, max = 1000))]
+    pub replicas: i32,
+    /// The image of the brokers and coordinators; by default, the operator's own. A change
+    /// restarts the brokers one at a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^[!-~]+$"))]
+    pub image: Option<String>,
+    /// The volume of each broker.
+    pub storage: Storage,
+    /// Cluster settings under Kafka's names, as strings, numbers or booleans. A change restarts
+    /// nothing.
+    #[serde(skip_serializing_if = "RawConfig::is_empty")]
+    pub config: RawConfig,
+    /// How brokers are grouped into racks. A partition's replicas go to different racks.
+    pub rack: Rack,
+    /// The coordinators, which watch the brokers and choose leaders.
+    pub coordinator: CoordinatorSpec,
+    /// Compute resources of each broker. By default it requests 250m CPU and 512Mi of memory, and
+    /// has no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<ResourceRequirements>,
+    /// Labels that a node must have to run a broker or a coordinator.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// Taints that brokers and coordinators tolerate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    /// The brokers' affinity, as in `kubectl explain pod.spec.affinity`. Without a
+    /// `podAntiAffinity` here, brokers prefer different nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<Embedded<Affinity>>,
+    /// Merged last into the brokers' pod template, as in `kubectl explain
+    /// statefulset.spec.template`. Containers and volumes merge by name; the broker's container is
+    /// `broker`. Coordinators share its `imagePullSecrets` and `priorityClassName`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_template: Option<Embedded<PodTemplateSpec>>,
+}
+
+impl Default for StreamClusterSpec {
+    fn default() -> Self {
+        Self {
+            replicas: 3,
+            image: None,
+            storage: Storage::default(),
+            config: RawConfig::default(),
+            rack: Rack::default(),
+            coordinator: CoordinatorSpec::default(),
+            resources: None,
+            node_selector: BTreeMap::new(),
+            tolerations: Vec::new(),
+            affinity: None,
+            pod_template: None,
+        }
+    }
+}
+
+impl StreamCluster {
+    /// The name starts those of Services and pods, which are DNS labels of 63 characters at most.
+    pub(crate) const NAME_RULE: &str = "metadata.name must have at most 40 characters, all \
+        lowercase letters, digits or '-', start with a letter and not end with '-'";
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Storage {
+    /// The size of each volume, such as `100Gi`. Fixed once the cluster exists.
+    pub size: Size,
+    /// The StorageClass; by default, the Kubernetes cluster's default. Fixed once the cluster
+    /// exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage_class_name: Option<String>,
+    /// Whether deleting the StreamCluster keeps the claims (`Retain`) or deletes them (`Delete`).
+    /// A new StreamCluster of the same name takes retained claims up again, with all their data.
+    pub deletion_policy: DeletionPolicy,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self {
+            size: Size::from("10Gi"),
+            storage_class_name: None,
+            deletion_policy: DeletionPolicy::Retain,
+        }
+    }
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rack {
+    /// The node label whose value is a broker's rack.
+    #[schemars(regex(
+        pattern = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+    ))]
+    pub topology_key: String,
+}
+
+impl Default for Rack {
+    fn default() -> Self {
+        Self { topology_key: "topology.kubernetes.io/zone".to_owned() }
+    }
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CoordinatorSpec {
+    /// The number of coordinators. One is active and the others stand by.
+    #[schemars(range(min = 1, max = 5))]
+    pub replicas: i32,
+    /// The time between health checks, from `100ms` to `99999ms` or from `1s` to `99s`. A broker
+    /// that misses three in a row is declared dead.
+    #[schemars(regex(pattern = "^([1-9][0-9]{2,4}ms|[1-9][0-9]?s)$"))]
+    pub health_check_interval: String,
+    /// Compute resources of each coordinator. By default it requests 100m CPU and 128Mi of memory,
+    /// and has no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<ResourceRequirements>,
+}
+
+impl Default for CoordinatorSpec {
+    fn default() -> Self {
+        Self { replicas: 2, health_check_interval: "500ms".to_owned(), resources: None }
+    }
+}
+
+/// What the operator last saw.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("default" = {"observedGeneration": -1}))]
+pub struct StreamClusterStatus {
+    #[serde(flatten)]
+    pub progress: Progress,
+    /// The id that clients see and that the volumes are bound to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// Where clients connect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub listeners: Vec<ListenerStatus>,
+    /// The number of broker pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<i32>,
+    /// The number of broker pods that are ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_replicas: Option<i32>,
+    /// The label selector of the broker pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub struct ListenerStatus {
+    /// The listener's name.
+    pub name: String,
+    /// The value for a client's `bootstrap.servers`.
+    pub bootstrap_servers: String,
+}

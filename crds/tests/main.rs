@@ -1,0 +1,5 @@
+#![allow(clippy::unwrap_used)]
+
+mod generated;
+mod manifests;
+mod values;

@@ -1,0 +1,132 @@
+//! Loading resources from files.
+
+use std::fs;
+
+use millrace_crds::DeclaredTopic;
+use millrace_crds::manifest::{ManifestError, Manifests, load};
+
+fn load_files(files: &[(&str, &[u8])]) -> Result<Manifests, ManifestError> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    load(&[folder.path()])
+}
+
+fn resource(kind: &str, name: &str, spec: &str) -> String {
+    format!("apiVersion: millrace.dev/v1\nkind: {kind}\nmetadata:\n  name: {name}\nspec: {spec}\n")
+}
+
+fn cluster(spec: &str) -> String {
+    resource("StreamCluster", "events", spec)
+}
+
+fn topic(name: &str, fields: &str) -> String {
+    resource("StreamTopic", name, &format!("{{clusterRef: {{name: events}}, {fields}}}"))
+}
+
+fn topic_names(manifests: &Manifests) -> Vec<String> {
+    manifests.topics.iter().map(|topic| topic.resource.topic_name()).collect()
+}
+
+#[test]
+fn the_examples_load() {
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples");
+    let manifests = load(&[examples, &format!("{examples}/topic.yaml")]).unwrap();
+    let spec = &manifests.clusters[0].resource.spec;
+    assert_eq!((spec.replicas, spec.storage.size.bytes()), (3, Some(100 << 30)));
+    assert_eq!(spec.coordinator.replicas, 2);
+    let declared: Vec<_> =
+        manifests.topics.iter().map(|topic| topic.resource.declared().unwrap()).collect();
+    let orders = DeclaredTopic {
+        name: "orders".into(),
+        partitions: Some(12),
+        replication_factor: Some(3),
+        config: [("retention.ms".into(), "604800000".into())].into(),
+    };
+    assert_eq!(declared, [orders]);
+}
+
+#[test]
+fn documents_lists_and_json_load_in_order_and_other_kinds_are_skipped() {
+    let yaml = format!(
+        "# a comment\n---\n{}---\n---\napiVersion: v1\nkind: Namespace\n---\n{}",
+        topic("a", "config: null"),
+        topic("b", "<<: {topicName: B_b}")
+    );
+    let json = |name| {
+        format!(
+            "{{\n\t\"apiVersion\": \"millrace.dev/v1\", \"kind\": \"StreamTopic\", \"metadata\": \
+             {{\"name\": \"{name}\"}}, \"spec\": {{\"clusterRef\": {{\"name\": \"events\"}}}}, \
+             \"status\": {{\"later\": 1}}}}"
+        )
+    };
+    let stream = format!("{}\n{{\"kind\": \"List\", \"items\": [{}]}}", json("c"), json("d"));
+    let manifests = load_files(&[
+        ("2.json", stream.as_bytes()),
+        ("1.yml", yaml.as_bytes()),
+        ("kustomization.yaml", b"resources: [1.yml]"),
+        ("README.md", b"}{"),
+    ])
+    .unwrap();
+    assert_eq!(topic_names(&manifests), ["a", "B_b", "c", "d"]);
+    assert_eq!(manifests.skipped[0].resource, "Namespace");
+}
+
+#[test]
+fn windows_encodings_load() {
+    let text = format!("\u{feff}{}", topic("orders", "").replace('\n', "\r\n"));
+    let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for bytes in [text.as_bytes(), &little, &big] {
+        assert_eq!(topic_names(&load_files(&[("a.yaml", bytes)]).unwrap()), ["orders"]);
+    }
+}
+
+#[test]
+fn bad_input_is_refused_with_its_file_and_cause() {
+    let named = |name: &str| resource("StreamCluster", name, "{}");
+    for (text, cause) in [
+        (topic("a", "partitons: 3"), r#"StreamTopic "a": unknown field "spec.partitons""#),
+        (topic("a", "partitions: 0"), "spec.partitions must be at least 1, not 0"),
+        (topic("a", "partitions: 4294967297"), "spec.partitions must be at most 2147483647"),
+        (topic("a", "partitions: many"), r#"spec.partitions must be an integer, not "many""#),
+        (topic("a", "deletionPolicy: Keep"), r#"must be "Retain" or "Delete", not "Keep""#),
+        (topic("a", "topicName: a/b"), "spec.topicName must match"),
+        (topic("a", &format!("topicName: {}", "a".repeat(250))), "at most 249 characters"),
+        (topic(&"a".repeat(250), ""), "at most 249 characters"),
+        (topic("a", "config: {cleanup.policy: [compact]}"), r#""cleanup.policy" must be a string"#),
+        (topic("My_Topic", ""), "metadata.name must be a lowercase DNS name"),
+        (topic("", ""), "document 1: metadata.name is missing"),
+        (topic("a\n  lables: {}", ""), r#"metadata: unknown field "lables""#),
+        (topic("a", "").replace("/v1", "/v2"), r#"apiVersion must be "millrace.dev/v1""#),
+        (topic("a", "") + "partitions: 3", r#"unknown field "partitions""#),
+        (topic("a", "partitions: 1, partitions: 2"), "duplicate entry"),
+        (topic("a", "") + "---\n" + &topic("a", ""), r#"StreamTopic "a" is declared twice"#),
+        (resource("StreamTopic", "a", "{}"), "spec.clusterRef is missing"),
+        (named(&"a".repeat(41)), "at most 40 characters"),
+        (named("1st"), "start with a letter"),
+        (named("a.b"), "lowercase letters, digits or '-'"),
+        (cluster("{storage: {size: 10GB}}"), "spec.storage.size must match"),
+        (cluster("{tolerations: [{kye: a}]}"), r#"unknown field "spec.tolerations[0].kye""#),
+        (cluster("{nodeSelector: {ssd: true}}"), r#"spec.nodeSelector["ssd"] must be a string"#),
+        (
+            cluster("{podTemplate: {spec: {containers: [{name: broker, evn: []}]}}}"),
+            r#"spec.podTemplate: unknown field "spec.containers[0].evn""#,
+        ),
+        ("just words".to_owned(), "document 1: kind is missing"),
+        ("kind: [".to_owned(), "is not YAML or JSON"),
+    ] {
+        let message = load_files(&[("bad.yaml", text.as_bytes())]).unwrap_err().to_string();
+        assert!(message.contains("bad.yaml") && message.contains(cause), "{cause}: {message}");
+    }
+}
+
+#[test]
+fn what_cannot_be_read_is_named() {
+    let message = |result: Result<Manifests, ManifestError>| result.unwrap_err().to_string();
+    assert!(message(load(&["no-such.yaml"])).starts_with(r#"cannot read "no-such.yaml""#));
+    assert!(message(load_files(&[])).contains("holds no .yaml"));
+    assert!(message(load_files(&[("a.yaml", b"\xff\xfek")])).contains("invalid UTF-16"));
+    assert!(message(load_files(&[("a.yaml", b"kind: \xe9t")])).contains("invalid utf-8"));
+}

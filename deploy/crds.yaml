@@ -1,0 +1,615 @@
+# Generated from the types in crds/src by `MILLRACE_WRITE_CRDS=1 cargo test -p millrace-crds`.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: streamclusters.millrace.dev
+spec:
+  group: millrace.dev
+  names:
+    categories:
+    - millrace
+    kind: StreamCluster
+    plural: streamclusters
+    singular: streamcluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.replicas
+      name: Brokers
+      type: integer
+    - jsonPath: .status.readyReplicas
+      name: Available
+      type: integer
+    - jsonPath: .status.listeners[0].bootstrapServers
+      name: Bootstrap
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: 'A Millrace cluster: brokers that speak the Kafka protocol, and their coordinators.'
+        properties:
+          spec:
+            description: The cluster that the owner wants.
+            properties:
+              affinity:
+                description: |-
+                  The brokers' affinity, as in `kubectl explain pod.spec.affinity`. Without a
+                  `podAntiAffinity` here, brokers prefer different nodes.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              config:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: |-
+                  Cluster settings under Kafka's names, as strings, numbers or booleans. A change restarts
+                  nothing.
+                type: object
+              coordinator:
+                default:
+                  healthCheckInterval: 500ms
+                  replicas: 2
+                description: The coordinators, which watch the brokers and choose leaders.
+                properties:
+                  healthCheckInterval:
+                    default: 500ms
+                    description: |-
+                      The time between health checks, from `100ms` to `99999ms` or from `1s` to `99s`. A broker
+                      that misses three in a row is declared dead.
+                    pattern: ^([1-9][0-9]{2,4}ms|[1-9][0-9]?s)$
+                    type: string
+                  replicas:
+                    default: 2
+                    description: The number of coordinators. One is active and the others stand by.
+                    format: int32
+                    maximum: 5.0
+                    minimum: 1.0
+                    type: integer
+                  resources:
+                    description: |-
+                      Compute resources of each coordinator. By default it requests 100m CPU and 128Mi of memory,
+                      and has no limit.
+                    nullable: true
+                    properties:
+                      claims:
+                        description: |-
+                          Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                          This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                          This field is immutable. It can only be set for containers.
+                        items:
+                          description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                          properties:
+                            name:
+                              description: Name must match the name of one entry in pod.spec.resourceClaims of the Pod where this field is used. It makes that resource available inside a container.
+                              type: string
+                            request:
+                              description: Request is the name chosen for a request in the referenced claim. If empty, everything from the claim is made available, otherwise only the result of this request.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                          x-kubernetes-int-or-string: true
+                        description: 'Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                        type: object
+                      requests:
+                        additionalProperties:
+                          description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                          x-kubernetes-int-or-string: true
+                        description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                        type: object
+                    type: object
+                type: object
+              image:
+                description: |-
+                  The image of the brokers and coordinators; by default, the operator's own. A change
+                  restarts the brokers one at a time.
+                nullable: true
+                pattern: ^[!-~]+$
+                type: string
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Labels that a node must have to run a broker or a coordinator.
+                type: object
+              podTemplate:
+                description: |-
+                  Merged last into the brokers' pod template, as in `kubectl explain
+                  statefulset.spec.template`. Containers and volumes merge by name; the broker's container is
+                  `broker`. Coordinators share its `imagePullSecrets` and `priorityClassName`.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              rack:
+                default:
+                  topologyKey: topology.kubernetes.io/zone
+                description: How brokers are grouped into racks. A partition's replicas go to different racks.
+                properties:
+                  topologyKey:
+                    default: topology.kubernetes.io/zone
+                    description: The node label whose value is a broker's rack.
+                    pattern: ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                    type: string
+                type: object
+              replicas:
+                default: 3
+                description: The number of brokers. It can fall only while the brokers that would go hold no replicas.
+                format: int32
+                maximum: 1000.0
+                minimum: 1.0
+                type: integer
+              resources:
+                description: |-
+                  Compute resources of each broker. By default it requests 250m CPU and 512Mi of memory, and
+                  has no limit.
+                nullable: true
+                properties:
+                  claims:
+                    description: |-
+                      Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                      This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                      This field is immutable. It can only be set for containers.
+                    items:
+                      description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                      properties:
+                        name:
+                          description: Name must match the name of one entry in pod.spec.resourceClaims of the Pod where this field is used. It makes that resource available inside a container.
+                          type: string
+                        request:
+                          description: Request is the name chosen for a request in the referenced claim. If empty, everything from the claim is made available, otherwise only the result of this request.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                      x-kubernetes-int-or-string: true
+                    description: 'Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                      x-kubernetes-int-or-string: true
+                    description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    type: object
+                type: object
+              storage:
+                default:
+                  deletionPolicy: Retain
+                  size: 10Gi
+                description: The volume of each broker.
+                properties:
+                  deletionPolicy:
+                    default: Retain
+                    description: |-
+                      Whether deleting the StreamCluster keeps the claims (`Retain`) or deletes them (`Delete`).
+                      A new StreamCluster of the same name takes retained claims up again, with all their data.
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                  size:
+                    default: 10Gi
+                    description: The size of each volume, such as `100Gi`. Fixed once the cluster exists.
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                    x-kubernetes-int-or-string: true
+                  storageClassName:
+                    description: |-
+                      The StorageClass; by default, the Kubernetes cluster's default. Fixed once the cluster
+                      exists.
+                    nullable: true
+                    type: string
+                type: object
+              tolerations:
+                description: Taints that brokers and coordinators tolerate.
+                items:
+                  description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                type: array
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              clusterId:
+                description: The id that clients see and that the volumes are bound to.
+                nullable: true
+                type: string
+              conditions:
+                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              listeners:
+                description: Where clients connect.
+                items:
+                  properties:
+                    bootstrapServers:
+                      description: The value for a client's `bootstrap.servers`.
+                      type: string
+                    name:
+                      description: The listener's name.
+                      type: string
+                  required:
+                  - bootstrapServers
+                  - name
+                  type: object
+                type: array
+              observedGeneration:
+                default: -1
+                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                format: int64
+                type: integer
+              readyReplicas:
+                description: The number of broker pods that are ready.
+                format: int32
+                nullable: true
+                type: integer
+              replicas:
+                description: The number of broker pods.
+                format: int32
+                nullable: true
+                type: integer
+              selector:
+                description: The label selector of the broker pods.
+                nullable: true
+                type: string
+              warnings:
+                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: StreamCluster
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must have at most 40 characters, all lowercase letters, digits or '-', start with a letter and not end with '-'
+          rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: streamtopics.millrace.dev
+spec:
+  group: millrace.dev
+  names:
+    categories:
+    - millrace
+    kind: StreamTopic
+    plural: streamtopics
+    singular: streamtopic
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.clusterRef.name
+      name: Cluster
+      type: string
+    - jsonPath: .status.partitions
+      name: Partitions
+      type: integer
+    - jsonPath: .status.replicationFactor
+      name: Replicas
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A topic of a StreamCluster. It creates the topic, or adopts one that exists.
+        properties:
+          spec:
+            description: The topic that the owner wants.
+            properties:
+              clusterRef:
+                description: The StreamCluster that holds the topic. Immutable.
+                properties:
+                  name:
+                    description: The StreamCluster's name.
+                    maxLength: 40
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: The StreamCluster's namespace. It must be this resource's own, which is the default.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: clusterRef is immutable
+                  rule: self == oldSelf
+              config:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Topic settings under Kafka's names, as strings, numbers or booleans.
+                type: object
+              deletionPolicy:
+                default: Retain
+                description: |-
+                  Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its
+                  records (`Delete`).
+                enum:
+                - Retain
+                - Delete
+                type: string
+              partitions:
+                description: The number of partitions; by default, the cluster's `num.partitions`. It can only rise.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              replicationFactor:
+                description: |-
+                  The number of copies of each partition, at most the number of brokers; by default, the
+                  cluster's `default.replication.factor`. Fixed once the topic exists.
+                format: int32
+                maximum: 32767.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              topicName:
+                description: The name that clients use; by default, the resource's name. Immutable.
+                maxLength: 249
+                nullable: true
+                pattern: ^[A-Za-z0-9._-]+$
+                type: string
+            required:
+            - clusterRef
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              conditions:
+                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                default: -1
+                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                format: int64
+                type: integer
+              partitions:
+                description: The number of partitions that the topic has.
+                format: int32
+                nullable: true
+                type: integer
+              replicationFactor:
+                description: The number of copies that each partition has.
+                format: int32
+                nullable: true
+                type: integer
+              topicId:
+                description: The topic's id, as Kafka's tools print it.
+                nullable: true
+                type: string
+              warnings:
+                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: StreamTopic
+        type: object
+        x-kubernetes-validations:
+        - message: 'a topic''s name has at most 249 characters: shorten metadata.name, or set spec.topicName'
+          rule: has(self.spec.topicName) || size(self.metadata.name) <= 249
+        - fieldPath: .spec.topicName
+          message: topicName is immutable
+          rule: '(has(self.spec.topicName) ? self.spec.topicName : self.metadata.name) == (has(oldSelf.spec.topicName) ? oldSelf.spec.topicName : oldSelf.metadata.name)'
+        - fieldPath: .spec.partitions
+          message: partitions cannot be fewer than the topic already has
+          rule: '!has(self.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || self.spec.partitions >= oldSelf.status.partitions || (has(oldSelf.spec.partitions) && self.spec.partitions >= oldSelf.spec.partitions)'
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: streamstates.millrace.dev
+spec:
+  group: millrace.dev
+  names:
+    kind: StreamState
+    plural: streamstates
+    singular: streamstate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.term
+      name: Term
+      type: integer
+    - jsonPath: .spec.sequence
+      name: Sequence
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: 'Internal: part of a StreamCluster''s state, written by its coordinator alone. Do not edit or delete it.'
+        properties:
+          spec:
+            description: Either the head of a cluster's state, or one immutable chunk of a snapshot.
+            properties:
+              chunks:
+                description: 'In the head: the names of the snapshot''s chunks, in order.'
+                items:
+                  type: string
+                type: array
+              data:
+                description: 'In a chunk: its part of the snapshot, in base64.'
+                nullable: true
+                type: string
+              deltas:
+                description: 'In the head: the changes since the snapshot, in base64.'
+                items:
+                  type: string
+                type: array
+              format:
+                description: The version of this object's layout.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              holder:
+                description: That coordinator's mark for its term.
+                type: string
+              sequence:
+                description: The sequence number of the last change that this object covers.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              term:
+                description: The term of the coordinator that wrote this object.
+                format: uint64
+                minimum: 0.0
+                type: integer
+            required:
+            - format
+            - holder
+            - sequence
+            - term
+            type: object
+        required:
+        - spec
+        title: StreamState
+        type: object
+    served: true
+    storage: true

@@ -1,0 +1,11 @@
+apiVersion: millrace.dev/v1
+kind: StreamTopic
+metadata:
+  name: orders
+spec:
+  clusterRef:
+    name: events
+  partitions: 12
+  replicationFactor: 3
+  config:
+    retention.ms: 604800000
