@@ -1,0 +1,143 @@
+//! The one check that a producer's batch gets on its way into the log.
+
+use bytes::{Bytes, BytesMut};
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+
+use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, flag, seal, set_field};
+use super::{BatchError, Codec, Header, Records};
+
+/// One batch from a producer, known to be well formed and within its topic's [`Limits`].
+#[derive(Clone, Debug)]
+pub struct CheckedBatch {
+    header: Header,
+    bytes: BytesMut,
+}
+
+/// What a topic, and the version of the request, allow.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The batch as sent, header included.
+    pub max_batch_bytes: usize,
+    /// The records of a compressed batch, once inflated.
+    pub max_inflated_bytes: usize,
+    pub now: Timestamp,
+    /// How far before `now` a record's own timestamp may lie.
+    pub timestamp_before_max_ms: i64,
+    /// How far after `now` a record's own timestamp may lie.
+    pub timestamp_after_max_ms: i64,
+    /// Whether `now` replaces the records' own timestamps.
+    pub log_append_time: bool,
+    pub require_keys: bool,
+    pub allow_zstd: bool,
+}
+
+impl Limits {
+    /// Allows every well-formed batch.
+    pub const NONE: Limits = Limits {
+        max_batch_bytes: usize::MAX,
+        max_inflated_bytes: usize::MAX,
+        now: Timestamp(0),
+        timestamp_before_max_ms: i64::MAX,
+        timestamp_after_max_ms: i64::MAX,
+        log_append_time: false,
+        require_keys: false,
+        allow_zstd: true,
+    };
+}
+
+impl CheckedBatch {
+    /// Checks one partition's records from a Produce request.
+    ///
+    /// The greatest timestamp and the timestamp type are the broker's to state: where the producer's
+    /// differ they are replaced, and the checksum with them.
+    pub fn check(mut bytes: BytesMut, limits: &Limits) -> Result<CheckedBatch, BatchError> {
+        let mut header = Header::parse(&bytes)?;
+        check_envelope(&header, &bytes, limits)?;
+        header.verify(&bytes)?;
+        check_header(&header, limits)?;
+
+        // A delete horizon is compaction's to set. The records read the same without the flag.
+        let mut attributes = header.attributes & !(flag::LOG_APPEND_TIME | flag::DELETE_HORIZON);
+        let mut max_timestamp = check_records(Header { attributes, ..header }, &bytes, limits)?;
+        if limits.log_append_time {
+            attributes |= flag::LOG_APPEND_TIME;
+            max_timestamp = limits.now;
+        }
+        if (attributes, max_timestamp) != (header.attributes, header.max_timestamp) {
+            set_field(&mut bytes, at::ATTRIBUTES, attributes.to_be_bytes());
+            set_field(&mut bytes, at::MAX_TIMESTAMP, max_timestamp.0.to_be_bytes());
+            header = Header { attributes, max_timestamp, crc: seal(&mut bytes), ..header };
+        }
+        Ok(CheckedBatch { header, bytes })
+    }
+
+    /// The header before stamping: its base offset is 0, and its leader epoch means nothing.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Gives the batch its place in the log, without copying it.
+    pub fn stamp(mut self, base: Offset, epoch: LeaderEpoch) -> Bytes {
+        set_field(&mut self.bytes, at::BASE_OFFSET, base.0.to_be_bytes());
+        set_field(&mut self.bytes, at::LEADER_EPOCH, epoch.0.to_be_bytes());
+        self.bytes.freeze()
+    }
+}
+
+/// The checks that come before the checksum in Kafka, and so decide the code of a batch with two faults.
+fn check_envelope(header: &Header, bytes: &[u8], limits: &Limits) -> Result<(), BatchError> {
+    let size_bytes = header.whole(bytes)?.len();
+    if header.codec == Codec::Zstd && !limits.allow_zstd {
+        Err(BatchError::ZstdNotAllowed)
+    } else if size_bytes < bytes.len() {
+        Err(BatchError::NotOneBatch(bytes.len() - size_bytes))
+    } else if header.base_offset != Offset(0) {
+        Err(BatchError::BaseOffset(header.base_offset))
+    } else if size_bytes > limits.max_batch_bytes {
+        Err(BatchError::TooLarge { size_bytes, max_bytes: limits.max_batch_bytes })
+    } else {
+        Ok(())
+    }
+}
+
+fn check_header(header: &Header, limits: &Limits) -> Result<(), BatchError> {
+    let Header { record_count, last_offset_delta, .. } = *header;
+    if record_count - 1 != last_offset_delta {
+        Err(BatchError::Count { record_count, last_offset_delta })
+    } else if header.is_control() {
+        Err(BatchError::Control)
+    } else if header.has_producer_id() && header.base_sequence < 0 {
+        Err(BatchError::Sequence(header.base_sequence))
+    } else if header.is_transactional() && !header.has_producer_id() {
+        Err(BatchError::TransactionWithoutProducer)
+    } else if header.is_log_append_time() && limits.log_append_time {
+        Err(BatchError::TimestampType)
+    } else {
+        Ok(())
+    }
+}
+
+/// Returns the greatest timestamp.
+fn check_records(header: Header, bytes: &[u8], limits: &Limits) -> Result<Timestamp, BatchError> {
+    let earliest = Timestamp(limits.now.0.saturating_sub(limits.timestamp_before_max_ms));
+    let latest = Timestamp(limits.now.0.saturating_add(limits.timestamp_after_max_ms));
+    let mut records = Records::of(header, &bytes[HEADER_BYTES..], limits.max_inflated_bytes);
+    let mut max_timestamp = NO_TIMESTAMP;
+    let mut record = 0;
+    while let Some(next) = records.next_record()? {
+        if next.offset != Offset(record.into()) {
+            return Err(BatchError::OffsetDelta { record, offset_delta: next.offset.0 });
+        }
+        if limits.require_keys && next.key.is_none() {
+            return Err(BatchError::MissingKey { record });
+        }
+        let found = next.timestamp;
+        if (found < earliest || found > latest) && found != NO_TIMESTAMP && !limits.log_append_time
+        {
+            return Err(BatchError::Timestamp { record, found, earliest, latest });
+        }
+        max_timestamp = max_timestamp.max(found);
+        record += 1;
+    }
+    Ok(max_timestamp)
+}

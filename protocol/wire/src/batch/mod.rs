@@ -1,0 +1,20 @@
+//! Kafka's record batches, format v2: the unit that is produced, stored, replicated and fetched.
+//!
+//! A producer's bytes become a [`CheckedBatch`], which is stamped with its place in the log and never
+//! encoded again. After that a [`Header`] is all that most readers need.
+
+mod builder;
+mod check;
+mod error;
+mod header;
+mod records;
+#[cfg(test)]
+mod tests;
+
+pub use builder::BatchBuilder;
+pub use check::{CheckedBatch, Limits};
+pub use error::BatchError;
+pub use header::{Batches, HEADER_BYTES, Header, batches, verify_crc};
+pub use records::{Record, RecordHeaders, Records, first_record_at_or_after};
+
+pub use crate::compression::Codec;

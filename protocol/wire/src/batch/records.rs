@@ -1,0 +1,162 @@
+//! The records inside a batch, read without allocating for any of them.
+
+use millrace_cluster::{Offset, Timestamp};
+
+use super::{BatchError, Codec, HEADER_BYTES, Header};
+use crate::compression::Inflater;
+use crate::varint;
+
+/// Reads the records of one batch in order, inflating them as it goes.
+///
+/// It is not an `Iterator`, since a record may borrow a buffer that the next one overwrites.
+#[derive(Debug)]
+pub struct Records<'a> {
+    header: Header,
+    source: Source<'a>,
+    next_index: i32,
+}
+
+#[derive(Debug)]
+enum Source<'a> {
+    Plain(&'a [u8]),
+    Compressed(Inflater<'a>),
+}
+
+/// One record, as a consumer sees it.
+#[derive(Clone, Debug)]
+pub struct Record<'a> {
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: RecordHeaders<'a>,
+}
+
+/// A record's headers: each a name, and a value that may be null.
+#[derive(Clone, Debug)]
+pub struct RecordHeaders<'a>(&'a [u8]);
+
+impl<'a> Records<'a> {
+    /// Opens the batch at the start of `batch`. Its checksum is not checked.
+    pub fn new(batch: &'a [u8], max_inflated_bytes: usize) -> Result<Self, BatchError> {
+        let header = Header::parse(batch)?;
+        Ok(Self::of(header, &header.whole(batch)?[HEADER_BYTES..], max_inflated_bytes))
+    }
+
+    pub(super) fn of(header: Header, body: &'a [u8], max_inflated_bytes: usize) -> Self {
+        let source = match header.codec {
+            Codec::None => Source::Plain(body),
+            codec => Source::Compressed(Inflater::new(codec, body, max_inflated_bytes)),
+        };
+        Records { header, source, next_index: 0 }
+    }
+
+    /// The next record; `None` once the stated number are read and no byte is left.
+    #[inline(always)]
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>, BatchError> {
+        let record = self.next_index;
+        if record == self.header.record_count {
+            if !self.source.peek(1)?.is_empty() {
+                return Err(BatchError::BytesAfterRecords { record_count: record });
+            }
+            return Ok(None);
+        }
+        self.next_index += 1;
+        match self.source.take_record()?.and_then(|bytes| parse(&self.header, bytes)) {
+            Some(parsed) => Ok(Some(parsed)),
+            None => Err(BatchError::Record { record }),
+        }
+    }
+}
+
+/// The first record in a stored `batch` whose timestamp is `target` or later.
+pub fn first_record_at_or_after(
+    batch: &[u8],
+    target: Timestamp,
+) -> Result<Option<(Offset, Timestamp)>, BatchError> {
+    // The batch met its topic's limit when it was produced, and must stay readable if that falls.
+    let mut records = Records::new(batch, i32::MAX as usize)?;
+    if records.header.max_timestamp < target {
+        return Ok(None);
+    }
+    while let Some(record) = records.next_record()? {
+        if record.timestamp >= target {
+            return Ok(Some((record.offset, record.timestamp)));
+        }
+    }
+    Ok(None)
+}
+
+impl Source<'_> {
+    /// At least `wanted_bytes` of what is unread, or all of it if there is less.
+    #[inline(always)]
+    fn peek(&mut self, wanted_bytes: usize) -> Result<&[u8], BatchError> {
+        match self {
+            Source::Plain(rest) => Ok(rest),
+            Source::Compressed(inflater) => Ok(inflater.peek(wanted_bytes)?),
+        }
+    }
+
+    /// The next record without its length; `None` if it is cut short.
+    #[inline(always)]
+    fn take_record(&mut self) -> Result<Option<&[u8]>, BatchError> {
+        let unread = self.peek(varint::MAX_INT_BYTES)?;
+        let mut rest = unread;
+        let Some(length) = take_length(&mut rest) else { return Ok(None) };
+        let prefix_bytes = unread.len() - rest.len();
+        let taken = match self {
+            Source::Plain(rest) => rest.split_off(..prefix_bytes + length),
+            Source::Compressed(inflater) => inflater.take(prefix_bytes + length)?,
+        };
+        Ok(taken.map(|bytes| &bytes[prefix_bytes..]))
+    }
+}
+
+/// `None` unless `bytes` are exactly one record.
+#[inline(always)]
+fn parse<'a>(header: &Header, bytes: &'a [u8]) -> Option<Record<'a>> {
+    let (_unused_attributes, mut rest) = bytes.split_first()?;
+    let timestamp_delta = varint::take_long(&mut rest)?;
+    let offset_delta = varint::take_int(&mut rest)?;
+    let key = take_nullable(&mut rest)?;
+    let value = take_nullable(&mut rest)?;
+    let header_count = take_length(&mut rest)?;
+    let headers = RecordHeaders(rest);
+    for _ in 0..header_count {
+        take_header(&mut rest)?;
+    }
+    let timestamp = if header.is_log_append_time() {
+        header.max_timestamp
+    } else {
+        // Java's arithmetic wraps, and this must be the timestamp that its consumers compute.
+        Timestamp(header.base_timestamp.0.wrapping_add(timestamp_delta))
+    };
+    let offset = Offset(header.base_offset.0.checked_add(offset_delta.into())?);
+    rest.is_empty().then_some(Record { offset, timestamp, key, value, headers })
+}
+
+impl<'a> Iterator for RecordHeaders<'a> {
+    type Item = (&'a [u8], Option<&'a [u8]>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        take_header(&mut self.0)
+    }
+}
+
+#[inline]
+fn take_header<'a>(input: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    Some((take_nullable(input)??, take_nullable(input)?))
+}
+
+#[inline(always)]
+fn take_nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match varint::take_int(input)? {
+        -1 => Some(None),
+        length => input.split_off(..usize::try_from(length).ok()?).map(Some),
+    }
+}
+
+#[inline(always)]
+fn take_length(input: &mut &[u8]) -> Option<usize> {
+    usize::try_from(varint::take_int(input)?).ok()
+}

@@ -1,0 +1,194 @@
+//! Inflating a piece at a time, into a window that each thread reuses.
+
+use std::cell::Cell;
+use std::fmt;
+
+use super::{Codec, InflateError, gzip, lz4, snappy, zstd};
+
+/// How much a streaming decoder inflates at once: little enough to be parsed while still in cache.
+pub(super) const STEP_BYTES: usize = 64 << 10;
+/// A thread keeps no larger window between batches.
+const MAX_KEPT_WINDOW_BYTES: usize = 2 << 20;
+
+pub(super) const CUT_SHORT: Fault = Fault::Malformed("the stream is cut short");
+
+thread_local! {
+    static SPARE: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
+}
+
+/// The inflated form of some compressed bytes.
+///
+/// It holds the piece asked for and one step or block more, and grows only as bytes really inflate.
+pub(crate) struct Inflater<'a> {
+    codec: Codec,
+    input: &'a [u8],
+    stream: Stream,
+    finished: bool,
+    max_bytes: usize,
+    /// Present until the drop.
+    scratch: Option<Box<Scratch>>,
+}
+
+/// How far one input has been read.
+enum Stream {
+    Plain,
+    Gzip(gzip::Stream),
+    Snappy(snappy::Stream),
+    Lz4(lz4::Stream),
+    Zstd(zstd::Stream),
+}
+
+/// What is costly to make, and so outlives one input.
+#[derive(Default)]
+struct Scratch {
+    window: Window,
+    gzip: gzip::Context,
+    zstd: zstd::Context,
+}
+
+/// Why a decoder stopped.
+pub(super) enum Fault {
+    TooLarge,
+    Malformed(&'static str),
+}
+
+/// Whether a decoder has reached the end of its input.
+#[derive(PartialEq)]
+pub(super) enum Progress {
+    More,
+    Finished,
+}
+
+impl<'a> Inflater<'a> {
+    pub(crate) fn new(codec: Codec, input: &'a [u8], max_bytes: usize) -> Self {
+        let stream = match codec {
+            Codec::None => Stream::Plain,
+            Codec::Gzip => Stream::Gzip(gzip::Stream::default()),
+            Codec::Snappy => Stream::Snappy(snappy::Stream::default()),
+            Codec::Lz4 => Stream::Lz4(lz4::Stream::default()),
+            Codec::Zstd => Stream::Zstd(zstd::Stream::default()),
+        };
+        let mut scratch = SPARE.take().unwrap_or_default();
+        let window = &mut scratch.window;
+        (window.start, window.end, window.allowed_bytes) = (0, 0, max_bytes);
+        Inflater { codec, input, stream, finished: false, max_bytes, scratch: Some(scratch) }
+    }
+
+    /// At least `wanted_bytes` of what is unread, or all of it if there is less.
+    #[inline]
+    pub(crate) fn peek(&mut self, wanted_bytes: usize) -> Result<&[u8], InflateError> {
+        while self.window().unread().len() < wanted_bytes && !self.finished {
+            self.step()?;
+        }
+        Ok(self.window().unread())
+    }
+
+    /// Exactly the next `wanted_bytes`; `None` if fewer are left.
+    #[inline]
+    pub(crate) fn take(&mut self, wanted_bytes: usize) -> Result<Option<&[u8]>, InflateError> {
+        if self.peek(wanted_bytes)?.len() < wanted_bytes {
+            return Ok(None);
+        }
+        let window = self.window();
+        window.start += wanted_bytes;
+        Ok(Some(&window.buffer[window.start - wanted_bytes..window.start]))
+    }
+
+    #[inline]
+    fn window(&mut self) -> &mut Window {
+        &mut self.scratch.as_mut().expect("present until the drop").window
+    }
+
+    #[inline(never)]
+    fn step(&mut self) -> Result<(), InflateError> {
+        let Scratch { window, gzip, zstd } =
+            self.scratch.as_deref_mut().expect("present until the drop");
+        let input = &mut self.input;
+        let progress = match &mut self.stream {
+            Stream::Plain => window.append(input).map(|()| Progress::Finished),
+            Stream::Gzip(stream) => stream.step(gzip, input, window),
+            Stream::Snappy(stream) => stream.step(input, window),
+            Stream::Lz4(stream) => stream.step(input, window),
+            Stream::Zstd(stream) => stream.step(zstd, input, window),
+        };
+        let progress = progress.map_err(|fault| match fault {
+            Fault::TooLarge => InflateError::TooLarge { max_bytes: self.max_bytes },
+            Fault::Malformed(reason) => InflateError::Malformed { codec: self.codec, reason },
+        })?;
+        self.finished = progress == Progress::Finished;
+        Ok(())
+    }
+}
+
+impl Drop for Inflater<'_> {
+    fn drop(&mut self) {
+        let Some(mut scratch) = self.scratch.take() else { return };
+        if scratch.window.buffer.capacity() > MAX_KEPT_WINDOW_BYTES {
+            scratch.window = Window::default();
+        }
+        scratch.zstd.trim();
+        SPARE.set(Some(scratch));
+    }
+}
+
+impl fmt::Debug for Inflater<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inflater").field("codec", &self.codec).finish_non_exhaustive()
+    }
+}
+
+/// Inflated bytes that are not read yet, and room for more.
+#[derive(Default)]
+pub(super) struct Window {
+    /// Initialised throughout, so that reusing it clears nothing.
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    allowed_bytes: usize,
+}
+
+impl Window {
+    #[inline]
+    fn unread(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// How much more may be inflated.
+    pub(super) fn allowed_bytes(&self) -> usize {
+        self.allowed_bytes
+    }
+
+    /// Room to inflate into. What is written there counts once it is committed.
+    pub(super) fn room(&mut self, size_bytes: usize) -> &mut [u8] {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+        if self.buffer.len() < self.end + size_bytes {
+            self.buffer.resize(self.end + size_bytes, 0);
+        }
+        &mut self.buffer[self.end..self.end + size_bytes]
+    }
+
+    /// Keeps the first `size_bytes` of the room, and returns them.
+    pub(super) fn commit(&mut self, size_bytes: usize) -> Result<&[u8], Fault> {
+        self.allowed_bytes = self.allowed_bytes.checked_sub(size_bytes).ok_or(Fault::TooLarge)?;
+        self.end += size_bytes;
+        Ok(&self.buffer[self.end - size_bytes..self.end])
+    }
+
+    pub(super) fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        self.room(bytes.len()).copy_from_slice(bytes);
+        self.commit(bytes.len()).map(drop)
+    }
+}
+
+pub(super) fn take_slice<'a>(input: &mut &'a [u8], size_bytes: usize) -> Result<&'a [u8], Fault> {
+    input.split_off(..size_bytes).ok_or(CUT_SHORT)
+}
+
+pub(super) fn take_array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], Fault> {
+    let (array, rest) = input.split_first_chunk().ok_or(CUT_SHORT)?;
+    *input = rest;
+    Ok(*array)
+}

@@ -1,0 +1,87 @@
+//! Turning a frame into a request.
+
+mod apis;
+mod produce;
+mod reader;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Decodable, StrBytes};
+
+pub use apis::{Api, Request, SUPPORTED};
+pub use produce::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
+pub use reader::{Fault, MAX_ELEMENTS};
+use reader::{Reader, Width};
+
+/// Decodes one frame, given without its length prefix.
+///
+/// Bytes left over after the request are ignored, as Kafka ignores them: librdkafka sends some.
+pub fn decode(frame: BytesMut) -> Result<(RequestHead, Request), RequestError> {
+    let mut reader = Reader::new(frame, false);
+    let key = reader.i16().map_err(RequestError::Header)?;
+    let version = reader.i16().map_err(RequestError::Header)?;
+    let correlation_id = reader.i32().map_err(RequestError::Header)?;
+    let api = SUPPORTED.iter().find(|api| api.key as i16 == key);
+    let api = api.ok_or(RequestError::UnsupportedApi { key })?;
+    let mut head = RequestHead { api: api.key, version, correlation_id, client_id: None };
+
+    if !api.serves(version) {
+        if api.key != ApiKey::ApiVersions {
+            return Err(RequestError::UnsupportedVersion { api: api.key, version });
+        }
+        // Nothing further is known of a future version's layout.
+        return Ok((RequestHead { version: 0, ..head }, Request::ApiVersionsTooNew));
+    }
+    // The client id keeps its fixed-width length even in flexible versions.
+    head.client_id = reader.nullable(Width::I16).map_err(RequestError::Header)?.map(lossy_text);
+    reader.flexible = api.key.request_header_version(version) >= 2;
+    reader.skip_tagged_fields().map_err(RequestError::Header)?;
+
+    match (api.decode)(reader, version) {
+        Ok(request) => Ok((head, request)),
+        Err(fault) => Err(RequestError::Body { api: api.key, version, fault }),
+    }
+}
+
+/// What precedes every request, and is needed to answer it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequestHead {
+    pub api: ApiKey,
+    /// The version to answer in: the request's own, but 0 for [`Request::ApiVersionsTooNew`].
+    pub version: i16,
+    pub correlation_id: i32,
+    pub client_id: Option<StrBytes>,
+}
+
+/// A frame that cannot be answered. As in Kafka, its connection is to be closed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum RequestError {
+    #[error("malformed request header: {0}")]
+    Header(Fault),
+    #[error("API key {key} is not supported")]
+    UnsupportedApi { key: i16 },
+    #[error("version {version} of {api:?} is not supported")]
+    UnsupportedVersion { api: ApiKey, version: i16 },
+    #[error("malformed {api:?} request of version {version}: {fault}")]
+    Body { api: ApiKey, version: i16, fault: Fault },
+}
+
+/// Lets `kafka-protocol` decode a body, once its `fields` show that every length in it is honest.
+fn decode_checked<T: Decodable>(
+    reader: Reader<BytesMut>,
+    version: i16,
+    fields: &'static [shape::Field],
+) -> Result<T, Fault> {
+    shape::check(&mut reader.lookahead(), version, fields)?;
+    let mut body = reader.into_rest().freeze();
+    T::decode(&mut body, version).map_err(|error| Fault::Invalid(error.to_string()))
+}
+
+/// A client id is only a label, so Kafka takes any bytes for one.
+fn lossy_text(bytes: Bytes) -> StrBytes {
+    StrBytes::from_utf8(bytes.clone())
+        .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned().into())
+}

@@ -1,0 +1,100 @@
+//! Walking a request by its layout, to check its lengths before anything is decoded.
+//!
+//! `kafka-protocol` reserves memory for whatever array length a client states, so four bytes could
+//! abort the process. A body that passes here really holds every element that it claims.
+
+use super::reader::{Fault, Reader, Width};
+
+/// Checks the struct at the reader's position, and moves past it.
+pub(super) fn check(
+    reader: &mut Reader<&[u8]>,
+    version: i16,
+    fields: &[Field],
+) -> Result<(), Fault> {
+    let present = || fields.iter().filter(|field| (field.since..=field.until).contains(&version));
+    for field in present().filter(|field| field.tag.is_none()) {
+        check_value(reader, version, &field.kind)?;
+    }
+    reader.tagged_fields(|reader, tag, size_bytes| {
+        match present().find(|field| field.tag == Some(tag)) {
+            Some(field) => check_value(reader, version, &field.kind),
+            None => reader.skip_unknown_field(size_bytes),
+        }
+    })
+}
+
+fn check_value(reader: &mut Reader<&[u8]>, version: i16, kind: &Kind) -> Result<(), Fault> {
+    match kind {
+        Kind::Fixed { size_bytes } => reader.skip(*size_bytes),
+        Kind::String => {
+            let size_bytes = reader.length(Width::I16)?.unwrap_or(0);
+            reader.skip(size_bytes)
+        }
+        Kind::Array(element) => {
+            let count = reader.length(Width::I32)?.unwrap_or(0);
+            if let Kind::Fixed { size_bytes } = element.kind {
+                return reader.skip(count.saturating_mul(size_bytes));
+            }
+            reader.admit(count)?;
+            (0..count).try_for_each(|_| check_value(reader, version, &element.kind))
+        }
+        Kind::Struct(fields) => check(reader, version, fields),
+    }
+}
+
+/// One field of a struct, and the versions that have it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Field {
+    pub(super) kind: Kind,
+    pub(super) since: i16,
+    pub(super) until: i16,
+    pub(super) tag: Option<u32>,
+}
+
+/// Whether a value may be null is left to the decoder.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Fixed { size_bytes: usize },
+    String,
+    Array(&'static Field),
+    Struct(&'static [Field]),
+}
+
+pub(super) const BOOL: Field = fixed(1);
+pub(super) const I8: Field = fixed(1);
+pub(super) const I16: Field = fixed(2);
+pub(super) const I32: Field = fixed(4);
+pub(super) const I64: Field = fixed(8);
+pub(super) const UUID: Field = fixed(16);
+pub(super) const STRING: Field = Field::of(Kind::String);
+
+pub(super) const fn array(element: &'static Field) -> Field {
+    Field::of(Kind::Array(element))
+}
+
+pub(super) const fn fields(fields: &'static [Field]) -> Field {
+    Field::of(Kind::Struct(fields))
+}
+
+const fn fixed(size_bytes: usize) -> Field {
+    Field::of(Kind::Fixed { size_bytes })
+}
+
+impl Field {
+    const fn of(kind: Kind) -> Field {
+        Field { kind, since: 0, until: i16::MAX, tag: None }
+    }
+
+    pub(super) const fn since(self, since: i16) -> Field {
+        Field { since, ..self }
+    }
+
+    /// `until` is the last version that has the field.
+    pub(super) const fn until(self, until: i16) -> Field {
+        Field { until, ..self }
+    }
+
+    pub(super) const fn tag(self, tag: u32) -> Field {
+        Field { tag: Some(tag), ..self }
+    }
+}

@@ -1,0 +1,95 @@
+//! Turning a response into a frame.
+
+mod fetch;
+mod output;
+#[cfg(test)]
+mod tests;
+
+use bytes::{BufMut, BytesMut};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
+
+pub use fetch::{AbortedTransaction, FetchResponse, FetchedPartition, FetchedTopic, encode_fetch};
+pub use output::Output;
+
+use crate::request::{Api, RequestHead, SUPPORTED};
+
+const LENGTH_PREFIX_BYTES: usize = 4;
+
+/// Appends the frame that answers `head` with `body`, length prefix included.
+///
+/// After an error `out` is as it was. `kafka-protocol` refuses some fields that are set although the
+/// version lacks them, so set those only in the versions that have them.
+pub fn encode<T: Encodable + HeaderVersion>(
+    head: &RequestHead,
+    body: &T,
+    out: &mut impl Append,
+) -> Result<(), EncodeError> {
+    let out = out.tail();
+    let start = out.len();
+    out.put_i32(0);
+    out.put_i32(head.correlation_id);
+    if T::header_version(head.version) >= 1 {
+        out.put_u8(0); // No tagged fields.
+    }
+    let length = body
+        .encode(out, head.version)
+        .map_err(|error| EncodeError::new(head, error))
+        .and_then(|()| frame_length(head, out.len() - start - LENGTH_PREFIX_BYTES))
+        .inspect_err(|_| out.truncate(start))?;
+    out[start..start + LENGTH_PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+/// What [`encode`] can write to: a `BytesMut` or an [`Output`].
+pub trait Append {
+    /// The buffer whose end is the end of everything written so far.
+    fn tail(&mut self) -> &mut BytesMut;
+}
+
+impl Append for BytesMut {
+    fn tail(&mut self) -> &mut BytesMut {
+        self
+    }
+}
+
+/// A response that its version cannot express.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot encode a {api:?} response of version {version}: {reason}")]
+pub struct EncodeError {
+    api: ApiKey,
+    version: i16,
+    reason: String,
+}
+
+impl EncodeError {
+    fn new(head: &RequestHead, reason: impl ToString) -> Self {
+        EncodeError { api: head.api, version: head.version, reason: reason.to_string() }
+    }
+}
+
+/// The answer to ApiVersions: all of [`SUPPORTED`].
+pub fn api_versions() -> ApiVersionsResponse {
+    ApiVersionsResponse::default().with_api_keys(SUPPORTED.iter().map(advertised).collect())
+}
+
+/// The answer to an ApiVersions request that is too new: the versions to ask in instead (KIP-511).
+pub fn api_versions_too_new() -> ApiVersionsResponse {
+    let own = SUPPORTED.iter().filter(|api| api.key == ApiKey::ApiVersions);
+    ApiVersionsResponse::default()
+        .with_error_code(ResponseError::UnsupportedVersion.code())
+        .with_api_keys(own.map(advertised).collect())
+}
+
+fn advertised(api: &Api) -> ApiVersion {
+    ApiVersion::default()
+        .with_api_key(api.key as i16)
+        .with_min_version(api.advertised_min_version)
+        .with_max_version(api.max_version)
+}
+
+fn frame_length(head: &RequestHead, size_bytes: usize) -> Result<i32, EncodeError> {
+    i32::try_from(size_bytes).map_err(|_| EncodeError::new(head, "it exceeds 2 GiB"))
+}

@@ -1,0 +1,103 @@
+//! The bytes that a connection has yet to send.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::mem;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::Append;
+
+/// Below this, copying costs less than two more slices in a vectored write.
+const MIN_SHARED_BYTES: usize = 2 << 10;
+/// A larger tail is given up as it is sent, so that one large response leaves no large buffer.
+const MAX_KEPT_TAIL_BYTES: usize = 64 << 10;
+
+/// Frames in the order written, to be drained through [`Buf`], best by vectored writes.
+///
+/// It grows with what is written. Its owner bounds it, by not writing while `remaining` is high.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// None is empty.
+    chunks: VecDeque<Bytes>,
+    chunks_bytes: usize,
+    /// Follows the chunks.
+    tail: BytesMut,
+}
+
+impl Output {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_remaining()
+    }
+
+    /// Appends `bytes`: by reference if they are many, else by copying them.
+    pub fn push(&mut self, bytes: &Bytes) {
+        if bytes.len() < MIN_SHARED_BYTES {
+            self.tail.extend_from_slice(bytes);
+        } else {
+            self.queue_tail();
+            self.queue(bytes.clone());
+        }
+    }
+
+    fn queue_tail(&mut self) {
+        let is_large = self.tail.capacity() > MAX_KEPT_TAIL_BYTES;
+        let written = if is_large { mem::take(&mut self.tail) } else { self.tail.split() };
+        self.queue(written.freeze());
+    }
+
+    fn queue(&mut self, chunk: Bytes) {
+        if !chunk.is_empty() {
+            self.chunks_bytes += chunk.len();
+            self.chunks.push_back(chunk);
+        }
+    }
+}
+
+impl Append for Output {
+    fn tail(&mut self) -> &mut BytesMut {
+        &mut self.tail
+    }
+}
+
+impl Buf for Output {
+    fn remaining(&self) -> usize {
+        self.chunks_bytes + self.tail.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.chunks.front().map_or(&self.tail, |chunk| chunk)
+    }
+
+    fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
+        let tail = (!self.tail.is_empty()).then_some(&self.tail[..]);
+        let chunks = self.chunks.iter().map(|chunk| &chunk[..]).chain(tail);
+        let mut filled = 0;
+        for (slice, chunk) in slices.iter_mut().zip(chunks) {
+            *slice = IoSlice::new(chunk);
+            filled += 1;
+        }
+        filled
+    }
+
+    fn advance(&mut self, mut sent_bytes: usize) {
+        if self.tail.capacity() > MAX_KEPT_TAIL_BYTES {
+            self.queue_tail();
+        }
+        while let Some(chunk) = self.chunks.front_mut() {
+            let step_bytes = sent_bytes.min(chunk.len());
+            chunk.advance(step_bytes);
+            self.chunks_bytes -= step_bytes;
+            sent_bytes -= step_bytes;
+            if !chunk.is_empty() {
+                return;
+            }
+            self.chunks.pop_front();
+        }
+        self.tail.advance(sent_bytes);
+    }
+}
