@@ -1,1 +1,38 @@
-//! One partition's records on disk.
+//! One partition's records on disk: segments of Kafka batches, their indexes, leader epochs and
+//! producer state. `docs/storage.md` describes the files.
+//!
+//! A [`Log`] is synchronous and lives under its owner's lock. An append writes to the page cache and
+//! never syncs. Whatever may wait for the device is a job, planned under the lock and run outside it.
+//! Any number of [`ReadJob`]s and [`SearchJob`]s may run at any time. Of [`SyncJob`]s,
+//! [`RetentionJob`]s, [`Log::truncate`] and [`Log::restart_at`], the owner plans and runs one at a time.
+//!
+//! The crate knows nothing of replication or of what is committed. It owns no clock or thread, and
+//! reaches files only through [`Disk`].
+
+mod append;
+mod cursor;
+mod disk;
+mod encoding;
+mod epochs;
+mod error;
+mod folder;
+mod index;
+mod log;
+mod producers;
+mod read;
+mod recovery;
+mod retention;
+mod search;
+mod segment;
+mod state;
+mod sync;
+mod truncate;
+
+pub use append::Appended;
+pub use disk::{Disk, DiskCounts, Fault, FileDisk, MemoryDisk, WriteBack};
+pub use error::{AppendError, FileError, LogError};
+pub use log::{Log, LogConfig};
+pub use read::{Chunk, ReadJob};
+pub use retention::RetentionJob;
+pub use search::{Found, Search, SearchJob};
+pub use sync::{SyncDepth, SyncJob, Synced};

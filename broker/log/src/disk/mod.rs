@@ -1,0 +1,58 @@
+//! The one way in which a log reaches files.
+
+mod content;
+mod file;
+mod memory;
+
+use std::fmt::Debug;
+use std::io;
+use std::path::Path;
+
+pub use file::FileDisk;
+pub use memory::{DiskCounts, Fault, MemoryDisk};
+
+/// Files by name. A change is visible at once. It survives a power cut once its file is synced or,
+/// if it made, renamed or removed a name, once the folder that holds the name is.
+pub trait Disk: Debug + Send + Sync {
+    /// Makes an empty file, unless there is one of that name already.
+    fn create(&self, path: &Path) -> io::Result<()>;
+
+    /// Writes all of `bytes` into an existing file. A failure may leave a part of them written.
+    fn write(&self, path: &Path, position: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Fills `buffer`, or fails with [`io::ErrorKind::UnexpectedEof`].
+    fn read(&self, path: &Path, position: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    fn size_bytes(&self, path: &Path) -> io::Result<u64>;
+
+    fn resize(&self, path: &Path, size_bytes: u64) -> io::Result<()>;
+
+    fn sync(&self, path: &Path) -> io::Result<WriteBack>;
+
+    /// Renames within one folder, replacing `to` atomically.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// Makes a folder and those above it, unless they exist.
+    fn create_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// The names in a folder, in order.
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// Removes a folder and all that it holds. A log's folder must be removed this way, so that no
+    /// open file outlives it.
+    fn remove_dir(&self, dir: &Path) -> io::Result<()>;
+}
+
+/// How far a successful sync vouches for the writes since the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteBack {
+    /// They are all on the device.
+    Confirmed,
+    /// The file was closed for a while, when the kernel may have failed to write it back and then
+    /// forgotten the failure. It forgets the cached pages with it, so reading them back tells.
+    Unwatched,
+}

@@ -1,0 +1,72 @@
+//! What can go wrong, sorted by what the caller should do about it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A failure of the log. See [`LogError::is_fatal`].
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    /// The disk refused a write, as a full one does. The log is as it was, and may be tried again.
+    #[error("{0}")]
+    Write(FileError),
+    /// The process is out of file descriptors. Nothing is harmed, and it may be tried again.
+    #[error("{0}")]
+    OutOfDescriptors(FileError),
+    /// The batches given cannot follow this log. Nothing changed.
+    #[error("the batches cannot be appended: {0}")]
+    BadBatches(String),
+    /// Truncation or retention overtook the job. Plan it again.
+    #[error("the records were removed while they were being read")]
+    Stale,
+    /// Something that was once stored whole no longer is.
+    #[error("{path:?} is damaged: {reason}")]
+    Corrupt { path: PathBuf, reason: String },
+    /// A sync or a read failed, so what the disk holds is unknown.
+    #[error("{0}")]
+    Io(FileError),
+}
+
+impl LogError {
+    /// Whether this copy of the partition must stop serving.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self, LogError::Corrupt { .. } | LogError::Io(_))
+    }
+
+    pub(crate) fn write(action: &'static str, path: &Path, source: io::Error) -> LogError {
+        LogError::Write(FileError { action, path: path.to_owned(), source })
+    }
+
+    pub(crate) fn io(action: &'static str, path: &Path, source: io::Error) -> LogError {
+        const ENFILE: i32 = 23;
+        const EMFILE: i32 = 24;
+        let error = FileError { action, path: path.to_owned(), source };
+        match error.source.raw_os_error() {
+            Some(ENFILE | EMFILE) => LogError::OutOfDescriptors(error),
+            _ => LogError::Io(error),
+        }
+    }
+
+    pub(crate) fn corrupt(path: &Path, reason: impl ToString) -> LogError {
+        LogError::Corrupt { path: path.to_owned(), reason: reason.to_string() }
+    }
+}
+
+/// Why a producer's batch was not appended.
+#[derive(Debug, thiserror::Error)]
+pub enum AppendError {
+    #[error("producer {producer_id} sent sequence number {received} where {expected} is due")]
+    OutOfOrderSequence { producer_id: i64, expected: i32, received: i32 },
+    #[error("producer {producer_id} sent epoch {received}, but has moved on to {current}")]
+    StaleProducerEpoch { producer_id: i64, current: i16, received: i16 },
+    #[error(transparent)]
+    Log(#[from] LogError),
+}
+
+/// A call to the disk that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {path:?}: {source}")]
+pub struct FileError {
+    pub action: &'static str,
+    pub path: PathBuf,
+    pub source: io::Error,
+}

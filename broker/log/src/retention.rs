@@ -1,0 +1,98 @@
+//! Removing the oldest segments, by age and by size.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::{Offset, Timestamp};
+
+use crate::error::LogError;
+use crate::folder::{Folder, Name};
+use crate::log::{Log, is_older_than};
+use crate::segment::Segment;
+use crate::sync::SyncJob;
+
+/// The removal of files, to be run outside the log's lock. If it fails or is dropped, the next
+/// [`Log::plan_retention`] plans it again.
+#[derive(Debug)]
+#[must_use]
+pub struct RetentionJob {
+    folder: Arc<Folder>,
+    /// Records the new start, and what must outlive the batches, before any of them go.
+    checkpoint: SyncJob,
+    start: Offset,
+}
+
+impl Log {
+    /// Gives up the oldest segments that end at or before `below`: while `bytes` or more would
+    /// remain, and then while their newest record is older than `age`. The last may go too.
+    ///
+    /// The start rises at once. Idle producers expire here as well.
+    pub fn plan_retention(
+        &mut self,
+        age: Option<Duration>,
+        bytes: Option<u64>,
+        below: Offset,
+        now: Timestamp,
+    ) -> Option<RetentionJob> {
+        self.release_saved();
+        self.state.producers.expire(now);
+        let mut size_bytes = self.size_bytes();
+        let segments = &mut self.state.segments;
+        for segment in segments.iter_mut() {
+            segment.last_append_at.get_or_insert(now);
+        }
+        let removable = |segment: &Segment| segment.size_bytes() > 0 && segment.end() <= below;
+        let mut count = 0;
+        while let Some(segment) = segments.get(count).filter(|segment| removable(segment))
+            && bytes.is_some_and(|bytes| size_bytes - segment.size_bytes() >= bytes)
+        {
+            size_bytes -= segment.size_bytes();
+            count += 1;
+        }
+        while let Some(segment) = segments.get(count).filter(|segment| removable(segment))
+            && age.zip(newest(segment)).is_some_and(|(age, then)| is_older_than(age, then, now))
+        {
+            count += 1;
+        }
+        if let Some(last) = segments.drain(..count).next_back() {
+            self.state.start = last.end();
+            self.state.epochs.forget_below(last.end());
+            self.folder.set_start(last.end());
+        }
+
+        let start = self.state.start;
+        let removed_below = self.folder.durable.lock().removed_below;
+        (removed_below < start).then(|| RetentionJob {
+            folder: self.folder.clone(),
+            checkpoint: SyncJob::checkpoint(&self.folder, &self.state),
+            start,
+        })
+    }
+}
+
+/// Records without timestamps are as old as their arrival.
+fn newest(segment: &Segment) -> Option<Timestamp> {
+    Some(segment.tail.max_timestamp).filter(|newest| newest.0 >= 0).or(segment.last_append_at)
+}
+
+impl RetentionJob {
+    /// Blocks on the disk.
+    pub fn run(self) -> Result<(), LogError> {
+        let folder = &self.folder;
+        let mut expired = folder.list()?;
+        expired.retain(|name| name.segment().is_some_and(|base| base < self.start));
+        match self.checkpoint.execute() {
+            // A full disk needs retention most. Indexes can be rebuilt, so they make room.
+            Err(LogError::Write(_)) => {
+                let mut indexes = expired.iter().filter(|name| matches!(name, Name::Index(_)));
+                indexes.try_for_each(|name| folder.remove(*name))?;
+                self.checkpoint.execute()?;
+            }
+            result => result?,
+        }
+        // These removals need no sync: recovery repeats any that a crash undoes.
+        expired.into_iter().try_for_each(|name| folder.remove(name))?;
+        folder.durable.lock().removed_below = self.start;
+        Ok(())
+    }
+}

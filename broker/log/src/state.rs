@@ -1,0 +1,106 @@
+//! All that is known of a log without reading its batches. A checkpoint is this, encoded.
+
+use bytes::{Buf, BufMut};
+use millrace_cluster::{Offset, Timestamp};
+use millrace_wire::batch::Header;
+
+use crate::encoding::{DecodeError, Encoder, Section, Sections};
+use crate::epochs::Epochs;
+use crate::error::LogError;
+use crate::folder::{Folder, Name};
+use crate::producers::Producers;
+use crate::segment::Segment;
+
+const CHECKPOINT_MAGIC: [u8; 4] = *b"MRCP";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct State {
+    pub(crate) start: Offset,
+    pub(crate) end: Offset,
+    /// Each starts where the one before ends. Only the last may be empty, and there may be none.
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) epochs: Epochs,
+    pub(crate) producers: Producers,
+}
+
+/// Enough of a state to tell whether the log has changed since.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub(crate) start: Offset,
+    pub(crate) end: Offset,
+    pub(crate) last_segment: Option<Offset>,
+    pub(crate) last_segment_bytes: u64,
+}
+
+impl State {
+    pub(crate) fn empty_at(start: Offset) -> State {
+        State { start, end: start, ..State::default() }
+    }
+
+    pub(crate) fn extent(&self) -> Extent {
+        let last = self.segments.last();
+        Extent {
+            start: self.start,
+            end: self.end,
+            last_segment: last.map(|segment| segment.base),
+            last_segment_bytes: last.map_or(0, Segment::size_bytes),
+        }
+    }
+
+    /// The index of the first segment that ends after `offset`.
+    pub(crate) fn segment_after(&self, offset: Offset) -> usize {
+        self.segments.partition_point(|segment| segment.end() <= offset)
+    }
+
+    /// Whether the file belongs to a segment that the log does not have.
+    pub(crate) fn excludes(&self, name: Name) -> bool {
+        let absent = |base| self.segments.binary_search_by_key(&base, |it| it.base).is_err();
+        name.segment().is_some_and(absent)
+    }
+
+    pub(crate) fn start_segment(&mut self) {
+        if self.segments.is_empty() {
+            // Most partitions never have a second.
+            self.segments.reserve_exact(1);
+        }
+        self.segments.push(Segment::new(self.end, self.producers.snapshot()));
+    }
+
+    /// Notes a batch that has been written at the end of the last segment.
+    pub(crate) fn record(&mut self, header: &Header, now: Option<Timestamp>) {
+        self.segments.last_mut().expect("a batch is in a segment").record(header, now);
+        self.epochs.record(header.leader_epoch, header.base_offset);
+        self.producers.record(header, now);
+        self.end = header.end_offset();
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        Encoder::new(CHECKPOINT_MAGIC)
+            .section(Section::Offsets, |out| {
+                out.put_i64(self.start.0);
+                out.put_i64(self.end.0);
+            })
+            .section(Section::Segments, |out| self.segments.iter().for_each(|it| it.encode(out)))
+            .section(Section::Epochs, |out| self.epochs.encode(out))
+            .section(Section::Producers, |out| self.producers.encode(out))
+            .finish()
+    }
+
+    /// Reads the checkpoint.
+    pub(crate) fn load(folder: &Folder) -> Result<State, LogError> {
+        let path = folder.path(Name::Checkpoint);
+        State::decode(&folder.load(&path)?).map_err(|error| LogError::corrupt(&path, error))
+    }
+
+    fn decode(bytes: &[u8]) -> Result<State, DecodeError> {
+        let sections = Sections::decode(CHECKPOINT_MAGIC, bytes)?;
+        let mut offsets = sections.get(Section::Offsets)?;
+        Ok(State {
+            start: Offset(offsets.try_get_i64()?),
+            end: Offset(offsets.try_get_i64()?),
+            segments: sections.items(Section::Segments, Segment::decode)?,
+            epochs: Epochs::decode(&sections)?,
+            producers: Producers::decode(&sections)?,
+        })
+    }
+}

@@ -1,0 +1,263 @@
+//! Making records durable, and checkpoints.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use millrace_cluster::Offset;
+
+use crate::cursor::Cursor;
+use crate::disk::WriteBack;
+use crate::error::LogError;
+use crate::folder::{Folder, Name};
+use crate::index::Index;
+use crate::log::Log;
+use crate::segment::{Mark, Segment, Snapshot};
+use crate::state::{Extent, State};
+
+/// How much recovery may have to read before a checkpoint is wanted.
+const MAX_UNCHECKED_BYTES: u64 = 256 << 20;
+
+/// How much a sync makes durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyncDepth {
+    /// Every record, in as few syncs as will do: usually one.
+    Records,
+    /// Indexes, epochs and producers too, so that [`Log::open`] scans nothing.
+    Checkpoint,
+}
+
+/// A sync, to be run outside the log's lock. Dropping it unrun is harmless.
+#[derive(Debug)]
+#[must_use]
+pub struct SyncJob {
+    folder: Arc<Folder>,
+    generation: u64,
+    extent: Extent,
+    /// Those with something to write or to sync, in order.
+    segments: Vec<Segment>,
+    checkpoint: Option<Vec<u8>>,
+    damaged_indexes: BTreeSet<Offset>,
+}
+
+/// The outcome of a [`SyncJob`], for [`Log::finish_sync`].
+#[derive(Debug)]
+#[must_use]
+pub struct Synced {
+    generation: u64,
+    end: Offset,
+}
+
+/// What a power cut would leave. Jobs keep it up to date themselves, so it holds whatever becomes of
+/// their outcomes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Durable {
+    /// The end of the synced records.
+    pub(crate) end: Offset,
+    /// The last segment whose name is synced.
+    last_segment: Option<Offset>,
+    has_folder: bool,
+    /// The last sync found a file unwatched. That also casts doubt on what was appended between
+    /// its planning and its running, which it did not read back.
+    unwatched: bool,
+    pub(crate) checkpoint: Extent,
+    /// No file is left of the segments below this.
+    pub(crate) removed_below: Offset,
+}
+
+impl Durable {
+    pub(crate) fn at(checkpoint: Extent) -> Durable {
+        Durable {
+            end: checkpoint.end,
+            last_segment: checkpoint.last_segment,
+            has_folder: true,
+            unwatched: false,
+            checkpoint,
+            removed_below: checkpoint.start,
+        }
+    }
+}
+
+impl Log {
+    /// The end of the records that are known to survive a power cut.
+    pub fn synced_offset(&self) -> Offset {
+        self.synced
+    }
+
+    /// Whether a segment has rolled, recovery would be slow, or an index needs repair. Until the
+    /// checkpoint is made, each rolled segment holds a little more memory.
+    pub fn wants_checkpoint(&self) -> bool {
+        let (now, checked) = (self.state.extent(), self.folder.durable.lock().checkpoint);
+        let same_segment = now.last_segment == checked.last_segment;
+        let checked_bytes = if same_segment { checked.last_segment_bytes } else { 0 };
+        !same_segment && self.state.segments.len() > 1
+            || now.last_segment_bytes - checked_bytes >= MAX_UNCHECKED_BYTES
+            || !self.folder.damaged_indexes.lock().is_empty()
+    }
+
+    /// Plans to sync all that has been appended so far; `None` if there is nothing to do.
+    pub fn plan_sync(&self, depth: SyncDepth) -> Option<SyncJob> {
+        let durable = *self.folder.durable.lock();
+        let unchecked = self.state.extent() != durable.checkpoint
+            || !self.folder.damaged_indexes.lock().is_empty();
+        // Recovery could not get past unsynced segments that retention has given up.
+        let cut_off = durable.end < self.state.start;
+        if unchecked && (depth == SyncDepth::Checkpoint || cut_off) {
+            return Some(SyncJob::checkpoint(&self.folder, &self.state));
+        }
+        (self.synced < self.state.end).then(|| SyncJob::records(&self.folder, &self.state))
+    }
+
+    pub fn finish_sync(&mut self, synced: Synced) {
+        if synced.generation == self.folder.generation() {
+            self.synced = self.synced.max(synced.end);
+        }
+        self.release_saved();
+    }
+
+    /// Frees the index entries and snapshots that the last checkpoint wrote.
+    pub(crate) fn release_saved(&mut self) {
+        let checkpoint = self.folder.durable.lock().checkpoint;
+        let saved = |segment: &&mut Segment| Some(segment.base) <= checkpoint.last_segment;
+        for segment in self.state.segments.iter_mut().take_while(saved) {
+            segment.index.release(checkpoint.end);
+            if let Snapshot::Unsaved(_) = segment.snapshot {
+                segment.snapshot = Snapshot::Saved;
+            }
+        }
+    }
+}
+
+impl SyncJob {
+    fn records(folder: &Arc<Folder>, state: &State) -> SyncJob {
+        let first = state.segment_after(folder.durable.lock().end);
+        SyncJob {
+            folder: folder.clone(),
+            generation: folder.generation(),
+            extent: state.extent(),
+            segments: state.segments[first..].to_vec(),
+            checkpoint: None,
+            damaged_indexes: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn checkpoint(folder: &Arc<Folder>, state: &State) -> SyncJob {
+        let checked = folder.durable.lock().checkpoint;
+        let damaged_indexes = folder.damaged_indexes.lock().clone();
+        let involved = |segment: &&Segment| {
+            segment.end() > checked.end
+                || Some(segment.base) > checked.last_segment
+                || damaged_indexes.contains(&segment.base)
+        };
+        SyncJob {
+            folder: folder.clone(),
+            generation: folder.generation(),
+            extent: state.extent(),
+            segments: state.segments.iter().filter(involved).cloned().collect(),
+            checkpoint: Some(state.encode()),
+            damaged_indexes,
+        }
+    }
+
+    /// Blocks on the disk. After a failed sync the log refuses every change, later syncs included.
+    pub fn run(self) -> Result<Synced, LogError> {
+        self.execute()?;
+        Ok(Synced { generation: self.generation, end: self.extent.end })
+    }
+
+    pub(crate) fn execute(&self) -> Result<(), LogError> {
+        let folder = &self.folder;
+        folder.check_writable()?;
+        let durable = *folder.durable.lock();
+        self.sync_records(durable)?;
+        let mut new_names = self.extent.last_segment > durable.last_segment;
+        if self.checkpoint.is_some() {
+            for segment in &self.segments {
+                new_names |= self.save_index(segment)? | self.save_snapshot(segment)?;
+            }
+        }
+        if new_names {
+            folder.sync_dir()?;
+        }
+        if !durable.has_folder {
+            folder.sync_parents()?;
+        }
+        if let Some(checkpoint) = &self.checkpoint {
+            store_checkpoint(folder, checkpoint)?;
+            folder.durable.lock().checkpoint = self.extent;
+            folder.damaged_indexes.lock().retain(|base| !self.damaged_indexes.contains(base));
+        }
+        let mut durable = folder.durable.lock();
+        (durable.end, durable.last_segment) = (self.extent.end, self.extent.last_segment);
+        durable.has_folder = true;
+        Ok(())
+    }
+
+    fn sync_records(&self, durable: Durable) -> Result<(), LogError> {
+        let folder = &self.folder;
+        let mut any_unwatched = false;
+        for segment in self.segments.iter().filter(|segment| segment.end() > durable.end) {
+            let path = folder.path(Name::Segment(segment.base));
+            let unwatched = folder.sync(&path)? == WriteBack::Unwatched;
+            any_unwatched |= unwatched;
+            // Noted at once, since the disk will not say so again if this job stops short.
+            folder.durable.lock().unwatched |= unwatched;
+            if unwatched || durable.unwatched {
+                read_back(folder, segment, durable.end)
+                    .map_err(|error| if error.is_fatal() { folder.fail(error) } else { error })?;
+            }
+        }
+        if self.extent.end > durable.end {
+            folder.durable.lock().unwatched = any_unwatched;
+        }
+        Ok(())
+    }
+
+    /// Returns whether there is a file.
+    fn save_index(&self, segment: &Segment) -> Result<bool, LogError> {
+        if segment.index.count() == 0 {
+            return Ok(false);
+        }
+        let path = self.folder.path(Name::Index(segment.base));
+        if self.damaged_indexes.contains(&segment.base) {
+            tracing::warn!(?path, "rebuilding a damaged index");
+            rebuild_index(&self.folder, segment)?.write(&self.folder, segment.base)?;
+        } else {
+            segment.index.write(&self.folder, segment.base)?;
+        }
+        // A lost entry fails its checksum and is rebuilt, so it needs no reading back.
+        self.folder.sync(&path)?;
+        Ok(true)
+    }
+
+    /// Returns whether a file was written.
+    fn save_snapshot(&self, segment: &Segment) -> Result<bool, LogError> {
+        let Snapshot::Unsaved(bytes) = &segment.snapshot else { return Ok(false) };
+        self.folder.store(&self.folder.path(Name::Producers(segment.base)), bytes)?;
+        Ok(true)
+    }
+}
+
+/// Replaces the checkpoint atomically. All that it names must be durable already.
+pub(crate) fn store_checkpoint(folder: &Folder, checkpoint: &[u8]) -> Result<(), LogError> {
+    let (next, path) = (folder.path(Name::NextCheckpoint), folder.path(Name::Checkpoint));
+    folder.store(&next, checkpoint)?;
+    folder.disk.rename(&next, &path).map_err(|error| LogError::write("replace", &path, error))?;
+    folder.sync_dir()
+}
+
+fn read_back(folder: &Folder, segment: &Segment, from: Offset) -> Result<(), LogError> {
+    let mut cursor = Cursor::seek(folder, segment, from)?;
+    while cursor.next_batch()?.is_some() {}
+    Ok(())
+}
+
+fn rebuild_index(folder: &Folder, segment: &Segment) -> Result<Index, LogError> {
+    let mut index = Index::default();
+    let mut before = Mark::start(segment.base);
+    let mut cursor = Cursor::new(folder, segment, before);
+    while cursor.next_batch()?.is_some() {
+        index.record(before, cursor.mark());
+        before = cursor.mark();
+    }
+    Ok(index)
+}

@@ -1,0 +1,100 @@
+//! Bits that rot, and files that go missing, below the checkpoint.
+
+use std::path::Path;
+
+use millrace_cluster::{LeaderEpoch, Offset};
+use millrace_log::{Disk, SyncDepth};
+
+use crate::fixture::*;
+
+const FIRST_SEGMENT: &str = "00000000000000000000.log";
+
+#[test]
+fn no_flipped_bit_of_a_segment_is_ever_served() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    let batches = fill(&mut log, 3, 4);
+    let path = file(DIR, 0, "log");
+    for bit in 0..8 * log.size_bytes() {
+        disk.flip_bit(&path, bit).unwrap();
+        assert_corrupt(read_all(&log), FIRST_SEGMENT);
+        for (offset, batch) in (0..).zip(&batches) {
+            assert!(read_one(&log, offset).ok().is_none_or(|read| read == batch), "bit {bit}");
+        }
+        disk.flip_bit(&path, bit).unwrap();
+    }
+}
+
+#[test]
+fn any_flipped_bit_of_the_checkpoint_stops_the_open() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    fill(&mut log, 3, 4);
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    let path = Path::new(CHECKPOINT);
+    for bit in 0..8 * disk.size_bytes(path).unwrap() {
+        disk.flip_bit(path, bit).unwrap();
+        assert_corrupt(reopen(&disk), "checkpoint");
+        disk.flip_bit(path, bit).unwrap();
+    }
+}
+
+#[test]
+fn a_lost_or_short_file_stops_the_open_and_nothing_is_modified() {
+    let second = "00000000000000000001.log";
+    for (name, size_bytes) in [(second, None), (second, Some(10)), ("checkpoint", None)] {
+        let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+        fill(&mut log, 4, 4);
+        log.plan_retention(None, Some(0), Offset(1), NOW).unwrap().run().unwrap();
+        disk.write(&file(DIR, 3, "log"), 72, b"a torn tail").unwrap();
+        let path = Path::new(DIR).join(name);
+        size_bytes.map_or_else(|| disk.remove(&path), |size| disk.resize(&path, size)).unwrap();
+
+        let before = contents(&*disk, DIR);
+        assert_corrupt(reopen(&disk), name);
+        assert_eq!(contents(&*disk, DIR), before);
+    }
+}
+
+/// Stored formats are promised for ever: these bytes change only with a new version.
+#[test]
+fn the_formats_are_as_documented() {
+    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    let batch = checked(records(&[5], 32_768).producer(7, 1, 3));
+    log.append(batch, LeaderEpoch(2), NOW).unwrap();
+    log.append(checked(&records(&[6], 0)), LeaderEpoch(2), NOW).unwrap();
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+
+    let mark = "0000000000008048 0000000000000001 0000000000000005";
+    let producers = "0004 0000003b  0000000000000007 0001 0000000000000001 00000000000f4240 01
+        00000003 00000003 0000000000000000 0000000000000001 0000000000000005";
+    let checkpoint = format!(
+        "4d524350 0001
+        0001 00000010  0000000000000000 0000000000000002
+        0002 00000072
+        0000000000000000 {mark} 0000000000000001 00000000000f4240 00000000000f4240 00
+        0000000000000001 0000000000000044 0000000000000002 0000000000000006
+                                0000000000000000 00000000000f4240 00000000000f4240 02
+        0003 0000000c  00000002 0000000000000000
+        {producers}"
+    );
+    let mut files = contents(&*disk, DIR);
+    files.retain(|(name, _)| !name.ends_with(".log"));
+    let expected = [
+        ("00000000000000000000.index", sealed(&format!("{:032}{mark}", 0))[16..].to_vec()),
+        ("00000000000000000001.producers", sealed(&format!("4d525053 0001 {producers}"))),
+        ("checkpoint", sealed(&checkpoint)),
+    ];
+    assert_eq!(files, expected.map(|(name, bytes)| (name.to_owned(), bytes)));
+
+    let later = sealed("4d524350 0002");
+    disk.resize(CHECKPOINT.as_ref(), 0).unwrap();
+    disk.write(CHECKPOINT.as_ref(), 0, &later).unwrap();
+    assert!(reopen(&disk).unwrap_err().to_string().contains("format version 2"));
+}
+
+fn sealed(hex: &str) -> Vec<u8> {
+    let digits: String = hex.split_whitespace().collect();
+    let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
+    let mut bytes: Vec<u8> = (0..digits.len()).step_by(2).map(byte).collect();
+    bytes.extend(crc_fast::crc32_iscsi(&bytes).to_be_bytes());
+    bytes
+}

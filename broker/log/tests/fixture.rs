@@ -1,0 +1,99 @@
+//! Batches and logs for the other modules.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_log::{Disk, Log, LogConfig, LogError, MemoryDisk, SyncDepth};
+use millrace_wire::batch::{BatchBuilder, CheckedBatch, Limits};
+
+pub(crate) const NOW: Timestamp = Timestamp(1_000_000);
+pub(crate) const END: Offset = Offset(i64::MAX);
+pub(crate) const DIR: &str = "/topic/log";
+pub(crate) const CHECKPOINT: &str = "/topic/log/checkpoint";
+pub(crate) const ONE_SEGMENT: u64 = 1 << 30;
+pub(crate) const SEGMENT_A_BATCH: u64 = 1;
+
+pub(crate) fn config(segment_bytes: u64) -> LogConfig {
+    LogConfig { segment_bytes, segment_age: Duration::MAX }
+}
+
+pub(crate) fn memory_log(segment_bytes: u64) -> (Arc<MemoryDisk>, Log) {
+    let disk = Arc::new(MemoryDisk::new());
+    (disk.clone(), Log::empty(disk, DIR.into(), config(segment_bytes)))
+}
+
+pub(crate) fn reopen(disk: &Arc<MemoryDisk>) -> Result<Log, LogError> {
+    Log::open(disk.clone(), DIR.into(), config(ONE_SEGMENT))
+}
+
+pub(crate) fn file(dir: impl AsRef<Path>, base: i64, extension: &str) -> PathBuf {
+    dir.as_ref().join(format!("{base:020}.{extension}"))
+}
+
+/// The names and contents of a folder's files.
+pub(crate) fn contents(disk: &dyn Disk, dir: impl AsRef<Path>) -> Vec<(String, Vec<u8>)> {
+    let load = |name: String| {
+        let path = dir.as_ref().join(&name);
+        let mut bytes = vec![0; disk.size_bytes(&path).unwrap() as usize];
+        disk.read(&path, 0, &mut bytes).unwrap();
+        (name, bytes)
+    };
+    disk.list(dir.as_ref()).unwrap().into_iter().map(load).collect()
+}
+
+/// A record for each timestamp.
+pub(crate) fn records(timestamps: &[i64], value_bytes: usize) -> BatchBuilder {
+    let mut builder = BatchBuilder::new();
+    for &timestamp in timestamps {
+        let value = vec![timestamp as u8 | 1; value_bytes];
+        builder.record(Timestamp(timestamp), None, Some(&value));
+    }
+    builder
+}
+
+pub(crate) fn checked(builder: &BatchBuilder) -> CheckedBatch {
+    CheckedBatch::check(builder.build(), &Limits::NONE).unwrap()
+}
+
+/// Appends batches of one record each, whose timestamp is its offset.
+pub(crate) fn fill(log: &mut Log, count: usize, value_bytes: usize) -> Vec<Bytes> {
+    let append = |_| {
+        let batch = checked(&records(&[log.end_offset().0], value_bytes));
+        log.append(batch, LeaderEpoch(1), NOW).unwrap().bytes.unwrap()
+    };
+    (0..count).map(append).collect()
+}
+
+pub(crate) fn sync(log: &mut Log, depth: SyncDepth) -> Result<(), LogError> {
+    if let Some(job) = log.plan_sync(depth) {
+        log.finish_sync(job.run()?);
+    }
+    Ok(())
+}
+
+pub(crate) fn read_one(log: &Log, offset: i64) -> Result<Bytes, LogError> {
+    Ok(log.plan_read(Offset(offset), END, 0, true).run()?.bytes)
+}
+
+pub(crate) fn read_all(log: &Log) -> Result<Vec<u8>, LogError> {
+    let (mut bytes, mut from) = (Vec::new(), log.start_offset());
+    while from < log.end_offset() {
+        let chunk = log.plan_read(from, END, usize::MAX, false).run()?;
+        assert!(chunk.end > from);
+        bytes.extend_from_slice(&chunk.bytes);
+        from = chunk.end;
+    }
+    Ok(bytes)
+}
+
+#[track_caller]
+pub(crate) fn assert_corrupt<T>(result: Result<T, LogError>, file_name: &str) {
+    match result {
+        Err(LogError::Corrupt { path, .. }) => assert!(path.ends_with(file_name), "{path:?}"),
+        Err(error) => panic!("expected damage to {file_name}, got {error:?}"),
+        Ok(_) => panic!("the damage to {file_name} went unnoticed"),
+    }
+}

@@ -1,0 +1,12 @@
+//! The log, tested through its public interface.
+
+#![expect(clippy::unwrap_used, reason = "a helper's failure is its test's")]
+
+mod damage;
+mod files;
+mod fixture;
+mod jobs;
+mod model;
+mod producers;
+mod retention;
+mod scenarios;

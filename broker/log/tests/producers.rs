@@ -1,0 +1,102 @@
+//! Idempotence, by the rules of KIP-98 and KIP-360.
+
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_log::{AppendError, Log, SyncDepth};
+
+use crate::fixture::*;
+
+const DAY_MS: i64 = 86_400_000;
+
+/// Sends two records, and tells what became of them.
+fn send(log: &mut Log, id: i64, epoch: i16, sequence: i32, now_ms: i64) -> String {
+    let batch = checked(records(&[1, 2], 0).producer(id, epoch, sequence));
+    match log.append(batch, LeaderEpoch(0), Timestamp(now_ms)) {
+        Ok(appended) if appended.bytes.is_some() => format!("new at {}", appended.base),
+        Ok(original) => format!("was at {}", original.base),
+        Err(AppendError::OutOfOrderSequence { expected, .. }) => format!("expected {expected}"),
+        Err(AppendError::StaleProducerEpoch { current, .. }) => format!("fenced by {current}"),
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// Each line is a producer epoch, a sequence number, the time and the outcome.
+#[track_caller]
+fn check(script: &[(i16, i32, i64, &str)]) {
+    let (_, mut log) = memory_log(ONE_SEGMENT);
+    for line @ &(epoch, sequence, now_ms, outcome) in script {
+        assert_eq!(send(&mut log, 7, epoch, sequence, now_ms), outcome, "{line:?}");
+    }
+}
+
+#[test]
+fn an_unknown_producer_starts_anywhere_and_then_keeps_order() {
+    check(&[
+        (0, 40, 0, "new at 0"),
+        (0, 43, 0, "expected 42"),
+        (0, 41, 0, "expected 42"),
+        (0, 42, 0, "new at 2"),
+        (0, 40, 0, "was at 0"),
+    ]);
+}
+
+#[test]
+fn a_new_epoch_starts_at_zero_and_fences_the_old() {
+    check(&[
+        (0, 0, 0, "new at 0"),
+        (1, 2, 0, "expected 0"),
+        (1, 0, 0, "new at 2"),
+        (0, 0, 0, "fenced by 1"),
+        (0, 2, 0, "fenced by 1"),
+    ]);
+}
+
+#[test]
+fn sequence_numbers_wrap_between_batches_and_inside_one() {
+    check(&[(0, i32::MAX - 1, 0, "new at 0"), (0, 1, 0, "expected 0"), (0, 0, 0, "new at 2")]);
+    check(&[(0, i32::MAX, 0, "new at 0"), (0, 1, 0, "new at 2"), (0, i32::MAX, 0, "was at 0")]);
+}
+
+#[test]
+fn a_producer_expires_a_day_after_its_last_append() {
+    check(&[
+        (0, 0, 0, "new at 0"),
+        (0, 2, 10, "new at 2"),
+        (0, 0, DAY_MS + 9, "was at 0"),
+        (0, 0, DAY_MS + 10, "new at 4"),
+    ]);
+}
+
+#[test]
+fn a_replayed_producer_is_not_as_old_as_its_records() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    send(&mut log, 7, 0, 0, 9 * DAY_MS);
+    let mut log = reopen(&disk).unwrap();
+    assert_eq!(send(&mut log, 7, 0, 0, 9 * DAY_MS), "was at 0");
+    assert_eq!(send(&mut log, 7, 0, 0, 10 * DAY_MS), "new at 2");
+}
+
+#[test]
+fn beyond_the_bound_the_longest_silent_producer_is_forgotten() {
+    let (_, mut log) = memory_log(ONE_SEGMENT);
+    for id in 0..10_000 {
+        send(&mut log, id, 0, 0, 0);
+    }
+    send(&mut log, 0, 0, 2, 0);
+    send(&mut log, 10_000, 0, 0, 0);
+    assert_eq!(send(&mut log, 0, 0, 0, 0), "was at 0");
+    assert_eq!(send(&mut log, 2, 0, 0, 0), "was at 4");
+    assert_eq!(send(&mut log, 1, 0, 0, 0), "new at 20004");
+}
+
+#[test]
+fn truncation_gets_past_a_damaged_snapshot() {
+    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    for sequence in [0, 2, 4, 6] {
+        send(&mut log, 7, 0, sequence, 0);
+    }
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    disk.flip_bit(&file(DIR, 4, "producers"), 200).unwrap();
+    log.truncate(Offset(4)).unwrap();
+    assert_eq!(send(&mut log, 7, 0, 2, 0), "was at 2");
+    assert_eq!(send(&mut log, 7, 0, 6, 0), "expected 4");
+}

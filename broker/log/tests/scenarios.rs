@@ -1,0 +1,329 @@
+//! Random histories, with the disk filling up, the process dying and the power failing at any call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_log::{AppendError, Fault, Log, LogError, MemoryDisk, SyncDepth, SyncJob};
+use millrace_wire::batch::{BatchBuilder, Header};
+use proptest::collection::vec;
+use proptest::option::weighted;
+use proptest::prelude::*;
+
+use crate::fixture::{DIR, NOW, checked, config, records};
+use crate::model::{Batch, Model, PRODUCERS};
+
+proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_log_agrees_with_its_model(
+        segment_bytes in prop_oneof![1..1_000u64, 1_000..300_000u64],
+        steps in vec((action(), weighted(0.3, mishap())), 1..50),
+    ) {
+        let mut world = World::new(segment_bytes);
+        for (action, mishap) in &steps {
+            world.step(action, mishap.as_ref());
+        }
+        world.model.assert_matches(&mut world.log);
+    }
+}
+
+/// Places are percentages of the log's length.
+#[derive(Clone, Debug)]
+enum Action {
+    Append(Shape),
+    /// Each batch after a gap of so many offsets.
+    Replicate(Vec<(i64, Shape)>),
+    /// With `true`, the job runs only after the appends and reads that follow.
+    Sync(SyncDepth, bool),
+    Truncate(i64),
+    Restart(i64),
+    Retain {
+        before: Option<i64>,
+        bytes: Option<u64>,
+        below: i64,
+        run: bool,
+    },
+    Query {
+        from: i64,
+        below: i64,
+        max_bytes: usize,
+        target: i64,
+    },
+}
+
+#[derive(Clone, Debug)]
+struct Shape {
+    timestamps: Vec<i64>,
+    value_bytes: usize,
+    producer: Option<i64>,
+    new_producer_epoch: bool,
+    new_leader_epoch: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Mishap {
+    Full {
+        after_calls: u64,
+    },
+    FailedSync {
+        after_calls: u64,
+        seed: u64,
+    },
+    /// The process dies so many calls into the action, and then into each recovery but the last.
+    /// With a seed, the power fails too.
+    Deaths(Vec<(u64, Option<u64>)>),
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    let depth = prop_oneof![Just(SyncDepth::Records), Just(SyncDepth::Checkpoint)];
+    let gap = prop_oneof![4 => Just(0), 1 => 1..5i64];
+    let retain = (weighted(0.5, 0..120i64), weighted(0.5, 0..100_000u64), 0..130i64, any::<bool>());
+    let query = (0..105i64, 0..130i64, prop_oneof![0..500usize, 0..100_000usize], 0..105i64);
+    prop_oneof![
+        24 => shape().prop_map(Action::Append),
+        8 => vec((gap, shape()), 1..4).prop_map(Action::Replicate),
+        8 => (depth, any::<bool>()).prop_map(|(depth, later)| Action::Sync(depth, later)),
+        6 => prop_oneof![-10..105i64, 70..100i64].prop_map(Action::Truncate),
+        1 => prop_oneof![Just(0), 0..150i64].prop_map(Action::Restart),
+        4 => retain.prop_map(|(before, bytes, below, run)| Action::Retain { before, bytes, below, run }),
+        6 => query.prop_map(|(from, below, max_bytes, target)| Action::Query { from, below, max_bytes, target }),
+    ]
+}
+
+fn shape() -> impl Strategy<Value = Shape> {
+    // Few sizes, so that a new batch often lands exactly on an old one.
+    let value_bytes = prop_oneof![6 => Just(10), 2 => Just(5_000), 1 => Just(20_000)];
+    let rarely = || proptest::bool::weighted(0.15);
+    let timestamps = prop_oneof![vec(0..60i64, 1), vec(0..100i64, 1..4)];
+    (timestamps, value_bytes, weighted(0.7, 0..PRODUCERS), rarely(), rarely()).prop_map(
+        |(timestamps, value_bytes, producer, new_producer_epoch, new_leader_epoch)| Shape {
+            timestamps,
+            value_bytes,
+            producer,
+            new_producer_epoch,
+            new_leader_epoch,
+        },
+    )
+}
+
+fn mishap() -> impl Strategy<Value = Mishap> {
+    let calls = || prop_oneof![0..6u64, 0..30u64];
+    prop_oneof![
+        2 => calls().prop_map(|after_calls| Mishap::Full { after_calls }),
+        1 => (calls(), any::<u64>()).prop_map(|(after_calls, seed)| Mishap::FailedSync { after_calls, seed }),
+        6 => vec((calls(), any::<Option<u64>>()), 1..3).prop_map(Mishap::Deaths),
+    ]
+}
+
+struct World {
+    disk: Arc<MemoryDisk>,
+    segment_bytes: u64,
+    log: Log,
+    model: Model,
+    waiting_sync: Option<SyncJob>,
+    /// No power cut may take the log's end, or its start, below these.
+    safe_end: Offset,
+    safe_start: Offset,
+    /// What a truncation or restart that failed would have left.
+    intended: Option<Model>,
+}
+
+impl World {
+    fn new(segment_bytes: u64) -> World {
+        let disk = Arc::new(MemoryDisk::new());
+        World {
+            log: Log::empty(disk.clone(), DIR.into(), config(segment_bytes)),
+            disk,
+            segment_bytes,
+            model: Model::default(),
+            waiting_sync: None,
+            safe_end: Offset(0),
+            safe_start: Offset(0),
+            intended: None,
+        }
+    }
+
+    fn step(&mut self, action: &Action, mishap: Option<&Mishap>) {
+        match mishap {
+            None => {}
+            Some(Mishap::Full { after_calls }) => self.disk.inject(Fault::Full, *after_calls),
+            Some(Mishap::FailedSync { after_calls, .. }) => {
+                self.disk.inject(Fault::Sync, *after_calls);
+            }
+            Some(Mishap::Deaths(deaths)) => self.disk.inject(Fault::Halt, deaths[0].0),
+        }
+        self.intended = None;
+        let result = self.act(action);
+        self.disk.heal();
+        self.safe_end = self.safe_end.max(self.log.synced_offset());
+        match (mishap, result) {
+            (Some(Mishap::Deaths(deaths)), _) => self.recover(deaths),
+            (_, Ok(())) => {}
+            (Some(Mishap::Full { .. }), Err(LogError::Write(_))) => {
+                self.model.assert_matches(&mut self.log);
+            }
+            (Some(Mishap::Full { .. }), Err(LogError::Io(_)))
+                if self.intended.as_ref().is_some_and(|model| model.batches.is_empty()) =>
+            {
+                self.recover(&[(0, None)]);
+            }
+            (Some(Mishap::FailedSync { seed, .. }), Err(LogError::Io(_))) => {
+                self.recover(&[(0, Some(*seed))]);
+            }
+            (_, Err(error)) => panic!("{error:?} from {action:?} under {mishap:?}"),
+        }
+        assert_eq!(self.log.end_offset(), self.model.end());
+    }
+
+    fn act(&mut self, action: &Action) -> Result<(), LogError> {
+        if !matches!(action, Action::Append(_) | Action::Replicate(_) | Action::Query { .. }) {
+            self.finish_sync()?;
+        }
+        match *action {
+            Action::Append(ref shape) => {
+                let (builder, batch) = next_batch(&self.model, 0, shape);
+                match self.log.append(checked(&builder), batch.header.leader_epoch, NOW) {
+                    Err(AppendError::Log(error)) => return Err(error),
+                    result => assert!(result.unwrap().bytes.as_ref() == Some(&batch.bytes)),
+                }
+                self.model.batches.push(batch);
+            }
+            Action::Replicate(ref shapes) => {
+                let (mut model, mut bytes) = (self.model.clone(), Vec::new());
+                for (gap, shape) in shapes {
+                    let (_, batch) = next_batch(&model, *gap, shape);
+                    bytes.extend_from_slice(&batch.bytes);
+                    model.batches.push(batch);
+                }
+                self.log.append_replicated(&bytes, NOW)?;
+                self.model = model;
+            }
+            Action::Sync(depth, later) => {
+                self.waiting_sync = self.log.plan_sync(depth);
+                if !later {
+                    self.finish_sync()?;
+                    assert_eq!(self.log.synced_offset(), self.model.end());
+                    assert!(self.log.plan_sync(depth).is_none());
+                }
+            }
+            Action::Truncate(percent) => {
+                let (to, mut model) = (self.place(percent), self.model.clone());
+                model.truncate(to);
+                self.replace(model, |log| log.truncate(to))?;
+            }
+            Action::Restart(percent) => {
+                let start = self.place(percent);
+                self.replace(Model::empty_at(start), |log| log.restart_at(start))?;
+            }
+            Action::Retain { before, bytes, below, run } => {
+                self.retain(before, bytes, self.place(below), run)?;
+            }
+            Action::Query { from, below, max_bytes, target } => {
+                self.model.assert_read(&self.log, self.place(from), self.place(below), max_bytes);
+                self.model.assert_search(&self.log, Timestamp(target), self.place(below));
+            }
+        }
+        Ok(())
+    }
+
+    fn place(&self, percent: i64) -> Offset {
+        let length = self.model.end() - self.model.start;
+        (self.model.start + (length * percent).div_euclid(100)).max(Offset(0))
+    }
+
+    fn finish_sync(&mut self) -> Result<(), LogError> {
+        if let Some(job) = self.waiting_sync.take() {
+            self.log.finish_sync(job.run()?);
+            self.safe_end = self.safe_end.max(self.log.synced_offset());
+        }
+        Ok(())
+    }
+
+    fn replace(
+        &mut self,
+        model: Model,
+        change: impl FnOnce(&mut Log) -> Result<(), LogError>,
+    ) -> Result<(), LogError> {
+        change(&mut self.log).inspect_err(|_| self.intended = Some(model.clone()))?;
+        if (model.start, model.end()) != (self.model.start, self.model.end()) {
+            (self.safe_start, self.safe_end) = (model.start, model.end());
+        }
+        self.model = model;
+        self.model.assert_matches(&mut self.log);
+        Ok(())
+    }
+
+    fn retain(
+        &mut self,
+        before: Option<i64>,
+        bytes: Option<u64>,
+        below: Offset,
+        run: bool,
+    ) -> Result<(), LogError> {
+        let age = before.map(|before| Duration::from_millis((NOW.0 - before) as u64));
+        let job = self.log.plan_retention(age, bytes, below, NOW);
+        let (old, new) = (self.model.start, self.log.start_offset());
+        assert!(new == old || old < new && new <= below && job.is_some());
+        let kept = self.model.batches.iter().filter(|batch| batch.header.end_offset() > old);
+        let mut left_bytes = self.log.size_bytes();
+        for batch in kept.rev().filter(|batch| batch.header.end_offset() <= new) {
+            let expired = before.is_some_and(|before| batch.header.max_timestamp.0 < before);
+            assert!(expired || bytes.is_some_and(|bytes| left_bytes >= bytes));
+            left_bytes += batch.bytes.len() as u64;
+        }
+        self.model.start = new;
+        if let Some(job) = job.filter(|_| run) {
+            job.run()?;
+            (self.safe_start, self.safe_end) = (new, self.safe_end.max(new));
+        }
+        Ok(())
+    }
+
+    fn recover(&mut self, deaths: &[(u64, Option<u64>)]) {
+        self.waiting_sync = None;
+        for (number, &(_, seed)) in deaths.iter().enumerate() {
+            self.disk.heal();
+            seed.into_iter().for_each(|seed| self.disk.crash(seed));
+            let open = || Log::open(self.disk.clone(), DIR.into(), config(self.segment_bytes));
+            if let Some(&(after_calls, _)) = deaths.get(number + 1) {
+                self.disk.inject(Fault::Halt, after_calls);
+                assert!(!matches!(open(), Err(LogError::Corrupt { .. })));
+            } else {
+                self.log = open().unwrap();
+            }
+        }
+
+        let (start, end) = (self.log.start_offset(), self.log.end_offset());
+        let lost_power = deaths.iter().any(|(_, seed)| seed.is_some());
+        let mut least_end = if lost_power { self.safe_end } else { self.model.end() };
+        if let Some(intended) = self.intended.take() {
+            least_end = least_end.min(intended.end());
+            let restarted = intended.batches.is_empty() && self.log.last_epoch().is_none();
+            if restarted && (start, end) == (intended.start, intended.start) {
+                (self.model, self.safe_start) = (intended, start);
+            }
+        }
+        assert!(least_end <= end, "the log ends at {end}, and {least_end} was safe");
+        assert!((self.safe_start..=self.model.start).contains(&start), "it starts at {start}");
+        self.model.start = start;
+        self.model.truncate(end);
+        self.safe_end = self.safe_end.min(end).max(self.log.synced_offset());
+        self.model.assert_matches(&mut self.log);
+    }
+}
+
+fn next_batch(model: &Model, gap: i64, shape: &Shape) -> (BatchBuilder, Batch) {
+    let mut builder = records(&shape.timestamps, shape.value_bytes);
+    if let Some(id) = shape.producer {
+        let (epoch, sequence) = model.producer(id).unwrap_or_default();
+        let (epoch, sequence) =
+            if shape.new_producer_epoch { (epoch + 1, 0) } else { (epoch, sequence) };
+        builder.producer(id, epoch, sequence);
+    }
+    let epoch = model.last_epoch().unwrap_or_default().0 + 2 * i32::from(shape.new_leader_epoch);
+    let bytes = builder.build_at(model.end() + gap, LeaderEpoch(epoch));
+    let header = Header::parse(&bytes).unwrap();
+    (builder, Batch { header, bytes, timestamps: shape.timestamps.clone() })
+}
