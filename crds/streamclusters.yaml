@@ -45,18 +45,14 @@ spec:
             description: The cluster that the owner wants.
             properties:
               affinity:
-                description: |-
-                  The brokers' affinity, as in `kubectl explain pod.spec.affinity`. Without a
-                  `podAntiAffinity` here, brokers prefer different nodes.
+                description: The brokers' affinity, as in `kubectl explain pod.spec.affinity`. Without a `podAntiAffinity` here, brokers prefer different nodes.
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
-                description: |-
-                  Cluster settings under Kafka's names, as strings, numbers or booleans. A change restarts
-                  nothing.
+                description: Cluster settings under Kafka's names, as strings, numbers or booleans. A change restarts nothing.
                 type: object
               coordinator:
                 default:
@@ -66,9 +62,7 @@ spec:
                 properties:
                   healthCheckInterval:
                     default: 500ms
-                    description: |-
-                      The time between health checks, from `100ms` to `99999ms` or from `1s` to `99s`. A broker
-                      that misses three in a row is declared dead.
+                    description: The time between health checks, from `100ms` to `99999ms` or from `1s` to `99s`. A broker that misses three in a row is declared dead.
                     pattern: ^([1-9][0-9]{2,4}ms|[1-9][0-9]?s)$
                     type: string
                   replicas:
@@ -79,9 +73,7 @@ spec:
                     minimum: 1.0
                     type: integer
                   resources:
-                    description: |-
-                      Compute resources of each coordinator. By default it requests 100m CPU and 128Mi of memory,
-                      and has no limit.
+                    description: Compute resources of each coordinator. By default it requests 100m CPU and 128Mi of memory, and has no limit.
                     nullable: true
                     properties:
                       claims:
@@ -119,9 +111,7 @@ spec:
                     type: object
                 type: object
               image:
-                description: |-
-                  The image of the brokers and coordinators; by default, the operator's own. A change
-                  restarts the brokers one at a time.
+                description: The image of the brokers and coordinators; by default, the operator's own. A change restarts the brokers one at a time.
                 nullable: true
                 pattern: ^[!-~]+$
                 type: string
@@ -131,10 +121,7 @@ spec:
                 description: Labels that a node must have to run a broker or a coordinator.
                 type: object
               podTemplate:
-                description: |-
-                  Merged last into the brokers' pod template, as in `kubectl explain
-                  statefulset.spec.template`. Containers and volumes merge by name; the broker's container is
-                  `broker`. Coordinators share its `imagePullSecrets` and `priorityClassName`.
+                description: Merged last into the brokers' pod template, as in `kubectl explain statefulset.spec.template`. Containers and volumes merge by name; the broker's container is `broker`. Coordinators share its `imagePullSecrets` and `priorityClassName`.
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -157,9 +144,7 @@ spec:
                 minimum: 1.0
                 type: integer
               resources:
-                description: |-
-                  Compute resources of each broker. By default it requests 250m CPU and 512Mi of memory, and
-                  has no limit.
+                description: Compute resources of each broker. By default it requests 250m CPU and 512Mi of memory, and has no limit.
                 nullable: true
                 properties:
                   claims:
@@ -203,9 +188,7 @@ spec:
                 properties:
                   deletionPolicy:
                     default: Retain
-                    description: |-
-                      Whether deleting the StreamCluster keeps the claims (`Retain`) or deletes them (`Delete`).
-                      A new StreamCluster of the same name takes retained claims up again, with all their data.
+                    description: Whether deleting the StreamCluster keeps the claims (`Retain`) or deletes them (`Delete`). A new StreamCluster of the same name takes retained claims up again, with all their data.
                     enum:
                     - Retain
                     - Delete
@@ -217,9 +200,7 @@ spec:
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                     x-kubernetes-int-or-string: true
                   storageClassName:
-                    description: |-
-                      The StorageClass; by default, the Kubernetes cluster's default. Fixed once the cluster
-                      exists.
+                    description: The StorageClass; by default, the Kubernetes cluster's default. Fixed once the cluster exists.
                     nullable: true
                     type: string
                 type: object

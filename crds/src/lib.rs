@@ -17,6 +17,7 @@ mod topic;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+use serde_json::Value;
 
 pub use cluster::{
     CoordinatorSpec, ListenerStatus, Rack, Storage, StreamCluster, StreamClusterSpec,
@@ -35,5 +36,22 @@ pub const CLUSTER_LABEL: &str = "millrace.dev/cluster";
 
 /// The definitions of all kinds.
 pub fn definitions() -> [CustomResourceDefinition; 3] {
-    [StreamCluster::crd(), StreamTopic::crd(), StreamState::crd()]
+    [StreamCluster::crd(), StreamTopic::crd(), StreamState::crd()].map(|definition| {
+        let mut json = serde_json::to_value(definition).expect("a definition is JSON");
+        unwrap_descriptions(&mut json);
+        serde_json::from_value(json).expect("only text has changed")
+    })
+}
+
+/// `kubectl explain` wraps text itself, and would keep the comments' line breaks as well.
+fn unwrap_descriptions(json: &mut Value) {
+    if let Some(Value::String(text)) = json.get_mut("description") {
+        let paragraphs: Vec<_> = text.split("\n\n").map(|it| it.replace('\n', " ")).collect();
+        *text = paragraphs.join("\n\n");
+    }
+    match json {
+        Value::Object(fields) => fields.values_mut().for_each(unwrap_descriptions),
+        Value::Array(items) => items.iter_mut().for_each(unwrap_descriptions),
+        _ => {}
+    }
 }

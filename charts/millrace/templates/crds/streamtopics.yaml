@@ -73,9 +73,7 @@ spec:
                 type: object
               deletionPolicy:
                 default: Retain
-                description: |-
-                  Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its
-                  records (`Delete`).
+                description: Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its records (`Delete`).
                 enum:
                 - Retain
                 - Delete
@@ -88,9 +86,7 @@ spec:
                 nullable: true
                 type: integer
               replicationFactor:
-                description: |-
-                  The number of copies of each partition, at most the number of brokers; by default, the
-                  cluster's `default.replication.factor`. Fixed once the topic exists.
+                description: The number of copies of each partition, at most the number of brokers; by default, the cluster's `default.replication.factor`. Fixed once the topic exists.
                 format: int32
                 maximum: 32767.0
                 minimum: 1.0

@@ -1,0 +1,30 @@
+# These join Kubernetes' own view, edit and admin roles. StreamState is in neither.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: millrace-view
+  labels:
+    {{- include "millrace.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters, streamtopics]
+    verbs: [get, list, watch]
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters/scale, streamclusters/status, streamtopics/status]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: millrace-edit
+  labels:
+    {{- include "millrace.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters, streamtopics]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters/scale]
+    verbs: [get, update, patch]

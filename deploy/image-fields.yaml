@@ -1,0 +1,3 @@
+images:
+  - kind: Deployment
+    path: spec/template/spec/containers[]/env[]/value

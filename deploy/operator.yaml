@@ -1,0 +1,186 @@
+# Generated from charts/millrace by deploy/render.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: millrace-operator
+  namespace: "millrace-system"
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: millrace-operator
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+rules:
+  # Patched only to set the finalizer.
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters, streamtopics]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters/status, streamtopics/status]
+    verbs: [patch]
+  # Held only to be granted to each cluster's coordinators.
+  - apiGroups: [millrace.dev]
+    resources: [streamstates]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch]
+  # By name only: never listed or watched.
+  - apiGroups: [""]
+    resources: [secrets, serviceaccounts]
+    verbs: [get, create, patch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [get, create, patch]
+  # Rolling restarts.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  # storage.deletionPolicy: Delete.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, delete]
+  # Racks.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: millrace-operator
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: millrace-operator
+subjects:
+  - kind: ServiceAccount
+    name: millrace-operator
+    namespace: "millrace-system"
+---
+# These join Kubernetes' own view, edit and admin roles. StreamState is in neither.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: millrace-view
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters, streamtopics]
+    verbs: [get, list, watch]
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters/scale, streamclusters/status, streamtopics/status]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: millrace-edit
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters, streamtopics]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters/scale]
+    verbs: [get, update, patch]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: millrace-operator
+  namespace: "millrace-system"
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+spec:
+  # Clusters serve and fail over without the operator, so one is enough.
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: millrace
+      app.kubernetes.io/component: operator
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: millrace
+        app.kubernetes.io/component: operator
+    spec:
+      serviceAccountName: millrace-operator
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: operator
+          image: "millrace:dev"
+          imagePullPolicy: IfNotPresent
+          args:
+            - operator
+            - --image=$(IMAGE)
+            - --image-pull-policy=IfNotPresent
+            - --metrics-listen=$(POD_IP):9095
+          env:
+            - name: IMAGE
+              value: "millrace:dev"
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+          ports:
+            - name: metrics
+              containerPort: 9095
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet:
+              path: /livez
+              port: metrics
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError

@@ -1,0 +1,186 @@
+//! Reads and applies the objects that a cluster owns.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use millrace_crds::{CLUSTER_LABEL, StreamCluster};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::context::Memory;
+use crate::objects::OPERATOR_NAME;
+use crate::verdict::{Interruption, Verdict};
+
+pub(crate) struct Children<'a> {
+    pub client: &'a Client,
+    pub cluster: &'a StreamCluster,
+    pub memory: &'a Mutex<Memory>,
+}
+
+/// The last request for each child, so that a pass in which nothing changed sends none.
+pub(crate) type Applied = BTreeMap<(String, String, Mode), Fingerprint>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Mode {
+    DryRun,
+    Real,
+}
+
+/// Of what was asked for, and of the object that resulted.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Fingerprint(u64);
+
+pub(crate) trait Child: Resource<DynamicType = ()> + Serialize + DeserializeOwned {}
+impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned> Child for K {}
+
+impl Children<'_> {
+    /// Refuses an object of that name which is not this cluster's.
+    pub(crate) async fn get<K: Child>(&self, name: &str) -> Result<Option<K>, Interruption> {
+        self.get_any(&ApiResource::erase::<K>(&()), name).await?.map(typed).transpose()
+    }
+
+    /// Returns the object as it then is.
+    pub(crate) async fn apply<K: Child>(&self, desired: &K) -> Result<K, Interruption> {
+        typed(self.apply_any(&ApiResource::erase::<K>(&()), untyped(desired)).await?)
+    }
+
+    /// Asks whether Kubernetes would take the object, and changes nothing.
+    pub(crate) async fn rehearse<K: Child>(&self, desired: &K) -> Result<(), Interruption> {
+        let (kind, name) = (ApiResource::erase::<K>(&()), desired.name_any());
+        let (key, desired) = ((kind.kind.clone(), name.clone(), Mode::DryRun), untyped(desired));
+        let fingerprint = Fingerprint::of(&desired, &ObjectMeta::default());
+        if self.memory.lock().applied.get(&key) != Some(&fingerprint) {
+            let params = PatchParams::apply(OPERATOR_NAME).force().dry_run();
+            self.api(&kind).patch(&name, &params, &Patch::Apply(&desired)).await?;
+            self.memory.lock().applied.insert(key, fingerprint);
+        }
+        Ok(())
+    }
+
+    async fn get_any(
+        &self,
+        kind: &ApiResource,
+        name: &str,
+    ) -> Result<Option<DynamicObject>, Interruption> {
+        let live = self.api(kind).get_opt(name).await?;
+        if let Some(live) = &live {
+            check_claim(self.cluster, &kind.kind, &live.metadata)?;
+        }
+        Ok(live)
+    }
+
+    async fn apply_any(
+        &self,
+        kind: &ApiResource,
+        desired: Value,
+    ) -> Result<DynamicObject, Interruption> {
+        let name = desired["metadata"]["name"].as_str().expect("every builder sets a name");
+        let key = (kind.kind.clone(), name.to_owned(), Mode::Real);
+        if let Some(live) = self.get_any(kind, name).await?
+            && self.memory.lock().applied.get(&key)
+                == Some(&Fingerprint::of(&desired, &live.metadata))
+        {
+            return Ok(live);
+        }
+        let params = PatchParams::apply(OPERATOR_NAME).force();
+        let live = self.api(kind).patch(name, &params, &Patch::Apply(&desired)).await?;
+        self.memory.lock().applied.insert(key, Fingerprint::of(&desired, &live.metadata));
+        Ok(live)
+    }
+
+    fn api(&self, kind: &ApiResource) -> Api<DynamicObject> {
+        let namespace = self.cluster.namespace().unwrap_or_default();
+        Api::namespaced_with(self.client.clone(), &namespace, kind)
+    }
+}
+
+impl Fingerprint {
+    fn of(desired: &Value, live: &ObjectMeta) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (desired.to_string(), &live.uid, &live.labels, &live.annotations).hash(&mut hasher);
+        live.owner_references.as_ref().map(Vec::len).hash(&mut hasher);
+        // The version also moves with the status, so the generation is better where there is one.
+        match live.generation {
+            Some(generation) => generation.hash(&mut hasher),
+            None => live.resource_version.hash(&mut hasher),
+        }
+        Self(hasher.finish())
+    }
+}
+
+/// An object is ours if we control it, or if nobody does and it bears our label, as it does after
+/// a restore or `kubectl delete --cascade=orphan`.
+fn check_claim(cluster: &StreamCluster, kind: &str, live: &ObjectMeta) -> Result<(), Verdict> {
+    let name = live.name.as_deref().unwrap_or_default();
+    let controller = live.owner_references.iter().flatten().find(|it| it.controller == Some(true));
+    let label = live.labels.as_ref().and_then(|labels| labels.get(CLUSTER_LABEL));
+    let is_leaving = match controller {
+        Some(owner) if Some(&owner.uid) == cluster.metadata.uid.as_ref() => false,
+        // An earlier cluster of this name left it to the garbage collector.
+        Some(owner) if owner.kind == "StreamCluster" && owner.name == cluster.name_any() => true,
+        None if label == cluster.metadata.name.as_ref() => false,
+        _ => {
+            let message = format!(
+                "The {kind} {name:?} exists and does not belong to this cluster. Delete it, or \
+                 give the cluster another name."
+            );
+            return Err(Verdict::stalled("NameTaken", message));
+        }
+    };
+    if is_leaving || live.deletion_timestamp.is_some() {
+        let message = format!("Waiting for the old {kind} {name:?} to be deleted.");
+        return Err(Verdict::waiting("AwaitingDeletion", message));
+    }
+    Ok(())
+}
+
+fn untyped(object: &impl Serialize) -> Value {
+    serde_json::to_value(object).expect("Kubernetes' types are JSON")
+}
+
+fn typed<K: Child>(object: DynamicObject) -> Result<K, Interruption> {
+    Ok(serde_json::from_value(untyped(&object)).map_err(kube::Error::SerdeError)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{cluster, parse};
+
+    #[test]
+    fn only_our_own_objects_and_orphans_are_claimed() {
+        let owned = |kind: &str, uid: &str| {
+            json!({ "labels": { CLUSTER_LABEL: "events" }, "ownerReferences": [
+                { "apiVersion": "v1", "kind": kind, "name": "events", "uid": uid, "controller": true }
+            ]})
+        };
+        for (metadata, refusal) in [
+            (owned("StreamCluster", "cluster-uid"), None),
+            (json!({ "labels": { CLUSTER_LABEL: "events" } }), None),
+            (owned("StreamCluster", "earlier"), Some("AwaitingDeletion")),
+            (owned("Kafka", "other"), Some("NameTaken")),
+            (json!({ "labels": { CLUSTER_LABEL: "other" } }), Some("NameTaken")),
+            (json!({}), Some("NameTaken")),
+        ] {
+            let outcome = check_claim(&cluster(json!({})), "Secret", &parse(metadata.clone()));
+            assert_eq!(outcome.err().map(|verdict| verdict.reason), refusal, "{metadata}");
+        }
+    }
+
+    #[test]
+    fn an_edit_is_noticed_and_a_status_update_is_not() {
+        let of = |metadata| Fingerprint::of(&json!({}), &parse(metadata));
+        let applied = of(json!({ "generation": 1, "resourceVersion": "1" }));
+        assert!(applied == of(json!({ "generation": 1, "resourceVersion": "2" })));
+        assert!(applied != of(json!({ "generation": 2, "resourceVersion": "2" })));
+        assert!(applied != of(json!({ "generation": 1, "labels": { "a": "b" } })));
+        assert!(of(json!({ "resourceVersion": "1" })) != of(json!({ "resourceVersion": "2" })));
+    }
+}

@@ -1,0 +1,93 @@
+//! A cluster's pods, and what their status says.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use kube::ResourceExt;
+use kube::api::ListParams;
+use millrace_crds::StreamCluster;
+
+use crate::context::Context;
+use crate::objects::{COORDINATOR_PORT, Component};
+
+pub(super) struct Pods {
+    /// By broker id.
+    pub brokers: BTreeMap<i32, Pod>,
+    pub coordinators: Vec<Pod>,
+}
+
+impl Pods {
+    /// From the API server itself: a cache could show the broker that was just stopped as ready.
+    pub(super) async fn list(cluster: &StreamCluster, context: &Context) -> kube::Result<Self> {
+        let api = context.api_beside::<Pod>(cluster);
+        let [brokers, coordinators] =
+            Component::BOTH.map(|it| ListParams::default().labels(&it.selector_text(cluster)));
+        let prefix = format!("{}-", Component::Broker.name(cluster));
+        let by_id = |pod: Pod| Some((pod.name_any().strip_prefix(&prefix)?.parse().ok()?, pod));
+        Ok(Self {
+            brokers: api.list(&brokers).await?.into_iter().filter_map(by_id).collect(),
+            coordinators: api.list(&coordinators).await?.items,
+        })
+    }
+
+    pub(super) fn coordinator_addresses(&self) -> Vec<String> {
+        let address = |pod: &Pod| {
+            let status = pod.status.as_ref().filter(|it| it.phase.as_deref() == Some("Running"))?;
+            let ip = status.pod_ip.as_ref()?.parse().ok()?;
+            Some(SocketAddr::new(ip, COORDINATOR_PORT as u16).to_string())
+        };
+        self.coordinators.iter().filter_map(address).collect()
+    }
+}
+
+pub(super) fn is_stopping(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+}
+
+pub(super) fn is_ready(pod: &Pod) -> bool {
+    !is_stopping(pod) && condition(pod, "Ready").is_some_and(|it| it.status == "True")
+}
+
+pub(super) fn node(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
+/// A sentence on why the pod is not ready, if it is not.
+pub(super) fn trouble(pod: &Pod) -> Option<String> {
+    if is_ready(pod) {
+        return None;
+    }
+    let unscheduled = condition(pod, "PodScheduled").filter(|it| it.status == "False");
+    let mut containers = pod
+        .status
+        .iter()
+        .flat_map(|it| it.init_container_statuses.iter().chain(&it.container_statuses).flatten());
+    let cause = if is_stopping(pod) {
+        "is stopping.".to_owned()
+    } else if let Some(condition) = unscheduled {
+        format!("cannot be scheduled: {}", condition.message.as_deref().unwrap_or_default())
+    } else {
+        containers.find_map(failure).unwrap_or_else(|| "is not ready yet.".to_owned())
+    };
+    Some(format!("Pod {} {cause}", pod.name_any()))
+}
+
+fn failure(container: &ContainerStatus) -> Option<String> {
+    let state = container.state.as_ref().filter(|state| state.running.is_none())?;
+    let last_exit = container.last_state.as_ref().and_then(|it| it.terminated.as_ref());
+    if let Some(exit) = state.terminated.as_ref().or(last_exit).filter(|it| it.exit_code != 0) {
+        let last_words = exit.message.as_deref().and_then(|it| it.trim_end().lines().last());
+        let cause = match exit.reason.as_deref() {
+            Some(reason @ "OOMKilled") => reason,
+            reason => last_words.or(reason).unwrap_or_default(),
+        };
+        return Some(format!("exited with code {}: {cause}", exit.exit_code));
+    }
+    let waiting = state.waiting.as_ref()?;
+    Some(format!("cannot start: {}: {}", waiting.reason.as_ref()?, waiting.message.as_ref()?))
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == kind)
+}

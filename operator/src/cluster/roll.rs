@@ -1,0 +1,75 @@
+//! Restarts the brokers whose pods are outdated, without costing availability.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, Preconditions};
+use millrace_crds::StreamCluster;
+
+use super::{Survey, health, pods};
+use crate::context::Context;
+use crate::verdict::Verdict;
+
+const REASON: &str = "RollingRestart";
+
+#[derive(Debug)]
+pub(super) enum Step<'a> {
+    Done,
+    Wait(Verdict),
+    Restart(Vec<&'a Pod>),
+}
+
+pub(super) fn next_step(survey: &Survey) -> Step<'_> {
+    let status = survey.brokers.status.as_ref();
+    let status = status.filter(|it| it.observed_generation == survey.brokers.metadata.generation);
+    let Some(revision) = status.and_then(|it| it.update_revision.as_ref()) else {
+        let message = format!("Waiting for Kubernetes to act on the StatefulSet {}.", survey.name);
+        return Step::Wait(Verdict::waiting("AwaitingBrokers", message));
+    };
+    let outdated: Vec<_> = (survey.pods.brokers.iter().rev())
+        .filter(|(_, pod)| pod.labels().get("controller-revision-hash") != Some(revision))
+        .collect();
+    let Some(&(next_id, next)) = outdated.first() else { return Step::Done };
+
+    // The change may be what mends these, and waiting for them to be ready would wait for ever.
+    let unready = outdated.iter().map(|(_, pod)| *pod);
+    let unready: Vec<_> =
+        unready.filter(|it| !pods::is_ready(it) && !pods::is_stopping(it)).collect();
+    if !unready.is_empty() {
+        return Step::Restart(unready);
+    }
+
+    let blocker = health::check_steady(survey).map(|verdict| verdict.message).or_else(|| {
+        let mut brokers = survey.described.iter().flat_map(|it| &it.brokers);
+        let next = brokers.find(|it| it.broker.as_ref().is_some_and(|it| it.id == *next_id))?;
+        let blocker = &next.restart_blocker;
+        (!blocker.is_empty()).then(|| format!("Broker {next_id} cannot stop yet: {blocker}"))
+    });
+    match blocker {
+        None => Step::Restart(vec![next]),
+        Some(blocker) => {
+            let (left, all) = (outdated.len(), survey.pods.brokers.len());
+            let message = format!("Still to restart: {left} of {all} brokers. {blocker}");
+            Step::Wait(Verdict::waiting(REASON, message))
+        }
+    }
+}
+
+pub(super) async fn restart(
+    cluster: &StreamCluster,
+    context: &Context,
+    pods: &[&Pod],
+) -> kube::Result<Verdict> {
+    for pod in pods {
+        // The decision was about this very pod, in this very state.
+        let unchanged = Preconditions { uid: pod.uid(), resource_version: pod.resource_version() };
+        let params = DeleteParams::default().preconditions(unchanged);
+        context.api_beside::<Pod>(cluster).delete(&pod.name_any(), &params).await?;
+        tracing::info!(
+            namespace = pod.namespace(),
+            pod = pod.name_any(),
+            "restarting an outdated broker"
+        );
+    }
+    let names: Vec<_> = pods.iter().map(|pod| pod.name_any()).collect();
+    Ok(Verdict::waiting(REASON, format!("Restarting {} to bring it up to date.", names.join(", "))))
+}

@@ -1,0 +1,73 @@
+//! The operator's requests to one cluster's active coordinator.
+
+use std::time::Duration;
+
+use millrace_rpc::proto::coordinator_client::CoordinatorClient;
+use millrace_rpc::proto::{
+    ApplySpecRequest, ApplySpecResponse, ApplyTopicRequest, DescribeRequest, DescribeResponse,
+    ReleaseTopicRequest, TopicResult,
+};
+use millrace_rpc::{Coordinators, Security};
+use tonic::transport::Channel;
+use tonic::{Code, Response, Status};
+
+use crate::verdict::Verdict;
+
+/// For each coordinator that is tried. All requests may be repeated.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Link {
+    /// Of the pods themselves: DNS lags behind them.
+    pub addresses: Vec<String>,
+    coordinators: Coordinators,
+}
+
+impl Link {
+    pub(crate) fn new(addresses: Vec<String>, security: Security) -> Self {
+        Self { coordinators: Coordinators::new(addresses.clone(), security), addresses }
+    }
+
+    pub(crate) async fn describe(&self) -> Result<DescribeResponse, Verdict> {
+        self.call(DescribeRequest {}, |mut to, it| async move { to.describe(it).await }).await
+    }
+
+    pub(crate) async fn apply_spec(
+        &self,
+        it: ApplySpecRequest,
+    ) -> Result<ApplySpecResponse, Verdict> {
+        self.call(it, |mut to, it| async move { to.apply_spec(it).await }).await
+    }
+
+    pub(crate) async fn apply_topic(&self, it: ApplyTopicRequest) -> Result<TopicResult, Verdict> {
+        self.call(it, |mut to, it| async move { to.apply_topic(it).await }).await
+    }
+
+    pub(crate) async fn release_topic(
+        &self,
+        it: ReleaseTopicRequest,
+    ) -> Result<TopicResult, Verdict> {
+        self.call(it, |mut to, it| async move { to.release_topic(it).await }).await
+    }
+
+    async fn call<Q: Clone, A, F: Future<Output = Result<Response<A>, Status>>>(
+        &self,
+        request: Q,
+        send: fn(CoordinatorClient<Channel>, Q) -> F,
+    ) -> Result<A, Verdict> {
+        if self.addresses.is_empty() {
+            return Err(unanswered("no coordinator pod is running"));
+        }
+        match self.coordinators.call(TIMEOUT, move |to| send(to, request.clone())).await {
+            Ok(response) => Ok(response.into_inner()),
+            Err(status) if status.code() == Code::FailedPrecondition => {
+                Err(Verdict::stalled("RefusedByCoordinator", status.message()))
+            }
+            Err(status) => Err(unanswered(status.message())),
+        }
+    }
+}
+
+pub(crate) fn unanswered(cause: &str) -> Verdict {
+    Verdict::waiting("AwaitingCoordinator", format!("Waiting for an active coordinator: {cause}"))
+}

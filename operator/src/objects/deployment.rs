@@ -1,0 +1,62 @@
+//! The coordinators.
+
+use k8s_openapi::api::apps::v1::{
+    Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment,
+};
+use k8s_openapi::api::core::v1::{Affinity, PodSpec, PodTemplateSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
+
+use super::Component::Coordinator;
+use super::{COORDINATOR_PORT, Plan, host, pod};
+
+pub(crate) fn build(plan: &Plan) -> Deployment {
+    let cluster = plan.cluster;
+    // A new image must prove that it starts before an old coordinator goes.
+    let rolling = RollingUpdateDeployment {
+        max_surge: Some(IntOrString::Int(1)),
+        max_unavailable: Some(IntOrString::Int(0)),
+    };
+    let spec = DeploymentSpec {
+        replicas: Some(cluster.spec.coordinator.replicas),
+        selector: Coordinator.selector(cluster),
+        strategy: Some(DeploymentStrategy {
+            type_: Some("RollingUpdate".into()),
+            rolling_update: Some(rolling),
+        }),
+        revision_history_limit: Some(2),
+        template: template(plan),
+        ..Default::default()
+    };
+    let metadata = Coordinator.metadata(cluster, Coordinator.name(cluster));
+    Deployment { metadata, spec: Some(spec), status: None }
+}
+
+fn template(plan: &Plan) -> PodTemplateSpec {
+    let (cluster, coordinator) = (plan.cluster, &plan.cluster.spec.coordinator);
+    let peers = host(cluster, &Coordinator.headless_name(cluster));
+    let flags = [
+        ("--listen", pod::own_address(COORDINATOR_PORT)),
+        ("--kubernetes-cluster", cluster.name_any()),
+        ("--namespace", cluster.namespace().unwrap_or_default()),
+        ("--peer", format!("{peers}:{COORDINATOR_PORT}")),
+        ("--health-check-interval", coordinator.health_check_interval.clone()),
+    ];
+    let mut container = pod::container(plan, Coordinator, &flags, &[("grpc", COORDINATOR_PORT)]);
+    container.resources = coordinator.resources.clone().or(Some(pod::requests("100m", "128Mi")));
+
+    let brokers = plan.pod_template.spec.as_ref();
+    let apart = Some(pod::apart(plan, Coordinator));
+    let mut spec = PodSpec {
+        affinity: Some(Affinity { pod_anti_affinity: apart, ..Default::default() }),
+        service_account_name: Some(Coordinator.name(cluster)),
+        image_pull_secrets: brokers.and_then(|it| it.image_pull_secrets.clone()),
+        priority_class_name: brokers.and_then(|it| it.priority_class_name.clone()),
+        ..pod::spec(plan, Coordinator, container)
+    };
+    // Pods that are about to be replaced must not push the new ones together.
+    for constraint in spec.topology_spread_constraints.iter_mut().flatten() {
+        constraint.match_label_keys = Some(vec!["pod-template-hash".into()]);
+    }
+    pod::template(plan, Coordinator, spec)
+}

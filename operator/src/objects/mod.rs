@@ -1,0 +1,106 @@
+//! Pure builders of the Kubernetes objects that make up a cluster, one file a kind.
+//!
+//! Names, selectors and claim templates cannot change under a running cluster. Any change to the
+//! brokers' pod template restarts every cluster when the operator is upgraded.
+
+pub(crate) mod deployment;
+pub(crate) mod disruption_budget;
+mod plan;
+mod pod;
+pub(crate) mod rbac;
+pub(crate) mod secret;
+pub(crate) mod service;
+pub(crate) mod stateful_set;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use kube::{Resource, ResourceExt};
+use millrace_crds::{CLUSTER_LABEL, StreamCluster};
+
+pub(crate) use plan::Plan;
+
+/// The field manager, the source of Events, and the value of the `managed-by` label.
+pub(crate) const OPERATOR_NAME: &str = "millrace-operator";
+const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+
+const KAFKA_PORT: i32 = 9092;
+const PEER_PORT: i32 = 9093;
+pub(crate) const COORDINATOR_PORT: i32 = 9094;
+const METRICS_PORT: i32 = 9095;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Component {
+    Broker,
+    Coordinator,
+}
+
+impl Component {
+    pub(crate) const BOTH: [Self; 2] = [Self::Broker, Self::Coordinator];
+
+    /// Also the name of its container.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Broker => "broker",
+            Self::Coordinator => "coordinator",
+        }
+    }
+
+    /// Of its workload, disruption budget and account.
+    pub(crate) fn name(self, cluster: &StreamCluster) -> String {
+        format!("{}-{}", cluster.name_any(), self.as_str())
+    }
+
+    pub(crate) fn headless_name(self, cluster: &StreamCluster) -> String {
+        format!("{}s", self.name(cluster))
+    }
+
+    pub(crate) fn secret_name(self, cluster: &StreamCluster) -> String {
+        format!("{}-tls", self.name(cluster))
+    }
+
+    /// Selects its pods, and the brokers' claims.
+    pub(crate) fn selector_text(self, cluster: &StreamCluster) -> String {
+        format!("{CLUSTER_LABEL}={},{COMPONENT_LABEL}={}", cluster.name_any(), self.as_str())
+    }
+
+    fn selector_labels(self, cluster: &StreamCluster) -> BTreeMap<String, String> {
+        [(CLUSTER_LABEL.into(), cluster.name_any()), (COMPONENT_LABEL.into(), self.as_str().into())]
+            .into()
+    }
+
+    fn selector(self, cluster: &StreamCluster) -> LabelSelector {
+        LabelSelector { match_labels: Some(self.selector_labels(cluster)), ..Default::default() }
+    }
+
+    /// Not `app.kubernetes.io/instance`: Argo CD may take an object that has it for one to prune.
+    fn labels(self, cluster: &StreamCluster) -> BTreeMap<String, String> {
+        let mut labels = self.selector_labels(cluster);
+        labels.insert("app.kubernetes.io/name".into(), "millrace".into());
+        labels.insert(MANAGED_BY_LABEL.into(), OPERATOR_NAME.into());
+        labels
+    }
+
+    fn metadata(self, cluster: &StreamCluster, name: String) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(name),
+            namespace: cluster.namespace(),
+            labels: Some(self.labels(cluster)),
+            owner_references: cluster.controller_owner_ref(&()).map(|owner| vec![owner]),
+            ..Default::default()
+        }
+    }
+}
+
+/// Selects the objects of all clusters.
+pub(crate) fn managed_selector() -> String {
+    format!("{MANAGED_BY_LABEL}={OPERATOR_NAME}")
+}
+
+/// Leaves the cluster domain to the resolver's search path, since it differs between installations.
+fn host(cluster: &StreamCluster, service: &str) -> String {
+    format!("{service}.{}.svc", cluster.namespace().unwrap_or_default())
+}

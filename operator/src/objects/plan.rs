@@ -1,0 +1,54 @@
+//! A cluster's spec, once checked.
+
+use std::fmt::Display;
+
+use k8s_openapi::api::core::v1::{Affinity, PodTemplateSpec};
+use millrace_cluster::Config;
+use millrace_cluster::settings::check_cluster_config;
+use millrace_crds::{Embedded, StreamCluster};
+
+use crate::Options;
+use crate::verdict::Verdict;
+
+/// Holding one proves that whatever the schema cannot check is in order.
+#[derive(Debug)]
+pub(crate) struct Plan<'a> {
+    pub cluster: &'a StreamCluster,
+    pub config: Config,
+    pub warnings: Vec<String>,
+    pub(super) image: String,
+    pub(super) image_pull_policy: Option<String>,
+    pub(super) affinity: Affinity,
+    pub(super) pod_template: PodTemplateSpec,
+}
+
+impl<'a> Plan<'a> {
+    pub(crate) fn new(cluster: &'a StreamCluster, options: &Options) -> Result<Self, Verdict> {
+        let spec = &cluster.spec;
+        let mut config = spec.config.to_config().map_err(invalid("InvalidConfig", "config"))?;
+        let warnings = check_cluster_config(&config).map_err(invalid("InvalidConfig", "config"))?;
+        // Here topics are declared, and a client's typo should not make one.
+        config.entry("auto.create.topics.enable".to_owned()).or_insert("false".to_owned());
+
+        if spec.storage.size.bytes() == Some(0) {
+            return Err(invalid("InvalidSpec", "storage.size")("it must be more than zero"));
+        }
+        let affinity = spec.affinity.as_ref().map(Embedded::parse).transpose();
+        let template = spec.pod_template.as_ref().map(Embedded::parse).transpose();
+        Ok(Self {
+            cluster,
+            config,
+            warnings,
+            image: spec.image.clone().unwrap_or_else(|| options.image.clone()),
+            image_pull_policy: options.image_pull_policy.clone(),
+            affinity: affinity.map_err(invalid("InvalidSpec", "affinity"))?.unwrap_or_default(),
+            pod_template: template
+                .map_err(invalid("InvalidSpec", "podTemplate"))?
+                .unwrap_or_default(),
+        })
+    }
+}
+
+fn invalid<E: Display>(reason: &'static str, field: &'static str) -> impl Fn(E) -> Verdict {
+    move |cause| Verdict::stalled(reason, format!("spec.{field}: {cause}"))
+}

@@ -1,0 +1,49 @@
+//! The coordinators' access to their store. Brokers have no access to anything.
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use millrace_crds::{StreamCluster, StreamState};
+
+use super::Component::Coordinator;
+
+pub(crate) fn account(cluster: &StreamCluster) -> ServiceAccount {
+    ServiceAccount { metadata: metadata(cluster), ..Default::default() }
+}
+
+pub(crate) fn role(cluster: &StreamCluster) -> Role {
+    // Chunks' names are not known beforehand, so this rule cannot be narrowed to one cluster.
+    let store = rule::<StreamState>(&["get", "list", "create", "update", "delete"]);
+    let own = PolicyRule {
+        resource_names: Some(vec![cluster.name_any()]),
+        ..rule::<StreamCluster>(&["get"])
+    };
+    Role { metadata: metadata(cluster), rules: Some(vec![store, own]) }
+}
+
+pub(crate) fn binding(cluster: &StreamCluster) -> RoleBinding {
+    let name = Coordinator.name(cluster);
+    let subject = Subject {
+        api_group: None,
+        kind: "ServiceAccount".into(),
+        name: name.clone(),
+        namespace: cluster.namespace(),
+    };
+    let api_group = "rbac.authorization.k8s.io".to_owned();
+    let role_ref = RoleRef { api_group, kind: "Role".into(), name };
+    RoleBinding { metadata: metadata(cluster), role_ref, subjects: Some(vec![subject]) }
+}
+
+fn metadata(cluster: &StreamCluster) -> ObjectMeta {
+    Coordinator.metadata(cluster, Coordinator.name(cluster))
+}
+
+fn rule<K: Resource<DynamicType = ()>>(verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![K::group(&()).into()]),
+        resources: Some(vec![K::plural(&()).into()]),
+        verbs: verbs.iter().map(ToString::to_string).collect(),
+        ..Default::default()
+    }
+}

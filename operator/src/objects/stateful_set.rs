@@ -1,0 +1,129 @@
+//! The brokers.
+
+use k8s_openapi::DeepMerge;
+use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
+use k8s_openapi::api::core::v1::{
+    PersistentVolumeClaim, PersistentVolumeClaimSpec, PodSpec, PodTemplateSpec, VolumeMount,
+    VolumeResourceRequirements,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use millrace_crds::{Size, Storage};
+
+use super::Component::{Broker, Coordinator};
+use super::{COORDINATOR_PORT, KAFKA_PORT, PEER_PORT, Plan, host, pod};
+
+const DATA_VOLUME: &str = "data";
+const VOLUME_DIR: &str = "/var/lib/millrace";
+
+/// `running` is the StatefulSet that exists. Its claim template is immutable, so it is kept.
+pub(crate) fn build(plan: &Plan, replicas: i32, running: Option<&StatefulSet>) -> StatefulSet {
+    let cluster = plan.cluster;
+    let volume =
+        running.and_then(Volume::of).unwrap_or_else(|| Volume::from(&cluster.spec.storage));
+    let spec = StatefulSetSpec {
+        replicas: Some(replicas),
+        service_name: Some(Broker.headless_name(cluster)),
+        selector: Broker.selector(cluster),
+        pod_management_policy: Some("Parallel".into()),
+        // The operator restarts brokers itself, when the coordinator says that it is safe.
+        update_strategy: Some(StatefulSetUpdateStrategy {
+            type_: Some("OnDelete".into()),
+            rolling_update: None,
+        }),
+        template: template(plan),
+        volume_claim_templates: Some(vec![volume.claim()]),
+        ..Default::default()
+    };
+    let metadata = Broker.metadata(cluster, Broker.name(cluster));
+    StatefulSet { metadata, spec: Some(spec), status: None }
+}
+
+/// Says how `storage` differs from the volumes that `running` makes, if it does.
+pub(crate) fn storage_difference(storage: &Storage, running: &StatefulSet) -> Option<String> {
+    let (wanted, actual) = (Volume::from(storage), Volume::of(running)?);
+    // A size with no exact number of bytes is respelled in ways that cannot be compared.
+    if wanted.size.bytes().zip(actual.size.bytes()).is_some_and(|(wanted, actual)| wanted != actual)
+    {
+        return Some(format!("set spec.storage.size back to {}", actual.size.0.0));
+    }
+    (wanted.class != actual.class).then(|| match actual.class {
+        Some(class) => format!("set spec.storage.storageClassName back to {class:?}"),
+        None => "remove spec.storage.storageClassName".to_owned(),
+    })
+}
+
+fn template(plan: &Plan) -> PodTemplateSpec {
+    let cluster = plan.cluster;
+    let brokers = host(cluster, &Broker.headless_name(cluster));
+    let coordinators = host(cluster, &Coordinator.headless_name(cluster));
+    let flags = [
+        ("--id", "$(POD_NAME)".to_owned()),
+        ("--coordinator", format!("{coordinators}:{COORDINATOR_PORT}")),
+        // Not only the pod's address: `kubectl port-forward` comes in by loopback.
+        ("--listen", format!("0.0.0.0:{KAFKA_PORT}")),
+        ("--peer-listen", pod::own_address(PEER_PORT)),
+        ("--advertise", format!("$(POD_NAME).{brokers}:{KAFKA_PORT}")),
+        // A volume's root may hold `lost+found`.
+        ("--data-dir", format!("{VOLUME_DIR}/data")),
+    ];
+    let mut container =
+        pod::container(plan, Broker, &flags, &[("kafka", KAFKA_PORT), ("peer", PEER_PORT)]);
+    container.resources = cluster.spec.resources.clone().or(Some(pod::requests("250m", "512Mi")));
+    // An hour, since killing a broker that is recovering its logs only makes it start over.
+    container.startup_probe = Some(pod::probe("/livez", 2, 1800));
+    container.volume_mounts.get_or_insert_default().push(VolumeMount {
+        name: DATA_VOLUME.into(),
+        mount_path: VOLUME_DIR.into(),
+        ..Default::default()
+    });
+
+    let mut affinity = plan.affinity.clone();
+    affinity.pod_anti_affinity.get_or_insert_with(|| pod::apart(plan, Broker));
+    let spec = PodSpec {
+        affinity: Some(affinity),
+        automount_service_account_token: Some(false),
+        // Ten seconds to hand leaderships over, and the rest to sync.
+        termination_grace_period_seconds: Some(120),
+        ..pod::spec(plan, Broker, container)
+    };
+
+    let mut template = pod::template(plan, Broker, spec);
+    template.merge_from(plan.pod_template.clone());
+    // Selectors and watches depend on these.
+    let labels = template.metadata.get_or_insert_default().labels.get_or_insert_default();
+    labels.extend(Broker.labels(cluster));
+    template
+}
+
+struct Volume {
+    size: Size,
+    class: Option<String>,
+}
+
+impl From<&Storage> for Volume {
+    fn from(storage: &Storage) -> Self {
+        Self { size: storage.size.clone(), class: storage.storage_class_name.clone() }
+    }
+}
+
+impl Volume {
+    fn of(running: &StatefulSet) -> Option<Self> {
+        let claim =
+            running.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?.spec.as_ref()?;
+        let size = claim.resources.as_ref()?.requests.as_ref()?.get("storage")?;
+        Some(Self { size: Size(size.clone()), class: claim.storage_class_name.clone() })
+    }
+
+    /// Kubernetes adds the selector's labels to each claim, and no owner.
+    fn claim(self) -> PersistentVolumeClaim {
+        let requests = Some([("storage".to_owned(), self.size.0)].into());
+        let spec = PersistentVolumeClaimSpec {
+            access_modes: Some(vec!["ReadWriteOnce".into()]),
+            resources: Some(VolumeResourceRequirements { requests, limits: None }),
+            storage_class_name: self.class,
+            ..Default::default()
+        };
+        let metadata = ObjectMeta { name: Some(DATA_VOLUME.into()), ..Default::default() };
+        PersistentVolumeClaim { metadata, spec: Some(spec), status: None }
+    }
+}

@@ -1,0 +1,73 @@
+//! Status and Events.
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use kube::core::object::HasStatus;
+use kube::runtime::events::{Event, EventType, Recorder};
+use kube::{Resource, ResourceExt};
+use millrace_crds::status::Progress;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::context::Context;
+use crate::objects::OPERATOR_NAME;
+use crate::verdict::{State, Verdict};
+
+/// Writes `status` whole, with the verdict in its `progress`, unless that is what it says already.
+pub(crate) async fn conclude<K>(
+    context: &Context,
+    resource: &K,
+    mut status: K::Status,
+    progress: fn(&mut K::Status) -> &mut Progress,
+    verdict: &Verdict,
+) -> kube::Result<()>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + HasStatus + DeserializeOwned,
+    K::Status: PartialEq + Serialize,
+{
+    let is_news = verdict.is_news(progress(&mut status));
+    let generation = resource.meta().generation.unwrap_or_default();
+    verdict.record(progress(&mut status), generation, Timestamp::now());
+    if resource.status() == Some(&status) {
+        return Ok(());
+    }
+    // With the version, a pass over a stale copy writes nothing and repeats no Event.
+    let patch = Patch::Apply(json!({
+        "apiVersion": K::api_version(&()),
+        "kind": K::kind(&()),
+        "metadata": { "resourceVersion": resource.resource_version() },
+        "status": status,
+    }));
+    let forced = PatchParams::apply(OPERATOR_NAME).force();
+    context.api_beside::<K>(resource).patch_status(&resource.name_any(), &forced, &patch).await?;
+    if is_news {
+        let kind = match verdict.state {
+            State::Stalled => EventType::Warning,
+            State::Ready | State::Reconciling => EventType::Normal,
+        };
+        announce(context, resource.object_ref(&()), kind, verdict.reason, &verdict.message).await;
+    }
+    Ok(())
+}
+
+/// Publishes an Event. Losing one is no reason to fail a pass.
+pub(crate) async fn announce(
+    context: &Context,
+    about: ObjectReference,
+    type_: EventType,
+    reason: &str,
+    note: &str,
+) {
+    let (kind, namespace, name) = (&about.kind, &about.namespace, &about.name);
+    tracing::info!(kind, namespace, name, reason, note);
+    let (reason, note) = (reason.to_owned(), Some(note.to_owned()));
+    let event = Event { type_, reason, note, action: "Reconcile".to_owned(), secondary: None };
+    // A recorder that lived on would fold Events of one reason together, under the first note.
+    let recorder = Recorder::new(context.client.clone(), OPERATOR_NAME.into());
+    if let Err(error) = recorder.publish(&event, &about).await {
+        tracing::debug!(kind, namespace, name, %error, "cannot publish an Event");
+    }
+}

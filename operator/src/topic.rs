@@ -1,0 +1,289 @@
+//! The StreamTopic reconciler.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::ResourceExt;
+use kube::runtime::controller::Action;
+use kube::runtime::reflector::ObjectRef;
+use millrace_cluster::settings::{check_topic_config, check_topic_name};
+use millrace_cluster::{Owner, TopicId};
+use millrace_crds::status::{READY, RECONCILING};
+use millrace_crds::{DeletionPolicy, StreamCluster, StreamTopic, StreamTopicStatus};
+use millrace_rpc::proto::refusal::Reason;
+use millrace_rpc::proto::{ApplyTopicRequest, NewTopic, Refusal, ReleaseTopicRequest, TopicResult};
+
+use crate::context::Context;
+use crate::link::unanswered;
+use crate::verdict::{Interruption, State, Verdict};
+use crate::{finalizer, report};
+
+/// A change in the cluster's status also brings a pass, so this only catches the rest.
+const RECHECK_AFTER: Duration = Duration::from_secs(60);
+const CLUSTER_NOT_FOUND: &str = "ClusterNotFound";
+
+pub(crate) async fn reconcile(
+    topic: Arc<StreamTopic>,
+    context: Arc<Context>,
+) -> kube::Result<Action> {
+    let (topic, context) = (&*topic, &*context);
+    let api = context.api_beside(topic);
+    let mut status = topic.status.clone().unwrap_or_default();
+    let pass = match (topic.metadata.deletion_timestamp.is_some(), finalizer::is_held(topic)) {
+        (false, true) => converge(topic, context, &mut status).await,
+        (false, false) => {
+            return finalizer::set(&api, topic, true).await.map(|()| Action::await_change());
+        }
+        (true, true) => match release(topic, context).await {
+            Ok(()) => {
+                return finalizer::set(&api, topic, false).await.map(|()| Action::await_change());
+            }
+            Err(interruption) => Err(interruption),
+        },
+        (true, false) => return Ok(Action::await_change()),
+    };
+    let verdict = Interruption::settle(pass).map_err(|error| *error)?;
+    if !still_stands(topic, &verdict) {
+        report::conclude(context, topic, status, |it| &mut it.progress, &verdict).await?;
+    }
+    Ok(verdict.next_pass(RECHECK_AFTER))
+}
+
+pub(crate) fn is_attached(topic: &StreamTopic, cluster: &StreamCluster) -> bool {
+    topic.metadata.namespace == cluster.metadata.namespace
+        && Some(&topic.spec.cluster_ref.name) == cluster.metadata.name.as_ref()
+        && foreign_namespace(topic).is_none()
+}
+
+fn foreign_namespace(topic: &StreamTopic) -> Option<&String> {
+    let named = topic.spec.cluster_ref.namespace.as_ref();
+    named.filter(|named| Some(*named) != topic.metadata.namespace.as_ref())
+}
+
+/// Brokers serve a topic while the coordinator is away, so a wait for the coordinator does not
+/// replace what it last said about this same spec.
+fn still_stands(topic: &StreamTopic, verdict: &Verdict) -> bool {
+    let Some(StreamTopicStatus { progress, .. }) = &topic.status else { return false };
+    matches!(verdict.reason, "AwaitingCluster" | "AwaitingCoordinator")
+        && Some(progress.observed_generation) == topic.metadata.generation
+        && progress.condition(RECONCILING).is_some_and(|it| it.status == "False")
+        && progress.condition(READY).is_some_and(|it| it.reason != CLUSTER_NOT_FOUND)
+}
+
+async fn converge(
+    topic: &StreamTopic,
+    context: &Context,
+    status: &mut StreamTopicStatus,
+) -> Result<Verdict, Interruption> {
+    let request = request(topic)?;
+    let (name, namespace) = (&topic.spec.cluster_ref.name, topic.namespace().unwrap_or_default());
+    let cluster = match context.clusters.get(&ObjectRef::new(name).within(&namespace)) {
+        Some(cluster) => Some(cluster),
+        None => context.api_beside(topic).get_opt(name).await?.map(Arc::new),
+    };
+    let Some(cluster) = cluster.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
+        (status.topic_id, status.partitions, status.replication_factor) = (None, None, None);
+        let message = format!(
+            "There is no StreamCluster {name:?} in the namespace {namespace:?}. Create it, or \
+             create this resource anew with another clusterRef."
+        );
+        return Ok(Verdict::stalled(CLUSTER_NOT_FOUND, message));
+    };
+
+    // A topic's defaults come from the cluster's spec, which may have been applied a moment ago.
+    let observed = cluster.status.as_ref().map(|it| it.progress.observed_generation);
+    let link = {
+        let memory = context.memory(&cluster);
+        let memory = memory.lock();
+        let may_place = memory.may_place_topics && observed == cluster.metadata.generation;
+        memory.link.clone().filter(|_| may_place)
+    };
+    let Some(link) = link else {
+        let message = format!("Waiting for the StreamCluster {name:?}; its status says why.");
+        return Ok(Verdict::waiting("AwaitingCluster", message));
+    };
+    Ok(judge(link.apply_topic(request).await?, status))
+}
+
+fn request(topic: &StreamTopic) -> Result<ApplyTopicRequest, Verdict> {
+    if let Some(namespace) = foreign_namespace(topic) {
+        let message = format!(
+            "A topic may not attach to a cluster in another namespace. Create this resource in \
+             {namespace:?}."
+        );
+        return Err(Verdict::stalled("NamespaceNotAllowed", message));
+    }
+    let bad_config =
+        |cause: String| Verdict::stalled("InvalidConfig", format!("spec.config: {cause}"));
+    let declared = topic.declared().map_err(|error| bad_config(error.to_string()))?;
+    check_topic_config(&declared.config).map_err(|error| bad_config(error.to_string()))?;
+    check_topic_name(&declared.name)
+        .map_err(|it| Verdict::stalled("InvalidName", it.to_string()))?;
+    let owner = Owner {
+        namespace: topic.namespace().unwrap_or_default(),
+        name: topic.name_any(),
+        uid: topic.uid().unwrap_or_default(),
+    };
+    let topic = NewTopic {
+        name: declared.name,
+        partitions: declared.partitions,
+        replication_factor: declared.replication_factor,
+        config: declared.config.into_iter().collect(),
+        assignments: Vec::new(),
+    };
+    Ok(ApplyTopicRequest { topic: Some(topic), owner: Some(owner.into()) })
+}
+
+fn judge(result: TopicResult, status: &mut StreamTopicStatus) -> Verdict {
+    if let Some(refusal) = result.refusal {
+        return refused(refusal);
+    }
+    status.topic_id = result.id.map(|id| TopicId::from(id).to_string());
+    status.partitions = Some(result.partitions);
+    status.replication_factor = Some(result.replication_factor);
+    status.progress.warnings = result.warnings;
+    if result.offline_partitions > 0 {
+        let message = format!(
+            "{} of {} partitions have no leader; the StreamCluster's status says why.",
+            result.offline_partitions, result.partitions
+        );
+        return Verdict::waiting("PartitionsOffline", message);
+    }
+    // Replicas that lag are the cluster's news: each restart would otherwise rewrite every topic.
+    Verdict::ready("Every partition has a leader.")
+}
+
+fn refused(refusal: Refusal) -> Verdict {
+    let reason = match refusal.reason() {
+        Reason::AwaitingBrokers => return Verdict::waiting("AwaitingBrokers", refusal.message),
+        Reason::InvalidName => "InvalidName",
+        Reason::InvalidPartitions => "InvalidPartitions",
+        Reason::InvalidReplicationFactor => "InvalidReplicationFactor",
+        Reason::InvalidConfig => "InvalidConfig",
+        Reason::Owned | Reason::AlreadyExists => "NameTaken",
+        _ => "RefusedByCoordinator",
+    };
+    Verdict::stalled(reason, refusal.message)
+}
+
+/// Carries out the deletion policy.
+async fn release(topic: &StreamTopic, context: &Context) -> Result<(), Interruption> {
+    // Not from the cache: when both are deleted together, the cluster's policy decides.
+    let cluster = context.api_beside(topic).get_opt(&topic.spec.cluster_ref.name).await?;
+    let Some(cluster) = cluster.filter(|it: &StreamCluster| {
+        is_attached(topic, it) && it.metadata.deletion_timestamp.is_none()
+    }) else {
+        return Ok(());
+    };
+    let delete = topic.spec.deletion_policy == DeletionPolicy::Delete;
+    let was_founded = cluster.status.as_ref().is_some_and(|it| it.cluster_id.is_some());
+    match end_ownership(topic, &cluster, context, delete).await {
+        Err(Verdict { state, message, .. }) if delete && was_founded => {
+            let message = format!(
+                "The topic is not deleted yet; to let this resource go without it, set \
+                 deletionPolicy to Retain. {message}"
+            );
+            let verdict = if state == State::Stalled { Verdict::stalled } else { Verdict::waiting };
+            Err(verdict("Deleting", message).into())
+        }
+        // The cluster's reconciler releases a topic whose resource has gone.
+        Ok(()) | Err(_) => Ok(()),
+    }
+}
+
+async fn end_ownership(
+    topic: &StreamTopic,
+    cluster: &StreamCluster,
+    context: &Context,
+    delete: bool,
+) -> Result<(), Verdict> {
+    let link = context.memory(cluster).lock().link.clone();
+    let link = link.ok_or_else(|| unanswered("none has been reached yet"))?;
+    let described = link.describe().await?;
+    if !described.waiting_for.is_empty() {
+        return Err(unanswered(&described.waiting_for));
+    }
+    // The coordinator's word, since the status may be stale or restored from elsewhere.
+    for owned in described.owned_topics {
+        if owned.owner.as_ref().map(|owner| &owner.uid) == topic.metadata.uid.as_ref() {
+            let request = ReleaseTopicRequest { id: owned.id, owner: owned.owner, delete };
+            if let Some(refusal) = link.release_topic(request).await?.refusal {
+                return Err(refused(refusal));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::jiff::Timestamp;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::{cluster, parse};
+
+    fn topic(mut spec: Value) -> StreamTopic {
+        spec["clusterRef"]["name"] = json!("events");
+        let metadata =
+            json!({ "name": "orders", "namespace": "shop", "uid": "u", "generation": 2 });
+        parse(json!({ "metadata": metadata, "spec": spec }))
+    }
+
+    #[test]
+    fn a_bad_spec_stalls_before_the_coordinator_hears_of_it() {
+        for (spec, reason, cause) in [
+            (json!({ "config": { "retention.mss": 1 } }), "InvalidConfig", "\"retention.ms\""),
+            (json!({ "config": { "retention.ms": [1] } }), "InvalidConfig", "must be a string"),
+            (json!({ "topicName": ".." }), "InvalidName", ".."),
+            (json!({ "clusterRef": { "namespace": "bank" } }), "NamespaceNotAllowed", "\"bank\""),
+        ] {
+            let verdict = request(&topic(spec)).unwrap_err();
+            assert_eq!((verdict.state, verdict.reason), (State::Stalled, reason));
+            assert!(verdict.message.contains(cause), "{verdict:?}");
+        }
+    }
+
+    #[test]
+    fn a_reference_to_another_namespace_does_not_attach_to_a_namesake() {
+        let cluster = cluster(json!({}));
+        assert!(is_attached(&topic(json!({ "clusterRef": { "namespace": "shop" } })), &cluster));
+        assert!(!is_attached(&topic(json!({ "clusterRef": { "namespace": "bank" } })), &cluster));
+    }
+
+    #[test]
+    fn a_refusal_leaves_the_facts_in_status() {
+        let mut status = StreamTopicStatus::default();
+        let made = TopicResult { partitions: 12, ..Default::default() };
+        assert_eq!(judge(made.clone(), &mut status).state, State::Ready);
+        let offline = TopicResult { offline_partitions: 1, ..made };
+        assert_eq!(judge(offline, &mut status).state, State::Reconciling);
+        for (reason, state) in [
+            (Reason::InvalidReplicationFactor, State::Stalled),
+            (Reason::AwaitingBrokers, State::Reconciling),
+        ] {
+            let refusal = Some(Refusal { reason: reason.into(), message: "why".into() });
+            let verdict = judge(TopicResult { refusal, ..Default::default() }, &mut status);
+            assert_eq!(
+                (verdict.state, &*verdict.message, status.partitions),
+                (state, "why", Some(12))
+            );
+        }
+    }
+
+    #[test]
+    fn an_absent_coordinator_does_not_unsettle_a_settled_topic() {
+        for (before, generation, stands) in [
+            (Verdict::ready(""), 2, true),
+            (Verdict::ready(""), 1, false),
+            (Verdict::stalled("InvalidReplicationFactor", ""), 2, true),
+            (Verdict::stalled(CLUSTER_NOT_FOUND, ""), 2, false),
+        ] {
+            let mut topic = topic(json!({}));
+            let progress = &mut topic.status.get_or_insert_default().progress;
+            before.record(progress, generation, Timestamp::UNIX_EPOCH);
+            assert_eq!(still_stands(&topic, &unanswered("")), stands, "{before:?}");
+            assert!(!still_stands(&topic, &Verdict::stalled(CLUSTER_NOT_FOUND, "")));
+        }
+    }
+}
