@@ -1,1 +1,68 @@
 //! The broker: the Kafka protocol, replication streams and the data volume.
+//!
+//! This is the tokio layer around the state machines of `millrace-replica`. It carries out their
+//! effects and decides nothing about who leads. It knows nothing of Kubernetes.
+
+mod api;
+mod control;
+mod disk;
+mod hosted;
+mod hosting;
+mod node;
+mod replication;
+mod server;
+mod tail;
+mod timers;
+mod volume;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use millrace_cluster::BrokerId;
+use millrace_rpc::{BindError, Security};
+pub use server::Broker;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub id: BrokerId,
+    /// `host:port`; every address that each resolves to is tried.
+    pub coordinators: Vec<String>,
+    /// For Kafka clients.
+    pub listen: SocketAddr,
+    /// For the other brokers and the coordinator, which dial exactly this address.
+    pub peer_listen: SocketAddr,
+    /// What clients are told to connect to; by default, `listen`.
+    pub advertise: Option<(String, u16)>,
+    pub data_dir: PathBuf,
+    pub rack: Option<String>,
+    pub metrics_listen: Option<SocketAddr>,
+    pub security: Security,
+}
+
+/// Why a broker did not start, or stopped by itself. Each prints as one whole line.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    Journal(#[from] millrace_journal::Error),
+    #[error("cannot {action}: {cause}")]
+    Io { action: String, cause: io::Error },
+    #[error("the data folder {path:?} belongs to broker {owner}, not to broker {id}")]
+    OtherBroker { path: PathBuf, owner: BrokerId, id: BrokerId },
+    #[error("the data folder {path:?} is damaged: {reason}")]
+    Damaged { path: PathBuf, reason: String },
+    #[error("the coordinator refused this broker: {0}")]
+    Refused(String),
+    #[error("another process has registered as broker {0}")]
+    Superseded(BrokerId),
+    #[error("the logs could not be synced, so the next start will recover them: {0}")]
+    Unsynced(millrace_log::LogError),
+}
+
+impl Error {
+    fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Error {
+        move |cause| Error::Io { action: action.into(), cause }
+    }
+}

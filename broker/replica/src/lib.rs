@@ -1,1 +1,22 @@
-//! One replica of a partition, as a state machine.
+//! One replica of one partition, as a state machine.
+//!
+//! Events and the time go in through `handle_*`; effects come out of [`Replica::poll_effect`]. The
+//! crate owns no socket, clock, task or random source, and knows neither gRPC nor Kafka's requests.
+//! Blocking work leaves as a [`DiskJob`], one at a time.
+
+mod disk;
+mod effect;
+mod error;
+mod follower;
+mod leader;
+mod message;
+mod progress;
+mod replica;
+mod waiters;
+
+pub use disk::{DiskJob, DiskOutcome};
+pub use effect::{Effect, Lane, Proposal};
+pub use error::ReplicaError;
+pub use leader::{Acks, Produce, Serving};
+pub use message::{Follow, FromLeader, Outgoing, Subscription};
+pub use replica::{Brokers, Replica, View};

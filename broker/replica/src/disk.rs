@@ -1,0 +1,67 @@
+//! Blocking work, planned by a replica and run elsewhere.
+
+use std::time::Duration;
+
+use millrace_cluster::Offset;
+use millrace_log::{Log, LogError, RetentionJob, SyncDepth, SyncJob, Synced};
+
+/// The pause after disk work that failed harmlessly.
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct DiskJob(pub(crate) Box<Job>);
+
+#[derive(Debug)]
+pub(crate) enum Job {
+    Sync(SyncJob),
+    Retention(RetentionJob),
+    /// The log itself travels with this job, so nothing can touch it halfway.
+    Cut(Log, Cut),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Cut {
+    Truncate(Offset),
+    RestartAt(Offset),
+}
+
+#[derive(Debug)]
+pub struct DiskOutcome(pub(crate) Result<Done, LogError>);
+
+#[derive(Debug)]
+pub(crate) enum Done {
+    Synced(Synced),
+    Retained,
+    /// It failed harmlessly, as on a full disk, and can be planned again.
+    Postponed(LogError),
+    Cut(Box<Log>),
+}
+
+impl DiskJob {
+    /// Blocks: call it under no lock, and on no runtime thread.
+    pub fn run(self) -> DiskOutcome {
+        DiskOutcome(match *self.0 {
+            Job::Sync(job) => job.run().map(Done::Synced).or_else(postpone),
+            Job::Retention(job) => job.run().map(|()| Done::Retained).or_else(postpone),
+            Job::Cut(log, cut) => cut.apply(log).map(|log| Done::Cut(Box::new(log))),
+        })
+    }
+}
+
+fn postpone(error: LogError) -> Result<Done, LogError> {
+    if error.is_fatal() { Err(error) } else { Ok(Done::Postponed(error)) }
+}
+
+impl Cut {
+    fn apply(self, mut log: Log) -> Result<Log, LogError> {
+        match self {
+            Cut::Truncate(to) => log.truncate(to)?,
+            Cut::RestartAt(start) => log.restart_at(start)?,
+        }
+        // Or a crash could leave dropped batches and their successors stitched into one log.
+        if let Some(job) = log.plan_sync(SyncDepth::Records) {
+            log.finish_sync(job.run()?);
+        }
+        Ok(log)
+    }
+}

@@ -1,0 +1,59 @@
+//! What a replica asks of its surroundings.
+
+use bytes::Bytes;
+use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch};
+
+use crate::{DiskJob, Follow, ReplicaError, Subscription};
+
+/// To be carried out in order. `W` is the caller's handle on a waiting producer.
+#[derive(Debug)]
+pub enum Effect<W> {
+    /// These bytes are now the end of the leader's log, and will be asked for soon.
+    Appended {
+        base: Offset,
+        end: Offset,
+        bytes: Bytes,
+    },
+    /// The leader's high watermark has a new value.
+    Committed(LeaderEpoch, Offset),
+    /// Leadership has ended: what `Appended` announced may be truncated.
+    Resigned,
+    Answer(W, Result<(), ReplicaError>),
+    /// [`Replica::poll_send`](crate::Replica::poll_send) has something for this follower.
+    Feed(BrokerId, Subscription),
+    /// Send [`Replica::proposal`](crate::Replica::proposal) to the coordinator, again and again
+    /// until there is none. Only a new state closes it: a timeout is not a refusal.
+    Propose,
+
+    Follow(BrokerId, Lane, Follow),
+    /// For the leader of the latest `Follow`.
+    Ack(Subscription, Offset),
+    /// Ends the latest `Follow`, and shows its leader the leader epoch that we know.
+    Leave(Subscription, LeaderEpoch),
+
+    /// Call [`Replica::handle_timer`](crate::Replica::handle_timer) at this time.
+    Timer(Moment),
+    /// Run it, and pass the outcome to [`Replica::handle_disk`](crate::Replica::handle_disk).
+    Disk(DiskJob),
+    /// Tell the coordinator that this replica has failed, and once the state shows its decision
+    /// call [`Replica::handle_failure_stored`](crate::Replica::handle_failure_stored).
+    ReportFailure,
+    /// Discard the failed log, and give an empty one to
+    /// [`Replica::handle_rebuilt`](crate::Replica::handle_rebuilt).
+    Rebuild,
+}
+
+/// Each pair of brokers has a stream for each, so that catching up never delays a commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lane {
+    InSync,
+    CatchUp,
+}
+
+/// The in-sync set that a leader would like (KIP-497, KIP-903).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Proposal {
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    pub in_sync: Vec<(BrokerId, BrokerEpoch)>,
+}

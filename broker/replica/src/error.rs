@@ -1,0 +1,26 @@
+//! Why a replica did not do what a client asked.
+
+use millrace_cluster::Offset;
+use millrace_log::AppendError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReplicaError {
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    #[error("the request's leader epoch is older than the partition's")]
+    FencedLeaderEpoch,
+    #[error("the request's leader epoch is newer than this broker knows")]
+    UnknownLeaderEpoch,
+    #[error("{in_sync} replicas are in sync, and min.insync.replicas is {minimum}")]
+    NotEnoughReplicas { in_sync: usize, minimum: usize },
+    #[error("the batch was appended, but too few replicas are in sync to commit it")]
+    NotEnoughReplicasAfterAppend,
+    #[error("the batch was appended, but not committed within the request's timeout")]
+    TimedOut,
+    #[error("offset {0} is outside the log")]
+    OffsetOutOfRange(Offset),
+    #[error("the new leader does not know yet how much is committed")]
+    OffsetNotAvailable,
+    #[error(transparent)]
+    Append(#[from] AppendError),
+}

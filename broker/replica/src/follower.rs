@@ -1,0 +1,135 @@
+//! The follower's role: agreeing with the leader's log, and then copying it.
+
+use millrace_cluster::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, Timestamp};
+use millrace_log::{Log, LogError};
+
+use crate::disk::{Cut, RETRY_PAUSE};
+use crate::replica::Shared;
+use crate::{Effect, Follow, FromLeader, Lane, Subscription};
+
+#[derive(Debug)]
+pub(crate) struct Follower {
+    pub(crate) log: Log,
+    leader: BrokerId,
+    pub(crate) subscription: Subscription,
+    lane: Lane,
+    partition_epoch: PartitionEpoch,
+    acked: Offset,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Phase {
+    /// The leader has not said yet whether our log agrees with its own.
+    Asking,
+    Copying,
+    /// It does not, and the disk is busy with something else.
+    Cutting(Cut),
+    PausedUntil(Moment),
+}
+
+impl Follower {
+    pub(crate) fn new<W>(shared: &mut Shared<W>, log: Log, leader: BrokerId) -> Follower {
+        shared.subscriptions += 1;
+        let partition = &shared.view.partition;
+        let follow = Follow {
+            subscription: Subscription {
+                leader_epoch: partition.leader_epoch,
+                number: shared.subscriptions,
+            },
+            partition_epoch: partition.epoch,
+            last_epoch: log.last_epoch(),
+            end: log.end_offset(),
+            acked: shared.acknowledgeable(&log),
+        };
+        let Follow { subscription, partition_epoch, acked, .. } = follow;
+        let lane = lane(shared);
+        shared.emit(Effect::Follow(leader, lane, follow));
+        Follower { log, leader, subscription, lane, partition_epoch, acked, phase: Phase::Asking }
+    }
+
+    pub(crate) fn leave<W>(self, shared: &mut Shared<W>) -> Log {
+        shared.emit(Effect::Leave(self.subscription, shared.view.partition.leader_epoch));
+        self.log
+    }
+
+    /// Whether this subscription has to make way for a new one. Out of sync, every change to the
+    /// partition calls for one, since the leader admits only a position stated after the last.
+    pub(crate) fn is_outdated<W>(&self, shared: &Shared<W>, now: Moment) -> bool {
+        let partition = &shared.view.partition;
+        partition.leader != Some(self.leader)
+            || partition.leader_epoch != self.subscription.leader_epoch
+            || lane(shared) != self.lane
+            || (self.lane == Lane::CatchUp && partition.epoch != self.partition_epoch)
+            || matches!(self.phase, Phase::PausedUntil(until) if until <= now)
+    }
+
+    pub(crate) fn handle_message<W>(
+        &mut self,
+        shared: &mut Shared<W>,
+        message: FromLeader,
+        now: Moment,
+        wall: Timestamp,
+    ) -> Result<(), LogError> {
+        if !matches!(self.phase, Phase::Asking | Phase::Copying) {
+            return Ok(());
+        }
+        match message {
+            FromLeader::Records { high_watermark, batches } => {
+                if !batches.is_empty()
+                    && let Err(error) = self.log.append_replicated(&batches, wall)
+                {
+                    self.phase = Phase::PausedUntil(now + RETRY_PAUSE);
+                    self.arm(shared);
+                    return Err(error);
+                }
+                self.phase = Phase::Copying;
+                self.handle_committed(shared, self.subscription.leader_epoch, high_watermark);
+                self.acknowledge(shared);
+            }
+            FromLeader::Diverged { epoch, end } => {
+                let to = end.min(self.log.end_of_epoch(epoch).1);
+                let keeps_some = self.log.start_offset() < to && to < self.log.end_offset();
+                self.phase =
+                    Phase::Cutting(if keeps_some { Cut::Truncate(to) } else { Cut::RestartAt(to) });
+            }
+            FromLeader::RestartAt(start) => self.phase = Phase::Cutting(Cut::RestartAt(start)),
+        }
+        Ok(())
+    }
+
+    /// Raises the high watermark, which is never a point to truncate to (KIP-101). Until our log is
+    /// known to agree, the records below `offset` may be others than the committed ones.
+    pub(crate) fn handle_committed<W>(
+        &self,
+        shared: &mut Shared<W>,
+        epoch: LeaderEpoch,
+        offset: Offset,
+    ) {
+        if matches!(self.phase, Phase::Copying) && epoch == self.subscription.leader_epoch {
+            shared.high_watermark = shared.high_watermark.max(offset.min(self.log.end_offset()));
+        }
+    }
+
+    pub(crate) fn acknowledge<W>(&mut self, shared: &mut Shared<W>) {
+        let held = shared.acknowledgeable(&self.log);
+        if matches!(self.phase, Phase::Copying) && held > self.acked {
+            self.acked = held;
+            shared.emit(Effect::Ack(self.subscription, held));
+        }
+    }
+
+    pub(crate) fn arm<W>(&self, shared: &mut Shared<W>) {
+        if let Phase::PausedUntil(until) = self.phase {
+            shared.wake_by(until);
+        }
+    }
+
+    pub(crate) fn due_cut(&self) -> Option<Cut> {
+        if let Phase::Cutting(cut) = self.phase { Some(cut) } else { None }
+    }
+}
+
+fn lane<W>(shared: &Shared<W>) -> Lane {
+    if shared.view.partition.in_sync.contains(&shared.me) { Lane::InSync } else { Lane::CatchUp }
+}

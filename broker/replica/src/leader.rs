@@ -1,0 +1,290 @@
+//! The leader's role: appending, committing, and keeping the in-sync set honest.
+
+use millrace_cluster::{
+    BrokerEpoch, BrokerId, BrokerStatus, LeaderEpoch, Moment, Offset, Timestamp,
+};
+use millrace_log::{Appended, Log};
+use millrace_wire::batch::CheckedBatch;
+
+use crate::progress::{JOINING_WINDOW, Progress};
+use crate::replica::Shared;
+use crate::waiters::Waiters;
+use crate::{Effect, Follow, Proposal, ReplicaError, Subscription};
+
+#[derive(Debug)]
+pub(crate) struct Leader<W> {
+    pub(crate) log: Log,
+    pub(crate) epoch: LeaderEpoch,
+    /// Where the log ended when this leadership began. All that was ever committed is below it.
+    epoch_start: Offset,
+    followers: Vec<Progress>,
+    pub(crate) proposal: Option<Proposal>,
+    awaiting_commit: Waiters<W>,
+    awaiting_sync: Waiters<W>,
+}
+
+#[derive(Debug)]
+pub struct Produce<W> {
+    pub batch: CheckedBatch,
+    pub acks: Acks<W>,
+    /// When a waiter is told that the outcome is unknown.
+    pub deadline: Moment,
+}
+
+/// What a producer waits for. A `W` comes back in one [`Effect::Answer`] if the append succeeds.
+#[derive(Debug)]
+pub enum Acks<W> {
+    None,
+    Leader(W),
+    All(W),
+}
+
+/// A leader as its clients see it, at one instant.
+#[derive(Clone, Copy, Debug)]
+pub struct Serving<'a> {
+    pub log: &'a Log,
+    pub epoch: LeaderEpoch,
+    pub high_watermark: Offset,
+    epoch_start: Offset,
+}
+
+impl Serving<'_> {
+    /// Until the high watermark reaches this epoch's start, it may be lower than one that an earlier
+    /// leader has shown (KIP-207).
+    pub fn latest_offset(&self) -> Result<Offset, ReplicaError> {
+        let settled = self.high_watermark >= self.epoch_start;
+        settled.then_some(self.high_watermark).ok_or(ReplicaError::OffsetNotAvailable)
+    }
+
+    /// An offset above the high watermark but within the log is valid: it is only early.
+    pub fn check_offset(&self, offset: Offset) -> Result<(), ReplicaError> {
+        let within = (self.log.start_offset()..=self.log.end_offset()).contains(&offset);
+        within.then_some(()).ok_or(ReplicaError::OffsetOutOfRange(offset))
+    }
+
+    /// The last epoch at or before `epoch`, and where it ends, for a client that checks its
+    /// position for truncation (KIP-320). The current epoch counts even before its first batch.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        if epoch == self.epoch {
+            return Some((epoch, self.log.end_offset()));
+        }
+        let (found, end) = self.log.end_of_epoch(epoch);
+        (LeaderEpoch(0)..self.epoch).contains(&epoch).then_some((found.unwrap_or(epoch), end))
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        if offset >= self.epoch_start { Some(self.epoch) } else { self.log.epoch_at(offset) }
+    }
+}
+
+impl<W> Leader<W> {
+    pub(crate) fn new(shared: &mut Shared<W>, log: Log, now: Moment) -> Leader<W> {
+        let partition = &shared.view.partition;
+        let (epoch, end) = (partition.leader_epoch, log.end_offset());
+        shared.high_watermark =
+            shared.high_watermark.max(partition.committed).clamp(log.start_offset(), end);
+        shared.emit(Effect::Committed(epoch, shared.high_watermark));
+        let mut leader = Leader {
+            log,
+            epoch,
+            epoch_start: end,
+            followers: Vec::new(),
+            proposal: None,
+            awaiting_commit: Waiters::new(),
+            awaiting_sync: Waiters::new(),
+        };
+        leader.handle_view(shared, now);
+        leader
+    }
+
+    /// The outcome of what still waits is unknown, so its producers must retry elsewhere.
+    pub(crate) fn resign(mut self, shared: &mut Shared<W>) -> Log {
+        for waiter in self.awaiting_commit.take_all().chain(self.awaiting_sync.take_all()) {
+            shared.emit(Effect::Answer(waiter, Err(ReplicaError::NotLeader)));
+        }
+        shared.emit(Effect::Resigned);
+        self.log
+    }
+
+    pub(crate) fn serving(&self, shared: &Shared<W>) -> Result<Serving<'_>, ReplicaError> {
+        if shared.coordinator_lost && self.is_cut_off(shared) {
+            return Err(ReplicaError::NotLeader);
+        }
+        let (log, epoch, epoch_start) = (&self.log, self.epoch, self.epoch_start);
+        Ok(Serving { log, epoch, epoch_start, high_watermark: shared.high_watermark })
+    }
+
+    /// Whether others could lead, and none of them is in touch.
+    fn is_cut_off(&self, shared: &Shared<W>) -> bool {
+        let partition = &shared.view.partition;
+        let could_lead = |id| partition.in_sync.contains(id) || partition.eligible.contains(id);
+        let mut rivals = self.followers.iter().filter(|f| could_lead(&f.broker)).peekable();
+        rivals.peek().is_some() && !rivals.any(Progress::is_connected)
+    }
+
+    /// A new view within the same leader epoch.
+    pub(crate) fn handle_view(&mut self, shared: &mut Shared<W>, now: Moment) {
+        let partition = &shared.view.partition;
+        self.proposal.take_if(|open| open.partition_epoch != partition.epoch);
+        self.followers.retain(|follower| partition.assignment(follower.broker).is_some());
+        for broker in partition.brokers().filter(|&broker| broker != shared.me) {
+            if !self.followers.iter().any(|follower| follower.broker == broker) {
+                self.followers.push(Progress::new(broker, self.log.end_offset(), now));
+            }
+        }
+        self.advance(shared, now);
+        if shared.check_enough_in_sync().is_err() {
+            for waiter in self.awaiting_commit.take_all() {
+                shared
+                    .emit(Effect::Answer(waiter, Err(ReplicaError::NotEnoughReplicasAfterAppend)));
+            }
+        }
+    }
+
+    pub(crate) fn handle_produce(
+        &mut self,
+        shared: &mut Shared<W>,
+        Produce { batch, acks, deadline }: Produce<W>,
+        now: Moment,
+        wall: Timestamp,
+    ) -> Result<Appended, ReplicaError> {
+        self.serving(shared)?;
+        if matches!(acks, Acks::All(_)) {
+            shared.check_enough_in_sync()?;
+        }
+        let mut appended = self.log.append(batch, self.epoch, wall)?;
+        let (base, end) = (appended.base, appended.end);
+        let is_duplicate = appended.bytes.is_none();
+        if let Some(bytes) = appended.bytes.take() {
+            shared.emit(Effect::Appended { base, end, bytes });
+            for follower in &mut self.followers {
+                follower.note_append(end, now);
+                if let Some(subscription) = follower.announce() {
+                    shared.emit(Effect::Feed(follower.broker, subscription));
+                }
+            }
+        }
+        match acks {
+            Acks::None => {}
+            Acks::Leader(waiter) if !is_duplicate => self.awaiting_sync.push(end, deadline, waiter),
+            Acks::Leader(waiter) | Acks::All(waiter) => {
+                self.awaiting_commit.push(end, deadline, waiter);
+            }
+        }
+        shared.wake_by(deadline);
+        self.advance(shared, now);
+        Ok(appended)
+    }
+
+    pub(crate) fn handle_follow(
+        &mut self,
+        shared: &mut Shared<W>,
+        (broker, epoch): (BrokerId, BrokerEpoch),
+        follow: Follow,
+        now: Moment,
+    ) -> bool {
+        if shared.view.brokers.get(&broker).is_some_and(|registered| registered.epoch > epoch) {
+            return false;
+        }
+        let follower = self.followers.iter_mut().find(|follower| follower.broker == broker);
+        if !follower.is_some_and(|follower| follower.subscribe(epoch, follow, &self.log, now)) {
+            return false;
+        }
+        shared.emit(Effect::Feed(broker, follow.subscription));
+        self.advance(shared, now);
+        true
+    }
+
+    /// The follower behind this subscription, if it is the latest, and the log.
+    pub(crate) fn subscriber(
+        &mut self,
+        (broker, epoch): (BrokerId, BrokerEpoch),
+        subscription: Subscription,
+    ) -> Option<(&mut Progress, &Log)> {
+        let follower = self.followers.iter_mut().find(|follower| follower.broker == broker)?;
+        follower.is_subscribed(epoch, subscription).then_some((follower, &self.log))
+    }
+
+    pub(crate) fn handle_timer(&mut self, shared: &mut Shared<W>, now: Moment) {
+        for waiters in [&mut self.awaiting_commit, &mut self.awaiting_sync] {
+            for waiter in waiters.take_expired(now) {
+                shared.emit(Effect::Answer(waiter, Err(ReplicaError::TimedOut)));
+            }
+            if let Some(deadline) = waiters.next_deadline() {
+                shared.wake_by(deadline);
+            }
+        }
+        self.advance(shared, now);
+    }
+
+    /// Draws the consequences of whatever has changed.
+    pub(crate) fn advance(&mut self, shared: &mut Shared<W>, now: Moment) {
+        self.review_in_sync(shared, now);
+        let held = shared.acknowledgeable(&self.log);
+        if let Some(committed) = self.committed(shared, held)
+            && committed > shared.high_watermark
+        {
+            shared.high_watermark = committed;
+            shared.emit(Effect::Committed(self.epoch, committed));
+        }
+        let committed = self.awaiting_commit.take_reached(shared.high_watermark);
+        for waiter in committed.chain(self.awaiting_sync.take_reached(held)) {
+            shared.emit(Effect::Answer(waiter, Ok(())));
+        }
+    }
+
+    /// What every replica holds that is, or may already have become, in sync.
+    fn committed(&self, shared: &Shared<W>, held: Offset) -> Option<Offset> {
+        shared.check_enough_in_sync().ok()?;
+        let proposed = self.proposal.as_ref().map_or(&[][..], |open| &open.in_sync);
+        let mut awaited = self.followers.iter().filter(|follower| {
+            shared.view.partition.in_sync.contains(&follower.broker)
+                || proposed.iter().any(|&(broker, _)| broker == follower.broker)
+                || follower.joining
+        });
+        awaited.try_fold(held, |least, follower| Some(least.min(follower.acked?)))
+    }
+
+    /// Proposes to drop the followers that lag and add those that have caught up.
+    fn review_in_sync(&mut self, shared: &mut Shared<W>, now: Moment) {
+        let mut changes = Vec::new();
+        for follower in &mut self.followers {
+            let view = &shared.view;
+            let is_member = view.partition.in_sync.contains(&follower.broker);
+            let may_join = !is_member
+                && view.brokers.get(&follower.broker).is_some_and(|broker| {
+                    broker.status == BrokerStatus::Live
+                        && follower.is_current(broker.epoch, view.partition.epoch)
+                });
+            let limit = if is_member { view.settings.replica_lag_max } else { JOINING_WINDOW };
+            let overdue_at = follower.overdue_at(limit);
+            let is_overdue = overdue_at.is_some_and(|at| at <= now);
+            // One that would be dropped again at once stays out, though it may have reached a high
+            // watermark that stands still.
+            let keeps_up =
+                follower.overdue_at(view.settings.replica_lag_max).is_none_or(|at| at > now);
+            let has_all = follower.acked >= Some(shared.high_watermark.max(self.epoch_start));
+            follower.joining &= may_join && !is_overdue;
+            if (is_member && is_overdue) || (may_join && has_all && keeps_up) {
+                changes.push(follower.broker);
+            }
+            if let Some(at) = overdue_at.filter(|_| !is_overdue && (is_member || follower.joining))
+            {
+                shared.wake_by(at);
+            }
+        }
+        if changes.is_empty() || self.proposal.is_some() {
+            return;
+        }
+        let view = &shared.view;
+        let in_sync = view
+            .partition
+            .brokers()
+            .filter(|broker| view.partition.in_sync.contains(broker) != changes.contains(broker))
+            .filter_map(|broker| Some((broker, view.brokers.get(&broker)?.epoch)))
+            .collect();
+        let partition_epoch = view.partition.epoch;
+        self.proposal = Some(Proposal { leader_epoch: self.epoch, partition_epoch, in_sync });
+        shared.emit(Effect::Propose);
+    }
+}

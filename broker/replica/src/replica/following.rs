@@ -1,0 +1,42 @@
+//! The inputs that concern a follower.
+
+use millrace_cluster::{LeaderEpoch, Moment, Offset, Timestamp};
+
+use super::{Replica, Role};
+use crate::{FromLeader, Subscription};
+
+impl<W> Replica<W> {
+    pub fn handle_leader_message(
+        &mut self,
+        subscription: Subscription,
+        message: FromLeader,
+        now: Moment,
+        wall: Timestamp,
+    ) {
+        if let Role::Follower(follower) = &mut self.role
+            && follower.subscription == subscription
+        {
+            if let Err(error) = follower.handle_message(&mut self.shared, message, now, wall) {
+                self.handle_log_error(&error);
+            }
+            self.plan_disk();
+        }
+    }
+
+    /// The stream that carried this subscription broke, and a new one is to be started.
+    pub fn handle_stream_lost(&mut self, subscription: Subscription, now: Moment) {
+        if matches!(&self.role, Role::Follower(follower) if follower.subscription == subscription)
+            && let Some(log) = self.take_log()
+        {
+            self.role = Role::Idle(log);
+            self.reconsider(now);
+        }
+    }
+
+    /// The leader's high watermark, passed on by the coordinator.
+    pub fn handle_committed(&mut self, epoch: LeaderEpoch, offset: Offset) {
+        if let Role::Follower(follower) = &self.role {
+            follower.handle_committed(&mut self.shared, epoch, offset);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The inputs that concern a leader.
+
+use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Timestamp};
+use millrace_log::{AppendError, Appended};
+
+use super::{Replica, Role};
+use crate::{Effect, Follow, Outgoing, Produce, Proposal, ReplicaError, Serving, Subscription};
+
+impl<W> Replica<W> {
+    /// Access for a client, which may state the leader epoch that it knows (KIP-320).
+    pub fn serving(&self, epoch: Option<LeaderEpoch>) -> Result<Serving<'_>, ReplicaError> {
+        let current = self.shared.view.partition.leader_epoch;
+        match (&self.role, epoch) {
+            (_, Some(epoch)) if epoch < current => Err(ReplicaError::FencedLeaderEpoch),
+            (_, Some(epoch)) if epoch > current => Err(ReplicaError::UnknownLeaderEpoch),
+            (Role::Leader(leader), _) => leader.serving(&self.shared),
+            _ => Err(ReplicaError::NotLeader),
+        }
+    }
+
+    /// The batch's bytes leave in [`Effect::Appended`], not in the result.
+    pub fn handle_produce(
+        &mut self,
+        produce: Produce<W>,
+        now: Moment,
+        wall: Timestamp,
+    ) -> Result<Appended, ReplicaError> {
+        let Role::Leader(leader) = &mut self.role else { return Err(ReplicaError::NotLeader) };
+        let result = leader.handle_produce(&mut self.shared, produce, now, wall);
+        if let Err(ReplicaError::Append(AppendError::Log(error))) = &result {
+            self.handle_log_error(error);
+        }
+        self.plan_disk();
+        result
+    }
+
+    /// Returns whether the subscription began. If not, this replica does not lead in that epoch, or
+    /// not yet; the caller may offer it again after the next view.
+    pub fn handle_follow(
+        &mut self,
+        from: (BrokerId, BrokerEpoch),
+        follow: Follow,
+        now: Moment,
+    ) -> bool {
+        self.handle_peer_epoch(follow.subscription.leader_epoch, now);
+        match &mut self.role {
+            Role::Leader(leader) if leader.epoch == follow.subscription.leader_epoch => {
+                leader.handle_follow(&mut self.shared, from, follow, now)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn handle_ack(
+        &mut self,
+        from: (BrokerId, BrokerEpoch),
+        subscription: Subscription,
+        offset: Offset,
+        now: Moment,
+    ) {
+        if let Role::Leader(leader) = &mut self.role
+            && let Some((follower, log)) = leader.subscriber(from, subscription)
+        {
+            follower.handle_ack(offset, log.end_offset(), now);
+            leader.advance(&mut self.shared, now);
+        }
+    }
+
+    /// The follower left, or its stream broke.
+    pub fn handle_unsubscribed(
+        &mut self,
+        from: (BrokerId, BrokerEpoch),
+        subscription: Subscription,
+        now: Moment,
+    ) {
+        if let Role::Leader(leader) = &mut self.role
+            && let Some((follower, _)) = leader.subscriber(from, subscription)
+        {
+            follower.disconnect();
+            leader.advance(&mut self.shared, now);
+        }
+    }
+
+    /// Another broker knows this leader epoch.
+    pub fn handle_peer_epoch(&mut self, epoch: LeaderEpoch, now: Moment) {
+        if epoch > self.highest_epoch_seen.max(self.shared.view.partition.leader_epoch) {
+            self.highest_epoch_seen = epoch;
+            self.reconsider(now);
+        }
+    }
+
+    pub fn poll_send(
+        &mut self,
+        to: (BrokerId, BrokerEpoch),
+        subscription: Subscription,
+    ) -> Option<Outgoing> {
+        let Role::Leader(leader) = &mut self.role else { return None };
+        let (follower, log) = leader.subscriber(to, subscription)?;
+        follower.poll_send(log, self.shared.high_watermark)
+    }
+
+    /// The batches up to `end` are read and about to be sent. Returns `false` if they must not be:
+    /// the subscription ended while they were being read, and the log may have been cut.
+    pub fn handle_sent(
+        &mut self,
+        to: (BrokerId, BrokerEpoch),
+        subscription: Subscription,
+        end: Offset,
+    ) -> bool {
+        let Role::Leader(leader) = &mut self.role else { return false };
+        let Some((follower, log)) = leader.subscriber(to, subscription) else { return false };
+        if follower.handle_sent(end, log.end_offset()) {
+            self.shared.emit(Effect::Feed(to.0, subscription));
+        }
+        true
+    }
+
+    pub fn proposal(&self) -> Option<&Proposal> {
+        if let Role::Leader(leader) = &self.role { leader.proposal.as_ref() } else { None }
+    }
+}

@@ -1,0 +1,115 @@
+//! The replica's disk work, and what it does when that fails.
+
+use millrace_cluster::settings::TopicSettings;
+use millrace_cluster::{Moment, Timestamp};
+use millrace_log::{Log, LogError, SyncDepth};
+
+use super::{Replica, Role};
+use crate::disk::{Done, Job, RETRY_PAUSE};
+use crate::{DiskJob, DiskOutcome, Effect};
+
+impl<W> Replica<W> {
+    pub fn handle_disk(&mut self, DiskOutcome(outcome): DiskOutcome, now: Moment) {
+        self.disk_busy = false;
+        match outcome {
+            Ok(Done::Synced(synced)) => {
+                if let Some(log) = self.role.log_mut() {
+                    log.finish_sync(synced);
+                }
+            }
+            Ok(Done::Retained) => {}
+            Ok(Done::Postponed(error)) => {
+                self.handle_log_error(&error);
+                self.syncs_resume = Some(now + RETRY_PAUSE);
+                self.shared.wake_by(now + RETRY_PAUSE);
+            }
+            Ok(Done::Cut(log)) => return self.handle_rebuilt(Ok(*log), now),
+            // A failed sync is never retried: the kernel may have dropped the dirty pages.
+            Err(error) => self.fail(&error),
+        }
+        self.reconsider(now);
+    }
+
+    /// Applies the topic's retention to what is committed.
+    pub fn handle_retention_due(&mut self, wall: Timestamp) {
+        let TopicSettings { retention_age, retention_bytes, .. } = self.shared.view.settings;
+        let below = self.shared.high_watermark;
+        if !(self.disk_busy || self.is_closing)
+            && let Some(log) = self.role.log_mut()
+            && let Some(job) = log.plan_retention(retention_age, retention_bytes, below, wall)
+        {
+            self.start_disk(Job::Retention(job));
+        }
+    }
+
+    /// An error from the log, or from a read that was planned on it.
+    pub fn handle_log_error(&mut self, error: &LogError) {
+        if error.is_fatal() {
+            self.fail(error);
+        } else {
+            tracing::warn!(partition = %self.shared.id, %error, "a log operation failed");
+        }
+    }
+
+    pub fn handle_failure_stored(&mut self, now: Moment) {
+        if let Role::Failed { stored } = &mut self.role {
+            *stored = true;
+            self.reconsider(now);
+        }
+    }
+
+    /// The log that was away is back.
+    pub fn handle_rebuilt(&mut self, log: Result<Log, LogError>, now: Moment) {
+        match log {
+            Ok(mut log) if matches!(self.role, Role::Lent) => {
+                log.set_config(self.shared.view.log_config());
+                self.shared.high_watermark =
+                    self.shared.high_watermark.clamp(log.start_offset(), log.end_offset());
+                self.role = Role::Idle(log);
+                self.reconsider(now);
+            }
+            Ok(_) => {}
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn fail(&mut self, error: &LogError) {
+        if matches!(self.role, Role::Failed { .. } | Role::Closed) {
+            return;
+        }
+        tracing::error!(partition = %self.shared.id, %error, "the replica stops until it is repaired");
+        self.take_log();
+        self.role = Role::Failed { stored: false };
+        self.shared.emit(Effect::ReportFailure);
+    }
+
+    /// Starts the most urgent disk work. Appends that come during a sync share the next one.
+    pub(super) fn plan_disk(&mut self) {
+        if self.disk_busy || self.is_closing {
+            return;
+        }
+        if let Role::Follower(follower) = &self.role
+            && let Some(cut) = follower.due_cut()
+            && let Some(log) = self.take_log()
+        {
+            tracing::info!(partition = %self.shared.id, ?cut, end = %log.end_offset(), "cutting the log to agree with the leader's");
+            return self.start_disk(Job::Cut(log, cut));
+        }
+        let Some(log) = self.role.log_mut().filter(|_| self.syncs_resume.is_none()) else { return };
+        let depth = if log.wants_checkpoint() {
+            SyncDepth::Checkpoint
+        } else if self.shared.acknowledgeable(log) < log.end_offset() {
+            SyncDepth::Records
+        } else {
+            return;
+        };
+        if let Some(job) = log.plan_sync(depth) {
+            self.start_disk(Job::Sync(job));
+        }
+    }
+
+    fn start_disk(&mut self, job: Job) {
+        self.disk_busy = true;
+        self.shared.emit(Effect::Disk(DiskJob(Box::new(job))));
+    }
+}

@@ -1,0 +1,9 @@
+//! Three replicas of one partition on simulated disks. Each test plays the network and the
+//! coordinator by hand, and names the rule that it holds.
+#![allow(clippy::unwrap_used)]
+
+mod commit;
+mod in_sync;
+mod leadership;
+mod storage;
+mod trio;

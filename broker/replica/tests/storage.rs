@@ -1,0 +1,78 @@
+//! Disks that fail.
+
+use std::sync::Arc;
+
+use millrace_log::{Fault, MemoryDisk};
+
+use crate::trio::{Trio, ids};
+
+#[test]
+fn after_a_failed_sync_a_replica_stops_and_is_rebuilt_only_from_a_leader() {
+    let mut trio = Trio::new(&[("flush.messages", "1")]);
+    trio.produce(0, "a").unwrap();
+    trio.disks[0].inject(Fault::Sync, 0);
+    trio.produce(0, "b").unwrap();
+    trio.disks[0].heal();
+    assert_eq!(
+        (trio.answers(), &trio.failures),
+        (vec!["a: ok".into(), "b: NotLeader".into()], &vec![0])
+    );
+
+    trio.decide(1, &[1, 2]);
+    assert!(trio.rebuilds.is_empty(), "the coordinator may not know of the failure yet");
+    let led = trio.view.clone();
+    trio.view.partition.leader = None;
+    trio.replicas[0].handle_view(trio.view.clone(), trio.now);
+    trio.replicas[0].handle_failure_stored(trio.now);
+    trio.view = led.clone();
+    trio.view.partition.eligible = ids(&[0]);
+    trio.publish();
+    assert!(trio.rebuilds.is_empty(), "it may be the last copy");
+
+    trio.view = led;
+    trio.publish();
+    assert_eq!(trio.rebuilds, [0]);
+    trio.disks[0] = Arc::new(MemoryDisk::new());
+    let empty = trio.open(0);
+    trio.replicas[0].handle_rebuilt(empty, trio.now);
+    trio.settle();
+    assert_eq!((trio.log(0), trio.proposed(1)), (trio.log(1), Some(vec![0, 1, 2])));
+}
+
+#[test]
+fn a_full_disk_refuses_records_and_harms_nothing() {
+    let mut trio = Trio::new(&[]);
+    trio.produce(0, "a").unwrap();
+    trio.disks[0].inject(Fault::Full, 0);
+    assert!(trio.produce(0, "x").is_err());
+    trio.disks[0].heal();
+
+    trio.disks[2].inject(Fault::Full, 0);
+    trio.produce(0, "b").unwrap();
+    trio.disks[2].heal();
+    trio.produce(0, "c").unwrap();
+    assert_eq!(trio.answers(), ["a: ok"]);
+    trio.pass_ms(1000);
+    assert_eq!(trio.answers(), ["b: ok", "c: ok"]);
+    assert_eq!(
+        ([trio.log(0), trio.log(2)], trio.failures),
+        (["a@0 b@0 c@0"; 2].map(Into::into), vec![])
+    );
+}
+
+#[test]
+fn a_replica_that_is_being_cut_leads_only_afterwards() {
+    let mut trio = Trio::new(&[]);
+    trio.produce(0, "a").unwrap();
+    trio.cut_off.insert(0);
+    trio.produce(0, "x").unwrap();
+    trio.decide(1, &[0, 1, 2]);
+    trio.cut_off.clear();
+    trio.slow_disks.insert(0);
+    trio.publish();
+    trio.decide(0, &[0, 1, 2]);
+    assert!(trio.replicas[0].serving(None).is_err());
+    trio.heal();
+    assert!(trio.replicas[0].serving(None).is_ok());
+    assert_eq!(trio.log(0), "a@0");
+}

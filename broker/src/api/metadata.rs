@@ -1,0 +1,159 @@
+//! Metadata, and the creation of topics that it may ask for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{self as kafka, MetadataRequest, MetadataResponse, TopicName};
+use millrace_cluster::settings::{ClusterSettings, check_topic_name};
+use millrace_cluster::{
+    BrokerId, BrokerStatus, ClusterState, Partition, PartitionId, Topic, TopicId,
+};
+use millrace_rpc::proto::NewTopic;
+use uuid::Uuid;
+
+use super::topics;
+use crate::node::Node;
+
+/// Short, since the client's other requests wait behind this one and it will ask again.
+const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(3);
+const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
+/// A bit for each of Kafka's ACL operations that applies to the resource. Nothing is denied.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+pub(super) async fn describe(
+    node: &Arc<Node>,
+    version: i16,
+    request: MetadataRequest,
+) -> MetadataResponse {
+    // Version 0 has no null, and asks for all topics with an empty list.
+    let asked = request.topics.filter(|topics| version > 0 || !topics.is_empty());
+    let not_created = match &asked {
+        Some(asked) if request.allow_auto_topic_creation => auto_create(node, asked).await,
+        _ => BTreeMap::new(),
+    };
+    let state = node.state();
+    let mut topics = match asked {
+        None => state.topics().map(|topic| describe_topic(node, &state, topic)).collect(),
+        Some(asked) => describe_asked(node, &state, version, asked, &not_created),
+    };
+    if request.include_topic_authorized_operations {
+        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+    }
+    let brokers = state.brokers().filter(|broker| is_up(&state, broker.id)).map(|broker| {
+        MetadataResponseBroker::default()
+            .with_node_id(broker.id.0.into())
+            .with_host(broker.client_host.clone().into())
+            .with_port(broker.client_port.into())
+            .with_rack(state.rack(broker.id).map(|rack| rack.to_owned().into()))
+    });
+    // Any broker passes admin requests on to the coordinator.
+    let live = state.brokers().find(|broker| broker.status == BrokerStatus::Live);
+    let mut response = MetadataResponse::default()
+        .with_brokers(brokers.collect())
+        .with_cluster_id(state.id().map(|id| id.to_string().into()))
+        .with_controller_id(live.map_or(-1, |broker| broker.id.0).into())
+        .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+/// Returns what to say of each topic that was to be made, should it not be in the state afterwards.
+async fn auto_create(node: &Node, asked: &[MetadataRequestTopic]) -> BTreeMap<String, Code> {
+    let state = node.state();
+    let names = asked.iter().filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
+    let missing: BTreeSet<_> = names
+        .filter(|name| state.topic_named(name).is_none() && check_topic_name(name).is_ok())
+        .collect();
+    if missing.is_empty() || !ClusterSettings::resolve(state.spec()).auto_create_topics {
+        return BTreeMap::new();
+    }
+    let new = missing.iter().map(|&name| Ok(NewTopic { name: name.into(), ..NewTopic::default() }));
+    let outcomes = topics::request_creation(node, new.collect(), false, AUTO_CREATE_TIMEOUT).await;
+    let codes = outcomes.into_iter().map(|outcome| match outcome.map_err(|failure| failure.code) {
+        Ok(_) | Err(Code::TopicAlreadyExists | Code::RequestTimedOut) => Code::LeaderNotAvailable,
+        Err(code) => code,
+    });
+    missing.into_iter().map(str::to_owned).zip(codes).collect()
+}
+
+fn describe_asked(
+    node: &Arc<Node>,
+    state: &ClusterState,
+    version: i16,
+    asked: Vec<MetadataRequestTopic>,
+    not_created: &BTreeMap<String, Code>,
+) -> Vec<MetadataResponseTopic> {
+    let mut seen = BTreeSet::new();
+    let distinct = asked.into_iter().filter(|it| seen.insert((it.name.clone(), it.topic_id)));
+    let described = distinct.map(|MetadataRequestTopic { name, topic_id, .. }| {
+        let failed = MetadataResponseTopic::default().with_topic_id(topic_id);
+        let (found, failed) = match name {
+            _ if !topic_id.is_nil() && version >= FIRST_VERSION_WITH_LOOKUP_BY_ID => {
+                let found = state.topic(TopicId(topic_id.as_u128()));
+                (found.ok_or(Code::UnknownTopicId), failed.with_name(None))
+            }
+            Some(name) if topic_id.is_nil() => {
+                let found = state.topic_named(&name).ok_or_else(|| match check_topic_name(&name) {
+                    Ok(()) => {
+                        *not_created.get(name.as_str()).unwrap_or(&Code::UnknownTopicOrPartition)
+                    }
+                    Err(_) => Code::InvalidTopicException,
+                });
+                (found, failed.with_name(Some(name)))
+            }
+            name => (Err(Code::InvalidRequest), failed.with_name(Some(name.unwrap_or_default()))),
+        };
+        match found {
+            Ok(topic) => describe_topic(node, state, topic),
+            Err(code) => failed.with_error_code(code.code()),
+        }
+    });
+    described.collect()
+}
+
+fn describe_topic(node: &Arc<Node>, state: &ClusterState, topic: &Topic) -> MetadataResponseTopic {
+    let partitions =
+        topic.partitions_by_id().map(|(id, it)| describe_partition(node, state, id, it));
+    MetadataResponseTopic::default()
+        .with_name(Some(TopicName(topic.name.to_string().into())))
+        .with_topic_id(Uuid::from_u128(topic.id.0))
+        .with_partitions(partitions.collect())
+}
+
+fn describe_partition(
+    node: &Arc<Node>,
+    state: &ClusterState,
+    id: PartitionId,
+    partition: &Partition,
+) -> MetadataResponsePartition {
+    // A leader that is cut off has stopped serving, and must not draw clients back to itself.
+    let is_cut_off = |leader| {
+        leader == node.id
+            && node.contact.is_declared_lost()
+            && node.replica(id).is_some_and(|it| it.with(node, |it| it.serving(None).is_err()))
+    };
+    let leader = partition.leader.filter(|&leader| !is_cut_off(leader));
+    let to_kafka = |broker: BrokerId| kafka::BrokerId(broker.0);
+    let offline = partition.brokers().filter(|&broker| !is_up(state, broker));
+    MetadataResponsePartition::default()
+        .with_error_code(leader.map_or(Code::LeaderNotAvailable.code(), |_| 0))
+        .with_partition_index(id.index)
+        .with_leader_id(leader.map_or(kafka::BrokerId(-1), to_kafka))
+        .with_leader_epoch(partition.leader_epoch.0)
+        .with_replica_nodes(partition.brokers().map(to_kafka).collect())
+        .with_isr_nodes(partition.in_sync.iter().copied().map(to_kafka).collect())
+        .with_offline_replicas(offline.map(to_kafka).collect())
+}
+
+fn is_up(state: &ClusterState, id: BrokerId) -> bool {
+    state.broker(id).is_some_and(|broker| broker.status != BrokerStatus::Dead)
+}

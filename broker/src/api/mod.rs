@@ -1,0 +1,59 @@
+//! The Kafka protocol: connections, and a file for each API or close family.
+
+mod codes;
+mod connection;
+mod fetch;
+mod frames;
+mod lookup;
+mod metadata;
+mod offsets;
+mod produce;
+mod producer_id;
+mod topics;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use crate::Error;
+use crate::node::Node;
+
+const MAX_CONNECTIONS: usize = 20_000;
+/// After a failed accept, which mostly means that no file descriptor is free.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) async fn accept_clients(node: Arc<Node>, listener: std::net::TcpListener) {
+    let listener = match TcpListener::from_std(listener) {
+        Ok(listener) => listener,
+        Err(cause) => return node.fail(Error::io("accept clients")(cause)),
+    };
+    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let budget = frames::Budget::new();
+    loop {
+        let (socket, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a client");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        // Its copy of the state may be stale: the client is better off with another broker.
+        if node.member(&node.state()).is_none() {
+            continue;
+        }
+        let Ok(permit) = connections.clone().try_acquire_owned() else {
+            tracing::warn!(%peer, "refusing a client: {MAX_CONNECTIONS} are connected");
+            continue;
+        };
+        let serving = connection::serve(node.clone(), socket, peer, budget.clone());
+        node.spawn(async move { (serving.await, permit).0 });
+    }
+}
+
+/// A duration that a client stated. A negative one is none at all.
+fn millis(count: i32) -> Duration {
+    Duration::from_millis(count.max(0) as u64)
+}

@@ -1,0 +1,169 @@
+//! ListOffsets and OffsetForLeaderEpoch.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPartition;
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::{
+    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse,
+};
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_log::Search;
+use millrace_replica::{ReplicaError, Serving};
+use millrace_wire::request::TopicRef;
+
+use super::codes::Failure;
+use super::lookup;
+use crate::hosted::Hosted;
+use crate::node::Node;
+
+const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
+const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
+
+enum Target {
+    Latest,
+    Earliest,
+    /// Of tiered storage, which holds nothing here.
+    LatestTiered,
+    Search(Search),
+}
+
+struct Listed {
+    offset: Offset,
+    timestamp: Timestamp,
+    epoch: Option<LeaderEpoch>,
+}
+
+pub(super) async fn list(
+    node: &Arc<Node>,
+    version: i16,
+    request: ListOffsetsRequest,
+) -> ListOffsetsResponse {
+    let state = node.state();
+    let mut mentions = HashMap::<_, u32>::new();
+    for topic in &request.topics {
+        for partition in &topic.partitions {
+            *mentions.entry((&topic.name, partition.partition_index)).or_default() += 1;
+        }
+    }
+    let mut topics = Vec::new();
+    for asked in &request.topics {
+        let topic = lookup::topic(&state, &TopicRef::Name(asked.name.clone()));
+        let mut partitions = Vec::new();
+        for partition in &asked.partitions {
+            let index = partition.partition_index;
+            let listed = match lookup::replica(node, topic, index) {
+                _ if mentions[&(&asked.name, index)] > 1 => Err(Code::InvalidRequest.into()),
+                Ok(hosted) => list_one(node, &hosted, version, partition).await,
+                Err(code) => Err(code.into()),
+            };
+            partitions.push(listed_response(version, listed).with_partition_index(index));
+        }
+        let topic = ListOffsetsTopicResponse::default().with_name(asked.name.clone());
+        topics.push(topic.with_partitions(partitions));
+    }
+    ListOffsetsResponse::default().with_topics(topics)
+}
+
+async fn list_one(
+    node: &Arc<Node>,
+    hosted: &Arc<Hosted>,
+    version: i16,
+    asked: &ListOffsetsPartition,
+) -> Result<Option<Listed>, Failure> {
+    let target = match (asked.timestamp, version) {
+        (0.., _) => Target::Search(Search::AtOrAfter(Timestamp(asked.timestamp))),
+        (-1, _) => Target::Latest,
+        (-2, _) | (-4, 8..) => Target::Earliest,
+        (-3, 7..) => Target::Search(Search::MaxTimestamp),
+        (-5, 9..) => Target::LatestTiered,
+        _ => return Err(Code::UnsupportedVersion.into()),
+    };
+    let stated_epoch = lookup::stated_epoch(asked.current_leader_epoch);
+    let at = |serving: Serving<'_>, offset| {
+        Some(Listed { offset, timestamp: Timestamp(-1), epoch: serving.epoch_at(offset) })
+    };
+    let (listed, search) = hosted.with(node, |replica| {
+        let serving = replica.serving(stated_epoch)?;
+        Ok::<_, ReplicaError>(match target {
+            Target::Latest => (at(serving, serving.latest_offset()?), None),
+            Target::Earliest => (at(serving, serving.log.start_offset()), None),
+            Target::LatestTiered => (None, None),
+            Target::Search(search) => {
+                let is_final = matches!(search, Search::AtOrAfter(_));
+                let job = serving.log.plan_search(search, serving.high_watermark);
+                (None, Some((job, is_final, serving.epoch, serving.latest_offset())))
+            }
+        })
+    })?;
+    let Some((job, is_final, epoch, latest)) = search else { return Ok(listed) };
+    let found = hosted.run_read(node, || job.run()).await?;
+    hosted.with(node, |replica| replica.serving(Some(epoch)).map(drop))?;
+    // Only the first record past a time stays the answer whatever else turns out to be committed.
+    if !(is_final && found.is_some()) {
+        latest?;
+    }
+    Ok(found.map(|it| Listed { offset: it.offset, timestamp: it.timestamp, epoch: Some(it.epoch) }))
+}
+
+fn listed_response(
+    version: i16,
+    listed: Result<Option<Listed>, Failure>,
+) -> ListOffsetsPartitionResponse {
+    let response = ListOffsetsPartitionResponse::default();
+    match listed.map_err(|failure| failure.code) {
+        Ok(None) => response,
+        Ok(Some(Listed { offset, timestamp, epoch })) => {
+            let epoch =
+                epoch.filter(|_| version >= FIRST_VERSION_WITH_EPOCHS).map_or(-1, |it| it.0);
+            response.with_offset(offset.0).with_timestamp(timestamp.0).with_leader_epoch(epoch)
+        }
+        Err(Code::OffsetNotAvailable) if version < FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE => {
+            response.with_error_code(Code::LeaderNotAvailable.code())
+        }
+        Err(code) => response.with_error_code(code.code()),
+    }
+}
+
+pub(super) fn epoch_ends(
+    node: &Arc<Node>,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let state = node.state();
+    let topics = request.topics.into_iter().map(|asked| {
+        let topic = lookup::topic(&state, &TopicRef::Name(asked.topic.clone()));
+        let partitions = asked.partitions.iter().map(|partition| {
+            let response = EpochEndOffset::default().with_partition(partition.partition);
+            match epoch_end(node, lookup::replica(node, topic, partition.partition), partition) {
+                Ok(Some((epoch, end))) => {
+                    response.with_leader_epoch(epoch.0).with_end_offset(end.0)
+                }
+                Ok(None) => response,
+                Err(failure) => response.with_error_code(failure.code.code()),
+            }
+        });
+        let partitions = partitions.collect();
+        OffsetForLeaderTopicResult::default().with_topic(asked.topic).with_partitions(partitions)
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
+fn epoch_end(
+    node: &Arc<Node>,
+    hosted: Result<Arc<Hosted>, Code>,
+    asked: &OffsetForLeaderPartition,
+) -> Result<Option<(LeaderEpoch, Offset)>, Failure> {
+    hosted?.with(node, |replica| {
+        let serving = replica.serving(lookup::stated_epoch(asked.current_leader_epoch))?;
+        Ok(serving.end_of_epoch(LeaderEpoch(asked.leader_epoch)))
+    })
+}

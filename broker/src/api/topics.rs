@@ -1,0 +1,191 @@
+//! CreateTopics and DeleteTopics, which the coordinator decides.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{
+    CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
+};
+use millrace_cluster::settings::{Source, describe_topic};
+use millrace_cluster::{ClusterState, Config, TopicId};
+use millrace_rpc::proto::{self, NewTopic, TopicResult, TopicResults, new_topic::Replicas};
+use millrace_wire::request::TopicRef;
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::Status;
+use uuid::Uuid;
+
+use super::codes::Failure;
+use super::{lookup, millis};
+use crate::control::Client;
+use crate::node::Node;
+
+/// A client that states no timeout does not mean that nothing should be tried.
+const MIN_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+pub(super) async fn create(node: &Node, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let (mut names, mut asked) = (Vec::new(), Vec::new());
+    for (topic, is_repeated) in distinct(request.topics, |topic| topic.name.clone()) {
+        names.push(topic.name.clone());
+        asked.push(if is_repeated { Err(repeated()) } else { new_topic(topic) });
+    }
+    let configs: Vec<_> =
+        asked.iter().map(|it| it.as_ref().ok().map(|it| it.config.clone())).collect();
+    let timeout = millis(request.timeout_ms);
+    let outcomes = request_creation(node, asked, request.validate_only, timeout).await;
+    let state = node.state();
+    let results = names.into_iter().zip(configs).zip(outcomes).map(|((name, config), outcome)| {
+        let result = CreatableTopicResult::default().with_name(name);
+        match outcome {
+            Ok(made) => result
+                .with_error_message(None)
+                .with_topic_id(Uuid::from_u128(made.id.map_or(0, |id| TopicId::from(id).0)))
+                .with_num_partitions(made.partitions)
+                .with_replication_factor(made.replication_factor as i16)
+                .with_configs(Some(describe_config(&state, &config.unwrap_or_default(), &made))),
+            Err(Failure { code, message, .. }) => {
+                result.with_error_code(code.code()).with_error_message(message.map(Into::into))
+            }
+        }
+    });
+    CreateTopicsResponse::default().with_topics(results.collect())
+}
+
+fn new_topic(topic: CreatableTopic) -> Result<NewTopic, Failure> {
+    let mut config = Config::new();
+    for entry in topic.configs {
+        let null = || Failure::new(Code::InvalidConfig, format!("{:?} is null", &*entry.name));
+        config.insert(entry.name.to_string(), entry.value.as_ref().ok_or_else(null)?.to_string());
+    }
+    let mut assignments = topic.assignments;
+    assignments.sort_by_key(|assignment| assignment.partition_index);
+    if assignments.iter().zip(0..).any(|(assignment, index)| assignment.partition_index != index) {
+        let reason = "the partitions must be numbered from 0, with no gap or repeat";
+        return Err(Failure::new(Code::InvalidReplicaAssignment, reason));
+    }
+    let replicas = assignments.iter().map(|it| it.broker_ids.iter().map(|id| id.0).collect());
+    Ok(NewTopic {
+        name: topic.name.to_string(),
+        partitions: Some(topic.num_partitions).filter(|&count| count != -1),
+        replication_factor: Some(topic.replication_factor.into()).filter(|&factor| factor != -1),
+        config,
+        assignments: replicas.map(|brokers| Replicas { brokers }).collect(),
+    })
+}
+
+fn describe_config(
+    state: &ClusterState,
+    config: &Config,
+    made: &TopicResult,
+) -> Vec<CreatableTopicConfigs> {
+    let settings = describe_topic(&state.spec().config, config, made.replication_factor as usize);
+    let described = settings.into_iter().map(|setting| {
+        // Kafka's DYNAMIC_TOPIC_CONFIG, DYNAMIC_DEFAULT_BROKER_CONFIG and DEFAULT_CONFIG.
+        let source = match setting.source {
+            Source::Topic => 1,
+            Source::Cluster => 3,
+            Source::Default => 5,
+        };
+        CreatableTopicConfigs::default()
+            .with_name(setting.name.into())
+            .with_value(Some(setting.value.into()))
+            .with_config_source(source)
+    });
+    described.collect()
+}
+
+pub(super) async fn request_creation(
+    node: &Node,
+    asked: Vec<Result<NewTopic, Failure>>,
+    validate_only: bool,
+    timeout: Duration,
+) -> Vec<Result<TopicResult, Failure>> {
+    let call = |mut client: Client, topics| async move {
+        client.create_topics(proto::CreateTopicsRequest { topics, validate_only }).await
+    };
+    forward(node, asked, timeout, call).await
+}
+
+pub(super) async fn delete(node: &Node, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+    let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
+    let either = request.topics.into_iter().map(|topic| (topic.name, topic.topic_id));
+    let state = node.state();
+    let (mut results, mut asked) = (Vec::new(), Vec::new());
+    for ((name, id), is_repeated) in distinct(by_name.chain(either).collect(), Clone::clone) {
+        let find = |named| lookup::topic(&state, &named).map_err(Failure::from);
+        let found = match (name.clone(), id.is_nil()) {
+            _ if is_repeated => Err(repeated()),
+            (Some(name), true) => find(TopicRef::Name(name)),
+            (None, false) => find(TopicRef::Id(TopicId(id.as_u128()))),
+            _ => Err(Failure::new(Code::InvalidRequest, "give either a topic's name or its id")),
+        };
+        let (name, id) = found.as_ref().map_or((name, id), |topic| {
+            (Some(TopicName(topic.name.to_string().into())), Uuid::from_u128(topic.id.0))
+        });
+        results.push(DeletableTopicResult::default().with_name(name).with_topic_id(id));
+        asked.push(found.map(|topic| topic.id.into()));
+    }
+    let call = |mut client: Client, topics| async move {
+        client.delete_topics(proto::DeleteTopicsRequest { topics }).await
+    };
+    let outcomes = forward(node, asked, millis(request.timeout_ms), call).await;
+    for (result, outcome) in results.iter_mut().zip(outcomes) {
+        if let Err(Failure { code, message, .. }) = outcome {
+            (result.error_code, result.error_message) = (code.code(), message.map(Into::into));
+        }
+    }
+    DeleteTopicsResponse::default().with_responses(results)
+}
+
+/// Has the coordinator decide on what passed our own checks, waiting out a takeover if need be.
+/// Returns an outcome for each of `asked`.
+async fn forward<T: Clone, F: Future<Output = Result<tonic::Response<TopicResults>, Status>>>(
+    node: &Node,
+    asked: Vec<Result<T, Failure>>,
+    timeout: Duration,
+    call: impl Fn(Client, Vec<T>) -> F,
+) -> Vec<Result<TopicResult, Failure>> {
+    let valid: Vec<T> = asked.iter().flatten().cloned().collect();
+    let timeout = timeout.max(MIN_TIMEOUT);
+    let deadline = Instant::now() + timeout;
+    let mut answer = Err(Failure::from(Status::deadline_exceeded("the request timed out")));
+    while !valid.is_empty() && answer.is_err() {
+        let attempt = node.coordinators.call(timeout, |client| call(client, valid.clone()));
+        let Ok(attempt) = timeout_at(deadline, attempt).await else { break };
+        answer = attempt.map(|it| it.into_inner().results.into_iter()).map_err(Failure::from);
+        if answer.is_err() && timeout_at(deadline, sleep(RETRY_PAUSE)).await.is_err() {
+            break;
+        }
+    }
+    let outcomes = asked.into_iter().map(|checked| {
+        checked?;
+        let result = answer.as_mut().map_err(|failure| failure.clone())?.next();
+        let mut result = result.ok_or(Code::RequestTimedOut)?;
+        result.refusal.take().map_or(Ok(result), |refusal| Err(refusal.into()))
+    });
+    outcomes.collect()
+}
+
+/// The first of each key, in order, and whether it came more than once.
+fn distinct<T, K: Hash + Eq>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, bool)> {
+    let (mut firsts, mut places) = (Vec::<(T, bool)>::new(), HashMap::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(firsts.len());
+        match firsts.get_mut(place) {
+            Some((_, is_repeated)) => *is_repeated = true,
+            None => firsts.push((item, false)),
+        }
+    }
+    firsts
+}
+
+fn repeated() -> Failure {
+    Failure::new(Code::InvalidRequest, "the request names this topic more than once")
+}

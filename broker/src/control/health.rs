@@ -1,0 +1,118 @@
+//! Health checks, which run on their own thread and wait for no replica, and noticing their absence.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use millrace_cluster::{LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_rpc::proto::broker_health_server::BrokerHealth;
+use millrace_rpc::proto::{CheckRequest, CheckResponse, CommittedOffset};
+use millrace_rpc::{Role, authorize};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tonic::{Request, Response, Status};
+
+use super::admit;
+use crate::hosted::Hosted;
+use crate::node::Node;
+
+const MISSES_UNTIL_LOST: u32 = 3;
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What passes between the check thread and the rest of the broker.
+#[derive(Debug, Default)]
+pub(crate) struct Contact {
+    /// When the last check came, and how often they should.
+    last_check: Mutex<Option<(Moment, Duration)>>,
+    /// What the replicas were last told.
+    declared_lost: AtomicBool,
+    /// Led replicas whose high watermark has moved since the last check.
+    moved: Mutex<HashMap<PartitionId, Weak<Hosted>>>,
+    /// High watermarks from other leaders, on their way to our replicas.
+    passed_on: Mutex<HashMap<PartitionId, (LeaderEpoch, Offset)>>,
+    news: Notify,
+}
+
+impl Contact {
+    /// Since the last check, or the start of the process.
+    pub(crate) fn silence(&self, now: Moment) -> Duration {
+        now.since(self.last_check.lock().map_or(Moment::default(), |(at, _)| at))
+    }
+
+    pub(crate) fn is_lost(&self, now: Moment) -> bool {
+        self.last_check.lock().is_none_or(|(at, every)| now.since(at) >= every * MISSES_UNTIL_LOST)
+    }
+
+    pub(crate) fn is_declared_lost(&self) -> bool {
+        self.declared_lost.load(SeqCst)
+    }
+
+    pub(crate) fn note_moved(&self, hosted: &Arc<Hosted>) {
+        self.moved.lock().insert(hosted.id(), Arc::downgrade(hosted));
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct HealthService(pub(crate) Arc<Node>);
+
+#[tonic::async_trait]
+impl BrokerHealth for HealthService {
+    async fn check(
+        &self,
+        request: Request<CheckRequest>,
+    ) -> Result<Response<CheckResponse>, Status> {
+        authorize(&request, &[Role::Coordinator])?;
+        let (node, contact, check) = (&self.0, &self.0.contact, request.into_inner());
+        admit(node, check.envelope.as_ref())?;
+        let now = node.clock.now();
+        *contact.last_check.lock() = Some((now, Duration::from_millis(check.interval_ms.into())));
+        if !check.committed.is_empty() || contact.is_declared_lost() {
+            contact.passed_on.lock().extend(check.committed.iter().filter_map(|it| {
+                Some((it.partition?.into(), (LeaderEpoch(it.leader_epoch), Offset(it.offset))))
+            }));
+            contact.news.notify_one();
+        }
+        if node.disk.is_stuck(now) {
+            return Err(Status::unavailable("the disk makes no progress"));
+        }
+        let moved = mem::take(&mut *contact.moved.lock());
+        let reported = if check.report_all {
+            node.all_replicas()
+        } else {
+            moved.values().filter_map(Weak::upgrade).collect()
+        };
+        let committed = reported.iter().filter_map(|hosted| {
+            let (epoch, offset) = hosted.take_committed()?;
+            let partition = Some(hosted.id().into());
+            Some(CommittedOffset { partition, leader_epoch: epoch.0, offset: offset.0 })
+        });
+        Ok(Response::new(CheckResponse { committed: committed.collect() }))
+    }
+}
+
+/// Tells the replicas what the checks bring, and when they stop or resume.
+pub(crate) async fn watch_contact(node: Arc<Node>) {
+    let contact = &node.contact;
+    loop {
+        _ = tokio::time::timeout(WATCH_INTERVAL, contact.news.notified()).await;
+        let passed_on = mem::take(&mut *contact.passed_on.lock());
+        for (id, (epoch, offset)) in passed_on {
+            if let Some(hosted) = node.replica(id) {
+                hosted.with(&node, |replica| replica.handle_committed(epoch, offset));
+            }
+        }
+        let was_ever_checked = contact.last_check.lock().is_some();
+        let lost = was_ever_checked && contact.is_lost(node.clock.now());
+        if contact.declared_lost.swap(lost, SeqCst) != lost {
+            match lost {
+                true => tracing::warn!(broker = %node.id, "no word from a coordinator"),
+                false => tracing::info!(broker = %node.id, "a coordinator is back"),
+            }
+            for hosted in node.all_replicas() {
+                hosted.with(&node, |replica| replica.handle_coordinator_lost(lost));
+            }
+        }
+    }
+}

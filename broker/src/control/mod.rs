@@ -1,0 +1,41 @@
+//! The broker's side of its dealings with the coordinator.
+
+mod copy;
+mod health;
+mod membership;
+mod reports;
+mod service;
+
+pub(crate) use copy::StateCopy;
+pub(crate) use health::{Contact, HealthService, watch_contact};
+pub(crate) use membership::{hand_over, keep_registered};
+pub(crate) use reports::{Reports, send_failures, send_proposals};
+pub(crate) use service::PeerService;
+
+use millrace_cluster::{ClusterId, Term};
+use millrace_rpc::proto::Envelope;
+use millrace_rpc::proto::coordinator_client::CoordinatorClient;
+use tonic::Status;
+use tonic::transport::Channel;
+
+use crate::node::Node;
+
+pub(crate) type Client = CoordinatorClient<Channel>;
+
+/// The term is the fence. The rest guards against an address that has passed to another process.
+fn admit(node: &Node, envelope: Option<&Envelope>) -> Result<(), Status> {
+    let envelope = envelope.ok_or_else(|| Status::invalid_argument("no envelope"))?;
+    let state = node.state();
+    let refusal = if (envelope.broker, envelope.incarnation) != (node.id.0, node.incarnation.0) {
+        format!("this is another process, of broker {}", node.id)
+    } else if let Some(ours) = state.id()
+        && envelope.cluster_id.map(ClusterId::from) != Some(ours)
+    {
+        format!("this broker belongs to cluster {ours}")
+    } else if Term(envelope.term) < state.position().term {
+        format!("term {} has been superseded by term {}", envelope.term, state.position().term)
+    } else {
+        return Ok(());
+    };
+    Err(Status::failed_precondition(refusal))
+}

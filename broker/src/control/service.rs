@@ -1,0 +1,104 @@
+//! The gRPC service on the broker's peer address.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use millrace_cluster::Sequence;
+use millrace_rpc::proto::describe_logs_response::Log;
+use millrace_rpc::proto::{
+    DescribeLogsRequest, DescribeLogsResponse, FollowerMessage, InspectRequest, InspectResponse,
+    LeaderMessage, PushRequest, PushResponse, broker_server,
+};
+use millrace_rpc::{Role, authorize, proto};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{StateCopy, admit};
+use crate::node::Node;
+use crate::replication;
+
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub(crate) struct PeerService {
+    pub(crate) node: Arc<Node>,
+    pub(crate) copy: StateCopy,
+}
+
+#[tonic::async_trait]
+impl broker_server::Broker for PeerService {
+    type ReplicateStream = BoxStream<'static, Result<LeaderMessage, Status>>;
+
+    async fn push(&self, request: Request<PushRequest>) -> Result<Response<PushResponse>, Status> {
+        authorize(&request, &[Role::Coordinator])?;
+        self.copy.accept(request.into_inner()).await?;
+        let state = self.node.state();
+        Ok(Response::new(PushResponse { copy: state.id().map(|_| state.position().into()) }))
+    }
+
+    async fn inspect(
+        &self,
+        request: Request<InspectRequest>,
+    ) -> Result<Response<InspectResponse>, Status> {
+        authorize(&request, &[Role::Coordinator])?;
+        let (node, state, now) = (&self.node, self.node.state(), self.node.clock.now());
+        let copy = state.id().map(|_| &state);
+        Ok(Response::new(InspectResponse {
+            broker: node.id.0,
+            incarnation: node.incarnation.0,
+            cluster_id: state.id().map(Into::into),
+            copy: copy.map(|copy| copy.position().into()),
+            snapshot: copy.filter(|_| request.get_ref().with_snapshot).map(|copy| copy.encode()),
+            coordinator_lost: node.contact.is_lost(now),
+            silence_ms: node.contact.silence(now).as_millis() as u64,
+        }))
+    }
+
+    async fn describe_logs(
+        &self,
+        request: Request<DescribeLogsRequest>,
+    ) -> Result<Response<DescribeLogsResponse>, Status> {
+        authorize(&request, &[Role::Coordinator])?;
+        let (node, request) = (&self.node, request.into_inner());
+        admit(node, request.envelope.as_ref())?;
+        let describe_all = async {
+            node.await_sequence(Sequence(request.sequence)).await;
+            let mut logs = Vec::new();
+            for &partition in &request.partitions {
+                logs.extend(describe_log(node, partition).await);
+            }
+            Response::new(DescribeLogsResponse { logs })
+        };
+        let described = tokio::time::timeout(DESCRIBE_TIMEOUT, describe_all).await;
+        described.map_err(|_| Status::unavailable("the logs are not open and at rest yet"))
+    }
+
+    async fn replicate(
+        &self,
+        request: Request<Streaming<FollowerMessage>>,
+    ) -> Result<Response<Self::ReplicateStream>, Status> {
+        authorize(&request, &[Role::Broker])?;
+        replication::serve_follower(self.node.clone(), request.into_inner())
+            .await
+            .map(Response::new)
+    }
+}
+
+/// Waits for a log that is being cut or rebuilt.
+async fn describe_log(node: &Arc<Node>, id: proto::PartitionId) -> Option<Log> {
+    let hosted = node.replica(id.into())?;
+    let partition = Some(id);
+    loop {
+        let described = hosted.with(node, |replica| match replica.log() {
+            Some(log) => {
+                let last_epoch = log.last_epoch().map(|epoch| epoch.0);
+                Some(Log { partition, last_epoch, end_offset: log.end_offset().0, failed: false })
+            }
+            None => replica.has_failed().then(|| Log { partition, failed: true, ..Log::default() }),
+        });
+        if described.is_some() {
+            return described;
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}

@@ -1,0 +1,133 @@
+//! Blocking disk work, off the runtime threads, and the watch for a disk that has stopped.
+
+use std::panic;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use millrace_cluster::Moment;
+use millrace_log::{Disk, FileDisk};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+/// Leaves most of a limit of 4,096 descriptors to connections.
+const MAX_OPEN_FILES: usize = 1024;
+/// Reads and writes have their own threads, so that a backlog being read holds up no sync.
+const MAX_CONCURRENT_READS: usize = 8;
+const MAX_CONCURRENT_WRITES: usize = 32;
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(crate) struct DiskPool {
+    pub(crate) files: Arc<dyn Disk>,
+    reads: Arc<Semaphore>,
+    writes: Arc<Semaphore>,
+    /// Watched apart: the page cache goes on taking appends long after syncs have stopped.
+    appends: Activity,
+    syncs: Arc<Activity>,
+}
+
+impl DiskPool {
+    pub(crate) fn new() -> DiskPool {
+        DiskPool {
+            files: Arc::new(FileDisk::new(MAX_OPEN_FILES)),
+            reads: Arc::new(Semaphore::new(MAX_CONCURRENT_READS)),
+            writes: Arc::new(Semaphore::new(MAX_CONCURRENT_WRITES)),
+            appends: Activity::default(),
+            syncs: Arc::default(),
+        }
+    }
+
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        run_limited(&self.reads, work).await
+    }
+
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let syncs = self.syncs.clone();
+        run_limited(&self.writes, move || syncs.track(work)).await
+    }
+
+    /// Runs a sync on the calling thread, which is not one of the runtime's.
+    pub(crate) fn sync_here<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.syncs.track(work)
+    }
+
+    /// Runs a write to the page cache on the calling thread.
+    pub(crate) fn append<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.appends.track(work)
+    }
+
+    /// Meaningful when it is asked regularly.
+    pub(crate) fn is_stuck(&self, now: Moment) -> bool {
+        self.appends.is_stuck(now) | self.syncs.is_stuck(now)
+    }
+}
+
+async fn run_limited<T: Send + 'static>(
+    limit: &Arc<Semaphore>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    // The permit goes with the work, which carries on if the caller gives up.
+    let permit = limit.clone().acquire_owned().await;
+    unblock(move || (work(), permit).0).await
+}
+
+pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(outcome) => outcome,
+        Err(Ok(payload)) => panic::resume_unwind(payload),
+        // The runtime is shutting down, and is about to drop the caller.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+#[derive(Debug, Default)]
+struct Activity {
+    started: AtomicU64,
+    finished: AtomicU64,
+    /// The count of finished work, and since when it has stood there with work under way.
+    standstill: Mutex<Option<(u64, Moment)>>,
+}
+
+impl Activity {
+    fn track<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.started.fetch_add(1, Relaxed);
+        let outcome = work();
+        self.finished.fetch_add(1, Relaxed);
+        outcome
+    }
+
+    fn is_stuck(&self, now: Moment) -> bool {
+        let finished = self.finished.load(Relaxed);
+        let mut standstill = self.standstill.lock();
+        standstill.take_if(|(count, _)| *count != finished);
+        self.started.load(Relaxed) > finished
+            && now.since(standstill.get_or_insert((finished, now)).1) >= STUCK_AFTER
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_is_stuck_when_work_is_under_way_and_none_finishes() {
+        let at = |seconds| Moment(Duration::from_secs(seconds));
+        let activity = Activity::default();
+        assert!(!activity.is_stuck(at(0)) && !activity.is_stuck(at(100)), "idle is not stuck");
+        activity.track(|| {
+            assert!(!activity.is_stuck(at(100)));
+            activity.track(|| ());
+            assert!(!activity.is_stuck(at(130)), "other work has finished meanwhile");
+            assert!(!activity.is_stuck(at(159)));
+            assert!(activity.is_stuck(at(160)));
+        });
+        assert!(!activity.is_stuck(at(161)));
+    }
+}

@@ -1,0 +1,88 @@
+//! What all of a broker's tasks share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use millrace_cluster::{BrokerId, ClusterState, Incarnation, PartitionId, Sequence};
+use millrace_rpc::{Clock, Coordinators, Security, proto};
+use parking_lot::{Mutex, RwLock};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::Error;
+use crate::control::{Contact, Reports};
+use crate::disk::DiskPool;
+use crate::hosted::Hosted;
+use crate::replication::Links;
+use crate::tail::TailCache;
+use crate::timers::Timers;
+use crate::volume::Volume;
+
+/// Locks nest one way: a replica's first, then any other, and nothing under those.
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) id: BrokerId,
+    pub(crate) incarnation: Incarnation,
+    pub(crate) clock: Clock,
+    pub(crate) security: Security,
+    pub(crate) coordinators: Coordinators,
+    pub(crate) volume: Volume,
+    pub(crate) disk: DiskPool,
+    /// The synced copy. It is published after the replicas have taken it in.
+    pub(crate) state: watch::Sender<Arc<ClusterState>>,
+    pub(crate) replicas: RwLock<HashMap<PartitionId, Arc<Hosted>>>,
+    pub(crate) links: Links,
+    pub(crate) tails: TailCache,
+    pub(crate) timers: Timers,
+    pub(crate) contact: Contact,
+    pub(crate) reports: Reports,
+    pub(crate) producer_ids: AtomicU64,
+    pub(crate) runtime: Handle,
+    /// Ends every task.
+    pub(crate) halt: CancellationToken,
+    pub(crate) failure: Mutex<Option<Error>>,
+}
+
+impl Node {
+    pub(crate) fn state(&self) -> Arc<ClusterState> {
+        self.state.borrow().clone()
+    }
+
+    pub(crate) async fn await_state(&self, accept: impl Fn(&ClusterState) -> bool) {
+        // The sender is ours, so the channel cannot close.
+        _ = self.state.subscribe().wait_for(|state| accept(state)).await;
+    }
+
+    pub(crate) async fn await_sequence(&self, sequence: Sequence) {
+        self.await_state(|state| state.position().sequence >= sequence).await;
+    }
+
+    /// Who this process is in `state`, if it is registered there.
+    pub(crate) fn member(&self, state: &ClusterState) -> Option<proto::Member> {
+        let me = state.broker(self.id).filter(|me| me.incarnation == self.incarnation)?;
+        let cluster_id = Some(state.id()?.into());
+        Some(proto::Member { cluster_id, broker: me.id.0, epoch: me.epoch.0 })
+    }
+
+    pub(crate) fn replica(&self, id: PartitionId) -> Option<Arc<Hosted>> {
+        self.replicas.read().get(&id).cloned()
+    }
+
+    pub(crate) fn all_replicas(&self) -> Vec<Arc<Hosted>> {
+        self.replicas.read().values().cloned().collect()
+    }
+
+    /// Runs `task` until the broker halts. It may be called from any thread.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        // A child token, so that tasks do not contend for one lock each time they are polled.
+        self.runtime.spawn(self.halt.child_token().run_until_cancelled_owned(task));
+    }
+
+    /// Ends the broker without a clean shutdown.
+    pub(crate) fn fail(&self, error: Error) {
+        self.failure.lock().get_or_insert(error);
+        self.halt.cancel();
+    }
+}

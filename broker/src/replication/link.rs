@@ -1,0 +1,107 @@
+//! The follower's end of a stream: dialling the leader, and appending what it sends.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use millrace_cluster::{BrokerEpoch, BrokerId, ClusterState};
+use millrace_replica::{FromLeader, Lane};
+use millrace_rpc::proto::broker_client::BrokerClient;
+use millrace_rpc::proto::follower_message::Hello;
+use millrace_rpc::proto::{FollowerMessage, Member};
+use millrace_rpc::{MAX_MESSAGE_BYTES, Role, dial};
+use parking_lot::Mutex;
+use tonic::Status;
+
+use super::Link;
+use super::messages::decode_item;
+use crate::node::Node;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Default)]
+pub(crate) struct Links(Mutex<HashMap<(BrokerId, Lane), Arc<Link>>>);
+
+impl Links {
+    pub(crate) fn to(&self, node: &Arc<Node>, leader: BrokerId, lane: Lane) -> Arc<Link> {
+        let start = || {
+            let link = Arc::<Link>::default();
+            node.spawn(keep_connected(node.clone(), link.clone(), leader));
+            link
+        };
+        self.0.lock().entry((leader, lane)).or_insert_with(start).clone()
+    }
+}
+
+/// The two processes that a stream joins. When either changes, so does the stream.
+#[derive(Clone, Copy, PartialEq)]
+struct Ends {
+    me: Member,
+    leader: BrokerId,
+    leader_epoch: BrokerEpoch,
+    address: SocketAddr,
+}
+
+async fn keep_connected(node: Arc<Node>, link: Arc<Link>, leader: BrokerId) {
+    let ends_in = |state: &ClusterState| {
+        let (me, other) = (node.member(state)?, state.broker(leader)?);
+        Some(Ends { me, leader, leader_epoch: other.epoch, address: other.peer_address })
+    };
+    let mut pause = FIRST_PAUSE;
+    loop {
+        link.await_subscriptions().await;
+        let ends = ends_in(&node.state());
+        let attempt = async {
+            let Some(ends) = ends else { return std::future::pending().await };
+            let began = node.clock.now();
+            if let Err(status) = copy(&node, &link, ends).await {
+                tracing::debug!(%leader, %status, "a replication stream broke");
+            }
+            end_stream(&node, &link);
+            let has_lasted = node.clock.now().since(began) > LONGEST_PAUSE;
+            pause = if has_lasted { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
+            tokio::time::sleep(pause).await;
+        };
+        tokio::select! {
+            biased;
+            () = attempt => {}
+            () = node.await_state(|state| ends_in(state) != ends) => end_stream(&node, &link),
+        }
+    }
+}
+
+async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Status> {
+    let channel = dial(ends.address, Role::Broker, millrace_rpc::Lane::Main, &node.security);
+    let mut client = BrokerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let hello = Some(Hello { from: Some(ends.me), leader: ends.leader.0 });
+    let outgoing = stream::iter([FollowerMessage { hello, ..FollowerMessage::default() }]);
+    let outgoing = outgoing.chain(link.clone().begin_stream());
+    let mut incoming = client.replicate(outgoing).await?.into_inner();
+    while let Some(message) = incoming.message().await? {
+        let (now, wall) = (node.clock.now(), node.clock.wall());
+        for item in message.items {
+            let (id, subscription, message) =
+                decode_item(item).ok_or_else(|| Status::invalid_argument("an incomplete item"))?;
+            if let FromLeader::Records { batches, .. } = &message {
+                link.grant(batches.len() as u64);
+            }
+            let Some(hosted) = node.replica(id) else { continue };
+            hosted.with(node, |replica| {
+                node.disk
+                    .append(|| replica.handle_leader_message(subscription, message, now, wall));
+            });
+        }
+    }
+    Ok(())
+}
+
+fn end_stream(node: &Arc<Node>, link: &Link) {
+    for (id, subscription) in link.end_stream() {
+        if let Some(hosted) = node.replica(id) {
+            hosted.with(node, |replica| replica.handle_stream_lost(subscription, node.clock.now()));
+        }
+    }
+}

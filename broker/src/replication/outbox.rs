@@ -1,0 +1,142 @@
+//! What a follower has to tell one leader on one lane. Later news replaces earlier, so it never
+//! holds more than an entry a partition.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use futures::{Stream, stream};
+use millrace_cluster::{LeaderEpoch, Offset, PartitionId};
+use millrace_replica::{Follow, Subscription};
+use millrace_rpc::proto::FollowerMessage;
+use millrace_rpc::proto::follower_message::{Ack, Leave};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::WINDOW_BYTES;
+use super::messages::{encode_follow, encode_subscription};
+
+#[derive(Debug, Default)]
+pub(crate) struct Link {
+    outbox: Mutex<Outbox>,
+    needed: Notify,
+}
+
+#[derive(Debug, Default)]
+struct Outbox {
+    subscriptions: HashMap<PartitionId, Subscription>,
+    leaves: HashMap<PartitionId, (Subscription, LeaderEpoch)>,
+    follows: HashMap<PartitionId, Follow>,
+    acks: HashMap<PartitionId, (Subscription, Offset)>,
+    credit_bytes: u64,
+    /// Only the latest stream takes messages: HTTP/2 may poll a broken one for a while yet.
+    stream: u64,
+    waker: Option<Waker>,
+}
+
+impl Link {
+    pub(crate) fn follow(&self, partition: PartitionId, follow: Follow) {
+        let mut outbox = self.outbox.lock();
+        outbox.subscriptions.insert(partition, follow.subscription);
+        outbox.follows.insert(partition, follow);
+        outbox.wake();
+        self.needed.notify_one();
+    }
+
+    pub(crate) fn acknowledge(&self, partition: PartitionId, of: Subscription, offset: Offset) {
+        let mut outbox = self.outbox.lock();
+        outbox.acks.insert(partition, (of, offset));
+        outbox.wake();
+    }
+
+    pub(crate) fn leave(&self, partition: PartitionId, of: Subscription, known: LeaderEpoch) {
+        let mut outbox = self.outbox.lock();
+        outbox.subscriptions.remove(&partition);
+        outbox.follows.remove(&partition);
+        outbox.acks.remove(&partition);
+        outbox.leaves.insert(partition, (of, known));
+        outbox.wake();
+    }
+
+    /// Credit travels with the next acknowledgement, unless much of it is owed.
+    pub(super) fn grant(&self, bytes: u64) {
+        let mut outbox = self.outbox.lock();
+        outbox.credit_bytes += bytes;
+        if outbox.owes_credit() {
+            outbox.wake();
+        }
+    }
+
+    pub(super) async fn await_subscriptions(&self) {
+        while self.outbox.lock().subscriptions.is_empty() {
+            self.needed.notified().await;
+        }
+    }
+
+    /// The messages for a new stream, which ends at the next [`Link::end_stream`].
+    pub(super) fn begin_stream(self: Arc<Self>) -> impl Stream<Item = FollowerMessage> {
+        let this_stream = {
+            let mut outbox = self.outbox.lock();
+            outbox.credit_bytes = WINDOW_BYTES;
+            outbox.leaves.clear();
+            outbox.stream
+        };
+        stream::poll_fn(move |context| {
+            let mut outbox = self.outbox.lock();
+            if outbox.stream != this_stream {
+                return Poll::Ready(None);
+            }
+            let message = outbox.take_message();
+            if message.is_none() {
+                outbox.waker = Some(context.waker().clone());
+                return Poll::Pending;
+            }
+            Poll::Ready(message)
+        })
+    }
+
+    /// Returns the subscriptions that the stream carried, which ended with it.
+    pub(super) fn end_stream(&self) -> Vec<(PartitionId, Subscription)> {
+        let mut outbox = self.outbox.lock();
+        outbox.stream += 1;
+        outbox.wake();
+        let all = outbox.subscriptions.iter().map(|(&id, &subscription)| (id, subscription));
+        all.filter(|(id, _)| !outbox.follows.contains_key(id)).collect()
+    }
+}
+
+impl Outbox {
+    fn take_message(&mut self) -> Option<FollowerMessage> {
+        let is_empty = self.leaves.is_empty() && self.follows.is_empty() && self.acks.is_empty();
+        if is_empty && !self.owes_credit() {
+            return None;
+        }
+        let leaves = mem::take(&mut self.leaves).into_iter().map(|(id, (of, known))| Leave {
+            subscription: encode_subscription(id, of),
+            leader_epoch: known.0,
+        });
+        let follows = mem::take(&mut self.follows).into_iter();
+        let acks = self.acks.drain().map(|(id, (of, offset))| Ack {
+            subscription: encode_subscription(id, of),
+            end_offset: offset.0,
+        });
+        Some(FollowerMessage {
+            hello: None,
+            credit_bytes: mem::take(&mut self.credit_bytes),
+            leaves: leaves.collect(),
+            follows: follows.map(|(id, follow)| encode_follow(id, follow)).collect(),
+            acks: acks.collect(),
+        })
+    }
+
+    fn owes_credit(&self) -> bool {
+        self.credit_bytes >= WINDOW_BYTES / 4
+    }
+
+    fn wake(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}

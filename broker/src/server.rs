@@ -1,0 +1,166 @@
+//! A broker's life, from binding its ports to its clean shutdown.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use millrace_cluster::{self as cluster, BrokerEpoch, BrokerStatus, ClusterState, Incarnation};
+use millrace_journal::Journal;
+use millrace_rpc::proto::broker_health_server::BrokerHealthServer;
+use millrace_rpc::proto::broker_server::BrokerServer;
+use millrace_rpc::{Clock, Coordinators, Listener, MAX_MESSAGE_BYTES, bind_tcp, probe};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
+use crate::disk::DiskPool;
+use crate::node::Node;
+use crate::volume::Volume;
+use crate::{Error, Options, api, hosting, timers};
+
+/// A broker that holds its ports and its data folder, and has not yet joined its cluster.
+#[derive(Debug)]
+pub struct Broker {
+    options: Options,
+    clients: TcpListener,
+    client_address: SocketAddr,
+    peers: Listener,
+    probes: Option<TcpListener>,
+    volume: Volume,
+    journal: Journal,
+    state: ClusterState,
+    ready: watch::Sender<bool>,
+}
+
+impl Broker {
+    /// Blocks. A port of 0 picks a free one.
+    pub fn open(options: Options) -> Result<Broker, Error> {
+        let clients = bind_tcp(options.listen)?;
+        let client_address = clients.local_addr().map_err(Error::io("read the client address"))?;
+        let peers = Listener::bind(options.peer_listen)?;
+        let probes = options.metrics_listen.map(bind_tcp).transpose()?;
+        let (volume, journal, state) = Volume::open(&options.data_dir, options.id)?;
+        let ready = watch::Sender::new(false);
+        Ok(Broker {
+            options,
+            clients,
+            client_address,
+            peers,
+            probes,
+            volume,
+            journal,
+            state,
+            ready,
+        })
+    }
+
+    pub fn client_address(&self) -> SocketAddr {
+        self.client_address
+    }
+
+    /// Turns true, and stays so, once the broker is in sync on each of its partitions that has a
+    /// leader.
+    pub fn readiness(&self) -> watch::Receiver<bool> {
+        self.ready.subscribe()
+    }
+
+    /// Serves until `stop`, then hands its leaderships over and syncs.
+    pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
+        let Broker { options, clients, client_address, peers, probes, volume, journal, .. } = self;
+        let Options { id, coordinators, advertise, rack, security, .. } = options;
+        let (client_host, client_port) =
+            advertise.unwrap_or_else(|| (client_address.ip().to_string(), client_address.port()));
+        let registration = cluster::Broker {
+            id,
+            epoch: BrokerEpoch(0),
+            incarnation: Incarnation(millrace_rpc::random_u64()),
+            volume: volume.id,
+            client_host,
+            client_port,
+            peer_address: peers.local_addr(),
+            rack,
+            status: BrokerStatus::Live,
+            max_format: cluster::FORMAT_LEVEL,
+        };
+        let clean = volume.read_clean_shutdown();
+        let clean_epoch = clean.as_ref().map(|marker| marker.epoch);
+        let coordinators = Coordinators::new(coordinators, security.clone());
+        let node = Arc::new(Node {
+            id,
+            incarnation: registration.incarnation,
+            clock: Clock::start(),
+            security,
+            coordinators,
+            volume,
+            disk: DiskPool::new(),
+            state: watch::Sender::new(Arc::new(self.state)),
+            replicas: Default::default(),
+            links: Default::default(),
+            tails: Default::default(),
+            timers: Default::default(),
+            contact: Contact::default(),
+            reports: Default::default(),
+            producer_ids: Default::default(),
+            runtime: Handle::current(),
+            halt: CancellationToken::new(),
+            failure: Default::default(),
+        });
+        let _halt_if_dropped = node.halt.clone().drop_guard();
+        let copy = StateCopy::new(node.clone(), journal, clean);
+
+        let serving_peers = tokio::spawn(serve_peers(node.clone(), copy.clone(), peers));
+        node.spawn(api::accept_clients(node.clone(), clients));
+        node.spawn(control::keep_registered(node.clone(), registration, clean_epoch));
+        node.spawn(control::watch_contact(node.clone()));
+        node.spawn(control::send_proposals(node.clone()));
+        node.spawn(control::send_failures(node.clone()));
+        node.spawn(timers::fire_timers(node.clone()));
+        node.spawn(timers::apply_retention(node.clone()));
+        let probing = CancellationToken::new();
+        let _probes_outlast_the_sync = probing.clone().drop_guard();
+        if let Some(probes) = probes {
+            let ready = self.ready.subscribe();
+            let reason = || "not yet registered and in sync".to_owned();
+            let is_ready = move || ready.borrow().then_some(()).ok_or_else(reason);
+            tokio::spawn(probe::serve(probes, is_ready, probing));
+        }
+        node.spawn(announce_readiness(node.clone(), self.ready));
+
+        let serve = async {
+            stop.cancelled().await;
+            control::hand_over(&node).await;
+        };
+        node.halt.run_until_cancelled(serve).await;
+        node.halt.cancel();
+        _ = serving_peers.await;
+        copy.close().await;
+        if let Some(error) = node.failure.lock().take() {
+            return Err(error);
+        }
+        match node.member(&node.state()) {
+            Some(me) => hosting::end(&node, BrokerEpoch(me.epoch)).await,
+            None => Ok(()),
+        }
+    }
+}
+
+async fn serve_peers(node: Arc<Node>, copy: StateCopy, peers: Listener) {
+    let main = BrokerServer::new(PeerService { node: node.clone(), copy })
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let checks = BrokerHealthServer::new(HealthService(node.clone()))
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
+    if let Err(cause) = peers.serve(node.security.clone(), main, checks, node.halt.clone()).await {
+        node.fail(Error::io("serve peers")(cause));
+    }
+}
+
+async fn announce_readiness(node: Arc<Node>, ready: watch::Sender<bool>) {
+    let is_in_sync = |state: &ClusterState| {
+        let partitions = state.topics().flat_map(|topic| &topic.partitions);
+        let mut ours = partitions.filter(|partition| partition.assignment(node.id).is_some());
+        ours.all(|partition| partition.leader.is_none() || partition.in_sync.contains(&node.id))
+    };
+    node.await_state(|state| node.member(state).is_some() && is_in_sync(state)).await;
+    tracing::info!(broker = %node.id, "in sync and ready");
+    ready.send_replace(true);
+}
