@@ -1,5 +1,6 @@
 //! The StreamCluster reconciler.
 
+mod consultation;
 mod deletion;
 mod health;
 mod pods;
@@ -15,18 +16,17 @@ use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use kube::runtime::controller::Action;
-use millrace_cluster::{ClusterId, proto};
+use millrace_cluster::ClusterId;
 use millrace_crds::{StreamCluster, StreamClusterStatus};
-use millrace_rpc::proto::{ApplySpecRequest, DescribeResponse};
+use millrace_rpc::proto::DescribeResponse;
 
 use crate::children::Children;
 use crate::context::Context;
-use crate::link::Link;
 use crate::objects::{Component, Plan, deployment, disruption_budget, rbac, service, stateful_set};
-use crate::verdict::{Interruption, State, Verdict};
+use crate::verdict::{Interruption, Verdict};
 use crate::{finalizer, report};
+use consultation::{Consultation, consult};
 use pods::Pods;
-use racks::Racks;
 
 /// For what no watch reports: the coordinator's view, nodes' labels, Secrets and roles.
 const RECHECK_AFTER: Duration = Duration::from_secs(15);
@@ -90,28 +90,16 @@ async fn converge(
     status.ready_replicas =
         Some(pods.brokers.values().filter(|it| pods::is_ready(it)).count() as i32);
 
-    let mut racks = running.as_ref().map(Racks::recorded).unwrap_or_default();
-    let declared = match &plan {
-        Ok(plan) => {
-            let located = racks.located(cluster, &pods, context).await?;
-            declare(&link, plan, &located).await.map(|()| racks = located)
-        }
-        Err(fault) => Err(fault.clone()),
-    };
-    let refusal = declared.clone().err().filter(|verdict| verdict.state == State::Stalled);
-    let described = match &declared {
-        Err(unanswered) if refusal.is_none() => Err(unanswered.clone()),
-        _ => link.describe().await,
-    };
-
-    let replicas = replicas(cluster.spec.replicas, running.as_ref(), &declared, &described);
+    let Consultation { racks, replicas, refusal, described } =
+        consult(cluster, context, &link, plan.as_ref(), running.as_ref(), &pods).await?;
     memory.lock().may_place_topics = described.as_ref().is_ok_and(|it| racks.cover(it, replicas));
     if let Ok(described) = &described {
         if let Some(id) = described.cluster_id {
             status.cluster_id = Some(ClusterId::from(id).to_string());
         }
-        let of_spec = plan.iter().flat_map(|plan| &plan.warnings).chain(&described.warnings);
-        status.progress.warnings = of_spec.cloned().chain(racks.warnings(cluster, &pods)).collect();
+        let reported = plan.iter().flat_map(|plan| &plan.warnings).chain(&described.warnings);
+        status.progress.warnings =
+            reported.cloned().chain(racks.warnings(cluster, &pods)).collect();
         released::sweep(cluster, context, &link, described).await?;
     }
 
@@ -128,29 +116,10 @@ async fn converge(
         pods,
         described,
     };
-    if let Some(refusal) = refusal {
-        return Ok(refusal);
+    match refusal {
+        Some(refusal) => Ok(refusal),
+        None => Ok(advance(cluster, context, &survey).await?),
     }
-
-    let verdict = match roll::next_step(&survey) {
-        roll::Step::Restart(pods) => roll::restart(cluster, context, &pods).await?,
-        roll::Step::Wait(verdict) => verdict,
-        roll::Step::Done => health::check(&survey).unwrap_or_else(|| {
-            Verdict::ready(format!("{replicas} of {replicas} brokers are ready."))
-        }),
-    };
-    Ok(match stateful_set::storage_difference(&cluster.spec.storage, &survey.brokers) {
-        Some(remedy) => Verdict::stalled(
-            "StorageChangeUnsupported",
-            format!(
-                "Volumes cannot be changed: {remedy}, or, if they hold nothing of value, delete \
-                 the cluster with its claims and create it again. The rest of the spec is applied. \
-                 {}",
-                verdict.message
-            ),
-        ),
-        None => verdict,
-    })
 }
 
 /// Finds what is wrong with the spec before anything changes.
@@ -179,34 +148,27 @@ async fn apply_surroundings(children: &Children<'_>) -> Result<(), Interruption>
     Ok(())
 }
 
-async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verdict> {
-    let spec = proto::Spec {
-        size: plan.cluster.spec.replicas.unsigned_abs(),
-        config: plan.config.clone().into_iter().collect(),
-        racks: racks.known().collect(),
+/// Takes the next step of a roll, if there is one, and says where the cluster stands.
+async fn advance(
+    cluster: &StreamCluster,
+    context: &Context,
+    survey: &Survey,
+) -> kube::Result<Verdict> {
+    let verdict = match roll::next_step(survey) {
+        roll::Step::Restart(pods) => roll::restart(cluster, context, &pods).await?,
+        roll::Step::Wait(verdict) => verdict,
+        roll::Step::Done => health::check(survey).unwrap_or_else(|| {
+            Verdict::ready(format!("{0} of {0} brokers are ready.", survey.pods.brokers.len()))
+        }),
     };
-    match link.apply_spec(ApplySpecRequest { spec: Some(spec) }).await?.refusal {
-        Some(refusal) => Err(Verdict::stalled(
-            "RefusedByCoordinator",
-            format!("The cluster keeps running as it was: {}", refusal.message),
-        )),
-        None => Ok(()),
-    }
-}
-
-/// Brokers go only once the coordinator has accepted the smaller size.
-fn replicas(
-    wanted: i32,
-    running: Option<&StatefulSet>,
-    declared: &Result<(), Verdict>,
-    described: &Result<DescribeResponse, Verdict>,
-) -> i32 {
-    if declared.is_ok() {
-        return wanted;
-    }
-    let registered =
-        described.iter().flat_map(|it| &it.brokers).filter_map(|it| it.broker.as_ref());
-    let registered = registered.map(|broker| broker.id.saturating_add(1)).max();
-    let present = running.and_then(|it| it.spec.as_ref()?.replicas).or(registered);
-    wanted.max(present.unwrap_or_default())
+    let Some(remedy) = stateful_set::storage_difference(&cluster.spec.storage, &survey.brokers)
+    else {
+        return Ok(verdict);
+    };
+    let message = format!(
+        "Volumes cannot be changed: {remedy}, or, if they hold nothing of value, delete the \
+         cluster with its claims and create it again. The rest of the spec is applied. {}",
+        verdict.message
+    );
+    Ok(Verdict::stalled("StorageChangeUnsupported", message))
 }

@@ -1,9 +1,11 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use millrace_cluster::proto::broker::Status;
+use millrace_cluster::proto::{self, broker::Status};
 use millrace_rpc::proto::describe_response;
 use serde_json::{Value, json};
 
+use super::consultation::replicas;
+use super::racks::Racks;
 use super::*;
 use crate::fixtures::{cluster, parse};
 use crate::link::unanswered;
