@@ -14,7 +14,7 @@ use crate::fixture::{DIR, NOW, checked, config, records};
 use crate::model::{Batch, Model, PRODUCERS};
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 1_000, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn the_log_agrees_with_its_model(
@@ -26,6 +26,35 @@ proptest! {
             world.step(action, mishap.as_ref());
         }
         world.model.assert_matches(&mut world.log);
+    }
+}
+
+/// Too rare to leave to chance: the next process builds on a step that is visible but not durable.
+#[test]
+fn the_process_dies_at_each_call_and_the_power_fails_soon_after() {
+    let append = |timestamp| {
+        Action::Append(Shape {
+            timestamps: vec![timestamp],
+            value_bytes: 10,
+            producer: Some(0),
+            new_producer_epoch: false,
+            new_leader_epoch: false,
+        })
+    };
+    let retain = Action::Retain { before: None, bytes: Some(1), below: 100, run: true };
+    for action in [Action::Truncate(20), Action::Restart(0), retain] {
+        for (calls, seed) in (0..20).flat_map(|calls| (0..128).map(move |seed| (calls, seed))) {
+            let mut world = World::new([300, 1_000][seed as usize % 2]);
+            (0..5).for_each(|timestamp| world.step(&append(timestamp), None));
+            world.step(&Action::Sync(SyncDepth::Checkpoint, false), None);
+            if seed < 32 {
+                world.step(&action, Some(&Mishap::Deaths(vec![(calls, None)])));
+                world.step(&append(9), Some(&Mishap::Deaths(vec![(u64::MAX, Some(seed))])));
+            } else {
+                let deaths = vec![(calls, None), (seed % 3 + 2, Some(seed))];
+                world.step(&action, Some(&Mishap::Deaths(deaths)));
+            }
+        }
     }
 }
 
