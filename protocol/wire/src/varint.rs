@@ -4,7 +4,7 @@ use bytes::BufMut;
 
 /// The most bytes that a 32-bit value takes.
 pub(crate) const MAX_INT_BYTES: usize = 5;
-const MAX_LONG_BYTES: usize = 10;
+pub(crate) const MAX_LONG_BYTES: usize = 10;
 
 /// Takes an unsigned 32-bit value off `input`; `None` if it is cut short or too long.
 #[inline]

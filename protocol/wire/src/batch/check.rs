@@ -124,11 +124,11 @@ fn check_records(header: Header, bytes: &[u8], limits: &Limits) -> Result<Timest
     let mut records = Records::of(header, &bytes[HEADER_BYTES..], limits.max_inflated_bytes);
     let mut max_timestamp = NO_TIMESTAMP;
     let mut record = 0;
-    while let Some(next) = records.next_record()? {
+    while let Some(next) = records.next_outline()? {
         if next.offset != Offset(record.into()) {
             return Err(BatchError::OffsetDelta { record, offset_delta: next.offset.0 });
         }
-        if limits.require_keys && next.key.is_none() {
+        if limits.require_keys && !next.has_key {
             return Err(BatchError::MissingKey { record });
         }
         let found = next.timestamp;

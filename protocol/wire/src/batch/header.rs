@@ -140,6 +140,22 @@ impl Header {
         self.attributes & flag::LOG_APPEND_TIME != 0
     }
 
+    /// The offset and timestamp of the record with these deltas; `None` if the offset overflows.
+    #[inline(always)]
+    pub(super) fn place(
+        &self,
+        offset_delta: i32,
+        timestamp_delta: i64,
+    ) -> Option<(Offset, Timestamp)> {
+        let timestamp = if self.is_log_append_time() {
+            self.max_timestamp
+        } else {
+            // Java's arithmetic wraps, and this must be the timestamp that its consumers compute.
+            Timestamp(self.base_timestamp.0.wrapping_add(timestamp_delta))
+        };
+        Some((Offset(self.base_offset.0.checked_add(offset_delta.into())?), timestamp))
+    }
+
     /// The part of `bytes` that is this batch.
     pub(super) fn whole<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], BatchError> {
         bytes.get(..self.size_bytes).ok_or(BatchError::Truncated {

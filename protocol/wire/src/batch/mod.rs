@@ -7,6 +7,7 @@ mod builder;
 mod check;
 mod error;
 mod header;
+mod outline;
 mod records;
 #[cfg(test)]
 mod tests;

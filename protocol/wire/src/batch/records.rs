@@ -2,9 +2,13 @@
 
 use millrace_cluster::{Offset, Timestamp};
 
+use super::outline::{Outline, skim};
 use super::{BatchError, Codec, HEADER_BYTES, Header};
 use crate::compression::Inflater;
 use crate::varint;
+
+/// A larger compressed record is never held whole for the sake of its outline.
+const MAX_HELD_RECORD_BYTES: usize = 64 << 10;
 
 /// Reads the records of one batch in order, inflating them as it goes.
 ///
@@ -52,20 +56,52 @@ impl<'a> Records<'a> {
     }
 
     /// The next record; `None` once the stated number are read and no byte is left.
-    #[inline(always)]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>, BatchError> {
         let record = self.next_index;
-        if record == self.header.record_count {
-            if !self.source.peek(1)?.is_empty() {
-                return Err(BatchError::BytesAfterRecords { record_count: record });
+        let Some(size_bytes) = self.next_size()? else { return Ok(None) };
+        let parsed = self.source.take(size_bytes)?.and_then(|bytes| parse(&self.header, bytes));
+        parsed.map(Some).ok_or(BatchError::Record { record })
+    }
+
+    /// Checks the next record as [`Self::next_record`] does, in memory that does not grow with it.
+    #[inline(always)]
+    pub(super) fn next_outline(&mut self) -> Result<Option<Outline>, BatchError> {
+        let record = self.next_index;
+        let Some(size_bytes) = self.next_size()? else { return Ok(None) };
+        let outline = match &mut self.source {
+            Source::Compressed(inflater) if size_bytes > MAX_HELD_RECORD_BYTES => {
+                skim(&self.header, inflater, size_bytes)?
             }
-            return Ok(None);
-        }
-        self.next_index += 1;
-        match self.source.take_record()?.and_then(|bytes| parse(&self.header, bytes)) {
-            Some(parsed) => Ok(Some(parsed)),
+            source => source.take(size_bytes)?.and_then(|bytes| {
+                let Record { offset, timestamp, key, .. } = parse(&self.header, bytes)?;
+                Some(Outline { offset, timestamp, has_key: key.is_some() })
+            }),
+        };
+        match outline {
+            Some(outline) => Ok(Some(outline)),
             None => Err(BatchError::Record { record }),
         }
+    }
+
+    /// Moves past the length that starts the next record.
+    #[inline(always)]
+    fn next_size(&mut self) -> Result<Option<usize>, BatchError> {
+        let record = self.next_index;
+        let unread = self.source.peek(varint::MAX_INT_BYTES)?;
+        if record == self.header.record_count {
+            return match unread {
+                [] => Ok(None),
+                _ => Err(BatchError::BytesAfterRecords { record_count: record }),
+            };
+        }
+        let mut rest = unread;
+        let Some(size_bytes) = take_length(&mut rest) else {
+            return Err(BatchError::Record { record });
+        };
+        let prefix_bytes = unread.len() - rest.len();
+        self.source.take(prefix_bytes)?;
+        self.next_index += 1;
+        Ok(Some(size_bytes))
     }
 }
 
@@ -79,7 +115,7 @@ pub fn first_record_at_or_after(
     if records.header.max_timestamp < target {
         return Ok(None);
     }
-    while let Some(record) = records.next_record()? {
+    while let Some(record) = records.next_outline()? {
         if record.timestamp >= target {
             return Ok(Some((record.offset, record.timestamp)));
         }
@@ -97,18 +133,13 @@ impl Source<'_> {
         }
     }
 
-    /// The next record without its length; `None` if it is cut short.
+    /// Exactly the next `size_bytes`; `None` if fewer are left.
     #[inline(always)]
-    fn take_record(&mut self) -> Result<Option<&[u8]>, BatchError> {
-        let unread = self.peek(varint::MAX_INT_BYTES)?;
-        let mut rest = unread;
-        let Some(length) = take_length(&mut rest) else { return Ok(None) };
-        let prefix_bytes = unread.len() - rest.len();
-        let taken = match self {
-            Source::Plain(rest) => rest.split_off(..prefix_bytes + length),
-            Source::Compressed(inflater) => inflater.take(prefix_bytes + length)?,
-        };
-        Ok(taken.map(|bytes| &bytes[prefix_bytes..]))
+    fn take(&mut self, size_bytes: usize) -> Result<Option<&[u8]>, BatchError> {
+        match self {
+            Source::Plain(rest) => Ok(rest.split_off(..size_bytes)),
+            Source::Compressed(inflater) => Ok(inflater.take(size_bytes)?),
+        }
     }
 }
 
@@ -125,13 +156,7 @@ fn parse<'a>(header: &Header, bytes: &'a [u8]) -> Option<Record<'a>> {
     for _ in 0..header_count {
         take_header(&mut rest)?;
     }
-    let timestamp = if header.is_log_append_time() {
-        header.max_timestamp
-    } else {
-        // Java's arithmetic wraps, and this must be the timestamp that its consumers compute.
-        Timestamp(header.base_timestamp.0.wrapping_add(timestamp_delta))
-    };
-    let offset = Offset(header.base_offset.0.checked_add(offset_delta.into())?);
+    let (offset, timestamp) = header.place(offset_delta, timestamp_delta)?;
     rest.is_empty().then_some(Record { offset, timestamp, key, value, headers })
 }
 

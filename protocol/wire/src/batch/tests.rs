@@ -8,8 +8,10 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::header::{at, flag, seal, set_field};
+use super::outline::skim;
 use super::*;
-use crate::compression::InflateError;
+use crate::compression::{InflateError, Inflater};
+use crate::varint;
 
 type Data = Option<Vec<u8>>;
 /// A timestamp, a key, a value and headers.
@@ -106,6 +108,25 @@ proptest! {
         let mut encoded = BytesMut::new();
         theirs::RecordBatchEncoder::encode(&mut encoded, &decoded, &options).unwrap();
         prop_assert_eq!(read(&stored(encoded, Limits::NONE)), records);
+    }
+
+    #[test]
+    fn skimming_a_record_agrees_with_parsing_it(
+        records in any_records(),
+        damage in vec((any::<Index>(), 0..6_u8), 0..3),
+    ) {
+        let mut batch = build(Codec::None, &records[..1]).build();
+        let mut record = &batch[HEADER_BYTES..];
+        let size_bytes = varint::take_int(&mut record).unwrap() as usize;
+        let start = batch.len() - size_bytes;
+        for (place, byte) in damage {
+            *place.get_mut(&mut batch[start..]) = byte;
+        }
+        let parsed = Records::new(&batch, 0).unwrap().next_outline().ok().flatten();
+        let followed = [&batch[start..], &[0; 20]].concat();
+        let mut inflater = Inflater::new(Codec::None, &followed, usize::MAX);
+        let skimmed = skim(&Header::parse(&batch).unwrap(), &mut inflater, size_bytes);
+        prop_assert_eq!(skimmed, Ok(parsed));
     }
 
     #[test]
@@ -207,6 +228,18 @@ fn records_may_straddle_and_exceed_the_inflating_window() {
         sizes.enumerate().map(|(n, size)| (0, None, Some(vec![n as u8; size]), vec![])).collect();
     for codec in Codec::ALL {
         assert!(read(&stored(build(codec, &records).build(), Limits::NONE)) == records, "{codec}");
+    }
+}
+
+#[test]
+fn a_large_compressed_record_is_checked_without_being_held() {
+    for &codec in &Codec::ALL[1..] {
+        let batch = build(codec, &[(0, None, Some(vec![0; 1 << 20]), vec![])]).build();
+        let error = refusal(batch.clone(), Limits { require_keys: true, ..Limits::NONE });
+        assert_eq!(error, BatchError::MissingKey { record: 0 });
+        // This thread's next inflater inherits the window that the check used.
+        let held_bytes = Inflater::new(codec, &[], 0).held_bytes();
+        assert!((1..256 << 10).contains(&held_bytes), "{codec} held {held_bytes} bytes");
     }
 }
 

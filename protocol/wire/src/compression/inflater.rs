@@ -94,6 +94,24 @@ impl<'a> Inflater<'a> {
         Ok(Some(&window.buffer[window.start - wanted_bytes..window.start]))
     }
 
+    /// Passes over `size_bytes` without holding them; `false` if fewer are left.
+    pub(crate) fn skip(&mut self, mut size_bytes: usize) -> Result<bool, InflateError> {
+        while size_bytes > 0 {
+            let step_bytes = self.peek(1)?.len().min(size_bytes);
+            if step_bytes == 0 {
+                return Ok(false);
+            }
+            self.window().start += step_bytes;
+            size_bytes -= step_bytes;
+        }
+        Ok(true)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn held_bytes(&mut self) -> usize {
+        self.window().buffer.len()
+    }
+
     #[inline]
     fn window(&mut self) -> &mut Window {
         &mut self.scratch.as_mut().expect("present until the drop").window
