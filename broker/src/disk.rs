@@ -10,9 +10,7 @@ use millrace_log::{Disk, FileDisk};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-/// Leaves most of a limit of 4,096 descriptors to connections.
-const MAX_OPEN_FILES: usize = 1024;
-/// Reads and writes have their own threads, so that a backlog being read holds up no sync.
+/// Each kind of work has its own threads, so that a backlog being read holds up no commit.
 const MAX_CONCURRENT_READS: usize = 8;
 const MAX_CONCURRENT_WRITES: usize = 32;
 const STUCK_AFTER: Duration = Duration::from_secs(30);
@@ -20,18 +18,27 @@ const STUCK_AFTER: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub(crate) struct DiskPool {
     pub(crate) files: Arc<dyn Disk>,
-    reads: Arc<Semaphore>,
+    in_sync_reads: Arc<Semaphore>,
+    other_reads: Arc<Semaphore>,
     writes: Arc<Semaphore>,
     /// Watched apart: the page cache goes on taking appends long after syncs have stopped.
     appends: Activity,
     syncs: Arc<Activity>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Reader {
+    /// A follower that commits wait for.
+    InSync,
+    Other,
+}
+
 impl DiskPool {
-    pub(crate) fn new() -> DiskPool {
+    pub(crate) fn new(max_open_files: usize) -> DiskPool {
         DiskPool {
-            files: Arc::new(FileDisk::new(MAX_OPEN_FILES)),
-            reads: Arc::new(Semaphore::new(MAX_CONCURRENT_READS)),
+            files: Arc::new(FileDisk::new(max_open_files)),
+            in_sync_reads: Arc::new(Semaphore::new(MAX_CONCURRENT_READS)),
+            other_reads: Arc::new(Semaphore::new(MAX_CONCURRENT_READS)),
             writes: Arc::new(Semaphore::new(MAX_CONCURRENT_WRITES)),
             appends: Activity::default(),
             syncs: Arc::default(),
@@ -40,9 +47,13 @@ impl DiskPool {
 
     pub(crate) async fn read<T: Send + 'static>(
         &self,
+        reader: Reader,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        run_limited(&self.reads, work).await
+        match reader {
+            Reader::InSync => run_limited(&self.in_sync_reads, work).await,
+            Reader::Other => run_limited(&self.other_reads, work).await,
+        }
     }
 
     pub(crate) async fn write<T: Send + 'static>(

@@ -12,6 +12,7 @@ use millrace_replica::{Effect, Replica, ReplicaError};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use crate::disk::Reader;
 use crate::hosting;
 use crate::node::Node;
 use crate::replication::{Feed, Link};
@@ -137,12 +138,13 @@ impl Hosted {
     pub(crate) async fn finish_read(
         self: &Arc<Self>,
         node: &Arc<Node>,
+        reader: Reader,
         read: Read,
     ) -> Result<Batches, LogError> {
         match read {
             Read::Cached(batches) => Ok(batches),
             Read::OnDisk(job) => {
-                let chunk = self.run_read(node, || job.run()).await?;
+                let chunk = self.run_read(node, reader, || job.run()).await?;
                 let chunks = Some(chunk.bytes).into_iter().filter(|bytes| !bytes.is_empty());
                 Ok(Batches { chunks: chunks.collect(), end: chunk.end })
             }
@@ -153,9 +155,10 @@ impl Hosted {
     pub(crate) async fn run_read<T: Send + 'static>(
         self: &Arc<Self>,
         node: &Arc<Node>,
+        reader: Reader,
         job: impl FnOnce() -> Result<T, LogError> + Send + 'static,
     ) -> Result<T, LogError> {
-        let outcome = node.disk.read(job).await;
+        let outcome = node.disk.read(reader, job).await;
         outcome.inspect_err(|error| self.with(node, |replica| replica.handle_log_error(error)))
     }
 

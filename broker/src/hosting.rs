@@ -1,13 +1,16 @@
 //! Which replicas this broker runs: opening, updating, deleting and closing them.
 
 use std::collections::BTreeMap;
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread;
 
 use futures::{StreamExt, stream};
 use millrace_cluster::settings::TopicSettings;
 use millrace_cluster::{BrokerEpoch, ClusterState, Offset};
 use millrace_log::{Log, LogError, SyncDepth};
 use millrace_replica::{Brokers, Replica, View};
+use parking_lot::Mutex;
 
 use crate::Error;
 use crate::hosted::Hosted;
@@ -16,6 +19,7 @@ use crate::volume::{CleanShutdown, ReplicaFolder};
 
 /// Syncs overlap, since most of each is a wait for the device.
 const CONCURRENT_CLOSES: usize = 32;
+const CONCURRENT_OPENS: usize = 8;
 
 /// Starts to act on `state`, the first that holds this process. Until then no log was touched, so
 /// a volume that the coordinator refuses stays as it was. Blocks.
@@ -32,12 +36,15 @@ pub(crate) fn begin(
         }
     }
     let promised_ends = clean.map(|marker| marker.ends).unwrap_or_default();
-    host(node, &ClusterState::default(), state, &promised_ends);
-    Ok(())
+    host(node, &ClusterState::default(), state, &promised_ends)
 }
 
 /// Brings the replicas from `before` to `state`. Blocks.
-pub(crate) fn update(node: &Arc<Node>, before: &ClusterState, state: &ClusterState) {
+pub(crate) fn update(
+    node: &Arc<Node>,
+    before: &ClusterState,
+    state: &ClusterState,
+) -> Result<(), Error> {
     let is_ours = |folder: &ReplicaFolder| {
         let assignment = state.partition(folder.partition).and_then(|p| p.assignment(node.id));
         assignment.is_some_and(|assignment| assignment.since == folder.assignment)
@@ -54,7 +61,7 @@ pub(crate) fn update(node: &Arc<Node>, before: &ClusterState, state: &ClusterSta
             }
         });
     }
-    host(node, before, state, &BTreeMap::new());
+    host(node, before, state, &BTreeMap::new())
 }
 
 fn host(
@@ -62,7 +69,8 @@ fn host(
     before: &ClusterState,
     state: &ClusterState,
     promised_ends: &BTreeMap<ReplicaFolder, Offset>,
-) {
+) -> Result<(), Error> {
+    let mut unopened = Vec::new();
     let brokers: Brokers = Arc::new(state.brokers().map(|b| (b.id, b.clone())).collect());
     let affects_all = before.spec() != state.spec() || before.brokers().ne(state.brokers());
     for topic in state.topics() {
@@ -85,15 +93,40 @@ fn host(
                 hosted.with(node, |replica| replica.handle_view(view, node.clock.now()));
             } else {
                 let folder = ReplicaFolder { partition: id, assignment: assignment.since };
-                open(node, folder, view, promised_ends.get(&folder).copied());
+                unopened.push((folder, view));
             }
         }
     }
+    let thread_count = unopened.len().min(CONCURRENT_OPENS);
+    let unopened = Mutex::new(unopened);
+    let open_some = || {
+        let next = || unopened.lock().pop();
+        while let Some((folder, view)) = next() {
+            open(node, folder, view, promised_ends.get(&folder).copied())?;
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let threads: Vec<_> = (0..thread_count).map(|_| scope.spawn(open_some)).collect();
+        threads
+            .into_iter()
+            .try_for_each(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
-fn open(node: &Arc<Node>, folder: ReplicaFolder, view: View, promised_end: Option<Offset>) {
+fn open(
+    node: &Arc<Node>,
+    folder: ReplicaFolder,
+    view: View,
+    promised_end: Option<Offset>,
+) -> Result<(), Error> {
     let path = node.volume.path_of(folder);
     let log = Log::open(node.disk.files.clone(), path.clone(), view.log_config());
+    // The log is sound, and must not be taken for failed and discarded.
+    let log = match log {
+        Err(error) if !error.is_fatal() => return Err(Error::Unopened(error)),
+        log => log,
+    };
     // The coordinator took the marker's word that this replica holds what it acknowledged.
     let log = log.and_then(|log| match promised_end.filter(|&end| end > log.end_offset()) {
         Some(end) => Err(LogError::Corrupt {
@@ -107,6 +140,7 @@ fn open(node: &Arc<Node>, folder: ReplicaFolder, view: View, promised_end: Optio
     // Its first effects bring messages that look it up.
     node.replicas.write().insert(folder.partition, hosted.clone());
     hosted.with(node, |replica| replica.handle_coordinator_lost(node.contact.is_declared_lost()));
+    Ok(())
 }
 
 async fn delete(node: &Node, folder: ReplicaFolder) {

@@ -4,6 +4,7 @@
 //! effects and decides nothing about who leads. It knows nothing of Kubernetes.
 
 mod api;
+mod capacity;
 mod control;
 mod disk;
 mod hosted;
@@ -57,6 +58,8 @@ pub enum Error {
     Refused(String),
     #[error("another process has registered as broker {0}")]
     Superseded(BrokerId),
+    #[error("cannot open a log: {0}")]
+    Unopened(millrace_log::LogError),
     #[error("the logs could not be synced, so the next start will recover them: {0}")]
     Unsynced(millrace_log::LogError),
 }

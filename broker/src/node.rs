@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
+use crate::capacity::Room;
 use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
 use crate::hosted::Hosted;
@@ -30,6 +31,7 @@ pub(crate) struct Node {
     pub(crate) coordinators: Coordinators,
     pub(crate) volume: Volume,
     pub(crate) disk: DiskPool,
+    pub(crate) room: Room,
     /// The synced copy. It is published after the replicas have taken it in.
     pub(crate) state: watch::Sender<Arc<ClusterState>>,
     pub(crate) replicas: RwLock<HashMap<PartitionId, Arc<Hosted>>>,

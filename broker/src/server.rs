@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::capacity::{Descriptors, Room, measure_room};
 use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
 use crate::disk::DiskPool;
 use crate::node::Node;
@@ -85,6 +86,7 @@ impl Broker {
         let clean = volume.read_clean_shutdown();
         let clean_epoch = clean.as_ref().map(|marker| marker.epoch);
         let coordinators = Coordinators::new(coordinators, security.clone());
+        let descriptors = Descriptors::claim();
         let node = Arc::new(Node {
             id,
             incarnation: registration.incarnation,
@@ -92,7 +94,8 @@ impl Broker {
             security,
             coordinators,
             volume,
-            disk: DiskPool::new(),
+            disk: DiskPool::new(descriptors.log_files),
+            room: Room::unmeasured(),
             state: watch::Sender::new(Arc::new(self.state)),
             replicas: Default::default(),
             links: Default::default(),
@@ -109,7 +112,8 @@ impl Broker {
         let copy = StateCopy::new(node.clone(), journal, clean);
 
         let serving_peers = tokio::spawn(serve_peers(node.clone(), copy.clone(), peers));
-        node.spawn(api::accept_clients(node.clone(), clients));
+        node.spawn(api::accept_clients(node.clone(), clients, descriptors.connections));
+        node.spawn(measure_room(node.clone()));
         node.spawn(control::keep_registered(node.clone(), registration, clean_epoch));
         node.spawn(control::watch_contact(node.clone()));
         node.spawn(control::send_proposals(node.clone()));

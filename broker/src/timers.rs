@@ -1,6 +1,6 @@
 //! One task keeps the time for all replicas, so an idle one costs none.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,27 +14,47 @@ const RETENTION_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(crate) struct Timers {
-    due: Mutex<BTreeSet<(Moment, PartitionId)>>,
+    due: Mutex<Due>,
     new_earliest: Notify,
 }
 
+#[derive(Debug, Default)]
+struct Due {
+    in_order: BTreeSet<(Moment, PartitionId)>,
+    by_partition: HashMap<PartitionId, Moment>,
+}
+
 impl Timers {
+    /// Replaces the partition's timer.
     pub(crate) fn set(&self, at: Moment, partition: PartitionId) {
         let mut due = self.due.lock();
-        due.insert((at, partition));
-        if due.first() == Some(&(at, partition)) {
+        if let Some(replaced) = due.by_partition.insert(partition, at) {
+            due.in_order.remove(&(replaced, partition));
+        }
+        due.in_order.insert((at, partition));
+        if due.in_order.first() == Some(&(at, partition)) {
             self.new_earliest.notify_one();
         }
+    }
+
+    /// The earliest timer, which is taken if its time has come.
+    fn earliest(&self, now: Moment) -> Option<(Moment, PartitionId)> {
+        let mut due = self.due.lock();
+        let (at, partition) = *due.in_order.first()?;
+        if at <= now {
+            due.in_order.pop_first();
+            due.by_partition.remove(&partition);
+        }
+        Some((at, partition))
     }
 }
 
 pub(crate) async fn fire_timers(node: Arc<Node>) {
     let timers = &node.timers;
     loop {
-        let earliest = timers.due.lock().first().copied();
-        match earliest {
-            Some((at, partition)) if at <= node.clock.now() => {
-                timers.due.lock().remove(&(at, partition));
+        let now = node.clock.now();
+        match timers.earliest(now) {
+            Some((at, partition)) if at <= now => {
                 if let Some(hosted) = node.replica(partition) {
                     hosted.with(&node, |replica| replica.handle_timer(node.clock.now()));
                 }

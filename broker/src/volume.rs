@@ -100,6 +100,10 @@ impl Volume {
         Ok((volume, journal, state))
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
     pub(crate) fn path_of(&self, replica: ReplicaFolder) -> PathBuf {
         let ReplicaFolder { partition: PartitionId { topic, index }, assignment } = replica;
         self.folder.path().join(format!("{LOGS_FOLDER}/{topic}/{index}.{assignment}"))

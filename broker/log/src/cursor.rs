@@ -113,6 +113,10 @@ impl<'a> Cursor<'a> {
     /// The part of the buffer that has been passed.
     pub(crate) fn into_passed(mut self) -> Vec<u8> {
         self.buffer.truncate((self.mark.position - self.buffer_position) as usize);
+        // The reader accounts for what it gets, not for what was read ahead.
+        if self.buffer.len() < self.buffer.capacity() / 2 {
+            self.buffer.shrink_to_fit();
+        }
         self.buffer
     }
 

@@ -76,6 +76,12 @@ impl Log {
         self.state.segments.iter().map(Segment::size_bytes).sum()
     }
 
+    /// Whether the log can check this producer's sequence numbers. It takes any from one that it
+    /// does not know.
+    pub fn knows_producer(&self, id: i64) -> bool {
+        self.state.producers.knows(id)
+    }
+
     /// The epoch of the last batch, even if retention has removed it.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.state.epochs.last()

@@ -125,6 +125,10 @@ impl Producers {
         }
     }
 
+    pub(crate) fn knows(&self, id: i64) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
     pub(crate) fn any_after(&self, end: Offset) -> bool {
         self.id_by_end.last_key_value().is_some_and(|(&last, _)| last > end)
     }

@@ -34,7 +34,8 @@ pub(crate) enum Done {
     Retained,
     /// It failed harmlessly, as on a full disk, and can be planned again.
     Postponed(LogError),
-    Cut(Box<Log>),
+    /// With the harmless error that prevented it, if one did.
+    Cut(Box<Log>, Option<LogError>),
 }
 
 impl DiskJob {
@@ -43,7 +44,10 @@ impl DiskJob {
         DiskOutcome(match *self.0 {
             Job::Sync(job) => job.run().map(Done::Synced).or_else(postpone),
             Job::Retention(job) => job.run().map(|()| Done::Retained).or_else(postpone),
-            Job::Cut(log, cut) => cut.apply(log).map(|log| Done::Cut(Box::new(log))),
+            Job::Cut(mut log, cut) => match cut.apply(&mut log) {
+                Err(error) if error.is_fatal() => Err(error),
+                outcome => Ok(Done::Cut(Box::new(log), outcome.err())),
+            },
         })
     }
 }
@@ -53,7 +57,7 @@ fn postpone(error: LogError) -> Result<Done, LogError> {
 }
 
 impl Cut {
-    fn apply(self, mut log: Log) -> Result<Log, LogError> {
+    fn apply(self, log: &mut Log) -> Result<(), LogError> {
         match self {
             Cut::Truncate(to) => log.truncate(to)?,
             Cut::RestartAt(start) => log.restart_at(start)?,
@@ -62,6 +66,6 @@ impl Cut {
         if let Some(job) = log.plan_sync(SyncDepth::Records) {
             log.finish_sync(job.run()?);
         }
-        Ok(log)
+        Ok(())
     }
 }

@@ -79,8 +79,7 @@ impl Follower {
                 if !batches.is_empty()
                     && let Err(error) = self.log.append_replicated(&batches, wall)
                 {
-                    self.phase = Phase::PausedUntil(now + RETRY_PAUSE);
-                    self.arm(shared);
+                    self.pause(shared, now);
                     return Err(error);
                 }
                 self.phase = Phase::Copying;
@@ -116,6 +115,15 @@ impl Follower {
         if matches!(self.phase, Phase::Copying) && held > self.acked {
             self.acked = held;
             shared.emit(Effect::Ack(self.subscription, held));
+        }
+    }
+
+    /// Ends the subscription, or the leader would go on sending what we cannot keep.
+    pub(crate) fn pause<W>(&mut self, shared: &mut Shared<W>, now: Moment) {
+        if matches!(self.phase, Phase::Asking | Phase::Copying) {
+            shared.emit(Effect::Leave(self.subscription, shared.view.partition.leader_epoch));
+            self.phase = Phase::PausedUntil(now + RETRY_PAUSE);
+            self.arm(shared);
         }
     }
 

@@ -152,10 +152,10 @@ impl<W> Leader<W> {
         if matches!(acks, Acks::All(_)) {
             shared.check_enough_in_sync()?;
         }
-        let mut appended = self.log.append(batch, self.epoch, wall)?;
+        let appended = self.log.append(batch, self.epoch, wall)?;
         let (base, end) = (appended.base, appended.end);
         let is_duplicate = appended.bytes.is_none();
-        if let Some(bytes) = appended.bytes.take() {
+        if let Some(bytes) = appended.bytes.clone() {
             shared.emit(Effect::Appended { base, end, bytes });
             for follower in &mut self.followers {
                 follower.note_append(end, now);

@@ -120,10 +120,7 @@ fn a_leader_stops_serving_only_when_cut_off_from_the_coordinator_and_all_rivals(
     let mut trio = Trio::new(&[]);
     trio.replicas[0].handle_coordinator_lost(true);
     for (follower, is_serving) in [(1, true), (2, false)] {
-        let subscription =
-            millrace_replica::Subscription { leader_epoch: LeaderEpoch(0), number: 1 };
-        let from = trio.identity(follower);
-        trio.replicas[0].handle_unsubscribed(from, subscription, trio.now);
+        trio.hang_up(follower);
         assert_eq!(trio.replicas[0].serving(None).is_ok(), is_serving);
     }
     trio.replicas[0].handle_coordinator_lost(false);

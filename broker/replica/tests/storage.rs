@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use millrace_cluster::Timestamp;
 use millrace_log::{Fault, MemoryDisk};
 
 use crate::trio::{Trio, ids};
@@ -75,4 +76,32 @@ fn a_replica_that_is_being_cut_leads_only_afterwards() {
     trio.heal();
     assert!(trio.replicas[0].serving(None).is_ok());
     assert_eq!(trio.log(0), "a@0");
+}
+
+#[test]
+fn a_cut_that_finds_the_disk_full_is_tried_again() {
+    let mut trio = Trio::new(&[]);
+    trio.produce(0, "a").unwrap();
+    trio.cut_off.insert(0);
+    trio.produce(0, "x").unwrap();
+    trio.decide(1, &[0, 1, 2]);
+    trio.disks[0].inject(Fault::Full, 0);
+    trio.heal();
+    assert_eq!((trio.log(0).as_str(), trio.failures.len()), ("a@0 x@0", 0));
+    trio.disks[0].heal();
+    trio.pass_ms(1000);
+    assert_eq!(trio.log(0), "a@0");
+}
+
+#[test]
+fn retention_takes_its_turn_between_syncs() {
+    let mut trio = Trio::new(&[("flush.messages", "1"), ("retention.ms", "1000")]);
+    trio.view.settings.segment_bytes = 1;
+    trio.publish();
+    trio.produce(0, "a").unwrap();
+    trio.slow_disks.insert(0);
+    trio.produce(0, "b").unwrap();
+    trio.replicas[0].handle_retention_due(Timestamp(5000));
+    trio.heal();
+    assert_eq!(trio.log(0), "");
 }

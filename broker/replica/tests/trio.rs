@@ -26,7 +26,7 @@ pub(crate) struct Trio {
     pub(crate) now: Moment,
     answers: Vec<String>,
     delayed: VecDeque<(usize, usize, Effect<&'static str>)>,
-    leaders: BTreeMap<usize, usize>,
+    following: BTreeMap<usize, (usize, Subscription)>,
     timers: BTreeSet<(Moment, usize)>,
 }
 
@@ -66,7 +66,7 @@ impl Trio {
             now: Moment::default(),
             answers: Vec::new(),
             delayed: VecDeque::new(),
-            leaders: BTreeMap::new(),
+            following: BTreeMap::new(),
             timers: BTreeSet::new(),
         };
         let start =
@@ -128,6 +128,12 @@ impl Trio {
         self.publish();
     }
 
+    /// The leader sees this follower's stream break.
+    pub(crate) fn hang_up(&mut self, n: usize) {
+        let (from, (leader, subscription)) = (self.identity(n), self.following[&n]);
+        self.replicas[leader].handle_unsubscribed(from, subscription, self.now);
+    }
+
     pub(crate) fn broker_mut(&mut self, n: i32) -> &mut Broker {
         Arc::make_mut(&mut self.view.brokers).get_mut(&BrokerId(n)).unwrap()
     }
@@ -186,12 +192,12 @@ impl Trio {
     }
 
     fn addressee(&mut self, n: usize, effect: &Effect<&'static str>) -> usize {
-        if let Effect::Follow(leader, ..) = effect {
-            self.leaders.insert(n, leader.0 as usize);
+        if let Effect::Follow(leader, _, follow) = effect {
+            self.following.insert(n, (leader.0 as usize, follow.subscription));
         }
         match effect {
             Effect::Feed(follower, _) => follower.0 as usize,
-            Effect::Follow(..) | Effect::Ack(..) | Effect::Leave(..) => self.leaders[&n],
+            Effect::Follow(..) | Effect::Ack(..) | Effect::Leave(..) => self.following[&n].0,
             _ => n,
         }
     }
@@ -242,7 +248,7 @@ impl Trio {
         );
     }
 
-    pub(crate) fn identity(&self, n: usize) -> (BrokerId, BrokerEpoch) {
+    fn identity(&self, n: usize) -> (BrokerId, BrokerEpoch) {
         (BrokerId(n as i32), BrokerEpoch(n as i64))
     }
 }

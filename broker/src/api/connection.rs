@@ -5,10 +5,10 @@
 //! client sees exactly the order that it would see from Kafka.
 
 use std::collections::VecDeque;
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
 use bytes::Buf;
 use millrace_wire::request::{self, Request, RequestError, RequestHead};
@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::frames::{Budget, Frame, FrameError, Frames};
-use super::produce::{self, Produced};
+use super::produce::{self, FalseStarts, Produced};
 use super::{fetch, metadata, offsets, producer_id, topics};
 use crate::node::Node;
 
@@ -28,6 +28,8 @@ use crate::node::Node;
 const MAX_PIPELINED_REQUESTS: usize = 64;
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 const PATROL_INTERVAL: Duration = Duration::from_secs(30);
+/// A large request holds a share of the budget, and so may not trickle in.
+const MIN_BYTES_A_PATROL: u64 = 1 << 20;
 /// Kafka's `connections.max.idle.ms`.
 const MAX_IDLE: Duration = Duration::from_secs(600);
 
@@ -39,7 +41,7 @@ enum Ending {
     Idle,
     #[error(transparent)]
     Socket(#[from] io::Error),
-    #[error("a request stopped halfway")]
+    #[error("a request comes too slowly")]
     HalfSent,
     #[error(transparent)]
     Frame(FrameError),
@@ -59,14 +61,16 @@ struct Connection {
     pipelined: VecDeque<(RequestHead, Produced)>,
     output: Output,
     fetch_wake: Arc<Notify>,
+    false_starts: FalseStarts,
 }
 
 pub(super) async fn serve(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, budget: Budget) {
     _ = socket.set_nodelay(true);
     let (reader, socket) = socket.into_split();
     let frames = Frames::new(reader, budget);
-    let (pipelined, output, fetch_wake) = (VecDeque::new(), Output::new(), Arc::default());
-    let mut connection = Connection { node, frames, socket, pipelined, output, fetch_wake };
+    let (pipelined, output, fetch_wake, false_starts) = Default::default();
+    let mut connection =
+        Connection { node, frames, socket, pipelined, output, fetch_wake, false_starts };
     let Err(ending) = connection.run().await;
     match ending {
         Ending::Idle | Ending::Socket(_) => return tracing::debug!(%peer, %ending, "disconnected"),
@@ -81,7 +85,7 @@ impl Connection {
     async fn run(&mut self) -> Result<std::convert::Infallible, Ending> {
         let mut patrol = interval_at(Instant::now() + PATROL_INTERVAL, PATROL_INTERVAL);
         patrol.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut seen_bytes, mut quiet_for) = (0, Duration::ZERO);
+        let (mut seen_bytes, mut quiet_for, mut was_within_frame) = (0, Duration::ZERO, false);
         loop {
             let has_room = self.pipelined.len() < MAX_PIPELINED_REQUESTS
                 && self.output.remaining() < MAX_UNSENT_BYTES;
@@ -93,15 +97,20 @@ impl Connection {
                     sent?;
                 }
                 frame = self.frames.next(), if has_room => match frame {
-                    Ok(frame) => self.handle(frame.ok_or(Ending::HungUp)?).await?,
+                    Ok(frame) => {
+                        was_within_frame = false;
+                        self.handle(frame.ok_or(Ending::HungUp)?).await?;
+                    }
                     Err(FrameError::Socket(error)) => return Err(error.into()),
                     Err(error) => return Err(Ending::Frame(error)),
                 },
                 _ = patrol.tick() => {
-                    let is_quiet = seen_bytes == self.frames.received_bytes();
-                    seen_bytes = self.frames.received_bytes();
-                    quiet_for = if is_quiet { quiet_for + PATROL_INTERVAL } else { Duration::ZERO };
-                    if is_quiet && self.frames.is_within_large_frame() {
+                    let new_bytes = self.frames.received_bytes() - seen_bytes;
+                    seen_bytes += new_bytes;
+                    quiet_for = if new_bytes == 0 { quiet_for + PATROL_INTERVAL } else { Duration::ZERO };
+                    let is_within_frame = self.frames.is_within_large_frame();
+                    let is_stuck = mem::replace(&mut was_within_frame, is_within_frame) && is_within_frame;
+                    if is_stuck && new_bytes < MIN_BYTES_A_PATROL {
                         return Err(Ending::HalfSent);
                     } else if quiet_for >= MAX_IDLE {
                         return Err(Ending::Idle);
@@ -116,7 +125,14 @@ impl Connection {
         let (head, request) = request::decode(bytes)?;
         if let Request::Produce(request) = request {
             let wants_answer = request.acks != 0;
-            let produced = produce::append(&self.node, head.version, request, frame_bytes);
+            let produced = produce::append(
+                &self.node,
+                head.version,
+                request,
+                frame_bytes,
+                &mut self.false_starts,
+            )
+            .await;
             if wants_answer {
                 // Without the client id, which would keep the whole frame in memory.
                 self.pipelined.push_back((RequestHead { client_id: None, ..head }, produced));

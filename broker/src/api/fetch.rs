@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
@@ -16,11 +17,14 @@ use tokio::time::{Instant, sleep_until};
 
 use super::codes::Failure;
 use super::{lookup, millis};
+use crate::disk::Reader;
 use crate::hosted::{Hosted, Read};
 use crate::node::Node;
 
 /// The most records in one answer, whatever the client allows, unless one batch is larger.
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
+/// A parked request holds memory that others may need.
+const MAX_WAIT: Duration = Duration::from_secs(60);
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 const READ_COMMITTED: i8 = 1;
 
@@ -56,7 +60,7 @@ pub(super) async fn fetch(
     if !matches!(request.session_epoch, -1 | 0) {
         return FetchResponse { error: Some(Code::FetchSessionIdNotFound), topics: Vec::new() };
     }
-    let deadline = Instant::now() + millis(request.max_wait_ms);
+    let deadline = Instant::now() + millis(request.max_wait_ms).min(MAX_WAIT);
     let mut cursors = open_cursors(node, version, &request);
     let mut tally = Tally {
         size_bytes: 0,
@@ -159,7 +163,7 @@ impl Cursor {
                 .ok_or(ReplicaError::NotLeader)
         })?;
         let was_unlocked = matches!(read, Read::OnDisk(_));
-        let batches = match hosted.finish_read(node, read).await {
+        let batches = match hosted.finish_read(node, Reader::Other, read).await {
             // Retention overtook the read. The client asks again, and is told so.
             Err(LogError::Stale) => {
                 tally.is_pressing = true;

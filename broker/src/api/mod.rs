@@ -20,16 +20,19 @@ use tokio::sync::Semaphore;
 use crate::Error;
 use crate::node::Node;
 
-const MAX_CONNECTIONS: usize = 20_000;
 /// After a failed accept, which mostly means that no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(crate) async fn accept_clients(node: Arc<Node>, listener: std::net::TcpListener) {
+pub(crate) async fn accept_clients(
+    node: Arc<Node>,
+    listener: std::net::TcpListener,
+    max_connections: usize,
+) {
     let listener = match TcpListener::from_std(listener) {
         Ok(listener) => listener,
         Err(cause) => return node.fail(Error::io("accept clients")(cause)),
     };
-    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let connections = Arc::new(Semaphore::new(max_connections));
     let budget = frames::Budget::new();
     loop {
         let (socket, peer) = match listener.accept().await {
@@ -45,7 +48,7 @@ pub(crate) async fn accept_clients(node: Arc<Node>, listener: std::net::TcpListe
             continue;
         }
         let Ok(permit) = connections.clone().try_acquire_owned() else {
-            tracing::warn!(%peer, "refusing a client: {MAX_CONNECTIONS} are connected");
+            tracing::warn!(%peer, "refusing a client: {max_connections} are connected");
             continue;
         };
         let serving = connection::serve(node.clone(), socket, peer, budget.clone());

@@ -23,6 +23,7 @@ use millrace_wire::request::TopicRef;
 
 use super::codes::Failure;
 use super::lookup;
+use crate::disk::Reader;
 use crate::hosted::Hosted;
 use crate::node::Node;
 
@@ -106,7 +107,7 @@ async fn list_one(
         })
     })?;
     let Some((job, is_final, epoch, latest)) = search else { return Ok(listed) };
-    let found = hosted.run_read(node, || job.run()).await?;
+    let found = hosted.run_read(node, Reader::Other, || job.run()).await?;
     hosted.with(node, |replica| replica.serving(Some(epoch)).map(drop))?;
     // Only the first record past a time stays the answer whatever else turns out to be committed.
     if !(is_final && found.is_some()) {

@@ -1,6 +1,7 @@
 //! Produce.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError as Code;
@@ -9,9 +10,10 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{ProduceResponse, TopicName};
 use millrace_cluster::{Moment, Offset, Timestamp};
+use millrace_log::AppendError;
 use millrace_replica::{Acks, Produce, ReplicaError};
-use millrace_wire::batch::{CheckedBatch, Limits};
-use millrace_wire::request::{ProduceRequest, TopicRef};
+use millrace_wire::batch::{CheckedBatch, Header, Limits};
+use millrace_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -22,6 +24,8 @@ use crate::node::Node;
 
 /// What a compressed batch may inflate to. It is checked as a stream, so this bounds time alone.
 const MAX_INFLATED_BYTES: usize = 256 << 20;
+const MAX_TURN: Duration = Duration::from_millis(2);
+const MAX_FALSE_STARTS: usize = 1024;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
 /// A request whose batches are appended or refused, and may still wait for their replicas.
@@ -35,6 +39,8 @@ struct Written {
     base: Offset,
     log_start: Offset,
     append_time: Option<Timestamp>,
+    /// Nothing, for a duplicate.
+    stored_bytes: usize,
     pending: Option<oneshot::Receiver<Result<(), ReplicaError>>>,
 }
 
@@ -47,33 +53,66 @@ struct Terms {
     deadline: Moment,
 }
 
-pub(super) fn append(
+/// Producers whose first batch for a partition was refused on this connection.
+///
+/// A log takes any sequence number from a producer that it does not know, which it may only have
+/// forgotten. So the batch pipelined behind a refused first one could overtake its retry.
+#[derive(Debug, Default)]
+pub(super) struct FalseStarts(Vec<(i64, i32, TopicRef)>);
+
+pub(super) async fn append(
     node: &Arc<Node>,
     version: i16,
     request: ProduceRequest,
     frame_bytes: usize,
+    false_starts: &mut FalseStarts,
 ) -> Produced {
     let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
     let deadline = now + millis(request.timeout_ms);
     let terms = Terms { version, acks: request.acks, now, wall, deadline };
-    let mut rest_bytes = frame_bytes;
-    let topics = request.topics.into_iter().map(|named| {
-        let topic = lookup::topic(&state, &named.topic);
-        let partitions = named.partitions.into_iter().map(|partition| {
-            let size_bytes = partition.records.as_ref().map_or(0, BytesMut::len);
-            let outcome = lookup::replica(node, topic, partition.index)
-                .map_err(Failure::from)
-                .and_then(|hosted| append_one(node, &hosted, &terms, partition.records))
-                .inspect(|_| rest_bytes -= size_bytes);
-            (partition.index, outcome)
-        });
-        (detach(named.topic), partitions.collect())
-    });
-    let produced = Produced(topics.collect());
-    if rest_bytes < frame_bytes {
-        node.tails.charge_rest_of_request(rest_bytes);
+    let (mut topics, mut stored_bytes, mut last_yield) = (Vec::new(), 0, now);
+    for ProduceTopic { topic: named, partitions } in request.topics {
+        let (topic, named) = (lookup::topic(&state, &named), detach(named));
+        let mut outcomes = Vec::with_capacity(partitions.len());
+        for ProducePartition { index, records } in partitions {
+            let header = records.as_deref().and_then(|bytes| Header::parse(bytes).ok());
+            let false_start = header.and_then(|header| false_starts.find(&header, index, &named));
+            let outcome =
+                lookup::replica(node, topic, index).map_err(Failure::from).and_then(|hosted| {
+                    append_one(node, &hosted, &terms, records, false_start.is_some())
+                });
+            match (&outcome, false_start, header) {
+                (Ok(_), Some(at), _) => _ = false_starts.0.swap_remove(at),
+                (Err(_), None, Some(header)) => false_starts.note(&header, index, &named),
+                _ => {}
+            }
+            stored_bytes += outcome.as_ref().map_or(0, |written| written.stored_bytes);
+            outcomes.push((index, outcome));
+            // Batches that inflate a thousandfold must not keep the thread from everything else.
+            if node.clock.now().since(last_yield) > MAX_TURN {
+                tokio::task::yield_now().await;
+                last_yield = node.clock.now();
+            }
+        }
+        topics.push((named, outcomes));
     }
-    produced
+    if stored_bytes > 0 {
+        node.tails.charge_rest_of_request(frame_bytes - stored_bytes);
+    }
+    Produced(topics)
+}
+
+impl FalseStarts {
+    fn find(&self, header: &Header, index: i32, topic: &TopicRef) -> Option<usize> {
+        self.0.iter().position(|it| (it.0, it.1, &it.2) == (header.producer_id, index, topic))
+    }
+
+    fn note(&mut self, header: &Header, index: i32, topic: &TopicRef) {
+        if header.has_producer_id() && header.base_sequence == 0 {
+            self.0.drain(..usize::from(self.0.len() == MAX_FALSE_STARTS));
+            self.0.push((header.producer_id, index, topic.clone()));
+        }
+    }
 }
 
 /// A name as parsed shares the request's buffer, and would keep it until the answer.
@@ -89,6 +128,7 @@ fn append_one(
     hosted: &Arc<Hosted>,
     terms: &Terms,
     records: Option<BytesMut>,
+    follows_false_start: bool,
 ) -> Outcome {
     let (waiter, pending) = oneshot::channel();
     let acks = match terms.acks {
@@ -117,12 +157,31 @@ fn append_one(
     if batch.header().is_transactional() {
         return Err(Failure::new(Code::InvalidTxnState, "transactions are not supported"));
     }
+    let Header { producer_id, base_sequence: received, size_bytes, .. } = *batch.header();
+    if !node.room.take(size_bytes) {
+        return Err(Failure::new(Code::KafkaStorageError, "the broker's volume is full"));
+    }
     let produce = Produce { batch, acks, deadline: terms.deadline };
     let appended = hosted.with(node, |replica| {
+        if follows_false_start
+            && received != 0
+            && !replica.serving(None)?.log.knows_producer(producer_id)
+        {
+            return Err(
+                AppendError::OutOfOrderSequence { producer_id, expected: 0, received }.into()
+            );
+        }
         node.disk.append(|| replica.handle_produce(produce, terms.now, terms.wall))
     })?;
     let append_time = settings.log_append_time.then_some(appended.max_timestamp);
-    Ok(Written { base: appended.base, log_start, append_time, pending: Some(pending) })
+    let stored_bytes = appended.bytes.map_or(0, |bytes| bytes.len());
+    Ok(Written {
+        base: appended.base,
+        log_start,
+        append_time,
+        stored_bytes,
+        pending: Some(pending),
+    })
 }
 
 impl Produced {

@@ -76,7 +76,7 @@ impl Writer {
         match (node.member(before), node.member(&state)) {
             (None, None) => {}
             (None, Some(_)) => hosting::begin(node, &state, self.clean.take())?,
-            (Some(_), Some(_)) => hosting::update(node, before, &state),
+            (Some(_), Some(_)) => hosting::update(node, before, &state)?,
             (Some(_), None) => return Err(Error::Superseded(node.id)),
         }
         node.state.send_replace(Arc::new(state));

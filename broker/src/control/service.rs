@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use millrace_cluster::Sequence;
-use millrace_rpc::proto::describe_logs_response::Log;
+use millrace_cluster::{LeaderEpoch, Sequence};
+use millrace_rpc::proto::describe_logs_response::{EpochEnd, Log};
 use millrace_rpc::proto::{
     DescribeLogsRequest, DescribeLogsResponse, FollowerMessage, InspectRequest, InspectResponse,
     LeaderMessage, PushRequest, PushResponse, broker_server,
@@ -18,6 +18,7 @@ use crate::node::Node;
 use crate::replication;
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
+const DESCRIBED_EPOCHS: usize = 32;
 
 #[derive(Debug)]
 pub(crate) struct PeerService {
@@ -92,7 +93,8 @@ async fn describe_log(node: &Arc<Node>, id: proto::PartitionId) -> Option<Log> {
         let described = hosted.with(node, |replica| match replica.log() {
             Some(log) => {
                 let last_epoch = log.last_epoch().map(|epoch| epoch.0);
-                Some(Log { partition, last_epoch, end_offset: log.end_offset().0, failed: false })
+                let (end_offset, epoch_ends) = (log.end_offset().0, epoch_ends(log));
+                Some(Log { partition, last_epoch, end_offset, failed: false, epoch_ends })
             }
             None => replica.has_failed().then(|| Log { partition, failed: true, ..Log::default() }),
         });
@@ -101,4 +103,13 @@ async fn describe_log(node: &Arc<Node>, id: proto::PartitionId) -> Option<Log> {
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
+}
+
+fn epoch_ends(log: &millrace_log::Log) -> Vec<EpochEnd> {
+    let at_or_before = |epoch| {
+        let (found, end) = log.end_of_epoch(LeaderEpoch(epoch));
+        Some(EpochEnd { epoch: found?.0, end_offset: end.0 })
+    };
+    let ends = std::iter::successors(at_or_before(i32::MAX), |later| at_or_before(later.epoch - 1));
+    ends.take(DESCRIBED_EPOCHS).collect()
 }

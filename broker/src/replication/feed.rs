@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use tonic::{Status, Streaming};
 
 use super::messages::{decode_follow, decode_subscription, encode_item};
+use crate::disk::Reader;
 use crate::hosted::Hosted;
 use crate::node::Node;
 
@@ -121,15 +122,22 @@ impl Feed {
         let planned =
             hosted.with(node, |replica| match replica.poll_send(self.follower, subscription)? {
                 Outgoing::Records { from, below, high_watermark } => {
-                    Some((replica.read(from, below, MESSAGE_BYTES, true)?, from, high_watermark))
+                    let is_in_sync = replica.view().partition.in_sync.contains(&self.follower.0);
+                    let reader = if is_in_sync { Reader::InSync } else { Reader::Other };
+                    Some((
+                        replica.read(from, below, MESSAGE_BYTES, true)?,
+                        reader,
+                        from,
+                        high_watermark,
+                    ))
                 }
                 Outgoing::Final(verdict) => {
                     send(verdict);
                     None
                 }
             });
-        let Some((read, from, high_watermark)) = planned else { return Some(0) };
-        let (chunks, end) = match hosted.finish_read(node, read).await {
+        let Some((read, reader, from, high_watermark)) = planned else { return Some(0) };
+        let (chunks, end) = match hosted.finish_read(node, reader, read).await {
             Ok(batches) => (batches.chunks, batches.end),
             // Retention overtook the read, and the next turn sees that.
             Err(millrace_log::LogError::Stale) => (Vec::new(), from),
@@ -166,18 +174,18 @@ struct Intake {
 impl Intake {
     async fn run(mut self, mut incoming: Streaming<FollowerMessage>) {
         let mut states = self.node.state.subscribe();
+        let mut retries = tokio::time::interval(OFFER_AGAIN_AFTER);
+        retries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let has_offers = !self.offers.is_empty();
-            let time_to_offer = async {
-                _ = tokio::time::timeout(OFFER_AGAIN_AFTER, states.changed()).await;
-            };
             tokio::select! {
                 biased;
+                _ = states.changed(), if has_offers => self.offer_again(),
+                _ = retries.tick(), if has_offers => self.offer_again(),
                 message = incoming.message() => match message {
                     Ok(Some(message)) => self.handle(message),
                     Ok(None) | Err(_) => break,
                 },
-                () = time_to_offer, if has_offers => self.offer_again(),
             }
         }
         self.feed.close();

@@ -85,11 +85,16 @@ async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Stat
         for item in message.items {
             let (id, subscription, message) =
                 decode_item(item).ok_or_else(|| Status::invalid_argument("an incomplete item"))?;
-            if let FromLeader::Records { batches, .. } = &message {
-                link.grant(batches.len() as u64);
-            }
+            let size_bytes = match &message {
+                FromLeader::Records { batches, .. } => batches.len(),
+                FromLeader::Diverged { .. } | FromLeader::RestartAt(_) => 0,
+            };
+            link.grant(size_bytes as u64);
             let Some(hosted) = node.replica(id) else { continue };
             hosted.with(node, |replica| {
+                if !node.room.take(size_bytes) {
+                    return replica.handle_no_room(subscription, now);
+                }
                 node.disk
                     .append(|| replica.handle_leader_message(subscription, message, now, wall));
             });

@@ -160,7 +160,7 @@ impl Disk for FileDisk {
 
     fn sync(&self, path: &Path) -> io::Result<WriteBack> {
         let handle = self.handle(path, false)?;
-        handle.file.sync_data()?;
+        handle.file.sync_data().inspect_err(|_| evict_from_page_cache(&handle.file))?;
         let watched = handle.watching.swap(true, Ordering::Relaxed);
         Ok(if watched { WriteBack::Confirmed } else { WriteBack::Unwatched })
     }
@@ -206,4 +206,11 @@ impl Disk for FileDisk {
         }
         result
     }
+}
+
+/// Linux keeps the pages that it failed to write, marked clean. A restarted process would read them
+/// back and take them for stored.
+fn evict_from_page_cache(_file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed);
 }

@@ -23,6 +23,15 @@ impl<W> Replica<W> {
         }
     }
 
+    /// Records came for this subscription, and the volume has no room for them.
+    pub fn handle_no_room(&mut self, subscription: Subscription, now: Moment) {
+        if let Role::Follower(follower) = &mut self.role
+            && follower.subscription == subscription
+        {
+            follower.pause(&mut self.shared, now);
+        }
+    }
+
     /// The stream that carried this subscription broke, and a new one is to be started.
     pub fn handle_stream_lost(&mut self, subscription: Subscription, now: Moment) {
         if matches!(&self.role, Role::Follower(follower) if follower.subscription == subscription)

@@ -18,7 +18,6 @@ impl<W> Replica<W> {
         }
     }
 
-    /// The batch's bytes leave in [`Effect::Appended`], not in the result.
     pub fn handle_produce(
         &mut self,
         produce: Produce<W>,

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{Broker, BrokerId, LeaderEpoch, Moment, Offset, Partition, PartitionId};
+use millrace_cluster::{
+    Broker, BrokerId, LeaderEpoch, Moment, Offset, Partition, PartitionId, Timestamp,
+};
 use millrace_log::{Log, LogConfig, LogError};
 
 use crate::follower::Follower;
@@ -25,7 +27,8 @@ pub struct Replica<W> {
     /// A higher leader epoch than the view's, shown by a peer, forbids leading.
     highest_epoch_seen: LeaderEpoch,
     disk_busy: bool,
-    syncs_resume: Option<Moment>,
+    disk_resumes: Option<Moment>,
+    retention_due: Option<Timestamp>,
     is_closing: bool,
 }
 
@@ -76,13 +79,15 @@ impl<W> Replica<W> {
         view: View,
         now: Moment,
     ) -> Replica<W> {
+        // So that no number of an earlier assignment to this process comes again.
+        let subscriptions = view.partition.assignment(me).map_or(0, |it| it.since.0 << 32);
         let shared = Shared {
             id,
             me,
             view,
             high_watermark: Offset(0),
             coordinator_lost: false,
-            subscriptions: 0,
+            subscriptions,
             timer: None,
             effects: VecDeque::new(),
         };
@@ -91,7 +96,8 @@ impl<W> Replica<W> {
             role: Role::Lent,
             highest_epoch_seen: LeaderEpoch(0),
             disk_busy: false,
-            syncs_resume: None,
+            disk_resumes: None,
+            retention_due: None,
             is_closing: false,
         };
         replica.handle_rebuilt(log, now);
@@ -134,8 +140,8 @@ impl<W> Replica<W> {
 
     pub fn handle_timer(&mut self, now: Moment) {
         self.shared.timer.take_if(|at| *at <= now);
-        self.syncs_resume.take_if(|at| *at <= now);
-        if let Some(at) = self.syncs_resume {
+        self.disk_resumes.take_if(|at| *at <= now);
+        if let Some(at) = self.disk_resumes {
             self.shared.wake_by(at);
         }
         match &mut self.role {

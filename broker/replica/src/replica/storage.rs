@@ -18,12 +18,13 @@ impl<W> Replica<W> {
                 }
             }
             Ok(Done::Retained) => {}
-            Ok(Done::Postponed(error)) => {
-                self.handle_log_error(&error);
-                self.syncs_resume = Some(now + RETRY_PAUSE);
-                self.shared.wake_by(now + RETRY_PAUSE);
+            Ok(Done::Postponed(error)) => self.pause_disk(&error, now),
+            Ok(Done::Cut(log, obstacle)) => {
+                if let Some(error) = obstacle {
+                    self.pause_disk(&error, now);
+                }
+                return self.handle_rebuilt(Ok(*log), now);
             }
-            Ok(Done::Cut(log)) => return self.handle_rebuilt(Ok(*log), now),
             // A failed sync is never retried: the kernel may have dropped the dirty pages.
             Err(error) => self.fail(&error),
         }
@@ -32,14 +33,8 @@ impl<W> Replica<W> {
 
     /// Applies the topic's retention to what is committed.
     pub fn handle_retention_due(&mut self, wall: Timestamp) {
-        let TopicSettings { retention_age, retention_bytes, .. } = self.shared.view.settings;
-        let below = self.shared.high_watermark;
-        if !(self.disk_busy || self.is_closing)
-            && let Some(log) = self.role.log_mut()
-            && let Some(job) = log.plan_retention(retention_age, retention_bytes, below, wall)
-        {
-            self.start_disk(Job::Retention(job));
-        }
+        self.retention_due = Some(wall);
+        self.plan_disk();
     }
 
     /// An error from the log, or from a read that was planned on it.
@@ -68,9 +63,15 @@ impl<W> Replica<W> {
                 self.role = Role::Idle(log);
                 self.reconsider(now);
             }
-            Ok(_) => {}
+            Ok(_) => self.reconsider(now),
             Err(error) => self.fail(&error),
         }
+    }
+
+    fn pause_disk(&mut self, error: &LogError, now: Moment) {
+        self.handle_log_error(error);
+        self.disk_resumes = Some(now + RETRY_PAUSE);
+        self.shared.wake_by(now + RETRY_PAUSE);
     }
 
     fn fail(&mut self, error: &LogError) {
@@ -85,7 +86,7 @@ impl<W> Replica<W> {
 
     /// Starts the most urgent disk work. Appends that come during a sync share the next one.
     pub(super) fn plan_disk(&mut self) {
-        if self.disk_busy || self.is_closing {
+        if self.disk_busy || self.is_closing || self.disk_resumes.is_some() {
             return;
         }
         if let Role::Follower(follower) = &self.role
@@ -95,7 +96,15 @@ impl<W> Replica<W> {
             tracing::info!(partition = %self.shared.id, ?cut, end = %log.end_offset(), "cutting the log to agree with the leader's");
             return self.start_disk(Job::Cut(log, cut));
         }
-        let Some(log) = self.role.log_mut().filter(|_| self.syncs_resume.is_none()) else { return };
+        let Some(log) = self.role.log_mut() else { return };
+        // Before syncs, of which a busy replica always has another.
+        if let Some(wall) = self.retention_due.take() {
+            let TopicSettings { retention_age, retention_bytes, .. } = self.shared.view.settings;
+            let below = self.shared.high_watermark;
+            if let Some(job) = log.plan_retention(retention_age, retention_bytes, below, wall) {
+                return self.start_disk(Job::Retention(job));
+            }
+        }
         let depth = if log.wants_checkpoint() {
             SyncDepth::Checkpoint
         } else if self.shared.acknowledgeable(log) < log.end_offset() {

@@ -1,0 +1,100 @@
+//! What the machine has to give: file descriptors, and room on the volume.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::disk::unblock;
+use crate::node::Node;
+
+const MAX_OPEN_LOG_FILES: u64 = 4096;
+const MAX_CONNECTIONS: u64 = 20_000;
+/// A twentieth of the volume is kept from records, up to this much. Without it, a full volume could
+/// not store the state that shortens a retention or deletes a topic.
+const MAX_RESERVE_BYTES: u64 = 256 << 20;
+const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The process's descriptors, shared out so that clients cannot take those that the logs need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Descriptors {
+    pub(crate) log_files: usize,
+    pub(crate) connections: usize,
+}
+
+impl Descriptors {
+    /// Raises the soft limit as far as it may go.
+    pub(crate) fn claim() -> Descriptors {
+        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        Descriptors::share(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX))
+    }
+
+    /// An eighth is left to peers, the state and reads under way.
+    fn share(limit: u64) -> Descriptors {
+        let log_files = (limit / 4).min(MAX_OPEN_LOG_FILES);
+        let connections = (limit - log_files - limit / 8).min(MAX_CONNECTIONS);
+        Descriptors { log_files: log_files as usize, connections: connections as usize }
+    }
+}
+
+/// The bytes of records that the volume can still take: measured now and then, counted in between.
+#[derive(Debug)]
+pub(crate) struct Room(AtomicI64);
+
+impl Room {
+    pub(crate) fn unmeasured() -> Room {
+        Room(AtomicI64::new(i64::MAX))
+    }
+
+    pub(crate) fn take(&self, size_bytes: usize) -> bool {
+        let take = |room: i64| room.checked_sub(size_bytes as i64).filter(|&left| left >= 0);
+        self.0.fetch_update(Relaxed, Relaxed, take).is_ok()
+    }
+
+    fn set(&self, total_bytes: u64, free_bytes: u64) -> u64 {
+        let room_bytes = free_bytes.saturating_sub((total_bytes / 20).min(MAX_RESERVE_BYTES));
+        self.0.store(room_bytes.try_into().unwrap_or(i64::MAX), Relaxed);
+        room_bytes
+    }
+}
+
+pub(crate) async fn measure_room(node: Arc<Node>) {
+    let mut was_full = false;
+    loop {
+        let path = node.volume.path().to_owned();
+        if let Ok(volume) = unblock(move || rustix::fs::statvfs(path)).await {
+            let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+            let is_full = node.room.set(bytes(volume.f_blocks), bytes(volume.f_bavail)) < 1 << 20;
+            match (std::mem::replace(&mut was_full, is_full), is_full) {
+                (false, true) => tracing::error!("the volume is full: records are refused"),
+                (true, false) => tracing::info!("the volume has room again"),
+                _ => {}
+            }
+        }
+        tokio::time::sleep(MEASURE_INTERVAL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn descriptors_are_shared_within_the_limit() {
+        let shares = [1024, 4096, u64::MAX].map(Descriptors::share);
+        let shares = shares.map(|share| (share.log_files, share.connections));
+        assert_eq!(shares, [(256, 640), (1024, 2560), (4096, 20_000)]);
+    }
+
+    #[test]
+    fn records_stop_short_of_the_reserve() {
+        let room = Room::unmeasured();
+        room.set(2000, 400);
+        assert_eq!(
+            [200, 101, 100, 1, 0].map(|size| room.take(size)),
+            [true, false, true, false, true]
+        );
+    }
+}
