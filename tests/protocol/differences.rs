@@ -1,0 +1,164 @@
+//! Where Millrace means to differ from Kafka. `docs/compatibility.md` lists each case.
+
+use bytes::BytesMut;
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::{InitProducerIdRequest, MetadataRequest};
+use kafka_protocol::protocol::StrBytes;
+use millrace_wire::batch::{Codec, HEADER_BYTES};
+use millrace_wire::compression::compress;
+use millrace_wire::request::{MAX_ELEMENTS, SUPPORTED};
+
+use crate::batches::{ATTRIBUTES_AT, compressed_by};
+use crate::negotiation::hello;
+use crate::rig::{
+    Cluster, Connection, batch, by_name, creatable, fresh_name, now, outcome, rewrite, timed,
+    values,
+};
+
+#[test]
+fn only_what_is_served_is_advertised() {
+    let cluster = Cluster::own();
+    let advertised = cluster.connect().ask(&hello()).api_keys.into_iter().map(|api| api.api_key);
+    assert!(advertised.eq(SUPPORTED.iter().map(|api| api.key as i16)));
+}
+
+#[test]
+fn a_client_may_give_its_software_any_name() {
+    let cluster = Cluster::own();
+    let request = hello().with_client_software_name("two words".into());
+    assert_eq!(outcome(cluster.connect().ask(&request).error_code), Ok(()));
+}
+
+/// KafkaJS throws on `UNKNOWN_TOPIC_OR_PARTITION`, which Kafka's brokers may give for a moment.
+#[test]
+fn every_broker_knows_a_topic_as_soon_as_it_is_created() {
+    let cluster = Cluster::own();
+    let mut brokers: Vec<_> = cluster.addresses().map(Connection::open).collect();
+    for round in 0..12 {
+        let name = fresh_name();
+        let mut answers = Vec::new();
+        if round % 2 == 0 {
+            assert_eq!(outcome(cluster.create(creatable(&name, &[])).error_code), Ok(()));
+        } else {
+            answers
+                .push(brokers[round % 3].ask(&by_name(&name).with_allow_auto_topic_creation(true)));
+        }
+        answers.extend(brokers.iter_mut().map(|broker| broker.ask(&by_name(&name))));
+        for topic in answers.iter().map(|answer| &answer.topics[0]) {
+            let known = outcome(topic.error_code);
+            assert!(matches!(known, Ok(()) | Err(LeaderNotAvailable)), "round {round}: {known:?}");
+            for partition in &topic.partitions {
+                let is_leaderless = outcome(partition.error_code) == Err(LeaderNotAvailable);
+                assert_eq!(partition.leader_id == -1, is_leaderless, "{partition:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_batch_that_a_consumer_would_misread_is_refused_for_good() {
+    let cluster = Cluster::own();
+    let mut partition = cluster.partition();
+    let pair = || batch(&["a", "b"]);
+    let in_pieces = |codec, piece_bytes| {
+        move |records: &[u8]| {
+            let mut out = BytesMut::new();
+            records.chunks(piece_bytes).for_each(|piece| compress(codec, piece, &mut out));
+            out.to_vec()
+        }
+    };
+    let same_offsets = || rewrite(pair(), HEADER_BYTES + 8 + 3, &[0]);
+    let mut cases = vec![
+        ("bytes after the batch", [&pair()[..], b"junk"].concat()[..].into()),
+        ("repeated offsets", same_offsets()),
+        (
+            "the same, compressed",
+            compressed_by(same_offsets(), Codec::Lz4, in_pieces(Codec::Lz4, 99)),
+        ),
+        ("two gzip members", compressed_by(pair(), Codec::Gzip, in_pieces(Codec::Gzip, 8))),
+    ];
+    for &codec in &Codec::ALL[1..] {
+        cases.push(("not compressed", rewrite(pair(), ATTRIBUTES_AT, &[0, codec as u8])));
+    }
+    for (case, bytes) in cases {
+        assert_eq!(partition.produce(bytes), Err(InvalidRecord), "{case}");
+    }
+    let unknown_codec = rewrite(pair(), ATTRIBUTES_AT, &[0, 5]);
+    assert_eq!(partition.produce(unknown_codec), Err(UnsupportedCompressionType));
+    let mut null = partition.produce_request(pair());
+    null.topic_data[0].partition_data[0].records = None;
+    assert_eq!(partition.produce_in(9, &null), Err(InvalidRecord));
+    assert_eq!(partition.produce(pair()), Ok(0));
+}
+
+#[test]
+fn what_a_batch_inflates_to_is_capped() {
+    let cluster = Cluster::own();
+    let mut partition = cluster.partition();
+    let zstd = |input: &[u8]| {
+        let mut frame = BytesMut::new();
+        compress(Codec::Zstd, input, &mut frame);
+        frame.to_vec()
+    };
+    // One record, whose value is 256 MiB of zeros; its last zero says that it has no headers.
+    let start = b"\x94\x80\x80\x80\x02\0\0\0\x01\x80\x80\x80\x80\x02";
+    let frames = [zstd(start), zstd(&vec![0; 1 << 20]).repeat(256), zstd(&[0])].concat();
+    let dense = compressed_by(batch(&["a"]), Codec::Zstd, |_| frames);
+    assert_eq!(partition.produce(dense), Err(MessageTooLarge));
+    assert_eq!(partition.produce(batch(&["a"])), Ok(0));
+}
+
+#[test]
+fn the_elements_of_a_request_are_capped() {
+    let cluster = Cluster::own();
+    let count = MAX_ELEMENTS + 1;
+    let empty_names = [(count as u32).to_be_bytes().to_vec(), vec![0; 2 * count]].concat();
+    let mut broker = cluster.connect();
+    broker.send_body::<MetadataRequest>(1, &empty_names);
+    assert!(broker.is_closed());
+    assert_eq!(outcome(cluster.connect().ask(&hello()).error_code), Ok(()));
+}
+
+#[test]
+fn a_fetch_session_is_declined_and_the_fetch_served() {
+    let cluster = Cluster::own();
+    let mut partition = cluster.partition();
+    partition.produce(batch(&["a"])).unwrap();
+    let opening = partition.fetch_request(0).with_session_epoch(0);
+    let response = partition.connection.ask(&opening);
+    assert_eq!((outcome(response.error_code), response.session_id), (Ok(()), 0));
+    assert_eq!(values(&response.responses[0].partitions[0]), ["a"]);
+}
+
+#[test]
+fn a_follower_serves_no_consumer() {
+    let cluster = Cluster::own();
+    let mut partition = cluster.partition();
+    partition.connection = cluster.connect_to(partition.replicas[1]);
+    assert_eq!(outcome(partition.fetch(0).error_code), Err(NotLeaderOrFollower));
+}
+
+#[test]
+fn compaction_and_recompression_are_refused_rather_than_ignored() {
+    let cluster = Cluster::own();
+    for config in [("cleanup.policy", "compact"), ("compression.type", "gzip")] {
+        let created = cluster.create(creatable(&fresh_name(), &[config]));
+        assert_eq!(outcome(created.error_code), Err(InvalidConfig), "{config:?}");
+    }
+}
+
+#[test]
+fn transactions_are_refused_in_a_way_that_clients_do_not_retry() {
+    let cluster = Cluster::own();
+    let request = InitProducerIdRequest::default()
+        .with_transactional_id(Some(StrBytes::from("t").into()))
+        .with_transaction_timeout_ms(1000);
+    let response = cluster.connect().ask(&request);
+    assert!(!outcome(response.error_code).unwrap_err().is_retriable());
+    assert_eq!(response.producer_id.0, -1);
+
+    let (mut partition, id) = (cluster.partition(), cluster.producer_id());
+    let transactional = timed(&[now().0]).producer(id, 0, 0).transactional().build();
+    assert!(!partition.produce(transactional).unwrap_err().is_retriable());
+    assert_eq!(partition.produce(batch(&["a"])), Ok(0));
+}
