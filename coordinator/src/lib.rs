@@ -1,1 +1,143 @@
-//! The coordinator: its gRPC service, health checks and file store.
+//! The coordinator process: its gRPC service, health checks, pushes and file store.
+//!
+//! This is the thin layer that carries out the effects of `millrace_coordinator_core`, which makes
+//! every decision. It carries no records, and knows Kubernetes only as a [`Store`].
+
+mod brokers;
+mod checks;
+mod context;
+mod convert;
+mod file_store;
+mod fleet;
+mod health;
+mod push;
+mod service;
+mod standby;
+mod store;
+mod term;
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::Spec;
+use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
+use millrace_rpc::proto::coordinator_server::CoordinatorServer;
+use millrace_rpc::{BindError, Clock, Listener, Security, bind_tcp, probe};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use context::Context;
+pub use file_store::FileStore;
+use health::Health;
+use service::Service;
+use store::SharedStore;
+pub use store::{Store, StoreError};
+
+pub const DEFAULT_HEALTH_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const HEALTH_CHECK_INTERVALS: RangeInclusive<Duration> =
+    Duration::from_millis(10)..=Duration::from_secs(60);
+const QUEUED_REQUESTS: usize = 256;
+/// Enough for a proposal that names every partition of the largest cluster.
+const MAX_REQUEST_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Brokers and other coordinators dial this very address, so it cannot be `0.0.0.0` or `::`.
+    /// Port 0 picks a free port.
+    pub listen: SocketAddr,
+    /// `host:port` names that resolve to every coordinator, this one too. Empty if it is alone.
+    pub peers: Vec<String>,
+    /// `None` leaves the spec to the operator.
+    pub spec: Option<Spec>,
+    pub health_check_interval: Duration,
+    /// Serves `/livez` and `/readyz`.
+    pub metrics_listen: Option<SocketAddr>,
+    pub security: Security,
+}
+
+/// Each prints as one whole line, with its cause.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error("cannot listen on {0}: brokers dial this address, so it must name one interface")]
+    UnspecifiedAddress(SocketAddr),
+    #[error("the health check interval must be from 10ms to 60s, not {0:?}")]
+    Interval(Duration),
+    /// [`Options::spec`] is invalid, or does not fit the stored state.
+    #[error("{0}")]
+    Spec(String),
+    #[error("{0}")]
+    Store(String),
+    #[error("the coordinator cannot run: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// A coordinator that has its ports and is not yet running.
+#[derive(Debug)]
+pub struct Coordinator {
+    options: Options,
+    listener: Listener,
+    probes: Option<std::net::TcpListener>,
+}
+
+impl Coordinator {
+    /// Needs no runtime.
+    pub fn bind(mut options: Options) -> Result<Coordinator, Error> {
+        if options.listen.ip().is_unspecified() {
+            return Err(Error::UnspecifiedAddress(options.listen));
+        }
+        if !HEALTH_CHECK_INTERVALS.contains(&options.health_check_interval) {
+            return Err(Error::Interval(options.health_check_interval));
+        }
+        let listener = Listener::bind(options.listen)?;
+        options.listen = listener.local_addr();
+        let probes = options.metrics_listen.map(bind_tcp).transpose()?;
+        Ok(Coordinator { options, listener, probes })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.options.listen
+    }
+
+    /// Stands by or holds the term, in turn, until `stop`. It then closes its port at once, which
+    /// is what tells a standby to take over.
+    pub async fn run(self, store: impl Store, stop: CancellationToken) -> Result<(), Error> {
+        let Coordinator { options, listener, probes } = self;
+        let stop = stop.child_token();
+        let health = Health::default();
+        let (requests, queue) = mpsc::channel(QUEUED_REQUESTS);
+        let main = CoordinatorServer::new(Service::new(requests, options.listen))
+            .max_decoding_message_size(MAX_REQUEST_BYTES);
+        let check = CoordinatorHealthServer::new(health.clone());
+        let serving = listener.serve(options.security.clone(), main, check, stop.clone());
+        let probing = async {
+            let Some(probes) = probes else { return Ok(()) };
+            // A standby is as ready as the active one, and neither depends on the store.
+            probe::serve(probes, || Ok(()), stop.clone()).await
+        };
+        let context = Arc::new(Context { options, clock: Clock::start(), health });
+        let working = async {
+            let worked = stop.run_until_cancelled(work(context, SharedStore::new(store), queue));
+            let worked = worked.await.transpose();
+            stop.cancel();
+            Ok(worked.map(drop))
+        };
+        tokio::try_join!(serving, probing, working)?.2
+    }
+}
+
+async fn work(
+    context: Arc<Context>,
+    store: SharedStore<impl Store>,
+    mut requests: mpsc::Receiver<service::Call>,
+) -> Result<Infallible, Error> {
+    loop {
+        let (stored, seen) = standby::stand_by(&context, &store, &mut requests).await?;
+        term::hold(&context, &store, &mut requests, stored, seen).await?;
+    }
+}

@@ -1,0 +1,106 @@
+//! Admitting broker processes, and founding the cluster with the first ones.
+
+use std::time::Duration;
+
+use millrace_cluster::{Broker, BrokerEpoch, BrokerStatus, Change, FORMAT_LEVEL, Moment};
+
+use super::Active;
+use crate::draft::Draft;
+use crate::{Answer, MAX_BROKERS, Member, Registration, Rejection};
+
+/// A broker keeps asking. One that has stopped may since have been given another volume.
+const APPLICATION_LIFE: Duration = Duration::from_secs(10);
+/// A producer id is a broker epoch and a counter, in 63 bits.
+const MAX_BROKER_EPOCH: BrokerEpoch = BrokerEpoch(i32::MAX as i64);
+
+impl Active {
+    pub(super) fn register(
+        &mut self,
+        now: Moment,
+        request: Registration,
+    ) -> Result<Answer, Rejection> {
+        self.vet(&request).map_err(Rejection::Never)?;
+        let Registration { broker, copy, clean_epoch, .. } = request;
+        if let Some(recovery) = self.recovery_for(copy) {
+            recovery.note(broker.id, broker.peer_address, copy);
+        } else if self.draft.id().is_none() {
+            self.applicants.insert(broker.id, (broker.clone(), now));
+            self.found(now);
+        }
+        if let Some(what) = self.waiting_for() {
+            return Err(Rejection::NotYet(what));
+        }
+        let id = broker.id;
+        let epoch = match self.draft.broker(id) {
+            Some(known) if known.incarnation == broker.incarnation => known.epoch,
+            // The same volume needs no such wait: its lock shows that the old process has ended.
+            Some(known) if known.volume != broker.volume && known.status == BrokerStatus::Live => {
+                return Err(Rejection::NotYet(format!(
+                    "broker {id} is live at {}, on another volume",
+                    known.peer_address
+                )));
+            }
+            _ if self.draft.last_broker_epoch() >= MAX_BROKER_EPOCH => {
+                return Err(Rejection::Never(
+                    "the cluster has run out of broker epochs".to_owned(),
+                ));
+            }
+            _ => admit(&mut self.draft, broker, clean_epoch),
+        };
+        let cluster = self.draft.id().expect("the cluster waits for nothing, so it is founded");
+        Ok(Answer::Registered(Member { cluster, broker: id, epoch }))
+    }
+
+    fn vet(&self, request: &Registration) -> Result<(), String> {
+        let Broker { id, max_format, .. } = request.broker;
+        let format = self.draft.format();
+        let is_known = self.draft.broker(id).is_some() || self.applicants.contains_key(&id);
+        match self.draft.id().zip(request.cluster) {
+            _ if id.0 < 0 => Err(format!("a broker's id cannot be negative, and this is {id}")),
+            Some((ours, theirs)) if ours != theirs => Err(format!(
+                "the volume of broker {id} belongs to cluster {theirs}, and this is cluster {ours}"
+            )),
+            _ if max_format < format => Err(format!(
+                "the cluster's format level is {format}, and broker {id} supports only {max_format}"
+            )),
+            _ if !is_known
+                && self.draft.brokers().count() + self.applicants.len() >= MAX_BROKERS =>
+            {
+                Err(format!("a cluster has at most {MAX_BROKERS} brokers"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Founds the cluster once every declared broker has shown an empty volume. They are admitted
+    /// together, so that the first topic is spread over all of them.
+    fn found(&mut self, now: Moment) {
+        self.applicants.retain(|_, (_, asked)| now.since(*asked) < APPLICATION_LIFE);
+        let size = self.draft.spec().size as usize;
+        if size == 0 || self.applicants.len() < size {
+            return;
+        }
+        let applicants = std::mem::take(&mut self.applicants).into_values();
+        let brokers: Vec<Broker> = applicants.map(|(broker, _)| broker).collect();
+        let format = brokers.iter().map(|broker| broker.max_format).fold(FORMAT_LEVEL, u32::min);
+        tracing::info!(cluster = %self.claim.cluster, "founding the cluster");
+        self.draft.change(Change::Found { id: self.claim.cluster, format });
+        for broker in brokers {
+            admit(&mut self.draft, broker, None);
+        }
+    }
+}
+
+fn admit(draft: &mut Draft, broker: Broker, clean_epoch: Option<BrokerEpoch>) -> BrokerEpoch {
+    let (id, epoch) = (broker.id, draft.last_broker_epoch().next());
+    let same_volume = draft.broker(id).filter(|previous| previous.volume == broker.volume);
+    let was_clean = same_volume.map(|previous| Some(previous.epoch) == clean_epoch);
+    tracing::info!(broker = %id, %epoch, address = %broker.peer_address, was_clean, "a broker registers");
+    draft.change(Change::SetBroker(Broker { epoch, status: BrokerStatus::Live, ..broker }));
+    draft.edit_involving(&[id], |edit| match was_clean {
+        Some(true) => edit.leave(id),
+        Some(false) => edit.distrust(id),
+        None => edit.forget(id),
+    });
+    epoch
+}

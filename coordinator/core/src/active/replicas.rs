@@ -1,0 +1,92 @@
+//! What a registered broker asks about its replicas.
+
+use std::collections::BTreeSet;
+
+use millrace_cluster::{BrokerId, BrokerStatus, ClusterState, Partition, PartitionId};
+
+use super::fencing::set_status;
+use crate::draft::{Draft, is_live};
+use crate::{Answer, Member, Proposal, Rejection};
+
+/// KIP-497: a leader's proposals for its in-sync sets.
+pub(super) fn propose(
+    draft: &mut Draft,
+    from: Member,
+    proposals: &[Proposal],
+) -> Result<Answer, Rejection> {
+    status_of(draft, from)?;
+    for proposal in proposals {
+        let current = draft.partition(proposal.partition).filter(|partition| {
+            (partition.leader, partition.leader_epoch, partition.epoch)
+                == (Some(from.broker), proposal.leader_epoch, proposal.partition_epoch)
+        });
+        let Some(partition) = current else { continue };
+        let members = acceptable(draft, partition, from.broker, proposal);
+        draft.edit(proposal.partition, |edit| {
+            // A refusal raises the epoch too, so that a delayed copy cannot be accepted later.
+            edit.touch();
+            if let Some(members) = members {
+                edit.set_in_sync(&members);
+            }
+        });
+    }
+    Ok(Answer::Done)
+}
+
+/// KIP-841: only live brokers join. KIP-903: and only the process that the leader heard from.
+fn acceptable(
+    state: &ClusterState,
+    partition: &Partition,
+    leader: BrokerId,
+    proposal: &Proposal,
+) -> Option<Vec<BrokerId>> {
+    let mut members = Vec::new();
+    for &(id, epoch) in &proposal.in_sync {
+        let is_fit = is_live(state, id) && state.broker(id)?.epoch == epoch;
+        if !is_fit || partition.assignment(id).is_none() || members.contains(&id) {
+            return None;
+        }
+        members.push(id);
+    }
+    members.contains(&leader).then_some(members)
+}
+
+pub(super) fn fail(
+    draft: &mut Draft,
+    from: Member,
+    partitions: Vec<PartitionId>,
+) -> Result<Answer, Rejection> {
+    status_of(draft, from)?;
+    for id in BTreeSet::from_iter(partitions) {
+        if draft.partition(id).is_some_and(|p| p.assignment(from.broker).is_some()) {
+            draft.edit(id, |edit| {
+                // Ends any open proposal to add the replica.
+                edit.touch();
+                edit.distrust(from.broker);
+            });
+        }
+    }
+    Ok(Answer::Done)
+}
+
+pub(super) fn begin_shutdown(draft: &mut Draft, from: Member) -> Result<Answer, Rejection> {
+    if status_of(draft, from)? != BrokerStatus::Stopping {
+        set_status(draft, &[from.broker], BrokerStatus::Stopping);
+    }
+    Ok(Answer::Done)
+}
+
+fn status_of(state: &ClusterState, member: Member) -> Result<BrokerStatus, Rejection> {
+    let Member { cluster, broker, epoch } = member;
+    match state.broker(broker) {
+        _ if state.id() != Some(cluster) => {
+            Err(Rejection::Never(format!("this is not the coordinator of cluster {cluster}")))
+        }
+        Some(known) if known.epoch == epoch => Ok(known.status),
+        Some(known) if known.epoch > epoch => Err(Rejection::Never(format!(
+            "broker {broker} has registered again since epoch {epoch}"
+        ))),
+        // The store is behind, and recovery begins when this broker shows its copy.
+        _ => Err(Rejection::NotYet(format!("epoch {epoch} of broker {broker} is unknown"))),
+    }
+}

@@ -1,0 +1,127 @@
+//! The state as it will be once every decision made so far is stored.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use millrace_cluster::settings::TopicSettings;
+use millrace_cluster::{
+    BrokerId, BrokerStatus, Change, ClusterState, Offset, Partition, PartitionId, Sequence, Topic,
+};
+
+use crate::Committed;
+use crate::election::Edit;
+
+#[derive(Debug)]
+pub(crate) struct Draft {
+    state: ClusterState,
+    changes: Vec<Change>,
+    /// Committed offsets that the present leaders reported. They are stored only with a leader
+    /// change, so that a quiet cluster writes nothing.
+    reported: BTreeMap<PartitionId, Offset>,
+}
+
+impl Deref for Draft {
+    type Target = ClusterState;
+
+    fn deref(&self) -> &ClusterState {
+        &self.state
+    }
+}
+
+impl Draft {
+    pub(crate) fn new(state: &ClusterState) -> Draft {
+        Draft { state: state.clone(), changes: Vec::new(), reported: BTreeMap::new() }
+    }
+
+    pub(crate) fn change(&mut self, change: Change) {
+        if let Change::DeleteTopic(topic) = change {
+            self.reported.retain(|id, _| id.topic != topic);
+        }
+        self.state.draft(&change).expect("a decision fits the state that it was made on");
+        self.changes.push(change);
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// The caller makes a delta of them, and passes its result to [`Draft::rebase`].
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub(crate) fn rebase(&mut self, state: &ClusterState) {
+        self.state = state.clone();
+    }
+
+    /// Of the delta that the next change will be in.
+    pub(crate) fn next_sequence(&self) -> Sequence {
+        self.position().sequence.next()
+    }
+
+    /// Of the delta that holds the latest change.
+    pub(crate) fn latest_sequence(&self) -> Sequence {
+        if self.has_changes() { self.next_sequence() } else { self.position().sequence }
+    }
+
+    pub(crate) fn note_committed(
+        &mut self,
+        Committed { partition, leader_epoch, offset }: Committed,
+    ) {
+        if self.partition(partition).is_some_and(|p| p.leader_epoch == leader_epoch) {
+            let reported = self.reported.entry(partition).or_default();
+            *reported = offset.max(*reported);
+        }
+    }
+
+    /// Lets `decide` change a partition, if it exists, and then restores the rules of elections.
+    pub(crate) fn edit(&mut self, id: PartitionId, decide: impl FnOnce(&mut Edit)) {
+        let Some((topic, before)) = self.state.topic(id.topic).zip(self.state.partition(id)) else {
+            return;
+        };
+        let reported = self.reported.get(&id).copied();
+        let mut edit = Edit::new(&self.state, before, min_in_sync(&self.state, topic), reported);
+        decide(&mut edit);
+        if let Some(after) = edit.finish() {
+            if after.leader_epoch != before.leader_epoch {
+                self.reported.remove(&id);
+            }
+            self.change(Change::SetPartition(id, after));
+        }
+    }
+
+    /// Edits each partition that has one of `brokers` in sync, eligible or last known.
+    pub(crate) fn edit_involving(&mut self, brokers: &[BrokerId], decide: impl Fn(&mut Edit)) {
+        let involves = |p: &Partition| {
+            p.in_sync.iter().chain(&p.eligible).chain(&p.last_known).any(|b| brokers.contains(b))
+        };
+        let involved = partitions(&self.state).filter(|(_, _, p)| involves(p));
+        for id in involved.map(|(_, id, _)| id).collect::<Vec<_>>() {
+            self.edit(id, &decide);
+        }
+    }
+}
+
+pub(crate) fn partitions(
+    state: &ClusterState,
+) -> impl Iterator<Item = (&Topic, PartitionId, &Partition)> {
+    state.topics().flat_map(|topic| topic.partitions_by_id().map(move |(id, p)| (&**topic, id, p)))
+}
+
+pub(crate) fn is_live(state: &ClusterState, broker: BrokerId) -> bool {
+    state.broker(broker).is_some_and(|broker| broker.status == BrokerStatus::Live)
+}
+
+pub(crate) fn replication_factor(topic: &Topic) -> usize {
+    topic.partitions.first().map_or(0, |partition| partition.replicas.len())
+}
+
+pub(crate) fn min_in_sync(state: &ClusterState, topic: &Topic) -> usize {
+    let factor = replication_factor(topic);
+    TopicSettings::resolve(&state.spec().config, &topic.config, factor).min_in_sync
+}
+
+/// A partition as its owner knows it.
+pub(crate) fn label(topic: &Topic, id: PartitionId) -> String {
+    format!("partition {} of {:?}", id.index, topic.name)
+}

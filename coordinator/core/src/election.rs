@@ -1,0 +1,149 @@
+//! One partition's leader, and its in-sync, eligible and last-known replicas (KIP-966).
+//!
+//! Everything rests on one fact: below `min.insync.replicas` the high watermark stands still. So a
+//! replica whose leaving takes the set below the minimum goes on holding every committed record,
+//! until the set is back at the minimum or the replica's own log becomes doubtful.
+
+use millrace_cluster::{Assignment, BrokerId, ClusterState, Offset, Partition};
+
+use crate::draft::is_live;
+
+/// A change in the making. The steps may leave the partition leaderless; [`Edit::finish`] elects.
+pub(crate) struct Edit<'a> {
+    state: &'a ClusterState,
+    before: &'a Partition,
+    after: Partition,
+    min_in_sync: usize,
+    /// The highest offset known to be committed.
+    committed: Offset,
+    /// The leadership ended, even if the same broker is elected again.
+    is_vacated: bool,
+    is_touched: bool,
+}
+
+impl<'a> Edit<'a> {
+    pub(crate) fn new(
+        state: &'a ClusterState,
+        before: &'a Partition,
+        min_in_sync: usize,
+        reported: Option<Offset>,
+    ) -> Edit<'a> {
+        let committed = before.committed.max(reported.unwrap_or_default());
+        let after = before.clone();
+        Edit { state, before, after, min_in_sync, committed, is_vacated: false, is_touched: false }
+    }
+
+    /// The broker leaves the in-sync set with its log intact.
+    pub(crate) fn leave(&mut self, broker: BrokerId) {
+        if remove(&mut self.after.in_sync, broker) {
+            self.after.eligible.push(broker);
+        }
+        if self.after.leader == Some(broker) {
+            (self.after.leader, self.is_vacated) = (None, true);
+        }
+    }
+
+    /// The broker's log may have lost its tail.
+    pub(crate) fn distrust(&mut self, broker: BrokerId) {
+        self.leave(broker);
+        if remove(&mut self.after.eligible, broker) {
+            self.after.last_known.push(broker);
+        }
+    }
+
+    /// The broker's log is gone.
+    pub(crate) fn forget(&mut self, broker: BrokerId) {
+        self.distrust(broker);
+        remove(&mut self.after.last_known, broker);
+    }
+
+    /// Under a new minimum the high watermark may move without the eligible replicas. They are
+    /// kept as last known, or a partition with no leader would be left with no candidate.
+    pub(crate) fn clear_eligible(&mut self) {
+        self.after.last_known.append(&mut self.after.eligible);
+    }
+
+    /// `members` includes the leader.
+    pub(crate) fn set_in_sync(&mut self, members: &[BrokerId]) {
+        let Partition { in_sync, eligible, last_known, .. } = &mut self.after;
+        eligible.append(in_sync);
+        in_sync.extend(members);
+        eligible.retain(|broker| !members.contains(broker));
+        last_known.retain(|broker| !members.contains(broker));
+    }
+
+    /// A broker from outside the in-sync set starts a set of its own: the others may hold
+    /// uncommitted records that it lacks, or lack some that it holds.
+    pub(crate) fn elect(&mut self, broker: BrokerId) {
+        if !self.after.in_sync.contains(&broker) {
+            self.set_in_sync(&[broker]);
+        }
+        self.after.leader = Some(broker);
+    }
+
+    /// Elects a broker that may lack committed records, and whose log ends at `end`.
+    pub(crate) fn elect_by_log(&mut self, broker: BrokerId, end: Offset) {
+        self.elect(broker);
+        self.committed = self.committed.min(end);
+    }
+
+    /// Raises the partition epoch even if nothing else changes.
+    pub(crate) fn touch(&mut self) {
+        self.is_touched = true;
+    }
+
+    /// The partition with its epochs raised, or `None` if it is as before.
+    pub(crate) fn finish(mut self) -> Option<Partition> {
+        if self.after.leader.is_none()
+            && let Some(broker) = self.candidate()
+        {
+            self.elect(broker);
+        }
+        let Edit { before, mut after, .. } = self;
+        if after.in_sync.len() >= self.min_in_sync {
+            after.eligible.clear();
+            after.last_known.clear();
+        }
+        for list in [&mut after.in_sync, &mut after.eligible, &mut after.last_known] {
+            *list = before.brokers().filter(|broker| list.contains(broker)).collect();
+        }
+        if self.is_vacated || after.leader != before.leader {
+            after.leader_epoch = before.leader_epoch.next();
+            after.committed = self.committed;
+        }
+        (self.is_touched || after != *before)
+            .then(|| Partition { epoch: before.epoch.next(), ..after })
+    }
+
+    fn candidate(&self) -> Option<BrokerId> {
+        let first_live = |list: &[BrokerId]| {
+            self.after.brokers().find(|b| list.contains(b) && is_live(self.state, *b))
+        };
+        first_live(&self.after.in_sync).or_else(|| first_live(&self.after.eligible))
+    }
+}
+
+/// A new partition, at least one of whose replicas is live.
+///
+/// The others start outside the in-sync set. If the live ones are below the minimum, nothing can be
+/// committed, so an empty log holds every committed record and they are eligible. Otherwise records
+/// are committed without them, and they must catch up like any other follower.
+pub(crate) fn new_partition(
+    state: &ClusterState,
+    replicas: Vec<Assignment>,
+    min_in_sync: usize,
+) -> Partition {
+    let brokers = replicas.iter().map(|replica| replica.broker);
+    let (in_sync, mut eligible): (Vec<_>, Vec<_>) = brokers.partition(|&b| is_live(state, b));
+    if in_sync.len() >= min_in_sync {
+        eligible.clear();
+    }
+    let leader = Some(*in_sync.first().expect("placement chose a live broker"));
+    Partition { replicas, leader, in_sync, eligible, ..Partition::default() }
+}
+
+fn remove(list: &mut Vec<BrokerId>, broker: BrokerId) -> bool {
+    let length = list.len();
+    list.retain(|&other| other != broker);
+    list.len() < length
+}

@@ -1,0 +1,208 @@
+//! The brokers' health checks, and the committed offsets that travel with them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::{
+    BrokerEpoch, BrokerId, ClusterState, Incarnation, LeaderEpoch, Moment, Offset, PartitionId,
+};
+
+use crate::pulse::{CheckNumber, Outcome, Pulse};
+
+/// Checks every registered broker, dead ones too, since a verdict may have been wrong.
+#[derive(Debug)]
+pub struct Liveness {
+    interval: Duration,
+    state: Arc<ClusterState>,
+    targets: BTreeMap<BrokerId, Target>,
+    committed: BTreeMap<PartitionId, Committed>,
+    report: Report,
+}
+
+#[derive(Debug)]
+struct Target {
+    epoch: BrokerEpoch,
+    pulse: Pulse,
+    verdict: Option<Verdict>,
+    /// Its last check was answered, so neither side has missed any offsets.
+    is_current: bool,
+    /// It can be reached, whatever the verdict.
+    is_unwell: bool,
+    /// Partitions that it follows, whose offsets moved since its last check.
+    moved: BTreeSet<PartitionId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Check {
+    pub broker: BrokerId,
+    pub epoch: BrokerEpoch,
+    pub incarnation: Incarnation,
+    pub address: SocketAddr,
+    pub number: CheckNumber,
+    pub report_all: bool,
+    pub committed: Vec<Committed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub offset: Offset,
+}
+
+/// What changed since the last report. Later news replaces earlier, so the state bounds its size.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub verdicts: BTreeMap<BrokerId, (BrokerEpoch, Verdict)>,
+    pub committed: BTreeMap<PartitionId, Committed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Alive,
+    /// One or two misses.
+    Doubtful,
+    /// Dead, with no sign that the process has ended.
+    Silent,
+    /// Dead, and its connections are refused.
+    Gone,
+}
+
+impl Liveness {
+    pub fn new(interval: Duration) -> Liveness {
+        Liveness {
+            interval,
+            state: Arc::default(),
+            targets: BTreeMap::new(),
+            committed: BTreeMap::new(),
+            report: Report::default(),
+        }
+    }
+
+    /// Takes the stored state.
+    pub fn handle_state(&mut self, now: Moment, state: Arc<ClusterState>) {
+        self.targets
+            .retain(|&id, target| state.broker(id).is_some_and(|b| b.epoch == target.epoch));
+        for broker in state.brokers() {
+            self.targets.entry(broker.id).or_insert_with(|| Target {
+                epoch: broker.epoch,
+                pulse: Pulse::new(now, self.interval),
+                verdict: None,
+                is_current: false,
+                is_unwell: false,
+                moved: BTreeSet::new(),
+            });
+        }
+        self.committed.retain(|id, _| state.topic(id.topic).is_some());
+        self.state = state;
+    }
+
+    pub fn poll_checks(&mut self, now: Moment) -> Vec<Check> {
+        let mut checks = Vec::new();
+        for (broker, target) in self.state.brokers().zip(self.targets.values_mut()) {
+            let Some(number) = target.pulse.poll(now) else { continue };
+            let moved = std::mem::take(&mut target.moved);
+            let follows = |committed: &&Committed| {
+                let partition = self.state.partition(committed.partition);
+                partition.is_some_and(|p| {
+                    p.leader != Some(broker.id) && p.assignment(broker.id).is_some()
+                })
+            };
+            let report_all = !std::mem::take(&mut target.is_current);
+            let committed = if !report_all {
+                moved.iter().filter_map(|id| self.committed.get(id)).copied().collect()
+            } else if target.pulse.has_missed() {
+                Vec::new()
+            } else {
+                self.committed.values().filter(follows).copied().collect()
+            };
+            target.judge(broker.id, false, &mut self.report);
+            checks.push(Check {
+                broker: broker.id,
+                epoch: broker.epoch,
+                incarnation: broker.incarnation,
+                address: broker.peer_address,
+                number,
+                report_all,
+                committed,
+            });
+        }
+        checks
+    }
+
+    /// When to call [`Liveness::poll_checks`] at the latest. Being much later counts as a stall.
+    pub fn next_poll(&self) -> Option<Moment> {
+        self.targets.values().map(|target| target.pulse.next_poll()).min()
+    }
+
+    pub fn handle_outcome(&mut self, now: Moment, check: &Check, outcome: Outcome<Vec<Committed>>) {
+        let target = self.targets.get_mut(&check.broker);
+        let Some(target) = target.filter(|target| target.epoch == check.epoch) else { return };
+        let is_answer = matches!(outcome, Outcome::Answered(_));
+        if target.pulse.is_latest(check.number) {
+            // A check sent after a miss carried no offsets, so the next must carry them all.
+            target.is_current = is_answer && !target.pulse.has_missed();
+            target.is_unwell = outcome == Outcome::Unwell;
+        }
+        target.pulse.handle(now, check.number, &outcome);
+        target.judge(check.broker, is_answer, &mut self.report);
+        if let Outcome::Answered(offsets) = outcome {
+            offsets.into_iter().for_each(|committed| self.note(check.broker, committed));
+        }
+    }
+
+    /// A connection to the broker closed: its next check comes at once.
+    pub fn handle_disconnect(&mut self, now: Moment, broker: BrokerId) {
+        if let Some(target) = self.targets.get_mut(&broker) {
+            target.pulse.hurry(now);
+        }
+    }
+
+    pub fn has_report(&self) -> bool {
+        self.report != Report::default()
+    }
+
+    pub fn poll_report(&mut self) -> Report {
+        std::mem::take(&mut self.report)
+    }
+
+    /// For a standby to compare with the number that it reaches.
+    pub fn reachable_brokers(&self) -> usize {
+        self.targets.values().filter(|target| target.is_unwell || !target.pulse.is_dead()).count()
+    }
+
+    fn note(&mut self, from: BrokerId, committed: Committed) {
+        let id = committed.partition;
+        let Some(partition) = self.state.partition(id) else { return };
+        let rank = |c: &Committed| (c.leader_epoch, c.offset);
+        if (partition.leader, partition.leader_epoch) != (Some(from), committed.leader_epoch)
+            || self.committed.get(&id).is_some_and(|known| rank(known) >= rank(&committed))
+        {
+            return;
+        }
+        self.committed.insert(id, committed);
+        self.report.committed.insert(id, committed);
+        for follower in partition.brokers().filter(|&broker| broker != from) {
+            if let Some(target) = self.targets.get_mut(&follower) {
+                target.moved.insert(id);
+            }
+        }
+    }
+}
+
+impl Target {
+    fn judge(&mut self, broker: BrokerId, has_answered: bool, report: &mut Report) {
+        let verdict = match &self.pulse {
+            pulse if pulse.is_dead() && pulse.was_refused() => Verdict::Gone,
+            pulse if pulse.is_dead() => Verdict::Silent,
+            pulse if pulse.has_missed() => Verdict::Doubtful,
+            _ if has_answered => Verdict::Alive,
+            _ => return,
+        };
+        if self.verdict.replace(verdict) != Some(verdict) {
+            report.verdicts.insert(broker, (self.epoch, verdict));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Moving leadership away from a live leader: back to the preferred replica, or on from a leader
+//! that reaches too few followers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use millrace_cluster::{BrokerId, ClusterState, LeaderEpoch, Moment, Partition, PartitionId};
+
+use crate::draft::{Draft, is_live, partitions};
+
+/// Gives clients time to learn the way to a broker that has just come back.
+const RETURN_DELAY: Duration = Duration::from_secs(3);
+/// An eligible replica already holds the high watermark, so it rejoins as soon as it reaches the
+/// leader. One that is live and has not done so by now cannot.
+const HAND_OVER_DELAY: Duration = Duration::from_secs(5);
+/// The preferred replica may be the very leader that reached nobody.
+const RETURN_DELAY_AFTER_HAND_OVER: Duration = Duration::from_secs(30);
+const MAX_DELAY: Duration = Duration::from_secs(300);
+/// Hand-overs longer ago than this no longer lengthen the delays.
+const MEMORY: Duration = Duration::from_secs(900);
+
+#[derive(Debug, Default)]
+pub(crate) struct Moves {
+    planned: BTreeMap<PartitionId, (Move, Moment)>,
+    /// How many there were, and when the last was.
+    hand_overs: BTreeMap<PartitionId, (u32, Moment)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Move {
+    from: LeaderEpoch,
+    to: BrokerId,
+    is_hand_over: bool,
+}
+
+impl Moves {
+    /// Plans the moves that the state calls for. One keeps its time while its cause lasts.
+    pub(crate) fn review(&mut self, now: Moment, stored: &ClusterState) {
+        self.hand_overs.retain(|_, &mut (_, last)| now.since(last) < MEMORY);
+        let earlier = std::mem::take(&mut self.planned);
+        for (_, id, partition) in partitions(stored) {
+            if let Some(wanted) = wanted(stored, partition) {
+                let kept = earlier.get(&id).filter(|(planned, _)| *planned == wanted);
+                let due = kept.map_or_else(|| now + self.delay(id, wanted), |&(_, due)| due);
+                self.planned.insert(id, (wanted, due));
+            }
+        }
+    }
+
+    pub(crate) fn make_due(&mut self, now: Moment, draft: &mut Draft) {
+        for (id, (planned, _)) in self.planned.extract_if(.., |_, (_, due)| *due <= now) {
+            if draft.partition(id).and_then(|p| wanted(draft, p)) != Some(planned) {
+                continue;
+            }
+            draft.edit(id, |edit| edit.elect(planned.to));
+            if planned.is_hand_over {
+                let (count, last) = self.hand_overs.entry(id).or_default();
+                (*count, *last) = (count.saturating_add(1), now);
+            }
+        }
+    }
+
+    fn delay(&self, id: PartitionId, planned: Move) -> Duration {
+        let doubled = |base: Duration, times| (base * 2u32.pow(u32::min(times, 8))).min(MAX_DELAY);
+        match self.hand_overs.get(&id).map_or(0, |&(count, _)| count) {
+            count if planned.is_hand_over => doubled(HAND_OVER_DELAY, count),
+            0 => RETURN_DELAY,
+            count => doubled(RETURN_DELAY_AFTER_HAND_OVER, count - 1),
+        }
+    }
+}
+
+fn wanted(state: &ClusterState, partition: &Partition) -> Option<Move> {
+    let (leader, from) = (partition.leader?, partition.leader_epoch);
+    // Replicas are eligible only below the minimum. Going round gives each of them a turn.
+    let after_leader = partition.brokers().skip_while(|&broker| broker != leader);
+    let mut round = after_leader.chain(partition.brokers());
+    if let Some(to) = round.find(|b| partition.eligible.contains(b) && is_live(state, *b)) {
+        return Some(Move { from, to, is_hand_over: true });
+    }
+    let to = partition.brokers().next()?;
+    (to != leader && partition.in_sync.contains(&to)).then_some(Move {
+        from,
+        to,
+        is_hand_over: false,
+    })
+}

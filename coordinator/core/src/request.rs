@@ -1,0 +1,147 @@
+//! What brokers and the operator ask, and what they are told. `coordinator.proto` gives the rules.
+
+use millrace_cluster::{
+    Broker, BrokerEpoch, BrokerId, ClusterId, Config, LeaderEpoch, Owner, PartitionEpoch,
+    PartitionId, Position, Sequence, Spec, TopicId,
+};
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    Register(Registration),
+    ProposeInSync(Member, Vec<Proposal>),
+    ReportFailedReplicas(Member, Vec<PartitionId>),
+    BeginShutdown(Member),
+    CreateTopics { topics: Vec<NewTopic>, validate_only: bool },
+    DeleteTopics(Vec<TopicId>),
+    ApplySpec(Spec),
+    ApplyTopic(NewTopic, Owner),
+    ReleaseTopic { id: TopicId, owner: Owner, delete: bool },
+    Describe,
+}
+
+/// The caller's name for one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reply {
+    /// Whatever came of the request is in the stored state at this point.
+    pub sequence: Sequence,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Done,
+    Registered(Member),
+    /// In the order of the request.
+    Topics(Vec<TopicResult>),
+    /// The warnings about a spec that was taken.
+    Spec(Result<Vec<String>, Refusal>),
+    Description(Description),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    NotActive,
+    /// Asking again may succeed.
+    NotYet(String),
+    /// Asking again will not, and the owner should hear why.
+    Never(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    /// Its `epoch` and `status` are ignored.
+    pub broker: Broker,
+    pub cluster: Option<ClusterId>,
+    pub copy: Option<Position>,
+    pub clean_epoch: Option<BrokerEpoch>,
+}
+
+/// A registered broker process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub cluster: ClusterId,
+    pub broker: BrokerId,
+    pub epoch: BrokerEpoch,
+}
+
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    pub in_sync: Vec<(BrokerId, BrokerEpoch)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewTopic {
+    /// A fresh random id, used if the topic is made.
+    pub id: TopicId,
+    pub name: String,
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i32>,
+    pub config: Config,
+    pub assignments: Vec<Vec<BrokerId>>,
+}
+
+pub type TopicResult = Result<TopicOutcome, Refusal>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TopicOutcome {
+    /// Absent when the request only validated.
+    pub id: Option<TopicId>,
+    pub partitions: usize,
+    pub replication_factor: usize,
+    pub warnings: Vec<String>,
+    pub offline_partitions: usize,
+    pub under_replicated_partitions: usize,
+}
+
+/// Why nothing was changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    InvalidRequest,
+    InvalidName,
+    InvalidPartitions,
+    InvalidReplicationFactor,
+    InvalidAssignment,
+    InvalidConfig,
+    AlreadyExists,
+    UnknownTopic,
+    Owned,
+    AwaitingBrokers,
+}
+
+impl Reason {
+    pub(crate) fn because(self, message: impl ToString) -> Refusal {
+        Refusal { reason: self, message: message.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Description {
+    pub cluster: Option<ClusterId>,
+    pub waiting_for: Option<String>,
+    pub position: Position,
+    pub brokers: Vec<BrokerDescription>,
+    pub partitions: usize,
+    pub offline_partitions: usize,
+    pub under_replicated_partitions: usize,
+    pub owned_topics: Vec<(TopicId, String, Owner)>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BrokerDescription {
+    pub broker: Broker,
+    pub lagging_replicas: usize,
+    pub restart_blocker: Option<String>,
+}

@@ -1,0 +1,97 @@
+//! The calls to the Kubernetes API.
+
+use std::time::Duration;
+
+use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::{Api, Client, Resource};
+use millrace_coordinator::StoreError;
+use millrace_crds::{StreamCluster, StreamState, StreamStateSpec};
+
+use crate::layout;
+
+const CLUSTER_LABEL: &str = "millrace.dev/cluster";
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Objects {
+    states: Api<StreamState>,
+    clusters: Api<StreamCluster>,
+    cluster_name: String,
+    head_name: String,
+}
+
+impl Objects {
+    pub(crate) fn new(client: Client, namespace: &str, cluster_name: &str) -> Objects {
+        Objects {
+            states: Api::namespaced(client.clone(), namespace),
+            clusters: Api::namespaced(client, namespace),
+            cluster_name: cluster_name.to_owned(),
+            head_name: format!("{cluster_name}-state"),
+        }
+    }
+
+    pub(crate) fn head_name(&self) -> &str {
+        &self.head_name
+    }
+
+    /// Names no `resourceVersion`, which makes the read consistent.
+    pub(crate) async fn get(&self, name: &str) -> Result<Option<StreamState>, StoreError> {
+        call(self.states.get_opt(name)).await
+    }
+
+    pub(crate) async fn create_head(
+        &self,
+        spec: StreamStateSpec,
+    ) -> Result<StreamState, StoreError> {
+        self.create(&self.head_name, spec).await
+    }
+
+    pub(crate) async fn create(
+        &self,
+        name: &str,
+        spec: StreamStateSpec,
+    ) -> Result<StreamState, StoreError> {
+        // Asked each time: an object owned by a uid that is gone is deleted at once.
+        let cluster = call(self.clusters.get_metadata(&self.cluster_name)).await?;
+        let mut object = StreamState::new(name, spec);
+        object.metadata.labels = Some([(CLUSTER_LABEL.into(), self.cluster_name.clone())].into());
+        object.metadata.owner_references = cluster.owner_ref(&()).map(|owner| vec![owner]);
+        call(self.states.create(&PostParams::default(), &object)).await
+    }
+
+    /// Conditional on the `resourceVersion` and the uid that `head` carries.
+    pub(crate) async fn replace(&self, head: StreamState) -> Result<StreamState, StoreError> {
+        call(self.states.replace(&self.head_name, &PostParams::default(), &head)).await
+    }
+
+    /// Deletes the chunks that `head` has made garbage. What it misses, the next pass takes.
+    pub(crate) async fn collect(self, head: StreamStateSpec) {
+        let pass = async {
+            let ours =
+                ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", self.cluster_name));
+            let listed = call(self.states.list_metadata(&ours)).await?;
+            for name in listed.into_iter().filter_map(|object| object.metadata.name) {
+                if layout::is_garbage(&self.head_name, &head, &name) {
+                    call(self.states.delete(&name, &DeleteParams::default())).await?;
+                }
+            }
+            Ok::<_, StoreError>(())
+        };
+        if let Err(error) = pass.await {
+            tracing::info!(%error, "cannot delete old chunks of the state");
+        }
+    }
+}
+
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, StoreError> {
+    let cause = match tokio::time::timeout(CALL_TIMEOUT, request).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(kube::Error::Api(status))) if status.code == 409 => {
+            return Err(StoreError::Conflict);
+        }
+        Ok(Err(kube::Error::Api(status))) => status.message,
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no answer in {CALL_TIMEOUT:?}"),
+    };
+    Err(StoreError::Unavailable(format!("the Kubernetes API: {cause}")))
+}

@@ -1,0 +1,91 @@
+//! Calls to one broker, on the main lane.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::{BrokerId, ClusterState, Incarnation, LeaderEpoch, Offset, Position};
+use millrace_coordinator_core::{LogEnd, LogQuery, Sighting};
+use millrace_rpc::proto::broker_client::BrokerClient;
+use millrace_rpc::proto::describe_logs_response::EpochEnd;
+use millrace_rpc::proto::{DescribeLogsRequest, Envelope, InspectRequest, PushRequest};
+use millrace_rpc::{Lane, MAX_MESSAGE_BYTES, Role};
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use crate::context::Context;
+
+/// A broker answers a push only when it has synced it and opened any new logs.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(crate) struct BrokerLink {
+    address: SocketAddr,
+    client: BrokerClient<Channel>,
+}
+
+impl BrokerLink {
+    pub(crate) fn new(context: &Context, address: SocketAddr) -> BrokerLink {
+        let client = BrokerClient::new(context.dial(address, Role::Broker, Lane::Main));
+        BrokerLink { address, client: client.max_decoding_message_size(MAX_MESSAGE_BYTES) }
+    }
+
+    pub(crate) async fn inspect(&mut self, with_snapshot: bool) -> Result<Sighting, Status> {
+        let answer = call(self.client.inspect(InspectRequest { with_snapshot })).await?;
+        let snapshot = answer.snapshot.map(|bytes| ClusterState::decode(&bytes)).transpose();
+        let unreadable = |error| Status::data_loss(format!("its copy cannot be read: {error}"));
+        Ok(Sighting {
+            broker: BrokerId(answer.broker),
+            incarnation: Incarnation(answer.incarnation),
+            address: self.address,
+            cluster: answer.cluster_id.map(Into::into),
+            copy: answer.copy.map(Into::into),
+            snapshot: snapshot.map_err(unreadable)?.filter(|_| answer.copy.is_some()).map(Arc::new),
+            coordinator_lost: answer.coordinator_lost,
+            silence: Duration::from_millis(answer.silence_ms),
+        })
+    }
+
+    /// Returns where the broker's copy stands afterwards.
+    pub(crate) async fn push(&mut self, request: PushRequest) -> Result<Option<Position>, Status> {
+        Ok(call(self.client.push(request)).await?.copy.map(Into::into))
+    }
+
+    pub(crate) async fn describe_logs(
+        &mut self,
+        envelope: Envelope,
+        query: &LogQuery,
+    ) -> Result<Vec<LogEnd>, Status> {
+        let request = DescribeLogsRequest {
+            envelope: Some(envelope),
+            sequence: query.sequence.0,
+            partitions: query.partitions.iter().map(|&id| id.into()).collect(),
+        };
+        let logs = call(self.client.describe_logs(request)).await?.logs;
+        let epoch_end = |end: &EpochEnd| (LeaderEpoch(end.epoch), Offset(end.end_offset));
+        let logs = logs.into_iter().filter_map(|log| {
+            Some(LogEnd {
+                partition: log.partition?.into(),
+                last_epoch: log.last_epoch.map(LeaderEpoch),
+                end: Offset(log.end_offset),
+                epoch_ends: log.epoch_ends.iter().map(epoch_end).collect(),
+                failed: log.failed,
+            })
+        });
+        Ok(logs.collect())
+    }
+}
+
+pub(crate) fn envelope(state: &ClusterState, broker: BrokerId, process: Incarnation) -> Envelope {
+    Envelope {
+        cluster_id: state.id().map(Into::into),
+        term: state.position().term.0,
+        broker: broker.0,
+        incarnation: process.0,
+    }
+}
+
+async fn call<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Status> {
+    let silent = |_| Status::deadline_exceeded(format!("no answer in {CALL_TIMEOUT:?}"));
+    Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(silent)??.into_inner())
+}

@@ -1,0 +1,175 @@
+//! The thread that checks brokers, so that neither load nor a slow store can delay a check.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+
+use millrace_cluster::{BrokerEpoch, BrokerId, ClusterState};
+use millrace_coordinator_core::{Check, Committed, History, Liveness, Outcome, Report};
+use millrace_rpc::proto::CheckRequest;
+use millrace_rpc::proto::broker_health_client::BrokerHealthClient;
+use millrace_rpc::{Lane, MAX_MESSAGE_BYTES, Role, explain, is_refused};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep_until, timeout};
+use tonic::transport::Channel;
+use tonic::{Code, Response, Status};
+
+use crate::brokers::envelope;
+use crate::context::{Context, joined};
+use crate::convert;
+
+/// The thread ends when `history`'s sender is dropped.
+pub(crate) fn spawn(
+    context: Arc<Context>,
+    history: watch::Receiver<History>,
+) -> io::Result<mpsc::Receiver<Report>> {
+    // News that cannot be sent yet is merged into the next report.
+    let (reports, receiver) = mpsc::channel(1);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let checker = Checker {
+        liveness: Liveness::new(context.interval()),
+        context,
+        state: Arc::default(),
+        links: BTreeMap::new(),
+        checks: JoinSet::new(),
+        tripwires: JoinSet::new(),
+    };
+    thread::Builder::new()
+        .name("broker-checks".into())
+        .spawn(move || runtime.block_on(checker.run(history, reports)))?;
+    Ok(receiver)
+}
+
+struct Checker {
+    context: Arc<Context>,
+    liveness: Liveness,
+    state: Arc<ClusterState>,
+    links: BTreeMap<BrokerEpoch, Link>,
+    checks: JoinSet<(Check, Option<Outcome<Vec<Committed>>>)>,
+    tripwires: JoinSet<BrokerId>,
+}
+
+struct Link {
+    client: BrokerHealthClient<Channel>,
+    tripwire: Option<AbortHandle>,
+}
+
+impl Checker {
+    async fn run(mut self, mut history: watch::Receiver<History>, reports: mpsc::Sender<Report>) {
+        let context = self.context.clone();
+        history.mark_changed();
+        loop {
+            for check in self.liveness.poll_checks(context.now()) {
+                self.send(check);
+            }
+            context.health.set_reachable_brokers(Some(self.liveness.reachable_brokers()));
+            let wake = self.liveness.next_poll().unwrap_or(context.now() + context.interval());
+            tokio::select! {
+                biased;
+                changed = history.changed() => {
+                    if changed.is_err() {
+                        return context.health.set_reachable_brokers(None);
+                    }
+                    self.state = history.borrow_and_update().state().clone();
+                    self.liveness.handle_state(context.now(), self.state.clone());
+                    self.links.retain(|&epoch, _| self.state.brokers().any(|b| b.epoch == epoch));
+                }
+                Some(ended) = self.checks.join_next() => {
+                    if let Some((check, Some(outcome))) = joined(ended) {
+                        self.arm(&check, &outcome);
+                        self.liveness.handle_outcome(context.now(), &check, outcome);
+                    }
+                }
+                Some(ended) = self.tripwires.join_next() => {
+                    if let Some(broker) = joined(ended) {
+                        self.liveness.handle_disconnect(context.now(), broker);
+                    }
+                }
+                Ok(permit) = reports.reserve(), if self.liveness.has_report() => {
+                    permit.send(self.liveness.poll_report());
+                }
+                () = context.sleep_until(wake) => {}
+            }
+        }
+    }
+
+    fn send(&mut self, check: Check) {
+        let link = self.links.entry(check.epoch).or_insert_with(|| {
+            let channel = self.context.dial(check.address, Role::Broker, Lane::Check);
+            let client = BrokerHealthClient::new(channel);
+            Link { client: client.max_decoding_message_size(MAX_MESSAGE_BYTES), tripwire: None }
+        });
+        let request = CheckRequest {
+            envelope: Some(envelope(&self.state, check.broker, check.incarnation)),
+            interval_ms: self.context.interval().as_millis() as u32,
+            report_all: check.report_all,
+            committed: check.committed.iter().map(convert::committed_offset).collect(),
+        };
+        let (mut client, limit) = (link.client.clone(), self.context.check_timeout());
+        self.checks.spawn(async move {
+            let answer = async {
+                let committed =
+                    |offsets: Vec<_>| offsets.into_iter().filter_map(convert::committed);
+                Ok(client.check(request).await?.map(|answer| committed(answer.committed).collect()))
+            };
+            (check, outcome(limit, answer).await)
+        });
+    }
+
+    fn arm(&mut self, check: &Check, outcome: &Outcome<Vec<Committed>>) {
+        if let (Outcome::Answered(_), Some(link)) = (outcome, self.links.get_mut(&check.epoch))
+            && link.tripwire.as_ref().is_none_or(AbortHandle::is_finished)
+        {
+            let (broker, tripped) =
+                (check.broker, tripwire(check.address, self.context.interval()));
+            link.tripwire = Some(self.tripwires.spawn(async move {
+                tripped.await;
+                broker
+            }));
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.tripwire.iter().for_each(AbortHandle::abort);
+    }
+}
+
+/// `None` is silence.
+pub(crate) async fn outcome<T>(
+    limit: Duration,
+    check: impl Future<Output = Result<Response<T>, Status>>,
+) -> Option<Outcome<T>> {
+    let status = match timeout(limit, check).await.ok()? {
+        Ok(answer) => return Some(Outcome::Answered(answer.into_inner())),
+        Err(status) => status,
+    };
+    tracing::debug!(cause = explain(&status), "a health check failed");
+    match (status.source(), status.code()) {
+        (Some(_), _) => is_refused(&status).then_some(Outcome::Refused),
+        (None, Code::FailedPrecondition | Code::Unimplemented) => Some(Outcome::Refused),
+        (None, _) => Some(Outcome::Unwell),
+    }
+}
+
+/// Ends when the process at `address` may have: the kernel closes a dead process's connections, so
+/// an idle one tells of a crash without waiting for the next check.
+///
+/// A listener also closes a connection that stays idle, which costs one early check. A wire that
+/// cannot be laid says nothing new, and ends no sooner than `interval`.
+pub(crate) async fn tripwire(address: SocketAddr, interval: Duration) {
+    /// Nothing closes a connection to a machine that has lost power.
+    const LIFE: Duration = Duration::from_secs(10);
+    let next_check = Instant::now() + interval;
+    match timeout(interval, TcpStream::connect(address)).await {
+        Ok(Ok(mut stream)) => drop(timeout(LIFE, stream.read_u8()).await),
+        _ => sleep_until(next_check).await,
+    }
+}

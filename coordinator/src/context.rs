@@ -1,0 +1,50 @@
+//! What every task of one coordinator shares.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use millrace_cluster::Moment;
+use millrace_coordinator_core::MISSES;
+use millrace_rpc::{Clock, Lane, Role, dial};
+use tokio::task::JoinError;
+use tonic::transport::Channel;
+
+use crate::{Health, Options};
+
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub(crate) options: Options,
+    pub(crate) clock: Clock,
+    pub(crate) health: Health,
+}
+
+impl Context {
+    pub(crate) fn now(&self) -> Moment {
+        self.clock.now()
+    }
+
+    pub(crate) async fn sleep_until(&self, moment: Moment) {
+        tokio::time::sleep_until(self.clock.instant(moment)).await;
+    }
+
+    pub(crate) fn interval(&self) -> Duration {
+        self.options.health_check_interval
+    }
+
+    /// A check is a miss after one interval, but a late answer still shows life.
+    pub(crate) fn check_timeout(&self) -> Duration {
+        self.interval() * MISSES
+    }
+
+    pub(crate) fn dial(&self, address: SocketAddr, peer: Role, lane: Lane) -> Channel {
+        dial(address, peer, lane, &self.options.security)
+    }
+}
+
+/// The result of a task, unless it was aborted. A panic is a broken invariant, and is passed on.
+pub(crate) fn joined<T>(result: Result<T, JoinError>) -> Option<T> {
+    match result {
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        result => result.ok(),
+    }
+}

@@ -1,0 +1,115 @@
+//! Between the gRPC messages and the decisions' own types.
+
+use std::net::SocketAddr;
+
+use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, TopicId};
+use millrace_coordinator_core::{
+    Committed, Description, Member, NewTopic, Proposal, Reason, Refusal, TopicResult,
+};
+use millrace_rpc::proto::{describe_response, propose_in_sync_request, refusal};
+use millrace_rpc::{proto, random_u128};
+use tonic::Status;
+
+use crate::service::required;
+
+pub(crate) fn member(member: proto::Member) -> Result<Member, Status> {
+    Ok(Member {
+        cluster: required(member.cluster_id, "cluster id")?,
+        broker: BrokerId(member.broker),
+        epoch: BrokerEpoch(member.epoch),
+    })
+}
+
+pub(crate) fn proposal(proposal: propose_in_sync_request::Proposal) -> Result<Proposal, Status> {
+    let in_sync =
+        proposal.in_sync.iter().map(|r| (BrokerId(r.broker), BrokerEpoch(r.broker_epoch)));
+    Ok(Proposal {
+        partition: required(proposal.partition, "partition")?,
+        leader_epoch: LeaderEpoch(proposal.leader_epoch),
+        partition_epoch: PartitionEpoch(proposal.partition_epoch),
+        in_sync: in_sync.collect(),
+    })
+}
+
+pub(crate) fn new_topic(topic: proto::NewTopic) -> NewTopic {
+    let assignments = topic.assignments.into_iter();
+    NewTopic {
+        id: TopicId(random_u128()),
+        name: topic.name,
+        partitions: topic.partitions,
+        replication_factor: topic.replication_factor,
+        config: topic.config,
+        assignments: assignments.map(|r| r.brokers.into_iter().map(BrokerId).collect()).collect(),
+    }
+}
+
+/// The counts are bounded far below `i32::MAX`.
+pub(crate) fn topic_result(result: TopicResult) -> proto::TopicResult {
+    match result {
+        Err(why) => proto::TopicResult { refusal: Some(refusal(why)), ..Default::default() },
+        Ok(outcome) => proto::TopicResult {
+            refusal: None,
+            id: outcome.id.map(Into::into),
+            partitions: outcome.partitions as i32,
+            replication_factor: outcome.replication_factor as i32,
+            warnings: outcome.warnings,
+            offline_partitions: outcome.offline_partitions as i32,
+            under_replicated_partitions: outcome.under_replicated_partitions as i32,
+        },
+    }
+}
+
+pub(crate) fn refusal(Refusal { reason, message }: Refusal) -> proto::Refusal {
+    let reason = match reason {
+        Reason::InvalidRequest => refusal::Reason::InvalidRequest,
+        Reason::InvalidName => refusal::Reason::InvalidName,
+        Reason::InvalidPartitions => refusal::Reason::InvalidPartitions,
+        Reason::InvalidReplicationFactor => refusal::Reason::InvalidReplicationFactor,
+        Reason::InvalidAssignment => refusal::Reason::InvalidAssignment,
+        Reason::InvalidConfig => refusal::Reason::InvalidConfig,
+        Reason::AlreadyExists => refusal::Reason::AlreadyExists,
+        Reason::UnknownTopic => refusal::Reason::UnknownTopic,
+        Reason::Owned => refusal::Reason::Owned,
+        Reason::AwaitingBrokers => refusal::Reason::AwaitingBrokers,
+    };
+    proto::Refusal { reason: reason.into(), message }
+}
+
+pub(crate) fn description(description: Description, own: SocketAddr) -> proto::DescribeResponse {
+    let brokers = description.brokers.into_iter().map(|described| describe_response::Broker {
+        broker: Some((&described.broker).into()),
+        lagging_replicas: described.lagging_replicas as u32,
+        restart_blocker: described.restart_blocker.unwrap_or_default(),
+    });
+    let owned_topics = description.owned_topics.into_iter().map(|(id, name, owner)| {
+        describe_response::OwnedTopic { id: Some(id.into()), name, owner: Some(owner.into()) }
+    });
+    proto::DescribeResponse {
+        cluster_id: description.cluster.map(Into::into),
+        waiting_for: description.waiting_for.unwrap_or_default(),
+        term: description.position.term.0,
+        coordinator_address: own.to_string(),
+        brokers: brokers.collect(),
+        partitions: description.partitions as u32,
+        offline_partitions: description.offline_partitions as u32,
+        under_replicated_partitions: description.under_replicated_partitions as u32,
+        owned_topics: owned_topics.collect(),
+        warnings: description.warnings,
+    }
+}
+
+pub(crate) fn committed_offset(committed: &Committed) -> proto::CommittedOffset {
+    proto::CommittedOffset {
+        partition: Some(committed.partition.into()),
+        leader_epoch: committed.leader_epoch.0,
+        offset: committed.offset.0,
+    }
+}
+
+pub(crate) fn committed(offset: proto::CommittedOffset) -> Option<Committed> {
+    Some(Committed {
+        partition: offset.partition?.into(),
+        leader_epoch: LeaderEpoch(offset.leader_epoch),
+        offset: Offset(offset.offset),
+    })
+}

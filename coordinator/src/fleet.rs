@@ -1,0 +1,128 @@
+//! Everything that an active coordinator keeps going towards its brokers. Dropping it stops it all.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::{BrokerEpoch, BrokerStatus, Position, Sequence};
+use millrace_coordinator_core::{History, LogEnd, LogQuery, Report, Sighting};
+use millrace_rpc::explain;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::brokers::{BrokerLink, envelope};
+use crate::checks;
+use crate::context::{Context, joined};
+use crate::push::Pusher;
+
+/// How long a reply waits for a live broker that is slow to take the change behind it.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(crate) struct Fleet {
+    context: Arc<Context>,
+    history: watch::Sender<History>,
+    reports: mpsc::Receiver<Report>,
+    pushers: JoinSet<Option<Sighting>>,
+    copies: BTreeMap<BrokerEpoch, (AbortHandle, watch::Receiver<Position>)>,
+    queries: JoinSet<(LogQuery, Vec<LogEnd>)>,
+}
+
+pub(crate) enum News {
+    Report(Report),
+    ForeignCopy(Sighting),
+    Logs(LogQuery, Vec<LogEnd>),
+}
+
+impl Fleet {
+    pub(crate) fn start(context: &Arc<Context>, history: History) -> io::Result<Fleet> {
+        let history = watch::Sender::new(history);
+        Ok(Fleet {
+            context: context.clone(),
+            reports: checks::spawn(context.clone(), history.subscribe())?,
+            history,
+            pushers: JoinSet::new(),
+            copies: BTreeMap::new(),
+            queries: JoinSet::new(),
+        })
+    }
+
+    pub(crate) fn publish(&mut self, history: History) {
+        let state = history.state().clone();
+        self.history.send_replace(history);
+        let mut earlier = std::mem::take(&mut self.copies);
+        for broker in state.brokers() {
+            let pusher = earlier.remove(&broker.epoch).unwrap_or_else(|| {
+                let (copy, acknowledged) = watch::channel(Position::default());
+                let (context, history) = (self.context.clone(), self.history.subscribe());
+                let pusher = Pusher { context, broker: broker.clone(), history, copy };
+                (self.pushers.spawn(pusher.run()), acknowledged)
+            });
+            self.copies.insert(broker.epoch, pusher);
+        }
+        earlier.values().for_each(|(pusher, _)| pusher.abort());
+    }
+
+    /// Ends when every live broker has `sequence`, or has had its moment to get it.
+    pub(crate) fn settled(&self, sequence: Sequence) -> impl Future<Output = ()> + use<> {
+        let state = self.history.borrow().state().clone();
+        let live = state.brokers().filter(|broker| broker.status == BrokerStatus::Live);
+        let waits: Vec<_> = live.map(|broker| self.reached(broker.epoch, sequence)).collect();
+        async {
+            let _ = tokio::time::timeout(SETTLE_TIMEOUT, futures::future::join_all(waits)).await;
+        }
+    }
+
+    pub(crate) fn query_logs(&mut self, query: LogQuery) {
+        let state = self.history.borrow().state().clone();
+        let broker = state.broker(query.broker).expect("queries come from the published state");
+        let envelope = envelope(&state, broker.id, broker.incarnation);
+        let mut link = BrokerLink::new(&self.context, broker.peer_address);
+        // After a recovery, a copy of another history may have this sequence number already.
+        let pushed = self.reached(query.epoch, query.sequence);
+        self.queries.spawn(async move {
+            if !pushed.await {
+                return (query, Vec::new());
+            }
+            let logs = link.describe_logs(envelope, &query).await.unwrap_or_else(|status| {
+                let (broker, cause) = (query.broker, explain(&status));
+                tracing::info!(%broker, cause, "cannot learn where a broker's logs end");
+                Vec::new()
+            });
+            (query, logs)
+        });
+    }
+
+    /// Safe to cancel.
+    pub(crate) async fn news(&mut self) -> News {
+        loop {
+            let news = tokio::select! {
+                report = self.reports.recv() => {
+                    Some(News::Report(report.expect("the check thread outlives its fleet")))
+                }
+                Some(ended) = self.pushers.join_next() => {
+                    joined(ended).flatten().map(News::ForeignCopy)
+                }
+                Some(ended) = self.queries.join_next() => {
+                    joined(ended).map(|(query, logs)| News::Logs(query, logs))
+                }
+            };
+            if let Some(news) = news {
+                return news;
+            }
+        }
+    }
+
+    /// False if the process is replaced first.
+    fn reached(
+        &self,
+        epoch: BrokerEpoch,
+        sequence: Sequence,
+    ) -> impl Future<Output = bool> + use<> {
+        let copy = self.copies.get(&epoch).map(|(_, copy)| copy.clone());
+        async move {
+            let Some(mut copy) = copy else { return false };
+            copy.wait_for(|copy| copy.sequence >= sequence).await.is_ok()
+        }
+    }
+}

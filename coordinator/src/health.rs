@@ -1,0 +1,68 @@
+//! Answering a standby's checks. This runs on the listener's check thread, and waits for nothing.
+
+use std::sync::Arc;
+
+use millrace_cluster::{Incarnation, Position, Term};
+use millrace_coordinator_core::Standing;
+use millrace_rpc::proto::coordinator_health_server::CoordinatorHealth;
+use millrace_rpc::proto::{CoordinatorCheckRequest, CoordinatorCheckResponse};
+use millrace_rpc::{Role, authorize};
+use parking_lot::Mutex;
+use tonic::{Request, Response, Status};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Health(Arc<Mutex<Board>>);
+
+#[derive(Debug, Default)]
+struct Board {
+    /// The term held or being claimed, and whether the store can be reached.
+    term: Option<(Position, bool)>,
+    /// Absent while no broker is checked, as in a recovery. A standby cannot outdo that.
+    reachable_brokers: Option<usize>,
+    was_checked: bool,
+}
+
+impl Health {
+    pub(crate) fn set_term(&self, term: Option<(Position, bool)>) {
+        self.0.lock().term = term;
+    }
+
+    pub(crate) fn set_reachable_brokers(&self, count: Option<usize>) {
+        self.0.lock().reachable_brokers = count;
+    }
+
+    /// Whether a standby has checked since this was last asked.
+    pub(crate) fn take_was_checked(&self) -> bool {
+        std::mem::take(&mut self.0.lock().was_checked)
+    }
+}
+
+#[tonic::async_trait]
+impl CoordinatorHealth for Health {
+    async fn check(
+        &self,
+        request: Request<CoordinatorCheckRequest>,
+    ) -> Result<Response<CoordinatorCheckResponse>, Status> {
+        authorize(&request, &[Role::Coordinator])?;
+        let mut board = self.0.lock();
+        board.was_checked = board.term.is_some();
+        let (position, store_reachable) = board.term.unwrap_or_default();
+        Ok(Response::new(CoordinatorCheckResponse {
+            term: position.term.0,
+            holder: position.holder.0,
+            active: board.term.is_some(),
+            reachable_brokers: board.reachable_brokers.map_or(u32::MAX, |count| count as u32),
+            store_reachable,
+        }))
+    }
+}
+
+pub(crate) fn standing(response: CoordinatorCheckResponse) -> Standing {
+    Standing {
+        term: Term(response.term),
+        holder: Incarnation(response.holder),
+        is_active: response.active,
+        reachable_brokers: response.reachable_brokers as usize,
+        store_reachable: response.store_reachable,
+    }
+}

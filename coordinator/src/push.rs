@@ -1,0 +1,82 @@
+//! Keeping one broker process's copy of the state up to date.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::{Broker, Position};
+use millrace_coordinator_core::{CatchUp, History, Sighting};
+use millrace_rpc::explain;
+use millrace_rpc::proto::PushRequest;
+use tokio::sync::watch;
+use tonic::Status;
+
+use crate::brokers::{BrokerLink, envelope};
+use crate::context::{Context, joined};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+
+pub(crate) struct Pusher {
+    pub(crate) context: Arc<Context>,
+    pub(crate) broker: Broker,
+    pub(crate) history: watch::Receiver<History>,
+    /// What the broker has acknowledged.
+    pub(crate) copy: watch::Sender<Position>,
+}
+
+impl Pusher {
+    /// Runs until the broker shows a foreign copy, or nothing more will be published.
+    pub(crate) async fn run(mut self) -> Option<Sighting> {
+        let mut link = BrokerLink::new(&self.context, self.broker.peer_address);
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let acknowledged = *self.copy.borrow();
+            match self.follow(&mut link).await {
+                Ok(foreign) => return foreign,
+                Err(status) => {
+                    let (broker, cause) = (self.broker.id, explain(&status));
+                    tracing::debug!(%broker, cause, "cannot push the state");
+                }
+            }
+            let has_advanced = acknowledged != *self.copy.borrow();
+            pause = if has_advanced { FIRST_PAUSE } else { self.context.interval().min(pause * 2) };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn follow(&mut self, link: &mut BrokerLink) -> Result<Option<Sighting>, Status> {
+        let Broker { id, incarnation, .. } = self.broker;
+        // Always look first: a snapshot would overwrite a copy that may be all that is left.
+        let mut seen = link.inspect(false).await?;
+        if (seen.broker, seen.incarnation) != (id, incarnation) {
+            return Err(Status::failed_precondition("another process has its address"));
+        }
+        loop {
+            let (catch_up, state) = {
+                let history = self.history.borrow_and_update();
+                (history.catch_up(seen.copy), history.state().clone())
+            };
+            let (envelope, position) = (Some(envelope(&state, id, incarnation)), state.position());
+            let request = match catch_up {
+                CatchUp::Foreign => return Ok(Some(seen)),
+                CatchUp::Deltas(deltas) => PushRequest { envelope, deltas, snapshot: None },
+                CatchUp::Snapshot => {
+                    let snapshot =
+                        joined(tokio::task::spawn_blocking(move || state.encode()).await);
+                    PushRequest { envelope, deltas: Vec::new(), snapshot }
+                }
+                CatchUp::Nothing => {
+                    self.copy.send_replace(position);
+                    match self.history.changed().await {
+                        Ok(()) => continue,
+                        Err(_) => return Ok(None),
+                    }
+                }
+            };
+            seen.copy = link.push(request).await?;
+            if seen.copy != Some(position) {
+                return Err(Status::aborted("its copy did not take the push"));
+            }
+            self.copy.send_replace(position);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The gRPC service: checks each caller's role, and queues its request for a decision.
+
+use std::net::SocketAddr;
+
+use millrace_cluster::{BrokerEpoch, TopicId, proto as state};
+use millrace_coordinator_core::{Answer, Registration, Rejection, Reply, Request as Ask};
+use millrace_rpc::proto::coordinator_server::Coordinator;
+use millrace_rpc::{Role, authorize, proto};
+use tokio::sync::{mpsc, oneshot};
+use tonic::{Request, Response, Status};
+
+use crate::convert;
+
+pub(crate) type Responder = oneshot::Sender<Result<Reply, Rejection>>;
+pub(crate) type Call = (Ask, Responder);
+type Served<T> = Result<Response<T>, Status>;
+
+#[derive(Debug)]
+pub(crate) struct Service {
+    calls: mpsc::Sender<Call>,
+    address: SocketAddr,
+}
+
+impl Service {
+    pub(crate) fn new(calls: mpsc::Sender<Call>, address: SocketAddr) -> Service {
+        Service { calls, address }
+    }
+
+    async fn ask(&self, ask: Ask) -> Result<Reply, Status> {
+        let (responder, reply) = oneshot::channel();
+        // A closed queue drops the responder, as does the end of a term.
+        let _ = self.calls.send((ask, responder)).await;
+        match reply.await.unwrap_or(Err(Rejection::NotActive)) {
+            Ok(reply) => Ok(reply),
+            Err(Rejection::NotActive) => Err(millrace_rpc::standby()),
+            Err(Rejection::NotYet(why)) => Err(Status::unavailable(why)),
+            Err(Rejection::Never(why)) => Err(Status::failed_precondition(why)),
+        }
+    }
+
+    async fn stored(&self, ask: Ask) -> Served<proto::Stored> {
+        Ok(Response::new(proto::Stored { sequence: self.ask(ask).await?.sequence.0 }))
+    }
+
+    async fn topics(&self, ask: Ask) -> Served<proto::TopicResults> {
+        let Answer::Topics(results) = self.ask(ask).await?.answer else { mismatch() };
+        let results = results.into_iter().map(convert::topic_result).collect();
+        Ok(Response::new(proto::TopicResults { results }))
+    }
+
+    async fn topic(&self, ask: Ask) -> Served<proto::TopicResult> {
+        Ok(self.topics(ask).await?.map(|mut all| all.results.pop().unwrap_or_else(|| mismatch())))
+    }
+}
+
+#[tonic::async_trait]
+impl Coordinator for Service {
+    async fn register(
+        &self,
+        request: Request<proto::RegisterRequest>,
+    ) -> Served<proto::RegisterResponse> {
+        let request = from(Role::Broker, request)?;
+        let broker = required::<_, state::Broker>(request.broker, "broker")?.try_into();
+        let registration = Registration {
+            broker: broker.map_err(|error| Status::invalid_argument(format!("{error}")))?,
+            cluster: request.cluster_id.map(Into::into),
+            copy: request.copy.map(Into::into),
+            clean_epoch: request.clean_epoch.map(BrokerEpoch),
+        };
+        let reply = self.ask(Ask::Register(registration)).await?;
+        let Answer::Registered(member) = reply.answer else { mismatch() };
+        let cluster_id = Some(member.cluster.into());
+        Ok(Response::new(proto::RegisterResponse { cluster_id, epoch: member.epoch.0 }))
+    }
+
+    async fn propose_in_sync(
+        &self,
+        request: Request<proto::ProposeInSyncRequest>,
+    ) -> Served<proto::Stored> {
+        let request = from(Role::Broker, request)?;
+        let member = convert::member(required(request.from, "sender")?)?;
+        let proposals = request.proposals.into_iter().map(convert::proposal);
+        self.stored(Ask::ProposeInSync(member, proposals.collect::<Result<_, _>>()?)).await
+    }
+
+    async fn report_failed_replicas(
+        &self,
+        request: Request<proto::ReportFailedReplicasRequest>,
+    ) -> Served<proto::Stored> {
+        let request = from(Role::Broker, request)?;
+        let member = convert::member(required(request.from, "sender")?)?;
+        let partitions = request.partitions.into_iter().map(Into::into).collect();
+        self.stored(Ask::ReportFailedReplicas(member, partitions)).await
+    }
+
+    async fn begin_shutdown(&self, request: Request<proto::Member>) -> Served<proto::Stored> {
+        self.stored(Ask::BeginShutdown(convert::member(from(Role::Broker, request)?)?)).await
+    }
+
+    async fn create_topics(
+        &self,
+        request: Request<proto::CreateTopicsRequest>,
+    ) -> Served<proto::TopicResults> {
+        let proto::CreateTopicsRequest { topics, validate_only } = from(Role::Broker, request)?;
+        let topics = topics.into_iter().map(convert::new_topic).collect();
+        self.topics(Ask::CreateTopics { topics, validate_only }).await
+    }
+
+    async fn delete_topics(
+        &self,
+        request: Request<proto::DeleteTopicsRequest>,
+    ) -> Served<proto::TopicResults> {
+        let topics = from(Role::Broker, request)?.topics;
+        self.topics(Ask::DeleteTopics(topics.into_iter().map(TopicId::from).collect())).await
+    }
+
+    async fn apply_spec(
+        &self,
+        request: Request<proto::ApplySpecRequest>,
+    ) -> Served<proto::ApplySpecResponse> {
+        let spec = required(from(Role::Operator, request)?.spec, "spec")?;
+        let Answer::Spec(result) = self.ask(Ask::ApplySpec(spec)).await?.answer else { mismatch() };
+        let (refusal, warnings) = match result {
+            Ok(warnings) => (None, warnings),
+            Err(refusal) => (Some(convert::refusal(refusal)), Vec::new()),
+        };
+        Ok(Response::new(proto::ApplySpecResponse { refusal, warnings }))
+    }
+
+    async fn apply_topic(
+        &self,
+        request: Request<proto::ApplyTopicRequest>,
+    ) -> Served<proto::TopicResult> {
+        let request = from(Role::Operator, request)?;
+        let topic = convert::new_topic(required(request.topic, "topic")?);
+        self.topic(Ask::ApplyTopic(topic, required(request.owner, "owner")?)).await
+    }
+
+    async fn release_topic(
+        &self,
+        request: Request<proto::ReleaseTopicRequest>,
+    ) -> Served<proto::TopicResult> {
+        let proto::ReleaseTopicRequest { id, owner, delete } = from(Role::Operator, request)?;
+        let (id, owner) = (required(id, "topic id")?, required(owner, "owner")?);
+        self.topic(Ask::ReleaseTopic { id, owner, delete }).await
+    }
+
+    async fn describe(
+        &self,
+        request: Request<proto::DescribeRequest>,
+    ) -> Served<proto::DescribeResponse> {
+        from(Role::Operator, request)?;
+        let reply = self.ask(Ask::Describe).await?;
+        let Answer::Description(description) = reply.answer else { mismatch() };
+        Ok(Response::new(convert::description(description, self.address)))
+    }
+}
+
+fn from<T>(role: Role, request: Request<T>) -> Result<T, Status> {
+    authorize(&request, &[role])?;
+    Ok(request.into_inner())
+}
+
+pub(crate) fn required<F: Into<T>, T>(field: Option<F>, name: &str) -> Result<T, Status> {
+    field.map(Into::into).ok_or_else(|| Status::invalid_argument(format!("the {name} is missing")))
+}
+
+fn mismatch() -> ! {
+    unreachable!("each kind of request has its own kind of answer")
+}

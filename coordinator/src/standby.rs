@@ -1,0 +1,117 @@
+//! Standing by: carries out [`Standby`]'s effects until it says to take over.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use millrace_cluster::ClusterState;
+use millrace_coordinator_core::{
+    CheckNumber, Outcome, Rejection, Request, Sighting, Standby, StandbyEffect, Standing,
+};
+use millrace_rpc::proto::CoordinatorCheckRequest;
+use millrace_rpc::proto::coordinator_health_client::CoordinatorHealthClient;
+use millrace_rpc::{Lane, Role, resolve};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::brokers::BrokerLink;
+use crate::checks::{outcome, tripwire};
+use crate::context::{Context, joined};
+use crate::health::standing;
+use crate::service::Call;
+use crate::store::SharedStore;
+use crate::{Error, Store};
+
+enum Event {
+    Read(Result<Option<Arc<ClusterState>>, Error>),
+    Checked(SocketAddr, CheckNumber, Option<Outcome<Standing>>),
+    Surveyed(Vec<Sighting>),
+}
+
+/// Returns the state to take over, and what the brokers said just before it was read.
+pub(crate) async fn stand_by(
+    context: &Arc<Context>,
+    store: &SharedStore<impl Store>,
+    calls: &mut mpsc::Receiver<Call>,
+) -> Result<(Arc<ClusterState>, Vec<Sighting>), Error> {
+    context.health.set_term(None);
+    let mut standby = Standby::new(context.now(), context.options.listen, context.interval());
+    let (mut tasks, mut tripwires, mut lookups) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
+    let mut holder = None;
+    loop {
+        while let Some(effect) = standby.poll(context.now()) {
+            match effect {
+                StandbyEffect::TakeOver(stored, seen) => return Ok((stored, seen)),
+                StandbyEffect::Read => {
+                    let read = store.read();
+                    tasks.spawn(async { Event::Read(read.await) })
+                }
+                StandbyEffect::Survey(brokers) => tasks.spawn(survey(context.clone(), brokers)),
+                StandbyEffect::Check(address, number) => {
+                    holder.take_if(|(known, _)| *known != address);
+                    let (_, channel) = holder.get_or_insert_with(|| {
+                        tracing::info!(%address, "watching the holder of the term");
+                        tripwires.abort_all();
+                        (address, context.dial(address, Role::Coordinator, Lane::Check))
+                    });
+                    let mut client = CoordinatorHealthClient::new(channel.clone());
+                    let limit = context.check_timeout();
+                    tasks.spawn(async move {
+                        let request = CoordinatorCheckRequest {};
+                        let answer = async { Ok(client.check(request).await?.map(standing)) };
+                        Event::Checked(address, number, outcome(limit, answer).await)
+                    })
+                }
+            };
+        }
+        if standby.wants_peers() && lookups.is_empty() {
+            lookups.spawn(find_peers(context.clone()));
+        }
+        tokio::select! {
+            biased;
+            Some(ended) = tasks.join_next() => match joined(ended) {
+                Some(Event::Read(stored)) => standby.handle_read(context.now(), stored?),
+                Some(Event::Surveyed(seen)) => standby.handle_survey(context.now(), seen),
+                Some(Event::Checked(address, number, Some(outcome))) => {
+                    if matches!(outcome, Outcome::Answered(_)) && tripwires.is_empty() {
+                        tripwires.spawn(tripwire(address, context.interval()));
+                    }
+                    standby.handle_check(context.now(), address, number, outcome);
+                }
+                Some(Event::Checked(_, _, None)) | None => {}
+            },
+            Some(_) = tripwires.join_next() => standby.handle_disconnect(context.now()),
+            Some(ended) = lookups.join_next() => {
+                standby.handle_peers(&joined(ended).unwrap_or_default());
+            }
+            Some((request, responder)) = calls.recv() => {
+                if let Request::Register(registration) = request {
+                    let broker = registration.broker;
+                    standby.handle_applicant(broker.id, broker.peer_address);
+                }
+                let _ = responder.send(Err(Rejection::NotActive));
+            }
+            () = context.sleep_until(standby.next_poll(context.now())) => {}
+        }
+    }
+}
+
+async fn survey(context: Arc<Context>, brokers: Vec<SocketAddr>) -> Event {
+    let inspect = async |address| {
+        let mut link = BrokerLink::new(&context, address);
+        timeout(context.interval(), link.inspect(false)).await.ok()?.ok()
+    };
+    Event::Surveyed(
+        join_all(brokers.into_iter().map(inspect)).await.into_iter().flatten().collect(),
+    )
+}
+
+async fn find_peers(context: Arc<Context>) -> Vec<SocketAddr> {
+    // Paces the lookups, which follow each other for as long as the holder is silent.
+    sleep(context.interval()).await;
+    match &context.options.peers[..] {
+        [] => vec![context.options.listen],
+        names => resolve(names).await,
+    }
+}
