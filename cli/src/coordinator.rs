@@ -1,0 +1,87 @@
+//! `millrace coordinator`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ArgGroup;
+use clap::builder::NonEmptyStringValueParser;
+use millrace_cluster::Spec;
+use millrace_cluster::settings::check_cluster_config;
+use millrace_coordinator::{Coordinator, FileStore, Options};
+use millrace_kube_store::KubeStore;
+use millrace_rpc::Role;
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::Failure;
+use crate::tls::TlsFlags;
+use crate::values::{self, HostPort};
+
+#[derive(Debug, clap::Args)]
+#[command(group = ArgGroup::new("store").args(["data_dir", "kubernetes_cluster"]).required(true))]
+pub(crate) struct Arguments {
+    /// Where to listen for brokers and the operator, which dial exactly this address
+    #[arg(long, value_name = "ADDR", value_parser = values::dialled_listen_address)]
+    listen: SocketAddr,
+    /// Keep the cluster's state in this folder; created if missing
+    #[arg(long, value_name = "DIR", requires = "brokers")]
+    data_dir: Option<PathBuf>,
+    /// How many brokers there should be
+    #[arg(long, value_name = "N", value_parser = values::broker_count())]
+    #[arg(conflicts_with = "kubernetes_cluster")]
+    brokers: Option<u32>,
+    /// A cluster setting, under Kafka's name. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
+    #[arg(conflicts_with = "kubernetes_cluster")]
+    set: Vec<(String, String)>,
+    /// Keep the state in the Kubernetes API, for this StreamCluster
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(requires = "namespace")]
+    kubernetes_cluster: Option<String>,
+    /// The StreamCluster's namespace
+    #[arg(long, value_name = "NS", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(conflicts_with = "data_dir")]
+    namespace: Option<String>,
+    /// Where the StreamCluster's coordinators listen. May be repeated
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_port)]
+    #[arg(conflicts_with = "data_dir")]
+    peer: Vec<HostPort>,
+    /// The time between health checks; a broker that misses three in a row is dead
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = values::duration)]
+    health_check_interval: Duration,
+    /// Where to serve /readyz and /livez over HTTP
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    metrics_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    tls: TlsFlags,
+}
+
+pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
+    let exposed = if values::is_loopback(arguments.listen.ip()) {
+        (!arguments.peer.iter().all(HostPort::is_loopback)).then_some("--peer")
+    } else {
+        Some("--listen")
+    };
+    let security = arguments.tls.security(Role::Coordinator, exposed)?;
+    let config = arguments.set.into_iter().collect();
+    let warnings = check_cluster_config(&config)?;
+    let coordinator = Coordinator::bind(Options {
+        listen: arguments.listen,
+        peers: arguments.peer.iter().map(HostPort::joined).collect(),
+        spec: arguments.brokers.map(|size| Spec { size, config, ..Spec::default() }),
+        health_check_interval: arguments.health_check_interval,
+        metrics_listen: arguments.metrics_listen,
+        security,
+    })?;
+    match (arguments.data_dir, arguments.namespace.zip(arguments.kubernetes_cluster)) {
+        (Some(folder), _) => {
+            let store = FileStore::open(&folder)?;
+            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            Ok(coordinator.run(store, stop).await?)
+        }
+        (None, Some((namespace, name))) => {
+            Ok(coordinator.run(KubeStore::connect(&namespace, &name).await?, stop).await?)
+        }
+        (None, None) => unreachable!("clap demands one store"),
+    }
+}

@@ -1,0 +1,172 @@
+//! `millrace dev`: the real coordinator and brokers, in one process.
+
+mod plan;
+mod topics;
+
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use millrace_broker::Broker;
+use millrace_cluster::BrokerId;
+use millrace_coordinator::{Coordinator, DEFAULT_HEALTH_CHECK_INTERVAL, FileStore, Store};
+use millrace_crds::manifest;
+use millrace_journal::LockedFolder;
+use millrace_rpc::{Coordinators, Security};
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::Failure;
+use crate::values;
+use plan::Plan;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// How many brokers to run [default: the StreamCluster's replicas, or 3]
+    #[arg(long, value_name = "N", value_parser = values::broker_count())]
+    brokers: Option<u32>,
+    /// Broker 0's port; the others take the next ones. With 0, each picks a free port
+    #[arg(long, default_value_t = 9092)]
+    port: u16,
+    /// Where to keep the data, across restarts
+    #[arg(long, value_name = "DIR", default_value = ".millrace")]
+    data_dir: PathBuf,
+    /// A cluster setting, under Kafka's name. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
+    set: Vec<(String, String)>,
+    /// StreamCluster and StreamTopic manifests to apply. May be repeated
+    #[arg(short, long, value_name = "FILE|DIR")]
+    file: Vec<PathBuf>,
+}
+
+pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
+    let manifests = manifest::load(&arguments.file)?;
+    let plan = Plan::new(arguments.brokers, arguments.set.into_iter().collect(), &manifests)?;
+    let ports = client_ports(arguments.port, plan.spec.size)?;
+
+    let folder = LockedFolder::acquire(&arguments.data_dir)?;
+    let store = open_store(folder.path(), &plan).await?;
+    // Held until each broker binds its own, so that no internal port is picked from among them.
+    let reserved = ports.iter().map(|&port| millrace_rpc::bind_tcp(loopback(port)));
+    let reserved = reserved.collect::<Result<Vec<_>, _>>()?;
+    let coordinator = Coordinator::bind(millrace_coordinator::Options {
+        listen: loopback(0),
+        peers: Vec::new(),
+        spec: Some(plan.spec.clone()),
+        health_check_interval: DEFAULT_HEALTH_CHECK_INTERVAL,
+        metrics_listen: None,
+        security: Security::insecure(),
+    })?;
+    let seeds = vec![coordinator.local_addr().to_string()];
+    let mut brokers = Vec::new();
+    for ((id, port), reservation) in (0..).map(BrokerId).zip(ports).zip(reserved) {
+        drop(reservation);
+        brokers.push((id, open_broker(id, port, folder.path(), &seeds)?));
+    }
+    plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+
+    // Whatever ends first, for whatever reason, stops the rest.
+    let (stop_brokers, stop_coordinator) = (stop.child_token(), CancellationToken::new());
+    let coordinator = spawn_coordinator(coordinator, store, &stop_coordinator, &stop_brokers);
+    let announcing = announce(
+        &plan,
+        Coordinators::new(seeds, Security::insecure()),
+        brokers.iter().map(|(_, broker)| (broker.client_address(), broker.readiness())).collect(),
+    );
+    let mut running = JoinSet::new();
+    for (id, broker) in brokers {
+        let stop = stop_brokers.clone();
+        running.spawn(async move {
+            let _stop_the_rest = stop.clone().drop_guard();
+            broker.run(stop).await.map_err(|error| Failure::OneBroker(id, error))
+        });
+    }
+    let announced = stop_brokers.run_until_cancelled(announcing).await.unwrap_or(Ok(()));
+    if announced.is_err() {
+        stop_brokers.cancel();
+    }
+
+    // The brokers need the coordinator to shut down.
+    let brokers_ended: Result<(), Failure> = running.join_all().await.into_iter().collect();
+    stop_coordinator.cancel();
+    coordinator.await.expect("a panic ends the process").and(brokers_ended).and(announced)
+}
+
+fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+fn client_ports(first: u16, brokers: u32) -> Result<Vec<u16>, Failure> {
+    let port = |index| if first == 0 { Ok(0) } else { u16::try_from(u32::from(first) + index) };
+    (0..brokers).map(port).collect::<Result<_, _>>().map_err(|_| {
+        Failure::Usage(format!("{brokers} brokers from --port {first} would go beyond port 65535"))
+    })
+}
+
+/// Refuses a plan that does not fit what is stored.
+async fn open_store(folder: &Path, plan: &Plan) -> Result<FileStore, Failure> {
+    let mut store = FileStore::open(&folder.join("coordinator"))?;
+    let stored = store.read().await?;
+    let had = stored.brokers().map(|broker| broker.id.0.unsigned_abs() + 1).max().unwrap_or(0);
+    if had > plan.spec.size {
+        return Err(Failure::FewerBrokers { path: folder.to_owned(), had, asked: plan.spec.size });
+    }
+    plan.check_against(&stored)?;
+    Ok(store)
+}
+
+fn open_broker(
+    id: BrokerId,
+    port: u16,
+    folder: &Path,
+    seeds: &[String],
+) -> Result<Broker, Failure> {
+    let options = millrace_broker::Options {
+        id,
+        coordinators: seeds.to_vec(),
+        listen: loopback(port),
+        peer_listen: loopback(0),
+        advertise: None,
+        data_dir: folder.join(format!("broker-{id}")),
+        rack: None,
+        metrics_listen: None,
+        security: Security::insecure(),
+    };
+    Broker::open(options).map_err(|error| Failure::OneBroker(id, error))
+}
+
+/// On a runtime of its own, so that busy brokers cannot delay its health checks.
+fn spawn_coordinator(
+    coordinator: Coordinator,
+    store: FileStore,
+    stop: &CancellationToken,
+    ended: &CancellationToken,
+) -> JoinHandle<Result<(), Failure>> {
+    let (stop, ended) = (stop.clone(), ended.clone().drop_guard());
+    tokio::task::spawn_blocking(move || {
+        let _ended = ended;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(Failure::system("start the coordinator's runtime"))?;
+        Ok(runtime.block_on(coordinator.run(store, stop))?)
+    })
+}
+
+async fn announce(
+    plan: &Plan,
+    coordinators: Coordinators,
+    mut brokers: Vec<(SocketAddr, watch::Receiver<bool>)>,
+) -> Result<(), Failure> {
+    for (_, readiness) in &mut brokers {
+        if readiness.wait_for(|&ready| ready).await.is_err() {
+            // It has ended, and reports why itself.
+            return Ok(());
+        }
+    }
+    topics::apply(&coordinators, &plan.topics).await?;
+    topics::await_leaders(&coordinators).await?;
+    let addresses: Vec<_> = brokers.iter().map(|(address, _)| address.to_string()).collect();
+    // The cluster is of use even if nobody reads this.
+    _ = writeln!(std::io::stdout(), "ready {}", addresses.join(","));
+    Ok(())
+}

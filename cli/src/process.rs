@@ -1,0 +1,92 @@
+//! What every command sets up: logs, limits, the runtime and signals.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+use std::{panic, process};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::failure::Failure;
+
+/// A wrapper such as `timeout` signals both its child and their group, so one request arrives twice.
+const ECHO_WINDOW: Duration = Duration::from_millis(500);
+
+/// Runs `command`, whose token is cancelled by SIGTERM or SIGINT.
+pub(crate) fn run(
+    log_level: Level,
+    command: impl AsyncFnOnce(CancellationToken) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    start_logging(log_level);
+    abort_on_panic();
+    raise_open_file_limit();
+    let runtime = tokio::runtime::Runtime::new().map_err(Failure::system("start the runtime"))?;
+    let outcome = runtime.block_on(async {
+        command(stop_on_signal().map_err(Failure::system("handle signals"))?).await
+    });
+    // Whatever matters is synced by now, and a name lookup can hang for long.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_logging(level: Level) {
+    let wants_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(wants_colour && io::stderr().is_terminal())
+        .with_target(level > Level::INFO);
+    // Libraries are chatty about every frame.
+    let libraries = if level == Level::TRACE { Level::DEBUG } else { level.min(Level::WARN) };
+    let filter = Targets::new().with_target("millrace", level).with_default(libraries);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+}
+
+/// A debug build would otherwise limp on without the task that found a broken invariant.
+fn abort_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::abort();
+    }));
+}
+
+/// The usual soft limit, 1024, is too few for a broker's clients and segments.
+fn raise_open_file_limit() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// Having handlers is also what makes the kernel deliver these to a container's PID 1.
+fn stop_on_signal() -> io::Result<CancellationToken> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let stop = CancellationToken::new();
+    let stopping = stop.clone();
+    // On a runtime worker, since the main thread may be busy recovering logs.
+    tokio::spawn(async move {
+        let mut signalled = async || {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        signalled().await;
+        let first = Instant::now();
+        tracing::info!("stopping; a second signal exits at once");
+        stopping.cancel();
+        loop {
+            signalled().await;
+            if first.elapsed() > ECHO_WINDOW {
+                _ = writeln!(io::stderr(), "error: a second signal cut the shutdown short");
+                process::exit(1);
+            }
+        }
+    });
+    Ok(stop)
+}

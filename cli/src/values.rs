@@ -1,0 +1,145 @@
+//! Parsers of flags' values. Clap prints an error after the flag's name and the value.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use clap::builder::RangedI64ValueParser;
+use millrace_cluster::BrokerId;
+use tracing::Level;
+
+/// `HOST:PORT`, where the host is a name or an IP address. It is resolved when it is used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct HostPort {
+    /// Without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl HostPort {
+    /// In the form that resolvers take.
+    pub(crate) fn joined(&self) -> String {
+        let HostPort { host, port } = self;
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
+
+    /// Judged by its text: what another name resolves to can change.
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost") || self.host.parse().is_ok_and(is_loopback)
+    }
+}
+
+pub(crate) fn is_loopback(ip: IpAddr) -> bool {
+    ip.to_canonical().is_loopback()
+}
+
+/// An IPv6 address needs no brackets, since Kubernetes gives `$(POD_IP)` none.
+fn split(text: &str) -> Result<HostPort, String> {
+    let (host, port) = text.rsplit_once(':').ok_or("expected HOST:PORT")?;
+    let port = port.parse().map_err(|_| "the port must be a number up to 65535")?;
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let is_name = host.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if host.is_empty() || host.len() > 253 || !(is_name || host.parse::<Ipv6Addr>().is_ok()) {
+        return Err("expected HOST:PORT, where HOST is a name or an IP address".into());
+    }
+    Ok(HostPort { host: host.to_owned(), port })
+}
+
+/// An address that is dialled.
+pub(crate) fn host_port(text: &str) -> Result<HostPort, String> {
+    let address = split(text)?;
+    if address.port == 0 || address.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+        return Err("nobody can connect to this address".into());
+    }
+    Ok(address)
+}
+
+/// An address to listen on. A name stands for the first address that it resolves to.
+pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let HostPort { host, port } = split(text)?;
+    let resolved = (host.as_str(), port).to_socket_addrs().map(|mut found| found.next());
+    resolved.ok().flatten().ok_or_else(|| format!("{host:?} does not resolve"))
+}
+
+/// An address to listen on that the other parts are told to dial.
+pub(crate) fn dialled_listen_address(text: &str) -> Result<SocketAddr, String> {
+    let address = listen_address(text)?;
+    if address.ip().is_unspecified() {
+        return Err("the other parts dial exactly this address, so it must name one IP".into());
+    }
+    Ok(address)
+}
+
+/// A number, or a StatefulSet pod's name.
+pub(crate) fn broker_id(text: &str) -> Result<BrokerId, String> {
+    let ordinal = match text.rsplit_once('-') {
+        Some((name, ordinal)) if name.starts_with(|c: char| c.is_ascii_lowercase()) => ordinal,
+        _ => text,
+    };
+    let id = ordinal.parse().ok().filter(|&id| id >= 0).map(BrokerId);
+    id.ok_or_else(|| "expected a number from 0 up, or a pod's name such as events-broker-2".into())
+}
+
+/// The range of a StreamCluster's `replicas`.
+pub(crate) fn broker_count() -> RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=1000)
+}
+
+pub(crate) fn setting(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let (count, unit_ms) = match text.strip_suffix("ms") {
+        Some(count) => (Some(count), 1),
+        None => (text.strip_suffix('s'), 1000),
+    };
+    let ms = count.and_then(|count| count.parse::<u64>().ok()?.checked_mul(unit_ms));
+    ms.map(Duration::from_millis).ok_or_else(|| "expected a time such as 500ms or 2s".into())
+}
+
+/// Empty, as an unset variable in a manifest expands, means the default.
+pub(crate) fn log_level(text: &str) -> Result<Level, String> {
+    let level = if text.is_empty() { Ok(Level::INFO) } else { text.parse() };
+    level.map_err(|_| "expected error, warn, info, debug or trace".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses() {
+        for (text, expected) in
+            [("10.0.0.1:1", "10.0.0.1:1"), ("[::1]:2", "[::1]:2"), ("fd00::5:93", "[fd00::5]:93")]
+        {
+            assert_eq!(listen_address(text).unwrap().to_string(), expected);
+            assert_eq!(host_port(text).unwrap().joined(), expected);
+        }
+        assert_eq!(host_port("a-0.b.svc:9").unwrap().host, "a-0.b.svc");
+        for text in
+            ["", "h", ":1", "h:", "h:0", "h:65536", "::1", "0.0.0.0:1", "http://h:1", "a b:1"]
+        {
+            assert!(host_port(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn broker_ids() {
+        for (text, id) in [("0", 0), ("12", 12), ("events-broker-2", 2), ("a-1-broker-10", 10)] {
+            assert_eq!(broker_id(text), Ok(BrokerId(id)));
+        }
+        for text in ["", "-1", "1-2", "events", "events-", "2147483648"] {
+            assert!(broker_id(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations() {
+        assert_eq!(duration("500ms"), Ok(Duration::from_millis(500)));
+        assert_eq!(duration("2s"), Ok(Duration::from_secs(2)));
+        for text in ["500", "1m", "s", "18446744073709551615s"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}
