@@ -1,0 +1,1 @@
+"""Millrace beside Apache Kafka, under Kafka's own load generator. See docs/performance.md."""

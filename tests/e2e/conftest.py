@@ -1,0 +1,82 @@
+"""One installation, and in it the example cluster, which each test leaves whole."""
+
+import os
+
+import pytest
+
+from harness import paths
+from harness.kubectl import Kubectl
+from harness.kubernetes import CLUSTER, EXAMPLES, ExampleCluster
+
+KINDS = ["streamclusters.millrace.dev", "streamtopics.millrace.dev", "streamstates.millrace.dev"]
+NAMESPACES = SYSTEM, WORK = "millrace-system", "millrace-e2e"
+
+
+def setting(name: str) -> str:
+    if not (value := os.environ.get(name)):
+        pytest.exit(f"{name} is not set: use tests/run e2e, or see docs/testing.md", returncode=1)
+    return value
+
+
+@pytest.fixture(scope="session")
+def operator():
+    """The chart, installed as the manual says. Yields kubectl in the operator's namespace."""
+    kubectl = Kubectl(setting("MILLRACE_E2E_KUBECONFIG"), SYSTEM)
+    repository, _, tag = setting("MILLRACE_E2E_IMAGE").rpartition(":")
+    setting("MILLRACE_E2E_CLIENT_IMAGE")
+    # Our operator would take over somebody's clusters, and the cleaning up would delete them.
+    if kubectl("get", "crd", "--ignore-not-found", *KINDS):
+        pytest.exit("this Kubernetes cluster already has Millrace's CRDs", returncode=1)
+
+    kubectl.create_namespace()
+    try:
+        image = (f"--set=image.repository={repository}", f"--set-string=image.tag={tag}")
+        kubectl.helm("install", "millrace", paths.ROOT / "charts" / "millrace", *image)
+        yield kubectl
+    finally:
+        kubectl.helm("uninstall", "millrace", "--ignore-not-found")
+        kubectl("delete", "crd", "--ignore-not-found", "--timeout=120s", *KINDS)
+        kubectl.delete_namespace()
+
+
+@pytest.fixture(scope="session")
+def applied(operator):
+    kubectl = Kubectl(operator.kubeconfig, WORK)
+    kubectl.create_namespace()
+    try:
+        kubectl("wait", "--for=condition=Established", *(f"crd/{kind}" for kind in KINDS))
+        kubectl("apply", "-f", EXAMPLES / "cluster.yaml", "-f", EXAMPLES / "topic.yaml")
+        yield ExampleCluster(kubectl)
+    finally:
+        # This hangs if a topic's finalizer outlives its cluster.
+        kubectl.delete_namespace()
+
+
+@pytest.fixture(scope="session")
+def ready(applied):
+    applied.kubectl.await_ready(CLUSTER, "streamtopic/orders")
+    applied.start_client(setting("MILLRACE_E2E_CLIENT_IMAGE"))
+    return applied
+
+
+@pytest.fixture
+def cluster(ready):
+    ready.await_whole()
+    yield ready
+    ready.await_whole()
+
+
+@pytest.fixture
+def admin(cluster):
+    with cluster.admin() as admin:
+        yield admin
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed and (kubeconfig := os.environ.get("MILLRACE_E2E_KUBECONFIG")):
+        for namespace in NAMESPACES:
+            diagnosis = Kubectl(kubeconfig, namespace).diagnosis()
+            report.sections.append((f"namespace {namespace}", diagnosis))
+    return report

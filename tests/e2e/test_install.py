@@ -1,0 +1,76 @@
+"""From `helm install` and `kubectl apply` to a cluster that serves, and then rests."""
+
+from harness import paths
+from harness.kubernetes import CLUSTER, HEAD
+from harness.waiting import eventually, throughout
+
+
+def test_the_examples_become_what_they_declare(cluster, admin):
+    kubectl = cluster.kubectl
+    brokers = cluster.pods("broker")
+    assert sorted(brokers) == [f"events-broker-{n}" for n in range(3)]
+    assert len({pod["spec"]["nodeName"] for pod in brokers.values()}) == 3
+    claims = {claim["metadata"]["name"] for claim in kubectl.items("persistentvolumeclaims")}
+    assert claims == {f"data-{name}" for name in brokers}
+
+    assert admin.brokers() == {0, 1, 2}
+    assert kubectl.get(CLUSTER)["status"]["clusterId"] == admin.cluster_id()
+    assert [len(partition.replicas) for partition in admin.await_in_sync("orders")] == [3] * 12
+    assert kubectl.get("streamtopic/orders")["status"]["topicId"] == admin.topic_id("orders")
+
+
+def test_a_brokers_rack_is_its_nodes_zone(cluster, admin):
+    zones = {}
+    for name, pod in cluster.pods("broker").items():
+        labels = cluster.kubectl.get("node", pod["spec"]["nodeName"])["metadata"]["labels"]
+        zones[int(name.rsplit("-", 1)[1])] = labels.get("topology.kubernetes.io/zone")
+
+    def agree() -> bool:
+        assert admin.racks() == zones
+        return True
+
+    eventually("racks to match zones", agree)
+
+
+def test_a_quiet_cluster_writes_nothing_even_as_records_flow(cluster, admin):
+    topic = cluster.declare_topic("steady", partitions=3)
+    cluster.kubectl.await_ready(topic)
+    kinds = "streamclusters,streamtopics,streamstates,statefulsets,deployments,services,secrets"
+
+    def versions() -> dict[str, str]:
+        return {
+            f"{found['kind'].lower()}/{found['metadata']['name']}": found["metadata"][
+                "resourceVersion"
+            ]
+            for found in cluster.kubectl.items(f"{kinds},configmaps,poddisruptionbudgets")
+        }
+
+    def unchanged_for(duration_s: float) -> bool:
+        before = versions()
+        assert HEAD in before
+
+        def unchanged() -> bool:
+            assert versions() == before
+            return True
+
+        throughout("nothing is written", unchanged, duration_s, pause_s=2)
+        return True
+
+    # What earlier tests set in motion, such as the return of leaders, must end first.
+    eventually("leaders to be home", lambda: all_leaders_preferred(admin), 120)
+    eventually("a lull", lambda: unchanged_for(10), 120)
+    with cluster.workload("steady", 10_000) as workload:
+        unchanged_for(40)
+        assert workload.finish() == 10_000
+
+
+def all_leaders_preferred(admin) -> bool:
+    return all(p.leader == p.replicas[0] for topic in admin.topics().values() for p in topic)
+
+
+def test_the_server_accepts_the_kustomization(operator):
+    accepted = operator(
+        "apply", "--kustomize", paths.ROOT / "deploy", "--dry-run=server", "--output=name"
+    ).split()
+    kinds = {name.split(".")[0].split("/")[0] for name in accepted}
+    assert kinds >= {"customresourcedefinition", "clusterrole", "deployment", "namespace"}

@@ -1,0 +1,103 @@
+"""What editing and deleting resources does, and that a bad edit is explained and does nothing."""
+
+import pytest
+
+from harness.kubernetes import CLUSTER
+from harness.waiting import eventually
+
+
+def test_a_factor_above_the_broker_count(cluster, admin):
+    topic = cluster.declare_topic("wide", replicationFactor=4)
+    message = cluster.await_condition(topic, "Stalled")
+    assert "4" in message
+    assert "3" in message
+    cluster.await_condition(topic, "Ready", "False")
+    assert "wide" not in admin.topics()
+
+    cluster.kubectl.patch(topic, {"replicationFactor": 3})
+    cluster.await_condition(topic, "Ready")
+    assert len(admin.partitions("wide")[0].replicas) == 3
+
+
+def test_partitions_rise_and_never_fall(cluster, admin):
+    topic = cluster.declare_topic("growing", partitions=2)
+    cluster.await_condition(topic, "Ready")
+    cluster.kubectl.patch(topic, {"partitions": 4})
+    cluster.await_condition(topic, "Ready")
+    assert len(admin.partitions("growing")) == 4
+
+    with pytest.raises(AssertionError, match="partitions cannot be fewer"):
+        cluster.kubectl.patch(topic, {"partitions": 3})
+    assert cluster.kubectl.get(topic)["spec"]["partitions"] == 4
+    assert len(admin.partitions("growing")) == 4
+
+
+def test_fewer_partitions_than_the_topic_to_adopt_has(cluster, admin):
+    """No schema can know this one."""
+    admin.create_topic("older", 5)
+    topic = cluster.declare_topic("older", partitions=2)
+    assert "5" in cluster.await_condition(topic, "Stalled")
+    assert len(admin.partitions("older")) == 5
+
+
+def test_an_unknown_topic_setting_holds_back_the_whole_edit(cluster, admin):
+    topic = cluster.declare_topic("typo", partitions=1)
+    cluster.await_condition(topic, "Ready")
+    cluster.kubectl.patch(topic, {"partitions": 2, "config": {"retension.ms": 1000}})
+    message = cluster.await_condition(topic, "Stalled")
+    assert "retension.ms" in message
+    assert "retention.ms" in message
+    assert len(admin.partitions("typo")) == 1
+
+    cluster.kubectl.patch(topic, {"config": {"retension.ms": None}})
+    cluster.await_condition(topic, "Ready")
+    assert len(admin.partitions("typo")) == 2
+
+
+def test_an_unknown_cluster_setting(cluster, admin):
+    def pods() -> set[str]:
+        return {pod["metadata"]["uid"] for pod in cluster.kubectl.items("pods")}
+
+    before = pods()
+    cluster.kubectl.patch(CLUSTER, {"config": {"num.partitions": 7, "log.retension.ms": 1000}})
+    try:
+        message = cluster.await_condition(CLUSTER, "Stalled")
+        assert "log.retension.ms" in message
+        assert "log.retention.ms" in message
+        admin.create_topic("by-default", -1)
+        assert len(admin.partitions("by-default")) == 1
+        assert pods() == before
+    finally:
+        cluster.kubectl.patch(CLUSTER, {"config": None})
+
+
+def test_a_missing_cluster(cluster, admin):
+    topic = cluster.declare_topic("orphan", clusterRef={"name": "nowhere"})
+    assert "nowhere" in cluster.await_condition(topic, "Ready", "False")
+    assert "orphan" not in admin.topics()
+    cluster.kubectl("delete", topic, "--timeout=60s")
+
+
+def test_by_default_a_topic_outlives_its_resource_and_can_be_adopted_again(cluster, admin):
+    topic = cluster.declare_topic("retained", partitions=3)
+    cluster.await_condition(topic, "Ready")
+    topic_id = admin.topic_id("retained")
+    with pytest.raises(AssertionError, match="POLICY_VIOLATION"):
+        admin.delete_topic("retained")
+
+    with cluster.workload("retained", 3000) as workload:
+        workload.finish()
+        cluster.kubectl("delete", topic, "--timeout=60s")
+        workload.verify_stored()
+        cluster.await_condition(cluster.declare_topic("retained", partitions=3), "Ready")
+        assert cluster.kubectl.get(topic)["status"]["topicId"] == topic_id
+        workload.verify_stored()
+
+
+def test_with_the_policy_delete_a_topic_goes_with_its_resource(cluster, admin):
+    topic = cluster.declare_topic("disposable", deletionPolicy="Delete")
+    cluster.await_condition(topic, "Ready")
+    others = set(admin.topics()) - {"disposable"}
+    assert admin.partitions("disposable")
+    cluster.kubectl("delete", topic, "--timeout=60s")
+    eventually("only that topic to go", lambda: set(admin.topics()) == others)

@@ -1,0 +1,117 @@
+"""Topics and metadata, as a Kafka client sees them."""
+
+import base64
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from confluent_kafka import KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from harness import clients
+from harness.waiting import eventually
+
+
+@dataclass(frozen=True)
+class Partition:
+    leader: int
+    replicas: list[int]
+    in_sync: set[int]
+
+
+class Admin:
+    """Every call connects anew, so none is answered from a client's cache."""
+
+    def __init__(self, bootstrap: str):
+        self.bootstrap = bootstrap
+
+    def create_topic(
+        self,
+        name: str,
+        partitions: int,
+        replicas: int = 3,
+        config: Mapping[str, object] | None = None,
+        timeout_s: float = 30,
+    ) -> None:
+        text = {key: str(value) for key, value in (config or {}).items()}
+        topic = NewTopic(name, partitions, replicas, config=text)
+        client = self._client()
+        client.create_topics([topic], request_timeout=timeout_s)[name].result()
+
+    def delete_topic(self, name: str) -> None:
+        client = self._client()
+        client.delete_topics([name], request_timeout=30)[name].result()
+
+    def brokers(self) -> set[int]:
+        return set(self._metadata().brokers)
+
+    def racks(self) -> dict[int, str | None]:
+        client = self._client()
+        return {n.id: n.rack for n in client.describe_cluster(request_timeout=30).result().nodes}
+
+    def cluster_id(self) -> str:
+        return self._metadata().cluster_id
+
+    def topics(self) -> dict[str, list[Partition]]:
+        return {
+            name: [
+                Partition(partition.leader, partition.replicas, set(partition.isrs))
+                for _, partition in sorted(topic.partitions.items())
+            ]
+            for name, topic in self._metadata().topics.items()
+        }
+
+    def partitions(self, topic: str) -> list[Partition]:
+        topics = self.topics()
+        assert topic in topics
+        return topics[topic]
+
+    def topic_id(self, topic: str) -> str:
+        """In URL-safe base64, as Kafka prints it."""
+        client = self._client()
+        found = client.describe_topics(TopicCollection([topic]), request_timeout=30)[topic].result()
+        uuid = found.topic_id
+        raw = struct.pack(
+            ">qq", uuid.get_most_significant_bits(), uuid.get_least_significant_bits()
+        )
+        return base64.urlsafe_b64encode(raw).decode().rstrip("=")
+
+    def start_offsets(self, topic: str) -> list[int]:
+        return eventually("start offsets", lambda: self._offsets(topic, OffsetSpec.earliest()))
+
+    def end_offsets(self, topic: str) -> list[int]:
+        return eventually("end offsets", lambda: self._offsets(topic, OffsetSpec.latest()))
+
+    def await_in_sync(self, topic: str, timeout_s: float = 90) -> list[Partition]:
+        """Waits until every partition has a leader and all its replicas in sync."""
+
+        def healthy() -> list[Partition]:
+            partitions = self.partitions(topic)
+            for partition in partitions:
+                assert partition.leader in partition.in_sync, partition
+                assert partition.in_sync == set(partition.replicas), partition
+            return partitions
+
+        return eventually(f"all replicas of {topic} to be in sync", healthy, timeout_s)
+
+    def _offsets(self, topic: str, spec: OffsetSpec) -> list[int]:
+        wanted = [TopicPartition(topic, n) for n in range(len(self.partitions(topic)))]
+        client = self._client()
+        answers = client.list_offsets(dict.fromkeys(wanted, spec), request_timeout=10)
+        try:
+            return [answers[partition].result().offset for partition in wanted]
+        except KafkaException as error:
+            # Leaders move; the caller asks again, and reports this if it lasts.
+            raise AssertionError(error) from error
+
+    def _metadata(self):
+        def ask():
+            try:
+                return self._client().list_topics(timeout=2)
+            except KafkaException as error:
+                raise AssertionError(error) from error
+
+        return eventually(f"metadata from {self.bootstrap}", ask)
+
+    def _client(self) -> AdminClient:
+        return AdminClient(clients.settings(self.bootstrap))

@@ -1,0 +1,114 @@
+"""Apache Kafka on loopback: the reference that Millrace and the tests themselves are held to."""
+
+import base64
+import functools
+import hashlib
+import subprocess
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness import paths, ports
+from harness.process import Process
+
+_POM = paths.ROOT / "tests" / "reference" / "pom.xml"
+
+# The flags of Kafka's own start scripts.
+_BROKER_JVM = [
+    "-Xms1G",
+    "-Xmx1G",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+]
+
+
+class KafkaCluster:
+    """KRaft brokers with ids from 0. Broker 0 is also the one controller."""
+
+    def __init__(
+        self,
+        folder: Path,
+        size: int = 3,
+        settings: Mapping[str, object] | None = None,
+        first_port: int | None = None,
+    ):
+        first_port = first_port or ports.reserve(size)
+        self.addresses = [f"{ports.HOST}:{first_port + n}" for n in range(size)]
+        self.bootstrap = ",".join(self.addresses)
+        self.folder = folder
+        self._controller = ports.address()
+        self._configs = [self._write_config(n, settings or {}) for n in range(size)]
+        self.brokers = [
+            Process(java("kafka.Kafka", config, jvm=_BROKER_JVM), folder / f"kafka-{n}.log")
+            for n, config in enumerate(self._configs)
+        ]
+        self.processes = self.brokers
+
+    def start(self) -> None:
+        self._format()
+        for broker in self.brokers:
+            broker.start()
+        for broker in self.brokers:
+            broker.wait_until(
+                "Kafka was up", lambda b=broker: "Kafka Server started" in b.output(), 300
+            )
+
+    def close(self) -> None:
+        for broker in self.brokers:
+            broker.close()
+
+    def _format(self) -> None:
+        # A leading letter, lest the id be taken for an option.
+        cluster_id = base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
+        for config in self._configs:
+            arguments = ["format", "--cluster-id", cluster_id, "--config", config]
+            command = java("kafka.tools.StorageTool", *arguments, jvm=["-XX:TieredStopAtLevel=1"])
+            done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+            assert done.returncode == 0, done.stdout + done.stderr
+
+    def _write_config(self, node: int, settings: Mapping[str, object]) -> Path:
+        replicas = min(3, len(self.addresses))
+        listeners = f"PLAINTEXT://{self.addresses[node]}"
+        config = {
+            "node.id": node,
+            "process.roles": "broker" if node else "broker,controller",
+            "listeners": listeners if node else f"{listeners},CONTROLLER://{self._controller}",
+            "advertised.listeners": listeners,
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"0@{self._controller}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "log.dirs": self.folder / f"kafka-{node}",
+            "offsets.topic.replication.factor": replicas,
+            "transaction.state.log.replication.factor": replicas,
+            "transaction.state.log.min.isr": min(2, replicas),
+            **settings,
+        }
+        path = self.folder / f"kafka-{node}.properties"
+        path.write_text("".join(f"{key}={value}\n" for key, value in config.items()))
+        return path
+
+
+def java(main_class: str, *arguments: object, jvm: list[str] | None = None) -> list[str]:
+    """The command that runs one of Kafka's classes."""
+    return ["java", *(jvm or []), "-cp", f"{jars()}/*", main_class, *map(str, arguments)]
+
+
+def version() -> str:
+    return next(jars().glob("kafka-clients-*.jar")).stem.removeprefix("kafka-clients-")
+
+
+@functools.cache
+def jars() -> Path:
+    """The folder of Kafka's jars, which Maven fills on first use."""
+    folder = paths.CACHE / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+    if not (folder / "complete").exists():
+        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={folder}"]
+        done = subprocess.run(
+            ["mvn", "-B", "-q", "-f", _POM, *goal], capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"Maven could not fetch Kafka:\n{done.stdout}{done.stderr}"
+        (folder / "complete").touch()
+    return folder

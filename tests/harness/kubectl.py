@@ -1,0 +1,67 @@
+"""kubectl and Helm, bound to one kubeconfig and one namespace."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Kubectl:
+    kubeconfig: str
+    namespace: str
+
+    def __call__(self, *arguments: object, stdin: str = "") -> str:
+        return _output(self.command(*arguments), stdin)
+
+    def command(self, *arguments: object, program: str = "kubectl") -> list[str]:
+        binding = [f"--kubeconfig={self.kubeconfig}", f"--namespace={self.namespace}"]
+        return [program, *binding, *map(str, arguments)]
+
+    def helm(self, *arguments: object) -> str:
+        return _output(self.command(*arguments, program="helm"))
+
+    def apply(self, manifest: dict) -> None:
+        self("apply", "--filename=-", stdin=json.dumps(manifest))
+
+    def patch(self, resource: str, spec: dict) -> None:
+        self("patch", resource, "--type=merge", "--patch", json.dumps({"spec": spec}))
+
+    def get(self, *arguments: str) -> dict:
+        return json.loads(self("get", "--output=json", *arguments))
+
+    def items(self, *arguments: str) -> list[dict]:
+        return self.get(*arguments)["items"]
+
+    def await_ready(self, *resources: str) -> None:
+        self("wait", "--for=condition=Ready", "--timeout=300s", *resources)
+
+    def create_namespace(self) -> None:
+        """With the strictest Pod Security Standard enforced."""
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        metadata = {"name": self.namespace, "labels": labels}
+        manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+        self("create", "--filename=-", stdin=json.dumps(manifest))
+
+    def delete_namespace(self) -> None:
+        self("delete", "namespace", self.namespace, "--timeout=300s")
+
+    def diagnosis(self) -> str:
+        """What a person would look at first."""
+        commands = [
+            ["get", "pods,streamclusters,streamtopics,streamstates", "--output=wide"],
+            ["events"],
+        ]
+        for pod in _run(self.command("get", "pods", "--output=name")).stdout.split():
+            commands += [["logs", pod, "--tail=60"], ["logs", pod, "--tail=30", "--previous"]]
+        outputs = ((" ".join(words), _run(self.command(*words)).stdout) for words in commands)
+        return "\n".join(f"$ kubectl {words}\n{text[-10_000:]}" for words, text in outputs if text)
+
+
+def _output(command: list[str], stdin: str = "") -> str:
+    done = _run(command, stdin)
+    assert done.returncode == 0, f"{' '.join(command)}\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def _run(command: list[str], stdin: str = "") -> subprocess.CompletedProcess:
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=600)

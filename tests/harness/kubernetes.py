@@ -1,0 +1,102 @@
+"""The example cluster on Kubernetes, with a client's pod beside it."""
+
+from collections.abc import Callable
+
+from harness import paths
+from harness.admin import Admin
+from harness.kubectl import Kubectl
+from harness.remote import Remote
+from harness.waiting import eventually
+from harness.workload import Workload
+
+EXAMPLES = paths.ROOT / "deploy" / "examples"
+CLUSTER = "streamcluster/events"
+HEAD = "streamstate/events-state"
+BOOTSTRAP = "events-bootstrap:9092"
+
+
+class ExampleCluster:
+    def __init__(self, kubectl: Kubectl):
+        self.kubectl = kubectl
+
+    def start_client(self, image: str) -> None:
+        security = {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "runAsNonRoot": True,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        }
+        container = {"name": "client", "image": image, "securityContext": security}
+        spec = {"containers": [container], "automountServiceAccountToken": False}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "client"}, "spec": spec}
+        # A new namespace takes no pod until it has its service account.
+        eventually("the client's pod to be accepted", lambda: self.kubectl.apply(pod) is None)
+        self.kubectl.await_ready("pod/client")
+
+    def admin(self) -> Admin:
+        return self._in_pod(Admin, BOOTSTRAP)
+
+    def workload(self, topic: str, *arguments) -> Workload:
+        return self._in_pod(Workload, BOOTSTRAP, topic, *arguments)
+
+    def declare_topic(self, name: str, **spec) -> str:
+        """Applies a StreamTopic, and returns how kubectl names it."""
+        self.kubectl.apply(
+            {
+                "apiVersion": "millrace.dev/v1",
+                "kind": "StreamTopic",
+                "metadata": {"name": name},
+                "spec": {"clusterRef": {"name": "events"}, **spec},
+            }
+        )
+        return f"streamtopic/{name}"
+
+    def await_condition(self, resource: str, kind: str, status: str = "True") -> str:
+        """Waits for a condition that describes the present spec, and returns its message."""
+
+        def condition() -> dict | None:
+            found = self.kubectl.get(resource)
+            assert found["status"]["observedGeneration"] == found["metadata"]["generation"]
+            conditions = {c["type"]: c for c in found["status"]["conditions"]}
+            assert conditions.get(kind, {}).get("status") == status, conditions
+            return conditions[kind]
+
+        return eventually(f"{resource} to be {kind}={status}", condition, 180)["message"]
+
+    def head(self) -> dict:
+        return self.kubectl.get(HEAD)["spec"]
+
+    def pods(self, role: str) -> dict[str, dict]:
+        """Those of "broker" or of "coordinator", by name."""
+        pods = {pod["metadata"]["name"]: pod for pod in self.kubectl.items("pods")}
+        return {name: pod for name, pod in pods.items() if name.startswith(f"events-{role}-")}
+
+    def active_coordinator(self) -> str:
+        raise NotImplementedError
+
+    def force_delete(self, *names: str) -> None:
+        self.kubectl("delete", "pod", "--force", "--grace-period=0", "--wait=false", *names)
+
+    def await_whole(self) -> None:
+        """Every pod is there and ready, none has crashed, and the cluster says that it is Ready."""
+
+        def ready(role: str, count: int) -> dict[str, dict]:
+            statuses = {
+                name: container
+                for name, pod in self.pods(role).items()
+                for container in pod["status"].get("containerStatuses", [])
+            }
+            assert [status["ready"] for status in statuses.values()] == [True] * count, statuses
+            return statuses
+
+        def whole() -> dict[str, dict]:
+            return ready("broker", 3) | ready("coordinator", 2)
+
+        for name, status in eventually("all pods to be ready", whole, 300).items():
+            if status["restartCount"]:
+                # A force-deleted pod may still hold the volume when its successor starts.
+                assert "another process" in self.kubectl("logs", "--previous", name), name
+        self.await_condition(CLUSTER, "Ready")
+
+    def _in_pod(self, factory: Callable, *arguments) -> Remote:
+        return Remote(self.kubectl.command("exec", "--stdin", "client", "--"), factory, *arguments)

@@ -1,0 +1,128 @@
+"""Millrace on loopback: as separate processes, and as `millrace dev`."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from harness import paths, ports, segments
+from harness.admin import Admin
+from harness.process import Process
+from harness.waiting import eventually
+
+
+class Cluster:
+    """What both forms offer. Its folder holds the data, and each process's output as `NAME.log`."""
+
+    def __init__(self, addresses: list[str], data: list[Path], processes: list[Process]):
+        self.addresses = addresses
+        self.data = data
+        self.processes = processes
+        self.bootstrap = ",".join(addresses)
+        self.admin = Admin(self.bootstrap)
+
+    def replica(self, broker: int, topic_id: str, partition: int) -> Path:
+        found = list((self.data[broker] / "logs" / topic_id).glob(f"{partition}.*"))
+        assert len(found) == 1, f"broker {broker} has {found} for partition {partition}"
+        return found[0]
+
+    def verify_replicas(self, topic: str) -> list[segments.Batch]:
+        """All replicas get in sync, and then hold the same batches, which it returns."""
+        partitions = self.admin.await_in_sync(topic)
+        topic_id, ends = self.admin.topic_id(topic), self.admin.end_offsets(topic)
+        batches = []
+        for index, partition in enumerate(partitions):
+            folders = [self.replica(broker, topic_id, index) for broker in partition.replicas]
+            batches += segments.verify_identical(folders, ends[index])
+        return batches
+
+    def close(self) -> None:
+        """Ends all processes, and fails if one had ended by itself or panicked."""
+        crashed = [process.log.stem for process in self.processes if process.crashed]
+        for process in self.processes:
+            process.close()
+        assert not crashed, f"ended unasked: {crashed}"
+        for log in (process.log for process in self.processes if process.log.exists()):
+            panics = [line for line in log.read_bytes().splitlines() if b"panicked at" in line]
+            assert not panics, f"{log.stem} panicked"
+
+
+class ProcessCluster(Cluster):
+    """A coordinator and its brokers. A test may add to their commands before it starts them."""
+
+    def __init__(self, folder: Path, size: int = 3, settings: Mapping[str, object] | None = None):
+        self.coordinator_address = ports.address()
+        flags = {
+            "listen": self.coordinator_address,
+            "data-dir": folder / "coordinator",
+            "brokers": size,
+        }
+        command = command_line("coordinator", flags, settings)
+        self.coordinator = Process(command, folder / "coordinator.log")
+
+        addresses = [ports.address() for _ in range(size)]
+        data = [folder / f"broker-{n}" for n in range(size)]
+        self.brokers = []
+        for n in range(size):
+            flags = {
+                "id": n,
+                "coordinator": self.coordinator_address,
+                "listen": addresses[n],
+                "peer-listen": ports.address(),
+                "data-dir": data[n],
+            }
+            self.brokers.append(Process(command_line("broker", flags), folder / f"broker-{n}.log"))
+        super().__init__(addresses, data, [self.coordinator, *self.brokers])
+
+    def start(self) -> None:
+        for process in self.processes:
+            process.start()
+        for broker, address in zip(self.brokers, self.addresses, strict=True):
+            broker.wait_until("it listened", lambda a=address: ports.accepts(a))
+        self.await_brokers(range(len(self.brokers)))
+
+    def await_brokers(self, live: Sequence[int]) -> None:
+        """Waits until each of these brokers lists exactly these."""
+        for admin in map(self.admin_of, live):
+            eventually(f"brokers {list(live)}", lambda a=admin: a.brokers() == set(live))
+
+    def admin_of(self, broker: int) -> Admin:
+        return Admin(self.addresses[broker])
+
+
+class DevCluster(Cluster):
+    def __init__(self, folder: Path):
+        first_port = ports.reserve(3)
+        self.folder = folder / "dev"
+        flags = {"port": first_port, "data-dir": self.folder}
+        self.process = Process(command_line("dev", flags), folder / "dev.log")
+        addresses = [f"{ports.HOST}:{first_port + n}" for n in range(3)]
+        super().__init__(addresses, [self.folder / f"broker-{n}" for n in range(3)], [self.process])
+
+    def start(self) -> str:
+        """Returns the line that says it is ready."""
+
+        def ready_lines() -> list[str]:
+            return [line for line in self.process.output().splitlines() if line.startswith("ready")]
+
+        self.process.start()
+        self.process.wait_until("it was ready", ready_lines)
+        return ready_lines()[0]
+
+
+def command_line(
+    subcommand: str, flags: Mapping[str, object], settings: Mapping[str, object] | None = None
+) -> list[str]:
+    return [
+        str(paths.binary()),
+        subcommand,
+        *(f"--{flag}={value}" for flag, value in flags.items()),
+        *(f"--set={key}={value}" for key, value in (settings or {}).items()),
+    ]
+
+
+def refusal(command: Sequence[str]) -> str:
+    """Runs a command that must print one line, on standard error, and exit 1. Returns the line."""
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    return done.stderr

@@ -1,0 +1,16 @@
+"""Where the source, the cache and the binary under test are."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "millrace"
+
+
+def binary() -> Path:
+    """The `millrace` to test: MILLRACE_BIN, or else the release build."""
+    target = Path(os.environ.get("CARGO_TARGET_DIR") or CACHE / "target")
+    path = Path(os.environ.get("MILLRACE_BIN") or target / "release" / "millrace").resolve()
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is missing: use tests/run, or set MILLRACE_BIN")
+    return path

@@ -1,0 +1,102 @@
+"""A server process that a test can stop, kill, freeze and start again."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from harness.waiting import eventually
+
+# Where there is `setpriv`, a server ends with the test run even if that is killed.
+_TIED = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
+
+
+class Process:
+    """Each start appends its output to `log`."""
+
+    def __init__(self, command: Sequence[object], log: Path):
+        self.command = [str(word) for word in command]
+        self.log = log
+        self._child: subprocess.Popen | None = None
+        self._log_start = 0
+
+    def start(self) -> None:
+        assert not self.running, f"{self.log.stem} is already running"
+        with self.log.open("ab") as log:
+            log.write(f"--- {' '.join(self.command)}\n".encode())
+            log.flush()
+            self._log_start = log.tell()
+            self._child = subprocess.Popen(
+                _TIED + self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def wait_until(self, what: str, probe: Callable[[], object], timeout_s: float = 60) -> None:
+        """Like `eventually`, but gives up at once if the process ends."""
+        eventually(what, lambda: not self.running or probe(), timeout_s)
+        assert self.running, f"{self.log.stem} ended before {what}:\n{self.output()[-4000:]}"
+
+    def terminate(self) -> None:
+        """Sends SIGTERM, and expects a clean exit."""
+        self._signal(signal.SIGTERM)
+        status = self._reap()
+        assert status == 0, f"{self.log.stem} answered SIGTERM with exit status {status}"
+
+    def kill(self) -> None:
+        kill_together([self])
+
+    def freeze(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def close(self) -> None:
+        if self.running:
+            self.kill()
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    @property
+    def crashed(self) -> bool:
+        """Whether it ended without being told to."""
+        return self._child is not None and not self.running
+
+    def output(self) -> str:
+        """What it has printed since its last start."""
+        return self.log.read_bytes()[self._log_start :].decode(errors="replace")
+
+    def cpu_s(self) -> float:
+        """User and system time of all its threads. Linux only."""
+        fields = Path(f"/proc/{self._child.pid}/stat").read_text().rsplit(")", 1)[1].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def peak_resident_bytes(self) -> int:
+        """Linux only."""
+        status = Path(f"/proc/{self._child.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+    def reset_peak_resident(self) -> None:
+        """Linux only."""
+        Path(f"/proc/{self._child.pid}/clear_refs").write_text("5")
+
+    def _signal(self, number: int) -> None:
+        assert self.running, f"{self.log.stem} is not running"
+        self._child.send_signal(number)
+
+    def _reap(self) -> int:
+        status = self._child.wait(timeout=60)
+        self._child = None
+        return status
+
+
+def kill_together(processes: Sequence[Process]) -> None:
+    """`kill -9`, with none left time to notice the others' end."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in processes:
+            process._signal(number)
+    for process in processes:
+        process._reap()
