@@ -88,6 +88,7 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         cluster_id: description.cluster.map(Into::into),
         waiting_for: description.waiting_for.unwrap_or_default(),
         term: description.position.term.0,
+        size: description.size,
         coordinator_address: own.to_string(),
         brokers: brokers.collect(),
         partitions: description.partitions as u32,

@@ -164,9 +164,9 @@ pub struct CoordinatorSpec {
     /// The number of coordinators. One is active and the others stand by.
     #[schemars(range(min = 1, max = 5))]
     pub replicas: i32,
-    /// The time between health checks, from `100ms` to `99999ms` or from `1s` to `99s`. A broker
+    /// The time between health checks, from `100ms` to `9999ms` or from `1s` to `60s`. A broker
     /// that misses three in a row is declared dead.
-    #[schemars(regex(pattern = "^([1-9][0-9]{2,4}ms|[1-9][0-9]?s)$"))]
+    #[schemars(regex(pattern = "^([1-9][0-9]{2,3}ms|[1-9]s|[1-5][0-9]s|60s)$"))]
     pub health_check_interval: String,
     /// Compute resources of each coordinator. By default it requests 100m CPU and 128Mi of memory,
     /// and has no limit.
@@ -193,6 +193,9 @@ pub struct StreamClusterStatus {
     /// Where clients connect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<ListenerStatus>,
+    /// The pod of the coordinator that is active. Absent while none answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_coordinator: Option<String>,
     /// The number of broker pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_crds::{CLUSTER_LABEL, StreamCluster};
 use parking_lot::Mutex;
@@ -59,6 +60,27 @@ impl Children<'_> {
             self.api(&kind).patch(&name, &params, &Patch::Apply(&desired)).await?;
             self.memory.lock().applied.insert(key, fingerprint);
         }
+        Ok(())
+    }
+
+    /// A StatefulSet is accepted with a template that makes no valid pod, and a roll would find that
+    /// out only after stopping a broker.
+    pub(crate) async fn rehearse_pod(&self, pod: &Pod) -> Result<(), Interruption> {
+        let key = ("Pod".to_owned(), String::new(), Mode::DryRun);
+        let fingerprint = Fingerprint::of(&untyped(pod), &ObjectMeta::default());
+        if self.memory.lock().applied.get(&key) == Some(&fingerprint) {
+            return Ok(());
+        }
+        let params = PostParams { dry_run: true, field_manager: Some(OPERATOR_NAME.into()) };
+        let pods = self.api(&ApiResource::erase::<Pod>(&()));
+        let pod = serde_json::from_value(untyped(pod)).map_err(kube::Error::SerdeError)?;
+        match pods.create(&params, &pod).await {
+            // A quota, say, which one more pod exceeds and a replacement does not.
+            Err(kube::Error::Api(status))
+                if status.code == 403 && !status.message.contains("violates PodSecurity") => {}
+            outcome => drop(outcome?),
+        }
+        self.memory.lock().applied.insert(key, fingerprint);
         Ok(())
     }
 

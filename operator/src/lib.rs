@@ -6,6 +6,7 @@
 
 mod certificates;
 mod children;
+mod client;
 mod cluster;
 mod context;
 mod controllers;
@@ -54,7 +55,7 @@ pub enum Error {
 /// Reconciles the resources of all namespaces until `stop` is cancelled.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
     let listener = options.metrics_listen.map(bind_tcp).transpose()?;
-    let client = Client::try_default().await.map_err(|error| Error::NoKubernetes(error.into()))?;
+    let client = client::connect().await.map_err(|error| Error::NoKubernetes(error.into()))?;
     let (readiness, ready) = watch::channel(Err("starting".to_owned()));
     let probes = async {
         match listener {

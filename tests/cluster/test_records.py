@@ -1,18 +1,12 @@
 """Records through real clients, and how they reach the disk."""
 
-import os
-import shutil
 import subprocess
 
 import pytest
 
+from harness.needs import need_program
 from harness.workload import RECORDS, Workload
 from harness.writer import Writer
-
-
-def need(program: str) -> None:
-    if not shutil.which(program):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{program} is missing")
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
@@ -27,7 +21,7 @@ def test_batches_are_stored_in_their_producers_codec(cluster, codec):
 
 def test_kcat_gets_back_its_keys_headers_and_values(cluster):
     """Debian's kcat has a librdkafka that silently stops compressing if Produce v0 is missing."""
-    need("kcat")
+    need_program("kcat")
     cluster.admin.create_topic("t", 1)
 
     def kcat(*arguments: str, text: str = "") -> str:
@@ -49,7 +43,7 @@ def test_kcat_gets_back_its_keys_headers_and_values(cluster):
 
 
 def test_with_flush_messages_1_every_replica_syncs_before_the_acknowledgement(unstarted, tmp_path):
-    need("strace")
+    need_program("strace")
     cluster, writes = unstarted, 20
     traces = [tmp_path / f"broker-{n}.trace" for n in range(3)]
     for broker, trace in zip(cluster.brokers, traces, strict=True):

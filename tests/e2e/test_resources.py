@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.kubernetes import CLUSTER
+from harness.kubernetes import CLUSTER, EXAMPLES
 from harness.waiting import eventually
 
 
@@ -55,10 +55,7 @@ def test_an_unknown_topic_setting_holds_back_the_whole_edit(cluster, admin):
 
 
 def test_an_unknown_cluster_setting(cluster, admin):
-    def pods() -> set[str]:
-        return {pod["metadata"]["uid"] for pod in cluster.kubectl.items("pods")}
-
-    before = pods()
+    before = cluster.pod_ids()
     cluster.kubectl.patch(CLUSTER, {"config": {"num.partitions": 7, "log.retension.ms": 1000}})
     try:
         message = cluster.await_condition(CLUSTER, "Stalled")
@@ -66,7 +63,7 @@ def test_an_unknown_cluster_setting(cluster, admin):
         assert "log.retention.ms" in message
         admin.create_topic("by-default", -1)
         assert len(admin.partitions("by-default")) == 1
-        assert pods() == before
+        assert cluster.pod_ids() == before
     finally:
         cluster.kubectl.patch(CLUSTER, {"config": None})
 
@@ -101,3 +98,44 @@ def test_with_the_policy_delete_a_topic_goes_with_its_resource(cluster, admin):
     assert admin.partitions("disposable")
     cluster.kubectl("delete", topic, "--timeout=60s")
     eventually("only that topic to go", lambda: set(admin.topics()) == others)
+
+
+@pytest.mark.parametrize(
+    ("container", "cause"),
+    [
+        ({"volumeMounts": [{"name": "absent", "mountPath": "/absent"}]}, "absent"),
+        ({"securityContext": {"allowPrivilegeEscalation": True}}, "PodSecurity"),
+    ],
+)
+def test_a_template_that_makes_no_pod_stops_no_broker(cluster, container, cause):
+    before = cluster.pod_ids()
+    template = {"spec": {"containers": [{"name": "broker", **container}]}}
+    cluster.kubectl.patch(CLUSTER, {"podTemplate": template})
+    try:
+        assert cause in cluster.await_condition(CLUSTER, "Stalled")
+        assert cluster.pod_ids() == before
+    finally:
+        cluster.kubectl.patch(CLUSTER, {"podTemplate": None})
+
+
+def test_a_deeply_nested_resource_is_reported_like_any_other(cluster):
+    deep = {}
+    for _ in range(300):
+        deep = {"deeper": deep}
+    metadata, spec = {"name": "deep"}, {"podTemplate": deep}
+    kind = {"apiVersion": "millrace.dev/v1", "kind": "StreamCluster"}
+    cluster.kubectl.apply({**kind, "metadata": metadata, "spec": spec})
+    assert "deeper" in cluster.await_condition("streamcluster/deep", "Stalled")
+    cluster.kubectl("delete", "streamcluster/deep", "--timeout=60s")
+
+
+def test_a_new_resource_takes_over_an_orphaned_cluster(cluster):
+    before, cluster_id = cluster.pod_ids(), cluster.kubectl.get(CLUSTER)["status"]["clusterId"]
+    cluster.kubectl("delete", CLUSTER, "--cascade=orphan", "--timeout=120s")
+    cluster.kubectl("apply", "-f", EXAMPLES / "cluster.yaml")
+    cluster.await_condition(CLUSTER, "Ready")
+    found = cluster.kubectl.get(CLUSTER)
+    assert (cluster.pod_ids(), found["status"]["clusterId"]) == (before, cluster_id)
+    for state in cluster.kubectl.items("streamstates"):
+        owners = [owner["uid"] for owner in state["metadata"]["ownerReferences"]]
+        assert owners == [found["metadata"]["uid"]]

@@ -71,8 +71,18 @@ class ExampleCluster:
         pods = {pod["metadata"]["name"]: pod for pod in self.kubectl.items("pods")}
         return {name: pod for name, pod in pods.items() if name.startswith(f"events-{role}-")}
 
+    def pod_ids(self) -> set[str]:
+        return {pod["metadata"]["uid"] for pod in self.kubectl.items("pods")}
+
     def active_coordinator(self) -> str:
-        raise NotImplementedError
+        def named() -> str:
+            name = self.kubectl.get(CLUSTER)["status"].get("activeCoordinator")
+            assert name in self.pods("coordinator")
+            # The status may trail a takeover, and the pod's own word does not.
+            assert f"is active term={self.head()['term']}\n" in self.kubectl("logs", name)
+            return name
+
+        return eventually("the status to name the active coordinator", named)
 
     def force_delete(self, *names: str) -> None:
         self.kubectl("delete", "pod", "--force", "--grace-period=0", "--wait=false", *names)

@@ -11,8 +11,8 @@ use millrace_wire::request::{MAX_ELEMENTS, SUPPORTED};
 use crate::batches::{ATTRIBUTES_AT, compressed_by};
 use crate::negotiation::hello;
 use crate::rig::{
-    Cluster, Connection, batch, by_name, creatable, fresh_name, now, outcome, rewrite, timed,
-    values,
+    Cluster, Connection, batch, by_name, creatable, fresh_name, now, outcome, rewrite, sequenced,
+    timed, values,
 };
 
 #[test]
@@ -106,6 +106,20 @@ fn what_a_batch_inflates_to_is_capped() {
     let dense = compressed_by(batch(&["a"]), Codec::Zstd, |_| frames);
     assert_eq!(partition.produce(dense), Err(MessageTooLarge));
     assert_eq!(partition.produce(batch(&["a"])), Ok(0));
+}
+
+/// Kafka would take the second batch from a producer that it does not know, and then refuse the
+/// first for ever.
+#[test]
+fn a_producers_second_batch_cannot_overtake_its_refused_first() {
+    let cluster = Cluster::own();
+    let mut partition = cluster.partition_with(&[("max.message.bytes", "200")]);
+    let id = cluster.producer_id();
+    let mut send =
+        |sequence, value: &str| partition.produce(sequenced((id, 0, sequence), &[value]));
+    assert_eq!(send(0, &"large".repeat(100)), Err(MessageTooLarge));
+    assert_eq!(send(1, "second"), Err(OutOfOrderSequenceNumber));
+    assert_eq!([send(0, "first"), send(1, "second")], [Ok(0), Ok(1)]);
 }
 
 #[test]

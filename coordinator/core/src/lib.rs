@@ -21,8 +21,6 @@ mod recovery;
 mod request;
 mod sighting;
 mod standby;
-#[cfg(test)]
-mod tests;
 
 pub use active::{Active, Claim, Effect, TICK};
 pub use history::{CatchUp, History};

@@ -151,7 +151,8 @@ impl Election {
         let sound_log = |b: BrokerId| Some((b, self.log(state, b).filter(|log| !log.failed)?));
         let sound = || partition.brokers().filter_map(sound_log);
         // A new volume has an empty log and is not last known, so it beats nobody.
-        let rank = |&(b, log): &(BrokerId, &LogEnd)| Reverse((log.last_epoch, log.end, is_known(b)));
+        let rank =
+            |&(b, log): &(BrokerId, &LogEnd)| Reverse((log.last_epoch, log.end, is_known(b)));
         // Without one of the last known, nothing says how much the best log lacks.
         let (_, known) = sound().filter(|&(broker, _)| is_known(broker)).min_by_key(rank)?;
         // Any other log may end in a later epoch and still lack committed records: a deposed

@@ -131,6 +131,8 @@ pub struct Description {
     pub cluster: Option<ClusterId>,
     pub waiting_for: Option<String>,
     pub position: Position,
+    /// As the stored spec declares it.
+    pub size: u32,
     pub brokers: Vec<BrokerDescription>,
     pub partitions: usize,
     pub offline_partitions: usize,

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, Resource};
 use millrace_coordinator::StoreError;
-use millrace_crds::{StreamCluster, StreamState, StreamStateSpec};
+use millrace_crds::{CLUSTER_LABEL, StreamCluster, StreamState, StreamStateSpec};
 
 use crate::layout;
 
-const CLUSTER_LABEL: &str = "millrace.dev/cluster";
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -51,12 +51,20 @@ impl Objects {
         name: &str,
         spec: StreamStateSpec,
     ) -> Result<StreamState, StoreError> {
-        // Asked each time: an object owned by a uid that is gone is deleted at once.
-        let cluster = call(self.clusters.get_metadata(&self.cluster_name)).await?;
         let mut object = StreamState::new(name, spec);
         object.metadata.labels = Some([(CLUSTER_LABEL.into(), self.cluster_name.clone())].into());
-        object.metadata.owner_references = cluster.owner_ref(&()).map(|owner| vec![owner]);
+        object.metadata.owner_references = self.owners().await?;
         call(self.states.create(&PostParams::default(), &object)).await
+    }
+
+    /// Asked each time, since an object owned by a uid that is gone is deleted at once. The head knows
+    /// best: it goes on without an owner after `kubectl delete --cascade=orphan`.
+    async fn owners(&self) -> Result<Option<Vec<OwnerReference>>, StoreError> {
+        if let Some(head) = call(self.states.get_metadata_opt(&self.head_name)).await? {
+            return Ok(head.metadata.owner_references);
+        }
+        let cluster = call(self.clusters.get_metadata(&self.cluster_name)).await?;
+        Ok(cluster.owner_ref(&()).map(|owner| vec![owner]))
     }
 
     /// Conditional on the `resourceVersion` and the uid that `head` carries.

@@ -42,7 +42,7 @@ pub(super) async fn consult(
         Err(unanswered) if refusal.is_none() => Err(unanswered.clone()),
         _ => link.describe().await,
     };
-    let replicas = replicas(cluster.spec.replicas, running, &declared, &described);
+    let replicas = replicas(cluster.spec.replicas, running, &described);
     Ok(Consultation { racks, replicas, refusal, described })
 }
 
@@ -61,14 +61,17 @@ async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verd
     }
 }
 
-/// Brokers go only once the coordinator has accepted the smaller size.
+/// Brokers go only once the coordinator has stored the smaller size. One that is recovering takes
+/// any size on trust, as it does not know yet where the replicas are.
 pub(super) fn replicas(
     wanted: i32,
     running: Option<&StatefulSet>,
-    declared: &Result<(), Verdict>,
     described: &Result<DescribeResponse, Verdict>,
 ) -> i32 {
-    if declared.is_ok() {
+    if described
+        .as_ref()
+        .is_ok_and(|it| it.waiting_for.is_empty() && it.size == wanted.unsigned_abs())
+    {
         return wanted;
     }
     let registered =

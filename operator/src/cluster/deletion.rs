@@ -38,7 +38,12 @@ pub(super) async fn carry_out(
 
     let claims = context.api_beside::<PersistentVolumeClaim>(cluster);
     let ours = ListParams::default().labels(&Component::Broker.selector_text(cluster));
+    // A resource that never ran, such as one applied by mistake, has no say over an earlier one's.
+    let has_run = cluster.status.as_ref().is_some_and(|it| it.cluster_id.is_some());
     for claim in claims.list(&ours).await? {
+        if !has_run && claim.creation_timestamp() < cluster.creation_timestamp() {
+            continue;
+        }
         // A copy that somebody made of a claim may bear its labels.
         let claim = claim.name_any();
         if claim.strip_prefix(&format!("data-{name}-")).is_some_and(|id| id.parse::<u32>().is_ok())

@@ -1,5 +1,7 @@
 //! What keeps a cluster from being ready: small checks, the most basic cause first.
 
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use millrace_cluster::proto::broker::Status;
 
 use super::{Survey, pods};
@@ -20,6 +22,11 @@ pub(super) fn check_steady(survey: &Survey) -> Option<Verdict> {
 }
 
 impl Survey {
+    pub(super) fn is_outdated(&self, pod: &Pod) -> bool {
+        let revision = self.brokers.status.as_ref().and_then(|it| it.update_revision.as_ref());
+        pod.labels().get("controller-revision-hash") != revision
+    }
+
     fn size(&self) -> i32 {
         self.brokers.spec.as_ref().and_then(|it| it.replicas).unwrap_or_default()
     }
@@ -51,6 +58,8 @@ fn brokers_run(survey: &Survey) -> Option<Verdict> {
     let name = &survey.name;
     let troubles: Vec<_> = (0..survey.size())
         .filter_map(|id| match survey.pods.brokers.get(&id) {
+            // Its turn in the roll may be what mends the container beside the broker.
+            Some(pod) if survey.is_outdated(pod) && pods::is_serving(pod) => None,
             Some(pod) => pods::trouble(pod),
             None => Some(format!(
                 "Pod {name}-{id} does not exist yet; if that lasts, see `kubectl describe \

@@ -3,6 +3,7 @@
 mod consultation;
 mod deletion;
 mod health;
+mod orphans;
 mod pods;
 mod racks;
 mod released;
@@ -84,6 +85,7 @@ async fn converge(
     let pods = Pods::list(cluster, context).await?;
     let link = trust::establish(&children, pods.coordinator_addresses()).await?;
     apply_surroundings(&children).await?;
+    orphans::adopt_store(cluster, context, running.as_ref()).await?;
     status.listeners = service::listeners(cluster);
     status.selector = Some(Component::Broker.selector_text(cluster));
     status.replicas = Some(pods.brokers.len() as i32);
@@ -93,6 +95,8 @@ async fn converge(
     let Consultation { racks, replicas, refusal, described } =
         consult(cluster, context, &link, plan.as_ref(), running.as_ref(), &pods).await?;
     memory.lock().may_place_topics = described.as_ref().is_ok_and(|it| racks.cover(it, replicas));
+    status.active_coordinator =
+        described.as_ref().ok().and_then(|it| pods.coordinator_at(&it.coordinator_address));
     if let Ok(described) = &described {
         if let Some(id) = described.cluster_id {
             status.cluster_id = Some(ClusterId::from(id).to_string());
@@ -129,7 +133,9 @@ async fn check<'a>(
     running: Option<&StatefulSet>,
 ) -> Result<Plan<'a>, Interruption> {
     let plan = Plan::new(children.cluster, &context.options)?;
-    children.rehearse(&stateful_set::build(&plan, plan.cluster.spec.replicas, running)).await?;
+    let brokers = stateful_set::build(&plan, plan.cluster.spec.replicas, running);
+    children.rehearse(&brokers).await?;
+    children.rehearse_pod(&stateful_set::specimen(&plan)).await?;
     children.rehearse(&deployment::build(&plan)).await?;
     Ok(plan)
 }

@@ -32,13 +32,19 @@ impl Pods {
     }
 
     pub(super) fn coordinator_addresses(&self) -> Vec<String> {
-        let address = |pod: &Pod| {
-            let status = pod.status.as_ref().filter(|it| it.phase.as_deref() == Some("Running"))?;
-            let ip = status.pod_ip.as_ref()?.parse().ok()?;
-            Some(SocketAddr::new(ip, COORDINATOR_PORT as u16).to_string())
-        };
-        self.coordinators.iter().filter_map(address).collect()
+        self.coordinators.iter().filter_map(coordinator_address).collect()
     }
+
+    pub(super) fn coordinator_at(&self, address: &str) -> Option<String> {
+        let is_there = |pod: &&Pod| coordinator_address(pod).is_some_and(|it| it == address);
+        self.coordinators.iter().find(is_there).map(Pod::name_any)
+    }
+}
+
+fn coordinator_address(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref().filter(|it| it.phase.as_deref() == Some("Running"))?;
+    let ip = status.pod_ip.as_ref()?.parse().ok()?;
+    Some(SocketAddr::new(ip, COORDINATOR_PORT as u16).to_string())
 }
 
 pub(super) fn is_stopping(pod: &Pod) -> bool {
@@ -47,6 +53,16 @@ pub(super) fn is_stopping(pod: &Pod) -> bool {
 
 pub(super) fn is_ready(pod: &Pod) -> bool {
     !is_stopping(pod) && condition(pod, "Ready").is_some_and(|it| it.status == "True")
+}
+
+/// Whether the broker itself is at work, whatever a container beside it does.
+pub(super) fn is_serving(pod: &Pod) -> bool {
+    let mut containers = pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());
+    let is_broker_ready = containers.any(|it| it.name == Component::Broker.as_str() && it.ready);
+    // On a dead node, only the pod's `Ready` condition is brought up to date.
+    let has_failing_container =
+        condition(pod, "ContainersReady").is_some_and(|it| it.status == "False");
+    is_ready(pod) || (!is_stopping(pod) && is_broker_ready && has_failing_container)
 }
 
 pub(super) fn node(pod: &Pod) -> Option<&str> {

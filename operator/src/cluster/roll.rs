@@ -21,19 +21,18 @@ pub(super) enum Step<'a> {
 pub(super) fn next_step(survey: &Survey) -> Step<'_> {
     let status = survey.brokers.status.as_ref();
     let status = status.filter(|it| it.observed_generation == survey.brokers.metadata.generation);
-    let Some(revision) = status.and_then(|it| it.update_revision.as_ref()) else {
+    if status.is_none_or(|it| it.update_revision.is_none()) {
         let message = format!("Waiting for Kubernetes to act on the StatefulSet {}.", survey.name);
         return Step::Wait(Verdict::waiting("AwaitingBrokers", message));
-    };
-    let outdated: Vec<_> = (survey.pods.brokers.iter().rev())
-        .filter(|(_, pod)| pod.labels().get("controller-revision-hash") != Some(revision))
-        .collect();
+    }
+    let outdated: Vec<_> =
+        (survey.pods.brokers.iter().rev()).filter(|(_, pod)| survey.is_outdated(pod)).collect();
     let Some(&(next_id, next)) = outdated.first() else { return Step::Done };
 
     // The change may be what mends these, and waiting for them to be ready would wait for ever.
     let unready = outdated.iter().map(|(_, pod)| *pod);
     let unready: Vec<_> =
-        unready.filter(|it| !pods::is_ready(it) && !pods::is_stopping(it)).collect();
+        unready.filter(|it| !pods::is_serving(it) && !pods::is_stopping(it)).collect();
     if !unready.is_empty() {
         return Step::Restart(unready);
     }

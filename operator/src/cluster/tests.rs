@@ -10,10 +10,16 @@ use super::*;
 use crate::fixtures::{cluster, parse};
 use crate::link::unanswered;
 
-/// A word a broker: `old` or `new` for its revision, with `-unready` or `-stopping`; or `gone`.
+/// A word a broker: `old` or `new` for its revision, with `-unready`, `-stopping` or `-sidecar` (only
+/// another container fails); or `gone`.
 fn survey(brokers: &str) -> Survey {
     let pod = |(id, word): (i32, &str)| {
         let (revision, state) = word.split_once('-').unwrap_or((word, "ready"));
+        let ready = if matches!(state, "unready" | "sidecar") { "False" } else { "True" };
+        let broker = json!({
+            "name": "broker", "image": "", "imageID": "", "restartCount": 0,
+            "ready": state != "unready",
+        });
         let pod = parse(json!({
             "metadata": {
                 "name": format!("b-{id}"),
@@ -21,8 +27,9 @@ fn survey(brokers: &str) -> Survey {
                 "deletionTimestamp": (state == "stopping").then_some("2026-01-01T00:00:00Z"),
             },
             "spec": { "containers": [], "nodeName": format!("node-{id}") },
-            "status": { "conditions": [
-                { "type": "Ready", "status": if state == "unready" { "False" } else { "True" } },
+            "status": { "containerStatuses": [broker], "conditions": [
+                { "type": "Ready", "status": ready },
+                { "type": "ContainersReady", "status": ready },
             ]},
         }));
         (word != "gone").then_some((id, pod))
@@ -80,6 +87,9 @@ fn brokers_restart_one_at_a_time_and_the_unready_first() {
         ("old old new", r#"delete ["b-1"]"#),
         ("old-unready old old-unready", r#"delete ["b-2", "b-0"]"#),
         ("old old old old-stopping", "Waiting for pod b-3 to go"),
+        ("old-sidecar old-sidecar old-sidecar", r#"delete ["b-2"]"#),
+        ("old-sidecar old-sidecar new", r#"delete ["b-1"]"#),
+        ("old old new-sidecar", "Pod b-2 is not ready"),
         ("new new new", "done"),
     ] {
         assert_step(&survey(brokers), step);
@@ -118,12 +128,15 @@ fn an_offline_partition_is_not_ready() {
 #[test]
 fn brokers_go_only_with_the_coordinators_consent() {
     let Survey { brokers, described, .. } = survey("new new new");
-    let (refused, silent) = (Err(Verdict::stalled("", "")), Err(unanswered("")));
-    assert_eq!(replicas(2, Some(&brokers), &Ok(()), &described), 2);
-    assert_eq!(replicas(2, Some(&brokers), &refused, &described), 3);
-    assert_eq!(replicas(2, Some(&brokers), &silent, &Err(unanswered(""))), 3);
-    assert_eq!(replicas(2, None, &refused, &described), 3);
-    assert_eq!(replicas(5, Some(&brokers), &silent, &Err(unanswered(""))), 5);
+    let stored = |size, waiting_for: &str| {
+        described.clone().map(|it| DescribeResponse { size, waiting_for: waiting_for.into(), ..it })
+    };
+    assert_eq!(replicas(2, Some(&brokers), &stored(2, "")), 2);
+    assert_eq!(replicas(2, Some(&brokers), &stored(3, "")), 3);
+    assert_eq!(replicas(2, Some(&brokers), &stored(2, "recovery")), 3);
+    assert_eq!(replicas(2, Some(&brokers), &Err(unanswered(""))), 3);
+    assert_eq!(replicas(2, None, &stored(3, "")), 3);
+    assert_eq!(replicas(5, Some(&brokers), &Err(unanswered(""))), 5);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use k8s_openapi::DeepMerge;
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{
-    PersistentVolumeClaim, PersistentVolumeClaimSpec, PodSpec, PodTemplateSpec, VolumeMount,
-    VolumeResourceRequirements,
+    self, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod, PodSpec, PodTemplateSpec,
+    VolumeMount, VolumeResourceRequirements,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use millrace_crds::{Size, Storage};
@@ -36,6 +36,18 @@ pub(crate) fn build(plan: &Plan, replicas: i32, running: Option<&StatefulSet>) -
     };
     let metadata = Broker.metadata(cluster, Broker.name(cluster));
     StatefulSet { metadata, spec: Some(spec), status: None }
+}
+
+/// A pod such as the StatefulSet makes, but for its name and its claim.
+pub(crate) fn specimen(plan: &Plan) -> Pod {
+    let PodTemplateSpec { metadata, mut spec } = template(plan);
+    let volumes = spec.get_or_insert_default().volumes.get_or_insert_default();
+    volumes.retain(|volume| volume.name != DATA_VOLUME);
+    volumes.push(v1::Volume { name: DATA_VOLUME.into(), ..Default::default() });
+    let ObjectMeta { labels, annotations, .. } = metadata.unwrap_or_default();
+    let generate_name = Some(format!("{}-", Broker.name(plan.cluster)));
+    let metadata = ObjectMeta { generate_name, labels, annotations, ..Default::default() };
+    Pod { metadata, spec, status: None }
 }
 
 /// Says how `storage` differs from the volumes that `running` makes, if it does.

@@ -36,7 +36,10 @@ impl ClusterState {
             format: self.format,
             position: Some(self.position.into()),
             terms: terms.collect(),
-            coordinator_address: self.coordinator_address.map(|a| a.to_string()).unwrap_or_default(),
+            coordinator_address: self
+                .coordinator_address
+                .map(|a| a.to_string())
+                .unwrap_or_default(),
             spec: Some((&self.spec).into()),
             last_broker_epoch: self.last_broker_epoch.0,
             brokers: self.brokers().map(Into::into).collect(),
@@ -195,11 +198,12 @@ impl TryFrom<proto::Broker> for Broker {
     type Error = DecodeError;
 
     fn try_from(broker: proto::Broker) -> Result<Self, DecodeError> {
-        let status = match required(proto::broker::Status::try_from(broker.status).ok(), "broker status")? {
-            proto::broker::Status::Live => BrokerStatus::Live,
-            proto::broker::Status::Stopping => BrokerStatus::Stopping,
-            proto::broker::Status::Dead => BrokerStatus::Dead,
-        };
+        let status =
+            match required(proto::broker::Status::try_from(broker.status).ok(), "broker status")? {
+                proto::broker::Status::Live => BrokerStatus::Live,
+                proto::broker::Status::Stopping => BrokerStatus::Stopping,
+                proto::broker::Status::Dead => BrokerStatus::Dead,
+            };
         Ok(Self {
             id: BrokerId(broker.id),
             epoch: BrokerEpoch(broker.epoch),

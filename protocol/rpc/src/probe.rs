@@ -16,6 +16,9 @@ use tokio_util::sync::CancellationToken;
 use crate::bind::accept;
 use crate::lobby::Lobby;
 
+/// The least that hyper allows.
+const MAX_REQUEST_BYTES: usize = 8 << 10;
+
 /// Answers `/livez` with 200, and `/readyz` with 200 or with 503 and `ready`'s reason, until `stop`.
 pub async fn serve(
     listener: std::net::TcpListener,
@@ -34,6 +37,7 @@ pub async fn serve(
             std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &*ready)))
         });
         let connection = http1::Builder::new()
+            .max_buf_size(MAX_REQUEST_BYTES)
             .keep_alive(false)
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service);

@@ -40,6 +40,7 @@ impl Active {
         let mut description = Description {
             cluster: state.id(),
             position: state.position(),
+            size: state.spec().size,
             brokers: describe_brokers(state, waiting_for.as_ref()),
             warnings: warnings.chain(offline_warnings(state)).chain(spare_warning(state)).collect(),
             waiting_for,

@@ -1,0 +1,11 @@
+//! The coordinator's decisions, played against a store and brokers that exist only here.
+#![allow(clippy::unwrap_used)]
+
+mod elections;
+mod liveness;
+mod membership;
+mod recovery;
+mod standby;
+mod store;
+mod topics;
+mod world;

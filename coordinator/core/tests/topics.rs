@@ -1,0 +1,96 @@
+use std::collections::BTreeSet;
+
+use millrace_cluster::*;
+use millrace_coordinator_core::*;
+
+use crate::world::*;
+
+fn sized(partitions: i32, factor: i32) -> NewTopic {
+    NewTopic { partitions: Some(partitions), replication_factor: Some(factor), ..topic(1, "t") }
+}
+
+fn owner(name: &str, uid: &str) -> Owner {
+    Owner { namespace: "shop".into(), name: name.into(), uid: uid.into() }
+}
+
+fn replicas(world: &World) -> Vec<Vec<i32>> {
+    let partitions = &world.stored.topic(TOPIC).unwrap().partitions;
+    partitions.iter().map(|partition| partition.brokers().map(|id| id.0).collect()).collect()
+}
+
+#[test]
+fn replicas_are_in_different_racks_and_evenly_spread() {
+    let mut world = World::founded(6);
+    let racks = (0..6).map(|id| (BrokerId(id), format!("zone-{}", id / 2))).collect();
+    world.declare(|it| it.racks = racks).unwrap();
+    world.create(sized(24, 3)).unwrap();
+    let placed = replicas(&world);
+    for brokers in &placed {
+        assert_eq!(BTreeSet::from_iter(brokers.iter().map(|id| id / 2)).len(), 3, "{brokers:?}");
+    }
+    for id in 0..6 {
+        let seconds = placed.iter().filter(|it| it[0] == id).map(|it| it[1]);
+        assert_eq!(seconds.clone().count(), 4, "led by {id}");
+        assert_eq!(BTreeSet::from_iter(seconds).len(), 4, "its death loads no single broker");
+        let held = placed.iter().flatten().filter(|&&it| it == id).count();
+        assert!((11..=13).contains(&held), "{id} holds {held}");
+    }
+}
+
+#[test]
+fn small_topics_do_not_pile_up_on_one_broker() {
+    let mut world = World::founded(3);
+    for id in 1..=3 {
+        world.create(topic(id, &format!("t{id}"))).unwrap();
+    }
+    let leaders = world.stored.topics().map(|topic| topic.partitions[0].leader);
+    assert_eq!(BTreeSet::from_iter(leaders).len(), 3);
+}
+
+#[test]
+fn a_topic_made_while_a_broker_is_down_keeps_its_factor() {
+    let mut world = World::founded(3);
+    world.kill(&[0]);
+    world.create(topic(1, "t")).unwrap();
+    assert_eq!(replicas(&world), [[1, 2, 0]]);
+    world.expect("leader 1, in sync 1 2");
+}
+
+#[test]
+fn a_refused_declaration_changes_nothing() {
+    let mut world = World::founded(3);
+    let mine = owner("mine", "1");
+    world.ask_topic(Request::ApplyTopic(sized(4, 3), mine.clone())).unwrap();
+    let before = world.stored.clone();
+    let config = [("retension.ms".to_owned(), "1".to_owned())].into();
+    for (declared, owner, reason) in [
+        (sized(3, 3), &mine, Reason::InvalidPartitions),
+        (sized(5, 2), &mine, Reason::InvalidReplicationFactor),
+        (NewTopic { config, ..sized(5, 3) }, &mine, Reason::InvalidConfig),
+        (NewTopic { name: "u".into(), ..sized(1, 4) }, &mine, Reason::InvalidReplicationFactor),
+        (topic(2, "__consumer_offsets"), &mine, Reason::InvalidName),
+        (sized(5, 3), &owner("rival", "2"), Reason::Owned),
+    ] {
+        let refusal = world.ask_topic(Request::ApplyTopic(declared, owner.clone())).unwrap_err();
+        assert_eq!(refusal.reason, reason);
+    }
+    world.ask_topic(Request::ApplyTopic(sized(4, 3), mine)).unwrap();
+    assert_eq!(world.stored, before);
+}
+
+#[test]
+fn only_its_present_owner_deletes_a_topic() {
+    let mut world = World::trio();
+    let release = |uid, delete| Request::ReleaseTopic { id: TOPIC, owner: owner("t", uid), delete };
+    world.ask_topic(release("1", true)).unwrap();
+    for uid in ["1", "2"] {
+        let adopted = world.ask_topic(Request::ApplyTopic(topic(9, "t"), owner("t", uid)));
+        assert_eq!(adopted.unwrap().id, Some(TOPIC));
+    }
+    for request in [release("1", true), Request::DeleteTopics(vec![TOPIC])] {
+        assert_eq!(world.ask_topic(request).unwrap_err().reason, Reason::Owned);
+    }
+    assert!(!world.stored.is_deleted(TOPIC));
+    world.ask_topic(release("2", true)).unwrap();
+    assert!(world.stored.is_deleted(TOPIC));
+}

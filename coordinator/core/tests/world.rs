@@ -1,0 +1,308 @@
+//! An active coordinator with a store that answers at once, and brokers that do as a test says.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::*;
+use millrace_coordinator_core::*;
+
+pub(crate) const INTERVAL: Duration = Duration::from_millis(500);
+pub(crate) const CLUSTER: ClusterId = ClusterId(7);
+pub(crate) const TOPIC: TopicId = TopicId(1);
+pub(crate) const PARTITION: PartitionId = PartitionId { topic: TOPIC, index: 0 };
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Store {
+    Up,
+    Away,
+    /// Writes land, and are reported as failed.
+    LosingAnswers,
+}
+
+pub(crate) struct World {
+    pub now: Moment,
+    pub active: Active,
+    pub store: Store,
+    pub stored: Arc<ClusterState>,
+    pub writes: usize,
+    pub published: Option<History>,
+    pub has_resigned: bool,
+    /// What each broker says of its log of [`PARTITION`]. One that is absent does not answer.
+    pub logs: BTreeMap<i32, LogEnd>,
+    replies: BTreeMap<Ticket, Result<Reply, Rejection>>,
+    serial: u64,
+}
+
+impl World {
+    pub(crate) fn claim(stored: Arc<ClusterState>, size: u32, seen: Vec<Sighting>) -> World {
+        let claim = Claim {
+            holder: Incarnation(stored.position().hash ^ 1),
+            cluster: CLUSTER,
+            address: address(100),
+            check_interval: INTERVAL,
+            spec: Some(Spec { size, ..Spec::default() }),
+        };
+        let mut world = World {
+            now: Moment::default(),
+            active: Active::claim(Moment::default(), stored.clone(), claim, seen),
+            store: Store::Up,
+            stored,
+            writes: 0,
+            published: None,
+            has_resigned: false,
+            logs: BTreeMap::new(),
+            replies: BTreeMap::new(),
+            serial: 1000,
+        };
+        world.settle();
+        world
+    }
+
+    pub(crate) fn founded(size: i32) -> World {
+        let mut world = World::claim(Arc::default(), size as u32, Vec::new());
+        for id in 0..size {
+            let _ = world.ask(Request::Register(registration(id)));
+        }
+        assert_eq!(world.stored.brokers().count(), size as usize);
+        world
+    }
+
+    /// Three brokers, and [`PARTITION`] on 0, 1 and 2.
+    pub(crate) fn trio() -> World {
+        let mut world = World::founded(3);
+        let assignments = vec![(0..3).map(BrokerId).collect()];
+        world.create(NewTopic { assignments, ..topic(1, "t") }).unwrap();
+        world
+    }
+
+    pub(crate) fn settle(&mut self) {
+        while let Some(effect) = self.active.poll(self.now) {
+            match effect {
+                Effect::Write(write) => self.write(write),
+                Effect::Read => {
+                    let found = (self.store != Store::Away).then(|| self.stored.position());
+                    self.active.handle_read(self.now, found);
+                }
+                Effect::Publish(history) => {
+                    let is_stored = |it: &History| it.state().position() == self.stored.position();
+                    assert!(history.iter().all(is_stored), "published before it was stored");
+                    self.published = history;
+                }
+                Effect::Reply(ticket, reply) => {
+                    assert!(self.replies.insert(ticket, reply).is_none(), "answered twice");
+                }
+                Effect::QueryLogs(query) => {
+                    let logs = self.logs.get(&query.broker.0).cloned().into_iter().collect();
+                    self.active.handle_logs(self.now, &query, logs);
+                }
+                Effect::Inspect(_) | Effect::SpecRefused(_) => {}
+                Effect::Resign => self.has_resigned = true,
+            }
+        }
+    }
+
+    fn write(&mut self, Write { delta, state }: Write) {
+        let lands = self.store != Store::Away
+            && delta.is_none_or(|delta| delta.follows(self.stored.position()));
+        if lands {
+            (self.stored, self.writes) = (state, self.writes + 1);
+        }
+        self.active.handle_write(self.now, lands && self.store == Store::Up);
+    }
+
+    pub(crate) fn wait(&mut self, ms: u64) {
+        let end = self.now + Duration::from_millis(ms);
+        while self.now < end {
+            self.now = self.now + TICK;
+            self.settle();
+        }
+    }
+
+    pub(crate) fn send(&mut self, request: Request) -> Ticket {
+        self.serial += 1;
+        self.active.handle_request(self.now, Ticket(self.serial), request);
+        Ticket(self.serial)
+    }
+
+    pub(crate) fn reply(&mut self, ticket: Ticket) -> Option<Result<Answer, Rejection>> {
+        self.settle();
+        self.replies.remove(&ticket).map(|reply| reply.map(|reply| reply.answer))
+    }
+
+    pub(crate) fn ask(&mut self, request: Request) -> Result<Answer, Rejection> {
+        let ticket = self.send(request);
+        self.reply(ticket).expect("no reply")
+    }
+
+    pub(crate) fn ask_topic(&mut self, request: Request) -> TopicResult {
+        let Ok(Answer::Topics(mut results)) = self.ask(request) else { panic!("no result") };
+        results.remove(0)
+    }
+
+    pub(crate) fn create(&mut self, topic: NewTopic) -> TopicResult {
+        self.ask_topic(creation(topic))
+    }
+
+    pub(crate) fn declare(&mut self, change: impl FnOnce(&mut Spec)) -> Result<(), Refusal> {
+        let mut spec = self.stored.spec().clone();
+        change(&mut spec);
+        let Ok(Answer::Spec(result)) = self.ask(Request::ApplySpec(spec)) else { panic!() };
+        result.map(drop)
+    }
+
+    pub(crate) fn describe(&mut self) -> Description {
+        let Ok(Answer::Description(it)) = self.ask(Request::Describe) else { panic!() };
+        it
+    }
+
+    pub(crate) fn broker(&self, id: i32) -> &Broker {
+        self.stored.broker(BrokerId(id)).unwrap()
+    }
+
+    pub(crate) fn member(&self, id: i32) -> Member {
+        Member { cluster: CLUSTER, broker: BrokerId(id), epoch: self.broker(id).epoch }
+    }
+
+    pub(crate) fn judge(&mut self, brokers: &[i32], verdict: Verdict) {
+        let verdicts = brokers.iter().map(|&id| (BrokerId(id), (self.broker(id).epoch, verdict)));
+        self.active.handle_report(Report { verdicts: verdicts.collect(), ..Report::default() });
+        self.settle();
+    }
+
+    /// One after another.
+    pub(crate) fn kill(&mut self, brokers: &[i32]) {
+        brokers.iter().for_each(|&id| self.judge(&[id], Verdict::Gone));
+    }
+
+    pub(crate) fn commit(&mut self, offset: i64) {
+        let leader_epoch = self.partition().leader_epoch;
+        let committed = Committed { partition: PARTITION, leader_epoch, offset: Offset(offset) };
+        let report = Report { committed: [(PARTITION, committed)].into(), ..Report::default() };
+        self.active.handle_report(report);
+        self.settle();
+    }
+
+    /// What a new process of this broker sends, after a crash.
+    pub(crate) fn successor(&mut self, id: i32) -> Registration {
+        self.serial += 1;
+        let broker = Broker { incarnation: Incarnation(self.serial), ..self.broker(id).clone() };
+        let copy = Some(self.stored.position());
+        Registration { broker, cluster: Some(CLUSTER), copy, clean_epoch: None }
+    }
+
+    pub(crate) fn restart_unclean(&mut self, id: i32) {
+        let registration = self.successor(id);
+        self.ask(Request::Register(registration)).unwrap();
+    }
+
+    pub(crate) fn restart_clean(&mut self, id: i32) {
+        let clean_epoch = Some(self.broker(id).epoch);
+        let registration = Registration { clean_epoch, ..self.successor(id) };
+        self.ask(Request::Register(registration)).unwrap();
+    }
+
+    pub(crate) fn restart_empty(&mut self, id: i32) -> Result<Answer, Rejection> {
+        let broker = self.successor(id).broker;
+        let broker = Broker { volume: VolumeId(self.serial.into()), ..broker };
+        self.ask(Request::Register(Registration { broker, ..registration(id) }))
+    }
+
+    pub(crate) fn proposal(&self, members: &[i32]) -> Request {
+        let partition = self.partition();
+        let proposal = Proposal {
+            partition: PARTITION,
+            leader_epoch: partition.leader_epoch,
+            partition_epoch: partition.epoch,
+            in_sync: members.iter().map(|&id| (BrokerId(id), self.broker(id).epoch)).collect(),
+        };
+        Request::ProposeInSync(self.member(partition.leader.unwrap().0), vec![proposal])
+    }
+
+    pub(crate) fn propose(&mut self, members: &[i32]) {
+        self.ask(self.proposal(members)).unwrap();
+    }
+
+    pub(crate) fn partition(&self) -> &Partition {
+        self.stored.partition(PARTITION).unwrap()
+    }
+
+    /// As in `"leader 1, in sync 1, eligible 0, last known 2"`, without what is empty.
+    #[track_caller]
+    pub(crate) fn expect(&self, expected: &str) {
+        let Partition { leader, in_sync, eligible, last_known, .. } = self.partition();
+        let lists = [
+            ("leader", leader.as_slice()),
+            ("in sync", in_sync),
+            ("eligible", eligible),
+            ("last known", last_known),
+        ];
+        let lists = lists.iter().filter(|(_, list)| !list.is_empty());
+        let parts = lists.map(|(name, list)| {
+            list.iter().fold(name.to_string(), |text, broker| format!("{text} {broker}"))
+        });
+        assert_eq!(parts.collect::<Vec<_>>().join(", "), expected);
+    }
+}
+
+pub(crate) fn address(id: i32) -> SocketAddr {
+    ([127, 0, 0, 1], 1000 + id as u16).into()
+}
+
+/// Of the first process on an empty volume.
+pub(crate) fn registration(id: i32) -> Registration {
+    let broker = Broker {
+        id: BrokerId(id),
+        epoch: BrokerEpoch(0),
+        incarnation: Incarnation(id as u64),
+        volume: VolumeId(id as u128),
+        client_host: "localhost".into(),
+        client_port: 9092,
+        peer_address: address(id),
+        rack: None,
+        status: BrokerStatus::Live,
+        max_format: FORMAT_LEVEL,
+    };
+    Registration { broker, cluster: None, copy: None, clean_epoch: None }
+}
+
+pub(crate) fn topic(id: u128, name: &str) -> NewTopic {
+    NewTopic {
+        id: TopicId(id),
+        name: name.into(),
+        partitions: None,
+        replication_factor: None,
+        config: Config::new(),
+        assignments: Vec::new(),
+    }
+}
+
+pub(crate) fn creation(topic: NewTopic) -> Request {
+    Request::CreateTopics { topics: vec![topic], validate_only: false }
+}
+
+pub(crate) fn sighting(id: i32, copy: Option<&Arc<ClusterState>>) -> Sighting {
+    Sighting {
+        broker: BrokerId(id),
+        incarnation: Incarnation(id as u64),
+        address: address(id),
+        cluster: copy.and_then(|copy| copy.id()),
+        copy: copy.map(|copy| copy.position()),
+        snapshot: copy.cloned(),
+        coordinator_lost: true,
+        silence: INTERVAL * 3,
+    }
+}
+
+/// A log in which each leader epoch's records end at the given offset.
+pub(crate) fn log(epochs: &[(i32, i64)]) -> LogEnd {
+    let epoch_ends: Vec<_> = epochs.iter().map(|&(e, end)| (LeaderEpoch(e), Offset(end))).collect();
+    LogEnd {
+        partition: PARTITION,
+        last_epoch: epoch_ends.last().map(|last| last.0),
+        end: epoch_ends.last().map_or(Offset(0), |last| last.1),
+        epoch_ends,
+        failed: false,
+    }
+}
