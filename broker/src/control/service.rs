@@ -18,7 +18,7 @@ use crate::node::Node;
 use crate::replication;
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
-const DESCRIBED_EPOCHS: usize = 32;
+const DESCRIBED_EPOCHS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct PeerService {

@@ -85,6 +85,7 @@ impl<'a> Edit<'a> {
     pub(crate) fn elect_by_log(&mut self, broker: BrokerId, end: Offset) {
         self.elect(broker);
         self.committed = self.committed.min(end);
+        self.after.is_forked = false;
     }
 
     /// Raises the partition epoch even if nothing else changes.

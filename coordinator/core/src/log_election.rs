@@ -12,8 +12,9 @@ use millrace_cluster::{
 use crate::draft::{Draft, is_live, label, partitions};
 
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a live replica that is not among the last known is waited for.
-const GRACE: Duration = Duration::from_secs(5);
+/// How long a live replica that is not among the last known is waited for. After a power cut it
+/// answers only once it has recovered all of its logs.
+const GRACE: Duration = Duration::from_secs(120);
 
 /// Asks one broker process where its logs end, once its copy of the state has reached `sequence`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -157,8 +158,14 @@ impl Election {
         let (_, known) = sound().filter(|&(broker, _)| is_known(broker)).min_by_key(rank)?;
         // Any other log may end in a later epoch and still lack committed records: a deposed
         // leader's does, if the records of an earlier epoch were committed after it.
-        let best = sound().filter(|(_, log)| *log == known || log.extends(known)).min_by_key(rank);
-        best.map(|(broker, log)| (broker, log.end))
+        let covers = |log: &LogEnd, other: &LogEnd| log == other || log.extends(other);
+        let (broker, best) = sound().filter(|(_, log)| covers(log, known)).min_by_key(rank)?;
+        // Epochs of two lines of history do not say which line's records were committed.
+        let drops_a_line = partition.is_forked && !sound().all(|(_, log)| covers(best, log));
+        // A failed log is discarded once another leads, and may be the last to hold these records.
+        let drops_last_copy = best.end < partition.committed
+            && partition.brokers().any(|b| self.log(state, b).is_some_and(|log| log.failed));
+        (!drops_a_line && !drops_last_copy).then_some((broker, best.end))
     }
 
     /// The answer of the process that is live now.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::{
-    BrokerEpoch, BrokerId, BrokerStatus, Change, ClusterId, ClusterState, Delta, Incarnation,
-    LeaderEpoch, Moment, Partition, PartitionEpoch, PartitionId, Position, Term, Topic,
+    Broker, BrokerEpoch, BrokerId, BrokerStatus, Change, ClusterId, ClusterState, Delta,
+    Incarnation, LeaderEpoch, Moment, Partition, PartitionEpoch, PartitionId, Position, Spec, Term,
+    Topic,
 };
 
 use crate::draft::{Draft, partitions};
@@ -86,7 +87,8 @@ impl Recovery {
         .collect()
     }
 
-    pub(crate) fn finding(&self, stored: &ClusterState) -> Finding {
+    /// `declared` is the owner's latest word, which the store does not take during a recovery.
+    pub(crate) fn finding(&self, stored: &ClusterState, declared: Option<&Spec>) -> Finding {
         let waiting =
             |what| Finding::WaitingFor(format!("recovery from the brokers' volumes {what}"));
         let mut clusters = BTreeMap::<ClusterId, Vec<i32>>::new();
@@ -112,7 +114,10 @@ impl Recovery {
             return waiting(format!("needs brokers {unheard:?}; an empty volume will do"));
         }
         // One stray volume of a smaller cluster must not pass for the whole of this one.
-        let (heard, size) = (self.heard.len(), stored.spec().size as usize);
+        let (heard, size) = (self.heard.len(), declared.unwrap_or(stored.spec()).size as usize);
+        if stored.id().is_none() && size == 0 {
+            return waiting("needs the cluster's spec".to_owned());
+        }
         if stored.id().is_none() && heard < size {
             return waiting(format!("has heard {heard} of {size} brokers"));
         }
@@ -192,7 +197,9 @@ fn witnesses(state: &ClusterState) -> impl Iterator<Item = BrokerId> {
 fn graft(draft: &mut Draft, fork: &ClusterState) {
     for broker in fork.brokers() {
         if draft.broker(broker.id).is_none() {
-            draft.change(Change::SetBroker(broker.clone()));
+            // The other line may have given its epoch to another broker.
+            let epoch = draft.last_broker_epoch().next();
+            draft.change(Change::SetBroker(Broker { epoch, ..broker.clone() }));
         }
     }
     for topic in fork.topics() {
@@ -212,4 +219,5 @@ fn distrust_all<'a>(partition: &mut Partition, others: impl Iterator<Item = &'a 
     let known: Vec<_> = others.flat_map(trusted).chain(trusted(partition)).collect();
     partition.last_known = partition.brokers().filter(|broker| known.contains(broker)).collect();
     (partition.leader, partition.in_sync, partition.eligible) = (None, Vec::new(), Vec::new());
+    partition.is_forked = true;
 }

@@ -13,6 +13,7 @@ use millrace_cluster::{BrokerId, ClusterState, Incarnation, Moment, Term};
 use crate::active::STANDBY_WAIT_INTERVALS;
 use crate::draft::is_live;
 use crate::ledger::{READ_INTERVAL, RETRY_PAUSE};
+use crate::placement::members;
 use crate::pulse::{CheckNumber, MISSES, Outcome, Pulse};
 use crate::sighting::is_stranger;
 use crate::{MAX_BROKERS, Sighting};
@@ -230,7 +231,7 @@ impl Standby {
             return false;
         };
         let falls_short = |standing: Standing| {
-            !standing.store_reachable || standing.reachable_brokers < stored.brokers().count()
+            !standing.store_reachable || standing.reachable_brokers < members(stored).count()
         };
         holder.address.is_none()
             || holder.pulse.is_dead()

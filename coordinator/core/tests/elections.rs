@@ -120,11 +120,36 @@ fn a_new_volume_never_leads() {
 }
 
 #[test]
-fn a_failed_replica_leaves_without_becoming_eligible() {
+fn a_failed_replica_that_will_be_rebuilt_is_no_candidate() {
     let mut world = World::trio();
     world.kill(&[2]);
     world.ask(Request::ReportFailedReplicas(world.member(0), vec![PARTITION])).unwrap();
-    world.expect("leader 1, in sync 1, last known 0");
+    world.expect("leader 1, in sync 1");
+}
+
+#[test]
+fn a_failed_log_is_not_given_up_for_one_that_lacks_committed_records() {
+    let mut world = all_crashed();
+    let failed = LogEnd { failed: true, ..log(&[]) };
+    world.logs = [(0, failed.clone()), (1, log(&[(0, 3)])), (2, failed)].into();
+    (0..3).for_each(|id| world.restart_unclean(id));
+    world.wait(60_000);
+    world.expect("last known 0 1 2");
+    world.logs.insert(2, log(&[(0, 10)]));
+    world.wait(2000);
+    world.expect("leader 2, in sync 2, last known 0 1");
+}
+
+#[test]
+fn a_replica_that_is_slow_to_recover_is_still_heard() {
+    let mut world = World::trio();
+    world.logs = [(1, log(&[(0, 8)])), (2, log(&[(0, 9)]))].into();
+    world.kill(&[0, 1, 2]);
+    (0..3).for_each(|id| world.restart_unclean(id));
+    world.wait(30_000);
+    world.logs.insert(0, log(&[(0, 10)]));
+    world.wait(2000);
+    world.expect("leader 0, in sync 0, last known 1 2");
 }
 
 #[test]

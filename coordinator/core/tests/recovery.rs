@@ -64,11 +64,28 @@ fn copies_that_diverged_lose_no_topic_and_trust_no_leader() {
 
     let copies = [&one.stored, &other.stored, &other.stored];
     let seen = (0..).zip(copies).map(|(id, copy)| sighting(id, Some(copy))).collect();
-    let world = World::claim(Arc::default(), 3, seen);
+    let mut world = World::claim(Arc::default(), 3, seen);
     assert_eq!(world.stored.topics().count(), 3);
     world.expect("last known 0 1 2");
-    let history = world.published.unwrap();
+    let history = world.published.clone().unwrap();
     assert_eq!(history.catch_up(Some(one.stored.position())), CatchUp::Snapshot);
+
+    let (longer, later) = (log(&[(0, 100)]), log(&[(0, 10), (1, 11)]));
+    world.logs = [(0, longer.clone()), (1, longer), (2, later)].into();
+    world.wait(60_000);
+    world.expect("last known 0 1 2");
+    world.kill(&[2]);
+    world.logs.insert(2, log(&[]));
+    world.restart_empty(2).unwrap();
+    world.wait(2000);
+    world.expect("leader 0, in sync 0, last known 1");
+}
+
+#[test]
+fn a_stray_volume_of_a_smaller_cluster_is_not_adopted() {
+    let stray = World::founded(1).stored;
+    let mut world = World::claim(Arc::default(), 3, vec![sighting(0, Some(&stray))]);
+    assert!(world.describe().waiting_for.unwrap().contains("has heard 1 of 3"));
 }
 
 #[test]

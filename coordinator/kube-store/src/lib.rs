@@ -57,12 +57,28 @@ impl KubeStore {
         }
         let mut chunks = Vec::new();
         for name in &head.chunks {
-            // The holder may have just written a newer snapshot, and the next read will find it.
-            let missing =
-                || StoreError::Unavailable(format!("the StreamState {name:?} is missing"));
-            chunks.push(self.objects.get(name).await?.ok_or_else(missing)?.spec);
+            match self.objects.get(name).await? {
+                Some(chunk) => chunks.push(chunk.spec),
+                None => return Err(self.explain_missing(head, name).await?),
+            }
         }
         layout::replay(head, layout::snapshot(&chunks)?, &deltas)
+    }
+
+    /// The holder may have just written a newer snapshot, which the next read will find.
+    async fn explain_missing(
+        &self,
+        head: &StreamStateSpec,
+        chunk: &str,
+    ) -> Result<StoreError, StoreError> {
+        let (name, missing) =
+            (self.objects.head_name(), format!("the StreamState {chunk:?} is missing"));
+        Ok(match self.objects.get(name).await?.filter(|now| now.spec == *head) {
+            Some(_) => StoreError::Broken(format!(
+                "{missing}: delete the StreamState {name:?}, and the brokers' volumes will rebuild it"
+            )),
+            None => StoreError::Unavailable(missing),
+        })
     }
 
     async fn write_snapshot(

@@ -270,6 +270,7 @@ impl From<&Partition> for proto::Partition {
             eligible: ids(&partition.eligible),
             last_known: ids(&partition.last_known),
             committed: partition.committed.0,
+            is_forked: partition.is_forked,
         }
     }
 }
@@ -290,6 +291,7 @@ impl From<proto::Partition> for Partition {
             eligible: ids(partition.eligible),
             last_known: ids(partition.last_known),
             committed: Offset(partition.committed),
+            is_forked: partition.is_forked,
         }
     }
 }

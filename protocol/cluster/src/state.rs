@@ -204,6 +204,8 @@ pub struct Partition {
     pub last_known: Vec<BrokerId>,
     /// Everything below was committed before the last leader change, and the leader holds it.
     pub committed: Offset,
+    /// Two lines of history may both have written to it, and no leader has been elected since.
+    pub is_forked: bool,
 }
 
 impl Partition {

@@ -34,6 +34,7 @@ fn partition() -> Partition {
         eligible: vec![BrokerId(1)],
         last_known: vec![BrokerId(2)],
         committed: Offset(1 << 40),
+        is_forked: false,
     }
 }
 

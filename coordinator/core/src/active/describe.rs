@@ -16,7 +16,7 @@ impl Active {
     /// What must happen before anything can be decided.
     pub(super) fn waiting_for(&self) -> Option<String> {
         if let Some(recovery) = &self.recovery {
-            return Some(match recovery.finding(self.ledger.stored()) {
+            return Some(match recovery.finding(self.ledger.stored(), self.claim.spec.as_ref()) {
                 Finding::WaitingFor(what) => what,
                 Finding::StoreIsSound | Finding::Adopt(_) => "recovery is ending".to_owned(),
             });
@@ -101,7 +101,10 @@ fn why_offline(state: &ClusterState, partition: &Partition) -> String {
         _ if partition.last_known.is_empty() => {
             "every volume that held all of its committed records was replaced".to_owned()
         }
-        _ => "it waits for a sound log among its last known replicas".to_owned(),
+        _ if partition.is_forked => {
+            "it waits for a log that holds all the others, which may have diverged".to_owned()
+        }
+        _ => "it waits for a sound log that holds what was committed".to_owned(),
     }
 }
 

@@ -322,7 +322,7 @@ impl Active {
     fn recover(&mut self, now: Moment) {
         let Some(mut recovery) = self.recovery.take() else { return };
         let stored = self.ledger.stored().clone();
-        match recovery.finding(&stored) {
+        match recovery.finding(&stored, self.claim.spec.as_ref()) {
             Finding::WaitingFor(_) => {
                 self.effects
                     .extend(recovery.poll_inspections(now).into_iter().map(Effect::Inspect));

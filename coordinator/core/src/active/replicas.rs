@@ -64,6 +64,10 @@ pub(super) fn fail(
                 edit.touch();
                 edit.distrust(from.broker);
             });
+            // With a leader elsewhere it discards its log.
+            if draft.partition(id).is_some_and(|partition| partition.leader.is_some()) {
+                draft.edit(id, |edit| edit.forget(from.broker));
+            }
         }
     }
     Ok(Answer::Done)
