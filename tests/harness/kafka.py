@@ -5,7 +5,7 @@ import functools
 import hashlib
 import subprocess
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness import paths, ports
@@ -26,7 +26,10 @@ _BROKER_JVM = [
 
 
 class KafkaCluster:
-    """KRaft brokers with ids from 0. Broker 0 is also the one controller."""
+    """KRaft brokers with ids from 0. Broker 0 is also the one controller.
+
+    `racks` names each broker's rack, in the order of their ids.
+    """
 
     def __init__(
         self,
@@ -34,7 +37,10 @@ class KafkaCluster:
         size: int = 3,
         settings: Mapping[str, object] | None = None,
         first_port: int | None = None,
+        racks: Sequence[str] | None = None,
     ):
+        assert racks is None or len(racks) == size, f"{size} brokers, but the racks {racks}"
+        self._racks = racks
         first_port = first_port or ports.reserve(size)
         self.addresses = [f"{ports.HOST}:{first_port + n}" for n in range(size)]
         self.bootstrap = ",".join(self.addresses)
@@ -84,6 +90,7 @@ class KafkaCluster:
             "offsets.topic.replication.factor": replicas,
             "transaction.state.log.replication.factor": replicas,
             "transaction.state.log.min.isr": min(2, replicas),
+            **({"broker.rack": self._racks[node]} if self._racks else {}),
             **settings,
         }
         path = self.folder / f"kafka-{node}.properties"
