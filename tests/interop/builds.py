@@ -1,0 +1,64 @@
+"""Builds each driver once, in the cache, and returns the command that runs it."""
+
+import functools
+import hashlib
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import kafka, paths
+from harness.needs import need_program
+
+_SOURCES = Path(__file__).parent / "drivers"
+
+# For a JVM that lives a few seconds, beside many others.
+BRIEF_JVM = [
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-Xmx256m",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+]
+
+
+@functools.cache
+def java() -> list[str]:
+    jars = f"{kafka.jars()}/*"
+    folder = _built("java", "javac", "-proc:none", "-cp", jars, "Driver.java", "-sourcepath", ".")
+    return ["java", *BRIEF_JVM, "-cp", f"{folder}:{jars}", "Driver"]
+
+
+@functools.cache
+def franz_go() -> list[str]:
+    return [str(_built("go", "go", "build", "-buildvcs=false", "-o", "driver") / "driver")]
+
+
+@functools.cache
+def kafkajs() -> list[str]:
+    folder = _built("node", "npm", "ci", "--omit=dev", "--ignore-scripts", "--no-audit")
+    return ["node", str(folder / "driver.js")]
+
+
+def confluent() -> list[str]:
+    return [sys.executable, str(_SOURCES / "python" / "confluent.py")]
+
+
+def kcat() -> list[str]:
+    need_program("kcat")
+    return [sys.executable, str(_SOURCES / "python" / "kcat.py")]
+
+
+def _built(language: str, *command: str) -> Path:
+    """A copy of the sources in which the command has run."""
+    need_program(command[0])
+    sources = sorted(path for path in (_SOURCES / language).iterdir() if path.is_file())
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + repr(command).encode())
+    folder = paths.CACHE / f"driver-{language}-{digest.hexdigest()[:12]}"
+    if not (folder / "complete").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        for source in sources:
+            shutil.copy(source, folder)
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, f"{command[0]} failed:\n{done.stdout}{done.stderr}"
+        (folder / "complete").touch()
+    return folder
