@@ -1,0 +1,1 @@
+"""Speaks the protocol, keeps transcripts and compares them. It knows no scenario."""

@@ -1,0 +1,30 @@
+"""The two clusters, set up alike."""
+
+from pathlib import Path
+
+from harness.kafka import KafkaCluster
+from harness.millrace import ProcessCluster
+
+RACKS = ["a", "b", "c"]
+
+_BOTH = {
+    "default.replication.factor": 3,
+    "min.insync.replicas": 2,
+    "replica.lag.time.max.ms": 30000,
+    "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+    "group.initial.rebalance.delay.ms": 0,
+}
+
+# Otherwise the first write to each new replicated partition waits for up to a second.
+_KAFKA_PACE = {"replica.fetch.wait.max.ms": 100, "replica.fetch.backoff.ms": 20}
+
+
+def kafka(folder: Path) -> KafkaCluster:
+    return KafkaCluster(folder, settings=_BOTH | _KAFKA_PACE, racks=RACKS)
+
+
+def millrace(folder: Path) -> ProcessCluster:
+    cluster = ProcessCluster(folder, settings=_BOTH)
+    for broker, rack in zip(cluster.brokers, RACKS, strict=True):
+        broker.command.append(f"--rack={rack}")
+    return cluster

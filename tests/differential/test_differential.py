@@ -1,0 +1,57 @@
+"""Every scenario; then, in this file so that they come after, the checks of the run as a whole."""
+
+import contextlib
+import re
+
+import pytest
+
+import differential.scenarios  # noqa: F401
+from differential.intended import INTENDED
+from differential.rig import schema
+from differential.rig.cluster import Cluster
+from differential.rig.scenario import CASES
+from harness import paths
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_same_answers(bench, case):
+    differences, failures = bench.play(case)
+    allowed = [allow for allows in INTENDED.values() for allow in allows]
+    unexplained = [str(d) for d in differences if not any(allow.covers(d) for allow in allowed)]
+    if unexplained or failures:
+        pytest.fail("\n".join(unexplained + failures), pytrace=False)
+
+
+@pytest.fixture
+def whole_run(bench):
+    if bench.played != set(CASES):
+        pytest.skip("only some scenarios were run")
+    if bench.millrace == bench.kafka:
+        pytest.skip("Kafka was on both sides")
+    return bench
+
+
+def test_every_advertised_version_was_exercised(whole_run):
+    with contextlib.closing(Cluster(whole_run.millrace, "", "ApiVersions", 0)) as cluster:
+        listed = cluster.step(None, "ApiVersions").ApiKeys
+    advertised = {(a.ApiKey, v) for a in listed for v in range(a.MinVersion, a.MaxVersion + 1)}
+    exercised = {(schema.request(api).key, version) for api, version in whole_run.exercised}
+    assert advertised
+    assert sorted(advertised - exercised) == [], "no step sent these (API key, version)"
+
+
+def test_every_intended_difference_was_observed(whole_run):
+    stale = [
+        f"{name}: {allow.step} {allow.path}"
+        for name, allows in INTENDED.items()
+        for allow in allows
+        if not any(map(allow.covers, whole_run.differences))
+    ]
+    assert stale + [name for name, allows in INTENDED.items() if not allows] == []
+
+
+def test_the_manual_lists_each_intended_difference_once():
+    manual = (paths.ROOT / "docs" / "compatibility.md").read_text()
+    tables = re.findall(r"(?m)^\| Id \|.*\n\|[-| ]+\n((?:\|.*\n)*)", manual)
+    listed = [row.split("|")[1].strip(" `") for table in tables for row in table.splitlines()]
+    assert sorted(listed) == sorted(INTENDED)
