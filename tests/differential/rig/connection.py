@@ -12,7 +12,7 @@ from differential.rig.varint import Reader
 CLOSED = Struct(Connection="closed")
 _CLIENT_ID = b"differential"
 _UNSUPPORTED_VERSION = struct.pack(">h", 35)
-_HANG_S = 45
+_HANG_S = 35
 
 
 class Connection:

@@ -39,7 +39,17 @@ def reading(topic: Topic, offset: int = 0, partitions=(0,), **fields) -> dict:
 
 
 def fetch(c: Cluster, label: str | None, *topics: dict, **rest) -> Struct:
-    return c.step(label, "Fetch", Topics=topics, **rest)
+    return c.step(label, "Fetch", Topics=topics, view=_by_topic, **rest)
+
+
+def _by_topic(answer: Struct) -> None:
+    """Kafka starts a new entry for a topic whenever its partitions are not adjacent."""
+    merged: dict[object, Struct] = {}
+    for entry in answer.Responses:
+        first = merged.setdefault(entry.get("Topic", entry.get("TopicId")), entry)
+        if first is not entry:
+            first.Partitions.extend(entry.Partitions)
+    answer["Responses"] = list(merged.values())
 
 
 def list_offsets(
@@ -58,3 +68,13 @@ def await_follower(c: Cluster, topic: Topic, broker: int, end: int, start: int =
         return answer.Responses[0].Partitions[0].HighWatermark == end
 
     c.wait(f"broker {broker} to serve up to {end}", knows)
+
+
+def producer_id(c: Cluster) -> int:
+    """Kafka's brokers refuse until they have fetched a block of ids."""
+
+    def granted():
+        answer = c.ask("InitProducerId", TransactionalId=None)
+        return answer.ErrorCode == 0 and answer
+
+    return c.wait("a producer id", granted).ProducerId

@@ -40,7 +40,7 @@ class Classic:
     ):
         self.group, self.name, self.kind, self.instance = group, name, kind, instance
         self.protocols = {"p": name.encode()} if protocols is None else protocols
-        self.id, self.generation = "", -1
+        self.id, self.generation, self.protocol = "", -1, "none yet"
         self._connection = group.c.connect(group.broker)
 
     def _start(self, label: str | None, api: str, fields: dict) -> Callable[[], Struct]:
@@ -61,6 +61,7 @@ class Classic:
             answer = pending()
             if answer.get("ErrorCode") in (0, _MEMBER_ID_REQUIRED):
                 self.id, self.generation = answer.MemberId, answer.GenerationId
+                self.protocol = answer.ProtocolName or self.protocol
                 self.group.c.alias(self.id, self.name)
             return answer
 
@@ -78,6 +79,7 @@ class Classic:
     def start_sync(self, label: str | None, shares=None, **rest) -> Callable[[], Struct]:
         given = [{"MemberId": m.id, "Assignment": data} for m, data in (shares or {}).items()]
         fields = {"GenerationId": self.generation, "Assignments": given}
+        fields |= {"ProtocolType": self.kind, "ProtocolName": self.protocol}
         return self._start(label, "SyncGroup", fields | rest)
 
     def sync(self, label: str | None, shares=None, **rest) -> Struct:

@@ -80,6 +80,7 @@ def _arrange(items: list, field: str):
     keyed, seen = Keyed(), []
     for item in items:
         key = str(next((item[name] for name in _KEYS if item.get(name) is not None), ""))[:60]
+        key = key if key.isprintable() else repr(key)
         seen.append(key)
         keyed[key if key not in keyed else f"{key}#{seen.count(key)}"] = item
     return keyed

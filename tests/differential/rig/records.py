@@ -58,7 +58,8 @@ def batch(
 def parse(data: bytes) -> list[Struct]:
     """The whole batches. Kafka may end with a part of one, which clients discard.
 
-    Only plain and gzip batches are opened: the standard library has no other codec.
+    Only plain and gzip batches are opened: the standard library has no other codec. Of
+    snappy and lz4 it shows the choices of framing that some clients cannot read.
     """
     batches, start = [], 0
     for _ in range(len(data) // (_FRONT.size + _CHECKED.size)):
@@ -75,6 +76,10 @@ def parse(data: bytes) -> list[Struct]:
         if codec <= 1:
             source = varint.Reader(gzip.decompress(payload) if codec else payload)
             found["Payload"] = [source.take(source.signed()).hex() for _ in range(found.Count)]
+        elif CODECS[codec] == "snappy":
+            found["XerialHeader"] = payload[:16] if payload.startswith(b"\x82SNAPPY") else None
+        elif CODECS[codec] == "lz4":
+            found["IndependentBlocks"] = bool(payload[4] & 0x20)
         batches.append(found)
     return batches
 

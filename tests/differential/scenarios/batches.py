@@ -1,7 +1,7 @@
 """Faulty batches, and idempotent producers."""
 
 from differential.rig import topics
-from differential.rig.log import fetch, produce, reading
+from differential.rig.log import fetch, produce, producer_id, reading
 from differential.rig.records import T0, Record, at, batch
 from differential.rig.scenario import scenario
 
@@ -54,7 +54,7 @@ def untrusted_header(c, version):
 
 @scenario("Produce", only=[3, 8, -1])
 def idempotence(c, version):
-    t, producer = topics.create(c), _producer(c)
+    t, producer = topics.create(c), producer_id(c)
 
     def send(label, sequence, epoch=0, count=2):
         header = {"ProducerId": producer, "ProducerEpoch": epoch, "BaseSequence": sequence}
@@ -76,7 +76,7 @@ def idempotence(c, version):
 @scenario("Produce", only=[-1])
 def idempotence_after_trimming(c, version):
     t = topics.create(c)
-    header = {"ProducerId": _producer(c), "ProducerEpoch": 0}
+    header = {"ProducerId": producer_id(c), "ProducerEpoch": 0}
     produce(c, "first", t, batch(at(1, 2), BaseSequence=0, **header))
     everything = [{"Name": t.name, "Partitions": [{"PartitionIndex": 0, "Offset": -1}]}]
     c.step("trimmed", "DeleteRecords", Topics=everything, TimeoutMs=topics.TIMEOUT_MS)
@@ -86,7 +86,7 @@ def idempotence_after_trimming(c, version):
 
 @scenario("InitProducerId")
 def init_producer_id(c, version):
-    producer = _producer(c)
+    producer = producer_id(c)
 
     def init(label, **fields):
         c.step(label, "InitProducerId", **{"TransactionalId": None} | fields)
@@ -97,13 +97,3 @@ def init_producer_id(c, version):
     init("again", ProducerId=producer, ProducerEpoch=0)
     init("id-without-epoch", ProducerId=producer)
     init("epoch-without-id", ProducerEpoch=0)
-
-
-def _producer(c) -> int:
-    """Kafka's brokers refuse until they have fetched a block of ids."""
-
-    def granted():
-        answer = c.ask("InitProducerId", TransactionalId=None)
-        return answer.ErrorCode == 0 and answer
-
-    return c.wait("a producer id", granted).ProducerId

@@ -59,7 +59,6 @@ def join_refusals(c, version):
     }
     for label, fields in faults.items():
         Classic(g, label).join(f"new-{label}", **fields)
-    g.describe("after-refusals")
     a = Classic(g, "a").found()
     faults |= {
         "other-type": {"ProtocolType": "other"},
@@ -105,7 +104,7 @@ def member_refusals(c, version):
     for generation in (-1, 0, 2):
         send(f"generation-{generation}", GenerationId=generation)
     if c.api == "SyncGroup":
-        send("right-protocol", ProtocolType="connect", ProtocolName="p")
+        send("null-protocol", ProtocolType=None, ProtocolName=None)
         send("other-type", ProtocolType="other")
         send("other-protocol", ProtocolName="q")
         a.join(None)

@@ -101,7 +101,9 @@ def alter_configs(c, version):
     alter("no-configs", change(), ValidateOnly=True)
     alter("none")
     alter("key-twice", change(day, day))
-    alter("topic-twice", change(day), change(day))
+    # Kafka never answers this in AlterConfigs.
+    if c.api == "IncrementalAlterConfigs":
+        alter("topic-twice", change(day), change(day))
     alter("one-bad-key", change(day, ("segment.ms", "never")))
     alter("missing", change(day, name=c.name("missing")))
     alter("odd-names", *(change(day, name=name) for name in topics.ODD_NAMES))

@@ -179,7 +179,8 @@ def regex_subscription(c, version):
     c.wait("the matching topics", lambda: a.acknowledge(None) and a.assigned)
     g.describe_consumers("resolved", view=without_epochs)
     g.delete_offsets("counts-as-subscribed", c.name("in-1"))
-    a.heartbeat(None, SubscribedTopicRegex="")
-    c.wait("their revocation", lambda: a.acknowledge(None) and not a.assigned)
+    # Kafka 4.1 revokes nothing for a dropped expression until something else starts an epoch.
+    a.heartbeat(None, SubscribedTopicRegex="", SubscribedTopicNames=[c.name("in-1")])
+    c.wait("the revocation", lambda: a.acknowledge(None) and len(a.assigned) == 1)
     a.acknowledge(None)
-    g.describe_consumers("dropped", view=without_epochs)
+    g.describe_consumers("replaced-by-a-name", view=without_epochs)

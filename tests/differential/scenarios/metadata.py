@@ -5,7 +5,7 @@ from differential.rig.cluster import BROKERS
 from differential.rig.groups import Group
 from differential.rig.scenario import scenario
 
-LAYOUT = [[0, 1, 2], [2, 1], [1]]
+LAYOUT = [[0, 1], [2, 1], [1, 0]]
 
 
 def _named(*names):

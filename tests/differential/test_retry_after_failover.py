@@ -1,0 +1,34 @@
+"""Raw requests to a Millrace of its own, since the compared clusters must stay whole."""
+
+import contextlib
+
+from differential.rig import clusters, log, topics
+from differential.rig.cluster import Cluster
+from differential.rig.records import at, batch
+
+
+def test_a_new_leader_gives_each_of_the_last_five_batches_its_original_offset(tmp_path):
+    with contextlib.closing(clusters.millrace(tmp_path)) as millrace:
+        millrace.start()
+        with contextlib.closing(Cluster(millrace.addresses, "", "Produce", 9)) as c:
+            t = topics.create(c, replicas=[[2, 1, 0]])
+            header = {"ProducerId": log.producer_id(c), "ProducerEpoch": 0}
+
+            def send(sequence: int, broker: int) -> tuple[int, int]:
+                records = batch(at(1, 2), BaseSequence=sequence, **header)
+                answer = log.produce(c, None, t, records, to=broker).Responses[0]
+                return answer.PartitionResponses[0].ErrorCode, answer.PartitionResponses[
+                    0
+                ].BaseOffset
+
+            sequences = range(0, 10, 2)
+            assert [send(n, 2) for n in sequences] == [(0, n) for n in sequences]
+            millrace.brokers[2].kill()
+
+            def successor() -> list[int]:
+                leader = topics.describe(c, t.name).Partitions[0].LeaderId
+                return [leader] if leader in (0, 1) and send(8, leader)[0] == 0 else []
+
+            [leader] = c.wait("a new leader to answer a retry", successor)
+            assert [send(n, leader) for n in sequences] == [(0, n) for n in sequences]
+            assert send(10, leader) == (0, 10)
