@@ -15,6 +15,7 @@ export PYTHONPYCACHEPREFIX=$CACHE/pycache RUFF_CACHE_DIR=$CACHE/ruff
 [[ ${MILLRACE_BIN:-/} == /* ]] || MILLRACE_BIN=$PWD/$MILLRACE_BIN
 
 KUBERNETES_TOOLS=("kubernetes-client=1.34.3" "kubernetes-helm=4.2.0" "kubernetes-kind=0.31.0")
+GO_VERSION=1.26.8
 
 have() { command -v "$1" >/dev/null; }
 
@@ -38,6 +39,26 @@ need_program() {
 }
 
 need_java() { need_program java default-jre-headless && need_program mvn maven; }
+
+need_jdk() { need_program javac default-jdk-headless; }
+
+need_node() { need_program node nodejs && need_program npm; }
+
+# Debian's Go is too old for franz-go, and even to switch toolchains by itself. It can still fetch
+# one, since each is published as a module.
+need_go() {
+  local module root
+  have go || need_program update-ca-certificates ca-certificates || true
+  need_program go golang-go || return
+  ! printf '%s\n' "go${GO_VERSION%.*}" "$(go env GOVERSION)" | sort -CV || return 0
+  module=golang.org/toolchain@v0.0.1-go$GO_VERSION.$(go env GOOS)-$(go env GOARCH)
+  root=$CACHE/go-toolchain/$module
+  # A module's files come without their modes.
+  (cd "$CACHE" && GOMODCACHE=$CACHE/go-toolchain go mod download -modcacherw "$module") &&
+    chmod -R +x "$root/bin" "$root/pkg/tool" || lack "it needs Go ${GO_VERSION%.*}" || return
+  PATH=$root/bin:$PATH
+  unset GOROOT
+}
 
 need_python() { need_venv "$ROOT/tests/requirements.txt"; }
 

@@ -1,21 +1,27 @@
 """A consumer group: its members' own accounts, and the brokers' account of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
-
-from harness import clients
 from harness.history import History
 from harness.waiting import eventually
 from interop.clients import EAGER, Client, Variant
+from interop.driver import Driver
 from interop.member import Member, Read
 
 
+class Description(NamedTuple):
+    protocol: str
+    state: str
+    assignor: str
+    members: list[dict]
+
+
 class Group:
-    def __init__(self, name: str, bootstrap: str, folder: Path):
+    def __init__(self, name: str, bootstrap: str, folder: Path, observer: Driver):
         self.name = name
+        self._observer = observer
         self.live: list[Member] = []
         self._all: list[Member] = []
         self._bootstrap, self._folder = bootstrap, folder
@@ -61,11 +67,8 @@ class Group:
 
         def complete() -> bool:
             read = {r for member in self._all for r in member.records() if r.topic == topic}
-            missed, stray = expected - read, read - expected
-            if missed or stray:
-                raise AssertionError(
-                    f"{len(missed)} missed: {sorted(missed)[:3]}; {len(stray)} stray: {list(stray)[:3]}"
-                )
+            missed, stray = list(expected - read), list(read - expected)
+            assert (len(missed), len(stray)) == (0, 0), f"missed {missed[:3]}, stray {stray[:3]}"
             return True
 
         eventually(f"{self.name} to read {topic}", complete)
@@ -80,33 +83,23 @@ class Group:
         eventually(f"{self.name} to commit all of {topic}", committed)
 
     def offsets(self, topic: str) -> dict[int, int]:
-        """The first answer that is not an error."""
-        everything = [ConsumerGroupTopicPartitions(self.name)]
-        found = self._ask(AdminClient.list_consumer_group_offsets, everything).topic_partitions
-        return {each.partition: each.offset for each in found if each.topic == topic}
+        found = self._ask("group_offsets", topic=topic)
+        return {int(partition): offset for partition, offset in found.items()}
 
     def commit(self, topic: str, offsets: dict[int, int]) -> None:
         """From outside, which a group allows only while it has no members."""
-        partitions = [TopicPartition(topic, *each) for each in offsets.items()]
-        request = [ConsumerGroupTopicPartitions(self.name, partitions)]
-        self._ask(AdminClient.alter_consumer_group_offsets, request)
-        assert self.offsets(topic) == offsets
+        self._ask("commit", topic=topic, offsets=offsets)
 
-    def describe(self) -> ConsumerGroupDescription:
-        return self._ask(AdminClient.describe_consumer_groups, [self.name])
+    def describe(self) -> Description:
+        return Description(**self._ask("inspect_group"))
 
-    def protocol(self) -> str:
-        return self.describe().type.name.lower()
+    def coordinator(self) -> int:
+        return self._ask("coordinator")
 
-    def _ask(self, method: Callable, request: list):
-        def answer():
-            admin = AdminClient(clients.settings(self._bootstrap))
-            try:
-                return method(admin, request, request_timeout=3)[self.name].result()
-            except KafkaException as error:
-                raise AssertionError(error) from error
-
-        return eventually(f"the coordinator of {self.name}", answer)
+    def _ask(self, op: str, **fields):
+        """The first answer that is not an error, even if it is empty."""
+        what = f"the coordinator of {self.name}"
+        return eventually(what, lambda: [self._observer(op, group=self.name, **fields)])[0]
 
 
 def as_read(topic: str, written: History) -> set[Read]:

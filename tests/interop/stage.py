@@ -11,7 +11,7 @@ from harness.admin import Admin
 from harness.history import History, Record, numbered
 from harness.workload import Workload
 from interop import brokers
-from interop.clients import Client
+from interop.clients import FRANZ_GO, Client
 from interop.driver import Driver
 from interop.group import Group
 
@@ -26,6 +26,8 @@ class Stage(contextlib.ExitStack):
         self.admin = Admin(self.bootstrap)
         self._prefix = f"test-{secrets.token_hex(4)}"
         self.callback(self._delete_topics)
+        # Not confluent-kafka, whose group requests can crash the process that makes them.
+        self._observer = self.driver(FRANZ_GO)
 
     def name(self, label: str) -> str:
         """For a topic or a group: one that no other test uses."""
@@ -40,7 +42,7 @@ class Stage(contextlib.ExitStack):
         return name
 
     def group(self, label: str = "group") -> Group:
-        return self._closing(Group(self.name(label), self.bootstrap, self.folder))
+        return self._closing(Group(self.name(label), self.bootstrap, self.folder, self._observer))
 
     def driver(self, client: Client) -> Driver:
         return self._closing(Driver(client, self.bootstrap, self.folder / f"{client}.log"))

@@ -23,7 +23,7 @@ def test_no_record_is_missed_and_no_commit_lost(stage, client):
         eventually("commits among the writes", lambda g=group: len(g.offsets(flowing)) == 4)
     before = [group.offsets(flowing) for group in groups]
 
-    assert {group.describe().coordinator.id for group in groups} == {victim}
+    assert {group.coordinator() for group in groups} == {victim}
     stage.cluster.brokers[victim].kill()
     try:
         for group, earlier in zip(groups, before, strict=True):
@@ -54,7 +54,7 @@ def groups_on_one_broker(stage: Stage, count: int) -> tuple[int, list[Group]]:
     by_broker = {broker: [] for broker in brokers.EXPENDABLE}
     for attempt in range(100):
         group = stage.group(f"group-{attempt}")
-        broker = group.describe().coordinator.id
+        broker = group.coordinator()
         if broker in by_broker:
             by_broker[broker].append(group)
             if len(by_broker[broker]) == count:

@@ -30,9 +30,8 @@ def test_a_large_group_settles(stage, wide_topic, variant, capsys):
         assert [len(share) for share in shares] == [PARTITIONS // MEMBERS] * MEMBERS
         assert sorted(n for share in shares for n in share) == list(range(PARTITIONS))
         found = group.describe()
-        assert (found.state.name, found.type.name.lower()) == ("STABLE", variant.protocol)
-        granted = [member.assignment.topic_partitions for member in found.members]
-        assert sorted(sorted(each.partition for each in g) for g in granted) == sorted(shares)
+        assert (found.state, found.protocol) == ("Stable", variant.protocol)
+        assert sorted(sorted(member["partitions"]) for member in found.members) == sorted(shares)
         return True
 
     eventually("every partition to have one owner", settled, 300)

@@ -14,6 +14,7 @@ type request struct {
 	Op, Topic, Group, Codec string
 	Partitions              int32
 	Offset                  int64
+	Offsets                 map[int32]int64
 	Config                  map[string]*string
 	Records                 []struct {
 		Partition int32
@@ -123,6 +124,17 @@ func (r request) administerGroups(ctx context.Context, admin *kadm.Client) (any,
 			offsets[partition] = answer.At
 		}
 		return offsets, cmp.Or(err, answers.Error())
+	case "inspect_group":
+		return inspect(ctx, admin, r.Group)
+	case "coordinator":
+		answer := admin.FindGroupCoordinators(ctx, r.Group)[r.Group]
+		return answer.NodeID, answer.Err
+	case "commit":
+		var offsets kadm.Offsets
+		for partition, offset := range r.Offsets {
+			offsets.AddOffset(r.Topic, partition, offset, -1)
+		}
+		return nil, admin.CommitAllOffsets(ctx, r.Group, offsets)
 	case "delete_offsets":
 		answers, err := admin.DeleteOffsets(ctx, r.Group, kadm.TopicsSet{r.Topic: {0: {}}})
 		return nil, cmp.Or(err, answers[r.Topic][0])

@@ -34,6 +34,8 @@ const OPERATIONS = {
     await admin.alterConfigs({ resources: [{ ...resource(topic), configEntries: entries(config) }] })
   },
   async delete_records(admin, { topic, offset }) {
+    // KafkaJS looks for the leader only in metadata that an earlier call has loaded.
+    await admin.fetchTopicOffsets(topic)
     await admin.deleteTopicRecords({ topic, partitions: [{ partition: 0, offset: String(offset) }] })
   },
   async delete_topic(admin, { topic }) {

@@ -8,6 +8,7 @@ import threading
 from confluent_kafka import (
     Consumer,
     ConsumerGroupTopicPartitions,
+    KafkaError,
     KafkaException,
     Producer,
     TopicPartition,
@@ -39,8 +40,10 @@ def run_member(settings: dict, options: dict) -> None:
         message = consumer.poll(0.1)
         if message is None:
             continue
-        if message.error():
-            print(message.error(), file=sys.stderr)
+        if error := message.error():
+            if error.code() == KafkaError._FATAL:
+                raise KafkaException(error)
+            print(error, file=sys.stderr)
             continue
         emit(
             event="record",
