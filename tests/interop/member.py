@@ -25,14 +25,17 @@ class Member:
     def __init__(self, client: Client, bootstrap: str, options: dict, log: Path):
         self._process = Process([*client.command(), bootstrap, json.dumps(options)], log)
         self._process.start()
+        self._events: list[dict] = []
+        self._lines_parsed = 0
 
     def events(self, *kinds: str) -> list[dict]:
         if self._process.crashed:
             # Not an assertion, which `eventually` would try again.
             pytest.fail(f"{self._process.log.stem} ended:\n{self._process.output()[-4000:]}")
         whole_lines = self._process.output().split("\n")[:-1]
-        events = (json.loads(line) for line in whole_lines if line.startswith('{"'))
-        return [event for event in events if event["event"] in kinds]
+        new_lines, self._lines_parsed = whole_lines[self._lines_parsed :], len(whole_lines)
+        self._events += [json.loads(line) for line in new_lines if line.startswith('{"')]
+        return [event for event in self._events if event["event"] in kinds]
 
     def records(self) -> list[Read]:
         return [Read(*(event[field] for field in Read._fields)) for event in self.events("record")]

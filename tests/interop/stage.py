@@ -49,7 +49,9 @@ class Stage(contextlib.ExitStack):
 
     def flow(self, topic: str) -> Workload:
         """Records that keep coming until `finish`."""
-        return self.enter_context(Workload(self.bootstrap, topic, total=2000))
+        # With more in flight, librdkafka can acknowledge a retried record without its offset.
+        producer = {"max.in.flight": 1}
+        return self.enter_context(Workload(self.bootstrap, topic, total=5000, producer=producer))
 
     def fill(self, topic: str, each: int = 10) -> History:
         """Writes `each` numbered records to every partition of an empty topic."""
