@@ -16,7 +16,7 @@ from harness import paths
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_same_answers(bench, case):
     differences, failures = bench.play(case)
-    allowed = [allow for allows in INTENDED.values() for allow in allows]
+    allowed = [] if bench.mirrored else [a for allows in INTENDED.values() for a in allows]
     unexplained = [str(d) for d in differences if not any(allow.covers(d) for allow in allowed)]
     if unexplained or failures:
         pytest.fail("\n".join(unexplained + failures), pytrace=False)
@@ -26,14 +26,15 @@ def test_same_answers(bench, case):
 def whole_run(bench):
     if bench.played != set(CASES):
         pytest.skip("only some scenarios were run")
-    if bench.millrace == bench.kafka:
-        pytest.skip("Kafka was on both sides")
     return bench
 
 
 def test_every_advertised_version_was_exercised(whole_run):
     with contextlib.closing(Cluster(whole_run.millrace, "", "ApiVersions", 0)) as cluster:
         listed = cluster.step(None, "ApiVersions").ApiKeys
+    if whole_run.mirrored:
+        keys = {schema.request(case.api).key for case in CASES}
+        listed = [api for api in listed if api.ApiKey in keys]
     advertised = {(a.ApiKey, v) for a in listed for v in range(a.MinVersion, a.MaxVersion + 1)}
     exercised = {(schema.request(api).key, version) for api, version in whole_run.exercised}
     assert advertised
@@ -41,6 +42,8 @@ def test_every_advertised_version_was_exercised(whole_run):
 
 
 def test_every_intended_difference_was_observed(whole_run):
+    if whole_run.mirrored:
+        pytest.skip("Kafka was on both sides")
     stale = [
         f"{name}: {allow.step} {allow.path}"
         for name, allows in INTENDED.items()

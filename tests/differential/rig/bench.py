@@ -10,6 +10,7 @@ from differential.rig.scenario import Case
 class Bench:
     def __init__(self, kafka: list[str], millrace: list[str]):
         self.kafka, self.millrace = kafka, millrace
+        self.mirrored = kafka == millrace
         self.played: set[Case] = set()
         self.exercised: set[tuple[str, int]] = set()
         self.differences: list[Difference] = []
