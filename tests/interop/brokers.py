@@ -17,14 +17,15 @@ _SETTINGS = {
     "auto.create.topics.enable": "false",
     "default.replication.factor": 3,
     "group.initial.rebalance.delay.ms": 0,
-    "group.consumer.heartbeat.interval.ms": 250,
+    # No shorter: librdkafka also takes it as the timeout of each heartbeat.
+    "group.consumer.heartbeat.interval.ms": 500,
 }
 
 # These make Kafka do what Millrace does unasked, and about as soon.
 _KAFKA_SETTINGS = {
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 5000,
-    "group.consumer.min.heartbeat.interval.ms": 250,
+    "group.consumer.min.heartbeat.interval.ms": 500,
     "leader.imbalance.check.interval.seconds": 2,
     "log.cleaner.backoff.ms": 500,
     "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
