@@ -53,6 +53,10 @@ impl Room {
         self.0.fetch_update(Relaxed, Relaxed, take).is_ok()
     }
 
+    pub(crate) fn left_bytes(&self) -> u64 {
+        self.0.load(Relaxed).max(0) as u64
+    }
+
     fn set(&self, total_bytes: u64, free_bytes: u64) -> u64 {
         let room_bytes = free_bytes.saturating_sub((total_bytes / 20).min(MAX_RESERVE_BYTES));
         self.0.store(room_bytes.try_into().unwrap_or(i64::MAX), Relaxed);
@@ -60,13 +64,19 @@ impl Room {
     }
 }
 
+/// Its size, and what is free, in bytes.
+pub(crate) async fn measure_volume(node: &Node) -> Option<(u64, u64)> {
+    let path = node.volume.path().to_owned();
+    let volume = unblock(move || rustix::fs::statvfs(path)).await.ok()?;
+    let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+    Some((bytes(volume.f_blocks), bytes(volume.f_bavail)))
+}
+
 pub(crate) async fn measure_room(node: Arc<Node>) {
     let mut was_full = false;
     loop {
-        let path = node.volume.path().to_owned();
-        if let Ok(volume) = unblock(move || rustix::fs::statvfs(path)).await {
-            let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
-            let is_full = node.room.set(bytes(volume.f_blocks), bytes(volume.f_bavail)) < 1 << 20;
+        if let Some((total_bytes, free_bytes)) = measure_volume(&node).await {
+            let is_full = node.room.set(total_bytes, free_bytes) < 1 << 20;
             match (std::mem::replace(&mut was_full, is_full), is_full) {
                 (false, true) => tracing::error!("the volume is full: records are refused"),
                 (true, false) => tracing::info!("the volume has room again"),

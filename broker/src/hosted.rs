@@ -92,6 +92,7 @@ impl Hosted {
                 locked.tail.clear();
                 locked.wake_fetches();
             }
+            Effect::Readable => locked.wake_fetches(),
             // The producer may have hung up.
             Effect::Answer(waiter, outcome) => _ = waiter.send(outcome),
             Effect::Feed(follower, subscription) => {
@@ -103,9 +104,9 @@ impl Hosted {
             Effect::Follow(leader, lane, follow) => {
                 locked.link.insert(node.links.to(node, leader, lane)).follow(id, follow);
             }
-            Effect::Ack(subscription, offset) => {
+            Effect::Ack(subscription, offset, standing) => {
                 if let Some(link) = &locked.link {
-                    link.acknowledge(id, subscription, offset);
+                    link.acknowledge(id, subscription, offset, standing);
                 }
             }
             Effect::Leave(subscription, epoch) => {
@@ -125,6 +126,10 @@ impl Hosted {
             Effect::ReportFailure => node.reports.failures.insert(id),
             Effect::Rebuild => node.spawn(hosting::rebuild(node.clone(), self.clone())),
         }
+    }
+
+    pub(crate) fn is_leading(&self) -> bool {
+        self.committed.lock().is_some()
     }
 
     /// The leader's high watermark; a later move is noted anew.
@@ -176,7 +181,7 @@ impl Hosted {
 }
 
 impl Locked {
-    /// Reads a led partition. `None` if the replica has no log.
+    /// `None` if the replica has no log.
     pub(crate) fn read(
         &self,
         from: Offset,
@@ -200,7 +205,7 @@ impl Locked {
         self.feeds.push(feed.clone());
     }
 
-    /// Has `wake` notified once, when more is committed or the leadership ends.
+    /// Has `wake` notified once, when more is committed or the replica's role ends.
     pub(crate) fn park(&mut self, wake: &Arc<Notify>) {
         let wake = Arc::downgrade(wake);
         self.parked_fetches.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&wake));

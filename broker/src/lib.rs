@@ -1,12 +1,14 @@
 //! The broker: the Kafka protocol, replication streams and the data volume.
 //!
-//! This is the tokio layer around the state machines of `millrace-replica`. It carries out their
-//! effects and decides nothing about who leads. It knows nothing of Kubernetes.
+//! This is the tokio layer around the state machines of `millrace-replica` and `millrace-groups`.
+//! It carries out their effects and decides nothing about who leads. It knows nothing of Kubernetes.
 
 mod api;
 mod capacity;
+mod compaction;
 mod control;
 mod disk;
+mod groups;
 mod hosted;
 mod hosting;
 mod node;

@@ -15,13 +15,14 @@ use crate::Error;
 use crate::capacity::Room;
 use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
+use crate::groups::Shards;
 use crate::hosted::Hosted;
 use crate::replication::Links;
 use crate::tail::TailCache;
 use crate::timers::Timers;
 use crate::volume::Volume;
 
-/// Locks nest one way: a replica's first, then any other, and nothing under those.
+/// Locks nest one way: a shard of groups first, then a replica's, then any other, and nothing under those.
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) id: BrokerId,
@@ -35,6 +36,7 @@ pub(crate) struct Node {
     /// The synced copy. It is published after the replicas have taken it in.
     pub(crate) state: watch::Sender<Arc<ClusterState>>,
     pub(crate) replicas: RwLock<HashMap<PartitionId, Arc<Hosted>>>,
+    pub(crate) shards: Shards,
     pub(crate) links: Links,
     pub(crate) tails: TailCache,
     pub(crate) timers: Timers,

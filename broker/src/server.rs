@@ -17,7 +17,7 @@ use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
 use crate::disk::DiskPool;
 use crate::node::Node;
 use crate::volume::Volume;
-use crate::{Error, Options, api, hosting, timers};
+use crate::{Error, Options, api, compaction, groups, hosting, timers};
 
 /// A broker that holds its ports and its data folder, and has not yet joined its cluster.
 #[derive(Debug)]
@@ -98,6 +98,7 @@ impl Broker {
             room: Room::unmeasured(),
             state: watch::Sender::new(Arc::new(self.state)),
             replicas: Default::default(),
+            shards: Default::default(),
             links: Default::default(),
             tails: Default::default(),
             timers: Default::default(),
@@ -120,6 +121,8 @@ impl Broker {
         node.spawn(control::send_failures(node.clone()));
         node.spawn(timers::fire_timers(node.clone()));
         node.spawn(timers::apply_retention(node.clone()));
+        node.spawn(compaction::compact(node.clone()));
+        node.spawn(groups::take_over_shards(node.clone()));
         let probing = CancellationToken::new();
         let _probes_outlast_the_sync = probing.clone().drop_guard();
         if let Some(probes) = probes {

@@ -4,8 +4,11 @@ use std::net::SocketAddr;
 
 use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, TopicId};
 use millrace_coordinator_core::{
-    Committed, Description, Member, NewTopic, Proposal, Reason, Refusal, TopicResult,
+    Alteration, Committed, ConfigEdit, Description, Member, NewTopic, Proposal, Reason, Refusal,
+    TopicChange, TopicResult,
 };
+use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
+use millrace_rpc::proto::new_topic::Replicas;
 use millrace_rpc::proto::{describe_response, propose_in_sync_request, refusal};
 use millrace_rpc::{proto, random_u128};
 use tonic::Status;
@@ -32,15 +35,43 @@ pub(crate) fn proposal(proposal: propose_in_sync_request::Proposal) -> Result<Pr
 }
 
 pub(crate) fn new_topic(topic: proto::NewTopic) -> NewTopic {
-    let assignments = topic.assignments.into_iter();
     NewTopic {
         id: TopicId(random_u128()),
         name: topic.name,
         partitions: topic.partitions,
         replication_factor: topic.replication_factor,
         config: topic.config,
-        assignments: assignments.map(|r| r.brokers.into_iter().map(BrokerId).collect()).collect(),
+        assignments: assignments(topic.assignments),
     }
+}
+
+fn assignments(all: Vec<Replicas>) -> Vec<Vec<BrokerId>> {
+    all.into_iter().map(|replicas| replicas.brokers.into_iter().map(BrokerId).collect()).collect()
+}
+
+pub(crate) fn alteration(
+    alteration: alter_topics_request::Alteration,
+) -> Result<Alteration, Status> {
+    let edit = |edit: alter_topics_request::Edit| {
+        let operation = match edit.operation() {
+            Operation::Set => ConfigEdit::Set(edit.value),
+            Operation::Delete => ConfigEdit::Delete,
+            Operation::Append => ConfigEdit::Append(edit.value),
+            Operation::Subtract => ConfigEdit::Subtract(edit.value),
+        };
+        (edit.key, operation)
+    };
+    let change = match required(alteration.change, "change")? {
+        Change::Configure(it) => TopicChange::Configure {
+            edits: it.edits.into_iter().map(edit).collect(),
+            replace: it.replace,
+        },
+        Change::Grow(it) => TopicChange::Grow {
+            partitions: it.partitions,
+            assignments: it.is_assigned.then(|| assignments(it.assignments)),
+        },
+    };
+    Ok(Alteration { topic: required(alteration.topic, "topic id")?, change })
 }
 
 /// The counts are bounded far below `i32::MAX`.
@@ -71,6 +102,8 @@ pub(crate) fn refusal(Refusal { reason, message }: Refusal) -> proto::Refusal {
         Reason::UnknownTopic => refusal::Reason::UnknownTopic,
         Reason::Owned => refusal::Reason::Owned,
         Reason::AwaitingBrokers => refusal::Reason::AwaitingBrokers,
+        Reason::ElectionNotNeeded => refusal::Reason::ElectionNotNeeded,
+        Reason::PreferredUnavailable => refusal::Reason::PreferredUnavailable,
     };
     proto::Refusal { reason: reason.into(), message }
 }

@@ -114,6 +114,24 @@ impl Coordinator for Service {
         self.topics(Ask::DeleteTopics(topics.into_iter().map(TopicId::from).collect())).await
     }
 
+    async fn alter_topics(
+        &self,
+        request: Request<proto::AlterTopicsRequest>,
+    ) -> Served<proto::TopicResults> {
+        let proto::AlterTopicsRequest { alterations, validate_only } = from(Role::Broker, request)?;
+        let alterations =
+            alterations.into_iter().map(convert::alteration).collect::<Result<_, _>>()?;
+        self.topics(Ask::AlterTopics { alterations, validate_only }).await
+    }
+
+    async fn elect_preferred(
+        &self,
+        request: Request<proto::ElectPreferredRequest>,
+    ) -> Served<proto::TopicResults> {
+        let partitions = from(Role::Broker, request)?.partitions;
+        self.topics(Ask::ElectPreferred(partitions.into_iter().map(Into::into).collect())).await
+    }
+
     async fn apply_spec(
         &self,
         request: Request<proto::ApplySpecRequest>,

@@ -123,6 +123,7 @@ fn request(topic: &StreamTopic) -> Result<ApplyTopicRequest, Verdict> {
         namespace: topic.namespace().unwrap_or_default(),
         name: topic.name_any(),
         uid: topic.uid().unwrap_or_default(),
+        ..Owner::default()
     };
     let topic = NewTopic {
         name: declared.name,

@@ -5,7 +5,7 @@ use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 use millrace_wire::batch::{self, CheckedBatch, Header, verify_crc};
 
 use crate::error::{AppendError, LogError};
-use crate::folder::Name;
+use crate::folder::{Name, SegmentId};
 use crate::log::{Log, is_older_than};
 
 /// Where a producer's batch is in the log.
@@ -70,22 +70,18 @@ impl Log {
     /// Puts `bytes` after the last batch, all in one segment.
     fn write(&mut self, bytes: &[u8], now: Timestamp) -> Result<(), LogError> {
         if self.must_roll(bytes.len() as u64, now) {
-            if self.state.segments.is_empty() {
-                self.folder.create_dir()?;
-            }
-            self.folder.create(&self.folder.path(Name::Segment(self.state.end)))?;
-            self.state.start_segment();
+            self.roll()?;
         }
         let folder = &self.folder;
         let segment = self.state.segments.last_mut().expect("a log without a segment rolls");
         if segment.index.is_due() {
-            segment.index.write(folder, segment.base)?;
+            segment.index.write(folder, segment.id())?;
             segment.index.release(segment.end());
         }
         self.appending_to.take_if(|(base, _)| *base != segment.base);
         let (_, path) = self
             .appending_to
-            .get_or_insert_with(|| (segment.base, folder.path(Name::Segment(segment.base))));
+            .get_or_insert_with(|| (segment.base, folder.path(Name::Segment(segment.id()))));
 
         let Err(error) = folder.write(path, segment.size_bytes(), bytes) else { return Ok(()) };
         // Whole batches may have landed, which recovery would take for part of the log.
@@ -93,6 +89,15 @@ impl Log {
             folder.resize(path, segment.size_bytes()).map_err(|error| folder.fail(error))?;
         }
         Err(error)
+    }
+
+    pub(crate) fn roll(&mut self) -> Result<(), LogError> {
+        if self.state.segments.is_empty() {
+            self.folder.create_dir()?;
+        }
+        self.folder.create(&self.folder.path(Name::Segment(SegmentId::first(self.state.end))))?;
+        self.state.start_segment();
+        Ok(())
     }
 
     fn must_roll(&self, adding_bytes: u64, now: Timestamp) -> bool {

@@ -7,7 +7,7 @@ use millrace_cluster::Offset;
 use millrace_wire::batch::{HEADER_BYTES, Header, verify_crc};
 
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
+use crate::folder::{Folder, Name, SegmentId};
 use crate::segment::{Mark, Segment};
 
 const HEADER_READ_AHEAD_BYTES: usize = 8 << 10;
@@ -27,13 +27,18 @@ pub(crate) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub(crate) fn new(folder: &'a Folder, segment: &'a Segment, from: Mark) -> Cursor<'a> {
-        let cursor = Cursor::unchecked(folder, segment.base, from, segment.size_bytes());
+        let cursor = Cursor::unchecked(folder, segment.id(), from, segment.size_bytes());
         Cursor { segment: Some(segment), ..cursor }
     }
 
     /// Over bytes of which nothing is known yet.
-    pub(crate) fn unchecked(folder: &'a Folder, base: Offset, from: Mark, size_bytes: u64) -> Self {
-        let path = folder.path(Name::Segment(base));
+    pub(crate) fn unchecked(
+        folder: &'a Folder,
+        id: SegmentId,
+        from: Mark,
+        size_bytes: u64,
+    ) -> Self {
+        let path = folder.path(Name::Segment(id));
         let buffer = Vec::new();
         Cursor { folder, path, mark: from, size_bytes, segment: None, buffer, buffer_position: 0 }
     }
@@ -44,7 +49,7 @@ impl<'a> Cursor<'a> {
         segment: &'a Segment,
         offset: Offset,
     ) -> Result<Cursor<'a>, LogError> {
-        let (mark, _) = segment.index.search(folder, segment.base, |mark| mark.end <= offset);
+        let (mark, _) = segment.index.search(folder, segment.id(), |mark| mark.end <= offset);
         let mut cursor = Cursor::new(folder, segment, mark);
         while cursor.next_header(offset)?.is_some() {}
         Ok(cursor)

@@ -15,6 +15,9 @@ pub(crate) enum Section {
     Segments = 2,
     Epochs = 3,
     Producers = 4,
+    Floor = 5,
+    Compaction = 6,
+    Versions = 7,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +91,10 @@ impl<'a> Sections<'a> {
 
     pub(crate) fn get(&self, section: Section) -> Result<&'a [u8], DecodeError> {
         self.0.get(&(section as u16)).copied().ok_or(DecodeError::Missing(section))
+    }
+
+    pub(crate) fn has(&self, section: Section) -> bool {
+        self.0.contains_key(&(section as u16))
     }
 
     /// A section that is a run of items.

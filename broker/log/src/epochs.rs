@@ -21,6 +21,10 @@ impl Epochs {
         self.0[..after].last().map(|&(epoch, _)| epoch)
     }
 
+    pub(crate) fn starts_at(&self, offset: Offset) -> bool {
+        self.0.binary_search_by_key(&offset, |&(_, start)| start).is_ok()
+    }
+
     pub(crate) fn end_of(&self, wanted: LeaderEpoch, end: Offset) -> (Option<LeaderEpoch>, Offset) {
         let (upto, later) = self.0.split_at(self.0.partition_point(|&(epoch, _)| epoch <= wanted));
         (upto.last().map(|&(epoch, _)| epoch), later.first().map_or(end, |&(_, start)| start))

@@ -15,7 +15,7 @@ pub enum LogError {
     /// The batches given cannot follow this log. Nothing changed.
     #[error("the batches cannot be appended: {0}")]
     BadBatches(String),
-    /// Truncation or retention overtook the job. Plan it again.
+    /// Truncation, retention or compaction overtook the job. Plan it again.
     #[error("the records were removed while they were being read")]
     Stale,
     /// Something that was once stored whole no longer is.

@@ -21,6 +21,8 @@ pub(crate) struct Folder {
     pub(crate) durable: Mutex<Durable>,
     /// The segments whose index the next checkpoint must write again.
     pub(crate) damaged_indexes: Mutex<BTreeSet<Offset>>,
+    /// Files that compaction has replaced, which the next checkpoint removes.
+    pub(crate) replaced: Mutex<BTreeSet<Name>>,
     /// Rises before stored bytes are changed or given up, other than by retention.
     generation: AtomicU64,
     /// The log's start, raised before retention removes anything.
@@ -38,9 +40,29 @@ pub(crate) enum Name {
     Cutting,
     /// Says that the log is empty and starts here, whatever the other files say.
     Restart(Offset),
-    Segment(Offset),
-    Index(Offset),
+    Segment(SegmentId),
+    Index(SegmentId),
     Producers(Offset),
+}
+
+/// Compaction writes a segment anew under a higher version, so a name never stands for two contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SegmentId {
+    pub(crate) base: Offset,
+    pub(crate) version: u32,
+}
+
+impl SegmentId {
+    pub(crate) fn first(base: Offset) -> SegmentId {
+        SegmentId { base, version: 0 }
+    }
+
+    fn spelling(self, extension: &str) -> String {
+        match self {
+            SegmentId { base, version: 0 } => format!("{base:020}.{extension}"),
+            SegmentId { base, version } => format!("{base:020}.{version}.{extension}"),
+        }
+    }
 }
 
 impl Name {
@@ -51,12 +73,14 @@ impl Name {
             "cutting" => return Some(Name::Cutting),
             _ => {}
         }
-        let (digits, extension) = name.split_once('.')?;
+        let (stem, extension) = name.rsplit_once('.')?;
+        let (digits, version) = stem.split_once('.').unwrap_or((stem, "0"));
         let offset = Offset(digits.parse().ok()?);
+        let id = SegmentId { base: offset, version: version.parse().ok()? };
         let parsed = match extension {
             "restart" => Name::Restart(offset),
-            "log" => Name::Segment(offset),
-            "index" => Name::Index(offset),
+            "log" => Name::Segment(id),
+            "index" => Name::Index(id),
             "producers" => Name::Producers(offset),
             _ => return None,
         };
@@ -69,8 +93,8 @@ impl Name {
             Name::NextCheckpoint => "checkpoint.next".to_owned(),
             Name::Cutting => "cutting".to_owned(),
             Name::Restart(start) => format!("{start:020}.restart"),
-            Name::Segment(base) => format!("{base:020}.log"),
-            Name::Index(base) => format!("{base:020}.index"),
+            Name::Segment(id) => id.spelling("log"),
+            Name::Index(id) => id.spelling("index"),
             Name::Producers(base) => format!("{base:020}.producers"),
         }
     }
@@ -78,7 +102,8 @@ impl Name {
     /// The base of the segment that the file belongs to.
     pub(crate) fn segment(self) -> Option<Offset> {
         match self {
-            Name::Segment(base) | Name::Index(base) | Name::Producers(base) => Some(base),
+            Name::Segment(id) | Name::Index(id) => Some(id.base),
+            Name::Producers(base) => Some(base),
             _ => None,
         }
     }
@@ -91,6 +116,7 @@ impl Folder {
             dir,
             durable: Mutex::default(),
             damaged_indexes: Mutex::default(),
+            replaced: Mutex::default(),
             generation: AtomicU64::new(0),
             start: AtomicI64::new(0),
             failure: OnceLock::new(),

@@ -9,7 +9,7 @@ use bytes::BufMut;
 use millrace_cluster::Offset;
 
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
+use crate::folder::{Folder, Name, SegmentId};
 use crate::segment::Mark;
 
 /// The end of each batch that reaches a multiple of this is indexed.
@@ -55,15 +55,15 @@ impl Index {
     }
 
     /// Writes the entries that are held in memory.
-    pub(crate) fn write(&self, folder: &Folder, base: Offset) -> Result<(), LogError> {
+    pub(crate) fn write(&self, folder: &Folder, id: SegmentId) -> Result<(), LogError> {
         let mut bytes = Vec::with_capacity(self.unwritten.len() * ENTRY_BYTES);
         for (number, mark) in (self.written..).zip(&self.unwritten) {
             let at = bytes.len();
             mark.encode(&mut bytes);
-            let checksum = checksum(&bytes[at..], base, number);
+            let checksum = checksum(&bytes[at..], id, number);
             bytes.put_u32(checksum);
         }
-        let path = folder.path(Name::Index(base));
+        let path = folder.path(Name::Index(id));
         folder.create(&path)?;
         folder.write(&path, self.written * ENTRY_BYTES as u64, &bytes)
     }
@@ -81,22 +81,22 @@ impl Index {
     pub(crate) fn search(
         &self,
         folder: &Folder,
-        base: Offset,
+        id: SegmentId,
         early: impl Fn(&Mark) -> bool,
     ) -> (Mark, u64) {
         let in_memory = self.unwritten.partition_point(&early);
         if let Some(mark) = self.unwritten[..in_memory].last() {
             return (*mark, self.written + in_memory as u64);
         }
-        let path = folder.path(Name::Index(base));
-        let (mut best, mut low, mut high) = (Mark::start(base), 0, self.written);
+        let path = folder.path(Name::Index(id));
+        let (mut best, mut low, mut high) = (Mark::start(id.base), 0, self.written);
         while low < high {
             let middle = low.midpoint(high);
-            match read_entry(folder, &path, base, middle) {
+            match read_entry(folder, &path, id, middle) {
                 Some(mark) if early(&mark) => (best, low) = (mark, middle + 1),
                 Some(_) => high = middle,
                 None => {
-                    folder.damaged_indexes.lock().insert(base);
+                    folder.damaged_indexes.lock().insert(id.base);
                     high = middle;
                 }
             }
@@ -105,19 +105,19 @@ impl Index {
     }
 }
 
-fn read_entry(folder: &Folder, path: &Path, base: Offset, number: u64) -> Option<Mark> {
+fn read_entry(folder: &Folder, path: &Path, id: SegmentId, number: u64) -> Option<Mark> {
     let mut entry = [0; ENTRY_BYTES];
     folder.disk.read(path, number * ENTRY_BYTES as u64, &mut entry).ok()?;
     let (mut mark, stated) = entry.split_last_chunk()?;
-    let intact = checksum(mark, base, number) == u32::from_be_bytes(*stated);
+    let intact = checksum(mark, id, number) == u32::from_be_bytes(*stated);
     Mark::decode(&mut mark).ok().filter(|_| intact)
 }
 
 /// Covers the entry's place too, so that it is believed nowhere else.
-fn checksum(mark: &[u8], base: Offset, number: u64) -> u32 {
+fn checksum(mark: &[u8], id: SegmentId, number: u64) -> u32 {
     let mut covered = [0; 40];
     let mut out = &mut covered[..];
-    out.put_i64(base.0);
+    out.put_i64(id.base.0);
     out.put_u64(number);
     out.put_slice(mark);
     crc_fast::crc32_iscsi(&covered)

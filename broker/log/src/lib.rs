@@ -5,11 +5,13 @@
 //! never syncs. Whatever may wait for the device is a job, planned under the lock and run outside it.
 //! Any number of [`ReadJob`]s and [`SearchJob`]s may run at any time. Of [`SyncJob`]s,
 //! [`RetentionJob`]s, [`Log::truncate`] and [`Log::restart_at`], the owner plans and runs one at a time.
+//! One [`CompactionJob`] may run beside reads and syncs, and beside nothing else.
 //!
 //! The crate knows nothing of replication or of what is committed. It owns no clock or thread, and
 //! reaches files only through [`Disk`].
 
 mod append;
+mod compaction;
 mod cursor;
 mod disk;
 mod encoding;
@@ -29,6 +31,7 @@ mod sync;
 mod truncate;
 
 pub use append::Appended;
+pub use compaction::{Compacted, CompactionJob, CompactionTerms};
 pub use disk::{Disk, DiskCounts, Fault, FileDisk, MemoryDisk, WriteBack};
 pub use error::{AppendError, FileError, LogError};
 pub use log::{Log, LogConfig};

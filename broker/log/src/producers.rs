@@ -129,6 +129,11 @@ impl Producers {
         self.by_id.contains_key(&id)
     }
 
+    /// Where each batch that is remembered ends.
+    pub(crate) fn batch_ends(&self) -> impl Iterator<Item = Offset> {
+        self.by_id.values().flat_map(|it| it.batches.iter().map(|sent| sent.end).chain([it.end]))
+    }
+
     pub(crate) fn any_after(&self, end: Offset) -> bool {
         self.id_by_end.last_key_value().is_some_and(|(&last, _)| last > end)
     }

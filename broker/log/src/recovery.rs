@@ -9,7 +9,7 @@ use millrace_cluster::Offset;
 use crate::cursor::Cursor;
 use crate::disk::Disk;
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
+use crate::folder::{Folder, Name, SegmentId};
 use crate::log::{Log, LogConfig};
 use crate::state::State;
 use crate::truncate::{cut, finish_restart};
@@ -38,7 +38,9 @@ impl Log {
         if names.contains(&Name::Checkpoint) {
             log.adopt(State::load(&folder)?);
             check_files(&folder, &log.state)?;
-        } else if names.iter().filter_map(|name| name.segment()).min() > Some(Offset(0)) {
+        } else if names.iter().filter_map(|name| name.segment()).min() > Some(Offset(0))
+            || names.iter().any(|name| matches!(name, Name::Segment(id) if id.version > 0))
+        {
             return Err(LogError::corrupt(&folder.path(Name::Checkpoint), "it is missing"));
         }
         let torn = scan_tail(&folder, &names, &mut log.state)?;
@@ -54,14 +56,14 @@ impl Log {
 
 fn check_files(folder: &Folder, state: &State) -> Result<(), LogError> {
     for segment in &state.segments {
-        let path = folder.path(Name::Segment(segment.base));
+        let path = folder.path(Name::Segment(segment.id()));
         let (found, stated) = (folder.size_bytes(&path)?, segment.size_bytes());
         if found < stated {
             let problem = format_args!("it has {found} bytes, of {stated} that were synced");
             return Err(LogError::corrupt(&path, problem));
         }
         if segment.index.count() > 0 {
-            let found = folder.size_bytes(&folder.path(Name::Index(segment.base)));
+            let found = folder.size_bytes(&folder.path(Name::Index(segment.id())));
             if found.unwrap_or(0) < segment.index.size_bytes() {
                 folder.damaged_indexes.lock().insert(segment.base);
             }
@@ -75,7 +77,7 @@ fn scan_tail(folder: &Folder, names: &BTreeSet<Name>, state: &mut State) -> Resu
     loop {
         let torn = scan_last_segment(folder, state)?;
         let last_is_empty = state.segments.last().is_some_and(|last| last.base == state.end);
-        if last_is_empty || !names.contains(&Name::Segment(state.end)) {
+        if last_is_empty || !names.contains(&Name::Segment(SegmentId::first(state.end))) {
             return Ok(torn);
         }
         state.start_segment();
@@ -84,8 +86,8 @@ fn scan_tail(folder: &Folder, names: &BTreeSet<Name>, state: &mut State) -> Resu
 
 fn scan_last_segment(folder: &Folder, state: &mut State) -> Result<bool, LogError> {
     let Some(last) = state.segments.last() else { return Ok(false) };
-    let size_bytes = folder.size_bytes(&folder.path(Name::Segment(last.base)))?;
-    let mut cursor = Cursor::unchecked(folder, last.base, last.tail, size_bytes);
+    let size_bytes = folder.size_bytes(&folder.path(Name::Segment(last.id())))?;
+    let mut cursor = Cursor::unchecked(folder, last.id(), last.tail, size_bytes);
     let damage = loop {
         match cursor.next_batch() {
             Ok(None) => return Ok(false),

@@ -1,4 +1,4 @@
-//! Removing the oldest segments, by age and by size.
+//! Removing the oldest segments, by age, by size and on request.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +23,32 @@ pub struct RetentionJob {
 }
 
 impl Log {
-    /// Gives up the oldest segments that end at or before `below`: while `bytes` or more would
-    /// remain, and then while their newest record is older than `age`. The last may go too.
+    /// Hides the records below `floor`, durably once the next checkpoint is made. Their segments go
+    /// with retention.
+    pub fn delete_below(&mut self, floor: Offset) {
+        self.state.floor = self.state.floor.max(floor.min(self.state.end));
+    }
+
+    /// As [`Log::delete_below`] has set it, whatever retention has done.
+    pub fn deleted_below(&self) -> Offset {
+        self.state.floor
+    }
+
+    /// The first offset that clients may read. Replicas copy from [`Log::start_offset`] on, which is
+    /// never inside a batch.
+    pub fn floor(&self) -> Offset {
+        self.state.floor.max(self.state.start)
+    }
+
+    /// What [`Log::floor`] would be after a power cut.
+    pub fn durable_floor(&self) -> Offset {
+        let checkpoint = self.folder.durable.lock().checkpoint;
+        checkpoint.floor.max(checkpoint.start)
+    }
+
+    /// Gives up the oldest segments that end at or before `below`: while they are deleted or
+    /// `bytes` or more would remain, and then while their newest record is older than `age`. The last
+    /// may go too.
     ///
     /// The start rises at once. Idle producers expire here as well.
     pub fn plan_retention(
@@ -44,13 +68,14 @@ impl Log {
         let removable = |segment: &Segment| segment.size_bytes() > 0 && segment.end() <= below;
         let mut count = 0;
         while let Some(segment) = segments.get(count).filter(|segment| removable(segment))
-            && bytes.is_some_and(|bytes| size_bytes - segment.size_bytes() >= bytes)
+            && (segment.end() <= self.state.floor
+                || bytes.is_some_and(|bytes| size_bytes - segment.size_bytes() >= bytes))
         {
             size_bytes -= segment.size_bytes();
             count += 1;
         }
         while let Some(segment) = segments.get(count).filter(|segment| removable(segment))
-            && age.zip(newest(segment)).is_some_and(|(age, then)| is_older_than(age, then, now))
+            && age.zip(segment.newest()).is_some_and(|(age, then)| is_older_than(age, then, now))
         {
             count += 1;
         }
@@ -68,11 +93,6 @@ impl Log {
             start,
         })
     }
-}
-
-/// Records without timestamps are as old as their arrival.
-fn newest(segment: &Segment) -> Option<Timestamp> {
-    Some(segment.tail.max_timestamp).filter(|newest| newest.0 >= 0).or(segment.last_append_at)
 }
 
 impl RetentionJob {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_wire::batch::first_record_at_or_after;
+use millrace_wire::batch::{Records, first_record_at_or_after};
 
 use crate::cursor::Cursor;
 use crate::epochs::Epochs;
@@ -39,24 +39,29 @@ pub struct SearchJob {
     segments: Vec<Segment>,
     epochs: Epochs,
     search: Search,
+    floor: Offset,
     below: Offset,
 }
 
 impl Log {
-    /// Plans a search of the batches that end at or before `below`.
+    /// Plans a search of the records from the floor on, in batches that end at or before `below`.
     pub fn plan_search(&self, search: Search, below: Offset) -> SearchJob {
-        let whole = &self.state.segments[..self.state.segment_after(below)];
+        let floor = self.floor();
+        let whole = self.state.segments.iter().filter(|it| it.base >= floor && it.end() <= below);
         let least = match search {
             Search::AtOrAfter(target) => Some(target),
-            Search::MaxTimestamp => whole.iter().map(|segment| segment.tail.max_timestamp).max(),
+            Search::MaxTimestamp => whole.map(|segment| segment.tail.max_timestamp).max(),
         };
-        let candidate = |it: &&Segment| it.base < below && Some(it.tail.max_timestamp) >= least;
+        let candidate = |it: &&Segment| {
+            it.base < below && it.end() > floor && Some(it.tail.max_timestamp) >= least
+        };
         SearchJob {
             folder: self.folder.clone(),
             generation: self.folder.generation(),
             segments: self.state.segments.iter().filter(candidate).cloned().collect(),
             epochs: self.state.epochs.clone(),
             search,
+            floor,
             below,
         }
     }
@@ -76,7 +81,10 @@ impl SearchJob {
             Search::MaxTimestamp => {
                 let mut greatest = Timestamp(i64::MIN);
                 for segment in &self.segments {
-                    greatest = greatest.max(self.last_mark(segment)?.max_timestamp);
+                    greatest = greatest.max(match segment.base < self.floor {
+                        true => self.greatest_above_floor(segment)?,
+                        false => self.last_mark(segment)?.max_timestamp,
+                    });
                 }
                 greatest
             }
@@ -85,6 +93,28 @@ impl SearchJob {
             .iter()
             .find_map(|segment| self.find_in(segment, target).transpose())
             .transpose()
+    }
+
+    /// The index cannot tell, since its timestamps count the deleted records too.
+    fn greatest_above_floor(&self, segment: &Segment) -> Result<Timestamp, LogError> {
+        let mut greatest = Timestamp(i64::MIN);
+        let mut cursor = Cursor::seek(&self.folder, segment, self.floor)?;
+        if cursor.peek()?.is_some_and(|header| header.end_offset() <= self.below) {
+            let (_, batch) = cursor.next_batch()?.expect("its header was just seen");
+            let read = Records::stored(batch).and_then(|mut records| {
+                while let Some(record) = records.next_record()? {
+                    if record.offset >= self.floor {
+                        greatest = greatest.max(record.timestamp);
+                    }
+                }
+                Ok(())
+            });
+            read.map_err(|error| cursor.damage(error))?;
+        }
+        while let Some(header) = cursor.next_header(self.below)? {
+            greatest = greatest.max(header.max_timestamp);
+        }
+        Ok(greatest)
     }
 
     fn last_mark(&self, segment: &Segment) -> Result<Mark, LogError> {
@@ -99,7 +129,8 @@ impl SearchJob {
     }
 
     fn find_in(&self, segment: &Segment, target: Timestamp) -> Result<Option<Found>, LogError> {
-        let mut cursor = self.cursor(segment, |mark| mark.max_timestamp < target);
+        let mut cursor =
+            self.cursor(segment, |mark| mark.max_timestamp < target || mark.end <= self.floor);
         while let Some(header) = cursor.peek()?
             && header.end_offset() <= self.below
         {
@@ -108,7 +139,7 @@ impl SearchJob {
             if header.max_timestamp < target {
                 continue;
             }
-            let record = first_record_at_or_after(batch, target);
+            let record = first_record_at_or_after(batch, target, self.floor);
             if let Some((offset, timestamp)) = record.map_err(|error| cursor.damage(error))? {
                 return Ok(Some(Found { offset, timestamp, epoch: header.leader_epoch }));
             }
@@ -117,7 +148,7 @@ impl SearchJob {
     }
 
     fn cursor<'a>(&'a self, segment: &'a Segment, early: impl Fn(&Mark) -> bool) -> Cursor<'a> {
-        let (mark, _) = segment.index.search(&self.folder, segment.base, early);
+        let (mark, _) = segment.index.search(&self.folder, segment.id(), early);
         Cursor::new(&self.folder, segment, mark)
     }
 }

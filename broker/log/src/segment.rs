@@ -5,6 +5,7 @@ use millrace_cluster::{Offset, Timestamp};
 use millrace_wire::batch::Header;
 
 use crate::encoding::{get_time, put_time};
+use crate::folder::SegmentId;
 use crate::index::Index;
 
 const HAS_GAPS: u8 = 1;
@@ -15,6 +16,7 @@ pub(crate) struct Segment {
     /// Where the log ended when the segment was made, even if its first batch starts later. So each
     /// segment's name is the end of the one before, and recovery can tell a loss from a gap.
     pub(crate) base: Offset,
+    pub(crate) version: u32,
     pub(crate) tail: Mark,
     pub(crate) index: Index,
     pub(crate) snapshot: Snapshot,
@@ -46,6 +48,7 @@ impl Segment {
     pub(crate) fn new(base: Offset, snapshot: Option<Bytes>) -> Segment {
         Segment {
             base,
+            version: 0,
             tail: Mark::start(base),
             index: Index::default(),
             snapshot: snapshot.map_or(Snapshot::NoProducers, Snapshot::Unsaved),
@@ -53,6 +56,19 @@ impl Segment {
             first_append_at: None,
             last_append_at: None,
         }
+    }
+
+    pub(crate) fn id(&self) -> SegmentId {
+        SegmentId { base: self.base, version: self.version }
+    }
+
+    /// The time of its newest record. Records without timestamps are as old as their arrival.
+    pub(crate) fn newest(&self) -> Option<Timestamp> {
+        Some(self.tail.max_timestamp).filter(|newest| newest.0 >= 0).or(self.last_append_at)
+    }
+
+    pub(crate) fn begun_at(&self) -> Option<Timestamp> {
+        self.first_append_at.or(self.last_append_at)
     }
 
     pub(crate) fn end(&self) -> Offset {
@@ -91,7 +107,16 @@ impl Segment {
         let has_gaps = flags & HAS_GAPS != 0;
         let snapshot =
             if flags & HAS_SNAPSHOT == 0 { Snapshot::NoProducers } else { Snapshot::Saved };
-        Ok(Segment { base, tail, index, snapshot, has_gaps, first_append_at, last_append_at })
+        Ok(Segment {
+            base,
+            version: 0,
+            tail,
+            index,
+            snapshot,
+            has_gaps,
+            first_append_at,
+            last_append_at,
+        })
     }
 }
 

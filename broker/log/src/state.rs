@@ -4,6 +4,7 @@ use bytes::{Buf, BufMut};
 use millrace_cluster::{Offset, Timestamp};
 use millrace_wire::batch::Header;
 
+use crate::compaction::Passes;
 use crate::encoding::{DecodeError, Encoder, Section, Sections};
 use crate::epochs::Epochs;
 use crate::error::LogError;
@@ -21,6 +22,9 @@ pub(crate) struct State {
     pub(crate) segments: Vec<Segment>,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
+    /// Records below this are deleted, though their segment may still be here.
+    pub(crate) floor: Offset,
+    pub(crate) passes: Passes,
 }
 
 /// Enough of a state to tell whether the log has changed since.
@@ -30,6 +34,9 @@ pub(crate) struct Extent {
     pub(crate) end: Offset,
     pub(crate) last_segment: Option<Offset>,
     pub(crate) last_segment_bytes: u64,
+    pub(crate) floor: Offset,
+    pub(crate) compacted: Offset,
+    pub(crate) rewrites: u32,
 }
 
 impl State {
@@ -44,6 +51,9 @@ impl State {
             end: self.end,
             last_segment: last.map(|segment| segment.base),
             last_segment_bytes: last.map_or(0, Segment::size_bytes),
+            floor: self.floor,
+            compacted: self.passes.compacted(),
+            rewrites: self.passes.rewrites,
         }
     }
 
@@ -54,8 +64,17 @@ impl State {
 
     /// Whether the file belongs to a segment that the log does not have.
     pub(crate) fn excludes(&self, name: Name) -> bool {
-        let absent = |base| self.segments.binary_search_by_key(&base, |it| it.base).is_err();
-        name.segment().is_some_and(absent)
+        match name {
+            Name::Segment(id) | Name::Index(id) => {
+                self.segment_at(id.base).map(|at| self.segments[at].id()) != Some(id)
+            }
+            Name::Producers(base) => self.segment_at(base).is_none(),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn segment_at(&self, base: Offset) -> Option<usize> {
+        self.segments.binary_search_by_key(&base, |it| it.base).ok()
     }
 
     pub(crate) fn start_segment(&mut self) {
@@ -83,6 +102,11 @@ impl State {
             .section(Section::Segments, |out| self.segments.iter().for_each(|it| it.encode(out)))
             .section(Section::Epochs, |out| self.epochs.encode(out))
             .section(Section::Producers, |out| self.producers.encode(out))
+            .section(Section::Floor, |out| out.put_i64(self.floor.0))
+            .section(Section::Compaction, |out| self.passes.encode(out))
+            .section(Section::Versions, |out| {
+                self.segments.iter().for_each(|it| out.put_u32(it.version))
+            })
             .finish()
     }
 
@@ -95,12 +119,22 @@ impl State {
     fn decode(bytes: &[u8]) -> Result<State, DecodeError> {
         let sections = Sections::decode(CHECKPOINT_MAGIC, bytes)?;
         let mut offsets = sections.get(Section::Offsets)?;
-        Ok(State {
+        let mut state = State {
             start: Offset(offsets.try_get_i64()?),
             end: Offset(offsets.try_get_i64()?),
             segments: sections.items(Section::Segments, Segment::decode)?,
             epochs: Epochs::decode(&sections)?,
             producers: Producers::decode(&sections)?,
-        })
+            ..State::default()
+        };
+        if sections.has(Section::Floor) {
+            state.floor = Offset(sections.get(Section::Floor)?.try_get_i64()?);
+            state.passes = Passes::decode(sections.get(Section::Compaction)?)?;
+            let mut versions = sections.get(Section::Versions)?;
+            for segment in &mut state.segments {
+                segment.version = versions.try_get_u32()?;
+            }
+        }
+        Ok(state)
     }
 }

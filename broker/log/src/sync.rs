@@ -37,6 +37,7 @@ pub struct SyncJob {
     segments: Vec<Segment>,
     checkpoint: Option<Vec<u8>>,
     damaged_indexes: BTreeSet<Offset>,
+    replaced: BTreeSet<Name>,
 }
 
 /// The outcome of a [`SyncJob`], for [`Log::finish_sync`].
@@ -83,13 +84,15 @@ impl Log {
         self.synced
     }
 
-    /// Whether a segment has rolled, recovery would be slow, or an index needs repair. Until the
-    /// checkpoint is made, each rolled segment holds a little more memory.
+    /// Whether a segment has rolled, records were deleted or compacted, recovery would be slow, or an
+    /// index needs repair. Until the checkpoint is made, each rolled segment holds a little more memory.
     pub fn wants_checkpoint(&self) -> bool {
         let (now, checked) = (self.state.extent(), self.folder.durable.lock().checkpoint);
         let same_segment = now.last_segment == checked.last_segment;
         let checked_bytes = if same_segment { checked.last_segment_bytes } else { 0 };
         !same_segment && self.state.segments.len() > 1
+            || (now.floor, now.compacted, now.rewrites)
+                != (checked.floor, checked.compacted, checked.rewrites)
             || now.last_segment_bytes - checked_bytes >= MAX_UNCHECKED_BYTES
             || !self.folder.damaged_indexes.lock().is_empty()
     }
@@ -137,6 +140,7 @@ impl SyncJob {
             segments: state.segments[first..].to_vec(),
             checkpoint: None,
             damaged_indexes: BTreeSet::new(),
+            replaced: BTreeSet::new(),
         }
     }
 
@@ -155,6 +159,7 @@ impl SyncJob {
             segments: state.segments.iter().filter(involved).cloned().collect(),
             checkpoint: Some(state.encode()),
             damaged_indexes,
+            replaced: folder.replaced.lock().clone(),
         }
     }
 
@@ -189,6 +194,10 @@ impl SyncJob {
         let mut durable = folder.durable.lock();
         (durable.end, durable.last_segment) = (self.extent.end, self.extent.last_segment);
         durable.has_folder = true;
+        drop(durable);
+        // These removals need no sync, and no second try: recovery repeats any that did not last.
+        folder.replaced.lock().retain(|name| !self.replaced.contains(name));
+        self.replaced.iter().for_each(|name| _ = folder.remove(*name));
         Ok(())
     }
 
@@ -196,7 +205,7 @@ impl SyncJob {
         let folder = &self.folder;
         let mut any_unwatched = false;
         for segment in self.segments.iter().filter(|segment| segment.end() > durable.end) {
-            let path = folder.path(Name::Segment(segment.base));
+            let path = folder.path(Name::Segment(segment.id()));
             let unwatched = folder.sync(&path)? == WriteBack::Unwatched;
             any_unwatched |= unwatched;
             // Noted at once, since the disk will not say so again if this job stops short.
@@ -217,12 +226,12 @@ impl SyncJob {
         if segment.index.count() == 0 {
             return Ok(false);
         }
-        let path = self.folder.path(Name::Index(segment.base));
+        let path = self.folder.path(Name::Index(segment.id()));
         if self.damaged_indexes.contains(&segment.base) {
             tracing::warn!(?path, "rebuilding a damaged index");
-            rebuild_index(&self.folder, segment)?.write(&self.folder, segment.base)?;
+            rebuild_index(&self.folder, segment)?.write(&self.folder, segment.id())?;
         } else {
-            segment.index.write(&self.folder, segment.base)?;
+            segment.index.write(&self.folder, segment.id())?;
         }
         // A lost entry fails its checksum and is rebuilt, so it needs no reading back.
         self.folder.sync(&path)?;
@@ -245,7 +254,7 @@ pub(crate) fn store_checkpoint(folder: &Folder, checkpoint: &[u8]) -> Result<(),
     folder.sync_dir()
 }
 
-fn read_back(folder: &Folder, segment: &Segment, from: Offset) -> Result<(), LogError> {
+pub(crate) fn read_back(folder: &Folder, segment: &Segment, from: Offset) -> Result<(), LogError> {
     let mut cursor = Cursor::seek(folder, segment, from)?;
     while cursor.next_batch()?.is_some() {}
     Ok(())

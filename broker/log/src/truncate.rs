@@ -62,8 +62,10 @@ impl Log {
     /// Takes a state that the checkpoint holds, and the files match.
     pub(crate) fn adopt(&mut self, state: State) {
         *self.folder.durable.lock() = Durable::at(state.extent());
+        self.folder.replaced.lock().clear();
         self.folder.set_start(state.start);
         self.synced = state.end;
+        self.appending_to = None;
         self.state = state;
         self.release_saved();
     }
@@ -73,7 +75,7 @@ impl Log {
 fn rewind(folder: &Folder, current: &State, to: Offset) -> Result<State, LogError> {
     let mut segments = current.segments[..=current.segment_after(to)].to_vec();
     let last = segments.last_mut().expect("the range is not empty");
-    let (mut mark, count) = last.index.search(folder, last.base, |mark| mark.end <= to);
+    let (mut mark, count) = last.index.search(folder, last.id(), |mark| mark.end <= to);
     let mut index = last.index.first(count);
     let mut cursor = Cursor::new(folder, last, mark);
     while cursor.peek()?.is_some_and(|header| header.end_offset() <= to) {
@@ -93,7 +95,8 @@ fn rewind(folder: &Folder, current: &State, to: Offset) -> Result<State, LogErro
     } else {
         current.producers.clone()
     };
-    Ok(State { start: current.start, end: mark.end, segments, epochs, producers })
+    let (floor, passes) = (current.floor.min(mark.end), current.passes.below(mark.end));
+    Ok(State { start: current.start, end: mark.end, segments, epochs, producers, floor, passes })
 }
 
 fn replay_producers(
@@ -159,8 +162,8 @@ pub(crate) fn cut(folder: &Folder, state: &State) -> Result<(), LogError> {
     }
     if let Some(last) = state.segments.last() {
         let sizes = [
-            (Name::Segment(last.base), last.size_bytes()),
-            (Name::Index(last.base), last.index.size_bytes()),
+            (Name::Segment(last.id()), last.size_bytes()),
+            (Name::Index(last.id()), last.index.size_bytes()),
         ];
         for (name, size_bytes) in sizes.into_iter().filter(|(name, _)| names.contains(name)) {
             let path = folder.path(name);

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch};
 
-use crate::{DiskJob, Follow, ReplicaError, Subscription};
+use crate::{DiskJob, Follow, ReplicaError, Standing, Subscription};
 
 /// To be carried out in order. `W` is the caller's handle on a waiting producer.
 #[derive(Debug)]
@@ -18,6 +18,8 @@ pub enum Effect<W> {
     Committed(LeaderEpoch, Offset),
     /// Leadership has ended: what `Appended` announced may be truncated.
     Resigned,
+    /// What a follower shows its readers has changed.
+    Readable,
     Answer(W, Result<(), ReplicaError>),
     /// [`Replica::poll_send`](crate::Replica::poll_send) has something for this follower.
     Feed(BrokerId, Subscription),
@@ -27,7 +29,7 @@ pub enum Effect<W> {
 
     Follow(BrokerId, Lane, Follow),
     /// For the leader of the latest `Follow`.
-    Ack(Subscription, Offset),
+    Ack(Subscription, Offset, Standing),
     /// Ends the latest `Follow`, and shows its leader the leader epoch that we know.
     Leave(Subscription, LeaderEpoch),
 

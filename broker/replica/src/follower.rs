@@ -5,7 +5,7 @@ use millrace_log::{Log, LogError};
 
 use crate::disk::{Cut, RETRY_PAUSE};
 use crate::replica::Shared;
-use crate::{Effect, Follow, FromLeader, Lane, Subscription};
+use crate::{Effect, Follow, FromLeader, Lane, Serving, Standing, Subscription};
 
 #[derive(Debug)]
 pub(crate) struct Follower {
@@ -15,6 +15,9 @@ pub(crate) struct Follower {
     lane: Lane,
     partition_epoch: PartitionEpoch,
     acked: Offset,
+    /// As the leader last heard it.
+    standing: Standing,
+    has_readers: bool,
     phase: Phase,
 }
 
@@ -41,14 +44,26 @@ impl Follower {
             last_epoch: log.last_epoch(),
             end: log.end_offset(),
             acked: shared.acknowledgeable(&log),
+            standing: standing(&log, false),
         };
-        let Follow { subscription, partition_epoch, acked, .. } = follow;
+        let Follow { subscription, partition_epoch, acked, standing, .. } = follow;
         let lane = lane(shared);
         shared.emit(Effect::Follow(leader, lane, follow));
-        Follower { log, leader, subscription, lane, partition_epoch, acked, phase: Phase::Asking }
+        Follower {
+            log,
+            leader,
+            subscription,
+            lane,
+            partition_epoch,
+            acked,
+            standing,
+            has_readers: false,
+            phase: Phase::Asking,
+        }
     }
 
     pub(crate) fn leave<W>(self, shared: &mut Shared<W>) -> Log {
+        self.wake_readers(shared);
         shared.emit(Effect::Leave(self.subscription, shared.view.partition.leader_epoch));
         self.log
     }
@@ -75,7 +90,7 @@ impl Follower {
             return Ok(());
         }
         match message {
-            FromLeader::Records { high_watermark, batches } => {
+            FromLeader::Records { marks, batches } => {
                 if !batches.is_empty()
                     && let Err(error) = self.log.append_replicated(&batches, wall)
                 {
@@ -83,7 +98,12 @@ impl Follower {
                     return Err(error);
                 }
                 self.phase = Phase::Copying;
-                self.handle_committed(shared, self.subscription.leader_epoch, high_watermark);
+                self.handle_committed(shared, self.subscription.leader_epoch, marks.high_watermark);
+                if marks.floor > self.log.floor() {
+                    self.log.delete_below(marks.floor.min(shared.high_watermark));
+                    self.wake_readers(shared);
+                }
+                shared.compacted_everywhere = marks.compacted;
                 self.acknowledge(shared);
             }
             FromLeader::Diverged { epoch, end } => {
@@ -105,16 +125,45 @@ impl Follower {
         epoch: LeaderEpoch,
         offset: Offset,
     ) {
-        if matches!(self.phase, Phase::Copying) && epoch == self.subscription.leader_epoch {
-            shared.high_watermark = shared.high_watermark.max(offset.min(self.log.end_offset()));
+        let offset = offset.min(self.log.end_offset());
+        if matches!(self.phase, Phase::Copying)
+            && epoch == self.subscription.leader_epoch
+            && offset > shared.high_watermark
+        {
+            shared.high_watermark = offset;
+            self.wake_readers(shared);
+        }
+    }
+
+    /// `None` unless it is in sync and holds `offset`. Only the leader can say that an offset is out
+    /// of range, which makes a consumer skip or repeat records.
+    pub(crate) fn serving<W>(
+        &mut self,
+        shared: &mut Shared<W>,
+        offset: Offset,
+    ) -> Option<Serving<'_>> {
+        let holds = (self.log.floor()..=self.log.end_offset()).contains(&offset);
+        if !(holds && self.lane == Lane::InSync && matches!(self.phase, Phase::Copying)) {
+            return None;
+        }
+        self.has_readers = true;
+        self.acknowledge(shared);
+        Some(Serving::of_follower(&self.log, self.subscription.leader_epoch, shared.high_watermark))
+    }
+
+    fn wake_readers<W>(&self, shared: &mut Shared<W>) {
+        if self.has_readers {
+            shared.emit(Effect::Readable);
         }
     }
 
     pub(crate) fn acknowledge<W>(&mut self, shared: &mut Shared<W>) {
         let held = shared.acknowledgeable(&self.log);
-        if matches!(self.phase, Phase::Copying) && held > self.acked {
-            self.acked = held;
-            shared.emit(Effect::Ack(self.subscription, held));
+        let standing = standing(&self.log, self.has_readers);
+        if matches!(self.phase, Phase::Copying) && (held > self.acked || standing != self.standing)
+        {
+            (self.acked, self.standing) = (held.max(self.acked), standing);
+            shared.emit(Effect::Ack(self.subscription, self.acked, standing));
         }
     }
 
@@ -136,6 +185,10 @@ impl Follower {
     pub(crate) fn due_cut(&self) -> Option<Cut> {
         if let Phase::Cutting(cut) = self.phase { Some(cut) } else { None }
     }
+}
+
+fn standing(log: &Log, has_readers: bool) -> Standing {
+    Standing { floor: log.durable_floor(), compacted: log.durably_compacted(), has_readers }
 }
 
 fn lane<W>(shared: &Shared<W>) -> Lane {

@@ -9,7 +9,7 @@ use millrace_wire::batch::CheckedBatch;
 use crate::progress::{JOINING_WINDOW, Progress};
 use crate::replica::Shared;
 use crate::waiters::Waiters;
-use crate::{Effect, Follow, Proposal, ReplicaError, Subscription};
+use crate::{Effect, Follow, Marks, Proposal, ReplicaError, Serving, Subscription};
 
 #[derive(Debug)]
 pub(crate) struct Leader<W> {
@@ -21,6 +21,7 @@ pub(crate) struct Leader<W> {
     pub(crate) proposal: Option<Proposal>,
     awaiting_commit: Waiters<W>,
     awaiting_sync: Waiters<W>,
+    awaiting_deletion: Waiters<W>,
 }
 
 #[derive(Debug)]
@@ -39,44 +40,6 @@ pub enum Acks<W> {
     All(W),
 }
 
-/// A leader as its clients see it, at one instant.
-#[derive(Clone, Copy, Debug)]
-pub struct Serving<'a> {
-    pub log: &'a Log,
-    pub epoch: LeaderEpoch,
-    pub high_watermark: Offset,
-    epoch_start: Offset,
-}
-
-impl Serving<'_> {
-    /// Until the high watermark reaches this epoch's start, it may be lower than one that an earlier
-    /// leader has shown (KIP-207).
-    pub fn latest_offset(&self) -> Result<Offset, ReplicaError> {
-        let settled = self.high_watermark >= self.epoch_start;
-        settled.then_some(self.high_watermark).ok_or(ReplicaError::OffsetNotAvailable)
-    }
-
-    /// An offset above the high watermark but within the log is valid: it is only early.
-    pub fn check_offset(&self, offset: Offset) -> Result<(), ReplicaError> {
-        let within = (self.log.start_offset()..=self.log.end_offset()).contains(&offset);
-        within.then_some(()).ok_or(ReplicaError::OffsetOutOfRange(offset))
-    }
-
-    /// The last epoch at or before `epoch`, and where it ends, for a client that checks its
-    /// position for truncation (KIP-320). The current epoch counts even before its first batch.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        if epoch == self.epoch {
-            return Some((epoch, self.log.end_offset()));
-        }
-        let (found, end) = self.log.end_of_epoch(epoch);
-        (LeaderEpoch(0)..self.epoch).contains(&epoch).then_some((found.unwrap_or(epoch), end))
-    }
-
-    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        if offset >= self.epoch_start { Some(self.epoch) } else { self.log.epoch_at(offset) }
-    }
-}
-
 impl<W> Leader<W> {
     pub(crate) fn new(shared: &mut Shared<W>, log: Log, now: Moment) -> Leader<W> {
         let partition = &shared.view.partition;
@@ -92,6 +55,7 @@ impl<W> Leader<W> {
             proposal: None,
             awaiting_commit: Waiters::new(),
             awaiting_sync: Waiters::new(),
+            awaiting_deletion: Waiters::new(),
         };
         leader.handle_view(shared, now);
         leader
@@ -99,7 +63,8 @@ impl<W> Leader<W> {
 
     /// The outcome of what still waits is unknown, so its producers must retry elsewhere.
     pub(crate) fn resign(mut self, shared: &mut Shared<W>) -> Log {
-        for waiter in self.awaiting_commit.take_all().chain(self.awaiting_sync.take_all()) {
+        let all = [&mut self.awaiting_commit, &mut self.awaiting_sync, &mut self.awaiting_deletion];
+        for waiter in all.into_iter().flat_map(Waiters::take_all) {
             shared.emit(Effect::Answer(waiter, Err(ReplicaError::NotLeader)));
         }
         shared.emit(Effect::Resigned);
@@ -176,6 +141,45 @@ impl<W> Leader<W> {
         Ok(appended)
     }
 
+    /// `None` deletes all that is committed.
+    pub(crate) fn handle_delete(
+        &mut self,
+        shared: &mut Shared<W>,
+        below: Option<Offset>,
+        waiter: W,
+        deadline: Moment,
+        now: Moment,
+    ) -> Result<Offset, ReplicaError> {
+        let committed = self.serving(shared)?.high_watermark;
+        let below = below.unwrap_or(committed);
+        if !(Offset(0)..=committed).contains(&below) {
+            return Err(ReplicaError::OffsetOutOfRange(below));
+        }
+        self.log.delete_below(below);
+        self.awaiting_deletion.push(below, deadline, waiter);
+        shared.wake_by(deadline);
+        self.advance(shared, now);
+        Ok(self.log.floor())
+    }
+
+    /// The in-sync followers that could serve a consumer at `offset`.
+    pub(crate) fn holders(&self, shared: &Shared<W>, offset: Offset) -> Vec<BrokerId> {
+        let holders = self.followers.iter().filter(|it| {
+            shared.view.partition.in_sync.contains(&it.broker)
+                && it.is_connected()
+                && it.acked.is_some_and(|acked| (it.standing.floor..=acked).contains(&offset))
+        });
+        holders.map(|follower| follower.broker).collect()
+    }
+
+    pub(crate) fn marks(&self, shared: &Shared<W>) -> Marks {
+        Marks {
+            high_watermark: shared.high_watermark,
+            floor: self.log.deleted_below(),
+            compacted: shared.compacted_everywhere,
+        }
+    }
+
     pub(crate) fn handle_follow(
         &mut self,
         shared: &mut Shared<W>,
@@ -206,7 +210,9 @@ impl<W> Leader<W> {
     }
 
     pub(crate) fn handle_timer(&mut self, shared: &mut Shared<W>, now: Moment) {
-        for waiters in [&mut self.awaiting_commit, &mut self.awaiting_sync] {
+        for waiters in
+            [&mut self.awaiting_commit, &mut self.awaiting_sync, &mut self.awaiting_deletion]
+        {
             for waiter in waiters.take_expired(now) {
                 shared.emit(Effect::Answer(waiter, Err(ReplicaError::TimedOut)));
             }
@@ -221,20 +227,39 @@ impl<W> Leader<W> {
     pub(crate) fn advance(&mut self, shared: &mut Shared<W>, now: Moment) {
         self.review_in_sync(shared, now);
         let held = shared.acknowledgeable(&self.log);
-        if let Some(committed) = self.committed(shared, held)
+        if let Some(committed) = self.least(shared, held, |follower| follower.acked)
             && committed > shared.high_watermark
         {
             shared.high_watermark = committed;
             shared.emit(Effect::Committed(self.epoch, committed));
         }
+        let deleted = self.least(shared, self.log.durable_floor(), |it| Some(it.standing.floor));
         let committed = self.awaiting_commit.take_reached(shared.high_watermark);
-        for waiter in committed.chain(self.awaiting_sync.take_reached(held)) {
+        let deleted = self.awaiting_deletion.take_reached(deleted.unwrap_or(Offset(-1)));
+        for waiter in committed.chain(self.awaiting_sync.take_reached(held)).chain(deleted) {
             shared.emit(Effect::Answer(waiter, Ok(())));
+        }
+        // Of every assigned replica: one that is away still holds what a tombstone deletes.
+        let compacted = self.followers.iter().map(|follower| follower.standing.compacted);
+        shared.compacted_everywhere = match shared.view.settings.compaction {
+            Some(_) => compacted.fold(self.log.durably_compacted(), Offset::min),
+            None => Offset(0),
+        };
+        let marks = self.marks(shared);
+        for follower in &mut self.followers {
+            if let Some(subscription) = follower.announce_marks(marks) {
+                shared.emit(Effect::Feed(follower.broker, subscription));
+            }
         }
     }
 
-    /// What every replica holds that is, or may already have become, in sync.
-    fn committed(&self, shared: &Shared<W>, held: Offset) -> Option<Offset> {
+    /// The least `offset` among the replicas that are, or may already have become, in sync.
+    fn least(
+        &self,
+        shared: &Shared<W>,
+        own: Offset,
+        offset: impl Fn(&Progress) -> Option<Offset>,
+    ) -> Option<Offset> {
         shared.check_enough_in_sync().ok()?;
         let proposed = self.proposal.as_ref().map_or(&[][..], |open| &open.in_sync);
         let mut awaited = self.followers.iter().filter(|follower| {
@@ -242,7 +267,7 @@ impl<W> Leader<W> {
                 || proposed.iter().any(|&(broker, _)| broker == follower.broker)
                 || follower.joining
         });
-        awaited.try_fold(held, |least, follower| Some(least.min(follower.acked?)))
+        awaited.try_fold(own, |least, follower| Some(least.min(offset(follower)?)))
     }
 
     /// Proposes to drop the followers that lag and add those that have caught up.
@@ -263,7 +288,8 @@ impl<W> Leader<W> {
             // watermark that stands still.
             let keeps_up =
                 follower.overdue_at(view.settings.replica_lag_max).is_none_or(|at| at > now);
-            let has_all = follower.acked >= Some(shared.high_watermark.max(self.epoch_start));
+            let has_all = follower.acked >= Some(shared.high_watermark.max(self.epoch_start))
+                && follower.standing.floor >= self.log.deleted_below();
             follower.joining &= may_join && !is_overdue;
             if (is_member && is_overdue) || (may_join && has_all && keeps_up) {
                 changes.push(follower.broker);

@@ -12,11 +12,13 @@ mod leader;
 mod message;
 mod progress;
 mod replica;
+mod serving;
 mod waiters;
 
 pub use disk::{DiskJob, DiskOutcome};
 pub use effect::{Effect, Lane, Proposal};
 pub use error::ReplicaError;
-pub use leader::{Acks, Produce, Serving};
-pub use message::{Follow, FromLeader, Outgoing, Subscription};
+pub use leader::{Acks, Produce};
+pub use message::{Follow, FromLeader, Marks, Outgoing, Standing, Subscription};
 pub use replica::{Brokers, Replica, View};
+pub use serving::Serving;

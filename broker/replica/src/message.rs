@@ -20,12 +20,34 @@ pub struct Follow {
     pub end: Offset,
     /// Less than `end` while a sync is due.
     pub acked: Offset,
+    pub standing: Standing,
+}
+
+/// What a follower has done with its log, besides appending.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// Durably, it shows no record below this.
+    pub floor: Offset,
+    /// Durably, it has compacted up to this.
+    pub compacted: Offset,
+    /// Consumers read from it, so it wants to hear of each commit at once (KIP-392).
+    pub has_readers: bool,
+}
+
+/// What a leader tells its followers, besides records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub high_watermark: Offset,
+    /// The records below this are deleted.
+    pub floor: Offset,
+    /// Every replica has compacted up to this, so no tombstone below it is needed by any.
+    pub compacted: Offset,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FromLeader {
     Records {
-        high_watermark: Offset,
+        marks: Marks,
         batches: Bytes,
     },
     /// Where the leader's last epoch at or before the follower's ends (KIP-279).
@@ -42,7 +64,7 @@ pub enum FromLeader {
 pub enum Outgoing {
     /// Send the batches from `from`, as many as fit below `below`, and call
     /// [`Replica::handle_sent`](crate::Replica::handle_sent). There may be none.
-    Records { from: Offset, below: Offset, high_watermark: Offset },
+    Records { from: Offset, below: Offset, marks: Marks },
     /// The last message of the subscription.
     Final(FromLeader),
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use millrace_cluster::{BrokerEpoch, BrokerId, Moment, Offset, PartitionEpoch};
 use millrace_log::Log;
 
-use crate::{Follow, FromLeader, Outgoing, Subscription};
+use crate::{Follow, FromLeader, Marks, Outgoing, Standing, Subscription};
 
 /// Under steady load a follower is always a round trip behind, so it would never reach a high
 /// watermark that does not wait for it. One that is less than this behind is waited for.
@@ -16,6 +16,7 @@ pub(crate) struct Progress {
     pub(crate) broker: BrokerId,
     /// How much of our log it holds; `None` until its log is known to agree with ours.
     pub(crate) acked: Option<Offset>,
+    pub(crate) standing: Standing,
     /// Present while it lacks records.
     behind: Option<Behind>,
     /// Out of the in-sync set but within [`JOINING_WINDOW`] of it.
@@ -38,6 +39,9 @@ struct Stream {
     next: Next,
     /// The caller has been told that there is something to send, and has not finished sending.
     announced: bool,
+    told: Marks,
+    /// The marks have changed since the caller last asked what to send.
+    has_news: bool,
 }
 
 #[derive(Debug)]
@@ -50,7 +54,15 @@ impl Progress {
     /// A follower not yet heard from counts as behind, so one that never comes leaves the set.
     pub(crate) fn new(broker: BrokerId, end: Offset, now: Moment) -> Progress {
         let behind = Some(Behind { end, since: now });
-        Progress { broker, acked: None, behind, joining: false, latest: None, stream: None }
+        Progress {
+            broker,
+            acked: None,
+            standing: Standing::default(),
+            behind,
+            joining: false,
+            latest: None,
+            stream: None,
+        }
     }
 
     /// Starts a subscription whose first message is due, unless a later one has been seen.
@@ -66,16 +78,23 @@ impl Progress {
             return false;
         }
         (self.latest, self.acked, self.joining) = (id, None, false);
+        self.standing = Standing::default();
         self.note_append(log.end_offset(), now);
         let next = match divergence(&follow, log) {
             Some(verdict) => Next::Final(verdict),
             None => {
+                self.standing = follow.standing;
                 self.acknowledge(follow.acked.min(follow.end), log.end_offset(), now);
                 Next::Records(follow.end)
             }
         };
-        self.stream =
-            Some(Stream { partition_epoch: follow.partition_epoch, next, announced: true });
+        self.stream = Some(Stream {
+            partition_epoch: follow.partition_epoch,
+            next,
+            announced: true,
+            told: Marks::default(),
+            has_news: false,
+        });
         true
     }
 
@@ -109,11 +128,27 @@ impl Progress {
         self.latest.map(|(_, subscription)| subscription)
     }
 
+    /// The subscription to announce, if the follower should hear of `marks` without any records.
+    pub(crate) fn announce_marks(&mut self, marks: Marks) -> Option<Subscription> {
+        let Stream { told, has_news, .. } = self.stream.as_mut()?;
+        let is_news = (told.floor, told.compacted) != (marks.floor, marks.compacted)
+            || (self.standing.has_readers && told.high_watermark != marks.high_watermark);
+        *has_news |= is_news;
+        is_news.then(|| self.announce()).flatten()
+    }
+
     /// An acknowledgement of more than was sent, or from a diverged log, is ignored.
-    pub(crate) fn handle_ack(&mut self, offset: Offset, end: Offset, now: Moment) {
+    pub(crate) fn handle_ack(
+        &mut self,
+        offset: Offset,
+        standing: Standing,
+        end: Offset,
+        now: Moment,
+    ) {
         if let Some(Stream { next: Next::Records(sent), .. }) = self.stream
             && offset <= sent
         {
+            self.standing = standing;
             self.acknowledge(offset, end, now);
         }
     }
@@ -131,10 +166,12 @@ impl Progress {
         self.behind.map(|behind| behind.since + limit)
     }
 
-    pub(crate) fn poll_send(&mut self, log: &Log, high_watermark: Offset) -> Option<Outgoing> {
-        let verdict = match &self.stream.as_ref()?.next {
+    pub(crate) fn poll_send(&mut self, log: &Log, marks: Marks) -> Option<Outgoing> {
+        let stream = self.stream.as_mut()?;
+        (stream.told, stream.has_news) = (marks, false);
+        let verdict = match &stream.next {
             &Next::Records(from) if from >= log.start_offset() => {
-                return Some(Outgoing::Records { from, below: log.end_offset(), high_watermark });
+                return Some(Outgoing::Records { from, below: log.end_offset(), marks });
             }
             Next::Records(_) => FromLeader::RestartAt(log.start_offset()),
             Next::Final(verdict) => verdict.clone(),
@@ -146,7 +183,7 @@ impl Progress {
     /// Returns whether more is left to send.
     pub(crate) fn handle_sent(&mut self, sent: Offset, end: Offset) -> bool {
         let Some(stream) = &mut self.stream else { return false };
-        (stream.next, stream.announced) = (Next::Records(sent), sent < end);
+        (stream.next, stream.announced) = (Next::Records(sent), sent < end || stream.has_news);
         stream.announced
     }
 }

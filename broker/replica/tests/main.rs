@@ -2,6 +2,7 @@
 //! coordinator by hand, and names the rule that it holds.
 #![allow(clippy::unwrap_used)]
 
+mod cleaning;
 mod commit;
 mod in_sync;
 mod leadership;

@@ -100,6 +100,16 @@ impl Trio {
         appended.map(|appended| appended.base.0)
     }
 
+    /// Produces a value for a key, or a tombstone.
+    pub(crate) fn put(&mut self, key: &str, value: Option<&str>) {
+        let mut builder = BatchBuilder::new();
+        builder.record(Timestamp(0), Some(key.as_bytes()), value.map(str::as_bytes));
+        let batch = CheckedBatch::check(builder.build(), &Limits::NONE).unwrap();
+        let produce = Produce { batch, acks: Acks::None, deadline: self.now };
+        self.replicas[0].handle_produce(produce, self.now, Timestamp(0)).unwrap();
+        self.settle();
+    }
+
     /// What producers were told since the last call.
     pub(crate) fn answers(&mut self) -> Vec<String> {
         std::mem::take(&mut self.answers)
@@ -212,7 +222,9 @@ impl Trio {
             Effect::Answer(name, Ok(())) => self.answers.push(format!("{name}: ok")),
             Effect::Answer(name, Err(error)) => self.answers.push(format!("{name}: {error:?}")),
             Effect::Follow(_, _, follow) => _ = self.replicas[peer].handle_follow(me, follow, now),
-            Effect::Ack(of, offset) => self.replicas[peer].handle_ack(me, of, offset, now),
+            Effect::Ack(of, offset, standing) => {
+                self.replicas[peer].handle_ack(me, of, (offset, standing), now)
+            }
             Effect::Leave(of, epoch) => {
                 self.replicas[peer].handle_unsubscribed(me, of, now);
                 self.replicas[peer].handle_peer_epoch(epoch, now);
@@ -225,6 +237,7 @@ impl Trio {
             Effect::Appended { .. }
             | Effect::Committed(..)
             | Effect::Resigned
+            | Effect::Readable
             | Effect::Propose => {}
         }
     }
@@ -234,10 +247,10 @@ impl Trio {
         let message = match source.poll_send(to, subscription) {
             None => return,
             Some(Outgoing::Final(verdict)) => verdict,
-            Some(Outgoing::Records { from, below, high_watermark }) => {
+            Some(Outgoing::Records { from, below, marks }) => {
                 let chunk = source.log().unwrap().plan_read(from, below, 1, true).run().unwrap();
                 assert!(source.handle_sent(to, subscription, chunk.end));
-                FromLeader::Records { high_watermark, batches: chunk.bytes }
+                FromLeader::Records { marks, batches: chunk.bytes }
             }
         };
         self.replicas[follower].handle_leader_message(

@@ -1,12 +1,16 @@
 //! The one place where errors become Kafka's codes.
 
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::protocol::StrBytes;
+use millrace_groups::GroupError;
 use millrace_log::{AppendError, LogError};
 use millrace_replica::ReplicaError;
 use millrace_rpc::proto::Refusal;
 use millrace_rpc::proto::refusal::Reason;
 use millrace_wire::batch::BatchError;
 use tonic::Status;
+
+use crate::groups::Unserved;
 
 /// Why a request, or its part for one topic or partition, was not carried out.
 #[derive(Clone, Debug)]
@@ -21,6 +25,17 @@ impl Failure {
     pub(super) fn new(code: Code, message: impl ToString) -> Failure {
         Failure { code, message: Some(message.to_string()), record: None }
     }
+}
+
+/// The code and the message that a response gives for an outcome.
+pub(super) fn error_of<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
+    /// A message may quote the request, and must fit a string of any version.
+    const MAX_BYTES: usize = 4096;
+    let Err(Failure { code, message, .. }) = outcome else { return (0, None) };
+    (
+        code.code(),
+        message.as_ref().map(|it| it[..it.floor_char_boundary(MAX_BYTES)].to_owned().into()),
+    )
 }
 
 impl From<Code> for Failure {
@@ -65,6 +80,51 @@ impl From<BatchError> for Failure {
     }
 }
 
+impl From<GroupError> for Failure {
+    fn from(error: GroupError) -> Failure {
+        let code = match error {
+            GroupError::InvalidGroupId => Code::InvalidGroupId,
+            GroupError::InvalidRequest(_) => Code::InvalidRequest,
+            GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
+            GroupError::InvalidRegex(_) => Code::InvalidRegularExpression,
+            GroupError::UnsupportedAssignor(_) => Code::UnsupportedAssignor,
+            GroupError::NotFound(_) => Code::GroupIdNotFound,
+            GroupError::NotEmpty => Code::NonEmptyGroup,
+            GroupError::Full => Code::GroupMaxSizeReached,
+            GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
+            GroupError::MemberIdRequired => Code::MemberIdRequired,
+            GroupError::UnknownMember => Code::UnknownMemberId,
+            GroupError::FencedInstance => Code::FencedInstanceId,
+            GroupError::UnreleasedInstance => Code::UnreleasedInstanceId,
+            GroupError::IllegalGeneration => Code::IllegalGeneration,
+            GroupError::FencedEpoch { .. } => Code::FencedMemberEpoch,
+            GroupError::StaleEpoch => Code::StaleMemberEpoch,
+            GroupError::CommitTooOld => Code::UnsupportedVersion,
+            GroupError::Rebalancing => Code::RebalanceInProgress,
+            GroupError::MetadataTooLarge => Code::OffsetMetadataTooLarge,
+            GroupError::Subscribed => Code::GroupSubscribedToTopic,
+        };
+        Failure::new(code, error)
+    }
+}
+
+impl From<Unserved> for Failure {
+    fn from(cause: Unserved) -> Failure {
+        match cause {
+            Unserved::Elsewhere => {
+                Failure::new(Code::NotCoordinator, "another broker serves the group")
+            }
+            Unserved::Loading => {
+                Failure::new(Code::CoordinatorLoadInProgress, "the group is being loaded")
+            }
+            Unserved::Uncommitted => Failure::new(
+                Code::CoordinatorNotAvailable,
+                "the group's partition of __consumer_offsets has too few replicas in sync, or no room",
+            ),
+        }
+    }
+}
+
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Failure {
         let code = match refusal.reason() {
@@ -79,6 +139,8 @@ impl From<Refusal> for Failure {
             Reason::AlreadyExists => Code::TopicAlreadyExists,
             Reason::UnknownTopic => Code::UnknownTopicId,
             Reason::Owned => Code::PolicyViolation,
+            Reason::ElectionNotNeeded => Code::ElectionNotNeeded,
+            Reason::PreferredUnavailable => Code::PreferredLeaderNotAvailable,
         };
         Failure::new(code, refusal.message)
     }

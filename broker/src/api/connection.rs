@@ -16,12 +16,11 @@ use millrace_wire::response::{self, EncodeError, Output};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::frames::{Budget, Frame, FrameError, Frames};
 use super::produce::{self, FalseStarts, Produced};
-use super::{fetch, metadata, offsets, producer_id, topics};
+use super::{dispatch, fetch};
 use crate::node::Node;
 
 /// Past either of these, no more requests are read until the client has taken its answers.
@@ -60,17 +59,25 @@ struct Connection {
     socket: OwnedWriteHalf,
     pipelined: VecDeque<(RequestHead, Produced)>,
     output: Output,
-    fetch_wake: Arc<Notify>,
+    peer: SocketAddr,
+    fetcher: fetch::Fetcher,
     false_starts: FalseStarts,
 }
 
-pub(super) async fn serve(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, budget: Budget) {
+pub(super) async fn serve(
+    node: Arc<Node>,
+    socket: TcpStream,
+    peer: SocketAddr,
+    budget: Budget,
+    session_budget: fetch::Budget,
+) {
     _ = socket.set_nodelay(true);
     let (reader, socket) = socket.into_split();
     let frames = Frames::new(reader, budget);
-    let (pipelined, output, fetch_wake, false_starts) = Default::default();
+    let (pipelined, output, false_starts) = Default::default();
+    let fetcher = fetch::Fetcher::new(session_budget);
     let mut connection =
-        Connection { node, frames, socket, pipelined, output, fetch_wake, false_starts };
+        Connection { node, frames, socket, pipelined, output, peer, fetcher, false_starts };
     let Err(ending) = connection.run().await;
     match ending {
         Ending::Idle | Ending::Socket(_) => return tracing::debug!(%peer, %ending, "disconnected"),
@@ -143,32 +150,9 @@ impl Connection {
         }
         timeout(MAX_IDLE, self.settle()).await.map_err(|_| Ending::Idle)??;
         // Boxed, so that a connection that waits for a request holds no handler's state.
-        Box::pin(self.answer(&head, request)).await?;
-        drop(share);
-        Ok(())
-    }
-
-    async fn answer(&mut self, head: &RequestHead, request: Request) -> Result<(), Ending> {
-        use response::{api_versions, api_versions_too_new, encode, encode_fetch};
-        let (node, version, out) = (&self.node, head.version, &mut self.output);
-        match request {
-            Request::Produce(_) => unreachable!("Produce requests are pipelined"),
-            Request::Fetch(request) => {
-                let hung_up = self.frames.hung_up();
-                let fetched = fetch::fetch(node, version, request, &self.fetch_wake, hung_up);
-                encode_fetch(head, &fetched.await, out)
-            }
-            Request::ApiVersions(_) => encode(head, &api_versions(), out),
-            Request::ApiVersionsTooNew => encode(head, &api_versions_too_new(), out),
-            Request::Metadata(it) => {
-                encode(head, &metadata::describe(node, version, it).await, out)
-            }
-            Request::CreateTopics(it) => encode(head, &topics::create(node, it).await, out),
-            Request::DeleteTopics(it) => encode(head, &topics::delete(node, it).await, out),
-            Request::InitProducerId(it) => encode(head, &producer_id::issue(node, &it), out),
-            Request::ListOffsets(it) => encode(head, &offsets::list(node, version, it).await, out),
-            Request::OffsetForLeaderEpoch(it) => encode(head, &offsets::epoch_ends(node, it), out),
-        }?;
+        let call = dispatch::Call { node: &self.node, head: &head, peer: self.peer };
+        let hung_up = self.frames.hung_up();
+        Box::pin(call.answer(request, &mut self.fetcher, hung_up, share, &mut self.output)).await?;
         Ok(())
     }
 
@@ -185,7 +169,7 @@ impl Connection {
 
     fn answer_first(&mut self) -> Result<(), EncodeError> {
         let Some((head, produced)) = self.pipelined.pop_front() else { return Ok(()) };
-        response::encode(&head, &produced.into_response(), &mut self.output)
+        response::encode(&head, &produced.into_response(&self.node, head.version), &mut self.output)
     }
 }
 

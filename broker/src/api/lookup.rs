@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
-use millrace_cluster::{ClusterState, LeaderEpoch, PartitionId, Topic};
+use kafka_protocol::messages::TopicName;
+use millrace_cluster::settings::check_topic_name;
+use millrace_cluster::{BrokerId, BrokerStatus, ClusterState, LeaderEpoch, PartitionId, Topic};
 use millrace_wire::request::TopicRef;
+use millrace_wire::response::Endpoint;
 
+use super::codes::Failure;
 use crate::hosted::Hosted;
 use crate::node::Node;
 
@@ -30,4 +34,42 @@ pub(super) fn replica(
 /// A client that does not know the epoch sends -1.
 pub(super) fn stated_epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch != -1).then_some(LeaderEpoch(epoch))
+}
+
+pub(super) fn named<'a>(state: &'a ClusterState, name: &str) -> Result<&'a Topic, Code> {
+    state.topic_named(name).map(Arc::as_ref).ok_or(Code::UnknownTopicOrPartition)
+}
+
+/// For the APIs that tell a name that no topic can have from one that none has.
+pub(super) fn validly_named<'a>(state: &'a ClusterState, name: &str) -> Result<&'a Topic, Failure> {
+    check_topic_name(name).map_err(|error| Failure::new(Code::InvalidTopicException, error))?;
+    named(state, name).map_err(|code| Failure::new(code, format!("there is no topic {name:?}")))
+}
+
+/// Where a broker that is not dead is reached.
+pub(super) fn endpoint(state: &ClusterState, broker: BrokerId) -> Option<Endpoint> {
+    let found = state.broker(broker).filter(|it| it.status != BrokerStatus::Dead)?;
+    let rack = state.rack(broker).map(str::to_owned);
+    Some(Endpoint { broker, host: found.client_host.clone(), port: found.client_port, rack })
+}
+
+/// Who leads a partition, for a client that has come to another broker (KIP-951).
+pub(super) fn leader(
+    node: &Node,
+    state: &ClusterState,
+    named: &TopicRef,
+    index: i32,
+) -> Option<(BrokerId, LeaderEpoch)> {
+    let partition = topic(state, named).ok()?.partition(index)?;
+    // This broker's copy of the state may still name it, though it has stepped down.
+    let leads_here = || replica(node, topic(state, named), index).is_ok_and(|it| it.is_leading());
+    Some((partition.leader.filter(|&it| it != node.id || leads_here())?, partition.leader_epoch))
+}
+
+/// A name as parsed shares its request's buffer, and would keep it in memory.
+pub(super) fn detach(topic: &TopicRef) -> TopicRef {
+    match topic {
+        TopicRef::Name(name) => TopicRef::Name(TopicName(name.to_string().into())),
+        TopicRef::Id(id) => TopicRef::Id(*id),
+    }
 }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{self as kafka, MetadataRequest, MetadataResponse, TopicName};
-use millrace_cluster::settings::{ClusterSettings, check_topic_name};
+use millrace_cluster::settings::{ClusterSettings, check_topic_name, is_internal_topic};
 use millrace_cluster::{
     BrokerId, BrokerStatus, ClusterState, Partition, PartitionId, Topic, TopicId,
 };
@@ -21,11 +21,11 @@ use super::topics;
 use crate::node::Node;
 
 /// Short, since the client's other requests wait behind this one and it will ask again.
-const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
 /// A bit for each of Kafka's ACL operations that applies to the resource. Nothing is denied.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub(super) async fn describe(
     node: &Arc<Node>,
@@ -53,12 +53,10 @@ pub(super) async fn describe(
             .with_port(broker.client_port.into())
             .with_rack(state.rack(broker.id).map(|rack| rack.to_owned().into()))
     });
-    // Any broker passes admin requests on to the coordinator.
-    let live = state.brokers().find(|broker| broker.status == BrokerStatus::Live);
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(state.id().map(|id| id.to_string().into()))
-        .with_controller_id(live.map_or(-1, |broker| broker.id.0).into())
+        .with_controller_id(controller(&state))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -126,10 +124,11 @@ fn describe_topic(node: &Arc<Node>, state: &ClusterState, topic: &Topic) -> Meta
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.name.to_string().into())))
         .with_topic_id(Uuid::from_u128(topic.id.0))
+        .with_is_internal(is_internal_topic(&topic.name))
         .with_partitions(partitions.collect())
 }
 
-fn describe_partition(
+pub(super) fn describe_partition(
     node: &Arc<Node>,
     state: &ClusterState,
     id: PartitionId,
@@ -152,6 +151,12 @@ fn describe_partition(
         .with_replica_nodes(partition.brokers().map(to_kafka).collect())
         .with_isr_nodes(partition.in_sync.iter().copied().map(to_kafka).collect())
         .with_offline_replicas(offline.map(to_kafka).collect())
+}
+
+/// Any broker passes admin requests on to the coordinator.
+pub(super) fn controller(state: &ClusterState) -> kafka::BrokerId {
+    let live = state.brokers().find(|broker| broker.status == BrokerStatus::Live);
+    live.map_or(-1, |broker| broker.id.0).into()
 }
 
 fn is_up(state: &ClusterState, id: BrokerId) -> bool {

@@ -1,14 +1,22 @@
 //! The Kafka protocol: connections, and a file for each API or close family.
 
+mod alterations;
+mod cluster;
 mod codes;
+mod configs;
 mod connection;
+mod delete_records;
+mod dispatch;
 mod fetch;
+mod forward;
 mod frames;
+mod groups;
 mod lookup;
 mod metadata;
 mod offsets;
 mod produce;
 mod producer_id;
+mod topic_partitions;
 mod topics;
 
 use std::sync::Arc;
@@ -34,6 +42,7 @@ pub(crate) async fn accept_clients(
     };
     let connections = Arc::new(Semaphore::new(max_connections));
     let budget = frames::Budget::new();
+    let session_budget = fetch::Budget::new();
     loop {
         let (socket, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -51,7 +60,8 @@ pub(crate) async fn accept_clients(
             tracing::warn!(%peer, "refusing a client: {max_connections} are connected");
             continue;
         };
-        let serving = connection::serve(node.clone(), socket, peer, budget.clone());
+        let serving =
+            connection::serve(node.clone(), socket, peer, budget.clone(), session_budget.clone());
         node.spawn(async move { (serving.await, permit).0 });
     }
 }

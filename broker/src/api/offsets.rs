@@ -97,7 +97,7 @@ async fn list_one(
         let serving = replica.serving(stated_epoch)?;
         Ok::<_, ReplicaError>(match target {
             Target::Latest => (at(serving, serving.latest_offset()?), None),
-            Target::Earliest => (at(serving, serving.log.start_offset()), None),
+            Target::Earliest => (at(serving, serving.log.floor()), None),
             Target::LatestTiered => (None, None),
             Target::Search(search) => {
                 let is_final = matches!(search, Search::AtOrAfter(_));

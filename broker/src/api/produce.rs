@@ -1,18 +1,21 @@
 //! Produce.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+    TopicProduceResponse,
 };
-use kafka_protocol::messages::{ProduceResponse, TopicName};
+use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{Moment, Offset, Timestamp};
 use millrace_log::AppendError;
 use millrace_replica::{Acks, Produce, ReplicaError};
-use millrace_wire::batch::{CheckedBatch, Header, Limits};
+use millrace_wire::batch::{CheckedBatch, Codec, Header, Limits};
 use millrace_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -27,6 +30,7 @@ const MAX_INFLATED_BYTES: usize = 256 << 20;
 const MAX_TURN: Duration = Duration::from_millis(2);
 const MAX_FALSE_STARTS: usize = 1024;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_LEADERS: i16 = 10;
 
 /// A request whose batches are appended or refused, and may still wait for their replicas.
 #[derive(Debug)]
@@ -72,7 +76,10 @@ pub(super) async fn append(
     let terms = Terms { version, acks: request.acks, now, wall, deadline };
     let (mut topics, mut stored_bytes, mut last_yield) = (Vec::new(), 0, now);
     for ProduceTopic { topic: named, partitions } in request.topics {
-        let (topic, named) = (lookup::topic(&state, &named), detach(named));
+        let (topic, named) = (lookup::topic(&state, &named), lookup::detach(&named));
+        let topic = topic.and_then(|it| {
+            (!is_internal_topic(&it.name)).then_some(it).ok_or(Code::InvalidTopicException)
+        });
         let mut outcomes = Vec::with_capacity(partitions.len());
         for ProducePartition { index, records } in partitions {
             let header = records.as_deref().and_then(|bytes| Header::parse(bytes).ok());
@@ -97,7 +104,7 @@ pub(super) async fn append(
         topics.push((named, outcomes));
     }
     if stored_bytes > 0 {
-        node.tails.charge_rest_of_request(frame_bytes - stored_bytes);
+        node.tails.charge_rest_of_request(frame_bytes.saturating_sub(stored_bytes));
     }
     Produced(topics)
 }
@@ -112,14 +119,6 @@ impl FalseStarts {
             self.0.drain(..usize::from(self.0.len() == MAX_FALSE_STARTS));
             self.0.push((header.producer_id, index, topic.clone()));
         }
-    }
-}
-
-/// A name as parsed shares the request's buffer, and would keep it until the answer.
-fn detach(topic: TopicRef) -> TopicRef {
-    match topic {
-        TopicRef::Name(name) => TopicRef::Name(TopicName(name.to_string().into())),
-        TopicRef::Id(_) => topic,
     }
 }
 
@@ -140,7 +139,7 @@ fn append_one(
     let records =
         records.ok_or_else(|| Failure::new(Code::InvalidRecord, "the records are null"))?;
     let (settings, log_start) = hosted.with(node, |replica| {
-        replica.serving(None).map(|serving| (replica.view().settings, serving.log.start_offset()))
+        replica.serving(None).map(|serving| (replica.view().settings, serving.log.floor()))
     })?;
     let limits = Limits {
         max_batch_bytes: settings.max_message_bytes,
@@ -149,11 +148,14 @@ fn append_one(
         timestamp_before_max_ms: settings.timestamp_before_max_ms,
         timestamp_after_max_ms: settings.timestamp_after_max_ms,
         log_append_time: settings.log_append_time,
-        require_keys: false,
+        require_keys: settings.compaction.is_some(),
         allow_zstd: terms.version >= FIRST_VERSION_WITH_ZSTD,
     };
     // Outside the lock: this is most of the work.
-    let batch = CheckedBatch::check(records, &limits)?;
+    let mut batch = CheckedBatch::check(records, &limits)?;
+    if let Some(codec) = settings.codec_id.and_then(Codec::from_id) {
+        batch = batch.recompress(codec, settings.max_message_bytes)?;
+    }
     if batch.header().is_transactional() {
         return Err(Failure::new(Code::InvalidTxnState, "transactions are not supported"));
     }
@@ -202,16 +204,39 @@ impl Produced {
         }
     }
 
-    pub(super) fn into_response(self) -> ProduceResponse {
+    pub(super) fn into_response(self, node: &Node, version: i16) -> ProduceResponse {
+        let mut leaders = BTreeSet::new();
         let topics = self.0.into_iter().map(|(named, partitions)| {
-            let partitions = partitions.into_iter().map(partition_response).collect();
+            let mut partitions: Vec<_> = partitions.into_iter().map(partition_response).collect();
+            for partition in
+                partitions.iter_mut().filter(|it| it.error_code == Code::NotLeaderOrFollower.code())
+            {
+                let leader = lookup::leader(node, &node.state(), &named, partition.index);
+                if let Some((leader, epoch)) =
+                    leader.filter(|_| version >= FIRST_VERSION_WITH_LEADERS)
+                {
+                    leaders.insert(leader);
+                    partition.current_leader = LeaderIdAndEpoch::default()
+                        .with_leader_id(leader.0.into())
+                        .with_leader_epoch(epoch.0);
+                }
+            }
             let topic = TopicProduceResponse::default().with_partition_responses(partitions);
             match named {
                 TopicRef::Name(name) => topic.with_name(name),
                 TopicRef::Id(id) => topic.with_topic_id(Uuid::from_u128(id.0)),
             }
         });
-        ProduceResponse::default().with_responses(topics.collect())
+        let response = ProduceResponse::default().with_responses(topics.collect());
+        let endpoints =
+            leaders.into_iter().filter_map(|it| lookup::endpoint(&node.state(), it)).map(|it| {
+                NodeEndpoint::default()
+                    .with_node_id(it.broker.0.into())
+                    .with_host(it.host.into())
+                    .with_port(it.port.into())
+                    .with_rack(it.rack.map(Into::into))
+            });
+        response.with_node_endpoints(endpoints.collect())
     }
 }
 

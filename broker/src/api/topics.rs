@@ -1,7 +1,5 @@
 //! CreateTopics and DeleteTopics, which the coordinator decides.
 
-use std::collections::HashMap;
-use std::hash::Hash;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
@@ -13,22 +11,17 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
     CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
 };
-use millrace_cluster::settings::{Source, describe_topic};
+use millrace_cluster::settings::describe_topic;
 use millrace_cluster::{ClusterState, Config, TopicId};
-use millrace_rpc::proto::{self, NewTopic, TopicResult, TopicResults, new_topic::Replicas};
+use millrace_rpc::proto::{self, NewTopic, TopicResult, new_topic::Replicas};
 use millrace_wire::request::TopicRef;
-use tokio::time::{Instant, sleep, timeout_at};
-use tonic::Status;
 use uuid::Uuid;
 
-use super::codes::Failure;
-use super::{lookup, millis};
+use super::codes::{Failure, error_of};
+use super::forward::{distinct, forward, repeated};
+use super::{configs, lookup, millis};
 use crate::control::Client;
 use crate::node::Node;
-
-/// A client that states no timeout does not mean that nothing should be tried.
-const MIN_TIMEOUT: Duration = Duration::from_secs(3);
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) async fn create(node: &Node, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let (mut names, mut asked) = (Vec::new(), Vec::new());
@@ -50,8 +43,9 @@ pub(super) async fn create(node: &Node, request: CreateTopicsRequest) -> CreateT
                 .with_num_partitions(made.partitions)
                 .with_replication_factor(made.replication_factor as i16)
                 .with_configs(Some(describe_config(&state, &config.unwrap_or_default(), &made))),
-            Err(Failure { code, message, .. }) => {
-                result.with_error_code(code.code()).with_error_message(message.map(Into::into))
+            Err(_) => {
+                let (code, message) = error_of(&outcome);
+                result.with_error_code(code).with_error_message(message)
             }
         }
     });
@@ -87,16 +81,10 @@ fn describe_config(
 ) -> Vec<CreatableTopicConfigs> {
     let settings = describe_topic(&state.spec().config, config, made.replication_factor as usize);
     let described = settings.into_iter().map(|setting| {
-        // Kafka's DYNAMIC_TOPIC_CONFIG, DYNAMIC_DEFAULT_BROKER_CONFIG and DEFAULT_CONFIG.
-        let source = match setting.source {
-            Source::Topic => 1,
-            Source::Cluster => 3,
-            Source::Default => 5,
-        };
         CreatableTopicConfigs::default()
             .with_name(setting.name.into())
             .with_value(Some(setting.value.into()))
-            .with_config_source(source)
+            .with_config_source(configs::source(setting.source))
     });
     described.collect()
 }
@@ -137,55 +125,7 @@ pub(super) async fn delete(node: &Node, request: DeleteTopicsRequest) -> DeleteT
     };
     let outcomes = forward(node, asked, millis(request.timeout_ms), call).await;
     for (result, outcome) in results.iter_mut().zip(outcomes) {
-        if let Err(Failure { code, message, .. }) = outcome {
-            (result.error_code, result.error_message) = (code.code(), message.map(Into::into));
-        }
+        (result.error_code, result.error_message) = error_of(&outcome);
     }
     DeleteTopicsResponse::default().with_responses(results)
-}
-
-/// Has the coordinator decide on what passed our own checks, waiting out a takeover if need be.
-/// Returns an outcome for each of `asked`.
-async fn forward<T: Clone, F: Future<Output = Result<tonic::Response<TopicResults>, Status>>>(
-    node: &Node,
-    asked: Vec<Result<T, Failure>>,
-    timeout: Duration,
-    call: impl Fn(Client, Vec<T>) -> F,
-) -> Vec<Result<TopicResult, Failure>> {
-    let valid: Vec<T> = asked.iter().flatten().cloned().collect();
-    let timeout = timeout.max(MIN_TIMEOUT);
-    let deadline = Instant::now() + timeout;
-    let mut answer = Err(Failure::from(Status::deadline_exceeded("the request timed out")));
-    while !valid.is_empty() && answer.is_err() {
-        let attempt = node.coordinators.call(timeout, |client| call(client, valid.clone()));
-        let Ok(attempt) = timeout_at(deadline, attempt).await else { break };
-        answer = attempt.map(|it| it.into_inner().results.into_iter()).map_err(Failure::from);
-        if answer.is_err() && timeout_at(deadline, sleep(RETRY_PAUSE)).await.is_err() {
-            break;
-        }
-    }
-    let outcomes = asked.into_iter().map(|checked| {
-        checked?;
-        let result = answer.as_mut().map_err(|failure| failure.clone())?.next();
-        let mut result = result.ok_or(Code::RequestTimedOut)?;
-        result.refusal.take().map_or(Ok(result), |refusal| Err(refusal.into()))
-    });
-    outcomes.collect()
-}
-
-/// The first of each key, in order, and whether it came more than once.
-fn distinct<T, K: Hash + Eq>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, bool)> {
-    let (mut firsts, mut places) = (Vec::<(T, bool)>::new(), HashMap::new());
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert(firsts.len());
-        match firsts.get_mut(place) {
-            Some((_, is_repeated)) => *is_repeated = true,
-            None => firsts.push((item, false)),
-        }
-    }
-    firsts
-}
-
-fn repeated() -> Failure {
-    Failure::new(Code::InvalidRequest, "the request names this topic more than once")
 }

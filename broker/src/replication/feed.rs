@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::{Status, Streaming};
 
-use super::messages::{decode_follow, decode_subscription, encode_item};
+use super::messages::{decode_follow, decode_standing, decode_subscription, encode_item};
 use crate::disk::Reader;
 use crate::hosted::Hosted;
 use crate::node::Node;
@@ -121,25 +121,20 @@ impl Feed {
         let mut send = |message| items.push(encode_item(hosted.id(), subscription, message));
         let planned =
             hosted.with(node, |replica| match replica.poll_send(self.follower, subscription)? {
-                Outgoing::Records { from, below, high_watermark } => {
+                Outgoing::Records { from, below, marks } => {
                     let is_in_sync = replica.view().partition.in_sync.contains(&self.follower.0);
                     let reader = if is_in_sync { Reader::InSync } else { Reader::Other };
-                    Some((
-                        replica.read(from, below, MESSAGE_BYTES, true)?,
-                        reader,
-                        from,
-                        high_watermark,
-                    ))
+                    Some((replica.read(from, below, MESSAGE_BYTES, true)?, reader, from, marks))
                 }
                 Outgoing::Final(verdict) => {
                     send(verdict);
                     None
                 }
             });
-        let Some((read, reader, from, high_watermark)) = planned else { return Some(0) };
+        let Some((read, reader, from, marks)) = planned else { return Some(0) };
         let (chunks, end) = match hosted.finish_read(node, reader, read).await {
             Ok(batches) => (batches.chunks, batches.end),
-            // Retention overtook the read, and the next turn sees that.
+            // Retention or compaction overtook the read, and the next turn sees that.
             Err(millrace_log::LogError::Stale) => (Vec::new(), from),
             // The replica has failed, and with it the subscription.
             Err(error) if error.is_fatal() => return Some(0),
@@ -151,11 +146,11 @@ impl Feed {
         }
         let size_bytes = chunks.iter().map(Bytes::len).sum();
         if chunks.is_empty() {
-            send(FromLeader::Records { high_watermark, batches: Bytes::new() });
+            send(FromLeader::Records { marks, batches: Bytes::new() });
         }
         for run in chunks.chunk_by(|a, b| a.len().max(b.len()) < JOIN_BELOW_BYTES) {
             let batches = if let [one] = run { one.clone() } else { run.concat().into() };
-            send(FromLeader::Records { high_watermark, batches });
+            send(FromLeader::Records { marks, batches });
         }
         Some(size_bytes)
     }
@@ -215,8 +210,9 @@ impl Intake {
             if let Some((id, subscription)) = decode_subscription(ack.subscription)
                 && let Some(hosted) = node.replica(id)
             {
-                let (from, offset) = (self.feed.follower, Offset(ack.end_offset));
-                hosted.with(&node, |replica| replica.handle_ack(from, subscription, offset, now));
+                let (from, held) =
+                    (self.feed.follower, (Offset(ack.end_offset), decode_standing(ack.standing)));
+                hosted.with(&node, |replica| replica.handle_ack(from, subscription, held, now));
             }
         }
     }

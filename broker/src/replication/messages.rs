@@ -1,7 +1,7 @@
 //! Between the replica's messages and their gRPC form.
 
 use millrace_cluster::{LeaderEpoch, Offset, PartitionEpoch, PartitionId};
-use millrace_replica::{Follow, FromLeader, Subscription};
+use millrace_replica::{Follow, FromLeader, Marks, Standing, Subscription};
 use millrace_rpc::proto::leader_message::{Diverged, Item, Records, item::Kind};
 use millrace_rpc::proto::{self, follower_message};
 
@@ -30,6 +30,7 @@ pub(super) fn encode_follow(partition: PartitionId, follow: Follow) -> follower_
         end_offset: follow.end.0,
         acked_offset: follow.acked.0,
         partition_epoch: follow.partition_epoch.0,
+        standing: encode_standing(follow.standing),
     }
 }
 
@@ -41,8 +42,20 @@ pub(super) fn decode_follow(message: follower_message::Follow) -> Option<(Partit
         last_epoch: message.last_epoch.map(LeaderEpoch),
         end: Offset(message.end_offset),
         acked: Offset(message.acked_offset),
+        standing: decode_standing(message.standing),
     };
     Some((partition, follow))
+}
+
+pub(super) fn encode_standing(
+    Standing { floor, compacted, has_readers }: Standing,
+) -> Option<follower_message::Standing> {
+    Some(follower_message::Standing { floor: floor.0, compacted: compacted.0, has_readers })
+}
+
+pub(super) fn decode_standing(message: Option<follower_message::Standing>) -> Standing {
+    let follower_message::Standing { floor, compacted, has_readers } = message.unwrap_or_default();
+    Standing { floor: Offset(floor), compacted: Offset(compacted), has_readers }
 }
 
 pub(super) fn encode_item(
@@ -51,9 +64,12 @@ pub(super) fn encode_item(
     message: FromLeader,
 ) -> Item {
     let kind = match message {
-        FromLeader::Records { high_watermark, batches } => {
-            Kind::Records(Records { high_watermark: high_watermark.0, batches })
-        }
+        FromLeader::Records { marks, batches } => Kind::Records(Records {
+            high_watermark: marks.high_watermark.0,
+            floor: marks.floor.0,
+            compacted: marks.compacted.0,
+            batches,
+        }),
         FromLeader::Diverged { epoch, end } => {
             Kind::Diverged(Diverged { epoch: epoch.0, end_offset: end.0 })
         }
@@ -65,8 +81,9 @@ pub(super) fn encode_item(
 pub(super) fn decode_item(item: Item) -> Option<(PartitionId, Subscription, FromLeader)> {
     let (partition, subscription) = decode_subscription(item.subscription)?;
     let message = match item.kind? {
-        Kind::Records(Records { high_watermark, batches }) => {
-            FromLeader::Records { high_watermark: Offset(high_watermark), batches }
+        Kind::Records(Records { high_watermark, floor, compacted, batches }) => {
+            let [high_watermark, floor, compacted] = [high_watermark, floor, compacted].map(Offset);
+            FromLeader::Records { marks: Marks { high_watermark, floor, compacted }, batches }
         }
         Kind::Diverged(Diverged { epoch, end_offset }) => {
             FromLeader::Diverged { epoch: LeaderEpoch(epoch), end: Offset(end_offset) }

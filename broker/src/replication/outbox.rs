@@ -8,14 +8,14 @@ use std::task::{Poll, Waker};
 
 use futures::{Stream, stream};
 use millrace_cluster::{LeaderEpoch, Offset, PartitionId};
-use millrace_replica::{Follow, Subscription};
+use millrace_replica::{Follow, Standing, Subscription};
 use millrace_rpc::proto::FollowerMessage;
 use millrace_rpc::proto::follower_message::{Ack, Leave};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::WINDOW_BYTES;
-use super::messages::{encode_follow, encode_subscription};
+use super::messages::{encode_follow, encode_standing, encode_subscription};
 
 #[derive(Debug, Default)]
 pub(crate) struct Link {
@@ -28,7 +28,7 @@ struct Outbox {
     subscriptions: HashMap<PartitionId, Subscription>,
     leaves: HashMap<PartitionId, (Subscription, LeaderEpoch)>,
     follows: HashMap<PartitionId, Follow>,
-    acks: HashMap<PartitionId, (Subscription, Offset)>,
+    acks: HashMap<PartitionId, (Subscription, Offset, Standing)>,
     credit_bytes: u64,
     /// Only the latest stream takes messages: HTTP/2 may poll a broken one for a while yet.
     stream: u64,
@@ -44,9 +44,15 @@ impl Link {
         self.needed.notify_one();
     }
 
-    pub(crate) fn acknowledge(&self, partition: PartitionId, of: Subscription, offset: Offset) {
+    pub(crate) fn acknowledge(
+        &self,
+        partition: PartitionId,
+        of: Subscription,
+        offset: Offset,
+        standing: Standing,
+    ) {
         let mut outbox = self.outbox.lock();
-        outbox.acks.insert(partition, (of, offset));
+        outbox.acks.insert(partition, (of, offset, standing));
         outbox.wake();
     }
 
@@ -117,9 +123,10 @@ impl Outbox {
             leader_epoch: known.0,
         });
         let follows = mem::take(&mut self.follows).into_iter();
-        let acks = self.acks.drain().map(|(id, (of, offset))| Ack {
+        let acks = self.acks.drain().map(|(id, (of, offset, standing))| Ack {
             subscription: encode_subscription(id, of),
             end_offset: offset.0,
+            standing: encode_standing(standing),
         });
         Some(FollowerMessage {
             hello: None,

@@ -139,6 +139,7 @@ fn plan_topic(Loaded { file, resource }: &Loaded<StreamTopic>) -> PlannedTopic {
         name: metadata.name.clone().unwrap_or_default(),
         // A file has no uid, and is the same resource at every start.
         uid: "dev".to_owned(),
+        ..Owner::default()
     };
     let declared = resource.declared().expect("loading refuses values that are not scalars");
     PlannedTopic { declared, owner, file: file.clone() }

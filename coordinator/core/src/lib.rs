@@ -29,8 +29,9 @@ pub use liveness::{Check, Committed, Liveness, Report, Verdict};
 pub use log_election::{LogEnd, LogQuery};
 pub use pulse::{CheckNumber, MISSES, Outcome};
 pub use request::{
-    Answer, BrokerDescription, Description, Member, NewTopic, Proposal, Reason, Refusal,
-    Registration, Rejection, Reply, Request, Ticket, TopicOutcome, TopicResult,
+    Alteration, Answer, BrokerDescription, ConfigEdit, Description, Member, NewTopic, Proposal,
+    Reason, Refusal, Registration, Rejection, Reply, Request, Ticket, TopicChange, TopicOutcome,
+    TopicResult,
 };
 pub use sighting::Sighting;
 pub use standby::{Standby, StandbyEffect, Standing};

@@ -13,6 +13,8 @@ pub enum Request {
     BeginShutdown(Member),
     CreateTopics { topics: Vec<NewTopic>, validate_only: bool },
     DeleteTopics(Vec<TopicId>),
+    AlterTopics { alterations: Vec<Alteration>, validate_only: bool },
+    ElectPreferred(Vec<PartitionId>),
     ApplySpec(Spec),
     ApplyTopic(NewTopic, Owner),
     ReleaseTopic { id: TopicId, owner: Owner, delete: bool },
@@ -86,6 +88,28 @@ pub struct NewTopic {
     pub assignments: Vec<Vec<BrokerId>>,
 }
 
+#[derive(Clone, Debug)]
+pub struct Alteration {
+    pub topic: TopicId,
+    pub change: TopicChange,
+}
+
+#[derive(Clone, Debug)]
+pub enum TopicChange {
+    /// With `replace`, the edits start from no settings at all.
+    Configure { edits: Vec<(String, ConfigEdit)>, replace: bool },
+    /// `partitions` counts the existing ones, and `assignments` does not.
+    Grow { partitions: i32, assignments: Option<Vec<Vec<BrokerId>>> },
+}
+
+#[derive(Clone, Debug)]
+pub enum ConfigEdit {
+    Set(String),
+    Delete,
+    Append(String),
+    Subtract(String),
+}
+
 pub type TopicResult = Result<TopicOutcome, Refusal>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -118,6 +142,14 @@ pub enum Reason {
     UnknownTopic,
     Owned,
     AwaitingBrokers,
+    ElectionNotNeeded,
+    PreferredUnavailable,
+}
+
+impl Refusal {
+    pub(crate) fn and(self, clause: &str) -> Refusal {
+        self.reason.because(format!("{}, {clause}", self.message))
+    }
 }
 
 impl Reason {

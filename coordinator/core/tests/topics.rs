@@ -10,7 +10,7 @@ fn sized(partitions: i32, factor: i32) -> NewTopic {
 }
 
 fn owner(name: &str, uid: &str) -> Owner {
-    Owner { namespace: "shop".into(), name: name.into(), uid: uid.into() }
+    Owner { namespace: "shop".into(), name: name.into(), uid: uid.into(), ..Owner::default() }
 }
 
 fn replicas(world: &World) -> Vec<Vec<i32>> {
@@ -93,4 +93,52 @@ fn only_its_present_owner_deletes_a_topic() {
     assert!(!world.stored.is_deleted(TOPIC));
     world.ask_topic(release("2", true)).unwrap();
     assert!(world.stored.is_deleted(TOPIC));
+}
+
+#[test]
+fn clients_change_only_what_the_resource_does_not_declare() {
+    let mut world = World::trio();
+    let declare = |world: &mut World, partitions, config: &[(&str, &str)]| {
+        let config = config.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        let declared = NewTopic { partitions, config, ..topic(9, "t") };
+        world.ask_topic(Request::ApplyTopic(declared, owner("t", "1"))).unwrap();
+    };
+    let alter = |world: &mut World, change| {
+        let alterations = vec![Alteration { topic: TOPIC, change }];
+        let result = world.ask_topic(Request::AlterTopics { alterations, validate_only: false });
+        result.map(drop).map_err(|refusal| refusal.reason)
+    };
+    let set = |key: &str, replace| TopicChange::Configure {
+        edits: vec![(key.into(), ConfigEdit::Set("7".into()))],
+        replace,
+    };
+    let grow = |partitions| TopicChange::Grow { partitions, assignments: None };
+    let keys =
+        |world: &World| Vec::from_iter(world.stored.topic(TOPIC).unwrap().config.keys().cloned());
+
+    alter(&mut world, set("retention.bytes", false)).unwrap();
+    declare(&mut world, None, &[("retention.ms", "1")]);
+    assert_eq!(alter(&mut world, set("retention.ms", false)), Err(Reason::Owned));
+    assert_eq!(alter(&mut world, set("segment.ms", true)), Err(Reason::Owned));
+    alter(&mut world, set("segment.ms", false)).unwrap();
+    alter(&mut world, grow(2)).unwrap();
+    assert_eq!(keys(&world), ["retention.bytes", "retention.ms", "segment.ms"]);
+
+    declare(&mut world, Some(2), &[]);
+    assert_eq!(keys(&world), ["retention.bytes", "segment.ms"]);
+    assert_eq!(alter(&mut world, grow(3)), Err(Reason::Owned));
+}
+
+#[test]
+fn the_preferred_replica_is_elected_on_request_only_from_the_in_sync_set() {
+    let mut world = World::trio();
+    let elect = |world: &mut World| {
+        world.ask_topic(Request::ElectPreferred(vec![PARTITION])).map_err(|it| it.reason).err()
+    };
+    assert_eq!(elect(&mut world), Some(Reason::ElectionNotNeeded));
+    world.restart_unclean(0);
+    assert_eq!(elect(&mut world), Some(Reason::PreferredUnavailable));
+    world.propose(&[0, 1, 2]);
+    assert_eq!(elect(&mut world), None);
+    world.expect("leader 0, in sync 0 1 2");
 }

@@ -246,14 +246,16 @@ impl TryFrom<proto::Topic> for Topic {
 }
 
 impl From<Owner> for proto::Owner {
-    fn from(Owner { namespace, name, uid }: Owner) -> Self {
-        Self { namespace, name, uid }
+    fn from(Owner { namespace, name, uid, keys, declares_partitions }: Owner) -> Self {
+        Self { namespace, name, uid, keys: keys.into_iter().collect(), declares_partitions }
     }
 }
 
 impl From<proto::Owner> for Owner {
-    fn from(proto::Owner { namespace, name, uid }: proto::Owner) -> Self {
-        Self { namespace, name, uid }
+    fn from(
+        proto::Owner { namespace, name, uid, keys, declares_partitions }: proto::Owner,
+    ) -> Self {
+        Self { namespace, name, uid, keys: keys.into_iter().collect(), declares_partitions }
     }
 }
 

@@ -183,11 +183,14 @@ impl Topic {
 }
 
 /// The resource that owns a topic.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+    /// What it declares, and so what the Kafka API may not change.
+    pub keys: BTreeSet<String>,
+    pub declares_partitions: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -41,7 +41,8 @@ fn partition() -> Partition {
 /// Every kind of change, with every field set.
 fn first_delta() -> Delta {
     let config = Config::from([("k".to_owned(), "v".to_owned())]);
-    let owner = Owner { namespace: "ns".into(), name: "o".into(), uid: "u".into() };
+    let owner =
+        Owner { namespace: "ns".into(), name: "o".into(), uid: "u".into(), ..Owner::default() };
     let broker = Broker {
         id: BrokerId(1),
         epoch: BrokerEpoch(5),

@@ -8,4 +8,4 @@ pub mod batch;
 pub mod compression;
 pub mod request;
 pub mod response;
-mod varint;
+pub mod varint;

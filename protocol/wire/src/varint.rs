@@ -8,7 +8,7 @@ pub(crate) const MAX_LONG_BYTES: usize = 10;
 
 /// Takes an unsigned 32-bit value off `input`; `None` if it is cut short or too long.
 #[inline]
-pub(crate) fn take_unsigned(input: &mut &[u8]) -> Option<u32> {
+pub fn take_unsigned(input: &mut &[u8]) -> Option<u32> {
     u32::try_from(take::<MAX_INT_BYTES>(input)?).ok()
 }
 
@@ -36,7 +36,7 @@ fn take<const MAX_BYTES: usize>(input: &mut &[u8]) -> Option<u64> {
     None
 }
 
-pub(crate) fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
+pub fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
     while value >= 0x80 {
         out.put_u8(value as u8 | 0x80);
         value >>= 7;

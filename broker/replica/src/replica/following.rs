@@ -3,9 +3,23 @@
 use millrace_cluster::{LeaderEpoch, Moment, Offset, Timestamp};
 
 use super::{Replica, Role};
-use crate::{FromLeader, Subscription};
+use crate::{FromLeader, ReplicaError, Serving, Subscription};
 
 impl<W> Replica<W> {
+    /// Access for a consumer at `offset`, which a follower may give too (KIP-392).
+    pub fn serving_reader(
+        &mut self,
+        epoch: Option<LeaderEpoch>,
+        offset: Offset,
+    ) -> Result<Serving<'_>, ReplicaError> {
+        let is_current = epoch.is_none_or(|epoch| epoch == self.shared.view.partition.leader_epoch);
+        if !(is_current && matches!(self.role, Role::Follower(_))) {
+            return self.serving(epoch);
+        }
+        let Role::Follower(follower) = &mut self.role else { unreachable!("it was just matched") };
+        follower.serving(&mut self.shared, offset).ok_or(ReplicaError::NotLeader)
+    }
+
     pub fn handle_leader_message(
         &mut self,
         subscription: Subscription,

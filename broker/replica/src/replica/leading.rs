@@ -4,7 +4,9 @@ use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Times
 use millrace_log::{AppendError, Appended};
 
 use super::{Replica, Role};
-use crate::{Effect, Follow, Outgoing, Produce, Proposal, ReplicaError, Serving, Subscription};
+use crate::{
+    Effect, Follow, Outgoing, Produce, Proposal, ReplicaError, Serving, Standing, Subscription,
+};
 
 impl<W> Replica<W> {
     /// Access for a client, which may state the leader epoch that it knows (KIP-320).
@@ -33,6 +35,31 @@ impl<W> Replica<W> {
         result
     }
 
+    /// Hides the records below an offset, or all that are committed, and returns the new floor. The
+    /// waiter is answered once every in-sync replica has done so durably.
+    pub fn handle_delete(
+        &mut self,
+        below: Option<Offset>,
+        waiter: W,
+        deadline: Moment,
+        now: Moment,
+    ) -> Result<Offset, ReplicaError> {
+        let Role::Leader(leader) = &mut self.role else { return Err(ReplicaError::NotLeader) };
+        let result = leader.handle_delete(&mut self.shared, below, waiter, deadline, now);
+        self.plan_disk();
+        result
+    }
+
+    /// The in-sync followers that could serve a consumer at `offset` (KIP-392).
+    pub fn holders(&self, offset: Offset) -> Vec<BrokerId> {
+        let Role::Leader(leader) = &self.role else { return Vec::new() };
+        leader.holders(&self.shared, offset)
+    }
+
+    pub fn check_enough_in_sync(&self) -> Result<(), ReplicaError> {
+        self.shared.check_enough_in_sync()
+    }
+
     /// Returns whether the subscription began. If not, this replica does not lead in that epoch, or
     /// not yet; the caller may offer it again after the next view.
     pub fn handle_follow(
@@ -54,13 +81,13 @@ impl<W> Replica<W> {
         &mut self,
         from: (BrokerId, BrokerEpoch),
         subscription: Subscription,
-        offset: Offset,
+        (offset, standing): (Offset, Standing),
         now: Moment,
     ) {
         if let Role::Leader(leader) = &mut self.role
             && let Some((follower, log)) = leader.subscriber(from, subscription)
         {
-            follower.handle_ack(offset, log.end_offset(), now);
+            follower.handle_ack(offset, standing, log.end_offset(), now);
             leader.advance(&mut self.shared, now);
         }
     }
@@ -94,8 +121,9 @@ impl<W> Replica<W> {
         subscription: Subscription,
     ) -> Option<Outgoing> {
         let Role::Leader(leader) = &mut self.role else { return None };
+        let marks = leader.marks(&self.shared);
         let (follower, log) = leader.subscriber(to, subscription)?;
-        follower.poll_send(log, self.shared.high_watermark)
+        follower.poll_send(log, marks)
     }
 
     /// The batches up to `end` are read and about to be sent. Returns `false` if they must not be:

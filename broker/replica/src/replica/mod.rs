@@ -1,5 +1,6 @@
 //! The replica, and its changes of role.
 
+mod compaction;
 mod following;
 mod leading;
 mod storage;
@@ -27,6 +28,8 @@ pub struct Replica<W> {
     /// A higher leader epoch than the view's, shown by a peer, forbids leading.
     highest_epoch_seen: LeaderEpoch,
     disk_busy: bool,
+    /// A step of compaction is running. It goes on beside syncs; all other disk work waits for it.
+    is_compacting: bool,
     disk_resumes: Option<Moment>,
     retention_due: Option<Timestamp>,
     is_closing: bool,
@@ -49,6 +52,7 @@ pub(crate) struct Shared<W> {
     pub(crate) me: BrokerId,
     pub(crate) view: View,
     pub(crate) high_watermark: Offset,
+    pub(crate) compacted_everywhere: Offset,
     pub(crate) coordinator_lost: bool,
     pub(crate) subscriptions: u64,
     timer: Option<Moment>,
@@ -86,6 +90,7 @@ impl<W> Replica<W> {
             me,
             view,
             high_watermark: Offset(0),
+            compacted_everywhere: Offset(0),
             coordinator_lost: false,
             subscriptions,
             timer: None,
@@ -96,6 +101,7 @@ impl<W> Replica<W> {
             role: Role::Lent,
             highest_epoch_seen: LeaderEpoch(0),
             disk_busy: false,
+            is_compacting: false,
             disk_resumes: None,
             retention_due: None,
             is_closing: false,
@@ -157,7 +163,8 @@ impl<W> Replica<W> {
     pub fn poll_close(&mut self, now: Moment) -> Poll<Option<Log>> {
         self.is_closing = true;
         self.reconsider(now);
-        if self.disk_busy {
+        self.interrupt_compaction();
+        if self.disk_busy || self.is_compacting {
             return Poll::Pending;
         }
         let log = self.take_log();
@@ -180,7 +187,7 @@ impl<W> Replica<W> {
                 role.acknowledge(&mut self.shared);
             }
             // The last copy is never discarded: only a leader elsewhere makes ours dispensable.
-            Role::Failed { stored: true } if !self.disk_busy => {
+            Role::Failed { stored: true } if !self.disk_busy && !self.is_compacting => {
                 let me = &shared.me;
                 let counted_on = partition.in_sync.contains(me) || partition.eligible.contains(me);
                 if leader.is_some() && !counted_on {
@@ -229,7 +236,9 @@ impl<W> Role<W> {
 
 impl View {
     pub fn log_config(&self) -> LogConfig {
-        let TopicSettings { segment_bytes, segment_age, .. } = self.settings;
+        let TopicSettings { segment_bytes, segment_age, compaction, .. } = self.settings;
+        // The segment being written is never compacted.
+        let segment_age = compaction.map_or(segment_age, |it| segment_age.min(it.max_lag));
         LogConfig { segment_bytes, segment_age }
     }
 }

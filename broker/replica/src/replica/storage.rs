@@ -1,7 +1,7 @@
 //! The replica's disk work, and what it does when that fails.
 
 use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{Moment, Timestamp};
+use millrace_cluster::{Moment, Offset, Timestamp};
 use millrace_log::{Log, LogError, SyncDepth};
 
 use super::{Replica, Role};
@@ -41,7 +41,7 @@ impl<W> Replica<W> {
     pub fn handle_log_error(&mut self, error: &LogError) {
         if error.is_fatal() {
             self.fail(error);
-        } else {
+        } else if !matches!(error, LogError::Stale) {
             tracing::warn!(partition = %self.shared.id, %error, "a log operation failed");
         }
     }
@@ -60,6 +60,7 @@ impl<W> Replica<W> {
                 log.set_config(self.shared.view.log_config());
                 self.shared.high_watermark =
                     self.shared.high_watermark.clamp(log.start_offset(), log.end_offset());
+                self.shared.compacted_everywhere = Offset(0);
                 self.role = Role::Idle(log);
                 self.reconsider(now);
             }
@@ -89,6 +90,10 @@ impl<W> Replica<W> {
         if self.disk_busy || self.is_closing || self.disk_resumes.is_some() {
             return;
         }
+        if self.is_compacting && matches!(&self.role, Role::Follower(it) if it.due_cut().is_some())
+        {
+            return self.interrupt_compaction();
+        }
         if let Role::Follower(follower) = &self.role
             && let Some(cut) = follower.due_cut()
             && let Some(log) = self.take_log()
@@ -98,7 +103,7 @@ impl<W> Replica<W> {
         }
         let Some(log) = self.role.log_mut() else { return };
         // Before syncs, of which a busy replica always has another.
-        if let Some(wall) = self.retention_due.take() {
+        if let Some(wall) = self.retention_due.take_if(|_| !self.is_compacting) {
             let TopicSettings { retention_age, retention_bytes, .. } = self.shared.view.settings;
             let below = self.shared.high_watermark;
             if let Some(job) = log.plan_retention(retention_age, retention_bytes, below, wall) {

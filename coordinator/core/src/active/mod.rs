@@ -3,6 +3,7 @@
 //! Decisions are made on a draft. One delta at a time goes to the store, holding all that was
 //! decided since the one before, and nothing leaves here until the delta behind it has landed.
 
+mod alterations;
 mod describe;
 mod fencing;
 mod new_topics;
@@ -222,6 +223,13 @@ impl Active {
             }
             Request::DeleteTopics(ids) => {
                 Ok(Answer::Topics(ids.into_iter().map(|id| topics::delete(draft, id)).collect()))
+            }
+            Request::AlterTopics { alterations, validate_only } => {
+                Ok(Answer::Topics(alterations::alter_all(draft, alterations, validate_only)))
+            }
+            Request::ElectPreferred(ids) => {
+                let results = ids.into_iter().map(|id| alterations::elect_preferred(draft, id));
+                Ok(Answer::Topics(results.collect()))
             }
             Request::ApplyTopic(topic, owner) => {
                 Ok(Answer::Topics(vec![topics::apply(draft, topic, owner)]))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_cluster::settings::{
-    ClusterSettings, TopicSettings, check_topic_config, check_topic_name,
+    ClusterSettings, OFFSETS_TOPIC, TopicSettings, check_topic_config, check_topic_name,
 };
 use millrace_cluster::{
     Assignment, BrokerId, Change, ClusterState, Config, Owner, Partition, Topic,
@@ -50,6 +50,7 @@ pub(super) fn create(
     room: usize,
 ) -> TopicResult {
     check_name(draft, &new.name)?;
+    let new = if new.name == OFFSETS_TOPIC { offsets_topic(draft, new) } else { new };
     let warnings = check_config(&new.config)?;
     let defaults = ClusterSettings::resolve(draft.spec());
     let count = match new.assignments.len() {
@@ -66,7 +67,12 @@ pub(super) fn create(
         let factor = check_factor(draft, placer, factor.into())?;
         placer.place(std::iter::empty::<std::iter::Empty<_>>(), count, factor)
     } else {
-        check_assignments(draft, &new)?;
+        if new.partitions.is_some() || new.replication_factor.is_some() {
+            return Err(Reason::InvalidRequest.because(
+                "replica assignments cannot be given together with a partition count or a factor",
+            ));
+        }
+        check_assignments(draft, 0, &new.assignments, new.assignments[0].len())?;
         new.assignments.iter().for_each(|brokers| placer.count(brokers.iter().copied()));
         new.assignments
     };
@@ -75,6 +81,22 @@ pub(super) fn create(
     let made = outcome(&topic, warnings);
     draft.change(Change::CreateTopic(topic));
     Ok(made)
+}
+
+/// Its layout is the same whoever asks for it. Small segments keep what a new leader must load short.
+fn offsets_topic(state: &ClusterState, asked: NewTopic) -> NewTopic {
+    let config = [
+        ("cleanup.policy", "compact"),
+        ("compression.type", "producer"),
+        ("segment.bytes", "16777216"),
+    ];
+    NewTopic {
+        partitions: Some(50),
+        replication_factor: Some(state.spec().size.min(3) as i32),
+        config: config.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
+        assignments: Vec::new(),
+        ..asked
+    }
 }
 
 pub(super) fn new_partitions(
@@ -154,17 +176,18 @@ pub(super) fn check_factor(
     Ok(factor as usize)
 }
 
-fn check_assignments(state: &ClusterState, new: &NewTopic) -> Result<(), Refusal> {
-    if new.partitions.is_some() || new.replication_factor.is_some() {
-        return Err(Reason::InvalidRequest.because(
-            "replica assignments cannot be given together with a partition count or a factor",
-        ));
-    }
+/// Of the partitions from the index `first` on.
+pub(super) fn check_assignments(
+    state: &ClusterState,
+    first: usize,
+    assignments: &[Vec<BrokerId>],
+    factor: usize,
+) -> Result<(), Refusal> {
     let members: BTreeSet<_> = members(state).collect();
-    for (index, brokers) in new.assignments.iter().enumerate() {
+    for (index, brokers) in (first..).zip(assignments) {
         let fault = if brokers.is_empty() {
             "has no replicas".to_owned()
-        } else if brokers.len() != new.assignments[0].len() {
+        } else if brokers.len() != factor {
             "has another number of replicas than partition 0".to_owned()
         } else if let Some(unknown) = brokers.iter().find(|broker| !members.contains(broker)) {
             format!("names broker {unknown}, which is not in the cluster")

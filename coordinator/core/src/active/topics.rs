@@ -1,22 +1,23 @@
 //! Changing, owning and deleting topics.
 
-use millrace_cluster::{Change, Owner, Partition, PartitionId, Topic, TopicId};
+use millrace_cluster::settings::is_internal_topic;
+use millrace_cluster::{BrokerId, Change, Config, Owner, Partition, PartitionId, Topic, TopicId};
 
 use super::new_topics::{check_config, check_count, check_factor, create, new_partitions};
 use crate::draft::{Draft, min_in_sync, replication_factor};
 use crate::placement::Placer;
 use crate::{MAX_TOPIC_PARTITIONS, NewTopic, Reason, Refusal, TopicOutcome, TopicResult};
 
-const INTERNAL_TOPICS: [&str; 2] = ["__consumer_offsets", "__transaction_state"];
-
 /// Creates or adopts the topic, and makes it what `owner` declares.
 pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> TopicResult {
-    if INTERNAL_TOPICS.contains(&declared.name.as_str()) {
+    if is_internal_topic(&declared.name) {
         return Err(Reason::InvalidName.because(format!(
             "{:?} is an internal topic, which no resource can own",
             declared.name
         )));
     }
+    let keys = declared.config.keys().cloned().collect();
+    let owner = Owner { keys, declares_partitions: declared.partitions.is_some(), ..owner };
     let Some(topic) = draft.topic_named(&declared.name).cloned() else {
         let mut placer = Placer::new(draft);
         return create(draft, &mut placer, declared, Some(owner), MAX_TOPIC_PARTITIONS);
@@ -26,7 +27,7 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
     {
         return Err(owned(&topic, holder));
     }
-    let mut warnings = check_config(&declared.config)?;
+    let warnings = check_config(&declared.config)?;
     check_replicas_stay(&topic, &declared)?;
     let (existing, factor) = (topic.partitions.len(), replication_factor(&topic));
     let mut added = Vec::new();
@@ -37,23 +38,29 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
         added = placer.place(topic.partitions.iter().map(Partition::brokers), count, factor);
     }
 
-    let (id, config, owner) = (topic.id, declared.config, Some(owner));
-    let added = new_partitions(draft, &config, added);
-    if topic.owner.is_none() {
-        let dropped = topic.config.iter().filter(|(key, _)| !config.contains_key(*key));
-        warnings.extend(dropped.map(|(key, value)| {
-            format!("the adopted topic had {key:?} set to {value:?}, and now has the default")
-        }));
-    }
+    // What the resource has never declared is not its to reset.
+    let mut config = topic.config.clone();
+    config.retain(|key, _| topic.owner.as_ref().is_none_or(|before| !before.keys.contains(key)));
+    config.extend(declared.config);
+    configure(draft, &topic, config, Some(owner));
+    add_partitions(draft, topic.id, added);
+    Ok(outcome(draft.topic(topic.id).expect("it was not deleted"), warnings))
+}
+
+pub(super) fn configure(draft: &mut Draft, topic: &Topic, config: Config, owner: Option<Owner>) {
     if (&config, &owner) != (&topic.config, &topic.owner) {
-        let minimum = min_in_sync(draft, &topic);
-        draft.change(Change::ConfigureTopic { id, config, owner });
-        clear_eligible(draft, id, minimum);
+        let minimum = min_in_sync(draft, topic);
+        draft.change(Change::ConfigureTopic { id: topic.id, config, owner });
+        clear_eligible(draft, topic.id, minimum);
     }
-    for (index, partition) in (existing as i32..).zip(added) {
+}
+
+pub(super) fn add_partitions(draft: &mut Draft, id: TopicId, replicas: Vec<Vec<BrokerId>>) {
+    let topic = draft.topic(id).expect("the caller has found it");
+    let existing = topic.partitions.len() as i32;
+    for (index, partition) in (existing..).zip(new_partitions(draft, &topic.config, replicas)) {
         draft.change(Change::SetPartition(PartitionId { topic: id, index }, partition));
     }
-    Ok(outcome(draft.topic(id).expect("it was not deleted"), warnings))
 }
 
 fn check_replicas_stay(topic: &Topic, declared: &NewTopic) -> Result<(), Refusal> {
@@ -78,7 +85,7 @@ pub(super) fn release(draft: &mut Draft, id: TopicId, owner: &Owner, delete: boo
     };
     match &topic.owner {
         // The uid counts here: a late request of a predecessor must not delete a successor's topic.
-        Some(holder) if holder != owner => return Err(owned(&topic, holder)),
+        Some(holder) if identity(holder) != identity(owner) => return Err(owned(&topic, holder)),
         Some(_) if delete => draft.change(Change::DeleteTopic(id)),
         Some(_) => {
             draft.change(Change::ConfigureTopic { id, config: topic.config.clone(), owner: None });
@@ -89,11 +96,18 @@ pub(super) fn release(draft: &mut Draft, id: TopicId, owner: &Owner, delete: boo
     Ok(outcome(&topic, Vec::new()))
 }
 
+fn identity(owner: &Owner) -> [&str; 3] {
+    [&owner.namespace, &owner.name, &owner.uid]
+}
+
 pub(super) fn delete(draft: &mut Draft, id: TopicId) -> TopicResult {
     let unknown = || Reason::UnknownTopic.because(format!("no topic has the id {id}"));
     let topic = draft.topic(id).ok_or_else(unknown)?;
     if let Some(holder) = &topic.owner {
         return Err(owned(topic, holder));
+    }
+    if is_internal_topic(&topic.name) {
+        return Err(internal(topic, "be deleted"));
     }
     let deleted = outcome(topic, Vec::new());
     draft.change(Change::DeleteTopic(id));
@@ -121,7 +135,11 @@ pub(super) fn outcome(topic: &Topic, warnings: Vec<String>) -> TopicOutcome {
     }
 }
 
-fn owned(topic: &Topic, Owner { namespace, name, .. }: &Owner) -> Refusal {
+pub(super) fn internal(topic: &Topic, forbidden: &str) -> Refusal {
+    Reason::Owned.because(format!("{:?} is an internal topic, and cannot {forbidden}", topic.name))
+}
+
+pub(super) fn owned(topic: &Topic, Owner { namespace, name, .. }: &Owner) -> Refusal {
     Reason::Owned.because(format!(
         "the topic {:?} is owned by the StreamTopic {name:?} in namespace {namespace:?}",
         topic.name

@@ -1,7 +1,7 @@
 //! Every setting. Ranges and defaults are Kafka 4.1's unless the line says otherwise.
 
 use super::setting::DefaultValue::{ByReplicas, Fixed};
-use super::setting::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Text};
+use super::setting::Kind::{Boolean, Integer, List, ListOf, OneOf, Ratio, Text};
 use super::setting::{Alias, DefaultValue, Family, Kind, Setting, Support};
 
 const NEVER: &str = "9223372036854775807";
@@ -75,8 +75,76 @@ pub(super) const DEFAULT_REPLICATION_FACTOR: Setting =
         })
         .doc("The replicas of a topic that states no number, fixed when the topic is made.");
 
-const NO_COMPACTION: &str = "it concerns compacted topics, which are not supported yet";
-const NO_RECOMPRESSION: &str = "batches are stored as their producers compressed them";
+pub(super) const CLEANUP_POLICY: Setting = both(
+    "cleanup.policy",
+    "log.cleanup.policy",
+    ListOf(&["delete", "compact"]),
+)
+.default(Fixed("delete"))
+.doc("Whether retention deletes old segments, and whether only each key's last record stays.");
+pub(super) const DELETE_RETENTION_MS: Setting =
+    both("delete.retention.ms", "log.cleaner.delete.retention.ms", long(0))
+        .default(Fixed("86400000"))
+        .doc("How long a tombstone stays, at least, after compaction has first passed it.");
+pub(super) const MIN_COMPACTION_LAG_MS: Setting =
+    both("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", long(0))
+        .default(Fixed("0"))
+        .doc("A record is not compacted before it is this old.");
+pub(super) const MAX_COMPACTION_LAG_MS: Setting =
+    both("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", long(1))
+        .default(Fixed(NEVER))
+        .doc("A record is compacted once it is this old, however little there is to do.");
+pub(super) const MIN_DIRTY_RATIO: Setting =
+    both("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Ratio)
+        .default(Fixed("0.5"))
+        .doc("Compaction starts when this share of a log's closed segments is new to it.");
+pub(super) const COMPRESSION_TYPE: Setting = both(
+    "compression.type",
+    "compression.type",
+    OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
+)
+.default(Fixed("producer"))
+.doc(
+    "The codec that batches are stored in. Any but `producer` may cost the leader a recompression.",
+);
+pub(super) const RACK_AWARE: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+pub(super) const REPLICA_SELECTOR: Setting = cluster("replica.selector.class", Text)
+    .default(Fixed(RACK_AWARE))
+    .only(&[RACK_AWARE, ""])
+    .doc("Consumers that set `client.rack` are sent to a replica there, unless this is empty, as in Kafka.");
+
+pub(super) const GROUP_MIN_SESSION_MS: Setting = cluster("group.min.session.timeout.ms", int(1))
+    .default(Fixed("6000"))
+    .doc("The shortest session timeout that a member of a classic group may ask for.");
+pub(super) const GROUP_MAX_SESSION_MS: Setting = cluster("group.max.session.timeout.ms", int(1))
+    .default(Fixed("1800000"))
+    .doc("The longest session timeout that a member of a classic group may ask for.");
+pub(super) const GROUP_INITIAL_DELAY_MS: Setting =
+    cluster("group.initial.rebalance.delay.ms", int(0))
+        .default(Fixed("3000"))
+        .doc("How long an empty classic group waits for more members after each one that joins.");
+pub(super) const GROUP_MAX_SIZE: Setting = cluster("group.max.size", int(1))
+    .default(Fixed("2147483647"))
+    .doc("The most members of a classic group.");
+pub(super) const CONSUMER_SESSION_MS: Setting =
+    cluster("group.consumer.session.timeout.ms", int(1))
+        .default(Fixed("45000"))
+        .doc("A member of a KIP-848 group that is silent for this long is removed.");
+pub(super) const CONSUMER_HEARTBEAT_MS: Setting = cluster("group.consumer.heartbeat.interval.ms", int(1))
+    .default(Fixed("5000"))
+    .doc("How often such a member reports: at most a third of the session, and 250 ms while it waits for partitions.");
+pub(super) const CONSUMER_MAX_SIZE: Setting = cluster("group.consumer.max.size", int(1))
+    .default(Fixed("2147483647"))
+    .doc("The most members of a KIP-848 group.");
+pub(super) const OFFSETS_RETENTION_MINUTES: Setting = cluster("offsets.retention.minutes", int(1))
+    .default(Fixed("10080"))
+    .doc("How long committed offsets stay once no member of their group reads the topic.");
+pub(super) const OFFSET_METADATA_MAX_BYTES: Setting =
+    cluster("offset.metadata.max.bytes", Integer { min: 0, max: i16::MAX as i64 })
+        .default(Fixed("4096"))
+        .doc("The longest text that may be committed with an offset.");
+
+const FIXED_LEVELS: &str = "each codec is used at its default level";
 const NO_TIERS: &str = "there is no remote storage";
 const OWN_FILES: &str = "Millrace lays out and indexes its files in its own way";
 const OWN_REPLICATION: &str = "leaders stream to followers, with their own flow control";
@@ -86,12 +154,11 @@ pub(super) static SETTINGS: &[Setting] = &[
     MIN_IN_SYNC, FLUSH_MESSAGES, MAX_MESSAGE_BYTES, SEGMENT_BYTES, SEGMENT_MS, RETENTION_MS,
     RETENTION_BYTES, TIMESTAMP_TYPE, TIMESTAMP_BEFORE_MAX_MS, TIMESTAMP_AFTER_MAX_MS,
     REPLICA_LAG_MAX_MS, AUTO_CREATE_TOPICS, DEFAULT_PARTITIONS, DEFAULT_REPLICATION_FACTOR,
+    CLEANUP_POLICY, DELETE_RETENTION_MS, MIN_COMPACTION_LAG_MS, MAX_COMPACTION_LAG_MS,
+    MIN_DIRTY_RATIO, COMPRESSION_TYPE, REPLICA_SELECTOR, GROUP_MIN_SESSION_MS, GROUP_MAX_SESSION_MS,
+    GROUP_INITIAL_DELAY_MS, GROUP_MAX_SIZE, CONSUMER_SESSION_MS, CONSUMER_HEARTBEAT_MS,
+    CONSUMER_MAX_SIZE, OFFSETS_RETENTION_MINUTES, OFFSET_METADATA_MAX_BYTES,
 
-    both("cleanup.policy", "log.cleanup.policy", ListOf(&["delete", "compact"]))
-        .fixed(&["delete"], "Old segments are deleted; nothing is compacted."),
-    both("compression.type", "compression.type",
-        OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]))
-        .fixed(&["producer"], "A batch keeps its producer's compression."),
     both("flush.ms", "log.flush.interval.ms", long(0))
         .fixed(&[NEVER], "Logs are not synced on a timer."),
     both("unclean.leader.election.enable", "unclean.leader.election.enable", Boolean)
@@ -105,20 +172,12 @@ pub(super) static SETTINGS: &[Setting] = &[
     cluster("delete.topic.enable", Boolean)
         .fixed(&["true"], "Clients may delete topics that no resource owns."),
 
-    both("delete.retention.ms", "log.cleaner.delete.retention.ms", long(0))
-        .no_effect("86400000", NO_COMPACTION),
-    both("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", long(1))
-        .no_effect(NEVER, NO_COMPACTION),
-    both("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", long(0))
-        .no_effect("0", NO_COMPACTION),
-    both("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Ratio)
-        .no_effect("0.5", NO_COMPACTION),
     both("compression.gzip.level", "compression.gzip.level", Integer { min: -1, max: 9 })
-        .no_effect("-1", NO_RECOMPRESSION),
+        .no_effect("-1", FIXED_LEVELS),
     both("compression.lz4.level", "compression.lz4.level", Integer { min: 1, max: 17 })
-        .no_effect("9", NO_RECOMPRESSION),
+        .no_effect("9", FIXED_LEVELS),
     both("compression.zstd.level", "compression.zstd.level", Integer { min: -131_072, max: 22 })
-        .no_effect("3", NO_RECOMPRESSION),
+        .no_effect("3", FIXED_LEVELS),
     both("file.delete.delay.ms", "log.segment.delete.delay.ms", long(0))
         .no_effect("60000", OWN_FILES),
     both("index.interval.bytes", "log.index.interval.bytes", int(0)).no_effect("4096", OWN_FILES),
@@ -132,8 +191,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     both("local.retention.ms", "log.local.retention.ms", long(-2)).no_effect("-2", NO_TIERS),
     topic("remote.log.copy.disable", Boolean).no_effect("false", NO_TIERS),
     topic("remote.log.delete.on.disable", Boolean).no_effect("false", NO_TIERS),
-    topic("follower.replication.throttled.replicas", Text).no_effect("", OWN_REPLICATION),
-    topic("leader.replication.throttled.replicas", Text).no_effect("", OWN_REPLICATION),
+    topic("follower.replication.throttled.replicas", List).no_effect("", OWN_REPLICATION),
+    topic("leader.replication.throttled.replicas", List).no_effect("", OWN_REPLICATION),
 ];
 
 /// Consulted in order, for a cluster key that `SETTINGS` lacks.
@@ -154,10 +213,13 @@ pub(super) static FAMILIES: &[Family] = &[
         "log.retention.check.interval.ms", "log.flush.scheduler.interval.ms",
         "log.flush.offset.checkpoint.interval.ms", "log.flush.start.offset.checkpoint.interval.ms",
         "leader.imbalance.check.interval.seconds", "leader.imbalance.per.broker.percentage",
-    ]),
-    ignored(NO_COMPACTION, &[
         "log.cleaner.enable", "log.cleaner.threads", "log.cleaner.backoff.ms",
-        "log.cleaner.dedupe.buffer.size", "log.cleaner.io.*",
+        "log.cleaner.dedupe.buffer.size", "log.cleaner.io.*", "offsets.retention.check.interval.ms",
+        "offsets.load.buffer.size", "group.coordinator.threads", "group.coordinator.append.linger.ms",
+    ]),
+    ignored("a group has no settings of its own for these to bound", &[
+        "group.consumer.min.*", "group.consumer.max.session.timeout.ms",
+        "group.consumer.max.heartbeat.interval.ms",
     ]),
     ignored("the coordinator does the work of ZooKeeper and of Kafka's controller", &[
         "zookeeper.*", "controller.*", "process.roles", "metadata.log.*",
@@ -179,14 +241,16 @@ pub(super) static FAMILIES: &[Family] = &[
         "security.inter.broker.protocol", "authorizer.class.name", "super.users",
         "allow.everyone.if.no.acl.found", "principal.builder.class", "delegation.token.*",
     ]),
-    refused("there are no consumer groups or transactions", &[
-        "group.*", "offsets.retention.*", "offsets.commit.timeout.ms", "offset.metadata.max.bytes",
+    refused("there are no transactions, share groups or streams groups", &[
+        "group.share.*", "group.streams.*",
         "transaction.*", "transactional.id.expiration.ms",
     ]),
     refused("this limit or policy cannot be changed", &[
         "connections.max.idle.ms", "max.connections", "max.connections.per.ip",
         "max.connections.per.ip.overrides", "max.connection.creation.rate", "fetch.max.bytes",
-        "producer.id.expiration.ms", "quota.window.*", "replica.selector.class",
+        "producer.id.expiration.ms", "quota.window.*", "offsets.commit.timeout.ms",
+        "group.consumer.assignors", "group.consumer.migration.policy",
+        "group.coordinator.rebalance.protocols",
         "create.topic.policy.class.name", "alter.config.policy.class.name",
     ]),
 ];

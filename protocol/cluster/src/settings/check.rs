@@ -90,7 +90,10 @@ fn check_value(setting: &Setting, kind: Kind, key: &str, value: &str) -> Verdict
     };
     match setting.support {
         Support::Only(values) if !values.contains(&normal.as_str()) => {
-            Err(SettingError::UnsupportedValue { key, value, supported: values.join(" or ") })
+            let spelled =
+                values.iter().map(|&value| if value.is_empty() { "empty" } else { value });
+            let supported = spelled.collect::<Vec<_>>().join(" or ");
+            Err(SettingError::UnsupportedValue { key, value, supported })
         }
         Support::Full | Support::Only(_) => Ok(None),
         Support::NoEffect => Ok(Some(setting.doc)),

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod check;
+mod describe;
 mod reference;
 mod setting;
 mod topic_name;
@@ -12,8 +13,9 @@ mod topic_name;
 use std::time::Duration;
 
 pub use check::{SettingError, check_cluster_config, check_topic_config};
+pub use describe::{Described, Source, ValueType, describe_cluster, describe_topic, is_list};
 pub use reference::reference;
-pub use topic_name::{TopicNameError, check_topic_name};
+pub use topic_name::{OFFSETS_TOPIC, TopicNameError, check_topic_name, is_internal_topic};
 
 use crate::Spec;
 use setting::Setting;
@@ -22,7 +24,7 @@ use setting::Setting;
 pub type Config = std::collections::BTreeMap<String, String>;
 
 /// The settings in effect for one topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopicSettings {
     /// At least 1, and at most the replication factor.
     pub min_in_sync: usize,
@@ -37,6 +39,20 @@ pub struct TopicSettings {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub replica_lag_max: Duration,
+    /// Whether `cleanup.policy` has `delete`. Without it, neither retention limit is set.
+    pub deletes: bool,
+    pub compaction: Option<Compaction>,
+    /// The id of the codec to store batches in; `None` keeps their producers'.
+    pub codec_id: Option<u8>,
+}
+
+/// When a topic with `cleanup.policy=compact` is compacted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Compaction {
+    pub min_dirty_ratio: f64,
+    pub min_lag: Duration,
+    pub max_lag: Duration,
+    pub tombstone_life: Duration,
 }
 
 impl TopicSettings {
@@ -48,18 +64,37 @@ impl TopicSettings {
         let layers = Layers { cluster, topic, replicas: replication_factor };
         let limit = |setting| u64::try_from(layers.integer(setting)).ok();
         let unsigned = |setting| limit(setting).expect("the setting's range excludes negatives");
+        let policy = layers.value(&catalog::CLEANUP_POLICY).0;
+        let deletes = policy.contains("delete");
+        let compaction = policy.contains("compact").then(|| Compaction {
+            min_dirty_ratio: layers
+                .value(&catalog::MIN_DIRTY_RATIO)
+                .0
+                .parse()
+                .expect("it is a ratio"),
+            min_lag: layers.millis(&catalog::MIN_COMPACTION_LAG_MS),
+            max_lag: layers.millis(&catalog::MAX_COMPACTION_LAG_MS),
+            tombstone_life: layers.millis(&catalog::DELETE_RETENTION_MS),
+        });
+        let codec = layers.value(&catalog::COMPRESSION_TYPE).0;
+        let mut codecs = (0..).zip(["uncompressed", "gzip", "snappy", "lz4", "zstd"]);
         TopicSettings {
+            deletes,
+            compaction,
+            codec_id: codecs.find(|(_, name)| *name == codec).map(|(id, _)| id),
             min_in_sync: (unsigned(&catalog::MIN_IN_SYNC) as usize).min(replication_factor.max(1)),
             flush_every_write: layers.integer(&catalog::FLUSH_MESSAGES) == 1,
             max_message_bytes: unsigned(&catalog::MAX_MESSAGE_BYTES) as usize,
             segment_bytes: unsigned(&catalog::SEGMENT_BYTES),
-            segment_age: Duration::from_millis(unsigned(&catalog::SEGMENT_MS)),
-            retention_age: limit(&catalog::RETENTION_MS).map(Duration::from_millis),
-            retention_bytes: limit(&catalog::RETENTION_BYTES),
+            segment_age: layers.millis(&catalog::SEGMENT_MS),
+            retention_age: limit(&catalog::RETENTION_MS)
+                .filter(|_| deletes)
+                .map(Duration::from_millis),
+            retention_bytes: limit(&catalog::RETENTION_BYTES).filter(|_| deletes),
             log_append_time: layers.value(&catalog::TIMESTAMP_TYPE).0 == "LogAppendTime",
             timestamp_before_max_ms: layers.integer(&catalog::TIMESTAMP_BEFORE_MAX_MS),
             timestamp_after_max_ms: layers.integer(&catalog::TIMESTAMP_AFTER_MAX_MS),
-            replica_lag_max: Duration::from_millis(unsigned(&catalog::REPLICA_LAG_MAX_MS)),
+            replica_lag_max: layers.millis(&catalog::REPLICA_LAG_MAX_MS),
         }
     }
 }
@@ -70,6 +105,22 @@ pub struct ClusterSettings {
     pub auto_create_topics: bool,
     pub default_partitions: i32,
     pub default_replication_factor: i32,
+    pub reads_by_rack: bool,
+    pub groups: GroupSettings,
+}
+
+/// The settings of consumer groups and their offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupSettings {
+    pub classic_min_session: Duration,
+    pub classic_max_session: Duration,
+    pub classic_initial_delay: Duration,
+    pub classic_max_size: usize,
+    pub consumer_session: Duration,
+    pub consumer_heartbeat: Duration,
+    pub consumer_max_size: usize,
+    pub offsets_retention: Duration,
+    pub offset_metadata_max_bytes: usize,
 }
 
 impl ClusterSettings {
@@ -79,44 +130,30 @@ impl ClusterSettings {
         let count = |setting| {
             i32::try_from(layers.integer(setting)).expect("the setting's range fits 32 bits")
         };
+        let consumer_session = layers.millis(&catalog::CONSUMER_SESSION_MS);
+        let groups = GroupSettings {
+            classic_min_session: layers.millis(&catalog::GROUP_MIN_SESSION_MS),
+            classic_max_session: layers.millis(&catalog::GROUP_MAX_SESSION_MS),
+            classic_initial_delay: layers.millis(&catalog::GROUP_INITIAL_DELAY_MS),
+            classic_max_size: count(&catalog::GROUP_MAX_SIZE) as usize,
+            consumer_session,
+            consumer_heartbeat: layers
+                .millis(&catalog::CONSUMER_HEARTBEAT_MS)
+                .min(consumer_session / 3),
+            consumer_max_size: count(&catalog::CONSUMER_MAX_SIZE) as usize,
+            offsets_retention: Duration::from_mins(
+                count(&catalog::OFFSETS_RETENTION_MINUTES) as u64
+            ),
+            offset_metadata_max_bytes: count(&catalog::OFFSET_METADATA_MAX_BYTES) as usize,
+        };
         ClusterSettings {
+            groups,
+            reads_by_rack: layers.value(&catalog::REPLICA_SELECTOR).0 == catalog::RACK_AWARE,
             auto_create_topics: layers.value(&catalog::AUTO_CREATE_TOPICS).0 == "true",
             default_partitions: count(&catalog::DEFAULT_PARTITIONS),
             default_replication_factor: count(&catalog::DEFAULT_REPLICATION_FACTOR),
         }
     }
-}
-
-/// One setting of a topic, as Kafka's admin APIs report it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Described {
-    pub name: &'static str,
-    pub value: String,
-    pub source: Source,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Topic,
-    Cluster,
-    Default,
-}
-
-/// Every topic setting, in the order of their names.
-pub fn describe_topic(
-    cluster: &Config,
-    topic: &Config,
-    replication_factor: usize,
-) -> Vec<Described> {
-    let layers = Layers { cluster, topic, replicas: replication_factor };
-    let describe = |setting: &Setting| {
-        let name = setting.topic_key?;
-        let (value, source) = layers.value(setting);
-        Some(Described { name, value, source })
-    };
-    let mut described: Vec<_> = catalog::SETTINGS.iter().filter_map(describe).collect();
-    described.sort_by_key(|setting| setting.name);
-    described
 }
 
 /// The places where a value may come from.
@@ -138,6 +175,10 @@ impl Layers<'_> {
             Some(value) => (value, Source::Cluster),
             None => (setting.default.value(self.replicas), Source::Default),
         }
+    }
+
+    fn millis(&self, setting: &Setting) -> Duration {
+        Duration::from_millis(self.integer(setting).unsigned_abs())
     }
 
     fn integer(&self, setting: &Setting) -> i64 {

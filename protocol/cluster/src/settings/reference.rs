@@ -11,7 +11,7 @@ const INTRODUCTION: &str = "\
 
 Settings have Kafka's names. A topic takes each from its own `config`, or else from the cluster's, or
 else the default. Set the cluster's in a StreamCluster's `spec.config` or with `--set KEY=VALUE`, and a
-topic's in a StreamTopic's `spec.config` or when a client creates it.
+topic's in a StreamTopic's `spec.config` or through Kafka's admin APIs.
 
 An unknown key is refused with the nearest valid one, and a bad value with the allowed range; nothing
 changes. Where a setting has several cluster keys, the first one that is set wins, as in Kafka.
@@ -63,5 +63,6 @@ fn keys(setting: &Setting) -> String {
 }
 
 fn code<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    words.into_iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
+    let spell = |word: &str| if word.is_empty() { "empty".to_owned() } else { format!("`{word}`") };
+    words.into_iter().map(spell).collect::<Vec<_>>().join(", ")
 }

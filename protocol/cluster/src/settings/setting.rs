@@ -36,6 +36,7 @@ pub(super) enum Kind {
     Ratio,
     OneOf(&'static [&'static str]),
     ListOf(&'static [&'static str]),
+    List,
     Text,
 }
 
@@ -56,7 +57,7 @@ impl Kind {
                 let items: Vec<_> = text.split(',').map(str::trim).collect();
                 items.iter().all(|item| choices.contains(item)).then(|| items.join(","))
             }
-            Kind::Text => Some(text.to_owned()),
+            Kind::List | Kind::Text => Some(text.to_owned()),
         }
     }
 }
@@ -70,6 +71,7 @@ impl fmt::Display for Kind {
             Kind::Ratio => f.write_str("a number from 0 to 1"),
             Kind::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Kind::ListOf(choices) => write!(f, "one or more of {}", choices.join(", ")),
+            Kind::List => f.write_str("any items, with commas between them"),
             Kind::Text => f.write_str("any text"),
         }
     }

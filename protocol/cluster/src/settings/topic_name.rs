@@ -2,6 +2,14 @@
 
 const MAX_CHARACTERS: usize = 249;
 
+/// Holds the state of consumer groups.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Whether only brokers write to a topic of this name.
+pub fn is_internal_topic(name: &str) -> bool {
+    [OFFSETS_TOPIC, "__transaction_state"].contains(&name)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TopicNameError {
     #[error("a topic's name cannot be empty")]

@@ -4,7 +4,7 @@ use bytes::{Bytes, BytesMut};
 use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, flag, seal, set_field};
-use super::{BatchError, Codec, Header, Records};
+use super::{BatchError, Codec, Header, Records, rewrite};
 
 /// One batch from a producer, known to be well formed and within its topic's [`Limits`].
 #[derive(Clone, Debug)]
@@ -69,6 +69,19 @@ impl CheckedBatch {
             header = Header { attributes, max_timestamp, crc: seal(&mut bytes), ..header };
         }
         Ok(CheckedBatch { header, bytes })
+    }
+
+    /// The same records in another codec, which must still fit in `max_bytes`.
+    pub fn recompress(self, codec: Codec, max_bytes: usize) -> Result<CheckedBatch, BatchError> {
+        if codec == self.header.codec {
+            return Ok(self);
+        }
+        match rewrite(&self.bytes, codec, |_| true)? {
+            bytes if bytes.len() > max_bytes => {
+                Err(BatchError::TooLarge { size_bytes: bytes.len(), max_bytes })
+            }
+            bytes => Ok(CheckedBatch { header: Header::parse(&bytes)?, bytes }),
+        }
     }
 
     /// The header before stamping: its base offset is 0, and its leader epoch means nothing.

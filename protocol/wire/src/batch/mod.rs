@@ -1,7 +1,7 @@
 //! Kafka's record batches, format v2: the unit that is produced, stored, replicated and fetched.
 //!
-//! A producer's bytes become a [`CheckedBatch`], which is stamped with its place in the log and never
-//! encoded again. After that a [`Header`] is all that most readers need.
+//! A producer's bytes become a [`CheckedBatch`], which is stamped with its place in the log and, but
+//! for [`rewrite`], never encoded again. After that a [`Header`] is all that most readers need.
 
 mod builder;
 mod check;
@@ -9,6 +9,7 @@ mod error;
 mod header;
 mod outline;
 mod records;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 
@@ -17,5 +18,6 @@ pub use check::{CheckedBatch, Limits};
 pub use error::BatchError;
 pub use header::{Batches, HEADER_BYTES, Header, batches, verify_crc};
 pub use records::{Record, RecordHeaders, Records, first_record_at_or_after};
+pub use rewrite::rewrite;
 
 pub use crate::compression::Codec;

@@ -34,6 +34,8 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: RecordHeaders<'a>,
+    /// Without the length that precedes it.
+    pub(super) encoded: &'a [u8],
 }
 
 /// A record's headers: each a name, and a value that may be null.
@@ -45,6 +47,11 @@ impl<'a> Records<'a> {
     pub fn new(batch: &'a [u8], max_inflated_bytes: usize) -> Result<Self, BatchError> {
         let header = Header::parse(batch)?;
         Ok(Self::of(header, &header.whole(batch)?[HEADER_BYTES..], max_inflated_bytes))
+    }
+
+    /// A stored batch met its topic's limit when it was produced, and must stay readable if that falls.
+    pub fn stored(batch: &'a [u8]) -> Result<Self, BatchError> {
+        Self::new(batch, i32::MAX as usize)
     }
 
     pub(super) fn of(header: Header, body: &'a [u8], max_inflated_bytes: usize) -> Self {
@@ -105,18 +112,18 @@ impl<'a> Records<'a> {
     }
 }
 
-/// The first record in a stored `batch` whose timestamp is `target` or later.
+/// The first record in a stored `batch` whose timestamp is `target` or later, from `from` on.
 pub fn first_record_at_or_after(
     batch: &[u8],
     target: Timestamp,
+    from: Offset,
 ) -> Result<Option<(Offset, Timestamp)>, BatchError> {
-    // The batch met its topic's limit when it was produced, and must stay readable if that falls.
-    let mut records = Records::new(batch, i32::MAX as usize)?;
+    let mut records = Records::stored(batch)?;
     if records.header.max_timestamp < target {
         return Ok(None);
     }
     while let Some(record) = records.next_outline()? {
-        if record.timestamp >= target {
+        if record.timestamp >= target && record.offset >= from {
             return Ok(Some((record.offset, record.timestamp)));
         }
     }
@@ -157,7 +164,7 @@ fn parse<'a>(header: &Header, bytes: &'a [u8]) -> Option<Record<'a>> {
         take_header(&mut rest)?;
     }
     let (offset, timestamp) = header.place(offset_delta, timestamp_delta)?;
-    rest.is_empty().then_some(Record { offset, timestamp, key, value, headers })
+    rest.is_empty().then_some(Record { offset, timestamp, key, value, headers, encoded: bytes })
 }
 
 impl<'a> Iterator for RecordHeaders<'a> {

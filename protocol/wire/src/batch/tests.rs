@@ -293,7 +293,7 @@ fn a_search_by_time_finds_the_first_match_and_not_the_nearest() {
     for codec in Codec::ALL {
         let batch = timed(codec, &[10, 30, 20]).build_at(Offset(5), LeaderEpoch(0));
         let find = |target| {
-            let found = first_record_at_or_after(&batch, Timestamp(target)).unwrap();
+            let found = first_record_at_or_after(&batch, Timestamp(target), Offset(0)).unwrap();
             found.map(|(offset, timestamp)| (offset.0, timestamp.0))
         };
         assert_eq!([10, 20, 30, 31].map(find), [Some((5, 10)), Some((6, 30)), Some((6, 30)), None]);

@@ -1,14 +1,13 @@
-//! The APIs that are served: their versions, and the layout of their requests.
+//! The APIs that are served, and their versions.
 //!
-//! To add one, give it a line in `apis!` and a layout below. The tests then hold that layout to
+//! To add one, give it a line in `apis!` and one in `layouts`. The tests then hold that layout to
 //! `kafka-protocol` at every version.
 
 use bytes::BytesMut;
 use kafka_protocol::messages::{self, ApiKey};
 
 use super::reader::{Fault, Reader};
-use super::shape::{BOOL, Field, I8, I16, I32, I64, STRING, UUID, array, fields};
-use super::{ProduceRequest, decode_checked};
+use super::{ProduceRequest, decode_checked, layouts};
 
 /// One API, and the versions of it that are served.
 #[derive(Clone, Copy, Debug)]
@@ -53,11 +52,12 @@ macro_rules! apis {
             advertised_min_version: $min,
             min_version: $min,
             max_version: $max,
-            decode: |reader, version| decode_checked(reader, version, $layout).map(Request::$key),
+            decode: |reader, version| decode_checked(reader, version, layouts::$layout).map(Request::$key),
         }),*];
 
         #[cfg(test)]
-        pub(super) const LAYOUTS: &[(ApiKey, &[Field])] = &[$((ApiKey::$key, $layout)),*];
+        pub(super) const LAYOUTS: &[(ApiKey, &[super::shape::Field])] =
+            &[$((ApiKey::$key, layouts::$layout)),*];
 
         #[cfg(test)]
         impl Request {
@@ -79,84 +79,33 @@ apis! {
     Fetch(FetchRequest), 4..=18, FETCH;
     ListOffsets(ListOffsetsRequest), 1..=10, LIST_OFFSETS;
     Metadata(MetadataRequest), 0..=13, METADATA;
+    OffsetCommit(OffsetCommitRequest), 2..=9, OFFSET_COMMIT;
+    OffsetFetch(OffsetFetchRequest), 1..=9, OFFSET_FETCH;
+    FindCoordinator(FindCoordinatorRequest), 0..=6, FIND_COORDINATOR;
+    JoinGroup(JoinGroupRequest), 0..=9, JOIN_GROUP;
+    Heartbeat(HeartbeatRequest), 0..=4, HEARTBEAT;
+    LeaveGroup(LeaveGroupRequest), 0..=5, LEAVE_GROUP;
+    SyncGroup(SyncGroupRequest), 0..=5, SYNC_GROUP;
+    DescribeGroups(DescribeGroupsRequest), 0..=6, DESCRIBE_GROUPS;
+    ListGroups(ListGroupsRequest), 0..=5, LIST_GROUPS;
     ApiVersions(ApiVersionsRequest), 0..=4, API_VERSIONS;
     CreateTopics(CreateTopicsRequest), 2..=7, CREATE_TOPICS;
     DeleteTopics(DeleteTopicsRequest), 1..=6, DELETE_TOPICS;
+    DeleteRecords(DeleteRecordsRequest), 0..=2, DELETE_RECORDS;
     InitProducerId(InitProducerIdRequest), 0..=5, INIT_PRODUCER_ID;
     OffsetForLeaderEpoch(OffsetForLeaderEpochRequest), 2..=4, OFFSET_FOR_LEADER_EPOCH;
+    DescribeConfigs(DescribeConfigsRequest), 1..=4, DESCRIBE_CONFIGS;
+    AlterConfigs(AlterConfigsRequest), 0..=2, ALTER_CONFIGS;
+    DescribeLogDirs(DescribeLogDirsRequest), 1..=4, DESCRIBE_LOG_DIRS;
+    CreatePartitions(CreatePartitionsRequest), 0..=3, CREATE_PARTITIONS;
+    DeleteGroups(DeleteGroupsRequest), 0..=2, DELETE_GROUPS;
+    ElectLeaders(ElectLeadersRequest), 0..=2, ELECT_LEADERS;
+    IncrementalAlterConfigs(IncrementalAlterConfigsRequest), 0..=1, INCREMENTAL_ALTER_CONFIGS;
+    ListPartitionReassignments(ListPartitionReassignmentsRequest), 0..=0, LIST_PARTITION_REASSIGNMENTS;
+    OffsetDelete(OffsetDeleteRequest), 0..=0, OFFSET_DELETE;
+    DescribeCluster(DescribeClusterRequest), 0..=2, DESCRIBE_CLUSTER;
+    ConsumerGroupHeartbeat(ConsumerGroupHeartbeatRequest), 0..=1, CONSUMER_GROUP_HEARTBEAT;
+    ConsumerGroupDescribe(ConsumerGroupDescribeRequest), 0..=1, CONSUMER_GROUP_DESCRIBE;
+    ListConfigResources(ListConfigResourcesRequest), 0..=1, LIST_CONFIG_RESOURCES;
+    DescribeTopicPartitions(DescribeTopicPartitionsRequest), 0..=0, DESCRIBE_TOPIC_PARTITIONS;
 }
-
-const FETCH: &[Field] = &[
-    I32.until(14), // replica id
-    I32,           // max wait
-    I32,           // min bytes
-    I32,           // max bytes
-    I8,            // isolation level
-    I32.since(7),  // session id
-    I32.since(7),  // session epoch
-    array(&fields(&[STRING.until(12), UUID.since(13), array(&fields(FETCH_PARTITION))])),
-    array(&fields(&[STRING.until(12), UUID.since(13), array(&I32)])).since(7), // forgotten topics
-    STRING.since(11),                                                          // rack
-    STRING.tag(0).since(12),                                                   // cluster id
-    fields(&[I32, I64]).tag(1).since(15),                                      // replica state
-];
-
-const FETCH_PARTITION: &[Field] = &[
-    I32,                   // index
-    I32.since(9),          // current leader epoch
-    I64,                   // fetch offset
-    I32.since(12),         // last fetched epoch
-    I64.since(5),          // log start offset
-    I32,                   // max bytes
-    UUID.tag(0).since(17), // replica directory
-    I64.tag(1).since(18),  // high watermark
-];
-
-const LIST_OFFSETS: &[Field] = &[
-    I32,         // replica id
-    I8.since(2), // isolation level
-    // Topics; their partitions have an index, a current leader epoch and a timestamp.
-    array(&fields(&[STRING, array(&fields(&[I32, I32.since(4), I64]))])),
-    I32.since(10), // timeout
-];
-
-const METADATA: &[Field] = &[
-    array(&fields(&[UUID.since(10), STRING])),
-    BOOL.since(4),           // allow auto-creation
-    BOOL.since(8).until(10), // include the cluster's authorized operations
-    BOOL.since(8),           // include each topic's
-];
-
-/// The client software's name and version.
-const API_VERSIONS: &[Field] = &[STRING.since(3), STRING.since(3)];
-
-const CREATE_TOPICS: &[Field] = &[
-    array(&fields(&[
-        STRING,
-        I32,                                 // partitions
-        I16,                                 // replication factor
-        array(&fields(&[I32, array(&I32)])), // assignments
-        array(&fields(&[STRING, STRING])),   // configs
-    ])),
-    I32,  // timeout
-    BOOL, // validate only
-];
-
-const DELETE_TOPICS: &[Field] = &[
-    array(&fields(&[STRING, UUID])).since(6),
-    array(&STRING).until(5),
-    I32, // timeout
-];
-
-const INIT_PRODUCER_ID: &[Field] = &[
-    STRING,       // transactional id
-    I32,          // transaction timeout
-    I64.since(3), // producer id
-    I16.since(3), // producer epoch
-];
-
-const OFFSET_FOR_LEADER_EPOCH: &[Field] = &[
-    I32.since(3), // replica id
-    // Topics; their partitions have an index, a current leader epoch and the epoch asked about.
-    array(&fields(&[STRING, array(&fields(&[I32, I32, I32]))])),
-];

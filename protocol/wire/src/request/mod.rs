@@ -1,6 +1,7 @@
 //! Turning a frame into a request.
 
 mod apis;
+mod layouts;
 mod produce;
 mod reader;
 mod shape;

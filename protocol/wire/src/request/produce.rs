@@ -26,7 +26,7 @@ pub struct ProduceTopic {
 }
 
 /// How a request names a topic, which depends on its version.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TopicRef {
     Name(TopicName),
     Id(TopicId),

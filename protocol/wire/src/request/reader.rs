@@ -67,6 +67,10 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         self.rest.remaining()
     }
 
+    pub(super) fn i8(&mut self) -> Result<i8, Fault> {
+        self.rest.try_get_i8().map_err(|_| Fault::CutShort)
+    }
+
     pub(super) fn i16(&mut self) -> Result<i16, Fault> {
         self.rest.try_get_i16().map_err(|_| Fault::CutShort)
     }

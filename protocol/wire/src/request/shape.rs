@@ -28,6 +28,14 @@ fn check_value(reader: &mut Reader<&[u8]>, version: i16, kind: &Kind) -> Result<
         Kind::Fixed { size_bytes } => reader.skip(*size_bytes),
         Kind::String => {
             let size_bytes = reader.length(Width::I16)?.unwrap_or(0);
+            // Kafka's limit in every version, so that any string can be given back in any.
+            if size_bytes > i16::MAX as usize {
+                return Err(Fault::Invalid(format!("a string has {size_bytes} bytes")));
+            }
+            reader.skip(size_bytes)
+        }
+        Kind::Bytes => {
+            let size_bytes = reader.length(Width::I32)?.unwrap_or(0);
             reader.skip(size_bytes)
         }
         Kind::Array(element) => {
@@ -39,6 +47,10 @@ fn check_value(reader: &mut Reader<&[u8]>, version: i16, kind: &Kind) -> Result<
             (0..count).try_for_each(|_| check_value(reader, version, &element.kind))
         }
         Kind::Struct(fields) => check(reader, version, fields),
+        Kind::Optional(fields) => match reader.i8()? {
+            1 => check(reader, version, fields),
+            _ => Ok(()),
+        },
     }
 }
 
@@ -54,10 +66,15 @@ pub(super) struct Field {
 /// Whether a value may be null is left to the decoder.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
-    Fixed { size_bytes: usize },
+    Fixed {
+        size_bytes: usize,
+    },
     String,
+    Bytes,
     Array(&'static Field),
     Struct(&'static [Field]),
+    /// A struct after a byte that is 1 if it is there.
+    Optional(&'static [Field]),
 }
 
 pub(super) const BOOL: Field = fixed(1);
@@ -67,6 +84,11 @@ pub(super) const I32: Field = fixed(4);
 pub(super) const I64: Field = fixed(8);
 pub(super) const UUID: Field = fixed(16);
 pub(super) const STRING: Field = Field::of(Kind::String);
+pub(super) const BYTES: Field = Field::of(Kind::Bytes);
+
+pub(super) const fn optional(fields: &'static [Field]) -> Field {
+    Field::of(Kind::Optional(fields))
+}
 
 pub(super) const fn array(element: &'static Field) -> Field {
     Field::of(Kind::Array(element))

@@ -86,6 +86,15 @@ impl Author<'_> {
                 let length = self.length(200, 2, out);
                 out.put_bytes(b's', length);
             }
+            Kind::Bytes => {
+                let length = self.length(200, 4, out);
+                out.put_bytes(0xff, length);
+            }
+            Kind::Optional(_) if self.below(2) == 0 => out.push(0xff),
+            Kind::Optional(fields) => {
+                out.push(1);
+                self.fields(fields, out);
+            }
             Kind::Array(element) => {
                 (0..self.length(3, 4, out)).for_each(|_| self.value(&element.kind, out));
             }

@@ -3,16 +3,16 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
-use millrace_cluster::{Offset, TopicId};
+use millrace_cluster::{BrokerId, LeaderEpoch, Offset, TopicId};
 
 use super::{Append, EncodeError, Output, frame_length};
 use crate::request::RequestHead;
 use crate::varint;
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
-/// Tells the client that no fetch session was made, so that it sends full requests (KIP-227).
-const NO_SESSION: i32 = 0;
-const NO_PREFERRED_REPLICA: i32 = -1;
+const FIRST_VERSION_WITH_LEADERS: i16 = 16;
+const TAG_OF_ENDPOINTS: u8 = 0;
+const TAG_OF_LEADER: u8 = 1;
 
 /// Appends the frame that answers the Fetch request `head`. After an error `out` is as it was.
 pub fn encode_fetch(
@@ -36,7 +36,20 @@ pub fn encode_fetch(
 pub struct FetchResponse {
     /// Sent from version 7.
     pub error: Option<ResponseError>,
+    /// 0 tells the client that there is no session, so that it sends full requests (KIP-227).
+    pub session_id: i32,
     pub topics: Vec<FetchedTopic>,
+    /// Of the leaders that the partitions name. Sent from version 16.
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// Where clients reach a broker.
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    pub broker: BrokerId,
+    pub host: String,
+    pub port: u16,
+    pub rack: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +70,10 @@ pub struct FetchedPartition {
     pub log_start_offset: Offset,
     /// `Some` only under `read_committed`.
     pub aborted: Option<Vec<AbortedTransaction>>,
+    /// The replica to read from instead (KIP-392). Sent from version 11.
+    pub nearer: Option<BrokerId>,
+    /// For a client that has come to the wrong broker (KIP-951). Sent from version 16.
+    pub leader: Option<(BrokerId, LeaderEpoch)>,
     /// Sent end to end. None at all is sent as empty, never as null, which some clients cannot read.
     pub records: Vec<Bytes>,
 }
@@ -71,6 +88,8 @@ impl FetchedPartition {
             last_stable_offset: Offset(-1),
             log_start_offset: Offset(-1),
             aborted: None,
+            nearer: None,
+            leader: None,
             records: Vec::new(),
         }
     }
@@ -101,6 +120,16 @@ impl Sink for Size {
     }
 }
 
+impl Sink for Vec<u8> {
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+
+    fn share(&mut self, bytes: &Bytes) {
+        self.put(bytes);
+    }
+}
+
 impl Sink for Output {
     fn put(&mut self, bytes: &[u8]) {
         self.tail().extend_from_slice(bytes);
@@ -123,9 +152,25 @@ impl<S: Sink> Writer<'_, S> {
         self.i32(0); // The throttle time.
         if self.version >= 7 {
             self.error(response.error);
-            self.i32(NO_SESSION);
+            self.i32(response.session_id);
         }
         self.structs(Some(&response.topics), Self::topic);
+        if response.endpoints.is_empty() || self.version < FIRST_VERSION_WITH_LEADERS {
+            return self.end_struct();
+        }
+        let mut field = Vec::new();
+        Writer { sink: &mut field, version: self.version }
+            .structs(Some(&response.endpoints), Writer::endpoint);
+        self.end_struct_with(TAG_OF_ENDPOINTS, &field);
+    }
+
+    fn endpoint(&mut self, Endpoint { broker, host, port, rack }: &Endpoint) {
+        self.i32(broker.0);
+        self.length(Some(host.len()));
+        self.sink.put(host.as_bytes());
+        self.i32((*port).into());
+        self.length(rack.as_ref().map(String::len));
+        self.sink.put(rack.as_deref().unwrap_or_default().as_bytes());
         self.end_struct();
     }
 
@@ -141,6 +186,7 @@ impl<S: Sink> Writer<'_, S> {
             self.sink.put(topic.name.as_bytes());
         }
         self.structs(Some(&topic.partitions), Self::partition);
+        self.end_struct();
     }
 
     fn partition(&mut self, partition: &FetchedPartition) {
@@ -154,13 +200,21 @@ impl<S: Sink> Writer<'_, S> {
         self.structs(partition.aborted.as_deref(), |writer, aborted| {
             writer.i64(aborted.producer_id);
             writer.i64(aborted.first_offset.0);
+            writer.end_struct();
         });
         if self.version >= 11 {
-            self.i32(NO_PREFERRED_REPLICA);
+            self.i32(partition.nearer.map_or(-1, |broker| broker.0));
         }
         self.length(Some(partition.records.iter().map(Bytes::len).sum()));
         for records in &partition.records {
             self.sink.share(records);
+        }
+        match partition.leader.filter(|_| self.version >= FIRST_VERSION_WITH_LEADERS) {
+            Some((broker, epoch)) => {
+                let field = [&broker.0.to_be_bytes()[..], &epoch.0.to_be_bytes(), &[0]].concat();
+                self.end_struct_with(TAG_OF_LEADER, &field);
+            }
+            None => self.end_struct(),
         }
     }
 
@@ -168,7 +222,6 @@ impl<S: Sink> Writer<'_, S> {
         self.length(elements.map(<[T]>::len));
         for element in elements.unwrap_or_default() {
             write(self, element);
-            self.end_struct();
         }
     }
 
@@ -188,6 +241,13 @@ impl<S: Sink> Writer<'_, S> {
         if self.version >= FIRST_FLEXIBLE_VERSION {
             self.sink.put(&[0]); // No tagged fields.
         }
+    }
+
+    fn end_struct_with(&mut self, tag: u8, field: &[u8]) {
+        let mut prefix = vec![1, tag];
+        varint::put_unsigned(&mut prefix, field.len() as u64);
+        self.sink.put(&prefix);
+        self.sink.put(field);
     }
 
     fn error(&mut self, error: Option<ResponseError>) {

@@ -11,7 +11,9 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
-pub use fetch::{AbortedTransaction, FetchResponse, FetchedPartition, FetchedTopic, encode_fetch};
+pub use fetch::{
+    AbortedTransaction, Endpoint, FetchResponse, FetchedPartition, FetchedTopic, encode_fetch,
+};
 pub use output::Output;
 
 use crate::request::{Api, RequestHead, SUPPORTED};

@@ -3,7 +3,7 @@ use std::io::IoSlice;
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::{self, MetadataResponse, ResponseHeader, TopicName, fetch_response};
 use kafka_protocol::protocol::Decodable;
-use millrace_cluster::{Offset, TopicId};
+use millrace_cluster::{BrokerId, LeaderEpoch, Offset, TopicId};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
@@ -49,11 +49,18 @@ fn any_fetch() -> impl Strategy<Value = FetchResponse> {
             last_stable_offset: Offset(offsets[1]),
             log_start_offset: Offset(offsets[2]),
             aborted,
+            nearer: (index % 2 == 0).then_some(BrokerId(2)),
+            leader: error.map(|_| (BrokerId(1), LeaderEpoch(9))),
             records,
         },
     );
     let topics = (any::<u128>(), vec(partition, 0..3)).prop_map(|(id, all)| topic(id, all));
-    (error(), vec(topics, 0..3)).prop_map(|(error, topics)| FetchResponse { error, topics })
+    (error(), vec(topics, 0..3)).prop_map(|(error, topics)| {
+        let endpoint = |rack| Endpoint { broker: BrokerId(1), host: "h".into(), port: 9092, rack };
+        let endpoints =
+            [None, Some("r".into())].into_iter().take(topics.len()).map(endpoint).collect();
+        FetchResponse { error, session_id: 5, topics, endpoints }
+    })
 }
 
 /// What a client should decode.
@@ -74,6 +81,15 @@ fn expected(response: &FetchResponse, version: i16) -> messages::FetchResponse {
             .with_aborted_transactions(
                 ours.aborted.as_ref().map(|a| a.iter().map(aborted).collect()),
             )
+            .with_preferred_read_replica(
+                ours.nearer.filter(|_| version >= 11).map_or(-1, |it| it.0).into(),
+            )
+            .with_current_leader(match ours.leader.filter(|_| version >= 16) {
+                Some(_) => fetch_response::LeaderIdAndEpoch::default()
+                    .with_leader_id(1.into())
+                    .with_leader_epoch(9),
+                None => Default::default(),
+            })
             .with_records(Some(ours.records.concat().into()))
     };
     let topics = response.topics.iter().map(|ours| {
@@ -84,7 +100,16 @@ fn expected(response: &FetchResponse, version: i16) -> messages::FetchResponse {
             _ => topic.with_topic_id(Uuid::from_u128(ours.id.0)),
         }
     });
+    let endpoints = response.endpoints.iter().filter(|_| version >= 16).map(|ours| {
+        fetch_response::NodeEndpoint::default()
+            .with_node_id(1.into())
+            .with_host("h".into())
+            .with_port(9092)
+            .with_rack(ours.rack.clone().map(Into::into))
+    });
     messages::FetchResponse::default()
+        .with_session_id(if version >= 7 { 5 } else { 0 })
+        .with_node_endpoints(endpoints.collect())
         .with_error_code(if version >= 7 { code(response.error) } else { 0 })
         .with_responses(topics.collect())
 }
@@ -133,8 +158,12 @@ fn large_records_are_shared_and_small_ones_copied() {
     let failed = FetchedPartition::failed(0, ResponseError::OffsetOutOfRange);
     let topics = vec![topic(1, vec![FetchedPartition { error: None, records, ..failed }])];
     let mut out = Output::new();
-    encode_fetch(&head(ApiKey::Fetch, 18), &FetchResponse { error: None, topics }, &mut out)
-        .unwrap();
+    encode_fetch(
+        &head(ApiKey::Fetch, 18),
+        &FetchResponse { topics, ..Default::default() },
+        &mut out,
+    )
+    .unwrap();
     let mut slices = [IoSlice::new(&[]); 8];
     assert_eq!(out.chunks_vectored(&mut slices), 3);
     assert_eq!(slices[1].as_ptr(), large.as_ptr());

@@ -1,0 +1,157 @@
+//! Taking a member in.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+
+use super::{Classic, Member, Phase, has_common_protocol};
+use crate::embedded::{CONSUMER, subscribed_topics};
+use crate::step::Step;
+use crate::{Answer, GroupError, Join};
+
+/// Of a client's or an instance's id, at the start of a member's.
+const MAX_PREFIX_BYTES: usize = 255;
+
+impl<W> Classic<W> {
+    pub(crate) fn join(&mut self, step: &mut Step<'_, W>, join: Join, waiter: W) {
+        if let Err(error) = self.admit(step, &join) {
+            let id = if error == GroupError::Full { "" } else { &join.member };
+            return step.refuse_join(waiter, id, error);
+        }
+        if self.members.contains_key(&join.member) {
+            return self.rejoin(step, join, waiter);
+        } else if self.invited.remove(&join.member).is_some() {
+            return self.add(step, join.member.clone(), join, waiter);
+        }
+        let prefix = join.instance.as_deref().unwrap_or(&join.client.id);
+        let id =
+            format!("{}-{}", &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)], join.nonce);
+        match self.holder_of(join.instance.as_deref()).map(str::to_owned) {
+            Some(former) => self.succeed(step, &former, id, join, waiter),
+            None if join.instance.is_none() && join.can_be_invited => {
+                step.refuse_join(waiter, &id, GroupError::MemberIdRequired);
+                self.invited.insert(id, step.now + join.session_timeout);
+            }
+            None => self.add(step, id, join, waiter),
+        }
+    }
+
+    fn admit(&self, step: &Step<'_, W>, join: &Join) -> Result<(), GroupError> {
+        let instance = join.instance.as_deref();
+        let is_known =
+            self.members.contains_key(&join.member) || self.holder_of(instance).is_some();
+        let theirs = self.members.values().map(|member| &member.protocols[..]);
+        let is_same_type = match self.phase {
+            Phase::Empty => !join.protocol_type.is_empty(),
+            _ => join.protocol_type == self.protocol_type,
+        };
+        if !is_known && self.members.len() >= step.settings.classic_max_size {
+            Err(GroupError::Full)
+        } else if !is_same_type || !has_common_protocol(&join.protocols, theirs) {
+            Err(GroupError::InconsistentProtocol)
+        } else if join.member.is_empty()
+            || (instance.is_none() && self.invited.contains_key(&join.member))
+        {
+            Ok(())
+        } else {
+            self.check_member(&join.member, instance)
+        }
+    }
+
+    fn add(&mut self, step: &mut Step<'_, W>, id: String, join: Join, waiter: W) {
+        let deadline = step.now + step.settings.classic_initial_delay;
+        match self.phase {
+            Phase::Empty => {
+                let limit = deadline.max(step.now + join.rebalance_timeout);
+                self.enter(step, Phase::Gathering { deadline, limit });
+            }
+            Phase::Gathering { limit, .. } => {
+                self.phase = Phase::Gathering { deadline: deadline.min(limit), limit };
+            }
+            _ => {}
+        }
+        step.note(&id, "a member joins");
+        self.protocol_type = join.protocol_type;
+        self.leader.get_or_insert_with(|| id.clone());
+        let member = Member {
+            instance: join.instance,
+            client: join.client,
+            session_timeout: join.session_timeout,
+            rebalance_timeout: join.rebalance_timeout,
+            protocols: join.protocols,
+            assignment: Bytes::new(),
+            joining: Some(waiter),
+            syncing: None,
+            heard: step.now,
+            sync_deadline: None,
+        };
+        self.members.insert(id, member);
+        self.advance(step, true);
+    }
+
+    /// A member with nothing new to say may only have lost its answer. A stable group's leader
+    /// rejoins in order to assign anew.
+    fn rejoin(&mut self, step: &mut Step<'_, W>, join: Join, waiter: W) {
+        let id = join.member.clone();
+        let is_repeat = self.members[&id].protocols == join.protocols
+            && (self.phase == Phase::Syncing
+                || (self.phase == Phase::Stable && !self.is_leader(&id)));
+        if is_repeat {
+            self.hear(step.now, &id);
+            return step.answer(waiter, Answer::Join(id.clone(), Ok(self.joined(&id))));
+        }
+        self.update(step, &id, join).joining = Some(waiter);
+        self.advance(step, true);
+    }
+
+    /// A static member's new process takes over from the old, and if it can, unnoticed (KIP-345).
+    fn succeed(&mut self, step: &mut Step<'_, W>, former: &str, id: String, join: Join, waiter: W) {
+        let mut member = self.members.remove(former).expect("it holds the instance id");
+        member.dismiss(step, former, GroupError::FencedInstance);
+        member.client = join.client.clone();
+        let (has_same_topics, can_skip) =
+            (self.is_same_subscription(&member, &join), join.can_skip_assignment);
+        self.members.insert(id.clone(), member);
+        let former_leader = self.leader.clone();
+        if self.is_leader(former) {
+            self.leader = Some(id.clone());
+        }
+        self.update(step, &id, join);
+        if self.phase != Phase::Stable
+            || self.choose_protocol() != self.protocol
+            || !has_same_topics
+        {
+            self.members.get_mut(&id).expect("it was just put in").joining = Some(waiter);
+            return self.advance(step, true);
+        }
+        self.store(step);
+        let mut joined = self.joined(&id);
+        if can_skip {
+            joined.skip_assignment = self.is_leader(&id);
+        } else {
+            // It would assign if it knew that it leads, and nobody would take the assignment.
+            (joined.leader, joined.members) = (former_leader.unwrap_or_default(), Vec::new());
+        }
+        step.answer(waiter, Answer::Join(id, Ok(joined)));
+    }
+
+    /// A consumer that restarts with other topics would otherwise never be given their partitions.
+    fn is_same_subscription(&self, member: &Member<W>, join: &Join) -> bool {
+        let Some(protocol) = self.protocol.as_deref().filter(|_| self.protocol_type == CONSUMER)
+        else {
+            return true;
+        };
+        let topics = |metadata| subscribed_topics(metadata).ok().map(BTreeSet::from_iter);
+        let offered = join.protocols.iter().find(|it| it.name == protocol);
+        offered.is_some_and(|it| topics(&it.metadata) == topics(member.metadata(protocol)))
+    }
+
+    fn update(&mut self, step: &mut Step<'_, W>, id: &str, join: Join) -> &mut Member<W> {
+        let member = self.members.get_mut(id).expect("the caller has found it");
+        member.dismiss(step, id, GroupError::Rebalancing);
+        (member.session_timeout, member.rebalance_timeout) =
+            (join.session_timeout, join.rebalance_timeout);
+        (member.protocols, member.heard) = (join.protocols, step.now);
+        member
+    }
+}

@@ -1,0 +1,132 @@
+//! Members that speak the classic protocol, in a group that has moved on. Each one's generation is
+//! its own epoch, and joining again is how it reports what it owns.
+
+use super::{Consumer, Member, Progress};
+use crate::classic::has_common_protocol;
+use crate::embedded::{CONSUMER, read_subscription, write_assignment};
+use crate::step::{Step, Surroundings};
+use crate::{GroupError, Join, Joined, Profile, Protocol, Sender, Sync, Synced};
+
+impl Consumer {
+    /// `id` is the member's, or the one that it is to have.
+    pub(crate) fn join<W>(
+        &mut self,
+        step: &mut Step<'_, W>,
+        id: &str,
+        join: Join,
+    ) -> Result<Joined, GroupError> {
+        let theirs = self.members.values().filter_map(Member::protocols);
+        if join.protocol_type != CONSUMER || !has_common_protocol(&join.protocols, theirs) {
+            return Err(GroupError::InconsistentProtocol);
+        }
+        let Protocol { name: protocol, metadata } = join.protocols[0].clone();
+        let subscription = read_subscription(&metadata, step.state)
+            .map_err(|_| GroupError::InconsistentProtocol)?;
+        match (join.member.is_empty(), join.instance.as_deref()) {
+            (true, None) if join.can_be_invited => return Err(GroupError::MemberIdRequired),
+            (false, instance @ Some(_)) => _ = self.member(id, instance)?,
+            (_, instance) => self.admit(step, id, instance, true)?,
+        }
+        let profile = Profile {
+            instance: join.instance,
+            rack: subscription.rack,
+            client: join.client,
+            topics: subscription.topics,
+            rebalance_timeout: join.rebalance_timeout,
+            classic: Some((join.session_timeout, join.protocols)),
+            ..Profile::default()
+        };
+        self.reconcile(step, id, profile, Some(&subscription.owned));
+        let member = self.members.get_mut(id).expect("it was just reconciled");
+        member.rebalance_end = Some(step.now + join.rebalance_timeout);
+        let generation = member.holding.epoch;
+        Ok(Joined { generation, protocol_type: join.protocol_type, protocol, ..Joined::default() })
+    }
+
+    pub(crate) fn sync(
+        &mut self,
+        around: &Surroundings<'_>,
+        sync: &Sync<'_>,
+    ) -> Result<Synced, GroupError> {
+        let group_epoch = self.epoch;
+        let member = self.classic_member(around, sync.from)?;
+        let Protocol { name, metadata } = member.protocols().expect("it is classic")[0].clone();
+        if sync.protocol_type.is_some_and(|it| it != CONSUMER)
+            || sync.protocol.is_some_and(|it| it != name)
+        {
+            return Err(GroupError::InconsistentProtocol);
+        } else if group_epoch > member.holding.epoch
+            && member.holding.progress != Progress::Revoking
+        {
+            return Err(member.call_back(around));
+        }
+        member.rebalance_end = None;
+        Ok(Synced {
+            protocol_type: sync.protocol_type.map(str::to_owned),
+            protocol: sync.protocol.map(str::to_owned),
+            assignment: write_assignment(&member.holding.assigned, &metadata, around.state),
+        })
+    }
+
+    pub(crate) fn classic_heartbeat<W>(
+        &mut self,
+        step: &mut Step<'_, W>,
+        from: Sender<'_>,
+    ) -> Result<(), GroupError> {
+        self.classic_member(step, from)?;
+        let Member { holding, target, .. } = &self.members[from.member];
+        let has_news = match holding.progress {
+            _ if holding.epoch < self.epoch => true,
+            Progress::Settled => false,
+            Progress::Revoking => true,
+            Progress::Awaiting => {
+                !target.difference(&holding.assigned).any(|it| self.held.contains(it))
+            }
+        };
+        if has_news { Err(self.classic_member(step, from)?.call_back(step)) } else { Ok(()) }
+    }
+
+    /// An administrator also removes members of the new protocol this way.
+    pub(crate) fn classic_leave<W>(
+        &mut self,
+        step: &mut Step<'_, W>,
+        leaving: &[Sender<'_>],
+    ) -> Vec<Result<(), GroupError>> {
+        let mut ids = Vec::new();
+        let find = |from: &Sender<'_>| {
+            let id = self
+                .holder_of(from.instance)
+                .filter(|_| from.member.is_empty())
+                .unwrap_or(from.member);
+            self.member(id, from.instance).map(|_| ids.push(id.to_owned()))
+        };
+        let results = leaving.iter().map(find).collect();
+        self.remove(step, &ids, "a member has left");
+        results
+    }
+
+    fn classic_member(
+        &mut self,
+        around: &Surroundings<'_>,
+        from: Sender<'_>,
+    ) -> Result<&mut Member, GroupError> {
+        self.member(from.member, from.instance)?.protocols().ok_or(GroupError::UnknownMember)?;
+        let member = self.members.get_mut(from.member).expect("it was just found");
+        if member.holding.epoch != from.epoch {
+            return Err(GroupError::IllegalGeneration);
+        }
+        member.hear(around);
+        Ok(member)
+    }
+}
+
+impl Member {
+    pub(super) fn protocols(&self) -> Option<&[Protocol]> {
+        self.profile.classic.as_ref().map(|(_, protocols)| &protocols[..])
+    }
+
+    fn call_back(&mut self, around: &Surroundings<'_>) -> GroupError {
+        self.rebalance_end.get_or_insert(around.now + self.profile.rebalance_timeout);
+        GroupError::Rebalancing
+    }
+}

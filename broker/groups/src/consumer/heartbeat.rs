@@ -1,0 +1,144 @@
+//! The one request of KIP-848, by which a member joins, reports and leaves.
+
+use std::time::Duration;
+
+use super::assignor::Assignor;
+use super::{Consumer, Holding, Progress, erase_member, topics};
+use crate::record::{Key, Value};
+use crate::step::Step;
+use crate::{Beat, GroupError, Heartbeat, Partitions, Profile};
+
+const JOINING: i32 = 0;
+const LEAVING: i32 = -1;
+const AWAY: i32 = -2;
+/// A member learns only by asking that a partition has been released for it.
+const AWAITING_INTERVAL: Duration = Duration::from_millis(250);
+
+impl Heartbeat {
+    /// Checks what can be without the group.
+    pub fn check(&self, group: &str) -> Result<(), GroupError> {
+        let is_blank = |text: &str| text.trim().is_empty();
+        let fault = match self.epoch {
+            _ if is_blank(&self.member) => "the member's id is empty",
+            _ if is_blank(group) => "the group's id is empty",
+            _ if self.instance.as_deref().is_some_and(is_blank) => "the instance id is empty",
+            _ if self.rack.as_deref().is_some_and(is_blank) => "the rack is empty",
+            JOINING if self.rebalance_timeout.is_none() => {
+                "a joining member must state its rebalance timeout"
+            }
+            JOINING if self.owned.as_ref().is_none_or(|it| !it.is_empty()) => {
+                "a joining member must state that it owns no partition"
+            }
+            JOINING if self.topics.is_none() && self.regex.is_none() => {
+                "a joining member must state topics or a regular expression"
+            }
+            AWAY if self.instance.is_none() => "only a static member can leave for a while",
+            ..AWAY => "the member's epoch is below -2",
+            _ => {
+                self.assignor.as_deref().map(Assignor::named).transpose()?;
+                return self.regex.as_deref().map(topics::compile).transpose().map(drop);
+            }
+        };
+        Err(GroupError::InvalidRequest(fault))
+    }
+
+    pub(crate) fn is_joining(&self) -> bool {
+        self.epoch == JOINING
+    }
+}
+
+impl Consumer {
+    pub(crate) fn heartbeat<W>(
+        &mut self,
+        step: &mut Step<'_, W>,
+        beat: Heartbeat,
+    ) -> Result<Beat, GroupError> {
+        let (id, instance) = (&*beat.member, beat.instance.as_deref());
+        match beat.epoch {
+            JOINING => self.admit(step, id, instance, false)?,
+            LEAVING | AWAY => return self.leave(step, &beat),
+            _ => self.member(id, instance)?.holding.check_epoch(beat.epoch, beat.owned.as_ref())?,
+        }
+        let is_whole = beat.rebalance_timeout.is_some()
+            && (beat.topics.is_some() || beat.regex.is_some())
+            && beat.owned.is_some();
+        // Such a member has lost an answer, which may have held its assignment.
+        let is_behind = self.members.get(id).is_none_or(|it| it.holding.epoch != beat.epoch);
+        let known = self.members.get(id).map(|it| it.profile.clone()).unwrap_or_default();
+        let profile = Profile {
+            instance: beat.instance.or(known.instance),
+            rack: beat.rack.or(known.rack),
+            client: beat.client,
+            topics: beat.topics.unwrap_or(known.topics),
+            regex: beat.regex.unwrap_or(known.regex),
+            rebalance_timeout: beat.rebalance_timeout.unwrap_or(known.rebalance_timeout),
+            assignor: beat.assignor.or(known.assignor),
+            classic: None,
+        };
+        let has_changed = self.reconcile(step, id, profile, beat.owned.as_ref());
+        let member = self.members.get_mut(id).expect("it was just reconciled");
+        let (holding, usual) = (&member.holding, step.settings.consumer_heartbeat);
+        let revoked_by =
+            || member.rebalance_end.unwrap_or(step.now + member.profile.rebalance_timeout);
+        member.rebalance_end = (holding.progress == Progress::Revoking).then(revoked_by);
+        let must_be_told = has_changed || is_whole || is_behind;
+        Ok(Beat {
+            epoch: holding.epoch,
+            interval: if holding.progress == Progress::Awaiting {
+                usual.min(AWAITING_INTERVAL)
+            } else {
+                usual
+            },
+            assigned: must_be_told.then(|| holding.assigned.clone()),
+        })
+    }
+
+    /// Makes way for a joining member. A static one takes over what its last process held.
+    pub(super) fn admit<W>(
+        &mut self,
+        step: &mut Step<'_, W>,
+        id: &str,
+        instance: Option<&str>,
+        is_classic: bool,
+    ) -> Result<(), GroupError> {
+        let Some(former_id) = self.holder_of(instance).map(str::to_owned) else {
+            let has_room = self.members.len() < step.settings.consumer_max_size;
+            return (has_room || self.members.contains_key(id))
+                .then_some(())
+                .ok_or(GroupError::Full);
+        };
+        let former = &self.members[&former_id];
+        if former_id != id
+            && !is_classic
+            && former.profile.classic.is_none()
+            && former.holding.epoch != AWAY
+        {
+            return Err(GroupError::UnreleasedInstance);
+        } else if former_id != id && self.members.contains_key(id) {
+            return Err(GroupError::InvalidRequest("the member's id is another instance's"));
+        }
+        let mut member = self.members.remove(&former_id).expect("it holds the instance id");
+        (member.holding.epoch, member.holding.previous_epoch, member.rebalance_end) =
+            (JOINING, JOINING, None);
+        erase_member(step, &former_id);
+        member.store(step, id);
+        self.members.insert(id.to_owned(), member);
+        Ok(())
+    }
+
+    fn leave<W>(&mut self, step: &mut Step<'_, W>, beat: &Heartbeat) -> Result<Beat, GroupError> {
+        let id = &beat.member;
+        self.member(id, beat.instance.as_deref())?;
+        if beat.epoch == AWAY {
+            let member = self.members.get_mut(id).expect("it was just found");
+            let away =
+                Holding { epoch: AWAY, revoking: Partitions::new(), ..member.holding.clone() };
+            self.held.exchange(&member.holding, &away);
+            step.write(Key::Holding(id), Value::Holding(&away));
+            (member.holding, member.rebalance_end) = (away, None);
+        } else {
+            self.remove(step, std::slice::from_ref(id), "a member has left");
+        }
+        Ok(Beat { epoch: beat.epoch, interval: Duration::ZERO, assigned: None })
+    }
+}

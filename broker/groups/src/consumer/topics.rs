@@ -1,0 +1,95 @@
+//! From subscriptions to the topics that exist.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use millrace_cluster::settings::is_internal_topic;
+use millrace_cluster::{ClusterState, Position, Topic, TopicId};
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::{GroupError, Profile};
+
+const MAX_REGEX_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Topics {
+    /// Of all that an assignment depends on besides the members. It is stored, so that a broker that
+    /// takes the group over assigns anew only if it must.
+    pub(super) hash: i64,
+    seen: Option<Position>,
+    matches: BTreeMap<String, BTreeSet<TopicId>>,
+}
+
+impl Topics {
+    pub(super) fn with_hash(hash: i64) -> Topics {
+        Topics { hash, ..Topics::default() }
+    }
+
+    /// Returns whether the hash has changed.
+    pub(super) fn refresh<'a>(
+        &mut self,
+        state: &ClusterState,
+        profiles: impl Iterator<Item = &'a Profile> + Clone,
+        have_changed: bool,
+    ) -> bool {
+        let is_same_state = self.seen.replace(state.position()) == Some(state.position());
+        if is_same_state && !have_changed {
+            return false;
+        }
+        let mut known = std::mem::take(&mut self.matches);
+        for regex in regexes(profiles.clone()) {
+            let matched = known.remove(regex).filter(|_| is_same_state);
+            let matched =
+                matched.unwrap_or_else(|| matching(state, regex).map(|it| it.id).collect());
+            self.matches.insert(regex.to_owned(), matched);
+        }
+        let named = profiles.flat_map(|it| &it.topics).filter_map(|name| state.topic_named(name));
+        let named: BTreeSet<_> = named.map(|topic| topic.id).collect();
+        let topics =
+            self.matches.values().chain([&named]).flatten().filter_map(|&id| state.topic(id));
+        // Topic ids are random, so mixing them is hash enough.
+        let hash = topics.fold(0_u64, |hash, topic| {
+            let own = (topic.id.0 >> 64) as u64 ^ topic.id.0 as u64;
+            (hash.rotate_left(29) ^ own)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .wrapping_add(topic.partitions.len() as u64)
+        });
+        std::mem::replace(&mut self.hash, hash as i64) != self.hash
+    }
+
+    /// After a refresh.
+    pub(super) fn of(&self, state: &ClusterState, profile: &Profile) -> BTreeSet<TopicId> {
+        let named = profile.topics.iter().filter_map(|name| Some(state.topic_named(name)?.id));
+        named.chain(self.matches.get(&profile.regex).into_iter().flatten().copied()).collect()
+    }
+}
+
+pub(super) fn names<'a>(
+    state: &'a ClusterState,
+    profiles: impl Iterator<Item = &'a Profile> + Clone,
+) -> BTreeSet<&'a str> {
+    let matched = regexes(profiles.clone()).into_iter().flat_map(|regex| matching(state, regex));
+    let named = profiles.flat_map(|it| &it.topics).map(String::as_str);
+    named.chain(matched.map(|topic| &*topic.name)).collect()
+}
+
+/// It matches whole names, which are ASCII.
+pub(super) fn compile(regex: &str) -> Result<Regex, GroupError> {
+    let build =
+        |text: &str| RegexBuilder::new(text).unicode(false).size_limit(MAX_REGEX_BYTES).build();
+    // By itself first, or `a)(b` would pass.
+    let whole = build(regex).and_then(|_| build(&format!("^(?:{regex})$")));
+    whole.map_err(|error| {
+        GroupError::InvalidRegex(error.to_string().lines().last().unwrap_or_default().to_owned())
+    })
+}
+
+fn regexes<'a>(profiles: impl Iterator<Item = &'a Profile>) -> BTreeSet<&'a str> {
+    profiles.map(|profile| &*profile.regex).filter(|regex| !regex.is_empty()).collect()
+}
+
+fn matching<'a>(state: &'a ClusterState, regex: &str) -> impl Iterator<Item = &'a Topic> + use<'a> {
+    let regex = compile(regex).ok();
+    let topics =
+        state.topics().map(|topic| &**topic).filter(|topic| !is_internal_topic(&topic.name));
+    topics.filter(move |topic| regex.as_ref().is_some_and(|it| it.is_match(topic.name.as_bytes())))
+}

@@ -1,0 +1,35 @@
+//! Consumer groups and their offsets, as a state machine.
+//!
+//! A [`Shard`] holds the groups of one partition of `__consumer_offsets`. Requests and the time go
+//! in, and change it at once; what must be stored comes out of [`Shard::poll_effect`]. The caller
+//! appends that, and lets no answer about a group leave until all that was written about the group
+//! is committed. If an append fails, it drops the shard and builds another with a [`Loader`].
+//!
+//! The crate owns no socket, clock, task or random source, and knows nothing of Kafka's requests.
+
+mod classic;
+mod consumer;
+mod embedded;
+mod error;
+mod group;
+mod load;
+mod message;
+mod offsets;
+mod record;
+mod shard;
+mod step;
+
+pub use error::GroupError;
+pub use load::Loader;
+pub use message::*;
+pub use record::{Entry, Malformed};
+pub use shard::Shard;
+pub use step::{Effect, Surroundings};
+
+/// The partition that holds a group, by Kafka's rule: Java's hash of its name.
+pub fn shard_of(group: &str, partitions: usize) -> i32 {
+    let hash = group
+        .encode_utf16()
+        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) % partitions as i32
+}

@@ -1,0 +1,187 @@
+//! What clients ask of a group, and what they are told.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use millrace_cluster::{PartitionId, Timestamp, TopicId};
+
+use crate::GroupError;
+
+pub type Partitions = BTreeSet<PartitionId>;
+
+/// Who a member is, for those who describe its group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Client {
+    pub id: String,
+    pub host: String,
+}
+
+/// Who a request says that it is from.
+#[derive(Clone, Copy, Debug)]
+pub struct Sender<'a> {
+    pub member: &'a str,
+    /// Of a static member (KIP-345).
+    pub instance: Option<&'a str>,
+    /// The generation, or the member's epoch.
+    pub epoch: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Protocol {
+    pub name: String,
+    pub metadata: Bytes,
+}
+
+#[derive(Clone, Debug)]
+pub struct Join {
+    /// Empty for a new member.
+    pub member: String,
+    /// Random text, which makes a new member's id.
+    pub nonce: String,
+    pub instance: Option<String>,
+    pub client: Client,
+    pub session_timeout: Duration,
+    pub rebalance_timeout: Duration,
+    pub protocol_type: String,
+    /// In order of preference.
+    pub protocols: Vec<Protocol>,
+    /// A new member is first told its id, so that one that gives up leaves nothing behind (KIP-394).
+    pub can_be_invited: bool,
+    /// A static leader that returns can be told not to assign (KIP-814).
+    pub can_skip_assignment: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Joined {
+    pub generation: i32,
+    pub protocol_type: String,
+    pub protocol: String,
+    /// Empty if the broker assigns.
+    pub leader: String,
+    /// For the leader: each member's id, instance id and metadata.
+    pub members: Vec<(String, Option<String>, Bytes)>,
+    pub skip_assignment: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sync<'a> {
+    pub from: Sender<'a>,
+    pub protocol_type: Option<&'a str>,
+    pub protocol: Option<&'a str>,
+    pub assignments: Vec<(String, Bytes)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Synced {
+    pub protocol_type: Option<String>,
+    pub protocol: Option<String>,
+    pub assignment: Bytes,
+}
+
+/// For a request that may have had to wait.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// With the member's id.
+    Join(String, Result<Joined, GroupError>),
+    Sync(Result<Synced, GroupError>),
+}
+
+/// A heartbeat of KIP-848. What is `None` is as in the one before.
+#[derive(Clone, Debug, Default)]
+pub struct Heartbeat {
+    pub member: String,
+    /// 0 joins, -1 leaves, and -2 is a static member that will be back.
+    pub epoch: i32,
+    pub instance: Option<String>,
+    pub rack: Option<String>,
+    pub client: Client,
+    pub rebalance_timeout: Option<Duration>,
+    pub topics: Option<BTreeSet<String>>,
+    pub regex: Option<String>,
+    pub assignor: Option<String>,
+    pub owned: Option<Partitions>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Beat {
+    pub epoch: i32,
+    pub interval: Duration,
+    /// `None` if it is as before.
+    pub assigned: Option<Partitions>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Committed {
+    /// Tells a topic from a later one of its name.
+    pub topic: Option<TopicId>,
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: String,
+    pub at: Timestamp,
+    /// Old clients may state it.
+    pub expires: Option<Timestamp>,
+}
+
+/// A partition, by its topic's name and its index.
+pub type Named = (String, i32);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub id: String,
+    pub protocol_type: String,
+    /// Both as Kafka spells them.
+    pub state: &'static str,
+    pub kind: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClassicDescription {
+    pub state: &'static str,
+    pub protocol_type: String,
+    /// This, and the members' metadata and assignments, are empty unless the group is stable.
+    pub protocol: String,
+    pub members: Vec<ClassicMemberDescription>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClassicMemberDescription {
+    pub id: String,
+    pub instance: Option<String>,
+    pub client: Client,
+    pub metadata: Bytes,
+    pub assignment: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConsumerDescription {
+    pub state: &'static str,
+    pub epoch: i32,
+    pub assignment_epoch: i32,
+    pub assignor: &'static str,
+    pub members: Vec<ConsumerMemberDescription>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConsumerMemberDescription {
+    pub id: String,
+    pub epoch: i32,
+    pub profile: Profile,
+    pub assigned: Partitions,
+    pub target: Partitions,
+}
+
+/// What a member of a KIP-848 group has said of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Profile {
+    pub instance: Option<String>,
+    pub rack: Option<String>,
+    pub client: Client,
+    pub topics: BTreeSet<String>,
+    /// Empty if there is none.
+    pub regex: String,
+    pub rebalance_timeout: Duration,
+    pub assignor: Option<String>,
+    /// The session timeout and the protocols of one that still speaks the classic protocol.
+    pub classic: Option<(Duration, Vec<Protocol>)>,
+}

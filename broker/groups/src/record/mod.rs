@@ -1,0 +1,185 @@
+//! The records of `__consumer_offsets`, in Kafka 4.1's format, which lag monitors read.
+
+mod bytes;
+mod read;
+
+use ::bytes::{BufMut, Bytes};
+use millrace_cluster::{PartitionId, Timestamp};
+
+pub use self::bytes::Malformed;
+pub(crate) use self::bytes::{Reader, Writer};
+pub(crate) use read::*;
+
+use crate::consumer::Holding;
+use crate::{Client, Committed, Partitions, Profile};
+
+/// A record to append. Without a value it is a tombstone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub key: Vec<u8>,
+    pub value: Option<Vec<u8>>,
+}
+
+/// What a record is about, within its group.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Key<'a> {
+    Offset(&'a str, i32),
+    Classic,
+    Epoch,
+    Profile(&'a str),
+    AssignmentEpoch,
+    Target(&'a str),
+    Holding(&'a str),
+}
+
+#[derive(Debug)]
+pub(crate) enum Value<'a> {
+    Offset(&'a Committed),
+    Classic(StoredClassic),
+    Epoch { epoch: i32, topics_hash: i64 },
+    Profile(&'a Profile),
+    AssignmentEpoch(i32),
+    Target(&'a Partitions),
+    Holding(&'a Holding),
+}
+
+#[derive(Debug)]
+pub(crate) struct StoredClassic {
+    pub(crate) protocol_type: String,
+    pub(crate) generation: i32,
+    pub(crate) protocol: Option<String>,
+    pub(crate) leader: Option<String>,
+    pub(crate) since: Timestamp,
+    pub(crate) members: Vec<StoredMember>,
+}
+
+#[derive(Debug)]
+pub(crate) struct StoredMember {
+    pub(crate) id: String,
+    pub(crate) instance: Option<String>,
+    pub(crate) client: Client,
+    pub(crate) rebalance_timeout: std::time::Duration,
+    pub(crate) session_timeout: std::time::Duration,
+    pub(crate) metadata: Bytes,
+    pub(crate) assignment: Bytes,
+}
+
+impl Key<'_> {
+    pub(crate) fn encode(self, group: &str) -> Vec<u8> {
+        let (kind, name) = match self {
+            Key::Offset(topic, _) => (1, Some(topic)),
+            Key::Classic => (2, None),
+            Key::Epoch => (3, None),
+            Key::Profile(member) => (5, Some(member)),
+            Key::AssignmentEpoch => (6, None),
+            Key::Target(member) => (7, Some(member)),
+            Key::Holding(member) => (8, Some(member)),
+        };
+        let mut writer = Writer::new(kind, false);
+        [group].into_iter().chain(name).for_each(|text| writer.text(text));
+        if let Key::Offset(_, index) = self {
+            writer.out.put_i32(index);
+        }
+        writer.out
+    }
+}
+
+impl Value<'_> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut writer = Writer::new(0, true);
+        match self {
+            Value::Offset(committed) => return offset(committed),
+            Value::Classic(group) => return classic(group),
+            Value::Epoch { epoch, topics_hash } => {
+                writer.out.put_i32(*epoch);
+                writer.end_struct_with(|field| field.out.put_i64(*topics_hash));
+                return writer.out;
+            }
+            Value::Profile(it) => return profile(writer, it),
+            Value::AssignmentEpoch(epoch) => writer.out.put_i32(*epoch),
+            Value::Target(target) => partitions(&mut writer, target),
+            Value::Holding(holding) => {
+                writer.out.put_i32(holding.epoch);
+                writer.out.put_i32(holding.previous_epoch);
+                writer.out.put_u8(holding.progress as u8);
+                partitions(&mut writer, &holding.assigned);
+                partitions(&mut writer, &holding.revoking);
+            }
+        }
+        writer.end_struct();
+        writer.out
+    }
+}
+
+/// Only version 1 has a time of expiry, and only version 4 the topic's id.
+fn offset(committed: &Committed) -> Vec<u8> {
+    let mut writer =
+        if committed.expires.is_some() { Writer::new(1, false) } else { Writer::new(4, true) };
+    writer.out.put_i64(committed.offset);
+    if committed.expires.is_none() {
+        writer.out.put_i32(committed.leader_epoch);
+    }
+    writer.text(&committed.metadata);
+    writer.out.put_i64(committed.at.0);
+    match (committed.expires, committed.topic) {
+        (Some(expires), _) => writer.out.put_i64(expires.0),
+        (None, Some(topic)) => writer.end_struct_with(|field| field.out.put_u128(topic.0)),
+        (None, None) => writer.end_struct(),
+    }
+    writer.out
+}
+
+fn classic(group: &StoredClassic) -> Vec<u8> {
+    let mut writer = Writer::new(3, false);
+    writer.text(&group.protocol_type);
+    writer.out.put_i32(group.generation);
+    writer.nullable_text(group.protocol.as_deref());
+    writer.nullable_text(group.leader.as_deref());
+    writer.out.put_i64(group.since.0);
+    writer.array(&group.members, |writer, member| {
+        writer.text(&member.id);
+        writer.nullable_text(member.instance.as_deref());
+        writer.text(&member.client.id);
+        writer.text(&member.client.host);
+        writer.millis(member.rebalance_timeout);
+        writer.millis(member.session_timeout);
+        writer.bytes(&member.metadata);
+        writer.bytes(&member.assignment);
+    });
+    writer.out
+}
+
+fn profile(mut writer: Writer, profile: &Profile) -> Vec<u8> {
+    writer.nullable_text(profile.instance.as_deref());
+    writer.nullable_text(profile.rack.as_deref());
+    writer.text(&profile.client.id);
+    writer.text(&profile.client.host);
+    writer.array(&profile.topics, |writer, topic| writer.text(topic));
+    writer.text(&profile.regex);
+    writer.millis(profile.rebalance_timeout);
+    writer.nullable_text(profile.assignor.as_deref());
+    match &profile.classic {
+        None => writer.end_struct(),
+        Some((session_timeout, protocols)) => writer.end_struct_with(|field| {
+            field.out.put_u8(1); // Not null.
+            field.millis(*session_timeout);
+            field.array(protocols, |field, protocol| {
+                field.text(&protocol.name);
+                field.bytes(&protocol.metadata);
+                field.end_struct();
+            });
+            field.end_struct();
+        }),
+    }
+    writer.out
+}
+
+fn partitions(writer: &mut Writer, partitions: &Partitions) {
+    let all = Vec::from_iter(partitions.iter().copied());
+    let topics: Vec<&[PartitionId]> = all.chunk_by(|a, b| a.topic == b.topic).collect();
+    writer.array(topics, |writer, of_topic| {
+        writer.out.put_u128(of_topic[0].topic.0);
+        writer.array(of_topic, |writer, partition| writer.out.put_i32(partition.index));
+        writer.end_struct();
+    });
+}

@@ -1,0 +1,259 @@
+//! The groups of one partition of `__consumer_offsets`, and the way to each.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use millrace_cluster::settings::GroupSettings;
+use millrace_cluster::{ClusterState, Moment};
+
+use crate::classic::Classic;
+use crate::consumer::Consumer;
+use crate::group::{Group, Members};
+use crate::step::Step;
+use crate::*;
+
+/// As in Kafka. An empty group without offsets stays up to this long.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+const MAX_PROTOCOLS: usize = 64;
+
+/// `W` is the caller's handle on a client that waits.
+#[derive(Debug)]
+pub struct Shard<W> {
+    groups: BTreeMap<String, Group<W>>,
+    timers: BTreeSet<(Moment, String)>,
+    expiry_due: Moment,
+    effects: VecDeque<Effect<W>>,
+}
+
+impl<W> Shard<W> {
+    pub(crate) fn of(groups: BTreeMap<String, Group<W>>, around: Surroundings<'_>) -> Shard<W> {
+        let (ids, expiry_due) = (Vec::from_iter(groups.keys().cloned()), next_expiry(&around));
+        let mut shard =
+            Shard { groups, timers: BTreeSet::new(), expiry_due, effects: VecDeque::new() };
+        ids.iter().for_each(|id| shard.step(id, around, |_, _| ()));
+        shard
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect<W>> {
+        self.effects.pop_front()
+    }
+
+    /// When to call [`Shard::handle_timer`].
+    pub fn next_timer(&self) -> Moment {
+        self.timers.first().map_or(self.expiry_due, |(at, _)| self.expiry_due.min(*at))
+    }
+
+    pub fn handle_timer(&mut self, around: Surroundings<'_>) {
+        let due = self.timers.iter().take_while(|(at, _)| *at <= around.now);
+        for id in Vec::from_iter(due.map(|(_, id)| id.clone())) {
+            self.step(&id, around, |group, step| group.as_mut().map(|it| it.handle_timer(step)));
+        }
+        if self.expiry_due <= around.now {
+            self.expiry_due = next_expiry(&around);
+            for id in Vec::from_iter(self.groups.keys().cloned()) {
+                self.step(&id, around, |group, step| {
+                    group.take_if(|it| !it.expire(step)).map(|it| it.erase(step))
+                });
+            }
+        }
+    }
+
+    /// `join` has passed [`Join::check`].
+    pub fn handle_join(&mut self, id: &str, join: Join, waiter: W, around: Surroundings<'_>) {
+        self.step(id, around, |group, step| {
+            if group.is_none() && !join.member.is_empty() {
+                return step.refuse_join(waiter, &join.member, GroupError::UnknownMember);
+            }
+            let found = || {
+                let classic = Classic::new(around.wall);
+                classic.store(step);
+                Group::new(Members::Classic(classic))
+            };
+            group.get_or_insert_with(found).join(step, join, waiter);
+        });
+    }
+
+    pub fn handle_sync(&mut self, id: &str, sync: Sync<'_>, waiter: W, around: Surroundings<'_>) {
+        self.step(id, around, |group, step| match group.as_mut().map(|it| &mut it.members) {
+            Some(Members::Classic(classic)) => classic.sync(step, sync, waiter),
+            Some(Members::Consumer(consumer)) => {
+                step.answer(waiter, Answer::Sync(consumer.sync(&around, &sync)))
+            }
+            None => step.answer(waiter, Answer::Sync(Err(GroupError::UnknownMember))),
+        });
+    }
+
+    pub fn handle_heartbeat(
+        &mut self,
+        id: &str,
+        from: Sender<'_>,
+        around: Surroundings<'_>,
+    ) -> Result<(), GroupError> {
+        self.step(id, around, |group, step| {
+            match &mut group.as_mut().ok_or(GroupError::UnknownMember)?.members {
+                Members::Classic(classic) => classic.heartbeat(around.now, from),
+                Members::Consumer(consumer) => consumer.classic_heartbeat(step, from),
+            }
+        })
+    }
+
+    /// The senders' epochs do not count.
+    pub fn handle_leave(
+        &mut self,
+        id: &str,
+        leaving: &[Sender<'_>],
+        around: Surroundings<'_>,
+    ) -> Vec<Result<(), GroupError>> {
+        self.step(id, around, |group, step| match group.as_mut().map(|it| &mut it.members) {
+            Some(Members::Classic(classic)) => classic.leave(step, leaving),
+            Some(Members::Consumer(consumer)) => consumer.classic_leave(step, leaving),
+            None => vec![Err(GroupError::UnknownMember); leaving.len()],
+        })
+    }
+
+    /// `beat` has passed [`Heartbeat::check`].
+    pub fn handle_consumer_heartbeat(
+        &mut self,
+        id: &str,
+        beat: Heartbeat,
+        around: Surroundings<'_>,
+    ) -> Result<Beat, GroupError> {
+        self.step(id, around, |group, step| {
+            if beat.is_joining() {
+                group.get_or_insert_with(|| Group::new(Members::Consumer(Consumer::default())));
+            }
+            group.as_mut().ok_or(GroupError::NO_GROUP)?.consumer_heartbeat(step, beat)
+        })
+    }
+
+    /// A client that `can_state_epoch` speaks version 9 or later of OffsetCommit.
+    pub fn handle_commit(
+        &mut self,
+        id: &str,
+        from: Sender<'_>,
+        can_state_epoch: bool,
+        offsets: Vec<(Named, Committed)>,
+        around: Surroundings<'_>,
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        self.step(id, around, |group, step| {
+            if from.epoch < 0 {
+                group
+                    .get_or_insert_with(|| Group::new(Members::Classic(Classic::new(around.wall))));
+            }
+            let missing =
+                if can_state_epoch { GroupError::NO_GROUP } else { GroupError::IllegalGeneration };
+            let group = group.as_mut().ok_or(missing)?;
+            group.check_commit(around.now, from, can_state_epoch)?;
+            let commit = |(partition, committed): (Named, Committed)| {
+                let fits = committed.metadata.len() <= around.settings.offset_metadata_max_bytes;
+                fits.then(|| group.offsets.commit(step, partition, committed))
+                    .ok_or(GroupError::MetadataTooLarge)
+            };
+            Ok(offsets.into_iter().map(commit).collect())
+        })
+    }
+
+    /// The offsets of the partitions asked for that have one; or all.
+    pub fn offsets(
+        &self,
+        id: &str,
+        from: Option<Sender<'_>>,
+        asked: Option<&[Named]>,
+        state: &ClusterState,
+    ) -> Result<BTreeMap<Named, Committed>, GroupError> {
+        let Some(Group { members, offsets, .. }) = self.groups.get(id) else {
+            return Ok(BTreeMap::new());
+        };
+        if let (Members::Consumer(consumer), Some(from)) = (members, from) {
+            consumer.check_sender(from, true)?;
+        }
+        let some = asked.into_iter().flatten().filter_map(|it| offsets.0.get_key_value(it));
+        let found = some.chain(asked.is_none().then_some(&offsets.0).into_iter().flatten());
+        let found = found.filter(|(partition, committed)| !committed.is_orphaned(partition, state));
+        Ok(found.map(|(partition, committed)| (partition.clone(), committed.clone())).collect())
+    }
+
+    pub fn handle_delete_offsets(
+        &mut self,
+        id: &str,
+        asked: &[Named],
+        around: Surroundings<'_>,
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        self.step(id, around, |group, step| {
+            group.as_mut().ok_or(GroupError::NO_GROUP)?.delete_offsets(step, asked)
+        })
+    }
+
+    pub fn handle_delete(&mut self, id: &str, around: Surroundings<'_>) -> Result<(), GroupError> {
+        self.step(id, around, |group, step| {
+            group.as_ref().ok_or(GroupError::NO_GROUP)?;
+            group.take_if(|it| it.is_empty()).map(|it| it.erase(step)).ok_or(GroupError::NotEmpty)
+        })
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = Listed> {
+        self.groups.iter().map(|(id, group)| group.listed(id))
+    }
+
+    pub fn describe_classic(&self, id: &str) -> Result<ClassicDescription, GroupError> {
+        match &self.groups.get(id).ok_or(GroupError::NO_GROUP)?.members {
+            Members::Classic(classic) => Ok(classic.describe()),
+            Members::Consumer(_) => {
+                Err(GroupError::NotFound("the group does not use the classic protocol"))
+            }
+        }
+    }
+
+    pub fn describe_consumer(&self, id: &str) -> Result<ConsumerDescription, GroupError> {
+        match &self.groups.get(id).ok_or(GroupError::NO_GROUP)?.members {
+            Members::Classic(_) => Err(GroupError::IS_CLASSIC),
+            Members::Consumer(consumer) => Ok(consumer.describe()),
+        }
+    }
+
+    /// Lets `act` change, make or end a group.
+    fn step<T>(
+        &mut self,
+        id: &str,
+        surroundings: Surroundings<'_>,
+        act: impl FnOnce(&mut Option<Group<W>>, &mut Step<'_, W>) -> T,
+    ) -> T {
+        let effect = Effect { group: id.to_owned(), entries: Vec::new(), answers: Vec::new() };
+        let mut step = Step { surroundings, effect };
+        let mut slot = self.groups.remove(id);
+        if let Some(at) = slot.as_ref().and_then(|group| group.timer) {
+            self.timers.remove(&(at, id.to_owned()));
+        }
+        let outcome = act(&mut slot, &mut step);
+        if let Some(mut group) = slot {
+            group.timer = group.settle(&mut step);
+            self.timers.extend(group.timer.map(|at| (at, id.to_owned())));
+            self.groups.insert(id.to_owned(), group);
+        }
+        if !step.effect.entries.is_empty() || !step.effect.answers.is_empty() {
+            self.effects.push_back(step.effect);
+        }
+        outcome
+    }
+}
+
+impl Join {
+    /// Checks what can be without the group.
+    pub fn check(&self, group: &str, settings: &GroupSettings) -> Result<(), GroupError> {
+        if group.is_empty() {
+            Err(GroupError::InvalidGroupId)
+        } else if !(settings.classic_min_session..=settings.classic_max_session)
+            .contains(&self.session_timeout)
+        {
+            Err(GroupError::InvalidSessionTimeout)
+        } else if self.protocols.len() > MAX_PROTOCOLS {
+            Err(GroupError::InvalidRequest("a member offers at most 64 protocols"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn next_expiry(around: &Surroundings<'_>) -> Moment {
+    around.now + EXPIRY_INTERVAL.min(around.settings.offsets_retention / 4)
+}

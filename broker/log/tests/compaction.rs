@@ -1,0 +1,253 @@
+//! Compaction and DeleteRecords.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use millrace_cluster::settings::Compaction;
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_log::*;
+use millrace_wire::batch::{BatchBuilder, Codec, Records, batches};
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use crate::fixture::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+const TERMS: CompactionTerms = CompactionTerms {
+    settings: Compaction {
+        min_dirty_ratio: 0.0,
+        min_lag: Duration::ZERO,
+        max_lag: Duration::MAX,
+        tombstone_life: HOUR,
+    },
+    retention_age: None,
+    below: END,
+    tombstones_below: END,
+    max_keys: 1000,
+};
+
+/// A batch from words such as `a=1`, or `a` for a tombstone.
+fn keyed(words: &str) -> BatchBuilder {
+    let mut builder = BatchBuilder::new();
+    for word in words.split(' ') {
+        let (key, value) = word.split_once('=').map_or((word, None), |(k, v)| (k, Some(v)));
+        builder.record(NOW, Some(key.as_bytes()), value.map(str::as_bytes));
+    }
+    builder
+}
+
+fn write(log: &mut Log, batches: &[&str]) {
+    for words in batches {
+        log.append(checked(&keyed(words)), LeaderEpoch(1), NOW).unwrap();
+    }
+}
+
+fn by_offset(log: &Log) -> BTreeMap<i64, String> {
+    let (bytes, mut found) = (read_all(log).unwrap(), BTreeMap::new());
+    for batch in batches(&bytes) {
+        let mut records = Records::stored(batch.unwrap().1).unwrap();
+        while let Some(record) = records.next_record().unwrap() {
+            let word =
+                [record.key, record.value].into_iter().flatten().collect::<Vec<_>>().join(&b'=');
+            found.insert(record.offset.0, String::from_utf8(word).unwrap());
+        }
+    }
+    found
+}
+
+fn show(log: &Log) -> String {
+    Vec::from_iter(by_offset(log).iter().map(|(offset, word)| format!("{offset}:{word}"))).join(" ")
+}
+
+/// What a consumer that reads the whole log ends up with.
+fn table(log: &Log) -> BTreeMap<String, String> {
+    let mut table = BTreeMap::new();
+    for word in by_offset(log).values() {
+        match word.split_once('=') {
+            Some((key, value)) => table.insert(key.to_owned(), value.to_owned()),
+            None => table.remove(word),
+        };
+    }
+    table
+}
+
+/// Returns whether a pass was due.
+fn compact(log: &mut Log, terms: CompactionTerms, hours_on: i64) -> Result<bool, LogError> {
+    let now = Timestamp(NOW.0 + hours_on * 3_600_001);
+    sync(log, SyncDepth::Checkpoint)?;
+    let mut next = log.plan_compaction(terms, now)?;
+    let was_due = next.is_some();
+    while let Some(job) = next {
+        next = log.finish_compaction(job.run(u64::MAX)?, now);
+        sync(log, SyncDepth::Checkpoint)?;
+    }
+    Ok(was_due)
+}
+
+#[test]
+fn the_last_record_of_each_key_stays_at_its_offset_in_one_file() {
+    for codec in Codec::ALL {
+        let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+        log.append(checked(keyed("a=1 b=1 c=1").codec(codec)), LeaderEpoch(1), NOW).unwrap();
+        write(&mut log, &["a=2", "c=2 a=3", "b=2"]);
+        log.set_config(config(ONE_SEGMENT));
+        assert!(compact(&mut log, TERMS, 0).unwrap());
+        assert_eq!(show(&log), "1:b=1 4:c=2 5:a=3 6:b=2", "the open segment is left out");
+        let files = contents(&*disk, DIR).into_iter().map(|(name, _)| name);
+        assert!(files.eq(["00000000000000000000.1.log", "00000000000000000006.log", "checkpoint"]));
+        assert_eq!(show(&reopen(&disk).unwrap()), show(&log));
+        assert!(!compact(&mut log, TERMS, 0).unwrap());
+    }
+}
+
+#[test]
+fn a_tombstone_outlasts_its_life_and_every_replicas_compaction() {
+    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    write(&mut log, &["a=1 b=1", "a", "z=1"]);
+    compact(&mut log, TERMS, 5).unwrap();
+    assert!(!compact(&mut log, TERMS, 5).unwrap(), "its life counts from the first pass");
+    assert!(
+        !compact(&mut log, CompactionTerms { tombstones_below: Offset(2), ..TERMS }, 9).unwrap()
+    );
+    assert_eq!(show(&log), "1:b=1 2:a 3:z=1");
+    assert!(compact(&mut log, TERMS, 9).unwrap());
+    assert_eq!(show(&log), "1:b=1 3:z=1");
+    assert!(!compact(&mut log, TERMS, 99).unwrap());
+}
+
+#[test]
+fn an_uncommitted_record_replaces_nothing() {
+    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    write(&mut log, &["a=1", "a=2", "a=3", "z=1"]);
+    compact(&mut log, CompactionTerms { below: Offset(2), ..TERMS }, 0).unwrap();
+    log.truncate(Offset(2)).unwrap();
+    assert_eq!(show(&log), "1:a=2");
+}
+
+#[test]
+fn the_lags_and_the_ratio_decide_when() {
+    let with = |settings| CompactionTerms { settings, ..TERMS };
+    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    write(&mut log, &["a=1", "b=1", "c=1", "a=2"]);
+    let young = with(Compaction { min_lag: HOUR * 2, ..TERMS.settings });
+    assert_eq!([1, 2].map(|hours| compact(&mut log, young, hours).unwrap()), [false, true]);
+
+    write(&mut log, &["z=1"]);
+    let lazy = with(Compaction { min_dirty_ratio: 0.5, max_lag: HOUR * 4, ..TERMS.settings });
+    assert_eq!([3, 4].map(|hours| compact(&mut log, lazy, hours).unwrap()), [false, true]);
+
+    write(&mut log, &["b=2"]);
+    log.set_config(LogConfig { segment_bytes: ONE_SEGMENT, segment_age: HOUR });
+    (0..2).for_each(|_| _ = compact(&mut log, TERMS, 5).unwrap());
+    assert_eq!(show(&log), "2:c=1 3:a=2 4:z=1 5:b=2", "an idle segment is closed by its age");
+}
+
+#[test]
+fn a_copy_of_a_compacted_log_knows_its_epochs_and_producers() {
+    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    let sent = checked(keyed("a=2").producer(7, 0, 0));
+    write(&mut log, &["a=1"]);
+    log.append(checked(&keyed("a=x")), LeaderEpoch(2), NOW).unwrap();
+    log.append(sent.clone(), LeaderEpoch(2), NOW).unwrap();
+    for words in ["a=3", "z=1"] {
+        log.append(checked(&keyed(words)), LeaderEpoch(3), NOW).unwrap();
+    }
+    log.set_config(config(ONE_SEGMENT));
+    compact(&mut log, TERMS, 0).unwrap();
+
+    let (_, mut copy) = memory_log(ONE_SEGMENT);
+    copy.append_replicated(&read_all(&log).unwrap(), NOW).unwrap();
+    assert_eq!(show(&copy), "3:a=3 4:z=1");
+    assert_eq!(copy.end_of_epoch(LeaderEpoch(1)), (Some(LeaderEpoch(1)), Offset(1)));
+    let retried = copy.append(sent, LeaderEpoch(3), NOW).unwrap();
+    assert_eq!((retried.base, retried.bytes), (Offset(2), None));
+}
+
+#[test]
+fn overtaken_work_is_stale_and_a_full_volume_changes_nothing() {
+    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    write(&mut log, &["a=1", "a=2", "z=1"]);
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    let before = contents(&*disk, DIR);
+    let plan = |log: &mut Log| log.plan_compaction(TERMS, NOW).unwrap().unwrap();
+    assert!(matches!(plan(&mut log).run(10), Err(LogError::Write(_))));
+    let interrupted = plan(&mut log);
+    log.interrupt_compaction();
+    assert!(matches!(interrupted.run(u64::MAX), Err(LogError::Stale)));
+    assert_eq!(contents(&*disk, DIR), before);
+
+    let read = log.plan_read(Offset(0), END, 1000, true);
+    compact(&mut log, TERMS, 0).unwrap();
+    assert!(matches!(read.run(), Err(LogError::Stale)));
+}
+
+#[test]
+fn a_crash_at_any_point_loses_no_value_and_revives_none() {
+    for calls in 0.. {
+        let mut has_finished = false;
+        for seed in 0..8 {
+            let (disk, mut log) = memory_log(200);
+            write(
+                &mut log,
+                &["a=1 b=1", "c=1", "a=2 d=1", "b", "c=2 e=1", "d", "a=3", "f=1", "z=1"],
+            );
+            sync(&mut log, SyncDepth::Checkpoint).unwrap();
+            let expected = table(&log);
+            disk.inject(Fault::Halt, calls);
+            has_finished = [0, 2].into_iter().all(|hours| compact(&mut log, TERMS, hours).is_ok());
+            drop(log);
+            disk.heal();
+            disk.crash(seed);
+
+            let mut log = reopen(&disk).unwrap();
+            assert_eq!(table(&log), expected, "after {calls} calls, with seed {seed}");
+            (3..6).for_each(|hours| _ = compact(&mut log, TERMS, hours).unwrap());
+            assert_eq!(by_offset(&log).len(), expected.len());
+            assert_eq!(table(&log), expected);
+        }
+        if has_finished {
+            return assert!(calls > 20);
+        }
+    }
+}
+
+proptest! {
+    #[test]
+    fn few_keys_a_pass_come_to_the_same_end(
+        written in vec(vec((0..8_u8, any::<bool>()), 1..6), 1..20),
+        max_keys in 1..4_usize,
+        segment_bytes in 1..400_u64,
+    ) {
+        let (_, mut log) = memory_log(segment_bytes);
+        for (nth, batch) in written.iter().enumerate() {
+            let word = |&(key, has_value): &(u8, bool)| if has_value { format!("{key}={nth}") } else { key.to_string() };
+            write(&mut log, &[&Vec::from_iter(batch.iter().map(word)).join(" ")]);
+        }
+        log.set_config(config(SEGMENT_A_BATCH));
+        write(&mut log, &["z=1"]);
+        log.set_config(config(segment_bytes));
+        let expected = table(&log);
+        for hours in 0..110 {
+            compact(&mut log, CompactionTerms { max_keys, ..TERMS }, hours).unwrap();
+            prop_assert_eq!(&table(&log), &expected);
+        }
+        prop_assert_eq!(by_offset(&log).len(), expected.len());
+    }
+}
+
+#[test]
+fn deleted_records_are_hidden_at_once_and_their_segments_go() {
+    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    for timestamps in [&[99][..], &[90, 10, 30], &[20]] {
+        log.append(checked(&records(timestamps, 1)), LeaderEpoch(1), NOW).unwrap();
+    }
+    log.delete_below(Offset(2));
+    let find = |search| log.plan_search(search, END).run().unwrap().unwrap().offset.0;
+    assert_eq!([Search::AtOrAfter(Timestamp(0)), Search::MaxTimestamp].map(find), [2, 3]);
+    assert_eq!((log.floor(), log.durable_floor()), (Offset(2), Offset(0)));
+
+    log.plan_retention(None, None, END, NOW).unwrap().run().unwrap();
+    disk.crash(0);
+    let log = reopen(&disk).unwrap();
+    assert_eq!((log.start_offset(), log.floor()), (Offset(1), Offset(2)));
+}

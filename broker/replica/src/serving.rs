@@ -1,0 +1,49 @@
+//! A replica as its clients see it.
+
+use millrace_cluster::{LeaderEpoch, Offset};
+use millrace_log::Log;
+
+use crate::ReplicaError;
+
+/// A replica that serves, at one instant.
+#[derive(Clone, Copy, Debug)]
+pub struct Serving<'a> {
+    pub log: &'a Log,
+    pub epoch: LeaderEpoch,
+    pub high_watermark: Offset,
+    pub(crate) epoch_start: Offset,
+}
+
+impl<'a> Serving<'a> {
+    /// It is fit only to be read from.
+    pub(crate) fn of_follower(log: &'a Log, epoch: LeaderEpoch, high_watermark: Offset) -> Self {
+        Serving { log, epoch, high_watermark, epoch_start: log.end_offset() }
+    }
+
+    /// Until the high watermark reaches this epoch's start, it may be lower than one that an earlier
+    /// leader has shown (KIP-207).
+    pub fn latest_offset(&self) -> Result<Offset, ReplicaError> {
+        let settled = self.high_watermark >= self.epoch_start;
+        settled.then_some(self.high_watermark).ok_or(ReplicaError::OffsetNotAvailable)
+    }
+
+    /// An offset above the high watermark but within the log is valid: it is only early.
+    pub fn check_offset(&self, offset: Offset) -> Result<(), ReplicaError> {
+        let within = (self.log.floor()..=self.log.end_offset()).contains(&offset);
+        within.then_some(()).ok_or(ReplicaError::OffsetOutOfRange(offset))
+    }
+
+    /// The last epoch at or before `epoch`, and where it ends, for a client that checks its
+    /// position for truncation (KIP-320). The current epoch counts even before its first batch.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        if epoch == self.epoch {
+            return Some((epoch, self.log.end_offset()));
+        }
+        let (found, end) = self.log.end_of_epoch(epoch);
+        (LeaderEpoch(0)..self.epoch).contains(&epoch).then_some((found.unwrap_or(epoch), end))
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        if offset >= self.epoch_start { Some(self.epoch) } else { self.log.epoch_at(offset) }
+    }
+}

@@ -1,0 +1,162 @@
+//! CreatePartitions, AlterConfigs and IncrementalAlterConfigs, which the coordinator decides.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{
+    AlterConfigsRequest, AlterConfigsResponse, CreatePartitionsRequest, CreatePartitionsResponse,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_response,
+    incremental_alter_configs_response,
+};
+use kafka_protocol::protocol::StrBytes;
+use millrace_rpc::proto::alter_topics_request::alteration::Change;
+use millrace_rpc::proto::alter_topics_request::edit::Operation;
+use millrace_rpc::proto::alter_topics_request::{Alteration, Configure, Edit, Grow};
+use millrace_rpc::proto::new_topic::Replicas;
+use millrace_rpc::proto::{AlterTopicsRequest, TopicResult};
+
+use super::codes::{Failure, error_of};
+use super::configs::{BROKER, TOPIC, without_settings};
+use super::forward::{distinct, forward, repeated};
+use super::{lookup, millis};
+use crate::control::Client;
+use crate::node::Node;
+
+/// These requests state none. It is within the 30 s that clients wait by default.
+const CONFIG_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A resource's kind and name, and for each key an operation and a value.
+type Edits = (i8, StrBytes, Vec<(StrBytes, i8, Option<StrBytes>)>);
+
+pub(super) async fn create_partitions(
+    node: &Node,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let (state, topics) = (node.state(), distinct(request.topics, |topic| topic.name.clone()));
+    let asked = topics.iter().map(|(asked, is_repeated)| {
+        if *is_repeated {
+            return Err(repeated());
+        }
+        let topic = Some(lookup::named(&state, &asked.name)?.id.into());
+        let assignments = asked.assignments.iter().flatten();
+        let assignments = assignments
+            .map(|it| Replicas { brokers: it.broker_ids.iter().map(|id| id.0).collect() });
+        let grow = Grow {
+            partitions: asked.count,
+            is_assigned: asked.assignments.is_some(),
+            assignments: assignments.collect(),
+        };
+        Ok(Alteration { topic, change: Some(Change::Grow(grow)) })
+    });
+    let outcomes =
+        alter(node, asked.collect(), request.validate_only, millis(request.timeout_ms)).await;
+    let results = topics.into_iter().zip(outcomes).map(|((asked, _), outcome)| {
+        let (code, message) = error_of(&outcome);
+        CreatePartitionsTopicResult::default()
+            .with_name(asked.name)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    CreatePartitionsResponse::default().with_results(results.collect())
+}
+
+pub(super) async fn replace_configs(
+    node: &Node,
+    request: AlterConfigsRequest,
+) -> AlterConfigsResponse {
+    let resources = request.resources.into_iter().map(|it| {
+        let edits = it.configs.into_iter().map(|it| (it.name, Operation::Set as i8, it.value));
+        (it.resource_type, it.resource_name, edits.collect())
+    });
+    let outcomes = configure(node, resources.collect(), true, request.validate_only).await;
+    let responses = outcomes.map(|(kind, name, (code, message))| {
+        let response = alter_configs_response::AlterConfigsResourceResponse::default();
+        response
+            .with_resource_type(kind)
+            .with_resource_name(name)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    AlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+pub(super) async fn edit_configs(
+    node: &Node,
+    request: IncrementalAlterConfigsRequest,
+) -> IncrementalAlterConfigsResponse {
+    let resources = request.resources.into_iter().map(|it| {
+        let edits = it.configs.into_iter().map(|it| (it.name, it.config_operation, it.value));
+        (it.resource_type, it.resource_name, edits.collect())
+    });
+    let outcomes = configure(node, resources.collect(), false, request.validate_only).await;
+    let responses = outcomes.map(|(kind, name, (code, message))| {
+        let response = incremental_alter_configs_response::AlterConfigsResourceResponse::default();
+        response
+            .with_resource_type(kind)
+            .with_resource_name(name)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+async fn configure(
+    node: &Node,
+    resources: Vec<Edits>,
+    replace: bool,
+    validate_only: bool,
+) -> impl Iterator<Item = (i8, StrBytes, (i16, Option<StrBytes>))> {
+    let (state, mut mentions) = (node.state(), HashMap::<_, u32>::new());
+    resources.iter().for_each(|(kind, name, _)| *mentions.entry((kind, name)).or_default() += 1);
+    let asked = resources.iter().map(|(kind, name, edits)| {
+        let edits = check_edits(edits)?;
+        match *kind {
+            _ if mentions[&(kind, name)] > 1 => Err(repeated()),
+            TOPIC => {
+                let topic = Some(lookup::named(&state, name)?.id.into());
+                Ok(Alteration { topic, change: Some(Change::Configure(Configure { edits, replace })) })
+            }
+            BROKER => Err(Failure::new(
+                Code::PolicyViolation,
+                "the cluster's settings are declared in its StreamCluster, or with --set: change them there",
+            )),
+            _ => Err(without_settings()),
+        }
+    });
+    let outcomes = alter(node, asked.collect(), validate_only, CONFIG_TIMEOUT).await;
+    resources
+        .into_iter()
+        .zip(outcomes)
+        .map(|((kind, name, _), outcome)| (kind, name, error_of(&outcome)))
+}
+
+fn check_edits(edits: &[(StrBytes, i8, Option<StrBytes>)]) -> Result<Vec<Edit>, Failure> {
+    let mut seen = HashSet::new();
+    let checked = edits.iter().map(|(key, operation, value)| {
+        let fault = match Operation::try_from(i32::from(*operation)) {
+            _ if !seen.insert(key) => "is named twice",
+            Err(_) => "has an unknown operation",
+            Ok(operation) if value.is_none() && operation != Operation::Delete => "is null",
+            Ok(operation) => {
+                let value = value.as_deref().unwrap_or_default().to_owned();
+                return Ok(Edit { key: key.to_string(), operation: operation.into(), value });
+            }
+        };
+        Err(Failure::new(Code::InvalidRequest, format!("{:?} {fault}", &**key)))
+    });
+    checked.collect()
+}
+
+async fn alter(
+    node: &Node,
+    asked: Vec<Result<Alteration, Failure>>,
+    validate_only: bool,
+    timeout: Duration,
+) -> Vec<Result<TopicResult, Failure>> {
+    let call = |mut client: Client, alterations| async move {
+        client.alter_topics(AlterTopicsRequest { alterations, validate_only }).await
+    };
+    forward(node, asked, timeout, call).await
+}

@@ -1,0 +1,139 @@
+//! DescribeConfigs and ListConfigResources.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, DescribeConfigsResponse, ListConfigResourcesRequest,
+    ListConfigResourcesResponse,
+};
+use millrace_cluster::ClusterState;
+use millrace_cluster::settings::{Described, Source, ValueType, describe_cluster, describe_topic};
+
+use super::codes::{Failure, error_of};
+use super::forward::distinct;
+use super::lookup;
+use crate::node::Node;
+
+pub(super) const TOPIC: i8 = 2;
+pub(super) const BROKER: i8 = 4;
+/// Loggers, subscriptions to clients' metrics, and groups. None of them has settings here.
+const OTHER_KINDS: [i8; 3] = [8, 16, 32];
+
+pub(super) fn describe(node: &Node, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    let state = node.state();
+    // Each answer is a thousand times its question, so a repeated one is answered once.
+    let key = |it: &DescribeConfigsResource| (it.resource_type, it.resource_name.clone());
+    let results = distinct(request.resources, key).into_iter().map(|(resource, _)| {
+        let found = settings(node, &state, &resource);
+        let (code, message) = error_of(&found);
+        let keys = resource.configuration_keys.unwrap_or_default();
+        let asked = found
+            .into_iter()
+            .flatten()
+            .filter(|it| keys.is_empty() || keys.iter().any(|key| key == it.name));
+        let configs = asked.map(|setting| {
+            let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(
+                |(name, value, from)| {
+                    DescribeConfigsSynonym::default()
+                        .with_name(name.into())
+                        .with_value(Some(value.into()))
+                        .with_source(source(from))
+                },
+            );
+            DescribeConfigsResourceResult::default()
+                .with_name(setting.name.into())
+                .with_value(Some(setting.value.into()))
+                .with_read_only(resource.resource_type == BROKER)
+                .with_config_source(source(setting.source))
+                .with_synonyms(synonyms.collect())
+                .with_config_type(setting.value_type as i8)
+                .with_documentation(request.include_documentation.then(|| setting.doc.into()))
+        });
+        DescribeConfigsResult::default()
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_resource_type(resource.resource_type)
+            .with_configs(configs.collect())
+            .with_resource_name(resource.resource_name)
+    });
+    DescribeConfigsResponse::default().with_results(results.collect())
+}
+
+fn settings(
+    node: &Node,
+    state: &ClusterState,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Described>, Failure> {
+    let name = &*resource.resource_name;
+    match resource.resource_type {
+        TOPIC => {
+            let topic = lookup::validly_named(state, name)?;
+            Ok(describe_topic(
+                &state.spec().config,
+                &topic.config,
+                topic.partitions[0].replicas.len(),
+            ))
+        }
+        // The settings that were changed for all brokers through this API, which cannot be done.
+        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name.parse() == Ok(node.id.0) => {
+            let id = |name| Described {
+                name,
+                value: node.id.to_string(),
+                source: Source::Cluster,
+                value_type: ValueType::Int,
+                doc: "This broker's id.",
+                synonyms: vec![(name, node.id.to_string(), Source::Cluster)],
+            };
+            Ok(describe_cluster(state.spec())
+                .into_iter()
+                .chain(["broker.id", "node.id"].map(id))
+                .collect())
+        }
+        BROKER => Err(Failure::new(
+            Code::InvalidRequest,
+            format!("this is broker {}, not {name:?}", node.id),
+        )),
+        _ => Err(without_settings()),
+    }
+}
+
+pub(super) fn without_settings() -> Failure {
+    Failure::new(Code::InvalidRequest, "only topics and brokers have settings")
+}
+
+/// Kafka's `DYNAMIC_TOPIC_CONFIG`, `STATIC_BROKER_CONFIG` and `DEFAULT_CONFIG`.
+pub(super) fn source(source: Source) -> i8 {
+    match source {
+        Source::Topic => 1,
+        Source::Cluster => 4,
+        Source::Default => 5,
+    }
+}
+
+/// Version 0 asks only for subscriptions to clients' metrics.
+pub(super) fn list_resources(
+    node: &Node,
+    version: i16,
+    request: &ListConfigResourcesRequest,
+) -> ListConfigResourcesResponse {
+    let (state, kinds) = (node.state(), &request.resource_types);
+    if kinds.iter().any(|kind| ![TOPIC, BROKER].contains(kind) && !OTHER_KINDS.contains(kind)) {
+        return ListConfigResourcesResponse::default()
+            .with_error_code(Code::UnsupportedVersion.code());
+    }
+    let brokers = state.brokers().filter(|it| lookup::endpoint(&state, it.id).is_some());
+    let brokers = brokers.map(|broker| (BROKER, broker.id.to_string()));
+    let all = brokers.chain(state.topics().map(|topic| (TOPIC, topic.name.to_string())));
+    let wanted = [TOPIC, BROKER]
+        .map(|kind| (version > 0 && (kinds.is_empty() || kinds.contains(&kind))).then_some(kind));
+    let resources = all.filter(|(kind, _)| wanted.contains(&Some(*kind)));
+    let resources = resources.map(|(kind, name)| {
+        ConfigResource::default().with_resource_type(kind).with_resource_name(name.into())
+    });
+    ListConfigResourcesResponse::default().with_config_resources(resources.collect())
+}

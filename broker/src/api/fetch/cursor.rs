@@ -1,0 +1,149 @@
+//! Reading one partition for a fetch.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use millrace_cluster::{BrokerId, LeaderEpoch, Offset};
+use millrace_log::LogError;
+use millrace_replica::{ReplicaError, Serving};
+use millrace_wire::batch::Codec;
+use millrace_wire::response::FetchedPartition;
+use tokio::sync::Notify;
+
+use super::size;
+use crate::api::codes::Failure;
+use crate::api::lookup;
+use crate::disk::Reader;
+use crate::hosted::{Hosted, Locked, Read};
+use crate::node::Node;
+
+const FIRST_VERSION_WITH_ZSTD: i16 = 10;
+const FIRST_VERSION_WITH_FOLLOWERS: i16 = 11;
+
+/// One partition of a request, and what has been gathered for it so far.
+pub(super) struct Cursor {
+    /// `None` once nothing more can be added.
+    hosted: Option<Arc<Hosted>>,
+    stated_epoch: Option<LeaderEpoch>,
+    /// Of the first read. All later ones must be from the same leadership.
+    epoch: Option<LeaderEpoch>,
+    next: Offset,
+    room_bytes: usize,
+    pub(super) fetched: FetchedPartition,
+}
+
+/// The whole response so far.
+pub(super) struct Tally {
+    pub(super) version: i16,
+    /// Followers that would serve the client better.
+    pub(super) nearer: Vec<BrokerId>,
+    pub(super) size_bytes: usize,
+    pub(super) max_bytes: usize,
+    /// There is an error to report, or more is there than fits.
+    pub(super) is_pressing: bool,
+}
+
+impl Cursor {
+    pub(super) fn new(
+        hosted: Result<Arc<Hosted>, Code>,
+        asked: &FetchPartition,
+        lists_aborted: bool,
+    ) -> Cursor {
+        let mut cursor = Cursor {
+            hosted: None,
+            stated_epoch: lookup::stated_epoch(asked.current_leader_epoch),
+            epoch: None,
+            next: Offset(asked.fetch_offset),
+            room_bytes: size(asked.partition_max_bytes),
+            fetched: FetchedPartition {
+                error: None,
+                aborted: lists_aborted.then(Vec::new),
+                ..FetchedPartition::failed(asked.partition, Code::NotLeaderOrFollower)
+            },
+        };
+        match hosted {
+            Ok(hosted) => cursor.hosted = Some(hosted),
+            Err(code) => cursor.fail(code),
+        }
+        cursor
+    }
+
+    pub(super) fn fail(&mut self, code: Code) {
+        (self.hosted, self.fetched) = (None, FetchedPartition::failed(self.fetched.index, code));
+    }
+
+    /// Adds what has been committed since the last call.
+    pub(super) async fn gather(
+        &mut self,
+        node: &Arc<Node>,
+        wake: &Arc<Notify>,
+        tally: &mut Tally,
+    ) -> Result<(), Failure> {
+        let Some(hosted) = self.hosted.clone() else { return Ok(()) };
+        let max_bytes = self.room_bytes.min(tally.max_bytes.saturating_sub(tally.size_bytes));
+        // The first batch comes whole, or a client with small limits could never get past it.
+        let at_least_one = tally.size_bytes == 0;
+        let read = hosted.with(node, |replica| {
+            let is_zstd = replica.view().settings.codec_id == Some(Codec::Zstd as u8);
+            if is_zstd && tally.version < FIRST_VERSION_WITH_ZSTD {
+                return Err(Failure::from(Code::UnsupportedCompressionType));
+            }
+            let serving = serve(replica, tally.version, self.stated_epoch, self.next)?;
+            if *self.epoch.get_or_insert(serving.epoch) != serving.epoch {
+                return Err(ReplicaError::NotLeader.into());
+            }
+            serving.check_offset(self.next)?;
+            let committed = serving.high_watermark;
+            (self.fetched.high_watermark, self.fetched.last_stable_offset) = (committed, committed);
+            self.fetched.log_start_offset = serving.log.floor();
+            if !tally.nearer.is_empty() && self.fetched.records.is_empty() {
+                let mut holders = replica.holders(self.next).into_iter();
+                self.fetched.nearer = holders.find(|it| tally.nearer.contains(it));
+                if self.fetched.nearer.is_some() {
+                    return Ok(None);
+                }
+            }
+            replica.park(wake);
+            let read = replica.read(self.next, committed, max_bytes, at_least_one);
+            Ok(Some(read.ok_or(ReplicaError::NotLeader)?))
+        })?;
+        let Some(read) = read else {
+            tally.is_pressing = true;
+            return Ok(());
+        };
+        let was_unlocked = matches!(read, Read::OnDisk(_));
+        let batches = match hosted.finish_read(node, Reader::Other, read).await {
+            // Retention or compaction overtook the read. The client asks again.
+            Err(LogError::Stale) => {
+                tally.is_pressing = true;
+                return Ok(());
+            }
+            batches => batches?,
+        };
+        if was_unlocked {
+            let is_same_role =
+                hosted.with(node, |it| serve(it, tally.version, self.epoch, self.next).is_ok());
+            is_same_role.then_some(()).ok_or(ReplicaError::NotLeader)?;
+        }
+        let size_bytes = batches.size_bytes();
+        tally.size_bytes += size_bytes;
+        tally.is_pressing |= batches.end < self.fetched.high_watermark;
+        self.room_bytes = self.room_bytes.saturating_sub(size_bytes);
+        self.next = batches.end;
+        self.fetched.records.extend(batches.chunks);
+        Ok(())
+    }
+}
+
+fn serve(
+    replica: &mut Locked,
+    version: i16,
+    epoch: Option<LeaderEpoch>,
+    offset: Offset,
+) -> Result<Serving<'_>, ReplicaError> {
+    match version {
+        ..FIRST_VERSION_WITH_FOLLOWERS => replica.serving(epoch),
+        _ => replica.serving_reader(epoch, offset),
+    }
+}

@@ -1,0 +1,143 @@
+//! Fetch, with long polling.
+
+mod cursor;
+mod session;
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::FetchRequest;
+use millrace_cluster::settings::ClusterSettings;
+use millrace_cluster::{BrokerId, ClusterState, TopicId};
+use millrace_wire::request::TopicRef;
+use millrace_wire::response::{FetchResponse, FetchedPartition, FetchedTopic};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+pub(super) use session::Budget;
+
+use super::{lookup, millis};
+use crate::node::Node;
+use cursor::{Cursor, Tally};
+use session::{Session, Wanted};
+
+/// The most records in one answer, whatever the client allows, unless one batch is larger.
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
+/// A parked request holds memory that others may need.
+const MAX_WAIT: Duration = Duration::from_secs(60);
+const READ_COMMITTED: i8 = 1;
+
+/// What a connection keeps between fetches.
+pub(super) struct Fetcher {
+    wake: Arc<Notify>,
+    session: Option<Session>,
+    budget: Budget,
+}
+
+impl Fetcher {
+    pub(super) fn new(budget: Budget) -> Fetcher {
+        Fetcher { wake: Arc::default(), session: None, budget }
+    }
+
+    /// Waits for `min_bytes` until the request's deadline, or until `give_up`.
+    pub(super) async fn fetch(
+        &mut self,
+        node: &Arc<Node>,
+        version: i16,
+        request: FetchRequest,
+        give_up: impl Future<Output = ()>,
+    ) -> FetchResponse {
+        let mut session = match Session::resume(&mut self.session, &self.budget, version, &request)
+        {
+            Ok(session) => session,
+            Err(code) => return FetchResponse { error: Some(code), ..FetchResponse::default() },
+        };
+        let fetched = self.gather(node, version, &request, &session.wanted, give_up).await;
+        let mut response = respond(node, session.sift(fetched));
+        if let Some(id) = session.id() {
+            (response.session_id, self.session) = (id, Some(session));
+        }
+        response
+    }
+
+    async fn gather(
+        &self,
+        node: &Arc<Node>,
+        version: i16,
+        request: &FetchRequest,
+        wanted: &[Wanted],
+        give_up: impl Future<Output = ()>,
+    ) -> Vec<FetchedPartition> {
+        let deadline = Instant::now() + millis(request.max_wait_ms).min(MAX_WAIT);
+        let state = node.state();
+        let open = |Wanted { topic, asked, .. }: &Wanted| {
+            let hosted = lookup::replica(node, lookup::topic(&state, topic), asked.partition);
+            Cursor::new(hosted, asked, request.isolation_level == READ_COMMITTED)
+        };
+        let mut cursors: Vec<Cursor> = wanted.iter().map(open).collect();
+        let mut tally = Tally {
+            version,
+            nearer: nearer_brokers(node, &state, &request.rack_id),
+            size_bytes: 0,
+            max_bytes: size(request.max_bytes).min(MAX_RESPONSE_BYTES),
+            is_pressing: cursors.is_empty() || cursors.iter().any(|it| it.fetched.error.is_some()),
+        };
+        drop(state);
+        let mut time_up = pin!(async {
+            tokio::select! { biased; () = sleep_until(deadline) => {}, () = give_up => {} }
+        });
+        loop {
+            for cursor in &mut cursors {
+                if let Err(failure) = cursor.gather(node, &self.wake, &mut tally).await {
+                    cursor.fail(failure.code);
+                    tally.is_pressing = true;
+                }
+            }
+            let has_enough = tally.size_bytes >= size(request.min_bytes);
+            if has_enough || tally.is_pressing || request.max_wait_ms <= 0 {
+                break;
+            }
+            tokio::select! { biased; () = &mut time_up => break, () = self.wake.notified() => {} }
+        }
+        cursors.into_iter().map(|cursor| cursor.fetched).collect()
+    }
+}
+
+/// The brokers in the client's rack, unless this is one of them (KIP-392).
+fn nearer_brokers(node: &Node, state: &ClusterState, rack: &str) -> Vec<BrokerId> {
+    if rack.is_empty()
+        || state.rack(node.id) == Some(rack)
+        || !ClusterSettings::resolve(state.spec()).reads_by_rack
+    {
+        return Vec::new();
+    }
+    state.brokers().map(|broker| broker.id).filter(|&id| state.rack(id) == Some(rack)).collect()
+}
+
+fn respond(node: &Node, partitions: Vec<(TopicRef, FetchedPartition)>) -> FetchResponse {
+    let (state, mut leaders) = (node.state(), BTreeSet::new());
+    let mut topics = Vec::<FetchedTopic>::new();
+    for (named, mut partition) in partitions {
+        if matches!(partition.error, Some(Code::NotLeaderOrFollower | Code::FencedLeaderEpoch)) {
+            partition.leader = lookup::leader(node, &state, &named, partition.index);
+            leaders.extend(partition.leader.map(|(leader, _)| leader));
+        }
+        let (name, id) = match named {
+            TopicRef::Name(name) => (name, TopicId(0)),
+            TopicRef::Id(id) => (Default::default(), id),
+        };
+        match topics.last_mut().filter(|last| (&last.name, last.id) == (&name, id)) {
+            Some(last) => last.partitions.push(partition),
+            None => topics.push(FetchedTopic { name, id, partitions: vec![partition] }),
+        }
+    }
+    let endpoints = leaders.into_iter().filter_map(|it| lookup::endpoint(&state, it)).collect();
+    FetchResponse { topics, endpoints, ..FetchResponse::default() }
+}
+
+fn size(stated: i32) -> usize {
+    stated.max(0) as usize
+}

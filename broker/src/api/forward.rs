@@ -1,0 +1,67 @@
+//! Passing admin requests on to the coordinator.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use millrace_rpc::proto::{TopicResult, TopicResults};
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::Status;
+
+use super::codes::Failure;
+use crate::control::Client;
+use crate::node::Node;
+
+/// A client that states no timeout does not mean that nothing should be tried.
+pub(super) const MIN_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Has the coordinator decide on what passed our own checks, waiting out a takeover if need be.
+/// Returns an outcome for each of `asked`.
+pub(super) async fn forward<
+    T: Clone,
+    F: Future<Output = Result<tonic::Response<TopicResults>, Status>>,
+>(
+    node: &Node,
+    asked: Vec<Result<T, Failure>>,
+    timeout: Duration,
+    call: impl Fn(Client, Vec<T>) -> F,
+) -> Vec<Result<TopicResult, Failure>> {
+    let valid: Vec<T> = asked.iter().flatten().cloned().collect();
+    let timeout = timeout.max(MIN_TIMEOUT);
+    let deadline = Instant::now() + timeout;
+    let mut answer = Err(Failure::from(Status::deadline_exceeded("the request timed out")));
+    while !valid.is_empty() && answer.is_err() {
+        let attempt = node.coordinators.call(timeout, |client| call(client, valid.clone()));
+        let Ok(attempt) = timeout_at(deadline, attempt).await else { break };
+        answer = attempt.map(|it| it.into_inner().results.into_iter()).map_err(Failure::from);
+        if answer.is_err() && timeout_at(deadline, sleep(RETRY_PAUSE)).await.is_err() {
+            break;
+        }
+    }
+    let outcomes = asked.into_iter().map(|checked| {
+        checked?;
+        let result = answer.as_mut().map_err(|failure| failure.clone())?.next();
+        let mut result = result.ok_or(Code::RequestTimedOut)?;
+        result.refusal.take().map_or(Ok(result), |refusal| Err(refusal.into()))
+    });
+    outcomes.collect()
+}
+
+/// The first of each key, in order, and whether it came more than once.
+pub(super) fn distinct<T, K: Hash + Eq>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, bool)> {
+    let (mut firsts, mut places) = (Vec::<(T, bool)>::new(), HashMap::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(firsts.len());
+        match firsts.get_mut(place) {
+            Some((_, is_repeated)) => *is_repeated = true,
+            None => firsts.push((item, false)),
+        }
+    }
+    firsts
+}
+
+pub(super) fn repeated() -> Failure {
+    Failure::new(Code::InvalidRequest, "the request names this topic more than once")
+}

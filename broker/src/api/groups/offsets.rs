@@ -1,0 +1,272 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
+    OffsetFetchRequest, OffsetFetchResponse, TopicName,
+};
+use millrace_cluster::{ClusterState, Timestamp, Topic};
+use millrace_groups::{Committed, Named, Sender};
+use millrace_wire::request::MAX_ELEMENTS;
+
+use super::{ask, check_id, code_of_part};
+use crate::api::codes::{Failure, error_of};
+use crate::api::forward::distinct;
+use crate::groups::Access;
+use crate::node::Node;
+
+const FIRST_COMMIT_WITH_MEMBER_EPOCH: i16 = 9;
+const FIRST_FETCH_WITH_GROUP_ERROR: i16 = 2;
+const FIRST_FETCH_WITH_MANY_GROUPS: i16 = 8;
+const DEFAULT_RETENTION: i64 = -1;
+
+/// Topics, each with some of its partitions; `None` asks for all that have an offset.
+type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
+
+pub(in crate::api) async fn commit(
+    node: &Arc<Node>,
+    version: i16,
+    request: OffsetCommitRequest,
+) -> OffsetCommitResponse {
+    let (state, at, group) = (node.state(), node.clock.wall(), &*request.group_id);
+    let expires = (request.retention_time_ms != DEFAULT_RETENTION)
+        .then(|| Timestamp(at.0.saturating_add(request.retention_time_ms)));
+    let all = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)));
+    let offsets = all.filter_map(|(name, it)| {
+        let committed = Committed {
+            topic: Some(holder(&state, name, it.partition_index)?.id),
+            offset: it.committed_offset,
+            leader_epoch: it.committed_leader_epoch,
+            metadata: it.committed_metadata.as_deref().unwrap_or_default().to_owned(),
+            at,
+            expires,
+        };
+        Some(((name.to_string(), it.partition_index), committed))
+    });
+    let offsets: Vec<_> = offsets.collect();
+    let from = Sender {
+        member: &request.member_id,
+        instance: request.group_instance_id.as_deref(),
+        epoch: request.generation_id_or_member_epoch,
+    };
+    let can_state_epoch = version >= FIRST_COMMIT_WITH_MEMBER_EPOCH;
+    let outcome = match offsets.is_empty() {
+        true => Ok(Vec::new()),
+        false => {
+            ask(node, group, Access::Write, |shard, around| {
+                shard.handle_commit(group, from, can_state_epoch, offsets, around)
+            })
+            .await
+        }
+    };
+    let mut code_of = codes(&state, &outcome);
+    let topics =
+        request.topics.into_iter().filter(|topic| !topic.partitions.is_empty()).map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| it.partition_index).map(|index| {
+                OffsetCommitResponsePartition::default()
+                    .with_partition_index(index)
+                    .with_error_code(code_of(&topic.name, index))
+            });
+            OffsetCommitResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+    OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+pub(in crate::api) async fn delete(
+    node: &Arc<Node>,
+    request: OffsetDeleteRequest,
+) -> OffsetDeleteResponse {
+    let (state, group) = (node.state(), &*request.group_id);
+    let all = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it.partition_index)));
+    let known = all.filter(|(name, index)| holder(&state, name, *index).is_some());
+    let asked: Vec<Named> = known.map(|(name, index)| (name.to_string(), index)).collect();
+    let outcome = async {
+        check_id(group)?;
+        ask(node, group, Access::Write, |shard, around| {
+            shard.handle_delete_offsets(group, &asked, around)
+        })
+        .await
+    }
+    .await;
+    let mut code_of = codes(&state, &outcome);
+    let topics = request
+        .topics
+        .into_iter()
+        .filter(|it| outcome.is_ok() && !it.partitions.is_empty())
+        .map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| it.partition_index).map(|index| {
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(index)
+                    .with_error_code(code_of(&topic.name, index))
+            });
+            OffsetDeleteResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+    OffsetDeleteResponse::default()
+        .with_error_code(error_of(&outcome).0)
+        .with_topics(topics.collect())
+}
+
+fn holder<'a>(state: &'a ClusterState, name: &str, index: i32) -> Option<&'a Topic> {
+    state.topic_named(name).map(Arc::as_ref).filter(|topic| topic.partition(index).is_some())
+}
+
+/// Gives the code for each partition of a request in turn, of which the group saw those that exist.
+fn codes(
+    state: &ClusterState,
+    outcome: &Result<Vec<Result<(), millrace_groups::GroupError>>, Failure>,
+) -> impl FnMut(&str, i32) -> i16 {
+    let mut seen = 0;
+    move |name, index| {
+        if holder(state, name, index).is_none() {
+            return Code::UnknownTopicOrPartition.code();
+        }
+        seen += 1;
+        code_of_part(outcome, seen - 1)
+    }
+}
+
+pub(in crate::api) async fn fetch(
+    node: &Arc<Node>,
+    version: i16,
+    request: OffsetFetchRequest,
+) -> OffsetFetchResponse {
+    if version < FIRST_FETCH_WITH_MANY_GROUPS {
+        return fetch_one_group(node, version, request).await;
+    }
+    let mut groups = Vec::new();
+    for (group, _) in distinct(request.groups, |group| group.group_id.clone()) {
+        let is_member = group.member_id.is_some() || group.member_epoch >= 0;
+        let member = group.member_id.as_deref().unwrap_or_default();
+        let from =
+            is_member.then_some(Sender { member, instance: None, epoch: group.member_epoch });
+        let asked = group
+            .topics
+            .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
+        let found = read(node, &group.group_id, from, &asked).await;
+        let response = OffsetFetchResponseGroup::default()
+            .with_group_id(group.group_id)
+            .with_error_code(error_of(&found).0);
+        groups.push(response.with_topics(found.unwrap_or_default()));
+    }
+    OffsetFetchResponse::default().with_groups(groups)
+}
+
+async fn fetch_one_group(
+    node: &Arc<Node>,
+    version: i16,
+    request: OffsetFetchRequest,
+) -> OffsetFetchResponse {
+    let asked = request
+        .topics
+        .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
+    let found = read(node, &request.group_id, None, &asked).await;
+    let code = error_of(&found).0;
+    let topics = match found {
+        Err(_) if version < FIRST_FETCH_WITH_GROUP_ERROR && is_bounded(&asked) => {
+            arrange(&asked, &BTreeMap::new())
+        }
+        found => found.unwrap_or_default(),
+    };
+    let topics = topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|it| {
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_committed_offset(it.committed_offset)
+                .with_committed_leader_epoch(it.committed_leader_epoch)
+                .with_metadata(it.metadata)
+                .with_error_code(code)
+        });
+        OffsetFetchResponseTopic::default()
+            .with_name(topic.name)
+            .with_partitions(partitions.collect())
+    });
+    OffsetFetchResponse::default().with_error_code(code).with_topics(topics.collect())
+}
+
+async fn read(
+    node: &Arc<Node>,
+    group: &str,
+    from: Option<Sender<'_>>,
+    asked: &Asked,
+) -> Result<Vec<OffsetFetchResponseTopics>, Failure> {
+    if !is_bounded(asked) {
+        return Err(Failure::new(Code::InvalidRequest, "no cluster has so many partitions"));
+    }
+    let state = node.state();
+    let named = asked.as_ref().map(|topics| {
+        let all = topics
+            .iter()
+            .flat_map(|(name, indexes)| indexes.iter().map(move |&index| (name, index)));
+        let known = all.filter(|(name, index)| holder(&state, name, *index).is_some());
+        known.map(|(name, index)| (name.to_string(), index)).collect::<Vec<_>>()
+    });
+    let found = ask(node, group, Access::Any, |shard, around| {
+        shard.offsets(group, from, named.as_deref(), around.state)
+    })
+    .await?;
+    Ok(arrange(asked, &found))
+}
+
+/// Arrays of plain numbers escape the limit on a request's elements.
+fn is_bounded(asked: &Asked) -> bool {
+    asked.iter().flatten().map(|(_, indexes)| indexes.len()).sum::<usize>() <= MAX_ELEMENTS
+}
+
+fn arrange(asked: &Asked, found: &BTreeMap<Named, Committed>) -> Vec<OffsetFetchResponseTopics> {
+    let mut by_topic = BTreeMap::<&str, BTreeMap<i32, OffsetFetchResponsePartitions>>::new();
+    for ((name, index), committed) in found {
+        let partition = OffsetFetchResponsePartitions::default()
+            .with_partition_index(*index)
+            .with_committed_offset(committed.offset)
+            .with_committed_leader_epoch(committed.leader_epoch)
+            .with_metadata(Some(committed.metadata.clone().into()));
+        by_topic.entry(name).or_default().insert(*index, partition);
+    }
+    let topic = |name, partitions| {
+        OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions)
+    };
+    let Some(asked) = asked else {
+        return by_topic
+            .into_iter()
+            .map(|(name, all)| {
+                topic(TopicName(name.to_owned().into()), all.into_values().collect())
+            })
+            .collect();
+    };
+    let topics = asked.iter().map(|(name, indexes)| {
+        let none = |index| {
+            OffsetFetchResponsePartitions::default()
+                .with_partition_index(index)
+                .with_committed_offset(-1)
+        };
+        let known = |index| by_topic.get(name.as_str())?.get(&index).cloned();
+        topic(
+            name.clone(),
+            indexes.iter().map(|&index| known(index).unwrap_or_else(|| none(index))).collect(),
+        )
+    });
+    topics.collect()
+}

@@ -1,0 +1,233 @@
+//! One shard in a running broker, for one leader epoch: its lock, its timer and its writes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::settings::{ClusterSettings, GroupSettings};
+use millrace_cluster::{LeaderEpoch, Moment, Offset, Position};
+use millrace_groups::{Answer, Effect, Entry, Surroundings};
+use millrace_replica::{Acks, Produce};
+use millrace_wire::batch::{BatchBuilder, CheckedBatch, Limits};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::Unserved;
+use super::load::load;
+use crate::hosted::Hosted;
+use crate::node::Node;
+
+/// Kafka's `offsets.commit.timeout.ms`. A request also waits this long for its shard to load.
+const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// Well within what a replication stream carries.
+const MAX_BATCH_BYTES: usize = 128 << 20;
+
+/// An answer, and the offset that must be committed before it leaves.
+type Waiter = oneshot::Sender<(Answer, Offset)>;
+pub(crate) type Shard = millrace_groups::Shard<Waiter>;
+
+#[derive(Debug)]
+pub(crate) struct Seat {
+    hosted: Arc<Hosted>,
+    pub(super) epoch: LeaderEpoch,
+    loaded: Mutex<Option<Loaded>>,
+    is_loading: watch::Sender<bool>,
+    /// The timer is due sooner, or the shard must be loaded again.
+    changed: Notify,
+}
+
+#[derive(Debug)]
+struct Loaded {
+    shard: Shard,
+    settings: (Position, GroupSettings),
+    /// Where the log ended when it was loaded.
+    end: Offset,
+    /// Where each group's last write ends, while it may be uncommitted. Apart, so that a partition
+    /// with too few replicas in sync goes on serving the groups that need no write.
+    written: HashMap<String, Offset>,
+    timer: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Any,
+    /// Refused at once if it could not be committed, rather than left to hold up its group.
+    Write,
+}
+
+impl Seat {
+    pub(super) fn new(hosted: Arc<Hosted>, epoch: LeaderEpoch) -> Arc<Seat> {
+        let (loaded, changed) = Default::default();
+        Arc::new(Seat { hosted, epoch, loaded, is_loading: watch::Sender::new(true), changed })
+    }
+
+    /// Returns what `ask` does, once all that it may rest on is committed.
+    pub(crate) async fn ask<T>(
+        &self,
+        node: &Arc<Node>,
+        group: &str,
+        access: Access,
+        ask: impl FnOnce(&mut Shard, Surroundings<'_>) -> T,
+    ) -> Result<T, Unserved> {
+        self.await_load().await?;
+        let (outcome, end) = self.with(node, group, access, ask)?;
+        self.await_commit(node, end).await.map(|()| outcome)
+    }
+
+    /// For a request that the shard answers when it sees fit.
+    pub(crate) async fn ask_and_wait(
+        &self,
+        node: &Arc<Node>,
+        ask: impl FnOnce(&mut Shard, Waiter, Surroundings<'_>),
+    ) -> Result<Answer, Unserved> {
+        let (waiter, answer) = oneshot::channel();
+        self.await_load().await?;
+        self.with(node, "", Access::Any, |shard, around| ask(shard, waiter, around))?;
+        let (answer, end) = answer.await.map_err(|_| Unserved::Elsewhere)?;
+        self.await_commit(node, end).await.map(|()| answer)
+    }
+
+    pub(super) async fn run(&self, node: &Arc<Node>) {
+        loop {
+            let timer = self.loaded.lock().as_ref().map(|loaded| loaded.timer);
+            let has_worked = match timer {
+                None => self.load(node).await.is_some(),
+                Some(at) if at > node.clock.now() => {
+                    _ = timeout_at(node.clock.instant(at), self.changed.notified()).await;
+                    true
+                }
+                Some(_) => self.with(node, "", Access::Any, Shard::handle_timer).is_ok(),
+            };
+            if !has_worked {
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+
+    /// Those who wait are sent elsewhere.
+    pub(super) fn vacate(&self) {
+        *self.loaded.lock() = None;
+        self.is_loading.send_replace(false);
+    }
+
+    async fn load(&self, node: &Arc<Node>) -> Option<()> {
+        let (loader, end) = load(node, &self.hosted, self.epoch).await?;
+        let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
+        let settings = ClusterSettings::resolve(state.spec()).groups;
+        let shard = loader.finish(Surroundings { now, wall, state: &state, settings: &settings });
+        let (settings, written) = ((state.position(), settings), HashMap::new());
+        let mut loaded = self.loaded.lock();
+        *loaded = Some(Loaded { shard, settings, end, written, timer: now });
+        self.is_loading.send_replace(false);
+        Some(())
+    }
+
+    async fn await_load(&self) -> Result<(), Unserved> {
+        let mut is_loading = self.is_loading.subscribe();
+        timeout(PATIENCE, is_loading.wait_for(|it| !it))
+            .await
+            .map(drop)
+            .map_err(|_| Unserved::Loading)
+    }
+
+    /// The only way to the shard. Also returns the offset that an answer about `group` must wait for.
+    fn with<T>(
+        &self,
+        node: &Arc<Node>,
+        group: &str,
+        access: Access,
+        ask: impl FnOnce(&mut Shard, Surroundings<'_>) -> T,
+    ) -> Result<(T, Offset), Unserved> {
+        let mut slot = self.loaded.lock();
+        let loaded = slot.as_mut().ok_or(Unserved::Elsewhere)?;
+        let (committed, has_replicas) = self.hosted.with(node, |replica| {
+            let serving = replica.serving(Some(self.epoch)).map_err(|_| Unserved::Elsewhere)?;
+            Ok((serving.high_watermark, replica.check_enough_in_sync().is_ok()))
+        })?;
+        if access == Access::Write && !(has_replicas && node.room.left_bytes() > 0) {
+            return Err(Unserved::Uncommitted);
+        }
+        loaded.written.retain(|_, end| *end > committed);
+        let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
+        if loaded.settings.0 != state.position() {
+            loaded.settings = (state.position(), ClusterSettings::resolve(state.spec()).groups);
+        }
+        let outcome = ask(
+            &mut loaded.shard,
+            Surroundings { now, wall, state: &state, settings: &loaded.settings.1 },
+        );
+
+        while let Some(Effect { group, entries, answers }) = loaded.shard.poll_effect() {
+            if !entries.is_empty() {
+                let Some(end) = self.append(node, &entries) else {
+                    // The shard is ahead of its log.
+                    *slot = None;
+                    self.is_loading.send_replace(true);
+                    self.changed.notify_one();
+                    return Err(Unserved::Uncommitted);
+                };
+                loaded.written.insert(group.clone(), end);
+            }
+            let end = loaded.end_for(&group);
+            answers.into_iter().for_each(|(waiter, answer)| _ = waiter.send((answer, end)));
+        }
+        let timer = loaded.shard.next_timer();
+        if timer < std::mem::replace(&mut loaded.timer, timer) {
+            self.changed.notify_one();
+        }
+        Ok((outcome, loaded.end_for(group)))
+    }
+
+    /// As one batch, so that they are stored all or none.
+    fn append(&self, node: &Arc<Node>, entries: &[Entry]) -> Option<Offset> {
+        let (now, wall) = (node.clock.now(), node.clock.wall());
+        let size_bytes: usize =
+            entries.iter().map(|it| it.key.len() + it.value.as_ref().map_or(0, Vec::len)).sum();
+        if size_bytes > MAX_BATCH_BYTES {
+            tracing::warn!(size_bytes, "a change to a group is too large to store");
+            return None;
+        }
+        let mut builder = BatchBuilder::new();
+        for Entry { key, value } in entries {
+            builder.record(wall, Some(key), value.as_deref());
+        }
+        let batch = CheckedBatch::check(builder.build(), &Limits::NONE).expect("we have built it");
+        // Counted, but not refused: the reserve is there for such writes.
+        node.room.take(size_bytes);
+        let appended = self.hosted.with(node, |replica| {
+            replica.serving(Some(self.epoch))?;
+            let produce = Produce { batch, acks: Acks::None, deadline: now + PATIENCE };
+            node.disk.append(|| replica.handle_produce(produce, now, wall))
+        });
+        appended.ok().map(|appended| appended.end)
+    }
+
+    async fn await_commit(&self, node: &Arc<Node>, end: Offset) -> Result<(), Unserved> {
+        let wake = Arc::new(Notify::new());
+        let is_committed = || {
+            self.hosted.with(node, |replica| {
+                let serving = replica.serving(Some(self.epoch)).map_err(|_| Unserved::Elsewhere)?;
+                let is_committed = serving.high_watermark >= end;
+                if !is_committed {
+                    replica.park(&wake);
+                }
+                Ok(is_committed)
+            })
+        };
+        let wait = async {
+            while !is_committed()? {
+                wake.notified().await;
+            }
+            Ok(())
+        };
+        timeout(PATIENCE, wait).await.unwrap_or(Err(Unserved::Uncommitted))
+    }
+}
+
+impl Loaded {
+    fn end_for(&self, group: &str) -> Offset {
+        self.written.get(group).copied().unwrap_or(self.end)
+    }
+}
