@@ -43,7 +43,8 @@ def _fault(written: Sequence[Record], read: Sequence[Record]) -> str | None:
         for kind, differs in (
             ("out of order", found.key != expected.key),
             ("altered", found.value != expected.value),
-            ("moved", found.offset != expected.offset),
+            # librdkafka gives no offset for a batch that a later one's success has acknowledged.
+            ("moved", expected.offset not in (found.offset, None)),
             ("after a gap", found.offset != position),
         ):
             if differs:

@@ -2,7 +2,12 @@
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::{InitProducerIdRequest, MetadataRequest};
+use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::{
+    AlterConfigsRequest, CreatePartitionsRequest, DeleteTopicsRequest, InitProducerIdRequest,
+    MetadataRequest, TopicName,
+};
 use kafka_protocol::protocol::StrBytes;
 use millrace_wire::batch::{Codec, HEADER_BYTES};
 use millrace_wire::compression::compress;
@@ -12,7 +17,7 @@ use crate::batches::{ATTRIBUTES_AT, compressed_by};
 use crate::negotiation::hello;
 use crate::rig::{
     Cluster, Connection, batch, by_name, creatable, fresh_name, now, outcome, rewrite, sequenced,
-    timed, values,
+    timed,
 };
 
 #[test]
@@ -134,31 +139,37 @@ fn the_elements_of_a_request_are_capped() {
 }
 
 #[test]
-fn a_fetch_session_is_declined_and_the_fetch_served() {
+fn a_fetch_session_belongs_to_its_connection() {
     let cluster = Cluster::own();
     let mut partition = cluster.partition();
-    partition.produce(batch(&["a"])).unwrap();
     let opening = partition.fetch_request(0).with_session_epoch(0);
-    let response = partition.connection.ask(&opening);
-    assert_eq!((outcome(response.error_code), response.session_id), (Ok(()), 0));
-    assert_eq!(values(&response.responses[0].partitions[0]), ["a"]);
+    let session_id = partition.connection.ask(&opening).session_id;
+    let next = opening.with_session_id(session_id).with_session_epoch(1);
+    let elsewhere = cluster.connect_to(partition.replicas[0]).ask(&next);
+    assert_eq!(outcome(elsewhere.error_code), Err(FetchSessionIdNotFound));
+    assert_eq!(partition.connection.ask(&next).session_id, session_id);
 }
 
 #[test]
-fn a_follower_serves_no_consumer() {
+fn the_topic_of_offsets_can_be_neither_deleted_nor_reshaped() {
     let cluster = Cluster::own();
-    let mut partition = cluster.partition();
-    partition.connection = cluster.connect_to(partition.replicas[1]);
-    assert_eq!(outcome(partition.fetch(0).error_code), Err(NotLeaderOrFollower));
-}
+    let (mut broker, name) = (cluster.connect(), TopicName("__consumer_offsets".into()));
+    let created = cluster.create(creatable(&name, &[("cleanup.policy", "delete")]));
+    assert_eq!((outcome(created.error_code), created.num_partitions), (Ok(()), 50));
 
-#[test]
-fn compaction_and_recompression_are_refused_rather_than_ignored() {
-    let cluster = Cluster::own();
-    for config in [("cleanup.policy", "compact"), ("compression.type", "gzip")] {
-        let created = cluster.create(creatable(&fresh_name(), &[config]));
-        assert_eq!(outcome(created.error_code), Err(InvalidConfig), "{config:?}");
-    }
+    let deleted =
+        broker.ask_in(5, &DeleteTopicsRequest::default().with_topic_names(vec![name.clone()]));
+    let more = CreatePartitionsTopic::default().with_name(name.clone()).with_count(60);
+    let grown = broker
+        .ask(&CreatePartitionsRequest::default().with_topics(vec![more.with_assignments(None)]));
+    let emptied = AlterConfigsResource::default().with_resource_type(2).with_resource_name(name.0);
+    let altered = broker.ask(&AlterConfigsRequest::default().with_resources(vec![emptied]));
+    let codes = [
+        deleted.responses[0].error_code,
+        grown.results[0].error_code,
+        altered.responses[0].error_code,
+    ];
+    assert_eq!(codes.map(outcome), [Err(PolicyViolation); 3]);
 }
 
 #[test]

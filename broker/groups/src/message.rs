@@ -139,7 +139,7 @@ pub struct Listed {
 pub struct ClassicDescription {
     pub state: &'static str,
     pub protocol_type: String,
-    /// This, and the members' metadata and assignments, are empty unless the group is stable.
+    /// This, and the members' metadata, are empty unless the group is stable.
     pub protocol: String,
     pub members: Vec<ClassicMemberDescription>,
 }

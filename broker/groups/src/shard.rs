@@ -145,7 +145,9 @@ impl<W> Shard<W> {
             let group = group.as_mut().ok_or(missing)?;
             group.check_commit(around.now, from, can_state_epoch)?;
             let commit = |(partition, committed): (Named, Committed)| {
-                let fits = committed.metadata.len() <= around.settings.offset_metadata_max_bytes;
+                // Kafka counts characters, whatever the setting is called.
+                let fits = committed.metadata.encode_utf16().count()
+                    <= around.settings.offset_metadata_max_bytes;
                 fits.then(|| group.offsets.commit(step, partition, committed))
                     .ok_or(GroupError::MetadataTooLarge)
             };

@@ -18,7 +18,7 @@ use millrace_rpc::proto::new_topic::Replicas;
 use millrace_rpc::proto::{AlterTopicsRequest, TopicResult};
 
 use super::codes::{Failure, error_of};
-use super::configs::{BROKER, TOPIC, without_settings};
+use super::configs::{BROKER, TOPIC, other_broker, without_settings};
 use super::forward::{distinct, forward, repeated};
 use super::{lookup, millis};
 use crate::control::Client;
@@ -114,10 +114,12 @@ async fn configure(
         let edits = check_edits(edits)?;
         match *kind {
             _ if mentions[&(kind, name)] > 1 => Err(repeated()),
+            TOPIC if name.is_empty() => Err(Failure::new(Code::InvalidRequest, "no topic is named")),
             TOPIC => {
-                let topic = Some(lookup::named(&state, name)?.id.into());
+                let topic = Some(lookup::validly_named(&state, name)?.id.into());
                 Ok(Alteration { topic, change: Some(Change::Configure(Configure { edits, replace })) })
             }
+            BROKER if !name.is_empty() && name.parse() != Ok(node.id.0) => Err(other_broker(node, name)),
             BROKER => Err(Failure::new(
                 Code::PolicyViolation,
                 "the cluster's settings are declared in its StreamCluster, or with --set: change them there",

@@ -163,8 +163,7 @@ fn candidate(
     index: i32,
 ) -> Result<PartitionId, Failure> {
     let topic = lookup::named(state, name).ok().filter(|it| it.partition(index).is_some());
-    let topic = topic
-        .ok_or_else(|| Failure::new(Code::UnknownTopicOrPartition, "there is no such partition"));
+    let topic = topic.ok_or(Code::UnknownTopicOrPartition);
     let (code, message) = match (kind, topic) {
         (PREFERRED, topic) => return Ok(PartitionId { topic: topic?.id, index }),
         (UNCLEAN, Ok(topic)) if topic.partitions[index as usize].leader.is_some() => {

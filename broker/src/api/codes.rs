@@ -32,10 +32,10 @@ pub(super) fn error_of<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes
     /// A message may quote the request, and must fit a string of any version.
     const MAX_BYTES: usize = 4096;
     let Err(Failure { code, message, .. }) = outcome else { return (0, None) };
-    (
-        code.code(),
-        message.as_ref().map(|it| it[..it.floor_char_boundary(MAX_BYTES)].to_owned().into()),
-    )
+    let is_unknown = matches!(code, Code::UnknownTopicOrPartition | Code::UnknownTopicId);
+    let message =
+        message.as_deref().or(is_unknown.then_some("there is no such topic or partition"));
+    (code.code(), message.map(|it| it[..it.floor_char_boundary(MAX_BYTES)].to_owned().into()))
 }
 
 impl From<Code> for Failure {

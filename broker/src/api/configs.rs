@@ -81,25 +81,24 @@ fn settings(
         // The settings that were changed for all brokers through this API, which cannot be done.
         BROKER if name.is_empty() => Ok(Vec::new()),
         BROKER if name.parse() == Ok(node.id.0) => {
-            let id = |name| Described {
-                name,
-                value: node.id.to_string(),
-                source: Source::Cluster,
-                value_type: ValueType::Int,
-                doc: "This broker's id.",
-                synonyms: vec![(name, node.id.to_string(), Source::Cluster)],
+            let own = |name, value: String, value_type, doc| {
+                let synonyms = vec![(name, value.clone(), Source::Cluster)];
+                Described { name, value, source: Source::Cluster, value_type, doc, synonyms }
             };
-            Ok(describe_cluster(state.spec())
-                .into_iter()
-                .chain(["broker.id", "node.id"].map(id))
-                .collect())
+            let ids = ["broker.id", "node.id"]
+                .map(|name| own(name, node.id.to_string(), ValueType::Int, "This broker's id."));
+            let rack = state.rack(node.id).map(|rack| {
+                own("broker.rack", rack.into(), ValueType::String, "This broker's rack.")
+            });
+            Ok(describe_cluster(state.spec()).into_iter().chain(ids).chain(rack).collect())
         }
-        BROKER => Err(Failure::new(
-            Code::InvalidRequest,
-            format!("this is broker {}, not {name:?}", node.id),
-        )),
+        BROKER => Err(other_broker(node, name)),
         _ => Err(without_settings()),
     }
+}
+
+pub(super) fn other_broker(node: &Node, name: &str) -> Failure {
+    Failure::new(Code::InvalidRequest, format!("this is broker {}, not {name:?}", node.id))
 }
 
 pub(super) fn without_settings() -> Failure {

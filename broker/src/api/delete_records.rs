@@ -28,7 +28,7 @@ pub(super) async fn delete(
 ) -> DeleteRecordsResponse {
     let (state, deadline) =
         (node.state(), node.clock.now() + millis(request.timeout_ms).max(MIN_TIMEOUT));
-    let begun = request.topics.into_iter().map(|asked| {
+    let begun = request.topics.into_iter().filter(|it| !it.partitions.is_empty()).map(|asked| {
         let topic = lookup::named(&state, &asked.name);
         let partitions = asked
             .partitions

@@ -57,7 +57,7 @@ pub(super) async fn list(
         }
     }
     let mut topics = Vec::new();
-    for asked in &request.topics {
+    for asked in request.topics.iter().filter(|it| !it.partitions.is_empty()) {
         let topic = lookup::topic(&state, &TopicRef::Name(asked.name.clone()));
         let mut partitions = Vec::new();
         for partition in &asked.partitions {

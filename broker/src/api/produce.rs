@@ -31,6 +31,14 @@ const MAX_TURN: Duration = Duration::from_millis(2);
 const MAX_FALSE_STARTS: usize = 1024;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_WITH_LEADERS: i16 = 10;
+/// As in Kafka. From it a producer can tell whether retention has made the log forget it.
+const TOLD_WITH_LOG_START: [Code; 5] = [
+    Code::InvalidRecord,
+    Code::InvalidTimestamp,
+    Code::OutOfOrderSequenceNumber,
+    Code::InvalidProducerEpoch,
+    Code::NotEnoughReplicas,
+];
 
 /// A request whose batches are appended or refused, and may still wait for their replicas.
 #[derive(Debug)]
@@ -204,29 +212,39 @@ impl Produced {
         }
     }
 
-    pub(super) fn into_response(self, node: &Node, version: i16) -> ProduceResponse {
+    pub(super) fn into_response(self, node: &Arc<Node>, version: i16) -> ProduceResponse {
         let mut leaders = BTreeSet::new();
-        let topics = self.0.into_iter().map(|(named, partitions)| {
-            let mut partitions: Vec<_> = partitions.into_iter().map(partition_response).collect();
-            for partition in
-                partitions.iter_mut().filter(|it| it.error_code == Code::NotLeaderOrFollower.code())
-            {
-                let leader = lookup::leader(node, &node.state(), &named, partition.index);
-                if let Some((leader, epoch)) =
-                    leader.filter(|_| version >= FIRST_VERSION_WITH_LEADERS)
-                {
-                    leaders.insert(leader);
-                    partition.current_leader = LeaderIdAndEpoch::default()
-                        .with_leader_id(leader.0.into())
-                        .with_leader_epoch(epoch.0);
+        let topics =
+            self.0.into_iter().filter(|(_, it)| !it.is_empty()).map(|(named, partitions)| {
+                let mut partitions: Vec<_> =
+                    partitions.into_iter().map(partition_response).collect();
+                for partition in partitions.iter_mut().filter(|it| it.error_code != 0) {
+                    let (state, is_misdirected) =
+                        (node.state(), partition.error_code == Code::NotLeaderOrFollower.code());
+                    if TOLD_WITH_LOG_START.iter().any(|code| code.code() == partition.error_code) {
+                        let hosted =
+                            lookup::replica(node, lookup::topic(&state, &named), partition.index);
+                        let floor =
+                            hosted.ok().and_then(|it| it.with(node, |it| Some(it.log()?.floor())));
+                        partition.log_start_offset = floor.map_or(-1, |floor| floor.0);
+                    }
+                    let leader = lookup::leader(node, &state, &named, partition.index)
+                        .filter(|_| is_misdirected);
+                    if let Some((leader, epoch)) =
+                        leader.filter(|_| version >= FIRST_VERSION_WITH_LEADERS)
+                    {
+                        leaders.insert(leader);
+                        partition.current_leader = LeaderIdAndEpoch::default()
+                            .with_leader_id(leader.0.into())
+                            .with_leader_epoch(epoch.0);
+                    }
                 }
-            }
-            let topic = TopicProduceResponse::default().with_partition_responses(partitions);
-            match named {
-                TopicRef::Name(name) => topic.with_name(name),
-                TopicRef::Id(id) => topic.with_topic_id(Uuid::from_u128(id.0)),
-            }
-        });
+                let topic = TopicProduceResponse::default().with_partition_responses(partitions);
+                match named {
+                    TopicRef::Name(name) => topic.with_name(name),
+                    TopicRef::Id(id) => topic.with_topic_id(Uuid::from_u128(id.0)),
+                }
+            });
         let response = ProduceResponse::default().with_responses(topics.collect());
         let endpoints =
             leaders.into_iter().filter_map(|it| lookup::endpoint(&node.state(), it)).map(|it| {

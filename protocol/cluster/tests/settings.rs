@@ -40,6 +40,9 @@ fn defaults() {
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: 3_600_000,
         replica_lag_max: Duration::from_secs(10),
+        deletes: true,
+        compaction: None,
+        codec_id: None,
     };
     assert_eq!(resolve("", "", 3), expected);
 }
@@ -65,6 +68,9 @@ fn a_topic_overrides_the_cluster() {
         timestamp_before_max_ms: 10,
         timestamp_after_max_ms: 11,
         replica_lag_max: Duration::from_millis(12),
+        deletes: true,
+        compaction: None,
+        codec_id: None,
     };
     assert_eq!(resolve(cluster, "", 3), inherited);
     let overridden = TopicSettings {
@@ -75,6 +81,17 @@ fn a_topic_overrides_the_cluster() {
         ..inherited
     };
     assert_eq!(resolve(cluster, topic, 3), overridden);
+}
+
+#[test]
+fn retention_applies_only_with_the_policy_delete() {
+    let of = |policy| {
+        let set = resolve("", &format!("retention.bytes=1 cleanup.policy={policy}"), 1);
+        [set.retention_age.is_some(), set.retention_bytes.is_some(), set.compaction.is_some()]
+    };
+    assert_eq!(of("compact"), [false, false, true]);
+    assert_eq!(of("compact,delete"), [true; 3]);
+    assert_eq!(of(""), [false; 3]);
 }
 
 #[test]
@@ -151,10 +168,8 @@ fn refusals_name_the_way_out() {
         ("min.cleanable.dirty.ratio=NaN", "from 0 to 1"),
         ("preallocate=yes", "true or false"),
         ("message.timestamp.type=createtime", "one of CreateTime, LogAppendTime"),
-        ("cleanup.policy=shred", "one or more of delete, compact"),
-        ("cleanup.policy=compact", "not supported yet: it can only be delete"),
-        ("cleanup.policy=delete,compact", "not supported yet"),
-        ("compression.type=zstd", "not supported yet"),
+        ("cleanup.policy=shred", "any of delete, compact"),
+        ("min.compaction.lag.ms=2 max.compaction.lag.ms=1", "at most max.compaction.lag.ms, 1"),
         ("unclean.leader.election.enable=True", "not supported yet"),
         ("flush.messages=2", "not supported yet: it can only be 1 or"),
     ];
@@ -162,7 +177,7 @@ fn refusals_name_the_way_out() {
         ("retention.ms=1", r#"for the whole cluster it is called "log.retention.ms""#),
         ("log.retention.hour=1", r#"the nearest valid key is "log.retention.hours""#),
         ("log.roll.hours=0", "from 1 to"),
-        ("log.cleanup.policy=compact", "not supported yet"),
+        ("replica.selector.class=Mine", "RackAwareReplicaSelector or empty"),
         ("ssl.client.auth=required", "not supported yet"),
         ("transaction.max.timeout.ms=1", "not supported yet"),
     ];

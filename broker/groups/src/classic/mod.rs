@@ -189,7 +189,7 @@ impl<W> Classic<W> {
             instance: member.instance.clone(),
             client: member.client.clone(),
             metadata: protocol.map(|it| member.metadata(it).clone()).unwrap_or_default(),
-            assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
+            assignment: member.assignment.clone(),
         });
         ClassicDescription {
             state: self.state(),

@@ -11,8 +11,6 @@ use crate::{Beat, GroupError, Heartbeat, Partitions, Profile};
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
 const AWAY: i32 = -2;
-/// A member learns only by asking that a partition has been released for it.
-const AWAITING_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Heartbeat {
     /// Checks what can be without the group.
@@ -77,18 +75,14 @@ impl Consumer {
         };
         let has_changed = self.reconcile(step, id, profile, beat.owned.as_ref());
         let member = self.members.get_mut(id).expect("it was just reconciled");
-        let (holding, usual) = (&member.holding, step.settings.consumer_heartbeat);
+        let holding = &member.holding;
         let revoked_by =
             || member.rebalance_end.unwrap_or(step.now + member.profile.rebalance_timeout);
         member.rebalance_end = (holding.progress == Progress::Revoking).then(revoked_by);
         let must_be_told = has_changed || is_whole || is_behind;
         Ok(Beat {
             epoch: holding.epoch,
-            interval: if holding.progress == Progress::Awaiting {
-                usual.min(AWAITING_INTERVAL)
-            } else {
-                usual
-            },
+            interval: step.settings.consumer_heartbeat,
             assigned: must_be_told.then(|| holding.assigned.clone()),
         })
     }

@@ -7,7 +7,6 @@ use kafka_protocol::messages::fetch_request::FetchPartition;
 use millrace_cluster::{BrokerId, LeaderEpoch, Offset};
 use millrace_log::LogError;
 use millrace_replica::{ReplicaError, Serving};
-use millrace_wire::batch::Codec;
 use millrace_wire::response::FetchedPartition;
 use tokio::sync::Notify;
 
@@ -18,7 +17,6 @@ use crate::disk::Reader;
 use crate::hosted::{Hosted, Locked, Read};
 use crate::node::Node;
 
-const FIRST_VERSION_WITH_ZSTD: i16 = 10;
 const FIRST_VERSION_WITH_FOLLOWERS: i16 = 11;
 
 /// One partition of a request, and what has been gathered for it so far.
@@ -52,7 +50,7 @@ impl Cursor {
     ) -> Cursor {
         let mut cursor = Cursor {
             hosted: None,
-            stated_epoch: lookup::stated_epoch(asked.current_leader_epoch),
+            stated_epoch: lookup::stated_epoch(asked.current_leader_epoch.max(-1)),
             epoch: None,
             next: Offset(asked.fetch_offset),
             room_bytes: size(asked.partition_max_bytes),
@@ -71,6 +69,9 @@ impl Cursor {
 
     pub(super) fn fail(&mut self, code: Code) {
         (self.hosted, self.fetched) = (None, FetchedPartition::failed(self.fetched.index, code));
+        // As in Kafka.
+        let is_unknown = matches!(code, Code::UnknownTopicOrPartition | Code::UnknownTopicId);
+        self.fetched.aborted = is_unknown.then(Vec::new);
     }
 
     /// Adds what has been committed since the last call.
@@ -85,13 +86,9 @@ impl Cursor {
         // The first batch comes whole, or a client with small limits could never get past it.
         let at_least_one = tally.size_bytes == 0;
         let read = hosted.with(node, |replica| {
-            let is_zstd = replica.view().settings.codec_id == Some(Codec::Zstd as u8);
-            if is_zstd && tally.version < FIRST_VERSION_WITH_ZSTD {
-                return Err(Failure::from(Code::UnsupportedCompressionType));
-            }
             let serving = serve(replica, tally.version, self.stated_epoch, self.next)?;
             if *self.epoch.get_or_insert(serving.epoch) != serving.epoch {
-                return Err(ReplicaError::NotLeader.into());
+                return Err(ReplicaError::NotLeader);
             }
             serving.check_offset(self.next)?;
             let committed = serving.high_watermark;

@@ -99,7 +99,8 @@ impl Session {
         self.share.as_ref().map(|_| self.id)
     }
 
-    /// Keeps what is news to the client. Partitions that gave records go last, so that none starves.
+    /// Keeps what is news to the client. After the first request, partitions that gave records go
+    /// last, so that none starves.
     pub(super) fn sift(
         &mut self,
         fetched: Vec<FetchedPartition>,
@@ -115,7 +116,8 @@ impl Session {
             if has_records || has_moved || told.is_none() || partition.nearer.is_some() {
                 news.push((wanted.topic.clone(), partition));
             }
-            if has_records { &mut served } else { &mut self.wanted }.push(wanted);
+            if has_records && self.next_epoch > 1 { &mut served } else { &mut self.wanted }
+                .push(wanted);
         }
         self.wanted.append(&mut served);
         news

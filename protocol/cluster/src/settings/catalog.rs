@@ -130,9 +130,10 @@ pub(super) const CONSUMER_SESSION_MS: Setting =
     cluster("group.consumer.session.timeout.ms", int(1))
         .default(Fixed("45000"))
         .doc("A member of a KIP-848 group that is silent for this long is removed.");
-pub(super) const CONSUMER_HEARTBEAT_MS: Setting = cluster("group.consumer.heartbeat.interval.ms", int(1))
-    .default(Fixed("5000"))
-    .doc("How often such a member reports: at most a third of the session, and 250 ms while it waits for partitions.");
+pub(super) const CONSUMER_HEARTBEAT_MS: Setting =
+    cluster("group.consumer.heartbeat.interval.ms", int(1))
+        .default(Fixed("5000"))
+        .doc("How often such a member reports, and at least thrice in a session.");
 pub(super) const CONSUMER_MAX_SIZE: Setting = cluster("group.consumer.max.size", int(1))
     .default(Fixed("2147483647"))
     .doc("The most members of a KIP-848 group.");

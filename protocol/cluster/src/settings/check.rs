@@ -29,6 +29,15 @@ pub enum SettingError {
 
 /// Returns a warning for each setting that is accepted but has no effect.
 pub fn check_topic_config(config: &Config) -> Result<Vec<String>, SettingError> {
+    let lag = |key| config.get(key)?.trim().parse::<i64>().ok();
+    if let (Some(min), Some(max @ 1..)) =
+        (lag("min.compaction.lag.ms"), lag("max.compaction.lag.ms"))
+        && min > max
+    {
+        let (key, allowed) =
+            ("min.compaction.lag.ms".to_owned(), format!("at most max.compaction.lag.ms, {max}"));
+        return Err(SettingError::BadValue { key, value: min.to_string(), allowed });
+    }
     check_each(config, |key, value| {
         if let Some(setting) = find_by_topic_key(key) {
             return check_value(setting, setting.kind, key, value);

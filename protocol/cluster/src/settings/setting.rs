@@ -54,7 +54,8 @@ impl Kind {
             }
             Kind::OneOf(choices) => choices.contains(&text).then(|| text.to_owned()),
             Kind::ListOf(choices) => {
-                let items: Vec<_> = text.split(',').map(str::trim).collect();
+                let items: Vec<_> =
+                    text.split(',').map(str::trim).filter(|_| !text.is_empty()).collect();
                 items.iter().all(|item| choices.contains(item)).then(|| items.join(","))
             }
             Kind::List | Kind::Text => Some(text.to_owned()),
@@ -70,7 +71,7 @@ impl fmt::Display for Kind {
             Kind::Boolean => f.write_str("true or false"),
             Kind::Ratio => f.write_str("a number from 0 to 1"),
             Kind::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
-            Kind::ListOf(choices) => write!(f, "one or more of {}", choices.join(", ")),
+            Kind::ListOf(choices) => write!(f, "any of {}", choices.join(", ")),
             Kind::List => f.write_str("any items, with commas between them"),
             Kind::Text => f.write_str("any text"),
         }

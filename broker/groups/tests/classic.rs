@@ -1,0 +1,102 @@
+use millrace_groups::*;
+
+use crate::rig::*;
+
+/// `-a`, which leads, and `-b`, in generation 1.
+pub(crate) fn pair() -> Rig {
+    let mut rig = Rig::new(4);
+    ["a", "b"].into_iter().for_each(|name| rig.join(name, |_| ()));
+    rig.wait(SECOND * 3);
+    ["-a", "-b"].into_iter().for_each(|member| rig.sync(member, 1));
+    assert_eq!(rig.classic(), "Stable: -a -b");
+    rig.answers.clear();
+    rig
+}
+
+#[test]
+fn the_first_members_wait_for_others_and_share_one_rebalance() {
+    let mut rig = Rig::new(4);
+    for name in ["a", "b", "c"] {
+        rig.join(name, |_| ());
+        rig.wait(SECOND * 2);
+    }
+    assert_eq!(rig.joined("a"), None);
+    rig.wait(SECOND);
+    let joined = rig.joined("a").unwrap();
+    assert_eq!((joined.generation, &*joined.leader, joined.members.len()), (1, "-a", 3));
+    assert_eq!(rig.joined("b").unwrap().members, []);
+}
+
+#[test]
+fn a_silent_member_is_removed_when_its_session_ends() {
+    let mut rig = pair();
+    rig.wait(SECOND * 9);
+    assert_eq!(rig.heartbeat("-b", 1), Ok(()));
+    rig.wait(SECOND);
+    assert_eq!(rig.heartbeat("-b", 1), Err(GroupError::Rebalancing));
+    rig.join("b", |_| ());
+    assert_eq!(rig.joined("b").unwrap().leader, "-b");
+}
+
+#[test]
+fn a_member_that_beats_but_does_not_rejoin_or_sync_is_removed_by_the_rebalance_timeout() {
+    let mut rig = pair();
+    rig.join("a", |_| ());
+    for _ in 0..12 {
+        assert_eq!((rig.heartbeat("-b", 1), rig.joined("a")), (Err(GroupError::Rebalancing), None));
+        rig.wait(SECOND * 5);
+    }
+    assert_eq!(rig.classic(), "CompletingRebalance: -a");
+    for _ in 0..12 {
+        assert_eq!(rig.heartbeat("-a", 2), Ok(()));
+        rig.wait(SECOND * 5);
+    }
+    assert_eq!(rig.classic(), "Empty:");
+}
+
+#[test]
+fn a_change_of_broker_causes_no_rebalance_and_sessions_still_end() {
+    let mut rig = pair();
+    rig.wait(SECOND * 9);
+    rig.fail_over();
+    rig.wait(SECOND * 9);
+    assert_eq!(rig.heartbeat("-a", 1), Ok(()));
+    rig.wait(SECOND);
+    assert_eq!(rig.classic(), "PreparingRebalance: -a");
+}
+
+/// KIP-345.
+#[test]
+fn a_static_member_returns_unnoticed_unless_its_topics_have_changed() {
+    let mut rig = Rig::new(4);
+    let is_static = |join: &mut Join| join.instance = Some("i".into());
+    rig.join("a", is_static);
+    rig.wait(SECOND * 3);
+    rig.sync("i-a", 1);
+    rig.join("b", is_static);
+    assert!(rig.joined("b").is_some_and(|it| it.generation == 1 && it.skip_assignment));
+    rig.fail_over();
+    assert_eq!(rig.classic(), "Stable: i-b");
+
+    rig.join("c", |join| {
+        is_static(join);
+        join.protocols[0].metadata = b"\0\0\0\0\0\x01\0\x01u\xff\xff\xff\xff".to_vec().into();
+    });
+    assert_eq!(rig.joined("c").unwrap().generation, 2);
+}
+
+#[test]
+fn a_group_moves_between_the_protocols_across_changes_of_broker() {
+    let mut rig = pair();
+    let mut newcomer = Peer::new("n", &["t"]);
+    newcomer.beat(&mut rig);
+    let mixed = rig.consumer();
+    rig.fail_over();
+    assert_eq!((rig.consumer(), mixed.members.len()), (mixed, 3));
+    assert_eq!(rig.heartbeat("-a", 1), Err(GroupError::Rebalancing));
+
+    newcomer.said.epoch = -1;
+    newcomer.send(&mut rig).unwrap();
+    assert_eq!(rig.classic(), "PreparingRebalance: -a -b");
+    assert_eq!(rig.log.len(), 1, "no record of the other protocol is left");
+}

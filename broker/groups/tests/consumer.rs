@@ -1,0 +1,125 @@
+use millrace_cluster::{Change, Partition, PartitionId, TopicId};
+use millrace_groups::*;
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use crate::rig::*;
+
+fn peers(count: usize, topics: &[&str]) -> Vec<Peer> {
+    (0..count).map(|n| Peer::new(&n.to_string(), topics)).collect()
+}
+
+#[test]
+fn uniform_moves_only_what_a_newcomer_takes() {
+    let mut rig = Rig::new(7);
+    rig.create(2, "u", 5);
+    let mut all = peers(4, &["t", "u"]);
+    assert_eq!(settle(&mut rig, &mut all[..3]), [4; 3]);
+    let before = all.clone();
+    assert_eq!(settle(&mut rig, &mut all), [3; 4]);
+    assert!((0..3).all(|n| all[n].owned.is_subset(&before[n].owned)));
+}
+
+#[test]
+fn uniform_evens_out_unlike_subscriptions() {
+    let mut rig = Rig::new(6);
+    rig.create(2, "u", 3);
+    let mut all = [Peer::new("a", &["t", "u"]), Peer::new("b", &["t"]), Peer::new("c", &["t"])];
+    assert_eq!(settle(&mut rig, &mut all), [3; 3]);
+}
+
+#[test]
+fn range_splits_equal_topics_alike() {
+    let mut rig = Rig::new(5);
+    rig.create(2, "u", 5);
+    let mut all = peers(2, &["t", "u"]);
+    all[1].said.assignor = Some("range".into());
+    settle(&mut rig, &mut all);
+    assert!(all[0].owned.iter().map(|it| it.index).eq([0, 1, 2, 0, 1, 2]));
+}
+
+#[test]
+fn a_regular_expression_matches_whole_names_and_follows_the_topics() {
+    let mut rig = Rig::new(1);
+    let mut all = peers(1, &[]);
+    all[0].said.regex = Some(r"t|u\d|__.*".into());
+    assert_eq!(settle(&mut rig, &mut all), [1]);
+    for (id, name) in [(2, "u1"), (3, "tt"), (4, "u12"), (5, "__consumer_offsets")] {
+        rig.create(id, name, 2);
+    }
+    rig.change(Change::SetPartition(
+        PartitionId { topic: TopicId(1), index: 1 },
+        Partition::default(),
+    ));
+    assert_eq!(settle(&mut rig, &mut all), [4]);
+    rig.change(Change::DeleteTopic(TopicId(2)));
+    assert_eq!(settle(&mut rig, &mut all), [2]);
+    all[0].said.regex = Some("a)(b".into());
+    assert!(matches!(all[0].send(&mut rig), Err(GroupError::InvalidRegex(_))));
+}
+
+#[test]
+fn a_member_that_never_lets_go_is_removed_by_its_rebalance_timeout() {
+    let mut rig = Rig::new(2);
+    let mut all = peers(2, &["t"]);
+    settle(&mut rig, &mut all[..1]);
+    for _ in 0..6 {
+        all[1].beat(&mut rig);
+        assert_eq!(
+            (all[0].send(&mut rig).unwrap().assigned.unwrap().len(), all[1].owned.len()),
+            (1, 0)
+        );
+        rig.wait(SECOND * 10);
+    }
+    assert_eq!(all[0].send(&mut rig), Err(GroupError::UnknownMember));
+    assert_eq!(settle(&mut rig, &mut all[1..]), [2]);
+    rig.wait(SECOND * 45);
+    assert_eq!(rig.consumer().state, "Empty");
+}
+
+#[derive(Clone, Debug)]
+enum Event {
+    Beat(usize),
+    LoseAnswer(usize),
+    Leave(usize),
+    Resubscribe(usize, bool),
+    FailOver,
+}
+
+proptest! {
+    #[test]
+    fn no_partition_ever_has_two_owners_and_all_end_with_one(events in vec(prop_oneof![
+        6 => (0..4_usize).prop_map(Event::Beat),
+        2 => (0..4_usize).prop_map(Event::LoseAnswer),
+        1 => (0..4_usize).prop_map(Event::Leave),
+        1 => (1..4_usize, any::<bool>()).prop_map(|(n, both)| Event::Resubscribe(n, both)),
+        1 => Just(Event::FailOver),
+    ], 0..80)) {
+        let mut rig = Rig::new(5);
+        rig.create(2, "u", 3);
+        let mut all = peers(4, &["t", "u"]);
+        all[0].beat(&mut rig);
+        for event in events {
+            match event {
+                Event::Beat(n) => all[n].beat(&mut rig),
+                Event::LoseAnswer(n) => _ = all[n].send(&mut rig),
+                Event::Leave(n) => {
+                    (all[n].said.epoch, all[n].owned) = (-1, Partitions::new());
+                    _ = all[n].send(&mut rig);
+                    all[n].said.epoch = 0;
+                }
+                Event::Resubscribe(n, both) => {
+                    all[n].said.topics = Peer::new("", &["t", "u"][..1 + usize::from(both)]).said.topics;
+                }
+                Event::FailOver => {
+                    let before = rig.consumer();
+                    rig.fail_over();
+                    prop_assert_eq!(rig.consumer(), before);
+                }
+            }
+            let owned: Vec<_> = all.iter().flat_map(|peer| &peer.owned).collect();
+            prop_assert_eq!(Partitions::from_iter(owned.iter().copied().copied()).len(), owned.len());
+        }
+        prop_assert_eq!(settle(&mut rig, &mut all).iter().sum::<usize>(), 8);
+    }
+}

@@ -1,0 +1,89 @@
+use std::time::Duration;
+
+use millrace_cluster::{Change, TopicId};
+use millrace_groups::*;
+
+use crate::rig::*;
+
+const DAY: Duration = Duration::from_hours(24);
+const NOBODY: Sender<'_> = Sender { member: "", instance: None, epoch: -1 };
+
+fn commit(rig: &mut Rig, from: Sender<'_>, topic: &str) {
+    let id = rig.state.topic_named(topic).map(|topic| topic.id);
+    let outcome = rig.with(|shard, around| {
+        let committed = Committed {
+            topic: id,
+            offset: 7,
+            leader_epoch: 3,
+            metadata: "é".into(),
+            at: around.wall,
+            expires: None,
+        };
+        shard.handle_commit("g", from, true, vec![((topic.into(), 0), committed)], around)
+    });
+    assert_eq!(outcome, Ok(vec![Ok(())]));
+}
+
+fn topics(rig: &mut Rig) -> Vec<String> {
+    let read = |rig: &mut Rig| {
+        rig.with(|shard, around| shard.offsets("g", None, None, around.state)).unwrap()
+    };
+    let before = read(rig);
+    rig.fail_over();
+    assert_eq!(read(rig), before);
+    before.into_keys().map(|(topic, _)| topic).collect()
+}
+
+#[test]
+fn a_later_topic_of_the_same_name_does_not_inherit_offsets() {
+    let mut rig = Rig::new(1);
+    commit(&mut rig, NOBODY, "t");
+    assert_eq!(topics(&mut rig), ["t"]);
+    rig.change(Change::DeleteTopic(TopicId(1)));
+    rig.create(2, "t", 1);
+    assert_eq!(topics(&mut rig), [""; 0]);
+    rig.wait(DAY);
+    assert!(rig.log.is_empty());
+}
+
+/// KIP-211 and KIP-496.
+#[test]
+fn an_offset_expires_a_week_after_it_was_last_needed() {
+    let mut rig = Rig::new(1);
+    rig.create(2, "unread", 1);
+    let mut peer = Peer::new("m", &["t"]);
+    peer.beat(&mut rig);
+    for topic in ["t", "unread"] {
+        commit(&mut rig, Sender { member: "m", instance: None, epoch: peer.said.epoch }, topic);
+    }
+    for _ in 0..8 * 24 * 90 {
+        rig.wait(SECOND * 40);
+        peer.beat(&mut rig);
+    }
+    assert_eq!(topics(&mut rig), ["t"]);
+    rig.wait(DAY * 6);
+    assert_eq!(topics(&mut rig), ["t"], "its age counts from when the group emptied");
+    rig.wait(DAY * 2);
+    assert!(rig.log.is_empty() && rig.with(|shard, _| shard.list().count()) == 0);
+}
+
+#[test]
+fn a_damaged_record_is_refused_and_an_unknown_kind_passed_over() {
+    let mut rig = crate::classic::pair();
+    Peer::new("n", &["t"]).beat(&mut rig);
+    commit(&mut rig, Sender { member: "-a", instance: None, epoch: 1 }, "t");
+    for (key, (value, at)) in &rig.log {
+        assert_eq!(
+            Loader::default().replay(key, Some(&value[..value.len() / 2]), *at),
+            Err(Malformed)
+        );
+        assert_eq!(Loader::default().replay(b"\0\x63", Some(value), *at), Ok(()));
+    }
+}
+
+/// Kafka's own `Utils.abs(groupId.hashCode()) % 50`.
+#[test]
+fn a_group_lives_where_kafka_would_put_it() {
+    let shards = ["", "a", "polygenelubricants", "console-consumer"].map(|id| shard_of(id, 50));
+    assert_eq!(shards, [0, 47, 0, 40]);
+}

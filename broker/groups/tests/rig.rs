@@ -1,0 +1,182 @@
+//! A shard with one group, `g`, and the log that it has written.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use millrace_cluster::settings::ClusterSettings;
+use millrace_cluster::*;
+use millrace_groups::*;
+
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
+
+pub(crate) struct Rig {
+    shard: Shard<&'static str>,
+    pub state: ClusterState,
+    /// The last record of each key, as compaction leaves them.
+    pub log: BTreeMap<Vec<u8>, (Vec<u8>, Timestamp)>,
+    pub answers: BTreeMap<&'static str, Answer>,
+    now: Moment,
+}
+
+impl Rig {
+    /// With the topic `t`, whose id is 1.
+    pub(crate) fn new(partitions: usize) -> Rig {
+        let (state, now) = (ClusterState::default(), Moment::default());
+        let shard = around(&state, now, |around| Loader::default().finish(around));
+        let mut rig = Rig { shard, state, log: BTreeMap::new(), answers: BTreeMap::new(), now };
+        rig.create(1, "t", partitions);
+        rig
+    }
+
+    pub(crate) fn create(&mut self, id: u128, name: &str, count: usize) {
+        let (partitions, config) = (vec![Partition::default(); count], Config::new());
+        self.change(Change::CreateTopic(Topic {
+            id: TopicId(id),
+            name: name.into(),
+            config,
+            owner: None,
+            partitions,
+        }));
+    }
+
+    pub(crate) fn change(&mut self, change: Change) {
+        let delta = Delta::new(self.state.position(), Term(1), Incarnation(1), vec![change]);
+        self.state = self.state.apply(&delta).unwrap();
+    }
+
+    pub(crate) fn with<T>(
+        &mut self,
+        ask: impl FnOnce(&mut Shard<&'static str>, Surroundings<'_>) -> T,
+    ) -> T {
+        let (outcome, wall) =
+            around(&self.state, self.now, |it| (ask(&mut self.shard, it), it.wall));
+        while let Some(effect) = self.shard.poll_effect() {
+            for Entry { key, value } in effect.entries {
+                match value {
+                    Some(value) => self.log.insert(key, (value, wall)),
+                    None => self.log.remove(&key),
+                };
+            }
+            self.answers.extend(effect.answers);
+        }
+        outcome
+    }
+
+    /// Another broker takes over, from the log alone.
+    pub(crate) fn fail_over(&mut self) {
+        let mut loader = Loader::default();
+        self.log
+            .iter()
+            .for_each(|(key, (value, at))| loader.replay(key, Some(value), *at).unwrap());
+        self.shard = around(&self.state, self.now, |around| loader.finish(around));
+    }
+
+    pub(crate) fn wait(&mut self, span: Duration) {
+        let end = self.now + span;
+        while self.shard.next_timer() <= end {
+            self.now = self.now.max(self.shard.next_timer());
+            self.with(Shard::handle_timer);
+        }
+        self.now = end;
+    }
+
+    /// `name` is also the nonce of a new member, whose id is then `-name`.
+    pub(crate) fn join(&mut self, name: &'static str, change: impl FnOnce(&mut Join)) {
+        let known = self.shard.describe_classic("g").into_iter().flat_map(|it| it.members);
+        let metadata = b"\0\0\0\0\0\x01\0\x01t\xff\xff\xff\xff".to_vec().into();
+        let mut join = Join {
+            member: known
+                .map(|it| it.id)
+                .find(|id| id.ends_with(&format!("-{name}")))
+                .unwrap_or_default(),
+            nonce: name.into(),
+            instance: None,
+            client: Client::default(),
+            session_timeout: SECOND * 10,
+            rebalance_timeout: SECOND * 60,
+            protocol_type: "consumer".into(),
+            protocols: vec![Protocol { name: "range".into(), metadata }],
+            can_be_invited: false,
+            can_skip_assignment: true,
+        };
+        change(&mut join);
+        self.with(|shard, around| shard.handle_join("g", join, name, around));
+    }
+
+    pub(crate) fn joined(&mut self, name: &str) -> Option<Joined> {
+        let Answer::Join(_, joined) = self.answers.remove(name)? else { panic!("not a join") };
+        Some(joined.unwrap())
+    }
+
+    pub(crate) fn sync(&mut self, member: &'static str, epoch: i32) {
+        let from = Sender { member, instance: None, epoch };
+        let sync = Sync { from, protocol_type: None, protocol: None, assignments: Vec::new() };
+        self.with(|shard, around| shard.handle_sync("g", sync, member, around));
+    }
+
+    pub(crate) fn heartbeat(&mut self, member: &str, epoch: i32) -> Result<(), GroupError> {
+        self.with(|shard, around| {
+            shard.handle_heartbeat("g", Sender { member, instance: None, epoch }, around)
+        })
+    }
+
+    /// As in `"Stable: -a -b"`.
+    pub(crate) fn classic(&self) -> String {
+        let group = self.shard.describe_classic("g").unwrap();
+        group
+            .members
+            .iter()
+            .fold(format!("{}:", group.state), |text, it| format!("{text} {}", it.id))
+    }
+
+    pub(crate) fn consumer(&self) -> ConsumerDescription {
+        self.shard.describe_consumer("g").unwrap()
+    }
+}
+
+fn around<T>(state: &ClusterState, now: Moment, act: impl FnOnce(Surroundings<'_>) -> T) -> T {
+    let settings = &ClusterSettings::resolve(state.spec()).groups;
+    act(Surroundings { now, wall: Timestamp(now.0.as_millis() as i64), state, settings })
+}
+
+/// A client of KIP-848, which does as it is told.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Peer {
+    pub said: Heartbeat,
+    pub owned: Partitions,
+}
+
+impl Peer {
+    pub(crate) fn new(name: &str, topics: &[&str]) -> Peer {
+        let said = Heartbeat {
+            member: name.into(),
+            topics: Some(topics.iter().map(|it| it.to_string()).collect()),
+            rebalance_timeout: Some(SECOND * 60),
+            ..Heartbeat::default()
+        };
+        Peer { said, owned: Partitions::new() }
+    }
+
+    pub(crate) fn send(&self, rig: &mut Rig) -> Result<Beat, GroupError> {
+        let beat = Heartbeat { owned: Some(self.owned.clone()), ..self.said.clone() };
+        beat.check("g")?;
+        rig.with(|shard, around| shard.handle_consumer_heartbeat("g", beat, around))
+    }
+
+    pub(crate) fn beat(&mut self, rig: &mut Rig) {
+        match self.send(rig) {
+            Ok(beat) => (self.said.epoch, self.owned) = (beat.epoch, beat.assigned.unwrap()),
+            Err(GroupError::UnknownMember | GroupError::FencedEpoch { .. }) => {
+                (self.said.epoch, self.owned) = Default::default();
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+}
+
+/// Returns how many partitions each then owns.
+pub(crate) fn settle(rig: &mut Rig, peers: &mut [Peer]) -> Vec<usize> {
+    (0..5).for_each(|_| peers.iter_mut().for_each(|peer| peer.beat(rig)));
+    assert_eq!(rig.consumer().state, "Stable");
+    peers.iter().map(|peer| peer.owned.len()).collect()
+}
