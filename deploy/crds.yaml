@@ -63,8 +63,8 @@ spec:
                 properties:
                   healthCheckInterval:
                     default: 500ms
-                    description: The time between health checks, from `100ms` to `99999ms` or from `1s` to `99s`. A broker that misses three in a row is declared dead.
-                    pattern: ^([1-9][0-9]{2,4}ms|[1-9][0-9]?s)$
+                    description: The time between health checks, from `100ms` to `9999ms` or from `1s` to `60s`. A broker that misses three in a row is declared dead.
+                    pattern: ^([1-9][0-9]{2,3}ms|[1-9]s|[1-5][0-9]s|60s)$
                     type: string
                   replicas:
                     default: 2
@@ -235,6 +235,10 @@ spec:
             description: What the operator last saw.
             nullable: true
             properties:
+              activeCoordinator:
+                description: The pod of the coordinator that is active. Absent while none answers.
+                nullable: true
+                type: string
               clusterId:
                 description: The id that clients see and that the volumes are bound to.
                 nullable: true

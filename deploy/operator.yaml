@@ -24,10 +24,10 @@ rules:
   - apiGroups: [millrace.dev]
     resources: [streamclusters/status, streamtopics/status]
     verbs: [patch]
-  # Held only to be granted to each cluster's coordinators.
+  # Patched only to set the owner. The rest is held to be granted to each cluster's coordinators.
   - apiGroups: [millrace.dev]
     resources: [streamstates]
-    verbs: [get, list, create, update, delete]
+    verbs: [get, list, create, update, patch, delete]
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [get, list, watch, create, patch, delete]
@@ -47,10 +47,10 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [get, create, patch]
-  # Rolling restarts.
+  # Deleted in rolling restarts, and created only in dry runs.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [list, watch, create, delete]
   # storage.deletionPolicy: Delete.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

@@ -9,7 +9,6 @@ from confluent_kafka import KafkaError, KafkaException
 from harness.millrace import ProcessCluster
 from harness.needs import need, need_program
 from harness.reader import read_all
-from harness.waiting import eventually
 from harness.writer import Writer
 
 # In a mount namespace of its own, so that the volume ends with the broker.
@@ -45,5 +44,5 @@ def test_a_full_volume_serves_reads_and_can_be_emptied(cluster):
     assert [record.offset for record in read_all(cluster.bootstrap, "big")[0]] == offsets
 
     cluster.admin.delete_topic("big")
-    eventually("room again", lambda: "has room again" in cluster.brokers[0].output())
+    # This one retries until the room has been measured again.
     assert Writer(cluster.bootstrap, "small").write(value) == 0

@@ -94,7 +94,11 @@ impl World {
                     assert!(self.replies.insert(ticket, reply).is_none(), "answered twice");
                 }
                 Effect::QueryLogs(query) => {
-                    let logs = self.logs.get(&query.broker.0).cloned().into_iter().collect();
+                    let logs = self
+                        .logs
+                        .get(&query.broker.0)
+                        .filter(|_| query.partitions.contains(&PARTITION));
+                    let logs = logs.cloned().into_iter().collect();
                     self.active.handle_logs(self.now, &query, logs);
                 }
                 Effect::Inspect(_) | Effect::SpecRefused(_) => {}
