@@ -92,6 +92,7 @@ impl Hosted {
                 locked.tail.clear();
                 locked.wake_fetches();
             }
+            Effect::Compacted => locked.tail.clear(),
             Effect::Readable => locked.wake_fetches(),
             // The producer may have hung up.
             Effect::Answer(waiter, outcome) => _ = waiter.send(outcome),

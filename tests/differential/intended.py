@@ -18,6 +18,7 @@ INTENDED: dict[str, list[Allow]] = {
         Allow("faulty_batch/unknown-codec", f"{_WRITTEN}.ErrorCode", kafka=-1, millrace=76),
     ],
     "any-software-name": [Allow("software_name/*", "ErrorCode", kafka=42, millrace=0)],
+    "refusal-log-start": [Allow("faulty_batch/*", f"{_WRITTEN}.LogStartOffset")],
     "first-faulty-record": [Allow("compacted/two-keyless", f"{_WRITTEN}.RecordErrors[1]")],
     "retry-has-no-append-time": [
         Allow("idempotence*/retry*", f"{_WRITTEN}.LogAppendTimeMs", millrace=-1)
@@ -72,7 +73,6 @@ INTENDED: dict[str, list[Allow]] = {
             "replica.selector.class",
             "remote.storage.enable",
             "broker.id",
-            "node.id",
         )
     ],
     "only-topic-and-broker-settings": [

@@ -56,6 +56,9 @@ def test_a_quiet_cluster_writes_nothing_even_as_records_flow(cluster, admin):
         throughout("nothing is written", unchanged, duration_s, pause_s=2)
         return True
 
+    # The first consumer would make it, whether or not it joins a group.
+    if "__consumer_offsets" not in admin.topics(internal=True):
+        admin.create_topic("__consumer_offsets", -1, -1)
     # What earlier tests set in motion, such as the return of leaders, must end first.
     eventually("leaders to be home", lambda: all_leaders_preferred(admin), 120)
     eventually("a lull", lambda: unchanged_for(10), 120)
@@ -65,7 +68,8 @@ def test_a_quiet_cluster_writes_nothing_even_as_records_flow(cluster, admin):
 
 
 def all_leaders_preferred(admin) -> bool:
-    return all(p.leader == p.replicas[0] for topic in admin.topics().values() for p in topic)
+    topics = admin.topics(internal=True).values()
+    return all(p.leader == p.replicas[0] for topic in topics for p in topic)
 
 
 def test_the_server_accepts_the_kustomization(operator):

@@ -139,3 +139,18 @@ def test_a_new_resource_takes_over_an_orphaned_cluster(cluster):
     for state in cluster.kubectl.items("streamstates"):
         owners = [owner["uid"] for owner in state["metadata"]["ownerReferences"]]
         assert owners == [found["metadata"]["uid"]]
+
+
+def test_clients_cannot_change_what_a_resource_declares(cluster, admin):
+    topic = cluster.declare_topic("declared", partitions=1, config={"retention.ms": 5000})
+    cluster.await_condition(topic, "Ready")
+    with pytest.raises(AssertionError, match=r"POLICY_VIOLATION.*StreamTopic.*declared"):
+        admin.set_config("declared", "retention.ms", 1)
+    with pytest.raises(AssertionError, match=r"POLICY_VIOLATION.*StreamTopic.*declared"):
+        admin.add_partitions("declared", 2)
+
+    admin.set_config("declared", "retention.bytes", 7)
+    cluster.kubectl.patch(topic, {"config": {"retention.ms": None}})
+    cluster.await_condition(topic, "Ready")
+    config = admin.config("declared")
+    assert (config["retention.ms"], config["retention.bytes"]) == ("604800000", "7")

@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+)
 
 from harness import clients
 from harness.waiting import eventually
@@ -42,6 +50,27 @@ class Admin:
         client = self._client()
         client.delete_topics([name], request_timeout=30)[name].result()
 
+    def add_partitions(self, topic: str, total: int) -> None:
+        client = self._client()
+        client.create_partitions([NewPartitions(topic, total)], request_timeout=30)[topic].result()
+
+    def set_config(self, topic: str, key: str, value: object) -> None:
+        entry = ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", topic, incremental_configs=[entry])
+        client = self._client()
+        client.incremental_alter_configs([resource], request_timeout=30)[resource].result()
+
+    def config(self, topic: str) -> dict[str, str]:
+        resource, client = ConfigResource("topic", topic), self._client()
+        found = client.describe_configs([resource], request_timeout=30)[resource].result()
+        return {key: entry.value for key, entry in found.items()}
+
+    def delete_records(self, topic: str, below: int) -> None:
+        """Of the first partition."""
+        partition, client = TopicPartition(topic, 0, below), self._client()
+        (answer,) = client.delete_records([partition], request_timeout=30).values()
+        answer.result()
+
     def brokers(self) -> set[int]:
         return set(self._metadata().brokers)
 
@@ -52,17 +81,18 @@ class Admin:
     def cluster_id(self) -> str:
         return self._metadata().cluster_id
 
-    def topics(self) -> dict[str, list[Partition]]:
+    def topics(self, internal: bool = False) -> dict[str, list[Partition]]:
         return {
             name: [
                 Partition(partition.leader, partition.replicas, set(partition.isrs))
                 for _, partition in sorted(topic.partitions.items())
             ]
             for name, topic in self._metadata().topics.items()
+            if internal or not name.startswith("__")
         }
 
     def partitions(self, topic: str) -> list[Partition]:
-        topics = self.topics()
+        topics = self.topics(internal=True)
         assert topic in topics
         return topics[topic]
 

@@ -28,6 +28,8 @@ class ExampleCluster:
         }
         container = {"name": "client", "image": image, "securityContext": security}
         spec = {"containers": [container], "automountServiceAccountToken": False}
+        # As process 1 it ignores SIGTERM.
+        spec["terminationGracePeriodSeconds"] = 1
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "client"}, "spec": spec}
         # A new namespace takes no pod until it has its service account.
         eventually("the client's pod to be accepted", lambda: self.kubectl.apply(pod) is None)

@@ -54,7 +54,7 @@ def await_rest(cluster: KafkaCluster | ProcessCluster, topic: str | None = None)
     """Waits until each broker says that the topic, or every topic, has no leader left to move."""
 
     def at_rest(admin: Admin) -> bool:
-        topics = admin.topics()
+        topics = admin.topics(internal=True)
         for name in [topic] if topic else topics:
             assert name in topics
             for partition in topics[name]:

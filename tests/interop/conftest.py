@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("interop")
+pytest.register_assert_rewrite("interop.driver", "interop.group", "interop.member", "interop.stage")
 
 from interop import brokers  # noqa: E402
 from interop.stage import Stage  # noqa: E402

@@ -94,14 +94,18 @@ impl State {
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        Encoder::new(CHECKPOINT_MAGIC)
+        let encoder = Encoder::new(CHECKPOINT_MAGIC)
             .section(Section::Offsets, |out| {
                 out.put_i64(self.start.0);
                 out.put_i64(self.end.0);
             })
             .section(Section::Segments, |out| self.segments.iter().for_each(|it| it.encode(out)))
             .section(Section::Epochs, |out| self.epochs.encode(out))
-            .section(Section::Producers, |out| self.producers.encode(out))
+            .section(Section::Producers, |out| self.producers.encode(out));
+        if (self.floor, self.passes.compacted(), self.passes.rewrites) == Default::default() {
+            return encoder.finish();
+        }
+        encoder
             .section(Section::Floor, |out| out.put_i64(self.floor.0))
             .section(Section::Compaction, |out| self.passes.encode(out))
             .section(Section::Versions, |out| {

@@ -100,6 +100,21 @@ fn the_last_record_of_each_key_stays_at_its_offset_in_one_file() {
     }
 }
 
+/// Stored formats are promised for ever.
+#[test]
+fn the_sections_of_the_checkpoint_are_as_documented() {
+    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    write(&mut log, &["a=1 b=1", "a", "z=1"]);
+    log.delete_below(Offset(1));
+    compact(&mut log, TERMS, 0).unwrap();
+    let (_, bytes) = contents(&*disk, DIR).pop().unwrap();
+    let found: String = bytes[..bytes.len() - 4].iter().map(|byte| format!("{byte:02x}")).collect();
+    let expected = "0005 00000008  0000000000000001
+        0006 0000001c  00000001 0000000000000002 0000000000000003 00000000000f4240
+        0007 0000000c  00000001 00000000 00000000";
+    assert!(found.ends_with(&String::from_iter(expected.split_whitespace())), "{found}");
+}
+
 #[test]
 fn a_tombstone_outlasts_its_life_and_every_replicas_compaction() {
     let (_, mut log) = memory_log(SEGMENT_A_BATCH);

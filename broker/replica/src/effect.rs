@@ -18,6 +18,8 @@ pub enum Effect<W> {
     Committed(LeaderEpoch, Offset),
     /// Leadership has ended: what `Appended` announced may be truncated.
     Resigned,
+    /// Compaction may have changed what `Appended` announced.
+    Compacted,
     /// What a follower shows its readers has changed.
     Readable,
     Answer(W, Result<(), ReplicaError>),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{Offset, Timestamp};
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 use millrace_replica::ReplicaError;
 use millrace_wire::batch::batches;
 
@@ -59,7 +59,12 @@ fn compact(trio: &mut Trio, replicas: &[usize], second: i64) -> Vec<i32> {
 /// A replica that missed the tombstone would bring the value back.
 #[test]
 fn a_tombstone_stays_until_every_assigned_replica_has_compacted_past_it() {
-    let config = [("cleanup.policy", "compact"), ("segment.ms", "1"), ("delete.retention.ms", "0")];
+    let config = [
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "1"),
+        ("delete.retention.ms", "0"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
     let mut trio = Trio::new(&config);
     trio.put("k", Some("v"));
     trio.cut_off.insert(2);
@@ -71,8 +76,9 @@ fn a_tombstone_stays_until_every_assigned_replica_has_compacted_past_it() {
     trio.heal();
     trio.decide(0, &[0, 1, 2]);
     trio.put("other", Some("x"));
-    assert_eq!(compact(&mut trio, &[0, 1], 2)[..2], [2, 2]);
-    assert_eq!(compact(&mut trio, &[0, 1, 2], 3)[0], 1);
+    (1..3).for_each(|n| trio.replicas[n].handle_committed(LeaderEpoch(0), Offset(5)));
+    assert_eq!(compact(&mut trio, &[0, 1], 2), [2, 2, 5]);
+    assert_eq!(compact(&mut trio, &[0, 1, 2], 3), [1; 3]);
 }
 
 /// KIP-392.

@@ -238,6 +238,7 @@ impl Trio {
             | Effect::Committed(..)
             | Effect::Resigned
             | Effect::Readable
+            | Effect::Compacted
             | Effect::Propose => {}
         }
     }

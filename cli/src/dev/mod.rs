@@ -106,7 +106,7 @@ fn client_ports(first: u16, brokers: u32) -> Result<Vec<u16>, Failure> {
 
 /// Refuses a plan that does not fit what is stored.
 async fn open_store(folder: &Path, plan: &Plan) -> Result<FileStore, Failure> {
-    let mut store = FileStore::open(&folder.join("coordinator"))?;
+    let mut store = FileStore::open(folder.join("coordinator"))?;
     let stored = store.read().await?;
     let had = stored.brokers().map(|broker| broker.id.0.unsigned_abs() + 1).max().unwrap_or(0);
     if had > plan.spec.size {

@@ -4,6 +4,7 @@ use millrace_cluster::{Moment, Timestamp};
 use millrace_log::{Compacted, CompactionJob, CompactionTerms, LogError};
 
 use super::Replica;
+use crate::Effect;
 
 /// The table of keys then takes 60 MiB.
 const MAX_KEYS_A_PASS: usize = 2 << 20;
@@ -43,6 +44,7 @@ impl<W> Replica<W> {
         };
         let next = next.filter(|_| self.shared.view.settings.compaction.is_some());
         self.is_compacting = next.is_some();
+        self.shared.emit(Effect::Compacted);
         self.reconsider(now);
         next
     }

@@ -47,6 +47,7 @@ pub(super) struct Wanted {
     pub(super) asked: FetchPartition,
     /// The high watermark and the log's start, as the client last heard them.
     told: Option<(Offset, Offset)>,
+    has_existed: bool,
 }
 
 impl Session {
@@ -106,7 +107,15 @@ impl Session {
         fetched: Vec<FetchedPartition>,
     ) -> Vec<(TopicRef, FetchedPartition)> {
         let (mut news, mut served) = (Vec::new(), Vec::new());
-        for (mut wanted, partition) in std::mem::take(&mut self.wanted).into_iter().zip(fetched) {
+        for (mut wanted, mut partition) in std::mem::take(&mut self.wanted).into_iter().zip(fetched)
+        {
+            // As in Kafka, whose sessions remember the names behind ids.
+            match partition.error {
+                Some(Code::UnknownTopicId) if wanted.has_existed => {
+                    partition.error = Some(Code::UnknownTopicOrPartition)
+                }
+                error => wanted.has_existed = error != Some(Code::UnknownTopicId),
+            }
             let told = partition
                 .error
                 .is_none()
@@ -136,7 +145,12 @@ impl Session {
                     *places.entry((topic.clone(), asked.partition)).or_insert(self.wanted.len());
                 match self.wanted.get_mut(at) {
                     Some(known) => known.asked = asked,
-                    None => self.wanted.push(Wanted { topic: topic.clone(), asked, told: None }),
+                    None => self.wanted.push(Wanted {
+                        topic: topic.clone(),
+                        asked,
+                        told: None,
+                        has_existed: false,
+                    }),
                 }
             }
         }

@@ -1,0 +1,119 @@
+"""Retention, DeleteRecords and compaction, through crashes and changes of leader."""
+
+import shutil
+
+from confluent_kafka import Producer
+
+from harness import clients, segments
+from harness.reader import read_all
+from harness.waiting import eventually
+from harness.writer import Writer
+
+COMPACTED = {
+    "cleanup.policy": "compact",
+    "segment.ms": 200,
+    "min.cleanable.dirty.ratio": 0,
+    "delete.retention.ms": 0,
+}
+
+
+def stored_bytes(cluster, broker: int, topic: str) -> int:
+    folder = cluster.replica(broker, cluster.admin.topic_id(topic), 0)
+    try:
+        return sum(path.stat().st_size for path in segments.files(folder))
+    except FileNotFoundError as error:
+        raise AssertionError("a segment has just gone") from error
+
+
+def await_leader(cluster, topic: str, broker: int) -> None:
+    admin = cluster.admin_of(broker)
+    eventually(f"{broker} to lead", lambda: admin.partitions(topic)[0].leader == broker)
+
+
+def test_retention_by_size_and_then_by_age_reaches_every_replica(cluster):
+    config = {"segment.bytes": 1 << 20, "retention.bytes": 2 << 20}
+    cluster.admin.create_topic("t", 1, config=config)
+    writer = Writer(cluster.bootstrap, "t")
+    for _ in range(20):
+        writer.write(bytes(400_000))
+    for broker in range(3):
+        eventually("it to shrink", lambda b=broker: stored_bytes(cluster, b, "t") < 3 << 20)
+    assert [record.offset for record in read_all(cluster.bootstrap, "t")[0]] == [*range(14, 20)]
+
+    cluster.admin.set_config("t", "retention.ms", 1)
+    for broker in range(3):
+        eventually("it to empty", lambda b=broker: stored_bytes(cluster, b, "t") == 0)
+    assert cluster.admin.start_offsets("t") == [20]
+    assert writer.write(b"next") == 20
+
+
+def test_deleted_records_stay_deleted_under_every_leader(cluster):
+    cluster.admin.create_topic("t", 1)
+    first, second, _ = cluster.admin.await_in_sync("t")[0].replicas
+    writer = Writer(cluster.bootstrap, "t")
+    for number in range(5):
+        writer.write(b"%d" % number)
+    cluster.admin.delete_records("t", 3)
+
+    cluster.brokers[first].kill()
+    shutil.rmtree(cluster.data[first])
+    await_leader(cluster, "t", second)
+    assert [record.value for record in read_all(cluster.bootstrap, "t")[0]] == [b"3", b"4"]
+    cluster.brokers[first].start()
+    await_leader(cluster, "t", first)
+    assert [record.value for record in read_all(cluster.bootstrap, "t")[0]] == [b"3", b"4"]
+
+
+def test_a_broker_that_missed_a_tombstone_does_not_bring_the_value_back(cluster):
+    cluster.admin.create_topic("t", 1, config=COMPACTED)
+    away, stand_in, _ = cluster.admin.await_in_sync("t")[0].replicas
+    writer = Writer(cluster.bootstrap, "t")
+
+    def held() -> list[tuple]:
+        return [(record.key, record.value) for record in read_all(cluster.bootstrap, "t")[0]]
+
+    writer.write(b"old", key=b"gone")
+    cluster.brokers[away].kill()
+    await_leader(cluster, "t", stand_in)
+    writer.write(None, key=b"gone")
+    # Two passes, of which the second would drop the tombstone if every replica were there.
+    for value in (b"1", b"2"):
+        writer.write(value, key=b"kept")
+        eventually("a pass", lambda v=value: held() == [(b"gone", None), (b"kept", v)])
+
+    cluster.brokers[away].start()
+    await_leader(cluster, "t", away)
+    eventually("the tombstone to go", lambda: held() == [(b"kept", b"2")])
+
+
+def test_compaction_keeps_each_last_value_while_brokers_are_killed(cluster):
+    cluster.admin.create_topic("t", 1, config=COMPACTED)
+    failures, expected = [], {}
+    settings = {"enable.idempotence": True, "on_delivery": lambda error, _: failures.append(error)}
+    producer = Producer(clients.settings(cluster.bootstrap, settings))
+    for victim in [0, 1, 2, None]:
+        for number in range(30_000):
+            key = b"%d" % (number * 7919 % 5003)
+            expected[key] = None if number % 11 == 0 else b"%r %d" % (victim, number) * 10
+            producer.produce("t", expected[key], key)
+        if victim is not None:
+            eventually("a rewrite", lambda v=victim: list(cluster.data[v].rglob("*.*.log")))
+            cluster.brokers[victim].kill()
+            cluster.brokers[victim].start()
+        assert producer.flush(120) == 0
+        cluster.admin.await_in_sync("t")
+    # A consumer cannot tell that a log which ends in emptied batches has been read to its end.
+    expected[b"last"] = b"one"
+    producer.produce("t", b"one", b"last")
+    assert (producer.flush(120), set(failures)) == (0, {None})
+
+    survivors = sorted((key, value) for key, value in expected.items() if value is not None)
+
+    def held() -> list[tuple]:
+        records = read_all(cluster.bootstrap, "t")[0]
+        return sorted(((r.key, r.value) for r in records), key=lambda pair: pair[0])
+
+    eventually("only the last values", lambda: held() == survivors)
+    leader = cluster.admin.partitions("t")[0].leader
+    cluster.brokers[leader].kill()
+    eventually("the same from another replica", lambda: held() == survivors)
