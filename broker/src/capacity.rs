@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 
 use crate::disk::unblock;
 use crate::node::Node;
@@ -24,10 +24,7 @@ pub(crate) struct Descriptors {
 }
 
 impl Descriptors {
-    /// Raises the soft limit as far as it may go.
-    pub(crate) fn claim() -> Descriptors {
-        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    pub(crate) fn available() -> Descriptors {
         Descriptors::share(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX))
     }
 

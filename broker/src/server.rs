@@ -86,7 +86,7 @@ impl Broker {
         let clean = volume.read_clean_shutdown();
         let clean_epoch = clean.as_ref().map(|marker| marker.epoch);
         let coordinators = Coordinators::new(coordinators, security.clone());
-        let descriptors = Descriptors::claim();
+        let descriptors = Descriptors::available();
         let node = Arc::new(Node {
             id,
             incarnation: registration.incarnation,

@@ -130,3 +130,12 @@ fn what_cannot_be_read_is_named() {
     assert!(message(load_files(&[("a.yaml", b"\xff\xfek")])).contains("invalid UTF-16"));
     assert!(message(load_files(&[("a.yaml", b"kind: \xe9t")])).contains("invalid utf-8"));
 }
+
+#[test]
+fn a_misspelt_kind_and_an_empty_file_do_not_pass_for_nothing_to_do() {
+    let misspelt = resource("Streamtopic", "orders", "{}");
+    for (text, cause) in [(&*misspelt, "kind must be"), ("# gone\n", "declares no resource")] {
+        let message = load_files(&[("a.yaml", text.as_bytes())]).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}

@@ -39,6 +39,8 @@ pub enum ManifestError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{path:?} holds no .yaml, .yml or .json file")]
     EmptyFolder { path: PathBuf },
+    #[error("{path:?} declares no resource")]
+    NoResource { path: PathBuf },
     #[error("{file:?} is not YAML or JSON: {cause}")]
     Malformed { file: PathBuf, cause: String },
     #[error("{file:?}: {resource}: {cause}")]
@@ -65,6 +67,10 @@ pub fn load(paths: &[impl AsRef<Path>]) -> Result<Manifests, ManifestError> {
                 manifests.add(&file, index + 1, document)?;
             }
         }
+    }
+    let is_empty = manifests.clusters.len() + manifests.topics.len() + manifests.skipped.len() == 0;
+    if let Some(path) = paths.first().filter(|_| is_empty) {
+        return Err(ManifestError::NoResource { path: path.as_ref().to_owned() });
     }
     refuse_duplicates(&manifests.clusters)?;
     refuse_duplicates(&manifests.topics)?;
@@ -102,6 +108,7 @@ impl Manifests {
         let api_version = document["apiVersion"].as_str().unwrap_or_default();
         // Another project may use the same kind in its own group.
         let ours = api_version.split_once('/').is_none_or(|(group, _)| group.contains("millrace"));
+        let is_our_group = api_version.starts_with("millrace.dev/");
         let resource = match document["metadata"]["name"].as_str() {
             Some(name) if !kind.is_empty() => format!("{} {name:?}", kind.escape_debug()),
             _ => format!("document {number}"),
@@ -127,6 +134,9 @@ impl Manifests {
             // A kustomization may leave its kind out, and sits beside the resources.
             "" if file.file_stem().is_some_and(|stem| stem == "kustomization") => {}
             "" => return Err(invalid("kind is missing".to_owned())),
+            _ if is_our_group => {
+                return Err(invalid("kind must be StreamCluster or StreamTopic".to_owned()));
+            }
             _ => self.skipped.push(Loaded { file, resource: kind }),
         }
         Ok(())
