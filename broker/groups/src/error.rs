@@ -2,7 +2,7 @@
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
-    #[error("a group's id cannot be empty")]
+    #[error("a group's id has 1 to 1024 bytes")]
     InvalidGroupId,
     #[error("{0}")]
     InvalidRequest(&'static str),
@@ -44,6 +44,8 @@ pub enum GroupError {
     Rebalancing,
     #[error("the metadata is longer than offset.metadata.max.bytes")]
     MetadataTooLarge,
+    #[error("the offsets, with their names and metadata, take more than 8 MiB")]
+    CommitTooLarge,
     #[error("a member of the group is subscribed to the topic")]
     Subscribed,
 }

@@ -26,6 +26,14 @@ pub use record::{Entry, Malformed};
 pub use shard::Shard;
 pub use step::{Effect, Surroundings};
 
+/// It is part of the key of each of the group's records.
+pub const MAX_GROUP_ID_BYTES: usize = 1024;
+/// What one commit, or what one member says of itself, may take. These keep every change small
+/// enough to be stored.
+const MAX_STATEMENT_BYTES: usize = 8 << 20;
+/// What all the members of a classic group say, and apart from that their assignments.
+const MAX_GROUP_BYTES: usize = 48 << 20;
+
 /// The partition that holds a group, by Kafka's rule: Java's hash of its name.
 pub fn shard_of(group: &str, partitions: usize) -> i32 {
     let hash = group

@@ -33,6 +33,12 @@ pub struct Protocol {
     pub metadata: Bytes,
 }
 
+impl Protocol {
+    pub(crate) fn size_bytes(all: &[Protocol]) -> usize {
+        all.iter().map(|it| it.name.len() + it.metadata.len()).sum()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Join {
     /// Empty for a new member.

@@ -135,6 +135,13 @@ impl<W> Shard<W> {
         offsets: Vec<(Named, Committed)>,
         around: Surroundings<'_>,
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        let sizes =
+            offsets.iter().map(|((topic, _), it)| id.len() + topic.len() + it.metadata.len());
+        if id.len() > MAX_GROUP_ID_BYTES {
+            return Err(GroupError::InvalidGroupId);
+        } else if sizes.sum::<usize>() > MAX_STATEMENT_BYTES {
+            return Err(GroupError::CommitTooLarge);
+        }
         self.step(id, around, |group, step| {
             if from.epoch < 0 {
                 group
@@ -242,14 +249,16 @@ impl<W> Shard<W> {
 impl Join {
     /// Checks what can be without the group.
     pub fn check(&self, group: &str, settings: &GroupSettings) -> Result<(), GroupError> {
-        if group.is_empty() {
+        if !(1..=MAX_GROUP_ID_BYTES).contains(&group.len()) {
             Err(GroupError::InvalidGroupId)
         } else if !(settings.classic_min_session..=settings.classic_max_session)
             .contains(&self.session_timeout)
         {
             Err(GroupError::InvalidSessionTimeout)
-        } else if self.protocols.len() > MAX_PROTOCOLS {
-            Err(GroupError::InvalidRequest("a member offers at most 64 protocols"))
+        } else if self.protocols.len() > MAX_PROTOCOLS
+            || Protocol::size_bytes(&self.protocols) > MAX_STATEMENT_BYTES
+        {
+            Err(GroupError::InvalidRequest("a member offers at most 64 protocols, in 8 MiB"))
         } else {
             Ok(())
         }

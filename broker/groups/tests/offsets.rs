@@ -87,3 +87,30 @@ fn a_group_lives_where_kafka_would_put_it() {
     let shards = ["", "a", "polygenelubricants", "console-consumer"].map(|id| shard_of(id, 50));
     assert_eq!(shards, [0, 47, 0, 40]);
 }
+
+#[test]
+fn what_could_not_be_stored_is_refused_before_anything_changes() {
+    let mut rig = Rig::new(1);
+    let mut commit = |group: &str, count| {
+        let at = millrace_cluster::Timestamp(0);
+        let committed = Committed {
+            topic: None,
+            offset: 7,
+            leader_epoch: 3,
+            metadata: "m".repeat(4096),
+            at,
+            expires: None,
+        };
+        let offsets = vec![(("t".to_owned(), 0), committed); count];
+        rig.with(|shard, around| shard.handle_commit(group, NOBODY, true, offsets, around))
+            .unwrap_err()
+    };
+    assert_eq!(commit(&"g".repeat(1025), 1), GroupError::InvalidGroupId);
+    assert_eq!(commit("g", 2100), GroupError::CommitTooLarge);
+    assert!(rig.log.is_empty());
+
+    for name in ["a", "b", "c", "d", "e", "f", "g"] {
+        rig.join(name, |join| join.protocols[0].metadata = vec![0; 7 << 20].into());
+    }
+    assert_eq!(rig.answers["g"], Answer::Join(String::new(), Err(GroupError::Full)));
+}

@@ -44,8 +44,9 @@ impl<W> Leader<W> {
     pub(crate) fn new(shared: &mut Shared<W>, log: Log, now: Moment) -> Leader<W> {
         let partition = &shared.view.partition;
         let (epoch, end) = (partition.leader_epoch, log.end_offset());
+        // Only what was committed can have been deleted.
         shared.high_watermark =
-            shared.high_watermark.max(partition.committed).clamp(log.start_offset(), end);
+            shared.high_watermark.max(partition.committed).clamp(log.floor(), end);
         shared.emit(Effect::Committed(epoch, shared.high_watermark));
         let mut leader = Leader {
             log,

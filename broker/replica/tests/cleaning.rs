@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_replica::ReplicaError;
+use millrace_cluster::*;
+use millrace_replica::{Replica, ReplicaError};
 use millrace_wire::batch::batches;
 
 use crate::trio::*;
@@ -77,7 +77,7 @@ fn a_tombstone_stays_until_every_assigned_replica_has_compacted_past_it() {
     trio.decide(0, &[0, 1, 2]);
     trio.put("other", Some("x"));
     (1..3).for_each(|n| trio.replicas[n].handle_committed(LeaderEpoch(0), Offset(5)));
-    assert_eq!(compact(&mut trio, &[0, 1], 2), [2, 2, 5]);
+    assert_eq!(compact(&mut trio, &[0, 1], 2), [2, 2, 4]);
     assert_eq!(compact(&mut trio, &[0, 1, 2], 3), [1; 3]);
 }
 
@@ -102,4 +102,15 @@ fn a_follower_serves_what_is_committed_while_it_is_in_sync() {
     assert_eq!(trio.replicas[0].holders(Offset(2)), ids(&[1]));
     trio.decide(0, &[0, 2]);
     assert_eq!(committed(&mut trio, 0), None);
+}
+
+#[test]
+fn a_restarted_leader_knows_that_what_it_deleted_was_committed() {
+    let mut trio = Trio::new(&[]);
+    trio.produce(0, "a").unwrap();
+    trio.replicas[0].handle_delete(None, "delete", trio.now, trio.now).unwrap();
+    trio.settle();
+    let id = PartitionId { topic: TopicId(1), index: 0 };
+    let restarted = Replica::<()>::new(id, BrokerId(0), trio.open(0), trio.view.clone(), trio.now);
+    assert_eq!(restarted.serving(None).unwrap().high_watermark, Offset(1));
 }

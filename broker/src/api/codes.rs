@@ -102,6 +102,7 @@ impl From<GroupError> for Failure {
             GroupError::CommitTooOld => Code::UnsupportedVersion,
             GroupError::Rebalancing => Code::RebalanceInProgress,
             GroupError::MetadataTooLarge => Code::OffsetMetadataTooLarge,
+            GroupError::CommitTooLarge => Code::InvalidCommitOffsetSize,
             GroupError::Subscribed => Code::GroupSubscribedToTopic,
         };
         Failure::new(code, error)

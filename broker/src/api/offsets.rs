@@ -27,6 +27,7 @@ use crate::disk::Reader;
 use crate::hosted::Hosted;
 use crate::node::Node;
 
+const MAX_SEARCHES: u32 = 4;
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
 const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
@@ -64,7 +65,7 @@ pub(super) async fn list(
             let index = partition.partition_index;
             let listed = match lookup::replica(node, topic, index) {
                 _ if mentions[&(&asked.name, index)] > 1 => Err(Code::InvalidRequest.into()),
-                Ok(hosted) => list_one(node, &hosted, version, partition).await,
+                Ok(hosted) => list_steadily(node, &hosted, version, partition).await,
                 Err(code) => Err(code.into()),
             };
             partitions.push(listed_response(version, listed).with_partition_index(index));
@@ -73,6 +74,22 @@ pub(super) async fn list(
         topics.push(topic.with_partitions(partitions));
     }
     ListOffsetsResponse::default().with_topics(topics)
+}
+
+/// Retention or compaction may overtake a search, which is no fault of the storage.
+async fn list_steadily(
+    node: &Arc<Node>,
+    hosted: &Arc<Hosted>,
+    version: i16,
+    asked: &ListOffsetsPartition,
+) -> Result<Option<Listed>, Failure> {
+    for _ in 1..MAX_SEARCHES {
+        match list_one(node, hosted, version, asked).await {
+            Err(failure) if failure.code == Code::KafkaStorageError => {}
+            listed => return listed,
+        }
+    }
+    list_one(node, hosted, version, asked).await
 }
 
 async fn list_one(

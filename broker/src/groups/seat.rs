@@ -71,7 +71,7 @@ impl Seat {
         access: Access,
         ask: impl FnOnce(&mut Shard, Surroundings<'_>) -> T,
     ) -> Result<T, Unserved> {
-        self.await_load().await?;
+        self.await_load(node).await?;
         let (outcome, end) = self.with(node, group, access, ask)?;
         self.await_commit(node, end).await.map(|()| outcome)
     }
@@ -83,7 +83,7 @@ impl Seat {
         ask: impl FnOnce(&mut Shard, Waiter, Surroundings<'_>),
     ) -> Result<Answer, Unserved> {
         let (waiter, answer) = oneshot::channel();
-        self.await_load().await?;
+        self.await_load(node).await?;
         self.with(node, "", Access::Any, |shard, around| ask(shard, waiter, around))?;
         let (answer, end) = answer.await.map_err(|_| Unserved::Elsewhere)?;
         self.await_commit(node, end).await.map(|()| answer)
@@ -124,12 +124,14 @@ impl Seat {
         Some(())
     }
 
-    async fn await_load(&self) -> Result<(), Unserved> {
+    async fn await_load(&self, node: &Arc<Node>) -> Result<(), Unserved> {
         let mut is_loading = self.is_loading.subscribe();
-        timeout(PATIENCE, is_loading.wait_for(|it| !it))
-            .await
-            .map(drop)
-            .map_err(|_| Unserved::Loading)
+        if timeout(PATIENCE, is_loading.wait_for(|it| !it)).await.is_ok() {
+            return Ok(());
+        }
+        // A leader that is cut off never finishes, and must not keep its members from the next.
+        let leads = self.hosted.with(node, |replica| replica.serving(Some(self.epoch)).is_ok());
+        Err(if leads { Unserved::Loading } else { Unserved::Elsewhere })
     }
 
     /// The only way to the shard. Also returns the offset that an answer about `group` must wait for.
@@ -186,6 +188,11 @@ impl Seat {
         let size_bytes: usize =
             entries.iter().map(|it| it.key.len() + it.value.as_ref().map_or(0, Vec::len)).sum();
         if size_bytes > MAX_BATCH_BYTES {
+            // Only the expiry of very many offsets is this large, and it can be done in parts.
+            if entries.iter().all(|entry| entry.value.is_none()) {
+                let (first, second) = entries.split_at(entries.len() / 2);
+                return self.append(node, first).and_then(|_| self.append(node, second));
+            }
             tracing::warn!(size_bytes, "a change to a group is too large to store");
             return None;
         }

@@ -70,6 +70,7 @@ fn copies_that_diverged_lose_no_topic_and_trust_no_leader() {
     let history = world.published.clone().unwrap();
     assert_eq!(history.catch_up(Some(one.stored.position())), CatchUp::Snapshot);
 
+    world.judge(&[0], Verdict::Alive);
     let (longer, later) = (log(&[(0, 100)]), log(&[(0, 10), (1, 11)]));
     world.logs = [(0, longer.clone()), (1, longer), (2, later)].into();
     world.wait(60_000);

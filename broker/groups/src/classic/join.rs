@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Classic, Member, Phase, has_common_protocol};
 use crate::embedded::{CONSUMER, subscribed_topics};
 use crate::step::Step;
-use crate::{Answer, GroupError, Join};
+use crate::{Answer, GroupError, Join, MAX_GROUP_BYTES, Protocol};
 
 /// Of a client's or an instance's id, at the start of a member's.
 const MAX_PREFIX_BYTES: usize = 255;
@@ -45,7 +45,12 @@ impl<W> Classic<W> {
             Phase::Empty => !join.protocol_type.is_empty(),
             _ => join.protocol_type == self.protocol_type,
         };
-        if !is_known && self.members.len() >= step.settings.classic_max_size {
+        let others = self.members.iter().filter(|(id, it)| {
+            **id != join.member && (instance.is_none() || it.instance.as_deref() != instance)
+        });
+        let size_bytes: usize = others.map(|(_, it)| Protocol::size_bytes(&it.protocols)).sum();
+        let is_too_large = size_bytes + Protocol::size_bytes(&join.protocols) > MAX_GROUP_BYTES;
+        if is_too_large || (!is_known && self.members.len() >= step.settings.classic_max_size) {
             Err(GroupError::Full)
         } else if !is_same_type || !has_common_protocol(&join.protocols, theirs) {
             Err(GroupError::InconsistentProtocol)

@@ -13,8 +13,8 @@ use millrace_cluster::{Moment, Timestamp};
 use crate::embedded::{CONSUMER, subscribed_topics};
 use crate::step::Step;
 use crate::{
-    Answer, ClassicDescription, ClassicMemberDescription, Client, GroupError, Protocol, Sender,
-    Sync, Synced,
+    Answer, ClassicDescription, ClassicMemberDescription, Client, GroupError, MAX_GROUP_BYTES,
+    Protocol, Sender, Sync, Synced,
 };
 
 #[derive(Debug)]
@@ -99,6 +99,10 @@ impl<W> Classic<W> {
                 || differs(sync.protocol, self.protocol.as_deref())
             {
                 return Err(GroupError::InconsistentProtocol);
+            } else if sync.assignments.iter().map(|(_, it)| it.len()).sum::<usize>()
+                > MAX_GROUP_BYTES
+            {
+                return Err(GroupError::InvalidRequest("the assignments take more than 48 MiB"));
             }
             self.check_not_joining()
         });

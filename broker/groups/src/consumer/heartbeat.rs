@@ -6,7 +6,9 @@ use super::assignor::Assignor;
 use super::{Consumer, Holding, Progress, erase_member, topics};
 use crate::record::{Key, Value};
 use crate::step::Step;
-use crate::{Beat, GroupError, Heartbeat, Partitions, Profile};
+use crate::{
+    Beat, GroupError, Heartbeat, MAX_GROUP_ID_BYTES, MAX_STATEMENT_BYTES, Partitions, Profile,
+};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
@@ -19,6 +21,12 @@ impl Heartbeat {
         let fault = match self.epoch {
             _ if is_blank(&self.member) => "the member's id is empty",
             _ if is_blank(group) => "the group's id is empty",
+            _ if group.len() > MAX_GROUP_ID_BYTES => "the group's id has more than 1024 bytes",
+            _ if self.topics.iter().flatten().map(String::len).sum::<usize>()
+                > MAX_STATEMENT_BYTES =>
+            {
+                "the topics' names take more than 8 MiB"
+            }
             _ if self.instance.as_deref().is_some_and(is_blank) => "the instance id is empty",
             _ if self.rack.as_deref().is_some_and(is_blank) => "the rack is empty",
             JOINING if self.rebalance_timeout.is_none() => {

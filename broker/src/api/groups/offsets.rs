@@ -1,6 +1,6 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
@@ -156,7 +156,7 @@ pub(in crate::api) async fn fetch(
     if version < FIRST_FETCH_WITH_MANY_GROUPS {
         return fetch_one_group(node, version, request).await;
     }
-    let mut groups = Vec::new();
+    let (mut groups, mut room) = (Vec::new(), MAX_ELEMENTS);
     for (group, _) in distinct(request.groups, |group| group.group_id.clone()) {
         let is_member = group.member_id.is_some() || group.member_epoch >= 0;
         let member = group.member_id.as_deref().unwrap_or_default();
@@ -165,7 +165,8 @@ pub(in crate::api) async fn fetch(
         let asked = group
             .topics
             .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
-        let found = read(node, &group.group_id, from, &asked).await;
+        let found =
+            async { read(node, &group.group_id, from, &trim(asked, &mut room)?).await }.await;
         let response = OffsetFetchResponseGroup::default()
             .with_group_id(group.group_id)
             .with_error_code(error_of(&found).0);
@@ -182,11 +183,15 @@ async fn fetch_one_group(
     let asked = request
         .topics
         .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
-    let found = read(node, &request.group_id, None, &asked).await;
+    let asked = trim(asked, &mut { MAX_ELEMENTS });
+    let found = async {
+        read(node, &request.group_id, None, asked.as_ref().map_err(Failure::clone)?).await
+    }
+    .await;
     let code = error_of(&found).0;
     let topics = match found {
-        Err(_) if version < FIRST_FETCH_WITH_GROUP_ERROR && is_bounded(&asked) => {
-            arrange(&asked, &BTreeMap::new())
+        Err(_) if version < FIRST_FETCH_WITH_GROUP_ERROR => {
+            arrange(&asked.unwrap_or_default(), &BTreeMap::new())
         }
         found => found.unwrap_or_default(),
     };
@@ -212,9 +217,6 @@ async fn read(
     from: Option<Sender<'_>>,
     asked: &Asked,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Failure> {
-    if !is_bounded(asked) {
-        return Err(Failure::new(Code::InvalidRequest, "no cluster has so many partitions"));
-    }
     let state = node.state();
     let named = asked.as_ref().map(|topics| {
         let all = topics
@@ -230,9 +232,17 @@ async fn read(
     Ok(arrange(asked, &found))
 }
 
-/// Arrays of plain numbers escape the limit on a request's elements.
-fn is_bounded(asked: &Asked) -> bool {
-    asked.iter().flatten().map(|(_, indexes)| indexes.len()).sum::<usize>() <= MAX_ELEMENTS
+/// Drops repeats, and takes the rest from the request's `room`: arrays of plain numbers escape the
+/// limit on its elements, and each answer may be a thousand times its question.
+fn trim(mut asked: Asked, room: &mut usize) -> Result<Asked, Failure> {
+    let mut seen = HashSet::new();
+    for (name, indexes) in asked.iter_mut().flatten() {
+        let too_many =
+            || Failure::new(Code::InvalidRequest, "the request names too many partitions");
+        *room = room.checked_sub(indexes.len()).ok_or_else(too_many)?;
+        indexes.retain(|&index| seen.insert((name.clone(), index)));
+    }
+    Ok(asked)
 }
 
 fn arrange(asked: &Asked, found: &BTreeMap<Named, Committed>) -> Vec<OffsetFetchResponseTopics> {

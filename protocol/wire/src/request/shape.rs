@@ -5,6 +5,8 @@
 
 use super::reader::{Fault, Reader, Width};
 
+const USUAL_NAME_BYTES: usize = 256;
+
 /// Checks the struct at the reader's position, and moves past it.
 pub(super) fn check(
     reader: &mut Reader<&[u8]>,
@@ -12,7 +14,19 @@ pub(super) fn check(
     fields: &[Field],
 ) -> Result<(), Fault> {
     let present = || fields.iter().filter(|field| (field.since..=field.until).contains(&version));
+    let mut weight = 0;
     for field in present().filter(|field| field.tag.is_none()) {
+        // Work is done with a name for each item that it heads, so a long one makes them count more.
+        match field.kind {
+            Kind::String => {
+                weight = weight
+                    .max(reader.lookahead().length(Width::I16)?.unwrap_or(0) / USUAL_NAME_BYTES)
+            }
+            Kind::Array(_) => reader.admit(
+                weight.saturating_mul(reader.lookahead().length(Width::I32)?.unwrap_or(0)),
+            )?,
+            _ => {}
+        }
         check_value(reader, version, &field.kind)?;
     }
     reader.tagged_fields(|reader, tag, size_bytes| {

@@ -233,6 +233,25 @@ fn elements_are_capped_even_when_all_are_present() {
 }
 
 #[test]
+fn a_long_name_cannot_head_very_many_items() {
+    let fetch = |name_bytes, count| {
+        let name = TopicName("x".repeat(name_bytes).into());
+        let topic = messages::offset_fetch_request::OffsetFetchRequestTopic::default()
+            .with_name(name)
+            .with_partition_indexes(vec![0; count]);
+        let mut body = BytesMut::new();
+        messages::OffsetFetchRequest::default()
+            .with_topics(Some(vec![topic]))
+            .encode(&mut body, 7)
+            .unwrap();
+        decode(frame(ApiKey::OffsetFetch, 7, &body)).is_ok()
+    };
+    let taken = [(249, 200_000), (32_767, 100), (32_767, 10_000), (32_768, 0)]
+        .map(|(bytes, count)| fetch(bytes, count));
+    assert_eq!(taken, [true, true, false, false]);
+}
+
+#[test]
 fn a_known_tagged_field_must_be_of_its_stated_size() {
     let mut body = BytesMut::new();
     let request = messages::FetchRequest::default().with_cluster_id(Some("abc".into()));
