@@ -1,6 +1,6 @@
 //! The broker: the Kafka protocol, replication streams and the data volume.
 //!
-//! This is the tokio layer around the state machines of `millrace-replica` and `millrace-groups`.
+//! This is the tokio layer around the state machines of replicas, groups and transactions.
 //! It carries out their effects and decides nothing about who leads. It knows nothing of Kubernetes.
 
 mod api;
@@ -8,12 +8,12 @@ mod capacity;
 mod compaction;
 mod control;
 mod disk;
-mod groups;
 mod hosted;
 mod hosting;
 mod node;
 mod replication;
 mod server;
+mod shards;
 mod tail;
 mod timers;
 mod volume;

@@ -12,17 +12,18 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
+use crate::api::Peers;
 use crate::capacity::Room;
 use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
-use crate::groups::Shards;
 use crate::hosted::Hosted;
 use crate::replication::Links;
+use crate::shards::Shards;
 use crate::tail::TailCache;
 use crate::timers::Timers;
 use crate::volume::Volume;
 
-/// Locks nest one way: a shard of groups first, then a replica's, then any other, and nothing under those.
+/// Locks nest one way: a shard first, then a replica's, then any other, and nothing under those.
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) id: BrokerId,
@@ -37,6 +38,7 @@ pub(crate) struct Node {
     pub(crate) state: watch::Sender<Arc<ClusterState>>,
     pub(crate) replicas: RwLock<HashMap<PartitionId, Arc<Hosted>>>,
     pub(crate) shards: Shards,
+    pub(crate) peers: Peers,
     pub(crate) links: Links,
     pub(crate) tails: TailCache,
     pub(crate) timers: Timers,

@@ -17,7 +17,7 @@ use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
 use crate::disk::DiskPool;
 use crate::node::Node;
 use crate::volume::Volume;
-use crate::{Error, Options, api, compaction, groups, hosting, timers};
+use crate::{Error, Options, api, compaction, hosting, shards, timers};
 
 /// A broker that holds its ports and its data folder, and has not yet joined its cluster.
 #[derive(Debug)]
@@ -99,6 +99,7 @@ impl Broker {
             state: watch::Sender::new(Arc::new(self.state)),
             replicas: Default::default(),
             shards: Default::default(),
+            peers: Default::default(),
             links: Default::default(),
             tails: Default::default(),
             timers: Default::default(),
@@ -122,7 +123,7 @@ impl Broker {
         node.spawn(timers::fire_timers(node.clone()));
         node.spawn(timers::apply_retention(node.clone()));
         node.spawn(compaction::compact(node.clone()));
-        node.spawn(groups::take_over_shards(node.clone()));
+        node.spawn(shards::take_over(node.clone()));
         let probing = CancellationToken::new();
         let _probes_outlast_the_sync = probing.clone().drop_guard();
         if let Some(probes) = probes {

@@ -5,8 +5,7 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::{
-    AlterConfigsRequest, CreatePartitionsRequest, DeleteTopicsRequest, InitProducerIdRequest,
-    MetadataRequest, TopicName,
+    AlterConfigsRequest, CreatePartitionsRequest, DeleteTopicsRequest, MetadataRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 use millrace_wire::batch::{Codec, HEADER_BYTES};
@@ -173,15 +172,8 @@ fn the_topic_of_offsets_can_be_neither_deleted_nor_reshaped() {
 }
 
 #[test]
-fn transactions_are_refused_in_a_way_that_clients_do_not_retry() {
+fn a_transactional_batch_without_a_transactional_id_leaves_no_trace() {
     let cluster = Cluster::own();
-    let request = InitProducerIdRequest::default()
-        .with_transactional_id(Some(StrBytes::from("t").into()))
-        .with_transaction_timeout_ms(1000);
-    let response = cluster.connect().ask(&request);
-    assert!(!outcome(response.error_code).unwrap_err().is_retriable());
-    assert_eq!(response.producer_id.0, -1);
-
     let (mut partition, id) = (cluster.partition(), cluster.producer_id());
     let transactional = timed(&[now().0]).producer(id, 0, 0).transactional().build();
     assert!(!partition.produce(transactional).unwrap_err().is_retriable());

@@ -98,6 +98,19 @@ impl<W> Group<W> {
         }
     }
 
+    /// KIP-447. A producer that names no member is fenced by its transactional id alone.
+    pub(crate) fn check_transactional_commit(&self, from: Sender<'_>) -> Result<(), GroupError> {
+        let is_anonymous = from.member.is_empty() && from.instance.is_none();
+        match &self.members {
+            _ if from.epoch < 0 && (is_anonymous || self.is_empty()) => Ok(()),
+            Members::Classic(classic) => classic.check_sender(from),
+            Members::Consumer(consumer) => match consumer.check_sender(from, true) {
+                Err(GroupError::StaleEpoch) => Err(GroupError::IllegalGeneration),
+                checked => checked,
+            },
+        }
+    }
+
     pub(crate) fn delete_offsets(
         &mut self,
         step: &mut Step<'_, W>,
@@ -112,7 +125,7 @@ impl<W> Group<W> {
         let delete = |partition: &Named| {
             if subscribed.as_ref().is_none_or(|topics| topics.contains(&*partition.0)) {
                 return Err(GroupError::Subscribed);
-            } else if self.offsets.0.remove(partition).is_some() {
+            } else if self.offsets.put(partition.clone(), None, None) {
                 step.erase(Key::Offset(&partition.0, partition.1));
             }
             Ok(())
@@ -140,10 +153,13 @@ impl<W> Group<W> {
                 subscribed.as_ref().is_some_and(|topics| !topics.contains(&*partition.0));
             committed.is_orphaned(partition, state) || (is_unread && expires <= now)
         });
-        !self.is_empty() || is_awaiting || !self.offsets.0.is_empty()
+        !self.is_empty() || is_awaiting || !self.offsets.is_empty()
     }
 
     pub(crate) fn erase(mut self, step: &mut Step<'_, W>) {
+        for ((topic, index), _) in std::mem::take(&mut self.offsets.pending) {
+            step.erase(Key::Offset(&topic, index));
+        }
         self.offsets.delete_if(step, |_, _| true);
         match &self.members {
             Members::Classic(_) => step.erase(Key::Classic),

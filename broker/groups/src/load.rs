@@ -2,7 +2,7 @@
 //!
 //! Only each key's last record counts, and in no order: compaction leaves no more than that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_cluster::Timestamp;
 
@@ -14,7 +14,10 @@ use crate::record::{self, Key, StoredClassic};
 use crate::{Malformed, Partitions, Profile, Shard, Surroundings};
 
 #[derive(Debug, Default)]
-pub struct Loader(BTreeMap<String, Stored>);
+pub struct Loader {
+    groups: BTreeMap<String, Stored>,
+    transactions: BTreeMap<i64, BTreeSet<String>>,
+}
 
 #[derive(Debug, Default)]
 struct Stored {
@@ -29,22 +32,26 @@ struct Stored {
 }
 
 impl Loader {
-    /// A record that is refused changes nothing.
+    /// A record that is refused changes nothing. One in a transaction has a `producer`.
     pub fn replay(
         &mut self,
         key: &[u8],
         value: Option<&[u8]>,
         at: Timestamp,
+        producer: Option<i64>,
     ) -> Result<(), Malformed> {
         let Some((id, key)) = record::read_key(key)? else { return Ok(()) };
-        let group = self.0.entry(id.to_owned()).or_default();
+        let group = self.groups.entry(id.to_owned()).or_default();
         match key {
             Key::Offset(topic, index) => {
-                put(
-                    &mut group.offsets.0,
+                group.offsets.put(
                     (topic.to_owned(), index),
-                    value.map(record::read_offset),
-                )?;
+                    value.map(record::read_offset).transpose()?,
+                    producer,
+                );
+                if let Some(producer) = producer {
+                    self.transactions.entry(producer).or_default().insert(id.to_owned());
+                }
             }
             Key::Classic => group.classic = value.map(record::read_classic).transpose()?,
             Key::Epoch => group.epoch = value.map(record::read_epoch).transpose()?.zip(Some(at)),
@@ -64,8 +71,14 @@ impl Loader {
         Ok(())
     }
 
+    pub fn replay_marker(&mut self, producer: i64, commits: bool) {
+        for id in self.transactions.remove(&producer).unwrap_or_default() {
+            self.groups.entry(id).or_default().offsets.end_transaction(producer, commits);
+        }
+    }
+
     pub fn finish<W>(self, around: Surroundings<'_>) -> Shard<W> {
-        let groups = self.0.into_iter().filter_map(|(id, mut stored)| {
+        let groups = self.groups.into_iter().filter_map(|(id, mut stored)| {
             let members = match (stored.epoch, stored.classic) {
                 (Some((epoch, at)), _) => {
                     let members = stored.profiles.into_iter().map(|(id, profile)| {
@@ -79,12 +92,12 @@ impl Loader {
                     Members::Consumer(consumer)
                 }
                 (None, Some(classic)) => Members::Classic(Classic::restore(classic, around.now)),
-                (None, None) if stored.offsets.0.is_empty() => return None,
+                (None, None) if stored.offsets.is_empty() => return None,
                 (None, None) => Members::Classic(Classic::new(Timestamp(0))),
             };
             Some((id, Group { offsets: stored.offsets, ..Group::new(members) }))
         });
-        Shard::of(groups.collect(), around)
+        Shard::of(groups.collect(), self.transactions, around)
     }
 }
 

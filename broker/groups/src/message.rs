@@ -129,6 +129,15 @@ pub struct Committed {
     pub expires: Option<Timestamp>,
 }
 
+/// How offsets are committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Commit {
+    /// From version 9 of OffsetCommit, a client can state a member's epoch.
+    Plain { can_state_epoch: bool },
+    /// By the producer with this id and epoch.
+    InTransaction(i64, i16),
+}
+
 /// A partition, by its topic's name and its index.
 pub type Named = (String, i32);
 

@@ -1,4 +1,4 @@
-//! A group's committed offsets.
+//! A group's offsets: those committed, and those that wait for their transactions.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,19 @@ use crate::record::{Key, Value};
 use crate::step::Step;
 use crate::{Committed, Named};
 
+/// Of two records for a partition, the later wins whichever ends first, as it does in compaction.
 #[derive(Debug, Default)]
-pub(crate) struct Offsets(pub(crate) BTreeMap<Named, Committed>);
+pub(crate) struct Offsets {
+    pub(crate) stable: BTreeMap<Named, Committed>,
+    /// Each with its producer, oldest first, and all later than the stable one.
+    pub(crate) pending: BTreeMap<Named, Vec<(i64, Committed)>>,
+}
 
 impl Offsets {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.stable.is_empty() && self.pending.is_empty()
+    }
+
     pub(crate) fn commit<W>(
         &mut self,
         step: &mut Step<'_, W>,
@@ -19,17 +28,53 @@ impl Offsets {
         committed: Committed,
     ) {
         step.write(Key::Offset(&partition.0, partition.1), Value::Offset(&committed));
-        self.0.insert(partition, committed);
+        self.put(partition, Some(committed), step.effect.producer.map(|(id, _)| id));
     }
 
+    /// Returns whether there was an offset.
+    pub(crate) fn put(
+        &mut self,
+        partition: Named,
+        committed: Option<Committed>,
+        producer: Option<i64>,
+    ) -> bool {
+        if let Some((producer, committed)) = producer.zip(committed.clone()) {
+            let pending = self.pending.entry(partition).or_default();
+            pending.retain(|(other, _)| *other != producer);
+            pending.push((producer, committed));
+            return true;
+        }
+        let was_pending = self.pending.remove(&partition).is_some();
+        let replaced = match committed {
+            Some(committed) => self.stable.insert(partition, committed),
+            None => self.stable.remove(&partition),
+        };
+        was_pending || replaced.is_some()
+    }
+
+    pub(crate) fn end_transaction(&mut self, producer: i64, commits: bool) {
+        self.pending.retain(|partition, pending| {
+            if let Some(at) = pending.iter().position(|(id, _)| *id == producer) {
+                let (_, committed) = pending.remove(at);
+                if commits {
+                    pending.drain(..at);
+                    self.stable.insert(partition.clone(), committed);
+                }
+            }
+            !pending.is_empty()
+        });
+    }
+
+    /// One that a transaction may yet replace stays.
     pub(crate) fn delete_if<W>(
         &mut self,
         step: &mut Step<'_, W>,
         mut is_over: impl FnMut(&Named, &Committed) -> bool,
     ) {
-        for ((topic, index), _) in
-            self.0.extract_if(.., |named, committed| is_over(named, committed))
-        {
+        let over = self
+            .stable
+            .extract_if(.., |named, it| !self.pending.contains_key(named) && is_over(named, it));
+        for ((topic, index), _) in over {
             step.erase(Key::Offset(&topic, index));
         }
     }

@@ -21,15 +21,26 @@ const MAX_PROTOCOLS: usize = 64;
 pub struct Shard<W> {
     groups: BTreeMap<String, Group<W>>,
     timers: BTreeSet<(Moment, String)>,
+    /// By producer, the groups that may have offsets in its open transaction.
+    transactions: BTreeMap<i64, BTreeSet<String>>,
     expiry_due: Moment,
     effects: VecDeque<Effect<W>>,
 }
 
 impl<W> Shard<W> {
-    pub(crate) fn of(groups: BTreeMap<String, Group<W>>, around: Surroundings<'_>) -> Shard<W> {
+    pub(crate) fn of(
+        groups: BTreeMap<String, Group<W>>,
+        transactions: BTreeMap<i64, BTreeSet<String>>,
+        around: Surroundings<'_>,
+    ) -> Shard<W> {
         let (ids, expiry_due) = (Vec::from_iter(groups.keys().cloned()), next_expiry(&around));
-        let mut shard =
-            Shard { groups, timers: BTreeSet::new(), expiry_due, effects: VecDeque::new() };
+        let mut shard = Shard {
+            groups,
+            timers: BTreeSet::new(),
+            transactions,
+            expiry_due,
+            effects: VecDeque::new(),
+        };
         ids.iter().for_each(|id| shard.step(id, around, |_, _| ()));
         shard
     }
@@ -126,12 +137,11 @@ impl<W> Shard<W> {
         })
     }
 
-    /// A client that `can_state_epoch` speaks version 9 or later of OffsetCommit.
     pub fn handle_commit(
         &mut self,
         id: &str,
         from: Sender<'_>,
-        can_state_epoch: bool,
+        how: Commit,
         offsets: Vec<(Named, Committed)>,
         around: Surroundings<'_>,
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
@@ -142,15 +152,29 @@ impl<W> Shard<W> {
         } else if sizes.sum::<usize>() > MAX_STATEMENT_BYTES {
             return Err(GroupError::CommitTooLarge);
         }
+        if let Commit::InTransaction(producer, _) = how {
+            self.transactions.entry(producer).or_default().insert(id.to_owned());
+        }
         self.step(id, around, |group, step| {
             if from.epoch < 0 {
                 group
                     .get_or_insert_with(|| Group::new(Members::Classic(Classic::new(around.wall))));
             }
-            let missing =
-                if can_state_epoch { GroupError::NO_GROUP } else { GroupError::IllegalGeneration };
+            let missing = if how == (Commit::Plain { can_state_epoch: true }) {
+                GroupError::NO_GROUP
+            } else {
+                GroupError::IllegalGeneration
+            };
             let group = group.as_mut().ok_or(missing)?;
-            group.check_commit(around.now, from, can_state_epoch)?;
+            match how {
+                Commit::Plain { can_state_epoch } => {
+                    group.check_commit(around.now, from, can_state_epoch)?
+                }
+                Commit::InTransaction(id, epoch) => {
+                    group.check_transactional_commit(from)?;
+                    step.effect.producer = Some((id, epoch));
+                }
+            }
             let commit = |(partition, committed): (Named, Committed)| {
                 // Kafka counts characters, whatever the setting is called.
                 let fits = committed.metadata.encode_utf16().count()
@@ -160,6 +184,20 @@ impl<W> Shard<W> {
             };
             Ok(offsets.into_iter().map(commit).collect())
         })
+    }
+
+    /// The caller has appended this producer's marker.
+    pub fn handle_marker(&mut self, producer: i64, commits: bool) {
+        for id in self.transactions.remove(&producer).unwrap_or_default() {
+            if let Some(group) = self.groups.get_mut(&id) {
+                group.offsets.end_transaction(producer, commits);
+            }
+        }
+    }
+
+    /// The partitions whose offsets an open transaction may yet change.
+    pub fn unstable(&self, id: &str) -> BTreeSet<Named> {
+        self.groups.get(id).into_iter().flat_map(|it| it.offsets.pending.keys()).cloned().collect()
     }
 
     /// The offsets of the partitions asked for that have one; or all.
@@ -176,8 +214,8 @@ impl<W> Shard<W> {
         if let (Members::Consumer(consumer), Some(from)) = (members, from) {
             consumer.check_sender(from, true)?;
         }
-        let some = asked.into_iter().flatten().filter_map(|it| offsets.0.get_key_value(it));
-        let found = some.chain(asked.is_none().then_some(&offsets.0).into_iter().flatten());
+        let some = asked.into_iter().flatten().filter_map(|it| offsets.stable.get_key_value(it));
+        let found = some.chain(asked.is_none().then_some(&offsets.stable).into_iter().flatten());
         let found = found.filter(|(partition, committed)| !committed.is_orphaned(partition, state));
         Ok(found.map(|(partition, committed)| (partition.clone(), committed.clone())).collect())
     }
@@ -227,7 +265,12 @@ impl<W> Shard<W> {
         surroundings: Surroundings<'_>,
         act: impl FnOnce(&mut Option<Group<W>>, &mut Step<'_, W>) -> T,
     ) -> T {
-        let effect = Effect { group: id.to_owned(), entries: Vec::new(), answers: Vec::new() };
+        let effect = Effect {
+            group: id.to_owned(),
+            producer: None,
+            entries: Vec::new(),
+            answers: Vec::new(),
+        };
         let mut step = Step { surroundings, effect };
         let mut slot = self.groups.remove(id);
         if let Some(at) = slot.as_ref().and_then(|group| group.timer) {

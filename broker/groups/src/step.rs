@@ -20,6 +20,8 @@ pub struct Surroundings<'a> {
 #[derive(Debug)]
 pub struct Effect<W> {
     pub group: String,
+    /// The id and epoch of the producer whose transaction the entries are part of.
+    pub producer: Option<(i64, i16)>,
     pub entries: Vec<Entry>,
     pub answers: Vec<(W, Answer)>,
 }

@@ -51,9 +51,9 @@ fn a_regular_expression_matches_whole_names_and_follows_the_topics() {
         PartitionId { topic: TopicId(1), index: 1 },
         Partition::default(),
     ));
-    assert_eq!(settle(&mut rig, &mut all), [4]);
+    assert_eq!(settle(&mut rig, &mut all), [6]);
     rig.change(Change::DeleteTopic(TopicId(2)));
-    assert_eq!(settle(&mut rig, &mut all), [2]);
+    assert_eq!(settle(&mut rig, &mut all), [4]);
     all[0].said.regex = Some("a)(b".into());
     assert!(matches!(all[0].send(&mut rig), Err(GroupError::InvalidRegex(_))));
 }

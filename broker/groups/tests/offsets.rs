@@ -6,6 +6,7 @@ use millrace_groups::*;
 use crate::rig::*;
 
 const DAY: Duration = Duration::from_hours(24);
+const PLAIN: Commit = Commit::Plain { can_state_epoch: true };
 const NOBODY: Sender<'_> = Sender { member: "", instance: None, epoch: -1 };
 
 fn commit(rig: &mut Rig, from: Sender<'_>, topic: &str) {
@@ -19,7 +20,7 @@ fn commit(rig: &mut Rig, from: Sender<'_>, topic: &str) {
             at: around.wall,
             expires: None,
         };
-        shard.handle_commit("g", from, true, vec![((topic.into(), 0), committed)], around)
+        shard.handle_commit("g", from, PLAIN, vec![((topic.into(), 0), committed)], around)
     });
     assert_eq!(outcome, Ok(vec![Ok(())]));
 }
@@ -74,10 +75,10 @@ fn a_damaged_record_is_refused_and_an_unknown_kind_passed_over() {
     commit(&mut rig, Sender { member: "-a", instance: None, epoch: 1 }, "t");
     for (key, (value, at)) in &rig.log {
         assert_eq!(
-            Loader::default().replay(key, Some(&value[..value.len() / 2]), *at),
+            Loader::default().replay(key, Some(&value[..value.len() / 2]), *at, None),
             Err(Malformed)
         );
-        assert_eq!(Loader::default().replay(b"\0\x63", Some(value), *at), Ok(()));
+        assert_eq!(Loader::default().replay(b"\0\x63", Some(value), *at, None), Ok(()));
     }
 }
 
@@ -102,7 +103,7 @@ fn what_could_not_be_stored_is_refused_before_anything_changes() {
             expires: None,
         };
         let offsets = vec![(("t".to_owned(), 0), committed); count];
-        rig.with(|shard, around| shard.handle_commit(group, NOBODY, true, offsets, around))
+        rig.with(|shard, around| shard.handle_commit(group, NOBODY, PLAIN, offsets, around))
             .unwrap_err()
     };
     assert_eq!(commit(&"g".repeat(1025), 1), GroupError::InvalidGroupId);
@@ -113,4 +114,36 @@ fn what_could_not_be_stored_is_refused_before_anything_changes() {
         rig.join(name, |join| join.protocols[0].metadata = vec![0; 7 << 20].into());
     }
     assert_eq!(rig.answers["g"], Answer::Join(String::new(), Err(GroupError::Full)));
+}
+
+/// As compaction would have it, whichever transaction ends first.
+#[test]
+fn of_two_records_for_a_partition_the_later_wins() {
+    let mut rig = Rig::new(1);
+    let mut play = |writes: &[Option<i64>], markers: &[(i64, bool)]| {
+        rig.with(|shard, around| {
+            for (offset, producer) in (1..).zip(writes) {
+                let how = producer.map_or(PLAIN, |id| Commit::InTransaction(id, 0));
+                let committed = Committed {
+                    topic: Some(TopicId(1)),
+                    offset,
+                    leader_epoch: 0,
+                    metadata: String::new(),
+                    at: around.wall,
+                    expires: None,
+                };
+                shard
+                    .handle_commit("g", NOBODY, how, vec![(("t".into(), 0), committed)], around)
+                    .unwrap();
+            }
+            markers.iter().for_each(|&(producer, commits)| shard.handle_marker(producer, commits));
+            let offsets = shard.offsets("g", None, None, around.state).unwrap();
+            (offsets.into_values().next().unwrap().offset, shard.unstable("g").len())
+        })
+    };
+    assert_eq!(play(&[None, Some(7)], &[]), (1, 1));
+    assert_eq!(play(&[None, Some(7)], &[(7, false)]), (1, 0));
+    assert_eq!(play(&[Some(7), None], &[(7, true)]), (2, 0));
+    assert_eq!(play(&[None, Some(7), Some(8)], &[(8, true), (7, true)]), (3, 0));
+    assert_eq!(play(&[None, Some(7), Some(8)], &[(7, true)]), (2, 1));
 }

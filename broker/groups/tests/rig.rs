@@ -67,7 +67,7 @@ impl Rig {
         let mut loader = Loader::default();
         self.log
             .iter()
-            .for_each(|(key, (value, at))| loader.replay(key, Some(value), *at).unwrap());
+            .for_each(|(key, (value, at))| loader.replay(key, Some(value), *at, None).unwrap());
         self.shard = around(&self.state, self.now, |around| loader.finish(around));
     }
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_wire::batch::{self, CheckedBatch, Header, verify_crc};
+use millrace_wire::batch::{self, CheckedBatch, Header, Marker, verify_crc};
 
 use crate::error::{AppendError, LogError};
 use crate::folder::{Name, SegmentId};
@@ -38,7 +38,7 @@ impl Log {
         let header = Header::parse(&bytes).map_err(bad_batches)?;
         check_order(&header, base, self.last_epoch())?;
         self.write(&bytes, now)?;
-        self.state.record(&header, Some(now));
+        self.state.record(&header, Marker::read(&header, &bytes), Some(now));
         let (end, max_timestamp) = (header.end_offset(), header.max_timestamp);
         Ok(Appended { base, end, max_timestamp, bytes: Some(bytes) })
     }
@@ -61,8 +61,8 @@ impl Log {
         self.write(batches, now)?;
         self.state.producers.expire(now);
         for batch in batch::batches(batches) {
-            let (header, _) = batch.expect("the headers were just checked");
-            self.state.record(&header, Some(now));
+            let (header, bytes) = batch.expect("the headers were just checked");
+            self.state.record(&header, Marker::read(&header, bytes), Some(now));
         }
         Ok(())
     }

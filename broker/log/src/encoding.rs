@@ -18,6 +18,8 @@ pub(crate) enum Section {
     Floor = 5,
     Compaction = 6,
     Versions = 7,
+    Transactional = 8,
+    Aborted = 9,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +55,13 @@ impl Encoder {
         self.0.put_u32(u32::try_from(body.len()).expect("a section is under 4 GiB"));
         self.0.put_slice(&body);
         self
+    }
+
+    /// A section that is a run of items, and is left out if there is none.
+    pub(crate) fn optional(self, section: Section, write: impl FnOnce(&mut Vec<u8>)) -> Encoder {
+        let mut body = Vec::new();
+        write(&mut body);
+        if body.is_empty() { self } else { self.section(section, |out| *out = body) }
     }
 
     pub(crate) fn finish(mut self) -> Vec<u8> {
@@ -103,7 +112,8 @@ impl<'a> Sections<'a> {
         section: Section,
         decode: impl Fn(&mut &'a [u8]) -> Result<T, TryGetError>,
     ) -> Result<Vec<T>, DecodeError> {
-        let mut rest = self.get(section)?;
+        let is_optional = matches!(section, Section::Transactional | Section::Aborted);
+        let mut rest = if is_optional && !self.has(section) { &[] } else { self.get(section)? };
         let mut items = Vec::new();
         while !rest.is_empty() {
             items.push(decode(&mut rest)?);

@@ -58,6 +58,8 @@ pub enum AppendError {
     OutOfOrderSequence { producer_id: i64, expected: i32, received: i32 },
     #[error("producer {producer_id} sent epoch {received}, but has moved on to {current}")]
     StaleProducerEpoch { producer_id: i64, current: i16, received: i16 },
+    #[error("producer {0} has a transaction open, and the batch is not part of it")]
+    OutsideTransaction(i64),
     #[error(transparent)]
     Log(#[from] LogError),
 }

@@ -28,6 +28,7 @@ mod search;
 mod segment;
 mod state;
 mod sync;
+mod transactions;
 mod truncate;
 
 pub use append::Appended;
@@ -39,3 +40,4 @@ pub use read::{Chunk, ReadJob};
 pub use retention::RetentionJob;
 pub use search::{Found, Search, SearchJob};
 pub use sync::{SyncDepth, SyncJob, Synced};
+pub use transactions::{Aborted, ProducerState};

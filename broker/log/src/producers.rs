@@ -8,6 +8,7 @@ use millrace_wire::batch::Header;
 
 use crate::encoding::{DecodeError, Encoder, Section, Sections, get_time, put_time};
 use crate::error::AppendError;
+use crate::transactions::{Open, ProducerState};
 
 const SNAPSHOT_MAGIC: [u8; 4] = *b"MRPS";
 /// As many as a producer may have in flight.
@@ -22,6 +23,7 @@ pub(crate) struct Producers {
     /// Ordered by the log rather than by a clock, so that every replica forgets the same ones.
     id_by_end: BTreeMap<Offset, i64>,
     any_undated: bool,
+    pub(crate) open: Open,
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +33,7 @@ struct Producer {
     end: Offset,
     /// Unknown after a replay. The batch's own time will not do: old records can be sent today.
     seen_at: Option<Timestamp>,
+    coordinator_epoch: i32,
     /// Oldest first. Empty after a control batch has raised the epoch.
     batches: Vec<SentBatch>,
 }
@@ -54,6 +57,12 @@ impl Producers {
             let (current, received) = (producer.epoch, header.producer_epoch);
             return Err(AppendError::StaleProducerEpoch { producer_id, current, received });
         }
+        if !header.is_transactional() && self.open.since(producer_id).is_some() {
+            return Err(AppendError::OutsideTransaction(producer_id));
+        } else if header.base_sequence < 0 {
+            // The broker's own: a marker, or a transaction's offsets.
+            return Ok(None);
+        }
         let mut expected = 0;
         if header.producer_epoch == producer.epoch {
             let sequences = (header.base_sequence, header.last_sequence());
@@ -76,7 +85,8 @@ impl Producers {
             return;
         }
         let (id, epoch, end) = (header.producer_id, header.producer_epoch, header.end_offset());
-        let new = Producer { epoch, end, seen_at: now, batches: Vec::new() };
+        let new = Producer { epoch, end, seen_at: now, coordinator_epoch: -1, batches: Vec::new() };
+        self.open.record(header);
         let producer = self.by_id.entry(id).or_insert(new);
         self.id_by_end.remove(&producer.end);
         self.id_by_end.insert(end, id);
@@ -112,17 +122,52 @@ impl Producers {
                 producer.seen_at.get_or_insert(now);
             }
         }
-        while let Some((_, id)) = self.id_by_end.first_key_value()
-            && self.by_id[id].seen_at.is_some_and(|at| now.0.saturating_sub(at.0) >= EXPIRY_MS)
+        while let Some((_, id)) = self.oldest()
+            && self.by_id[&id].seen_at.is_some_and(|at| now.0.saturating_sub(at.0) >= EXPIRY_MS)
         {
             self.forget_oldest();
         }
     }
 
     fn forget_oldest(&mut self) {
-        if let Some((_, id)) = self.id_by_end.pop_first() {
+        if let Some((end, id)) = self.oldest() {
+            self.id_by_end.remove(&end);
             self.by_id.remove(&id);
         }
+    }
+
+    /// One with a transaction open is never forgotten.
+    fn oldest(&self) -> Option<(Offset, i64)> {
+        self.id_by_end
+            .iter()
+            .map(|(&end, &id)| (end, id))
+            .find(|&(_, id)| self.open.since(id).is_none())
+    }
+
+    pub(crate) fn note_coordinator(&mut self, id: i64, epoch: i32) {
+        if let Some(producer) = self.by_id.get_mut(&id) {
+            producer.coordinator_epoch = epoch;
+        }
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = i64> {
+        self.by_id.keys().copied()
+    }
+
+    pub(crate) fn describe(&self, id: i64) -> Option<ProducerState> {
+        let Producer { epoch, end, seen_at, coordinator_epoch, ref batches } =
+            *self.by_id.get(&id)?;
+        let sent_last =
+            batches.last().filter(|sent| sent.end == end).map(|sent| sent.max_timestamp);
+        Some(ProducerState {
+            id,
+            epoch,
+            end,
+            coordinator_epoch,
+            last_sequence: batches.last().map_or(-1, |sent| sent.last_sequence),
+            last_timestamp: sent_last.or(seen_at).unwrap_or(Timestamp(-1)),
+            open_since: self.open.since(id),
+        })
     }
 
     pub(crate) fn knows(&self, id: i64) -> bool {
@@ -140,17 +185,30 @@ impl Producers {
 
     /// The content of a snapshot file, unless there is nothing to put in one.
     pub(crate) fn snapshot(&self) -> Option<Bytes> {
-        (!self.by_id.is_empty()).then(|| {
-            let encoder = Encoder::new(SNAPSHOT_MAGIC);
-            encoder.section(Section::Producers, |out| self.encode(out)).finish().into()
-        })
+        (!self.by_id.is_empty()).then(|| self.add_to(Encoder::new(SNAPSHOT_MAGIC)).finish().into())
     }
 
     pub(crate) fn from_snapshot(bytes: &[u8]) -> Result<Producers, DecodeError> {
         Producers::decode(&Sections::decode(SNAPSHOT_MAGIC, bytes)?)
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn add_to(&self, encoder: Encoder) -> Encoder {
+        encoder.section(Section::Producers, |out| self.encode(out)).optional(
+            Section::Transactional,
+            |out| {
+                for (&id, producer) in &self.by_id {
+                    let first = self.open.since(id).map_or(-1, |first| first.0);
+                    if first >= 0 || producer.coordinator_epoch >= 0 {
+                        out.put_i64(id);
+                        out.put_i64(first);
+                        out.put_i32(producer.coordinator_epoch);
+                    }
+                }
+            },
+        )
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
         for (id, producer) in &self.by_id {
             out.put_i64(*id);
             out.put_i16(producer.epoch);
@@ -174,13 +232,33 @@ impl Producers {
             let end = Offset(bytes.try_get_i64()?);
             let seen_at = get_time(bytes)?;
             let batches = (0..bytes.try_get_u8()?).map(|_| SentBatch::decode(bytes));
-            Ok((id, Producer { epoch, end, seen_at, batches: batches.collect::<Result<_, _>>()? }))
+            Ok((
+                id,
+                Producer {
+                    epoch,
+                    end,
+                    seen_at,
+                    coordinator_epoch: -1,
+                    batches: batches.collect::<Result<_, _>>()?,
+                },
+            ))
         })?;
-        Ok(Producers {
+        let mut decoded = Producers {
+            open: Open::default(),
             id_by_end: producers.iter().map(|(id, producer)| (producer.end, *id)).collect(),
             by_id: producers.into_iter().collect(),
             any_undated: true,
-        })
+        };
+        let read = |bytes: &mut &[u8]| {
+            Ok((bytes.try_get_i64()?, bytes.try_get_i64()?, bytes.try_get_i32()?))
+        };
+        for (id, first, coordinator_epoch) in sections.items(Section::Transactional, read)? {
+            decoded.note_coordinator(id, coordinator_epoch);
+            if first >= 0 {
+                decoded.open.insert(id, Offset(first));
+            }
+        }
+        Ok(decoded)
     }
 }
 

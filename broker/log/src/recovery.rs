@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use millrace_cluster::Offset;
+use millrace_wire::batch::Marker;
 
 use crate::cursor::Cursor;
 use crate::disk::Disk;
@@ -91,8 +92,8 @@ fn scan_last_segment(folder: &Folder, state: &mut State) -> Result<bool, LogErro
     let damage = loop {
         match cursor.next_batch() {
             Ok(None) => return Ok(false),
-            Ok(Some((header, _))) if Some(header.leader_epoch) >= state.epochs.last() => {
-                state.record(&header, None);
+            Ok(Some((header, batch))) if Some(header.leader_epoch) >= state.epochs.last() => {
+                state.record(&header, Marker::read(&header, batch), None);
             }
             Ok(Some(_)) => break cursor.damage("the epoch has fallen"),
             Err(damage @ LogError::Corrupt { .. }) => break damage,

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 use millrace_cluster::{Offset, Timestamp};
-use millrace_wire::batch::Header;
+use millrace_wire::batch::{Header, Marker};
 
 use crate::compaction::Passes;
 use crate::encoding::{DecodeError, Encoder, Section, Sections};
@@ -11,6 +11,7 @@ use crate::error::LogError;
 use crate::folder::{Folder, Name};
 use crate::producers::Producers;
 use crate::segment::Segment;
+use crate::transactions::Aborted;
 
 const CHECKPOINT_MAGIC: [u8; 4] = *b"MRCP";
 
@@ -25,6 +26,8 @@ pub(crate) struct State {
     /// Records below this are deleted, though their segment may still be here.
     pub(crate) floor: Offset,
     pub(crate) passes: Passes,
+    /// In the order of their markers.
+    pub(crate) aborted: Vec<Aborted>,
 }
 
 /// Enough of a state to tell whether the log has changed since.
@@ -86,11 +89,28 @@ impl State {
     }
 
     /// Notes a batch that has been written at the end of the last segment.
-    pub(crate) fn record(&mut self, header: &Header, now: Option<Timestamp>) {
+    pub(crate) fn record(
+        &mut self,
+        header: &Header,
+        marker: Option<Marker>,
+        now: Option<Timestamp>,
+    ) {
         self.segments.last_mut().expect("a batch is in a segment").record(header, now);
         self.epochs.record(header.leader_epoch, header.base_offset);
+        let first = marker.and_then(|it| self.producers.open.since(it.producer_id));
         self.producers.record(header, now);
         self.end = header.end_offset();
+        if let Some(Marker { producer_id, commits, coordinator_epoch, .. }) = marker {
+            self.producers.note_coordinator(producer_id, coordinator_epoch);
+            let (marker, stable) =
+                (header.base_offset, self.producers.open.first().unwrap_or(self.end));
+            self.aborted.extend(first.filter(|_| !commits).map(|first| Aborted {
+                producer_id,
+                first,
+                marker,
+                stable,
+            }));
+        }
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -100,8 +120,11 @@ impl State {
                 out.put_i64(self.end.0);
             })
             .section(Section::Segments, |out| self.segments.iter().for_each(|it| it.encode(out)))
-            .section(Section::Epochs, |out| self.epochs.encode(out))
-            .section(Section::Producers, |out| self.producers.encode(out));
+            .section(Section::Epochs, |out| self.epochs.encode(out));
+        let encoder = self
+            .producers
+            .add_to(encoder)
+            .optional(Section::Aborted, |out| self.aborted.iter().for_each(|it| it.encode(out)));
         if (self.floor, self.passes.compacted(), self.passes.rewrites) == Default::default() {
             return encoder.finish();
         }
@@ -129,6 +152,7 @@ impl State {
             segments: sections.items(Section::Segments, Segment::decode)?,
             epochs: Epochs::decode(&sections)?,
             producers: Producers::decode(&sections)?,
+            aborted: sections.items(Section::Aborted, Aborted::decode)?,
             ..State::default()
         };
         if sections.has(Section::Floor) {

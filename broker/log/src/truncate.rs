@@ -2,6 +2,7 @@
 //! written over a cut that a crash then undid, recovery could join them to the old ones.
 
 use millrace_cluster::Offset;
+use millrace_wire::batch::Marker;
 
 use crate::cursor::Cursor;
 use crate::error::LogError;
@@ -95,8 +96,18 @@ fn rewind(folder: &Folder, current: &State, to: Offset) -> Result<State, LogErro
     } else {
         current.producers.clone()
     };
+    let aborted = current.aborted.iter().copied().filter(|it| it.marker < mark.end).collect();
     let (floor, passes) = (current.floor.min(mark.end), current.passes.below(mark.end));
-    Ok(State { start: current.start, end: mark.end, segments, epochs, producers, floor, passes })
+    Ok(State {
+        start: current.start,
+        end: mark.end,
+        segments,
+        epochs,
+        producers,
+        floor,
+        passes,
+        aborted,
+    })
 }
 
 fn replay_producers(
@@ -107,8 +118,15 @@ fn replay_producers(
     let (mut producers, from) = last_snapshot(folder, segments, end)?;
     for segment in segments.iter().filter(|segment| segment.end() > from) {
         let mut cursor = Cursor::seek(folder, segment, from)?;
-        while let Some(header) = cursor.next_header(end)? {
+        while let Some(header) = cursor.peek()?.filter(|header| header.end_offset() <= end) {
             producers.record(&header, None);
+            if !header.is_control() {
+                cursor.next_header(end)?;
+            } else if let Some(marker) =
+                cursor.next_batch()?.and_then(|(it, batch)| Marker::read(&it, batch))
+            {
+                producers.note_coordinator(marker.producer_id, marker.coordinator_epoch);
+            }
         }
     }
     Ok(producers)

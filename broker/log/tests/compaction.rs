@@ -13,7 +13,7 @@ use proptest::prelude::*;
 use crate::fixture::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
-const TERMS: CompactionTerms = CompactionTerms {
+pub(crate) const TERMS: CompactionTerms = CompactionTerms {
     settings: Compaction {
         min_dirty_ratio: 0.0,
         min_lag: Duration::ZERO,
@@ -27,7 +27,7 @@ const TERMS: CompactionTerms = CompactionTerms {
 };
 
 /// A batch from words such as `a=1`, or `a` for a tombstone.
-fn keyed(words: &str) -> BatchBuilder {
+pub(crate) fn keyed(words: &str) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
     for word in words.split(' ') {
         let (key, value) = word.split_once('=').map_or((word, None), |(k, v)| (k, Some(v)));
@@ -36,7 +36,7 @@ fn keyed(words: &str) -> BatchBuilder {
     builder
 }
 
-fn write(log: &mut Log, batches: &[&str]) {
+pub(crate) fn write(log: &mut Log, batches: &[&str]) {
     for words in batches {
         log.append(checked(&keyed(words)), LeaderEpoch(1), NOW).unwrap();
     }
@@ -55,7 +55,7 @@ fn by_offset(log: &Log) -> BTreeMap<i64, String> {
     found
 }
 
-fn show(log: &Log) -> String {
+pub(crate) fn show(log: &Log) -> String {
     Vec::from_iter(by_offset(log).iter().map(|(offset, word)| format!("{offset}:{word}"))).join(" ")
 }
 
@@ -72,7 +72,11 @@ fn table(log: &Log) -> BTreeMap<String, String> {
 }
 
 /// Returns whether a pass was due.
-fn compact(log: &mut Log, terms: CompactionTerms, hours_on: i64) -> Result<bool, LogError> {
+pub(crate) fn compact(
+    log: &mut Log,
+    terms: CompactionTerms,
+    hours_on: i64,
+) -> Result<bool, LogError> {
     let now = Timestamp(NOW.0 + hours_on * 3_600_001);
     sync(log, SyncDepth::Checkpoint)?;
     let mut next = log.plan_compaction(terms, now)?;

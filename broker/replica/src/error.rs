@@ -21,6 +21,12 @@ pub enum ReplicaError {
     OffsetOutOfRange(Offset),
     #[error("the new leader does not know yet how much is committed")]
     OffsetNotAvailable,
+    #[error("a marker came while the transaction's coordinator was being asked")]
+    PassOutdated,
+    #[error("the marker's transaction has ended here, and the next has begun")]
+    LateMarker,
+    #[error("a later coordinator has written a marker for this producer")]
+    DeposedCoordinator,
     #[error(transparent)]
     Append(#[from] AppendError),
 }

@@ -13,6 +13,7 @@ mod message;
 mod progress;
 mod replica;
 mod serving;
+mod transactions;
 mod waiters;
 
 pub use disk::{DiskJob, DiskOutcome};
@@ -22,3 +23,4 @@ pub use leader::{Acks, Produce};
 pub use message::{Follow, FromLeader, Marks, Outgoing, Standing, Subscription};
 pub use replica::{Brokers, Replica, View};
 pub use serving::Serving;
+pub use transactions::Pass;

@@ -7,4 +7,5 @@ mod commit;
 mod in_sync;
 mod leadership;
 mod storage;
+mod transactions;
 mod trio;

@@ -7,10 +7,11 @@ use millrace_log::{AppendError, LogError};
 use millrace_replica::ReplicaError;
 use millrace_rpc::proto::Refusal;
 use millrace_rpc::proto::refusal::Reason;
+use millrace_transactions::TransactionError;
 use millrace_wire::batch::BatchError;
 use tonic::Status;
 
-use crate::groups::Unserved;
+use crate::shards::Unserved;
 
 /// Why a request, or its part for one topic or partition, was not carried out.
 #[derive(Clone, Debug)]
@@ -51,6 +52,10 @@ impl From<ReplicaError> for Failure {
             ReplicaError::FencedLeaderEpoch => Code::FencedLeaderEpoch,
             ReplicaError::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
             ReplicaError::NotEnoughReplicas { .. } => Code::NotEnoughReplicas,
+            // A producer knows to retry this, and its coordinator is then asked again.
+            ReplicaError::PassOutdated => Code::NotEnoughReplicas,
+            ReplicaError::LateMarker => Code::InvalidProducerEpoch,
+            ReplicaError::DeposedCoordinator => Code::TransactionCoordinatorFenced,
             ReplicaError::NotEnoughReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
             ReplicaError::TimedOut => Code::RequestTimedOut,
             ReplicaError::OffsetOutOfRange(_) => Code::OffsetOutOfRange,
@@ -61,6 +66,7 @@ impl From<ReplicaError> for Failure {
             ReplicaError::Append(AppendError::StaleProducerEpoch { .. }) => {
                 Code::InvalidProducerEpoch
             }
+            ReplicaError::Append(AppendError::OutsideTransaction(_)) => Code::InvalidTxnState,
             ReplicaError::Append(AppendError::Log(_)) => return Code::KafkaStorageError.into(),
         };
         Failure::new(code, error)
@@ -109,18 +115,30 @@ impl From<GroupError> for Failure {
     }
 }
 
+impl From<TransactionError> for Failure {
+    fn from(error: TransactionError) -> Failure {
+        let code = match error {
+            TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
+            TransactionError::Fenced => Code::ProducerFenced,
+            TransactionError::StillEnding => Code::ConcurrentTransactions,
+            TransactionError::WrongPhase => Code::InvalidTxnState,
+            TransactionError::NotAdded => Code::TransactionAbortable,
+            TransactionError::OutOfIds => Code::CoordinatorLoadInProgress,
+        };
+        Failure::new(code, error)
+    }
+}
+
 impl From<Unserved> for Failure {
     fn from(cause: Unserved) -> Failure {
         match cause {
-            Unserved::Elsewhere => {
-                Failure::new(Code::NotCoordinator, "another broker serves the group")
-            }
+            Unserved::Elsewhere => Failure::new(Code::NotCoordinator, "another broker serves it"),
             Unserved::Loading => {
-                Failure::new(Code::CoordinatorLoadInProgress, "the group is being loaded")
+                Failure::new(Code::CoordinatorLoadInProgress, "it is being loaded")
             }
             Unserved::Uncommitted => Failure::new(
                 Code::CoordinatorNotAvailable,
-                "the group's partition of __consumer_offsets has too few replicas in sync, or no room",
+                "its partition of the internal topic has too few replicas in sync, or no room",
             ),
         }
     }

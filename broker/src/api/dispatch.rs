@@ -11,6 +11,7 @@ use millrace_wire::response::{
 
 use super::fetch::Fetcher;
 use super::groups::{self, admin, classic, consumer};
+use super::transactions::{self, markers};
 use super::{
     alterations, cluster, configs, delete_records, metadata, offsets, producer_id,
     topic_partitions, topics,
@@ -50,7 +51,7 @@ impl Call<'_> {
             }
             Request::ListOffsets(it) => reply!(offsets::list(node, version, it).await),
             Request::OffsetForLeaderEpoch(it) => reply!(offsets::epoch_ends(node, it)),
-            Request::InitProducerId(it) => reply!(producer_id::issue(node, &it)),
+            Request::InitProducerId(it) => reply!(producer_id::issue(node, version, it).await),
             Request::DeleteRecords(it) => reply!(delete_records::delete(node, it).await),
 
             Request::ApiVersions(_) => reply!(api_versions()),
@@ -71,6 +72,25 @@ impl Call<'_> {
             }
             Request::DescribeConfigs(it) => reply!(configs::describe(node, it)),
             Request::ListConfigResources(it) => reply!(configs::list_resources(node, version, &it)),
+
+            Request::AddPartitionsToTxn(it) => {
+                reply!(transactions::add_partitions(node, version, it).await)
+            }
+            Request::AddOffsetsToTxn(it) => {
+                reply!(transactions::add_offsets(node, version, it).await)
+            }
+            Request::TxnOffsetCommit(it) => {
+                reply!(groups::transactional::commit(node, version, it).await)
+            }
+            Request::EndTxn(it) => reply!(transactions::end(node, version, it).await),
+            Request::WriteTxnMarkers(it) => reply!(markers::abort(node, it).await),
+            Request::ListTransactions(it) => reply!(transactions::admin::list(node, it).await),
+            Request::DescribeTransactions(it) => {
+                reply!(transactions::admin::describe(node, it).await)
+            }
+            Request::DescribeProducers(it) => {
+                reply!(transactions::admin::describe_producers(node, it))
+            }
 
             Request::FindCoordinator(it) => {
                 reply!(groups::find_coordinator(node, version, it).await)

@@ -18,12 +18,18 @@ mod produce;
 mod producer_id;
 mod topic_partitions;
 mod topics;
+mod transactions;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+
+pub(crate) use producer_id::next_producer_id;
+pub(crate) use transactions::enlist::serve_enlist;
+pub(crate) use transactions::markers::{deliver_markers, serve_markers};
+pub(crate) use transactions::peers::Peers;
 
 use crate::Error;
 use crate::node::Node;

@@ -39,6 +39,12 @@ enum Target {
     Search(Search),
 }
 
+#[derive(Clone, Copy)]
+struct Terms {
+    version: i16,
+    is_read_committed: bool,
+}
+
 struct Listed {
     offset: Offset,
     timestamp: Timestamp,
@@ -51,6 +57,10 @@ pub(super) async fn list(
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
     let state = node.state();
+    let terms = Terms {
+        version,
+        is_read_committed: request.isolation_level == super::fetch::READ_COMMITTED,
+    };
     let mut mentions = HashMap::<_, u32>::new();
     for topic in &request.topics {
         for partition in &topic.partitions {
@@ -65,7 +75,7 @@ pub(super) async fn list(
             let index = partition.partition_index;
             let listed = match lookup::replica(node, topic, index) {
                 _ if mentions[&(&asked.name, index)] > 1 => Err(Code::InvalidRequest.into()),
-                Ok(hosted) => list_steadily(node, &hosted, version, partition).await,
+                Ok(hosted) => list_steadily(node, &hosted, terms, partition).await,
                 Err(code) => Err(code.into()),
             };
             partitions.push(listed_response(version, listed).with_partition_index(index));
@@ -80,25 +90,25 @@ pub(super) async fn list(
 async fn list_steadily(
     node: &Arc<Node>,
     hosted: &Arc<Hosted>,
-    version: i16,
+    terms: Terms,
     asked: &ListOffsetsPartition,
 ) -> Result<Option<Listed>, Failure> {
     for _ in 1..MAX_SEARCHES {
-        match list_one(node, hosted, version, asked).await {
+        match list_one(node, hosted, terms, asked).await {
             Err(failure) if failure.code == Code::KafkaStorageError => {}
             listed => return listed,
         }
     }
-    list_one(node, hosted, version, asked).await
+    list_one(node, hosted, terms, asked).await
 }
 
 async fn list_one(
     node: &Arc<Node>,
     hosted: &Arc<Hosted>,
-    version: i16,
+    terms: Terms,
     asked: &ListOffsetsPartition,
 ) -> Result<Option<Listed>, Failure> {
-    let target = match (asked.timestamp, version) {
+    let target = match (asked.timestamp, terms.version) {
         (0.., _) => Target::Search(Search::AtOrAfter(Timestamp(asked.timestamp))),
         (-1, _) => Target::Latest,
         (-2, _) | (-4, 8..) => Target::Earliest,
@@ -112,13 +122,15 @@ async fn list_one(
     };
     let (listed, search) = hosted.with(node, |replica| {
         let serving = replica.serving(stated_epoch)?;
+        let visible =
+            |end| if terms.is_read_committed { serving.log.stable_offset(end) } else { end };
         Ok::<_, ReplicaError>(match target {
-            Target::Latest => (at(serving, serving.latest_offset()?), None),
+            Target::Latest => (at(serving, visible(serving.latest_offset()?)), None),
             Target::Earliest => (at(serving, serving.log.floor()), None),
             Target::LatestTiered => (None, None),
             Target::Search(search) => {
                 let is_final = matches!(search, Search::AtOrAfter(_));
-                let job = serving.log.plan_search(search, serving.high_watermark);
+                let job = serving.log.plan_search(search, visible(serving.high_watermark));
                 (None, Some((job, is_final, serving.epoch, serving.latest_offset())))
             }
         })

@@ -14,13 +14,14 @@ use kafka_protocol::messages::produce_response::{
 use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{Moment, Offset, Timestamp};
 use millrace_log::AppendError;
-use millrace_replica::{Acks, Produce, ReplicaError};
+use millrace_replica::{Acks, Pass, Produce, ReplicaError};
 use millrace_wire::batch::{CheckedBatch, Codec, Header, Limits};
 use millrace_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::codes::Failure;
+use super::transactions::writes::producer_of;
 use super::{lookup, millis};
 use crate::hosted::Hosted;
 use crate::node::Node;
@@ -29,10 +30,12 @@ use crate::node::Node;
 const MAX_INFLATED_BYTES: usize = 256 << 20;
 const MAX_TURN: Duration = Duration::from_millis(2);
 const MAX_FALSE_STARTS: usize = 1024;
+const STRAY_BATCH: &str = "the batch is transactional, and the request is not, or is another's";
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_WITH_LEADERS: i16 = 10;
 /// As in Kafka. From it a producer can tell whether retention has made the log forget it.
-const TOLD_WITH_LOG_START: [Code; 5] = [
+const TOLD_WITH_LOG_START: [Code; 6] = [
+    Code::InvalidTxnState,
     Code::InvalidRecord,
     Code::InvalidTimestamp,
     Code::OutOfOrderSequenceNumber,
@@ -65,6 +68,13 @@ struct Terms {
     deadline: Moment,
 }
 
+/// What is known of one batch from outside it.
+struct Admission {
+    follows_false_start: bool,
+    /// Present if the batch is part of the request's transaction.
+    pass: Option<Result<Option<Pass>, Failure>>,
+}
+
 /// Producers whose first batch for a partition was refused on this connection.
 ///
 /// A log takes any sequence number from a producer that it does not know, which it may only have
@@ -79,6 +89,7 @@ pub(super) async fn append(
     frame_bytes: usize,
     false_starts: &mut FalseStarts,
 ) -> Produced {
+    let passes = super::transactions::writes::admit(node, version, &request).await;
     let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
     let deadline = now + millis(request.timeout_ms);
     let terms = Terms { version, acks: request.acks, now, wall, deadline };
@@ -94,7 +105,14 @@ pub(super) async fn append(
             let false_start = header.and_then(|header| false_starts.find(&header, index, &named));
             let outcome =
                 lookup::replica(node, topic, index).map_err(Failure::from).and_then(|hosted| {
-                    append_one(node, &hosted, &terms, records, false_start.is_some())
+                    let pass = passes.get(&hosted.id()).cloned();
+                    append_one(
+                        node,
+                        &hosted,
+                        &terms,
+                        records,
+                        Admission { follows_false_start: false_start.is_some(), pass },
+                    )
                 });
             match (&outcome, false_start, header) {
                 (Ok(_), Some(at), _) => _ = false_starts.0.swap_remove(at),
@@ -135,7 +153,7 @@ fn append_one(
     hosted: &Arc<Hosted>,
     terms: &Terms,
     records: Option<BytesMut>,
-    follows_false_start: bool,
+    admission: Admission,
 ) -> Outcome {
     let (waiter, pending) = oneshot::channel();
     let acks = match terms.acks {
@@ -164,24 +182,30 @@ fn append_one(
     if let Some(codec) = settings.codec_id.and_then(Codec::from_id) {
         batch = batch.recompress(codec, settings.max_message_bytes)?;
     }
-    if batch.header().is_transactional() {
-        return Err(Failure::new(Code::InvalidTxnState, "transactions are not supported"));
-    }
+    let producer = batch.header().is_transactional().then(|| producer_of(batch.header()));
+    let pass = match admission.pass {
+        None if producer.is_some() => {
+            return Err(Failure::new(Code::TransactionalIdAuthorizationFailed, STRAY_BATCH));
+        }
+        pass => pass.transpose()?.flatten(),
+    };
     let Header { producer_id, base_sequence: received, size_bytes, .. } = *batch.header();
     if !node.room.take(size_bytes) {
         return Err(Failure::new(Code::KafkaStorageError, "the broker's volume is full"));
     }
     let produce = Produce { batch, acks, deadline: terms.deadline };
     let appended = hosted.with(node, |replica| {
-        if follows_false_start
+        if let Some(producer) = producer {
+            replica.serving(None)?.check_pass(pass, producer.id, producer.epoch)?;
+        }
+        if admission.follows_false_start
             && received != 0
             && !replica.serving(None)?.log.knows_producer(producer_id)
         {
-            return Err(
-                AppendError::OutOfOrderSequence { producer_id, expected: 0, received }.into()
-            );
+            let early = AppendError::OutOfOrderSequence { producer_id, expected: 0, received };
+            return Err(Failure::from(ReplicaError::from(early)));
         }
-        node.disk.append(|| replica.handle_produce(produce, terms.now, terms.wall))
+        Ok(node.disk.append(|| replica.handle_produce(produce, terms.now, terms.wall))?)
     })?;
     let append_time = settings.log_append_time.then_some(appended.max_timestamp);
     let stored_bytes = appended.bytes.map_or(0, |bytes| bytes.len());

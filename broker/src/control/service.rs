@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{StateCopy, admit};
 use crate::node::Node;
-use crate::replication;
+use crate::{api, replication};
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 const DESCRIBED_EPOCHS: usize = 1024;
@@ -72,6 +72,22 @@ impl broker_server::Broker for PeerService {
         };
         let described = tokio::time::timeout(DESCRIBE_TIMEOUT, describe_all).await;
         described.map_err(|_| Status::unavailable("the logs are not open and at rest yet"))
+    }
+
+    async fn enlist(
+        &self,
+        request: Request<proto::EnlistRequest>,
+    ) -> Result<Response<proto::PartitionCodes>, Status> {
+        authorize(&request, &[Role::Broker])?;
+        api::serve_enlist(&self.node, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn write_markers(
+        &self,
+        request: Request<proto::WriteMarkersRequest>,
+    ) -> Result<Response<proto::PartitionCodes>, Status> {
+        authorize(&request, &[Role::Broker])?;
+        api::serve_markers(&self.node, request.into_inner()).await.map(Response::new)
     }
 
     async fn replicate(

@@ -179,7 +179,7 @@ fn refusals_name_the_way_out() {
         ("log.roll.hours=0", "from 1 to"),
         ("replica.selector.class=Mine", "RackAwareReplicaSelector or empty"),
         ("ssl.client.auth=required", "not supported yet"),
-        ("transaction.max.timeout.ms=1", "not supported yet"),
+        ("transaction.two.phase.commit.enable=true", "not supported yet"),
     ];
     let refusals = topic
         .map(|(pair, expected)| (check_topic_config(&config(pair)), expected))

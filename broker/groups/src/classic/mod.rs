@@ -213,7 +213,7 @@ impl<W> Classic<W> {
             .ok_or(GroupError::Rebalancing)
     }
 
-    fn check_sender(&self, from: Sender<'_>) -> Result<(), GroupError> {
+    pub(crate) fn check_sender(&self, from: Sender<'_>) -> Result<(), GroupError> {
         self.check_member(from.member, from.instance)?;
         (from.epoch == self.generation).then_some(()).ok_or(GroupError::IllegalGeneration)
     }

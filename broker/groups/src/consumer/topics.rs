@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{ClusterState, Position, Topic, TopicId};
 use regex::bytes::{Regex, RegexBuilder};
 
@@ -89,7 +88,6 @@ fn regexes<'a>(profiles: impl Iterator<Item = &'a Profile>) -> BTreeSet<&'a str>
 
 fn matching<'a>(state: &'a ClusterState, regex: &str) -> impl Iterator<Item = &'a Topic> + use<'a> {
     let regex = compile(regex).ok();
-    let topics =
-        state.topics().map(|topic| &**topic).filter(|topic| !is_internal_topic(&topic.name));
+    let topics = state.topics().map(|topic| &**topic);
     topics.filter(move |topic| regex.as_ref().is_some_and(|it| it.is_match(topic.name.as_bytes())))
 }

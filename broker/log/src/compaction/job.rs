@@ -1,7 +1,7 @@
 //! The steps of a pass, which run outside the log's lock.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::ErrorKind::StorageFull;
 use std::sync::Arc;
 
@@ -68,6 +68,12 @@ impl CompactionJob {
                 epochs: state.epochs.clone(),
                 remembered: state.producers.batch_ends().collect(),
                 first_tombstone: None,
+                aborted: state
+                    .aborted
+                    .iter()
+                    .map(|it| ((it.producer_id, it.first), it.marker))
+                    .collect(),
+                markers: Default::default(),
             },
             version: state.passes.rewrites,
         }
@@ -78,6 +84,11 @@ impl CompactionJob {
         let replacement = self.step(room_bytes);
         self.check_wanted()?;
         Ok(Compacted { replacement: replacement?, job: self })
+    }
+
+    /// The offsets of the markers that the last step has dropped.
+    pub(super) fn take_dropped_markers(&mut self) -> BTreeSet<Offset> {
+        std::mem::take(&mut self.sieve.markers.dropped)
     }
 
     /// Once no step is left: where the pass ended, and the first tombstone that it kept.
@@ -92,9 +103,11 @@ impl CompactionJob {
         }
         let group = self.take_group();
         let (Some(first), Some(last)) = (group.first(), group.last()) else { return Ok(None) };
+        let markers = self.sieve.markers.clone();
         if group.len() == 1 && self.sift(&group, |_| Ok(()), true)? {
             return Ok(None);
         }
+        self.sieve.markers = markers;
         self.version += 1;
         let mut segment = Segment { version: self.version, ..Segment::new(first.base, None) };
         if let Err(error) = self.write(&group, &mut segment, room_bytes) {
@@ -117,7 +130,7 @@ impl CompactionJob {
                 && let Some((header, batch)) = cursor.next_batch()?
             {
                 self.check_wanted()?;
-                if !header.is_control() {
+                if !header.is_control() && !self.sieve.is_aborted(&header) {
                     first_left_out =
                         note(&mut keys, batch, from).map_err(|error| cursor.damage(error))?;
                 }

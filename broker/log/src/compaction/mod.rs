@@ -28,7 +28,7 @@ pub struct CompactionTerms {
     pub settings: Compaction,
     /// Segments are not joined across more than this, or retention would never find one old enough.
     pub retention_age: Option<Duration>,
-    /// Only what ends at or before this is read or changed.
+    /// Only what ends at or before this, and is in no open transaction, is read or changed.
     pub below: Offset,
     /// Only tombstones below this may go.
     pub tombstones_below: Offset,
@@ -56,7 +56,7 @@ impl Log {
         let (passes, checked) = (&self.state.passes, self.folder.durable.lock().checkpoint);
         let is_ripe = |segment: &&Segment| {
             Some(segment.base) < checked.last_segment
-                && segment.end() <= terms.below
+                && segment.end() <= self.stable_offset(terms.below)
                 && (min_lag.is_zero() || is_old(segment.newest(), min_lag))
         };
         let ripe = &self.state.segments[..self.state.segments.iter().take_while(is_ripe).count()];
@@ -85,6 +85,9 @@ impl Log {
             self.folder.invalidate_jobs();
             job.generation = self.folder.generation();
             self.state.passes.rewrites = segment.version;
+            // A consumer that is told of one would wait for its marker, and pass over what follows.
+            let dropped = job.take_dropped_markers();
+            self.state.aborted.retain(|aborted| !dropped.contains(&aborted.marker));
             for (nth, old) in
                 self.state.segments.splice(first..first + count, [segment]).enumerate()
             {

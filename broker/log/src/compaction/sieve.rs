@@ -1,7 +1,7 @@
 //! Which records and batches a pass keeps.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_cluster::Offset;
 use millrace_wire::batch::{BatchError, Header, Record, Records, rewrite};
@@ -17,6 +17,17 @@ pub(super) struct Sieve {
     /// Where the batches end that producers may yet retry.
     pub(super) remembered: BTreeSet<Offset>,
     pub(super) first_tombstone: Option<Offset>,
+    /// By producer and first offset, where each aborted transaction ends.
+    pub(super) aborted: BTreeMap<(i64, Offset), Offset>,
+    pub(super) markers: Markers,
+}
+
+/// What a pass has seen of transactions so far.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Markers {
+    /// The producers that have had a batch since their last marker.
+    needed: BTreeSet<i64>,
+    pub(super) dropped: BTreeSet<Offset>,
 }
 
 impl Sieve {
@@ -30,26 +41,52 @@ impl Sieve {
         batch: &'a [u8],
         ends_segment: bool,
     ) -> Result<Option<Cow<'a, [u8]>>, BatchError> {
+        let tells = ends_segment
+            || self.epochs.starts_at(header.base_offset)
+            || self.remembered.contains(&header.end_offset());
         if header.is_control() {
-            return Ok(Some(batch.into()));
+            return Ok(self.keeps_marker(header, tells).then(|| batch.into()));
+        } else if header.is_transactional() {
+            self.markers.needed.insert(header.producer_id);
         }
+        let is_aborted = self.is_aborted(header);
         let (mut records, mut kept) = (Records::stored(batch)?, 0);
         while let Some(record) = records.next_record()? {
-            if self.keeps(&record) {
+            if !is_aborted && self.keeps(&record) {
                 kept += 1;
                 if record.key.is_some() && record.value.is_none() {
                     self.first_tombstone.get_or_insert(record.offset);
                 }
             }
         }
-        let tells = ends_segment
-            || self.epochs.starts_at(header.base_offset)
-            || self.remembered.contains(&header.end_offset());
         Ok(match kept {
             0 if !tells => None,
             _ if kept == header.record_count => Some(batch.into()),
-            _ => Some(Vec::from(rewrite(batch, header.codec, |record| self.keeps(record))?).into()),
+            _ => Some(
+                Vec::from(rewrite(batch, header.codec, |record| {
+                    !is_aborted && self.keeps(record)
+                })?)
+                .into(),
+            ),
         })
+    }
+
+    pub(super) fn is_aborted(&self, header: &Header) -> bool {
+        let (producer, base) = (header.producer_id, header.base_offset);
+        let last_begun = self.aborted.range((producer, Offset(0))..=(producer, base)).next_back();
+        header.is_transactional() && last_begun.is_some_and(|(_, &marker)| base < marker)
+    }
+
+    /// A marker goes as a tombstone does, in a later pass than the last batch of its transaction.
+    fn keeps_marker(&mut self, header: &Header, tells: bool) -> bool {
+        if self.markers.needed.remove(&header.producer_id) || tells {
+            return true;
+        } else if header.base_offset >= self.tombstones_below {
+            self.first_tombstone.get_or_insert(header.base_offset);
+            return true;
+        }
+        self.markers.dropped.insert(header.base_offset);
+        false
     }
 
     /// A record without a key is from before the topic was compacted, and nothing replaces it.

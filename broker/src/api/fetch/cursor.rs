@@ -7,7 +7,7 @@ use kafka_protocol::messages::fetch_request::FetchPartition;
 use millrace_cluster::{BrokerId, LeaderEpoch, Offset};
 use millrace_log::LogError;
 use millrace_replica::{ReplicaError, Serving};
-use millrace_wire::response::FetchedPartition;
+use millrace_wire::response::{AbortedTransaction, FetchedPartition};
 use tokio::sync::Notify;
 
 use super::size;
@@ -26,6 +26,7 @@ pub(super) struct Cursor {
     stated_epoch: Option<LeaderEpoch>,
     /// Of the first read. All later ones must be from the same leadership.
     epoch: Option<LeaderEpoch>,
+    first: Offset,
     next: Offset,
     room_bytes: usize,
     pub(super) fetched: FetchedPartition,
@@ -52,6 +53,7 @@ impl Cursor {
             hosted: None,
             stated_epoch: lookup::stated_epoch(asked.current_leader_epoch.max(-1)),
             epoch: None,
+            first: Offset(asked.fetch_offset),
             next: Offset(asked.fetch_offset),
             room_bytes: size(asked.partition_max_bytes),
             fetched: FetchedPartition {
@@ -91,8 +93,8 @@ impl Cursor {
                 return Err(ReplicaError::NotLeader);
             }
             serving.check_offset(self.next)?;
-            let committed = serving.high_watermark;
-            (self.fetched.high_watermark, self.fetched.last_stable_offset) = (committed, committed);
+            self.fetched.high_watermark = serving.high_watermark;
+            self.fetched.last_stable_offset = serving.log.stable_offset(serving.high_watermark);
             self.fetched.log_start_offset = serving.log.floor();
             if !tally.nearer.is_empty() && self.fetched.records.is_empty() {
                 let mut holders = replica.holders(self.next).into_iter();
@@ -102,7 +104,7 @@ impl Cursor {
                 }
             }
             replica.park(wake);
-            let read = replica.read(self.next, committed, max_bytes, at_least_one);
+            let read = replica.read(self.next, self.visible_end(), max_bytes, at_least_one);
             Ok(Some(read.ok_or(ReplicaError::NotLeader)?))
         })?;
         let Some(read) = read else {
@@ -125,11 +127,32 @@ impl Cursor {
         }
         let size_bytes = batches.size_bytes();
         tally.size_bytes += size_bytes;
-        tally.is_pressing |= batches.end < self.fetched.high_watermark;
+        tally.is_pressing |= batches.end < self.visible_end();
         self.room_bytes = self.room_bytes.saturating_sub(size_bytes);
-        self.next = batches.end;
+        let from = std::mem::replace(&mut self.next, batches.end);
+        if size_bytes > 0
+            && let Some(listed) = &mut self.fetched.aborted
+        {
+            let aborted = hosted.with(node, |it| {
+                serve(it, tally.version, self.epoch, self.next)?.aborted(from, self.next)
+            })?;
+            // Those that began earlier came with the records before these.
+            let new = aborted.into_iter().filter(|it| from == self.first || it.first >= from);
+            listed.extend(new.map(|it| AbortedTransaction {
+                producer_id: it.producer_id,
+                first_offset: it.first,
+            }));
+        }
         self.fetched.records.extend(batches.chunks);
         Ok(())
+    }
+
+    /// Only a fetch under `read_committed` lists aborted transactions.
+    fn visible_end(&self) -> Offset {
+        match self.fetched.aborted {
+            Some(_) => self.fetched.last_stable_offset,
+            None => self.fetched.high_watermark,
+        }
     }
 }
 

@@ -28,7 +28,7 @@ use session::{Session, Wanted};
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 /// A parked request holds memory that others may need.
 const MAX_WAIT: Duration = Duration::from_secs(60);
-const READ_COMMITTED: i8 = 1;
+pub(super) const READ_COMMITTED: i8 = 1;
 
 /// What a connection keeps between fetches.
 pub(super) struct Fetcher {

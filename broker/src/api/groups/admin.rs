@@ -16,8 +16,8 @@ use kafka_protocol::protocol::StrBytes;
 use super::{ask, operations};
 use crate::api::codes::{Failure, error_of};
 use crate::api::forward::distinct;
-use crate::groups::{Access, Unserved, all_seats};
 use crate::node::Node;
+use crate::shards::{Access, Groups, Unserved, all_seats};
 
 /// Before it, a group that does not exist is described as dead.
 const FIRST_VERSION_WITH_NOT_FOUND: i16 = 6;
@@ -73,7 +73,7 @@ pub(in crate::api) async fn list(
     };
     let (has_state, has_kind) = (filter(&request.states_filter), filter(&request.types_filter));
     let mut groups = Vec::new();
-    for seat in all_seats(node) {
+    for seat in all_seats::<Groups>(node) {
         match seat.ask(node, "", Access::Any, |shard, _| shard.list().collect::<Vec<_>>()).await {
             Ok(listed) => groups
                 .extend(listed.into_iter().filter(|it| has_state(it.state) && has_kind(it.kind))),

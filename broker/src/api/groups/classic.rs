@@ -17,8 +17,8 @@ use super::{ask, check_id, code_of_part, nonce, owned};
 use crate::api::codes::{Failure, error_of};
 use crate::api::dispatch::Call;
 use crate::api::millis;
-use crate::groups::{Access, Unserved, seat_of};
 use crate::node::Node;
+use crate::shards::{Access, Groups, Unserved, seat_of};
 
 const FIRST_JOIN_WITH_REBALANCE_TIMEOUT: i16 = 1;
 const FIRST_JOIN_WITH_INVITATION: i16 = 4;
@@ -57,7 +57,7 @@ pub(in crate::api) async fn join(
         Err(error) => Ok(Answer::Join(join.member, Err(error))),
         Ok(()) => {
             let asking = async {
-                seat_of(node, group)?
+                seat_of::<Groups>(node, group)?
                     .ask_and_wait(node, |shard, waiter, around| {
                         shard.handle_join(group, join, waiter, around)
                     })
@@ -123,7 +123,7 @@ pub(in crate::api) async fn sync(
             return Err(GroupError::InconsistentProtocol.into());
         }
         check_id(group)?;
-        let seat = seat_of(node, group)?;
+        let seat = seat_of::<Groups>(node, group)?;
         let asking = seat.ask_and_wait(node, |shard, waiter, around| {
             shard.handle_sync(group, sync, waiter, around)
         });

@@ -18,8 +18,8 @@ use crate::api::codes::{Failure, error_of};
 use crate::api::dispatch::Call;
 use crate::api::forward::distinct;
 use crate::api::millis;
-use crate::groups::Access;
 use crate::node::Node;
+use crate::shards::Access;
 
 const FIRST_VERSION_WITH_CLIENTS_OWN_ID: i16 = 1;
 

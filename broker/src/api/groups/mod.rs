@@ -4,6 +4,7 @@ pub(super) mod admin;
 pub(super) mod classic;
 pub(super) mod consumer;
 pub(super) mod offsets;
+pub(super) mod transactional;
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 use millrace_cluster::ClusterState;
-use millrace_cluster::settings::OFFSETS_TOPIC;
+use millrace_cluster::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use millrace_groups::{GroupError, Surroundings};
 use millrace_rpc::proto::NewTopic;
 use millrace_wire::response::Endpoint;
@@ -20,10 +21,11 @@ use uuid::Uuid;
 
 use super::codes::{Failure, error_of};
 use super::{lookup, metadata, topics};
-use crate::groups::{Access, Shard, partition_of, seat_of};
 use crate::node::Node;
+use crate::shards::{Access, Groups, partition_of, seat_of};
 
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
 /// A bit for each of Kafka's ACL operations that applies to a group. Nothing is denied.
 const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
@@ -33,14 +35,17 @@ pub(super) async fn find_coordinator(
     version: i16,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    if request.key_type == GROUP && node.state().topic_named(OFFSETS_TOPIC).is_none() {
-        let topic = NewTopic { name: OFFSETS_TOPIC.into(), ..NewTopic::default() };
-        // If this fails, the client is told to ask again.
-        topics::request_creation(node, vec![Ok(topic)], false, metadata::AUTO_CREATE_TIMEOUT).await;
+    let topic = match request.key_type {
+        GROUP => Some(OFFSETS_TOPIC),
+        TRANSACTION => Some(TRANSACTIONS_TOPIC),
+        _ => None,
+    };
+    if let Some(topic) = topic {
+        ensure_topic(node, topic).await;
     }
     let state = node.state();
     let find = |key: StrBytes| {
-        let found = coordinator(&state, request.key_type, &key);
+        let found = coordinator(&state, topic, &key);
         let (code, message) = error_of(&found);
         let (id, host, port) =
             found.map_or((-1, String::new(), -1), |it| (it.broker.0, it.host, it.port.into()));
@@ -62,18 +67,23 @@ pub(super) async fn find_coordinator(
         .with_port(port)
 }
 
-fn coordinator(state: &ClusterState, key_type: i8, key: &str) -> Result<Endpoint, Failure> {
-    if key_type != GROUP {
-        return Err(Failure::new(
-            Code::InvalidRequest,
-            "there are no transactions or share groups",
-        ));
+/// If this fails, the client is told to ask again.
+pub(super) async fn ensure_topic(node: &Node, name: &str) {
+    if node.state().topic_named(name).is_none() {
+        let topic = NewTopic { name: name.into(), ..NewTopic::default() };
+        topics::request_creation(node, vec![Ok(topic)], false, metadata::AUTO_CREATE_TIMEOUT).await;
     }
-    let leader = partition_of(state, key).and_then(|id| state.partition(id)?.leader);
+}
+
+fn coordinator(state: &ClusterState, topic: Option<&str>, key: &str) -> Result<Endpoint, Failure> {
+    let unknown =
+        || Failure::new(Code::InvalidRequest, "only groups and transactions have coordinators");
+    let topic = topic.ok_or_else(unknown)?;
+    let leader = partition_of(state, topic, key).and_then(|id| state.partition(id)?.leader);
     let unled = || {
         Failure::new(
             Code::CoordinatorNotAvailable,
-            "the group's partition of __consumer_offsets has no leader yet",
+            format!("its partition of {topic} has no leader yet"),
         )
     };
     leader.and_then(|leader| lookup::endpoint(state, leader)).ok_or_else(unled)
@@ -84,9 +94,9 @@ async fn ask<T>(
     node: &Arc<Node>,
     group: &str,
     access: Access,
-    ask: impl FnOnce(&mut Shard, Surroundings<'_>) -> Result<T, GroupError>,
+    ask: impl FnOnce(&mut Groups, Surroundings<'_>) -> Result<T, GroupError>,
 ) -> Result<T, Failure> {
-    Ok(seat_of(node, group)?.ask(node, group, access, ask).await??)
+    Ok(seat_of::<Groups>(node, group)?.ask(node, group, access, ask).await??)
 }
 
 /// An empty id can only keep offsets.

@@ -19,14 +19,14 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, OffsetFetchResponse, TopicName,
 };
 use millrace_cluster::{ClusterState, Timestamp, Topic};
-use millrace_groups::{Committed, Named, Sender};
+use millrace_groups::{Commit, Committed, Named, Sender};
 use millrace_wire::request::MAX_ELEMENTS;
 
 use super::{ask, check_id, code_of_part};
 use crate::api::codes::{Failure, error_of};
 use crate::api::forward::distinct;
-use crate::groups::Access;
 use crate::node::Node;
+use crate::shards::Access;
 
 const FIRST_COMMIT_WITH_MEMBER_EPOCH: i16 = 9;
 const FIRST_FETCH_WITH_GROUP_ERROR: i16 = 2;
@@ -65,12 +65,12 @@ pub(in crate::api) async fn commit(
         instance: request.group_instance_id.as_deref(),
         epoch: request.generation_id_or_member_epoch,
     };
-    let can_state_epoch = version >= FIRST_COMMIT_WITH_MEMBER_EPOCH;
+    let how = Commit::Plain { can_state_epoch: version >= FIRST_COMMIT_WITH_MEMBER_EPOCH };
     let outcome = match offsets.is_empty() {
         true => Ok(Vec::new()),
         false => {
             ask(node, group, Access::Write, |shard, around| {
-                shard.handle_commit(group, from, can_state_epoch, offsets, around)
+                shard.handle_commit(group, from, how, offsets, around)
             })
             .await
         }
@@ -129,12 +129,12 @@ pub(in crate::api) async fn delete(
         .with_topics(topics.collect())
 }
 
-fn holder<'a>(state: &'a ClusterState, name: &str, index: i32) -> Option<&'a Topic> {
+pub(super) fn holder<'a>(state: &'a ClusterState, name: &str, index: i32) -> Option<&'a Topic> {
     state.topic_named(name).map(Arc::as_ref).filter(|topic| topic.partition(index).is_some())
 }
 
 /// Gives the code for each partition of a request in turn, of which the group saw those that exist.
-fn codes(
+pub(super) fn codes(
     state: &ClusterState,
     outcome: &Result<Vec<Result<(), millrace_groups::GroupError>>, Failure>,
 ) -> impl FnMut(&str, i32) -> i16 {
@@ -165,8 +165,11 @@ pub(in crate::api) async fn fetch(
         let asked = group
             .topics
             .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
-        let found =
-            async { read(node, &group.group_id, from, &trim(asked, &mut room)?).await }.await;
+        let found = async {
+            read(node, &group.group_id, from, &trim(asked, &mut room)?, request.require_stable)
+                .await
+        }
+        .await;
         let response = OffsetFetchResponseGroup::default()
             .with_group_id(group.group_id)
             .with_error_code(error_of(&found).0);
@@ -185,7 +188,14 @@ async fn fetch_one_group(
         .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
     let asked = trim(asked, &mut { MAX_ELEMENTS });
     let found = async {
-        read(node, &request.group_id, None, asked.as_ref().map_err(Failure::clone)?).await
+        read(
+            node,
+            &request.group_id,
+            None,
+            asked.as_ref().map_err(Failure::clone)?,
+            request.require_stable,
+        )
+        .await
     }
     .await;
     let code = error_of(&found).0;
@@ -202,7 +212,7 @@ async fn fetch_one_group(
                 .with_committed_offset(it.committed_offset)
                 .with_committed_leader_epoch(it.committed_leader_epoch)
                 .with_metadata(it.metadata)
-                .with_error_code(code)
+                .with_error_code(if code == 0 { it.error_code } else { code })
         });
         OffsetFetchResponseTopic::default()
             .with_name(topic.name)
@@ -216,6 +226,7 @@ async fn read(
     group: &str,
     from: Option<Sender<'_>>,
     asked: &Asked,
+    must_be_stable: bool,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Failure> {
     let state = node.state();
     let named = asked.as_ref().map(|topics| {
@@ -225,11 +236,24 @@ async fn read(
         let known = all.filter(|(name, index)| holder(&state, name, *index).is_some());
         known.map(|(name, index)| (name.to_string(), index)).collect::<Vec<_>>()
     });
-    let found = ask(node, group, Access::Any, |shard, around| {
-        shard.offsets(group, from, named.as_deref(), around.state)
+    let (found, unstable) = ask(node, group, Access::Any, |shard, around| {
+        let unstable = must_be_stable.then(|| shard.unstable(group)).unwrap_or_default();
+        Ok((shard.offsets(group, from, named.as_deref(), around.state)?, unstable))
     })
     .await?;
-    Ok(arrange(asked, &found))
+    let mut topics = arrange(asked, &found);
+    // KIP-447: the client asks again, until the transaction has ended.
+    for topic in topics.iter_mut().filter(|_| !unstable.is_empty()) {
+        for partition in &mut topic.partitions {
+            if unstable.contains(&(topic.name.to_string(), partition.partition_index)) {
+                *partition = OffsetFetchResponsePartitions::default()
+                    .with_partition_index(partition.partition_index)
+                    .with_committed_offset(-1)
+                    .with_error_code(Code::UnstableOffsetCommit.code());
+            }
+        }
+    }
+    Ok(topics)
 }
 
 /// Drops repeats, and takes the rest from the request's `room`: arrays of plain numbers escape the

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_cluster::settings::{
-    ClusterSettings, OFFSETS_TOPIC, TopicSettings, check_topic_config, check_topic_name,
+    ClusterSettings, TopicSettings, check_topic_config, check_topic_name, is_internal_topic,
 };
 use millrace_cluster::{
     Assignment, BrokerId, Change, ClusterState, Config, Owner, Partition, Topic,
@@ -50,7 +50,7 @@ pub(super) fn create(
     room: usize,
 ) -> TopicResult {
     check_name(draft, &new.name)?;
-    let new = if new.name == OFFSETS_TOPIC { offsets_topic(draft, new) } else { new };
+    let new = if is_internal_topic(&new.name) { internal_topic(draft, new) } else { new };
     let warnings = check_config(&new.config)?;
     let defaults = ClusterSettings::resolve(draft.spec());
     let count = match new.assignments.len() {
@@ -84,7 +84,7 @@ pub(super) fn create(
 }
 
 /// Its layout is the same whoever asks for it. Small segments keep what a new leader must load short.
-fn offsets_topic(state: &ClusterState, asked: NewTopic) -> NewTopic {
+fn internal_topic(state: &ClusterState, asked: NewTopic) -> NewTopic {
     let config = [
         ("cleanup.policy", "compact"),
         ("compression.type", "producer"),

@@ -145,6 +145,14 @@ pub(super) const OFFSET_METADATA_MAX_BYTES: Setting =
         .default(Fixed("4096"))
         .doc("The longest text that may be committed with an offset.");
 
+pub(super) const TRANSACTION_MAX_MS: Setting = cluster("transaction.max.timeout.ms", int(1))
+    .default(Fixed("900000"))
+    .doc("The longest timeout that a producer may ask for its transactions.");
+pub(super) const TRANSACTIONAL_ID_LIFE_MS: Setting =
+    cluster("transactional.id.expiration.ms", int(1))
+        .default(Fixed(WEEK_MS))
+        .doc("A transactional id is forgotten this long after its last transaction.");
+
 const FIXED_LEVELS: &str = "each codec is used at its default level";
 const NO_TIERS: &str = "there is no remote storage";
 const OWN_FILES: &str = "Millrace lays out and indexes its files in its own way";
@@ -158,7 +166,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     CLEANUP_POLICY, DELETE_RETENTION_MS, MIN_COMPACTION_LAG_MS, MAX_COMPACTION_LAG_MS,
     MIN_DIRTY_RATIO, COMPRESSION_TYPE, REPLICA_SELECTOR, GROUP_MIN_SESSION_MS, GROUP_MAX_SESSION_MS,
     GROUP_INITIAL_DELAY_MS, GROUP_MAX_SIZE, CONSUMER_SESSION_MS, CONSUMER_HEARTBEAT_MS,
-    CONSUMER_MAX_SIZE, OFFSETS_RETENTION_MINUTES, OFFSET_METADATA_MAX_BYTES,
+    CONSUMER_MAX_SIZE, OFFSETS_RETENTION_MINUTES, OFFSET_METADATA_MAX_BYTES, TRANSACTION_MAX_MS,
+    TRANSACTIONAL_ID_LIFE_MS,
 
     both("flush.ms", "log.flush.interval.ms", long(0))
         .fixed(&[NEVER], "Logs are not synced on a timer."),
@@ -217,6 +226,8 @@ pub(super) static FAMILIES: &[Family] = &[
         "log.cleaner.enable", "log.cleaner.threads", "log.cleaner.backoff.ms",
         "log.cleaner.dedupe.buffer.size", "log.cleaner.io.*", "offsets.retention.check.interval.ms",
         "offsets.load.buffer.size", "group.coordinator.threads", "group.coordinator.append.linger.ms",
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+        "transaction.remove.expired.transaction.cleanup.interval.ms",
     ]),
     ignored("a group has no settings of its own for these to bound", &[
         "group.consumer.min.*", "group.consumer.max.session.timeout.ms",
@@ -242,16 +253,16 @@ pub(super) static FAMILIES: &[Family] = &[
         "security.inter.broker.protocol", "authorizer.class.name", "super.users",
         "allow.everyone.if.no.acl.found", "principal.builder.class", "delegation.token.*",
     ]),
-    refused("there are no transactions, share groups or streams groups", &[
+    refused("there are no share groups, streams groups or two-phase commits", &[
         "group.share.*", "group.streams.*",
-        "transaction.*", "transactional.id.expiration.ms",
+        "transaction.two.phase.commit.enable",
     ]),
     refused("this limit or policy cannot be changed", &[
         "connections.max.idle.ms", "max.connections", "max.connections.per.ip",
         "max.connections.per.ip.overrides", "max.connection.creation.rate", "fetch.max.bytes",
         "producer.id.expiration.ms", "quota.window.*", "offsets.commit.timeout.ms",
         "group.consumer.assignors", "group.consumer.migration.policy",
-        "group.coordinator.rebalance.protocols",
+        "group.coordinator.rebalance.protocols", "transaction.partition.verification.enable",
         "create.topic.policy.class.name", "alter.config.policy.class.name",
     ]),
 ];

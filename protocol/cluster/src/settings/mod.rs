@@ -15,7 +15,9 @@ use std::time::Duration;
 pub use check::{SettingError, check_cluster_config, check_topic_config};
 pub use describe::{Described, Source, ValueType, describe_cluster, describe_topic, is_list};
 pub use reference::reference;
-pub use topic_name::{OFFSETS_TOPIC, TopicNameError, check_topic_name, is_internal_topic};
+pub use topic_name::{
+    OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicNameError, check_topic_name, is_internal_topic,
+};
 
 use crate::Spec;
 use setting::Setting;
@@ -107,6 +109,8 @@ pub struct ClusterSettings {
     pub default_replication_factor: i32,
     pub reads_by_rack: bool,
     pub groups: GroupSettings,
+    pub transaction_max: Duration,
+    pub transactional_id_life: Duration,
 }
 
 /// The settings of consumer groups and their offsets.
@@ -148,6 +152,8 @@ impl ClusterSettings {
         };
         ClusterSettings {
             groups,
+            transaction_max: layers.millis(&catalog::TRANSACTION_MAX_MS),
+            transactional_id_life: layers.millis(&catalog::TRANSACTIONAL_ID_LIFE_MS),
             reads_by_rack: layers.value(&catalog::REPLICA_SELECTOR).0 == catalog::RACK_AWARE,
             auto_create_topics: layers.value(&catalog::AUTO_CREATE_TOPICS).0 == "true",
             default_partitions: count(&catalog::DEFAULT_PARTITIONS),

@@ -4,10 +4,12 @@ const MAX_CHARACTERS: usize = 249;
 
 /// Holds the state of consumer groups.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// Holds the state of transactions.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// Whether only brokers write to a topic of this name.
 pub fn is_internal_topic(name: &str) -> bool {
-    [OFFSETS_TOPIC, "__transaction_state"].contains(&name)
+    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&name)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

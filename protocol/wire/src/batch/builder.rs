@@ -11,7 +11,7 @@ use crate::varint;
 #[derive(Clone, Debug)]
 pub struct BatchBuilder {
     codec: Codec,
-    transactional: bool,
+    flags: i16,
     producer_id: i64,
     producer_epoch: i16,
     base_sequence: i32,
@@ -33,7 +33,7 @@ impl BatchBuilder {
     pub fn new() -> Self {
         BatchBuilder {
             codec: Codec::None,
-            transactional: false,
+            flags: 0,
             producer_id: -1,
             producer_epoch: -1,
             base_sequence: -1,
@@ -56,8 +56,13 @@ impl BatchBuilder {
     }
 
     pub fn transactional(&mut self) -> &mut Self {
-        self.transactional = true;
+        self.flags |= flag::TRANSACTIONAL;
         self
+    }
+
+    pub(super) fn control(&mut self) -> &mut Self {
+        self.flags |= flag::CONTROL;
+        self.transactional()
     }
 
     pub fn record(
@@ -112,14 +117,13 @@ impl BatchBuilder {
     }
 
     fn encode(&self, base: Offset, epoch: LeaderEpoch) -> BytesMut {
-        let transactional = if self.transactional { flag::TRANSACTIONAL } else { 0 };
         let mut batch = BytesMut::with_capacity(HEADER_BYTES + self.records.len());
         batch.put_i64(base.0);
         batch.put_i32(0); // The length, known once the records are compressed.
         batch.put_i32(epoch.0);
         batch.put_u8(MAGIC);
         batch.put_u32(0); // The checksum, likewise.
-        batch.put_i16(self.codec as i16 | transactional);
+        batch.put_i16(self.codec as i16 | self.flags);
         batch.put_i32(self.record_count - 1);
         batch.put_i64(self.base_timestamp.0);
         batch.put_i64(self.max_timestamp.0);

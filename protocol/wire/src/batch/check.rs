@@ -4,7 +4,7 @@ use bytes::{Bytes, BytesMut};
 use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, flag, seal, set_field};
-use super::{BatchError, Codec, Header, Records, rewrite};
+use super::{BatchBuilder, BatchError, Codec, Header, Records, rewrite};
 
 /// One batch from a producer, known to be well formed and within its topic's [`Limits`].
 #[derive(Clone, Debug)]
@@ -69,6 +69,12 @@ impl CheckedBatch {
             header = Header { attributes, max_timestamp, crc: seal(&mut bytes), ..header };
         }
         Ok(CheckedBatch { header, bytes })
+    }
+
+    /// A batch of the broker's own, which may have a producer and no sequence number.
+    pub fn own(builder: &BatchBuilder) -> CheckedBatch {
+        let bytes = builder.build();
+        CheckedBatch { header: Header::parse(&bytes).expect("it has a record"), bytes }
     }
 
     /// The same records in another codec, which must still fit in `max_bytes`.

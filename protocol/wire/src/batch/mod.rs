@@ -7,6 +7,7 @@ mod builder;
 mod check;
 mod error;
 mod header;
+mod marker;
 mod outline;
 mod records;
 mod rewrite;
@@ -17,6 +18,7 @@ pub use builder::BatchBuilder;
 pub use check::{CheckedBatch, Limits};
 pub use error::BatchError;
 pub use header::{Batches, HEADER_BYTES, Header, batches, verify_crc};
+pub use marker::Marker;
 pub use records::{Record, RecordHeaders, Records, first_record_at_or_after};
 pub use rewrite::rewrite;
 

@@ -46,7 +46,8 @@ macro_rules! apis {
             ApiVersionsTooNew,
         }
 
-        /// Every API that is served, in order of key, with each version that Kafka 4.1 serves.
+        /// Every API that is served, in order of key, with each version that Kafka 4.1 serves to
+        /// clients.
         pub const SUPPORTED: &[Api] = &[PRODUCE, $(Api {
             key: ApiKey::$key,
             advertised_min_version: $min,
@@ -94,6 +95,11 @@ apis! {
     DeleteRecords(DeleteRecordsRequest), 0..=2, DELETE_RECORDS;
     InitProducerId(InitProducerIdRequest), 0..=5, INIT_PRODUCER_ID;
     OffsetForLeaderEpoch(OffsetForLeaderEpochRequest), 2..=4, OFFSET_FOR_LEADER_EPOCH;
+    AddPartitionsToTxn(AddPartitionsToTxnRequest), 0..=3, ADD_PARTITIONS_TO_TXN;
+    AddOffsetsToTxn(AddOffsetsToTxnRequest), 0..=4, ADD_OFFSETS_TO_TXN;
+    EndTxn(EndTxnRequest), 0..=5, END_TXN;
+    WriteTxnMarkers(WriteTxnMarkersRequest), 1..=1, WRITE_TXN_MARKERS;
+    TxnOffsetCommit(TxnOffsetCommitRequest), 0..=5, TXN_OFFSET_COMMIT;
     DescribeConfigs(DescribeConfigsRequest), 1..=4, DESCRIBE_CONFIGS;
     AlterConfigs(AlterConfigsRequest), 0..=2, ALTER_CONFIGS;
     DescribeLogDirs(DescribeLogDirsRequest), 1..=4, DESCRIBE_LOG_DIRS;
@@ -104,6 +110,9 @@ apis! {
     ListPartitionReassignments(ListPartitionReassignmentsRequest), 0..=0, LIST_PARTITION_REASSIGNMENTS;
     OffsetDelete(OffsetDeleteRequest), 0..=0, OFFSET_DELETE;
     DescribeCluster(DescribeClusterRequest), 0..=2, DESCRIBE_CLUSTER;
+    DescribeProducers(DescribeProducersRequest), 0..=0, DESCRIBE_PRODUCERS;
+    DescribeTransactions(DescribeTransactionsRequest), 0..=0, DESCRIBE_TRANSACTIONS;
+    ListTransactions(ListTransactionsRequest), 0..=2, LIST_TRANSACTIONS;
     ConsumerGroupHeartbeat(ConsumerGroupHeartbeatRequest), 0..=1, CONSUMER_GROUP_HEARTBEAT;
     ConsumerGroupDescribe(ConsumerGroupDescribeRequest), 0..=1, CONSUMER_GROUP_DESCRIBE;
     ListConfigResources(ListConfigResourcesRequest), 0..=1, LIST_CONFIG_RESOURCES;

@@ -196,3 +196,35 @@ pub(super) const DESCRIBE_CLUSTER: &[Field] = &[BOOL, I8.since(1), BOOL.since(2)
 /// Topics, a limit, and where to go on.
 pub(super) const DESCRIBE_TOPIC_PARTITIONS: &[Field] =
     &[array(&fields(&[STRING])), I32, optional(&[STRING, I32])];
+
+/// The transactional id, the producer's id and epoch, and the partitions.
+pub(super) const ADD_PARTITIONS_TO_TXN: &[Field] = &[STRING, I64, I16, TOPIC_PARTITIONS];
+
+/// The same three, and a group.
+pub(super) const ADD_OFFSETS_TO_TXN: &[Field] = &[STRING, I64, I16, STRING];
+
+/// The same three, and whether to commit.
+pub(super) const END_TXN: &[Field] = &[STRING, I64, I16, BOOL];
+
+/// Each with a producer's id and epoch, a result, partitions and a coordinator's epoch.
+pub(super) const WRITE_TXN_MARKERS: &[Field] =
+    &[array(&fields(&[I64, I16, BOOL, TOPIC_PARTITIONS, I32]))];
+
+pub(super) const TXN_OFFSET_COMMIT: &[Field] = &[
+    STRING,          // transactional id
+    STRING,          // group
+    I64,             // producer id
+    I16,             // producer epoch
+    I32.since(3),    // generation
+    STRING.since(3), // member
+    STRING.since(3), // instance
+    array(&fields(&[STRING, array(&fields(&[I32, I64, I32.since(2), STRING]))])),
+];
+
+pub(super) const DESCRIBE_PRODUCERS: &[Field] = &[TOPIC_PARTITIONS];
+
+pub(super) const DESCRIBE_TRANSACTIONS: &[Field] = &[array(&STRING)];
+
+/// Filters by state, producer id, duration and pattern.
+pub(super) const LIST_TRANSACTIONS: &[Field] =
+    &[array(&STRING), array(&I64), I64.since(1), STRING.since(2)];

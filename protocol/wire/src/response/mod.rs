@@ -7,7 +7,9 @@ mod tests;
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
@@ -73,8 +75,18 @@ impl EncodeError {
 }
 
 /// The answer to ApiVersions: all of [`SUPPORTED`].
+///
+/// Clients take up the newer protocol of transactions only if its feature is finalized (KIP-890).
 pub fn api_versions() -> ApiVersionsResponse {
-    ApiVersionsResponse::default().with_api_keys(SUPPORTED.iter().map(advertised).collect())
+    let (name, level) = ("transaction.version", 2);
+    let supported = SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
+    let finalized =
+        FinalizedFeatureKey::default().with_min_version_level(level).with_max_version_level(level);
+    ApiVersionsResponse::default()
+        .with_api_keys(SUPPORTED.iter().map(advertised).collect())
+        .with_supported_features(vec![supported.with_name(name.into())])
+        .with_finalized_features_epoch(1)
+        .with_finalized_features(vec![finalized.with_name(name.into())])
 }
 
 /// The answer to an ApiVersions request that is too new: the versions to ask in instead (KIP-511).

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use millrace_cluster::settings::{ClusterSettings, GroupSettings};
 use millrace_cluster::{LeaderEpoch, Moment, Offset, Position};
-use millrace_groups::{Answer, Effect, Entry, Surroundings};
+use millrace_groups::{Entry, Surroundings};
 use millrace_replica::{Acks, Produce};
-use millrace_wire::batch::{BatchBuilder, CheckedBatch, Limits};
+use millrace_wire::batch::{BatchBuilder, CheckedBatch};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Unserved;
 use super::load::load;
+use super::{Machine, Unserved, Write};
 use crate::hosted::Hosted;
 use crate::node::Node;
 
@@ -24,28 +25,26 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Well within what a replication stream carries.
 const MAX_BATCH_BYTES: usize = 128 << 20;
 
-/// An answer, and the offset that must be committed before it leaves.
-type Waiter = oneshot::Sender<(Answer, Offset)>;
-pub(crate) type Shard = millrace_groups::Shard<Waiter>;
-
 #[derive(Debug)]
-pub(crate) struct Seat {
-    hosted: Arc<Hosted>,
+pub(crate) struct Seat<M> {
+    pub(crate) hosted: Arc<Hosted>,
     pub(super) epoch: LeaderEpoch,
-    loaded: Mutex<Option<Loaded>>,
+    loaded: Mutex<Option<Loaded<M>>>,
     is_loading: watch::Sender<bool>,
     /// The timer is due sooner, or the shard must be loaded again.
     changed: Notify,
 }
 
 #[derive(Debug)]
-struct Loaded {
-    shard: Shard,
+struct Loaded<M> {
+    shard: M,
+    /// Ends with this load: the next may differ, and takes up what is unfinished by itself.
+    tenure: DropGuard,
     settings: (Position, GroupSettings),
     /// Where the log ended when it was loaded.
     end: Offset,
-    /// Where each group's last write ends, while it may be uncommitted. Apart, so that a partition
-    /// with too few replicas in sync goes on serving the groups that need no write.
+    /// Where each key's last write ends, while it may be uncommitted. Apart, so that a partition
+    /// with too few replicas in sync goes on serving those that need no write.
     written: HashMap<String, Offset>,
     timer: Moment,
 }
@@ -57,39 +56,26 @@ pub(crate) enum Access {
     Write,
 }
 
-impl Seat {
-    pub(super) fn new(hosted: Arc<Hosted>, epoch: LeaderEpoch) -> Arc<Seat> {
+impl<M: Machine> Seat<M> {
+    pub(super) fn new(hosted: Arc<Hosted>, epoch: LeaderEpoch) -> Arc<Self> {
         let (loaded, changed) = Default::default();
         Arc::new(Seat { hosted, epoch, loaded, is_loading: watch::Sender::new(true), changed })
     }
 
     /// Returns what `ask` does, once all that it may rest on is committed.
     pub(crate) async fn ask<T>(
-        &self,
+        self: &Arc<Self>,
         node: &Arc<Node>,
-        group: &str,
+        key: &str,
         access: Access,
-        ask: impl FnOnce(&mut Shard, Surroundings<'_>) -> T,
+        ask: impl FnOnce(&mut M, Surroundings<'_>) -> T,
     ) -> Result<T, Unserved> {
         self.await_load(node).await?;
-        let (outcome, end) = self.with(node, group, access, ask)?;
+        let (outcome, end) = self.with(node, key, access, ask)?;
         self.await_commit(node, end).await.map(|()| outcome)
     }
 
-    /// For a request that the shard answers when it sees fit.
-    pub(crate) async fn ask_and_wait(
-        &self,
-        node: &Arc<Node>,
-        ask: impl FnOnce(&mut Shard, Waiter, Surroundings<'_>),
-    ) -> Result<Answer, Unserved> {
-        let (waiter, answer) = oneshot::channel();
-        self.await_load(node).await?;
-        self.with(node, "", Access::Any, |shard, around| ask(shard, waiter, around))?;
-        let (answer, end) = answer.await.map_err(|_| Unserved::Elsewhere)?;
-        self.await_commit(node, end).await.map(|()| answer)
-    }
-
-    pub(super) async fn run(&self, node: &Arc<Node>) {
+    pub(super) async fn run(self: &Arc<Self>, node: &Arc<Node>) {
         loop {
             let timer = self.loaded.lock().as_ref().map(|loaded| loaded.timer);
             let has_worked = match timer {
@@ -98,7 +84,9 @@ impl Seat {
                     _ = timeout_at(node.clock.instant(at), self.changed.notified()).await;
                     true
                 }
-                Some(_) => self.with(node, "", Access::Any, Shard::handle_timer).is_ok(),
+                Some(_) => self
+                    .with(node, "", Access::Any, |it, around| it.handle_timer(node, around))
+                    .is_ok(),
             };
             if !has_worked {
                 sleep(RETRY_PAUSE).await;
@@ -113,18 +101,26 @@ impl Seat {
     }
 
     async fn load(&self, node: &Arc<Node>) -> Option<()> {
-        let (loader, end) = load(node, &self.hosted, self.epoch).await?;
+        let (loader, end) = load::<M>(node, &self.hosted, self.epoch).await?;
         let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
         let settings = ClusterSettings::resolve(state.spec()).groups;
-        let shard = loader.finish(Surroundings { now, wall, state: &state, settings: &settings });
+        let shard =
+            M::finish(loader, Surroundings { now, wall, state: &state, settings: &settings });
         let (settings, written) = ((state.position(), settings), HashMap::new());
         let mut loaded = self.loaded.lock();
-        *loaded = Some(Loaded { shard, settings, end, written, timer: now });
+        *loaded = Some(Loaded {
+            shard,
+            tenure: CancellationToken::new().drop_guard(),
+            settings,
+            end,
+            written,
+            timer: now,
+        });
         self.is_loading.send_replace(false);
         Some(())
     }
 
-    async fn await_load(&self, node: &Arc<Node>) -> Result<(), Unserved> {
+    pub(super) async fn await_load(&self, node: &Arc<Node>) -> Result<(), Unserved> {
         let mut is_loading = self.is_loading.subscribe();
         if timeout(PATIENCE, is_loading.wait_for(|it| !it)).await.is_ok() {
             return Ok(());
@@ -134,13 +130,13 @@ impl Seat {
         Err(if leads { Unserved::Loading } else { Unserved::Elsewhere })
     }
 
-    /// The only way to the shard. Also returns the offset that an answer about `group` must wait for.
-    fn with<T>(
-        &self,
+    /// The only way to the shard. Also returns the offset that an answer about `key` must wait for.
+    pub(super) fn with<T>(
+        self: &Arc<Self>,
         node: &Arc<Node>,
-        group: &str,
+        key: &str,
         access: Access,
-        ask: impl FnOnce(&mut Shard, Surroundings<'_>) -> T,
+        ask: impl FnOnce(&mut M, Surroundings<'_>) -> T,
     ) -> Result<(T, Offset), Unserved> {
         let mut slot = self.loaded.lock();
         let loaded = slot.as_mut().ok_or(Unserved::Elsewhere)?;
@@ -156,34 +152,36 @@ impl Seat {
         if loaded.settings.0 != state.position() {
             loaded.settings = (state.position(), ClusterSettings::resolve(state.spec()).groups);
         }
-        let outcome = ask(
-            &mut loaded.shard,
-            Surroundings { now, wall, state: &state, settings: &loaded.settings.1 },
-        );
+        let around = Surroundings { now, wall, state: &state, settings: &loaded.settings.1 };
+        let outcome = ask(&mut loaded.shard, around);
 
-        while let Some(Effect { group, entries, answers }) = loaded.shard.poll_effect() {
+        while let Some(Write { key, producer, entries, sequel }) = loaded.shard.poll_write() {
             if !entries.is_empty() {
-                let Some(end) = self.append(node, &entries) else {
+                let Some(end) = self.append(node, producer, &entries) else {
                     // The shard is ahead of its log.
                     *slot = None;
                     self.is_loading.send_replace(true);
                     self.changed.notify_one();
                     return Err(Unserved::Uncommitted);
                 };
-                loaded.written.insert(group.clone(), end);
+                loaded.written.insert(key.clone(), end);
             }
-            let end = loaded.end_for(&group);
-            answers.into_iter().for_each(|(waiter, answer)| _ = waiter.send((answer, end)));
+            M::carry_out(sequel, self, node, loaded.tenure.token(), loaded.end_for(&key));
         }
-        let timer = loaded.shard.next_timer();
+        let timer = loaded.shard.next_timer(around);
         if timer < std::mem::replace(&mut loaded.timer, timer) {
             self.changed.notify_one();
         }
-        Ok((outcome, loaded.end_for(group)))
+        Ok((outcome, loaded.end_for(key)))
     }
 
     /// As one batch, so that they are stored all or none.
-    fn append(&self, node: &Arc<Node>, entries: &[Entry]) -> Option<Offset> {
+    fn append(
+        &self,
+        node: &Arc<Node>,
+        producer: Option<(i64, i16)>,
+        entries: &[Entry],
+    ) -> Option<Offset> {
         let (now, wall) = (node.clock.now(), node.clock.wall());
         let size_bytes: usize =
             entries.iter().map(|it| it.key.len() + it.value.as_ref().map_or(0, Vec::len)).sum();
@@ -191,16 +189,21 @@ impl Seat {
             // Only the expiry of very many offsets is this large, and it can be done in parts.
             if entries.iter().all(|entry| entry.value.is_none()) {
                 let (first, second) = entries.split_at(entries.len() / 2);
-                return self.append(node, first).and_then(|_| self.append(node, second));
+                return self
+                    .append(node, producer, first)
+                    .and_then(|_| self.append(node, producer, second));
             }
-            tracing::warn!(size_bytes, "a change to a group is too large to store");
+            tracing::warn!(size_bytes, "a change is too large to store");
             return None;
         }
         let mut builder = BatchBuilder::new();
         for Entry { key, value } in entries {
             builder.record(wall, Some(key), value.as_deref());
         }
-        let batch = CheckedBatch::check(builder.build(), &Limits::NONE).expect("we have built it");
+        if let Some((id, epoch)) = producer {
+            builder.producer(id, epoch, -1).transactional();
+        }
+        let batch = CheckedBatch::own(&builder);
         // Counted, but not refused: the reserve is there for such writes.
         node.room.take(size_bytes);
         let appended = self.hosted.with(node, |replica| {
@@ -211,7 +214,7 @@ impl Seat {
         appended.ok().map(|appended| appended.end)
     }
 
-    async fn await_commit(&self, node: &Arc<Node>, end: Offset) -> Result<(), Unserved> {
+    pub(super) async fn await_commit(&self, node: &Arc<Node>, end: Offset) -> Result<(), Unserved> {
         let wake = Arc::new(Notify::new());
         let is_committed = || {
             self.hosted.with(node, |replica| {
@@ -233,8 +236,8 @@ impl Seat {
     }
 }
 
-impl Loaded {
-    fn end_for(&self, group: &str) -> Offset {
-        self.written.get(group).copied().unwrap_or(self.end)
+impl<M> Loaded<M> {
+    fn end_for(&self, key: &str) -> Offset {
+        self.written.get(key).copied().unwrap_or(self.end)
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_groups::Loader;
 use millrace_log::LogError;
-use millrace_wire::batch::{BatchError, Records, batches};
+use millrace_wire::batch::{BatchError, Marker, Records, batches};
 
+use super::Machine;
 use crate::disk::Reader;
 use crate::hosted::Hosted;
 use crate::node::Node;
@@ -15,12 +15,12 @@ const CHUNK_BYTES: usize = 512 << 10;
 
 /// Reads to the log's end, which it returns too. What is not committed yet will be, unless this
 /// leadership ends first. `None` if the log cannot be read now.
-pub(super) async fn load(
+pub(super) async fn load<M: Machine>(
     node: &Arc<Node>,
     hosted: &Arc<Hosted>,
     epoch: LeaderEpoch,
-) -> Option<(Loader, Offset)> {
-    let (mut loader, mut next) = (Loader::default(), Offset(0));
+) -> Option<(M::Loader, Offset)> {
+    let (mut loader, mut next) = (M::Loader::default(), Offset(0));
     loop {
         let (read, end) = hosted.with(node, |replica| {
             let log = replica.serving(Some(epoch)).ok()?.log;
@@ -35,10 +35,10 @@ pub(super) async fn load(
             read => read.ok()?,
         };
         for chunk in &read.chunks {
-            let replayed = replay(&mut loader, chunk);
+            let replayed = replay::<M>(&mut loader, chunk);
             replayed
                 .inspect_err(
-                    |error| tracing::error!(partition = %hosted.id(), %error, "cannot load groups"),
+                    |error| tracing::error!(partition = %hosted.id(), %error, "cannot load a shard"),
                 )
                 .ok()?;
         }
@@ -46,15 +46,19 @@ pub(super) async fn load(
     }
 }
 
-fn replay(loader: &mut Loader, chunk: &[u8]) -> Result<(), BatchError> {
+fn replay<M: Machine>(loader: &mut M::Loader, chunk: &[u8]) -> Result<(), BatchError> {
     for batch in batches(chunk) {
-        let mut records = Records::stored(batch?.1)?;
+        let (header, batch) = batch?;
+        if let Some(marker) = Marker::read(&header, batch) {
+            M::replay_marker(loader, marker);
+            continue;
+        }
+        let (mut records, producer) =
+            (Records::stored(batch)?, header.is_transactional().then_some(header.producer_id));
         while let Some(record) = records.next_record()? {
-            // One record must not keep all of the shard's groups from being served.
-            if let Err(error) =
-                loader.replay(record.key.unwrap_or_default(), record.value, record.timestamp)
-            {
-                tracing::error!(offset = %record.offset, %error, "passing over a record of a group");
+            // One record must not keep all of the shard from being served.
+            if let Err(error) = M::replay(loader, &record, producer) {
+                tracing::error!(topic = M::TOPIC, offset = %record.offset, %error, "passing over a record");
             }
         }
     }

@@ -1,0 +1,69 @@
+//! What a replica checks before it appends a transaction's batch or marker (KIP-890), or serves one.
+//!
+//! A check for an append must be made under the same lock as that.
+
+use millrace_cluster::{LeaderEpoch, Offset};
+use millrace_log::{Aborted, AppendError, ProducerState};
+use millrace_wire::batch::Marker;
+
+use crate::{ReplicaError, Serving};
+
+/// What a partition knew of a producer before its coordinator was asked. If that has changed by the
+/// time of the write, a marker has come in between, and the answer may no longer hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pass(LeaderEpoch, Option<Offset>);
+
+impl Serving<'_> {
+    /// `None` if the producer needs none, as its transaction is open here.
+    pub fn pass_for(&self, producer_id: i64, epoch: i16) -> Result<Option<Pass>, ReplicaError> {
+        Ok(match self.unfenced(producer_id, epoch)? {
+            Some(known) if known.epoch == epoch && known.open_since.is_some() => None,
+            known => Some(Pass(self.epoch, known.map(|it| it.end))),
+        })
+    }
+
+    pub fn check_pass(
+        &self,
+        held: Option<Pass>,
+        producer_id: i64,
+        epoch: i16,
+    ) -> Result<(), ReplicaError> {
+        let needed = self.pass_for(producer_id, epoch)?;
+        (needed.is_none() || needed == held).then_some(()).ok_or(ReplicaError::PassOutdated)
+    }
+
+    /// With `bumps`, the marker's epoch is above that of every batch of its transaction.
+    pub fn check_marker(&self, marker: Marker, bumps: bool) -> Result<(), ReplicaError> {
+        match self.unfenced(marker.producer_id, marker.producer_epoch)? {
+            // A late copy of a marker must not end the transaction that came after its own.
+            Some(known)
+                if bumps && known.open_since.is_some() && known.epoch == marker.producer_epoch =>
+            {
+                Err(ReplicaError::LateMarker)
+            }
+            Some(known) if known.coordinator_epoch > marker.coordinator_epoch => {
+                Err(ReplicaError::DeposedCoordinator)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The aborted transactions among records that have been read. Retention may have taken the
+    /// knowledge of them since, along with the records.
+    pub fn aborted(&self, from: Offset, to: Offset) -> Result<Vec<Aborted>, ReplicaError> {
+        self.check_offset(from).map(|()| self.log.aborted(from, to))
+    }
+
+    fn unfenced(
+        &self,
+        producer_id: i64,
+        received: i16,
+    ) -> Result<Option<ProducerState>, AppendError> {
+        match self.log.producer(producer_id) {
+            Some(ProducerState { epoch: current, .. }) if current > received => {
+                Err(AppendError::StaleProducerEpoch { producer_id, current, received })
+            }
+            known => Ok(known),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Nothing late may open or end a transaction (KIP-890).
+
+use millrace_cluster::{Offset, Timestamp};
+use millrace_replica::{Acks, Produce, ReplicaError, Serving};
+use millrace_wire::batch::{BatchBuilder, Marker};
+
+use crate::trio::Trio;
+
+const COMMIT: Marker =
+    Marker { producer_id: 7, producer_epoch: 1, commits: true, coordinator_epoch: 3 };
+
+fn write(trio: &mut Trio, epoch: i16) {
+    let mut builder = BatchBuilder::new();
+    builder.producer(7, epoch, 0).transactional();
+    trio.produce_as(0, Acks::None, builder, "a").unwrap();
+}
+
+fn mark(trio: &mut Trio, marker: Marker) {
+    let produce =
+        Produce { batch: marker.batch(Timestamp(0)), acks: Acks::None, deadline: trio.now };
+    trio.replicas[0].handle_produce(produce, trio.now, Timestamp(0)).unwrap();
+    trio.settle();
+}
+
+fn leader(trio: &Trio) -> Serving<'_> {
+    trio.replicas[0].serving(None).unwrap()
+}
+
+#[test]
+fn a_pass_holds_only_until_the_next_marker() {
+    let mut trio = Trio::new(&[]);
+    write(&mut trio, 0);
+    assert_eq!(leader(&trio).pass_for(7, 0).unwrap(), None);
+    let early = leader(&trio).pass_for(7, 1).unwrap();
+    mark(&mut trio, COMMIT);
+    assert!(matches!(leader(&trio).check_pass(early, 7, 1), Err(ReplicaError::PassOutdated)));
+    assert!(matches!(leader(&trio).check_pass(None, 7, 0), Err(ReplicaError::Append(_))));
+    leader(&trio).check_pass(leader(&trio).pass_for(7, 1).unwrap(), 7, 1).unwrap();
+}
+
+#[test]
+fn a_late_marker_does_not_end_the_next_transaction() {
+    let mut trio = Trio::new(&[]);
+    mark(&mut trio, COMMIT);
+    write(&mut trio, 1);
+    assert!(matches!(leader(&trio).check_marker(COMMIT, true), Err(ReplicaError::LateMarker)));
+    let deposed = leader(&trio).check_marker(Marker { coordinator_epoch: 2, ..COMMIT }, false);
+    assert!(matches!(deposed, Err(ReplicaError::DeposedCoordinator)));
+    leader(&trio).check_marker(COMMIT, false).unwrap();
+}
+
+#[test]
+fn records_that_were_deleted_after_they_were_read_do_not_pass_for_committed() {
+    let mut trio = Trio::new(&[]);
+    write(&mut trio, 0);
+    mark(&mut trio, Marker { commits: false, ..COMMIT });
+    assert_eq!(leader(&trio).aborted(Offset(0), Offset(2)).unwrap().len(), 1);
+    trio.replicas[0].handle_delete(None, "deleted", trio.now, trio.now).unwrap();
+    assert!(leader(&trio).aborted(Offset(0), Offset(2)).is_err());
+}

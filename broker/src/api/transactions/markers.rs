@@ -1,0 +1,184 @@
+//! Writing the markers that end a transaction: for its coordinator, and for an administrator.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
+use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use millrace_cluster::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use millrace_cluster::{BrokerId, PartitionId};
+use millrace_replica::{Acks, Produce, ReplicaError};
+use millrace_rpc::proto::{PartitionCodes, WriteMarkersRequest};
+use millrace_wire::batch::Marker;
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use super::peers::{self, Codes};
+use crate::api::codes::{Failure, error_of};
+use crate::api::lookup;
+use crate::hosted::Hosted;
+use crate::node::Node;
+use crate::shards::{Access, Groups, seat_at};
+
+const MAX_TOPIC_PARTITIONS: usize = 10_000;
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Tries each partition's leader once, and leaves in `unmarked` those that must be tried again.
+pub(crate) async fn deliver_markers(
+    node: &Arc<Node>,
+    marker: Marker,
+    bumps: bool,
+    unmarked: &mut BTreeSet<PartitionId>,
+) {
+    let (state, mut by_leader) = (node.state(), BTreeMap::<BrokerId, Vec<PartitionId>>::new());
+    unmarked.retain(|id| !state.is_deleted(id.topic));
+    for &id in unmarked.iter() {
+        if let Some(leader) = state.partition(id).and_then(|it| it.leader) {
+            by_leader.entry(leader).or_default().push(id);
+        }
+    }
+    let (cluster_id, mut calls) = (state.id().map(Into::into), Vec::new());
+    for (&leader, partitions) in &by_leader {
+        calls.push(async move {
+            if leader == node.id {
+                return Some(write_all(node, marker, bumps, partitions).await);
+            }
+            let request = WriteMarkersRequest {
+                cluster_id,
+                producer_id: marker.producer_id,
+                producer_epoch: marker.producer_epoch.into(),
+                commits: marker.commits,
+                coordinator_epoch: marker.coordinator_epoch,
+                bumps,
+                partitions: partitions.iter().map(|&it| it.into()).collect(),
+            };
+            peers::call(node, leader, partitions.len(), |mut it| async move {
+                it.write_markers(request).await
+            })
+            .await
+        });
+    }
+    for (partitions, codes) in by_leader.values().zip(join_all(calls).await) {
+        for (id, code) in partitions.iter().zip(codes.unwrap_or_default()) {
+            // The producer is in a later epoch only once this transaction has ended there.
+            if matches!(code, Ok(()) | Err(Code::InvalidProducerEpoch)) {
+                unmarked.remove(id);
+            }
+        }
+    }
+}
+
+pub(crate) async fn serve_markers(
+    node: &Arc<Node>,
+    request: WriteMarkersRequest,
+) -> Result<PartitionCodes, Status> {
+    let WriteMarkersRequest { producer_id, commits, coordinator_epoch, bumps, .. } = request;
+    let producer_epoch = peers::admit(node, request.cluster_id, request.producer_epoch)?;
+    let marker = Marker { producer_id, producer_epoch, commits, coordinator_epoch };
+    let partitions: Vec<PartitionId> = request.partitions.into_iter().map(Into::into).collect();
+    Ok(peers::answer(write_all(node, marker, bumps, &partitions).await))
+}
+
+/// WriteTxnMarkers, with which Kafka's tool aborts a transaction that hangs.
+pub(in crate::api) async fn abort(
+    node: &Arc<Node>,
+    request: WriteTxnMarkersRequest,
+) -> WriteTxnMarkersResponse {
+    let mut response = WriteTxnMarkersResponse::default();
+    for asked in request.markers {
+        let marker = Marker {
+            producer_id: asked.producer_id.0,
+            producer_epoch: asked.producer_epoch,
+            commits: false,
+            coordinator_epoch: asked.coordinator_epoch,
+        };
+        let mut result = WritableTxnMarkerResult::default().with_producer_id(asked.producer_id);
+        for topic in asked.topics {
+            let mut partitions = Vec::new();
+            for index in BTreeSet::from_iter(
+                topic.partition_indexes.iter().copied().take(MAX_TOPIC_PARTITIONS),
+            ) {
+                let state = node.state();
+                let written = match lookup::replica(node, lookup::named(&state, &topic.name), index)
+                {
+                    _ if asked.transaction_result || marker.producer_id < 0 => {
+                        Err(Code::InvalidRequest.into())
+                    }
+                    Ok(hosted) => write(node, hosted.id(), marker, false).await,
+                    Err(_) => Err(Code::UnknownTopicOrPartition.into()),
+                };
+                let partition =
+                    WritableTxnMarkerPartitionResult::default().with_partition_index(index);
+                partitions.push(partition.with_error_code(error_of(&written).0));
+            }
+            result.topics.push(
+                WritableTxnMarkerTopicResult::default()
+                    .with_name(topic.name)
+                    .with_partitions(partitions),
+            );
+        }
+        response.markers.push(result);
+    }
+    response
+}
+
+async fn write_all(
+    node: &Arc<Node>,
+    marker: Marker,
+    bumps: bool,
+    partitions: &[PartitionId],
+) -> Codes {
+    let mut writes = Vec::new();
+    for &id in partitions {
+        writes.push(write(node, id, marker, bumps));
+    }
+    join_all(writes).await.into_iter().map(|it| it.map_err(|failure| failure.code)).collect()
+}
+
+async fn write(
+    node: &Arc<Node>,
+    id: PartitionId,
+    marker: Marker,
+    bumps: bool,
+) -> Result<(), Failure> {
+    let (state, hosted) = (node.state(), node.replica(id).ok_or(Code::NotLeaderOrFollower)?);
+    let committed = match state.topic(id.topic).map(|topic| &*topic.name) {
+        Some(TRANSACTIONS_TOPIC) => return Err(Code::InvalidTopicException.into()),
+        // The groups must hear of it in its place among their own writes.
+        Some(OFFSETS_TOPIC) => {
+            let seat = seat_at::<Groups>(node, &state, id).ok_or(Code::NotLeaderOrFollower)?;
+            let asking = seat.ask(node, "", Access::Any, |groups, _| {
+                append(node, &hosted, marker, bumps)
+                    .inspect(|_| groups.handle_marker(marker.producer_id, marker.commits))
+            });
+            asking.await??
+        }
+        _ => append(node, &hosted, marker, bumps)?,
+    };
+    Ok(committed.await.unwrap_or(Err(ReplicaError::NotLeader))?)
+}
+
+fn append(
+    node: &Arc<Node>,
+    hosted: &Arc<Hosted>,
+    marker: Marker,
+    bumps: bool,
+) -> Result<oneshot::Receiver<Result<(), ReplicaError>>, Failure> {
+    let (now, wall, (waiter, committed)) =
+        (node.clock.now(), node.clock.wall(), oneshot::channel());
+    hosted.with(node, |replica| {
+        replica.serving(None)?.check_marker(marker, bumps)?;
+        let produce = Produce {
+            batch: marker.batch(wall),
+            acks: Acks::All(waiter),
+            deadline: now + COMMIT_TIMEOUT,
+        };
+        node.disk.append(|| replica.handle_produce(produce, now, wall))?;
+        Ok(committed)
+    })
+}

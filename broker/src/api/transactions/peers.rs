@@ -1,0 +1,66 @@
+//! Calls about transactions to other brokers.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use millrace_cluster::{BrokerId, proto};
+use millrace_rpc::proto::PartitionCodes;
+use millrace_rpc::proto::broker_client::BrokerClient;
+use millrace_rpc::{Lane, Role, dial};
+use parking_lot::Mutex;
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use crate::node::Node;
+
+/// Longer than the other side waits for a commit.
+const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub(super) type Codes = Vec<Result<(), Code>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Peers(Mutex<HashMap<BrokerId, (SocketAddr, Channel)>>);
+
+/// `None` if the broker does not give `count` codes, or is found dead first.
+pub(super) async fn call<F: Future<Output = Result<Response<PartitionCodes>, Status>>>(
+    node: &Node,
+    broker: BrokerId,
+    count: usize,
+    call: impl FnOnce(BrokerClient<Channel>) -> F,
+) -> Option<Codes> {
+    let known = node.state().broker(broker)?.clone();
+    let channel = {
+        let mut peers = node.peers.0.lock();
+        peers.retain(|id, (address, _)| *id != broker || *address == known.peer_address);
+        let connect = || {
+            (known.peer_address, dial(known.peer_address, Role::Broker, Lane::Main, &node.security))
+        };
+        peers.entry(broker).or_insert_with(connect).1.clone()
+    };
+    let answer = tokio::select! {
+        answer = tokio::time::timeout(CALL_TIMEOUT, call(BrokerClient::new(channel))) => answer.ok()?.ok()?,
+        () = node.await_state(|state| state.broker(broker) != Some(&known)) => return None,
+    };
+    let codes = answer
+        .into_inner()
+        .codes
+        .into_iter()
+        .map(|code| Code::try_from_code(code as i16).map_or(Ok(()), Err));
+    Some(codes.collect::<Codes>()).filter(|codes| codes.len() == count)
+}
+
+/// Returns the producer's epoch, if the call is from our own cluster.
+pub(super) fn admit(node: &Node, cluster: Option<proto::Uuid>, epoch: i32) -> Result<i16, Status> {
+    if cluster != node.state().id().map(Into::into) {
+        return Err(Status::failed_precondition("this is another cluster"));
+    }
+    epoch.try_into().map_err(|_| Status::invalid_argument("the producer's epoch is out of range"))
+}
+
+pub(super) fn answer(codes: Codes) -> PartitionCodes {
+    PartitionCodes {
+        codes: codes.into_iter().map(|it| it.err().map_or(0, |code| code.code().into())).collect(),
+    }
+}

@@ -1,0 +1,74 @@
+//! Admitting a Produce request's batches to their transaction.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError as Code;
+use millrace_cluster::PartitionId;
+use millrace_cluster::settings::is_internal_topic;
+use millrace_replica::Pass;
+use millrace_transactions::Producer;
+use millrace_wire::batch::Header;
+use millrace_wire::request::ProduceRequest;
+
+use super::enlist::enlist;
+use crate::api::codes::Failure;
+use crate::api::lookup;
+use crate::node::Node;
+
+const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
+const FIRST_VERSION_THAT_ADDS: i16 = 12;
+
+pub(in crate::api) fn producer_of(header: &Header) -> Producer {
+    Producer { id: header.producer_id, epoch: header.producer_epoch }
+}
+
+/// Has an entry for each partition of the request, unless its batches are of several producers.
+pub(in crate::api) async fn admit(
+    node: &Arc<Node>,
+    version: i16,
+    request: &ProduceRequest,
+) -> HashMap<PartitionId, Result<Option<Pass>, Failure>> {
+    let Some(id) = &request.transactional_id else { return HashMap::new() };
+    let (state, mut replicas, mut sender) = (node.state(), Vec::new(), None);
+    for asked in &request.topics {
+        let topic =
+            lookup::topic(&state, &asked.topic).ok().filter(|it| !is_internal_topic(&it.name));
+        for partition in &asked.partitions {
+            let header = partition.records.as_deref().and_then(|bytes| Header::parse(bytes).ok());
+            let Some(producer) = header.filter(Header::is_transactional).as_ref().map(producer_of)
+            else {
+                continue;
+            };
+            if *sender.get_or_insert(producer) != producer {
+                return HashMap::new();
+            }
+            replicas
+                .extend(topic.and_then(|it| lookup::replica(node, Ok(it), partition.index).ok()));
+        }
+    }
+    let Some(producer) = sender else { return HashMap::new() };
+    // Boxed, so that other requests do not carry its state.
+    let passes =
+        Box::pin(enlist(node, id, producer, &replicas, version >= FIRST_VERSION_THAT_ADDS)).await;
+    let not_added = "the partition has not been added to an open transaction";
+    let explain = |code| match code {
+        // A producer knows to retry this, and not the codes of coordinators.
+        Code::CoordinatorNotAvailable => {
+            Failure::new(Code::NotEnoughReplicas, "the transaction's coordinator cannot be asked")
+        }
+        Code::TransactionAbortable if version < FIRST_VERSION_WITH_ABORTABLE => {
+            Failure::new(Code::InvalidTxnState, not_added)
+        }
+        Code::TransactionAbortable => Failure::new(code, not_added),
+        Code::InvalidProducerEpoch => {
+            Failure::new(code, "the producer has been fenced, or its transaction has ended")
+        }
+        code => code.into(),
+    };
+    replicas
+        .iter()
+        .map(|hosted| hosted.id())
+        .zip(passes.into_iter().map(|it| it.map_err(explain)))
+        .collect()
+}

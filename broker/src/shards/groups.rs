@@ -1,0 +1,83 @@
+//! A shard of consumer groups.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use millrace_cluster::settings::OFFSETS_TOPIC;
+use millrace_cluster::{Moment, Offset};
+use millrace_groups::{Answer, Effect, Loader, Surroundings};
+use millrace_wire::batch::{Marker, Record};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::{Access, Machine, Seat, Seats, Shards, Unserved, Write};
+use crate::node::Node;
+
+/// An answer, and the offset that must be committed before it leaves.
+type Waiter = oneshot::Sender<(Answer, Offset)>;
+pub(crate) type Groups = millrace_groups::Shard<Waiter>;
+
+impl Machine for Groups {
+    const TOPIC: &str = OFFSETS_TOPIC;
+    type Loader = Loader;
+    type Sequel = Vec<(Waiter, Answer)>;
+
+    fn seats(shards: &Shards) -> &Mutex<Seats<Self>> {
+        &shards.groups
+    }
+
+    fn replay(
+        loader: &mut Loader,
+        record: &Record<'_>,
+        producer: Option<i64>,
+    ) -> Result<(), impl Display> {
+        loader.replay(record.key.unwrap_or_default(), record.value, record.timestamp, producer)
+    }
+
+    fn replay_marker(loader: &mut Loader, marker: Marker) {
+        loader.replay_marker(marker.producer_id, marker.commits);
+    }
+
+    fn finish(loader: Loader, around: Surroundings<'_>) -> Self {
+        loader.finish(around)
+    }
+
+    fn next_timer(&self, _: Surroundings<'_>) -> Moment {
+        Groups::next_timer(self)
+    }
+
+    fn handle_timer(&mut self, _: &Node, around: Surroundings<'_>) {
+        Groups::handle_timer(self, around);
+    }
+
+    fn poll_write(&mut self) -> Option<Write<Self::Sequel>> {
+        let Effect { group, producer, entries, answers } = self.poll_effect()?;
+        Some(Write { key: group, producer, entries, sequel: answers })
+    }
+
+    fn carry_out(
+        answers: Self::Sequel,
+        _: &Arc<Seat<Self>>,
+        _: &Arc<Node>,
+        _: &CancellationToken,
+        end: Offset,
+    ) {
+        answers.into_iter().for_each(|(waiter, answer)| _ = waiter.send((answer, end)));
+    }
+}
+
+impl Seat<Groups> {
+    /// For a request that the shard answers when it sees fit.
+    pub(crate) async fn ask_and_wait(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        ask: impl FnOnce(&mut Groups, Waiter, Surroundings<'_>),
+    ) -> Result<Answer, Unserved> {
+        let (waiter, answer) = oneshot::channel();
+        self.await_load(node).await?;
+        self.with(node, "", Access::Any, |shard, around| ask(shard, waiter, around))?;
+        let (answer, end) = answer.await.map_err(|_| Unserved::Elsewhere)?;
+        self.await_commit(node, end).await.map(|()| answer)
+    }
+}

@@ -1,0 +1,113 @@
+//! A shard of transactional ids, and the ending of their transactions.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::settings::{ClusterSettings, TRANSACTIONS_TOPIC};
+use millrace_cluster::{Moment, Offset};
+use millrace_groups::{Entry, Surroundings};
+use millrace_transactions::{Effect, Ending};
+use millrace_wire::batch::{Marker, Record};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{Access, Machine, Seat, Seats, Shards, Transactions, Unserved, Write};
+use crate::api::{deliver_markers, next_producer_id};
+use crate::node::Node;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Timeouts go by the wall clock, which may be set meanwhile.
+const MAX_SLEEP_MS: i64 = 10_000;
+
+impl Machine for Transactions {
+    const TOPIC: &str = TRANSACTIONS_TOPIC;
+    type Loader = Transactions;
+    type Sequel = Option<Ending>;
+
+    fn seats(shards: &Shards) -> &Mutex<Seats<Self>> {
+        &shards.transactions
+    }
+
+    fn replay(shard: &mut Self, record: &Record<'_>, _: Option<i64>) -> Result<(), impl Display> {
+        shard.replay(record.key.unwrap_or_default(), record.value)
+    }
+
+    fn finish(mut shard: Self, _: Surroundings<'_>) -> Self {
+        shard.handle_loaded();
+        shard
+    }
+
+    fn next_timer(&self, around: Surroundings<'_>) -> Moment {
+        let wait_ms = Transactions::next_timer(self).0.saturating_sub(around.wall.0);
+        around.now + Duration::from_millis(wait_ms.clamp(1, MAX_SLEEP_MS) as u64)
+    }
+
+    fn handle_timer(&mut self, node: &Node, around: Surroundings<'_>) {
+        let id_life = ClusterSettings::resolve(around.state.spec()).transactional_id_life;
+        Transactions::handle_timer(self, around.wall, id_life, || next_producer_id(node));
+    }
+
+    fn poll_write(&mut self) -> Option<Write<Option<Ending>>> {
+        let (key, entries, sequel) = match self.poll_effect()? {
+            Effect::Store(id, value) => {
+                (id.clone(), vec![Entry { key: id.into_bytes(), value }], None)
+            }
+            Effect::Mark(ending) => (ending.id.clone(), Vec::new(), Some(ending)),
+        };
+        Some(Write { key, producer: None, entries, sequel })
+    }
+
+    fn carry_out(
+        ending: Option<Ending>,
+        seat: &Arc<Seat<Self>>,
+        node: &Arc<Node>,
+        tenure: &CancellationToken,
+        _: Offset,
+    ) {
+        if let Some(ending) = ending {
+            let ending = end(seat.clone(), node.clone(), tenure.clone(), ending);
+            let ending = tenure.clone().run_until_cancelled_owned(ending);
+            node.spawn(async { _ = ending.await });
+        }
+    }
+}
+
+/// Goes on until every marker is committed.
+async fn end(
+    seat: Arc<Seat<Transactions>>,
+    node: Arc<Node>,
+    tenure: CancellationToken,
+    ending: Ending,
+) {
+    let marker = Marker {
+        producer_id: ending.producer.id,
+        producer_epoch: ending.producer.epoch,
+        commits: ending.commits,
+        coordinator_epoch: seat.epoch.0,
+    };
+    let mut unmarked = ending.partitions.clone();
+    // An older client's next transaction may end just as this one, so only the tenure tells them apart.
+    let is_wanted = |shard: &Transactions| !tenure.is_cancelled() && shard.is_ending(&ending);
+    loop {
+        // The answer also means that the decision is committed.
+        let step = async {
+            if seat.ask(&node, &ending.id, Access::Any, |it, _| is_wanted(it)).await? {
+                deliver_markers(&node, marker, ending.bumps, &mut unmarked).await;
+                if !unmarked.is_empty() {
+                    return Err(Unserved::Uncommitted);
+                }
+                seat.with(&node, "", Access::Any, |it, around| {
+                    if is_wanted(it) {
+                        it.handle_marked(&ending, around.wall);
+                    }
+                })?;
+            }
+            Ok(())
+        };
+        match step.await {
+            Ok(()) => return,
+            Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
+        }
+    }
+}

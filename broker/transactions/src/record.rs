@@ -1,0 +1,76 @@
+//! The records of `__transaction_state`. `docs/transactions.md` describes them.
+
+use std::collections::BTreeSet;
+
+use bytes::{Buf, BufMut, TryGetError};
+use millrace_cluster::{PartitionId, Timestamp, TopicId};
+
+use crate::{Phase, Producer, Transaction};
+
+const VERSION: u8 = 1;
+const NOBODY: Producer = Producer { id: -1, epoch: -1 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the record is malformed, or of an unknown version")]
+pub struct Malformed;
+
+impl From<TryGetError> for Malformed {
+    fn from(_: TryGetError) -> Malformed {
+        Malformed
+    }
+}
+
+impl Transaction {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let (phase, commits, bumps, marked) = match self.phase {
+            Phase::Empty => (0, false, false, NOBODY),
+            Phase::Open => (1, false, false, NOBODY),
+            Phase::Ending { commits, marked, bumps } => (2, commits, bumps, marked),
+            Phase::Ended { commits } => (3, commits, false, NOBODY),
+        };
+        let mut out = vec![VERSION, phase, commits.into(), bumps.into()];
+        for Producer { id, epoch } in [self.producer, self.former.unwrap_or(NOBODY), marked] {
+            out.put_i64(id);
+            out.put_i16(epoch);
+        }
+        out.put_i32(self.timeout_ms);
+        out.put_i64(self.started.map_or(-1, |at| at.0));
+        out.put_i64(self.updated.0);
+        for PartitionId { topic, index } in &self.partitions {
+            out.put_u128(topic.0);
+            out.put_i32(*index);
+        }
+        out
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Transaction, Malformed> {
+        let Some((&[VERSION, phase, commits, bumps], mut rest)) = bytes.split_first_chunk() else {
+            return Err(Malformed);
+        };
+        let mut read =
+            || Ok::<_, Malformed>(Producer { id: rest.try_get_i64()?, epoch: rest.try_get_i16()? });
+        let (producer, former, marked, commits) = (read()?, read()?, read()?, commits != 0);
+        let mut transaction = Transaction {
+            producer,
+            former: (former != NOBODY).then_some(former),
+            phase: match phase {
+                0 => Phase::Empty,
+                1 => Phase::Open,
+                2 => Phase::Ending { commits, marked, bumps: bumps != 0 },
+                3 => Phase::Ended { commits },
+                _ => return Err(Malformed),
+            },
+            timeout_ms: rest.try_get_i32()?,
+            started: Some(Timestamp(rest.try_get_i64()?)).filter(|at| at.0 >= 0),
+            updated: Timestamp(rest.try_get_i64()?),
+            partitions: BTreeSet::new(),
+        };
+        while !rest.is_empty() {
+            transaction.partitions.insert(PartitionId {
+                topic: TopicId(rest.try_get_u128()?),
+                index: rest.try_get_i32()?,
+            });
+        }
+        Ok(transaction)
+    }
+}
