@@ -99,6 +99,15 @@ impl Log {
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Offset) {
         self.state.epochs.end_of(epoch, self.state.end)
     }
+
+    /// Each epoch and where it ends, the last first.
+    pub fn epoch_ends(&self) -> impl Iterator<Item = (LeaderEpoch, Offset)> {
+        let at_or_before = |epoch| {
+            let (found, end) = self.end_of_epoch(LeaderEpoch(epoch));
+            Some((found?, end))
+        };
+        std::iter::successors(at_or_before(i32::MAX), move |(later, _)| at_or_before(later.0 - 1))
+    }
 }
 
 impl Drop for Log {

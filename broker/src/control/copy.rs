@@ -97,9 +97,7 @@ fn advance(
         if copy.id().is_some_and(|ours| state.id() != Some(ours)) {
             return Err(invalid("the snapshot is of another cluster"));
         }
-        let (new, old) = (state.position(), copy.position());
-        let is_newer = new.term > old.term || (new != old && state.descends_from(old));
-        return Ok(is_newer.then_some((state, Vec::new())));
+        return Ok(state.supersedes(copy.position()).then_some((state, Vec::new())));
     }
     let (mut state, mut deltas) = (copy.clone(), Vec::new());
     for encoded in push.deltas {

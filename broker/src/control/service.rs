@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use millrace_cluster::{LeaderEpoch, Sequence};
+use millrace_cluster::Sequence;
 use millrace_rpc::proto::describe_logs_response::{EpochEnd, Log};
 use millrace_rpc::proto::{
     DescribeLogsRequest, DescribeLogsResponse, FollowerMessage, InspectRequest, InspectResponse,
@@ -122,10 +122,6 @@ async fn describe_log(node: &Arc<Node>, id: proto::PartitionId) -> Option<Log> {
 }
 
 fn epoch_ends(log: &millrace_log::Log) -> Vec<EpochEnd> {
-    let at_or_before = |epoch| {
-        let (found, end) = log.end_of_epoch(LeaderEpoch(epoch));
-        Some(EpochEnd { epoch: found?.0, end_offset: end.0 })
-    };
-    let ends = std::iter::successors(at_or_before(i32::MAX), |later| at_or_before(later.epoch - 1));
-    ends.take(DESCRIBED_EPOCHS).collect()
+    let ends = log.epoch_ends().take(DESCRIBED_EPOCHS);
+    ends.map(|(epoch, end)| EpochEnd { epoch: epoch.0, end_offset: end.0 }).collect()
 }

@@ -95,6 +95,11 @@ impl ClusterState {
         self.deleted_topics.contains(&id)
     }
 
+    /// Whether a broker may replace its copy with this state.
+    pub fn supersedes(&self, copy: Position) -> bool {
+        self.position.term > copy.term || (self.position != copy && self.descends_from(copy))
+    }
+
     /// Whether a copy at `copy` is this state or one of its ancestors.
     ///
     /// A term has one holder, whose deltas form one line, so the terms' starts decide this without

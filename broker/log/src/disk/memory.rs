@@ -102,6 +102,11 @@ impl MemoryDisk {
         self.0.lock().fault = Some((fault, after_calls));
     }
 
+    /// Whether [`Fault::Halt`] has begun.
+    pub fn has_halted(&self) -> bool {
+        self.0.lock().fault == Some((Fault::Halt, 0))
+    }
+
     /// Ends the fault.
     pub fn heal(&self) {
         self.0.lock().fault = None;

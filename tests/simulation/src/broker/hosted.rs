@@ -1,0 +1,212 @@
+//! A broker's replicas: opening and closing them, their effects, and their housekeeping.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+
+use millrace_cluster::settings::TopicSettings;
+use millrace_cluster::{BrokerId, ClusterState, LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_log::{Chunk, Log, LogError, ReadJob, SyncDepth};
+use millrace_replica::{Brokers, Effect, Replica, ReplicaError, View};
+
+use super::replication::{Feed, Link};
+use super::{Node, Volume};
+use crate::runtime::{Queue, Signal, dice, ms, now, sleep, sleep_until};
+
+pub(super) type Waiter = Rc<Queue<Result<(), ReplicaError>>>;
+
+pub(super) struct Hosted {
+    pub(super) id: PartitionId,
+    replica: RefCell<Replica<Waiter>>,
+    /// While it leads.
+    pub(super) committed: Cell<Option<(LeaderEpoch, Offset)>>,
+    /// More is committed, or its role has ended.
+    pub(super) moved: Signal,
+    pub(super) feeds: RefCell<BTreeMap<BrokerId, Rc<Feed>>>,
+    link: RefCell<Option<Rc<Link>>>,
+    timer: Cell<Option<Moment>>,
+}
+
+impl Hosted {
+    pub(super) fn with<T>(
+        self: &Rc<Self>,
+        node: &Rc<Node>,
+        access: impl FnOnce(&mut Replica<Waiter>) -> T,
+    ) -> T {
+        let mut replica = self.replica.borrow_mut();
+        let outcome = access(&mut replica);
+        node.die_with_disk();
+        while let Some(effect) = replica.poll_effect() {
+            self.carry_out(node, effect);
+        }
+        outcome
+    }
+
+    pub(super) async fn read(
+        self: &Rc<Self>,
+        node: &Rc<Node>,
+        job: ReadJob,
+    ) -> Result<Chunk, LogError> {
+        // Most reads are from a cache, under the lock.
+        let read = if dice::percent(85) { job.run() } else { node.on_disk(|| job.run()).await };
+        read.inspect_err(|error| self.with(node, |replica| replica.handle_log_error(error)))
+    }
+
+    fn carry_out(self: &Rc<Self>, node: &Rc<Node>, effect: Effect<Waiter>) {
+        let (hosted, host) = (self.clone(), node.clone());
+        match effect {
+            Effect::Appended { .. } | Effect::Compacted => {}
+            Effect::Committed(epoch, offset) => {
+                self.committed.set(Some((epoch, offset)));
+                self.moved.notify();
+            }
+            Effect::Resigned => {
+                self.committed.set(None);
+                self.moved.notify();
+            }
+            Effect::Readable => self.moved.notify(),
+            Effect::Answer(waiter, outcome) => waiter.push(outcome),
+            Effect::Feed(follower, subscription) => {
+                if let Some(feed) = self.feeds.borrow().get(&follower) {
+                    feed.push((self.id, subscription));
+                }
+            }
+            Effect::Propose => node.proposals.push(self.id),
+            Effect::Follow(leader, lane, follow) => {
+                self.link.borrow_mut().insert(node.link_to(leader, lane)).follow(self.id, follow);
+            }
+            Effect::Ack(subscription, offset, standing) => {
+                if let Some(link) = &*self.link.borrow() {
+                    link.acknowledge(self.id, subscription, (offset, standing));
+                }
+            }
+            Effect::Leave(_, epoch) => {
+                if let Some(link) = self.link.take() {
+                    link.leave(self.id, epoch);
+                }
+            }
+            Effect::Timer(at) => {
+                self.timer.set(Some(at));
+                node.process.spawn(async move {
+                    sleep_until(at).await;
+                    if hosted.timer.get() == Some(at) {
+                        hosted.timer.set(None);
+                        hosted.with(&host, |replica| replica.handle_timer(now()));
+                    }
+                });
+            }
+            Effect::Disk(job) => node.process.spawn(async move {
+                let outcome = host.on_disk(|| job.run()).await;
+                hosted.with(&host, |replica| replica.handle_disk(outcome, now()));
+            }),
+            Effect::ReportFailure => node.failures.push(self.id),
+            Effect::Rebuild => node.process.spawn(async move {
+                let (disk, path) = (host.volume.disk.clone(), Volume::path_of(hosted.id));
+                let config = hosted.with(&host, |replica| replica.view().log_config());
+                let empty =
+                    || Log::destroy(&*disk, &path).and_then(|()| Log::open(disk, path, config));
+                let log = host.on_disk(empty).await;
+                hosted.with(&host, |replica| replica.handle_rebuilt(log, now()));
+            }),
+        }
+    }
+}
+
+impl Node {
+    /// Brings the replicas to `state`. A clean shutdown has promised where their logs end.
+    pub(super) fn host(
+        self: &Rc<Self>,
+        state: &ClusterState,
+        promised: &BTreeMap<PartitionId, Offset>,
+    ) {
+        let brokers: Brokers = Arc::new(state.brokers().map(|it| (it.id, it.clone())).collect());
+        for topic in state.topics() {
+            for (id, partition) in
+                topic.partitions_by_id().filter(|(_, it)| it.assignment(self.id).is_some())
+            {
+                let settings = TopicSettings::resolve(
+                    &state.spec().config,
+                    &topic.config,
+                    partition.replicas.len(),
+                );
+                let view =
+                    View { partition: partition.clone(), settings, brokers: brokers.clone() };
+                match self.replica(id) {
+                    Some(hosted) => hosted.with(self, |replica| replica.handle_view(view, now())),
+                    None => self.open(id, view, promised.get(&id).copied()),
+                }
+            }
+        }
+    }
+
+    fn open(self: &Rc<Self>, id: PartitionId, view: View, promised: Option<Offset>) {
+        let path = Volume::path_of(id);
+        let log = match Log::open(self.volume.disk.clone(), path.clone(), view.log_config()) {
+            Err(error) if !error.is_fatal() => return self.process.kill(),
+            Ok(log) if promised > Some(log.end_offset()) => {
+                Err(LogError::Corrupt { path, reason: "it is shorter than at shutdown".into() })
+            }
+            log => log,
+        };
+        let replica = RefCell::new(Replica::new(id, self.id, log, view, now()));
+        let (committed, moved, feeds, link, timer) = Default::default();
+        let hosted = Rc::new(Hosted { id, replica, committed, moved, feeds, link, timer });
+        self.replicas.borrow_mut().insert(id, hosted.clone());
+        hosted.with(self, |_| ());
+    }
+
+    /// Syncs every log, and says where each ends; `None` unless all are whole.
+    pub(super) async fn close_all(self: &Rc<Self>) -> Option<BTreeMap<PartitionId, Offset>> {
+        let mut ends = BTreeMap::new();
+        for hosted in self.all_replicas() {
+            let mut log = loop {
+                match hosted.with(self, |replica| replica.poll_close(now())) {
+                    Poll::Ready(log) => break log?,
+                    Poll::Pending => sleep(ms(2)).await,
+                }
+            };
+            if let Some(job) = log.plan_sync(SyncDepth::Checkpoint) {
+                log.finish_sync(self.on_disk(|| job.run()).await.ok()?);
+            }
+            ends.insert(hosted.id, log.end_offset());
+        }
+        Some(ends)
+    }
+
+    pub(super) async fn keep_house(self: Rc<Self>) {
+        for round in 1.. {
+            sleep(ms(250)).await;
+            let is_lost = self.last_check.get().is_some() && self.has_lost_coordinator();
+            for hosted in self.all_replicas() {
+                hosted.with(&self, |replica| {
+                    replica.handle_coordinator_lost(is_lost);
+                    if round % 8 == 0 {
+                        replica.handle_retention_due(self.wall());
+                    }
+                });
+            }
+            self.tend_shards();
+        }
+    }
+
+    pub(super) async fn keep_compacting(self: Rc<Self>) {
+        loop {
+            sleep(dice::millis(200..1500)).await;
+            for hosted in self.all_replicas() {
+                let mut next = hosted.with(&self, |replica| replica.poll_compaction(self.wall()));
+                while let Some(job) = next {
+                    let outcome = self.on_disk(|| job.run(u64::MAX)).await;
+                    next =
+                        hosted.with(&self, |it| it.handle_compacted(outcome, now(), self.wall()));
+                }
+            }
+        }
+    }
+
+    /// For the audit, which reads every replica as if it led.
+    pub(crate) fn with_log<T>(&self, id: PartitionId, look: impl FnOnce(&Log) -> T) -> Option<T> {
+        self.replica(id)?.replica.borrow().log().map(look)
+    }
+}

@@ -1,0 +1,217 @@
+//! An active coordinator's checks of its brokers, and its pushes to them.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::pending;
+use std::rc::Rc;
+use std::time::Duration;
+
+use millrace_cluster::{Broker, BrokerEpoch, Position};
+use millrace_coordinator_core::{
+    Active, CatchUp, Check, History, Liveness, LogQuery, MISSES, Outcome, Sighting,
+};
+
+use super::{CALL_TIMEOUT, Coordinator, Inbox, later};
+use crate::broker::{Envelope, Push};
+use crate::network::Miss;
+use crate::plan::CHECK_INTERVAL;
+use crate::runtime::{Process, Scope, Signal, dice, now, race, sleep, timeout};
+
+const LONG_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Dropping it stops it all.
+pub(super) struct Fleet {
+    shared: Rc<Shared>,
+    scope: Scope,
+}
+
+struct Shared {
+    coordinator: Rc<Coordinator>,
+    tasks: Process,
+    inbox: Inbox<Active>,
+    history: RefCell<History>,
+    /// What each registered process has acknowledged.
+    copies: RefCell<BTreeMap<BrokerEpoch, Position>>,
+    changed: Signal,
+    liveness: RefCell<Liveness>,
+    judged: Signal,
+    tripwires: RefCell<BTreeSet<BrokerEpoch>>,
+}
+
+impl Fleet {
+    pub(super) fn start(
+        coordinator: Rc<Coordinator>,
+        inbox: &Inbox<Active>,
+        history: History,
+    ) -> Fleet {
+        let scope = coordinator.process.scope();
+        let (copies, changed, judged, tripwires) = Default::default();
+        let shared = Rc::new(Shared {
+            coordinator,
+            tasks: scope.clone(),
+            inbox: inbox.clone(),
+            history: RefCell::new(history.clone()),
+            copies,
+            changed,
+            liveness: RefCell::new(Liveness::new(CHECK_INTERVAL)),
+            judged,
+            tripwires,
+        });
+        scope.spawn(shared.clone().keep_checking());
+        let fleet = Fleet { shared, scope };
+        fleet.publish(history);
+        fleet
+    }
+
+    pub(super) fn publish(&self, history: History) {
+        let (shared, state) = (&self.shared, history.state().clone());
+        shared.history.replace(history);
+        shared.liveness.borrow_mut().handle_state(now(), state.clone());
+        let earlier = shared.copies.take();
+        for broker in state.brokers() {
+            let copy = earlier.get(&broker.epoch).copied();
+            shared.copies.borrow_mut().insert(broker.epoch, copy.unwrap_or_default());
+            if copy.is_none() {
+                self.scope.spawn(shared.clone().keep_pushing(broker.clone()));
+            }
+        }
+        shared.changed.notify();
+        shared.judged.notify();
+    }
+
+    pub(super) fn query_logs(&self, query: LogQuery) {
+        let (it, asked) = (self.shared.clone(), query.clone());
+        let broker =
+            it.history.borrow().state().broker(query.broker).cloned().expect("it is published");
+        let envelope = it.envelope(&broker);
+        let logs = async move {
+            let is_pushed = || match it.copies.borrow().get(&asked.epoch) {
+                Some(copy) => (copy.sequence >= asked.sequence).then_some(true),
+                None => Some(false),
+            };
+            it.changed.find(is_pushed).await.then_some(())?;
+            let describe = async move |node: Rc<crate::broker::Node>| {
+                node.describe_logs(envelope, &asked).await
+            };
+            it.coordinator.call(broker.peer_address, LONG_TIMEOUT, describe).await.ok()?
+        };
+        later(&self.scope, &self.shared.inbox, logs, move |active, logs| {
+            active.handle_logs(now(), &query, logs.unwrap_or_default());
+        });
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        self.shared.coordinator.reachable_brokers.set(None);
+    }
+}
+
+impl Shared {
+    fn envelope(&self, broker: &Broker) -> Envelope {
+        let state = self.history.borrow().state().clone();
+        Envelope {
+            cluster: state.id(),
+            term: state.position().term,
+            incarnation: broker.incarnation,
+        }
+    }
+
+    /// Nothing is heard from a fleet that has been dropped.
+    fn tell(&self, tell: impl FnOnce(&mut Active) + 'static) {
+        let tasks = self.tasks.clone();
+        self.inbox.push(Box::new(move |active| {
+            if !tasks.has_ended() {
+                tell(active);
+            }
+        }));
+    }
+
+    async fn keep_checking(self: Rc<Self>) {
+        loop {
+            let due = {
+                let mut liveness = self.liveness.borrow_mut();
+                for check in liveness.poll_checks(now()) {
+                    self.tasks.spawn(self.clone().check(check));
+                }
+                self.coordinator.reachable_brokers.set(Some(liveness.reachable_brokers()));
+                if liveness.has_report() {
+                    let report = liveness.poll_report();
+                    self.tell(|active| active.handle_report(report));
+                }
+                liveness.next_poll().unwrap_or(now() + CHECK_INTERVAL)
+            };
+            timeout(due.since(now()), self.judged.next()).await;
+        }
+    }
+
+    async fn check(self: Rc<Self>, check: Check) {
+        let (state, sent) = (self.history.borrow().state().clone(), check.clone());
+        let envelope = Envelope {
+            cluster: state.id(),
+            term: state.position().term,
+            incarnation: check.incarnation,
+        };
+        let answer =
+            self.coordinator.call(check.address, CHECK_INTERVAL * MISSES, async move |node| {
+                node.check(envelope, &sent)
+            });
+        let outcome = match answer.await {
+            Ok(Some(committed)) => Outcome::Answered(committed),
+            Ok(None) | Err(Miss::Refused) => Outcome::Refused,
+            Err(Miss::Silent) => return,
+        };
+        let is_answer = matches!(outcome, Outcome::Answered(_));
+        self.liveness.borrow_mut().handle_outcome(now(), &check, outcome);
+        self.judged.notify();
+        if is_answer && self.tripwires.borrow_mut().insert(check.epoch) {
+            _ = self
+                .coordinator
+                .call(check.address, LONG_TIMEOUT, async |_| pending::<()>().await)
+                .await;
+            self.tripwires.borrow_mut().remove(&check.epoch);
+            self.liveness.borrow_mut().handle_disconnect(now(), check.broker);
+            self.judged.notify();
+        }
+    }
+
+    async fn keep_pushing(self: Rc<Self>, broker: Broker) {
+        let push = async {
+            loop {
+                if let Some(foreign) = self.push(&broker).await {
+                    return self.tell(|active| active.handle_sighting(foreign));
+                }
+                sleep(dice::millis(20..500)).await;
+            }
+        };
+        race(self.changed.until(|| !self.copies.borrow().contains_key(&broker.epoch)), push).await;
+    }
+
+    /// Goes on until a push fails, or the broker shows a foreign copy.
+    async fn push(&self, broker: &Broker) -> Option<Sighting> {
+        let seen = self.coordinator.inspect(broker.peer_address, CALL_TIMEOUT, false).await;
+        let mut seen = seen.filter(|it| it.incarnation == broker.incarnation)?;
+        loop {
+            let (catch_up, state) = {
+                let history = self.history.borrow();
+                (history.catch_up(seen.copy), history.state().clone())
+            };
+            let (envelope, position) = (self.envelope(broker), state.position());
+            let push = match catch_up {
+                CatchUp::Foreign => return Some(seen),
+                CatchUp::Deltas(deltas) => Some(Push::Deltas(deltas)),
+                CatchUp::Snapshot => Some(Push::Snapshot(state.encode())),
+                CatchUp::Nothing => None,
+            };
+            if let Some(push) = push {
+                let accept =
+                    async move |node: Rc<crate::broker::Node>| node.accept(envelope, &push).await;
+                let copy = self.coordinator.call(broker.peer_address, CALL_TIMEOUT, accept).await;
+                seen.copy = Some(copy.ok()?.filter(|&copy| copy == position)?);
+            }
+            self.copies.borrow_mut().entry(broker.epoch).and_modify(|copy| *copy = position);
+            self.changed.notify();
+            self.changed.until(|| self.history.borrow().state().position() != position).await;
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Standing by.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use millrace_cluster::ClusterState;
+use millrace_coordinator_core::{
+    MISSES, Outcome, Rejection, Request, Sighting, Standby, StandbyEffect, Standing,
+};
+
+use super::{Coordinator, Inbox, later};
+use crate::network::{Machine, Miss};
+use crate::plan::CHECK_INTERVAL;
+use crate::runtime::{Queue, now, race, timeout};
+
+impl Coordinator {
+    pub(super) async fn stand_by(self: &Rc<Self>) -> (Arc<ClusterState>, Vec<Sighting>) {
+        self.term.set(None);
+        let mut standby = Standby::new(now(), self.caller.machine.address(), CHECK_INTERVAL);
+        let (scope, inbox) = (self.process.scope(), Inbox::<Standby>::default());
+        loop {
+            while let Some(effect) = standby.poll(now()) {
+                let it = self.clone();
+                match effect {
+                    StandbyEffect::TakeOver(stored, seen) => return (stored, seen),
+                    StandbyEffect::Read => {
+                        let read = async move { it.store.read().await };
+                        later(&scope, &inbox, read, |standby, stored| {
+                            standby.handle_read(now(), stored)
+                        });
+                    }
+                    StandbyEffect::Survey(brokers) => {
+                        later(&scope, &inbox, it.survey(brokers), |standby, seen| {
+                            standby.handle_survey(now(), seen)
+                        });
+                    }
+                    StandbyEffect::Check(address, number) => {
+                        later(&scope, &inbox, it.check_holder(address), move |standby, outcome| {
+                            if let Some(outcome) = outcome {
+                                standby.handle_check(now(), address, number, outcome);
+                            }
+                        });
+                    }
+                }
+            }
+            let input =
+                race(async { Ok(inbox.pop().await) }, async { Err(self.calls.pop().await) });
+            match timeout(standby.next_poll(now()).since(now()), input).await {
+                Some(Ok(tell)) => tell(&mut standby),
+                Some(Err((request, responder))) => {
+                    if let Request::Register(it) = request {
+                        standby.handle_applicant(it.broker.id, it.broker.peer_address);
+                    }
+                    responder.push(Err(Rejection::NotActive));
+                }
+                None => {}
+            }
+        }
+    }
+
+    async fn survey(self: Rc<Self>, brokers: Vec<SocketAddr>) -> Vec<Sighting> {
+        let (answers, mut seen) = (Rc::new(Queue::default()), Vec::new());
+        for &address in &brokers {
+            let (it, answers) = (self.clone(), answers.clone());
+            self.process.spawn(async move {
+                answers.push(it.inspect(address, CHECK_INTERVAL, false).await)
+            });
+        }
+        for _ in brokers {
+            seen.extend(answers.pop().await);
+        }
+        seen
+    }
+
+    async fn check_holder(self: Rc<Self>, address: SocketAddr) -> Option<Outcome<Standing>> {
+        let holder =
+            self.world.coordinators.iter().find(|it| it.port.machine == Machine::at(address))?;
+        let answer = async |it: Rc<Coordinator>| {
+            it.was_checked.set(it.term.get().is_some());
+            let (position, store_reachable) = it.term.get().unwrap_or_default();
+            Standing {
+                term: position.term,
+                holder: position.holder,
+                is_active: it.term.get().is_some(),
+                reachable_brokers: it.reachable_brokers.get().unwrap_or(usize::MAX),
+                store_reachable,
+            }
+        };
+        match self
+            .world
+            .network
+            .call(self.caller, &holder.port, CHECK_INTERVAL * MISSES, answer)
+            .await
+        {
+            Ok(standing) => Some(Outcome::Answered(standing)),
+            Err(Miss::Refused) => Some(Outcome::Refused),
+            Err(Miss::Silent) => None,
+        }
+    }
+}
