@@ -23,14 +23,33 @@ BRIEF_JVM = [
 
 @functools.cache
 def java() -> list[str]:
-    jars = f"{kafka.jars()}/*"
-    folder = _built("java", "javac", "-proc:none", "-cp", jars, "Driver.java", "-sourcepath", ".")
-    return ["java", *BRIEF_JVM, "-cp", f"{folder}:{jars}", "Driver"]
+    return _java("Driver", kafka.jars())
+
+
+def java_loop() -> list[str]:
+    return _java("Loop", kafka.jars())
+
+
+def java_streams(scratch: Path) -> list[str]:
+    program, *arguments = _java("Tally", kafka.jars(), streams_jars())
+    # RocksDB unpacks its library at each start, and leaves it behind when killed.
+    return [program, f"-Djava.io.tmpdir={scratch}", *arguments]
+
+
+def streams_jars() -> Path:
+    """The folder of Kafka Streams and RocksDB."""
+    version = f"-Dkafka.version={kafka.version()}"
+    return _built("streams", "mvn", "-B", "-q", version, "dependency:copy-dependencies")
 
 
 @functools.cache
 def franz_go() -> list[str]:
     return [str(_built("go", "go", "build", "-buildvcs=false", "-o", "driver") / "driver")]
+
+
+def franz_go_tests(package: str) -> Path:
+    """The binary of a franz-go package's own tests, in a folder with the driver's `go.mod`."""
+    return _built("go", "go", "test", "-c", "-vet=off", "-o", "tests", package) / "tests"
 
 
 @functools.cache
@@ -43,9 +62,19 @@ def confluent() -> list[str]:
     return [sys.executable, str(_SOURCES / "python" / "confluent.py")]
 
 
+def confluent_loop() -> list[str]:
+    return [sys.executable, str(_SOURCES / "python" / "loop.py")]
+
+
 def kcat() -> list[str]:
     need_program("kcat")
     return [sys.executable, str(_SOURCES / "python" / "kcat.py")]
+
+
+def _java(main: str, *jar_folders: Path) -> list[str]:
+    jars = ":".join(f"{folder}/*" for folder in jar_folders)
+    folder = _built("java", "javac", "-proc:none", "-cp", jars, f"{main}.java", "-sourcepath", ".")
+    return ["java", *BRIEF_JVM, "-cp", f"{folder}:{jars}", main]
 
 
 def _built(language: str, *command: str) -> Path:
