@@ -7,24 +7,38 @@ _WRITTEN = "Responses[*].PartitionResponses[0]"
 _MISREAD = "faulty_batch/stray-bytes|faulty_batch/deltas"
 _UNREADABLE = "faulty_batch/deltas-compressed|faulty_batch/not-gzip"
 _BEYOND_FOLLOWER = "fetch_nearest/follower-at-9|delete_records/follower-before-the-start"
+_UNVERIFIED = "transactional_writes/*|odd_transactional_writes/*|fencing/zombie-*|timeout/writes"
+_NO_PRODUCER = "odd_transactional_writes/no-producer"
 
 INTENDED: dict[str, list[Allow]] = {
     "strict-batches": [
         Allow(_MISREAD, f"{_WRITTEN}.ErrorCode", kafka=0, millrace=87),
         Allow(_MISREAD, f"{_WRITTEN}.BaseOffset", kafka=0, millrace=-1),
+        Allow(_NO_PRODUCER, "*.ErrorCode", kafka=0, millrace=87),
+        Allow(_NO_PRODUCER, "*.BaseOffset", kafka=0, millrace=-1),
     ],
     "named-batch-errors": [
         Allow(_UNREADABLE, f"{_WRITTEN}.ErrorCode", kafka=-1, millrace=87),
         Allow("faulty_batch/unknown-codec", f"{_WRITTEN}.ErrorCode", kafka=-1, millrace=76),
     ],
     "any-software-name": [Allow("software_name/*", "ErrorCode", kafka=42, millrace=0)],
-    "refusal-log-start": [Allow("faulty_batch/*", f"{_WRITTEN}.LogStartOffset")],
+    "refusal-log-start": [
+        Allow("faulty_batch/*", f"{_WRITTEN}.LogStartOffset"),
+        Allow(_UNVERIFIED, "*.LogStartOffset", kafka=-1, millrace=0),
+    ],
     "first-faulty-record": [Allow("compacted/two-keyless", f"{_WRITTEN}.RecordErrors[1]")],
     "retry-has-no-append-time": [
-        Allow("idempotence*/retry*", f"{_WRITTEN}.LogAppendTimeMs", millrace=-1)
+        Allow(
+            "idempotence*/retry*|*transactional_writes/retry*",
+            f"{_WRITTEN}.LogAppendTimeMs",
+            millrace=-1,
+        )
     ],
     "repeats": [
         Allow("describe_configs/twice|describe_groups/twice", "*#2]", millrace=ABSENT),
+        Allow("fetch_offsets/twice", "*#2]", millrace=ABSENT),
+        Allow("add_partitions/twice|producers/twice", "*#2]", millrace=ABSENT),
+        Allow("describe_transactions/twice", "*#2]", millrace=ABSENT),
         Allow("fetch_offsets/several-groups", "Groups[g#2]", millrace=ABSENT),
         Allow("produce_routing/twice|find_offsets/twice|delete_records/twice", "*#2]", ABSENT),
         Allow("delete_topics/by-name-and-by-id", "Responses[t*"),
@@ -40,15 +54,50 @@ INTENDED: dict[str, list[Allow]] = {
         Allow("epoch_ends/epoch--2", "*.LeaderEpoch|*.EndOffset", millrace=-1),
     ],
     "no-message-on-success": [
-        Allow("find_coordinator/*", "ErrorMessage", millrace=None, versions=[1, 2, 3])
+        Allow(
+            "find_coordinator/*|find_transactions/*",
+            "ErrorMessage",
+            millrace=None,
+            versions=[1, 2, 3],
+        )
     ],
-    "no-features": [Allow("api_versions/listed", "SupportedFeatures*|FinalizedFeatures*")],
+    "no-features": [
+        Allow("api_versions/listed", "SupportedFeatures[*]|FinalizedFeatures[*]", millrace=ABSENT),
+        Allow(
+            "api_versions/listed", "SupportedFeatures[transaction.version]", ABSENT, versions=[3]
+        ),
+        Allow("api_versions/listed", "SupportedFeatures[transaction.version].MinVersion", 0, 2),
+    ],
     "no-replica-fetches": [Allow("fetch_bounds/last-epoch-*", "Responses[*")],
     "only-leaders-say-out-of-range": [
         Allow(_BEYOND_FOLLOWER, "*.ErrorCode", kafka=1, millrace=6),
         Allow(_BEYOND_FOLLOWER, "*.CurrentLeader.*|NodeEndpoints[*]"),
     ],
     "deleted-is-never-greatest": [Allow("delete_records/to-*-max", "Topics[t].Partitions[0].*")],
+    "unstable-is-never-greatest": [
+        Allow("stable_offsets/open-committed-max", "*.Offset|*.Timestamp|*.LeaderEpoch", kafka=-1)
+    ],
+    "exact-aborted-list": [
+        Allow(
+            "isolation/one-batch",
+            "*.AbortedTransactions[2]|*.AbortedTransactions[11]",
+            millrace=ABSENT,
+        ),
+        Allow("isolation/order", "Order", kafka=[2, 0, 11], millrace=[0, 2, 11]),
+    ],
+    "no-verification-requests": [
+        Allow("api_versions/listed|unserved_versions/still-open", "ApiKeys[24].MaxVersion", 5, 3)
+    ],
+    "markers-only-abort": [Allow("write_markers/commit", "*.ErrorCode", kafka=0, millrace=42)],
+    "overtaken-offset-is-stable": [
+        Allow("overtaken_offsets/one-of-two-ended", "*.Partitions[0].ErrorCode", 88, 0),
+        Allow("overtaken_offsets/one-of-two-ended", "*.CommittedOffset", -1, 4),
+        Allow("overtaken_offsets/one-of-two-ended", "*.CommittedLeaderEpoch", -1, 3),
+    ],
+    "empty-transaction-details": [
+        Allow("add_partitions/no-partitions", "ResultsByTopicV3AndBelow[t]", millrace=ABSENT),
+        Allow("end_transactions/after-nothing", "*.TransactionStartTimeMs", "<now>", -1),
+    ],
     "assignment-repeated": [Allow("reconciliation/*-lost-an-answer", "Assignment", kafka=None)],
     "creation-details": [
         Allow("create_topics/metadata-topic", "Topics[__cluster_metadata].*"),

@@ -80,6 +80,18 @@ class Cluster:
 
         return finish
 
+    def insist(self, label: str | None, api: str, busy: Callable[[Struct], bool], **rest) -> Struct:
+        """A step that is sent again while its answer is `busy`. Only the last is recorded."""
+
+        def attempt() -> list[Struct]:
+            answer = self.step(label, api, **rest)
+            if busy(answer):
+                self._steps.pop(f"{self._scenario}/{label}", None)
+                raise AssertionError(answer)
+            return [answer]
+
+        return self.wait(f"a final answer to {api}", attempt)[0]
+
     def ask(self, api: str, to: int = 0, **fields) -> Struct:
         """An unrecorded request in the latest version."""
         return self.step(None, api, to, version=schema.request(api).versions[-1], **fields)

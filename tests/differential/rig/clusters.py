@@ -17,6 +17,8 @@ _BOTH = {
 
 # Otherwise the first write to each new replicated partition waits for up to a second.
 _KAFKA_PACE = {"replica.fetch.wait.max.ms": 100, "replica.fetch.backoff.ms": 20}
+# Otherwise a transaction outlives its timeout by up to ten seconds.
+_KAFKA_PACE["transaction.abort.timed.out.transaction.cleanup.interval.ms"] = 200
 
 
 def kafka(folder: Path) -> KafkaCluster:

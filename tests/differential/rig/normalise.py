@@ -13,7 +13,7 @@ PRESENT = "<present>"
 _KEYS = [
     *("ResourceName", "Name", "Topic", "TopicName", "GroupId", "Key", "MemberId", "TopicId"),
     *("PartitionIndex", "Partition", "PartitionId", "Index", "BatchIndex", "ApiKey"),
-    *("NodeId", "BrokerId", "BaseOffset"),
+    *("NodeId", "BrokerId", "BaseOffset", "TransactionalId", "FirstOffset", "ProducerId"),
 ]
 # Every other list is a set to Kafka, or is told apart by a key that implies its order.
 _ORDERED = {"ReplicaNodes", "Replicas", "Synonyms", "Payload", "Order"}
@@ -63,6 +63,8 @@ class Normaliser:
             return f"<broker {self._ports[value]}>"
         if field == "ControllerId" and value in self._ports.values():
             return "<a broker>"
+        if field == "ProducerId" and value in self._aliases:
+            return self._aliases[value]
         # Of these only a producer id may be 0 and mean something.
         if field in _POSITIVE and value >= (0 if field == "ProducerId" else 1):
             return PRESENT
