@@ -10,7 +10,7 @@ use crate::embedded::CONSUMER;
 use crate::offsets::Offsets;
 use crate::record::Key;
 use crate::step::Step;
-use crate::{Answer, Beat, GroupError, Heartbeat, Join, Listed, Named, Sender};
+use crate::{Answer, Beat, Committed, GroupError, Heartbeat, Join, Listed, Named, Sender};
 
 #[derive(Debug)]
 pub(crate) struct Group<W> {
@@ -90,21 +90,26 @@ impl<W> Group<W> {
         now: Moment,
         from: Sender<'_>,
         can_state_epoch: bool,
+        offsets: &[(Named, Committed)],
     ) -> Result<(), GroupError> {
         match &mut self.members {
             Members::Classic(classic) => classic.check_commit(now, from),
             Members::Consumer(consumer) if from.epoch < 0 && consumer.is_empty() => Ok(()),
-            Members::Consumer(consumer) => consumer.check_sender(from, can_state_epoch),
+            Members::Consumer(consumer) => consumer.check_commit(from, can_state_epoch, offsets),
         }
     }
 
     /// KIP-447. A producer that names no member is fenced by its transactional id alone.
-    pub(crate) fn check_transactional_commit(&self, from: Sender<'_>) -> Result<(), GroupError> {
+    pub(crate) fn check_transactional_commit(
+        &self,
+        from: Sender<'_>,
+        offsets: &[(Named, Committed)],
+    ) -> Result<(), GroupError> {
         let is_anonymous = from.member.is_empty() && from.instance.is_none();
         match &self.members {
             _ if from.epoch < 0 && (is_anonymous || self.is_empty()) => Ok(()),
             Members::Classic(classic) => classic.check_sender(from),
-            Members::Consumer(consumer) => match consumer.check_sender(from, true) {
+            Members::Consumer(consumer) => match consumer.check_commit(from, true, offsets) {
                 Err(GroupError::StaleEpoch) => Err(GroupError::IllegalGeneration),
                 checked => checked,
             },

@@ -168,10 +168,10 @@ impl<W> Shard<W> {
             let group = group.as_mut().ok_or(missing)?;
             match how {
                 Commit::Plain { can_state_epoch } => {
-                    group.check_commit(around.now, from, can_state_epoch)?
+                    group.check_commit(around.now, from, can_state_epoch, &offsets)?
                 }
                 Commit::InTransaction(id, epoch) => {
-                    group.check_transactional_commit(from)?;
+                    group.check_transactional_commit(from, &offsets)?;
                     step.effect.producer = Some((id, epoch));
                 }
             }

@@ -123,3 +123,36 @@ proptest! {
         prop_assert_eq!(settle(&mut rig, &mut all).iter().sum::<usize>(), 8);
     }
 }
+
+#[test]
+fn a_commit_of_an_earlier_epoch_counts_only_for_partitions_held_ever_since() {
+    let mut rig = Rig::new(2);
+    let mut all = peers(2, &["t"]);
+    settle(&mut rig, &mut all);
+    let (earlier, kept) = (all[0].said.epoch, *all[0].owned.first().unwrap());
+    let gained = *all[1].owned.first().unwrap();
+    all[1].said.epoch = -1;
+    all[1].send(&mut rig).unwrap();
+    assert_eq!(settle(&mut rig, &mut all[..1]), [2]);
+
+    let mut commit = |epoch, id: PartitionId| {
+        let (topic, at) = (Some(id.topic), Default::default());
+        let offset = Committed {
+            topic,
+            offset: 1,
+            leader_epoch: 0,
+            metadata: String::new(),
+            at,
+            expires: None,
+        };
+        let (from, how) = (
+            Sender { member: "0", instance: None, epoch },
+            Commit::Plain { can_state_epoch: true },
+        );
+        let offsets = vec![(("t".to_owned(), id.index), offset)];
+        rig.with(|shard, around| shard.handle_commit("g", from, how, offsets, around)).map(drop)
+    };
+    assert_eq!(commit(earlier, kept), Ok(()));
+    assert_eq!(commit(earlier, gained), Err(GroupError::StaleEpoch));
+    assert_eq!(commit(all[0].said.epoch + 1, kept), Err(GroupError::StaleEpoch));
+}

@@ -19,7 +19,8 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::frames::{Budget, Frame, FrameError, Frames};
-use super::produce::{self, FalseStarts, Produced};
+use super::produce::{self, Produced};
+use super::refusals::Refusals;
 use super::{dispatch, fetch};
 use crate::node::Node;
 
@@ -61,7 +62,7 @@ struct Connection {
     output: Output,
     peer: SocketAddr,
     fetcher: fetch::Fetcher,
-    false_starts: FalseStarts,
+    refusals: Refusals,
 }
 
 pub(super) async fn serve(
@@ -74,10 +75,10 @@ pub(super) async fn serve(
     _ = socket.set_nodelay(true);
     let (reader, socket) = socket.into_split();
     let frames = Frames::new(reader, budget);
-    let (pipelined, output, false_starts) = Default::default();
+    let (pipelined, output, refusals) = Default::default();
     let fetcher = fetch::Fetcher::new(session_budget);
     let mut connection =
-        Connection { node, frames, socket, pipelined, output, peer, fetcher, false_starts };
+        Connection { node, frames, socket, pipelined, output, peer, fetcher, refusals };
     let Err(ending) = connection.run().await;
     match ending {
         Ending::Idle | Ending::Socket(_) => return tracing::debug!(%peer, %ending, "disconnected"),
@@ -132,14 +133,9 @@ impl Connection {
         let (head, request) = request::decode(bytes)?;
         if let Request::Produce(request) = request {
             let wants_answer = request.acks != 0;
-            let produced = produce::append(
-                &self.node,
-                head.version,
-                request,
-                frame_bytes,
-                &mut self.false_starts,
-            )
-            .await;
+            let produced =
+                produce::append(&self.node, head.version, request, frame_bytes, &mut self.refusals)
+                    .await;
             if wants_answer {
                 // Without the client id, which would keep the whole frame in memory.
                 self.pipelined.push_back((RequestHead { client_id: None, ..head }, produced));

@@ -16,6 +16,7 @@ mod metadata;
 mod offsets;
 mod produce;
 mod producer_id;
+mod refusals;
 mod topic_partitions;
 mod topics;
 mod transactions;

@@ -21,7 +21,8 @@ use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::codes::Failure;
-use super::transactions::writes::producer_of;
+use super::refusals::{Refusals, Sent};
+use super::transactions::writes::{FIRST_VERSION_THAT_ADDS, producer_of};
 use super::{lookup, millis};
 use crate::hosted::Hosted;
 use crate::node::Node;
@@ -29,7 +30,6 @@ use crate::node::Node;
 /// What a compressed batch may inflate to. It is checked as a stream, so this bounds time alone.
 const MAX_INFLATED_BYTES: usize = 256 << 20;
 const MAX_TURN: Duration = Duration::from_millis(2);
-const MAX_FALSE_STARTS: usize = 1024;
 const STRAY_BATCH: &str = "the batch is transactional, and the request is not, or is another's";
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_WITH_LEADERS: i16 = 10;
@@ -70,24 +70,18 @@ struct Terms {
 
 /// What is known of one batch from outside it.
 struct Admission {
-    follows_false_start: bool,
+    /// A producer that the log does not know must start at sequence 0.
+    must_begin: bool,
     /// Present if the batch is part of the request's transaction.
     pass: Option<Result<Option<Pass>, Failure>>,
 }
-
-/// Producers whose first batch for a partition was refused on this connection.
-///
-/// A log takes any sequence number from a producer that it does not know, which it may only have
-/// forgotten. So the batch pipelined behind a refused first one could overtake its retry.
-#[derive(Debug, Default)]
-pub(super) struct FalseStarts(Vec<(i64, i32, TopicRef)>);
 
 pub(super) async fn append(
     node: &Arc<Node>,
     version: i16,
     request: ProduceRequest,
     frame_bytes: usize,
-    false_starts: &mut FalseStarts,
+    refusals: &mut Refusals,
 ) -> Produced {
     let passes = super::transactions::writes::admit(node, version, &request).await;
     let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
@@ -102,23 +96,15 @@ pub(super) async fn append(
         let mut outcomes = Vec::with_capacity(partitions.len());
         for ProducePartition { index, records } in partitions {
             let header = records.as_deref().and_then(|bytes| Header::parse(bytes).ok());
-            let false_start = header.and_then(|header| false_starts.find(&header, index, &named));
+            let batch = header.and_then(|header| Sent::of(&header, &named, index));
             let outcome =
                 lookup::replica(node, topic, index).map_err(Failure::from).and_then(|hosted| {
                     let pass = passes.get(&hosted.id()).cloned();
-                    append_one(
-                        node,
-                        &hosted,
-                        &terms,
-                        records,
-                        Admission { follows_false_start: false_start.is_some(), pass },
-                    )
+                    let must_begin = refusals.has_refused_first(batch.as_ref())
+                        || (pass.is_some() && version >= FIRST_VERSION_THAT_ADDS);
+                    append_one(node, &hosted, &terms, records, Admission { must_begin, pass })
                 });
-            match (&outcome, false_start, header) {
-                (Ok(_), Some(at), _) => _ = false_starts.0.swap_remove(at),
-                (Err(_), None, Some(header)) => false_starts.note(&header, index, &named),
-                _ => {}
-            }
+            let outcome = refusals.review(batch, outcome);
             stored_bytes += outcome.as_ref().map_or(0, |written| written.stored_bytes);
             outcomes.push((index, outcome));
             // Batches that inflate a thousandfold must not keep the thread from everything else.
@@ -133,19 +119,6 @@ pub(super) async fn append(
         node.tails.charge_rest_of_request(frame_bytes.saturating_sub(stored_bytes));
     }
     Produced(topics)
-}
-
-impl FalseStarts {
-    fn find(&self, header: &Header, index: i32, topic: &TopicRef) -> Option<usize> {
-        self.0.iter().position(|it| (it.0, it.1, &it.2) == (header.producer_id, index, topic))
-    }
-
-    fn note(&mut self, header: &Header, index: i32, topic: &TopicRef) {
-        if header.has_producer_id() && header.base_sequence == 0 {
-            self.0.drain(..usize::from(self.0.len() == MAX_FALSE_STARTS));
-            self.0.push((header.producer_id, index, topic.clone()));
-        }
-    }
 }
 
 fn append_one(
@@ -198,7 +171,7 @@ fn append_one(
         if let Some(producer) = producer {
             replica.serving(None)?.check_pass(pass, producer.id, producer.epoch)?;
         }
-        if admission.follows_false_start
+        if admission.must_begin
             && received != 0
             && !replica.serving(None)?.log.knows_producer(producer_id)
         {

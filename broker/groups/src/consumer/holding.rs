@@ -14,6 +14,8 @@ pub(crate) struct Holding {
     pub(crate) progress: Progress,
     pub(crate) assigned: Partitions,
     pub(crate) revoking: Partitions,
+    /// The epoch since which it has held each. It is not stored: what is absent counts from `epoch`.
+    pub(crate) since: BTreeMap<PartitionId, i32>,
 }
 
 /// The discriminants are stored.
@@ -73,6 +75,7 @@ impl Holding {
                 progress: Progress::Revoking,
                 assigned,
                 revoking,
+                since: BTreeMap::new(),
             }
         } else {
             assigned.extend(
@@ -85,10 +88,19 @@ impl Holding {
                 progress,
                 assigned,
                 revoking: Partitions::new(),
+                since: BTreeMap::new(),
             }
         };
-        let is_same = Holding { previous_epoch: self.previous_epoch, ..next.clone() } == *self;
-        (!is_same).then_some(next)
+        let is_same = (next.epoch, next.progress, &next.assigned, &next.revoking)
+            == (self.epoch, self.progress, &self.assigned, &self.revoking);
+        let kept = next.all().filter(|it| self.assigned.contains(it));
+        let since = kept.map(|it| (it, *self.since.get(&it).unwrap_or(&self.epoch))).collect();
+        (!is_same).then_some(Holding { since, ..next })
+    }
+
+    /// Whether it has held the partition ever since an earlier epoch (KIP-1251).
+    pub(super) fn has_held(&self, partition: PartitionId, since: i32) -> bool {
+        self.since.get(&partition).is_some_and(|&first| (first.max(1)..self.epoch).contains(&since))
     }
 
     fn all(&self) -> impl Iterator<Item = PartitionId> {

@@ -9,14 +9,15 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::{ClusterState, Moment, Timestamp};
+use millrace_cluster::{ClusterState, Moment, PartitionId, Timestamp};
 
 pub(crate) use holding::{Holding, Progress};
 
 use crate::record::{Key, Value};
 use crate::step::{Step, Surroundings};
 use crate::{
-    ConsumerDescription, ConsumerMemberDescription, GroupError, Partitions, Profile, Sender,
+    Committed, ConsumerDescription, ConsumerMemberDescription, GroupError, Named, Partitions,
+    Profile, Sender,
 };
 use assignor::Assignor;
 use holding::Held;
@@ -206,6 +207,27 @@ impl Consumer {
             (_, true) => Ok(()),
             (true, false) => Err(GroupError::IllegalGeneration),
             (false, false) => Err(GroupError::StaleEpoch),
+        }
+    }
+
+    /// A commit may cross the heartbeat that raises its member's epoch (KIP-1251).
+    pub(crate) fn check_commit(
+        &self,
+        from: Sender<'_>,
+        can_state_epoch: bool,
+        offsets: &[(Named, Committed)],
+    ) -> Result<(), GroupError> {
+        let holding = &self.member(from.member, None)?.holding;
+        let is_held = |((_, index), it): &(Named, Committed)| {
+            it.topic.is_some_and(|topic| {
+                holding.has_held(PartitionId { topic, index: *index }, from.epoch)
+            })
+        };
+        match self.check_sender(from, can_state_epoch) {
+            Err(GroupError::StaleEpoch) if !offsets.is_empty() && offsets.iter().all(is_held) => {
+                Ok(())
+            }
+            checked => checked,
         }
     }
 

@@ -100,6 +100,7 @@ pub(crate) fn read_target(bytes: &[u8]) -> Result<Partitions, Malformed> {
 pub(crate) fn read_holding(bytes: &[u8]) -> Result<Holding, Malformed> {
     let mut reader = flexible(bytes)?;
     Ok(Holding {
+        since: Default::default(),
         epoch: reader.i32()?,
         previous_epoch: reader.i32()?,
         progress: match reader.rest.try_get_u8()? {

@@ -17,7 +17,7 @@ use crate::api::lookup;
 use crate::node::Node;
 
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
-const FIRST_VERSION_THAT_ADDS: i16 = 12;
+pub(in crate::api) const FIRST_VERSION_THAT_ADDS: i16 = 12;
 
 pub(in crate::api) fn producer_of(header: &Header) -> Producer {
     Producer { id: header.producer_id, epoch: header.producer_epoch }

@@ -1,0 +1,109 @@
+//! What a refused batch means for those that its producer has pipelined behind it.
+//!
+//! - A log takes any sequence number from a producer that it does not know, which it may only have
+//!   forgotten. So the batch behind a refused first one could overtake its retry.
+//! - One behind a batch that was refused only for now is out of order. Told so, librdkafka starts a
+//!   new epoch, in which it repeats batches that are stored. So it is told the same as that one.
+
+use kafka_protocol::ResponseError as Code;
+use millrace_wire::batch::Header;
+use millrace_wire::request::TopicRef;
+
+use super::codes::Failure;
+
+const MAX_REFUSALS: usize = 1024;
+/// Behind one batch, of the five that a producer may have in flight.
+const MAX_PIPELINED: u8 = 4;
+
+/// One connection's, for each producer and partition the first since a batch was taken.
+#[derive(Debug, Default)]
+pub(super) struct Refusals(Vec<Refusal>);
+
+#[derive(Debug)]
+struct Refusal {
+    batch: Sent,
+    failure: Failure,
+    repeats: u8,
+}
+
+/// An idempotent producer's batch.
+#[derive(Debug)]
+pub(super) struct Sent {
+    flow: (i64, i32, TopicRef),
+    epoch: i16,
+    sequence: i32,
+}
+
+impl Sent {
+    pub(super) fn of(header: &Header, topic: &TopicRef, index: i32) -> Option<Sent> {
+        header.has_producer_id().then(|| Sent {
+            flow: (header.producer_id, index, topic.clone()),
+            epoch: header.producer_epoch,
+            sequence: header.base_sequence,
+        })
+    }
+}
+
+impl Refusals {
+    pub(super) fn has_refused_first(&self, batch: Option<&Sent>) -> bool {
+        batch.and_then(|it| self.find(it)).is_some_and(|at| self.0[at].batch.sequence == 0)
+    }
+
+    /// Takes note of a batch's outcome, and returns the one to tell.
+    pub(super) fn review<T>(
+        &mut self,
+        batch: Option<Sent>,
+        outcome: Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let Some(batch) = batch else { return outcome };
+        let earlier = self.find(&batch).map(|at| self.0.remove(at));
+        let Err(mut failure) = outcome else { return outcome };
+        let ahead = earlier
+            .filter(|it| it.batch.epoch == batch.epoch && it.batch.sequence < batch.sequence);
+        let refusal = match ahead {
+            Some(ahead)
+                if failure.code == Code::OutOfOrderSequenceNumber
+                    && ahead.failure.code.is_retriable()
+                    && ahead.repeats < MAX_PIPELINED =>
+            {
+                failure = ahead.failure.clone();
+                Refusal { repeats: ahead.repeats + 1, ..ahead }
+            }
+            Some(ahead) => ahead,
+            None => Refusal { batch, failure: failure.clone(), repeats: 0 },
+        };
+        self.0.drain(..usize::from(self.0.len() == MAX_REFUSALS));
+        self.0.push(refusal);
+        Err(failure)
+    }
+
+    fn find(&self, batch: &Sent) -> Option<usize> {
+        self.0.iter().position(|it| it.batch.flow == batch.flow)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use millrace_cluster::TopicId;
+
+    use super::*;
+
+    #[test]
+    fn batches_behind_one_that_will_be_retried_are_not_called_out_of_order() {
+        let mut refusals = Refusals::default();
+        let mut tell = |sequence, code: Option<Code>| {
+            let batch = Sent { flow: (7, 0, TopicRef::Id(TopicId(1))), epoch: 0, sequence };
+            let outcome = code.map_or(Ok(()), |code| Err(code.into()));
+            refusals.review(Some(batch), outcome).err().map(|failure| failure.code)
+        };
+        let (full, gap) = (Some(Code::KafkaStorageError), Some(Code::OutOfOrderSequenceNumber));
+        assert_eq!(tell(10, full), full);
+        assert_eq!([11, 12, 13, 14, 15].map(|it| tell(it, gap)), [full, full, full, full, gap]);
+        assert_eq!(
+            [tell(10, full), tell(11, gap), tell(10, None), tell(12, gap)],
+            [full, full, None, gap]
+        );
+        let too_large = Some(Code::MessageTooLarge);
+        assert_eq!([tell(11, too_large), tell(12, gap)], [too_large, gap]);
+    }
+}
