@@ -10,6 +10,7 @@ CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 # Base offset, length, leader epoch, magic, CRC, attributes, last offset delta.
 _HEADER = struct.Struct(">qiibIhi")
 _BYTES_BEFORE_LENGTH_COUNTS = 12
+_CHECKSUM_AT = 17
 
 
 class Batch(NamedTuple):
@@ -54,6 +55,11 @@ def verify_identical(replicas: Sequence[Path], end_offset: int) -> list[Batch]:
     for replica in replicas[1:]:
         held = batches(replica)
         for ours, theirs in zip([*reference, None], [*held, None], strict=False):
-            if ours != theirs:
+            if _unsummed(ours) != _unsummed(theirs):
                 raise AssertionError(f"{replicas[0]} has {ours} where {replica} has {theirs}")
     return reference
+
+
+def _unsummed(batch: Batch | None) -> bytes | None:
+    """Whether a replica masks a batch's checksum depends on the batch that it holds before."""
+    return batch and batch.data[:_CHECKSUM_AT] + batch.data[_CHECKSUM_AT + 4 :]

@@ -7,6 +7,7 @@ use millrace_wire::batch::{self, CheckedBatch, Header, Marker, verify_crc};
 use crate::error::{AppendError, LogError};
 use crate::folder::{Name, SegmentId};
 use crate::log::{Log, is_older_than};
+use crate::turns::masked;
 
 /// Where a producer's batch is in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,6 +73,7 @@ impl Log {
         if self.must_roll(bytes.len() as u64, now) {
             self.roll()?;
         }
+        let bytes = &*masked(bytes, self.state.end, self.last_epoch());
         let folder = &self.folder;
         let segment = self.state.segments.last_mut().expect("a log without a segment rolls");
         if segment.index.is_due() {

@@ -3,12 +3,13 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use millrace_cluster::Offset;
+use millrace_cluster::{LeaderEpoch, Offset};
 use millrace_wire::batch::{HEADER_BYTES, Header, verify_crc};
 
 use crate::error::LogError;
 use crate::folder::{Folder, Name, SegmentId};
 use crate::segment::{Mark, Segment};
+use crate::turns::{is_turn, toggle_mask};
 
 const HEADER_READ_AHEAD_BYTES: usize = 8 << 10;
 const BATCH_READ_AHEAD_BYTES: usize = 256 << 10;
@@ -81,10 +82,14 @@ impl<'a> Cursor<'a> {
         Ok(Some(header))
     }
 
-    /// Steps over the next batch, unless it ends after `below`. Its checksum is not verified.
+    /// Steps over the next batch, unless it ends after `below`. Its checksum is verified only where
+    /// nothing else tells a wrong offset.
     pub(crate) fn next_header(&mut self, below: Offset) -> Result<Option<Header>, LogError> {
         let header = self.peek()?.filter(|header| header.end_offset() <= below);
         if let Some(header) = &header {
+            if self.segment.is_none_or(|segment| segment.has_gaps) {
+                self.verify(header, None, HEADER_READ_AHEAD_BYTES)?;
+            }
             self.mark = self.mark.after(header);
         }
         Ok(header)
@@ -92,12 +97,37 @@ impl<'a> Cursor<'a> {
 
     /// The next batch, with its checksum verified.
     pub(crate) fn next_batch(&mut self) -> Result<Option<(Header, &[u8])>, LogError> {
+        self.next_batch_after(None)
+    }
+
+    /// Given the `epoch` of the batch before, the next one's is verified as well.
+    pub(crate) fn next_batch_after(
+        &mut self,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<Option<(Header, &[u8])>, LogError> {
         let Some(header) = self.peek()? else { return Ok(None) };
-        let verdict = verify_crc(self.fill(header.size_bytes, BATCH_READ_AHEAD_BYTES)?);
-        verdict.map_err(|error| self.damage(error))?;
-        let at = (self.mark.position - self.buffer_position) as usize;
+        let at = self.verify(&header, epoch, BATCH_READ_AHEAD_BYTES)?;
         self.mark = self.mark.after(&header);
         Ok(Some((header, &self.buffer[at..at + header.size_bytes])))
+    }
+
+    /// Leaves the batch unmasked in the buffer, and returns where.
+    fn verify(
+        &mut self,
+        header: &Header,
+        epoch: Option<LeaderEpoch>,
+        read_ahead_bytes: usize,
+    ) -> Result<usize, LogError> {
+        self.fill(header.size_bytes, read_ahead_bytes)?;
+        let at = (self.mark.position - self.buffer_position) as usize;
+        let plain = verify_crc(&self.buffer[at..]);
+        if plain.is_ok() && is_turn(header, self.mark.end, epoch.or(Some(header.leader_epoch))) {
+            return Err(self.damage("its offset or its epoch has changed"));
+        } else if let Err(error) = plain {
+            toggle_mask(&mut self.buffer[at..], header);
+            verify_crc(&self.buffer[at..]).map_err(|_| self.damage(error))?;
+        }
+        Ok(at)
     }
 
     /// Reads the next `size_bytes` in one go, and makes them all that the buffer holds.

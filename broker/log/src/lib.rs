@@ -30,6 +30,7 @@ mod state;
 mod sync;
 mod transactions;
 mod truncate;
+mod turns;
 
 pub use append::Appended;
 pub use compaction::{Compacted, CompactionJob, CompactionTerms};

@@ -90,7 +90,7 @@ fn scan_last_segment(folder: &Folder, state: &mut State) -> Result<bool, LogErro
     let size_bytes = folder.size_bytes(&folder.path(Name::Segment(last.id())))?;
     let mut cursor = Cursor::unchecked(folder, last.id(), last.tail, size_bytes);
     let damage = loop {
-        match cursor.next_batch() {
+        match cursor.next_batch_after(Some(state.epochs.last().unwrap_or_default())) {
             Ok(None) => return Ok(false),
             Ok(Some((header, batch))) if Some(header.leader_epoch) >= state.epochs.last() => {
                 state.record(&header, Marker::read(&header, batch), None);

@@ -118,13 +118,11 @@ fn replay_producers(
     let (mut producers, from) = last_snapshot(folder, segments, end)?;
     for segment in segments.iter().filter(|segment| segment.end() > from) {
         let mut cursor = Cursor::seek(folder, segment, from)?;
-        while let Some(header) = cursor.peek()?.filter(|header| header.end_offset() <= end) {
+        while cursor.peek()?.is_some_and(|header| header.end_offset() <= end)
+            && let Some((header, batch)) = cursor.next_batch()?
+        {
             producers.record(&header, None);
-            if !header.is_control() {
-                cursor.next_header(end)?;
-            } else if let Some(marker) =
-                cursor.next_batch()?.and_then(|(it, batch)| Marker::read(&it, batch))
-            {
+            if let Some(marker) = Marker::read(&header, batch) {
                 producers.note_coordinator(marker.producer_id, marker.coordinator_epoch);
             }
         }

@@ -1,9 +1,9 @@
-//! Bits that rot, and files that go missing, below the checkpoint.
+//! Bits that rot, and files that go missing.
 
 use std::path::Path;
 
 use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_log::{Disk, SyncDepth};
+use millrace_log::{Disk, Log, SyncDepth};
 
 use crate::fixture::*;
 
@@ -21,6 +21,31 @@ fn no_flipped_bit_of_a_segment_is_ever_served() {
             assert!(read_one(&log, offset).ok().is_none_or(|read| read == batch), "bit {bit}");
         }
         disk.flip_bit(&path, bit).unwrap();
+    }
+}
+
+/// Batches that follow the one before, that begin an epoch, and that come after a gap.
+fn fill_with_turns(log: &mut Log) -> Vec<u8> {
+    let places = [(0, 0), (1, 0), (2, 2), (3, 2), (8, 2), (9, 2), (20, 3)];
+    let batches =
+        places.map(|(base, epoch)| records(&[5], 1).build_at(Offset(base), LeaderEpoch(epoch)));
+    log.append_replicated(&batches.concat(), NOW).unwrap();
+    batches.concat()
+}
+
+#[test]
+fn no_flipped_bit_passes_for_a_gap_or_a_new_epoch() {
+    let path = file(DIR, 0, "log");
+    let size_bytes = fill_with_turns(&mut memory_log(ONE_SEGMENT).1).len() as u64;
+    for bit in 0..8 * size_bytes {
+        let (disk, mut log) = memory_log(ONE_SEGMENT);
+        let written = fill_with_turns(&mut log);
+        assert_eq!(read_all(&log).unwrap(), written);
+        disk.flip_bit(&path, bit).unwrap();
+        assert_corrupt(read_all(&log), FIRST_SEGMENT);
+        drop(log);
+        let kept = read_all(&reopen(&disk).unwrap()).unwrap();
+        assert!(written.starts_with(&kept) && kept.len() as u64 <= bit / 8, "bit {bit}");
     }
 }
 
@@ -77,6 +102,9 @@ fn the_formats_are_as_documented() {
         {producers}"
     );
     let mut files = contents(&*disk, DIR);
+    let turn = &files.iter().find(|(name, _)| name == FIRST_SEGMENT).unwrap().1;
+    let mask = crc_fast::crc32_iscsi(&[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2]);
+    assert_eq!(turn[17..21], (crc_fast::crc32_iscsi(&turn[21..]) ^ mask).to_be_bytes());
     files.retain(|(name, _)| !name.ends_with(".log"));
     let expected = [
         ("00000000000000000000.index", sealed(&format!("{:032}{mark}", 0))[16..].to_vec()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_cluster::{
     BrokerEpoch, BrokerId, ClusterState, LeaderEpoch, Moment, Offset, Partition, PartitionEpoch,
-    PartitionId, Sequence,
+    PartitionId, Sequence, Topic,
 };
 
 use crate::draft::{Draft, is_live, label, partitions};
@@ -124,6 +124,8 @@ impl LogElections {
                     label(topic, id),
                     partition.committed + -1,
                 ));
+            } else {
+                losses.push(doubt(topic, id, end));
             }
             draft.edit(id, |edit| edit.elect_by_log(broker, end));
             false
@@ -173,6 +175,15 @@ impl Election {
         let (epoch, log) = self.logs.get(&broker)?;
         (is_live(state, broker) && state.broker(broker)?.epoch == *epoch).then_some(log)
     }
+}
+
+/// Leaders report what is committed only now and then, so the last records could go unnoticed.
+fn doubt(topic: &Topic, id: PartitionId, end: Offset) -> String {
+    format!(
+        "{} resumes at offset {end} after all its in-sync replicas crashed or failed: later \
+         records may be lost if all of them lost data, as in a power cut",
+        label(topic, id)
+    )
 }
 
 fn is_due(state: &ClusterState, partition: &Partition) -> bool {

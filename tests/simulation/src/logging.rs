@@ -1,7 +1,8 @@
 //! The log of all processes: read for the coordinator's warnings, and shown when a seed is replayed.
 
 use std::cell::RefCell;
-use std::fmt::{Debug, Write};
+use std::fmt::{Debug, Write as _};
+use std::io::{self, Write as _};
 
 use tracing::field::Field;
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -45,7 +46,7 @@ impl<S: Subscriber> Layer<S> for Logger {
         });
         if self.is_shown {
             let who = runtime::current().map(|it| it.name().to_owned()).unwrap_or_default();
-            println!("{:9.4} {who:13}{line}", now().0.as_secs_f64());
+            _ = writeln!(io::stdout(), "{:9.4} {who:13}{line}", now().0.as_secs_f64());
         }
         if is_warning(event.metadata()) {
             WARNINGS.with_borrow_mut(|all| all.push(line));

@@ -19,6 +19,7 @@ use crate::log::{Log, is_older_than};
 use crate::read::check_epoch;
 use crate::segment::{Mark, Segment};
 use crate::sync::read_back;
+use crate::turns::masked;
 
 const WRITE_BYTES: usize = 256 << 10;
 /// A follower's truncation may be waiting for the step, and so for its longest sync.
@@ -202,8 +203,10 @@ impl CompactionJob {
         let (mut buffer, mut synced_bytes, mut is_watched) = (Vec::new(), 0, true);
         let end = group.last().map(Segment::end);
         let take = |batch: &[u8]| {
-            segment.record(&Header::parse(batch).expect("a sifted batch is whole"), None);
-            buffer.extend_from_slice(batch);
+            let header = Header::parse(batch).expect("a sifted batch is whole");
+            // The checkpoint that names this segment guards its epochs.
+            buffer.extend_from_slice(&masked(batch, segment.end(), Some(header.leader_epoch)));
+            segment.record(&header, None);
             let (size_bytes, is_last) = (segment.size_bytes(), Some(segment.end()) == end);
             if size_bytes > room_bytes {
                 return Err(LogError::write("compact into", &path, StorageFull.into()));

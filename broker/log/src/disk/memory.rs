@@ -217,7 +217,14 @@ impl Disk for MemoryDisk {
         device.counts.syncs += 1;
         device.require_dir(dir)?;
         refuse_sync(fault)?;
-        for change in device.unsynced_names.extract_if(.., |change| change.dir() == dir) {
+        // If the folder has been made anew, its last one must not be removed after this.
+        let is_remade = device
+            .unsynced_names
+            .iter()
+            .any(|it| matches!(it, NameChange::Remove(gone) if gone == dir));
+        let is_due =
+            |it: &mut NameChange| it.dir() == dir || (is_remade && it.dir() == parent(dir));
+        for change in device.unsynced_names.extract_if(.., is_due) {
             change.apply(&mut device.durable_names);
         }
         device.drop_nameless_files();
