@@ -91,10 +91,13 @@ need_kubernetes_tools() {
   done
 }
 
+# Both at once, or their dependencies would be built twice, with different features.
+build_binaries() { (cd "$ROOT" && cargo build --release --locked -p millrace -p millrace-simulation); }
+
 # Sets MILLRACE_BIN, unless the caller has.
 build_release() {
   if [[ -z ${MILLRACE_BIN:-} ]]; then
-    (cd "$ROOT" && cargo build --release --locked) || return
+    build_binaries || return
     MILLRACE_BIN=$CARGO_TARGET_DIR/release/millrace
   fi
   export MILLRACE_BIN
