@@ -61,7 +61,9 @@ impl<'a> Cursor<'a> {
 
     pub(crate) fn peek(&mut self) -> Result<Option<Header>, LogError> {
         if self.mark.position >= self.size_bytes {
-            return Ok(None);
+            // Else a reader that an index has sent here would be told for ever that there is no more.
+            let is_early = self.segment.is_some_and(|segment| self.mark.end != segment.end());
+            return if is_early { Err(self.damage("the segment ends early")) } else { Ok(None) };
         }
         let parsed = Header::parse(self.fill(HEADER_BYTES, HEADER_READ_AHEAD_BYTES)?);
         let header = parsed.map_err(|error| self.damage(error))?;

@@ -36,6 +36,8 @@ pub(crate) enum DecodeError {
     Missing(Section),
     #[error("its section {0} is cut short")]
     ShortSection(u16),
+    #[error("its section {0:?} contradicts itself or another")]
+    Inconsistent(Section),
 }
 
 #[derive(Debug)]

@@ -75,7 +75,7 @@ impl Name {
         }
         let (stem, extension) = name.rsplit_once('.')?;
         let (digits, version) = stem.split_once('.').unwrap_or((stem, "0"));
-        let offset = Offset(digits.parse().ok()?);
+        let offset = Offset(digits.parse().ok().filter(|&offset| offset >= 0)?);
         let id = SegmentId { base: offset, version: version.parse().ok()? };
         let parsed = match extension {
             "restart" => Name::Restart(offset),

@@ -38,6 +38,10 @@ impl Index {
         self.count() * ENTRY_BYTES as u64
     }
 
+    pub(crate) fn fits(&self, segment_bytes: u64) -> bool {
+        self.count() <= segment_bytes / INTERVAL_BYTES
+    }
+
     pub(crate) fn record(&mut self, before: Mark, after: Mark) {
         if before.position / INTERVAL_BYTES != after.position / INTERVAL_BYTES {
             self.unwritten.push(after);

@@ -163,6 +163,18 @@ impl State {
                 segment.version = versions.try_get_u32()?;
             }
         }
-        Ok(state)
+        state.is_chain().then_some(state).ok_or(DecodeError::Inconsistent(Section::Segments))
+    }
+
+    /// Whether the segments lead from the start to the end, as reads and truncation take for granted.
+    fn is_chain(&self) -> bool {
+        let follow = |end, segment: &Segment| {
+            let (base, size_bytes) = (segment.base, segment.size_bytes());
+            let has_span =
+                if size_bytes == 0 { segment.end() == base } else { segment.end() > base };
+            (base == end && has_span && segment.index.fits(size_bytes)).then(|| segment.end())
+        };
+        self.start >= Offset(0)
+            && self.segments.iter().try_fold(self.start, follow) == Some(self.end)
     }
 }

@@ -54,6 +54,42 @@ fn a_lost_or_short_file_stops_the_open_and_nothing_is_modified() {
     }
 }
 
+#[test]
+fn a_checkpoint_that_contradicts_itself_stops_the_open() {
+    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    fill(&mut log, 2, 4);
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    let (_, intact) = contents(&*disk, DIR).pop().unwrap();
+    // The log's start and end; then the first segment's size, end and number of index entries.
+    for (at, value) in [(12, -1), (12, 1), (20, 3), (42, 0), (50, 0), (50, 2), (66, -1_i64)] {
+        let mut bytes = intact.clone();
+        bytes[at..at + 8].copy_from_slice(&value.to_be_bytes());
+        let (covered, crc) = bytes.split_last_chunk_mut().unwrap();
+        *crc = crc_fast::crc32_iscsi(covered).to_be_bytes();
+        disk.write(CHECKPOINT.as_ref(), 0, &bytes).unwrap();
+        assert_corrupt(reopen(&disk), "checkpoint");
+    }
+}
+
+#[test]
+fn an_index_entry_that_leads_past_the_records_is_no_empty_read() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    fill(&mut log, 1, 32_768);
+    fill(&mut log, 1, 4);
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    let entry = sealed(&format!("{:032} {:016x} {:016x} {:016x}", 0, log.size_bytes(), 1, 0));
+    disk.write(&file(DIR, 0, "index"), 0, &entry[16..]).unwrap();
+    assert_corrupt(read_one(&log, 1), FIRST_SEGMENT);
+}
+
+#[test]
+fn a_file_named_by_a_negative_offset_is_not_the_logs() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    fill(&mut log, 2, 4);
+    disk.create(&file(DIR, -9, "restart")).unwrap();
+    assert_eq!(reopen(&disk).unwrap().end_offset(), Offset(2));
+}
+
 /// Stored formats are promised for ever: these bytes change only with a new version.
 #[test]
 fn the_formats_are_as_documented() {
