@@ -12,3 +12,9 @@ mod producers;
 mod retention;
 mod scenarios;
 mod transactions;
+
+#[path = "../../../tests/fuzz/bodies"]
+mod fuzz {
+    mod log;
+    mod script;
+}

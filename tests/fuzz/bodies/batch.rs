@@ -1,0 +1,89 @@
+//! Record batches: the check, the records, every codec, and rewriting.
+
+use bytes::BytesMut;
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_wire::batch::*;
+use millrace_wire::compression::compress;
+
+use super::script::Script;
+
+const MAX_INFLATED_BYTES: usize = 1 << 20;
+
+type Plain = (Offset, Timestamp, Vec<Option<Vec<u8>>>);
+
+/// Returns whether the batch passes a producer's check.
+pub(crate) fn run(input: &[u8]) -> bool {
+    let mut script = Script(input);
+    let choice = script.byte();
+    let [codec, other] = [choice % 5, choice / 5 % 5].map(|id| Codec::ALL[usize::from(id)]);
+    let batch = damaged(codec, &mut script);
+
+    let stored = read(&batch);
+    if let Ok(header) = Header::parse(&batch) {
+        if let Ok(records) = &stored {
+            Marker::read(&header, &batch);
+            let is_kept = |offset: Offset| offset.0 % 3 != i64::from(choice / 25 % 4);
+            let rewritten = rewrite(&batch, other, |it| is_kept(it.offset)).expect("it was read");
+            assert_eq!(verify_crc(&rewritten), Ok(()));
+            let kept = records.iter().filter(|it| is_kept(it.0)).cloned().collect();
+            assert_eq!(read(&rewritten), Ok(kept));
+        }
+        assert!(batches(&batch).count() <= batch.len() / HEADER_BYTES);
+    }
+
+    let limits = Limits { max_inflated_bytes: MAX_INFLATED_BYTES, ..Limits::NONE };
+    let Ok(checked) = CheckedBatch::check(batch, &limits) else { return false };
+    assert!(stored.is_ok(), "the check passed what cannot be read: {stored:?}");
+    let stamped = checked.stamp(Offset(0), LeaderEpoch(1));
+    assert_eq!(verify_crc(&stamped), Ok(()));
+    let records = read(&stamped).expect("it passed the check");
+    assert!(records.iter().map(|it| it.0.0).eq(0..records.len() as i64));
+    let newest = records.iter().rev().map(|it| (it.0, it.1)).max_by_key(|it| it.1);
+    let newest = newest.expect("a batch has a record");
+    assert_eq!(first_record_at_or_after(&stamped, newest.1, Offset(0)), Ok(Some(newest)));
+    true
+}
+
+/// A batch edited before or after compression, and mostly given a true length and checksum.
+fn damaged(codec: Codec, script: &mut Script<'_>) -> BytesMut {
+    let choice = script.byte();
+    // Past 64 KiB a compressed record is checked by other code.
+    let value = vec![b'v'; if choice >> 3 == 31 { 70_000 } else { 40 }];
+    let mut builder = BatchBuilder::new();
+    builder.record(Timestamp(5), Some(b"key"), None);
+    builder.record_with_headers(Timestamp(3), None, Some(&value), &[("h", Some(b"1")), ("", None)]);
+    let plain = builder.producer(7, 1, 0).record(Timestamp(900), Some(b""), Some(b"last")).build();
+    let (mut header, mut body) = (plain[..HEADER_BYTES].to_vec(), plain[HEADER_BYTES..].to_vec());
+    header[22] = codec as u8;
+
+    if choice & 1 == 0 {
+        script.edit(&mut [&mut body, &mut header]);
+    }
+    let mut compressed = BytesMut::new();
+    compress(codec, &body, &mut compressed);
+    let mut body = compressed.to_vec();
+    script.edit(&mut [&mut body, &mut header]);
+
+    let mut batch = BytesMut::from(&[header, body].concat()[..]);
+    if choice & 6 != 6 && batch.len() >= HEADER_BYTES {
+        let (length, crc) = (batch.len() as u32 - 12, crc_fast::crc32_iscsi(&batch[21..]));
+        batch[8..12].copy_from_slice(&length.to_be_bytes());
+        batch[17..21].copy_from_slice(&crc.to_be_bytes());
+    }
+    batch
+}
+
+fn read(batch: &[u8]) -> Result<Vec<Plain>, BatchError> {
+    let (mut records, mut read) = (Records::new(batch, MAX_INFLATED_BYTES)?, Vec::new());
+    while let Some(record) = records.next_record()? {
+        let headers = record.headers.flat_map(|(name, value)| [Some(name), value]);
+        let fields = [record.key, record.value].into_iter().chain(headers);
+        read.push((record.offset, record.timestamp, fields.map(|it| it.map(Vec::from)).collect()));
+    }
+    Ok(read)
+}
+
+#[test]
+fn seeded() {
+    super::script::run_seeded(3000, 12, run);
+}

@@ -1,0 +1,221 @@
+//! Opening a log whose files are damaged, and then using it.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use millrace_cluster::settings::Compaction;
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_log::*;
+use millrace_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, batches};
+
+use super::script::Script;
+
+const DIR: &str = "/topic/log";
+const NOW: Timestamp = Timestamp(1_000_000);
+const END: Offset = Offset(i64::MAX);
+const CONFIG: LogConfig = LogConfig { segment_bytes: 400, segment_age: Duration::MAX };
+/// What a crash may leave, and what only looks like it.
+const STRAYS: [&str; 5] = [
+    "cutting",
+    "checkpoint.next",
+    "00000000000000000009.restart",
+    "-0000000000000000009.restart",
+    "00000000000000000009.7.log",
+];
+
+/// A name, and the file's batches, index entries or sections.
+type File = (String, Vec<Vec<u8>>);
+
+static SPECIMEN: LazyLock<Vec<File>> = LazyLock::new(|| specimen().expect("the disk is sound"));
+
+/// Returns whether the log opened and met no damage.
+pub(crate) fn run(input: &[u8]) -> bool {
+    let mut script = Script(input);
+    let (choice, cut) = (script.byte(), script.byte());
+    let is_forged = choice & 3 != 0;
+    let mut files = SPECIMEN.clone();
+    match choice >> 2 {
+        61 => _ = files.remove(script.below(files.len())),
+        62 => files.push((STRAYS[script.below(STRAYS.len())].into(), Vec::new())),
+        _ => {}
+    }
+    script.edit(&mut Vec::from_iter(files.iter_mut().flat_map(|(_, parts)| parts)));
+
+    let disk = Arc::new(MemoryDisk::new());
+    disk.create_dir(DIR.as_ref()).expect("the disk is sound");
+    for (name, parts) in files {
+        let path = Path::new(DIR).join(&name);
+        let bytes = if is_forged { seal(&name, parts) } else { parts.concat() };
+        disk.create(&path).and_then(|()| disk.write(&path, 0, &bytes)).expect("the disk is sound");
+    }
+    exercise(&disk, is_forged, cut).is_ok()
+}
+
+fn exercise(disk: &Arc<MemoryDisk>, is_forged: bool, cut: u8) -> Result<(), LogError> {
+    let mut log = Log::open(disk.clone(), DIR.into(), CONFIG)?;
+    let mut read = Ok(());
+    for from in (0..24).map(Offset).filter(|it| (log.start_offset()..log.end_offset()).contains(it))
+    {
+        match log.plan_read(from, END, 200, true).run() {
+            Ok(chunk) => {
+                assert!(chunk.end > from, "a reader would never get past offset {from}");
+                assert!(is_forged || batches(&chunk.bytes).flatten().all(|it| was_written(it.1)));
+            }
+            Err(error) => read = Err(error),
+        }
+    }
+    for search in [Search::MaxTimestamp, Search::AtOrAfter(Timestamp(cut.into()))] {
+        _ = log.plan_search(search, Offset(cut.into())).run();
+    }
+    log.aborted(log.floor(), log.stable_offset(log.end_offset()));
+    assert!(log.producers().all(|producer| log.knows_producer(producer.id)));
+
+    log.truncate(Offset((cut % 32).into()))?;
+    let epoch = log.last_epoch().unwrap_or_default();
+    let much_later = Timestamp(NOW.0 + i64::from(cut >> 7) * 1_000_000_000);
+    _ = log.append(CheckedBatch::own(record("z", 1).producer(1, 0, 1)), epoch, much_later);
+    compact(&mut log)?;
+    if let Some(job) = log.plan_retention(None, Some(1000), END, much_later) {
+        job.run()?;
+    }
+    checkpoint(&mut log)?;
+    let extent = |log: &Log| (log.floor(), log.end_offset(), log.size_bytes());
+    let reopened = Log::open(disk.clone(), DIR.into(), CONFIG);
+    assert!(is_forged || reopened.is_ok(), "it cannot open what it wrote: {reopened:?}");
+    assert_eq!(extent(&reopened?), extent(&log));
+    read
+}
+
+/// Kafka's checksum leaves out a batch's offset and epoch.
+fn was_written(batch: &[u8]) -> bool {
+    SPECIMEN.iter().flat_map(|(_, parts)| parts).any(|part| part.get(16..) == batch.get(16..))
+}
+
+/// A log with every kind of file and section, and with batches after its checkpoint.
+fn specimen() -> Result<Vec<File>, AppendError> {
+    let disk = Arc::new(MemoryDisk::new());
+    let mut log = Log::empty(disk.clone(), DIR.into(), CONFIG);
+    for round in 0..3 {
+        let epoch = LeaderEpoch(round);
+        let abort =
+            Marker { producer_id: 2, producer_epoch: 0, commits: false, coordinator_epoch: 1 };
+        for batch in [
+            CheckedBatch::own(record("a", 100).producer(1, 0, round)),
+            CheckedBatch::own(record("b", 1).producer(2, 0, round).transactional()),
+            CheckedBatch::own(record("a", 100).record(NOW, Some(b"c"), None).codec(Codec::Lz4)),
+            abort.batch(NOW),
+            CheckedBatch::own(&record("d", if round == 1 { 33_000 } else { 1 })),
+        ] {
+            log.append(batch, epoch, NOW)?;
+        }
+        match round {
+            0 => compact(&mut log)?,
+            1 => {
+                let open = CheckedBatch::own(record("e", 1).producer(3, 0, 0).transactional());
+                log.append(open, epoch, NOW)?;
+                log.delete_below(Offset(1));
+                checkpoint(&mut log)?;
+            }
+            _ => {}
+        }
+    }
+    let load = |name: String| {
+        let path = Path::new(DIR).join(&name);
+        let mut bytes = vec![0; disk.size_bytes(&path)? as usize];
+        disk.read(&path, 0, &mut bytes)?;
+        let parts = split(&name, &bytes);
+        assert_eq!(seal(&name, parts.clone()), bytes, "{name}");
+        Ok((name, parts))
+    };
+    let files: std::io::Result<_> =
+        disk.list(DIR.as_ref()).and_then(|it| it.into_iter().map(load).collect());
+    Ok(files.expect("the disk is sound"))
+}
+
+fn split(name: &str, bytes: &[u8]) -> Vec<Vec<u8>> {
+    if name.ends_with(".log") {
+        return batches(bytes).flatten().map(|(_, batch)| batch.to_vec()).collect();
+    } else if name.ends_with(".index") {
+        return bytes.chunks(28).map(Vec::from).collect();
+    }
+    let (mut parts, mut rest) = (vec![bytes[..6].to_vec()], &bytes[6..]);
+    while let [_, _, a, b, c, d, ..] = *rest {
+        let (section, after) = rest.split_at(6 + u32::from_be_bytes([a, b, c, d]) as usize);
+        parts.push(section.to_vec());
+        rest = after;
+    }
+    parts.push(rest.to_vec());
+    parts
+}
+
+/// Joins the parts, with the lengths and checksums that they would have if they had been written so.
+fn seal(name: &str, mut parts: Vec<Vec<u8>>) -> Vec<u8> {
+    let put = |part: &mut [u8], at: usize, number: u32| {
+        part[at..at + 4].copy_from_slice(&number.to_be_bytes());
+    };
+    let is_envelope = !name.ends_with(".log") && !name.ends_with(".index");
+    for (number, part) in (0_u64..).zip(&mut parts) {
+        let size_bytes = part.len() as u32;
+        if name.ends_with(".log") && size_bytes >= 21 {
+            let crc = crc_fast::crc32_iscsi(&part[21..]);
+            put(part, 8, size_bytes - 12);
+            put(part, 17, crc);
+        } else if name.ends_with(".index") && size_bytes == 28 {
+            let base: i64 = name[..20].parse().expect("an index is named by its offset");
+            let covered = [&base.to_be_bytes(), &number.to_be_bytes(), &part[..24]].concat();
+            put(part, 24, crc_fast::crc32_iscsi(&covered));
+        } else if is_envelope && number > 0 && size_bytes >= 6 {
+            put(part, 2, size_bytes - 6);
+        }
+    }
+    if is_envelope && parts.pop().is_some() {
+        parts.push(crc_fast::crc32_iscsi(&parts.concat()).to_be_bytes().into());
+    }
+    parts.concat()
+}
+
+fn record(key: &str, value_bytes: usize) -> BatchBuilder {
+    let mut builder = BatchBuilder::new();
+    builder.record(
+        Timestamp(value_bytes as i64),
+        Some(key.as_bytes()),
+        Some(&vec![1; value_bytes]),
+    );
+    builder
+}
+
+fn checkpoint(log: &mut Log) -> Result<(), LogError> {
+    if let Some(job) = log.plan_sync(SyncDepth::Checkpoint) {
+        log.finish_sync(job.run()?);
+    }
+    Ok(())
+}
+
+fn compact(log: &mut Log) -> Result<(), LogError> {
+    let settings = Compaction {
+        min_dirty_ratio: 0.0,
+        min_lag: Duration::ZERO,
+        max_lag: Duration::MAX,
+        tombstone_life: Duration::ZERO,
+    };
+    let terms = CompactionTerms {
+        settings,
+        retention_age: None,
+        below: END,
+        tombstones_below: END,
+        max_keys: 100,
+    };
+    checkpoint(log)?;
+    let mut next = log.plan_compaction(terms, NOW)?;
+    while let Some(job) = next {
+        next = log.finish_compaction(job.run(u64::MAX)?, NOW);
+        checkpoint(log)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn seeded() {
+    super::script::run_seeded(500, 16, run);
+}

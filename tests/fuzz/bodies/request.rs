@@ -1,0 +1,30 @@
+//! Request frames: the shape check, the decoders behind it, and Produce.
+
+use millrace_wire::request::{SUPPORTED, decode};
+
+use super::script::Script;
+
+/// Two bytes choose an API and a version. Returns whether the frame is a request.
+pub(crate) fn run(input: &[u8]) -> bool {
+    let mut script = Script(input);
+    let mut frame = Vec::new();
+    if let Some(api) = SUPPORTED.get(script.below(SUPPORTED.len() + 1)) {
+        let versions = (api.max_version - api.min_version + 1) as usize;
+        frame.extend((api.key as i16).to_be_bytes());
+        frame.extend((api.min_version + script.below(versions) as i16).to_be_bytes());
+        frame.extend(b"\0\0\0\x07\0\x02me");
+    }
+    frame.extend(script.0);
+
+    // Zeros complete most requests, and every length is checked against more bytes than before.
+    let padded = decode([&frame[..], &[0; 64]].concat()[..].into());
+    if let Ok(decoded) = decode(frame[..].into()) {
+        assert_eq!(padded, Ok(decoded), "bytes after a request changed it");
+    }
+    padded.is_ok()
+}
+
+#[test]
+fn seeded() {
+    super::script::run_seeded(20_000, 80, run);
+}

@@ -1,0 +1,102 @@
+//! The cluster state: snapshots, deltas, and the journal that holds them.
+
+use std::fs;
+
+use millrace_cluster::{Change, ClusterState, Delta, Position, Term, TopicId};
+use millrace_journal::Journal;
+
+use super::script::Script;
+
+/// Both have every kind of field. The delta leads from the empty state to the snapshot.
+const SNAPSHOT: &str = include_str!("../../../protocol/cluster/tests/golden/snapshot-1.hex");
+const DELTA: &str = include_str!("../../../protocol/cluster/tests/golden/delta-1.hex");
+
+/// Returns whether a state came of it.
+pub(crate) fn run(input: &[u8]) -> bool {
+    let mut script = Script(input);
+    let choice = script.byte();
+    let (mut snapshot, mut delta) = (unhex(SNAPSHOT), unhex(DELTA));
+    if choice % 16 == 0 {
+        return recover(&snapshot, choice >> 4 != 0, &mut script);
+    }
+    script.edit(&mut [&mut snapshot, &mut delta]);
+    let Ok(decoded) = ClusterState::decode(&snapshot) else { return false };
+    let Ok(delta) = Delta::decode(delta.into()) else { return false };
+    assert!(decoded.descends_from(decoded.position()));
+    let founded = ClusterState::default().apply(&delta);
+    let mut drafted = decoded.clone();
+    delta.changes().iter().for_each(|change| _ = drafted.draft(change));
+    for state in [decoded.apply(&delta), founded, Ok(decoded), Ok(drafted)].into_iter().flatten() {
+        assert_eq!(ClusterState::decode(&state.encode()).as_ref().ok(), Some(&state));
+        assert!(state.topics().all(|topic| state.topic_named(&topic.name) == Some(topic)));
+    }
+    true
+}
+
+/// Opens a journal of a snapshot and two appends.
+fn recover(snapshot: &[u8], is_forged: bool, script: &mut Script<'_>) -> bool {
+    let mut states = vec![ClusterState::decode(snapshot).expect("it is the specimen")];
+    let mut frames =
+        [Change::DeleteTopic(TopicId(7 << 64 | 1)), Change::SetSpec(Default::default())].map(
+            |change| {
+                let last = &states[states.len() - 1];
+                let delta = next(last.position(), vec![change]);
+                states.push(last.apply(&delta).expect("it follows"));
+                let length = (delta.encoded().len() as u32).to_be_bytes();
+                seal_frame([&[0; 12][..], &length, delta.encoded()].concat())
+            },
+        );
+    let mut sealed = seal([b"MLRC\0\0\0\x01", &[0; 8][..], snapshot, &[0; 4]].concat());
+    let [first, second] = &mut frames;
+    script.edit(&mut [first, second, &mut sealed]);
+    if is_forged {
+        (sealed, frames) = (seal(sealed), frames.map(seal_frame));
+    }
+
+    let folder = tempfile::tempdir().expect("the disk is sound");
+    let generation = sealed.get(8..).and_then(|it| it.first_chunk()).copied().unwrap_or_default();
+    let log = format!("deltas-{}", u64::from_be_bytes(generation));
+    let files = [("snapshot", sealed), (&log, frames.concat())];
+    let files = files.map(|(name, bytes)| (folder.path().join(name), bytes));
+    files.iter().for_each(|(path, bytes)| fs::write(path, bytes).expect("the disk is sound"));
+
+    let Ok((mut journal, state)) = Journal::open(&folder) else {
+        assert!(files.iter().all(|(path, bytes)| fs::read(path).is_ok_and(|it| it == *bytes)));
+        return false;
+    };
+    assert!(is_forged || states.contains(&state), "damage made a state that never was");
+    let delta = next(state.position(), Vec::new());
+    let after = state.apply(&delta).expect("it follows");
+    journal.append(&[delta], &after).expect("the disk is sound");
+    let (mut journal, stored) = Journal::open(&folder).expect("it was just written");
+    assert_eq!(stored, after);
+    journal.replace(&state).expect("the disk is sound");
+    true
+}
+
+fn next(at: Position, changes: Vec<Change>) -> Delta {
+    Delta::new(at, at.term.max(Term(2)), at.holder, changes)
+}
+
+fn seal(mut file: Vec<u8>) -> Vec<u8> {
+    if let Some((covered, crc)) = file.split_last_chunk_mut() {
+        *crc = crc_fast::crc32_iscsi(covered).to_be_bytes();
+    }
+    file
+}
+
+fn seal_frame(frame: Vec<u8>) -> Vec<u8> {
+    let Some(body) = frame.get(12..) else { return frame };
+    let header = [body.len() as u32, crc_fast::crc32_iscsi(body), 0].map(u32::to_be_bytes);
+    [&seal(header.concat()), body].concat()
+}
+
+fn unhex(text: &str) -> Vec<u8> {
+    let digits: Vec<_> = text.chars().filter_map(|it| it.to_digit(16)).collect();
+    digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect()
+}
+
+#[test]
+fn seeded() {
+    super::script::run_seeded(2000, 10, run);
+}
