@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException
 from harness import ports
 from harness.certificates import Authority
 from harness.millrace import ProcessCluster, refusal
+from harness.raw import endpoint, frame, produce, request
 from harness.reader import read_all
 from harness.waiting import throughout
 from harness.workload import RECORDS, Workload
@@ -24,11 +25,6 @@ def flag(command: list[str], name: str) -> str:
 def with_flags(command: list[str], flags: dict[str, object]) -> list[str]:
     kept = [word for word in command if word.split("=")[0].removeprefix("--") not in flags]
     return kept + [f"--{name}={value}" for name, value in flags.items()]
-
-
-def endpoint(address: str) -> tuple[str, int]:
-    host, port = address.split(":")
-    return host, int(port)
 
 
 def contents(folder: Path) -> dict[Path, bytes]:
@@ -125,23 +121,6 @@ def test_a_bad_topic_is_refused(cluster, topic, code, cause):
     assert refused.value.args[0].code() == code
     assert cause in refused.value.args[0].str()
     assert cluster.admin.topics() == {}
-
-
-def frame(body: bytes) -> bytes:
-    return struct.pack(">i", len(body)) + body
-
-
-def request(key: int, version: int, body: bytes) -> bytes:
-    return frame(struct.pack(">hhih", key, version, 1, -1) + body)
-
-
-def produce(connection: socket.socket, batch: bytes) -> tuple[int, int]:
-    """Sends Produce v3 for partition 0 of the topic "s". Returns the error code and the offset."""
-    body = struct.pack(">hhiih1sii", -1, -1, 30_000, 1, 1, b"s", 1, 0) + frame(batch)
-    connection.sendall(request(0, 3, body))
-    with connection.makefile("rb") as stream:
-        answer = stream.read(int.from_bytes(stream.read(4)))
-    return struct.unpack_from(">hq", answer, struct.calcsize(">iih1sii"))
 
 
 MALFORMED = {

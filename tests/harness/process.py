@@ -1,6 +1,7 @@
 """A server process that a test can stop, kill, freeze and start again."""
 
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -82,6 +83,12 @@ class Process:
     def reset_peak_resident(self) -> None:
         """Linux only."""
         Path(f"/proc/{self._child.pid}/clear_refs").write_text("5")
+
+    def cap_address_space(self, more_bytes: int) -> None:
+        """From now on it can map only this much more than it has. Linux only."""
+        status = Path(f"/proc/{self._child.pid}/status").read_text()
+        cap = int(status.split("VmSize:")[1].split()[0]) * 1024 + more_bytes
+        resource.prlimit(self._child.pid, resource.RLIMIT_AS, (cap, cap))
 
     def _signal(self, number: int) -> None:
         assert self.running, f"{self.log.stem} is not running"

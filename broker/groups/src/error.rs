@@ -20,6 +20,10 @@ pub enum GroupError {
     NotEmpty,
     #[error("the group has as many members as it may")]
     Full,
+    #[error(
+        "its partition of __consumer_offsets has 20,000 groups: delete some, or use another id"
+    )]
+    TooManyGroups,
     #[error("the member has no protocol in common with the group")]
     InconsistentProtocol,
     #[error("join again with this member id")]

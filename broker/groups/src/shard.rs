@@ -15,6 +15,7 @@ use crate::*;
 /// As in Kafka. An empty group without offsets stays up to this long.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 const MAX_PROTOCOLS: usize = 64;
+const MAX_GROUPS: usize = 20_000;
 
 /// `W` is the caller's handle on a client that waits.
 #[derive(Debug)]
@@ -71,9 +72,12 @@ impl<W> Shard<W> {
 
     /// `join` has passed [`Join::check`].
     pub fn handle_join(&mut self, id: &str, join: Join, waiter: W, around: Surroundings<'_>) {
+        let room = self.check_room(id);
         self.step(id, around, |group, step| {
             if group.is_none() && !join.member.is_empty() {
                 return step.refuse_join(waiter, &join.member, GroupError::UnknownMember);
+            } else if let Err(error) = room {
+                return step.refuse_join(waiter, "", error);
             }
             let found = || {
                 let classic = Classic::new(around.wall);
@@ -129,8 +133,10 @@ impl<W> Shard<W> {
         beat: Heartbeat,
         around: Surroundings<'_>,
     ) -> Result<Beat, GroupError> {
+        let room = self.check_room(id);
         self.step(id, around, |group, step| {
             if beat.is_joining() {
+                room?;
                 group.get_or_insert_with(|| Group::new(Members::Consumer(Consumer::default())));
             }
             group.as_mut().ok_or(GroupError::NO_GROUP)?.consumer_heartbeat(step, beat)
@@ -151,6 +157,8 @@ impl<W> Shard<W> {
             return Err(GroupError::InvalidGroupId);
         } else if sizes.sum::<usize>() > MAX_STATEMENT_BYTES {
             return Err(GroupError::CommitTooLarge);
+        } else if from.epoch < 0 {
+            self.check_room(id)?;
         }
         if let Commit::InTransaction(producer, _) = how {
             self.transactions.entry(producer).or_default().insert(id.to_owned());
@@ -256,6 +264,11 @@ impl<W> Shard<W> {
             Members::Classic(_) => Err(GroupError::IS_CLASSIC),
             Members::Consumer(consumer) => Ok(consumer.describe()),
         }
+    }
+
+    fn check_room(&self, id: &str) -> Result<(), GroupError> {
+        let has_room = self.groups.len() < MAX_GROUPS || self.groups.contains_key(id);
+        has_room.then_some(()).ok_or(GroupError::TooManyGroups)
     }
 
     /// Lets `act` change, make or end a group.

@@ -100,3 +100,15 @@ fn a_group_moves_between_the_protocols_across_changes_of_broker() {
     assert_eq!(rig.classic(), "PreparingRebalance: -a -b");
     assert_eq!(rig.log.len(), 1, "no record of the other protocol is left");
 }
+
+#[test]
+fn member_ids_that_nobody_uses_are_bounded() {
+    let mut rig = Rig::new(1);
+    let mut invite = |number: usize| {
+        rig.join("a", |join| (join.nonce, join.can_be_invited) = (number.to_string(), true));
+        let Answer::Join(_, Err(error)) = rig.answers["a"].clone() else { panic!("it joined") };
+        error
+    };
+    (0..5000).for_each(|number| assert_eq!(invite(number), GroupError::MemberIdRequired));
+    assert_eq!(invite(5000), GroupError::Full);
+}

@@ -116,6 +116,24 @@ fn what_could_not_be_stored_is_refused_before_anything_changes() {
     assert_eq!(rig.answers["g"], Answer::Join(String::new(), Err(GroupError::Full)));
 }
 
+#[test]
+fn a_full_shard_makes_no_group_until_one_is_deleted() {
+    let mut rig = Rig::new(1);
+    let commit = |rig: &mut Rig, group: usize| {
+        let group = group.to_string();
+        rig.with(|shard, around| shard.handle_commit(&group, NOBODY, PLAIN, Vec::new(), around))
+    };
+    (0..20_000).for_each(|group| assert!(commit(&mut rig, group).is_ok()));
+    assert_eq!(commit(&mut rig, 20_000), Err(GroupError::TooManyGroups));
+    assert!(commit(&mut rig, 0).is_ok());
+    rig.join("a", |_| ());
+    assert_eq!(rig.answers["a"], Answer::Join(String::new(), Err(GroupError::TooManyGroups)));
+    let peer = Peer::new("a", &["t"]);
+    assert_eq!(peer.send(&mut rig).unwrap_err(), GroupError::TooManyGroups);
+    rig.with(|shard, around| shard.handle_delete("0", around)).unwrap();
+    assert!(peer.send(&mut rig).is_ok());
+}
+
 /// As compaction would have it, whichever transaction ends first.
 #[test]
 fn of_two_records_for_a_partition_the_later_wins() {

@@ -96,7 +96,7 @@ impl From<GroupError> for Failure {
             GroupError::UnsupportedAssignor(_) => Code::UnsupportedAssignor,
             GroupError::NotFound(_) => Code::GroupIdNotFound,
             GroupError::NotEmpty => Code::NonEmptyGroup,
-            GroupError::Full => Code::GroupMaxSizeReached,
+            GroupError::Full | GroupError::TooManyGroups => Code::GroupMaxSizeReached,
             GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
             GroupError::MemberIdRequired => Code::MemberIdRequired,
             GroupError::UnknownMember => Code::UnknownMemberId,

@@ -5,27 +5,30 @@
 //! client sees exactly the order that it would see from Kafka.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, mem};
 
 use bytes::Buf;
+use futures::future::OptionFuture;
 use millrace_wire::request::{self, Request, RequestError, RequestHead};
-use millrace_wire::response::{self, EncodeError, Output};
-use tokio::io::AsyncWriteExt;
+use millrace_wire::response::{self, EncodeError};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::tcp::OwnedReadHalf;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
-use super::frames::{Budget, Frame, FrameError, Frames};
+use super::budget::{Budget, Share};
+use super::frames::{self, Frame, FrameError, Frames};
 use super::produce::{self, Produced};
 use super::refusals::Refusals;
+use super::sending::{self, SendError, Sending};
 use super::{dispatch, fetch};
 use crate::node::Node;
 
-/// Past either of these, no more requests are read until the client has taken its answers.
+/// Past any of these, no more requests are read until the client has taken its answers.
 const MAX_PIPELINED_REQUESTS: usize = 64;
+const MAX_PIPELINED_PARTITIONS: usize = 50_000;
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 const PATROL_INTERVAL: Duration = Duration::from_secs(30);
 /// A large request holds a share of the budget, and so may not trickle in.
@@ -40,11 +43,11 @@ enum Ending {
     #[error("the client has been idle, or has not read its answers, for {MAX_IDLE:?}")]
     Idle,
     #[error(transparent)]
-    Socket(#[from] io::Error),
+    Send(#[from] SendError),
     #[error("a request comes too slowly")]
     HalfSent,
     #[error(transparent)]
-    Frame(FrameError),
+    Frame(#[from] FrameError),
     #[error(transparent)]
     Request(#[from] RequestError),
     #[error(transparent)]
@@ -57,36 +60,61 @@ enum Ending {
 struct Connection {
     node: Arc<Node>,
     frames: Frames<OwnedReadHalf>,
-    socket: OwnedWriteHalf,
+    sending: Sending,
     pipelined: VecDeque<(RequestHead, Produced)>,
-    output: Output,
+    pipelined_partitions: usize,
     peer: SocketAddr,
     fetcher: fetch::Fetcher,
     refusals: Refusals,
 }
 
-pub(super) async fn serve(
-    node: Arc<Node>,
-    socket: TcpStream,
-    peer: SocketAddr,
-    budget: Budget,
-    session_budget: fetch::Budget,
-) {
+/// What all connections share. Requests and answers are apart, so that clients that do not read
+/// hold up no producer.
+#[derive(Clone)]
+pub(super) struct Budgets {
+    requests: Budget,
+    answers: Budget,
+    sessions: fetch::Budget,
+}
+
+impl Budgets {
+    pub(super) fn new() -> Budgets {
+        Budgets {
+            requests: Budget::new(frames::BUDGET_BYTES),
+            answers: Budget::new(sending::BUDGET_BYTES),
+            sessions: fetch::Budget::new(),
+        }
+    }
+}
+
+pub(super) async fn serve(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, budgets: Budgets) {
     _ = socket.set_nodelay(true);
-    let (reader, socket) = socket.into_split();
-    let frames = Frames::new(reader, budget);
-    let (pipelined, output, refusals) = Default::default();
-    let fetcher = fetch::Fetcher::new(session_budget);
-    let mut connection =
-        Connection { node, frames, socket, pipelined, output, peer, fetcher, refusals };
+    let (reader, writer) = socket.into_split();
+    let mut connection = Connection {
+        node,
+        frames: Frames::new(reader, budgets.requests),
+        sending: Sending::new(writer, &budgets.answers),
+        pipelined: VecDeque::new(),
+        pipelined_partitions: 0,
+        peer,
+        fetcher: fetch::Fetcher::new(budgets.sessions),
+        refusals: Refusals::default(),
+    };
     let Err(ending) = connection.run().await;
     match ending {
-        Ending::Idle | Ending::Socket(_) => return tracing::debug!(%peer, %ending, "disconnected"),
+        Ending::Idle
+        | Ending::Send(SendError::Socket(_))
+        | Ending::Frame(FrameError::Socket(_)) => {
+            return tracing::debug!(%peer, %ending, "disconnected");
+        }
         Ending::HungUp => {}
         _ => tracing::warn!(%peer, reason = %ending, "closing a client's connection"),
     }
-    // What came before the fault is still answered.
-    _ = timeout(PATROL_INTERVAL, connection.settle()).await;
+    // What came before the fault is still answered, unless the answers are the fault.
+    if !matches!(ending, Ending::Send(_)) {
+        connection.frames.abandon();
+        _ = timeout(PATROL_INTERVAL, connection.settle(None)).await;
+    }
 }
 
 impl Connection {
@@ -96,22 +124,17 @@ impl Connection {
         let (mut seen_bytes, mut quiet_for, mut was_within_frame) = (0, Duration::ZERO, false);
         loop {
             let has_room = self.pipelined.len() < MAX_PIPELINED_REQUESTS
-                && self.output.remaining() < MAX_UNSENT_BYTES;
+                && self.pipelined_partitions < MAX_PIPELINED_PARTITIONS
+                && self.sending.output.remaining() < MAX_UNSENT_BYTES;
             // In this order, all answers that are ready leave in one write.
             tokio::select! {
                 biased;
                 Some(()) = await_first(&mut self.pipelined) => self.answer_first()?,
-                sent = self.socket.write_buf(&mut self.output), if !self.output.is_empty() => {
-                    sent?;
+                sent = self.sending.send_some(), if !self.sending.output.is_empty() => sent?,
+                frame = self.frames.next(), if has_room || self.frames.has_begun() => {
+                    was_within_frame = false;
+                    self.handle(frame?.ok_or(Ending::HungUp)?).await?;
                 }
-                frame = self.frames.next(), if has_room => match frame {
-                    Ok(frame) => {
-                        was_within_frame = false;
-                        self.handle(frame.ok_or(Ending::HungUp)?).await?;
-                    }
-                    Err(FrameError::Socket(error)) => return Err(error.into()),
-                    Err(error) => return Err(Ending::Frame(error)),
-                },
                 _ = patrol.tick() => {
                     let new_bytes = self.frames.received_bytes() - seen_bytes;
                     seen_bytes += new_bytes;
@@ -130,13 +153,14 @@ impl Connection {
 
     async fn handle(&mut self, Frame { bytes, share }: Frame) -> Result<(), Ending> {
         let frame_bytes = bytes.len();
-        let (head, request) = request::decode(bytes)?;
+        let (mut head, request) = request::decode(bytes)?;
         if let Request::Produce(request) = request {
             let wants_answer = request.acks != 0;
             let produced =
                 produce::append(&self.node, head.version, request, frame_bytes, &mut self.refusals)
                     .await;
             if wants_answer {
+                self.pipelined_partitions += produced.partition_count();
                 // Without the client id, which would keep the whole frame in memory.
                 self.pipelined.push_back((RequestHead { client_id: None, ..head }, produced));
             } else if let Some(code) = produced.first_failure() {
@@ -144,18 +168,31 @@ impl Connection {
             }
             return Ok(());
         }
-        timeout(MAX_IDLE, self.settle()).await.map_err(|_| Ending::Idle)??;
+        timeout(MAX_IDLE, self.settle(share.as_ref())).await.map_err(|_| Ending::Idle)??;
+        if share.is_some() {
+            // A handler that gives up the share must be able to free the frame.
+            head.client_id = head.client_id.map(|id| id.to_string().into());
+        }
         // Boxed, so that a connection that waits for a request holds no handler's state.
         let call = dispatch::Call { node: &self.node, head: &head, peer: self.peer };
         let hung_up = self.frames.hung_up();
-        Box::pin(call.answer(request, &mut self.fetcher, hung_up, share, &mut self.output)).await?;
-        Ok(())
+        Box::pin(call.answer(request, &mut self.fetcher, hung_up, share, &mut self.sending))
+            .await?;
+        self.sending.share.start_pace();
+        Ok(self.sending.account()?)
     }
 
-    /// Answers all that is pipelined, and sends it.
-    async fn settle(&mut self) -> Result<(), Ending> {
+    /// Answers all that is pipelined, and sends it. `waiting` is held by the request that is next.
+    async fn settle(&mut self, waiting: Option<&Share>) -> Result<(), Ending> {
         loop {
-            self.socket.write_all_buf(&mut self.output).await?;
+            while !self.sending.output.is_empty() {
+                let stalled = OptionFuture::from(waiting.map(Share::stalled));
+                tokio::select! {
+                    biased;
+                    sent = self.sending.send_some() => sent?,
+                    Some(()) = stalled => return Err(SendError::Unread.into()),
+                }
+            }
             match await_first(&mut self.pipelined).await {
                 Some(()) => self.answer_first()?,
                 None => return Ok(()),
@@ -163,9 +200,12 @@ impl Connection {
         }
     }
 
-    fn answer_first(&mut self) -> Result<(), EncodeError> {
+    fn answer_first(&mut self) -> Result<(), Ending> {
         let Some((head, produced)) = self.pipelined.pop_front() else { return Ok(()) };
-        response::encode(&head, &produced.into_response(&self.node, head.version), &mut self.output)
+        self.pipelined_partitions -= produced.partition_count();
+        let answer = produced.into_response(&self.node, head.version);
+        response::encode(&head, &answer, &mut self.sending.output)?;
+        Ok(self.sending.account()?)
     }
 }
 

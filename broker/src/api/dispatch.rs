@@ -6,11 +6,13 @@ use std::sync::Arc;
 use millrace_groups::Client;
 use millrace_wire::request::{Request, RequestHead};
 use millrace_wire::response::{
-    EncodeError, Output, api_versions, api_versions_too_new, encode, encode_fetch,
+    EncodeError, api_versions, api_versions_too_new, encode, encode_fetch,
 };
 
-use super::fetch::Fetcher;
+use super::budget::Share;
+use super::fetch::{Fetcher, Shares};
 use super::groups::{self, admin, classic, consumer};
+use super::sending::Sending;
 use super::transactions::{self, markers};
 use super::{
     alterations, cluster, configs, delete_records, metadata, offsets, producer_id,
@@ -35,10 +37,11 @@ impl Call<'_> {
         request: Request,
         fetcher: &mut Fetcher,
         hung_up: impl Future<Output = ()>,
-        share: impl Send,
-        out: &mut Output,
+        share: Option<Share>,
+        sending: &mut Sending,
     ) -> Result<(), EncodeError> {
         let (node, head, version) = (self.node, self.head, self.head.version);
+        let Sending { output: out, share: answer_share, .. } = sending;
         macro_rules! reply {
             ($response:expr) => {
                 encode(head, &$response, out)
@@ -47,7 +50,8 @@ impl Call<'_> {
         match request {
             Request::Produce(_) => unreachable!("Produce requests are pipelined"),
             Request::Fetch(it) => {
-                encode_fetch(head, &fetcher.fetch(node, version, it, hung_up).await, out)
+                let shares = Shares { request: share, answer: answer_share };
+                encode_fetch(head, &fetcher.fetch(node, version, it, shares, hung_up).await, out)
             }
             Request::ListOffsets(it) => reply!(offsets::list(node, version, it).await),
             Request::OffsetForLeaderEpoch(it) => reply!(offsets::epoch_ends(node, it)),

@@ -1,27 +1,17 @@
 //! Reading length-prefixed requests off a socket.
 
 use std::io;
-use std::sync::Arc;
 
 use bytes::{Buf, BufMut, BytesMut};
+use millrace_wire::request::{MAX_FRAME_BYTES, max_frame_bytes};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::budget::{Budget, Claim, Share};
 
 const PREFIX_BYTES: usize = 4;
-/// Kafka's `socket.request.max.bytes`.
-const MAX_FRAME_BYTES: usize = 100 << 20;
 /// What all connections together may hold in frames that do not fit their buffers.
-const BUDGET_BYTES: usize = 256 << 20;
+pub(super) const BUDGET_BYTES: usize = 256 << 20;
 const BUFFER_BYTES: usize = 16 << 10;
-
-#[derive(Clone, Debug)]
-pub(super) struct Budget(Arc<Semaphore>);
-
-impl Budget {
-    pub(super) fn new() -> Budget {
-        Budget(Arc::new(Semaphore::new(BUDGET_BYTES)))
-    }
-}
 
 /// Each frame gets an allocation of its own size, since its batches outlive the request. A small
 /// one is copied out of the buffer; most of a large one is read straight into place.
@@ -30,48 +20,60 @@ pub(super) struct Frames<R> {
     socket: R,
     budget: Budget,
     buffer: BytesMut,
-    large: Option<(Frame, usize)>,
+    claim: Option<Claim>,
+    /// What has come of a frame, and a share of its whole size.
+    large: Option<(BytesMut, Share)>,
     received_bytes: u64,
 }
 
 #[derive(Debug)]
 pub(super) struct Frame {
     pub(super) bytes: BytesMut,
-    pub(super) share: Option<OwnedSemaphorePermit>,
+    pub(super) share: Option<Share>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FrameError {
-    #[error("a request states a size of {0} bytes, and the limit is {MAX_FRAME_BYTES}")]
-    Size(i32),
+    #[error("a request states a size of {stated} bytes, and the limit is {max_bytes}")]
+    Size { stated: i32, max_bytes: usize },
+    #[error("a request comes too slowly, and others need the memory")]
+    Stalled,
     #[error(transparent)]
     Socket(#[from] io::Error),
 }
 
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub(super) fn new(socket: R, budget: Budget) -> Frames<R> {
-        Frames { socket, budget, buffer: BytesMut::new(), large: None, received_bytes: 0 }
+        let buffer = BytesMut::new();
+        Frames { socket, budget, buffer, claim: None, large: None, received_bytes: 0 }
     }
 
     /// `None` when the client has hung up. Nothing is lost if the future is dropped.
     pub(super) async fn next(&mut self) -> Result<Option<Frame>, FrameError> {
         loop {
-            if let Some((frame, _)) = self.large.take_if(|(frame, size)| frame.bytes.len() == *size)
-            {
-                return Ok(Some(frame));
+            let whole = self.large.take_if(|(bytes, share)| bytes.len() == share.size_bytes());
+            if let Some((bytes, share)) = whole {
+                return Ok(Some(Frame { bytes, share: Some(share) }));
             }
-            let read_bytes = if let Some((frame, size)) = &mut self.large {
-                let missing_bytes = *size - frame.bytes.len();
-                self.socket.read_buf(&mut (&mut frame.bytes).limit(missing_bytes)).await?
+            let read_bytes = if let Some((bytes, share)) = &mut self.large {
+                let missing_bytes = share.size_bytes() - bytes.len();
+                let mut room = bytes.limit(missing_bytes);
+                let read_bytes = tokio::select! {
+                    biased;
+                    read = self.socket.read_buf(&mut room) => read?,
+                    () = share.stalled() => return Err(FrameError::Stalled),
+                };
+                share.note_moved(read_bytes);
+                read_bytes
             } else {
                 match self.stated_size()? {
                     Some(size) if PREFIX_BYTES + size <= self.buffer.len() => {
                         return Ok(Some(Frame { bytes: self.take_buffered(size), share: None }));
                     }
-                    Some(size) if PREFIX_BYTES + size > BUFFER_BYTES => {
-                        let share =
-                            self.budget.0.clone().acquire_many_owned(size as u32).await.ok();
-                        self.large = Some((Frame { bytes: self.take_buffered(size), share }, size));
+                    // Not before, so that a length alone reserves nothing.
+                    Some(size) if self.buffer.len() == BUFFER_BYTES => {
+                        let share = self.reserve(size).await;
+                        self.large = Some((self.take_buffered(size), share));
                         continue;
                     }
                     _ => self.fill().await?,
@@ -104,11 +106,32 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         self.large.is_some()
     }
 
+    /// Whether such a request, or one that waits for its share, needs [`Frames::next`] to go on.
+    pub(super) fn has_begun(&self) -> bool {
+        self.large.is_some() || self.claim.is_some()
+    }
+
+    /// Gives back what an unfinished request holds. No more can be read afterwards.
+    pub(super) fn abandon(&mut self) {
+        (self.large, self.claim) = (None, None);
+    }
+
     fn stated_size(&self) -> Result<Option<usize>, FrameError> {
-        let Some(&prefix) = self.buffer.first_chunk() else { return Ok(None) };
+        let Some((&prefix, rest)) = self.buffer.split_first_chunk() else { return Ok(None) };
         let stated = i32::from_be_bytes(prefix);
-        let size = usize::try_from(stated).ok().filter(|&size| size <= MAX_FRAME_BYTES);
-        size.map(Some).ok_or(FrameError::Size(stated))
+        let key = rest.first_chunk().map(|&key| i16::from_be_bytes(key));
+        let max_bytes = key.map_or(MAX_FRAME_BYTES, max_frame_bytes);
+        let size = usize::try_from(stated).ok().filter(|&size| size <= max_bytes);
+        size.map(Some).ok_or(FrameError::Size { stated, max_bytes })
+    }
+
+    async fn reserve(&mut self, size: usize) -> Share {
+        let mut share = self.budget.empty_share();
+        if self.claim.is_some() || !share.try_cover(size) {
+            share = self.claim.get_or_insert_with(|| self.budget.claim(size)).granted().await;
+            self.claim = None;
+        }
+        share
     }
 
     fn take_buffered(&mut self, size: usize) -> BytesMut {
@@ -140,22 +163,32 @@ mod tests {
             let (mut client, server) = tokio::io::duplex(pipe_bytes);
             let sent: Vec<u8> = bodies.iter().flat_map(framed).collect();
             tokio::spawn(async move { client.write_all(&sent).await });
-            let budget = Budget::new();
+            let budget = Budget::new(BUDGET_BYTES);
             let mut frames = Frames::new(server, budget.clone());
             for body in &bodies {
                 assert_eq!(frames.next().await.unwrap().unwrap().bytes, body);
             }
             assert!(frames.next().await.unwrap().is_none());
-            assert_eq!(budget.0.available_permits(), BUDGET_BYTES);
+            assert_eq!(budget.free_bytes(), BUDGET_BYTES);
         }
     }
 
     #[tokio::test]
     async fn a_size_out_of_bounds_is_refused_before_anything_is_reserved() {
-        for size in [-1, MAX_FRAME_BYTES as i32 + 1] {
-            let prefix = size.to_be_bytes();
-            let refusal = Frames::new(&prefix[..], Budget::new()).next().await;
-            assert!(matches!(refusal, Err(FrameError::Size(stated)) if stated == size));
+        let (produce, metadata) = (&[0, 0][..], &[0, 3][..]);
+        let most = MAX_FRAME_BYTES as i32;
+        for (size, key, is_refused) in [
+            (-1, &[][..], true),
+            (most + 1, &[], true),
+            (most, produce, false),
+            ((10 << 20) + 1, metadata, true),
+            (10 << 20, metadata, false),
+        ] {
+            let (sent, budget) = ([&size.to_be_bytes(), key].concat(), Budget::new(BUDGET_BYTES));
+            let mut frames = Frames::new(&sent[..], budget.clone());
+            let outcome = frames.next().await;
+            let refused = matches!(outcome, Err(FrameError::Size { stated, .. }) if stated == size);
+            assert_eq!((refused, budget.held_bytes()), (is_refused, 0), "{size}");
         }
     }
 }

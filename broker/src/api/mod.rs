@@ -1,6 +1,7 @@
 //! The Kafka protocol: connections, and a file for each API or close family.
 
 mod alterations;
+mod budget;
 mod cluster;
 mod codes;
 mod configs;
@@ -17,6 +18,7 @@ mod offsets;
 mod produce;
 mod producer_id;
 mod refusals;
+mod sending;
 mod topic_partitions;
 mod topics;
 mod transactions;
@@ -48,8 +50,7 @@ pub(crate) async fn accept_clients(
         Err(cause) => return node.fail(Error::io("accept clients")(cause)),
     };
     let connections = Arc::new(Semaphore::new(max_connections));
-    let budget = frames::Budget::new();
-    let session_budget = fetch::Budget::new();
+    let budgets = connection::Budgets::new();
     loop {
         let (socket, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -67,8 +68,7 @@ pub(crate) async fn accept_clients(
             tracing::warn!(%peer, "refusing a client: {max_connections} are connected");
             continue;
         };
-        let serving =
-            connection::serve(node.clone(), socket, peer, budget.clone(), session_budget.clone());
+        let serving = connection::serve(node.clone(), socket, peer, budgets.clone());
         node.spawn(async move { (serving.await, permit).0 });
     }
 }

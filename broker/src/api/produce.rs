@@ -192,6 +192,10 @@ fn append_one(
 }
 
 impl Produced {
+    pub(super) fn partition_count(&self) -> usize {
+        self.0.iter().map(|(_, partitions)| partitions.len()).sum()
+    }
+
     pub(super) fn first_failure(&self) -> Option<Code> {
         let mut outcomes = self.0.iter().flat_map(|(_, partitions)| partitions);
         outcomes.find_map(|(_, outcome)| Some(outcome.as_ref().err()?.code))

@@ -11,6 +11,8 @@ use crate::{Answer, GroupError, Join, MAX_GROUP_BYTES, Protocol};
 
 /// Of a client's or an instance's id, at the start of a member's.
 const MAX_PREFIX_BYTES: usize = 255;
+/// Ids that were given out and not yet used. Each is kept for a session.
+const MAX_INVITED: usize = 5000;
 
 impl<W> Classic<W> {
     pub(crate) fn join(&mut self, step: &mut Step<'_, W>, join: Join, waiter: W) {
@@ -29,6 +31,9 @@ impl<W> Classic<W> {
         match self.holder_of(join.instance.as_deref()).map(str::to_owned) {
             Some(former) => self.succeed(step, &former, id, join, waiter),
             None if join.instance.is_none() && join.can_be_invited => {
+                if self.invited.len() >= MAX_INVITED {
+                    return step.refuse_join(waiter, "", GroupError::Full);
+                }
                 step.refuse_join(waiter, &id, GroupError::MemberIdRequired);
                 self.invited.insert(id, step.now + join.session_timeout);
             }

@@ -10,7 +10,8 @@ use millrace_replica::{ReplicaError, Serving};
 use millrace_wire::response::{AbortedTransaction, FetchedPartition};
 use tokio::sync::Notify;
 
-use super::size;
+use super::{MAX_RESPONSE_BYTES, size};
+use crate::api::budget::Share;
 use crate::api::codes::Failure;
 use crate::api::lookup;
 use crate::disk::Reader;
@@ -33,12 +34,15 @@ pub(super) struct Cursor {
 }
 
 /// The whole response so far.
-pub(super) struct Tally {
+pub(super) struct Tally<'a> {
     pub(super) version: i16,
     /// Followers that would serve the client better.
     pub(super) nearer: Vec<BrokerId>,
     pub(super) size_bytes: usize,
     pub(super) max_bytes: usize,
+    pub(super) share: &'a mut Share,
+    /// What the first read that the budget could not cover would take.
+    pub(super) lacking_bytes: Option<usize>,
     /// There is an error to report, or more is there than fits.
     pub(super) is_pressing: bool,
 }
@@ -81,12 +85,13 @@ impl Cursor {
         &mut self,
         node: &Arc<Node>,
         wake: &Arc<Notify>,
-        tally: &mut Tally,
+        tally: &mut Tally<'_>,
     ) -> Result<(), Failure> {
         let Some(hosted) = self.hosted.clone() else { return Ok(()) };
         let max_bytes = self.room_bytes.min(tally.max_bytes.saturating_sub(tally.size_bytes));
         // The first batch comes whole, or a client with small limits could never get past it.
         let at_least_one = tally.size_bytes == 0;
+        let mut first_bytes = 0;
         let read = hosted.with(node, |replica| {
             let serving = serve(replica, tally.version, self.stated_epoch, self.next)?;
             if *self.epoch.get_or_insert(serving.epoch) != serving.epoch {
@@ -103,6 +108,9 @@ impl Cursor {
                     return Ok(None);
                 }
             }
+            if at_least_one {
+                first_bytes = replica.view().settings.max_message_bytes.min(MAX_RESPONSE_BYTES);
+            }
             replica.park(wake);
             let read = replica.read(self.next, self.visible_end(), max_bytes, at_least_one);
             Ok(Some(read.ok_or(ReplicaError::NotLeader)?))
@@ -111,6 +119,14 @@ impl Cursor {
             tally.is_pressing = true;
             return Ok(());
         };
+        let needed_bytes = match &read {
+            Read::Cached(batches) => batches.size_bytes(),
+            Read::OnDisk(_) => max_bytes.max(first_bytes),
+        };
+        if needed_bytes > 0 && !tally.share.try_cover(tally.size_bytes + needed_bytes) {
+            tally.lacking_bytes.get_or_insert(needed_bytes);
+            return Ok(());
+        }
         let was_unlocked = matches!(read, Read::OnDisk(_));
         let batches = match hosted.finish_read(node, Reader::Other, read).await {
             // Retention or compaction overtook the read. The client asks again.

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep_until};
 
 pub(super) use session::Budget;
 
+use super::budget::Share;
 use super::{lookup, millis};
 use crate::node::Node;
 use cursor::{Cursor, Tally};
@@ -26,6 +27,8 @@ use session::{Session, Wanted};
 
 /// The most records in one answer, whatever the client allows, unless one batch is larger.
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
+/// As memory for answers runs short, they shrink to this.
+const MIN_RESPONSE_BYTES: usize = 1 << 20;
 /// A parked request holds memory that others may need.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 pub(super) const READ_COMMITTED: i8 = 1;
@@ -35,6 +38,14 @@ pub(super) struct Fetcher {
     wake: Arc<Notify>,
     session: Option<Session>,
     budget: Budget,
+}
+
+/// A fetch's parts of the budgets.
+pub(super) struct Shares<'a> {
+    /// Given up before a long poll.
+    pub(super) request: Option<Share>,
+    /// Empty at first, and then as large as the records.
+    pub(super) answer: &'a mut Share,
 }
 
 impl Fetcher {
@@ -48,6 +59,7 @@ impl Fetcher {
         node: &Arc<Node>,
         version: i16,
         request: FetchRequest,
+        shares: Shares<'_>,
         give_up: impl Future<Output = ()>,
     ) -> FetchResponse {
         let mut session = match Session::resume(&mut self.session, &self.budget, version, &request)
@@ -55,7 +67,7 @@ impl Fetcher {
             Ok(session) => session,
             Err(code) => return FetchResponse { error: Some(code), ..FetchResponse::default() },
         };
-        let fetched = self.gather(node, version, &request, &session.wanted, give_up).await;
+        let fetched = self.gather(node, version, request, &session.wanted, shares, give_up).await;
         let mut response = respond(node, session.sift(fetched));
         if let Some(id) = session.id() {
             (response.session_id, self.session) = (id, Some(session));
@@ -67,11 +79,13 @@ impl Fetcher {
         &self,
         node: &Arc<Node>,
         version: i16,
-        request: &FetchRequest,
+        request: FetchRequest,
         wanted: &[Wanted],
+        mut shares: Shares<'_>,
         give_up: impl Future<Output = ()>,
     ) -> Vec<FetchedPartition> {
-        let deadline = Instant::now() + millis(request.max_wait_ms).min(MAX_WAIT);
+        let (start, max_wait) = (Instant::now(), millis(request.max_wait_ms).min(MAX_WAIT));
+        let (min_bytes, max_bytes) = (size(request.min_bytes), size(request.max_bytes));
         let state = node.state();
         let open = |Wanted { topic, asked, .. }: &Wanted| {
             let hosted = lookup::replica(node, lookup::topic(&state, topic), asked.partition);
@@ -82,25 +96,53 @@ impl Fetcher {
             version,
             nearer: nearer_brokers(node, &state, &request.rack_id),
             size_bytes: 0,
-            max_bytes: size(request.max_bytes).min(MAX_RESPONSE_BYTES),
+            max_bytes: 0,
+            share: shares.answer,
+            lacking_bytes: None,
             is_pressing: cursors.is_empty() || cursors.iter().any(|it| it.fetched.error.is_some()),
         };
-        drop(state);
-        let mut time_up = pin!(async {
-            tokio::select! { biased; () = sleep_until(deadline) => {}, () = give_up => {} }
-        });
+        drop((state, request));
+        tally.share.start_pace();
+        let (mut give_up, mut granted_bytes) = (pin!(give_up), None);
+        let mut time_up = pin!(sleep_until(start + max_wait));
         loop {
+            let fair_bytes = || {
+                (tally.share.budget().free_bytes() / 8)
+                    .clamp(MIN_RESPONSE_BYTES, MAX_RESPONSE_BYTES)
+            };
+            tally.max_bytes = max_bytes.min(granted_bytes.take().unwrap_or_else(fair_bytes));
             for cursor in &mut cursors {
                 if let Err(failure) = cursor.gather(node, &self.wake, &mut tally).await {
                     cursor.fail(failure.code);
                     tally.is_pressing = true;
                 }
             }
-            let has_enough = tally.size_bytes >= size(request.min_bytes);
-            if has_enough || tally.is_pressing || request.max_wait_ms <= 0 {
+            tally.share.resize(tally.size_bytes);
+            if let Some(lacking_bytes) = tally.lacking_bytes.take() {
+                if tally.size_bytes > 0 || tally.is_pressing {
+                    break;
+                }
+                // Past the client's own wait, or it would lose its place each time.
+                let mut claim = tally.share.budget().claim(lacking_bytes);
+                *tally.share = tokio::select! {
+                    biased;
+                    share = claim.granted() => share,
+                    () = sleep_until(start + MAX_WAIT) => break,
+                    () = &mut give_up => break,
+                };
+                granted_bytes = Some(lacking_bytes);
+                continue;
+            } else if tally.size_bytes >= min_bytes || tally.is_pressing || max_wait.is_zero() {
                 break;
             }
-            tokio::select! { biased; () = &mut time_up => break, () = self.wake.notified() => {} }
+            drop(shares.request.take());
+            tokio::select! {
+                biased;
+                () = &mut time_up => break,
+                () = &mut give_up => break,
+                () = tally.share.stalled() => break,
+                () = self.wake.notified() => {}
+            }
         }
         cursors.into_iter().map(|cursor| cursor.fetched).collect()
     }

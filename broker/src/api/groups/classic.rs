@@ -52,7 +52,9 @@ pub(in crate::api) async fn join(
         can_be_invited: version >= FIRST_JOIN_WITH_INVITATION,
         can_skip_assignment: version >= FIRST_JOIN_WITH_SKIP,
     };
-    let group = &*request.group_id;
+    let group = &request.group_id.to_string();
+    // It keeps its frame in memory, which no budget counts during the wait.
+    drop(request);
     let answer = match join.check(group, &ClusterSettings::resolve(node.state().spec()).groups) {
         Err(error) => Ok(Answer::Join(join.member, Err(error))),
         Ok(()) => {
@@ -101,21 +103,22 @@ pub(in crate::api) async fn sync(
     request: SyncGroupRequest,
     hung_up: impl Future<Output = ()>,
 ) -> SyncGroupResponse {
-    let group = &*request.group_id;
     let assignments = request
         .assignments
         .iter()
         .map(|it| (it.member_id.to_string(), Bytes::copy_from_slice(&it.assignment)));
+    let (group, member) = (&request.group_id.to_string(), &request.member_id.to_string());
+    let [instance, protocol_type, protocol] =
+        [&request.group_instance_id, &request.protocol_type, &request.protocol_name]
+            .map(|it| owned(it.clone()));
     let sync = Sync {
-        from: Sender {
-            member: &request.member_id,
-            instance: request.group_instance_id.as_deref(),
-            epoch: request.generation_id,
-        },
-        protocol_type: request.protocol_type.as_deref(),
-        protocol: request.protocol_name.as_deref(),
+        from: Sender { member, instance: instance.as_deref(), epoch: request.generation_id },
+        protocol_type: protocol_type.as_deref(),
+        protocol: protocol.as_deref(),
         assignments: assignments.collect(),
     };
+    // As in `join`.
+    drop(request);
     let synced = async {
         if version >= FIRST_SYNC_WITH_PROTOCOL
             && (sync.protocol_type.is_none() || sync.protocol.is_none())

@@ -17,6 +17,20 @@ pub use produce::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 pub use reader::{Fault, MAX_ELEMENTS};
 use reader::{Reader, Width};
 
+/// Kafka's `socket.request.max.bytes`.
+pub const MAX_FRAME_BYTES: usize = 100 << 20;
+
+/// The largest frame for an API key, which comes first and so is known before the rest is buffered.
+pub fn max_frame_bytes(key: i16) -> usize {
+    match key {
+        _ if key == ApiKey::Produce as i16 => MAX_FRAME_BYTES,
+        // The assignments of a whole group.
+        _ if key == ApiKey::SyncGroup as i16 => 50 << 20,
+        // Enough to fetch every partition of the largest cluster.
+        _ => 10 << 20,
+    }
+}
+
 /// Decodes one frame, given without its length prefix.
 ///
 /// Bytes left over after the request are ignored, as Kafka ignores them: librdkafka sends some.

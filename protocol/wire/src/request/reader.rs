@@ -5,7 +5,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::varint;
 
-/// The most array elements, numbers aside, that one request may hold.
+/// The most array elements that one request may hold. Four plain numbers count as one.
 ///
 /// An element of two bytes can decode to a hundred, so the frame's size alone is too loose a bound.
 pub const MAX_ELEMENTS: usize = 250_000;

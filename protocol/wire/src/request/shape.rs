@@ -6,6 +6,7 @@
 use super::reader::{Fault, Reader, Width};
 
 const USUAL_NAME_BYTES: usize = 256;
+const NUMBERS_AN_ELEMENT: usize = 4;
 
 /// Checks the struct at the reader's position, and moves past it.
 pub(super) fn check(
@@ -55,6 +56,7 @@ fn check_value(reader: &mut Reader<&[u8]>, version: i16, kind: &Kind) -> Result<
         Kind::Array(element) => {
             let count = reader.length(Width::I32)?.unwrap_or(0);
             if let Kind::Fixed { size_bytes } = element.kind {
+                reader.admit(count / NUMBERS_AN_ELEMENT)?;
                 return reader.skip(count.saturating_mul(size_bytes));
             }
             reader.admit(count)?;

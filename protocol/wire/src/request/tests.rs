@@ -246,6 +246,10 @@ fn a_long_name_cannot_head_very_many_items() {
             .unwrap();
         decode(frame(ApiKey::OffsetFetch, 7, &body)).is_ok()
     };
+    assert!(
+        fetch(1, 4 * (MAX_ELEMENTS - 1)) && !fetch(1, 4 * MAX_ELEMENTS),
+        "nor any name a million"
+    );
     let taken = [(249, 200_000), (32_767, 100), (32_767, 10_000), (32_768, 0)]
         .map(|(bytes, count)| fetch(bytes, count));
     assert_eq!(taken, [true, true, false, false]);
