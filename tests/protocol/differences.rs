@@ -7,7 +7,6 @@ use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::{
     AlterConfigsRequest, CreatePartitionsRequest, DeleteTopicsRequest, MetadataRequest, TopicName,
 };
-use kafka_protocol::protocol::StrBytes;
 use millrace_wire::batch::{Codec, HEADER_BYTES};
 use millrace_wire::compression::compress;
 use millrace_wire::request::{MAX_ELEMENTS, SUPPORTED};

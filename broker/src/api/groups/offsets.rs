@@ -237,7 +237,7 @@ async fn read(
         known.map(|(name, index)| (name.to_string(), index)).collect::<Vec<_>>()
     });
     let (found, unstable) = ask(node, group, Access::Any, |shard, around| {
-        let unstable = must_be_stable.then(|| shard.unstable(group)).unwrap_or_default();
+        let unstable = if must_be_stable { shard.unstable(group) } else { Default::default() };
         Ok((shard.offsets(group, from, named.as_deref(), around.state)?, unstable))
     })
     .await?;
