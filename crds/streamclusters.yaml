@@ -136,6 +136,49 @@ spec:
                     pattern: ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                     type: string
                 type: object
+              recovery:
+                description: What is given up to end a wait. `status.recovery` says what to write here. An entry that has done its work has no further effect, and may stay.
+                properties:
+                  acceptDataLoss:
+                    description: Partitions without a leader that are to elect the best log that answers, even an empty one. `status.warnings` then names the offsets lost.
+                    items:
+                      properties:
+                        leaderEpoch:
+                          description: The leader epoch in which the partition has no leader. The entry applies to no other.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                        partition:
+                          description: The partition's index.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                        topic:
+                          description: The topic's name.
+                          maxLength: 249
+                          type: string
+                        topicId:
+                          description: The topic's id. It keeps the entry from applying to a later topic of the same name.
+                          nullable: true
+                          pattern: ^[-A-Za-z0-9_]{21}[AQgw]$
+                          type: string
+                      required:
+                      - leaderEpoch
+                      - partition
+                      - topic
+                      type: object
+                    maxItems: 1000
+                    type: array
+                  lostVolumes:
+                    description: The ids of volumes that will never return. Nothing waits for them any more, and they are refused for good, even once the entry is removed. A volume that is in use cannot be named.
+                    items:
+                      pattern: ^[-A-Za-z0-9_]{21}[AQgw]$
+                      type: string
+                    maxItems: 1000
+                    type: array
+                type: object
               replicas:
                 default: 3
                 description: The number of brokers. It can fall only while the brokers that would go hold no replicas.
@@ -303,6 +346,49 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              recovery:
+                description: 'What, written in `spec.recovery`, would end the present waits. A volume is listed as soon as it is missed: copy only those that are gone for good.'
+                properties:
+                  acceptDataLoss:
+                    description: Partitions without a leader that are to elect the best log that answers, even an empty one. `status.warnings` then names the offsets lost.
+                    items:
+                      properties:
+                        leaderEpoch:
+                          description: The leader epoch in which the partition has no leader. The entry applies to no other.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                        partition:
+                          description: The partition's index.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                        topic:
+                          description: The topic's name.
+                          maxLength: 249
+                          type: string
+                        topicId:
+                          description: The topic's id. It keeps the entry from applying to a later topic of the same name.
+                          nullable: true
+                          pattern: ^[-A-Za-z0-9_]{21}[AQgw]$
+                          type: string
+                      required:
+                      - leaderEpoch
+                      - partition
+                      - topic
+                      type: object
+                    maxItems: 1000
+                    type: array
+                  lostVolumes:
+                    description: The ids of volumes that will never return. Nothing waits for them any more, and they are refused for good, even once the entry is removed. A volume that is in use cannot be named.
+                    items:
+                      pattern: ^[-A-Za-z0-9_]{21}[AQgw]$
+                      type: string
+                    maxItems: 1000
+                    type: array
+                type: object
               replicas:
                 description: The number of broker pods.
                 format: int32

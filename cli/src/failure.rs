@@ -32,6 +32,12 @@ pub(crate) enum Failure {
     FewerBrokers { path: PathBuf, had: u32, asked: u32 },
     #[error("the coordinator refused a request: {0}")]
     Refused(String),
+    #[error("no active coordinator answers: {0}")]
+    Unanswered(String),
+    #[error("nothing was given up: {0}")]
+    NothingGivenUp(String),
+    #[error("{0}")]
+    Unfinished(String),
     #[error(transparent)]
     Journal(#[from] millrace_journal::Error),
     #[error(transparent)]

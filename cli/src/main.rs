@@ -1,6 +1,7 @@
 //! The `millrace` binary: argument parsing, wiring and output. It decides nothing about a cluster.
 
 mod broker;
+mod cluster;
 mod coordinator;
 mod dev;
 mod failure;
@@ -39,6 +40,8 @@ enum Command {
     Broker(broker::Arguments),
     /// Run the Kubernetes operator
     Operator(operator::Arguments),
+    /// Look at a cluster that runs outside Kubernetes, or end a wait that only its owner can
+    Cluster(cluster::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Command::Coordinator(arguments) => coordinator::run(arguments, stop).await,
         Command::Broker(arguments) => broker::run(arguments, stop).await,
         Command::Operator(arguments) => operator::run(arguments, stop).await,
+        Command::Cluster(arguments) => cluster::run(arguments, stop).await,
     });
     let Err(failure) = outcome else { return ExitCode::SUCCESS };
     // A library's message may have several lines.

@@ -38,6 +38,7 @@ impl BrokerLink {
             broker: BrokerId(answer.broker),
             incarnation: Incarnation(answer.incarnation),
             address: self.address,
+            volume: answer.volume.map(Into::into),
             cluster: answer.cluster_id.map(Into::into),
             copy: answer.copy.map(Into::into),
             snapshot: snapshot.map_err(unreadable)?.filter(|_| answer.copy.is_some()).map(Arc::new),

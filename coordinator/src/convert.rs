@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, TopicId};
 use millrace_coordinator_core::{
-    Alteration, Committed, ConfigEdit, Description, Member, NewTopic, Proposal, Reason, Refusal,
-    TopicChange, TopicResult,
+    Alteration, Committed, ConfigEdit, Consent, DataLoss, Description, Member, NewTopic, Proposal,
+    Reason, Refusal, TopicChange, TopicResult,
 };
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
 use millrace_rpc::proto::new_topic::Replicas;
@@ -108,6 +108,19 @@ pub(crate) fn refusal(Refusal { reason, message }: Refusal) -> proto::Refusal {
     proto::Refusal { reason: reason.into(), message }
 }
 
+pub(crate) fn consent(request: proto::RecoverRequest) -> Consent {
+    let loss = |loss: proto::DataLoss| DataLoss {
+        topic: loss.topic,
+        topic_id: loss.topic_id.map(Into::into),
+        partition: loss.partition,
+        leader_epoch: LeaderEpoch(loss.leader_epoch),
+    };
+    Consent {
+        lost_volumes: request.lost_volumes.into_iter().map(Into::into).collect(),
+        accepted_losses: request.accepted_losses.into_iter().map(loss).collect(),
+    }
+}
+
 pub(crate) fn description(description: Description, own: SocketAddr) -> proto::DescribeResponse {
     let brokers = description.brokers.into_iter().map(|described| describe_response::Broker {
         broker: Some((&described.broker).into()),
@@ -116,6 +129,15 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
     });
     let owned_topics = description.owned_topics.into_iter().map(|(id, name, owner)| {
         describe_response::OwnedTopic { id: Some(id.into()), name, owner: Some(owner.into()) }
+    });
+    let awaited_volumes = description.awaited_volumes.into_iter().map(|(broker, volume)| {
+        describe_response::AwaitedVolume { broker: broker.0, volume: Some(volume.into()) }
+    });
+    let awaited_losses = description.awaited_losses.into_iter().map(|loss| proto::DataLoss {
+        topic: loss.topic,
+        topic_id: loss.topic_id.map(Into::into),
+        partition: loss.partition,
+        leader_epoch: loss.leader_epoch.0,
     });
     proto::DescribeResponse {
         cluster_id: description.cluster.map(Into::into),
@@ -129,6 +151,9 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         under_replicated_partitions: description.under_replicated_partitions as u32,
         owned_topics: owned_topics.collect(),
         warnings: description.warnings,
+        awaited_volumes: awaited_volumes.collect(),
+        awaited_losses: awaited_losses.collect(),
+        pending_losses: description.pending_losses as u32,
     }
 }
 

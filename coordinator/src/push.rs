@@ -44,7 +44,7 @@ impl Pusher {
     }
 
     async fn follow(&mut self, link: &mut BrokerLink) -> Result<Option<Sighting>, Status> {
-        let Broker { id, incarnation, .. } = self.broker;
+        let Broker { id, incarnation, volume, .. } = self.broker;
         // Always look first: a snapshot would overwrite a copy that may be all that is left.
         let mut seen = link.inspect(false).await?;
         if (seen.broker, seen.incarnation) != (id, incarnation) {
@@ -57,9 +57,10 @@ impl Pusher {
             };
             let (envelope, position) = (Some(envelope(&state, id, incarnation)), state.position());
             let request = match catch_up {
-                CatchUp::Foreign => return Ok(Some(seen)),
+                // On a lost volume it is overwritten, so that the process stops leading by it.
+                CatchUp::Foreign if !state.is_lost(volume) => return Ok(Some(seen)),
                 CatchUp::Deltas(deltas) => PushRequest { envelope, deltas, snapshot: None },
-                CatchUp::Snapshot => {
+                CatchUp::Snapshot | CatchUp::Foreign => {
                     let snapshot =
                         joined(tokio::task::spawn_blocking(move || state.encode()).await);
                     PushRequest { envelope, deltas: Vec::new(), snapshot }

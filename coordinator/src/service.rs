@@ -163,6 +163,10 @@ impl Coordinator for Service {
         self.topic(Ask::ReleaseTopic { id, owner, delete }).await
     }
 
+    async fn recover(&self, request: Request<proto::RecoverRequest>) -> Served<proto::Stored> {
+        self.stored(Ask::Recover(convert::consent(from(Role::Operator, request)?))).await
+    }
+
     async fn describe(
         &self,
         request: Request<proto::DescribeRequest>,

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::status::Progress;
-use crate::{DeletionPolicy, Embedded, RawConfig, Size};
+use crate::{DeletionPolicy, Embedded, RawConfig, Recovery, Size};
 
 /// The cluster that the owner wants.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -73,6 +73,10 @@ pub struct StreamClusterSpec {
     pub rack: Rack,
     /// The coordinators, which watch the brokers and choose leaders.
     pub coordinator: CoordinatorSpec,
+    /// What is given up to end a wait. `status.recovery` says what to write here. An entry that has
+    /// done its work has no further effect, and may stay.
+    #[serde(skip_serializing_if = "Recovery::is_empty")]
+    pub recovery: Recovery,
     /// Compute resources of each broker. By default it requests 250m CPU and 512Mi of memory, and
     /// has no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,6 +107,7 @@ impl Default for StreamClusterSpec {
             config: RawConfig::default(),
             rack: Rack::default(),
             coordinator: CoordinatorSpec::default(),
+            recovery: Recovery::default(),
             resources: None,
             node_selector: BTreeMap::new(),
             tolerations: Vec::new(),
@@ -196,6 +201,10 @@ pub struct StreamClusterStatus {
     /// The pod of the coordinator that is active. Absent while none answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_coordinator: Option<String>,
+    /// What, written in `spec.recovery`, would end the present waits. A volume is listed as soon as
+    /// it is missed: copy only those that are gone for good.
+    #[serde(default, skip_serializing_if = "Recovery::is_empty")]
+    pub recovery: Recovery,
     /// The number of broker pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,

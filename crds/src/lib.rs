@@ -10,6 +10,7 @@ mod cluster;
 mod config;
 mod embedded;
 pub mod manifest;
+mod recovery;
 mod size;
 mod state;
 pub mod status;
@@ -25,6 +26,7 @@ pub use cluster::{
 };
 pub use config::{NotAScalar, RawConfig};
 pub use embedded::{Embedded, EmbeddedError};
+pub use recovery::{DataLoss, Recovery};
 pub use size::Size;
 pub use state::{StreamState, StreamStateSpec};
 pub use topic::{

@@ -5,7 +5,7 @@ use std::time::Duration;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::{
     ApplySpecRequest, ApplySpecResponse, ApplyTopicRequest, DescribeRequest, DescribeResponse,
-    ReleaseTopicRequest, TopicResult,
+    RecoverRequest, ReleaseTopicRequest, Stored, TopicResult,
 };
 use millrace_rpc::{Coordinators, Security};
 use tonic::transport::Channel;
@@ -37,6 +37,10 @@ impl Link {
         it: ApplySpecRequest,
     ) -> Result<ApplySpecResponse, Verdict> {
         self.call(it, |mut to, it| async move { to.apply_spec(it).await }).await
+    }
+
+    pub(crate) async fn recover(&self, it: RecoverRequest) -> Result<Stored, Verdict> {
+        self.call(it, |mut to, it| async move { to.recover(it).await }).await
     }
 
     pub(crate) async fn apply_topic(&self, it: ApplyTopicRequest) -> Result<TopicResult, Verdict> {

@@ -52,6 +52,7 @@ impl broker_server::Broker for PeerService {
             snapshot: copy.filter(|_| request.get_ref().with_snapshot).map(|copy| copy.encode()),
             coordinator_lost: node.contact.is_lost(now),
             silence_ms: node.contact.silence(now).as_millis() as u64,
+            volume: Some(node.volume.id.into()),
         }))
     }
 

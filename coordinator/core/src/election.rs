@@ -4,7 +4,7 @@
 //! replica whose leaving takes the set below the minimum goes on holding every committed record,
 //! until the set is back at the minimum or the replica's own log becomes doubtful.
 
-use millrace_cluster::{Assignment, BrokerId, ClusterState, Offset, Partition};
+use millrace_cluster::{Assignment, BrokerId, ClusterState, Offset, Partition, Sequence};
 
 use crate::draft::is_live;
 
@@ -86,6 +86,18 @@ impl<'a> Edit<'a> {
         self.elect(broker);
         self.committed = self.committed.min(end);
         self.after.is_forked = false;
+    }
+
+    /// The owner has given up whatever only the replicas outside the in-sync set hold.
+    pub(crate) fn forget_others(&mut self) {
+        self.after.eligible.clear();
+        self.after.last_known.clear();
+    }
+
+    /// Has the broker discard its log and start an empty one, as the delta `since` takes effect.
+    pub(crate) fn assign_anew(&mut self, broker: BrokerId, since: Sequence) {
+        let replicas = self.after.replicas.iter_mut();
+        replicas.filter(|it| it.broker == broker).for_each(|it| it.since = since);
     }
 
     /// Raises the partition epoch even if nothing else changes.

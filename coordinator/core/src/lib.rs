@@ -8,12 +8,15 @@
 //! crate owns no clock, socket, task or random source, and knows neither gRPC nor Kubernetes.
 
 mod active;
+mod adoption;
 mod draft;
 mod election;
 mod history;
 mod ledger;
 mod liveness;
 mod log_election;
+mod log_end;
+mod lost;
 mod moves;
 mod placement;
 mod pulse;
@@ -26,12 +29,13 @@ pub use active::{Active, Claim, Effect, TICK};
 pub use history::{CatchUp, History};
 pub use ledger::Write;
 pub use liveness::{Check, Committed, Liveness, Report, Verdict};
-pub use log_election::{LogEnd, LogQuery};
+pub use log_election::LogQuery;
+pub use log_end::LogEnd;
 pub use pulse::{CheckNumber, MISSES, Outcome};
 pub use request::{
-    Alteration, Answer, BrokerDescription, ConfigEdit, Description, Member, NewTopic, Proposal,
-    Reason, Refusal, Registration, Rejection, Reply, Request, Ticket, TopicChange, TopicOutcome,
-    TopicResult,
+    Alteration, Answer, BrokerDescription, ConfigEdit, Consent, DataLoss, Description, Member,
+    NewTopic, Proposal, Reason, Refusal, Registration, Rejection, Reply, Request, Ticket,
+    TopicChange, TopicOutcome, TopicResult,
 };
 pub use sighting::Sighting;
 pub use standby::{Standby, StandbyEffect, Standing};

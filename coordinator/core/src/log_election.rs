@@ -9,7 +9,9 @@ use millrace_cluster::{
     PartitionId, Sequence,
 };
 
+use crate::LogEnd;
 use crate::draft::{Draft, is_live, label, partitions};
+use crate::lost::has_lost_volume;
 
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a live replica that is not among the last known is waited for. After a power cut it
@@ -25,31 +27,13 @@ pub struct LogQuery {
     pub partitions: Vec<PartitionId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LogEnd {
-    pub partition: PartitionId,
-    /// Absent for an empty log.
-    pub last_epoch: Option<LeaderEpoch>,
-    pub end: Offset,
-    /// Where each leader epoch's records end in this log.
-    pub epoch_ends: Vec<(LeaderEpoch, Offset)>,
-    pub failed: bool,
-}
-
-impl LogEnd {
-    /// Whether this log holds every record of `other`.
-    fn extends(&self, other: &LogEnd) -> bool {
-        other.last_epoch.is_none_or(|last| {
-            self.epoch_ends.iter().any(|&(epoch, end)| epoch == last && end >= other.end)
-        })
-    }
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct LogElections {
     open: BTreeMap<PartitionId, Election>,
     /// `None` while a query is out.
     next_query: BTreeMap<BrokerId, Option<Moment>>,
+    /// Where the owner accepts a loss, for as long as this leader epoch lasts.
+    accepted: BTreeMap<PartitionId, LeaderEpoch>,
 }
 
 #[derive(Debug)]
@@ -60,18 +44,68 @@ struct Election {
     /// Answers to earlier queries may describe logs that have moved since.
     sequence: Sequence,
     logs: BTreeMap<BrokerId, (BrokerEpoch, LogEnd)>,
+    /// The answers are in, and none may lead.
+    is_stuck: bool,
 }
 
+type Candidate<'a> = (BrokerId, &'a LogEnd);
+
 impl LogElections {
-    /// Opens an election wherever every last-known replica is back, and closes the others.
+    /// Opens an election wherever every last-known replica is back or a loss is accepted, and
+    /// closes the others.
     pub(crate) fn review(&mut self, now: Moment, stored: &ClusterState) {
         let mut earlier = std::mem::take(&mut self.open);
-        for (_, id, partition) in partitions(stored).filter(|(_, _, p)| is_due(stored, p)) {
+        for (_, id, partition) in partitions(stored) {
+            if !is_due(stored, partition) && !self.is_accepted(id, partition) {
+                continue;
+            }
             let election = earlier.remove(&id).filter(|open| open.epoch == partition.epoch);
             let (epoch, sequence) = (partition.epoch, stored.position().sequence);
-            let fresh = || Election { epoch, opened: now, sequence, logs: BTreeMap::new() };
+            let fresh = || Election {
+                epoch,
+                opened: now,
+                sequence,
+                logs: BTreeMap::new(),
+                is_stuck: false,
+            };
             self.open.insert(id, election.unwrap_or_else(fresh));
         }
+    }
+
+    /// Replaces the losses accepted before.
+    pub(crate) fn accept_losses(
+        &mut self,
+        now: Moment,
+        stored: &ClusterState,
+        accepted: BTreeMap<PartitionId, LeaderEpoch>,
+    ) {
+        if accepted != self.accepted {
+            self.accepted = accepted;
+            self.review(now, stored);
+        }
+    }
+
+    /// Whether a replica could lead now, but only at a loss that the owner has not accepted.
+    pub(crate) fn needs_consent(
+        &self,
+        state: &ClusterState,
+        id: PartitionId,
+        partition: &Partition,
+    ) -> bool {
+        let has_no_candidate = partition.eligible.is_empty() && partition.last_known.is_empty();
+        partition.leader.is_none()
+            && !self.is_accepted(id, partition)
+            && partition.brokers().any(|broker| is_live(state, broker))
+            && (has_no_candidate || self.open.get(&id).is_some_and(|it| it.is_stuck))
+    }
+
+    pub(crate) fn pending_losses(&self, state: &ClusterState) -> usize {
+        let is_pending = |&&id: &&_| state.partition(id).is_some_and(|p| self.is_accepted(id, p));
+        self.accepted.keys().filter(is_pending).count()
+    }
+
+    fn is_accepted(&self, id: PartitionId, partition: &Partition) -> bool {
+        partition.leader.is_none() && self.accepted.get(&id) == Some(&partition.leader_epoch)
     }
 
     pub(crate) fn poll_queries(&mut self, now: Moment, stored: &ClusterState) -> Vec<LogQuery> {
@@ -116,16 +150,39 @@ impl LogElections {
             let Some((topic, partition)) = draft.topic(id.topic).zip(draft.partition(id)) else {
                 return false;
             };
-            let Some((broker, end)) = election.winner(now, draft, partition) else { return true };
-            if end < partition.committed {
-                losses.push(format!(
-                    "{} lost committed records: offsets {end} to {} were in no replica's log \
-                     when broker {broker} was elected",
-                    label(topic, id),
-                    partition.committed + -1,
-                ));
+            election.is_stuck = false;
+            if partition.epoch != election.epoch || election.awaits_answers(now, draft, partition) {
+                return true;
             }
-            draft.edit(id, |edit| edit.elect_by_log(broker, end));
+            if let Some((broker, end)) = election.winner(draft, partition) {
+                if end < partition.committed {
+                    losses.push(format!(
+                        "{} lost committed records: offsets {end} to {} were in no replica's log \
+                         when broker {broker} was elected",
+                        label(topic, id),
+                        partition.committed + -1,
+                    ));
+                }
+                draft.edit(id, |edit| edit.elect_by_log(broker, end));
+                return false;
+            }
+            let is_accepted = self.accepted.get(&id) == Some(&partition.leader_epoch);
+            let Some((broker, log)) =
+                election.last_resort(draft, partition).filter(|_| is_accepted)
+            else {
+                election.is_stuck = true;
+                return true;
+            };
+            let loss = election.describe_loss(draft, partition, broker, log);
+            losses.push(format!("{} lost data, as its owner accepted: {loss}", label(topic, id)));
+            let sequence = draft.next_sequence();
+            draft.edit(id, |edit| {
+                if log.failed {
+                    edit.assign_anew(broker, sequence);
+                }
+                edit.elect_by_log(broker, usable_end(log));
+                edit.forget_others();
+            });
             false
         });
         losses
@@ -133,39 +190,90 @@ impl LogElections {
 }
 
 impl Election {
-    fn winner(
-        &self,
-        now: Moment,
-        state: &ClusterState,
-        partition: &Partition,
-    ) -> Option<(BrokerId, Offset)> {
-        if partition.epoch != self.epoch || !is_due(state, partition) {
-            return None;
-        }
-        let is_known = |broker: BrokerId| partition.last_known.contains(&broker);
+    fn awaits_answers(&self, now: Moment, state: &ClusterState, partition: &Partition) -> bool {
         let is_awaited = |broker: BrokerId| {
-            is_known(broker) || (is_live(state, broker) && now.since(self.opened) < GRACE)
+            is_live(state, broker)
+                && (partition.last_known.contains(&broker) || now.since(self.opened) < GRACE)
         };
-        if partition.brokers().any(|b| is_awaited(b) && self.log(state, b).is_none()) {
+        partition.brokers().any(|b| is_awaited(b) && self.log(state, b).is_none())
+    }
+
+    /// Who may lead without the owner's word.
+    fn winner(&self, state: &ClusterState, partition: &Partition) -> Option<(BrokerId, Offset)> {
+        if !is_due(state, partition) {
             return None;
         }
-        let sound_log = |b: BrokerId| Some((b, self.log(state, b).filter(|log| !log.failed)?));
-        let sound = || partition.brokers().filter_map(sound_log);
-        // A new volume has an empty log and is not last known, so it beats nobody.
-        let rank =
-            |&(b, log): &(BrokerId, &LogEnd)| Reverse((log.last_epoch, log.end, is_known(b)));
-        // Without one of the last known, nothing says how much the best log lacks.
-        let (_, known) = sound().filter(|&(broker, _)| is_known(broker)).min_by_key(rank)?;
+        let (broker, best) = self.best_known(state, partition)?;
+        // Epochs of two lines of history do not say which line's records were committed.
+        let drops_a_line =
+            partition.is_forked && !self.sound(state, partition).all(|(_, log)| best.covers(log));
+        // A failed log is discarded once another leads, and may be the last to hold these records.
+        // A volume declared lost may be so too, and the owner has not said that they can go.
+        let is_unread =
+            |b| has_lost_volume(state, b) || self.log(state, b).is_some_and(|log| log.failed);
+        let drops_last_copy = best.end < partition.committed && partition.brokers().any(is_unread);
+        (!drops_a_line && !drops_last_copy).then_some((broker, best.end))
+    }
+
+    /// The best log that holds all of the best last-known one. Without one of the last known,
+    /// nothing says how much a log lacks.
+    fn best_known(&self, state: &ClusterState, partition: &Partition) -> Option<Candidate<'_>> {
+        let sound = || self.sound(state, partition);
+        let (_, known) =
+            best(partition, sound().filter(|(b, _)| partition.last_known.contains(b)))?;
         // Any other log may end in a later epoch and still lack committed records: a deposed
         // leader's does, if the records of an earlier epoch were committed after it.
-        let covers = |log: &LogEnd, other: &LogEnd| log == other || log.extends(other);
-        let (broker, best) = sound().filter(|(_, log)| covers(log, known)).min_by_key(rank)?;
-        // Epochs of two lines of history do not say which line's records were committed.
-        let drops_a_line = partition.is_forked && !sound().all(|(_, log)| covers(best, log));
-        // A failed log is discarded once another leads, and may be the last to hold these records.
-        let drops_last_copy = best.end < partition.committed
-            && partition.brokers().any(|b| self.log(state, b).is_some_and(|log| log.failed));
-        (!drops_a_line && !drops_last_copy).then_some((broker, best.end))
+        best(partition, sound().filter(|(_, log)| log.covers(known)))
+    }
+
+    /// The best log that answers, however little it holds. It is a failed one only if all are.
+    fn last_resort(&self, state: &ClusterState, partition: &Partition) -> Option<Candidate<'_>> {
+        (self.best_known(state, partition))
+            .or_else(|| best(partition, self.sound(state, partition)))
+            .or_else(|| self.answers(state, partition).next())
+    }
+
+    fn describe_loss(
+        &self,
+        state: &ClusterState,
+        partition: &Partition,
+        leader: BrokerId,
+        kept: &LogEnd,
+    ) -> String {
+        let end = usable_end(kept);
+        let mut parts = vec![format!("broker {leader} leads from offset {end}")];
+        // Leaders report what is committed only now and then.
+        parts.push(if end < partition.committed {
+            let last = partition.committed + -1;
+            format!("committed offsets {end} to {last} are lost, and any after them")
+        } else {
+            "any records committed from there on are lost".to_owned()
+        });
+        for (broker, log) in self.answers(state, partition) {
+            if log.failed {
+                parts.push(format!("broker {broker} discards its failed log"));
+            } else if !kept.covers(log) {
+                let (first, last) = (kept.common_end(log), log.end + -1);
+                parts.push(format!("broker {broker} discards its offsets {first} to {last}"));
+            }
+        }
+        parts.join("; ")
+    }
+
+    fn sound(
+        &self,
+        state: &ClusterState,
+        partition: &Partition,
+    ) -> impl Iterator<Item = Candidate<'_>> {
+        self.answers(state, partition).filter(|(_, log)| !log.failed)
+    }
+
+    fn answers(
+        &self,
+        state: &ClusterState,
+        partition: &Partition,
+    ) -> impl Iterator<Item = Candidate<'_>> {
+        partition.brokers().filter_map(|broker| Some((broker, self.log(state, broker)?)))
     }
 
     /// The answer of the process that is live now.
@@ -180,4 +288,18 @@ fn is_due(state: &ClusterState, partition: &Partition) -> bool {
         && partition.eligible.is_empty()
         && !partition.last_known.is_empty()
         && partition.last_known.iter().all(|&broker| is_live(state, broker))
+}
+
+fn best<'a>(
+    partition: &Partition,
+    candidates: impl Iterator<Item = Candidate<'a>>,
+) -> Option<Candidate<'a>> {
+    // A new volume has an empty log and is not last known, so it beats nobody.
+    candidates.min_by_key(|(broker, log)| {
+        Reverse((log.last_epoch, log.end, partition.last_known.contains(broker)))
+    })
+}
+
+fn usable_end(log: &LogEnd) -> Offset {
+    if log.failed { Offset(0) } else { log.end }
 }

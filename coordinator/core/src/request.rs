@@ -1,8 +1,10 @@
 //! What brokers and the operator ask, and what they are told. `coordinator.proto` gives the rules.
 
+use std::collections::BTreeSet;
+
 use millrace_cluster::{
     Broker, BrokerEpoch, BrokerId, ClusterId, Config, LeaderEpoch, Owner, PartitionEpoch,
-    PartitionId, Position, Sequence, Spec, TopicId,
+    PartitionId, Position, Sequence, Spec, TopicId, VolumeId,
 };
 
 #[derive(Clone, Debug)]
@@ -18,6 +20,7 @@ pub enum Request {
     ApplySpec(Spec),
     ApplyTopic(NewTopic, Owner),
     ReleaseTopic { id: TopicId, owner: Owner, delete: bool },
+    Recover(Consent),
     Describe,
 }
 
@@ -33,6 +36,7 @@ pub struct Reply {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(clippy::large_enum_variant, reason = "at most a few thousand are held at once")]
 pub enum Answer {
     Done,
     Registered(Member),
@@ -110,6 +114,23 @@ pub enum ConfigEdit {
     Subtract(String),
 }
 
+/// What the owner gives up, to end a wait.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Consent {
+    pub lost_volumes: BTreeSet<VolumeId>,
+    pub accepted_losses: Vec<DataLoss>,
+}
+
+/// One spell of a partition without a leader.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DataLoss {
+    pub topic: String,
+    /// A topic made again under its name counts its leader epochs from the start.
+    pub topic_id: Option<TopicId>,
+    pub partition: i32,
+    pub leader_epoch: LeaderEpoch,
+}
+
 pub type TopicResult = Result<TopicOutcome, Refusal>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -171,6 +192,12 @@ pub struct Description {
     pub under_replicated_partitions: usize,
     pub owned_topics: Vec<(TopicId, String, Owner)>,
     pub warnings: Vec<String>,
+    /// Absent volumes that a recovery or a partition waits for.
+    pub awaited_volumes: Vec<(BrokerId, VolumeId)>,
+    /// Partitions that get a leader only if these are accepted.
+    pub awaited_losses: Vec<DataLoss>,
+    /// Partitions whose loss is accepted, and which have no leader yet.
+    pub pending_losses: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

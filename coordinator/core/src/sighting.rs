@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerId, ClusterId, ClusterState, Incarnation, Position};
+use millrace_cluster::{BrokerId, ClusterId, ClusterState, Incarnation, Position, VolumeId};
 
 /// The answer to an inspection.
 #[derive(Clone, Debug)]
@@ -12,6 +12,8 @@ pub struct Sighting {
     pub broker: BrokerId,
     pub incarnation: Incarnation,
     pub address: SocketAddr,
+    /// Absent if the broker does not say.
+    pub volume: Option<VolumeId>,
     /// Absent on an empty volume, like `copy`.
     pub cluster: Option<ClusterId>,
     pub copy: Option<Position>,
@@ -22,7 +24,10 @@ pub struct Sighting {
     pub silence: Duration,
 }
 
-/// Whether a volume that names `cluster` is known to belong to some other cluster than `state`'s.
-pub(crate) fn is_stranger(state: &ClusterState, cluster: Option<ClusterId>) -> bool {
-    state.id().zip(cluster).is_some_and(|(ours, theirs)| ours != theirs)
+impl Sighting {
+    /// Whether the volume is known to belong to some other cluster than `state`'s, or was given up.
+    pub(crate) fn is_stranger(&self, state: &ClusterState) -> bool {
+        state.id().zip(self.cluster).is_some_and(|(ours, theirs)| ours != theirs)
+            || self.volume.is_some_and(|volume| state.is_lost(volume))
+    }
 }

@@ -15,7 +15,6 @@ use crate::draft::is_live;
 use crate::ledger::{READ_INTERVAL, RETRY_PAUSE};
 use crate::placement::members;
 use crate::pulse::{CheckNumber, MISSES, Outcome, Pulse};
-use crate::sighting::is_stranger;
 use crate::{MAX_BROKERS, Sighting};
 
 /// How long a holder that answers must be the worse placed of the two.
@@ -213,7 +212,7 @@ impl Standby {
     pub fn handle_survey(&mut self, now: Moment, mut seen: Vec<Sighting>) {
         (self.step, self.survey_due) = (Step::Idle, now + self.interval / 5);
         let Some((holder, stored)) = self.holder.as_mut().zip(self.stored.as_ref()) else { return };
-        seen.retain(|sighting| !is_stranger(stored, sighting.cluster));
+        seen.retain(|sighting| !sighting.is_stranger(stored));
         let Some(intervals) = holder.patience(self.interval, stored, &seen) else {
             holder.challenged = None;
             if !holder.pulse.is_dead() {

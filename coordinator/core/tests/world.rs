@@ -291,6 +291,7 @@ pub(crate) fn sighting(id: i32, copy: Option<&Arc<ClusterState>>) -> Sighting {
         broker: BrokerId(id),
         incarnation: Incarnation(id as u64),
         address: address(id),
+        volume: copy.and_then(|copy| copy.broker(BrokerId(id))).map(|broker| broker.volume),
         cluster: copy.and_then(|copy| copy.id()),
         copy: copy.map(|copy| copy.position()),
         snapshot: copy.cloned(),

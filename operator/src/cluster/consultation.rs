@@ -7,6 +7,7 @@ use millrace_rpc::proto::{ApplySpecRequest, DescribeResponse};
 
 use super::pods::Pods;
 use super::racks::Racks;
+use super::recovery;
 use crate::context::Context;
 use crate::link::Link;
 use crate::objects::Plan;
@@ -18,6 +19,8 @@ pub(super) struct Consultation {
     /// How many brokers there may be now.
     pub replicas: i32,
     pub refusal: Option<Verdict>,
+    /// To `spec.recovery`, which is put apart so that no other field can hold it up.
+    pub objection: Option<Verdict>,
     pub described: Result<DescribeResponse, Verdict>,
 }
 
@@ -38,12 +41,12 @@ pub(super) async fn consult(
         Err(fault) => Err(fault.clone()),
     };
     let refusal = declared.clone().err().filter(|verdict| verdict.state == State::Stalled);
-    let described = match &declared {
-        Err(unanswered) if refusal.is_none() => Err(unanswered.clone()),
-        _ => link.describe().await,
+    let (objection, described) = match &declared {
+        Err(unanswered) if refusal.is_none() => (None, Err(unanswered.clone())),
+        _ => (recovery::submit(link, &cluster.spec.recovery).await, link.describe().await),
     };
     let replicas = replicas(cluster.spec.replicas, running, &described);
-    Ok(Consultation { racks, replicas, refusal, described })
+    Ok(Consultation { racks, replicas, refusal, objection, described })
 }
 
 async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verdict> {
@@ -51,6 +54,7 @@ async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verd
         size: plan.cluster.spec.replicas.unsigned_abs(),
         config: plan.config.clone().into_iter().collect(),
         racks: racks.known().collect(),
+        lost_volumes: Vec::new(),
     };
     match link.apply_spec(ApplySpecRequest { spec: Some(spec) }).await?.refusal {
         Some(refusal) => Err(Verdict::stalled(

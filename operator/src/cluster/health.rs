@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use millrace_cluster::proto::broker::Status;
 
-use super::{Survey, pods};
+use super::{Survey, pods, recovery};
 use crate::verdict::Verdict;
 
 type Check = fn(&Survey) -> Option<Verdict>;
@@ -14,7 +14,8 @@ type Check = fn(&Survey) -> Option<Verdict>;
 const STEADY: [Check; 4] = [coordinators_run, coordinator_answers, brokers_run, brokers_are_live];
 
 pub(super) fn check(survey: &Survey) -> Option<Verdict> {
-    check_steady(survey).or_else(|| partitions_have_leaders(survey))
+    let verdict = check_steady(survey).or_else(|| partitions_have_leaders(survey))?;
+    Some(survey.described.iter().fold(verdict, recovery::advise))
 }
 
 pub(super) fn check_steady(survey: &Survey) -> Option<Verdict> {
@@ -99,7 +100,7 @@ fn brokers_are_live(survey: &Survey) -> Option<Verdict> {
 fn partitions_have_leaders(survey: &Survey) -> Option<Verdict> {
     let described = survey.described.as_ref().ok().filter(|it| it.offline_partitions > 0)?;
     let message = format!(
-        "{} of {} partitions have no leader; the active coordinator's log says why.",
+        "{} of {} partitions have no leader; status.warnings says why.",
         described.offline_partitions, described.partitions
     );
     Some(Verdict::waiting("PartitionsOffline", message))

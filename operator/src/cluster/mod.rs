@@ -6,6 +6,7 @@ mod health;
 mod orphans;
 mod pods;
 mod racks;
+mod recovery;
 mod released;
 mod roll;
 #[cfg(test)]
@@ -92,11 +93,12 @@ async fn converge(
     status.ready_replicas =
         Some(pods.brokers.values().filter(|it| pods::is_ready(it)).count() as i32);
 
-    let Consultation { racks, replicas, refusal, described } =
+    let Consultation { racks, replicas, refusal, objection, described } =
         consult(cluster, context, &link, plan.as_ref(), running.as_ref(), &pods).await?;
     memory.lock().may_place_topics = described.as_ref().is_ok_and(|it| racks.cover(it, replicas));
     status.active_coordinator =
         described.as_ref().ok().and_then(|it| pods.coordinator_at(&it.coordinator_address));
+    status.recovery = described.as_ref().map(recovery::awaited).unwrap_or_default();
     if let Ok(described) = &described {
         if let Some(id) = described.cluster_id {
             status.cluster_id = Some(ClusterId::from(id).to_string());
@@ -120,7 +122,8 @@ async fn converge(
         pods,
         described,
     };
-    match refusal {
+    // No roll under an objection: a restart would let the entry take effect.
+    match refusal.or(objection) {
         Some(refusal) => Ok(refusal),
         None => Ok(advance(cluster, context, &survey).await?),
     }

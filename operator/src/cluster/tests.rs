@@ -126,6 +126,20 @@ fn an_offline_partition_is_not_ready() {
 }
 
 #[test]
+fn a_wait_that_only_the_owner_can_end_says_how() {
+    let mut survey = survey("new new new-unready");
+    let volume = Some(millrace_cluster::VolumeId(0).into());
+    described(&mut survey).awaited_volumes =
+        vec![describe_response::AwaitedVolume { broker: 2, volume }];
+    let verdict = health::check(&survey).unwrap();
+    assert_eq!(verdict.reason, "AwaitingBrokers");
+    assert!(verdict.message.ends_with("lostVolumes: AAAAAAAAAAAAAAAAAAAAAA (broker 2)."));
+
+    described(&mut survey).awaited_losses = vec![Default::default()];
+    assert_eq!(health::check(&survey).unwrap().reason, "DataLossNotAccepted");
+}
+
+#[test]
 fn brokers_go_only_with_the_coordinators_consent() {
     let Survey { brokers, described, .. } = survey("new new new");
     let stored = |size, waiting_for: &str| {

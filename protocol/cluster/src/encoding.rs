@@ -161,14 +161,16 @@ impl From<proto::Position> for Position {
 impl From<&Spec> for proto::Spec {
     fn from(spec: &Spec) -> Self {
         let racks = spec.racks.iter().map(|(id, rack)| (id.0, rack.clone())).collect();
-        Self { size: spec.size, config: spec.config.clone(), racks }
+        let lost_volumes = spec.lost_volumes.iter().map(|&id| id.into()).collect();
+        Self { size: spec.size, config: spec.config.clone(), racks, lost_volumes }
     }
 }
 
 impl From<proto::Spec> for Spec {
     fn from(spec: proto::Spec) -> Self {
         let racks = spec.racks.into_iter().map(|(id, rack)| (BrokerId(id), rack)).collect();
-        Self { size: spec.size, config: spec.config, racks }
+        let lost_volumes = spec.lost_volumes.into_iter().map(Into::into).collect();
+        Self { size: spec.size, config: spec.config, racks, lost_volumes }
     }
 }
 

@@ -73,6 +73,11 @@ impl ClusterState {
         stated.or_else(|| self.spec.racks.get(&id)).map(String::as_str)
     }
 
+    /// Whether the owner has given the volume up, so that nothing on it is believed.
+    pub fn is_lost(&self, volume: VolumeId) -> bool {
+        self.spec.lost_volumes.contains(&volume)
+    }
+
     /// In the order of their ids.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.topics.values()
@@ -136,6 +141,8 @@ pub struct Spec {
     pub config: Config,
     /// Brokers cannot ask Kubernetes for their zone, so the operator declares it.
     pub racks: BTreeMap<BrokerId, String>,
+    /// Every volume that was ever declared lost. A later spec takes none of them back.
+    pub lost_volumes: BTreeSet<VolumeId>,
 }
 
 /// The latest registration under one broker id.

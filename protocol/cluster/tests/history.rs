@@ -59,7 +59,7 @@ fn first_delta() -> Delta {
     let changes = vec![
         Change::Found { id: ClusterId(u128::MAX - 1), format: 1 },
         Change::SetCoordinatorAddress(([127, 0, 0, 1], 9094).into()),
-        Change::SetSpec(Spec { size: 3, config: config.clone(), racks }),
+        Change::SetSpec(Spec { size: 3, config: config.clone(), racks, ..Spec::default() }),
         Change::SetBroker(broker),
         Change::RaiseBrokerEpoch(BrokerEpoch(9)),
         Change::CreateTopic(topic(ORDERS, "orders")),

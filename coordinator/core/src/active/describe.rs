@@ -1,16 +1,18 @@
 //! The cluster's health, for the operator. It shows only what is stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::{BrokerId, ClusterState, Partition, Topic};
+use millrace_cluster::{BrokerId, ClusterState, Partition, Topic, VolumeId};
 
 use super::topics::outcome;
 use super::{Active, STORE_AWAY};
 use crate::draft::{is_live, label, min_in_sync, partitions, replication_factor};
 use crate::recovery::Finding;
-use crate::{BrokerDescription, Description};
+use crate::{BrokerDescription, DataLoss, Description, lost};
 
 const MAX_OFFLINE_WARNINGS: usize = 8;
+/// As many as a StreamCluster's spec takes.
+const MAX_AWAITED_LOSSES: usize = 1000;
 
 impl Active {
     /// What must happen before anything can be decided.
@@ -42,7 +44,12 @@ impl Active {
             position: state.position(),
             size: state.spec().size,
             brokers: describe_brokers(state, waiting_for.as_ref()),
-            warnings: warnings.chain(offline_warnings(state)).chain(spare_warning(state)).collect(),
+            warnings: (warnings.chain(offline_warnings(state)).chain(lost_warnings(state)))
+                .chain(spare_warning(state))
+                .collect(),
+            awaited_volumes: self.awaited_volumes(),
+            awaited_losses: self.awaited_losses(),
+            pending_losses: self.log_elections.pending_losses(state),
             waiting_for,
             ..Description::default()
         };
@@ -56,6 +63,30 @@ impl Active {
             }
         }
         description
+    }
+
+    fn awaited_volumes(&self) -> Vec<(BrokerId, VolumeId)> {
+        let state = self.ledger.stored();
+        if let Some(recovery) = &self.recovery {
+            return recovery.volumes_awaited(state);
+        }
+        let offline = partitions(state).map(|(_, _, p)| p).filter(|p| p.leader.is_none());
+        let awaited: BTreeSet<_> = offline.flat_map(|p| awaited_brokers(state, p)).collect();
+        awaited.into_iter().filter_map(|id| Some((id, state.broker(id)?.volume))).collect()
+    }
+
+    fn awaited_losses(&self) -> Vec<DataLoss> {
+        let state = self.ledger.stored();
+        let stuck = partitions(state).filter(|&(_, id, partition)| {
+            self.recovery.is_none() && self.log_elections.needs_consent(state, id, partition)
+        });
+        let losses = stuck.take(MAX_AWAITED_LOSSES).map(|(topic, id, partition)| DataLoss {
+            topic: topic.name.to_string(),
+            topic_id: Some(topic.id),
+            partition: id.index,
+            leader_epoch: partition.leader_epoch,
+        });
+        losses.collect()
     }
 }
 
@@ -91,21 +122,34 @@ fn offline_warnings(state: &ClusterState) -> impl Iterator<Item = String> {
     })
 }
 
+/// Of a partition without a leader. Any eligible one would do; the last known must all return.
+fn awaited_brokers(state: &ClusterState, partition: &Partition) -> Vec<BrokerId> {
+    let Partition { eligible, last_known, .. } = partition;
+    let candidates = if eligible.is_empty() { last_known } else { eligible };
+    candidates.iter().copied().filter(|&broker| !is_live(state, broker)).collect()
+}
+
 fn why_offline(state: &ClusterState, partition: &Partition) -> String {
-    let absent = |list: &[BrokerId]| -> Vec<i32> {
-        list.iter().filter(|&&broker| !is_live(state, broker)).map(|broker| broker.0).collect()
-    };
-    match (absent(&partition.eligible), absent(&partition.last_known)) {
-        (any, _) if !any.is_empty() => format!("it waits for one of brokers {any:?}"),
-        (_, all) if !all.is_empty() => format!("it waits for brokers {all:?}, to compare logs"),
+    let absent: Vec<_> = awaited_brokers(state, partition).iter().map(|broker| broker.0).collect();
+    match absent.len() {
+        1.. if partition.eligible.is_empty() => {
+            format!("it waits for brokers {absent:?}, to compare logs")
+        }
+        1.. => format!("it waits for one of brokers {absent:?}"),
         _ if partition.last_known.is_empty() => {
-            "every volume that held all of its committed records was replaced".to_owned()
+            "every volume known to hold all of its committed records was replaced or lost"
+                .to_owned()
         }
         _ if partition.is_forked => {
             "it waits for a log that holds all the others, which may have diverged".to_owned()
         }
         _ => "it waits for a sound log that holds what was committed".to_owned(),
     }
+}
+
+fn lost_warnings(state: &ClusterState) -> impl Iterator<Item = String> {
+    let bereft = state.brokers().filter(|broker| state.is_lost(broker.volume));
+    bereft.map(|broker| lost::refusal(broker.id, broker.volume))
 }
 
 fn spare_warning(state: &ClusterState) -> Option<String> {

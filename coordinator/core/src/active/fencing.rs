@@ -50,7 +50,8 @@ impl Fencing {
                     ended.push(broker.id);
                 }
                 (BrokerStatus::Dead, Some(Verdict::Alive))
-                    if self.stopped.get(&broker.id) != Some(&broker.epoch) =>
+                    if self.stopped.get(&broker.id) != Some(&broker.epoch)
+                        && !draft.is_lost(broker.volume) =>
                 {
                     back.push(broker.id);
                 }

@@ -4,6 +4,7 @@
 //! decided since the one before, and nothing leaves here until the delta behind it has landed.
 
 mod alterations;
+mod consent;
 mod describe;
 mod fencing;
 mod new_topics;
@@ -22,12 +23,12 @@ use millrace_cluster::{
     Sequence, Spec, Term,
 };
 
+use crate::adoption::adopt;
 use crate::draft::Draft;
 use crate::ledger::{Ledger, Progress};
 use crate::log_election::LogElections;
 use crate::moves::Moves;
 use crate::recovery::{Finding, Recovery};
-use crate::sighting::is_stranger;
 use crate::{
     Answer, History, LogEnd, LogQuery, Refusal, Rejection, Reply, Report, Request, Sighting,
     Ticket, Write,
@@ -180,7 +181,7 @@ impl Active {
     }
 
     pub fn handle_sighting(&mut self, sighting: Sighting) {
-        if !is_stranger(self.ledger.stored(), sighting.cluster)
+        if !sighting.is_stranger(self.ledger.stored())
             && let Some(recovery) = self.recovery_for(sighting.copy)
         {
             recovery.handle_sighting(sighting);
@@ -208,6 +209,7 @@ impl Active {
             _ if self.held.len() >= MAX_HELD_REPLIES => return not_yet("the coordinator is busy"),
             Request::Register(registration) => return self.register(now, registration),
             Request::ApplySpec(spec) => return Ok(Answer::Spec(self.declare(spec))),
+            Request::Recover(consent) => return self.take_consent(now, consent),
             request => request,
         };
         if let Some(what) = self.waiting_for() {
@@ -237,7 +239,10 @@ impl Active {
             Request::ReleaseTopic { id, owner, delete } => {
                 Ok(Answer::Topics(vec![topics::release(draft, id, &owner, delete)]))
             }
-            Request::Describe | Request::Register(_) | Request::ApplySpec(_) => {
+            Request::Describe
+            | Request::Register(_)
+            | Request::ApplySpec(_)
+            | Request::Recover(_) => {
                 unreachable!("answered above")
             }
         }
@@ -340,7 +345,7 @@ impl Active {
             Finding::StoreIsSound => self.publish(now),
             Finding::Adopt(newest) => {
                 let Claim { holder, address, .. } = self.claim;
-                let adoption = recovery.adopt(&stored, &newest, holder, address);
+                let adoption = adopt(recovery.evidence(&stored, &newest), holder, address);
                 self.warn(Sequence::default(), adoption.warning);
                 self.draft = Draft::new(&adoption.state);
                 self.ledger.replace(adoption.state, adoption.superseded);

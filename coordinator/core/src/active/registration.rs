@@ -6,7 +6,7 @@ use millrace_cluster::{Broker, BrokerEpoch, BrokerStatus, Change, FORMAT_LEVEL, 
 
 use super::Active;
 use crate::draft::Draft;
-use crate::{Answer, MAX_BROKERS, Member, Registration, Rejection};
+use crate::{Answer, MAX_BROKERS, Member, Registration, Rejection, lost};
 
 /// A broker keeps asking. One that has stopped may since have been given another volume.
 const APPLICATION_LIFE: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ impl Active {
         self.vet(&request).map_err(Rejection::Never)?;
         let Registration { broker, copy, clean_epoch, .. } = request;
         if let Some(recovery) = self.recovery_for(copy) {
-            recovery.note(broker.id, broker.peer_address, copy);
+            recovery.note(broker.id, broker.peer_address, Some(broker.volume), copy);
         } else if self.draft.id().is_none() {
             self.applicants.insert(broker.id, (broker.clone(), now));
             self.found(now);
@@ -52,7 +52,7 @@ impl Active {
     }
 
     fn vet(&self, request: &Registration) -> Result<(), String> {
-        let Broker { id, max_format, .. } = request.broker;
+        let Broker { id, volume, max_format, .. } = request.broker;
         let format = self.draft.format();
         let is_known = self.draft.broker(id).is_some() || self.applicants.contains_key(&id);
         match self.draft.id().zip(request.cluster) {
@@ -60,6 +60,7 @@ impl Active {
             Some((ours, theirs)) if ours != theirs => Err(format!(
                 "the volume of broker {id} belongs to cluster {theirs}, and this is cluster {ours}"
             )),
+            _ if self.draft.is_lost(volume) => Err(lost::refusal(id, volume)),
             _ if max_format < format => Err(format!(
                 "the cluster's format level is {format}, and broker {id} supports only {max_format}"
             )),

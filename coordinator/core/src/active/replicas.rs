@@ -6,7 +6,7 @@ use millrace_cluster::{BrokerId, BrokerStatus, ClusterState, Partition, Partitio
 
 use super::fencing::set_status;
 use crate::draft::{Draft, is_live};
-use crate::{Answer, Member, Proposal, Rejection};
+use crate::{Answer, Member, Proposal, Rejection, lost};
 
 /// KIP-497: a leader's proposals for its in-sync sets.
 pub(super) fn propose(
@@ -85,6 +85,9 @@ fn status_of(state: &ClusterState, member: Member) -> Result<BrokerStatus, Rejec
     match state.broker(broker) {
         _ if state.id() != Some(cluster) => {
             Err(Rejection::Never(format!("this is not the coordinator of cluster {cluster}")))
+        }
+        Some(known) if known.epoch == epoch && state.is_lost(known.volume) => {
+            Err(Rejection::Never(lost::refusal(broker, known.volume)))
         }
         Some(known) if known.epoch == epoch => Ok(known.status),
         Some(known) if known.epoch > epoch => Err(Rejection::Never(format!(

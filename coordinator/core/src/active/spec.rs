@@ -33,9 +33,10 @@ fn apply(draft: &mut Draft, spec: &Spec) -> Result<Vec<String>, Refusal> {
     if spec.size < draft.spec().size {
         check_shrinking(draft, spec.size)?;
     }
-    if spec != draft.spec() {
+    let spec = Spec { lost_volumes: draft.spec().lost_volumes.clone(), ..spec.clone() };
+    if spec != *draft.spec() {
         let minimums: Vec<_> = draft.topics().map(|t| (t.id, min_in_sync(draft, t))).collect();
-        draft.change(Change::SetSpec(spec.clone()));
+        draft.change(Change::SetSpec(spec));
         for (topic, minimum) in minimums {
             clear_eligible(draft, topic, minimum);
         }

@@ -1,0 +1,88 @@
+//! `millrace cluster`: asks a coordinator what the operator would.
+
+mod recover;
+mod status;
+
+use std::time::Duration;
+
+use millrace_rpc::proto::{DescribeRequest, DescribeResponse, RecoverRequest};
+use millrace_rpc::{Coordinators, Role};
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status};
+
+use crate::failure::Failure;
+use crate::tls::TlsFlags;
+use crate::values::{self, HostPort};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Show the brokers, what the cluster waits for, and what would end the wait
+    Status(Flags),
+    /// Give up volumes or records that the cluster waits for, and then show the status
+    Recover {
+        #[command(flatten)]
+        arguments: recover::Arguments,
+        #[command(flatten)]
+        flags: Flags,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+struct Flags {
+    /// Where the coordinator listens. May be repeated
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_port, required = true)]
+    coordinator: Vec<HostPort>,
+    /// How to print the status
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: status::Format,
+    #[command(flatten)]
+    tls: TlsFlags,
+}
+
+pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
+    let (recovery, flags) = match arguments.command {
+        Command::Status(flags) => (None, flags),
+        Command::Recover { arguments, flags } => (Some(arguments), flags),
+    };
+    let exposed = (!flags.coordinator.iter().all(HostPort::is_loopback)).then_some("--coordinator");
+    let seeds = flags.coordinator.iter().map(HostPort::joined).collect();
+    let link = Link(Coordinators::new(seeds, flags.tls.security(Role::Operator, exposed)?));
+    if let Some(arguments) = recovery {
+        recover::run(arguments, &link, &stop).await?;
+    }
+    status::print(&link.describe().await?, flags.output)
+}
+
+struct Link(Coordinators);
+
+impl Link {
+    async fn describe(&self) -> Result<DescribeResponse, Failure> {
+        let call =
+            self.0.call(TIMEOUT, |mut to| async move { to.describe(DescribeRequest {}).await });
+        Ok(call.await.map_err(failure)?.into_inner())
+    }
+
+    async fn recover(&self, request: &RecoverRequest) -> Result<(), Failure> {
+        let call = self.0.call(TIMEOUT, |mut to| {
+            let request = request.clone();
+            async move { to.recover(request).await }
+        });
+        call.await.map(drop).map_err(failure)
+    }
+}
+
+fn failure(status: Status) -> Failure {
+    let message = status.message().to_owned();
+    match status.code() {
+        Code::Unavailable => Failure::Unanswered(message),
+        _ => Failure::Refused(message),
+    }
+}

@@ -1,0 +1,122 @@
+//! The state that a recovery ends in: the newest copy, made safe to act on.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use millrace_cluster::{
+    Broker, BrokerEpoch, BrokerId, Change, ClusterState, Delta, Incarnation, LeaderEpoch,
+    Partition, PartitionEpoch, PartitionId, Position, Term, Topic, VolumeId,
+};
+
+use crate::draft::{Draft, min_in_sync, partitions};
+use crate::lost;
+
+/// Added to the term and every epoch. Numbers may have been handed out that no surviving copy
+/// shows: a broker learns its epoch, and builds producer ids on it, before it gets the delta.
+const GAP: i32 = 1000;
+
+/// What a recovery has learned.
+pub(crate) struct Evidence<'a> {
+    pub(crate) stored: &'a ClusterState,
+    pub(crate) newest: &'a ClusterState,
+    /// Copies that `newest` does not descend from.
+    pub(crate) forks: Vec<&'a ClusterState>,
+    pub(crate) lost_volumes: BTreeSet<VolumeId>,
+    /// Brokers whose copies, which may have been newer still, went with their volumes.
+    pub(crate) gone: BTreeSet<BrokerId>,
+}
+
+pub(crate) struct Adoption {
+    pub(crate) state: ClusterState,
+    pub(crate) superseded: Vec<Position>,
+    pub(crate) warning: String,
+}
+
+/// The state that replaces the stored one: the newest, in a new term and with every epoch raised.
+pub(crate) fn adopt(evidence: Evidence, holder: Incarnation, address: SocketAddr) -> Adoption {
+    let Evidence { stored, newest, forks, lost_volumes, gone } = evidence;
+    let lines = || forks.iter().copied().chain([stored, newest]);
+
+    let mut draft = Draft::new(newest);
+    draft.change(Change::SetCoordinatorAddress(address));
+    let last_epoch = lines().map(|line| line.last_broker_epoch().0).fold(0, i64::max);
+    draft.change(Change::RaiseBrokerEpoch(BrokerEpoch(last_epoch + i64::from(GAP))));
+    forks.iter().for_each(|fork| graft(&mut draft, fork));
+    let all = partitions(&draft).map(|(topic, id, _)| (id, min_in_sync(&draft, topic)));
+    for (id, minimum) in all.collect::<Vec<(PartitionId, _)>>() {
+        let mut partition = draft.partition(id).expect("it was just listed").clone();
+        let versions = || lines().filter_map(|line| line.partition(id));
+        let leader_epoch = versions().map(|p| p.leader_epoch.0).fold(0, i32::max);
+        partition.leader_epoch = LeaderEpoch(leader_epoch + GAP);
+        partition.epoch = PartitionEpoch(versions().map(|p| p.epoch.0).fold(0, i32::max) + GAP);
+        // Two lines of history may each have committed records without the other's in-sync replicas.
+        if !forks.is_empty() {
+            distrust_all(&mut partition, forks.iter().filter_map(|fork| fork.partition(id)));
+            partition.is_forked = true;
+        }
+        allow_for_unseen_changes(&mut partition, &gone, minimum);
+        draft.change(Change::SetPartition(id, partition));
+    }
+    lost::give_up(&mut draft, &lost_volumes);
+
+    let term = Term(lines().map(|line| line.position().term.0).fold(0, u64::max) + GAP as u64);
+    let delta = Delta::new(newest.position(), term, holder, draft.take_changes());
+    let mut warning = format!(
+        "the store had lost changes, and was rebuilt from the brokers' copy at sequence {}",
+        newest.position().sequence
+    );
+    if !forks.is_empty() {
+        warning += "; the copies had diverged, so every leader is elected by its log";
+    }
+    if !gone.is_empty() {
+        let gone: Vec<_> = gone.iter().map(|broker| broker.0).collect();
+        warning += &format!("; whatever only the volumes of brokers {gone:?} knew is lost");
+    }
+    Adoption {
+        state: newest.apply(&delta).expect("the draft took these changes"),
+        superseded: forks.iter().map(|fork| fork.position()).collect(),
+        warning,
+    }
+}
+
+/// The brokers that are `gone` may have acted on deltas that no other copy has.
+fn allow_for_unseen_changes(partition: &mut Partition, gone: &BTreeSet<BrokerId>, minimum: usize) {
+    // Enough of them could have formed an in-sync set, and committed records, among themselves.
+    if partition.brokers().filter(|broker| gone.contains(broker)).count() >= minimum {
+        distrust_all(partition, std::iter::empty());
+        partition.last_known.clear();
+    // Fewer needed a survivor, which follows only the leader that its own copy names. That leader
+    // may have dropped any other follower, so the logs must say which one it kept.
+    } else if partition.leader.is_some_and(|leader| gone.contains(&leader)) {
+        distrust_all(partition, std::iter::empty());
+        partition.last_known.retain(|broker| !gone.contains(broker));
+    }
+}
+
+/// Adds the brokers, topics and partitions that only `fork` knows, so that no data is orphaned.
+fn graft(draft: &mut Draft, fork: &ClusterState) {
+    for broker in fork.brokers() {
+        if draft.broker(broker.id).is_none() {
+            // The other line may have given its epoch to another broker.
+            let epoch = draft.last_broker_epoch().next();
+            draft.change(Change::SetBroker(Broker { epoch, ..broker.clone() }));
+        }
+    }
+    for topic in fork.topics() {
+        if let Some(known) = draft.topic(topic.id).map(|known| known.partitions.len()) {
+            for (id, partition) in topic.partitions_by_id().skip(known) {
+                draft.change(Change::SetPartition(id, partition.clone()));
+            }
+        } else if !draft.is_deleted(topic.id) && draft.topic_named(&topic.name).is_none() {
+            draft.change(Change::CreateTopic(Topic::clone(topic)));
+        }
+    }
+}
+
+/// Leaves it to an election by log, among all that this or any of the `others` trusted.
+fn distrust_all<'a>(partition: &mut Partition, others: impl Iterator<Item = &'a Partition>) {
+    let trusted = |p: &Partition| [&p.in_sync[..], &p.eligible, &p.last_known].concat();
+    let known: Vec<_> = others.flat_map(trusted).chain(trusted(partition)).collect();
+    partition.last_known = partition.brokers().filter(|broker| known.contains(broker)).collect();
+    (partition.leader, partition.in_sync, partition.eligible) = (None, Vec::new(), Vec::new());
+}

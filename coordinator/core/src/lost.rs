@@ -1,0 +1,33 @@
+//! Volumes that the owner has declared lost.
+
+use std::collections::BTreeSet;
+
+use millrace_cluster::{Broker, BrokerId, BrokerStatus, Change, ClusterState, Spec, VolumeId};
+
+use crate::draft::Draft;
+
+/// Marks the volumes as lost for good, and stops counting on their replicas.
+pub(crate) fn give_up(draft: &mut Draft, volumes: &BTreeSet<VolumeId>) {
+    let new = volumes - &draft.spec().lost_volumes;
+    if new.is_empty() {
+        return;
+    }
+    let lost_volumes = &draft.spec().lost_volumes | &new;
+    draft.change(Change::SetSpec(Spec { lost_volumes, ..draft.spec().clone() }));
+    let brokers: Vec<_> = draft.brokers().filter(|it| new.contains(&it.volume)).cloned().collect();
+    let ids: Vec<_> = brokers.iter().map(|broker| broker.id).collect();
+    for broker in brokers {
+        tracing::warn!(broker = %broker.id, volume = %broker.volume, "a volume is declared lost");
+        draft.change(Change::SetBroker(Broker { status: BrokerStatus::Dead, ..broker }));
+    }
+    draft.edit_involving(&ids, |edit| ids.iter().for_each(|&id| edit.forget(id)));
+}
+
+/// Whether the broker's volume is lost, and it has not been given another.
+pub(crate) fn has_lost_volume(state: &ClusterState, broker: BrokerId) -> bool {
+    state.broker(broker).is_some_and(|broker| state.is_lost(broker.volume))
+}
+
+pub(crate) fn refusal(broker: BrokerId, volume: VolumeId) -> String {
+    format!("the volume {volume} was declared lost: start broker {broker} on an empty one")
+}
