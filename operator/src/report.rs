@@ -16,6 +16,8 @@ use crate::context::Context;
 use crate::objects::OPERATOR_NAME;
 use crate::verdict::{State, Verdict};
 
+const MAX_WARNING_EVENTS: usize = 8;
+
 /// Writes `status` whole, with the verdict in its `progress`, unless that is what it says already.
 pub(crate) async fn conclude<K>(
     context: &Context,
@@ -26,9 +28,13 @@ pub(crate) async fn conclude<K>(
 ) -> kube::Result<()>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + HasStatus + DeserializeOwned,
-    K::Status: PartialEq + Serialize,
+    K::Status: Clone + PartialEq + Serialize,
 {
     let is_news = verdict.is_news(progress(&mut status));
+    let mut known = resource.status().cloned();
+    let known = known.as_mut().map_or(&[][..], |it| &progress(it).warnings);
+    let mut warnings = progress(&mut status).warnings.clone();
+    warnings.retain(|it| !known.contains(it));
     let generation = resource.meta().generation.unwrap_or_default();
     verdict.record(progress(&mut status), generation, Timestamp::now());
     if resource.status() == Some(&status) {
@@ -49,6 +55,10 @@ where
             State::Ready | State::Reconciling => EventType::Normal,
         };
         announce(context, resource.object_ref(&()), kind, verdict.reason, &verdict.message).await;
+    }
+    // Some tell of a loss, and last only as long as the coordinator that found it.
+    for warning in warnings.iter().take(MAX_WARNING_EVENTS) {
+        announce(context, resource.object_ref(&()), EventType::Warning, "Warning", warning).await;
     }
     Ok(())
 }
