@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerStatus, Offset, PartitionId};
+use millrace_cluster::{BrokerId, BrokerStatus, Offset, PartitionId};
 use millrace_log::Log;
 
 use crate::clients::{Client, MEMBERS, TRANSACTORS, name_of};
@@ -31,10 +31,16 @@ pub(crate) fn is_whole(world: &World) -> bool {
 }
 
 pub(crate) async fn conclude(world: &Rc<World>) {
-    let deadline = now() + HEALING_TIME;
-    while let Some(obstacle) = flaw(world).or_else(|| unrest(world)) {
-        if now() > deadline {
-            return world.history.borrow_mut().breach(Check::NotHealed, None, obstacle);
+    let began = now();
+    while let Some((check, obstacle)) = (flaw(world).map(|it| (Check::NotHealed, it)))
+        .or_else(|| Some((Check::Stuck, unrest(world)?)))
+    {
+        let mut patience = HEALING_TIME;
+        if check == Check::Stuck && !world.history.borrow().violations.is_empty() {
+            patience /= 10;
+        }
+        if now() > began + patience {
+            return world.history.borrow_mut().breach(check, None, obstacle);
         }
         sleep(ms(250)).await;
     }
@@ -63,7 +69,7 @@ pub(crate) async fn conclude(world: &Rc<World>) {
 
 fn flaw(world: &World) -> Option<String> {
     let state = world.store.state();
-    for (host, id) in world.brokers.iter().zip((0..).map(millrace_cluster::BrokerId)) {
+    for (host, id) in world.brokers.iter().zip((0..).map(BrokerId)) {
         let (node, known) = (host.port.server().map(|(_, node)| node), state.broker(id));
         let is_current = node.zip(known).is_some_and(|(node, known)| {
             (known.incarnation, known.status) == (node.incarnation, BrokerStatus::Live)
@@ -263,7 +269,7 @@ async fn check_offset(world: &Rc<World>, number: u8, committed: &BTreeSet<(u8, u
     let last = committed.iter().rfind(|it| it.0 == number && history.commits[it].has_offset);
     let expected = last.map(|&(_, number)| i64::from(number));
     match found {
-        None => history.breach(Check::NotHealed, None, "a transaction's offset stays pending"),
+        None => history.breach(Check::Stuck, None, "a transaction's offset stays pending"),
         Some(found) if found != expected => {
             history.breach(
                 Check::GroupOffsetLost,

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use millrace_cluster::BrokerId;
 use millrace_log::{self as log, Disk};
 
 use crate::audit::is_whole;
@@ -187,7 +188,7 @@ impl Nemesis {
             Fault::BrokenStreams => network.reset_streams(),
             Fault::FailedSync => self.afflict(broker, log::Fault::Sync, sleep(span)).await,
             Fault::FullDisk => self.afflict(broker, log::Fault::Full, sleep(span)).await,
-            Fault::FlippedBit => _ = flip_bit(&world.volumes[broker].borrow().disk),
+            Fault::FlippedBit => _ = flip_bit(world, broker),
             Fault::NewVolume => {
                 host.kill();
                 world.volumes[broker].replace(Volume::empty());
@@ -247,8 +248,10 @@ fn both_ways(left: &[Machine], right: &[Machine]) -> Vec<(Machine, Machine)> {
     pairs.filter(|(a, b)| a != b).flat_map(|(a, b)| [(a, b), (b, a)]).collect()
 }
 
-fn flip_bit(disk: &log::MemoryDisk) -> Option<()> {
-    let folder = Volume::path_of(dice::pick(&PARTITIONS));
+fn flip_bit(world: &World, broker: usize) -> Option<()> {
+    let (volume, id) = (world.volumes[broker].borrow(), dice::pick(&PARTITIONS));
+    let assignment = volume.copy.borrow().partition(id)?.assignment(BrokerId(broker as i32))?;
+    let (disk, folder) = (&volume.disk, Volume::path_of(id, assignment));
     let path = folder.join(dice::pick(&disk.list(&folder).ok().filter(|it| !it.is_empty())?));
     let bit = dice::any().checked_rem(disk.size_bytes(&path).ok()? * 8)?;
     tracing::info!(?path, byte = bit / 8, "flips");

@@ -23,7 +23,10 @@ pub(crate) enum Check {
     GroupOffsetLost,
     DeletedReturned,
     FalseAlarm,
+    /// A broker or a replica stays out.
     NotHealed,
+    /// They are all in, and a client still cannot finish.
+    Stuck,
 }
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use millrace_cluster::BrokerId;
+use millrace_cluster::{BrokerId, PartitionId};
 use millrace_coordinator_core::Request;
 
 use crate::broker::Node;
@@ -11,7 +11,7 @@ use crate::coordinator::{self, Coordinator};
 use crate::faults::{self, Fault};
 use crate::history::{Check, Violation};
 use crate::network::Caller;
-use crate::plan::{PARTITIONS, Plan, label};
+use crate::plan::{Plan, TRANSACTIONS, label};
 use crate::runtime::{self, Process, dice, ms, now, sleep};
 use crate::world::World;
 use crate::{audit, clients, logging};
@@ -32,8 +32,8 @@ pub(crate) enum Verdict {
     Kept,
     /// Beyond the budget, the coordinator warned of the loss.
     Reported,
-    /// Beyond the budget, a partition or the coordinator waits for the owner.
-    Offline,
+    /// Beyond the budget, a partition was offline until the owner accepted the loss.
+    Accepted,
     Broken(Vec<Violation>),
 }
 
@@ -106,18 +106,23 @@ fn judge(world: &World, warnings: &[String]) -> Verdict {
     } else if world.plan.keeps_to_budget {
         return Verdict::Broken(violations);
     }
-    let warns_of =
-        |what: &str| warnings.iter().any(|it| it.contains(what) && it.contains(" lost "));
-    let state = world.store.state();
-    let is_offline =
-        PARTITIONS.iter().any(|&id| state.partition(id).is_none_or(|it| it.leader.is_none()));
-    violations.retain(|it| {
-        let is_reported =
-            warns_of("the store") || warns_of(&it.partition.map(label).unwrap_or_default());
-        !(is_reported || (it.check == Check::NotHealed && is_offline))
-    });
+    let warns_of = |what: &str| {
+        warnings.iter().any(|it| {
+            it.contains(what)
+                && ["lost changes", "lost committed", "lost data", "may be lost"]
+                    .iter()
+                    .any(|loss| it.contains(loss))
+        })
+    };
+    // A transaction's records depend on its own partition too.
+    let is_reported = |id: Option<PartitionId>| {
+        ["the store had".into(), id.map(label).unwrap_or_default(), label(TRANSACTIONS)]
+            .iter()
+            .any(|it| warns_of(it))
+    };
+    violations.retain(|it| it.check == Check::NotHealed || !is_reported(it.partition));
     match violations[..] {
-        [] if is_offline => Verdict::Offline,
+        [] if warns_of("its owner accepted") => Verdict::Accepted,
         [] => Verdict::Reported,
         _ => Verdict::Broken(violations),
     }

@@ -24,7 +24,9 @@ impl Tally {
         let verdict = match &outcome.verdict {
             Verdict::Kept => "kept every promise",
             Verdict::Reported => "went beyond the budget, and reported a loss",
-            Verdict::Offline => "went beyond the budget, and offline",
+            Verdict::Accepted => {
+                "went beyond the budget, and offline until the owner accepted a loss"
+            }
             Verdict::Broken(violations) => {
                 violations.iter().for_each(|it| println!("seed {seed}: {it}"));
                 FAILED

@@ -45,6 +45,7 @@ impl Node {
             cluster: state.id(),
             copy: copy.map(|it| it.position()),
             snapshot: copy.filter(|_| with_snapshot).cloned(),
+            volume: Some(self.volume.id),
             coordinator_lost: self.has_lost_coordinator(),
             silence: self.silence(),
         }

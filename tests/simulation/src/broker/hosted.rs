@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
@@ -12,13 +13,14 @@ use millrace_log::{Chunk, Log, LogError, ReadJob, SyncDepth};
 use millrace_replica::{Brokers, Effect, Replica, ReplicaError, View};
 
 use super::replication::{Feed, Link};
-use super::{Node, Volume};
+use super::{Ends, Node, Volume};
 use crate::runtime::{Queue, Signal, dice, ms, now, sleep, sleep_until};
 
 pub(super) type Waiter = Rc<Queue<Result<(), ReplicaError>>>;
 
 pub(super) struct Hosted {
     pub(super) id: PartitionId,
+    path: PathBuf,
     replica: RefCell<Replica<Waiter>>,
     /// While it leads.
     pub(super) committed: Cell<Option<(LeaderEpoch, Offset)>>,
@@ -103,7 +105,7 @@ impl Hosted {
             }),
             Effect::ReportFailure => node.failures.push(self.id),
             Effect::Rebuild => node.process.spawn(async move {
-                let (disk, path) = (host.volume.disk.clone(), Volume::path_of(hosted.id));
+                let (disk, path) = (host.volume.disk.clone(), hosted.path.clone());
                 let config = hosted.with(&host, |replica| replica.view().log_config());
                 let empty =
                     || Log::destroy(&*disk, &path).and_then(|()| Log::open(disk, path, config));
@@ -116,11 +118,7 @@ impl Hosted {
 
 impl Node {
     /// Brings the replicas to `state`. A clean shutdown has promised where their logs end.
-    pub(super) fn host(
-        self: &Rc<Self>,
-        state: &ClusterState,
-        promised: &BTreeMap<PartitionId, Offset>,
-    ) {
+    pub(super) fn host(self: &Rc<Self>, state: &ClusterState, promised: &Ends) {
         let brokers: Brokers = Arc::new(state.brokers().map(|it| (it.id, it.clone())).collect());
         for topic in state.topics() {
             for (id, partition) in
@@ -133,32 +131,39 @@ impl Node {
                 );
                 let view =
                     View { partition: partition.clone(), settings, brokers: brokers.clone() };
+                let path = Volume::path_of(id, partition.assignment(self.id).expect("it is ours"));
                 match self.replica(id) {
-                    Some(hosted) => hosted.with(self, |replica| replica.handle_view(view, now())),
-                    None => self.open(id, view, promised.get(&id).copied()),
+                    Some(hosted) if hosted.path == path => {
+                        hosted.with(self, |replica| replica.handle_view(view, now()))
+                    }
+                    earlier => {
+                        earlier
+                            .map(|hosted| hosted.with(self, |replica| replica.poll_close(now())));
+                        self.open(id, view, promised.get(&path).copied(), path);
+                    }
                 }
             }
         }
     }
 
-    fn open(self: &Rc<Self>, id: PartitionId, view: View, promised: Option<Offset>) {
-        let path = Volume::path_of(id);
+    fn open(self: &Rc<Self>, id: PartitionId, view: View, promised: Option<Offset>, path: PathBuf) {
         let log = match Log::open(self.volume.disk.clone(), path.clone(), view.log_config()) {
             Err(error) if !error.is_fatal() => return self.process.kill(),
-            Ok(log) if promised > Some(log.end_offset()) => {
-                Err(LogError::Corrupt { path, reason: "it is shorter than at shutdown".into() })
-            }
+            Ok(log) if promised > Some(log.end_offset()) => Err(LogError::Corrupt {
+                path: path.clone(),
+                reason: "it is shorter than at shutdown".into(),
+            }),
             log => log,
         };
         let replica = RefCell::new(Replica::new(id, self.id, log, view, now()));
         let (committed, moved, feeds, link, timer) = Default::default();
-        let hosted = Rc::new(Hosted { id, replica, committed, moved, feeds, link, timer });
+        let hosted = Rc::new(Hosted { id, path, replica, committed, moved, feeds, link, timer });
         self.replicas.borrow_mut().insert(id, hosted.clone());
         hosted.with(self, |_| ());
     }
 
     /// Syncs every log, and says where each ends; `None` unless all are whole.
-    pub(super) async fn close_all(self: &Rc<Self>) -> Option<BTreeMap<PartitionId, Offset>> {
+    pub(super) async fn close_all(self: &Rc<Self>) -> Option<Ends> {
         let mut ends = BTreeMap::new();
         for hosted in self.all_replicas() {
             let mut log = loop {
@@ -170,7 +175,7 @@ impl Node {
             if let Some(job) = log.plan_sync(SyncDepth::Checkpoint) {
                 log.finish_sync(self.on_disk(|| job.run()).await.ok()?);
             }
-            ends.insert(hosted.id, log.end_offset());
+            ends.insert(hosted.path.clone(), log.end_offset());
         }
         Some(ends)
     }

@@ -13,8 +13,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_cluster::{
-    BrokerEpoch, BrokerId, ClusterState, Incarnation, Moment, Offset, PartitionId, Timestamp,
-    VolumeId,
+    Assignment, BrokerEpoch, BrokerId, ClusterState, Incarnation, Moment, Offset, PartitionId,
+    Timestamp, VolumeId,
 };
 use millrace_coordinator_core::Member;
 use millrace_log::{Disk, MemoryDisk};
@@ -33,10 +33,11 @@ pub(crate) struct Volume {
     pub(crate) id: VolumeId,
     pub(crate) disk: Arc<MemoryDisk>,
     pub(crate) copy: RefCell<Arc<ClusterState>>,
-    clean_shutdown: RefCell<Option<CleanShutdown>>,
+    clean_shutdown: RefCell<Option<(BrokerEpoch, Ends)>>,
 }
 
-type CleanShutdown = (BrokerEpoch, BTreeMap<PartitionId, Offset>);
+/// Where each log ended, by its folder.
+type Ends = BTreeMap<PathBuf, Offset>;
 
 pub(crate) struct Node {
     world: Rc<World>,
@@ -70,8 +71,8 @@ impl Volume {
         Rc::new(Volume { id: VolumeId(dice::any().into()), disk, copy, clean_shutdown })
     }
 
-    pub(crate) fn path_of(id: PartitionId) -> PathBuf {
-        format!("/logs/{}/{}", id.topic.0, id.index).into()
+    pub(crate) fn path_of(id: PartitionId, assignment: Assignment) -> PathBuf {
+        format!("/logs/{}/{}.{}", id.topic.0, id.index, assignment.since).into()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Clients that behave as Kafka's do, and note in the history all that they are told.
 
 mod member;
+mod owner;
 mod reader;
 mod transactor;
 mod writer;
@@ -45,6 +46,9 @@ pub(crate) fn start(world: &Rc<World>) {
     }
     process.spawn(Client::new(world, 0).delete(LEDGERS[0]));
     process.spawn(Client::new(world, 0).watch_latest(LEDGERS[0]));
+    if !world.plan.keeps_to_budget {
+        process.spawn(Client::new(world, 0).accept_losses());
+    }
     TRANSACTORS.for_each(|number| process.spawn(Client::new(world, number).transact()));
     MEMBERS.for_each(|number| process.spawn(Client::new(world, number).take_part()));
 }
