@@ -91,6 +91,20 @@ fn a_later_epoch_beats_a_longer_log_and_a_loss_is_reported() {
     assert!(world.describe().warnings[0].contains("lost committed records: offsets 7 to 9"));
 }
 
+/// Records committed since the last health check could be gone without any log looking short.
+#[test]
+fn an_election_by_log_is_reported_even_if_the_log_looks_whole() {
+    let mut world = all_crashed();
+    world.logs = (0..3).map(|id| (id, log(&[(0, 10)]))).collect();
+    (0..3).for_each(|id| world.restart_unclean(id));
+    world.wait(100);
+    let warning = &world.describe().warnings[0];
+    assert!(
+        warning.contains("resumes at offset 10") && warning.contains("may be lost"),
+        "{warning}"
+    );
+}
+
 /// Figure 8 of the Raft paper.
 #[test]
 fn a_replica_that_was_out_of_sync_wins_only_by_extending_the_best_known_log() {

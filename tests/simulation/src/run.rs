@@ -34,6 +34,8 @@ pub(crate) enum Verdict {
     Reported,
     /// Beyond the budget, a partition was offline until the owner accepted the loss.
     Accepted,
+    /// The store and every volume were destroyed, and the cluster has another id.
+    Refounded,
     Broken(Vec<Violation>),
 }
 
@@ -55,13 +57,22 @@ async fn play() -> Outcome {
         coordinator::ask(&world, caller, &create).await;
         sleep(ms(100)).await;
     }
+    let cluster = world.store.state().id();
+    let volumes = Vec::from_iter(world.volumes.iter().map(|it| it.borrow().id));
     clients::start(&world);
     let faults = faults::inflict(&world).await;
     sleep(dice::millis(0..2000)).await;
     world.is_winding_down.set(true);
     audit::conclude(&world).await;
 
-    let verdict = judge(&world, &logging::take_warnings());
+    let verdict = match judge(&world, &logging::take_warnings()) {
+        _ if world.store.state().id() != cluster
+            && world.volumes.iter().zip(&volumes).all(|(now, first)| now.borrow().id != *first) =>
+        {
+            Verdict::Refounded
+        }
+        verdict => verdict,
+    };
     world.dismantle();
     let history = world.history.borrow();
     Outcome {

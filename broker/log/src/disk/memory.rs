@@ -1,6 +1,7 @@
 //! A disk in memory that can lose power, fill up and rot.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::mem;
 use std::path::{Path, PathBuf};
@@ -48,7 +49,8 @@ struct Device {
     counts: DiskCounts,
 }
 
-type Names = BTreeMap<PathBuf, Node>;
+/// Paths compare several times faster as text.
+type Names = BTreeMap<OsString, Node>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Node {
@@ -87,7 +89,7 @@ impl MemoryDisk {
         // A folder sorts before what it holds, so one pass drops all that lost its folder.
         device.names.clear();
         for (path, node) in mem::take(&mut device.durable_names) {
-            if device.is_dir(parent(&path)) {
+            if device.is_dir(parent(path.as_ref())) {
                 device.names.insert(path, node);
             }
         }
@@ -131,7 +133,7 @@ impl Disk for MemoryDisk {
     fn create(&self, path: &Path) -> io::Result<()> {
         let mut device = self.0.lock();
         let fault = device.begin()?;
-        if device.names.contains_key(path) {
+        if device.names.contains_key(path.as_os_str()) {
             return device.file(path).map(drop);
         }
         let id = device.next_file;
@@ -184,7 +186,7 @@ impl Disk for MemoryDisk {
         let mut device = self.0.lock();
         device.begin()?;
         device.file(from)?;
-        let node = device.names[from];
+        let node = device.names[from.as_os_str()];
         device.change_name(NameChange::Rename { from: from.into(), to: to.into(), node });
         Ok(())
     }
@@ -207,7 +209,7 @@ impl Disk for MemoryDisk {
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         let device = self.0.lock();
         device.require_dir(dir)?;
-        let inside = device.names.keys().filter(|path| parent(path) == dir);
+        let inside = device.inside(dir).filter(|path| parent(path) == dir);
         Ok(inside.filter_map(|path| Some(path.file_name()?.to_string_lossy().into())).collect())
     }
 
@@ -235,7 +237,7 @@ impl Disk for MemoryDisk {
         let mut device = self.0.lock();
         device.begin()?;
         device.require_dir(dir)?;
-        let inside: Vec<_> = device.names.keys().filter(|p| p.starts_with(dir)).cloned().collect();
+        let inside: Vec<_> = device.inside(dir).map(Path::to_owned).collect();
         inside.into_iter().rev().for_each(|path| device.change_name(NameChange::Remove(path)));
         Ok(())
     }
@@ -256,14 +258,22 @@ impl Device {
     }
 
     fn file(&mut self, path: &Path) -> io::Result<&mut Content> {
-        match self.names.get(path).ok_or(ErrorKind::NotFound)? {
+        match self.names.get(path.as_os_str()).ok_or(ErrorKind::NotFound)? {
             Node::Dir => Err(ErrorKind::IsADirectory.into()),
             Node::File(id) => Ok(self.files.get_mut(id).expect("a named file is kept")),
         }
     }
 
+    /// The folder itself, and all below it.
+    fn inside(&self, dir: &Path) -> impl Iterator<Item = &Path> {
+        let prefix = dir.as_os_str().as_encoded_bytes();
+        let near =
+            self.names.keys().filter(move |path| path.as_encoded_bytes().starts_with(prefix));
+        near.map(Path::new).filter(move |path| path.starts_with(dir))
+    }
+
     fn is_dir(&self, path: &Path) -> bool {
-        path.parent().is_none() || self.names.get(path) == Some(&Node::Dir)
+        path.parent().is_none() || self.names.get(path.as_os_str()) == Some(&Node::Dir)
     }
 
     fn require_dir(&self, path: &Path) -> io::Result<()> {
@@ -272,7 +282,7 @@ impl Device {
 
     fn create(&mut self, path: &Path, node: Node, fault: Option<Fault>) -> io::Result<()> {
         self.require_dir(parent(path))?;
-        if self.names.contains_key(path) {
+        if self.names.contains_key(path.as_os_str()) {
             return Err(ErrorKind::AlreadyExists.into());
         } else if fault == Some(Fault::Full) {
             return Err(ErrorKind::StorageFull.into());
@@ -306,12 +316,16 @@ impl NameChange {
 
     fn apply(&self, names: &mut Names) {
         match self {
-            NameChange::Create(path, node) => drop(names.insert(path.clone(), *node)),
+            NameChange::Create(path, node) => drop(names.insert(path.into(), *node)),
             NameChange::Rename { from, to, node } => {
-                names.remove(from);
-                names.insert(to.clone(), *node);
+                names.remove(from.as_os_str());
+                names.insert(to.into(), *node);
             }
-            NameChange::Remove(gone) => names.retain(|path, _| !path.starts_with(gone)),
+            NameChange::Remove(gone) => {
+                if !matches!(names.remove(gone.as_os_str()), Some(Node::File(_))) {
+                    names.retain(|path, _| !Path::new(path).starts_with(gone));
+                }
+            }
         }
     }
 }
