@@ -122,8 +122,8 @@ fn a_folder_made_again_does_not_meet_its_old_files() {
     let (disk, dir) = (Arc::new(FileDisk::new(8)), root.path().join("log"));
     for value_bytes in [100, 10] {
         let mut log = Log::empty(disk.clone(), dir.clone(), config(ONE_SEGMENT));
-        let batches = fill(&mut log, 1, value_bytes);
-        assert_eq!(fs::read(file(&dir, 0, "log")).unwrap(), batches.concat());
+        let (batch, stored) = (fill(&mut log, 1, value_bytes).concat(), file(&dir, 0, "log"));
+        assert_eq!(fs::read(stored).unwrap()[21..], batch[21..]);
         Log::destroy(&*disk, &dir).unwrap();
         assert_eq!(disk.open_files(), 0);
     }

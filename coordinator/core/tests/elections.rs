@@ -77,7 +77,12 @@ fn after_all_crash_the_best_log_is_elected_once_all_are_heard() {
     world.logs.insert(2, log(&[(0, 11)]));
     world.wait(2000);
     world.expect("leader 1, in sync 1, last known 0 2");
-    assert_eq!(world.describe().warnings, [""; 0]);
+    // Records committed since the last health check could be gone without any log looking short.
+    let [warning] = &world.describe().warnings[..] else { panic!("one warning is due") };
+    assert!(
+        warning.contains("resumes at offset 12") && warning.contains("may be lost"),
+        "{warning}"
+    );
 }
 
 #[test]
@@ -89,20 +94,6 @@ fn a_later_epoch_beats_a_longer_log_and_a_loss_is_reported() {
     world.expect("leader 2, in sync 2, last known 0 1");
     assert_eq!(world.partition().committed, Offset(7));
     assert!(world.describe().warnings[0].contains("lost committed records: offsets 7 to 9"));
-}
-
-/// Records committed since the last health check could be gone without any log looking short.
-#[test]
-fn an_election_by_log_is_reported_even_if_the_log_looks_whole() {
-    let mut world = all_crashed();
-    world.logs = (0..3).map(|id| (id, log(&[(0, 10)]))).collect();
-    (0..3).for_each(|id| world.restart_unclean(id));
-    world.wait(100);
-    let warning = &world.describe().warnings[0];
-    assert!(
-        warning.contains("resumes at offset 10") && warning.contains("may be lost"),
-        "{warning}"
-    );
 }
 
 /// Figure 8 of the Raft paper.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use millrace_cluster::settings::Compaction;
 use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 use millrace_log::*;
-use millrace_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, batches};
+use millrace_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, batches, verify_crc};
 
 use super::script::Script;
 
@@ -87,9 +87,12 @@ fn exercise(disk: &Arc<MemoryDisk>, is_forged: bool, cut: u8) -> Result<(), LogE
     read
 }
 
-/// Kafka's checksum leaves out a batch's offset and epoch.
+/// The checksum may have been masked.
 fn was_written(batch: &[u8]) -> bool {
-    SPECIMEN.iter().flat_map(|(_, parts)| parts).any(|part| part.get(16..) == batch.get(16..))
+    SPECIMEN
+        .iter()
+        .flat_map(|(_, parts)| parts)
+        .any(|part| part.get(..17) == batch.get(..17) && part.get(21..) == batch.get(21..))
 }
 
 /// A log with every kind of file and section, and with batches after its checkpoint.
@@ -125,7 +128,9 @@ fn specimen() -> Result<Vec<File>, AppendError> {
         let mut bytes = vec![0; disk.size_bytes(&path)? as usize];
         disk.read(&path, 0, &mut bytes)?;
         let parts = split(&name, &bytes);
-        assert_eq!(seal(&name, parts.clone()), bytes, "{name}");
+        let resealed = split(&name, &seal(&name, parts.clone()));
+        let mut pairs = parts.iter().zip(&resealed);
+        assert!(pairs.all(|(ours, forged)| ours == forged || verify_crc(ours).is_ok()), "{name}");
         Ok((name, parts))
     };
     let files: std::io::Result<_> =
@@ -158,7 +163,9 @@ fn seal(name: &str, mut parts: Vec<Vec<u8>>) -> Vec<u8> {
     for (number, part) in (0_u64..).zip(&mut parts) {
         let size_bytes = part.len() as u32;
         if name.ends_with(".log") && size_bytes >= 21 {
-            let crc = crc_fast::crc32_iscsi(&part[21..]);
+            // Any batch may have a masked checksum, and a turn must.
+            let mask = crc_fast::crc32_iscsi(&[&part[..8], &part[12..16]].concat()).max(1);
+            let crc = crc_fast::crc32_iscsi(&part[21..]) ^ mask;
             put(part, 8, size_bytes - 12);
             put(part, 17, crc);
         } else if name.ends_with(".index") && size_bytes == 28 {

@@ -34,8 +34,8 @@ pub(crate) enum Verdict {
     Reported,
     /// Beyond the budget, a partition was offline until the owner accepted the loss.
     Accepted,
-    /// The store and every volume were destroyed, and the cluster has another id.
-    Refounded,
+    /// The store and every volume were destroyed, so that nothing knows of the topics.
+    Erased,
     Broken(Vec<Violation>),
 }
 
@@ -57,7 +57,6 @@ async fn play() -> Outcome {
         coordinator::ask(&world, caller, &create).await;
         sleep(ms(100)).await;
     }
-    let cluster = world.store.state().id();
     let volumes = Vec::from_iter(world.volumes.iter().map(|it| it.borrow().id));
     clients::start(&world);
     let faults = faults::inflict(&world).await;
@@ -66,10 +65,10 @@ async fn play() -> Outcome {
     audit::conclude(&world).await;
 
     let verdict = match judge(&world, &logging::take_warnings()) {
-        _ if world.store.state().id() != cluster
+        _ if world.store.state().topics().next().is_none()
             && world.volumes.iter().zip(&volumes).all(|(now, first)| now.borrow().id != *first) =>
         {
-            Verdict::Refounded
+            Verdict::Erased
         }
         verdict => verdict,
     };

@@ -27,7 +27,7 @@ impl Tally {
             Verdict::Accepted => {
                 "went beyond the budget, and offline until the owner accepted a loss"
             }
-            Verdict::Refounded => "went beyond the budget, and lost the store and every volume",
+            Verdict::Erased => "went beyond the budget, and lost the store and every volume",
             Verdict::Broken(violations) => {
                 violations.iter().for_each(|it| println!("seed {seed}: {it}"));
                 FAILED
