@@ -120,6 +120,21 @@ fn the_sections_of_the_checkpoint_are_as_documented() {
 }
 
 #[test]
+fn a_segments_version_never_wraps_to_a_name_in_use() {
+    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    write(&mut log, &["a=1 b=1", "a", "z=1"]);
+    compact(&mut log, TERMS, 0).unwrap();
+    let (_, mut bytes) = contents(&*disk, DIR).pop().unwrap();
+    let (covered, crc) = bytes.split_last_chunk_mut().unwrap();
+    // The start of the last section but one.
+    let at = covered.len() - 18 - 28;
+    covered[at..at + 4].fill(0xff);
+    *crc = crc_fast::crc32_iscsi(covered).to_be_bytes();
+    disk.write(CHECKPOINT.as_ref(), 0, &bytes).unwrap();
+    assert_corrupt(compact(&mut reopen(&disk).unwrap(), TERMS, 9), "log");
+}
+
+#[test]
 fn a_tombstone_outlasts_its_life_and_every_replicas_compaction() {
     let (_, mut log) = memory_log(SEGMENT_A_BATCH);
     write(&mut log, &["a=1 b=1", "a", "z=1"]);

@@ -108,7 +108,8 @@ impl CompactionJob {
             return Ok(None);
         }
         self.sieve.markers = markers;
-        self.version += 1;
+        let spent = || LogError::corrupt(&self.folder.dir, "its count of rewrites cannot be right");
+        self.version = self.version.checked_add(1).ok_or_else(spent)?;
         let mut segment = Segment { version: self.version, ..Segment::new(first.base, None) };
         if let Err(error) = self.write(&group, &mut segment, room_bytes) {
             _ = self.folder.remove(Name::Segment(segment.id()));
