@@ -26,6 +26,16 @@ fn the_manual_is_current() {
 }
 
 #[test]
+fn a_groups_size_can_only_be_lowered() {
+    let sizes = |pairs| {
+        let set = ClusterSettings::resolve(&Spec { config: config(pairs), ..Spec::default() });
+        (set.groups.classic_max_size, set.groups.consumer_max_size)
+    };
+    assert_eq!(sizes("group.max.size=5"), (5, 20_000));
+    assert_eq!(sizes("group.consumer.max.size=7"), (20_000, 7));
+}
+
+#[test]
 fn defaults() {
     let week = Duration::from_secs(7 * 86_400);
     let expected = TopicSettings {

@@ -124,8 +124,8 @@ pub(super) const GROUP_INITIAL_DELAY_MS: Setting =
         .default(Fixed("3000"))
         .doc("How long an empty classic group waits for more members after each one that joins.");
 pub(super) const GROUP_MAX_SIZE: Setting = cluster("group.max.size", int(1))
-    .default(Fixed("10000"))
-    .doc("The most members of a classic group.");
+    .default(Fixed("2147483647"))
+    .doc("The most members of a classic group. No group has more than 20,000.");
 pub(super) const CONSUMER_SESSION_MS: Setting =
     cluster("group.consumer.session.timeout.ms", int(1))
         .default(Fixed("45000"))
@@ -135,8 +135,8 @@ pub(super) const CONSUMER_HEARTBEAT_MS: Setting =
         .default(Fixed("5000"))
         .doc("How often such a member reports, and at least thrice in a session.");
 pub(super) const CONSUMER_MAX_SIZE: Setting = cluster("group.consumer.max.size", int(1))
-    .default(Fixed("10000"))
-    .doc("The most members of a KIP-848 group.");
+    .default(Fixed("2147483647"))
+    .doc("The most members of a KIP-848 group. No group has more than 20,000.");
 pub(super) const OFFSETS_RETENTION_MINUTES: Setting = cluster("offsets.retention.minutes", int(1))
     .default(Fixed("10080"))
     .doc("How long committed offsets stay once no member of their group reads the topic.");

@@ -134,17 +134,19 @@ impl ClusterSettings {
         let count = |setting| {
             i32::try_from(layers.integer(setting)).expect("the setting's range fits 32 bits")
         };
+        /// As many as a group's broker can have connections.
+        const MAX_MEMBERS: i32 = 20_000;
         let consumer_session = layers.millis(&catalog::CONSUMER_SESSION_MS);
         let groups = GroupSettings {
             classic_min_session: layers.millis(&catalog::GROUP_MIN_SESSION_MS),
             classic_max_session: layers.millis(&catalog::GROUP_MAX_SESSION_MS),
             classic_initial_delay: layers.millis(&catalog::GROUP_INITIAL_DELAY_MS),
-            classic_max_size: count(&catalog::GROUP_MAX_SIZE) as usize,
+            classic_max_size: count(&catalog::GROUP_MAX_SIZE).min(MAX_MEMBERS) as usize,
             consumer_session,
             consumer_heartbeat: layers
                 .millis(&catalog::CONSUMER_HEARTBEAT_MS)
                 .min(consumer_session / 3),
-            consumer_max_size: count(&catalog::CONSUMER_MAX_SIZE) as usize,
+            consumer_max_size: count(&catalog::CONSUMER_MAX_SIZE).min(MAX_MEMBERS) as usize,
             offsets_retention: Duration::from_mins(
                 count(&catalog::OFFSETS_RETENTION_MINUTES) as u64
             ),
