@@ -10,6 +10,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::controller::{self, Action};
 use kube::runtime::reflector::ObjectRef;
+use kube::runtime::utils::Backoff;
 use kube::runtime::{Controller, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_crds::{CLUSTER_LABEL, StreamCluster, StreamTopic};
@@ -32,13 +33,31 @@ enum PassError {
     TimedOut,
 }
 
+/// After a failed watch. It holds up all of a controller's watches, and each of them fails again
+/// when the API server is back, so a pause that grew would leave the operator blind for minutes.
+struct WatchPause;
+
+impl Iterator for WatchPause {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        Some(Duration::from_secs(1))
+    }
+}
+
+impl Backoff for WatchPause {
+    fn reset(&mut self) {}
+}
+
 pub(crate) async fn run(client: Client, options: Options) {
     let config = controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENT_PASSES);
     let everything = watcher::Config::default;
     let mut clusters = Controller::new(Api::<StreamCluster>::all(client.clone()), everything())
+        .trigger_backoff(WatchPause)
         .with_config(config.clone());
-    let topics =
-        Controller::new(Api::<StreamTopic>::all(client.clone()), everything()).with_config(config);
+    let topics = Controller::new(Api::<StreamTopic>::all(client.clone()), everything())
+        .trigger_backoff(WatchPause)
+        .with_config(config);
     let context = Arc::new(Context::new(client.clone(), options, clusters.store(), topics.store()));
 
     // Secrets and roles are not watched, which would take the right to read all of them. The

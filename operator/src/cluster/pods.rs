@@ -65,6 +65,14 @@ pub(super) fn is_serving(pod: &Pod) -> bool {
     is_ready(pod) || (!is_stopping(pod) && is_broker_ready && has_failing_container)
 }
 
+/// Whether Kubernetes has marked the pod as not ready only because it misses the node. It can do so
+/// to every pod at once, when the API server is back from an outage.
+pub(super) fn is_out_of_touch(pod: &Pod) -> bool {
+    let is_gated = |it: &PodCondition| it.reason.as_deref() == Some("ReadinessGatesNotReady");
+    condition(pod, "ContainersReady").is_some_and(|it| it.status == "True")
+        && condition(pod, "Ready").is_some_and(|it| it.status != "True" && !is_gated(it))
+}
+
 pub(super) fn node(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }

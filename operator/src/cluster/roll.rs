@@ -31,8 +31,9 @@ pub(super) fn next_step(survey: &Survey) -> Step<'_> {
 
     // The change may be what mends these, and waiting for them to be ready would wait for ever.
     let unready = outdated.iter().map(|(_, pod)| *pod);
-    let unready: Vec<_> =
-        unready.filter(|it| !pods::is_serving(it) && !pods::is_stopping(it)).collect();
+    let unready: Vec<_> = unready
+        .filter(|it| !pods::is_serving(it) && !pods::is_stopping(it) && !pods::is_out_of_touch(it))
+        .collect();
     if !unready.is_empty() {
         return Step::Restart(unready);
     }

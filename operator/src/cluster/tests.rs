@@ -10,12 +10,14 @@ use super::*;
 use crate::fixtures::{cluster, parse};
 use crate::link::unanswered;
 
-/// A word a broker: `old` or `new` for its revision, with `-unready`, `-stopping` or `-sidecar` (only
-/// another container fails); or `gone`.
+/// A word a broker: `old` or `new` for its revision, with `-unready`, `-stopping`, `-sidecar` (only
+/// another container fails), `-marked` (its node is missed) or `-gated`; or `gone`.
 fn survey(brokers: &str) -> Survey {
     let pod = |(id, word): (i32, &str)| {
         let (revision, state) = word.split_once('-').unwrap_or((word, "ready"));
         let ready = if matches!(state, "unready" | "sidecar") { "False" } else { "True" };
+        let pod_ready = if matches!(state, "marked" | "gated") { "False" } else { ready };
+        let reason = (state == "gated").then_some("ReadinessGatesNotReady");
         let broker = json!({
             "name": "broker", "image": "", "imageID": "", "restartCount": 0,
             "ready": state != "unready",
@@ -28,7 +30,7 @@ fn survey(brokers: &str) -> Survey {
             },
             "spec": { "containers": [], "nodeName": format!("node-{id}") },
             "status": { "containerStatuses": [broker], "conditions": [
-                { "type": "Ready", "status": ready },
+                { "type": "Ready", "status": pod_ready, "reason": reason },
                 { "type": "ContainersReady", "status": ready },
             ]},
         }));
@@ -90,6 +92,8 @@ fn brokers_restart_one_at_a_time_and_the_unready_first() {
         ("old-sidecar old-sidecar old-sidecar", r#"delete ["b-2"]"#),
         ("old-sidecar old-sidecar new", r#"delete ["b-1"]"#),
         ("old old new-sidecar", "Pod b-2 is not ready"),
+        ("old-marked old-marked new-marked", "Pod b-0 is not ready"),
+        ("old old-gated old", r#"delete ["b-1"]"#),
         ("new new new", "done"),
     ] {
         assert_step(&survey(brokers), step);
