@@ -7,6 +7,8 @@ import pytest
 from harness import paths
 from harness.kubectl import Kubectl
 from harness.kubernetes import CLUSTER, EXAMPLES, ExampleCluster
+from harness.needs import need
+from harness.rig import Rig
 
 KINDS = ["streamclusters.millrace.dev", "streamtopics.millrace.dev", "streamstates.millrace.dev"]
 NAMESPACES = SYSTEM, WORK = "millrace-system", "millrace-e2e"
@@ -72,6 +74,13 @@ def cluster(ready):
 def admin(cluster):
     with cluster.admin() as admin:
         yield admin
+
+
+@pytest.fixture(scope="session")
+def rig():
+    script = os.environ.get("MILLRACE_E2E_RIG_SCRIPT")
+    need(bool(script), "a rig: it would stop a node or the API server of your own cluster")
+    return Rig(script)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,7 +5,12 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from confluent_kafka import KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -70,6 +75,18 @@ class Admin:
         partition, client = TopicPartition(topic, 0, below), self._client()
         (answer,) = client.delete_records([partition], request_timeout=30).values()
         answer.result()
+
+    def commit_offsets(self, group: str, topic: str, offsets: list[int]) -> None:
+        partitions = [TopicPartition(topic, n, offset) for n, offset in enumerate(offsets)]
+        request, client = ConsumerGroupTopicPartitions(group, partitions), self._client()
+        answer = client.alter_consumer_group_offsets([request], request_timeout=30)[group].result()
+        assert not any(partition.error for partition in answer.topic_partitions), answer
+
+    def group_offsets(self, group: str, topic: str) -> list[int]:
+        request, client = ConsumerGroupTopicPartitions(group), self._client()
+        answer = client.list_consumer_group_offsets([request], request_timeout=30)[group].result()
+        found = sorted((p.partition, p.offset) for p in answer.topic_partitions if p.topic == topic)
+        return [offset for _, offset in found]
 
     def brokers(self) -> set[int]:
         return set(self._metadata().brokers)

@@ -18,6 +18,8 @@ BOOTSTRAP = "events-bootstrap:9092"
 class ExampleCluster:
     def __init__(self, kubectl: Kubectl):
         self.kubectl = kubectl
+        # By the pod's uid, the restarts that a test has caused.
+        self._restarts_caused: dict[str, int] = {}
 
     def start_client(self, image: str) -> None:
         security = {
@@ -89,12 +91,30 @@ class ExampleCluster:
     def force_delete(self, *names: str) -> None:
         self.kubectl("delete", "pod", "--force", "--grace-period=0", "--wait=false", *names)
 
+    def await_restart(self, name: str) -> None:
+        """Of a pod whose node was stopped. That one restart does not count as a crash."""
+        uid = self.kubectl.get("pod", name)["metadata"]["uid"]
+        expected = self._restarts_caused.get(uid, 0) + 1
+
+        def restarts() -> int:
+            return self.kubectl.get("pod", name)["status"]["containerStatuses"][0]["restartCount"]
+
+        eventually(f"{name} to restart", lambda: restarts() >= expected, 300)
+        self._restarts_caused[uid] = expected
+
+    def await_warning(self, text: str) -> str:
+        def found() -> list[str]:
+            warnings = self.kubectl.get(CLUSTER)["status"].get("warnings", [])
+            return [warning for warning in warnings if text in warning]
+
+        return eventually(f"a warning with {text!r}", found, 180)[0]
+
     def await_whole(self) -> None:
         """Every pod is there and ready, none has crashed, and the cluster says that it is Ready."""
 
         def ready(role: str, count: int) -> dict[str, dict]:
             statuses = {
-                name: container
+                name: container | {"uid": pod["metadata"]["uid"]}
                 for name, pod in self.pods(role).items()
                 for container in pod["status"].get("containerStatuses", [])
             }
@@ -105,7 +125,7 @@ class ExampleCluster:
             return ready("broker", 3) | ready("coordinator", 2)
 
         for name, status in eventually("all pods to be ready", whole, 300).items():
-            if status["restartCount"]:
+            if status["restartCount"] > self._restarts_caused.get(status["uid"], 0):
                 # A force-deleted pod may still hold the volume when its successor starts.
                 assert "another process" in self.kubectl("logs", "--previous", name), name
         self.await_condition(CLUSTER, "Ready")

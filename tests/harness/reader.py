@@ -26,6 +26,7 @@ class Reader:
 
     def __init__(self, bootstrap: str, topic: str, starts: Sequence[int]):
         self.history: dict[int, list[Record]] = {n: [] for n in range(len(starts))}
+        self.passing_errors: list[str] = []
         self._positions = list(starts)
         overrides = {
             # The client demands a group, and with these settings never uses it.
@@ -42,6 +43,7 @@ class Reader:
         for message in self._consumer.consume(10_000, timeout_s):
             if error := message.error():
                 assert error.code() in _PASSING, f"the consumer was told: {error}"
+                self.passing_errors.append(str(error))
                 continue
             partition, offset = message.partition(), message.offset()
             self.history[partition].append(Record(offset, message.key(), message.value()))

@@ -34,7 +34,9 @@ class Workload(contextlib.AbstractContextManager):
     ):
         self._bootstrap, self._topic, self._total = bootstrap, topic, total
         self._partitions = len(Admin(bootstrap).partitions(topic))
+        self._passing_errors: list[str] = []
         overrides = {
+            "error_cb": lambda error: self._passing_errors.append(str(error)),
             "acks": "all",
             "enable.idempotence": True,
             "enable.gapless.guarantee": True,
@@ -78,6 +80,10 @@ class Workload(contextlib.AbstractContextManager):
         self._tail.read_to([len(records) for records in acknowledged.values()])
         verify(acknowledged, self._tail.history)
         return sum(map(len, self._tail.history.values()))
+
+    def passing_errors(self) -> list[str]:
+        """What the producer and the tail were told of, and got over by themselves."""
+        return self._passing_errors + self._tail.passing_errors
 
     def verify_stored(self) -> None:
         verify(self.acknowledged(), read_all(self._bootstrap, self._topic))

@@ -1,0 +1,94 @@
+"""A volume is destroyed among 100,000 writes, and `spec.recovery` ends the waits that follow."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+
+from harness.kubernetes import CLUSTER
+from harness.waiting import eventually
+from harness.workload import RECORDS
+
+
+@contextlib.contextmanager
+def volume_destroyed(cluster, broker: int) -> Iterator[None]:
+    """The broker stays away until the end, and then gets an empty volume."""
+    claim = f"persistentvolumeclaim/data-events-broker-{broker}"
+
+    def hold(finalizers: list[str] | None) -> None:
+        patch = {"metadata": {"finalizers": finalizers}}
+        cluster.kubectl("patch", claim, "--type=merge", "--patch", json.dumps(patch))
+
+    # No pod starts on a claim that is being deleted.
+    hold(["millrace.dev/test"])
+    try:
+        cluster.kubectl("delete", claim, "--wait=false")
+        cluster.force_delete(f"events-broker-{broker}")
+        yield
+    finally:
+        hold(None)
+
+
+def await_advice(cluster, field: str, saying: str) -> dict:
+    """`status.recovery`, once it has only this field and the `Ready` message agrees."""
+
+    def advice() -> dict:
+        status = cluster.kubectl.get(CLUSTER)["status"]
+        (ready,) = (c for c in status["conditions"] if c["type"] == "Ready")
+        assert list(status.get("recovery", {})) == [field], status
+        assert saying in ready["message"], status
+        assert field in ready["message"], status
+        return status["recovery"]
+
+    return eventually(f"status.recovery.{field}", advice, 180)
+
+
+def test_an_empty_volume_leads_only_once_refilled_or_on_the_owners_word(cluster, admin):
+    cluster.kubectl.await_ready(cluster.declare_topic("ledger", partitions=6))
+    admin.create_topic("single", 1, 1)
+    victim = admin.await_in_sync("single")[0].leader
+    with cluster.workload("single", 100) as workload:
+        workload.finish()
+
+    def leads() -> bool:
+        return victim in {partition.leader for partition in admin.await_in_sync("ledger", 180)}
+
+    eventually("the victim to lead", leads)
+    with cluster.workload("ledger") as workload:
+        workload.await_progress()
+        with volume_destroyed(cluster, victim):
+            await_advice(cluster, "lostVolumes", f"(broker {victim})")
+            workload.await_progress()
+        # Had it led any sooner, the records of before would now be missing.
+        eventually("it to be refilled, and lead again", leads, 180)
+        workload.await_progress()
+        assert workload.finish() == RECORDS
+
+    advice = await_advice(cluster, "acceptDataLoss", '"single"')
+    assert admin.partitions("single")[0].leader == -1
+    cluster.await_condition(CLUSTER, "Stalled")
+    cluster.kubectl.patch(CLUSTER, {"recovery": advice})
+    cluster.await_condition(CLUSTER, "Ready")
+    assert "offsets 0 to 99 are lost" in cluster.await_warning('"single" lost data')
+    assert admin.end_offsets("single") == [0]
+    assert "recovery" not in cluster.kubectl.get(CLUSTER)["status"]
+    admin.delete_topic("single")
+
+
+def test_an_empty_store_is_rebuilt_without_a_volume_that_is_declared_lost(cluster, admin):
+    admin.create_topic("journal", 6)
+    cluster_id = admin.cluster_id()
+    with cluster.workload("journal") as workload:
+        workload.await_progress()
+        with volume_destroyed(cluster, 1):
+            eventually("broker 1 to be missed", lambda: admin.brokers() == {0, 2})
+            cluster.kubectl("delete", "streamstates", "--all")
+            advice = await_advice(cluster, "lostVolumes", "needs brokers [1]")
+            cluster.kubectl.patch(CLUSTER, {"recovery": advice})
+            cluster.await_warning(f"{advice['lostVolumes'][0]} was declared lost")
+            admin.create_topic("without-broker-1", 1)
+            workload.await_progress()
+        admin.await_in_sync("journal", 180)
+        workload.await_progress()
+        assert workload.finish() == RECORDS
+    # The word stays in the spec, through all the tests that follow.
+    assert cluster.kubectl.get(CLUSTER)["status"]["clusterId"] == cluster_id

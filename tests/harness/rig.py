@@ -1,0 +1,58 @@
+"""The fault verbs of a script in `tests/rig`."""
+
+import contextlib
+import re
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rig:
+    script: str
+
+    @contextlib.contextmanager
+    def api_server_stopped(self) -> Iterator[None]:
+        try:
+            self._do("apiserver-stop")
+            yield
+        finally:
+            self._do("apiserver-start")
+
+    @contextlib.contextmanager
+    def node_stopped(self, node: str) -> Iterator[None]:
+        try:
+            self._do("node-stop", _number(node))
+            yield
+        finally:
+            self._do("node-start", _number(node))
+
+    def exec_prefix(self, pod: dict) -> list[str]:
+        """Stands for `kubectl exec`, without the API server."""
+        words = ["tasks", "exec", "--exec-id=rig", _container(pod)]
+        return [self.script, *_containerd(pod), *words]
+
+    def is_running(self, pod: dict) -> bool:
+        """Whether the very container that this status names still runs. Asks its node."""
+        tasks = self._do(*_containerd(pod), "tasks", "list")
+        return bool(re.search(rf"^{_container(pod)}\s+\d+\s+RUNNING", tasks, re.MULTILINE))
+
+    def _do(self, *words: str) -> str:
+        done = subprocess.run(
+            [self.script, *words], input="", capture_output=True, text=True, timeout=300
+        )
+        assert done.returncode == 0, f"{words}: {done.stdout}{done.stderr}"
+        return done.stdout
+
+
+def _number(node: str) -> str:
+    """kind's first worker has none in its name."""
+    return node[-1] if node[-1].isdigit() else "1"
+
+
+def _containerd(pod: dict) -> list[str]:
+    return ["node-exec", _number(pod["spec"]["nodeName"]), "ctr", "--namespace=k8s.io"]
+
+
+def _container(pod: dict) -> str:
+    return pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
