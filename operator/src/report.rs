@@ -16,7 +16,8 @@ use crate::context::Context;
 use crate::objects::OPERATOR_NAME;
 use crate::verdict::{State, Verdict};
 
-const MAX_WARNING_EVENTS: usize = 8;
+/// More than a coordinator keeps of losses.
+const MAX_WARNING_EVENTS: usize = 48;
 
 /// Writes `status` whole, with the verdict in its `progress`, unless that is what it says already.
 pub(crate) async fn conclude<K>(

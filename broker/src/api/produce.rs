@@ -100,7 +100,7 @@ pub(super) async fn append(
             let outcome =
                 lookup::replica(node, topic, index).map_err(Failure::from).and_then(|hosted| {
                     let pass = passes.get(&hosted.id()).cloned();
-                    let must_begin = refusals.has_refused_first(batch.as_ref())
+                    let must_begin = batch.as_ref().is_some_and(|it| refusals.is_behind_one(it))
                         || (pass.is_some() && version >= FIRST_VERSION_THAT_ADDS);
                     append_one(node, &hosted, &terms, records, Admission { must_begin, pass })
                 });

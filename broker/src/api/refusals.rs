@@ -1,7 +1,7 @@
 //! What a refused batch means for those that its producer has pipelined behind it.
 //!
 //! - A log takes any sequence number from a producer that it does not know, which it may only have
-//!   forgotten. So the batch behind a refused first one could overtake its retry.
+//!   forgotten. So the batch behind a refused one could overtake its retry.
 //! - One behind a batch that was refused only for now is out of order. Told so, librdkafka starts a
 //!   new epoch, in which it repeats batches that are stored. So it is told the same as that one.
 
@@ -44,9 +44,18 @@ impl Sent {
     }
 }
 
+impl Refusal {
+    fn precedes(&self, batch: &Sent) -> bool {
+        self.batch.epoch == batch.epoch && self.batch.sequence < batch.sequence
+    }
+}
+
 impl Refusals {
-    pub(super) fn has_refused_first(&self, batch: Option<&Sent>) -> bool {
-        batch.and_then(|it| self.find(it)).is_some_and(|at| self.0[at].batch.sequence == 0)
+    /// Whether the batch is behind its producer's first, or behind one that will be retried.
+    pub(super) fn is_behind_one(&self, batch: &Sent) -> bool {
+        self.find(batch).map(|at| &self.0[at]).is_some_and(|it| {
+            it.precedes(batch) && (it.batch.sequence == 0 || it.failure.code.is_retriable())
+        })
     }
 
     /// Takes note of a batch's outcome, and returns the one to tell.
@@ -58,8 +67,7 @@ impl Refusals {
         let Some(batch) = batch else { return outcome };
         let earlier = self.find(&batch).map(|at| self.0.remove(at));
         let Err(mut failure) = outcome else { return outcome };
-        let ahead = earlier
-            .filter(|it| it.batch.epoch == batch.epoch && it.batch.sequence < batch.sequence);
+        let ahead = earlier.filter(|it| it.precedes(&batch));
         let refusal = match ahead {
             Some(ahead)
                 if failure.code == Code::OutOfOrderSequenceNumber
@@ -105,5 +113,15 @@ mod tests {
         );
         let too_large = Some(Code::MessageTooLarge);
         assert_eq!([tell(11, too_large), tell(12, gap)], [too_large, gap]);
+    }
+
+    #[test]
+    fn no_batch_overtakes_one_that_will_be_retried_even_if_the_log_has_forgotten_its_producer() {
+        let sent =
+            |epoch, sequence| Sent { flow: (7, 0, TopicRef::Id(TopicId(1))), epoch, sequence };
+        let mut refusals = Refusals::default();
+        _ = refusals.review::<()>(Some(sent(0, 10)), Err(Code::NotEnoughReplicas.into()));
+        let behind = [sent(0, 11), sent(0, 10), sent(1, 11)].map(|it| refusals.is_behind_one(&it));
+        assert_eq!(behind, [true, false, false]);
     }
 }

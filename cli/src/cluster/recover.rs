@@ -41,8 +41,11 @@ pub(super) async fn run(
     if !arguments.yes {
         confirm(stop).await?;
     }
-    link.recover(&request).await?;
-    let done = stop.run_until_cancelled(timeout(PATIENCE, await_effect(link, &request))).await;
+    let recover = async {
+        link.recover(&request).await?;
+        await_effect(link, &request).await
+    };
+    let done = stop.run_until_cancelled(timeout(PATIENCE, recover)).await;
     // A loss that has not happened by now must not happen later, with nobody watching.
     link.recover(&RecoverRequest::default()).await?;
     done.and_then(Result::ok).unwrap_or_else(|| {

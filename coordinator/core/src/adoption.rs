@@ -52,7 +52,11 @@ pub(crate) fn adopt(evidence: Evidence, holder: Incarnation, address: SocketAddr
         // Two lines of history may each have committed records without the other's in-sync replicas.
         if !forks.is_empty() {
             distrust_all(&mut partition, forks.iter().filter_map(|fork| fork.partition(id)));
-            partition.is_forked = true;
+            let leadership = |it: &Partition| (it.leader, it.leader_epoch);
+            let mut heard =
+                forks.iter().copied().chain([newest]).filter_map(|line| line.partition(id));
+            let first = heard.next().map(leadership);
+            partition.is_forked |= heard.any(|it| Some(leadership(it)) != first);
         }
         allow_for_unseen_changes(&mut partition, &gone, minimum);
         draft.change(Change::SetPartition(id, partition));

@@ -82,7 +82,14 @@ impl<'a> Edit<'a> {
     }
 
     /// Elects a broker that may lack committed records, and whose log ends at `end`.
-    pub(crate) fn elect_by_log(&mut self, broker: BrokerId, end: Offset) {
+    ///
+    /// Two lines of history may have given one leader epoch to two leaders, whose logs would pass
+    /// for alike. So after a fork the other replicas start empty, as the delta `since` takes effect.
+    pub(crate) fn elect_by_log(&mut self, broker: BrokerId, end: Offset, since: Sequence) {
+        for other in self.before.brokers().filter(|&it| self.before.is_forked && it != broker) {
+            self.assign_anew(other, since);
+            self.forget(other);
+        }
         self.elect(broker);
         self.committed = self.committed.min(end);
         self.after.is_forked = false;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_cluster::{
     BrokerEpoch, BrokerId, ClusterState, LeaderEpoch, Moment, Offset, Partition, PartitionEpoch,
-    PartitionId, Sequence, Topic,
+    PartitionId, Sequence,
 };
 
 use crate::LogEnd;
@@ -46,6 +46,13 @@ struct Election {
     logs: BTreeMap<BrokerId, (BrokerEpoch, LogEnd)>,
     /// The answers are in, and none may lead.
     is_stuck: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Losses {
+    pub(crate) known: Vec<String>,
+    /// Not all that was committed is known here, so the last records could go unnoticed.
+    pub(crate) doubted: Vec<String>,
 }
 
 type Candidate<'a> = (BrokerId, &'a LogEnd);
@@ -144,31 +151,36 @@ impl LogElections {
     }
 
     /// Elects wherever the answers suffice, and describes each loss of committed records.
-    pub(crate) fn conclude(&mut self, now: Moment, draft: &mut Draft) -> Vec<String> {
-        let mut losses = Vec::new();
+    pub(crate) fn conclude(&mut self, now: Moment, draft: &mut Draft) -> Losses {
+        let mut losses = Losses::default();
         self.open.retain(|&id, election| {
             let Some((topic, partition)) = draft.topic(id.topic).zip(draft.partition(id)) else {
                 return false;
             };
+            let is_accepted = self.accepted.get(&id) == Some(&partition.leader_epoch);
+            let sequence = draft.next_sequence();
             election.is_stuck = false;
-            if partition.epoch != election.epoch || election.awaits_answers(now, draft, partition) {
+            if partition.epoch != election.epoch || election.awaits_answers(now, draft, partition, is_accepted) {
                 return true;
             }
             if let Some((broker, end)) = election.winner(draft, partition) {
                 if end < partition.committed {
-                    losses.push(format!(
+                    losses.known.push(format!(
                         "{} lost committed records: offsets {end} to {} were in no replica's log \
                          when broker {broker} was elected",
                         label(topic, id),
                         partition.committed + -1,
                     ));
                 } else {
-                    losses.push(doubt(topic, id, end));
+                    losses.doubted.push(format!(
+                        "{} resumes at offset {end} after all its in-sync replicas crashed or failed: \
+                         later records may be lost if all of them lost data, as in a power cut",
+                        label(topic, id)
+                    ));
                 }
-                draft.edit(id, |edit| edit.elect_by_log(broker, end));
+                draft.edit(id, |edit| edit.elect_by_log(broker, end, sequence));
                 return false;
             }
-            let is_accepted = self.accepted.get(&id) == Some(&partition.leader_epoch);
             let Some((broker, log)) =
                 election.last_resort(draft, partition).filter(|_| is_accepted)
             else {
@@ -176,13 +188,12 @@ impl LogElections {
                 return true;
             };
             let loss = election.describe_loss(draft, partition, broker, log);
-            losses.push(format!("{} lost data, as its owner accepted: {loss}", label(topic, id)));
-            let sequence = draft.next_sequence();
+            losses.known.push(format!("{} lost data, as its owner accepted: {loss}", label(topic, id)));
             draft.edit(id, |edit| {
                 if log.failed {
                     edit.assign_anew(broker, sequence);
                 }
-                edit.elect_by_log(broker, usable_end(log));
+                edit.elect_by_log(broker, usable_end(log), sequence);
                 edit.forget_others();
             });
             false
@@ -192,17 +203,26 @@ impl LogElections {
 }
 
 impl Election {
-    fn awaits_answers(&self, now: Moment, state: &ClusterState, partition: &Partition) -> bool {
+    fn awaits_answers(
+        &self,
+        now: Moment,
+        state: &ClusterState,
+        partition: &Partition,
+        is_accepted: bool,
+    ) -> bool {
         let is_awaited = |broker: BrokerId| {
             is_live(state, broker)
-                && (partition.last_known.contains(&broker) || now.since(self.opened) < GRACE)
+                && ((partition.last_known.contains(&broker) && !is_accepted)
+                    || now.since(self.opened) < GRACE)
         };
         partition.brokers().any(|b| is_awaited(b) && self.log(state, b).is_none())
     }
 
     /// Who may lead without the owner's word.
     fn winner(&self, state: &ClusterState, partition: &Partition) -> Option<(BrokerId, Offset)> {
-        if !is_due(state, partition) {
+        if !is_due(state, partition)
+            || partition.last_known.iter().any(|&b| self.log(state, b).is_none())
+        {
             return None;
         }
         let (broker, best) = self.best_known(state, partition)?;
@@ -283,15 +303,6 @@ impl Election {
         let (epoch, log) = self.logs.get(&broker)?;
         (is_live(state, broker) && state.broker(broker)?.epoch == *epoch).then_some(log)
     }
-}
-
-/// Leaders report what is committed only now and then, so the last records could go unnoticed.
-fn doubt(topic: &Topic, id: PartitionId, end: Offset) -> String {
-    format!(
-        "{} resumes at offset {end} after all its in-sync replicas crashed or failed: later \
-         records may be lost if all of them lost data, as in a power cut",
-        label(topic, id)
-    )
 }
 
 fn is_due(state: &ClusterState, partition: &Partition) -> bool {

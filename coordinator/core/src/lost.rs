@@ -8,13 +8,12 @@ use crate::draft::Draft;
 
 /// Marks the volumes as lost for good, and stops counting on their replicas.
 pub(crate) fn give_up(draft: &mut Draft, volumes: &BTreeSet<VolumeId>) {
-    let new = volumes - &draft.spec().lost_volumes;
-    if new.is_empty() {
-        return;
+    let lost_volumes = &draft.spec().lost_volumes | volumes;
+    if lost_volumes != draft.spec().lost_volumes {
+        draft.change(Change::SetSpec(Spec { lost_volumes, ..draft.spec().clone() }));
     }
-    let lost_volumes = &draft.spec().lost_volumes | &new;
-    draft.change(Change::SetSpec(Spec { lost_volumes, ..draft.spec().clone() }));
-    let brokers: Vec<_> = draft.brokers().filter(|it| new.contains(&it.volume)).cloned().collect();
+    // Those lost before as well: another line of history may have gone on trusting them.
+    let brokers: Vec<_> = draft.brokers().filter(|it| draft.is_lost(it.volume)).cloned().collect();
     let ids: Vec<_> = brokers.iter().map(|broker| broker.id).collect();
     for broker in brokers {
         tracing::warn!(broker = %broker.id, volume = %broker.volume, "a volume is declared lost");

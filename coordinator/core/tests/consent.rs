@@ -170,9 +170,12 @@ fn a_failed_log_gives_way_to_an_empty_one() {
 #[test]
 fn of_a_fork_the_line_that_is_dropped_is_reported() {
     let mut one = World::trio();
-    let other = World::claim(one.stored.clone(), 3, Vec::new()).stored;
+    let mut other = World::claim(one.stored.clone(), 3, Vec::new());
     one.create(topic(2, "one")).unwrap();
+    other.kill(&[0]);
+    let other = other.stored;
     let mut world = recovering(Arc::default(), &[(0, &one.stored), (1, &other), (2, &other)]);
+    world.judge(&[0], Verdict::Alive);
     let later = log(&[(0, 10), (1, 11)]);
     world.logs = [(0, log(&[(0, 100)])), (1, later.clone()), (2, later)].into();
     assert!(world.accept_what_is_asked().ends_with("broker 0 discards its offsets 10 to 99"));

@@ -79,7 +79,12 @@ fn copies_that_diverged_lose_no_topic_and_trust_no_leader() {
     world.logs.insert(2, log(&[]));
     world.restart_empty(2).unwrap();
     world.wait(2000);
-    world.expect("leader 0, in sync 0, last known 1");
+    world.expect("leader 0, in sync 0");
+    // Broker 1's log looks the same, and another leader of the same epoch may have written it.
+    let assigned =
+        |state: &ClusterState| state.topic(TopicId(1)).unwrap().partitions[0].replicas.clone();
+    let (before, after) = (assigned(&one.stored), assigned(&world.stored));
+    assert_eq!([0, 1, 2].map(|nth| before[nth] == after[nth]), [true, false, false]);
 }
 
 #[test]

@@ -93,14 +93,14 @@ impl Holding {
         };
         let is_same = (next.epoch, next.progress, &next.assigned, &next.revoking)
             == (self.epoch, self.progress, &self.assigned, &self.revoking);
-        let kept = next.all().filter(|it| self.assigned.contains(it));
+        let kept = next.all().filter(|it| self.epoch > 0 && self.assigned.contains(it));
         let since = kept.map(|it| (it, *self.since.get(&it).unwrap_or(&self.epoch))).collect();
         (!is_same).then_some(Holding { since, ..next })
     }
 
     /// Whether it has held the partition ever since an earlier epoch (KIP-1251).
     pub(super) fn has_held(&self, partition: PartitionId, since: i32) -> bool {
-        self.since.get(&partition).is_some_and(|&first| (first.max(1)..self.epoch).contains(&since))
+        self.since.get(&partition).is_some_and(|&first| (first..self.epoch).contains(&since))
     }
 
     fn all(&self) -> impl Iterator<Item = PartitionId> {

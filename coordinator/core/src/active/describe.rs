@@ -39,6 +39,11 @@ impl Active {
         };
         let is_stored = |(from, _): &&_| *from <= state.position().sequence;
         let warnings = self.warnings.iter().filter(is_stored).map(|(_, text)| text.clone());
+        let doubts = self.doubts.iter().filter(|(from, ..)| *from <= state.position().sequence);
+        let warnings = warnings.chain(doubts.map(|(_, first, count)| match count - 1 {
+            0 => first.clone(),
+            more => format!("{first}; so it was in {more} more elections"),
+        }));
         let mut description = Description {
             cluster: state.id(),
             position: state.position(),

@@ -57,6 +57,8 @@ pub struct Active {
     held: VecDeque<(Sequence, Ticket, Result<Answer, Rejection>)>,
     /// Each with the delta that makes it true.
     warnings: VecDeque<(Sequence, String)>,
+    /// The first, and their number: a power cut brings one for each partition.
+    doubts: Option<(Sequence, String, usize)>,
     effects: VecDeque<Effect>,
 }
 
@@ -119,6 +121,7 @@ impl Active {
             moves: Moves::default(),
             held: VecDeque::new(),
             warnings: VecDeque::new(),
+            doubts: None,
             effects: VecDeque::new(),
             claim,
         };
@@ -259,8 +262,11 @@ impl Active {
             return self.recover(now);
         }
         self.fencing.apply(now, &mut self.draft);
-        for loss in self.log_elections.conclude(now, &mut self.draft) {
-            self.warn(self.draft.next_sequence(), loss);
+        let losses = self.log_elections.conclude(now, &mut self.draft);
+        losses.known.into_iter().for_each(|loss| self.warn(self.draft.next_sequence(), loss));
+        for doubt in losses.doubted {
+            tracing::warn!("{doubt}");
+            self.doubts.get_or_insert((self.draft.next_sequence(), doubt, 0)).2 += 1;
         }
         self.moves.make_due(now, &mut self.draft);
         let queries = self.log_elections.poll_queries(now, self.ledger.stored());
