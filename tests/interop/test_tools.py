@@ -6,12 +6,14 @@ import re
 import subprocess
 
 import pytest
+from confluent_kafka import Producer
 
 from harness import kafka, segments
 from harness.process import Process
 from harness.waiting import eventually
 from interop import brokers, builds, clients
 from interop.clients import EAGER, UNIFORM
+from interop.isolated import COMMITTED, IsolatedReader
 
 TOPICS = "org.apache.kafka.tools.TopicCommand"
 CONFIGS = "kafka.admin.ConfigCommand"
@@ -22,6 +24,7 @@ GET_OFFSETS = "org.apache.kafka.tools.GetOffsetShell"
 LOG_DIRS = "org.apache.kafka.tools.LogDirsCommand"
 DELETE_RECORDS = "org.apache.kafka.tools.DeleteRecordsCommand"
 LEADER_ELECTION = "org.apache.kafka.tools.LeaderElectionCommand"
+TRANSACTIONS = "org.apache.kafka.tools.TransactionsCommand"
 
 
 @pytest.fixture
@@ -179,3 +182,28 @@ def test_leader_election(stage, tool):
         LEADER_ELECTION, f"{election} 0"
     )
     assert "UnknownTopicOrPartition" in tool(LEADER_ELECTION, f"{election} 1", succeeds=False)
+
+
+def test_transactions(stage, tool):
+    topic, name = stage.topic(partitions=1), stage.name("hung")
+    settings = {"bootstrap.servers": stage.bootstrap, "log_level": 2}
+    hung = Producer(settings | {"transactional.id": name, "transaction.timeout.ms": 600_000})
+    hung.init_transactions(60)
+    hung.begin_transaction()
+    for producer, value in [(hung, "hung"), (Producer(settings), "after")]:
+        producer.produce(topic, key="k", value=value)
+        assert producer.flush(60) == 0
+
+    assert (name, "Ongoing") in table(tool(TRANSACTIONS, "list"), "TransactionalId", "TransactionState")
+    described = tool(TRANSACTIONS, f"describe --transactional-id {name}")
+    [(producer_id, partitions)] = table(described, "ProducerId", "TopicPartitions")
+    assert partitions == f"{topic}-0"
+    place = f"--topic {topic} --partition 0"
+    producers = tool(TRANSACTIONS, f"describe-producers {place}")
+    assert table(producers, "ProducerId", "CurrentTransactionStartOffset") == [(producer_id, "0")]
+    # Its coordinator knows it, so the tool does not count it as hanging.
+    hanging = tool(TRANSACTIONS, f"find-hanging {place} --max-transaction-timeout 0")
+    assert table(hanging, "ProducerId") == []
+
+    tool(TRANSACTIONS, f"abort {place} --start-offset 0")
+    assert IsolatedReader(stage, topic, COMMITTED).to_end() == [("k", "after")]
