@@ -50,8 +50,10 @@ def applied(operator):
         kubectl("apply", "-f", EXAMPLES / "cluster.yaml", "-f", EXAMPLES / "topic.yaml")
         yield ExampleCluster(kubectl)
     finally:
-        # A namespace with pods in it takes half their grace period to go, however soon they stop.
         kubectl("delete", CLUSTER, "--ignore-not-found", "--cascade=foreground", "--timeout=180s")
+        kubectl("delete", "statefulsets,deployments", "--all", "--timeout=180s")
+        # A namespace with pods in it takes half their grace period to go, however soon they stop.
+        kubectl("delete", "pods", "--all", "--timeout=180s")
         # This hangs if a topic's finalizer outlives its cluster.
         kubectl.delete_namespace()
 
