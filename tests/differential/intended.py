@@ -25,6 +25,7 @@ INTENDED: dict[str, list[Allow]] = {
     ],
     "repeats": [
         Allow("describe_configs/twice|describe_groups/twice", "*#2]", millrace=ABSENT),
+        Allow("fetch_offsets/twice", "*#2]", millrace=ABSENT),
         Allow("fetch_offsets/several-groups", "Groups[g#2]", millrace=ABSENT),
         Allow("produce_routing/twice|find_offsets/twice|delete_records/twice", "*#2]", ABSENT),
         Allow("delete_topics/by-name-and-by-id", "Responses[t*"),
