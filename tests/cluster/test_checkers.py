@@ -77,3 +77,9 @@ def test_a_replica_that_differs_fails(tmp_path, fault, other):
 def test_replicas_that_agree_on_too_little_fail(tmp_path):
     with pytest.raises(AssertionError, match="does not run from 0 to 2"):
         compare(tmp_path, [batch(0)], [batch(0)])
+
+
+def test_replicas_may_lack_only_what_retention_can_have_taken(tmp_path):
+    with pytest.raises(AssertionError, match="has <batch 0"):
+        compare(tmp_path, [batch(0), batch(1)], [batch(1)])
+    assert len(segments.verify_identical(sorted(tmp_path.iterdir()), 2, kept_from=1)) == 1

@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from harness.certificates import Authority
-from harness.process import kill_together
 from harness.waiting import eventually
 from harness.workload import RECORDS, Workload
 
@@ -47,10 +46,6 @@ def kill_the_leader(cluster, workload) -> None:
     assert len(finish(cluster, workload)) > 1
 
 
-def test_the_leader_is_killed(cluster, workload):
-    kill_the_leader(cluster, workload)
-
-
 def test_the_leader_is_killed_with_every_write_synced(cluster):
     with start_writing(cluster, {"flush.messages": 1}) as workload:
         kill_the_leader(cluster, workload)
@@ -65,16 +60,6 @@ def test_the_leader_is_killed_under_mutual_tls(unstarted, tmp_path):
     unstarted.start()
     with start_writing(unstarted) as workload:
         kill_the_leader(unstarted, workload)
-
-
-def test_the_leader_and_the_coordinator_are_killed_together(cluster, workload):
-    victim = cluster.brokers[leader(cluster)]
-    workload.await_progress()
-    kill_together([victim, cluster.coordinator])
-    cluster.coordinator.start()
-    workload.await_progress()
-    victim.start()
-    assert len(finish(cluster, workload)) > 1
 
 
 def test_each_broker_is_killed_in_turn(cluster, workload):
@@ -92,24 +77,6 @@ def test_the_leader_is_back_before_it_is_missed(cluster, workload):
     workload.await_progress()
     victim.kill()
     victim.start()
-    assert len(finish(cluster, workload)) > 1
-
-
-def test_all_brokers_are_killed_at_once(cluster, workload):
-    """The page cache outlives them, so even what was never synced must come back."""
-    workload.await_progress()
-    kill_together(cluster.brokers)
-    for broker in cluster.brokers:
-        broker.start()
-    assert len(finish(cluster, workload)) > 1
-
-
-def test_a_frozen_leader_is_replaced_and_wakes_as_a_follower(cluster, workload):
-    victim = cluster.brokers[leader(cluster)]
-    workload.await_progress()
-    victim.freeze()
-    workload.await_progress()
-    victim.thaw()
     assert len(finish(cluster, workload)) > 1
 
 

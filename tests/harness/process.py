@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.waiting import eventually
 
 # Where there is `setpriv`, a server ends with the test run even if that is killed.
-_TIED = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
+TIED = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
 
 
 class Process:
@@ -29,7 +29,7 @@ class Process:
             log.flush()
             self._log_start = log.tell()
             self._child = subprocess.Popen(
-                _TIED + self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                TIED + self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def wait_until(self, what: str, probe: Callable[[], object], timeout_s: float = 60) -> None:
@@ -45,6 +45,11 @@ class Process:
 
     def kill(self) -> None:
         kill_together([self])
+
+    def end(self) -> int:
+        """Kills it unless it has ended by itself, and returns its exit status."""
+        self._child.kill()
+        return self._reap()
 
     def freeze(self) -> None:
         self._signal(signal.SIGSTOP)
@@ -82,6 +87,15 @@ class Process:
     def reset_peak_resident(self) -> None:
         """Linux only."""
         Path(f"/proc/{self._child.pid}/clear_refs").write_text("5")
+
+    def allocated_bytes(self) -> int:
+        """Its resident memory, without the pages of its program. Linux only."""
+        status = Path(f"/proc/{self._child.pid}/status").read_text()
+        return int(status.split("RssAnon:")[1].split()[0]) * 1024
+
+    def open_files(self) -> int:
+        """Sockets included. Linux only."""
+        return len(list(Path(f"/proc/{self._child.pid}/fd").iterdir()))
 
     def _signal(self, number: int) -> None:
         assert self.running, f"{self.log.stem} is not running"

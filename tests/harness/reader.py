@@ -24,7 +24,9 @@ def read_all(bootstrap: str, topic: str) -> History:
 class Reader:
     """Reads every partition by assignment, from the given offsets, and commits nothing."""
 
-    def __init__(self, bootstrap: str, topic: str, starts: Sequence[int]):
+    def __init__(
+        self, bootstrap: str, topic: str, starts: Sequence[int], settings: dict | None = None
+    ):
         self.history: dict[int, list[Record]] = {n: [] for n in range(len(starts))}
         self._positions = list(starts)
         overrides = {
@@ -34,6 +36,7 @@ class Reader:
             # A log cut below what was read must fail the test, and not be papered over.
             "auto.offset.reset": "error",
             "check.crcs": True,
+            **(settings or {}),
         }
         self._consumer = Consumer(clients.settings(bootstrap, overrides))
         self._consumer.assign([TopicPartition(topic, n, at) for n, at in enumerate(starts)])

@@ -29,30 +29,39 @@ def files(replica: Path) -> list[Path]:
 
 
 def batches(replica: Path) -> list[Batch]:
-    found = []
-    for path in files(replica):
-        data, at = path.read_bytes(), 0
-        while at < len(data):
-            assert at + _HEADER.size <= len(data), f"{path} ends in a torn header at {at}"
-            first, length, epoch, magic, _, attributes, last_delta = _HEADER.unpack_from(data, at)
-            end = at + _BYTES_BEFORE_LENGTH_COUNTS + length
-            assert magic == 2, f"{path} holds no batch at {at}"
-            assert at < end <= len(data), f"{path} ends in a torn batch at {at}"
-            codec = CODECS[attributes & 7]
-            found.append(Batch(first, first + last_delta + 1, epoch, codec, data[at:end]))
-            at = end
+    return [batch for path in files(replica) for batch in batches_of(path)]
+
+
+def batches_of(path: Path, may_be_torn: bool = False) -> list[Batch]:
+    found, data, at = [], path.read_bytes(), 0
+    while at + _HEADER.size <= len(data):
+        first, length, epoch, magic, _, attributes, last_delta = _HEADER.unpack_from(data, at)
+        end = at + _BYTES_BEFORE_LENGTH_COUNTS + length
+        assert (magic, length > 0) == (2, True), f"{path} holds no batch at {at}"
+        if end > len(data):
+            break
+        codec = CODECS[attributes & 7]
+        found.append(Batch(first, first + last_delta + 1, epoch, codec, data[at:end]))
+        at = end
+    assert may_be_torn or at == len(data), f"{path} ends in a torn batch at {at}"
     return found
 
 
-def verify_identical(replicas: Sequence[Path], end_offset: int) -> list[Batch]:
-    """All hold the same bytes, wherever their segments end: offsets 0 to `end_offset`, gapless."""
-    reference = batches(replicas[0])
+def verify_identical(replicas: Sequence[Path], end_offset: int, kept_from: int = 0) -> list[Batch]:
+    """All hold the same bytes, wherever their segments end, up to `end_offset` and gapless.
+
+    Retention may have taken what is below `kept_from`; there, what all still hold is compared.
+    """
+    logs = [batches(replica) for replica in replicas]
+    start = max((log[0].first_offset for log in logs if log), default=0)
+    start = start if start <= kept_from else 0
+    reference, *others = ([batch for batch in log if batch.end_offset > start] for log in logs)
     starts = [batch.first_offset for batch in reference]
     ends = [batch.end_offset for batch in reference]
-    if [*starts, end_offset] != [0, *ends]:
-        raise AssertionError(f"{replicas[0]} does not run from 0 to {end_offset}: {reference[-3:]}")
-    for replica in replicas[1:]:
-        held = batches(replica)
+    if [*starts, end_offset] != [start, *ends]:
+        span = f"from {start} to {end_offset}"
+        raise AssertionError(f"{replicas[0]} does not run {span}: {reference[:1] + reference[-3:]}")
+    for replica, held in zip(replicas[1:], others, strict=True):
         for ours, theirs in zip([*reference, None], [*held, None], strict=False):
             if ours != theirs:
                 raise AssertionError(f"{replicas[0]} has {ours} where {replica} has {theirs}")

@@ -1,0 +1,1 @@
+"""A seeded run of random faults on real processes. See docs/testing.md."""
