@@ -194,7 +194,9 @@ def test_transactions(stage, tool):
         producer.produce(topic, key="k", value=value)
         assert producer.flush(60) == 0
 
-    assert (name, "Ongoing") in table(tool(TRANSACTIONS, "list"), "TransactionalId", "TransactionState")
+    assert (name, "Ongoing") in table(
+        tool(TRANSACTIONS, "list"), "TransactionalId", "TransactionState"
+    )
     described = tool(TRANSACTIONS, f"describe --transactional-id {name}")
     [(producer_id, partitions)] = table(described, "ProducerId", "TopicPartitions")
     assert partitions == f"{topic}-0"
