@@ -91,8 +91,10 @@ need_kubernetes_tools() {
   done
 }
 
-# Both at once, or their dependencies would be built twice, with different features.
-build_binaries() { (cd "$ROOT" && cargo build --release --locked -p millrace -p millrace-simulation); }
+# All at once, or their dependencies would be built twice, with different features.
+build_binaries() {
+  (cd "$ROOT" && cargo build --release --locked -p millrace -p millrace-simulation -p millrace-load)
+}
 
 # Sets MILLRACE_BIN, unless the caller has.
 build_release() {

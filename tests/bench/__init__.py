@@ -1,1 +1,1 @@
-"""Millrace beside Apache Kafka, under Kafka's own load generator. See docs/performance.md."""
+"""Millrace beside Apache Kafka, and as it grows. See docs/performance.md."""

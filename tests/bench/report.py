@@ -1,22 +1,73 @@
 """The figures as Markdown."""
 
 import os
-import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
-from bench.measure import Figures, Shape
 from harness import kafka
 
-_ROWS = [
-    ("Records a second", "records_per_s", ",.0f"),
-    ("MiB a second", "mib_per_s", ",.1f"),
-    ("Latency, median (ms)", "median_ms", ",.0f"),
-    ("Latency, 99th percentile (ms)", "p99_ms", ",.0f"),
-    ("Servers' CPU (s)", "server_cpu_s", ",.2f"),
-    ("Servers' peak resident memory (MiB)", "server_peak_mib", ",.0f"),
-    ("Load generator's CPU (s)", "client_cpu_s", ",.2f"),
+# By system, trial and figure, the value of each run. For growth: by what grew, its size and figure.
+Results = dict[tuple[str, object, str], list[float]]
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    trial: str
+    figure: str
+    # How many times better than Kafka we mean to be.
+    aim: float | None = None
+
+    def runs(self, results: Results, system: str) -> list[float]:
+        return results[system, self.trial, self.figure]
+
+    def advantage(self, results: Results) -> float:
+        ours, theirs = (max(median(self.runs(results, it)), 1e-3) for it in ("millrace", "kafka"))
+        return ours / theirs if self.figure.endswith("_per_s") else theirs / ours
+
+
+ROWS = [
+    Row("Large batches, records/s", "large", "records_per_s", 1.5),
+    Row("Large batches from Java, records/s", "java_large", "records_per_s", 1.5),
+    Row("Small batches, records/s", "small", "records_per_s", 3),
+    Row("Small records from Java, records/s", "java_small", "records_per_s", 3),
+    Row("Synced writes, records/s", "synced", "records_per_s", 3),
+    Row("Reading a backlog, MiB/s", "large", "backlog_mib_per_s", 1),
+    Row("CPU for paced small batches, s", "small_paced", "cpu_s", 3),
+    Row("CPU for large batches, s", "large", "cpu_s"),
+    Row("CPU for large batches from Java, s", "java_large", "cpu_s"),
+    Row("CPU for small records from Java, s", "java_small", "cpu_s"),
+    Row("p99 of paced small batches, ms", "small_paced", "p99_ms", 3),
+    Row("p99 of paced large batches, ms", "large_paced", "p99_ms", 3),
+    Row("A broker's memory, large batches, MiB", "large", "memory_mib", 10),
+    Row("A broker's memory, small batches, MiB", "small", "memory_mib", 10),
+    Row("Failover, ms", "faults", "failover_ms", 10),
+    Row("Failover among 10,000 partitions, ms", "crowded", "failover_ms", 10),
+    Row("Longest gap in a rolling restart, ms", "faults", "gap_ms", 2),
+    Row("Cold start to the first write, ms", "start", "ms", 10),
 ]
+
+_GROWTH = {
+    "partitions": (
+        "Partitions",
+        {
+            "create_s": "Creating them, s",
+            "idle_percent": "Idle CPU a broker, % of a core",
+            "memory_mib": "A broker's memory, MiB",
+            "failover_ms": "Failover, ms",
+            "crashed_s": "Start after a crash, until in sync, s",
+            "stop_s": "Clean stop, s",
+            "start_s": "Clean start, until in sync, s",
+        },
+    ),
+    "connections": (
+        "Connections to each broker",
+        {"records_per_s": "Small batches, records/s", "memory_mib": "A broker's memory, MiB"},
+    ),
+    "log": ("Records of 1 KiB on a broker", {"crashed_s": "Start after a crash, s"}),
+}
 
 
 def heading(runs: int) -> str:
@@ -29,19 +80,47 @@ def heading(runs: int) -> str:
     )
 
 
-def table(shape: Shape, ours: Sequence[Figures], theirs: Sequence[Figures]) -> str:
-    lines = [
-        f"| {shape.records:,} of {shape.name} | Millrace | Kafka | Millrace / Kafka |",
-        "|---|--:|--:|--:|",
-    ]
-    for label, field, form in _ROWS:
-        columns = [[getattr(run, field) for run in runs] for runs in (ours, theirs)]
-        our_median, their_median = map(statistics.median, columns)
-        ratio = f"{our_median / their_median:.2f}" if their_median else "-"
-        lines.append(f"| {label} | {' | '.join(_cell(c, form) for c in columns)} | {ratio} |")
-    return "\n".join(lines)
+def comparison(results: Results) -> str:
+    lines = []
+    for row in ROWS:
+        advantage = row.advantage(results)
+        aim = f"{row.aim:g}{'' if advantage >= row.aim else ', **missed**'}" if row.aim else ""
+        cells = [_cell(row.runs(results, system)) for system in ("millrace", "kafka")]
+        lines.append([row.label, *cells, _number(advantage), aim])
+    return _table(["Measure", "Millrace", "Kafka", "Times better", "Aim"], lines)
 
 
-def _cell(values: Sequence[float], form: str) -> str:
-    spread = f" ({min(values):{form}} to {max(values):{form}})" if len(values) > 1 else ""
-    return f"{statistics.median(values):{form}}{spread}"
+def floor(results: Results) -> str:
+    columns = []
+    for system in ("millrace", "kafka"):
+        own, least = (results[system, trial, "cpu_s_per_gb"] for trial in ("large", "floor"))
+        columns.append([_cell(own), _cell(least), _number(median(own) / median(least))])
+    labels = ["The servers, s", "The floor, measured just after, s", "Multiple of the floor"]
+    lines = [list(cells) for cells in zip(labels, *columns, strict=True)]
+    return _table(["CPU for a gigabyte of large batches", "Millrace", "Kafka"], lines)
+
+
+def growth(results: Results) -> str:
+    tables = []
+    for what, (title, labels) in _GROWTH.items():
+        sizes = sorted({size for subject, size, _ in results if subject == what})
+        lines = [
+            [label, *(_cell(results[what, size, figure]) for size in sizes)]
+            for figure, label in labels.items()
+        ]
+        tables.append(_table([title, *(f"{size:,}" for size in sizes)], lines))
+    return "\n\n".join(tables)
+
+
+def _table(head: list[str], lines: list[list[str]]) -> str:
+    head_line, *rest = (f"| {' | '.join(cells)} |" for cells in [head, *lines])
+    return "\n".join([head_line, "|---" + "|--:" * (len(head) - 1) + "|", *rest])
+
+
+def _cell(values: Sequence[float]) -> str:
+    spread = f" ({_number(min(values))} to {_number(max(values))})" if len(values) > 1 else ""
+    return _number(median(values)) + spread
+
+
+def _number(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"

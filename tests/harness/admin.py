@@ -51,6 +51,11 @@ class Admin:
         client = self._client()
         client.create_topics([topic], request_timeout=timeout_s)[name].result()
 
+    def create_topic_on(self, name: str, replicas: list[list[int]]) -> None:
+        """With each partition's brokers given."""
+        topic, client = NewTopic(name, len(replicas), replica_assignment=replicas), self._client()
+        client.create_topics([topic], request_timeout=30)[name].result()
+
     def delete_topic(self, name: str) -> None:
         client = self._client()
         client.delete_topics([name], request_timeout=30)[name].result()

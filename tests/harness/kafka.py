@@ -26,7 +26,7 @@ _BROKER_JVM = [
 
 
 class KafkaCluster:
-    """KRaft brokers with ids from 0. Broker 0 is also the one controller.
+    """KRaft brokers with ids from 0, and one controller: broker 0, or else a process apart.
 
     `racks` names each broker's rack, in the order of their ids.
     """
@@ -38,6 +38,7 @@ class KafkaCluster:
         settings: Mapping[str, object] | None = None,
         first_port: int | None = None,
         racks: Sequence[str] | None = None,
+        controller_apart: bool = False,
     ):
         assert racks is None or len(racks) == size, f"{size} brokers, but the racks {racks}"
         self._racks = racks
@@ -46,27 +47,29 @@ class KafkaCluster:
         self.bootstrap = ",".join(self.addresses)
         self.folder = folder
         self._controller = ports.address()
-        self._configs = [self._write_config(n, settings or {}) for n in range(size)]
-        self.brokers = [
+        self._controller_id = size if controller_apart else 0
+        nodes = range(size + controller_apart)
+        self._configs = [self._write_config(n, settings or {}) for n in nodes]
+        self.processes = [
             Process(java("kafka.Kafka", config, jvm=_BROKER_JVM), folder / f"kafka-{n}.log")
             for n, config in enumerate(self._configs)
         ]
-        self.processes = self.brokers
+        self.brokers = self.processes[:size]
 
     def start(self) -> None:
-        self._format()
-        for broker in self.brokers:
-            broker.start()
+        self.format()
+        for process in self.processes:
+            process.start()
         for broker in self.brokers:
             broker.wait_until(
                 "Kafka was up", lambda b=broker: "Kafka Server started" in b.output(), 300
             )
 
     def close(self) -> None:
-        for broker in self.brokers:
-            broker.close()
+        for process in self.processes:
+            process.close()
 
-    def _format(self) -> None:
+    def format(self) -> None:
         # A leading letter, lest the id be taken for an option.
         cluster_id = base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
         for config in self._configs:
@@ -77,20 +80,24 @@ class KafkaCluster:
 
     def _write_config(self, node: int, settings: Mapping[str, object]) -> Path:
         replicas = min(3, len(self.addresses))
-        listeners = f"PLAINTEXT://{self.addresses[node]}"
+        roles = {}
+        if node < len(self.addresses):
+            roles["broker"] = f"PLAINTEXT://{self.addresses[node]}"
+        if node == self._controller_id:
+            roles["controller"] = f"CONTROLLER://{self._controller}"
         config = {
             "node.id": node,
-            "process.roles": "broker" if node else "broker,controller",
-            "listeners": listeners if node else f"{listeners},CONTROLLER://{self._controller}",
-            "advertised.listeners": listeners,
+            "process.roles": ",".join(roles),
+            "listeners": ",".join(roles.values()),
+            "advertised.listeners": next(iter(roles.values())),
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"0@{self._controller}",
+            "controller.quorum.voters": f"{self._controller_id}@{self._controller}",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "log.dirs": self.folder / f"kafka-{node}",
             "offsets.topic.replication.factor": replicas,
             "transaction.state.log.replication.factor": replicas,
             "transaction.state.log.min.isr": min(2, replicas),
-            **({"broker.rack": self._racks[node]} if self._racks else {}),
+            **({"broker.rack": self._racks[node]} if self._racks and "broker" in roles else {}),
             **settings,
         }
         path = self.folder / f"kafka-{node}.properties"

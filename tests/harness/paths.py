@@ -5,12 +5,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "millrace"
+RELEASE = Path(os.environ.get("CARGO_TARGET_DIR") or CACHE / "target") / "release"
 
 
 def binary() -> Path:
     """The `millrace` to test: MILLRACE_BIN, or else the release build."""
-    target = Path(os.environ.get("CARGO_TARGET_DIR") or CACHE / "target")
-    path = Path(os.environ.get("MILLRACE_BIN") or target / "release" / "millrace").resolve()
+    path = Path(os.environ.get("MILLRACE_BIN") or RELEASE / "millrace").resolve()
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing: use tests/run, or set MILLRACE_BIN")
     return path

@@ -38,11 +38,11 @@ class Process:
         eventually(what, lambda: not self.running or probe(), timeout_s)
         assert self.running, f"{self.log.stem} ended before {what}:\n{self.output()[-4000:]}"
 
-    def terminate(self) -> None:
-        """Sends SIGTERM, and expects a clean exit."""
+    def terminate(self, clean: int = 0) -> None:
+        """Sends SIGTERM, and expects the exit status of a clean stop."""
         self._signal(signal.SIGTERM)
         status = self._reap()
-        assert status == 0, f"{self.log.stem} answered SIGTERM with exit status {status}"
+        assert status == clean, f"{self.log.stem} answered SIGTERM with exit status {status}"
 
     def kill(self) -> None:
         kill_together([self])

@@ -1,0 +1,100 @@
+//! Getting ready: a topic, its leaders, and producer ids. Only here is an error tried again.
+
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    CreateTopicsRequest, InitProducerIdRequest, ListOffsetsRequest, MetadataRequest, TopicName,
+};
+
+use crate::Result;
+use crate::connection::{Connection, check};
+
+const PATIENCE: Duration = Duration::from_secs(300);
+const PAUSE: Duration = Duration::from_millis(10);
+const LATEST: i64 = -1;
+
+/// A broker, and those of the topic's partitions that it leads.
+pub(crate) struct Leader {
+    pub(crate) address: String,
+    pub(crate) topic: TopicName,
+    pub(crate) partitions: Vec<i32>,
+}
+
+pub(crate) async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt().await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(PAUSE).await,
+            outcome => return outcome,
+        }
+    }
+}
+
+pub(crate) async fn create(bootstrap: &str, name: &TopicName, partitions: i32) -> Result<()> {
+    let minimum = CreatableTopicConfig::default()
+        .with_name("min.insync.replicas".into())
+        .with_value(Some("2".into()));
+    let topic = CreatableTopic::default()
+        .with_name(name.clone())
+        .with_num_partitions(partitions)
+        .with_replication_factor(3)
+        .with_configs(vec![minimum]);
+    let request = CreateTopicsRequest::default().with_topics(vec![topic]);
+    let answer = Connection::open(bootstrap).await?.call(5, &request).await?;
+    let codes = answer.topics.iter().map(|topic| topic.error_code);
+    codes
+        .filter(|&code| code != ResponseError::TopicAlreadyExists.code())
+        .try_for_each(|code| check(code, "create the topic"))
+}
+
+/// Fails unless each of them serves all its partitions.
+pub(crate) async fn leaders(bootstrap: &str, name: &TopicName) -> Result<Vec<Leader>> {
+    let topics = vec![MetadataRequestTopic::default().with_name(Some(name.clone()))];
+    let request =
+        MetadataRequest::default().with_topics(Some(topics)).with_allow_auto_topic_creation(false);
+    let metadata = Connection::open(bootstrap).await?.call(9, &request).await?;
+    let topic = metadata.topics.first().ok_or("the metadata lacks the topic")?;
+    check(topic.error_code, "find the topic")?;
+    let mut leaders = Vec::new();
+    for broker in &metadata.brokers {
+        let led = topic.partitions.iter().filter(|it| it.leader_id == broker.node_id);
+        let partitions: Vec<_> = led.map(|it| it.partition_index).collect();
+        if !partitions.is_empty() {
+            let address = format!("{}:{}", broker.host.as_str(), broker.port);
+            let leader = Leader { address, topic: name.clone(), partitions };
+            leader.check_serving().await?;
+            leaders.push(leader);
+        }
+    }
+    if leaders.iter().map(|it| it.partitions.len()).sum::<usize>() < topic.partitions.len() {
+        return Err("a partition has no leader".into());
+    }
+    Ok(leaders)
+}
+
+pub(crate) async fn producer_id(broker: &str) -> Result<(i64, i16)> {
+    let request = InitProducerIdRequest::default().with_transactional_id(None);
+    let answer = Connection::open(broker).await?.call(2, &request).await?;
+    check(answer.error_code, "get a producer id")?;
+    Ok((answer.producer_id.0, answer.producer_epoch))
+}
+
+impl Leader {
+    async fn check_serving(&self) -> Result<()> {
+        let latest = |&index| {
+            ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST)
+        };
+        let topic = ListOffsetsTopic::default()
+            .with_name(self.topic.clone())
+            .with_partitions(self.partitions.iter().map(latest).collect());
+        let request =
+            ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+        let answer = Connection::open(&self.address).await?.call(5, &request).await?;
+        let mut partitions = answer.topics.iter().flat_map(|topic| &topic.partitions);
+        partitions.try_for_each(|it| check(it.error_code, "list offsets"))
+    }
+}

@@ -1,0 +1,96 @@
+"""The two systems, each as three brokers and the process that leads them."""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bench import loads
+from harness import paths, ports
+from harness.admin import Admin
+from harness.kafka import KafkaCluster
+from harness.millrace import ProcessCluster
+from harness.waiting import eventually
+
+# So that a finished trial's files do not burden the next.
+_KAFKA_SETTINGS = {"log.segment.delete.delay.ms": 0}
+_JVM_ON_SIGTERM = 143
+
+
+class System:
+    """Its processes have not been started."""
+
+    def __init__(self, name: str, folder: Path):
+        self.name, self.folder = name, folder
+        if name == "kafka":
+            self.cluster = KafkaCluster(folder, settings=_KAFKA_SETTINGS, controller_apart=True)
+            self.cluster.format()
+        else:
+            self.cluster = ProcessCluster(folder)
+        self.address = self.cluster.addresses[0]
+        self.admin = Admin(self.cluster.bootstrap)
+
+    def start(self) -> float:
+        """Returns the seconds until a first topic is made, and a write to it acknowledged."""
+        began = time.monotonic()
+        for process in self.cluster.processes:
+            process.start()
+        loads.generate(self.address, "first", create=3, records=1)
+        return time.monotonic() - began
+
+    def limit_open_files(self, limit: int) -> None:
+        for process in self.cluster.processes:
+            process.command[:0] = [shutil.which("prlimit"), f"--nofile={limit}"]
+
+    def stop_broker(self, broker: int) -> None:
+        self.cluster.brokers[broker].terminate(_JVM_ON_SIGTERM if self.name == "kafka" else 0)
+
+    def start_broker(self, broker: int) -> None:
+        """Returns once it is in sync."""
+        process = self.cluster.brokers[broker]
+        process.start()
+        process.wait_until("it listened", lambda: ports.accepts(self.cluster.addresses[broker]))
+        started = "Kafka Server started" if self.name == "kafka" else "in sync and ready"
+        process.wait_until("it was up", lambda: started in process.output(), 600)
+        self.await_in_sync()
+
+    def await_in_sync(self) -> None:
+        def is_whole() -> bool:
+            partitions = [it for topic in self.admin.topics().values() for it in topic]
+            return all(it.leader >= 0 and it.in_sync == set(it.replicas) for it in partitions)
+
+        eventually("all replicas to be in sync", is_whole, 600)
+
+    def create(self, topics: Sequence[str], partitions: int, config: dict | None = None) -> None:
+        config = {"min.insync.replicas": 2, **(config or {})}
+        for topic in topics:
+            self.admin.create_topic(topic, partitions, config=config, timeout_s=600)
+        eventually("the topics to be listed", lambda: set(topics) <= set(self.admin.topics()), 600)
+        self.await_in_sync()
+
+    @contextlib.contextmanager
+    def topic(self, partitions: int = 12, config: dict | None = None) -> Iterator[str]:
+        """A new one, of which no replica may be out of sync in the end."""
+        name = f"topic-{time.monotonic_ns()}"
+        self.create([name], partitions, config)
+        yield name
+        for partition in self.admin.partitions(name):
+            assert len(partition.in_sync) == 3, f"a replica fell out of sync: {partition}"
+        self.admin.delete_topic(name)
+
+
+@contextlib.contextmanager
+def system(name: str) -> Iterator[System]:
+    # In the cache, since /tmp may be held in memory.
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=paths.CACHE) as folder:
+        made = System(name, Path(folder))
+        try:
+            with contextlib.closing(made.cluster):
+                yield made
+        except Exception:
+            for log in sorted(made.folder.glob("*.log")):
+                print(f"--- {log.name}\n{log.read_text(errors='replace')[-4000:]}", file=sys.stderr)
+            raise
