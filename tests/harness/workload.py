@@ -38,6 +38,8 @@ class Workload(contextlib.AbstractContextManager):
         overrides = {
             "error_cb": lambda error: self._passing_errors.append(str(error)),
             "acks": "all",
+            # Its refreshes of metadata outlast the workload, and would bring back a deleted topic.
+            "allow.auto.create.topics": False,
             "enable.idempotence": True,
             "enable.gapless.guarantee": True,
             "request.timeout.ms": 5000,

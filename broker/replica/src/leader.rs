@@ -173,14 +173,6 @@ impl<W> Leader<W> {
         holders.map(|follower| follower.broker).collect()
     }
 
-    pub(crate) fn marks(&self, shared: &Shared<W>) -> Marks {
-        Marks {
-            high_watermark: shared.high_watermark,
-            floor: self.log.deleted_below(),
-            compacted: shared.compacted_everywhere,
-        }
-    }
-
     pub(crate) fn handle_follow(
         &mut self,
         shared: &mut Shared<W>,
@@ -246,8 +238,8 @@ impl<W> Leader<W> {
             Some(_) => compacted.fold(self.log.durably_compacted(), Offset::min),
             None => Offset(0),
         };
-        let marks = self.marks(shared);
         for follower in &mut self.followers {
+            let marks = marks(shared, &self.log, follower.broker);
             if let Some(subscription) = follower.announce_marks(marks) {
                 shared.emit(Effect::Feed(follower.broker, subscription));
             }
@@ -290,7 +282,7 @@ impl<W> Leader<W> {
             let keeps_up =
                 follower.overdue_at(view.settings.replica_lag_max).is_none_or(|at| at > now);
             let has_all = follower.acked >= Some(shared.high_watermark.max(self.epoch_start))
-                && follower.standing.floor >= self.log.deleted_below();
+                && follower.standing.floor >= self.log.floor();
             follower.joining &= may_join && !is_overdue;
             if (is_member && is_overdue) || (may_join && has_all && keeps_up) {
                 changes.push(follower.broker);
@@ -313,5 +305,16 @@ impl<W> Leader<W> {
         let partition_epoch = view.partition.epoch;
         self.proposal = Some(Proposal { leader_epoch: self.epoch, partition_epoch, in_sync });
         shared.emit(Effect::Propose);
+    }
+}
+
+pub(crate) fn marks<W>(shared: &Shared<W>, log: &Log, follower: BrokerId) -> Marks {
+    // One that was away may have missed a deletion, of which our log's start is the only trace. The
+    // others are spared a checkpoint for each step of our retention.
+    let is_member = shared.view.partition.in_sync.contains(&follower);
+    Marks {
+        high_watermark: shared.high_watermark,
+        floor: if is_member { log.deleted_below() } else { log.floor() },
+        compacted: shared.compacted_everywhere,
     }
 }

@@ -31,6 +31,26 @@ fn a_deletion_is_answered_once_it_is_durable_on_every_in_sync_replica() {
     assert_eq!(trio.open(2).unwrap().floor(), Offset(2));
 }
 
+#[test]
+fn a_deletion_reaches_an_absent_replica_through_a_leader_that_never_held_those_records() {
+    let mut trio = Trio::new(&[("retention.ms", "1")]);
+    ["a", "b", "c"].into_iter().for_each(|value| _ = trio.produce(0, value));
+    trio.cut_off.insert(2);
+    trio.decide(0, &[0, 1]);
+    trio.replicas[1].handle_committed(LeaderEpoch(0), Offset(3));
+    trio.replicas[1].handle_retention_due(Timestamp(i64::MAX));
+    trio.settle();
+    trio.answers();
+    let (now, deadline) = (trio.now, trio.now + Duration::from_secs(30));
+    trio.replicas[0].handle_delete(Some(Offset(2)), "delete", deadline, now).unwrap();
+    trio.settle();
+    assert_eq!((floors(&trio), trio.answers()), (vec![2, 3, 0], vec!["delete: ok".into()]));
+
+    trio.decide(1, &[0, 1]);
+    trio.heal();
+    assert_eq!((floors(&trio), trio.proposed(1)), (vec![2, 3, 3], Some(vec![0, 1, 2])));
+}
+
 /// Runs the passes that are due by `second`, and returns how many records each replica then has.
 fn compact(trio: &mut Trio, replicas: &[usize], second: i64) -> Vec<i32> {
     for round in 0..4 {

@@ -4,6 +4,7 @@ use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Times
 use millrace_log::{AppendError, Appended};
 
 use super::{Replica, Role};
+use crate::leader::marks;
 use crate::{
     Effect, Follow, Outgoing, Produce, Proposal, ReplicaError, Serving, Standing, Subscription,
 };
@@ -121,9 +122,8 @@ impl<W> Replica<W> {
         subscription: Subscription,
     ) -> Option<Outgoing> {
         let Role::Leader(leader) = &mut self.role else { return None };
-        let marks = leader.marks(&self.shared);
         let (follower, log) = leader.subscriber(to, subscription)?;
-        follower.poll_send(log, marks)
+        follower.poll_send(log, marks(&self.shared, log, to.0))
     }
 
     /// The batches up to `end` are read and about to be sent. Returns `false` if they must not be:
