@@ -5,9 +5,11 @@
 
 mod api;
 mod capacity;
+mod checkpoints;
 mod compaction;
 mod control;
 mod disk;
+mod hang_up;
 mod hosted;
 mod hosting;
 mod node;

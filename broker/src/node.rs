@@ -14,8 +14,10 @@ use tokio_util::sync::CancellationToken;
 use crate::Error;
 use crate::api::Peers;
 use crate::capacity::Room;
+use crate::checkpoints::Growth;
 use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
+use crate::hang_up::HangUp;
 use crate::hosted::Hosted;
 use crate::replication::Links;
 use crate::shards::Shards;
@@ -34,12 +36,14 @@ pub(crate) struct Node {
     pub(crate) volume: Volume,
     pub(crate) disk: DiskPool,
     pub(crate) room: Room,
+    pub(crate) growth: Growth,
     /// The synced copy. It is published after the replicas have taken it in.
     pub(crate) state: watch::Sender<Arc<ClusterState>>,
     pub(crate) replicas: RwLock<HashMap<PartitionId, Arc<Hosted>>>,
     pub(crate) shards: Shards,
     pub(crate) peers: Peers,
     pub(crate) links: Links,
+    pub(crate) hang_up: HangUp,
     pub(crate) tails: TailCache,
     pub(crate) timers: Timers,
     pub(crate) contact: Contact,

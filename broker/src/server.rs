@@ -17,7 +17,7 @@ use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
 use crate::disk::DiskPool;
 use crate::node::Node;
 use crate::volume::Volume;
-use crate::{Error, Options, api, compaction, hosting, shards, timers};
+use crate::{Error, Options, api, checkpoints, compaction, hosting, shards, timers};
 
 /// A broker that holds its ports and its data folder, and has not yet joined its cluster.
 #[derive(Debug)]
@@ -96,11 +96,13 @@ impl Broker {
             volume,
             disk: DiskPool::new(descriptors.log_files),
             room: Room::unmeasured(),
+            growth: Default::default(),
             state: watch::Sender::new(Arc::new(self.state)),
             replicas: Default::default(),
             shards: Default::default(),
             peers: Default::default(),
             links: Default::default(),
+            hang_up: Default::default(),
             tails: Default::default(),
             timers: Default::default(),
             contact: Contact::default(),
@@ -122,6 +124,7 @@ impl Broker {
         node.spawn(control::send_failures(node.clone()));
         node.spawn(timers::fire_timers(node.clone()));
         node.spawn(timers::apply_retention(node.clone()));
+        node.spawn(checkpoints::bound_recovery(node.clone()));
         node.spawn(compaction::compact(node.clone()));
         node.spawn(shards::take_over(node.clone()));
         let probing = CancellationToken::new();

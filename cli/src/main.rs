@@ -1,5 +1,6 @@
 //! The `millrace` binary: argument parsing, wiring and output. It decides nothing about a cluster.
 
+mod allocator;
 mod broker;
 mod cluster;
 mod coordinator;

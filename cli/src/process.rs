@@ -11,6 +11,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::allocator;
 use crate::failure::Failure;
 
 /// A wrapper such as `timeout` signals both its child and their group, so one request arrives twice.
@@ -21,6 +22,7 @@ pub(crate) fn run(
     log_level: Level,
     command: impl AsyncFnOnce(CancellationToken) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
+    allocator::keep_to_an_arena_a_core();
     start_logging(log_level);
     abort_on_panic();
     raise_open_file_limit();

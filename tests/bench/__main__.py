@@ -7,7 +7,9 @@ from pathlib import Path
 
 from bench import chart, growth, report
 from bench.systems import system
-from bench.trials import TRIALS, Terms
+from bench.trials import FAULTS, LOADS, Terms, warm_up
+
+NAMES = ["kafka", "millrace"]
 
 
 def main() -> None:
@@ -33,12 +35,21 @@ def main() -> None:
 
 def compare(runs: int, terms: Terms) -> report.Results:
     results = defaultdict(list)
-    for run in range(runs):
-        for name in ("millrace", "kafka") if run % 2 else ("kafka", "millrace"):
-            with system(name) as started:
-                note(results, name, "start", {"ms": started.start() * 1e3})
-                for trial in TRIALS:
-                    note(results, name, trial.__name__, trial(started, terms))
+    turns = [NAMES[(run + turn) % 2] for run in range(runs) for turn in range(2)]
+    # Kafka takes minutes to warm up, so both clusters stay, and one idles while the other works.
+    with system("kafka") as kafka, system("millrace") as millrace:
+        both = {"kafka": kafka, "millrace": millrace}
+        for each in both.values():
+            each.start()
+            warm_up(each, terms)
+        for name in turns:
+            for trial in LOADS:
+                note(results, name, trial.__name__, trial(both[name], terms))
+    for name in turns:
+        with system(name) as new:
+            note(results, name, "start", {"ms": new.start() * 1e3})
+            for trial in FAULTS:
+                note(results, name, trial.__name__, trial(new, terms))
     return results
 
 

@@ -29,7 +29,7 @@ def partitions(millrace: System, count: int, terms: Terms) -> Figures:
     topics = [f"crowd-{n}" for n in range(10)]
     create_s = _timed(millrace.create, topics, max(count // 10, 12))
     fill(millrace, topics)
-    idle_s = terms.scaled(20)
+    idle_s = terms.scaled(10)
     idle = metered(millrace, lambda: time.sleep(idle_s) or {})
     with Probe(millrace, topics) as probe:
         failover_s = fail_over(millrace, probe, topics[0])

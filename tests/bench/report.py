@@ -35,6 +35,7 @@ ROWS = [
     Row("Small records from Java, records/s", "java_small", "records_per_s", 3),
     Row("Synced writes, records/s", "synced", "records_per_s", 3),
     Row("Reading a backlog, MiB/s", "large", "backlog_mib_per_s", 1),
+    Row("CPU for a fixed load of small batches, s", "small_fixed", "cpu_s", 3),
     Row("CPU for paced small batches, s", "small_paced", "cpu_s", 3),
     Row("CPU for large batches, s", "large", "cpu_s"),
     Row("CPU for large batches from Java, s", "java_large", "cpu_s"),

@@ -45,6 +45,10 @@ class System:
         for process in self.cluster.processes:
             process.command[:0] = [shutil.which("prlimit"), f"--nofile={limit}"]
 
+    def compiling_s(self) -> float:
+        """The CPU time of its JIT compilers."""
+        return sum(process.cpu_s("CompilerThre") for process in self.cluster.processes)
+
     def stop_broker(self, broker: int) -> None:
         self.cluster.brokers[broker].terminate(_JVM_ON_SIGTERM if self.name == "kafka" else 0)
 

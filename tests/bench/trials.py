@@ -1,4 +1,4 @@
-"""What both systems go through, in this order, on one cluster. Each trial returns its figures."""
+"""What both systems go through. Each trial returns its figures."""
 
 import math
 import os
@@ -30,12 +30,16 @@ class Terms:
         return math.ceil(self.peaks[shape] / 2)
 
 
-def warm_up(system: System, terms: Terms) -> Figures:
-    """Until Kafka's JIT compiler has done its work."""
-    for load in (SMALL | {"seconds": terms.scaled(25)}, LARGE | {"records": terms.scaled(10**6)}):
-        with system.topic() as topic:
-            loads.generate(system.address, topic, **load)
-    return {}
+def warm_up(system: System, terms: Terms) -> None:
+    """Until the JIT compilers rest. Mostly at a pace that leaves them a core."""
+    for _ in range(terms.scaled(30)):
+        before_s, began = system.compiling_s(), time.monotonic()
+        _on_new_topic(system, SMALL, seconds=terms.scaled(8), rate=1500)
+        _on_new_topic(system, SMALL, seconds=terms.scaled(3))
+        _on_new_topic(system, LARGE, records=terms.scaled(200_000))
+        synced(system, Terms(terms.scale / 5))
+        if system.compiling_s() - before_s < (time.monotonic() - began) / 10:
+            return
 
 
 def large(system: System, terms: Terms) -> Figures:
@@ -69,8 +73,12 @@ def small(system: System, terms: Terms) -> Figures:
     return figures
 
 
+def small_fixed(system: System, terms: Terms) -> Figures:
+    return _on_new_topic(system, SMALL, seconds=terms.scaled(5), rate=10_000, batch_records=10)
+
+
 def small_paced(system: System, terms: Terms) -> Figures:
-    return _on_new_topic(system, SMALL, seconds=terms.scaled(8), rate=terms.half_peak("small"))
+    return _on_new_topic(system, SMALL, seconds=terms.scaled(5), rate=terms.half_peak("small"))
 
 
 def large_paced(system: System, terms: Terms) -> Figures:
@@ -110,14 +118,17 @@ def crowded(system: System, terms: Terms) -> Figures:
     topics = [f"crowd-{n}" for n in range(10)]
     system.create(topics, max(terms.scaled(1000), 12))
     fill(system, topics)
+    # The failover must not pay for what is left to do of their creation.
+    for _ in range(terms.scaled(30)):
+        if metered(system, lambda: time.sleep(2) or {})["cpu_s"] < 1:
+            break
     with Probe(system, topics) as probe:
         return {"failover_ms": fail_over(system, probe, topics[0]) * 1e3}
 
 
-TRIALS: list[Callable[[System, Terms], Figures]] = [
-    *(warm_up, large, floor, small, small_paced, large_paced, synced),
-    *(java_large, java_small, faults, crowded),
-]
+# On warm clusters that serve all runs; and on a new one for each run.
+LOADS = [large, floor, small, small_fixed, small_paced, large_paced, synced, java_large, java_small]
+FAULTS = [faults, crowded]
 
 
 def fill(system: System, topics: list[str]) -> None:

@@ -81,7 +81,7 @@ def admin(cluster):
 @pytest.fixture(scope="session")
 def rig():
     script = os.environ.get("MILLRACE_E2E_RIG_SCRIPT")
-    need(bool(script), "a rig: it would stop a node or the API server of your own cluster")
+    need(bool(script), "a rig: it would disturb a node or the API server of your own cluster")
     return Rig(script)
 
 

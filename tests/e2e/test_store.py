@@ -1,5 +1,7 @@
 """The cluster's state in the Kubernetes API."""
 
+import re
+
 from harness.waiting import eventually
 
 
@@ -34,6 +36,37 @@ def test_deltas_fold_into_a_snapshot_that_new_coordinators_load(cluster, admin):
     assert layout(admin) == topics
     admin.delete_topic("witness")
     assert "witness" not in admin.topics()
+
+
+def test_a_failover_of_10_000_partitions_takes_a_handful_of_writes(cluster, admin, rig):
+    kubectl = cluster.kubectl
+    admin.create_topic("crowd", 10_000, timeout_s=120)
+    assert sum(partition.leader == 1 for partition in admin.await_in_sync("crowd")) > 3000
+    node = cluster.pods("broker")["events-broker-1"]["spec"]["nodeName"]
+
+    def is_over() -> bool:
+        partitions = admin.partitions("crowd")
+        return admin.brokers() == {0, 2} and all(it.in_sync == {0, 2} for it in partitions)
+
+    # Its volume keeps it from any other node, so it stays away while the writes are counted.
+    kubectl("cordon", node)
+    try:
+        before = state_writes(kubectl)
+        cluster.force_delete("events-broker-1")
+        eventually("the broker to be gone from every set", is_over, 120)
+        writes = state_writes(kubectl) - before
+    finally:
+        kubectl("uncordon", node)
+    print(f"the failover took {writes} writes")
+    assert 0 < writes <= 10
+    admin.await_in_sync("crowd", 240)
+    admin.delete_topic("crowd")
+
+
+def state_writes(kubectl) -> int:
+    """As the API server has counted them."""
+    counter = r'^apiserver_request_total\{.*"streamstates".*verb="(?:POST|PUT|DELETE)".*\} (\d+)$'
+    return sum(map(int, re.findall(counter, kubectl("get", "--raw=/metrics"), re.MULTILINE)))
 
 
 def layout(admin) -> dict[str, list[list[int]]]:

@@ -1,5 +1,6 @@
 """A server process that a test can stop, kill, freeze and start again."""
 
+import contextlib
 import os
 import resource
 import shutil
@@ -75,10 +76,17 @@ class Process:
         """What it has printed since its last start."""
         return self.log.read_bytes()[self._log_start :].decode(errors="replace")
 
-    def cpu_s(self) -> float:
-        """User and system time of all its threads. Linux only."""
-        fields = Path(f"/proc/{self._child.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    def cpu_s(self, threads: str = "") -> float:
+        """User and system time of it all, or of its live threads with this in their names.
+
+        Linux only.
+        """
+        folder, ticks = Path(f"/proc/{self._child.pid}"), 0
+        for path in folder.glob("task/*/stat" if threads else "stat"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                name, rest = path.read_text().rsplit(")", 1)
+                ticks += sum(map(int, rest.split()[11:13])) if threads in name else 0
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def peak_resident_bytes(self) -> int:
         """Linux only."""

@@ -42,6 +42,14 @@ pub(crate) struct Extent {
     pub(crate) rewrites: u32,
 }
 
+impl Extent {
+    /// In the last segment.
+    pub(crate) fn bytes_since(self, earlier: Extent) -> u64 {
+        let is_same = self.last_segment == earlier.last_segment;
+        self.last_segment_bytes - if is_same { earlier.last_segment_bytes } else { 0 }
+    }
+}
+
 impl State {
     pub(crate) fn empty_at(start: Offset) -> State {
         State { start, end: start, ..State::default() }

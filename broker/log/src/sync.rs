@@ -89,12 +89,16 @@ impl Log {
     pub fn wants_checkpoint(&self) -> bool {
         let (now, checked) = (self.state.extent(), self.folder.durable.lock().checkpoint);
         let same_segment = now.last_segment == checked.last_segment;
-        let checked_bytes = if same_segment { checked.last_segment_bytes } else { 0 };
         !same_segment && self.state.segments.len() > 1
             || (now.floor, now.compacted, now.rewrites)
                 != (checked.floor, checked.compacted, checked.rewrites)
-            || now.last_segment_bytes - checked_bytes >= MAX_UNCHECKED_BYTES
+            || now.bytes_since(checked) >= MAX_UNCHECKED_BYTES
             || !self.folder.damaged_indexes.lock().is_empty()
+    }
+
+    /// How much of the last segment [`Log::open`] would have to scan.
+    pub fn unchecked_bytes(&self) -> u64 {
+        self.state.extent().bytes_since(self.folder.durable.lock().checkpoint)
     }
 
     /// Plans to sync all that has been appended so far; `None` if there is nothing to do.

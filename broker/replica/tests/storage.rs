@@ -105,3 +105,13 @@ fn retention_takes_its_turn_between_syncs() {
     trio.heal();
     assert_eq!(trio.log(0), "");
 }
+
+#[test]
+fn a_checkpoint_on_request_leaves_nothing_to_scan() {
+    let mut trio = Trio::new(&[]);
+    trio.produce(0, "a").unwrap();
+    trio.replicas[1].handle_checkpoint_due();
+    trio.settle();
+    let is_checked = |n| trio.open(n).unwrap().unchecked_bytes() == 0;
+    assert_eq!([0, 1, 2].map(is_checked), [false, true, false]);
+}

@@ -38,7 +38,8 @@ pub(super) async fn describe(
         Some(asked) if request.allow_auto_topic_creation => auto_create(node, asked).await,
         _ => BTreeMap::new(),
     };
-    let state = node.state();
+    await_verdict(node).await;
+    let (state, now) = (node.state(), node.clock.now());
     let mut topics = match asked {
         None => state.topics().map(|topic| describe_topic(node, &state, topic)).collect(),
         Some(asked) => describe_asked(node, &state, version, asked, &not_created),
@@ -46,7 +47,7 @@ pub(super) async fn describe(
     if request.include_topic_authorized_operations {
         topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
     }
-    let brokers = state.brokers().filter(|broker| is_up(&state, broker.id)).map(|broker| {
+    let brokers = state.brokers().filter(|it| node.hang_up.is_listed(it, now)).map(|broker| {
         MetadataResponseBroker::default()
             .with_node_id(broker.id.0.into())
             .with_host(broker.client_host.clone().into())
@@ -62,6 +63,16 @@ pub(super) async fn describe(
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
     response
+}
+
+async fn await_verdict(node: &Node) {
+    let due_in = |state: &ClusterState| {
+        state.brokers().find_map(|broker| node.hang_up.verdict_due(broker, node.clock.now()))
+    };
+    if let Some(due) = due_in(&node.state()) {
+        let verdict = node.await_state(|state| due_in(state).is_none());
+        _ = tokio::time::timeout_at(node.clock.instant(due), verdict).await;
+    }
 }
 
 /// Returns what to say of each topic that was to be made, should it not be in the state afterwards.

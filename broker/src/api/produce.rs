@@ -116,6 +116,7 @@ pub(super) async fn append(
         topics.push((named, outcomes));
     }
     if stored_bytes > 0 {
+        node.growth.note(stored_bytes);
         node.tails.charge_rest_of_request(frame_bytes.saturating_sub(stored_bytes));
     }
     Produced(topics)

@@ -11,7 +11,7 @@ use millrace_replica::{FromLeader, Lane};
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::proto::follower_message::Hello;
 use millrace_rpc::proto::{FollowerMessage, Member};
-use millrace_rpc::{MAX_MESSAGE_BYTES, Role, dial};
+use millrace_rpc::{MAX_MESSAGE_BYTES, Role, dial, is_refused};
 use parking_lot::Mutex;
 use tonic::Status;
 
@@ -57,11 +57,15 @@ async fn keep_connected(node: Arc<Node>, link: Arc<Link>, leader: BrokerId) {
         let attempt = async {
             let Some(ends) = ends else { return std::future::pending().await };
             let began = node.clock.now();
-            if let Err(status) = copy(&node, &link, ends).await {
+            let ending = copy(&node, &link, ends).await;
+            let has_lasted = node.clock.now().since(began) > LONGEST_PAUSE;
+            if let Err(status) = ending {
                 tracing::debug!(%leader, %status, "a replication stream broke");
+                if has_lasted && is_refused(&status) {
+                    node.hang_up.note(leader, ends.leader_epoch, node.clock.now());
+                }
             }
             end_stream(&node, &link);
-            let has_lasted = node.clock.now().since(began) > LONGEST_PAUSE;
             pause = if has_lasted { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
             tokio::time::sleep(pause).await;
         };
@@ -91,6 +95,7 @@ async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Stat
             };
             link.grant(size_bytes as u64);
             let Some(hosted) = node.replica(id) else { continue };
+            node.growth.note(size_bytes);
             hosted.with(node, |replica| {
                 if !node.room.take(size_bytes) {
                     return replica.handle_no_room(subscription, now);

@@ -206,6 +206,7 @@ impl<M: Machine> Seat<M> {
         let batch = CheckedBatch::own(&builder);
         // Counted, but not refused: the reserve is there for such writes.
         node.room.take(size_bytes);
+        node.growth.note(size_bytes);
         let appended = self.hosted.with(node, |replica| {
             replica.serving(Some(self.epoch))?;
             let produce = Produce { batch, acks: Acks::None, deadline: now + PATIENCE };

@@ -32,6 +32,7 @@ pub struct Replica<W> {
     is_compacting: bool,
     disk_resumes: Option<Moment>,
     retention_due: Option<Timestamp>,
+    checkpoint_due: bool,
     is_closing: bool,
 }
 
@@ -104,6 +105,7 @@ impl<W> Replica<W> {
             is_compacting: false,
             disk_resumes: None,
             retention_due: None,
+            checkpoint_due: false,
             is_closing: false,
         };
         replica.handle_rebuilt(log, now);

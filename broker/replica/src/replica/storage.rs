@@ -37,6 +37,12 @@ impl<W> Replica<W> {
         self.plan_disk();
     }
 
+    /// Makes one sooner than the log itself would ask for it.
+    pub fn handle_checkpoint_due(&mut self) {
+        self.checkpoint_due = true;
+        self.plan_disk();
+    }
+
     /// An error from the log, or from a read that was planned on it.
     pub fn handle_log_error(&mut self, error: &LogError) {
         if error.is_fatal() {
@@ -110,7 +116,7 @@ impl<W> Replica<W> {
                 return self.start_disk(Job::Retention(job));
             }
         }
-        let depth = if log.wants_checkpoint() {
+        let depth = if std::mem::take(&mut self.checkpoint_due) || log.wants_checkpoint() {
             SyncDepth::Checkpoint
         } else if self.shared.acknowledgeable(log) < log.end_offset() {
             SyncDepth::Records
