@@ -102,15 +102,19 @@ def java_small(system: System, terms: Terms) -> Figures:
 
 def faults(system: System, terms: Terms) -> Figures:
     """A leader is killed. Once it is back, each broker is restarted in turn."""
-    with system.topic() as topic, Probe(system, [topic]) as probe:
-        failover_s = fail_over(system, probe, topic)
-        system.start_broker(1)
-        probe.resumed_s(time.monotonic())
-        began = time.monotonic()
-        for broker in range(3):
-            system.stop_broker(broker)
-            system.start_broker(broker)
-        return {"failover_ms": failover_s * 1e3, "gap_ms": probe.longest_wait_s(began) * 1e3}
+    with system.topic() as topic:
+        with Probe(system, [topic]) as probe:
+            failover_s = fail_over(system, probe, topic)
+            system.start_broker(1)
+        # A new client, which has no backoff left from that.
+        with Probe(system, [topic]) as probe:
+            began = time.monotonic()
+            for broker in range(3):
+                system.stop_broker(broker)
+                system.start_broker(broker)
+                # Millrace moves leaders home in this time, which must count too.
+                time.sleep(terms.scaled(5))
+            return {"failover_ms": failover_s * 1e3, "gap_ms": probe.longest_wait_s(began) * 1e3}
 
 
 def crowded(system: System, terms: Terms) -> Figures:
