@@ -1,6 +1,7 @@
 """Measures Millrace beside Apache Kafka, and as it grows. It asserts no speed."""
 
 import argparse
+import resource
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -22,6 +23,9 @@ def main() -> None:
     if options.runs < 1 or options.scale < 0.001:
         parser.error("--runs is at least 1, and --scale at least 0.001")
     terms = Terms(options.scale)
+    # The load generator opens up to 3,000 connections.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     print(report.heading(options.runs))
     if options.only != "growth":
@@ -37,7 +41,7 @@ def compare(runs: int, terms: Terms) -> report.Results:
     results = defaultdict(list)
     turns = [NAMES[(run + turn) % 2] for run in range(runs) for turn in range(2)]
     # Kafka takes minutes to warm up, so both clusters stay, and one idles while the other works.
-    with system("kafka") as kafka, system("millrace") as millrace:
+    with system("kafka", terms.scale) as kafka, system("millrace", terms.scale) as millrace:
         both = {"kafka": kafka, "millrace": millrace}
         for each in both.values():
             each.start()
@@ -46,7 +50,7 @@ def compare(runs: int, terms: Terms) -> report.Results:
             for trial in LOADS:
                 note(results, name, trial.__name__, trial(both[name], terms))
     for name in turns:
-        with system(name) as new:
+        with system(name, terms.scale) as new:
             note(results, name, "start", {"ms": new.start() * 1e3})
             for trial in FAULTS:
                 note(results, name, trial.__name__, trial(new, terms))

@@ -19,7 +19,7 @@ def measure(terms: Terms) -> Iterator[tuple[str, int, Figures]]:
         (log, [10**6, 10**7]),
     ):
         for size in map(terms.scaled, sizes):
-            with system("millrace") as millrace:
+            with system("millrace", terms.scale) as millrace:
                 millrace.limit_open_files(MAX_OPEN_FILES)
                 millrace.start()
                 yield trial.__name__, size, trial(millrace, size, terms)

@@ -16,15 +16,16 @@ from harness.millrace import ProcessCluster
 from harness.waiting import eventually
 
 # So that a finished trial's files do not burden the next.
-_KAFKA_SETTINGS = {"log.segment.delete.delay.ms": 0}
+_KAFKA_SETTINGS = {"log.segment.delete.delay.ms": 1000}
 _JVM_ON_SIGTERM = 143
 
 
 class System:
     """Its processes have not been started."""
 
-    def __init__(self, name: str, folder: Path):
+    def __init__(self, name: str, folder: Path, scale: float):
         self.name, self.folder = name, folder
+        self.pause_s = min(1.5 * scale, 1.5) if name == "kafka" else 0
         if name == "kafka":
             self.cluster = KafkaCluster(folder, settings=_KAFKA_SETTINGS, controller_apart=True)
             self.cluster.format()
@@ -80,6 +81,8 @@ class System:
         """A new one, of which no replica may be out of sync in the end."""
         name = f"topic-{time.monotonic_ns()}"
         self.create([name], partitions, config)
+        # Kafka lists a new topic as in sync up to a second before its followers fetch it.
+        time.sleep(self.pause_s)
         yield name
         for partition in self.admin.partitions(name):
             assert len(partition.in_sync) == 3, f"a replica fell out of sync: {partition}"
@@ -87,10 +90,10 @@ class System:
 
 
 @contextlib.contextmanager
-def system(name: str) -> Iterator[System]:
+def system(name: str, scale: float) -> Iterator[System]:
     # In the cache, since /tmp may be held in memory.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=paths.CACHE) as folder:
-        made = System(name, Path(folder))
+        made = System(name, Path(folder), scale)
         try:
             with contextlib.closing(made.cluster):
                 yield made

@@ -113,7 +113,7 @@ def faults(system: System, terms: Terms) -> Figures:
                 system.stop_broker(broker)
                 system.start_broker(broker)
                 # Millrace moves leaders home in this time, which must count too.
-                time.sleep(terms.scaled(5))
+                time.sleep(4)
             return {"failover_ms": failover_s * 1e3, "gap_ms": probe.longest_wait_s(began) * 1e3}
 
 

@@ -23,6 +23,8 @@ _BROKER_JVM = [
     "-XX:+ExplicitGCInvokesConcurrent",
     "-XX:MaxInlineLevel=15",
 ]
+# A compiler thread that retired would take its CPU time along, by which the benchmark tells warmth.
+_BROKER_JVM += ["-XX:-UseDynamicNumberOfCompilerThreads"]
 
 
 class KafkaCluster:

@@ -35,6 +35,12 @@ pub(crate) async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result
 }
 
 pub(crate) async fn create(bootstrap: &str, name: &TopicName, partitions: i32) -> Result<()> {
+    // Kafka would also place replicas on brokers that are still starting.
+    let mut connection = Connection::open(bootstrap).await?;
+    let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
+    if connection.call(9, &no_topics).await?.brokers.len() < 3 {
+        return Err("fewer than three brokers are up".into());
+    }
     let minimum = CreatableTopicConfig::default()
         .with_name("min.insync.replicas".into())
         .with_value(Some("2".into()));
@@ -44,7 +50,7 @@ pub(crate) async fn create(bootstrap: &str, name: &TopicName, partitions: i32) -
         .with_replication_factor(3)
         .with_configs(vec![minimum]);
     let request = CreateTopicsRequest::default().with_topics(vec![topic]);
-    let answer = Connection::open(bootstrap).await?.call(5, &request).await?;
+    let answer = connection.call(5, &request).await?;
     let codes = answer.topics.iter().map(|topic| topic.error_code);
     codes
         .filter(|&code| code != ResponseError::TopicAlreadyExists.code())
