@@ -22,7 +22,7 @@ pub(crate) fn run(
     log_level: Level,
     command: impl AsyncFnOnce(CancellationToken) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    allocator::keep_to_an_arena_a_core();
+    allocator::configure();
     start_logging(log_level);
     abort_on_panic();
     raise_open_file_limit();

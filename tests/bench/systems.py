@@ -1,6 +1,7 @@
 """The two systems, each as three brokers and the process that leads them."""
 
 import contextlib
+import os
 import shutil
 import sys
 import tempfile
@@ -49,6 +50,15 @@ class System:
     def compiling_s(self) -> float:
         """The CPU time of its JIT compilers."""
         return sum(process.cpu_s("CompilerThre") for process in self.cluster.processes)
+
+    def evict_logs(self) -> None:
+        """From the page cache."""
+        os.sync()
+        for folder, _, names in os.walk(self.folder):
+            for name in (it for it in names if it.endswith(".log")):
+                # A deleted topic's may go meanwhile.
+                with contextlib.suppress(FileNotFoundError), Path(folder, name).open() as log:
+                    os.posix_fadvise(log.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def stop_broker(self, broker: int) -> None:
         self.cluster.brokers[broker].terminate(_JVM_ON_SIGTERM if self.name == "kafka" else 0)

@@ -43,18 +43,20 @@ def warm_up(system: System, terms: Terms) -> None:
 
 
 def large(system: System, terms: Terms) -> Figures:
-    """Fills a topic, and reads it back while another is written to."""
+    """Fills a topic, and reads it back twice while another is written to."""
     with system.topic() as topic, system.topic() as other:
         records = terms.scaled(10**6)
         figures = metered(system, lambda: _light(system, topic, LARGE, records=records))
         terms.peaks.setdefault("large", figures["records_per_s"])
-        os.sync()
-        writes = LARGE | {"batch_records": 25, "rate": 20_000, "seconds": terms.scaled(3)}
+        system.evict_logs()
+        writes = LARGE | {"batch_records": 25, "rate": 20_000, "seconds": terms.scaled(4)}
         with loads.generating(system.address, other, **writes):
-            backlog = _light(system, topic, {}, producers=0, records=figures["records"])
+            whole = {"producers": 0, "records": figures["records"]}
+            cold, cached = (_light(system, topic, whole)["seconds"] for _ in range(2))
     size_bytes = figures["records"] * LARGE["record_bytes"]
     return figures | {
-        "backlog_mib_per_s": size_bytes / backlog["seconds"] / 2**20,
+        "cold_mib_per_s": size_bytes / cold / 2**20,
+        "cached_mib_per_s": size_bytes / cached / 2**20,
         "cpu_s_per_gb": figures["cpu_s"] / size_bytes * 1e9,
     }
 

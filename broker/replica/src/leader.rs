@@ -17,6 +17,8 @@ pub(crate) struct Leader<W> {
     pub(crate) epoch: LeaderEpoch,
     /// Where the log ended when this leadership began. All that was ever committed is below it.
     epoch_start: Offset,
+    /// Our floor when it began, which may be the only trace of an earlier deletion.
+    inherited_floor: Offset,
     followers: Vec<Progress>,
     pub(crate) proposal: Option<Proposal>,
     awaiting_commit: Waiters<W>,
@@ -49,6 +51,7 @@ impl<W> Leader<W> {
             shared.high_watermark.max(partition.committed).clamp(log.floor(), end);
         shared.emit(Effect::Committed(epoch, shared.high_watermark));
         let mut leader = Leader {
+            inherited_floor: log.floor(),
             log,
             epoch,
             epoch_start: end,
@@ -173,6 +176,21 @@ impl<W> Leader<W> {
         holders.map(|follower| follower.broker).collect()
     }
 
+    pub(crate) fn marks(&self, shared: &Shared<W>, follower: BrokerId) -> Marks {
+        // A member has missed no deletion, and is spared a checkpoint for what retention took.
+        let is_member = shared.view.partition.in_sync.contains(&follower);
+        Marks {
+            high_watermark: shared.high_watermark,
+            floor: if is_member { self.log.deleted_below() } else { self.floor_to_join() },
+            compacted: shared.compacted_everywhere,
+        }
+    }
+
+    /// Not our present floor, which retention could keep ahead of a slow follower for ever.
+    fn floor_to_join(&self) -> Offset {
+        self.log.deleted_below().max(self.inherited_floor)
+    }
+
     pub(crate) fn handle_follow(
         &mut self,
         shared: &mut Shared<W>,
@@ -238,10 +256,11 @@ impl<W> Leader<W> {
             Some(_) => compacted.fold(self.log.durably_compacted(), Offset::min),
             None => Offset(0),
         };
-        for follower in &mut self.followers {
-            let marks = marks(shared, &self.log, follower.broker);
-            if let Some(subscription) = follower.announce_marks(marks) {
-                shared.emit(Effect::Feed(follower.broker, subscription));
+        for at in 0..self.followers.len() {
+            let broker = self.followers[at].broker;
+            let marks = self.marks(shared, broker);
+            if let Some(subscription) = self.followers[at].announce_marks(marks) {
+                shared.emit(Effect::Feed(broker, subscription));
             }
         }
     }
@@ -265,7 +284,7 @@ impl<W> Leader<W> {
 
     /// Proposes to drop the followers that lag and add those that have caught up.
     fn review_in_sync(&mut self, shared: &mut Shared<W>, now: Moment) {
-        let mut changes = Vec::new();
+        let (mut changes, floor) = (Vec::new(), self.floor_to_join());
         for follower in &mut self.followers {
             let view = &shared.view;
             let is_member = view.partition.in_sync.contains(&follower.broker);
@@ -282,7 +301,7 @@ impl<W> Leader<W> {
             let keeps_up =
                 follower.overdue_at(view.settings.replica_lag_max).is_none_or(|at| at > now);
             let has_all = follower.acked >= Some(shared.high_watermark.max(self.epoch_start))
-                && follower.standing.floor >= self.log.floor();
+                && follower.standing.floor >= floor;
             follower.joining &= may_join && !is_overdue;
             if (is_member && is_overdue) || (may_join && has_all && keeps_up) {
                 changes.push(follower.broker);
@@ -305,16 +324,5 @@ impl<W> Leader<W> {
         let partition_epoch = view.partition.epoch;
         self.proposal = Some(Proposal { leader_epoch: self.epoch, partition_epoch, in_sync });
         shared.emit(Effect::Propose);
-    }
-}
-
-pub(crate) fn marks<W>(shared: &Shared<W>, log: &Log, follower: BrokerId) -> Marks {
-    // One that was away may have missed a deletion, of which our log's start is the only trace. The
-    // others are spared a checkpoint for each step of our retention.
-    let is_member = shared.view.partition.in_sync.contains(&follower);
-    Marks {
-        high_watermark: shared.high_watermark,
-        floor: if is_member { log.deleted_below() } else { log.floor() },
-        compacted: shared.compacted_everywhere,
     }
 }

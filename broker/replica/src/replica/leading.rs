@@ -4,7 +4,6 @@ use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Times
 use millrace_log::{AppendError, Appended};
 
 use super::{Replica, Role};
-use crate::leader::marks;
 use crate::{
     Effect, Follow, Outgoing, Produce, Proposal, ReplicaError, Serving, Standing, Subscription,
 };
@@ -122,8 +121,9 @@ impl<W> Replica<W> {
         subscription: Subscription,
     ) -> Option<Outgoing> {
         let Role::Leader(leader) = &mut self.role else { return None };
+        let marks = leader.marks(&self.shared, to.0);
         let (follower, log) = leader.subscriber(to, subscription)?;
-        follower.poll_send(log, marks(&self.shared, log, to.0))
+        follower.poll_send(log, marks)
     }
 
     /// The batches up to `end` are read and about to be sent. Returns `false` if they must not be:
