@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from bench.report import ROWS, Results
+from bench.report import Results, measured
 
 _WIDTH, _ROW_HEIGHT, _TOP = 760, 24, 56
 # Where Kafka stands, and the width of a factor of ten.
@@ -11,7 +11,7 @@ _LEVEL_X, _DECADE = 370, 165
 
 
 def draw(results: Results) -> str:
-    rows = [row for row in ROWS if row.aim]
+    rows = [row for row in measured(results) if row.aim]
     bottom = _TOP + len(rows) * _ROW_HEIGHT
     title = "Times better than Apache Kafka. A tick marks each aim."
     parts = [

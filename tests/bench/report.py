@@ -8,6 +8,7 @@ from statistics import median
 
 from harness import kafka
 
+SYSTEMS = ("millrace", "kafka")
 # By system, trial and figure, the value of each run. For growth: by what grew, its size and figure.
 Results = dict[tuple[str, object, str], list[float]]
 
@@ -24,7 +25,7 @@ class Row:
         return results[system, self.trial, self.figure]
 
     def advantage(self, results: Results) -> float:
-        ours, theirs = (max(median(self.runs(results, it)), 1e-3) for it in ("millrace", "kafka"))
+        ours, theirs = (max(median(self.runs(results, it)), 1e-3) for it in SYSTEMS)
         return ours / theirs if self.figure.endswith("_per_s") else theirs / ours
 
 
@@ -72,7 +73,17 @@ _GROWTH = {
 }
 
 
-def heading(runs: int) -> str:
+def measured(results: Results) -> list[Row]:
+    return [it for it in ROWS if all((name, it.trial, it.figure) in results for name in SYSTEMS)]
+
+
+def whole(runs: int, results: Results) -> str:
+    """Of what was measured."""
+    parts = [_heading(runs), comparison(results), _floor(results), _growth(results)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _heading(runs: int) -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((n.split(":")[1].strip() for n in lines if n.startswith("model name")), "unknown")
     memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
@@ -84,17 +95,19 @@ def heading(runs: int) -> str:
 
 def comparison(results: Results) -> str:
     lines = []
-    for row in ROWS:
+    for row in measured(results):
         advantage = row.advantage(results)
         aim = f"{row.aim:g}{'' if advantage >= row.aim else ', **missed**'}" if row.aim else ""
-        cells = [_cell(row.runs(results, system)) for system in ("millrace", "kafka")]
+        cells = [_cell(row.runs(results, system)) for system in SYSTEMS]
         lines.append([row.label, *cells, _number(advantage), aim])
     return _table(["Measure", "Millrace", "Kafka", "Times better", "Aim"], lines)
 
 
-def floor(results: Results) -> str:
+def _floor(results: Results) -> str:
+    if any((system, "floor", "cpu_s_per_gb") not in results for system in SYSTEMS):
+        return ""
     columns = []
-    for system in ("millrace", "kafka"):
+    for system in SYSTEMS:
         own, least = (results[system, trial, "cpu_s_per_gb"] for trial in ("large", "floor"))
         columns.append([_cell(own), _cell(least), _number(median(own) / median(least))])
     labels = ["The servers, s", "The floor, measured just after, s", "Multiple of the floor"]
@@ -102,7 +115,7 @@ def floor(results: Results) -> str:
     return _table(["CPU for a gigabyte of large batches", "Millrace", "Kafka"], lines)
 
 
-def growth(results: Results) -> str:
+def _growth(results: Results) -> str:
     tables = []
     for what, (title, labels) in _GROWTH.items():
         sizes = sorted({size for subject, size, _ in results if subject == what})
@@ -110,13 +123,15 @@ def growth(results: Results) -> str:
             [label, *(_cell(results[what, size, figure]) for size in sizes)]
             for figure, label in labels.items()
         ]
-        tables.append(_table([title, *(f"{size:,}" for size in sizes)], lines))
+        if sizes:
+            tables.append(_table([title, *(f"{size:,}" for size in sizes)], lines))
     return "\n\n".join(tables)
 
 
 def _table(head: list[str], lines: list[list[str]]) -> str:
     head_line, *rest = (f"| {' | '.join(cells)} |" for cells in [head, *lines])
-    return "\n".join([head_line, "|---" + "|--:" * (len(head) - 1) + "|", *rest])
+    rule = "|---" + "|--:" * (len(head) - 1) + "|"
+    return "\n".join([head_line, rule, *rest]) if rest else ""
 
 
 def _cell(values: Sequence[float]) -> str:

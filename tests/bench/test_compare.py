@@ -7,8 +7,6 @@ from xml.etree import ElementTree
 from bench import report
 from harness import paths
 
-SYSTEMS = ("millrace", "kafka")
-
 
 def test_every_trial_runs(capsys, tmp_path):
     chart = tmp_path / "chart.svg"
@@ -24,9 +22,8 @@ def test_every_trial_runs(capsys, tmp_path):
 
 def test_more_is_better_only_for_a_rate():
     def line(figure: str, ours: list[float], theirs: list[float]) -> str:
-        results = {(it, row.trial, row.figure): [1.0] for row in report.ROWS for it in SYSTEMS}
-        (row,) = (it for it in report.ROWS if (it.trial, it.figure) == ("small", figure))
-        results["millrace", "small", figure], results["kafka", "small", figure] = ours, theirs
+        results = {("millrace", "small", figure): ours, ("kafka", "small", figure): theirs}
+        (row,) = report.measured(results)
         (found,) = (it for it in report.comparison(results).splitlines() if row.label in it)
         return found.removeprefix(f"| {row.label} ")
 

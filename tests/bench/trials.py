@@ -123,18 +123,14 @@ def crowded(system: System, terms: Terms) -> Figures:
     """A leader is killed among 10,000 partitions, and stays down."""
     topics = [f"crowd-{n}" for n in range(10)]
     system.create(topics, max(terms.scaled(1000), 12))
+    _settle(system, terms)
     fill(system, topics)
-    # The failover must not pay for what is left to do of their creation.
-    for _ in range(terms.scaled(30)):
-        if metered(system, lambda: time.sleep(2) or {})["cpu_s"] < 1:
-            break
+    _settle(system, terms)
     with Probe(system, topics) as probe:
         return {"failover_ms": fail_over(system, probe, topics[0]) * 1e3}
 
 
-# On warm clusters that serve all runs; and on a new one for each run.
 LOADS = [large, floor, small, small_fixed, small_paced, large_paced, synced, java_large, java_small]
-FAULTS = [faults, crowded]
 
 
 def fill(system: System, topics: list[str]) -> None:
@@ -170,6 +166,14 @@ def metered(system: System, load: Callable[[], Figures]) -> Figures:
         "cpu_s": sum(process.cpu_s() for process in processes) - before_s,
         "memory_mib": max(broker.peak_resident_bytes() for broker in brokers) / 2**20,
     }
+
+
+def _settle(system: System, terms: Terms) -> None:
+    """Kafka lists new partitions long before it has done with them."""
+    for _ in range(terms.scaled(100)):
+        if metered(system, lambda: time.sleep(2) or {})["cpu_s"] < 1.5:
+            break
+    system.await_in_sync()
 
 
 def _light(system: System, topic: str, shape: dict, **options: int) -> Figures:
