@@ -5,7 +5,7 @@ from html import escape
 
 from bench.report import Results, measured
 
-_WIDTH, _ROW_HEIGHT, _TOP = 760, 24, 56
+_WIDTH, _ROW_HEIGHT, _TOP = 850, 24, 56
 # Where Kafka stands, and the width of a factor of ten.
 _LEVEL_X, _DECADE = 370, 165
 
@@ -37,4 +37,4 @@ def draw(results: Results) -> str:
 
 
 def _x(factor: float) -> int:
-    return round(_LEVEL_X + _DECADE * math.log10(min(max(factor, 0.25), 130)))
+    return round(_LEVEL_X + _DECADE * math.log10(min(max(factor, 0.25), 400)))
