@@ -31,7 +31,7 @@ impl Growth {
 
 pub(crate) async fn bound_recovery(node: Arc<Node>) {
     loop {
-        node.growth.review.notified().await;
+        node.disk.growth.review.notified().await;
         let mut logs = Vec::new();
         for hosted in node.all_replicas() {
             let unchecked = hosted.with(&node, |it| Some(it.log()?.unchecked_bytes()));

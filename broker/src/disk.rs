@@ -10,6 +10,8 @@ use millrace_log::{Disk, FileDisk};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use crate::checkpoints::Growth;
+
 /// Each kind of work has its own threads, so that a backlog being read holds up no commit.
 const MAX_CONCURRENT_READS: usize = 8;
 const MAX_CONCURRENT_WRITES: usize = 32;
@@ -18,6 +20,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub(crate) struct DiskPool {
     pub(crate) files: Arc<dyn Disk>,
+    pub(crate) growth: Growth,
     in_sync_reads: Arc<Semaphore>,
     other_reads: Arc<Semaphore>,
     writes: Arc<Semaphore>,
@@ -37,6 +40,7 @@ impl DiskPool {
     pub(crate) fn new(max_open_files: usize) -> DiskPool {
         DiskPool {
             files: Arc::new(FileDisk::new(max_open_files)),
+            growth: Growth::default(),
             in_sync_reads: Arc::new(Semaphore::new(MAX_CONCURRENT_READS)),
             other_reads: Arc::new(Semaphore::new(MAX_CONCURRENT_READS)),
             writes: Arc::new(Semaphore::new(MAX_CONCURRENT_WRITES)),
@@ -70,7 +74,8 @@ impl DiskPool {
     }
 
     /// Runs a write to the page cache on the calling thread.
-    pub(crate) fn append<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn append<T>(&self, size_bytes: usize, work: impl FnOnce() -> T) -> T {
+        self.growth.note(size_bytes);
         self.appends.track(work)
     }
 

@@ -14,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 use crate::Error;
 use crate::api::Peers;
 use crate::capacity::Room;
-use crate::checkpoints::Growth;
 use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
 use crate::hang_up::HangUp;
@@ -36,7 +35,6 @@ pub(crate) struct Node {
     pub(crate) volume: Volume,
     pub(crate) disk: DiskPool,
     pub(crate) room: Room,
-    pub(crate) growth: Growth,
     /// The synced copy. It is published after the replicas have taken it in.
     pub(crate) state: watch::Sender<Arc<ClusterState>>,
     pub(crate) replicas: RwLock<HashMap<PartitionId, Arc<Hosted>>>,

@@ -96,7 +96,6 @@ impl Broker {
             volume,
             disk: DiskPool::new(descriptors.log_files),
             room: Room::unmeasured(),
-            growth: Default::default(),
             state: watch::Sender::new(Arc::new(self.state)),
             replicas: Default::default(),
             shards: Default::default(),

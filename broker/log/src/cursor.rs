@@ -135,8 +135,8 @@ impl<'a> Cursor<'a> {
     /// Reads the next `size_bytes` in one go, and makes them all that the buffer holds.
     pub(crate) fn load(&mut self, size_bytes: usize) -> Result<&[u8], LogError> {
         let left_bytes = self.size_bytes - self.mark.position;
-        let mut buffer = vec![0; left_bytes.min(size_bytes as u64) as usize];
-        self.folder.read(&self.path, self.mark.position, &mut buffer)?;
+        let size_bytes = left_bytes.min(size_bytes as u64) as usize;
+        let buffer = self.folder.read(&self.path, self.mark.position, size_bytes)?;
         (self.buffer, self.buffer_position) = (buffer, self.mark.position);
         Ok(&self.buffer)
     }

@@ -163,8 +163,13 @@ impl Folder {
     }
 
     /// Reads bytes that are known to have been written.
-    pub(crate) fn read(&self, path: &Path, at: u64, buffer: &mut [u8]) -> Result<(), LogError> {
-        self.disk.read(path, at, buffer).map_err(|error| unreadable(path, error))
+    pub(crate) fn read(
+        &self,
+        path: &Path,
+        at: u64,
+        size_bytes: usize,
+    ) -> Result<Vec<u8>, LogError> {
+        self.disk.read(path, at, size_bytes).map_err(|error| unreadable(path, error))
     }
 
     pub(crate) fn size_bytes(&self, path: &Path) -> Result<u64, LogError> {
@@ -172,9 +177,7 @@ impl Folder {
     }
 
     pub(crate) fn load(&self, path: &Path) -> Result<Vec<u8>, LogError> {
-        let mut bytes = vec![0; self.size_bytes(path)? as usize];
-        self.read(path, 0, &mut bytes)?;
-        Ok(bytes)
+        self.read(path, 0, self.size_bytes(path)? as usize)
     }
 
     pub(crate) fn remove(&self, name: Name) -> Result<(), LogError> {

@@ -110,8 +110,7 @@ impl Index {
 }
 
 fn read_entry(folder: &Folder, path: &Path, id: SegmentId, number: u64) -> Option<Mark> {
-    let mut entry = [0; ENTRY_BYTES];
-    folder.disk.read(path, number * ENTRY_BYTES as u64, &mut entry).ok()?;
+    let entry = folder.disk.read(path, number * ENTRY_BYTES as u64, ENTRY_BYTES).ok()?;
     let (mut mark, stated) = entry.split_last_chunk()?;
     let intact = checksum(mark, id, number) == u32::from_be_bytes(*stated);
     Mark::decode(&mut mark).ok().filter(|_| intact)

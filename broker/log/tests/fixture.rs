@@ -37,9 +37,7 @@ pub(crate) fn file(dir: impl AsRef<Path>, base: i64, extension: &str) -> PathBuf
 pub(crate) fn contents(disk: &dyn Disk, dir: impl AsRef<Path>) -> Vec<(String, Vec<u8>)> {
     let load = |name: String| {
         let path = dir.as_ref().join(&name);
-        let mut bytes = vec![0; disk.size_bytes(&path).unwrap() as usize];
-        disk.read(&path, 0, &mut bytes).unwrap();
-        (name, bytes)
+        (name, disk.read(&path, 0, disk.size_bytes(&path).unwrap() as usize).unwrap())
     };
     disk.list(dir.as_ref()).unwrap().into_iter().map(load).collect()
 }

@@ -116,7 +116,6 @@ pub(super) async fn append(
         topics.push((named, outcomes));
     }
     if stored_bytes > 0 {
-        node.growth.note(stored_bytes);
         node.tails.charge_rest_of_request(frame_bytes.saturating_sub(stored_bytes));
     }
     Produced(topics)
@@ -179,7 +178,9 @@ fn append_one(
             let early = AppendError::OutOfOrderSequence { producer_id, expected: 0, received };
             return Err(Failure::from(ReplicaError::from(early)));
         }
-        Ok(node.disk.append(|| replica.handle_produce(produce, terms.now, terms.wall))?)
+        Ok(node
+            .disk
+            .append(size_bytes, || replica.handle_produce(produce, terms.now, terms.wall))?)
     })?;
     let append_time = settings.log_append_time.then_some(appended.max_timestamp);
     let stored_bytes = appended.bytes.map_or(0, |bytes| bytes.len());

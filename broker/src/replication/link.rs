@@ -95,13 +95,13 @@ async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Stat
             };
             link.grant(size_bytes as u64);
             let Some(hosted) = node.replica(id) else { continue };
-            node.growth.note(size_bytes);
             hosted.with(node, |replica| {
                 if !node.room.take(size_bytes) {
                     return replica.handle_no_room(subscription, now);
                 }
-                node.disk
-                    .append(|| replica.handle_leader_message(subscription, message, now, wall));
+                node.disk.append(size_bytes, || {
+                    replica.handle_leader_message(subscription, message, now, wall)
+                });
             });
         }
     }

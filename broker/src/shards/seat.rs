@@ -206,11 +206,10 @@ impl<M: Machine> Seat<M> {
         let batch = CheckedBatch::own(&builder);
         // Counted, but not refused: the reserve is there for such writes.
         node.room.take(size_bytes);
-        node.growth.note(size_bytes);
         let appended = self.hosted.with(node, |replica| {
             replica.serving(Some(self.epoch))?;
             let produce = Produce { batch, acks: Acks::None, deadline: now + PATIENCE };
-            node.disk.append(|| replica.handle_produce(produce, now, wall))
+            node.disk.append(size_bytes, || replica.handle_produce(produce, now, wall))
         });
         appended.ok().map(|appended| appended.end)
     }

@@ -125,8 +125,7 @@ fn specimen() -> Result<Vec<File>, AppendError> {
     }
     let load = |name: String| {
         let path = Path::new(DIR).join(&name);
-        let mut bytes = vec![0; disk.size_bytes(&path)? as usize];
-        disk.read(&path, 0, &mut bytes)?;
+        let bytes = disk.read(&path, 0, disk.size_bytes(&path)? as usize)?;
         let parts = split(&name, &bytes);
         let resealed = split(&name, &seal(&name, parts.clone()));
         let mut pairs = parts.iter().zip(&resealed);

@@ -12,6 +12,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 
 use super::{Disk, WriteBack};
 
@@ -146,8 +148,17 @@ impl Disk for FileDisk {
         self.handle(path, false)?.file.write_all_at(bytes, position)
     }
 
-    fn read(&self, path: &Path, position: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.handle(path, false)?.file.read_exact_at(buffer, position)
+    fn read(&self, path: &Path, position: u64, size_bytes: usize) -> io::Result<Vec<u8>> {
+        let (file, mut bytes) = (&self.handle(path, false)?.file, Vec::with_capacity(size_bytes));
+        while bytes.len() < size_bytes {
+            let at = position + bytes.len() as u64;
+            // The standard library would have the buffer zeroed first.
+            if retry_on_intr(|| pread(file, spare_capacity(&mut bytes), at))? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        bytes.truncate(size_bytes);
+        Ok(bytes)
     }
 
     fn size_bytes(&self, path: &Path) -> io::Result<u64> {

@@ -152,13 +152,11 @@ impl Disk for MemoryDisk {
         if full { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
-    fn read(&self, path: &Path, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+    fn read(&self, path: &Path, position: u64, size_bytes: usize) -> io::Result<Vec<u8>> {
         let mut device = self.0.lock();
-        device.counts.read_bytes += buffer.len() as u64;
-        let range = position as usize..position as usize + buffer.len();
-        let bytes = device.file(path)?.bytes().get(range).ok_or(ErrorKind::UnexpectedEof)?;
-        buffer.copy_from_slice(bytes);
-        Ok(())
+        device.counts.read_bytes += size_bytes as u64;
+        let range = position as usize..position as usize + size_bytes;
+        Ok(device.file(path)?.bytes().get(range).ok_or(ErrorKind::UnexpectedEof)?.to_vec())
     }
 
     fn size_bytes(&self, path: &Path) -> io::Result<u64> {

@@ -20,8 +20,8 @@ pub trait Disk: Debug + Send + Sync {
     /// Writes all of `bytes` into an existing file. A failure may leave a part of them written.
     fn write(&self, path: &Path, position: u64, bytes: &[u8]) -> io::Result<()>;
 
-    /// Fills `buffer`, or fails with [`io::ErrorKind::UnexpectedEof`].
-    fn read(&self, path: &Path, position: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Reads that many bytes, or fails with [`io::ErrorKind::UnexpectedEof`].
+    fn read(&self, path: &Path, position: u64, size_bytes: usize) -> io::Result<Vec<u8>>;
 
     fn size_bytes(&self, path: &Path) -> io::Result<u64>;
 

@@ -1,7 +1,8 @@
-//! Reading one partition for a fetch.
+//! Reading the partitions of a fetch.
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use millrace_cluster::{BrokerId, LeaderEpoch, Offset};
@@ -17,6 +18,7 @@ use crate::api::lookup;
 use crate::disk::Reader;
 use crate::hosted::{Hosted, Locked, Read};
 use crate::node::Node;
+use crate::tail::Batches;
 
 const FIRST_VERSION_WITH_FOLLOWERS: i16 = 11;
 
@@ -39,12 +41,61 @@ pub(super) struct Tally<'a> {
     /// Followers that would serve the client better.
     pub(super) nearer: Vec<BrokerId>,
     pub(super) size_bytes: usize,
+    /// The most that the planned reads may add.
+    pub(super) planned_bytes: usize,
     pub(super) max_bytes: usize,
     pub(super) share: &'a mut Share,
     /// What the first read that the budget could not cover would take.
     pub(super) lacking_bytes: Option<usize>,
     /// There is an error to report, or more is there than fits.
     pub(super) is_pressing: bool,
+}
+
+/// Adds what has been committed since the last call.
+///
+/// Reads from disk run together, as far as that gives each partition what it would get in its turn.
+pub(super) async fn gather(
+    mut cursors: &mut [Cursor],
+    node: &Arc<Node>,
+    wake: &Arc<Notify>,
+    tally: &mut Tally<'_>,
+) {
+    while !cursors.is_empty() {
+        let (mut reads, mut passed) = (Vec::new(), 0);
+        for cursor in cursors.iter_mut() {
+            let taken_bytes = tally.size_bytes + tally.planned_bytes;
+            if !reads.is_empty() && taken_bytes + cursor.room_bytes > tally.max_bytes {
+                break;
+            }
+            if let Some(hosted) = cursor.hosted.clone() {
+                match cursor.plan(&hosted, node, wake, tally) {
+                    Ok(None) => {}
+                    Ok(Some(Read::Cached(batches))) => cursor.take(node, Ok(batches), tally),
+                    Ok(Some(read)) => reads.push(read_from_disk(passed, hosted, node, read)),
+                    Err(failure) => cursor.take(node, Err(failure), tally),
+                }
+            }
+            passed += 1;
+        }
+        let outcomes = join_all(reads).await;
+        let first = outcomes.first().map(|&(at, _)| at);
+        for (at, outcome) in outcomes {
+            cursors[at].take_from_disk(node, outcome, tally);
+        }
+        tally.planned_bytes = 0;
+        // The right to a batch beyond the limits passes on, if the first read made no use of it.
+        let next = first.filter(|_| tally.size_bytes == 0).map_or(passed, |first| first + 1);
+        cursors = &mut cursors[next..];
+    }
+}
+
+async fn read_from_disk(
+    at: usize,
+    hosted: Arc<Hosted>,
+    node: &Arc<Node>,
+    read: Read,
+) -> (usize, Result<Batches, LogError>) {
+    (at, hosted.finish_read(node, Reader::Other, read).await)
 }
 
 impl Cursor {
@@ -73,24 +124,25 @@ impl Cursor {
         cursor
     }
 
-    pub(super) fn fail(&mut self, code: Code) {
+    fn fail(&mut self, code: Code) {
         (self.hosted, self.fetched) = (None, FetchedPartition::failed(self.fetched.index, code));
         // As in Kafka.
         let is_unknown = matches!(code, Code::UnknownTopicOrPartition | Code::UnknownTopicId);
         self.fetched.aborted = is_unknown.then(Vec::new);
     }
 
-    /// Adds what has been committed since the last call.
-    pub(super) async fn gather(
+    /// Notes the partition's offsets, and reserves the memory for a read.
+    fn plan(
         &mut self,
+        hosted: &Arc<Hosted>,
         node: &Arc<Node>,
         wake: &Arc<Notify>,
         tally: &mut Tally<'_>,
-    ) -> Result<(), Failure> {
-        let Some(hosted) = self.hosted.clone() else { return Ok(()) };
-        let max_bytes = self.room_bytes.min(tally.max_bytes.saturating_sub(tally.size_bytes));
+    ) -> Result<Option<Read>, Failure> {
+        let taken_bytes = tally.size_bytes + tally.planned_bytes;
+        let max_bytes = self.room_bytes.min(tally.max_bytes.saturating_sub(taken_bytes));
         // The first batch comes whole, or a client with small limits could never get past it.
-        let at_least_one = tally.size_bytes == 0;
+        let at_least_one = taken_bytes == 0;
         let mut first_bytes = 0;
         let read = hosted.with(node, |replica| {
             let serving = serve(replica, tally.version, self.stated_epoch, self.next)?;
@@ -115,39 +167,63 @@ impl Cursor {
             let read = replica.read(self.next, self.visible_end(), max_bytes, at_least_one);
             Ok(Some(read.ok_or(ReplicaError::NotLeader)?))
         })?;
-        let Some(read) = read else {
-            tally.is_pressing = true;
-            return Ok(());
-        };
         let needed_bytes = match &read {
-            Read::Cached(batches) => batches.size_bytes(),
-            Read::OnDisk(_) => max_bytes.max(first_bytes),
-        };
-        if needed_bytes > 0 && !tally.share.try_cover(tally.size_bytes + needed_bytes) {
-            tally.lacking_bytes.get_or_insert(needed_bytes);
-            return Ok(());
-        }
-        let was_unlocked = matches!(read, Read::OnDisk(_));
-        let batches = match hosted.finish_read(node, Reader::Other, read).await {
-            // Retention or compaction overtook the read. The client asks again.
-            Err(LogError::Stale) => {
+            None => {
                 tally.is_pressing = true;
-                return Ok(());
+                return Ok(None);
             }
-            batches => batches?,
+            Some(Read::Cached(batches)) => batches.size_bytes(),
+            Some(Read::OnDisk(_)) => max_bytes.max(first_bytes),
         };
-        if was_unlocked {
-            let is_same_role =
-                hosted.with(node, |it| serve(it, tally.version, self.epoch, self.next).is_ok());
-            is_same_role.then_some(()).ok_or(ReplicaError::NotLeader)?;
+        if needed_bytes > 0 && !tally.share.try_cover(taken_bytes + needed_bytes) {
+            tally.lacking_bytes.get_or_insert(needed_bytes);
+            return Ok(None);
         }
+        if matches!(read, Some(Read::OnDisk(_))) {
+            tally.planned_bytes += needed_bytes;
+        }
+        Ok(read)
+    }
+
+    fn take_from_disk(
+        &mut self,
+        node: &Arc<Node>,
+        outcome: Result<Batches, LogError>,
+        tally: &mut Tally<'_>,
+    ) {
+        let is_same_role = |hosted: &Arc<Hosted>| {
+            hosted.with(node, |it| serve(it, tally.version, self.epoch, self.next).is_ok())
+        };
+        let outcome = match outcome {
+            // Retention or compaction overtook the read. The client asks again.
+            Err(LogError::Stale) => return tally.is_pressing = true,
+            Err(error) => Err(error.into()),
+            Ok(batches) if self.hosted.as_ref().is_some_and(is_same_role) => Ok(batches),
+            Ok(_) => Err(ReplicaError::NotLeader.into()),
+        };
+        self.take(node, outcome, tally);
+    }
+
+    fn take(&mut self, node: &Arc<Node>, outcome: Result<Batches, Failure>, tally: &mut Tally<'_>) {
+        if let Err(failure) = outcome.and_then(|batches| self.add(node, batches, tally)) {
+            self.fail(failure.code);
+            tally.is_pressing = true;
+        }
+    }
+
+    fn add(
+        &mut self,
+        node: &Arc<Node>,
+        batches: Batches,
+        tally: &mut Tally<'_>,
+    ) -> Result<(), Failure> {
         let size_bytes = batches.size_bytes();
         tally.size_bytes += size_bytes;
         tally.is_pressing |= batches.end < self.visible_end();
         self.room_bytes = self.room_bytes.saturating_sub(size_bytes);
         let from = std::mem::replace(&mut self.next, batches.end);
         if size_bytes > 0
-            && let Some(listed) = &mut self.fetched.aborted
+            && let (Some(hosted), Some(listed)) = (&self.hosted, &mut self.fetched.aborted)
         {
             let aborted = hosted.with(node, |it| {
                 serve(it, tally.version, self.epoch, self.next)?.aborted(from, self.next)

@@ -96,6 +96,7 @@ impl Fetcher {
             version,
             nearer: nearer_brokers(node, &state, &request.rack_id),
             size_bytes: 0,
+            planned_bytes: 0,
             max_bytes: 0,
             share: shares.answer,
             lacking_bytes: None,
@@ -111,12 +112,7 @@ impl Fetcher {
                     .clamp(MIN_RESPONSE_BYTES, MAX_RESPONSE_BYTES)
             };
             tally.max_bytes = max_bytes.min(granted_bytes.take().unwrap_or_else(fair_bytes));
-            for cursor in &mut cursors {
-                if let Err(failure) = cursor.gather(node, &self.wake, &mut tally).await {
-                    cursor.fail(failure.code);
-                    tally.is_pressing = true;
-                }
-            }
+            cursor::gather(&mut cursors, node, &self.wake, &mut tally).await;
             tally.share.resize(tally.size_bytes);
             if let Some(lacking_bytes) = tally.lacking_bytes.take() {
                 if tally.size_bytes > 0 || tally.is_pressing {

@@ -173,12 +173,10 @@ fn append(
         (node.clock.now(), node.clock.wall(), oneshot::channel());
     hosted.with(node, |replica| {
         replica.serving(None)?.check_marker(marker, bumps)?;
-        let produce = Produce {
-            batch: marker.batch(wall),
-            acks: Acks::All(waiter),
-            deadline: now + COMMIT_TIMEOUT,
-        };
-        node.disk.append(|| replica.handle_produce(produce, now, wall))?;
+        let batch = marker.batch(wall);
+        let size_bytes = batch.header().size_bytes;
+        let produce = Produce { batch, acks: Acks::All(waiter), deadline: now + COMMIT_TIMEOUT };
+        node.disk.append(size_bytes, || replica.handle_produce(produce, now, wall))?;
         Ok(committed)
     })
 }
