@@ -7,7 +7,9 @@ use millrace_cluster::{self as cluster, BrokerEpoch, BrokerStatus, ClusterState,
 use millrace_journal::Journal;
 use millrace_rpc::proto::broker_health_server::BrokerHealthServer;
 use millrace_rpc::proto::broker_server::BrokerServer;
-use millrace_rpc::{Clock, Coordinators, Listener, MAX_MESSAGE_BYTES, bind_tcp, probe};
+use millrace_rpc::{
+    Clock, Coordinators, Listener, MAX_MESSAGE_BYTES, bind_tcp, probe, replication,
+};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +18,7 @@ use crate::capacity::{Descriptors, Room, measure_room};
 use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
 use crate::disk::DiskPool;
 use crate::node::Node;
+use crate::replication::serve_follower;
 use crate::volume::Volume;
 use crate::{Error, Options, api, checkpoints, compaction, hosting, shards, timers};
 
@@ -157,6 +160,8 @@ impl Broker {
 async fn serve_peers(node: Arc<Node>, copy: StateCopy, peers: Listener) {
     let main = BrokerServer::new(PeerService { node: node.clone(), copy })
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let leader = node.clone();
+    let main = replication::serve(move |stream| serve_follower(leader.clone(), stream), main);
     let checks = BrokerHealthServer::new(HealthService(node.clone()))
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
     if let Err(cause) = peers.serve(node.security.clone(), main, checks, node.halt.clone()).await {

@@ -3,19 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::BoxStream;
 use millrace_cluster::Sequence;
 use millrace_rpc::proto::describe_logs_response::{EpochEnd, Log};
 use millrace_rpc::proto::{
-    DescribeLogsRequest, DescribeLogsResponse, FollowerMessage, InspectRequest, InspectResponse,
-    LeaderMessage, PushRequest, PushResponse, broker_server,
+    DescribeLogsRequest, DescribeLogsResponse, InspectRequest, InspectResponse, PushRequest,
+    PushResponse, broker_server,
 };
 use millrace_rpc::{Role, authorize, proto};
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status};
 
 use super::{StateCopy, admit};
+use crate::api;
 use crate::node::Node;
-use crate::{api, replication};
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 const DESCRIBED_EPOCHS: usize = 1024;
@@ -28,8 +27,6 @@ pub(crate) struct PeerService {
 
 #[tonic::async_trait]
 impl broker_server::Broker for PeerService {
-    type ReplicateStream = BoxStream<'static, Result<LeaderMessage, Status>>;
-
     async fn push(&self, request: Request<PushRequest>) -> Result<Response<PushResponse>, Status> {
         authorize(&request, &[Role::Coordinator])?;
         self.copy.accept(request.into_inner()).await?;
@@ -89,16 +86,6 @@ impl broker_server::Broker for PeerService {
     ) -> Result<Response<proto::PartitionCodes>, Status> {
         authorize(&request, &[Role::Broker])?;
         api::serve_markers(&self.node, request.into_inner()).await.map(Response::new)
-    }
-
-    async fn replicate(
-        &self,
-        request: Request<Streaming<FollowerMessage>>,
-    ) -> Result<Response<Self::ReplicateStream>, Status> {
-        authorize(&request, &[Role::Broker])?;
-        replication::serve_follower(self.node.clone(), request.into_inner())
-            .await
-            .map(Response::new)
     }
 }
 

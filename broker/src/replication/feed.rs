@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::stream::{self, Stream};
 use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
 use millrace_replica::{Follow, FromLeader, Outgoing, Subscription};
+use millrace_rpc::Inbound;
 use millrace_rpc::proto::leader_message::Item;
 use millrace_rpc::proto::{FollowerMessage, LeaderMessage};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::messages::{decode_follow, decode_standing, decode_subscription, encode_item};
 use crate::disk::Reader;
@@ -45,8 +46,8 @@ struct Queue {
 
 pub(crate) async fn serve_follower(
     node: Arc<Node>,
-    mut incoming: Streaming<FollowerMessage>,
-) -> Result<BoxStream<'static, Result<LeaderMessage, Status>>, Status> {
+    mut incoming: Inbound<FollowerMessage>,
+) -> Result<impl Stream<Item = LeaderMessage>, Status> {
     let hello = incoming.message().await?.and_then(|first| first.hello);
     let (from, leader) = hello
         .and_then(|hello| Some((hello.from?, hello.leader)))
@@ -58,10 +59,9 @@ pub(crate) async fn serve_follower(
     let feed = Arc::new(Feed { follower, queue: Mutex::default(), changed: Notify::new() });
     let (offers, accepted) = Default::default();
     node.spawn(Intake { node: node.clone(), feed: feed.clone(), offers, accepted }.run(incoming));
-    let messages = stream::unfold((node, feed), |(node, feed)| async move {
-        Some((Ok(feed.next_message(&node).await?), (node, feed)))
-    });
-    Ok(messages.boxed())
+    Ok(stream::unfold((node, feed), |(node, feed)| async move {
+        Some((feed.next_message(&node).await?, (node, feed)))
+    }))
 }
 
 impl Feed {
@@ -167,7 +167,7 @@ struct Intake {
 }
 
 impl Intake {
-    async fn run(mut self, mut incoming: Streaming<FollowerMessage>) {
+    async fn run(mut self, mut incoming: Inbound<FollowerMessage>) {
         let mut states = self.node.state.subscribe();
         let mut retries = tokio::time::interval(OFFER_AGAIN_AFTER);
         retries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);

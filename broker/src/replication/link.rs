@@ -8,10 +8,9 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use millrace_cluster::{BrokerEpoch, BrokerId, ClusterState};
 use millrace_replica::{FromLeader, Lane};
-use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::proto::follower_message::Hello;
 use millrace_rpc::proto::{FollowerMessage, Member};
-use millrace_rpc::{MAX_MESSAGE_BYTES, Role, dial, is_refused};
+use millrace_rpc::{Role, dial, is_refused, replication};
 use parking_lot::Mutex;
 use tonic::Status;
 
@@ -79,11 +78,10 @@ async fn keep_connected(node: Arc<Node>, link: Arc<Link>, leader: BrokerId) {
 
 async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Status> {
     let channel = dial(ends.address, Role::Broker, millrace_rpc::Lane::Main, &node.security);
-    let mut client = BrokerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let hello = Some(Hello { from: Some(ends.me), leader: ends.leader.0 });
     let outgoing = stream::iter([FollowerMessage { hello, ..FollowerMessage::default() }]);
     let outgoing = outgoing.chain(link.clone().begin_stream());
-    let mut incoming = client.replicate(outgoing).await?.into_inner();
+    let mut incoming = replication::follow(channel, outgoing).await?;
     while let Some(message) = incoming.message().await? {
         let (now, wall) = (node.clock.now(), node.clock.wall());
         for item in message.items {

@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod coordinators;
+mod replication;
 mod rig;
 mod security;
 mod transport;
