@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
   name: streamclusters.millrace.dev
 spec:
   group: millrace.dev
@@ -49,6 +51,25 @@ spec:
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              balancing:
+                default:
+                  mode: Auto
+                description: Whether replicas move to even the brokers out, and how fast any replica moves.
+                properties:
+                  mode:
+                    default: Auto
+                    description: With `Auto`, replicas and leaders move until the brokers are even. With `Off`, they move only to empty a broker that is scaled away, to change a replication factor, or on request.
+                    enum:
+                    - Auto
+                    - 'Off'
+                    - false
+                    x-kubernetes-preserve-unknown-fields: true
+                  throttle:
+                    description: The bytes a second that each broker may send, and may receive, for replicas that move, such as `20Mi`. By default `100Mi`.
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                    x-kubernetes-int-or-string: true
+                type: object
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -181,7 +202,7 @@ spec:
                 type: object
               replicas:
                 default: 3
-                description: The number of brokers. It can fall only while the brokers that would go hold no replicas.
+                description: The number of brokers. Those that go are emptied first, so it cannot fall below a topic's replication factor.
                 format: int32
                 maximum: 1000.0
                 minimum: 1.0
@@ -238,7 +259,7 @@ spec:
                     type: string
                   size:
                     default: 10Gi
-                    description: The size of each volume, such as `100Gi`. Fixed once the cluster exists.
+                    description: The size of each volume, such as `100Gi`. It can rise, if the StorageClass allows that.
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                     x-kubernetes-int-or-string: true
@@ -336,6 +357,34 @@ spec:
                   - name
                   type: object
                 type: array
+              moves:
+                description: The replicas that are on their way to other brokers. Absent at rest.
+                nullable: true
+                properties:
+                  message:
+                    default: ''
+                    description: The same in words, with what is awaited.
+                    type: string
+                  moving:
+                    default: 0
+                    description: The replicas whose move has begun.
+                    format: int64
+                    type: integer
+                  remaining:
+                    default: 0
+                    description: Those, and the ones that wait their turn.
+                    format: int64
+                    type: integer
+                  remainingBytes:
+                    default: 0
+                    description: What is left to copy.
+                    format: int64
+                    type: integer
+                  waiting:
+                    default: false
+                    description: Whether something holds a move up.
+                    type: boolean
+                type: object
               observedGeneration:
                 default: -1
                 description: The `metadata.generation` that this status describes; -1 until the operator has seen any.

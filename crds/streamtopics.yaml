@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
   name: streamtopics.millrace.dev
 spec:
   group: millrace.dev
@@ -84,7 +86,7 @@ spec:
                 nullable: true
                 type: integer
               replicationFactor:
-                description: The number of copies of each partition, at most the number of brokers; by default, the cluster's `default.replication.factor`. Fixed once the topic exists.
+                description: The number of copies of each partition, at most the number of brokers; by default, the cluster's `default.replication.factor` when the topic is made. A change copies or drops replicas.
                 format: int32
                 maximum: 32767.0
                 minimum: 1.0
@@ -152,7 +154,7 @@ spec:
                 nullable: true
                 type: integer
               replicationFactor:
-                description: The number of copies that each partition has.
+                description: The number of copies that every partition has.
                 format: int32
                 nullable: true
                 type: integer

@@ -51,17 +51,26 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, create, delete]
-  # storage.deletionPolicy: Delete.
+  # Grown with storage.size, and deleted under storage.deletionPolicy: Delete.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [list, delete]
+    verbs: [get, list, patch, delete]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: millrace-operator-nodes-millrace-system
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+rules:
   # Racks.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -74,6 +83,56 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: millrace-operator
+subjects:
+  - kind: ServiceAccount
+    name: millrace-operator
+    namespace: "millrace-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: millrace-operator-nodes-millrace-system
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: millrace-operator-nodes-millrace-system
+subjects:
+  - kind: ServiceAccount
+    name: millrace-operator
+    namespace: "millrace-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: millrace-operator-lease
+  namespace: "millrace-system"
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [millrace-operator]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: millrace-operator-lease
+  namespace: "millrace-system"
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: millrace-operator-lease
 subjects:
   - kind: ServiceAccount
     name: millrace-operator
@@ -121,10 +180,7 @@ metadata:
     app.kubernetes.io/name: millrace
     app.kubernetes.io/component: operator
 spec:
-  # Clusters serve and fail over without the operator, so one is enough.
   replicas: 1
-  strategy:
-    type: Recreate
   selector:
     matchLabels:
       app.kubernetes.io/name: millrace

@@ -14,6 +14,7 @@ const MAX_CONNECTIONS: u64 = 20_000;
 /// A twentieth of the volume is kept from records, up to this much. Without it, a full volume could
 /// not store the state that shortens a retention or deletes a topic.
 const MAX_RESERVE_BYTES: u64 = 256 << 20;
+const MAX_HEADROOM_BYTES: u64 = 4 << 30;
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The process's descriptors, shared out so that clients cannot take those that the logs need.
@@ -67,6 +68,12 @@ pub(crate) async fn measure_volume(node: &Node) -> Option<(u64, u64)> {
     let volume = unblock(move || rustix::fs::statvfs(path)).await.ok()?;
     let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
     Some((bytes(volume.f_blocks), bytes(volume.f_bavail)))
+}
+
+/// What moves may take. They leave the partitions that are here already some room to grow.
+pub(crate) async fn room_for_moves_bytes(node: &Node) -> u64 {
+    let total_bytes = measure_volume(node).await.map_or(0, |(total_bytes, _)| total_bytes);
+    node.room.left_bytes().saturating_sub((total_bytes / 10).min(MAX_HEADROOM_BYTES))
 }
 
 pub(crate) async fn measure_room(node: Arc<Node>) {

@@ -84,10 +84,9 @@ fn host(
             if old.and_then(|old| old.partition(id.index)) == Some(partition) {
                 continue;
             }
-            let settings =
-                *by_factor.entry(partition.replicas.len()).or_insert_with_key(|&factor| {
-                    TopicSettings::resolve(&state.spec().config, &topic.config, factor)
-                });
+            let settings = *by_factor.entry(partition.factor()).or_insert_with_key(|&factor| {
+                TopicSettings::resolve(&state.spec().config, &topic.config, factor)
+            });
             let view = View { partition: partition.clone(), settings, brokers: brokers.clone() };
             if let Some(hosted) = node.replica(id) {
                 hosted.with(node, |replica| replica.handle_view(view, node.clock.now()));

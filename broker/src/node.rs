@@ -18,7 +18,7 @@ use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
 use crate::hang_up::HangUp;
 use crate::hosted::Hosted;
-use crate::replication::Links;
+use crate::replication::{Links, Throttles};
 use crate::shards::Shards;
 use crate::tail::TailCache;
 use crate::timers::Timers;
@@ -41,6 +41,7 @@ pub(crate) struct Node {
     pub(crate) shards: Shards,
     pub(crate) peers: Peers,
     pub(crate) links: Links,
+    pub(crate) throttles: Throttles,
     pub(crate) hang_up: HangUp,
     pub(crate) tails: TailCache,
     pub(crate) timers: Timers,

@@ -63,7 +63,7 @@ impl Broker {
     }
 
     /// Turns true, and stays so, once the broker is in sync on each of its partitions that has a
-    /// leader.
+    /// leader, apart from those that are being moved to it.
     pub fn readiness(&self) -> watch::Receiver<bool> {
         self.ready.subscribe()
     }
@@ -104,6 +104,7 @@ impl Broker {
             shards: Default::default(),
             peers: Default::default(),
             links: Default::default(),
+            throttles: Default::default(),
             hang_up: Default::default(),
             tails: Default::default(),
             timers: Default::default(),
@@ -171,9 +172,8 @@ async fn serve_peers(node: Arc<Node>, copy: StateCopy, peers: Listener) {
 
 async fn announce_readiness(node: Arc<Node>, ready: watch::Sender<bool>) {
     let is_in_sync = |state: &ClusterState| {
-        let partitions = state.topics().flat_map(|topic| &topic.partitions);
-        let mut ours = partitions.filter(|partition| partition.assignment(node.id).is_some());
-        ours.all(|partition| partition.leader.is_none() || partition.in_sync.contains(&node.id))
+        let mut partitions = state.topics().flat_map(|topic| &topic.partitions);
+        partitions.all(|it| it.leader.is_none() || it.lagging().all(|broker| broker != node.id))
     };
     node.await_state(|state| node.member(state).is_some() && is_in_sync(state)).await;
     tracing::info!(broker = %node.id, "in sync and ready");

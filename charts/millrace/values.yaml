@@ -6,7 +6,17 @@ image:
   # Also for the pods of every cluster.
   pullPolicy: IfNotPresent
 
-# The rest concerns only the operator's own pod. A StreamCluster has its own fields for these.
+# The namespaces to serve, which must exist. With none, it serves all and gets a ClusterRole.
+namespaces: []
+# A ClusterRole that reads nodes' labels. Without it, brokers have no racks.
+readNodes: true
+crds:
+  # The definitions, and the roles that open them to users. Only one release can have them.
+  install: true
+
+# The rest concerns only the operator's own pods. A StreamCluster has its own fields for these.
+# One is at work, and the others stand by. Clusters serve and fail over without any.
+replicas: 1
 imagePullSecrets: []
 resources:
   requests:

@@ -1,13 +1,14 @@
 //! `millrace coordinator`
 
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
-use millrace_cluster::Spec;
 use millrace_cluster::settings::check_cluster_config;
+use millrace_cluster::{Balancing, Spec};
 use millrace_coordinator::{Coordinator, FileStore, Options};
 use millrace_kube_store::KubeStore;
 use millrace_rpc::Role;
@@ -34,6 +35,14 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
     #[arg(conflicts_with = "kubernetes_cluster")]
     set: Vec<(String, String)>,
+    /// Whether replicas and leaders move until the brokers are even [default: auto]
+    #[arg(long, value_name = "MODE", value_parser = ["auto", "off"])]
+    #[arg(conflicts_with = "kubernetes_cluster")]
+    balancing: Option<String>,
+    /// The bytes a second that a broker sends, and receives, for replicas that move [default: 100Mi]
+    #[arg(long, value_name = "BYTES", value_parser = values::throttle)]
+    #[arg(conflicts_with = "kubernetes_cluster")]
+    balancing_throttle: Option<NonZeroU64>,
     /// Keep the state in the Kubernetes API, for this StreamCluster
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     #[arg(requires = "namespace")]
@@ -65,10 +74,14 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     let security = arguments.tls.security(Role::Coordinator, exposed)?;
     let config = arguments.set.into_iter().collect();
     let warnings = check_cluster_config(&config)?;
+    let balancing = Balancing {
+        is_off: arguments.balancing.is_some_and(|mode| mode == "off"),
+        throttle_bytes: arguments.balancing_throttle,
+    };
     let coordinator = Coordinator::bind(Options {
         listen: arguments.listen,
         peers: arguments.peer.iter().map(HostPort::joined).collect(),
-        spec: arguments.brokers.map(|size| Spec { size, config, ..Spec::default() }),
+        spec: arguments.brokers.map(|size| Spec { size, config, balancing, ..Spec::default() }),
         health_check_interval: arguments.health_check_interval,
         metrics_listen: arguments.metrics_listen,
         security,

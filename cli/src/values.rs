@@ -1,10 +1,12 @@
 //! Parsers of flags' values. Clap prints an error after the flag's name and the value.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use clap::builder::RangedI64ValueParser;
 use millrace_cluster::BrokerId;
+use millrace_crds::Balancing;
 use tracing::Level;
 
 /// `HOST:PORT`, where the host is a name or an IP address. It is resolved when it is used.
@@ -96,6 +98,13 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     };
     let ms = count.and_then(|count| count.parse::<u64>().ok()?.checked_mul(unit_ms));
     ms.map(Duration::from_millis).ok_or_else(|| "expected a time such as 500ms or 2s".into())
+}
+
+/// Bytes a second, as a StreamCluster spells them.
+pub(crate) fn throttle(text: &str) -> Result<NonZeroU64, String> {
+    let balancing = Balancing { throttle: Some(text.into()), ..Balancing::default() };
+    let bytes = balancing.declared().ok().and_then(|it| it.throttle_bytes);
+    bytes.ok_or_else(|| "expected a number of bytes above zero, such as 20Mi".into())
 }
 
 /// Empty, as an unset variable in a manifest expands, means the default.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::{BrokerId, ClusterState, Incarnation, LeaderEpoch, Offset, Position};
-use millrace_coordinator_core::{LogEnd, LogQuery, Sighting};
+use millrace_coordinator_core::{LogEnd, LogQuery, Sighting, Usage};
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::proto::describe_logs_response::EpochEnd;
 use millrace_rpc::proto::{DescribeLogsRequest, Envelope, InspectRequest, PushRequest};
@@ -50,6 +50,12 @@ impl BrokerLink {
     /// Returns where the broker's copy stands afterwards.
     pub(crate) async fn push(&mut self, request: PushRequest) -> Result<Option<Position>, Status> {
         Ok(call(self.client.push(request)).await?.copy.map(Into::into))
+    }
+
+    pub(crate) async fn measure(&mut self, envelope: Envelope) -> Result<Usage, Status> {
+        let answer = call(self.client.measure(envelope)).await?;
+        let logs = answer.logs.iter().filter_map(|it| Some((it.partition?.into(), it.size_bytes)));
+        Ok(Usage { room_bytes: answer.room_bytes, logs: logs.collect() })
     }
 
     pub(crate) async fn describe_logs(

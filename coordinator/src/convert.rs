@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, TopicId};
 use millrace_coordinator_core::{
-    Alteration, Committed, ConfigEdit, Consent, DataLoss, Description, Member, NewTopic, Proposal,
-    Reason, Refusal, TopicChange, TopicResult,
+    Alteration, BrokerEdit, Committed, ConfigEdit, Consent, DataLoss, Description, Member,
+    NewTopic, Proposal, Reason, Reassignment, Refusal, TopicChange, TopicResult,
 };
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
 use millrace_rpc::proto::new_topic::Replicas;
@@ -46,12 +46,38 @@ pub(crate) fn new_topic(topic: proto::NewTopic) -> NewTopic {
 }
 
 fn assignments(all: Vec<Replicas>) -> Vec<Vec<BrokerId>> {
-    all.into_iter().map(|replicas| replicas.brokers.into_iter().map(BrokerId).collect()).collect()
+    all.into_iter().map(brokers).collect()
+}
+
+fn brokers(replicas: Replicas) -> Vec<BrokerId> {
+    replicas.brokers.into_iter().map(BrokerId).collect()
 }
 
 pub(crate) fn alteration(
     alteration: alter_topics_request::Alteration,
 ) -> Result<Alteration, Status> {
+    let change = match required(alteration.change, "change")? {
+        Change::Configure(it) => {
+            TopicChange::Configure { edits: edits(it.edits), replace: it.replace }
+        }
+        Change::Grow(it) => TopicChange::Grow {
+            partitions: it.partitions,
+            assignments: it.is_assigned.then(|| assignments(it.assignments)),
+        },
+    };
+    Ok(Alteration { topic: required(alteration.topic, "topic id")?, change })
+}
+
+pub(crate) fn broker_edit(edit: proto::configure_brokers_request::Edit) -> BrokerEdit {
+    let configure = edit.configure.unwrap_or_default();
+    BrokerEdit {
+        broker: edit.broker.map(BrokerId),
+        edits: edits(configure.edits),
+        replace: configure.replace,
+    }
+}
+
+fn edits(all: Vec<alter_topics_request::Edit>) -> Vec<(String, ConfigEdit)> {
     let edit = |edit: alter_topics_request::Edit| {
         let operation = match edit.operation() {
             Operation::Set => ConfigEdit::Set(edit.value),
@@ -61,17 +87,18 @@ pub(crate) fn alteration(
         };
         (edit.key, operation)
     };
-    let change = match required(alteration.change, "change")? {
-        Change::Configure(it) => TopicChange::Configure {
-            edits: it.edits.into_iter().map(edit).collect(),
-            replace: it.replace,
-        },
-        Change::Grow(it) => TopicChange::Grow {
-            partitions: it.partitions,
-            assignments: it.is_assigned.then(|| assignments(it.assignments)),
-        },
-    };
-    Ok(Alteration { topic: required(alteration.topic, "topic id")?, change })
+    all.into_iter().map(edit).collect()
+}
+
+pub(crate) fn reassignments(request: proto::ReassignRequest) -> Result<Vec<Reassignment>, Status> {
+    let all = request.reassignments.into_iter().map(|it| {
+        Ok(Reassignment {
+            partition: required(it.partition, "partition")?,
+            target: it.target.map(brokers),
+            may_change_factor: request.may_change_factor,
+        })
+    });
+    all.collect()
 }
 
 /// The counts are bounded far below `i32::MAX`.
@@ -84,6 +111,7 @@ pub(crate) fn topic_result(result: TopicResult) -> proto::TopicResult {
             partitions: outcome.partitions as i32,
             replication_factor: outcome.replication_factor as i32,
             warnings: outcome.warnings,
+            changing_partitions: outcome.changing_partitions as i32,
             offline_partitions: outcome.offline_partitions as i32,
             under_replicated_partitions: outcome.under_replicated_partitions as i32,
         },
@@ -102,6 +130,8 @@ pub(crate) fn refusal(Refusal { reason, message }: Refusal) -> proto::Refusal {
         Reason::UnknownTopic => refusal::Reason::UnknownTopic,
         Reason::Owned => refusal::Reason::Owned,
         Reason::AwaitingBrokers => refusal::Reason::AwaitingBrokers,
+        Reason::UnknownPartition => refusal::Reason::UnknownPartition,
+        Reason::NotMoving => refusal::Reason::NotMoving,
         Reason::ElectionNotNeeded => refusal::Reason::ElectionNotNeeded,
         Reason::PreferredUnavailable => refusal::Reason::PreferredUnavailable,
     };
@@ -124,6 +154,7 @@ pub(crate) fn consent(request: proto::RecoverRequest) -> Consent {
 pub(crate) fn description(description: Description, own: SocketAddr) -> proto::DescribeResponse {
     let brokers = description.brokers.into_iter().map(|described| describe_response::Broker {
         broker: Some((&described.broker).into()),
+        replicas: described.replicas as u32,
         lagging_replicas: described.lagging_replicas as u32,
         restart_blocker: described.restart_blocker.unwrap_or_default(),
     });
@@ -154,6 +185,13 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         awaited_volumes: awaited_volumes.collect(),
         awaited_losses: awaited_losses.collect(),
         pending_losses: description.pending_losses as u32,
+        moves: description.moves.map(|it| describe_response::Moves {
+            moving: it.moving as u32,
+            remaining: it.remaining as u32,
+            remaining_bytes: it.remaining_bytes,
+            summary: it.to_string(),
+            is_waiting: it.waiting_for.is_some(),
+        }),
     }
 }
 

@@ -5,9 +5,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerEpoch, BrokerStatus, Position, Sequence};
-use millrace_coordinator_core::{History, LogEnd, LogQuery, Report, Sighting};
+use millrace_cluster::{BrokerEpoch, BrokerId, BrokerStatus, Position, Sequence};
+use millrace_coordinator_core::{History, LogEnd, LogQuery, Report, Sighting, Usage};
 use millrace_rpc::explain;
+use millrace_rpc::proto::Envelope;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -25,13 +26,14 @@ pub(crate) struct Fleet {
     reports: mpsc::Receiver<Report>,
     pushers: JoinSet<Option<Sighting>>,
     copies: BTreeMap<BrokerEpoch, (AbortHandle, watch::Receiver<Position>)>,
-    queries: JoinSet<(LogQuery, Vec<LogEnd>)>,
+    queries: JoinSet<News>,
 }
 
 pub(crate) enum News {
     Report(Report),
     ForeignCopy(Sighting),
     Logs(LogQuery, Vec<LogEnd>),
+    Usage(BrokerId, Option<Usage>),
 }
 
 impl Fleet {
@@ -74,23 +76,25 @@ impl Fleet {
     }
 
     pub(crate) fn query_logs(&mut self, query: LogQuery) {
-        let state = self.history.borrow().state().clone();
-        let broker = state.broker(query.broker).expect("queries come from the published state");
-        let envelope = envelope(&state, broker.id, broker.incarnation);
-        let mut link = BrokerLink::new(&self.context, broker.peer_address);
+        let (mut link, envelope) = self.link_to(query.broker);
         // After a recovery, a copy of another history may have this sequence number already.
         let pushed = self.reached(query.epoch, query.sequence);
         self.queries.spawn(async move {
             if !pushed.await {
-                return (query, Vec::new());
+                return News::Logs(query, Vec::new());
             }
             let logs = link.describe_logs(envelope, &query).await.unwrap_or_else(|status| {
                 let (broker, cause) = (query.broker, explain(&status));
                 tracing::info!(%broker, cause, "cannot learn where a broker's logs end");
                 Vec::new()
             });
-            (query, logs)
+            News::Logs(query, logs)
         });
+    }
+
+    pub(crate) fn measure(&mut self, id: BrokerId) {
+        let (mut link, envelope) = self.link_to(id);
+        self.queries.spawn(async move { News::Usage(id, link.measure(envelope).await.ok()) });
     }
 
     /// Safe to cancel.
@@ -103,14 +107,21 @@ impl Fleet {
                 Some(ended) = self.pushers.join_next() => {
                     joined(ended).flatten().map(News::ForeignCopy)
                 }
-                Some(ended) = self.queries.join_next() => {
-                    joined(ended).map(|(query, logs)| News::Logs(query, logs))
-                }
+                Some(ended) = self.queries.join_next() => joined(ended),
             };
             if let Some(news) = news {
                 return news;
             }
         }
+    }
+
+    fn link_to(&self, id: BrokerId) -> (BrokerLink, Envelope) {
+        let state = self.history.borrow().state().clone();
+        let broker = state.broker(id).expect("queries come from the published state");
+        (
+            BrokerLink::new(&self.context, broker.peer_address),
+            envelope(&state, id, broker.incarnation),
+        )
     }
 
     /// False if the process is replaced first.

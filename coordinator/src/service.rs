@@ -132,6 +132,22 @@ impl Coordinator for Service {
         self.topics(Ask::ElectPreferred(partitions.into_iter().map(Into::into).collect())).await
     }
 
+    async fn reassign(
+        &self,
+        request: Request<proto::ReassignRequest>,
+    ) -> Served<proto::TopicResults> {
+        self.topics(Ask::Reassign(convert::reassignments(from(Role::Broker, request)?)?)).await
+    }
+
+    async fn configure_brokers(
+        &self,
+        request: Request<proto::ConfigureBrokersRequest>,
+    ) -> Served<proto::TopicResults> {
+        let proto::ConfigureBrokersRequest { edits, validate_only } = from(Role::Broker, request)?;
+        let edits = edits.into_iter().map(convert::broker_edit).collect();
+        self.topics(Ask::ConfigureBrokers { edits, validate_only }).await
+    }
+
     async fn apply_spec(
         &self,
         request: Request<proto::ApplySpecRequest>,

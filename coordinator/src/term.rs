@@ -96,6 +96,9 @@ impl<S: Store> Term<'_, S> {
             Effect::QueryLogs(query) => {
                 self.fleet.as_mut().expect("queries follow a publication").query_logs(query);
             }
+            Effect::Measure(broker) => {
+                self.fleet.as_mut().expect("queries follow a publication").measure(broker);
+            }
             Effect::Inspect(address) => {
                 if self.inspecting.insert(address) {
                     let mut link = BrokerLink::new(self.context, address);
@@ -170,6 +173,7 @@ impl<S: Store> Term<'_, S> {
                 News::Report(report) => self.active.handle_report(report),
                 News::ForeignCopy(sighting) => self.active.handle_sighting(sighting),
                 News::Logs(query, logs) => self.active.handle_logs(context.now(), &query, logs),
+                News::Usage(broker, usage) => self.active.handle_usage(context.now(), broker, usage),
             },
             Some((request, responder)) = calls.recv() => {
                 // A caller that has given up may have asked for the opposite since.

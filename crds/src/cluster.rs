@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::status::Progress;
-use crate::{DeletionPolicy, Embedded, RawConfig, Recovery, Size};
+use crate::{Balancing, DeletionPolicy, Embedded, MovesStatus, RawConfig, Recovery, Size};
 
 /// The cluster that the owner wants.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -55,7 +55,8 @@ use crate::{DeletionPolicy, Embedded, RawConfig, Recovery, Size};
 )]
 #[serde(rename_all = "camelCase", default)]
 pub struct StreamClusterSpec {
-    /// The number of brokers. It can fall only while the brokers that would go hold no replicas.
+    /// The number of brokers. Those that go are emptied first, so it cannot fall below a topic's
+    /// replication factor.
     #[schemars(range(min = 1, max = 1000))]
     pub replicas: i32,
     /// The image of the brokers and coordinators; by default, the operator's own. A change
@@ -71,6 +72,8 @@ pub struct StreamClusterSpec {
     pub config: RawConfig,
     /// How brokers are grouped into racks. A partition's replicas go to different racks.
     pub rack: Rack,
+    /// Whether replicas move to even the brokers out, and how fast any replica moves.
+    pub balancing: Balancing,
     /// The coordinators, which watch the brokers and choose leaders.
     pub coordinator: CoordinatorSpec,
     /// What is given up to end a wait. `status.recovery` says what to write here. An entry that has
@@ -106,6 +109,7 @@ impl Default for StreamClusterSpec {
             storage: Storage::default(),
             config: RawConfig::default(),
             rack: Rack::default(),
+            balancing: Balancing::default(),
             coordinator: CoordinatorSpec::default(),
             recovery: Recovery::default(),
             resources: None,
@@ -126,7 +130,7 @@ impl StreamCluster {
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Storage {
-    /// The size of each volume, such as `100Gi`. Fixed once the cluster exists.
+    /// The size of each volume, such as `100Gi`. It can rise, if the StorageClass allows that.
     pub size: Size,
     /// The StorageClass; by default, the Kubernetes cluster's default. Fixed once the cluster
     /// exists.
@@ -205,6 +209,9 @@ pub struct StreamClusterStatus {
     /// it is missed: copy only those that are gone for good.
     #[serde(default, skip_serializing_if = "Recovery::is_empty")]
     pub recovery: Recovery,
+    /// The replicas that are on their way to other brokers. Absent at rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moves: Option<MovesStatus>,
     /// The number of broker pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,

@@ -6,6 +6,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "it takes two columns of one type for a repeat")]
 
+mod balancing;
 mod cluster;
 mod config;
 mod embedded;
@@ -20,6 +21,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::Value;
 
+pub use balancing::{BadThrottle, Balancing, BalancingMode, MovesStatus};
 pub use cluster::{
     CoordinatorSpec, ListenerStatus, Rack, Storage, StreamCluster, StreamClusterSpec,
     StreamClusterStatus,
@@ -35,6 +37,11 @@ pub use topic::{
 
 /// The label that names the StreamCluster which an object belongs to.
 pub const CLUSTER_LABEL: &str = "millrace.dev/cluster";
+
+/// While it is `true` on a resource, the operator does not apply that resource's spec.
+pub const PAUSED_ANNOTATION: &str = "millrace.dev/paused";
+/// Each new value on a StreamCluster restarts its brokers, one at a time.
+pub const RESTART_ANNOTATION: &str = "millrace.dev/restart";
 
 /// The definitions of all kinds.
 pub fn definitions() -> [CustomResourceDefinition; 3] {

@@ -12,21 +12,21 @@ use serde::{Deserialize, Serialize};
 pub struct Size(pub Quantity);
 
 impl Size {
-    /// For comparing, since the API server respells quantities: `1024Mi` comes back as `1Gi`.
+    /// For comparing, since the API server respells quantities: `1024Mi` comes back as `1Gi`,
+    /// and `1.2Gi` in thousandths. A part of a byte counts as one.
     pub fn bytes(&self) -> Option<u128> {
         let text = self.0.0.as_str();
         let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let unit = match suffix.as_bytes() {
-            [] => 1,
+            [] | [b'm'] => 1,
             [prefix] => 1000u128.pow(power(b"kMGTPE", *prefix)?),
             [prefix, b'i'] => 1024u128.pow(power(b"KMGTPE", *prefix)?),
             _ => return None,
         };
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-        let divisor = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-        let scaled = digits.checked_mul(unit)?;
-        scaled.is_multiple_of(divisor).then_some(scaled / divisor)
+        let places = fraction.len() + if suffix == "m" { 3 } else { 0 };
+        Some(digits.checked_mul(unit)?.div_ceil(10u128.checked_pow(places.try_into().ok()?)?))
     }
 }
 

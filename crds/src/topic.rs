@@ -72,7 +72,7 @@ pub struct StreamTopicSpec {
     #[schemars(range(min = 1, max = 2147483647))]
     pub partitions: Option<i32>,
     /// The number of copies of each partition, at most the number of brokers; by default, the
-    /// cluster's `default.replication.factor`. Fixed once the topic exists.
+    /// cluster's `default.replication.factor` when the topic is made. A change copies or drops replicas.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 32767))]
     pub replication_factor: Option<i32>,
@@ -146,7 +146,7 @@ pub struct StreamTopicStatus {
     /// The number of partitions that the topic has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<i32>,
-    /// The number of copies that each partition has.
+    /// The number of copies that every partition has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replication_factor: Option<i32>,
 }

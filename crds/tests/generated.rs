@@ -16,13 +16,19 @@ fn generated_files() -> Vec<(String, String)> {
     let mut all = header.clone();
     for mut definition in definitions() {
         let plural = definition.spec.names.plural.clone();
+        // Deleting a definition deletes every cluster.
+        let options = ("argocd.argoproj.io/sync-options".into(), "Prune=false,Delete=false".into());
+        definition.annotations_mut().extend([options]);
         let yaml = to_yaml(&definition);
         assert!(!yaml.contains("{{"), "Helm would take part of {plural} for a template");
         all += &format!("---\n{yaml}");
         files.push((format!("crds/{plural}.yaml"), format!("{header}{yaml}")));
 
         definition.annotations_mut().insert("helm.sh/resource-policy".into(), "keep".into());
-        let kept = format!("{header}{}", to_yaml(&definition));
+        let kept = format!(
+            "{{{{- if .Values.crds.install }}}}\n{header}{}{{{{- end }}}}\n",
+            to_yaml(&definition)
+        );
         files.push((format!("charts/millrace/templates/crds/{plural}.yaml"), kept));
     }
     files.push(("deploy/crds.yaml".to_owned(), all));

@@ -32,6 +32,7 @@ pub(crate) struct Memory {
     pub link: Option<Link>,
     /// Whether the coordinator knows the spec, and where each live broker runs.
     pub may_place_topics: bool,
+    pub is_denied_nodes: bool,
 }
 
 impl Context {

@@ -1,9 +1,12 @@
 //! What wakes each reconciler.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -11,9 +14,12 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::controller::{self, Action};
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::utils::Backoff;
-use kube::runtime::{Controller, watcher};
+use kube::runtime::{Controller, WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
+use millrace_crds::status::READY;
 use millrace_crds::{CLUSTER_LABEL, StreamCluster, StreamTopic};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
 use crate::context::Context;
 use crate::{Options, cluster, objects, topic};
@@ -24,6 +30,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(3);
 /// A pod's start is a burst of changes, and one pass serves them all.
 const DEBOUNCE: Duration = Duration::from_millis(100);
 const CONCURRENT_PASSES: u16 = 16;
+/// A page is in memory whole, with its bookkeeping.
+const PAGE_SIZE: u32 = 100;
 
 #[derive(Debug, thiserror::Error)]
 enum PassError {
@@ -49,16 +57,47 @@ impl Backoff for WatchPause {
     fn reset(&mut self) {}
 }
 
-pub(crate) async fn run(client: Client, options: Options) {
-    let config = controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENT_PASSES);
+/// One namespace, or all of them.
+pub(crate) struct Scope {
+    client: Client,
+    namespace: Option<String>,
+}
+
+impl Scope {
+    pub(crate) fn all(client: &Client, options: &Options) -> Vec<Scope> {
+        let mut namespaces = BTreeSet::from_iter(options.namespaces.iter().cloned().map(Some));
+        if namespaces.is_empty() {
+            namespaces.insert(None);
+        }
+        namespaces
+            .into_iter()
+            .map(|namespace| Scope { client: client.clone(), namespace })
+            .collect()
+    }
+
+    pub(crate) fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+    ) -> Api<K> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced(self.client.clone(), namespace),
+            None => Api::all(self.client.clone()),
+        }
+    }
+
+    fn api_of(&self, kind: &ApiResource) -> Api<DynamicObject> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, kind),
+            None => Api::all_with(self.client.clone(), kind),
+        }
+    }
+}
+
+pub(crate) async fn run(scope: Scope, options: Options) {
     let everything = watcher::Config::default;
-    let mut clusters = Controller::new(Api::<StreamCluster>::all(client.clone()), everything())
-        .trigger_backoff(WatchPause)
-        .with_config(config.clone());
-    let topics = Controller::new(Api::<StreamTopic>::all(client.clone()), everything())
-        .trigger_backoff(WatchPause)
-        .with_config(config);
-    let context = Arc::new(Context::new(client.clone(), options, clusters.store(), topics.store()));
+    let (mut clusters, topics) =
+        (controller::<StreamCluster>(&scope), controller::<StreamTopic>(&scope));
+    let context =
+        Arc::new(Context::new(scope.client.clone(), options, clusters.store(), topics.store()));
 
     // Secrets and roles are not watched, which would take the right to read all of them. The
     // periodic pass mends those.
@@ -70,14 +109,15 @@ pub(crate) async fn run(client: Client, options: Options) {
         ApiResource::erase::<PodDisruptionBudget>(&()),
     ] {
         let ours = everything().labels(&objects::managed_selector());
-        let api = Api::<DynamicObject>::all_with(client.clone(), &kind);
-        clusters = clusters.watches_with(api, kind, ours, |child| {
+        clusters = clusters.watches_with(scope.api_of(&kind), kind, ours, |child| {
             Some(ObjectRef::new(child.labels().get(CLUSTER_LABEL)?).within(&child.namespace()?))
         });
     }
-    let known_topics = topics.store();
-    let topics = topics.watches(Api::<StreamCluster>::all(client), everything(), move |cluster| {
-        let attached = known_topics.state_filter(|topic| topic::is_attached(topic, &cluster));
+    let (known_topics, gists) = (topics.store(), Gists::default());
+    let topics = topics.watches(scope.api::<StreamCluster>(), everything(), move |cluster| {
+        let is_news = gists.is_news(&cluster);
+        let attached =
+            known_topics.state_filter(|topic| is_news && topic::is_attached(topic, &cluster));
         attached.into_iter().map(|topic| ObjectRef::from_obj(&*topic))
     });
 
@@ -88,6 +128,50 @@ pub(crate) async fn run(client: Client, options: Options) {
     );
     let topics = topics.run(|it, context| bounded(topic::reconcile(it, context)), retry, context);
     tokio::join!(clusters.for_each(log_watch_failure), topics.for_each(log_watch_failure));
+}
+
+/// Its cache leaves out the bookkeeping of `kubectl` and the API server, which is most of a resource.
+fn controller<K>(scope: &Scope) -> Controller<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static,
+{
+    let (store, writer) = reflector::store();
+    let changes = watcher(scope.api::<K>(), watcher::Config::default().page_size(PAGE_SIZE))
+        .modify(|it| {
+            it.meta_mut().managed_fields = None;
+            it.annotations_mut().retain(|key, _| key.starts_with("millrace.dev/"));
+        });
+    let config = controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENT_PASSES);
+    Controller::for_stream(changes.reflect(writer).applied_objects(), store)
+        .trigger_backoff(WatchPause)
+        .with_config(config)
+}
+
+/// What each cluster last meant to its topics. The rest of its status may change every second.
+#[derive(Default)]
+struct Gists(Mutex<BTreeMap<Option<String>, Gist>>);
+
+/// The generation that was observed, and the reason given for it.
+type Gist = Option<(i64, String)>;
+
+impl Gists {
+    fn is_news(&self, cluster: &StreamCluster) -> bool {
+        let mut gists = self.0.lock();
+        if cluster.metadata.deletion_timestamp.is_some() {
+            gists.remove(&cluster.metadata.uid);
+            return true;
+        }
+        let progress = cluster.status.as_ref().map(|it| &it.progress);
+        let gist = progress
+            .and_then(|it| Some((it.observed_generation, it.condition(READY)?.reason.clone())));
+        gists.insert(cluster.uid(), gist.clone()) != Some(gist)
+    }
 }
 
 async fn bounded(pass: impl Future<Output = kube::Result<Action>>) -> Result<Action, PassError> {

@@ -21,7 +21,11 @@ pub(crate) fn cluster(spec: Value) -> StreamCluster {
 }
 
 pub(crate) fn plan(cluster: &StreamCluster) -> Result<Plan<'_>, Verdict> {
-    let options =
-        Options { image: "millrace:test".into(), image_pull_policy: None, metrics_listen: None };
+    let options = Options {
+        image: "millrace:test".into(),
+        image_pull_policy: None,
+        namespaces: Vec::new(),
+        metrics_listen: None,
+    };
     Plan::new(cluster, &options)
 }

@@ -13,6 +13,7 @@ mod controllers;
 mod finalizer;
 #[cfg(test)]
 mod fixtures;
+mod lease;
 mod link;
 mod objects;
 mod report;
@@ -23,12 +24,18 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::future::{join_all, select_ok, try_join_all};
+use kube::Client;
 use kube::api::ListParams;
-use kube::{Api, Client};
 use millrace_crds::{StreamCluster, StreamTopic};
 use millrace_rpc::{BindError, bind_tcp, probe};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+
+use controllers::Scope;
+use lease::Tenure;
+
+const SELF_TEST_PATIENCE: Duration = Duration::from_secs(30);
 
 /// How the operator runs.
 #[derive(Clone, Debug)]
@@ -37,6 +44,8 @@ pub struct Options {
     pub image: String,
     /// `Always`, `IfNotPresent` or `Never`, for every cluster's pods; `None` leaves it to Kubernetes.
     pub image_pull_policy: Option<String>,
+    /// Those that it serves; all, if there are none.
+    pub namespaces: Vec<String>,
     /// Where `/readyz` and `/livez` are served.
     pub metrics_listen: Option<SocketAddr>,
 }
@@ -50,9 +59,13 @@ pub enum Error {
     Bind(#[from] BindError),
     #[error("cannot serve /readyz and /livez: {0}")]
     Probes(io::Error),
+    #[error("cannot read what the operator needs: {0}")]
+    Unreadable(Box<kube::Error>),
+    #[error("no operator has renewed its Lease in {SELF_TEST_PATIENCE:?}")]
+    NobodyAtWork,
 }
 
-/// Reconciles the resources of all namespaces until `stop` is cancelled.
+/// Reconciles resources, whenever no other operator does, until `stop` is cancelled.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
     let listener = options.metrics_listen.map(bind_tcp).transpose()?;
     let client = client::connect().await.map_err(|error| Error::NoKubernetes(error.into()))?;
@@ -65,23 +78,49 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
             None => std::future::pending().await,
         }
     };
+    let mut tenure = Tenure::new(client.clone());
     let work = async {
-        await_definitions(&client, &readiness).await;
-        tracing::info!(image = ?options.image, "reconciling StreamClusters and StreamTopics");
-        controllers::run(client, options).await;
+        await_definitions(&client, &options, &readiness).await;
+        loop {
+            let renewed = tenure.acquire().await;
+            tracing::info!(image = ?options.image, "reconciling StreamClusters and StreamTopics");
+            let scopes = Scope::all(&client, &options).into_iter();
+            let reconciling = join_all(scopes.map(|it| controllers::run(it, options.clone())));
+            tokio::select! {
+                biased;
+                () = tenure.keep(renewed) => tracing::warn!("the Lease is lost: standing by"),
+                _ = reconciling => {}
+            }
+        }
     };
-    tokio::select! {
+    let outcome = tokio::select! {
         served = probes => served.map_err(Error::Probes),
         _ = stop.run_until_cancelled(work) => Ok(()),
-    }
+    };
+    tenure.release().await;
+    outcome
+}
+
+/// Checks that the resources can be listed, and that an operator is at work. Returns which.
+pub async fn self_test(options: Options) -> Result<String, Error> {
+    let client = client::connect().await.map_err(|error| Error::NoKubernetes(error.into()))?;
+    let test = async {
+        try_join_all(Scope::all(&client, &options).iter().map(list_resources)).await?;
+        Tenure::new(client.clone()).await_holder().await
+    };
+    let outcome = tokio::time::timeout(SELF_TEST_PATIENCE, test).await;
+    outcome.map_err(|_| Error::NobodyAtWork)?.map_err(|error| Error::Unreadable(error.into()))
 }
 
 /// On installation the definitions and the role may take effect after the pod has started.
-async fn await_definitions(client: &Client, readiness: &watch::Sender<Result<(), String>>) {
-    let one = ListParams::default().limit(1);
-    let clusters = Api::<StreamCluster>::all(client.clone());
-    let topics = Api::<StreamTopic>::all(client.clone());
-    while let Err(error) = tokio::try_join!(clusters.list(&one), topics.list(&one)) {
+async fn await_definitions(
+    client: &Client,
+    options: &Options,
+    readiness: &watch::Sender<Result<(), String>>,
+) {
+    // One namespace that is gone must not hold up the others.
+    let scopes = Scope::all(client, options);
+    while let Err(error) = select_ok(scopes.iter().map(|it| Box::pin(list_resources(it)))).await {
         let state = Err(format!("cannot list StreamClusters and StreamTopics yet: {error}"));
         if readiness.send_replace(state.clone()) != state {
             tracing::warn!(%error, "cannot list StreamClusters and StreamTopics yet");
@@ -89,4 +128,10 @@ async fn await_definitions(client: &Client, readiness: &watch::Sender<Result<(),
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     readiness.send_modify(|state| *state = Ok(()));
+}
+
+async fn list_resources(scope: &Scope) -> kube::Result<()> {
+    let one = ListParams::default().limit(1);
+    scope.api::<StreamCluster>().list(&one).await?;
+    scope.api::<StreamTopic>().list(&one).await.map(drop)
 }

@@ -75,6 +75,9 @@ async fn converge(
     context: &Context,
     status: &mut StreamTopicStatus,
 ) -> Result<Verdict, Interruption> {
+    if let Some(paused) = Verdict::paused(topic) {
+        return Ok(paused);
+    }
     let request = request(topic)?;
     let (name, namespace) = (&topic.spec.cluster_ref.name, topic.namespace().unwrap_or_default());
     let cluster = match context.clusters.get(&ObjectRef::new(name).within(&namespace)) {
@@ -149,6 +152,14 @@ fn judge(result: TopicResult, status: &mut StreamTopicStatus) -> Verdict {
             result.offline_partitions, result.partitions
         );
         return Verdict::waiting("PartitionsOffline", message);
+    }
+    if result.changing_partitions > 0 {
+        let message = format!(
+            "{} of {} partitions do not have the declared number of replicas yet; the \
+             StreamCluster's status.moves says how far they are.",
+            result.changing_partitions, result.partitions
+        );
+        return Verdict::waiting("MovingReplicas", message);
     }
     // Replicas that lag are the cluster's news: each restart would otherwise rewrite every topic.
     Verdict::ready("Every partition has a leader.")
@@ -257,6 +268,8 @@ mod tests {
         let mut status = StreamTopicStatus::default();
         let made = TopicResult { partitions: 12, ..Default::default() };
         assert_eq!(judge(made.clone(), &mut status).state, State::Ready);
+        let changing = TopicResult { changing_partitions: 1, ..made.clone() };
+        assert_eq!(judge(changing, &mut status).reason, "MovingReplicas");
         let offline = TopicResult { offline_partitions: 1, ..made };
         assert_eq!(judge(offline, &mut status).state, State::Reconciling);
         for (reason, state) in [

@@ -5,10 +5,13 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
+use kube::{Resource, ResourceExt};
+use millrace_crds::PAUSED_ANNOTATION;
 use millrace_crds::status::{Progress, READY, RECONCILING, STALLED};
 
 /// An Event's note may be no longer.
 const MAX_MESSAGE_BYTES: usize = 1024;
+const PAUSED: &str = "Paused";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Verdict {
@@ -46,6 +49,19 @@ impl Verdict {
         Self::new(State::Stalled, reason, message.into())
     }
 
+    /// `None` unless the resource's annotation asks for a pause.
+    pub(crate) fn paused(resource: &impl Resource) -> Option<Self> {
+        let value = resource.annotations().get(PAUSED_ANNOTATION)?;
+        let message = format!(
+            "The spec is not applied while the annotation {PAUSED_ANNOTATION} is {value:?}."
+        );
+        value.eq_ignore_ascii_case("true").then(|| Self::waiting(PAUSED, message))
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.reason == PAUSED
+    }
+
     fn new(state: State, reason: &'static str, mut message: String) -> Self {
         if message.len() > MAX_MESSAGE_BYTES {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES - "...".len()));
@@ -58,6 +74,7 @@ impl Verdict {
     pub(crate) fn next_pass(&self, when_ready: Duration) -> Action {
         Action::requeue(match self.state {
             State::Ready => when_ready,
+            State::Reconciling if self.is_paused() => when_ready,
             State::Reconciling => Duration::from_secs(1),
             State::Stalled => Duration::from_secs(10),
         })

@@ -35,10 +35,6 @@ def succeed(cluster, *words: str, **keywords) -> str:
     return done.stdout
 
 
-def status(cluster) -> dict:
-    return json.loads(succeed(cluster, "status", "-o", "json"))
-
-
 def advice(cluster) -> list[str]:
     return re.findall(r"^  (--\S+)", succeed(cluster, "status"), re.MULTILINE)
 
@@ -46,7 +42,7 @@ def advice(cluster) -> list[str]:
 def test_the_store_and_a_volume_are_lost_together(cluster, tmp_path):
     cluster.admin.create_topic("t", 3)
     cluster.admin.await_in_sync("t")
-    before = status(cluster)
+    before = cluster.status()
     volumes = [broker["volume"] for broker in before["brokers"]]
     with Workload(cluster.bootstrap, "t", 20_000) as workload:
         workload.await_progress()
@@ -64,11 +60,11 @@ def test_the_store_and_a_volume_are_lost_together(cluster, tmp_path):
             done = run(cluster, "recover", *words, typed=typed)
             assert (done.returncode, done.stdout) == (code, ""), done.stderr
             assert cause in done.stderr
-        assert "needs brokers [2]" in status(cluster)["waitingFor"]
+        assert "needs brokers [2]" in cluster.status()["waitingFor"]
 
         succeed(cluster, "recover", word, typed="yes")
         workload.await_progress()
-        assert status(cluster)["clusterId"] == before["clusterId"]
+        assert cluster.status()["clusterId"] == before["clusterId"]
         mistake = run(cluster, "recover", f"--lost-volume={volumes[0]}", "--yes")
         assert "broker 0 is running on it" in mistake.stderr
 
@@ -101,11 +97,11 @@ def test_a_loss_is_accepted_and_reported(cluster):
     cluster.brokers[leader].start()
 
     # The wiped broker also held the only replica of a partition of "failed".
-    eventually("three to wait", lambda: len(status(cluster)["recovery"]["acceptDataLoss"]) == 3)
+    eventually("three to wait", lambda: len(cluster.status()["recovery"]["acceptDataLoss"]) == 3)
     words = advice(cluster)
     stale = run(cluster, "recover", "--accept-data-loss=behind:0:0", "--yes")
     assert (stale.returncode, "waits for no loss in epoch 0" in stale.stderr) == (1, True)
-    throughout("they wait", lambda: status(cluster)["offlinePartitions"] == 3, 1)
+    throughout("they wait", lambda: cluster.status()["offlinePartitions"] == 3, 1)
 
     after = json.loads(succeed(cluster, "recover", *words, "--yes", "-o", "json"))
     assert after["offlinePartitions"] == 0

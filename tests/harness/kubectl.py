@@ -26,6 +26,14 @@ class Kubectl:
     def patch(self, resource: str, spec: dict) -> None:
         self("patch", resource, "--type=merge", "--patch", json.dumps({"spec": spec}))
 
+    def annotate(self, resource: str, key: str, value: str | None) -> None:
+        self("annotate", "--overwrite", resource, f"{key}-" if value is None else f"{key}={value}")
+
+    def versions(self, kinds: str) -> dict[str, str]:
+        """The resourceVersion of each object, which any write changes."""
+        found = ((it["kind"].lower(), it["metadata"]) for it in self.items(kinds))
+        return {f"{kind}/{it['name']}": it["resourceVersion"] for kind, it in found}
+
     def get(self, *arguments: str) -> dict:
         return json.loads(self("get", "--output=json", *arguments))
 

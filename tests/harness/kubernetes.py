@@ -13,6 +13,19 @@ EXAMPLES = paths.ROOT / "deploy" / "examples"
 CLUSTER = "streamcluster/events"
 HEAD = "streamstate/events-state"
 BOOTSTRAP = "events-bootstrap:9092"
+OUR_KINDS = (
+    "streamclusters,streamtopics,streamstates,statefulsets,deployments,services,secrets,"
+    "configmaps,poddisruptionbudgets,persistentvolumeclaims"
+)
+
+
+def stream_topic(name: str, **spec) -> dict:
+    return {
+        "apiVersion": "millrace.dev/v1",
+        "kind": "StreamTopic",
+        "metadata": {"name": name},
+        "spec": {"clusterRef": {"name": "events"}, **spec},
+    }
 
 
 class ExampleCluster:
@@ -45,15 +58,24 @@ class ExampleCluster:
 
     def declare_topic(self, name: str, **spec) -> str:
         """Applies a StreamTopic, and returns how kubectl names it."""
-        self.kubectl.apply(
-            {
-                "apiVersion": "millrace.dev/v1",
-                "kind": "StreamTopic",
-                "metadata": {"name": name},
-                "spec": {"clusterRef": {"name": "events"}, **spec},
-            }
-        )
+        self.kubectl.apply(stream_topic(name, **spec))
         return f"streamtopic/{name}"
+
+    def declare_topics(self, prefix: str, count: int, **spec) -> None:
+        """At once, and labelled `set=PREFIX`."""
+        topics = [stream_topic(f"{prefix}-{n}", **spec) for n in range(count)]
+        for topic in topics:
+            topic["metadata"]["labels"] = {"set": prefix}
+        self.kubectl.apply({"apiVersion": "v1", "kind": "List", "items": topics})
+
+    def await_topics(self, prefix: str, count: int) -> None:
+        def ready() -> bool:
+            table = self.kubectl("get", "streamtopics", f"--selector=set={prefix}", "--no-headers")
+            found = [row.split()[1] for row in table.splitlines()].count("True")
+            assert found == count, f"{found} are"
+            return True
+
+        eventually(f"{count} topics to be ready", ready, 480)
 
     def await_condition(self, resource: str, kind: str, status: str = "True") -> str:
         """Waits for a condition that describes the present spec, and returns its message."""
@@ -108,6 +130,18 @@ class ExampleCluster:
             return [warning for warning in warnings if text in warning]
 
         return eventually(f"a warning with {text!r}", found, 180)[0]
+
+    def await_reason(self, resource: str, reason: str) -> str:
+        """Waits until that is why it is not ready, and returns the message."""
+
+        def message() -> str:
+            found = self.kubectl.get(resource)
+            assert found["status"]["observedGeneration"] == found["metadata"]["generation"]
+            ready = next(it for it in found["status"]["conditions"] if it["type"] == "Ready")
+            assert ready["reason"] == reason, ready
+            return ready["message"]
+
+        return eventually(f"{resource} to say {reason}", message, 180)
 
     def await_whole(self) -> None:
         """Every pod is there and ready, none has crashed, and the cluster says that it is Ready."""

@@ -1,5 +1,6 @@
 """Millrace on loopback: as separate processes, and as `millrace dev`."""
 
+import json
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,11 @@ class Cluster:
         found = list((self.data[broker] / "logs" / topic_id).glob(f"{partition}.*"))
         assert len(found) == 1, f"broker {broker} has {found} for partition {partition}"
         return found[0]
+
+    def stored_bytes(self, broker: int, topic_id: str) -> int:
+        return sum(
+            it.stat().st_size for it in (self.data[broker] / "logs" / topic_id).rglob("*.log")
+        )
 
     def verify_replicas(self, topic: str) -> list[segments.Batch]:
         """All replicas get in sync, and then hold the same batches, which it returns."""
@@ -84,6 +90,21 @@ class ProcessCluster(Cluster):
         """Waits until each of these brokers lists exactly these."""
         for admin in map(self.admin_of, live):
             eventually(f"brokers {list(live)}", lambda a=admin: a.brokers() == set(live))
+
+    def resize(self, size: int, *flags: str) -> None:
+        """Declares another number of brokers, and starts the coordinator on that."""
+        if self.coordinator.running:
+            self.coordinator.terminate()
+        kept = [word for word in self.coordinator.command if not word.startswith("--brokers=")]
+        self.coordinator.command = [*kept, f"--brokers={size}", *flags]
+        self.coordinator.start()
+
+    def status(self) -> dict:
+        command = command_line("cluster", {})
+        command += ["status", f"--coordinator={self.coordinator_address}", "--output=json"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
     def admin_of(self, broker: int) -> Admin:
         return Admin(self.addresses[broker])

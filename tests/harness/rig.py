@@ -37,6 +37,14 @@ class Rig:
         tasks = self._do(*_containerd(pod), "tasks", "list")
         return bool(re.search(rf"^{_container(pod)}\s+\d+\s+RUNNING", tasks, re.MULTILINE))
 
+    def peak_resident_mib(self, pod: dict) -> float:
+        tasks = self._do(*_containerd(pod), "tasks", "list")
+        pid = re.search(rf"^{_container(pod)}\s+(\d+)", tasks, re.MULTILINE)[1]
+        status = self._do(
+            "node-exec", _number(pod["spec"]["nodeName"]), "cat", f"/proc/{pid}/status"
+        )
+        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
+
     def _do(self, *words: str) -> str:
         done = subprocess.run(
             [self.script, *words], input="", capture_output=True, text=True, timeout=300

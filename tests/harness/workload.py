@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import threading
 import time
 from collections.abc import Callable
 
@@ -11,8 +10,8 @@ from confluent_kafka import Producer
 from harness import clients
 from harness.admin import Admin
 from harness.history import Record, numbered, verify
+from harness.loops import Loops
 from harness.reader import Reader, read_all
-from harness.waiting import eventually
 
 RECORDS = 100_000
 
@@ -51,11 +50,10 @@ class Workload(contextlib.AbstractContextManager):
         self._sent = 0
         self._offsets: dict[int, int] = {}
         self._newest_acknowledged = [-1] * self._partitions
-        self._failures: list[str] = []
+        self._loops = Loops()
         self._finishing = False
-        self._stopping = False
         self._started = time.monotonic()
-        self._threads = [self._repeat(self._write), self._repeat(self._tail.poll)]
+        self._loops.start(self._write, self._tail.poll)
 
     def await_progress(self, timeout_s: float = 120) -> int:
         """Waits until each partition has acknowledged a record that was sent after this call.
@@ -75,8 +73,8 @@ class Workload(contextlib.AbstractContextManager):
         """Writes the rest, and verifies the tail and a fresh read. Returns how many were read."""
         self._finishing = True
         self._await("the last acknowledgement", lambda: len(self._offsets) == self._total, 240)
-        self._stop()
-        assert not self._failures, self._failures[0]
+        self._loops.stop()
+        self._loops.check()
         acknowledged = self.acknowledged()
         self.verify_stored()
         self._tail.read_to([len(records) for records in acknowledged.values()])
@@ -97,7 +95,7 @@ class Workload(contextlib.AbstractContextManager):
         return history
 
     def __exit__(self, *_) -> None:
-        self._stop()
+        self._loops.stop()
         self._producer.purge()
         self._producer.flush(0)
         self._tail.close()
@@ -116,35 +114,16 @@ class Workload(contextlib.AbstractContextManager):
 
     def _delivered(self, number: int, error, message) -> None:
         if error:
-            self._failures.append(f"record {number}: {error}")
+            self._loops.failures.append(f"record {number}: {error}")
         else:
             self._offsets[number] = message.offset()
             self._newest_acknowledged[message.partition()] = number
 
     def _await(self, what: str, probe: Callable[[], bool], timeout_s: float) -> None:
-        def settled() -> bool:
-            assert self._failures or probe(), (
+        def state() -> str:
+            return (
                 f"{self._sent} sent, {len(self._offsets)} acknowledged, "
                 f"the newest by partition {self._newest_acknowledged}"
             )
-            return True
 
-        eventually(what, settled, timeout_s)
-        assert not self._failures, f"{len(self._failures)} failures, first {self._failures[0]}"
-
-    def _repeat(self, step: Callable[[], None]) -> threading.Thread:
-        def run() -> None:
-            try:
-                while not self._stopping:
-                    step()
-            except Exception as error:
-                self._failures.append(repr(error))
-
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        return thread
-
-    def _stop(self) -> None:
-        self._stopping = True
-        for thread in self._threads:
-            thread.join()
+        self._loops.wait(what, probe, state, timeout_s)

@@ -1,10 +1,11 @@
 import contextlib
+import functools
 
 import pytest
 
 pytest.register_assert_rewrite("interop.driver", "interop.group", "interop.member", "interop.stage")
 
-from interop import brokers  # noqa: E402
+from interop import brokers, tools  # noqa: E402
 from interop.stage import Stage  # noqa: E402
 
 
@@ -22,3 +23,8 @@ def stage(shared_cluster, tmp_path):
         (tmp_path / process.log.name).symlink_to(process.log)
     with Stage(shared_cluster, tmp_path) as stage:
         yield stage
+
+
+@pytest.fixture
+def tool(stage):
+    return functools.partial(tools.run, stage)

@@ -1,19 +1,19 @@
-"""Kafka's own command-line tools, run by main class as their scripts do."""
+"""Kafka's own command-line tools, unchanged."""
 
 import contextlib
 import json
 import re
-import subprocess
 
 import pytest
 from confluent_kafka import Producer
 
-from harness import kafka, segments
+from harness import segments
 from harness.process import Process
 from harness.waiting import eventually
-from interop import brokers, builds, clients
+from interop import brokers, clients
 from interop.clients import EAGER, UNIFORM
 from interop.isolated import COMMITTED, IsolatedReader
+from interop.tools import command_line
 
 TOPICS = "org.apache.kafka.tools.TopicCommand"
 CONFIGS = "kafka.admin.ConfigCommand"
@@ -25,22 +25,6 @@ LOG_DIRS = "org.apache.kafka.tools.LogDirsCommand"
 DELETE_RECORDS = "org.apache.kafka.tools.DeleteRecordsCommand"
 LEADER_ELECTION = "org.apache.kafka.tools.LeaderElectionCommand"
 TRANSACTIONS = "org.apache.kafka.tools.TransactionsCommand"
-
-
-@pytest.fixture
-def tool(stage):
-    def run(main_class: str, arguments: str, text: str = "", succeeds: bool = True) -> str:
-        command = command_line(stage, main_class, arguments)
-        done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=120)
-        assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
-        return done.stdout if succeeds else done.stdout + done.stderr
-
-    return run
-
-
-def command_line(stage, main_class: str, arguments: str) -> list[str]:
-    words = ["--bootstrap-server", stage.bootstrap, *arguments.split()]
-    return kafka.java(main_class, *words, jvm=builds.BRIEF_JVM)
 
 
 def table(output: str, *columns: str) -> list[tuple[str, ...]]:

@@ -34,6 +34,7 @@ enum Phase {
 impl Follower {
     pub(crate) fn new<W>(shared: &mut Shared<W>, log: Log, leader: BrokerId) -> Follower {
         shared.subscriptions += 1;
+        shared.caught_up_at = None;
         let partition = &shared.view.partition;
         let follow = Follow {
             subscription: Subscription {
@@ -98,6 +99,9 @@ impl Follower {
                     return Err(error);
                 }
                 self.phase = Phase::Copying;
+                if self.log.end_offset() >= marks.high_watermark {
+                    shared.caught_up_at.get_or_insert(marks.high_watermark);
+                }
                 self.handle_committed(shared, self.subscription.leader_epoch, marks.high_watermark);
                 if marks.floor > self.log.floor() {
                     self.log.delete_below(marks.floor.min(shared.high_watermark));

@@ -201,6 +201,11 @@ impl<W> Leader<W> {
         if shared.view.brokers.get(&broker).is_some_and(|registered| registered.epoch > epoch) {
             return false;
         }
+        // One of a later assignment would be forgotten along with the one that we know.
+        if !shared.view.partition.assignment(broker).is_some_and(|it| follow.subscription.is_of(it))
+        {
+            return false;
+        }
         let follower = self.followers.iter_mut().find(|follower| follower.broker == broker);
         if !follower.is_some_and(|follower| follower.subscribe(epoch, follow, &self.log, now)) {
             return false;
@@ -273,13 +278,22 @@ impl<W> Leader<W> {
         offset: impl Fn(&Progress) -> Option<Offset>,
     ) -> Option<Offset> {
         shared.check_enough_in_sync().ok()?;
+        self.awaited(shared).try_fold(own, |least, follower| Some(least.min(offset(follower)?)))
+    }
+
+    pub(crate) fn unsent_records(&self, follower: BrokerId) -> i64 {
+        let sent = self.followers.iter().find(|it| it.broker == follower).and_then(Progress::sent);
+        sent.map_or(0, |sent| self.log.end_offset().0 - sent.0)
+    }
+
+    /// The followers that a commit waits for.
+    pub(crate) fn awaited(&self, shared: &Shared<W>) -> impl Iterator<Item = &Progress> {
         let proposed = self.proposal.as_ref().map_or(&[][..], |open| &open.in_sync);
-        let mut awaited = self.followers.iter().filter(|follower| {
+        self.followers.iter().filter(|follower| {
             shared.view.partition.in_sync.contains(&follower.broker)
                 || proposed.iter().any(|&(broker, _)| broker == follower.broker)
                 || follower.joining
-        });
-        awaited.try_fold(own, |least, follower| Some(least.min(offset(follower)?)))
+        })
     }
 
     /// Proposes to drop the followers that lag and add those that have caught up.

@@ -1,7 +1,7 @@
 //! What a follower and its leader tell each other.
 
 use bytes::Bytes;
-use millrace_cluster::{LeaderEpoch, Offset, PartitionEpoch};
+use millrace_cluster::{Assignment, LeaderEpoch, Offset, PartitionEpoch};
 
 /// One run of following. A follower numbers them upwards, and only the latest counts, so nothing
 /// delayed or repeated from an earlier stream can be mistaken for news.
@@ -9,6 +9,17 @@ use millrace_cluster::{LeaderEpoch, Offset, PartitionEpoch};
 pub struct Subscription {
     pub leader_epoch: LeaderEpoch,
     pub number: u64,
+}
+
+impl Subscription {
+    /// Each assignment has its own numbers, above those of the earlier ones.
+    pub(crate) fn first_number(assignment: Assignment) -> u64 {
+        assignment.since.0 << 32
+    }
+
+    pub(crate) fn is_of(self, assignment: Assignment) -> bool {
+        self.number >> 32 == Subscription::first_number(assignment) >> 32
+    }
 }
 
 /// A follower states where its log ends, and asks for what comes after.

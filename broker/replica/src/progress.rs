@@ -161,6 +161,10 @@ impl Progress {
         }
     }
 
+    pub(crate) fn sent(&self) -> Option<Offset> {
+        if let Next::Records(sent) = self.stream.as_ref()?.next { Some(sent) } else { None }
+    }
+
     /// When it will have been behind for `limit`.
     pub(crate) fn overdue_at(&self, limit: Duration) -> Option<Moment> {
         self.behind.map(|behind| behind.since + limit)

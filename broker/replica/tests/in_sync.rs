@@ -1,8 +1,11 @@
 //! How the in-sync set shrinks and grows.
 
-use millrace_cluster::{BrokerEpoch, BrokerStatus};
+use millrace_cluster::{
+    BrokerEpoch, BrokerId, BrokerStatus, Move, Offset, PartitionId, Sequence, TopicId,
+};
+use millrace_replica::{Effect, Replica};
 
-use crate::trio::Trio;
+use crate::trio::{Trio, ids};
 
 /// Broker 2 is out of the set, cut off, and lacks the committed record `a`.
 fn with_one_out() -> Trio {
@@ -85,4 +88,36 @@ fn to_join_a_follower_must_reach_the_start_of_the_leaders_epoch() {
     trio.slow_disks.clear();
     trio.settle();
     assert_eq!(trio.proposed(1), Some(vec![0, 1, 2]));
+}
+
+#[test]
+fn a_replica_that_is_moved_in_joins_only_once_its_copy_is_on_disk() {
+    let mut trio = Trio::new(&[]);
+    trio.cut_off.insert(2);
+    trio.view.partition.moving =
+        Some(Box::new(Move { origin: ids(&[0, 1]), target: ids(&[0, 2]) }));
+    trio.decide(0, &[0, 1]);
+    trio.produce(0, "old").unwrap();
+    trio.slow_disks.insert(2);
+    trio.cut_off.clear();
+    trio.publish();
+    assert_eq!(trio.replicas[2].log().unwrap().end_offset(), Offset(1));
+    assert!(trio.replicas[0].proposal().is_none() && !trio.replicas[0].awaits(BrokerId(2)));
+    trio.heal();
+    assert!(trio.replicas[0].proposal().is_some() && trio.replicas[0].awaits(BrokerId(2)));
+}
+
+#[test]
+fn a_follower_that_was_dropped_and_added_again_is_heard_only_once_the_leader_knows() {
+    let mut trio = with_one_out();
+    let mut view = trio.view.clone();
+    view.partition.replicas[2].since = Sequence(9);
+    let id = PartitionId { topic: TopicId(1), index: 0 };
+    let mut again = Replica::<()>::new(id, BrokerId(2), trio.open(2), view.clone(), trio.now);
+    let Some(Effect::Follow(_, _, follow)) = again.poll_effect() else { panic!() };
+
+    let (leader, from) = (&mut trio.replicas[0], (BrokerId(2), BrokerEpoch(2)));
+    assert!(!leader.handle_follow(from, follow, trio.now));
+    leader.handle_view(view, trio.now);
+    assert!(leader.handle_follow(from, follow, trio.now));
 }

@@ -11,11 +11,14 @@ use kafka_protocol::messages::{
     incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
+use millrace_cluster::ClusterState;
+use millrace_cluster::settings::{SettingError, is_dynamic};
 use millrace_rpc::proto::alter_topics_request::alteration::Change;
 use millrace_rpc::proto::alter_topics_request::edit::Operation;
 use millrace_rpc::proto::alter_topics_request::{Alteration, Configure, Edit, Grow};
+use millrace_rpc::proto::configure_brokers_request::Edit as BrokerEdit;
 use millrace_rpc::proto::new_topic::Replicas;
-use millrace_rpc::proto::{AlterTopicsRequest, TopicResult};
+use millrace_rpc::proto::{AlterTopicsRequest, ConfigureBrokersRequest, TopicResult};
 
 use super::codes::{Failure, error_of};
 use super::configs::{BROKER, TOPIC, other_broker, without_settings};
@@ -110,28 +113,51 @@ async fn configure(
 ) -> impl Iterator<Item = (i8, StrBytes, (i16, Option<StrBytes>))> {
     let (state, mut mentions) = (node.state(), HashMap::<_, u32>::new());
     resources.iter().for_each(|(kind, name, _)| *mentions.entry((kind, name)).or_default() += 1);
-    let asked = resources.iter().map(|(kind, name, edits)| {
-        let edits = check_edits(edits)?;
+    let (mut of_topics, mut of_brokers) = (Vec::new(), Vec::new());
+    for (kind, name, edits) in &resources {
+        let configure = check_edits(edits).and_then(|edits| match mentions[&(kind, name)] {
+            1 => Ok(Configure { edits, replace }),
+            _ => Err(repeated()),
+        });
         match *kind {
-            _ if mentions[&(kind, name)] > 1 => Err(repeated()),
-            TOPIC if name.is_empty() => Err(Failure::new(Code::InvalidRequest, "no topic is named")),
-            TOPIC => {
-                let topic = Some(lookup::validly_named(&state, name)?.id.into());
-                Ok(Alteration { topic, change: Some(Change::Configure(Configure { edits, replace })) })
-            }
-            BROKER if !name.is_empty() && name.parse() != Ok(node.id.0) => Err(other_broker(node, name)),
-            BROKER => Err(Failure::new(
-                Code::PolicyViolation,
-                "the cluster's settings are declared in its StreamCluster, or with --set: change them there",
-            )),
-            _ => Err(without_settings()),
+            BROKER => of_brokers.push(configure.and_then(|it| of_broker(node, name, it))),
+            TOPIC => of_topics.push(configure.and_then(|it| of_topic(&state, name, it))),
+            _ => of_topics.push(configure.and(Err(without_settings()))),
         }
-    });
-    let outcomes = alter(node, asked.collect(), validate_only, CONFIG_TIMEOUT).await;
-    resources
-        .into_iter()
-        .zip(outcomes)
-        .map(|((kind, name, _), outcome)| (kind, name, error_of(&outcome)))
+    }
+    let call = |mut client: Client, edits| async move {
+        client.configure_brokers(ConfigureBrokersRequest { edits, validate_only }).await
+    };
+    let (of_topics, of_brokers) = tokio::join!(
+        alter(node, of_topics, validate_only, CONFIG_TIMEOUT),
+        forward(node, of_brokers, CONFIG_TIMEOUT, call)
+    );
+    let (mut of_topics, mut of_brokers) = (of_topics.into_iter(), of_brokers.into_iter());
+    resources.into_iter().filter_map(move |(kind, name, _)| {
+        let outcome = if kind == BROKER { of_brokers.next() } else { of_topics.next() };
+        Some((kind, name, error_of(&outcome?)))
+    })
+}
+
+fn of_topic(state: &ClusterState, name: &str, configure: Configure) -> Result<Alteration, Failure> {
+    if name.is_empty() {
+        return Err(Failure::new(Code::InvalidRequest, "no topic is named"));
+    }
+    let topic = Some(lookup::validly_named(state, name)?.id.into());
+    Ok(Alteration { topic, change: Some(Change::Configure(configure)) })
+}
+
+/// An empty name stands for all brokers.
+fn of_broker(node: &Node, name: &str, configure: Configure) -> Result<BrokerEdit, Failure> {
+    if !name.is_empty() && name.parse() != Ok(node.id.0) {
+        return Err(other_broker(node, name));
+    } else if let Some(Edit { key, .. }) = configure.edits.iter().find(|it| !is_dynamic(&it.key)) {
+        return Err(Failure::new(
+            Code::PolicyViolation,
+            SettingError::Declared { key: key.clone() },
+        ));
+    }
+    Ok(BrokerEdit { broker: name.parse().ok(), configure: Some(configure) })
 }
 
 fn check_edits(edits: &[(StrBytes, i8, Option<StrBytes>)]) -> Result<Vec<Edit>, Failure> {

@@ -1,4 +1,4 @@
-//! DescribeCluster, DescribeLogDirs, ElectLeaders and ListPartitionReassignments.
+//! DescribeCluster, DescribeLogDirs and ElectLeaders.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,8 +11,7 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest,
-    DescribeLogDirsResponse, ElectLeadersRequest, ElectLeadersResponse,
-    ListPartitionReassignmentsResponse, TopicName,
+    DescribeLogDirsResponse, ElectLeadersRequest, ElectLeadersResponse, TopicName,
 };
 use millrace_cluster::{BrokerStatus, ClusterState, PartitionId};
 use millrace_rpc::proto::ElectPreferredRequest;
@@ -108,11 +107,6 @@ pub(super) async fn describe_log_dirs(
         (folder.total_bytes, folder.usable_bytes) = (total_bytes as i64, free_bytes as i64);
     }
     DescribeLogDirsResponse::default().with_results(vec![folder])
-}
-
-/// Replicas do not move.
-pub(super) fn list_reassignments() -> ListPartitionReassignmentsResponse {
-    ListPartitionReassignmentsResponse::default().with_error_message(None)
 }
 
 pub(super) async fn elect(node: &Node, request: ElectLeadersRequest) -> ElectLeadersResponse {

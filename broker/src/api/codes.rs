@@ -157,6 +157,8 @@ impl From<Refusal> for Failure {
             Reason::InvalidConfig => Code::InvalidConfig,
             Reason::AlreadyExists => Code::TopicAlreadyExists,
             Reason::UnknownTopic => Code::UnknownTopicId,
+            Reason::UnknownPartition => Code::UnknownTopicOrPartition,
+            Reason::NotMoving => Code::NoReassignmentInProgress,
             Reason::Owned => Code::PolicyViolation,
             Reason::ElectionNotNeeded => Code::ElectionNotNeeded,
             Reason::PreferredUnavailable => Code::PreferredLeaderNotAvailable,

@@ -11,7 +11,9 @@ use kafka_protocol::messages::{
     ListConfigResourcesResponse,
 };
 use millrace_cluster::ClusterState;
-use millrace_cluster::settings::{Described, Source, ValueType, describe_cluster, describe_topic};
+use millrace_cluster::settings::{
+    Described, Source, ValueType, describe_broker, describe_topic, is_dynamic,
+};
 
 use super::codes::{Failure, error_of};
 use super::forward::distinct;
@@ -47,7 +49,7 @@ pub(super) fn describe(node: &Node, request: DescribeConfigsRequest) -> Describe
             DescribeConfigsResourceResult::default()
                 .with_name(setting.name.into())
                 .with_value(Some(setting.value.into()))
-                .with_read_only(resource.resource_type == BROKER)
+                .with_read_only(resource.resource_type == BROKER && !is_dynamic(setting.name))
                 .with_config_source(source(setting.source))
                 .with_synonyms(synonyms.collect())
                 .with_config_type(setting.value_type as i8)
@@ -72,14 +74,9 @@ fn settings(
     match resource.resource_type {
         TOPIC => {
             let topic = lookup::validly_named(state, name)?;
-            Ok(describe_topic(
-                &state.spec().config,
-                &topic.config,
-                topic.partitions[0].replicas.len(),
-            ))
+            Ok(describe_topic(&state.spec().config, &topic.config, topic.partitions[0].factor()))
         }
-        // The settings that were changed for all brokers through this API, which cannot be done.
-        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name.is_empty() => Ok(describe_broker(state, None)),
         BROKER if name.parse() == Ok(node.id.0) => {
             let own = |name, value: String, value_type, doc| {
                 let synonyms = vec![(name, value.clone(), Source::Cluster)];
@@ -90,7 +87,7 @@ fn settings(
             let rack = state.rack(node.id).map(|rack| {
                 own("broker.rack", rack.into(), ValueType::String, "This broker's rack.")
             });
-            Ok(describe_cluster(state.spec()).into_iter().chain(ids).chain(rack).collect())
+            Ok(describe_broker(state, Some(node.id)).into_iter().chain(ids).chain(rack).collect())
         }
         BROKER => Err(other_broker(node, name)),
         _ => Err(without_settings()),
@@ -105,10 +102,12 @@ pub(super) fn without_settings() -> Failure {
     Failure::new(Code::InvalidRequest, "only topics and brokers have settings")
 }
 
-/// Kafka's `DYNAMIC_TOPIC_CONFIG`, `STATIC_BROKER_CONFIG` and `DEFAULT_CONFIG`.
+/// Kafka's `ConfigSource`.
 pub(super) fn source(source: Source) -> i8 {
     match source {
         Source::Topic => 1,
+        Source::Broker => 2,
+        Source::AllBrokers => 3,
         Source::Cluster => 4,
         Source::Default => 5,
     }

@@ -15,7 +15,7 @@ use super::groups::{self, admin, classic, consumer};
 use super::sending::Sending;
 use super::transactions::{self, markers};
 use super::{
-    alterations, cluster, configs, delete_records, metadata, offsets, producer_id,
+    alterations, cluster, configs, delete_records, metadata, offsets, producer_id, reassignments,
     topic_partitions, topics,
 };
 use crate::node::Node;
@@ -64,7 +64,10 @@ impl Call<'_> {
             Request::DescribeTopicPartitions(it) => reply!(topic_partitions::describe(node, it)),
             Request::DescribeCluster(it) => reply!(cluster::describe(node, &it)),
             Request::DescribeLogDirs(it) => reply!(cluster::describe_log_dirs(node, it).await),
-            Request::ListPartitionReassignments(_) => reply!(cluster::list_reassignments()),
+            Request::ListPartitionReassignments(it) => reply!(reassignments::list(node, it)),
+            Request::AlterPartitionReassignments(it) => {
+                reply!(reassignments::alter(node, it).await)
+            }
             Request::ElectLeaders(it) => reply!(cluster::elect(node, it).await),
 
             Request::CreateTopics(it) => reply!(topics::create(node, it).await),

@@ -17,6 +17,7 @@ mod metadata;
 mod offsets;
 mod produce;
 mod producer_id;
+mod reassignments;
 mod refusals;
 mod sending;
 mod topic_partitions;

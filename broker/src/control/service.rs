@@ -14,6 +14,7 @@ use tonic::{Request, Response, Status};
 
 use super::{StateCopy, admit};
 use crate::api;
+use crate::capacity::room_for_moves_bytes;
 use crate::node::Node;
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -70,6 +71,23 @@ impl broker_server::Broker for PeerService {
         };
         let described = tokio::time::timeout(DESCRIBE_TIMEOUT, describe_all).await;
         described.map_err(|_| Status::unavailable("the logs are not open and at rest yet"))
+    }
+
+    async fn measure(
+        &self,
+        request: Request<proto::Envelope>,
+    ) -> Result<Response<proto::Usage>, Status> {
+        authorize(&request, &[Role::Coordinator])?;
+        let (node, mut logs) = (&self.node, Vec::new());
+        admit(node, Some(request.get_ref()))?;
+        node.await_state(|state| node.member(state).is_some()).await;
+        for hosted in node.all_replicas() {
+            if let Some(size_bytes @ 1..) = hosted.with(node, |it| Some(it.log()?.size_bytes())) {
+                logs.push(proto::usage::Log { partition: Some(hosted.id().into()), size_bytes });
+            }
+            tokio::task::consume_budget().await;
+        }
+        Ok(Response::new(proto::Usage { room_bytes: room_for_moves_bytes(node).await, logs }))
     }
 
     async fn enlist(

@@ -1,22 +1,19 @@
-//! The leader's end of a stream: taking a follower's positions, and sending it batches as they
-//! are appended.
+//! The leader's end of a stream: sending a follower batches as they are appended.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use futures::stream::{self, Stream};
-use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
-use millrace_replica::{Follow, FromLeader, Outgoing, Subscription};
-use millrace_rpc::Inbound;
+use millrace_cluster::settings::{Direction, is_throttled};
+use millrace_cluster::{BrokerEpoch, BrokerId, PartitionId};
+use millrace_replica::{FromLeader, Outgoing, Subscription};
+use millrace_rpc::proto::LeaderMessage;
 use millrace_rpc::proto::leader_message::Item;
-use millrace_rpc::proto::{FollowerMessage, LeaderMessage};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tonic::Status;
 
-use super::messages::{decode_follow, decode_standing, decode_subscription, encode_item};
+use super::messages::encode_item;
+use super::throttle::Throttle;
 use crate::disk::Reader;
 use crate::hosted::Hosted;
 use crate::node::Node;
@@ -26,8 +23,6 @@ const MESSAGE_BYTES: usize = 512 << 10;
 const MESSAGE_ITEMS: usize = 4096;
 /// Smaller batches are joined, which costs a copy here and saves the follower a write for each.
 const JOIN_BELOW_BYTES: usize = 32 << 10;
-/// An offer waits for a log that is being cut, which no change of state announces.
-const OFFER_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct Feed {
@@ -36,35 +31,33 @@ pub(crate) struct Feed {
     changed: Notify,
 }
 
+type Turn = (Arc<Hosted>, Subscription);
+
+/// Partitions take turns. A subscription is here at most once.
 #[derive(Debug, Default)]
 struct Queue {
-    /// Partitions take turns. A subscription is here at most once.
-    ready: VecDeque<(Arc<Hosted>, Subscription)>,
+    ready: VecDeque<Turn>,
+    /// These wait for the throttle, and for all that are ready. The one with the fewest records to
+    /// send goes first: with equal shares, busy ones might all stay behind for ever.
+    throttled: VecDeque<(i64, Turn)>,
     credit_bytes: i64,
+    throttled_credit_bytes: i64,
     is_closed: bool,
 }
 
-pub(crate) async fn serve_follower(
-    node: Arc<Node>,
-    mut incoming: Inbound<FollowerMessage>,
-) -> Result<impl Stream<Item = LeaderMessage>, Status> {
-    let hello = incoming.message().await?.and_then(|first| first.hello);
-    let (from, leader) = hello
-        .and_then(|hello| Some((hello.from?, hello.leader)))
-        .ok_or_else(|| Status::invalid_argument("a stream starts with a hello"))?;
-    if from.cluster_id != node.state().id().map(Into::into) || leader != node.id.0 {
-        return Err(Status::failed_precondition("this is another broker, or another cluster"));
-    }
-    let follower = (BrokerId(from.broker), BrokerEpoch(from.epoch));
-    let feed = Arc::new(Feed { follower, queue: Mutex::default(), changed: Notify::new() });
-    let (offers, accepted) = Default::default();
-    node.spawn(Intake { node: node.clone(), feed: feed.clone(), offers, accepted }.run(incoming));
-    Ok(stream::unfold((node, feed), |(node, feed)| async move {
-        Some((feed.next_message(&node).await?, (node, feed)))
-    }))
+enum Next {
+    Ready(Turn),
+    /// With the follower's credit for it.
+    Throttled(Turn, usize),
+    Nothing,
+    Closed,
 }
 
 impl Feed {
+    pub(super) fn new(follower: (BrokerId, BrokerEpoch)) -> Feed {
+        Feed { follower, queue: Mutex::default(), changed: Notify::new() }
+    }
+
     pub(crate) fn announce(&self, hosted: Arc<Hosted>, subscription: Subscription) {
         let mut queue = self.queue.lock();
         if !queue.is_closed {
@@ -73,58 +66,122 @@ impl Feed {
         }
     }
 
-    fn grant(&self, bytes: u64) {
-        let mut queue = self.queue.lock();
-        let was_exhausted = queue.credit_bytes <= 0;
-        queue.credit_bytes = queue.credit_bytes.saturating_add_unsigned(bytes);
-        if was_exhausted {
+    /// Commits have begun to wait for the follower's replica of this partition.
+    pub(super) fn release(&self, id: PartitionId, subscription: Subscription) {
+        let Queue { ready, throttled, .. } = &mut *self.queue.lock();
+        if let Some(at) =
+            throttled.iter().position(|(_, (hosted, of))| (hosted.id(), *of) == (id, subscription))
+        {
+            ready.extend(throttled.remove(at).map(|(_, turn)| turn));
             self.changed.notify_one();
         }
     }
 
-    fn close(&self) {
+    pub(super) fn grant(&self, bytes: u64, throttled_bytes: u64) {
+        let queue = &mut *self.queue.lock();
+        if queue.credit_bytes <= 0 || throttled_bytes > 0 {
+            self.changed.notify_one();
+        }
+        queue.credit_bytes = queue.credit_bytes.saturating_add_unsigned(bytes);
+        queue.throttled_credit_bytes =
+            queue.throttled_credit_bytes.saturating_add_unsigned(throttled_bytes);
+    }
+
+    pub(super) fn close(&self) {
         *self.queue.lock() = Queue { is_closed: true, ..Queue::default() };
         self.changed.notify_one();
     }
 
     /// `None` ends the stream.
-    async fn next_message(&self, node: &Arc<Node>) -> Option<LeaderMessage> {
-        let (mut items, mut size_bytes) = (Vec::new(), 0);
+    pub(super) async fn next_message(&self, node: &Arc<Node>) -> Option<LeaderMessage> {
+        let throttle = Throttle::of(node, Direction::Sending);
+        let (mut items, mut size_bytes, mut throttled_bytes) = (Vec::new(), 0, 0);
         while size_bytes < MESSAGE_BYTES && items.len() < MESSAGE_ITEMS {
-            let next = {
-                let mut queue = self.queue.lock();
-                if queue.is_closed {
-                    return None;
+            let mut pause = None;
+            match self.next_turn(|| {
+                // What commits may be waiting for does not wait for a backlog to be read.
+                pause = throttle.pause();
+                pause.is_none() && size_bytes as u64 == throttled_bytes
+            }) {
+                Next::Ready(turn) if self.hold_back(node, &turn) => {}
+                Next::Ready(turn) => {
+                    size_bytes += self.take_turn(node, turn, MESSAGE_BYTES, &mut items).await?
                 }
-                if queue.credit_bytes > 0 { queue.ready.pop_front() } else { None }
-            };
-            match next {
-                Some((hosted, subscription)) => {
-                    size_bytes += self.take_turn(node, &hosted, subscription, &mut items).await?;
+                Next::Throttled(turn, credit_bytes) => {
+                    let max_bytes = throttle.quantum_bytes().min(credit_bytes).min(MESSAGE_BYTES);
+                    let sent_bytes = self.take_turn(node, turn, max_bytes, &mut items).await?;
+                    throttle.charge(sent_bytes);
+                    self.queue.lock().throttled_credit_bytes -= sent_bytes as i64;
+                    size_bytes += sent_bytes;
+                    throttled_bytes += sent_bytes as u64;
                 }
-                None if items.is_empty() => self.changed.notified().await,
-                None => break,
+                Next::Nothing if !items.is_empty() => break,
+                Next::Nothing => match pause {
+                    Some(pause) => _ = tokio::time::timeout(pause, self.changed.notified()).await,
+                    None => self.changed.notified().await,
+                },
+                Next::Closed => return None,
             }
         }
         self.queue.lock().credit_bytes -= size_bytes as i64;
-        Some(LeaderMessage { items })
+        Some(LeaderMessage { items, throttled_bytes })
+    }
+
+    fn next_turn(&self, is_throttle_open: impl FnOnce() -> bool) -> Next {
+        let mut queue = self.queue.lock();
+        let credit_bytes = queue.throttled_credit_bytes.max(0) as usize;
+        if queue.is_closed {
+            Next::Closed
+        } else if queue.credit_bytes <= 0 {
+            Next::Nothing
+        } else if let Some(turn) = queue.ready.pop_front() {
+            Next::Ready(turn)
+        } else if credit_bytes > 0
+            && let Some((_, turn)) = queue.throttled.pop_front_if(|_| is_throttle_open())
+        {
+            Next::Throttled(turn, credit_bytes)
+        } else {
+            Next::Nothing
+        }
+    }
+
+    /// Queues a turn for the throttle, if that applies. Under the replica's lock, so that no
+    /// [`Feed::release`] comes in between.
+    fn hold_back(&self, node: &Arc<Node>, turn: &Turn) -> bool {
+        let (follower, hosted) = (self.follower.0, &turn.0);
+        hosted.with(node, |replica| {
+            let is_held = !replica.awaits(follower)
+                && is_throttled(&node.state(), hosted.id(), &replica.view().partition, follower);
+            if is_held {
+                let mut queue = self.queue.lock();
+                if !queue.is_closed {
+                    let unsent = replica.unsent_records(follower);
+                    let at = queue.throttled.partition_point(|(other, _)| *other <= unsent);
+                    queue.throttled.insert(at, (unsent, turn.clone()));
+                }
+            }
+            is_held
+        })
     }
 
     /// Adds what one partition has to send, and returns its size; `None` if the stream must end.
     async fn take_turn(
         &self,
         node: &Arc<Node>,
-        hosted: &Arc<Hosted>,
-        subscription: Subscription,
+        (hosted, subscription): Turn,
+        max_bytes: usize,
         items: &mut Vec<Item>,
     ) -> Option<usize> {
         let mut send = |message| items.push(encode_item(hosted.id(), subscription, message));
         let planned =
             hosted.with(node, |replica| match replica.poll_send(self.follower, subscription)? {
                 Outgoing::Records { from, below, marks } => {
-                    let is_in_sync = replica.view().partition.in_sync.contains(&self.follower.0);
-                    let reader = if is_in_sync { Reader::InSync } else { Reader::Other };
-                    Some((replica.read(from, below, MESSAGE_BYTES, true)?, reader, from, marks))
+                    let reader = if replica.awaits(self.follower.0) {
+                        Reader::InSync
+                    } else {
+                        Reader::Other
+                    };
+                    Some((replica.read(from, below, max_bytes, true)?, reader, from, marks))
                 }
                 Outgoing::Final(verdict) => {
                     send(verdict);
@@ -153,98 +210,5 @@ impl Feed {
             send(FromLeader::Records { marks, batches });
         }
         Some(size_bytes)
-    }
-}
-
-/// Reads what the follower says.
-struct Intake {
-    node: Arc<Node>,
-    feed: Arc<Feed>,
-    /// The follower may hear of a leadership before we do. Its offer then waits here, which saves
-    /// a failover the follower's retry.
-    offers: HashMap<PartitionId, Follow>,
-    accepted: HashMap<PartitionId, Subscription>,
-}
-
-impl Intake {
-    async fn run(mut self, mut incoming: Inbound<FollowerMessage>) {
-        let mut states = self.node.state.subscribe();
-        let mut retries = tokio::time::interval(OFFER_AGAIN_AFTER);
-        retries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        loop {
-            let has_offers = !self.offers.is_empty();
-            tokio::select! {
-                biased;
-                _ = states.changed(), if has_offers => self.offer_again(),
-                _ = retries.tick(), if has_offers => self.offer_again(),
-                message = incoming.message() => match message {
-                    Ok(Some(message)) => self.handle(message),
-                    Ok(None) | Err(_) => break,
-                },
-            }
-        }
-        self.feed.close();
-        for (id, subscription) in std::mem::take(&mut self.accepted) {
-            self.unsubscribe(id, subscription);
-        }
-    }
-
-    fn handle(&mut self, message: FollowerMessage) {
-        let (node, now) = (self.node.clone(), self.node.clock.now());
-        self.feed.grant(message.credit_bytes);
-        for leave in message.leaves {
-            let Some((id, _)) = decode_subscription(leave.subscription) else { continue };
-            self.offers.remove(&id);
-            if let Some(subscription) = self.accepted.remove(&id) {
-                self.unsubscribe(id, subscription);
-            }
-            if let Some(hosted) = node.replica(id) {
-                let epoch = LeaderEpoch(leave.leader_epoch);
-                hosted.with(&node, |replica| replica.handle_peer_epoch(epoch, now));
-            }
-        }
-        for (id, follow) in message.follows.into_iter().filter_map(decode_follow) {
-            self.offer(id, follow);
-        }
-        for ack in message.acks {
-            if let Some((id, subscription)) = decode_subscription(ack.subscription)
-                && let Some(hosted) = node.replica(id)
-            {
-                let (from, held) =
-                    (self.feed.follower, (Offset(ack.end_offset), decode_standing(ack.standing)));
-                hosted.with(&node, |replica| replica.handle_ack(from, subscription, held, now));
-            }
-        }
-    }
-
-    fn offer(&mut self, id: PartitionId, follow: Follow) {
-        let (node, feed) = (&self.node, &self.feed);
-        let is_accepted = node.replica(id).is_some_and(|hosted| {
-            hosted.with(node, |replica| {
-                let is_accepted = replica.handle_follow(feed.follower, follow, node.clock.now());
-                if is_accepted {
-                    replica.attach(feed);
-                }
-                is_accepted
-            })
-        });
-        if is_accepted {
-            self.accepted.insert(id, follow.subscription);
-        } else {
-            self.offers.insert(id, follow);
-        }
-    }
-
-    fn offer_again(&mut self) {
-        for (id, follow) in std::mem::take(&mut self.offers) {
-            self.offer(id, follow);
-        }
-    }
-
-    fn unsubscribe(&self, id: PartitionId, subscription: Subscription) {
-        if let Some(hosted) = self.node.replica(id) {
-            let (from, now) = (self.feed.follower, self.node.clock.now());
-            hosted.with(&self.node, |replica| replica.handle_unsubscribed(from, subscription, now));
-        }
     }
 }

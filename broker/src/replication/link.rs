@@ -6,16 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use millrace_cluster::settings::Direction;
 use millrace_cluster::{BrokerEpoch, BrokerId, ClusterState};
 use millrace_replica::{FromLeader, Lane};
 use millrace_rpc::proto::follower_message::Hello;
-use millrace_rpc::proto::{FollowerMessage, Member};
-use millrace_rpc::{Role, dial, is_refused, replication};
+use millrace_rpc::proto::leader_message::Item;
+use millrace_rpc::proto::{FollowerMessage, LeaderMessage, Member};
+use millrace_rpc::{MAX_MESSAGE_BYTES, Role, dial, is_refused, replication};
 use parking_lot::Mutex;
 use tonic::Status;
 
 use super::Link;
 use super::messages::decode_item;
+use super::throttle::{MIN_QUANTUM_BYTES, Throttle};
 use crate::node::Node;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -82,26 +85,54 @@ async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Stat
     let outgoing = stream::iter([FollowerMessage { hello, ..FollowerMessage::default() }]);
     let outgoing = outgoing.chain(link.clone().begin_stream());
     let mut incoming = replication::follow(channel, outgoing).await?;
-    while let Some(message) = incoming.message().await? {
-        let (now, wall) = (node.clock.now(), node.clock.wall());
-        for item in message.items {
-            let (id, subscription, message) =
-                decode_item(item).ok_or_else(|| Status::invalid_argument("an incomplete item"))?;
-            let size_bytes = match &message {
-                FromLeader::Records { batches, .. } => batches.len(),
-                FromLeader::Diverged { .. } | FromLeader::RestartAt(_) => 0,
-            };
-            link.grant(size_bytes as u64);
-            let Some(hosted) = node.replica(id) else { continue };
-            hosted.with(node, |replica| {
-                if !node.room.take(size_bytes) {
-                    return replica.handle_no_room(subscription, now);
+    let throttle = Throttle::of(node, Direction::Receiving);
+    // What the leader has left of its credit for throttled replicas, and whether that is to be topped up.
+    let (mut credit_bytes, mut is_due) = (MIN_QUANTUM_BYTES as i64, false);
+    loop {
+        let pause = is_due.then(|| throttle.pause()).flatten();
+        let message = match pause {
+            Some(pause) => match tokio::time::timeout(pause, incoming.message()).await {
+                Ok(message) => message,
+                Err(_) => continue,
+            },
+            None => {
+                if std::mem::take(&mut is_due) {
+                    let more_bytes = (throttle.quantum_bytes() as i64 - credit_bytes).max(0);
+                    link.grant_throttled(more_bytes as u64);
+                    credit_bytes += more_bytes;
                 }
-                node.disk.append(size_bytes, || {
-                    replica.handle_leader_message(subscription, message, now, wall)
-                });
-            });
+                incoming.message().await
+            }
+        };
+        let Some(LeaderMessage { items, throttled_bytes }) = message? else { return Ok(()) };
+        if throttled_bytes > 0 {
+            let size_bytes = throttled_bytes.min(MAX_MESSAGE_BYTES as u64);
+            throttle.charge(size_bytes as usize);
+            (credit_bytes, is_due) = (credit_bytes - size_bytes as i64, true);
         }
+        append(node, link, items)?;
+    }
+}
+
+fn append(node: &Arc<Node>, link: &Link, items: Vec<Item>) -> Result<(), Status> {
+    let (now, wall) = (node.clock.now(), node.clock.wall());
+    for item in items {
+        let (id, subscription, message) =
+            decode_item(item).ok_or_else(|| Status::invalid_argument("an incomplete item"))?;
+        let size_bytes = match &message {
+            FromLeader::Records { batches, .. } => batches.len(),
+            FromLeader::Diverged { .. } | FromLeader::RestartAt(_) => 0,
+        };
+        link.grant(size_bytes as u64);
+        let Some(hosted) = node.replica(id) else { continue };
+        hosted.with(node, |replica| {
+            if !node.room.take(size_bytes) {
+                return replica.handle_no_room(subscription, now);
+            }
+            node.disk.append(size_bytes, || {
+                replica.handle_leader_message(subscription, message, now, wall)
+            });
+        });
     }
     Ok(())
 }

@@ -1,13 +1,17 @@
 //! Replication streams: two for each follower and leader, with all their partitions multiplexed.
 
 mod feed;
+mod intake;
 mod link;
 mod messages;
 mod outbox;
+mod throttle;
 
-pub(crate) use feed::{Feed, serve_follower};
+pub(crate) use feed::Feed;
+pub(crate) use intake::serve_follower;
 pub(crate) use link::Links;
 pub(crate) use outbox::Link;
+pub(crate) use throttle::Throttles;
 
 /// The record bytes that a leader may have on their way in one stream.
 const WINDOW_BYTES: u64 = 4 << 20;

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use super::WINDOW_BYTES;
 use super::messages::{encode_follow, encode_standing, encode_subscription};
+use super::throttle::MIN_QUANTUM_BYTES;
 
 #[derive(Debug, Default)]
 pub(crate) struct Link {
@@ -30,6 +31,7 @@ struct Outbox {
     follows: HashMap<PartitionId, Follow>,
     acks: HashMap<PartitionId, (Subscription, Offset, Standing)>,
     credit_bytes: u64,
+    throttled_credit_bytes: u64,
     /// Only the latest stream takes messages: HTTP/2 may poll a broken one for a while yet.
     stream: u64,
     waker: Option<Waker>,
@@ -74,6 +76,12 @@ impl Link {
         }
     }
 
+    pub(super) fn grant_throttled(&self, bytes: u64) {
+        let mut outbox = self.outbox.lock();
+        outbox.throttled_credit_bytes += bytes;
+        outbox.wake();
+    }
+
     pub(super) async fn await_subscriptions(&self) {
         while self.outbox.lock().subscriptions.is_empty() {
             self.needed.notified().await;
@@ -85,6 +93,7 @@ impl Link {
         let this_stream = {
             let mut outbox = self.outbox.lock();
             outbox.credit_bytes = WINDOW_BYTES;
+            outbox.throttled_credit_bytes = MIN_QUANTUM_BYTES as u64;
             outbox.leaves.clear();
             outbox.stream
         };
@@ -131,6 +140,7 @@ impl Outbox {
         Some(FollowerMessage {
             hello: None,
             credit_bytes: mem::take(&mut self.credit_bytes),
+            throttled_credit_bytes: mem::take(&mut self.throttled_credit_bytes),
             leaves: leaves.collect(),
             follows: follows.map(|(id, follow)| encode_follow(id, follow)).collect(),
             acks: acks.collect(),
@@ -138,7 +148,7 @@ impl Outbox {
     }
 
     fn owes_credit(&self) -> bool {
-        self.credit_bytes >= WINDOW_BYTES / 4
+        self.credit_bytes >= WINDOW_BYTES / 4 || self.throttled_credit_bytes > 0
     }
 
     fn wake(&mut self) {

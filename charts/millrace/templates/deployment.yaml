@@ -6,10 +6,7 @@ metadata:
   labels:
     {{- include "millrace.labels" . | nindent 4 }}
 spec:
-  # Clusters serve and fail over without the operator, so one is enough.
-  replicas: 1
-  strategy:
-    type: Recreate
+  replicas: {{ .Values.replicas }}
   selector:
     matchLabels:
       {{- include "millrace.labels" . | nindent 6 }}
@@ -25,11 +22,7 @@ spec:
       serviceAccountName: millrace-operator
       enableServiceLinks: false
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+        {{- include "millrace.podSecurity" . | nindent 8 }}
       containers:
         - name: operator
           image: {{ include "millrace.image" . | quote }}
@@ -39,6 +32,9 @@ spec:
             - --image=$(IMAGE)
             - --image-pull-policy={{ .Values.image.pullPolicy }}
             - --metrics-listen=$(POD_IP):9095
+            {{- range .Values.namespaces }}
+            - --namespace={{ . }}
+            {{- end }}
           env:
             - name: IMAGE
               value: {{ include "millrace.image" . | quote }}
@@ -64,10 +60,7 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+            {{- include "millrace.containerSecurity" . | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
       {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $key }}

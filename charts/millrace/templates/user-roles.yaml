@@ -1,3 +1,4 @@
+{{- if .Values.crds.install }}
 # These join Kubernetes' own view, edit and admin roles. StreamState is in neither.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -28,3 +29,4 @@ rules:
   - apiGroups: [millrace.dev]
     resources: [streamclusters/scale]
     verbs: [get, update, patch]
+{{- end }}

@@ -46,6 +46,7 @@ fn lines(it: &DescribeResponse) -> Vec<String> {
             it.partitions, it.offline_partitions, it.under_replicated_partitions
         ),
     ];
+    lines.extend(it.moves.iter().map(|moves| format!("Moves:       {}", moves.summary)));
     if !it.waiting_for.is_empty() {
         lines.push(format!("Waiting:     {}", it.waiting_for));
     }
@@ -104,6 +105,13 @@ fn document(it: &DescribeResponse) -> Value {
         "partitions": it.partitions,
         "offlinePartitions": it.offline_partitions,
         "underReplicatedPartitions": it.under_replicated_partitions,
+        "moves": it.moves.as_ref().map(|moves| json!({
+            "moving": moves.moving,
+            "remaining": moves.remaining,
+            "remainingBytes": moves.remaining_bytes,
+            "waiting": moves.is_waiting,
+            "message": moves.summary,
+        })),
         "warnings": it.warnings,
         "recovery": {
             "lostVolumes": Value::from_iter(volumes),

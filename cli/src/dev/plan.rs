@@ -60,16 +60,11 @@ impl Plan {
     /// The coordinator would refuse these too, but only after applying whatever came before them.
     pub(super) fn check_against(&self, stored: &ClusterState) -> Result<(), Failure> {
         for topic in &self.topics {
-            let DeclaredTopic { name, partitions, replication_factor, .. } = &topic.declared;
+            let DeclaredTopic { name, partitions, .. } = &topic.declared;
             let Some(existing) = stored.topic_named(name) else { continue };
             let count = existing.partitions.len();
             if partitions.is_some_and(|asked| (asked as usize) < count) {
                 let cause = format!("partitions cannot be fewer than the {count} that it has");
-                return Err(topic.fault(cause));
-            }
-            let factor = existing.partition(0).map_or(0, |partition| partition.replicas.len());
-            if replication_factor.is_some_and(|asked| asked as usize != factor) {
-                let cause = format!("replicationFactor is {factor}, and cannot be changed");
                 return Err(topic.fault(cause));
             }
         }
@@ -88,7 +83,9 @@ fn declared_spec(cluster: &Loaded<StreamCluster>) -> Result<Spec, Failure> {
     let spec = &cluster.resource.spec;
     let config = spec.config.to_config().map_err(|error| cluster_fault(cluster, error))?;
     check_cluster_config(&config).map_err(|error| cluster_fault(cluster, error))?;
-    Ok(Spec { size: spec.replicas.unsigned_abs(), config, ..Spec::default() })
+    let bad_throttle = |error| cluster_fault(cluster, format!("balancing.throttle: {error}"));
+    let balancing = spec.balancing.declared().map_err(bad_throttle)?;
+    Ok(Spec { size: spec.replicas.unsigned_abs(), config, balancing, ..Spec::default() })
 }
 
 fn cluster_fault(cluster: &Loaded<StreamCluster>, cause: impl Display) -> Failure {

@@ -1,10 +1,10 @@
 //! The state that a recovery ends in: the newest copy, made safe to act on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use millrace_cluster::{
-    Broker, BrokerEpoch, BrokerId, Change, ClusterState, Delta, Incarnation, LeaderEpoch,
+    Broker, BrokerEpoch, BrokerId, Change, ClusterState, Delta, Incarnation, LeaderEpoch, Move,
     Partition, PartitionEpoch, PartitionId, Position, Term, Topic, VolumeId,
 };
 
@@ -19,8 +19,8 @@ const GAP: i32 = 1000;
 pub(crate) struct Evidence<'a> {
     pub(crate) stored: &'a ClusterState,
     pub(crate) newest: &'a ClusterState,
-    /// Copies that `newest` does not descend from.
-    pub(crate) forks: Vec<&'a ClusterState>,
+    /// Copies that `newest` does not descend from, by their brokers.
+    pub(crate) forks: BTreeMap<BrokerId, &'a ClusterState>,
     pub(crate) lost_volumes: BTreeSet<VolumeId>,
     /// Brokers whose copies, which may have been newer still, went with their volumes.
     pub(crate) gone: BTreeSet<BrokerId>,
@@ -34,7 +34,8 @@ pub(crate) struct Adoption {
 
 /// The state that replaces the stored one: the newest, in a new term and with every epoch raised.
 pub(crate) fn adopt(evidence: Evidence, holder: Incarnation, address: SocketAddr) -> Adoption {
-    let Evidence { stored, newest, forks, lost_volumes, gone } = evidence;
+    let Evidence { stored, newest, forks: copies, lost_volumes, gone } = evidence;
+    let forks: Vec<_> = copies.values().copied().collect();
     let lines = || forks.iter().copied().chain([stored, newest]);
 
     let mut draft = Draft::new(newest);
@@ -42,7 +43,7 @@ pub(crate) fn adopt(evidence: Evidence, holder: Incarnation, address: SocketAddr
     let last_epoch = lines().map(|line| line.last_broker_epoch().0).fold(0, i64::max);
     draft.change(Change::RaiseBrokerEpoch(BrokerEpoch(last_epoch + i64::from(GAP))));
     forks.iter().for_each(|fork| graft(&mut draft, fork));
-    let all = partitions(&draft).map(|(topic, id, _)| (id, min_in_sync(&draft, topic)));
+    let all = partitions(&draft).map(|(topic, id, it)| (id, min_in_sync(&draft, topic, it)));
     for (id, minimum) in all.collect::<Vec<(PartitionId, _)>>() {
         let mut partition = draft.partition(id).expect("it was just listed").clone();
         let versions = || lines().filter_map(|line| line.partition(id));
@@ -51,6 +52,17 @@ pub(crate) fn adopt(evidence: Evidence, holder: Incarnation, address: SocketAddr
         partition.epoch = PartitionEpoch(versions().map(|p| p.epoch.0).fold(0, i32::max) + GAP);
         // Two lines of history may each have committed records without the other's in-sync replicas.
         if !forks.is_empty() {
+            forks
+                .iter()
+                .filter_map(|fork| fork.partition(id))
+                .for_each(|it| keep_replicas(&mut partition, it));
+            // Both lines may have moved a replica to one broker, whose own copy names its folder.
+            for replica in &mut partition.replicas {
+                let own = copies
+                    .get(&replica.broker)
+                    .and_then(|copy| copy.partition(id)?.assignment(replica.broker));
+                *replica = own.unwrap_or(*replica);
+            }
             distrust_all(&mut partition, forks.iter().filter_map(|fork| fork.partition(id)));
             let leadership = |it: &Partition| (it.leader, it.leader_epoch);
             let mut heard =
@@ -113,6 +125,18 @@ fn graft(draft: &mut Draft, fork: &ClusterState) {
             }
         } else if !draft.is_deleted(topic.id) && draft.topic_named(&topic.name).is_none() {
             draft.change(Change::CreateTopic(Topic::clone(topic)));
+        }
+    }
+}
+
+/// A replica that only `other` has moved in may hold committed records. It stays until the rest are
+/// in sync again, as if it were being moved out.
+fn keep_replicas(partition: &mut Partition, other: &Partition) {
+    for &replica in &other.replicas {
+        if other.trusts(replica.broker) && partition.assignment(replica.broker).is_none() {
+            let (origin, target) = (partition.origin(), partition.target());
+            partition.moving = Some(Box::new(Move { origin, target }));
+            partition.replicas.push(replica);
         }
     }
 }

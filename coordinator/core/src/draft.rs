@@ -80,7 +80,8 @@ impl Draft {
             return;
         };
         let reported = self.reported.get(&id).copied();
-        let mut edit = Edit::new(&self.state, before, min_in_sync(&self.state, topic), reported);
+        let mut edit =
+            Edit::new(&self.state, before, min_in_sync(&self.state, topic, before), reported);
         decide(&mut edit);
         if let Some(after) = edit.finish() {
             if after.leader_epoch != before.leader_epoch {
@@ -92,9 +93,7 @@ impl Draft {
 
     /// Edits each partition that has one of `brokers` in sync, eligible or last known.
     pub(crate) fn edit_involving(&mut self, brokers: &[BrokerId], decide: impl Fn(&mut Edit)) {
-        let involves = |p: &Partition| {
-            p.in_sync.iter().chain(&p.eligible).chain(&p.last_known).any(|b| brokers.contains(b))
-        };
+        let involves = |p: &Partition| brokers.iter().any(|&broker| p.trusts(broker));
         let involved = partitions(&self.state).filter(|(_, _, p)| involves(p));
         for id in involved.map(|(_, id, _)| id).collect::<Vec<_>>() {
             self.edit(id, &decide);
@@ -112,13 +111,8 @@ pub(crate) fn is_live(state: &ClusterState, broker: BrokerId) -> bool {
     state.broker(broker).is_some_and(|broker| broker.status == BrokerStatus::Live)
 }
 
-pub(crate) fn replication_factor(topic: &Topic) -> usize {
-    topic.partitions.first().map_or(0, |partition| partition.replicas.len())
-}
-
-pub(crate) fn min_in_sync(state: &ClusterState, topic: &Topic) -> usize {
-    let factor = replication_factor(topic);
-    TopicSettings::resolve(&state.spec().config, &topic.config, factor).min_in_sync
+pub(crate) fn min_in_sync(state: &ClusterState, topic: &Topic, partition: &Partition) -> usize {
+    TopicSettings::resolve(&state.spec().config, &topic.config, partition.factor()).min_in_sync
 }
 
 /// A partition as its owner knows it.

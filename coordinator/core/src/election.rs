@@ -4,7 +4,7 @@
 //! replica whose leaving takes the set below the minimum goes on holding every committed record,
 //! until the set is back at the minimum or the replica's own log becomes doubtful.
 
-use millrace_cluster::{Assignment, BrokerId, ClusterState, Offset, Partition, Sequence};
+use millrace_cluster::{Assignment, BrokerId, ClusterState, Move, Offset, Partition, Sequence};
 
 use crate::draft::is_live;
 
@@ -107,6 +107,20 @@ impl<'a> Edit<'a> {
         replicas.filter(|it| it.broker == broker).for_each(|it| it.since = since);
     }
 
+    /// Starts a move, or redirects the one under way. New replicas start as the delta `since` takes
+    /// effect.
+    pub(crate) fn move_to(&mut self, target: Vec<BrokerId>, since: Sequence) {
+        let (after, origin) = (&mut self.after, self.before.origin());
+        let assign = |&broker| after.assignment(broker).unwrap_or(Assignment { broker, since });
+        let others = after.replicas.iter().copied().filter(|it| !target.contains(&it.broker));
+        after.replicas = target.iter().map(assign).chain(others).collect();
+        after.moving = Some(Box::new(Move { origin, target }));
+    }
+
+    pub(crate) fn set_pinned(&mut self, is_pinned: bool) {
+        self.after.is_pinned = is_pinned;
+    }
+
     /// Raises the partition epoch even if nothing else changes.
     pub(crate) fn touch(&mut self) {
         self.is_touched = true;
@@ -124,8 +138,10 @@ impl<'a> Edit<'a> {
             after.eligible.clear();
             after.last_known.clear();
         }
-        for list in [&mut after.in_sync, &mut after.eligible, &mut after.last_known] {
-            *list = before.brokers().filter(|broker| list.contains(broker)).collect();
+        advance_move(&mut after);
+        let Partition { replicas, in_sync, eligible, last_known, .. } = &mut after;
+        for list in [in_sync, eligible, last_known] {
+            *list = replicas.iter().map(|it| it.broker).filter(|it| list.contains(it)).collect();
         }
         if self.is_vacated || after.leader != before.leader {
             after.leader_epoch = before.leader_epoch.next();
@@ -141,6 +157,31 @@ impl<'a> Edit<'a> {
         };
         first_live(&self.after.in_sync).or_else(|| first_live(&self.after.eligible))
     }
+}
+
+/// Drops the replicas that a move no longer needs. One that can be relied on goes only when every
+/// replica that stays is in sync, and so holds all that is committed under any minimum.
+fn advance_move(partition: &mut Partition) {
+    let Some(Move { origin, target }) = partition.moving.as_deref().cloned() else { return };
+    // Without a leader, any log may turn out to be the best.
+    let is_spare = |broker| partition.leader.is_some() && !partition.trusts(broker);
+    let is_in_sync = |broker| partition.in_sync.contains(broker);
+    let is_complete = target.iter().all(is_in_sync)
+        || (target.len() == origin.len()
+            && target.iter().all(|it| origin.contains(it) || is_in_sync(it))
+            && partition.brokers().all(|it| target.contains(&it) || is_spare(it)));
+    let stays = |it: &Assignment| {
+        target.contains(&it.broker)
+            || !(is_complete || (is_spare(it.broker) && !origin.contains(&it.broker)))
+    };
+    let replicas = partition.replicas.iter().copied().filter(stays).collect();
+    if is_complete {
+        if partition.leader.is_some_and(|leader| !target.contains(&leader)) {
+            partition.leader = target.first().copied();
+        }
+        partition.moving = None;
+    }
+    partition.replicas = replicas;
 }
 
 /// A new partition, at least one of whose replicas is live.

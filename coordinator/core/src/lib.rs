@@ -24,6 +24,7 @@ mod recovery;
 mod request;
 mod sighting;
 mod standby;
+mod transfers;
 
 pub use active::{Active, Claim, Effect, TICK};
 pub use history::{CatchUp, History};
@@ -31,11 +32,12 @@ pub use ledger::Write;
 pub use liveness::{Check, Committed, Liveness, Report, Verdict};
 pub use log_election::LogQuery;
 pub use log_end::LogEnd;
+pub use moves::{MoveProgress, Usage};
 pub use pulse::{CheckNumber, MISSES, Outcome};
 pub use request::{
-    Alteration, Answer, BrokerDescription, ConfigEdit, Consent, DataLoss, Description, Member,
-    NewTopic, Proposal, Reason, Refusal, Registration, Rejection, Reply, Request, Ticket,
-    TopicChange, TopicOutcome, TopicResult,
+    Alteration, Answer, BrokerDescription, BrokerEdit, ConfigEdit, Consent, DataLoss, Description,
+    Member, NewTopic, Proposal, Reason, Reassignment, Refusal, Registration, Rejection, Reply,
+    Request, Ticket, TopicChange, TopicOutcome, TopicResult,
 };
 pub use sighting::Sighting;
 pub use standby::{Standby, StandbyEffect, Standing};

@@ -6,13 +6,15 @@
 
 use std::collections::BTreeMap;
 
-use millrace_cluster::{BrokerId, ClusterState};
+use millrace_cluster::{BrokerId, ClusterState, Spec};
 
 use crate::draft::{is_live, partitions};
 
 /// The brokers that take new replicas: the declared number of them, lowest ids first.
 pub(crate) fn members(state: &ClusterState) -> impl Iterator<Item = BrokerId> {
-    state.brokers().map(|broker| broker.id).take(state.spec().size as usize)
+    let Spec { size, has_ordinals, .. } = *state.spec();
+    let ids = state.brokers().map(|broker| broker.id).take(size as usize);
+    ids.filter(move |id| !has_ordinals || id.0.unsigned_abs() < size)
 }
 
 #[derive(Debug)]

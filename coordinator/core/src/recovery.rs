@@ -144,7 +144,9 @@ impl Recovery {
         stored: &'a ClusterState,
         newest: &'a ClusterState,
     ) -> Evidence<'a> {
-        let forks = self.copies().filter(|copy| !newest.descends_from(copy.position()));
+        let copies =
+            self.heard.iter().filter_map(|(&broker, copy)| Some((broker, copy.as_deref()?)));
+        let forks = copies.filter(|(_, copy)| !newest.descends_from(copy.position()));
         let is_gone = |broker: &&Broker| {
             let is_emptied = self.heard.get(&broker.id).is_some_and(Option::is_none)
                 && self.volumes.get(&broker.id) != Some(&broker.volume);
@@ -155,7 +157,7 @@ impl Recovery {
         Evidence {
             stored,
             newest,
-            forks: forks.map(Arc::as_ref).collect(),
+            forks: forks.collect(),
             lost_volumes: self.lost_volumes.clone(),
             gone: newest.brokers().filter(is_gone).map(|broker| broker.id).collect(),
         }

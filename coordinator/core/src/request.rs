@@ -7,6 +7,8 @@ use millrace_cluster::{
     PartitionId, Position, Sequence, Spec, TopicId, VolumeId,
 };
 
+use crate::MoveProgress;
+
 #[derive(Clone, Debug)]
 pub enum Request {
     Register(Registration),
@@ -17,6 +19,8 @@ pub enum Request {
     DeleteTopics(Vec<TopicId>),
     AlterTopics { alterations: Vec<Alteration>, validate_only: bool },
     ElectPreferred(Vec<PartitionId>),
+    Reassign(Vec<Reassignment>),
+    ConfigureBrokers { edits: Vec<BrokerEdit>, validate_only: bool },
     ApplySpec(Spec),
     ApplyTopic(NewTopic, Owner),
     ReleaseTopic { id: TopicId, owner: Owner, delete: bool },
@@ -114,6 +118,22 @@ pub enum ConfigEdit {
     Subtract(String),
 }
 
+#[derive(Clone, Debug)]
+pub struct Reassignment {
+    pub partition: PartitionId,
+    /// `None` cancels the move under way.
+    pub target: Option<Vec<BrokerId>>,
+    pub may_change_factor: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct BrokerEdit {
+    /// `None` stands for all.
+    pub broker: Option<BrokerId>,
+    pub edits: Vec<(String, ConfigEdit)>,
+    pub replace: bool,
+}
+
 /// What the owner gives up, to end a wait.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Consent {
@@ -142,6 +162,8 @@ pub struct TopicOutcome {
     pub warnings: Vec<String>,
     pub offline_partitions: usize,
     pub under_replicated_partitions: usize,
+    /// Those that do not have the declared number of replicas yet.
+    pub changing_partitions: usize,
 }
 
 /// Why nothing was changed.
@@ -165,6 +187,8 @@ pub enum Reason {
     AwaitingBrokers,
     ElectionNotNeeded,
     PreferredUnavailable,
+    UnknownPartition,
+    NotMoving,
 }
 
 impl Refusal {
@@ -198,11 +222,13 @@ pub struct Description {
     pub awaited_losses: Vec<DataLoss>,
     /// Partitions whose loss is accepted, and which have no leader yet.
     pub pending_losses: usize,
+    pub moves: Option<MoveProgress>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BrokerDescription {
     pub broker: Broker,
+    pub replicas: usize,
     pub lagging_replicas: usize,
     pub restart_blocker: Option<String>,
 }

@@ -1,10 +1,12 @@
 //! The coordinator's decisions, played against a store and brokers that exist only here.
 #![allow(clippy::unwrap_used)]
 
+mod balancing;
 mod consent;
 mod elections;
 mod liveness;
 mod membership;
+mod moves;
 mod recovery;
 mod standby;
 mod store;

@@ -76,13 +76,3 @@ fn half_the_brokers_are_fenced_only_once_a_standby_has_had_its_chance() {
     world.wait(100);
     world.expect("leader 2, in sync 2, eligible 0 1");
 }
-
-#[test]
-fn a_cluster_does_not_shrink_past_a_replica() {
-    let mut world = World::founded(4);
-    world.create(NewTopic { assignments: vec![vec![BrokerId(2)]], ..topic(1, "t") }).unwrap();
-    world.declare(|it| it.size = 3).unwrap();
-    let refusal = world.declare(|it| it.size = 2).unwrap_err();
-    assert!(refusal.message.contains(r#"broker 2 holds partition 0 of "t""#), "{refusal:?}");
-    assert_eq!(world.describe().size, 3);
-}

@@ -5,17 +5,8 @@ use millrace_coordinator_core::*;
 
 use crate::world::*;
 
-fn sized(partitions: i32, factor: i32) -> NewTopic {
-    NewTopic { partitions: Some(partitions), replication_factor: Some(factor), ..topic(1, "t") }
-}
-
 fn owner(name: &str, uid: &str) -> Owner {
     Owner { namespace: "shop".into(), name: name.into(), uid: uid.into(), ..Owner::default() }
-}
-
-fn replicas(world: &World) -> Vec<Vec<i32>> {
-    let partitions = &world.stored.topic(TOPIC).unwrap().partitions;
-    partitions.iter().map(|partition| partition.brokers().map(|id| id.0).collect()).collect()
 }
 
 #[test]
@@ -24,7 +15,7 @@ fn replicas_are_in_different_racks_and_evenly_spread() {
     let racks = (0..6).map(|id| (BrokerId(id), format!("zone-{}", id / 2))).collect();
     world.declare(|it| it.racks = racks).unwrap();
     world.create(sized(24, 3)).unwrap();
-    let placed = replicas(&world);
+    let placed = world.replicas();
     for brokers in &placed {
         assert_eq!(BTreeSet::from_iter(brokers.iter().map(|id| id / 2)).len(), 3, "{brokers:?}");
     }
@@ -52,7 +43,7 @@ fn a_topic_made_while_a_broker_is_down_keeps_its_factor() {
     let mut world = World::founded(3);
     world.kill(&[0]);
     world.create(topic(1, "t")).unwrap();
-    assert_eq!(replicas(&world), [[1, 2, 0]]);
+    assert_eq!(world.replicas(), [[1, 2, 0]]);
     world.expect("leader 1, in sync 1 2");
 }
 
@@ -65,7 +56,7 @@ fn a_refused_declaration_changes_nothing() {
     let config = [("retension.ms".to_owned(), "1".to_owned())].into();
     for (declared, owner, reason) in [
         (sized(3, 3), &mine, Reason::InvalidPartitions),
-        (sized(5, 2), &mine, Reason::InvalidReplicationFactor),
+        (sized(5, 4), &mine, Reason::InvalidReplicationFactor),
         (NewTopic { config, ..sized(5, 3) }, &mine, Reason::InvalidConfig),
         (NewTopic { name: "u".into(), ..sized(1, 4) }, &mine, Reason::InvalidReplicationFactor),
         (topic(2, "__consumer_offsets"), &mine, Reason::InvalidName),

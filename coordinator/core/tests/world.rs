@@ -31,6 +31,9 @@ pub(crate) struct World {
     pub has_resigned: bool,
     /// What each broker says of its log of [`PARTITION`]. One that is absent does not answer.
     pub logs: BTreeMap<i32, LogEnd>,
+    /// Of each partition that is not empty.
+    pub sizes: BTreeMap<PartitionId, u64>,
+    pub room_bytes: u64,
     replies: BTreeMap<Ticket, Result<Reply, Rejection>>,
     serial: u64,
 }
@@ -53,6 +56,8 @@ impl World {
             published: None,
             has_resigned: false,
             logs: BTreeMap::new(),
+            sizes: BTreeMap::new(),
+            room_bytes: 1 << 50,
             replies: BTreeMap::new(),
             serial: 1000,
         };
@@ -100,6 +105,14 @@ impl World {
                         .filter(|_| query.partitions.contains(&PARTITION));
                     let logs = logs.cloned().into_iter().collect();
                     self.active.handle_logs(self.now, &query, logs);
+                }
+                Effect::Measure(broker) => {
+                    let mut logs = self.sizes.clone();
+                    logs.retain(|&id, _| {
+                        self.stored.partition(id).is_some_and(|it| it.trusts(broker))
+                    });
+                    let usage = Usage { room_bytes: self.room_bytes, logs };
+                    self.active.handle_usage(self.now, broker, Some(usage));
                 }
                 Effect::Inspect(_) | Effect::SpecRefused(_) => {}
                 Effect::Resign => self.has_resigned = true,
@@ -228,6 +241,47 @@ impl World {
         self.ask(self.proposal(members)).unwrap();
     }
 
+    /// Declares the size, and starts the brokers that it adds.
+    pub(crate) fn scale(&mut self, size: i32) {
+        self.declare(|it| it.size = size as u32).unwrap();
+        (0..size).for_each(|id| _ = self.ask(Request::Register(registration(id))));
+    }
+
+    /// Lets every live replica catch up until nothing moves. Returns how many were copied.
+    pub(crate) fn come_to_rest(&mut self) -> usize {
+        let (mut copied, mut quiet_s) = (0, 0);
+        for _ in 0..2000 {
+            let (state, writes) = (self.stored.clone(), self.writes);
+            let is_live = |id: &BrokerId| state.broker(*id).unwrap().status == BrokerStatus::Live;
+            for (id, it) in state.topics().flat_map(|topic| topic.partitions_by_id()) {
+                let live = Vec::from_iter(it.brokers().filter(is_live));
+                if let Some(leader) = it.leader.filter(|_| live.len() > it.in_sync.len()) {
+                    copied += live.len() - it.in_sync.len();
+                    let in_sync = live.iter().map(|&id| (id, self.broker(id.0).epoch)).collect();
+                    let proposal = Proposal {
+                        partition: id,
+                        leader_epoch: it.leader_epoch,
+                        partition_epoch: it.epoch,
+                        in_sync,
+                    };
+                    self.send(Request::ProposeInSync(self.member(leader.0), vec![proposal]));
+                }
+            }
+            self.wait(1000);
+            quiet_s = if self.writes == writes { quiet_s + 1 } else { 0 };
+            if quiet_s == 100 {
+                return copied;
+            }
+        }
+        panic!("it never came to rest");
+    }
+
+    /// The brokers of each partition of [`TOPIC`].
+    pub(crate) fn replicas(&self) -> Vec<Vec<i32>> {
+        let partitions = &self.stored.topic(TOPIC).unwrap().partitions;
+        partitions.iter().map(|partition| partition.brokers().map(|id| id.0).collect()).collect()
+    }
+
     pub(crate) fn partition(&self) -> &Partition {
         self.stored.partition(PARTITION).unwrap()
     }
@@ -280,6 +334,10 @@ pub(crate) fn topic(id: u128, name: &str) -> NewTopic {
         config: Config::new(),
         assignments: Vec::new(),
     }
+}
+
+pub(crate) fn sized(partitions: i32, factor: i32) -> NewTopic {
+    NewTopic { partitions: Some(partitions), replication_factor: Some(factor), ..topic(1, "t") }
 }
 
 pub(crate) fn creation(topic: NewTopic) -> Request {

@@ -13,7 +13,10 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// One YAML document, without a separator.
 pub fn to_yaml(resource: &impl Serialize) -> String {
-    serde_yaml::to_string(resource).expect("whatever JSON can hold, YAML can")
+    let yaml = serde_yaml::to_string(resource).expect("whatever JSON can hold, YAML can");
+    // Kubernetes reads YAML 1.1, which takes these for booleans.
+    let ambiguous = regex::Regex::new(r"(?mi)^( *(?:- |\w+: ))(y|n|yes|no|on|off)$");
+    ambiguous.expect("the pattern is valid").replace_all(&yaml, "$1'$2'").into_owned()
 }
 
 pub(super) fn documents(file: &Path) -> Result<Vec<Value>, ManifestError> {

@@ -3,7 +3,7 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use millrace_cluster::proto;
 use millrace_crds::StreamCluster;
-use millrace_rpc::proto::{ApplySpecRequest, DescribeResponse};
+use millrace_rpc::proto::{ApplySpecRequest, DescribeResponse, describe_response};
 
 use super::pods::Pods;
 use super::racks::Racks;
@@ -42,6 +42,7 @@ pub(super) async fn consult(
     };
     let refusal = declared.clone().err().filter(|verdict| verdict.state == State::Stalled);
     let (objection, described) = match &declared {
+        Err(verdict) if verdict.is_paused() => (None, link.describe().await),
         Err(unanswered) if refusal.is_none() => (None, Err(unanswered.clone())),
         _ => (recovery::submit(link, &cluster.spec.recovery).await, link.describe().await),
     };
@@ -55,6 +56,9 @@ async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verd
         config: plan.config.clone().into_iter().collect(),
         racks: racks.known().collect(),
         lost_volumes: Vec::new(),
+        has_ordinals: true,
+        is_balancing_off: plan.balancing.is_off,
+        throttle_bytes: plan.balancing.throttle_bytes.map_or(0, Into::into),
     };
     match link.apply_spec(ApplySpecRequest { spec: Some(spec) }).await?.refusal {
         Some(refusal) => Err(Verdict::stalled(
@@ -65,22 +69,21 @@ async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verd
     }
 }
 
-/// Brokers go only once the coordinator has stored the smaller size. One that is recovering takes
-/// any size on trust, as it does not know yet where the replicas are.
+/// Brokers go only once the coordinator has stored the smaller size, and has emptied them. One that
+/// is recovering takes any size on trust, as it does not know yet where the replicas are.
 pub(super) fn replicas(
     wanted: i32,
     running: Option<&StatefulSet>,
     described: &Result<DescribeResponse, Verdict>,
 ) -> i32 {
-    if described
-        .as_ref()
-        .is_ok_and(|it| it.waiting_for.is_empty() && it.size == wanted.unsigned_abs())
-    {
-        return wanted;
-    }
-    let registered =
-        described.iter().flat_map(|it| &it.brokers).filter_map(|it| it.broker.as_ref());
-    let registered = registered.map(|broker| broker.id.saturating_add(1)).max();
-    let present = running.and_then(|it| it.spec.as_ref()?.replicas).or(registered);
-    wanted.max(present.unwrap_or_default())
+    let brokers = described.iter().flat_map(|it| &it.brokers);
+    let up_to = |it: &describe_response::Broker| Some(it.broker.as_ref()?.id.saturating_add(1));
+    let is_stored =
+        |it: &DescribeResponse| it.waiting_for.is_empty() && it.size == wanted.unsigned_abs();
+    let needed = if described.as_ref().is_ok_and(is_stored) {
+        brokers.filter(|it| it.replicas > 0).filter_map(up_to).max()
+    } else {
+        running.and_then(|it| it.spec.as_ref()?.replicas).or(brokers.filter_map(up_to).max())
+    };
+    wanted.max(needed.unwrap_or_default())
 }

@@ -28,7 +28,7 @@ impl Survey {
         pod.labels().get("controller-revision-hash") != revision
     }
 
-    fn size(&self) -> i32 {
+    pub(super) fn size(&self) -> i32 {
         self.brokers.spec.as_ref().and_then(|it| it.replicas).unwrap_or_default()
     }
 }

@@ -3,6 +3,7 @@
 mod consultation;
 mod deletion;
 mod health;
+mod moves;
 mod orphans;
 mod pods;
 mod racks;
@@ -12,6 +13,7 @@ mod roll;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,13 +27,14 @@ use millrace_rpc::proto::DescribeResponse;
 use crate::children::Children;
 use crate::context::Context;
 use crate::objects::{Component, Plan, deployment, disruption_budget, rbac, service, stateful_set};
-use crate::verdict::{Interruption, Verdict};
+use crate::verdict::{Interruption, State, Verdict};
 use crate::{finalizer, report};
 use consultation::{Consultation, consult};
 use pods::Pods;
 
 /// For what no watch reports: the coordinator's view, nodes' labels, Secrets and roles.
 const RECHECK_AFTER: Duration = Duration::from_secs(15);
+const RECHECK_MOVES_AFTER: Duration = Duration::from_secs(2);
 
 /// A cluster as one pass found it, having applied the spec.
 struct Survey {
@@ -64,11 +67,14 @@ pub(crate) async fn reconcile(
         (true, false) => return Ok(Action::await_change()),
     };
     let verdict = Interruption::settle(pass).map_err(|error| *error)?;
+    let moves = status.moves.clone();
+    let pause = if moves.is_some() { RECHECK_MOVES_AFTER } else { RECHECK_AFTER };
     report::conclude(context, cluster, status, |it| &mut it.progress, &verdict).await?;
-    Ok(verdict.next_pass(RECHECK_AFTER))
+    moves::announce(cluster, context, moves).await;
+    Ok(verdict.next_pass(pause))
 }
 
-/// A bad spec changes nothing, but a cluster that runs on its last good one is still looked after:
+/// A bad or paused spec changes nothing, but a cluster that runs on its last good one is still looked after:
 /// its certificates are renewed and its topics served.
 async fn converge(
     cluster: &StreamCluster,
@@ -78,15 +84,23 @@ async fn converge(
     let memory = context.memory(cluster);
     let children = Children { client: &context.client, cluster, memory: &memory };
     let running = children.get::<StatefulSet>(&Component::Broker.name(cluster)).await?;
-    let plan = match check(&children, context, running.as_ref()).await {
+    let coordinators = children.get::<Deployment>(&Component::Coordinator.name(cluster)).await?;
+    let paused = Verdict::paused(cluster);
+    let checked = match &paused {
+        Some(paused) => Err(paused.clone().into()),
+        None => check(&children, context, running.as_ref(), coordinators.as_ref()).await,
+    };
+    let plan = match checked {
         Err(Interruption::Verdict(fault)) if running.is_some() => Err(fault),
         checked => Ok(checked?),
     };
 
     let pods = Pods::list(cluster, context).await?;
     let link = trust::establish(&children, pods.coordinator_addresses()).await?;
-    apply_surroundings(&children).await?;
-    orphans::adopt_store(cluster, context, running.as_ref()).await?;
+    if paused.is_none() {
+        apply_surroundings(&children).await?;
+        orphans::adopt_store(cluster, context, running.as_ref()).await?;
+    }
     status.listeners = service::listeners(cluster);
     status.selector = Some(Component::Broker.selector_text(cluster));
     status.replicas = Some(pods.brokers.len() as i32);
@@ -95,7 +109,7 @@ async fn converge(
 
     let Consultation { racks, replicas, refusal, objection, described } =
         consult(cluster, context, &link, plan.as_ref(), running.as_ref(), &pods).await?;
-    memory.lock().may_place_topics = described.as_ref().is_ok_and(|it| racks.cover(it, replicas));
+    memory.lock().may_place_topics = described.as_ref().is_ok_and(|it| racks.cover(it));
     status.active_coordinator =
         described.as_ref().ok().and_then(|it| pods.coordinator_at(&it.coordinator_address));
     status.recovery = described.as_ref().map(recovery::awaited).unwrap_or_default();
@@ -103,9 +117,13 @@ async fn converge(
         if let Some(id) = described.cluster_id {
             status.cluster_id = Some(ClusterId::from(id).to_string());
         }
+        if described.waiting_for.is_empty() {
+            status.moves = moves::status(described);
+        }
+        let blind = memory.lock().is_denied_nodes.then(|| racks::BLIND.to_owned());
         let reported = plan.iter().flat_map(|plan| &plan.warnings).chain(&described.warnings);
         status.progress.warnings =
-            reported.cloned().chain(racks.warnings(cluster, &pods)).collect();
+            reported.cloned().chain(racks.warnings(cluster, &pods)).chain(blind).collect();
         released::sweep(cluster, context, &link, described).await?;
     }
 
@@ -117,7 +135,7 @@ async fn converge(
     racks.record(&mut brokers);
     let survey = Survey {
         name: Component::Broker.name(cluster),
-        coordinators: children.apply(&deployment::build(&plan)).await?,
+        coordinators: children.apply(&deployment::build(&plan, coordinators.as_ref())).await?,
         brokers: children.apply(&brokers).await?,
         pods,
         described,
@@ -134,12 +152,13 @@ async fn check<'a>(
     children: &Children<'a>,
     context: &Context,
     running: Option<&StatefulSet>,
+    coordinators: Option<&Deployment>,
 ) -> Result<Plan<'a>, Interruption> {
     let plan = Plan::new(children.cluster, &context.options)?;
     let brokers = stateful_set::build(&plan, plan.cluster.spec.replicas, running);
     children.rehearse(&brokers).await?;
     children.rehearse_pod(&stateful_set::specimen(&plan)).await?;
-    children.rehearse(&deployment::build(&plan)).await?;
+    children.rehearse(&deployment::build(&plan, coordinators)).await?;
     Ok(plan)
 }
 
@@ -166,18 +185,16 @@ async fn advance(
     let verdict = match roll::next_step(survey) {
         roll::Step::Restart(pods) => roll::restart(cluster, context, &pods).await?,
         roll::Step::Wait(verdict) => verdict,
-        roll::Step::Done => health::check(survey).unwrap_or_else(|| {
-            Verdict::ready(format!("{0} of {0} brokers are ready.", survey.pods.brokers.len()))
-        }),
+        roll::Step::Done => {
+            health::check(survey).unwrap_or_else(|| moves::verdict(survey, cluster.spec.replicas))
+        }
     };
-    let Some(remedy) = stateful_set::storage_difference(&cluster.spec.storage, &survey.brokers)
-    else {
-        return Ok(verdict);
-    };
-    let message = format!(
-        "Volumes cannot be changed: {remedy}, or, if they hold nothing of value, delete the \
-         cluster with its claims and create it again. The rest of the spec is applied. {}",
-        verdict.message
-    );
-    Ok(Verdict::stalled("StorageChangeUnsupported", message))
+    Ok(match volumes::resize(cluster, context, &survey.brokers).await? {
+        Some(Verdict { state: State::Stalled, reason, message }) => Verdict::stalled(
+            reason,
+            format!("{message} The rest of the spec is applied. {}", verdict.message),
+        ),
+        Some(resizing) if verdict.state == State::Ready => resizing,
+        _ => verdict,
+    })
 }

@@ -16,6 +16,9 @@ use crate::context::Context;
 /// keeps its rack even if the operator restarts meanwhile.
 const ANNOTATION: &str = "millrace.dev/racks";
 
+pub(super) const BLIND: &str =
+    "the operator may not read nodes, so replicas are placed without regard to racks";
+
 /// By broker id. `None` is a node without the label; a broker never scheduled has no entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Racks(pub BTreeMap<i32, Option<String>>);
@@ -41,9 +44,13 @@ impl Racks {
         let nodes = Api::<Node>::all(context.client.clone());
         let mut racks = self.0.clone();
         for (id, pod) in &pods.brokers {
-            if let Some(name) = pods::node(pod)
-                && let Some(node) = nodes.get_metadata_opt(name).await?
-            {
+            let Some(name) = pods::node(pod) else { continue };
+            let node = nodes.get_metadata_opt(name).await;
+            let is_denied = matches!(&node, Err(kube::Error::Api(status)) if status.code == 403);
+            context.memory(cluster).lock().is_denied_nodes = is_denied;
+            if is_denied {
+                racks.entry(*id).or_default();
+            } else if let Some(node) = node? {
                 let rack = node.labels().get(&cluster.spec.rack.topology_key);
                 racks.insert(*id, rack.filter(|rack| !rack.is_empty()).cloned());
             }
@@ -57,12 +64,12 @@ impl Racks {
     }
 
     /// Whether the cluster is founded, and each broker that could be given a replica is located.
-    pub(super) fn cover(&self, described: &DescribeResponse, replicas: i32) -> bool {
+    pub(super) fn cover(&self, described: &DescribeResponse) -> bool {
         let mut brokers = described.brokers.iter().filter_map(|it| it.broker.as_ref());
         described.cluster_id.is_some()
             && brokers.all(|broker| {
                 self.0.contains_key(&broker.id)
-                    || broker.id >= replicas
+                    || broker.id.unsigned_abs() >= described.size
                     || broker.status() == Status::Dead
             })
     }

@@ -58,6 +58,7 @@ fn survey(brokers: &str) -> Survey {
         described: Ok(DescribeResponse {
             cluster_id: Some(ClusterId(1).into()),
             brokers: (0..3).map(live).collect(),
+            size: 3,
             ..Default::default()
         }),
     }
@@ -150,6 +151,9 @@ fn brokers_go_only_with_the_coordinators_consent() {
         described.clone().map(|it| DescribeResponse { size, waiting_for: waiting_for.into(), ..it })
     };
     assert_eq!(replicas(2, Some(&brokers), &stored(2, "")), 2);
+    let mut draining = stored(1, "");
+    draining.as_mut().unwrap().brokers[1].replicas = 1;
+    assert_eq!(replicas(1, Some(&brokers), &draining), 2);
     assert_eq!(replicas(2, Some(&brokers), &stored(3, "")), 3);
     assert_eq!(replicas(2, Some(&brokers), &stored(2, "recovery")), 3);
     assert_eq!(replicas(2, Some(&brokers), &Err(unanswered(""))), 3);
@@ -161,10 +165,13 @@ fn brokers_go_only_with_the_coordinators_consent() {
 fn topics_wait_until_every_live_broker_is_located() {
     let mut survey = survey("new new new");
     let mut racks = Racks([(0, Some("a".into())), (1, None)].into());
-    assert!(!racks.cover(described(&mut survey), 3));
+    assert!(!racks.cover(described(&mut survey)));
+    described(&mut survey).size = 2;
+    assert!(racks.cover(described(&mut survey)), "one that is being emptied gets no replica");
+    described(&mut survey).size = 3;
     racks.0.insert(2, Some("c".into()));
-    assert!(racks.cover(described(&mut survey), 3));
-    assert!(!racks.cover(&DescribeResponse::default(), 3));
+    assert!(racks.cover(described(&mut survey)));
+    assert!(!racks.cover(&DescribeResponse::default()));
 
     racks.record(&mut survey.brokers);
     assert_eq!(Racks::recorded(&survey.brokers), racks);

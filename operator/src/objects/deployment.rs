@@ -6,17 +6,28 @@ use k8s_openapi::api::apps::v1::{
 use k8s_openapi::api::core::v1::{Affinity, PodSpec, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::Component::Coordinator;
-use super::{COORDINATOR_PORT, Plan, host, pod};
+use super::{COORDINATOR_PORT, Plan, host, pinning, pod};
 
-pub(crate) fn build(plan: &Plan) -> Deployment {
+pub(crate) fn build(plan: &Plan, running: Option<&Deployment>) -> Deployment {
     let cluster = plan.cluster;
     // A new image must prove that it starts before an old coordinator goes.
     let rolling = RollingUpdateDeployment {
         max_surge: Some(IntOrString::Int(1)),
         max_unavailable: Some(IntOrString::Int(0)),
     };
+    let mut metadata = Coordinator.metadata(cluster, Coordinator.name(cluster));
+    let inputs =
+        json!([cluster.spec.coordinator.health_check_interval, cluster.spec.coordinator.resources]);
+    let template = pinning::settle(
+        plan,
+        inputs,
+        template(plan),
+        running.map(|it| &it.metadata),
+        &mut metadata,
+    );
     let spec = DeploymentSpec {
         replicas: Some(cluster.spec.coordinator.replicas),
         selector: Coordinator.selector(cluster),
@@ -25,10 +36,9 @@ pub(crate) fn build(plan: &Plan) -> Deployment {
             rolling_update: Some(rolling),
         }),
         revision_history_limit: Some(2),
-        template: template(plan),
+        template,
         ..Default::default()
     };
-    let metadata = Coordinator.metadata(cluster, Coordinator.name(cluster));
     Deployment { metadata, spec: Some(spec), status: None }
 }
 

@@ -1,10 +1,11 @@
 //! Pure builders of the Kubernetes objects that make up a cluster, one file a kind.
 //!
 //! Names, selectors and claim templates cannot change under a running cluster. Any change to the
-//! brokers' pod template restarts every cluster when the operator is upgraded.
+//! brokers' pod template restarts every cluster that names no image when the operator is upgraded.
 
 pub(crate) mod deployment;
 pub(crate) mod disruption_budget;
+mod pinning;
 mod plan;
 mod pod;
 pub(crate) mod rbac;

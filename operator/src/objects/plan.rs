@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use k8s_openapi::api::core::v1::{Affinity, PodTemplateSpec};
-use millrace_cluster::Config;
 use millrace_cluster::settings::check_cluster_config;
+use millrace_cluster::{Balancing, Config};
 use millrace_crds::{Embedded, StreamCluster};
 
 use crate::Options;
@@ -15,6 +15,7 @@ use crate::verdict::Verdict;
 pub(crate) struct Plan<'a> {
     pub cluster: &'a StreamCluster,
     pub config: Config,
+    pub balancing: Balancing,
     pub warnings: Vec<String>,
     pub(super) image: String,
     pub(super) image_pull_policy: Option<String>,
@@ -38,6 +39,10 @@ impl<'a> Plan<'a> {
         Ok(Self {
             cluster,
             config,
+            balancing: spec
+                .balancing
+                .declared()
+                .map_err(invalid("InvalidSpec", "balancing.throttle"))?,
             warnings,
             image: spec.image.clone().unwrap_or_else(|| options.image.clone()),
             image_pull_policy: options.image_pull_policy.clone(),

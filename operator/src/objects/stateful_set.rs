@@ -7,10 +7,12 @@ use k8s_openapi::api::core::v1::{
     VolumeMount, VolumeResourceRequirements,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use millrace_crds::{Size, Storage};
+use kube::ResourceExt;
+use millrace_crds::{RESTART_ANNOTATION, Size, Storage};
+use serde_json::json;
 
 use super::Component::{Broker, Coordinator};
-use super::{COORDINATOR_PORT, KAFKA_PORT, PEER_PORT, Plan, host, pod};
+use super::{COORDINATOR_PORT, KAFKA_PORT, PEER_PORT, Plan, host, pinning, pod};
 
 const DATA_VOLUME: &str = "data";
 const VOLUME_DIR: &str = "/var/lib/millrace";
@@ -20,6 +22,27 @@ pub(crate) fn build(plan: &Plan, replicas: i32, running: Option<&StatefulSet>) -
     let cluster = plan.cluster;
     let volume =
         running.and_then(Volume::of).unwrap_or_else(|| Volume::from(&cluster.spec.storage));
+    let mut metadata = Broker.metadata(cluster, Broker.name(cluster));
+    let inputs = json!([cluster.spec.resources, cluster.spec.affinity]);
+    let mut template = pinning::settle(
+        plan,
+        inputs,
+        template(plan),
+        running.map(|it| &it.metadata),
+        &mut metadata,
+    );
+    // Taking the annotation off the cluster asks for nothing.
+    let last =
+        running.and_then(|it| it.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref());
+    if let Some(value) = cluster
+        .annotations()
+        .get(RESTART_ANNOTATION)
+        .or(last.and_then(|it| it.get(RESTART_ANNOTATION)))
+    {
+        let annotations =
+            template.metadata.get_or_insert_default().annotations.get_or_insert_default();
+        annotations.insert(RESTART_ANNOTATION.to_owned(), value.clone());
+    }
     let spec = StatefulSetSpec {
         replicas: Some(replicas),
         service_name: Some(Broker.headless_name(cluster)),
@@ -30,11 +53,10 @@ pub(crate) fn build(plan: &Plan, replicas: i32, running: Option<&StatefulSet>) -
             type_: Some("OnDelete".into()),
             rolling_update: None,
         }),
-        template: template(plan),
+        template,
         volume_claim_templates: Some(vec![volume.claim()]),
         ..Default::default()
     };
-    let metadata = Broker.metadata(cluster, Broker.name(cluster));
     StatefulSet { metadata, spec: Some(spec), status: None }
 }
 
@@ -50,18 +72,8 @@ pub(crate) fn specimen(plan: &Plan) -> Pod {
     Pod { metadata, spec, status: None }
 }
 
-/// Says how `storage` differs from the volumes that `running` makes, if it does.
-pub(crate) fn storage_difference(storage: &Storage, running: &StatefulSet) -> Option<String> {
-    let (wanted, actual) = (Volume::from(storage), Volume::of(running)?);
-    // A size with no exact number of bytes is respelled in ways that cannot be compared.
-    if wanted.size.bytes().zip(actual.size.bytes()).is_some_and(|(wanted, actual)| wanted != actual)
-    {
-        return Some(format!("set spec.storage.size back to {}", actual.size.0.0));
-    }
-    (wanted.class != actual.class).then(|| match actual.class {
-        Some(class) => format!("set spec.storage.storageClassName back to {class:?}"),
-        None => "remove spec.storage.storageClassName".to_owned(),
-    })
+pub(crate) fn claim_name(brokers: &str, id: i32) -> String {
+    format!("{DATA_VOLUME}-{brokers}-{id}")
 }
 
 fn template(plan: &Plan) -> PodTemplateSpec {
@@ -94,8 +106,9 @@ fn template(plan: &Plan) -> PodTemplateSpec {
     let spec = PodSpec {
         affinity: Some(affinity),
         automount_service_account_token: Some(false),
-        // Ten seconds to hand leaderships over, and the rest to sync.
-        termination_grace_period_seconds: Some(120),
+        // Ten seconds to hand leaderships over, and the rest to sync. A namespace takes half of this
+        // to go, however soon its pods do.
+        termination_grace_period_seconds: Some(60),
         ..pod::spec(plan, Broker, container)
     };
 
@@ -107,9 +120,10 @@ fn template(plan: &Plan) -> PodTemplateSpec {
     template
 }
 
-struct Volume {
-    size: Size,
-    class: Option<String>,
+/// What a claim asks for.
+pub(crate) struct Volume {
+    pub size: Size,
+    pub class: Option<String>,
 }
 
 impl From<&Storage> for Volume {
@@ -119,7 +133,7 @@ impl From<&Storage> for Volume {
 }
 
 impl Volume {
-    fn of(running: &StatefulSet) -> Option<Self> {
+    pub(crate) fn of(running: &StatefulSet) -> Option<Self> {
         let claim =
             running.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?.spec.as_ref()?;
         let size = claim.resources.as_ref()?.requests.as_ref()?.get("storage")?;

@@ -10,7 +10,7 @@ use crate::fixtures::{cluster, plan};
 fn templates(spec: Value) -> [Value; 2] {
     let cluster = cluster(spec);
     let plan = plan(&cluster).unwrap();
-    [to_value(stateful_set::build(&plan, 3, None)), to_value(deployment::build(&plan))]
+    [to_value(stateful_set::build(&plan, 3, None)), to_value(deployment::build(&plan, None))]
         .map(|workload| workload.unwrap()["spec"]["template"].take())
 }
 
@@ -72,22 +72,60 @@ fn children_inherit_no_label() {
 }
 
 #[test]
-fn changed_storage_is_reported_and_not_attempted() {
+fn the_claim_template_never_changes() {
     let first = cluster(json!({ "storage": { "size": "1Gi" } }));
     let running = stateful_set::build(&plan(&first).unwrap(), 3, None);
-    for (storage, difference) in [
-        (json!({ "size": "1024Mi" }), None),
-        (json!({ "size": "2Gi" }), Some("set spec.storage.size back to 1Gi")),
-        (
-            json!({ "size": "1Gi", "storageClassName": "fast" }),
-            Some("remove spec.storage.storageClassName"),
-        ),
+    let changed = cluster(json!({ "storage": { "size": "2Gi", "storageClassName": "fast" } }));
+    assert_eq!(stateful_set::build(&plan(&changed).unwrap(), 3, Some(&running)), running);
+}
+
+#[test]
+fn another_operator_changes_pinned_pods_only_along_with_their_spec() {
+    let pinned = json!({ "image": "millrace:1" });
+    let resized = json!({ "image": "millrace:1", "resources": { "limits": { "cpu": "1" } } });
+    let scaled = json!({ "image": "millrace:1", "replicas": 5, "config": { "num.partitions": 2 } });
+    for (before, after, kept) in [
+        (json!({}), json!({}), [false, false]),
+        (pinned.clone(), scaled, [true, true]),
+        (pinned.clone(), resized, [false, true]),
+        (pinned, json!({ "image": "millrace:2" }), [false, false]),
     ] {
-        let changed = cluster(json!({ "storage": storage }));
-        assert_eq!(stateful_set::build(&plan(&changed).unwrap(), 3, Some(&running)), running);
-        let found = stateful_set::storage_difference(&changed.spec.storage, &running);
-        assert_eq!(found.as_deref(), difference);
+        let (before, after) = (cluster(before), cluster(after));
+        let (old, mut new) = (plan(&before).unwrap(), plan(&after).unwrap());
+        new.image_pull_policy = Some("Always".into());
+        let (brokers, coordinators) =
+            (stateful_set::build(&old, 3, None), deployment::build(&old, None));
+        let templates = [
+            stateful_set::build(&new, 3, Some(&brokers)).spec.unwrap().template
+                == brokers.spec.unwrap().template,
+            deployment::build(&new, Some(&coordinators)).spec.unwrap().template
+                == coordinators.spec.unwrap().template,
+        ];
+        assert_eq!(templates, kept, "{:?}", after.spec);
+
+        let (mut reverted, first) = (plan(&before).unwrap(), stateful_set::build(&old, 3, None));
+        reverted.image_pull_policy = new.image_pull_policy.clone();
+        let edited = stateful_set::build(&new, 3, Some(&first));
+        let is_back = stateful_set::build(&reverted, 3, Some(&edited)).spec == first.spec;
+        assert_eq!(is_back, before.spec.image.is_some());
     }
+}
+
+#[test]
+fn only_a_new_value_of_the_annotation_restarts() {
+    let build = |value: Option<&str>, running: Option<&_>| {
+        let mut cluster = cluster(json!({ "image": "millrace:1" }));
+        cluster
+            .annotations_mut()
+            .extend(value.map(|it| ("millrace.dev/restart".into(), it.into())));
+        stateful_set::build(&plan(&cluster).unwrap(), 3, running)
+    };
+    let first = build(Some("a"), Some(&build(None, None)));
+    assert_ne!(first, build(None, None));
+    assert_eq!(
+        [None, Some("a"), Some("b")].map(|it| build(it, Some(&first)) == first),
+        [true, true, false]
+    );
 }
 
 #[test]
@@ -102,6 +140,7 @@ fn a_bad_spec_yields_no_plan() {
     for (spec, cause) in [
         (json!({ "config": { "num.partition": 3 } }), "\"num.partitions\""),
         (json!({ "storage": { "size": 0 } }), "spec.storage.size"),
+        (json!({ "balancing": { "throttle": 0 } }), "spec.balancing.throttle"),
         (
             json!({ "affinity": { "nodeAfinity": {} } }),
             "spec.affinity: unknown field \"nodeAfinity\"",

@@ -9,8 +9,9 @@ use sha2::{Digest, Sha256};
 
 use crate::state::TermStart;
 use crate::{
-    Broker, BrokerEpoch, ClusterId, ClusterState, Config, DecodeError, FORMAT_LEVEL, Incarnation,
-    Owner, Partition, PartitionId, Position, Sequence, Spec, Term, Topic, TopicId, proto,
+    Broker, BrokerEpoch, BrokerId, ClusterId, ClusterState, Config, DecodeError, FORMAT_LEVEL,
+    Incarnation, Owner, Partition, PartitionId, Position, Sequence, Spec, Term, Topic, TopicId,
+    proto,
 };
 
 /// How many terms a state remembers the start of.
@@ -35,6 +36,9 @@ pub enum Change {
     SetCoordinatorAddress(SocketAddr),
     SetSpec(Spec),
     SetBroker(Broker),
+    /// Forgets a broker that holds no replica.
+    RemoveBroker(BrokerId),
+    ConfigureBroker(Option<BrokerId>, Config),
     /// Marks every broker epoch up to this one as used.
     RaiseBrokerEpoch(BrokerEpoch),
     CreateTopic(Topic),
@@ -147,6 +151,16 @@ impl ClusterState {
             Change::SetBroker(broker) => {
                 self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
                 self.brokers.insert(broker.id, broker.clone());
+            }
+            Change::RemoveBroker(id) => {
+                self.brokers.remove(id);
+                self.broker_configs.remove(&Some(*id));
+            }
+            Change::ConfigureBroker(id, config) if config.is_empty() => {
+                _ = self.broker_configs.remove(id)
+            }
+            Change::ConfigureBroker(id, config) => {
+                _ = self.broker_configs.insert(*id, config.clone())
             }
             Change::RaiseBrokerEpoch(epoch) => {
                 self.last_broker_epoch = self.last_broker_epoch.max(*epoch);

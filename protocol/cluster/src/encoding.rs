@@ -1,6 +1,7 @@
 //! Conversions between the state and its stored form.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 
 use bytes::Bytes;
 use prost::Message;
@@ -8,9 +9,9 @@ use prost::Message;
 use crate::proto::change::{self, Kind};
 use crate::state::TermStart;
 use crate::{
-    ApplyError, Assignment, Broker, BrokerEpoch, BrokerId, BrokerStatus, Change, ClusterState,
-    FORMAT_LEVEL, Incarnation, LeaderEpoch, Offset, Owner, Partition, PartitionEpoch, PartitionId,
-    Position, Sequence, Spec, Term, Topic, proto,
+    ApplyError, Assignment, Balancing, Broker, BrokerEpoch, BrokerId, BrokerStatus, Change,
+    ClusterState, Config, FORMAT_LEVEL, Incarnation, LeaderEpoch, Move, Offset, Owner, Partition,
+    PartitionEpoch, PartitionId, Position, Sequence, Spec, Term, Topic, proto,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +44,11 @@ impl ClusterState {
             spec: Some((&self.spec).into()),
             last_broker_epoch: self.last_broker_epoch.0,
             brokers: self.brokers().map(Into::into).collect(),
+            broker_configs: self
+                .broker_configs
+                .iter()
+                .map(|(&id, it)| broker_config(id, it))
+                .collect(),
             topics: self.topics().map(|topic| topic.as_ref().into()).collect(),
             deleted_topics: self.deleted_topics.iter().map(|&id| id.into()).collect(),
         };
@@ -74,6 +80,9 @@ impl ClusterState {
         for broker in snapshot.brokers {
             state.brokers.insert(BrokerId(broker.id), broker.try_into()?);
         }
+        for proto::BrokerConfig { broker, config } in snapshot.broker_configs {
+            state.broker_configs.insert(broker.map(BrokerId), config);
+        }
         for topic in snapshot.topics {
             state.insert_topic(topic.try_into()?)?;
         }
@@ -83,6 +92,10 @@ impl ClusterState {
 
 fn required<T>(field: Option<impl Into<T>>, name: &'static str) -> Result<T, DecodeError> {
     field.map(Into::into).ok_or(DecodeError::Field(name))
+}
+
+fn broker_config(broker: Option<BrokerId>, config: &Config) -> proto::BrokerConfig {
+    proto::BrokerConfig { broker: broker.map(|id| id.0), config: config.clone() }
 }
 
 fn address(text: &str) -> Result<SocketAddr, DecodeError> {
@@ -98,6 +111,10 @@ impl From<&Change> for proto::Change {
             Change::SetCoordinatorAddress(at) => Kind::SetCoordinatorAddress(at.to_string()),
             Change::SetSpec(spec) => Kind::SetSpec(spec.into()),
             Change::SetBroker(broker) => Kind::SetBroker(broker.into()),
+            Change::RemoveBroker(id) => Kind::RemoveBroker(id.0),
+            Change::ConfigureBroker(id, config) => {
+                Kind::ConfigureBroker(broker_config(*id, config))
+            }
             Change::RaiseBrokerEpoch(epoch) => Kind::RaiseBrokerEpoch(epoch.0),
             Change::CreateTopic(topic) => Kind::CreateTopic(topic.into()),
             Change::ConfigureTopic { id, config, owner } => {
@@ -130,6 +147,10 @@ impl TryFrom<proto::Change> for Change {
             Kind::SetCoordinatorAddress(text) => Change::SetCoordinatorAddress(address(&text)?),
             Kind::SetSpec(spec) => Change::SetSpec(spec.into()),
             Kind::SetBroker(broker) => Change::SetBroker(broker.try_into()?),
+            Kind::RemoveBroker(id) => Change::RemoveBroker(BrokerId(id)),
+            Kind::ConfigureBroker(it) => {
+                Change::ConfigureBroker(it.broker.map(BrokerId), it.config)
+            }
             Kind::RaiseBrokerEpoch(epoch) => Change::RaiseBrokerEpoch(BrokerEpoch(epoch)),
             Kind::CreateTopic(topic) => Change::CreateTopic(topic.try_into()?),
             Kind::ConfigureTopic(topic) => Change::ConfigureTopic {
@@ -162,7 +183,15 @@ impl From<&Spec> for proto::Spec {
     fn from(spec: &Spec) -> Self {
         let racks = spec.racks.iter().map(|(id, rack)| (id.0, rack.clone())).collect();
         let lost_volumes = spec.lost_volumes.iter().map(|&id| id.into()).collect();
-        Self { size: spec.size, config: spec.config.clone(), racks, lost_volumes }
+        Self {
+            size: spec.size,
+            config: spec.config.clone(),
+            racks,
+            lost_volumes,
+            is_balancing_off: spec.balancing.is_off,
+            has_ordinals: spec.has_ordinals,
+            throttle_bytes: spec.balancing.throttle_bytes.map_or(0, NonZeroU64::get),
+        }
     }
 }
 
@@ -170,7 +199,18 @@ impl From<proto::Spec> for Spec {
     fn from(spec: proto::Spec) -> Self {
         let racks = spec.racks.into_iter().map(|(id, rack)| (BrokerId(id), rack)).collect();
         let lost_volumes = spec.lost_volumes.into_iter().map(Into::into).collect();
-        Self { size: spec.size, config: spec.config, racks, lost_volumes }
+        let balancing = Balancing {
+            is_off: spec.is_balancing_off,
+            throttle_bytes: NonZeroU64::new(spec.throttle_bytes),
+        };
+        Self {
+            size: spec.size,
+            config: spec.config,
+            racks,
+            lost_volumes,
+            balancing,
+            has_ordinals: spec.has_ordinals,
+        }
     }
 }
 
@@ -248,16 +288,32 @@ impl TryFrom<proto::Topic> for Topic {
 }
 
 impl From<Owner> for proto::Owner {
-    fn from(Owner { namespace, name, uid, keys, declares_partitions }: Owner) -> Self {
-        Self { namespace, name, uid, keys: keys.into_iter().collect(), declares_partitions }
+    fn from(
+        Owner { namespace, name, uid, keys, declares_partitions, replication_factor }: Owner,
+    ) -> Self {
+        Self {
+            namespace,
+            name,
+            uid,
+            keys: keys.into_iter().collect(),
+            declares_partitions,
+            replication_factor,
+        }
     }
 }
 
 impl From<proto::Owner> for Owner {
     fn from(
-        proto::Owner { namespace, name, uid, keys, declares_partitions }: proto::Owner,
+        proto::Owner { namespace, name, uid, keys, declares_partitions, replication_factor }: proto::Owner,
     ) -> Self {
-        Self { namespace, name, uid, keys: keys.into_iter().collect(), declares_partitions }
+        Self {
+            namespace,
+            name,
+            uid,
+            keys: keys.into_iter().collect(),
+            declares_partitions,
+            replication_factor,
+        }
     }
 }
 
@@ -275,6 +331,11 @@ impl From<&Partition> for proto::Partition {
             last_known: ids(&partition.last_known),
             committed: partition.committed.0,
             is_forked: partition.is_forked,
+            moving: partition
+                .moving
+                .as_ref()
+                .map(|it| proto::Move { origin: ids(&it.origin), target: ids(&it.target) }),
+            is_pinned: partition.is_pinned,
         }
     }
 }
@@ -296,6 +357,10 @@ impl From<proto::Partition> for Partition {
             last_known: ids(partition.last_known),
             committed: Offset(partition.committed),
             is_forked: partition.is_forked,
+            moving: partition
+                .moving
+                .map(|it| Box::new(Move { origin: ids(it.origin), target: ids(it.target) })),
+            is_pinned: partition.is_pinned,
         }
     }
 }

@@ -6,6 +6,7 @@
 mod delta;
 mod encoding;
 mod ids;
+mod partition;
 pub mod settings;
 mod state;
 mod time;
@@ -21,9 +22,9 @@ pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, Incarnation, LeaderEpoch, Offset, ParseIdError,
     PartitionEpoch, PartitionId, Sequence, Term, TopicId, VolumeId,
 };
+pub use partition::{Assignment, Move, Partition};
 pub use settings::Config;
 pub use state::{
-    Assignment, Broker, BrokerStatus, ClusterState, FORMAT_LEVEL, Owner, Partition, Position, Spec,
-    Topic,
+    Balancing, Broker, BrokerStatus, ClusterState, FORMAT_LEVEL, Owner, Position, Spec, Topic,
 };
 pub use time::{Moment, Timestamp};

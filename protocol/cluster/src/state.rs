@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use crate::{
-    BrokerEpoch, BrokerId, ClusterId, Config, Incarnation, LeaderEpoch, Offset, PartitionEpoch,
-    PartitionId, Sequence, Term, TopicId, VolumeId,
+    BrokerEpoch, BrokerId, ClusterId, Config, Incarnation, Partition, PartitionId, Sequence, Term,
+    TopicId, VolumeId,
 };
 
 /// The highest format level that this build can read and write.
@@ -25,6 +26,7 @@ pub struct ClusterState {
     pub(crate) spec: Spec,
     pub(crate) last_broker_epoch: BrokerEpoch,
     pub(crate) brokers: BTreeMap<BrokerId, Broker>,
+    pub(crate) broker_configs: BTreeMap<Option<BrokerId>, Config>,
     pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
     pub(crate) deleted_topics: BTreeSet<TopicId>,
@@ -65,6 +67,12 @@ impl ClusterState {
 
     pub fn broker(&self, id: BrokerId) -> Option<&Broker> {
         self.brokers.get(&id)
+    }
+
+    /// What admin clients have set for one broker or, with `None`, for all.
+    pub fn broker_config(&self, id: Option<BrokerId>) -> &Config {
+        static NONE: Config = Config::new();
+        self.broker_configs.get(&id).unwrap_or(&NONE)
     }
 
     /// The rack that the broker states itself, or else the one that the owner declared for it.
@@ -148,6 +156,17 @@ pub struct Spec {
     pub racks: BTreeMap<BrokerId, String>,
     /// Every volume that was ever declared lost. A later spec takes none of them back.
     pub lost_volumes: BTreeSet<VolumeId>,
+    pub balancing: Balancing,
+    /// The brokers that stay are those with an id below the size, as in a StatefulSet.
+    pub has_ordinals: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Balancing {
+    /// Replicas then move only where they must, or on request.
+    pub is_off: bool,
+    /// What a broker may send, and what it may receive, each second for replicas that move.
+    pub throttle_bytes: Option<NonZeroU64>,
 }
 
 /// The latest registration under one broker id.
@@ -189,6 +208,16 @@ impl Topic {
         self.partitions.get(usize::try_from(index).ok()?)
     }
 
+    /// As declared, or else as its first partition has it or will.
+    pub fn replication_factor(&self) -> usize {
+        let present = || self.partitions.first().map_or(0, Partition::target_factor);
+        self.declared_factor().unwrap_or_else(present)
+    }
+
+    pub fn declared_factor(&self) -> Option<usize> {
+        Some(self.owner.as_ref()?.replication_factor? as usize)
+    }
+
     pub fn partitions_by_id(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
         (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
     }
@@ -203,40 +232,5 @@ pub struct Owner {
     /// What it declares, and so what the Kafka API may not change.
     pub keys: BTreeSet<String>,
     pub declares_partitions: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Partition {
-    /// The first is the preferred leader.
-    pub replicas: Vec<Assignment>,
-    pub leader: Option<BrokerId>,
-    pub leader_epoch: LeaderEpoch,
-    pub epoch: PartitionEpoch,
-    pub in_sync: Vec<BrokerId>,
-    /// Out of sync, yet certain to hold every committed record (KIP-966).
-    pub eligible: Vec<BrokerId>,
-    /// Once in sync or eligible, but since restarted uncleanly: an election by log waits for them.
-    pub last_known: Vec<BrokerId>,
-    /// Everything below was committed before the last leader change, and the leader holds it.
-    pub committed: Offset,
-    /// Two lines of history may both have written to it, and no leader has been elected since.
-    pub is_forked: bool,
-}
-
-impl Partition {
-    pub fn brokers(&self) -> impl Iterator<Item = BrokerId> {
-        self.replicas.iter().map(|replica| replica.broker)
-    }
-
-    pub fn assignment(&self, broker: BrokerId) -> Option<Assignment> {
-        self.replicas.iter().copied().find(|replica| replica.broker == broker)
-    }
-}
-
-/// A replica's place on a broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Assignment {
-    pub broker: BrokerId,
-    /// The delta that made it. A later assignment to the same broker starts with an empty log.
-    pub since: Sequence,
+    pub replication_factor: Option<u32>,
 }

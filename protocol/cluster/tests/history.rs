@@ -34,7 +34,7 @@ fn partition() -> Partition {
         eligible: vec![BrokerId(1)],
         last_known: vec![BrokerId(2)],
         committed: Offset(1 << 40),
-        is_forked: false,
+        ..Partition::default()
     }
 }
 
@@ -109,6 +109,34 @@ fn format_one_is_stable() {
     assert_eq!(Delta::decode(delta.into()).unwrap(), first_delta());
     assert_eq!(ClusterState::decode(&snapshot).unwrap(), founded());
     assert_eq!(founded().encode(), snapshot);
+}
+
+#[test]
+fn moves_and_throttles_survive_encoding() {
+    let config = Config::from([("k".to_owned(), "v".to_owned())]);
+    let moving =
+        Some(Box::new(Move { origin: vec![BrokerId(1)], target: vec![BrokerId(2), BrokerId(0)] }));
+    let balancing = Balancing { is_off: true, throttle_bytes: 7.try_into().ok() };
+    let owner = Some(Owner { replication_factor: Some(2), ..Owner::default() });
+    let mut changes = vec![
+        Change::SetSpec(Spec { balancing, has_ordinals: true, ..Spec::default() }),
+        Change::ConfigureTopic { id: ORDERS, config: Config::new(), owner },
+        Change::SetPartition(
+            PartitionId { topic: ORDERS, index: 1 },
+            Partition { moving, is_pinned: true, ..partition() },
+        ),
+    ];
+    let scopes = [None, Some(BrokerId(0)), Some(BrokerId(1))];
+    changes.extend(scopes.map(|scope| Change::ConfigureBroker(scope, config.clone())));
+    changes.push(Change::RemoveBroker(BrokerId(1)));
+    let step = delta(&founded(), 1, 11, changes);
+    assert_eq!(Delta::decode(step.encoded().clone()).unwrap(), step);
+    let state = founded().apply(&step).unwrap();
+    assert_eq!(ClusterState::decode(&state.encode()).unwrap(), state);
+    assert_eq!(
+        (scopes.map(|it| state.broker_config(it).len()), state.brokers().count()),
+        ([1, 1, 0], 0)
+    );
 }
 
 #[test]

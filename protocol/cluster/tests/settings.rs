@@ -234,3 +234,62 @@ fn topic_names() {
         assert_eq!(check_topic_name(name), Err(error));
     }
 }
+
+#[test]
+fn throttles_go_from_the_most_particular_and_apply_to_the_listed_replicas() {
+    use millrace_cluster::settings::{Direction, is_throttled, throttle_bytes};
+    use millrace_cluster::{
+        Balancing, BrokerId, Change, ClusterState, Partition, PartitionId, Topic, TopicId,
+    };
+
+    let (mut state, me) = (ClusterState::default(), BrokerId(1));
+    let sending =
+        |rate| Config::from([("leader.replication.throttled.rate".into(), String::from(rate))]);
+    let balancing = Balancing { is_off: false, throttle_bytes: 4.try_into().ok() };
+    for (change, expected) in [
+        (Change::ConfigureBroker(Some(BrokerId(2)), sending("9")), [100 << 20; 2]),
+        (Change::SetSpec(Spec { balancing, config: sending("3"), ..Spec::default() }), [3, 4]),
+        (Change::ConfigureBroker(None, sending("2")), [2, 4]),
+        (Change::ConfigureBroker(Some(me), sending("1")), [1, 4]),
+    ] {
+        state.draft(&change).unwrap();
+        let rates = [Direction::Sending, Direction::Receiving]
+            .map(|it| throttle_bytes(&state, me, it).get());
+        assert_eq!(rates, expected);
+    }
+
+    let (leaders, followers) =
+        ("leader.replication.throttled.replicas", "follower.replication.throttled.replicas");
+    let partition = Partition { leader: Some(BrokerId(0)), ..Partition::default() };
+    let lists = [
+        (followers, "0:2, 5:1", true),
+        (followers, "5:0,1:5", false),
+        (leaders, "5:0", true),
+        (leaders, "5:1", false),
+        (leaders, "*", true),
+    ];
+    for (id, (key, list, expected)) in (0..).map(TopicId).zip(lists) {
+        let (name, config) = (id.to_string().into(), Config::from([(key.into(), list.into())]));
+        assert_eq!(check_topic_config(&config), Ok(Vec::new()));
+        state
+            .draft(&Change::CreateTopic(Topic {
+                id,
+                name,
+                config,
+                owner: None,
+                partitions: Vec::new(),
+            }))
+            .unwrap();
+        assert_eq!(
+            is_throttled(&state, PartitionId { topic: id, index: 5 }, &partition, me),
+            expected,
+            "{key} {list}"
+        );
+    }
+    for list in ["5", "a:1", "*,0:1", "-1:0"] {
+        assert!(
+            check_topic_config(&Config::from([(leaders.into(), list.into())])).is_err(),
+            "{list}"
+        );
+    }
+}

@@ -87,6 +87,7 @@ pub(crate) fn encode(message: &impl Message) -> Bytes {
 pub(crate) fn encode_sharing(message: LeaderMessage) -> Vec<Bytes> {
     let size_bytes = message.encoded_len();
     let (mut chunks, mut own) = (Vec::new(), begin(size_bytes, size_bytes.min(MIN_SHARED_BYTES)));
+    LeaderMessage { items: Vec::new(), ..message }.encode_raw(&mut own);
     for item in message.items {
         let item_bytes = item.encoded_len();
         match item.kind {

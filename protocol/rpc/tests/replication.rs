@@ -23,7 +23,10 @@ fn answer(ask: FollowerMessage) -> LeaderMessage {
     let records = Kind::Records(Records { high_watermark: 3, batches, floor: 1, compacted: 2 });
     let subscription = Some(Subscription { number: 9, ..Default::default() });
     let kinds = [records.clone(), Kind::RestartAt(5), records];
-    LeaderMessage { items: kinds.map(|kind| Item { subscription, kind: Some(kind) }).into() }
+    LeaderMessage {
+        items: kinds.map(|kind| Item { subscription, kind: Some(kind) }).into(),
+        throttled_bytes: 8,
+    }
 }
 
 fn our_leader(security: Security) -> Server {

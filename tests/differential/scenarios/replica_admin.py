@@ -1,4 +1,4 @@
-"""ElectLeaders, ListPartitionReassignments, DescribeLogDirs and OffsetForLeaderEpoch."""
+"""ElectLeaders, reassignments, DescribeLogDirs and OffsetForLeaderEpoch."""
 
 from differential.rig import log, topics
 from differential.rig.records import at, batch
@@ -42,6 +42,60 @@ def list_reassignments(c, version):
     for label, pairs in _selections(c, topics.create(c, replicas=[[0], [1]])).items():
         asked = [{"Name": name, "PartitionIndexes": ids} for name, ids in pairs]
         c.step(label, "ListPartitionReassignments", Topics=asked)
+
+
+@scenario("AlterPartitionReassignments")
+def reassign(c, version):
+    t = topics.create(c, replicas=[[0, 1]])
+    log.append(c, t, batch(at(1, 2, 3)))
+
+    def move(label, replicas, name=t.name, index=0, **fields):
+        asked = [{"Name": name, "Partitions": [{"PartitionIndex": index, "Replicas": replicas}]}]
+        c.step(label, "AlterPartitionReassignments", TimeoutMs=30_000, Topics=asked, **fields)
+
+    def arrive(label, replicas):
+        move(label, replicas)
+
+        def has_arrived(broker):
+            found = topics.describe(c, t.name, broker).Partitions[0]
+            return (found.ReplicaNodes, sorted(found.IsrNodes)) == (replicas, sorted(replicas))
+
+        c.wait_everywhere(label, has_arrived)
+
+    for label, replicas in {
+        "none": [],
+        "twice": [0, 0],
+        "stranger": [0, 9],
+        "cancel": None,
+    }.items():
+        move(label, replicas)
+    move("missing-topic", [0], name=c.name("missing"))
+    move("missing-partition", [0], index=9)
+    if version:
+        move("fixed-factor", [0], AllowReplicationFactorChange=False)
+    for label, replicas in {"same": [0, 1], "order": [1, 0], "swap": [2, 1], "fewer": [1]}.items():
+        arrive(label, replicas)
+
+
+@scenario("IncrementalAlterConfigs", only=[-1])
+def throttle_a_broker(c, version):
+    key = "follower.replication.throttled.rate"
+    resource = {"ResourceType": 4, "ResourceName": "1"}
+    asked = [resource | {"ConfigurationKeys": [key]}]
+
+    def change(label, operation, value):
+        edits = [{"Name": key, "ConfigOperation": operation, "Value": value}]
+        c.step(label, "IncrementalAlterConfigs", 1, Resources=[resource | {"Configs": edits}])
+
+    def shown():
+        found = c.ask("DescribeConfigs", 1, Resources=asked).Results[0].Configs
+        return [(it.Value, it.ConfigSource) for it in found]
+
+    change("set", 0, "123456789")
+    c.wait("the rate", shown)
+    assert shown()[0][1] == 2
+    change("delete", 1, None)
+    c.wait("no rate", lambda: not shown())
 
 
 @scenario("DescribeLogDirs")

@@ -1,7 +1,6 @@
 """The clients of a run: idempotent producers, and a group's consumer that commits."""
 
 import functools
-import threading
 import time
 from collections.abc import Callable, Sequence
 
@@ -10,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from harness import clients
 from harness.faults.ledger import Commits, Ledger, Write
 from harness.history import Record
-from harness.waiting import eventually
+from harness.loops import Loops
 
 TOPIC = "t"
 PARTITIONS = 6
@@ -135,9 +134,8 @@ class Traffic:
             for name, codec in enumerate(codecs)
         ]
         self.member = Member(bootstrap, self.ledgers)
-        self._failures: list[Exception] = []
-        self._stopping = False
-        self._threads = [self._repeat(client.step) for client in [*self._sources, self.member]]
+        self._loops = Loops()
+        self._loops.start(*(client.step for client in [*self._sources, self.member]))
 
     def await_writes(self) -> None:
         """Waits until each producer has had a new record acknowledged on every partition."""
@@ -167,35 +165,18 @@ class Traffic:
         self.await_writes()
 
     def close(self) -> None:
-        self._stopping = True
-        for thread in self._threads:
-            thread.join()
+        self._loops.stop()
         self.member.close()
-        assert not self._failures, repr(self._failures[0])
+        self._loops.check()
 
     def _await(self, what: str, probe: Callable[[], bool]) -> None:
-        def settled() -> bool:
-            assert self._failures or probe(), (
+        def state() -> str:
+            return (
                 f"sent and acknowledged {[(s.rounds, s.acknowledged) for s in self._sources]}, "
                 f"read {self.member.positions}, the consumer last met {self.member.obstacle!r}"
             )
-            return True
 
-        eventually(what, settled, 120)
-        if self._failures:
-            raise self._failures[0]
-
-    def _repeat(self, step: Callable[[], None]) -> threading.Thread:
-        def run() -> None:
-            try:
-                while not self._stopping:
-                    step()
-            except Exception as error:
-                self._failures.append(error)
-
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        return thread
+        self._loops.wait(what, probe, state, 120)
 
 
 def group_client(bootstrap: str, group: str, overrides: dict | None = None) -> Consumer:

@@ -25,6 +25,8 @@ pub(crate) struct Plan {
     pub(crate) brokers: usize,
     pub(crate) coordinators: usize,
     pub(crate) flushes: bool,
+    /// The owner moves replicas and resizes the cluster.
+    pub(crate) moves: bool,
     /// Otherwise any number of brokers may lose data at once.
     pub(crate) keeps_to_budget: bool,
     /// Each run leaves some out, which lets the others go deeper.
@@ -43,9 +45,10 @@ impl Plan {
         let mut faults = vec![dice::pick(&Fault::ALL)];
         faults.extend(Fault::ALL.into_iter().filter(|_| dice::percent(share)));
         Plan {
-            brokers: dice::pick(&[3, 3, 3, 4, 5]),
+            brokers: dice::pick(&[3, 3, 4, 4, 5]),
             coordinators: dice::pick(&[1, 2, 2]),
             flushes: dice::percent(30),
+            moves: dice::percent(70),
             keeps_to_budget: dice::percent(85),
             faults,
             duration: dice::millis(8000..25_000),
@@ -64,7 +67,7 @@ impl Plan {
             ("group.consumer.heartbeat.interval.ms", &500),
             ("group.consumer.session.timeout.ms", &4000),
         ]);
-        Spec { size: self.brokers as u32, config, ..Spec::default() }
+        Spec { size: self.brokers as u32, config, has_ordinals: true, ..Spec::default() }
     }
 
     pub(crate) fn topics(&self) -> Vec<NewTopic> {

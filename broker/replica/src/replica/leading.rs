@@ -56,6 +56,15 @@ impl<W> Replica<W> {
         leader.holders(&self.shared, offset)
     }
 
+    /// Whether commits wait for this follower, which must then not be throttled.
+    pub fn awaits(&self, follower: BrokerId) -> bool {
+        matches!(&self.role, Role::Leader(leader) if leader.awaited(&self.shared).any(|it| it.broker == follower))
+    }
+
+    pub fn unsent_records(&self, follower: BrokerId) -> i64 {
+        if let Role::Leader(leader) = &self.role { leader.unsent_records(follower) } else { 0 }
+    }
+
     pub fn check_enough_in_sync(&self) -> Result<(), ReplicaError> {
         self.shared.check_enough_in_sync()
     }

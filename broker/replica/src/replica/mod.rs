@@ -18,7 +18,7 @@ use millrace_log::{Log, LogConfig, LogError};
 
 use crate::follower::Follower;
 use crate::leader::Leader;
-use crate::{Effect, ReplicaError};
+use crate::{Effect, ReplicaError, Subscription};
 
 /// One broker's copy of one partition. `W` is the caller's handle on a waiting producer.
 #[derive(Debug)]
@@ -56,6 +56,8 @@ pub(crate) struct Shared<W> {
     pub(crate) compacted_everywhere: Offset,
     pub(crate) coordinator_lost: bool,
     pub(crate) subscriptions: u64,
+    /// The leader's high watermark when this subscription first reached it.
+    pub(crate) caught_up_at: Option<Offset>,
     timer: Option<Moment>,
     effects: VecDeque<Effect<W>>,
 }
@@ -84,8 +86,7 @@ impl<W> Replica<W> {
         view: View,
         now: Moment,
     ) -> Replica<W> {
-        // So that no number of an earlier assignment to this process comes again.
-        let subscriptions = view.partition.assignment(me).map_or(0, |it| it.since.0 << 32);
+        let subscriptions = view.partition.assignment(me).map_or(0, Subscription::first_number);
         let shared = Shared {
             id,
             me,
@@ -94,6 +95,7 @@ impl<W> Replica<W> {
             compacted_everywhere: Offset(0),
             coordinator_lost: false,
             subscriptions,
+            caught_up_at: None,
             timer: None,
             effects: VecDeque::new(),
         };
@@ -260,7 +262,20 @@ impl<W> Shared<W> {
 
     /// How much of its own log this replica vouches for.
     pub(crate) fn acknowledgeable(&self, log: &Log) -> Offset {
-        if self.view.settings.flush_every_write { log.synced_offset() } else { log.end_offset() }
+        // A move ends by deleting a copy that was on disk long ago, so the new one must be too.
+        let owes_sync = self.view.partition.is_filling(self.me)
+            && self.caught_up_at.is_none_or(|at| log.synced_offset() < at);
+        if self.view.settings.flush_every_write || owes_sync {
+            log.synced_offset()
+        } else {
+            log.end_offset()
+        }
+    }
+
+    /// A replica that is being filled syncs once, when it has caught up.
+    fn wants_sync(&self, log: &Log) -> bool {
+        self.acknowledgeable(log) < log.end_offset()
+            && (self.view.settings.flush_every_write || self.caught_up_at.is_some())
     }
 
     pub(crate) fn check_enough_in_sync(&self) -> Result<(), ReplicaError> {

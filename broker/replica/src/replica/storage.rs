@@ -118,7 +118,7 @@ impl<W> Replica<W> {
         }
         let depth = if std::mem::take(&mut self.checkpoint_due) || log.wants_checkpoint() {
             SyncDepth::Checkpoint
-        } else if self.shared.acknowledgeable(log) < log.end_offset() {
+        } else if self.shared.wants_sync(log) {
             SyncDepth::Records
         } else {
             return;

@@ -21,6 +21,8 @@ use crate::node::Node;
 use crate::tail::Batches;
 
 const FIRST_VERSION_WITH_FOLLOWERS: i16 = 11;
+/// So that one client does not take all the threads that read.
+const MAX_READS_TOGETHER: usize = 4;
 
 /// One partition of a request, and what has been gathered for it so far.
 pub(super) struct Cursor {
@@ -64,7 +66,9 @@ pub(super) async fn gather(
         let (mut reads, mut passed) = (Vec::new(), 0);
         for cursor in cursors.iter_mut() {
             let taken_bytes = tally.size_bytes + tally.planned_bytes;
-            if !reads.is_empty() && taken_bytes + cursor.room_bytes > tally.max_bytes {
+            let may_not_fit =
+                !reads.is_empty() && taken_bytes + cursor.room_bytes > tally.max_bytes;
+            if may_not_fit || reads.len() == MAX_READS_TOGETHER {
                 break;
             }
             if let Some(hosted) = cursor.hosted.clone() {

@@ -1,8 +1,10 @@
+{{- if .Values.crds.install }}
 # Generated from the types in crds/src by `MILLRACE_WRITE_CRDS=1 cargo test -p millrace-crds`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
   name: streamstates.millrace.dev
 spec:
@@ -75,3 +77,4 @@ spec:
         type: object
     served: true
     storage: true
+{{- end }}

@@ -1,8 +1,10 @@
+{{- if .Values.crds.install }}
 # Generated from the types in crds/src by `MILLRACE_WRITE_CRDS=1 cargo test -p millrace-crds`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
   name: streamtopics.millrace.dev
 spec:
@@ -86,7 +88,7 @@ spec:
                 nullable: true
                 type: integer
               replicationFactor:
-                description: The number of copies of each partition, at most the number of brokers; by default, the cluster's `default.replication.factor`. Fixed once the topic exists.
+                description: The number of copies of each partition, at most the number of brokers; by default, the cluster's `default.replication.factor` when the topic is made. A change copies or drops replicas.
                 format: int32
                 maximum: 32767.0
                 minimum: 1.0
@@ -154,7 +156,7 @@ spec:
                 nullable: true
                 type: integer
               replicationFactor:
-                description: The number of copies that each partition has.
+                description: The number of copies that every partition has.
                 format: int32
                 nullable: true
                 type: integer
@@ -185,3 +187,4 @@ spec:
     storage: true
     subresources:
       status: {}
+{{- end }}

@@ -1,15 +1,17 @@
-//! What Kafka's admin clients may change in a topic that exists.
+//! What Kafka's admin clients may change in a topic that exists, or in a broker.
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::settings::{describe_topic, is_internal_topic, is_list};
-use millrace_cluster::{BrokerId, Config, Partition, PartitionId, Topic};
+use millrace_cluster::settings::{check_broker_config, describe_topic, is_internal_topic, is_list};
+use millrace_cluster::{BrokerId, Change, Config, Partition, PartitionId, Topic};
 
 use super::new_topics::{check_assignments, check_config, check_count, check_factor};
 use super::topics::{add_partitions, configure, internal, outcome, owned};
-use crate::draft::{Draft, is_live, replication_factor};
+use crate::draft::{Draft, is_live};
 use crate::placement::Placer;
-use crate::{Alteration, ConfigEdit, Reason, TopicChange, TopicOutcome, TopicResult};
+use crate::{
+    Alteration, BrokerEdit, ConfigEdit, Reason, Refusal, TopicChange, TopicOutcome, TopicResult,
+};
 
 pub(super) fn alter_all(
     draft: &mut Draft,
@@ -47,8 +49,7 @@ fn reconfigure(
         let present = || {
             let mut all = describe_topic(&draft.spec().config, &config, 1).into_iter();
             let found = all.find(|setting| setting.name == key).filter(|_| is_list(&key));
-            let refusal = || format!("{key:?} is not a list, to append to or subtract from");
-            found.map(|it| items(&it.value)).ok_or_else(|| Reason::InvalidConfig.because(refusal()))
+            found.map(|it| items(&it.value)).ok_or_else(|| not_a_list(&key))
         };
         let value = match edit {
             ConfigEdit::Set(value) => Some(value),
@@ -83,6 +84,31 @@ fn reconfigure(
     Ok(outcome(topic, warnings))
 }
 
+pub(super) fn configure_broker(
+    draft: &mut Draft,
+    asked: BrokerEdit,
+    validate_only: bool,
+) -> TopicResult {
+    let present = draft.broker_config(asked.broker);
+    let mut config = if asked.replace { Config::new() } else { present.clone() };
+    for (key, edit) in asked.edits {
+        match edit {
+            ConfigEdit::Set(value) => config.insert(key, value),
+            ConfigEdit::Delete => config.remove(&key),
+            ConfigEdit::Append(_) | ConfigEdit::Subtract(_) => return Err(not_a_list(&key)),
+        };
+    }
+    let warnings = check_broker_config(&config).map_err(|it| Reason::InvalidConfig.because(it))?;
+    if config != *present && !validate_only {
+        draft.change(Change::ConfigureBroker(asked.broker, config));
+    }
+    Ok(TopicOutcome { warnings, ..TopicOutcome::default() })
+}
+
+fn not_a_list(key: &str) -> Refusal {
+    Reason::InvalidConfig.because(format!("{key:?} is not a list, to append to or subtract from"))
+}
+
 fn grow(
     draft: &mut Draft,
     placer: &mut Placer,
@@ -95,7 +121,8 @@ fn grow(
     } else if is_internal_topic(&topic.name) {
         return Err(internal(topic, "have more partitions"));
     }
-    let (existing, factor) = (topic.partitions.len(), replication_factor(topic));
+    let (existing, factor) = (topic.partitions.len(), topic.replication_factor());
+    let is_pinned = assignments.is_some();
     let count = check_count(placer, existing, wanted.into())?;
     let added = match assignments {
         _ if count == 0 => {
@@ -116,7 +143,7 @@ fn grow(
             placer.place(topic.partitions.iter().map(Partition::brokers), count, factor)
         }
     };
-    add_partitions(draft, topic.id, added);
+    add_partitions(draft, topic.id, added, is_pinned);
     Ok(outcome(topic, Vec::new()))
 }
 

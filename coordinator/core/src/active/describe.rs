@@ -6,7 +6,7 @@ use millrace_cluster::{BrokerId, ClusterState, Partition, Topic, VolumeId};
 
 use super::topics::outcome;
 use super::{Active, STORE_AWAY};
-use crate::draft::{is_live, label, min_in_sync, partitions, replication_factor};
+use crate::draft::{is_live, label, min_in_sync, partitions};
 use crate::recovery::Finding;
 use crate::{BrokerDescription, DataLoss, Description, lost};
 
@@ -55,6 +55,7 @@ impl Active {
             awaited_volumes: self.awaited_volumes(),
             awaited_losses: self.awaited_losses(),
             pending_losses: self.log_elections.pending_losses(state),
+            moves: self.moves.progress(state),
             waiting_for,
             ..Description::default()
         };
@@ -97,13 +98,15 @@ impl Active {
 
 fn describe_brokers(state: &ClusterState, waiting_for: Option<&String>) -> Vec<BrokerDescription> {
     let mut lagging = BTreeMap::<BrokerId, usize>::new();
-    let mut blockers = BTreeMap::new();
+    let (mut held, mut blockers) = (BTreeMap::<BrokerId, usize>::new(), BTreeMap::new());
+    for broker in partitions(state).flat_map(|(_, _, partition)| partition.brokers()) {
+        *held.entry(broker).or_default() += 1;
+    }
     for (topic, id, partition) in partitions(state).filter(|(_, _, p)| p.leader.is_some()) {
-        let is_behind = |broker: &BrokerId| !partition.in_sync.contains(broker);
-        partition.brokers().filter(is_behind).for_each(|b| *lagging.entry(b).or_default() += 1);
+        partition.lagging().for_each(|b| *lagging.entry(b).or_default() += 1);
         // With every replica in sync there is nothing to wait for, whatever the restart costs.
-        if let Some(behind) = partition.brokers().find(is_behind)
-            && partition.in_sync.len() <= min_in_sync(state, topic)
+        if let Some(behind) = partition.lagging().next()
+            && partition.in_sync.len() <= min_in_sync(state, topic, partition)
         {
             for &broker in &partition.in_sync {
                 blockers.entry(broker).or_insert_with(|| {
@@ -114,6 +117,7 @@ fn describe_brokers(state: &ClusterState, waiting_for: Option<&String>) -> Vec<B
     }
     let describe = |broker: &millrace_cluster::Broker| BrokerDescription {
         broker: broker.clone(),
+        replicas: held.get(&broker.id).copied().unwrap_or(0),
         lagging_replicas: lagging.get(&broker.id).copied().unwrap_or(0),
         restart_blocker: waiting_for.or(blockers.get(&broker.id)).cloned(),
     };
@@ -158,7 +162,10 @@ fn lost_warnings(state: &ClusterState) -> impl Iterator<Item = String> {
 }
 
 fn spare_warning(state: &ClusterState) -> Option<String> {
-    let has_no_spare = |topic: &Topic| replication_factor(topic) <= min_in_sync(state, topic);
+    let has_no_spare = |topic: &Topic| {
+        let thinnest = topic.partitions.iter().min_by_key(|it| it.factor());
+        thinnest.is_some_and(|it| it.factor() <= min_in_sync(state, topic, it))
+    };
     let tight = state.topics().filter(|topic| state.spec().size > 1 && has_no_spare(topic));
     let names: Vec<&str> = tight.map(|topic| &*topic.name).collect();
     let others = match names.len() {

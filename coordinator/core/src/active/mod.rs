@@ -8,6 +8,7 @@ mod consent;
 mod describe;
 mod fencing;
 mod new_topics;
+mod reassignments;
 mod registration;
 mod replicas;
 mod spec;
@@ -29,9 +30,10 @@ use crate::ledger::{Ledger, Progress};
 use crate::log_election::LogElections;
 use crate::moves::Moves;
 use crate::recovery::{Finding, Recovery};
+use crate::transfers::Transfers;
 use crate::{
     Answer, History, LogEnd, LogQuery, Refusal, Rejection, Reply, Report, Request, Sighting,
-    Ticket, Write,
+    Ticket, Usage, Write,
 };
 use fencing::Fencing;
 pub(crate) use fencing::STANDBY_WAIT_INTERVALS;
@@ -53,6 +55,7 @@ pub struct Active {
     applicants: BTreeMap<BrokerId, (Broker, Moment)>,
     fencing: Fencing,
     log_elections: LogElections,
+    transfers: Transfers,
     moves: Moves,
     held: VecDeque<(Sequence, Ticket, Result<Answer, Rejection>)>,
     /// Each with the delta that makes it true.
@@ -83,6 +86,7 @@ enum Phase {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "each is taken as soon as it is made")]
 pub enum Effect {
     /// Answer with [`Active::handle_write`].
     Write(Write),
@@ -93,6 +97,8 @@ pub enum Effect {
     Reply(Ticket, Result<Reply, Rejection>),
     /// Answer with [`Active::handle_logs`], with no logs if it fails.
     QueryLogs(LogQuery),
+    /// Answer with [`Active::handle_usage`].
+    Measure(BrokerId),
     /// Ask for the broker's copy, and pass any answer to [`Active::handle_sighting`].
     Inspect(SocketAddr),
     /// The spec declared before the state was known does not fit it.
@@ -118,6 +124,7 @@ impl Active {
             applicants: BTreeMap::new(),
             fencing: Fencing::new(claim.check_interval),
             log_elections: LogElections::default(),
+            transfers: Transfers::default(),
             moves: Moves::default(),
             held: VecDeque::new(),
             warnings: VecDeque::new(),
@@ -183,6 +190,11 @@ impl Active {
         self.log_elections.handle_logs(now, query, logs);
     }
 
+    /// `None` if the broker did not answer.
+    pub fn handle_usage(&mut self, now: Moment, broker: BrokerId, usage: Option<Usage>) {
+        self.moves.handle_usage(now, broker, usage);
+    }
+
     pub fn handle_sighting(&mut self, sighting: Sighting) {
         if !sighting.is_stranger(self.ledger.stored())
             && let Some(recovery) = self.recovery_for(sighting.copy)
@@ -236,6 +248,11 @@ impl Active {
                 let results = ids.into_iter().map(|id| alterations::elect_preferred(draft, id));
                 Ok(Answer::Topics(results.collect()))
             }
+            Request::Reassign(all) => Ok(Answer::Topics(reassignments::reassign_all(draft, all))),
+            Request::ConfigureBrokers { edits, validate_only } => {
+                let configure = |edit| alterations::configure_broker(draft, edit, validate_only);
+                Ok(Answer::Topics(edits.into_iter().map(configure).collect()))
+            }
             Request::ApplyTopic(topic, owner) => {
                 Ok(Answer::Topics(vec![topics::apply(draft, topic, owner)]))
             }
@@ -268,7 +285,9 @@ impl Active {
             tracing::warn!("{doubt}");
             self.doubts.get_or_insert((self.draft.next_sequence(), doubt, 0)).2 += 1;
         }
+        self.transfers.make_due(now, &mut self.draft);
         self.moves.make_due(now, &mut self.draft);
+        self.effects.extend(self.moves.poll_measurements(now).into_iter().map(Effect::Measure));
         let queries = self.log_elections.poll_queries(now, self.ledger.stored());
         self.effects.extend(queries.into_iter().map(Effect::QueryLogs));
         if self.draft.has_changes() {
@@ -306,6 +325,7 @@ impl Active {
             self.reply(ticket, answer);
         }
         self.log_elections.review(now, &stored);
+        self.transfers.review(now, &stored);
         self.moves.review(now, &stored);
     }
 
@@ -327,7 +347,7 @@ impl Active {
             );
             self.recovery = Some(Recovery::new(self.ledger.stored()));
             self.draft = Draft::new(self.ledger.latest());
-            (self.log_elections, self.moves) = Default::default();
+            (self.log_elections, self.transfers, self.moves) = Default::default();
             self.fencing.verdicts.clear();
             self.applicants.clear();
             self.effects.push_back(Effect::Publish(None));

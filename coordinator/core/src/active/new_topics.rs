@@ -12,6 +12,7 @@ use millrace_cluster::{
 use super::topics::outcome;
 use crate::draft::{Draft, is_live};
 use crate::election::new_partition;
+use crate::moves::INTERNAL_FACTOR;
 use crate::placement::{Placer, members};
 use crate::{
     MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic, Reason, Refusal, TopicOutcome,
@@ -62,6 +63,7 @@ pub(super) fn create(
         return Err(Reason::InvalidPartitions
             .because(format!("one request makes at most {MAX_TOPIC_PARTITIONS} partitions")));
     }
+    let is_pinned = !new.assignments.is_empty();
     let replicas = if new.assignments.is_empty() {
         let factor = new.replication_factor.unwrap_or(defaults.default_replication_factor);
         let factor = check_factor(draft, placer, factor.into())?;
@@ -76,7 +78,7 @@ pub(super) fn create(
         new.assignments.iter().for_each(|brokers| placer.count(brokers.iter().copied()));
         new.assignments
     };
-    let partitions = new_partitions(draft, &new.config, replicas);
+    let partitions = new_partitions(draft, &new.config, replicas, is_pinned);
     let topic = Topic { id: new.id, name: new.name.into(), config: new.config, owner, partitions };
     let made = outcome(&topic, warnings);
     draft.change(Change::CreateTopic(topic));
@@ -92,7 +94,7 @@ fn internal_topic(state: &ClusterState, asked: NewTopic) -> NewTopic {
     ];
     NewTopic {
         partitions: Some(50),
-        replication_factor: Some(state.spec().size.min(3) as i32),
+        replication_factor: Some(state.spec().size.min(INTERNAL_FACTOR) as i32),
         config: config.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
         assignments: Vec::new(),
         ..asked
@@ -103,12 +105,15 @@ pub(super) fn new_partitions(
     draft: &Draft,
     config: &Config,
     replicas: Vec<Vec<BrokerId>>,
+    is_pinned: bool,
 ) -> Vec<Partition> {
     let factor = replicas.first().map_or(0, Vec::len);
     let minimum = TopicSettings::resolve(&draft.spec().config, config, factor).min_in_sync;
     let assign = |broker| Assignment { broker, since: draft.next_sequence() };
     let assigned = replicas.into_iter().map(|brokers| brokers.into_iter().map(assign).collect());
-    assigned.map(|replicas| new_partition(draft, replicas, minimum)).collect()
+    assigned
+        .map(|replicas| Partition { is_pinned, ..new_partition(draft, replicas, minimum) })
+        .collect()
 }
 
 fn check_name(state: &ClusterState, name: &str) -> Result<(), Refusal> {
@@ -185,14 +190,10 @@ pub(super) fn check_assignments(
 ) -> Result<(), Refusal> {
     let members: BTreeSet<_> = members(state).collect();
     for (index, brokers) in (first..).zip(assignments) {
-        let fault = if brokers.is_empty() {
-            "has no replicas".to_owned()
-        } else if brokers.len() != factor {
+        let fault = if !brokers.is_empty() && brokers.len() != factor {
             "has another number of replicas than partition 0".to_owned()
-        } else if let Some(unknown) = brokers.iter().find(|broker| !members.contains(broker)) {
-            format!("names broker {unknown}, which is not in the cluster")
-        } else if BTreeSet::from_iter(brokers).len() < brokers.len() {
-            "names a broker twice".to_owned()
+        } else if let Some(fault) = fault_of_replicas(&members, brokers) {
+            fault
         } else if !brokers.iter().any(|&broker| is_live(state, broker)) {
             "names no live broker".to_owned()
         } else {
@@ -201,4 +202,18 @@ pub(super) fn check_assignments(
         return Err(Reason::InvalidAssignment.because(format!("partition {index} {fault}")));
     }
     Ok(())
+}
+
+pub(super) fn fault_of_replicas(
+    members: &BTreeSet<BrokerId>,
+    brokers: &[BrokerId],
+) -> Option<String> {
+    if brokers.is_empty() {
+        Some("has no replicas".to_owned())
+    } else if let Some(unknown) = brokers.iter().find(|broker| !members.contains(broker)) {
+        Some(format!("names broker {unknown}, which is not in the cluster"))
+    } else {
+        (BTreeSet::from_iter(brokers).len() < brokers.len())
+            .then(|| "names a broker twice".to_owned())
+    }
 }

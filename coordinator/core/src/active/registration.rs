@@ -78,7 +78,12 @@ impl Active {
     fn found(&mut self, now: Moment) {
         self.applicants.retain(|_, (_, asked)| now.since(*asked) < APPLICATION_LIFE);
         let size = self.draft.spec().size as usize;
-        if size == 0 || self.applicants.len() < size {
+        // One that is about to be scaled away does not stand in for one that may hold a cluster.
+        let counted = self
+            .applicants
+            .keys()
+            .filter(|id| !self.draft.spec().has_ordinals || (id.0 as usize) < size);
+        if size == 0 || counted.count() < size {
             return;
         }
         let applicants = std::mem::take(&mut self.applicants).into_values();

@@ -5,7 +5,8 @@ use millrace_cluster::{Change, ClusterState, Spec};
 
 use super::topics::clear_eligible;
 use super::{Active, Effect};
-use crate::draft::{Draft, label, min_in_sync, partitions};
+use crate::draft::{Draft, partitions};
+use crate::moves::wanted_factor;
 use crate::{MAX_BROKERS, Reason, Refusal};
 
 impl Active {
@@ -35,10 +36,13 @@ fn apply(draft: &mut Draft, spec: &Spec) -> Result<Vec<String>, Refusal> {
     }
     let spec = Spec { lost_volumes: draft.spec().lost_volumes.clone(), ..spec.clone() };
     if spec != *draft.spec() {
-        let minimums: Vec<_> = draft.topics().map(|t| (t.id, min_in_sync(draft, t))).collect();
+        let before = ClusterState::clone(draft);
         draft.change(Change::SetSpec(spec));
-        for (topic, minimum) in minimums {
-            clear_eligible(draft, topic, minimum);
+        before.topics().for_each(|topic| clear_eligible(draft, topic, &before.spec().config));
+        if draft.spec().size != before.spec().size {
+            for (_, id, _) in partitions(&before).filter(|(_, _, it)| it.is_pinned) {
+                draft.edit(id, |edit| edit.set_pinned(false));
+            }
         }
     }
     Ok(warnings)
@@ -52,15 +56,15 @@ fn check(spec: &Spec) -> Result<Vec<String>, Refusal> {
     check_cluster_config(&spec.config).map_err(|error| Reason::InvalidConfig.because(error))
 }
 
-/// On Kubernetes a cluster of `size` keeps the brokers whose ids are below it.
 fn check_shrinking(state: &ClusterState, size: u32) -> Result<(), Refusal> {
-    for (topic, id, partition) in partitions(state) {
-        if let Some(broker) = partition.brokers().find(|b| i64::from(b.0) >= i64::from(size)) {
+    for (topic, _, partition) in partitions(state) {
+        let factor = wanted_factor(size, topic, partition);
+        if factor > size as usize {
             return Err(Reason::InvalidRequest.because(format!(
-                "the cluster cannot shrink from {} brokers to {size}: broker {broker} holds {}, \
-                 and replicas cannot be moved",
+                "the cluster cannot shrink from {} brokers to {size}: the topic {:?} has a \
+                 replication factor of {factor}. Lower that first",
                 state.spec().size,
-                label(topic, id),
+                topic.name,
             )));
         }
     }

@@ -1,10 +1,10 @@
 //! Changing, owning and deleting topics.
 
-use millrace_cluster::settings::is_internal_topic;
+use millrace_cluster::settings::{TopicSettings, is_internal_topic};
 use millrace_cluster::{BrokerId, Change, Config, Owner, Partition, PartitionId, Topic, TopicId};
 
 use super::new_topics::{check_config, check_count, check_factor, create, new_partitions};
-use crate::draft::{Draft, min_in_sync, replication_factor};
+use crate::draft::{Draft, min_in_sync};
 use crate::placement::Placer;
 use crate::{MAX_TOPIC_PARTITIONS, NewTopic, Reason, Refusal, TopicOutcome, TopicResult};
 
@@ -17,7 +17,13 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
         )));
     }
     let keys = declared.config.keys().cloned().collect();
-    let owner = Owner { keys, declares_partitions: declared.partitions.is_some(), ..owner };
+    let replication_factor = declared.replication_factor.map(i32::unsigned_abs);
+    let owner = Owner {
+        keys,
+        declares_partitions: declared.partitions.is_some(),
+        replication_factor,
+        ..owner
+    };
     let Some(topic) = draft.topic_named(&declared.name).cloned() else {
         let mut placer = Placer::new(draft);
         return create(draft, &mut placer, declared, Some(owner), MAX_TOPIC_PARTITIONS);
@@ -28,8 +34,13 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
         return Err(owned(&topic, holder));
     }
     let warnings = check_config(&declared.config)?;
-    check_replicas_stay(&topic, &declared)?;
-    let (existing, factor) = (topic.partitions.len(), replication_factor(&topic));
+    if !declared.assignments.is_empty() {
+        return Err(Reason::InvalidAssignment.because("a resource cannot name a topic's brokers"));
+    }
+    let (existing, mut factor) = (topic.partitions.len(), topic.replication_factor());
+    if let Some(wanted) = declared.replication_factor.filter(|&n| i64::from(n) != factor as i64) {
+        factor = check_factor(draft, &Placer::new(draft), wanted.into())?;
+    }
     let mut added = Vec::new();
     if let Some(wanted) = declared.partitions.filter(|&n| i64::from(n) != existing as i64) {
         let mut placer = Placer::new(draft);
@@ -43,39 +54,30 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
     config.retain(|key, _| topic.owner.as_ref().is_none_or(|before| !before.keys.contains(key)));
     config.extend(declared.config);
     configure(draft, &topic, config, Some(owner));
-    add_partitions(draft, topic.id, added);
+    add_partitions(draft, topic.id, added, false);
     Ok(outcome(draft.topic(topic.id).expect("it was not deleted"), warnings))
 }
 
 pub(super) fn configure(draft: &mut Draft, topic: &Topic, config: Config, owner: Option<Owner>) {
     if (&config, &owner) != (&topic.config, &topic.owner) {
-        let minimum = min_in_sync(draft, topic);
         draft.change(Change::ConfigureTopic { id: topic.id, config, owner });
-        clear_eligible(draft, topic.id, minimum);
+        let cluster = draft.spec().config.clone();
+        clear_eligible(draft, topic, &cluster);
     }
 }
 
-pub(super) fn add_partitions(draft: &mut Draft, id: TopicId, replicas: Vec<Vec<BrokerId>>) {
+pub(super) fn add_partitions(
+    draft: &mut Draft,
+    id: TopicId,
+    replicas: Vec<Vec<BrokerId>>,
+    is_pinned: bool,
+) {
     let topic = draft.topic(id).expect("the caller has found it");
     let existing = topic.partitions.len() as i32;
-    for (index, partition) in (existing..).zip(new_partitions(draft, &topic.config, replicas)) {
+    for (index, partition) in
+        (existing..).zip(new_partitions(draft, &topic.config, replicas, is_pinned))
+    {
         draft.change(Change::SetPartition(PartitionId { topic: id, index }, partition));
-    }
-}
-
-fn check_replicas_stay(topic: &Topic, declared: &NewTopic) -> Result<(), Refusal> {
-    let factor = replication_factor(topic);
-    match declared.replication_factor {
-        _ if !declared.assignments.is_empty() => {
-            Err(Reason::InvalidAssignment
-                .because("the topic exists, and its replicas cannot be moved"))
-        }
-        Some(wanted) if i64::from(wanted) != factor as i64 => Err(Reason::InvalidReplicationFactor
-            .because(format!(
-                "the topic's replication factor is {factor} and cannot be changed to {wanted}: \
-                 replicas cannot be added or removed"
-            ))),
-        _ => Ok(()),
     }
 }
 
@@ -114,24 +116,35 @@ pub(super) fn delete(draft: &mut Draft, id: TopicId) -> TopicResult {
     Ok(deleted)
 }
 
-/// Ends the topic's eligibilities if its minimum is no longer `previous_minimum` (KIP-966).
-pub(super) fn clear_eligible(draft: &mut Draft, id: TopicId, previous_minimum: usize) {
-    let topic = draft.topic(id).filter(|topic| min_in_sync(draft, topic) != previous_minimum);
-    let ids = topic.into_iter().flat_map(|topic| topic.partitions_by_id().map(|(id, _)| id));
-    for id in ids.collect::<Vec<_>>() {
-        draft.edit(id, |edit| edit.clear_eligible());
+/// Ends the eligibilities of each partition whose minimum was another `before` (KIP-966).
+pub(super) fn clear_eligible(draft: &mut Draft, before: &Topic, cluster_before: &Config) {
+    for (id, partition) in before.partitions_by_id() {
+        if partition.eligible.is_empty() && partition.last_known.is_empty() {
+            continue;
+        }
+        let previous = TopicSettings::resolve(cluster_before, &before.config, partition.factor());
+        if draft
+            .topic(id.topic)
+            .is_some_and(|it| min_in_sync(draft, it, partition) != previous.min_in_sync)
+        {
+            draft.edit(id, |edit| edit.clear_eligible());
+        }
     }
 }
 
 pub(super) fn outcome(topic: &Topic, warnings: Vec<String>) -> TopicOutcome {
     let count = |test: fn(&&Partition) -> bool| topic.partitions.iter().filter(test).count();
+    let factors = || topic.partitions.iter().map(Partition::factor);
     TopicOutcome {
         id: Some(topic.id),
         partitions: topic.partitions.len(),
-        replication_factor: replication_factor(topic),
+        replication_factor: factors().min().unwrap_or(0),
+        changing_partitions: factors()
+            .filter(|&it| topic.declared_factor().is_some_and(|declared| declared != it))
+            .count(),
         warnings,
         offline_partitions: count(|p| p.leader.is_none()),
-        under_replicated_partitions: count(|p| p.in_sync.len() < p.replicas.len()),
+        under_replicated_partitions: count(|p| p.lagging().next().is_some()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Every setting. Ranges and defaults are Kafka 4.1's unless the line says otherwise.
 
 use super::setting::DefaultValue::{ByReplicas, Fixed};
-use super::setting::Kind::{Boolean, Integer, List, ListOf, OneOf, Ratio, Text};
+use super::setting::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::setting::{Alias, DefaultValue, Family, Kind, Setting, Support};
 
 const NEVER: &str = "9223372036854775807";
@@ -153,10 +153,25 @@ pub(super) const TRANSACTIONAL_ID_LIFE_MS: Setting =
         .default(Fixed(WEEK_MS))
         .doc("A transactional id is forgotten this long after its last transaction.");
 
+pub(super) const LEADER_THROTTLED: Setting =
+    topic("leader.replication.throttled.replicas", Replicas).doc(
+        "While one of these replicas leads, the followers that are out of sync are throttled.",
+    );
+pub(super) const FOLLOWER_THROTTLED: Setting =
+    topic("follower.replication.throttled.replicas", Replicas).doc(
+        "These replicas are throttled while they are out of sync. One that a move adds always is.",
+    );
+pub(super) const LEADER_RATE: Setting = cluster("leader.replication.throttled.rate", long(1))
+    .doc("The bytes a second that a broker sends to throttled replicas, in place of `balancing.throttle`. Admin clients may set it too.");
+pub(super) const FOLLOWER_RATE: Setting = cluster("follower.replication.throttled.rate", long(1))
+    .doc("The same for what a broker's own throttled replicas receive.");
+pub(super) const FOLDER_RATE: Setting =
+    cluster("replica.alter.log.dirs.io.max.bytes.per.second", long(1))
+        .no_effect("", "a broker has one data folder");
+
 const FIXED_LEVELS: &str = "each codec is used at its default level";
 const NO_TIERS: &str = "there is no remote storage";
 const OWN_FILES: &str = "Millrace lays out and indexes its files in its own way";
-const OWN_REPLICATION: &str = "leaders stream to followers, with their own flow control";
 
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
@@ -167,7 +182,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     MIN_DIRTY_RATIO, COMPRESSION_TYPE, REPLICA_SELECTOR, GROUP_MIN_SESSION_MS, GROUP_MAX_SESSION_MS,
     GROUP_INITIAL_DELAY_MS, GROUP_MAX_SIZE, CONSUMER_SESSION_MS, CONSUMER_HEARTBEAT_MS,
     CONSUMER_MAX_SIZE, OFFSETS_RETENTION_MINUTES, OFFSET_METADATA_MAX_BYTES, TRANSACTION_MAX_MS,
-    TRANSACTIONAL_ID_LIFE_MS,
+    TRANSACTIONAL_ID_LIFE_MS, LEADER_THROTTLED, FOLLOWER_THROTTLED, LEADER_RATE, FOLLOWER_RATE,
+    FOLDER_RATE,
 
     both("flush.ms", "log.flush.interval.ms", long(0))
         .fixed(&[NEVER], "Logs are not synced on a timer."),
@@ -201,8 +217,6 @@ pub(super) static SETTINGS: &[Setting] = &[
     both("local.retention.ms", "log.local.retention.ms", long(-2)).no_effect("-2", NO_TIERS),
     topic("remote.log.copy.disable", Boolean).no_effect("false", NO_TIERS),
     topic("remote.log.delete.on.disable", Boolean).no_effect("false", NO_TIERS),
-    topic("follower.replication.throttled.replicas", List).no_effect("", OWN_REPLICATION),
-    topic("leader.replication.throttled.replicas", List).no_effect("", OWN_REPLICATION),
 ];
 
 /// Consulted in order, for a cluster key that `SETTINGS` lacks.
@@ -215,7 +229,7 @@ pub(super) static FAMILIES: &[Family] = &[
         "socket.send.buffer.bytes", "fetch.purgatory.purge.interval.requests",
         "producer.purgatory.purge.interval.requests", "max.incremental.fetch.session.cache.slots",
     ]),
-    ignored(OWN_REPLICATION, &[
+    ignored("leaders stream to followers, with their own flow control", &[
         "num.replica.fetchers", "replica.fetch.*", "replica.socket.*",
         "replica.high.watermark.checkpoint.interval.ms", "inter.broker.*",
     ]),

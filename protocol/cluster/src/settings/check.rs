@@ -3,9 +3,12 @@
 use super::Config;
 use super::catalog::{FAMILIES, SETTINGS};
 use super::setting::{Kind, Setting, Support};
+use super::throttle::is_dynamic;
 
 /// Settings are part of the cluster state, which every broker holds and syncs.
 const MAX_TEXT_BYTES: usize = 4096;
+/// Kafka's tool lists every replica that it moves, in one string of its protocol.
+const MAX_LIST_BYTES: usize = i16::MAX as usize;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SettingError {
@@ -23,6 +26,8 @@ pub enum SettingError {
     UnsupportedValue { key: String, value: String, supported: String },
     #[error("{key:?} is not supported yet: {reason}")]
     UnsupportedKey { key: String, reason: &'static str },
+    #[error("{key:?} is declared in the StreamCluster, or with --set: change it there")]
+    Declared { key: String },
     #[error("the setting that starts {start:?} is longer than {MAX_TEXT_BYTES} bytes")]
     TooLong { start: String },
 }
@@ -73,6 +78,14 @@ pub fn check_cluster_config(config: &Config) -> Result<Vec<String>, SettingError
     })
 }
 
+/// For what an admin client sets on a broker.
+pub fn check_broker_config(config: &Config) -> Result<Vec<String>, SettingError> {
+    match config.keys().find(|key| !is_dynamic(key)) {
+        Some(key) => Err(SettingError::Declared { key: key.clone() }),
+        None => check_cluster_config(config),
+    }
+}
+
 /// For an accepted setting, why it has no effect, if it has none.
 type Verdict = Result<Option<&'static str>, SettingError>;
 
@@ -82,7 +95,13 @@ fn check_each(
 ) -> Result<Vec<String>, SettingError> {
     let mut warnings = Vec::new();
     for (key, value) in config {
-        if key.len() + value.len() > MAX_TEXT_BYTES {
+        let is_list = |it: &Setting| {
+            matches!(it.kind, Kind::Replicas)
+                && value.len() <= MAX_LIST_BYTES
+                && it.kind.normalize(value).is_some()
+        };
+        if key.len() + value.len() > MAX_TEXT_BYTES && !find_by_topic_key(key).is_some_and(is_list)
+        {
             return Err(SettingError::TooLong { start: key.chars().take(60).collect() });
         }
         if let Some(reason) = check(key, value)? {

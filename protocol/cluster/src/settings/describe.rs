@@ -3,8 +3,9 @@
 use super::catalog::SETTINGS;
 use super::check::cluster_keys;
 use super::setting::{Kind, Setting};
+use super::throttle::is_dynamic;
 use super::{Config, Layers};
-use crate::Spec;
+use crate::{BrokerId, ClusterState, Spec};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Described {
@@ -20,6 +21,10 @@ pub struct Described {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic,
+    /// An admin client has set it for this broker.
+    Broker,
+    /// Or for all.
+    AllBrokers,
     Cluster,
     Default,
 }
@@ -48,7 +53,28 @@ pub fn describe_topic(
 pub fn describe_cluster(spec: &Spec) -> Vec<Described> {
     let layers =
         Layers { cluster: &spec.config, topic: &Config::new(), replicas: spec.size as usize };
-    describe(&layers, |it| it.cluster_key)
+    let mut described = describe(&layers, |it| it.cluster_key);
+    described.retain(|it| it.source != Source::Default || !is_dynamic(it.name));
+    described
+}
+
+/// The same, under what admin clients have set. `None` gives only what they have set for all.
+pub fn describe_broker(state: &ClusterState, broker: Option<BrokerId>) -> Vec<Described> {
+    let mut described = broker.map_or_else(Vec::new, |_| describe_cluster(state.spec()));
+    let own = broker.map(|_| (broker, Source::Broker));
+    for (scope, source) in [(None, Source::AllBrokers)].into_iter().chain(own) {
+        let layers =
+            Layers { cluster: state.broker_config(scope), topic: &Config::new(), replicas: 0 };
+        for setting in describe(&layers, |it| it.cluster_key) {
+            if setting.source == Source::Cluster {
+                let below = described.extract_if(.., |it| it.name == setting.name);
+                let mut synonyms = vec![(setting.name, setting.value.clone(), source)];
+                synonyms.extend(below.flat_map(|it| it.synonyms));
+                described.push(Described { source, synonyms, ..setting });
+            }
+        }
+    }
+    described
 }
 
 /// Whether this topic setting holds items, with commas between them.
@@ -89,7 +115,7 @@ fn value_type(setting: &Setting) -> ValueType {
         Kind::Integer { .. } => ValueType::Int,
         Kind::Boolean => ValueType::Boolean,
         Kind::Ratio => ValueType::Double,
-        Kind::ListOf(_) | Kind::List => ValueType::List,
+        Kind::ListOf(_) | Kind::Replicas => ValueType::List,
         Kind::OneOf(_) | Kind::Text => ValueType::String,
     }
 }

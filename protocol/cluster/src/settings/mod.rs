@@ -8,13 +8,17 @@ mod check;
 mod describe;
 mod reference;
 mod setting;
+mod throttle;
 mod topic_name;
 
 use std::time::Duration;
 
-pub use check::{SettingError, check_cluster_config, check_topic_config};
-pub use describe::{Described, Source, ValueType, describe_cluster, describe_topic, is_list};
+pub use check::{SettingError, check_broker_config, check_cluster_config, check_topic_config};
+pub use describe::{
+    Described, Source, ValueType, describe_broker, describe_cluster, describe_topic, is_list,
+};
 pub use reference::reference;
+pub use throttle::{Direction, is_dynamic, is_throttled, throttle_bytes};
 pub use topic_name::{
     OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicNameError, check_topic_name, is_internal_topic,
 };

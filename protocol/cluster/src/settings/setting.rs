@@ -31,12 +31,16 @@ impl Alias {
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    Integer { min: i64, max: i64 },
+    Integer {
+        min: i64,
+        max: i64,
+    },
     Boolean,
     Ratio,
     OneOf(&'static [&'static str]),
     ListOf(&'static [&'static str]),
-    List,
+    /// KIP-73's lists.
+    Replicas,
     Text,
 }
 
@@ -58,9 +62,19 @@ impl Kind {
                     text.split(',').map(str::trim).filter(|_| !text.is_empty()).collect();
                 items.iter().all(|item| choices.contains(item)).then(|| items.join(","))
             }
-            Kind::List | Kind::Text => Some(text.to_owned()),
+            Kind::Replicas => {
+                let is_pair = |item: &str| item.trim().is_empty() || listed_replica(item).is_some();
+                (text == "*" || text.split(',').all(is_pair)).then(|| text.to_owned())
+            }
+            Kind::Text => Some(text.to_owned()),
         }
     }
+}
+
+/// A partition's index and a broker's id.
+pub(super) fn listed_replica(item: &str) -> Option<(i32, i32)> {
+    let (partition, broker) = item.trim().split_once(':')?;
+    Some((partition.parse().ok()?, broker.parse().ok()?)).filter(|&(a, b)| a >= 0 && b >= 0)
 }
 
 impl fmt::Display for Kind {
@@ -72,7 +86,9 @@ impl fmt::Display for Kind {
             Kind::Ratio => f.write_str("a number from 0 to 1"),
             Kind::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Kind::ListOf(choices) => write!(f, "any of {}", choices.join(", ")),
-            Kind::List => f.write_str("any items, with commas between them"),
+            Kind::Replicas => {
+                f.write_str("`*`, or pairs of `partition:broker` with commas between them")
+            }
             Kind::Text => f.write_str("any text"),
         }
     }

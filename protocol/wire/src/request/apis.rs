@@ -107,6 +107,7 @@ apis! {
     DeleteGroups(DeleteGroupsRequest), 0..=2, DELETE_GROUPS;
     ElectLeaders(ElectLeadersRequest), 0..=2, ELECT_LEADERS;
     IncrementalAlterConfigs(IncrementalAlterConfigsRequest), 0..=1, INCREMENTAL_ALTER_CONFIGS;
+    AlterPartitionReassignments(AlterPartitionReassignmentsRequest), 0..=1, ALTER_PARTITION_REASSIGNMENTS;
     ListPartitionReassignments(ListPartitionReassignmentsRequest), 0..=0, LIST_PARTITION_REASSIGNMENTS;
     OffsetDelete(OffsetDeleteRequest), 0..=0, OFFSET_DELETE;
     DescribeCluster(DescribeClusterRequest), 0..=2, DESCRIBE_CLUSTER;

@@ -188,6 +188,12 @@ pub(super) const CREATE_PARTITIONS: &[Field] = &[
 /// The kind of election, its partitions and a timeout.
 pub(super) const ELECT_LEADERS: &[Field] = &[I8.since(1), TOPIC_PARTITIONS, I32];
 
+pub(super) const ALTER_PARTITION_REASSIGNMENTS: &[Field] = &[
+    I32,           // timeout
+    BOOL.since(1), // allow the replication factor to change
+    array(&fields(&[STRING, array(&fields(&[I32, array(&I32)]))])),
+];
+
 pub(super) const LIST_PARTITION_REASSIGNMENTS: &[Field] = &[I32, TOPIC_PARTITIONS];
 
 /// Whether to include authorized operations, the kind of endpoint, and whether fenced brokers.

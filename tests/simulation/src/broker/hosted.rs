@@ -120,27 +120,27 @@ impl Node {
     /// Brings the replicas to `state`. A clean shutdown has promised where their logs end.
     pub(super) fn host(self: &Rc<Self>, state: &ClusterState, promised: &Ends) {
         let brokers: Brokers = Arc::new(state.brokers().map(|it| (it.id, it.clone())).collect());
+        let is_gone = |hosted: &Rc<Hosted>| {
+            let assignment = state.partition(hosted.id).and_then(|it| it.assignment(self.id));
+            assignment.is_none_or(|it| Volume::path_of(hosted.id, it) != hosted.path)
+        };
+        // Its files stay, but no later assignment opens them.
+        for hosted in self.all_replicas().into_iter().filter(is_gone) {
+            self.replicas.borrow_mut().remove(&hosted.id);
+            _ = hosted.with(self, |replica| replica.poll_close(now()));
+        }
         for topic in state.topics() {
             for (id, partition) in
                 topic.partitions_by_id().filter(|(_, it)| it.assignment(self.id).is_some())
             {
-                let settings = TopicSettings::resolve(
-                    &state.spec().config,
-                    &topic.config,
-                    partition.replicas.len(),
-                );
+                let settings =
+                    TopicSettings::resolve(&state.spec().config, &topic.config, partition.factor());
                 let view =
                     View { partition: partition.clone(), settings, brokers: brokers.clone() };
                 let path = Volume::path_of(id, partition.assignment(self.id).expect("it is ours"));
                 match self.replica(id) {
-                    Some(hosted) if hosted.path == path => {
-                        hosted.with(self, |replica| replica.handle_view(view, now()))
-                    }
-                    earlier => {
-                        earlier
-                            .map(|hosted| hosted.with(self, |replica| replica.poll_close(now())));
-                        self.open(id, view, promised.get(&path).copied(), path);
-                    }
+                    Some(hosted) => hosted.with(self, |replica| replica.handle_view(view, now())),
+                    None => self.open(id, view, promised.get(&path).copied(), path),
                 }
             }
         }

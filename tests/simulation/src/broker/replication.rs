@@ -72,7 +72,7 @@ impl Node {
             race(copy, self.changed.until(|| ends() != Some(both))).await;
             link.outbox.take_all();
             for (id, subscription) in link.subscriptions.take() {
-                let hosted = self.replica(id).expect("it subscribed");
+                let Some(hosted) = self.replica(id) else { continue };
                 hosted.with(&self, |replica| replica.handle_stream_lost(subscription, now()));
             }
         }
@@ -104,7 +104,7 @@ impl Node {
         };
         let append = async {
             while let Some((id, subscription, message)) = down.receive().await {
-                let hosted = self.replica(id).expect("it subscribed");
+                let Some(hosted) = self.replica(id) else { continue };
                 hosted.with(self, |it| {
                     it.handle_leader_message(subscription, message, now(), self.wall())
                 });
@@ -128,7 +128,7 @@ impl Node {
             .severed(self.caller.machine, self.world.broker(follower.0).port.machine);
         race(race(self.take_in(follower, &up, &feed, &mut accepted), send), severed).await;
         for (id, subscription) in accepted {
-            let hosted = self.replica(id).expect("it accepted");
+            let Some(hosted) = self.replica(id) else { continue };
             hosted.with(&self, |it| it.handle_unsubscribed(follower, subscription, now()));
         }
     }
@@ -191,7 +191,7 @@ impl Node {
         (id, subscription): (PartitionId, Subscription),
         down: &Sender<Downstream>,
     ) -> Result<(), LogError> {
-        let hosted = self.replica(id).expect("it accepted");
+        let Some(hosted) = self.replica(id) else { return Ok(()) };
         let planned =
             hosted.with(self, |replica| match replica.poll_send(follower, subscription)? {
                 Outgoing::Records { from, below, marks } => {

@@ -49,6 +49,9 @@ pub(crate) fn start(world: &Rc<World>) {
     if !world.plan.keeps_to_budget {
         process.spawn(Client::new(world, 0).accept_losses());
     }
+    if world.plan.moves {
+        process.spawn(Client::new(world, 0).move_replicas());
+    }
     TRANSACTORS.for_each(|number| process.spawn(Client::new(world, number).transact()));
     MEMBERS.for_each(|number| process.spawn(Client::new(world, number).take_part()));
 }

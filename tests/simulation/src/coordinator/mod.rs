@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use millrace_cluster::{ClusterId, ClusterState, Incarnation, Position};
 use millrace_coordinator_core::{
-    Active, Claim, Effect, Rejection, Reply, Request, Sighting, TICK, Ticket,
+    Active, Claim, Effect, Rejection, Reply, Request, Sighting, TICK, Ticket, Usage,
 };
 
 use crate::broker::Node;
@@ -133,7 +133,14 @@ impl Coordinator {
                             seen.into_iter().for_each(|it| active.handle_sighting(it));
                         });
                     }
+                    // The logs are too small for their sizes to matter.
+                    Effect::Measure(broker) => {
+                        let usage = Usage { room_bytes: u64::MAX, ..Usage::default() };
+                        active.handle_usage(now(), broker, Some(usage))
+                    }
                     Effect::Inspect(_) => {}
+                    // The owner may have shrunk the cluster in a history that recovery gave up.
+                    Effect::SpecRefused(_) if self.world.plan.moves => {}
                     Effect::SpecRefused(refusal) => panic!("{}", refusal.message),
                     Effect::Resign => return,
                 }

@@ -20,21 +20,21 @@ const MAX_DELAY: Duration = Duration::from_secs(300);
 const MEMORY: Duration = Duration::from_secs(900);
 
 #[derive(Debug, Default)]
-pub(crate) struct Moves {
-    planned: BTreeMap<PartitionId, (Move, Moment)>,
+pub(crate) struct Transfers {
+    planned: BTreeMap<PartitionId, (Transfer, Moment)>,
     /// How many there were, and when the last was.
     hand_overs: BTreeMap<PartitionId, (u32, Moment)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Move {
+struct Transfer {
     from: LeaderEpoch,
     to: BrokerId,
     is_hand_over: bool,
 }
 
-impl Moves {
-    /// Plans the moves that the state calls for. One keeps its time while its cause lasts.
+impl Transfers {
+    /// Plans the transfers that the state calls for. One keeps its time while its cause lasts.
     pub(crate) fn review(&mut self, now: Moment, stored: &ClusterState) {
         self.hand_overs.retain(|_, &mut (_, last)| now.since(last) < MEMORY);
         let earlier = std::mem::take(&mut self.planned);
@@ -60,7 +60,7 @@ impl Moves {
         }
     }
 
-    fn delay(&self, id: PartitionId, planned: Move) -> Duration {
+    fn delay(&self, id: PartitionId, planned: Transfer) -> Duration {
         let doubled = |base: Duration, times| (base * 2u32.pow(u32::min(times, 8))).min(MAX_DELAY);
         match self.hand_overs.get(&id).map_or(0, |&(count, _)| count) {
             count if planned.is_hand_over => doubled(HAND_OVER_DELAY, count),
@@ -70,16 +70,17 @@ impl Moves {
     }
 }
 
-fn wanted(state: &ClusterState, partition: &Partition) -> Option<Move> {
+fn wanted(state: &ClusterState, partition: &Partition) -> Option<Transfer> {
     let (leader, from) = (partition.leader?, partition.leader_epoch);
     // Replicas are eligible only below the minimum. Going round gives each of them a turn.
     let after_leader = partition.brokers().skip_while(|&broker| broker != leader);
     let mut round = after_leader.chain(partition.brokers());
     if let Some(to) = round.find(|b| partition.eligible.contains(b) && is_live(state, *b)) {
-        return Some(Move { from, to, is_hand_over: true });
+        return Some(Transfer { from, to, is_hand_over: true });
     }
-    let to = partition.brokers().next()?;
-    (to != leader && partition.in_sync.contains(&to)).then_some(Move {
+    // A move may yet be cancelled.
+    let to = partition.brokers().next().filter(|_| partition.moving.is_none())?;
+    (to != leader && partition.in_sync.contains(&to)).then_some(Transfer {
         from,
         to,
         is_hand_over: false,

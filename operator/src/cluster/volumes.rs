@@ -1,0 +1,192 @@
+//! Grows the brokers' claims, which a StatefulSet does not do.
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
+use kube::ResourceExt;
+use kube::api::{ListParams, Patch, PatchParams};
+use millrace_crds::{Size, Storage, StreamCluster};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::objects::stateful_set::{Volume, claim_name};
+use crate::objects::{Component, OPERATOR_NAME};
+use crate::verdict::{Interruption, Verdict};
+
+/// On a claim. It tells a size that was lowered from a claim that somebody else made larger.
+const GROWN_TO: &str = "millrace.dev/grown-to";
+const REASON: &str = "ResizingVolumes";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step<'a> {
+    Done,
+    Report(Verdict),
+    Grow(Vec<&'a Claim>),
+}
+
+/// `None` if the volumes are as declared.
+pub(super) async fn resize(
+    cluster: &StreamCluster,
+    context: &Context,
+    brokers: &StatefulSet,
+) -> kube::Result<Option<Verdict>> {
+    let (api, size) = (context.api_beside::<Claim>(cluster), &cluster.spec.storage.size);
+    let ours = ListParams::default().labels(&Component::Broker.selector_text(cluster));
+    let (mut labelled, mut claims) = (api.list(&ours).await?.items, Vec::new());
+    for id in 0..cluster.spec.replicas {
+        let name = claim_name(&brokers.name_any(), id);
+        match labelled.iter().position(|it| it.name_any() == name) {
+            Some(at) => claims.push(labelled.swap_remove(at)),
+            // One that was made by hand, say from a snapshot.
+            None => claims.extend(api.get_opt(&name).await?),
+        }
+    }
+    let small = match next_step(&cluster.spec.storage, brokers, &claims) {
+        Step::Done => return Ok(None),
+        Step::Report(verdict) => return Ok(Some(verdict)),
+        Step::Grow(small) => small,
+    };
+    let params = PatchParams { field_manager: Some(OPERATOR_NAME.into()), ..Default::default() };
+    for claim in &small {
+        let patch = Patch::Merge(json!({
+            "metadata": { "resourceVersion": claim.resource_version(), "annotations": { GROWN_TO: size.0.0 } },
+            "spec": { "resources": { "requests": { "storage": size } } },
+        }));
+        match api.patch(&claim.name_any(), &params, &patch).await.map_err(Interruption::from) {
+            Ok(_) => {}
+            Err(Interruption::Kubernetes(error)) => return Err(*error),
+            Err(Interruption::Verdict(Verdict { reason, message, .. })) => {
+                let message = format!(
+                    "The claim {} cannot grow to {}. Its StorageClass needs allowVolumeExpansion. {message}.",
+                    claim.name_any(),
+                    size.0.0
+                );
+                return Ok(Some(Verdict::stalled(reason, message)));
+            }
+        }
+    }
+    Ok(Some(Verdict::waiting(REASON, format!("Growing {} claims to {}.", small.len(), size.0.0))))
+}
+
+pub(super) fn next_step<'a>(
+    storage: &Storage,
+    brokers: &StatefulSet,
+    claims: &'a [Claim],
+) -> Step<'a> {
+    let Some(first) = Volume::of(brokers) else { return Step::Done };
+    let is_less =
+        |size: &Size, than: &Size| size.bytes().zip(than.bytes()).is_some_and(|(a, b)| a < b);
+    let grown = claims.iter().map(|it| {
+        let (asked, capacity) = (grown_to(it)?, capacity(it)?);
+        Some(if is_less(&capacity, &asked) { capacity } else { asked })
+    });
+    let grown = grown.min_by_key(|it| it.as_ref().map(Size::bytes)).flatten();
+    let reached = grown.filter(|it| is_less(&first.size, it)).unwrap_or(first.size);
+    if is_less(&storage.size, &reached) {
+        return unsupported("shrink", &format!("set spec.storage.size back to {}", reached.0.0));
+    } else if storage.storage_class_name != first.class {
+        let remedy =
+            first.class.map_or("remove spec.storage.storageClassName".to_owned(), |class| {
+                format!("set spec.storage.storageClassName back to {class:?}")
+            });
+        return unsupported("change their class", &remedy);
+    }
+
+    // Kubernetes takes a new size only for a claim that is bound.
+    let bound = claims
+        .iter()
+        .filter(|it| it.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Bound")));
+    let is_short = |size: Option<Size>| size.is_some_and(|it| is_less(&it, &storage.size));
+    // A size of ours that the driver has not reached can be corrected, down to just above what it has.
+    let is_excessive = |claim: &Claim| {
+        let ours =
+            grown_to(claim).filter(|it| it.bytes() == requested(claim).and_then(|it| it.bytes()));
+        ours.is_some_and(|it| is_less(&storage.size, &it))
+    };
+    let small: Vec<_> = bound
+        .clone()
+        .filter(|it| is_short(capacity(it)) && (is_short(requested(it)) || is_excessive(it)))
+        .collect();
+    if !small.is_empty() {
+        return Step::Grow(small);
+    }
+    let growing: Vec<_> =
+        bound.filter(|it| grown_to(it).is_some() && is_short(capacity(it))).collect();
+    let Some(next) = growing.first() else { return Step::Done };
+    let mut conditions = next.status.iter().flat_map(|it| it.conditions.iter().flatten());
+    let cause = conditions.find_map(|it| it.message.as_deref()).unwrap_or("its Events say more");
+    let message = format!(
+        "Waiting for the storage driver to grow {} of {} volumes to {}. The claim {}: {cause}",
+        growing.len(),
+        claims.len(),
+        storage.size.0.0,
+        next.name_any()
+    );
+    Step::Report(Verdict::waiting(REASON, message))
+}
+
+fn unsupported(what: &str, remedy: &str) -> Step<'static> {
+    Step::Report(Verdict::stalled(
+        "StorageChangeUnsupported",
+        format!("Volumes cannot {what}: {remedy}."),
+    ))
+}
+
+fn grown_to(claim: &Claim) -> Option<Size> {
+    claim.annotations().get(GROWN_TO).map(|it| Size::from(it.as_str()))
+}
+
+fn requested(claim: &Claim) -> Option<Size> {
+    claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage").cloned().map(Size)
+}
+
+fn capacity(claim: &Claim) -> Option<Size> {
+    claim.status.as_ref()?.capacity.as_ref()?.get("storage").cloned().map(Size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{cluster, parse, plan};
+    use crate::objects::stateful_set;
+
+    /// Each claim as `requested/capacity`, with a `+` if we grew it.
+    #[test]
+    fn claims_grow_and_never_shrink() {
+        let first = cluster(json!({ "storage": { "size": "1Gi" } }));
+        let brokers = stateful_set::build(&plan(&first).unwrap(), 2, None);
+        let claim = |word: &str| {
+            let (requested, capacity) = word.trim_end_matches('+').split_once('/').unwrap();
+            let annotations = word.ends_with('+').then(|| json!({ GROWN_TO: requested }));
+            parse(json!({
+                "metadata": { "name": word, "annotations": annotations },
+                "spec": { "resources": { "requests": { "storage": requested } } },
+                "status": { "phase": if capacity.is_empty() { "Pending" } else { "Bound" }, "capacity": { "storage": capacity } },
+            }))
+        };
+        for (size, class, claims, expected) in [
+            ("1024Mi", None, "1Gi/1Gi 1Gi/1Gi", "done"),
+            ("1Gi", None, "5Gi/5Gi 9Gi/1Gi", "done"),
+            ("2Gi", None, "1Gi/1Gi 5Gi/5Gi 1Gi/", r#"grow ["1Gi/1Gi"]"#),
+            ("2Gi", None, "2Gi/1Gi+ 2Gi/2Gi+", "to grow 1 of 2 volumes"),
+            ("1.2Gi", None, "1288490188800m/2Gi+", "done"),
+            ("1Gi", None, "2Gi/2Gi+ 1Gi/1Gi", "done"),
+            ("1Gi", None, "2Gi/2Gi+ 3Gi/3Gi+", "set spec.storage.size back to 2Gi"),
+            ("2Gi", None, "9Ti/1Gi+", r#"grow ["9Ti/1Gi+"]"#),
+            ("1Gi", None, "9Ti/1Gi+", "done"),
+            ("5Gi", None, "1Gi/10Gi", "done"),
+            ("512Mi", None, "1Gi/1Gi", "set spec.storage.size back to 1Gi"),
+            ("2Gi", Some("fast"), "1Gi/1Gi", "remove spec.storage.storageClassName"),
+        ] {
+            let storage = parse(json!({ "size": size, "storageClassName": class }));
+            let found: Vec<Claim> = claims.split(' ').map(claim).collect();
+            let step = match next_step(&storage, &brokers, &found) {
+                Step::Done => "done".to_owned(),
+                Step::Report(verdict) => verdict.message,
+                Step::Grow(small) => {
+                    format!("grow {:?}", Vec::from_iter(small.iter().map(|it| it.name_any())))
+                }
+            };
+            assert!(step.contains(expected), "{size} over {claims}: {step}");
+        }
+    }
+}
