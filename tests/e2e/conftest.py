@@ -4,14 +4,14 @@ import os
 
 import pytest
 
-from harness import paths
 from harness.kubectl import Kubectl
 from harness.kubernetes import CLUSTER, EXAMPLES, ExampleCluster
 from harness.needs import need
+from harness.release import Release
 from harness.rig import Rig
 
 KINDS = ["streamclusters.millrace.dev", "streamtopics.millrace.dev", "streamstates.millrace.dev"]
-NAMESPACES = SYSTEM, WORK = "millrace-system", "millrace-e2e"
+SYSTEM, WORK = "millrace-system", "millrace-e2e"
 
 
 def setting(name: str) -> str:
@@ -24,7 +24,7 @@ def setting(name: str) -> str:
 def operator():
     """The chart, installed as the manual says. Yields kubectl in the operator's namespace."""
     kubectl = Kubectl(setting("MILLRACE_E2E_KUBECONFIG"), SYSTEM)
-    repository, _, tag = setting("MILLRACE_E2E_IMAGE").rpartition(":")
+    release = Release(kubectl, setting("MILLRACE_E2E_IMAGE"))
     setting("MILLRACE_E2E_CLIENT_IMAGE")
     # Our operator would take over somebody's clusters, and the cleaning up would delete them.
     if kubectl("get", "crd", "--ignore-not-found", *KINDS):
@@ -32,13 +32,17 @@ def operator():
 
     kubectl.create_namespace()
     try:
-        image = (f"--set=image.repository={repository}", f"--set-string=image.tag={tag}")
-        kubectl.helm("install", "millrace", paths.ROOT / "charts" / "millrace", *image)
+        release.apply()
         yield kubectl
     finally:
         kubectl.helm("uninstall", "millrace", "--ignore-not-found")
         kubectl("delete", "crd", "--ignore-not-found", "--timeout=120s", *KINDS)
         kubectl.delete_namespace()
+
+
+@pytest.fixture(scope="session")
+def release(operator):
+    return Release(operator, setting("MILLRACE_E2E_IMAGE"))
 
 
 @pytest.fixture(scope="session")
@@ -89,7 +93,7 @@ def rig():
 def pytest_runtest_makereport():
     report = yield
     if report.failed and (kubeconfig := os.environ.get("MILLRACE_E2E_KUBECONFIG")):
-        for namespace in NAMESPACES:
+        for namespace in (SYSTEM, WORK, "events-staging"):
             diagnosis = Kubectl(kubeconfig, namespace).diagnosis()
             report.sections.append((f"namespace {namespace}", diagnosis))
     return report

@@ -1,7 +1,7 @@
 """From `helm install` and `kubectl apply` to a cluster that serves, and then rests."""
 
 from harness import paths
-from harness.kubernetes import CLUSTER, HEAD
+from harness.kubernetes import CLUSTER, HEAD, OUR_KINDS
 from harness.waiting import eventually, throughout
 
 
@@ -35,15 +35,9 @@ def test_a_brokers_rack_is_its_nodes_zone(cluster, admin):
 def test_a_quiet_cluster_writes_nothing_even_as_records_flow(cluster, admin):
     topic = cluster.declare_topic("steady", partitions=3)
     cluster.kubectl.await_ready(topic)
-    kinds = "streamclusters,streamtopics,streamstates,statefulsets,deployments,services,secrets"
 
     def versions() -> dict[str, str]:
-        return {
-            f"{found['kind'].lower()}/{found['metadata']['name']}": found["metadata"][
-                "resourceVersion"
-            ]
-            for found in cluster.kubectl.items(f"{kinds},configmaps,poddisruptionbudgets")
-        }
+        return cluster.kubectl.versions(OUR_KINDS)
 
     def unchanged_for(duration_s: float) -> bool:
         before = versions()
@@ -63,7 +57,7 @@ def test_a_quiet_cluster_writes_nothing_even_as_records_flow(cluster, admin):
     eventually("leaders to be home", lambda: all_leaders_preferred(admin), 120)
     eventually("a lull", lambda: unchanged_for(10), 120)
     with cluster.workload("steady", 10_000) as workload:
-        unchanged_for(40)
+        unchanged_for(60)
         assert workload.finish() == 10_000
 
 

@@ -100,6 +100,36 @@ def test_with_the_policy_delete_a_topic_goes_with_its_resource(cluster, admin):
     eventually("only that topic to go", lambda: set(admin.topics()) == others)
 
 
+def test_a_second_resource_for_one_topic_shows_the_conflict_and_deletes_nothing(cluster, admin):
+    cluster.await_condition(cluster.declare_topic("contested"), "Ready")
+    topic_id = admin.topic_id("contested")
+    rival = cluster.declare_topic("rival", topicName="contested", deletionPolicy="Delete")
+    assert 'owned by the StreamTopic "contested"' in cluster.await_reason(rival, "NameTaken")
+    cluster.kubectl("delete", rival, "--timeout=60s")
+    assert admin.topic_id("contested") == topic_id
+
+
+def test_a_paused_resource_keeps_its_edits_for_later(cluster, admin):
+    topic, kubectl = cluster.declare_topic("resting", partitions=1), cluster.kubectl
+    cluster.await_condition(topic, "Ready")
+    for resource, edit in [
+        (topic, {"partitions": 2}),
+        (CLUSTER, {"config": {"num.partitions": 4}}),
+    ]:
+        kubectl.annotate(resource, "millrace.dev/paused", "true")
+        kubectl.patch(resource, edit)
+        cluster.await_reason(resource, "Paused")
+    cluster.await_condition(cluster.declare_topic("meanwhile"), "Ready")
+    assert [len(admin.partitions(name)) for name in ("resting", "meanwhile")] == [1, 1]
+
+    for resource in (topic, CLUSTER):
+        kubectl.annotate(resource, "millrace.dev/paused", None)
+        cluster.await_condition(resource, "Ready")
+    cluster.await_condition(cluster.declare_topic("later"), "Ready")
+    kubectl.patch(CLUSTER, {"config": None})
+    assert [len(admin.partitions(name)) for name in ("resting", "later")] == [2, 4]
+
+
 @pytest.mark.parametrize(
     ("container", "cause"),
     [

@@ -2,9 +2,23 @@
 
 import re
 
+import pytest
+
+from harness.kubernetes import CLUSTER
 from harness.waiting import eventually
 
 
+@pytest.fixture
+def unbalanced(cluster):
+    """As kubectl sends `mode: Off`."""
+    cluster.kubectl.patch(CLUSTER, {"balancing": {"mode": False}})
+    cluster.await_condition(CLUSTER, "Ready")
+    eventually("moves to end", lambda: "moves" not in cluster.kubectl.get(CLUSTER)["status"])
+    yield
+    cluster.kubectl.patch(CLUSTER, {"balancing": None})
+
+
+@pytest.mark.usefixtures("unbalanced")
 def test_deltas_fold_into_a_snapshot_that_new_coordinators_load(cluster, admin):
     def stored() -> set[str]:
         return {found["metadata"]["name"] for found in cluster.kubectl.items("streamstates")}
@@ -38,6 +52,7 @@ def test_deltas_fold_into_a_snapshot_that_new_coordinators_load(cluster, admin):
     assert "witness" not in admin.topics()
 
 
+@pytest.mark.usefixtures("unbalanced")
 def test_a_failover_of_10_000_partitions_takes_a_handful_of_writes(cluster, admin, rig):
     kubectl = cluster.kubectl
     admin.create_topic("crowd", 10_000, timeout_s=120)

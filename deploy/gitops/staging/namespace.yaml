@@ -1,0 +1,10 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: events-staging
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+  # Deleting a namespace deletes its claims, so a slip in Git must not.
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
