@@ -20,8 +20,8 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --package millrace \
-    && deploy/stage-binary target/release/millrace /staged
+    cargo build --profile dist --locked --package millrace \
+    && deploy/stage-binary target/dist/millrace /staged
 
 FROM runtime
 COPY --from=build /staged/rootfs/ /
