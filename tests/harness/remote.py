@@ -5,6 +5,7 @@ Calls and results travel as pickles over the standard streams of `kubectl exec`.
 
 import contextlib
 import functools
+import os
 import pickle
 import subprocess
 import sys
@@ -17,7 +18,11 @@ class Remote(contextlib.AbstractContextManager):
 
     def __init__(self, prefix: Sequence[str], factory: Callable, *arguments):
         command = [*prefix, "python3", "-m", __name__]
-        self._pipe = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        # kubectl's WebSocket does not outlive a minute of silence; its older transport does.
+        environment = os.environ | {"KUBECTL_REMOTE_COMMAND_WEBSOCKETS": "false"}
+        self._pipe = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+        )
         try:
             self._call(factory, *arguments)
         except BaseException:
