@@ -79,8 +79,11 @@ impl Broker {
             epoch: BrokerEpoch(0),
             incarnation: Incarnation(millrace_rpc::random_u64()),
             volume: volume.id,
-            client_host,
-            client_port,
+            listeners: vec![cluster::Listener {
+                name: cluster::PLAIN_LISTENER.into(),
+                address: Some(cluster::Address { host: client_host, port: client_port }),
+                authenticates: false,
+            }],
             peer_address: peers.local_addr(),
             rack,
             status: BrokerStatus::Live,

@@ -1,12 +1,19 @@
 //! Between the gRPC messages and the decisions' own types.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 
-use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, TopicId};
-use millrace_coordinator_core::{
-    Alteration, BrokerEdit, Committed, ConfigEdit, Consent, DataLoss, Description, Member,
-    NewTopic, Proposal, Reason, Reassignment, Refusal, TopicChange, TopicResult,
+use millrace_cluster::access::{Flow, Mechanism};
+use millrace_cluster::{
+    BrokerEpoch, BrokerId, DecodeError, LeaderEpoch, Offset, PartitionEpoch, TopicId,
+    proto as state,
 };
+use millrace_coordinator_core::{
+    AccessEdit, Alteration, BrokerEdit, Committed, ConfigEdit, Consent, DataLoss, DeclaredUser,
+    Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal, TopicChange,
+    TopicResult,
+};
+use millrace_rpc::proto::alter_access_request::{self, edit::Kind};
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
 use millrace_rpc::proto::new_topic::Replicas;
 use millrace_rpc::proto::{describe_response, propose_in_sync_request, refusal};
@@ -101,6 +108,38 @@ pub(crate) fn reassignments(request: proto::ReassignRequest) -> Result<Vec<Reass
     all.collect()
 }
 
+pub(crate) fn access_edit(edit: alter_access_request::Edit) -> Result<AccessEdit, DecodeError> {
+    Ok(match edit.kind.ok_or(DecodeError::Field("kind of edit"))? {
+        Kind::AddAcl(acl) => AccessEdit::AddAcl(acl.try_into()?),
+        Kind::RemoveAcl(acl) => AccessEdit::RemoveAcl(acl.try_into()?),
+        Kind::Credentials(it) => {
+            let mechanism =
+                |code| Mechanism::from_code(code).ok_or(DecodeError::Field("mechanism"));
+            AccessEdit::Credentials {
+                user: it.user,
+                set: it.set.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+                remove: it.remove.into_iter().map(mechanism).collect::<Result<_, _>>()?,
+            }
+        }
+        Kind::Rates(it) => {
+            let rates = [(Flow::Produce, it.produce_bytes), (Flow::Fetch, it.fetch_bytes)];
+            let stated =
+                rates.into_iter().filter_map(|(flow, it)| Some((flow, NonZeroU64::new(it?))));
+            AccessEdit::Rates(
+                it.entity.ok_or(DecodeError::Field("entity"))?.into(),
+                stated.collect(),
+            )
+        }
+    })
+}
+
+pub(crate) fn declared_user(request: proto::ApplyUserRequest) -> Result<DeclaredUser, DecodeError> {
+    let stated: state::User = request.user.ok_or(DecodeError::Field("user"))?;
+    let (name, user) = stated.try_into()?;
+    let rules = request.rules.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
+    Ok(DeclaredUser { name, user, rules, quota: request.quota.unwrap_or_default().into() })
+}
+
 /// The counts are bounded far below `i32::MAX`.
 pub(crate) fn topic_result(result: TopicResult) -> proto::TopicResult {
     match result {
@@ -131,6 +170,7 @@ pub(crate) fn refusal(Refusal { reason, message }: Refusal) -> proto::Refusal {
         Reason::Owned => refusal::Reason::Owned,
         Reason::AwaitingBrokers => refusal::Reason::AwaitingBrokers,
         Reason::UnknownPartition => refusal::Reason::UnknownPartition,
+        Reason::UnknownCredential => refusal::Reason::UnknownCredential,
         Reason::NotMoving => refusal::Reason::NotMoving,
         Reason::ElectionNotNeeded => refusal::Reason::ElectionNotNeeded,
         Reason::PreferredUnavailable => refusal::Reason::PreferredUnavailable,
@@ -181,6 +221,9 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         offline_partitions: description.offline_partitions as u32,
         under_replicated_partitions: description.under_replicated_partitions as u32,
         owned_topics: owned_topics.collect(),
+        owned_users: (description.owned_users.into_iter())
+            .map(|(name, owner)| describe_response::OwnedUser { name, owner: Some(owner.into()) })
+            .collect(),
         warnings: description.warnings,
         awaited_volumes: awaited_volumes.collect(),
         awaited_losses: awaited_losses.collect(),

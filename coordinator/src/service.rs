@@ -2,10 +2,11 @@
 
 use std::net::SocketAddr;
 
-use millrace_cluster::{BrokerEpoch, TopicId, proto as state};
+use millrace_cluster::access::DecoyKey;
+use millrace_cluster::{BrokerEpoch, DecodeError, TopicId, proto as state};
 use millrace_coordinator_core::{Answer, Registration, Rejection, Reply, Request as Ask};
 use millrace_rpc::proto::coordinator_server::Coordinator;
-use millrace_rpc::{Role, authorize, proto};
+use millrace_rpc::{Role, authorize, proto, random_u128};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
@@ -62,7 +63,7 @@ impl Coordinator for Service {
         let request = from(Role::Broker, request)?;
         let broker = required::<_, state::Broker>(request.broker, "broker")?.try_into();
         let registration = Registration {
-            broker: broker.map_err(|error| Status::invalid_argument(format!("{error}")))?,
+            broker: broker.map_err(invalid)?,
             cluster: request.cluster_id.map(Into::into),
             copy: request.copy.map(Into::into),
             clean_epoch: request.clean_epoch.map(BrokerEpoch),
@@ -179,6 +180,33 @@ impl Coordinator for Service {
         self.topic(Ask::ReleaseTopic { id, owner, delete }).await
     }
 
+    async fn alter_access(
+        &self,
+        request: Request<proto::AlterAccessRequest>,
+    ) -> Served<proto::TopicResults> {
+        authorize(&request, &[Role::Broker, Role::Operator])?;
+        let proto::AlterAccessRequest { edits, validate_only } = request.into_inner();
+        let edits = edits.into_iter().map(convert::access_edit).collect::<Result<_, _>>();
+        let (edits, key) = (edits.map_err(invalid)?, DecoyKey(random_u128()));
+        self.topics(Ask::AlterAccess { edits, validate_only, key }).await
+    }
+
+    async fn apply_user(
+        &self,
+        request: Request<proto::ApplyUserRequest>,
+    ) -> Served<proto::TopicResult> {
+        let user = convert::declared_user(from(Role::Operator, request)?).map_err(invalid)?;
+        self.topic(Ask::ApplyUser(user, DecoyKey(random_u128()))).await
+    }
+
+    async fn release_user(
+        &self,
+        request: Request<proto::ReleaseUserRequest>,
+    ) -> Served<proto::TopicResult> {
+        let proto::ReleaseUserRequest { name, owner } = from(Role::Operator, request)?;
+        self.topic(Ask::ReleaseUser { name, owner: required(owner, "owner")? }).await
+    }
+
     async fn recover(&self, request: Request<proto::RecoverRequest>) -> Served<proto::Stored> {
         self.stored(Ask::Recover(convert::consent(from(Role::Operator, request)?))).await
     }
@@ -201,6 +229,10 @@ fn from<T>(role: Role, request: Request<T>) -> Result<T, Status> {
 
 pub(crate) fn required<F: Into<T>, T>(field: Option<F>, name: &str) -> Result<T, Status> {
     field.map(Into::into).ok_or_else(|| Status::invalid_argument(format!("the {name} is missing")))
+}
+
+fn invalid(error: DecodeError) -> Status {
+    Status::invalid_argument(error.to_string())
 }
 
 fn mismatch() -> ! {

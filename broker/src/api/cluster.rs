@@ -47,8 +47,10 @@ pub(super) fn describe(node: &Node, request: &DescribeClusterRequest) -> Describ
     let brokers = shown.map(|broker| {
         DescribeClusterBroker::default()
             .with_broker_id(broker.id.0.into())
-            .with_host(broker.client_host.clone().into())
-            .with_port(broker.client_port.into())
+            .with_host(
+                broker.listeners[0].address.clone().map(|it| it.host).unwrap_or_default().into(),
+            )
+            .with_port(broker.listeners[0].address.as_ref().map_or(0, |it| it.port.into()))
             .with_rack(state.rack(broker.id).map(|rack| rack.to_owned().into()))
             .with_is_fenced(broker.status == BrokerStatus::Dead)
     });

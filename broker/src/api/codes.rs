@@ -158,6 +158,7 @@ impl From<Refusal> for Failure {
             Reason::AlreadyExists => Code::TopicAlreadyExists,
             Reason::UnknownTopic => Code::UnknownTopicId,
             Reason::UnknownPartition => Code::UnknownTopicOrPartition,
+            Reason::UnknownCredential => Code::ResourceNotFound,
             Reason::NotMoving => Code::NoReassignmentInProgress,
             Reason::Owned => Code::PolicyViolation,
             Reason::ElectionNotNeeded => Code::ElectionNotNeeded,

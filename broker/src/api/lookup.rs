@@ -50,7 +50,8 @@ pub(super) fn validly_named<'a>(state: &'a ClusterState, name: &str) -> Result<&
 pub(super) fn endpoint(state: &ClusterState, broker: BrokerId) -> Option<Endpoint> {
     let found = state.broker(broker).filter(|it| it.status != BrokerStatus::Dead)?;
     let rack = state.rack(broker).map(str::to_owned);
-    Some(Endpoint { broker, host: found.client_host.clone(), port: found.client_port, rack })
+    let at = state.address(found, millrace_cluster::PLAIN_LISTENER)?;
+    Some(Endpoint { broker, host: at.host.clone(), port: at.port, rack })
 }
 
 /// Who leads a partition, for a client that has come to another broker (KIP-951).

@@ -50,8 +50,10 @@ pub(super) async fn describe(
     let brokers = state.brokers().filter(|it| node.hang_up.is_listed(it, now)).map(|broker| {
         MetadataResponseBroker::default()
             .with_node_id(broker.id.0.into())
-            .with_host(broker.client_host.clone().into())
-            .with_port(broker.client_port.into())
+            .with_host(
+                broker.listeners[0].address.clone().map(|it| it.host).unwrap_or_default().into(),
+            )
+            .with_port(broker.listeners[0].address.as_ref().map_or(0, |it| it.port.into()))
             .with_rack(state.rack(broker.id).map(|rack| rack.to_owned().into()))
     });
     let mut response = MetadataResponse::default()

@@ -35,9 +35,9 @@ pub use log_end::LogEnd;
 pub use moves::{MoveProgress, Usage};
 pub use pulse::{CheckNumber, MISSES, Outcome};
 pub use request::{
-    Alteration, Answer, BrokerDescription, BrokerEdit, ConfigEdit, Consent, DataLoss, Description,
-    Member, NewTopic, Proposal, Reason, Reassignment, Refusal, Registration, Rejection, Reply,
-    Request, Ticket, TopicChange, TopicOutcome, TopicResult,
+    AccessEdit, Alteration, Answer, BrokerDescription, BrokerEdit, ConfigEdit, Consent, DataLoss,
+    DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal,
+    Registration, Rejection, Reply, Request, Ticket, TopicChange, TopicOutcome, TopicResult,
 };
 pub use sighting::Sighting;
 pub use standby::{Standby, StandbyEffect, Standing};
@@ -47,3 +47,6 @@ pub const MAX_BROKERS: usize = 1000;
 /// In one topic, and in one request.
 pub const MAX_TOPIC_PARTITIONS: usize = 10_000;
 pub const MAX_CLUSTER_PARTITIONS: usize = 200_000;
+/// And as many quotas.
+pub const MAX_USERS: usize = 10_000;
+pub const MAX_ACLS: usize = 100_000;

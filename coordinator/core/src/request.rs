@@ -1,7 +1,11 @@
 //! What brokers and the operator ask, and what they are told. `coordinator.proto` gives the rules.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU64;
 
+use millrace_cluster::access::{
+    Acl, Credential, DecoyKey, Flow, Mechanism, Quota, QuotaEntity, Rule, User,
+};
 use millrace_cluster::{
     Broker, BrokerEpoch, BrokerId, ClusterId, Config, LeaderEpoch, Owner, PartitionEpoch,
     PartitionId, Position, Sequence, Spec, TopicId, VolumeId,
@@ -15,15 +19,39 @@ pub enum Request {
     ProposeInSync(Member, Vec<Proposal>),
     ReportFailedReplicas(Member, Vec<PartitionId>),
     BeginShutdown(Member),
-    CreateTopics { topics: Vec<NewTopic>, validate_only: bool },
+    CreateTopics {
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+    },
     DeleteTopics(Vec<TopicId>),
-    AlterTopics { alterations: Vec<Alteration>, validate_only: bool },
+    AlterTopics {
+        alterations: Vec<Alteration>,
+        validate_only: bool,
+    },
     ElectPreferred(Vec<PartitionId>),
     Reassign(Vec<Reassignment>),
-    ConfigureBrokers { edits: Vec<BrokerEdit>, validate_only: bool },
+    ConfigureBrokers {
+        edits: Vec<BrokerEdit>,
+        validate_only: bool,
+    },
     ApplySpec(Spec),
     ApplyTopic(NewTopic, Owner),
-    ReleaseTopic { id: TopicId, owner: Owner, delete: bool },
+    ReleaseTopic {
+        id: TopicId,
+        owner: Owner,
+        delete: bool,
+    },
+    /// In these two the key is random, and is used if the cluster has none yet.
+    AlterAccess {
+        edits: Vec<AccessEdit>,
+        validate_only: bool,
+        key: DecoyKey,
+    },
+    ApplyUser(DeclaredUser, DecoyKey),
+    ReleaseUser {
+        name: String,
+        owner: Owner,
+    },
     Recover(Consent),
     Describe,
 }
@@ -134,6 +162,23 @@ pub struct BrokerEdit {
     pub replace: bool,
 }
 
+#[derive(Clone, Debug)]
+pub enum AccessEdit {
+    AddAcl(Acl),
+    RemoveAcl(Acl),
+    Credentials { user: String, set: Vec<(Mechanism, Credential)>, remove: Vec<Mechanism> },
+    Rates(QuotaEntity, Vec<(Flow, Option<NonZeroU64>)>),
+}
+
+#[derive(Clone, Debug)]
+pub struct DeclaredUser {
+    pub name: String,
+    /// With its owner. Its `since` is ignored.
+    pub user: User,
+    pub rules: BTreeSet<Rule>,
+    pub quota: Quota,
+}
+
 /// What the owner gives up, to end a wait.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Consent {
@@ -189,6 +234,7 @@ pub enum Reason {
     PreferredUnavailable,
     UnknownPartition,
     NotMoving,
+    UnknownCredential,
 }
 
 impl Refusal {
@@ -215,6 +261,7 @@ pub struct Description {
     pub offline_partitions: usize,
     pub under_replicated_partitions: usize,
     pub owned_topics: Vec<(TopicId, String, Owner)>,
+    pub owned_users: Vec<(String, Owner)>,
     pub warnings: Vec<String>,
     /// Absent volumes that a recovery or a partition waits for.
     pub awaited_volumes: Vec<(BrokerId, VolumeId)>,

@@ -59,6 +59,7 @@ async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verd
         has_ordinals: true,
         is_balancing_off: plan.balancing.is_off,
         throttle_bytes: plan.balancing.throttle_bytes.map_or(0, Into::into),
+        ..Default::default()
     };
     match link.apply_spec(ApplySpecRequest { spec: Some(spec) }).await?.refusal {
         Some(refusal) => Err(Verdict::stalled(

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
+use crate::access::AccessChange;
 use crate::state::TermStart;
 use crate::{
     Broker, BrokerEpoch, BrokerId, ClusterId, ClusterState, Config, DecodeError, FORMAT_LEVEL,
@@ -50,6 +51,7 @@ pub enum Change {
     DeleteTopic(TopicId),
     /// Replaces a partition, or adds the one after the last.
     SetPartition(PartitionId, Partition),
+    Access(AccessChange),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -175,6 +177,7 @@ impl ClusterState {
                 self.topic_ids.remove(&topic.name);
                 self.deleted_topics.insert(*id);
             }
+            Change::Access(change) => Arc::make_mut(&mut self.access).apply(change.clone()),
             Change::SetPartition(id, partition) => {
                 let partitions = &mut self.topic_mut(id.topic)?.partitions;
                 match usize::try_from(id.index) {

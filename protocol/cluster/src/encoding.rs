@@ -1,5 +1,6 @@
 //! Conversions between the state and its stored form.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU64;
 
@@ -9,9 +10,10 @@ use prost::Message;
 use crate::proto::change::{self, Kind};
 use crate::state::TermStart;
 use crate::{
-    ApplyError, Assignment, Balancing, Broker, BrokerEpoch, BrokerId, BrokerStatus, Change,
-    ClusterState, Config, FORMAT_LEVEL, Incarnation, LeaderEpoch, Move, Offset, Owner, Partition,
-    PartitionEpoch, PartitionId, Position, Sequence, Spec, Term, Topic, proto,
+    Address, ApplyError, Assignment, Balancing, Broker, BrokerEpoch, BrokerId, BrokerStatus,
+    Change, ClusterState, Config, FORMAT_LEVEL, Incarnation, LeaderEpoch, Move, Offset, Owner,
+    PLAIN_LISTENER, Partition, PartitionEpoch, PartitionId, Position, Sequence, Spec, Term, Topic,
+    proto,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +53,7 @@ impl ClusterState {
                 .collect(),
             topics: self.topics().map(|topic| topic.as_ref().into()).collect(),
             deleted_topics: self.deleted_topics.iter().map(|&id| id.into()).collect(),
+            access: self.access.as_changes().map(Into::into).collect(),
         };
         snapshot.encode_to_vec().into()
     }
@@ -86,16 +89,26 @@ impl ClusterState {
         for topic in snapshot.topics {
             state.insert_topic(topic.try_into()?)?;
         }
+        for change in snapshot.access {
+            state.draft(&Change::Access(change.try_into()?))?;
+        }
         Ok(state)
     }
 }
 
-fn required<T>(field: Option<impl Into<T>>, name: &'static str) -> Result<T, DecodeError> {
+pub(crate) fn required<T>(
+    field: Option<impl Into<T>>,
+    name: &'static str,
+) -> Result<T, DecodeError> {
     field.map(Into::into).ok_or(DecodeError::Field(name))
 }
 
 fn broker_config(broker: Option<BrokerId>, config: &Config) -> proto::BrokerConfig {
     proto::BrokerConfig { broker: broker.map(|id| id.0), config: config.clone() }
+}
+
+fn plain_listener(host: String, port: u32) -> proto::Listener {
+    proto::Listener { name: PLAIN_LISTENER.to_owned(), host, port, authenticates: false }
 }
 
 fn address(text: &str) -> Result<SocketAddr, DecodeError> {
@@ -124,6 +137,7 @@ impl From<&Change> for proto::Change {
                     owner: owner.clone().map(Into::into),
                 })
             }
+            Change::Access(change) => Kind::Access(change.clone().into()),
             &Change::DeleteTopic(id) => Kind::DeleteTopic(id.into()),
             Change::SetPartition(id, partition) => Kind::SetPartition(change::SetPartition {
                 topic: Some(id.topic.into()),
@@ -158,6 +172,7 @@ impl TryFrom<proto::Change> for Change {
                 config: topic.config,
                 owner: topic.owner.map(Into::into),
             },
+            Kind::Access(change) => Change::Access(change.try_into()?),
             Kind::DeleteTopic(id) => Change::DeleteTopic(id.into()),
             Kind::SetPartition(set) => Change::SetPartition(
                 PartitionId { topic: required(set.topic, "topic id")?, index: set.index },
@@ -183,7 +198,13 @@ impl From<&Spec> for proto::Spec {
     fn from(spec: &Spec) -> Self {
         let racks = spec.racks.iter().map(|(id, rack)| (id.0, rack.clone())).collect();
         let lost_volumes = spec.lost_volumes.iter().map(|&id| id.into()).collect();
+        let addresses = spec.addresses.iter().flat_map(|(listener, all)| {
+            all.iter().map(|(&broker, address)| proto::Address::new(listener, broker, address))
+        });
         Self {
+            super_users: spec.super_users.iter().cloned().collect(),
+            client_quotas: spec.client_quotas.clone().into_iter().map(Into::into).collect(),
+            addresses: addresses.collect(),
             size: spec.size,
             config: spec.config.clone(),
             racks,
@@ -203,7 +224,19 @@ impl From<proto::Spec> for Spec {
             is_off: spec.is_balancing_off,
             throttle_bytes: NonZeroU64::new(spec.throttle_bytes),
         };
+        let mut addresses = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for proto::Address { listener, broker, host, port } in spec.addresses {
+            if let Ok(port) = port.try_into() {
+                addresses
+                    .entry(listener)
+                    .or_default()
+                    .insert(BrokerId(broker), Address { host, port });
+            }
+        }
         Self {
+            super_users: spec.super_users.into_iter().collect(),
+            client_quotas: spec.client_quotas.into_iter().map(Into::into).collect(),
+            addresses,
             size: spec.size,
             config: spec.config,
             racks,
@@ -221,13 +254,19 @@ impl From<&Broker> for proto::Broker {
             BrokerStatus::Stopping => proto::broker::Status::Stopping,
             BrokerStatus::Dead => proto::broker::Status::Dead,
         };
+        let mut listeners: Vec<proto::Listener> = broker.listeners.iter().map(Into::into).collect();
+        let first = listeners.first().cloned().unwrap_or_default();
+        if listeners == [plain_listener(first.host.clone(), first.port)] {
+            listeners.clear();
+        }
         Self {
             id: broker.id.0,
             epoch: broker.epoch.0,
             incarnation: broker.incarnation.0,
             volume: Some(broker.volume.into()),
-            client_host: broker.client_host.clone(),
-            client_port: broker.client_port.into(),
+            client_host: first.host,
+            client_port: first.port,
+            listeners,
             peer_address: broker.peer_address.to_string(),
             rack: broker.rack.clone(),
             status: status.into(),
@@ -246,13 +285,16 @@ impl TryFrom<proto::Broker> for Broker {
                 proto::broker::Status::Stopping => BrokerStatus::Stopping,
                 proto::broker::Status::Dead => BrokerStatus::Dead,
             };
+        let mut listeners = broker.listeners;
+        if listeners.is_empty() && !broker.client_host.is_empty() {
+            listeners.push(plain_listener(broker.client_host, broker.client_port));
+        }
         Ok(Self {
             id: BrokerId(broker.id),
             epoch: BrokerEpoch(broker.epoch),
             incarnation: Incarnation(broker.incarnation),
             volume: required(broker.volume, "volume id")?,
-            client_host: broker.client_host,
-            client_port: required(u16::try_from(broker.client_port).ok(), "client port")?,
+            listeners: listeners.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
             peer_address: address(&broker.peer_address)?,
             rack: broker.rack,
             status,

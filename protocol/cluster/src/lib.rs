@@ -3,9 +3,11 @@
 //! Every part of Millrace shares this vocabulary. It does no I/O, and knows neither Kubernetes nor
 //! Kafka's wire format.
 
+pub mod access;
 mod delta;
 mod encoding;
 mod ids;
+mod listeners;
 mod partition;
 pub mod settings;
 mod state;
@@ -22,6 +24,7 @@ pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, Incarnation, LeaderEpoch, Offset, ParseIdError,
     PartitionEpoch, PartitionId, Sequence, Term, TopicId, VolumeId,
 };
+pub use listeners::{Address, Listener, PLAIN_LISTENER};
 pub use partition::{Assignment, Move, Partition};
 pub use settings::Config;
 pub use state::{

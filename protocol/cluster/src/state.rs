@@ -5,9 +5,10 @@ use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use crate::access::{Access, Quota, QuotaEntity};
 use crate::{
-    BrokerEpoch, BrokerId, ClusterId, Config, Incarnation, Partition, PartitionId, Sequence, Term,
-    TopicId, VolumeId,
+    Address, BrokerEpoch, BrokerId, ClusterId, Config, Incarnation, Listener, Partition,
+    PartitionId, Sequence, Term, TopicId, VolumeId,
 };
 
 /// The highest format level that this build can read and write.
@@ -30,6 +31,7 @@ pub struct ClusterState {
     pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
     pub(crate) deleted_topics: BTreeSet<TopicId>,
+    pub(crate) access: Arc<Access>,
 }
 
 impl ClusterState {
@@ -54,6 +56,10 @@ impl ClusterState {
 
     pub fn spec(&self) -> &Spec {
         &self.spec
+    }
+
+    pub fn access(&self) -> &Arc<Access> {
+        &self.access
     }
 
     /// The highest broker epoch ever given out.
@@ -159,6 +165,12 @@ pub struct Spec {
     pub balancing: Balancing,
     /// The brokers that stay are those with an id below the size, as in a StatefulSet.
     pub has_ordinals: bool,
+    /// Users whom no ACL binds.
+    pub super_users: BTreeSet<String>,
+    /// The Kafka API cannot change these.
+    pub client_quotas: BTreeMap<QuotaEntity, Quota>,
+    /// By listener. A broker cannot know the address of its node or its load balancer.
+    pub addresses: BTreeMap<String, BTreeMap<BrokerId, Address>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -176,8 +188,7 @@ pub struct Broker {
     pub epoch: BrokerEpoch,
     pub incarnation: Incarnation,
     pub volume: VolumeId,
-    pub client_host: String,
-    pub client_port: u16,
+    pub listeners: Vec<Listener>,
     pub peer_address: SocketAddr,
     pub rack: Option<String>,
     pub status: BrokerStatus,
@@ -223,13 +234,13 @@ impl Topic {
     }
 }
 
-/// The resource that owns a topic.
+/// The resource that owns a topic or a user.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// What it declares, and so what the Kafka API may not change.
+    /// What it declares of a topic, and so what the Kafka API may not change.
     pub keys: BTreeSet<String>,
     pub declares_partitions: bool,
     pub replication_factor: Option<u32>,

@@ -48,8 +48,11 @@ fn first_delta() -> Delta {
         epoch: BrokerEpoch(5),
         incarnation: Incarnation(u64::MAX),
         volume: VolumeId(6),
-        client_host: "h".into(),
-        client_port: 9092,
+        listeners: vec![Listener {
+            name: PLAIN_LISTENER.into(),
+            address: Some(Address { host: "h".into(), port: 9092 }),
+            authenticates: false,
+        }],
         peer_address: "[::1]:9093".parse().expect("an address"),
         rack: Some("a".into()),
         status: BrokerStatus::Stopping,

@@ -68,6 +68,9 @@ impl Active {
                 description.owned_topics.push((topic.id, topic.name.to_string(), owner.clone()));
             }
         }
+        description.owned_users = (state.access().users())
+            .filter_map(|(name, user)| Some((name.to_owned(), user.owner.clone()?)))
+            .collect();
         description
     }
 

@@ -3,6 +3,7 @@
 //! Decisions are made on a draft. One delta at a time goes to the store, holding all that was
 //! decided since the one before, and nothing leaves here until the delta behind it has landed.
 
+mod access;
 mod alterations;
 mod consent;
 mod describe;
@@ -258,6 +259,13 @@ impl Active {
             }
             Request::ReleaseTopic { id, owner, delete } => {
                 Ok(Answer::Topics(vec![topics::release(draft, id, &owner, delete)]))
+            }
+            Request::AlterAccess { edits, validate_only, key } => Ok(access::answer(
+                edits.into_iter().map(|it| access::alter(draft, it, validate_only, key)),
+            )),
+            Request::ApplyUser(user, key) => Ok(access::answer([access::apply(draft, user, key)])),
+            Request::ReleaseUser { name, owner } => {
+                Ok(access::answer([access::release(draft, name, &owner)]))
             }
             Request::Describe
             | Request::Register(_)

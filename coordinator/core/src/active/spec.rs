@@ -4,7 +4,7 @@ use millrace_cluster::settings::check_cluster_config;
 use millrace_cluster::{Change, ClusterState, Spec};
 
 use super::topics::clear_eligible;
-use super::{Active, Effect};
+use super::{Active, Effect, access};
 use crate::draft::{Draft, partitions};
 use crate::moves::wanted_factor;
 use crate::{MAX_BROKERS, Reason, Refusal};
@@ -38,6 +38,7 @@ fn apply(draft: &mut Draft, spec: &Spec) -> Result<Vec<String>, Refusal> {
     if spec != *draft.spec() {
         let before = ClusterState::clone(draft);
         draft.change(Change::SetSpec(spec));
+        access::follow_spec(draft, before.spec());
         before.topics().for_each(|topic| clear_eligible(draft, topic, &before.spec().config));
         if draft.spec().size != before.spec().size {
             for (_, id, _) in partitions(&before).filter(|(_, _, it)| it.is_pinned) {

@@ -98,7 +98,7 @@ pub(super) fn release(draft: &mut Draft, id: TopicId, owner: &Owner, delete: boo
     Ok(outcome(&topic, Vec::new()))
 }
 
-fn identity(owner: &Owner) -> [&str; 3] {
+pub(super) fn identity(owner: &Owner) -> [&str; 3] {
     [&owner.namespace, &owner.name, &owner.uid]
 }
 

@@ -64,6 +64,9 @@ pub(super) const REPLICA_LAG_MAX_MS: Setting = cluster("replica.lag.time.max.ms"
 pub(super) const AUTO_CREATE_TOPICS: Setting = cluster("auto.create.topics.enable", Boolean)
     .default(Fixed("true"))
     .doc("Whether asking for a missing topic creates it. On Kubernetes the default is false.");
+pub(super) const MAX_REAUTH_MS: Setting = cluster("connections.max.reauth.ms", long(0))
+    .default(Fixed("0"))
+    .doc("A SASL connection must authenticate again this often, or is closed. With 0, never.");
 pub(super) const DEFAULT_PARTITIONS: Setting = cluster("num.partitions", int(1))
     .default(Fixed("1"))
     .doc("The partitions of a topic that states no number.");
@@ -183,7 +186,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     GROUP_INITIAL_DELAY_MS, GROUP_MAX_SIZE, CONSUMER_SESSION_MS, CONSUMER_HEARTBEAT_MS,
     CONSUMER_MAX_SIZE, OFFSETS_RETENTION_MINUTES, OFFSET_METADATA_MAX_BYTES, TRANSACTION_MAX_MS,
     TRANSACTIONAL_ID_LIFE_MS, LEADER_THROTTLED, FOLLOWER_THROTTLED, LEADER_RATE, FOLLOWER_RATE,
-    FOLDER_RATE,
+    FOLDER_RATE, MAX_REAUTH_MS,
 
     both("flush.ms", "log.flush.interval.ms", long(0))
         .fixed(&[NEVER], "Logs are not synced on a timer."),
@@ -262,7 +265,7 @@ pub(super) static FAMILIES: &[Family] = &[
         "broker.id", "node.id", "broker.rack", "log.dir", "log.dirs", "listeners",
         "advertised.listeners",
     ]),
-    refused("clients are neither authenticated nor authorized", &[
+    refused("listeners and super users are declared apart from the settings", &[
         "ssl.*", "sasl.*", "listener.name.*", "listener.security.protocol.map",
         "security.inter.broker.protocol", "authorizer.class.name", "super.users",
         "allow.everyone.if.no.acl.found", "principal.builder.class", "delegation.token.*",

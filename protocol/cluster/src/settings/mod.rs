@@ -115,6 +115,8 @@ pub struct ClusterSettings {
     pub groups: GroupSettings,
     pub transaction_max: Duration,
     pub transactional_id_life: Duration,
+    /// How long one SASL authentication is good for.
+    pub max_session: Option<Duration>,
 }
 
 /// The settings of consumer groups and their offsets.
@@ -160,6 +162,7 @@ impl ClusterSettings {
             groups,
             transaction_max: layers.millis(&catalog::TRANSACTION_MAX_MS),
             transactional_id_life: layers.millis(&catalog::TRANSACTIONAL_ID_LIFE_MS),
+            max_session: Some(layers.millis(&catalog::MAX_REAUTH_MS)).filter(|it| !it.is_zero()),
             reads_by_rack: layers.value(&catalog::REPLICA_SELECTOR).0 == catalog::RACK_AWARE,
             auto_create_topics: layers.value(&catalog::AUTO_CREATE_TOPICS).0 == "true",
             default_partitions: count(&catalog::DEFAULT_PARTITIONS),

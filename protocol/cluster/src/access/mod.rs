@@ -1,0 +1,152 @@
+//! Who may connect, what they may do, and how fast: users, ACLs and quotas.
+
+mod acl;
+mod authorizer;
+mod encoding;
+mod quota;
+mod user;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use acl::{Acl, CLUSTER_NAME, Effect, Operation, PatternKind, ResourceKind, Rule, WILDCARD};
+pub use authorizer::Grants;
+pub use quota::{Flow, Quota, QuotaEntity, Selector};
+pub use user::{
+    ANONYMOUS, Credential, Fingerprint, Mechanism, User, UserNameError, check_user_name,
+    fingerprint, principal,
+};
+
+/// A clone shares each user, and each principal's rules.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Access {
+    users: BTreeMap<String, Arc<User>>,
+    /// By principal.
+    rules: BTreeMap<String, Arc<Rules>>,
+    acl_count: usize,
+    quotas: BTreeMap<QuotaEntity, Quota>,
+    decoy_key: Option<DecoyKey>,
+}
+
+/// By the name in the rule.
+type Rules = BTreeMap<String, BTreeSet<Rule>>;
+
+/// A secret from which all brokers make up the same salt for a user that does not exist.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct DecoyKey(pub u128);
+
+impl std::fmt::Debug for DecoyKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("DecoyKey(..)")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AccessChange {
+    SetUser(String, User),
+    RemoveUser(String),
+    AddAcl(Acl),
+    RemoveAcl(Acl),
+    /// One without a rate is removed.
+    SetQuota(QuotaEntity, Quota),
+    SetDecoyKey(DecoyKey),
+}
+
+impl Access {
+    pub fn user(&self, name: &str) -> Option<&User> {
+        self.users.get(name).map(Arc::as_ref)
+    }
+
+    pub fn users(&self) -> impl ExactSizeIterator<Item = (&str, &User)> {
+        self.users.iter().map(|(name, user)| (name.as_str(), user.as_ref()))
+    }
+
+    /// Each with its principal.
+    pub fn acls(&self) -> impl Iterator<Item = (&str, &Rule)> {
+        let principals = self.rules.keys().map(String::as_str);
+        principals.flat_map(|principal| self.rules_of(principal).map(move |rule| (principal, rule)))
+    }
+
+    pub fn acl_count(&self) -> usize {
+        self.acl_count
+    }
+
+    pub fn rules_of(&self, principal: &str) -> impl Iterator<Item = &Rule> + use<'_> {
+        self.rules.get(principal).into_iter().flat_map(|rules| rules.values().flatten())
+    }
+
+    pub fn has_acl(&self, Acl { principal, rule }: &Acl) -> bool {
+        let named = self.rules.get(principal).and_then(|rules| rules.get(&rule.name));
+        named.is_some_and(|rules| rules.contains(rule))
+    }
+
+    pub fn quotas(&self) -> &BTreeMap<QuotaEntity, Quota> {
+        &self.quotas
+    }
+
+    /// `None` until the first user is made.
+    pub fn decoy_key(&self) -> Option<DecoyKey> {
+        self.decoy_key
+    }
+
+    pub fn apply(&mut self, change: AccessChange) {
+        match change {
+            AccessChange::SetUser(name, user) => _ = self.users.insert(name, Arc::new(user)),
+            AccessChange::RemoveUser(name) => _ = self.users.remove(&name),
+            AccessChange::AddAcl(Acl { principal, rule }) => {
+                let rules = Arc::make_mut(self.rules.entry(principal).or_default());
+                let is_new = rules.entry(rule.name.clone()).or_default().insert(rule);
+                self.acl_count += usize::from(is_new);
+            }
+            AccessChange::RemoveAcl(acl) => self.remove_acl(&acl),
+            AccessChange::SetQuota(entity, quota) if quota == Quota::default() => {
+                _ = self.quotas.remove(&entity)
+            }
+            AccessChange::SetQuota(entity, quota) => _ = self.quotas.insert(entity, quota),
+            AccessChange::SetDecoyKey(key) => self.decoy_key = Some(key),
+        }
+    }
+
+    /// What makes this from nothing.
+    pub(crate) fn as_changes(&self) -> impl Iterator<Item = AccessChange> {
+        let users = self.users().map(|(name, it)| AccessChange::SetUser(name.into(), it.clone()));
+        let acls = self.acls().map(|(principal, rule)| {
+            AccessChange::AddAcl(Acl { principal: principal.into(), rule: rule.clone() })
+        });
+        let quotas = self.quotas.iter().map(|(of, &it)| AccessChange::SetQuota(of.clone(), it));
+        users.chain(acls).chain(quotas).chain(self.decoy_key.map(AccessChange::SetDecoyKey))
+    }
+
+    fn remove_acl(&mut self, Acl { principal, rule }: &Acl) {
+        let Some(rules) = self.rules.get_mut(principal).map(Arc::make_mut) else { return };
+        let Some(named) = rules.get_mut(&rule.name) else { return };
+        self.acl_count -= usize::from(named.remove(rule));
+        if named.is_empty() {
+            rules.remove(&rule.name);
+        }
+        if rules.is_empty() {
+            self.rules.remove(principal);
+        }
+    }
+}
+
+/// An enum whose values Kafka's protocol numbers. The stored form uses the same numbers.
+macro_rules! coded {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $code:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name {
+            $($variant = $code,)*
+        }
+
+        impl $name {
+            pub const ALL: &[$name] = &[$($name::$variant),*];
+
+            pub fn from_code(code: impl Into<i32>) -> Option<$name> {
+                let code = code.into();
+                Self::ALL.iter().copied().find(|&it| it as i32 == code)
+            }
+        }
+    };
+}
+use coded;

@@ -1,0 +1,27 @@
+//! SCRAM credentials (RFC 5802), and the server's side of SCRAM and of PLAIN (RFC 4616).
+//!
+//! It follows Kafka where that departs from the RFCs: names and passwords are UTF-8 as typed,
+//! without SASLprep. It does no I/O and draws no random numbers.
+
+mod credential;
+mod exchange;
+mod plain;
+#[cfg(test)]
+mod tests;
+
+pub use credential::{ITERATIONS, credentials, decoy, from_salted_password};
+pub use exchange::{Challenge, Greeting};
+pub use plain::Plain;
+
+/// No variant quotes the client, whose message may hold a password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the message is malformed")]
+    Malformed,
+    #[error("channel binding is not offered")]
+    ChannelBinding,
+    #[error("a user cannot act as another")]
+    Impersonation,
+    #[error("invalid user name or password")]
+    Credentials,
+}
