@@ -12,6 +12,7 @@ mod disk;
 mod hang_up;
 mod hosted;
 mod hosting;
+mod listener;
 mod node;
 mod replication;
 mod server;
@@ -24,8 +25,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+pub use listener::{Advertise, Authentication, ListenerOptions};
 use millrace_cluster::BrokerId;
-use millrace_rpc::{BindError, Security};
+use millrace_rpc::{BindError, Security, SecurityError};
 pub use server::Broker;
 
 #[derive(Clone, Debug)]
@@ -33,12 +35,10 @@ pub struct Options {
     pub id: BrokerId,
     /// `host:port`; every address that each resolves to is tried.
     pub coordinators: Vec<String>,
-    /// For Kafka clients.
-    pub listen: SocketAddr,
+    /// For Kafka clients. At least one.
+    pub listeners: Vec<ListenerOptions>,
     /// For the other brokers and the coordinator, which dial exactly this address.
     pub peer_listen: SocketAddr,
-    /// What clients are told to connect to; by default, `listen`.
-    pub advertise: Option<(String, u16)>,
     pub data_dir: PathBuf,
     pub rack: Option<String>,
     pub metrics_listen: Option<SocketAddr>,
@@ -52,6 +52,8 @@ pub enum Error {
     Bind(#[from] BindError),
     #[error(transparent)]
     Journal(#[from] millrace_journal::Error),
+    #[error("the listener {name:?}: {cause}")]
+    Listener { name: String, cause: SecurityError },
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
     #[error("the data folder {path:?} belongs to broker {owner}, not to broker {id}")]

@@ -20,14 +20,13 @@ use crate::disk::DiskPool;
 use crate::node::Node;
 use crate::replication::serve_follower;
 use crate::volume::Volume;
-use crate::{Error, Options, api, checkpoints, compaction, hosting, shards, timers};
+use crate::{Error, Options, api, checkpoints, compaction, hosting, listener, shards, timers};
 
 /// A broker that holds its ports and its data folder, and has not yet joined its cluster.
 #[derive(Debug)]
 pub struct Broker {
     options: Options,
-    clients: TcpListener,
-    client_address: SocketAddr,
+    clients: Vec<(listener::Listener, TcpListener)>,
     peers: Listener,
     probes: Option<TcpListener>,
     volume: Volume,
@@ -39,27 +38,18 @@ pub struct Broker {
 impl Broker {
     /// Blocks. A port of 0 picks a free one.
     pub fn open(options: Options) -> Result<Broker, Error> {
-        let clients = bind_tcp(options.listen)?;
-        let client_address = clients.local_addr().map_err(Error::io("read the client address"))?;
+        let clients = options.listeners.iter().cloned().map(listener::Listener::open);
+        let clients = clients.collect::<Result<_, _>>()?;
         let peers = Listener::bind(options.peer_listen)?;
         let probes = options.metrics_listen.map(bind_tcp).transpose()?;
         let (volume, journal, state) = Volume::open(&options.data_dir, options.id)?;
         let ready = watch::Sender::new(false);
-        Ok(Broker {
-            options,
-            clients,
-            client_address,
-            peers,
-            probes,
-            volume,
-            journal,
-            state,
-            ready,
-        })
+        Ok(Broker { options, clients, peers, probes, volume, journal, state, ready })
     }
 
+    /// Of the first listener.
     pub fn client_address(&self) -> SocketAddr {
-        self.client_address
+        self.clients[0].0.bound
     }
 
     /// Turns true, and stays so, once the broker is in sync on each of its partitions that has a
@@ -70,20 +60,14 @@ impl Broker {
 
     /// Serves until `stop`, then hands its leaderships over and syncs.
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
-        let Broker { options, clients, client_address, peers, probes, volume, journal, .. } = self;
-        let Options { id, coordinators, advertise, rack, security, .. } = options;
-        let (client_host, client_port) =
-            advertise.unwrap_or_else(|| (client_address.ip().to_string(), client_address.port()));
+        let Broker { options, clients, peers, probes, volume, journal, .. } = self;
+        let Options { id, coordinators, rack, security, .. } = options;
         let registration = cluster::Broker {
             id,
             epoch: BrokerEpoch(0),
             incarnation: Incarnation(millrace_rpc::random_u64()),
             volume: volume.id,
-            listeners: vec![cluster::Listener {
-                name: cluster::PLAIN_LISTENER.into(),
-                address: Some(cluster::Address { host: client_host, port: client_port }),
-                authenticates: false,
-            }],
+            listeners: clients.iter().map(|(listener, _)| listener.registration()).collect(),
             peer_address: peers.local_addr(),
             rack,
             status: BrokerStatus::Live,
@@ -122,7 +106,7 @@ impl Broker {
         let copy = StateCopy::new(node.clone(), journal, clean);
 
         let serving_peers = tokio::spawn(serve_peers(node.clone(), copy.clone(), peers));
-        node.spawn(api::accept_clients(node.clone(), clients, descriptors.connections));
+        api::accept_clients(&node, clients, descriptors.connections);
         node.spawn(measure_room(node.clone()));
         node.spawn(control::keep_registered(node.clone(), registration, clean_epoch));
         node.spawn(control::watch_contact(node.clone()));

@@ -1,15 +1,17 @@
 //! `millrace broker`
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
-use millrace_broker::{Broker, Options};
+use millrace_broker::{Advertise, Broker, ListenerOptions, Options};
 use millrace_cluster::BrokerId;
 use millrace_rpc::Role;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
+use crate::listener;
 use crate::tls::TlsFlags;
 use crate::values::{self, HostPort};
 
@@ -21,9 +23,20 @@ pub(crate) struct Arguments {
     /// Where a coordinator listens; every address of the name is tried. May be repeated
     #[arg(long, required = true, value_name = "HOST:PORT", value_parser = values::host_port)]
     coordinator: Vec<HostPort>,
-    /// Where to listen for Kafka clients
+    /// Where to listen for Kafka clients, without TLS or authentication: the listener "plain"
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
-    listen: SocketAddr,
+    #[arg(required_unless_present = "listener")]
+    listen: Option<SocketAddr>,
+    /// Another port for Kafka clients. May be repeated
+    ///
+    /// name=NAME,listen=ADDR and then any of:
+    ///   advertise=HOST:PORT  where clients are told to connect [default: listen]
+    ///   tls=DIR              the folder of tls.crt and tls.key
+    ///   auth=KIND            none, scram or mutual-tls [default: none]
+    ///   client-ca=FILE       whose certificates mutual-tls accepts
+    /// The operator also uses advertise=declared and certificates=declared.
+    #[arg(long, value_name = "KEY=VALUE,...", value_parser = listener::parse, verbatim_doc_comment)]
+    listener: Vec<ListenerOptions>,
     /// Where to listen for the coordinator and the other brokers, which dial exactly this address
     #[arg(long, value_name = "ADDR", value_parser = values::dialled_listen_address)]
     peer_listen: SocketAddr,
@@ -31,7 +44,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
     /// Where clients are told to connect [default: --listen]
-    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_port)]
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_port, requires = "listen")]
     advertise: Option<HostPort>,
     /// The broker's rack or zone; a partition's replicas go to different ones
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -49,11 +62,21 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
 
 impl Arguments {
     fn into_options(self) -> Result<Options, Failure> {
-        if self.listen.ip().is_unspecified() && self.advertise.is_none() {
+        if let (Some(listen), None) =
+            (self.listen.filter(|it| it.ip().is_unspecified()), &self.advertise)
+        {
             return Err(Failure::Usage(format!(
-                "clients cannot be told to connect to {}: pass --advertise HOST:PORT",
-                self.listen
+                "clients cannot be told to connect to {listen}: pass --advertise HOST:PORT"
             )));
+        }
+        let advertise = self.advertise.map_or(Advertise::Bound, listener::stated);
+        let plain = self.listen.map(|listen| ListenerOptions::plain(listen, advertise));
+        let listeners: Vec<_> = plain.into_iter().chain(self.listener).collect();
+        let mut names = BTreeSet::new();
+        if let Some(ListenerOptions { name, .. }) =
+            listeners.iter().find(|it| !names.insert(&it.name))
+        {
+            return Err(Failure::Usage(format!("two listeners have the name {name:?}")));
         }
         let exposed = if values::is_loopback(self.peer_listen.ip()) {
             (!self.coordinator.iter().all(HostPort::is_loopback)).then_some("--coordinator")
@@ -63,9 +86,8 @@ impl Arguments {
         Ok(Options {
             id: self.id,
             coordinators: self.coordinator.iter().map(HostPort::joined).collect(),
-            listen: self.listen,
+            listeners,
             peer_listen: self.peer_listen,
-            advertise: self.advertise.map(|HostPort { host, port }| (host, port)),
             data_dir: self.data_dir,
             rack: self.rack,
             metrics_listen: self.metrics_listen,

@@ -35,6 +35,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
     #[arg(conflicts_with = "kubernetes_cluster")]
     set: Vec<(String, String)>,
+    /// A user whom no ACL binds, by its name without "User:". May be repeated
+    #[arg(long, value_name = "NAME", value_parser = values::super_user)]
+    #[arg(conflicts_with = "kubernetes_cluster")]
+    super_user: Vec<String>,
     /// Whether replicas and leaders move until the brokers are even [default: auto]
     #[arg(long, value_name = "MODE", value_parser = ["auto", "off"])]
     #[arg(conflicts_with = "kubernetes_cluster")]
@@ -78,10 +82,17 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         is_off: arguments.balancing.is_some_and(|mode| mode == "off"),
         throttle_bytes: arguments.balancing_throttle,
     };
+    let super_users = arguments.super_user.into_iter().collect();
     let coordinator = Coordinator::bind(Options {
         listen: arguments.listen,
         peers: arguments.peer.iter().map(HostPort::joined).collect(),
-        spec: arguments.brokers.map(|size| Spec { size, config, balancing, ..Spec::default() }),
+        spec: arguments.brokers.map(|size| Spec {
+            size,
+            config,
+            balancing,
+            super_users,
+            ..Spec::default()
+        }),
         health_check_interval: arguments.health_check_interval,
         metrics_listen: arguments.metrics_listen,
         security,

@@ -6,6 +6,7 @@ mod cluster;
 mod coordinator;
 mod dev;
 mod failure;
+mod listener;
 mod operator;
 mod process;
 mod tls;

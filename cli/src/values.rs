@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::builder::RangedI64ValueParser;
 use millrace_cluster::BrokerId;
+use millrace_cluster::access::{ANONYMOUS, check_user_name};
 use millrace_crds::Balancing;
 use tracing::Level;
 
@@ -89,6 +90,17 @@ pub(crate) fn broker_count() -> RangedI64ValueParser<u32> {
 pub(crate) fn setting(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+pub(crate) fn user_name(text: &str) -> Result<String, String> {
+    match check_user_name(text) {
+        _ if text.starts_with("User:") => Err("give the name alone, without \"User:\"".into()),
+        checked => checked.map(|()| text.to_owned()).map_err(|error| error.to_string()),
+    }
+}
+
+pub(crate) fn super_user(text: &str) -> Result<String, String> {
+    if text == ANONYMOUS { Ok(text.to_owned()) } else { user_name(text) }
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
+use millrace_cluster::access::Grants;
 use millrace_cluster::{PartitionId, Timestamp, TopicId};
 
 use crate::GroupError;
@@ -107,6 +108,8 @@ pub struct Heartbeat {
     pub regex: Option<String>,
     pub assignor: Option<String>,
     pub owned: Option<Partitions>,
+    /// What the sender may do, unless that is everything.
+    pub grants: Option<Grants>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

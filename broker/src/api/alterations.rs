@@ -12,6 +12,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use millrace_cluster::ClusterState;
+use millrace_cluster::access::Operation::{Alter, AlterConfigs};
 use millrace_cluster::settings::{SettingError, is_dynamic};
 use millrace_rpc::proto::alter_topics_request::alteration::Change;
 use millrace_rpc::proto::alter_topics_request::edit::Operation;
@@ -20,21 +21,20 @@ use millrace_rpc::proto::configure_brokers_request::Edit as BrokerEdit;
 use millrace_rpc::proto::new_topic::Replicas;
 use millrace_rpc::proto::{AlterTopicsRequest, ConfigureBrokersRequest, TopicResult};
 
+use super::caller::Caller;
 use super::codes::{Failure, error_of};
-use super::configs::{BROKER, TOPIC, other_broker, without_settings};
-use super::forward::{distinct, forward, repeated};
+use super::configs::{BROKER, TOPIC, admit, other_broker, without_settings};
+use super::forward::{UNSTATED_TIMEOUT, distinct, forward, repeated};
 use super::{lookup, millis};
 use crate::control::Client;
 use crate::node::Node;
-
-/// These requests state none. It is within the 30 s that clients wait by default.
-const CONFIG_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A resource's kind and name, and for each key an operation and a value.
 type Edits = (i8, StrBytes, Vec<(StrBytes, i8, Option<StrBytes>)>);
 
 pub(super) async fn create_partitions(
     node: &Node,
+    caller: &Caller,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let (state, topics) = (node.state(), distinct(request.topics, |topic| topic.name.clone()));
@@ -42,6 +42,7 @@ pub(super) async fn create_partitions(
         if *is_repeated {
             return Err(repeated());
         }
+        caller.on_topic(Alter, &asked.name)?;
         let topic = Some(lookup::named(&state, &asked.name)?.id.into());
         let assignments = asked.assignments.iter().flatten();
         let assignments = assignments
@@ -56,6 +57,12 @@ pub(super) async fn create_partitions(
     let outcomes =
         alter(node, asked.collect(), request.validate_only, millis(request.timeout_ms)).await;
     let results = topics.into_iter().zip(outcomes).map(|((asked, _), outcome)| {
+        if !request.validate_only {
+            caller.note_change(
+                &outcome,
+                format_args!("grew the topic {:?} to {} partitions", &**asked.name, asked.count),
+            );
+        }
         let (code, message) = error_of(&outcome);
         CreatePartitionsTopicResult::default()
             .with_name(asked.name)
@@ -67,13 +74,14 @@ pub(super) async fn create_partitions(
 
 pub(super) async fn replace_configs(
     node: &Node,
+    caller: &Caller,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
     let resources = request.resources.into_iter().map(|it| {
         let edits = it.configs.into_iter().map(|it| (it.name, Operation::Set as i8, it.value));
         (it.resource_type, it.resource_name, edits.collect())
     });
-    let outcomes = configure(node, resources.collect(), true, request.validate_only).await;
+    let outcomes = configure(node, caller, resources.collect(), true, request.validate_only).await;
     let responses = outcomes.map(|(kind, name, (code, message))| {
         let response = alter_configs_response::AlterConfigsResourceResponse::default();
         response
@@ -87,13 +95,14 @@ pub(super) async fn replace_configs(
 
 pub(super) async fn edit_configs(
     node: &Node,
+    caller: &Caller,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let resources = request.resources.into_iter().map(|it| {
         let edits = it.configs.into_iter().map(|it| (it.name, it.config_operation, it.value));
         (it.resource_type, it.resource_name, edits.collect())
     });
-    let outcomes = configure(node, resources.collect(), false, request.validate_only).await;
+    let outcomes = configure(node, caller, resources.collect(), false, request.validate_only).await;
     let responses = outcomes.map(|(kind, name, (code, message))| {
         let response = incremental_alter_configs_response::AlterConfigsResourceResponse::default();
         response
@@ -107,6 +116,7 @@ pub(super) async fn edit_configs(
 
 async fn configure(
     node: &Node,
+    caller: &Caller,
     resources: Vec<Edits>,
     replace: bool,
     validate_only: bool,
@@ -115,10 +125,12 @@ async fn configure(
     resources.iter().for_each(|(kind, name, _)| *mentions.entry((kind, name)).or_default() += 1);
     let (mut of_topics, mut of_brokers) = (Vec::new(), Vec::new());
     for (kind, name, edits) in &resources {
-        let configure = check_edits(edits).and_then(|edits| match mentions[&(kind, name)] {
-            1 => Ok(Configure { edits, replace }),
-            _ => Err(repeated()),
-        });
+        let configure =
+            check_edits(edits).and_then(|edits| match mentions[&(kind, name)] {
+                1 => Ok(admit(caller, AlterConfigs, *kind, name)
+                    .map(|()| Configure { edits, replace })?),
+                _ => Err(repeated()),
+            });
         match *kind {
             BROKER => of_brokers.push(configure.and_then(|it| of_broker(node, name, it))),
             TOPIC => of_topics.push(configure.and_then(|it| of_topic(&state, name, it))),
@@ -129,13 +141,24 @@ async fn configure(
         client.configure_brokers(ConfigureBrokersRequest { edits, validate_only }).await
     };
     let (of_topics, of_brokers) = tokio::join!(
-        alter(node, of_topics, validate_only, CONFIG_TIMEOUT),
-        forward(node, of_brokers, CONFIG_TIMEOUT, call)
+        alter(node, of_topics, validate_only, UNSTATED_TIMEOUT),
+        forward(node, of_brokers, UNSTATED_TIMEOUT, call)
     );
     let (mut of_topics, mut of_brokers) = (of_topics.into_iter(), of_brokers.into_iter());
-    resources.into_iter().filter_map(move |(kind, name, _)| {
-        let outcome = if kind == BROKER { of_brokers.next() } else { of_topics.next() };
-        Some((kind, name, error_of(&outcome?)))
+    resources.into_iter().filter_map(move |(kind, name, edits)| {
+        let (what, outcome) = if kind == BROKER {
+            ("broker", of_brokers.next()?)
+        } else {
+            ("topic", of_topics.next()?)
+        };
+        if !validate_only {
+            let keys: Vec<&str> = edits.iter().map(|(key, ..)| &**key).collect();
+            caller.note_change(
+                &outcome,
+                format_args!("configured the {what} {:?}: {keys:?}", &*name),
+            );
+        }
+        Some((kind, name, error_of(&outcome)))
     })
 }
 

@@ -13,10 +13,12 @@ use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest,
     DescribeLogDirsResponse, ElectLeadersRequest, ElectLeadersResponse, TopicName,
 };
+use millrace_cluster::access::{CLUSTER_NAME, Operation, ResourceKind};
 use millrace_cluster::{BrokerStatus, ClusterState, PartitionId};
 use millrace_rpc::proto::ElectPreferredRequest;
 use millrace_wire::request::MAX_ELEMENTS;
 
+use super::caller::Caller;
 use super::codes::{Failure, error_of};
 use super::forward::forward;
 use super::{lookup, metadata, millis};
@@ -29,7 +31,11 @@ const CONTROLLER_ENDPOINTS: i8 = 2;
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
-pub(super) fn describe(node: &Node, request: &DescribeClusterRequest) -> DescribeClusterResponse {
+pub(super) fn describe(
+    node: &Node,
+    caller: &Caller,
+    request: &DescribeClusterRequest,
+) -> DescribeClusterResponse {
     let (state, response) =
         (node.state(), DescribeClusterResponse::default().with_error_message(None));
     if request.endpoint_type != BROKER_ENDPOINTS {
@@ -44,32 +50,35 @@ pub(super) fn describe(node: &Node, request: &DescribeClusterRequest) -> Describ
     let shown = state
         .brokers()
         .filter(|it| request.include_fenced_brokers || it.status != BrokerStatus::Dead);
-    let brokers = shown.map(|broker| {
-        DescribeClusterBroker::default()
+    let brokers = shown.filter_map(|broker| {
+        let at = lookup::address(&state, caller, broker.id)?;
+        let described = DescribeClusterBroker::default()
             .with_broker_id(broker.id.0.into())
-            .with_host(
-                broker.listeners[0].address.clone().map(|it| it.host).unwrap_or_default().into(),
-            )
-            .with_port(broker.listeners[0].address.as_ref().map_or(0, |it| it.port.into()))
-            .with_rack(state.rack(broker.id).map(|rack| rack.to_owned().into()))
-            .with_is_fenced(broker.status == BrokerStatus::Dead)
+            .with_host(at.host.into())
+            .with_port(at.port.into())
+            .with_rack(at.rack.map(Into::into));
+        Some(described.with_is_fenced(broker.status == BrokerStatus::Dead))
     });
     let operations = if request.include_cluster_authorized_operations {
-        metadata::CLUSTER_OPERATIONS
+        caller.operations(ResourceKind::Cluster, CLUSTER_NAME)
     } else {
         i32::MIN
     };
     response
         .with_cluster_id(state.id().map(|id| id.to_string()).unwrap_or_default().into())
-        .with_controller_id(metadata::controller(&state))
+        .with_controller_id(metadata::controller(&state, caller))
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations)
 }
 
 pub(super) async fn describe_log_dirs(
     node: &Arc<Node>,
+    caller: &Caller,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
+    if let Err(code) = caller.on_cluster(Operation::Describe) {
+        return DescribeLogDirsResponse::default().with_error_code(code.code());
+    }
     let state = node.state();
     let asked = request.topics.map(|topics| {
         let known =
@@ -111,11 +120,17 @@ pub(super) async fn describe_log_dirs(
     DescribeLogDirsResponse::default().with_results(vec![folder])
 }
 
-pub(super) async fn elect(node: &Node, request: ElectLeadersRequest) -> ElectLeadersResponse {
+pub(super) async fn elect(
+    node: &Node,
+    caller: &Caller,
+    request: ElectLeadersRequest,
+) -> ElectLeadersResponse {
     let (state, kind, is_for_all) =
         (node.state(), request.election_type, request.topic_partitions.is_none());
+    let admitted = caller.on_cluster(Operation::Alter);
     let topics: Vec<(TopicName, Vec<i32>)> = match request.topic_partitions {
         Some(asked) => asked.into_iter().map(|it| (it.topic, it.partitions)).collect(),
+        None if admitted.is_err() => Vec::new(),
         None => state
             .topics()
             .map(|it| {
@@ -125,9 +140,10 @@ pub(super) async fn elect(node: &Node, request: ElectLeadersRequest) -> ElectLea
     };
     let all =
         topics.iter().flat_map(|(name, indexes)| indexes.iter().map(move |&index| (name, index)));
-    let asked = all
-        .take(MAX_ELEMENTS)
-        .map(|(name, index)| candidate(&state, kind, name, index).map(Into::into));
+    let asked = all.take(MAX_ELEMENTS).map(|(name, index)| {
+        admitted?;
+        candidate(&state, kind, name, index).map(Into::into)
+    });
     let call = |mut client: Client, partitions| async move {
         client.elect_preferred(ElectPreferredRequest { partitions }).await
     };
@@ -135,6 +151,10 @@ pub(super) async fn elect(node: &Node, request: ElectLeadersRequest) -> ElectLea
         forward(node, asked.collect(), millis(request.timeout_ms), call).await.into_iter();
     let results = topics.into_iter().map(|(name, indexes)| {
         let results = indexes.into_iter().zip(outcomes.by_ref()).map(|(index, outcome)| {
+            caller.note_change(
+                &outcome,
+                format_args!("elected the preferred leader of partition {index} of {:?}", &**name),
+            );
             let (code, message) = error_of(&outcome);
             PartitionResult::default()
                 .with_partition_id(index)
@@ -143,12 +163,13 @@ pub(super) async fn elect(node: &Node, request: ElectLeadersRequest) -> ElectLea
         });
         let results =
             results.filter(|it| !is_for_all || it.error_code != Code::ElectionNotNeeded.code());
-        ReplicaElectionResult::default().with_topic(name).with_partition_result(results.collect())
+        ReplicaElectionResult::default().with_partition_result(results.collect()).with_topic(name)
     });
     let is_known = [PREFERRED, UNCLEAN].contains(&kind);
+    let refusal = admitted.err().or((!is_known).then_some(Code::InvalidRequest));
     ElectLeadersResponse::default()
         .with_replica_election_results(results.collect())
-        .with_error_code(if is_known { 0 } else { Code::InvalidRequest.code() })
+        .with_error_code(refusal.map_or(0, |it| it.code()))
 }
 
 /// The partition, if the coordinator has anything to decide about it.

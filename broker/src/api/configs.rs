@@ -11,10 +11,12 @@ use kafka_protocol::messages::{
     ListConfigResourcesResponse,
 };
 use millrace_cluster::ClusterState;
+use millrace_cluster::access::Operation;
 use millrace_cluster::settings::{
     Described, Source, ValueType, describe_broker, describe_topic, is_dynamic,
 };
 
+use super::caller::Caller;
 use super::codes::{Failure, error_of};
 use super::forward::distinct;
 use super::lookup;
@@ -22,15 +24,20 @@ use crate::node::Node;
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 /// Loggers, subscriptions to clients' metrics, and groups. None of them has settings here.
-const OTHER_KINDS: [i8; 3] = [8, 16, 32];
+const OTHER_KINDS: [i8; 3] = [8, 16, GROUP];
 
-pub(super) fn describe(node: &Node, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+pub(super) fn describe(
+    node: &Node,
+    caller: &Caller,
+    request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
     let state = node.state();
     // Each answer is a thousand times its question, so a repeated one is answered once.
     let key = |it: &DescribeConfigsResource| (it.resource_type, it.resource_name.clone());
     let results = distinct(request.resources, key).into_iter().map(|(resource, _)| {
-        let found = settings(node, &state, &resource);
+        let found = settings(node, caller, &state, &resource);
         let (code, message) = error_of(&found);
         let keys = resource.configuration_keys.unwrap_or_default();
         let asked = found
@@ -67,10 +74,12 @@ pub(super) fn describe(node: &Node, request: DescribeConfigsRequest) -> Describe
 
 fn settings(
     node: &Node,
+    caller: &Caller,
     state: &ClusterState,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Failure> {
     let name = &*resource.resource_name;
+    admit(caller, Operation::DescribeConfigs, resource.resource_type, name)?;
     match resource.resource_type {
         TOPIC => {
             let topic = lookup::validly_named(state, name)?;
@@ -91,6 +100,19 @@ fn settings(
         }
         BROKER => Err(other_broker(node, name)),
         _ => Err(without_settings()),
+    }
+}
+
+pub(super) fn admit(
+    caller: &Caller,
+    operation: Operation,
+    kind: i8,
+    name: &str,
+) -> Result<(), Code> {
+    match kind {
+        TOPIC => caller.on_topic(operation, name),
+        GROUP => caller.on_group(operation, name),
+        _ => caller.on_cluster(operation),
     }
 }
 
@@ -116,15 +138,19 @@ pub(super) fn source(source: Source) -> i8 {
 /// Version 0 asks only for subscriptions to clients' metrics.
 pub(super) fn list_resources(
     node: &Node,
+    caller: &Caller,
     version: i16,
     request: &ListConfigResourcesRequest,
 ) -> ListConfigResourcesResponse {
+    if let Err(code) = caller.on_cluster(Operation::DescribeConfigs) {
+        return ListConfigResourcesResponse::default().with_error_code(code.code());
+    }
     let (state, kinds) = (node.state(), &request.resource_types);
     if kinds.iter().any(|kind| ![TOPIC, BROKER].contains(kind) && !OTHER_KINDS.contains(kind)) {
         return ListConfigResourcesResponse::default()
             .with_error_code(Code::UnsupportedVersion.code());
     }
-    let brokers = state.brokers().filter(|it| lookup::endpoint(&state, it.id).is_some());
+    let brokers = state.brokers().filter(|it| lookup::endpoint(&state, caller, it.id).is_some());
     let brokers = brokers.map(|broker| (BROKER, broker.id.to_string()));
     let all = brokers.chain(state.topics().map(|topic| (TOPIC, topic.name.to_string())));
     let wanted = [TOPIC, BROKER]

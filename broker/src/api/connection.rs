@@ -6,22 +6,25 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
-use futures::future::OptionFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Fuse, OptionFuture};
+use millrace_cluster::access::Flow;
 use millrace_wire::request::{self, Request, RequestError, RequestHead};
 use millrace_wire::response::{self, EncodeError};
-use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedReadHalf;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
 
 use super::budget::{Budget, Share};
+use super::caller::{Caller, Identity, Proof, note_failure};
+use super::door::{MAX_LOGIN, Reader};
 use super::frames::{self, Frame, FrameError, Frames};
+use super::metering::{Accounts, Meter};
 use super::produce::{self, Produced};
 use super::refusals::Refusals;
+use super::sasl::Login;
 use super::sending::{self, SendError, Sending};
 use super::{dispatch, fetch};
 use crate::node::Node;
@@ -46,6 +49,12 @@ enum Ending {
     Send(#[from] SendError),
     #[error("a request comes too slowly")]
     HalfSent,
+    #[error("its user, or the user's certificate, has been removed")]
+    Revoked,
+    #[error("its session has run out")]
+    Expired,
+    #[error("it failed to authenticate again")]
+    Unrenewed,
     #[error(transparent)]
     Frame(#[from] FrameError),
     #[error(transparent)]
@@ -59,11 +68,13 @@ enum Ending {
 
 struct Connection {
     node: Arc<Node>,
-    frames: Frames<OwnedReadHalf>,
+    frames: Frames<Reader>,
     sending: Sending,
     pipelined: VecDeque<(RequestHead, Produced)>,
     pipelined_partitions: usize,
-    peer: SocketAddr,
+    caller: Caller,
+    revoked: Fuse<BoxFuture<'static, ()>>,
+    meter: Meter,
     fetcher: fetch::Fetcher,
     refusals: Refusals,
 }
@@ -72,9 +83,10 @@ struct Connection {
 /// hold up no producer.
 #[derive(Clone)]
 pub(super) struct Budgets {
-    requests: Budget,
-    answers: Budget,
+    pub(super) requests: Budget,
+    pub(super) answers: Budget,
     sessions: fetch::Budget,
+    accounts: Accounts,
 }
 
 impl Budgets {
@@ -83,26 +95,39 @@ impl Budgets {
             requests: Budget::new(frames::BUDGET_BYTES),
             answers: Budget::new(sending::BUDGET_BYTES),
             sessions: fetch::Budget::new(),
+            accounts: Accounts::default(),
         }
     }
 }
 
-pub(super) async fn serve(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, budgets: Budgets) {
-    _ = socket.set_nodelay(true);
-    let (reader, writer) = socket.into_split();
+pub(super) async fn serve(
+    node: Arc<Node>,
+    frames: Frames<Reader>,
+    sending: Sending,
+    caller: Caller,
+    budgets: &Budgets,
+) {
+    let peer = caller.peer;
     let mut connection = Connection {
+        revoked: revocation(&node, &caller.identity),
         node,
-        frames: Frames::new(reader, budgets.requests),
-        sending: Sending::new(writer, &budgets.answers),
+        frames,
+        sending,
         pipelined: VecDeque::new(),
         pipelined_partitions: 0,
-        peer,
-        fetcher: fetch::Fetcher::new(budgets.sessions),
+        caller,
+        meter: Meter::new(budgets.accounts.clone()),
+        fetcher: fetch::Fetcher::new(budgets.sessions.clone()),
         refusals: Refusals::default(),
     };
     let Err(ending) = connection.run().await;
     match ending {
+        Ending::Revoked | Ending::Expired => {
+            let Caller { listener, identity, .. } = &connection.caller;
+            return note_failure(listener, peer, &identity.user, &ending);
+        }
         Ending::Idle
+        | Ending::Unrenewed
         | Ending::Send(SendError::Socket(_))
         | Ending::Frame(FrameError::Socket(_)) => {
             return tracing::debug!(%peer, %ending, "disconnected");
@@ -117,24 +142,37 @@ pub(super) async fn serve(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, 
     }
 }
 
+/// Resolves when the identity no longer holds.
+fn revocation(node: &Arc<Node>, identity: &Identity) -> Fuse<BoxFuture<'static, ()>> {
+    if matches!(identity.proof, Proof::Final) {
+        return Fuse::terminated();
+    }
+    let (node, identity) = (node.clone(), identity.clone());
+    async move { node.await_state(|state| !identity.holds(state)).await }.boxed().fuse()
+}
+
 impl Connection {
     async fn run(&mut self) -> Result<std::convert::Infallible, Ending> {
         let mut patrol = interval_at(Instant::now() + PATROL_INTERVAL, PATROL_INTERVAL);
         patrol.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut seen_bytes, mut quiet_for, mut was_within_frame) = (0, Duration::ZERO, false);
         loop {
-            let has_room = self.pipelined.len() < MAX_PIPELINED_REQUESTS
+            let muted_until = self.meter.muted_until;
+            let has_room = muted_until.is_none()
+                && self.pipelined.len() < MAX_PIPELINED_REQUESTS
                 && self.pipelined_partitions < MAX_PIPELINED_PARTITIONS
                 && self.sending.output.remaining() < MAX_UNSENT_BYTES;
             // In this order, all answers that are ready leave in one write.
             tokio::select! {
                 biased;
                 Some(()) = await_first(&mut self.pipelined) => self.answer_first()?,
-                sent = self.sending.send_some(), if !self.sending.output.is_empty() => sent?,
+                sent = self.sending.send_some(), if self.sending.has_unsent() => sent?,
+                Some(()) = OptionFuture::from(muted_until.map(sleep_until)) => self.meter.muted_until = None,
                 frame = self.frames.next(), if has_room || self.frames.has_begun() => {
                     was_within_frame = false;
                     self.handle(frame?.ok_or(Ending::HungUp)?).await?;
                 }
+                () = &mut self.revoked => return Err(Ending::Revoked),
                 _ = patrol.tick() => {
                     let new_bytes = self.frames.received_bytes() - seen_bytes;
                     seen_bytes += new_bytes;
@@ -154,11 +192,25 @@ impl Connection {
     async fn handle(&mut self, Frame { bytes, share }: Frame) -> Result<(), Ending> {
         let frame_bytes = bytes.len();
         let (mut head, request) = request::decode(bytes)?;
+        let session_end = match self.caller.identity.proof {
+            Proof::Password { session, .. } => session.end,
+            _ => None,
+        };
+        if let (Some(_), Request::SaslHandshake(it)) = (session_end, &request) {
+            let mechanism = it.mechanism.to_string();
+            drop((request, share));
+            head.client_id = None;
+            return Box::pin(self.authenticate_again(&head, &mechanism)).await;
+        } else if session_end.is_some_and(|end| Instant::now() >= end) {
+            return Err(Ending::Expired);
+        }
         if let Request::Produce(request) = request {
+            self.refresh(&head)?;
             let wants_answer = request.acks != 0;
-            let produced =
-                produce::append(&self.node, head.version, request, frame_bytes, &mut self.refusals)
-                    .await;
+            let (node, caller, refusals) = (&self.node, &self.caller, &mut self.refusals);
+            let mut produced =
+                produce::append(node, caller, head.version, request, frame_bytes, refusals).await;
+            produced.throttle_ms = self.meter.charge(Flow::Produce, frame_bytes);
             if wants_answer {
                 self.pipelined_partitions += produced.partition_count();
                 // Without the client id, which would keep the whole frame in memory.
@@ -169,27 +221,54 @@ impl Connection {
             return Ok(());
         }
         timeout(MAX_IDLE, self.settle(share.as_ref())).await.map_err(|_| Ending::Idle)??;
+        self.refresh(&head)?;
         if share.is_some() {
             // A handler that gives up the share must be able to free the frame.
             head.client_id = head.client_id.map(|id| id.to_string().into());
         }
         // Boxed, so that a connection that waits for a request holds no handler's state.
-        let call = dispatch::Call { node: &self.node, head: &head, peer: self.peer };
-        let hung_up = self.frames.hung_up();
-        Box::pin(call.answer(request, &mut self.fetcher, hung_up, share, &mut self.sending))
-            .await?;
+        let call = dispatch::Call { node: &self.node, head: &head, caller: &self.caller };
+        let hung_up = async {
+            tokio::select! { () = self.frames.hung_up() => {}, () = &mut self.revoked => {} }
+        };
+        let (fetcher, meter) = (&mut self.fetcher, &mut self.meter);
+        Box::pin(call.answer(request, fetcher, meter, hung_up, share, &mut self.sending)).await?;
+        // What a request has waited for is not for a user who has been removed meanwhile.
+        self.refresh(&head)?;
         self.sending.share.start_pace();
         Ok(self.sending.account()?)
+    }
+
+    fn refresh(&mut self, head: &RequestHead) -> Result<(), Ending> {
+        let state = self.node.state();
+        self.meter.refresh(state.access(), &self.caller.identity.user, dispatch::client_id(head));
+        self.caller.refresh(&state).then_some(()).ok_or(Ending::Revoked)
+    }
+
+    async fn authenticate_again(
+        &mut self,
+        head: &RequestHead,
+        mechanism: &str,
+    ) -> Result<(), Ending> {
+        timeout(MAX_IDLE, self.settle(None)).await.map_err(|_| Ending::Idle)??;
+        self.refresh(head)?;
+        let Connection { node, frames, sending, caller, .. } = self;
+        let login = Login { node, listener: &caller.listener, peer: caller.peer, frames, sending };
+        let renewed =
+            timeout(MAX_LOGIN, login.exchange(head, mechanism, Some(&caller.identity))).await;
+        caller.identity = renewed.ok().flatten().ok_or(Ending::Unrenewed)?;
+        Ok(())
     }
 
     /// Answers all that is pipelined, and sends it. `waiting` is held by the request that is next.
     async fn settle(&mut self, waiting: Option<&Share>) -> Result<(), Ending> {
         loop {
-            while !self.sending.output.is_empty() {
+            while self.sending.has_unsent() {
                 let stalled = OptionFuture::from(waiting.map(Share::stalled));
                 tokio::select! {
                     biased;
                     sent = self.sending.send_some() => sent?,
+                    () = &mut self.revoked => return Err(Ending::Revoked),
                     Some(()) = stalled => return Err(SendError::Unread.into()),
                 }
             }
@@ -203,7 +282,7 @@ impl Connection {
     fn answer_first(&mut self) -> Result<(), Ending> {
         let Some((head, produced)) = self.pipelined.pop_front() else { return Ok(()) };
         self.pipelined_partitions -= produced.partition_count();
-        let answer = produced.into_response(&self.node, head.version);
+        let answer = produced.into_response(&self.node, &self.caller, head.version);
         response::encode(&head, &answer, &mut self.sending.output)?;
         Ok(self.sending.account()?)
     }

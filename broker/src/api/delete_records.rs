@@ -8,11 +8,13 @@ use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+use millrace_cluster::access::Operation;
 use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{Moment, Offset, Topic};
 use millrace_replica::ReplicaError;
 use tokio::sync::oneshot;
 
+use super::caller::Caller;
 use super::codes::{Failure, error_of};
 use super::forward::MIN_TIMEOUT;
 use super::{lookup, millis};
@@ -24,12 +26,14 @@ type Pending = (Offset, oneshot::Receiver<Result<(), ReplicaError>>);
 
 pub(super) async fn delete(
     node: &Arc<Node>,
+    caller: &Caller,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
     let (state, deadline) =
         (node.state(), node.clock.now() + millis(request.timeout_ms).max(MIN_TIMEOUT));
     let begun = request.topics.into_iter().filter(|it| !it.partitions.is_empty()).map(|asked| {
-        let topic = lookup::named(&state, &asked.name);
+        let topic =
+            caller.on_topic(Operation::Delete, &asked.name).and(lookup::named(&state, &asked.name));
         let partitions = asked
             .partitions
             .iter()
@@ -46,6 +50,10 @@ pub(super) async fn delete(
                 Ok(floor.0)
             }
             .await;
+            caller.note_change(
+                &floor,
+                format_args!("deleted records of partition {index} of {:?}", &**topic.name),
+            );
             let result = DeleteRecordsPartitionResult::default().with_partition_index(index);
             topic.partitions.push(
                 result.with_error_code(error_of(&floor).0).with_low_watermark(floor.unwrap_or(-1)),

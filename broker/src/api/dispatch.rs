@@ -1,33 +1,37 @@
-//! From each request to its handler. Produce requests do not come this way.
+//! From each request to its handler, which asks the caller's rights before it looks at anything.
+//! Produce requests do not come this way.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
+use millrace_cluster::access::Flow;
 use millrace_groups::Client;
 use millrace_wire::request::{Request, RequestHead};
 use millrace_wire::response::{
     EncodeError, api_versions, api_versions_too_new, encode, encode_fetch,
 };
 
+use super::access::{acls, credentials, quotas};
 use super::budget::Share;
+use super::caller::Caller;
 use super::fetch::{Fetcher, Shares};
 use super::groups::{self, admin, classic, consumer};
+use super::metering::Meter;
 use super::sending::Sending;
 use super::transactions::{self, markers};
 use super::{
     alterations, cluster, configs, delete_records, metadata, offsets, producer_id, reassignments,
-    topic_partitions, topics,
+    sasl, topic_partitions, topics,
 };
 use crate::node::Node;
 
 /// A client's id is kept for as long as it is a member of a group.
-const MAX_CLIENT_ID_BYTES: usize = 1024;
+pub(super) const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub(super) node: &'a Arc<Node>,
     pub(super) head: &'a RequestHead,
-    pub(super) peer: SocketAddr,
+    pub(super) caller: &'a Caller,
 }
 
 impl Call<'_> {
@@ -36,11 +40,12 @@ impl Call<'_> {
         self,
         request: Request,
         fetcher: &mut Fetcher,
+        meter: &mut Meter,
         hung_up: impl Future<Output = ()>,
         share: Option<Share>,
         sending: &mut Sending,
     ) -> Result<(), EncodeError> {
-        let (node, head, version) = (self.node, self.head, self.head.version);
+        let (Call { node, head, caller }, version) = (self, self.head.version);
         let Sending { output: out, share: answer_share, .. } = sending;
         macro_rules! reply {
             ($response:expr) => {
@@ -49,58 +54,94 @@ impl Call<'_> {
         }
         match request {
             Request::Produce(_) => unreachable!("Produce requests are pipelined"),
-            Request::Fetch(it) => {
+            Request::Fetch(mut it) => {
+                it.max_bytes = it.max_bytes.min(meter.max_bytes(Flow::Fetch));
                 let shares = Shares { request: share, answer: answer_share };
-                encode_fetch(head, &fetcher.fetch(node, version, it, shares, hung_up).await, out)
+                let mut response = fetcher.fetch(self, it, shares, hung_up).await;
+                let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+                let size_bytes =
+                    partitions.flat_map(|it| &it.records).map(|chunk| chunk.len()).sum();
+                response.throttle_ms = meter.charge(Flow::Fetch, size_bytes);
+                encode_fetch(head, &response, out)
             }
-            Request::ListOffsets(it) => reply!(offsets::list(node, version, it).await),
-            Request::OffsetForLeaderEpoch(it) => reply!(offsets::epoch_ends(node, it)),
-            Request::InitProducerId(it) => reply!(producer_id::issue(node, version, it).await),
-            Request::DeleteRecords(it) => reply!(delete_records::delete(node, it).await),
+            Request::ListOffsets(it) => reply!(offsets::list(node, caller, version, it).await),
+            Request::OffsetForLeaderEpoch(it) => reply!(offsets::epoch_ends(node, caller, it)),
+            Request::InitProducerId(it) => {
+                reply!(producer_id::issue(node, caller, version, it).await)
+            }
+            Request::DeleteRecords(it) => reply!(delete_records::delete(node, caller, it).await),
 
             Request::ApiVersions(_) => reply!(api_versions()),
             Request::ApiVersionsTooNew => reply!(api_versions_too_new()),
-            Request::Metadata(it) => reply!(metadata::describe(node, version, it).await),
-            Request::DescribeTopicPartitions(it) => reply!(topic_partitions::describe(node, it)),
-            Request::DescribeCluster(it) => reply!(cluster::describe(node, &it)),
-            Request::DescribeLogDirs(it) => reply!(cluster::describe_log_dirs(node, it).await),
-            Request::ListPartitionReassignments(it) => reply!(reassignments::list(node, it)),
+            Request::Metadata(it) => reply!(metadata::describe(node, caller, version, it).await),
+            Request::DescribeTopicPartitions(it) => {
+                reply!(topic_partitions::describe(node, caller, it))
+            }
+            Request::DescribeCluster(it) => reply!(cluster::describe(node, caller, &it)),
+            Request::DescribeLogDirs(it) => {
+                reply!(cluster::describe_log_dirs(node, caller, it).await)
+            }
+            Request::ListPartitionReassignments(it) => {
+                reply!(reassignments::list(node, caller, it))
+            }
             Request::AlterPartitionReassignments(it) => {
-                reply!(reassignments::alter(node, it).await)
+                reply!(reassignments::alter(node, caller, it).await)
             }
-            Request::ElectLeaders(it) => reply!(cluster::elect(node, it).await),
+            Request::ElectLeaders(it) => reply!(cluster::elect(node, caller, it).await),
 
-            Request::CreateTopics(it) => reply!(topics::create(node, it).await),
-            Request::DeleteTopics(it) => reply!(topics::delete(node, it).await),
-            Request::CreatePartitions(it) => reply!(alterations::create_partitions(node, it).await),
-            Request::AlterConfigs(it) => reply!(alterations::replace_configs(node, it).await),
-            Request::IncrementalAlterConfigs(it) => {
-                reply!(alterations::edit_configs(node, it).await)
+            Request::CreateTopics(it) => reply!(topics::create(node, caller, it).await),
+            Request::DeleteTopics(it) => reply!(topics::delete(node, caller, it).await),
+            Request::CreatePartitions(it) => {
+                reply!(alterations::create_partitions(node, caller, it).await)
             }
-            Request::DescribeConfigs(it) => reply!(configs::describe(node, it)),
-            Request::ListConfigResources(it) => reply!(configs::list_resources(node, version, &it)),
+            Request::AlterConfigs(it) => {
+                reply!(alterations::replace_configs(node, caller, it).await)
+            }
+            Request::IncrementalAlterConfigs(it) => {
+                reply!(alterations::edit_configs(node, caller, it).await)
+            }
+            Request::DescribeConfigs(it) => reply!(configs::describe(node, caller, it)),
+            Request::ListConfigResources(it) => {
+                reply!(configs::list_resources(node, caller, version, &it))
+            }
+
+            Request::SaslHandshake(_) => reply!(sasl::needless_handshake()),
+            Request::SaslAuthenticate(_) => reply!(sasl::needless_token()),
+            Request::DescribeAcls(it) => reply!(acls::describe(node, caller, it)),
+            Request::CreateAcls(it) => reply!(acls::create(node, caller, it).await),
+            Request::DeleteAcls(it) => reply!(acls::delete(node, caller, it).await),
+            Request::DescribeClientQuotas(it) => reply!(quotas::describe(node, caller, it)),
+            Request::AlterClientQuotas(it) => reply!(quotas::alter(node, caller, it).await),
+            Request::DescribeUserScramCredentials(it) => {
+                reply!(credentials::describe(node, caller, it))
+            }
+            Request::AlterUserScramCredentials(it) => {
+                reply!(credentials::alter(node, caller, it).await)
+            }
 
             Request::AddPartitionsToTxn(it) => {
-                reply!(transactions::add_partitions(node, version, it).await)
+                reply!(transactions::add_partitions(node, caller, version, it).await)
             }
             Request::AddOffsetsToTxn(it) => {
-                reply!(transactions::add_offsets(node, version, it).await)
+                reply!(transactions::add_offsets(node, caller, version, it).await)
             }
             Request::TxnOffsetCommit(it) => {
-                reply!(groups::transactional::commit(node, version, it).await)
+                reply!(groups::transactional::commit(node, caller, version, it).await)
             }
-            Request::EndTxn(it) => reply!(transactions::end(node, version, it).await),
-            Request::WriteTxnMarkers(it) => reply!(markers::abort(node, it).await),
-            Request::ListTransactions(it) => reply!(transactions::admin::list(node, it).await),
+            Request::EndTxn(it) => reply!(transactions::end(node, caller, version, it).await),
+            Request::WriteTxnMarkers(it) => reply!(markers::abort(node, caller, it).await),
+            Request::ListTransactions(it) => {
+                reply!(transactions::admin::list(node, caller, it).await)
+            }
             Request::DescribeTransactions(it) => {
-                reply!(transactions::admin::describe(node, it).await)
+                reply!(transactions::admin::describe(node, caller, it).await)
             }
             Request::DescribeProducers(it) => {
-                reply!(transactions::admin::describe_producers(node, it))
+                reply!(transactions::admin::describe_producers(node, caller, it))
             }
 
             Request::FindCoordinator(it) => {
-                reply!(groups::find_coordinator(node, version, it).await)
+                reply!(groups::find_coordinator(node, caller, version, it).await)
             }
             Request::JoinGroup(it) => {
                 // A rebalance may take minutes, and needs the other members' requests to get in.
@@ -109,25 +150,35 @@ impl Call<'_> {
             }
             Request::SyncGroup(it) => {
                 drop(share);
-                reply!(classic::sync(node, version, it, hung_up).await)
+                reply!(classic::sync(node, caller, version, it, hung_up).await)
             }
-            Request::Heartbeat(it) => reply!(classic::heartbeat(node, it).await),
-            Request::LeaveGroup(it) => reply!(classic::leave(node, version, it).await),
+            Request::Heartbeat(it) => reply!(classic::heartbeat(node, caller, it).await),
+            Request::LeaveGroup(it) => reply!(classic::leave(node, caller, version, it).await),
             Request::ConsumerGroupHeartbeat(it) => reply!(consumer::heartbeat(self, it).await),
-            Request::ConsumerGroupDescribe(it) => reply!(consumer::describe(node, it).await),
-            Request::DescribeGroups(it) => reply!(admin::describe(node, version, it).await),
-            Request::ListGroups(it) => reply!(admin::list(node, it).await),
-            Request::DeleteGroups(it) => reply!(admin::delete(node, it).await),
-            Request::OffsetCommit(it) => reply!(groups::offsets::commit(node, version, it).await),
-            Request::OffsetFetch(it) => reply!(groups::offsets::fetch(node, version, it).await),
-            Request::OffsetDelete(it) => reply!(groups::offsets::delete(node, it).await),
+            Request::ConsumerGroupDescribe(it) => {
+                reply!(consumer::describe(node, caller, it).await)
+            }
+            Request::DescribeGroups(it) => reply!(admin::describe(node, caller, version, it).await),
+            Request::ListGroups(it) => reply!(admin::list(node, caller, it).await),
+            Request::DeleteGroups(it) => reply!(admin::delete(node, caller, it).await),
+            Request::OffsetCommit(it) => {
+                reply!(groups::offsets::commit(node, caller, version, it).await)
+            }
+            Request::OffsetFetch(it) => {
+                reply!(groups::offsets::fetch(node, caller, version, it).await)
+            }
+            Request::OffsetDelete(it) => reply!(groups::offsets::delete(node, caller, it).await),
         }
     }
 
     /// The host as Java prints an address, which is what tools expect.
     pub(super) fn client(self) -> Client {
-        let id = self.head.client_id.as_deref().unwrap_or_default();
-        let id = id[..id.floor_char_boundary(MAX_CLIENT_ID_BYTES)].to_owned();
-        Client { id, host: format!("/{}", self.peer.ip().to_canonical()) }
+        let host = format!("/{}", self.caller.peer.ip().to_canonical());
+        Client { id: client_id(self.head).to_owned(), host }
     }
+}
+
+pub(super) fn client_id(head: &RequestHead) -> &str {
+    let id = head.client_id.as_deref().unwrap_or_default();
+    &id[..id.floor_char_boundary(MAX_CLIENT_ID_BYTES)]
 }

@@ -15,6 +15,8 @@ use crate::node::Node;
 
 /// A client that states no timeout does not mean that nothing should be tried.
 pub(super) const MIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// For requests that have no field for one. It is within the 30 s that clients wait by default.
+pub(super) const UNSTATED_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Has the coordinator decide on what passed our own checks, waiting out a takeover if need be.

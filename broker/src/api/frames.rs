@@ -42,6 +42,12 @@ pub(super) enum FrameError {
     Socket(#[from] io::Error),
 }
 
+impl FrameError {
+    pub(super) fn is_of_size(&self) -> bool {
+        matches!(self, FrameError::Size { .. })
+    }
+}
+
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub(super) fn new(socket: R, budget: Budget) -> Frames<R> {
         let buffer = BytesMut::new();
@@ -83,6 +89,26 @@ impl<R: AsyncRead + Unpin> Frames<R> {
                 return Ok(None);
             }
             self.received_bytes += read_bytes as u64;
+        }
+    }
+
+    /// The same, for frames that need nothing of the budget.
+    pub(super) async fn next_small(
+        &mut self,
+        max_bytes: usize,
+    ) -> Result<Option<BytesMut>, FrameError> {
+        assert!(PREFIX_BYTES + max_bytes <= BUFFER_BYTES);
+        loop {
+            match self.stated_size()? {
+                Some(size) if size > max_bytes => {
+                    return Err(FrameError::Size { stated: size as i32, max_bytes });
+                }
+                Some(size) if PREFIX_BYTES + size <= self.buffer.len() => {
+                    return Ok(Some(self.take_buffered(size)));
+                }
+                _ if self.fill().await? == 0 => return Ok(None),
+                _ => {}
+            }
         }
     }
 

@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::TopicName;
+use millrace_cluster::access::Operation;
 use millrace_cluster::settings::check_topic_name;
-use millrace_cluster::{BrokerId, BrokerStatus, ClusterState, LeaderEpoch, PartitionId, Topic};
+use millrace_cluster::{
+    Address, BrokerId, BrokerStatus, ClusterState, LeaderEpoch, PartitionId, Topic,
+};
 use millrace_wire::request::TopicRef;
 use millrace_wire::response::Endpoint;
 
+use super::caller::Caller;
 use super::codes::Failure;
 use crate::hosted::Hosted;
 use crate::node::Node;
@@ -19,6 +23,21 @@ pub(super) fn topic<'a>(state: &'a ClusterState, named: &TopicRef) -> Result<&'a
         TopicRef::Id(id) => state.topic(*id).ok_or(Code::UnknownTopicId),
     };
     found.map(Arc::as_ref)
+}
+
+/// Whether a topic exists is told only to those who are allowed. Its id is no secret.
+pub(super) fn allowed<'a>(
+    state: &'a ClusterState,
+    caller: &Caller,
+    operation: Operation,
+    named: &TopicRef,
+) -> Result<&'a Topic, Code> {
+    let found = topic(state, named);
+    match named {
+        TopicRef::Name(name) => caller.on_topic(operation, name)?,
+        TopicRef::Id(_) => caller.on_topic(operation, &found?.name)?,
+    }
+    found
 }
 
 pub(super) fn replica(
@@ -46,12 +65,21 @@ pub(super) fn validly_named<'a>(state: &'a ClusterState, name: &str) -> Result<&
     named(state, name).map_err(|code| Failure::new(code, format!("there is no topic {name:?}")))
 }
 
-/// Where a broker that is not dead is reached.
-pub(super) fn endpoint(state: &ClusterState, broker: BrokerId) -> Option<Endpoint> {
-    let found = state.broker(broker).filter(|it| it.status != BrokerStatus::Dead)?;
-    let rack = state.rack(broker).map(str::to_owned);
-    let at = state.address(found, millrace_cluster::PLAIN_LISTENER)?;
-    Some(Endpoint { broker, host: at.host.clone(), port: at.port, rack })
+/// Where the caller reaches a broker that is not dead.
+pub(super) fn endpoint(
+    state: &ClusterState,
+    caller: &Caller,
+    broker: BrokerId,
+) -> Option<Endpoint> {
+    state.broker(broker).filter(|it| it.status != BrokerStatus::Dead)?;
+    address(state, caller, broker)
+}
+
+/// `None` if the broker lacks the caller's listener, or an address for it.
+pub(super) fn address(state: &ClusterState, caller: &Caller, broker: BrokerId) -> Option<Endpoint> {
+    let Address { host, port } =
+        state.address(state.broker(broker)?, &caller.listener.name)?.clone();
+    Some(Endpoint { broker, host, port, rack: state.rack(broker).map(str::to_owned) })
 }
 
 /// Who leads a partition, for a client that has come to another broker (KIP-951).

@@ -10,59 +10,66 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{self as kafka, MetadataRequest, MetadataResponse, TopicName};
+use millrace_cluster::access::{CLUSTER_NAME, Operation, ResourceKind};
 use millrace_cluster::settings::{ClusterSettings, check_topic_name, is_internal_topic};
 use millrace_cluster::{
     BrokerId, BrokerStatus, ClusterState, Partition, PartitionId, Topic, TopicId,
 };
 use millrace_rpc::proto::NewTopic;
+use millrace_wire::request::TopicRef;
 use uuid::Uuid;
 
-use super::topics;
+use super::caller::Caller;
+use super::{lookup, topics};
 use crate::node::Node;
 
 /// Short, since the client's other requests wait behind this one and it will ask again.
 pub(super) const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
-/// A bit for each of Kafka's ACL operations that applies to the resource. Nothing is denied.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub(super) async fn describe(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: MetadataRequest,
 ) -> MetadataResponse {
     // Version 0 has no null, and asks for all topics with an empty list.
     let asked = request.topics.filter(|topics| version > 0 || !topics.is_empty());
     let not_created = match &asked {
-        Some(asked) if request.allow_auto_topic_creation => auto_create(node, asked).await,
+        Some(asked) if request.allow_auto_topic_creation => auto_create(node, caller, asked).await,
         _ => BTreeMap::new(),
     };
     await_verdict(node).await;
     let (state, now) = (node.state(), node.clock.now());
+    let describe = |topic: &Topic| describe_topic(node, caller, &state, topic);
     let mut topics = match asked {
-        None => state.topics().map(|topic| describe_topic(node, &state, topic)).collect(),
-        Some(asked) => describe_asked(node, &state, version, asked, &not_created),
+        None => state.topics().filter(|it| caller.sees(&it.name)).map(|it| describe(it)).collect(),
+        Some(asked) => describe_asked(node, caller, &state, version, asked, &not_created),
     };
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+        let denied = Code::TopicAuthorizationFailed.code();
+        for topic in topics.iter_mut().filter(|it| it.error_code != denied) {
+            if let Some(name) = &topic.name {
+                topic.topic_authorized_operations = caller.operations(ResourceKind::Topic, name);
+            }
+        }
     }
-    let brokers = state.brokers().filter(|it| node.hang_up.is_listed(it, now)).map(|broker| {
+    let listed = state.brokers().filter(|it| node.hang_up.is_listed(it, now));
+    let brokers = listed.filter_map(|it| lookup::address(&state, caller, it.id)).map(|it| {
         MetadataResponseBroker::default()
-            .with_node_id(broker.id.0.into())
-            .with_host(
-                broker.listeners[0].address.clone().map(|it| it.host).unwrap_or_default().into(),
-            )
-            .with_port(broker.listeners[0].address.as_ref().map_or(0, |it| it.port.into()))
-            .with_rack(state.rack(broker.id).map(|rack| rack.to_owned().into()))
+            .with_node_id(it.broker.0.into())
+            .with_host(it.host.into())
+            .with_port(it.port.into())
+            .with_rack(it.rack.map(Into::into))
     });
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(state.id().map(|id| id.to_string().into()))
-        .with_controller_id(controller(&state))
+        .with_controller_id(controller(&state, caller))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations =
+            caller.operations(ResourceKind::Cluster, CLUSTER_NAME);
     }
     response
 }
@@ -78,17 +85,29 @@ async fn await_verdict(node: &Node) {
 }
 
 /// Returns what to say of each topic that was to be made, should it not be in the state afterwards.
-async fn auto_create(node: &Node, asked: &[MetadataRequestTopic]) -> BTreeMap<String, Code> {
+async fn auto_create(
+    node: &Node,
+    caller: &Caller,
+    asked: &[MetadataRequestTopic],
+) -> BTreeMap<String, Code> {
     let state = node.state();
     let names = asked.iter().filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
     let missing: BTreeSet<_> = names
-        .filter(|name| state.topic_named(name).is_none() && check_topic_name(name).is_ok())
+        .filter(|name| {
+            state.topic_named(name).is_none() && check_topic_name(name).is_ok() && caller.sees(name)
+        })
         .collect();
     if missing.is_empty() || !ClusterSettings::resolve(state.spec()).auto_create_topics {
         return BTreeMap::new();
     }
-    let new = missing.iter().map(|&name| Ok(NewTopic { name: name.into(), ..NewTopic::default() }));
+    let new = missing.iter().map(|&name| {
+        caller.on_new_topic(name)?;
+        Ok(NewTopic { name: name.into(), ..NewTopic::default() })
+    });
     let outcomes = topics::request_creation(node, new.collect(), false, AUTO_CREATE_TIMEOUT).await;
+    for (name, outcome) in missing.iter().zip(&outcomes) {
+        caller.note_change(outcome, format_args!("created the topic {name:?}"));
+    }
     let codes = outcomes.into_iter().map(|outcome| match outcome.map_err(|failure| failure.code) {
         Ok(_) | Err(Code::TopicAlreadyExists | Code::RequestTimedOut) => Code::LeaderNotAvailable,
         Err(code) => code,
@@ -98,6 +117,7 @@ async fn auto_create(node: &Node, asked: &[MetadataRequestTopic]) -> BTreeMap<St
 
 fn describe_asked(
     node: &Arc<Node>,
+    caller: &Caller,
     state: &ClusterState,
     version: i16,
     asked: Vec<MetadataRequestTopic>,
@@ -109,31 +129,45 @@ fn describe_asked(
         let failed = MetadataResponseTopic::default().with_topic_id(topic_id);
         let (found, failed) = match name {
             _ if !topic_id.is_nil() && version >= FIRST_VERSION_WITH_LOOKUP_BY_ID => {
-                let found = state.topic(TopicId(topic_id.as_u128()));
-                (found.ok_or(Code::UnknownTopicId), failed.with_name(None))
+                let named = TopicRef::Id(TopicId(topic_id.as_u128()));
+                (
+                    lookup::allowed(state, caller, Operation::Describe, &named),
+                    failed.with_name(None),
+                )
             }
             Some(name) if topic_id.is_nil() => {
-                let found = state.topic_named(&name).ok_or_else(|| match check_topic_name(&name) {
-                    Ok(()) => {
-                        *not_created.get(name.as_str()).unwrap_or(&Code::UnknownTopicOrPartition)
-                    }
-                    Err(_) => Code::InvalidTopicException,
-                });
-                (found, failed.with_name(Some(name)))
+                let found =
+                    state.topic_named(&name).map(Arc::as_ref).ok_or_else(
+                        || match check_topic_name(&name) {
+                            Ok(()) => *not_created
+                                .get(name.as_str())
+                                .unwrap_or(&Code::UnknownTopicOrPartition),
+                            Err(_) => Code::InvalidTopicException,
+                        },
+                    );
+                (
+                    caller.on_topic(Operation::Describe, &name).and(found),
+                    failed.with_name(Some(name)),
+                )
             }
             name => (Err(Code::InvalidRequest), failed.with_name(Some(name.unwrap_or_default()))),
         };
         match found {
-            Ok(topic) => describe_topic(node, state, topic),
+            Ok(topic) => describe_topic(node, caller, state, topic),
             Err(code) => failed.with_error_code(code.code()),
         }
     });
     described.collect()
 }
 
-fn describe_topic(node: &Arc<Node>, state: &ClusterState, topic: &Topic) -> MetadataResponseTopic {
+fn describe_topic(
+    node: &Arc<Node>,
+    caller: &Caller,
+    state: &ClusterState,
+    topic: &Topic,
+) -> MetadataResponseTopic {
     let partitions =
-        topic.partitions_by_id().map(|(id, it)| describe_partition(node, state, id, it));
+        topic.partitions_by_id().map(|(id, it)| describe_partition(node, caller, state, id, it));
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.name.to_string().into())))
         .with_topic_id(Uuid::from_u128(topic.id.0))
@@ -143,6 +177,7 @@ fn describe_topic(node: &Arc<Node>, state: &ClusterState, topic: &Topic) -> Meta
 
 pub(super) fn describe_partition(
     node: &Arc<Node>,
+    caller: &Caller,
     state: &ClusterState,
     id: PartitionId,
     partition: &Partition,
@@ -153,7 +188,9 @@ pub(super) fn describe_partition(
             && node.contact.is_declared_lost()
             && node.replica(id).is_some_and(|it| it.with(node, |it| it.serving(None).is_err()))
     };
-    let leader = partition.leader.filter(|&leader| !is_cut_off(leader));
+    let has_address =
+        |id| state.broker(id).is_some_and(|it| state.address(it, &caller.listener.name).is_some());
+    let leader = partition.leader.filter(|&leader| !is_cut_off(leader) && has_address(leader));
     let to_kafka = |broker: BrokerId| kafka::BrokerId(broker.0);
     let offline = partition.brokers().filter(|&broker| !is_up(state, broker));
     MetadataResponsePartition::default()
@@ -167,8 +204,11 @@ pub(super) fn describe_partition(
 }
 
 /// Any broker passes admin requests on to the coordinator.
-pub(super) fn controller(state: &ClusterState) -> kafka::BrokerId {
-    let live = state.brokers().find(|broker| broker.status == BrokerStatus::Live);
+pub(super) fn controller(state: &ClusterState, caller: &Caller) -> kafka::BrokerId {
+    let live = state.brokers().find(|broker| {
+        broker.status == BrokerStatus::Live
+            && state.address(broker, &caller.listener.name).is_some()
+    });
     live.map_or(-1, |broker| broker.id.0).into()
 }
 

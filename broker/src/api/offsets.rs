@@ -16,11 +16,13 @@ use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
+use millrace_cluster::access::Operation;
 use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 use millrace_log::Search;
 use millrace_replica::{ReplicaError, Serving};
 use millrace_wire::request::TopicRef;
 
+use super::caller::Caller;
 use super::codes::Failure;
 use super::lookup;
 use crate::disk::Reader;
@@ -53,6 +55,7 @@ struct Listed {
 
 pub(super) async fn list(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
@@ -69,11 +72,17 @@ pub(super) async fn list(
     }
     let mut topics = Vec::new();
     for asked in request.topics.iter().filter(|it| !it.partitions.is_empty()) {
-        let topic = lookup::topic(&state, &TopicRef::Name(asked.name.clone()));
+        let topic = lookup::allowed(
+            &state,
+            caller,
+            Operation::Describe,
+            &TopicRef::Name(asked.name.clone()),
+        );
         let mut partitions = Vec::new();
         for partition in &asked.partitions {
             let index = partition.partition_index;
             let listed = match lookup::replica(node, topic, index) {
+                Err(code @ Code::TopicAuthorizationFailed) => Err(code.into()),
                 _ if mentions[&(&asked.name, index)] > 1 => Err(Code::InvalidRequest.into()),
                 Ok(hosted) => list_steadily(node, &hosted, terms, partition).await,
                 Err(code) => Err(code.into()),
@@ -166,11 +175,16 @@ fn listed_response(
 
 pub(super) fn epoch_ends(
     node: &Arc<Node>,
+    caller: &Caller,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
     let state = node.state();
     let topics = request.topics.into_iter().map(|asked| {
-        let topic = lookup::topic(&state, &TopicRef::Name(asked.topic.clone()));
+        let named = TopicRef::Name(asked.topic.clone());
+        let topic = match caller.may_on_cluster(Operation::ClusterAction) {
+            true => lookup::topic(&state, &named),
+            false => lookup::allowed(&state, caller, Operation::Describe, &named),
+        };
         let partitions = asked.partitions.iter().map(|partition| {
             let response = EpochEndOffset::default().with_partition(partition.partition);
             match epoch_end(node, lookup::replica(node, topic, partition.partition), partition) {

@@ -11,6 +11,7 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
     TopicProduceResponse,
 };
+use millrace_cluster::access::Operation;
 use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{Moment, Offset, Timestamp};
 use millrace_log::AppendError;
@@ -20,6 +21,7 @@ use millrace_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, Top
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
+use super::caller::Caller;
 use super::codes::Failure;
 use super::refusals::{Refusals, Sent};
 use super::transactions::writes::{FIRST_VERSION_THAT_ADDS, producer_of};
@@ -45,7 +47,10 @@ const TOLD_WITH_LOG_START: [Code; 6] = [
 
 /// A request whose batches are appended or refused, and may still wait for their replicas.
 #[derive(Debug)]
-pub(super) struct Produced(Vec<(TopicRef, Vec<(i32, Outcome)>)>);
+pub(super) struct Produced {
+    topics: Vec<(TopicRef, Vec<(i32, Outcome)>)>,
+    pub(super) throttle_ms: i32,
+}
 
 type Outcome = Result<Written, Failure>;
 
@@ -78,18 +83,22 @@ struct Admission {
 
 pub(super) async fn append(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: ProduceRequest,
     frame_bytes: usize,
     refusals: &mut Refusals,
 ) -> Produced {
-    let passes = super::transactions::writes::admit(node, version, &request).await;
+    let admitted = super::transactions::writes::admit(node, caller, version, &request).await;
+    let (denied, passes) = (admitted.as_ref().err().copied(), admitted.unwrap_or_default());
     let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
     let deadline = now + millis(request.timeout_ms);
     let terms = Terms { version, acks: request.acks, now, wall, deadline };
     let (mut topics, mut stored_bytes, mut last_yield) = (Vec::new(), 0, now);
     for ProduceTopic { topic: named, partitions } in request.topics {
-        let (topic, named) = (lookup::topic(&state, &named), lookup::detach(&named));
+        let topic =
+            denied.map_or_else(|| lookup::allowed(&state, caller, Operation::Write, &named), Err);
+        let named = lookup::detach(&named);
         let topic = topic.and_then(|it| {
             (!is_internal_topic(&it.name)).then_some(it).ok_or(Code::InvalidTopicException)
         });
@@ -118,7 +127,7 @@ pub(super) async fn append(
     if stored_bytes > 0 {
         node.tails.charge_rest_of_request(frame_bytes.saturating_sub(stored_bytes));
     }
-    Produced(topics)
+    Produced { topics, throttle_ms: 0 }
 }
 
 fn append_one(
@@ -195,17 +204,17 @@ fn append_one(
 
 impl Produced {
     pub(super) fn partition_count(&self) -> usize {
-        self.0.iter().map(|(_, partitions)| partitions.len()).sum()
+        self.topics.iter().map(|(_, partitions)| partitions.len()).sum()
     }
 
     pub(super) fn first_failure(&self) -> Option<Code> {
-        let mut outcomes = self.0.iter().flat_map(|(_, partitions)| partitions);
+        let mut outcomes = self.topics.iter().flat_map(|(_, partitions)| partitions);
         outcomes.find_map(|(_, outcome)| Some(outcome.as_ref().err()?.code))
     }
 
     /// Nothing is lost if the future is dropped. Replicas answer by the request's timeout.
     pub(super) async fn await_outcomes(&mut self) {
-        for (_, outcome) in self.0.iter_mut().flat_map(|(_, partitions)| partitions) {
+        for (_, outcome) in self.topics.iter_mut().flat_map(|(_, partitions)| partitions) {
             let Ok(written) = outcome else { continue };
             let Some(pending) = &mut written.pending else { continue };
             match pending.await.unwrap_or(Err(ReplicaError::NotLeader)) {
@@ -215,10 +224,15 @@ impl Produced {
         }
     }
 
-    pub(super) fn into_response(self, node: &Arc<Node>, version: i16) -> ProduceResponse {
+    pub(super) fn into_response(
+        self,
+        node: &Arc<Node>,
+        caller: &Caller,
+        version: i16,
+    ) -> ProduceResponse {
         let mut leaders = BTreeSet::new();
         let topics =
-            self.0.into_iter().filter(|(_, it)| !it.is_empty()).map(|(named, partitions)| {
+            self.topics.into_iter().filter(|(_, it)| !it.is_empty()).map(|(named, partitions)| {
                 let mut partitions: Vec<_> =
                     partitions.into_iter().map(partition_response).collect();
                 for partition in partitions.iter_mut().filter(|it| it.error_code != 0) {
@@ -248,9 +262,13 @@ impl Produced {
                     TopicRef::Id(id) => topic.with_topic_id(Uuid::from_u128(id.0)),
                 }
             });
-        let response = ProduceResponse::default().with_responses(topics.collect());
-        let endpoints =
-            leaders.into_iter().filter_map(|it| lookup::endpoint(&node.state(), it)).map(|it| {
+        let response = ProduceResponse::default()
+            .with_responses(topics.collect())
+            .with_throttle_time_ms(self.throttle_ms);
+        let endpoints = leaders
+            .into_iter()
+            .filter_map(|it| lookup::endpoint(&node.state(), caller, it))
+            .map(|it| {
                 NodeEndpoint::default()
                     .with_node_id(it.broker.0.into())
                     .with_host(it.host.into())

@@ -5,8 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
+use millrace_cluster::access::{Operation, ResourceKind};
 use millrace_transactions::Producer;
 
+use super::caller::Caller;
 use super::codes::Failure;
 use super::transactions;
 use crate::node::Node;
@@ -20,11 +22,20 @@ const MAX_IDS: usize = 100_000;
 /// A producer that asks again gets a new id, as in Kafka: only a transactional one keeps its own.
 pub(super) async fn issue(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
     let states_half_an_identity = (request.producer_id.0 == -1) != (request.producer_epoch == -1);
+    let is_writer =
+        caller.grants().is_none_or(|it| it.allow_any(Operation::Write, ResourceKind::Topic));
+    let admitted = match &request.transactional_id {
+        Some(id) => caller.on_transaction(Operation::Write, id),
+        None if is_writer => Ok(()),
+        None => caller.on_cluster(Operation::IdempotentWrite),
+    };
     let issued = match &request.transactional_id {
+        _ if let Err(code) = admitted => Err(code.into()),
         _ if states_half_an_identity => Err(Code::InvalidRequest.into()),
         Some(id) => match admit(node, id).await {
             Ok(()) => transactions::init(node, id, &request).await,

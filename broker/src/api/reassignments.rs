@@ -10,11 +10,13 @@ use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
+use millrace_cluster::access::Operation;
 use millrace_cluster::{BrokerId, PartitionId, Topic};
 use millrace_rpc::proto::ReassignRequest;
 use millrace_rpc::proto::new_topic::Replicas;
 use millrace_rpc::proto::reassign_request::Reassignment;
 
+use super::caller::Caller;
 use super::codes::error_of;
 use super::forward::forward;
 use super::{lookup, millis};
@@ -23,12 +25,15 @@ use crate::node::Node;
 
 pub(super) async fn alter(
     node: &Node,
+    caller: &Caller,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let (state, may_change_factor) = (node.state(), request.allow_replication_factor_change);
+    let admitted = caller.on_cluster(Operation::Alter);
     let all =
         request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)));
     let asked = all.map(|(topic, asked)| {
+        admitted?;
         let id = PartitionId {
             topic: lookup::named(&state, &topic.name)?.id,
             index: asked.partition_index,
@@ -46,6 +51,14 @@ pub(super) async fn alter(
         forward(node, asked.collect(), millis(request.timeout_ms), call).await.into_iter();
     let responses = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(outcomes.by_ref()).map(|(asked, outcome)| {
+            let target = asked.replicas.as_ref().map(|it| Vec::from_iter(it.iter().map(|id| id.0)));
+            caller.note_change(
+                &outcome,
+                format_args!(
+                    "reassigned partition {} of {:?} to {target:?}",
+                    asked.partition_index, &**topic.name
+                ),
+            );
             let (code, message) = error_of(&outcome);
             ReassignablePartitionResponse::default()
                 .with_partition_index(asked.partition_index)
@@ -57,15 +70,20 @@ pub(super) async fn alter(
             .with_name(topic.name)
     });
     AlterPartitionReassignmentsResponse::default()
-        .with_allow_replication_factor_change(may_change_factor)
+        .with_error_code(admitted.err().map_or(0, |it| it.code()))
+        .with_allow_replication_factor_change(may_change_factor || admitted.is_err())
         .with_error_message(None)
         .with_responses(responses.collect())
 }
 
 pub(super) fn list(
     node: &Node,
+    caller: &Caller,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
+    if let Err(code) = caller.on_cluster(Operation::Describe) {
+        return ListPartitionReassignmentsResponse::default().with_error_code(code.code());
+    }
     let state = node.state();
     let topics = match request.topics {
         None => {

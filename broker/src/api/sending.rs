@@ -5,9 +5,9 @@ use std::io;
 use bytes::Buf;
 use millrace_wire::response::Output;
 use tokio::io::AsyncWriteExt;
-use tokio::net::tcp::OwnedWriteHalf;
 
 use super::budget::{Budget, Share};
+use super::door::Writer;
 
 /// A fetch waits for its part of this before it reads.
 pub(super) const BUDGET_BYTES: usize = 256 << 20;
@@ -17,7 +17,9 @@ const MAX_OVERDRAWN_BYTES: usize = BUDGET_BYTES + BUDGET_BYTES / 2;
 const UNCOUNTED_BYTES: usize = 16 << 10;
 
 pub(super) struct Sending {
-    socket: OwnedWriteHalf,
+    socket: Writer,
+    /// TLS may hold back what it has taken.
+    is_flushed: bool,
     pub(super) output: Output,
     /// Held until all is sent, since a buffer is freed only whole.
     pub(super) share: Share,
@@ -34,8 +36,8 @@ pub(super) enum SendError {
 }
 
 impl Sending {
-    pub(super) fn new(socket: OwnedWriteHalf, budget: &Budget) -> Sending {
-        Sending { socket, output: Output::new(), share: budget.empty_share() }
+    pub(super) fn new(socket: Writer, budget: &Budget) -> Sending {
+        Sending { socket, is_flushed: true, output: Output::new(), share: budget.empty_share() }
     }
 
     /// Follows each answer that is added to the output.
@@ -51,18 +53,34 @@ impl Sending {
         Ok(())
     }
 
+    pub(super) fn has_unsent(&self) -> bool {
+        !self.output.is_empty() || !self.is_flushed
+    }
+
+    pub(super) async fn send_all(&mut self) -> Result<(), SendError> {
+        while self.has_unsent() {
+            self.send_some().await?;
+        }
+        Ok(())
+    }
+
     /// One write. Nothing is lost if the future is dropped.
     pub(super) async fn send_some(&mut self) -> Result<(), SendError> {
-        let sent_bytes = tokio::select! {
-            biased;
-            sent = self.socket.write_buf(&mut self.output) => sent?,
-            () = self.share.stalled() => return Err(SendError::Unread),
-        };
-        if self.output.is_empty() {
-            self.share.resize(0)
-        } else {
-            self.share.note_moved(sent_bytes)
+        if !self.output.is_empty() {
+            let sent_bytes = tokio::select! {
+                biased;
+                sent = self.socket.write_buf(&mut self.output) => sent?,
+                () = self.share.stalled() => return Err(SendError::Unread),
+            };
+            self.is_flushed = false;
+            if !self.output.is_empty() {
+                self.share.note_moved(sent_bytes);
+                return Ok(());
+            }
+            self.share.resize(0);
         }
+        self.socket.flush().await?;
+        self.is_flushed = true;
         Ok(())
     }
 }

@@ -10,10 +10,12 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
+use millrace_cluster::access::{Operation, ResourceKind};
 use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{BrokerId, ClusterState, Partition, PartitionId};
 use uuid::Uuid;
 
+use super::caller::Caller;
 use super::codes::error_of;
 use super::{lookup, metadata};
 use crate::node::Node;
@@ -23,6 +25,7 @@ const MAX_PAGE: i32 = 2000;
 
 pub(super) fn describe(
     node: &Arc<Node>,
+    caller: &Caller,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
     let (state, mut response) = (node.state(), DescribeTopicPartitionsResponse::default());
@@ -31,7 +34,7 @@ pub(super) fn describe(
             .with_name(Some(TopicName(name.to_owned().into())))
     };
     let names: BTreeSet<&str> = match request.topics.is_empty() {
-        true => state.topics().map(|topic| &*topic.name).collect(),
+        true => state.topics().map(|topic| &*topic.name).filter(|it| caller.sees(it)).collect(),
         false => request.topics.iter().map(|topic| topic.name.as_str()).collect(),
     };
     let (from_name, from_index) =
@@ -55,18 +58,22 @@ pub(super) fn describe(
         if room == 0 {
             return response.with_next_cursor(Some(cursor(name, 0)));
         }
+        if let Err(code) = caller.on_topic(Operation::Describe, name) {
+            response.topics.push(entry(name).with_error_code(code.code()));
+            continue;
+        }
         let found = lookup::validly_named(&state, name);
         let described = entry(name)
             .with_error_code(error_of(&found).0)
             .with_is_internal(is_internal_topic(name))
             .with_topic_id(Uuid::from_u128(found.as_ref().map_or(0, |topic| topic.id.0)))
-            .with_topic_authorized_operations(metadata::TOPIC_OPERATIONS);
+            .with_topic_authorized_operations(caller.operations(ResourceKind::Topic, name));
         let skipped = if name == from_name { from_index as usize } else { 0 };
         let mut rest = found.iter().flat_map(|topic| topic.partitions_by_id()).skip(skipped);
         let page: Vec<_> = rest
             .by_ref()
             .take(room)
-            .map(|(id, it)| describe_partition(node, &state, id, it))
+            .map(|(id, it)| describe_partition(node, caller, &state, id, it))
             .collect();
         room -= page.len();
         response.topics.push(described.with_partitions(page));
@@ -79,11 +86,12 @@ pub(super) fn describe(
 
 fn describe_partition(
     node: &Arc<Node>,
+    caller: &Caller,
     state: &ClusterState,
     id: PartitionId,
     partition: &Partition,
 ) -> DescribeTopicPartitionsResponsePartition {
-    let basics = metadata::describe_partition(node, state, id, partition);
+    let basics = metadata::describe_partition(node, caller, state, id, partition);
     let ids = |brokers: &[BrokerId]| Some(brokers.iter().map(|broker| broker.0.into()).collect());
     DescribeTopicPartitionsResponsePartition::default()
         .with_partition_index(id.index)

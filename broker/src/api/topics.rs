@@ -1,5 +1,6 @@
 //! CreateTopics and DeleteTopics, which the coordinator decides.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
@@ -11,23 +12,35 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
     CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
 };
+use millrace_cluster::access::{Operation, ResourceKind};
 use millrace_cluster::settings::describe_topic;
-use millrace_cluster::{ClusterState, Config, TopicId};
+use millrace_cluster::{ClusterState, Config, Topic, TopicId};
 use millrace_rpc::proto::{self, NewTopic, TopicResult, new_topic::Replicas};
 use millrace_wire::request::TopicRef;
 use uuid::Uuid;
 
+use super::caller::Caller;
 use super::codes::{Failure, error_of};
 use super::forward::{distinct, forward, repeated};
 use super::{configs, lookup, millis};
 use crate::control::Client;
 use crate::node::Node;
 
-pub(super) async fn create(node: &Node, request: CreateTopicsRequest) -> CreateTopicsResponse {
+pub(super) async fn create(
+    node: &Node,
+    caller: &Caller,
+    request: CreateTopicsRequest,
+) -> CreateTopicsResponse {
     let (mut names, mut asked) = (Vec::new(), Vec::new());
     for (topic, is_repeated) in distinct(request.topics, |topic| topic.name.clone()) {
         names.push(topic.name.clone());
-        asked.push(if is_repeated { Err(repeated()) } else { new_topic(topic) });
+        asked.push(match is_repeated {
+            true => Err(repeated()),
+            false => caller
+                .on_new_topic(&topic.name)
+                .map_err(Failure::from)
+                .and_then(|()| new_topic(topic)),
+        });
     }
     let configs: Vec<_> =
         asked.iter().map(|it| it.as_ref().ok().map(|it| it.config.clone())).collect();
@@ -35,11 +48,19 @@ pub(super) async fn create(node: &Node, request: CreateTopicsRequest) -> CreateT
     let outcomes = request_creation(node, asked, request.validate_only, timeout).await;
     let state = node.state();
     let results = names.into_iter().zip(configs).zip(outcomes).map(|((name, config), outcome)| {
+        if !request.validate_only {
+            caller.note_change(&outcome, format_args!("created the topic {:?}", &**name));
+        }
+        let is_hidden = !caller.may(Operation::DescribeConfigs, ResourceKind::Topic, &name);
         let result = CreatableTopicResult::default().with_name(name);
         match outcome {
+            Ok(made) if is_hidden => result
+                .with_error_message(None)
+                .with_topic_id(id_of(&made))
+                .with_topic_config_error_code(Code::TopicAuthorizationFailed.code()),
             Ok(made) => result
                 .with_error_message(None)
-                .with_topic_id(Uuid::from_u128(made.id.map_or(0, |id| TopicId::from(id).0)))
+                .with_topic_id(id_of(&made))
                 .with_num_partitions(made.partitions)
                 .with_replication_factor(made.replication_factor as i16)
                 .with_configs(Some(describe_config(&state, &config.unwrap_or_default(), &made))),
@@ -50,6 +71,10 @@ pub(super) async fn create(node: &Node, request: CreateTopicsRequest) -> CreateT
         }
     });
     CreateTopicsResponse::default().with_topics(results.collect())
+}
+
+fn id_of(made: &TopicResult) -> Uuid {
+    Uuid::from_u128(made.id.map_or(0, |id| TopicId::from(id).0))
 }
 
 fn new_topic(topic: CreatableTopic) -> Result<NewTopic, Failure> {
@@ -101,22 +126,31 @@ pub(super) async fn request_creation(
     forward(node, asked, timeout, call).await
 }
 
-pub(super) async fn delete(node: &Node, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+pub(super) async fn delete(
+    node: &Node,
+    caller: &Caller,
+    request: DeleteTopicsRequest,
+) -> DeleteTopicsResponse {
     let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
     let either = request.topics.into_iter().map(|topic| (topic.name, topic.topic_id));
     let state = node.state();
     let (mut results, mut asked) = (Vec::new(), Vec::new());
     for ((name, id), is_repeated) in distinct(by_name.chain(either).collect(), Clone::clone) {
-        let find = |named| lookup::topic(&state, &named).map_err(Failure::from);
+        let find = |named| deletable(&state, caller, &named).map_err(Failure::from);
         let found = match (name.clone(), id.is_nil()) {
             _ if is_repeated => Err(repeated()),
             (Some(name), true) => find(TopicRef::Name(name)),
             (None, false) => find(TopicRef::Id(TopicId(id.as_u128()))),
             _ => Err(Failure::new(Code::InvalidRequest, "give either a topic's name or its id")),
         };
-        let (name, id) = found.as_ref().map_or((name, id), |topic| {
-            (Some(TopicName(topic.name.to_string().into())), Uuid::from_u128(topic.id.0))
-        });
+        // One who may see a topic is told its name, even if it may not be deleted.
+        let seen = state
+            .topic(TopicId(id.as_u128()))
+            .filter(|it| name.is_none() && !is_repeated && caller.sees(&it.name));
+        let (name, id) =
+            found.as_ref().ok().copied().or(seen.map(Arc::as_ref)).map_or((name, id), |topic| {
+                (Some(TopicName(topic.name.to_string().into())), Uuid::from_u128(topic.id.0))
+            });
         results.push(DeletableTopicResult::default().with_name(name).with_topic_id(id));
         asked.push(found.map(|topic| topic.id.into()));
     }
@@ -125,7 +159,22 @@ pub(super) async fn delete(node: &Node, request: DeleteTopicsRequest) -> DeleteT
     };
     let outcomes = forward(node, asked, millis(request.timeout_ms), call).await;
     for (result, outcome) in results.iter_mut().zip(outcomes) {
+        let name = result.name.as_deref().map_or("", |name| name.as_str());
+        caller.note_change(&outcome, format_args!("deleted the topic {name:?}"));
         (result.error_code, result.error_message) = error_of(&outcome);
     }
     DeleteTopicsResponse::default().with_responses(results)
+}
+
+fn deletable<'a>(
+    state: &'a ClusterState,
+    caller: &Caller,
+    named: &TopicRef,
+) -> Result<&'a Topic, Code> {
+    if caller.may_on_cluster(Operation::Delete) {
+        return lookup::topic(state, named);
+    } else if let TopicRef::Name(_) = named {
+        lookup::allowed(state, caller, Operation::Describe, named)?;
+    }
+    lookup::allowed(state, caller, Operation::Delete, named)
 }

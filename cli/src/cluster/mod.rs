@@ -1,5 +1,6 @@
 //! `millrace cluster`: asks a coordinator what the operator would.
 
+mod password;
 mod recover;
 mod status;
 
@@ -33,16 +34,29 @@ enum Command {
         #[command(flatten)]
         flags: Flags,
     },
+    /// Make a SCRAM user, or change its password, which is read from standard input
+    SetPassword {
+        #[arg(value_name = "USER", value_parser = values::user_name)]
+        user: String,
+        #[command(flatten)]
+        target: Target,
+    },
 }
 
 #[derive(Debug, clap::Args)]
 struct Flags {
-    /// Where the coordinator listens. May be repeated
-    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_port, required = true)]
-    coordinator: Vec<HostPort>,
+    #[command(flatten)]
+    target: Target,
     /// How to print the status
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: status::Format,
+}
+
+#[derive(Debug, clap::Args)]
+struct Target {
+    /// Where the coordinator listens. May be repeated
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_port, required = true)]
+    coordinator: Vec<HostPort>,
     #[command(flatten)]
     tls: TlsFlags,
 }
@@ -51,14 +65,22 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     let (recovery, flags) = match arguments.command {
         Command::Status(flags) => (None, flags),
         Command::Recover { arguments, flags } => (Some(arguments), flags),
+        Command::SetPassword { user, target } => return password::set(user, &target.link()?).await,
     };
-    let exposed = (!flags.coordinator.iter().all(HostPort::is_loopback)).then_some("--coordinator");
-    let seeds = flags.coordinator.iter().map(HostPort::joined).collect();
-    let link = Link(Coordinators::new(seeds, flags.tls.security(Role::Operator, exposed)?));
+    let link = flags.target.link()?;
     if let Some(arguments) = recovery {
         recover::run(arguments, &link, &stop).await?;
     }
     status::print(&link.describe().await?, flags.output)
+}
+
+impl Target {
+    fn link(&self) -> Result<Link, Failure> {
+        let exposed =
+            (!self.coordinator.iter().all(HostPort::is_loopback)).then_some("--coordinator");
+        let seeds = self.coordinator.iter().map(HostPort::joined).collect();
+        Ok(Link(Coordinators::new(seeds, self.tls.security(Role::Operator, exposed)?)))
+    }
 }
 
 struct Link(Coordinators);

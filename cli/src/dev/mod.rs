@@ -7,7 +7,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use millrace_broker::Broker;
+use millrace_broker::{Advertise, Broker, ListenerOptions};
 use millrace_cluster::BrokerId;
 use millrace_coordinator::{Coordinator, DEFAULT_HEALTH_CHECK_INTERVAL, FileStore, Store};
 use millrace_crds::manifest;
@@ -125,9 +125,8 @@ fn open_broker(
     let options = millrace_broker::Options {
         id,
         coordinators: seeds.to_vec(),
-        listen: loopback(port),
+        listeners: vec![ListenerOptions::plain(loopback(port), Advertise::Bound)],
         peer_listen: loopback(0),
-        advertise: None,
         data_dir: folder.join(format!("broker-{id}")),
         rack: None,
         metrics_listen: None,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
@@ -16,7 +16,8 @@ use tower::ServiceExt;
 use crate::lobby::Ticket;
 use crate::role::Roles;
 use crate::{
-    FRAME_BYTES, GrpcService, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Security, WINDOW_BYTES,
+    FRAME_BYTES, GrpcService, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Security, TLS_READ_BYTES,
+    WINDOW_BYTES,
 };
 
 const MAX_STREAMS: u32 = 1024;
@@ -32,6 +33,7 @@ pub(crate) async fn serve(
         return serve_http2(stream, ticket, Roles::ALL, service).await;
     };
     let peer = stream.peer_addr().ok().map(tracing::field::display);
+    let stream = BufReader::with_capacity(TLS_READ_BYTES, stream);
     match ticket.during(TlsAcceptor::from(tls.server).accept(stream)).await {
         Some(Ok(stream)) => {
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
+use tokio::io::BufReader;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -52,7 +53,7 @@ async fn connect(
     peer: Role,
     lane: Lane,
     security: Security,
-) -> io::Result<Either<TcpStream, tokio_rustls::client::TlsStream<TcpStream>>> {
+) -> io::Result<Either<TcpStream, tokio_rustls::client::TlsStream<BufReader<TcpStream>>>> {
     let timed_out =
         |step| move |_| io::Error::new(ErrorKind::TimedOut, format!("{step} timed out"));
     let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect(address));
@@ -62,6 +63,7 @@ async fn connect(
         stream.write_u8(CHECK_LANE_MARK).await?;
     }
     let Some(tls) = security.tls() else { return Ok(Either::Left(stream)) };
+    let stream = BufReader::with_capacity(crate::TLS_READ_BYTES, stream);
     let handshake = TlsConnector::from(tls.client).connect(peer.server_name(), stream);
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await;
     stream.map_err(timed_out("the TLS handshake"))?.map(Either::Right)

@@ -11,8 +11,10 @@ mod dial;
 mod framing;
 mod listener;
 mod lobby;
+pub mod pem;
 pub mod probe;
 mod random;
+mod renewed;
 pub mod replication;
 mod role;
 mod security;
@@ -32,7 +34,9 @@ pub use coordinators::{Coordinators, standby};
 pub use dial::{dial, explain, is_refused, resolve};
 pub use framing::Inbound;
 pub use listener::{GrpcService, Listener};
+pub use lobby::{Lobby, Ticket};
 pub use random::{random_u64, random_u128};
+pub use renewed::Renewed;
 pub use role::{Role, authorize};
 pub use security::{Security, SecurityError};
 
@@ -43,6 +47,9 @@ pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 // With HTTP/2's defaults, streaming records costs three times the CPU.
 const FRAME_BYTES: u32 = 4 << 20;
 const WINDOW_BYTES: u32 = 16 << 20;
+
+/// For a buffer under TLS: rustls itself asks a socket for 4 KiB at a time.
+pub const TLS_READ_BYTES: usize = 32 << 10;
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(2);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);

@@ -3,39 +3,48 @@
 use std::collections::VecDeque;
 
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Duration, Instant, timeout_at};
 
-use crate::HANDSHAKE_TIMEOUT;
-
-const CAPACITY: usize = 256;
-
-/// When it is full the oldest leaves, so silent connections cannot keep a health check out.
-#[derive(Default)]
-pub(crate) struct Lobby {
+/// When it is full the oldest leaves, so silent connections cannot keep a wanted one out.
+#[derive(Debug)]
+pub struct Lobby {
     waiting: VecDeque<oneshot::Sender<()>>,
+    capacity: usize,
+    patience: Duration,
+}
+
+impl Default for Lobby {
+    fn default() -> Lobby {
+        Lobby::new(256, crate::HANDSHAKE_TIMEOUT)
+    }
 }
 
 impl Lobby {
-    pub(crate) fn enter(&mut self) -> Ticket {
+    pub fn new(capacity: usize, patience: Duration) -> Lobby {
+        Lobby { waiting: VecDeque::new(), capacity, patience }
+    }
+
+    pub fn enter(&mut self) -> Ticket {
         self.waiting.retain(|ticket| !ticket.is_closed());
-        if self.waiting.len() == CAPACITY {
+        if self.waiting.len() >= self.capacity {
             self.waiting.pop_front();
         }
         let (sender, evicted) = oneshot::channel();
         self.waiting.push_back(sender);
-        Ticket { evicted, deadline: Instant::now() + HANDSHAKE_TIMEOUT }
+        Ticket { evicted, deadline: Instant::now() + self.patience }
     }
 }
 
 /// A place in the lobby, given up when dropped.
-pub(crate) struct Ticket {
+#[derive(Debug)]
+pub struct Ticket {
     evicted: oneshot::Receiver<()>,
     deadline: Instant,
 }
 
 impl Ticket {
     /// `None` if the time runs out or the place is needed first; the ticket is then spent.
-    pub(crate) async fn during<T>(&mut self, step: impl Future<Output = T>) -> Option<T> {
+    pub async fn during<T>(&mut self, step: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             done = step => Some(done),

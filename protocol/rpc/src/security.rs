@@ -2,19 +2,17 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
-use parking_lot::Mutex;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::pki_types::UnixTime;
 use rustls::server::WebPkiClientVerifier;
-use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
+use rustls::{CertificateError, ClientConfig, ServerConfig};
 
+use crate::Renewed;
+use crate::pem::{self, CERTIFICATE, KEY, bad_key, invalid};
 use crate::role::{Role, Roles};
 
 const CA: &str = "ca.crt";
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
 
 /// What a process trusts, and how it proves its own role.
 #[derive(Clone)]
@@ -24,7 +22,7 @@ pub struct Security(Source);
 enum Source {
     Insecure,
     Fixed(Tls),
-    Folder(Arc<Folder>),
+    Folder(Arc<Renewed<Tls>>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,13 +39,10 @@ impl Security {
         Security(Source::Insecure)
     }
 
-    /// Reads `ca.crt`, `tls.crt` and `tls.key`, now and for each new connection. While they are
-    /// unusable, as in the middle of a renewal, the last good ones serve.
+    /// Reads `ca.crt`, `tls.crt` and `tls.key`, now and for each new connection.
     pub fn from_dir(folder: impl AsRef<Path>) -> Result<Security, SecurityError> {
-        let path = folder.as_ref().to_owned();
-        let pems = read(&path)?;
-        let good = Mutex::new(LastGood { tls: Tls::new(&pems)?, pems, warned: false });
-        Ok(Security(Source::Folder(Arc::new(Folder { path, good }))))
+        let paths = [CA, CERTIFICATE, KEY].map(|name| folder.as_ref().join(name));
+        Ok(Security(Source::Folder(Arc::new(Renewed::read(paths.into(), Tls::new)?))))
     }
 
     /// `ca` may hold several certificates, and `certificate` a chain.
@@ -80,52 +75,9 @@ impl fmt::Debug for Security {
         match &self.0 {
             Source::Insecure => f.write_str("Security(insecure)"),
             Source::Fixed(_) => f.write_str("Security(mutual TLS)"),
-            Source::Folder(folder) => write!(f, "Security(mutual TLS from {:?})", folder.path),
+            Source::Folder(folder) => write!(f, "Security(mutual TLS from {folder:?})"),
         }
     }
-}
-
-/// The CA, the certificate and the key.
-type Pems = [Vec<u8>; 3];
-
-struct Folder {
-    path: PathBuf,
-    good: Mutex<LastGood>,
-}
-
-struct LastGood {
-    pems: Pems,
-    tls: Tls,
-    warned: bool,
-}
-
-impl Folder {
-    /// Compares contents, which cost less to read than a handshake does: a Secret's files change
-    /// by a swapped symlink, and their times prove nothing.
-    fn current(&self) -> Tls {
-        let pems = read(&self.path);
-        let mut good = self.good.lock();
-        let reloaded = pems.and_then(|pems| {
-            if pems != good.pems {
-                (good.tls, good.pems) = (Tls::new(&pems)?, pems);
-                tracing::info!(folder = ?self.path, "loaded new certificates");
-            }
-            Ok(())
-        });
-        if let (Err(error), false) = (&reloaded, good.warned) {
-            tracing::warn!(folder = ?self.path, "keeping the previous certificates: {error}");
-        }
-        good.warned = reloaded.is_err();
-        good.tls.clone()
-    }
-}
-
-fn read(folder: &Path) -> Result<Pems, SecurityError> {
-    let read = |name| {
-        let path = folder.join(name);
-        fs::read(&path).map_err(|cause| SecurityError::Read { path, cause })
-    };
-    Ok([read(CA)?, read(CERTIFICATE)?, read(KEY)?])
 }
 
 #[derive(Clone)]
@@ -136,17 +88,10 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    fn new([ca, certificate, key]: &Pems) -> Result<Tls, SecurityError> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut roots = RootCertStore::empty();
-        for root in certificates(CA, ca)? {
-            roots.add(root).map_err(|error| invalid(CA, error))?;
-        }
-        let roots = Arc::new(roots);
-        let chain = certificates(CERTIFICATE, certificate)?;
-        let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| invalid(KEY, "it holds no private key in PEM form"))?;
+    fn new(pems: &[Vec<u8>]) -> Result<Tls, SecurityError> {
+        let [ca, certificate, key] = pems else { unreachable!("there are three files") };
+        let (provider, roots) = (pem::provider(), pem::roots(CA, ca)?);
+        let (chain, key) = (pem::certificates(CERTIFICATE, certificate)?, pem::key(key)?);
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
         let verifier = verifier.build().map_err(|error| invalid(CA, error))?;
 
@@ -165,12 +110,6 @@ impl Tls {
             return Err(invalid(CERTIFICATE, format!("its DNS names include none of {names}")));
         }
 
-        let bad_key = |error| match error {
-            rustls::Error::InconsistentKeys(_) => {
-                invalid(KEY, format!("it is not the key of {CERTIFICATE}"))
-            }
-            other => invalid(KEY, other),
-        };
         let mut server = ServerConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])
             .expect("ring supports TLS 1.3")
@@ -189,19 +128,4 @@ impl Tls {
         client.alpn_protocols = server.alpn_protocols.clone();
         Ok(Tls { client: Arc::new(client), server: Arc::new(server), roles })
     }
-}
-
-/// At least one.
-fn certificates(
-    file: &'static str,
-    pem: &[u8],
-) -> Result<Vec<CertificateDer<'static>>, SecurityError> {
-    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
-        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        _ => Err(invalid(file, "it holds no certificate in PEM form")),
-    }
-}
-
-fn invalid(file: &'static str, reason: impl ToString) -> SecurityError {
-    SecurityError::Invalid { file, reason: reason.to_string() }
 }

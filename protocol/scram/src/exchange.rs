@@ -70,14 +70,6 @@ impl Greeting {
 }
 
 impl Challenge {
-    pub fn user(&self) -> &str {
-        &self.greeting.user
-    }
-
-    pub fn credential(&self) -> (Mechanism, &Credential) {
-        (self.mechanism, &self.credential)
-    }
-
     pub fn message(&self) -> &str {
         &self.message
     }

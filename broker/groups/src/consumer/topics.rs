@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use millrace_cluster::access::{Grants, Operation, ResourceKind};
 use millrace_cluster::{ClusterState, Position, Topic, TopicId};
 use regex::bytes::{Regex, RegexBuilder};
 
@@ -16,11 +17,21 @@ pub(super) struct Topics {
     pub(super) hash: i64,
     seen: Option<Position>,
     matches: BTreeMap<String, BTreeSet<TopicId>>,
+    /// Of the member that spoke last.
+    grants: Option<Grants>,
 }
 
 impl Topics {
     pub(super) fn with_hash(hash: i64) -> Topics {
         Topics { hash, ..Topics::default() }
+    }
+
+    /// As in Kafka, a regular expression matches only what the member who has it resolved may describe.
+    pub(super) fn see_with(&mut self, grants: Option<Grants>) {
+        if self.grants.is_some() != grants.is_some() {
+            self.seen = None;
+        }
+        self.grants = grants;
     }
 
     /// Returns whether the hash has changed.
@@ -37,8 +48,15 @@ impl Topics {
         let mut known = std::mem::take(&mut self.matches);
         for regex in regexes(profiles.clone()) {
             let matched = known.remove(regex).filter(|_| is_same_state);
-            let matched =
-                matched.unwrap_or_else(|| matching(state, regex).map(|it| it.id).collect());
+            let is_visible = |topic: &&Topic| {
+                let grants = self.grants.as_ref();
+                grants.is_none_or(|it| {
+                    it.allow(Operation::Describe, ResourceKind::Topic, &topic.name)
+                })
+            };
+            let matched = matched.unwrap_or_else(|| {
+                matching(state, regex).filter(is_visible).map(|it| it.id).collect()
+            });
             self.matches.insert(regex.to_owned(), matched);
         }
         let named = profiles.flat_map(|it| &it.topics).filter_map(|name| state.topic_named(name));

@@ -131,8 +131,11 @@ impl Cursor {
     fn fail(&mut self, code: Code) {
         (self.hosted, self.fetched) = (None, FetchedPartition::failed(self.fetched.index, code));
         // As in Kafka.
-        let is_unknown = matches!(code, Code::UnknownTopicOrPartition | Code::UnknownTopicId);
-        self.fetched.aborted = is_unknown.then(Vec::new);
+        let is_unread = matches!(
+            code,
+            Code::UnknownTopicOrPartition | Code::UnknownTopicId | Code::TopicAuthorizationFailed
+        );
+        self.fetched.aborted = is_unread.then(Vec::new);
     }
 
     /// Notes the partition's offsets, and reserves the memory for a read.

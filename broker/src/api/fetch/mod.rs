@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
+use millrace_cluster::access::Operation;
 use millrace_cluster::settings::ClusterSettings;
 use millrace_cluster::{BrokerId, ClusterState, TopicId};
 use millrace_wire::request::TopicRef;
@@ -20,6 +21,8 @@ use tokio::time::{Instant, sleep_until};
 pub(super) use session::Budget;
 
 use super::budget::Share;
+use super::caller::Caller;
+use super::dispatch::Call;
 use super::{lookup, millis};
 use crate::node::Node;
 use cursor::{Cursor, Tally};
@@ -56,45 +59,55 @@ impl Fetcher {
     /// Waits for `min_bytes` until the request's deadline, or until `give_up`.
     pub(super) async fn fetch(
         &mut self,
-        node: &Arc<Node>,
-        version: i16,
+        call: Call<'_>,
         request: FetchRequest,
         shares: Shares<'_>,
         give_up: impl Future<Output = ()>,
     ) -> FetchResponse {
+        let version = call.head.version;
         let mut session = match Session::resume(&mut self.session, &self.budget, version, &request)
         {
             Ok(session) => session,
             Err(code) => return FetchResponse { error: Some(code), ..FetchResponse::default() },
         };
-        let fetched = self.gather(node, version, request, &session.wanted, shares, give_up).await;
-        let mut response = respond(node, session.sift(fetched));
+        let fetched = self.gather(call, request, &session.wanted, shares, give_up).await;
+        let mut response = respond(call.node, call.caller, session.sift(fetched));
         if let Some(id) = session.id() {
             (response.session_id, self.session) = (id, Some(session));
         }
         response
     }
 
-    async fn gather(
+    async fn gather<'w>(
         &self,
-        node: &Arc<Node>,
-        version: i16,
+        Call { node, head, caller }: Call<'_>,
         request: FetchRequest,
-        wanted: &[Wanted],
+        wanted: &'w [Wanted],
         mut shares: Shares<'_>,
         give_up: impl Future<Output = ()>,
     ) -> Vec<FetchedPartition> {
         let (start, max_wait) = (Instant::now(), millis(request.max_wait_ms).min(MAX_WAIT));
         let (min_bytes, max_bytes) = (size(request.min_bytes), size(request.max_bytes));
         let state = node.state();
-        let open = |Wanted { topic, asked, .. }: &Wanted| {
-            let hosted = lookup::replica(node, lookup::topic(&state, topic), asked.partition);
+        // Brokers do not fetch this way, but tools pose as them, and need the right that Kafka asks.
+        let is_replica = request.replica_id.0.max(request.replica_state.replica_id.0) >= 0;
+        let as_replica = is_replica.then(|| caller.on_cluster(Operation::ClusterAction));
+        let mut last = None;
+        let open = |Wanted { topic, asked, .. }: &'w Wanted| {
+            let known = last.filter(|&(named, _)| named == topic).map(|(_, found)| found);
+            let found = known.unwrap_or_else(|| match as_replica {
+                None => lookup::allowed(&state, caller, Operation::Read, topic),
+                Some(Ok(())) => lookup::topic(&state, topic),
+                Some(Err(_)) => Err(Code::TopicAuthorizationFailed),
+            });
+            last = Some((topic, found));
+            let hosted = lookup::replica(node, found, asked.partition);
             Cursor::new(hosted, asked, request.isolation_level == READ_COMMITTED)
         };
         let mut cursors: Vec<Cursor> = wanted.iter().map(open).collect();
         let mut tally = Tally {
-            version,
-            nearer: nearer_brokers(node, &state, &request.rack_id),
+            version: head.version,
+            nearer: nearer_brokers(node, caller, &state, &request.rack_id),
             size_bytes: 0,
             planned_bytes: 0,
             max_bytes: 0,
@@ -145,17 +158,22 @@ impl Fetcher {
 }
 
 /// The brokers in the client's rack, unless this is one of them (KIP-392).
-fn nearer_brokers(node: &Node, state: &ClusterState, rack: &str) -> Vec<BrokerId> {
+fn nearer_brokers(node: &Node, caller: &Caller, state: &ClusterState, rack: &str) -> Vec<BrokerId> {
     if rack.is_empty()
         || state.rack(node.id) == Some(rack)
         || !ClusterSettings::resolve(state.spec()).reads_by_rack
     {
         return Vec::new();
     }
-    state.brokers().map(|broker| broker.id).filter(|&id| state.rack(id) == Some(rack)).collect()
+    let reachable = state.brokers().filter(|it| state.address(it, &caller.listener.name).is_some());
+    reachable.map(|broker| broker.id).filter(|&id| state.rack(id) == Some(rack)).collect()
 }
 
-fn respond(node: &Node, partitions: Vec<(TopicRef, FetchedPartition)>) -> FetchResponse {
+fn respond(
+    node: &Node,
+    caller: &Caller,
+    partitions: Vec<(TopicRef, FetchedPartition)>,
+) -> FetchResponse {
     let (state, mut leaders) = (node.state(), BTreeSet::new());
     let mut topics = Vec::<FetchedTopic>::new();
     for (named, mut partition) in partitions {
@@ -172,7 +190,8 @@ fn respond(node: &Node, partitions: Vec<(TopicRef, FetchedPartition)>) -> FetchR
             None => topics.push(FetchedTopic { name, id, partitions: vec![partition] }),
         }
     }
-    let endpoints = leaders.into_iter().filter_map(|it| lookup::endpoint(&state, it)).collect();
+    let endpoints =
+        leaders.into_iter().filter_map(|it| lookup::endpoint(&state, caller, it)).collect();
     FetchResponse { topics, endpoints, ..FetchResponse::default() }
 }
 

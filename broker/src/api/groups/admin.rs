@@ -12,8 +12,10 @@ use kafka_protocol::messages::{
     GroupId, ListGroupsRequest, ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use millrace_cluster::access::{Operation, ResourceKind};
 
 use super::{ask, operations};
+use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::forward::distinct;
 use crate::node::Node;
@@ -24,12 +26,17 @@ const FIRST_VERSION_WITH_NOT_FOUND: i16 = 6;
 
 pub(in crate::api) async fn describe(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: DescribeGroupsRequest,
 ) -> DescribeGroupsResponse {
     let mut groups = Vec::new();
     for (id, _) in distinct(request.groups, Clone::clone) {
-        let found = ask(node, &id, Access::Any, |shard, _| shard.describe_classic(&id)).await;
+        let found = async {
+            caller.on_group(Operation::Describe, &id)?;
+            ask(node, &id, Access::Any, |shard, _| shard.describe_classic(&id)).await
+        }
+        .await;
         let mut group = DescribedGroup::default().with_group_id(id);
         let is_absent = found.as_ref().is_err_and(|it| it.code == Code::GroupIdNotFound);
         match error_of(&found) {
@@ -39,7 +46,8 @@ pub(in crate::api) async fn describe(
             (code, _) => group.error_code = if is_absent { 0 } else { code },
         }
         if group.error_code == 0 {
-            group.authorized_operations = operations(request.include_authorized_operations);
+            group.authorized_operations =
+                operations(caller, &group.group_id, request.include_authorized_operations);
         }
         let Ok(found) = found else {
             groups.push(group.with_group_state(if is_absent { "Dead" } else { "" }.into()));
@@ -65,6 +73,7 @@ pub(in crate::api) async fn describe(
 
 pub(in crate::api) async fn list(
     node: &Arc<Node>,
+    caller: &Caller,
     request: ListGroupsRequest,
 ) -> ListGroupsResponse {
     let filter = |words: &[StrBytes]| {
@@ -84,6 +93,9 @@ pub(in crate::api) async fn list(
             }
         }
     }
+    if !caller.may_on_cluster(Operation::Describe) {
+        groups.retain(|it| caller.may(Operation::Describe, ResourceKind::Group, &it.id));
+    }
     let groups = groups.into_iter().map(|group| {
         ListedGroup::default()
             .with_group_id(GroupId(group.id.into()))
@@ -96,12 +108,17 @@ pub(in crate::api) async fn list(
 
 pub(in crate::api) async fn delete(
     node: &Arc<Node>,
+    caller: &Caller,
     request: DeleteGroupsRequest,
 ) -> DeleteGroupsResponse {
     let mut results = Vec::new();
     for (id, _) in distinct(request.groups_names, Clone::clone) {
-        let outcome =
-            ask(node, &id, Access::Write, |shard, around| shard.handle_delete(&id, around)).await;
+        let outcome = async {
+            caller.on_group(Operation::Delete, &id)?;
+            ask(node, &id, Access::Write, |shard, around| shard.handle_delete(&id, around)).await
+        }
+        .await;
+        caller.note_change(&outcome, format_args!("deleted the group {:?}", &**id));
         results.push(
             DeletableGroupResult::default().with_group_id(id).with_error_code(error_of(&outcome).0),
         );

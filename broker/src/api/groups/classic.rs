@@ -10,10 +10,12 @@ use kafka_protocol::messages::{
     HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
     LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
+use millrace_cluster::access::Operation;
 use millrace_cluster::settings::ClusterSettings;
 use millrace_groups::{Answer, GroupError, Join, Joined, Protocol, Sender, Sync};
 
 use super::{ask, check_id, code_of_part, nonce, owned};
+use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::dispatch::Call;
 use crate::api::millis;
@@ -55,6 +57,14 @@ pub(in crate::api) async fn join(
     let group = &request.group_id.to_string();
     // It keeps its frame in memory, which no budget counts during the wait.
     drop(request);
+    let failed = |code: i16| {
+        JoinGroupResponse::default()
+            .with_error_code(code)
+            .with_protocol_name((version < FIRST_JOIN_WITH_NULL_PROTOCOL).then(Default::default))
+    };
+    if let Err(code) = call.caller.on_group(Operation::Read, group) {
+        return failed(code.code());
+    }
     let answer = match join.check(group, &ClusterSettings::resolve(node.state().spec()).groups) {
         Err(error) => Ok(Answer::Join(join.member, Err(error))),
         Ok(()) => {
@@ -73,14 +83,10 @@ pub(in crate::api) async fn join(
         Ok(Answer::Sync(_)) => unreachable!("each kind of request has its own kind of answer"),
         Err(cause) => (String::new(), Err(cause.into())),
     };
-    let response = JoinGroupResponse::default()
-        .with_member_id(member.into())
-        .with_error_code(error_of(&joined).0);
     let Ok(Joined { generation, protocol_type, protocol, leader, members, skip_assignment }) =
         joined
     else {
-        return response
-            .with_protocol_name((version < FIRST_JOIN_WITH_NULL_PROTOCOL).then(Default::default));
+        return failed(error_of(&joined).0).with_member_id(member.into());
     };
     let members = members.into_iter().map(|(id, instance, metadata)| {
         JoinGroupResponseMember::default()
@@ -88,7 +94,8 @@ pub(in crate::api) async fn join(
             .with_group_instance_id(instance.map(Into::into))
             .with_metadata(metadata)
     });
-    response
+    JoinGroupResponse::default()
+        .with_member_id(member.into())
         .with_generation_id(generation)
         .with_protocol_type(Some(protocol_type.into()))
         .with_protocol_name(Some(protocol.into()))
@@ -99,6 +106,7 @@ pub(in crate::api) async fn join(
 
 pub(in crate::api) async fn sync(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: SyncGroupRequest,
     hung_up: impl Future<Output = ()>,
@@ -125,6 +133,7 @@ pub(in crate::api) async fn sync(
         {
             return Err(GroupError::InconsistentProtocol.into());
         }
+        caller.on_group(Operation::Read, group)?;
         check_id(group)?;
         let seat = seat_of::<Groups>(node, group)?;
         let asking = seat.ask_and_wait(node, |shard, waiter, around| {
@@ -146,6 +155,7 @@ pub(in crate::api) async fn sync(
 
 pub(in crate::api) async fn heartbeat(
     node: &Arc<Node>,
+    caller: &Caller,
     request: HeartbeatRequest,
 ) -> HeartbeatResponse {
     let group = &*request.group_id;
@@ -155,6 +165,7 @@ pub(in crate::api) async fn heartbeat(
         epoch: request.generation_id,
     };
     let outcome = async {
+        caller.on_group(Operation::Read, group)?;
         check_id(group)?;
         ask(node, group, Access::Any, |shard, around| shard.handle_heartbeat(group, from, around))
             .await
@@ -167,6 +178,7 @@ pub(in crate::api) async fn heartbeat(
 
 pub(in crate::api) async fn leave(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: LeaveGroupRequest,
 ) -> LeaveGroupResponse {
@@ -176,6 +188,7 @@ pub(in crate::api) async fn leave(
     let leaving: Vec<_> =
         many.chain(one).map(|(member, instance)| Sender { member, instance, epoch: -1 }).collect();
     let outcome = async {
+        caller.on_group(Operation::Read, group)?;
         check_id(group)?;
         ask(node, group, Access::Any, |shard, around| {
             Ok(shard.handle_leave(group, &leaving, around))

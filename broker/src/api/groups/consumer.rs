@@ -1,5 +1,6 @@
 //! ConsumerGroupHeartbeat and ConsumerGroupDescribe (KIP-848).
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
@@ -8,12 +9,14 @@ use kafka_protocol::messages::{
     ConsumerGroupHeartbeatResponse, TopicName, consumer_group_describe_response as described,
     consumer_group_heartbeat_response as beaten,
 };
+use millrace_cluster::access::Operation;
 use millrace_cluster::{ClusterState, PartitionId, TopicId};
 use millrace_groups::{ConsumerMemberDescription, Heartbeat, Partitions};
 use millrace_wire::request::MAX_ELEMENTS;
 use uuid::Uuid;
 
 use super::{ask, check_id, nonce, operations, owned};
+use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::dispatch::Call;
 use crate::api::forward::distinct;
@@ -35,6 +38,10 @@ pub(in crate::api) async fn heartbeat(
     let owned_count: usize =
         request.topic_partitions.iter().flatten().map(|it| it.partitions.len()).sum();
     let outcome = async {
+        call.caller.on_group(Operation::Read, group)?;
+        for name in request.subscribed_topic_names.iter().flatten() {
+            call.caller.on_topic(Operation::Describe, name)?;
+        }
         if owned_count > MAX_ELEMENTS {
             return Err(Failure::new(Code::InvalidRequest, "no cluster has so many partitions"));
         }
@@ -44,6 +51,7 @@ pub(in crate::api) async fn heartbeat(
             instance: owned(request.instance_id),
             rack: owned(request.rack_id),
             client: call.client(),
+            grants: call.caller.grants().cloned(),
             rebalance_timeout: (request.rebalance_timeout_ms != -1)
                 .then(|| millis(request.rebalance_timeout_ms)),
             topics: request
@@ -88,16 +96,26 @@ pub(in crate::api) async fn heartbeat(
 
 pub(in crate::api) async fn describe(
     node: &Arc<Node>,
+    caller: &Caller,
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
     let mut groups = Vec::new();
     for (id, _) in distinct(request.group_ids, Clone::clone) {
         let found = async {
+            caller.on_group(Operation::Describe, &id)?;
             check_id(&id)?;
-            ask(node, &id, Access::Any, |shard, _| shard.describe_consumer(&id)).await
+            let found =
+                ask(node, &id, Access::Any, |shard, _| shard.describe_consumer(&id)).await?;
+            let held = found.members.iter().flat_map(|it| it.assigned.iter().chain(&it.target));
+            let (state, topics) = (node.state(), BTreeSet::from_iter(held.map(|it| it.topic)));
+            for topic in topics.into_iter().filter_map(|id| state.topic(id)) {
+                caller.on_topic(Operation::Describe, &topic.name)?;
+            }
+            Ok(found)
         }
         .await;
         let (state, (code, message)) = (node.state(), error_of(&found));
+        let allowed = operations(caller, &id, request.include_authorized_operations);
         let group = described::DescribedGroup::default()
             .with_group_id(id)
             .with_error_code(code)
@@ -112,7 +130,7 @@ pub(in crate::api) async fn describe(
                 .with_members(
                     found.members.into_iter().map(|it| describe_member(&state, it)).collect(),
                 )
-                .with_authorized_operations(operations(request.include_authorized_operations)),
+                .with_authorized_operations(allowed),
         });
     }
     ConsumerGroupDescribeResponse::default().with_groups(groups)

@@ -13,6 +13,7 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 use millrace_cluster::ClusterState;
+use millrace_cluster::access::{Operation, ResourceKind};
 use millrace_cluster::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use millrace_groups::{GroupError, Surroundings};
 use millrace_rpc::proto::NewTopic;
@@ -21,17 +22,17 @@ use uuid::Uuid;
 
 use super::codes::{Failure, error_of};
 use super::{lookup, metadata, topics};
+use crate::api::caller::Caller;
 use crate::node::Node;
 use crate::shards::{Access, Groups, partition_of, seat_of};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
-/// A bit for each of Kafka's ACL operations that applies to a group. Nothing is denied.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 pub(super) async fn find_coordinator(
     node: &Node,
+    caller: &Caller,
     version: i16,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
@@ -40,12 +41,21 @@ pub(super) async fn find_coordinator(
         TRANSACTION => Some(TRANSACTIONS_TOPIC),
         _ => None,
     };
-    if let Some(topic) = topic {
+    let admit = |key: StrBytes| match request.key_type {
+        GROUP => (caller.on_group(Operation::Describe, &key), key),
+        TRANSACTION => (caller.on_transaction(Operation::Describe, &key), key),
+        _ => (Ok(()), key),
+    };
+    let has_many = version >= FIRST_VERSION_WITH_MANY_KEYS;
+    let keys = if has_many { request.coordinator_keys } else { vec![request.key] };
+    let keys: Vec<_> = keys.into_iter().map(admit).collect();
+    if let Some(topic) = topic.filter(|_| keys.iter().any(|(admitted, _)| admitted.is_ok())) {
         ensure_topic(node, topic).await;
     }
     let state = node.state();
-    let find = |key: StrBytes| {
-        let found = coordinator(&state, topic, &key);
+    let find = |(admitted, key): (Result<(), Code>, StrBytes)| {
+        let found =
+            admitted.map_err(Failure::from).and_then(|()| coordinator(&state, caller, topic, &key));
         let (code, message) = error_of(&found);
         let (id, host, port) =
             found.map_or((-1, String::new(), -1), |it| (it.broker.0, it.host, it.port.into()));
@@ -54,11 +64,11 @@ pub(super) async fn find_coordinator(
         coordinator.with_node_id(id.into()).with_host(host.into()).with_port(port)
     };
     let response = FindCoordinatorResponse::default();
-    if version >= FIRST_VERSION_WITH_MANY_KEYS {
-        return response
-            .with_coordinators(request.coordinator_keys.into_iter().map(find).collect());
+    let mut found: Vec<_> = keys.into_iter().map(find).collect();
+    if has_many {
+        return response.with_coordinators(found);
     }
-    let Coordinator { error_code, error_message, node_id, host, port, .. } = find(request.key);
+    let Coordinator { error_code, error_message, node_id, host, port, .. } = found.remove(0);
     response
         .with_error_code(error_code)
         .with_error_message(error_message)
@@ -75,7 +85,12 @@ pub(super) async fn ensure_topic(node: &Node, name: &str) {
     }
 }
 
-fn coordinator(state: &ClusterState, topic: Option<&str>, key: &str) -> Result<Endpoint, Failure> {
+fn coordinator(
+    state: &ClusterState,
+    caller: &Caller,
+    topic: Option<&str>,
+    key: &str,
+) -> Result<Endpoint, Failure> {
     let unknown =
         || Failure::new(Code::InvalidRequest, "only groups and transactions have coordinators");
     let topic = topic.ok_or_else(unknown)?;
@@ -86,7 +101,7 @@ fn coordinator(state: &ClusterState, topic: Option<&str>, key: &str) -> Result<E
             format!("its partition of {topic} has no leader yet"),
         )
     };
-    leader.and_then(|leader| lookup::endpoint(state, leader)).ok_or_else(unled)
+    leader.and_then(|leader| lookup::endpoint(state, caller, leader)).ok_or_else(unled)
 }
 
 /// Puts a request to the shard that holds `group`.
@@ -110,8 +125,8 @@ fn code_of_part(outcome: &Result<Vec<Result<(), GroupError>>, Failure>, nth: usi
     error_of(&part).0
 }
 
-fn operations(are_asked_for: bool) -> i32 {
-    if are_asked_for { GROUP_OPERATIONS } else { i32::MIN }
+fn operations(caller: &Caller, group: &str, are_asked_for: bool) -> i32 {
+    if are_asked_for { caller.operations(ResourceKind::Group, group) } else { i32::MIN }
 }
 
 fn nonce() -> String {

@@ -18,11 +18,13 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
     OffsetFetchRequest, OffsetFetchResponse, TopicName,
 };
+use millrace_cluster::access::Operation;
 use millrace_cluster::{ClusterState, Timestamp, Topic};
 use millrace_groups::{Commit, Committed, Named, Sender};
 use millrace_wire::request::MAX_ELEMENTS;
 
 use super::{ask, check_id, code_of_part};
+use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::forward::distinct;
 use crate::node::Node;
@@ -38,10 +40,12 @@ type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
 
 pub(in crate::api) async fn commit(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: OffsetCommitRequest,
 ) -> OffsetCommitResponse {
     let (state, at, group) = (node.state(), node.clock.wall(), &*request.group_id);
+    let reach = Reach { state: &state, caller, admitted: caller.on_group(Operation::Read, group) };
     let expires = (request.retention_time_ms != DEFAULT_RETENTION)
         .then(|| Timestamp(at.0.saturating_add(request.retention_time_ms)));
     let all = request
@@ -50,7 +54,7 @@ pub(in crate::api) async fn commit(
         .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)));
     let offsets = all.filter_map(|(name, it)| {
         let committed = Committed {
-            topic: Some(holder(&state, name, it.partition_index)?.id),
+            topic: Some(reach.topic(name, it.partition_index).ok()?.id),
             offset: it.committed_offset,
             leader_epoch: it.committed_leader_epoch,
             metadata: it.committed_metadata.as_deref().unwrap_or_default().to_owned(),
@@ -75,7 +79,7 @@ pub(in crate::api) async fn commit(
             .await
         }
     };
-    let mut code_of = codes(&state, &outcome);
+    let mut code_of = reach.codes(&outcome);
     let topics =
         request.topics.into_iter().filter(|topic| !topic.partitions.is_empty()).map(|topic| {
             let partitions = topic.partitions.iter().map(|it| it.partition_index).map(|index| {
@@ -92,6 +96,7 @@ pub(in crate::api) async fn commit(
 
 pub(in crate::api) async fn delete(
     node: &Arc<Node>,
+    caller: &Caller,
     request: OffsetDeleteRequest,
 ) -> OffsetDeleteResponse {
     let (state, group) = (node.state(), &*request.group_id);
@@ -99,9 +104,12 @@ pub(in crate::api) async fn delete(
         .topics
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it.partition_index)));
-    let known = all.filter(|(name, index)| holder(&state, name, *index).is_some());
+    let reach =
+        Reach { state: &state, caller, admitted: caller.on_group(Operation::Delete, group) };
+    let known = all.filter(|(name, index)| reach.topic(name, *index).is_ok());
     let asked: Vec<Named> = known.map(|(name, index)| (name.to_string(), index)).collect();
     let outcome = async {
+        reach.admitted?;
         check_id(group)?;
         ask(node, group, Access::Write, |shard, around| {
             shard.handle_delete_offsets(group, &asked, around)
@@ -109,7 +117,8 @@ pub(in crate::api) async fn delete(
         .await
     }
     .await;
-    let mut code_of = codes(&state, &outcome);
+    caller.note_change(&outcome, format_args!("deleted offsets of the group {group:?}"));
+    let mut code_of = reach.codes(&outcome);
     let topics = request
         .topics
         .into_iter()
@@ -129,32 +138,50 @@ pub(in crate::api) async fn delete(
         .with_topics(topics.collect())
 }
 
-pub(super) fn holder<'a>(state: &'a ClusterState, name: &str, index: i32) -> Option<&'a Topic> {
+fn holder<'a>(state: &'a ClusterState, name: &str, index: i32) -> Option<&'a Topic> {
     state.topic_named(name).map(Arc::as_ref).filter(|topic| topic.partition(index).is_some())
 }
 
-/// Gives the code for each partition of a request in turn, of which the group saw those that exist.
-pub(super) fn codes(
-    state: &ClusterState,
-    outcome: &Result<Vec<Result<(), millrace_groups::GroupError>>, Failure>,
-) -> impl FnMut(&str, i32) -> i16 {
-    let mut seen = 0;
-    move |name, index| {
-        if holder(state, name, index).is_none() {
-            return Code::UnknownTopicOrPartition.code();
+/// Which partitions a request may change a group's offsets of.
+#[derive(Clone, Copy)]
+pub(super) struct Reach<'a> {
+    pub(super) state: &'a ClusterState,
+    pub(super) caller: &'a Caller,
+    /// Of the request as a whole.
+    pub(super) admitted: Result<(), Code>,
+}
+
+impl<'a> Reach<'a> {
+    pub(super) fn topic(self, name: &str, index: i32) -> Result<&'a Topic, Code> {
+        self.admitted?;
+        self.caller.on_topic(Operation::Read, name)?;
+        holder(self.state, name, index).ok_or(Code::UnknownTopicOrPartition)
+    }
+
+    /// Gives the code for each partition of a request in turn, of which the group saw those in reach.
+    pub(super) fn codes(
+        self,
+        outcome: &Result<Vec<Result<(), millrace_groups::GroupError>>, Failure>,
+    ) -> impl FnMut(&str, i32) -> i16 {
+        let mut seen = 0;
+        move |name, index| {
+            if let Err(code) = self.topic(name, index) {
+                return code.code();
+            }
+            seen += 1;
+            code_of_part(outcome, seen - 1)
         }
-        seen += 1;
-        code_of_part(outcome, seen - 1)
     }
 }
 
 pub(in crate::api) async fn fetch(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
     if version < FIRST_FETCH_WITH_MANY_GROUPS {
-        return fetch_one_group(node, version, request).await;
+        return fetch_one_group(node, caller, version, request).await;
     }
     let (mut groups, mut room) = (Vec::new(), MAX_ELEMENTS);
     for (group, _) in distinct(request.groups, |group| group.group_id.clone()) {
@@ -166,8 +193,15 @@ pub(in crate::api) async fn fetch(
             .topics
             .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
         let found = async {
-            read(node, &group.group_id, from, &trim(asked, &mut room)?, request.require_stable)
-                .await
+            read(
+                node,
+                caller,
+                &group.group_id,
+                from,
+                &trim(asked, &mut room)?,
+                request.require_stable,
+            )
+            .await
         }
         .await;
         let response = OffsetFetchResponseGroup::default()
@@ -180,6 +214,7 @@ pub(in crate::api) async fn fetch(
 
 async fn fetch_one_group(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
@@ -190,6 +225,7 @@ async fn fetch_one_group(
     let found = async {
         read(
             node,
+            caller,
             &request.group_id,
             None,
             asked.as_ref().map_err(Failure::clone)?,
@@ -223,17 +259,20 @@ async fn fetch_one_group(
 
 async fn read(
     node: &Arc<Node>,
+    caller: &Caller,
     group: &str,
     from: Option<Sender<'_>>,
     asked: &Asked,
     must_be_stable: bool,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Failure> {
+    caller.on_group(Operation::Describe, group)?;
     let state = node.state();
     let named = asked.as_ref().map(|topics| {
         let all = topics
             .iter()
             .flat_map(|(name, indexes)| indexes.iter().map(move |&index| (name, index)));
-        let known = all.filter(|(name, index)| holder(&state, name, *index).is_some());
+        let known =
+            all.filter(|(name, index)| holder(&state, name, *index).is_some() && caller.sees(name));
         known.map(|(name, index)| (name.to_string(), index)).collect::<Vec<_>>()
     });
     let (found, unstable) = ask(node, group, Access::Any, |shard, around| {
@@ -251,6 +290,12 @@ async fn read(
                     .with_committed_offset(-1)
                     .with_error_code(Code::UnstableOffsetCommit.code());
             }
+        }
+    }
+    topics.retain(|topic| asked.is_some() || caller.sees(&topic.name));
+    for topic in &mut topics {
+        if let Err(code) = caller.on_topic(Operation::Describe, &topic.name) {
+            topic.partitions.iter_mut().for_each(|it| it.error_code = code.code());
         }
     }
     Ok(topics)

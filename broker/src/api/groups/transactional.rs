@@ -7,11 +7,13 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use millrace_cluster::access::Operation;
 use millrace_groups::{Commit, Committed, GroupError, Named, Sender};
 use millrace_transactions::Producer;
 
 use super::check_id;
-use super::offsets::{codes, holder};
+use super::offsets::Reach;
+use crate::api::caller::Caller;
 use crate::api::codes::Failure;
 use crate::api::transactions::enlist::enlist;
 use crate::node::Node;
@@ -22,16 +24,21 @@ const FIRST_VERSION_THAT_ADDS: i16 = 5;
 
 pub(in crate::api) async fn commit(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
     let (state, at, mut offsets) = (node.state(), node.clock.wall(), Vec::new());
+    let admitted = caller
+        .on_transaction(Operation::Write, &request.transactional_id)
+        .and_then(|()| caller.on_group(Operation::Read, &request.group_id));
+    let reach = Reach { state: &state, caller, admitted };
     for (name, it) in request
         .topics
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)))
     {
-        let Some(topic) = holder(&state, name, it.partition_index) else { continue };
+        let Ok(topic) = reach.topic(name, it.partition_index) else { continue };
         let metadata = it.committed_metadata.as_deref().unwrap_or_default().to_owned();
         let (topic, offset, leader_epoch) =
             (Some(topic.id), it.committed_offset, it.committed_leader_epoch);
@@ -53,7 +60,7 @@ pub(in crate::api) async fn commit(
         Code::NotEnoughReplicas => Code::CoordinatorNotAvailable.into(),
         _ => failure,
     });
-    let mut code_of = codes(&state, &outcome);
+    let mut code_of = reach.codes(&outcome);
     let topics = request.topics.into_iter().filter(|it| !it.partitions.is_empty()).map(|topic| {
         let partitions = topic.partitions.iter().map(|it| {
             let partition = TxnOffsetCommitResponsePartition::default()

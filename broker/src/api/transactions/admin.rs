@@ -13,11 +13,13 @@ use kafka_protocol::messages::{
     TransactionalId, describe_transactions_response as described,
     list_transactions_response as listed,
 };
+use millrace_cluster::access::{Operation, ResourceKind};
 use millrace_transactions::Transaction;
 use millrace_wire::request::MAX_ELEMENTS;
 use regex::bytes::RegexBuilder;
 
 use super::ask;
+use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::forward::distinct;
 use crate::api::lookup;
@@ -39,6 +41,7 @@ const MAX_REGEX_BYTES: usize = 1 << 20;
 
 pub(in crate::api) async fn list(
     node: &Arc<Node>,
+    caller: &Caller,
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
     let failed = |code: Code| ListTransactionsResponse::default().with_error_code(code.code());
@@ -59,6 +62,7 @@ pub(in crate::api) async fn list(
             && (producers.is_empty() || producers.contains(&it.producer.id))
             && (request.duration_filter < 0
                 || now.0 - it.started.map_or(-1, |at| at.0) > request.duration_filter)
+            && caller.may(Operation::Describe, ResourceKind::TransactionalId, id)
             && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
     };
     let mut response = ListTransactionsResponse::default();
@@ -85,11 +89,16 @@ pub(in crate::api) async fn list(
 
 pub(in crate::api) async fn describe(
     node: &Arc<Node>,
+    caller: &Caller,
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
     let mut response = DescribeTransactionsResponse::default();
     for (id, _) in distinct(request.transactional_ids, Clone::clone) {
-        let found = ask(node, &id, Access::Any, |shard, _| Ok(shard.get(&id).cloned())).await;
+        let found = async {
+            caller.on_transaction(Operation::Describe, &id)?;
+            ask(node, &id, Access::Any, |shard, _| Ok(shard.get(&id).cloned())).await
+        }
+        .await;
         let found = found.and_then(|it| Ok(it.ok_or(Code::TransactionalIdNotFound)?));
         let mut entry = described::TransactionState::default()
             .with_transactional_id(id)
@@ -101,11 +110,12 @@ pub(in crate::api) async fn describe(
             {
                 topics.entry(topic.name.to_string()).or_default().push(index);
             }
-            let topics = topics.into_iter().map(|(name, indexes)| {
-                described::TopicData::default()
-                    .with_topic(TopicName(name.into()))
-                    .with_partitions(indexes)
-            });
+            let topics =
+                topics.into_iter().filter(|(name, _)| caller.sees(name)).map(|(name, indexes)| {
+                    described::TopicData::default()
+                        .with_topic(TopicName(name.into()))
+                        .with_partitions(indexes)
+                });
             entry = entry
                 .with_transaction_state(it.state().into())
                 .with_transaction_timeout_ms(it.timeout_ms)
@@ -121,6 +131,7 @@ pub(in crate::api) async fn describe(
 
 pub(in crate::api) fn describe_producers(
     node: &Arc<Node>,
+    caller: &Caller,
     request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
     let (state, mut room) = (node.state(), MAX_ELEMENTS);
@@ -128,12 +139,16 @@ pub(in crate::api) fn describe_producers(
         distinct(request.topics, |topic| topic.name.clone()).into_iter().map(|(asked, _)| {
             let indexes = BTreeSet::from_iter(asked.partition_indexes.into_iter().take(room));
             room -= indexes.len();
+            let admitted = caller.on_topic(Operation::Read, &asked.name).map_err(Failure::from);
             let partitions = indexes.into_iter().map(|index| {
-                let found = lookup::validly_named(&state, &asked.name).and_then(|topic| {
-                    let producers = lookup::replica(node, Ok(topic), index)?
-                        .with(node, |it| Some(it.log()?.producers().collect::<Vec<_>>()));
-                    Ok(producers.ok_or(Code::NotLeaderOrFollower)?)
-                });
+                let found = admitted
+                    .clone()
+                    .and(lookup::validly_named(&state, &asked.name))
+                    .and_then(|topic| {
+                        let producers = lookup::replica(node, Ok(topic), index)?
+                            .with(node, |it| Some(it.log()?.producers().collect::<Vec<_>>()));
+                        Ok(producers.ok_or(Code::NotLeaderOrFollower)?)
+                    });
                 let (code, message) = error_of(&found);
                 let producers = found.into_iter().flatten().map(|it| {
                     ProducerState::default()

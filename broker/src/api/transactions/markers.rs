@@ -10,6 +10,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use millrace_cluster::access::Operation;
 use millrace_cluster::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use millrace_cluster::{BrokerId, PartitionId};
 use millrace_replica::{Acks, Produce, ReplicaError};
@@ -19,6 +20,7 @@ use tokio::sync::oneshot;
 use tonic::Status;
 
 use super::peers::{self, Codes};
+use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::lookup;
 use crate::hosted::Hosted;
@@ -87,9 +89,14 @@ pub(crate) async fn serve_markers(
 /// WriteTxnMarkers, with which Kafka's tool aborts a transaction that hangs.
 pub(in crate::api) async fn abort(
     node: &Arc<Node>,
+    caller: &Caller,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
     let mut response = WriteTxnMarkersResponse::default();
+    let admitted = match caller.may_on_cluster(Operation::ClusterAction) {
+        true => Ok(()),
+        false => caller.on_cluster(Operation::Alter),
+    };
     for asked in request.markers {
         let marker = Marker {
             producer_id: asked.producer_id.0,
@@ -106,12 +113,20 @@ pub(in crate::api) async fn abort(
                 let state = node.state();
                 let written = match lookup::replica(node, lookup::named(&state, &topic.name), index)
                 {
+                    _ if let Err(code) = admitted => Err(code.into()),
                     _ if asked.transaction_result || marker.producer_id < 0 => {
                         Err(Code::InvalidRequest.into())
                     }
                     Ok(hosted) => write(node, hosted.id(), marker, false).await,
                     Err(_) => Err(Code::UnknownTopicOrPartition.into()),
                 };
+                caller.note_change(
+                    &written,
+                    format_args!(
+                        "aborted the transaction of producer {} in partition {index} of {:?}",
+                        marker.producer_id, &**topic.name
+                    ),
+                );
                 let partition =
                     WritableTxnMarkerPartitionResult::default().with_partition_index(index);
                 partitions.push(partition.with_error_code(error_of(&written).0));

@@ -19,6 +19,7 @@ use kafka_protocol::messages::{
     AddPartitionsToTxnResponse, EndTxnRequest, EndTxnResponse, InitProducerIdRequest,
 };
 use millrace_cluster::PartitionId;
+use millrace_cluster::access::Operation;
 use millrace_cluster::settings::{ClusterSettings, OFFSETS_TOPIC, is_internal_topic};
 use millrace_groups::Surroundings;
 use millrace_transactions::{Producer, TransactionError};
@@ -27,6 +28,7 @@ use millrace_wire::request::MAX_ELEMENTS;
 use super::codes::{Failure, error_of};
 use super::producer_id::next_producer_id;
 use super::{groups, lookup, millis};
+use crate::api::caller::Caller;
 use crate::node::Node;
 use crate::shards::{Access, Transactions, partition_of, seat_of};
 
@@ -77,6 +79,7 @@ pub(super) async fn init(
 
 pub(super) async fn add_partitions(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: AddPartitionsToTxnRequest,
 ) -> AddPartitionsToTxnResponse {
@@ -86,25 +89,30 @@ pub(super) async fn add_partitions(
         id: request.v3_and_below_producer_id.0,
         epoch: request.v3_and_below_producer_epoch,
     };
-    let mut topics = Vec::new();
+    let (admitted, mut topics) = (caller.on_transaction(Operation::Write, id), Vec::new());
     for asked in request.v3_and_below_topics.iter().filter(|it| !it.partitions.is_empty()) {
         let indexes = BTreeSet::from_iter(asked.partitions.iter().copied().take(room));
         room -= indexes.len();
-        let topic =
-            lookup::named(&state, &asked.name).ok().filter(|it| !is_internal_topic(&it.name));
+        let topic = admitted.and_then(|()| {
+            caller.on_topic(Operation::Write, &asked.name)?;
+            match is_internal_topic(&asked.name) {
+                true if state.is_secured() => Err(Code::TopicAuthorizationFailed),
+                true => Err(Code::UnknownTopicOrPartition),
+                false => lookup::named(&state, &asked.name),
+            }
+        });
         let find = |index| {
-            (
-                index,
-                topic
-                    .filter(|it| it.partition(index).is_some())
-                    .map(|it| PartitionId { topic: it.id, index }),
-            )
+            let id = topic.and_then(|it| {
+                it.partition(index).ok_or(Code::UnknownTopicOrPartition)?;
+                Ok(PartitionId { topic: it.id, index })
+            });
+            (index, id)
         };
         topics.push((asked.name.clone(), Vec::from_iter(indexes.into_iter().map(find))));
     }
     let all: Option<Vec<PartitionId>> =
-        topics.iter().flat_map(|(_, partitions)| partitions).map(|(_, id)| *id).collect();
-    let added = match all {
+        topics.iter().flat_map(|(_, partitions)| partitions).map(|(_, id)| id.ok()).collect();
+    let added = match all.filter(|_| admitted.is_ok()) {
         Some(all) => {
             ask(node, id, Access::Write, |shard, around| {
                 shard.handle_add(id, from, &all, around.wall)
@@ -115,9 +123,10 @@ pub(super) async fn add_partitions(
     };
     let results = topics.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().map(|(index, id)| {
-            let code = id.map_or(Code::UnknownTopicOrPartition.code(), |_| {
-                code_in(version >= FIRST_VERSION_WITH_FENCED, &added)
-            });
+            let code = id.map_or_else(
+                |code| code.code(),
+                |_| code_in(version >= FIRST_VERSION_WITH_FENCED, &added),
+            );
             AddPartitionsToTxnPartitionResult::default()
                 .with_partition_index(index)
                 .with_partition_error_code(code)
@@ -131,6 +140,7 @@ pub(super) async fn add_partitions(
 
 pub(super) async fn add_offsets(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: AddOffsetsToTxnRequest,
 ) -> AddOffsetsToTxnResponse {
@@ -138,6 +148,10 @@ pub(super) async fn add_offsets(
         &*request.transactional_id,
         Producer { id: request.producer_id.0, epoch: request.producer_epoch },
     );
+    let admitted = caller.on_transaction(Operation::Write, id);
+    if let Err(code) = admitted.and_then(|()| caller.on_group(Operation::Read, &request.group_id)) {
+        return AddOffsetsToTxnResponse::default().with_error_code(code.code());
+    }
     groups::ensure_topic(node, OFFSETS_TOPIC).await;
     let added = match partition_of(&node.state(), OFFSETS_TOPIC, &request.group_id) {
         Some(home) => {
@@ -153,11 +167,19 @@ pub(super) async fn add_offsets(
 }
 
 /// Answered once the outcome is committed. The markers follow.
-pub(super) async fn end(node: &Arc<Node>, version: i16, request: EndTxnRequest) -> EndTxnResponse {
+pub(super) async fn end(
+    node: &Arc<Node>,
+    caller: &Caller,
+    version: i16,
+    request: EndTxnRequest,
+) -> EndTxnResponse {
     let (id, from) = (
         &*request.transactional_id,
         Producer { id: request.producer_id.0, epoch: request.producer_epoch },
     );
+    if let Err(code) = caller.on_transaction(Operation::Write, id) {
+        return EndTxnResponse::default().with_error_code(code.code());
+    }
     let (commits, bumps) = (request.committed, version >= FIRST_END_WITH_BUMP);
     let ended = ask(node, id, Access::Write, |shard, around| {
         shard.handle_end(id, from, commits, bumps, || next_producer_id(node), around.wall)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
 use millrace_cluster::PartitionId;
+use millrace_cluster::access::{Operation, ResourceKind};
 use millrace_cluster::settings::is_internal_topic;
 use millrace_replica::Pass;
 use millrace_transactions::Producer;
@@ -12,6 +13,7 @@ use millrace_wire::batch::Header;
 use millrace_wire::request::ProduceRequest;
 
 use super::enlist::enlist;
+use crate::api::caller::Caller;
 use crate::api::codes::Failure;
 use crate::api::lookup;
 use crate::node::Node;
@@ -23,31 +25,38 @@ pub(in crate::api) fn producer_of(header: &Header) -> Producer {
     Producer { id: header.producer_id, epoch: header.producer_epoch }
 }
 
-/// Has an entry for each partition of the request, unless its batches are of several producers.
+/// Has an entry for each partition that the caller may write to, unless the request's batches are of
+/// several producers. It fails if the transaction is not the caller's to write in.
 pub(in crate::api) async fn admit(
     node: &Arc<Node>,
+    caller: &Caller,
     version: i16,
     request: &ProduceRequest,
-) -> HashMap<PartitionId, Result<Option<Pass>, Failure>> {
-    let Some(id) = &request.transactional_id else { return HashMap::new() };
+) -> Result<HashMap<PartitionId, Result<Option<Pass>, Failure>>, Code> {
+    let Some(id) = &request.transactional_id else { return Ok(HashMap::new()) };
     let (state, mut replicas, mut sender) = (node.state(), Vec::new(), None);
     for asked in &request.topics {
-        let topic =
-            lookup::topic(&state, &asked.topic).ok().filter(|it| !is_internal_topic(&it.name));
+        let topic = lookup::topic(&state, &asked.topic).ok().filter(|it| {
+            !is_internal_topic(&it.name)
+                && caller.may(Operation::Write, ResourceKind::Topic, &it.name)
+        });
         for partition in &asked.partitions {
             let header = partition.records.as_deref().and_then(|bytes| Header::parse(bytes).ok());
             let Some(producer) = header.filter(Header::is_transactional).as_ref().map(producer_of)
             else {
                 continue;
             };
+            if sender.is_none() {
+                caller.on_transaction(Operation::Write, id)?;
+            }
             if *sender.get_or_insert(producer) != producer {
-                return HashMap::new();
+                return Ok(HashMap::new());
             }
             replicas
                 .extend(topic.and_then(|it| lookup::replica(node, Ok(it), partition.index).ok()));
         }
     }
-    let Some(producer) = sender else { return HashMap::new() };
+    let Some(producer) = sender.filter(|_| !replicas.is_empty()) else { return Ok(HashMap::new()) };
     // Boxed, so that other requests do not carry its state.
     let passes =
         Box::pin(enlist(node, id, producer, &replicas, version >= FIRST_VERSION_THAT_ADDS)).await;
@@ -66,9 +75,6 @@ pub(in crate::api) async fn admit(
         }
         code => code.into(),
     };
-    replicas
-        .iter()
-        .map(|hosted| hosted.id())
-        .zip(passes.into_iter().map(|it| it.map_err(explain)))
-        .collect()
+    let ids = replicas.iter().map(|hosted| hosted.id());
+    Ok(ids.zip(passes.into_iter().map(|it| it.map_err(explain))).collect())
 }

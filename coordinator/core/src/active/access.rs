@@ -100,7 +100,9 @@ pub(super) fn apply(
     let others = draft.access().acl_count() - draft.access().rules_of(&principal(&name)).count();
     check_room(others + acls.len(), MAX_ACLS, "ACLs")?;
 
-    let kept = known.filter(|it| it.owner == user.owner).map(|it| it.since);
+    let kept = known
+        .filter(|it| it.owner.as_ref().map(identity) == Some(identity(owner)))
+        .map(|it| it.since);
     let user = User { since: kept.unwrap_or(draft.next_sequence()), ..user };
     replace_rights(draft, &name, acls, quota);
     make(draft, AccessChange::SetUser(name, user));
@@ -161,6 +163,11 @@ fn make(draft: &mut Draft, change: AccessChange) {
         AccessChange::SetDecoyKey(_) => false,
     };
     if !holds_already {
+        match &change {
+            AccessChange::SetUser(user, _) => tracing::info!(user, "setting a user's credentials"),
+            AccessChange::RemoveUser(user) => tracing::info!(user, "removing a user"),
+            _ => {}
+        }
         draft.change(Change::Access(change));
     }
 }

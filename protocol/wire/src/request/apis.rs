@@ -1,7 +1,7 @@
 //! The APIs that are served, and their versions.
 //!
 //! To add one, give it a line in `apis!` and one in `layouts`. The tests then hold that layout to
-//! `kafka-protocol` at every version.
+//! `kafka-protocol` at every version, and fail until its authorization is held to Kafka's.
 
 use bytes::BytesMut;
 use kafka_protocol::messages::{self, ApiKey};
@@ -89,6 +89,7 @@ apis! {
     SyncGroup(SyncGroupRequest), 0..=5, SYNC_GROUP;
     DescribeGroups(DescribeGroupsRequest), 0..=6, DESCRIBE_GROUPS;
     ListGroups(ListGroupsRequest), 0..=5, LIST_GROUPS;
+    SaslHandshake(SaslHandshakeRequest), 0..=1, SASL_HANDSHAKE;
     ApiVersions(ApiVersionsRequest), 0..=4, API_VERSIONS;
     CreateTopics(CreateTopicsRequest), 2..=7, CREATE_TOPICS;
     DeleteTopics(DeleteTopicsRequest), 1..=6, DELETE_TOPICS;
@@ -100,9 +101,13 @@ apis! {
     EndTxn(EndTxnRequest), 0..=5, END_TXN;
     WriteTxnMarkers(WriteTxnMarkersRequest), 1..=1, WRITE_TXN_MARKERS;
     TxnOffsetCommit(TxnOffsetCommitRequest), 0..=5, TXN_OFFSET_COMMIT;
+    DescribeAcls(DescribeAclsRequest), 1..=3, ACL;
+    CreateAcls(CreateAclsRequest), 1..=3, ACLS;
+    DeleteAcls(DeleteAclsRequest), 1..=3, ACLS;
     DescribeConfigs(DescribeConfigsRequest), 1..=4, DESCRIBE_CONFIGS;
     AlterConfigs(AlterConfigsRequest), 0..=2, ALTER_CONFIGS;
     DescribeLogDirs(DescribeLogDirsRequest), 1..=4, DESCRIBE_LOG_DIRS;
+    SaslAuthenticate(SaslAuthenticateRequest), 0..=2, SASL_AUTHENTICATE;
     CreatePartitions(CreatePartitionsRequest), 0..=3, CREATE_PARTITIONS;
     DeleteGroups(DeleteGroupsRequest), 0..=2, DELETE_GROUPS;
     ElectLeaders(ElectLeadersRequest), 0..=2, ELECT_LEADERS;
@@ -110,6 +115,10 @@ apis! {
     AlterPartitionReassignments(AlterPartitionReassignmentsRequest), 0..=1, ALTER_PARTITION_REASSIGNMENTS;
     ListPartitionReassignments(ListPartitionReassignmentsRequest), 0..=0, LIST_PARTITION_REASSIGNMENTS;
     OffsetDelete(OffsetDeleteRequest), 0..=0, OFFSET_DELETE;
+    DescribeClientQuotas(DescribeClientQuotasRequest), 0..=1, DESCRIBE_CLIENT_QUOTAS;
+    AlterClientQuotas(AlterClientQuotasRequest), 0..=1, ALTER_CLIENT_QUOTAS;
+    DescribeUserScramCredentials(DescribeUserScramCredentialsRequest), 0..=0, DESCRIBE_CREDENTIALS;
+    AlterUserScramCredentials(AlterUserScramCredentialsRequest), 0..=0, ALTER_CREDENTIALS;
     DescribeCluster(DescribeClusterRequest), 0..=2, DESCRIBE_CLUSTER;
     DescribeProducers(DescribeProducersRequest), 0..=0, DESCRIBE_PRODUCERS;
     DescribeTransactions(DescribeTransactionsRequest), 0..=0, DESCRIBE_TRANSACTIONS;

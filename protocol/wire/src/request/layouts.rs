@@ -234,3 +234,27 @@ pub(super) const DESCRIBE_TRANSACTIONS: &[Field] = &[array(&STRING)];
 /// Filters by state, producer id, duration and pattern.
 pub(super) const LIST_TRANSACTIONS: &[Field] =
     &[array(&STRING), array(&I64), I64.since(1), STRING.since(2)];
+
+pub(super) const SASL_HANDSHAKE: &[Field] = &[STRING];
+
+pub(super) const SASL_AUTHENTICATE: &[Field] = &[BYTES];
+
+/// Or a filter: a resource's type, name and pattern, a principal, a host, an operation and an effect.
+pub(super) const ACL: &[Field] = &[I8, STRING, I8, STRING, STRING, I8, I8];
+
+pub(super) const ACLS: &[Field] = &[array(&fields(ACL))];
+
+/// Types of entity, each with a way to match and a name; and whether no other type may be present.
+pub(super) const DESCRIBE_CLIENT_QUOTAS: &[Field] = &[array(&fields(&[STRING, I8, STRING])), BOOL];
+
+pub(super) const ALTER_CLIENT_QUOTAS: &[Field] = &[
+    // Entities, each with keys, their values in floating point, and whether to remove them.
+    array(&fields(&[array(&fields(&[STRING, STRING])), array(&fields(&[STRING, I64, BOOL]))])),
+    BOOL, // validate only
+];
+
+pub(super) const DESCRIBE_CREDENTIALS: &[Field] = &[array(&fields(&[STRING]))];
+
+/// Users and mechanisms to remove; and to set, with iterations, a salt and the salted password.
+pub(super) const ALTER_CREDENTIALS: &[Field] =
+    &[array(&fields(&[STRING, I8])), array(&fields(&[STRING, I8, I32, BYTES, BYTES]))];

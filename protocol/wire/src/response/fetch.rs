@@ -34,6 +34,7 @@ pub fn encode_fetch(
 
 #[derive(Clone, Debug, Default)]
 pub struct FetchResponse {
+    pub throttle_ms: i32,
     /// Sent from version 7.
     pub error: Option<ResponseError>,
     /// 0 tells the client that there is no session, so that it sends full requests (KIP-227).
@@ -149,7 +150,7 @@ impl<S: Sink> Writer<'_, S> {
     fn response(&mut self, head: &RequestHead, response: &FetchResponse) {
         self.i32(head.correlation_id);
         self.end_struct();
-        self.i32(0); // The throttle time.
+        self.i32(response.throttle_ms);
         if self.version >= 7 {
             self.error(response.error);
             self.i32(response.session_id);

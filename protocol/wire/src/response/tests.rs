@@ -59,7 +59,7 @@ fn any_fetch() -> impl Strategy<Value = FetchResponse> {
         let endpoint = |rack| Endpoint { broker: BrokerId(1), host: "h".into(), port: 9092, rack };
         let endpoints =
             [None, Some("r".into())].into_iter().take(topics.len()).map(endpoint).collect();
-        FetchResponse { error, session_id: 5, topics, endpoints }
+        FetchResponse { throttle_ms: 0, error, session_id: 5, topics, endpoints }
     })
 }
 

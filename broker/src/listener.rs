@@ -1,0 +1,112 @@
+//! The ports that clients come in by, and their certificates.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use millrace_cluster::{self as cluster, Address, PLAIN_LISTENER};
+use millrace_rpc::{Renewed, SecurityError, bind_tcp, pem};
+use rustls::ServerConfig;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+
+use crate::Error;
+
+const CLIENT_CA: &str = "the client CA";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListenerOptions {
+    pub name: String,
+    pub listen: SocketAddr,
+    pub advertise: Advertise,
+    /// The folder of `tls.crt` and `tls.key`.
+    pub tls: Option<PathBuf>,
+    pub authentication: Authentication,
+}
+
+/// What clients are told to connect to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Advertise {
+    Bound,
+    Stated(Address),
+    /// Nothing, until the cluster's spec declares an address.
+    Declared,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Authentication {
+    None,
+    /// And PLAIN, if there is TLS.
+    Scram,
+    /// With `only_declared`, a certificate must also be one of its user's in the cluster state.
+    MutualTls {
+        client_ca: PathBuf,
+        only_declared: bool,
+    },
+}
+
+impl ListenerOptions {
+    pub fn plain(listen: SocketAddr, advertise: Advertise) -> ListenerOptions {
+        let name = PLAIN_LISTENER.to_owned();
+        ListenerOptions { name, listen, advertise, tls: None, authentication: Authentication::None }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Listener {
+    pub(crate) name: String,
+    pub(crate) bound: SocketAddr,
+    advertise: Advertise,
+    pub(crate) tls: Option<Renewed<Arc<ServerConfig>>>,
+    pub(crate) authentication: Authentication,
+}
+
+impl Listener {
+    pub(crate) fn open(options: ListenerOptions) -> Result<(Listener, TcpListener), Error> {
+        let ListenerOptions { name, listen, advertise, tls, authentication } = options;
+        let tls = tls.map(|folder| {
+            let mut paths = vec![folder.join(pem::CERTIFICATE), folder.join(pem::KEY)];
+            if let Authentication::MutualTls { client_ca, .. } = &authentication {
+                paths.push(client_ca.clone());
+            }
+            Renewed::read(paths, server_config)
+        });
+        let tls = tls.transpose().map_err(|cause| Error::Listener { name: name.clone(), cause })?;
+        let socket = bind_tcp(listen)?;
+        let bound = socket.local_addr().map_err(Error::io("read the client address"))?;
+        Ok((Listener { name, bound, advertise, tls, authentication }, socket))
+    }
+
+    pub(crate) fn registration(&self) -> cluster::Listener {
+        let address = match &self.advertise {
+            Advertise::Bound => {
+                Some(Address { host: self.bound.ip().to_string(), port: self.bound.port() })
+            }
+            Advertise::Stated(address) => Some(address.clone()),
+            Advertise::Declared => None,
+        };
+        let authenticates = self.authentication != Authentication::None;
+        cluster::Listener { name: self.name.clone(), address, authenticates }
+    }
+}
+
+/// From a certificate, its key and, if clients must show theirs, whom to trust for them.
+fn server_config(pems: &[Vec<u8>]) -> Result<Arc<ServerConfig>, SecurityError> {
+    let (chain, key) = (pem::certificates(pem::CERTIFICATE, &pems[0])?, pem::key(&pems[1])?);
+    let verifier = match pems.get(2) {
+        None => WebPkiClientVerifier::no_client_auth(),
+        Some(ca) => {
+            WebPkiClientVerifier::builder_with_provider(pem::roots(CLIENT_CA, ca)?, pem::provider())
+                .build()
+                .map_err(|error| pem::invalid(CLIENT_CA, error))?
+        }
+    };
+    let mut config = ServerConfig::builder_with_provider(pem::provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports TLS 1.2 and 1.3")
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, key)
+        .map_err(pem::bad_key)?;
+    // A resumed session would skip the check of a certificate that has since expired.
+    (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+    Ok(Arc::new(config))
+}
