@@ -59,6 +59,26 @@ fn a_regular_expression_matches_whole_names_and_follows_the_topics() {
 }
 
 #[test]
+fn a_regular_expression_matches_only_what_its_member_may_describe() {
+    use millrace_cluster::access::{
+        Access, AccessChange, Acl, Effect, Operation, PatternKind, ResourceKind, Rule,
+    };
+    let mut rig = Rig::new(1);
+    rig.create(2, "u", 2);
+    let (kind, pattern) = (ResourceKind::Topic, PatternKind::Literal);
+    let (operation, effect) = (Operation::Read, Effect::Allow);
+    let rule = Rule { kind, name: "u".into(), pattern, operation, effect, host: "*".into() };
+    let mut access = Access::default();
+    access.apply(AccessChange::AddAcl(Acl { principal: "User:*".into(), rule }));
+    let mut all = peers(1, &[]);
+    all[0].said.regex = Some(".*".into());
+    all[0].said.grants = Some(access.grants("User:me", [127, 0, 0, 1].into()));
+    assert_eq!(settle(&mut rig, &mut all), [2]);
+    all[0].said.grants = None;
+    assert_eq!(settle(&mut rig, &mut all), [3]);
+}
+
+#[test]
 fn a_member_that_never_lets_go_is_removed_by_its_rebalance_timeout() {
     let mut rig = Rig::new(2);
     let mut all = peers(2, &["t"]);

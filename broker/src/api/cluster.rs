@@ -123,6 +123,7 @@ pub(super) async fn describe_log_dirs(
 pub(super) async fn elect(
     node: &Node,
     caller: &Caller,
+    version: i16,
     request: ElectLeadersRequest,
 ) -> ElectLeadersResponse {
     let (state, kind, is_for_all) =
@@ -169,7 +170,7 @@ pub(super) async fn elect(
     let refusal = admitted.err().or((!is_known).then_some(Code::InvalidRequest));
     ElectLeadersResponse::default()
         .with_replica_election_results(results.collect())
-        .with_error_code(refusal.map_or(0, |it| it.code()))
+        .with_error_code(refusal.filter(|_| version > 0).map_or(0, |it| it.code()))
 }
 
 /// The partition, if the coordinator has anything to decide about it.

@@ -33,9 +33,18 @@ pub(super) fn error_of<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes
     /// A message may quote the request, and must fit a string of any version.
     const MAX_BYTES: usize = 4096;
     let Err(Failure { code, message, .. }) = outcome else { return (0, None) };
-    let is_unknown = matches!(code, Code::UnknownTopicOrPartition | Code::UnknownTopicId);
-    let message =
-        message.as_deref().or(is_unknown.then_some("there is no such topic or partition"));
+    let message = message.as_deref().or(match code {
+        Code::UnknownTopicOrPartition | Code::UnknownTopicId => {
+            Some("there is no such topic or partition")
+        }
+        Code::TopicAuthorizationFailed => Some("the ACLs do not allow this on the topic"),
+        Code::GroupAuthorizationFailed => Some("the ACLs do not allow this on the group"),
+        Code::ClusterAuthorizationFailed => Some("the ACLs do not allow this on the cluster"),
+        Code::TransactionalIdAuthorizationFailed => {
+            Some("the ACLs do not allow this on the transactional id")
+        }
+        _ => None,
+    });
     (code.code(), message.map(|it| it[..it.floor_char_boundary(MAX_BYTES)].to_owned().into()))
 }
 

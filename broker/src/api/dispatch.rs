@@ -87,7 +87,7 @@ impl Call<'_> {
             Request::AlterPartitionReassignments(it) => {
                 reply!(reassignments::alter(node, caller, it).await)
             }
-            Request::ElectLeaders(it) => reply!(cluster::elect(node, caller, it).await),
+            Request::ElectLeaders(it) => reply!(cluster::elect(node, caller, version, it).await),
 
             Request::CreateTopics(it) => reply!(topics::create(node, caller, it).await),
             Request::DeleteTopics(it) => reply!(topics::delete(node, caller, it).await),

@@ -61,8 +61,12 @@ pub(super) fn named<'a>(state: &'a ClusterState, name: &str) -> Result<&'a Topic
 
 /// For the APIs that tell a name that no topic can have from one that none has.
 pub(super) fn validly_named<'a>(state: &'a ClusterState, name: &str) -> Result<&'a Topic, Failure> {
-    check_topic_name(name).map_err(|error| Failure::new(Code::InvalidTopicException, error))?;
+    check_name(name)?;
     named(state, name).map_err(|code| Failure::new(code, format!("there is no topic {name:?}")))
+}
+
+pub(super) fn check_name(name: &str) -> Result<(), Failure> {
+    check_topic_name(name).map_err(|error| Failure::new(Code::InvalidTopicException, error))
 }
 
 /// Where the caller reaches a broker that is not dead.

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU64;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use millrace_cluster::access::{Access, Flow, QuotaEntity};
@@ -39,7 +39,7 @@ struct Account {
 pub(super) struct Meter {
     accounts: Accounts,
     /// What `limits` were looked up for.
-    basis: Option<(Arc<Access>, String)>,
+    basis: Option<(Weak<Access>, String)>,
     limits: [Option<Limit>; 2],
     pub(super) muted_until: Option<Instant>,
 }
@@ -53,12 +53,16 @@ impl Meter {
 
     /// Precedes each request that is charged.
     pub(super) fn refresh(&mut self, access: &Arc<Access>, user: &str, client_id: &str) {
-        if self.basis.as_ref().is_none_or(|(of, id)| !Arc::ptr_eq(of, access) || id != client_id) {
+        if self
+            .basis
+            .as_ref()
+            .is_none_or(|(of, id)| of.as_ptr() != Arc::as_ptr(access) || id != client_id)
+        {
             self.limits = [Flow::Produce, Flow::Fetch].map(|flow| {
                 let (rate, sharing) = access.rate(flow, user, client_id)?;
                 Some((rate, self.accounts.open(flow, sharing, rate)))
             });
-            self.basis = Some((access.clone(), client_id.to_owned()));
+            self.basis = Some((Arc::downgrade(access), client_id.to_owned()));
         }
     }
 

@@ -92,6 +92,7 @@ pub(super) async fn append(
     let admitted = super::transactions::writes::admit(node, caller, version, &request).await;
     let (denied, passes) = (admitted.as_ref().err().copied(), admitted.unwrap_or_default());
     let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
+    let has_transaction = request.transactional_id.is_some();
     let deadline = now + millis(request.timeout_ms);
     let terms = Terms { version, acks: request.acks, now, wall, deadline };
     let (mut topics, mut stored_bytes, mut last_yield) = (Vec::new(), 0, now);
@@ -105,9 +106,12 @@ pub(super) async fn append(
         let mut outcomes = Vec::with_capacity(partitions.len());
         for ProducePartition { index, records } in partitions {
             let header = records.as_deref().and_then(|bytes| Header::parse(bytes).ok());
+            let stray = (!has_transaction && header.as_ref().is_some_and(Header::is_transactional))
+                .then(stray_batch);
             let batch = header.and_then(|header| Sent::of(&header, &named, index));
-            let outcome =
-                lookup::replica(node, topic, index).map_err(Failure::from).and_then(|hosted| {
+            let outcome = stray
+                .map_or_else(|| Ok(lookup::replica(node, topic, index)?), Err)
+                .and_then(|hosted| {
                     let pass = passes.get(&hosted.id()).cloned();
                     let must_begin = batch.as_ref().is_some_and(|it| refusals.is_behind_one(it))
                         || (pass.is_some() && version >= FIRST_VERSION_THAT_ADDS);
@@ -166,9 +170,7 @@ fn append_one(
     }
     let producer = batch.header().is_transactional().then(|| producer_of(batch.header()));
     let pass = match admission.pass {
-        None if producer.is_some() => {
-            return Err(Failure::new(Code::TransactionalIdAuthorizationFailed, STRAY_BATCH));
-        }
+        None if producer.is_some() => return Err(stray_batch()),
         pass => pass.transpose()?.flatten(),
     };
     let Header { producer_id, base_sequence: received, size_bytes, .. } = *batch.header();
@@ -200,6 +202,10 @@ fn append_one(
         stored_bytes,
         pending: Some(pending),
     })
+}
+
+fn stray_batch() -> Failure {
+    Failure::new(Code::TransactionalIdAuthorizationFailed, STRAY_BATCH)
 }
 
 impl Produced {

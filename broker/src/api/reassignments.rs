@@ -15,6 +15,7 @@ use millrace_cluster::{BrokerId, PartitionId, Topic};
 use millrace_rpc::proto::ReassignRequest;
 use millrace_rpc::proto::new_topic::Replicas;
 use millrace_rpc::proto::reassign_request::Reassignment;
+use millrace_wire::request::MAX_ELEMENTS;
 
 use super::caller::Caller;
 use super::codes::error_of;
@@ -69,10 +70,11 @@ pub(super) async fn alter(
             .with_partitions(partitions.collect())
             .with_name(topic.name)
     });
+    let (code, message) = error_of(&admitted.map_err(Into::into));
     AlterPartitionReassignmentsResponse::default()
-        .with_error_code(admitted.err().map_or(0, |it| it.code()))
+        .with_error_code(code)
         .with_allow_replication_factor_change(may_change_factor || admitted.is_err())
-        .with_error_message(None)
+        .with_error_message(message)
         .with_responses(responses.collect())
 }
 
@@ -82,7 +84,19 @@ pub(super) fn list(
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
     if let Err(code) = caller.on_cluster(Operation::Describe) {
-        return ListPartitionReassignmentsResponse::default().with_error_code(code.code());
+        let mut room = MAX_ELEMENTS;
+        let echoed = request.topics.into_iter().flatten().map(|asked| {
+            let echo = |index| OngoingPartitionReassignment::default().with_partition_index(index);
+            let partitions: Vec<_> =
+                asked.partition_indexes.into_iter().take(room).map(echo).collect();
+            room -= partitions.len();
+            OngoingTopicReassignment::default().with_name(asked.name).with_partitions(partitions)
+        });
+        let (code, message) = error_of::<()>(&Err(code.into()));
+        return ListPartitionReassignmentsResponse::default()
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_topics(echoed.collect());
     }
     let state = node.state();
     let topics = match request.topics {

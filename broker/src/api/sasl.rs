@@ -174,7 +174,12 @@ impl Login<'_> {
             (head, Request::SaslAuthenticate(it)) => {
                 Some(Token { bytes: it.auth_bytes, head: Some(head), at: Instant::now() })
             }
-            (head, _) => self.note("", &format_args!("{:?} came in the middle of SASL", head.api)),
+            (head, request) => {
+                if let Request::SaslHandshake(_) = request {
+                    self.reply(&head, &needless_handshake()).await;
+                }
+                self.note("", &format_args!("{:?} came in the middle of SASL", head.api))
+            }
         }
     }
 

@@ -54,13 +54,15 @@ pub(super) fn describe(
             .with_topic_name(TopicName(name.to_owned().into()))
             .with_partition_index(index)
     };
-    for &name in names.range(from_name..) {
+    // Every page tells of those that are denied.
+    let allowed = names.range(from_name..).filter(|name| {
+        let denial = caller.on_topic(Operation::Describe, name).err();
+        response.topics.extend(denial.map(|code| entry(name).with_error_code(code.code())));
+        denial.is_none()
+    });
+    for &name in allowed.collect::<Vec<_>>() {
         if room == 0 {
             return response.with_next_cursor(Some(cursor(name, 0)));
-        }
-        if let Err(code) = caller.on_topic(Operation::Describe, name) {
-            response.topics.push(entry(name).with_error_code(code.code()));
-            continue;
         }
         let found = lookup::validly_named(&state, name);
         let described = entry(name)

@@ -1,6 +1,7 @@
 //! The coordinator's decisions, played against a store and brokers that exist only here.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod balancing;
 mod consent;
 mod elections;

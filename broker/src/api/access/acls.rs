@@ -45,7 +45,9 @@ pub(in crate::api) fn describe(
         .with_operation(request.operation)
         .with_permission_type(request.permission_type);
     let state = node.state();
-    let found = admit(&state, caller, Operation::Describe).and_then(|()| matching(&state, &filter));
+    // No ACL has a value that only a newer client knows.
+    let found = admit(&state, caller, Operation::Describe)
+        .map(|()| matching(&state, &filter).unwrap_or_default());
     let (code, message) = error_of(&found);
     let mut by_resource = BTreeMap::<_, Vec<_>>::new();
     for Acl { principal, rule } in found.into_iter().flatten() {

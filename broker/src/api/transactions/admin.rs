@@ -139,7 +139,8 @@ pub(in crate::api) fn describe_producers(
         distinct(request.topics, |topic| topic.name.clone()).into_iter().map(|(asked, _)| {
             let indexes = BTreeSet::from_iter(asked.partition_indexes.into_iter().take(room));
             room -= indexes.len();
-            let admitted = caller.on_topic(Operation::Read, &asked.name).map_err(Failure::from);
+            let admitted = lookup::check_name(&asked.name)
+                .and_then(|()| Ok(caller.on_topic(Operation::Read, &asked.name)?));
             let partitions = indexes.into_iter().map(|index| {
                 let found = admitted
                     .clone()

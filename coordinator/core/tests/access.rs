@@ -1,0 +1,148 @@
+use std::num::NonZeroU64;
+
+use millrace_cluster::Owner;
+use millrace_cluster::access::{
+    Acl, Credential, DecoyKey, Effect, Flow, Mechanism, Operation, PatternKind, Quota, QuotaEntity,
+    ResourceKind, Rule, Selector, User, principal,
+};
+use millrace_coordinator_core::{AccessEdit, DeclaredUser, Reason, Request};
+
+use crate::world::*;
+
+const RATE: Option<NonZeroU64> = NonZeroU64::new(1000);
+
+fn rule(name: &str) -> Rule {
+    let (kind, pattern) = (ResourceKind::Topic, PatternKind::Literal);
+    let (operation, effect) = (Operation::Read, Effect::Allow);
+    Rule { kind, name: name.into(), pattern, operation, effect, host: "*".into() }
+}
+
+fn acl(name: &str) -> Acl {
+    Acl { principal: principal("app"), rule: rule(name) }
+}
+
+fn password(salt: u8) -> (Mechanism, Credential) {
+    let (stored_key, server_key) = (vec![1], vec![2]);
+    (
+        Mechanism::ScramSha512,
+        Credential { salt: vec![salt], iterations: 4096, stored_key, server_key },
+    )
+}
+
+fn set_password(salt: u8) -> AccessEdit {
+    AccessEdit::Credentials { user: "app".into(), set: vec![password(salt)], remove: Vec::new() }
+}
+
+fn owner(name: &str, uid: &str) -> Owner {
+    Owner { namespace: "shop".into(), name: name.into(), uid: uid.into(), ..Owner::default() }
+}
+
+impl World {
+    fn decide(&mut self, request: Request) -> Result<(), Reason> {
+        self.ask_topic(request).map(drop).map_err(|refusal| refusal.reason)
+    }
+
+    fn alter(&mut self, edit: AccessEdit) -> Result<(), Reason> {
+        self.decide(Request::AlterAccess {
+            edits: vec![edit],
+            validate_only: false,
+            key: DecoyKey(1),
+        })
+    }
+
+    fn apply_user(&mut self, owner: Owner, salt: u8, topics: &[&str]) -> Result<(), Reason> {
+        let user =
+            User { credentials: [password(salt)].into(), owner: Some(owner), ..User::default() };
+        let rules = topics.iter().map(|name| rule(name)).collect();
+        let declared = DeclaredUser {
+            name: "app".into(),
+            user,
+            rules,
+            quota: Quota { produce: RATE, fetch: None },
+        };
+        self.decide(Request::ApplyUser(declared, DecoyKey(2)))
+    }
+
+    fn since(&self) -> u64 {
+        self.stored.access().user("app").unwrap().since.0
+    }
+
+    fn readable(&self) -> Vec<&str> {
+        self.stored.access().acls().map(|(_, rule)| &*rule.name).collect()
+    }
+}
+
+#[test]
+fn a_new_password_keeps_the_user_and_a_removal_ends_it() {
+    let mut world = World::founded(1);
+    world.alter(set_password(1)).unwrap();
+    let since = world.since();
+    world.alter(set_password(2)).unwrap();
+    assert_eq!(world.since(), since);
+    let remove = vec![Mechanism::ScramSha512];
+    let removal = AccessEdit::Credentials { user: "app".into(), set: Vec::new(), remove };
+    world.alter(removal.clone()).unwrap();
+    assert_eq!(world.alter(removal), Err(Reason::UnknownCredential));
+    world.alter(set_password(2)).unwrap();
+    assert!(world.since() > since);
+}
+
+#[test]
+fn a_resource_replaces_what_it_adopts_and_then_nobody_else_changes_it() {
+    let mut world = World::founded(1);
+    world.alter(set_password(1)).unwrap();
+    world.alter(AccessEdit::AddAcl(acl("old"))).unwrap();
+    let unowned_since = world.since();
+    world.apply_user(owner("mine", "1"), 2, &["a", "b"]).unwrap();
+    assert_eq!(world.readable(), ["a", "b"]);
+    assert!(world.since() > unowned_since, "who knew the old password gets none of the new rights");
+    assert_eq!(world.stored.access().decoy_key(), Some(DecoyKey(1)));
+
+    let before = world.stored.clone();
+    let with_client = QuotaEntity { client_id: Selector::Default, ..QuotaEntity::of_user("app") };
+    for edit in [
+        set_password(3),
+        AccessEdit::AddAcl(acl("c")),
+        AccessEdit::RemoveAcl(acl("a")),
+        AccessEdit::Rates(QuotaEntity::of_user("app"), vec![(Flow::Produce, None)]),
+        AccessEdit::Rates(with_client, vec![(Flow::Produce, RATE)]),
+    ] {
+        assert_eq!(world.alter(edit), Err(Reason::Owned));
+    }
+    assert_eq!(world.apply_user(owner("other", "2"), 2, &[]), Err(Reason::Owned));
+    assert_eq!(world.apply_user(owner("mine", "1"), 3, &["c", ""]), Err(Reason::InvalidRequest));
+    assert_eq!(world.apply_user(owner("mine", "1"), 2, &["a", "b"]), Ok(()));
+    assert_eq!(world.stored, before, "nothing was written");
+
+    let since = world.since();
+    world.apply_user(Owner { keys: ["c".into()].into(), ..owner("mine", "1") }, 3, &["c"]).unwrap();
+    assert_eq!((world.since(), world.readable()), (since, vec!["c"]));
+}
+
+#[test]
+fn only_its_owner_revokes_a_user_and_that_leaves_nothing() {
+    let mut world = World::founded(1);
+    let release = |uid| Request::ReleaseUser { name: "app".into(), owner: owner("mine", uid) };
+    world.apply_user(owner("mine", "1"), 1, &["a"]).unwrap();
+    world.apply_user(owner("mine", "2"), 1, &["a"]).unwrap();
+    assert_eq!(world.decide(release("1")), Err(Reason::Owned));
+    assert_eq!(world.describe().owned_users, [("app".to_owned(), owner("mine", "2"))]);
+    assert_eq!([world.decide(release("2")), world.decide(release("2"))], [Ok(()), Ok(())]);
+    let access = world.stored.access();
+    assert_eq!((access.users().len(), access.acl_count(), access.quotas().len()), (0, 0, 0));
+}
+
+#[test]
+fn declared_quotas_come_and_go_with_the_spec_and_leave_the_others() {
+    let mut world = World::founded(1);
+    let client =
+        |id: &str| QuotaEntity { user: Selector::Absent, client_id: Selector::Named(id.into()) };
+    let limit = |id| AccessEdit::Rates(client(id), vec![(Flow::Fetch, RATE)]);
+    world.alter(limit("theirs")).unwrap();
+    let quota = Quota { produce: RATE, fetch: None };
+    world.declare(|it| it.client_quotas = [(client("ours"), quota)].into()).unwrap();
+    assert_eq!(world.alter(limit("ours")), Err(Reason::Owned));
+    assert_eq!(world.stored.access().quotas()[&client("ours")], quota);
+    world.declare(|it| it.client_quotas.clear()).unwrap();
+    assert!(world.stored.access().quotas().keys().eq([&client("theirs")]));
+}
