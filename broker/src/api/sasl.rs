@@ -7,7 +7,7 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
-use millrace_cluster::access::{Credential, DecoyKey, Mechanism};
+use millrace_cluster::access::{Credential, Mechanism};
 use millrace_cluster::settings::ClusterSettings;
 use millrace_rpc::random_u128;
 use millrace_scram::{Greeting, Plain, Refusal, decoy};
@@ -157,8 +157,8 @@ impl Login<'_> {
     fn credential(&self, user: &str, mechanism: Mechanism) -> Credential {
         let state = self.node.state();
         let access = state.access();
-        // Made in either case, to take the same time. Without a key there is no user to hide.
-        let stand_in = decoy(mechanism, access.decoy_key().unwrap_or(DecoyKey(0)), user);
+        // Made in either case, to take the same time.
+        let stand_in = decoy(mechanism, access, user);
         access.user(user).and_then(|it| it.credentials.get(&mechanism)).cloned().unwrap_or(stand_in)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
-use millrace_cluster::access::{Credential, DecoyKey, Mechanism};
+use millrace_cluster::access::{Access, Credential, Mechanism, Shape};
 use ring::{digest, hmac, pbkdf2};
 
 /// What Kafka takes. The first is its tools' default, and ours.
@@ -18,17 +18,31 @@ pub fn credentials(password: &[u8], seed: &[u8]) -> BTreeMap<Mechanism, Credenti
     Mechanism::ALL.iter().map(one).collect()
 }
 
-/// Stands in for a user that does not exist. Its salt looks like any other and never changes, and
-/// no password fits it.
-pub fn decoy(mechanism: Mechanism, key: DecoyKey, user: &str) -> Credential {
-    let seed = sign(mechanism, &key.0.to_be_bytes(), user.as_bytes());
+/// Stands in for a user that does not exist, and no password fits it. It looks like some user's,
+/// and changes only if a credential of a new shape is made or the last of its shape goes.
+pub fn decoy(mechanism: Mechanism, access: &Access, user: &str) -> Credential {
+    // Without a key there is no user to hide.
+    let key = access.decoy_key().map_or(0, |key| key.0);
+    let seed = sign(mechanism, &key.to_be_bytes(), user.as_bytes());
+    let rank = |it: &Shape| {
+        let size_bytes = it.salt_bytes.map_or(u64::MAX, |count| count as u64);
+        sign(
+            mechanism,
+            &seed,
+            &[size_bytes.to_be_bytes(), u64::from(it.iterations).to_be_bytes()].concat(),
+        )
+    };
+    let usual = Shape { iterations: *ITERATIONS.start(), salt_bytes: None };
+    let Shape { iterations, salt_bytes } =
+        access.shapes(mechanism).max_by_key(rank).unwrap_or(usual);
+    let salt = match salt_bytes {
+        None => salt(mechanism, &seed),
+        Some(count) => {
+            (0..=u8::MAX).flat_map(|n| sign(mechanism, &seed, &[n])).take(count).collect()
+        }
+    };
     let nothing = vec![0; seed.len()];
-    Credential {
-        salt: salt(mechanism, &seed),
-        iterations: *ITERATIONS.start(),
-        stored_key: nothing.clone(),
-        server_key: nothing,
-    }
+    Credential { salt, iterations, stored_key: nothing.clone(), server_key: nothing }
 }
 
 pub fn from_salted_password(

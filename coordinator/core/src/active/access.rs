@@ -163,10 +163,9 @@ fn make(draft: &mut Draft, change: AccessChange) {
         AccessChange::SetDecoyKey(_) => false,
     };
     if !holds_already {
-        match &change {
-            AccessChange::SetUser(user, _) => tracing::info!(user, "setting a user's credentials"),
-            AccessChange::RemoveUser(user) => tracing::info!(user, "removing a user"),
-            _ => {}
+        if let AccessChange::SetUser(user, _) | AccessChange::RemoveUser(user) = &change {
+            let verb = if matches!(change, AccessChange::SetUser(..)) { "set" } else { "removed" };
+            tracing::info!(target: "millrace::audit", "changed: {verb} the user {user:?}");
         }
         draft.change(Change::Access(change));
     }

@@ -6,6 +6,7 @@ mod encoding;
 mod quota;
 mod user;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ pub use acl::{Acl, CLUSTER_NAME, Effect, Operation, PatternKind, ResourceKind, R
 pub use authorizer::Grants;
 pub use quota::{Flow, Quota, QuotaEntity, Selector};
 pub use user::{
-    ANONYMOUS, Credential, Fingerprint, Mechanism, User, UserNameError, check_user_name,
+    ANONYMOUS, Credential, Fingerprint, Mechanism, Shape, User, UserNameError, check_user_name,
     fingerprint, principal,
 };
 
@@ -21,6 +22,8 @@ pub use user::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Access {
     users: BTreeMap<String, Arc<User>>,
+    /// How many credentials have each.
+    shapes: BTreeMap<(Mechanism, Shape), usize>,
     /// By principal.
     rules: BTreeMap<String, Arc<Rules>>,
     acl_count: usize,
@@ -61,6 +64,11 @@ impl Access {
         self.users.iter().map(|(name, user)| (name.as_str(), user.as_ref()))
     }
 
+    /// Those that some user's credential has.
+    pub fn shapes(&self, mechanism: Mechanism) -> impl Iterator<Item = Shape> {
+        self.shapes.keys().filter(move |(of, _)| *of == mechanism).map(|&(_, shape)| shape)
+    }
+
     /// Each with its principal.
     pub fn acls(&self) -> impl Iterator<Item = (&str, &Rule)> {
         let principals = self.rules.keys().map(String::as_str);
@@ -91,8 +99,8 @@ impl Access {
 
     pub fn apply(&mut self, change: AccessChange) {
         match change {
-            AccessChange::SetUser(name, user) => _ = self.users.insert(name, Arc::new(user)),
-            AccessChange::RemoveUser(name) => _ = self.users.remove(&name),
+            AccessChange::SetUser(name, user) => self.replace_user(name, Some(user)),
+            AccessChange::RemoveUser(name) => self.replace_user(name, None),
             AccessChange::AddAcl(Acl { principal, rule }) => {
                 let rules = Arc::make_mut(self.rules.entry(principal).or_default());
                 let is_new = rules.entry(rule.name.clone()).or_default().insert(rule);
@@ -115,6 +123,22 @@ impl Access {
         });
         let quotas = self.quotas.iter().map(|(of, &it)| AccessChange::SetQuota(of.clone(), it));
         users.chain(acls).chain(quotas).chain(self.decoy_key.map(AccessChange::SetDecoyKey))
+    }
+
+    fn replace_user(&mut self, name: String, user: Option<User>) {
+        let before = self.users.remove(&name);
+        for (&mechanism, credential) in before.iter().flat_map(|it| &it.credentials) {
+            if let Entry::Occupied(mut count) = self.shapes.entry((mechanism, credential.shape())) {
+                *count.get_mut() -= 1;
+                if *count.get() == 0 {
+                    count.remove();
+                }
+            }
+        }
+        for (&mechanism, credential) in user.iter().flat_map(|it| &it.credentials) {
+            *self.shapes.entry((mechanism, credential.shape())).or_default() += 1;
+        }
+        self.users.extend(user.map(|user| (name, Arc::new(user))));
     }
 
     fn remove_acl(&mut self, Acl { principal, rule }: &Acl) {

@@ -47,6 +47,22 @@ pub struct Credential {
     pub server_key: Vec<u8>,
 }
 
+/// What anyone who names a user is shown of its credential, but for the salt's value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    pub iterations: u32,
+    /// `None` for a number in base 36, as Kafka's Java client makes them.
+    pub salt_bytes: Option<usize>,
+}
+
+impl Credential {
+    pub fn shape(&self) -> Shape {
+        let is_number = (22..=26).contains(&self.salt.len())
+            && self.salt.iter().all(|it| it.is_ascii_digit() || it.is_ascii_lowercase());
+        Shape { iterations: self.iterations, salt_bytes: (!is_number).then_some(self.salt.len()) }
+    }
+}
+
 impl fmt::Debug for Credential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credential").field("iterations", &self.iterations).finish_non_exhaustive()
