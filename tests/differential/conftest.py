@@ -3,12 +3,17 @@ import os
 
 import pytest
 
-from differential.rig import clusters
-from differential.rig.bench import Bench
+from differential.rig import clusters, secured_clusters
+from differential.rig.bench import Bench, Pair
 
 
 @pytest.fixture(scope="session")
-def bench(tmp_path_factory):
+def bench():
+    return Bench(mirrored=os.environ.get("MILLRACE_DIFF_SELF") == "1")
+
+
+@pytest.fixture(scope="session")
+def start_pair(bench, tmp_path_factory):
     with contextlib.ExitStack() as stack:
 
         def start(make) -> list[str]:
@@ -17,7 +22,21 @@ def bench(tmp_path_factory):
             cluster.start()
             return cluster.addresses
 
-        running = os.environ.get("MILLRACE_DIFF_KAFKA")
-        kafka = running.split(",") if running else start(clusters.kafka)
-        mirrored = os.environ.get("MILLRACE_DIFF_SELF") == "1"
-        yield Bench(kafka, kafka if mirrored else start(clusters.millrace))
+        def start_both(variable: str, make_kafka, make_millrace) -> Pair:
+            running = os.environ.get(variable)
+            kafka = running.split(",") if running else start(make_kafka)
+            return Pair(kafka, kafka if bench.mirrored else start(make_millrace))
+
+        yield start_both
+
+
+@pytest.fixture(scope="session")
+def open_pair(start_pair):
+    return start_pair("MILLRACE_DIFF_KAFKA", clusters.kafka, clusters.millrace)
+
+
+@pytest.fixture(scope="session")
+def secured_pair(start_pair):
+    return start_pair(
+        "MILLRACE_DIFF_SECURED_KAFKA", secured_clusters.Kafka, secured_clusters.Millrace
+    )

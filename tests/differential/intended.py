@@ -9,6 +9,11 @@ _UNREADABLE = "faulty_batch/deltas-compressed|faulty_batch/not-gzip"
 _BEYOND_FOLLOWER = "fetch_nearest/follower-at-9|delete_records/follower-before-the-start"
 _UNVERIFIED = "transactional_writes/*|odd_transactional_writes/*|fencing/zombie-*|timeout/writes"
 _NO_PRODUCER = "odd_transactional_writes/no-producer"
+_FOUND = "|".join(
+    f"may_find_a_transaction/{step}" for step in ("allowed/one", "describing/*", "prefixed/*")
+)
+_AS_A_REPLICA = "may_fetch_as_a_replica/allowed/one"
+_MID_EXCHANGE = "before_authentication/after-handshake-then|before_authentication/halfway-then"
 
 INTENDED: dict[str, list[Allow]] = {
     "strict-batches": [
@@ -52,6 +57,12 @@ INTENDED: dict[str, list[Allow]] = {
         Allow("describe_topic_partitions/odd-names", "Topics[*"),
         Allow("config_operations/unknown-operation", "*.ErrorCode", kafka=-1, millrace=42),
         Allow("epoch_ends/epoch--2", "*.LeaderEpoch|*.EndOffset", millrace=-1),
+        Allow("*_acls/unknown-*-0|create_acls/vague-*-0", "outcome", kafka="closed"),
+        Allow("create_acls/vague-*-1|create_acls/vague-match", "*.ErrorCode", -1, 42),
+        Allow("alter_users/no-salted-password", "*.ErrorCode", kafka=-1, millrace=93),
+        Allow("before_authentication/versions-twice-again", "outcome", kafka="closed"),
+        Allow("reauthentication/other-mechanism-end", "outcome", kafka="closed"),
+        Allow("reauthentication/unknown-mechanism-handshake", "outcome", kafka="closed"),
     ],
     "no-message-on-success": [
         Allow(
@@ -59,7 +70,8 @@ INTENDED: dict[str, list[Allow]] = {
             "ErrorMessage",
             millrace=None,
             versions=[1, 2, 3],
-        )
+        ),
+        Allow(_FOUND, "ErrorMessage", millrace=None, versions=[1]),
     ],
     "no-features": [
         Allow("api_versions/listed", "SupportedFeatures[*]|FinalizedFeatures[*]", millrace=ABSENT),
@@ -68,7 +80,13 @@ INTENDED: dict[str, list[Allow]] = {
         ),
         Allow("api_versions/listed", "SupportedFeatures[transaction.version].MinVersion", 0, 2),
     ],
-    "no-replica-fetches": [Allow("fetch_bounds/last-epoch-*", "Responses[*")],
+    "no-replica-fetches": [
+        Allow("fetch_bounds/last-epoch-*", "Responses[*"),
+        Allow(_AS_A_REPLICA, "*.ErrorCode", kafka=6, millrace=0),
+        Allow(_AS_A_REPLICA, "*.HighWatermark|*.LastStableOffset|*.LogStartOffset", kafka=-1),
+        Allow(_AS_A_REPLICA, "*.Records[0]", kafka=ABSENT),
+        Allow(_AS_A_REPLICA, "*.CurrentLeader.*", millrace=-1),
+    ],
     "only-leaders-say-out-of-range": [
         Allow(_BEYOND_FOLLOWER, "*.ErrorCode", kafka=1, millrace=6),
         Allow(_BEYOND_FOLLOWER, "*.CurrentLeader.*|NodeEndpoints[*]"),
@@ -128,4 +146,17 @@ INTENDED: dict[str, list[Allow]] = {
         Allow("all_configs/group", "Results[g].*"),
         Allow("list_config_resources/*", "ConfigResources[8:*]", millrace=ABSENT),
     ],
+    "unknown-users-are-challenged": [
+        Allow("scram_exchange/decoy-first", "ErrorCode", kafka=58, millrace=0),
+        Allow("scram_exchange/decoy-first", "ErrorMessage", millrace=None),
+        Allow("scram_exchange/decoy-first", "AuthBytes", kafka=b""),
+        Allow("scram_exchange/decoy-first", "outcome", kafka="closed", versions=[0]),
+    ],
+    "removal-disconnects": [
+        Allow("changed_credentials/open-after-removal", "outcome", "answered", "closed")
+    ],
+    "no-answers-mid-authentication": [
+        Allow(f"{_MID_EXCHANGE}|reauthentication/abandoned-then", "outcome", "answered", "closed")
+    ],
+    "only-byte-rates": [Allow("alter_quotas/unserved-*", "*.ErrorCode", kafka=0, millrace=42)],
 }

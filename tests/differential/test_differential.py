@@ -8,18 +8,36 @@ import pytest
 import differential.scenarios  # noqa: F401
 from differential.intended import INTENDED
 from differential.rig import schema
-from differential.rig.cluster import Cluster
 from differential.rig.scenario import CASES
+from differential.rig.secured import SecuredCluster
+from differential.rig.table import ROWS
 from harness import paths
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_same_answers(bench, case):
-    differences, failures = bench.play(case)
+def test_same_answers(request, bench, case):
+    pair = request.getfixturevalue("secured_pair" if case.secured else "open_pair")
+    differences, failures = bench.play(case, pair)
     allowed = [] if bench.mirrored else [a for allows in INTENDED.values() for a in allows]
     unexplained = [str(d) for d in differences if not any(allow.covers(d) for allow in allowed)]
     if unexplained or failures:
         pytest.fail("\n".join(unexplained + failures), pytrace=False)
+
+
+@pytest.fixture
+def advertised_apis(bench, secured_pair):
+    with contextlib.closing(SecuredCluster(secured_pair.millrace, "", "ApiVersions", 0)) as cluster:
+        listed = cluster.step(None, "ApiVersions").ApiKeys
+    if bench.mirrored:
+        keys = {schema.request(case.api).key for case in CASES}
+        listed = [api for api in listed if api.ApiKey in keys]
+    assert listed
+    return listed
+
+
+def test_every_advertised_api_has_a_row_in_the_table_of_callers(advertised_apis):
+    rows = {schema.request(api).key for api in ROWS}
+    assert [api.ApiKey for api in advertised_apis if api.ApiKey not in rows] == []
 
 
 @pytest.fixture
@@ -29,15 +47,11 @@ def whole_run(bench):
     return bench
 
 
-def test_every_advertised_version_was_exercised(whole_run):
-    with contextlib.closing(Cluster(whole_run.millrace, "", "ApiVersions", 0)) as cluster:
-        listed = cluster.step(None, "ApiVersions").ApiKeys
-    if whole_run.mirrored:
-        keys = {schema.request(case.api).key for case in CASES}
-        listed = [api for api in listed if api.ApiKey in keys]
-    advertised = {(a.ApiKey, v) for a in listed for v in range(a.MinVersion, a.MaxVersion + 1)}
+def test_every_advertised_version_was_exercised(whole_run, advertised_apis):
+    advertised = {
+        (a.ApiKey, v) for a in advertised_apis for v in range(a.MinVersion, a.MaxVersion + 1)
+    }
     exercised = {(schema.request(api).key, version) for api, version in whole_run.exercised}
-    assert advertised
     assert sorted(advertised - exercised) == [], "no step sent these (API key, version)"
 
 

@@ -21,6 +21,8 @@ class Cluster:
     `to` is a broker's id, for the one shared connection to it, or a connection of the caller's.
     """
 
+    brokers = BROKERS
+
     def __init__(self, addresses: list[str], scenario: str, api: str, version: int):
         # Runs share their clusters, so each has names of its own.
         self.prefix = f"d{secrets.token_hex(5)}-"
@@ -41,7 +43,10 @@ class Cluster:
         return self._version if api == self.api else schema.request(api).versions[-1]
 
     def connect(self, broker: int) -> Connection:
-        self._connections.append(Connection(self._addresses[broker]))
+        return self._open(self._addresses[broker])
+
+    def _open(self, address: str, source: str | None = None) -> Connection:
+        self._connections.append(Connection(address, source))
         return self._connections[-1]
 
     def step(self, label: str | None, api: str, to: int | Connection = 0, **rest) -> Struct:
@@ -71,14 +76,18 @@ class Cluster:
             if answer is CLOSED:
                 self._shared.pop(to, None)
             if label is not None:
-                key, recorded = f"{self._scenario}/{label}", deepcopy(answer)
-                assert key not in self._steps, f"two steps are labelled {key}"
+                recorded = deepcopy(answer)
                 if view and answer is not CLOSED:
                     view(recorded)
-                self._steps[key] = Step(api, version, recorded, partial)
+                self.record(label, Step(api, version, recorded, partial))
             return answer
 
         return finish
+
+    def record(self, label: str, step: Step) -> None:
+        key = f"{self._scenario}/{label}"
+        assert key not in self._steps, f"two steps are labelled {key}"
+        self._steps[key] = step
 
     def insist(self, label: str | None, api: str, busy: Callable[[Struct], bool], **rest) -> Struct:
         """A step that is sent again while its answer is `busy`. Only the last is recorded."""
@@ -100,7 +109,7 @@ class Cluster:
         return eventually(what, probe, _HANG_S)
 
     def wait_everywhere(self, what: str, probe: Callable[[int], object]) -> None:
-        for broker in BROKERS:
+        for broker in self.brokers:
             self.wait(f"{what} on broker {broker}", lambda b=broker: probe(b))
 
     def transcript(self) -> dict[str, Step]:

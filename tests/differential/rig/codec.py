@@ -11,7 +11,7 @@ from differential.rig import varint
 from differential.rig.schema import Field, Message
 
 NO_ID = UUID(int=0)
-_FIXED = {"bool": ">?", "int8": ">b", "int16": ">h", "int32": ">i", "int64": ">q"}
+_FIXED = {"bool": ">?", "int8": ">b", "int16": ">h", "int32": ">i", "int64": ">q", "float64": ">d"}
 _EMPTY = {"string": "", "bytes": b"", "records": b"", "uuid": NO_ID}
 
 

@@ -10,15 +10,17 @@ from differential.rig.codec import Codec, Struct
 from differential.rig.varint import Reader
 
 CLOSED = Struct(Connection="closed")
-_CLIENT_ID = b"differential"
+CLIENT_ID = "differential"
 _UNSUPPORTED_VERSION = struct.pack(">h", 35)
 _HANG_S = 35
 
 
 class Connection:
-    def __init__(self, address: str):
+    """`source` is the loopback address that it comes from."""
+
+    def __init__(self, address: str, source: str | None = None):
         host, port = address.rsplit(":", 1)
-        self._socket = socket.create_connection((host, int(port)), timeout=_HANG_S)
+        self._socket = socket.create_connection((host, int(port)), _HANG_S, source and (source, 0))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._input = self._socket.makefile("rb")
         self._sent = 0
@@ -27,24 +29,18 @@ class Connection:
     def send(self, api: str, version: int, fields: dict) -> None:
         codec = Codec(schema.request(api), version)
         self._sent += 1
-        header = struct.pack(">hhih", schema.request(api).key, version, self._sent, len(_CLIENT_ID))
-        frame = header + _CLIENT_ID + b"\0" * codec.flexible + codec.encode(fields)
+        header = struct.pack(">hhih", schema.request(api).key, version, self._sent, len(CLIENT_ID))
+        frame = header + CLIENT_ID.encode() + b"\0" * codec.flexible + codec.encode(fields)
         if fields.get("Acks") != 0:
             self._awaited.append((self._sent, api, version))
-        # The next `receive` reports it.
-        with contextlib.suppress(ConnectionError):
-            self._socket.sendall(struct.pack(">i", len(frame)) + frame)
+        self._write(frame)
 
     def receive(self) -> Struct:
         """The answer to the oldest unanswered request, or CLOSED."""
         correlation, api, version = self._awaited.popleft()
-        try:
-            size = self._input.read(4)
-        except ConnectionError:
+        frame = self._read()
+        if frame is None:
             return CLOSED
-        if not size:
-            return CLOSED
-        frame = self._input.read(int.from_bytes(size))
         source = Reader(frame)
         assert int.from_bytes(source.take(4)) == correlation, f"{api}: another request's answer"
         # KIP-511: a client must be able to read this answer before it knows the versions.
@@ -55,6 +51,24 @@ class Connection:
             assert source.unsigned() == 0, f"{api}: tagged fields in the header"
         return codec.decode(source)
 
+    def exchange(self, token: bytes) -> Struct:
+        """A SASL token with no request around it, as after version 0 of SaslHandshake."""
+        self._write(token)
+        frame = self._read()
+        return CLOSED if frame is None else Struct(AuthBytes=frame)
+
     def close(self) -> None:
         self._input.close()
         self._socket.close()
+
+    def _write(self, frame: bytes) -> None:
+        # The next read reports it.
+        with contextlib.suppress(ConnectionError):
+            self._socket.sendall(struct.pack(">i", len(frame)) + frame)
+
+    def _read(self) -> bytes | None:
+        try:
+            size = self._input.read(4)
+        except ConnectionError:
+            return None
+        return self._input.read(int.from_bytes(size)) if size else None

@@ -14,6 +14,7 @@ _KEYS = [
     *("ResourceName", "Name", "Topic", "TopicName", "GroupId", "Key", "MemberId", "TopicId"),
     *("PartitionIndex", "Partition", "PartitionId", "Index", "BatchIndex", "ApiKey"),
     *("NodeId", "BrokerId", "BaseOffset", "TransactionalId", "FirstOffset", "ProducerId"),
+    *("User", "Mechanism", "EntityType"),
 ]
 # Every other list is a set to Kafka, or is told apart by a key that implies its order.
 _ORDERED = {"ReplicaNodes", "Replicas", "Synonyms", "Payload", "Order"}

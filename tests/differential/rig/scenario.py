@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from differential.rig import schema
 from differential.rig.cluster import Cluster
 from differential.rig.compare import Step
+from differential.rig.secured import SecuredCluster
 
 
 @dataclass(frozen=True)
@@ -15,13 +16,15 @@ class Case:
     function: Callable[[Cluster, int], None]
     api: str
     version: int
+    secured: bool
 
     def __str__(self) -> str:
-        return f"{self.function.__name__}-{self.api}-v{self.version}"
+        return f"{self.function.__name__}-{self.api}-v{self.version}" + "-secured" * self.secured
 
     def play(self, addresses: list[str]) -> tuple[dict[str, Step], str | None]:
         """The transcript, and what broke it off, for which its differences often tell why."""
-        cluster = Cluster(addresses, self.function.__name__, self.api, self.version)
+        kind = SecuredCluster if self.secured else Cluster
+        cluster = kind(addresses, self.function.__name__, self.api, self.version)
         failure = None
         try:
             with contextlib.closing(cluster):
@@ -34,13 +37,16 @@ class Case:
 CASES: list[Case] = []
 
 
-def scenario(api: str, *, since: int = 0, only: Iterable[int] | None = None):
-    """Plays a function in each version of `api` that Kafka serves. In `only`, -1 is the latest."""
+def scenario(api: str, *, since: int = 0, only: Iterable[int] | None = None, secured: bool = False):
+    """Plays a function in each version of `api` that Kafka serves. In `only`, -1 is the latest.
+
+    If `secured`, it is played on the clusters that authenticate and authorize.
+    """
     served = schema.request(api).versions
     versions = [served[-1] if v == -1 else v for v in only] if only else served
 
     def declare(function):
-        CASES.extend(Case(function, api, version) for version in versions if version >= since)
+        CASES.extend(Case(function, api, v, secured) for v in versions if v >= since)
         return function
 
     return declare

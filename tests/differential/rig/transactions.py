@@ -42,7 +42,7 @@ def coordinator(c: Cluster, transactional_id: str) -> int:
 
     def find() -> list[int]:
         key = {"KeyType": TRANSACTION_KEY, "CoordinatorKeys": [transactional_id]}
-        found = [c.ask("FindCoordinator", broker, **key).Coordinators[0] for broker in BROKERS]
+        found = [c.ask("FindCoordinator", broker, **key).Coordinators[0] for broker in c.brokers]
         assert succeeded(found), found
         state = c.ask("DescribeTransactions", found[0].NodeId, TransactionalIds=[transactional_id])
         assert not _codes(state) & {*_BUSY, _NOT_COORDINATOR}, state
