@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from harness.millrace import DevCluster, ProcessCluster
+from harness.secured import SecuredCluster
 
 
 @pytest.fixture
@@ -16,6 +17,19 @@ def cluster(unstarted):
     """A coordinator and three brokers, each a process."""
     unstarted.start()
     return unstarted
+
+
+@pytest.fixture
+def unstarted_secured(tmp_path):
+    with contextlib.closing(SecuredCluster(tmp_path)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def secured(unstarted_secured):
+    """The same, with a listener of each kind and no open one."""
+    unstarted_secured.start()
+    return unstarted_secured
 
 
 @pytest.fixture

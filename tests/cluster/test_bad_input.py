@@ -90,11 +90,8 @@ def test_a_volume_of_another_cluster_is_refused_and_left_untouched(cluster, tmp_
 
 
 def test_a_broker_certified_by_another_authority_never_joins(unstarted, tmp_path):
-    cluster, ours = unstarted, Authority(tmp_path / "ours")
-    cluster.coordinator.command.append(f"--tls-dir={ours.issue('coordinator')}")
-    broker_folder = ours.issue("broker")
-    for broker in cluster.brokers:
-        broker.command.append(f"--tls-dir={broker_folder}")
+    cluster = unstarted
+    cluster.certify(Authority(tmp_path / "ours"))
     cluster.start()
 
     stranger = cluster.brokers[2]

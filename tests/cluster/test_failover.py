@@ -52,11 +52,7 @@ def test_the_leader_is_killed_with_every_write_synced(cluster):
 
 
 def test_the_leader_is_killed_under_mutual_tls(unstarted, tmp_path):
-    authority = Authority(tmp_path / "authority")
-    unstarted.coordinator.command.append(f"--tls-dir={authority.issue('coordinator')}")
-    broker_folder = authority.issue("broker")
-    for broker in unstarted.brokers:
-        broker.command.append(f"--tls-dir={broker_folder}")
+    unstarted.certify(Authority(tmp_path / "authority"))
     unstarted.start()
     with start_writing(unstarted) as workload:
         kill_the_leader(unstarted, workload)

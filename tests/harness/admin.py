@@ -35,8 +35,9 @@ class Partition:
 class Admin:
     """Every call connects anew, so none is answered from a client's cache."""
 
-    def __init__(self, bootstrap: str):
+    def __init__(self, bootstrap: str, security: Mapping[str, str] | None = None):
         self.bootstrap = bootstrap
+        self._security = {**(security or {}), "bootstrap.servers": bootstrap}
 
     def create_topic(
         self,
@@ -166,4 +167,4 @@ class Admin:
         return eventually(f"metadata from {self.bootstrap}", ask)
 
     def _client(self) -> AdminClient:
-        return AdminClient(clients.settings(self.bootstrap))
+        return AdminClient(clients.settings(self.bootstrap, self._security))

@@ -1,13 +1,18 @@
-"""Folders for `--tls-dir`, made with `openssl` as an owner would."""
+"""Certificates for `--tls-dir`, listeners and clients, made with `openssl` as an owner would."""
 
 import shutil
 import subprocess
 from pathlib import Path
 
+from harness import ports
+
 
 class Authority:
+    """Each leaf is a folder with `ca.crt`, `tls.crt`, `tls.key`, and the last two in `tls.pem`."""
+
     def __init__(self, folder: Path):
         self._folder = folder
+        self.certificate = folder / "ca.crt"
         folder.mkdir()
         _certificate(
             folder / "ca",
@@ -17,18 +22,32 @@ class Authority:
         )
 
     def issue(self, role: str) -> Path:
-        """A folder with `ca.crt`, and a `tls.crt` and `tls.key` that name the role."""
-        folder = self._folder / role
+        return self._leaf(role, "serverAuth,clientAuth", f"DNS:{role}.millrace")
+
+    def issue_listener(self, name: str = "listener") -> Path:
+        return self._leaf(name, "serverAuth,clientAuth", f"IP:{ports.HOST}")
+
+    def issue_user(self, name: str) -> Path:
+        return self._leaf(name, "clientAuth")
+
+    def _leaf(self, name: str, usage: str, alternative_name: str | None = None) -> Path:
+        folder = self._folder / name
         folder.mkdir()
-        shutil.copy(self._folder / "ca.crt", folder)
+        shutil.copy(self.certificate, folder)
         _certificate(
             folder / "tls",
-            *("-subj", f"/CN={role}"),
-            *("-CA", self._folder / "ca.crt", "-CAkey", self._folder / "ca.key"),
-            *("-addext", "extendedKeyUsage=serverAuth,clientAuth"),
-            *("-addext", f"subjectAltName=DNS:{role}.millrace"),
+            *("-subj", f"/CN={name}"),
+            *("-CA", self.certificate, "-CAkey", self._folder / "ca.key"),
+            *("-addext", f"extendedKeyUsage={usage}"),
+            *(("-addext", f"subjectAltName={alternative_name}") if alternative_name else ()),
         )
+        join(folder / "tls.pem", folder / "tls.key", folder / "tls.crt")
         return folder
+
+
+def join(target: Path, *sources: Path) -> Path:
+    target.write_bytes(b"".join(source.read_bytes() for source in sources))
+    return target
 
 
 def _certificate(stem: Path, *arguments: str | Path) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness import paths, ports
+from harness.login import java_stores
 from harness.process import Process
 
 _POM = paths.ROOT / "tests" / "reference" / "pom.xml"
@@ -30,7 +31,8 @@ _BROKER_JVM += ["-XX:-UseDynamicNumberOfCompilerThreads"]
 class KafkaCluster:
     """KRaft brokers with ids from 0, and one controller: broker 0, or else a process apart.
 
-    `racks` names each broker's rack, in the order of their ids.
+    `racks` names each broker's rack, in the order of their ids. With `tls`, a listener's folder
+    from `Authority`, all connections are TLS: those of clients, brokers and the controller.
     """
 
     def __init__(
@@ -41,9 +43,15 @@ class KafkaCluster:
         first_port: int | None = None,
         racks: Sequence[str] | None = None,
         controller_apart: bool = False,
+        tls: Path | None = None,
     ):
         assert racks is None or len(racks) == size, f"{size} brokers, but the racks {racks}"
         self._racks = racks
+        self._protocol = "SSL" if tls else "PLAINTEXT"
+        self._tls_settings = {}
+        if tls:
+            self._tls_settings = java_stores(tls / "ca.crt", tls)
+            self._tls_settings["security.inter.broker.protocol"] = "SSL"
         first_port = first_port or ports.reserve(size)
         self.addresses = [f"{ports.HOST}:{first_port + n}" for n in range(size)]
         self.bootstrap = ",".join(self.addresses)
@@ -81,10 +89,10 @@ class KafkaCluster:
             assert done.returncode == 0, done.stdout + done.stderr
 
     def _write_config(self, node: int, settings: Mapping[str, object]) -> Path:
-        replicas = min(3, len(self.addresses))
+        replicas, protocol = min(3, len(self.addresses)), self._protocol
         roles = {}
         if node < len(self.addresses):
-            roles["broker"] = f"PLAINTEXT://{self.addresses[node]}"
+            roles["broker"] = f"{protocol}://{self.addresses[node]}"
         if node == self._controller_id:
             roles["controller"] = f"CONTROLLER://{self._controller}"
         config = {
@@ -94,12 +102,13 @@ class KafkaCluster:
             "advertised.listeners": next(iter(roles.values())),
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": f"{self._controller_id}@{self._controller}",
-            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "listener.security.protocol.map": f"{protocol}:{protocol},CONTROLLER:{protocol}",
             "log.dirs": self.folder / f"kafka-{node}",
             "offsets.topic.replication.factor": replicas,
             "transaction.state.log.replication.factor": replicas,
             "transaction.state.log.min.isr": min(2, replicas),
             **({"broker.rack": self._racks[node]} if self._racks and "broker" in roles else {}),
+            **self._tls_settings,
             **settings,
         }
         path = self.folder / f"kafka-{node}.properties"

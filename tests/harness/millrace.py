@@ -7,6 +7,8 @@ from pathlib import Path
 
 from harness import paths, ports, segments
 from harness.admin import Admin
+from harness.certificates import Authority
+from harness.login import Login
 from harness.process import Process
 from harness.waiting import eventually
 
@@ -20,6 +22,7 @@ class Cluster:
         self.processes = processes
         self.bootstrap = ",".join(addresses)
         self.admin = Admin(self.bootstrap)
+        self._security: dict[str, str] = {}
 
     def replica(self, broker: int, topic_id: str, partition: int) -> Path:
         found = list((self.data[broker] / "logs" / topic_id).glob(f"{partition}.*"))
@@ -67,17 +70,36 @@ class ProcessCluster(Cluster):
 
         addresses = [ports.address() for _ in range(size)]
         data = [folder / f"broker-{n}" for n in range(size)]
+        self.peer_addresses = [ports.address() for _ in range(size)]
         self.brokers = []
         for n in range(size):
             flags = {
                 "id": n,
                 "coordinator": self.coordinator_address,
                 "listen": addresses[n],
-                "peer-listen": ports.address(),
+                "peer-listen": self.peer_addresses[n],
                 "data-dir": data[n],
             }
             self.brokers.append(Process(command_line("broker", flags), folder / f"broker-{n}.log"))
         super().__init__(addresses, data, [self.coordinator, *self.brokers])
+
+    def replace_listeners(self, broker: int, specs: Sequence[str]) -> None:
+        process, dropped = self.brokers[broker], ("--listen=", "--listener=")
+        kept = [word for word in process.command if not word.startswith(dropped)]
+        process.command = [*kept, *(f"--listener={spec}" for spec in specs)]
+
+    def reach_by(self, login: Login) -> None:
+        """From now on, `admin` and the waits use it."""
+        self.addresses, self.bootstrap = list(login.addresses), login.bootstrap
+        self._security = login.librdkafka()
+        self.admin = Admin(self.bootstrap, self._security)
+
+    def certify(self, authority: Authority) -> list[Path]:
+        """Gives each process a `--tls-dir`. Returns the coordinator's, and that of the brokers."""
+        ours, theirs = authority.issue("coordinator"), authority.issue("broker")
+        for process in self.processes:
+            process.command.append(f"--tls-dir={ours if process is self.coordinator else theirs}")
+        return [ours, theirs]
 
     def start(self) -> None:
         for process in self.processes:
@@ -107,7 +129,7 @@ class ProcessCluster(Cluster):
         return json.loads(done.stdout)
 
     def admin_of(self, broker: int) -> Admin:
-        return Admin(self.addresses[broker])
+        return Admin(self.addresses[broker], self._security)
 
 
 class DevCluster(Cluster):

@@ -10,10 +10,10 @@ from harness.admin import Admin
 from harness.history import History, Record
 
 
-def read_all(bootstrap: str, topic: str) -> History:
+def read_all(bootstrap: str, topic: str, security: dict | None = None) -> History:
     """Everything that the topic holds now."""
-    admin = Admin(bootstrap)
-    reader = Reader(bootstrap, topic, admin.start_offsets(topic))
+    admin = Admin(bootstrap, security)
+    reader = Reader(bootstrap, topic, admin.start_offsets(topic), security)
     try:
         reader.read_to(admin.end_offsets(topic))
         return reader.history

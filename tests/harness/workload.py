@@ -29,10 +29,16 @@ class Workload(contextlib.AbstractContextManager):
     """
 
     def __init__(
-        self, bootstrap: str, topic: str, total: int = RECORDS, producer: dict | None = None
+        self,
+        bootstrap: str,
+        topic: str,
+        total: int = RECORDS,
+        producer: dict | None = None,
+        security: dict | None = None,
     ):
         self._bootstrap, self._topic, self._total = bootstrap, topic, total
-        self._partitions = len(Admin(bootstrap).partitions(topic))
+        self._security = security
+        self._partitions = len(Admin(bootstrap, security).partitions(topic))
         self._passing_errors: list[str] = []
         overrides = {
             "error_cb": lambda error: self._passing_errors.append(str(error)),
@@ -43,10 +49,11 @@ class Workload(contextlib.AbstractContextManager):
             "enable.gapless.guarantee": True,
             "request.timeout.ms": 5000,
             "queue.buffering.max.messages": total,
+            **(security or {}),
             **(producer or {}),
         }
         self._producer = Producer(clients.settings(bootstrap, overrides))
-        self._tail = Reader(bootstrap, topic, [0] * self._partitions)
+        self._tail = Reader(bootstrap, topic, [0] * self._partitions, security)
         self._sent = 0
         self._offsets: dict[int, int] = {}
         self._newest_acknowledged = [-1] * self._partitions
@@ -86,7 +93,7 @@ class Workload(contextlib.AbstractContextManager):
         return self._passing_errors + self._tail.passing_errors
 
     def verify_stored(self) -> None:
-        verify(self.acknowledged(), read_all(self._bootstrap, self._topic))
+        verify(self.acknowledged(), read_all(self._bootstrap, self._topic, self._security))
 
     def acknowledged(self) -> dict[int, list[Record]]:
         history = {partition: [] for partition in range(self._partitions)}

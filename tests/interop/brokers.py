@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.admin import Admin
 from harness.kafka import KafkaCluster
 from harness.millrace import ProcessCluster
+from harness.secured import SecuredCluster, SecuredKafka
 from harness.waiting import eventually
 
 RACKS = ["a", "b", "c"]
@@ -33,14 +34,22 @@ _KAFKA_SETTINGS = {
 
 
 def unstarted(folder: Path) -> KafkaCluster | ProcessCluster:
-    against = os.environ.get("MILLRACE_TEST_AGAINST", "millrace")
-    if against == "kafka":
+    if _is_against_kafka():
         return KafkaCluster(folder, settings=_SETTINGS | _KAFKA_SETTINGS, racks=RACKS)
-    assert against == "millrace", f"MILLRACE_TEST_AGAINST is {against}, not millrace or kafka"
     cluster = ProcessCluster(folder, settings=_SETTINGS)
     for broker, rack in zip(cluster.brokers, RACKS, strict=True):
         broker.command.append(f"--rack={rack}")
     return cluster
+
+
+def unstarted_secured(
+    folder: Path, user: str, size: int, settings: dict | None = None, advertised: dict | None = None
+) -> SecuredKafka | SecuredCluster:
+    """Kafka has one broker whatever the size, and must know beforehand who will use PLAIN."""
+    settings = _SETTINGS | {"default.replication.factor": 1} | (settings or {})
+    if _is_against_kafka():
+        return SecuredKafka(folder, user, settings | _KAFKA_SETTINGS, advertised)
+    return SecuredCluster(folder, size, settings, advertised)
 
 
 def replica(cluster: KafkaCluster | ProcessCluster, broker: int, topic: str) -> Path:
@@ -64,3 +73,11 @@ def await_rest(cluster: KafkaCluster | ProcessCluster, topic: str | None = None)
 
     for admin in map(Admin, cluster.addresses):
         eventually("preferred leaders, and all replicas in sync", lambda a=admin: at_rest(a), 120)
+
+
+def _is_against_kafka() -> bool:
+    against = os.environ.get("MILLRACE_TEST_AGAINST", "millrace")
+    assert against in ("millrace", "kafka"), (
+        f"MILLRACE_TEST_AGAINST is {against}, not millrace or kafka"
+    )
+    return against == "kafka"

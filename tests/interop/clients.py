@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
+from harness.login import Login
 from harness.segments import CODECS
 from interop import builds
 
@@ -32,12 +33,14 @@ class Client:
     command: Callable[[], list[str]]
     codecs: tuple[str, ...] = tuple(CODECS)
     variants: tuple[Variant, ...] = (EAGER, COOPERATIVE, UNIFORM, SERVER_RANGE)
+    # Gives a driver's `login`.
+    settings: Callable[[Login], dict[str, str]] = Login.librdkafka
 
     def __str__(self) -> str:
         return self.name
 
 
-JAVA = Client("java", builds.java)
+JAVA = Client("java", builds.java, settings=Login.java)
 CONFLUENT = Client("confluent", builds.confluent)
 FRANZ_GO = Client("franz-go", builds.franz_go)
 KCAT = Client("kcat", builds.kcat, variants=(EAGER, COOPERATIVE))
@@ -47,6 +50,8 @@ ALL = [JAVA, CONFLUENT, FRANZ_GO, KCAT, KAFKAJS]
 WITH_ADMIN = [JAVA, CONFLUENT, FRANZ_GO, KAFKAJS]
 WITH_OFFSET_DELETION = [JAVA, FRANZ_GO]
 WITH_BOTH_PROTOCOLS = [JAVA, CONFLUENT, FRANZ_GO]
+# librdkafka has it from 2.2 on, which the system's may predate.
+WITH_REAUTHENTICATION = [JAVA, CONFLUENT, FRANZ_GO, KAFKAJS]
 
 
 def each(clients: list[Client]) -> pytest.MarkDecorator:

@@ -3,7 +3,9 @@ import functools
 
 import pytest
 
-pytest.register_assert_rewrite("interop.driver", "interop.group", "interop.member", "interop.stage")
+pytest.register_assert_rewrite(
+    "interop.driver", "interop.group", "interop.member", "interop.secured", "interop.stage"
+)
 
 from interop import brokers, tools  # noqa: E402
 from interop.stage import Stage  # noqa: E402

@@ -4,6 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
+from harness.login import Login
 from interop.clients import Client
 
 
@@ -12,8 +13,8 @@ class Refused(AssertionError):
 
 
 class Driver:
-    def __init__(self, client: Client, bootstrap: str, log: Path):
-        self._log = log
+    def __init__(self, client: Client, bootstrap: str, log: Path, login: Login | None = None):
+        self._client, self._log, self._login = client, log, login
         with log.open("ab") as errors:
             self._child = subprocess.Popen(
                 [*client.command(), bootstrap],
@@ -23,7 +24,9 @@ class Driver:
                 text=True,
             )
 
-    def __call__(self, op: str, **fields):
+    def __call__(self, op: str, login: Login | None = None, **fields):
+        if login := login or self._login:
+            fields["login"] = self._client.settings(login)
         print(json.dumps({"op": op, **fields}), file=self._child.stdin, flush=True)
         line = self._child.stdout.readline()
         if not line:

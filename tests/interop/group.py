@@ -26,9 +26,11 @@ class Group:
         self._all: list[Member] = []
         self._bootstrap, self._folder = bootstrap, folder
 
-    def join(self, client: Client, variant: Variant = EAGER, **options) -> Member:
-        """The client ids are `member-0`, `member-1` and so on."""
-        client_id = f"member-{len(self._all)}"
+    def join(
+        self, client: Client, variant: Variant = EAGER, label: str = "member", **options
+    ) -> Member:
+        """The client ids are `member-0`, `member-1` and so on, or have another label."""
+        client_id = f"{label}-{len(self._all)}"
         options |= {"group": self.name, "client": client_id, **variant._asdict()}
         member = Member(
             client, self._bootstrap, options, self._folder / f"{self.name}-{client_id}.log"

@@ -15,6 +15,7 @@ import (
 type memberOptions struct {
 	Group, Client, Pattern, Protocol, Assignor, Instance, Rack string
 	Topics                                                     []string
+	Login                                                      login
 	Copies                                                     int
 }
 
@@ -30,7 +31,7 @@ func runMembers(seeds kgo.Opt, options memberOptions) {
 	defer stop()
 	var members sync.WaitGroup
 	for index := range max(options.Copies, 1) {
-		client, err := kgo.NewClient(append(options.settings(index), seeds)...)
+		client, err := kgo.NewClient(append(options.settings(index), options.Login.settings(seeds)...)...)
 		check(err)
 		members.Go(func() { consume(running, client) })
 	}

@@ -13,6 +13,8 @@ import (
 type request struct {
 	Op, Topic, Group, Codec string
 	Partitions              int32
+	PauseMs                 int `json:"pause_ms"`
+	Login                   login
 	Offset                  int64
 	Offsets                 map[int32]int64
 	Config                  map[string]*string
@@ -34,8 +36,8 @@ var codecs = map[string]kgo.CompressionCodec{
 func (r request) answer(seeds kgo.Opt) (any, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	client, err := kgo.NewClient(seeds,
-		kgo.ProducerBatchCompression(codecs[r.Codec]), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	client, err := kgo.NewClient(append(r.Login.settings(seeds),
+		kgo.ProducerBatchCompression(codecs[r.Codec]), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +60,15 @@ func (r request) produce(ctx context.Context, client *kgo.Client) error {
 		}
 		records = append(records, record)
 	}
-	return client.ProduceSync(ctx, records...).FirstErr()
+	if r.PauseMs == 0 {
+		return client.ProduceSync(ctx, records...).FirstErr()
+	}
+	answers := kgo.AbortingFirstErrPromise(client)
+	for _, record := range records {
+		client.Produce(ctx, record, answers.Promise())
+		time.Sleep(time.Duration(r.PauseMs) * time.Millisecond)
+	}
+	return answers.Err()
 }
 
 func (r request) administerTopics(ctx context.Context, admin *kadm.Client) (any, error) {

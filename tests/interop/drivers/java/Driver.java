@@ -5,6 +5,7 @@ import java.io.IOException;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.Map;
 
 /** The Java client, behind the contract in ../README.md. */
@@ -24,6 +25,13 @@ final class Driver {
         print(Map.of("error", error.toString()));
       }
     }
+  }
+
+  /** The settings that reach the cluster, for a request or a member's options. */
+  static Map<String, Object> connection(String bootstrap, JsonNode fields) {
+    var settings = new HashMap<String, Object>(Map.of("bootstrap.servers", bootstrap));
+    fields.path("login").properties().forEach(e -> settings.put(e.getKey(), e.getValue().asText()));
+    return settings;
   }
 
   static void print(Map<String, ?> fields) {

@@ -80,8 +80,7 @@ final class Member implements ConsumerRebalanceListener {
   }
 
   private static Map<String, Object> settings(String bootstrap, JsonNode options) {
-    var settings = new HashMap<String, Object>();
-    settings.put("bootstrap.servers", bootstrap);
+    var settings = Driver.connection(bootstrap, options);
     settings.put("group.id", options.get("group").asText());
     settings.put("client.id", options.get("client").asText());
     settings.put("group.protocol", options.get("protocol").asText());

@@ -27,14 +27,14 @@ final class Requests {
       produce(bootstrap, request);
       return null;
     }
-    try (var admin = Admin.create(Map.of("bootstrap.servers", bootstrap))) {
+    try (var admin = Admin.create(Driver.connection(bootstrap, request))) {
       return administer(admin, request);
     }
   }
 
   private static void produce(String bootstrap, JsonNode request) throws Exception {
-    Map<String, Object> settings =
-        Map.of("bootstrap.servers", bootstrap, "compression.type", request.get("codec").asText());
+    var settings = Driver.connection(bootstrap, request);
+    settings.put("compression.type", request.get("codec").asText());
     var text = new StringSerializer();
     var answers = new ArrayList<Future<?>>();
     try (var producer = new KafkaProducer<>(settings, text, text)) {
@@ -46,6 +46,7 @@ final class Requests {
                     record.get("partition").asInt(),
                     record.get("key").textValue(),
                     record.get("value").textValue())));
+        Thread.sleep(request.path("pause_ms").asLong());
       }
     }
     for (var answer : answers) {

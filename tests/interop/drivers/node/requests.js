@@ -1,5 +1,6 @@
 // Producing and administering.
 
+const { setTimeout: sleep } = require('node:timers/promises')
 const { CompressionTypes, ConfigResourceTypes, Partitioners } = require('kafkajs')
 
 const CODECS = {
@@ -12,8 +13,10 @@ const resource = (name) => ({ type: ConfigResourceTypes.TOPIC, name })
 const entries = (config) => Object.entries(config).map(([name, value]) => ({ name, value }))
 
 const OPERATIONS = {
-  async produce(producer, { topic, codec, records }) {
-    await producer.send({ topic, compression: CODECS[codec], messages: records })
+  async produce(producer, { topic, codec, records, pause_ms: pauseMs = 0 }) {
+    for (const messages of pauseMs ? records.map((record) => [record]) : [records]) {
+      await Promise.all([producer.send({ topic, compression: CODECS[codec], messages }), sleep(pauseMs)])
+    }
   },
   async topics(admin) {
     const { topics } = await admin.fetchTopicMetadata()

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 import threading
+import time
 
 from confluent_kafka import (
     Consumer,
@@ -56,20 +57,30 @@ def run_member(settings: dict, options: dict) -> None:
     consumer.close()
 
 
-def answer(bootstrap: str, op: str, **fields) -> object:
+def answer(connection: dict, op: str, **fields) -> object:
     if op == "produce":
-        return _produce(bootstrap, **fields)
-    admin = AdminClient({"bootstrap.servers": bootstrap})
+        return _produce(connection, **fields)
+    admin = AdminClient(connection)
     return _administer(admin, op, **fields)
 
 
-def _produce(bootstrap: str, topic: str, codec: str, records: list[dict]) -> None:
-    producer = Producer({"bootstrap.servers": bootstrap, "compression.type": codec})
+def _produce(connection: dict, topic: str, codec: str, records: list[dict], pause_ms=0) -> None:
+    def give_up_if_refused(error: KafkaError) -> None:
+        """librdkafka itself would keep trying."""
+        print(error, file=sys.stderr)
+        if error.code() == KafkaError._AUTHENTICATION:
+            errors.append(error)
+            producer.purge(blocking=False)
+
+    producer = Producer(connection | {"compression.type": codec, "error_cb": give_up_if_refused})
     errors = []
     for record in records:
         producer.produce(topic, **record, on_delivery=lambda error, _: errors.append(error))
+        if pause_ms:
+            time.sleep(pause_ms / 1000)
     producer.flush(60)
-    assert errors == [None] * len(records), f"{len(errors)} answers: {set(map(str, errors))}"
+    is_done = len(errors) == len(records) and all(error is None for error in errors)
+    assert is_done, f"{len(errors)} answers: {set(map(str, errors))}"
 
 
 def _administer(admin, op, topic="", group="", partitions=0, offset=0, config=None) -> object:

@@ -13,7 +13,9 @@ def main(answer: Callable[..., object], run_member: Callable[[dict, dict], None]
         return
     for line in sys.stdin:
         try:
-            emit(ok=answer(bootstrap, **json.loads(line)))
+            request = json.loads(line)
+            connection = {"bootstrap.servers": bootstrap, **request.pop("login", {})}
+            emit(ok=answer(connection, **request))
         except Exception as error:
             emit(error=repr(error))
 
@@ -27,6 +29,7 @@ def emit(**fields) -> None:
 def _member_settings(bootstrap: str, options: dict) -> dict:
     settings = {
         "bootstrap.servers": bootstrap,
+        **options.get("login", {}),
         "group.id": options["group"],
         "client.id": options["client"],
         "auto.offset.reset": "earliest",

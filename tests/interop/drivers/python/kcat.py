@@ -19,7 +19,7 @@ _REBALANCE = re.compile(r"% Group \S+ rebalanced.*?(assign|revoke)")
 def run_member(settings: dict, options: dict) -> None:
     # kcat gives a key to the topic's settings if it can, where this one has no effect on a group.
     del settings["auto.commit.interval.ms"]
-    flags = [f"-X{key}={value}" for key, value in settings.items()]
+    flags = _flags(settings)
     # -E, or it ends when it loses a broker.
     command = [*_TIED, "kcat", "-E", "-u", "-J", *flags, "-G", options["group"], *options["topics"]]
     # One pipe keeps the rebalances and the records in order.
@@ -30,16 +30,20 @@ def run_member(settings: dict, options: dict) -> None:
     sys.exit(kcat.wait())
 
 
-def answer(bootstrap: str, op: str, topic="", codec="", records=()) -> object:
+def answer(connection: dict, op: str, topic="", codec="", records=()) -> object:
     if op == "topics":
-        listed = json.loads(_run("-b", bootstrap, "-L", "-J"))["topics"]
+        listed = json.loads(_run(*_flags(connection), "-L", "-J"))["topics"]
         return {each["topic"]: len(each["partitions"]) for each in listed}
     assert op == "produce", f"unknown request: {op}"
     for partition, run in itertools.groupby(records, lambda record: record["partition"]):
         lines = "".join(f"{record['key']}\t{record['value'] or ''}\n" for record in run)
-        target = ["-b", bootstrap, "-t", topic, "-p", str(partition)]
+        target = [*_flags(connection), "-t", topic, "-p", str(partition)]
         _run("-P", *target, f"-Xcompression.codec={codec}", "-K\t", "-Z", text=lines)
     return None
+
+
+def _flags(settings: dict) -> list[str]:
+    return [f"-X{key}={value}" for key, value in settings.items()]
 
 
 def _run(*arguments: str, text: str = "") -> str:
