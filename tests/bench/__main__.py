@@ -1,6 +1,7 @@
 """Measures Millrace beside Apache Kafka, and as it grows. It asserts no speed."""
 
 import argparse
+import contextlib
 import resource
 import sys
 from collections import defaultdict
@@ -16,7 +17,7 @@ Runs = Iterator[tuple[str, object, Figures]]
 
 
 def main() -> None:
-    parts = {"loads": loads, "faults": faults, "crowded": crowded, "growth": grow}
+    parts = {"loads": loads, "tls": tls, "faults": faults, "crowded": crowded, "growth": grow}
     parser = argparse.ArgumentParser(prog="tests/bench/compare", description=__doc__)
     parser.add_argument("--runs", type=int, default=5, help="of each system (default: 5)")
     parser.add_argument("--scale", type=float, default=1, help="times each load (default: 1)")
@@ -52,6 +53,18 @@ def loads(runs: int, terms: Terms) -> Runs:
         for name in _turns(runs):
             for trial in trials.LOADS:
                 yield name, trial.__name__, trial(both[name], terms)
+
+
+def tls(runs: int, terms: Terms) -> Runs:
+    """As `loads`, on clusters whose every connection is TLS."""
+    with contextlib.ExitStack() as stack:
+        both = {}
+        for name in _turns(1):
+            both[name] = stack.enter_context(system(name, terms.scale, tls=True))
+            both[name].start()
+            trials.warm_up_large(both[name], terms)
+        for name in _turns(runs):
+            yield name, "large_tls", trials.large_tls(both[name], terms)
 
 
 def faults(runs: int, terms: Terms) -> Runs:

@@ -18,14 +18,14 @@ _TIMEOUT_S = 1800
 _SUMMARY = re.compile(r"(\d+) records sent, ([\d.]+) records/sec .* ms 99\.9th")
 
 
-def generate(address: str, topic: str, **options: int) -> dict[str, float]:
+def generate(address: str, topic: str, **options: int | Path) -> dict[str, float]:
     with generating(address, topic, **options) as figures:
         pass
     return figures
 
 
 @contextlib.contextmanager
-def generating(address: str, topic: str, **options: int) -> Iterator[dict[str, float]]:
+def generating(address: str, topic: str, **options: int | Path) -> Iterator[dict[str, float]]:
     """Runs beside the block. The figures are there after it, if every record was read back."""
     flags = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
     command = [paths.RELEASE / "load", "run", f"--bootstrap={address}", f"--topic={topic}", *flags]

@@ -31,6 +31,7 @@ class Row:
 
 ROWS = [
     Row("Large batches, records/s", "large", "records_per_s", 1.5),
+    Row("Large batches with TLS on both sides, records/s", "large_tls", "records_per_s"),
     Row("Large batches from Java, records/s", "java_large", "records_per_s", 1.5),
     Row("Small batches, records/s", "small", "records_per_s", 3),
     Row("Small records from Java, records/s", "java_small", "records_per_s", 3),
@@ -40,6 +41,7 @@ ROWS = [
     Row("CPU for a fixed load of small batches, s", "small_fixed", "cpu_s", 3),
     Row("CPU for paced small batches, s", "small_paced", "cpu_s", 3),
     Row("CPU for large batches, s", "large", "cpu_s"),
+    Row("CPU for large batches with TLS on both sides, s", "large_tls", "cpu_s"),
     Row("CPU for large batches from Java, s", "java_large", "cpu_s"),
     Row("CPU for small records from Java, s", "java_small", "cpu_s"),
     Row("p99 of paced small batches, ms", "small_paced", "p99_ms", 3),

@@ -12,7 +12,9 @@ from pathlib import Path
 from bench import loads
 from harness import paths, ports
 from harness.admin import Admin
+from harness.certificates import Authority
 from harness.kafka import KafkaCluster
+from harness.login import Login
 from harness.millrace import ProcessCluster
 from harness.waiting import eventually
 
@@ -22,25 +24,35 @@ _JVM_ON_SIGTERM = 143
 
 
 class System:
-    """Its processes have not been started."""
+    """Its processes have not been started. With `tls`, no connection is without it."""
 
-    def __init__(self, name: str, folder: Path, scale: float):
+    def __init__(self, name: str, folder: Path, scale: float, tls: bool):
         self.name, self.folder = name, folder
         self.pause_s = min(1.5 * scale, 1.5) if name == "kafka" else 0
+        leaf = Authority(folder / "listeners").issue_listener() if tls else None
         if name == "kafka":
-            self.cluster = KafkaCluster(folder, settings=_KAFKA_SETTINGS, controller_apart=True)
+            self.cluster = KafkaCluster(
+                folder, settings=_KAFKA_SETTINGS, controller_apart=True, tls=leaf
+            )
             self.cluster.format()
         else:
             self.cluster = ProcessCluster(folder)
+            if leaf:
+                self.cluster.certify(Authority(folder / "internal"))
+                for n, address in enumerate(self.cluster.addresses):
+                    self.cluster.replace_listeners(n, [f"name=tls,listen={address},tls={leaf}"])
         self.address = self.cluster.addresses[0]
-        self.admin = Admin(self.cluster.bootstrap)
+        login = Login(self.cluster.addresses, leaf and leaf / "ca.crt")
+        self.admin = Admin(login.bootstrap, login.librdkafka())
+        # The light generator's options for reaching it.
+        self.trust = {"ca": login.ca} if tls else {}
 
     def start(self) -> float:
         """Returns the seconds until a first topic is made, and a write to it acknowledged."""
         began = time.monotonic()
         for process in self.cluster.processes:
             process.start()
-        loads.generate(self.address, "first", create=3, records=1)
+        loads.generate(self.address, "first", create=3, records=1, **self.trust)
         return time.monotonic() - began
 
     def limit_open_files(self, limit: int) -> None:
@@ -100,10 +112,10 @@ class System:
 
 
 @contextlib.contextmanager
-def system(name: str, scale: float) -> Iterator[System]:
+def system(name: str, scale: float, tls: bool = False) -> Iterator[System]:
     # In the cache, since /tmp may be held in memory.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=paths.CACHE) as folder:
-        made = System(name, Path(folder), scale)
+        made = System(name, Path(folder), scale, tls)
         try:
             with contextlib.closing(made.cluster):
                 yield made

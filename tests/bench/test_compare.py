@@ -1,23 +1,36 @@
-"""The benchmark's short form: every trial runs, and counts its records back, on both systems."""
+"""The benchmark's short form: every trial runs, and counts its records back."""
 
 import subprocess
 import sys
 from xml.etree import ElementTree
 
-from bench import report
+from bench import report, trials
+from bench.systems import system
 from harness import paths
 
 
-def test_every_trial_runs(capsys, tmp_path):
+def test_every_trial_without_tls_runs_on_both_systems(capsys, tmp_path):
     chart = tmp_path / "chart.svg"
     command = [sys.executable, "-m", "bench", "--runs=1", "--scale=0.02", f"--chart={chart}"]
+    command += [f"--only={part}" for part in ("loads", "faults", "crowded", "growth")]
     done = subprocess.run(command, cwd=paths.ROOT / "tests", stdout=subprocess.PIPE, text=True)
     assert done.returncode == 0
-    assert all(f"| {row.label} |" in done.stdout for row in report.ROWS)
+    assert {row.trial for row in report.ROWS if f"| {row.label} |" not in done.stdout} == {
+        "large_tls"
+    }
     assert "| Partitions | 20 | 200 | 1,000 |" in done.stdout
     assert "Synced writes" in ElementTree.parse(chart).getroot().itertext()
     with capsys.disabled():
         print(f"\nToo short to judge speed by. {done.stdout}")
+
+
+def test_the_trial_with_tls_runs_on_millrace():
+    """A further Kafka cluster would take longer to start than the trial is worth here."""
+    with system("millrace", 0.02, tls=True) as millrace:
+        millrace.start()
+        figures = trials.large_tls(millrace, trials.Terms(0.02))
+    assert figures["records"] == 20_000
+    assert all(figures[row.figure] > 0 for row in report.ROWS if row.trial == "large_tls")
 
 
 def test_more_is_better_only_for_a_rate():

@@ -42,6 +42,17 @@ def warm_up(system: System, terms: Terms) -> None:
             return
 
 
+def warm_up_large(system: System, terms: Terms) -> None:
+    """The same, for a cluster that will see only large batches."""
+    for _ in range(terms.scaled(10)):
+        before_s, began = system.compiling_s(), time.monotonic()
+        # Many requests with few bytes, since it is calls that get a method compiled.
+        _on_new_topic(system, LARGE | {"batch_records": 4}, seconds=terms.scaled(8), rate=8000)
+        _on_new_topic(system, LARGE, records=terms.scaled(300_000))
+        if system.compiling_s() - before_s < (time.monotonic() - began) / 10:
+            return
+
+
 def large(system: System, terms: Terms) -> Figures:
     """Fills a topic, and reads it back twice while another is written to."""
     with system.topic() as topic, system.topic() as other:
@@ -59,6 +70,10 @@ def large(system: System, terms: Terms) -> Figures:
         "cached_mib_per_s": size_bytes / cached / 2**20,
         "cpu_s_per_gb": figures["cpu_s"] / size_bytes * 1e9,
     }
+
+
+def large_tls(system: System, terms: Terms) -> Figures:
+    return _on_new_topic(system, LARGE, records=terms.scaled(10**6))
 
 
 def floor(system: System, terms: Terms) -> Figures:
@@ -177,7 +192,7 @@ def _settle(system: System, terms: Terms) -> None:
 
 
 def _light(system: System, topic: str, shape: dict, **options: int) -> Figures:
-    return loads.generate(system.address, topic, **shape, **options)
+    return loads.generate(system.address, topic, **shape, **options, **system.trust)
 
 
 def _on_new_topic(system: System, shape: dict, **options: int) -> Figures:

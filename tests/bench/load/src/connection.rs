@@ -5,24 +5,21 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use crate::Result;
+use crate::endpoint::{Endpoint, Socket};
 
 const PREFIX_BYTES: usize = 4;
 const MIN_READ_BYTES: usize = 4 << 10;
 
 pub(crate) struct Connection {
-    socket: TcpStream,
+    socket: Box<dyn Socket>,
     received: BytesMut,
 }
 
 impl Connection {
-    pub(crate) async fn open(address: &str) -> Result<Connection> {
-        let socket =
-            TcpStream::connect(address).await.map_err(|error| format!("{address}: {error}"))?;
-        socket.set_nodelay(true)?;
-        Ok(Connection { socket, received: BytesMut::new() })
+    pub(crate) async fn open(endpoint: &Endpoint) -> Result<Connection> {
+        Ok(Connection { socket: endpoint.connect().await?, received: BytesMut::new() })
     }
 
     pub(crate) async fn call<R: Request>(
@@ -35,7 +32,8 @@ impl Connection {
     }
 
     pub(crate) async fn send(&mut self, frame: &[u8]) -> Result<()> {
-        Ok(self.socket.write_all(frame).await?)
+        self.socket.write_all(frame).await?;
+        Ok(self.socket.flush().await?)
     }
 
     /// Nothing is lost if the future is dropped.

@@ -3,6 +3,7 @@
 //! It speaks plain Kafka, follows no change of leader, and fails on any error. See `docs/performance.md`.
 
 mod connection;
+mod endpoint;
 mod floor;
 mod reader;
 mod run;

@@ -22,7 +22,7 @@ struct Position {
 
 /// Reads from the start, with the limits of Java's consumer.
 pub(crate) async fn read(leader: &Leader, progress: &Progress) -> Result<Infallible> {
-    let mut connection = Connection::open(&leader.address).await?;
+    let mut connection = Connection::open(&leader.endpoint).await?;
     let mut positions: HashMap<_, _> =
         leader.partitions.iter().map(|&it| (it, Position::default())).collect();
     loop {

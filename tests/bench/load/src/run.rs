@@ -1,6 +1,7 @@
 //! One run: its writers, their pace, its readers, and its figures.
 
 use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use kafka_protocol::messages::TopicName;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc};
 
+use crate::endpoint::Endpoint;
 use crate::topic::{self, patiently};
 use crate::writer::{self, Writer};
 use crate::{Result, reader};
@@ -23,6 +25,9 @@ pub(crate) struct Options {
     /// One broker's address
     #[arg(long)]
     bootstrap: String,
+    /// Speaks TLS, and trusts the certificates in this PEM file
+    #[arg(long)]
+    ca: Option<PathBuf>,
     /// Must be empty, if there are producers
     #[arg(long)]
     topic: String,
@@ -63,7 +68,8 @@ pub(crate) struct Progress {
 }
 
 pub(crate) async fn run(options: Options) -> Result<Value> {
-    let (bootstrap, name) = (&options.bootstrap, &TopicName(options.topic.clone().into()));
+    let bootstrap = &Endpoint::new(options.bootstrap.clone(), options.ca.as_deref())?;
+    let name = &TopicName(options.topic.clone().into());
     if let Some(partitions) = options.create {
         patiently(async || topic::create(bootstrap, name, partitions).await).await?;
     }

@@ -12,6 +12,7 @@ use kafka_protocol::messages::{
 
 use crate::Result;
 use crate::connection::{Connection, check};
+use crate::endpoint::Endpoint;
 
 const PATIENCE: Duration = Duration::from_secs(300);
 const PAUSE: Duration = Duration::from_millis(10);
@@ -19,7 +20,7 @@ const LATEST: i64 = -1;
 
 /// A broker, and those of the topic's partitions that it leads.
 pub(crate) struct Leader {
-    pub(crate) address: String,
+    pub(crate) endpoint: Endpoint,
     pub(crate) topic: TopicName,
     pub(crate) partitions: Vec<i32>,
 }
@@ -34,7 +35,7 @@ pub(crate) async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result
     }
 }
 
-pub(crate) async fn create(bootstrap: &str, name: &TopicName, partitions: i32) -> Result<()> {
+pub(crate) async fn create(bootstrap: &Endpoint, name: &TopicName, partitions: i32) -> Result<()> {
     // Kafka would also place replicas on brokers that are still starting.
     let mut connection = Connection::open(bootstrap).await?;
     let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
@@ -58,7 +59,7 @@ pub(crate) async fn create(bootstrap: &str, name: &TopicName, partitions: i32) -
 }
 
 /// Fails unless each of them serves all its partitions.
-pub(crate) async fn leaders(bootstrap: &str, name: &TopicName) -> Result<Vec<Leader>> {
+pub(crate) async fn leaders(bootstrap: &Endpoint, name: &TopicName) -> Result<Vec<Leader>> {
     let topics = vec![MetadataRequestTopic::default().with_name(Some(name.clone()))];
     let request =
         MetadataRequest::default().with_topics(Some(topics)).with_allow_auto_topic_creation(false);
@@ -70,8 +71,8 @@ pub(crate) async fn leaders(bootstrap: &str, name: &TopicName) -> Result<Vec<Lea
         let led = topic.partitions.iter().filter(|it| it.leader_id == broker.node_id);
         let partitions: Vec<_> = led.map(|it| it.partition_index).collect();
         if !partitions.is_empty() {
-            let address = format!("{}:{}", broker.host.as_str(), broker.port);
-            let leader = Leader { address, topic: name.clone(), partitions };
+            let endpoint = bootstrap.sibling(format!("{}:{}", broker.host.as_str(), broker.port));
+            let leader = Leader { endpoint, topic: name.clone(), partitions };
             leader.check_serving().await?;
             leaders.push(leader);
         }
@@ -82,7 +83,7 @@ pub(crate) async fn leaders(bootstrap: &str, name: &TopicName) -> Result<Vec<Lea
     Ok(leaders)
 }
 
-pub(crate) async fn producer_id(broker: &str) -> Result<(i64, i16)> {
+pub(crate) async fn producer_id(broker: &Endpoint) -> Result<(i64, i16)> {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     let answer = Connection::open(broker).await?.call(2, &request).await?;
     check(answer.error_code, "get a producer id")?;
@@ -99,7 +100,7 @@ impl Leader {
             .with_partitions(self.partitions.iter().map(latest).collect());
         let request =
             ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
-        let answer = Connection::open(&self.address).await?.call(5, &request).await?;
+        let answer = Connection::open(&self.endpoint).await?.call(5, &request).await?;
         let mut partitions = answer.topics.iter().flat_map(|topic| &topic.partitions);
         partitions.try_for_each(|it| check(it.error_code, "list offsets"))
     }

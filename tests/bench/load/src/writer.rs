@@ -59,7 +59,7 @@ impl Writer {
             .with_timeout_ms(120_000)
             .with_topic_data(vec![topic]);
         Ok(Writer {
-            connection: Connection::open(&leader.address).await?,
+            connection: Connection::open(&leader.endpoint).await?,
             partitions: leader.partitions.iter().map(|&index| (index, 0)).collect(),
             // So that producers do not march in step.
             turn: id as usize,
