@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError as Code;
 use millrace_cluster::access::{
     ANONYMOUS, CLUSTER_NAME, Fingerprint, Grants, Operation, ResourceKind, principal,
 };
+use millrace_cluster::settings::ClusterSettings;
 use millrace_cluster::{ClusterState, Position, Sequence};
 use parking_lot::Mutex;
 
@@ -62,6 +63,10 @@ pub(super) struct Caller {
     pub(super) peer: SocketAddr,
     pub(super) identity: Identity,
     principal: String,
+    /// ACLs apply, whatever the state says of the listeners.
+    is_guarded: bool,
+    /// Of a SASL session, by the present settings.
+    pub(super) max_session: Option<Duration>,
     seen: Option<Position>,
     rights: Rights,
     denials: Mutex<(Instant, u32)>,
@@ -75,17 +80,36 @@ enum Rights {
 
 impl Caller {
     /// It may do nothing before [`Caller::refresh`].
-    pub(super) fn new(listener: Arc<Listener>, peer: SocketAddr, identity: Identity) -> Caller {
+    pub(super) fn new(
+        listener: Arc<Listener>,
+        peer: SocketAddr,
+        identity: Identity,
+        is_guarded: bool,
+    ) -> Caller {
         let (principal, denials) = (principal(&identity.user), Mutex::new((Instant::now(), 0)));
-        Caller { listener, peer, identity, principal, seen: None, rights: Rights::None, denials }
+        Caller {
+            listener,
+            peer,
+            identity,
+            principal,
+            is_guarded,
+            max_session: None,
+            seen: None,
+            rights: Rights::None,
+            denials,
+        }
     }
 
     /// Precedes each request. Returns whether the caller is still who it has shown to be.
     pub(super) fn refresh(&mut self, state: &ClusterState) -> bool {
         if self.seen.replace(state.position()) != Some(state.position()) {
+            if let Proof::Password { .. } = self.identity.proof {
+                self.max_session = ClusterSettings::resolve(state.spec()).max_session;
+            }
             self.rights = if !self.identity.holds(state) {
                 Rights::None
-            } else if !state.is_secured() || state.spec().super_users.contains(&self.identity.user)
+            } else if !(self.is_guarded || state.is_secured())
+                || state.spec().super_users.contains(&self.identity.user)
             {
                 Rights::All
             } else {

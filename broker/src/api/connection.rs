@@ -192,20 +192,21 @@ impl Connection {
     async fn handle(&mut self, Frame { bytes, share }: Frame) -> Result<(), Ending> {
         let frame_bytes = bytes.len();
         let (mut head, request) = request::decode(bytes)?;
-        let session_end = match self.caller.identity.proof {
-            Proof::Password { session, .. } => session.end,
-            _ => None,
-        };
-        if let (Some(_), Request::SaslHandshake(it)) = (session_end, &request) {
-            let mechanism = it.mechanism.to_string();
-            drop((request, share));
-            head.client_id = None;
-            return Box::pin(self.authenticate_again(&head, &mechanism)).await;
-        } else if session_end.is_some_and(|end| Instant::now() >= end) {
-            return Err(Ending::Expired);
+        self.refresh(&head)?;
+        if let Proof::Password { session, .. } = self.caller.identity.proof {
+            let life = self.caller.max_session;
+            if let (true, Request::SaslHandshake(it)) =
+                (session.is_limited || life.is_some(), &request)
+            {
+                let mechanism = it.mechanism.to_string();
+                drop((request, share));
+                head.client_id = None;
+                return Box::pin(self.authenticate_again(&head, &mechanism)).await;
+            } else if life.is_some_and(|life| session.start.elapsed() >= life) {
+                return Err(Ending::Expired);
+            }
         }
         if let Request::Produce(request) = request {
-            self.refresh(&head)?;
             let wants_answer = request.acks != 0;
             let (node, caller, refusals) = (&self.node, &self.caller, &mut self.refusals);
             let mut produced =

@@ -1,5 +1,6 @@
 //! DeleteRecords.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
@@ -40,7 +41,7 @@ pub(super) async fn delete(
             .map(|it| (it.partition_index, begin(node, topic, it, deadline)));
         (partitions.collect::<Vec<_>>(), asked.name)
     });
-    let mut topics = Vec::new();
+    let (mut topics, mut noted) = (Vec::new(), HashSet::new());
     for (partitions, name) in begun.collect::<Vec<_>>() {
         let mut topic = DeleteRecordsTopicResult::default().with_name(name);
         for (index, begun) in partitions {
@@ -50,10 +51,12 @@ pub(super) async fn delete(
                 Ok(floor.0)
             }
             .await;
-            caller.note_change(
-                &floor,
-                format_args!("deleted records of partition {index} of {:?}", &**topic.name),
-            );
+            // A request may name one partition any number of times.
+            if floor.is_ok() && noted.insert((topic.name.clone(), index)) {
+                let what =
+                    format_args!("deleted records of partition {index} of {:?}", &**topic.name);
+                caller.note_change(&floor, what);
+            }
             let result = DeleteRecordsPartitionResult::default().with_partition_index(index);
             topic.partitions.push(
                 result.with_error_code(error_of(&floor).0).with_low_watermark(floor.unwrap_or(-1)),

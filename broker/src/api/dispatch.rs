@@ -7,7 +7,7 @@ use millrace_cluster::access::Flow;
 use millrace_groups::Client;
 use millrace_wire::request::{Request, RequestHead};
 use millrace_wire::response::{
-    EncodeError, api_versions, api_versions_too_new, encode, encode_fetch,
+    EncodeError, FetchResponse, api_versions, api_versions_too_new, encode, encode_fetch,
 };
 
 use super::access::{acls, credentials, quotas};
@@ -54,6 +54,9 @@ impl Call<'_> {
         }
         match request {
             Request::Produce(_) => unreachable!("Produce requests are pipelined"),
+            Request::Fetch(_) if let Some(throttle_ms) = meter.arrears(Flow::Fetch) => {
+                encode_fetch(head, &FetchResponse { throttle_ms, ..FetchResponse::default() }, out)
+            }
             Request::Fetch(mut it) => {
                 it.max_bytes = it.max_bytes.min(meter.max_bytes(Flow::Fetch));
                 let shares = Shares { request: share, answer: answer_share };

@@ -35,7 +35,10 @@ struct Door {
     listener: Arc<Listener>,
     budgets: Budgets,
     connections: Arc<Semaphore>,
+    anonymous: Arc<Semaphore>,
     max_connections: usize,
+    /// Whether any of this broker's listeners authenticates.
+    is_guarded: bool,
 }
 
 pub(crate) fn accept_clients(
@@ -44,15 +47,19 @@ pub(crate) fn accept_clients(
     max_connections: usize,
 ) {
     let (connections, budgets) = (Arc::new(Semaphore::new(max_connections)), Budgets::new());
-    // Those who have not said who they are take half of the connections at most.
-    let capacity = (max_connections / 2 / listeners.len()).max(1);
+    // These two leave a quarter of the connections to those who have said who they are.
+    let anonymous = Arc::new(Semaphore::new(max_connections / 2));
+    let capacity = (max_connections / 4 / listeners.len()).max(1);
+    let is_guarded = listeners.iter().any(|(it, _)| it.authentication != Authentication::None);
     for (listener, socket) in listeners {
         let door = Door {
             node: node.clone(),
             listener: Arc::new(listener),
             budgets: budgets.clone(),
             connections: connections.clone(),
+            anonymous: anonymous.clone(),
             max_connections,
+            is_guarded,
         };
         node.spawn(Arc::new(door).accept(socket, Lobby::new(capacity, MAX_LOGIN)));
     }
@@ -81,8 +88,16 @@ impl Door {
                 tracing::warn!(%peer, "refusing a client: {} are connected", self.max_connections);
                 continue;
             };
+            let is_anonymous =
+                self.is_guarded && self.listener.authentication == Authentication::None;
+            let Ok(place) =
+                is_anonymous.then(|| self.anonymous.clone().try_acquire_owned()).transpose()
+            else {
+                tracing::warn!(%peer, "refusing a client: half of all places hold anonymous ones");
+                continue;
+            };
             let serving = self.clone().serve(stream, peer, lobby.enter());
-            self.node.spawn(async move { (serving.await, permit).0 });
+            self.node.spawn(async move { (serving.await, permit, place).0 });
         }
     }
 
@@ -94,7 +109,7 @@ impl Door {
         };
         drop(ticket);
         let Some((frames, sending, identity)) = admitted else { return };
-        let caller = Caller::new(self.listener.clone(), peer, identity);
+        let caller = Caller::new(self.listener.clone(), peer, identity, self.is_guarded);
         connection::serve(self.node.clone(), frames, sending, caller, &self.budgets).await;
     }
 

@@ -14,8 +14,9 @@ use tokio::time::Instant;
 
 /// What an idle client may save up.
 const BURST_S: f64 = 1.0;
-/// So that a rate set far too low, and then corrected, leaves nobody waiting for days.
-const MAX_DEBT_S: f64 = 60.0;
+/// A client told more would sit it out even after a rate set far too low has been corrected.
+const MAX_TOLD: Duration = Duration::from_secs(60);
+const MAX_WAIT_S: f64 = 3600.0;
 const MIN_SWEPT_ACCOUNTS: usize = 1024;
 
 /// All connections' accounts.
@@ -78,7 +79,14 @@ impl Meter {
         let now = Instant::now();
         let debt = account.lock().charge(now, *rate, size_bytes);
         self.muted_until = (debt.as_millis() > 0).then(|| now + debt);
-        debt.as_millis() as i32
+        debt.min(MAX_TOLD).as_millis() as i32
+    }
+
+    /// The throttle time, if the debt is more than one answer makes. Serving such a client would
+    /// reward it for connecting anew.
+    pub(super) fn arrears(&mut self, flow: Flow) -> Option<i32> {
+        let debt_ms = self.charge(flow, 0);
+        (f64::from(debt_ms) > BURST_S * 1000.0).then_some(debt_ms)
     }
 }
 
@@ -96,14 +104,15 @@ impl Accounts {
 }
 
 impl Account {
-    /// Returns how long the debt takes to pay.
+    /// Returns how long the debt takes to pay. A new rate forgives it.
     fn charge(&mut self, now: Instant, rate: NonZeroU64, size_bytes: usize) -> Duration {
         let each_s = rate.get() as f64;
         let earned = now.saturating_duration_since(self.at).as_secs_f64() * each_s;
-        let balance = (self.balance_bytes + earned).min(each_s * BURST_S) - size_bytes as f64;
-        let balance_bytes = balance.max(-each_s * MAX_DEBT_S);
+        let before =
+            if rate == self.rate { self.balance_bytes } else { self.balance_bytes.max(0.0) };
+        let balance_bytes = (before + earned).min(each_s * BURST_S) - size_bytes as f64;
         *self = Account { balance_bytes, rate, at: now.max(self.at) };
-        Duration::from_secs_f64((-balance_bytes / each_s).max(0.0))
+        Duration::from_secs_f64((-balance_bytes / each_s).clamp(0.0, MAX_WAIT_S))
     }
 
     fn is_in_debt(&mut self, now: Instant) -> bool {
@@ -127,7 +136,8 @@ mod tests {
         let waits = steps.map(|(ms, size_bytes)| {
             account.charge(start + Duration::from_millis(ms), RATE, size_bytes).as_millis()
         });
-        assert_eq!(waits, [0, 500, 250, 2000, 60_000]);
+        assert_eq!(waits, [0, 500, 250, 2000, 3_600_000]);
+        assert!(account.charge(start, RATE.saturating_add(1), 0).is_zero());
     }
 
     #[test]
@@ -143,6 +153,9 @@ mod tests {
         assert_eq!(charge("debtor", 1 << 30), 60_000);
         assert!((0..10_000).all(|n| charge(&n.to_string(), 10) == 0));
         assert!(accounts.0.lock().accounts.len() <= MIN_SWEPT_ACCOUNTS);
-        assert!(charge("debtor", 0) > 0);
+        assert_eq!(charge("debtor", 0), 60_000);
+        let mut anew = Meter::new(accounts);
+        anew.refresh(&access, "user", "debtor");
+        assert_eq!([Flow::Produce, Flow::Fetch].map(|it| anew.arrears(it)), [Some(60_000), None]);
     }
 }

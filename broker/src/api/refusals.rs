@@ -36,7 +36,9 @@ pub(super) struct Sent {
 
 impl Sent {
     pub(super) fn of(header: &Header, topic: &TopicRef, index: i32) -> Option<Sent> {
-        header.has_producer_id().then(|| Sent {
+        // The name is kept, so one that no topic can have is not.
+        let is_possible = !matches!(topic, TopicRef::Name(name) if name.len() > 255);
+        (header.has_producer_id() && is_possible).then(|| Sent {
             flow: (header.producer_id, index, topic.clone()),
             epoch: header.producer_epoch,
             sequence: header.base_sequence,
@@ -92,7 +94,9 @@ impl Refusals {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::TopicId;
+    use kafka_protocol::messages::TopicName;
+    use millrace_cluster::{Timestamp, TopicId};
+    use millrace_wire::batch::BatchBuilder;
 
     use super::*;
 
@@ -113,6 +117,14 @@ mod tests {
         );
         let too_large = Some(Code::MessageTooLarge);
         assert_eq!([tell(11, too_large), tell(12, gap)], [too_large, gap]);
+    }
+
+    #[test]
+    fn a_name_that_no_topic_can_have_is_not_kept() {
+        let batch = BatchBuilder::new().producer(7, 0, 0).record(Timestamp(0), None, None).build();
+        let header = Header::parse(&batch).unwrap();
+        let named = |length| TopicRef::Name(TopicName("t".repeat(length).into()));
+        assert_eq!([249, 256].map(|it| Sent::of(&header, &named(it), 0).is_some()), [true, false]);
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! SaslHandshake and SaslAuthenticate: a connection's first requests, and their repetition (KIP-368).
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
@@ -32,12 +34,20 @@ const PLAIN: &str = "PLAIN";
 
 /// Anyone can ask for a PLAIN password to be hashed, so that gets one thread.
 static HASHING: Semaphore = Semaphore::const_new(1);
+/// The ways to it: by address for strangers, and then by name for those who have been let in
+/// before. Whoever crowds one delays the others by one hash.
+static LANES: [[Semaphore; LANE_COUNT]; 2] =
+    [const { [const { Semaphore::const_new(1) }; LANE_COUNT] }; 2];
+static LANE_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+const LANE_COUNT: usize = 64;
 
-/// How a connection has authenticated, and until when that is good.
+/// How and when a connection has authenticated.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Session {
     method: Method,
-    pub(super) end: Option<Instant>,
+    pub(super) start: Instant,
+    /// The client was told to authenticate again.
+    pub(super) is_limited: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +110,7 @@ impl Login<'_> {
         let mut token = self.token(head.version == 0).await?;
         let (user, proven) = match method {
             Method::Scram(mechanism) => self.scram(mechanism, &mut token).await?,
-            Method::Plain => self.plain(&token).await?,
+            Method::Plain => self.plain(&token, before).await?,
         };
         let (state, is_same) = (self.node.state(), |before: &Identity| {
             matches!(before.proof, Proof::Password { session, .. } if session.method == method)
@@ -118,7 +128,7 @@ impl Login<'_> {
             Err(refusal) => return self.refuse(&token, &user, refusal).await,
         };
         let life = ClusterSettings::resolve(state.spec()).max_session;
-        let session = Session { method, end: life.and_then(|it| Instant::now().checked_add(it)) };
+        let session = Session { method, start: Instant::now(), is_limited: life.is_some() };
         self.answer(&token, &farewell, life).await?;
         Some(Identity { user, proof: Proof::Password { since, session } })
     }
@@ -137,7 +147,11 @@ impl Login<'_> {
         Some((user, challenge.verify(&token.bytes).map(|it| (mechanism, credential, it))))
     }
 
-    async fn plain(&mut self, token: &Token) -> Option<(String, Proven)> {
+    async fn plain(
+        &mut self,
+        token: &Token,
+        before: Option<&Identity>,
+    ) -> Option<(String, Proven)> {
         let plain = match Plain::parse(&token.bytes) {
             Ok(plain) => plain,
             Err(refusal) => return Some((String::new(), Err(refusal))),
@@ -145,6 +159,11 @@ impl Login<'_> {
         let user = plain.user.clone();
         let known: Vec<_> =
             Mechanism::ALL.iter().map(|&it| (it, self.credential(&user, it))).collect();
+        let (lanes, hash) = match before {
+            None => (&LANES[0], LANE_HASHER.hash_one(self.peer.ip())),
+            Some(before) => (&LANES[1], LANE_HASHER.hash_one(&before.user)),
+        };
+        let _lane = lanes[hash as usize % LANE_COUNT].acquire().await.ok()?;
         let permit = HASHING.acquire().await.ok()?;
         let hashing = tokio::task::spawn_blocking(move || {
             let _held_even_if_nobody_waits = permit;

@@ -84,6 +84,10 @@ pub(crate) fn adopt(evidence: Evidence, holder: Incarnation, address: SocketAddr
     if !forks.is_empty() {
         warning += "; the copies had diverged, so every leader is elected by its log";
     }
+    if forks.iter().any(|fork| fork.access() != newest.access()) {
+        warning += "; they differed in users, ACLs or quotas, and only one line's were kept: check \
+                    that what was revoked through the Kafka API still is";
+    }
     if !gone.is_empty() {
         let gone: Vec<_> = gone.iter().map(|broker| broker.0).collect();
         warning += &format!("; whatever only the volumes of brokers {gone:?} knew is lost");

@@ -65,7 +65,7 @@ impl Consumer {
             LEAVING | AWAY => return self.leave(step, &beat),
             _ => self.member(id, instance)?.holding.check_epoch(beat.epoch, beat.owned.as_ref())?,
         }
-        self.topics.see_with(beat.grants);
+        self.topics.see_with(step.state, beat.grants);
         let is_whole = beat.rebalance_timeout.is_some()
             && (beat.topics.is_some() || beat.regex.is_some())
             && beat.owned.is_some();

@@ -19,6 +19,7 @@ pub(super) struct Topics {
     matches: BTreeMap<String, BTreeSet<TopicId>>,
     /// Of the member that spoke last.
     grants: Option<Grants>,
+    granted_at: Option<Position>,
 }
 
 impl Topics {
@@ -27,8 +28,10 @@ impl Topics {
     }
 
     /// As in Kafka, a regular expression matches only what the member who has it resolved may describe.
-    pub(super) fn see_with(&mut self, grants: Option<Grants>) {
-        if self.grants.is_some() != grants.is_some() {
+    pub(super) fn see_with(&mut self, state: &ClusterState, grants: Option<Grants>) {
+        // The matches may have been renewed since, with the rights of an earlier state.
+        let is_newer = self.granted_at.replace(state.position()) != Some(state.position());
+        if (is_newer && grants.is_some()) || self.grants.is_some() != grants.is_some() {
             self.seen = None;
         }
         self.grants = grants;

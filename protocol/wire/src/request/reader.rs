@@ -164,7 +164,12 @@ impl Reader<BytesMut> {
     }
 
     pub(super) fn nullable_string(&mut self) -> Result<Option<StrBytes>, Fault> {
-        self.nullable(Width::I16)?.map(StrBytes::from_utf8).transpose().map_err(|_| Fault::NotUtf8)
+        match self.nullable(Width::I16)? {
+            Some(bytes) if bytes.len() > i16::MAX as usize => {
+                Err(Fault::Invalid(format!("a string has {} bytes", bytes.len())))
+            }
+            bytes => bytes.map(StrBytes::from_utf8).transpose().map_err(|_| Fault::NotUtf8),
+        }
     }
 
     /// An array of structs, each of which `read` reads but for its tagged fields.
