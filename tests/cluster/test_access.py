@@ -87,6 +87,7 @@ def test_denials_and_changes_are_logged_with_the_principal_and_without_secrets(v
     access.add_user("bob", password_of("bob"))
     access.allow("dora", "lent")
     access.set_quota("client-id", "greedy", 1000)
+    await_line(verbose, "changed", "alice")
     for subject in ("ledger", "bob", "dora", "greedy"):
         await_line(verbose, "changed", "principal=", "admin", subject)
 

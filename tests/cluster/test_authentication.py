@@ -92,6 +92,15 @@ def test_a_failure_does_not_tell_whether_the_user_exists(secured):
     assert salts() == before
 
 
+def test_an_unknown_user_looks_like_one_that_librdkafka_made(secured):
+    secured.access.add_user("alice", "not the one that is tried")
+    for mechanism in (SHA_256, SHA_512):
+        logins = (secured.listeners.sasl(user, mechanism) for user in ("alice", "nobody"))
+        real, decoy = (base64.b64decode(failure(login)[0]["s"]) for login in logins)
+        assert len(decoy) == len(real)
+        assert (real.isascii(), decoy.isascii()) == (False, False)
+
+
 def test_plain_is_refused_without_tls(secured):
     secured.set_password("alice", password_of("alice"))
     with Session(secured.listeners.sasl("alice", PLAIN, tls=False)) as session:
