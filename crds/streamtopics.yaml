@@ -55,7 +55,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   namespace:
-                    description: The StreamCluster's namespace. It must be this resource's own, which is the default.
+                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$

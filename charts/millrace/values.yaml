@@ -8,7 +8,8 @@ image:
 
 # The namespaces to serve, which must exist. With none, it serves all and gets a ClusterRole.
 namespaces: []
-# A ClusterRole that reads nodes' labels. Without it, brokers have no racks.
+# A ClusterRole that reads nodes. Without it, brokers have no racks, and node ports are advertised at
+# the nodes' internal addresses.
 readNodes: true
 crds:
   # The definitions, and the roles that open them to users. Only one release can have them.

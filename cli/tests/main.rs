@@ -114,7 +114,11 @@ fn topic(name: &str, spec: &str) -> String {
 #[test]
 fn dev_applies_manifests_and_keeps_its_data() {
     let folder = Folder::new();
-    let events = cluster("replicas: 2, config: {num.partitions: 5, num.io.threads: 8}");
+    let events = cluster(
+        "replicas: 2, config: {num.partitions: 5, num.io.threads: 8}, \
+         listeners: [{name: a, port: 1, authentication: {type: Scram}}], \
+         allowedNamespaces: [{name: a, prefixes: [a]}]",
+    ) + &resource("StreamUser", "alice", "clusterRef: {name: events}");
     folder.write("a.yaml", &(events + &topic("orders", "config: {retention.ms: 1000}")));
     let mut dev = folder.start("dev --port 0 -f a.yaml --set num.partitions=4");
     let addresses = dev.ready();
@@ -125,6 +129,9 @@ fn dev_applies_manifests_and_keeps_its_data() {
     folder.expect_failure("dev --port 0", "another process");
     let log = dev.stop(Signal::TERM);
     assert!(log.contains("\"num.io.threads\" has no effect") && !log.contains('\x1b'), "{log}");
+    for ignored in ["listeners", "allowedNamespaces", "StreamUsers"] {
+        assert!(log.contains(&format!("dev ignores {ignored}")), "{log}");
+    }
     let before = folder.state().topic_named("orders").unwrap().clone();
     assert_eq!((before.partitions.len(), &*before.config["retention.ms"]), (4, "1000"));
     assert!(before.owner.is_some());

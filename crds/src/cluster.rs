@@ -8,7 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::status::Progress;
-use crate::{Balancing, DeletionPolicy, Embedded, MovesStatus, RawConfig, Recovery, Size};
+use crate::{
+    AllowedNamespace, Balancing, Certificates, CertificatesStatus, ClientQuota, DeletionPolicy,
+    Embedded, Listener, ListenerStatus, MovesStatus, NetworkPolicySpec, RawConfig, Recovery, Size,
+};
 
 /// The cluster that the owner wants.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -28,6 +31,13 @@ use crate::{Balancing, DeletionPolicy, Embedded, MovesStatus, RawConfig, Recover
     ),
     validation = Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')")
         .message(StreamCluster::NAME_RULE),
+    validation = Rule::new(
+        "!has(self.spec.allowedNamespaces) || size(self.spec.allowedNamespaces) == 0 || \
+         (has(self.spec.listeners) && size(self.spec.listeners) > 0 && \
+         self.spec.listeners.all(it, has(it.authentication) && it.authentication.type != 'None'))"
+    )
+    .message(StreamClusterSpec::SHARING_RULE)
+    .field_path(".spec.allowedNamespaces"),
     printcolumn(
         name = "Ready",
         type_ = "string",
@@ -70,6 +80,38 @@ pub struct StreamClusterSpec {
     /// nothing.
     #[serde(skip_serializing_if = "RawConfig::is_empty")]
     pub config: RawConfig,
+    /// Where clients connect. By default there is one: `plain`, internal, on port 9092, without TLS
+    /// or authentication. Adding or removing one restarts the brokers one at a time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend(
+        "x-kubernetes-list-type" = "map",
+        "x-kubernetes-list-map-keys" = ["name"],
+        "x-kubernetes-validations" = [{
+            "rule": "self.all(a, self.exists_one(b, a.port == b.port))",
+            "message": "each listener needs a port of its own"
+        }]
+    ))]
+    pub listeners: Vec<Listener>,
+    /// The users that no ACL limits, by bare name. `ANONYMOUS` is whoever has not authenticated.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(regex(pattern = "^[^:*]{1,255}$")))]
+    pub super_users: Vec<String>,
+    /// Byte rates by `client.id`. A user's own quota takes precedence.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000))]
+    pub client_quotas: Vec<ClientQuota>,
+    /// The other namespaces whose StreamTopics and StreamUsers may attach, and to which names. Every
+    /// listener must authenticate. Withdrawing an entry revokes its users and deletes nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000), extend(
+        "x-kubernetes-list-type" = "map",
+        "x-kubernetes-list-map-keys" = ["name"]
+    ))]
+    pub allowed_namespaces: Vec<AllowedNamespace>,
+    /// How the certificates that clients hold are replaced.
+    pub certificates: Certificates,
+    /// The NetworkPolicies that keep the internal ports to the cluster's pods and the operator.
+    pub network_policy: NetworkPolicySpec,
     /// How brokers are grouped into racks. A partition's replicas go to different racks.
     pub rack: Rack,
     /// Whether replicas move to even the brokers out, and how fast any replica moves.
@@ -108,6 +150,12 @@ impl Default for StreamClusterSpec {
             image: None,
             storage: Storage::default(),
             config: RawConfig::default(),
+            listeners: Vec::new(),
+            super_users: Vec::new(),
+            client_quotas: Vec::new(),
+            allowed_namespaces: Vec::new(),
+            certificates: Certificates::default(),
+            network_policy: NetworkPolicySpec::default(),
             rack: Rack::default(),
             balancing: Balancing::default(),
             coordinator: CoordinatorSpec::default(),
@@ -202,6 +250,9 @@ pub struct StreamClusterStatus {
     /// Where clients connect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<ListenerStatus>,
+    /// The CA that clients trust, and the rotations under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates: Option<CertificatesStatus>,
     /// The pod of the coordinator that is active. Absent while none answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_coordinator: Option<String>,
@@ -221,13 +272,4 @@ pub struct StreamClusterStatus {
     /// The label selector of the broker pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
-}
-
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
-#[serde(rename_all = "camelCase")]
-pub struct ListenerStatus {
-    /// The listener's name.
-    pub name: String,
-    /// The value for a client's `bootstrap.servers`.
-    pub bootstrap_servers: String,
 }

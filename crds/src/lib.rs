@@ -6,33 +6,47 @@
 
 #![allow(clippy::duplicated_attributes, reason = "it takes two columns of one type for a repeat")]
 
+mod access;
 mod balancing;
+mod certificates;
 mod cluster;
 mod config;
 mod embedded;
+mod listener;
 pub mod manifest;
 mod recovery;
 mod size;
 mod state;
 pub mod status;
 mod topic;
+mod user;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use serde_json::Value;
 
+pub use access::{AllowedNamespace, ClientQuota, Rates};
 pub use balancing::{BadThrottle, Balancing, BalancingMode, MovesStatus};
+pub use certificates::{Certificates, CertificatesStatus};
 pub use cluster::{
-    CoordinatorSpec, ListenerStatus, Rack, Storage, StreamCluster, StreamClusterSpec,
-    StreamClusterStatus,
+    CoordinatorSpec, Rack, Storage, StreamCluster, StreamClusterSpec, StreamClusterStatus,
 };
 pub use config::{NotAScalar, RawConfig};
 pub use embedded::{Embedded, EmbeddedError};
+pub use listener::{
+    Authentication, Listener, ListenerAuthentication, ListenerStatus, ListenerTls, ListenerType,
+    METRICS_PORT, NetworkPolicyMode, NetworkPolicySpec, PEER_PORT, PortTemplate, SecretRef,
+    TrafficPolicy, fill,
+};
 pub use recovery::{DataLoss, Recovery};
 pub use size::Size;
 pub use state::{StreamState, StreamStateSpec};
 pub use topic::{
     ClusterRef, DeclaredTopic, DeletionPolicy, StreamTopic, StreamTopicSpec, StreamTopicStatus,
+};
+pub use user::{
+    AclResource, DeclaredUser, PasswordRef, Proof, StreamUser, StreamUserSpec, StreamUserStatus,
+    UserAcl, UserAuthentication,
 };
 
 /// The label that names the StreamCluster which an object belongs to.
@@ -42,14 +56,22 @@ pub const CLUSTER_LABEL: &str = "millrace.dev/cluster";
 pub const PAUSED_ANNOTATION: &str = "millrace.dev/paused";
 /// Each new value on a StreamCluster restarts its brokers, one at a time.
 pub const RESTART_ANNOTATION: &str = "millrace.dev/restart";
+/// Each new value on a StreamCluster replaces the CA by which its parts know each other.
+pub const ROTATE_INTERNAL_CA_ANNOTATION: &str = "millrace.dev/rotate-internal-ca";
+/// Each new value on a StreamCluster replaces the CA of its listeners and users.
+pub const ROTATE_CLIENTS_CA_ANNOTATION: &str = "millrace.dev/rotate-clients-ca";
+/// Each new value on a StreamUser replaces its generated password, or its certificate.
+pub const ROTATE_ANNOTATION: &str = "millrace.dev/rotate";
 
 /// The definitions of all kinds.
-pub fn definitions() -> [CustomResourceDefinition; 3] {
-    [StreamCluster::crd(), StreamTopic::crd(), StreamState::crd()].map(|definition| {
-        let mut json = serde_json::to_value(definition).expect("a definition is JSON");
-        unwrap_descriptions(&mut json);
-        serde_json::from_value(json).expect("only text has changed")
-    })
+pub fn definitions() -> [CustomResourceDefinition; 4] {
+    [StreamCluster::crd(), StreamTopic::crd(), StreamUser::crd(), StreamState::crd()].map(
+        |definition| {
+            let mut json = serde_json::to_value(definition).expect("a definition is JSON");
+            unwrap_descriptions(&mut json);
+            serde_json::from_value(json).expect("only text has changed")
+        },
+    )
 }
 
 /// `kubectl explain` wraps text itself, and would keep the comments' line breaks as well.

@@ -119,7 +119,8 @@ pub struct ClusterRef {
     /// The StreamCluster's name.
     #[schemars(length(max = 40), regex(pattern = "^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
-    /// The StreamCluster's namespace. It must be this resource's own, which is the default.
+    /// The StreamCluster's namespace. By default, this resource's own; another cluster must list
+    /// this one in `allowedNamespaces`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Option<String>,

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use millrace_crds::DeclaredTopic;
-use millrace_crds::manifest::{ManifestError, Manifests, load};
+use millrace_crds::manifest::{Loaded, ManifestError, Manifests, load};
+use millrace_crds::{DeclaredTopic, StreamUser};
 
 fn load_files(files: &[(&str, &[u8])]) -> Result<Manifests, ManifestError> {
     let folder = tempfile::tempdir().unwrap();
@@ -48,6 +48,15 @@ fn the_examples_load() {
 }
 
 #[test]
+fn the_secured_example_loads() {
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples/secured");
+    let manifests = load(&[example]).unwrap();
+    assert!(manifests.clusters[0].resource.spec.authenticates_all());
+    let rules = |it: &Loaded<StreamUser>| it.resource.declared().unwrap().rules.len();
+    assert_eq!(manifests.users.iter().map(rules).collect::<Vec<_>>(), [0, 3]);
+}
+
+#[test]
 fn documents_lists_and_json_load_in_order_and_other_kinds_are_skipped() {
     let yaml = format!(
         "# a comment\n---\n{}---\n---\napiVersion: v1\nkind: Namespace\n---\n{}",
@@ -86,6 +95,11 @@ fn windows_encodings_load() {
 #[test]
 fn bad_input_is_refused_with_its_file_and_cause() {
     let named = |name: &str| resource("StreamCluster", name, "{}");
+    let listeners = |items: &str| cluster(&format!("{{listeners: [{items}]}}"));
+    let sharing =
+        |it: &str| cluster(&format!("{{allowedNamespaces: [{{name: a, prefixes: [{it}]}}]}}"));
+    let user = |fields: &str| topic("a", fields).replace("StreamTopic", "StreamUser");
+    let acl = |fields: &str| user(&format!("acls: [{{operations: [Read], {fields}}}]"));
     for (text, cause) in [
         (topic("a", "partitons: 3"), r#"StreamTopic "a": unknown field "spec.partitons""#),
         (topic("a", "partitions: 0"), "spec.partitions must be at least 1, not 0"),
@@ -114,6 +128,29 @@ fn bad_input_is_refused_with_its_file_and_cause() {
             cluster("{podTemplate: {spec: {containers: [{name: broker, evn: []}]}}}"),
             r#"spec.podTemplate: unknown field "spec.containers[0].evn""#,
         ),
+        (listeners("{name: a, port: 1, type: NodePort}"), "must state authentication.type"),
+        (listeners("{name: a, port: 1, authentication: {type: MutualTls}}"), "needs tls"),
+        (listeners("{name: a, port: 1}, {name: a, port: 2}"), "another listener has this name"),
+        (listeners("{name: a, port: 9093}, {name: b, port: 19093}"), "the pods' port 19093"),
+        (listeners("{name: a, port: 1, advertisedHost: kafka}"), "would share an address"),
+        (listeners("{name: a, port: 1, advertisedHost: '{id}..a'}"), r#"gives "0..a""#),
+        (listeners("{name: a, port: 1, advertisedPort: '65534+{id}'}"), "broker 2 no port"),
+        (listeners("{name: a, port: 1, advertisedPort: 4294967297}"), "broker 0 no port"),
+        (cluster("{superUsers: ['User:admin']}"), "spec.superUsers[0] must match"),
+        (cluster("{clientQuotas: [{producerByteRate: 0}]}"), "[0]: producerByteRate must be"),
+        (cluster("{clientQuotas: [{clientId: a}, {clientId: a}]}"), "[1]: an earlier entry"),
+        (sharing("a-"), "needs listeners that all authenticate"),
+        (sharing(""), "prefixes must have 1 to 64 items"),
+        (sharing("''"), "prefixes[0] must match"),
+        (sharing("'*'"), "prefixes[0] must match"),
+        (sharing("_"), "prefixes[0] must match"),
+        (user("userName: ANONYMOUS"), "is reserved"),
+        (user("authentication: {type: MutualTls, passwordSecretRef: {name: a}}"), "only with"),
+        (user("quotas: {consumerByteRate: -1}"), "spec.quotas: consumerByteRate must be"),
+        (acl("resource: {type: Group}"), "spec.acls[0]: a resource needs a name"),
+        (acl("resource: {type: Cluster, name: events}"), r#"is "kafka-cluster""#),
+        (acl("resource: {type: Topic, name: 'a-*'}"), "use patternType Prefixed"),
+        (acl("resource: {type: Cluster}, host: 10.0.0"), "must be an IP address"),
         ("just words".to_owned(), "document 1: kind is missing"),
         ("kind: [".to_owned(), "is not YAML or JSON"),
     ] {

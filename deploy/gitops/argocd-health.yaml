@@ -15,3 +15,4 @@ data:
     end
     return {status = "Progressing", message = "Waiting for the operator to see this spec."}
   resource.customizations.health.millrace.dev_StreamTopic: *health
+  resource.customizations.health.millrace.dev_StreamUser: *health

@@ -5,7 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_crds::{CLUSTER_LABEL, StreamCluster};
 use parking_lot::Mutex;
@@ -48,6 +50,22 @@ impl Children<'_> {
     /// Returns the object as it then is.
     pub(crate) async fn apply<K: Child>(&self, desired: &K) -> Result<K, Interruption> {
         typed(self.apply_any(&ApiResource::erase::<K>(&()), untyped(desired)).await?)
+    }
+
+    /// Deletes it if the cluster controls it. Somebody's copy may bear our labels.
+    pub(crate) async fn discard<K: Child>(&self, live: &K) -> kube::Result<()> {
+        let mut owners = live.owner_references().iter();
+        if live.meta().deletion_timestamp.is_none()
+            && owners.any(|it| {
+                it.controller == Some(true) && Some(&it.uid) == self.cluster.metadata.uid.as_ref()
+            })
+        {
+            let (kind, name) = (ApiResource::erase::<K>(&()), live.name_any());
+            let this_one = Preconditions { uid: live.uid(), resource_version: None };
+            self.api(&kind).delete(&name, &DeleteParams::default().preconditions(this_one)).await?;
+            self.memory.lock().applied.remove(&(kind.kind, name, Mode::Real));
+        }
+        Ok(())
     }
 
     /// Asks whether Kubernetes would take the object, and changes nothing.

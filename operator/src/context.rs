@@ -1,25 +1,26 @@
 //! What the reconcilers share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
-use kube::runtime::reflector::Store;
 use kube::{Api, Client, Resource, ResourceExt};
-use millrace_crds::{StreamCluster, StreamTopic};
+use millrace_cluster::access::Fingerprint;
+use millrace_crds::{StreamCluster, StreamClusterSpec, StreamTopic, StreamUser};
 use parking_lot::Mutex;
 
 use crate::Options;
-use crate::certificates::Identity;
+use crate::cache::Cache;
 use crate::children::Applied;
 use crate::link::Link;
+use crate::pki::{Authority, Identity};
 
 pub(crate) struct Context {
     pub client: Client,
     pub options: Options,
-    /// These two lag, and start empty: absence from them proves nothing.
-    pub clusters: Store<StreamCluster>,
-    pub topics: Store<StreamTopic>,
+    pub clusters: Cache<StreamCluster>,
+    pub topics: Cache<StreamTopic>,
+    pub users: Cache<StreamUser>,
     /// By the cluster's uid.
     memories: Mutex<BTreeMap<Option<String>, Arc<Mutex<Memory>>>>,
 }
@@ -33,16 +34,29 @@ pub(crate) struct Memory {
     /// Whether the coordinator knows the spec, and where each live broker runs.
     pub may_place_topics: bool,
     pub is_denied_nodes: bool,
+    /// The last spec that the coordinator took.
+    pub declared: Option<StreamClusterSpec>,
+    /// These two are by what the brokers have registered, which trails the spec during a roll.
+    pub served_listeners: BTreeSet<String>,
+    pub do_all_brokers_authenticate: bool,
+    /// The authority that signs for users.
+    pub clients: Option<Authority>,
+    /// The stamps of the authorities that all holders followed, as of the last pass.
+    pub delivered: BTreeSet<u64>,
+    /// By uid: the leaf that each pod has, and the stamp that each user's Secret follows.
+    pub settled_pods: BTreeMap<Option<String>, Fingerprint>,
+    pub briefed_users: BTreeMap<Option<String>, u64>,
 }
 
 impl Context {
     pub(crate) fn new(
         client: Client,
         options: Options,
-        clusters: Store<StreamCluster>,
-        topics: Store<StreamTopic>,
+        clusters: Cache<StreamCluster>,
+        topics: Cache<StreamTopic>,
+        users: Cache<StreamUser>,
     ) -> Self {
-        Self { client, options, clusters, topics, memories: Mutex::default() }
+        Self { client, options, clusters, topics, users, memories: Mutex::default() }
     }
 
     /// For objects in the namespace of `resource`.
@@ -50,14 +64,22 @@ impl Context {
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     {
-        Api::namespaced(self.client.clone(), &resource.namespace().unwrap_or_default())
+        self.api_in(&resource.namespace().unwrap_or_default())
+    }
+
+    pub(crate) fn api_in<K>(&self, namespace: &str) -> Api<K>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        Api::namespaced(self.client.clone(), namespace)
     }
 
     pub(crate) fn memory(&self, cluster: &StreamCluster) -> Arc<Mutex<Memory>> {
         let mut memories = self.memories.lock();
         if !memories.contains_key(&cluster.metadata.uid) {
             // Pruning on each addition also catches clusters whose finalizer was forced off.
-            memories.retain(|uid, _| self.clusters.find(|it| it.metadata.uid == *uid).is_some());
+            memories
+                .retain(|uid, _| !self.clusters.filter(|it| it.metadata.uid == *uid).is_empty());
         }
         memories.entry(cluster.uid()).or_default().clone()
     }

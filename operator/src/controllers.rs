@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::channel::mpsc;
+use futures::future::join_all;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::controller::{self, Action};
@@ -17,12 +21,16 @@ use kube::runtime::utils::Backoff;
 use kube::runtime::{Controller, WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_crds::status::READY;
-use millrace_crds::{CLUSTER_LABEL, StreamCluster, StreamTopic};
+use millrace_crds::{
+    CLUSTER_LABEL, CertificatesStatus, ListenerStatus, StreamCluster, StreamTopic, StreamUser,
+};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use crate::attachment::is_attached;
+use crate::cache::{Cache, Part};
 use crate::context::Context;
-use crate::{Options, cluster, objects, topic};
+use crate::{Options, cluster, objects, topic, user};
 
 /// A pass that takes longer is stuck on a dead connection.
 const PASS_TIMEOUT: Duration = Duration::from_secs(120);
@@ -92,13 +100,34 @@ impl Scope {
     }
 }
 
-pub(crate) async fn run(scope: Scope, options: Options) {
-    let everything = watcher::Config::default;
-    let (mut clusters, topics) =
-        (controller::<StreamCluster>(&scope), controller::<StreamTopic>(&scope));
-    let context =
-        Arc::new(Context::new(scope.client.clone(), options, clusters.store(), topics.store()));
+pub(crate) async fn run(client: Client, options: Options) {
+    let scopes = Scope::all(&client, &options);
+    let (clusters, cluster_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
+    let (topics, topic_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
+    let (users, user_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
+    // One for all scopes, since a resource may attach to a cluster in another.
+    let context = Arc::new(Context::new(
+        client,
+        options,
+        Cache::new(cluster_parts),
+        Cache::new(topic_parts),
+        Cache::new(user_parts),
+    ));
+    let all = scopes.iter().zip(clusters).zip(topics).zip(users);
+    join_all(all.map(|(((scope, clusters), topics), users)| {
+        serve(scope, clusters, topics, users, context.clone())
+    }))
+    .await;
+}
 
+async fn serve(
+    scope: &Scope,
+    mut clusters: Controller<StreamCluster>,
+    topics: Controller<StreamTopic>,
+    users: Controller<StreamUser>,
+    context: Arc<Context>,
+) {
+    let everything = watcher::Config::default;
     // Secrets and roles are not watched, which would take the right to read all of them. The
     // periodic pass mends those.
     for kind in [
@@ -107,18 +136,20 @@ pub(crate) async fn run(scope: Scope, options: Options) {
         ApiResource::erase::<Deployment>(&()),
         ApiResource::erase::<Service>(&()),
         ApiResource::erase::<PodDisruptionBudget>(&()),
+        ApiResource::erase::<NetworkPolicy>(&()),
     ] {
         let ours = everything().labels(&objects::managed_selector());
         clusters = clusters.watches_with(scope.api_of(&kind), kind, ours, |child| {
             Some(ObjectRef::new(child.labels().get(CLUSTER_LABEL)?).within(&child.namespace()?))
         });
     }
-    let (known_topics, gists) = (topics.store(), Gists::default());
+    let (shared, gists) = (context.clone(), Gists::default());
     let topics = topics.watches(scope.api::<StreamCluster>(), everything(), move |cluster| {
-        let is_news = gists.is_news(&cluster);
-        let attached =
-            known_topics.state_filter(|topic| is_news && topic::is_attached(topic, &cluster));
-        attached.into_iter().map(|topic| ObjectRef::from_obj(&*topic))
+        if gists.is_news(&cluster) {
+            shared.topics.wake(|topic| is_attached(topic, &cluster));
+            shared.users.wake(|user| is_attached(user, &cluster));
+        }
+        None
     });
 
     let clusters = clusters.run(
@@ -126,12 +157,18 @@ pub(crate) async fn run(scope: Scope, options: Options) {
         retry,
         context.clone(),
     );
-    let topics = topics.run(|it, context| bounded(topic::reconcile(it, context)), retry, context);
-    tokio::join!(clusters.for_each(log_watch_failure), topics.for_each(log_watch_failure));
+    let topics =
+        topics.run(|it, context| bounded(topic::reconcile(it, context)), retry, context.clone());
+    let users = users.run(|it, context| bounded(user::reconcile(it, context)), retry, context);
+    tokio::join!(
+        clusters.for_each(log_watch_failure),
+        topics.for_each(log_watch_failure),
+        users.for_each(log_watch_failure),
+    );
 }
 
 /// Its cache leaves out the bookkeeping of `kubectl` and the API server, which is most of a resource.
-fn controller<K>(scope: &Scope) -> Controller<K>
+fn controller<K>(scope: &Scope) -> (Controller<K>, (Option<String>, Part<K>))
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
         + Clone
@@ -148,17 +185,24 @@ where
             it.annotations_mut().retain(|key, _| key.starts_with("millrace.dev/"));
         });
     let config = controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENT_PASSES);
-    Controller::for_stream(changes.reflect(writer).applied_objects(), store)
+    let ((wake, woken), has_listed) = (mpsc::unbounded(), Arc::<AtomicBool>::default());
+    let part = Part { store: store.clone(), has_listed: has_listed.clone(), wake };
+    let changes = changes.reflect(writer).inspect(move |event| {
+        has_listed.fetch_or(matches!(event, Ok(watcher::Event::InitDone)), Ordering::Release);
+    });
+    let controller = Controller::for_stream(changes.applied_objects(), store)
+        .reconcile_on(woken)
         .trigger_backoff(WatchPause)
-        .with_config(config)
+        .with_config(config);
+    (controller, (scope.namespace.clone(), part))
 }
 
-/// What each cluster last meant to its topics. The rest of its status may change every second.
+/// What each cluster last meant to its topics and users. The rest of its status may change every second.
 #[derive(Default)]
 struct Gists(Mutex<BTreeMap<Option<String>, Gist>>);
 
-/// The generation that was observed, and the reason given for it.
-type Gist = Option<(i64, String)>;
+/// The generation that was observed, the reason given for it, and what goes into users' Secrets.
+type Gist = Option<(i64, String, Vec<ListenerStatus>, Option<CertificatesStatus>)>;
 
 impl Gists {
     fn is_news(&self, cluster: &StreamCluster) -> bool {
@@ -167,9 +211,10 @@ impl Gists {
             gists.remove(&cluster.metadata.uid);
             return true;
         }
-        let progress = cluster.status.as_ref().map(|it| &it.progress);
-        let gist = progress
-            .and_then(|it| Some((it.observed_generation, it.condition(READY)?.reason.clone())));
+        let gist = cluster.status.clone().and_then(|it| {
+            let reason = it.progress.condition(READY)?.reason.clone();
+            Some((it.progress.observed_generation, reason, it.listeners, it.certificates))
+        });
         gists.insert(cluster.uid(), gist.clone()) != Some(gist)
     }
 }

@@ -1,11 +1,15 @@
 //! Resources for the unit tests.
 
-use millrace_crds::StreamCluster;
+use std::sync::LazyLock;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use millrace_crds::{StreamCluster, StreamUser};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::Options;
 use crate::objects::Plan;
+use crate::pki::{Authority, Purpose, new_authority};
 use crate::verdict::Verdict;
 
 pub(crate) fn parse<T: DeserializeOwned>(value: Value) -> T {
@@ -18,6 +22,23 @@ pub(crate) fn cluster(spec: Value) -> StreamCluster {
         "metadata": { "name": "events", "namespace": "shop", "uid": "cluster-uid", "labels": labels },
         "spec": spec,
     }))
+}
+
+pub(crate) fn user(mut spec: Value) -> StreamUser {
+    spec["clusterRef"]["name"] = json!("events");
+    let metadata = json!({ "name": "alice", "namespace": "shop", "uid": "user-uid" });
+    parse(json!({ "metadata": metadata, "spec": spec }))
+}
+
+/// Day 0 is today, since rustls checks a certificate against the clock.
+pub(crate) fn day(number: u32) -> Timestamp {
+    static START: LazyLock<i64> = LazyLock::new(|| Timestamp::now().as_second());
+    Timestamp::UNIX_EPOCH + SignedDuration::from_secs(*START + i64::from(number) * 24 * 60 * 60)
+}
+
+/// Made on day 0.
+pub(crate) fn authority() -> Authority {
+    Authority::new(new_authority("events", Purpose::Clients, day(0)).expect("a key"), None)
 }
 
 pub(crate) fn plan(cluster: &StreamCluster) -> Result<Plan<'_>, Verdict> {

@@ -2,9 +2,10 @@
 //!
 //! It never chooses a leader, touches a record or writes to a spec. It may stop at any point, as
 //! each pass starts from what the API server and the coordinator say. `objects` builds what should
-//! exist, `cluster` and `topic` bring it about, and `report` tells the owner.
+//! exist, `cluster`, `topic` and `user` bring it about, and `report` tells the owner.
 
-mod certificates;
+mod attachment;
+mod cache;
 mod children;
 mod client;
 mod cluster;
@@ -16,18 +17,21 @@ mod fixtures;
 mod lease;
 mod link;
 mod objects;
+mod pki;
 mod report;
+mod sharing;
 mod topic;
+mod user;
 mod verdict;
 
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures::future::{join_all, select_ok, try_join_all};
+use futures::future::{select_ok, try_join_all};
 use kube::Client;
 use kube::api::ListParams;
-use millrace_crds::{StreamCluster, StreamTopic};
+use millrace_crds::{StreamCluster, StreamTopic, StreamUser};
 use millrace_rpc::{BindError, bind_tcp, probe};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -83,13 +87,12 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         await_definitions(&client, &options, &readiness).await;
         loop {
             let renewed = tenure.acquire().await;
-            tracing::info!(image = ?options.image, "reconciling StreamClusters and StreamTopics");
-            let scopes = Scope::all(&client, &options).into_iter();
-            let reconciling = join_all(scopes.map(|it| controllers::run(it, options.clone())));
+            tracing::info!(image = ?options.image, "reconciling clusters, topics and users");
+            let reconciling = controllers::run(client.clone(), options.clone());
             tokio::select! {
                 biased;
                 () = tenure.keep(renewed) => tracing::warn!("the Lease is lost: standing by"),
-                _ = reconciling => {}
+                () = reconciling => {}
             }
         }
     };
@@ -121,9 +124,9 @@ async fn await_definitions(
     // One namespace that is gone must not hold up the others.
     let scopes = Scope::all(client, options);
     while let Err(error) = select_ok(scopes.iter().map(|it| Box::pin(list_resources(it)))).await {
-        let state = Err(format!("cannot list StreamClusters and StreamTopics yet: {error}"));
+        let state = Err(format!("cannot list Millrace's resources yet: {error}"));
         if readiness.send_replace(state.clone()) != state {
-            tracing::warn!(%error, "cannot list StreamClusters and StreamTopics yet");
+            tracing::warn!(%error, "cannot list Millrace's resources yet");
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
@@ -133,5 +136,6 @@ async fn await_definitions(
 async fn list_resources(scope: &Scope) -> kube::Result<()> {
     let one = ListParams::default().limit(1);
     scope.api::<StreamCluster>().list(&one).await?;
-    scope.api::<StreamTopic>().list(&one).await.map(drop)
+    scope.api::<StreamTopic>().list(&one).await?;
+    scope.api::<StreamUser>().list(&one).await.map(drop)
 }

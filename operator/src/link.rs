@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::{
-    ApplySpecRequest, ApplySpecResponse, ApplyTopicRequest, DescribeRequest, DescribeResponse,
-    RecoverRequest, ReleaseTopicRequest, Stored, TopicResult,
+    ApplySpecRequest, ApplySpecResponse, ApplyTopicRequest, ApplyUserRequest, DescribeRequest,
+    DescribeResponse, RecoverRequest, ReleaseTopicRequest, ReleaseUserRequest, Stored, TopicResult,
 };
 use millrace_rpc::{Coordinators, Security};
 use tonic::transport::Channel;
@@ -52,6 +52,17 @@ impl Link {
         it: ReleaseTopicRequest,
     ) -> Result<TopicResult, Verdict> {
         self.call(it, |mut to, it| async move { to.release_topic(it).await }).await
+    }
+
+    pub(crate) async fn apply_user(&self, it: ApplyUserRequest) -> Result<TopicResult, Verdict> {
+        self.call(it, |mut to, it| async move { to.apply_user(it).await }).await
+    }
+
+    pub(crate) async fn release_user(
+        &self,
+        it: ReleaseUserRequest,
+    ) -> Result<TopicResult, Verdict> {
+        self.call(it, |mut to, it| async move { to.release_user(it).await }).await
     }
 
     async fn call<Q: Clone, A, F: Future<Output = Result<Response<A>, Status>>>(

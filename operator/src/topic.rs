@@ -5,22 +5,20 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use kube::runtime::reflector::ObjectRef;
+use millrace_cluster::TopicId;
 use millrace_cluster::settings::{check_topic_config, check_topic_name};
-use millrace_cluster::{Owner, TopicId};
-use millrace_crds::status::{READY, RECONCILING};
 use millrace_crds::{DeletionPolicy, StreamCluster, StreamTopic, StreamTopicStatus};
 use millrace_rpc::proto::refusal::Reason;
 use millrace_rpc::proto::{ApplyTopicRequest, NewTopic, Refusal, ReleaseTopicRequest, TopicResult};
 
+use crate::attachment::{self, Attached, still_stands};
 use crate::context::Context;
-use crate::link::unanswered;
+use crate::sharing::{self, Claim};
 use crate::verdict::{Interruption, State, Verdict};
 use crate::{finalizer, report};
 
 /// A change in the cluster's status also brings a pass, so this only catches the rest.
 const RECHECK_AFTER: Duration = Duration::from_secs(60);
-const CLUSTER_NOT_FOUND: &str = "ClusterNotFound";
 
 pub(crate) async fn reconcile(
     topic: Arc<StreamTopic>,
@@ -49,27 +47,6 @@ pub(crate) async fn reconcile(
     Ok(verdict.next_pass(RECHECK_AFTER))
 }
 
-pub(crate) fn is_attached(topic: &StreamTopic, cluster: &StreamCluster) -> bool {
-    topic.metadata.namespace == cluster.metadata.namespace
-        && Some(&topic.spec.cluster_ref.name) == cluster.metadata.name.as_ref()
-        && foreign_namespace(topic).is_none()
-}
-
-fn foreign_namespace(topic: &StreamTopic) -> Option<&String> {
-    let named = topic.spec.cluster_ref.namespace.as_ref();
-    named.filter(|named| Some(*named) != topic.metadata.namespace.as_ref())
-}
-
-/// Brokers serve a topic while the coordinator is away, so a wait for the coordinator does not
-/// replace what it last said about this same spec.
-fn still_stands(topic: &StreamTopic, verdict: &Verdict) -> bool {
-    let Some(StreamTopicStatus { progress, .. }) = &topic.status else { return false };
-    matches!(verdict.reason, "AwaitingCluster" | "AwaitingCoordinator")
-        && Some(progress.observed_generation) == topic.metadata.generation
-        && progress.condition(RECONCILING).is_some_and(|it| it.status == "False")
-        && progress.condition(READY).is_some_and(|it| it.reason != CLUSTER_NOT_FOUND)
-}
-
 async fn converge(
     topic: &StreamTopic,
     context: &Context,
@@ -79,55 +56,22 @@ async fn converge(
         return Ok(paused);
     }
     let request = request(topic)?;
-    let (name, namespace) = (&topic.spec.cluster_ref.name, topic.namespace().unwrap_or_default());
-    let cluster = match context.clusters.get(&ObjectRef::new(name).within(&namespace)) {
-        Some(cluster) => Some(cluster),
-        None => context.api_beside(topic).get_opt(name).await?.map(Arc::new),
-    };
-    let Some(cluster) = cluster.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
+    let attached = attachment::attach(topic, context, Claim::Topic(&topic.topic_name())).await;
+    if matches!(&attached, Err(Interruption::Verdict(it)) if it.state == State::Stalled) {
         (status.topic_id, status.partitions, status.replication_factor) = (None, None, None);
-        let message = format!(
-            "There is no StreamCluster {name:?} in the namespace {namespace:?}. Create it, or \
-             create this resource anew with another clusterRef."
-        );
-        return Ok(Verdict::stalled(CLUSTER_NOT_FOUND, message));
-    };
-
-    // A topic's defaults come from the cluster's spec, which may have been applied a moment ago.
-    let observed = cluster.status.as_ref().map(|it| it.progress.observed_generation);
-    let link = {
-        let memory = context.memory(&cluster);
-        let memory = memory.lock();
-        let may_place = memory.may_place_topics && observed == cluster.metadata.generation;
-        memory.link.clone().filter(|_| may_place)
-    };
-    let Some(link) = link else {
-        let message = format!("Waiting for the StreamCluster {name:?}; its status says why.");
-        return Ok(Verdict::waiting("AwaitingCluster", message));
-    };
+    }
+    let (_, link) = attached?;
     Ok(judge(link.apply_topic(request).await?, status))
 }
 
 fn request(topic: &StreamTopic) -> Result<ApplyTopicRequest, Verdict> {
-    if let Some(namespace) = foreign_namespace(topic) {
-        let message = format!(
-            "A topic may not attach to a cluster in another namespace. Create this resource in \
-             {namespace:?}."
-        );
-        return Err(Verdict::stalled("NamespaceNotAllowed", message));
-    }
     let bad_config =
         |cause: String| Verdict::stalled("InvalidConfig", format!("spec.config: {cause}"));
     let declared = topic.declared().map_err(|error| bad_config(error.to_string()))?;
     check_topic_config(&declared.config).map_err(|error| bad_config(error.to_string()))?;
     check_topic_name(&declared.name)
         .map_err(|it| Verdict::stalled("InvalidName", it.to_string()))?;
-    let owner = Owner {
-        namespace: topic.namespace().unwrap_or_default(),
-        name: topic.name_any(),
-        uid: topic.uid().unwrap_or_default(),
-        ..Owner::default()
-    };
+    let owner = Some(topic.as_owner());
     let topic = NewTopic {
         name: declared.name,
         partitions: declared.partitions,
@@ -135,7 +79,7 @@ fn request(topic: &StreamTopic) -> Result<ApplyTopicRequest, Verdict> {
         config: declared.config.into_iter().collect(),
         assignments: Vec::new(),
     };
-    Ok(ApplyTopicRequest { topic: Some(topic), owner: Some(owner.into()) })
+    Ok(ApplyTopicRequest { topic: Some(topic), owner })
 }
 
 fn judge(result: TopicResult, status: &mut StreamTopicStatus) -> Verdict {
@@ -181,9 +125,10 @@ fn refused(refusal: Refusal) -> Verdict {
 /// Carries out the deletion policy.
 async fn release(topic: &StreamTopic, context: &Context) -> Result<(), Interruption> {
     // Not from the cache: when both are deleted together, the cluster's policy decides.
-    let cluster = context.api_beside(topic).get_opt(&topic.spec.cluster_ref.name).await?;
-    let Some(cluster) = cluster.filter(|it: &StreamCluster| {
-        is_attached(topic, it) && it.metadata.deletion_timestamp.is_none()
+    let (cluster, namespace) = (attachment::fetch(topic, context).await?, topic.namespace());
+    // A namespace that has lost the name can no longer delete the topic.
+    let Some(cluster) = cluster.filter(|it| {
+        sharing::may_keep_topic(it, &namespace.unwrap_or_default(), &topic.topic_name())
     }) else {
         return Ok(());
     };
@@ -209,13 +154,7 @@ async fn end_ownership(
     context: &Context,
     delete: bool,
 ) -> Result<(), Verdict> {
-    let link = context.memory(cluster).lock().link.clone();
-    let link = link.ok_or_else(|| unanswered("none has been reached yet"))?;
-    let described = link.describe().await?;
-    if !described.waiting_for.is_empty() {
-        return Err(unanswered(&described.waiting_for));
-    }
-    // The coordinator's word, since the status may be stale or restored from elsewhere.
+    let (link, described) = attachment::describe(cluster, context).await?;
     for owned in described.owned_topics {
         if owned.owner.as_ref().map(|owner| &owner.uid) == topic.metadata.uid.as_ref() {
             let request = ReleaseTopicRequest { id: owned.id, owner: owned.owner, delete };
@@ -233,7 +172,9 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::attachment::{CLUSTER_NOT_FOUND, is_attached};
     use crate::fixtures::{cluster, parse};
+    use crate::link::unanswered;
 
     fn topic(mut spec: Value) -> StreamTopic {
         spec["clusterRef"]["name"] = json!("events");
@@ -248,7 +189,6 @@ mod tests {
             (json!({ "config": { "retention.mss": 1 } }), "InvalidConfig", "\"retention.ms\""),
             (json!({ "config": { "retention.ms": [1] } }), "InvalidConfig", "must be a string"),
             (json!({ "topicName": ".." }), "InvalidName", ".."),
-            (json!({ "clusterRef": { "namespace": "bank" } }), "NamespaceNotAllowed", "\"bank\""),
         ] {
             let verdict = request(&topic(spec)).unwrap_err();
             assert_eq!((verdict.state, verdict.reason), (State::Stalled, reason));

@@ -9,8 +9,9 @@ from harness.kubernetes import CLUSTER, EXAMPLES, ExampleCluster
 from harness.needs import need
 from harness.release import Release
 from harness.rig import Rig
+from harness.shared_cluster import GUEST, HOME
 
-KINDS = ["streamclusters.millrace.dev", "streamtopics.millrace.dev", "streamstates.millrace.dev"]
+KINDS = [f"stream{it}.millrace.dev" for it in ("clusters", "topics", "users", "states")]
 SYSTEM, WORK = "millrace-system", "millrace-e2e"
 
 
@@ -93,7 +94,7 @@ def rig():
 def pytest_runtest_makereport():
     report = yield
     if report.failed and (kubeconfig := os.environ.get("MILLRACE_E2E_KUBECONFIG")):
-        for namespace in (SYSTEM, WORK, "events-staging"):
+        for namespace in (SYSTEM, WORK, "events-staging", HOME, GUEST):
             diagnosis = Kubectl(kubeconfig, namespace).diagnosis()
             report.sections.append((f"namespace {namespace}", diagnosis))
     return report

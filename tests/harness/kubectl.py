@@ -1,5 +1,6 @@
 """kubectl and Helm, bound to one kubeconfig and one namespace."""
 
+import base64
 import json
 import subprocess
 from dataclasses import dataclass
@@ -40,6 +41,18 @@ class Kubectl:
     def items(self, *arguments: str) -> list[dict]:
         return self.get(*arguments)["items"]
 
+    def secret(self, name: str) -> dict[str, str]:
+        return self.decoded(self.get("secret", name))
+
+    @staticmethod
+    def decoded(secret: dict) -> dict[str, str]:
+        return {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
+
+    def put_secret(self, name: str, files: dict[str, str]) -> None:
+        self.apply(
+            {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files}
+        )
+
     def await_ready(self, *resources: str) -> None:
         self("wait", "--for=condition=Ready", "--timeout=300s", *resources)
 
@@ -56,7 +69,7 @@ class Kubectl:
     def diagnosis(self) -> str:
         """What a person would look at first."""
         commands = [
-            ["get", "pods,streamclusters,streamtopics,streamstates", "--output=wide"],
+            ["get", "pods,streamclusters,streamtopics,streamusers,streamstates", "--output=wide"],
             ["events"],
         ]
         for pod in _run(self.command("get", "pods", "--output=name")).stdout.split():

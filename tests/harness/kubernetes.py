@@ -13,9 +13,10 @@ EXAMPLES = paths.ROOT / "deploy" / "examples"
 CLUSTER = "streamcluster/events"
 HEAD = "streamstate/events-state"
 BOOTSTRAP = "events-bootstrap:9092"
+MOUNT_PATH = "/kafka"
 OUR_KINDS = (
-    "streamclusters,streamtopics,streamstates,statefulsets,deployments,services,secrets,"
-    "configmaps,poddisruptionbudgets,persistentvolumeclaims"
+    "streamclusters,streamtopics,streamusers,streamstates,statefulsets,deployments,services,"
+    "networkpolicies,secrets,configmaps,poddisruptionbudgets,persistentvolumeclaims"
 )
 
 
@@ -34,7 +35,8 @@ class ExampleCluster:
         # By the pod's uid, the restarts that a test has caused.
         self._restarts_caused: dict[str, int] = {}
 
-    def start_client(self, image: str) -> None:
+    def start_client(self, image: str, secret: str | None = None) -> None:
+        """With that Secret, if any, at `MOUNT_PATH`."""
         security = {
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"]},
@@ -43,6 +45,9 @@ class ExampleCluster:
         }
         container = {"name": "client", "image": image, "securityContext": security}
         spec = {"containers": [container], "automountServiceAccountToken": False}
+        if secret:
+            spec["volumes"] = [{"name": "user", "secret": {"secretName": secret}}]
+            container["volumeMounts"] = [{"name": "user", "mountPath": MOUNT_PATH}]
         # As process 1 it ignores SIGTERM.
         spec["terminationGracePeriodSeconds"] = 1
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "client"}, "spec": spec}
@@ -51,10 +56,10 @@ class ExampleCluster:
         self.kubectl.await_ready("pod/client")
 
     def admin(self) -> Admin:
-        return self._in_pod(Admin, BOOTSTRAP)
+        return self.in_pod(Admin, BOOTSTRAP)
 
     def workload(self, topic: str, *arguments) -> Workload:
-        return self._in_pod(Workload, BOOTSTRAP, topic, *arguments)
+        return self.in_pod(Workload, BOOTSTRAP, topic, *arguments)
 
     def declare_topic(self, name: str, **spec) -> str:
         """Applies a StreamTopic, and returns how kubectl names it."""
@@ -164,5 +169,5 @@ class ExampleCluster:
                 assert "another process" in self.kubectl("logs", "--previous", name), name
         self.await_condition(CLUSTER, "Ready")
 
-    def _in_pod(self, factory: Callable, *arguments) -> Remote:
+    def in_pod(self, factory: Callable, *arguments) -> Remote:
         return Remote(self.kubectl.command("exec", "--stdin", "client", "--"), factory, *arguments)

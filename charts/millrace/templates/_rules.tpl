@@ -2,10 +2,10 @@
 {{- define "millrace.rules" }}
   # Patched only to set the finalizer.
   - apiGroups: [millrace.dev]
-    resources: [streamclusters, streamtopics]
+    resources: [streamclusters, streamtopics, streamusers]
     verbs: [get, list, watch, patch]
   - apiGroups: [millrace.dev]
-    resources: [streamclusters/status, streamtopics/status]
+    resources: [streamclusters/status, streamtopics/status, streamusers/status]
     verbs: [patch]
   # Patched only to set the owner. The rest is held to be granted to each cluster's coordinators.
   - apiGroups: [millrace.dev]
@@ -19,21 +19,27 @@
     verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch]
   # By name only: never listed or watched.
   - apiGroups: [""]
-    resources: [secrets, serviceaccounts]
+    resources: [secrets]
+    verbs: [get, create, update, patch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
     verbs: [get, create, patch]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [get, create, patch]
-  # Deleted in rolling restarts, and created only in dry runs.
+  # Deleted in rolling restarts, created only in dry runs, and annotated to refresh their certificates.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, create, delete]
+    verbs: [list, watch, create, patch, delete]
   # Grown with storage.size, and deleted under storage.deletionPolicy: Delete.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
@@ -44,7 +50,7 @@
 {{- end }}
 
 {{- define "millrace.nodeRules" }}
-  # Racks.
+  # Racks, and the nodes' external addresses.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]

@@ -9,10 +9,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [millrace.dev]
-    resources: [streamclusters, streamtopics]
+    resources: [streamclusters, streamtopics, streamusers]
     verbs: [get, list, watch]
   - apiGroups: [millrace.dev]
-    resources: [streamclusters/scale, streamclusters/status, streamtopics/status]
+    resources: [streamclusters/scale, streamclusters/status, streamtopics/status, streamusers/status]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -24,7 +24,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [millrace.dev]
-    resources: [streamclusters, streamtopics]
+    resources: [streamclusters, streamtopics, streamusers]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [millrace.dev]
     resources: [streamclusters/scale]

@@ -53,6 +53,7 @@ impl Plan {
         for Loaded { file, resource } in &manifests.skipped {
             warnings.push(format!("{file:?}: dev ignores the kind {resource:?}"));
         }
+        warnings.extend(unsecured(manifests));
         let topics = plan_topics(manifests, &spec, &mut warnings)?;
         Ok(Plan { spec, topics, warnings })
     }
@@ -85,7 +86,28 @@ fn declared_spec(cluster: &Loaded<StreamCluster>) -> Result<Spec, Failure> {
     check_cluster_config(&config).map_err(|error| cluster_fault(cluster, error))?;
     let bad_throttle = |error| cluster_fault(cluster, format!("balancing.throttle: {error}"));
     let balancing = spec.balancing.declared().map_err(bad_throttle)?;
-    Ok(Spec { size: spec.replicas.unsigned_abs(), config, balancing, ..Spec::default() })
+    let client_quotas = spec.declared_quotas().map_err(|error| cluster_fault(cluster, error))?;
+    let size = spec.replicas.unsigned_abs();
+    Ok(Spec { size, config, balancing, client_quotas, ..Spec::default() })
+}
+
+/// A warning for each thing that would have secured the cluster.
+fn unsecured(manifests: &Manifests) -> Vec<String> {
+    let mut ignored = Vec::new();
+    for Loaded { file, resource: StreamCluster { spec, .. } } in &manifests.clusters {
+        if !spec.listeners.is_empty() {
+            ignored.push((file, "listeners"));
+        }
+        if !spec.allowed_namespaces.is_empty() {
+            ignored.push((file, "allowedNamespaces"));
+        }
+    }
+    ignored.extend(manifests.users.iter().map(|user| (&user.file, "StreamUsers")));
+    ignored.dedup();
+    let warning = |(file, what)| {
+        format!("{file:?}: dev ignores {what}: it has no TLS, and allows every client everything")
+    };
+    ignored.into_iter().map(warning).collect()
 }
 
 fn cluster_fault(cluster: &Loaded<StreamCluster>, cause: impl Display) -> Failure {

@@ -13,7 +13,7 @@ use regex::Regex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{StreamCluster, StreamTopic};
+use crate::{StreamCluster, StreamTopic, StreamUser};
 pub use text::to_yaml;
 
 /// The resources of some files, in the order they were found.
@@ -21,7 +21,8 @@ pub use text::to_yaml;
 pub struct Manifests {
     pub clusters: Vec<Loaded<StreamCluster>>,
     pub topics: Vec<Loaded<StreamTopic>>,
-    /// The kind of each document that is neither.
+    pub users: Vec<Loaded<StreamUser>>,
+    /// The kind of each document that is none of those.
     pub skipped: Vec<Loaded<String>>,
 }
 
@@ -68,12 +69,14 @@ pub fn load(paths: &[impl AsRef<Path>]) -> Result<Manifests, ManifestError> {
             }
         }
     }
-    let is_empty = manifests.clusters.len() + manifests.topics.len() + manifests.skipped.len() == 0;
+    let Manifests { clusters, topics, users, skipped } = &manifests;
+    let is_empty = clusters.len() + topics.len() + users.len() + skipped.len() == 0;
     if let Some(path) = paths.first().filter(|_| is_empty) {
         return Err(ManifestError::NoResource { path: path.as_ref().to_owned() });
     }
-    refuse_duplicates(&manifests.clusters)?;
-    refuse_duplicates(&manifests.topics)?;
+    refuse_duplicates(clusters)?;
+    refuse_duplicates(topics)?;
+    refuse_duplicates(users)?;
     Ok(manifests)
 }
 
@@ -125,7 +128,11 @@ impl Manifests {
                 let resource = admit(document).and_then(check_topic).map_err(invalid)?;
                 self.topics.push(Loaded { file, resource });
             }
-            "List" | "StreamClusterList" | "StreamTopicList" => {
+            "StreamUser" if ours => {
+                let resource = admit(document).and_then(check_user).map_err(invalid)?;
+                self.users.push(Loaded { file, resource });
+            }
+            "List" | "StreamClusterList" | "StreamTopicList" | "StreamUserList" => {
                 let Value::Array(items) = document["items"].take() else {
                     return Err(invalid("items must be a list".to_owned()));
                 };
@@ -135,7 +142,9 @@ impl Manifests {
             "" if file.file_stem().is_some_and(|stem| stem == "kustomization") => {}
             "" => return Err(invalid("kind is missing".to_owned())),
             _ if is_our_group => {
-                return Err(invalid("kind must be StreamCluster or StreamTopic".to_owned()));
+                return Err(invalid(
+                    "kind must be StreamCluster, StreamTopic or StreamUser".to_owned(),
+                ));
             }
             _ => self.skipped.push(Loaded { file, resource: kind }),
         }
@@ -159,7 +168,7 @@ where
     K::deserialize(document).map_err(|error| error.to_string())
 }
 
-// These two repeat the CEL rules that apply on creation, which needs no CEL interpreter.
+// These repeat the CEL rules that apply on creation, which needs no CEL interpreter.
 
 fn check_cluster(cluster: StreamCluster) -> Result<StreamCluster, String> {
     if !matches("^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$", &cluster.name_any()) {
@@ -167,6 +176,7 @@ fn check_cluster(cluster: StreamCluster) -> Result<StreamCluster, String> {
     }
     let spec = &cluster.spec;
     spec.config.to_config().map_err(|error| format!("spec.config: {error}"))?;
+    spec.check_access()?;
     if let Some(affinity) = &spec.affinity {
         affinity.parse().map_err(|error| format!("spec.affinity: {error}"))?;
     }
@@ -177,9 +187,7 @@ fn check_cluster(cluster: StreamCluster) -> Result<StreamCluster, String> {
 }
 
 fn check_topic(topic: StreamTopic) -> Result<StreamTopic, String> {
-    let name = topic.name_any();
-    let subdomain = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-    if name.len() > 253 || !matches(subdomain, &name) {
+    if !is_subdomain(&topic.name_any()) {
         return Err("metadata.name must be a lowercase DNS name; spec.topicName can give the \
                     topic another"
             .to_owned());
@@ -189,6 +197,21 @@ fn check_topic(topic: StreamTopic) -> Result<StreamTopic, String> {
     }
     topic.declared().map_err(|error| format!("spec.config: {error}"))?;
     Ok(topic)
+}
+
+fn check_user(user: StreamUser) -> Result<StreamUser, String> {
+    if !is_subdomain(&user.name_any()) {
+        return Err("metadata.name must be a lowercase DNS name; spec.userName can give the user \
+                    another"
+            .to_owned());
+    }
+    user.declared()?;
+    Ok(user)
+}
+
+fn is_subdomain(name: &str) -> bool {
+    let subdomain = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+    name.len() <= 253 && matches(subdomain, name)
 }
 
 fn matches(pattern: &str, text: &str) -> bool {

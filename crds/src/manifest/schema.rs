@@ -46,6 +46,12 @@ fn check_value(value: &mut Value, schema: &JSONSchemaProps, path: &str) -> Resul
     if !fits {
         return Err(format!("{path} must be {expected}, not {value}"));
     }
+    if let Some(count) = value.as_array().map(|items| items.len() as i64) {
+        let (least, most) = (schema.min_items.unwrap_or(0), schema.max_items.unwrap_or(count));
+        if !(least..=most).contains(&count) {
+            return Err(format!("{path} must have {least} to {most} items, not {count}"));
+        }
+    }
     match (value, &schema.items) {
         (Value::Object(fields), _) => check_fields(fields, schema, path),
         (Value::Array(items), Some(JSONSchemaPropsOrArray::Schema(schema))) => items

@@ -1,10 +1,13 @@
 //! Puts the spec to the coordinator, which has its say before any pod changes.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::apps::v1::StatefulSet;
-use millrace_cluster::proto;
+use millrace_cluster::proto::{self, broker::Status};
 use millrace_crds::StreamCluster;
 use millrace_rpc::proto::{ApplySpecRequest, DescribeResponse, describe_response};
 
+use super::addresses::Addresses;
 use super::pods::Pods;
 use super::racks::Racks;
 use super::recovery;
@@ -29,6 +32,7 @@ pub(super) async fn consult(
     context: &Context,
     link: &Link,
     plan: Result<&Plan<'_>, &Verdict>,
+    addresses: &Addresses,
     running: Option<&StatefulSet>,
     pods: &Pods,
 ) -> kube::Result<Consultation> {
@@ -36,10 +40,13 @@ pub(super) async fn consult(
     let declared = match plan {
         Ok(plan) => {
             let located = racks.located(cluster, pods, context).await?;
-            declare(link, plan, &located).await.map(|()| racks = located)
+            declare(link, plan, &located, addresses).await.map(|()| racks = located)
         }
         Err(fault) => Err(fault.clone()),
     };
+    if declared.is_ok() {
+        context.memory(cluster).lock().declared = Some(cluster.spec.clone());
+    }
     let refusal = declared.clone().err().filter(|verdict| verdict.state == State::Stalled);
     let (objection, described) = match &declared {
         Err(verdict) if verdict.is_paused() => (None, link.describe().await),
@@ -50,7 +57,12 @@ pub(super) async fn consult(
     Ok(Consultation { racks, replicas, refusal, objection, described })
 }
 
-async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verdict> {
+async fn declare(
+    link: &Link,
+    plan: &Plan<'_>,
+    racks: &Racks,
+    addresses: &Addresses,
+) -> Result<(), Verdict> {
     let spec = proto::Spec {
         size: plan.cluster.spec.replicas.unsigned_abs(),
         config: plan.config.clone().into_iter().collect(),
@@ -59,7 +71,9 @@ async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verd
         has_ordinals: true,
         is_balancing_off: plan.balancing.is_off,
         throttle_bytes: plan.balancing.throttle_bytes.map_or(0, Into::into),
-        ..Default::default()
+        super_users: plan.cluster.spec.super_users.clone(),
+        client_quotas: plan.client_quotas.clone().into_iter().map(Into::into).collect(),
+        addresses: addresses.declared(),
     };
     match link.apply_spec(ApplySpecRequest { spec: Some(spec) }).await?.refusal {
         Some(refusal) => Err(Verdict::stalled(
@@ -68,6 +82,22 @@ async fn declare(link: &Link, plan: &Plan<'_>, racks: &Racks) -> Result<(), Verd
         )),
         None => Ok(()),
     }
+}
+
+/// The listeners that every broker has, and whether all that any broker has authenticate.
+pub(super) fn registered_listeners(described: &DescribeResponse) -> (BTreeSet<String>, bool) {
+    let brokers = || described.brokers.iter().filter_map(|it| it.broker.as_ref());
+    let is_everywhere = |name: &String| {
+        let mut live = brokers().filter(|it| it.status() != Status::Dead);
+        live.all(|broker| broker.listeners.iter().any(|it| it.name == *name))
+    };
+    let names: BTreeSet<_> = brokers().flat_map(|it| &it.listeners).map(|it| &it.name).collect();
+    // A broker that lists none has the plain one.
+    let is_closed = |it: &proto::Broker| {
+        !it.listeners.is_empty() && it.listeners.iter().all(|it| it.authenticates)
+    };
+    let do_all_authenticate = !names.is_empty() && brokers().all(is_closed);
+    (names.into_iter().filter(|it| is_everywhere(it)).cloned().collect(), do_all_authenticate)
 }
 
 /// Brokers go only once the coordinator has stored the smaller size, and has emptied them. One that

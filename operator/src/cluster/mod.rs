@@ -1,8 +1,13 @@
 //! The StreamCluster reconciler.
 
+mod addresses;
 mod consultation;
 mod deletion;
+mod delivery;
+mod exposure;
 mod health;
+#[cfg(test)]
+mod listener_tests;
 mod moves;
 mod orphans;
 mod pods;
@@ -29,12 +34,14 @@ use crate::context::Context;
 use crate::objects::{Component, Plan, deployment, disruption_budget, rbac, service, stateful_set};
 use crate::verdict::{Interruption, State, Verdict};
 use crate::{finalizer, report};
+use addresses::{Addresses, Sighting};
 use consultation::{Consultation, consult};
 use pods::Pods;
 
 /// For what no watch reports: the coordinator's view, nodes' labels, Secrets and roles.
 const RECHECK_AFTER: Duration = Duration::from_secs(15);
 const RECHECK_MOVES_AFTER: Duration = Duration::from_secs(2);
+const RECHECK_CERTIFICATES_AFTER: Duration = Duration::from_secs(1);
 
 /// A cluster as one pass found it, having applied the spec.
 struct Survey {
@@ -51,9 +58,9 @@ pub(crate) async fn reconcile(
 ) -> kube::Result<Action> {
     let (cluster, context) = (&*cluster, &*context);
     let api = context.api_beside(cluster);
-    let mut status = cluster.status.clone().unwrap_or_default();
+    let (mut status, mut pause) = (cluster.status.clone().unwrap_or_default(), RECHECK_AFTER);
     let pass = match (cluster.metadata.deletion_timestamp.is_some(), finalizer::is_held(cluster)) {
-        (false, true) => converge(cluster, context, &mut status).await,
+        (false, true) => converge(cluster, context, &mut status, &mut pause).await,
         (false, false) => {
             return finalizer::set(&api, cluster, true).await.map(|()| Action::await_change());
         }
@@ -68,7 +75,7 @@ pub(crate) async fn reconcile(
     };
     let verdict = Interruption::settle(pass).map_err(|error| *error)?;
     let moves = status.moves.clone();
-    let pause = if moves.is_some() { RECHECK_MOVES_AFTER } else { RECHECK_AFTER };
+    let pause = if moves.is_some() { pause.min(RECHECK_MOVES_AFTER) } else { pause };
     report::conclude(context, cluster, status, |it| &mut it.progress, &verdict).await?;
     moves::announce(cluster, context, moves).await;
     Ok(verdict.next_pass(pause))
@@ -80,35 +87,60 @@ async fn converge(
     cluster: &StreamCluster,
     context: &Context,
     status: &mut StreamClusterStatus,
+    pause: &mut Duration,
 ) -> Result<Verdict, Interruption> {
     let memory = context.memory(cluster);
     let children = Children { client: &context.client, cluster, memory: &memory };
     let running = children.get::<StatefulSet>(&Component::Broker.name(cluster)).await?;
     let coordinators = children.get::<Deployment>(&Component::Coordinator.name(cluster)).await?;
     let paused = Verdict::paused(cluster);
+    let pods = Pods::list(cluster, context).await?;
     let checked = match &paused {
         Some(paused) => Err(paused.clone().into()),
-        None => check(&children, context, running.as_ref(), coordinators.as_ref()).await,
+        None => check(&children, context, running.as_ref(), coordinators.as_ref(), &pods).await,
     };
-    let plan = match checked {
-        Err(Interruption::Verdict(fault)) if running.is_some() => Err(fault),
-        checked => Ok(checked?),
+    let (plan, sightings) = match checked {
+        Ok((plan, sightings)) => (Ok(plan), sightings),
+        Err(Interruption::Verdict(fault)) if running.is_some() => (Err(fault), Vec::new()),
+        Err(interruption) => return Err(interruption),
     };
 
-    let pods = Pods::list(cluster, context).await?;
-    let link = trust::establish(&children, pods.coordinator_addresses()).await?;
+    let told = running.as_ref().map(Addresses::recorded).unwrap_or_default();
+    let hosts = plan.is_ok().then(|| addresses::hosts(cluster, &sightings, &told));
+    let trust = trust::establish(&children, context, &pods, hosts.as_ref()).await?;
+    let (link, settled) =
+        (trust.link, addresses::settle(cluster, &sightings, &told, &trust.lagging));
+    status.certificates = Some(trust.status);
+    if trust.is_moving {
+        *pause = RECHECK_CERTIFICATES_AFTER;
+    }
     if paused.is_none() {
         apply_surroundings(&children).await?;
         orphans::adopt_store(cluster, context, running.as_ref()).await?;
     }
-    status.listeners = service::listeners(cluster);
     status.selector = Some(Component::Broker.selector_text(cluster));
     status.replicas = Some(pods.brokers.len() as i32);
     status.ready_replicas =
         Some(pods.brokers.values().filter(|it| pods::is_ready(it)).count() as i32);
 
-    let Consultation { racks, replicas, refusal, objection, described } =
-        consult(cluster, context, &link, plan.as_ref(), running.as_ref(), &pods).await?;
+    // Another namespace's user must lose its name before that name becomes a super user's.
+    let known =
+        memory.lock().declared.as_ref().map(|it| it.super_users.clone()).unwrap_or_default();
+    if cluster.spec.super_users.iter().any(|it| !known.contains(it))
+        && let Ok(described) = link.describe().await
+    {
+        released::sweep(cluster, context, &link, &described).await?;
+    }
+    let Consultation { racks, replicas, refusal, objection, described } = consult(
+        cluster,
+        context,
+        &link,
+        plan.as_ref(),
+        &settled.addresses,
+        running.as_ref(),
+        &pods,
+    )
+    .await?;
     memory.lock().may_place_topics = described.as_ref().is_ok_and(|it| racks.cover(it));
     status.active_coordinator =
         described.as_ref().ok().and_then(|it| pods.coordinator_at(&it.coordinator_address));
@@ -119,6 +151,11 @@ async fn converge(
         }
         if described.waiting_for.is_empty() {
             status.moves = moves::status(described);
+        }
+        {
+            let memory = &mut *memory.lock();
+            (memory.served_listeners, memory.do_all_brokers_authenticate) =
+                consultation::registered_listeners(described);
         }
         let blind = memory.lock().is_denied_nodes.then(|| racks::BLIND.to_owned());
         let reported = plan.iter().flat_map(|plan| &plan.warnings).chain(&described.warnings);
@@ -131,8 +168,11 @@ async fn converge(
     if let (Some(refusal), Some(_)) = (&refusal, &running) {
         return Ok(refusal.clone());
     }
+    exposure::complete(&children, context, &plan, &sightings).await?;
+    status.listeners = settled.statuses;
     let mut brokers = stateful_set::build(&plan, replicas, running.as_ref());
     racks.record(&mut brokers);
+    settled.addresses.record(&mut brokers);
     let survey = Survey {
         name: Component::Broker.name(cluster),
         coordinators: children.apply(&deployment::build(&plan, coordinators.as_ref())).await?,
@@ -141,25 +181,36 @@ async fn converge(
         described,
     };
     // No roll under an objection: a restart would let the entry take effect.
-    match refusal.or(objection) {
-        Some(refusal) => Ok(refusal),
-        None => Ok(advance(cluster, context, &survey).await?),
+    if let Some(refusal) = refusal.or(objection) {
+        return Ok(refusal);
     }
+    Ok(match (advance(cluster, context, &survey).await?, settled.awaited) {
+        (Verdict { state: State::Ready, .. }, Some(awaited)) => {
+            Verdict::waiting("AwaitingAddresses", awaited)
+        }
+        (verdict, _) => verdict,
+    })
 }
 
-/// Finds what is wrong with the spec before anything changes.
+/// Finds what is wrong with the spec before anything changes but the external Services, whose
+/// addresses the rest depends on.
 async fn check<'a>(
     children: &Children<'a>,
     context: &Context,
     running: Option<&StatefulSet>,
     coordinators: Option<&Deployment>,
-) -> Result<Plan<'a>, Interruption> {
+    pods: &Pods,
+) -> Result<(Plan<'a>, Vec<Sighting>), Interruption> {
     let plan = Plan::new(children.cluster, &context.options)?;
     let brokers = stateful_set::build(&plan, plan.cluster.spec.replicas, running);
     children.rehearse(&brokers).await?;
     children.rehearse_pod(&stateful_set::specimen(&plan)).await?;
     children.rehearse(&deployment::build(&plan, coordinators)).await?;
-    Ok(plan)
+    // A broker that is being emptied still serves.
+    let count = running.and_then(|it| it.spec.as_ref()?.replicas).unwrap_or_default();
+    let count = count.max(plan.cluster.spec.replicas);
+    let sightings = exposure::open(children, context, &plan, count, pods).await?;
+    Ok((plan, sightings))
 }
 
 /// The objects that do not depend on the spec.
@@ -168,9 +219,8 @@ async fn apply_surroundings(children: &Children<'_>) -> Result<(), Interruption>
     children.apply(&rbac::account(cluster)).await?;
     children.apply(&rbac::role(cluster)).await?;
     children.apply(&rbac::binding(cluster)).await?;
-    children.apply(&service::bootstrap(cluster)).await?;
+    children.apply(&service::coordinators(cluster)).await?;
     for component in Component::BOTH {
-        children.apply(&service::headless(cluster, component)).await?;
         children.apply(&disruption_budget::build(cluster, component)).await?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use millrace_crds::StreamCluster;
 
 use crate::context::Context;
-use crate::objects::{COORDINATOR_PORT, Component};
+use crate::objects::Component;
 
 pub(super) struct Pods {
     /// By broker id.
@@ -42,9 +42,14 @@ impl Pods {
 }
 
 fn coordinator_address(pod: &Pod) -> Option<String> {
+    address(pod, Component::Coordinator).map(|it| it.to_string())
+}
+
+/// Where it serves gRPC, if it runs.
+pub(super) fn address(pod: &Pod, component: Component) -> Option<SocketAddr> {
     let status = pod.status.as_ref().filter(|it| it.phase.as_deref() == Some("Running"))?;
     let ip = status.pod_ip.as_ref()?.parse().ok()?;
-    Some(SocketAddr::new(ip, COORDINATOR_PORT as u16).to_string())
+    Some(SocketAddr::new(ip, component.grpc_port() as u16))
 }
 
 pub(super) fn is_stopping(pod: &Pod) -> bool {

@@ -1,43 +1,76 @@
-//! Releases topics whose resource went without the operator seeing it go. Their data stays.
+//! Releases the topics and revokes the users whose resource went without the operator seeing it go,
+//! or whose namespace may no longer have them. No record is deleted.
 
 use kube::ResourceExt;
-use kube::runtime::reflector::ObjectRef;
-use millrace_crds::{StreamCluster, StreamTopic};
-use millrace_rpc::proto::{DescribeResponse, ReleaseTopicRequest};
+use millrace_cluster::proto::Owner;
+use millrace_crds::{StreamCluster, StreamTopic, StreamUser};
+use millrace_rpc::proto::{DescribeResponse, ReleaseTopicRequest, ReleaseUserRequest};
 
+use crate::attachment::{Attached, is_attached};
+use crate::cache::Cache;
 use crate::context::Context;
 use crate::link::Link;
-use crate::topic::is_attached;
+use crate::{sharing, user};
 
+/// Where the coordinator does not answer, the next pass finds the same again.
 pub(super) async fn sweep(
     cluster: &StreamCluster,
     context: &Context,
     link: &Link,
     described: &DescribeResponse,
 ) -> kube::Result<()> {
+    let (namespace, name) = (cluster.namespace(), cluster.name_any());
+    for owned in &described.owned_users {
+        let Some(owner) = &owned.owner else { continue };
+        // A resource made anew succeeds the owner, but not while it cannot replace the credentials.
+        let claims = |it: &StreamUser| {
+            is_attached(it, cluster)
+                && it.user_name() == owned.name
+                && (it.metadata.uid.as_ref() == Some(&owner.uid) || !user::is_held_up(it))
+        };
+        // By what was applied, since the resource may be paused, or say something else by now.
+        if sharing::may_keep_user(cluster, owner, &owned.name)
+            && may_be_claimed(context, &context.users, owner, claims).await?
+        {
+            continue;
+        }
+        let request = ReleaseUserRequest { name: owned.name.clone(), owner: owned.owner.clone() };
+        let Ok(result) = link.release_user(request).await else { return Ok(()) };
+        if result.refusal.is_none() {
+            tracing::info!(namespace, cluster = name, user = owned.name, "revoked a user");
+        }
+    }
     for owned in &described.owned_topics {
         let Some(owner) = &owned.owner else { continue };
         // Whatever its uid: a resource made anew under the same name succeeds the owner.
         let claims = |it: &StreamTopic| is_attached(it, cluster) && it.topic_name() == owned.name;
-        let cached = context.topics.get(&ObjectRef::new(&owner.name).within(&owner.namespace));
-        if cached.is_some_and(|it| claims(&it))
-            || context.api_beside(cluster).get_opt(&owner.name).await?.is_some_and(|it| claims(&it))
+        if sharing::may_keep_topic(cluster, &owner.namespace, &owned.name)
+            && may_be_claimed(context, &context.topics, owner, claims).await?
         {
             continue;
         }
         let request =
             ReleaseTopicRequest { id: owned.id, owner: owned.owner.clone(), delete: false };
-        if !link.release_topic(request).await.is_ok_and(|result| result.refusal.is_none()) {
-            // The next pass finds it again, and the coordinator's health is reported elsewhere.
-            break;
+        let Ok(result) = link.release_topic(request).await else { return Ok(()) };
+        if result.refusal.is_none() {
+            tracing::info!(namespace, cluster = name, topic = owned.name, "released a topic");
         }
-        let (namespace, cluster) = (cluster.namespace(), cluster.name_any());
-        tracing::info!(
-            namespace,
-            cluster,
-            topic = owned.name,
-            "released a topic whose resource is gone"
-        );
     }
     Ok(())
+}
+
+/// Only the API server's own word proves a resource absent.
+async fn may_be_claimed<K: Attached>(
+    context: &Context,
+    cache: &Cache<K>,
+    owner: &Owner,
+    claims: impl Fn(&K) -> bool,
+) -> kube::Result<bool> {
+    if cache.get(&owner.namespace, &owner.name).is_some_and(|it| claims(&it)) {
+        return Ok(true);
+    }
+    match context.api_in::<K>(&owner.namespace).get_opt(&owner.name).await {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(true),
+        found => Ok(found?.is_some_and(|it| claims(&it))),
+    }
 }

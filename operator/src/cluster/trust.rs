@@ -1,56 +1,123 @@
 //! Keeps a cluster's certificates current, the operator's own among them.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use millrace_rpc::Role;
+use millrace_crds::{
+    CertificatesStatus, ROTATE_CLIENTS_CA_ANNOTATION, ROTATE_INTERNAL_CA_ANNOTATION,
+};
 
-use crate::certificates::{CertificateError, Credential, Identity, issue, new_authority};
+use super::pods::Pods;
+use super::{RECHECK_AFTER, delivery};
 use crate::children::Children;
+use crate::context::Context;
 use crate::link::Link;
-use crate::objects::{Component, secret};
+use crate::objects::Component;
+use crate::objects::secret::{self, Files, Sources};
+use crate::pki::{Authority, CertificateError, Circumstances, Identity, Purpose, new_authority};
+use crate::user;
 use crate::verdict::{Interruption, Verdict};
 
-/// Returns the link to the coordinators at `addresses`.
+pub(super) struct Trust {
+    pub link: Link,
+    /// The pods that may not have their latest certificates yet, by name.
+    pub lagging: BTreeSet<String>,
+    pub status: CertificatesStatus,
+    /// Whether the next pass should come soon.
+    pub is_moving: bool,
+}
+
+/// `hosts` are those that the listeners' certificate must name, if the spec is good enough to tell.
 pub(super) async fn establish(
     children: &Children<'_>,
-    addresses: Vec<String>,
-) -> Result<Link, Interruption> {
+    context: &Context,
+    pods: &Pods,
+    hosts: Option<&BTreeSet<String>>,
+) -> Result<Trust, Interruption> {
     let (cluster, now) = (children.cluster, Timestamp::now());
-    let name = secret::authority_name(cluster);
-    let unusable = |error: CertificateError| {
-        let message = format!(
-            "The authority in the Secret {name:?} is unusable: {error}. Delete the Secret to get a \
-             new one; no data depends on it."
-        );
-        Verdict::stalled("InvalidAuthority", message)
-    };
+    let overlap = cluster.spec.certificates.overlap();
+    let internal = authority(children, Purpose::Internal, Duration::ZERO, now).await?;
+    let (identity, link) = link(children, &internal, pods.coordinator_addresses(), now)
+        .map_err(|error| unusable(children, Purpose::Internal, &error))?;
+    let clients = authority(children, Purpose::Clients, overlap, now).await?;
 
-    let authority = match children.get::<Secret>(&name).await? {
-        Some(stored) => secret::credential(&stored),
-        None => new_authority(&cluster.name_any(), now).map_err(unusable)?,
-    };
-    let link = link(children, &authority, addresses, now).map_err(unusable)?;
-    children.apply(&secret::authority(cluster, &authority)).await?;
-
-    for (component, role) in Component::BOTH.into_iter().zip([Role::Broker, Role::Coordinator]) {
+    let sources = Sources { internal: &internal, clients: &clients, hosts, now };
+    let mut lagging = BTreeSet::new();
+    for component in Component::BOTH {
         let stored = children.get::<Secret>(&component.secret_name(cluster)).await?;
-        let leaf = match stored.and_then(|it| secret::current_leaf(&it, &authority, now)) {
-            Some(leaf) => leaf,
-            None => (issue(&authority, role, now).map_err(unusable)?, now),
-        };
-        children.apply(&secret::leaf(cluster, component, &authority, &leaf)).await?;
+        // The internal authority has just signed for the operator.
+        let wanted = secret::mounted(cluster, component, stored.as_ref(), &sources)
+            .map_err(|error| unusable(children, Purpose::Clients, &error))?;
+        children.apply(&wanted).await?;
+        let leaf = Files::of(&wanted).credential(secret::TLS).check().expect("it was just checked");
+        lagging.extend(delivery::hasten(children, pods, component, &leaf, &identity).await?);
     }
-    Ok(link)
+
+    let memory = &mut *children.memory.lock();
+    memory.delivered.clear();
+    if lagging.is_empty() {
+        memory.delivered.insert(internal.stamp());
+        if user::are_all_briefed(context, cluster, memory, clients.stamp()) {
+            memory.delivered.insert(clients.stamp());
+        }
+    }
+    let status = CertificatesStatus {
+        clients_ca: clients.bundle(),
+        clients_rotation: clients.progress(overlap),
+        internal_rotation: internal.progress(Duration::ZERO),
+    };
+    let is_moving = !lagging.is_empty()
+        || internal.moves_by(now, Duration::ZERO)
+        || clients.moves_by(now + RECHECK_AFTER, overlap);
+    memory.clients = Some(clients);
+    Ok(Trust { link, lagging, status, is_moving })
+}
+
+/// Takes it a step along its timeline, and stores that before anything follows from it.
+async fn authority(
+    children: &Children<'_>,
+    purpose: Purpose,
+    overlap: Duration,
+    now: Timestamp,
+) -> Result<Authority, Interruption> {
+    let cluster = children.cluster;
+    let request = cluster.annotations().get(match purpose {
+        Purpose::Internal => ROTATE_INTERNAL_CA_ANNOTATION,
+        Purpose::Clients => ROTATE_CLIENTS_CA_ANNOTATION,
+    });
+    let mint = || new_authority(&cluster.name_any(), purpose, now);
+    let authority = match children.get(&secret::authority_name(cluster, purpose)).await? {
+        Some(stored) => {
+            let stored = secret::stored_authority(&stored);
+            let is_delivered = children.memory.lock().delivered.contains(&stored.stamp());
+            stored.advance(Circumstances { now, overlap, request, is_delivered }, mint)
+        }
+        None => mint().map(|signer| Authority::new(signer, request)),
+    };
+    let authority = authority.map_err(|error| unusable(children, purpose, &error))?;
+    children.apply(&secret::authority(cluster, purpose, &authority)).await?;
+    Ok(authority)
+}
+
+fn unusable(children: &Children<'_>, purpose: Purpose, error: &CertificateError) -> Verdict {
+    let name = secret::authority_name(children.cluster, purpose);
+    let message = format!(
+        "The authority in the Secret {name:?} is unusable: {error}. Delete the Secret to get a new \
+         one; no data depends on it."
+    );
+    Verdict::stalled("InvalidAuthority", message)
 }
 
 /// Keeps the last one, and so its connection, for as long as it serves.
 fn link(
     children: &Children<'_>,
-    authority: &Credential,
+    authority: &Authority,
     addresses: Vec<String>,
     now: Timestamp,
-) -> Result<Link, CertificateError> {
+) -> Result<(Identity, Link), CertificateError> {
     let memory = &mut *children.memory.lock();
     let identity = match &mut memory.identity {
         Some(identity) if identity.is_current(authority, now) => identity,
@@ -60,5 +127,6 @@ fn link(
         }
     };
     memory.link.take_if(|link| link.addresses != addresses);
-    Ok(memory.link.get_or_insert_with(|| Link::new(addresses, identity.security.clone())).clone())
+    let link = memory.link.get_or_insert_with(|| Link::new(addresses, identity.security.clone()));
+    Ok((identity.clone(), link.clone()))
 }

@@ -5,6 +5,8 @@
 
 pub(crate) mod deployment;
 pub(crate) mod disruption_budget;
+mod listener;
+pub(crate) mod network_policy;
 mod pinning;
 mod plan;
 mod pod;
@@ -19,19 +21,18 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::{Resource, ResourceExt};
-use millrace_crds::{CLUSTER_LABEL, StreamCluster};
+use millrace_crds::{CLUSTER_LABEL, PEER_PORT, StreamCluster};
+use millrace_rpc::Role;
 
 pub(crate) use plan::Plan;
 
 /// The field manager, the source of Events, and the value of the `managed-by` label.
 pub(crate) const OPERATOR_NAME: &str = "millrace-operator";
-const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+const NAME_LABEL: &str = "app.kubernetes.io/name";
+pub(crate) const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 
-const KAFKA_PORT: i32 = 9092;
-const PEER_PORT: i32 = 9093;
-pub(crate) const COORDINATOR_PORT: i32 = 9094;
-const METRICS_PORT: i32 = 9095;
+const COORDINATOR_PORT: i32 = 9094;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Component {
@@ -50,7 +51,21 @@ impl Component {
         }
     }
 
-    /// Of its workload, disruption budget and account.
+    pub(crate) fn role(self) -> Role {
+        match self {
+            Self::Broker => Role::Broker,
+            Self::Coordinator => Role::Coordinator,
+        }
+    }
+
+    pub(crate) fn grpc_port(self) -> i32 {
+        match self {
+            Self::Broker => PEER_PORT,
+            Self::Coordinator => COORDINATOR_PORT,
+        }
+    }
+
+    /// Of its workload, disruption budget, network policy and account.
     pub(crate) fn name(self, cluster: &StreamCluster) -> String {
         format!("{}-{}", cluster.name_any(), self.as_str())
     }
@@ -80,7 +95,7 @@ impl Component {
     /// Not `app.kubernetes.io/instance`: Argo CD may take an object that has it for one to prune.
     fn labels(self, cluster: &StreamCluster) -> BTreeMap<String, String> {
         let mut labels = self.selector_labels(cluster);
-        labels.insert("app.kubernetes.io/name".into(), "millrace".into());
+        labels.insert(NAME_LABEL.into(), "millrace".into());
         labels.insert(MANAGED_BY_LABEL.into(), OPERATOR_NAME.into());
         labels
     }

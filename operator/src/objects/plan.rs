@@ -1,11 +1,13 @@
 //! A cluster's spec, once checked.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use k8s_openapi::api::core::v1::{Affinity, PodTemplateSpec};
+use millrace_cluster::access::{Quota, QuotaEntity};
 use millrace_cluster::settings::check_cluster_config;
 use millrace_cluster::{Balancing, Config};
-use millrace_crds::{Embedded, StreamCluster};
+use millrace_crds::{Embedded, Listener, StreamCluster};
 
 use crate::Options;
 use crate::verdict::Verdict;
@@ -16,6 +18,8 @@ pub(crate) struct Plan<'a> {
     pub cluster: &'a StreamCluster,
     pub config: Config,
     pub balancing: Balancing,
+    pub listeners: Vec<Listener>,
+    pub client_quotas: BTreeMap<QuotaEntity, Quota>,
     pub warnings: Vec<String>,
     pub(super) image: String,
     pub(super) image_pull_policy: Option<String>,
@@ -34,6 +38,8 @@ impl<'a> Plan<'a> {
         if spec.storage.size.bytes() == Some(0) {
             return Err(invalid("InvalidSpec", "storage.size")("it must be more than zero"));
         }
+        let bad_access = |cause| Verdict::stalled("InvalidSpec", cause);
+        spec.check_access().map_err(bad_access)?;
         let affinity = spec.affinity.as_ref().map(Embedded::parse).transpose();
         let template = spec.pod_template.as_ref().map(Embedded::parse).transpose();
         Ok(Self {
@@ -43,6 +49,8 @@ impl<'a> Plan<'a> {
                 .balancing
                 .declared()
                 .map_err(invalid("InvalidSpec", "balancing.throttle"))?,
+            listeners: spec.listeners(),
+            client_quotas: spec.declared_quotas().map_err(bad_access)?,
             warnings,
             image: spec.image.clone().unwrap_or_else(|| options.image.clone()),
             image_pull_policy: options.image_pull_policy.clone(),

@@ -9,12 +9,13 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use millrace_crds::METRICS_PORT;
 
-use super::{Component, METRICS_PORT, Plan};
+use super::{Component, Plan};
 
 /// The image's user and group.
 const NON_ROOT: i64 = 65532;
-const TLS_DIR: &str = "/etc/millrace/tls";
+pub(super) const TLS_DIR: &str = "/etc/millrace/tls";
 const TLS_VOLUME: &str = "internal-tls";
 
 /// Runs the component's subcommand with `flags`, in which `$(POD_NAME)` and `$(POD_IP)` expand.
@@ -92,17 +93,18 @@ pub(super) fn spec(plan: &Plan, component: Component, container: Container) -> P
             label_selector: Some(component.selector(cluster)),
             ..Default::default()
         }]),
-        volumes: Some(vec![Volume {
-            name: TLS_VOLUME.into(),
-            secret: Some(SecretVolumeSource {
-                secret_name: Some(component.secret_name(cluster)),
-                default_mode: Some(0o440),
-                ..Default::default()
-            }),
-            ..Default::default()
-        }]),
+        volumes: Some(vec![secret_volume(TLS_VOLUME, component.secret_name(cluster))]),
         ..Default::default()
     }
+}
+
+pub(super) fn secret_volume(name: &str, secret: String) -> Volume {
+    let source = SecretVolumeSource {
+        secret_name: Some(secret),
+        default_mode: Some(0o440),
+        ..Default::default()
+    };
+    Volume { name: name.into(), secret: Some(source), ..Default::default() }
 }
 
 pub(super) fn template(plan: &Plan, component: Component, spec: PodSpec) -> PodTemplateSpec {

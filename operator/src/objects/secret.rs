@@ -1,4 +1,6 @@
-//! Where the internal authority and the leaves are kept.
+//! Where the authorities and the pods' certificates are kept.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -6,62 +8,137 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use millrace_crds::StreamCluster;
-use millrace_rpc::Security;
 
 use super::Component;
-use crate::certificates::{Credential, is_due};
+use crate::pki::{Authority, CertificateError, Credential, Facts, Purpose, Stage, Subject};
 
-const CA: &str = "ca.crt";
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
-const ISSUED_ANNOTATION: &str = "millrace.dev/issued";
+pub(crate) const CA: &str = "ca.crt";
+pub(super) const CLIENTS_CA: &str = "clients-ca.crt";
+/// Each of these is a pair of files, `.crt` and `.key`.
+pub(crate) const TLS: &str = "tls";
+pub(super) const LISTENER: &str = "listener";
+const NEXT: &str = "next";
+const PREVIOUS: &str = "previous.crt";
+const DELIVERED_ANNOTATION: &str = "millrace.dev/delivered";
+pub(crate) const REQUEST_ANNOTATION: &str = "millrace.dev/rotated";
 
-pub(crate) fn authority_name(cluster: &StreamCluster) -> String {
-    format!("{}-internal-ca", cluster.name_any())
+/// A Secret's data, as text.
+#[derive(Default, PartialEq, Eq)]
+pub(crate) struct Files(BTreeMap<String, String>);
+
+impl Files {
+    pub(crate) fn of(secret: &Secret) -> Self {
+        let text = |bytes: &ByteString| String::from_utf8_lossy(&bytes.0).into_owned();
+        Self(secret.data.iter().flatten().map(|(name, it)| (name.clone(), text(it))).collect())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// A file that is missing reads as empty.
+    pub(crate) fn credential(&self, stem: &str) -> Credential {
+        let file = |end| self.get(&format!("{stem}.{end}")).unwrap_or_default().to_owned();
+        Credential { certificate: file("crt"), key: file("key") }
+    }
+
+    pub(crate) fn set(&mut self, name: &str, text: impl Into<String>) {
+        self.0.insert(name.to_owned(), text.into());
+    }
+
+    pub(crate) fn set_credential(&mut self, stem: &str, credential: &Credential) {
+        self.set(&format!("{stem}.crt"), &credential.certificate);
+        self.set(&format!("{stem}.key"), &credential.key);
+    }
+
+    pub(crate) fn into_data(self) -> BTreeMap<String, ByteString> {
+        self.0.into_iter().map(|(name, text)| (name, ByteString(text.into_bytes()))).collect()
+    }
+
+    fn into_secret(self, metadata: ObjectMeta) -> Secret {
+        let type_ = Some("kubernetes.io/tls".into());
+        Secret { metadata, type_, data: Some(self.into_data()), ..Default::default() }
+    }
+}
+
+pub(crate) fn authority_name(cluster: &StreamCluster, purpose: Purpose) -> String {
+    format!("{}-{}-ca", cluster.name_any(), purpose.as_str())
 }
 
 /// No pod mounts this one.
-pub(crate) fn authority(cluster: &StreamCluster, authority: &Credential) -> Secret {
-    build(Component::Coordinator.metadata(cluster, authority_name(cluster)), authority, authority)
+pub(crate) fn authority(cluster: &StreamCluster, purpose: Purpose, it: &Authority) -> Secret {
+    let mut files = Files::default();
+    files.set(CA, it.bundle());
+    files.set_credential(TLS, &it.signer);
+    match &it.stage {
+        Stage::Steady => {}
+        Stage::Trusting(next) => files.set_credential(NEXT, next),
+        Stage::Retiring(previous) => files.set(PREVIOUS, previous),
+    }
+    let notes = [
+        (DELIVERED_ANNOTATION, it.delivered.map(|at| at.to_string())),
+        (REQUEST_ANNOTATION, it.request.clone()),
+    ];
+    let notes = notes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+    let mut metadata = Component::Coordinator.metadata(cluster, authority_name(cluster, purpose));
+    metadata.annotations = Some(notes.collect::<BTreeMap<_, _>>()).filter(|it| !it.is_empty());
+    files.into_secret(metadata)
 }
 
-pub(crate) fn leaf(
+pub(crate) fn stored_authority(secret: &Secret) -> Authority {
+    let (files, notes) = (Files::of(secret), secret.annotations());
+    let next = files.credential(NEXT);
+    let stage = match files.get(PREVIOUS) {
+        Some(previous) => Stage::Retiring(previous.to_owned()),
+        None if next.certificate.is_empty() => Stage::Steady,
+        None => Stage::Trusting(next),
+    };
+    Authority {
+        signer: files.credential(TLS),
+        stage,
+        delivered: notes.get(DELIVERED_ANNOTATION).and_then(|it| it.parse().ok()),
+        request: notes.get(REQUEST_ANNOTATION).cloned(),
+    }
+}
+
+/// What the pods' certificates are made from.
+pub(crate) struct Sources<'a> {
+    pub internal: &'a Authority,
+    pub clients: &'a Authority,
+    /// What the listeners' certificate must name. With `None`, what it names already.
+    pub hosts: Option<&'a BTreeSet<String>>,
+    pub now: Timestamp,
+}
+
+/// What a component's pods mount: `stored`, with whatever needs it replaced.
+///
+/// Any change also replaces the internal leaf. The kubelet swaps all files at once, so the leaf that
+/// a pod presents tells which version it has.
+pub(crate) fn mounted(
     cluster: &StreamCluster,
     component: Component,
-    authority: &Credential,
-    (leaf, issued): &(Credential, Timestamp),
-) -> Secret {
-    let mut metadata = component.metadata(cluster, component.secret_name(cluster));
-    metadata.annotations = Some([(ISSUED_ANNOTATION.into(), format!("{issued:.0}"))].into());
-    build(metadata, authority, leaf)
-}
-
-pub(crate) fn credential(secret: &Secret) -> Credential {
-    Credential { certificate: text(secret, CERTIFICATE), key: text(secret, KEY) }
-}
-
-/// The stored leaf and the time of its issue, unless it needs replacing.
-pub(crate) fn current_leaf(
-    secret: &Secret,
-    authority: &Credential,
-    now: Timestamp,
-) -> Option<(Credential, Timestamp)> {
-    let issued = secret.annotations().get(ISSUED_ANNOTATION)?.parse().ok()?;
-    let leaf = credential(secret);
-    let is_current = !is_due(issued, now)
-        && text(secret, CA) == authority.certificate
-        && Security::from_pem(&authority.certificate, &leaf.certificate, &leaf.key).is_ok();
-    is_current.then_some((leaf, issued))
-}
-
-fn build(metadata: ObjectMeta, authority: &Credential, own: &Credential) -> Secret {
-    let files = [(CA, &authority.certificate), (CERTIFICATE, &own.certificate), (KEY, &own.key)];
-    let data = files.map(|(name, pem)| (name.to_owned(), ByteString(pem.clone().into_bytes())));
-    let type_ = Some("kubernetes.io/tls".into());
-    Secret { metadata, type_, data: Some(data.into()), ..Default::default() }
-}
-
-fn text(secret: &Secret, file: &str) -> String {
-    let bytes = secret.data.as_ref().and_then(|data| data.get(file));
-    bytes.map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default()
+    stored: Option<&Secret>,
+    &Sources { internal, clients, hosts, now }: &Sources,
+) -> Result<Secret, CertificateError> {
+    let stored = stored.map(Files::of).unwrap_or_default();
+    let mut files = Files::default();
+    files.set(CA, internal.bundle());
+    if component == Component::Broker {
+        let mut leaf = stored.credential(LISTENER);
+        let named = Facts::of(&leaf.certificate).map(|it| it.hosts).unwrap_or_default();
+        let subject = Subject::Listener(hosts.unwrap_or(&named));
+        if !leaf.serves(subject, &clients.signer, now) {
+            leaf = clients.signer.issue(subject, now)?;
+        }
+        files.set_credential(LISTENER, &leaf);
+        files.set(CLIENTS_CA, clients.bundle());
+    }
+    let (leaf, subject) = (stored.credential(TLS), Subject::Part(component.role()));
+    let is_unchanged = files.0.iter().all(|(name, text)| stored.get(name) == Some(text));
+    if is_unchanged && leaf.serves(subject, &internal.signer, now) {
+        files.set_credential(TLS, &leaf);
+    } else {
+        files.set_credential(TLS, &internal.signer.issue(subject, now)?);
+    }
+    Ok(files.into_secret(component.metadata(cluster, component.secret_name(cluster))))
 }

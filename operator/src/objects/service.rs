@@ -1,50 +1,103 @@
 //! The names by which clients and the parts find each other.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use millrace_crds::{ListenerStatus, StreamCluster};
+use millrace_crds::{Listener, ListenerType, StreamCluster, TrafficPolicy, fill};
 
-use super::{COORDINATOR_PORT, Component, KAFKA_PORT, host};
+use super::Component::{Broker, Coordinator};
+use super::{COORDINATOR_PORT, Component, Plan, host, listener};
 
-/// Leads a client's first connection to any broker that is ready.
-pub(crate) fn bootstrap(cluster: &StreamCluster) -> Service {
-    let metadata = Component::Broker.metadata(cluster, bootstrap_name(cluster));
-    Service { metadata, spec: Some(spec(cluster, Component::Broker)), status: None }
+/// Those of the brokers' that stay inside Kubernetes.
+pub(crate) fn internal(plan: &Plan) -> Vec<Service> {
+    let cluster = plan.cluster;
+    let listeners = || plan.listeners.iter().filter(|it| !it.is_external());
+    let direct = listeners().map(|it| port(listener::port_name(it), it.pod_port()));
+    let mut services = vec![headless(cluster, Broker, direct.collect())];
+    // It leads a client's first connection to any broker that is ready.
+    if listeners().next().is_some() {
+        let metadata = Broker.metadata(cluster, bootstrap_name(cluster));
+        let spec = spec(cluster, Broker, listeners().map(client_port).collect());
+        services.push(Service { metadata, spec: Some(spec), status: None });
+    }
+    services
 }
 
-/// Ignores readiness: a broker that is catching up may lead partitions, and needs a coordinator.
-pub(crate) fn headless(cluster: &StreamCluster, component: Component) -> Service {
-    let spec = ServiceSpec {
-        cluster_ip: Some("None".into()),
-        publish_not_ready_addresses: Some(true),
-        ..spec(cluster, component)
-    };
-    let metadata = component.metadata(cluster, component.headless_name(cluster));
+pub(crate) fn coordinators(cluster: &StreamCluster) -> Service {
+    headless(cluster, Coordinator, vec![port("grpc".into(), COORDINATOR_PORT)])
+}
+
+/// Leads to one broker, or without one to any that is ready.
+pub(crate) fn external(cluster: &StreamCluster, it: &Listener, broker: Option<i32>) -> Service {
+    let id = broker.map_or("bootstrap".to_owned(), |id| id.to_string());
+    let mut metadata = Broker.metadata(cluster, format!("{}-{}-{id}", cluster.name_any(), it.name));
+    for (key, value) in &it.service_annotations {
+        metadata.annotations.get_or_insert_default().insert(key.clone(), fill(value, &id));
+    }
+    let mut spec = spec(cluster, Broker, vec![client_port(it)]);
+    let is_balanced = it.type_ == ListenerType::LoadBalancer;
+    spec.type_ = Some(if is_balanced { "LoadBalancer" } else { "NodePort" }.into());
+    let is_local = it.external_traffic_policy == TrafficPolicy::Local;
+    spec.external_traffic_policy = Some(if is_local { "Local" } else { "Cluster" }.into());
+    if broker.is_some() {
+        let pod = format!("{}-{id}", Broker.name(cluster));
+        let selector = spec.selector.get_or_insert_default();
+        selector.insert("statefulset.kubernetes.io/pod-name".into(), pod);
+        spec.publish_not_ready_addresses = Some(true);
+    }
     Service { metadata, spec: Some(spec), status: None }
 }
 
-pub(crate) fn listeners(cluster: &StreamCluster) -> Vec<ListenerStatus> {
-    let bootstrap_servers = format!("{}:{KAFKA_PORT}", host(cluster, &bootstrap_name(cluster)));
-    vec![ListenerStatus { name: "plain".into(), bootstrap_servers }]
+pub(crate) fn bootstrap_host(cluster: &StreamCluster) -> String {
+    host(cluster, &bootstrap_name(cluster))
+}
+
+pub(crate) fn broker_host(cluster: &StreamCluster, id: i32) -> String {
+    format!("{}-{id}.{}", Broker.name(cluster), host(cluster, &Broker.headless_name(cluster)))
+}
+
+/// What a pod may call the internal Services.
+pub(crate) fn internal_hosts(cluster: &StreamCluster) -> BTreeSet<String> {
+    let (short, namespace) = (bootstrap_name(cluster), cluster.namespace().unwrap_or_default());
+    let brokers = format!("*.{}", host(cluster, &Broker.headless_name(cluster)));
+    let long = [bootstrap_host(cluster), brokers].map(|it| [format!("{it}.cluster.local"), it]);
+    long.into_iter().flatten().chain([format!("{short}.{namespace}"), short]).collect()
+}
+
+/// Ignores readiness: a broker that is catching up may lead partitions, and needs a coordinator.
+fn headless(cluster: &StreamCluster, component: Component, ports: Vec<ServicePort>) -> Service {
+    let spec = ServiceSpec {
+        cluster_ip: Some("None".into()),
+        publish_not_ready_addresses: Some(true),
+        ..spec(cluster, component, ports)
+    };
+    let metadata = component.metadata(cluster, component.headless_name(cluster));
+    Service { metadata, spec: Some(spec), status: None }
 }
 
 fn bootstrap_name(cluster: &StreamCluster) -> String {
     format!("{}-bootstrap", cluster.name_any())
 }
 
-fn spec(cluster: &StreamCluster, component: Component) -> ServiceSpec {
-    let (name, port) = match component {
-        Component::Broker => ("kafka", KAFKA_PORT),
-        Component::Coordinator => ("grpc", COORDINATOR_PORT),
-    };
-    let port = ServicePort {
-        name: Some(name.into()),
+fn spec(cluster: &StreamCluster, component: Component, ports: Vec<ServicePort>) -> ServiceSpec {
+    let selector = Some(component.selector_labels(cluster));
+    ServiceSpec { selector, ports: Some(ports).filter(|it| !it.is_empty()), ..Default::default() }
+}
+
+fn client_port(it: &Listener) -> ServicePort {
+    let target_port = Some(IntOrString::Int(it.pod_port()));
+    ServicePort { target_port, ..port(listener::port_name(it), it.port) }
+}
+
+fn port(name: String, port: i32) -> ServicePort {
+    ServicePort {
+        name: Some(name),
         port,
         protocol: Some("TCP".into()),
         // Keeps a service mesh from guessing a protocol by the port's name.
         app_protocol: Some("tcp".into()),
         ..Default::default()
-    };
-    let selector = Some(component.selector_labels(cluster));
-    ServiceSpec { selector, ports: Some(vec![port]), ..Default::default() }
+    }
 }

@@ -8,11 +8,11 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
-use millrace_crds::{RESTART_ANNOTATION, Size, Storage};
+use millrace_crds::{PEER_PORT, RESTART_ANNOTATION, Size, Storage};
 use serde_json::json;
 
 use super::Component::{Broker, Coordinator};
-use super::{COORDINATOR_PORT, KAFKA_PORT, PEER_PORT, Plan, host, pinning, pod};
+use super::{COORDINATOR_PORT, Plan, host, listener, pinning, pod};
 
 const DATA_VOLUME: &str = "data";
 const VOLUME_DIR: &str = "/var/lib/millrace";
@@ -23,7 +23,8 @@ pub(crate) fn build(plan: &Plan, replicas: i32, running: Option<&StatefulSet>) -
     let volume =
         running.and_then(Volume::of).unwrap_or_else(|| Volume::from(&cluster.spec.storage));
     let mut metadata = Broker.metadata(cluster, Broker.name(cluster));
-    let inputs = json!([cluster.spec.resources, cluster.spec.affinity]);
+    let inputs = [json!(cluster.spec.resources), json!(cluster.spec.affinity)];
+    let inputs = inputs.into_iter().chain(listener::inputs(plan)).collect();
     let mut template = pinning::settle(
         plan,
         inputs,
@@ -78,20 +79,24 @@ pub(crate) fn claim_name(brokers: &str, id: i32) -> String {
 
 fn template(plan: &Plan) -> PodTemplateSpec {
     let cluster = plan.cluster;
-    let brokers = host(cluster, &Broker.headless_name(cluster));
     let coordinators = host(cluster, &Coordinator.headless_name(cluster));
+    let [listening, advertising] = listener::flags(plan);
+    // A change of order would restart every broker.
     let flags = [
-        ("--id", "$(POD_NAME)".to_owned()),
-        ("--coordinator", format!("{coordinators}:{COORDINATOR_PORT}")),
-        // Not only the pod's address: `kubectl port-forward` comes in by loopback.
-        ("--listen", format!("0.0.0.0:{KAFKA_PORT}")),
-        ("--peer-listen", pod::own_address(PEER_PORT)),
-        ("--advertise", format!("$(POD_NAME).{brokers}:{KAFKA_PORT}")),
+        vec![
+            ("--id", "$(POD_NAME)".to_owned()),
+            ("--coordinator", format!("{coordinators}:{COORDINATOR_PORT}")),
+        ],
+        listening,
+        vec![("--peer-listen", pod::own_address(PEER_PORT))],
+        advertising,
         // A volume's root may hold `lost+found`.
-        ("--data-dir", format!("{VOLUME_DIR}/data")),
+        vec![("--data-dir", format!("{VOLUME_DIR}/data"))],
     ];
-    let mut container =
-        pod::container(plan, Broker, &flags, &[("kafka", KAFKA_PORT), ("peer", PEER_PORT)]);
+    let names: Vec<_> = plan.listeners.iter().map(listener::port_name).collect();
+    let ports = names.iter().zip(&plan.listeners).map(|(name, it)| (name.as_str(), it.pod_port()));
+    let ports: Vec<_> = ports.chain([("peer", PEER_PORT)]).collect();
+    let mut container = pod::container(plan, Broker, &flags.concat(), &ports);
     container.resources = cluster.spec.resources.clone().or(Some(pod::requests("250m", "512Mi")));
     // An hour, since killing a broker that is recovering its logs only makes it start over.
     container.startup_probe = Some(pod::probe("/livez", 2, 1800));
@@ -103,7 +108,7 @@ fn template(plan: &Plan) -> PodTemplateSpec {
 
     let mut affinity = plan.affinity.clone();
     affinity.pod_anti_affinity.get_or_insert_with(|| pod::apart(plan, Broker));
-    let spec = PodSpec {
+    let mut spec = PodSpec {
         affinity: Some(affinity),
         automount_service_account_token: Some(false),
         // Ten seconds to hand leaderships over, and the rest to sync. A namespace takes half of this
@@ -111,6 +116,7 @@ fn template(plan: &Plan) -> PodTemplateSpec {
         termination_grace_period_seconds: Some(60),
         ..pod::spec(plan, Broker, container)
     };
+    listener::mount(plan, &mut spec);
 
     let mut template = pod::template(plan, Broker, spec);
     template.merge_from(plan.pod_template.clone());

@@ -1,10 +1,8 @@
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use millrace_rpc::Role;
 use serde_json::{Value, json, to_value};
 
 use super::*;
-use crate::certificates::{issue, new_authority};
-use crate::fixtures::{cluster, plan};
+use crate::fixtures::{authority, cluster, day, plan};
+use crate::pki::{Authority, Purpose, Stage};
 
 /// The pod templates of the brokers and of the coordinators.
 fn templates(spec: Value) -> [Value; 2] {
@@ -66,7 +64,7 @@ fn settings_and_size_restart_nothing() {
 
 #[test]
 fn children_inherit_no_label() {
-    let metadata = service::bootstrap(&cluster(json!({}))).metadata;
+    let metadata = service::coordinators(&cluster(json!({}))).metadata;
     assert!(!metadata.labels.unwrap().contains_key("app.kubernetes.io/instance"));
     assert_eq!(metadata.owner_references.unwrap()[0].uid, "cluster-uid");
 }
@@ -84,7 +82,11 @@ fn another_operator_changes_pinned_pods_only_along_with_their_spec() {
     let pinned = json!({ "image": "millrace:1" });
     let resized = json!({ "image": "millrace:1", "resources": { "limits": { "cpu": "1" } } });
     let scaled = json!({ "image": "millrace:1", "replicas": 5, "config": { "num.partitions": 2 } });
+    let listening = |it: Value| json!({ "image": "millrace:1", "listeners": [it] });
+    let plain = json!({ "name": "plain", "port": 9092, "advertisedHost": "b{id}" });
     for (before, after, kept) in [
+        (pinned.clone(), listening(plain), [true, true]),
+        (pinned.clone(), listening(json!({ "name": "a", "port": 9092 })), [false, true]),
         (json!({}), json!({}), [false, false]),
         (pinned.clone(), scaled, [true, true]),
         (pinned.clone(), resized, [false, true]),
@@ -139,6 +141,10 @@ fn topics_are_not_created_automatically_unless_asked() {
 fn a_bad_spec_yields_no_plan() {
     for (spec, cause) in [
         (json!({ "config": { "num.partition": 3 } }), "\"num.partitions\""),
+        (
+            json!({ "listeners": [{ "name": "a", "port": 1, "advertisedHost": "a" }] }),
+            "spec.listeners[\"a\"]",
+        ),
         (json!({ "storage": { "size": 0 } }), "spec.storage.size"),
         (json!({ "balancing": { "throttle": 0 } }), "spec.balancing.throttle"),
         (
@@ -155,17 +161,113 @@ fn a_bad_spec_yields_no_plan() {
     }
 }
 
-#[test]
-fn a_stored_leaf_is_kept_until_it_is_old_damaged_or_of_another_authority() {
-    let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap();
-    let authority = new_authority("events", now).unwrap();
-    let leaf = (issue(&authority, Role::Broker, now).unwrap(), now);
-    let mut stored = secret::leaf(&cluster(json!({})), Component::Broker, &authority, &leaf);
-    let days_on = |days: i64| now + SignedDuration::from_hours(24 * days);
+fn exposed() -> Value {
+    let scram = json!({ "type": "Scram" });
+    json!({ "listeners": [
+        { "name": "a", "port": 9093, "tls": {}, "authentication": { "type": "MutualTls" } },
+        {
+            "name": "b", "port": 443, "type": "LoadBalancer", "authentication": scram,
+            "tls": { "certificateSecretRef": { "name": "public" } },
+            "serviceAnnotations": { "dns": "{id}.example.com" },
+        },
+    ]})
+}
 
-    assert!(secret::current_leaf(&stored, &authority, days_on(100)) == Some(leaf));
-    assert!(secret::current_leaf(&stored, &authority, days_on(130)).is_none());
-    assert!(secret::current_leaf(&stored, &new_authority("events", now).unwrap(), now).is_none());
-    stored.data.as_mut().unwrap().remove("tls.key");
-    assert!(secret::current_leaf(&stored, &authority, now).is_none());
+#[test]
+fn listeners_become_flags_and_mounts() {
+    let [broker, _] = templates(exposed());
+    let container = &broker["spec"]["containers"][0];
+    assert_eq!(
+        container["args"].as_array().unwrap()[3..6],
+        [
+            "--listener=name=a,listen=0.0.0.0:19093,\
+             advertise=$(POD_NAME).events-brokers.shop.svc:19093,tls=/etc/millrace/tls/listener,\
+             auth=mutual-tls,certificates=declared,client-ca=/etc/millrace/tls/clients-ca.crt",
+            "--listener=name=b,listen=0.0.0.0:10443,advertise=declared,\
+             tls=/etc/millrace/listeners/b,auth=scram",
+            "--peer-listen=$(POD_IP):9093",
+        ]
+    );
+    assert_eq!(broker["spec"]["volumes"][1]["secret"]["secretName"], "public");
+    assert_eq!(container["volumeMounts"][2]["mountPath"], "/etc/millrace/listeners/b");
+
+    let cluster = cluster(exposed());
+    let one = to_value(service::external(&cluster, &cluster.spec.listeners[1], Some(2))).unwrap();
+    assert_eq!(one["metadata"]["name"], "events-b-2");
+    assert_eq!(one["metadata"]["annotations"]["dns"], "2.example.com");
+    assert_eq!(one["spec"]["selector"]["statefulset.kubernetes.io/pod-name"], "events-broker-2");
+    assert_eq!(
+        [&one["spec"]["ports"][0]["port"], &one["spec"]["ports"][0]["targetPort"]],
+        [443, 10443]
+    );
+}
+
+#[test]
+fn the_default_listener_adds_nothing_to_the_pods() {
+    let [broker, _] = templates(json!({}));
+    let secret = json!({ "secretName": "events-broker-tls", "defaultMode": 0o440 });
+    assert_eq!(broker["spec"]["volumes"], json!([{ "name": "internal-tls", "secret": secret }]));
+    let ports = broker["spec"]["containers"][0]["ports"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(ports.iter().map(|it| &it["name"])), ["kafka", "peer", "metrics"]);
+}
+
+#[test]
+fn only_the_cluster_and_the_operator_reach_the_internal_ports() {
+    let ports = json!([{ "containerPort": 8080 }, { "containerPort": 9093 }]);
+    for (mode, component, expected) in [
+        ("OpenToClients", Component::Broker, json!([[9093], [8080, 9095, 10443, 19093]])),
+        ("OpenToClients", Component::Coordinator, json!([[9094], [9095]])),
+        ("ClosedToClients", Component::Broker, json!([[9093], [9095]])),
+        ("None", Component::Broker, Value::Null),
+    ] {
+        let mut spec = exposed();
+        spec["networkPolicy"]["mode"] = json!(mode);
+        spec["podTemplate"]["spec"]["containers"] = json!([{ "name": "sidecar", "ports": ports }]);
+        let policy = network_policy::build(&plan(&cluster(spec)).unwrap(), component, "system");
+        let numbers = policy.map(|policy| {
+            let rules = policy.spec.unwrap().ingress.unwrap();
+            let peers = to_value(&rules[0].from).unwrap();
+            assert_eq!(peers[1]["podSelector"]["matchLabels"][CLUSTER_LABEL], "events");
+            let home = &peers[2]["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"];
+            assert_eq!(home, "system");
+            let ports = rules.into_iter().map(|it| it.ports.unwrap().into_iter().map(|it| it.port));
+            Vec::from_iter(ports.map(Vec::from_iter))
+        });
+        assert_eq!(json!(numbers), expected, "{mode}");
+    }
+}
+
+#[test]
+fn an_authority_is_stored_whole_at_each_stage() {
+    let other = authority().signer;
+    for stage in [Stage::Steady, Stage::Retiring(other.certificate.clone()), Stage::Trusting(other)]
+    {
+        let it =
+            Authority { stage, delivered: Some(day(1)), request: Some("x".into()), ..authority() };
+        let stored = secret::authority(&cluster(json!({})), Purpose::Clients, &it);
+        assert!(secret::stored_authority(&stored) == it);
+    }
+}
+
+#[test]
+fn the_internal_leaf_changes_whenever_anything_mounted_does() {
+    let (cluster, internal, clients) = (cluster(json!({})), authority(), authority());
+    let trusting = Authority { stage: Stage::Trusting(authority().signer), ..clients.clone() };
+    let (one, two) = (["a".to_owned()].into(), ["a".to_owned(), "b".to_owned()].into());
+    let build = |stored, clients, hosts, on| {
+        let sources = secret::Sources { internal: &internal, clients, hosts, now: day(on) };
+        secret::mounted(&cluster, Component::Broker, stored, &sources).unwrap()
+    };
+    let first = build(None, &clients, Some(&one), 0);
+    for (clients, hosts, on, changed) in [
+        (&clients, Some(&one), 100, ""),
+        (&clients, None, 100, ""),
+        (&clients, Some(&two), 1, "listener.crt listener.key tls.crt tls.key"),
+        (&clients, None, 130, "listener.crt listener.key tls.crt tls.key"),
+        (&trusting, Some(&one), 1, "clients-ca.crt tls.crt tls.key"),
+    ] {
+        let mut files = build(Some(&first), clients, hosts, on).data.unwrap();
+        files.retain(|name, bytes| first.data.as_ref().unwrap()[name] != *bytes);
+        assert_eq!(Vec::from_iter(files.into_keys()).join(" "), changed);
+    }
 }

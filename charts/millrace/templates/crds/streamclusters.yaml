@@ -53,6 +53,31 @@ spec:
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              allowedNamespaces:
+                description: The other namespaces whose StreamTopics and StreamUsers may attach, and to which names. Every listener must authenticate. Withdrawing an entry revokes its users and deletes nothing.
+                items:
+                  properties:
+                    name:
+                      description: The namespace's name.
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                    prefixes:
+                      description: 'Each of its topics, users, groups and transactional ids must start with one of these. End them with a separator: `shop` also covers `shopping`.'
+                      items:
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9._]{0,199}$
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                  required:
+                  - name
+                  - prefixes
+                  type: object
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               balancing:
                 default:
                   mode: Auto
@@ -72,6 +97,40 @@ spec:
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                     x-kubernetes-int-or-string: true
                 type: object
+              certificates:
+                default:
+                  overlap: 30d
+                description: How the certificates that clients hold are replaced.
+                properties:
+                  overlap:
+                    default: 30d
+                    description: The time that clients are given to load a new CA or a new certificate of their own, before the old one stops working. Up to `99d`; also in `h`, `m` or `s`.
+                    pattern: ^([0-9]{1,3}[smh]|[0-9]{1,2}d)$
+                    type: string
+                type: object
+              clientQuotas:
+                description: Byte rates by `client.id`. A user's own quota takes precedence.
+                items:
+                  properties:
+                    clientId:
+                      description: The `client.id` whose clients share the rates. Without one, each other id has them to itself.
+                      maxLength: 255
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    consumerByteRate:
+                      description: The bytes a second that may be fetched from each broker.
+                      nullable: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                      x-kubernetes-int-or-string: true
+                    producerByteRate:
+                      description: The bytes a second that may be produced to each broker, such as `10Mi`.
+                      nullable: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                      x-kubernetes-int-or-string: true
+                  type: object
+                maxItems: 1000
+                type: array
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -138,6 +197,112 @@ spec:
                 nullable: true
                 pattern: ^[!-~]+$
                 type: string
+              listeners:
+                description: 'Where clients connect. By default there is one: `plain`, internal, on port 9092, without TLS or authentication. Adding or removing one restarts the brokers one at a time.'
+                items:
+                  properties:
+                    advertisedHost:
+                      description: The host at which clients reach a broker, in which `{id}` is the broker's id. By default, that of its pod, its node or its load balancer.
+                      maxLength: 253
+                      nullable: true
+                      pattern: ^([-A-Za-z0-9.:]|\{id\})+$
+                      type: string
+                    advertisedPort:
+                      description: The port at which clients reach a broker, such as `443`, `"3100{id}"` or `"31000+{id}"`. It changes no Service.
+                      nullable: true
+                      pattern: ^[0-9]{1,5}(\+\{id\}|\{id\}[0-9]{0,3})?$
+                      x-kubernetes-int-or-string: true
+                    authentication:
+                      description: How clients prove who they are. Once any listener asks that, ACLs apply on all of them.
+                      nullable: true
+                      properties:
+                        type:
+                          description: '`Scram` is SCRAM-SHA-256 and -512, and with TLS also PLAIN. `MutualTls` takes the certificates of StreamUsers.'
+                          enum:
+                          - None
+                          - Scram
+                          - MutualTls
+                          type: string
+                      required:
+                      - type
+                      type: object
+                    externalTrafficPolicy:
+                      default: Cluster
+                      description: For the Services of an external listener. `Local` keeps clients' addresses, for ACLs that name a host.
+                      enum:
+                      - Cluster
+                      - Local
+                      type: string
+                    name:
+                      description: At most 12 lowercase letters, digits or '-'. It is part of its Services' names.
+                      pattern: ^[a-z]([-a-z0-9]{0,10}[a-z0-9])?$
+                      type: string
+                    port:
+                      description: The port of its Services. The pods listen on the same, or on 10000 more for 9093, 9095 and ports below 1024.
+                      format: int32
+                      maximum: 65535.0
+                      minimum: 1.0
+                      type: integer
+                    serviceAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: For the Services of an external listener. In a value, `{id}` is the broker's id, or `bootstrap`.
+                      type: object
+                    tls:
+                      description: Turns TLS on. With `{}`, the cluster's CA for clients signs the certificate.
+                      nullable: true
+                      properties:
+                        certificateSecretRef:
+                          description: A Secret with `tls.crt`, `tls.key` and perhaps `ca.crt`, as cert-manager makes them. A renewed one loads without a restart.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The Secret's name, in this resource's namespace.
+                              pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      type: object
+                    type:
+                      default: Internal
+                      description: '`Internal` is for pods. `NodePort` and `LoadBalancer` make a Service of that type for each broker, and one to start from.'
+                      enum:
+                      - Internal
+                      - NodePort
+                      - LoadBalancer
+                      type: string
+                  required:
+                  - name
+                  - port
+                  type: object
+                  x-kubernetes-validations:
+                  - message: an external listener must state authentication.type, even if None
+                    rule: self.type == 'Internal' || has(self.authentication)
+                  - message: MutualTls needs tls
+                    rule: has(self.tls) || !has(self.authentication) || self.authentication.type != 'MutualTls'
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: each listener needs a port of its own
+                  rule: self.all(a, self.exists_one(b, a.port == b.port))
+              networkPolicy:
+                default:
+                  mode: OpenToClients
+                description: The NetworkPolicies that keep the internal ports to the cluster's pods and the operator.
+                properties:
+                  mode:
+                    default: OpenToClients
+                    description: '`OpenToClients` lets anyone reach the listeners, whatever other policies say. `ClosedToClients` leaves it to your own policies to let clients in. `None` makes no policy.'
+                    enum:
+                    - OpenToClients
+                    - ClosedToClients
+                    - None
+                    type: string
+                type: object
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -270,6 +435,13 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              superUsers:
+                description: The users that no ACL limits, by bare name. `ANONYMOUS` is whoever has not authenticated.
+                items:
+                  pattern: ^[^:*]{1,255}$
+                  type: string
+                maxItems: 100
+                type: array
               tolerations:
                 description: Taints that brokers and coordinators tolerate.
                 items:
@@ -304,6 +476,24 @@ spec:
                 description: The pod of the coordinator that is active. Absent while none answers.
                 nullable: true
                 type: string
+              certificates:
+                description: The CA that clients trust, and the rotations under way.
+                nullable: true
+                properties:
+                  clientsCa:
+                    description: 'What clients of a TLS listener are to trust, in PEM: one certificate, or two in a rotation.'
+                    type: string
+                  clientsRotation:
+                    description: How far a rotation of that CA is. Absent at rest.
+                    nullable: true
+                    type: string
+                  internalRotation:
+                    description: The same, for the CA by which brokers, coordinators and the operator know each other.
+                    nullable: true
+                    type: string
+                required:
+                - clientsCa
+                type: object
               clusterId:
                 description: The id that clients see and that the volumes are bound to.
                 nullable: true
@@ -348,12 +538,28 @@ spec:
                 description: Where clients connect.
                 items:
                   properties:
+                    authentication:
+                      default: None
+                      description: How clients prove who they are.
+                      enum:
+                      - None
+                      - Scram
+                      - MutualTls
+                      type: string
                     bootstrapServers:
                       description: The value for a client's `bootstrap.servers`.
                       type: string
                     name:
                       description: The listener's name.
                       type: string
+                    ownCa:
+                      description: 'Present if the certificate is the owner''s: the `ca.crt` of its Secret, which is empty for a public CA. Otherwise, clients trust `status.certificates.clientsCa`.'
+                      nullable: true
+                      type: string
+                    tls:
+                      default: false
+                      description: Whether it speaks TLS.
+                      type: boolean
                   required:
                   - bootstrapServers
                   - name
@@ -462,6 +668,9 @@ spec:
         x-kubernetes-validations:
         - message: metadata.name must have at most 40 characters, all lowercase letters, digits or '-', start with a letter and not end with '-'
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')
+        - fieldPath: .spec.allowedNamespaces
+          message: allowedNamespaces needs listeners that all authenticate
+          rule: '!has(self.spec.allowedNamespaces) || size(self.spec.allowedNamespaces) == 0 || (has(self.spec.listeners) && size(self.spec.listeners) > 0 && self.spec.listeners.all(it, has(it.authentication) && it.authentication.type != ''None''))'
     served: true
     storage: true
     subresources:

@@ -1,0 +1,282 @@
+{{- if .Values.crds.install }}
+# Generated from the types in crds/src by `MILLRACE_WRITE_CRDS=1 cargo test -p millrace-crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: streamusers.millrace.dev
+spec:
+  group: millrace.dev
+  names:
+    categories:
+    - millrace
+    kind: StreamUser
+    plural: streamusers
+    singular: streamuser
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.clusterRef.name
+      name: Cluster
+      type: string
+    - jsonPath: .spec.authentication.type
+      name: Authentication
+      type: string
+    - jsonPath: .status.listener
+      name: Listener
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A user of a StreamCluster. It yields a Secret of the same name, ready to mount.
+        properties:
+          spec:
+            description: The user that the owner wants.
+            properties:
+              acls:
+                description: What it may do. All else is denied.
+                items:
+                  properties:
+                    effect:
+                      default: Allow
+                      description: '`Deny` wins over any `Allow`.'
+                      enum:
+                      - Allow
+                      - Deny
+                      type: string
+                    host:
+                      description: The client's IP address, as the broker sees it; by default, any.
+                      nullable: true
+                      pattern: ^(\*|[0-9A-Fa-f:.]{2,45})$
+                      type: string
+                    operations:
+                      description: 'As in Kafka: `Read`, `Write`, `Delete` and `Alter` each allow `Describe` too.'
+                      items:
+                        enum:
+                        - All
+                        - Read
+                        - Write
+                        - Create
+                        - Delete
+                        - Alter
+                        - Describe
+                        - ClusterAction
+                        - DescribeConfigs
+                        - AlterConfigs
+                        - IdempotentWrite
+                        type: string
+                      maxItems: 16
+                      minItems: 1
+                      type: array
+                    resource:
+                      description: What the rule is about.
+                      properties:
+                        name:
+                          description: Its name, or the start of it. The literal `*` is every name. `Cluster` needs none.
+                          maxLength: 255
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        patternType:
+                          default: Literal
+                          description: Whether `name` is the whole name, or the start of it.
+                          enum:
+                          - Literal
+                          - Prefixed
+                          type: string
+                        type:
+                          description: The kind of resource.
+                          enum:
+                          - Topic
+                          - Group
+                          - TransactionalId
+                          - Cluster
+                          type: string
+                      required:
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a resource needs a name, unless its type is Cluster
+                        rule: self.type == 'Cluster' || has(self.name)
+                  required:
+                  - operations
+                  - resource
+                  type: object
+                maxItems: 1000
+                type: array
+              authentication:
+                default:
+                  type: Scram
+                description: How it proves who it is.
+                properties:
+                  passwordSecretRef:
+                    description: Where the password is. By default the operator makes one up.
+                    nullable: true
+                    properties:
+                      key:
+                        default: password
+                        description: The key in that Secret.
+                        pattern: ^[-A-Za-z0-9._]{1,253}$
+                        type: string
+                      name:
+                        description: A Secret in this resource's namespace, other than the one that it yields.
+                        pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  type:
+                    default: Scram
+                    description: '`Scram` is a password, and `MutualTls` a certificate that the operator issues and renews.'
+                    enum:
+                    - Scram
+                    - MutualTls
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: passwordSecretRef goes only with the type Scram
+                  rule: self.type == 'Scram' || !has(self.passwordSecretRef)
+              clusterRef:
+                description: The StreamCluster that the user may use. Immutable.
+                properties:
+                  name:
+                    description: The StreamCluster's name.
+                    maxLength: 40
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: clusterRef is immutable
+                  rule: self == oldSelf
+              listener:
+                description: The listener that its Secret's settings are for; by default, the first with its type of authentication. Its credentials work on all of those.
+                nullable: true
+                pattern: ^[a-z]([-a-z0-9]{0,10}[a-z0-9])?$
+                type: string
+              mountPath:
+                description: Where its Secret will be mounted, since `librdkafka.conf` must name certificates by file. By default it looks for them in the working directory.
+                maxLength: 255
+                nullable: true
+                pattern: ^[!-~]+$
+                type: string
+              quotas:
+                description: The rates that all its clients share.
+                nullable: true
+                properties:
+                  consumerByteRate:
+                    description: The bytes a second that may be fetched from each broker.
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                    x-kubernetes-int-or-string: true
+                  producerByteRate:
+                    description: The bytes a second that may be produced to each broker, such as `10Mi`.
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              userName:
+                description: The name that the cluster knows it by; by default, the resource's name. Immutable.
+                maxLength: 255
+                nullable: true
+                pattern: ^[A-Za-z0-9._@-]+$
+                type: string
+            required:
+            - clusterRef
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              conditions:
+                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              listener:
+                description: The listener that the Secret's settings are for.
+                nullable: true
+                type: string
+              observedGeneration:
+                default: -1
+                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                format: int64
+                type: integer
+              principal:
+                description: How ACLs and the brokers' logs name the user. Absent until the cluster has known it.
+                nullable: true
+                type: string
+              warnings:
+                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: StreamUser
+        type: object
+        x-kubernetes-validations:
+        - fieldPath: .spec.userName
+          message: userName is immutable
+          rule: '(has(self.spec.userName) ? self.spec.userName : self.metadata.name) == (has(oldSelf.spec.userName) ? oldSelf.spec.userName : oldSelf.metadata.name)'
+    served: true
+    storage: true
+    subresources:
+      status: {}
+{{- end }}

@@ -1,0 +1,142 @@
+use std::collections::BTreeSet;
+
+use k8s_openapi::jiff::Timestamp;
+use millrace_cluster::proto::{self, broker::Status};
+use millrace_rpc::proto::describe_response;
+use serde_json::{Value, json};
+
+use super::addresses::{Place, Settlement};
+use super::delivery::{Answer, Step};
+use super::*;
+use crate::fixtures::{cluster, parse};
+
+/// Broker N's Service has the node port 3000N, and the first one 30009. `hosts` are the brokers'
+/// nodes and load balancers; `-` is none.
+fn sighting(mut listener: Value, hosts: &[&str]) -> Sighting {
+    let service = |port: i32, host: &str| {
+        let ingress = Vec::from_iter((host != "-").then(|| json!({ "hostname": host })));
+        Some(parse(json!({
+            "metadata": { "name": format!("s{port}") },
+            "spec": { "ports": [{ "port": 1, "nodePort": 30000 + port }] },
+            "status": { "loadBalancer": { "ingress": ingress } },
+        })))
+    };
+    let place = |(id, host): (i32, &&str)| Place {
+        service: service(id, host),
+        node: (*host != "-").then(|| (*host).to_owned()),
+    };
+    (listener["name"], listener["port"]) = (json!("out"), json!(9093));
+    let brokers = (0..).zip(hosts).map(place).collect();
+    Sighting { listener: parse(listener), own_ca: None, bootstrap: service(9, "all"), brokers }
+}
+
+fn settle(it: Sighting, before: &Settlement, lagging: &[&str]) -> Settlement {
+    let mut cluster = cluster(json!({}));
+    cluster.status.get_or_insert_default().listeners = before.statuses.clone();
+    let lagging = lagging.iter().map(ToString::to_string).collect();
+    addresses::settle(&cluster, &[it], &before.addresses, &lagging)
+}
+
+/// What the brokers advertise, and then the bootstrap servers.
+fn told(it: &Settlement) -> String {
+    let brokers = it.addresses.declared().into_iter().map(|it| format!("{}:{} ", it.host, it.port));
+    let bootstrap = it.statuses.iter().map(|it| format!("| {}", it.bootstrap_servers));
+    brokers.chain(bootstrap).collect()
+}
+
+#[test]
+fn each_type_advertises_what_works_from_where_its_clients_are() {
+    for (listener, expected) in [
+        (json!({}), "| events-bootstrap.shop.svc:9093"),
+        (json!({ "advertisedHost": "B{id}" }), "b0:19093 b1:19093 | b0:19093,b1:19093"),
+        (json!({ "type": "NodePort" }), "a:30000 fd00::1:30001 | a:30009,[fd00::1]:30009"),
+        (json!({ "type": "NodePort", "advertisedHost": "k" }), "k:30000 k:30001 | k:30000,k:30001"),
+        (json!({ "type": "LoadBalancer" }), "a:9093 fd00::1:9093 | all:9093"),
+        (
+            json!({ "type": "LoadBalancer", "advertisedHost": "k", "advertisedPort": "99+{id}" }),
+            "k:99 k:100 | k:99,k:100",
+        ),
+    ] {
+        let settled = settle(sighting(listener, &["a", "fd00:0::1"]), &Settlement::default(), &[]);
+        assert_eq!((&*told(&settled), settled.awaited), (expected, None));
+    }
+}
+
+#[test]
+fn a_broker_without_an_address_is_awaited_and_keeps_its_last() {
+    let balanced = |hosts| sighting(json!({ "type": "LoadBalancer" }), hosts);
+    let pending = settle(balanced(&["a", "-"]), &Settlement::default(), &[]);
+    assert_eq!(told(&pending), "a:9093 | all:9093");
+    assert!(pending.awaited.as_ref().unwrap().contains("describe service s1"));
+    assert_eq!(told(&settle(balanced(&["-", "b"]), &pending, &[])), "a:9093 b:9093 | all:9093");
+
+    let mut brokers = StatefulSet::default();
+    pending.addresses.record(&mut brokers);
+    assert_eq!(Addresses::recorded(&brokers), pending.addresses);
+}
+
+#[test]
+fn a_new_host_is_named_by_the_certificate_before_it_is_advertised() {
+    let on = |hosts| sighting(json!({ "type": "NodePort", "tls": {} }), hosts);
+    let before = settle(on(&["a", "b"]), &Settlement::default(), &[]);
+    let hosts = addresses::hosts(&cluster(json!({})), &[on(&["a", "c"])], &before.addresses);
+    assert!(["a", "b", "c", "*.events-brokers.shop.svc"].iter().all(|it| hosts.contains(*it)));
+    for (nodes, lagging, expected, is_awaited) in [
+        (&["a", "b"], &["events-broker-1"][..], "a:30000 b:30001 | a:30009,b:30009", false),
+        (&["a", "c"], &["events-broker-1"], "a:30000 b:30001 | a:30009,b:30009", true),
+        (&["a", "c"], &["events-broker-0"], "a:30000 c:30001 | a:30009,b:30009", true),
+        (&["a", "c"], &[], "a:30000 c:30001 | a:30009,c:30009", false),
+    ] {
+        let settled = settle(on(nodes), &before, lagging);
+        assert_eq!((&*told(&settled), settled.awaited.is_some()), (expected, is_awaited));
+    }
+}
+
+#[test]
+fn a_pod_that_shows_an_earlier_certificate_is_never_taken_on_trust() {
+    let at = |second| Timestamp::from_second(second).unwrap();
+    // The certificate is from second 100.
+    for (created, touched, answer, now, step) in [
+        (0, None, Answer::Latest, 101, Step::Settled),
+        (0, None, Answer::Earlier, 101, Step::Touch),
+        (0, Some(101), Answer::Earlier, 102, Step::Wait),
+        (0, Some(101), Answer::Earlier, 900, Step::Touch),
+        (0, Some(99), Answer::Silent, 101, Step::Touch),
+        (0, Some(101), Answer::Silent, 200, Step::Wait),
+        (0, Some(101), Answer::Silent, 300, Step::Settled),
+        (100, None, Answer::Silent, 101, Step::Wait),
+    ] {
+        let notes = touched.map(|it| json!({ "millrace.dev/refreshed": at(it) }));
+        let pod = json!({ "metadata": { "creationTimestamp": at(created), "annotations": notes } });
+        assert_eq!(delivery::next_step(&parse(pod), answer, at(100), at(now)), step, "at {now}");
+    }
+}
+
+#[test]
+fn a_cluster_is_closed_only_once_its_last_open_broker_has_restarted() {
+    let broker = |names: &&[&str]| {
+        let listener = |name: &&str| proto::Listener {
+            name: (*name).into(),
+            authenticates: *name != "plain",
+            ..Default::default()
+        };
+        let listeners = names.iter().map(listener).collect();
+        let broker = proto::Broker { listeners, status: Status::Live.into(), ..Default::default() };
+        describe_response::Broker { broker: Some(broker), ..Default::default() }
+    };
+    type Names = &'static [&'static str];
+    let cases: [(&[Names], Names, bool); 4] = [
+        (&[], &[], false),
+        (&[&["a"], &[]], &[], false),
+        (&[&["a"], &["a", "plain"]], &["a"], false),
+        (&[&["a", "b"], &["a"]], &["a"], true),
+    ];
+    for (brokers, served, is_closed) in cases {
+        let described = DescribeResponse {
+            brokers: brokers.iter().map(broker).collect(),
+            ..Default::default()
+        };
+        let served = BTreeSet::from_iter(served.iter().map(ToString::to_string));
+        assert_eq!(consultation::registered_listeners(&described), (served, is_closed));
+    }
+}

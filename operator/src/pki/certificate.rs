@@ -1,0 +1,206 @@
+//! Issues certificates, and reads them back.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use millrace_cluster::access::{Fingerprint, fingerprint};
+use millrace_rpc::{Role, SecurityError};
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, date_time_ymd,
+};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use x509_parser::extensions::GeneralName;
+use x509_parser::parse_x509_certificate;
+
+use super::Purpose;
+
+pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(10 * 365);
+const LEAF_LIFETIME: Duration = DAY.saturating_mul(365);
+/// Leaves the operator eight months in which it may be away.
+const RENEW_AFTER: Duration = DAY.saturating_mul(120);
+/// For nodes whose clocks are behind.
+const BACKDATE: Duration = DAY;
+
+/// A certificate and its key, in PEM. It has no `Debug`, so that no key can reach a log.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Credential {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// No message quotes what was read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CertificateError {
+    #[error("it holds no certificate in PEM form")]
+    NoCertificate,
+    #[error("it holds no usable private key in PEM form")]
+    NoKey,
+    #[error("the key is not that of the certificate")]
+    WrongKey,
+    #[error("it cannot sign")]
+    Issue(#[from] rcgen::Error),
+    #[error(transparent)]
+    Use(#[from] SecurityError),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'a> {
+    /// For both ends of a connection.
+    Part(Role),
+    /// Only for serving, under these names and addresses.
+    Listener(&'a BTreeSet<String>),
+    /// Only for connecting, so that no user's name can pass for a broker's.
+    User(&'a str),
+}
+
+impl Subject<'_> {
+    fn common_name(&self) -> &str {
+        match self {
+            Self::Part(role) => role.dns_name(),
+            Self::Listener(_) => "Millrace brokers",
+            Self::User(name) => name,
+        }
+    }
+
+    fn hosts(&self) -> BTreeSet<String> {
+        match self {
+            Self::Part(role) => [role.dns_name().to_owned()].into(),
+            Self::Listener(hosts) => (*hosts).clone(),
+            Self::User(_) => BTreeSet::new(),
+        }
+    }
+}
+
+/// What the first certificate in some PEM says.
+#[derive(Debug)]
+pub(crate) struct Facts {
+    pub issued: Timestamp,
+    pub expires: Timestamp,
+    pub hosts: BTreeSet<String>,
+    pub fingerprint: Fingerprint,
+    common_name: Option<String>,
+}
+
+impl Facts {
+    pub(crate) fn of(pem: &str) -> Result<Self, CertificateError> {
+        Self::read(pem).ok_or(CertificateError::NoCertificate)
+    }
+
+    fn read(pem: &str) -> Option<Self> {
+        let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
+        let (_, parsed) = parse_x509_certificate(&der).ok()?;
+        let host = |name: &GeneralName| match *name {
+            GeneralName::DNSName(name) => Some(name.to_owned()),
+            GeneralName::IPAddress(bytes) => {
+                let short = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+                Some(short.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()?.to_string())
+            }
+            _ => None,
+        };
+        let names = parsed.subject_alternative_name().ok()?;
+        let common_name = parsed.subject().iter_common_name().next();
+        let at = |second| Timestamp::from_second(second).unwrap_or(Timestamp::MAX);
+        Some(Self {
+            issued: at(parsed.validity().not_before.timestamp() + BACKDATE.as_secs() as i64),
+            expires: at(parsed.validity().not_after.timestamp()),
+            hosts: names.iter().flat_map(|it| &it.value.general_names).filter_map(host).collect(),
+            fingerprint: fingerprint(&der),
+            common_name: common_name.and_then(|it| it.as_str().ok()).map(str::to_owned),
+        })
+    }
+}
+
+pub(crate) fn new_authority(
+    cluster: &str,
+    purpose: Purpose,
+    now: Timestamp,
+) -> Result<Credential, CertificateError> {
+    // Some clients look for an issuer by name alone, and would stop at its predecessor.
+    let name = format!("Millrace {} CA {:016x}", purpose.as_str(), millrace_rpc::random_u64());
+    let mut params = parameters(&name, now, now + AUTHORITY_LIFETIME);
+    params.distinguished_name.push(DnType::OrganizationName, cluster);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let key = KeyPair::generate()?;
+    Ok(Credential { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+}
+
+impl Credential {
+    /// As an authority. The leaf does not outlive it.
+    pub(crate) fn issue(&self, subject: Subject, now: Timestamp) -> Result<Self, CertificateError> {
+        let expires = self.check()?.expires.min(now + LEAF_LIFETIME);
+        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
+        let mut params = parameters(subject.common_name(), now, expires);
+        params.subject_alt_names =
+            CertificateParams::new(Vec::from_iter(subject.hosts()))?.subject_alt_names;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = match subject {
+            Subject::Part(_) => vec![ServerAuth, ClientAuth],
+            Subject::Listener(_) => vec![ServerAuth],
+            Subject::User(_) => vec![ClientAuth],
+        };
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// Whether this leaf can stay: whole, for that subject, by that signer, and not yet due. One
+    /// from a clock that was far ahead is due.
+    pub(crate) fn serves(&self, subject: Subject, signer: &Credential, now: Timestamp) -> bool {
+        self.check().is_ok_and(|facts| {
+            (now - RENEW_AFTER..=now + BACKDATE).contains(&facts.issued)
+                && now < facts.expires
+                && facts.common_name.as_deref() == Some(subject.common_name())
+                && facts.hosts.is_superset(&subject.hosts())
+                && self.verify(signer).is_some()
+        })
+    }
+
+    /// That a TLS server could be started with it.
+    pub(crate) fn check(&self) -> Result<Facts, CertificateError> {
+        let facts = Facts::of(&self.certificate)?;
+        let chain = CertificateDer::pem_slice_iter(self.certificate.as_bytes());
+        let chain = chain.collect::<Result<_, _>>().map_err(|_| CertificateError::NoCertificate)?;
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes());
+        let key = key.map_err(|_| CertificateError::NoKey)?;
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+        match CertifiedKey::from_der(chain, key, &rustls::crypto::ring::default_provider()) {
+            Ok(_) => Ok(facts),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(CertificateError::WrongKey),
+            Err(rustls::Error::InvalidCertificate(_)) => Err(CertificateError::NoCertificate),
+            Err(_) => Err(CertificateError::NoKey),
+        }
+    }
+
+    fn verify(&self, signer: &Credential) -> Option<()> {
+        let der = |it: &Credential| CertificateDer::from_pem_slice(it.certificate.as_bytes()).ok();
+        let (leaf, signer) = (der(self)?, der(signer)?);
+        let (_, signer) = parse_x509_certificate(&signer).ok()?;
+        parse_x509_certificate(&leaf).ok()?.1.verify_signature(Some(signer.public_key())).ok()
+    }
+}
+
+/// Leaves out whatever else somebody's PEM holds, such as a key.
+pub(crate) fn only_certificates(pem: &str) -> String {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let bodies = pem.split(BEGIN).skip(1).filter_map(|it| Some(it.split_once(END)?.0));
+    let blocks = bodies.filter(|it| !it.contains('-')).map(|it| format!("{BEGIN}{it}{END}\n"));
+    blocks.filter(|it| Facts::of(it).is_ok()).collect()
+}
+
+fn parameters(name: &str, now: Timestamp, expires: Timestamp) -> CertificateParams {
+    let date = |at: Timestamp| date_time_ymd(1970, 1, 1) + at.as_duration().unsigned_abs();
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    (params.not_before, params.not_after) = (date(now) - BACKDATE, date(expires));
+    params
+}

@@ -1,0 +1,134 @@
+use std::collections::BTreeSet;
+
+use super::certificate::DAY;
+use super::*;
+use crate::fixtures::{authority, day};
+
+/// `on` is a day since the authority was made. The overlap is 30 days.
+fn advance(it: &Authority, on: u32, request: Option<&str>, is_delivered: bool) -> Authority {
+    let request = request.map(str::to_owned);
+    let circumstances =
+        Circumstances { now: day(on), overlap: DAY * 30, request: request.as_ref(), is_delivered };
+    let mint = || new_authority("events", Purpose::Clients, day(on));
+    it.clone().advance(circumstances, mint).unwrap()
+}
+
+/// Plays steps of a day, a request and whether all is delivered. Authorities are lettered as they
+/// appear: `Ab` trusts both, and `A` signs.
+#[track_caller]
+fn assert_timeline(steps: &[(u32, Option<&str>, bool, &str)]) {
+    let (mut authority, mut seen) = (authority(), Vec::<String>::new());
+    seen.push(authority.signer.certificate.clone());
+    for &(on, request, is_delivered, expected) in steps {
+        authority = advance(&authority, on, request, is_delivered);
+        let bundle = authority.bundle();
+        let letter = |pem: &str| {
+            if !seen.iter().any(|it| it == pem) {
+                seen.push(pem.to_owned());
+            }
+            let first = if pem == authority.signer.certificate { b'A' } else { b'a' };
+            char::from(first + seen.iter().position(|it| it == pem).unwrap() as u8)
+        };
+        let found: String = bundle.split_inclusive("END CERTIFICATE-----\n").map(letter).collect();
+        assert_eq!(found, expected, "on day {on}");
+    }
+}
+
+#[test]
+fn each_stage_waits_for_delivery_and_then_for_the_overlap() {
+    assert_timeline(&[
+        (2900, None, true, "A"),
+        (2921, None, true, "Ab"),
+        (3000, None, false, "Ab"),
+        (3001, None, true, "Ab"),
+        (3030, None, true, "Ab"),
+        (3031, None, true, "aB"),
+        (3100, None, false, "aB"),
+        (3101, None, true, "aB"),
+        (3131, None, true, "B"),
+        (3700, None, true, "B"),
+    ]);
+}
+
+#[test]
+fn each_new_request_is_served_once_and_in_turn() {
+    assert_timeline(&[
+        (1, Some("x"), true, "Ab"),
+        (2, Some("y"), true, "Ab"),
+        (32, Some("y"), true, "aB"),
+        (33, Some("y"), true, "aB"),
+        (63, Some("y"), true, "B"),
+        (64, Some("x"), true, "B"),
+        (65, None, true, "B"),
+        (66, Some("y"), true, "Bc"),
+    ]);
+}
+
+#[test]
+fn an_operator_that_was_away_catches_up() {
+    // Expired: replaced at once, by the successor if that is still good.
+    assert_timeline(&[(3650, None, false, "B")]);
+    assert_timeline(&[(3000, None, false, "Ab"), (4000, None, false, "B")]);
+    assert_timeline(&[(3000, None, false, "Ab"), (9000, None, false, "C")]);
+    // A stage that nobody was seen to hold is not skipped.
+    assert_timeline(&[(1, Some("x"), true, "Ab"), (900, None, true, "Ab")]);
+}
+
+#[test]
+fn an_overlap_does_not_outlast_the_signer() {
+    let trusting = advance(&advance(&authority(), 3640, None, true), 3641, None, true);
+    let now = day(3649) + DAY / 2;
+    let circumstances = Circumstances { now, overlap: DAY * 30, request: None, is_delivered: true };
+    let retiring = trusting.advance(circumstances, || unreachable!()).unwrap();
+    assert!(matches!(retiring.stage, Stage::Retiring(_)));
+    assert!(advance(&retiring, 3650, None, false).stage == Stage::Steady);
+}
+
+#[test]
+fn a_leaf_stays_until_it_is_old_damaged_short_of_a_name_or_by_another_signer() {
+    let (signer, other) = (authority().signer, authority().signer);
+    let hosts = |names: &[&str]| BTreeSet::from_iter(names.iter().map(ToString::to_string));
+    let all = hosts(&["*.brokers.svc", "10.0.0.1", "fd00::1"]);
+    let subject = Subject::Listener(&all);
+    let leaf = signer.issue(subject, day(5)).unwrap();
+    assert_eq!(
+        [2, 5, 100, 130].map(|it| leaf.serves(subject, &signer, day(it))),
+        [false, true, true, false]
+    );
+    assert!(leaf.serves(Subject::Listener(&hosts(&["10.0.0.1"])), &signer, day(5)));
+    assert!(!leaf.serves(Subject::Listener(&hosts(&["10.0.0.2"])), &signer, day(5)));
+    assert!(!leaf.serves(Subject::User("alice"), &signer, day(5)));
+    assert!(!leaf.serves(subject, &other, day(5)));
+    assert!(!Credential { key: other.key, ..leaf }.serves(subject, &signer, day(5)));
+
+    let last = signer.issue(subject, day(3640)).unwrap();
+    assert_eq!(last.check().unwrap().expires, day(3650));
+}
+
+#[test]
+fn only_a_part_has_a_role() {
+    let (now, signer) = (day(0), authority().signer);
+    let security = |subject| {
+        let leaf = signer.issue(subject, now).unwrap();
+        Security::from_pem(&signer.certificate, leaf.certificate, leaf.key)
+    };
+    let broker = security(Subject::Part(Role::Broker)).unwrap();
+    assert!(broker.has_role(Role::Broker) && !broker.has_role(Role::Operator));
+    assert!(security(Subject::User(Role::Operator.dns_name())).is_err());
+}
+
+#[test]
+fn the_operators_leaf_follows_the_authority_and_the_calendar() {
+    let steady = authority();
+    let identity = Identity::new(&steady, day(0)).unwrap();
+    assert!(identity.is_current(&steady, day(1)));
+    assert!(!identity.is_current(&steady, day(180)));
+    assert!(!identity.is_current(&advance(&steady, 1, Some("x"), true), day(1)));
+}
+
+#[test]
+fn a_key_among_the_certificates_is_left_out() {
+    let Credential { certificate, key } = authority().signer;
+    let mixed = format!("-----BEGIN CERTIFICATE-----\n{key}{certificate}{key}{certificate}");
+    assert_eq!(only_certificates(&mixed), certificate.repeat(2));
+}

@@ -1,0 +1,186 @@
+//! What a namespace may have in a cluster that is not its own. The coordinator knows nothing of
+//! namespaces, so these checks are all there is.
+
+use std::collections::BTreeSet;
+
+use millrace_cluster::access::ResourceKind;
+use millrace_cluster::proto::Owner;
+use millrace_crds::{DeclaredUser, StreamCluster, StreamClusterSpec};
+
+use crate::verdict::Verdict;
+
+/// What a resource asks for.
+#[derive(Clone, Copy)]
+pub(crate) enum Claim<'a> {
+    Topic(&'a str),
+    User(&'a DeclaredUser),
+}
+
+/// The same whether or not the cluster exists, which is not another namespace's to learn.
+pub(crate) fn not_allowed(namespace: &str) -> Verdict {
+    let message = format!(
+        "clusterRef names no StreamCluster that lists the namespace {namespace:?} in \
+         spec.allowedNamespaces. Ask the cluster's owner."
+    );
+    Verdict::stalled("NamespaceNotAllowed", message)
+}
+
+/// For a resource in `namespace`, which is not the cluster's.
+pub(crate) fn admit(
+    spec: &StreamClusterSpec,
+    namespace: &str,
+    claim: Claim,
+) -> Result<(), Verdict> {
+    let prefixes = prefixes(spec, namespace).ok_or_else(|| not_allowed(namespace))?;
+    let refuse = |cause: String| Err(Verdict::stalled("NameNotAllowed", cause));
+    let check = |what: &str, name: &str| match covers(prefixes, name) {
+        true => Ok(()),
+        false => refuse(format!(
+            "{what} {name:?} starts with none of this namespace's prefixes: {prefixes:?}."
+        )),
+    };
+    let user = match claim {
+        Claim::Topic(name) => return check("The topic's name", name),
+        Claim::User(user) => user,
+    };
+    check("The user's name", &user.name)?;
+    if spec.super_users.contains(&user.name) {
+        return refuse(format!("The name {:?} is kept for the cluster's owner.", user.name));
+    }
+    user.rules.iter().try_for_each(|rule| match rule.kind {
+        // A pattern covers only names that start as it does, and no prefix starts the wildcard.
+        ResourceKind::Topic | ResourceKind::Group | ResourceKind::TransactionalId => {
+            check(&format!("The ACL on the {:?}", rule.kind), &rule.name)
+        }
+        kind => {
+            refuse(format!("Only the cluster's own namespace may have an ACL on the {kind:?}."))
+        }
+    })
+}
+
+/// The names in a user's ACLs, less those that start with another. It is stored with the user, so
+/// that [`may_keep_user`] judges what was applied.
+pub(crate) fn reach(user: &DeclaredUser) -> Vec<String> {
+    let mut names =
+        Vec::from_iter(BTreeSet::from_iter(user.rules.iter().map(|it| it.name.clone())));
+    names.dedup_by(|later, kept| later.starts_with(kept.as_str()));
+    names
+}
+
+pub(crate) fn may_keep_topic(cluster: &StreamCluster, namespace: &str, name: &str) -> bool {
+    is_home(cluster, namespace) || admit(&cluster.spec, namespace, Claim::Topic(name)).is_ok()
+}
+
+pub(crate) fn may_keep_user(cluster: &StreamCluster, owner: &Owner, name: &str) -> bool {
+    let is_within = |prefixes: &[String]| {
+        covers(prefixes, name)
+            && owner.keys.iter().all(|reached| covers(prefixes, reached))
+            && !cluster.spec.super_users.iter().any(|it| it == name)
+    };
+    is_home(cluster, &owner.namespace)
+        || prefixes(&cluster.spec, &owner.namespace).is_some_and(is_within)
+}
+
+pub(crate) fn is_home(cluster: &StreamCluster, namespace: &str) -> bool {
+    cluster.metadata.namespace.as_deref() == Some(namespace)
+}
+
+fn prefixes<'a>(spec: &'a StreamClusterSpec, namespace: &str) -> Option<&'a [String]> {
+    let entry = spec.allowed_namespaces.iter().find(|it| it.name == namespace)?;
+    spec.authenticates_all().then_some(&entry.prefixes)
+}
+
+/// The schema already keeps out prefixes of the wildcard and of the internal topics.
+fn covers(prefixes: &[String], name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && prefixes.iter().any(|it| !it.is_empty() && name.starts_with(it))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::{cluster, user};
+
+    fn shared(prefixes: &[&str]) -> StreamCluster {
+        cluster(json!({
+            "listeners": [{ "name": "a", "port": 9092, "authentication": { "type": "Scram" } }],
+            "superUsers": ["pay-root"],
+            "allowedNamespaces": [{ "name": "pay", "prefixes": prefixes }],
+        }))
+    }
+
+    fn declared(name: &str, resources: &[Value]) -> DeclaredUser {
+        let acl = |it| json!({ "resource": it, "operations": ["Read"] });
+        let acls: Vec<_> = resources.iter().map(acl).collect();
+        user(json!({ "userName": name, "acls": acls })).declared().unwrap()
+    }
+
+    fn on(kind: &str, name: &str, pattern: &str) -> Value {
+        json!({ "type": kind, "name": name, "patternType": pattern })
+    }
+
+    #[test]
+    fn every_name_must_start_with_a_prefix() {
+        let spec = shared(&["pay-", "kafka", "", "_", "*"]).spec;
+        let is_admitted = |claim| admit(&spec, "pay", claim).is_ok();
+        for (name, is_within) in [
+            ("pay-", true),
+            ("pay-in", true),
+            ("pay", false),
+            ("p", false),
+            ("Pay-in", false),
+            ("x-pay-in", false),
+            ("__consumer_offsets", false),
+        ] {
+            assert_eq!(is_admitted(Claim::Topic(name)), is_within, "{name}");
+            assert_eq!(admit(&spec, "pay", Claim::User(&declared(name, &[]))).is_ok(), is_within);
+            for kind in ["Topic", "Group", "TransactionalId"] {
+                for pattern in ["Literal", "Prefixed"] {
+                    let user = declared("pay-a", &[on(kind, name, pattern)]);
+                    let outcome = admit(&spec, "pay", Claim::User(&user));
+                    assert_eq!(outcome.is_ok(), is_within, "{kind} {name} {pattern}");
+                }
+            }
+        }
+        for user in [
+            declared("pay-a", &[on("Topic", "pay-in", "Literal"), on("Topic", "*", "Literal")]),
+            declared("pay-a", &[json!({ "type": "Cluster" })]),
+            declared("pay-root", &[]),
+        ] {
+            assert_eq!(
+                admit(&spec, "pay", Claim::User(&user)).unwrap_err().reason,
+                "NameNotAllowed"
+            );
+        }
+    }
+
+    #[test]
+    fn a_namespace_must_be_listed_and_every_listener_authenticate() {
+        let mut spec = shared(&["pay-"]).spec;
+        assert_eq!(admit(&spec, "bank", Claim::Topic("pay-in")), Err(not_allowed("bank")));
+        spec.listeners.push(millrace_crds::Listener::plain());
+        assert_eq!(admit(&spec, "pay", Claim::Topic("pay-in")), Err(not_allowed("pay")));
+    }
+
+    #[test]
+    fn a_user_goes_with_any_prefix_that_it_was_applied_under() {
+        let names = ["pay-a", "pay-a1", "tax-b"].map(|it| on("Topic", it, "Prefixed"));
+        let keys = reach(&declared("pay-a", &names));
+        assert_eq!(keys, ["pay-a", "tax-b"]);
+        let owner = Owner { namespace: "pay".into(), keys, ..Default::default() };
+        for (prefixes, is_kept) in [
+            (&["pay-", "tax-"][..], true),
+            (&["p", "tax-b"], true),
+            (&["pay-"], false),
+            (&["pay-a1", "tax-"], false),
+        ] {
+            assert_eq!(may_keep_user(&shared(prefixes), &owner, "pay-a"), is_kept, "{prefixes:?}");
+        }
+        assert!(!may_keep_user(&shared(&["pay-", "tax-"]), &owner, "pay-root"));
+        assert!(!may_keep_user(&cluster(json!({})), &owner, "pay-a"));
+        let at_home = Owner { namespace: "shop".into(), ..owner };
+        assert!(may_keep_user(&shared(&["pay-"]), &at_home, "pay-root"));
+    }
+}

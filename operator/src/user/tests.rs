@@ -1,0 +1,163 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::fixtures::{authority, cluster, day, parse, user};
+use crate::objects::secret::Files;
+use crate::pki::Credential;
+
+/// A cluster with these listeners, each of which has its address.
+fn serving(listeners: &[(&str, &str, bool, Option<&str>)]) -> StreamCluster {
+    let (mut spec, mut status) = (Vec::new(), Vec::new());
+    for (name, kind, tls, own_ca) in listeners {
+        spec.push(json!({ "name": name, "port": 1, "authentication": { "type": kind } }));
+        status.push(json!({
+            "name": name, "bootstrapServers": format!("{name}:1"), "tls": tls,
+            "authentication": kind, "ownCa": own_ca,
+        }));
+    }
+    let status = Some(parse(json!({ "listeners": status })));
+    StreamCluster { status, ..cluster(json!({ "listeners": spec })) }
+}
+
+/// The Secret that a pass on that day would leave. The overlap is 10 days.
+fn pass(user: &StreamUser, live: Option<&Secret>, signer: &Credential, on: u32) -> Secret {
+    let cluster = serving(&[("a", "Scram", true, None), ("b", "MutualTls", true, None)]);
+    let is_requested = secret::is_rotation_requested(user, live);
+    let overlap = day(10).duration_since(day(0)).unsigned_abs();
+    let occasion = Occasion { signer, is_requested, overlap, now: day(on) };
+    let login = login::settle(user, live.and_then(secret::login), None, &occasion).unwrap();
+    let destination = Destination::new(&cluster, listener(user, &cluster).unwrap(), "CA\n".into());
+    secret::build(user, live, &login, &destination)
+}
+
+fn rotated(user: &StreamUser, request: &str) -> StreamUser {
+    let mut user = user.clone();
+    user.annotations_mut().insert("millrace.dev/rotate".into(), request.into());
+    user
+}
+
+fn with_certificate() -> StreamUser {
+    user(json!({ "authentication": { "type": "MutualTls" } }))
+}
+
+#[test]
+fn a_password_changes_only_for_each_new_request() {
+    let (plain, signer) = (user(json!({})), authority().signer);
+    let password = |it: &Secret| Files::of(it).get("password").unwrap().to_owned();
+    let first = pass(&plain, None, &signer, 0);
+    assert!(pass(&plain, Some(&first), &signer, 900) == first);
+    let second = pass(&rotated(&plain, "x"), Some(&first), &signer, 1);
+    assert_ne!(password(&second), password(&first));
+    for user in [rotated(&plain, "x"), plain] {
+        assert!(pass(&user, Some(&second), &signer, 2) == second);
+    }
+
+    let switched = pass(&with_certificate(), Some(&second), &signer, 3);
+    let keys =
+        "bootstrap.servers ca.crt client.properties librdkafka.conf tls.crt tls.key username";
+    assert_eq!(Vec::from_iter(switched.data.unwrap().into_keys()).join(" "), keys);
+}
+
+#[test]
+fn a_renewed_certificate_works_until_it_expires_and_a_rotated_one_for_the_overlap() {
+    let (user, signer) = (with_certificate(), authority().signer);
+    let working = |it: &Secret| secret::login(it).unwrap().fingerprints();
+    let first = pass(&user, None, &signer, 0);
+    assert!(pass(&user, Some(&first), &signer, 119) == first);
+    let renewed = pass(&user, Some(&first), &signer, 300);
+    let [old, new] = working(&renewed)[..] else { panic!("two are to work") };
+    assert_eq!([old], *working(&first));
+    assert!(pass(&user, Some(&renewed), &signer, 364) == renewed);
+    assert_eq!(working(&pass(&user, Some(&renewed), &signer, 365)), [new]);
+
+    let asking = rotated(&user, "x");
+    let replaced = pass(&asking, Some(&renewed), &signer, 301);
+    assert_eq!(working(&replaced)[..2], [old, new]);
+    assert!(pass(&asking, Some(&replaced), &signer, 310) == replaced);
+    assert_eq!(working(&pass(&asking, Some(&replaced), &signer, 311)), working(&replaced)[2..]);
+
+    assert_eq!(working(&pass(&user, Some(&first), &authority().signer, 1)).len(), 2);
+}
+
+#[test]
+fn only_our_own_secret_is_claimed() {
+    let owned = |kind: &str, uid: &str, is_controller: bool| {
+        json!({ "annotations": { "millrace.dev/user": "alice" }, "ownerReferences": [
+            { "apiVersion": "v1", "kind": kind, "name": "alice", "uid": uid, "controller": is_controller }
+        ]})
+    };
+    let cases: [(Value, _); 8] = [
+        (owned("StreamUser", "user-uid", true), None),
+        (json!({ "annotations": { "millrace.dev/user": "alice" } }), None),
+        (owned("StreamUser", "earlier", true), Some("AwaitingDeletion")),
+        (owned("StreamCluster", "other", true), Some("NameTaken")),
+        (owned("Certificate", "other", false), Some("NameTaken")),
+        (json!({ "annotations": { "millrace.dev/user": "bob" } }), Some("NameTaken")),
+        (json!({ "labels": { "millrace.dev/cluster": "events" } }), Some("NameTaken")),
+        (json!({}), Some("NameTaken")),
+    ];
+    for (metadata, refusal) in cases {
+        let outcome = secret::check_claim(&user(json!({})), &parse(metadata.clone()));
+        assert_eq!(outcome.err().map(|it| it.reason), refusal, "{metadata}");
+    }
+}
+
+#[test]
+fn settings_are_escaped_for_each_reader() {
+    let cluster = serving(&[("a", "Scram", true, None), ("b", "Scram", true, Some("OWN\n"))]);
+    let listener = listener(&user(json!({})), &cluster).unwrap();
+    let destination = Destination::new(&cluster, listener, "CA\n".into());
+    let login = Login::Password(r#"a"b\c é😀=#"#.into());
+    assert_eq!(
+        settings::java("alice", &login, &destination),
+        r#"bootstrap.servers=a:1
+security.protocol=SASL_SSL
+sasl.mechanism=SCRAM-SHA-512
+sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username="alice" password="a\\"b\\\\c \u00e9\ud83d\ude00=#";
+ssl.truststore.type=PEM
+ssl.truststore.certificates=CA\nOWN\n
+"#
+    );
+    assert_eq!(
+        settings::librdkafka("alice", &login, &destination, Some("/kafka/")),
+        r#"bootstrap.servers=a:1
+security.protocol=SASL_SSL
+sasl.mechanism=SCRAM-SHA-512
+sasl.username=alice
+sasl.password=a"b\c é😀=#
+ssl.ca.location=/kafka/ca.crt
+"#
+    );
+}
+
+#[test]
+fn settings_follow_the_chosen_listener() {
+    let cluster = serving(&[
+        ("open", "None", false, None),
+        ("clear", "Scram", false, None),
+        ("public", "Scram", true, Some("")),
+    ]);
+    for (name, expected) in [
+        (None, Ok("clear:1 SASL_PLAINTEXT")),
+        (Some("public"), Ok("public:1 SASL_SSL")),
+        (Some("open"), Err("ListenerNotFound")),
+    ] {
+        let text = listener(&user(json!({ "listener": name })), &cluster).map(|listener| {
+            let destination = Destination::new(&cluster, listener, "CA\n".into());
+            settings::librdkafka("alice", &Login::Password("p".into()), &destination, None)
+        });
+        assert!(text.iter().all(|it| !it.contains("ssl.ca")));
+        let values = |text: String| {
+            Vec::from_iter(text.lines().take(2).map(|it| it.split_once('=').unwrap().1)).join(" ")
+        };
+        assert_eq!(text.map(values).map_err(|it| it.reason), expected.map(str::to_owned));
+    }
+}
+
+#[test]
+fn a_password_that_some_client_could_not_read_is_refused() {
+    for bad in [&b""[..], b"line\n", b" space", b"nul\0", b"\xff", &[b'a'; 257]] {
+        assert!(login::check_password(bad).is_err(), "{bad:?}");
+    }
+    assert_eq!(login::check_password("a b é".as_bytes()), Ok("a b é"));
+}
