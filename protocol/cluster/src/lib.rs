@@ -7,6 +7,7 @@ pub mod access;
 mod delta;
 mod encoding;
 mod ids;
+pub mod lag;
 mod listeners;
 mod partition;
 pub mod settings;
