@@ -38,6 +38,13 @@ pub(crate) enum Failure {
     NothingGivenUp(String),
     #[error("{0}")]
     Unfinished(String),
+    /// Whoever read standard output has had enough, which is no failure.
+    #[error("standard output is closed")]
+    ClosedPipe,
+    #[error(transparent)]
+    Client(#[from] millrace_client::Error),
+    #[error(transparent)]
+    Properties(#[from] millrace_client::ConfigError),
     #[error(transparent)]
     Journal(#[from] millrace_journal::Error),
     #[error(transparent)]
@@ -55,6 +62,13 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    pub(crate) fn output(cause: io::Error) -> Failure {
+        match cause.kind() {
+            io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
+            _ => Failure::System { action: "write to standard output", cause },
+        }
+    }
+
     pub(crate) fn system(action: &'static str) -> impl FnOnce(io::Error) -> Failure {
         move |cause| Failure::System { action, cause }
     }

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod broker;
+mod client;
 mod cluster;
 mod coordinator;
 mod dev;
@@ -9,13 +10,14 @@ mod failure;
 mod listener;
 mod operator;
 mod process;
+mod terminal;
 mod tls;
 mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 
 use crate::failure::Failure;
@@ -42,8 +44,19 @@ enum Command {
     Broker(broker::Arguments),
     /// Run the Kubernetes operator
     Operator(operator::Arguments),
-    /// Look at a cluster that runs outside Kubernetes, or end a wait that only its owner can
+    /// Write records to a topic, from files or standard input
+    Produce(client::produce::Arguments),
+    /// Print the records of topics
+    Consume(client::consume::Arguments),
+    /// List, describe, create, alter and delete topics
+    Topic(client::topic::Arguments),
+    /// See which consumer groups are behind, and reset or delete them
+    Group(client::group::Arguments),
+    /// See whether a cluster is healthy, or end a wait that only its owner can
     Cluster(cluster::Arguments),
+    /// Print a script by which a shell completes these commands
+    #[command(after_help = "Example:\n  source <(millrace completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -53,11 +66,23 @@ fn main() -> ExitCode {
         Command::Coordinator(arguments) => coordinator::run(arguments, stop).await,
         Command::Broker(arguments) => broker::run(arguments, stop).await,
         Command::Operator(arguments) => operator::run(arguments, stop).await,
+        Command::Produce(arguments) => client::produce::run(arguments, stop).await,
+        Command::Consume(arguments) => client::consume::run(arguments, stop).await,
+        Command::Topic(arguments) => client::topic::run(arguments, stop).await,
+        Command::Group(arguments) => client::group::run(arguments, stop).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "millrace", &mut script);
+            std::io::stdout().write_all(&script).map_err(Failure::output)
+        }
         Command::Cluster(arguments) => cluster::run(arguments, stop).await,
     });
-    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    let failure = match outcome {
+        Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
+        Err(failure) => failure,
+    };
     // A library's message may have several lines.
     let line = failure.to_string().replace(['\r', '\n'], " ");
-    _ = writeln!(std::io::stderr(), "error: {line}");
+    _ = writeln!(std::io::stderr(), "error: {}", terminal::safe(&line));
     ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
 }

@@ -112,6 +112,25 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     ms.map(Duration::from_millis).ok_or_else(|| "expected a time such as 500ms or 2s".into())
 }
 
+/// Like [`duration`], and also in minutes, hours or days.
+pub(crate) fn span(text: &str) -> Result<Duration, String> {
+    let long = [('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(|(unit, seconds)| {
+        Some(Duration::from_secs(
+            u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds,
+        ))
+    });
+    let span = long.or(duration(text).ok()).filter(|it| it.as_secs() <= u64::from(u32::MAX));
+    span.ok_or_else(|| "expected a time such as 500ms, 30s, 5m, 2h or 7d".into())
+}
+
+pub(crate) fn separator(text: &str) -> Result<String, String> {
+    match text {
+        "" => Err("a separator cannot be empty".into()),
+        "\\t" => Ok("\t".into()),
+        _ => Ok(text.to_owned()),
+    }
+}
+
 /// Bytes a second, as a StreamCluster spells them.
 pub(crate) fn throttle(text: &str) -> Result<NonZeroU64, String> {
     let balancing = Balancing { throttle: Some(text.into()), ..Balancing::default() };

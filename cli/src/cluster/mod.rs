@@ -1,4 +1,4 @@
-//! `millrace cluster`: asks a coordinator what the operator would.
+//! `millrace cluster`: asks a coordinator what the operator would, or else a broker.
 
 mod password;
 mod recover;
@@ -11,13 +11,19 @@ use millrace_rpc::{Coordinators, Role};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
+use crate::client;
 use crate::failure::Failure;
+use crate::terminal::Format;
 use crate::tls::TlsFlags;
 use crate::values::{self, HostPort};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  millrace cluster status -b events-bootstrap:9092
+  millrace cluster status --coordinator 127.0.0.1:9100")]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -25,14 +31,25 @@ pub(crate) struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Show the brokers, what the cluster waits for, and what would end the wait
-    Status(Flags),
+    /// Show the brokers and the partitions' health
+    ///
+    /// With --coordinator, also what the cluster waits for, and what would end the wait.
+    #[command(mut_arg("coordinator", |it| it.required(false).conflicts_with("properties")))]
+    Status {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        flags: client::Flags,
+    },
     /// Give up volumes or records that the cluster waits for, and then show the status
     Recover {
         #[command(flatten)]
         arguments: recover::Arguments,
         #[command(flatten)]
-        flags: Flags,
+        target: Target,
+        /// How to print the status
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: Format,
     },
     /// Make a SCRAM user, or change its password, which is read from standard input
     SetPassword {
@@ -41,15 +58,6 @@ enum Command {
         #[command(flatten)]
         target: Target,
     },
-}
-
-#[derive(Debug, clap::Args)]
-struct Flags {
-    #[command(flatten)]
-    target: Target,
-    /// How to print the status
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: status::Format,
 }
 
 #[derive(Debug, clap::Args)]
@@ -62,16 +70,19 @@ struct Target {
 }
 
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
-    let (recovery, flags) = match arguments.command {
-        Command::Status(flags) => (None, flags),
-        Command::Recover { arguments, flags } => (Some(arguments), flags),
+    let (recovery, target, format) = match arguments.command {
+        Command::Status { target, flags } if target.coordinator.is_empty() => {
+            return client::health::status(&flags).await;
+        }
+        Command::Status { target, flags } => (None, target, flags.output),
+        Command::Recover { arguments, target, output } => (Some(arguments), target, output),
         Command::SetPassword { user, target } => return password::set(user, &target.link()?).await,
     };
-    let link = flags.target.link()?;
+    let link = target.link()?;
     if let Some(arguments) = recovery {
         recover::run(arguments, &link, &stop).await?;
     }
-    status::print(&link.describe().await?, flags.output)
+    status::print(&link.describe().await?, format)
 }
 
 impl Target {

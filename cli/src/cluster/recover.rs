@@ -1,6 +1,6 @@
 //! `millrace cluster recover`
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::time::Duration;
 
 use clap::ArgGroup;
@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Link, status};
 use crate::failure::Failure;
+use crate::terminal;
 
 /// Longer than an election waits for a broker that is live and does not answer.
 const PATIENCE: Duration = Duration::from_secs(150);
@@ -84,15 +85,8 @@ fn plan(
 }
 
 async fn confirm(stop: &CancellationToken) -> Result<(), Failure> {
-    if !io::stdin().is_terminal() {
-        return Err(Failure::Usage("there is no terminal to confirm on: pass --yes".to_owned()));
-    }
-    _ = write!(io::stderr(), "This cannot be undone. Type \"yes\" to go on: ");
-    let read = tokio::task::spawn_blocking(|| io::stdin().lines().next());
-    match stop.run_until_cancelled(read).await {
-        Some(Ok(Some(Ok(answer)))) if answer.trim() == "yes" => Ok(()),
-        _ => Err(Failure::NothingGivenUp("it was not confirmed".to_owned())),
-    }
+    let refused = || Failure::NothingGivenUp("it was not confirmed".to_owned());
+    terminal::confirm(stop).await?.then_some(()).ok_or_else(refused)
 }
 
 /// Until each partition has its leader. A coordinator that restarts meanwhile is told again.

@@ -8,12 +8,7 @@ use millrace_rpc::proto::DescribeResponse;
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub(super) enum Format {
-    Text,
-    Json,
-}
+use crate::terminal::Format;
 
 pub(super) fn print(described: &DescribeResponse, format: Format) -> Result<(), Failure> {
     let text = match format {

@@ -61,14 +61,24 @@ pub(crate) fn derive(
     salt: Vec<u8>,
     iterations: u32,
 ) -> Credential {
+    let salted = salt_password(mechanism, password, &salt, iterations);
+    from_salted_password(mechanism, &salted, salt, iterations)
+}
+
+pub(crate) fn salt_password(
+    mechanism: Mechanism,
+    password: &[u8],
+    salt: &[u8],
+    iterations: u32,
+) -> Vec<u8> {
     let (algorithm, size_bytes) = match mechanism {
         Mechanism::ScramSha256 => (pbkdf2::PBKDF2_HMAC_SHA256, digest::SHA256_OUTPUT_LEN),
         Mechanism::ScramSha512 => (pbkdf2::PBKDF2_HMAC_SHA512, digest::SHA512_OUTPUT_LEN),
     };
     let mut salted = vec![0; size_bytes];
     let rounds = NonZeroU32::new(iterations).unwrap_or(NonZeroU32::MIN);
-    pbkdf2::derive(algorithm, rounds, &salt, password, &mut salted);
-    from_salted_password(mechanism, &salted, salt, iterations)
+    pbkdf2::derive(algorithm, rounds, salt, password, &mut salted);
+    salted
 }
 
 /// 130 bits written in base 36, as Kafka's Java client makes them.

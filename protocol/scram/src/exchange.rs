@@ -101,7 +101,7 @@ impl Challenge {
     }
 }
 
-fn value<'a>(attribute: Option<&'a str>, key: &str) -> Result<&'a str, Refusal> {
+pub(crate) fn value<'a>(attribute: Option<&'a str>, key: &str) -> Result<&'a str, Refusal> {
     let value = attribute.and_then(|it| it.strip_prefix(key));
     value.filter(|it| !it.is_empty()).ok_or(Refusal::Malformed)
 }

@@ -1,14 +1,16 @@
-//! SCRAM credentials (RFC 5802), and the server's side of SCRAM and of PLAIN (RFC 4616).
+//! SCRAM (RFC 5802): its credentials and both its sides; and the server's side of PLAIN (RFC 4616).
 //!
 //! It follows Kafka where that departs from the RFCs: names and passwords are UTF-8 as typed,
 //! without SASLprep. It does no I/O and draws no random numbers.
 
+mod client;
 mod credential;
 mod exchange;
 mod plain;
 #[cfg(test)]
 mod tests;
 
+pub use client::{Client, Proof};
 pub use credential::{ITERATIONS, credentials, decoy, from_salted_password};
 pub use exchange::{Challenge, Greeting};
 pub use plain::Plain;

@@ -29,6 +29,9 @@ fn the_exchange_of_rfc_7677_passes_and_no_change_to_it_does() {
     let last = format!("c=biws,r={NONCE},p={PROOF}");
     let signature = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
     assert_eq!(right.verify(last.as_bytes()).unwrap(), signature);
+    let client = Client::new(ScramSha256, "user", &NONCE[..20]);
+    let proof = client.prove("pencil", right.message().as_bytes()).unwrap();
+    assert_eq!((&*proof.message, &*proof.expected), (&*last, signature));
     assert_eq!(challenge("pen").verify(last.as_bytes()), Err(Refusal::Credentials));
     for at in 0..last.len() {
         let mut changed = last.clone().into_bytes();

@@ -1,0 +1,131 @@
+//! `millrace produce`
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use millrace_client::producer::{Acks, Codec, Options, Producer, Record, Report};
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::Flags;
+use super::input::{Input, Syntax};
+use crate::failure::Failure;
+use crate::{terminal, values};
+
+const MAX_BATCH_BYTES: usize = 512 << 10;
+const MAX_QUEUED_BYTES: usize = 32 << 20;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  echo hello | millrace produce greetings
+  millrace produce prices prices.csv --key-separator ,
+  millrace consume orders --until end -o json | millrace produce copy --input json")]
+pub(crate) struct Arguments {
+    topic: String,
+    /// Where the records are [default: standard input]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Each line is a value, or a record as `consume -o json` prints it
+    #[arg(long, value_name = "SYNTAX", default_value = "lines", value_parser = ["lines", "json"])]
+    input: String,
+    /// Each line is a key, this, and a value. \t stands for a tab
+    #[arg(short = 'K', long, value_name = "TEXT", value_parser = values::separator)]
+    key_separator: Option<String>,
+    /// Write all to this partition [default: as a JSON record says, by key, or else in turn]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+    /// Ignore the partitions that JSON records state
+    #[arg(long, conflicts_with = "partition")]
+    repartition: bool,
+    /// Who must have a record. Only with "all" are retries free of duplicates
+    #[arg(long, value_name = "WHO", default_value = "all", value_parser = acks())]
+    acks: Acks,
+    /// How to compress
+    #[arg(short = 'z', long, value_name = "CODEC", default_value = "none", value_parser = codec())]
+    compression: Codec,
+    /// How long a batch waits for more records
+    #[arg(long, value_name = "TIME", default_value = "5ms", value_parser = values::span)]
+    linger: Duration,
+    /// How long to keep trying while a partition takes no records
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::span)]
+    timeout: Duration,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+fn acks() -> impl TypedValueParser<Value = Acks> {
+    PossibleValuesParser::new(["all", "1", "0"]).map(|it| match &*it {
+        "0" => Acks::None,
+        "1" => Acks::Leader,
+        _ => Acks::All,
+    })
+}
+
+fn codec() -> impl TypedValueParser<Value = Codec> {
+    PossibleValuesParser::new(["none", "gzip", "snappy", "lz4", "zstd"])
+        .map(|name| Codec::ALL.into_iter().find(|it| it.to_string() == name).unwrap_or_default())
+}
+
+pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
+    let syntax = match (arguments.input == "json", arguments.key_separator.clone()) {
+        (false, None) => Syntax::Lines,
+        (false, Some(separator)) => Syntax::Keyed { separator },
+        (true, None) => Syntax::Json { keeps_partition: !arguments.repartition },
+        (true, Some(_)) => {
+            return Err(Failure::Usage(
+                "JSON records have their own keys: drop --key-separator".into(),
+            ));
+        }
+    };
+    let input = Input::open(&arguments.files)?;
+    let options = Options {
+        acks: arguments.acks,
+        codec: arguments.compression,
+        linger: arguments.linger,
+        max_batch_bytes: MAX_BATCH_BYTES,
+        max_queued_bytes: MAX_QUEUED_BYTES,
+        timeout: arguments.timeout,
+    };
+    let started = async {
+        Ok::<_, Failure>(
+            Producer::start(arguments.flags.connect().await?, &arguments.topic, options).await?,
+        )
+    };
+    let mut producer = started.await.map_err(|cause| match cause {
+        Failure::Usage(_) => cause,
+        _ => Failure::Unfinished(format!("no record was sent: {cause}")),
+    })?;
+
+    let progress = terminal::progress(input.size_bytes, "{bytes} of {total_bytes}");
+    let ((lines, mut read), bar) = (mpsc::channel::<Vec<Record>>(1), progress.clone());
+    let reading = tokio::task::spawn_blocking(move || input.read(&syntax, &bar, &lines));
+    let fault = loop {
+        let records = tokio::select! {
+            biased;
+            // For someone who types, that is a way to end the input.
+            () = stop.cancelled() => break (!arguments.files.is_empty() || !io::stdin().is_terminal()).then(|| "it was interrupted".to_owned()),
+            () = producer.failed() => break None,
+            records = read.recv() => records,
+        };
+        let Some(mut records) = records else {
+            break reading.await.expect("a panic ends the process").err();
+        };
+        records.iter_mut().for_each(|it| it.partition = arguments.partition.or(it.partition));
+        stop.run_until_cancelled(producer.send(records)).await;
+    };
+    let Report { acknowledged, unacknowledged, failure } = producer.finish().await;
+    progress.finish_and_clear();
+
+    let counts = json!({ "acknowledged": acknowledged, "unacknowledged": unacknowledged });
+    let printed = arguments.flags.output.print(&counts, Vec::new);
+    match failure.map(|it| it.to_string()).or(fault) {
+        None => printed,
+        Some(cause) => Err(Failure::Unfinished(format!(
+            "{cause}. Of the records read, {acknowledged} were acknowledged and {unacknowledged} were not"
+        ))),
+    }
+}
