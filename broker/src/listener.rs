@@ -7,7 +7,9 @@ use std::sync::Arc;
 use millrace_cluster::{self as cluster, Address, PLAIN_LISTENER};
 use millrace_rpc::{Renewed, SecurityError, bind_tcp, pem};
 use rustls::ServerConfig;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::Error;
 
@@ -56,7 +58,7 @@ pub(crate) struct Listener {
     pub(crate) name: String,
     pub(crate) bound: SocketAddr,
     advertise: Advertise,
-    pub(crate) tls: Option<Renewed<Arc<ServerConfig>>>,
+    pub(crate) tls: Option<Renewed<Tls>>,
     pub(crate) authentication: Authentication,
 }
 
@@ -68,7 +70,7 @@ impl Listener {
             if let Authentication::MutualTls { client_ca, .. } = &authentication {
                 paths.push(client_ca.clone());
             }
-            Renewed::read(paths, server_config)
+            Renewed::read(paths, Tls::parse)
         });
         let tls = tls.transpose().map_err(|cause| Error::Listener { name: name.clone(), cause })?;
         let socket = bind_tcp(listen)?;
@@ -89,24 +91,39 @@ impl Listener {
     }
 }
 
-/// From a certificate, its key and, if clients must show theirs, whom to trust for them.
-fn server_config(pems: &[Vec<u8>]) -> Result<Arc<ServerConfig>, SecurityError> {
-    let (chain, key) = (pem::certificates(pem::CERTIFICATE, &pems[0])?, pem::key(&pems[1])?);
-    let verifier = match pems.get(2) {
-        None => WebPkiClientVerifier::no_client_auth(),
-        Some(ca) => {
-            WebPkiClientVerifier::builder_with_provider(pem::roots(CLIENT_CA, ca)?, pem::provider())
-                .build()
-                .map_err(|error| pem::invalid(CLIENT_CA, error))?
-        }
-    };
-    let mut config = ServerConfig::builder_with_provider(pem::provider())
-        .with_safe_default_protocol_versions()
-        .expect("ring supports TLS 1.2 and 1.3")
-        .with_client_cert_verifier(verifier)
-        .with_single_cert(chain, key)
-        .map_err(pem::bad_key)?;
-    // A resumed session would skip the check of a certificate that has since expired.
-    (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
-    Ok(Arc::new(config))
+/// What a listener's files hold.
+#[derive(Clone, Debug)]
+pub(crate) struct Tls {
+    own: Arc<SingleCertAndKey>,
+    pub(crate) clients: Arc<dyn ClientCertVerifier>,
+}
+
+impl Tls {
+    /// From a certificate, its key and, if clients must show theirs, whom to trust for them.
+    fn parse(pems: &[Vec<u8>]) -> Result<Tls, SecurityError> {
+        let (chain, key) = (pem::certificates(pem::CERTIFICATE, &pems[0])?, pem::key(&pems[1])?);
+        let clients = match pems.get(2) {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(ca) => WebPkiClientVerifier::builder_with_provider(
+                pem::roots(CLIENT_CA, ca)?,
+                pem::provider(),
+            )
+            .build()
+            .map_err(|error| pem::invalid(CLIENT_CA, error))?,
+        };
+        let own = CertifiedKey::from_der(chain, key, &pem::provider()).map_err(pem::bad_key)?;
+        Ok(Tls { own: Arc::new(own.into()), clients })
+    }
+
+    pub(crate) fn into_config(self) -> Arc<ServerConfig> {
+        let mut config = ServerConfig::builder_with_provider(pem::provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring supports TLS 1.2 and 1.3")
+            .with_client_cert_verifier(self.clients)
+            .with_cert_resolver(self.own);
+        // A resumed session would skip the check of a certificate that has since expired.
+        (config.session_storage, config.send_tls13_tickets) =
+            (Arc::new(NoServerSessionStorage {}), 0);
+        Arc::new(config)
+    }
 }

@@ -1,5 +1,6 @@
 """A client that has nothing but the files of a StreamUser's Secret."""
 
+import re
 from pathlib import Path
 
 from confluent_kafka import KafkaError, Producer
@@ -26,6 +27,9 @@ class Mounted:
         def refused(error: KafkaError) -> None:
             if error.code() in _REFUSALS:
                 outcomes.append(error.name())
+            # In TLS 1.3 the verdict on its certificate comes after the client's handshake is over.
+            elif alert := re.search(r"alert (certificate \w+|unknown ca)", error.str()):
+                outcomes.append(alert[1])
 
         producer = self._producer({"error_cb": refused})
         for partition in range(partitions):

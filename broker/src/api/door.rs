@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::access::{check_user_name, fingerprint};
-use millrace_rpc::{Lobby, TLS_READ_BYTES, Ticket};
-use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use millrace_rpc::{Lobby, Renewed, TLS_READ_BYTES, Ticket};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use super::caller::{Caller, Identity, Proof, note_failure};
+use super::caller::{Caller, Identity, note_failure};
+use super::certificate::{Examiner, Refusal};
 use super::connection::{self, Budgets};
 use super::frames::Frames;
 use super::sasl::Login;
@@ -23,6 +23,8 @@ use crate::{Authentication, Error};
 
 /// After a failed accept, which mostly means that no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Of what a refused client goes on sending.
+const MAX_IGNORED_BYTES: u64 = 64 << 10;
 /// For TLS and SASL together.
 pub(super) const MAX_LOGIN: Duration = Duration::from_secs(10);
 
@@ -118,17 +120,7 @@ impl Door {
         stream: TcpStream,
         peer: SocketAddr,
     ) -> Option<(Frames<Reader>, Sending, Identity)> {
-        let refuse = |reason: &dyn std::fmt::Display, user: &str| {
-            note_failure(&self.listener, peer, user, reason)
-        };
-        let (reader, writer, certificate) = match self.secure(stream).await {
-            Ok(secured) => secured,
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                refuse(&format_args!("the TLS handshake: {error}"), "");
-                return None;
-            }
-            Err(_) => return None,
-        };
+        let (reader, writer, certified) = self.secure(stream, peer).await?;
         let mut frames = Frames::new(reader, self.budgets.requests.clone());
         let mut sending = Sending::new(writer, &self.budgets.answers);
         let identity = match self.listener.authentication {
@@ -139,45 +131,47 @@ impl Door {
                     .first()
                     .await?
             }
-            Authentication::MutualTls { only_declared, .. } => {
-                let certificate = certificate?;
-                let user = user_of(&certificate).inspect_err(|reason| refuse(reason, "")).ok()?;
-                let proof = match only_declared {
-                    true => Proof::Certificate(fingerprint(&certificate)),
-                    false => Proof::Final,
-                };
-                let identity = Identity { user, proof };
-                if !identity.holds(&self.node.state()) {
-                    refuse(&"the certificate is not one that its user holds now", &identity.user);
-                    return None;
-                }
-                identity
-            }
+            Authentication::MutualTls { .. } => certified?,
         };
         Some((frames, sending, identity))
     }
 
-    /// Also gives the client's certificate, verified.
-    async fn secure(&self, stream: TcpStream) -> io::Result<(Reader, Writer, Option<Vec<u8>>)> {
-        let Some(tls) = &self.listener.tls else {
+    /// Also gives whom the client's certificate has proved it to be.
+    async fn secure(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+    ) -> Option<(Reader, Writer, Option<Identity>)> {
+        let Some(mut tls) = self.listener.tls.as_ref().map(Renewed::current) else {
             let (reader, writer) = stream.into_split();
-            return Ok((Box::new(reader), Box::new(writer), None));
+            return Some((Box::new(reader), Box::new(writer), None));
         };
+        let mut examiner = None;
+        if let Authentication::MutualTls { only_declared, .. } = self.listener.authentication {
+            let declared = only_declared.then(|| self.node.state());
+            tls.clients = examiner.insert(Arc::new(Examiner::new(tls.clients, declared))).clone();
+        }
         let stream = BufReader::with_capacity(TLS_READ_BYTES, stream);
-        let stream = TlsAcceptor::from(tls.current()).accept(stream).await?;
-        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let certificate = certificate.map(|it| it.to_vec());
-        let (reader, writer) = tokio::io::split(stream);
-        Ok((Box::new(reader), Box::new(writer), certificate))
+        let accepted = TlsAcceptor::from(tls.into_config()).accept(stream).into_fallible().await;
+        let mut stream = match (accepted, examiner.as_ref().and_then(|it| it.outcome.get())) {
+            (Ok(stream), outcome) => {
+                let (reader, writer) = tokio::io::split(stream);
+                let identity = outcome.and_then(|it| it.as_ref().ok()).cloned();
+                return Some((Box::new(reader), Box::new(writer), identity));
+            }
+            (Err((_, stream)), Some(Err(Refusal { user, reason }))) => {
+                note_failure(&self.listener, peer, user, reason);
+                stream
+            }
+            (Err((error, stream)), _) if error.kind() == io::ErrorKind::InvalidData => {
+                note_failure(&self.listener, peer, "", &format!("the TLS handshake: {error}"));
+                stream
+            }
+            (Err(_), _) => return None,
+        };
+        // Closing with its first request unread would reset the connection, and lose the alert.
+        _ = stream.shutdown().await;
+        _ = tokio::io::copy(&mut stream.take(MAX_IGNORED_BYTES), &mut tokio::io::sink()).await;
+        None
     }
-}
-
-fn user_of(certificate: &[u8]) -> Result<String, String> {
-    let parsed = x509_parser::parse_x509_certificate(certificate);
-    let (_, parsed) = parsed.map_err(|_| "the certificate cannot be read")?;
-    let names: Vec<_> = parsed.subject().iter_common_name().map(|it| it.as_str()).collect();
-    let [Ok(name)] = names[..] else {
-        return Err("the certificate must have one common name".into());
-    };
-    check_user_name(name).map(|()| name.to_owned()).map_err(|error| error.to_string())
 }

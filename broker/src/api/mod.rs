@@ -4,6 +4,7 @@ mod access;
 mod alterations;
 mod budget;
 mod caller;
+mod certificate;
 mod cluster;
 mod codes;
 mod configs;
