@@ -22,9 +22,7 @@ pub(crate) enum Failure {
     #[error("--tls-dir: tls.crt is for another role: it lacks the DNS name {}", .0.dns_name())]
     WrongRole(Role),
     #[error(transparent)]
-    Manifest(#[from] millrace_crds::manifest::ManifestError),
-    #[error("{file:?}: {resource}: {cause}")]
-    Resource { file: PathBuf, resource: String, cause: String },
+    Manifest(#[from] millrace_crds::manifest::Finding),
     #[error(
         "the data in {path:?} is of {had} brokers, not {asked}: \
          pass --brokers {had}, or another --data-dir"

@@ -12,6 +12,7 @@ mod operator;
 mod process;
 mod terminal;
 mod tls;
+mod validate;
 mod values;
 
 use std::io::Write;
@@ -54,6 +55,8 @@ enum Command {
     Group(client::group::Arguments),
     /// See whether a cluster is healthy, or end a wait that only its owner can
     Cluster(cluster::Arguments),
+    /// Check manifests as Kubernetes and the operator would, without a cluster
+    Validate(validate::Arguments),
     /// Print a script by which a shell completes these commands
     #[command(after_help = "Example:\n  source <(millrace completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Command::Consume(arguments) => client::consume::run(arguments, stop).await,
         Command::Topic(arguments) => client::topic::run(arguments, stop).await,
         Command::Group(arguments) => client::group::run(arguments, stop).await,
+        Command::Validate(arguments) => validate::run(arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "millrace", &mut script);
@@ -85,4 +89,22 @@ fn main() -> ExitCode {
     let line = failure.to_string().replace(['\r', '\n'], " ");
     _ = writeln!(std::io::stderr(), "error: {}", terminal::safe(&line));
     ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_example_in_the_help_parses() {
+        let command = Arguments::command();
+        let helps = command.get_subcommands().filter_map(|it| it.get_after_help());
+        let text = helps.map(|it| format!("{it}\n").replace("\\\n", "")).collect::<String>();
+        let examples = text.split(['\n', '|', '>', '<', '(', ')']).map(str::trim);
+        let examples = Vec::from_iter(examples.filter(|it| it.starts_with("millrace ")));
+        assert!(examples.len() > 15, "{examples:?}");
+        for example in examples {
+            Arguments::try_parse_from(example.split_whitespace()).expect(example);
+        }
+    }
 }

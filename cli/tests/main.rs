@@ -158,7 +158,7 @@ fn bad_manifests_and_settings_fail_before_anything_starts() {
         (cluster("") + &stray, r#"clusterRef names "other""#),
         (
             topic("t", "config: {retention.ms: soon}"),
-            r#""m.yaml": StreamTopic "t": "retention.ms""#,
+            r#": StreamTopic "t": spec.config: "retention.ms""#,
         ),
         (topic("t", "replicationFactor: 4"), "above the broker count, 3"),
         (topic("t", "topicName: .."), "a topic's name cannot be"),
@@ -217,4 +217,20 @@ fn wrong_usage() {
         let (code, log) = folder.start(&words).wait();
         assert!(code == Some(2) && log.contains(expected), "{words}: {code:?} {log}");
     }
+}
+
+#[test]
+fn validate_reports_every_fault_with_its_place() {
+    let folder = Folder::new();
+    folder.write("a.yaml", &(cluster("config: {num.io.threads: 8}") + &topic("t", "")));
+    let (code, log) = folder.start("validate -f .").wait();
+    assert!(code == Some(0) && log.starts_with("warning: \"./a.yaml\", line"), "{log}");
+
+    folder.write("b.yaml", &(topic("u", "partitons: 1") + &topic("v", "replicationFactor: 4")));
+    folder.write("c.yml", "a: \x1b");
+    let (code, log) = folder.start("validate -f .").wait();
+    let errors = Vec::from_iter(log.lines().filter(|it| it.starts_with("error: ")));
+    let causes = ["did you mean partitions?", "is not YAML", "4 is above", "3 to mend"];
+    assert_eq!((code, errors.len()), (Some(1), causes.len()), "{log}");
+    assert!(errors.iter().zip(causes).all(|(line, cause)| line.contains(cause)), "{log}");
 }

@@ -78,7 +78,7 @@ impl StreamClusterSpec {
 
     /// Repeats the CEL rules on listeners and namespaces, and checks what they cannot. The error
     /// starts with the field.
-    pub fn check_access(&self) -> Result<(), String> {
+    pub(crate) fn check_access(&self) -> Result<(), String> {
         let (mut names, mut ports) = (BTreeSet::new(), BTreeSet::new());
         for listener in &self.listeners {
             let fault = |cause: &str| format!("spec.listeners[{:?}]: {cause}", listener.name);

@@ -1,6 +1,7 @@
 //! StreamCluster: a set of brokers and their coordinators.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use k8s_openapi::api::core::v1::{Affinity, PodTemplateSpec, ResourceRequirements, Toleration};
 use kube::CustomResource;
@@ -166,6 +167,22 @@ impl Default for StreamClusterSpec {
             affinity: None,
             pod_template: None,
         }
+    }
+}
+
+impl StreamClusterSpec {
+    /// Whatever the schema cannot check, but for the settings. The error starts with the field.
+    pub fn check(&self) -> Result<(), String> {
+        fn at<E: Display>(field: &str) -> impl Fn(E) -> String {
+            move |cause| format!("spec.{field}: {cause}")
+        }
+        if self.storage.size.bytes() == Some(0) {
+            return Err(at("storage.size")("it must be more than zero"));
+        }
+        self.balancing.declared().map_err(at("balancing.throttle"))?;
+        self.affinity.as_ref().map(Embedded::parse).transpose().map_err(at("affinity"))?;
+        self.pod_template.as_ref().map(Embedded::parse).transpose().map_err(at("podTemplate"))?;
+        self.check_access()
     }
 }
 

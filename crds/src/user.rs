@@ -216,6 +216,10 @@ impl StreamUser {
         if *type_ != Proof::Scram && password_secret_ref.is_some() {
             return Err(format!("spec.authentication: {PASSWORD_RULE}"));
         }
+        if password_secret_ref.as_ref().is_some_and(|it| it.name == self.name_any()) {
+            let cause = "names the Secret that this user yields: give yours another name";
+            return Err(format!("spec.authentication.passwordSecretRef {cause}"));
+        }
         let mut rules = BTreeSet::new();
         for (index, acl) in spec.acls.iter().enumerate() {
             rules.extend(acl.rules(&name).map_err(|cause| format!("spec.acls[{index}]: {cause}"))?);

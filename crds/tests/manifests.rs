@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use millrace_crds::manifest::{Loaded, ManifestError, Manifests, load};
+use millrace_crds::manifest::{Finding, Loaded, Manifests, load};
 use millrace_crds::{DeclaredTopic, StreamUser};
 
-fn load_files(files: &[(&str, &[u8])]) -> Result<Manifests, ManifestError> {
+fn load_files(files: &[(&str, &[u8])]) -> Result<Manifests, Finding> {
     let folder = tempfile::tempdir().unwrap();
     for (name, bytes) in files {
         fs::write(folder.path().join(name), bytes).unwrap();
@@ -101,7 +101,7 @@ fn bad_input_is_refused_with_its_file_and_cause() {
     let user = |fields: &str| topic("a", fields).replace("StreamTopic", "StreamUser");
     let acl = |fields: &str| user(&format!("acls: [{{operations: [Read], {fields}}}]"));
     for (text, cause) in [
-        (topic("a", "partitons: 3"), r#"StreamTopic "a": unknown field "spec.partitons""#),
+        (topic("a", "partitons: 3"), r#""a": spec.partitons is unknown: did you mean partitions?"#),
         (topic("a", "partitions: 0"), "spec.partitions must be at least 1, not 0"),
         (topic("a", "partitions: 4294967297"), "spec.partitions must be at most 2147483647"),
         (topic("a", "partitions: many"), r#"spec.partitions must be an integer, not "many""#),
@@ -112,25 +112,33 @@ fn bad_input_is_refused_with_its_file_and_cause() {
         (topic("a", "config: {cleanup.policy: [compact]}"), r#""cleanup.policy" must be a string"#),
         (topic("My_Topic", ""), "metadata.name must be a lowercase DNS name"),
         (topic("", ""), "document 1: metadata.name is missing"),
-        (topic("a\n  lables: {}", ""), r#"metadata: unknown field "lables""#),
+        (topic("a\n  lables: {}", ""), "metadata.lables is unknown: did you mean labels?"),
+        (topic("a\n  labels: {on call: x}", ""), "a key is at most 63"),
+        (topic("a\n  labels: {paged: yes}", ""), "must be a string, not true: put it in quotes"),
+        (topic("a", "partitions: '3'"), "takes it only without quotes"),
+        (topic("a", "config: {retention.sm: 1}"), r#"the nearest valid key is "retention.ms""#),
+        (topic("a", "") + "---\n" + &topic("b", "topicName: a"), r#""a" also declares "a""#),
+        (topic("a", "").replace("millrace.dev", "milrace.dev"), "apiVersion must be"),
+        (cluster("{storage: {size: 0}}"), "spec.storage.size: it must be more than zero"),
+        (user("authentication: {passwordSecretRef: {name: a}}"), "that this user yields"),
         (topic("a", "").replace("/v1", "/v2"), r#"apiVersion must be "millrace.dev/v1""#),
-        (topic("a", "") + "partitions: 3", r#"unknown field "partitions""#),
+        (topic("a", "") + "partitions: 3", "partitions is unknown: the choices are"),
         (topic("a", "partitions: 1, partitions: 2"), "duplicate entry"),
-        (topic("a", "") + "---\n" + &topic("a", ""), r#"StreamTopic "a" is declared twice"#),
+        (topic("a", "") + "---\n" + &topic("a", ""), r#""a": it is declared twice"#),
         (resource("StreamTopic", "a", "{}"), "spec.clusterRef is missing"),
         (named(&"a".repeat(41)), "at most 40 characters"),
         (named("1st"), "start with a letter"),
         (named("a.b"), "lowercase letters, digits or '-'"),
         (cluster("{storage: {size: 10GB}}"), "spec.storage.size must match"),
-        (cluster("{tolerations: [{kye: a}]}"), r#"unknown field "spec.tolerations[0].kye""#),
-        (cluster("{nodeSelector: {ssd: true}}"), r#"spec.nodeSelector["ssd"] must be a string"#),
+        (cluster("{tolerations: [{kye: a}]}"), "spec.tolerations[0].kye is unknown"),
+        (cluster("{nodeSelector: {ssd: true}}"), "spec.nodeSelector.ssd must be a string"),
         (
             cluster("{podTemplate: {spec: {containers: [{name: broker, evn: []}]}}}"),
             r#"spec.podTemplate: unknown field "spec.containers[0].evn""#,
         ),
         (listeners("{name: a, port: 1, type: NodePort}"), "must state authentication.type"),
         (listeners("{name: a, port: 1, authentication: {type: MutualTls}}"), "needs tls"),
-        (listeners("{name: a, port: 1}, {name: a, port: 2}"), "another listener has this name"),
+        (listeners("{name: a, port: 1}, {name: a, port: 2}"), "[1].name is the same as an earlier"),
         (listeners("{name: a, port: 9093}, {name: b, port: 19093}"), "the pods' port 19093"),
         (listeners("{name: a, port: 1, advertisedHost: kafka}"), "would share an address"),
         (listeners("{name: a, port: 1, advertisedHost: '{id}..a'}"), r#"gives "0..a""#),
@@ -161,18 +169,64 @@ fn bad_input_is_refused_with_its_file_and_cause() {
 
 #[test]
 fn what_cannot_be_read_is_named() {
-    let message = |result: Result<Manifests, ManifestError>| result.unwrap_err().to_string();
-    assert!(message(load(&["no-such.yaml"])).starts_with(r#"cannot read "no-such.yaml""#));
+    let message = |result: Result<Manifests, Finding>| result.unwrap_err().to_string();
+    assert!(message(load(&["no-such.yaml"])).starts_with(r#""no-such.yaml": cannot read it"#));
     assert!(message(load_files(&[])).contains("holds no .yaml"));
-    assert!(message(load_files(&[("a.yaml", b"\xff\xfek")])).contains("invalid UTF-16"));
-    assert!(message(load_files(&[("a.yaml", b"kind: \xe9t")])).contains("invalid utf-8"));
+    assert!(message(load_files(&[("a.yaml", b"\n\xe9t")])).ends_with("2: save it as UTF-8"));
 }
 
 #[test]
 fn a_misspelt_kind_and_an_empty_file_do_not_pass_for_nothing_to_do() {
     let misspelt = resource("Streamtopic", "orders", "{}");
-    for (text, cause) in [(&*misspelt, "kind must be"), ("# gone\n", "declares no resource")] {
+    for (text, cause) in
+        [(&*misspelt, "did you mean StreamTopic?"), ("# gone\n", "declares no resource")]
+    {
         let message = load_files(&[("a.yaml", text.as_bytes())]).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn bare_words_mean_what_they_mean_to_kubernetes() {
+    let spec = "partitions: 010, replicationFactor: 3.0, topicName: 'on', \
+                config: {retention.ms: 1_000, segment.ms: \"2000\", preallocate: &it no}";
+    let manifests = load_files(&[("a.yaml", topic("a", spec).as_bytes())]).unwrap();
+    let config = [("preallocate", "false"), ("retention.ms", "1000"), ("segment.ms", "2000")];
+    let expected = DeclaredTopic {
+        name: "on".into(),
+        partitions: Some(8),
+        replication_factor: Some(3),
+        config: config.map(|(key, value)| (key.into(), value.into())).into(),
+    };
+    assert_eq!(manifests.topics[0].resource.declared().unwrap(), expected);
+}
+
+#[test]
+fn a_fault_names_its_line() {
+    let block =
+        |kind, spec: &str| resource(kind, "b", &format!("\n  clusterRef:\n    name: e{spec}"));
+    let acls = "\n  acls:\n    - resource: {type: Cluster}\n      operations: [Read]\n    - resource: {type: Cluster}\n";
+    let item = |spec| format!("  - {}", block("StreamTopic", spec).replace('\n', "\n    "));
+    for (text, marked) in [
+        (block("StreamTopic", "\n  partitions: 1\n  partitons: 0"), "partitons"),
+        (block("StreamTopic", "\n  config:\n    segment.ms: 1\n    segment.sm: 1"), "segment.sm"),
+        (
+            block(
+                "StreamUser",
+                &format!("{acls}      operations:\n        - Read\n        - Rite"),
+            ),
+            "Rite",
+        ),
+        (format!("kind: List\nitems:\n{}\n{}", item(""), item("\n  partitions: 0")), "partitions"),
+        ("kind: a\nspec:\n\t- b".to_owned(), "- b"),
+    ] {
+        let text = format!("# one\r\n{}---\n\n{text}", topic("a", ""))
+            .replace("\r\n", "\n")
+            .replace('\n', "\r\n");
+        let line = text.lines().position(|it| it.contains(marked)).unwrap() + 1;
+        let fault = load_files(&[("a.yaml", text.as_bytes())]).unwrap_err();
+        assert_eq!(fault.line, Some(line), "{fault}");
+    }
+    let json = "{\"kind\": \"Pod\", \"apiVersion\": \"v1\"}\n{\"kind\": \"StreamUser\",\n\n\"apiVersion\": 1,\n\"a\": 1}";
+    assert_eq!(load_files(&[("a.json", json.as_bytes())]).unwrap_err().line, Some(4));
 }

@@ -1,14 +1,10 @@
 //! What the flags and manifests ask for, checked before anything starts.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::PathBuf;
 
-use millrace_cluster::settings::{
-    ClusterSettings, check_cluster_config, check_topic_config, check_topic_name,
-};
+use millrace_cluster::settings::{ClusterSettings, check_cluster_config};
 use millrace_cluster::{ClusterState, Config, Owner, Spec};
-use millrace_crds::manifest::{Loaded, Manifests};
+use millrace_crds::manifest::{Loaded, Manifests, Origin};
 use millrace_crds::{DeclaredTopic, StreamCluster, StreamTopic};
 
 use crate::failure::Failure;
@@ -27,7 +23,7 @@ pub(super) struct Plan {
 pub(super) struct PlannedTopic {
     pub declared: DeclaredTopic,
     pub owner: Owner,
-    file: PathBuf,
+    origin: Origin,
 }
 
 impl Plan {
@@ -37,24 +33,24 @@ impl Plan {
         set: Config,
         manifests: &Manifests,
     ) -> Result<Plan, Failure> {
-        check_cluster_config(&set)?;
+        let mut warnings = check_cluster_config(&set)?;
         let mut spec = match &manifests.clusters[..] {
             [] => Spec { size: DEFAULT_BROKERS, ..Spec::default() },
-            [cluster] => declared_spec(cluster)?,
+            [cluster] => declared_spec(&cluster.resource),
             [first, second, ..] => {
-                let cause = format!("dev runs one cluster, and {:?} has one", first.file);
-                return Err(cluster_fault(second, cause));
+                let cause = format!("dev runs one cluster, and {:?} has one", first.origin.file());
+                return Err(second.origin.finding(cause).into());
             }
         };
         spec.size = brokers.unwrap_or(spec.size);
         spec.config.extend(set);
 
-        let mut warnings = check_cluster_config(&spec.config)?;
-        for Loaded { file, resource } in &manifests.skipped {
-            warnings.push(format!("{file:?}: dev ignores the kind {resource:?}"));
+        warnings.extend(manifests.warnings.iter().map(ToString::to_string));
+        for Loaded { origin, resource } in &manifests.skipped {
+            warnings.push(format!("{:?}: dev ignores the kind {resource:?}", origin.file()));
         }
         warnings.extend(unsecured(manifests));
-        let topics = plan_topics(manifests, &spec, &mut warnings)?;
+        let topics = plan_topics(manifests, &spec)?;
         Ok(Plan { spec, topics, warnings })
     }
 
@@ -65,7 +61,7 @@ impl Plan {
             let Some(existing) = stored.topic_named(name) else { continue };
             let count = existing.partitions.len();
             if partitions.is_some_and(|asked| (asked as usize) < count) {
-                let cause = format!("partitions cannot be fewer than the {count} that it has");
+                let cause = format!("spec.partitions cannot be fewer than the {count} that it has");
                 return Err(topic.fault(cause));
             }
         }
@@ -75,26 +71,26 @@ impl Plan {
 
 impl PlannedTopic {
     pub(super) fn fault(&self, cause: impl Display) -> Failure {
-        let resource = format!("StreamTopic {:?}", self.owner.name);
-        Failure::Resource { file: self.file.clone(), resource, cause: cause.to_string() }
+        self.origin.finding(cause).into()
     }
 }
 
-fn declared_spec(cluster: &Loaded<StreamCluster>) -> Result<Spec, Failure> {
-    let spec = &cluster.resource.spec;
-    let config = spec.config.to_config().map_err(|error| cluster_fault(cluster, error))?;
-    check_cluster_config(&config).map_err(|error| cluster_fault(cluster, error))?;
-    let bad_throttle = |error| cluster_fault(cluster, format!("balancing.throttle: {error}"));
-    let balancing = spec.balancing.declared().map_err(bad_throttle)?;
-    let client_quotas = spec.declared_quotas().map_err(|error| cluster_fault(cluster, error))?;
-    let size = spec.replicas.unsigned_abs();
-    Ok(Spec { size, config, balancing, client_quotas, ..Spec::default() })
+fn declared_spec(StreamCluster { spec, .. }: &StreamCluster) -> Spec {
+    const CHECKED: &str = "loading has checked it";
+    Spec {
+        size: spec.replicas.unsigned_abs(),
+        config: spec.config.to_config().expect(CHECKED),
+        balancing: spec.balancing.declared().expect(CHECKED),
+        client_quotas: spec.declared_quotas().expect(CHECKED),
+        ..Spec::default()
+    }
 }
 
 /// A warning for each thing that would have secured the cluster.
 fn unsecured(manifests: &Manifests) -> Vec<String> {
     let mut ignored = Vec::new();
-    for Loaded { file, resource: StreamCluster { spec, .. } } in &manifests.clusters {
+    for Loaded { origin, resource: StreamCluster { spec, .. } } in &manifests.clusters {
+        let file = origin.file();
         if !spec.listeners.is_empty() {
             ignored.push((file, "listeners"));
         }
@@ -102,7 +98,7 @@ fn unsecured(manifests: &Manifests) -> Vec<String> {
             ignored.push((file, "allowedNamespaces"));
         }
     }
-    ignored.extend(manifests.users.iter().map(|user| (&user.file, "StreamUsers")));
+    ignored.extend(manifests.users.iter().map(|user| (user.origin.file(), "StreamUsers")));
     ignored.dedup();
     let warning = |(file, what)| {
         format!("{file:?}: dev ignores {what}: it has no TLS, and allows every client everything")
@@ -110,48 +106,33 @@ fn unsecured(manifests: &Manifests) -> Vec<String> {
     ignored.into_iter().map(warning).collect()
 }
 
-fn cluster_fault(cluster: &Loaded<StreamCluster>, cause: impl Display) -> Failure {
-    let name = cluster.resource.metadata.name.as_deref().unwrap_or_default();
-    let resource = format!("StreamCluster {name:?}");
-    Failure::Resource { file: cluster.file.clone(), resource, cause: cause.to_string() }
-}
-
-fn plan_topics(
-    manifests: &Manifests,
-    spec: &Spec,
-    warnings: &mut Vec<String>,
-) -> Result<Vec<PlannedTopic>, Failure> {
+fn plan_topics(manifests: &Manifests, spec: &Spec) -> Result<Vec<PlannedTopic>, Failure> {
     // Without a StreamCluster, dev stands in for the one that the first topic names.
     let mut cluster_name =
         manifests.clusters.first().and_then(|c| c.resource.metadata.name.clone());
     let default_factor = ClusterSettings::resolve(spec).default_replication_factor;
-    let mut owners = BTreeMap::new();
     let mut topics = Vec::new();
     for loaded in &manifests.topics {
         let topic = plan_topic(loaded);
-        let DeclaredTopic { name, replication_factor, config, .. } = &topic.declared;
         let named = &loaded.resource.spec.cluster_ref.name;
         let ours = cluster_name.get_or_insert_with(|| named.clone());
         if named != ours {
-            return Err(topic.fault(format!("clusterRef names {named:?}, and dev runs {ours:?}")));
+            return Err(
+                topic.fault(format!("spec.clusterRef names {named:?}, and dev runs {ours:?}"))
+            );
         }
-        check_topic_name(name).map_err(|error| topic.fault(error))?;
-        if let Some(other) = owners.insert(name.clone(), topic.owner.name.clone()) {
-            return Err(topic.fault(format!("StreamTopic {other:?} also declares {name:?}")));
-        }
-        let (factor, size) = (replication_factor.unwrap_or(default_factor), spec.size);
+        let (factor, size) =
+            (topic.declared.replication_factor.unwrap_or(default_factor), spec.size);
         if factor.unsigned_abs() > size {
             let cause = format!("replication factor {factor} is above the broker count, {size}");
             return Err(topic.fault(cause));
         }
-        let idle = check_topic_config(config).map_err(|error| topic.fault(error))?;
-        warnings.extend(idle.into_iter().map(|warning| topic.fault(warning).to_string()));
         topics.push(topic);
     }
     Ok(topics)
 }
 
-fn plan_topic(Loaded { file, resource }: &Loaded<StreamTopic>) -> PlannedTopic {
+fn plan_topic(Loaded { origin, resource }: &Loaded<StreamTopic>) -> PlannedTopic {
     let metadata = &resource.metadata;
     let owner = Owner {
         namespace: metadata.namespace.clone().unwrap_or_else(|| "default".to_owned()),
@@ -161,5 +142,5 @@ fn plan_topic(Loaded { file, resource }: &Loaded<StreamTopic>) -> PlannedTopic {
         ..Owner::default()
     };
     let declared = resource.declared().expect("loading refuses values that are not scalars");
-    PlannedTopic { declared, owner, file: file.clone() }
+    PlannedTopic { declared, owner, origin: origin.clone() }
 }

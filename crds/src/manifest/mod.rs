@@ -1,235 +1,171 @@
 //! Reads resources from the files that `kubectl apply -f` would take, and refuses what the API
-//! server would refuse. This is the only module that knows YAML.
+//! server or the operator would refuse. This is the only module that knows YAML.
 
+mod dialect;
+mod finding;
+mod locate;
+mod metadata;
+mod rules;
 mod schema;
 mod text;
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::Arc;
 
-use kube::{CustomResourceExt, Resource, ResourceExt};
-use regex::Regex;
-use serde::de::DeserializeOwned;
+use kube::ResourceExt;
 use serde_json::Value;
 
 use crate::{StreamCluster, StreamTopic, StreamUser};
+pub use finding::{Finding, Origin};
+use rules::Kind;
 pub use text::to_yaml;
 
-/// The resources of some files, in the order they were found.
+const KINDS: [&str; 3] = ["StreamCluster", "StreamTopic", "StreamUser"];
+
+/// The valid resources of some files, in the order they were found.
 #[derive(Debug, Default)]
 pub struct Manifests {
     pub clusters: Vec<Loaded<StreamCluster>>,
     pub topics: Vec<Loaded<StreamTopic>>,
     pub users: Vec<Loaded<StreamUser>>,
-    /// The kind of each document that is none of those.
+    /// The kind of each document that is another project's.
     pub skipped: Vec<Loaded<String>>,
+    pub warnings: Vec<Finding>,
 }
 
 /// A resource and where it came from.
 #[derive(Debug)]
 pub struct Loaded<T> {
-    pub file: PathBuf,
+    pub origin: Origin,
     pub resource: T,
 }
 
-/// Each message is whole: it names the file and the cause.
-#[derive(Debug, thiserror::Error)]
-pub enum ManifestError {
-    #[error("cannot read {path:?}: {cause}")]
-    Unreadable { path: PathBuf, cause: io::Error },
-    #[error("{path:?} holds no .yaml, .yml or .json file")]
-    EmptyFolder { path: PathBuf },
-    #[error("{path:?} declares no resource")]
-    NoResource { path: PathBuf },
-    #[error("{file:?} is not YAML or JSON: {cause}")]
-    Malformed { file: PathBuf, cause: String },
-    #[error("{file:?}: {resource}: {cause}")]
-    Invalid { file: PathBuf, resource: String, cause: String },
-    #[error("{file:?}: {resource} is declared twice, first in {first:?}")]
-    Duplicate { file: PathBuf, resource: String, first: PathBuf },
+/// Like [`survey`], and fails with the first fault.
+pub fn load(paths: &[impl AsRef<Path>]) -> Result<Manifests, Finding> {
+    let (manifests, faults) = survey(paths);
+    faults.into_iter().next().map_or(Ok(manifests), Err)
 }
 
-/// Loads the files, and the `.yaml`, `.yml` and `.json` files directly inside the folders.
-///
-/// Settings' keys and values are left for the caller to check.
-pub fn load(paths: &[impl AsRef<Path>]) -> Result<Manifests, ManifestError> {
-    let mut manifests = Manifests::default();
-    let mut seen = Vec::new();
+/// Reads the files, and the `.yaml`, `.yml` and `.json` files directly inside the folders. `-` is
+/// standard input. Also returns the first fault of each file or resource that it had to leave out.
+pub fn survey(paths: &[impl AsRef<Path>]) -> (Manifests, Vec<Finding>) {
+    let mut survey = Survey::default();
     for path in paths {
-        for file in files(path.as_ref())? {
-            // A file named both by itself and by its folder declares nothing twice.
-            let identity = fs::canonicalize(&file).unwrap_or_else(|_| file.clone());
-            if seen.contains(&identity) {
-                continue;
-            }
-            seen.push(identity);
-            for (index, document) in text::documents(&file)?.into_iter().enumerate() {
-                manifests.add(&file, index + 1, document)?;
-            }
+        match files(path.as_ref()) {
+            Ok(files) => files.into_iter().for_each(|file| survey.add_file(&file)),
+            Err(cause) => survey.faults.push(Finding::of_file(path.as_ref(), cause)),
         }
     }
-    let Manifests { clusters, topics, users, skipped } = &manifests;
-    let is_empty = clusters.len() + topics.len() + users.len() + skipped.len() == 0;
+    let is_empty = survey.names.len() + survey.found.skipped.len() + survey.faults.len() == 0;
     if let Some(path) = paths.first().filter(|_| is_empty) {
-        return Err(ManifestError::NoResource { path: path.as_ref().to_owned() });
+        survey.faults.push(Finding::of_file(path.as_ref(), "it declares no resource"));
     }
-    refuse_duplicates(clusters)?;
-    refuse_duplicates(topics)?;
-    refuse_duplicates(users)?;
-    Ok(manifests)
+    (survey.found, survey.faults)
 }
 
-fn files(path: &Path) -> Result<Vec<PathBuf>, ManifestError> {
+fn files(path: &Path) -> Result<Vec<PathBuf>, String> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let unreadable = |cause| ManifestError::Unreadable { path: path.to_owned(), cause };
     let mut files = Vec::new();
-    for entry in fs::read_dir(path).map_err(unreadable)? {
-        let file = entry.map_err(unreadable)?.path();
+    for entry in fs::read_dir(path).map_err(text::unreadable)? {
+        let file = entry.map_err(text::unreadable)?.path();
         let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
         if matches!(extension.to_str(), Some("yaml" | "yml" | "json")) && !file.is_dir() {
             files.push(file);
         }
     }
     if files.is_empty() {
-        return Err(ManifestError::EmptyFolder { path: path.to_owned() });
+        return Err("it holds no .yaml, .yml or .json file".to_owned());
     }
     files.sort();
     Ok(files)
 }
 
-impl Manifests {
-    fn add(
-        &mut self,
-        file: &Path,
-        number: usize,
-        mut document: Value,
-    ) -> Result<(), ManifestError> {
+#[derive(Default)]
+struct Survey {
+    found: Manifests,
+    faults: Vec<Finding>,
+    files: Vec<PathBuf>,
+    /// The first file of each kind, namespace and name.
+    names: BTreeMap<(String, Option<String>, String), PathBuf>,
+}
+
+impl Survey {
+    fn add_file(&mut self, file: &Path) {
+        // A file named both by itself and by its folder declares nothing twice.
+        let identity = fs::canonicalize(file).unwrap_or_else(|_| file.to_owned());
+        if self.files.contains(&identity) {
+            return;
+        }
+        self.files.push(identity);
+        let (source, documents) = match text::Source::read(file) {
+            Ok((source, documents)) => (Arc::new(source), documents),
+            Err(fault) => return self.faults.push(fault),
+        };
+        for (index, document) in documents.into_iter().enumerate() {
+            self.add(Origin::new(source.clone(), index), document);
+        }
+    }
+
+    fn add(&mut self, origin: Origin, document: Value) {
+        let origin = origin.named_after(&document);
+        if let Err(fault) = self.try_add(origin, document) {
+            self.faults.push(fault);
+        }
+    }
+
+    fn try_add(&mut self, origin: Origin, mut document: Value) -> Result<(), Finding> {
         let kind = document["kind"].as_str().unwrap_or_default().to_owned();
         let api_version = document["apiVersion"].as_str().unwrap_or_default();
         // Another project may use the same kind in its own group.
-        let ours = api_version.split_once('/').is_none_or(|(group, _)| group.contains("millrace"));
-        let is_our_group = api_version.starts_with("millrace.dev/");
-        let resource = match document["metadata"]["name"].as_str() {
-            Some(name) if !kind.is_empty() => format!("{} {name:?}", kind.escape_debug()),
-            _ => format!("document {number}"),
-        };
-        let file = file.to_owned();
-        let invalid = |cause| ManifestError::Invalid { file: file.clone(), resource, cause };
+        let group = api_version.split_once('/').map(|(group, _)| group);
+        let is_our_group = group.is_some_and(|it| strsim::osa_distance(it, "millrace.dev") <= 3);
+        let may_be_ours = is_our_group || group.is_none_or(|it| it.contains("millrace"));
         match kind.as_str() {
-            _ if document.is_null() => {}
-            "StreamCluster" if ours => {
-                let resource = admit(document).and_then(check_cluster).map_err(invalid)?;
-                self.clusters.push(Loaded { file, resource });
-            }
-            "StreamTopic" if ours => {
-                let resource = admit(document).and_then(check_topic).map_err(invalid)?;
-                self.topics.push(Loaded { file, resource });
-            }
-            "StreamUser" if ours => {
-                let resource = admit(document).and_then(check_user).map_err(invalid)?;
-                self.users.push(Loaded { file, resource });
-            }
+            _ if document.is_null() => Ok(()),
+            "StreamCluster" if may_be_ours => self.admit(origin, document, |it| &mut it.clusters),
+            "StreamTopic" if may_be_ours => self.admit(origin, document, |it| &mut it.topics),
+            "StreamUser" if may_be_ours => self.admit(origin, document, |it| &mut it.users),
             "List" | "StreamClusterList" | "StreamTopicList" | "StreamUserList" => {
                 let Value::Array(items) = document["items"].take() else {
-                    return Err(invalid("items must be a list".to_owned()));
+                    return Err(origin.finding("items must be a list"));
                 };
-                items.into_iter().try_for_each(|item| self.add(&file, number, item))?;
+                for (index, item) in items.into_iter().enumerate() {
+                    self.add(origin.item(index), item);
+                }
+                Ok(())
             }
             // A kustomization may leave its kind out, and sits beside the resources.
-            "" if file.file_stem().is_some_and(|stem| stem == "kustomization") => {}
-            "" => return Err(invalid("kind is missing".to_owned())),
+            "" if origin.file().file_stem().is_some_and(|stem| stem == "kustomization") => Ok(()),
+            "" => Err(origin.finding("kind is missing")),
             _ if is_our_group => {
-                return Err(invalid(
-                    "kind must be StreamCluster, StreamTopic or StreamUser".to_owned(),
-                ));
+                Err(origin.finding(format!("kind is unknown{}", schema::advice(&kind, KINDS))))
             }
-            _ => self.skipped.push(Loaded { file, resource: kind }),
+            _ => {
+                self.found.skipped.push(Loaded { origin, resource: kind });
+                Ok(())
+            }
         }
+    }
+
+    fn admit<K: Kind>(
+        &mut self,
+        origin: Origin,
+        document: Value,
+        list: fn(&mut Manifests) -> &mut Vec<Loaded<K>>,
+    ) -> Result<(), Finding> {
+        let resource = schema::admit::<K>(document).map_err(|cause| origin.finding(cause))?;
+        let name = (K::kind(&()).into_owned(), resource.namespace(), resource.name_any());
+        if let Some(first) = self.names.get(&name) {
+            return Err(origin.finding(format!("it is declared twice, first in {first:?}")));
+        }
+        self.names.insert(name, origin.file().to_owned());
+        let warnings = resource.check(&origin, &self.found)?;
+        self.found.warnings.extend(warnings);
+        list(&mut self.found).push(Loaded { origin, resource });
         Ok(())
     }
-}
-
-/// Does what the API server does with a definition's schema.
-fn admit<K>(mut document: Value) -> Result<K, String>
-where
-    K: CustomResourceExt + Resource<DynamicType = ()> + DeserializeOwned,
-{
-    if document["apiVersion"] != *K::api_version(&()) {
-        let found = &document["apiVersion"];
-        return Err(format!("apiVersion must be {:?}, not {found}", K::api_version(&())));
-    }
-    if let Some(fields) = document.as_object_mut() {
-        fields.remove("status");
-    }
-    schema::check::<K>(&mut document)?;
-    K::deserialize(document).map_err(|error| error.to_string())
-}
-
-// These repeat the CEL rules that apply on creation, which needs no CEL interpreter.
-
-fn check_cluster(cluster: StreamCluster) -> Result<StreamCluster, String> {
-    if !matches("^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$", &cluster.name_any()) {
-        return Err(StreamCluster::NAME_RULE.to_owned());
-    }
-    let spec = &cluster.spec;
-    spec.config.to_config().map_err(|error| format!("spec.config: {error}"))?;
-    spec.check_access()?;
-    if let Some(affinity) = &spec.affinity {
-        affinity.parse().map_err(|error| format!("spec.affinity: {error}"))?;
-    }
-    if let Some(template) = &spec.pod_template {
-        template.parse().map_err(|error| format!("spec.podTemplate: {error}"))?;
-    }
-    Ok(cluster)
-}
-
-fn check_topic(topic: StreamTopic) -> Result<StreamTopic, String> {
-    if !is_subdomain(&topic.name_any()) {
-        return Err("metadata.name must be a lowercase DNS name; spec.topicName can give the \
-                    topic another"
-            .to_owned());
-    }
-    if topic.topic_name().len() > 249 {
-        return Err(StreamTopic::NAME_RULE.to_owned());
-    }
-    topic.declared().map_err(|error| format!("spec.config: {error}"))?;
-    Ok(topic)
-}
-
-fn check_user(user: StreamUser) -> Result<StreamUser, String> {
-    if !is_subdomain(&user.name_any()) {
-        return Err("metadata.name must be a lowercase DNS name; spec.userName can give the user \
-                    another"
-            .to_owned());
-    }
-    user.declared()?;
-    Ok(user)
-}
-
-fn is_subdomain(name: &str) -> bool {
-    let subdomain = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-    name.len() <= 253 && matches(subdomain, name)
-}
-
-fn matches(pattern: &str, text: &str) -> bool {
-    Regex::new(pattern).expect("our own patterns are valid").is_match(text)
-}
-
-fn refuse_duplicates<K: Resource<DynamicType = ()>>(
-    all: &[Loaded<K>],
-) -> Result<(), ManifestError> {
-    let mut files = BTreeMap::new();
-    for Loaded { file, resource } in all {
-        if let Some(first) = files.insert((resource.namespace(), resource.name_any()), file) {
-            return Err(ManifestError::Duplicate {
-                file: file.clone(),
-                resource: format!("{} {:?}", K::kind(&()), resource.name_any()),
-                first: first.clone(),
-            });
-        }
-    }
-    Ok(())
 }

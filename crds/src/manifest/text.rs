@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use serde::de::{DeserializeSeed, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::ManifestError;
+use super::locate::Seek;
+use super::{Finding, dialect};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -19,52 +21,70 @@ pub fn to_yaml(resource: &impl Serialize) -> String {
     ambiguous.expect("the pattern is valid").replace_all(&yaml, "$1'$2'").into_owned()
 }
 
-pub(super) fn documents(file: &Path) -> Result<Vec<Value>, ManifestError> {
-    let bytes =
-        read(file).map_err(|cause| ManifestError::Unreadable { path: file.to_owned(), cause })?;
-    decode(&bytes)
-        .and_then(|text| parse(&text))
-        .map_err(|cause| ManifestError::Malformed { file: file.to_owned(), cause })
+#[derive(Debug)]
+pub(super) struct Source {
+    pub(super) file: PathBuf,
+    text: String,
+    is_json: bool,
+}
+
+impl Source {
+    pub(super) fn read(file: &Path) -> Result<(Source, Vec<Value>), Finding> {
+        let bytes = read(file).map_err(|cause| Finding::of_file(file, unreadable(cause)))?;
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            let line = text.lines().position(|it| it.contains(char::REPLACEMENT_CHARACTER));
+            let line = line.map(|index| index + 1);
+            return Err(Finding { line, ..Finding::of_file(file, "save it as UTF-8") });
+        }
+        // JSON objects may follow each other without YAML's separator.
+        if text.trim_start().starts_with('{')
+            && let Ok(documents) = serde_json::Deserializer::from_str(&text).into_iter().collect()
+        {
+            return Ok((Source { file: file.into(), text: text.into(), is_json: true }, documents));
+        }
+        let text = dialect::translate(&text);
+        let documents = parse_yaml(&text).map_err(|error| Finding {
+            line: error.location().map(|it| it.line()),
+            ..Finding::of_file(file, format!("it is not YAML or JSON: {error}"))
+        })?;
+        Ok((Source { file: file.into(), text, is_json: false }, documents))
+    }
+
+    /// `path` is as for [`Seek`].
+    pub(super) fn line(&self, document: usize, path: &str) -> Option<usize> {
+        if self.is_json {
+            let mut json = serde_json::Deserializer::from_str(&self.text);
+            (0..document).try_for_each(|_| IgnoredAny::deserialize(&mut json).map(drop)).ok()?;
+            return Some(Seek(path).deserialize(&mut json).err()?.line());
+        }
+        let yaml = serde_yaml::Deserializer::from_str(&self.text).nth(document)?;
+        Some(Seek(path).deserialize(yaml).err()?.location()?.line())
+    }
+}
+
+pub(super) fn unreadable(cause: io::Error) -> String {
+    format!("cannot read it: {cause}")
 }
 
 fn read(file: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> =
+        if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
     let mut bytes = Vec::new();
-    File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }
     Ok(bytes)
 }
 
-/// Windows PowerShell writes UTF-16, and Notepad a byte order mark.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>();
-        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "invalid UTF-16".to_owned())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(str::to_owned).map_err(|error| error.to_string())
-        }
-    }
-}
-
-fn parse(text: &str) -> Result<Vec<Value>, String> {
-    // JSON objects may follow each other without YAML's separator.
-    if text.trim_start().starts_with('{')
-        && let Ok(documents) = serde_json::Deserializer::from_str(text).into_iter().collect()
-    {
-        return Ok(documents);
-    }
+fn parse_yaml(text: &str) -> Result<Vec<Value>, serde_yaml::Error> {
     // After a syntax error the iterator never ends, but collecting stops at the first.
     serde_yaml::Deserializer::from_str(text)
         .map(|document| {
-            let mut yaml = serde_yaml::Value::deserialize(document).map_err(|e| e.to_string())?;
-            yaml.apply_merge().map_err(|error| error.to_string())?;
-            serde_json::to_value(yaml).map_err(|error| error.to_string())
+            let mut yaml = serde_yaml::Value::deserialize(document)?;
+            yaml.apply_merge()?;
+            serde_json::to_value(yaml).map_err(serde::de::Error::custom)
         })
         .collect()
 }

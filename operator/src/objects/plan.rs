@@ -7,10 +7,12 @@ use k8s_openapi::api::core::v1::{Affinity, PodTemplateSpec};
 use millrace_cluster::access::{Quota, QuotaEntity};
 use millrace_cluster::settings::check_cluster_config;
 use millrace_cluster::{Balancing, Config};
-use millrace_crds::{Embedded, Listener, StreamCluster};
+use millrace_crds::{Listener, StreamCluster};
 
 use crate::Options;
 use crate::verdict::Verdict;
+
+const CHECKED: &str = "the spec has been checked";
 
 /// Holding one proves that whatever the schema cannot check is in order.
 #[derive(Debug)]
@@ -30,38 +32,32 @@ pub(crate) struct Plan<'a> {
 impl<'a> Plan<'a> {
     pub(crate) fn new(cluster: &'a StreamCluster, options: &Options) -> Result<Self, Verdict> {
         let spec = &cluster.spec;
-        let mut config = spec.config.to_config().map_err(invalid("InvalidConfig", "config"))?;
-        let warnings = check_cluster_config(&config).map_err(invalid("InvalidConfig", "config"))?;
+        let mut config = spec.config.to_config().map_err(invalid_config)?;
+        let warnings = check_cluster_config(&config).map_err(invalid_config)?;
         // Here topics are declared, and a client's typo should not make one.
         config.entry("auto.create.topics.enable".to_owned()).or_insert("false".to_owned());
 
-        if spec.storage.size.bytes() == Some(0) {
-            return Err(invalid("InvalidSpec", "storage.size")("it must be more than zero"));
-        }
-        let bad_access = |cause| Verdict::stalled("InvalidSpec", cause);
-        spec.check_access().map_err(bad_access)?;
-        let affinity = spec.affinity.as_ref().map(Embedded::parse).transpose();
-        let template = spec.pod_template.as_ref().map(Embedded::parse).transpose();
+        spec.check().map_err(|cause| Verdict::stalled("InvalidSpec", cause))?;
         Ok(Self {
             cluster,
             config,
-            balancing: spec
-                .balancing
-                .declared()
-                .map_err(invalid("InvalidSpec", "balancing.throttle"))?,
+            balancing: spec.balancing.declared().expect(CHECKED),
             listeners: spec.listeners(),
-            client_quotas: spec.declared_quotas().map_err(bad_access)?,
+            client_quotas: spec.declared_quotas().expect(CHECKED),
             warnings,
             image: spec.image.clone().unwrap_or_else(|| options.image.clone()),
             image_pull_policy: options.image_pull_policy.clone(),
-            affinity: affinity.map_err(invalid("InvalidSpec", "affinity"))?.unwrap_or_default(),
-            pod_template: template
-                .map_err(invalid("InvalidSpec", "podTemplate"))?
+            affinity: spec
+                .affinity
+                .as_ref()
+                .map(|it| it.parse().expect(CHECKED))
+                .unwrap_or_default(),
+            pod_template: (spec.pod_template.as_ref().map(|it| it.parse().expect(CHECKED)))
                 .unwrap_or_default(),
         })
     }
 }
 
-fn invalid<E: Display>(reason: &'static str, field: &'static str) -> impl Fn(E) -> Verdict {
-    move |cause| Verdict::stalled(reason, format!("spec.{field}: {cause}"))
+fn invalid_config(cause: impl Display) -> Verdict {
+    Verdict::stalled("InvalidConfig", format!("spec.config: {cause}"))
 }

@@ -1,10 +1,12 @@
 //! How to reach a cluster, from a Java or a librdkafka properties file.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs};
 
+use encoding_rs::UTF_8;
 use millrace_cluster::access::Mechanism;
 use rustls::ClientConfig;
 
@@ -123,9 +125,14 @@ struct File<'a> {
 impl File<'_> {
     fn open(path: &Path) -> Result<File<'_>, ConfigError> {
         let fault = |line, cause| ConfigError { file: path.to_owned(), line, cause };
-        let text = read_text(path).map_err(|cause| fault(None, cause))?;
+        let bytes = read_bytes(path).map_err(|cause| fault(None, cause))?;
+        let text = UTF_8.decode(&bytes).0;
         let entries = properties::parse(&text)
             .map_err(|line| fault(Some(line), "expected KEY=VALUE".into()))?;
+        let is_garbled = |it: &&Entry| it.value.contains(char::REPLACEMENT_CHARACTER);
+        if let Some(Entry { line, .. }) = entries.iter().find(is_garbled) {
+            return Err(fault(Some(*line), "save it as UTF-8".into()));
+        }
         for Entry { line, key, .. } in entries.iter().filter(|it| !KEYS.contains(&&*it.key)) {
             let folded = key.to_lowercase().replace(['_', '-'], ".");
             let nearest =
@@ -219,8 +226,9 @@ impl File<'_> {
             let named = Path::new(entry.value.trim());
             let path =
                 if named.exists() { named.to_owned() } else { self.path.with_file_name(named) };
-            read_text(&path)
-                .map_err(|cause| self.fault(entry, format!("names {named:?}: {cause}")))?
+            let bytes = read_bytes(&path)
+                .map_err(|cause| self.fault(entry, format!("names {named:?}: {cause}")))?;
+            UTF_8.decode(&bytes).0.into_owned()
         } else {
             entry.value.clone()
         };
@@ -228,24 +236,14 @@ impl File<'_> {
     }
 }
 
-/// In UTF-8, UTF-16 with a byte order mark, or else Latin-1, as Java reads it.
-fn read_text(path: &Path) -> Result<String, String> {
+fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
-    let read = fs::File::open(path).and_then(|it| {
-        std::io::Read::read_to_end(&mut std::io::Read::take(it, MAX_FILE_BYTES + 1), &mut bytes)
-    });
+    let read =
+        fs::File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| error.to_string())? as u64 > MAX_FILE_BYTES {
         return Err(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20));
     }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit)))
-    };
-    Ok(match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
-            .map_or_else(|_| rest.iter().copied().map(char::from).collect(), str::to_owned),
-    })
+    Ok(bytes)
 }
 
 #[cfg(test)]
@@ -266,7 +264,8 @@ mod tests {
         let marked = format!("\u{feff}{text}");
         let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let latin1: Vec<u8> = text.chars().map(|it| it as u8).collect();
-        for bytes in [text.as_bytes(), marked.as_bytes(), &utf16, &latin1] {
+        assert!(read(latin1).unwrap_err().ends_with("line 5: save it as UTF-8"));
+        for bytes in [text.as_bytes(), marked.as_bytes(), &utf16] {
             let config = read(bytes).unwrap();
             assert!(!format!("{config:?}").contains("hunter2"));
             let Sasl { scram, user, password } = config.sasl.unwrap();

@@ -1,0 +1,108 @@
+//! What a schema does not check: the CEL rules that apply on creation, repeated here so as to need
+//! no CEL interpreter, and what the operator would stall on.
+
+use kube::{CustomResourceExt, Resource, ResourceExt};
+use millrace_cluster::Config;
+use millrace_cluster::settings::{
+    SettingError, check_cluster_config, check_topic_config, check_topic_name,
+};
+use serde::de::DeserializeOwned;
+
+use super::locate::step;
+use super::metadata::is_subdomain;
+use super::schema::matches;
+use super::{Finding, Loaded, Manifests, Origin};
+use crate::{ClusterRef, RawConfig, StreamCluster, StreamTopic, StreamUser};
+
+pub(super) trait Kind:
+    CustomResourceExt + Resource<DynamicType = ()> + DeserializeOwned
+{
+    /// Returns the warnings.
+    fn check(&self, origin: &Origin, earlier: &Manifests) -> Result<Vec<Finding>, Finding>;
+}
+
+impl Kind for StreamCluster {
+    fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Finding>, Finding> {
+        if !matches("^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$", &self.name_any()) {
+            return Err(origin.finding(Self::NAME_RULE));
+        }
+        self.spec.check().map_err(|cause| origin.finding(cause))?;
+        check_settings(&self.spec.config, origin, check_cluster_config)
+    }
+}
+
+impl Kind for StreamTopic {
+    fn check(&self, origin: &Origin, earlier: &Manifests) -> Result<Vec<Finding>, Finding> {
+        check_name(self, "topicName", origin)?;
+        if self.topic_name().len() > 249 {
+            return Err(origin.finding_at("metadata.name", Self::NAME_RULE));
+        }
+        let name = self.topic_name();
+        check_topic_name(&name).map_err(|cause| origin.finding_at("spec.topicName", cause))?;
+        let claim = |it: &Self| (cluster_of(it, &it.spec.cluster_ref), it.topic_name());
+        check_unclaimed(self, &earlier.topics, claim, origin)?;
+        check_settings(&self.spec.config, origin, check_topic_config)
+    }
+}
+
+impl Kind for StreamUser {
+    fn check(&self, origin: &Origin, earlier: &Manifests) -> Result<Vec<Finding>, Finding> {
+        check_name(self, "userName", origin)?;
+        self.declared().map_err(|cause| origin.finding(cause))?;
+        let claim = |it: &Self| (cluster_of(it, &it.spec.cluster_ref), it.user_name());
+        check_unclaimed(self, &earlier.users, claim, origin).map(|()| Vec::new())
+    }
+}
+
+impl Manifests {
+    /// The topics that ask for more replicas than their cluster, if it is here too, has brokers.
+    pub fn oversized_topics(&self) -> impl Iterator<Item = Finding> {
+        self.topics.iter().filter_map(|Loaded { origin, resource: topic }| {
+            let named = cluster_of(topic, &topic.spec.cluster_ref);
+            let mut clusters = self.clusters.iter().map(|it| &it.resource);
+            let size = clusters.find(|it| (it.namespace(), it.name_any()) == named)?.spec.replicas;
+            let factor = topic.spec.replication_factor.filter(|&factor| factor > size)?;
+            let cause = format!("{factor} is above the StreamCluster's replicas, {size}");
+            Some(origin.finding(format!("spec.replicationFactor {cause}")))
+        })
+    }
+}
+
+/// A namespace and a name.
+type Cluster = (Option<String>, String);
+
+fn cluster_of(resource: &impl Kind, named: &ClusterRef) -> Cluster {
+    (named.namespace.clone().or(resource.namespace()), named.name.clone())
+}
+
+fn check_name(resource: &impl Kind, instead: &str, origin: &Origin) -> Result<(), Finding> {
+    let cause = format!("metadata.name must be a lowercase DNS name; spec.{instead} need not be");
+    is_subdomain(&resource.name_any()).then_some(()).ok_or_else(|| origin.finding(cause))
+}
+
+fn check_unclaimed<K: Kind>(
+    resource: &K,
+    earlier: &[Loaded<K>],
+    claim: impl Fn(&K) -> (Cluster, String),
+    origin: &Origin,
+) -> Result<(), Finding> {
+    let own = claim(resource);
+    let Some(first) = earlier.iter().find(|it| claim(&it.resource) == own) else { return Ok(()) };
+    let (kind, first) = (K::kind(&()), first.resource.name_any());
+    Err(origin.finding(format!("{kind} {first:?} also declares {:?}", own.1)))
+}
+
+fn check_settings(
+    raw: &RawConfig,
+    origin: &Origin,
+    check: fn(&Config) -> Result<Vec<String>, SettingError>,
+) -> Result<Vec<Finding>, Finding> {
+    // Each message names its setting first, in quotes.
+    let finding = |cause: String| {
+        let key = cause.split('"').nth(1).unwrap_or_default();
+        origin.finding_at(&format!("spec.config{}", step(key)), format!("spec.config: {cause}"))
+    };
+    let config = raw.to_config().map_err(|error| finding(error.to_string()))?;
+    let warnings = check(&config).map_err(|error| finding(error.to_string()))?;
+    Ok(warnings.into_iter().map(finding).collect())
+}
