@@ -44,6 +44,8 @@ fn start_logging(level: Level) {
     // Libraries are chatty about every frame.
     let libraries = if level == Level::TRACE { Level::DEBUG } else { level.min(Level::WARN) };
     let filter = Targets::new().with_target("millrace", level).with_default(libraries);
+    // It quotes any answer that it cannot parse, which may be a Secret.
+    let filter = filter.with_target("kube_client::client", Level::ERROR);
     tracing_subscriber::registry().with(lines).with(filter).init();
 }
 

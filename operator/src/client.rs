@@ -1,7 +1,8 @@
 //! The client of the Kubernetes API.
 //!
-//! The API server stores JSON nested far deeper than `serde_json` reads. One such resource, in any
-//! namespace, would make every list that holds it unreadable, and so stop all reconciling.
+//! The API server stores what we cannot read: JSON nested deeper than `serde_json` goes, and times in
+//! `managedFields` later than `jiff` has. One such resource, in any namespace, would make every list
+//! that holds it unreadable, and so stop all reconciling.
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -12,6 +13,8 @@ use tower::util::MapResponseLayer;
 
 /// Half of what `serde_json` reads, and several times what any valid object needs.
 const MAX_DEPTH: usize = 64;
+/// An update that leaves it out does not change it.
+const UNREAD: &[u8] = br#""managedFields":"#;
 
 pub(crate) async fn connect() -> kube::Result<Client> {
     let config = Config::infer().await.map_err(kube::Error::InferConfig)?;
@@ -24,30 +27,42 @@ pub(crate) async fn connect() -> kube::Result<Client> {
     Ok(ClientBuilder::try_from(config)?.with_layer(&pruning).build())
 }
 
-/// Replaces each object or array below [`MAX_DEPTH`] with `null`, in JSON that comes in pieces.
+/// Replaces each object or array below [`MAX_DEPTH`] or under the key [`UNREAD`] with `null`, in JSON
+/// that comes in pieces.
 #[derive(Default)]
 struct Pruner {
     depth: usize,
+    /// The depth of what is being dropped.
+    dropping: Option<usize>,
     in_string: bool,
     is_escaped: bool,
+    /// How much of [`UNREAD`] the latest bytes spell.
+    spelt: usize,
 }
 
 impl Pruner {
     fn prune(&mut self, piece: &[u8]) -> Bytes {
         let mut kept = Vec::with_capacity(piece.len());
         for &byte in piece {
-            let before = self.depth;
+            let (before, is_unread) = (self.depth, self.spelt == UNREAD.len());
             self.step(byte);
-            match (before > MAX_DEPTH, self.depth > MAX_DEPTH) {
-                (false, false) => kept.push(byte),
-                (false, true) => kept.extend_from_slice(b"null"),
-                (true, _) => {}
+            match self.dropping {
+                Some(depth) => self.dropping = Some(depth).filter(|&it| self.depth >= it),
+                None if self.depth > before && (is_unread || self.depth > MAX_DEPTH) => {
+                    self.dropping = Some(self.depth);
+                    kept.extend_from_slice(b"null");
+                }
+                None => kept.push(byte),
             }
         }
         kept.into()
     }
 
     fn step(&mut self, byte: u8) {
+        self.spelt = match UNREAD.get(self.spelt) {
+            Some(&next) if next == byte => self.spelt + 1,
+            _ => usize::from(byte == UNREAD[0]),
+        };
         match byte {
             _ if self.is_escaped => self.is_escaped = false,
             b'\\' if self.in_string => self.is_escaped = true,
@@ -66,6 +81,15 @@ mod tests {
 
     fn nested(depth: usize, core: &str) -> String {
         format!("{}{core}{}", "[".repeat(depth), "]".repeat(depth))
+    }
+
+    #[test]
+    fn managed_fields_are_dropped_and_text_that_names_them_is_not() {
+        let rest = r#""a":"\"managedFields\":[1]","b":["managedFields",[2]]}"#;
+        let input = format!(r#"{{"managedFields":[{{"time":"]"}},[]],{rest}"#);
+        let mut pruner = Pruner::default();
+        let output = Vec::from_iter(input.as_bytes().chunks(3).flat_map(|it| pruner.prune(it)));
+        assert_eq!(String::from_utf8(output).unwrap(), format!(r#"{{"managedFields":null,{rest}"#));
     }
 
     #[test]

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_cluster::access::Fingerprint;
 use millrace_crds::{StreamCluster, StreamClusterSpec, StreamTopic, StreamUser};
@@ -34,7 +36,7 @@ pub(crate) struct Memory {
     /// Whether the coordinator knows the spec, and where each live broker runs.
     pub may_place_topics: bool,
     pub is_denied_nodes: bool,
-    /// The last spec that the coordinator took.
+    /// Who may share the cluster, by the last spec that the coordinator took.
     pub declared: Option<StreamClusterSpec>,
     /// These two are by what the brokers have registered, which trails the spec during a roll.
     pub served_listeners: BTreeSet<String>,
@@ -46,6 +48,10 @@ pub(crate) struct Memory {
     /// By uid: the leaf that each pod has, and the stamp that each user's Secret follows.
     pub settled_pods: BTreeMap<Option<String>, Fingerprint>,
     pub briefed_users: BTreeMap<Option<String>, u64>,
+    /// By uid: when each pod last showed an earlier leaf.
+    pub lagging_pods: BTreeMap<Option<String>, Timestamp>,
+    /// The stamp that users are being given, and since when.
+    pub briefing: Option<(u64, Instant)>,
 }
 
 impl Context {

@@ -167,7 +167,7 @@ async fn serve(
     );
 }
 
-/// Its cache leaves out the bookkeeping of `kubectl` and the API server, which is most of a resource.
+/// Its cache leaves out others' annotations: that of `kubectl` repeats the whole resource.
 fn controller<K>(scope: &Scope) -> (Controller<K>, (Option<String>, Part<K>))
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -180,10 +180,7 @@ where
 {
     let (store, writer) = reflector::store();
     let changes = watcher(scope.api::<K>(), watcher::Config::default().page_size(PAGE_SIZE))
-        .modify(|it| {
-            it.meta_mut().managed_fields = None;
-            it.annotations_mut().retain(|key, _| key.starts_with("millrace.dev/"));
-        });
+        .modify(|it| it.annotations_mut().retain(|key, _| key.starts_with("millrace.dev/")));
     let config = controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENT_PASSES);
     let ((wake, woken), has_listed) = (mpsc::unbounded(), Arc::<AtomicBool>::default());
     let part = Part { store: store.clone(), has_listed: has_listed.clone(), wake };

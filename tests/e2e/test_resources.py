@@ -1,5 +1,7 @@
 """What editing and deleting resources does, and that a bad edit is explained and does nothing."""
 
+import json
+
 import pytest
 
 from harness.kubernetes import CLUSTER, EXAMPLES
@@ -157,6 +159,17 @@ def test_a_deeply_nested_resource_is_reported_like_any_other(cluster):
     cluster.kubectl.apply({**kind, "metadata": metadata, "spec": spec})
     assert "deeper" in cluster.await_condition("streamcluster/deep", "Stalled")
     cluster.kubectl("delete", "streamcluster/deep", "--timeout=60s")
+
+
+def test_a_time_that_no_calendar_has_does_not_blind_the_operator(cluster):
+    topic, path = cluster.declare_topic("distant", partitions=1), "/metadata/managedFields/0/time"
+    cluster.await_condition(topic, "Ready")
+    patch = json.dumps([{"op": "replace", "path": path, "value": "9999-12-31T23:59:59Z"}])
+    cluster.kubectl("patch", topic, "--type=json", f"--patch={patch}")
+    cluster.kubectl.patch(topic, {"partitions": 2})
+    cluster.await_condition(topic, "Ready")
+    assert "9999-12-31" in cluster.kubectl("get", topic, "--show-managed-fields", "--output=json")
+    cluster.kubectl("delete", topic, "--timeout=60s")
 
 
 def test_a_new_resource_takes_over_an_orphaned_cluster(cluster):

@@ -17,6 +17,7 @@ from harness.workload import Workload
 
 SCRAM, MUTUAL = {"type": "Scram"}, {"type": "MutualTls"}
 WRITER = [acl("Topic", "billing-in", "Read", "Write")]
+AUTHORITIES = ("shared-internal-ca", "shared-listeners-ca")
 DENIED, REFUSED = "TOPIC_AUTHORIZATION_FAILED", "_AUTHENTICATION"
 
 
@@ -171,7 +172,7 @@ def test_a_password_is_rotated_supplied_and_revoked(home):
 
 def test_a_user_takes_no_secret_or_name_that_is_anothers(home):
     kubectl, before = home.kubectl, home.kubectl.versions("secrets")
-    squatters = [home.declare("User", it) for it in ("corporate", "shared-clients-ca")]
+    squatters = [home.declare("User", it) for it in ("corporate", "shared-listeners-ca")]
     squatters.append(home.declare("User", "impostor", userName="billing"))
     for user in squatters:
         home.await_reason(user, "NameTaken")
@@ -191,7 +192,7 @@ def test_a_certificate_is_rotated_with_an_overlap_and_revoked(home):
     home.kubectl("delete", "streamuser/dave", "--cascade=foreground", "--timeout=60s")
     home.user("dave", acls=WRITER, authentication=MUTUAL)
     assert home.client("dave", "mutual").write("billing-in") == "ok"
-    assert "ok" not in [it.write("billing-in") for it in (first, second)]
+    assert {it.write("billing-in") for it in (first, second)} == {"certificate revoked"}
 
 
 def test_a_guest_stays_within_its_prefixes(home, guest):
@@ -248,7 +249,7 @@ def test_both_authorities_rotate_under_load_and_nothing_restarts(home):
         home.topic(name)
     home.user("erin", acls=[acl("Topic", "*", "Read", "Write")], authentication=MUTUAL)
     outdated = home.client("admin")
-    old = {it: kubectl.secret(f"shared-{it}-ca")["ca.crt"] for it in ("internal", "clients")}
+    old = {kubectl.secret(it)["ca.crt"] for it in AUTHORITIES}
 
     def rotations() -> str:
         found = home.status()["certificates"]
@@ -256,7 +257,7 @@ def test_both_authorities_rotate_under_load_and_nothing_restarts(home):
 
     with workload(outdated, "early") as writes:
         writes.await_progress()
-        for it in old:
+        for it in ("internal", "clients"):
             kubectl.annotate(SHARED, f"millrace.dev/rotate-{it}-ca", "once")
         eventually("only the overlap to be left", lambda: "done A new CA is trusted" in rotations())
         assert outdated.write("payroll") == "ok"
@@ -278,8 +279,8 @@ def test_both_authorities_rotate_under_load_and_nothing_restarts(home):
         writes.await_progress()
         assert (writes.finish(), writes.passing_errors()) == (10_000, [])
 
-    for name in ("internal-ca", "clients-ca", "broker-tls", "coordinator-tls"):
-        assert not set(old.values()) & set(kubectl.secret(f"shared-{name}").values())
+    for name in ("internal-ca", "listeners-ca", "broker-tls", "coordinator-tls"):
+        assert not old & set(kubectl.secret(f"shared-{name}").values())
     assert home.status()["certificates"]["clientsCa"].count("BEGIN") == 1
     assert outdated.write("payroll") == "_SSL"
     assert home.client("erin", "mutual").write("payroll") == "ok"
@@ -305,15 +306,26 @@ def test_a_new_operator_writes_nothing(home, release):
     throughout("nothing is written", lambda: versions() == before, 4, pause_s=1)
 
 
+def test_a_new_operator_serves_the_guests_of_a_paused_cluster(home, guest, release):
+    home.kubectl.patch(SHARED, {"allowedNamespaces": [{"name": GUEST, "prefixes": ["shop-"]}]})
+    home.await_condition(SHARED, "Ready")
+    home.kubectl.annotate(SHARED, "millrace.dev/paused", "true")
+    release.kubectl("delete", "pod", release.holder())
+    guest.user("shop-late", acls=[acl("Topic", "shop-orders", "Write")])
+    assert guest.client("shop-late").write("shop-orders") == "ok"
+    home.kubectl.annotate(SHARED, "millrace.dev/paused", None)
+    home.await_condition(SHARED, "Ready")
+
+
 def test_a_cluster_whose_certificates_all_expired_recovers(home, release, tmp_path):
     kubectl, orphan = home.kubectl, home.client("modest")
     with release.changed("replicas=0"):
-        internal, clients = (kubectl.secret(f"shared-{it}-ca") for it in ("internal", "clients"))
+        internal, clients = (kubectl.secret(it) for it in AUTHORITIES)
         for name, authority in {
             "shared-internal-ca": internal,
             "shared-broker-tls": internal,
             "shared-coordinator-tls": internal,
-            "shared-clients-ca": clients,
+            "shared-listeners-ca": clients,
             "erin": clients,
         }.items():
             patch = {"stringData": expired(kubectl.secret(name), authority, tmp_path)}

@@ -22,12 +22,13 @@ use tokio_rustls::TlsConnector;
 
 use super::pods::{self, Pods};
 use crate::children::Children;
+use crate::context::Memory;
 use crate::objects::{Component, OPERATOR_NAME};
 use crate::pki::{Facts, Identity};
 
 const ANNOTATION: &str = "millrace.dev/refreshed";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
-/// After this, a pod that cannot be asked is taken to have the files, or to be out of service.
+/// A pod that has been silent this long is taken to have the files, or to be out of service.
 const GRACE: Duration = Duration::from_secs(3 * 60);
 /// A kubelet may hear of the pod before it hears of the Secret, so one change may not do.
 const TOUCH_AGAIN_AFTER: Duration = Duration::from_secs(5);
@@ -60,9 +61,10 @@ pub(super) async fn hasten(
         Component::Coordinator => Vec::from_iter(&pods.coordinators),
     };
     {
-        let settled = &mut children.memory.lock().settled_pods;
+        let Memory { settled_pods: settled, lagging_pods, .. } = &mut *children.memory.lock();
         let all = || pods.brokers.values().chain(&pods.coordinators);
         settled.retain(|uid, _| all().any(|pod| pod.metadata.uid == *uid));
+        lagging_pods.retain(|uid, _| all().any(|pod| pod.metadata.uid == *uid));
         // One without a node has mounted nothing.
         unsettled.retain(|pod| {
             pods::node(pod).is_some() && settled.get(&pod.metadata.uid) != Some(&leaf.fingerprint)
@@ -72,7 +74,11 @@ pub(super) async fn hasten(
     let (answers, now) = (join_all(answers).await, Timestamp::now());
     let mut lagging = Vec::new();
     for (pod, answer) in unsettled.into_iter().zip(answers) {
-        match next_step(pod, answer, leaf.issued, now) {
+        if answer == Answer::Earlier {
+            children.memory.lock().lagging_pods.insert(pod.uid(), now);
+        }
+        let heard = children.memory.lock().lagging_pods.get(&pod.metadata.uid).copied();
+        match next_step(pod, answer, leaf.issued, heard, now) {
             Step::Settled => {
                 children.memory.lock().settled_pods.insert(pod.uid(), leaf.fingerprint);
                 continue;
@@ -85,14 +91,21 @@ pub(super) async fn hasten(
     Ok(lagging)
 }
 
-pub(super) fn next_step(pod: &Pod, answer: Answer, issued: Timestamp, now: Timestamp) -> Step {
+/// `heard` is when it last showed an earlier leaf.
+pub(super) fn next_step(
+    pod: &Pod,
+    answer: Answer,
+    issued: Timestamp,
+    heard: Option<Timestamp>,
+    now: Timestamp,
+) -> Step {
     let touched = pod.annotations().get(ANNOTATION).and_then(|it| it.parse().ok());
     let created = pod.creation_timestamp().map(|it| it.0);
     // When the kubelet last had cause to look.
     let looked = touched.or(created).unwrap_or(Timestamp::MIN);
     match answer {
         Answer::Latest => Step::Settled,
-        Answer::Silent if issued + GRACE < now => Step::Settled,
+        Answer::Silent if issued.max(heard.unwrap_or(issued)) + GRACE < now => Step::Settled,
         _ if looked < issued => Step::Touch,
         Answer::Earlier if touched.is_none() || looked < now - TOUCH_AGAIN_AFTER => Step::Touch,
         Answer::Earlier | Answer::Silent => Step::Wait,

@@ -108,8 +108,14 @@ fn a_pod_that_shows_an_earlier_certificate_is_never_taken_on_trust() {
     ] {
         let notes = touched.map(|it| json!({ "millrace.dev/refreshed": at(it) }));
         let pod = json!({ "metadata": { "creationTimestamp": at(created), "annotations": notes } });
-        assert_eq!(delivery::next_step(&parse(pod), answer, at(100), at(now)), step, "at {now}");
+        let found = delivery::next_step(&parse(pod), answer, at(100), None, at(now));
+        assert_eq!(found, step, "at {now}");
     }
+    let after_lagging = |now| {
+        let pod = parse(json!({ "metadata": { "creationTimestamp": at(200) } }));
+        delivery::next_step(&pod, Answer::Silent, at(100), Some(at(900)), at(now))
+    };
+    assert_eq!([901, 1100].map(after_lagging), [Step::Wait, Step::Settled]);
 }
 
 #[test]

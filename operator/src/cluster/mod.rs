@@ -15,6 +15,7 @@ mod racks;
 mod recovery;
 mod released;
 mod roll;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -31,6 +32,7 @@ use millrace_rpc::proto::DescribeResponse;
 
 use crate::children::Children;
 use crate::context::Context;
+use crate::link::Link;
 use crate::objects::{Component, Plan, deployment, disruption_budget, rbac, service, stateful_set};
 use crate::verdict::{Interruption, State, Verdict};
 use crate::{finalizer, report};
@@ -123,19 +125,12 @@ async fn converge(
     status.ready_replicas =
         Some(pods.brokers.values().filter(|it| pods::is_ready(it)).count() as i32);
 
-    // Another namespace's user must lose its name before that name becomes a super user's.
-    let known =
-        memory.lock().declared.as_ref().map(|it| it.super_users.clone()).unwrap_or_default();
-    if cluster.spec.super_users.iter().any(|it| !known.contains(it))
-        && let Ok(described) = link.describe().await
-    {
-        released::sweep(cluster, context, &link, &described).await?;
-    }
+    let unswept = clear_super_users(cluster, context, &link, running.as_ref()).await?;
     let Consultation { racks, replicas, refusal, objection, described } = consult(
         cluster,
         context,
         &link,
-        plan.as_ref(),
+        plan.as_ref().and_then(|plan| unswept.as_ref().map_or(Ok(plan), Err)),
         &settled.addresses,
         running.as_ref(),
         &pods,
@@ -172,6 +167,7 @@ async fn converge(
     status.listeners = settled.statuses;
     let mut brokers = stateful_set::build(&plan, replicas, running.as_ref());
     racks.record(&mut brokers);
+    terms::record(memory.lock().declared.as_ref(), &mut brokers);
     settled.addresses.record(&mut brokers);
     let survey = Survey {
         name: Component::Broker.name(cluster),
@@ -190,6 +186,29 @@ async fn converge(
         }
         (verdict, _) => verdict,
     })
+}
+
+/// Another namespace's user must lose its name before that name becomes a super user's. Returns why
+/// that is not done, in which case the spec must wait.
+async fn clear_super_users(
+    cluster: &StreamCluster,
+    context: &Context,
+    link: &Link,
+    running: Option<&StatefulSet>,
+) -> kube::Result<Option<Verdict>> {
+    let known = {
+        let memory = context.memory(cluster);
+        let declared = &mut memory.lock().declared;
+        *declared = declared.take().or_else(|| terms::recorded(running?));
+        declared.as_ref().map(|it| it.super_users.clone()).unwrap_or_default()
+    };
+    if cluster.spec.super_users.iter().all(|it| known.contains(it)) {
+        return Ok(None);
+    }
+    match link.describe().await {
+        Ok(described) => released::sweep(cluster, context, link, &described).await,
+        Err(unanswered) => Ok(Some(unanswered)),
+    }
 }
 
 /// Finds what is wrong with the spec before anything changes but the external Services, whose

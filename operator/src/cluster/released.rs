@@ -10,15 +10,16 @@ use crate::attachment::{Attached, is_attached};
 use crate::cache::Cache;
 use crate::context::Context;
 use crate::link::Link;
+use crate::verdict::Verdict;
 use crate::{sharing, user};
 
-/// Where the coordinator does not answer, the next pass finds the same again.
+/// Returns why a user may be left, if the coordinator did not answer. The next pass finds it again.
 pub(super) async fn sweep(
     cluster: &StreamCluster,
     context: &Context,
     link: &Link,
     described: &DescribeResponse,
-) -> kube::Result<()> {
+) -> kube::Result<Option<Verdict>> {
     let (namespace, name) = (cluster.namespace(), cluster.name_any());
     for owned in &described.owned_users {
         let Some(owner) = &owned.owner else { continue };
@@ -35,7 +36,10 @@ pub(super) async fn sweep(
             continue;
         }
         let request = ReleaseUserRequest { name: owned.name.clone(), owner: owned.owner.clone() };
-        let Ok(result) = link.release_user(request).await else { return Ok(()) };
+        let result = match link.release_user(request).await {
+            Ok(result) => result,
+            Err(unanswered) => return Ok(Some(unanswered)),
+        };
         if result.refusal.is_none() {
             tracing::info!(namespace, cluster = name, user = owned.name, "revoked a user");
         }
@@ -51,12 +55,12 @@ pub(super) async fn sweep(
         }
         let request =
             ReleaseTopicRequest { id: owned.id, owner: owned.owner.clone(), delete: false };
-        let Ok(result) = link.release_topic(request).await else { return Ok(()) };
+        let Ok(result) = link.release_topic(request).await else { break };
         if result.refusal.is_none() {
             tracing::info!(namespace, cluster = name, topic = owned.name, "released a topic");
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 /// Only the API server's own word proves a resource absent.

@@ -62,7 +62,11 @@ impl Files {
 }
 
 pub(crate) fn authority_name(cluster: &StreamCluster, purpose: Purpose) -> String {
-    format!("{}-{}-ca", cluster.name_any(), purpose.as_str())
+    match purpose {
+        Purpose::Internal => format!("{}-internal-ca", cluster.name_any()),
+        // A Strimzi cluster of the same name has `-clients-ca`.
+        Purpose::Clients => format!("{}-listeners-ca", cluster.name_any()),
+    }
 }
 
 /// No pod mounts this one.
@@ -70,25 +74,26 @@ pub(crate) fn authority(cluster: &StreamCluster, purpose: Purpose, it: &Authorit
     let mut files = Files::default();
     files.set(CA, it.bundle());
     files.set_credential(TLS, &it.signer);
+    // What does not apply is written empty. Left out, it would stay if a restore had put it there.
+    files.set_credential(NEXT, &Files::default().credential(NEXT));
+    files.set(PREVIOUS, "");
     match &it.stage {
         Stage::Steady => {}
         Stage::Trusting(next) => files.set_credential(NEXT, next),
         Stage::Retiring(previous) => files.set(PREVIOUS, previous),
     }
-    let notes = [
-        (DELIVERED_ANNOTATION, it.delivered.map(|at| at.to_string())),
-        (REQUEST_ANNOTATION, it.request.clone()),
-    ];
+    let delivered = it.delivered.map(|at| at.to_string()).unwrap_or_default();
+    let notes = [(DELIVERED_ANNOTATION, Some(delivered)), (REQUEST_ANNOTATION, it.request.clone())];
     let notes = notes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
     let mut metadata = Component::Coordinator.metadata(cluster, authority_name(cluster, purpose));
-    metadata.annotations = Some(notes.collect::<BTreeMap<_, _>>()).filter(|it| !it.is_empty());
+    metadata.annotations = Some(notes.collect());
     files.into_secret(metadata)
 }
 
 pub(crate) fn stored_authority(secret: &Secret) -> Authority {
     let (files, notes) = (Files::of(secret), secret.annotations());
     let next = files.credential(NEXT);
-    let stage = match files.get(PREVIOUS) {
+    let stage = match files.get(PREVIOUS).filter(|it| !it.is_empty()) {
         Some(previous) => Stage::Retiring(previous.to_owned()),
         None if next.certificate.is_empty() => Stage::Steady,
         None => Stage::Trusting(next),

@@ -246,6 +246,13 @@ fn an_authority_is_stored_whole_at_each_stage() {
             Authority { stage, delivered: Some(day(1)), request: Some("x".into()), ..authority() };
         let stored = secret::authority(&cluster(json!({})), Purpose::Clients, &it);
         assert!(secret::stored_authority(&stored) == it);
+
+        // Applying the next stage must overwrite every trace of this one, whoever owns the fields.
+        let steady = Authority { request: it.request, ..authority() };
+        let (mut merged, next) =
+            (stored, secret::authority(&cluster(json!({})), Purpose::Clients, &steady));
+        k8s_openapi::DeepMerge::merge_from(&mut merged, next);
+        assert!(secret::stored_authority(&merged) == steady);
     }
 }
 

@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
@@ -34,6 +34,8 @@ use settings::Destination;
 
 /// For what no watch reports: its Secrets, and the calendar.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
+/// A user that is later than this still has the overlap in which to get a new authority.
+const MAX_BRIEFING: Duration = Duration::from_secs(10 * 60);
 
 pub(crate) async fn reconcile(
     user: Arc<StreamUser>,
@@ -68,20 +70,29 @@ pub(crate) fn is_held_up(user: &StreamUser) -> bool {
     reason.is_some_and(|it| !matches!(it, "Ready" | "AwaitingCluster" | "AwaitingCoordinator"))
 }
 
-/// Whether each user's Secret follows the authority with that stamp. One that is held up does not
-/// count, or any namespace could stop a rotation.
+/// Whether each user's Secret follows the authority with that stamp, or has had its time. No
+/// namespace may be able to stop a rotation.
 pub(crate) fn are_all_briefed(
     context: &Context,
     cluster: &StreamCluster,
     memory: &mut Memory,
     stamp: u64,
 ) -> bool {
-    let users = context.users.filter(|it| is_attached(it, cluster));
+    let users = context.users.filter(|it| is_awaited(it, cluster));
     let uids: BTreeSet<_> = users.iter().map(|it| &it.metadata.uid).collect();
     memory.briefed_users.retain(|uid, _| uids.contains(uid));
+    memory.briefing.take_if(|(earlier, _)| *earlier != stamp);
+    let (_, began) = *memory.briefing.get_or_insert_with(|| (stamp, Instant::now()));
     let is_briefed = |it: &StreamUser| memory.briefed_users.get(&it.metadata.uid) == Some(&stamp);
     context.users.has_listed(&cluster.namespace().unwrap_or_default())
-        && users.iter().all(|it| is_briefed(it) || is_held_up(it))
+        && (began.elapsed() > MAX_BRIEFING || users.iter().all(|it| is_briefed(it)))
+}
+
+fn is_awaited(user: &StreamUser, cluster: &StreamCluster) -> bool {
+    is_attached(user, cluster)
+        && user.metadata.deletion_timestamp.is_none()
+        && !is_held_up(user)
+        && sharing::may_keep_user(cluster, &user.as_owner(), &user.user_name())
 }
 
 async fn converge(

@@ -161,3 +161,13 @@ fn a_password_that_some_client_could_not_read_is_refused() {
     }
     assert_eq!(login::check_password("a b é".as_bytes()), Ok("a b é"));
 }
+
+#[test]
+fn a_rotation_waits_for_no_user_that_will_not_be_served() {
+    let (cluster, plain) = (crate::fixtures::cluster(json!({})), user(json!({})));
+    let (mut leaving, mut stranger) = (plain.clone(), plain.clone());
+    leaving.metadata.deletion_timestamp = crate::fixtures::parse(json!("2026-01-01T00:00:00Z"));
+    stranger.spec.cluster_ref.namespace = stranger.metadata.namespace.replace("other".into());
+    let awaited = [plain, leaving, stranger].map(|it| super::is_awaited(&it, &cluster));
+    assert_eq!(awaited, [true, false, false]);
+}
