@@ -8,6 +8,7 @@ import pytest
 from confluent_kafka import Producer
 
 from harness import segments
+from harness.commands import Commands
 from harness.process import Process
 from harness.waiting import eventually
 from interop import brokers, clients
@@ -93,6 +94,19 @@ def test_console_producer_and_consumer(stage, tool):
     reading = f"--topic {topic} --group {group.name} --from-beginning --max-messages 20"
     assert tool(CONSUMER, f"{reading} --property print.key=true") == lines
     assert group.offsets(topic) == {0: 20}
+
+
+def test_our_producer_puts_each_key_where_java_does(stage, tool):
+    theirs, ours, millrace = (
+        stage.topic("a", 7),
+        stage.topic("b", 7),
+        Commands(f"-b{stage.bootstrap}"),
+    )
+    lines = "".join(f"{'é' * (n % 5)}{'k' * (n % 7)}{n}\t{n}\n" for n in range(200))
+    tool(PRODUCER, f"--topic {theirs} --property parse.key=true", lines)
+    millrace(f"produce {ours} --key-separator \\t", stdin=lines.encode())
+    java, own = ({it["key"]: it["partition"] for it in millrace.records(t)} for t in (theirs, ours))
+    assert (len(java), own) == (200, java)
 
 
 def test_the_formatters_read_the_offsets_topic(stage, tool):
