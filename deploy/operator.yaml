@@ -213,6 +213,7 @@ spec:
             - operator
             - --image=$(IMAGE)
             - --image-pull-policy=IfNotPresent
+            - --log-format=text
             - --metrics-listen=$(POD_IP):9095
           env:
             - name: IMAGE

@@ -38,6 +38,19 @@ need_program() {
   have "$1" || lack "it needs $1"
 }
 
+# need_server PROGRAM PACKAGE: unpacks it into the cache, since installing it would start a service.
+need_server() {
+  local prefix=$CACHE/debian-$2
+  if ! have "$1" && [[ ! -f $prefix/complete ]] && have apt-get; then
+    ((EUID != 0)) || apt-get -qq update
+    rm -rf "$prefix"
+    mkdir -p "$prefix" && (cd "$prefix" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$2" >&2 &&
+      dpkg-deb --extract ./*.deb . && rm ./*.deb && touch complete)
+  fi
+  [[ ! -f $prefix/complete ]] || PATH=$prefix/usr/bin:$PATH
+  have "$1" || lack "it needs $1"
+}
+
 need_java() { need_program java default-jre-headless && need_program mvn maven; }
 
 need_jdk() { need_program javac default-jdk-headless; }

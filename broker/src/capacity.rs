@@ -81,6 +81,7 @@ pub(crate) async fn measure_room(node: Arc<Node>) {
     loop {
         if let Some((total_bytes, free_bytes)) = measure_volume(&node).await {
             let is_full = node.room.set(total_bytes, free_bytes) < 1 << 20;
+            node.metrics.volume_bytes.store(total_bytes, Relaxed);
             match (std::mem::replace(&mut was_full, is_full), is_full) {
                 (false, true) => tracing::error!("the volume is full: records are refused"),
                 (true, false) => tracing::info!("the volume has room again"),

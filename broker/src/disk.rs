@@ -3,10 +3,11 @@
 use std::panic;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use millrace_cluster::Moment;
 use millrace_log::{Disk, FileDisk};
+use millrace_metrics::Histogram;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -27,6 +28,7 @@ pub(crate) struct DiskPool {
     /// Watched apart: the page cache goes on taking appends long after syncs have stopped.
     appends: Activity,
     syncs: Arc<Activity>,
+    pub(crate) write_durations: Arc<Histogram>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +48,7 @@ impl DiskPool {
             writes: Arc::new(Semaphore::new(MAX_CONCURRENT_WRITES)),
             appends: Activity::default(),
             syncs: Arc::default(),
+            write_durations: Arc::default(),
         }
     }
 
@@ -64,8 +67,14 @@ impl DiskPool {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let syncs = self.syncs.clone();
-        run_limited(&self.writes, move || syncs.track(work)).await
+        let (syncs, durations) = (self.syncs.clone(), self.write_durations.clone());
+        run_limited(&self.writes, move || {
+            let start = Instant::now();
+            let outcome = syncs.track(work);
+            durations.observe(start.elapsed());
+            outcome
+        })
+        .await
     }
 
     /// Runs a sync on the calling thread, which is not one of the runtime's.

@@ -14,6 +14,7 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::disk::Reader;
 use crate::hosting;
+use crate::metrics::Traffic;
 use crate::node::Node;
 use crate::replication::{Feed, Link};
 use crate::tail::{Batches, Tail};
@@ -24,6 +25,8 @@ pub(crate) type Waiter = oneshot::Sender<Result<(), ReplicaError>>;
 #[derive(Debug)]
 pub(crate) struct Hosted {
     pub(crate) folder: ReplicaFolder,
+    /// Its topic's.
+    pub(crate) traffic: Arc<Traffic>,
     locked: Mutex<Locked>,
     /// While it leads. Apart from the replica's lock, which health checks must never wait for.
     committed: Mutex<Option<(LeaderEpoch, Offset)>>,
@@ -48,11 +51,15 @@ pub(crate) enum Read {
 }
 
 impl Hosted {
-    pub(crate) fn new(folder: ReplicaFolder, replica: Replica<Waiter>) -> Arc<Hosted> {
+    pub(crate) fn new(
+        folder: ReplicaFolder,
+        replica: Replica<Waiter>,
+        traffic: Arc<Traffic>,
+    ) -> Arc<Hosted> {
         let (feeds, parked_fetches) = (Vec::new(), Vec::new());
         let locked = Locked { replica, tail: Arc::default(), feeds, link: None, parked_fetches };
         let (committed, has_moved) = Default::default();
-        Arc::new(Hosted { folder, locked: Mutex::new(locked), committed, has_moved })
+        Arc::new(Hosted { folder, traffic, locked: Mutex::new(locked), committed, has_moved })
     }
 
     pub(crate) fn id(&self) -> PartitionId {

@@ -61,6 +61,7 @@ pub(crate) fn update(
             }
         });
     }
+    node.metrics.topics.forget_deleted(state);
     host(node, before, state, &BTreeMap::new())
 }
 
@@ -134,8 +135,8 @@ fn open(
         }),
         None => Ok(log),
     });
-    let hosted =
-        Hosted::new(folder, Replica::new(folder.partition, node.id, log, view, node.clock.now()));
+    let replica = Replica::new(folder.partition, node.id, log, view, node.clock.now());
+    let hosted = Hosted::new(folder, replica, node.metrics.topics.traffic(folder.partition.topic));
     // Its first effects bring messages that look it up.
     node.replicas.write().insert(folder.partition, hosted.clone());
     hosted.with(node, |replica| replica.handle_coordinator_lost(node.contact.is_declared_lost()));

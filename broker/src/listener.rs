@@ -12,6 +12,7 @@ use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::Error;
+use crate::metrics::Visits;
 
 const CLIENT_CA: &str = "the client CA";
 
@@ -60,6 +61,7 @@ pub(crate) struct Listener {
     advertise: Advertise,
     pub(crate) tls: Option<Renewed<Tls>>,
     pub(crate) authentication: Authentication,
+    pub(crate) visits: Arc<Visits>,
 }
 
 impl Listener {
@@ -75,7 +77,10 @@ impl Listener {
         let tls = tls.transpose().map_err(|cause| Error::Listener { name: name.clone(), cause })?;
         let socket = bind_tcp(listen)?;
         let bound = socket.local_addr().map_err(Error::io("read the client address"))?;
-        Ok((Listener { name, bound, advertise, tls, authentication }, socket))
+        Ok((
+            Listener { name, bound, advertise, tls, authentication, visits: Arc::default() },
+            socket,
+        ))
     }
 
     pub(crate) fn registration(&self) -> cluster::Listener {

@@ -18,6 +18,7 @@ use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
 use crate::hang_up::HangUp;
 use crate::hosted::Hosted;
+use crate::metrics::Metrics;
 use crate::replication::{Links, Throttles};
 use crate::shards::Shards;
 use crate::tail::TailCache;
@@ -48,6 +49,7 @@ pub(crate) struct Node {
     pub(crate) contact: Contact,
     pub(crate) reports: Reports,
     pub(crate) producer_ids: AtomicU64,
+    pub(crate) metrics: Metrics,
     pub(crate) runtime: Handle,
     /// Ends every task.
     pub(crate) halt: CancellationToken,

@@ -1,10 +1,11 @@
 //! A broker's life, from binding its ports to its clean shutdown.
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use millrace_cluster::{self as cluster, BrokerEpoch, BrokerStatus, ClusterState, Incarnation};
 use millrace_journal::Journal;
+use millrace_metrics::{Page, Source};
 use millrace_rpc::proto::broker_health_server::BrokerHealthServer;
 use millrace_rpc::proto::broker_server::BrokerServer;
 use millrace_rpc::{
@@ -17,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::capacity::{Descriptors, Room, measure_room};
 use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
 use crate::disk::DiskPool;
+use crate::metrics::{self, Metrics};
 use crate::node::Node;
 use crate::replication::serve_follower;
 use crate::volume::Volume;
@@ -33,6 +35,7 @@ pub struct Broker {
     journal: Journal,
     state: ClusterState,
     ready: watch::Sender<bool>,
+    running: Arc<OnceLock<Weak<Node>>>,
 }
 
 impl Broker {
@@ -43,8 +46,8 @@ impl Broker {
         let peers = Listener::bind(options.peer_listen)?;
         let probes = options.metrics_listen.map(bind_tcp).transpose()?;
         let (volume, journal, state) = Volume::open(&options.data_dir, options.id)?;
-        let ready = watch::Sender::new(false);
-        Ok(Broker { options, clients, peers, probes, volume, journal, state, ready })
+        let (ready, running) = (watch::Sender::new(false), Arc::default());
+        Ok(Broker { options, clients, peers, probes, volume, journal, state, ready, running })
     }
 
     /// Of the first listener.
@@ -58,8 +61,23 @@ impl Broker {
         self.ready.subscribe()
     }
 
+    /// Its page is empty unless the broker runs.
+    pub fn metrics(&self) -> Source {
+        let (running, ready) = (self.running.clone(), self.readiness());
+        millrace_metrics::source(move || {
+            let (node, is_ready) = (running.get().and_then(Weak::upgrade), *ready.borrow());
+            async move {
+                match node {
+                    Some(node) => metrics::gather(&node, is_ready).await,
+                    None => Page::default(),
+                }
+            }
+        })
+    }
+
     /// Serves until `stop`, then hands its leaderships over and syncs.
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
+        let page = self.metrics();
         let Broker { options, clients, peers, probes, volume, journal, .. } = self;
         let Options { id, coordinators, rack, security, .. } = options;
         let registration = cluster::Broker {
@@ -98,10 +116,12 @@ impl Broker {
             contact: Contact::default(),
             reports: Default::default(),
             producer_ids: Default::default(),
+            metrics: Metrics::new(clients.iter().map(|it| &it.0), descriptors.connections),
             runtime: Handle::current(),
             halt: CancellationToken::new(),
             failure: Default::default(),
         });
+        _ = self.running.set(Arc::downgrade(&node));
         let _halt_if_dropped = node.halt.clone().drop_guard();
         let copy = StateCopy::new(node.clone(), journal, clean);
 
@@ -123,7 +143,7 @@ impl Broker {
             let ready = self.ready.subscribe();
             let reason = || "not yet registered and in sync".to_owned();
             let is_ready = move || ready.borrow().then_some(()).ok_or_else(reason);
-            tokio::spawn(probe::serve(probes, is_ready, probing));
+            tokio::spawn(probe::serve(probes, is_ready, page, probing));
         }
         node.spawn(announce_readiness(node.clone(), self.ready));
 

@@ -14,6 +14,18 @@ readNodes: true
 crds:
   # The definitions, and the roles that open them to users. Only one release can have them.
   install: true
+# text or json. Also for the pods of every cluster, which a change restarts.
+logFormat: text
+monitoring:
+  # A PodMonitor and a PrometheusRule, which need the Prometheus operator's definitions.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
+  # For all three, such as the `release` label by which kube-prometheus-stack selects.
+  labels: {}
+  # Where your readers find docs/runbook.md. Each alert links to its entry there.
+  runbookUrl: docs/runbook.md
 
 # The rest concerns only the operator's own pods. A StreamCluster has its own fields for these.
 # One is at work, and the others stand by. Clusters serve and fail over without any.

@@ -49,7 +49,7 @@ pub(crate) struct Arguments {
     /// The broker's rack or zone; a partition's replicas go to different ones
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     rack: Option<String>,
-    /// Where to serve /readyz and /livez over HTTP
+    /// Where to serve /metrics, /readyz and /livez over HTTP
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     metrics_listen: Option<SocketAddr>,
     #[command(flatten)]

@@ -62,7 +62,7 @@ pub(crate) struct Arguments {
     /// The time between health checks; a broker that misses three in a row is dead
     #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = values::duration)]
     health_check_interval: Duration,
-    /// Where to serve /readyz and /livez over HTTP
+    /// Where to serve /metrics, /readyz and /livez over HTTP
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     metrics_listen: Option<SocketAddr>,
     #[command(flatten)]

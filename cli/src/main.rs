@@ -19,7 +19,6 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing::Level;
 
 use crate::failure::Failure;
 
@@ -29,10 +28,8 @@ use crate::failure::Failure;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// How much to log to standard error: error, warn, info, debug or trace
-    #[arg(long, global = true, env = "MILLRACE_LOG", default_value = "info")]
-    #[arg(value_name = "LEVEL", value_parser = values::log_level, display_order = 100)]
-    log_level: Level,
+    #[command(flatten)]
+    logging: process::Logging,
 }
 
 #[derive(Debug, Subcommand)]
@@ -63,12 +60,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, log_level } = Arguments::parse();
-    let outcome = process::run(log_level, async |stop| match command {
+    let Arguments { command, logging } = Arguments::parse();
+    let outcome = process::run(logging, async |stop| match command {
         Command::Dev(arguments) => dev::run(arguments, stop).await,
         Command::Coordinator(arguments) => coordinator::run(arguments, stop).await,
         Command::Broker(arguments) => broker::run(arguments, stop).await,
-        Command::Operator(arguments) => operator::run(arguments, stop).await,
+        Command::Operator(arguments) => operator::run(arguments, logging.log_format, stop).await,
         Command::Produce(arguments) => client::produce::run(arguments, stop).await,
         Command::Consume(arguments) => client::consume::run(arguments, stop).await,
         Command::Topic(arguments) => client::topic::run(arguments, stop).await,

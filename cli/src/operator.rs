@@ -7,6 +7,7 @@ use millrace_operator::Options;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
+use crate::process::LogFormat;
 use crate::values;
 
 #[derive(Debug, clap::Args)]
@@ -24,14 +25,20 @@ pub(crate) struct Arguments {
     /// Only check that the resources can be listed and that an operator is at work
     #[arg(long)]
     self_test: bool,
-    /// Where to serve /readyz and /livez over HTTP
+    /// Where to serve /metrics, /readyz and /livez over HTTP
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     metrics_listen: Option<SocketAddr>,
 }
 
-pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
+pub(crate) async fn run(
+    arguments: Arguments,
+    log_format: LogFormat,
+    stop: CancellationToken,
+) -> Result<(), Failure> {
     let Arguments { image, image_pull_policy, namespace, self_test, metrics_listen } = arguments;
-    let options = Options { image, image_pull_policy, namespaces: namespace, metrics_listen };
+    let json_logs = log_format == LogFormat::Json;
+    let options =
+        Options { image, image_pull_policy, namespaces: namespace, json_logs, metrics_listen };
     if !self_test {
         return Ok(millrace_operator::run(options, stop).await?);
     }

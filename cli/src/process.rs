@@ -11,19 +11,37 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::allocator;
 use crate::failure::Failure;
+use crate::{allocator, values};
 
 /// A wrapper such as `timeout` signals both its child and their group, so one request arrives twice.
 const ECHO_WINDOW: Duration = Duration::from_millis(500);
 
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(crate) struct Logging {
+    /// How much to log to standard error: error, warn, info, debug or trace
+    #[arg(long, global = true, env = "MILLRACE_LOG", default_value = "info")]
+    #[arg(value_name = "LEVEL", value_parser = values::log_level, display_order = 100)]
+    pub(crate) log_level: Level,
+    /// How to log: text, or json for one object a line
+    #[arg(long, global = true, env = "MILLRACE_LOG_FORMAT", default_value = "text")]
+    #[arg(value_name = "FORMAT", value_parser = log_format, display_order = 101)]
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
 /// Runs `command`, whose token is cancelled by SIGTERM or SIGINT.
 pub(crate) fn run(
-    log_level: Level,
+    logging: Logging,
     command: impl AsyncFnOnce(CancellationToken) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     allocator::configure();
-    start_logging(log_level);
+    start_logging(logging);
     abort_on_panic();
     raise_open_file_limit();
     let runtime = tokio::runtime::Runtime::new().map_err(Failure::system("start the runtime"))?;
@@ -35,12 +53,25 @@ pub(crate) fn run(
     outcome
 }
 
-fn start_logging(level: Level) {
+/// Empty, as an unset variable in a manifest expands, means the default.
+fn log_format(text: &str) -> Result<LogFormat, &'static str> {
+    match text {
+        "" | "text" => Ok(LogFormat::Text),
+        "json" => Ok(LogFormat::Json),
+        _ => Err("expected text or json"),
+    }
+}
+
+fn start_logging(Logging { log_level: level, log_format }: Logging) {
     let wants_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(wants_colour && io::stderr().is_terminal())
-        .with_target(level > Level::INFO);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+    let lines = match log_format {
+        LogFormat::Text => lines
+            .with_ansi(wants_colour && io::stderr().is_terminal())
+            .with_target(level > Level::INFO)
+            .boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
     // Libraries are chatty about every frame.
     let libraries = if level == Level::TRACE { Level::DEBUG } else { level.min(Level::WARN) };
     let filter = Targets::new().with_target("millrace", level).with_default(libraries);

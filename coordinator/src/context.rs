@@ -1,6 +1,7 @@
 //! What every task of one coordinator shares.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::Moment;
@@ -9,13 +10,14 @@ use millrace_rpc::{Clock, Lane, Role, dial};
 use tokio::task::JoinError;
 use tonic::transport::Channel;
 
-use crate::{Health, Options};
+use crate::{Health, Metrics, Options};
 
 #[derive(Debug)]
 pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) clock: Clock,
     pub(crate) health: Health,
+    pub(crate) metrics: Arc<Metrics>,
 }
 
 impl Context {

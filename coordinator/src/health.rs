@@ -31,6 +31,10 @@ impl Health {
         self.0.lock().reachable_brokers = count;
     }
 
+    pub(crate) fn is_store_reachable(&self) -> bool {
+        self.0.lock().term.is_some_and(|(_, is_reachable)| is_reachable)
+    }
+
     /// Whether a standby has checked since this was last asked.
     pub(crate) fn take_was_checked(&self) -> bool {
         std::mem::take(&mut self.0.lock().was_checked)

@@ -10,6 +10,7 @@ mod convert;
 mod file_store;
 mod fleet;
 mod health;
+mod metrics;
 mod push;
 mod service;
 mod standby;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::Spec;
+use millrace_metrics::Source;
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
 use millrace_rpc::proto::coordinator_server::CoordinatorServer;
 use millrace_rpc::{BindError, Clock, Listener, Security, bind_tcp, probe};
@@ -33,6 +35,7 @@ use tokio_util::sync::CancellationToken;
 use context::Context;
 pub use file_store::FileStore;
 use health::Health;
+use metrics::Metrics;
 use service::Service;
 use store::SharedStore;
 pub use store::{Store, StoreError};
@@ -54,7 +57,7 @@ pub struct Options {
     /// `None` leaves the spec to the operator.
     pub spec: Option<Spec>,
     pub health_check_interval: Duration,
-    /// Serves `/livez` and `/readyz`.
+    /// Serves `/metrics`, `/livez` and `/readyz`.
     pub metrics_listen: Option<SocketAddr>,
     pub security: Security,
 }
@@ -83,6 +86,10 @@ pub struct Coordinator {
     options: Options,
     listener: Listener,
     probes: Option<std::net::TcpListener>,
+    requests: mpsc::Sender<service::Call>,
+    queue: mpsc::Receiver<service::Call>,
+    health: Health,
+    metrics: Arc<Metrics>,
 }
 
 impl Coordinator {
@@ -97,20 +104,29 @@ impl Coordinator {
         let listener = Listener::bind(options.listen)?;
         options.listen = listener.local_addr();
         let probes = options.metrics_listen.map(bind_tcp).transpose()?;
-        Ok(Coordinator { options, listener, probes })
+        let (requests, queue) = mpsc::channel(QUEUED_REQUESTS);
+        let (health, metrics) = Default::default();
+        Ok(Coordinator { options, listener, probes, requests, queue, health, metrics })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
         self.options.listen
     }
 
+    pub fn metrics(&self) -> Source {
+        let parts = (self.metrics.clone(), self.requests.clone(), self.health.clone());
+        millrace_metrics::source(move || {
+            let (metrics, requests, health) = parts.clone();
+            async move { metrics.gather(&requests, &health).await }
+        })
+    }
+
     /// Stands by or holds the term, in turn, until `stop`. It then closes its port at once, which
     /// is what tells a standby to take over.
     pub async fn run(self, store: impl Store, stop: CancellationToken) -> Result<(), Error> {
-        let Coordinator { options, listener, probes } = self;
+        let page = self.metrics();
+        let Coordinator { options, listener, probes, requests, queue, health, metrics } = self;
         let stop = stop.child_token();
-        let health = Health::default();
-        let (requests, queue) = mpsc::channel(QUEUED_REQUESTS);
         let main = CoordinatorServer::new(Service::new(requests, options.listen))
             .max_decoding_message_size(MAX_REQUEST_BYTES);
         let check = CoordinatorHealthServer::new(health.clone());
@@ -118,9 +134,9 @@ impl Coordinator {
         let probing = async {
             let Some(probes) = probes else { return Ok(()) };
             // A standby is as ready as the active one, and neither depends on the store.
-            probe::serve(probes, || Ok(()), stop.clone()).await
+            probe::serve(probes, || Ok(()), page, stop.clone()).await
         };
-        let context = Arc::new(Context { options, clock: Clock::start(), health });
+        let context = Arc::new(Context { options, clock: Clock::start(), health, metrics });
         let working = async {
             let worked = stop.run_until_cancelled(work(context, SharedStore::new(store), queue));
             let worked = worked.await.transpose();

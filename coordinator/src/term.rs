@@ -54,6 +54,7 @@ pub(crate) async fn hold(
         check_interval: context.interval(),
         spec: context.options.spec.clone(),
     };
+    context.metrics.take_over(stored.clone());
     let mut term = Term {
         context,
         store,
@@ -83,8 +84,12 @@ impl<S: Store> Term<'_, S> {
     fn carry_out(&mut self, effect: Effect) -> Result<ControlFlow<()>, Error> {
         match effect {
             Effect::Write(write) => {
-                let written = self.store.write(write);
-                self.tasks.spawn(async { Event::Written(written.await) });
+                let (written, context) = (self.store.write(write), self.context.clone());
+                self.tasks.spawn(async move {
+                    let (start, written) = (context.now(), written.await);
+                    context.metrics.store_writes.observe(context.now().since(start));
+                    Event::Written(written)
+                });
             }
             Effect::Read => {
                 let read = self.store.read();
@@ -120,6 +125,7 @@ impl<S: Store> Term<'_, S> {
     }
 
     fn publish(&mut self, history: History) -> Result<(), Error> {
+        self.context.metrics.advance(history.state());
         let fleet = match &mut self.fleet {
             Some(fleet) => fleet,
             None => {

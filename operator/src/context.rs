@@ -15,11 +15,13 @@ use crate::Options;
 use crate::cache::Cache;
 use crate::children::Applied;
 use crate::link::Link;
+use crate::metrics::Metrics;
 use crate::pki::{Authority, Identity};
 
 pub(crate) struct Context {
     pub client: Client,
     pub options: Options,
+    pub metrics: Arc<Metrics>,
     pub clusters: Cache<StreamCluster>,
     pub topics: Cache<StreamTopic>,
     pub users: Cache<StreamUser>,
@@ -58,11 +60,12 @@ impl Context {
     pub(crate) fn new(
         client: Client,
         options: Options,
+        metrics: Arc<Metrics>,
         clusters: Cache<StreamCluster>,
         topics: Cache<StreamTopic>,
         users: Cache<StreamUser>,
     ) -> Self {
-        Self { client, options, clusters, topics, users, memories: Mutex::default() }
+        Self { client, options, metrics, clusters, topics, users, memories: Mutex::default() }
     }
 
     /// For objects in the namespace of `resource`.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::channel::mpsc;
@@ -30,6 +30,7 @@ use serde::de::DeserializeOwned;
 use crate::attachment::is_attached;
 use crate::cache::{Cache, Part};
 use crate::context::Context;
+use crate::metrics::{Metrics, Reconciled};
 use crate::{Options, cluster, objects, topic, user};
 
 /// A pass that takes longer is stuck on a dead connection.
@@ -100,7 +101,7 @@ impl Scope {
     }
 }
 
-pub(crate) async fn run(client: Client, options: Options) {
+pub(crate) async fn run(client: Client, options: Options, metrics: Arc<Metrics>) {
     let scopes = Scope::all(&client, &options);
     let (clusters, cluster_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (topics, topic_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
@@ -109,10 +110,12 @@ pub(crate) async fn run(client: Client, options: Options) {
     let context = Arc::new(Context::new(
         client,
         options,
+        metrics,
         Cache::new(cluster_parts),
         Cache::new(topic_parts),
         Cache::new(user_parts),
     ));
+    let _shift = context.metrics.begin_shift(&context);
     let all = scopes.iter().zip(clusters).zip(topics).zip(users);
     join_all(all.map(|(((scope, clusters), topics), users)| {
         serve(scope, clusters, topics, users, context.clone())
@@ -152,14 +155,11 @@ async fn serve(
         None
     });
 
-    let clusters = clusters.run(
-        |it, context| bounded(cluster::reconcile(it, context)),
-        retry,
-        context.clone(),
-    );
+    let clusters =
+        clusters.run(|it, context| pass(cluster::reconcile, it, context), retry, context.clone());
     let topics =
-        topics.run(|it, context| bounded(topic::reconcile(it, context)), retry, context.clone());
-    let users = users.run(|it, context| bounded(user::reconcile(it, context)), retry, context);
+        topics.run(|it, context| pass(topic::reconcile, it, context), retry, context.clone());
+    let users = users.run(|it, context| pass(user::reconcile, it, context), retry, context);
     tokio::join!(
         clusters.for_each(log_watch_failure),
         topics.for_each(log_watch_failure),
@@ -216,17 +216,23 @@ impl Gists {
     }
 }
 
-async fn bounded(pass: impl Future<Output = kube::Result<Action>>) -> Result<Action, PassError> {
-    let outcome =
-        tokio::time::timeout(PASS_TIMEOUT, pass).await.map_err(|_| PassError::TimedOut)?;
-    outcome.map_err(|error| PassError::Kubernetes(error.into()))
+async fn pass<K: Reconciled, F: Future<Output = kube::Result<Action>>>(
+    reconcile: fn(Arc<K>, Arc<Context>) -> F,
+    resource: Arc<K>,
+    context: Arc<Context>,
+) -> Result<Action, PassError> {
+    let start = Instant::now();
+    let outcome = tokio::time::timeout(PASS_TIMEOUT, reconcile(resource, context.clone())).await;
+    K::passes(&context.metrics).durations.observe(start.elapsed());
+    outcome.map_err(|_| PassError::TimedOut)?.map_err(|error| PassError::Kubernetes(error.into()))
 }
 
-fn retry<K: Resource<DynamicType = ()>>(it: Arc<K>, error: &PassError, _: Arc<Context>) -> Action {
+fn retry<K: Reconciled>(it: Arc<K>, error: &PassError, context: Arc<Context>) -> Action {
     // The resource changed or went during the pass, and that change brings the next one.
     let overtaken = matches!(error, PassError::Kubernetes(error)
         if matches!(&**error, kube::Error::Api(status) if matches!(status.code, 404 | 409)));
     if !overtaken {
+        K::passes(&context.metrics).errors.add(1);
         let (namespace, name) = (it.namespace().unwrap_or_default(), it.name_any());
         tracing::warn!(kind = %K::kind(&()), namespace, name, %error, "will try again");
     }

@@ -46,6 +46,7 @@ pub(crate) fn plan(cluster: &StreamCluster) -> Result<Plan<'_>, Verdict> {
         image: "millrace:test".into(),
         image_pull_policy: None,
         namespaces: Vec::new(),
+        json_logs: false,
         metrics_listen: None,
     };
     Plan::new(cluster, &options)

@@ -16,6 +16,7 @@ mod finalizer;
 mod fixtures;
 mod lease;
 mod link;
+mod metrics;
 mod objects;
 mod pki;
 mod report;
@@ -26,6 +27,7 @@ mod verdict;
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{select_ok, try_join_all};
@@ -38,6 +40,7 @@ use tokio_util::sync::CancellationToken;
 
 use controllers::Scope;
 use lease::Tenure;
+use metrics::Metrics;
 
 const SELF_TEST_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -50,7 +53,9 @@ pub struct Options {
     pub image_pull_policy: Option<String>,
     /// Those that it serves; all, if there are none.
     pub namespaces: Vec<String>,
-    /// Where `/readyz` and `/livez` are served.
+    /// Whether every cluster's pods log in JSON.
+    pub json_logs: bool,
+    /// Where `/metrics`, `/readyz` and `/livez` are served.
     pub metrics_listen: Option<SocketAddr>,
 }
 
@@ -61,7 +66,7 @@ pub enum Error {
     NoKubernetes(Box<kube::Error>),
     #[error(transparent)]
     Bind(#[from] BindError),
-    #[error("cannot serve /readyz and /livez: {0}")]
+    #[error("cannot serve /metrics, /readyz and /livez: {0}")]
     Probes(io::Error),
     #[error("cannot read what the operator needs: {0}")]
     Unreadable(Box<kube::Error>),
@@ -74,10 +79,13 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
     let listener = options.metrics_listen.map(bind_tcp).transpose()?;
     let client = client::connect().await.map_err(|error| Error::NoKubernetes(error.into()))?;
     let (readiness, ready) = watch::channel(Err("starting".to_owned()));
+    let metrics = Arc::<Metrics>::default();
     let probes = async {
         match listener {
             Some(listener) => {
-                probe::serve(listener, move || ready.borrow().clone(), stop.clone()).await
+                let metrics = metrics.clone();
+                let page = millrace_metrics::source(move || std::future::ready(metrics.gather()));
+                probe::serve(listener, move || ready.borrow().clone(), page, stop.clone()).await
             }
             None => std::future::pending().await,
         }
@@ -88,7 +96,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         loop {
             let renewed = tenure.acquire().await;
             tracing::info!(image = ?options.image, "reconciling clusters, topics and users");
-            let reconciling = controllers::run(client.clone(), options.clone());
+            let reconciling = controllers::run(client.clone(), options.clone(), metrics.clone());
             tokio::select! {
                 biased;
                 () = tenure.keep(renewed) => tracing::warn!("the Lease is lost: standing by"),

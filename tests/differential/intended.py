@@ -87,6 +87,7 @@ INTENDED: dict[str, list[Allow]] = {
         Allow(_AS_A_REPLICA, "*.Records[0]", kafka=ABSENT),
         Allow(_AS_A_REPLICA, "*.CurrentLeader.*", millrace=-1),
     ],
+    "list-offsets-0": [Allow("unserved_versions/ListOffsets-v0", "outcome", kafka="closed")],
     "only-leaders-say-out-of-range": [
         Allow(_BEYOND_FOLLOWER, "*.ErrorCode", kafka=1, millrace=6),
         Allow(_BEYOND_FOLLOWER, "*.CurrentLeader.*|NodeEndpoints[*]"),

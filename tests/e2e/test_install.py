@@ -2,6 +2,8 @@
 
 from harness import paths
 from harness.kubernetes import CLUSTER, HEAD, OUR_KINDS
+from harness.metrics import Page
+from harness.monitors import shipped
 from harness.waiting import eventually, throughout
 
 
@@ -30,6 +32,32 @@ def test_a_brokers_rack_is_its_nodes_zone(cluster, admin):
         return True
 
     eventually("racks to match zones", agree)
+
+
+def test_every_pod_that_the_pod_monitor_selects_serves_metrics(cluster, operator):
+    monitor = shipped("PodMonitor")
+    selector = ",".join(map("=".join, monitor["selector"]["matchLabels"].items()))
+    (endpoint,) = monitor["podMetricsEndpoints"]
+
+    def serve() -> bool:
+        addresses = [
+            f"{pod['status']['podIP']}:{port['containerPort']}"
+            for kubectl in (cluster.kubectl, operator)
+            for pod in kubectl.items("pods", f"--selector={selector}")
+            for port in pod["spec"]["containers"][0].get("ports", [])
+            if port["name"] == endpoint["port"] and "podIP" in pod["status"]
+        ]
+        with cluster.in_pod(Page, *addresses) as page:
+            assert page.total("millrace_broker_ready") == 3
+            assert page.total("millrace_coordinator_active") == 1
+            assert page.total("millrace_coordinator_offline_partitions") == 0
+            assert page.total("millrace_operator_active") == 1
+            assert page.total("millrace_operator_resources", kind="StreamCluster") >= 1
+            topics = {"kind": "StreamTopic"}
+            assert page.total("millrace_operator_resources", status="ready", **topics) >= 1
+            return page.total("millrace_operator_reconcile_duration_seconds_count", **topics) >= 1
+
+    eventually("the pods to tell of a whole cluster", serve)
 
 
 def test_a_quiet_cluster_writes_nothing_even_as_records_flow(cluster, admin):

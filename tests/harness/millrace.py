@@ -44,6 +44,13 @@ class Cluster:
             batches += segments.verify_identical(folders, ends[index])
         return batches
 
+    def serve_metrics(self) -> list[str]:
+        """Gives each process a `--metrics-listen`, and returns those."""
+        addresses = [ports.address() for _ in self.processes]
+        for process, address in zip(self.processes, addresses, strict=True):
+            process.command.append(f"--metrics-listen={address}")
+        return addresses
+
     def close(self) -> None:
         """Ends all processes, and fails if one had ended by itself or panicked."""
         crashed = [process.log.stem for process in self.processes if process.crashed]

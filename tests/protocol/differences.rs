@@ -5,7 +5,8 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::{
-    AlterConfigsRequest, CreatePartitionsRequest, DeleteTopicsRequest, MetadataRequest, TopicName,
+    AlterConfigsRequest, CreatePartitionsRequest, DeleteTopicsRequest, ListOffsetsRequest,
+    MetadataRequest, TopicName,
 };
 use millrace_wire::batch::{Codec, HEADER_BYTES};
 use millrace_wire::compression::compress;
@@ -14,8 +15,8 @@ use millrace_wire::request::{MAX_ELEMENTS, SUPPORTED};
 use crate::batches::{ATTRIBUTES_AT, compressed_by};
 use crate::negotiation::hello;
 use crate::rig::{
-    Cluster, Connection, batch, by_name, creatable, fresh_name, now, outcome, rewrite, sequenced,
-    timed,
+    Cluster, Connection, EARLIEST, LATEST, batch, by_name, creatable, frame, fresh_name, now,
+    outcome, rewrite, sequenced, timed,
 };
 
 #[test]
@@ -177,4 +178,27 @@ fn a_transactional_batch_without_a_transactional_id_leaves_no_trace() {
     let transactional = timed(&[now().0]).producer(id, 0, 0).transactional().build();
     assert!(!partition.produce(transactional).unwrap_err().is_retriable());
     assert_eq!(partition.produce(batch(&["a"])), Ok(0));
+}
+
+#[test]
+fn list_offsets_0_finds_the_ends_and_no_time() {
+    let cluster = Cluster::own();
+    let mut partition = cluster.partition();
+    let t = now().0;
+    partition.produce(timed(&[t, t, t]).build()).unwrap();
+    let name = partition.topic.name.as_bytes();
+    // One topic, and in it one partition, number 0.
+    let place =
+        [&[0, 0, 0, 1], &(name.len() as u16).to_be_bytes()[..], name, &[0, 0, 0, 1, 0, 0, 0, 0]]
+            .concat();
+    let found = |offset: i64| [&[0, 0, 0, 0, 0, 1], &offset.to_be_bytes()[..]].concat();
+    let refused = [&UnsupportedVersion.code().to_be_bytes()[..], &[0; 4]].concat();
+    for (target, expected) in [(EARLIEST, found(0)), (LATEST, found(3)), (t, refused)] {
+        let body = [&[0xff; 4], &place[..], &target.to_be_bytes(), &[0, 0, 0, 1]].concat();
+        partition.connection.write(&frame::<ListOffsetsRequest>(0, 7, &body));
+        assert_eq!(
+            partition.connection.read_frame(),
+            [&[0, 0, 0, 7], &place[..], &expected].concat()
+        );
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use millrace_cluster::ClusterState;
+use millrace_cluster::{ClusterState, Timestamp};
 
 use crate::record::{Key, Value};
 use crate::step::Step;
@@ -11,9 +11,16 @@ use crate::{Committed, Named};
 /// Of two records for a partition, the later wins whichever ends first, as it does in compaction.
 #[derive(Debug, Default)]
 pub(crate) struct Offsets {
-    pub(crate) stable: BTreeMap<Named, Committed>,
+    pub(crate) stable: BTreeMap<Named, Stable>,
     /// Each with its producer, oldest first, and all later than the stable one.
     pub(crate) pending: BTreeMap<Named, Vec<(i64, Committed)>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Stable {
+    pub(crate) committed: Committed,
+    /// When this offset was first committed, as far as compaction has left that in the log.
+    pub(crate) since: Timestamp,
 }
 
 impl Offsets {
@@ -46,10 +53,10 @@ impl Offsets {
         }
         let was_pending = self.pending.remove(&partition).is_some();
         let replaced = match committed {
-            Some(committed) => self.stable.insert(partition, committed),
-            None => self.stable.remove(&partition),
+            Some(committed) => settle(&mut self.stable, partition, committed),
+            None => self.stable.remove(&partition).is_some(),
         };
-        was_pending || replaced.is_some()
+        was_pending || replaced
     }
 
     pub(crate) fn end_transaction(&mut self, producer: i64, commits: bool) {
@@ -58,7 +65,7 @@ impl Offsets {
                 let (_, committed) = pending.remove(at);
                 if commits {
                     pending.drain(..at);
-                    self.stable.insert(partition.clone(), committed);
+                    settle(&mut self.stable, partition.clone(), committed);
                 }
             }
             !pending.is_empty()
@@ -71,13 +78,21 @@ impl Offsets {
         step: &mut Step<'_, W>,
         mut is_over: impl FnMut(&Named, &Committed) -> bool,
     ) {
-        let over = self
-            .stable
-            .extract_if(.., |named, it| !self.pending.contains_key(named) && is_over(named, it));
+        let over = self.stable.extract_if(.., |named, it| {
+            !self.pending.contains_key(named) && is_over(named, &it.committed)
+        });
         for ((topic, index), _) in over {
             step.erase(Key::Offset(&topic, index));
         }
     }
+}
+
+/// Returns whether there was an offset.
+fn settle(stable: &mut BTreeMap<Named, Stable>, partition: Named, committed: Committed) -> bool {
+    let place = |it: &Committed| (it.topic, it.offset);
+    let same = stable.get(&partition).filter(|old| place(&old.committed) == place(&committed));
+    let since = same.map_or(committed.at, |old| old.since);
+    stable.insert(partition, Stable { committed, since }).is_some()
 }
 
 impl Committed {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use millrace_cluster::settings::GroupSettings;
-use millrace_cluster::{ClusterState, Moment};
+use millrace_cluster::{ClusterState, Moment, Timestamp};
 
 use crate::classic::Classic;
 use crate::consumer::Consumer;
@@ -224,8 +224,19 @@ impl<W> Shard<W> {
         }
         let some = asked.into_iter().flatten().filter_map(|it| offsets.stable.get_key_value(it));
         let found = some.chain(asked.is_none().then_some(&offsets.stable).into_iter().flatten());
-        let found = found.filter(|(partition, committed)| !committed.is_orphaned(partition, state));
-        Ok(found.map(|(partition, committed)| (partition.clone(), committed.clone())).collect())
+        let found = found.filter(|(partition, it)| !it.committed.is_orphaned(partition, state));
+        Ok(found.map(|(partition, it)| (partition.clone(), it.committed.clone())).collect())
+    }
+
+    /// Since when a group's offset has had its present value. Committing it again does not count.
+    pub fn still_since(&self, id: &str, partition: &Named) -> Option<Timestamp> {
+        Some(self.groups.get(id)?.offsets.stable.get(partition)?.since)
+    }
+
+    /// The groups that have offsets: whether each has members, and how many offsets.
+    pub fn readers(&self) -> impl Iterator<Item = (&str, bool, usize)> {
+        let readers = self.groups.iter().filter(|(_, it)| !it.offsets.stable.is_empty());
+        readers.map(|(id, it)| (id.as_str(), !it.is_empty(), it.offsets.stable.len()))
     }
 
     pub fn handle_delete_offsets(

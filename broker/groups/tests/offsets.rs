@@ -47,6 +47,28 @@ fn a_later_topic_of_the_same_name_does_not_inherit_offsets() {
     assert!(rig.log.is_empty());
 }
 
+#[test]
+fn an_offset_stands_still_while_it_is_committed_again() {
+    let mut rig = Rig::new(1);
+    let since = |rig: &mut Rig| rig.with(|shard, _| shard.still_since("g", &("t".into(), 0)));
+    let now = |rig: &mut Rig| rig.with(|_, around| Some(around.wall));
+    assert_eq!(since(&mut rig), None);
+    commit(&mut rig, NOBODY, "t");
+    let first = now(&mut rig);
+    rig.wait(SECOND * 90);
+    commit(&mut rig, NOBODY, "t");
+    assert_eq!(since(&mut rig), first);
+
+    // The same number in another topic of that name is another place.
+    rig.change(Change::DeleteTopic(TopicId(1)));
+    rig.create(2, "t", 1);
+    commit(&mut rig, NOBODY, "t");
+    let second = now(&mut rig);
+    rig.wait(SECOND);
+    rig.fail_over();
+    assert_eq!(since(&mut rig), second);
+}
+
 /// KIP-211 and KIP-496.
 #[test]
 fn an_offset_expires_a_week_after_it_was_last_needed() {

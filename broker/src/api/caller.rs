@@ -214,6 +214,7 @@ impl Caller {
         if self.may(operation, kind, name) {
             return Ok(());
         }
+        self.listener.visits.denials.add(1);
         let mut denials = self.denials.lock();
         if denials.0.elapsed() > DENIAL_WINDOW {
             *denials = (Instant::now(), 0);
@@ -234,6 +235,7 @@ pub(super) fn note_failure(
     user: &str,
     reason: &dyn Display,
 ) {
+    listener.visits.authentication_failures.add(1);
     let principal = (!user.is_empty()).then(|| principal(clip(user)));
     let listener = &listener.name;
     tracing::info!(target: AUDIT, principal, %peer, listener, "authentication failed: {reason}");

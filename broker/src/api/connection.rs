@@ -216,11 +216,14 @@ impl Connection {
                 self.pipelined_partitions += produced.partition_count();
                 // Without the client id, which would keep the whole frame in memory.
                 self.pipelined.push_back((RequestHead { client_id: None, ..head }, produced));
-            } else if let Some(code) = produced.first_failure() {
-                return Err(Ending::Unacknowledged(code));
+                return Ok(());
             }
-            return Ok(());
+            produced.report(&self.node);
+            return produced
+                .first_failure()
+                .map_or(Ok(()), |code| Err(Ending::Unacknowledged(code)));
         }
+        let start = self.node.clock.now();
         timeout(MAX_IDLE, self.settle(share.as_ref())).await.map_err(|_| Ending::Idle)??;
         self.refresh(&head)?;
         if share.is_some() {
@@ -234,6 +237,7 @@ impl Connection {
         };
         let (fetcher, meter) = (&mut self.fetcher, &mut self.meter);
         Box::pin(call.answer(request, fetcher, meter, hung_up, share, &mut self.sending)).await?;
+        self.node.metrics.requests.note_answer(head.api, self.node.clock.now().since(start));
         // What a request has waited for is not for a user who has been removed meanwhile.
         self.refresh(&head)?;
         self.sending.share.start_pace();
@@ -283,6 +287,7 @@ impl Connection {
     fn answer_first(&mut self) -> Result<(), Ending> {
         let Some((head, produced)) = self.pipelined.pop_front() else { return Ok(()) };
         self.pipelined_partitions -= produced.partition_count();
+        produced.report(&self.node);
         let answer = produced.into_response(&self.node, &self.caller, head.version);
         response::encode(&head, &answer, &mut self.sending.output)?;
         Ok(self.sending.account()?)

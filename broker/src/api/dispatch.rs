@@ -8,6 +8,7 @@ use millrace_groups::Client;
 use millrace_wire::request::{Request, RequestHead};
 use millrace_wire::response::{
     EncodeError, FetchResponse, api_versions, api_versions_too_new, encode, encode_fetch,
+    encode_list_offsets_v0,
 };
 
 use super::access::{acls, credentials, quotas};
@@ -65,7 +66,11 @@ impl Call<'_> {
                 let size_bytes =
                     partitions.flat_map(|it| &it.records).map(|chunk| chunk.len()).sum();
                 response.throttle_ms = meter.charge(Flow::Fetch, size_bytes);
+                node.metrics.requests.note_fetch(&response);
                 encode_fetch(head, &response, out)
+            }
+            Request::ListOffsets(it) if version == 0 => {
+                encode_list_offsets_v0(head, &offsets::list(node, caller, version, it).await, out)
             }
             Request::ListOffsets(it) => reply!(offsets::list(node, caller, version, it).await),
             Request::OffsetForLeaderEpoch(it) => reply!(offsets::epoch_ends(node, caller, it)),

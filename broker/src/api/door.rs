@@ -104,6 +104,7 @@ impl Door {
     }
 
     async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, mut ticket: Ticket) {
+        let _visit = self.listener.visits.enter();
         _ = stream.set_nodelay(true);
         // Boxed, so that a connection does not carry the handshakes' state for life.
         let Some(admitted) = ticket.during(Box::pin(self.admit(stream, peer))).await else {

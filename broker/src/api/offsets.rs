@@ -118,7 +118,8 @@ async fn list_one(
     asked: &ListOffsetsPartition,
 ) -> Result<Option<Listed>, Failure> {
     let target = match (asked.timestamp, terms.version) {
-        (0.., _) => Target::Search(Search::AtOrAfter(Timestamp(asked.timestamp))),
+        // In version 0 a time asks where segments start.
+        (0.., 1..) => Target::Search(Search::AtOrAfter(Timestamp(asked.timestamp))),
         (-1, _) => Target::Latest,
         (-2, _) | (-4, 8..) => Target::Earliest,
         (-3, 7..) => Target::Search(Search::MaxTimestamp),

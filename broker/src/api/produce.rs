@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
     TopicProduceResponse,
 };
-use millrace_cluster::access::Operation;
+use kafka_protocol::messages::{ApiKey, ProduceResponse};
+use millrace_cluster::access::{Flow, Operation};
 use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{Moment, Offset, Timestamp};
 use millrace_log::AppendError;
@@ -27,6 +27,7 @@ use super::refusals::{Refusals, Sent};
 use super::transactions::writes::{FIRST_VERSION_THAT_ADDS, producer_of};
 use super::{lookup, millis};
 use crate::hosted::Hosted;
+use crate::metrics::Failing;
 use crate::node::Node;
 
 /// What a compressed batch may inflate to. It is checked as a stream, so this bounds time alone.
@@ -49,6 +50,7 @@ const TOLD_WITH_LOG_START: [Code; 6] = [
 #[derive(Debug)]
 pub(super) struct Produced {
     topics: Vec<(TopicRef, Vec<(i32, Outcome)>)>,
+    start: Moment,
     pub(super) throttle_ms: i32,
 }
 
@@ -89,6 +91,7 @@ pub(super) async fn append(
     frame_bytes: usize,
     refusals: &mut Refusals,
 ) -> Produced {
+    let start = node.clock.now();
     let admitted = super::transactions::writes::admit(node, caller, version, &request).await;
     let (denied, passes) = (admitted.as_ref().err().copied(), admitted.unwrap_or_default());
     let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
@@ -131,7 +134,7 @@ pub(super) async fn append(
     if stored_bytes > 0 {
         node.tails.charge_rest_of_request(frame_bytes.saturating_sub(stored_bytes));
     }
-    Produced { topics, throttle_ms: 0 }
+    Produced { topics, start, throttle_ms: 0 }
 }
 
 fn append_one(
@@ -173,7 +176,8 @@ fn append_one(
         None if producer.is_some() => return Err(stray_batch()),
         pass => pass.transpose()?.flatten(),
     };
-    let Header { producer_id, base_sequence: received, size_bytes, .. } = *batch.header();
+    let Header { producer_id, base_sequence: received, size_bytes, record_count, .. } =
+        *batch.header();
     if !node.room.take(size_bytes) {
         return Err(Failure::new(Code::KafkaStorageError, "the broker's volume is full"));
     }
@@ -195,6 +199,10 @@ fn append_one(
     })?;
     let append_time = settings.log_append_time.then_some(appended.max_timestamp);
     let stored_bytes = appended.bytes.map_or(0, |bytes| bytes.len());
+    if stored_bytes > 0 {
+        hosted.traffic.produced_records.add(record_count as u64);
+        hosted.traffic.produced_bytes.add(stored_bytes as u64);
+    }
     Ok(Written {
         base: appended.base,
         log_start,
@@ -216,6 +224,17 @@ impl Produced {
     pub(super) fn first_failure(&self) -> Option<Code> {
         let mut outcomes = self.topics.iter().flat_map(|(_, partitions)| partitions);
         outcomes.find_map(|(_, outcome)| Some(outcome.as_ref().err()?.code))
+    }
+
+    /// Counts the request, once its outcomes are final.
+    pub(super) fn report(&self, node: &Node) {
+        let requests = &node.metrics.requests;
+        requests.note_answer(ApiKey::Produce, node.clock.now().since(self.start));
+        requests.note_throttle(Flow::Produce, self.throttle_ms);
+        let outcomes = self.topics.iter().flat_map(|(_, partitions)| partitions);
+        for failure in outcomes.filter_map(|(_, outcome)| outcome.as_ref().err()) {
+            requests.note_code(Failing::Produce, failure.code.code());
+        }
     }
 
     /// Nothing is lost if the future is dropped. Replicas answer by the request's timeout.

@@ -13,9 +13,9 @@ use millrace_rpc::{Role, authorize, proto};
 use tonic::{Request, Response, Status};
 
 use super::{StateCopy, admit};
-use crate::api;
 use crate::capacity::room_for_moves_bytes;
 use crate::node::Node;
+use crate::{api, lag};
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 const DESCRIBED_EPOCHS: usize = 1024;
@@ -104,6 +104,14 @@ impl broker_server::Broker for PeerService {
     ) -> Result<Response<proto::PartitionCodes>, Status> {
         authorize(&request, &[Role::Broker])?;
         api::serve_markers(&self.node, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn locate(
+        &self,
+        request: Request<proto::LocateRequest>,
+    ) -> Result<Response<proto::LocateResponse>, Status> {
+        authorize(&request, &[Role::Broker])?;
+        lag::serve_locate(&self.node, request.into_inner()).await.map(Response::new)
     }
 }
 

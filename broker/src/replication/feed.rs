@@ -124,6 +124,8 @@ impl Feed {
             }
         }
         self.queue.lock().credit_bytes -= size_bytes as i64;
+        node.metrics.sent.bytes.add(size_bytes as u64);
+        node.metrics.sent.throttled_bytes.add(throttled_bytes);
         Some(LeaderMessage { items, throttled_bytes })
     }
 

@@ -108,6 +108,7 @@ async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Stat
         if throttled_bytes > 0 {
             let size_bytes = throttled_bytes.min(MAX_MESSAGE_BYTES as u64);
             throttle.charge(size_bytes as usize);
+            node.metrics.received.throttled_bytes.add(size_bytes);
             (credit_bytes, is_due) = (credit_bytes - size_bytes as i64, true);
         }
         append(node, link, items)?;
@@ -124,6 +125,7 @@ fn append(node: &Arc<Node>, link: &Link, items: Vec<Item>) -> Result<(), Status>
             FromLeader::Diverged { .. } | FromLeader::RestartAt(_) => 0,
         };
         link.grant(size_bytes as u64);
+        node.metrics.received.bytes.add(size_bytes as u64);
         let Some(hosted) = node.replica(id) else { continue };
         hosted.with(node, |replica| {
             if !node.room.take(size_bytes) {

@@ -68,6 +68,15 @@ impl Machine for Groups {
 }
 
 impl Seat<Groups> {
+    /// For metrics alone: it waits neither for the shard to load nor for what it sees to be committed.
+    pub(crate) fn glance<T>(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        look: impl FnOnce(&Groups) -> T,
+    ) -> Option<T> {
+        Some(self.with(node, "", Access::Any, |shard, _| look(shard)).ok()?.0)
+    }
+
     /// For a request that the shard answers when it sees fit.
     pub(crate) async fn ask_and_wait(
         self: &Arc<Self>,

@@ -31,6 +31,7 @@ spec:
             - operator
             - --image=$(IMAGE)
             - --image-pull-policy={{ .Values.image.pullPolicy }}
+            - --log-format={{ .Values.logFormat }}
             - --metrics-listen=$(POD_IP):9095
             {{- range .Values.namespaces }}
             - --namespace={{ . }}

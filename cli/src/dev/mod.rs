@@ -4,7 +4,7 @@ mod plan;
 mod topics;
 
 use std::io::Write;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 
 use millrace_broker::{Advertise, Broker, ListenerOptions};
@@ -12,7 +12,8 @@ use millrace_cluster::BrokerId;
 use millrace_coordinator::{Coordinator, DEFAULT_HEALTH_CHECK_INTERVAL, FileStore, Store};
 use millrace_crds::manifest;
 use millrace_journal::LockedFolder;
-use millrace_rpc::{Coordinators, Security};
+use millrace_metrics::Page;
+use millrace_rpc::{Coordinators, Security, probe};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -38,6 +39,9 @@ pub(crate) struct Arguments {
     /// StreamCluster and StreamTopic manifests to apply. May be repeated
     #[arg(short, long, value_name = "FILE|DIR")]
     file: Vec<PathBuf>,
+    /// Where to serve the whole cluster's /metrics, /readyz and /livez over HTTP
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    metrics_listen: Option<SocketAddr>,
 }
 
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
@@ -50,6 +54,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     // Held until each broker binds its own, so that no internal port is picked from among them.
     let reserved = ports.iter().map(|&port| millrace_rpc::bind_tcp(loopback(port)));
     let reserved = reserved.collect::<Result<Vec<_>, _>>()?;
+    let probes = arguments.metrics_listen.map(millrace_rpc::bind_tcp).transpose()?;
     let coordinator = Coordinator::bind(millrace_coordinator::Options {
         listen: loopback(0),
         peers: Vec::new(),
@@ -65,6 +70,9 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         brokers.push((id, open_broker(id, port, folder.path(), &seeds)?));
     }
     plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if let Some(probes) = probes {
+        serve_probes(probes, &coordinator, &brokers, stop.clone());
+    }
 
     // Whatever ends first, for whatever reason, stops the rest.
     let (stop_brokers, stop_coordinator) = (stop.child_token(), CancellationToken::new());
@@ -133,6 +141,31 @@ fn open_broker(
         security: Security::insecure(),
     };
     Broker::open(options).map_err(|error| Failure::OneBroker(id, error))
+}
+
+/// The parts' metrics differ in their names or in the label `broker`, so they share one page.
+fn serve_probes(
+    listener: TcpListener,
+    coordinator: &Coordinator,
+    brokers: &[(BrokerId, Broker)],
+    stop: CancellationToken,
+) {
+    let readiness: Vec<_> = brokers.iter().map(|(_, broker)| broker.readiness()).collect();
+    let ready = move || {
+        let is_ready = readiness.iter().all(|it| *it.borrow());
+        is_ready.then_some(()).ok_or_else(|| "a broker is not yet in sync".to_owned())
+    };
+    let mut sources = vec![coordinator.metrics()];
+    sources.extend(brokers.iter().map(|(_, broker)| broker.metrics()));
+    let metrics = millrace_metrics::source(move || {
+        let parts: JoinSet<Page> = sources.iter().map(|gather| gather()).collect();
+        async {
+            let mut page = Page::default();
+            parts.join_all().await.into_iter().for_each(|part| page.merge(part));
+            page
+        }
+    });
+    tokio::spawn(probe::serve(listener, ready, metrics, stop));
 }
 
 /// On a runtime of its own, so that busy brokers cannot delay its health checks.

@@ -25,6 +25,7 @@ pub(crate) struct Plan<'a> {
     pub warnings: Vec<String>,
     pub(super) image: String,
     pub(super) image_pull_policy: Option<String>,
+    pub(super) json_logs: bool,
     pub(super) affinity: Affinity,
     pub(super) pod_template: PodTemplateSpec,
 }
@@ -47,6 +48,7 @@ impl<'a> Plan<'a> {
             warnings,
             image: spec.image.clone().unwrap_or_else(|| options.image.clone()),
             image_pull_policy: options.image_pull_policy.clone(),
+            json_logs: options.json_logs,
             affinity: spec
                 .affinity
                 .as_ref()

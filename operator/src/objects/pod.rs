@@ -34,15 +34,18 @@ pub(super) fn container(
             protocol: Some("TCP".into()),
             ..Default::default()
         });
+    let mut env = vec![own_field("POD_NAME", "metadata.name"), own_field("POD_IP", "status.podIP")];
+    if plan.json_logs {
+        // Not a flag, which an older image would refuse and `podTemplate` could not override.
+        let (name, value) = ("MILLRACE_LOG_FORMAT".into(), Some("json".into()));
+        env.push(EnvVar { name, value, value_from: None });
+    }
     Container {
         name: component.as_str().into(),
         image: Some(plan.image.clone()),
         image_pull_policy: plan.image_pull_policy.clone(),
         args: Some([component.as_str().to_owned()].into_iter().chain(flags).collect()),
-        env: Some(vec![
-            own_field("POD_NAME", "metadata.name"),
-            own_field("POD_IP", "status.podIP"),
-        ]),
+        env: Some(env),
         ports: Some(ports.collect()),
         readiness_probe: Some(probe("/readyz", 2, 3)),
         liveness_probe: Some(probe("/livez", 10, 6)),

@@ -36,6 +36,23 @@ fn pods_dial_and_advertise_the_headless_services() {
 }
 
 #[test]
+fn pods_log_in_json_only_if_the_operator_does() {
+    let cluster = cluster(json!({}));
+    let mut plan = plan(&cluster).unwrap();
+    let variable = json!({ "name": "MILLRACE_LOG_FORMAT", "value": "json" });
+    for json_logs in [false, true] {
+        plan.json_logs = json_logs;
+        for workload in [
+            to_value(stateful_set::build(&plan, 3, None)),
+            to_value(deployment::build(&plan, None)),
+        ] {
+            let env = &workload.unwrap()["spec"]["template"]["spec"]["containers"][0]["env"];
+            assert_eq!(env.as_array().unwrap().contains(&variable), json_logs);
+        }
+    }
+}
+
+#[test]
 fn the_pod_template_merges_by_name_and_cannot_change_the_selector() {
     let [broker, coordinator] = templates(json!({ "podTemplate": {
         "metadata": { "labels": { "team": "data", CLUSTER_LABEL: "other" } },

@@ -15,8 +15,8 @@ pub struct Lag {
     pub committed: Offset,
     pub log_start: Offset,
     pub high_watermark: Offset,
-    /// Of the first record that the group has not read, by its timestamp. `None` if there is none,
-    /// or it could not be read.
+    /// Of the first record that the group has not read, by its timestamp; markers and aborted records
+    /// do not count. `None` if there is none, or it could not be read.
     pub age: Option<Duration>,
     /// Since the committed offset last changed, as far as is known.
     pub still_for: Option<Duration>,
@@ -31,7 +31,7 @@ pub enum Verdict {
     Lagging,
     /// Late and stuck, although the group has members.
     Stalled,
-    /// Behind, with no member and no recent progress.
+    /// Late and stuck, with no member. Where progress is not known: behind, with no member.
     Stopped,
 }
 
@@ -50,22 +50,60 @@ impl Lag {
         match self.age {
             // What is left may be only the marker of a transaction.
             None => Verdict::Ok,
-            // A consumer that assigns itself its partitions commits without being a member.
-            Some(_) if !self.has_members && is_stuck != Some(false) => Verdict::Stopped,
+            Some(_) if !self.has_members && is_stuck.is_none() => Verdict::Stopped,
+            // A consumer that assigns itself its partitions is no member, and on a quiet partition
+            // its offset stands still until just after the next record.
             Some(age) if age < PATIENCE => Verdict::Ok,
-            Some(_) if is_stuck == Some(true) => Verdict::Stalled,
+            Some(_) if is_stuck == Some(true) && self.has_members => Verdict::Stalled,
+            Some(_) if is_stuck == Some(true) => Verdict::Stopped,
             Some(_) => Verdict::Lagging,
         }
     }
 }
 
 impl Verdict {
+    pub const ALL: [Verdict; 4] =
+        [Verdict::Ok, Verdict::Lagging, Verdict::Stalled, Verdict::Stopped];
+
     pub const fn name(self) -> &'static str {
         match self {
             Verdict::Ok => "ok",
             Verdict::Lagging => "lagging",
             Verdict::Stalled => "stalled",
             Verdict::Stopped => "stopped",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lag(committed: i64) -> Lag {
+        let (committed, log_start, high_watermark) = (Offset(committed), Offset(10), Offset(30));
+        Lag { committed, log_start, high_watermark, age: None, still_for: None, has_members: true }
+    }
+
+    #[test]
+    fn an_offset_may_lie_outside_the_log() {
+        let figures = [4, 10, 30, 35, i64::MIN].map(|it| (lag(it).records(), lag(it).lead()));
+        assert_eq!(figures, [(26, -6), (20, 0), (0, 20), (0, 25), (i64::MAX, i64::MIN)]);
+    }
+
+    #[test]
+    fn the_verdict_follows_from_age_progress_and_members() {
+        for (age_s, still_s, with_members, without) in [
+            (None, Some(999), "ok", "ok"),
+            (Some(59), Some(999), "ok", "ok"),
+            (Some(60), Some(59), "lagging", "lagging"),
+            (Some(60), Some(60), "stalled", "stopped"),
+            (Some(59), None, "ok", "stopped"),
+            (Some(60), None, "lagging", "stopped"),
+        ] {
+            let [age, still_for] = [age_s, still_s].map(|it| it.map(Duration::from_secs));
+            let verdict = |has_members| Lag { age, still_for, has_members, ..lag(20) }.verdict();
+            let verdicts = [true, false].map(|it| verdict(it).name());
+            assert_eq!(verdicts, [with_members, without], "{age_s:?} {still_s:?}");
         }
     }
 }

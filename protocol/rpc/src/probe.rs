@@ -1,8 +1,9 @@
-//! The HTTP endpoints that Kubernetes probes.
+//! The HTTP endpoints that Kubernetes probes and Prometheus scrapes.
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -10,6 +11,8 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use millrace_metrics::{Process, Source};
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -18,23 +21,36 @@ use crate::lobby::Lobby;
 
 /// The least that hyper allows.
 const MAX_REQUEST_BYTES: usize = 8 << 10;
+/// Anyone may ask, so one page is made at a time, and serves for this long.
+const PAGE_LIFE: Duration = Duration::from_millis(500);
 
-/// Answers `/livez` with 200, and `/readyz` with 200 or with 503 and `ready`'s reason, until `stop`.
+struct Endpoints<R> {
+    ready: R,
+    metrics: Source,
+    process: Process,
+    page: Mutex<Option<(Instant, Bytes)>>,
+}
+
+/// Answers `/metrics`, `/livez` with 200, and `/readyz` with 200 or with 503 and `ready`'s reason,
+/// until `stop`.
 pub async fn serve(
     listener: std::net::TcpListener,
     ready: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+    metrics: Source,
     stop: CancellationToken,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let ready = Arc::new(ready);
+    let (process, page) = (Process::starting_now(), Mutex::default());
+    let endpoints = Arc::new(Endpoints { ready, metrics, process, page });
     let mut lobby = Lobby::default();
     let mut connections = JoinSet::new();
     while let Some(stream) = stop.run_until_cancelled(accept(&listener)).await {
         while connections.try_join_next().is_some() {}
-        let (ready, mut ticket) = (ready.clone(), lobby.enter());
+        let (endpoints, mut ticket) = (endpoints.clone(), lobby.enter());
         let service = hyper::service::service_fn(move |request: hyper::Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &*ready)))
+            let (endpoints, uri) = (endpoints.clone(), request.uri().clone());
+            async move { Ok::<_, Infallible>(endpoints.answer(uri.path()).await) }
         });
         let connection = http1::Builder::new()
             .max_buf_size(MAX_REQUEST_BYTES)
@@ -46,16 +62,39 @@ pub async fn serve(
     Ok(())
 }
 
-fn answer(path: &str, ready: impl Fn() -> Result<(), String>) -> Response<Full<Bytes>> {
-    let outcome = match path {
-        "/livez" => Ok(()),
-        "/readyz" => ready().map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason)),
-        _ => Err((StatusCode::NOT_FOUND, "try /readyz or /livez".to_owned())),
-    };
-    let (status, text) = outcome.err().unwrap_or((StatusCode::OK, "ok".to_owned()));
-    let mut response = Response::new(Full::from(text + "\n"));
+impl<R: Fn() -> Result<(), String>> Endpoints<R> {
+    async fn answer(&self, path: &str) -> Response<Full<Bytes>> {
+        let outcome = match path {
+            "/metrics" => {
+                return respond(StatusCode::OK, millrace_metrics::CONTENT_TYPE, self.page().await);
+            }
+            "/livez" => Ok(()),
+            "/readyz" => (self.ready)().map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason)),
+            _ => Err((StatusCode::NOT_FOUND, "try /metrics, /readyz or /livez".to_owned())),
+        };
+        let (status, text) = outcome.err().unwrap_or((StatusCode::OK, "ok".to_owned()));
+        respond(status, "text/plain; charset=utf-8", (text + "\n").into())
+    }
+
+    async fn page(&self) -> Bytes {
+        let mut last = self.page.lock().await;
+        if let Some((_, text)) = last.as_ref().filter(|(at, _)| at.elapsed() < PAGE_LIFE) {
+            return text.clone();
+        }
+        let (mut page, process) = ((self.metrics)().await, self.process);
+        let text = tokio::task::spawn_blocking(move || {
+            process.report(&mut page);
+            Bytes::from(page.into_text())
+        });
+        // It fails only as the runtime shuts down.
+        let text = text.await.unwrap_or_default();
+        last.insert((Instant::now(), text)).1.clone()
+    }
+}
+
+fn respond(status: StatusCode, kind: &'static str, body: Bytes) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
-    let plain_text = HeaderValue::from_static("text/plain; charset=utf-8");
-    response.headers_mut().insert(CONTENT_TYPE, plain_text);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     response
 }

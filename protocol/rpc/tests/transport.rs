@@ -122,7 +122,8 @@ async fn probes() {
     let (ready, stop) = (CancellationToken::new(), CancellationToken::new());
     let flag = ready.clone();
     let is_ready = move || if flag.is_cancelled() { Ok(()) } else { Err("catching up".into()) };
-    let serving = tokio::spawn(probe::serve(listener, is_ready, stop.clone()));
+    let metrics = millrace_metrics::source(|| async { Default::default() });
+    let serving = tokio::spawn(probe::serve(listener, is_ready, metrics, stop.clone()));
     let get = async |path: &str| {
         let mut stream = TcpStream::connect(address).await.unwrap();
         stream
@@ -137,7 +138,8 @@ async fn probes() {
     assert_eq!(get("/readyz").await, "503 catching up");
     ready.cancel();
     assert_eq!(get("/readyz?verbose").await, "200 ok");
-    assert_eq!(get("/").await, "404 try /readyz or /livez");
+    assert!(get("/metrics").await.starts_with("200 process_start_time_seconds "));
+    assert_eq!(get("/").await, "404 try /metrics, /readyz or /livez");
     stop.cancel();
     serving.await.unwrap().unwrap();
 }

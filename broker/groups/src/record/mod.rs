@@ -1,4 +1,4 @@
-//! The records of `__consumer_offsets`, in Kafka 4.1's format, which lag monitors read.
+//! The records of `__consumer_offsets`, in formats of Kafka's, which lag monitors read.
 
 mod bytes;
 mod read;
@@ -111,10 +111,10 @@ impl Value<'_> {
     }
 }
 
-/// Only version 1 has a time of expiry, and only version 4 the topic's id.
+/// Only version 1 has a time of expiry. Version 4 has a field for the topic's id, but Burrow 1.2 reads
+/// only up to version 3. So the id follows a value of that version, where other readers do not look.
 fn offset(committed: &Committed) -> Vec<u8> {
-    let mut writer =
-        if committed.expires.is_some() { Writer::new(1, false) } else { Writer::new(4, true) };
+    let mut writer = Writer::new(if committed.expires.is_some() { 1 } else { 3 }, false);
     writer.out.put_i64(committed.offset);
     if committed.expires.is_none() {
         writer.out.put_i32(committed.leader_epoch);
@@ -123,8 +123,8 @@ fn offset(committed: &Committed) -> Vec<u8> {
     writer.out.put_i64(committed.at.0);
     match (committed.expires, committed.topic) {
         (Some(expires), _) => writer.out.put_i64(expires.0),
-        (None, Some(topic)) => writer.end_struct_with(|field| field.out.put_u128(topic.0)),
-        (None, None) => writer.end_struct(),
+        (None, Some(topic)) => writer.out.put_u128(topic.0),
+        (None, None) => {}
     }
     writer.out
 }

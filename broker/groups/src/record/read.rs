@@ -27,18 +27,20 @@ pub(crate) fn read_key(bytes: &[u8]) -> Result<Option<(&str, Key<'_>)>, Malforme
 }
 
 pub(crate) fn read_offset(bytes: &[u8]) -> Result<Committed, Malformed> {
-    let (mut reader, version @ (1 | 4)) = Reader::new(bytes)? else { return Err(Malformed) };
+    let (mut reader, version @ (1 | 3 | 4)) = Reader::new(bytes)? else { return Err(Malformed) };
     reader.is_flexible = version == 4;
     Ok(Committed {
         offset: reader.i64()?,
-        leader_epoch: if version == 4 { reader.i32()? } else { -1 },
+        leader_epoch: if version >= 3 { reader.i32()? } else { -1 },
         metadata: reader.text()?.to_owned(),
         at: Timestamp(reader.i64()?),
         expires: (version == 1).then(|| reader.i64().map(Timestamp)).transpose()?,
-        topic: reader
-            .end_struct()?
-            .map(|mut it| it.rest.try_get_u128().map(TopicId))
-            .transpose()?,
+        topic: match version {
+            3 => Some(reader).filter(|it| !it.rest.is_empty()),
+            _ => reader.end_struct()?,
+        }
+        .map(|mut it| it.rest.try_get_u128().map(TopicId))
+        .transpose()?,
     })
 }
 

@@ -242,6 +242,9 @@ impl Cursor {
                 first_offset: it.first,
             }));
         }
+        if let Some(hosted) = self.hosted.as_ref().filter(|_| size_bytes > 0) {
+            hosted.traffic.fetched_bytes.add(size_bytes as u64);
+        }
         self.fetched.records.extend(batches.chunks);
         Ok(())
     }

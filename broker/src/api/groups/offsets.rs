@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -19,6 +20,7 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, OffsetFetchResponse, TopicName,
 };
 use millrace_cluster::access::Operation;
+use millrace_cluster::lag::STILL_FOR_TAG;
 use millrace_cluster::{ClusterState, Timestamp, Topic};
 use millrace_groups::{Commit, Committed, Named, Sender};
 use millrace_wire::request::MAX_ELEMENTS;
@@ -27,6 +29,7 @@ use super::{ask, check_id, code_of_part};
 use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::forward::distinct;
+use crate::metrics::Failing;
 use crate::node::Node;
 use crate::shards::Access;
 
@@ -37,6 +40,13 @@ const DEFAULT_RETENTION: i64 = -1;
 
 /// Topics, each with some of its partitions; `None` asks for all that have an offset.
 type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
+
+/// What an OffsetFetch asks of all its groups.
+#[derive(Clone, Copy)]
+struct Terms {
+    must_be_stable: bool,
+    tells_stillness: bool,
+}
 
 pub(in crate::api) async fn commit(
     node: &Arc<Node>,
@@ -83,9 +93,11 @@ pub(in crate::api) async fn commit(
     let topics =
         request.topics.into_iter().filter(|topic| !topic.partitions.is_empty()).map(|topic| {
             let partitions = topic.partitions.iter().map(|it| it.partition_index).map(|index| {
+                let code = code_of(&topic.name, index);
+                node.metrics.requests.note_code(Failing::OffsetCommit, code);
                 OffsetCommitResponsePartition::default()
                     .with_partition_index(index)
-                    .with_error_code(code_of(&topic.name, index))
+                    .with_error_code(code)
             });
             OffsetCommitResponseTopic::default()
                 .with_partitions(partitions.collect())
@@ -180,8 +192,12 @@ pub(in crate::api) async fn fetch(
     version: i16,
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
+    let terms = Terms {
+        must_be_stable: request.require_stable,
+        tells_stillness: request.unknown_tagged_fields.contains_key(&STILL_FOR_TAG),
+    };
     if version < FIRST_FETCH_WITH_MANY_GROUPS {
-        return fetch_one_group(node, caller, version, request).await;
+        return fetch_one_group(node, caller, version, request, terms).await;
     }
     let (mut groups, mut room) = (Vec::new(), MAX_ELEMENTS);
     for (group, _) in distinct(request.groups, |group| group.group_id.clone()) {
@@ -193,15 +209,7 @@ pub(in crate::api) async fn fetch(
             .topics
             .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
         let found = async {
-            read(
-                node,
-                caller,
-                &group.group_id,
-                from,
-                &trim(asked, &mut room)?,
-                request.require_stable,
-            )
-            .await
+            read(node, caller, &group.group_id, from, &trim(asked, &mut room)?, terms).await
         }
         .await;
         let response = OffsetFetchResponseGroup::default()
@@ -217,21 +225,15 @@ async fn fetch_one_group(
     caller: &Caller,
     version: i16,
     request: OffsetFetchRequest,
+    terms: Terms,
 ) -> OffsetFetchResponse {
     let asked = request
         .topics
         .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
     let asked = trim(asked, &mut { MAX_ELEMENTS });
     let found = async {
-        read(
-            node,
-            caller,
-            &request.group_id,
-            None,
-            asked.as_ref().map_err(Failure::clone)?,
-            request.require_stable,
-        )
-        .await
+        read(node, caller, &request.group_id, None, asked.as_ref().map_err(Failure::clone)?, terms)
+            .await
     }
     .await;
     let code = error_of(&found).0;
@@ -248,6 +250,7 @@ async fn fetch_one_group(
                 .with_committed_offset(it.committed_offset)
                 .with_committed_leader_epoch(it.committed_leader_epoch)
                 .with_metadata(it.metadata)
+                .with_unknown_tagged_fields(it.unknown_tagged_fields)
                 .with_error_code(if code == 0 { it.error_code } else { code })
         });
         OffsetFetchResponseTopic::default()
@@ -263,7 +266,7 @@ async fn read(
     group: &str,
     from: Option<Sender<'_>>,
     asked: &Asked,
-    must_be_stable: bool,
+    Terms { must_be_stable, tells_stillness }: Terms,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Failure> {
     caller.on_group(Operation::Describe, group)?;
     let state = node.state();
@@ -275,12 +278,25 @@ async fn read(
             all.filter(|(name, index)| holder(&state, name, *index).is_some() && caller.sees(name));
         known.map(|(name, index)| (name.to_string(), index)).collect::<Vec<_>>()
     });
-    let (found, unstable) = ask(node, group, Access::Any, |shard, around| {
+    let (found, unstable, still_ms) = ask(node, group, Access::Any, |shard, around| {
         let unstable = if must_be_stable { shard.unstable(group) } else { Default::default() };
-        Ok((shard.offsets(group, from, named.as_deref(), around.state)?, unstable))
+        let found = shard.offsets(group, from, named.as_deref(), around.state)?;
+        let still_ms = found.keys().filter(|_| tells_stillness).filter_map(|it| {
+            Some((it.clone(), around.wall.0.saturating_sub(shard.still_since(group, it)?.0).max(0)))
+        });
+        let still_ms = BTreeMap::from_iter(still_ms);
+        Ok((found, unstable, still_ms))
     })
     .await?;
     let mut topics = arrange(asked, &found);
+    for topic in topics.iter_mut().filter(|_| tells_stillness) {
+        for partition in &mut topic.partitions {
+            if let Some(ms) = still_ms.get(&(topic.name.to_string(), partition.partition_index)) {
+                let field = Bytes::copy_from_slice(&ms.to_be_bytes());
+                partition.unknown_tagged_fields.insert(STILL_FOR_TAG, field);
+            }
+        }
+    }
     // KIP-447: the client asks again, until the transaction has ended.
     for topic in topics.iter_mut().filter(|_| !unstable.is_empty()) {
         for partition in &mut topic.partitions {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use millrace_cluster::{BrokerId, proto};
+use millrace_cluster::{Broker, BrokerId, proto};
 use millrace_rpc::proto::PartitionCodes;
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::{Lane, Role, dial};
@@ -23,6 +23,15 @@ pub(super) type Codes = Vec<Result<(), Code>>;
 #[derive(Debug, Default)]
 pub(crate) struct Peers(Mutex<HashMap<BrokerId, (SocketAddr, Channel)>>);
 
+impl Peers {
+    pub(crate) fn client(&self, node: &Node, broker: &Broker) -> BrokerClient<Channel> {
+        let (mut peers, address) = (self.0.lock(), broker.peer_address);
+        peers.retain(|id, (known, _)| *id != broker.id || *known == address);
+        let connect = || (address, dial(address, Role::Broker, Lane::Main, &node.security));
+        BrokerClient::new(peers.entry(broker.id).or_insert_with(connect).1.clone())
+    }
+}
+
 /// `None` if the broker does not give `count` codes, or is found dead first.
 pub(super) async fn call<F: Future<Output = Result<Response<PartitionCodes>, Status>>>(
     node: &Node,
@@ -31,16 +40,8 @@ pub(super) async fn call<F: Future<Output = Result<Response<PartitionCodes>, Sta
     call: impl FnOnce(BrokerClient<Channel>) -> F,
 ) -> Option<Codes> {
     let known = node.state().broker(broker)?.clone();
-    let channel = {
-        let mut peers = node.peers.0.lock();
-        peers.retain(|id, (address, _)| *id != broker || *address == known.peer_address);
-        let connect = || {
-            (known.peer_address, dial(known.peer_address, Role::Broker, Lane::Main, &node.security))
-        };
-        peers.entry(broker).or_insert_with(connect).1.clone()
-    };
     let answer = tokio::select! {
-        answer = tokio::time::timeout(CALL_TIMEOUT, call(BrokerClient::new(channel))) => answer.ok()?.ok()?,
+        answer = tokio::time::timeout(CALL_TIMEOUT, call(node.peers.client(node, &known))) => answer.ok()?.ok()?,
         () = node.await_state(|state| state.broker(broker) != Some(&known)) => return None,
     };
     let codes = answer

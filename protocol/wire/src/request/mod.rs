@@ -2,6 +2,7 @@
 
 mod apis;
 mod layouts;
+mod list_offsets_v0;
 mod produce;
 mod reader;
 mod shape;
@@ -43,7 +44,8 @@ pub fn decode(frame: BytesMut) -> Result<(RequestHead, Request), RequestError> {
     let api = api.ok_or(RequestError::UnsupportedApi { key })?;
     let mut head = RequestHead { api: api.key, version, correlation_id, client_id: None };
 
-    if !api.serves(version) {
+    let is_list_offsets_v0 = (api.key, version) == (ApiKey::ListOffsets, 0);
+    if !api.serves(version) && !is_list_offsets_v0 {
         if api.key != ApiKey::ApiVersions {
             return Err(RequestError::UnsupportedVersion { api: api.key, version });
         }
@@ -55,7 +57,11 @@ pub fn decode(frame: BytesMut) -> Result<(RequestHead, Request), RequestError> {
     reader.flexible = api.key.request_header_version(version) >= 2;
     reader.skip_tagged_fields().map_err(RequestError::Header)?;
 
-    match (api.decode)(reader, version) {
+    let body = match is_list_offsets_v0 {
+        true => list_offsets_v0::read(reader).map(Request::ListOffsets),
+        false => (api.decode)(reader, version),
+    };
+    match body {
         Ok(request) => Ok((head, request)),
         Err(fault) => Err(RequestError::Body { api: api.key, version, fault }),
     }

@@ -79,6 +79,10 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         self.rest.try_get_i32().map_err(|_| Fault::CutShort)
     }
 
+    pub(super) fn i64(&mut self) -> Result<i64, Fault> {
+        self.rest.try_get_i64().map_err(|_| Fault::CutShort)
+    }
+
     pub(super) fn u128(&mut self) -> Result<u128, Fault> {
         self.rest.try_get_u128().map_err(|_| Fault::CutShort)
     }

@@ -272,6 +272,10 @@ fn only_api_versions_is_answered_at_a_version_that_is_not_served() {
             let decoded = decode(frame(api.key, version, b""));
             let expected = match api.key {
                 ApiKey::ApiVersions => Ok((0, 77, Request::ApiVersionsTooNew)),
+                // Served, though not advertised.
+                api @ ApiKey::ListOffsets if version == 0 => {
+                    Err(RequestError::Body { api, version, fault: Fault::CutShort })
+                }
                 api => Err(RequestError::UnsupportedVersion { api, version }),
             };
             assert_eq!(

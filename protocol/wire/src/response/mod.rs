@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
-use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
+use kafka_protocol::messages::{ApiKey, ApiVersionsResponse, ListOffsetsResponse};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 pub use fetch::{
@@ -44,6 +44,34 @@ pub fn encode<T: Encodable + HeaderVersion>(
         .and_then(|()| frame_length(head, out.len() - start - LENGTH_PREFIX_BYTES))
         .inspect_err(|_| out.truncate(start))?;
     out[start..start + LENGTH_PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+/// As [`encode`], for the one version that `kafka-protocol` lacks. Its answer is a list of offsets.
+pub fn encode_list_offsets_v0(
+    head: &RequestHead,
+    body: &ListOffsetsResponse,
+    out: &mut impl Append,
+) -> Result<(), EncodeError> {
+    let mut frame = head.correlation_id.to_be_bytes().to_vec();
+    // The names and the counts are a request's, which had fields of the same widths.
+    frame.put_i32(body.topics.len() as i32);
+    for topic in &body.topics {
+        frame.put_i16(topic.name.len() as i16);
+        frame.put_slice(topic.name.as_bytes());
+        frame.put_i32(topic.partitions.len() as i32);
+        for partition in &topic.partitions {
+            frame.put_i32(partition.partition_index);
+            frame.put_i16(partition.error_code);
+            frame.put_i32((partition.error_code == 0).into());
+            if partition.error_code == 0 {
+                frame.put_i64(partition.offset);
+            }
+        }
+    }
+    let (length, out) = (frame_length(head, frame.len())?, out.tail());
+    out.put_i32(length);
+    out.put_slice(&frame);
     Ok(())
 }
 

@@ -1,0 +1,203 @@
+# Prometheus' rule file. The rules expect the target labels that docs/monitoring.md lists.
+groups:
+  - name: millrace-clusters
+    rules:
+      - alert: MillracePartitionsOffline
+        expr: max by (namespace, millrace_cluster) (millrace_coordinator_offline_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $value }} partitions of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} have no leader.'
+          runbook_url: docs/runbook.md#millracepartitionsoffline
+      - alert: MillraceTooFewReplicasInSync
+        expr: max by (namespace, millrace_cluster) (millrace_coordinator_under_min_in_sync_partitions) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $value }} partitions of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} refuse writes with acks=all.'
+          runbook_url: docs/runbook.md#millracetoofewreplicasinsync
+      - alert: MillraceNoActiveCoordinator
+        expr: |-
+          count by (namespace, millrace_cluster) (up{millrace_cluster!=""})
+          unless on (namespace, millrace_cluster) millrace_coordinator_active == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.namespace }}/{{ $labels.millrace_cluster }} has no active coordinator, and cannot fail over.'
+          runbook_url: docs/runbook.md#millracenoactivecoordinator
+      - alert: MillraceCoordinatorWaiting
+        expr: |-
+          max by (namespace, millrace_cluster) (
+            millrace_coordinator_waiting == 1 or millrace_coordinator_store_reachable == 0
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The coordinator of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} can decide nothing.'
+          runbook_url: docs/runbook.md#millracecoordinatorwaiting
+      - alert: MillraceBrokerDown
+        expr: |-
+          max by (namespace, millrace_cluster) (millrace_coordinator_declared_brokers)
+          - max by (namespace, millrace_cluster) (millrace_coordinator_brokers{status="live"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.namespace }}/{{ $labels.millrace_cluster }} lacks {{ $value }} of its brokers.'
+          runbook_url: docs/runbook.md#millracebrokerdown
+      - alert: MillraceBrokersFlapping
+        expr: sum by (namespace, millrace_cluster) (increase(millrace_coordinator_broker_deaths_total[30m])) > 3.5
+        labels: {severity: warning}
+        annotations:
+          summary: 'Brokers of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} keep being declared dead.'
+          runbook_url: docs/runbook.md#millracebrokersflapping
+      - alert: MillraceUnderReplicated
+        expr: max by (namespace, millrace_cluster) (millrace_coordinator_under_replicated_partitions) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value }} partitions of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} have a replica out of sync.'
+          runbook_url: docs/runbook.md#millraceunderreplicated
+      - alert: MillraceMovesBlocked
+        expr: max by (namespace, millrace_cluster) (millrace_coordinator_moves_blocked) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Moves of replicas in {{ $labels.namespace }}/{{ $labels.millrace_cluster }} are held up.'
+          runbook_url: docs/runbook.md#millracemovesblocked
+      - alert: MillraceTargetDown
+        expr: up{millrace_component!=""} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The {{ $labels.millrace_component }} at {{ $labels.instance }} cannot be scraped.'
+          runbook_url: docs/runbook.md#millracetargetdown
+  - name: millrace-brokers
+    rules:
+      - alert: MillraceVolumeFull
+        expr: millrace_broker_volume_available_bytes < 2 ^ 20
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} refuses records, as its volume is full.'
+          runbook_url: docs/runbook.md#millracevolumefull
+      - alert: MillraceVolumeFillingUp
+        expr: |-
+          millrace_broker_volume_available_bytes / millrace_broker_volume_size_bytes < 0.4
+          and (
+            millrace_broker_volume_available_bytes / millrace_broker_volume_size_bytes < 0.1
+            or predict_linear(millrace_broker_volume_available_bytes[1h], 4 * 3600) < 0
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value | humanizePercentage }} of its volume left.'
+          runbook_url: docs/runbook.md#millracevolumefillingup
+      - alert: MillraceReplicaFailed
+        expr: millrace_broker_failed_replicas > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value }} replicas that a storage fault has stopped.'
+          runbook_url: docs/runbook.md#millracereplicafailed
+      - alert: MillraceWritesFailing
+        expr: |-
+          sum by (namespace, millrace_cluster, broker, api, error) (rate(millrace_broker_request_errors_total{
+            api!="Fetch",
+            error=~"NOT_ENOUGH_REPLICAS.*|REQUEST_TIMED_OUT|KAFKA_STORAGE_ERROR|COORDINATOR_NOT_AVAILABLE"
+          }[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} answers {{ $labels.api }} with {{ $labels.error }}.'
+          runbook_url: docs/runbook.md#millracewritesfailing
+      - alert: MillraceWritesSlow
+        expr: |-
+          histogram_quantile(0.99, sum by (namespace, millrace_cluster, broker, le) (
+            rate(millrace_broker_request_duration_seconds_bucket{api="Produce"}[5m])
+          )) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} takes {{ $value | humanizeDuration }} or more for one write in 100.'
+          runbook_url: docs/runbook.md#millracewritesslow
+      - alert: MillraceConnectionsNearLimit
+        expr: |-
+          sum by (namespace, millrace_cluster, broker) (millrace_broker_connections)
+          / max by (namespace, millrace_cluster, broker) (millrace_broker_max_connections) > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value | humanizePercentage }} of the connections that it accepts.'
+          runbook_url: docs/runbook.md#millraceconnectionsnearlimit
+      - alert: MillraceMetricsOmitted
+        expr: millrace_broker_metrics_omitted > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} leaves {{ $value }} of the kind {{ $labels.kind }} out of its metrics.'
+          runbook_url: docs/runbook.md#millracemetricsomitted
+  - name: millrace-groups
+    rules:
+      - alert: MillraceGroupLagging
+        expr: max by (namespace, millrace_cluster, group) (millrace_group_verdict{verdict="lagging"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} reads records over a minute late.'
+          runbook_url: docs/runbook.md#millracegrouplagging
+      - alert: MillraceGroupStalled
+        expr: max by (namespace, millrace_cluster, group) (millrace_group_verdict{verdict="stalled"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has members, and makes no progress.'
+          runbook_url: docs/runbook.md#millracegroupstalled
+      - alert: MillraceGroupStopped
+        expr: max by (namespace, millrace_cluster, group) (millrace_group_verdict{verdict="stopped"}) == 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has unread records, and no members.'
+          runbook_url: docs/runbook.md#millracegroupstopped
+      - alert: MillraceGroupNearRetention
+        expr: |-
+          min by (namespace, millrace_cluster, group) (
+            millrace_group_partition_lead_records >= 0
+            and predict_linear(millrace_group_partition_lead_records[1h], 2 * 3600) < 0
+            and ignoring (verdict) millrace_group_partition_verdict{verdict!="ok"}
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} may be overtaken by retention within two hours.'
+          runbook_url: docs/runbook.md#millracegroupnearretention
+      - alert: MillraceGroupLostRecords
+        expr: min by (namespace, millrace_cluster, group) (millrace_group_lead_records) < 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} had not read records that are now deleted.'
+          runbook_url: docs/runbook.md#millracegrouplostrecords
+  - name: millrace-operator
+    rules:
+      - alert: MillraceNoActiveOperator
+        expr: absent(millrace_operator_active == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'No Millrace operator is at work.'
+          runbook_url: docs/runbook.md#millracenoactiveoperator
+      - alert: MillraceResourcesStalled
+        expr: max by (namespace, kind) (millrace_operator_resources{status="stalled"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value }} resources of the kind {{ $labels.kind }} need their owner.'
+          runbook_url: docs/runbook.md#millraceresourcesstalled
+      - alert: MillraceOperatorFailing
+        expr: sum by (namespace, kind) (rate(millrace_operator_reconcile_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The operator keeps failing to reconcile a {{ $labels.kind }}.'
+          runbook_url: docs/runbook.md#millraceoperatorfailing

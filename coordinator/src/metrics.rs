@@ -1,0 +1,104 @@
+//! What a coordinator counts, and what it tells of its cluster when it is scraped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_cluster::settings::TopicSettings;
+use millrace_cluster::{BrokerStatus, ClusterState, Partition};
+use millrace_coordinator_core::{Answer, Description, Request};
+use millrace_metrics::catalog::coordinator::*;
+use millrace_metrics::{Counter, Histogram, Page};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::health::Health;
+use crate::service::Call;
+
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub(crate) struct Metrics {
+    pub(crate) store_writes: Histogram,
+    /// The last that this coordinator has stored, or took over.
+    state: Mutex<Arc<ClusterState>>,
+    elections: Counter,
+    shrinks: Counter,
+    deaths: Counter,
+}
+
+impl Metrics {
+    /// What an earlier holder of the term did is not counted.
+    pub(crate) fn take_over(&self, state: Arc<ClusterState>) {
+        *self.state.lock() = state;
+    }
+
+    pub(crate) fn advance(&self, state: &Arc<ClusterState>) {
+        let before = std::mem::replace(&mut *self.state.lock(), state.clone());
+        let died = state.brokers().filter(|it| it.status == BrokerStatus::Dead);
+        let died = died.filter_map(|it| before.broker(it.id));
+        self.deaths.add(died.filter(|was| was.status == BrokerStatus::Live).count() as u64);
+        for topic in state.topics() {
+            let old = before.topic(topic.id).filter(|old| !Arc::ptr_eq(old, topic));
+            for (was, is) in old.iter().flat_map(|old| &old.partitions).zip(&topic.partitions) {
+                self.elections.add((is.leader.is_some() && is.leader != was.leader).into());
+                self.shrinks.add(is.lagging().filter(|it| was.in_sync.contains(it)).count() as u64);
+            }
+        }
+    }
+
+    pub(crate) async fn gather(&self, calls: &mpsc::Sender<Call>, health: &Health) -> Page {
+        let description = tokio::time::timeout(DESCRIBE_TIMEOUT, describe(calls)).await;
+        let (description, mut page) = (description.ok().flatten(), Page::default());
+        page.count(ELECTIONS, [], self.elections.get() as f64);
+        page.count(SHRINKS, [], self.shrinks.get() as f64);
+        page.count(DEATHS, [], self.deaths.get() as f64);
+        page.histogram(STORE_WRITE_DURATION, [], &self.store_writes);
+        page.gauge(ACTIVE, [], description.is_some().into());
+        let Some(description) = description else { return page };
+        let (state, moves) = (self.state.lock().clone(), description.moves.unwrap_or_default());
+        page.gauge(STORE_REACHABLE, [], health.is_store_reachable().into());
+        page.gauge(WAITING, [], description.waiting_for.is_some().into());
+        page.gauge(DECLARED_BROKERS, [], description.size.into());
+        for (name, status) in [
+            ("live", BrokerStatus::Live),
+            ("stopping", BrokerStatus::Stopping),
+            ("dead", BrokerStatus::Dead),
+        ] {
+            let count = description.brokers.iter().filter(|it| it.broker.status == status).count();
+            page.gauge(BROKERS, [&name], count as f64);
+        }
+        page.gauge(TOPICS, [], state.topics().count() as f64);
+        page.gauge(PARTITIONS, [], description.partitions as f64);
+        page.gauge(OFFLINE, [], description.offline_partitions as f64);
+        page.gauge(UNDER_REPLICATED, [], description.under_replicated_partitions as f64);
+        page.gauge(UNDER_MIN_IN_SYNC, [], under_min_in_sync(&state) as f64);
+        page.gauge(AWAITING_CONSENT, [], description.awaited_losses.len() as f64);
+        page.gauge(MOVING, [], moves.moving as f64);
+        page.gauge(MOVES_REMAINING, [], moves.remaining as f64);
+        page.gauge(MOVES_REMAINING_BYTES, [], moves.remaining_bytes as f64);
+        page.gauge(MOVES_BLOCKED, [], moves.waiting_for.is_some().into());
+        page
+    }
+}
+
+/// `None` from a standby.
+async fn describe(calls: &mpsc::Sender<Call>) -> Option<Description> {
+    let (responder, reply) = oneshot::channel();
+    calls.send((Request::Describe, responder)).await.ok()?;
+    match reply.await.ok()?.ok()?.answer {
+        Answer::Description(description) => Some(description),
+        _ => None,
+    }
+}
+
+fn under_min_in_sync(state: &ClusterState) -> usize {
+    let counts = state.topics().map(|topic| {
+        let is_short = |it: &&Partition| {
+            let settings =
+                || TopicSettings::resolve(&state.spec().config, &topic.config, it.factor());
+            it.in_sync.len() < it.factor() && it.in_sync.len() < settings().min_in_sync
+        };
+        topic.partitions.iter().filter(|it| it.leader.is_some()).filter(is_short).count()
+    });
+    counts.sum()
+}
