@@ -54,7 +54,7 @@ class Commands:
         ours, theirs = pty.openpty()
         shown = bytearray()
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-        with open(ours, "r+b", 0) as screen, open(theirs, "rb", 0):
+        with os.fdopen(ours, "r+b", 0) as screen, os.fdopen(theirs, "rb", 0):
             screen.write(typed)
             with self.running(text, *more, **streams, env=os.environ | {"TERM": "xterm"}) as it:
 

@@ -8,6 +8,7 @@ import random
 import secrets
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -165,7 +166,7 @@ def test_a_group_goes_on_from_what_was_written_out(cluster, millrace, topic):
     name = topic(3)
     millrace(f"produce {name}", stdin=lines(range(30)))
     with (
-        open("/dev/full", "wb") as full,
+        Path("/dev/full").open("wb") as full,
         millrace.running(f"consume {name} -g {name}", stdout=full) as it,
     ):
         assert it.wait(60) == 1
