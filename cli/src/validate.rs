@@ -25,8 +25,10 @@ pub(crate) struct Arguments {
 pub(crate) fn run(Arguments { file, output }: Arguments) -> Result<(), Failure> {
     let (found, mut faults) = manifest::survey(&file);
     faults.extend(found.oversized_topics());
+    faults.extend(found.unlisted_secrets());
     let (checked, skipped) =
         (found.clusters.len() + found.topics.len() + found.users.len(), found.skipped.len());
+    let checked = checked + found.connects.len() + found.connectors.len();
     if output == Format::Text {
         found.warnings.iter().for_each(|it| terminal::tell(format_args!("warning: {it}")));
         faults.iter().for_each(|it| terminal::tell(format_args!("error: {it}")));

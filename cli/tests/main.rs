@@ -119,6 +119,9 @@ fn dev_applies_manifests_and_keeps_its_data() {
          listeners: [{name: a, port: 1, authentication: {type: Scram}}], \
          allowedNamespaces: [{name: a, prefixes: [a]}]",
     ) + &resource("StreamUser", "alice", "clusterRef: {name: events}");
+    let events = events
+        + &resource("StreamConnect", "pipes", "clusterRef: {name: events}")
+        + &resource("StreamConnector", "tap", "connectRef: {name: pipes}, class: Tap");
     folder.write("a.yaml", &(events + &topic("orders", "config: {retention.ms: 1000}")));
     let mut dev = folder.start("dev --port 0 -f a.yaml --set num.partitions=4");
     let addresses = dev.ready();
@@ -131,6 +134,9 @@ fn dev_applies_manifests_and_keeps_its_data() {
     assert!(log.contains("\"num.io.threads\" has no effect") && !log.contains('\x1b'), "{log}");
     for ignored in ["listeners", "allowedNamespaces", "StreamUsers"] {
         assert!(log.contains(&format!("dev ignores {ignored}")), "{log}");
+    }
+    for ignored in [r#"StreamConnect "pipes""#, r#"StreamConnector "tap""#] {
+        assert!(log.contains(&format!("{ignored}: dev ignores it")), "{log}");
     }
     let before = folder.state().topic_named("orders").unwrap().clone();
     assert_eq!((before.partitions.len(), &*before.config["retention.ms"]), (4, "1000"));

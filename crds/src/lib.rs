@@ -11,6 +11,8 @@ mod balancing;
 mod certificates;
 mod cluster;
 mod config;
+mod connect;
+mod connector;
 mod embedded;
 mod listener;
 pub mod manifest;
@@ -32,6 +34,13 @@ pub use cluster::{
     CoordinatorSpec, Rack, Storage, StreamCluster, StreamClusterSpec, StreamClusterStatus,
 };
 pub use config::{NotAScalar, RawConfig};
+pub use connect::{
+    DeclaredConnect, LogLevel, StreamConnect, StreamConnectSpec, StreamConnectStatus, UserRef,
+};
+pub use connector::{
+    Backoff, ConnectRef, ConnectorState, SecretKeyRef, StreamConnector, StreamConnectorSpec,
+    StreamConnectorStatus, WorkState, WorkStatus,
+};
 pub use embedded::{Embedded, EmbeddedError};
 pub use listener::{
     Authentication, Listener, ListenerAuthentication, ListenerStatus, ListenerTls, ListenerType,
@@ -51,10 +60,13 @@ pub use user::{
 
 /// The label that names the StreamCluster which an object belongs to.
 pub const CLUSTER_LABEL: &str = "millrace.dev/cluster";
+/// The label that names the StreamConnect which an object belongs to.
+pub const CONNECT_LABEL: &str = "millrace.dev/connect";
 
 /// While it is `true` on a resource, the operator does not apply that resource's spec.
 pub const PAUSED_ANNOTATION: &str = "millrace.dev/paused";
-/// Each new value on a StreamCluster restarts its brokers, one at a time.
+/// Each new value on a StreamCluster restarts its brokers, and on a StreamConnect its workers, one at
+/// a time.
 pub const RESTART_ANNOTATION: &str = "millrace.dev/restart";
 /// Each new value on a StreamCluster replaces the CA by which its parts know each other.
 pub const ROTATE_INTERNAL_CA_ANNOTATION: &str = "millrace.dev/rotate-internal-ca";
@@ -64,14 +76,20 @@ pub const ROTATE_CLIENTS_CA_ANNOTATION: &str = "millrace.dev/rotate-clients-ca";
 pub const ROTATE_ANNOTATION: &str = "millrace.dev/rotate";
 
 /// The definitions of all kinds.
-pub fn definitions() -> [CustomResourceDefinition; 4] {
-    [StreamCluster::crd(), StreamTopic::crd(), StreamUser::crd(), StreamState::crd()].map(
-        |definition| {
-            let mut json = serde_json::to_value(definition).expect("a definition is JSON");
-            unwrap_descriptions(&mut json);
-            serde_json::from_value(json).expect("only text has changed")
-        },
-    )
+pub fn definitions() -> [CustomResourceDefinition; 6] {
+    [
+        StreamCluster::crd(),
+        StreamTopic::crd(),
+        StreamUser::crd(),
+        StreamConnect::crd(),
+        StreamConnector::crd(),
+        StreamState::crd(),
+    ]
+    .map(|definition| {
+        let mut json = serde_json::to_value(definition).expect("a definition is JSON");
+        unwrap_descriptions(&mut json);
+        serde_json::from_value(json).expect("only text has changed")
+    })
 }
 
 /// `kubectl explain` wraps text itself, and would keep the comments' line breaks as well.

@@ -50,6 +50,7 @@ impl Plan {
             warnings.push(format!("{:?}: dev ignores the kind {resource:?}", origin.file()));
         }
         warnings.extend(unsecured(manifests));
+        warnings.extend(without_connect(manifests));
         let topics = plan_topics(manifests, &spec)?;
         Ok(Plan { spec, topics, warnings })
     }
@@ -104,6 +105,14 @@ fn unsecured(manifests: &Manifests) -> Vec<String> {
         format!("{file:?}: dev ignores {what}: it has no TLS, and allows every client everything")
     };
     ignored.into_iter().map(warning).collect()
+}
+
+/// A warning for each resource that needs Kafka Connect's workers.
+fn without_connect(manifests: &Manifests) -> impl Iterator<Item = String> {
+    let connects = manifests.connects.iter().map(|it| &it.origin);
+    let origins = connects.chain(manifests.connectors.iter().map(|it| &it.origin));
+    origins
+        .map(|it| it.finding("dev ignores it: Kafka Connect runs only on Kubernetes").to_string())
 }
 
 fn plan_topics(manifests: &Manifests, spec: &Spec) -> Result<Vec<PlannedTopic>, Failure> {

@@ -17,12 +17,13 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use serde_json::Value;
 
-use crate::{StreamCluster, StreamTopic, StreamUser};
+use crate::{StreamCluster, StreamConnect, StreamConnector, StreamTopic, StreamUser};
 pub use finding::{Finding, Origin};
 use rules::Kind;
 pub use text::to_yaml;
 
-const KINDS: [&str; 3] = ["StreamCluster", "StreamTopic", "StreamUser"];
+const KINDS: [&str; 5] =
+    ["StreamCluster", "StreamTopic", "StreamUser", "StreamConnect", "StreamConnector"];
 
 /// The valid resources of some files, in the order they were found.
 #[derive(Debug, Default)]
@@ -30,6 +31,8 @@ pub struct Manifests {
     pub clusters: Vec<Loaded<StreamCluster>>,
     pub topics: Vec<Loaded<StreamTopic>>,
     pub users: Vec<Loaded<StreamUser>>,
+    pub connects: Vec<Loaded<StreamConnect>>,
+    pub connectors: Vec<Loaded<StreamConnector>>,
     /// The kind of each document that is another project's.
     pub skipped: Vec<Loaded<String>>,
     pub warnings: Vec<Finding>,
@@ -129,7 +132,14 @@ impl Survey {
             "StreamCluster" if may_be_ours => self.admit(origin, document, |it| &mut it.clusters),
             "StreamTopic" if may_be_ours => self.admit(origin, document, |it| &mut it.topics),
             "StreamUser" if may_be_ours => self.admit(origin, document, |it| &mut it.users),
-            "List" | "StreamClusterList" | "StreamTopicList" | "StreamUserList" => {
+            "StreamConnect" if may_be_ours => self.admit(origin, document, |it| &mut it.connects),
+            "StreamConnector" if may_be_ours => {
+                self.admit(origin, document, |it| &mut it.connectors)
+            }
+            _ if kind
+                .strip_suffix("List")
+                .is_some_and(|it| it.is_empty() || KINDS.contains(&it)) =>
+            {
                 let Value::Array(items) = document["items"].take() else {
                     return Err(origin.finding("items must be a list"));
                 };

@@ -12,7 +12,9 @@ use super::locate::step;
 use super::metadata::is_subdomain;
 use super::schema::matches;
 use super::{Finding, Loaded, Manifests, Origin};
-use crate::{ClusterRef, RawConfig, StreamCluster, StreamTopic, StreamUser};
+use crate::{
+    ClusterRef, RawConfig, StreamCluster, StreamConnect, StreamConnector, StreamTopic, StreamUser,
+};
 
 pub(super) trait Kind:
     CustomResourceExt + Resource<DynamicType = ()> + DeserializeOwned
@@ -23,9 +25,7 @@ pub(super) trait Kind:
 
 impl Kind for StreamCluster {
     fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Finding>, Finding> {
-        if !matches("^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$", &self.name_any()) {
-            return Err(origin.finding(Self::NAME_RULE));
-        }
+        check_short_name(self, origin)?;
         self.spec.check().map_err(|cause| origin.finding(cause))?;
         check_settings(&self.spec.config, origin, check_cluster_config)
     }
@@ -54,7 +54,33 @@ impl Kind for StreamUser {
     }
 }
 
+impl Kind for StreamConnect {
+    fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Finding>, Finding> {
+        check_short_name(self, origin)?;
+        self.declared().map(|_| Vec::new()).map_err(|cause| origin.finding(cause))
+    }
+}
+
+impl Kind for StreamConnector {
+    fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Finding>, Finding> {
+        if !is_subdomain(&self.name_any()) {
+            return Err(origin.finding("metadata.name must be a lowercase DNS name"));
+        }
+        self.declared().map(|_| Vec::new()).map_err(|cause| origin.finding(cause))
+    }
+}
+
 impl Manifests {
+    /// The connectors that name a Secret which their StreamConnect, if it is here too, does not list.
+    pub fn unlisted_secrets(&self) -> impl Iterator<Item = Finding> {
+        self.connectors.iter().filter_map(|Loaded { origin, resource: connector }| {
+            let named = (connector.namespace(), connector.spec.connect_ref.name.clone());
+            let mut connects = self.connects.iter().map(|it| &it.resource);
+            let connect = connects.find(|it| (it.namespace(), it.name_any()) == named)?;
+            connector.check_secrets(connect).err().map(|cause| origin.finding(cause))
+        })
+    }
+
     /// The topics that ask for more replicas than their cluster, if it is here too, has brokers.
     pub fn oversized_topics(&self) -> impl Iterator<Item = Finding> {
         self.topics.iter().filter_map(|Loaded { origin, resource: topic }| {
@@ -73,6 +99,11 @@ type Cluster = (Option<String>, String);
 
 fn cluster_of(resource: &impl Kind, named: &ClusterRef) -> Cluster {
     (named.namespace.clone().or(resource.namespace()), named.name.clone())
+}
+
+fn check_short_name(resource: &impl Kind, origin: &Origin) -> Result<(), Finding> {
+    let fits = matches("^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$", &resource.name_any());
+    fits.then_some(()).ok_or_else(|| origin.finding(StreamCluster::NAME_RULE))
 }
 
 fn check_name(resource: &impl Kind, instead: &str, origin: &Origin) -> Result<(), Finding> {

@@ -1,0 +1,202 @@
+//! StreamConnector: one connector on the workers of a StreamConnect.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{CustomResource, ResourceExt};
+use millrace_cluster::Config;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::listener::OBJECT_NAME;
+use crate::status::Progress;
+use crate::{RawConfig, StreamConnect};
+
+/// The connector that the owner wants.
+#[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[kube(
+    group = "millrace.dev",
+    version = "v1",
+    kind = "StreamConnector",
+    namespaced,
+    category = "millrace",
+    status = "StreamConnectorStatus",
+    derive = "PartialEq",
+    doc = "A connector of a StreamConnect. It creates one of its own name, or adopts one that exists.",
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(name = "Connect", type_ = "string", json_path = ".spec.connectRef.name"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.connector.state"),
+    printcolumn(name = "Restarts", type_ = "integer", json_path = ".status.backoff.restarts"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Class", type_ = "string", json_path = ".spec.class", priority = "1"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].message",
+        priority = "1"
+    )
+)]
+#[serde(rename_all = "camelCase")]
+pub struct StreamConnectorSpec {
+    /// The StreamConnect whose workers run it. Immutable.
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "self == oldSelf", "message": "connectRef is immutable"}
+    ]))]
+    pub connect_ref: ConnectRef,
+    /// The connector's Java class, which must be in the workers' image.
+    #[schemars(length(max = 1000), regex(pattern = "^[!-~]+$"))]
+    pub class: String,
+    /// The most tasks that it may divide its work into.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub tasks_max: i32,
+    /// The connector's settings, as strings, numbers or booleans.
+    #[serde(default, skip_serializing_if = "RawConfig::is_empty")]
+    pub config: RawConfig,
+    /// Settings whose values come from Secrets, by the setting's name. Connect stores only where
+    /// each value is.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_config: BTreeMap<String, SecretKeyRef>,
+    /// `Paused` keeps the tasks and their connections, and `Stopped` ends them. Both keep its
+    /// offsets.
+    #[serde(default)]
+    pub state: ConnectorState,
+}
+
+fn one() -> i32 {
+    1
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct ConnectRef {
+    /// The StreamConnect's name, in this resource's namespace.
+    #[schemars(length(max = 40), regex(pattern = "^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct SecretKeyRef {
+    /// A Secret that the StreamConnect lists in `spec.secrets`.
+    #[schemars(regex(pattern = OBJECT_NAME))]
+    pub name: String,
+    /// The key in that Secret.
+    #[schemars(regex(pattern = "^[-A-Za-z0-9._]{1,253}$"))]
+    pub key: String,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ConnectorState {
+    #[default]
+    Running,
+    Paused,
+    Stopped,
+}
+
+impl StreamConnector {
+    /// The setting that marks a connector as a resource's, to be deleted when that is gone.
+    pub const MARK: &str = "millrace.resource";
+
+    /// Its settings in Connect's terms, but for those from Secrets. The error starts with the field.
+    pub fn declared(&self) -> Result<Config, String> {
+        let spec = &self.spec;
+        let mut config =
+            spec.config.to_config().map_err(|cause| format!("spec.config: {cause}"))?;
+        if let Some(key) = spec.secret_config.keys().find(|it| config.contains_key(*it)) {
+            return Err(format!("spec.secretConfig: {key:?} is in spec.config too"));
+        }
+        for (key, source, value) in [
+            ("name", "metadata.name", self.name_any()),
+            (Self::MARK, "metadata.name", self.name_any()),
+            ("connector.class", "spec.class", spec.class.clone()),
+            ("tasks.max", "spec.tasksMax", spec.tasks_max.to_string()),
+        ] {
+            let is_secret = spec.secret_config.contains_key(key);
+            if config.insert(key.to_owned(), value).is_some() || is_secret {
+                let field = if is_secret { "secretConfig" } else { "config" };
+                return Err(format!("spec.{field}: {key:?} follows from {source}: set that"));
+            }
+        }
+        Ok(config)
+    }
+
+    /// Whether it keeps to the Secrets that its workers may have. The error starts with the field.
+    pub fn check_secrets(&self, connect: &StreamConnect) -> Result<(), String> {
+        let is_listed = |name: &String| connect.spec.secrets.iter().any(|it| it.name == *name);
+        match self.spec.secret_config.values().find(|it| !is_listed(&it.name)) {
+            Some(SecretKeyRef { name, .. }) => Err(format!(
+                "spec.secretConfig: the StreamConnect {:?} does not list the Secret {name:?} in \
+                 spec.secrets",
+                connect.name_any()
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What the operator last saw.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("default" = {"observedGeneration": -1}))]
+pub struct StreamConnectorStatus {
+    #[serde(flatten)]
+    pub progress: Progress,
+    /// The connector itself, which divides the work among its tasks. Absent while no worker answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connector: Option<WorkStatus>,
+    /// Its tasks, in the order of their ids, which start at 0.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<WorkStatus>,
+    /// Present from a failure until ten minutes after the last restart, or an edit of the spec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backoff: Option<Backoff>,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
+pub struct WorkStatus {
+    /// What it does. `Unassigned` means that no worker has it.
+    pub state: WorkState,
+    /// The pod of the worker that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+    /// Why it failed, without the values of Secrets. That worker's log has the stack trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WorkState {
+    #[default]
+    Unassigned,
+    Running,
+    Paused,
+    Stopped,
+    Restarting,
+    Failed,
+}
+
+impl From<ConnectorState> for WorkState {
+    fn from(state: ConnectorState) -> Self {
+        match state {
+            ConnectorState::Running => Self::Running,
+            ConnectorState::Paused => Self::Paused,
+            ConnectorState::Stopped => Self::Stopped,
+        }
+    }
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Backoff {
+    /// How often the operator has restarted what failed. Each doubles the wait for the next.
+    pub restarts: i32,
+    /// When it last did, or else when it saw the failure.
+    pub since: Time,
+}
