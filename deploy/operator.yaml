@@ -24,6 +24,16 @@ rules:
   - apiGroups: [millrace.dev]
     resources: [streamclusters/status, streamtopics/status, streamusers/status]
     verbs: [patch]
+  # Only a connector is patched, to set the finalizer.
+  - apiGroups: [millrace.dev]
+    resources: [streamconnects]
+    verbs: [get, list, watch]
+  - apiGroups: [millrace.dev]
+    resources: [streamconnectors]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [millrace.dev]
+    resources: [streamconnects/status, streamconnectors/status]
+    verbs: [patch]
   # Patched only to set the owner. The rest is held to be granted to each cluster's coordinators.
   - apiGroups: [millrace.dev]
     resources: [streamstates]
@@ -160,6 +170,12 @@ rules:
   - apiGroups: [millrace.dev]
     resources: [streamclusters/scale, streamclusters/status, streamtopics/status, streamusers/status]
     verbs: [get]
+  - apiGroups: [millrace.dev]
+    resources: [streamconnects, streamconnectors]
+    verbs: [get, list, watch]
+  - apiGroups: [millrace.dev]
+    resources: [streamconnects/scale, streamconnects/status, streamconnectors/status]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -174,7 +190,10 @@ rules:
     resources: [streamclusters, streamtopics, streamusers]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [millrace.dev]
-    resources: [streamclusters/scale]
+    resources: [streamconnects, streamconnectors]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters/scale, streamconnects/scale]
     verbs: [get, update, patch]
 ---
 apiVersion: apps/v1

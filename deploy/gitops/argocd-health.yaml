@@ -16,3 +16,5 @@ data:
     return {status = "Progressing", message = "Waiting for the operator to see this spec."}
   resource.customizations.health.millrace.dev_StreamTopic: *health
   resource.customizations.health.millrace.dev_StreamUser: *health
+  resource.customizations.health.millrace.dev_StreamConnect: *health
+  resource.customizations.health.millrace.dev_StreamConnector: *health

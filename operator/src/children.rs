@@ -1,4 +1,4 @@
-//! Reads and applies the objects that a cluster owns.
+//! Reads and applies the objects that a resource owns.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -10,7 +10,7 @@ use kube::api::{
 };
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_crds::{CLUSTER_LABEL, StreamCluster};
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,10 +19,31 @@ use crate::context::Memory;
 use crate::objects::OPERATOR_NAME;
 use crate::verdict::{Interruption, Verdict};
 
-pub(crate) struct Children<'a> {
+pub(crate) struct Children<'a, P: Parent = StreamCluster> {
     pub client: &'a Client,
-    pub cluster: &'a StreamCluster,
-    pub memory: &'a Mutex<Memory>,
+    pub parent: &'a P,
+    pub memory: &'a Mutex<P::Memory>,
+}
+
+/// A kind whose resources own objects.
+pub(crate) trait Parent: Resource<DynamicType = ()> {
+    /// The label by which a child names its parent.
+    const LABEL: &str;
+    /// What messages call one.
+    const NOUN: &str;
+    type Memory;
+
+    fn applied(memory: &mut Self::Memory) -> &mut Applied;
+}
+
+impl Parent for StreamCluster {
+    const LABEL: &str = CLUSTER_LABEL;
+    const NOUN: &str = "cluster";
+    type Memory = Memory;
+
+    fn applied(memory: &mut Memory) -> &mut Applied {
+        &mut memory.applied
+    }
 }
 
 /// The last request for each child, so that a pass in which nothing changed sends none.
@@ -41,8 +62,8 @@ pub(crate) struct Fingerprint(u64);
 pub(crate) trait Child: Resource<DynamicType = ()> + Serialize + DeserializeOwned {}
 impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned> Child for K {}
 
-impl Children<'_> {
-    /// Refuses an object of that name which is not this cluster's.
+impl<P: Parent> Children<'_, P> {
+    /// Refuses an object of that name which is not this parent's.
     pub(crate) async fn get<K: Child>(&self, name: &str) -> Result<Option<K>, Interruption> {
         self.get_any(&ApiResource::erase::<K>(&()), name).await?.map(typed).transpose()
     }
@@ -52,18 +73,18 @@ impl Children<'_> {
         typed(self.apply_any(&ApiResource::erase::<K>(&()), untyped(desired)).await?)
     }
 
-    /// Deletes it if the cluster controls it. Somebody's copy may bear our labels.
+    /// Deletes it if the parent controls it. Somebody's copy may bear our labels.
     pub(crate) async fn discard<K: Child>(&self, live: &K) -> kube::Result<()> {
         let mut owners = live.owner_references().iter();
         if live.meta().deletion_timestamp.is_none()
             && owners.any(|it| {
-                it.controller == Some(true) && Some(&it.uid) == self.cluster.metadata.uid.as_ref()
+                it.controller == Some(true) && Some(&it.uid) == self.parent.meta().uid.as_ref()
             })
         {
             let (kind, name) = (ApiResource::erase::<K>(&()), live.name_any());
             let this_one = Preconditions { uid: live.uid(), resource_version: None };
             self.api(&kind).delete(&name, &DeleteParams::default().preconditions(this_one)).await?;
-            self.memory.lock().applied.remove(&(kind.kind, name, Mode::Real));
+            self.applied().remove(&(kind.kind, name, Mode::Real));
         }
         Ok(())
     }
@@ -73,10 +94,10 @@ impl Children<'_> {
         let (kind, name) = (ApiResource::erase::<K>(&()), desired.name_any());
         let (key, desired) = ((kind.kind.clone(), name.clone(), Mode::DryRun), untyped(desired));
         let fingerprint = Fingerprint::of(&desired, &ObjectMeta::default());
-        if self.memory.lock().applied.get(&key) != Some(&fingerprint) {
+        if self.applied().get(&key) != Some(&fingerprint) {
             let params = PatchParams::apply(OPERATOR_NAME).force().dry_run();
             self.api(&kind).patch(&name, &params, &Patch::Apply(&desired)).await?;
-            self.memory.lock().applied.insert(key, fingerprint);
+            self.applied().insert(key, fingerprint);
         }
         Ok(())
     }
@@ -86,7 +107,7 @@ impl Children<'_> {
     pub(crate) async fn rehearse_pod(&self, pod: &Pod) -> Result<(), Interruption> {
         let key = ("Pod".to_owned(), String::new(), Mode::DryRun);
         let fingerprint = Fingerprint::of(&untyped(pod), &ObjectMeta::default());
-        if self.memory.lock().applied.get(&key) == Some(&fingerprint) {
+        if self.applied().get(&key) == Some(&fingerprint) {
             return Ok(());
         }
         let params = PostParams { dry_run: true, field_manager: Some(OPERATOR_NAME.into()) };
@@ -98,7 +119,7 @@ impl Children<'_> {
                 if status.code == 403 && !status.message.contains("violates PodSecurity") => {}
             outcome => drop(outcome?),
         }
-        self.memory.lock().applied.insert(key, fingerprint);
+        self.applied().insert(key, fingerprint);
         Ok(())
     }
 
@@ -109,7 +130,7 @@ impl Children<'_> {
     ) -> Result<Option<DynamicObject>, Interruption> {
         let live = self.api(kind).get_opt(name).await?;
         if let Some(live) = &live {
-            check_claim(self.cluster, &kind.kind, &live.metadata)?;
+            check_claim(self.parent, &kind.kind, &live.metadata)?;
         }
         Ok(live)
     }
@@ -122,19 +143,22 @@ impl Children<'_> {
         let name = desired["metadata"]["name"].as_str().expect("every builder sets a name");
         let key = (kind.kind.clone(), name.to_owned(), Mode::Real);
         if let Some(live) = self.get_any(kind, name).await?
-            && self.memory.lock().applied.get(&key)
-                == Some(&Fingerprint::of(&desired, &live.metadata))
+            && self.applied().get(&key) == Some(&Fingerprint::of(&desired, &live.metadata))
         {
             return Ok(live);
         }
         let params = PatchParams::apply(OPERATOR_NAME).force();
         let live = self.api(kind).patch(name, &params, &Patch::Apply(&desired)).await?;
-        self.memory.lock().applied.insert(key, Fingerprint::of(&desired, &live.metadata));
+        self.applied().insert(key, Fingerprint::of(&desired, &live.metadata));
         Ok(live)
     }
 
+    fn applied(&self) -> MappedMutexGuard<'_, Applied> {
+        MutexGuard::map(self.memory.lock(), P::applied)
+    }
+
     fn api(&self, kind: &ApiResource) -> Api<DynamicObject> {
-        let namespace = self.cluster.namespace().unwrap_or_default();
+        let namespace = self.parent.namespace().unwrap_or_default();
         Api::namespaced_with(self.client.clone(), &namespace, kind)
     }
 }
@@ -155,19 +179,20 @@ impl Fingerprint {
 
 /// An object is ours if we control it, or if nobody does and it bears our label, as it does after
 /// a restore or `kubectl delete --cascade=orphan`.
-fn check_claim(cluster: &StreamCluster, kind: &str, live: &ObjectMeta) -> Result<(), Verdict> {
+fn check_claim<P: Parent>(parent: &P, kind: &str, live: &ObjectMeta) -> Result<(), Verdict> {
     let name = live.name.as_deref().unwrap_or_default();
     let controller = live.owner_references.iter().flatten().find(|it| it.controller == Some(true));
-    let label = live.labels.as_ref().and_then(|labels| labels.get(CLUSTER_LABEL));
+    let label = live.labels.as_ref().and_then(|labels| labels.get(P::LABEL));
     let is_leaving = match controller {
-        Some(owner) if Some(&owner.uid) == cluster.metadata.uid.as_ref() => false,
-        // An earlier cluster of this name left it to the garbage collector.
-        Some(owner) if owner.kind == "StreamCluster" && owner.name == cluster.name_any() => true,
-        None if label == cluster.metadata.name.as_ref() => false,
+        Some(owner) if Some(&owner.uid) == parent.meta().uid.as_ref() => false,
+        // An earlier resource of this name left it to the garbage collector.
+        Some(owner) if owner.kind == P::kind(&()) && owner.name == parent.name_any() => true,
+        None if label == parent.meta().name.as_ref() => false,
         _ => {
+            let noun = P::NOUN;
             let message = format!(
-                "The {kind} {name:?} exists and does not belong to this cluster. Delete it, or \
-                 give the cluster another name."
+                "The {kind} {name:?} exists and does not belong to this {noun}. Delete it, or \
+                 give the {noun} another name."
             );
             return Err(Verdict::stalled("NameTaken", message));
         }

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use crate::Options;
 use crate::cache::Cache;
 use crate::children::Applied;
+use crate::connect;
 use crate::link::Link;
 use crate::metrics::Metrics;
 use crate::pki::{Authority, Identity};
@@ -25,6 +26,7 @@ pub(crate) struct Context {
     pub clusters: Cache<StreamCluster>,
     pub topics: Cache<StreamTopic>,
     pub users: Cache<StreamUser>,
+    pub connect: connect::Shared,
     /// By the cluster's uid.
     memories: Mutex<BTreeMap<Option<String>, Arc<Mutex<Memory>>>>,
 }
@@ -64,8 +66,18 @@ impl Context {
         clusters: Cache<StreamCluster>,
         topics: Cache<StreamTopic>,
         users: Cache<StreamUser>,
+        connect: connect::Shared,
     ) -> Self {
-        Self { client, options, metrics, clusters, topics, users, memories: Mutex::default() }
+        Self {
+            client,
+            options,
+            metrics,
+            clusters,
+            topics,
+            users,
+            connect,
+            memories: Mutex::default(),
+        }
     }
 
     /// For objects in the namespace of `resource`.

@@ -31,7 +31,7 @@ use crate::attachment::is_attached;
 use crate::cache::{Cache, Part};
 use crate::context::Context;
 use crate::metrics::{Metrics, Reconciled};
-use crate::{Options, cluster, objects, topic, user};
+use crate::{Options, cluster, connect, objects, topic, user};
 
 /// A pass that takes longer is stuck on a dead connection.
 const PASS_TIMEOUT: Duration = Duration::from_secs(120);
@@ -43,7 +43,7 @@ const CONCURRENT_PASSES: u16 = 16;
 const PAGE_SIZE: u32 = 100;
 
 #[derive(Debug, thiserror::Error)]
-enum PassError {
+pub(crate) enum PassError {
     #[error(transparent)]
     Kubernetes(Box<kube::Error>),
     #[error("no result after {PASS_TIMEOUT:?}")]
@@ -93,7 +93,7 @@ impl Scope {
         }
     }
 
-    fn api_of(&self, kind: &ApiResource) -> Api<DynamicObject> {
+    pub(crate) fn api_of(&self, kind: &ApiResource) -> Api<DynamicObject> {
         match &self.namespace {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, kind),
             None => Api::all_with(self.client.clone(), kind),
@@ -106,6 +106,7 @@ pub(crate) async fn run(client: Client, options: Options, metrics: Arc<Metrics>)
     let (clusters, cluster_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (topics, topic_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (users, user_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
+    let (connect, connect_controllers) = connect::watch::prepare(&scopes);
     // One for all scopes, since a resource may attach to a cluster in another.
     let context = Arc::new(Context::new(
         client,
@@ -114,13 +115,14 @@ pub(crate) async fn run(client: Client, options: Options, metrics: Arc<Metrics>)
         Cache::new(cluster_parts),
         Cache::new(topic_parts),
         Cache::new(user_parts),
+        connect,
     ));
     let _shift = context.metrics.begin_shift(&context);
     let all = scopes.iter().zip(clusters).zip(topics).zip(users);
-    join_all(all.map(|(((scope, clusters), topics), users)| {
+    let served = join_all(all.map(|(((scope, clusters), topics), users)| {
         serve(scope, clusters, topics, users, context.clone())
-    }))
-    .await;
+    }));
+    tokio::join!(served, connect_controllers.serve(&context));
 }
 
 async fn serve(
@@ -168,7 +170,7 @@ async fn serve(
 }
 
 /// Its cache leaves out others' annotations: that of `kubectl` repeats the whole resource.
-fn controller<K>(scope: &Scope) -> (Controller<K>, (Option<String>, Part<K>))
+pub(crate) fn controller<K>(scope: &Scope) -> (Controller<K>, (Option<String>, Part<K>))
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
         + Clone
@@ -216,7 +218,7 @@ impl Gists {
     }
 }
 
-async fn pass<K: Reconciled, F: Future<Output = kube::Result<Action>>>(
+pub(crate) async fn pass<K: Reconciled, F: Future<Output = kube::Result<Action>>>(
     reconcile: fn(Arc<K>, Arc<Context>) -> F,
     resource: Arc<K>,
     context: Arc<Context>,
@@ -227,7 +229,7 @@ async fn pass<K: Reconciled, F: Future<Output = kube::Result<Action>>>(
     outcome.map_err(|_| PassError::TimedOut)?.map_err(|error| PassError::Kubernetes(error.into()))
 }
 
-fn retry<K: Reconciled>(it: Arc<K>, error: &PassError, context: Arc<Context>) -> Action {
+pub(crate) fn retry<K: Reconciled>(it: Arc<K>, error: &PassError, context: Arc<Context>) -> Action {
     // The resource changed or went during the pass, and that change brings the next one.
     let overtaken = matches!(error, PassError::Kubernetes(error)
         if matches!(&**error, kube::Error::Api(status) if matches!(status.code, 404 | 409)));
@@ -239,7 +241,9 @@ fn retry<K: Reconciled>(it: Arc<K>, error: &PassError, context: Arc<Context>) ->
     Action::requeue(RETRY_AFTER)
 }
 
-async fn log_watch_failure<T>(outcome: Result<T, controller::Error<PassError, watcher::Error>>) {
+pub(crate) async fn log_watch_failure<T>(
+    outcome: Result<T, controller::Error<PassError, watcher::Error>>,
+) {
     if let Err(controller::Error::QueueError(error)) = outcome {
         tracing::warn!(%error, "a watch failed; will try again");
     }

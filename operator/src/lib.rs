@@ -2,13 +2,15 @@
 //!
 //! It never chooses a leader, touches a record or writes to a spec. It may stop at any point, as
 //! each pass starts from what the API server and the coordinator say. `objects` builds what should
-//! exist, `cluster`, `topic` and `user` bring it about, and `report` tells the owner.
+//! exist, a module for each kind brings it about, and `report` tells the owner.
 
 mod attachment;
 mod cache;
 mod children;
 mod client;
 mod cluster;
+mod connect;
+mod connector;
 mod context;
 mod controllers;
 mod finalizer;
@@ -33,7 +35,7 @@ use std::time::Duration;
 use futures::future::{select_ok, try_join_all};
 use kube::Client;
 use kube::api::ListParams;
-use millrace_crds::{StreamCluster, StreamTopic, StreamUser};
+use millrace_crds::{StreamCluster, StreamConnect, StreamConnector, StreamTopic, StreamUser};
 use millrace_rpc::{BindError, bind_tcp, probe};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -144,6 +146,8 @@ async fn await_definitions(
 async fn list_resources(scope: &Scope) -> kube::Result<()> {
     let one = ListParams::default().limit(1);
     scope.api::<StreamCluster>().list(&one).await?;
+    scope.api::<StreamConnect>().list(&one).await?;
+    scope.api::<StreamConnector>().list(&one).await?;
     scope.api::<StreamTopic>().list(&one).await?;
     scope.api::<StreamUser>().list(&one).await.map(drop)
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use kube::Resource;
 use millrace_crds::status::{Progress, READY, STALLED};
-use millrace_crds::{StreamCluster, StreamTopic, StreamUser};
+use millrace_crds::{StreamCluster, StreamConnect, StreamConnector, StreamTopic, StreamUser};
 use millrace_metrics::catalog::operator::*;
 use millrace_metrics::{Counter, Histogram, Page};
 use parking_lot::Mutex;
@@ -18,6 +18,8 @@ pub(crate) struct Metrics {
     clusters: Passes,
     topics: Passes,
     users: Passes,
+    connects: Passes,
+    connectors: Passes,
     at_work: Mutex<Weak<Context>>,
 }
 
@@ -51,6 +53,7 @@ macro_rules! reconciled {
 }
 
 reconciled!(StreamCluster: clusters, StreamTopic: topics, StreamUser: users);
+reconciled!(StreamConnect: connects, StreamConnector: connectors);
 
 impl Metrics {
     pub(crate) fn begin_shift(self: &Arc<Self>, context: &Arc<Context>) -> Shift {
@@ -64,6 +67,8 @@ impl Metrics {
         self.report(context.as_ref().map(|it| &it.clusters), &mut page);
         self.report(context.as_ref().map(|it| &it.topics), &mut page);
         self.report(context.as_ref().map(|it| &it.users), &mut page);
+        self.report(context.as_ref().map(|it| &it.connect.connects), &mut page);
+        self.report(context.as_ref().map(|it| &it.connect.connectors), &mut page);
         page
     }
 

@@ -7,6 +7,16 @@
   - apiGroups: [millrace.dev]
     resources: [streamclusters/status, streamtopics/status, streamusers/status]
     verbs: [patch]
+  # Only a connector is patched, to set the finalizer.
+  - apiGroups: [millrace.dev]
+    resources: [streamconnects]
+    verbs: [get, list, watch]
+  - apiGroups: [millrace.dev]
+    resources: [streamconnectors]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [millrace.dev]
+    resources: [streamconnects/status, streamconnectors/status]
+    verbs: [patch]
   # Patched only to set the owner. The rest is held to be granted to each cluster's coordinators.
   - apiGroups: [millrace.dev]
     resources: [streamstates]

@@ -14,6 +14,12 @@ rules:
   - apiGroups: [millrace.dev]
     resources: [streamclusters/scale, streamclusters/status, streamtopics/status, streamusers/status]
     verbs: [get]
+  - apiGroups: [millrace.dev]
+    resources: [streamconnects, streamconnectors]
+    verbs: [get, list, watch]
+  - apiGroups: [millrace.dev]
+    resources: [streamconnects/scale, streamconnects/status, streamconnectors/status]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -27,6 +33,9 @@ rules:
     resources: [streamclusters, streamtopics, streamusers]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [millrace.dev]
-    resources: [streamclusters/scale]
+    resources: [streamconnects, streamconnectors]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters/scale, streamconnects/scale]
     verbs: [get, update, patch]
 {{- end }}

@@ -93,7 +93,7 @@ async fn own_ca(
         let message = format!("The listener {listener:?} cannot use the Secret {name:?}: {cause}.");
         Verdict::stalled("InvalidCertificate", message)
     };
-    let secret = context.api_beside::<Secret>(children.cluster).get_opt(name).await?;
+    let secret = context.api_beside::<Secret>(children.parent).get_opt(name).await?;
     let files = Files::of(&secret.ok_or_else(|| unusable("it does not exist"))?);
     let checked = files.credential(TLS).check();
     checked.map_err(|error| unusable(&format!("it needs tls.crt and tls.key, and {error}")))?;

@@ -34,19 +34,7 @@ impl Survey {
 }
 
 fn coordinators_run(survey: &Survey) -> Option<Verdict> {
-    let deployment = &survey.coordinators;
-    let wanted = deployment.spec.as_ref().and_then(|it| it.replicas);
-    let status = deployment.status.clone().unwrap_or_default();
-    let is_rolled_out = status.observed_generation == deployment.metadata.generation
-        && [status.replicas, status.updated_replicas, status.ready_replicas] == [wanted; 3];
-    if is_rolled_out {
-        return None;
-    }
-    // One on a dead node stays "stopping" long after it has been replaced.
-    let staying = survey.pods.coordinators.iter().filter(|pod| !pods::is_stopping(pod));
-    let mut conditions = status.conditions.into_iter().flatten();
-    let refused = conditions.find(|it| it.type_ == "ReplicaFailure").and_then(|it| it.message);
-    let cause = refused.or_else(|| staying.into_iter().find_map(pods::trouble)).unwrap_or_default();
+    let cause = pods::unfinished_rollout(&survey.coordinators, &survey.pods.coordinators)?;
     let message = format!("Waiting for the coordinators to be up to date and ready. {cause}");
     Some(Verdict::waiting("AwaitingCoordinator", message.trim_end()))
 }

@@ -10,7 +10,7 @@ mod health;
 mod listener_tests;
 mod moves;
 mod orphans;
-mod pods;
+pub(crate) mod pods;
 mod racks;
 mod recovery;
 mod released;
@@ -92,7 +92,7 @@ async fn converge(
     pause: &mut Duration,
 ) -> Result<Verdict, Interruption> {
     let memory = context.memory(cluster);
-    let children = Children { client: &context.client, cluster, memory: &memory };
+    let children = Children { client: &context.client, parent: cluster, memory: &memory };
     let running = children.get::<StatefulSet>(&Component::Broker.name(cluster)).await?;
     let coordinators = children.get::<Deployment>(&Component::Coordinator.name(cluster)).await?;
     let paused = Verdict::paused(cluster);
@@ -220,7 +220,7 @@ async fn check<'a>(
     coordinators: Option<&Deployment>,
     pods: &Pods,
 ) -> Result<(Plan<'a>, Vec<Sighting>), Interruption> {
-    let plan = Plan::new(children.cluster, &context.options)?;
+    let plan = Plan::new(children.parent, &context.options)?;
     let brokers = stateful_set::build(&plan, plan.cluster.spec.replicas, running);
     children.rehearse(&brokers).await?;
     children.rehearse_pod(&stateful_set::specimen(&plan)).await?;
@@ -234,7 +234,7 @@ async fn check<'a>(
 
 /// The objects that do not depend on the spec.
 async fn apply_surroundings(children: &Children<'_>) -> Result<(), Interruption> {
-    let cluster = children.cluster;
+    let cluster = children.parent;
     children.apply(&rbac::account(cluster)).await?;
     children.apply(&rbac::role(cluster)).await?;
     children.apply(&rbac::binding(cluster)).await?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -56,7 +57,7 @@ pub(super) fn is_stopping(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_some()
 }
 
-pub(super) fn is_ready(pod: &Pod) -> bool {
+pub(crate) fn is_ready(pod: &Pod) -> bool {
     !is_stopping(pod) && condition(pod, "Ready").is_some_and(|it| it.status == "True")
 }
 
@@ -76,6 +77,23 @@ pub(super) fn is_out_of_touch(pod: &Pod) -> bool {
     let is_gated = |it: &PodCondition| it.reason.as_deref() == Some("ReadinessGatesNotReady");
     condition(pod, "ContainersReady").is_some_and(|it| it.status == "True")
         && condition(pod, "Ready").is_some_and(|it| it.status != "True" && !is_gated(it))
+}
+
+/// `None` once all of a Deployment's pods are up to date and ready, and else what holds it up.
+pub(crate) fn unfinished_rollout(deployment: &Deployment, pods: &[Pod]) -> Option<String> {
+    let wanted = deployment.spec.as_ref().and_then(|it| it.replicas).unwrap_or_default();
+    let status = deployment.status.clone().unwrap_or_default();
+    let counts = [status.replicas, status.updated_replicas, status.ready_replicas];
+    if status.observed_generation == deployment.metadata.generation
+        && counts.map(Option::unwrap_or_default) == [wanted; 3]
+    {
+        return None;
+    }
+    // One on a dead node stays "stopping" long after it has been replaced.
+    let mut staying = pods.iter().filter(|pod| !is_stopping(pod));
+    let mut conditions = status.conditions.into_iter().flatten();
+    let refused = conditions.find(|it| it.type_ == "ReplicaFailure").and_then(|it| it.message);
+    Some(refused.or_else(|| staying.find_map(trouble)).unwrap_or_default())
 }
 
 pub(super) fn node(pod: &Pod) -> Option<&str> {
@@ -106,7 +124,9 @@ fn failure(container: &ContainerStatus) -> Option<String> {
     let state = container.state.as_ref().filter(|state| state.running.is_none())?;
     let last_exit = container.last_state.as_ref().and_then(|it| it.terminated.as_ref());
     if let Some(exit) = state.terminated.as_ref().or(last_exit).filter(|it| it.exit_code != 0) {
-        let last_words = exit.message.as_deref().and_then(|it| it.trim_end().lines().last());
+        // The frames of a Java stack trace are indented, and say less than the line above them.
+        let mut lines = exit.message.as_deref().unwrap_or_default().trim_end().lines();
+        let last_words = lines.rfind(|it| !it.starts_with('\t'));
         let cause = match exit.reason.as_deref() {
             Some(reason @ "OOMKilled") => reason,
             reason => last_words.or(reason).unwrap_or_default(),

@@ -37,7 +37,7 @@ pub(super) async fn establish(
     pods: &Pods,
     hosts: Option<&BTreeSet<String>>,
 ) -> Result<Trust, Interruption> {
-    let (cluster, now) = (children.cluster, Timestamp::now());
+    let (cluster, now) = (children.parent, Timestamp::now());
     let overlap = cluster.spec.certificates.overlap();
     let internal = authority(children, Purpose::Internal, Duration::ZERO, now).await?;
     let (identity, link) = link(children, &internal, pods.coordinator_addresses(), now)
@@ -83,7 +83,7 @@ async fn authority(
     overlap: Duration,
     now: Timestamp,
 ) -> Result<Authority, Interruption> {
-    let cluster = children.cluster;
+    let cluster = children.parent;
     let request = cluster.annotations().get(match purpose {
         Purpose::Internal => ROTATE_INTERNAL_CA_ANNOTATION,
         Purpose::Clients => ROTATE_CLIENTS_CA_ANNOTATION,
@@ -103,7 +103,7 @@ async fn authority(
 }
 
 fn unusable(children: &Children<'_>, purpose: Purpose, error: &CertificateError) -> Verdict {
-    let name = secret::authority_name(children.cluster, purpose);
+    let name = secret::authority_name(children.parent, purpose);
     let message = format!(
         "The authority in the Secret {name:?} is unusable: {error}. Delete the Secret to get a new \
          one; no data depends on it."

@@ -4,6 +4,7 @@ use k8s_openapi::api::apps::v1::{
     Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment,
 };
 use k8s_openapi::api::core::v1::{Affinity, PodSpec, PodTemplateSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use serde_json::json;
@@ -13,11 +14,6 @@ use super::{COORDINATOR_PORT, Plan, host, pinning, pod};
 
 pub(crate) fn build(plan: &Plan, running: Option<&Deployment>) -> Deployment {
     let cluster = plan.cluster;
-    // A new image must prove that it starts before an old coordinator goes.
-    let rolling = RollingUpdateDeployment {
-        max_surge: Some(IntOrString::Int(1)),
-        max_unavailable: Some(IntOrString::Int(0)),
-    };
     let mut metadata = Coordinator.metadata(cluster, Coordinator.name(cluster));
     let inputs =
         json!([cluster.spec.coordinator.health_check_interval, cluster.spec.coordinator.resources]);
@@ -28,9 +24,23 @@ pub(crate) fn build(plan: &Plan, running: Option<&Deployment>) -> Deployment {
         running.map(|it| &it.metadata),
         &mut metadata,
     );
+    surging(metadata, cluster.spec.coordinator.replicas, Coordinator.selector(cluster), template)
+}
+
+/// A new pod must prove that it starts before an old one goes.
+pub(super) fn surging(
+    metadata: ObjectMeta,
+    replicas: i32,
+    selector: LabelSelector,
+    template: PodTemplateSpec,
+) -> Deployment {
+    let rolling = RollingUpdateDeployment {
+        max_surge: Some(IntOrString::Int(1)),
+        max_unavailable: Some(IntOrString::Int(0)),
+    };
     let spec = DeploymentSpec {
-        replicas: Some(cluster.spec.coordinator.replicas),
-        selector: Coordinator.selector(cluster),
+        replicas: Some(replicas),
+        selector,
         strategy: Some(DeploymentStrategy {
             type_: Some("RollingUpdate".into()),
             rolling_update: Some(rolling),
@@ -56,7 +66,7 @@ fn template(plan: &Plan) -> PodTemplateSpec {
     container.resources = coordinator.resources.clone().or(Some(pod::requests("100m", "128Mi")));
 
     let brokers = plan.pod_template.spec.as_ref();
-    let apart = Some(pod::apart(plan, Coordinator));
+    let apart = Some(pod::apart(Coordinator.selector(cluster)));
     let mut spec = PodSpec {
         affinity: Some(Affinity { pod_anti_affinity: apart, ..Default::default() }),
         service_account_name: Some(Coordinator.name(cluster)),

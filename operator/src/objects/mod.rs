@@ -3,6 +3,7 @@
 //! Names, selectors and claim templates cannot change under a running cluster. Any change to the
 //! brokers' pod template restarts every cluster that names no image when the operator is upgraded.
 
+pub(crate) mod connect;
 pub(crate) mod deployment;
 pub(crate) mod disruption_budget;
 mod listener;

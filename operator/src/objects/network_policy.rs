@@ -41,12 +41,7 @@ pub(crate) fn build(plan: &Plan, component: Component, home: &str) -> Option<Net
         pod_selector: Some(it.selector(cluster)),
         ..Default::default()
     });
-    let operator = NetworkPolicyPeer {
-        namespace_selector: Some(labelled(&[("kubernetes.io/metadata.name", home)])),
-        pod_selector: Some(labelled(&[(NAME_LABEL, "millrace"), (COMPONENT_LABEL, "operator")])),
-        ip_block: None,
-    };
-    let peers = own.into_iter().chain([operator]).collect();
+    let peers = own.into_iter().chain([operator(home)]).collect();
     let ingress = vec![
         NetworkPolicyIngressRule { from: Some(peers), ports: Some(vec![port(internal)]) },
         NetworkPolicyIngressRule { from: None, ports: Some(open.into_iter().map(port).collect()) },
@@ -61,12 +56,20 @@ pub(crate) fn build(plan: &Plan, component: Component, home: &str) -> Option<Net
     Some(NetworkPolicy { metadata, spec: Some(spec) })
 }
 
-fn port((protocol, number): (&str, i32)) -> NetworkPolicyPort {
+pub(super) fn operator(home: &str) -> NetworkPolicyPeer {
+    NetworkPolicyPeer {
+        namespace_selector: Some(labelled(&[("kubernetes.io/metadata.name", home)])),
+        pod_selector: Some(labelled(&[(NAME_LABEL, "millrace"), (COMPONENT_LABEL, "operator")])),
+        ip_block: None,
+    }
+}
+
+pub(super) fn port((protocol, number): (&str, i32)) -> NetworkPolicyPort {
     let (protocol, port) = (Some(protocol.to_owned()), Some(IntOrString::Int(number)));
     NetworkPolicyPort { protocol, port, end_port: None }
 }
 
-fn labelled(labels: &[(&str, &str)]) -> LabelSelector {
+pub(super) fn labelled(labels: &[(&str, &str)]) -> LabelSelector {
     let labels = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
     LabelSelector { match_labels: Some(labels.collect()), ..Default::default() }
 }

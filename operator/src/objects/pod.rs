@@ -1,4 +1,4 @@
-//! What the pods of brokers and coordinators have in common.
+//! What the pods of brokers, coordinators and Connect's workers have in common.
 
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction,
@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{
     SecurityContext, TopologySpreadConstraint, Volume, VolumeMount, WeightedPodAffinityTerm,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use millrace_crds::METRICS_PORT;
 
@@ -49,12 +49,7 @@ pub(super) fn container(
         ports: Some(ports.collect()),
         readiness_probe: Some(probe("/readyz", 2, 3)),
         liveness_probe: Some(probe("/livez", 10, 6)),
-        security_context: Some(SecurityContext {
-            allow_privilege_escalation: Some(false),
-            read_only_root_filesystem: Some(true),
-            capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
-            ..Default::default()
-        }),
+        security_context: Some(container_security()),
         // So that status can quote why a process exited.
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         volume_mounts: Some(vec![VolumeMount {
@@ -75,19 +70,7 @@ pub(super) fn spec(plan: &Plan, component: Component, container: Container) -> P
         enable_service_links: Some(false),
         node_selector: Some(spec.node_selector.clone()).filter(|it| !it.is_empty()),
         tolerations: Some(spec.tolerations.clone()).filter(|it| !it.is_empty()),
-        security_context: Some(PodSecurityContext {
-            run_as_non_root: Some(true),
-            run_as_user: Some(NON_ROOT),
-            run_as_group: Some(NON_ROOT),
-            fs_group: Some(NON_ROOT),
-            // Or else each start would walk every segment file.
-            fs_group_change_policy: Some("OnRootMismatch".into()),
-            seccomp_profile: Some(SeccompProfile {
-                type_: "RuntimeDefault".into(),
-                localhost_profile: None,
-            }),
-            ..Default::default()
-        }),
+        security_context: Some(security(NON_ROOT)),
         // A preference, since a requirement would keep pods off nodes that lack the label.
         topology_spread_constraints: Some(vec![TopologySpreadConstraint {
             topology_key: spec.rack.topology_key.clone(),
@@ -97,6 +80,32 @@ pub(super) fn spec(plan: &Plan, component: Component, container: Container) -> P
             ..Default::default()
         }]),
         volumes: Some(vec![secret_volume(TLS_VOLUME, component.secret_name(cluster))]),
+        ..Default::default()
+    }
+}
+
+/// `id` is that of the user, and of the group.
+pub(super) fn security(id: i64) -> PodSecurityContext {
+    PodSecurityContext {
+        run_as_non_root: Some(true),
+        run_as_user: Some(id),
+        run_as_group: Some(id),
+        fs_group: Some(id),
+        // Or else each start would walk every segment file.
+        fs_group_change_policy: Some("OnRootMismatch".into()),
+        seccomp_profile: Some(SeccompProfile {
+            type_: "RuntimeDefault".into(),
+            localhost_profile: None,
+        }),
+        ..Default::default()
+    }
+}
+
+pub(super) fn container_security() -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        read_only_root_filesystem: Some(true),
+        capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
         ..Default::default()
     }
 }
@@ -119,12 +128,12 @@ pub(super) fn template(plan: &Plan, component: Component, spec: PodSpec) -> PodT
 }
 
 /// A preference, so that a cluster also fits on a laptop's one node.
-pub(super) fn apart(plan: &Plan, component: Component) -> PodAntiAffinity {
+pub(super) fn apart(pods: LabelSelector) -> PodAntiAffinity {
     let term = WeightedPodAffinityTerm {
         weight: 100,
         pod_affinity_term: PodAffinityTerm {
             topology_key: "kubernetes.io/hostname".into(),
-            label_selector: Some(component.selector(plan.cluster)),
+            label_selector: Some(pods),
             ..Default::default()
         },
     };

@@ -107,7 +107,7 @@ fn template(plan: &Plan) -> PodTemplateSpec {
     });
 
     let mut affinity = plan.affinity.clone();
-    affinity.pod_anti_affinity.get_or_insert_with(|| pod::apart(plan, Broker));
+    affinity.pod_anti_affinity.get_or_insert_with(|| pod::apart(Broker.selector(cluster)));
     let mut spec = PodSpec {
         affinity: Some(affinity),
         automount_service_account_token: Some(false),

@@ -2,7 +2,7 @@
 
 mod login;
 mod secret;
-mod settings;
+pub(crate) mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -28,7 +28,7 @@ use crate::attachment::{self, Attached, awaiting, is_attached};
 use crate::context::{Context, Memory};
 use crate::sharing::{self, Claim};
 use crate::verdict::{Interruption, Verdict};
-use crate::{finalizer, report};
+use crate::{connect, finalizer, report};
 use login::{Login, Occasion};
 use settings::Destination;
 
@@ -133,6 +133,7 @@ async fn converge(
     judge(link.apply_user(request(user, declared, &login)).await?)?;
     if is_changed {
         secret::write(&secrets, &wanted, false).await?;
+        context.connect.connects.wake(|it| connect::acts_as(it, user));
     }
 
     status.principal = Some(principal(&user.user_name()));

@@ -1,5 +1,7 @@
 //! The files of settings for Java's client and for librdkafka.
 
+use std::fmt::Display;
+
 use millrace_crds::{ListenerStatus, StreamCluster};
 
 use super::login::Login;
@@ -70,7 +72,12 @@ pub(super) fn java(user: &str, login: &Login, destination: &Destination) -> Stri
         settings.push(("ssl.truststore.type", "PEM".into()));
         settings.push(("ssl.truststore.certificates", destination.authorities.clone()));
     }
-    settings.iter().map(|(key, value)| format!("{key}={}\n", escape(value))).collect()
+    properties(settings)
+}
+
+/// The text of a file for `java.util.Properties`. The keys must need no escapes.
+pub(crate) fn properties(settings: impl IntoIterator<Item = (impl Display, String)>) -> String {
+    settings.into_iter().map(|(key, value)| format!("{key}={}\n", escape(&value))).collect()
 }
 
 /// A value cannot span lines here, so certificates are named by file, in `folder`.

@@ -1,0 +1,176 @@
+use hyper::StatusCode;
+use k8s_openapi::ByteString;
+use kube::Resource;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::fixtures::{self, parse};
+use crate::objects::connect::files::REVISION_ANNOTATION;
+use crate::objects::secret::Files;
+
+pub(crate) const PASSWORD: &str = "hunter2 & <$ons>";
+
+pub(crate) fn connect(mut spec: Value) -> StreamConnect {
+    spec["clusterRef"]["name"] = json!("events");
+    let metadata = json!({ "name": "pipes", "namespace": "shop", "uid": "connect-uid" });
+    parse(json!({ "metadata": metadata, "spec": spec }))
+}
+
+fn secret(name: &str, files: &[(&str, &str)]) -> Secret {
+    let data = files.iter().map(|&(key, text)| (key.to_owned(), ByteString(text.into())));
+    Secret { data: Some(data.collect()), ..parse(json!({ "metadata": { "name": name } })) }
+}
+
+fn files_with(connect: &StreamConnect, password: &str, live: Option<&Secret>) -> Secret {
+    let properties = "bootstrap.servers=events:9092\nsasl.jaas.config=own-login\n".to_owned();
+    let access = Access { properties, login: Some("own-login".into()) };
+    let listed = [secret("db", &[("pass_word", password), ("ca.crt", "public")])];
+    files::build(connect, &connect.declared().unwrap(), &access, &listed, live)
+}
+
+/// Worker N is at 127.0.0.N, counted from 1, and has the present files if it says so.
+pub(crate) fn workers(are_current: &[bool]) -> Workers {
+    let files = files_with(&connect(json!({})), PASSWORD, None);
+    let pod = |(&is_current, number): (&bool, u8)| {
+        let revision = if is_current { &files.annotations()[REVISION_ANNOTATION] } else { "old" };
+        let notes = json!({ REVISION_ANNOTATION: revision });
+        parse(json!({
+            "metadata": { "name": format!("worker-{number}"), "annotations": notes },
+            "status": { "phase": "Running", "podIPs": [{ "ip": format!("127.0.0.{number}") }] },
+        }))
+    };
+    Workers::new(&are_current.iter().zip(1..).map(pod).collect::<Vec<_>>(), Some(&files))
+}
+
+#[test]
+fn every_client_gets_the_login_and_the_owner_overrides_defaults() {
+    let config = json!({ "group.id": "a\\b", "config.providers": "vault" });
+    let files = Files::of(&files_with(&connect(json!({ "config": config })), PASSWORD, None));
+    let settings: Vec<_> = files.get("worker.properties").unwrap().lines().collect();
+    for line in [
+        r"group.id=a\\b",
+        "offset.storage.topic=pipes-connect-offsets",
+        "config.providers=secret,vault",
+        "config.providers.secret.param.allowed.paths=/etc/millrace/secrets",
+        "sasl.jaas.config=own-login",
+        "producer.sasl.jaas.config=own-login",
+        "consumer.sasl.jaas.config=own-login",
+        "admin.sasl.jaas.config=own-login",
+    ] {
+        assert!(settings.contains(&line), "{line} in {settings:?}");
+    }
+    let pattern = r#""hunter2\u0020\u0026\u0020\u003c\u0024ons\u003e|own\u002dlogin""#;
+    assert!(files.get("log4j2.xml").unwrap().contains(pattern));
+}
+
+#[test]
+fn workers_are_replaced_when_a_file_changes_and_only_then() {
+    let connect = connect(json!({}));
+    let pods = |files| deployment::build(&connect, &connect.declared().unwrap(), &files).spec;
+    let first = files_with(&connect, "one-password", None);
+    assert_eq!(pods(files_with(&connect, "one-password", Some(&first))), pods(first.clone()));
+    assert_ne!(pods(files_with(&connect, "another", Some(&first))), pods(first));
+}
+
+#[test]
+fn a_pod_mounts_each_file_and_keeps_its_labels_against_the_template() {
+    let template = json!({
+        "metadata": { "labels": { CONNECT_LABEL: "other", "team": "data" } },
+        "spec": { "containers": [{ "name": "connect", "env": [{ "name": "A" }] }] },
+    });
+    let resources = json!({ "limits": { "memory": "2Gi" } });
+    let connect =
+        connect(json!({ "podTemplate": template, "resources": resources, "jvmOptions": ["-Da"] }));
+    let files = files_with(&connect, PASSWORD, None);
+    let built = json!(deployment::build(&connect, &connect.declared().unwrap(), &files));
+    assert!(!built.to_string().contains("hunter2"));
+    let pod = &built["spec"]["template"];
+    let labels = &pod["metadata"]["labels"];
+    assert_eq!([&labels[CONNECT_LABEL], &labels["team"]], ["pipes", "data"]);
+    let container = &pod["spec"]["containers"][0];
+    assert_eq!(container["env"][0]["name"], "A");
+    assert_eq!([&container["args"][0], &container["args"][5]], ["-XX:MaxRAMPercentage=70", "-Da"]);
+    let mounts = container["volumeMounts"].as_array().unwrap();
+    let expected = [
+        "/etc/millrace/secrets/db/ca.crt",
+        "/etc/millrace/secrets/db/pass_word",
+        "/etc/millrace/connect/log4j2.xml",
+        "/etc/millrace/connect/worker.properties",
+        "/tmp",
+    ];
+    assert_eq!(mounts.iter().map(|it| &it["mountPath"]).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn only_workers_and_the_operator_reach_the_rest_api() {
+    let policy = json!(objects::policy(&connect(json!({})), "home"));
+    let workers = json!({ "matchLabels": {
+        CONNECT_LABEL: "pipes", "app.kubernetes.io/component": "connect",
+    }});
+    let operator = json!({
+        "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": "home" } },
+        "podSelector": { "matchLabels": {
+            "app.kubernetes.io/name": "millrace", "app.kubernetes.io/component": "operator",
+        }},
+    });
+    let ports = json!([{ "port": 8083, "protocol": "TCP" }]);
+    let ingress = json!([{ "from": [{ "podSelector": workers }, operator], "ports": ports }]);
+    assert_eq!((&policy["spec"]["podSelector"], &policy["spec"]["ingress"]), (&workers, &ingress));
+}
+
+#[test]
+fn without_a_user_an_open_listener_is_used_and_an_internal_one_first() {
+    let settings = |listeners: Value| {
+        let mut cluster = fixtures::cluster(json!({ "listeners": listeners }));
+        cluster.status = Some(parse(json!({
+            "certificates": { "clientsCa": "our\nCA" },
+            "listeners": [
+                { "name": "plain", "bootstrapServers": "plain:1" },
+                { "name": "tls", "bootstrapServers": "tls:1", "tls": true },
+            ],
+        })));
+        access::anonymous(&cluster).map(|it| it.properties).map_err(|it| it.reason)
+    };
+    assert_eq!(settings(json!([])).unwrap(), "bootstrap.servers=plain:1\n");
+    let outer = json!({ "name": "plain", "port": 1, "type": "NodePort" });
+    let expected = "bootstrap.servers=tls:1\nsecurity.protocol=SSL\nssl.truststore.type=PEM\n\
+                    ssl.truststore.certificates=our\\nCA\n";
+    assert_eq!(settings(json!([outer, { "name": "tls", "port": 2 }])).unwrap(), expected);
+    assert_eq!(settings(json!([{ "name": "new", "port": 1 }])), Err("AwaitingCluster"));
+    let closed = json!([{ "name": "plain", "port": 1, "authentication": { "type": "Scram" } }]);
+    assert_eq!(settings(closed), Err("ListenerNotFound"));
+}
+
+#[test]
+fn a_secret_that_only_has_the_users_name_is_not_used() {
+    let user = fixtures::user(json!({}));
+    let mut secret = secret("alice", &[("client.properties", "a=b\n"), ("tls.key", "private")]);
+    assert!(access::of_user(&user, &secret).is_none());
+    secret.owner_references_mut().extend(user.controller_owner_ref(&()));
+    assert_eq!(access::of_user(&user, &secret).unwrap().login.unwrap(), "private");
+}
+
+#[test]
+fn each_line_of_a_value_is_hidden_and_the_longest_first() {
+    let hidden = Hidden::new(["pass", "password\n", "{\n  first line\r\n  second\n}", "1"]);
+    let scrubbed = hidden.scrub("password, pass, {first line} and second at 1");
+    assert_eq!(scrubbed, "[hidden], [hidden], {[hidden]} and [hidden] at 1");
+    assert_eq!(Hidden::new(["1"]).java_pattern(), None);
+}
+
+#[test]
+fn a_refusal_is_quoted_without_secrets_and_not_at_all_if_they_are_unknown() {
+    let judged = |are_current: &[bool], status: u16, message: &str| {
+        let (status, body) = (StatusCode::from_u16(status).unwrap(), json!({ "message": message }));
+        let verdict = Rest(&workers(are_current)).judge(status, body.to_string().into());
+        verdict.map(|_| ()).map_err(|it| (it.reason, it.message)).unwrap_err()
+    };
+    let invalid =
+        format!("1 error(s):\nBad {PASSWORD}\nYou can also find the above list of errors");
+    let expected = ("InvalidConfig", "Connect refused: 1 error(s): Bad [hidden]".to_owned());
+    assert_eq!(judged(&[true], 400, &invalid), expected);
+    assert!(judged(&[true, false], 400, "Bad old-password").1.contains("(not shown until"));
+    let absent = "Failed to find any class that implements Connector and which name matches Tap";
+    assert_eq!(judged(&[true], 500, absent).0, "ClassNotFound");
+    assert_eq!(judged(&[true], 409, "a rebalance is expected").0, "AwaitingWorkers");
+}
