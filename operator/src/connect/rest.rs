@@ -24,7 +24,6 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// A connector may check its settings against a database before Connect answers.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 8 << 20;
-/// Some versions of Connect say this with the status 500.
 const NO_SUCH_CLASS: &str = "Failed to find any class that implements Connector";
 
 /// Its errors are fit to be shown.
@@ -138,7 +137,10 @@ impl Rest<'_> {
         let lines = quoted.lines().filter(|it| !it.starts_with("You can also find the above list"));
         let said = lines.collect::<Vec<_>>().join(" ");
         if message.contains(NO_SUCH_CLASS) {
-            let message = format!("spec.class is not in the workers' image. {said}");
+            // Connect describes each class that it has at such length that few would fit.
+            let classes = said.split(" name='").skip(1).filter_map(|it| it.split('\'').next());
+            let classes = classes.collect::<Vec<_>>().join(", ");
+            let message = format!("spec.class is not in the workers' image, which has: {classes}");
             Err(Verdict::stalled("ClassNotFound", message))
         } else if status == StatusCode::BAD_REQUEST {
             Err(Verdict::stalled("InvalidConfig", format!("Connect refused: {said}")))

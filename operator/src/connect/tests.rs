@@ -170,7 +170,10 @@ fn a_refusal_is_quoted_without_secrets_and_not_at_all_if_they_are_unknown() {
     let expected = ("InvalidConfig", "Connect refused: 1 error(s): Bad [hidden]".to_owned());
     assert_eq!(judged(&[true], 400, &invalid), expected);
     assert!(judged(&[true, false], 400, "Bad old-password").1.contains("(not shown until"));
-    let absent = "Failed to find any class that implements Connector and which name matches Tap";
-    assert_eq!(judged(&[true], 500, absent).0, "ClassNotFound");
+    let absent = "Failed to find any class that implements Connector and which name matches Tap, \
+                  available connectors are: PluginDesc{klass=class a.B, name='a.B', \
+                  typeName='sink'}, PluginDesc{klass=class a.C, name='a.C', typeName='sink'}";
+    let expected = "spec.class is not in the workers' image, which has: a.B, a.C";
+    assert_eq!(judged(&[true], 400, absent), ("ClassNotFound", expected.to_owned()));
     assert_eq!(judged(&[true], 409, "a rebalance is expected").0, "AwaitingWorkers");
 }
