@@ -16,6 +16,7 @@ export PYTHONPYCACHEPREFIX=$CACHE/pycache RUFF_CACHE_DIR=$CACHE/ruff
 
 KUBERNETES_TOOLS=("kubernetes-client=1.34.3" "kubernetes-helm=4.2.0" "kubernetes-kind=0.31.0")
 GO_VERSION=1.26.8
+POSTGRES=postgresql=17
 
 have() { command -v "$1" >/dev/null; }
 
@@ -49,6 +50,22 @@ need_server() {
   fi
   [[ ! -f $prefix/complete ]] || PATH=$prefix/usr/bin:$PATH
   have "$1" || lack "it needs $1"
+}
+
+# The system's, or else conda-forge's. Installing Debian's would start a service.
+need_postgres() {
+  local folder prefix=$CACHE/${POSTGRES/=/-}
+  for folder in /usr/lib/postgresql/*/bin; do
+    have initdb || [[ ! -x $folder/initdb ]] || PATH=$folder:$PATH
+  done
+  have initdb && return
+  if [[ ! -f $prefix/complete ]] && have micromamba; then
+    rm -rf "$prefix"
+    micromamba create -q -y -p "$prefix" -c conda-forge "$POSTGRES" >&2 && touch "$prefix/complete"
+  fi
+  # Last, since it comes with programs of its own that the system has too.
+  [[ ! -f $prefix/complete ]] || PATH=$PATH:$prefix/bin
+  have initdb || lack "it needs PostgreSQL, or micromamba to install that"
 }
 
 need_java() { need_program java default-jre-headless && need_program mvn maven; }

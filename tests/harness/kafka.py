@@ -12,7 +12,7 @@ from harness import paths, ports
 from harness.login import java_stores
 from harness.process import Process
 
-_POM = paths.ROOT / "tests" / "reference" / "pom.xml"
+_POMS = paths.ROOT / "tests" / "reference"
 
 # The flags of Kafka's own start scripts.
 _BROKER_JVM = [
@@ -126,14 +126,14 @@ def version() -> str:
 
 
 @functools.cache
-def jars() -> Path:
-    """The folder of Kafka's jars, which Maven fills on first use."""
-    folder = paths.CACHE / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+def jars(part: str = "") -> Path:
+    """The folder of Kafka's jars, or of "connect" or "debezium", which Maven fills on first use."""
+    pom = _POMS / part / "pom.xml"
+    folder = paths.CACHE / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     if not (folder / "complete").exists():
-        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={folder}"]
-        done = subprocess.run(
-            ["mvn", "-B", "-q", "-f", _POM, *goal], capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"Maven could not fetch Kafka:\n{done.stdout}{done.stderr}"
+        goal = ["org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"]
+        goal += ["-DincludeScope=runtime", f"-DoutputDirectory={folder}"]
+        done = subprocess.run(["mvn", "-B", "-q", "-f", pom, *goal], capture_output=True, text=True)
+        assert done.returncode == 0, f"Maven could not fetch {pom}:\n{done.stdout}{done.stderr}"
         (folder / "complete").touch()
     return folder

@@ -34,11 +34,12 @@ class IsolatedReader:
         self._consumer.assign([TopicPartition(topic, n, 0) for n in partitions])
 
     def so_far(self) -> Texts:
-        """Keys and values, one partition after another."""
+        """Keys and values, one partition after another. A tombstone's value is empty."""
         for message in self._consumer.consume(100_000, 0):
             error, partition = message.error(), message.partition()
             if not error:
-                self._records[partition].append((message.key().decode(), message.value().decode()))
+                value = message.value() or b""
+                self._records[partition].append((message.key().decode(), value.decode()))
             elif error.code() == KafkaError._PARTITION_EOF:
                 self._ends[partition] = message.offset()
             elif error.code() not in (KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN):

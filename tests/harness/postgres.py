@@ -1,0 +1,52 @@
+"""PostgreSQL on loopback, with logical replication."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import ports
+from harness.needs import need_program
+from harness.process import Process
+
+# It refuses to run as root. In a user namespace it is somebody else, and still owns root's files.
+_UNPRIVILEGED = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
+
+
+class Postgres(Process):
+    """Its user and its database are both `postgres`, and it asks for no password."""
+
+    def __init__(self, folder: Path):
+        need_program("initdb")
+        self.port, self._data = ports.reserve(), folder / "postgres"
+        settings = {
+            "listen_addresses": ports.HOST,
+            "port": self.port,
+            "unix_socket_directories": "",
+            "wal_level": "logical",
+            "fsync": "off",
+        }
+        flags = [f"--{key}={value}" for key, value in settings.items()]
+        command = [*_UNPRIVILEGED, "postgres", "-D", self._data, *flags]
+        super().__init__(command, folder / "postgres.log")
+
+    def start(self) -> None:
+        options = ["--username=postgres", "--auth=trust", "--no-sync", "--no-locale", "-EUTF8"]
+        _run([*_UNPRIVILEGED, "initdb", *options, self._data])
+        super().start()
+        self.wait_until("PostgreSQL was up", lambda: "ready to accept" in self.output())
+
+    def close(self) -> None:
+        """At once, but not by SIGKILL, which would leave its shared memory behind."""
+        if self.running:
+            self._signal(signal.SIGQUIT)
+            self._reap()
+
+    def execute(self, statements: str) -> None:
+        address = [f"--host={ports.HOST}", f"--port={self.port}", "--username=postgres"]
+        _run(["psql", "--no-psqlrc", *address, f"--command={statements}"])
+
+
+def _run(command: list) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
