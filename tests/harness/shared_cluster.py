@@ -82,6 +82,8 @@ class Namespace(ExampleCluster):
     def public_text(self) -> str:
         """What somebody sees who may not read Secrets. Also notes what those hold now."""
         for found in self.kubectl.items("secrets"):
+            # An authority's next key is empty until a rotation.
+            found["data"] = {key: value for key, value in found["data"].items() if value}
             self.secrets |= {
                 value for key, value in found["data"].items() if re.search(r"password|\.key$", key)
             }
