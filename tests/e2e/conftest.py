@@ -12,6 +12,7 @@ from harness.rig import Rig
 from harness.shared_cluster import GUEST, HOME
 
 KINDS = [f"stream{it}.millrace.dev" for it in ("clusters", "topics", "users", "states")]
+KINDS += ["streamconnects.millrace.dev", "streamconnectors.millrace.dev"]
 SYSTEM, WORK = "millrace-system", "millrace-e2e"
 
 
@@ -94,7 +95,7 @@ def rig():
 def pytest_runtest_makereport():
     report = yield
     if report.failed and (kubeconfig := os.environ.get("MILLRACE_E2E_KUBECONFIG")):
-        for namespace in (SYSTEM, WORK, "events-staging", HOME, GUEST):
+        for namespace in (SYSTEM, WORK, "events-staging", "millrace-connect", HOME, GUEST):
             diagnosis = Kubectl(kubeconfig, namespace).diagnosis()
             report.sections.append((f"namespace {namespace}", diagnosis))
     return report

@@ -19,6 +19,14 @@ def user(spec: str = "", name: str = "x") -> str:
     return HEAD.format("User", name, f"clusterRef: {{name: x}}, {spec}")
 
 
+def connect(spec: str = "", name: str = "x") -> str:
+    return HEAD.format("Connect", name, f"clusterRef: {{name: x}}, {spec}")
+
+
+def connector(spec: str = "class: A", name: str = "x") -> str:
+    return HEAD.format("Connector", name, f"connectRef: {{name: x}}, {spec}")
+
+
 def listeners(*items: str) -> str:
     return cluster(f"listeners: [{', '.join(f'{{{it}}}' for it in items)}]")
 
@@ -35,8 +43,18 @@ VALID = [
     cluster(name="a" * 40),
     listeners("name: a, port: 1, tls: {}, authentication: {type: MutualTls}"),
     user("acls: [{resource: {type: Cluster}, operations: [Alter]}]"),
+    connect("replicas: 0, secrets: [{name: a.b}], config: {a.b: 1}, jvmOptions: [-Xmx1g]"),
+    connector("class: A, state: Stopped, secretConfig: {a: {name: b, key: c}}", name="a.b"),
 ]
 INVALID = [
+    connect(name="a.b"),
+    connect("secrets: [{name: a}, {name: a}]"),
+    connect("jvmOptions: [Xmx1g]"),
+    connector(""),
+    connector(name="A"),
+    connector("class: A, tasksMax: 0"),
+    connector("class: A, state: running"),
+    connector("class: A, secretConfig: {a: {name: b}}"),
     topic("partitons: 1"),
     topic("partitions: '1'"),
     topic("partitions: 1.5"),

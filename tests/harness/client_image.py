@@ -4,14 +4,14 @@ package, on no base image.
 usage: python -m harness.client_image DIR
 """
 
-import re
 import shutil
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import confluent_kafka
+
+from harness import scratch_image
 
 _DOCKERFILE = """\
 FROM scratch
@@ -30,7 +30,7 @@ _UNUSED = shutil.ignore_patterns(
 def stage(folder: Path) -> None:
     root = folder / "root"
     interpreter = Path(sys.executable).resolve()
-    _copy(interpreter, root / "python/bin/python3")
+    scratch_image.copy(interpreter, root / "python/bin/python3")
     library = Path(sysconfig.get_path("stdlib"))
     shutil.copytree(library, root / "python" / library.relative_to(sys.base_prefix), ignore=_UNUSED)
     client = Path(confluent_kafka.__file__).parent
@@ -38,22 +38,7 @@ def stage(folder: Path) -> None:
         shutil.copytree(package, root / "packages" / package.name, ignore=_UNUSED)
 
     programs = [interpreter, *root.rglob("*.so")]
-    linked = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-    for name, path in set(re.findall(r"^\t(\S+) => (/\S+)", linked, re.MULTILINE)):
-        if not Path(path).is_relative_to(root):
-            _copy(Path(path), root / "python/shared" / Path(name).name)
-    for loader in set(re.findall(r"^\t/(\S+)", linked, re.MULTILINE)):
-        _copy(Path("/", loader), root / loader)
-
-    # Whatever the umask was, the pod's user must be able to read it all.
-    for path in [root, *root.rglob("*")]:
-        path.chmod(0o755)
-    (folder / "Dockerfile").write_text(_DOCKERFILE)
-
-
-def _copy(source: Path, destination: Path) -> None:
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, destination)
+    scratch_image.finish(folder, programs, "python/shared", _DOCKERFILE)
 
 
 if __name__ == "__main__":

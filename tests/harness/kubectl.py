@@ -70,6 +70,7 @@ class Kubectl:
         """What a person would look at first."""
         commands = [
             ["get", "pods,streamclusters,streamtopics,streamusers,streamstates", "--output=wide"],
+            ["get", "streamconnects,streamconnectors", "--output=wide"],
             ["events"],
         ]
         for pod in _run(self.command("get", "pods", "--output=name")).stdout.split():

@@ -16,7 +16,8 @@ BOOTSTRAP = "events-bootstrap:9092"
 MOUNT_PATH = "/kafka"
 OUR_KINDS = (
     "streamclusters,streamtopics,streamusers,streamstates,statefulsets,deployments,services,"
-    "networkpolicies,secrets,configmaps,poddisruptionbudgets,persistentvolumeclaims"
+    "networkpolicies,secrets,configmaps,poddisruptionbudgets,persistentvolumeclaims,"
+    "streamconnects,streamconnectors"
 )
 
 
