@@ -22,7 +22,10 @@ rules:
     resources: [streamclusters, streamtopics, streamusers]
     verbs: [get, list, watch, patch]
   - apiGroups: [millrace.dev]
-    resources: [streamclusters/status, streamtopics/status, streamusers/status]
+    resources: [streammirrors]
+    verbs: [get, list, watch]
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters/status, streammirrors/status, streamtopics/status, streamusers/status]
     verbs: [patch]
   # Only a connector is patched, to set the finalizer.
   - apiGroups: [millrace.dev]
@@ -165,10 +168,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [millrace.dev]
-    resources: [streamclusters, streamtopics, streamusers]
+    resources: [streamclusters, streammirrors, streamtopics, streamusers]
     verbs: [get, list, watch]
   - apiGroups: [millrace.dev]
-    resources: [streamclusters/scale, streamclusters/status, streamtopics/status, streamusers/status]
+    resources: [streamclusters/scale, streamclusters/status, streammirrors/status, streamtopics/status, streamusers/status]
     verbs: [get]
   - apiGroups: [millrace.dev]
     resources: [streamconnects, streamconnectors]
@@ -187,7 +190,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [millrace.dev]
-    resources: [streamclusters, streamtopics, streamusers]
+    resources: [streamclusters, streammirrors, streamtopics, streamusers]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [millrace.dev]
     resources: [streamconnects, streamconnectors]

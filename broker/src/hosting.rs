@@ -75,7 +75,9 @@ fn host(
     let brokers: Brokers = Arc::new(state.brokers().map(|b| (b.id, b.clone())).collect());
     let affects_all = before.spec() != state.spec() || before.brokers().ne(state.brokers());
     for topic in state.topics() {
-        let old = before.topic(topic.id).filter(|old| !affects_all && old.config == topic.config);
+        let old = before.topic(topic.id).filter(|old| {
+            !affects_all && (&old.config, &old.mirrored) == (&topic.config, &topic.mirrored)
+        });
         if old.is_some_and(|old| Arc::ptr_eq(old, topic)) {
             continue;
         }
@@ -88,7 +90,8 @@ fn host(
             let settings = *by_factor.entry(partition.factor()).or_insert_with_key(|&factor| {
                 TopicSettings::resolve(&state.spec().config, &topic.config, factor)
             });
-            let view = View { partition: partition.clone(), settings, brokers: brokers.clone() };
+            let (brokers, is_mirrored) = (brokers.clone(), topic.held().is_some());
+            let view = View { partition: partition.clone(), settings, brokers, is_mirrored };
             if let Some(hosted) = node.replica(id) {
                 hosted.with(node, |replica| replica.handle_view(view, node.clock.now()));
             } else {

@@ -15,6 +15,7 @@ mod hosting;
 mod lag;
 mod listener;
 mod metrics;
+mod mirror;
 mod node;
 mod replication;
 mod server;
@@ -45,6 +46,8 @@ pub struct Options {
     pub rack: Option<String>,
     pub metrics_listen: Option<SocketAddr>,
     pub security: Security,
+    /// The folder of the files with which mirrors authenticate to their sources.
+    pub mirror_credentials: Option<PathBuf>,
 }
 
 /// Why a broker did not start, or stopped by itself. Each prints as one whole line.

@@ -4,12 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use millrace_cluster::{BrokerId, ClusterState, Incarnation, PartitionId, Sequence};
+use millrace_cluster::{
+    BrokerId, ClusterState, Incarnation, PartitionId, Sequence, proto as state,
+};
 use millrace_rpc::{Clock, Coordinators, Security, proto};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tonic::Status;
 
 use crate::Error;
 use crate::api::Peers;
@@ -19,6 +22,7 @@ use crate::disk::DiskPool;
 use crate::hang_up::HangUp;
 use crate::hosted::Hosted;
 use crate::metrics::Metrics;
+use crate::mirror::Mirrors;
 use crate::replication::{Links, Throttles};
 use crate::shards::Shards;
 use crate::tail::TailCache;
@@ -41,6 +45,7 @@ pub(crate) struct Node {
     pub(crate) replicas: RwLock<HashMap<PartitionId, Arc<Hosted>>>,
     pub(crate) shards: Shards,
     pub(crate) peers: Peers,
+    pub(crate) mirrors: Mirrors,
     pub(crate) links: Links,
     pub(crate) throttles: Throttles,
     pub(crate) hang_up: HangUp,
@@ -75,6 +80,12 @@ impl Node {
         let me = state.broker(self.id).filter(|me| me.incarnation == self.incarnation)?;
         let cluster_id = Some(state.id()?.into());
         Some(proto::Member { cluster_id, broker: me.id.0, epoch: me.epoch.0 })
+    }
+
+    /// An address may have passed to a broker of another cluster.
+    pub(crate) fn admit_peer(&self, cluster: Option<state::Uuid>) -> Result<(), Status> {
+        let is_ours = cluster == self.state().id().map(Into::into);
+        is_ours.then_some(()).ok_or_else(|| Status::failed_precondition("this is another cluster"))
     }
 
     pub(crate) fn replica(&self, id: PartitionId) -> Option<Arc<Hosted>> {

@@ -22,7 +22,9 @@ use crate::metrics::{self, Metrics};
 use crate::node::Node;
 use crate::replication::serve_follower;
 use crate::volume::Volume;
-use crate::{Error, Options, api, checkpoints, compaction, hosting, listener, shards, timers};
+use crate::{
+    Error, Options, api, checkpoints, compaction, hosting, listener, mirror, shards, timers,
+};
 
 /// A broker that holds its ports and its data folder, and has not yet joined its cluster.
 #[derive(Debug)]
@@ -79,7 +81,7 @@ impl Broker {
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
         let page = self.metrics();
         let Broker { options, clients, peers, probes, volume, journal, .. } = self;
-        let Options { id, coordinators, rack, security, .. } = options;
+        let Options { id, coordinators, rack, security, mirror_credentials, .. } = options;
         let registration = cluster::Broker {
             id,
             epoch: BrokerEpoch(0),
@@ -108,6 +110,7 @@ impl Broker {
             replicas: Default::default(),
             shards: Default::default(),
             peers: Default::default(),
+            mirrors: Default::default(),
             links: Default::default(),
             throttles: Default::default(),
             hang_up: Default::default(),
@@ -137,6 +140,7 @@ impl Broker {
         node.spawn(checkpoints::bound_recovery(node.clone()));
         node.spawn(compaction::compact(node.clone()));
         node.spawn(shards::take_over(node.clone()));
+        node.spawn(mirror::supervise(node.clone(), mirror_credentials));
         let probing = CancellationToken::new();
         let _probes_outlast_the_sync = probing.clone().drop_guard();
         if let Some(probes) = probes {

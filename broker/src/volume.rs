@@ -240,7 +240,14 @@ mod tests {
         };
         let (id, empty) = (FOLDER.partition, ClusterState::default());
         let (config, partitions) = (BTreeMap::new(), vec![on(ME, 1)]);
-        let topic = Topic { id: id.topic, name: "t".into(), config, owner: None, partitions };
+        let topic = Topic {
+            id: id.topic,
+            name: "t".into(),
+            config,
+            owner: None,
+            mirrored: None,
+            partitions,
+        };
         let created = step(&empty, Change::CreateTopic(topic));
         assert!(!FOLDER.is_deleted(&empty, ME));
         assert!(!FOLDER.is_deleted(&created, ME));

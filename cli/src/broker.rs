@@ -52,6 +52,9 @@ pub(crate) struct Arguments {
     /// Where to serve /metrics, /readyz and /livez over HTTP
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     metrics_listen: Option<SocketAddr>,
+    /// The folder of each mirror's credentials, mirror-NAME.properties [default: --tls-dir]
+    #[arg(long, value_name = "DIR")]
+    mirror_dir: Option<PathBuf>,
     #[command(flatten)]
     tls: TlsFlags,
 }
@@ -92,6 +95,7 @@ impl Arguments {
             rack: self.rack,
             metrics_listen: self.metrics_listen,
             security: self.tls.security(Role::Broker, exposed)?,
+            mirror_credentials: self.mirror_dir.or(self.tls.tls_dir),
         })
     }
 }

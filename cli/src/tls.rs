@@ -10,7 +10,7 @@ use crate::failure::Failure;
 pub(crate) struct TlsFlags {
     /// Folder of ca.crt, tls.crt and tls.key, for mutual TLS among brokers and coordinators
     #[arg(long, value_name = "DIR")]
-    tls_dir: Option<PathBuf>,
+    pub(crate) tls_dir: Option<PathBuf>,
     /// Allow gRPC off loopback without TLS: whoever can reach it controls the cluster
     #[arg(long, conflicts_with = "tls_dir")]
     insecure: bool,

@@ -26,9 +26,11 @@ pub(crate) fn run(Arguments { file, output }: Arguments) -> Result<(), Failure> 
     let (found, mut faults) = manifest::survey(&file);
     faults.extend(found.oversized_topics());
     faults.extend(found.unlisted_secrets());
-    let (checked, skipped) =
-        (found.clusters.len() + found.topics.len() + found.users.len(), found.skipped.len());
-    let checked = checked + found.connects.len() + found.connectors.len();
+    faults
+        .extend(found.mirrors.iter().filter_map(|it| found.source_properties(&it.resource)?.err()));
+    let checked = found.clusters.len() + found.topics.len() + found.users.len();
+    let checked = checked + found.mirrors.len() + found.connects.len() + found.connectors.len();
+    let skipped = found.skipped.len();
     if output == Format::Text {
         found.warnings.iter().for_each(|it| terminal::tell(format_args!("warning: {it}")));
         faults.iter().for_each(|it| terminal::tell(format_args!("error: {it}")));

@@ -224,6 +224,9 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         owned_users: (description.owned_users.into_iter())
             .map(|(name, owner)| describe_response::OwnedUser { name, owner: Some(owner.into()) })
             .collect(),
+        mirrors: (description.mirrors.into_iter())
+            .map(|(it, progress)| describe_response::Mirror { mirror: Some(it), progress })
+            .collect(),
         warnings: description.warnings,
         awaited_volumes: awaited_volumes.collect(),
         awaited_losses: awaited_losses.collect(),

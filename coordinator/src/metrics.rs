@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_cluster::mirror::{Kind, Progress};
 use millrace_cluster::settings::TopicSettings;
 use millrace_cluster::{BrokerStatus, ClusterState, Partition};
 use millrace_coordinator_core::{Answer, Description, Request};
 use millrace_metrics::catalog::coordinator::*;
+use millrace_metrics::catalog::mirror;
 use millrace_metrics::{Counter, Histogram, Page};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -77,7 +79,20 @@ impl Metrics {
         page.gauge(MOVES_REMAINING, [], moves.remaining as f64);
         page.gauge(MOVES_REMAINING_BYTES, [], moves.remaining_bytes as f64);
         page.gauge(MOVES_BLOCKED, [], moves.waiting_for.is_some().into());
+        for (it, progress) in &description.mirrors {
+            progress.iter().for_each(|progress| report_mirror(&it.name, progress, &mut page));
+        }
         page
+    }
+}
+
+fn report_mirror(name: &str, progress: &Progress, page: &mut Page) {
+    if let Some(records) = progress.lag_records {
+        page.gauge(mirror::LAG_RECORDS, [&name], records as f64);
+    }
+    for kind in [Kind::Lasting, Kind::Passing, Kind::Remark] {
+        let count = progress.problems.iter().filter(|it| it.kind() == kind).count();
+        page.gauge(mirror::PROBLEMS, [&name, &kind.as_str_name().to_lowercase()], count as f64);
     }
 }
 

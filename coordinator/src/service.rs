@@ -207,6 +207,28 @@ impl Coordinator for Service {
         self.topic(Ask::ReleaseUser { name, owner: required(owner, "owner")? }).await
     }
 
+    async fn apply_mirror(&self, request: Request<state::Mirror>) -> Served<proto::TopicResult> {
+        self.topic(Ask::ApplyMirror(from(Role::Operator, request)?)).await
+    }
+
+    async fn remove_mirror(
+        &self,
+        request: Request<proto::RemoveMirrorRequest>,
+    ) -> Served<proto::Stored> {
+        self.stored(Ask::RemoveMirror(from(Role::Operator, request)?.name)).await
+    }
+
+    async fn report_mirror(
+        &self,
+        request: Request<proto::ReportMirrorRequest>,
+    ) -> Served<proto::Stored> {
+        let request = from(Role::Broker, request)?;
+        let member = convert::member(required(request.from, "sender")?)?;
+        let report: state::MirrorReport = required(request.report, "report")?;
+        let ids = report.topics.iter().map(|_| TopicId(random_u128())).collect();
+        self.stored(Ask::ReportMirror(member, report, ids)).await
+    }
+
     async fn recover(&self, request: Request<proto::RecoverRequest>) -> Served<proto::Stored> {
         self.stored(Ask::Recover(convert::consent(from(Role::Operator, request)?))).await
     }

@@ -16,6 +16,8 @@ mod connector;
 mod embedded;
 mod listener;
 pub mod manifest;
+mod mirror;
+pub mod properties;
 mod recovery;
 mod size;
 mod state;
@@ -47,6 +49,10 @@ pub use listener::{
     METRICS_PORT, NetworkPolicyMode, NetworkPolicySpec, PEER_PORT, PortTemplate, SecretRef,
     TrafficPolicy, fill,
 };
+pub use mirror::{
+    MirrorSource, MirrorState, Selection, StreamMirror, StreamMirrorSpec, StreamMirrorStatus,
+    source_properties,
+};
 pub use recovery::{DataLoss, Recovery};
 pub use size::Size;
 pub use state::{StreamState, StreamStateSpec};
@@ -76,13 +82,14 @@ pub const ROTATE_CLIENTS_CA_ANNOTATION: &str = "millrace.dev/rotate-clients-ca";
 pub const ROTATE_ANNOTATION: &str = "millrace.dev/rotate";
 
 /// The definitions of all kinds.
-pub fn definitions() -> [CustomResourceDefinition; 6] {
+pub fn definitions() -> [CustomResourceDefinition; 7] {
     [
         StreamCluster::crd(),
         StreamTopic::crd(),
         StreamUser::crd(),
         StreamConnect::crd(),
         StreamConnector::crd(),
+        StreamMirror::crd(),
         StreamState::crd(),
     ]
     .map(|definition| {

@@ -230,3 +230,42 @@ fn a_fault_names_its_line() {
     let json = "{\"kind\": \"Pod\", \"apiVersion\": \"v1\"}\n{\"kind\": \"StreamUser\",\n\n\"apiVersion\": 1,\n\"a\": 1}";
     assert_eq!(load_files(&[("a.json", json.as_bytes())]).unwrap_err().line, Some(4));
 }
+
+/// What a mirror's Secret of these keys becomes, or what is wrong with either.
+fn mirror_settings(fields: &str, secret: &str) -> Result<String, String> {
+    let source = "source: {bootstrapServers: 'a:1', secretRef: {name: s}}";
+    let text =
+        resource("StreamMirror", "m", &format!("{{clusterRef: {{name: e}}, {source}, {fields}}}"))
+            + &format!("\n---\n{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, {secret}}}");
+    let found = load_files(&[("a.yaml", text.as_bytes())]).map_err(|it| it.cause)?;
+    found.source_properties(&found.mirrors[0].resource).unwrap().map_err(|it| it.cause)
+}
+
+#[test]
+fn a_mirrors_secret_implies_its_protocol_and_no_fault_quotes_it() {
+    let login = "username: u, password: hunter2";
+    for (keys, protocol) in [
+        (login.to_owned(), "SASL_PLAINTEXT"),
+        (format!("{login}, ca.crt: c"), "SASL_SSL"),
+        (format!("{login}, sasl.mechanism: plain"), "SASL_SSL"),
+        (
+            format!("{login}, ca.crt: c, client.properties: security.protocol=SASL_PLAINTEXT"),
+            "SASL_PLAINTEXT",
+        ),
+        ("username: u, tls.crt: c, tls.key: k".to_owned(), "SSL"),
+    ] {
+        let settings = mirror_settings("", &format!("stringData: {{{keys}}}")).unwrap();
+        assert!(settings.contains(&format!("security.protocol={protocol}\n")), "{keys}");
+    }
+    for (fields, secret, cause) in [
+        ("topics: {exclude: [a, '*']}", "", "spec.topics.exclude[1] must be a regular expression"),
+        ("throttle: 0", "", "spec.throttle must be at least"),
+        ("", "stringData: {password: hunter2}", "both username and password"),
+        ("", "stringData: {other: hunter2}", "it has none of"),
+        ("", r#"stringData: {username: u, password: "hunter2\nx=y"}"#, "not one line"),
+        ("", "data: {password: hunter2!}", "must hold base64"),
+    ] {
+        let error = mirror_settings(fields, secret).unwrap_err();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+    }
+}

@@ -14,6 +14,7 @@ data:
       end
     end
     return {status = "Progressing", message = "Waiting for the operator to see this spec."}
+  resource.customizations.health.millrace.dev_StreamMirror: *health
   resource.customizations.health.millrace.dev_StreamTopic: *health
   resource.customizations.health.millrace.dev_StreamUser: *health
   resource.customizations.health.millrace.dev_StreamConnect: *health

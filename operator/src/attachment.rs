@@ -7,7 +7,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Resource, ResourceExt};
 use millrace_cluster::proto::Owner;
 use millrace_crds::status::{Progress, READY, RECONCILING};
-use millrace_crds::{ClusterRef, StreamCluster, StreamTopic, StreamUser};
+use millrace_crds::{ClusterRef, StreamCluster, StreamMirror, StreamTopic, StreamUser};
 use millrace_rpc::proto::DescribeResponse;
 use serde::de::DeserializeOwned;
 
@@ -52,6 +52,16 @@ impl Attached for StreamTopic {
 }
 
 impl Attached for StreamUser {
+    fn cluster_ref(&self) -> &ClusterRef {
+        &self.spec.cluster_ref
+    }
+
+    fn progress(&self) -> Option<&Progress> {
+        self.status.as_ref().map(|it| &it.progress)
+    }
+}
+
+impl Attached for StreamMirror {
     fn cluster_ref(&self) -> &ClusterRef {
         &self.spec.cluster_ref
     }

@@ -8,7 +8,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_cluster::access::Fingerprint;
-use millrace_crds::{StreamCluster, StreamClusterSpec, StreamTopic, StreamUser};
+use millrace_crds::{StreamCluster, StreamClusterSpec, StreamMirror, StreamTopic, StreamUser};
 use parking_lot::Mutex;
 
 use crate::Options;
@@ -24,12 +24,16 @@ pub(crate) struct Context {
     pub options: Options,
     pub metrics: Arc<Metrics>,
     pub clusters: Cache<StreamCluster>,
+    pub mirrors: Cache<StreamMirror>,
     pub topics: Cache<StreamTopic>,
     pub users: Cache<StreamUser>,
     pub connect: connect::Shared,
-    /// By the cluster's uid.
-    memories: Mutex<BTreeMap<Option<String>, Arc<Mutex<Memory>>>>,
+    pub memories: Memories,
 }
+
+/// By the cluster's uid.
+#[derive(Default)]
+pub(crate) struct Memories(Mutex<BTreeMap<Option<String>, Arc<Mutex<Memory>>>>);
 
 /// What is kept of a cluster between passes. The first pass after a restart rebuilds it.
 #[derive(Default)]
@@ -59,27 +63,6 @@ pub(crate) struct Memory {
 }
 
 impl Context {
-    pub(crate) fn new(
-        client: Client,
-        options: Options,
-        metrics: Arc<Metrics>,
-        clusters: Cache<StreamCluster>,
-        topics: Cache<StreamTopic>,
-        users: Cache<StreamUser>,
-        connect: connect::Shared,
-    ) -> Self {
-        Self {
-            client,
-            options,
-            metrics,
-            clusters,
-            topics,
-            users,
-            connect,
-            memories: Mutex::default(),
-        }
-    }
-
     /// For objects in the namespace of `resource`.
     pub(crate) fn api_beside<K>(&self, resource: &impl Resource) -> Api<K>
     where
@@ -96,7 +79,7 @@ impl Context {
     }
 
     pub(crate) fn memory(&self, cluster: &StreamCluster) -> Arc<Mutex<Memory>> {
-        let mut memories = self.memories.lock();
+        let mut memories = self.memories.0.lock();
         if !memories.contains_key(&cluster.metadata.uid) {
             // Pruning on each addition also catches clusters whose finalizer was forced off.
             memories
@@ -106,6 +89,6 @@ impl Context {
     }
 
     pub(crate) fn forget(&self, cluster: &StreamCluster) {
-        self.memories.lock().remove(&cluster.metadata.uid);
+        self.memories.0.lock().remove(&cluster.metadata.uid);
     }
 }

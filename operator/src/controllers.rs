@@ -22,7 +22,8 @@ use kube::runtime::{Controller, WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_crds::status::READY;
 use millrace_crds::{
-    CLUSTER_LABEL, CertificatesStatus, ListenerStatus, StreamCluster, StreamTopic, StreamUser,
+    CLUSTER_LABEL, CertificatesStatus, ListenerStatus, StreamCluster, StreamMirror, StreamTopic,
+    StreamUser,
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -31,7 +32,7 @@ use crate::attachment::is_attached;
 use crate::cache::{Cache, Part};
 use crate::context::Context;
 use crate::metrics::{Metrics, Reconciled};
-use crate::{Options, cluster, connect, objects, topic, user};
+use crate::{Options, cluster, connect, mirror, objects, topic, user};
 
 /// A pass that takes longer is stuck on a dead connection.
 const PASS_TIMEOUT: Duration = Duration::from_secs(120);
@@ -104,23 +105,26 @@ impl Scope {
 pub(crate) async fn run(client: Client, options: Options, metrics: Arc<Metrics>) {
     let scopes = Scope::all(&client, &options);
     let (clusters, cluster_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
+    let (mirrors, mirror_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (topics, topic_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (users, user_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (connect, connect_controllers) = connect::watch::prepare(&scopes);
     // One for all scopes, since a resource may attach to a cluster in another.
-    let context = Arc::new(Context::new(
+    let context = Arc::new(Context {
         client,
         options,
         metrics,
-        Cache::new(cluster_parts),
-        Cache::new(topic_parts),
-        Cache::new(user_parts),
+        clusters: Cache::new(cluster_parts),
+        mirrors: Cache::new(mirror_parts),
+        topics: Cache::new(topic_parts),
+        users: Cache::new(user_parts),
         connect,
-    ));
+        memories: Default::default(),
+    });
     let _shift = context.metrics.begin_shift(&context);
-    let all = scopes.iter().zip(clusters).zip(topics).zip(users);
-    let served = join_all(all.map(|(((scope, clusters), topics), users)| {
-        serve(scope, clusters, topics, users, context.clone())
+    let all = scopes.iter().zip(clusters).zip(topics).zip(users).zip(mirrors);
+    let served = join_all(all.map(|((((scope, clusters), topics), users), mirrors)| {
+        serve(scope, clusters, topics, users, mirrors, context.clone())
     }));
     tokio::join!(served, connect_controllers.serve(&context));
 }
@@ -130,6 +134,7 @@ async fn serve(
     mut clusters: Controller<StreamCluster>,
     topics: Controller<StreamTopic>,
     users: Controller<StreamUser>,
+    mirrors: Controller<StreamMirror>,
     context: Arc<Context>,
 ) {
     let everything = watcher::Config::default;
@@ -153,6 +158,7 @@ async fn serve(
         if gists.is_news(&cluster) {
             shared.topics.wake(|topic| is_attached(topic, &cluster));
             shared.users.wake(|user| is_attached(user, &cluster));
+            shared.mirrors.wake(|mirror| is_attached(mirror, &cluster));
         }
         None
     });
@@ -161,11 +167,14 @@ async fn serve(
         clusters.run(|it, context| pass(cluster::reconcile, it, context), retry, context.clone());
     let topics =
         topics.run(|it, context| pass(topic::reconcile, it, context), retry, context.clone());
+    let mirrors =
+        mirrors.run(|it, context| pass(mirror::reconcile, it, context), retry, context.clone());
     let users = users.run(|it, context| pass(user::reconcile, it, context), retry, context);
     tokio::join!(
         clusters.for_each(log_watch_failure),
         topics.for_each(log_watch_failure),
         users.for_each(log_watch_failure),
+        mirrors.for_each(log_watch_failure),
     );
 }
 

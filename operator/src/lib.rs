@@ -19,6 +19,7 @@ mod fixtures;
 mod lease;
 mod link;
 mod metrics;
+mod mirror;
 mod objects;
 mod pki;
 mod report;
@@ -35,7 +36,9 @@ use std::time::Duration;
 use futures::future::{select_ok, try_join_all};
 use kube::Client;
 use kube::api::ListParams;
-use millrace_crds::{StreamCluster, StreamConnect, StreamConnector, StreamTopic, StreamUser};
+use millrace_crds::{
+    StreamCluster, StreamConnect, StreamConnector, StreamMirror, StreamTopic, StreamUser,
+};
 use millrace_rpc::{BindError, bind_tcp, probe};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -149,5 +152,6 @@ async fn list_resources(scope: &Scope) -> kube::Result<()> {
     scope.api::<StreamConnect>().list(&one).await?;
     scope.api::<StreamConnector>().list(&one).await?;
     scope.api::<StreamTopic>().list(&one).await?;
+    scope.api::<StreamMirror>().list(&one).await?;
     scope.api::<StreamUser>().list(&one).await.map(drop)
 }

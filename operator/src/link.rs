@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use millrace_cluster::mirror::Mirror;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::{
     ApplySpecRequest, ApplySpecResponse, ApplyTopicRequest, ApplyUserRequest, DescribeRequest,
-    DescribeResponse, RecoverRequest, ReleaseTopicRequest, ReleaseUserRequest, Stored, TopicResult,
+    DescribeResponse, RecoverRequest, ReleaseTopicRequest, ReleaseUserRequest, RemoveMirrorRequest,
+    Stored, TopicResult,
 };
 use millrace_rpc::{Coordinators, Security};
 use tonic::transport::Channel;
@@ -63,6 +65,15 @@ impl Link {
         it: ReleaseUserRequest,
     ) -> Result<TopicResult, Verdict> {
         self.call(it, |mut to, it| async move { to.release_user(it).await }).await
+    }
+
+    pub(crate) async fn apply_mirror(&self, it: Mirror) -> Result<TopicResult, Verdict> {
+        self.call(it, |mut to, it| async move { to.apply_mirror(it).await }).await
+    }
+
+    pub(crate) async fn remove_mirror(&self, name: String) -> Result<Stored, Verdict> {
+        let request = RemoveMirrorRequest { name };
+        self.call(request, |mut to, it| async move { to.remove_mirror(it).await }).await
     }
 
     async fn call<Q: Clone, A, F: Future<Output = Result<Response<A>, Status>>>(

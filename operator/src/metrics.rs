@@ -4,7 +4,9 @@ use std::sync::{Arc, Weak};
 
 use kube::Resource;
 use millrace_crds::status::{Progress, READY, STALLED};
-use millrace_crds::{StreamCluster, StreamConnect, StreamConnector, StreamTopic, StreamUser};
+use millrace_crds::{
+    StreamCluster, StreamConnect, StreamConnector, StreamMirror, StreamTopic, StreamUser,
+};
 use millrace_metrics::catalog::operator::*;
 use millrace_metrics::{Counter, Histogram, Page};
 use parking_lot::Mutex;
@@ -16,6 +18,7 @@ use crate::context::Context;
 #[derive(Default)]
 pub(crate) struct Metrics {
     clusters: Passes,
+    mirrors: Passes,
     topics: Passes,
     users: Passes,
     connects: Passes,
@@ -53,7 +56,7 @@ macro_rules! reconciled {
 }
 
 reconciled!(StreamCluster: clusters, StreamTopic: topics, StreamUser: users);
-reconciled!(StreamConnect: connects, StreamConnector: connectors);
+reconciled!(StreamMirror: mirrors, StreamConnect: connects, StreamConnector: connectors);
 
 impl Metrics {
     pub(crate) fn begin_shift(self: &Arc<Self>, context: &Arc<Context>) -> Shift {
@@ -65,6 +68,7 @@ impl Metrics {
         let (context, mut page) = (self.at_work.lock().upgrade(), Page::default());
         page.gauge(ACTIVE, [], context.is_some().into());
         self.report(context.as_ref().map(|it| &it.clusters), &mut page);
+        self.report(context.as_ref().map(|it| &it.mirrors), &mut page);
         self.report(context.as_ref().map(|it| &it.topics), &mut page);
         self.report(context.as_ref().map(|it| &it.users), &mut page);
         self.report(context.as_ref().map(|it| &it.connect.connects), &mut page);

@@ -109,7 +109,7 @@ fn judge(result: TopicResult, status: &mut StreamTopicStatus) -> Verdict {
     Verdict::ready("Every partition has a leader.")
 }
 
-fn refused(refusal: Refusal) -> Verdict {
+pub(crate) fn refused(refusal: Refusal) -> Verdict {
     let reason = match refusal.reason() {
         Reason::AwaitingBrokers => return Verdict::waiting("AwaitingBrokers", refusal.message),
         Reason::InvalidName => "InvalidName",

@@ -162,7 +162,9 @@ def test_a_terminal_gets_questions_progress_and_no_control_character(cluster, mi
         status, shown = millrace.on_terminal("", *command.split(" "), typed=b"no\n")
         assert (status, b"nothing was changed" in shown) == (1, True)
         assert shown.decode().replace("\r\n", "").isprintable()
-    assert "--yes" in millrace.refusal("topic delete t", stdin=b"yes\n", status=2)
+    with millrace.running("topic delete t") as piped:
+        preview, refusal = piped.communicate(b"yes\n", 60)[1].decode().splitlines()
+    assert (piped.returncode, '"t"' in preview, "--yes" in refusal) == (2, True, True)
     assert cluster.admin.group_offsets(name, "t") == [1]
     assert millrace.on_terminal("topic delete t", typed=b"yes\n")[0] == 0
     assert millrace.json("topic list") == []

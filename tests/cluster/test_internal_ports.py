@@ -20,12 +20,16 @@ ROLES = ("broker", "coordinator", "operator")
 CALLERS = {
     "Coordinator": {
         "broker": """Register ProposeInSync ReportFailedReplicas BeginShutdown CreateTopics
-            DeleteTopics AlterTopics ElectPreferred Reassign ConfigureBrokers AlterAccess""",
+            DeleteTopics AlterTopics ElectPreferred Reassign ConfigureBrokers AlterAccess
+            ReportMirror""",
         "operator": """ApplySpec ApplyTopic ReleaseTopic ApplyUser ReleaseUser Recover Describe
-            AlterAccess""",
+            AlterAccess ApplyMirror RemoveMirror""",
     },
     "CoordinatorHealth": {"coordinator": "Check"},
-    "Broker": {"coordinator": "Push Inspect DescribeLogs Measure", "broker": "Enlist WriteMarkers"},
+    "Broker": {
+        "coordinator": "Push Inspect DescribeLogs Measure",
+        "broker": "Enlist WriteMarkers Locate InspectMirror CopyOffsets",
+    },
     "Replication": {"broker": "Replicate"},
     "BrokerHealth": {"coordinator": "Check"},
 }

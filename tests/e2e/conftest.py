@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from harness import paths
 from harness.kubectl import Kubectl
 from harness.kubernetes import CLUSTER, EXAMPLES, ExampleCluster
 from harness.needs import need
@@ -11,8 +12,7 @@ from harness.release import Release
 from harness.rig import Rig
 from harness.shared_cluster import GUEST, HOME
 
-KINDS = [f"stream{it}.millrace.dev" for it in ("clusters", "topics", "users", "states")]
-KINDS += ["streamconnects.millrace.dev", "streamconnectors.millrace.dev"]
+KINDS = [f"{it.stem}.millrace.dev" for it in sorted((paths.ROOT / "crds").glob("*.yaml"))]
 SYSTEM, WORK = "millrace-system", "millrace-e2e"
 
 

@@ -162,9 +162,17 @@ def test_a_deeply_nested_resource_is_reported_like_any_other(cluster):
 
 
 def test_a_time_that_no_calendar_has_does_not_blind_the_operator(cluster):
-    topic, path = cluster.declare_topic("distant", partitions=1), "/metadata/managedFields/0/time"
+    topic = cluster.declare_topic("distant", partitions=1)
     cluster.await_condition(topic, "Ready")
-    patch = json.dumps([{"op": "replace", "path": path, "value": "9999-12-31T23:59:59Z"}])
+    entry = {
+        "manager": "seer",
+        "operation": "Update",
+        "apiVersion": "millrace.dev/v1",
+        "time": "9999-12-31T23:59:59Z",
+        "fieldsType": "FieldsV1",
+        "fieldsV1": {"f:spec": {"f:deletionPolicy": {}}},
+    }
+    patch = json.dumps([{"op": "add", "path": "/metadata/managedFields/-", "value": entry}])
     cluster.kubectl("patch", topic, "--type=json", f"--patch={patch}")
     cluster.kubectl.patch(topic, {"partitions": 2})
     cluster.await_condition(topic, "Ready")

@@ -92,6 +92,11 @@ def test_2000_topics_at_once(cluster, admin, release, rig):
     assert len(set(admin.topics()) - before) == 2000
 
     path = f"/apis/millrace.dev/v1/namespaces/{cluster.kubectl.namespace}/streamtopics"
-    cluster.kubectl("delete", f"--raw={path}?labelSelector=set%3Dmany")
-    eventually("them to go", lambda: set(admin.topics()) == before, 300)
+
+    def are_gone() -> bool:
+        # A page at a time: the API server gives one call a minute.
+        cluster.kubectl("delete", f"--raw={path}?labelSelector=set%3Dmany&limit=500")
+        return set(admin.topics()) == before
+
+    eventually("them to go", are_gone, 300)
     print(f"the operator's peak was {rig.peak_resident_mib(release.pods()[0]):.0f} MiB")

@@ -8,6 +8,7 @@ import os
 
 import pytest
 
+from harness.admin import Admin
 from harness.kubectl import Kubectl
 from harness.kubernetes import EXAMPLES, MOUNT_PATH, OUR_KINDS
 from harness.mounted import Mounted
@@ -286,6 +287,45 @@ def test_both_authorities_rotate_under_load_and_nothing_restarts(home):
     assert home.client("erin", "mutual").write("payroll") == "ok"
     eventually("the old CA to be refused", lambda: holder.write("payroll") != "ok")
     assert home.processes() == before
+
+
+def test_another_cluster_mirrors_it_with_a_users_secret(home):
+    kubectl, admin = home.kubectl, home.client("admin")
+    assert admin.write("billing-in") == "ok"
+    reader = acl("Topic", "billing-in", "Read", "DescribeConfigs")
+    home.user("mover", listener="internal", acls=[reader])
+    spec = {"replicas": 1, "coordinator": {"replicas": 1}, "storage": {"deletionPolicy": "Delete"}}
+    head = {"apiVersion": "millrace.dev/v1", "kind": "StreamCluster", "metadata": {"name": "copy"}}
+    kubectl.apply({**head, "spec": spec})
+    source = {"bootstrapServers": home.bootstrap("internal"), "secretRef": {"name": "absent"}}
+    mirror = home.declare("Mirror", "old", clusterRef={"name": "copy"}, source=source)
+    assert "no such Secret" in home.await_reason(mirror, "InvalidSecret")
+
+    kubectl.patch(mirror, {"source": {"secretRef": {"name": "mover"}}})
+    home.await_condition(mirror, "Ready")
+    eventually("no lag", lambda: kubectl.get(mirror)["status"].get("lagRecords") == 0)
+    topic = home.declare("Topic", "copied", clusterRef={"name": "copy"}, topicName="billing-in")
+    assert "StreamMirror" in home.await_reason(topic, "NameTaken")
+
+    # The new generation makes the broker connect again, which takes the new password.
+    home.rotate("mover")
+    assert admin.write("billing-in") == "ok"
+    kubectl.patch(mirror, {"state": "Promoted"})
+    home.await_reason(mirror, "Promoted")
+    assert "warnings" not in kubectl.get(mirror)["status"]
+    with pytest.raises(AssertionError, match="cannot be undone"):
+        kubectl.patch(mirror, {"state": "Paused"})
+    kubectl.patch(topic, {"partitions": 3})
+    home.await_condition(topic, "Ready")
+    consume = ("millrace", "consume", "billing-in", "--until=end", "--bootstrap=copy-bootstrap")
+    copied = kubectl("exec", "copy-broker-0", "--", *consume, "--output=json").splitlines()
+    ends = Admin(admin.bootstrap, admin.settings).end_offsets("billing-in")
+    assert len(copied) == sum(ends) > 0
+    public = home.public_text()
+    assert sum(it in public for it in home.secrets) == 0
+    kubectl(
+        "delete", mirror, topic, "streamuser/mover", "streamcluster/copy", "--cascade=foreground"
+    )
 
 
 def test_a_new_operator_writes_nothing(home, release):

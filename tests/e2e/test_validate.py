@@ -27,6 +27,10 @@ def connector(spec: str = "class: A", name: str = "x") -> str:
     return HEAD.format("Connector", name, f"connectRef: {{name: x}}, {spec}")
 
 
+def mirror(spec: str = "", source: str = "bootstrapServers: a", name: str = "x") -> str:
+    return HEAD.format("Mirror", name, f"clusterRef: {{name: x}}, source: {{{source}}}, {spec}")
+
+
 def listeners(*items: str) -> str:
     return cluster(f"listeners: [{', '.join(f'{{{it}}}' for it in items)}]")
 
@@ -45,6 +49,7 @@ VALID = [
     user("acls: [{resource: {type: Cluster}, operations: [Alter]}]"),
     connect("replicas: 0, secrets: [{name: a.b}], config: {a.b: 1}, jvmOptions: [-Xmx1g]"),
     connector("class: A, state: Stopped, secretConfig: {a: {name: b, key: c}}", name="a.b"),
+    mirror("throttle: 1Mi, state: Paused, groups: {include: []}", name="a" * 63),
 ]
 INVALID = [
     connect(name="a.b"),
@@ -56,6 +61,9 @@ INVALID = [
     connector("class: A, state: running"),
     connector("class: A, secretConfig: {a: {name: b}}"),
     topic("partitons: 1"),
+    mirror(source=""),
+    mirror(name="a" * 64),
+    mirror("state: promoted"),
     topic("partitions: '1'"),
     topic("partitions: 1.5"),
     topic("partitions: 0"),

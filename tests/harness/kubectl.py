@@ -69,8 +69,7 @@ class Kubectl:
     def diagnosis(self) -> str:
         """What a person would look at first."""
         commands = [
-            ["get", "pods,streamclusters,streamtopics,streamusers,streamstates", "--output=wide"],
-            ["get", "streamconnects,streamconnectors", "--output=wide"],
+            ["get", "pods,millrace,streamstates", "--output=wide"],
             ["events"],
         ]
         for pod in _run(self.command("get", "pods", "--output=name")).stdout.split():

@@ -17,7 +17,7 @@ MOUNT_PATH = "/kafka"
 OUR_KINDS = (
     "streamclusters,streamtopics,streamusers,streamstates,statefulsets,deployments,services,"
     "networkpolicies,secrets,configmaps,poddisruptionbudgets,persistentvolumeclaims,"
-    "streamconnects,streamconnectors"
+    "streamconnects,streamconnectors,streammirrors"
 )
 
 

@@ -85,7 +85,9 @@ class Namespace(ExampleCluster):
             # An authority's next key is empty until a rotation.
             found["data"] = {key: value for key, value in found["data"].items() if value}
             self.secrets |= {
-                value for key, value in found["data"].items() if re.search(r"password|\.key$", key)
+                value
+                for key, value in found["data"].items()
+                if value and re.search(r"password|\.key$", key)
             }
             self._note(Kubectl.decoded(found))
         kinds = "millrace,events,pods,statefulsets,services"
@@ -93,7 +95,7 @@ class Namespace(ExampleCluster):
 
     def _note(self, files: dict[str, str]) -> None:
         for name, text in files.items():
-            if name.endswith(".key"):
+            if name.endswith(".key") and text:
                 # This line holds the start of the private part.
                 self.secrets.add(text.splitlines()[1])
             elif name == "password":

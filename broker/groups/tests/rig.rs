@@ -35,6 +35,7 @@ impl Rig {
             name: name.into(),
             config,
             owner: None,
+            mirrored: None,
             partitions,
         }));
     }

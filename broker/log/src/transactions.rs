@@ -67,6 +67,11 @@ impl Log {
         self.state.producers.describe(id)
     }
 
+    /// Those with a transaction open.
+    pub fn open_producers(&self) -> impl Iterator<Item = ProducerState> {
+        self.state.producers.open.first_by_producer.keys().filter_map(|&id| self.producer(id))
+    }
+
     pub fn producers(&self) -> impl Iterator<Item = ProducerState> {
         self.state.producers.ids().filter_map(|id| self.producer(id))
     }

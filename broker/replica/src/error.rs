@@ -27,6 +27,12 @@ pub enum ReplicaError {
     LateMarker,
     #[error("a later coordinator has written a marker for this producer")]
     DeposedCoordinator,
+    #[error("the topic is a mirror's copy, and takes no records until the mirror is promoted")]
+    Mirrored,
+    #[error("the log has moved on, or is promoted, since these batches were asked for")]
+    CopyOutdated,
+    #[error("the source has deleted the markers of transactions that are open in the copy")]
+    MarkersLost,
     #[error(transparent)]
     Append(#[from] AppendError),
 }

@@ -1,10 +1,13 @@
 //! The leader's role: appending, committing, and keeping the in-sync set honest.
 
+use std::mem;
+
+use bytes::Bytes;
 use millrace_cluster::{
     BrokerEpoch, BrokerId, BrokerStatus, LeaderEpoch, Moment, Offset, Timestamp,
 };
-use millrace_log::{Appended, Log};
-use millrace_wire::batch::CheckedBatch;
+use millrace_log::{AppendError, Appended, Log};
+use millrace_wire::batch::{self, CheckedBatch};
 
 use crate::progress::{JOINING_WINDOW, Progress};
 use crate::replica::Shared;
@@ -118,7 +121,9 @@ impl<W> Leader<W> {
         wall: Timestamp,
     ) -> Result<Appended, ReplicaError> {
         self.serving(shared)?;
-        if matches!(acks, Acks::All(_)) {
+        if shared.view.is_mirrored {
+            return Err(ReplicaError::Mirrored);
+        } else if matches!(acks, Acks::All(_)) {
             shared.check_enough_in_sync()?;
         }
         let appended = self.log.append(batch, self.epoch, wall)?;
@@ -126,12 +131,7 @@ impl<W> Leader<W> {
         let is_duplicate = appended.bytes.is_none();
         if let Some(bytes) = appended.bytes.clone() {
             shared.emit(Effect::Appended { base, end, bytes });
-            for follower in &mut self.followers {
-                follower.note_append(end, now);
-                if let Some(subscription) = follower.announce() {
-                    shared.emit(Effect::Feed(follower.broker, subscription));
-                }
-            }
+            self.announce_append(shared, now);
         }
         match acks {
             Acks::None => {}
@@ -143,6 +143,35 @@ impl<W> Leader<W> {
         shared.wake_by(deadline);
         self.advance(shared, now);
         Ok(appended)
+    }
+
+    /// Appends batches that have their offsets and this epoch already.
+    pub(crate) fn append_placed(
+        &mut self,
+        shared: &mut Shared<W>,
+        batches: &Bytes,
+        now: Moment,
+        wall: Timestamp,
+    ) -> Result<(), ReplicaError> {
+        let mut base = self.log.end_offset();
+        self.log.append_replicated(batches, wall).map_err(AppendError::Log)?;
+        for (header, batch) in batch::batches(batches).flatten() {
+            // From the end before it: a read within a gap is given the batch that follows.
+            let (end, bytes) = (header.end_offset(), batches.slice_ref(batch));
+            shared.emit(Effect::Appended { base: mem::replace(&mut base, end), end, bytes });
+        }
+        self.announce_append(shared, now);
+        self.advance(shared, now);
+        Ok(())
+    }
+
+    fn announce_append(&mut self, shared: &mut Shared<W>, now: Moment) {
+        for follower in &mut self.followers {
+            follower.note_append(self.log.end_offset(), now);
+            if let Some(subscription) = follower.announce() {
+                shared.emit(Effect::Feed(follower.broker, subscription));
+            }
+        }
     }
 
     /// `None` deletes all that is committed.

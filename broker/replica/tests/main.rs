@@ -6,6 +6,7 @@ mod cleaning;
 mod commit;
 mod in_sync;
 mod leadership;
+mod mirroring;
 mod storage;
 mod transactions;
 mod trio;

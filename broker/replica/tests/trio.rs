@@ -57,7 +57,7 @@ impl Trio {
         let mut trio = Trio {
             replicas: Vec::new(),
             disks: (0..3).map(|_| Arc::new(MemoryDisk::new())).collect(),
-            view: View { partition, settings, brokers },
+            view: View { partition, settings, brokers, is_mirrored: false },
             cut_off: BTreeSet::new(),
             slow_disks: BTreeSet::new(),
             failures: Vec::new(),

@@ -63,6 +63,9 @@ impl From<ReplicaError> for Failure {
             ReplicaError::NotEnoughReplicas { .. } => Code::NotEnoughReplicas,
             // A producer knows to retry this, and its coordinator is then asked again.
             ReplicaError::PassOutdated => Code::NotEnoughReplicas,
+            ReplicaError::Mirrored => Code::PolicyViolation,
+            // Only a mirror is told these.
+            ReplicaError::CopyOutdated | ReplicaError::MarkersLost => Code::UnknownServerError,
             ReplicaError::LateMarker => Code::InvalidProducerEpoch,
             ReplicaError::DeposedCoordinator => Code::TransactionCoordinatorFenced,
             ReplicaError::NotEnoughReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,

@@ -33,6 +33,7 @@ mod transactions;
 use std::time::Duration;
 
 pub(crate) use door::accept_clients;
+pub(crate) use groups::mirrored::{copy_offsets, serve_copy_offsets};
 pub(crate) use producer_id::next_producer_id;
 pub(crate) use transactions::enlist::serve_enlist;
 pub(crate) use transactions::markers::{deliver_markers, serve_markers};

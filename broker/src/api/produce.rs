@@ -16,7 +16,7 @@ use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{Moment, Offset, Timestamp};
 use millrace_log::AppendError;
 use millrace_replica::{Acks, Pass, Produce, ReplicaError};
-use millrace_wire::batch::{CheckedBatch, Codec, Header, Limits};
+use millrace_wire::batch::{CheckedBatch, Codec, Header, Limits, MAX_INFLATED_BYTES};
 use millrace_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -30,8 +30,6 @@ use crate::hosted::Hosted;
 use crate::metrics::Failing;
 use crate::node::Node;
 
-/// What a compressed batch may inflate to. It is checked as a stream, so this bounds time alone.
-const MAX_INFLATED_BYTES: usize = 256 << 20;
 const MAX_TURN: Duration = Duration::from_millis(2);
 const STRAY_BATCH: &str = "the batch is transactional, and the request is not, or is another's";
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;

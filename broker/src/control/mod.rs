@@ -9,7 +9,7 @@ mod service;
 pub(crate) use copy::StateCopy;
 pub(crate) use health::{Contact, HealthService, watch_contact};
 pub(crate) use membership::{hand_over, keep_registered};
-pub(crate) use reports::{Reports, send_failures, send_proposals};
+pub(crate) use reports::{Reports, is_in_effect, send_failures, send_proposals};
 pub(crate) use service::PeerService;
 
 use millrace_cluster::{ClusterId, Term};

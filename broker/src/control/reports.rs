@@ -109,7 +109,7 @@ pub(crate) async fn send_failures(node: Arc<Node>) {
 }
 
 /// Waits a while for the state to show what the coordinator made of a call.
-async fn is_in_effect(node: &Node, answer: Result<Response<Stored>, Status>) -> bool {
+pub(crate) async fn is_in_effect(node: &Node, answer: Result<Response<Stored>, Status>) -> bool {
     match answer.map(Response::into_inner) {
         Ok(Stored { sequence }) => {
             timeout(CALL_TIMEOUT, node.await_sequence(Sequence(sequence))).await.is_ok()

@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 use super::{StateCopy, admit};
 use crate::capacity::room_for_moves_bytes;
 use crate::node::Node;
-use crate::{api, lag};
+use crate::{api, lag, mirror};
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 const DESCRIBED_EPOCHS: usize = 1024;
@@ -112,6 +112,22 @@ impl broker_server::Broker for PeerService {
     ) -> Result<Response<proto::LocateResponse>, Status> {
         authorize(&request, &[Role::Broker])?;
         lag::serve_locate(&self.node, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn inspect_mirror(
+        &self,
+        request: Request<proto::InspectMirrorRequest>,
+    ) -> Result<Response<proto::InspectMirrorResponse>, Status> {
+        authorize(&request, &[Role::Broker])?;
+        mirror::serve_inspect(&self.node, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn copy_offsets(
+        &self,
+        request: Request<proto::CopyOffsetsRequest>,
+    ) -> Result<Response<proto::PartitionCodes>, Status> {
+        authorize(&request, &[Role::Broker])?;
+        api::serve_copy_offsets(&self.node, request.into_inner()).await.map(Response::new)
     }
 }
 

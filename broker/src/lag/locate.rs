@@ -37,9 +37,8 @@ pub(crate) async fn serve_locate(
     node: &Arc<Node>,
     request: LocateRequest,
 ) -> Result<LocateResponse, Status> {
-    if request.cluster_id != node.state().id().map(Into::into) {
-        return Err(Status::failed_precondition("this is another cluster"));
-    } else if request.places.len() > MAX_MEASURED_OFFSETS {
+    node.admit_peer(request.cluster_id)?;
+    if request.places.len() > MAX_MEASURED_OFFSETS {
         return Err(Status::invalid_argument("too many places"));
     }
     let (mut locations, mut searches) = (Vec::new(), Vec::new());

@@ -74,6 +74,7 @@ pub(crate) async fn gather(node: &Arc<Node>, is_ready: bool) -> Page {
     page.histogram(DISK_WRITE_DURATION, [&id], &node.disk.write_durations);
     metrics.requests.report(id, &mut page);
     metrics.topics.report(node, &mut page).await;
+    node.mirrors.report(id, &mut page);
     lag::report(node, &mut page).await;
     page
 }

@@ -31,7 +31,7 @@ pub(super) struct Throttle<'a> {
 
 /// A batch cannot be split, so it is sent on credit and paid for afterwards.
 #[derive(Debug, Default)]
-struct Bucket {
+pub(crate) struct Bucket {
     debt_bytes: f64,
     at: Moment,
 }
@@ -68,13 +68,13 @@ impl Throttle<'_> {
 }
 
 impl Bucket {
-    fn charge(&mut self, now: Moment, rate: NonZeroU64, size_bytes: usize) {
+    pub(crate) fn charge(&mut self, now: Moment, rate: NonZeroU64, size_bytes: usize) {
         let earned = |span: Duration| rate.get() as f64 * span.as_secs_f64();
         let debt_bytes = (self.debt_bytes - earned(now.since(self.at))).max(-earned(SLACK));
         (self.debt_bytes, self.at) = (debt_bytes + size_bytes as f64, now.max(self.at));
     }
 
-    fn pause(&mut self, now: Moment, rate: NonZeroU64) -> Option<Duration> {
+    pub(crate) fn pause(&mut self, now: Moment, rate: NonZeroU64) -> Option<Duration> {
         self.charge(now, rate, 0);
         let seconds = (self.debt_bytes / rate.get() as f64).min(SLACK.as_secs_f64());
         (seconds > 0.0).then(|| Duration::from_secs_f64(seconds))

@@ -5,7 +5,10 @@
     resources: [streamclusters, streamtopics, streamusers]
     verbs: [get, list, watch, patch]
   - apiGroups: [millrace.dev]
-    resources: [streamclusters/status, streamtopics/status, streamusers/status]
+    resources: [streammirrors]
+    verbs: [get, list, watch]
+  - apiGroups: [millrace.dev]
+    resources: [streamclusters/status, streammirrors/status, streamtopics/status, streamusers/status]
     verbs: [patch]
   # Only a connector is patched, to set the finalizer.
   - apiGroups: [millrace.dev]

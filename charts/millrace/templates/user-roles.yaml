@@ -9,10 +9,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [millrace.dev]
-    resources: [streamclusters, streamtopics, streamusers]
+    resources: [streamclusters, streammirrors, streamtopics, streamusers]
     verbs: [get, list, watch]
   - apiGroups: [millrace.dev]
-    resources: [streamclusters/scale, streamclusters/status, streamtopics/status, streamusers/status]
+    resources: [streamclusters/scale, streamclusters/status, streammirrors/status, streamtopics/status, streamusers/status]
     verbs: [get]
   - apiGroups: [millrace.dev]
     resources: [streamconnects, streamconnectors]
@@ -30,7 +30,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [millrace.dev]
-    resources: [streamclusters, streamtopics, streamusers]
+    resources: [streamclusters, streammirrors, streamtopics, streamusers]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [millrace.dev]
     resources: [streamconnects, streamconnectors]

@@ -1,5 +1,6 @@
 //! `millrace cluster`: asks a coordinator what the operator would, or else a broker.
 
+mod mirror;
 mod password;
 mod recover;
 mod status;
@@ -51,6 +52,13 @@ enum Command {
         #[arg(short, long, value_name = "FORMAT", default_value = "text")]
         output: Format,
     },
+    /// Apply StreamMirror manifests to a cluster of plain processes, or remove a mirror
+    Mirror {
+        #[command(flatten)]
+        arguments: mirror::Arguments,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Make a SCRAM user, or change its password, which is read from standard input
     SetPassword {
         #[arg(value_name = "USER", value_parser = values::user_name)]
@@ -76,6 +84,9 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         }
         Command::Status { target, flags } => (None, target, flags.output),
         Command::Recover { arguments, target, output } => (Some(arguments), target, output),
+        Command::Mirror { arguments, target } => {
+            return mirror::run(arguments, &target.link()?).await;
+        }
         Command::SetPassword { user, target } => return password::set(user, &target.link()?).await,
     };
     let link = target.link()?;

@@ -7,6 +7,7 @@ use millrace_cluster::{ClusterId, TopicId, VolumeId};
 use millrace_rpc::proto::DescribeResponse;
 use serde_json::{Value, json};
 
+use super::mirror;
 use crate::failure::Failure;
 use crate::terminal::Format;
 
@@ -42,6 +43,7 @@ fn lines(it: &DescribeResponse) -> Vec<String> {
         ),
     ];
     lines.extend(it.moves.iter().map(|moves| format!("Moves:       {}", moves.summary)));
+    lines.extend(mirror::lines(it));
     if !it.waiting_for.is_empty() {
         lines.push(format!("Waiting:     {}", it.waiting_for));
     }
@@ -107,6 +109,7 @@ fn document(it: &DescribeResponse) -> Value {
             "waiting": moves.is_waiting,
             "message": moves.summary,
         })),
+        "mirrors": mirror::document(it),
         "warnings": it.warnings,
         "recovery": {
             "lostVolumes": Value::from_iter(volumes),

@@ -1,5 +1,6 @@
 //! `millrace dev`: the real coordinator and brokers, in one process.
 
+mod mirrors;
 mod plan;
 mod topics;
 
@@ -36,7 +37,7 @@ pub(crate) struct Arguments {
     /// A cluster setting, under Kafka's name. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
     set: Vec<(String, String)>,
-    /// StreamCluster and StreamTopic manifests to apply. May be repeated
+    /// StreamCluster, StreamTopic and StreamMirror manifests to apply. May be repeated
     #[arg(short, long, value_name = "FILE|DIR")]
     file: Vec<PathBuf>,
     /// Where to serve the whole cluster's /metrics, /readyz and /livez over HTTP
@@ -51,6 +52,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
 
     let folder = LockedFolder::acquire(&arguments.data_dir)?;
     let store = open_store(folder.path(), &plan).await?;
+    mirrors::write_credentials(folder.path(), &plan.mirrors)?;
     // Held until each broker binds its own, so that no internal port is picked from among them.
     let reserved = ports.iter().map(|&port| millrace_rpc::bind_tcp(loopback(port)));
     let reserved = reserved.collect::<Result<Vec<_>, _>>()?;
@@ -139,6 +141,7 @@ fn open_broker(
         rack: None,
         metrics_listen: None,
         security: Security::insecure(),
+        mirror_credentials: Some(folder.join(mirrors::CREDENTIALS)),
     };
     Broker::open(options).map_err(|error| Failure::OneBroker(id, error))
 }
@@ -196,6 +199,7 @@ async fn announce(
         }
     }
     topics::apply(&coordinators, &plan.topics).await?;
+    mirrors::apply(&coordinators, &plan.mirrors).await?;
     topics::await_leaders(&coordinators).await?;
     let addresses: Vec<_> = brokers.iter().map(|(address, _)| address.to_string()).collect();
     // The cluster is of use even if nobody reads this.

@@ -7,6 +7,7 @@ use millrace_cluster::{ClusterState, Config, Owner, Spec};
 use millrace_crds::manifest::{Loaded, Manifests, Origin};
 use millrace_crds::{DeclaredTopic, StreamCluster, StreamTopic};
 
+use super::mirrors::{self, PlannedMirror};
 use crate::failure::Failure;
 
 const DEFAULT_BROKERS: u32 = 3;
@@ -15,6 +16,7 @@ const DEFAULT_BROKERS: u32 = 3;
 pub(super) struct Plan {
     pub spec: Spec,
     pub topics: Vec<PlannedTopic>,
+    pub mirrors: Vec<PlannedMirror>,
     /// Held back until the start has succeeded, so that a failure is the only line.
     pub warnings: Vec<String>,
 }
@@ -46,17 +48,21 @@ impl Plan {
         spec.config.extend(set);
 
         warnings.extend(manifests.warnings.iter().map(ToString::to_string));
-        for Loaded { origin, resource } in &manifests.skipped {
+        let is_used = |kind: &str| kind == "Secret" && !manifests.mirrors.is_empty();
+        for Loaded { origin, resource } in
+            manifests.skipped.iter().filter(|it| !is_used(&it.resource))
+        {
             warnings.push(format!("{:?}: dev ignores the kind {resource:?}", origin.file()));
         }
         warnings.extend(unsecured(manifests));
         warnings.extend(without_connect(manifests));
         let topics = plan_topics(manifests, &spec)?;
-        Ok(Plan { spec, topics, warnings })
+        Ok(Plan { spec, topics, mirrors: mirrors::plan(manifests)?, warnings })
     }
 
     /// The coordinator would refuse these too, but only after applying whatever came before them.
     pub(super) fn check_against(&self, stored: &ClusterState) -> Result<(), Failure> {
+        self.mirrors.iter().try_for_each(|it| it.check_against(stored))?;
         for topic in &self.topics {
             let DeclaredTopic { name, partitions, .. } = &topic.declared;
             let Some(existing) = stored.topic_named(name) else { continue };

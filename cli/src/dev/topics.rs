@@ -71,13 +71,13 @@ pub(super) async fn await_leaders(coordinators: &Coordinators) -> Result<(), Fai
     }
 }
 
-type Client = CoordinatorClient<Channel>;
+pub(super) type Client = CoordinatorClient<Channel>;
 
-async fn describe(coordinators: &Coordinators) -> Result<DescribeResponse, Failure> {
+pub(super) async fn describe(coordinators: &Coordinators) -> Result<DescribeResponse, Failure> {
     call(coordinators, |mut c| async move { c.describe(DescribeRequest {}).await }).await
 }
 
-async fn call<T, F>(
+pub(super) async fn call<T, F>(
     coordinators: &Coordinators,
     request: impl Fn(Client) -> F,
 ) -> Result<T, Failure>

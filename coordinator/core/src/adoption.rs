@@ -124,6 +124,10 @@ fn graft(draft: &mut Draft, fork: &ClusterState) {
     }
     for topic in fork.topics() {
         if let Some(known) = draft.topic(topic.id).map(|known| known.partitions.len()) {
+            // Producers may have written to it in that line, and no copy may follow their records.
+            if let Some(promoted) = topic.mirrored.as_deref().filter(|it| it.is_promoted) {
+                draft.change(Change::MarkTopic(topic.id, promoted.clone()));
+            }
             for (id, partition) in topic.partitions_by_id().skip(known) {
                 draft.change(Change::SetPartition(id, partition.clone()));
             }

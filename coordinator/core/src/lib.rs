@@ -47,6 +47,7 @@ pub const MAX_BROKERS: usize = 1000;
 /// In one topic, and in one request.
 pub const MAX_TOPIC_PARTITIONS: usize = 10_000;
 pub const MAX_CLUSTER_PARTITIONS: usize = 200_000;
+pub const MAX_MIRRORS: usize = 32;
 /// And as many quotas.
 pub const MAX_USERS: usize = 10_000;
 pub const MAX_ACLS: usize = 100_000;

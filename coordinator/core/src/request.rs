@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 use millrace_cluster::access::{
     Acl, Credential, DecoyKey, Flow, Mechanism, Quota, QuotaEntity, Rule, User,
 };
+use millrace_cluster::mirror::{self, Mirror};
 use millrace_cluster::{
     Broker, BrokerEpoch, BrokerId, ClusterId, Config, LeaderEpoch, Owner, PartitionEpoch,
     PartitionId, Position, Sequence, Spec, TopicId, VolumeId,
@@ -52,6 +53,10 @@ pub enum Request {
         name: String,
         owner: Owner,
     },
+    ApplyMirror(Mirror),
+    RemoveMirror(String),
+    /// With a fresh random id for each of its topics.
+    ReportMirror(Member, mirror::Report, Vec<TopicId>),
     Recover(Consent),
     Describe,
 }
@@ -262,6 +267,8 @@ pub struct Description {
     pub under_replicated_partitions: usize,
     pub owned_topics: Vec<(TopicId, String, Owner)>,
     pub owned_users: Vec<(String, Owner)>,
+    /// Without progress until a broker has reported on it as it is now.
+    pub mirrors: Vec<(Mirror, Option<mirror::Progress>)>,
     pub warnings: Vec<String>,
     /// Absent volumes that a recovery or a partition waits for.
     pub awaited_volumes: Vec<(BrokerId, VolumeId)>,

@@ -7,6 +7,7 @@ mod consent;
 mod elections;
 mod liveness;
 mod membership;
+mod mirrors;
 mod moves;
 mod recovery;
 mod standby;

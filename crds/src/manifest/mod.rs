@@ -7,6 +7,7 @@ mod locate;
 mod metadata;
 mod rules;
 mod schema;
+mod secrets;
 mod text;
 
 use std::collections::BTreeMap;
@@ -17,13 +18,19 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use serde_json::Value;
 
-use crate::{StreamCluster, StreamConnect, StreamConnector, StreamTopic, StreamUser};
+use crate::{StreamCluster, StreamConnect, StreamConnector, StreamMirror, StreamTopic, StreamUser};
 pub use finding::{Finding, Origin};
 use rules::Kind;
 pub use text::to_yaml;
 
-const KINDS: [&str; 5] =
-    ["StreamCluster", "StreamTopic", "StreamUser", "StreamConnect", "StreamConnector"];
+const KINDS: [&str; 6] = [
+    "StreamCluster",
+    "StreamTopic",
+    "StreamUser",
+    "StreamMirror",
+    "StreamConnect",
+    "StreamConnector",
+];
 
 /// The valid resources of some files, in the order they were found.
 #[derive(Debug, Default)]
@@ -33,6 +40,9 @@ pub struct Manifests {
     pub users: Vec<Loaded<StreamUser>>,
     pub connects: Vec<Loaded<StreamConnect>>,
     pub connectors: Vec<Loaded<StreamConnector>>,
+    pub mirrors: Vec<Loaded<StreamMirror>>,
+    /// They count among the skipped too.
+    secrets: Vec<Loaded<secrets::Unread>>,
     /// The kind of each document that is another project's.
     pub skipped: Vec<Loaded<String>>,
     pub warnings: Vec<Finding>,
@@ -130,6 +140,7 @@ impl Survey {
         match kind.as_str() {
             _ if document.is_null() => Ok(()),
             "StreamCluster" if may_be_ours => self.admit(origin, document, |it| &mut it.clusters),
+            "StreamMirror" if may_be_ours => self.admit(origin, document, |it| &mut it.mirrors),
             "StreamTopic" if may_be_ours => self.admit(origin, document, |it| &mut it.topics),
             "StreamUser" if may_be_ours => self.admit(origin, document, |it| &mut it.users),
             "StreamConnect" if may_be_ours => self.admit(origin, document, |it| &mut it.connects),
@@ -155,6 +166,10 @@ impl Survey {
                 Err(origin.finding(format!("kind is unknown{}", schema::advice(&kind, KINDS))))
             }
             _ => {
+                if kind == "Secret" && group.is_none() {
+                    let (origin, resource) = (origin.clone(), secrets::Unread(document));
+                    self.found.secrets.push(Loaded { origin, resource });
+                }
                 self.found.skipped.push(Loaded { origin, resource: kind });
                 Ok(())
             }

@@ -13,7 +13,8 @@ use super::metadata::is_subdomain;
 use super::schema::matches;
 use super::{Finding, Loaded, Manifests, Origin};
 use crate::{
-    ClusterRef, RawConfig, StreamCluster, StreamConnect, StreamConnector, StreamTopic, StreamUser,
+    ClusterRef, RawConfig, StreamCluster, StreamConnect, StreamConnector, StreamMirror,
+    StreamTopic, StreamUser,
 };
 
 pub(super) trait Kind:
@@ -42,6 +43,17 @@ impl Kind for StreamTopic {
         let claim = |it: &Self| (cluster_of(it, &it.spec.cluster_ref), it.topic_name());
         check_unclaimed(self, &earlier.topics, claim, origin)?;
         check_settings(&self.spec.config, origin, check_topic_config)
+    }
+}
+
+impl Kind for StreamMirror {
+    fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Finding>, Finding> {
+        if !is_subdomain(&self.name_any()) {
+            return Err(origin.finding("metadata.name must be a lowercase DNS name"));
+        } else if self.name_any().len() > 63 {
+            return Err(origin.finding_at("metadata.name", Self::NAME_RULE));
+        }
+        self.declared().map(|_| Vec::new()).map_err(|cause| origin.finding(cause))
     }
 }
 

@@ -1,9 +1,9 @@
-//! Releases the topics and revokes the users whose resource went without the operator seeing it go,
-//! or whose namespace may no longer have them. No record is deleted.
+//! Releases the topics, revokes the users and removes the mirrors whose resource has gone, or
+//! whose namespace may no longer have them. No record is deleted.
 
 use kube::ResourceExt;
 use millrace_cluster::proto::Owner;
-use millrace_crds::{StreamCluster, StreamTopic, StreamUser};
+use millrace_crds::{StreamCluster, StreamMirror, StreamTopic, StreamUser};
 use millrace_rpc::proto::{DescribeResponse, ReleaseTopicRequest, ReleaseUserRequest};
 
 use crate::attachment::{Attached, is_attached};
@@ -42,6 +42,16 @@ pub(super) async fn sweep(
         };
         if result.refusal.is_none() {
             tracing::info!(namespace, cluster = name, user = owned.name, "revoked a user");
+        }
+    }
+    for mirror in described.mirrors.iter().filter_map(|it| it.mirror.as_ref()) {
+        let (namespace, mirror) = (namespace.clone().unwrap_or_default(), mirror.name.clone());
+        let owner = Owner { namespace, name: mirror.clone(), ..Owner::default() };
+        let claims = |it: &StreamMirror| is_attached(it, cluster);
+        if !may_be_claimed(context, &context.mirrors, &owner, claims).await?
+            && link.remove_mirror(mirror.clone()).await.is_ok()
+        {
+            tracing::info!(namespace = owner.namespace, cluster = name, mirror, "removed a mirror");
         }
     }
     for owned in &described.owned_topics {

@@ -1,6 +1,6 @@
 //! Keeps a cluster's certificates current, the operator's own among them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
@@ -18,8 +18,8 @@ use crate::link::Link;
 use crate::objects::Component;
 use crate::objects::secret::{self, Files, Sources};
 use crate::pki::{Authority, CertificateError, Circumstances, Identity, Purpose, new_authority};
-use crate::user;
 use crate::verdict::{Interruption, Verdict};
+use crate::{mirror, user};
 
 pub(super) struct Trust {
     pub link: Link,
@@ -44,10 +44,17 @@ pub(super) async fn establish(
         .map_err(|error| unusable(children, Purpose::Internal, &error))?;
     let clients = authority(children, Purpose::Clients, overlap, now).await?;
 
-    let sources = Sources { internal: &internal, clients: &clients, hosts, now };
     let mut lagging = BTreeSet::new();
     for component in Component::BOTH {
         let stored = children.get::<Secret>(&component.secret_name(cluster)).await?;
+        let mirrors = &match component {
+            Component::Broker => {
+                let files = stored.as_ref().map(Files::of).unwrap_or_default();
+                mirror::credentials(cluster, context, &files).await?
+            }
+            Component::Coordinator => BTreeMap::new(),
+        };
+        let sources = Sources { internal: &internal, clients: &clients, hosts, mirrors, now };
         // The internal authority has just signed for the operator.
         let wanted = secret::mounted(cluster, component, stored.as_ref(), &sources)
             .map_err(|error| unusable(children, Purpose::Clients, &error))?;

@@ -2,12 +2,12 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use millrace_crds::properties;
 use millrace_crds::{Authentication, StreamCluster, StreamConnect, StreamUser};
 
 use crate::attachment::{awaiting, is_attached};
 use crate::context::Context;
 use crate::objects::secret::Files;
-use crate::user::settings::properties;
 use crate::verdict::{Interruption, Verdict};
 
 /// It has no `Debug`, so that it cannot reach a log.
@@ -74,5 +74,5 @@ pub(super) fn anonymous(cluster: &StreamCluster) -> Result<Access, Verdict> {
             settings.push(("ssl.truststore.certificates", trusted.clone()));
         }
     }
-    Ok(Access { properties: properties(settings), login: None })
+    Ok(Access { properties: properties::java(settings), login: None })
 }

@@ -112,6 +112,8 @@ pub(crate) struct Sources<'a> {
     pub clients: &'a Authority,
     /// What the listeners' certificate must name. With `None`, what it names already.
     pub hosts: Option<&'a BTreeSet<String>>,
+    /// The files with which brokers authenticate to mirrors' sources.
+    pub mirrors: &'a BTreeMap<String, String>,
     pub now: Timestamp,
 }
 
@@ -123,7 +125,7 @@ pub(crate) fn mounted(
     cluster: &StreamCluster,
     component: Component,
     stored: Option<&Secret>,
-    &Sources { internal, clients, hosts, now }: &Sources,
+    &Sources { internal, clients, hosts, mirrors, now }: &Sources,
 ) -> Result<Secret, CertificateError> {
     let stored = stored.map(Files::of).unwrap_or_default();
     let mut files = Files::default();
@@ -137,6 +139,7 @@ pub(crate) fn mounted(
         }
         files.set_credential(LISTENER, &leaf);
         files.set(CLIENTS_CA, clients.bundle());
+        files.0.extend(mirrors.clone());
     }
     let (leaf, subject) = (stored.credential(TLS), Subject::Part(component.role()));
     let is_unchanged = files.0.iter().all(|(name, text)| stored.get(name) == Some(text));

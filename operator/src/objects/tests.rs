@@ -279,7 +279,13 @@ fn the_internal_leaf_changes_whenever_anything_mounted_does() {
     let trusting = Authority { stage: Stage::Trusting(authority().signer), ..clients.clone() };
     let (one, two) = (["a".to_owned()].into(), ["a".to_owned(), "b".to_owned()].into());
     let build = |stored, clients, hosts, on| {
-        let sources = secret::Sources { internal: &internal, clients, hosts, now: day(on) };
+        let sources = secret::Sources {
+            internal: &internal,
+            clients,
+            hosts,
+            mirrors: &Default::default(),
+            now: day(on),
+        };
         secret::mounted(&cluster, Component::Broker, stored, &sources).unwrap()
     };
     let first = build(None, &clients, Some(&one), 0);

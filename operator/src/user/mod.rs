@@ -2,7 +2,7 @@
 
 mod login;
 mod secret;
-pub(crate) mod settings;
+mod settings;
 #[cfg(test)]
 mod tests;
 

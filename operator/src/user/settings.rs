@@ -1,8 +1,6 @@
 //! The files of settings for Java's client and for librdkafka.
 
-use std::fmt::Display;
-
-use millrace_crds::{ListenerStatus, StreamCluster};
+use millrace_crds::{ListenerStatus, StreamCluster, properties};
 
 use super::login::Login;
 use crate::objects::secret::{CA, TLS};
@@ -56,10 +54,7 @@ pub(super) fn java(user: &str, login: &Login, destination: &Destination) -> Stri
     let mut settings = destination.shared_settings(login);
     match login {
         Login::Password(password) => {
-            let [user, password] =
-                [user, password].map(|it| it.replace('\\', "\\\\").replace('"', "\\\""));
-            let module = "org.apache.kafka.common.security.scram.ScramLoginModule";
-            let jaas = format!("{module} required username=\"{user}\" password=\"{password}\";");
+            let jaas = properties::jaas(user, password);
             settings.extend([("sasl.mechanism", MECHANISM.into()), ("sasl.jaas.config", jaas)]);
         }
         Login::Certificate { leaf, .. } => settings.extend([
@@ -72,12 +67,7 @@ pub(super) fn java(user: &str, login: &Login, destination: &Destination) -> Stri
         settings.push(("ssl.truststore.type", "PEM".into()));
         settings.push(("ssl.truststore.certificates", destination.authorities.clone()));
     }
-    properties(settings)
-}
-
-/// The text of a file for `java.util.Properties`. The keys must need no escapes.
-pub(crate) fn properties(settings: impl IntoIterator<Item = (impl Display, String)>) -> String {
-    settings.into_iter().map(|(key, value)| format!("{key}={}\n", escape(&value))).collect()
+    properties::java(settings)
 }
 
 /// A value cannot span lines here, so certificates are named by file, in `folder`.
@@ -104,15 +94,4 @@ pub(super) fn librdkafka(
         settings.push(("ssl.ca.location", format!("{folder}{CA}")));
     }
     settings.iter().map(|(key, value)| format!("{key}={value}\n")).collect()
-}
-
-/// For `java.util.Properties`, which reads Latin-1.
-fn escape(value: &str) -> String {
-    let one = |unit: u16| match u8::try_from(unit) {
-        Ok(b'\\') => "\\\\".to_owned(),
-        Ok(b'\n') => "\\n".to_owned(),
-        Ok(byte @ b' '..=b'~') => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    value.encode_utf16().map(one).collect()
 }

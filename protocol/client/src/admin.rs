@@ -44,6 +44,15 @@ pub struct TopicChange {
     pub config: BTreeMap<String, Option<String>>,
 }
 
+pub type Settings = BTreeMap<String, Setting>;
+
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub value: String,
+    /// Otherwise it is the cluster's, or the default.
+    pub is_own: bool,
+}
+
 impl Client {
     pub async fn create_topic(&self, topic: &NewTopic) -> Result<(), Error> {
         let configs = topic.config.clone().into_iter().map(|(key, value)| {
@@ -110,20 +119,33 @@ impl Client {
 
     /// What is set for the topic itself.
     pub async fn topic_config(&self, name: &str) -> Result<BTreeMap<String, String>, Error> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC)
-            .with_resource_name(name.to_owned().into())
-            .with_configuration_keys(None);
-        let results = self
-            .ask_any(&DescribeConfigsRequest::default().with_resources(vec![resource]))
-            .await?
-            .results;
-        of_topic(name, results.iter().map(|it| (it.error_code, it.error_message.clone())))?;
-        let own = results
-            .into_iter()
-            .flat_map(|it| it.configs)
-            .filter(|it| it.config_source == SET_FOR_TOPIC);
-        Ok(own.map(|it| (it.name.to_string(), it.value.unwrap_or_default().to_string())).collect())
+        let found = self.topic_settings(&[name], None).await?.remove(name);
+        let all = found.unwrap_or_else(|| Ok(Settings::new()))?.into_iter();
+        Ok(all.filter(|(_, it)| it.is_own).map(|(key, it)| (key, it.value)).collect())
+    }
+
+    /// The settings in effect for each topic: these `keys`, or all.
+    pub async fn topic_settings(
+        &self,
+        names: &[&str],
+        keys: Option<&[&'static str]>,
+    ) -> Result<BTreeMap<String, Result<Settings, Error>>, Error> {
+        let resources = names.iter().map(|&name| {
+            DescribeConfigsResource::default()
+                .with_resource_type(TOPIC)
+                .with_resource_name(name.to_owned().into())
+                .with_configuration_keys(keys.map(|all| all.iter().map(|&it| it.into()).collect()))
+        });
+        let request = DescribeConfigsRequest::default().with_resources(resources.collect());
+        let results = self.ask_any(&request).await?.results.into_iter().map(|result| {
+            let settings = result.configs.into_iter().map(|it| {
+                let value = it.value.unwrap_or_default().to_string();
+                (it.name.to_string(), Setting { value, is_own: it.config_source == SET_FOR_TOPIC })
+            });
+            let (name, code) = (result.resource_name, (result.error_code, result.error_message));
+            (name.to_string(), of_topic(&name, [code].into_iter()).map(|()| settings.collect()))
+        });
+        Ok(results.collect())
     }
 
     async fn control<R: Request>(&self, request: &R) -> Result<R::Response, Error> {

@@ -1,6 +1,7 @@
 //! Reaching a cluster's brokers.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,10 +51,15 @@ impl Client {
         if config.bootstrap.is_empty() {
             return Err(Error::Invalid("no broker is named".into()));
         }
-        let (idle, known, favourite) = Default::default();
-        let client = Client(Arc::new(Shared { config, idle, known, favourite }));
+        let client = Client::new(config);
         client.metadata(Some(&[]), false).await?;
         Ok(client)
+    }
+
+    /// It connects when it is first used. `config` must name a broker.
+    pub fn new(config: Config) -> Client {
+        let (idle, known, favourite) = Default::default();
+        Client(Arc::new(Shared { config, idle, known, favourite }))
     }
 
     pub(crate) async fn call<R: Request>(
@@ -76,13 +82,25 @@ impl Client {
         self.put_back(address, connection, answer)
     }
 
+    /// For a request that also makes sense in other versions than the usual.
+    pub(crate) async fn call_in<R: Request>(
+        &self,
+        versions: RangeInclusive<i16>,
+        address: &str,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        let mut connection = self.take(address).await?;
+        let answer = timeout(CALL_TIMEOUT, connection.call_in(versions, request)).await;
+        self.put_back(address, connection, answer.unwrap_or_else(|_| Err(silent(address))))
+    }
+
     /// For a request that gets no answer.
     pub(crate) async fn send<R: Request>(&self, address: &str, request: &R) -> Result<(), Error> {
         let mut connection = self.take(address).await?;
         let sent = timeout(CALL_TIMEOUT, connection.send(request))
             .await
             .unwrap_or_else(|_| Err(silent(address)));
-        self.put_back(address, connection, sent.map(drop))
+        self.put_back(address, connection, sent)
     }
 
     /// Only for a request that changes nothing, since it may go to several.

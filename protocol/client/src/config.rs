@@ -8,6 +8,7 @@ use std::{fmt, fs};
 
 use encoding_rs::UTF_8;
 use millrace_cluster::access::Mechanism;
+use millrace_cluster::parse_servers;
 use rustls::ClientConfig;
 
 use crate::properties::{self, Entry, jaas_option};
@@ -86,7 +87,7 @@ impl Config {
         };
         let servers = file.get(&["bootstrap.servers", "metadata.broker.list"]);
         let bootstrap =
-            servers.map(|it| Config::servers(&it.value).map_err(|why| file.fault(it, why)));
+            servers.map(|it| parse_servers(&it.value).map_err(|why| file.fault(it, why)));
         let client_id = file.get(&["client.id"]).map(|it| it.value.trim().to_owned());
         Ok(Config {
             bootstrap: bootstrap.transpose()?.unwrap_or_default(),
@@ -94,26 +95,6 @@ impl Config {
             tls: has_tls.then(|| file.tls()).transpose()?,
             sasl: has_sasl.then(|| file.sasl()).transpose()?,
         })
-    }
-
-    /// From a value of `bootstrap.servers`. The port is 9092 unless given.
-    pub fn servers(text: &str) -> Result<Vec<String>, String> {
-        let named = text.split([',', ' ']).map(str::trim).filter(|it| !it.is_empty());
-        let servers = named.map(|server| {
-            let server = server.split_once("://").map_or(server, |(_, rest)| rest);
-            let (host, port) = match server.rsplit_once(':') {
-                Some(split) if !server.ends_with(']') => split,
-                _ => (server, "9092"),
-            };
-            let is_host =
-                host.chars().all(|it| it.is_ascii_alphanumeric() || "._-[]:".contains(it));
-            match port.parse::<u16>() {
-                Ok(1..) if is_host && !host.is_empty() => Ok(format!("{host}:{port}")),
-                _ => Err(format!("must be HOST:PORT, with commas between several, not {server:?}")),
-            }
-        });
-        let servers = servers.collect::<Result<Vec<_>, _>>()?;
-        if servers.is_empty() { Err("names no broker".into()) } else { Ok(servers) }
     }
 }
 

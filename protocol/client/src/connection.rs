@@ -11,6 +11,7 @@ use kafka_protocol::messages::{
     SaslHandshakeRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use millrace_wire::response::check_shape;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -63,6 +64,10 @@ fn spoken(api: ApiKey) -> RangeInclusive<i16> {
     }
 }
 
+fn api_of<R: Request>() -> ApiKey {
+    ApiKey::try_from(R::KEY).expect("a request has a key")
+}
+
 impl Connection {
     pub(crate) async fn open(address: &str, config: &Config) -> Result<Connection, Error> {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
@@ -113,23 +118,41 @@ impl Connection {
 
     /// After an error, or if the future is dropped, the connection is of no more use.
     pub(crate) async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, Error> {
-        let version = self.send(request).await?;
+        self.call_in(spoken(api_of::<R>()), request).await
+    }
+
+    pub(crate) async fn call_in<R: Request>(
+        &mut self,
+        versions: RangeInclusive<i16>,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        let version = self.send_in(versions, request).await?;
         let mut frame =
             self.receive().await.map_err(|error| broken(&self.address, error, MISMATCH))?;
-        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
-        let body = header.ok().filter(|it| it.correlation_id == self.correlation_id);
+        let is_sound = check_shape(api_of::<R>(), version, &frame).is_none_or(|it| it.is_ok());
+        let read = || ResponseHeader::decode(&mut frame, R::Response::header_version(version)).ok();
+        let header = is_sound.then(read).flatten();
+        let body = header.filter(|it| it.correlation_id == self.correlation_id);
         let body = body.and_then(|_| R::Response::decode(&mut frame, version).ok());
         body.ok_or_else(|| {
             broken(&self.address, io::Error::other("its answer is not Kafka's protocol"), MISMATCH)
         })
     }
 
+    pub(crate) async fn send<R: Request>(&mut self, request: &R) -> Result<(), Error> {
+        self.send_in(spoken(api_of::<R>()), request).await.map(drop)
+    }
+
     /// Returns the version that it chose.
-    pub(crate) async fn send<R: Request>(&mut self, request: &R) -> Result<i16, Error> {
-        let api = ApiKey::try_from(R::KEY).expect("a request has a key");
+    async fn send_in<R: Request>(
+        &mut self,
+        mut versions: RangeInclusive<i16>,
+        request: &R,
+    ) -> Result<i16, Error> {
+        let api = api_of::<R>();
         let served = self.served.iter().find(|it| it.api_key == R::KEY);
         let version = served.and_then(|it| {
-            spoken(api).rfind(|version| (it.min_version..=it.max_version).contains(version))
+            versions.rfind(|version| (it.min_version..=it.max_version).contains(version))
         });
         let version =
             version.ok_or_else(|| Error::Unsupported { address: self.address.clone(), api })?;

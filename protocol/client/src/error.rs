@@ -29,7 +29,7 @@ impl Error {
         }
     }
 
-    pub(crate) fn is_retriable(&self) -> bool {
+    pub fn is_retriable(&self) -> bool {
         match self {
             Error::Unreachable { .. } => true,
             Error::Refused { code, .. } => code.is_retriable(),

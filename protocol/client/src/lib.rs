@@ -1,8 +1,8 @@
 //! A producer, a consumer and an admin client, for Millrace or any broker that speaks Kafka's
 //! protocol. It knows nothing of the coordinator or of Kubernetes.
 //!
-//! It trusts its brokers' answers to be well formed: `kafka-protocol` reserves memory by the lengths
-//! that they state.
+//! `kafka-protocol` reserves memory by the lengths that an answer states. They are checked first in
+//! all that a mirror asks for; the other answers are trusted.
 
 pub mod admin;
 mod client;
@@ -15,6 +15,7 @@ mod metadata;
 mod offsets;
 pub mod producer;
 mod properties;
+pub mod raw;
 mod tls;
 
 pub use client::Client;
@@ -22,7 +23,7 @@ pub use config::{Config, ConfigError};
 pub use error::Error;
 pub use kafka_protocol::ResponseError as Code;
 pub use metadata::{Broker, Metadata, Partition, Topic, TopicPartition};
-pub use offsets::{Isolation, Place};
+pub use offsets::{Committed, Isolation, Place};
 
 fn now() -> millrace_cluster::Timestamp {
     let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
+use millrace_cluster::TopicId;
 
 use crate::{Client, Error};
 
@@ -27,6 +28,8 @@ pub struct Broker {
 
 #[derive(Clone, Debug)]
 pub struct Topic {
+    /// Brokers before Kafka 2.8 have none.
+    pub id: Option<TopicId>,
     pub is_internal: bool,
     /// By index.
     pub partitions: Vec<Partition>,
@@ -35,6 +38,8 @@ pub struct Topic {
 #[derive(Clone, Debug)]
 pub struct Partition {
     pub leader: Option<i32>,
+    /// -1 if the broker does not tell.
+    pub leader_epoch: i32,
     pub replicas: Vec<i32>,
     pub in_sync: Vec<i32>,
 }
@@ -79,10 +84,13 @@ impl Client {
             let ids = |all: Vec<BrokerId>| all.into_iter().map(|id| id.0).collect();
             let partitions = topic.partitions.into_iter().map(|it| Partition {
                 leader: Some(it.leader_id.0).filter(|&id| id >= 0),
+                leader_epoch: it.leader_epoch,
                 replicas: ids(it.replica_nodes),
                 in_sync: ids(it.isr_nodes),
             });
-            let found = Topic { is_internal: topic.is_internal, partitions: partitions.collect() };
+            let id = Some(TopicId(topic.topic_id.as_u128())).filter(|id| id.0 != 0);
+            let found =
+                Topic { id, is_internal: topic.is_internal, partitions: partitions.collect() };
             Some((
                 topic.name?.to_string(),
                 Code::try_from_code(topic.error_code).map_or(Ok(found), Err),
@@ -119,7 +127,7 @@ impl Metadata {
     }
 
     /// Its address.
-    pub(crate) fn leader(&self, partition: &TopicPartition) -> Result<&str, Error> {
+    pub fn leader(&self, partition: &TopicPartition) -> Result<&str, Error> {
         let found = self.topic(&partition.topic)?.partitions.get(partition.index as usize);
         let found =
             found.ok_or_else(|| Error::refused(partition, Code::UnknownTopicOrPartition))?;

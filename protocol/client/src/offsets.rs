@@ -41,9 +41,10 @@ pub enum Isolation {
     Committed = 1,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Committed {
-    pub(crate) offset: Offset,
+#[derive(Clone, Debug)]
+pub struct Committed {
+    pub offset: Offset,
+    pub metadata: String,
     /// Only Millrace tells it.
     pub(crate) still_for: Option<Duration>,
 }
@@ -149,7 +150,7 @@ impl Client {
     }
 
     /// With `is_stable` it fails, for now, while a transaction is about to change them.
-    pub(crate) async fn committed(
+    pub async fn committed(
         &self,
         group: &str,
         is_stable: bool,
@@ -178,7 +179,11 @@ impl Client {
             if it.committed_offset >= 0 {
                 found.insert(
                     partition,
-                    Committed { offset: Offset(it.committed_offset), still_for },
+                    Committed {
+                        offset: Offset(it.committed_offset),
+                        metadata: it.metadata.as_deref().unwrap_or_default().to_owned(),
+                        still_for,
+                    },
                 );
             }
         }

@@ -8,6 +8,7 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::access::AccessChange;
+use crate::mirror::{Mirror, Mirrored};
 use crate::state::TermStart;
 use crate::{
     Broker, BrokerEpoch, BrokerId, ClusterId, ClusterState, Config, DecodeError, FORMAT_LEVEL,
@@ -52,6 +53,10 @@ pub enum Change {
     /// Replaces a partition, or adds the one after the last.
     SetPartition(PartitionId, Partition),
     Access(AccessChange),
+    SetMirror(Box<Mirror>),
+    /// Its topics stay as they are.
+    RemoveMirror(String),
+    MarkTopic(TopicId, Mirrored),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -178,6 +183,11 @@ impl ClusterState {
                 self.deleted_topics.insert(*id);
             }
             Change::Access(change) => Arc::make_mut(&mut self.access).apply(change.clone()),
+            Change::SetMirror(it) => _ = self.mirrors.insert(it.name.clone(), it.clone().into()),
+            Change::RemoveMirror(name) => _ = self.mirrors.remove(name),
+            Change::MarkTopic(id, mark) => {
+                self.topic_mut(*id)?.mirrored = Some(Box::new(mark.clone()));
+            }
             Change::SetPartition(id, partition) => {
                 let partitions = &mut self.topic_mut(id.topic)?.partitions;
                 match usize::try_from(id.index) {

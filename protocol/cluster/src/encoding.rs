@@ -54,6 +54,7 @@ impl ClusterState {
             topics: self.topics().map(|topic| topic.as_ref().into()).collect(),
             deleted_topics: self.deleted_topics.iter().map(|&id| id.into()).collect(),
             access: self.access.as_changes().map(Into::into).collect(),
+            mirrors: self.mirrors().map(|it| it.as_ref().clone()).collect(),
         };
         snapshot.encode_to_vec().into()
     }
@@ -78,6 +79,7 @@ impl ClusterState {
             spec: required(snapshot.spec, "spec")?,
             last_broker_epoch: BrokerEpoch(snapshot.last_broker_epoch),
             deleted_topics: snapshot.deleted_topics.into_iter().map(Into::into).collect(),
+            mirrors: snapshot.mirrors.into_iter().map(|it| (it.name.clone(), it.into())).collect(),
             ..ClusterState::default()
         };
         for broker in snapshot.brokers {
@@ -138,6 +140,12 @@ impl From<&Change> for proto::Change {
                 })
             }
             Change::Access(change) => Kind::Access(change.clone().into()),
+            Change::SetMirror(mirror) => Kind::SetMirror(mirror.as_ref().clone()),
+            Change::RemoveMirror(name) => Kind::RemoveMirror(name.clone()),
+            Change::MarkTopic(id, mark) => Kind::MarkTopic(change::MarkTopic {
+                id: Some((*id).into()),
+                mirrored: Some(mark.clone()),
+            }),
             &Change::DeleteTopic(id) => Kind::DeleteTopic(id.into()),
             Change::SetPartition(id, partition) => Kind::SetPartition(change::SetPartition {
                 topic: Some(id.topic.into()),
@@ -173,6 +181,11 @@ impl TryFrom<proto::Change> for Change {
                 owner: topic.owner.map(Into::into),
             },
             Kind::Access(change) => Change::Access(change.try_into()?),
+            Kind::SetMirror(mirror) => Change::SetMirror(mirror.into()),
+            Kind::RemoveMirror(name) => Change::RemoveMirror(name),
+            Kind::MarkTopic(it) => {
+                Change::MarkTopic(required(it.id, "topic id")?, required(it.mirrored, "origin")?)
+            }
             Kind::DeleteTopic(id) => Change::DeleteTopic(id.into()),
             Kind::SetPartition(set) => Change::SetPartition(
                 PartitionId { topic: required(set.topic, "topic id")?, index: set.index },
@@ -310,6 +323,7 @@ impl From<&Topic> for proto::Topic {
             name: topic.name.to_string(),
             config: topic.config.clone(),
             owner: topic.owner.clone().map(Into::into),
+            mirrored: topic.mirrored.as_deref().cloned(),
             partitions: topic.partitions.iter().map(Into::into).collect(),
         }
     }
@@ -324,6 +338,7 @@ impl TryFrom<proto::Topic> for Topic {
             name: topic.name.into(),
             config: topic.config,
             owner: topic.owner.map(Into::into),
+            mirrored: topic.mirrored.map(Box::new),
             partitions: topic.partitions.into_iter().map(Into::into).collect(),
         })
     }

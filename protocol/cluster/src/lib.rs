@@ -9,7 +9,9 @@ mod encoding;
 mod ids;
 pub mod lag;
 mod listeners;
+pub mod mirror;
 mod partition;
+pub mod pattern;
 pub mod settings;
 mod state;
 mod time;
@@ -25,7 +27,7 @@ pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, Incarnation, LeaderEpoch, Offset, ParseIdError,
     PartitionEpoch, PartitionId, Sequence, Term, TopicId, VolumeId,
 };
-pub use listeners::{Address, Listener, PLAIN_LISTENER};
+pub use listeners::{Address, Listener, PLAIN_LISTENER, parse_servers};
 pub use partition::{Assignment, Move, Partition};
 pub use settings::Config;
 pub use state::{

@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use crate::access::{Access, Quota, QuotaEntity};
+use crate::mirror::{Mirror, Mirrored};
 use crate::{
     Address, BrokerEpoch, BrokerId, ClusterId, Config, Incarnation, Listener, Partition,
     PartitionId, Sequence, Term, TopicId, VolumeId,
@@ -32,6 +33,7 @@ pub struct ClusterState {
     pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
     pub(crate) deleted_topics: BTreeSet<TopicId>,
     pub(crate) access: Arc<Access>,
+    pub(crate) mirrors: BTreeMap<String, Arc<Mirror>>,
 }
 
 impl ClusterState {
@@ -211,6 +213,7 @@ pub struct Topic {
     /// Only what overrides the cluster's settings.
     pub config: Config,
     pub owner: Option<Owner>,
+    pub mirrored: Option<Box<Mirrored>>,
     pub partitions: Vec<Partition>,
 }
 

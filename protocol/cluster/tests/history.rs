@@ -18,7 +18,7 @@ fn extend(state: &ClusterState, terms: impl IntoIterator<Item = (u64, u64)>) -> 
 
 fn topic(id: TopicId, name: &str) -> Topic {
     let partitions = vec![Partition::default()];
-    Topic { id, name: name.into(), config: Config::new(), owner: None, partitions }
+    Topic { id, name: name.into(), config: Config::new(), owner: None, mirrored: None, partitions }
 }
 
 fn partition() -> Partition {

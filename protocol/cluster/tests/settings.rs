@@ -277,6 +277,7 @@ fn throttles_go_from_the_most_particular_and_apply_to_the_listed_replicas() {
                 name,
                 config,
                 owner: None,
+                mirrored: None,
                 partitions: Vec::new(),
             }))
             .unwrap();

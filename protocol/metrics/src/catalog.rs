@@ -107,6 +107,17 @@ metrics! {
             "1, labelled with the present verdict.";
     }
 
+    mod mirror {
+        LAG_RECORDS: Gauge "millrace_mirror_lag_records" [mirror]
+            "The offsets that the source has and the copies lack; absent while any is unknown.";
+        PROBLEMS: Gauge "millrace_mirror_problems" [mirror, kind]
+            "The `lasting` and `passing` problems in the mirror's status, and each `remark`.";
+        TOPIC_LAG_RECORDS: Gauge "millrace_mirror_topic_lag_records" [mirror, topic]
+            "The lag of each topic; of a mirror's 1000 that lag most.";
+        FETCHED_BYTES: Counter "millrace_mirror_fetched_bytes_total" [broker, mirror]
+            "The size of the records fetched from the source.";
+    }
+
     mod coordinator {
         ACTIVE: Gauge "millrace_coordinator_active" []
             "1 for the active coordinator, which alone has the other gauges, and 0 for a standby.";

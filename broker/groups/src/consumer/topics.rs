@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_cluster::access::{Grants, Operation, ResourceKind};
+use millrace_cluster::pattern::{self, Regex};
 use millrace_cluster::{ClusterState, Position, Topic, TopicId};
-use regex::bytes::{Regex, RegexBuilder};
 
 use crate::{GroupError, Profile};
-
-const MAX_REGEX_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Topics {
@@ -92,15 +90,8 @@ pub(super) fn names<'a>(
     named.chain(matched.map(|topic| &*topic.name)).collect()
 }
 
-/// It matches whole names, which are ASCII.
 pub(super) fn compile(regex: &str) -> Result<Regex, GroupError> {
-    let build =
-        |text: &str| RegexBuilder::new(text).unicode(false).size_limit(MAX_REGEX_BYTES).build();
-    // By itself first, or `a)(b` would pass.
-    let whole = build(regex).and_then(|_| build(&format!("^(?:{regex})$")));
-    whole.map_err(|error| {
-        GroupError::InvalidRegex(error.to_string().lines().last().unwrap_or_default().to_owned())
-    })
+    pattern::whole(regex).map_err(GroupError::InvalidRegex)
 }
 
 fn regexes<'a>(profiles: impl Iterator<Item = &'a Profile>) -> BTreeSet<&'a str> {

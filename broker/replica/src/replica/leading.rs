@@ -3,9 +3,11 @@
 use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Timestamp};
 use millrace_log::{AppendError, Appended};
 
-use super::{Replica, Role};
+use super::{Replica, Role, Shared};
+use crate::leader::Leader;
 use crate::{
-    Effect, Follow, Outgoing, Produce, Proposal, ReplicaError, Serving, Standing, Subscription,
+    Copied, Effect, Follow, Outgoing, Produce, Proposal, ReplicaError, Serving, Standing,
+    Subscription,
 };
 
 impl<W> Replica<W> {
@@ -26,13 +28,31 @@ impl<W> Replica<W> {
         now: Moment,
         wall: Timestamp,
     ) -> Result<Appended, ReplicaError> {
-        let Role::Leader(leader) = &mut self.role else { return Err(ReplicaError::NotLeader) };
-        let result = leader.handle_produce(&mut self.shared, produce, now, wall);
-        if let Err(ReplicaError::Append(AppendError::Log(error))) = &result {
-            self.handle_log_error(error);
-        }
-        self.plan_disk();
-        result
+        self.lead(|leader, shared| leader.handle_produce(shared, produce, now, wall))
+    }
+
+    /// Appends what a mirror has fetched. The batches commit as any others do.
+    pub fn handle_copied(
+        &mut self,
+        copied: Copied,
+        now: Moment,
+        wall: Timestamp,
+    ) -> Result<(), ReplicaError> {
+        self.lead(|leader, shared| leader.handle_copied(shared, copied, now, wall))
+    }
+
+    /// Hides what the source has deleted, as far as it is committed here.
+    pub fn handle_source_start(&mut self, start: Offset, now: Moment) -> Result<(), ReplicaError> {
+        self.lead(|leader, shared| {
+            leader.follow_start(shared, start, now);
+            Ok(())
+        })
+    }
+
+    /// Aborts the transactions that the source left open, and returns their number. Each leader of a
+    /// promoted partition must, since the markers of the one before may not have been committed.
+    pub fn handle_promoted(&mut self, now: Moment, wall: Timestamp) -> Result<i64, ReplicaError> {
+        self.lead(|leader, shared| leader.abort_foreign(shared, now, wall))
     }
 
     /// Hides the records below an offset, or all that are committed, and returns the new floor. The
@@ -44,8 +64,18 @@ impl<W> Replica<W> {
         deadline: Moment,
         now: Moment,
     ) -> Result<Offset, ReplicaError> {
+        self.lead(|leader, shared| leader.handle_delete(shared, below, waiter, deadline, now))
+    }
+
+    fn lead<T>(
+        &mut self,
+        change: impl FnOnce(&mut Leader<W>, &mut Shared<W>) -> Result<T, ReplicaError>,
+    ) -> Result<T, ReplicaError> {
         let Role::Leader(leader) = &mut self.role else { return Err(ReplicaError::NotLeader) };
-        let result = leader.handle_delete(&mut self.shared, below, waiter, deadline, now);
+        let result = change(leader, &mut self.shared);
+        if let Err(ReplicaError::Append(AppendError::Log(error))) = &result {
+            self.handle_log_error(error);
+        }
         self.plan_disk();
         result
     }

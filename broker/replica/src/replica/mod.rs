@@ -42,6 +42,8 @@ pub struct View {
     pub partition: Partition,
     pub settings: TopicSettings,
     pub brokers: Brokers,
+    /// Only [`Replica::handle_copied`] may then add to the log.
+    pub is_mirrored: bool,
 }
 
 pub type Brokers = Arc<BTreeMap<BrokerId, Broker>>;

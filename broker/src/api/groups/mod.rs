@@ -3,6 +3,7 @@
 pub(super) mod admin;
 pub(super) mod classic;
 pub(super) mod consumer;
+pub(super) mod mirrored;
 pub(super) mod offsets;
 pub(super) mod transactional;
 

@@ -25,6 +25,7 @@ use millrace_cluster::{ClusterState, Timestamp, Topic};
 use millrace_groups::{Commit, Committed, Named, Sender};
 use millrace_wire::request::MAX_ELEMENTS;
 
+use super::mirrored::COPIED;
 use super::{ask, check_id, code_of_part};
 use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
@@ -333,10 +334,11 @@ fn trim(mut asked: Asked, room: &mut usize) -> Result<Asked, Failure> {
 fn arrange(asked: &Asked, found: &BTreeMap<Named, Committed>) -> Vec<OffsetFetchResponseTopics> {
     let mut by_topic = BTreeMap::<&str, BTreeMap<i32, OffsetFetchResponsePartitions>>::new();
     for ((name, index), committed) in found {
+        let leader_epoch = Some(committed.leader_epoch).filter(|&it| it != COPIED);
         let partition = OffsetFetchResponsePartitions::default()
             .with_partition_index(*index)
             .with_committed_offset(committed.offset)
-            .with_committed_leader_epoch(committed.leader_epoch)
+            .with_committed_leader_epoch(leader_epoch.unwrap_or(-1))
             .with_metadata(Some(committed.metadata.clone().into()));
         by_topic.entry(name).or_default().insert(*index, partition);
     }

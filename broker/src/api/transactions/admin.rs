@@ -16,7 +16,6 @@ use kafka_protocol::messages::{
 use millrace_cluster::access::{Operation, ResourceKind};
 use millrace_transactions::Transaction;
 use millrace_wire::request::MAX_ELEMENTS;
-use regex::bytes::RegexBuilder;
 
 use super::ask;
 use crate::api::caller::Caller;
@@ -37,7 +36,6 @@ const STATES: [&str; 8] = [
     "Dead",
     "PrepareEpochFence",
 ];
-const MAX_REGEX_BYTES: usize = 1 << 20;
 
 pub(in crate::api) async fn list(
     node: &Arc<Node>,
@@ -45,12 +43,8 @@ pub(in crate::api) async fn list(
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
     let failed = |code: Code| ListTransactionsResponse::default().with_error_code(code.code());
-    let build =
-        |text: &str| RegexBuilder::new(text).unicode(false).size_limit(MAX_REGEX_BYTES).build();
     let pattern = request.transactional_id_pattern.as_deref().filter(|it| !it.is_empty());
-    let Ok(pattern) =
-        pattern.map(|it| build(it).and_then(|_| build(&format!("^(?:{it})$")))).transpose()
-    else {
+    let Ok(pattern) = pattern.map(millrace_cluster::pattern::whole).transpose() else {
         return failed(Code::InvalidRegularExpression);
     };
     let states: BTreeSet<_> = request.state_filters.into_iter().collect();

@@ -68,7 +68,8 @@ pub(crate) async fn deliver_markers(
     for (partitions, codes) in by_leader.values().zip(join_all(calls).await) {
         for (id, code) in partitions.iter().zip(codes.unwrap_or_default()) {
             // The producer is in a later epoch only once this transaction has ended there.
-            if matches!(code, Ok(()) | Err(Code::InvalidProducerEpoch)) {
+            // A mirror's copy has taken nothing of it.
+            if matches!(code, Ok(()) | Err(Code::InvalidProducerEpoch | Code::PolicyViolation)) {
                 unmarked.remove(id);
             }
         }

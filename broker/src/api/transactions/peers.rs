@@ -1,4 +1,4 @@
-//! Calls about transactions to other brokers.
+//! Calls to other brokers, most of them about transactions.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -18,7 +18,7 @@ use crate::node::Node;
 /// Longer than the other side waits for a commit.
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 
-pub(super) type Codes = Vec<Result<(), Code>>;
+pub(in crate::api) type Codes = Vec<Result<(), Code>>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Peers(Mutex<HashMap<BrokerId, (SocketAddr, Channel)>>);
@@ -33,7 +33,7 @@ impl Peers {
 }
 
 /// `None` if the broker does not give `count` codes, or is found dead first.
-pub(super) async fn call<F: Future<Output = Result<Response<PartitionCodes>, Status>>>(
+pub(in crate::api) async fn call<F: Future<Output = Result<Response<PartitionCodes>, Status>>>(
     node: &Node,
     broker: BrokerId,
     count: usize,
@@ -54,13 +54,11 @@ pub(super) async fn call<F: Future<Output = Result<Response<PartitionCodes>, Sta
 
 /// Returns the producer's epoch, if the call is from our own cluster.
 pub(super) fn admit(node: &Node, cluster: Option<proto::Uuid>, epoch: i32) -> Result<i16, Status> {
-    if cluster != node.state().id().map(Into::into) {
-        return Err(Status::failed_precondition("this is another cluster"));
-    }
+    node.admit_peer(cluster)?;
     epoch.try_into().map_err(|_| Status::invalid_argument("the producer's epoch is out of range"))
 }
 
-pub(super) fn answer(codes: Codes) -> PartitionCodes {
+pub(in crate::api) fn answer(codes: Codes) -> PartitionCodes {
     PartitionCodes {
         codes: codes.into_iter().map(|it| it.err().map_or(0, |code| code.code().into())).collect(),
     }

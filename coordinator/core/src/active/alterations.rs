@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use millrace_cluster::mirror::FOLLOWED_KEYS;
 use millrace_cluster::settings::{check_broker_config, describe_topic, is_internal_topic, is_list};
 use millrace_cluster::{BrokerId, Change, Config, Partition, PartitionId, Topic};
 
+use super::mirrors;
 use super::new_topics::{check_assignments, check_config, check_count, check_factor};
 use super::topics::{add_partitions, configure, internal, outcome, owned};
 use crate::draft::{Draft, is_live};
@@ -77,6 +79,9 @@ fn reconfigure(
     {
         return Err(owned(topic, owner).and(&format!("which declares {key:?}: change it there")));
     }
+    if let Some(key) = FOLLOWED_KEYS.iter().find(|key| differs(key)) {
+        mirrors::check_free(topic, &format!("change {key:?} at the source"))?;
+    }
     if is_internal_topic(&topic.name) && differs("cleanup.policy") {
         return Err(internal(topic, "have another cleanup.policy"));
     }
@@ -121,6 +126,7 @@ fn grow(
     } else if is_internal_topic(&topic.name) {
         return Err(internal(topic, "have more partitions"));
     }
+    mirrors::check_free(topic, "add partitions at the source")?;
     let (existing, factor) = (topic.partitions.len(), topic.replication_factor());
     let is_pinned = assignments.is_some();
     let count = check_count(placer, existing, wanted.into())?;

@@ -56,6 +56,7 @@ impl Active {
             awaited_losses: self.awaited_losses(),
             pending_losses: self.log_elections.pending_losses(state),
             moves: self.moves.progress(state),
+            mirrors: self.mirrors.describe(state),
             waiting_for,
             ..Description::default()
         };

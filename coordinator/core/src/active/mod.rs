@@ -8,6 +8,7 @@ mod alterations;
 mod consent;
 mod describe;
 mod fencing;
+mod mirrors;
 mod new_topics;
 mod reassignments;
 mod registration;
@@ -58,6 +59,7 @@ pub struct Active {
     log_elections: LogElections,
     transfers: Transfers,
     moves: Moves,
+    mirrors: mirrors::Reports,
     held: VecDeque<(Sequence, Ticket, Result<Answer, Rejection>)>,
     /// Each with the delta that makes it true.
     warnings: VecDeque<(Sequence, String)>,
@@ -127,6 +129,7 @@ impl Active {
             log_elections: LogElections::default(),
             transfers: Transfers::default(),
             moves: Moves::default(),
+            mirrors: mirrors::Reports::default(),
             held: VecDeque::new(),
             warnings: VecDeque::new(),
             doubts: None,
@@ -266,6 +269,15 @@ impl Active {
             Request::ApplyUser(user, key) => Ok(access::answer([access::apply(draft, user, key)])),
             Request::ReleaseUser { name, owner } => {
                 Ok(access::answer([access::release(draft, name, &owner)]))
+            }
+            Request::ApplyMirror(mirror) => Ok(access::answer([mirrors::apply(draft, mirror)])),
+            Request::RemoveMirror(name) => {
+                mirrors::remove(draft, &mut self.mirrors, name);
+                Ok(Answer::Done)
+            }
+            Request::ReportMirror(from, report, ids) => {
+                mirrors::take_report(draft, &mut self.mirrors, from, report, ids)?;
+                Ok(Answer::Done)
             }
             Request::Describe
             | Request::Register(_)

@@ -79,7 +79,14 @@ pub(super) fn create(
         new.assignments
     };
     let partitions = new_partitions(draft, &new.config, replicas, is_pinned);
-    let topic = Topic { id: new.id, name: new.name.into(), config: new.config, owner, partitions };
+    let topic = Topic {
+        id: new.id,
+        name: new.name.into(),
+        config: new.config,
+        owner,
+        mirrored: None,
+        partitions,
+    };
     let made = outcome(&topic, warnings);
     draft.change(Change::CreateTopic(topic));
     Ok(made)

@@ -80,7 +80,7 @@ pub(super) fn begin_shutdown(draft: &mut Draft, from: Member) -> Result<Answer, 
     Ok(Answer::Done)
 }
 
-fn status_of(state: &ClusterState, member: Member) -> Result<BrokerStatus, Rejection> {
+pub(super) fn status_of(state: &ClusterState, member: Member) -> Result<BrokerStatus, Rejection> {
     let Member { cluster, broker, epoch } = member;
     match state.broker(broker) {
         _ if state.id() != Some(cluster) => {

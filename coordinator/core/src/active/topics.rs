@@ -3,6 +3,7 @@
 use millrace_cluster::settings::{TopicSettings, is_internal_topic};
 use millrace_cluster::{BrokerId, Change, Config, Owner, Partition, PartitionId, Topic, TopicId};
 
+use super::mirrors;
 use super::new_topics::{check_config, check_count, check_factor, create, new_partitions};
 use crate::draft::{Draft, min_in_sync};
 use crate::placement::Placer;
@@ -33,6 +34,7 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
     {
         return Err(owned(&topic, holder));
     }
+    mirrors::check_free(&topic, "no resource can adopt it")?;
     let warnings = check_config(&declared.config)?;
     if !declared.assignments.is_empty() {
         return Err(Reason::InvalidAssignment.because("a resource cannot name a topic's brokers"));

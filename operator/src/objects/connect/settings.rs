@@ -1,12 +1,12 @@
 //! The text of a worker's settings, and of its log's.
 
 use millrace_cluster::Config;
+use millrace_crds::properties;
 use millrace_crds::{LogLevel, StreamConnect};
 
 use super::files::SECRETS_DIR;
 use super::{REST_PORT, name};
 use crate::connect::{Access, Hidden};
-use crate::user::settings::properties;
 
 pub(super) fn worker(
     connect: &StreamConnect,
@@ -41,7 +41,7 @@ pub(super) fn worker(
             ("config.providers.secret.param.allowed.paths".into(), SECRETS_DIR.into()),
         ]);
     }
-    let mut text = properties(config);
+    let mut text = properties::java(config);
     for prefix in StreamConnect::CLIENT_PREFIXES {
         text.extend(access.properties.lines().map(|line| format!("{prefix}{line}\n")));
     }

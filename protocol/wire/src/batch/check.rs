@@ -6,6 +6,9 @@ use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, flag, seal, set_field};
 use super::{BatchBuilder, BatchError, Codec, Header, Records, rewrite};
 
+/// What a compressed batch may inflate to. It is checked as a stream, so this bounds time alone.
+pub const MAX_INFLATED_BYTES: usize = 256 << 20;
+
 /// One batch from a producer, known to be well formed and within its topic's [`Limits`].
 #[derive(Clone, Debug)]
 pub struct CheckedBatch {

@@ -6,6 +6,7 @@
 mod builder;
 mod check;
 mod error;
+mod foreign;
 mod header;
 mod marker;
 mod outline;
@@ -15,8 +16,9 @@ mod rewrite;
 mod tests;
 
 pub use builder::BatchBuilder;
-pub use check::{CheckedBatch, Limits};
+pub use check::{CheckedBatch, Limits, MAX_INFLATED_BYTES};
 pub use error::BatchError;
+pub use foreign::{ForeignBatches, filler, first_difference};
 pub use header::{Batches, HEADER_BYTES, Header, batches, verify_crc};
 pub use marker::Marker;
 pub use records::{Record, RecordHeaders, Records, first_record_at_or_after};

@@ -4,8 +4,8 @@ mod apis;
 mod layouts;
 mod list_offsets_v0;
 mod produce;
-mod reader;
-mod shape;
+pub(crate) mod reader;
+pub(crate) mod shape;
 #[cfg(test)]
 mod tests;
 

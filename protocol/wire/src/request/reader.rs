@@ -42,7 +42,7 @@ pub(super) enum Width {
     I32,
 }
 
-pub(super) struct Reader<B> {
+pub(crate) struct Reader<B> {
     rest: B,
     /// Whether lengths are varints and structs end in tagged fields (KIP-482).
     pub(super) flexible: bool,
@@ -50,8 +50,12 @@ pub(super) struct Reader<B> {
 }
 
 impl<B: Buf + AsRef<[u8]>> Reader<B> {
-    pub(super) fn new(rest: B, flexible: bool) -> Self {
+    pub(crate) fn new(rest: B, flexible: bool) -> Self {
         Reader { rest, flexible, allowed_elements: MAX_ELEMENTS }
+    }
+
+    pub(crate) fn allowing(self, allowed_elements: usize) -> Self {
+        Reader { allowed_elements, ..self }
     }
 
     /// A reader of the same bytes, which leaves this one where it is.
@@ -63,7 +67,7 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         self.rest
     }
 
-    pub(super) fn remaining_bytes(&self) -> usize {
+    pub(crate) fn remaining_bytes(&self) -> usize {
         self.rest.remaining()
     }
 
@@ -75,7 +79,7 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         self.rest.try_get_i16().map_err(|_| Fault::CutShort)
     }
 
-    pub(super) fn i32(&mut self) -> Result<i32, Fault> {
+    pub(crate) fn i32(&mut self) -> Result<i32, Fault> {
         self.rest.try_get_i32().map_err(|_| Fault::CutShort)
     }
 
@@ -133,7 +137,7 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         Ok(())
     }
 
-    pub(super) fn skip_tagged_fields(&mut self) -> Result<(), Fault> {
+    pub(crate) fn skip_tagged_fields(&mut self) -> Result<(), Fault> {
         self.tagged_fields(|reader, _, size_bytes| reader.skip_unknown_field(size_bytes))
     }
 

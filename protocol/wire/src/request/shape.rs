@@ -1,6 +1,6 @@
-//! Walking a request by its layout, to check its lengths before anything is decoded.
+//! Walking a message by its layout, to check its lengths before anything is decoded.
 //!
-//! `kafka-protocol` reserves memory for whatever array length a client states, so four bytes could
+//! `kafka-protocol` reserves memory for whatever array length a peer states, so four bytes could
 //! abort the process. A body that passes here really holds every element that it claims.
 
 use super::reader::{Fault, Reader, Width};
@@ -9,7 +9,7 @@ const USUAL_NAME_BYTES: usize = 256;
 const NUMBERS_AN_ELEMENT: usize = 4;
 
 /// Checks the struct at the reader's position, and moves past it.
-pub(super) fn check(
+pub(crate) fn check(
     reader: &mut Reader<&[u8]>,
     version: i16,
     fields: &[Field],
@@ -72,16 +72,16 @@ fn check_value(reader: &mut Reader<&[u8]>, version: i16, kind: &Kind) -> Result<
 
 /// One field of a struct, and the versions that have it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Field {
-    pub(super) kind: Kind,
-    pub(super) since: i16,
-    pub(super) until: i16,
-    pub(super) tag: Option<u32>,
+pub(crate) struct Field {
+    pub(crate) kind: Kind,
+    pub(crate) since: i16,
+    pub(crate) until: i16,
+    pub(crate) tag: Option<u32>,
 }
 
 /// Whether a value may be null is left to the decoder.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Fixed {
         size_bytes: usize,
     },
@@ -93,24 +93,24 @@ pub(super) enum Kind {
     Optional(&'static [Field]),
 }
 
-pub(super) const BOOL: Field = fixed(1);
-pub(super) const I8: Field = fixed(1);
-pub(super) const I16: Field = fixed(2);
-pub(super) const I32: Field = fixed(4);
-pub(super) const I64: Field = fixed(8);
-pub(super) const UUID: Field = fixed(16);
-pub(super) const STRING: Field = Field::of(Kind::String);
-pub(super) const BYTES: Field = Field::of(Kind::Bytes);
+pub(crate) const BOOL: Field = fixed(1);
+pub(crate) const I8: Field = fixed(1);
+pub(crate) const I16: Field = fixed(2);
+pub(crate) const I32: Field = fixed(4);
+pub(crate) const I64: Field = fixed(8);
+pub(crate) const UUID: Field = fixed(16);
+pub(crate) const STRING: Field = Field::of(Kind::String);
+pub(crate) const BYTES: Field = Field::of(Kind::Bytes);
 
-pub(super) const fn optional(fields: &'static [Field]) -> Field {
+pub(crate) const fn optional(fields: &'static [Field]) -> Field {
     Field::of(Kind::Optional(fields))
 }
 
-pub(super) const fn array(element: &'static Field) -> Field {
+pub(crate) const fn array(element: &'static Field) -> Field {
     Field::of(Kind::Array(element))
 }
 
-pub(super) const fn fields(fields: &'static [Field]) -> Field {
+pub(crate) const fn fields(fields: &'static [Field]) -> Field {
     Field::of(Kind::Struct(fields))
 }
 
@@ -123,16 +123,16 @@ impl Field {
         Field { kind, since: 0, until: i16::MAX, tag: None }
     }
 
-    pub(super) const fn since(self, since: i16) -> Field {
+    pub(crate) const fn since(self, since: i16) -> Field {
         Field { since, ..self }
     }
 
     /// `until` is the last version that has the field.
-    pub(super) const fn until(self, until: i16) -> Field {
+    pub(crate) const fn until(self, until: i16) -> Field {
         Field { until, ..self }
     }
 
-    pub(super) const fn tag(self, tag: u32) -> Field {
+    pub(crate) const fn tag(self, tag: u32) -> Field {
         Field { tag: Some(tag), ..self }
     }
 }

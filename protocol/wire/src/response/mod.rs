@@ -1,6 +1,7 @@
-//! Turning a response into a frame.
+//! Turning a response into a frame, and checking another broker's.
 
 mod fetch;
+mod layouts;
 mod output;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 pub use fetch::{
     AbortedTransaction, Endpoint, FetchResponse, FetchedPartition, FetchedTopic, encode_fetch,
 };
+pub use layouts::check_shape;
 pub use output::Output;
 
 use crate::request::{Api, RequestHead, SUPPORTED};

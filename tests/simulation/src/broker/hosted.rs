@@ -135,8 +135,12 @@ impl Node {
             {
                 let settings =
                     TopicSettings::resolve(&state.spec().config, &topic.config, partition.factor());
-                let view =
-                    View { partition: partition.clone(), settings, brokers: brokers.clone() };
+                let view = View {
+                    partition: partition.clone(),
+                    settings,
+                    brokers: brokers.clone(),
+                    is_mirrored: false,
+                };
                 let path = Volume::path_of(id, partition.assignment(self.id).expect("it is ours"));
                 match self.replica(id) {
                     Some(hosted) => hosted.with(self, |replica| replica.handle_view(view, now())),

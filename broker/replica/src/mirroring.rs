@@ -1,0 +1,103 @@
+//! A leader whose records come from another cluster, at that cluster's offsets.
+
+use bytes::BytesMut;
+use millrace_cluster::mirror::FOREIGN_PRODUCER;
+use millrace_cluster::{Moment, Offset, Timestamp};
+use millrace_wire::batch::{ForeignBatches, Marker, filler};
+
+use crate::ReplicaError;
+use crate::leader::Leader;
+use crate::replica::Shared;
+
+/// What the source has from where our log ended.
+#[derive(Debug)]
+pub struct Copied {
+    pub after: Offset,
+    pub batches: ForeignBatches,
+    pub source_start: Offset,
+    pub source_end: Offset,
+}
+
+impl<W> Leader<W> {
+    pub(crate) fn handle_copied(
+        &mut self,
+        shared: &mut Shared<W>,
+        Copied { after, batches, source_start, source_end }: Copied,
+        now: Moment,
+        wall: Timestamp,
+    ) -> Result<(), ReplicaError> {
+        let is_behind = batches.base().is_some_and(|base| base < after);
+        if !shared.view.is_mirrored || after != self.log.end_offset() || is_behind {
+            return Err(ReplicaError::CopyOutdated);
+        }
+        // A source that has deleted all its records has no batch to tell where it stands.
+        let is_bare = source_start == source_end;
+        let resumes = batches.base().or(is_bare.then_some(source_start)).unwrap_or(after);
+        let (mut bytes, mut end) = (BytesMut::new(), after);
+        if after < resumes.min(source_start) {
+            // Their markers may be among what was deleted, and the floor will hide their records.
+            (bytes, end) = self.aborts(wall);
+            if end > resumes.min(source_start) {
+                return Err(ReplicaError::MarkersLost);
+            }
+        }
+        // An epoch must start where the last one ends here, or a replica that has more of that one
+        // would take the gap for its own records, and keep them.
+        let begins_epoch = self.log.last_epoch().is_some_and(|last| last != self.epoch);
+        if begins_epoch && end == after && end < resumes {
+            bytes.unsplit(filler(end, self.epoch));
+            end = end.next();
+        }
+        if batches.base().is_none() && end < resumes {
+            bytes.unsplit(filler(resumes + -1, self.epoch));
+        }
+        bytes.unsplit(batches.stamp(self.epoch));
+        if !bytes.is_empty() {
+            shared.check_enough_in_sync()?;
+            self.append_placed(shared, &bytes.freeze(), now, wall)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn follow_start(&mut self, shared: &mut Shared<W>, start: Offset, now: Moment) {
+        let below = start.min(shared.high_watermark);
+        if shared.view.is_mirrored && below > self.log.floor() {
+            self.log.delete_below(below);
+            self.advance(shared, now);
+        }
+    }
+
+    /// Returns how many there were.
+    pub(crate) fn abort_foreign(
+        &mut self,
+        shared: &mut Shared<W>,
+        now: Moment,
+        wall: Timestamp,
+    ) -> Result<i64, ReplicaError> {
+        if shared.view.is_mirrored {
+            return Err(ReplicaError::Mirrored);
+        }
+        let (aborts, end) = self.aborts(wall);
+        let count = end - self.log.end_offset();
+        if count > 0 {
+            self.append_placed(shared, &aborts.freeze(), now, wall)?;
+        }
+        Ok(count)
+    }
+
+    /// A marker for each open transaction of the source's, and where they would end.
+    fn aborts(&self, wall: Timestamp) -> (BytesMut, Offset) {
+        let (mut bytes, mut end) = (BytesMut::new(), self.log.end_offset());
+        for open in self.log.open_producers().filter(|it| it.id & FOREIGN_PRODUCER != 0) {
+            let marker = Marker {
+                producer_id: open.id,
+                producer_epoch: open.epoch,
+                commits: false,
+                coordinator_epoch: open.coordinator_epoch.max(0),
+            };
+            bytes.extend_from_slice(&marker.batch(wall).stamp(end, self.epoch));
+            end = end.next();
+        }
+        (bytes, end)
+    }
+}

@@ -1,0 +1,66 @@
+//! Committing the offsets that a mirror has read from its source.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError as Code;
+use millrace_cluster::PartitionId;
+use millrace_cluster::settings::OFFSETS_TOPIC;
+use millrace_groups::{Commit, Committed, Sender};
+use millrace_rpc::proto::copy_offsets_request::Offset;
+use millrace_rpc::proto::{CopyOffsetsRequest, PartitionCodes};
+use tonic::Status;
+
+use super::{ask, ensure_topic};
+use crate::api::transactions::peers;
+use crate::node::Node;
+use crate::shards::{Access, partition_of};
+
+/// The leader epoch that marks an offset as a mirror's. Clients are told that it has none: the source's
+/// means nothing here, and they would check their position by it.
+pub(super) const COPIED: i32 = i32::MIN;
+
+/// Asks the broker that has the group.
+pub(crate) async fn copy_offsets(
+    node: &Node,
+    group: &str,
+    offsets: Vec<Offset>,
+) -> Result<(), Code> {
+    ensure_topic(node, OFFSETS_TOPIC).await;
+    let state = node.state();
+    let home =
+        partition_of(&state, OFFSETS_TOPIC, group).and_then(|id| state.partition(id)?.leader);
+    let home = home.ok_or(Code::CoordinatorNotAvailable)?;
+    let cluster_id = state.id().map(Into::into);
+    let request = CopyOffsetsRequest { cluster_id, group: group.to_owned(), offsets };
+    let codes = peers::call(node, home, 1, |mut it| async move { it.copy_offsets(request).await });
+    codes.await.map_or(Err(Code::CoordinatorNotAvailable), |codes| codes[0])
+}
+
+pub(crate) async fn serve_copy_offsets(
+    node: &Arc<Node>,
+    CopyOffsetsRequest { cluster_id, group, offsets }: CopyOffsetsRequest,
+) -> Result<PartitionCodes, Status> {
+    node.admit_peer(cluster_id)?;
+    let committed = ask(node, &group, Access::Write, |shard, around| {
+        let present = shard.offsets(&group, None, None, around.state)?;
+        let offsets = offsets.into_iter().filter_map(|Offset { partition, offset, metadata }| {
+            let PartitionId { topic, index } = partition?.into();
+            let held = around.state.topic(topic).filter(|it| it.held().is_some())?;
+            let named = (held.name.to_string(), index);
+            // A consumer that has moved here may have got further than it did there.
+            let gives_way = |it: &Committed| it.leader_epoch == COPIED || it.offset < offset;
+            present.get(&named).is_none_or(gives_way).then_some(())?;
+            let (topic, at) = (Some(topic), around.wall);
+            let leader_epoch = COPIED;
+            Some((named, Committed { topic, offset, leader_epoch, metadata, at, expires: None }))
+        });
+        let offsets = Vec::from_iter(offsets);
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let from = Sender { member: "", instance: None, epoch: -1 };
+        let how = Commit::Plain { can_state_epoch: true };
+        shard.handle_commit(&group, from, how, offsets, around)?.into_iter().collect()
+    });
+    Ok(peers::answer(vec![committed.await.map_err(|failure| failure.code)]))
+}

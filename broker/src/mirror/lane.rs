@@ -1,0 +1,317 @@
+//! Copying some partitions from one of the source's brokers.
+//!
+//! The log's end is the only position there is, so a new leader goes on exactly. A lane first fetches
+//! the last offset that the log has, and compares the two: the source may have been truncated and
+//! written anew. Its fetches name the source's leader epoch, so any later election fails one, and
+//! any failure brings another comparison.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use millrace_client::raw::{Fenced, Fetched};
+use millrace_client::{Client, Code, Error, Isolation, Metadata, Place};
+use millrace_cluster::mirror::Kind;
+use millrace_cluster::{LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_replica::{Copied, ReplicaError};
+use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
+use millrace_wire::batch::{BatchError, ForeignBatches, first_difference};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use super::Running;
+use super::source::problem;
+use crate::disk::Reader;
+use crate::hosted::Hosted;
+use crate::node::Node;
+
+const LONG_POLL: Duration = Duration::from_millis(500);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const IDLE_PAUSE: Duration = Duration::from_millis(20);
+/// After this, the other partitions go on without one whose followers are slow.
+const COMMIT_WAIT: Duration = Duration::from_millis(250);
+const MAX_FETCH_BYTES: u64 = 8 << 20;
+const MIN_FETCH_BYTES: u64 = 16 << 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Route {
+    pub(super) id: PartitionId,
+    /// Ours.
+    pub(super) epoch: LeaderEpoch,
+    pub(super) source: Fenced,
+}
+
+pub(super) struct Lane {
+    pub(super) node: Arc<Node>,
+    pub(super) running: Arc<Running>,
+    pub(super) client: Arc<Client>,
+    pub(super) metadata: Arc<Metadata>,
+    pub(super) leader: String,
+    /// Asks for fresh metadata.
+    pub(super) stale: Arc<Notify>,
+}
+
+struct Cursor {
+    route: Route,
+    hosted: Arc<Hosted>,
+    /// Where our log ended when the fetch was planned.
+    end: Offset,
+    source_start: Offset,
+    agrees: bool,
+    has_diverged: bool,
+    retry_at: Moment,
+}
+
+type Checked = (Fetched, Result<ForeignBatches, BatchError>);
+
+impl Lane {
+    pub(super) async fn run(self, routes: Vec<Route>) {
+        let cursors = routes.into_iter().filter_map(|route| {
+            Some(Cursor {
+                hosted: self.node.replica(route.id)?,
+                route,
+                end: Offset(0),
+                source_start: Offset(0),
+                agrees: false,
+                has_diverged: false,
+                retry_at: Moment::default(),
+            })
+        });
+        let mut cursors = Vec::from_iter(cursors);
+        while !cursors.is_empty() {
+            // Each gets its turn at the limit in bytes.
+            cursors.rotate_left(1);
+            let max_bytes = self.await_allowance().await;
+            let due = cursors.iter_mut().filter_map(|it| self.is_due(it).then_some(it));
+            match Vec::from_iter(due) {
+                none if none.is_empty() => sleep(IDLE_PAUSE).await,
+                due => self.fetch(due, max_bytes).await,
+            }
+            cursors.retain(|it| !it.has_diverged);
+        }
+    }
+
+    /// Returns how much to ask for.
+    async fn await_allowance(&self) -> i32 {
+        let Some(rate) = self.rate() else { return MAX_FETCH_BYTES as i32 };
+        let pause = || self.running.throttle.lock().pause(self.node.clock.now(), rate);
+        while let Some(pause) = pause() {
+            sleep(pause).await;
+        }
+        (rate.get() / 4).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES) as i32
+    }
+
+    fn rate(&self) -> Option<NonZeroU64> {
+        NonZeroU64::new(self.running.mirror.throttle_bytes)
+    }
+
+    /// No more is fetched until all before is committed, which keeps the followers in sync.
+    fn is_due(&self, cursor: &mut Cursor) -> bool {
+        let now = self.node.clock.now();
+        let extent = cursor.hosted.with(&self.node, |replica| {
+            replica.handle_source_start(cursor.source_start, now)?;
+            replica.check_enough_in_sync()?;
+            let serving = replica.serving(Some(cursor.route.epoch))?;
+            Ok::<_, ReplicaError>((serving.high_watermark, serving.log.end_offset()))
+        });
+        match extent {
+            _ if now < cursor.retry_at => false,
+            Ok((committed, end)) => {
+                cursor.end = end;
+                committed == end
+            }
+            Err(error) => {
+                self.set_back(cursor, cursor.refused(&error));
+                false
+            }
+        }
+    }
+
+    async fn fetch(&self, mut due: Vec<&mut Cursor>, max_bytes: i32) {
+        let asked = Vec::from_iter(due.iter().map(|it| (&it.route.source, it.position())));
+        let answers = match self.client.fetch_raw(&self.leader, &asked, max_bytes, LONG_POLL).await
+        {
+            Ok(answers) => answers,
+            Err(error) => return due.into_iter().for_each(|it| self.fail(it, &error)),
+        };
+        let size_bytes = answers.iter().flatten().flatten().map(|it| it.bytes.len()).sum();
+        self.running.fetched_bytes.add(size_bytes as u64);
+        if let Some(rate) = self.rate() {
+            self.running.throttle.lock().charge(self.node.clock.now(), rate, size_bytes);
+        }
+        // Off the runtime's threads: a batch may inflate a thousandfold.
+        let answers = self.node.disk.read(Reader::Other, move || {
+            let check = |it: Fetched| {
+                let batches = ForeignBatches::check(&it.bytes);
+                (Fetched { bytes: Bytes::new(), ..it }, batches)
+            };
+            Vec::from_iter(answers.into_iter().map(|it| Some(it?.map(check))))
+        });
+        let (mut outside, mut appended) = (Vec::new(), Vec::new());
+        for (cursor, answer) in due.drain(..).zip(answers.await) {
+            match answer {
+                None => {}
+                Some(Err(error)) if error.code() == Some(Code::OffsetOutOfRange) => {
+                    outside.push(cursor)
+                }
+                Some(Err(error)) => self.fail(cursor, &error),
+                Some(Ok(checked)) => match self.take(cursor, checked).await {
+                    Ok(is_longer) => appended.extend(is_longer.then(|| cursor.hosted.clone())),
+                    Err(standing) => self.set_back(cursor, standing),
+                },
+            }
+            tokio::task::consume_budget().await;
+        }
+        self.relocate(outside).await;
+        _ = timeout(COMMIT_WAIT, self.await_commits(appended)).await;
+    }
+
+    /// Returns whether the log may have grown.
+    async fn take(
+        &self,
+        cursor: &mut Cursor,
+        (fetched, batches): Checked,
+    ) -> Result<bool, Standing> {
+        let Fetched { log_start: source_start, high_watermark: source_end, .. } = fetched;
+        let mut batches = batches.map_err(|error| cursor.unreadable(&error))?;
+        let (after, named) = (cursor.end, cursor.route.source.partition.clone());
+        let overlap = batches.split_before(after);
+        let is_comparing = cursor.position() < after;
+        if is_comparing && overlap.is_empty() && batches.base().is_none() {
+            // The limit in bytes has left it out, or a new leader does not know yet what is committed.
+            return if source_end < after {
+                Err(cursor.truncated(Kind::Passing))
+            } else {
+                Ok(false)
+            };
+        } else if is_comparing && !overlap.is_empty() {
+            self.compare(cursor, overlap.clone()).await?;
+        }
+        let mut overlapping = millrace_wire::batch::batches(&overlap).flatten();
+        if overlapping.any(|(header, _)| header.end_offset() > after) {
+            if !is_comparing {
+                let reason = format!(
+                    "a batch in {named} of the source spans offset {after}, where the copy ends"
+                );
+                return Err(Standing::Diverged(reason));
+            }
+            // Some brokers make up their batches as they are asked. This one may then do better.
+            batches = ForeignBatches::default();
+        }
+        // No checksum covers these offsets. Kafka's high watermark may also just trail its answer.
+        let is_beyond = batches.truncate(source_end) && batches.base().is_none();
+        if is_beyond || source_start > source_end {
+            let message = format!("the source gives offsets of {named} that lie beyond its end");
+            return Err(Standing::Problem(Kind::Passing.because(message)));
+        }
+        (cursor.agrees, cursor.source_start) = (true, source_start);
+        let (size_bytes, is_behind) = (batches.size_bytes(), after < source_start);
+        if size_bytes > 0 && !self.node.room.take(size_bytes) {
+            let full = format!("the volume of broker {} is full", self.node.id);
+            return Err(Standing::Problem(Kind::Lasting.because(full)));
+        } else if size_bytes > 0 || is_behind {
+            let (copied, clock) =
+                (Copied { after, batches, source_start, source_end }, &self.node.clock);
+            let appended = cursor.hosted.with(&self.node, |replica| {
+                replica.serving(Some(cursor.route.epoch))?;
+                self.node
+                    .disk
+                    .append(size_bytes, || replica.handle_copied(copied, clock.now(), clock.wall()))
+            });
+            appended.map_err(|error| cursor.refused(&error))?;
+        }
+        self.running.note(cursor.route.id, Standing::Agrees(true));
+        Ok(size_bytes > 0 || is_behind)
+    }
+
+    async fn compare(&self, cursor: &Cursor, theirs: Bytes) -> Result<(), Standing> {
+        let (node, hosted, last) = (&self.node, &cursor.hosted, cursor.end + -1);
+        // Retention may have taken all that there was to compare.
+        let read = hosted.with(node, |it| {
+            (it.log()?.start_offset() <= last).then(|| it.read(last, cursor.end, 1, true))?
+        });
+        let Some(read) = read else { return Ok(()) };
+        let ours = hosted.finish_read(node, Reader::Other, read).await;
+        let Some(ours) = ours.ok().and_then(|mut it| it.chunks.pop()) else {
+            return Err(cursor.refused(&ReplicaError::CopyOutdated));
+        };
+        match node.disk.read(Reader::Other, move || first_difference(&ours, &theirs)).await {
+            Ok(None) => Ok(()),
+            Ok(Some(offset)) => Err(Standing::Diverged(format!(
+                "the source has another record at offset {offset} of {}, so it was truncated or made again",
+                cursor.route.source.partition
+            ))),
+            Err(error) => Err(cursor.unreadable(&error)),
+        }
+    }
+
+    /// The source has deleted the position, or does not reach it.
+    async fn relocate(&self, outside: Vec<&mut Cursor>) {
+        let named = Vec::from_iter(outside.iter().map(|it| it.route.source.partition.clone()));
+        let starts =
+            self.client.offsets(&self.metadata, &named, Place::Start, Isolation::Uncommitted).await;
+        for cursor in outside {
+            match &starts[&cursor.route.source.partition] {
+                Ok(start) if *start > cursor.position() => cursor.source_start = *start,
+                Ok(_) => self.set_back(cursor, cursor.truncated(Kind::Lasting)),
+                Err(error) => self.fail(cursor, error),
+            }
+        }
+    }
+
+    async fn await_commits(&self, appended: Vec<Arc<Hosted>>) {
+        let wake = Arc::new(Notify::new());
+        for hosted in appended {
+            let is_pending = || {
+                hosted.with(&self.node, |replica| {
+                    replica.park(&wake);
+                    replica.serving(None).is_ok_and(|it| it.high_watermark < it.log.end_offset())
+                })
+            };
+            while is_pending() {
+                wake.notified().await;
+            }
+        }
+    }
+
+    fn fail(&self, cursor: &mut Cursor, error: &Error) {
+        self.set_back(cursor, Standing::Problem(problem(error)));
+        self.stale.notify_one();
+    }
+
+    fn set_back(&self, cursor: &mut Cursor, standing: Standing) {
+        cursor.has_diverged = matches!(standing, Standing::Diverged(_));
+        (cursor.agrees, cursor.retry_at) = (false, self.node.clock.now() + RETRY_PAUSE);
+        self.running.note(cursor.route.id, standing);
+    }
+}
+
+impl Cursor {
+    fn position(&self) -> Offset {
+        self.source_start.max(self.end + -i64::from(!self.agrees))
+    }
+
+    /// Not for good: a deposed leader would say the same. If the source grows past the copy with
+    /// other records, the comparison tells.
+    fn truncated(&self, kind: Kind) -> Standing {
+        Standing::Problem(kind.because(format!(
+            "{} ends before offset {} at the source, so it was truncated or made again",
+            self.route.source.partition, self.end
+        )))
+    }
+
+    fn unreadable(&self, error: &BatchError) -> Standing {
+        let (named, position) = (&self.route.source.partition, self.position());
+        let message = format!("{named} cannot be copied from offset {position}: {error}");
+        Standing::Problem(Kind::Lasting.because(message))
+    }
+
+    fn refused(&self, error: &ReplicaError) -> Standing {
+        let message = format!("{} takes no copy here: {error}", self.route.source.partition);
+        match error {
+            ReplicaError::MarkersLost => Standing::Diverged(message),
+            _ => Standing::Problem(Kind::Passing.because(message)),
+        }
+    }
+}

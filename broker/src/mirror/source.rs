@@ -1,0 +1,90 @@
+//! The way to a mirror's source, with credentials that may be replaced at any time.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use millrace_client::{Client, Config, Error};
+use millrace_cluster::BrokerId;
+use millrace_cluster::mirror::{Kind, Mirror, Problem, credentials_file};
+use parking_lot::Mutex;
+
+const CLIENT_ID: &str = "millrace-mirror";
+
+pub(super) struct Source {
+    broker: BrokerId,
+    mirror: Arc<Mirror>,
+    folder: Option<PathBuf>,
+    /// With the content of the file that it was made from.
+    latest: Mutex<Option<(Vec<u8>, Arc<Client>)>>,
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Source").field(&self.mirror.bootstrap).finish()
+    }
+}
+
+impl Source {
+    pub(super) fn new(broker: BrokerId, mirror: Arc<Mirror>, folder: Option<PathBuf>) -> Source {
+        Source { broker, mirror, folder, latest: Mutex::default() }
+    }
+
+    /// The same one, until the credentials change.
+    pub(super) async fn client(&self) -> Result<Arc<Client>, Problem> {
+        let known = self.latest.lock().clone();
+        let (content, config) = match self.file()? {
+            None => (Vec::new(), known.is_none().then(Config::default)),
+            Some(file) => {
+                let (broker, before) = (self.broker, known.as_ref().map(|it| it.0.clone()));
+                let reading = tokio::task::spawn_blocking(move || read(broker, file, before));
+                reading.await.map_err(|_| Kind::Passing.because("the broker is stopping"))??
+            }
+        };
+        let Some(mut config) = config else { return Ok(known.expect("it has not changed").1) };
+        // The state and the file travel apart, and one source must not be shown another's password.
+        if !config.bootstrap.is_empty() && config.bootstrap != self.mirror.bootstrap {
+            let message =
+                format!("broker {} has only the credentials for another source", self.broker);
+            return Err(Kind::Passing.because(message));
+        }
+        (config.bootstrap, config.client_id) = (self.mirror.bootstrap.clone(), CLIENT_ID.into());
+        let client = Arc::new(Client::new(config));
+        *self.latest.lock() = Some((content, client.clone()));
+        Ok(client)
+    }
+
+    fn file(&self) -> Result<Option<PathBuf>, Problem> {
+        match &self.folder {
+            _ if self.mirror.bootstrap.is_empty() => {
+                Err(Kind::Lasting.because("no source is named"))
+            }
+            _ if !self.mirror.has_credentials => Ok(None),
+            Some(folder) => Ok(Some(folder.join(credentials_file(&self.mirror.name)))),
+            None => Err(Kind::Lasting.because(format!(
+                "broker {} has no folder for the source's credentials: pass it --mirror-dir",
+                self.broker
+            ))),
+        }
+    }
+}
+
+/// The file's content, and its meaning unless it is as `before`.
+fn read(
+    broker: BrokerId,
+    file: PathBuf,
+    before: Option<Vec<u8>>,
+) -> Result<(Vec<u8>, Option<Config>), Problem> {
+    let content = std::fs::read(&file).map_err(|cause| {
+        Kind::Passing
+            .because(format!("broker {broker} waits for the credentials {file:?}: {cause}"))
+    })?;
+    let config = (before.as_ref() != Some(&content)).then(|| Config::read(&file)).transpose();
+    let unusable = |cause| Kind::Lasting.because(format!("the credentials are unusable: {cause}"));
+    Ok((content, config.map_err(unusable)?))
+}
+
+pub(super) fn problem(error: &Error) -> Problem {
+    let kind = if error.is_retriable() { Kind::Passing } else { Kind::Lasting };
+    kind.because(format!("at the source: {error}"))
+}

@@ -1,0 +1,231 @@
+//! The rounds in which one broker compares a mirror with its source, and tells the coordinator.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_client::{Client, Error, Isolation, Metadata, Place, TopicPartition};
+use millrace_cluster::mirror::{FOLLOWED_KEYS, Kind, Phase, Problem, Progress, Report, Stop};
+use millrace_cluster::{ClusterState, PartitionId, Topic};
+use millrace_rpc::proto::ReportMirrorRequest;
+use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
+use tokio::time::{Instant, sleep};
+
+use super::Running;
+use super::groups::{Groups, Reach};
+use super::positions::{self, Positions};
+use super::promotion::Promotion;
+use super::source::problem;
+use super::survey::{Survey, chosen, survey};
+use crate::control::{Client as Coordinator, is_in_effect};
+use crate::node::Node;
+
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+/// Applications are down while a promotion lasts.
+const PROMOTING_PAUSE: Duration = Duration::from_millis(200);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const TOPICS_A_REQUEST: usize = 500;
+const MAX_SHOWN_TOPICS: usize = 1000;
+
+struct Steward<'a> {
+    node: &'a Arc<Node>,
+    running: &'a Running,
+    groups: Groups,
+    promotion: Option<Promotion>,
+    report: Report,
+    progress: Progress,
+}
+
+pub(super) async fn tend(node: Arc<Node>, running: Arc<Running>) {
+    let is_ours = |state: &ClusterState| state.steward() == Some(node.id);
+    loop {
+        node.await_state(is_ours).await;
+        let patience = Duration::from_secs(running.mirror.patience_seconds.into());
+        let is_promoting = running.mirror.phase() == Phase::Promoting;
+        let promotion = is_promoting.then(|| Promotion::new(patience));
+        let (groups, (report, progress)) = (Groups::new(is_promoting), Default::default());
+        let steward =
+            Steward { node: &node, running: &running, groups, promotion, report, progress };
+        tokio::select! {
+            () = steward.run() => {}
+            () = node.await_state(|state| !is_ours(state)) => running.lags.lock().clear(),
+        }
+    }
+}
+
+impl Steward<'_> {
+    async fn run(mut self) {
+        loop {
+            let (start, state) = (Instant::now(), self.node.state());
+            for (topic, _) in state.topics_held_by(&self.running.mirror.name) {
+                self.progress.topics += 1;
+                self.progress.partitions += topic.partitions.len() as u32;
+            }
+            if let Err(problem) = self.round(&state).await {
+                self.running.lags.lock().clear();
+                self.progress.problems.push(problem);
+            }
+            // A large source is asked less often.
+            let pause = (start.elapsed() * 4).clamp(MIN_PAUSE, MAX_PAUSE);
+            self.tell(&state).await;
+            sleep(if self.promotion.is_some() { PROMOTING_PAUSE } else { pause }).await;
+        }
+    }
+
+    async fn round(&mut self, state: &ClusterState) -> Result<(), Problem> {
+        let Running { mirror, topics, groups, .. } = self.running;
+        let Some((client, metadata)) = self.approach().await? else { return Ok(()) };
+        let mut settings = BTreeMap::new();
+        for names in chosen(&metadata, topics).chunks(TOPICS_A_REQUEST) {
+            let found = client.topic_settings(names, Some(&FOLLOWED_KEYS)).await;
+            settings.extend(found.map_err(|error| problem(&error))?);
+        }
+        let Survey { changes, copies, problems } =
+            survey(state, (&mirror.name, topics), &metadata, &settings)?;
+        self.progress.problems = problems;
+        let (positions, reach) = self.measure(state, (&client, &metadata), &copies).await;
+        if mirror.phase() == Phase::Paused {
+            return Ok(());
+        }
+        self.progress
+            .lag_records
+            .take_if(|_| changes.iter().any(|it| is_missing(state, it.partitions, &it.name)));
+        self.report.topics = changes;
+        if !reach.is_empty() && mirror.groups.as_ref().is_some_and(|it| !it.include.is_empty()) {
+            let problems = &mut self.progress.problems;
+            let count = self.groups.follow((self.node, &client), groups, &reach, problems).await;
+            self.progress.groups = count as u32;
+        }
+        let is_clear = self.report.topics.is_empty()
+            && self.progress.problems.iter().all(|it| it.kind() == Kind::Remark);
+        if let Some(promotion) = self.promotion.as_mut().filter(|_| is_clear) {
+            let all = copies.iter().flat_map(|it| it.partitions_by_id()).map(|(id, _)| id);
+            if let Some(remarks) =
+                promotion.poll_finish(all, &positions, self.groups.unstable, self.node.clock.now())
+            {
+                self.finish(remarks);
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the promotion goes ahead without the source.
+    async fn approach(&mut self) -> Result<Option<(Arc<Client>, Metadata)>, Problem> {
+        let (clock, is_hasty) = (&self.node.clock, self.running.mirror.patience_seconds == 0);
+        let (answer, is_silent) = if self.promotion.is_some() && is_hasty {
+            (Ok(None), true)
+        } else {
+            match self.running.source.client().await {
+                Err(problem) => (Err(problem), false),
+                Ok(client) => match client.metadata(None, false).await {
+                    Ok(metadata) => (Ok(Some((client, metadata))), false),
+                    Err(error) => {
+                        (Err(problem(&error)), matches!(error, Error::Unreachable { .. }))
+                    }
+                },
+            }
+        };
+        match &mut self.promotion {
+            // A source that refuses us has records to give, once the owner has mended that.
+            Some(promotion) if !is_silent => promotion.handle_answer(),
+            Some(promotion) => {
+                if let Some(remark) = promotion.handle_silence(clock.now()) {
+                    self.finish(vec![remark]);
+                    return Ok(None);
+                }
+            }
+            None => {}
+        }
+        answer
+    }
+
+    /// The source is asked first, so that a lag of 0 covers all that it had when the round began.
+    async fn measure(
+        &mut self,
+        state: &ClusterState,
+        (client, metadata): (&Client, &Metadata),
+        copies: &[Arc<Topic>],
+    ) -> (Positions, Reach) {
+        let all = copies.iter().flat_map(|topic| {
+            topic
+                .partitions_by_id()
+                .map(|(id, _)| (TopicPartition { topic: topic.name.clone(), index: id.index }, id))
+        });
+        let ids: BTreeMap<TopicPartition, PartitionId> = all.collect();
+        let named = Vec::from_iter(ids.keys().cloned());
+        let list = |place| client.offsets(metadata, &named, place, Isolation::Uncommitted);
+        let (starts, ends) = tokio::join!(list(Place::Start), list(Place::End));
+        let positions = positions::gather(self.node, state, &self.running.mirror.name).await;
+
+        let (mut reach, mut lags) = (Reach::new(), BTreeMap::<Arc<str>, Option<u64>>::new());
+        let extents = starts.into_values().zip(ends.into_values());
+        for ((named, id), (start, end)) in ids.into_iter().zip(extents) {
+            let extent = start.and_then(|start| Ok((start, end?)));
+            self.progress.problems.extend(extent.as_ref().err().map(problem));
+            if let (Some(promotion), Ok((start, end))) = (&mut self.promotion, &extent) {
+                promotion.handle_extent(id, *start, *end);
+            }
+            let position = positions.get(&id);
+            match position.map(|it| &it.standing) {
+                None => {
+                    let message = format!("a partition of {:?} has no leader here", named.topic);
+                    self.progress.problems.push(Kind::Passing.because(message));
+                }
+                Some(Some(Standing::Problem(problem))) => {
+                    self.progress.problems.push(problem.clone())
+                }
+                Some(Some(Standing::Diverged(reason))) => {
+                    self.report
+                        .stops
+                        .push(Stop { topic_id: id.topic.to_string(), reason: reason.clone() });
+                    self.progress.problems.push(Kind::Lasting.because(reason));
+                }
+                Some(None | Some(Standing::Agrees(_))) => {}
+            }
+            let copied = position.map(|it| it.high_watermark);
+            let lag =
+                extent.ok().zip(copied).map(|((start, end), it)| (end.0 - it.max(start.0)).max(0));
+            let sum = lags.entry(named.topic.clone()).or_insert(Some(0));
+            *sum = sum.zip(lag).map(|(sum, lag)| sum.saturating_add(lag as u64));
+            reach.extend(copied.map(|it| (named, (id, it))));
+        }
+        self.progress.lag_records =
+            lags.values().try_fold(0, |sum: u64, it| Some(sum.saturating_add((*it)?)));
+        let mut shown =
+            Vec::from_iter(lags.into_iter().filter_map(|(name, lag)| Some((name, lag?))));
+        shown.sort_by_key(|&(_, lag)| std::cmp::Reverse(lag));
+        shown.truncate(MAX_SHOWN_TOPICS);
+        *self.running.lags.lock() = shown;
+        (positions, reach)
+    }
+
+    fn finish(&mut self, remarks: Vec<Problem>) {
+        self.progress.problems.extend(remarks);
+        self.report.finishes = true;
+    }
+
+    /// If the coordinator does not hear, the next round finds the same.
+    async fn tell(&mut self, state: &ClusterState) {
+        let (mirror, mut progress) = (&self.running.mirror, std::mem::take(&mut self.progress));
+        progress.problems.sort_by(|a, b| a.message.cmp(&b.message));
+        progress.problems.dedup();
+        let report = Report {
+            mirror: mirror.name.clone(),
+            revision: mirror.revision,
+            progress: Some(progress),
+            ..std::mem::take(&mut self.report)
+        };
+        let request = ReportMirrorRequest { from: self.node.member(state), report: Some(report) };
+        let call = |mut to: Coordinator| {
+            let request = request.clone();
+            async move { to.report_mirror(request).await }
+        };
+        is_in_effect(self.node, self.node.coordinators.call(CALL_TIMEOUT, call).await).await;
+    }
+}
+
+/// Whether some of a source's partitions have no copy yet.
+fn is_missing(state: &ClusterState, partitions: i32, name: &str) -> bool {
+    state.topic_named(name).is_none_or(|copy| copy.partitions.len() < partitions as usize)
+}

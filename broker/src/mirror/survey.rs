@@ -1,0 +1,156 @@
+//! What differs between the source's topics and their copies. It does no I/O.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use millrace_client::admin::Settings;
+use millrace_client::{Error, Metadata};
+use millrace_cluster::mirror::{FOLLOWED_KEYS, Filter, Kind, Problem, SourceTopic};
+use millrace_cluster::settings::{check_topic_config, describe_topic, is_internal_topic};
+use millrace_cluster::{ClusterState, Config, Topic};
+
+use super::source::problem;
+
+const START_OVER: &str = "Delete the topic here to copy it anew, or exclude it";
+
+#[derive(Debug, Default)]
+pub(super) struct Survey {
+    /// What the coordinator is to make or change.
+    pub(super) changes: Vec<SourceTopic>,
+    /// The copies that are to keep up.
+    pub(super) copies: Vec<Arc<Topic>>,
+    pub(super) problems: Vec<Problem>,
+}
+
+/// The source's topics that the mirror is for.
+pub(super) fn chosen<'a>(metadata: &'a Metadata, filter: &Filter) -> Vec<&'a str> {
+    let ordinary = metadata.topics.iter().filter(|(name, topic)| {
+        !is_internal_topic(name) && !topic.as_ref().is_ok_and(|it| it.is_internal)
+    });
+    ordinary.map(|(name, _)| name.as_str()).filter(|name| filter.admits(name)).collect()
+}
+
+/// Fails if the source is not the cluster that it should be.
+pub(super) fn survey(
+    state: &ClusterState,
+    (mirror, filter): (&str, &Filter),
+    metadata: &Metadata,
+    settings: &BTreeMap<String, Result<Settings, Error>>,
+) -> Result<Survey, Problem> {
+    let cluster = metadata.cluster_id.clone().unwrap_or_default();
+    if state.id().is_some_and(|own| own.to_string() == cluster) {
+        return Err(Kind::Lasting.because("the source is this very cluster"));
+    }
+    let mut survey = Survey::default();
+    for (topic, origin) in state.topics_held_by(mirror).filter(|(it, _)| filter.admits(&it.name)) {
+        let (name, expected) = (&topic.name, &origin.source_cluster);
+        if *expected != cluster {
+            return Err(Kind::Lasting.because(format!(
+                "the source is the cluster {cluster:?}, and {name:?} was copied from {expected:?}"
+            )));
+        } else if !metadata.topics.contains_key(&**name) {
+            let message = format!("the source no longer shows the topic {name:?}; its copy stays");
+            survey.problems.push(Kind::Remark.because(message));
+        }
+    }
+    let ours = describe_topic(&state.spec().config, &Config::new(), 1);
+    let ours = Config::from_iter(ours.into_iter().map(|it| (it.name.to_owned(), it.value)));
+    for name in chosen(metadata, filter) {
+        let outcome = survey.add(state, mirror, metadata, name).and_then(|mut wanted| {
+            let unanswered =
+                || Kind::Passing.because(format!("the settings of {name:?} are not known"));
+            let theirs = settings.get(name).ok_or_else(unanswered)?.as_ref().map_err(problem)?;
+            wanted.config = followed(theirs, &ours);
+            let is_in_line = state.topic_named(name).is_some_and(|copy| {
+                let is_same = |key: &&str| copy.config.get(*key) == wanted.config.get(*key);
+                copy.partitions.len() == wanted.partitions as usize
+                    && FOLLOWED_KEYS.iter().all(is_same)
+            });
+            survey.changes.extend((!is_in_line).then_some(wanted));
+            Ok(())
+        });
+        survey.problems.extend(outcome.err());
+    }
+    Ok(survey)
+}
+
+impl Survey {
+    /// Returns what the copy should be, but for its settings.
+    fn add(
+        &mut self,
+        state: &ClusterState,
+        mirror: &str,
+        metadata: &Metadata,
+        name: &str,
+    ) -> Result<SourceTopic, Problem> {
+        let topic = metadata.topic(name).map_err(|error| problem(&error))?;
+        let wanted = SourceTopic {
+            name: name.to_owned(),
+            source_cluster: metadata.cluster_id.clone().unwrap_or_default(),
+            source_topic: topic.id.map(|id| id.to_string()).unwrap_or_default(),
+            partitions: topic.partitions.len() as i32,
+            config: Config::new(),
+        };
+        let Some(copy) = state.topic_named(name) else { return Ok(wanted) };
+        let stop = |why: &str| {
+            Err(Kind::Lasting
+                .because(format!("the topic {name:?} is not copied: {why}. {START_OVER}")))
+        };
+        match copy.held().filter(|it| it.mirror == mirror) {
+            None => stop("another topic has its name here"),
+            Some(origin) if origin.is_recreated(&wanted.source_topic) => {
+                stop("it was deleted and made again at the source")
+            }
+            Some(origin) if let Some(reason) = &origin.stopped => stop(reason),
+            Some(_) if topic.partitions.len() < copy.partitions.len() => {
+                stop("it has fewer partitions at the source")
+            }
+            Some(_) => {
+                self.copies.push(copy.clone());
+                Ok(wanted)
+            }
+        }
+    }
+}
+
+/// Also what the source's topic only inherits, or our retention could delete what the source keeps.
+fn followed(theirs: &Settings, ours: &Config) -> Config {
+    let differing = theirs.iter().filter(|(key, it)| {
+        FOLLOWED_KEYS.contains(&key.as_str()) && (it.is_own || ours.get(*key) != Some(&it.value))
+    });
+    let each = differing.map(|(key, it)| (key.clone(), it.value.clone()));
+    // Kafka before 4.0 takes segments smaller than we do. No record depends on that.
+    let is_usable = |it: &(String, String)| {
+        !it.0.starts_with("segment.") || check_topic_config(&Config::from([it.clone()])).is_ok()
+    };
+    each.filter(is_usable).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use millrace_client::admin::Setting;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_keeps_what_its_source_keeps_and_our_own_durability() {
+        let theirs = [
+            ("retention.ms", "-1", false),
+            ("retention.bytes", "-1", false),
+            ("cleanup.policy", "delete", true),
+            ("segment.bytes", "1024", true),
+            ("min.insync.replicas", "1", true),
+        ];
+        let theirs =
+            theirs.map(|(key, it, is_own)| (key.into(), Setting { value: it.into(), is_own }));
+        let config =
+            |all: &[(&str, &str)]| all.iter().map(|&(a, b)| (a.into(), b.into())).collect();
+        let ours = config(&[
+            ("retention.ms", "5"),
+            ("retention.bytes", "-1"),
+            ("cleanup.policy", "delete"),
+        ]);
+        let expected: Config = config(&[("cleanup.policy", "delete"), ("retention.ms", "-1")]);
+        assert_eq!(followed(&theirs.into(), &ours), expected);
+    }
+}

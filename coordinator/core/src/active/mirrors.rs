@@ -1,0 +1,193 @@
+//! Declaring mirrors, following their sources' topics, and promoting them.
+
+use std::collections::BTreeMap;
+
+use millrace_cluster::mirror::{
+    FOLLOWED_KEYS, Filter, Kind, Mirror, Mirrored, Phase, Progress, Report, SourceTopic, Stop,
+};
+use millrace_cluster::settings::is_internal_topic;
+use millrace_cluster::{Change, ClusterState, Partition, Topic, TopicId};
+
+use super::new_topics::{check_config, check_count, check_factor, create};
+use super::replicas::status_of;
+use super::topics::{add_partitions, configure};
+use crate::draft::Draft;
+use crate::placement::Placer;
+use crate::{MAX_MIRRORS, MAX_TOPIC_PARTITIONS, Member, NewTopic, Reason, Refusal, Rejection};
+
+/// The last report on each mirror, with the revision that it was made for. It is never stored.
+#[derive(Debug, Default)]
+pub(super) struct Reports(BTreeMap<String, (u64, Progress)>);
+
+pub(super) fn apply(draft: &mut Draft, mut mirror: Mirror) -> Result<(), Refusal> {
+    let invalid = |message: String| Reason::InvalidRequest.because(message);
+    Filter::new(mirror.topics.as_ref())
+        .and(Filter::new(mirror.groups.as_ref()))
+        .map_err(invalid)?;
+    let known = draft.mirror(&mirror.name).cloned();
+    let is_promoted = |it: &Mirror| it.phase() >= Phase::Promoting;
+    match &known {
+        None if draft.mirrors().count() >= MAX_MIRRORS => {
+            return Err(invalid(format!("a cluster has at most {MAX_MIRRORS} mirrors")));
+        }
+        Some(known) if is_promoted(known) && !is_promoted(&mirror) => {
+            let name = &mirror.name;
+            return Err(invalid(format!(
+                "the mirror {name:?} is promoted, which cannot be undone"
+            )));
+        }
+        Some(known) if known.phase() == Phase::Promoted => return Ok(()),
+        _ => {}
+    }
+    if is_promoted(&mirror) {
+        // A manifest left in Git must not start copying again when it is applied anew.
+        let has_work = known.is_some() || draft.topics_held_by(&mirror.name).next().is_some();
+        mirror.set_phase(if has_work { Phase::Promoting } else { Phase::Promoted });
+    }
+    if let (Some(factor), Phase::Mirroring) = (mirror.replication_factor, mirror.phase()) {
+        check_factor(draft, &Placer::new(draft), factor.into())?;
+    }
+    mirror.shortfalls.clear();
+    mirror.revision = known.as_ref().map_or(0, |it| it.revision);
+    if known.as_deref() != Some(&mirror) {
+        store(draft, mirror);
+    }
+    Ok(())
+}
+
+pub(super) fn remove(draft: &mut Draft, reports: &mut Reports, name: String) {
+    reports.0.remove(&name);
+    if draft.mirror(&name).is_some() {
+        draft.change(Change::RemoveMirror(name));
+    }
+}
+
+/// `ids` are fresh, one for each of the report's topics.
+pub(super) fn take_report(
+    draft: &mut Draft,
+    reports: &mut Reports,
+    from: Member,
+    report: Report,
+    ids: Vec<TopicId>,
+) -> Result<(), Rejection> {
+    status_of(draft, from)?;
+    let is_current = |it: &Mirror| it.revision == report.revision && it.phase() != Phase::Promoted;
+    let mirror = draft.mirror(&report.mirror).filter(|it| is_current(it)).cloned();
+    let Some(mirror) = mirror.filter(|_| draft.steward() == Some(from.broker)) else {
+        return Err(Rejection::Never("the report is out of date".to_owned()));
+    };
+    let mut progress = report.progress.unwrap_or_default();
+    let finishes = report.finishes && report.topics.is_empty() && report.stops.is_empty();
+    report.stops.into_iter().for_each(|it| stop(draft, &mirror, it));
+    let mut placer = None;
+    for (topic, id) in report.topics.into_iter().zip(ids) {
+        let (name, placer) = (topic.name.clone(), placer.get_or_insert_with(|| Placer::new(draft)));
+        if let Err(Refusal { reason, message }) = follow(draft, placer, &mirror, topic, id) {
+            let kind =
+                if reason == Reason::AwaitingBrokers { Kind::Passing } else { Kind::Lasting };
+            let message = format!("the topic {name:?} cannot be followed: {message}");
+            progress.problems.push(kind.because(message));
+        }
+    }
+    progress.abridge();
+    let known = reports.0.get(&mirror.name).map_or(&[][..], |(_, it)| &it.problems);
+    for new in progress.problems.iter().filter(|it| !known.contains(it)) {
+        tracing::warn!(mirror = mirror.name, "{}", new.message);
+    }
+    if finishes && mirror.phase() == Phase::Promoting {
+        promote(draft, Mirror::clone(&mirror), &progress);
+    }
+    reports.0.insert(report.mirror, (report.revision, progress));
+    Ok(())
+}
+
+impl Reports {
+    /// Each mirror, with what has been reported of it as it is now.
+    pub(super) fn describe(&self, state: &ClusterState) -> Vec<(Mirror, Option<Progress>)> {
+        let described = state.mirrors().map(|mirror| {
+            let report = self.0.get(&mirror.name).filter(|(at, _)| *at == mirror.revision);
+            (Mirror::clone(mirror), report.map(|(_, progress)| progress.clone()))
+        });
+        described.collect()
+    }
+}
+
+/// Refuses a change to what a mirror decides.
+pub(super) fn check_free(topic: &Topic, what: &str) -> Result<(), Refusal> {
+    let Some(Mirrored { mirror, .. }) = topic.held() else { return Ok(()) };
+    Err(Reason::Owned.because(format!(
+        "the topic {:?} is a copy that the StreamMirror {mirror:?} makes: until that is promoted, \
+         {what}",
+        topic.name
+    )))
+}
+
+fn store(draft: &mut Draft, mirror: Mirror) {
+    let revision = draft.next_sequence().0.max(mirror.revision + 1);
+    draft.change(Change::SetMirror(Box::new(Mirror { revision, ..mirror })));
+}
+
+fn stop(draft: &mut Draft, mirror: &Mirror, Stop { topic_id, reason }: Stop) {
+    let Some(topic) = topic_id.parse().ok().and_then(|id| draft.topic(id)) else { return };
+    if let Some(held) = topic.held().filter(|it| it.mirror == mirror.name && it.stopped.is_none()) {
+        draft.change(Change::MarkTopic(
+            topic.id,
+            Mirrored { stopped: Some(reason), ..held.clone() },
+        ));
+    }
+}
+
+fn follow(
+    draft: &mut Draft,
+    placer: &mut Placer,
+    mirror: &Mirror,
+    source: SourceTopic,
+    id: TopicId,
+) -> Result<(), Refusal> {
+    let SourceTopic { name, source_cluster, source_topic, partitions, config } = source;
+    if is_internal_topic(&name) {
+        return Err(Reason::InvalidName.because("it is internal"));
+    }
+    let Some(topic) = draft.topic_named(&name).cloned() else {
+        let (partitions, replication_factor) = (Some(partitions), mirror.replication_factor);
+        let new =
+            NewTopic { id, name, partitions, replication_factor, config, assignments: vec![] };
+        create(draft, placer, new, None, MAX_TOPIC_PARTITIONS)?;
+        let mirror = mirror.name.clone();
+        let origin = Mirrored { mirror, source_cluster, source_topic, ..Mirrored::default() };
+        draft.change(Change::MarkTopic(id, origin));
+        return Ok(());
+    };
+    let is_its_copy = |it: &Mirrored| {
+        (&it.mirror, &it.source_cluster) == (&mirror.name, &source_cluster)
+            && !it.is_recreated(&source_topic)
+    };
+    if !topic.held().is_some_and(is_its_copy) {
+        return Err(Reason::AlreadyExists.because("another topic has its name here"));
+    }
+    let mut merged = topic.config.clone();
+    merged.retain(|key, _| !FOLLOWED_KEYS.contains(&key.as_str()));
+    merged.extend(config);
+    check_config(&merged)?;
+    configure(draft, &topic, merged, None);
+    let existing = topic.partitions.len();
+    if i64::from(partitions) > existing as i64 {
+        let count = check_count(placer, existing, partitions.into())?;
+        let factor = check_factor(draft, placer, topic.replication_factor() as i64)?;
+        let added = placer.place(topic.partitions.iter().map(Partition::brokers), count, factor);
+        add_partitions(draft, topic.id, added, false);
+    }
+    Ok(())
+}
+
+/// In one delta, so that no application finds only some of its topics writable.
+fn promote(draft: &mut Draft, mut mirror: Mirror, progress: &Progress) {
+    let marks = draft.topics_held_by(&mirror.name).map(|(topic, held)| {
+        Change::MarkTopic(topic.id, Mirrored { is_promoted: true, ..held.clone() })
+    });
+    Vec::from_iter(marks).into_iter().for_each(|mark| draft.change(mark));
+    mirror.shortfalls = progress.problems.iter().map(|it| it.message.clone()).collect();
+    mirror.set_phase(Phase::Promoted);
+    tracing::info!(mirror = mirror.name, "promoted: its topics take records now");
+    store(draft, mirror);
+}

@@ -1,0 +1,198 @@
+//! The StreamMirror reconciler. It needs no finalizer: the cluster's reconciler removes a mirror
+//! whose resource has gone, and no data goes with it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use kube::runtime::controller::Action;
+use millrace_cluster::mirror::{Kind, Mirror, Phase, Progress, credentials_file};
+use millrace_crds::{StreamCluster, StreamMirror, StreamMirrorStatus, source_properties};
+
+use crate::attachment::{self, is_attached, still_stands};
+use crate::context::Context;
+use crate::link::unanswered;
+use crate::objects::secret::Files;
+use crate::sharing::Claim;
+use crate::verdict::{Interruption, Verdict};
+use crate::{report, topic};
+
+/// The lag in its status is this old at most.
+const RECHECK_AFTER: Duration = Duration::from_secs(5);
+const RECHECK_PROMOTED_AFTER: Duration = Duration::from_secs(60);
+/// A Secret holds 1 MiB, and the brokers' certificates must always fit.
+const MAX_CREDENTIALS_BYTES: usize = 768 << 10;
+
+pub(crate) async fn reconcile(
+    mirror: Arc<StreamMirror>,
+    context: Arc<Context>,
+) -> kube::Result<Action> {
+    let (mirror, context) = (&*mirror, &*context);
+    if mirror.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+    let mut status = mirror.status.clone().unwrap_or_default();
+    let pass = converge(mirror, context, &mut status).await;
+    let verdict = Interruption::settle(pass).map_err(|error| *error)?;
+    let pause = if is_promoted(&status) { RECHECK_PROMOTED_AFTER } else { RECHECK_AFTER };
+    if !(is_promoted(&status) && still_stands(mirror, &verdict)) {
+        report::conclude(context, mirror, status, |it| &mut it.progress, &verdict).await?;
+    }
+    Ok(verdict.next_pass(pause))
+}
+
+/// The files that the cluster's brokers are to have for its mirrors. One whose Secret is missing or
+/// unusable stays as it is `stored`.
+pub(crate) async fn credentials(
+    cluster: &StreamCluster,
+    context: &Context,
+    stored: &Files,
+) -> kube::Result<BTreeMap<String, String>> {
+    let namespace = cluster.namespace().unwrap_or_default();
+    let mut mirrors = match context.mirrors.has_listed(&namespace) {
+        true => context.mirrors.filter(|it| it.namespace() == cluster.namespace()),
+        false => {
+            let listed =
+                context.api_beside::<StreamMirror>(cluster).list(&Default::default()).await?;
+            listed.into_iter().map(Arc::new).collect()
+        }
+    };
+    mirrors
+        .retain(|it| is_attached(&**it, cluster) && !it.status.as_ref().is_some_and(is_promoted));
+    mirrors.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
+    let (mut files, mut size_bytes) = (BTreeMap::new(), 0);
+    for mirror in mirrors {
+        let name = credentials_file(&mirror.name_any());
+        let fresh = match Verdict::paused(&*mirror) {
+            Some(paused) => Err(paused.into()),
+            None => properties(&mirror, context).await,
+        };
+        let text = match fresh {
+            Ok(text) => text,
+            Err(Interruption::Verdict(_)) => stored.get(&name).map(str::to_owned),
+            Err(Interruption::Kubernetes(error)) => return Err(*error),
+        };
+        size_bytes += text.as_ref().map_or(0, String::len);
+        files.extend(text.filter(|_| size_bytes <= MAX_CREDENTIALS_BYTES).map(|text| (name, text)));
+    }
+    Ok(files)
+}
+
+fn is_promoted(status: &StreamMirrorStatus) -> bool {
+    status.state.as_deref() == Some(Phase::Promoted.name())
+}
+
+async fn converge(
+    mirror: &StreamMirror,
+    context: &Context,
+    status: &mut StreamMirrorStatus,
+) -> Result<Verdict, Interruption> {
+    if let Some(paused) = Verdict::paused(mirror) {
+        return Ok(paused);
+    }
+    status.lag_records = None;
+    let declared = mirror.declared().map_err(|cause| Verdict::stalled("InvalidSpec", cause))?;
+    // `declared` has refused a cluster in another namespace, so no claim is looked at.
+    let (cluster, link) = attachment::attach(mirror, context, Claim::Topic("")).await?;
+    let is_new = mirror.metadata.generation != Some(status.progress.observed_generation);
+    if is_new && declared.has_credentials {
+        context.clusters.wake(|it| it.metadata.uid == cluster.metadata.uid);
+    }
+    // Applied whatever its Secret is like, so that it can always be paused or promoted.
+    if let Some(refusal) = link.apply_mirror(declared).await?.refusal {
+        return Ok(topic::refused(refusal));
+    }
+    let described = link.describe().await?.mirrors.into_iter();
+    let mut described = described.filter_map(|it| Some((it.mirror?, it.progress)));
+    let found = described.find(|(it, _)| it.name == mirror.name_any());
+    let (applied, progress) = found.ok_or_else(|| unanswered("it does not know the mirror yet"))?;
+    let verdict = judge(&applied, progress, status);
+    if applied.phase() != Phase::Promoted {
+        properties(mirror, context).await?;
+    }
+    Ok(verdict)
+}
+
+async fn properties(
+    mirror: &StreamMirror,
+    context: &Context,
+) -> Result<Option<String>, Interruption> {
+    let Some(named) = &mirror.spec.source.secret_ref else { return Ok(None) };
+    let unusable = |cause: &str| {
+        let name = &named.name;
+        Verdict::stalled(
+            "InvalidSecret",
+            format!("spec.source.secretRef names {name:?}, and {cause}."),
+        )
+    };
+    let secret = context.api_beside::<Secret>(mirror).get_opt(&named.name).await?;
+    let data =
+        secret.ok_or_else(|| unusable("there is no such Secret"))?.data.into_iter().flatten();
+    let data = data.map(|(key, value)| (key, value.0)).collect();
+    Ok(Some(source_properties(&mirror.spec.source, &data).map_err(|cause| unusable(&cause))?))
+}
+
+fn judge(mirror: &Mirror, progress: Option<Progress>, status: &mut StreamMirrorStatus) -> Verdict {
+    status.state = Some(mirror.phase().name().to_owned());
+    if mirror.phase() == Phase::Promoted {
+        (status.problems, status.progress.warnings) = (Vec::new(), mirror.shortfalls.clone());
+        let message = "Its topics take records now, and nothing more is copied.";
+        return Verdict { reason: "Promoted", ..Verdict::ready(message) };
+    }
+    let Some(Progress { topics, partitions, groups, lag_records, problems }) = progress else {
+        return Verdict::waiting("AwaitingSource", "Waiting for a broker to ask the source.");
+    };
+    [status.topics, status.partitions, status.groups] =
+        [topics, partitions, groups].map(|it| Some(it.into()));
+    status.lag_records = lag_records.map(|it| it.try_into().unwrap_or(i64::MAX));
+    let (remarks, problems): (Vec<_>, Vec<_>) =
+        problems.into_iter().partition(|it| it.kind() == Kind::Remark);
+    status.progress.warnings = remarks.into_iter().map(|it| it.message).collect();
+    status.problems = problems.iter().map(|it| it.message.clone()).collect();
+    match (problems.first(), mirror.phase()) {
+        (Some(first), _) if first.kind() == Kind::Lasting => {
+            Verdict::stalled("CannotCopy", &first.message)
+        }
+        (Some(first), _) => Verdict::waiting("Interrupted", &first.message),
+        (None, Phase::Promoting) => Verdict::waiting(
+            "Promoting",
+            "Copying the last records and offsets, and waiting for the source to come to rest.",
+        ),
+        (None, Phase::Paused) => {
+            Verdict { reason: "CopyingPaused", ..Verdict::ready("Nothing is copied.") }
+        }
+        (None, _) if lag_records.is_none() => {
+            Verdict::waiting("CreatingTopics", "Making the copies.")
+        }
+        (None, _) => Verdict::ready("It is copying; status.lagRecords says how much is left."),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::verdict::State;
+
+    #[test]
+    fn only_what_needs_the_owner_stalls_and_a_remark_is_a_warning() {
+        let (mut mirror, mut status) = (Mirror::default(), StreamMirrorStatus::default());
+        assert_eq!(judge(&mirror, None, &mut status).state, State::Reconciling);
+        for (kind, state) in [
+            (Kind::Remark, State::Ready),
+            (Kind::Passing, State::Reconciling),
+            (Kind::Lasting, State::Stalled),
+        ] {
+            let problems = vec![kind.because("why")];
+            let progress = Progress { lag_records: Some(7), problems, ..Progress::default() };
+            assert_eq!(judge(&mirror, Some(progress), &mut status).state, state);
+            let counts = (status.progress.warnings.len(), status.problems.len());
+            assert_eq!(counts, if kind == Kind::Remark { (1, 0) } else { (0, 1) });
+        }
+        mirror.set_phase(Phase::Promoted);
+        mirror.shortfalls.push("left".to_owned());
+        assert_eq!(judge(&mirror, None, &mut status).state, State::Ready);
+        assert_eq!((status.problems.len(), &*status.progress.warnings[0]), (0, "left"));
+    }
+}

@@ -1,0 +1,267 @@
+"""One Millrace cluster mirrors another. tests/interop has the move from Apache Kafka."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import struct
+import time
+
+import pytest
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+from harness import clients, ports, raw
+from harness.metrics import Page
+from harness.millrace import ProcessCluster, refusal
+from harness.mirror import Mirror, await_same_ends, manifest, read, write
+from harness.secured import SecuredCluster, password_of
+from harness.waiting import eventually, throughout
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").mkdir()
+    settings = {"log.retention.ms": -1}
+    with contextlib.closing(ProcessCluster(tmp_path / "source", 1, settings)) as source:
+        source.start()
+        yield source
+
+
+@pytest.fixture
+def mirror(cluster, source, tmp_path):
+    return Mirror(cluster, source.bootstrap, tmp_path)
+
+
+def fill(cluster, topic: str, count: int, mark: str = "a") -> None:
+    if topic not in cluster.admin.topics():
+        cluster.admin.create_topic(topic, 1, replicas=1)
+    assert len(write(cluster.bootstrap, topic, [f"{mark}{n}" for n in range(count)])) == count
+
+
+def open_transaction(bootstrap: str, name: str, topic: str) -> Producer:
+    producer = Producer(clients.settings(bootstrap, {"transactional.id": name}))
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    producer.produce(topic, name, partition=0)
+    assert producer.flush(30) == 0
+    return producer
+
+
+def test_it_follows_topics_partitions_settings_starts_and_offsets(source, cluster, mirror):
+    for topic in ("orders", "emptied", "orders-tmp"):
+        fill(source, topic, 100)
+    source.admin.delete_records("emptied", 100)
+    source.admin.delete_records("orders", 7)
+    for group in ("billing", "console-1"):
+        source.admin.commit_offsets(group, "orders", [40])
+    mirror.apply(topics={"exclude": [".*-tmp"]}, groups={"include": ["bill.*"]})
+    await_same_ends(source.admin, cluster.admin, "orders", "emptied")
+    mirror.await_status(topics=2, groups=1, lagRecords=0, problems=[])
+    assert read(cluster.bootstrap, "orders") == read(source.bootstrap, "orders")
+    assert cluster.admin.group_offsets("billing", "orders") == [40]
+    assert cluster.admin.group_offsets("console-1", "orders") == []
+    assert cluster.admin.config("orders")["retention.ms"] == "-1"
+    assert len(cluster.admin.partitions("orders")[0].replicas) == 3
+
+    fill(source, "late", 5)
+    source.admin.add_partitions("orders", 2)
+    source.admin.set_config("orders", "max.message.bytes", 5_000_000)
+    write(source.bootstrap, "orders", [os.urandom(3_000_000)], 1, **{"message.max.bytes": 10**7})
+    source.admin.delete_records("orders", 50)
+    await_same_ends(source.admin, cluster.admin, "orders", "late")
+    assert read(cluster.bootstrap, "orders") == read(source.bootstrap, "orders")
+    eventually(
+        "the setting", lambda: cluster.admin.config("orders")["max.message.bytes"] == "5000000"
+    )
+    assert set(cluster.admin.topics()) == {"orders", "emptied", "late"}
+
+    # An offset goes no further than the copy, and back only if it is the mirror's own.
+    source.admin.commit_offsets("billing", "orders", [500, 0])
+    eventually("the offset", lambda: cluster.admin.group_offsets("billing", "orders") == [100, 0])
+    cluster.admin.commit_offsets("billed", "orders", [70, 0])
+    for group in ("billing", "billed"):
+        source.admin.commit_offsets(group, "orders", [60, 1])
+    assert mirror.promote() == []
+    assert cluster.admin.group_offsets("billing", "orders") == [60, 1]
+    assert cluster.admin.group_offsets("billed", "orders") == [70, 1]
+    assert write(cluster.bootstrap, "emptied", ["x"]) == [100]
+
+
+def test_a_copy_takes_nothing_local_until_it_is_promoted(source, cluster, mirror):
+    fill(source, "t", 3)
+    mirror.apply()
+    await_same_ends(source.admin, cluster.admin, "t")
+    (error,) = write(cluster.bootstrap, "t", ["x"])
+    assert error.code() == KafkaError.POLICY_VIOLATION
+    # The marker of a transaction that was refused must not take an offset either.
+    open_transaction(cluster.bootstrap, "local", "t").abort_transaction(30)
+    with pytest.raises(KafkaException, match='StreamMirror "old"'):
+        cluster.admin.add_partitions("t", 2)
+
+    mirror.apply(state="Paused")
+    mirror.await_status(state="Paused", lagRecords=0)
+    theirs = open_transaction(source.bootstrap, "left open", "t")
+    fill(source, "t", 2, "b")
+    mirror.await_status(lagRecords=3)
+    assert cluster.admin.end_offsets("t") == [3]
+
+    (remark,) = mirror.promote(promotionTimeoutSeconds=2)
+    assert "open transactions were aborted in 1 partitions" in remark
+    theirs.commit_transaction(30)
+    open_transaction(cluster.bootstrap, "local", "t").commit_transaction(30)
+    values = [b"a0", b"a1", b"a2", b"b0", b"b1", b"local"]
+    eventually("both", lambda: [it.value for it in read(cluster.bootstrap, "t")] == values)
+    assert b"left open" in [it.value for it in read(cluster.bootstrap, "t", "read_uncommitted")]
+    assert "cannot be undone" in refusal(mirror.command(state="Mirroring"))
+    cluster.verify_replicas("t")
+
+
+def test_a_promotion_waits_for_a_transaction_that_ends_and_not_for_a_source_that_is_gone(
+    source, cluster, mirror
+):
+    fill(source, "t", 1)
+    theirs = open_transaction(source.bootstrap, "slow", "t")
+    mirror.apply()
+    await_same_ends(source.admin, cluster.admin, "t")
+    mirror.apply(state="Promoted")
+    throughout("the wait", lambda: mirror.status()["state"] == "Promoting", 1.5)
+    theirs.commit_transaction(30)
+    mirror.await_status(state="Promoted", problems=[])
+    assert [it.value for it in read(cluster.bootstrap, "t")] == [b"a0", b"slow"]
+
+    cluster.admin.delete_topic("t")
+    mirror.remove()
+    mirror.apply(state="Mirroring")
+    await_same_ends(source.admin, cluster.admin, "t")
+    source.brokers[0].kill()
+    mirror.await_problem("cannot reach", source.bootstrap)
+    (remark,) = mirror.promote(promotionTimeoutSeconds=1)
+    assert "did not answer for 1 s" in remark
+    assert write(cluster.bootstrap, "t", ["x"]) == [3]
+
+
+def test_a_truncated_or_recreated_source_and_a_local_namesake_stop_only_their_topics(
+    source, cluster, mirror, tmp_path
+):
+    for topic in ("cut", "remade", "taken", "sound"):
+        fill(source, topic, 10)
+    fill(cluster, "taken", 2, "local")
+    # The source goes back in time, as after an unclean election.
+    broker, backup = source.brokers[0], tmp_path / "backup"
+    replica = source.replica(0, source.admin.topic_id("cut"), 0)
+    broker.terminate()
+    shutil.copytree(replica, backup)
+    broker.start()
+    source.admin.await_in_sync("cut")
+    fill(source, "cut", 10, "b")
+    mirror.apply()
+    await_same_ends(source.admin, cluster.admin, "cut", "remade")
+    before = {it: read(cluster.bootstrap, it) for it in ("cut", "remade", "taken")}
+    broker.kill()
+    shutil.rmtree(replica)
+    shutil.copytree(backup, replica)
+    broker.start()
+    source.admin.await_in_sync("cut")
+    mirror.await_problem('"cut" ends before offset 20')
+    fill(source, "cut", 30, "c")
+    source.admin.delete_topic("remade")
+    fill(source, "remade", 30, "c")
+    fill(source, "sound", 1, "c")
+
+    mirror.await_problem('"cut" is not copied', "has another record at offset")
+    mirror.await_problem('"remade" is not copied', "made again")
+    mirror.await_problem('"taken" is not copied', "another topic has its name")
+    await_same_ends(source.admin, cluster.admin, "sound")
+    assert {it: read(cluster.bootstrap, it) for it in before} == before
+
+    mirror.apply(state="Promoted")
+    throughout("the wait", lambda: mirror.status()["state"] == "Promoting", 1.5)
+    cluster.admin.delete_topic("remade")
+    assert mirror.promote(topics={"exclude": ["cut|taken"]}) == []
+    assert read(cluster.bootstrap, "remade") == read(source.bootstrap, "remade")
+    assert read(cluster.bootstrap, "cut") == before["cut"]
+
+
+def test_it_keeps_to_its_throttle_and_shows_its_lag(source, unstarted, tmp_path):
+    rate, cluster = 1 << 20, unstarted
+    addresses = cluster.serve_metrics()
+    cluster.start()
+    source.admin.create_topic("t", 1, replicas=1)
+    write(source.bootstrap, "t", [os.urandom(1000)] * 20_000, **{"batch.size": 16384})
+    mirror = Mirror(cluster, source.bootstrap, tmp_path)
+    mirror.apply(throttle="1Mi")
+
+    def fetched() -> tuple[float, float]:
+        return Page(*addresses).total("millrace_mirror_fetched_bytes_total"), time.monotonic()
+
+    eventually("a start", lambda: fetched()[0] > 0)
+    first = fetched()
+    last = eventually("6 MiB", lambda: (now := fetched())[0] > first[0] + 6 * rate and now)
+    # A slow machine only makes it slower. One fetch may be taken on credit.
+    assert last[0] - first[0] <= rate * (last[1] - first[1]) + rate / 2
+    page = Page(*addresses)
+    assert 0 < page.value("millrace_mirror_lag_records", mirror="old") < 20_000
+    assert 0 < page.value("millrace_mirror_topic_lag_records", mirror="old", topic="t") < 20_000
+    assert page.value("millrace_mirror_problems", kind="lasting") == 0
+    assert mirror.promote(throttle=None) == []
+    assert cluster.admin.end_offsets("t") == [20_000]
+
+
+def test_a_source_that_states_a_huge_length_or_is_ourselves_is_only_a_problem(cluster, tmp_path):
+    address = ports.address()
+    with socket.create_server(raw.endpoint(address)) as server:
+        server.settimeout(60)
+        mirror = Mirror(cluster, address, tmp_path)
+        mirror.apply()
+        # Each round asks twice at most.
+        for _ in range(4):
+            with server.accept()[0] as connection:
+                correlation_id = raw.answer(connection)[4:8]
+                connection.sendall(raw.frame(correlation_id + struct.pack(">hi", 0, 2**31 - 1)))
+        mirror.await_problem("is not Kafka's protocol")
+    mirror.apply(source={"bootstrapServers": cluster.bootstrap})
+    mirror.await_problem("this very cluster")
+
+
+def test_dev_mirrors_over_tls_and_scram_and_shows_no_password(dev, tmp_path):
+    (tmp_path / "source").mkdir()
+    with contextlib.closing(SecuredCluster(tmp_path / "source", 1)) as source:
+        source.start()
+        source.admin.create_topic("t", 2, replicas=1)
+        admin = source.listeners.admin.librdkafka()
+        write(source.bootstrap, "t", ["a", "b"], 1, **admin)
+        login, password = source.listeners.sasl("mover"), password_of('"\\é')
+        source.set_password("mover", password)
+        source.access.allow("mover", "t")
+        file = tmp_path / "mirror.yaml"
+        dev.process.command.append(f"--file={file}")
+
+        def start(password: str, **spec) -> None:
+            data = {
+                "username": "mover",
+                "password": f"{password}\n",
+                "ca.crt": login.ca.read_text(),
+            }
+            secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
+            named = {"bootstrapServers": login.bootstrap, "secretRef": {"name": "s"}}
+            documents = [secret | {"stringData": data}, manifest(named, **spec)]
+            file.write_text("\n---\n".join(map(json.dumps, documents)))
+            dev.start()
+
+        start("secret-of-nobody")
+        dev.process.wait_until("it told", lambda: "cannot authenticate" in dev.process.output())
+        dev.process.terminate()
+        start(password)
+        await_same_ends(source.admin, dev.admin, "t")
+        dev.process.terminate()
+        write(source.bootstrap, "t", ["c"], 1, **admin)
+        start(password, state="Promoted")
+        dev.process.wait_until("it told", lambda: "promoted" in dev.process.output())
+        assert read(dev.bootstrap, "t") == read(source.bootstrap, "t", **admin)
+    eventually("a write", lambda: write(dev.bootstrap, "t", ["d"], 1) == [3])
+    holders = [
+        it for it in dev.folder.rglob("*") if it.is_file() and b"secret-of" in it.read_bytes()
+    ]
+    assert [(it.name, it.stat().st_mode & 0o77) for it in holders] == [("mirror-old.properties", 0)]
+    assert "secret-of" not in dev.process.log.read_text()
