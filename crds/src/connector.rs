@@ -105,6 +105,11 @@ impl StreamConnector {
     /// The setting that marks a connector as a resource's, to be deleted when that is gone.
     pub const MARK: &str = "millrace.resource";
 
+    /// Its value. It names the StreamConnect, since two may share one group and its connectors.
+    pub fn mark(connect: &str, connector: &str) -> String {
+        format!("{connect}/{connector}")
+    }
+
     /// Its settings in Connect's terms, but for those from Secrets. The error starts with the field.
     pub fn declared(&self) -> Result<Config, String> {
         let spec = &self.spec;
@@ -115,7 +120,11 @@ impl StreamConnector {
         }
         for (key, source, value) in [
             ("name", "metadata.name", self.name_any()),
-            (Self::MARK, "metadata.name", self.name_any()),
+            (
+                Self::MARK,
+                "metadata.name",
+                Self::mark(&self.spec.connect_ref.name, &self.name_any()),
+            ),
             ("connector.class", "spec.class", spec.class.clone()),
             ("tasks.max", "spec.tasksMax", spec.tasks_max.to_string()),
         ] {

@@ -23,6 +23,7 @@ use millrace_crds::{
     CONNECT_LABEL, StreamCluster, StreamConnect, StreamConnectStatus, StreamConnector, StreamUser,
 };
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::attachment::{CLUSTER_NOT_FOUND, awaiting};
 use crate::cache::Cache;
@@ -32,7 +33,7 @@ use crate::connector::{self, Attempts};
 use crate::context::Context;
 use crate::objects::connect::{self as objects, deployment, files};
 use crate::report;
-use crate::verdict::{Interruption, State, Verdict};
+use crate::verdict::{Interruption, Verdict};
 pub(crate) use access::Access;
 pub(crate) use hidden::Hidden;
 use rest::Rest;
@@ -40,6 +41,8 @@ pub(crate) use workers::Workers;
 
 /// For what no watch reports: the Secrets.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
+/// So that workers which hang leave passes for the connectors of others.
+const CONNECTORS_TOGETHER: usize = 4;
 
 /// What the reconcilers of StreamConnects and StreamConnectors share.
 pub(crate) struct Shared {
@@ -50,11 +53,18 @@ pub(crate) struct Shared {
     memories: Mutex<BTreeMap<Option<String>, Arc<Mutex<Memory>>>>,
 }
 
-#[derive(Default)]
 pub(crate) struct Memory {
     applied: Applied,
+    turns: Arc<Semaphore>,
     /// `None` before the first pass.
     workers: Option<Arc<Workers>>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        let turns = Arc::new(Semaphore::new(CONNECTORS_TOGETHER));
+        Self { applied: Applied::default(), turns, workers: None }
+    }
 }
 
 impl Parent for StreamConnect {
@@ -74,6 +84,12 @@ impl Shared {
 
     pub(crate) fn workers(&self, connect: &StreamConnect) -> Option<Arc<Workers>> {
         self.memories.lock().get(&connect.metadata.uid)?.lock().workers.clone()
+    }
+
+    /// Held through a connector's pass. `None` if enough of this one's are under way.
+    pub(crate) fn take_turn(&self, connect: &StreamConnect) -> Option<OwnedSemaphorePermit> {
+        let turns = self.memories.lock().get(&connect.metadata.uid)?.lock().turns.clone();
+        turns.try_acquire_owned().ok()
     }
 
     /// Also forgets those that are gone, since a StreamConnect has no finalizer.
@@ -122,7 +138,7 @@ pub(crate) async fn reconcile(
         ..connect.status.clone().unwrap_or_default()
     };
     report::conclude(context, connect, status, |it| &mut it.progress, &verdict).await?;
-    if verdict.state == State::Ready
+    if workers.is_any_ready()
         && let Err(cause) = strays::delete(connect, context, &Rest(&workers)).await
     {
         tracing::debug!(name = connect.name_any(), ?cause, "cannot look for stray connectors");

@@ -25,7 +25,7 @@ pub(super) async fn delete(
         {
             continue;
         }
-        if remove(rest, &name).await? {
+        if remove(rest, &connect.name_any(), &name).await? {
             let note = format!("Deleted the connector {name:?}, whose StreamConnector is gone.");
             let about = connect.object_ref(&());
             report::announce(context, about, EventType::Normal, "ConnectorDeleted", &note).await;

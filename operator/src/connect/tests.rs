@@ -177,3 +177,21 @@ fn a_refusal_is_quoted_without_secrets_and_not_at_all_if_they_are_unknown() {
     assert_eq!(judged(&[true], 400, absent), ("ClassNotFound", expected.to_owned()));
     assert_eq!(judged(&[true], 409, "a rebalance is expected").0, "AwaitingWorkers");
 }
+
+#[test]
+fn a_key_that_someone_else_adds_to_the_files_rolls_nothing() {
+    let connect = connect(json!({}));
+    let mut live = files_with(&connect, PASSWORD, None);
+    live.data.get_or_insert_default().insert("added".into(), ByteString::default());
+    let next = files_with(&connect, PASSWORD, Some(&live));
+    assert_eq!(next.annotations()[REVISION_ANNOTATION], live.annotations()[REVISION_ANNOTATION]);
+}
+
+#[test]
+fn nothing_is_quoted_while_a_stopping_worker_holds_earlier_values() {
+    let files = files_with(&connect(json!({})), PASSWORD, None);
+    let metadata = json!({ "name": "old", "deletionTimestamp": "2026-01-01T00:00:00Z" });
+    let pod = parse(json!({ "metadata": metadata, "status": { "phase": "Running" } }));
+    let workers = Workers::new(&[pod], Some(&files));
+    assert!(workers.are_current() && !workers.quote(None, "an old password").contains("password"));
+}

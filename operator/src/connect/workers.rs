@@ -81,7 +81,9 @@ impl Workers {
 
     /// What may be shown of a worker's words. Without an `author`, any of them may have said it.
     pub(crate) fn quote(&self, author: Option<&Worker>, text: &str) -> String {
-        let is_known = author.map_or_else(|| self.are_current(), |it| it.is_current);
+        // One that is stopping may still be the leader, to which the others pass requests.
+        let are_all_current = || self.running.iter().all(|it| it.is_current);
+        let is_known = author.map_or_else(are_all_current, |it| it.is_current);
         if is_known { self.hidden.scrub(text) } else { WITHHELD.to_owned() }
     }
 }

@@ -15,7 +15,9 @@ const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
 const FORGIVEN_AFTER: SignedDuration = SignedDuration::from_mins(10);
 /// Some connectors rightly have no task, and nothing tells them from one that is about to.
 const TASKS_APPEAR_WITHIN: Duration = Duration::from_secs(15);
-/// With a thousand failed tasks, the resource must still fit in the API server.
+/// The most that `tasksMax` allows. A worker may claim any number.
+const MAX_TASKS: usize = 1000;
+/// With all of them failed, the resource must still fit in the API server.
 const MAX_CAUSE_BYTES: usize = 700;
 
 #[derive(Debug)]
@@ -35,7 +37,8 @@ pub(super) enum Step {
 
 impl Course {
     pub(super) fn new(reported: &Reported, task_count: usize, workers: &Workers) -> Self {
-        let task = |id| reported.tasks.iter().find(|it| it.id == Some(id));
+        let task = |id| reported.tasks.iter().take(MAX_TASKS).find(|it| it.id == Some(id));
+        let task_count = task_count.min(MAX_TASKS);
         let shown = |entry: Option<&Entry>| entry.and_then(|it| show(it, workers));
         Self {
             connector: shown(reported.connector.as_ref()).unwrap_or_default(),

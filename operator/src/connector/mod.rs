@@ -50,6 +50,10 @@ pub(crate) async fn reconcile(
         },
         None => None,
     };
+    let turn = host.as_ref().map(|(connect, _)| context.connect.take_turn(connect));
+    if let Some(None) = turn {
+        return Ok(Action::requeue(Duration::from_secs(1)));
+    }
     let mut status = connector.status.clone().unwrap_or_default();
     let verdict = match host {
         _ if is_deleted => match delete(connector, host.as_ref().map(|(_, it)| &**it)).await {
@@ -99,16 +103,21 @@ async fn find_connect(
 /// With no worker to tell, the resource goes at once, and the next workers' reconciler tells them.
 async fn delete(connector: &StreamConnector, workers: Option<&Workers>) -> Result<(), Verdict> {
     match workers.filter(|it| it.is_any_ready()) {
-        Some(workers) => remove(&Rest(workers), &connector.name_any()).await.map(drop),
+        Some(workers) => {
+            remove(&Rest(workers), &connector.spec.connect_ref.name, &connector.name_any())
+                .await
+                .map(drop)
+        }
         None => Ok(()),
     }
 }
 
 /// Deletes the connector if a resource made or adopted it, and says whether it did.
-pub(crate) async fn remove(rest: &Rest<'_>, name: &str) -> Result<bool, Verdict> {
+pub(crate) async fn remove(rest: &Rest<'_>, connect: &str, name: &str) -> Result<bool, Verdict> {
     let stored = rest.stored(name).await?;
-    let is_ours =
-        stored.is_some_and(|it| it.config.get(StreamConnector::MARK) == Some(&json!(name)));
+    let is_ours = stored.is_some_and(|it| {
+        it.config.get(StreamConnector::MARK) == Some(&json!(StreamConnector::mark(connect, name)))
+    });
     if is_ours {
         rest.delete(name).await?;
     }

@@ -14,6 +14,7 @@ use crate::connect::{Access, Hidden};
 
 /// On the Secret and on the pods. It is random, since a digest would let a password be guessed.
 pub(crate) const REVISION_ANNOTATION: &str = "millrace.dev/revision";
+const COUNT_ANNOTATION: &str = "millrace.dev/files";
 pub(super) const SETTINGS: &str = "worker.properties";
 pub(super) const LOGGING: &str = "log4j2.xml";
 /// The user's password or key as it is. It is here only to be hidden, and is not mounted.
@@ -45,11 +46,18 @@ pub(crate) fn build(
         data.insert(name.into(), ByteString(text.into_bytes()));
     }
 
-    let unchanged = live.filter(|it| it.data.as_ref() == Some(&data));
+    // `live` may also have keys that someone else owns, which no apply of ours removes.
+    let count = data.len().to_string();
+    let unchanged = live.filter(|live| {
+        let has = |(key, value)| live.data.as_ref().and_then(|it| it.get(key)) == Some(value);
+        live.annotations().get(COUNT_ANNOTATION) == Some(&count) && data.iter().all(has)
+    });
     let revision = unchanged.and_then(|it| it.annotations().get(REVISION_ANNOTATION)).cloned();
     let revision = revision.unwrap_or_else(|| format!("{:016x}", millrace_rpc::random_u64()));
     let mut metadata = metadata(connect, connect.files_name());
-    metadata.annotations = Some([(REVISION_ANNOTATION.to_owned(), revision)].into());
+    metadata.annotations = Some(
+        [(REVISION_ANNOTATION.to_owned(), revision), (COUNT_ANNOTATION.to_owned(), count)].into(),
+    );
     Secret { metadata, data: Some(data), ..Default::default() }
 }
 
