@@ -179,15 +179,22 @@ def test_faults_are_explained_and_a_failed_task_is_restarted(pipes, operator):
 def test_records_pass_after_the_loss_of_a_worker(pipes):
     lost = pipes.status_of(COPY)["tasks"][0]["worker"]
     pipes.force_delete(lost)
-    pipes.await_printed(pipes.send("second"))
+    # The pod has a moment left in which it may print these, to a log that nobody can read.
+    meanwhile = pipes.send("meanwhile")
 
-    def has_moved() -> bool:
-        (task,) = pipes.status_of(COPY)["tasks"]
-        return task["state"] == "Running" and task["worker"] != lost
+    def have_moved() -> bool:
+        tasks = pipes.status_of(COPY)["tasks"] + pipes.status_of(PRINT)["tasks"]
+        return [it["state"] == "Running" and it["worker"] != lost for it in tasks] == [True] * 3
 
-    eventually("the status to name another worker", has_moved)
+    def are_copied() -> bool:
+        with pipes.in_pod(read_all, OPEN, "pipes-copy.in") as history:
+            return meanwhile <= {it.value.decode() for n in (0, 1) for it in history.get(n)}
+
+    eventually("the statuses to name other workers", have_moved, 180)
     pipes.kubectl.await_ready(PIPES, COPY, PRINT)
     assert len(pipes.workers() - {lost}) == 2
+    eventually("the source to have passed each line on", are_copied)
+    pipes.await_printed(pipes.send("second"))
 
 
 def test_connectors_pause_stop_and_go(pipes):
