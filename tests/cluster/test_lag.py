@@ -115,7 +115,8 @@ def test_burrow_reports_the_same_lag(dev, addresses, tmp_path):
         burrow = stack.enter_context(contextlib.closing(Burrow(tmp_path, dev.addresses)))
         burrow.start()
         # It drops a commit for a topic that it does not know yet.
-        burrow.wait_until("it knew the topic", lambda: burrow.end_offsets("t") == [10, 20, 30])
+        ends = {0: 10, 1: 20, 2: 30}
+        burrow.wait_until("it knew the topic", lambda: burrow.end_offsets("t") == ends)
         dev.admin.commit_offsets("alone", "t", [3, 20, 1])
         all_say("alone", [7, 0, 29])
         for protocol in ("classic", "consumer"):

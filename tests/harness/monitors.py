@@ -86,6 +86,7 @@ class Burrow(Process):
         kafka = {"class-name": "kafka", "servers": brokers, "client-profile": "any"}
         config = {
             "general": {"pidfile": str(folder / "burrow.pid")},
+            "logging": {"level": "debug"},
             "zookeeper": {"servers": [ports.address()], "root-path": "/"},
             "client-profile": {"any": {"kafka-version": "2.0.0"}},
             "cluster": {"ours": kafka | {"topic-refresh": 1, "offset-refresh": 1}},
@@ -96,8 +97,12 @@ class Burrow(Process):
         (folder / "burrow.json").write_text(json.dumps(config))
         super().__init__(["Burrow", "--config-dir", folder], folder / "burrow.log")
 
-    def end_offsets(self, topic: str) -> list[int]:
-        return json.loads(get(f"http://{self.address}/v3/kafka/ours/topic/{topic}"))["offsets"]
+    def end_offsets(self, topic: str) -> dict[int, int]:
+        """From its log: it crashes if asked about a topic that it knows only in part."""
+        whole_lines = self.output().split("\n")[:-1]
+        entries = [json.loads(it) for it in whole_lines if "StorageSetBrokerOffset" in it]
+        stored = [it for it in entries if (it["msg"], it["topic"]) == ("ok", topic)]
+        return {it["partition"]: it["offset"] for it in stored}
 
     def lag(self, group: str) -> dict:
         answer = get(f"http://{self.address}/v3/kafka/ours/consumer/{group}/lag")
