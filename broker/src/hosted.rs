@@ -146,6 +146,27 @@ impl Hosted {
         *self.committed.lock()
     }
 
+    /// Waits until all below `end` is committed. It fails once the replica does not lead in `epoch`.
+    pub(crate) async fn await_commit(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        epoch: LeaderEpoch,
+        end: Offset,
+    ) -> Result<(), ReplicaError> {
+        let wake = Arc::new(Notify::new());
+        let is_committed = |replica: &mut Locked| {
+            let is_committed = replica.serving(Some(epoch))?.high_watermark >= end;
+            if !is_committed {
+                replica.park(&wake);
+            }
+            Ok::<_, ReplicaError>(is_committed)
+        };
+        while !self.with(node, is_committed)? {
+            wake.notified().await;
+        }
+        Ok(())
+    }
+
     /// The caller checks afterwards that the replica still leads in the same epoch: if not, the log
     /// may have been cut meanwhile.
     pub(crate) async fn finish_read(

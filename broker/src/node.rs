@@ -102,6 +102,16 @@ impl Node {
         self.runtime.spawn(self.halt.child_token().run_until_cancelled_owned(task));
     }
 
+    /// Runs `task` until `end` is cancelled, or the broker halts.
+    pub(crate) fn spawn_until(
+        &self,
+        end: &CancellationToken,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let task = end.clone().run_until_cancelled_owned(task);
+        self.spawn(async { _ = task.await });
+    }
+
     /// Ends the broker without a clean shutdown.
     pub(crate) fn fail(&self, error: Error) {
         self.failure.lock().get_or_insert(error);

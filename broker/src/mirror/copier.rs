@@ -23,7 +23,6 @@ const REFRESH_AFTER: Duration = Duration::from_secs(5);
 const MIN_PAUSE: Duration = Duration::from_millis(200);
 
 /// A partition that this broker leads.
-#[derive(PartialEq)]
 struct Led {
     id: PartitionId,
     epoch: LeaderEpoch,
@@ -74,8 +73,7 @@ pub(super) async fn copy(node: Arc<Node>, running: Arc<Running>) {
                         stale: stale.clone(),
                     };
                     let ended = CancellationToken::new();
-                    let work = ended.clone().run_until_cancelled_owned(lane.run(routes.clone()));
-                    node.spawn(async { _ = work.await });
+                    node.spawn_until(&ended, lane.run(routes.clone()));
                     (routes, client.clone(), ended.drop_guard())
                 });
             }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use millrace_client::{Client, Code, Committed, Error, TopicPartition};
-use millrace_cluster::mirror::{Filter, Kind, Problem};
+use millrace_cluster::mirror::{Kind, Phase, Problem};
 use millrace_cluster::{Moment, PartitionId};
 use millrace_rpc::proto::copy_offsets_request::Offset;
 
-use super::source::problem;
+use super::Running;
+use super::source::{kind, problem};
 use crate::api::copy_offsets;
 use crate::node::Node;
 
@@ -23,24 +24,19 @@ type Theirs = BTreeMap<TopicPartition, Committed>;
 /// What a group was last given, and when.
 type Given = (Vec<Offset>, Moment);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Groups {
     given: HashMap<String, Given>,
-    minds_transactions: bool,
-    /// If it does: how many groups last had offsets that waited for a transaction to end.
+    /// During a promotion: how many groups last had offsets that waited for a transaction to end.
     pub(super) unstable: usize,
 }
 
 impl Groups {
-    pub(super) fn new(minds_transactions: bool) -> Groups {
-        Groups { given: HashMap::new(), minds_transactions, unstable: 0 }
-    }
-
     /// Returns how many groups have offsets in the copies.
     pub(super) async fn follow(
         &mut self,
         (node, client): (&Node, &Client),
-        filter: &Filter,
+        running: &Running,
         reach: &Reach,
         problems: &mut Vec<Problem>,
     ) -> usize {
@@ -51,8 +47,10 @@ impl Groups {
                 return self.given.len();
             }
         };
-        let (before, minds) = (std::mem::take(&mut self.given), self.minds_transactions);
-        let chosen = Vec::from_iter(listed.into_keys().filter(|group| filter.admits(group)));
+        let before = std::mem::take(&mut self.given);
+        let minds = running.mirror.phase() == Phase::Promoting;
+        let chosen =
+            Vec::from_iter(listed.into_keys().filter(|group| running.groups.admits(group)));
         let copies = stream::iter(chosen).map(|group: String| {
             let given = before
                 .get(&group)
@@ -125,10 +123,7 @@ async fn give(
         Err(Code::UnknownMemberId) => Err(Kind::Remark.because(format!(
             "the group {group:?} has members here, so its offsets are not copied"
         ))),
-        Err(code) => {
-            let kind = if code.is_retriable() { Kind::Passing } else { Kind::Lasting };
-            Err(kind
-                .because(format!("the group {group:?} does not take its offsets here: {code:?}")))
-        }
+        Err(code) => Err(kind(code.is_retriable())
+            .because(format!("the group {group:?} does not take its offsets here: {code:?}"))),
     }
 }

@@ -14,6 +14,7 @@ use millrace_client::raw::{Fenced, Fetched};
 use millrace_client::{Client, Code, Error, Isolation, Metadata, Place};
 use millrace_cluster::mirror::Kind;
 use millrace_cluster::{LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_log::Log;
 use millrace_replica::{Copied, ReplicaError};
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
 use millrace_wire::batch::{BatchError, ForeignBatches, first_difference};
@@ -157,22 +158,27 @@ impl Lane {
                 }
                 Some(Err(error)) => self.fail(cursor, &error),
                 Some(Ok(checked)) => match self.take(cursor, checked).await {
-                    Ok(is_longer) => appended.extend(is_longer.then(|| cursor.hosted.clone())),
+                    Ok(end) => appended.extend(end.map(|end| (cursor, end))),
                     Err(standing) => self.set_back(cursor, standing),
                 },
             }
             tokio::task::consume_budget().await;
         }
         self.relocate(outside).await;
-        _ = timeout(COMMIT_WAIT, self.await_commits(appended)).await;
+        let commits = async {
+            for (cursor, end) in appended {
+                _ = cursor.hosted.await_commit(&self.node, cursor.route.epoch, end).await;
+            }
+        };
+        _ = timeout(COMMIT_WAIT, commits).await;
     }
 
-    /// Returns whether the log may have grown.
+    /// Returns where the log ends, if it may have grown.
     async fn take(
         &self,
         cursor: &mut Cursor,
         (fetched, batches): Checked,
-    ) -> Result<bool, Standing> {
+    ) -> Result<Option<Offset>, Standing> {
         let Fetched { log_start: source_start, high_watermark: source_end, .. } = fetched;
         let mut batches = batches.map_err(|error| cursor.unreadable(&error))?;
         let (after, named) = (cursor.end, cursor.route.source.partition.clone());
@@ -183,7 +189,7 @@ impl Lane {
             return if source_end < after {
                 Err(cursor.truncated(Kind::Passing))
             } else {
-                Ok(false)
+                Ok(None)
             };
         } else if is_comparing && !overlap.is_empty() {
             self.compare(cursor, overlap.clone()).await?;
@@ -207,6 +213,7 @@ impl Lane {
         }
         (cursor.agrees, cursor.source_start) = (true, source_start);
         let (size_bytes, is_behind) = (batches.size_bytes(), after < source_start);
+        let mut end = None;
         if size_bytes > 0 && !self.node.room.take(size_bytes) {
             let full = format!("the volume of broker {} is full", self.node.id);
             return Err(Standing::Problem(Kind::Lasting.because(full)));
@@ -215,14 +222,15 @@ impl Lane {
                 (Copied { after, batches, source_start, source_end }, &self.node.clock);
             let appended = cursor.hosted.with(&self.node, |replica| {
                 replica.serving(Some(cursor.route.epoch))?;
-                self.node
-                    .disk
-                    .append(size_bytes, || replica.handle_copied(copied, clock.now(), clock.wall()))
+                self.node.disk.append(size_bytes, || {
+                    replica.handle_copied(copied, clock.now(), clock.wall())
+                })?;
+                Ok(replica.log().map(Log::end_offset))
             });
-            appended.map_err(|error| cursor.refused(&error))?;
+            end = appended.map_err(|error| cursor.refused(&error))?;
         }
         self.running.note(cursor.route.id, Standing::Agrees(true));
-        Ok(size_bytes > 0 || is_behind)
+        Ok(end)
     }
 
     async fn compare(&self, cursor: &Cursor, theirs: Bytes) -> Result<(), Standing> {
@@ -256,21 +264,6 @@ impl Lane {
                 Ok(start) if *start > cursor.position() => cursor.source_start = *start,
                 Ok(_) => self.set_back(cursor, cursor.truncated(Kind::Lasting)),
                 Err(error) => self.fail(cursor, error),
-            }
-        }
-    }
-
-    async fn await_commits(&self, appended: Vec<Arc<Hosted>>) {
-        let wake = Arc::new(Notify::new());
-        for hosted in appended {
-            let is_pending = || {
-                hosted.with(&self.node, |replica| {
-                    replica.park(&wake);
-                    replica.serving(None).is_ok_and(|it| it.high_watermark < it.log.end_offset())
-                })
-            };
-            while is_pending() {
-                wake.notified().await;
             }
         }
     }

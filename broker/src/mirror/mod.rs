@@ -110,14 +110,9 @@ impl Running {
             fetched_bytes,
             outdated: CancellationToken::new(),
         });
-        let outdated = || running.outdated.clone();
-        let tending = steward::tend(node.clone(), running.clone());
-        let tending = outdated().run_until_cancelled_owned(tending);
-        node.spawn(async { _ = tending.await });
+        node.spawn_until(&running.outdated, steward::tend(node.clone(), running.clone()));
         if mirror.phase() != Phase::Paused {
-            let copying = copier::copy(node.clone(), running.clone());
-            let copying = outdated().run_until_cancelled_owned(copying);
-            node.spawn(async { _ = copying.await });
+            node.spawn_until(&running.outdated, copier::copy(node.clone(), running.clone()));
         }
         running
     }

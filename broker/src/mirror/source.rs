@@ -9,6 +9,8 @@ use millrace_cluster::BrokerId;
 use millrace_cluster::mirror::{Kind, Mirror, Problem, credentials_file};
 use parking_lot::Mutex;
 
+use crate::disk::unblock;
+
 const CLIENT_ID: &str = "millrace-mirror";
 
 pub(super) struct Source {
@@ -37,8 +39,7 @@ impl Source {
             None => (Vec::new(), known.is_none().then(Config::default)),
             Some(file) => {
                 let (broker, before) = (self.broker, known.as_ref().map(|it| it.0.clone()));
-                let reading = tokio::task::spawn_blocking(move || read(broker, file, before));
-                reading.await.map_err(|_| Kind::Passing.because("the broker is stopping"))??
+                unblock(move || read(broker, file, before)).await?
             }
         };
         let Some(mut config) = config else { return Ok(known.expect("it has not changed").1) };
@@ -85,6 +86,9 @@ fn read(
 }
 
 pub(super) fn problem(error: &Error) -> Problem {
-    let kind = if error.is_retriable() { Kind::Passing } else { Kind::Lasting };
-    kind.because(format!("at the source: {error}"))
+    kind(error.is_retriable()).because(format!("at the source: {error}"))
+}
+
+pub(super) fn kind(is_retriable: bool) -> Kind {
+    if is_retriable { Kind::Passing } else { Kind::Lasting }
 }

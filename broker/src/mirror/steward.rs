@@ -44,7 +44,7 @@ pub(super) async fn tend(node: Arc<Node>, running: Arc<Running>) {
         let patience = Duration::from_secs(running.mirror.patience_seconds.into());
         let is_promoting = running.mirror.phase() == Phase::Promoting;
         let promotion = is_promoting.then(|| Promotion::new(patience));
-        let (groups, (report, progress)) = (Groups::new(is_promoting), Default::default());
+        let (groups, report, progress) = Default::default();
         let steward =
             Steward { node: &node, running: &running, groups, promotion, report, progress };
         tokio::select! {
@@ -74,15 +74,15 @@ impl Steward<'_> {
     }
 
     async fn round(&mut self, state: &ClusterState) -> Result<(), Problem> {
-        let Running { mirror, topics, groups, .. } = self.running;
+        let Running { mirror, topics, .. } = self.running;
         let Some((client, metadata)) = self.approach().await? else { return Ok(()) };
-        let mut settings = BTreeMap::new();
-        for names in chosen(&metadata, topics).chunks(TOPICS_A_REQUEST) {
+        let (chosen, mut settings) = (chosen(&metadata, topics), BTreeMap::new());
+        for names in chosen.chunks(TOPICS_A_REQUEST) {
             let found = client.topic_settings(names, Some(&FOLLOWED_KEYS)).await;
             settings.extend(found.map_err(|error| problem(&error))?);
         }
         let Survey { changes, copies, problems } =
-            survey(state, (&mirror.name, topics), &metadata, &settings)?;
+            survey(state, (&mirror.name, topics), &metadata, &chosen, &settings)?;
         self.progress.problems = problems;
         let (positions, reach) = self.measure(state, (&client, &metadata), &copies).await;
         if mirror.phase() == Phase::Paused {
@@ -94,7 +94,8 @@ impl Steward<'_> {
         self.report.topics = changes;
         if !reach.is_empty() && mirror.groups.as_ref().is_some_and(|it| !it.include.is_empty()) {
             let problems = &mut self.progress.problems;
-            let count = self.groups.follow((self.node, &client), groups, &reach, problems).await;
+            let count =
+                self.groups.follow((self.node, &client), self.running, &reach, problems).await;
             self.progress.groups = count as u32;
         }
         let is_clear = self.report.topics.is_empty()
@@ -208,6 +209,7 @@ impl Steward<'_> {
     /// If the coordinator does not hear, the next round finds the same.
     async fn tell(&mut self, state: &ClusterState) {
         let (mirror, mut progress) = (&self.running.mirror, std::mem::take(&mut self.progress));
+        // Every partition may have the same one, and the report must stay small.
         progress.problems.sort_by(|a, b| a.message.cmp(&b.message));
         progress.problems.dedup();
         let report = Report {

@@ -35,6 +35,7 @@ pub(super) fn survey(
     state: &ClusterState,
     (mirror, filter): (&str, &Filter),
     metadata: &Metadata,
+    chosen: &[&str],
     settings: &BTreeMap<String, Result<Settings, Error>>,
 ) -> Result<Survey, Problem> {
     let cluster = metadata.cluster_id.clone().unwrap_or_default();
@@ -55,7 +56,7 @@ pub(super) fn survey(
     }
     let ours = describe_topic(&state.spec().config, &Config::new(), 1);
     let ours = Config::from_iter(ours.into_iter().map(|it| (it.name.to_owned(), it.value)));
-    for name in chosen(metadata, filter) {
+    for &name in chosen {
         let outcome = survey.add(state, mirror, metadata, name).and_then(|mut wanted| {
             let unanswered =
                 || Kind::Passing.because(format!("the settings of {name:?} are not known"));

@@ -215,24 +215,8 @@ impl<M: Machine> Seat<M> {
     }
 
     pub(super) async fn await_commit(&self, node: &Arc<Node>, end: Offset) -> Result<(), Unserved> {
-        let wake = Arc::new(Notify::new());
-        let is_committed = || {
-            self.hosted.with(node, |replica| {
-                let serving = replica.serving(Some(self.epoch)).map_err(|_| Unserved::Elsewhere)?;
-                let is_committed = serving.high_watermark >= end;
-                if !is_committed {
-                    replica.park(&wake);
-                }
-                Ok(is_committed)
-            })
-        };
-        let wait = async {
-            while !is_committed()? {
-                wake.notified().await;
-            }
-            Ok(())
-        };
-        timeout(PATIENCE, wait).await.unwrap_or(Err(Unserved::Uncommitted))
+        let committed = timeout(PATIENCE, self.hosted.await_commit(node, self.epoch, end)).await;
+        committed.map_err(|_| Unserved::Uncommitted)?.map_err(|_| Unserved::Elsewhere)
     }
 }
 

@@ -66,9 +66,7 @@ impl Machine for Transactions {
         _: Offset,
     ) {
         if let Some(ending) = ending {
-            let ending = end(seat.clone(), node.clone(), tenure.clone(), ending);
-            let ending = tenure.clone().run_until_cancelled_owned(ending);
-            node.spawn(async { _ = ending.await });
+            node.spawn_until(tenure, end(seat.clone(), node.clone(), tenure.clone(), ending));
         }
     }
 }
