@@ -17,6 +17,7 @@ mod listener;
 mod metrics;
 mod mirror;
 mod node;
+mod peers;
 mod replication;
 mod server;
 mod shards;

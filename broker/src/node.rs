@@ -15,7 +15,6 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::Error;
-use crate::api::Peers;
 use crate::capacity::Room;
 use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
@@ -23,6 +22,7 @@ use crate::hang_up::HangUp;
 use crate::hosted::Hosted;
 use crate::metrics::Metrics;
 use crate::mirror::Mirrors;
+use crate::peers::Peers;
 use crate::replication::{Links, Throttles};
 use crate::shards::Shards;
 use crate::tail::TailCache;

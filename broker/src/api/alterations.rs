@@ -24,7 +24,8 @@ use millrace_rpc::proto::{AlterTopicsRequest, ConfigureBrokersRequest, TopicResu
 use super::caller::Caller;
 use super::codes::{Failure, error_of};
 use super::configs::{BROKER, TOPIC, admit, other_broker, without_settings};
-use super::forward::{UNSTATED_TIMEOUT, distinct, forward, repeated};
+use super::forward::{UNSTATED_TIMEOUT, forward};
+use super::repeats::{distinct, repeated};
 use super::{lookup, millis};
 use crate::control::Client;
 use crate::node::Node;

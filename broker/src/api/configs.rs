@@ -18,8 +18,8 @@ use millrace_cluster::settings::{
 
 use super::caller::Caller;
 use super::codes::{Failure, error_of};
-use super::forward::distinct;
 use super::lookup;
+use super::repeats::distinct;
 use crate::node::Node;
 
 pub(super) const TOPIC: i8 = 2;

@@ -20,8 +20,8 @@ use super::metering::Meter;
 use super::sending::Sending;
 use super::transactions::{self, markers};
 use super::{
-    alterations, cluster, configs, delete_records, metadata, offsets, producer_id, reassignments,
-    sasl, topic_partitions, topics,
+    alterations, cluster, configs, delete_records, elections, find_coordinator, metadata, offsets,
+    producer_id, reassignments, sasl, topic_partitions, topics,
 };
 use crate::node::Node;
 
@@ -95,7 +95,7 @@ impl Call<'_> {
             Request::AlterPartitionReassignments(it) => {
                 reply!(reassignments::alter(node, caller, it).await)
             }
-            Request::ElectLeaders(it) => reply!(cluster::elect(node, caller, version, it).await),
+            Request::ElectLeaders(it) => reply!(elections::elect(node, caller, version, it).await),
 
             Request::CreateTopics(it) => reply!(topics::create(node, caller, it).await),
             Request::DeleteTopics(it) => reply!(topics::delete(node, caller, it).await),
@@ -149,7 +149,7 @@ impl Call<'_> {
             }
 
             Request::FindCoordinator(it) => {
-                reply!(groups::find_coordinator(node, caller, version, it).await)
+                reply!(find_coordinator::find(node, caller, version, it).await)
             }
             Request::JoinGroup(it) => {
                 // A rebalance may take minutes, and needs the other members' requests to get in.
@@ -173,7 +173,7 @@ impl Call<'_> {
                 reply!(groups::offsets::commit(node, caller, version, it).await)
             }
             Request::OffsetFetch(it) => {
-                reply!(groups::offsets::fetch(node, caller, version, it).await)
+                reply!(groups::offset_fetch::fetch(node, caller, version, it).await)
             }
             Request::OffsetDelete(it) => reply!(groups::offsets::delete(node, caller, it).await),
         }

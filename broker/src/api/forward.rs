@@ -1,7 +1,5 @@
 //! Passing admin requests on to the coordinator.
 
-use std::collections::HashMap;
-use std::hash::Hash;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
@@ -49,21 +47,4 @@ pub(super) async fn forward<
         result.refusal.take().map_or(Ok(result), |refusal| Err(refusal.into()))
     });
     outcomes.collect()
-}
-
-/// The first of each key, in order, and whether it came more than once.
-pub(super) fn distinct<T, K: Hash + Eq>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, bool)> {
-    let (mut firsts, mut places) = (Vec::<(T, bool)>::new(), HashMap::new());
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert(firsts.len());
-        match firsts.get_mut(place) {
-            Some((_, is_repeated)) => *is_repeated = true,
-            None => firsts.push((item, false)),
-        }
-    }
-    firsts
-}
-
-pub(super) fn repeated() -> Failure {
-    Failure::new(Code::InvalidRequest, "the request names this topic more than once")
 }

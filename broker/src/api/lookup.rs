@@ -59,6 +59,16 @@ pub(super) fn named<'a>(state: &'a ClusterState, name: &str) -> Result<&'a Topic
     state.topic_named(name).map(Arc::as_ref).ok_or(Code::UnknownTopicOrPartition)
 }
 
+/// The topic, if it has this partition.
+pub(super) fn with_partition<'a>(
+    state: &'a ClusterState,
+    name: &str,
+    index: i32,
+) -> Result<&'a Topic, Code> {
+    let topic = named(state, name)?;
+    topic.partition(index).map(|_| topic).ok_or(Code::UnknownTopicOrPartition)
+}
+
 /// For the APIs that tell a name that no topic can have from one that none has.
 pub(super) fn validly_named<'a>(state: &'a ClusterState, name: &str) -> Result<&'a Topic, Failure> {
     check_name(name)?;
@@ -97,6 +107,11 @@ pub(super) fn leader(
     // This broker's copy of the state may still name it, though it has stepped down.
     let leads_here = || replica(node, topic(state, named), index).is_ok_and(|it| it.is_leading());
     Some((partition.leader.filter(|&it| it != node.id || leads_here())?, partition.leader_epoch))
+}
+
+/// Whether it may be kept beyond its request. No topic can have a longer name.
+pub(super) fn is_small(topic: &TopicRef) -> bool {
+    !matches!(topic, TopicRef::Name(name) if name.len() > 255)
 }
 
 /// A name as parsed shares its request's buffer, and would keep it in memory.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -23,8 +22,6 @@ use super::caller::Caller;
 use super::{lookup, topics};
 use crate::node::Node;
 
-/// Short, since the client's other requests wait behind this one and it will ask again.
-pub(super) const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
 
 pub(super) async fn describe(
@@ -104,7 +101,8 @@ async fn auto_create(
         caller.on_new_topic(name)?;
         Ok(NewTopic { name: name.into(), ..NewTopic::default() })
     });
-    let outcomes = topics::request_creation(node, new.collect(), false, AUTO_CREATE_TIMEOUT).await;
+    let outcomes =
+        topics::request_creation(node, new.collect(), false, topics::AUTO_CREATE_TIMEOUT).await;
     for (name, outcome) in missing.iter().zip(&outcomes) {
         caller.note_change(outcome, format_args!("created the topic {name:?}"));
     }

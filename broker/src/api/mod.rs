@@ -12,7 +12,9 @@ mod connection;
 mod delete_records;
 mod dispatch;
 mod door;
+mod elections;
 mod fetch;
+mod find_coordinator;
 mod forward;
 mod frames;
 mod groups;
@@ -20,10 +22,12 @@ mod lookup;
 mod metadata;
 mod metering;
 mod offsets;
+mod peers;
 mod produce;
 mod producer_id;
 mod reassignments;
 mod refusals;
+mod repeats;
 mod sasl;
 mod sending;
 mod topic_partitions;
@@ -37,7 +41,6 @@ pub(crate) use groups::mirrored::{copy_offsets, serve_copy_offsets};
 pub(crate) use producer_id::next_producer_id;
 pub(crate) use transactions::enlist::serve_enlist;
 pub(crate) use transactions::markers::{deliver_markers, serve_markers};
-pub(crate) use transactions::peers::Peers;
 
 /// A duration that a client stated. A negative one is none at all.
 fn millis(count: i32) -> Duration {

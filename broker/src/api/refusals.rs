@@ -10,6 +10,7 @@ use millrace_wire::batch::Header;
 use millrace_wire::request::TopicRef;
 
 use super::codes::Failure;
+use super::lookup;
 
 const MAX_REFUSALS: usize = 1024;
 /// Behind one batch, of the five that a producer may have in flight.
@@ -36,9 +37,7 @@ pub(super) struct Sent {
 
 impl Sent {
     pub(super) fn of(header: &Header, topic: &TopicRef, index: i32) -> Option<Sent> {
-        // The name is kept, so one that no topic can have is not.
-        let is_possible = !matches!(topic, TopicRef::Name(name) if name.len() > 255);
-        (header.has_producer_id() && is_possible).then(|| Sent {
+        (header.has_producer_id() && lookup::is_small(topic)).then(|| Sent {
             flow: (header.producer_id, index, topic.clone()),
             epoch: header.producer_epoch,
             sequence: header.base_sequence,

@@ -21,10 +21,14 @@ use uuid::Uuid;
 
 use super::caller::Caller;
 use super::codes::{Failure, error_of};
-use super::forward::{distinct, forward, repeated};
+use super::forward::forward;
+use super::repeats::{distinct, repeated};
 use super::{configs, lookup, millis};
 use crate::control::Client;
 use crate::node::Node;
+
+/// Short, since the client's other requests wait behind this one and it will ask again.
+pub(super) const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) async fn create(
     node: &Node,
@@ -124,6 +128,14 @@ pub(super) async fn request_creation(
         client.create_topics(proto::CreateTopicsRequest { topics, validate_only }).await
     };
     forward(node, asked, timeout, call).await
+}
+
+/// Creates an internal topic that is missing. If this fails, the client is told to ask again.
+pub(super) async fn ensure_internal(node: &Node, name: &str) {
+    if node.state().topic_named(name).is_none() {
+        let topic = NewTopic { name: name.into(), ..NewTopic::default() };
+        request_creation(node, vec![Ok(topic)], false, AUTO_CREATE_TIMEOUT).await;
+    }
 }
 
 pub(super) async fn delete(

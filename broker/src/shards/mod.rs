@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
-use millrace_cluster::{ClusterState, LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_cluster::{BrokerId, ClusterState, LeaderEpoch, Moment, Offset, PartitionId};
 use millrace_groups::{Entry, Surroundings, shard_of};
 use millrace_wire::batch::{Marker, Record};
 use parking_lot::Mutex;
@@ -81,6 +81,11 @@ pub(crate) enum Unserved {
 pub(crate) fn partition_of(state: &ClusterState, topic: &str, key: &str) -> Option<PartitionId> {
     let topic = state.topic_named(topic)?;
     Some(PartitionId { topic: topic.id, index: shard_of(key, topic.partitions.len()) })
+}
+
+/// The broker that serves a group or a transactional id, if any does.
+pub(crate) fn leader_of(state: &ClusterState, topic: &str, key: &str) -> Option<BrokerId> {
+    state.partition(partition_of(state, topic, key)?)?.leader
 }
 
 pub(crate) fn seat_of<M: Machine>(node: &Arc<Node>, key: &str) -> Result<Arc<Seat<M>>, Unserved> {

@@ -18,7 +18,7 @@ use millrace_scram::{ITERATIONS, from_salted_password};
 
 use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
-use crate::api::forward::distinct;
+use crate::api::repeats::distinct;
 use crate::node::Node;
 
 const MAX_SALT_BYTES: usize = 1024;

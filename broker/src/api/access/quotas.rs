@@ -17,7 +17,7 @@ use millrace_rpc::proto::alter_access_request::edit::Kind;
 use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::dispatch::MAX_CLIENT_ID_BYTES;
-use crate::api::forward::distinct;
+use crate::api::repeats::distinct;
 use crate::node::Node;
 
 const USER: &str = "user";

@@ -81,11 +81,7 @@ impl Session {
         if !is_full {
             session.forget(request);
         }
-        // What a client names is kept, so the names that no topic can have are not.
-        let is_small = session
-            .wanted
-            .iter()
-            .all(|it| !matches!(&it.topic, TopicRef::Name(name) if name.len() > 255));
+        let is_small = session.wanted.iter().all(|it| lookup::is_small(&it.topic));
         session.share = None;
         if is_small && (epoch == OPENING || (!is_full && !session.wanted.is_empty())) {
             session.share =

@@ -17,7 +17,7 @@ use millrace_cluster::access::{Operation, ResourceKind};
 use super::{ask, operations};
 use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
-use crate::api::forward::distinct;
+use crate::api::repeats::distinct;
 use crate::node::Node;
 use crate::shards::{Access, Groups, Unserved, all_seats};
 

@@ -19,8 +19,8 @@ use super::{ask, check_id, nonce, operations, owned};
 use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::dispatch::Call;
-use crate::api::forward::distinct;
 use crate::api::millis;
+use crate::api::repeats::distinct;
 use crate::node::Node;
 use crate::shards::Access;
 

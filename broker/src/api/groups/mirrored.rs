@@ -10,10 +10,10 @@ use millrace_rpc::proto::copy_offsets_request::Offset;
 use millrace_rpc::proto::{CopyOffsetsRequest, PartitionCodes};
 use tonic::Status;
 
-use super::{ask, ensure_topic};
-use crate::api::transactions::peers;
+use super::ask;
+use crate::api::{peers, topics};
 use crate::node::Node;
-use crate::shards::{Access, partition_of};
+use crate::shards::{Access, leader_of};
 
 /// The leader epoch that marks an offset as a mirror's. Clients are told that it has none: the source's
 /// means nothing here, and they would check their position by it.
@@ -25,11 +25,9 @@ pub(crate) async fn copy_offsets(
     group: &str,
     offsets: Vec<Offset>,
 ) -> Result<(), Code> {
-    ensure_topic(node, OFFSETS_TOPIC).await;
+    topics::ensure_internal(node, OFFSETS_TOPIC).await;
     let state = node.state();
-    let home =
-        partition_of(&state, OFFSETS_TOPIC, group).and_then(|id| state.partition(id)?.leader);
-    let home = home.ok_or(Code::CoordinatorNotAvailable)?;
+    let home = leader_of(&state, OFFSETS_TOPIC, group).ok_or(Code::CoordinatorNotAvailable)?;
     let cluster_id = state.id().map(Into::into);
     let request = CopyOffsetsRequest { cluster_id, group: group.to_owned(), offsets };
     let codes = peers::call(node, home, 1, |mut it| async move { it.copy_offsets(request).await });

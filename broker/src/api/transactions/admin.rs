@@ -20,8 +20,8 @@ use millrace_wire::request::MAX_ELEMENTS;
 use super::ask;
 use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
-use crate::api::forward::distinct;
 use crate::api::lookup;
+use crate::api::repeats::distinct;
 use crate::node::Node;
 use crate::shards::{Access, Transactions, Unserved, all_seats};
 

@@ -11,9 +11,9 @@ use millrace_transactions::Producer;
 use millrace_transactions::TransactionError::StillEnding;
 use tonic::Status;
 
-use super::ask;
-use super::peers::{self, Codes};
+use super::{admit_peer, ask};
 use crate::api::codes::Failure;
+use crate::api::peers::{self, Codes};
 use crate::hosted::Hosted;
 use crate::node::Node;
 use crate::shards::{Access, partition_of};
@@ -118,7 +118,7 @@ pub(crate) async fn serve_enlist(
 ) -> Result<PartitionCodes, Status> {
     let producer = Producer {
         id: request.producer_id,
-        epoch: peers::admit(node, request.cluster_id, request.producer_epoch)?,
+        epoch: admit_peer(node, request.cluster_id, request.producer_epoch)?,
     };
     let partitions: Vec<PartitionId> = request.partitions.into_iter().map(Into::into).collect();
     Ok(peers::answer(

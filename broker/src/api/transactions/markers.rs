@@ -19,10 +19,11 @@ use millrace_wire::batch::Marker;
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::peers::{self, Codes};
+use super::admit_peer;
 use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::lookup;
+use crate::api::peers::{self, Codes};
 use crate::hosted::Hosted;
 use crate::node::Node;
 use crate::shards::{Access, Groups, seat_at};
@@ -81,7 +82,7 @@ pub(crate) async fn serve_markers(
     request: WriteMarkersRequest,
 ) -> Result<PartitionCodes, Status> {
     let WriteMarkersRequest { producer_id, commits, coordinator_epoch, bumps, .. } = request;
-    let producer_epoch = peers::admit(node, request.cluster_id, request.producer_epoch)?;
+    let producer_epoch = admit_peer(node, request.cluster_id, request.producer_epoch)?;
     let marker = Marker { producer_id, producer_epoch, commits, coordinator_epoch };
     let partitions: Vec<PartitionId> = request.partitions.into_iter().map(Into::into).collect();
     Ok(peers::answer(write_all(node, marker, bumps, &partitions).await))

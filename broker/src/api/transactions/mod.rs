@@ -3,7 +3,6 @@
 pub(super) mod admin;
 pub(super) mod enlist;
 pub(super) mod markers;
-pub(super) mod peers;
 pub(super) mod writes;
 
 use std::collections::BTreeSet;
@@ -18,16 +17,17 @@ use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest,
     AddPartitionsToTxnResponse, EndTxnRequest, EndTxnResponse, InitProducerIdRequest,
 };
-use millrace_cluster::PartitionId;
 use millrace_cluster::access::Operation;
 use millrace_cluster::settings::{ClusterSettings, OFFSETS_TOPIC, is_internal_topic};
+use millrace_cluster::{PartitionId, proto};
 use millrace_groups::Surroundings;
 use millrace_transactions::{Producer, TransactionError};
 use millrace_wire::request::MAX_ELEMENTS;
+use tonic::Status;
 
 use super::codes::{Failure, error_of};
 use super::producer_id::next_producer_id;
-use super::{groups, lookup, millis};
+use super::{lookup, millis, topics};
 use crate::api::caller::Caller;
 use crate::node::Node;
 use crate::shards::{Access, Transactions, partition_of, seat_of};
@@ -152,7 +152,7 @@ pub(super) async fn add_offsets(
     if let Err(code) = admitted.and_then(|()| caller.on_group(Operation::Read, &request.group_id)) {
         return AddOffsetsToTxnResponse::default().with_error_code(code.code());
     }
-    groups::ensure_topic(node, OFFSETS_TOPIC).await;
+    topics::ensure_internal(node, OFFSETS_TOPIC).await;
     let added = match partition_of(&node.state(), OFFSETS_TOPIC, &request.group_id) {
         Some(home) => {
             ask(node, id, Access::Write, |shard, around| {
@@ -202,4 +202,10 @@ pub(super) fn code_in<T>(knows_fenced: bool, outcome: &Result<T, Failure>) -> i1
         }
         outcome => error_of(outcome).0,
     }
+}
+
+/// Returns the producer's epoch, if the call is from our own cluster.
+fn admit_peer(node: &Node, cluster: Option<proto::Uuid>, epoch: i32) -> Result<i16, Status> {
+    node.admit_peer(cluster)?;
+    epoch.try_into().map_err(|_| Status::invalid_argument("the producer's epoch is out of range"))
 }

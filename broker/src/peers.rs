@@ -1,0 +1,24 @@
+//! One channel to each other broker, for all but replication.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+
+use millrace_cluster::{Broker, BrokerId};
+use millrace_rpc::proto::broker_client::BrokerClient;
+use millrace_rpc::{Lane, Role, dial};
+use parking_lot::Mutex;
+use tonic::transport::Channel;
+
+use crate::node::Node;
+
+#[derive(Debug, Default)]
+pub(crate) struct Peers(Mutex<HashMap<BrokerId, (SocketAddr, Channel)>>);
+
+impl Peers {
+    pub(crate) fn client(&self, node: &Node, broker: &Broker) -> BrokerClient<Channel> {
+        let (mut peers, address) = (self.0.lock(), broker.peer_address);
+        peers.retain(|id, (known, _)| *id != broker.id || *known == address);
+        let connect = || (address, dial(address, Role::Broker, Lane::Main, &node.security));
+        BrokerClient::new(peers.entry(broker.id).or_insert_with(connect).1.clone())
+    }
+}
