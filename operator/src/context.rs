@@ -49,6 +49,8 @@ pub(crate) struct Memory {
     /// These two are by what the brokers have registered, which trails the spec during a roll.
     pub served_listeners: BTreeSet<String>,
     pub do_all_brokers_authenticate: bool,
+    /// The files of the mirrors whose credentials found no room in the brokers' Secret.
+    pub credentials_left_out: BTreeSet<String>,
     /// The authority that signs for users.
     pub clients: Option<Authority>,
     /// The stamps of the authorities that all holders followed, as of the last pass.

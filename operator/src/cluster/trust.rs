@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use millrace_crds::{
-    CertificatesStatus, ROTATE_CLIENTS_CA_ANNOTATION, ROTATE_INTERNAL_CA_ANNOTATION,
+    CertificatesStatus, ROTATE_CLIENTS_CA_ANNOTATION, ROTATE_INTERNAL_CA_ANNOTATION, StreamCluster,
 };
 
 use super::pods::Pods;
@@ -41,7 +41,7 @@ pub(super) async fn establish(
     let overlap = cluster.spec.certificates.overlap();
     let internal = authority(children, Purpose::Internal, Duration::ZERO, now).await?;
     let (identity, link) = link(children, &internal, pods.coordinator_addresses(), now)
-        .map_err(|error| unusable(children, Purpose::Internal, &error))?;
+        .map_err(|error| unusable(cluster, Purpose::Internal, &error))?;
     let clients = authority(children, Purpose::Clients, overlap, now).await?;
 
     let mut lagging = BTreeSet::new();
@@ -50,14 +50,14 @@ pub(super) async fn establish(
         let mirrors = &match component {
             Component::Broker => {
                 let files = stored.as_ref().map(Files::of).unwrap_or_default();
-                mirror::credentials(cluster, context, &files).await?
+                mirror::credentials::gather(cluster, context, &files).await?
             }
             Component::Coordinator => BTreeMap::new(),
         };
         let sources = Sources { internal: &internal, clients: &clients, hosts, mirrors, now };
         // The internal authority has just signed for the operator.
         let wanted = secret::mounted(cluster, component, stored.as_ref(), &sources)
-            .map_err(|error| unusable(children, Purpose::Clients, &error))?;
+            .map_err(|error| unusable(cluster, Purpose::Clients, &error))?;
         children.apply(&wanted).await?;
         let leaf = Files::of(&wanted).credential(secret::TLS).check().expect("it was just checked");
         lagging.extend(delivery::hasten(children, pods, component, &leaf, &identity).await?);
@@ -104,13 +104,13 @@ async fn authority(
         }
         None => mint().map(|signer| Authority::new(signer, request)),
     };
-    let authority = authority.map_err(|error| unusable(children, purpose, &error))?;
+    let authority = authority.map_err(|error| unusable(cluster, purpose, &error))?;
     children.apply(&secret::authority(cluster, purpose, &authority)).await?;
     Ok(authority)
 }
 
-fn unusable(children: &Children<'_>, purpose: Purpose, error: &CertificateError) -> Verdict {
-    let name = secret::authority_name(children.parent, purpose);
+fn unusable(cluster: &StreamCluster, purpose: Purpose, error: &CertificateError) -> Verdict {
+    let name = secret::authority_name(cluster, purpose);
     let message = format!(
         "The authority in the Secret {name:?} is unusable: {error}. Delete the Secret to get a new \
          one; no data depends on it."
@@ -136,4 +136,26 @@ fn link(
     memory.link.take_if(|link| link.addresses != addresses);
     let link = memory.link.get_or_insert_with(|| Link::new(addresses, identity.security.clone()));
     Ok((identity.clone(), link.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{cluster, day};
+    use crate::verdict::State;
+
+    #[test]
+    fn a_damaged_authority_is_not_replaced_and_its_secret_is_named() {
+        let now = day(0);
+        let circumstances =
+            Circumstances { now, overlap: Duration::ZERO, request: None, is_delivered: true };
+        let emptied = secret::stored_authority(&Secret::default());
+        let error = emptied.advance(circumstances, || unreachable!()).err().unwrap();
+        let verdict = unusable(&cluster(json!({})), Purpose::Clients, &error);
+        assert_eq!((verdict.state, verdict.reason), (State::Stalled, "InvalidAuthority"));
+        let cause = r#""events-listeners-ca" is unusable: it holds no certificate"#;
+        assert!(verdict.message.contains(cause), "{}", verdict.message);
+    }
 }

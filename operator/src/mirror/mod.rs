@@ -1,20 +1,19 @@
 //! The StreamMirror reconciler. It needs no finalizer: the cluster's reconciler removes a mirror
 //! whose resource has gone, and no data goes with it.
 
-use std::collections::BTreeMap;
+pub(crate) mod credentials;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use millrace_cluster::mirror::{Kind, Mirror, Phase, Progress, credentials_file};
-use millrace_crds::{StreamCluster, StreamMirror, StreamMirrorStatus, source_properties};
+use millrace_cluster::mirror::{Kind, Mirror, Phase, Progress};
+use millrace_crds::{StreamMirror, StreamMirrorStatus};
 
-use crate::attachment::{self, is_attached, still_stands};
+use crate::attachment::{self, still_stands};
 use crate::context::Context;
 use crate::link::unanswered;
-use crate::objects::secret::Files;
 use crate::sharing::Claim;
 use crate::verdict::{Interruption, Verdict};
 use crate::{report, topic};
@@ -22,8 +21,6 @@ use crate::{report, topic};
 /// The lag in its status is this old at most.
 const RECHECK_AFTER: Duration = Duration::from_secs(5);
 const RECHECK_PROMOTED_AFTER: Duration = Duration::from_secs(60);
-/// A Secret holds 1 MiB, and the brokers' certificates must always fit.
-const MAX_CREDENTIALS_BYTES: usize = 768 << 10;
 
 pub(crate) async fn reconcile(
     mirror: Arc<StreamMirror>,
@@ -41,43 +38,6 @@ pub(crate) async fn reconcile(
         report::conclude(context, mirror, status, |it| &mut it.progress, &verdict).await?;
     }
     Ok(verdict.next_pass(pause))
-}
-
-/// The files that the cluster's brokers are to have for its mirrors. One whose Secret is missing or
-/// unusable stays as it is `stored`.
-pub(crate) async fn credentials(
-    cluster: &StreamCluster,
-    context: &Context,
-    stored: &Files,
-) -> kube::Result<BTreeMap<String, String>> {
-    let namespace = cluster.namespace().unwrap_or_default();
-    let mut mirrors = match context.mirrors.has_listed(&namespace) {
-        true => context.mirrors.filter(|it| it.namespace() == cluster.namespace()),
-        false => {
-            let listed =
-                context.api_beside::<StreamMirror>(cluster).list(&Default::default()).await?;
-            listed.into_iter().map(Arc::new).collect()
-        }
-    };
-    mirrors
-        .retain(|it| is_attached(&**it, cluster) && !it.status.as_ref().is_some_and(is_promoted));
-    mirrors.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
-    let (mut files, mut size_bytes) = (BTreeMap::new(), 0);
-    for mirror in mirrors {
-        let name = credentials_file(&mirror.name_any());
-        let fresh = match Verdict::paused(&*mirror) {
-            Some(paused) => Err(paused.into()),
-            None => properties(&mirror, context).await,
-        };
-        let text = match fresh {
-            Ok(text) => text,
-            Err(Interruption::Verdict(_)) => stored.get(&name).map(str::to_owned),
-            Err(Interruption::Kubernetes(error)) => return Err(*error),
-        };
-        size_bytes += text.as_ref().map_or(0, String::len);
-        files.extend(text.filter(|_| size_bytes <= MAX_CREDENTIALS_BYTES).map(|text| (name, text)));
-    }
-    Ok(files)
 }
 
 fn is_promoted(status: &StreamMirrorStatus) -> bool {
@@ -110,28 +70,9 @@ async fn converge(
     let (applied, progress) = found.ok_or_else(|| unanswered("it does not know the mirror yet"))?;
     let verdict = judge(&applied, progress, status);
     if applied.phase() != Phase::Promoted {
-        properties(mirror, context).await?;
+        credentials::check(mirror, &cluster, context).await?;
     }
     Ok(verdict)
-}
-
-async fn properties(
-    mirror: &StreamMirror,
-    context: &Context,
-) -> Result<Option<String>, Interruption> {
-    let Some(named) = &mirror.spec.source.secret_ref else { return Ok(None) };
-    let unusable = |cause: &str| {
-        let name = &named.name;
-        Verdict::stalled(
-            "InvalidSecret",
-            format!("spec.source.secretRef names {name:?}, and {cause}."),
-        )
-    };
-    let secret = context.api_beside::<Secret>(mirror).get_opt(&named.name).await?;
-    let data =
-        secret.ok_or_else(|| unusable("there is no such Secret"))?.data.into_iter().flatten();
-    let data = data.map(|(key, value)| (key, value.0)).collect();
-    Ok(Some(source_properties(&mirror.spec.source, &data).map_err(|cause| unusable(&cause))?))
 }
 
 fn judge(mirror: &Mirror, progress: Option<Progress>, status: &mut StreamMirrorStatus) -> Verdict {
