@@ -11,8 +11,10 @@ mod fencing;
 mod mirrors;
 mod new_topics;
 mod reassignments;
+mod recovering;
 mod registration;
 mod replicas;
+mod requests;
 mod spec;
 mod topics;
 
@@ -26,23 +28,21 @@ use millrace_cluster::{
     Sequence, Spec, Term,
 };
 
-use crate::adoption::adopt;
 use crate::draft::Draft;
 use crate::ledger::{Ledger, Progress};
 use crate::log_election::LogElections;
 use crate::moves::Moves;
-use crate::recovery::{Finding, Recovery};
+use crate::recovery::Recovery;
 use crate::transfers::Transfers;
 use crate::{
-    Answer, History, LogEnd, LogQuery, Refusal, Rejection, Reply, Report, Request, Sighting,
-    Ticket, Usage, Write,
+    Answer, History, LogEnd, LogQuery, Refusal, Rejection, Reply, Report, Sighting, Ticket, Usage,
+    Write,
 };
 use fencing::Fencing;
 pub(crate) use fencing::STANDBY_WAIT_INTERVALS;
 
 /// [`Active::poll`] is due at least this often.
 pub const TICK: Duration = Duration::from_millis(100);
-const MAX_HELD_REPLIES: usize = 4096;
 const MAX_WARNINGS: usize = 32;
 const STORE_AWAY: &str = "the coordinator cannot reach its store";
 
@@ -166,20 +166,6 @@ impl Active {
         self.effects.pop_front()
     }
 
-    pub fn handle_request(&mut self, now: Moment, ticket: Ticket, request: Request) {
-        let is_description = matches!(request, Request::Describe);
-        let answer = self.answer(now, request);
-        let sequence = self.draft.latest_sequence();
-        let stored = self.ledger.stored().position().sequence;
-        // Even "nothing to do" or a refusal may rest on a decision that is not stored yet.
-        let tells_nothing = matches!(answer, Err(Rejection::NotActive | Rejection::NotYet(_)));
-        if is_description || tells_nothing || self.recovery.is_some() || sequence == stored {
-            self.reply(ticket, answer);
-        } else {
-            self.held.push_back((sequence, ticket, answer));
-        }
-    }
-
     pub fn handle_report(&mut self, report: Report) {
         report.committed.into_values().for_each(|committed| self.draft.note_committed(committed));
         self.fencing.verdicts.extend(report.verdicts);
@@ -217,81 +203,6 @@ impl Active {
     pub fn handle_read(&mut self, now: Moment, found: Option<Position>) {
         let progress = self.ledger.handle_read(now, found);
         self.handle_progress(now, progress);
-    }
-
-    fn answer(&mut self, now: Moment, request: Request) -> Result<Answer, Rejection> {
-        let not_yet = |why: &str| Err(Rejection::NotYet(why.to_owned()));
-        let request = match request {
-            _ if self.phase != Phase::Holding => return Err(Rejection::NotActive),
-            Request::Describe => return Ok(Answer::Description(self.describe())),
-            _ if !self.ledger.is_reachable => return not_yet(STORE_AWAY),
-            _ if self.held.len() >= MAX_HELD_REPLIES => return not_yet("the coordinator is busy"),
-            Request::Register(registration) => return self.register(now, registration),
-            Request::ApplySpec(spec) => return Ok(Answer::Spec(self.declare(spec))),
-            Request::Recover(consent) => return self.take_consent(now, consent),
-            request => request,
-        };
-        if let Some(what) = self.waiting_for() {
-            return not_yet(&what);
-        }
-        let draft = &mut self.draft;
-        match request {
-            Request::ProposeInSync(from, proposals) => replicas::propose(draft, from, &proposals),
-            Request::ReportFailedReplicas(from, ids) => replicas::fail(draft, from, ids),
-            Request::BeginShutdown(from) => replicas::begin_shutdown(draft, from),
-            Request::CreateTopics { topics, validate_only } => {
-                Ok(Answer::Topics(new_topics::create_all(draft, topics, validate_only)))
-            }
-            Request::DeleteTopics(ids) => {
-                Ok(Answer::Topics(ids.into_iter().map(|id| topics::delete(draft, id)).collect()))
-            }
-            Request::AlterTopics { alterations, validate_only } => {
-                Ok(Answer::Topics(alterations::alter_all(draft, alterations, validate_only)))
-            }
-            Request::ElectPreferred(ids) => {
-                let results = ids.into_iter().map(|id| alterations::elect_preferred(draft, id));
-                Ok(Answer::Topics(results.collect()))
-            }
-            Request::Reassign(all) => Ok(Answer::Topics(reassignments::reassign_all(draft, all))),
-            Request::ConfigureBrokers { edits, validate_only } => {
-                let configure = |edit| alterations::configure_broker(draft, edit, validate_only);
-                Ok(Answer::Topics(edits.into_iter().map(configure).collect()))
-            }
-            Request::ApplyTopic(topic, owner) => {
-                Ok(Answer::Topics(vec![topics::apply(draft, topic, owner)]))
-            }
-            Request::ReleaseTopic { id, owner, delete } => {
-                Ok(Answer::Topics(vec![topics::release(draft, id, &owner, delete)]))
-            }
-            Request::AlterAccess { edits, validate_only, key } => Ok(access::answer(
-                edits.into_iter().map(|it| access::alter(draft, it, validate_only, key)),
-            )),
-            Request::ApplyUser(user, key) => Ok(access::answer([access::apply(draft, user, key)])),
-            Request::ReleaseUser { name, owner } => {
-                Ok(access::answer([access::release(draft, name, &owner)]))
-            }
-            Request::ApplyMirror(mirror) => Ok(access::answer([mirrors::apply(draft, mirror)])),
-            Request::RemoveMirror(name) => {
-                mirrors::remove(draft, &mut self.mirrors, name);
-                Ok(Answer::Done)
-            }
-            Request::ReportMirror(from, report, ids) => {
-                mirrors::take_report(draft, &mut self.mirrors, from, report, ids)?;
-                Ok(Answer::Done)
-            }
-            Request::Describe
-            | Request::Register(_)
-            | Request::ApplySpec(_)
-            | Request::Recover(_) => {
-                unreachable!("answered above")
-            }
-        }
-    }
-
-    fn reply(&mut self, ticket: Ticket, answer: Result<Answer, Rejection>) {
-        let sequence = self.ledger.stored().position().sequence;
-        let reply = answer.map(|answer| Reply { sequence, answer });
-        self.effects.push_back(Effect::Reply(ticket, reply));
     }
 
     fn decide(&mut self, now: Moment) {
@@ -355,50 +266,5 @@ impl Active {
             self.warnings.pop_front();
         }
         self.warnings.push_back((from, warning));
-    }
-
-    /// The recovery under way, which a foreign `copy` starts.
-    fn recovery_for(&mut self, copy: Option<Position>) -> Option<&mut Recovery> {
-        // Late answers to inspections must not undo the adoption that they have led to.
-        let is_foreign = |copy| self.ledger.history.is_foreign(copy) && !self.ledger.is_replacing();
-        if self.recovery.is_none() && copy.is_some_and(is_foreign) {
-            tracing::warn!(
-                "a broker's copy of the state is not in the store's history: recovering"
-            );
-            self.recovery = Some(Recovery::new(self.ledger.stored()));
-            self.draft = Draft::new(self.ledger.latest());
-            (self.log_elections, self.transfers, self.moves) = Default::default();
-            self.fencing.verdicts.clear();
-            self.applicants.clear();
-            self.effects.push_back(Effect::Publish(None));
-            for (_, ticket, _) in std::mem::take(&mut self.held) {
-                self.reply(ticket, Err(Rejection::NotYet("recovery has begun".to_owned())));
-            }
-        }
-        self.recovery.as_mut()
-    }
-
-    fn recover(&mut self, now: Moment) {
-        let Some(mut recovery) = self.recovery.take() else { return };
-        let stored = self.ledger.stored().clone();
-        match recovery.finding(&stored, self.claim.spec.as_ref()) {
-            Finding::WaitingFor(_) => {
-                self.effects
-                    .extend(recovery.poll_inspections(now).into_iter().map(Effect::Inspect));
-                self.recovery = Some(recovery);
-                return;
-            }
-            Finding::StoreIsSound => self.publish(now),
-            Finding::Adopt(newest) => {
-                let Claim { holder, address, .. } = self.claim;
-                let adoption = adopt(recovery.evidence(&stored, &newest), holder, address);
-                self.warn(Sequence::default(), adoption.warning);
-                self.draft = Draft::new(&adoption.state);
-                self.ledger.replace(adoption.state, adoption.superseded);
-                // Until it lands, the stored state and the draft are of different histories.
-                self.phase = Phase::Claiming;
-            }
-        }
-        self.apply_declared_spec();
     }
 }

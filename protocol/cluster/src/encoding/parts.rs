@@ -1,199 +1,14 @@
-//! Conversions between the state and its stored form.
+//! What both snapshots and changes hold: the spec, brokers, topics and partitions.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::num::NonZeroU64;
 
-use bytes::Bytes;
-use prost::Message;
-
-use crate::proto::change::{self, Kind};
-use crate::state::TermStart;
+use super::{DecodeError, address, required};
 use crate::{
-    Address, ApplyError, Assignment, Balancing, Broker, BrokerEpoch, BrokerId, BrokerStatus,
-    Change, ClusterState, Config, FORMAT_LEVEL, Incarnation, LeaderEpoch, Move, Offset, Owner,
-    PLAIN_LISTENER, Partition, PartitionEpoch, PartitionId, Position, Sequence, Spec, Term, Topic,
-    proto,
+    Address, Assignment, Balancing, Broker, BrokerEpoch, BrokerId, BrokerStatus, Incarnation,
+    LeaderEpoch, Move, Offset, Owner, PLAIN_LISTENER, Partition, PartitionEpoch, Position,
+    Sequence, Spec, Term, Topic, proto,
 };
-
-#[derive(Debug, thiserror::Error)]
-pub enum DecodeError {
-    #[error(transparent)]
-    Protobuf(#[from] prost::DecodeError),
-    #[error("the {0} is missing or invalid")]
-    Field(&'static str),
-    #[error(transparent)]
-    State(#[from] ApplyError),
-}
-
-impl ClusterState {
-    /// The whole state as a snapshot.
-    pub fn encode(&self) -> Bytes {
-        let terms = self.terms.iter().map(|start| proto::TermStart {
-            term: start.term.0,
-            holder: start.holder.0,
-            sequence: start.sequence.0,
-        });
-        let snapshot = proto::Snapshot {
-            cluster_id: self.id.map(Into::into),
-            format: self.format,
-            position: Some(self.position.into()),
-            terms: terms.collect(),
-            coordinator_address: self
-                .coordinator_address
-                .map(|a| a.to_string())
-                .unwrap_or_default(),
-            spec: Some((&self.spec).into()),
-            last_broker_epoch: self.last_broker_epoch.0,
-            brokers: self.brokers().map(Into::into).collect(),
-            broker_configs: self
-                .broker_configs
-                .iter()
-                .map(|(&id, it)| broker_config(id, it))
-                .collect(),
-            topics: self.topics().map(|topic| topic.as_ref().into()).collect(),
-            deleted_topics: self.deleted_topics.iter().map(|&id| id.into()).collect(),
-            access: self.access.as_changes().map(Into::into).collect(),
-            mirrors: self.mirrors().map(|it| it.as_ref().clone()).collect(),
-        };
-        snapshot.encode_to_vec().into()
-    }
-
-    pub fn decode(encoded: &[u8]) -> Result<ClusterState, DecodeError> {
-        let snapshot = proto::Snapshot::decode(encoded)?;
-        if snapshot.format > FORMAT_LEVEL {
-            return Err(ApplyError::FormatTooNew(snapshot.format).into());
-        }
-        let terms = snapshot.terms.iter().map(|start| TermStart {
-            term: Term(start.term),
-            holder: Incarnation(start.holder),
-            sequence: Sequence(start.sequence),
-        });
-        let coordinator = Some(snapshot.coordinator_address.as_str()).filter(|a| !a.is_empty());
-        let mut state = ClusterState {
-            id: snapshot.cluster_id.map(Into::into),
-            format: snapshot.format,
-            position: required(snapshot.position, "position")?,
-            terms: terms.collect(),
-            coordinator_address: coordinator.map(address).transpose()?,
-            spec: required(snapshot.spec, "spec")?,
-            last_broker_epoch: BrokerEpoch(snapshot.last_broker_epoch),
-            deleted_topics: snapshot.deleted_topics.into_iter().map(Into::into).collect(),
-            mirrors: snapshot.mirrors.into_iter().map(|it| (it.name.clone(), it.into())).collect(),
-            ..ClusterState::default()
-        };
-        for broker in snapshot.brokers {
-            state.brokers.insert(BrokerId(broker.id), broker.try_into()?);
-        }
-        for proto::BrokerConfig { broker, config } in snapshot.broker_configs {
-            state.broker_configs.insert(broker.map(BrokerId), config);
-        }
-        for topic in snapshot.topics {
-            state.insert_topic(topic.try_into()?)?;
-        }
-        for change in snapshot.access {
-            state.draft(&Change::Access(change.try_into()?))?;
-        }
-        Ok(state)
-    }
-}
-
-pub(crate) fn required<T>(
-    field: Option<impl Into<T>>,
-    name: &'static str,
-) -> Result<T, DecodeError> {
-    field.map(Into::into).ok_or(DecodeError::Field(name))
-}
-
-fn broker_config(broker: Option<BrokerId>, config: &Config) -> proto::BrokerConfig {
-    proto::BrokerConfig { broker: broker.map(|id| id.0), config: config.clone() }
-}
-
-fn plain_listener(host: String, port: u32) -> proto::Listener {
-    proto::Listener { name: PLAIN_LISTENER.to_owned(), host, port, authenticates: false }
-}
-
-fn address(text: &str) -> Result<SocketAddr, DecodeError> {
-    text.parse().map_err(|_| DecodeError::Field("socket address"))
-}
-
-impl From<&Change> for proto::Change {
-    fn from(change: &Change) -> Self {
-        let kind = match change {
-            &Change::Found { id, format } => {
-                Kind::Found(change::Found { cluster_id: Some(id.into()), format })
-            }
-            Change::SetCoordinatorAddress(at) => Kind::SetCoordinatorAddress(at.to_string()),
-            Change::SetSpec(spec) => Kind::SetSpec(spec.into()),
-            Change::SetBroker(broker) => Kind::SetBroker(broker.into()),
-            Change::RemoveBroker(id) => Kind::RemoveBroker(id.0),
-            Change::ConfigureBroker(id, config) => {
-                Kind::ConfigureBroker(broker_config(*id, config))
-            }
-            Change::RaiseBrokerEpoch(epoch) => Kind::RaiseBrokerEpoch(epoch.0),
-            Change::CreateTopic(topic) => Kind::CreateTopic(topic.into()),
-            Change::ConfigureTopic { id, config, owner } => {
-                Kind::ConfigureTopic(change::ConfigureTopic {
-                    id: Some((*id).into()),
-                    config: config.clone(),
-                    owner: owner.clone().map(Into::into),
-                })
-            }
-            Change::Access(change) => Kind::Access(change.clone().into()),
-            Change::SetMirror(mirror) => Kind::SetMirror(mirror.as_ref().clone()),
-            Change::RemoveMirror(name) => Kind::RemoveMirror(name.clone()),
-            Change::MarkTopic(id, mark) => Kind::MarkTopic(change::MarkTopic {
-                id: Some((*id).into()),
-                mirrored: Some(mark.clone()),
-            }),
-            &Change::DeleteTopic(id) => Kind::DeleteTopic(id.into()),
-            Change::SetPartition(id, partition) => Kind::SetPartition(change::SetPartition {
-                topic: Some(id.topic.into()),
-                index: id.index,
-                partition: Some(partition.into()),
-            }),
-        };
-        proto::Change { kind: Some(kind) }
-    }
-}
-
-impl TryFrom<proto::Change> for Change {
-    type Error = DecodeError;
-
-    fn try_from(change: proto::Change) -> Result<Self, DecodeError> {
-        Ok(match required(change.kind, "kind of change")? {
-            Kind::Found(found) => Change::Found {
-                id: required(found.cluster_id, "cluster id")?,
-                format: found.format,
-            },
-            Kind::SetCoordinatorAddress(text) => Change::SetCoordinatorAddress(address(&text)?),
-            Kind::SetSpec(spec) => Change::SetSpec(spec.into()),
-            Kind::SetBroker(broker) => Change::SetBroker(broker.try_into()?),
-            Kind::RemoveBroker(id) => Change::RemoveBroker(BrokerId(id)),
-            Kind::ConfigureBroker(it) => {
-                Change::ConfigureBroker(it.broker.map(BrokerId), it.config)
-            }
-            Kind::RaiseBrokerEpoch(epoch) => Change::RaiseBrokerEpoch(BrokerEpoch(epoch)),
-            Kind::CreateTopic(topic) => Change::CreateTopic(topic.try_into()?),
-            Kind::ConfigureTopic(topic) => Change::ConfigureTopic {
-                id: required(topic.id, "topic id")?,
-                config: topic.config,
-                owner: topic.owner.map(Into::into),
-            },
-            Kind::Access(change) => Change::Access(change.try_into()?),
-            Kind::SetMirror(mirror) => Change::SetMirror(mirror.into()),
-            Kind::RemoveMirror(name) => Change::RemoveMirror(name),
-            Kind::MarkTopic(it) => {
-                Change::MarkTopic(required(it.id, "topic id")?, required(it.mirrored, "origin")?)
-            }
-            Kind::DeleteTopic(id) => Change::DeleteTopic(id.into()),
-            Kind::SetPartition(set) => Change::SetPartition(
-                PartitionId { topic: required(set.topic, "topic id")?, index: set.index },
-                required(set.partition, "partition")?,
-            ),
-        })
-    }
-}
 
 impl From<Position> for proto::Position {
     fn from(Position { term, holder, sequence, hash }: Position) -> Self {
@@ -314,6 +129,10 @@ impl TryFrom<proto::Broker> for Broker {
             max_format: broker.max_format,
         })
     }
+}
+
+fn plain_listener(host: String, port: u32) -> proto::Listener {
+    proto::Listener { name: PLAIN_LISTENER.to_owned(), host, port, authenticates: false }
 }
 
 impl From<&Topic> for proto::Topic {

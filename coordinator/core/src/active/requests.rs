@@ -1,0 +1,102 @@
+//! Passing each request to its decision, and holding the answer back until that is stored.
+
+use millrace_cluster::Moment;
+
+use super::{
+    Active, Effect, Phase, STORE_AWAY, access, alterations, mirrors, new_topics, reassignments,
+    replicas, topics,
+};
+use crate::{Answer, Rejection, Reply, Request, Ticket};
+
+const MAX_HELD_REPLIES: usize = 4096;
+
+impl Active {
+    pub fn handle_request(&mut self, now: Moment, ticket: Ticket, request: Request) {
+        let is_description = matches!(request, Request::Describe);
+        let answer = self.answer(now, request);
+        let sequence = self.draft.latest_sequence();
+        let stored = self.ledger.stored().position().sequence;
+        // Even "nothing to do" or a refusal may rest on a decision that is not stored yet.
+        let tells_nothing = matches!(answer, Err(Rejection::NotActive | Rejection::NotYet(_)));
+        if is_description || tells_nothing || self.recovery.is_some() || sequence == stored {
+            self.reply(ticket, answer);
+        } else {
+            self.held.push_back((sequence, ticket, answer));
+        }
+    }
+
+    fn answer(&mut self, now: Moment, request: Request) -> Result<Answer, Rejection> {
+        let not_yet = |why: &str| Err(Rejection::NotYet(why.to_owned()));
+        let request = match request {
+            _ if self.phase != Phase::Holding => return Err(Rejection::NotActive),
+            Request::Describe => return Ok(Answer::Description(self.describe())),
+            _ if !self.ledger.is_reachable => return not_yet(STORE_AWAY),
+            _ if self.held.len() >= MAX_HELD_REPLIES => return not_yet("the coordinator is busy"),
+            Request::Register(registration) => return self.register(now, registration),
+            Request::ApplySpec(spec) => return Ok(Answer::Spec(self.declare(spec))),
+            Request::Recover(consent) => return self.take_consent(now, consent),
+            request => request,
+        };
+        if let Some(what) = self.waiting_for() {
+            return not_yet(&what);
+        }
+        let draft = &mut self.draft;
+        match request {
+            Request::ProposeInSync(from, proposals) => replicas::propose(draft, from, &proposals),
+            Request::ReportFailedReplicas(from, ids) => replicas::fail(draft, from, ids),
+            Request::BeginShutdown(from) => replicas::begin_shutdown(draft, from),
+            Request::CreateTopics { topics, validate_only } => {
+                Ok(Answer::Topics(new_topics::create_all(draft, topics, validate_only)))
+            }
+            Request::DeleteTopics(ids) => {
+                Ok(Answer::Topics(ids.into_iter().map(|id| topics::delete(draft, id)).collect()))
+            }
+            Request::AlterTopics { alterations, validate_only } => {
+                Ok(Answer::Topics(alterations::alter_all(draft, alterations, validate_only)))
+            }
+            Request::ElectPreferred(ids) => {
+                let results = ids.into_iter().map(|id| alterations::elect_preferred(draft, id));
+                Ok(Answer::Topics(results.collect()))
+            }
+            Request::Reassign(all) => Ok(Answer::Topics(reassignments::reassign_all(draft, all))),
+            Request::ConfigureBrokers { edits, validate_only } => {
+                let configure = |edit| alterations::configure_broker(draft, edit, validate_only);
+                Ok(Answer::Topics(edits.into_iter().map(configure).collect()))
+            }
+            Request::ApplyTopic(topic, owner) => {
+                Ok(Answer::Topics(vec![topics::apply(draft, topic, owner)]))
+            }
+            Request::ReleaseTopic { id, owner, delete } => {
+                Ok(Answer::Topics(vec![topics::release(draft, id, &owner, delete)]))
+            }
+            Request::AlterAccess { edits, validate_only, key } => Ok(access::answer(
+                edits.into_iter().map(|it| access::alter(draft, it, validate_only, key)),
+            )),
+            Request::ApplyUser(user, key) => Ok(access::answer([access::apply(draft, user, key)])),
+            Request::ReleaseUser { name, owner } => {
+                Ok(access::answer([access::release(draft, name, &owner)]))
+            }
+            Request::ApplyMirror(mirror) => Ok(access::answer([mirrors::apply(draft, mirror)])),
+            Request::RemoveMirror(name) => {
+                mirrors::remove(draft, &mut self.mirrors, name);
+                Ok(Answer::Done)
+            }
+            Request::ReportMirror(from, report, ids) => {
+                mirrors::take_report(draft, &mut self.mirrors, from, report, ids)?;
+                Ok(Answer::Done)
+            }
+            Request::Describe
+            | Request::Register(_)
+            | Request::ApplySpec(_)
+            | Request::Recover(_) => {
+                unreachable!("answered above")
+            }
+        }
+    }
+
+    pub(super) fn reply(&mut self, ticket: Ticket, answer: Result<Answer, Rejection>) {
+        let sequence = self.ledger.stored().position().sequence;
+        let reply = answer.map(|answer| Reply { sequence, answer });
+        self.effects.push_back(Effect::Reply(ticket, reply));
+    }
+}
