@@ -171,9 +171,7 @@ impl StreamConnect {
     /// Checks what the schema cannot. The error starts with the field.
     pub fn declared(&self) -> Result<DeclaredConnect, String> {
         let spec = &self.spec;
-        if let (Some(named), Some(own)) = (&spec.cluster_ref.namespace, &self.metadata.namespace)
-            && named != own
-        {
+        if spec.cluster_ref.leaves_namespace_of(self) {
             let cause = "a StreamConnect must be in its cluster's namespace";
             return Err(format!("spec.clusterRef.namespace: {cause}"));
         }

@@ -126,6 +126,13 @@ pub struct ClusterRef {
     pub namespace: Option<String>,
 }
 
+impl ClusterRef {
+    /// Whether it names another namespace than the resource's. A manifest may leave its own unsaid.
+    pub(crate) fn leaves_namespace_of(&self, resource: &impl ResourceExt) -> bool {
+        self.namespace.as_ref().zip(resource.namespace()).is_some_and(|(named, own)| *named != own)
+    }
+}
+
 /// What becomes of the data when its resource is deleted.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeletionPolicy {

@@ -1,4 +1,4 @@
-//! How a topic or a user finds its cluster, and is let in.
+//! How a topic, a user or a mirror finds its cluster, and is let in.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -6,13 +6,14 @@ use std::sync::Arc;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Resource, ResourceExt};
 use millrace_cluster::proto::Owner;
-use millrace_crds::status::{Progress, READY, RECONCILING};
+use millrace_crds::status::{READY, RECONCILING};
 use millrace_crds::{ClusterRef, StreamCluster, StreamMirror, StreamTopic, StreamUser};
 use millrace_rpc::proto::DescribeResponse;
 use serde::de::DeserializeOwned;
 
 use crate::context::Context;
 use crate::link::{Link, unanswered};
+use crate::report::HasProgress;
 use crate::sharing::{self, Claim};
 use crate::verdict::{Interruption, Verdict};
 
@@ -21,13 +22,13 @@ pub(crate) const CLUSTER_NOT_FOUND: &str = "ClusterNotFound";
 /// A kind with a `clusterRef`.
 pub(crate) trait Attached:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + HasProgress
     + Clone
     + Debug
     + DeserializeOwned
     + 'static
 {
     fn cluster_ref(&self) -> &ClusterRef;
-    fn progress(&self) -> Option<&Progress>;
 
     fn cluster_namespace(&self) -> &str {
         let named = self.cluster_ref().namespace.as_deref();
@@ -45,29 +46,17 @@ impl Attached for StreamTopic {
     fn cluster_ref(&self) -> &ClusterRef {
         &self.spec.cluster_ref
     }
-
-    fn progress(&self) -> Option<&Progress> {
-        self.status.as_ref().map(|it| &it.progress)
-    }
 }
 
 impl Attached for StreamUser {
     fn cluster_ref(&self) -> &ClusterRef {
         &self.spec.cluster_ref
     }
-
-    fn progress(&self) -> Option<&Progress> {
-        self.status.as_ref().map(|it| &it.progress)
-    }
 }
 
 impl Attached for StreamMirror {
     fn cluster_ref(&self) -> &ClusterRef {
         &self.spec.cluster_ref
-    }
-
-    fn progress(&self) -> Option<&Progress> {
-        self.status.as_ref().map(|it| &it.progress)
     }
 }
 

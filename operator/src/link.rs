@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use millrace_cluster::mirror::Mirror;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
+use millrace_rpc::proto::refusal::Reason;
 use millrace_rpc::proto::{
     ApplySpecRequest, ApplySpecResponse, ApplyTopicRequest, ApplyUserRequest, DescribeRequest,
-    DescribeResponse, RecoverRequest, ReleaseTopicRequest, ReleaseUserRequest, RemoveMirrorRequest,
-    Stored, TopicResult,
+    DescribeResponse, RecoverRequest, Refusal, ReleaseTopicRequest, ReleaseUserRequest,
+    RemoveMirrorRequest, Stored, TopicResult,
 };
 use millrace_rpc::{Coordinators, Security};
 use tonic::transport::Channel;
@@ -96,4 +97,18 @@ impl Link {
 
 pub(crate) fn unanswered(cause: &str) -> Verdict {
     Verdict::waiting("AwaitingCoordinator", format!("Waiting for an active coordinator: {cause}"))
+}
+
+/// Of a topic or a mirror.
+pub(crate) fn refused(refusal: Refusal) -> Verdict {
+    let reason = match refusal.reason() {
+        Reason::AwaitingBrokers => return Verdict::waiting("AwaitingBrokers", refusal.message),
+        Reason::InvalidName => "InvalidName",
+        Reason::InvalidPartitions => "InvalidPartitions",
+        Reason::InvalidReplicationFactor => "InvalidReplicationFactor",
+        Reason::InvalidConfig => "InvalidConfig",
+        Reason::Owned | Reason::AlreadyExists => "NameTaken",
+        _ => "RefusedByCoordinator",
+    };
+    Verdict::stalled(reason, refusal.message)
 }

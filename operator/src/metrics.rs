@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use kube::Resource;
-use millrace_crds::status::{Progress, READY, STALLED};
+use millrace_crds::status::{READY, STALLED};
 use millrace_crds::{
     StreamCluster, StreamConnect, StreamConnector, StreamMirror, StreamTopic, StreamUser,
 };
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use crate::cache::Cache;
 use crate::context::Context;
+use crate::report::HasProgress;
 
 /// It outlasts the terms of the Lease, so that no counter falls.
 #[derive(Default)]
@@ -36,9 +37,10 @@ pub(crate) struct Passes {
 pub(crate) struct Shift(Arc<Metrics>);
 
 /// A kind that has a reconciler.
-pub(crate) trait Reconciled: Resource<DynamicType = ()> + Clone + 'static {
+pub(crate) trait Reconciled:
+    Resource<DynamicType = ()> + HasProgress + Clone + 'static
+{
     fn passes(metrics: &Metrics) -> &Passes;
-    fn progress(&self) -> Option<&Progress>;
 }
 
 macro_rules! reconciled {
@@ -46,10 +48,6 @@ macro_rules! reconciled {
         $(impl Reconciled for $kind {
             fn passes(metrics: &Metrics) -> &Passes {
                 &metrics.$field
-            }
-
-            fn progress(&self) -> Option<&Progress> {
-                self.status.as_ref().map(|it| &it.progress)
             }
         })*
     };

@@ -8,6 +8,9 @@ use kube::core::object::HasStatus;
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Resource, ResourceExt};
 use millrace_crds::status::Progress;
+use millrace_crds::{
+    StreamCluster, StreamConnect, StreamConnector, StreamMirror, StreamTopic, StreamUser,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -19,25 +22,45 @@ use crate::verdict::{State, Verdict};
 /// More than a coordinator keeps of losses.
 const MAX_WARNING_EVENTS: usize = 48;
 
+/// A kind whose status has the conditions and warnings that all share.
+pub(crate) trait HasProgress: HasStatus {
+    fn progress(&self) -> Option<&Progress>;
+    fn progress_in(status: &mut Self::Status) -> &mut Progress;
+}
+
+macro_rules! has_progress {
+    ($($kind:ty),*) => {
+        $(impl HasProgress for $kind {
+            fn progress(&self) -> Option<&Progress> {
+                self.status.as_ref().map(|it| &it.progress)
+            }
+
+            fn progress_in(status: &mut Self::Status) -> &mut Progress {
+                &mut status.progress
+            }
+        })*
+    };
+}
+
+has_progress!(StreamCluster, StreamTopic, StreamUser, StreamMirror, StreamConnect, StreamConnector);
+
 /// Writes `status` whole, with the verdict in its `progress`, unless that is what it says already.
 pub(crate) async fn conclude<K>(
     context: &Context,
     resource: &K,
     mut status: K::Status,
-    progress: fn(&mut K::Status) -> &mut Progress,
     verdict: &Verdict,
 ) -> kube::Result<()>
 where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + HasStatus + DeserializeOwned,
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + HasProgress + DeserializeOwned,
     K::Status: Clone + PartialEq + Serialize,
 {
-    let is_news = verdict.is_news(progress(&mut status));
-    let mut known = resource.status().cloned();
-    let known = known.as_mut().map_or(&[][..], |it| &progress(it).warnings);
-    let mut warnings = progress(&mut status).warnings.clone();
+    let is_news = verdict.is_news(K::progress_in(&mut status));
+    let known = resource.progress().map_or(&[][..], |it| &it.warnings);
+    let mut warnings = K::progress_in(&mut status).warnings.clone();
     warnings.retain(|it| !known.contains(it));
     let generation = resource.meta().generation.unwrap_or_default();
-    verdict.record(progress(&mut status), generation, Timestamp::now());
+    verdict.record(K::progress_in(&mut status), generation, Timestamp::now());
     if resource.status() == Some(&status) {
         return Ok(());
     }

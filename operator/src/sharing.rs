@@ -14,6 +14,7 @@ use crate::verdict::Verdict;
 pub(crate) enum Claim<'a> {
     Topic(&'a str),
     User(&'a DeclaredUser),
+    Mirror,
 }
 
 /// The same whether or not the cluster exists, which is not another namespace's to learn.
@@ -42,6 +43,9 @@ pub(crate) fn admit(
     let user = match claim {
         Claim::Topic(name) => return check("The topic's name", name),
         Claim::User(user) => user,
+        Claim::Mirror => {
+            return refuse("Only the cluster's own namespace may have a mirror.".into());
+        }
     };
     check("The user's name", &user.name)?;
     if spec.super_users.contains(&user.name) {
@@ -162,6 +166,11 @@ mod tests {
         assert_eq!(admit(&spec, "bank", Claim::Topic("pay-in")), Err(not_allowed("bank")));
         spec.listeners.push(millrace_crds::Listener::plain());
         assert_eq!(admit(&spec, "pay", Claim::Topic("pay-in")), Err(not_allowed("pay")));
+    }
+
+    #[test]
+    fn no_prefix_admits_a_mirror() {
+        assert!(admit(&shared(&["pay-"]).spec, "pay", Claim::Mirror).is_err());
     }
 
     #[test]

@@ -8,11 +8,11 @@ use kube::runtime::controller::Action;
 use millrace_cluster::TopicId;
 use millrace_cluster::settings::{check_topic_config, check_topic_name};
 use millrace_crds::{DeletionPolicy, StreamCluster, StreamTopic, StreamTopicStatus};
-use millrace_rpc::proto::refusal::Reason;
-use millrace_rpc::proto::{ApplyTopicRequest, NewTopic, Refusal, ReleaseTopicRequest, TopicResult};
+use millrace_rpc::proto::{ApplyTopicRequest, NewTopic, ReleaseTopicRequest, TopicResult};
 
 use crate::attachment::{self, Attached, still_stands};
 use crate::context::Context;
+use crate::link::refused;
 use crate::sharing::{self, Claim};
 use crate::verdict::{Interruption, State, Verdict};
 use crate::{finalizer, report};
@@ -42,7 +42,7 @@ pub(crate) async fn reconcile(
     };
     let verdict = Interruption::settle(pass).map_err(|error| *error)?;
     if !still_stands(topic, &verdict) {
-        report::conclude(context, topic, status, |it| &mut it.progress, &verdict).await?;
+        report::conclude(context, topic, status, &verdict).await?;
     }
     Ok(verdict.next_pass(RECHECK_AFTER))
 }
@@ -109,19 +109,6 @@ fn judge(result: TopicResult, status: &mut StreamTopicStatus) -> Verdict {
     Verdict::ready("Every partition has a leader.")
 }
 
-pub(crate) fn refused(refusal: Refusal) -> Verdict {
-    let reason = match refusal.reason() {
-        Reason::AwaitingBrokers => return Verdict::waiting("AwaitingBrokers", refusal.message),
-        Reason::InvalidName => "InvalidName",
-        Reason::InvalidPartitions => "InvalidPartitions",
-        Reason::InvalidReplicationFactor => "InvalidReplicationFactor",
-        Reason::InvalidConfig => "InvalidConfig",
-        Reason::Owned | Reason::AlreadyExists => "NameTaken",
-        _ => "RefusedByCoordinator",
-    };
-    Verdict::stalled(reason, refusal.message)
-}
-
 /// Carries out the deletion policy.
 async fn release(topic: &StreamTopic, context: &Context) -> Result<(), Interruption> {
     // Not from the cache: when both are deleted together, the cluster's policy decides.
@@ -169,6 +156,8 @@ async fn end_ownership(
 #[cfg(test)]
 mod tests {
     use k8s_openapi::jiff::Timestamp;
+    use millrace_rpc::proto::Refusal;
+    use millrace_rpc::proto::refusal::Reason;
     use serde_json::{Value, json};
 
     use super::*;

@@ -34,7 +34,7 @@ impl Kind for StreamCluster {
 
 impl Kind for StreamTopic {
     fn check(&self, origin: &Origin, earlier: &Manifests) -> Result<Vec<Finding>, Finding> {
-        check_name(self, "topicName", origin)?;
+        check_name(self, Some("topicName"), origin)?;
         if self.topic_name().len() > 249 {
             return Err(origin.finding_at("metadata.name", Self::NAME_RULE));
         }
@@ -48,9 +48,8 @@ impl Kind for StreamTopic {
 
 impl Kind for StreamMirror {
     fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Finding>, Finding> {
-        if !is_subdomain(&self.name_any()) {
-            return Err(origin.finding("metadata.name must be a lowercase DNS name"));
-        } else if self.name_any().len() > 63 {
+        check_name(self, None, origin)?;
+        if self.name_any().len() > 63 {
             return Err(origin.finding_at("metadata.name", Self::NAME_RULE));
         }
         self.declared().map(|_| Vec::new()).map_err(|cause| origin.finding(cause))
@@ -59,7 +58,7 @@ impl Kind for StreamMirror {
 
 impl Kind for StreamUser {
     fn check(&self, origin: &Origin, earlier: &Manifests) -> Result<Vec<Finding>, Finding> {
-        check_name(self, "userName", origin)?;
+        check_name(self, Some("userName"), origin)?;
         self.declared().map_err(|cause| origin.finding(cause))?;
         let claim = |it: &Self| (cluster_of(it, &it.spec.cluster_ref), it.user_name());
         check_unclaimed(self, &earlier.users, claim, origin).map(|()| Vec::new())
@@ -75,9 +74,7 @@ impl Kind for StreamConnect {
 
 impl Kind for StreamConnector {
     fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Finding>, Finding> {
-        if !is_subdomain(&self.name_any()) {
-            return Err(origin.finding("metadata.name must be a lowercase DNS name"));
-        }
+        check_name(self, None, origin)?;
         self.declared().map(|_| Vec::new()).map_err(|cause| origin.finding(cause))
     }
 }
@@ -118,8 +115,10 @@ fn check_short_name(resource: &impl Kind, origin: &Origin) -> Result<(), Finding
     fits.then_some(()).ok_or_else(|| origin.finding(StreamCluster::NAME_RULE))
 }
 
-fn check_name(resource: &impl Kind, instead: &str, origin: &Origin) -> Result<(), Finding> {
-    let cause = format!("metadata.name must be a lowercase DNS name; spec.{instead} need not be");
+/// `instead` is the field of the spec that takes a name of any other form.
+fn check_name(resource: &impl Kind, instead: Option<&str>, origin: &Origin) -> Result<(), Finding> {
+    let advice = instead.map(|field| format!("; spec.{field} need not be")).unwrap_or_default();
+    let cause = format!("metadata.name must be a lowercase DNS name{advice}");
     is_subdomain(&resource.name_any()).then_some(()).ok_or_else(|| origin.finding(cause))
 }
 

@@ -161,9 +161,7 @@ impl StreamMirror {
     /// In the coordinator's terms. The error starts with the field.
     pub fn declared(&self) -> Result<Mirror, String> {
         let spec = &self.spec;
-        if let (Some(named), Some(own)) = (&spec.cluster_ref.namespace, &self.metadata.namespace)
-            && named != own
-        {
+        if spec.cluster_ref.leaves_namespace_of(self) {
             return Err("spec.clusterRef.namespace must be the mirror's own".to_owned());
         }
         let bootstrap = parse_servers(&spec.source.bootstrap_servers)

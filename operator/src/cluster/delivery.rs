@@ -13,9 +13,9 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use millrace_cluster::access::{Fingerprint, fingerprint};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use millrace_rpc::pem;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -23,6 +23,7 @@ use tokio_rustls::TlsConnector;
 use super::pods::{self, Pods};
 use crate::children::Children;
 use crate::context::Memory;
+use crate::objects::secret::CA;
 use crate::objects::{Component, OPERATOR_NAME};
 use crate::pki::{Facts, Identity};
 
@@ -149,13 +150,10 @@ async fn presented(
 }
 
 fn client_config(Identity { bundle, leaf, .. }: &Identity) -> Option<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten());
-    let chain = vec![CertificateDer::from_pem_slice(leaf.certificate.as_bytes()).ok()?];
-    let key = PrivateKeyDer::from_pem_slice(leaf.key.as_bytes()).ok()?;
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    let builder =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let roots = pem::roots(CA, bundle.as_bytes()).ok()?;
+    let chain = pem::certificates(pem::CERTIFICATE, leaf.certificate.as_bytes()).ok()?;
+    let key = pem::key(leaf.key.as_bytes()).ok()?;
+    let builder = ClientConfig::builder_with_provider(pem::provider());
     let builder = builder.with_protocol_versions(&[&rustls::version::TLS13]).ok()?;
     builder.with_root_certificates(roots).with_client_auth_cert(chain, key).ok()
 }

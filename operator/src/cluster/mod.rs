@@ -78,7 +78,7 @@ pub(crate) async fn reconcile(
     let verdict = Interruption::settle(pass).map_err(|error| *error)?;
     let moves = status.moves.clone();
     let pause = if moves.is_some() { pause.min(RECHECK_MOVES_AFTER) } else { pause };
-    report::conclude(context, cluster, status, |it| &mut it.progress, &verdict).await?;
+    report::conclude(context, cluster, status, &verdict).await?;
     moves::announce(cluster, context, moves).await;
     Ok(verdict.next_pass(pause))
 }

@@ -137,7 +137,7 @@ pub(crate) async fn reconcile(
         selector: Some(selector),
         ..connect.status.clone().unwrap_or_default()
     };
-    report::conclude(context, connect, status, |it| &mut it.progress, &verdict).await?;
+    report::conclude(context, connect, status, &verdict).await?;
     if workers.is_any_ready()
         && let Err(cause) = strays::delete(connect, context, &Rest(&workers)).await
     {

@@ -77,7 +77,7 @@ pub(crate) async fn reconcile(
             Verdict::stalled("ConnectNotFound", message)
         }
     };
-    report::conclude(context, connector, status, |it| &mut it.progress, &verdict).await?;
+    report::conclude(context, connector, status, &verdict).await?;
     Ok(verdict.next_pass(RECHECK_AFTER))
 }
 

@@ -13,10 +13,10 @@ use millrace_crds::{StreamMirror, StreamMirrorStatus};
 
 use crate::attachment::{self, still_stands};
 use crate::context::Context;
-use crate::link::unanswered;
+use crate::link::{refused, unanswered};
+use crate::report;
 use crate::sharing::Claim;
 use crate::verdict::{Interruption, Verdict};
-use crate::{report, topic};
 
 /// The lag in its status is this old at most.
 const RECHECK_AFTER: Duration = Duration::from_secs(5);
@@ -35,7 +35,7 @@ pub(crate) async fn reconcile(
     let verdict = Interruption::settle(pass).map_err(|error| *error)?;
     let pause = if is_promoted(&status) { RECHECK_PROMOTED_AFTER } else { RECHECK_AFTER };
     if !(is_promoted(&status) && still_stands(mirror, &verdict)) {
-        report::conclude(context, mirror, status, |it| &mut it.progress, &verdict).await?;
+        report::conclude(context, mirror, status, &verdict).await?;
     }
     Ok(verdict.next_pass(pause))
 }
@@ -54,15 +54,14 @@ async fn converge(
     }
     status.lag_records = None;
     let declared = mirror.declared().map_err(|cause| Verdict::stalled("InvalidSpec", cause))?;
-    // `declared` has refused a cluster in another namespace, so no claim is looked at.
-    let (cluster, link) = attachment::attach(mirror, context, Claim::Topic("")).await?;
+    let (cluster, link) = attachment::attach(mirror, context, Claim::Mirror).await?;
     let is_new = mirror.metadata.generation != Some(status.progress.observed_generation);
     if is_new && declared.has_credentials {
         context.clusters.wake(|it| it.metadata.uid == cluster.metadata.uid);
     }
     // Applied whatever its Secret is like, so that it can always be paused or promoted.
     if let Some(refusal) = link.apply_mirror(declared).await?.refusal {
-        return Ok(topic::refused(refusal));
+        return Ok(refused(refusal));
     }
     let described = link.describe().await?.mirrors.into_iter();
     let mut described = described.filter_map(|it| Some((it.mirror?, it.progress)));

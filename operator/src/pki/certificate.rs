@@ -170,8 +170,7 @@ impl Credential {
         let chain = chain.collect::<Result<_, _>>().map_err(|_| CertificateError::NoCertificate)?;
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes());
         let key = key.map_err(|_| CertificateError::NoKey)?;
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        match CertifiedKey::from_der(chain, key, &rustls::crypto::ring::default_provider()) {
+        match CertifiedKey::from_der(chain, key, &millrace_rpc::pem::provider()) {
             Ok(_) => Ok(facts),
             Err(rustls::Error::InconsistentKeys(_)) => Err(CertificateError::WrongKey),
             Err(rustls::Error::InvalidCertificate(_)) => Err(CertificateError::NoCertificate),

@@ -26,6 +26,7 @@ use millrace_rpc::proto::{ApplyUserRequest, ReleaseUserRequest, TopicResult};
 
 use crate::attachment::{self, Attached, awaiting, is_attached};
 use crate::context::{Context, Memory};
+use crate::report::HasProgress;
 use crate::sharing::{self, Claim};
 use crate::verdict::{Interruption, Verdict};
 use crate::{connect, finalizer, report};
@@ -59,7 +60,7 @@ pub(crate) async fn reconcile(
     };
     let verdict = Interruption::settle(pass).map_err(|error| *error)?;
     if !attachment::still_stands(user, &verdict) {
-        report::conclude(context, user, status, |it| &mut it.progress, &verdict).await?;
+        report::conclude(context, user, status, &verdict).await?;
     }
     Ok(verdict.next_pass(pause))
 }
