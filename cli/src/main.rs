@@ -7,6 +7,7 @@ mod cluster;
 mod coordinator;
 mod dev;
 mod failure;
+mod link;
 mod listener;
 mod operator;
 mod process;

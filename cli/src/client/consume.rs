@@ -7,7 +7,7 @@ use std::time::Duration;
 use millrace_client::consumer::{Chunk, Consumer, Options, Record, Topics};
 use millrace_client::{Isolation, Place, TopicPartition};
 use millrace_cluster::Offset;
-use regex::Regex;
+use millrace_cluster::pattern::{self, Regex};
 use tokio_util::sync::CancellationToken;
 
 use super::{Flags, json};
@@ -60,7 +60,9 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
     let options = Options {
         topics: if arguments.regex {
-            Topics::Matching(pattern(&arguments.topics)?)
+            Topics::Matching(
+                arguments.topics.iter().map(|it| compile(it)).collect::<Result<_, _>>()?,
+            )
         } else {
             Topics::Named(arguments.topics.clone())
         },
@@ -81,16 +83,11 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     copied.and(closed.map_err(Into::into))
 }
 
-fn pattern(all: &[String]) -> Result<Regex, Failure> {
-    let compile = |text: &str| {
-        Regex::new(text).map_err(|error| {
-            let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-            Failure::Usage(format!("{text:?} is no regular expression: {cause}"))
-        })
-    };
-    // Each by itself first, or `a)(b` would pass.
-    all.iter().try_for_each(|it| compile(it).map(drop))?;
-    compile(&format!("^(?:(?:{}))$", all.join(")|(?:")))
+fn compile(text: &str) -> Result<Regex, Failure> {
+    pattern::whole(text).map_err(|cause| {
+        let cause = cause.trim_start_matches("error: ");
+        Failure::Usage(format!("{text:?} is no regular expression: {cause}"))
+    })
 }
 
 async fn copy(

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use millrace_cluster::mirror::{Mirror, Phase, Progress};
 use millrace_crds::manifest::{self, Loaded};
-use millrace_rpc::proto::{DescribeResponse, RemoveMirrorRequest};
+use millrace_rpc::proto::DescribeResponse;
 use serde_json::{Value, json};
 
-use super::{Link, TIMEOUT, failure};
 use crate::failure::Failure;
+use crate::link::Link;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "change", required = true, multiple = false)]
@@ -26,22 +26,14 @@ pub(super) async fn run(Arguments { file, remove }: Arguments, link: &Link) -> R
         if !described(&link.describe().await?).any(|(mirror, _)| mirror.name == name) {
             return Err(Failure::Unfinished(format!("there is no mirror {name:?}")));
         }
-        let request = &RemoveMirrorRequest { name };
-        let call =
-            link.0.call(TIMEOUT, |mut to| async move { to.remove_mirror(request.clone()).await });
-        return call.await.map(drop).map_err(failure);
+        return link.remove_mirror(name).await;
     }
     let mirrors = manifest::load(&file)?.mirrors;
     if mirrors.is_empty() {
         return Err(Failure::Unfinished("the manifests hold no StreamMirror".to_owned()));
     }
     for Loaded { origin, resource } in mirrors {
-        let declared = &resource.declared().expect("loading has checked it");
-        let call =
-            link.0.call(TIMEOUT, |mut to| async move { to.apply_mirror(declared.clone()).await });
-        if let Some(refusal) = call.await.map_err(failure)?.into_inner().refusal {
-            return Err(origin.finding(refusal.message).into());
-        }
+        link.apply_mirror(&resource.declared().expect("loading has checked it"), &origin).await?;
     }
     Ok(())
 }

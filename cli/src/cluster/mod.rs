@@ -7,13 +7,12 @@ mod status;
 
 use std::time::Duration;
 
-use millrace_rpc::proto::{DescribeRequest, DescribeResponse, RecoverRequest};
 use millrace_rpc::{Coordinators, Role};
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status};
 
 use crate::client;
 use crate::failure::Failure;
+use crate::link::Link;
 use crate::terminal::Format;
 use crate::tls::TlsFlags;
 use crate::values::{self, HostPort};
@@ -101,32 +100,7 @@ impl Target {
         let exposed =
             (!self.coordinator.iter().all(HostPort::is_loopback)).then_some("--coordinator");
         let seeds = self.coordinator.iter().map(HostPort::joined).collect();
-        Ok(Link(Coordinators::new(seeds, self.tls.security(Role::Operator, exposed)?)))
-    }
-}
-
-struct Link(Coordinators);
-
-impl Link {
-    async fn describe(&self) -> Result<DescribeResponse, Failure> {
-        let call =
-            self.0.call(TIMEOUT, |mut to| async move { to.describe(DescribeRequest {}).await });
-        Ok(call.await.map_err(failure)?.into_inner())
-    }
-
-    async fn recover(&self, request: &RecoverRequest) -> Result<(), Failure> {
-        let call = self.0.call(TIMEOUT, |mut to| {
-            let request = request.clone();
-            async move { to.recover(request).await }
-        });
-        call.await.map(drop).map_err(failure)
-    }
-}
-
-fn failure(status: Status) -> Failure {
-    let message = status.message().to_owned();
-    match status.code() {
-        Code::Unavailable => Failure::Unanswered(message),
-        _ => Failure::Refused(message),
+        let coordinators = Coordinators::new(seeds, self.tls.security(Role::Operator, exposed)?);
+        Ok(Link { coordinators, timeout: TIMEOUT, patience: Duration::ZERO })
     }
 }

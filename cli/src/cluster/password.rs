@@ -6,8 +6,8 @@ use millrace_rpc::proto::AlterAccessRequest;
 use millrace_rpc::proto::alter_access_request::edit::Kind;
 use millrace_rpc::proto::alter_access_request::{Credentials, Edit};
 
-use super::{Link, TIMEOUT, failure};
 use crate::failure::Failure;
+use crate::link::Link;
 
 const MAX_BYTES: usize = 1024;
 
@@ -16,11 +16,7 @@ pub(super) async fn set(user: String, link: &Link) -> Result<(), Failure> {
     let set = millrace_scram::credentials(read()?.as_bytes(), &seed).into_iter().map(Into::into);
     let edit = Credentials { user, set: set.collect(), remove: Vec::new() };
     let edits = vec![Edit { kind: Some(Kind::Credentials(edit)) }];
-    let request = &AlterAccessRequest { edits, validate_only: false };
-    let call = link.0.call(TIMEOUT, |mut to| async move { to.alter_access(request.clone()).await });
-    let results = call.await.map_err(failure)?.into_inner().results;
-    let refusal = results.into_iter().find_map(|it| it.refusal);
-    refusal.map_or(Ok(()), |refusal| Err(Failure::Refused(refusal.message)))
+    link.alter_access(&AlterAccessRequest { edits, validate_only: false }).await
 }
 
 /// Without what an editor adds to a file of one line.

@@ -9,8 +9,9 @@ use millrace_rpc::proto::{DataLoss, DescribeResponse, RecoverRequest};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Link, status};
+use super::status;
 use crate::failure::Failure;
+use crate::link::Link;
 use crate::terminal;
 
 /// Longer than an election waits for a broker that is live and does not answer.

@@ -6,13 +6,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use millrace_cluster::ClusterState;
-use millrace_cluster::mirror::{Mirror, Phase, credentials_file};
+use millrace_cluster::mirror::{Mirror, credentials_file};
 use millrace_crds::manifest::{Loaded, Manifests, Origin};
-use millrace_rpc::Coordinators;
-use millrace_rpc::proto::RemoveMirrorRequest;
 
-use super::topics::{Client, call, describe};
 use crate::failure::Failure;
+use crate::link::Link;
 
 /// A folder in the data folder.
 pub(super) const CREDENTIALS: &str = "mirrors";
@@ -50,9 +48,8 @@ pub(super) fn plan(manifests: &Manifests) -> Result<Vec<PlannedMirror>, Failure>
 
 impl PlannedMirror {
     pub(super) fn check_against(&self, stored: &ClusterState) -> Result<(), Failure> {
-        let is_promoted = |it: &Mirror| it.phase() >= Phase::Promoting;
-        if stored.mirror(&self.declared.name).is_some_and(|it| is_promoted(it))
-            && !is_promoted(&self.declared)
+        if stored.mirror(&self.declared.name).is_some_and(|it| it.has_begun_promotion())
+            && !self.declared.has_begun_promotion()
         {
             return Err(self
                 .origin
@@ -88,23 +85,15 @@ pub(super) fn write_credentials(data: &Path, mirrors: &[PlannedMirror]) -> Resul
 }
 
 /// Also removes the mirrors whose resources are no longer given. Their topics stay.
-pub(super) async fn apply(
-    coordinators: &Coordinators,
-    mirrors: &[PlannedMirror],
-) -> Result<(), Failure> {
-    let known = describe(coordinators).await?.mirrors.into_iter().filter_map(|it| it.mirror);
+pub(super) async fn apply(link: &Link, mirrors: &[PlannedMirror]) -> Result<(), Failure> {
+    let known = link.describe().await?.mirrors.into_iter().filter_map(|it| it.mirror);
     for Mirror { name, .. } in
         known.filter(|it| mirrors.iter().all(|own| own.declared.name != it.name))
     {
-        let request = &RemoveMirrorRequest { name };
-        call(coordinators, |mut c: Client| async move { c.remove_mirror(request.clone()).await })
-            .await?;
+        link.remove_mirror(name).await?;
     }
     for PlannedMirror { declared, origin, .. } in mirrors {
-        let apply = |mut c: Client| async move { c.apply_mirror(declared.clone()).await };
-        if let Some(refusal) = call(coordinators, apply).await?.refusal {
-            return Err(origin.finding(refusal.message).into());
-        }
+        link.apply_mirror(declared, origin).await?;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ mod topics;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use millrace_broker::{Advertise, Broker, ListenerOptions};
 use millrace_cluster::BrokerId;
@@ -20,8 +21,12 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
+use crate::link::Link;
 use crate::values;
 use plan::Plan;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const CALL_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -79,9 +84,10 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     // Whatever ends first, for whatever reason, stops the rest.
     let (stop_brokers, stop_coordinator) = (stop.child_token(), CancellationToken::new());
     let coordinator = spawn_coordinator(coordinator, store, &stop_coordinator, &stop_brokers);
+    let coordinators = Coordinators::new(seeds, Security::insecure());
     let announcing = announce(
         &plan,
-        Coordinators::new(seeds, Security::insecure()),
+        Link { coordinators, timeout: CALL_TIMEOUT, patience: CALL_PATIENCE },
         brokers.iter().map(|(_, broker)| (broker.client_address(), broker.readiness())).collect(),
     );
     let mut running = JoinSet::new();
@@ -189,7 +195,7 @@ fn spawn_coordinator(
 
 async fn announce(
     plan: &Plan,
-    coordinators: Coordinators,
+    link: Link,
     mut brokers: Vec<(SocketAddr, watch::Receiver<bool>)>,
 ) -> Result<(), Failure> {
     for (_, readiness) in &mut brokers {
@@ -198,9 +204,9 @@ async fn announce(
             return Ok(());
         }
     }
-    topics::apply(&coordinators, &plan.topics).await?;
-    mirrors::apply(&coordinators, &plan.mirrors).await?;
-    topics::await_leaders(&coordinators).await?;
+    topics::apply(&link, &plan.topics).await?;
+    mirrors::apply(&link, &plan.mirrors).await?;
+    topics::await_leaders(&link).await?;
     let addresses: Vec<_> = brokers.iter().map(|(address, _)| address.to_string()).collect();
     // The cluster is of use even if nobody reads this.
     _ = writeln!(std::io::stdout(), "ready {}", addresses.join(","));

@@ -25,7 +25,7 @@ pub(super) struct Plan {
 pub(super) struct PlannedTopic {
     pub declared: DeclaredTopic,
     pub owner: Owner,
-    origin: Origin,
+    pub origin: Origin,
 }
 
 impl Plan {
@@ -77,7 +77,7 @@ impl Plan {
 }
 
 impl PlannedTopic {
-    pub(super) fn fault(&self, cause: impl Display) -> Failure {
+    fn fault(&self, cause: impl Display) -> Failure {
         self.origin.finding(cause).into()
     }
 }

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::Request;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::connection::{Connection, silent};
+use crate::connection::{Connection, silent, spoken};
 use crate::error::check;
 use crate::metadata::address;
 use crate::{Config, Error};
@@ -76,10 +76,7 @@ impl Client {
         address: &str,
         request: &R,
     ) -> Result<R::Response, Error> {
-        let mut connection = self.take(address).await?;
-        let answer =
-            timeout(limit, connection.call(request)).await.unwrap_or_else(|_| Err(silent(address)));
-        self.put_back(address, connection, answer)
+        self.exchange(limit, spoken::<R>(), address, request).await
     }
 
     /// For a request that also makes sense in other versions than the usual.
@@ -89,9 +86,7 @@ impl Client {
         address: &str,
         request: &R,
     ) -> Result<R::Response, Error> {
-        let mut connection = self.take(address).await?;
-        let answer = timeout(CALL_TIMEOUT, connection.call_in(versions, request)).await;
-        self.put_back(address, connection, answer.unwrap_or_else(|_| Err(silent(address))))
+        self.exchange(CALL_TIMEOUT, versions, address, request).await
     }
 
     /// For a request that gets no answer.
@@ -148,6 +143,18 @@ impl Client {
 
     pub(crate) fn learn(&self, addresses: Vec<String>) {
         *self.0.known.lock() = addresses;
+    }
+
+    async fn exchange<R: Request>(
+        &self,
+        limit: Duration,
+        versions: RangeInclusive<i16>,
+        address: &str,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        let mut connection = self.take(address).await?;
+        let answer = timeout(limit, connection.call_in(versions, request)).await;
+        self.put_back(address, connection, answer.unwrap_or_else(|_| Err(silent(address))))
     }
 
     async fn take(&self, address: &str) -> Result<Connection, Error> {

@@ -42,8 +42,8 @@ pub(crate) struct Connection {
 }
 
 /// The versions in which the fields that this crate uses mean the same: topics go by name.
-fn spoken(api: ApiKey) -> RangeInclusive<i16> {
-    match api {
+pub(crate) fn spoken<R: Request>() -> RangeInclusive<i16> {
+    match api_of::<R>() {
         ApiKey::ApiVersions => 0..=0,
         ApiKey::SaslHandshake => 1..=1,
         ApiKey::Metadata => 4..=12,
@@ -117,8 +117,8 @@ impl Connection {
     }
 
     /// After an error, or if the future is dropped, the connection is of no more use.
-    pub(crate) async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, Error> {
-        self.call_in(spoken(api_of::<R>()), request).await
+    async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, Error> {
+        self.call_in(spoken::<R>(), request).await
     }
 
     pub(crate) async fn call_in<R: Request>(
@@ -140,7 +140,7 @@ impl Connection {
     }
 
     pub(crate) async fn send<R: Request>(&mut self, request: &R) -> Result<(), Error> {
-        self.send_in(spoken(api_of::<R>()), request).await.map(drop)
+        self.send_in(spoken::<R>(), request).await.map(drop)
     }
 
     /// Returns the version that it chose.

@@ -70,6 +70,13 @@ pub fn credentials_file(mirror: &str) -> String {
     format!("mirror-{mirror}.properties")
 }
 
+impl Mirror {
+    /// Whether it is promoted or being so, which cannot be undone.
+    pub fn has_begun_promotion(&self) -> bool {
+        self.phase() >= Phase::Promoting
+    }
+}
+
 impl Phase {
     /// As a status shows it.
     pub fn name(self) -> &'static str {

@@ -25,12 +25,11 @@ pub(super) fn apply(draft: &mut Draft, mut mirror: Mirror) -> Result<(), Refusal
         .and(Filter::new(mirror.groups.as_ref()))
         .map_err(invalid)?;
     let known = draft.mirror(&mirror.name).cloned();
-    let is_promoted = |it: &Mirror| it.phase() >= Phase::Promoting;
     match &known {
         None if draft.mirrors().count() >= MAX_MIRRORS => {
             return Err(invalid(format!("a cluster has at most {MAX_MIRRORS} mirrors")));
         }
-        Some(known) if is_promoted(known) && !is_promoted(&mirror) => {
+        Some(known) if known.has_begun_promotion() && !mirror.has_begun_promotion() => {
             let name = &mirror.name;
             return Err(invalid(format!(
                 "the mirror {name:?} is promoted, which cannot be undone"
@@ -39,7 +38,7 @@ pub(super) fn apply(draft: &mut Draft, mut mirror: Mirror) -> Result<(), Refusal
         Some(known) if known.phase() == Phase::Promoted => return Ok(()),
         _ => {}
     }
-    if is_promoted(&mirror) {
+    if mirror.has_begun_promotion() {
         // A manifest left in Git must not start copying again when it is applied anew.
         let has_work = known.is_some() || draft.topics_held_by(&mirror.name).next().is_some();
         mirror.set_phase(if has_work { Phase::Promoting } else { Phase::Promoted });

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use millrace_cluster::Offset;
-use regex::Regex;
+use millrace_cluster::pattern::Regex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -50,8 +50,8 @@ pub struct Options {
 #[derive(Clone, Debug)]
 pub enum Topics {
     Named(Vec<String>),
-    /// Internal topics never match.
-    Matching(Regex),
+    /// Those that match any of these. Internal topics never do.
+    Matching(Vec<Regex>),
 }
 
 #[derive(Debug)]
@@ -222,14 +222,14 @@ impl Consumer {
 async fn subscribed(client: &Client, options: &Options) -> Result<Vec<TopicPartition>, Error> {
     let (metadata, mut names) = match &options.topics {
         Topics::Named(names) => (client.metadata(Some(names), false).await?, names.clone()),
-        Topics::Matching(pattern) => {
+        Topics::Matching(patterns) => {
+            let matches = |name: &&String| patterns.iter().any(|it| it.is_match(name.as_bytes()));
             let metadata = client.metadata(None, false).await?;
             let open = metadata
                 .topics
                 .iter()
                 .filter(|(_, it)| it.as_ref().is_ok_and(|it| !it.is_internal));
-            let names =
-                open.map(|(name, _)| name).filter(|name| pattern.is_match(name)).cloned().collect();
+            let names = open.map(|(name, _)| name).filter(matches).cloned().collect();
             (metadata, names)
         }
     };
