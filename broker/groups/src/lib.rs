@@ -27,7 +27,7 @@ pub use shard::Shard;
 pub use step::{Effect, Surroundings};
 
 /// It is part of the key of each of the group's records.
-pub const MAX_GROUP_ID_BYTES: usize = 1024;
+const MAX_GROUP_ID_BYTES: usize = 1024;
 /// What one commit, or what one member says of itself, may take. These keep every change small
 /// enough to be stored.
 const MAX_STATEMENT_BYTES: usize = 8 << 20;

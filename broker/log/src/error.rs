@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
+
 /// A failure of the log. See [`LogError::is_fatal`].
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -37,11 +39,9 @@ impl LogError {
     }
 
     pub(crate) fn io(action: &'static str, path: &Path, source: io::Error) -> LogError {
-        const ENFILE: i32 = 23;
-        const EMFILE: i32 = 24;
         let error = FileError { action, path: path.to_owned(), source };
-        match error.source.raw_os_error() {
-            Some(ENFILE | EMFILE) => LogError::OutOfDescriptors(error),
+        match Errno::from_io_error(&error.source) {
+            Some(Errno::NFILE | Errno::MFILE) => LogError::OutOfDescriptors(error),
             _ => LogError::Io(error),
         }
     }
