@@ -23,6 +23,7 @@ class Process:
         self.log = log
         self._child: subprocess.Popen | None = None
         self._log_start = 0
+        self._is_frozen = False
 
     def start(self) -> None:
         assert not self.running, f"{self.log.stem} is already running"
@@ -54,10 +55,16 @@ class Process:
         return self._reap()
 
     def freeze(self) -> None:
-        self._signal(signal.SIGSTOP)
+        """Returns once it has stopped: its other threads run on until one has taken the signal."""
+        if not self._is_frozen:
+            self._signal(signal.SIGSTOP)
+            _, status = os.waitpid(self._child.pid, os.WUNTRACED)
+            assert os.WIFSTOPPED(status), f"{self.log.stem} has ended"
+            self._is_frozen = True
 
     def thaw(self) -> None:
         self._signal(signal.SIGCONT)
+        self._is_frozen = False
 
     def close(self) -> None:
         if self.running:
@@ -118,14 +125,15 @@ class Process:
 
     def _reap(self) -> int:
         status = self._child.wait(timeout=60)
-        self._child = None
+        self._child, self._is_frozen = None, False
         return status
 
 
 def kill_together(processes: Sequence[Process]) -> None:
     """`kill -9`, with none left time to notice the others' end."""
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for process in processes:
-            process._signal(number)
+    for process in processes[1:]:
+        process.freeze()
+    for process in processes:
+        process._signal(signal.SIGKILL)
     for process in processes:
         process._reap()
