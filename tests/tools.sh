@@ -14,7 +14,7 @@ export PYTHONPYCACHEPREFIX=$CACHE/pycache RUFF_CACHE_DIR=$CACHE/ruff
 [[ $CARGO_TARGET_DIR == /* ]] || CARGO_TARGET_DIR=$PWD/$CARGO_TARGET_DIR
 [[ ${MILLRACE_BIN:-/} == /* ]] || MILLRACE_BIN=$PWD/$MILLRACE_BIN
 
-KUBERNETES_TOOLS=("kubernetes-client=1.34.3" "kubernetes-helm=4.2.0" "kubernetes-kind=0.31.0")
+KUBERNETES_TOOLS="kubernetes-client=1.34.3 kubernetes-helm=4.2.0 kubernetes-kind=0.31.0"
 GO_VERSION=1.26.8
 POSTGRES=postgresql=17
 
@@ -52,19 +52,37 @@ need_server() {
   have "$1" || lack "it needs $1"
 }
 
+# from_conda PACKAGE...: prints the folder of their programs, if there is micromamba to install them.
+from_conda() {
+  local prefix
+  prefix=$CACHE/conda-$(cksum <<<"$*" | cut -d' ' -f1)
+  if [[ ! -f $prefix/complete ]]; then
+    have micromamba && rm -rf "$prefix" && micromamba create -q -y -p "$prefix" -c conda-forge "$@" >&2 &&
+      touch "$prefix/complete" || return
+  fi
+  echo "$prefix/bin"
+}
+
+# need_pinned "PACKAGE..." PROGRAM...: from those packages if it can, and else those on PATH.
+need_pinned() {
+  local folder packages program
+  read -ra packages <<<"$1"
+  ! folder=$(from_conda "${packages[@]}") || PATH=$folder:$PATH
+  for program in "${@:2}"; do
+    have "$program" || lack "it needs $program, or micromamba to install that" || return
+  done
+}
+
+need_kubernetes_tools() { need_pinned "$KUBERNETES_TOOLS" "$@"; }
+
 # The system's, or else conda-forge's. Installing Debian's would start a service.
 need_postgres() {
-  local folder prefix=$CACHE/${POSTGRES/=/-}
+  local folder
   for folder in /usr/lib/postgresql/*/bin; do
     have initdb || [[ ! -x $folder/initdb ]] || PATH=$folder:$PATH
   done
-  have initdb && return
-  if [[ ! -f $prefix/complete ]] && have micromamba; then
-    rm -rf "$prefix"
-    micromamba create -q -y -p "$prefix" -c conda-forge "$POSTGRES" >&2 && touch "$prefix/complete"
-  fi
   # Last, since it comes with programs of its own that the system has too.
-  [[ ! -f $prefix/complete ]] || PATH=$PATH:$prefix/bin
+  have initdb || ! folder=$(from_conda "$POSTGRES") || PATH=$PATH:$folder
   have initdb || lack "it needs PostgreSQL, or micromamba to install that"
 }
 
@@ -106,31 +124,29 @@ need_venv() {
   PATH=$venv/bin:$PATH
 }
 
-# need_kubernetes_tools PROGRAM...: pinned ones if there is micromamba, and else those on PATH.
-need_kubernetes_tools() {
-  local prefix program
-  prefix=$CACHE/kubernetes-$(cksum <<<"${KUBERNETES_TOOLS[*]}" | cut -d' ' -f1)
-  if [[ ! -f $prefix/complete ]] && have micromamba; then
-    rm -rf "$prefix"
-    micromamba create -q -y -p "$prefix" -c conda-forge "${KUBERNETES_TOOLS[@]}" >&2 &&
-      touch "$prefix/complete"
-  fi
-  [[ ! -f $prefix/complete ]] || PATH=$prefix/bin:$PATH
-  for program; do
-    have "$program" || lack "it needs $program, or micromamba to install that" || return
-  done
-}
-
 # All at once, or their dependencies would be built twice, with different features.
 build_binaries() {
-  (cd "$ROOT" && cargo build --release --locked -p millrace -p millrace-simulation -p millrace-load)
+  (cd "$ROOT" && cargo build --profile quick --locked -p millrace -p millrace-simulation -p millrace-load)
 }
 
 # Sets MILLRACE_BIN, unless the caller has.
-build_release() {
+build_millrace() {
   if [[ -z ${MILLRACE_BIN:-} ]]; then
     build_binaries || return
-    MILLRACE_BIN=$CARGO_TARGET_DIR/release/millrace
+    MILLRACE_BIN=$CARGO_TARGET_DIR/quick/millrace
   fi
   export MILLRACE_BIN
+}
+
+# behind LOG COMMAND...: starts it at the lowest priority, and leaves its id in `$!`. It needs a
+# session of its own, since Linux shares the processors among sessions before it looks at `nice`.
+behind() {
+  # shellcheck disable=SC2016
+  setsid bash -c 'echo 19 2>/dev/null >/proc/self/autogroup; exec nice -n 19 "$@"' - "${@:2}" &>"$1" &
+}
+
+# Ends what `behind` started, which Ctrl-C does not reach.
+end_behind() {
+  local id
+  for id in $(jobs -rp); do kill -- "-$id" 2>/dev/null || true; done
 }

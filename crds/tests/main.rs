@@ -3,4 +3,5 @@
 mod connect;
 mod generated;
 mod manifests;
+mod reference;
 mod values;

@@ -28,7 +28,7 @@ def generate(address: str, topic: str, **options: int | Path) -> dict[str, float
 def generating(address: str, topic: str, **options: int | Path) -> Iterator[dict[str, float]]:
     """Runs beside the block. The figures are there after it, if every record was read back."""
     flags = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
-    command = [paths.RELEASE / "load", "run", f"--bootstrap={address}", f"--topic={topic}", *flags]
+    command = [paths.BUILT / "load", "run", f"--bootstrap={address}", f"--topic={topic}", *flags]
     figures: dict[str, float] = {}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as load:
         try:
@@ -69,7 +69,7 @@ def floor_cpu_s(folder: Path, size_bytes: int) -> float:
     """What it costs to send this much over loopback and append it to a file, three times."""
     folder.mkdir()
     before_s = _children_cpu_s()
-    command = [paths.RELEASE / "load", "floor", f"--folder={folder}", f"--bytes={size_bytes}"]
+    command = [paths.BUILT / "load", "floor", f"--folder={folder}", f"--bytes={size_bytes}"]
     subprocess.run(command, check=True, timeout=_TIMEOUT_S)
     shutil.rmtree(folder)
     return _children_cpu_s() - before_s

@@ -8,12 +8,13 @@ from harness import paths
 from harness.kubectl import Kubectl
 from harness.kubernetes import CLUSTER, EXAMPLES, ExampleCluster
 from harness.needs import need
-from harness.release import Release
+from harness.release import CHART, Release
 from harness.rig import Rig
 from harness.shared_cluster import GUEST, HOME
 
 KINDS = [f"{it.stem}.millrace.dev" for it in sorted((paths.ROOT / "crds").glob("*.yaml"))]
 SYSTEM, WORK = "millrace-system", "millrace-e2e"
+OTHERS = ("millrace-arrival", "events-staging", "millrace-connect", HOME, GUEST)
 
 
 def setting(name: str) -> str:
@@ -23,19 +24,29 @@ def setting(name: str) -> str:
 
 
 @pytest.fixture(scope="session")
-def operator():
-    """The chart, installed as the manual says. Yields kubectl in the operator's namespace."""
+def client_image():
+    return setting("MILLRACE_E2E_CLIENT_IMAGE")
+
+
+@pytest.fixture(scope="session")
+def bare(client_image, tmp_path_factory):
+    """The chart's archive, not yet installed."""
     kubectl = Kubectl(setting("MILLRACE_E2E_KUBECONFIG"), SYSTEM)
-    release = Release(kubectl, setting("MILLRACE_E2E_IMAGE"))
-    setting("MILLRACE_E2E_CLIENT_IMAGE")
     # Our operator would take over somebody's clusters, and the cleaning up would delete them.
     if kubectl("get", "crd", "--ignore-not-found", *KINDS):
         pytest.exit("this Kubernetes cluster already has Millrace's CRDs", returncode=1)
+    folder = tmp_path_factory.mktemp("chart")
+    kubectl.helm("package", CHART, f"--destination={folder}")
+    return Release(kubectl, setting("MILLRACE_E2E_IMAGE"), *folder.iterdir())
 
+
+@pytest.fixture(scope="session")
+def release(bare):
+    kubectl = bare.kubectl
     kubectl.create_namespace()
     try:
-        release.apply()
-        yield kubectl
+        bare.apply()
+        yield bare
     finally:
         kubectl.helm("uninstall", "millrace", "--ignore-not-found")
         kubectl("delete", "crd", "--ignore-not-found", "--timeout=120s", *KINDS)
@@ -43,8 +54,9 @@ def operator():
 
 
 @pytest.fixture(scope="session")
-def release(operator):
-    return Release(operator, setting("MILLRACE_E2E_IMAGE"))
+def operator(release):
+    """kubectl in the operator's namespace."""
+    return release.kubectl
 
 
 @pytest.fixture(scope="session")
@@ -65,9 +77,9 @@ def applied(operator):
 
 
 @pytest.fixture(scope="session")
-def ready(applied):
+def ready(applied, client_image):
     applied.kubectl.await_ready(CLUSTER, "streamtopic/orders")
-    applied.start_client(setting("MILLRACE_E2E_CLIENT_IMAGE"))
+    applied.start_client(client_image)
     return applied
 
 
@@ -95,7 +107,7 @@ def rig():
 def pytest_runtest_makereport():
     report = yield
     if report.failed and (kubeconfig := os.environ.get("MILLRACE_E2E_KUBECONFIG")):
-        for namespace in (SYSTEM, WORK, "events-staging", "millrace-connect", HOME, GUEST):
+        for namespace in (SYSTEM, WORK, *OTHERS):
             diagnosis = Kubectl(kubeconfig, namespace).diagnosis()
             report.sections.append((f"namespace {namespace}", diagnosis))
     return report

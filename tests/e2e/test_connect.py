@@ -68,7 +68,7 @@ class Pipeline(Namespace):
 
 
 @pytest.fixture(scope="module")
-def pipes(operator, tmp_path_factory):
+def pipes(operator, client_image, tmp_path_factory):
     kubectl = Kubectl(operator.kubeconfig, "millrace-connect")
     space = Pipeline(kubectl, tmp_path_factory.mktemp("connect"))
     connect, user = yaml.safe_load_all((EXAMPLES / "connect" / "workers.yaml").read_text())
@@ -107,7 +107,7 @@ def pipes(operator, tmp_path_factory):
         kubectl.put_secret("vault", SECRET)
         kubectl.apply({"apiVersion": "v1", "kind": "List", "items": [cluster, user, connect]})
         space.declare("Topic", "in", clusterRef={"name": "shared"}, partitions=2)
-        space.start_client(os.environ["MILLRACE_E2E_CLIENT_IMAGE"])
+        space.start_client(client_image)
         kubectl.await_ready(SHARED, "streamtopic/in", PIPES)
         yield space
     finally:

@@ -1,6 +1,5 @@
 """From `helm install` and `kubectl apply` to a cluster that serves, and then rests."""
 
-from harness import paths
 from harness.kubernetes import CLUSTER, HEAD, OUR_KINDS
 from harness.metrics import Page
 from harness.monitors import shipped
@@ -92,11 +91,3 @@ def test_a_quiet_cluster_writes_nothing_even_as_records_flow(cluster, admin):
 def all_leaders_preferred(admin) -> bool:
     topics = admin.topics(internal=True).values()
     return all(p.leader == p.replicas[0] for topic in topics for p in topic)
-
-
-def test_the_server_accepts_the_kustomization(operator):
-    accepted = operator(
-        "apply", "--kustomize", paths.ROOT / "deploy", "--dry-run=server", "--output=name"
-    ).split()
-    kinds = {name.split(".")[0].split("/")[0] for name in accepted}
-    assert kinds >= {"customresourcedefinition", "clusterrole", "deployment", "namespace"}

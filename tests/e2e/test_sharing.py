@@ -4,7 +4,6 @@ The tests run in order. This process is the client outside the pod network: it d
 """
 
 import json
-import os
 
 import pytest
 
@@ -102,7 +101,7 @@ def test_the_api_server_refuses_an_unsafe_listener(spaces, listener, cause):
         add_listeners(spaces[0], {"name": "more", "port": 9100, **listener})
 
 
-def test_listeners_are_added_and_a_pod_mounts_its_secret(home, tmp_path):
+def test_listeners_are_added_and_a_pod_mounts_its_secret(home, client_image, tmp_path):
     """The test stands in for a cloud, and gives each load balancer its Service's own address."""
     kubectl, before = home.kubectl, home.processes()
     owned = {"certificateSecretRef": {"name": "corporate"}}
@@ -127,7 +126,7 @@ def test_listeners_are_added_and_a_pod_mounts_its_secret(home, tmp_path):
         patch = json.dumps({"status": {"loadBalancer": {"ingress": [{"ip": addresses[name]}]}}})
         kubectl("patch", f"service/shared-lb-{name}", "--subresource=status", f"--patch={patch}")
     kubectl.await_ready(user)
-    home.start_client(os.environ["MILLRACE_E2E_CLIENT_IMAGE"], secret="app")
+    home.start_client(client_image, secret="app")
     home.await_condition(SHARED, "Ready")
 
     assert home.bootstrap("lb") == f"{addresses.pop('bootstrap')}:443"

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness import paths, ports
+from harness import cache, paths, ports
 from harness.login import java_stores
 from harness.process import Process
 
@@ -129,11 +129,11 @@ def version() -> str:
 def jars(part: str = "") -> Path:
     """The folder of Kafka's jars, or of "connect" or "debezium", which Maven fills on first use."""
     pom = _POMS / part / "pom.xml"
-    folder = paths.CACHE / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
-    if not (folder / "complete").exists():
+
+    def fetch(folder: Path) -> None:
         goal = ["org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"]
         goal += ["-DincludeScope=runtime", f"-DoutputDirectory={folder}"]
         done = subprocess.run(["mvn", "-B", "-q", "-f", pom, *goal], capture_output=True, text=True)
         assert done.returncode == 0, f"Maven could not fetch {pom}:\n{done.stdout}{done.stderr}"
-        (folder / "complete").touch()
-    return folder
+
+    return cache.filled(f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}", fetch)

@@ -16,12 +16,13 @@ CHART = paths.ROOT / "charts" / "millrace"
 class Release:
     kubectl: Kubectl
     image: str
+    chart: Path
 
-    def apply(self, *settings: str, chart: Path = CHART) -> None:
+    def apply(self, *settings: str, chart: Path | None = None) -> None:
         repository, _, tag = self.image.rpartition(":")
         values = [f"--set={it}" for it in (f"image.repository={repository}", *settings)]
         values.append(f"--set-string=image.tag={tag}")
-        self.kubectl.helm("upgrade", "--install", "millrace", chart, *values)
+        self.kubectl.helm("upgrade", "--install", "millrace", chart or self.chart, *values)
         self.kubectl("rollout", "status", "deployment/millrace-operator", "--timeout=120s")
         count = self.kubectl.get("deployment/millrace-operator")["spec"]["replicas"]
         eventually("the old pods to go", lambda: len(self.pods()) == count)

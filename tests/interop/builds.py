@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import kafka, paths
+from harness import cache, kafka
 from harness.needs import need_program
 
 _SOURCES = Path(__file__).parent / "drivers"
@@ -82,12 +82,11 @@ def _built(language: str, *command: str) -> Path:
     need_program(command[0])
     sources = sorted(path for path in (_SOURCES / language).iterdir() if path.is_file())
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + repr(command).encode())
-    folder = paths.CACHE / f"driver-{language}-{digest.hexdigest()[:12]}"
-    if not (folder / "complete").exists():
-        folder.mkdir(parents=True, exist_ok=True)
+
+    def build(folder: Path) -> None:
         for source in sources:
             shutil.copy(source, folder)
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, f"{command[0]} failed:\n{done.stdout}{done.stderr}"
-        (folder / "complete").touch()
-    return folder
+
+    return cache.filled(f"driver-{language}-{digest.hexdigest()[:12]}", build)

@@ -1,0 +1,78 @@
+"""The README and the manual, as the blocks, commands and links that they hold."""
+
+import re
+import shlex
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import paths
+
+PAGES = [
+    paths.ROOT / "README.md",
+    paths.ROOT / "CONTRIBUTING.md",
+    *sorted((paths.ROOT / "docs").glob("*.md")),
+]
+_FENCE = r"^ *```(?P<language>\w*)\n(?P<text>.*?)^ *```$"
+_FLAGS = re.MULTILINE | re.DOTALL
+
+
+@dataclass(frozen=True)
+class Block:
+    page: Path
+    heading: str
+    language: str
+    text: str
+
+
+def blocks(page: Path) -> Iterator[Block]:
+    heading = ""
+    for found in re.finditer(rf"{_FENCE}|^#+ (?P<heading>[^\n]+)", page.read_text(), _FLAGS):
+        heading = found["heading"] or heading
+        if not found["heading"]:
+            yield Block(page, heading, found["language"], textwrap.dedent(found["text"]))
+
+
+def scripts(page: str, heading: str) -> list[str]:
+    """The shell blocks under that heading."""
+    found = blocks(paths.ROOT / page)
+    texts = [it.text for it in found if (it.heading, it.language) == (heading, "sh")]
+    assert texts, f"{page} has no commands under {heading!r}"
+    return texts
+
+
+def lines(page: str, heading: str) -> list[str]:
+    return "".join(scripts(page, heading)).replace("\\\n", "").splitlines()
+
+
+def prose(page: Path) -> str:
+    return re.sub(_FENCE, "", page.read_text(), flags=_FLAGS)
+
+
+def spans(page: Path) -> list[str]:
+    """What is set as code within sentences and tables."""
+    return [" ".join(it.split()) for it in re.findall(r"`([^`]+)`", prose(page))]
+
+
+def anchors(page: Path) -> set[str]:
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+
+
+def commands(script: str) -> Iterator[list[str]]:
+    """The words of each program that it runs, without loops and redirections."""
+    script = re.sub(r"\$\(\((\d+) \+ \w+\)\)", r"\1", script.replace("\\\n", ""))
+    for line in re.sub(r"\$n\b", "0", script).splitlines():
+        lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        words = []
+        for word in [*lexer, ";"]:
+            if word in {">", ">>", "<"}:
+                words.append(None)
+            elif word in {";", "|", "&", "&&"}:
+                if words and words[0] not in {"for", "do", "done"}:
+                    yield words[: words.index(None)] if None in words else words
+                words = []
+            else:
+                words.append(word)
