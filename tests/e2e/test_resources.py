@@ -205,3 +205,32 @@ def test_clients_cannot_change_what_a_resource_declares(cluster, admin):
     cluster.await_condition(topic, "Ready")
     config = admin.config("declared")
     assert (config["retention.ms"], config["retention.bytes"]) == ("604800000", "7")
+
+
+def test_a_mirror_whose_credentials_do_not_fit_says_so_and_displaces_none(cluster):
+    kubectl = cluster.kubectl
+    authority = kubectl.secret("events-listeners-ca")["ca.crt"]
+    kubectl.put_secret("bulky", {"ca.crt": authority * (210_000 // len(authority))})
+    source = {"bootstrapServers": "127.0.0.1:1", "secretRef": {"name": "bulky"}}
+    spec = {"clusterRef": {"name": "events"}, "source": source, "state": "Paused"}
+
+    def delivered() -> set[str]:
+        return {it for it in kubectl.secret("events-broker-tls") if it.startswith("mirror-")}
+
+    def declare(name: str) -> None:
+        head = {"apiVersion": "millrace.dev/v1", "kind": "StreamMirror"}
+        kubectl.apply({**head, "metadata": {"name": name}, "spec": spec})
+
+    try:
+        for name in "bcd":
+            declare(name)
+        before = eventually("three to be delivered", lambda: len(it := delivered()) == 3 and it)
+        declare("a")
+        assert "768 KiB" in cluster.await_reason("streammirror/a", "NoRoomForCredentials")
+        assert delivered() == before
+        kubectl("delete", "streammirror/d")
+        eventually("the room to be used", lambda: "mirror-a.properties" in delivered())
+    finally:
+        kubectl("delete", "streammirrors", "--all")
+        kubectl("delete", "secret/bulky")
+    eventually("the credentials to go", lambda: not delivered())
