@@ -28,9 +28,15 @@ fn producers_are_remembered(how: Stop) {
     for n in 1..6 {
         assert_eq!(partition.produce(nth(n)), Ok(n.into()));
     }
+    assert_eq!(partition.produce(nth(0)), Err(OutOfOrderSequenceNumber));
+    // The batch before it may be on its way back from the last leader, but not for ever.
+    for _ in 0..10 {
+        assert_eq!(partition.produce(nth(7)), Err(NotEnoughReplicas));
+    }
     assert_eq!(partition.produce(nth(7)), Err(OutOfOrderSequenceNumber));
     assert_eq!(partition.produce(sequenced((id, 0, 6), &["old"])), Err(InvalidProducerEpoch));
     assert_eq!(partition.produce(nth(6)), Ok(6));
+    assert_eq!(partition.produce(nth(8)), Err(OutOfOrderSequenceNumber));
     assert_eq!(partition.contents().concat(), "0123456");
     assert_ne!(cluster.producer_id(), id);
 }

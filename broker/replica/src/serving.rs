@@ -11,7 +11,7 @@ pub struct Serving<'a> {
     pub log: &'a Log,
     pub epoch: LeaderEpoch,
     pub high_watermark: Offset,
-    pub(crate) epoch_start: Offset,
+    pub epoch_start: Offset,
 }
 
 impl<'a> Serving<'a> {

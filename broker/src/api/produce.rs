@@ -118,7 +118,13 @@ pub(super) async fn append(
                         || (pass.is_some() && version >= FIRST_VERSION_THAT_ADDS);
                     append_one(node, &hosted, &terms, records, Admission { must_begin, pass })
                 });
-            let outcome = refusals.review(batch, outcome);
+            let outcome = refusals.review(batch, outcome, |batch| {
+                lookup::replica(node, topic, index).is_ok_and(|hosted| {
+                    hosted.with(node, |replica| {
+                        replica.serving(None).is_ok_and(|it| batch.skips_a_change_of_leader(&it))
+                    })
+                })
+            });
             stored_bytes += outcome.as_ref().map_or(0, |written| written.stored_bytes);
             outcomes.push((index, outcome));
             // Batches that inflate a thousandfold must not keep the thread from everything else.

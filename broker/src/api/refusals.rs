@@ -4,8 +4,11 @@
 //!   forgotten. So the batch behind a refused one could overtake its retry.
 //! - One behind a batch that was refused only for now is out of order. Told so, librdkafka starts a
 //!   new epoch, in which it repeats batches that are stored. So it is told the same as that one.
+//! - librdkafka may also send a batch to a new leader just before it takes back the one that the old
+//!   leader failed. So the new leader, which saw no refusal, first has it try again.
 
 use kafka_protocol::ResponseError as Code;
+use millrace_replica::Serving;
 use millrace_wire::batch::Header;
 use millrace_wire::request::TopicRef;
 
@@ -15,6 +18,9 @@ use super::lookup;
 const MAX_REFUSALS: usize = 1024;
 /// Behind one batch, of the five that a producer may have in flight.
 const MAX_PIPELINED: u8 = 4;
+/// Twice what a producer may have in flight. A gap that outlasts them is real.
+const MAX_EXCUSES: u8 = 10;
+const EARLY: &str = "an earlier batch of its producer has not reached this new leader yet";
 
 /// One connection's, for each producer and partition the first since a batch was taken.
 #[derive(Debug, Default)]
@@ -25,6 +31,7 @@ struct Refusal {
     batch: Sent,
     failure: Failure,
     repeats: u8,
+    excuses: u8,
 }
 
 /// An idempotent producer's batch.
@@ -43,6 +50,14 @@ impl Sent {
             sequence: header.base_sequence,
         })
     }
+
+    /// Whether it is past all that the log has of its producer, which is all from earlier leaders.
+    pub(super) fn skips_a_change_of_leader(&self, serving: &Serving<'_>) -> bool {
+        serving.log.producer(self.flow.0).is_some_and(|known| {
+            known.end <= serving.epoch_start
+                && (known.epoch, known.last_sequence) < (self.epoch, self.sequence)
+        })
+    }
 }
 
 impl Refusal {
@@ -59,19 +74,27 @@ impl Refusals {
         })
     }
 
-    /// Takes note of a batch's outcome, and returns the one to tell.
+    /// Takes note of a batch's outcome, and returns the one to tell. `is_early` says whether a batch
+    /// that is out of order [skips a change of leader](Sent::skips_a_change_of_leader).
     pub(super) fn review<T>(
         &mut self,
         batch: Option<Sent>,
         outcome: Result<T, Failure>,
+        is_early: impl FnOnce(&Sent) -> bool,
     ) -> Result<T, Failure> {
         let Some(batch) = batch else { return outcome };
         let earlier = self.find(&batch).map(|at| self.0.remove(at));
         let Err(mut failure) = outcome else { return outcome };
+        let is_out_of_order = failure.code == Code::OutOfOrderSequenceNumber;
+        let excuses = earlier.as_ref().map_or(0, |it| it.excuses);
         let ahead = earlier.filter(|it| it.precedes(&batch));
         let refusal = match ahead {
+            _ if is_out_of_order && excuses < MAX_EXCUSES && is_early(&batch) => {
+                failure = Failure::new(Code::NotEnoughReplicas, EARLY);
+                Refusal { batch, failure: failure.clone(), repeats: 0, excuses: excuses + 1 }
+            }
             Some(ahead)
-                if failure.code == Code::OutOfOrderSequenceNumber
+                if is_out_of_order
                     && ahead.failure.code.is_retriable()
                     && ahead.repeats < MAX_PIPELINED =>
             {
@@ -79,7 +102,7 @@ impl Refusals {
                 Refusal { repeats: ahead.repeats + 1, ..ahead }
             }
             Some(ahead) => ahead,
-            None => Refusal { batch, failure: failure.clone(), repeats: 0 },
+            None => Refusal { batch, failure: failure.clone(), repeats: 0, excuses },
         };
         self.0.drain(..usize::from(self.0.len() == MAX_REFUSALS));
         self.0.push(refusal);
@@ -105,7 +128,7 @@ mod tests {
         let mut tell = |sequence, code: Option<Code>| {
             let batch = Sent { flow: (7, 0, TopicRef::Id(TopicId(1))), epoch: 0, sequence };
             let outcome = code.map_or(Ok(()), |code| Err(code.into()));
-            refusals.review(Some(batch), outcome).err().map(|failure| failure.code)
+            refusals.review(Some(batch), outcome, |_| false).err().map(|failure| failure.code)
         };
         let (full, gap) = (Some(Code::KafkaStorageError), Some(Code::OutOfOrderSequenceNumber));
         assert_eq!(tell(10, full), full);
@@ -131,7 +154,8 @@ mod tests {
         let sent =
             |epoch, sequence| Sent { flow: (7, 0, TopicRef::Id(TopicId(1))), epoch, sequence };
         let mut refusals = Refusals::default();
-        _ = refusals.review::<()>(Some(sent(0, 10)), Err(Code::NotEnoughReplicas.into()));
+        _ = refusals
+            .review::<()>(Some(sent(0, 10)), Err(Code::NotEnoughReplicas.into()), |_| false);
         let behind = [sent(0, 11), sent(0, 10), sent(1, 11)].map(|it| refusals.is_behind_one(&it));
         assert_eq!(behind, [true, false, false]);
     }
