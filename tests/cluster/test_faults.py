@@ -8,23 +8,21 @@ import sys
 import pytest
 
 from harness import paths
-from harness.needs import need, need_program
+from harness.needs import need_namespaces, need_program
 from harness.process import TIED
 
 DURATION_S = int(os.environ.get("MILLRACE_FAULTS_SECONDS", 0))
 SEED = int(os.environ.get("MILLRACE_FAULTS_SEED", random.randrange(10**6) if DURATION_S else 1))
-UNSHARE = ["unshare", "--map-root-user", "--net", "--mount"]
 
 
 @pytest.mark.timeout(DURATION_S + 900)
 def test_nothing_acknowledged_is_lost_and_the_cluster_heals(tmp_path):
-    for program in ("unshare", "nsenter", "ip", "nft"):
+    for program in ("nsenter", "ip", "nft"):
         need_program(program)
-    probe = subprocess.run([*UNSHARE, "nft", "add table ip probe"], check=False)
-    need(probe.returncode == 0, "user namespaces with nftables")
+    unshare = need_namespaces("net", "mount", probe="nft add table ip probe")
     run = [sys.executable, "-m", "harness.faults", tmp_path, str(SEED), str(DURATION_S)]
     environment = os.environ | {"MILLRACE_BIN": str(paths.binary())}
     done = subprocess.run(
-        [*UNSHARE, *TIED, *run], cwd=paths.ROOT / "tests", env=environment, check=False
+        [*unshare, *TIED, *run], cwd=paths.ROOT / "tests", env=environment, check=False
     )
     assert done.returncode == 0, f"with MILLRACE_FAULTS_SEED={SEED}"

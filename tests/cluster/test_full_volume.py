@@ -1,28 +1,25 @@
 """A volume that fills up refuses records, and everything else goes on."""
 
 import contextlib
-import subprocess
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
 from harness.millrace import ProcessCluster
-from harness.needs import need, need_program
+from harness.needs import need_namespaces
 from harness.reader import read_all
 from harness.writer import Writer
 
 # In a mount namespace of its own, so that the volume ends with the broker.
-UNSHARE = ["unshare", "--map-root-user", "--mount"]
 ON_SMALL_VOLUME = 'mkdir -p "$0" && mount -t tmpfs -o size=32m volume "$0" && exec "$@"'
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    need_program("unshare")
-    need(subprocess.run([*UNSHARE, "true"], check=False).returncode == 0, "user namespaces")
+    unshare = need_namespaces("mount")
     with contextlib.closing(ProcessCluster(tmp_path, size=1)) as cluster:
         cluster.brokers[0].command[:0] = [
-            *UNSHARE,
+            *unshare,
             "sh",
             "-c",
             ON_SMALL_VOLUME,

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -13,3 +14,12 @@ def need(is_there: bool, what: str) -> None:
 
 def need_program(name: str) -> None:
     need(shutil.which(name) is not None, name)
+
+
+def need_namespaces(*kinds: str, probe: str = "true") -> list[str]:
+    """Returns what runs a command as root in new ones, where the script `probe` has worked."""
+    need_program("unshare")
+    unshare = ["unshare", "--map-root-user", *(f"--{kind}" for kind in kinds)]
+    works = subprocess.run([*unshare, "sh", "-c", probe], check=False).returncode == 0
+    need(works, f"user namespaces in which `{probe}` works")
+    return unshare

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from harness import paths
-from harness.needs import need, need_program
+from harness.needs import need_namespaces, need_program
 from harness.waiting import eventually
 
 
@@ -34,13 +34,13 @@ class Terminal(contextlib.ExitStack):
 
     def isolate(self) -> None:
         """Gives it a loopback of its own, on which the default ports are free."""
-        for program in ("unshare", "nsenter", "ip"):
+        for program in ("nsenter", "ip"):
             need_program(program)
         script = "ip link set lo up && echo up && exec cat"
-        command = ["unshare", "--map-root-user", "--net", "sh", "-c", script]
+        command = [*need_namespaces("net", probe="ip link set lo up"), "sh", "-c", script]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         holder = self.enter_context(subprocess.Popen(command, **pipes))
-        need(holder.stdout.readline() == b"up\n", "user namespaces")
+        assert holder.stdout.readline() == b"up\n"
         spaces = ["--user", "--net", "--preserve-credentials"]
         self._shell[:0] = ["nsenter", f"--target={holder.pid}", *spaces]
 
