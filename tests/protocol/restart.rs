@@ -29,15 +29,24 @@ fn producers_are_remembered(how: Stop) {
         assert_eq!(partition.produce(nth(n)), Ok(n.into()));
     }
     assert_eq!(partition.produce(nth(0)), Err(OutOfOrderSequenceNumber));
-    // The batch before it may be on its way back from the last leader, but not for ever.
+    let mut shared = partition.produce_request(nth(7));
+    let batches = &mut shared.topic_data[0].partition_data;
+    batches.push(batches[0].clone().with_index(99));
+    assert_eq!(partition.produce_in(12, &shared), Err(OutOfOrderSequenceNumber));
+    // Alone in its request, the batch before it may be on its way back. But not for ever.
     for _ in 0..10 {
         assert_eq!(partition.produce(nth(7)), Err(NotEnoughReplicas));
     }
     assert_eq!(partition.produce(nth(7)), Err(OutOfOrderSequenceNumber));
     assert_eq!(partition.produce(sequenced((id, 0, 6), &["old"])), Err(InvalidProducerEpoch));
+    // The last leader may have failed as many as five.
     assert_eq!(partition.produce(nth(6)), Ok(6));
-    assert_eq!(partition.produce(nth(8)), Err(OutOfOrderSequenceNumber));
-    assert_eq!(partition.contents().concat(), "0123456");
+    for n in 7..11 {
+        assert_eq!(partition.produce(nth(n + 1)), Err(NotEnoughReplicas));
+        assert_eq!(partition.produce(nth(n)), Ok(n.into()));
+    }
+    assert_eq!(partition.produce(nth(12)), Err(OutOfOrderSequenceNumber));
+    assert_eq!(partition.contents().concat(), "012345678910");
     assert_ne!(cluster.producer_id(), id);
 }
 

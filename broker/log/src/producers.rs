@@ -163,6 +163,7 @@ impl Producers {
             id,
             epoch,
             end,
+            oldest_end: batches.first().map_or(end, |sent| sent.end),
             coordinator_epoch,
             last_sequence: batches.last().map_or(-1, |sent| sent.last_sequence),
             last_timestamp: sent_last.or(seen_at).unwrap_or(Timestamp(-1)),

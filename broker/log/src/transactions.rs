@@ -34,6 +34,8 @@ pub struct ProducerState {
     pub last_timestamp: Timestamp,
     /// Where its last batch or marker ends.
     pub end: Offset,
+    /// The same for the oldest of the few batches that are remembered, if there is one.
+    pub oldest_end: Offset,
     /// Of its last marker; -1 if there was none.
     pub coordinator_epoch: i32,
     pub open_since: Option<Offset>,

@@ -15,7 +15,7 @@ use millrace_cluster::access::{Flow, Operation};
 use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{Moment, Offset, Timestamp};
 use millrace_log::AppendError;
-use millrace_replica::{Acks, Pass, Produce, ReplicaError};
+use millrace_replica::{Acks, Pass, Produce, ReplicaError, Serving};
 use millrace_wire::batch::{CheckedBatch, Codec, Header, Limits, MAX_INFLATED_BYTES};
 use millrace_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 use tokio::sync::oneshot;
@@ -94,6 +94,8 @@ pub(super) async fn append(
     let (denied, passes) = (admitted.as_ref().err().copied(), admitted.unwrap_or_default());
     let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
     let has_transaction = request.transactional_id.is_some();
+    // As librdkafka sends them. KafkaJS may lose records when only part of a request is retried.
+    let is_one_batch = matches!(&request.topics[..], [topic] if topic.partitions.len() == 1);
     let deadline = now + millis(request.timeout_ms);
     let terms = Terms { version, acks: request.acks, now, wall, deadline };
     let (mut topics, mut stored_bytes, mut last_yield) = (Vec::new(), 0, now);
@@ -119,11 +121,11 @@ pub(super) async fn append(
                     append_one(node, &hosted, &terms, records, Admission { must_begin, pass })
                 });
             let outcome = refusals.review(batch, outcome, |batch| {
-                lookup::replica(node, topic, index).is_ok_and(|hosted| {
-                    hosted.with(node, |replica| {
-                        replica.serving(None).is_ok_and(|it| batch.skips_a_change_of_leader(&it))
+                let skips = |it: Serving<'_>| batch.skips_a_change_of_leader(&it);
+                is_one_batch
+                    && lookup::replica(node, topic, index).is_ok_and(|hosted| {
+                        hosted.with(node, |replica| replica.serving(None).is_ok_and(skips))
                     })
-                })
             });
             stored_bytes += outcome.as_ref().map_or(0, |written| written.stored_bytes);
             outcomes.push((index, outcome));

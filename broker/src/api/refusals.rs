@@ -51,10 +51,11 @@ impl Sent {
         })
     }
 
-    /// Whether it is past all that the log has of its producer, which is all from earlier leaders.
+    /// Whether it is past all that the log has of its producer, whose batches in flight may still
+    /// include one that an earlier leader failed.
     pub(super) fn skips_a_change_of_leader(&self, serving: &Serving<'_>) -> bool {
         serving.log.producer(self.flow.0).is_some_and(|known| {
-            known.end <= serving.epoch_start
+            known.oldest_end <= serving.epoch_start
                 && (known.epoch, known.last_sequence) < (self.epoch, self.sequence)
         })
     }
@@ -87,9 +88,11 @@ impl Refusals {
         let Err(mut failure) = outcome else { return outcome };
         let is_out_of_order = failure.code == Code::OutOfOrderSequenceNumber;
         let excuses = earlier.as_ref().map_or(0, |it| it.excuses);
+        // With no room to count them, they would never run out.
+        let has_excuses = excuses < MAX_EXCUSES && self.0.len() < MAX_REFUSALS;
         let ahead = earlier.filter(|it| it.precedes(&batch));
         let refusal = match ahead {
-            _ if is_out_of_order && excuses < MAX_EXCUSES && is_early(&batch) => {
+            _ if is_out_of_order && has_excuses && is_early(&batch) => {
                 failure = Failure::new(Code::NotEnoughReplicas, EARLY);
                 Refusal { batch, failure: failure.clone(), repeats: 0, excuses: excuses + 1 }
             }
@@ -139,6 +142,20 @@ mod tests {
         );
         let too_large = Some(Code::MessageTooLarge);
         assert_eq!([tell(11, too_large), tell(12, gap)], [too_large, gap]);
+    }
+
+    #[test]
+    fn a_gap_is_told_in_the_end_however_many_producers_share_the_connection() {
+        for producers in [1, MAX_REFUSALS as i64, MAX_REFUSALS as i64 + 1] {
+            let mut refusals = Refusals::default();
+            let is_told = |id| {
+                let batch = Sent { flow: (id, 0, TopicRef::Id(TopicId(1))), epoch: 0, sequence: 5 };
+                let gap = Err::<(), _>(Code::OutOfOrderSequenceNumber.into());
+                let told = refusals.review(Some(batch), gap, |_| true);
+                told.is_err_and(|it| it.code == Code::OutOfOrderSequenceNumber)
+            };
+            assert!((0..=MAX_EXCUSES).flat_map(|_| 0..producers).any(is_told), "of {producers}");
+        }
     }
 
     #[test]
