@@ -1,6 +1,7 @@
 """Retention, DeleteRecords and compaction, through crashes and changes of leader."""
 
 import shutil
+import time
 
 from confluent_kafka import Producer
 
@@ -9,6 +10,7 @@ from harness.reader import read_all
 from harness.waiting import eventually
 from harness.writer import Writer
 
+MIB = 1 << 20
 COMPACTED = {
     "cleanup.policy": "compact",
     "segment.ms": 200,
@@ -18,11 +20,7 @@ COMPACTED = {
 
 
 def stored_bytes(cluster, broker: int, topic: str) -> int:
-    folder = cluster.replica(broker, cluster.admin.topic_id(topic), 0)
-    try:
-        return sum(path.stat().st_size for path in segments.files(folder))
-    except FileNotFoundError as error:
-        raise AssertionError("a segment has just gone") from error
+    return segments.size(cluster.replica(broker, cluster.admin.topic_id(topic), 0))
 
 
 def await_leader(cluster, topic: str, broker: int) -> None:
@@ -31,13 +29,13 @@ def await_leader(cluster, topic: str, broker: int) -> None:
 
 
 def test_retention_by_size_and_then_by_age_reaches_every_replica(cluster):
-    config = {"segment.bytes": 1 << 20, "retention.bytes": 2 << 20}
+    config = {"segment.bytes": MIB, "retention.bytes": 2 * MIB}
     cluster.admin.create_topic("t", 1, config=config)
     writer = Writer(cluster.bootstrap, "t")
     for _ in range(20):
         writer.write(bytes(400_000))
     for broker in range(3):
-        eventually("it to shrink", lambda b=broker: stored_bytes(cluster, b, "t") < 3 << 20)
+        eventually("it to shrink", lambda b=broker: stored_bytes(cluster, b, "t") < 3 * MIB)
     assert [record.offset for record in read_all(cluster.bootstrap, "t")[0]] == [*range(14, 20)]
 
     cluster.admin.set_config("t", "retention.ms", 1)
@@ -45,6 +43,42 @@ def test_retention_by_size_and_then_by_age_reaches_every_replica(cluster):
         eventually("it to empty", lambda b=broker: stored_bytes(cluster, b, "t") == 0)
     assert cluster.admin.start_offsets("t") == [20]
     assert writer.write(b"next") == 20
+
+
+def test_retention_by_size_trims_every_replica_and_keeps_the_newest(cluster):
+    cluster.admin.create_topic("t", 1, config={"segment.bytes": MIB, "retention.bytes": 2 * MIB})
+    writer = Writer(cluster.bootstrap, "t")
+    values = [b"%03d" % n * 33_000 for n in range(100)]
+    for value in values:
+        writer.write(value)
+
+    def trimmed() -> bool:
+        for broker in range(3):
+            held = stored_bytes(cluster, broker, "t")
+            assert 2 * MIB <= held <= 3 * MIB, f"broker {broker} holds {held} bytes"
+        return True
+
+    eventually("old segments to go", trimmed, 120)
+    (start,) = cluster.admin.start_offsets("t")
+    kept = [(record.offset, record.value) for record in read_all(cluster.bootstrap, "t")[0]]
+    assert 20 < len(kept) < 33
+    assert kept == list(enumerate(values))[start:]
+
+
+def test_retention_by_age_drops_only_what_is_old_and_lasts_through_a_failover(cluster):
+    day_ms = 86_400_000
+    cluster.admin.create_topic("t", 1, config={"segment.bytes": MIB, "retention.ms": day_ms})
+    leader = cluster.admin.await_in_sync("t")[0].leader
+    writer = Writer(cluster.bootstrap, "t")
+    # No two fit in a segment.
+    for age_ms in (3 * day_ms, 2 * day_ms, day_ms // 2, 0):
+        writer.write(bytes(600_000), timestamp=int(time.time() * 1000) - age_ms)
+
+    eventually("two records to expire", lambda: cluster.admin.start_offsets("t") == [2], 120)
+    cluster.brokers[leader].kill()
+    cluster.await_brokers([n for n in range(3) if n != leader])
+    eventually("the new leader to agree", lambda: cluster.admin.start_offsets("t") == [2], 120)
+    assert [record.offset for record in read_all(cluster.bootstrap, "t")[0]] == [2, 3]
 
 
 def test_deleted_records_stay_deleted_under_every_leader(cluster):

@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import subprocess
 import time
 
 import pytest
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from harness import clients
+from harness import clients, programs
 from harness.metrics import Page
 from harness.millrace import ProcessCluster, command_line
 from harness.monitors import Burrow
@@ -47,9 +46,7 @@ def commit(consumer: Consumer, topic: str, offsets: list[int]) -> None:
 
 def describe(cluster, group: str) -> dict:
     command = command_line("group", {"bootstrap": cluster.bootstrap, "output": "json"})
-    done = subprocess.run([*command, "describe", group], capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return json.loads(programs.output([*command, "describe", group]))
 
 
 def agreed(cluster, addresses: list[str], group: str) -> dict:

@@ -3,14 +3,14 @@
 import itertools
 import json
 import re
-import subprocess
 import tomllib
 
 import pytest
 import yaml
 
-from harness import manual, paths
+from harness import manual, paths, programs
 from harness.commands import Commands
+from harness.manifests import manifest
 from harness.needs import need_program
 
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.stem)
@@ -30,9 +30,7 @@ MENTIONS = {
 
 
 def output(*command: object) -> str:
-    done = subprocess.run(command, cwd=paths.ROOT, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0, f"{command}: {done.stderr}"
-    return done.stdout
+    return programs.output(command, cwd=paths.ROOT, timeout_s=60)
 
 
 def packages() -> set[str]:
@@ -140,8 +138,7 @@ def test_manifests():
             (spec,) = yaml.safe_load(text).values()
             if "allowedNamespaces" in spec:
                 spec["listeners"] = [{"name": "a", "port": 1, "authentication": {"type": "Scram"}}]
-            head = {"apiVersion": "millrace.dev/v1", "kind": "StreamCluster"}
-            text = json.dumps({**head, "metadata": {"name": "events"}, "spec": spec})
+            text = json.dumps(manifest("StreamCluster", "events", spec))
         verdict = json.loads(Commands()("validate -f - -o json", stdin=text.encode()))
         assert verdict == {"valid": True, "errors": [], "warnings": []}, block
 

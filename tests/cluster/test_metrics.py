@@ -3,13 +3,12 @@
 import contextlib
 import json
 import re
-import subprocess
 
 import pytest
 import yaml
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from harness import clients, paths, ports
+from harness import clients, paths, ports, programs
 from harness.metrics import Page
 from harness.millrace import command_line
 from harness.monitors import FILES, Prometheus, shipped
@@ -33,9 +32,7 @@ RECORDS, SIZE = 600, 100
 
 def promtool(*arguments: object, stdin: str = "") -> None:
     need_program("promtool")
-    command = ["promtool", *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
+    programs.output(["promtool", *arguments], stdin)
 
 
 def test_promtool_accepts_the_rules_and_their_scenarios():

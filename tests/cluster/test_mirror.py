@@ -12,9 +12,10 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from harness import clients, ports, raw
+from harness.contents import read, write
 from harness.metrics import Page
 from harness.millrace import ProcessCluster, refusal
-from harness.mirror import Mirror, await_same_ends, manifest, read, write
+from harness.mirror import Mirror, await_same_ends, stream_mirror
 from harness.secured import SecuredCluster, password_of
 from harness.waiting import eventually, throughout
 
@@ -245,7 +246,7 @@ def test_dev_mirrors_over_tls_and_scram_and_shows_no_password(dev, tmp_path):
             }
             secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
             named = {"bootstrapServers": login.bootstrap, "secretRef": {"name": "s"}}
-            documents = [secret | {"stringData": data}, manifest(named, **spec)]
+            documents = [secret | {"stringData": data}, stream_mirror(named, **spec)]
             file.write_text("\n---\n".join(map(json.dumps, documents)))
             dev.start()
 

@@ -1,9 +1,8 @@
 """Records through real clients, and how they reach the disk."""
 
-import subprocess
-
 import pytest
 
+from harness import programs
 from harness.needs import need_program
 from harness.workload import RECORDS, Workload
 from harness.writer import Writer
@@ -25,10 +24,7 @@ def test_kcat_gets_back_its_keys_headers_and_values(cluster):
     cluster.admin.create_topic("t", 1)
 
     def kcat(*arguments: str, text: str = "") -> str:
-        command = ["kcat", "-b", cluster.bootstrap, "-t", "t", *arguments]
-        done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=120)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        return programs.output(["kcat", "-b", cluster.bootstrap, "-t", "t", *arguments], text)
 
     lines = [f"key-{n}:värde {n}" for n in range(RECORDS)]
     durable = ("-X", "acks=all", "-X", "enable.idempotence=true")

@@ -10,6 +10,7 @@ import yaml
 
 from harness.kubectl import Kubectl
 from harness.kubernetes import EXAMPLES, OUR_KINDS
+from harness.manifests import manifest
 from harness.reader import read_all
 from harness.shared_cluster import SHARED, Namespace, logs
 from harness.waiting import eventually
@@ -29,9 +30,7 @@ class Pipeline(Namespace):
         """`secret` names the key of the Secret for each setting."""
         sources = {setting: {"name": "vault", "key": it} for setting, it in (secret or {}).items()}
         spec |= {"connectRef": {"name": "pipes"}, "class": kind, "config": config}
-        head = {"apiVersion": "millrace.dev/v1", "kind": "StreamConnector"}
-        spec["secretConfig"] = sources
-        self.kubectl.apply({**head, "metadata": {"name": name}, "spec": spec})
+        self.kubectl.apply(manifest("StreamConnector", name, spec | {"secretConfig": sources}))
 
     def status_of(self, resource: str) -> dict:
         return self.kubectl.get(resource)["status"]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness.kubernetes import CLUSTER, EXAMPLES
+from harness.manifests import manifest
 from harness.waiting import eventually
 
 
@@ -154,9 +155,7 @@ def test_a_deeply_nested_resource_is_reported_like_any_other(cluster):
     deep = {}
     for _ in range(300):
         deep = {"deeper": deep}
-    metadata, spec = {"name": "deep"}, {"podTemplate": deep}
-    kind = {"apiVersion": "millrace.dev/v1", "kind": "StreamCluster"}
-    cluster.kubectl.apply({**kind, "metadata": metadata, "spec": spec})
+    cluster.kubectl.apply(manifest("StreamCluster", "deep", {"podTemplate": deep}))
     assert "deeper" in cluster.await_condition("streamcluster/deep", "Stalled")
     cluster.kubectl("delete", "streamcluster/deep", "--timeout=60s")
 
@@ -218,8 +217,7 @@ def test_a_mirror_whose_credentials_do_not_fit_says_so_and_displaces_none(cluste
         return {it for it in kubectl.secret("events-broker-tls") if it.startswith("mirror-")}
 
     def declare(name: str) -> None:
-        head = {"apiVersion": "millrace.dev/v1", "kind": "StreamMirror"}
-        kubectl.apply({**head, "metadata": {"name": name}, "spec": spec})
+        kubectl.apply(manifest("StreamMirror", name, spec))
 
     try:
         for name in "bcd":

@@ -10,6 +10,7 @@ import pytest
 from harness.admin import Admin
 from harness.kubectl import Kubectl
 from harness.kubernetes import EXAMPLES, MOUNT_PATH, OUR_KINDS
+from harness.manifests import manifest
 from harness.mounted import Mounted
 from harness.shared_cluster import GUEST, HOME, SHARED, Namespace, acl, expired, logs, self_signed
 from harness.waiting import eventually, throughout
@@ -294,8 +295,7 @@ def test_another_cluster_mirrors_it_with_a_users_secret(home):
     reader = acl("Topic", "billing-in", "Read", "DescribeConfigs")
     home.user("mover", listener="internal", acls=[reader])
     spec = {"replicas": 1, "coordinator": {"replicas": 1}, "storage": {"deletionPolicy": "Delete"}}
-    head = {"apiVersion": "millrace.dev/v1", "kind": "StreamCluster", "metadata": {"name": "copy"}}
-    kubectl.apply({**head, "spec": spec})
+    kubectl.apply(manifest("StreamCluster", "copy", spec))
     source = {"bootstrapServers": home.bootstrap("internal"), "secretRef": {"name": "absent"}}
     mirror = home.declare("Mirror", "old", clusterRef={"name": "copy"}, source=source)
     assert "no such Secret" in home.await_reason(mirror, "InvalidSecret")

@@ -1,10 +1,9 @@
 """Certificates for `--tls-dir`, listeners and clients, made with `openssl` as an owner would."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
-from harness import ports
+from harness import ports, programs
 
 
 class Authority:
@@ -56,5 +55,4 @@ def _certificate(stem: Path, *arguments: str | Path) -> None:
         *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
         *("-keyout", f"{stem}.key", "-out", f"{stem}.crt", *arguments),
     ]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0, done.stderr
+    programs.output(command)

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from harness import paths
+from harness import paths, programs
 from harness.process import TIED
 from harness.waiting import eventually
 
@@ -76,8 +76,7 @@ class Commands:
 
 
 def properties(path: Path, settings: Mapping[str, str]) -> Commands:
-    path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-    return Commands(f"--properties={path}")
+    return Commands(f"--properties={programs.write_properties(path, settings)}")
 
 
 def lines(numbers: range, width: int = 0) -> bytes:

@@ -3,12 +3,11 @@
 import base64
 import functools
 import hashlib
-import subprocess
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness import cache, paths, ports
+from harness import cache, paths, ports, programs
 from harness.login import java_stores
 from harness.process import Process
 
@@ -85,8 +84,7 @@ class KafkaCluster:
         for config in self._configs:
             arguments = ["format", "--cluster-id", cluster_id, "--config", config]
             command = java("kafka.tools.StorageTool", *arguments, jvm=["-XX:TieredStopAtLevel=1"])
-            done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-            assert done.returncode == 0, done.stdout + done.stderr
+            programs.output(command)
 
     def _write_config(self, node: int, settings: Mapping[str, object]) -> Path:
         replicas, protocol = min(3, len(self.addresses)), self._protocol
@@ -111,9 +109,7 @@ class KafkaCluster:
             **self._tls_settings,
             **settings,
         }
-        path = self.folder / f"kafka-{node}.properties"
-        path.write_text("".join(f"{key}={value}\n" for key, value in config.items()))
-        return path
+        return programs.write_properties(self.folder / f"kafka-{node}.properties", config)
 
 
 def java(main_class: str, *arguments: object, jvm: list[str] | None = None) -> list[str]:
@@ -133,7 +129,6 @@ def jars(part: str = "") -> Path:
     def fetch(folder: Path) -> None:
         goal = ["org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"]
         goal += ["-DincludeScope=runtime", f"-DoutputDirectory={folder}"]
-        done = subprocess.run(["mvn", "-B", "-q", "-f", pom, *goal], capture_output=True, text=True)
-        assert done.returncode == 0, f"Maven could not fetch {pom}:\n{done.stdout}{done.stderr}"
+        programs.output(["mvn", "-B", "-q", "-f", pom, *goal], timeout_s=3600)
 
     return cache.filled(f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}", fetch)

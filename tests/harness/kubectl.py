@@ -5,6 +5,8 @@ import json
 import subprocess
 from dataclasses import dataclass
 
+from harness import programs
+
 
 @dataclass(frozen=True)
 class Kubectl:
@@ -12,14 +14,14 @@ class Kubectl:
     namespace: str
 
     def __call__(self, *arguments: object, stdin: str = "") -> str:
-        return _output(self.command(*arguments), stdin)
+        return programs.output(self.command(*arguments), stdin)
 
     def command(self, *arguments: object, program: str = "kubectl") -> list[str]:
         binding = [f"--kubeconfig={self.kubeconfig}", f"--namespace={self.namespace}"]
         return [program, *binding, *map(str, arguments)]
 
     def helm(self, *arguments: object) -> str:
-        return _output(self.command(*arguments, program="helm"))
+        return programs.output(self.command(*arguments, program="helm"))
 
     def apply(self, manifest: dict) -> None:
         self("apply", "--filename=-", stdin=json.dumps(manifest))
@@ -72,17 +74,12 @@ class Kubectl:
             ["get", "pods,millrace,streamstates", "--output=wide"],
             ["events"],
         ]
-        for pod in _run(self.command("get", "pods", "--output=name")).stdout.split():
+        for pod in _shown(self.command("get", "pods", "--output=name")).split():
             commands += [["logs", pod, "--tail=60"], ["logs", pod, "--tail=30", "--previous"]]
-        outputs = ((" ".join(words), _run(self.command(*words)).stdout) for words in commands)
+        outputs = ((" ".join(words), _shown(self.command(*words))) for words in commands)
         return "\n".join(f"$ kubectl {words}\n{text[-10_000:]}" for words, text in outputs if text)
 
 
-def _output(command: list[str], stdin: str = "") -> str:
-    done = _run(command, stdin)
-    assert done.returncode == 0, f"{' '.join(command)}\n{done.stdout}{done.stderr}"
-    return done.stdout
-
-
-def _run(command: list[str], stdin: str = "") -> subprocess.CompletedProcess:
-    return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=600)
+def _shown(command: list[str]) -> str:
+    """Whether or not it succeeds."""
+    return subprocess.run(command, input="", capture_output=True, text=True, timeout=600).stdout

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from harness import paths
 from harness.admin import Admin
 from harness.kubectl import Kubectl
+from harness.manifests import manifest
 from harness.remote import Remote
 from harness.waiting import eventually
 from harness.workload import Workload
@@ -22,12 +23,7 @@ OUR_KINDS = (
 
 
 def stream_topic(name: str, **spec) -> dict:
-    return {
-        "apiVersion": "millrace.dev/v1",
-        "kind": "StreamTopic",
-        "metadata": {"name": name},
-        "spec": {"clusterRef": {"name": "events"}, **spec},
-    }
+    return manifest("StreamTopic", name, {"clusterRef": {"name": "events"}, **spec})
 
 
 class ExampleCluster:

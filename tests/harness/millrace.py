@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness import paths, ports, segments
+from harness import paths, ports, programs, segments
 from harness.admin import Admin
 from harness.certificates import Authority
 from harness.login import Login
@@ -30,9 +30,7 @@ class Cluster:
         return found[0]
 
     def stored_bytes(self, broker: int, topic_id: str) -> int:
-        return sum(
-            it.stat().st_size for it in (self.data[broker] / "logs" / topic_id).rglob("*.log")
-        )
+        return segments.size(self.data[broker] / "logs" / topic_id)
 
     def verify_replicas(self, topic: str) -> list[segments.Batch]:
         """All replicas get in sync, and then hold the same batches, which it returns."""
@@ -131,9 +129,7 @@ class ProcessCluster(Cluster):
     def status(self) -> dict:
         command = command_line("cluster", {})
         command += ["status", f"--coordinator={self.coordinator_address}", "--output=json"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        return json.loads(programs.output(command))
 
     def admin_of(self, broker: int) -> Admin:
         return Admin(self.addresses[broker], self._security)

@@ -1,32 +1,19 @@
-"""A mirror into a cluster of plain processes, and reading both sides to compare them."""
+"""A mirror into a cluster of plain processes."""
 
 import json
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
-
-from harness import clients
+from harness import programs
 from harness.admin import Admin
+from harness.manifests import manifest
 from harness.millrace import ProcessCluster, command_line
 from harness.waiting import eventually
 
 
-class Record(NamedTuple):
-    partition: int
-    offset: int
-    timestamp: tuple[int, int]
-    key: bytes | None
-    value: bytes | None
-    headers: list | None
-
-
-def manifest(source: Mapping[str, object], **spec) -> dict:
+def stream_mirror(source: Mapping[str, object], **spec) -> dict:
     spec = {"clusterRef": {"name": "events"}, "source": source, **spec}
-    head = {"apiVersion": "millrace.dev/v1", "kind": "StreamMirror"}
-    return {**head, "metadata": {"name": "old"}, "spec": spec}
+    return manifest("StreamMirror", "old", spec)
 
 
 class Mirror:
@@ -38,16 +25,15 @@ class Mirror:
 
     def command(self, **changes) -> list[str]:
         """The one that applies its spec so far, with these changes."""
-        self._file.write_text(json.dumps(manifest(**self._spec | changes)))
+        self._file.write_text(json.dumps(stream_mirror(**self._spec | changes)))
         return [*self._base, f"--file={self._file}"]
 
     def apply(self, **changes) -> None:
-        done = subprocess.run(self.command(**changes), capture_output=True, text=True, timeout=60)
-        assert done.returncode == 0, done.stderr
+        programs.output(self.command(**changes))
         self._spec |= changes
 
     def remove(self) -> None:
-        subprocess.run([*self._base, "--remove=old"], check=True, timeout=60)
+        programs.output([*self._base, "--remove=old"])
 
     def status(self) -> dict:
         (status,) = self._cluster.status()["mirrors"]
@@ -84,46 +70,3 @@ def await_same_ends(source: Admin, copy: Admin, *topics: str) -> None:
 
     for topic in topics:
         eventually(f"the copy of {topic} to catch up", lambda t=topic: are_same(t))
-
-
-def write(bootstrap: str, topic: str, values, partition: int = 0, **settings) -> list:
-    """Returns each one's offset, or its error."""
-    outcomes = []
-    producer = Producer(clients.settings(bootstrap, settings))
-    for value in values:
-        producer.produce(
-            topic,
-            value,
-            key=value[:2],
-            partition=partition,
-            on_delivery=lambda error, it: outcomes.append(error or it.offset()),
-        )
-    assert producer.flush(60) == 0
-    return outcomes
-
-
-def read(bootstrap: str, topic: str, isolation: str = "read_committed", **settings) -> list[Record]:
-    """All that there is, in order."""
-    unread = set(range(len(Admin(bootstrap, settings).partitions(topic))))
-    settings |= {"group.id": "unused", "enable.auto.commit": False, "enable.partition.eof": True}
-    settings |= {"isolation.level": isolation, "check.crcs": True, "fetch.wait.max.ms": 20}
-    consumer, records = Consumer(clients.settings(bootstrap, settings)), []
-    consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in unread])
-
-    def is_through() -> bool:
-        for it in consumer.consume(10_000, 0.1):
-            if not it.error():
-                records.append(record(it))
-            elif it.error().code() == KafkaError._PARTITION_EOF:
-                unread.discard(it.partition())
-        return not unread
-
-    try:
-        eventually(f"the end of {topic}", is_through)
-    finally:
-        consumer.close()
-    return sorted(records, key=lambda it: it[:2])
-
-
-def record(it) -> Record:
-    return Record(it.partition(), it.offset(), it.timestamp(), it.key(), it.value(), it.headers())

@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "millrace"
 _TARGET = Path(os.environ.get("CARGO_TARGET_DIR") or CACHE / "target")
+# tests/bench/compare sets the profile, since it measures the build that is shipped.
 BUILT = _TARGET / os.environ.get("MILLRACE_PROFILE", "quick")
 
 

@@ -2,10 +2,9 @@
 
 import os
 import signal
-import subprocess
 from pathlib import Path
 
-from harness import ports
+from harness import ports, programs
 from harness.needs import need_program
 from harness.process import Process
 
@@ -32,7 +31,7 @@ class Postgres(Process):
 
     def start(self) -> None:
         options = ["--username=postgres", "--auth=trust", "--no-sync", "--no-locale", "-EUTF8"]
-        _run([*_UNPRIVILEGED, "initdb", *options, self._data])
+        programs.output([*_UNPRIVILEGED, "initdb", *options, self._data])
         super().start()
         self.wait_until("PostgreSQL was up", lambda: "ready to accept" in self.output())
 
@@ -44,9 +43,4 @@ class Postgres(Process):
 
     def execute(self, statements: str) -> None:
         address = [f"--host={ports.HOST}", f"--port={self.port}", "--username=postgres"]
-        _run(["psql", "--no-psqlrc", *address, f"--command={statements}"])
-
-
-def _run(command: list) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
+        programs.output(["psql", "--no-psqlrc", *address, f"--command={statements}"])

@@ -97,8 +97,7 @@ class Process:
 
     def peak_resident_bytes(self) -> int:
         """Linux only."""
-        status = Path(f"/proc/{self._child.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+        return self._memory_bytes("VmHWM")
 
     def reset_peak_resident(self) -> None:
         """Linux only."""
@@ -106,18 +105,20 @@ class Process:
 
     def cap_address_space(self, more_bytes: int) -> None:
         """From now on it can map only this much more than it has. Linux only."""
-        status = Path(f"/proc/{self._child.pid}/status").read_text()
-        cap = int(status.split("VmSize:")[1].split()[0]) * 1024 + more_bytes
+        cap = self._memory_bytes("VmSize") + more_bytes
         resource.prlimit(self._child.pid, resource.RLIMIT_AS, (cap, cap))
 
     def allocated_bytes(self) -> int:
         """Its resident memory, without the pages of its program. Linux only."""
-        status = Path(f"/proc/{self._child.pid}/status").read_text()
-        return int(status.split("RssAnon:")[1].split()[0]) * 1024
+        return self._memory_bytes("RssAnon")
 
     def open_files(self) -> int:
         """Sockets included. Linux only."""
         return len(list(Path(f"/proc/{self._child.pid}/fd").iterdir()))
+
+    def _memory_bytes(self, field: str) -> int:
+        status = Path(f"/proc/{self._child.pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0]) * 1024
 
     def _signal(self, number: int) -> None:
         assert self.running, f"{self.log.stem} is not running"

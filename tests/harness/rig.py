@@ -2,9 +2,10 @@
 
 import contextlib
 import re
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+from harness import programs
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,7 @@ class Rig:
         return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
 
     def _do(self, *words: str) -> str:
-        done = subprocess.run(
-            [self.script, *words], input="", capture_output=True, text=True, timeout=300
-        )
-        assert done.returncode == 0, f"{words}: {done.stdout}{done.stderr}"
-        return done.stdout
+        return programs.output([self.script, *words])
 
 
 def _number(node: str) -> str:

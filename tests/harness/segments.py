@@ -1,5 +1,6 @@
 """A replica's segment files, which are Kafka v2 record batches back to back."""
 
+import contextlib
 import struct
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +28,14 @@ class Batch(NamedTuple):
 
 def files(replica: Path) -> list[Path]:
     return sorted(replica.glob("*.log"))
+
+
+def size(folder: Path) -> int:
+    """Of all segments below it. The broker may be removing some meanwhile."""
+    for _ in range(100):
+        with contextlib.suppress(FileNotFoundError):
+            return sum(path.stat().st_size for path in folder.rglob("*.log"))
+    raise AssertionError(f"{folder} keeps changing")
 
 
 def batches(replica: Path) -> list[Batch]:

@@ -2,12 +2,13 @@
 
 import json
 import re
-import subprocess
 import tempfile
 from pathlib import Path
 
+from harness import programs
 from harness.kubectl import Kubectl
 from harness.kubernetes import ExampleCluster
+from harness.manifests import manifest
 from harness.mounted import Mounted
 from harness.waiting import eventually
 
@@ -33,8 +34,7 @@ class Namespace(ExampleCluster):
     def declare(self, kind: str, name: str, **spec) -> str:
         """Returns how kubectl names it."""
         spec = {"clusterRef": {"name": "shared", "namespace": HOME}, **spec}
-        head = {"apiVersion": "millrace.dev/v1", "kind": f"Stream{kind}"}
-        self.kubectl.apply({**head, "metadata": {"name": name}, "spec": spec})
+        self.kubectl.apply(manifest(f"Stream{kind}", name, spec))
         return f"stream{kind.lower()}/{name}"
 
     def topic(self, name: str, **spec) -> str:
@@ -136,6 +136,4 @@ def self_signed(names: str, folder: Path) -> dict[str, str]:
 
 
 def _openssl(folder: Path, words: str) -> None:
-    command = ["openssl", *words.split()]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0, done.stderr
+    programs.output(["openssl", *words.split()], cwd=folder)

@@ -3,11 +3,10 @@
 import functools
 import hashlib
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
-from harness import cache, kafka
+from harness import cache, kafka, programs
 from harness.needs import need_program
 
 _SOURCES = Path(__file__).parent / "drivers"
@@ -86,7 +85,6 @@ def _built(language: str, *command: str) -> Path:
     def build(folder: Path) -> None:
         for source in sources:
             shutil.copy(source, folder)
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        assert done.returncode == 0, f"{command[0]} failed:\n{done.stdout}{done.stderr}"
+        programs.output(command, cwd=folder, timeout_s=3600)
 
     return cache.filled(f"driver-{language}-{digest.hexdigest()[:12]}", build)

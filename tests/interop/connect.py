@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import kafka, ports
+from harness import kafka, ports, programs
 from harness.process import Process
 from interop import builds
 
@@ -85,7 +85,6 @@ def mirror_maker(folder: Path, clusters: Mapping[str, str], flows: Mapping[str, 
 
 
 def _launch(main: str, settings: Mapping[str, object], stem: Path) -> tuple[list, Path]:
-    file = stem.with_suffix(".properties")
-    file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    file = programs.write_properties(stem.with_suffix(".properties"), settings)
     jvm = [*builds.BRIEF_JVM, "-Dlog4j2.level=WARN", "-cp", f"{kafka.jars('connect')}/*"]
     return ["java", *jvm, f"org.apache.kafka.connect.{main}", file], stem.with_suffix(".log")

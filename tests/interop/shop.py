@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from harness import clients
-from harness.mirror import Record, record
+from harness.contents import Record, record
 
 TOPICS = ("orders", "prices", "payments")
 PARTITIONS = 3

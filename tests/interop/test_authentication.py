@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from harness import programs
 from harness.login import PLAIN, SHA_256, SHA_512, Login
 from harness.secured import password_of
 from harness.session import Session
@@ -50,9 +51,8 @@ def stage(cluster, tmp_path):
 
 @pytest.fixture
 def tool(stage):
-    properties = stage.folder / "admin.properties"
     settings = stage.listeners.admin.java()
-    properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    properties = programs.write_properties(stage.folder / "admin.properties", settings)
 
     def run(main_class: str, arguments: str) -> str:
         return tools.run(stage, main_class, f"--command-config {properties} {arguments}")

@@ -6,9 +6,10 @@ import pytest
 
 from harness import segments
 from harness.admin import Admin
+from harness.contents import read, write
 from harness.kafka import KafkaCluster
 from harness.millrace import ProcessCluster
-from harness.mirror import Mirror, read, write
+from harness.mirror import Mirror
 from harness.waiting import eventually
 from interop.shop import GROUP, PARTITIONS, TOPICS, Shop
 

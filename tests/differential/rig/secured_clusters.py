@@ -1,13 +1,12 @@
 """The two secured clusters, set up alike: one broker, with a SCRAM listener and a plain one."""
 
 import contextlib
-import subprocess
 from pathlib import Path
 
 from differential.rig import scram
 from differential.rig.cluster import Cluster
 from differential.rig.secured import SUPER_USER, SecuredCluster
-from harness import ports
+from harness import ports, programs
 from harness.kafka import KafkaCluster
 from harness.millrace import ProcessCluster, command_line
 
@@ -81,10 +80,7 @@ class Millrace(ProcessCluster):
         super().start()
         command = command_line("cluster", {})
         command += ["set-password", SUPER_USER, f"--coordinator={self.coordinator_address}"]
-        done = subprocess.run(
-            command, input=scram.PASSWORD, capture_output=True, text=True, timeout=60
-        )
-        assert done.returncode == 0, done.stderr
+        programs.output(command, scram.PASSWORD)
         self.addresses = [self._sasl, *self.addresses]
         _await_super_user(self.addresses)
 
