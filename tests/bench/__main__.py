@@ -26,6 +26,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.runs < 1 or options.scale < 0.001:
         parser.error("--runs is at least 1, and --scale at least 0.001")
+    if options.chart and not options.chart.parent.is_dir():
+        parser.error(f"--chart: there is no folder {options.chart.parent.resolve()}")
     # The load generator opens up to 3,000 connections.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

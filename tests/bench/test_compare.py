@@ -1,5 +1,6 @@
 """The benchmark's short form: every trial runs, and counts its records back."""
 
+import os
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -9,17 +10,28 @@ from bench.systems import system
 from harness import paths
 
 
+def compare(folder, *flags: str) -> subprocess.CompletedProcess:
+    """As `compare` runs it, but with the tests' build."""
+    command = [sys.executable, "-m", "bench", "--runs=1", "--scale=0.02", *flags]
+    environment = os.environ | {"PYTHONPATH": str(paths.ROOT / "tests")}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_a_chart_without_a_folder_is_refused_before_the_runs(tmp_path):
+    done = compare(tmp_path, "--chart=absent/chart.svg", "--only=growth")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert f"no folder {tmp_path / 'absent'}" in done.stderr
+
+
 def test_every_trial_without_tls_runs_on_both_systems(capsys, tmp_path):
-    chart = tmp_path / "chart.svg"
-    command = [sys.executable, "-m", "bench", "--runs=1", "--scale=0.02", f"--chart={chart}"]
-    command += [f"--only={part}" for part in ("loads", "faults", "crowded", "growth")]
-    done = subprocess.run(command, cwd=paths.ROOT / "tests", stdout=subprocess.PIPE, text=True)
-    assert done.returncode == 0
+    parts = [f"--only={part}" for part in ("loads", "faults", "crowded", "growth")]
+    done = compare(tmp_path, "--chart=chart.svg", *parts)
+    assert done.returncode == 0, done.stderr
     assert {row.trial for row in report.ROWS if f"| {row.label} |" not in done.stdout} == {
         "large_tls"
     }
     assert "| Partitions | 20 | 200 | 1,000 |" in done.stdout
-    assert "Synced writes" in ElementTree.parse(chart).getroot().itertext()
+    assert "Synced writes" in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
     with capsys.disabled():
         print(f"\nToo short to judge speed by. {done.stdout}")
 
