@@ -30,7 +30,7 @@ MENTIONS = {
 
 
 def output(*command: object) -> str:
-    return programs.output(command, cwd=paths.ROOT, timeout_s=60)
+    return programs.output(command, cwd=paths.ROOT)
 
 
 def packages() -> set[str]:

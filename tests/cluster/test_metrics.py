@@ -32,7 +32,7 @@ RECORDS, SIZE = 600, 100
 
 def promtool(*arguments: object, stdin: str = "") -> None:
     need_program("promtool")
-    programs.output(["promtool", *arguments], stdin)
+    programs.output(["promtool", *arguments], stdin, timeout_s=120)
 
 
 def test_promtool_accepts_the_rules_and_their_scenarios():

@@ -24,7 +24,8 @@ def test_kcat_gets_back_its_keys_headers_and_values(cluster):
     cluster.admin.create_topic("t", 1)
 
     def kcat(*arguments: str, text: str = "") -> str:
-        return programs.output(["kcat", "-b", cluster.bootstrap, "-t", "t", *arguments], text)
+        command = ["kcat", "-b", cluster.bootstrap, "-t", "t", *arguments]
+        return programs.output(command, text, timeout_s=120)
 
     lines = [f"key-{n}:värde {n}" for n in range(RECORDS)]
     durable = ("-X", "acks=all", "-X", "enable.idempotence=true")

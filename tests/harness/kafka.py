@@ -84,7 +84,7 @@ class KafkaCluster:
         for config in self._configs:
             arguments = ["format", "--cluster-id", cluster_id, "--config", config]
             command = java("kafka.tools.StorageTool", *arguments, jvm=["-XX:TieredStopAtLevel=1"])
-            programs.output(command)
+            programs.output(command, timeout_s=300)
 
     def _write_config(self, node: int, settings: Mapping[str, object]) -> Path:
         replicas, protocol = min(3, len(self.addresses)), self._protocol

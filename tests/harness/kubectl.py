@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from harness import programs
 
+_TIMEOUT_S = 600
+
 
 @dataclass(frozen=True)
 class Kubectl:
@@ -14,14 +16,14 @@ class Kubectl:
     namespace: str
 
     def __call__(self, *arguments: object, stdin: str = "") -> str:
-        return programs.output(self.command(*arguments), stdin)
+        return programs.output(self.command(*arguments), stdin, timeout_s=_TIMEOUT_S)
 
     def command(self, *arguments: object, program: str = "kubectl") -> list[str]:
         binding = [f"--kubeconfig={self.kubeconfig}", f"--namespace={self.namespace}"]
         return [program, *binding, *map(str, arguments)]
 
     def helm(self, *arguments: object) -> str:
-        return programs.output(self.command(*arguments, program="helm"))
+        return programs.output(self.command(*arguments, program="helm"), timeout_s=_TIMEOUT_S)
 
     def apply(self, manifest: dict) -> None:
         self("apply", "--filename=-", stdin=json.dumps(manifest))
@@ -82,4 +84,5 @@ class Kubectl:
 
 def _shown(command: list[str]) -> str:
     """Whether or not it succeeds."""
-    return subprocess.run(command, input="", capture_output=True, text=True, timeout=600).stdout
+    done = subprocess.run(command, input="", capture_output=True, text=True, timeout=_TIMEOUT_S)
+    return done.stdout

@@ -31,7 +31,7 @@ class Postgres(Process):
 
     def start(self) -> None:
         options = ["--username=postgres", "--auth=trust", "--no-sync", "--no-locale", "-EUTF8"]
-        programs.output([*_UNPRIVILEGED, "initdb", *options, self._data])
+        programs.output([*_UNPRIVILEGED, "initdb", *options, self._data], timeout_s=120)
         super().start()
         self.wait_until("PostgreSQL was up", lambda: "ready to accept" in self.output())
 
@@ -43,4 +43,4 @@ class Postgres(Process):
 
     def execute(self, statements: str) -> None:
         address = [f"--host={ports.HOST}", f"--port={self.port}", "--username=postgres"]
-        programs.output(["psql", "--no-psqlrc", *address, f"--command={statements}"])
+        programs.output(["psql", "--no-psqlrc", *address, f"--command={statements}"], timeout_s=120)

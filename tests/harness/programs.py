@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def output(
-    command: Sequence[object], stdin: str = "", cwd: Path | None = None, timeout_s: float = 600
+    command: Sequence[object], stdin: str = "", cwd: Path | None = None, timeout_s: float = 60
 ) -> str:
     """The standard output of a command that must succeed."""
     words = list(map(str, command))

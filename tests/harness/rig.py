@@ -47,7 +47,7 @@ class Rig:
         return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
 
     def _do(self, *words: str) -> str:
-        return programs.output([self.script, *words])
+        return programs.output([self.script, *words], timeout_s=300)
 
 
 def _number(node: str) -> str:
