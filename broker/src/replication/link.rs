@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use millrace_cluster::settings::Direction;
@@ -18,11 +17,9 @@ use tonic::Status;
 
 use super::Link;
 use super::messages::decode_item;
+use super::redial::Redial;
 use super::throttle::{MIN_QUANTUM_BYTES, Throttle};
 use crate::node::Node;
-
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default)]
 pub(crate) struct Links(Mutex<HashMap<(BrokerId, Lane), Arc<Link>>>);
@@ -52,7 +49,7 @@ async fn keep_connected(node: Arc<Node>, link: Arc<Link>, leader: BrokerId) {
         let (me, other) = (node.member(state)?, state.broker(leader)?);
         Some(Ends { me, leader, leader_epoch: other.epoch, address: other.peer_address })
     };
-    let mut pause = FIRST_PAUSE;
+    let mut redial = Redial::new();
     loop {
         link.await_subscriptions().await;
         let ends = ends_in(&node.state());
@@ -60,15 +57,14 @@ async fn keep_connected(node: Arc<Node>, link: Arc<Link>, leader: BrokerId) {
             let Some(ends) = ends else { return std::future::pending().await };
             let began = node.clock.now();
             let ending = copy(&node, &link, ends).await;
-            let has_lasted = node.clock.now().since(began) > LONGEST_PAUSE;
+            let pause = redial.handle_end(node.clock.now().since(began));
             if let Err(status) = ending {
                 tracing::debug!(%leader, %status, "a replication stream broke");
-                if has_lasted && is_refused(&status) {
+                if is_refused(&status) && redial.handle_hang_up(ends.leader_epoch) {
                     node.hang_up.note(leader, ends.leader_epoch, node.clock.now());
                 }
             }
             end_stream(&node, &link);
-            pause = if has_lasted { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
             tokio::time::sleep(pause).await;
         };
         tokio::select! {

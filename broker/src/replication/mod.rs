@@ -5,6 +5,7 @@ mod intake;
 mod link;
 mod messages;
 mod outbox;
+mod redial;
 mod throttle;
 
 pub(crate) use feed::Feed;
