@@ -5,14 +5,42 @@
 
 use std::fmt::Debug;
 
+use k8s_openapi::NamespaceResourceScope;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use crate::context::Context;
 use crate::objects::OPERATOR_NAME;
+use crate::verdict::{Interruption, Verdict};
 
 const FINALIZER: &str = "millrace.dev/deletion-policy";
+
+/// One pass: `converge` once the resource is held, or `release` once it is deleted. Without a verdict,
+/// there is nothing to do until the resource changes.
+pub(crate) async fn around<K>(
+    resource: &K,
+    context: &Context,
+    converge: impl Future<Output = Result<Verdict, Interruption>>,
+    release: impl Future<Output = Result<(), Interruption>>,
+) -> kube::Result<Option<Verdict>>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    K: Clone + Debug + DeserializeOwned,
+{
+    let api = context.api_beside(resource);
+    let pass = match (resource.meta().deletion_timestamp.is_some(), is_held(resource)) {
+        (false, false) => return set(&api, resource, true).await.map(|()| None),
+        (false, true) => converge.await,
+        (true, true) => match release.await {
+            Ok(()) => return set(&api, resource, false).await.map(|()| None),
+            Err(interruption) => Err(interruption),
+        },
+        (true, false) => return Ok(None),
+    };
+    Interruption::settle(pass).map(Some).map_err(|error| *error)
+}
 
 pub(crate) fn is_held(resource: &impl Resource) -> bool {
     resource.finalizers().iter().any(|name| name == FINALIZER)

@@ -25,22 +25,12 @@ pub(crate) async fn reconcile(
     context: Arc<Context>,
 ) -> kube::Result<Action> {
     let (topic, context) = (&*topic, &*context);
-    let api = context.api_beside(topic);
     let mut status = topic.status.clone().unwrap_or_default();
-    let pass = match (topic.metadata.deletion_timestamp.is_some(), finalizer::is_held(topic)) {
-        (false, true) => converge(topic, context, &mut status).await,
-        (false, false) => {
-            return finalizer::set(&api, topic, true).await.map(|()| Action::await_change());
-        }
-        (true, true) => match release(topic, context).await {
-            Ok(()) => {
-                return finalizer::set(&api, topic, false).await.map(|()| Action::await_change());
-            }
-            Err(interruption) => Err(interruption),
-        },
-        (true, false) => return Ok(Action::await_change()),
+    let converging = converge(topic, context, &mut status);
+    let releasing = release(topic, context);
+    let Some(verdict) = finalizer::around(topic, context, converging, releasing).await? else {
+        return Ok(Action::await_change());
     };
-    let verdict = Interruption::settle(pass).map_err(|error| *error)?;
     if !still_stands(topic, &verdict) {
         report::conclude(context, topic, status, &verdict).await?;
     }

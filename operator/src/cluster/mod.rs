@@ -59,23 +59,13 @@ pub(crate) async fn reconcile(
     context: Arc<Context>,
 ) -> kube::Result<Action> {
     let (cluster, context) = (&*cluster, &*context);
-    let api = context.api_beside(cluster);
     let (mut status, mut pause) = (cluster.status.clone().unwrap_or_default(), RECHECK_AFTER);
-    let pass = match (cluster.metadata.deletion_timestamp.is_some(), finalizer::is_held(cluster)) {
-        (false, true) => converge(cluster, context, &mut status, &mut pause).await,
-        (false, false) => {
-            return finalizer::set(&api, cluster, true).await.map(|()| Action::await_change());
-        }
-        (true, true) => match deletion::carry_out(cluster, context).await {
-            Ok(()) => {
-                context.forget(cluster);
-                return finalizer::set(&api, cluster, false).await.map(|()| Action::await_change());
-            }
-            Err(interruption) => Err(interruption),
-        },
-        (true, false) => return Ok(Action::await_change()),
+    let converging = converge(cluster, context, &mut status, &mut pause);
+    let releasing =
+        async { deletion::carry_out(cluster, context).await.inspect(|()| context.forget(cluster)) };
+    let Some(verdict) = finalizer::around(cluster, context, converging, releasing).await? else {
+        return Ok(Action::await_change());
     };
-    let verdict = Interruption::settle(pass).map_err(|error| *error)?;
     let moves = status.moves.clone();
     let pause = if moves.is_some() { pause.min(RECHECK_MOVES_AFTER) } else { pause };
     report::conclude(context, cluster, status, &verdict).await?;

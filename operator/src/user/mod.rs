@@ -43,22 +43,12 @@ pub(crate) async fn reconcile(
     context: Arc<Context>,
 ) -> kube::Result<Action> {
     let (user, context) = (&*user, &*context);
-    let api = context.api_beside(user);
     let (mut status, mut pause) = (user.status.clone().unwrap_or_default(), RECHECK_AFTER);
-    let pass = match (user.metadata.deletion_timestamp.is_some(), finalizer::is_held(user)) {
-        (false, true) => converge(user, context, &mut status, &mut pause).await,
-        (false, false) => {
-            return finalizer::set(&api, user, true).await.map(|()| Action::await_change());
-        }
-        (true, true) => match revoke(user, context).await {
-            Ok(()) => {
-                return finalizer::set(&api, user, false).await.map(|()| Action::await_change());
-            }
-            Err(interruption) => Err(interruption),
-        },
-        (true, false) => return Ok(Action::await_change()),
+    let converging = converge(user, context, &mut status, &mut pause);
+    let releasing = revoke(user, context);
+    let Some(verdict) = finalizer::around(user, context, converging, releasing).await? else {
+        return Ok(Action::await_change());
     };
-    let verdict = Interruption::settle(pass).map_err(|error| *error)?;
     if !attachment::still_stands(user, &verdict) {
         report::conclude(context, user, status, &verdict).await?;
     }
