@@ -10,8 +10,8 @@ use std::time::Duration;
 use millrace_cluster::BrokerId;
 use millrace_log::{self as log, Disk};
 
-use crate::audit::is_whole;
 use crate::broker::Volume;
+use crate::healing::is_whole;
 use crate::network::Machine;
 use crate::plan::PARTITIONS;
 use crate::runtime::{Process, Signal, dice, now, sleep, timeout};

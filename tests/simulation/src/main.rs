@@ -8,6 +8,7 @@ mod broker;
 mod clients;
 mod coordinator;
 mod faults;
+mod healing;
 mod history;
 mod logging;
 mod network;

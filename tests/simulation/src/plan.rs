@@ -14,6 +14,8 @@ pub(crate) const LEDGERS: [PartitionId; 2] = [partition(0, 0), partition(0, 1)];
 pub(crate) const TABLE: PartitionId = partition(1, 0);
 pub(crate) const OFFSETS: PartitionId = partition(2, 0);
 pub(crate) const TRANSACTIONS: PartitionId = partition(3, 0);
+/// Those that clients write to.
+pub(crate) const WRITTEN: [PartitionId; 3] = [LEDGERS[0], LEDGERS[1], TABLE];
 pub(crate) const PARTITIONS: [PartitionId; 5] =
     [LEDGERS[0], LEDGERS[1], TABLE, OFFSETS, TRANSACTIONS];
 /// By id. The last two stand for the internal topics, whose 50 partitions would only cost time.

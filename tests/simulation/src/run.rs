@@ -14,7 +14,7 @@ use crate::network::Caller;
 use crate::plan::{Plan, TRANSACTIONS, label};
 use crate::runtime::{self, Process, dice, ms, now, sleep};
 use crate::world::World;
-use crate::{audit, clients, logging};
+use crate::{audit, clients, healing, logging};
 
 #[derive(Debug)]
 pub(crate) struct Outcome {
@@ -52,7 +52,7 @@ async fn play() -> Outcome {
     start_servers(&world);
     let caller = Caller { machine: world.client_machines[0], may_echo: false };
     let create = Request::CreateTopics { topics: world.plan.topics(), validate_only: false };
-    while !audit::is_whole(&world) {
+    while !healing::is_whole(&world) {
         assert!(now().0.as_secs() < 30, "the cluster does not start");
         coordinator::ask(&world, caller, &create).await;
         sleep(ms(100)).await;

@@ -19,7 +19,7 @@ pub(crate) use transactor::name_of;
 
 use crate::broker::{Failure, Node};
 use crate::network::Caller;
-use crate::plan::{LEDGERS, TABLE, TOPICS};
+use crate::plan::{LEDGERS, TABLE, TOPICS, WRITTEN};
 use crate::runtime::{Process, dice, sleep};
 use crate::world::World;
 
@@ -40,7 +40,7 @@ pub(crate) fn start(world: &Rc<World>) {
     for (number, id) in (0..).zip([LEDGERS[0], LEDGERS[0], LEDGERS[1], TABLE]) {
         process.spawn(Client::new(world, number).write(id));
     }
-    for id in [LEDGERS[0], LEDGERS[1], TABLE] {
+    for id in WRITTEN {
         process.spawn(Client::new(world, 0).read(id, false));
         process.spawn(Client::new(world, 0).read(id, true));
     }

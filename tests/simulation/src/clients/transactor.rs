@@ -9,7 +9,7 @@ use millrace_wire::batch::BatchBuilder;
 use super::{Client, TRANSACTORS};
 use crate::broker::{Failure, Node};
 use crate::history::{Check, Transaction};
-use crate::plan::{LEDGERS, OFFSETS, TABLE, TRANSACTIONS};
+use crate::plan::{LEDGERS, OFFSETS, TRANSACTIONS, WRITTEN};
 use crate::records::{self, Entry, Stamp};
 use crate::runtime::{dice, sleep};
 
@@ -63,7 +63,7 @@ impl Client {
         let mut transaction =
             Transaction { has_offset: dice::percent(50), ..Transaction::default() };
         let mut ids = vec![dice::pick(&LEDGERS)];
-        ids.extend([LEDGERS[0], LEDGERS[1], TABLE].into_iter().filter(|_| dice::percent(50)));
+        ids.extend(WRITTEN.into_iter().filter(|_| dice::percent(50)));
         for (part, &id) in (0..).zip(&ids) {
             let sequence = transaction.records.iter().filter(|(other, _)| *other == id).count();
             let stamp = Stamp { client, number, part };

@@ -6,7 +6,7 @@ use std::future::pending;
 use std::rc::Rc;
 use std::time::Duration;
 
-use millrace_cluster::{Broker, BrokerEpoch, Position};
+use millrace_cluster::{Broker, BrokerEpoch, Incarnation, Position};
 use millrace_coordinator_core::{
     Active, CatchUp, Check, History, Liveness, LogQuery, MISSES, Outcome, Sighting,
 };
@@ -83,7 +83,7 @@ impl Fleet {
         let (it, asked) = (self.shared.clone(), query.clone());
         let broker =
             it.history.borrow().state().broker(query.broker).cloned().expect("it is published");
-        let envelope = it.envelope(&broker);
+        let envelope = it.envelope(broker.incarnation);
         let logs = async move {
             let is_pushed = || match it.copies.borrow().get(&asked.epoch) {
                 Some(copy) => (copy.sequence >= asked.sequence).then_some(true),
@@ -108,13 +108,9 @@ impl Drop for Fleet {
 }
 
 impl Shared {
-    fn envelope(&self, broker: &Broker) -> Envelope {
+    fn envelope(&self, incarnation: Incarnation) -> Envelope {
         let state = self.history.borrow().state().clone();
-        Envelope {
-            cluster: state.id(),
-            term: state.position().term,
-            incarnation: broker.incarnation,
-        }
+        Envelope { cluster: state.id(), term: state.position().term, incarnation }
     }
 
     /// Nothing is heard from a fleet that has been dropped.
@@ -146,12 +142,7 @@ impl Shared {
     }
 
     async fn check(self: Rc<Self>, check: Check) {
-        let (state, sent) = (self.history.borrow().state().clone(), check.clone());
-        let envelope = Envelope {
-            cluster: state.id(),
-            term: state.position().term,
-            incarnation: check.incarnation,
-        };
+        let (envelope, sent) = (self.envelope(check.incarnation), check.clone());
         let answer =
             self.coordinator.call(check.address, CHECK_INTERVAL * MISSES, async move |node| {
                 node.check(envelope, &sent)
@@ -196,7 +187,7 @@ impl Shared {
                 let history = self.history.borrow();
                 (history.catch_up(seen.copy), history.state().clone())
             };
-            let (envelope, position) = (self.envelope(broker), state.position());
+            let (envelope, position) = (self.envelope(broker.incarnation), state.position());
             let push = match catch_up {
                 CatchUp::Foreign => return Some(seen),
                 CatchUp::Deltas(deltas) => Some(Push::Deltas(deltas)),

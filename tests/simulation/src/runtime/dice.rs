@@ -13,7 +13,7 @@ pub(super) fn seed(seed: u64) {
     STATE.set(any());
 }
 
-/// wyrand.
+/// wyrand. A library's next release could change what a seed replays.
 pub(crate) fn any() -> u64 {
     let state = STATE.get().wrapping_add(0xa076_1d64_78bd_642f);
     STATE.set(state);
