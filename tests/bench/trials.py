@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from bench import loads
@@ -31,26 +31,20 @@ class Terms:
 
 
 def warm_up(system: System, terms: Terms) -> None:
-    """Until the JIT compilers rest. Mostly at a pace that leaves them a core."""
-    for _ in range(terms.scaled(30)):
-        before_s, began = system.compiling_s(), time.monotonic()
+    """Mostly at a pace that leaves the JIT compilers a core."""
+    for _ in _while_compiling(system, terms.scaled(30)):
         _on_new_topic(system, SMALL, seconds=terms.scaled(8), rate=1500)
         _on_new_topic(system, SMALL, seconds=terms.scaled(3))
         _on_new_topic(system, LARGE, records=terms.scaled(200_000))
         synced(system, Terms(terms.scale / 5))
-        if system.compiling_s() - before_s < (time.monotonic() - began) / 10:
-            return
 
 
 def warm_up_large(system: System, terms: Terms) -> None:
     """The same, for a cluster that will see only large batches."""
-    for _ in range(terms.scaled(10)):
-        before_s, began = system.compiling_s(), time.monotonic()
+    for _ in _while_compiling(system, terms.scaled(10)):
         # Many requests with few bytes, since it is calls that get a method compiled.
         _on_new_topic(system, LARGE | {"batch_records": 4}, seconds=terms.scaled(8), rate=8000)
         _on_new_topic(system, LARGE, records=terms.scaled(300_000))
-        if system.compiling_s() - before_s < (time.monotonic() - began) / 10:
-            return
 
 
 def large(system: System, terms: Terms) -> Figures:
@@ -181,6 +175,15 @@ def metered(system: System, load: Callable[[], Figures]) -> Figures:
         "cpu_s": sum(process.cpu_s() for process in processes) - before_s,
         "memory_mib": max(broker.peak_resident_bytes() for broker in brokers) / 2**20,
     }
+
+
+def _while_compiling(system: System, max_rounds: int) -> Iterator[None]:
+    """Rounds, until one in which the JIT compilers took under a tenth of a core."""
+    for _ in range(max_rounds):
+        before_s, began = system.compiling_s(), time.monotonic()
+        yield
+        if system.compiling_s() - before_s < (time.monotonic() - began) / 10:
+            return
 
 
 def _settle(system: System, terms: Terms) -> None:

@@ -16,10 +16,9 @@ def test_a_new_leader_gives_each_of_the_last_five_batches_its_original_offset(tm
 
             def send(sequence: int, broker: int) -> tuple[int, int]:
                 records = batch(at(1, 2), BaseSequence=sequence, **header)
-                answer = log.produce(c, None, t, records, to=broker).Responses[0]
-                return answer.PartitionResponses[0].ErrorCode, answer.PartitionResponses[
-                    0
-                ].BaseOffset
+                [answer] = log.produce(c, None, t, records, to=broker).Responses
+                [written] = answer.PartitionResponses
+                return written.ErrorCode, written.BaseOffset
 
             sequences = range(0, 10, 2)
             assert [send(n, 2) for n in sequences] == [(0, n) for n in sequences]

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError
 
-from harness import clients
 from harness.admin import Admin
+from harness.reader import assigned
 from harness.waiting import eventually
+from harness.writer import Writer
 
 
 class Record(NamedTuple):
@@ -20,27 +21,19 @@ class Record(NamedTuple):
 
 def write(bootstrap: str, topic: str, values, partition: int = 0, **settings) -> list:
     """Returns each one's offset, or its error."""
-    outcomes = []
-    producer = Producer(clients.settings(bootstrap, settings))
-    for value in values:
-        producer.produce(
-            topic,
-            value,
-            key=value[:2],
-            partition=partition,
-            on_delivery=lambda error, it: outcomes.append(error or it.offset()),
-        )
-    assert producer.flush(60) == 0
-    return outcomes
+    writer = Writer(bootstrap, topic, {"linger.ms": 5, **settings})
+    return writer.attempt({"key": it[:2], "value": it, "partition": partition} for it in values)
 
 
 def read(bootstrap: str, topic: str, isolation: str = "read_committed", **settings) -> list[Record]:
     """All that there is, in order."""
     unread = set(range(len(Admin(bootstrap, settings).partitions(topic))))
-    settings |= {"group.id": "unused", "enable.auto.commit": False, "enable.partition.eof": True}
-    settings |= {"isolation.level": isolation, "check.crcs": True, "fetch.wait.max.ms": 20}
-    consumer, records = Consumer(clients.settings(bootstrap, settings)), []
-    consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in unread])
+    settings |= {
+        "isolation.level": isolation,
+        "enable.partition.eof": True,
+        "fetch.wait.max.ms": 20,
+    }
+    consumer, records = assigned(bootstrap, topic, [OFFSET_BEGINNING] * len(unread), settings), []
 
     def is_through() -> bool:
         for it in consumer.consume(10_000, 0.1):

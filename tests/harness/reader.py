@@ -21,26 +21,25 @@ def read_all(bootstrap: str, topic: str, security: dict | None = None) -> Histor
         reader.close()
 
 
-class Reader:
+def assigned(bootstrap: str, topic: str, starts: Sequence[int], settings: dict) -> Consumer:
     """Reads every partition by assignment, from the given offsets, and commits nothing."""
+    # The client demands a group, and with these settings never uses it.
+    own = {"group.id": "unused", "enable.auto.commit": False, "check.crcs": True}
+    consumer = Consumer(clients.settings(bootstrap, own | settings))
+    consumer.assign([TopicPartition(topic, n, at) for n, at in enumerate(starts)])
+    return consumer
 
+
+class Reader:
     def __init__(
         self, bootstrap: str, topic: str, starts: Sequence[int], settings: dict | None = None
     ):
         self.history: dict[int, list[Record]] = {n: [] for n in range(len(starts))}
         self.passing_errors: list[str] = []
         self._positions = list(starts)
-        overrides = {
-            # The client demands a group, and with these settings never uses it.
-            "group.id": "unused",
-            "enable.auto.commit": False,
-            # A log cut below what was read must fail the test, and not be papered over.
-            "auto.offset.reset": "error",
-            "check.crcs": True,
-            **(settings or {}),
-        }
-        self._consumer = Consumer(clients.settings(bootstrap, overrides))
-        self._consumer.assign([TopicPartition(topic, n, at) for n, at in enumerate(starts)])
+        # A log cut below what was read must fail the test, and not be papered over.
+        strict = {"auto.offset.reset": "error", **(settings or {})}
+        self._consumer = assigned(bootstrap, topic, starts, strict)
 
     def poll(self, timeout_s: float = 0.05) -> None:
         for message in self._consumer.consume(10_000, timeout_s):

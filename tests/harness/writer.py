@@ -1,6 +1,8 @@
-"""Single writes, for tests that look at each answer."""
+"""Writes for tests that look at each answer."""
 
-from confluent_kafka import KafkaException, Producer
+from collections.abc import Iterable
+
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from harness import clients
 
@@ -12,16 +14,19 @@ class Writer:
 
     def write(self, value: bytes, partition: int = 0, **fields) -> int:
         """Returns the record's offset, or raises the broker's error."""
-        answers = []
-        self._producer.produce(
-            self._topic,
-            value,
-            partition=partition,
-            on_delivery=lambda *answer: answers.append(answer),
-            **fields,
-        )
-        assert self._producer.flush(60) == 0, "the write was never answered"
-        error, message = answers[0]
-        if error:
-            raise KafkaException(error)
-        return message.offset()
+        [outcome] = self.attempt([{"value": value, "partition": partition, **fields}])
+        if isinstance(outcome, KafkaError):
+            raise KafkaException(outcome)
+        return outcome
+
+    def attempt(self, records: Iterable[dict]) -> list[int | KafkaError]:
+        """Sends them together, and returns each one's offset or error."""
+        outcomes = []
+        for fields in records:
+            self._producer.produce(
+                self._topic,
+                on_delivery=lambda error, it: outcomes.append(error or it.offset()),
+                **fields,
+            )
+        assert self._producer.flush(60) == 0, "a write was never answered"
+        return outcomes

@@ -42,6 +42,18 @@ def fetch(c: Cluster, label: str | None, *topics: dict, **rest) -> Struct:
     return c.step(label, "Fetch", Topics=topics, view=_by_topic, **rest)
 
 
+class FetchSession:
+    def __init__(self, c, label, *wanted, **rest):
+        self.c, self.id, self.epoch = c, 0, 0
+        self.id = self.next(label, *wanted, **rest).SessionId
+
+    def next(self, label, *wanted, **rest):
+        own = {"SessionId": self.id, "SessionEpoch": self.epoch}
+        answer = fetch(self.c, label, *wanted, **own | rest)
+        self.epoch += answer.ErrorCode == 0
+        return answer
+
+
 def _by_topic(answer: Struct) -> None:
     """Kafka starts a new entry for a topic whenever its partitions are not adjacent."""
     merged: dict[object, Struct] = {}
@@ -58,6 +70,12 @@ def list_offsets(
     each = {"Timestamp": timestamp, "CurrentLeaderEpoch": epoch}
     asked = [{"Name": name, "Partitions": [{"PartitionIndex": n} | each for n in partitions]}]
     return c.step(label, "ListOffsets", Topics=asked, **{"ReplicaId": -1} | rest)
+
+
+def trim(c: Cluster, label: str | None, name: str, offset: int, partitions=(0,), **rest) -> Struct:
+    cuts = [{"PartitionIndex": n, "Offset": offset} for n in partitions]
+    asked = [{"Name": name, "Partitions": cuts}]
+    return c.step(label, "DeleteRecords", Topics=asked, TimeoutMs=TIMEOUT_MS, **rest)
 
 
 def await_follower(c: Cluster, topic: Topic, broker: int, end: int, start: int = 0) -> None:

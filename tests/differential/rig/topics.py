@@ -24,6 +24,10 @@ def missing(c: Cluster, name: str = "missing") -> Topic:
     return topic
 
 
+def named(*names: str | None) -> list[dict]:
+    return [{"Name": name} for name in names]
+
+
 def spec(
     name: str,
     replicas: Sequence[Sequence[int]] = ((0,),),

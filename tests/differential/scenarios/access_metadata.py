@@ -4,12 +4,10 @@ from differential.rig import topics
 from differential.rig.acls import Op, on_cluster, on_topic
 from differential.rig.groups import Group
 from differential.rig.table import callers, refused, row
+from differential.rig.topics import named
+from differential.rig.versions import SOFTWARE
 
 OPERATIONS = {"IncludeClusterAuthorizedOperations": True, "IncludeTopicAuthorizedOperations": True}
-
-
-def _named(*names):
-    return [{"Name": name} for name in names]
 
 
 def _all_but_u():
@@ -26,8 +24,8 @@ def may_see_metadata(c, version):
 
     others = {"cluster": [on_cluster(Op.DESCRIBE)], "all_but_u": _all_but_u()}
     for _ in callers(c, on_topic(Op.DESCRIBE), **others):
-        ask("one", _named(t.name))
-        ask("several", _named(t.name, u.name, missing.name, topics.OFFSETS, "a/b"))
+        ask("one", named(t.name))
+        ask("several", named(t.name, u.name, missing.name, topics.OFFSETS, "a/b"))
         ask("all", None if c.version("Metadata") else [])
         if c.version("Metadata") >= 12:
             ask("by-id", [{"TopicId": topic.id, "Name": None} for topic in (t, u, missing)])
@@ -43,7 +41,7 @@ def may_create_on_first_use(c, version):
     needs = on_topic(Op.DESCRIBE), on_topic(Op.CREATE)
     others = {"cluster": [needs[0], on_cluster(Op.CREATE)], "only_cluster": [on_cluster(Op.ALL)]}
     for _ in callers(c, *needs, **others):
-        if refused(c.step("one", "Metadata", Topics=_named(c.name("t")), view=verdict)):
+        if refused(c.step("one", "Metadata", Topics=named(c.name("t")), view=verdict)):
             assert topics.describe(c, c.name("t")).ErrorCode == 3, "a refused caller made a topic"
         else:
             topics.delete(c, topics.await_ready(c, "t"))
@@ -54,7 +52,7 @@ def may_describe_topic_partitions(c, version):
     t, u, v = (topics.create(c, name).name for name in "tuv")
 
     def ask(label, *names, **rest):
-        c.step(label, "DescribeTopicPartitions", Topics=_named(*names), **rest)
+        c.step(label, "DescribeTopicPartitions", Topics=named(*names), **rest)
 
     for _ in callers(c, on_topic(Op.DESCRIBE), all_but_u=_all_but_u()):
         ask("one", t)
@@ -85,6 +83,5 @@ def may_ask_for_versions(c, version):
         answer.clear()
         answer.update(kept)
 
-    software = {"ClientSoftwareName": "differential", "ClientSoftwareVersion": "1.0"}
     for _ in callers(c):
-        c.step("listed", "ApiVersions", view=one_api, **software)
+        c.step("listed", "ApiVersions", view=one_api, **SOFTWARE)

@@ -3,12 +3,12 @@
 from differential.rig import acls, log, topics
 from differential.rig.acls import Op, on_cluster, on_group, on_topic, on_transaction
 from differential.rig.groups import Group
+from differential.rig.log import FetchSession
 from differential.rig.members import Classic, Consumer
 from differential.rig.records import batch
 from differential.rig.scenario import scenario
 from differential.rig.secured import SUPER_USER
 from differential.rig.transactions import TRANSACTION_KEY, Producer
-from differential.scenarios.fetch_sessions import FetchSession
 
 NAMES = ["a", "ab", "abc", "abd", "ac", "AB", "b"]
 EVERYONE, ANONYMOUS = "User:*", "User:ANONYMOUS"

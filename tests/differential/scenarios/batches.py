@@ -1,7 +1,7 @@
 """Faulty batches, and idempotent producers."""
 
 from differential.rig import topics
-from differential.rig.log import fetch, produce, producer_id, reading
+from differential.rig.log import fetch, produce, producer_id, reading, trim
 from differential.rig.records import T0, Record, at, batch
 from differential.rig.scenario import scenario
 
@@ -78,8 +78,7 @@ def idempotence_after_trimming(c, version):
     t = topics.create(c)
     header = {"ProducerId": producer_id(c), "ProducerEpoch": 0}
     produce(c, "first", t, batch(at(1, 2), BaseSequence=0, **header))
-    everything = [{"Name": t.name, "Partitions": [{"PartitionIndex": 0, "Offset": -1}]}]
-    c.step("trimmed", "DeleteRecords", Topics=everything, TimeoutMs=topics.TIMEOUT_MS)
+    trim(c, "trimmed", t.name, -1)
     produce(c, "retry", t, batch(at(1, 2), BaseSequence=0, **header))
     produce(c, "next", t, batch(at(3), BaseSequence=2, **header))
 

@@ -1,21 +1,9 @@
 """Incremental fetches (KIP-227), each session on one connection."""
 
 from differential.rig import log, topics
-from differential.rig.log import reading
+from differential.rig.log import FetchSession, reading
 from differential.rig.records import at, batch
 from differential.rig.scenario import scenario
-
-
-class FetchSession:
-    def __init__(self, c, label, *wanted, **rest):
-        self.c, self.id, self.epoch = c, 0, 0
-        self.id = self.next(label, *wanted, **rest).SessionId
-
-    def next(self, label, *wanted, **rest):
-        own = {"SessionId": self.id, "SessionEpoch": self.epoch}
-        answer = log.fetch(self.c, label, *wanted, **own | rest)
-        self.epoch += answer.ErrorCode == 0
-        return answer
 
 
 @scenario("Fetch", since=7)
@@ -53,8 +41,7 @@ def incremental_changes(c, version):
     for turn in range(3):
         s.next(f"turn-{turn}", MaxBytes=1)
     s.next("caught-up", reading(t, 2, [0, 1]))
-    cut = [{"Name": t.name, "Partitions": [{"PartitionIndex": 0, "Offset": 1}]}]
-    c.ask("DeleteRecords", Topics=cut, TimeoutMs=topics.TIMEOUT_MS)
+    log.trim(c, None, t.name, 1)
     s.next("log-start-moved")
     for partition in (0, 1):
         log.append(c, t, batch(), partition)

@@ -1,7 +1,7 @@
 """ListOffsets and DeleteRecords."""
 
 from differential.rig import log, topics
-from differential.rig.log import EARLIEST, LATEST, MAX_TIMESTAMP, list_offsets, reading
+from differential.rig.log import EARLIEST, LATEST, MAX_TIMESTAMP, list_offsets, reading, trim
 from differential.rig.records import T0, batch
 from differential.rig.scenario import scenario
 
@@ -27,19 +27,13 @@ def find_offsets(c, version):
         list_offsets(c, f"name-{n}", name, LATEST)
 
 
-def _trim(c, label, name, offset, partitions=(0,), **rest):
-    cuts = [{"PartitionIndex": n, "Offset": offset} for n in partitions]
-    asked = [{"Name": name, "Partitions": cuts}]
-    c.step(label, "DeleteRecords", Topics=asked, TimeoutMs=topics.TIMEOUT_MS, **rest)
-
-
 @scenario("DeleteRecords")
 def delete_records(c, version):
     t = topics.create(c, replicas=[[0, 1]] * 2)
     log.fill(c, t)
     # In turn: nothing, inside a batch, at a batch's edge, past the greatest time, everything.
     for cut in (0, 1, 3, 7, -1):
-        _trim(c, f"to-{cut}", t.name, cut)
+        trim(c, f"to-{cut}", t.name, cut)
         for offset in (0, 1, 3, 7, 8):
             log.fetch(c, f"to-{cut}-fetch-{offset}", reading(t, offset))
         times = {"earliest": EARLIEST, "latest": LATEST, "max": MAX_TIMESTAMP, "time": T0}
@@ -49,16 +43,16 @@ def delete_records(c, version):
     log.await_follower(c, t, 1, 9, start=8)
     log.fetch(c, "follower-before-the-start", reading(t, 7), to=1)
     for label, offset in {"backwards": 2, "past-the-end": 10, "negative": -2}.items():
-        _trim(c, label, t.name, offset)
-    _trim(c, "empty-log", t.name, -1, [1])
-    _trim(c, "twice", t.name, 8, [0, 0])
-    _trim(c, "follower", t.name, 0, to=1)
-    _trim(c, "no-replica", t.name, 0, to=2)
-    _trim(c, "missing-partitions", t.name, 0, [-1, 0, 2])
-    _trim(c, "no-partitions", t.name, 0, [])
+        trim(c, label, t.name, offset)
+    trim(c, "empty-log", t.name, -1, [1])
+    trim(c, "twice", t.name, 8, [0, 0])
+    trim(c, "follower", t.name, 0, to=1)
+    trim(c, "no-replica", t.name, 0, to=2)
+    trim(c, "missing-partitions", t.name, 0, [-1, 0, 2])
+    trim(c, "no-partitions", t.name, 0, [])
     c.step("no-topics", "DeleteRecords")
     for n, name in enumerate([c.name("missing"), *topics.ODD_NAMES]):
-        _trim(c, f"name-{n}", name, 0)
+        trim(c, f"name-{n}", name, 0)
 
 
 @scenario("DeleteRecords", only=[-1])
@@ -66,4 +60,4 @@ def delete_compacted_records(c, version):
     for n, policy in enumerate(["compact", "compact,delete"]):
         t = topics.create(c, f"t{n}", config={"cleanup.policy": policy})
         log.fill(c, t)
-        _trim(c, policy, t.name, 3)
+        trim(c, policy, t.name, 3)

@@ -4,12 +4,9 @@ from differential.rig import topics
 from differential.rig.cluster import BROKERS
 from differential.rig.groups import Group
 from differential.rig.scenario import scenario
+from differential.rig.topics import named
 
 LAYOUT = [[0, 1], [2, 1], [1, 0]]
-
-
-def _named(*names):
-    return [{"Name": name} for name in names]
 
 
 def _only(c):
@@ -36,20 +33,20 @@ def metadata(c, version):
         c.step(label, "Metadata", Topics=wanted, AllowAutoTopicCreation=False, **rest)
 
     for broker in BROKERS:
-        ask(f"broker-{broker}", _named(t.name), to=broker)
+        ask(f"broker-{broker}", named(t.name), to=broker)
     ask("null", None, view=_only(c))
     ask("empty", [], view=_only(c))
-    ask("twice", _named(t.name, t.name))
-    ask("odd-names", _named(*topics.ODD_NAMES))
-    ask("null-name", _named(None))
+    ask("twice", named(t.name, t.name))
+    ask("odd-names", named(*topics.ODD_NAMES))
+    ask("null-name", named(None))
     if version >= 4:
-        ask("missing", _named(missing.name, t.name))
+        ask("missing", named(missing.name, t.name))
     if version >= 8:
         flags = {
             "IncludeClusterAuthorizedOperations": True,
             "IncludeTopicAuthorizedOperations": True,
         }
-        ask("operations", _named(t.name, missing.name), **flags)
+        ask("operations", named(t.name, missing.name), **flags)
     if version >= 10:
         ask("by-id", [{"TopicId": t.id, "Name": None}])
         ask("by-missing-id", [{"TopicId": missing.id, "Name": None}])
@@ -59,11 +56,11 @@ def metadata(c, version):
 
 @scenario("Metadata", only=[0, 4, -1])
 def auto_creation(c, version):
-    c.step("odd-names", "Metadata", Topics=_named(*topics.ODD_NAMES))
+    c.step("odd-names", "Metadata", Topics=named(*topics.ODD_NAMES))
     # What the request that causes the creation is told is a race in Kafka.
-    c.step(None, "Metadata", Topics=_named(c.name("auto")))
+    c.step(None, "Metadata", Topics=named(c.name("auto")))
     t = topics.await_ready(c, "auto")
-    c.step("created", "Metadata", Topics=_named(t.name), view=_unplaced)
+    c.step("created", "Metadata", Topics=named(t.name), view=_unplaced)
 
 
 @scenario("Metadata", only=[1, -1])
@@ -76,7 +73,7 @@ def internal_topic(c, version):
 
     group = Group(c)
     for api in ("Metadata", "DescribeTopicPartitions"):
-        group.step(api, api, Topics=_named(topics.OFFSETS), view=first_partition)
+        group.step(api, api, Topics=named(topics.OFFSETS), view=first_partition)
 
 
 @scenario("DescribeCluster")
@@ -98,7 +95,7 @@ def describe_topic_partitions(c, version):
 
     def ask(label, names, limit=2000, cursor=None, view=in_order):
         cursor = cursor and {"TopicName": cursor[0], "PartitionIndex": cursor[1]}
-        fields = {"Topics": _named(*names), "ResponsePartitionLimit": limit, "Cursor": cursor}
+        fields = {"Topics": named(*names), "ResponsePartitionLimit": limit, "Cursor": cursor}
         c.step(label, "DescribeTopicPartitions", view=view, **fields)
 
     ask("both", [b, a])

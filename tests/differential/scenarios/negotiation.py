@@ -2,8 +2,7 @@
 
 from differential.rig import schema
 from differential.rig.scenario import CASES, scenario
-
-SOFTWARE = {"ClientSoftwareName": "differential", "ClientSoftwareVersion": "1.0"}
+from differential.rig.versions import SOFTWARE, only_the_error
 
 
 def _apis() -> list[str]:
@@ -22,10 +21,6 @@ def api_versions(c, version):
 
 @scenario("ApiVersions", since=3)
 def software_name(c, version):
-    def only_the_error(answer):
-        for field in answer.keys() - {"ErrorCode"}:
-            del answer[field]
-
     for label, name in {"empty": "", "odd": "two words/é"}.items():
         c.step(label, "ApiVersions", view=only_the_error, **SOFTWARE | {"ClientSoftwareName": name})
 

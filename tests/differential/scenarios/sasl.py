@@ -2,63 +2,10 @@
 
 from differential.rig import scram
 from differential.rig.acls import Op, on_cluster
-from differential.rig.codec import Struct
-from differential.rig.compare import Step
-from differential.rig.connection import CLOSED
+from differential.rig.dialogue import AUTHENTICATE, HANDSHAKE, Dialogue
 from differential.rig.scenario import scenario
 from differential.rig.scram import SHA_256, SHA_512, Exchange
-
-HANDSHAKE, AUTHENTICATE = "SaslHandshake", "SaslAuthenticate"
-SOFTWARE = {"ClientSoftwareName": "differential", "ClientSoftwareVersion": "1.0"}
-
-
-class Dialogue:
-    """One connection. After version 0 of the handshake, tokens go with no request around them."""
-
-    def __init__(self, c, label, connection=None):
-        self.c, self.label = c, label
-        self.connection = connection or c.connect_unauthenticated()
-        self._last: Step | None = None
-
-    def step(self, label, api, **rest):
-        return self.c.step(f"{self.label}-{label}", api, self.connection, **rest)
-
-    def shake(self, mechanism=SHA_256, label="handshake"):
-        self.step(label, HANDSHAKE, Mechanism=mechanism)
-        return self
-
-    def send(self, label, token, exchange=None):
-        """Returns the server's token, or None if it refused. Without a label it is not recorded."""
-        if self.c.version(HANDSHAKE) == 0:
-            api, answer = HANDSHAKE, self.connection.exchange(token)
-        else:
-            api = AUTHENTICATE
-            answer = self.c.step(None, api, self.connection, AuthBytes=token)
-        shown = Struct(answer)
-        if exchange and answer is not CLOSED:
-            shown["AuthBytes"] = exchange.shape(answer.AuthBytes)
-        self._last = Step(api, self.c.version(api), shown)
-        if label:
-            self.c.record(f"{self.label}-{label}", self._last)
-        return None if answer is CLOSED or answer.get("ErrorCode") else answer.AuthBytes
-
-    def authenticate(self, exchange, **final):
-        self.shake(exchange.mechanism)
-        if challenge := self.send("first", exchange.first(), exchange):
-            self.send("final", exchange.final(challenge, **final), exchange)
-        self.probe()
-
-    def attempt(self, exchange):
-        """Records how it ends, but not at which token."""
-        self.shake(exchange.mechanism)
-        if challenge := self.send(None, exchange.first()):
-            self.send(None, exchange.final(challenge), exchange)
-        self.c.record(f"{self.label}-end", self._last)
-        self.probe()
-
-    def probe(self, label="then"):
-        """Shows whether the connection is open, and by its operations whose it is."""
-        self.step(label, "DescribeCluster", IncludeClusterAuthorizedOperations=True)
+from differential.rig.versions import SOFTWARE, only_the_error
 
 
 def _users(c):
@@ -68,11 +15,6 @@ def _users(c):
     odd = [on_cluster(Op.ALTER)]
     c.admit({"alice": [on_cluster(Op.DESCRIBE)], "bob": [], "a=b,c": odd})
     return c.name("alice"), c.name("bob")
-
-
-def _only_the_error(answer):
-    for field in answer.keys() - {"ErrorCode"}:
-        del answer[field]
 
 
 @scenario(HANDSHAKE, only=[0], secured=True)
@@ -142,7 +84,7 @@ def before_authentication(c, version):
     alice, _ = _users(c)
 
     def versions(dialogue, label="versions", **rest):
-        dialogue.step(label, "ApiVersions", view=_only_the_error, **SOFTWARE | rest)
+        dialogue.step(label, "ApiVersions", view=only_the_error, **SOFTWARE | rest)
         return dialogue
 
     versions(Dialogue(c, "as-clients-do")).authenticate(Exchange(alice))

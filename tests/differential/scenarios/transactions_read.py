@@ -62,8 +62,7 @@ def isolation_after_trimming(c, version):
     still_open = _interleave(c, t)
     # In turn: inside an aborted transaction, past its marker, and past the start of an open one.
     for cut in (5, 8, 16):
-        asked = [{"Name": t.name, "Partitions": [{"PartitionIndex": 0, "Offset": cut}]}]
-        c.step(f"to-{cut}", "DeleteRecords", Topics=asked, TimeoutMs=TIMEOUT_MS)
+        log.trim(c, f"to-{cut}", t.name, cut)
         read(c, f"from-{cut}", t, cut)
     still_open.abort()
     read(c, "ended", t, 16)

@@ -1,8 +1,8 @@
 """DescribeUserScramCredentials and AlterUserScramCredentials (KIP-554)."""
 
+from differential.rig.dialogue import Dialogue
 from differential.rig.scenario import scenario
 from differential.rig.scram import SHA_256, SHA_512, Exchange, deletion, upsertion
-from differential.scenarios.sasl import Dialogue
 
 DESCRIBE, ALTER = "DescribeUserScramCredentials", "AlterUserScramCredentials"
 
