@@ -25,6 +25,8 @@ _BROKER_JVM = [
 ]
 # A compiler thread that retired would take its CPU time along, by which the benchmark tells warmth.
 _BROKER_JVM += ["-XX:-UseDynamicNumberOfCompilerThreads"]
+# Most tests end before the optimising compiler has repaid its CPU.
+_BARELY_COMPILING = "-XX:TieredStopAtLevel=1"
 
 
 class KafkaCluster:
@@ -32,6 +34,7 @@ class KafkaCluster:
 
     `racks` names each broker's rack, in the order of their ids. With `tls`, a listener's folder
     from `Authority`, all connections are TLS: those of clients, brokers and the controller.
+    Only one that `is_measured` runs at full speed.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class KafkaCluster:
         racks: Sequence[str] | None = None,
         controller_apart: bool = False,
         tls: Path | None = None,
+        is_measured: bool = False,
     ):
         assert racks is None or len(racks) == size, f"{size} brokers, but the racks {racks}"
         self._racks = racks
@@ -59,8 +63,9 @@ class KafkaCluster:
         self._controller_id = size if controller_apart else 0
         nodes = range(size + controller_apart)
         self._configs = [self._write_config(n, settings or {}) for n in nodes]
+        jvm = _BROKER_JVM if is_measured else [*_BROKER_JVM, _BARELY_COMPILING]
         self.processes = [
-            Process(java("kafka.Kafka", config, jvm=_BROKER_JVM), folder / f"kafka-{n}.log")
+            Process(java("kafka.Kafka", config, jvm=jvm), folder / f"kafka-{n}.log")
             for n, config in enumerate(self._configs)
         ]
         self.brokers = self.processes[:size]
@@ -83,7 +88,7 @@ class KafkaCluster:
         cluster_id = base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
         for config in self._configs:
             arguments = ["format", "--cluster-id", cluster_id, "--config", config]
-            command = java("kafka.tools.StorageTool", *arguments, jvm=["-XX:TieredStopAtLevel=1"])
+            command = java("kafka.tools.StorageTool", *arguments, jvm=[_BARELY_COMPILING])
             programs.output(command, timeout_s=300)
 
     def _write_config(self, node: int, settings: Mapping[str, object]) -> Path:

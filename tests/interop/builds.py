@@ -10,6 +10,7 @@ from harness import cache, kafka, programs
 from harness.needs import need_program
 
 _SOURCES = Path(__file__).parent / "drivers"
+FRANZ_GO_PACKAGE = "github.com/twmb/franz-go/pkg/kgo"
 
 # For a JVM that lives a few seconds, beside many others.
 BRIEF_JVM = [
@@ -18,6 +19,13 @@ BRIEF_JVM = [
     "-Xmx256m",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 ]
+
+
+def ahead() -> None:
+    """The slow ones, before a test asks for them."""
+    for build in (java, streams_jars, kafkajs, franz_go, franz_go_tests):
+        build()
+    kafka.jars("debezium")
 
 
 @functools.cache
@@ -46,9 +54,9 @@ def franz_go() -> list[str]:
     return [str(_built("go", "go", "build", "-buildvcs=false", "-o", "driver") / "driver")]
 
 
-def franz_go_tests(package: str) -> Path:
-    """The binary of a franz-go package's own tests, in a folder with the driver's `go.mod`."""
-    return _built("go", "go", "test", "-c", "-vet=off", "-o", "tests", package) / "tests"
+def franz_go_tests() -> Path:
+    """The binary of that package's own tests, in a folder with the driver's `go.mod`."""
+    return _built("go", "go", "test", "-c", "-vet=off", "-o", "tests", FRANZ_GO_PACKAGE) / "tests"
 
 
 @functools.cache

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from interop import builds
 
-_PACKAGE = "github.com/twmb/franz-go/pkg/kgo"
 _FUNCTION = re.compile(r"^func (\w+)\((?:[^\n]*}$|.*?^}$)", re.MULTILINE | re.DOTALL)
 _OUTCOME = re.compile(r"^ *--- (PASS|FAIL|SKIP): (\S+) \(", re.MULTILINE)
 _SPEAKER = re.compile(r"=== (?:RUN|CONT|NAME) +(\S*)")
@@ -53,7 +52,7 @@ def all_tests() -> set[str]:
 def run(tests: set[str], bootstrap: str, records: int, folder: Path) -> Run:
     """Leaves the tests' output in `kgo.log`, and their clients' logs and any panic beside it."""
     command = [
-        builds.franz_go_tests(_PACKAGE),
+        builds.franz_go_tests(),
         "-test.v",
         f"-test.run=^({'|'.join(sorted(tests))})$",
         f"-test.parallel={_AT_ONCE}",
@@ -79,8 +78,8 @@ def _reaching(pattern: str) -> set[str]:
 @functools.cache
 def _functions() -> dict[str, str]:
     """The text of each function in the package's test files."""
-    module = builds.franz_go_tests(_PACKAGE).parent
-    listing = ["go", "list", "-f", "{{.Dir}}", _PACKAGE]
+    module = builds.franz_go_tests().parent
+    listing = ["go", "list", "-f", "{{.Dir}}", builds.FRANZ_GO_PACKAGE]
     sources = Path(subprocess.check_output(listing, cwd=module, text=True).strip())
     texts = (path.read_text() for path in sources.glob("*_test.go"))
     return {it[1]: it[0] for text in texts for it in _FUNCTION.finditer(text)}

@@ -105,7 +105,6 @@ def change(key: str, value: str) -> tuple:
 def test_mirror_maker_copies_a_topic_and_a_groups_place_each_way(cluster, start, tmp_path):
     (tmp_path / "other").mkdir()
     other = KafkaCluster(tmp_path / "other", 1, {"group.initial.rebalance.delay.ms": 0})
-    other.brokers[0].command.insert(1, "-XX:TieredStopAtLevel=1")
     sides = {"kafka": start(other).bootstrap, "millrace": cluster.bootstrap}
     flows = [("kafka", "millrace", "orders"), ("millrace", "kafka", "invoices")]
     for source, _, topic in flows:

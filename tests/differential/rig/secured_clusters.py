@@ -57,8 +57,6 @@ class Kafka(KafkaCluster):
             )
         super().__init__(folder, 1, _BOTH | _KAFKA_PACE | settings)
         self.addresses = [sasl, plain]
-        # It lives too briefly for the optimising compiler to pay.
-        self.brokers[0].command.insert(1, "-XX:TieredStopAtLevel=1")
 
     def start(self) -> None:
         super().start()
