@@ -13,14 +13,13 @@ from bench.systems import System
 from harness.waiting import eventually
 
 _PARTITIONS = 12
-_INTERVAL_S = 0.01
 
 
 class Probe:
     """librdkafka with its default timeouts and backoffs, on twelve partitions of these topics."""
 
-    def __init__(self, system: System, topics: Sequence[str]):
-        self._system = system
+    def __init__(self, system: System, topics: Sequence[str], interval_s: float = 0.01):
+        self._system, self._interval_s = system, interval_s
         self._before = {topic: sum(system.admin.end_offsets(topic)) for topic in topics}
         self._targets = list(zip(itertools.cycle(topics), range(_PARTITIONS)))
         # For each target, when each record was sent and when it was acknowledged.
@@ -69,7 +68,7 @@ class Probe:
                 note = self._noter(self._times[topic, partition], now)
                 self._producer.produce(topic, b"x" * 100, partition=partition, on_delivery=note)
                 self._sent[topic] += 1
-            while (left_s := now + _INTERVAL_S - time.monotonic()) > 0:
+            while (left_s := now + self._interval_s - time.monotonic()) > 0:
                 self._producer.poll(max(left_s, 0.001))
 
     def _noter(self, times: list[tuple[float, float]], sent: float):
