@@ -12,8 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import paths
-from harness.kafka import java
+from harness.kafka import java, short_lived
 
+# The tests' build of Millrace is barely optimised, and beside it so is every JVM.
+IS_MEASURED = paths.BUILT.name != "quick"
 _TIMEOUT_S = 1800
 _SUMMARY = re.compile(r"(\d+) records sent, ([\d.]+) records/sec .* ms 99\.9th")
 
@@ -49,12 +51,13 @@ def producer_performance(
     letters, payloads = random.Random(0), scratch / "payloads"
     lines = ("".join(letters.choices(string.ascii_letters, k=record_bytes)) for _ in range(999))
     payloads.write_text("\n".join(lines))
+    jvm = ["-Xms512M", "-Xmx512M", "-Duser.language=en", "-Duser.country=US"]
     command = java(
         "org.apache.kafka.tools.ProducerPerformance",
         *("--topic", topic, "--num-records", records, "--throughput", -1),
         *("--payload-file", payloads, "--producer-props", f"bootstrap.servers={address}"),
         *("acks=all", "enable.idempotence=true", *settings),
-        jvm=["-Xms512M", "-Xmx512M", "-Duser.language=en", "-Duser.country=US"],
+        jvm=jvm if IS_MEASURED else [*jvm, *short_lived()],
     )
     with generating(address, topic, producers=0, records=records):
         done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S)

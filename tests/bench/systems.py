@@ -32,7 +32,11 @@ class System:
         leaf = Authority(folder / "listeners").issue_listener() if tls else None
         if name == "kafka":
             self.cluster = KafkaCluster(
-                folder, settings=_KAFKA_SETTINGS, controller_apart=True, tls=leaf, is_measured=True
+                folder,
+                settings=_KAFKA_SETTINGS,
+                controller_apart=True,
+                tls=leaf,
+                is_measured=loads.IS_MEASURED,
             )
             self.cluster.format()
         else:

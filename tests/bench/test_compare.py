@@ -5,9 +5,17 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import pytest
+
 from bench import report, trials
 from bench.systems import system
 from harness import paths
+
+TRIALS = {
+    "loads": {trial.__name__ for trial in trials.LOADS},
+    "faults": {"start", "faults"},
+    "crowded": {"crowded"},
+}
 
 
 def compare(folder, *flags: str) -> subprocess.CompletedProcess:
@@ -23,17 +31,24 @@ def test_a_chart_without_a_folder_is_refused_before_the_runs(tmp_path):
     assert f"no folder {tmp_path / 'absent'}" in done.stderr
 
 
-def test_every_trial_without_tls_runs_on_both_systems(capsys, tmp_path):
-    parts = [f"--only={part}" for part in ("loads", "faults", "crowded", "growth")]
-    done = compare(tmp_path, "--chart=chart.svg", *parts)
+@pytest.mark.parametrize("part", TRIALS)
+def test_a_part_runs_its_trials_on_both_systems(part, tmp_path):
+    done = compare(tmp_path, "--chart=chart.svg", f"--only={part}")
     assert done.returncode == 0, done.stderr
-    assert {row.trial for row in report.ROWS if f"| {row.label} |" not in done.stdout} == {
-        "large_tls"
-    }
+    rows = [row for row in report.ROWS if row.trial in TRIALS[part]]
+    assert [row for row in report.ROWS if f"| {row.label} |" in done.stdout] == rows
+    drawn = "".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+    assert ("Synced writes" in drawn) == (part == "loads")
+
+
+def test_those_parts_give_every_row_without_tls():
+    assert {row.trial for row in report.ROWS}.difference(*TRIALS.values()) == {"large_tls"}
+
+
+def test_growth_runs_at_each_size(tmp_path):
+    done = compare(tmp_path, "--only=growth")
+    assert done.returncode == 0, done.stderr
     assert "| Partitions | 20 | 200 | 1,000 |" in done.stdout
-    assert "Synced writes" in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
-    with capsys.disabled():
-        print(f"\nToo short to judge speed by. {done.stdout}")
 
 
 def test_the_trial_with_tls_runs_on_millrace():

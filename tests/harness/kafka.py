@@ -25,8 +25,6 @@ _BROKER_JVM = [
 ]
 # A compiler thread that retired would take its CPU time along, by which the benchmark tells warmth.
 _BROKER_JVM += ["-XX:-UseDynamicNumberOfCompilerThreads"]
-# Most tests end before the optimising compiler has repaid its CPU.
-_BARELY_COMPILING = "-XX:TieredStopAtLevel=1"
 
 
 class KafkaCluster:
@@ -63,7 +61,7 @@ class KafkaCluster:
         self._controller_id = size if controller_apart else 0
         nodes = range(size + controller_apart)
         self._configs = [self._write_config(n, settings or {}) for n in nodes]
-        jvm = _BROKER_JVM if is_measured else [*_BROKER_JVM, _BARELY_COMPILING]
+        jvm = _BROKER_JVM if is_measured else [*_BROKER_JVM, *short_lived()]
         self.processes = [
             Process(java("kafka.Kafka", config, jvm=jvm), folder / f"kafka-{n}.log")
             for n, config in enumerate(self._configs)
@@ -88,7 +86,7 @@ class KafkaCluster:
         cluster_id = base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
         for config in self._configs:
             arguments = ["format", "--cluster-id", cluster_id, "--config", config]
-            command = java("kafka.tools.StorageTool", *arguments, jvm=[_BARELY_COMPILING])
+            command = java("kafka.tools.StorageTool", *arguments, jvm=short_lived())
             programs.output(command, timeout_s=300)
 
     def _write_config(self, node: int, settings: Mapping[str, object]) -> Path:
@@ -120,6 +118,25 @@ class KafkaCluster:
 def java(main_class: str, *arguments: object, jvm: list[str] | None = None) -> list[str]:
     """The command that runs one of Kafka's classes."""
     return ["java", *(jvm or []), "-cp", f"{jars()}/*", main_class, *map(str, arguments)]
+
+
+def short_lived() -> list[str]:
+    """The flags for a JVM that ends before the optimising compiler has repaid its CPU.
+
+    Its class path must start with `jars()`, or it cannot use the class archive.
+    """
+    flags = ["-XX:TieredStopAtLevel=1"]
+    if class_archive().exists():
+        # A JVM that cannot use it does without, and must not say so in its output.
+        flags += [f"-XX:SharedArchiveFile={class_archive()}", "-Xlog:cds*=off"]
+    return flags
+
+
+@functools.cache
+def class_archive() -> Path:
+    """Where `harness.class_archive` puts it. It suits only these jars and this build of Java."""
+    runtime = hashlib.sha256(programs.output(["java", "--version"]).encode())
+    return paths.CACHE / f"{jars().name}-classes-{runtime.hexdigest()[:12]}" / "classes.jsa"
 
 
 def version() -> str:

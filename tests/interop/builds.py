@@ -6,24 +6,23 @@ import shutil
 import sys
 from pathlib import Path
 
-from harness import cache, kafka, programs
+from harness import cache, class_archive, kafka, programs
 from harness.needs import need_program
 
 _SOURCES = Path(__file__).parent / "drivers"
 FRANZ_GO_PACKAGE = "github.com/twmb/franz-go/pkg/kgo"
 
-# For a JVM that lives a few seconds, beside many others.
-BRIEF_JVM = [
-    "-XX:TieredStopAtLevel=1",
-    "-XX:+UseSerialGC",
-    "-Xmx256m",
-    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-]
+# For one JVM beside many others.
+_SMALL_JVM = ["-XX:+UseSerialGC", "-Xmx256m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+
+
+def brief_jvm() -> list[str]:
+    return [*kafka.short_lived(), *_SMALL_JVM]
 
 
 def ahead() -> None:
     """The slow ones, before a test asks for them."""
-    for build in (java, streams_jars, kafkajs, franz_go, franz_go_tests):
+    for build in (class_archive.make, java, streams_jars, kafkajs, franz_go, franz_go_tests):
         build()
     kafka.jars("debezium")
 
@@ -81,7 +80,7 @@ def kcat() -> list[str]:
 def _java(main: str, *jar_folders: Path) -> list[str]:
     jars = ":".join(f"{folder}/*" for folder in jar_folders)
     folder = _built("java", "javac", "-proc:none", "-cp", jars, f"{main}.java", "-sourcepath", ".")
-    return ["java", *BRIEF_JVM, "-cp", f"{folder}:{jars}", main]
+    return ["java", *brief_jvm(), "-cp", f"{jars}:{folder}", main]
 
 
 def _built(language: str, *command: str) -> Path:

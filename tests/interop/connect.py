@@ -86,5 +86,5 @@ def mirror_maker(folder: Path, clusters: Mapping[str, str], flows: Mapping[str, 
 
 def _launch(main: str, settings: Mapping[str, object], stem: Path) -> tuple[list, Path]:
     file = programs.write_properties(stem.with_suffix(".properties"), settings)
-    jvm = [*builds.BRIEF_JVM, "-Dlog4j2.level=WARN", "-cp", f"{kafka.jars('connect')}/*"]
+    jvm = [*builds.brief_jvm(), "-Dlog4j2.level=WARN", "-cp", f"{kafka.jars('connect')}/*"]
     return ["java", *jvm, f"org.apache.kafka.connect.{main}", file], stem.with_suffix(".log")

@@ -15,4 +15,4 @@ def run(stage, main_class: str, arguments: str, text: str = "", succeeds: bool =
 
 def command_line(stage, main_class: str, arguments: str) -> list[str]:
     words = ["--bootstrap-server", stage.bootstrap, *arguments.split()]
-    return kafka.java(main_class, *words, jvm=builds.BRIEF_JVM)
+    return kafka.java(main_class, *words, jvm=builds.brief_jvm())
