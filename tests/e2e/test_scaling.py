@@ -98,5 +98,5 @@ def test_2000_topics_at_once(cluster, admin, release, rig):
         cluster.kubectl("delete", f"--raw={path}?labelSelector=set%3Dmany&limit=500")
         return set(admin.topics()) == before
 
-    eventually("them to go", are_gone, 300)
+    eventually("them to go", are_gone, 300, pause_s=2)
     print(f"the operator's peak was {rig.peak_resident_mib(release.pods()[0]):.0f} MiB")

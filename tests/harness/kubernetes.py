@@ -77,7 +77,7 @@ class ExampleCluster:
             assert found == count, f"{found} are"
             return True
 
-        eventually(f"{count} topics to be ready", ready, 480)
+        eventually(f"{count} topics to be ready", ready, 480, pause_s=count / 500)
 
     def await_condition(self, resource: str, kind: str, status: str = "True") -> str:
         """Waits for a condition that describes the present spec, and returns its message."""
@@ -89,15 +89,16 @@ class ExampleCluster:
             assert conditions.get(kind, {}).get("status") == status, conditions
             return conditions[kind]
 
-        return eventually(f"{resource} to be {kind}={status}", condition, 180)["message"]
+        return eventually(f"{resource} to be {kind}={status}", condition, 180, pause_s=0.3)[
+            "message"
+        ]
 
     def head(self) -> dict:
         return self.kubectl.get(HEAD)["spec"]
 
     def pods(self, role: str) -> dict[str, dict]:
         """Those of "broker" or of "coordinator", by name."""
-        pods = {pod["metadata"]["name"]: pod for pod in self.kubectl.items("pods")}
-        return {name: pod for name, pod in pods.items() if name.startswith(f"events-{role}-")}
+        return _of_role(self.kubectl.items("pods"), role)
 
     def pod_ids(self) -> set[str]:
         return {pod["metadata"]["uid"] for pod in self.kubectl.items("pods")}
@@ -143,24 +144,25 @@ class ExampleCluster:
             assert ready["reason"] == reason, ready
             return ready["message"]
 
-        return eventually(f"{resource} to say {reason}", message, 180)
+        return eventually(f"{resource} to say {reason}", message, 180, pause_s=0.3)
 
     def await_whole(self) -> None:
         """Every pod is there and ready, none has crashed, and the cluster says that it is Ready."""
 
-        def ready(role: str, count: int) -> dict[str, dict]:
+        def ready(pods: dict[str, dict], count: int) -> dict[str, dict]:
             statuses = {
                 name: container | {"uid": pod["metadata"]["uid"]}
-                for name, pod in self.pods(role).items()
+                for name, pod in pods.items()
                 for container in pod["status"].get("containerStatuses", [])
             }
             assert [status["ready"] for status in statuses.values()] == [True] * count, statuses
             return statuses
 
         def whole() -> dict[str, dict]:
-            return ready("broker", 3) | ready("coordinator", 2)
+            pods = self.kubectl.items("pods")
+            return ready(_of_role(pods, "broker"), 3) | ready(_of_role(pods, "coordinator"), 2)
 
-        for name, status in eventually("all pods to be ready", whole, 300).items():
+        for name, status in eventually("all pods to be ready", whole, 300, pause_s=0.5).items():
             if status["restartCount"] > self._restarts_caused.get(status["uid"], 0):
                 # A force-deleted pod may still hold the volume when its successor starts.
                 assert "another process" in self.kubectl("logs", "--previous", name), name
@@ -168,3 +170,8 @@ class ExampleCluster:
 
     def in_pod(self, factory: Callable, *arguments) -> Remote:
         return Remote(self.kubectl.command("exec", "--stdin", "client", "--"), factory, *arguments)
+
+
+def _of_role(pods: list[dict], role: str) -> dict[str, dict]:
+    named = {pod["metadata"]["name"]: pod for pod in pods}
+    return {name: pod for name, pod in named.items() if name.startswith(f"events-{role}-")}

@@ -7,10 +7,14 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def eventually(what: str, probe: Callable[[], T], timeout_s: float = 60) -> T:
-    """Returns the first true result of `probe`, which may also say "not yet" with an `assert`."""
+def eventually(
+    what: str, probe: Callable[[], T], timeout_s: float = 60, pause_s: float = 0.02
+) -> T:
+    """Returns the first true result of `probe`, which may also say "not yet" with an `assert`.
+
+    The pause between tries grows to half a second. A costly probe is given a longer one.
+    """
     deadline = time.monotonic() + timeout_s
-    pause_s = 0.02
     while True:
         try:
             if last := probe():
@@ -20,7 +24,7 @@ def eventually(what: str, probe: Callable[[], T], timeout_s: float = 60) -> T:
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {timeout_s} s for {what}; last seen: {last}")
         time.sleep(pause_s)
-        pause_s = min(pause_s * 1.5, 0.5)
+        pause_s = max(pause_s, min(pause_s * 1.5, 0.5))
 
 
 def throughout(
