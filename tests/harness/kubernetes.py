@@ -89,9 +89,8 @@ class ExampleCluster:
             assert conditions.get(kind, {}).get("status") == status, conditions
             return conditions[kind]
 
-        return eventually(f"{resource} to be {kind}={status}", condition, 180, pause_s=0.3)[
-            "message"
-        ]
+        met = eventually(f"{resource} to be {kind}={status}", condition, 180, pause_s=0.3)
+        return met["message"]
 
     def head(self) -> dict:
         return self.kubectl.get(HEAD)["spec"]
