@@ -148,6 +148,12 @@ def test_compaction_keeps_each_last_value_while_brokers_are_killed(cluster):
         return sorted(((r.key, r.value) for r in records), key=lambda pair: pair[0])
 
     eventually("only the last values", lambda: held() == survivors)
+    # Each replica drops its tombstones in a pass of its own, and none does once a broker is away.
+    replicas = [cluster.replica(n, cluster.admin.topic_id("t"), 0) for n in range(3)]
+    eventually(
+        "every replica to hold only those",
+        lambda: set(map(segments.record_count, replicas)) == {len(survivors)},
+    )
     leader = cluster.admin.partitions("t")[0].leader
     cluster.brokers[leader].kill()
     eventually("the same from another replica", lambda: held() == survivors)

@@ -12,6 +12,7 @@ CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 _HEADER = struct.Struct(">qiibIhi")
 _BYTES_BEFORE_LENGTH_COUNTS = 12
 _CHECKSUM_AT = 17
+_RECORD_COUNT_AT = 57
 
 
 class Batch(NamedTuple):
@@ -36,6 +37,15 @@ def size(folder: Path) -> int:
         with contextlib.suppress(FileNotFoundError):
             return sum(path.stat().st_size for path in folder.rglob("*.log"))
     raise AssertionError(f"{folder} keeps changing")
+
+
+def record_count(replica: Path) -> int:
+    """In all its segments, so too many while compaction has both the old and the new."""
+    for _ in range(100):
+        with contextlib.suppress(FileNotFoundError):
+            held = [batch for path in files(replica) for batch in batches_of(path, True)]
+            return sum(struct.unpack_from(">i", it.data, _RECORD_COUNT_AT)[0] for it in held)
+    raise AssertionError(f"{replica} keeps changing")
 
 
 def batches(replica: Path) -> list[Batch]:
