@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,20 +32,18 @@ def files(replica: Path) -> list[Path]:
 
 
 def size(folder: Path) -> int:
-    """Of all segments below it. The broker may be removing some meanwhile."""
-    for _ in range(100):
-        with contextlib.suppress(FileNotFoundError):
-            return sum(path.stat().st_size for path in folder.rglob("*.log"))
-    raise AssertionError(f"{folder} keeps changing")
+    """Of all segments below it."""
+    return _total(folder, lambda path: path.stat().st_size)
 
 
-def record_count(replica: Path) -> int:
-    """In all its segments, so too many while compaction has both the old and the new."""
-    for _ in range(100):
-        with contextlib.suppress(FileNotFoundError):
-            held = [batch for path in files(replica) for batch in batches_of(path, True)]
-            return sum(struct.unpack_from(">i", it.data, _RECORD_COUNT_AT)[0] for it in held)
-    raise AssertionError(f"{replica} keeps changing")
+def record_count(folder: Path) -> int:
+    """In all segments below it, so too many while compaction has both the old and the new."""
+
+    def held(path: Path) -> int:
+        found = batches_of(path, may_be_torn=True)
+        return sum(struct.unpack_from(">i", it.data, _RECORD_COUNT_AT)[0] for it in found)
+
+    return _total(folder, held)
 
 
 def batches(replica: Path) -> list[Batch]:
@@ -91,3 +89,11 @@ def verify_identical(replicas: Sequence[Path], end_offset: int, kept_from: int =
 def _unsummed(batch: Batch | None) -> bytes | None:
     """Whether a replica masks a batch's checksum depends on the batch that it holds before."""
     return batch and batch.data[:_CHECKSUM_AT] + batch.data[_CHECKSUM_AT + 4 :]
+
+
+def _total(folder: Path, measure: Callable[[Path], int]) -> int:
+    """The broker may be removing some segments meanwhile."""
+    for _ in range(100):
+        with contextlib.suppress(FileNotFoundError):
+            return sum(map(measure, folder.rglob("*.log")))
+    raise AssertionError(f"{folder} keeps changing")
