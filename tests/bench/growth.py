@@ -32,7 +32,7 @@ def partitions(millrace: System, count: int, terms: Terms) -> Figures:
     idle_s = terms.scaled(10)
     idle = metered(millrace, lambda: time.sleep(idle_s) or {})
     # librdkafka walks all of a broker's partitions for each request. Asked for more requests than
-    # it can make walks, it starves those late in its list for up to a minute, with no fault at all.
+    # it can make walks, it starves those late in its list for up to a minute, failover or not.
     with Probe(millrace, topics, interval_s=0.01 if count <= 10_000 else 0.1) as probe:
         failover_s = fail_over(millrace, probe, topics[0])
     crashed_s = _timed(millrace.start_broker, 1)
