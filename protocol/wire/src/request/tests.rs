@@ -172,7 +172,8 @@ proptest! {
             prop_assert_eq!(head, RequestHead { api, version, correlation_id: 77, client_id });
             prop_assert_eq!(request.encoded(version).unwrap(), &body, "{:?} v{}", api, version);
             let padded = decode(frame(api, version, &[&body[..], b"\xff\xff\xff"].concat()));
-            prop_assert_eq!(padded.unwrap().1, request);
+            // As bytes, since a quota may be NaN, which does not equal itself.
+            prop_assert_eq!(padded.unwrap().1.encoded(version).unwrap(), &body);
         }
     }
 
