@@ -1,6 +1,8 @@
 """The example cluster on Kubernetes, with a client's pod beside it."""
 
+import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import paths
 from harness.admin import Admin
@@ -20,6 +22,8 @@ OUR_KINDS = (
     "networkpolicies,secrets,configmaps,poddisruptionbudgets,persistentvolumeclaims,"
     "streamconnects,streamconnectors,streammirrors"
 )
+# One kubectl sends one object at a time.
+_APPLIERS = 8
 
 
 def stream_topic(name: str, **spec) -> dict:
@@ -68,7 +72,13 @@ class ExampleCluster:
         topics = [stream_topic(f"{prefix}-{n}", **spec) for n in range(count)]
         for topic in topics:
             topic["metadata"]["labels"] = {"set": prefix}
-        self.kubectl.apply({"apiVersion": "v1", "kind": "List", "items": topics})
+
+        def apply(share: int) -> None:
+            listed = {"apiVersion": "v1", "kind": "List", "items": topics[share::_APPLIERS]}
+            self.kubectl("apply", "--server-side", "--filename=-", stdin=json.dumps(listed))
+
+        with ThreadPoolExecutor(_APPLIERS) as pool:
+            list(pool.map(apply, range(min(count, _APPLIERS))))
 
     def await_topics(self, prefix: str, count: int) -> None:
         def ready() -> bool:
