@@ -25,8 +25,8 @@ class Kubectl:
     def helm(self, *arguments: object) -> str:
         return programs.output(self.command(*arguments, program="helm"), timeout_s=_TIMEOUT_S)
 
-    def apply(self, manifest: dict) -> None:
-        self("apply", "--filename=-", stdin=json.dumps(manifest))
+    def apply(self, manifest: dict, *flags: str) -> None:
+        self("apply", *flags, "--filename=-", stdin=json.dumps(manifest))
 
     def patch(self, resource: str, spec: dict) -> None:
         self("patch", resource, "--type=merge", "--patch", json.dumps({"spec": spec}))

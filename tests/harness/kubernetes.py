@@ -1,6 +1,5 @@
 """The example cluster on Kubernetes, with a client's pod beside it."""
 
-import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,7 +74,7 @@ class ExampleCluster:
 
         def apply(share: int) -> None:
             listed = {"apiVersion": "v1", "kind": "List", "items": topics[share::_APPLIERS]}
-            self.kubectl("apply", "--server-side", "--filename=-", stdin=json.dumps(listed))
+            self.kubectl.apply(listed, "--server-side")
 
         with ThreadPoolExecutor(_APPLIERS) as pool:
             list(pool.map(apply, range(min(count, _APPLIERS))))
