@@ -4,9 +4,12 @@ package, on no base image.
 usage: python -m harness.client_image DIR
 """
 
+import py_compile
 import shutil
+import subprocess
 import sys
 import sysconfig
+from importlib.util import source_from_cache
 from pathlib import Path
 
 import confluent_kafka
@@ -37,8 +40,20 @@ def stage(folder: Path) -> None:
     for package in (client, client.with_name("confluent_kafka.libs"), Path(__file__).parent):
         shutil.copytree(package, root / "packages" / package.name, ignore=_UNUSED)
 
-    programs = [interpreter, *root.rglob("*.so")]
-    scratch_image.finish(folder, programs, "python/shared", _DOCKERFILE)
+    _compile(root)
+    linked = [interpreter, *root.rglob("*.so")]
+    scratch_image.finish(folder, linked, "python/shared", _DOCKERFILE)
+
+
+def _compile(root: Path) -> None:
+    """The pod's user cannot keep bytecode, without which a start takes five times the CPU."""
+    places = {"PYTHONHOME": root / "python", "PYTHONPATH": root / "packages"}
+    importing = "import runpy, harness.remote, harness.workload, harness.metrics, harness.mounted"
+    subprocess.run([sys.executable, "-S", "-c", importing], env=places, cwd=root, check=True)
+    # What that wrote goes by its source's time, which an image need not keep.
+    for compiled in root.rglob("*.pyc"):
+        mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+        py_compile.compile(source_from_cache(compiled), str(compiled), invalidation_mode=mode)
 
 
 if __name__ == "__main__":
