@@ -16,7 +16,7 @@ from harness.shared_cluster import SHARED, Namespace, logs
 from harness.waiting import eventually
 from harness.writer import Writer
 
-PIPES, WORKERS = "streamconnect/pipes", "--selector=millrace.dev/connect=pipes"
+PIPES, WORKERS = "streamconnect/pipes", "millrace.dev/connect=pipes"
 COPY, PRINT, SAVE = (f"streamconnector/{it}" for it in ("copy", "print", "save"))
 OPEN = "shared-bootstrap:9094"
 FILES = "org.apache.kafka.connect.file.FileStream{}Connector"
@@ -39,7 +39,7 @@ class Pipeline(Namespace):
         return {it["metadata"]["name"] for it in self.kubectl.items("pods", WORKERS)}
 
     def worker_logs(self) -> str:
-        return self.kubectl("logs", WORKERS, "--tail=-1")
+        return self.kubectl("logs", f"--selector={WORKERS}", "--tail=-1")
 
     def send(self, label: str) -> set[str]:
         lines = {f"line-{label}-{n}" for n in range(20)}

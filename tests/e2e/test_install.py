@@ -23,7 +23,7 @@ def test_the_examples_become_what_they_declare(cluster, admin):
 def test_a_brokers_rack_is_its_nodes_zone(cluster, admin):
     zones = {}
     for name, pod in cluster.pods("broker").items():
-        labels = cluster.kubectl.get("node", pod["spec"]["nodeName"])["metadata"]["labels"]
+        labels = cluster.kubectl.get(f"node/{pod['spec']['nodeName']}")["metadata"]["labels"]
         zones[int(name.rsplit("-", 1)[1])] = labels.get("topology.kubernetes.io/zone")
 
     def agree() -> bool:
@@ -42,7 +42,7 @@ def test_every_pod_that_the_pod_monitor_selects_serves_metrics(cluster, operator
         addresses = [
             f"{pod['status']['podIP']}:{port['containerPort']}"
             for kubectl in (cluster.kubectl, operator)
-            for pod in kubectl.items("pods", f"--selector={selector}")
+            for pod in kubectl.items("pods", selector)
             for port in pod["spec"]["containers"][0].get("ports", [])
             if port["name"] == endpoint["port"] and "podIP" in pod["status"]
         ]

@@ -71,7 +71,7 @@ def test_a_client_outside_needs_only_the_secret_and_the_status(home):
     assert sorted(home.kubectl.secret("billing")) == keys.split()
     client = home.client("billing")
     services = {it["metadata"]["name"]: it["spec"] for it in home.kubectl.items("services")}
-    pods = home.kubectl.items("pods", "--selector=app.kubernetes.io/component=broker")
+    pods = home.kubectl.items("pods", "app.kubernetes.io/component=broker")
     assert client.brokers() == {
         f"{pod['status']['hostIP']}:{services[f'shared-external-{n}']['ports'][0]['nodePort']}"
         for n, pod in enumerate(pods)

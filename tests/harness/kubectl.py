@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import dataclass
 
 from harness import programs
+from harness.api_reader import reader
 
 _TIMEOUT_S = 600
 
@@ -39,14 +40,17 @@ class Kubectl:
         found = ((it["kind"].lower(), it["metadata"]) for it in self.items(kinds))
         return {f"{kind}/{it['name']}": it["resourceVersion"] for kind, it in found}
 
-    def get(self, *arguments: str) -> dict:
-        return json.loads(self("get", "--output=json", *arguments))
+    def get(self, resource: str) -> dict:
+        """By `KIND/NAME`."""
+        return reader(self.kubeconfig).get(self.namespace, *resource.split("/"))
 
-    def items(self, *arguments: str) -> list[dict]:
-        return self.get(*arguments)["items"]
+    def items(self, kinds: str, selector: str = "") -> list[dict]:
+        """Of those kinds, which commas part."""
+        of_kind = reader(self.kubeconfig).items
+        return [it for kind in kinds.split(",") for it in of_kind(self.namespace, kind, selector)]
 
     def secret(self, name: str) -> dict[str, str]:
-        return self.decoded(self.get("secret", name))
+        return self.decoded(self.get(f"secret/{name}"))
 
     @staticmethod
     def decoded(secret: dict) -> dict[str, str]:

@@ -126,11 +126,11 @@ class ExampleCluster:
 
     def await_restart(self, name: str) -> None:
         """Of a pod whose node was stopped. That one restart does not count as a crash."""
-        uid = self.kubectl.get("pod", name)["metadata"]["uid"]
+        uid = self.kubectl.get(f"pod/{name}")["metadata"]["uid"]
         expected = self._restarts_caused.get(uid, 0) + 1
 
         def restarts() -> int:
-            return self.kubectl.get("pod", name)["status"]["containerStatuses"][0]["restartCount"]
+            return self.kubectl.get(f"pod/{name}")["status"]["containerStatuses"][0]["restartCount"]
 
         eventually(f"{name} to restart", lambda: restarts() >= expected, 300)
         self._restarts_caused[uid] = expected

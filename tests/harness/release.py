@@ -36,7 +36,7 @@ class Release:
             self.apply()
 
     def pods(self) -> list[dict]:
-        return self.kubectl.items("pods", "--selector=app.kubernetes.io/component=operator")
+        return self.kubectl.items("pods", "app.kubernetes.io/component=operator")
 
     def holder(self) -> str:
         """The pod that is at work."""

@@ -73,7 +73,7 @@ class Namespace(ExampleCluster):
 
     def processes(self) -> dict[str, int]:
         """By the pod's uid, how often its container has restarted."""
-        pods = self.kubectl.items("pods", "--selector=millrace.dev/cluster")
+        pods = self.kubectl.items("pods", "millrace.dev/cluster")
         return {
             pod["metadata"]["uid"]: pod["status"]["containerStatuses"][0]["restartCount"]
             for pod in pods
