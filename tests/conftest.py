@@ -1,5 +1,6 @@
 """What every Python tier gets: readable assertions, logs with a failure, and a list of skips."""
 
+import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -9,6 +10,23 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 SHOWN_LINES = 80
+
+# The files that take longest. They go first, so that the others run beside them and not after.
+LONGEST = {
+    "cluster": "lag scaling faults mirror cleaning commands failover",
+    "differential": "differential",
+    "interop": "groups coordinator_crash authentication migration commands tools reassignment "
+    "streams connect franz_go_suite exactly_once",
+}
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item) -> float:
+        names = LONGEST.get(item.path.parent.name, "").split()
+        name = item.path.stem.removeprefix("test_")
+        return names.index(name) if name in names else math.inf
+
+    items.sort(key=rank)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,11 +6,6 @@ from harness.millrace import DevCluster, ProcessCluster
 from harness.secured import SecuredCluster
 
 
-def pytest_collection_modifyitems(items):
-    """The longest test goes first, so that the others run beside it."""
-    items.sort(key=lambda item: item.path.name != "test_faults.py")
-
-
 @pytest.fixture
 def unstarted(tmp_path):
     with contextlib.closing(ProcessCluster(tmp_path)) as cluster:
