@@ -86,7 +86,11 @@ need_postgres() {
   have initdb || lack "it needs PostgreSQL, or micromamba to install that"
 }
 
-need_java() { need_program java default-jre-headless && need_program mvn maven; }
+need_java() {
+  # Maven only downloads here, and ends before the optimising compiler has repaid its CPU.
+  export MAVEN_OPTS=${MAVEN_OPTS:--XX:TieredStopAtLevel=1}
+  need_program java default-jre-headless && need_program mvn maven
+}
 
 need_jdk() { need_program javac default-jdk-headless; }
 
