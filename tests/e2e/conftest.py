@@ -70,8 +70,7 @@ def applied(operator):
     finally:
         kubectl("delete", CLUSTER, "--ignore-not-found", "--cascade=foreground", "--timeout=180s")
         kubectl("delete", "statefulsets,deployments", "--all", "--timeout=180s")
-        # A namespace with pods in it takes half their grace period to go, however soon they stop.
-        kubectl("delete", "pods", "--all", "--timeout=180s")
+        kubectl.delete_pods()
         # This hangs if a topic's finalizer outlives its cluster.
         kubectl.delete_namespace()
 

@@ -111,7 +111,7 @@ def pipes(operator, client_image, tmp_path_factory):
         yield space
     finally:
         kubectl("delete", "streamconnects,streamclusters", "--all", "--cascade=foreground")
-        kubectl("delete", "pods", "--all")
+        kubectl.delete_pods()
         # This hangs if a connector's finalizer outlives its workers.
         kubectl.delete_namespace()
 

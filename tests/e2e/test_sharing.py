@@ -36,7 +36,7 @@ def spaces(operator, rig, tmp_path_factory):
         yield home, guest
     finally:
         home.kubectl("delete", SHARED, "--ignore-not-found", "--cascade=foreground")
-        home.kubectl("delete", "pods", "--all")
+        home.kubectl.delete_pods()
         # This hangs if a user's finalizer outlives its cluster.
         home.kubectl("delete", "namespace", HOME, GUEST, "--timeout=120s")
 

@@ -71,6 +71,13 @@ class Kubectl:
         manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
         self("create", "--filename=-", stdin=json.dumps(manifest))
 
+    def delete_pods(self) -> None:
+        """Without the time that a broker gives its coordinator, which is going too.
+
+        A namespace with pods in it takes half their grace period to go, however soon they stop.
+        """
+        self("delete", "pods", "--all", "--grace-period=1", "--timeout=180s")
+
     def delete_namespace(self) -> None:
         self("delete", "namespace", self.namespace, "--timeout=300s")
 
