@@ -6,7 +6,7 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/millrace
-LACK=
+LACK='' APT_UPDATED=''
 mkdir -p "$CACHE"
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
 export PYTHONPYCACHEPREFIX=$CACHE/pycache RUFF_CACHE_DIR=$CACHE/ruff
@@ -30,10 +30,12 @@ need_linux() { [[ $(uname) == Linux ]] || lack "it needs Linux"; }
 
 need_cargo() { have cargo || lack "it needs Rust"; }
 
+update_apt() { [[ -n $APT_UPDATED ]] || { apt-get -qq update && APT_UPDATED=yes; }; }
+
 # need_program PROGRAM [PACKAGE]: only root gets it from apt; nothing here calls sudo.
 need_program() {
   if ! have "$1" && ((EUID == 0)) && have apt-get; then
-    apt-get -qq update &&
+    update_apt &&
       DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${2:-$1}" >&2
   fi
   have "$1" || lack "it needs $1"
@@ -43,7 +45,7 @@ need_program() {
 need_server() {
   local prefix=$CACHE/debian-$2
   if ! have "$1" && [[ ! -f $prefix/complete ]] && have apt-get; then
-    ((EUID != 0)) || apt-get -qq update
+    ((EUID != 0)) || update_apt
     rm -rf "$prefix"
     mkdir -p "$prefix" && (cd "$prefix" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$2" >&2 &&
       dpkg-deb --extract ./*.deb . && rm ./*.deb && touch complete)
