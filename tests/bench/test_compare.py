@@ -11,10 +11,11 @@ from bench import report, trials
 from bench.systems import system
 from harness import paths
 
+# The longest is first, so that the others run beside it.
 TRIALS = {
-    "loads": {trial.__name__ for trial in trials.LOADS},
     "faults": {"start", "faults"},
     "crowded": {"crowded"},
+    "loads": {trial.__name__ for trial in trials.LOADS},
 }
 
 
