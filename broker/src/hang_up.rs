@@ -58,7 +58,7 @@ mod tests {
                 peer_address: ([127, 0, 0, 1], 0).into(),
                 rack: None,
                 status,
-                max_format: 0,
+                max_format: Default::default(),
             };
             (hang_up.verdict_due(&broker, at(ms)), hang_up.is_listed(&broker, at(ms)))
         };

@@ -6,18 +6,22 @@
 mod api;
 mod capacity;
 mod checkpoints;
+mod clock;
 mod compaction;
 mod control;
 mod disk;
+mod disk_health;
 mod hang_up;
 mod hosted;
 mod hosting;
 mod lag;
 mod listener;
+mod memory;
 mod metrics;
 mod mirror;
 mod node;
 mod peers;
+mod repair;
 mod replication;
 mod server;
 mod shards;
@@ -45,6 +49,8 @@ pub struct Options {
     pub peer_listen: SocketAddr,
     pub data_dir: PathBuf,
     pub rack: Option<String>,
+    /// The memory that this broker may use. `None` takes the limit of the process's container.
+    pub memory_limit_bytes: Option<u64>,
     pub metrics_listen: Option<SocketAddr>,
     pub security: Security,
     /// The folder of the files with which mirrors authenticate to their sources.
@@ -66,6 +72,10 @@ pub enum Error {
     OtherBroker { path: PathBuf, owner: BrokerId, id: BrokerId },
     #[error("the data folder {path:?} is damaged: {reason}")]
     Damaged { path: PathBuf, reason: String },
+    #[error("this broker cannot read the cluster state, and may need a newer release: {0}")]
+    UnreadableState(millrace_cluster::DecodeError),
+    #[error("{0}: run the newer release that wrote it")]
+    NewerFormat(String),
     #[error("the coordinator refused this broker: {0}")]
     Refused(String),
     #[error("another process has registered as broker {0}")]

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use millrace_cluster::{
     BrokerId, ClusterState, Incarnation, PartitionId, Sequence, proto as state,
 };
-use millrace_rpc::{Clock, Coordinators, Security, proto};
+use millrace_rpc::{Coordinators, Security, proto};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -16,13 +16,16 @@ use tonic::Status;
 
 use crate::Error;
 use crate::capacity::Room;
+use crate::clock::BrokerClock;
 use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
 use crate::hang_up::HangUp;
 use crate::hosted::Hosted;
+use crate::memory::MemoryBudgets;
 use crate::metrics::Metrics;
 use crate::mirror::Mirrors;
 use crate::peers::Peers;
+use crate::repair::Repairs;
 use crate::replication::{Links, Throttles};
 use crate::shards::Shards;
 use crate::tail::TailCache;
@@ -34,7 +37,8 @@ use crate::volume::Volume;
 pub(crate) struct Node {
     pub(crate) id: BrokerId,
     pub(crate) incarnation: Incarnation,
-    pub(crate) clock: Clock,
+    pub(crate) clock: BrokerClock,
+    pub(crate) memory: MemoryBudgets,
     pub(crate) security: Security,
     pub(crate) coordinators: Coordinators,
     pub(crate) volume: Volume,
@@ -47,6 +51,7 @@ pub(crate) struct Node {
     pub(crate) peers: Peers,
     pub(crate) mirrors: Mirrors,
     pub(crate) links: Links,
+    pub(crate) repairs: Repairs,
     pub(crate) throttles: Throttles,
     pub(crate) hang_up: HangUp,
     pub(crate) tails: TailCache,

@@ -8,22 +8,23 @@ use millrace_journal::Journal;
 use millrace_metrics::{Page, Source};
 use millrace_rpc::proto::broker_health_server::BrokerHealthServer;
 use millrace_rpc::proto::broker_server::BrokerServer;
-use millrace_rpc::{
-    Clock, Coordinators, Listener, MAX_MESSAGE_BYTES, bind_tcp, probe, replication,
-};
+use millrace_rpc::{Coordinators, Listener, MAX_MESSAGE_BYTES, bind_tcp, probe, replication};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::capacity::{Descriptors, Room, measure_room};
+use crate::clock::{self, BrokerClock};
 use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
 use crate::disk::DiskPool;
+use crate::memory::MemoryBudgets;
 use crate::metrics::{self, Metrics};
 use crate::node::Node;
 use crate::replication::serve_follower;
 use crate::volume::Volume;
 use crate::{
-    Error, Options, api, checkpoints, compaction, hosting, listener, mirror, shards, timers,
+    Error, Options, api, checkpoints, compaction, disk_health, hosting, listener, mirror, repair,
+    shards, timers,
 };
 
 /// A broker that holds its ports and its data folder, and has not yet joined its cluster.
@@ -81,7 +82,15 @@ impl Broker {
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
         let page = self.metrics();
         let Broker { options, clients, peers, probes, volume, journal, .. } = self;
-        let Options { id, coordinators, rack, security, mirror_credentials, .. } = options;
+        let Options {
+            id,
+            coordinators,
+            rack,
+            security,
+            mirror_credentials,
+            memory_limit_bytes,
+            ..
+        } = options;
         let registration = cluster::Broker {
             id,
             epoch: BrokerEpoch(0),
@@ -91,16 +100,18 @@ impl Broker {
             peer_address: peers.local_addr(),
             rack,
             status: BrokerStatus::Live,
-            max_format: cluster::FORMAT_LEVEL,
+            max_format: cluster::FormatLevel::NEWEST,
         };
         let clean = volume.read_clean_shutdown();
         let clean_epoch = clean.as_ref().map(|marker| marker.epoch);
         let coordinators = Coordinators::new(coordinators, security.clone());
         let descriptors = Descriptors::available();
+        let is_empty = self.state.id().is_none() && !volume.has_lost_copy;
         let node = Arc::new(Node {
             id,
             incarnation: registration.incarnation,
-            clock: Clock::start(),
+            clock: BrokerClock::open(volume.path(), is_empty),
+            memory: MemoryBudgets::within(memory_limit_bytes),
             security,
             coordinators,
             volume,
@@ -112,6 +123,7 @@ impl Broker {
             peers: Default::default(),
             mirrors: Default::default(),
             links: Default::default(),
+            repairs: Default::default(),
             throttles: Default::default(),
             hang_up: Default::default(),
             tails: Default::default(),
@@ -133,6 +145,10 @@ impl Broker {
         node.spawn(measure_room(node.clone()));
         node.spawn(control::keep_registered(node.clone(), registration, clean_epoch));
         node.spawn(control::watch_contact(node.clone()));
+        node.spawn(clock::keep_saved(node.clone()));
+        node.spawn(control::confirm_purges(node.clone()));
+        node.spawn(disk_health::watch(node.clone()));
+        node.spawn(repair::run(node.clone()));
         node.spawn(control::send_proposals(node.clone()));
         node.spawn(control::send_failures(node.clone()));
         node.spawn(timers::fire_timers(node.clone()));

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use millrace_cluster::{
-    BrokerEpoch, BrokerId, ClusterState, Offset, PartitionId, Sequence, VolumeId, proto,
+    BrokerEpoch, BrokerId, ClusterState, Offset, PartitionId, Sequence, TopicId, VolumeId, proto,
 };
 use millrace_journal::{
     Journal, LockedFolder, create_folder_durably, read_sealed, remove_durably, write_sealed,
@@ -17,14 +17,21 @@ use crate::Error;
 
 const FORMAT_VERSION: u32 = 1;
 const IDENTITY_FILE: &str = "volume";
+/// A second copy, from which a corrupt identity is restored. Release 0.1 ignores it.
+const SPARE_IDENTITY_FILE: &str = "volume.spare";
 const CLEAN_SHUTDOWN_FILE: &str = "clean-shutdown";
 const STATE_FOLDER: &str = "state";
+/// Where a corrupt copy of the state is kept until its replacement is stored.
+const CORRUPT_STATE_FOLDER: &str = "state.corrupt";
 const LOGS_FOLDER: &str = "logs";
 
 #[derive(Debug)]
 pub(crate) struct Volume {
     folder: LockedFolder,
     pub(crate) id: VolumeId,
+    /// The volume belonged to a cluster, and had no readable copy of its state when it was opened.
+    /// It must not pass for empty, which would let it join another cluster or found one.
+    pub(crate) has_lost_copy: bool,
 }
 
 /// Names a replica's folder. No name that a user chose is part of a path.
@@ -42,7 +49,7 @@ pub(crate) struct CleanShutdown {
     pub(crate) ends: BTreeMap<ReplicaFolder, Offset>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Copy, PartialEq, Message)]
 struct StoredIdentity {
     #[prost(message, required, tag = "1")]
     volume: proto::Uuid,
@@ -77,27 +84,17 @@ impl Volume {
         id: BrokerId,
     ) -> Result<(Volume, Journal, ClusterState), Error> {
         let folder = LockedFolder::acquire(path)?;
-        let identity = match read::<StoredIdentity>(path, IDENTITY_FILE)? {
-            Some(stored) if stored.broker == id.0 => stored,
-            Some(StoredIdentity { broker, .. }) => {
-                return Err(Error::OtherBroker { path: path.into(), owner: BrokerId(broker), id });
-            }
-            None => {
-                let volume = VolumeId(millrace_rpc::random_u128()).into();
-                let identity = StoredIdentity { volume, broker: id.0 };
-                write_sealed(path.join(IDENTITY_FILE), FORMAT_VERSION, &identity.encode_to_vec())?;
-                identity
-            }
-        };
-        let volume = Volume { folder, id: identity.volume.into() };
-        let (journal, state) = Journal::open(path.join(STATE_FOLDER))?;
-        if state.id().is_none() && !volume.replica_folders()?.is_empty() {
-            // It must not pass for empty, which would let a new cluster be founded over it.
-            let reason = "it holds logs, but not the cluster state that says whose they are".into();
-            return Err(Error::Damaged { path: path.into(), reason });
-        }
+        let mut volume = Volume { folder, id: open_identity(path, id)?, has_lost_copy: false };
+        let (journal, state) = open_state(path)?;
+        volume.has_lost_copy = state.id().is_none()
+            && (path.join(CORRUPT_STATE_FOLDER).exists() || !volume.replica_folders()?.is_empty());
         create_folder_durably(path.join(LOGS_FOLDER))?;
         Ok((volume, journal, state))
+    }
+
+    /// Called once a sound copy of the state is stored.
+    pub(crate) fn discard_corrupt_state(&self) {
+        _ = fs::remove_dir_all(self.path().join(CORRUPT_STATE_FOLDER));
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -111,10 +108,21 @@ impl Volume {
 
     /// Anything that is not named like one of ours is left alone.
     pub(crate) fn replica_folders(&self) -> Result<Vec<ReplicaFolder>, Error> {
+        self.replica_folders_of(|_| true)
+    }
+
+    pub(crate) fn has_deleted_topics(&self, state: &ClusterState) -> Result<bool, Error> {
+        Ok(!self.replica_folders_of(|topic| state.is_deleted(topic))?.is_empty())
+    }
+
+    fn replica_folders_of(
+        &self,
+        is_wanted: impl Fn(TopicId) -> bool,
+    ) -> Result<Vec<ReplicaFolder>, Error> {
         let logs = self.folder.path().join(LOGS_FOLDER);
         let mut replicas = Vec::new();
         for name in names_in(&logs)? {
-            let Ok(topic) = name.parse() else { continue };
+            let Some(topic) = name.parse().ok().filter(|&topic| is_wanted(topic)) else { continue };
             replicas.extend(names_in(&logs.join(name))?.iter().filter_map(|name| {
                 let (index, assignment) = name.split_once('.')?;
                 let partition = PartitionId { topic, index: index.parse().ok()? };
@@ -170,6 +178,50 @@ impl ReplicaFolder {
     }
 }
 
+/// Reads the volume's id, or mints one, and rewrites whichever of its two files lacks it.
+fn open_identity(path: &Path, id: BrokerId) -> Result<VolumeId, Error> {
+    let spare = read::<StoredIdentity>(path, SPARE_IDENTITY_FILE).ok().flatten();
+    let stored = match read::<StoredIdentity>(path, IDENTITY_FILE) {
+        Err(Error::Journal(error)) if error.is_corruption() && spare.is_some() => {
+            tracing::warn!(%error, "restoring the volume's identity from its spare copy");
+            None
+        }
+        stored => stored?,
+    };
+    let identity = stored.or(spare).unwrap_or_else(|| StoredIdentity {
+        volume: VolumeId(millrace_rpc::random_u128()).into(),
+        broker: id.0,
+    });
+    if identity.broker != id.0 {
+        return Err(Error::OtherBroker { path: path.into(), owner: BrokerId(identity.broker), id });
+    }
+    let write = |name| write_sealed(path.join(name), FORMAT_VERSION, &identity.encode_to_vec());
+    if stored.is_none() {
+        write(IDENTITY_FILE)?;
+    }
+    // A full volume must still open.
+    if spare != Some(identity)
+        && let Err(error) = write(SPARE_IDENTITY_FILE)
+    {
+        tracing::warn!(%error, "the volume's identity has no spare copy until the next start");
+    }
+    Ok(identity.volume.into())
+}
+
+/// Sets a corrupt copy of the state aside, so that the broker fetches a new one.
+fn open_state(path: &Path) -> Result<(Journal, ClusterState), Error> {
+    let (state, aside) = (path.join(STATE_FOLDER), path.join(CORRUPT_STATE_FOLDER));
+    match Journal::open(&state) {
+        Err(error) if error.is_corruption() => {
+            tracing::warn!(%error, "the broker will fetch the cluster state again");
+            _ = fs::remove_dir_all(&aside);
+            fs::rename(&state, &aside).map_err(Error::io(format!("set {state:?} aside")))?;
+            Ok(Journal::open(&state)?)
+        }
+        opened => Ok(opened?),
+    }
+}
+
 fn read<T: Message + Default>(folder: &Path, name: &str) -> Result<Option<T>, Error> {
     let Some(bytes) = read_sealed(folder.join(name), FORMAT_VERSION)? else { return Ok(None) };
     let damaged =
@@ -187,7 +239,7 @@ fn names_in(folder: &Path) -> Result<Vec<String>, Error> {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::{Assignment, Change, Delta, Partition, Topic, TopicId};
+    use millrace_cluster::{Assignment, Change, Delta, Partition, Topic};
 
     use super::*;
 
@@ -225,7 +277,28 @@ mod tests {
     fn logs_without_a_state_do_not_pass_for_an_empty_volume() {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir_all(Volume::open(dir.path(), ME).unwrap().0.path_of(FOLDER)).unwrap();
-        assert!(matches!(Volume::open(dir.path(), ME), Err(Error::Damaged { .. })));
+        assert!(Volume::open(dir.path(), ME).unwrap().0.has_lost_copy);
+    }
+
+    #[test]
+    fn a_corrupt_state_is_set_aside_and_the_volume_never_passes_for_empty() {
+        let dir = tempfile::tempdir().unwrap();
+        assert!(!Volume::open(dir.path(), ME).unwrap().0.has_lost_copy);
+        fs::write(dir.path().join("state/snapshot"), "corrupt").unwrap();
+        for _ in 0..2 {
+            assert!(Volume::open(dir.path(), ME).unwrap().0.has_lost_copy);
+        }
+        assert_eq!(fs::read(dir.path().join("state.corrupt/snapshot")).unwrap(), b"corrupt");
+    }
+
+    #[test]
+    fn either_identity_file_restores_the_other() {
+        let dir = tempfile::tempdir().unwrap();
+        let id = Volume::open(dir.path(), ME).unwrap().0.id;
+        for name in [IDENTITY_FILE, SPARE_IDENTITY_FILE, IDENTITY_FILE] {
+            fs::write(dir.path().join(name), "corrupt").unwrap();
+            assert_eq!(Volume::open(dir.path(), ME).unwrap().0.id, id);
+        }
     }
 
     #[test]

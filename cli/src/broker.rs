@@ -93,6 +93,7 @@ impl Arguments {
             peer_listen: self.peer_listen,
             data_dir: self.data_dir,
             rack: self.rack,
+            memory_limit_bytes: None,
             metrics_listen: self.metrics_listen,
             security: self.tls.security(Role::Broker, exposed)?,
             mirror_credentials: self.mirror_dir.or(self.tls.tls_dir),

@@ -9,7 +9,7 @@ use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
 use millrace_cluster::settings::check_cluster_config;
 use millrace_cluster::{Balancing, Spec};
-use millrace_coordinator::{Coordinator, FileStore, Options};
+use millrace_coordinator::{Coordinator, DEFAULT_FINALIZE_AFTER, FileStore, Options};
 use millrace_kube_store::KubeStore;
 use millrace_rpc::Role;
 use tokio_util::sync::CancellationToken;
@@ -47,6 +47,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "BYTES", value_parser = values::throttle)]
     #[arg(conflicts_with = "kubernetes_cluster")]
     balancing_throttle: Option<NonZeroU64>,
+    /// How long every process must run a new release before the upgrade is finalized, or "never" [default: 1h]
+    #[arg(long, value_name = "TIME", value_parser = finalize_after)]
+    #[arg(conflicts_with = "kubernetes_cluster")]
+    finalize_after: Option<FinalizeAfter>,
     /// Keep the state in the Kubernetes API, for this StreamCluster
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     #[arg(requires = "namespace")]
@@ -69,6 +73,19 @@ pub(crate) struct Arguments {
     tls: TlsFlags,
 }
 
+#[derive(Clone, Copy, Debug)]
+enum FinalizeAfter {
+    Delay(Duration),
+    Never,
+}
+
+fn finalize_after(text: &str) -> Result<FinalizeAfter, String> {
+    if text.eq_ignore_ascii_case("never") {
+        return Ok(FinalizeAfter::Never);
+    }
+    values::span(text).map(FinalizeAfter::Delay).map_err(|expected| format!("{expected}, or never"))
+}
+
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
     let exposed = if values::is_loopback(arguments.listen.ip()) {
         (!arguments.peer.iter().all(HostPort::is_loopback)).then_some("--peer")
@@ -83,7 +100,18 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         throttle_bytes: arguments.balancing_throttle,
     };
     let super_users = arguments.super_user.into_iter().collect();
+    let kubernetes = arguments.namespace.zip(arguments.kubernetes_cluster);
+    let finalize_after = match arguments.finalize_after {
+        Some(FinalizeAfter::Delay(delay)) => Some(delay),
+        None if kubernetes.is_none() => Some(DEFAULT_FINALIZE_AFTER),
+        Some(FinalizeAfter::Never) | None => None,
+    };
+    // The operator's headless Service. It is no flag, so that pods of release 0.1 take the same ones.
+    let brokers =
+        kubernetes.iter().map(|(namespace, name)| format!("{name}-brokers.{namespace}.svc:0"));
     let coordinator = Coordinator::bind(Options {
+        brokers: brokers.collect(),
+        finalize_after,
         listen: arguments.listen,
         peers: arguments.peer.iter().map(HostPort::joined).collect(),
         spec: arguments.brokers.map(|size| Spec {
@@ -97,7 +125,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         metrics_listen: arguments.metrics_listen,
         security,
     })?;
-    match (arguments.data_dir, arguments.namespace.zip(arguments.kubernetes_cluster)) {
+    match (arguments.data_dir, kubernetes) {
         (Some(folder), _) => {
             let store = FileStore::open(&folder)?;
             warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

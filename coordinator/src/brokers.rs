@@ -13,6 +13,7 @@ use millrace_rpc::{Lane, MAX_MESSAGE_BYTES, Role};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
+use crate::OwnProcesses;
 use crate::context::Context;
 
 /// A broker answers a push only when it has synced it and opened any new logs.
@@ -20,6 +21,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct BrokerLink {
+    own: Arc<OwnProcesses>,
     address: SocketAddr,
     client: BrokerClient<Channel>,
 }
@@ -27,16 +29,24 @@ pub(crate) struct BrokerLink {
 impl BrokerLink {
     pub(crate) fn new(context: &Context, address: SocketAddr) -> BrokerLink {
         let client = BrokerClient::new(context.dial(address, Role::Broker, Lane::Main));
-        BrokerLink { address, client: client.max_decoding_message_size(MAX_MESSAGE_BYTES) }
+        let client = client.max_decoding_message_size(MAX_MESSAGE_BYTES);
+        BrokerLink { own: context.own.clone(), address, client }
     }
 
+    /// Fails unless the process is this coordinator's own. Every push follows an inspection.
     pub(crate) async fn inspect(&mut self, with_snapshot: bool) -> Result<Sighting, Status> {
+        self.check_address()?;
         let answer = call(self.client.inspect(InspectRequest { with_snapshot })).await?;
+        let (id, process) = (BrokerId(answer.broker), Incarnation(answer.incarnation));
+        if !self.own.is_broker(id, process, self.address) {
+            return Err(not_own());
+        }
         let snapshot = answer.snapshot.map(|bytes| ClusterState::decode(&bytes)).transpose();
         let unreadable = |error| Status::data_loss(format!("its copy cannot be read: {error}"));
         Ok(Sighting {
-            broker: BrokerId(answer.broker),
-            incarnation: Incarnation(answer.incarnation),
+            broker: id,
+            incarnation: process,
+            has_lost_copy: answer.has_lost_copy,
             address: self.address,
             volume: answer.volume.map(Into::into),
             cluster: answer.cluster_id.map(Into::into),
@@ -53,6 +63,7 @@ impl BrokerLink {
     }
 
     pub(crate) async fn measure(&mut self, envelope: Envelope) -> Result<Usage, Status> {
+        self.check_address()?;
         let answer = call(self.client.measure(envelope)).await?;
         let logs = answer.logs.iter().filter_map(|it| Some((it.partition?.into(), it.size_bytes)));
         Ok(Usage { room_bytes: answer.room_bytes, logs: logs.collect() })
@@ -81,6 +92,14 @@ impl BrokerLink {
         });
         Ok(logs.collect())
     }
+
+    fn check_address(&self) -> Result<(), Status> {
+        if self.own.is_broker_address(self.address) { Ok(()) } else { Err(not_own()) }
+    }
+}
+
+fn not_own() -> Status {
+    Status::unavailable("the broker has not contacted this coordinator")
 }
 
 pub(crate) fn envelope(state: &ClusterState, broker: BrokerId, process: Incarnation) -> Envelope {

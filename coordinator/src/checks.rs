@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use millrace_cluster::{BrokerEpoch, BrokerId, ClusterState};
-use millrace_coordinator_core::{Check, Committed, History, Liveness, Outcome, Report};
-use millrace_rpc::proto::CheckRequest;
+use millrace_cluster::{AgreedTime, Broker, BrokerEpoch, BrokerId, ClusterState, Timestamp};
+use millrace_coordinator_core::{
+    Check, ClockReading, Clocks, Committed, History, Liveness, Outcome, Report,
+};
 use millrace_rpc::proto::broker_health_client::BrokerHealthClient;
-use millrace_rpc::{Lane, MAX_MESSAGE_BYTES, Role, explain, is_refused};
+use millrace_rpc::proto::{self, CheckRequest, CheckResponse};
+use millrace_rpc::{Lane, MAX_MESSAGE_BYTES, Role, explain, is_refused, machine_id};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, watch};
@@ -34,6 +36,8 @@ pub(crate) fn spawn(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let checker = Checker {
         liveness: Liveness::new(context.interval()),
+        clocks: Clocks::new(context.interval()),
+        machine: machine_id(),
         context,
         state: Arc::default(),
         links: BTreeMap::new(),
@@ -49,9 +53,11 @@ pub(crate) fn spawn(
 struct Checker {
     context: Arc<Context>,
     liveness: Liveness,
+    clocks: Clocks,
+    machine: u64,
     state: Arc<ClusterState>,
     links: BTreeMap<BrokerEpoch, Link>,
-    checks: JoinSet<(Check, Option<Outcome<Vec<Committed>>>)>,
+    checks: JoinSet<(Check, Option<Outcome<CheckResponse>>)>,
     tripwires: JoinSet<BrokerId>,
 }
 
@@ -65,8 +71,13 @@ impl Checker {
         let context = self.context.clone();
         history.mark_changed();
         loop {
-            for check in self.liveness.poll_checks(context.now()) {
-                self.send(check);
+            let is_own =
+                |it: &Broker| context.own.is_broker(it.id, it.incarnation, it.peer_address);
+            let checks = self.liveness.poll_checks(context.now(), is_own);
+            if !checks.is_empty() {
+                let agreed = self.agreed_time();
+                self.liveness.handle_time(agreed, skew_ms(context.clock.local_time(), agreed));
+                checks.into_iter().for_each(|check| self.send(check, agreed));
             }
             context.health.set_reachable_brokers(Some(self.liveness.reachable_brokers()));
             let wake = self.liveness.next_poll().unwrap_or(context.now() + context.interval());
@@ -82,8 +93,7 @@ impl Checker {
                 }
                 Some(ended) = self.checks.join_next() => {
                     if let Some((check, Some(outcome))) = joined(ended) {
-                        self.arm(&check, &outcome);
-                        self.liveness.handle_outcome(context.now(), &check, outcome);
+                        self.handle_outcome(&check, outcome);
                     }
                 }
                 Some(ended) = self.tripwires.join_next() => {
@@ -99,7 +109,35 @@ impl Checker {
         }
     }
 
-    fn send(&mut self, check: Check) {
+    fn agreed_time(&self) -> AgreedTime {
+        let own = ClockReading { machine: self.machine, time: self.context.clock.local_time() };
+        self.clocks.agreed_time(self.context.now(), own, &self.state)
+    }
+
+    fn handle_outcome(&mut self, check: &Check, outcome: Outcome<CheckResponse>) {
+        let outcome = match outcome {
+            Outcome::Answered(CheckResponse { committed, report }) => {
+                self.handle_broker_report(check, report);
+                Outcome::Answered(committed.into_iter().filter_map(convert::committed).collect())
+            }
+            Outcome::Unwell => Outcome::Unwell,
+            Outcome::Refused => Outcome::Refused,
+        };
+        self.arm(check, &outcome);
+        self.liveness.handle_outcome(self.context.now(), check, outcome);
+    }
+
+    fn handle_broker_report(&mut self, check: &Check, report: Option<proto::BrokerReport>) {
+        let clock_skew_ms = report.as_ref().map(|report| {
+            let reading =
+                ClockReading { machine: report.machine, time: Timestamp(report.clock_ms) };
+            self.clocks.handle_reading(self.context.now(), check.broker, reading);
+            skew_ms(reading.time, self.agreed_time())
+        });
+        self.liveness.handle_broker_report(check, convert::broker_report(report, clock_skew_ms));
+    }
+
+    fn send(&mut self, check: Check, agreed: AgreedTime) {
         let link = self.links.entry(check.epoch).or_insert_with(|| {
             let channel = self.context.dial(check.address, Role::Broker, Lane::Check);
             let client = BrokerHealthClient::new(channel);
@@ -109,17 +147,11 @@ impl Checker {
             envelope: Some(envelope(&self.state, check.broker, check.incarnation)),
             interval_ms: self.context.interval().as_millis() as u32,
             report_all: check.report_all,
+            time: Some(agreed.into()),
             committed: check.committed.iter().map(convert::committed_offset).collect(),
         };
         let (mut client, limit) = (link.client.clone(), self.context.check_timeout());
-        self.checks.spawn(async move {
-            let answer = async {
-                let committed =
-                    |offsets: Vec<_>| offsets.into_iter().filter_map(convert::committed);
-                Ok(client.check(request).await?.map(|answer| committed(answer.committed).collect()))
-            };
-            (check, outcome(limit, answer).await)
-        });
+        self.checks.spawn(async move { (check, outcome(limit, client.check(request)).await) });
     }
 
     fn arm(&mut self, check: &Check, outcome: &Outcome<Vec<Committed>>) {
@@ -140,6 +172,14 @@ impl Drop for Link {
     fn drop(&mut self) {
         self.tripwire.iter().for_each(AbortHandle::abort);
     }
+}
+
+/// How far a clock is ahead of the agreed time. Where that is in doubt, the further bound counts.
+fn skew_ms(clock: Timestamp, agreed: AgreedTime) -> i64 {
+    let ahead = |bound: Timestamp| clock.0.saturating_sub(bound.0);
+    std::cmp::max_by_key(ahead(agreed.time.earliest), ahead(agreed.time.latest), |ms| {
+        ms.unsigned_abs()
+    })
 }
 
 /// `None` is silence.

@@ -10,12 +10,13 @@ use millrace_rpc::{Clock, Lane, Role, dial};
 use tokio::task::JoinError;
 use tonic::transport::Channel;
 
-use crate::{Health, Metrics, Options};
+use crate::{Health, Metrics, Options, OwnProcesses};
 
 #[derive(Debug)]
 pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) clock: Clock,
+    pub(crate) own: Arc<OwnProcesses>,
     pub(crate) health: Health,
     pub(crate) metrics: Arc<Metrics>,
 }

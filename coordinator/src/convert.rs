@@ -5,13 +5,13 @@ use std::num::NonZeroU64;
 
 use millrace_cluster::access::{Flow, Mechanism};
 use millrace_cluster::{
-    BrokerEpoch, BrokerId, DecodeError, LeaderEpoch, Offset, PartitionEpoch, TopicId,
-    proto as state,
+    BrokerEpoch, BrokerId, DecodeError, FIRST_RELEASE, FormatLevel, LeaderEpoch, Offset,
+    PartitionEpoch, Sequence, TopicId, proto as state,
 };
 use millrace_coordinator_core::{
-    AccessEdit, Alteration, BrokerEdit, Committed, ConfigEdit, Consent, DataLoss, DeclaredUser,
-    Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal, TopicChange,
-    TopicResult,
+    AccessEdit, Alteration, BrokerEdit, BrokerReport, Committed, ConfigEdit, Consent, DataLoss,
+    DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal,
+    TopicChange, TopicResult, Versions,
 };
 use millrace_rpc::proto::alter_access_request::{self, edit::Kind};
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
@@ -192,11 +192,18 @@ pub(crate) fn consent(request: proto::RecoverRequest) -> Consent {
 }
 
 pub(crate) fn description(description: Description, own: SocketAddr) -> proto::DescribeResponse {
-    let brokers = description.brokers.into_iter().map(|described| describe_response::Broker {
-        broker: Some((&described.broker).into()),
-        replicas: described.replicas as u32,
-        lagging_replicas: described.lagging_replicas as u32,
-        restart_blocker: described.restart_blocker.unwrap_or_default(),
+    let brokers = description.brokers.into_iter().map(|described| {
+        let report = described.report.unwrap_or_default();
+        describe_response::Broker {
+            broker: Some((&described.broker).into()),
+            version: report.version,
+            clock_skew_ms: report.clock_skew_ms,
+            disk: described.disk.into(),
+            corrupt_ranges: report.corrupt_ranges,
+            replicas: described.replicas as u32,
+            lagging_replicas: described.lagging_replicas as u32,
+            restart_blocker: described.restart_blocker.unwrap_or_default(),
+        }
     });
     let owned_topics = description.owned_topics.into_iter().map(|(id, name, owner)| {
         describe_response::OwnedTopic { id: Some(id.into()), name, owner: Some(owner.into()) }
@@ -228,6 +235,11 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
             .map(|(it, progress)| describe_response::Mirror { mirror: Some(it), progress })
             .collect(),
         warnings: description.warnings,
+        versions: Some(versions(description.versions)),
+        losses: description.losses,
+        time: description.time.map(Into::into),
+        coordinator_clock_skew_ms: description.clock_skew_ms,
+        under_min_in_sync_partitions: description.under_min_in_sync_partitions as u32,
         awaited_volumes: awaited_volumes.collect(),
         awaited_losses: awaited_losses.collect(),
         pending_losses: description.pending_losses as u32,
@@ -238,6 +250,34 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
             summary: it.to_string(),
             is_waiting: it.waiting_for.is_some(),
         }),
+    }
+}
+
+fn versions(versions: Versions) -> describe_response::Versions {
+    describe_response::Versions {
+        format_level: versions.format_level.0,
+        max_format_level: FormatLevel::NEWEST.0,
+        coordinator_versions: versions.coordinator_versions.into_iter().collect(),
+        finalize_blocker: versions.finalize_blocker.unwrap_or_default(),
+        finalize_in_ms: versions.finalize_in.map(|delay| delay.as_millis() as u64),
+        waiting_settings: versions.waiting_settings,
+    }
+}
+
+pub(crate) fn broker_report(
+    report: Option<proto::BrokerReport>,
+    clock_skew_ms: Option<i64>,
+) -> BrokerReport {
+    let Some(report) = report else {
+        return BrokerReport { version: FIRST_RELEASE.to_owned(), ..BrokerReport::default() };
+    };
+    BrokerReport {
+        version: report.version,
+        clock_skew_ms,
+        doubts_agreed_time: report.doubts_agreed_time,
+        disk: report.disk.unwrap_or_default(),
+        corrupt_ranges: report.corrupt_ranges,
+        purged: Sequence(report.purged_sequence),
     }
 }
 

@@ -1,8 +1,9 @@
 //! Answering a standby's checks. This runs on the listener's check thread, and waits for nothing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use millrace_cluster::{Incarnation, Position, Term};
+use millrace_cluster::{FIRST_RELEASE, FormatLevel, Incarnation, Position, Term};
 use millrace_coordinator_core::Standing;
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealth;
 use millrace_rpc::proto::{CoordinatorCheckRequest, CoordinatorCheckResponse};
@@ -19,7 +20,8 @@ struct Board {
     term: Option<(Position, bool)>,
     /// Absent while no broker is checked, as in a recovery. A standby cannot outdo that.
     reachable_brokers: Option<usize>,
-    was_checked: bool,
+    /// The releases of the standbys that have checked lately, each with its highest format level.
+    standbys: BTreeMap<String, FormatLevel>,
 }
 
 impl Health {
@@ -35,9 +37,9 @@ impl Health {
         self.0.lock().term.is_some_and(|(_, is_reachable)| is_reachable)
     }
 
-    /// Whether a standby has checked since this was last asked.
-    pub(crate) fn take_was_checked(&self) -> bool {
-        std::mem::take(&mut self.0.lock().was_checked)
+    /// The releases of the standbys that have checked since this was last asked.
+    pub(crate) fn take_standbys(&self) -> BTreeMap<String, FormatLevel> {
+        std::mem::take(&mut self.0.lock().standbys)
     }
 }
 
@@ -49,7 +51,13 @@ impl CoordinatorHealth for Health {
     ) -> Result<Response<CoordinatorCheckResponse>, Status> {
         authorize(&request, &[Role::Coordinator])?;
         let mut board = self.0.lock();
-        board.was_checked = board.term.is_some();
+        if board.term.is_some() {
+            let standby = request.into_inner();
+            match standby.max_format_level {
+                0 => board.standbys.insert(FIRST_RELEASE.to_owned(), FormatLevel::V1),
+                level => board.standbys.insert(standby.version, FormatLevel(level)),
+            };
+        }
         let (position, store_reachable) = board.term.unwrap_or_default();
         Ok(Response::new(CoordinatorCheckResponse {
             term: position.term.0,

@@ -11,6 +11,7 @@ mod file_store;
 mod fleet;
 mod health;
 mod metrics;
+mod own_processes;
 mod push;
 mod service;
 mod standby;
@@ -30,17 +31,20 @@ use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
 use millrace_rpc::proto::coordinator_server::CoordinatorServer;
 use millrace_rpc::{BindError, Clock, Listener, Security, bind_tcp, probe};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use context::Context;
 pub use file_store::FileStore;
 use health::Health;
 use metrics::Metrics;
+use own_processes::OwnProcesses;
 use service::Service;
 use store::SharedStore;
 pub use store::{Store, StoreError};
 
 pub const DEFAULT_HEALTH_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+pub const DEFAULT_FINALIZE_AFTER: Duration = Duration::from_secs(3600);
 const HEALTH_CHECK_INTERVALS: RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_secs(60);
 const QUEUED_REQUESTS: usize = 256;
@@ -54,8 +58,14 @@ pub struct Options {
     pub listen: SocketAddr,
     /// `host:port` names that resolve to every coordinator, this one too. Empty if it is alone.
     pub peers: Vec<String>,
+    /// `host:port` names that resolve to this cluster's brokers, and to no others. The ports are
+    /// ignored. A broker that they do not list is dialled only once it has asked to register.
+    pub brokers: Vec<String>,
     /// `None` leaves the spec to the operator.
     pub spec: Option<Spec>,
+    /// How long every process must support a newer format level before the cluster moves to it.
+    /// `None` means never, unless the operator says otherwise.
+    pub finalize_after: Option<Duration>,
     pub health_check_interval: Duration,
     /// Serves `/metrics`, `/livez` and `/readyz`.
     pub metrics_listen: Option<SocketAddr>,
@@ -127,7 +137,8 @@ impl Coordinator {
         let page = self.metrics();
         let Coordinator { options, listener, probes, requests, queue, health, metrics } = self;
         let stop = stop.child_token();
-        let main = CoordinatorServer::new(Service::new(requests, options.listen))
+        let own = Arc::<OwnProcesses>::default();
+        let main = CoordinatorServer::new(Service::new(requests, options.listen, own.clone()))
             .max_decoding_message_size(MAX_REQUEST_BYTES);
         let check = CoordinatorHealthServer::new(health.clone());
         let serving = listener.serve(options.security.clone(), main, check, stop.clone());
@@ -136,7 +147,7 @@ impl Coordinator {
             // A standby is as ready as the active one, and neither depends on the store.
             probe::serve(probes, || Ok(()), page, stop.clone()).await
         };
-        let context = Arc::new(Context { options, clock: Clock::start(), health, metrics });
+        let context = Arc::new(Context { options, clock: Clock::start(), own, health, metrics });
         let working = async {
             let worked = stop.run_until_cancelled(work(context, SharedStore::new(store), queue));
             let worked = worked.await.transpose();
@@ -152,6 +163,9 @@ async fn work(
     store: SharedStore<impl Store>,
     mut requests: mpsc::Receiver<service::Call>,
 ) -> Result<Infallible, Error> {
+    context.own.resolve(&context.options).await;
+    let (mut resolving, resolver) = (JoinSet::new(), context.clone());
+    resolving.spawn(async move { resolver.own.keep_resolving(&resolver.options).await });
     loop {
         let (stored, seen) = standby::stand_by(&context, &store, &mut requests).await?;
         term::hold(&context, &store, &mut requests, stored, seen).await?;

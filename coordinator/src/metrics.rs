@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::mirror::{Kind, Progress};
-use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{BrokerStatus, ClusterState, Partition};
+use millrace_cluster::{BrokerStatus, ClusterState};
 use millrace_coordinator_core::{Answer, Description, Request};
 use millrace_metrics::catalog::coordinator::*;
 use millrace_metrics::catalog::mirror;
@@ -73,7 +72,7 @@ impl Metrics {
         page.gauge(PARTITIONS, [], description.partitions as f64);
         page.gauge(OFFLINE, [], description.offline_partitions as f64);
         page.gauge(UNDER_REPLICATED, [], description.under_replicated_partitions as f64);
-        page.gauge(UNDER_MIN_IN_SYNC, [], under_min_in_sync(&state) as f64);
+        page.gauge(UNDER_MIN_IN_SYNC, [], description.under_min_in_sync_partitions as f64);
         page.gauge(AWAITING_CONSENT, [], description.awaited_losses.len() as f64);
         page.gauge(MOVING, [], moves.moving as f64);
         page.gauge(MOVES_REMAINING, [], moves.remaining as f64);
@@ -104,16 +103,4 @@ async fn describe(calls: &mpsc::Sender<Call>) -> Option<Description> {
         Answer::Description(description) => Some(description),
         _ => None,
     }
-}
-
-fn under_min_in_sync(state: &ClusterState) -> usize {
-    let counts = state.topics().map(|topic| {
-        let is_short = |it: &&Partition| {
-            let settings =
-                || TopicSettings::resolve(&state.spec().config, &topic.config, it.factor());
-            it.in_sync.len() < it.factor() && it.in_sync.len() < settings().min_in_sync
-        };
-        topic.partitions.iter().filter(|it| it.leader.is_some()).filter(is_short).count()
-    });
-    counts.sum()
 }

@@ -1,16 +1,18 @@
 //! The gRPC service: checks each caller's role, and queues its request for a decision.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use millrace_cluster::access::DecoyKey;
-use millrace_cluster::{BrokerEpoch, DecodeError, TopicId, proto as state};
+use millrace_cluster::{BrokerEpoch, DecodeError, Offset, TopicId, proto as state};
 use millrace_coordinator_core::{Answer, Registration, Rejection, Reply, Request as Ask};
 use millrace_rpc::proto::coordinator_server::Coordinator;
 use millrace_rpc::{Role, authorize, proto, random_u128};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
-use crate::convert;
+use crate::{OwnProcesses, convert};
 
 pub(crate) type Responder = oneshot::Sender<Result<Reply, Rejection>>;
 pub(crate) type Call = (Ask, Responder);
@@ -20,11 +22,37 @@ type Served<T> = Result<Response<T>, Status>;
 pub(crate) struct Service {
     calls: mpsc::Sender<Call>,
     address: SocketAddr,
+    own: Arc<OwnProcesses>,
 }
 
 impl Service {
-    pub(crate) fn new(calls: mpsc::Sender<Call>, address: SocketAddr) -> Service {
-        Service { calls, address }
+    pub(crate) fn new(
+        calls: mpsc::Sender<Call>,
+        address: SocketAddr,
+        own: Arc<OwnProcesses>,
+    ) -> Service {
+        Service { calls, address, own }
+    }
+
+    async fn admit(
+        &self,
+        request: Request<proto::RegisterRequest>,
+        has_lost_copy: bool,
+    ) -> Served<proto::RegisterResponse> {
+        let request = from(Role::Broker, request)?;
+        let broker = required::<_, state::Broker>(request.broker, "broker")?.try_into();
+        let registration = Registration {
+            broker: broker.map_err(invalid)?,
+            cluster: request.cluster_id.map(Into::into),
+            copy: request.copy.map(Into::into),
+            clean_epoch: request.clean_epoch.map(BrokerEpoch),
+            has_lost_copy,
+        };
+        self.own.note_applicant(&registration.broker);
+        let reply = self.ask(Ask::Register(registration)).await?;
+        let Answer::Registered(member) = reply.answer else { mismatch() };
+        let cluster_id = Some(member.cluster.into());
+        Ok(Response::new(proto::RegisterResponse { cluster_id, epoch: member.epoch.0 }))
     }
 
     async fn ask(&self, ask: Ask) -> Result<Reply, Status> {
@@ -60,18 +88,37 @@ impl Coordinator for Service {
         &self,
         request: Request<proto::RegisterRequest>,
     ) -> Served<proto::RegisterResponse> {
+        self.admit(request, false).await
+    }
+
+    async fn register_without_copy(
+        &self,
+        request: Request<proto::RegisterRequest>,
+    ) -> Served<proto::RegisterResponse> {
+        self.admit(request, true).await
+    }
+
+    async fn report_lost_records(
+        &self,
+        request: Request<proto::ReportLostRecordsRequest>,
+    ) -> Served<proto::Stored> {
         let request = from(Role::Broker, request)?;
-        let broker = required::<_, state::Broker>(request.broker, "broker")?.try_into();
-        let registration = Registration {
-            broker: broker.map_err(invalid)?,
-            cluster: request.cluster_id.map(Into::into),
-            copy: request.copy.map(Into::into),
-            clean_epoch: request.clean_epoch.map(BrokerEpoch),
-        };
-        let reply = self.ask(Ask::Register(registration)).await?;
-        let Answer::Registered(member) = reply.answer else { mismatch() };
-        let cluster_id = Some(member.cluster.into());
-        Ok(Response::new(proto::RegisterResponse { cluster_id, epoch: member.epoch.0 }))
+        let member = convert::member(required(request.from, "sender")?)?;
+        let offsets = (Offset(request.start_offset), Offset(request.end_offset));
+        let partition = required(request.partition, "partition")?;
+        self.stored(Ask::ReportLostRecords(member, partition, offsets)).await
+    }
+
+    async fn acknowledge_losses(
+        &self,
+        request: Request<proto::AcknowledgeLossesRequest>,
+    ) -> Served<proto::Stored> {
+        self.stored(Ask::AcknowledgeLosses(from(Role::Operator, request)?.ids)).await
+    }
+
+    async fn finalize(&self, request: Request<proto::FinalizeRequest>) -> Served<proto::Stored> {
+        from(Role::Operator, request)?;
+        self.stored(Ask::Finalize).await
     }
 
     async fn propose_in_sync(
@@ -153,8 +200,10 @@ impl Coordinator for Service {
         &self,
         request: Request<proto::ApplySpecRequest>,
     ) -> Served<proto::ApplySpecResponse> {
-        let spec = required(from(Role::Operator, request)?.spec, "spec")?;
-        let Answer::Spec(result) = self.ask(Ask::ApplySpec(spec)).await?.answer else { mismatch() };
+        let request = from(Role::Operator, request)?;
+        let finalize_after = request.finalize_after_ms.map(Duration::from_millis);
+        let ask = Ask::ApplySpec(required(request.spec, "spec")?, finalize_after);
+        let Answer::Spec(result) = self.ask(ask).await?.answer else { mismatch() };
         let (refusal, warnings) = match result {
             Ok(warnings) => (None, warnings),
             Err(refusal) => (Some(convert::refusal(refusal)), Vec::new()),

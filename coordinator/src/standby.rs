@@ -4,16 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use millrace_cluster::ClusterState;
+use millrace_cluster::{ClusterState, FormatLevel, RELEASE};
 use millrace_coordinator_core::{
     CheckNumber, Outcome, Rejection, Request, Sighting, Standby, StandbyEffect, Standing,
 };
 use millrace_rpc::proto::CoordinatorCheckRequest;
 use millrace_rpc::proto::coordinator_health_client::CoordinatorHealthClient;
-use millrace_rpc::{Lane, Role, resolve};
+use millrace_rpc::{Lane, Role};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::brokers::BrokerLink;
 use crate::checks::{outcome, tripwire};
@@ -37,7 +37,7 @@ pub(crate) async fn stand_by(
 ) -> Result<(Arc<ClusterState>, Vec<Sighting>), Error> {
     context.health.set_term(None);
     let mut standby = Standby::new(context.now(), context.options.listen, context.interval());
-    let (mut tasks, mut tripwires, mut lookups) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
+    let (mut tasks, mut tripwires) = (JoinSet::new(), JoinSet::new());
     let mut holder = None;
     loop {
         while let Some(effect) = standby.poll(context.now()) {
@@ -50,6 +50,14 @@ pub(crate) async fn stand_by(
                 StandbyEffect::Survey(brokers) => tasks.spawn(survey(context.clone(), brokers)),
                 StandbyEffect::Check(address, number) => {
                     holder.take_if(|(known, _)| *known != address);
+                    // An address that was never among the coordinators' may be the original's.
+                    let coordinators = context.own.coordinators();
+                    if holder.is_none() && !coordinators.contains(&address) {
+                        if coordinators.contains(&context.options.listen) {
+                            standby.handle_check(context.now(), address, number, Outcome::Refused);
+                        }
+                        continue;
+                    }
                     let (_, channel) = holder.get_or_insert_with(|| {
                         tracing::info!(%address, "watching the holder of the term");
                         tripwires.abort_all();
@@ -58,15 +66,18 @@ pub(crate) async fn stand_by(
                     let mut client = CoordinatorHealthClient::new(channel.clone());
                     let limit = context.check_timeout();
                     tasks.spawn(async move {
-                        let request = CoordinatorCheckRequest {};
+                        let request = CoordinatorCheckRequest {
+                            version: RELEASE.to_owned(),
+                            max_format_level: FormatLevel::NEWEST.0,
+                        };
                         let answer = async { Ok(client.check(request).await?.map(standing)) };
                         Event::Checked(address, number, outcome(limit, answer).await)
                     })
                 }
             };
         }
-        if standby.wants_peers() && lookups.is_empty() {
-            lookups.spawn(find_peers(context.clone()));
+        if standby.wants_peers() {
+            standby.handle_peers(&context.own.coordinators());
         }
         tokio::select! {
             biased;
@@ -82,9 +93,6 @@ pub(crate) async fn stand_by(
                 Some(Event::Checked(_, _, None)) | None => {}
             },
             Some(_) = tripwires.join_next() => standby.handle_disconnect(context.now()),
-            Some(ended) = lookups.join_next() => {
-                standby.handle_peers(&joined(ended).unwrap_or_default());
-            }
             Some((request, responder)) = calls.recv() => {
                 if let Request::Register(registration) = request {
                     let broker = registration.broker;
@@ -105,13 +113,4 @@ async fn survey(context: Arc<Context>, brokers: Vec<SocketAddr>) -> Event {
     Event::Surveyed(
         join_all(brokers.into_iter().map(inspect)).await.into_iter().flatten().collect(),
     )
-}
-
-async fn find_peers(context: Arc<Context>) -> Vec<SocketAddr> {
-    // Paces the lookups, which follow each other for as long as the holder is silent.
-    sleep(context.interval()).await;
-    match &context.options.peers[..] {
-        [] => vec![context.options.listen],
-        names => resolve(names).await,
-    }
 }

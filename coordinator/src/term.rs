@@ -53,6 +53,7 @@ pub(crate) async fn hold(
         address: context.options.listen,
         check_interval: context.interval(),
         spec: context.options.spec.clone(),
+        finalize_after: context.options.finalize_after,
     };
     context.metrics.take_over(stored.clone());
     let mut term = Term {
@@ -68,8 +69,9 @@ pub(crate) async fn hold(
     loop {
         // Before the claim is written: a rival that reads it must find its holder answering.
         context.health.set_term(Some((term.active.position(), term.active.is_store_reachable())));
-        if context.health.take_was_checked() {
+        for (version, level) in context.health.take_standbys() {
             term.active.handle_standby(context.now());
+            term.active.handle_standby_version(context.now(), version, level);
         }
         while let Some(effect) = term.active.poll(context.now()) {
             if term.carry_out(effect)?.is_break() {

@@ -50,7 +50,7 @@ impl Trio {
             peer_address: ([127, 0, 0, 1], 0).into(),
             rack: None,
             status: BrokerStatus::Live,
-            max_format: 1,
+            max_format: millrace_cluster::FormatLevel::NEWEST,
         };
         let brokers = Arc::new((0..3).map(|n| (BrokerId(n), broker(n))).collect());
         let settings = TopicSettings::resolve(&Config::new(), &config, 3);

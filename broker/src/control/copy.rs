@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use millrace_cluster::{ClusterState, Delta};
-use millrace_journal::Journal;
+use millrace_cluster::{ClusterState, DecodeError, Delta};
+use millrace_journal::{Error as JournalError, Journal};
 use millrace_rpc::proto::PushRequest;
 use tokio::sync::Mutex;
 use tonic::Status;
@@ -12,7 +12,7 @@ use super::admit;
 use crate::disk::unblock;
 use crate::node::Node;
 use crate::volume::CleanShutdown;
-use crate::{Error, hosting};
+use crate::{Error, disk_health, hosting};
 
 /// Takes one push at a time; `None` inside once it is closed.
 #[derive(Clone, Debug)]
@@ -51,31 +51,57 @@ impl Writer {
     fn accept(&mut self, push: PushRequest) -> Result<(), Status> {
         admit(&self.node, push.envelope.as_ref())?;
         let before = self.node.state();
-        let Some((state, deltas)) = advance(&before, push)? else { return Ok(()) };
-        self.store_and_act(&before, state, &deltas).map_err(|error| {
-            let status = Status::unavailable(error.to_string());
-            self.node.fail(error);
-            status
+        // A broker that cannot follow the state must not go on serving by an outdated one.
+        let advanced =
+            advance(&before, push).map_err(|error| self.fail(Error::UnreadableState(error)));
+        let Some((state, deltas)) = advanced? else { return Ok(()) };
+        if before.id().is_some_and(|ours| state.id() != Some(ours)) {
+            return Err(Status::invalid_argument("the snapshot is of another cluster"));
+        }
+        let stored = self.store(&state, &deltas);
+        let was_outdated = self.node.contact.set_state_outdated(stored.is_err());
+        if let Err(error) = stored {
+            if !was_outdated {
+                tracing::error!(%error, "the broker fails its health checks until it can store the cluster state");
+            }
+            return Err(Status::unavailable(error.to_string()));
+        }
+        self.act(&before, state).map_err(|error| self.fail(error))
+    }
+
+    fn fail(&self, error: Error) -> Status {
+        let status = Status::unavailable(error.to_string());
+        self.node.fail(error);
+        status
+    }
+
+    fn store(&mut self, state: &ClusterState, deltas: &[Delta]) -> Result<(), JournalError> {
+        let (node, journal) = (&self.node, &mut self.journal);
+        node.disk.sync_here(|| {
+            let stored = match deltas {
+                _ if journal.has_failed() => journal.start_over(state),
+                [] => journal.replace(state),
+                deltas => journal.append(deltas, state),
+            };
+            if !stored.as_ref().is_err_and(JournalError::is_out_of_space) {
+                return stored;
+            }
+            disk_health::release_reserve(node);
+            journal.start_over(state)
         })
     }
 
-    fn store_and_act(
-        &mut self,
-        before: &ClusterState,
-        state: ClusterState,
-        deltas: &[Delta],
-    ) -> Result<(), Error> {
-        let (node, journal) = (&self.node, &mut self.journal);
-        node.disk.sync_here(|| match deltas {
-            [] => journal.replace(&state),
-            deltas => journal.append(deltas, &state),
-        })?;
+    fn act(&mut self, before: &ClusterState, state: ClusterState) -> Result<(), Error> {
+        let node = &self.node;
         if let Some(address) = state.coordinator_address() {
             node.coordinators.prefer(address);
         }
         match (node.member(before), node.member(&state)) {
             (None, None) => {}
-            (None, Some(_)) => hosting::begin(node, &state, self.clean.take())?,
+            (None, Some(_)) => {
+                node.volume.discard_corrupt_state();
+                hosting::begin(node, &state, self.clean.take())?;
+            }
             (Some(_), Some(_)) => hosting::update(node, before, &state)?,
             (Some(_), None) => return Err(Error::Superseded(node.id)),
         }
@@ -88,22 +114,16 @@ impl Writer {
 fn advance(
     copy: &ClusterState,
     push: PushRequest,
-) -> Result<Option<(ClusterState, Vec<Delta>)>, Status> {
-    fn invalid(error: impl ToString) -> Status {
-        Status::invalid_argument(error.to_string())
-    }
+) -> Result<Option<(ClusterState, Vec<Delta>)>, DecodeError> {
     if let Some(snapshot) = push.snapshot {
-        let state = ClusterState::decode(&snapshot).map_err(invalid)?;
-        if copy.id().is_some_and(|ours| state.id() != Some(ours)) {
-            return Err(invalid("the snapshot is of another cluster"));
-        }
+        let state = ClusterState::decode(&snapshot)?;
         return Ok(state.supersedes(copy.position()).then_some((state, Vec::new())));
     }
     let (mut state, mut deltas) = (copy.clone(), Vec::new());
     for encoded in push.deltas {
-        let delta = Delta::decode(encoded).map_err(invalid)?;
+        let delta = Delta::decode(encoded)?;
         if delta.follows(state.position()) {
-            state = state.apply(&delta).map_err(invalid)?;
+            state = state.apply(&delta)?;
             deltas.push(delta);
         }
     }

@@ -2,19 +2,21 @@
 
 use std::collections::HashMap;
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use millrace_cluster::{LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_cluster::settings::ClusterSettings;
+use millrace_cluster::{LeaderEpoch, Moment, Offset, PartitionId, RELEASE, Sequence};
 use millrace_rpc::proto::broker_health_server::BrokerHealth;
-use millrace_rpc::proto::{CheckRequest, CheckResponse, CommittedOffset};
+use millrace_rpc::proto::{BrokerReport, CheckRequest, CheckResponse, CommittedOffset};
 use millrace_rpc::{Role, authorize};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::{Request, Response, Status};
 
 use super::admit;
+use crate::disk_health;
 use crate::hosted::Hosted;
 use crate::node::Node;
 
@@ -33,6 +35,10 @@ pub(crate) struct Contact {
     /// High watermarks from other leaders, on their way to our replicas.
     passed_on: Mutex<HashMap<PartitionId, (LeaderEpoch, Offset)>>,
     news: Notify,
+    /// The volume has no files of the topics that were deleted up to this sequence number.
+    purged_sequence: AtomicU64,
+    /// The last state that was pushed could not be stored, so the broker acts on an outdated one.
+    is_state_outdated: AtomicBool,
 }
 
 impl Contact {
@@ -43,6 +49,20 @@ impl Contact {
 
     pub(crate) fn is_lost(&self, now: Moment) -> bool {
         self.last_check.lock().is_none_or(|(at, every)| now.since(at) >= every * MISSES_UNTIL_LOST)
+    }
+
+    /// Whether a health check should have come by now.
+    pub(crate) fn is_overdue(&self, now: Moment) -> bool {
+        self.last_check.lock().is_none_or(|(at, every)| now.since(at) >= every * 3 / 2)
+    }
+
+    pub(super) fn note_purged(&self, sequence: Sequence) {
+        self.purged_sequence.store(sequence.0, SeqCst);
+    }
+
+    /// Returns the previous value.
+    pub(super) fn set_state_outdated(&self, is_outdated: bool) -> bool {
+        self.is_state_outdated.swap(is_outdated, SeqCst)
     }
 
     pub(crate) fn is_declared_lost(&self) -> bool {
@@ -68,6 +88,8 @@ impl BrokerHealth for HealthService {
         admit(node, check.envelope.as_ref())?;
         let now = node.clock.now();
         *contact.last_check.lock() = Some((now, Duration::from_millis(check.interval_ms.into())));
+        let settings = ClusterSettings::resolve(node.state().spec());
+        node.clock.handle_agreed(check.time.map(Into::into), &settings);
         if !check.committed.is_empty() || contact.is_declared_lost() {
             contact.passed_on.lock().extend(check.committed.iter().filter_map(|it| {
                 Some((it.partition?.into(), (LeaderEpoch(it.leader_epoch), Offset(it.offset))))
@@ -76,6 +98,9 @@ impl BrokerHealth for HealthService {
         }
         if node.disk.is_stuck(now) {
             return Err(Status::unavailable("the disk makes no progress"));
+        }
+        if contact.is_state_outdated.load(SeqCst) {
+            return Err(Status::unavailable("the broker cannot store the cluster state"));
         }
         let moved = mem::take(&mut *contact.moved.lock());
         let reported = if check.report_all {
@@ -88,7 +113,20 @@ impl BrokerHealth for HealthService {
             let partition = Some(hosted.id().into());
             Some(CommittedOffset { partition, leader_epoch: epoch.0, offset: offset.0 })
         });
-        Ok(Response::new(CheckResponse { committed: committed.collect() }))
+        let (committed, report) = (committed.collect(), Some(report(node)));
+        Ok(Response::new(CheckResponse { committed, report }))
+    }
+}
+
+fn report(node: &Node) -> BrokerReport {
+    BrokerReport {
+        version: RELEASE.to_owned(),
+        clock_ms: node.clock.local_time().0,
+        machine: node.clock.machine,
+        doubts_agreed_time: node.clock.doubts_agreed_time(),
+        disk: Some(disk_health::report(node)),
+        corrupt_ranges: node.repairs.corrupt_ranges(),
+        purged_sequence: node.contact.purged_sequence.load(SeqCst),
     }
 }
 

@@ -14,23 +14,21 @@ use crate::node::Node;
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const MAX_REGISTER_PAUSE: Duration = Duration::from_millis(500);
-const REGISTER_AGAIN_AFTER: Duration = Duration::from_secs(2);
+const MAX_REGISTER_PAUSE: Duration = Duration::from_millis(250);
+const PUSH_TIMEOUT: Duration = Duration::from_secs(2);
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Registers, and does so again whenever the checks stop: a coordinator whose store is empty or
-/// restored has no other way to hear of this broker.
+/// Registers, and does so again whenever the checks stop. A new coordinator does not dial an address
+/// from its store until it knows that the broker there is its own, and its store may be empty.
 pub(crate) async fn keep_registered(node: Arc<Node>, me: Broker, clean_epoch: Option<BrokerEpoch>) {
     let mut pause = Duration::from_millis(10);
     let mut last_obstacle = String::new();
     loop {
         let state = node.state();
         let is_member = node.member(&state).is_some();
-        let now = node.clock.now();
-        let is_forgotten =
-            node.contact.is_lost(now) && node.contact.silence(now) >= REGISTER_AGAIN_AFTER;
-        if is_member && !is_forgotten {
-            sleep(REGISTER_AGAIN_AFTER / 2).await;
+        if is_member && !node.contact.is_overdue(node.clock.now()) {
+            sleep(WATCH_INTERVAL).await;
             continue;
         }
         let request = RegisterRequest {
@@ -40,16 +38,22 @@ pub(crate) async fn keep_registered(node: Arc<Node>, me: Broker, clean_epoch: Op
             // The marker speaks for the logs only until this process has opened them.
             clean_epoch: clean_epoch.filter(|_| !is_member).map(|epoch| epoch.0),
         };
+        let has_lost_copy = node.volume.has_lost_copy && state.id().is_none();
         let register = |mut client: Client| {
             let request = request.clone();
-            async move { client.register(request).await }
+            async move {
+                match has_lost_copy {
+                    true => client.register_without_copy(request).await,
+                    false => client.register(request).await,
+                }
+            }
         };
         match node.coordinators.call(CALL_TIMEOUT, register).await {
             Ok(response) if !is_member => {
                 let epoch = response.into_inner().epoch;
                 tracing::info!(broker = %node.id, epoch, clean = clean_epoch.is_some(), "registered");
                 let pushed = node.await_state(|state| node.member(state).is_some());
-                _ = timeout(REGISTER_AGAIN_AFTER, pushed).await;
+                _ = timeout(PUSH_TIMEOUT, pushed).await;
             }
             Ok(_) => {}
             // A member keeps serving: the coordinator that refuses it may be the one astray.

@@ -3,13 +3,17 @@
 mod copy;
 mod health;
 mod membership;
+mod purge;
 mod reports;
 mod service;
 
 pub(crate) use copy::StateCopy;
 pub(crate) use health::{Contact, HealthService, watch_contact};
 pub(crate) use membership::{hand_over, keep_registered};
-pub(crate) use reports::{Reports, is_in_effect, send_failures, send_proposals};
+pub(crate) use purge::confirm_purges;
+pub(crate) use reports::{
+    Reports, is_in_effect, report_lost_records, send_failures, send_proposals,
+};
 pub(crate) use service::PeerService;
 
 use millrace_cluster::{ClusterId, Term};

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
-use millrace_cluster::{PartitionId, Sequence};
+use millrace_cluster::{Offset, PartitionId, Sequence};
 use millrace_rpc::proto::propose_in_sync_request::{Proposal, Replica};
-use millrace_rpc::proto::{ProposeInSyncRequest, ReportFailedReplicasRequest, Stored};
+use millrace_rpc::proto::{
+    ProposeInSyncRequest, ReportFailedReplicasRequest, ReportLostRecordsRequest, Stored,
+};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -106,6 +108,24 @@ pub(crate) async fn send_failures(node: Arc<Node>) {
             hosted.with(&node, |replica| replica.handle_failure_stored(node.clock.now()));
         }
     }
+}
+
+/// Reports that no replica has a sound copy of the offsets from `start` up to `end`. Returns whether
+/// the coordinator has taken the report. Repeating it is harmless.
+pub(crate) async fn report_lost_records(
+    node: &Node,
+    partition: PartitionId,
+    start: Offset,
+    end: Offset,
+) -> bool {
+    let request = ReportLostRecordsRequest {
+        from: node.member(&node.state()),
+        partition: Some(partition.into()),
+        start_offset: start.0,
+        end_offset: end.0,
+    };
+    let report = |mut client: Client| async move { client.report_lost_records(request).await };
+    is_in_effect(node, node.coordinators.call(CALL_TIMEOUT, report).await).await
 }
 
 /// Waits a while for the state to show what the coordinator made of a call.

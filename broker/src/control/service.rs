@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 use super::{StateCopy, admit};
 use crate::capacity::room_for_moves_bytes;
 use crate::node::Node;
-use crate::{api, lag, mirror};
+use crate::{api, lag, mirror, repair};
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 const DESCRIBED_EPOCHS: usize = 1024;
@@ -51,6 +51,7 @@ impl broker_server::Broker for PeerService {
             coordinator_lost: node.contact.is_lost(now),
             silence_ms: node.contact.silence(now).as_millis() as u64,
             volume: Some(node.volume.id.into()),
+            has_lost_copy: node.volume.has_lost_copy && copy.is_none(),
         }))
     }
 
@@ -120,6 +121,14 @@ impl broker_server::Broker for PeerService {
     ) -> Result<Response<proto::InspectMirrorResponse>, Status> {
         authorize(&request, &[Role::Broker])?;
         mirror::serve_inspect(&self.node, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn read_range(
+        &self,
+        request: Request<proto::ReadRangeRequest>,
+    ) -> Result<Response<proto::ReadRangeResponse>, Status> {
+        authorize(&request, &[Role::Broker])?;
+        repair::serve_read_range(&self.node, request.into_inner()).await.map(Response::new)
     }
 
     async fn copy_offsets(

@@ -75,6 +75,7 @@ pub(crate) async fn gather(node: &Arc<Node>, is_ready: bool) -> Page {
     metrics.requests.report(id, &mut page);
     metrics.topics.report(node, &mut page).await;
     node.mirrors.report(id, &mut page);
+    node.repairs.report(node, &mut page);
     lag::report(node, &mut page).await;
     page
 }

@@ -23,10 +23,15 @@ pub(crate) async fn serve_follower(
     mut incoming: Inbound<FollowerMessage>,
 ) -> Result<impl Stream<Item = LeaderMessage>, Status> {
     let hello = incoming.message().await?.and_then(|first| first.hello);
-    let (from, leader) = hello
-        .and_then(|hello| Some((hello.from?, hello.leader)))
+    let (from, leader, incarnation) = hello
+        .and_then(|hello| Some((hello.from?, hello.leader, hello.leader_incarnation)))
         .ok_or_else(|| Status::invalid_argument("a stream starts with a hello"))?;
-    if from.cluster_id != node.state().id().map(Into::into) || leader != node.id.0 {
+    // A copy of this cluster has the same ids, and differs only in its processes.
+    let is_other_process = incarnation.is_some_and(|meant| meant != node.incarnation.0);
+    if from.cluster_id != node.state().id().map(Into::into)
+        || leader != node.id.0
+        || is_other_process
+    {
         return Err(Status::failed_precondition("this is another broker, or another cluster"));
     }
     let follower = (BrokerId(from.broker), BrokerEpoch(from.epoch));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use millrace_cluster::settings::Direction;
-use millrace_cluster::{BrokerEpoch, BrokerId, ClusterState};
+use millrace_cluster::{BrokerEpoch, BrokerId, ClusterState, Incarnation};
 use millrace_replica::{FromLeader, Lane};
 use millrace_rpc::proto::follower_message::Hello;
 use millrace_rpc::proto::leader_message::Item;
@@ -41,13 +41,20 @@ struct Ends {
     me: Member,
     leader: BrokerId,
     leader_epoch: BrokerEpoch,
+    leader_incarnation: Incarnation,
     address: SocketAddr,
 }
 
 async fn keep_connected(node: Arc<Node>, link: Arc<Link>, leader: BrokerId) {
     let ends_in = |state: &ClusterState| {
         let (me, other) = (node.member(state)?, state.broker(leader)?);
-        Some(Ends { me, leader, leader_epoch: other.epoch, address: other.peer_address })
+        Some(Ends {
+            me,
+            leader,
+            leader_epoch: other.epoch,
+            leader_incarnation: other.incarnation,
+            address: other.peer_address,
+        })
     };
     let mut redial = Redial::new();
     loop {
@@ -77,7 +84,11 @@ async fn keep_connected(node: Arc<Node>, link: Arc<Link>, leader: BrokerId) {
 
 async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Status> {
     let channel = dial(ends.address, Role::Broker, millrace_rpc::Lane::Main, &node.security);
-    let hello = Some(Hello { from: Some(ends.me), leader: ends.leader.0 });
+    let hello = Some(Hello {
+        from: Some(ends.me),
+        leader: ends.leader.0,
+        leader_incarnation: Some(ends.leader_incarnation.0),
+    });
     let outgoing = stream::iter([FollowerMessage { hello, ..FollowerMessage::default() }]);
     let outgoing = outgoing.chain(link.clone().begin_stream());
     let mut incoming = replication::follow(channel, outgoing).await?;

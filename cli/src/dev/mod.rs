@@ -65,6 +65,8 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     let coordinator = Coordinator::bind(millrace_coordinator::Options {
         listen: loopback(0),
         peers: Vec::new(),
+        brokers: Vec::new(),
+        finalize_after: Some(millrace_coordinator::DEFAULT_FINALIZE_AFTER),
         spec: Some(plan.spec.clone()),
         health_check_interval: DEFAULT_HEALTH_CHECK_INTERVAL,
         metrics_listen: None,
@@ -145,6 +147,7 @@ fn open_broker(
         peer_listen: loopback(0),
         data_dir: folder.join(format!("broker-{id}")),
         rack: None,
+        memory_limit_bytes: None,
         metrics_listen: None,
         security: Security::insecure(),
         mirror_credentials: Some(folder.join(mirrors::CREDENTIALS)),

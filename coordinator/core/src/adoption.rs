@@ -42,6 +42,12 @@ pub(crate) fn adopt(evidence: Evidence, holder: Incarnation, address: SocketAddr
     draft.change(Change::SetCoordinatorAddress(address));
     let last_epoch = lines().map(|line| line.last_broker_epoch().0).fold(0, i64::max);
     draft.change(Change::RaiseBrokerEpoch(BrokerEpoch(last_epoch + i64::from(GAP))));
+    // Brokers may have written files at the highest level of any line.
+    if let Some(level) = lines().map(ClusterState::format_level).max()
+        && level > newest.format_level()
+    {
+        draft.change(Change::RaiseFormatLevel(level));
+    }
     forks.iter().for_each(|fork| graft(&mut draft, fork));
     let all = partitions(&draft).map(|(topic, id, it)| (id, min_in_sync(&draft, topic, it)));
     for (id, minimum) in all.collect::<Vec<(PartitionId, _)>>() {
@@ -113,7 +119,8 @@ fn allow_for_unseen_changes(partition: &mut Partition, gone: &BTreeSet<BrokerId>
     }
 }
 
-/// Adds the brokers, topics and partitions that only `fork` knows, so that no data is orphaned.
+/// Adds the brokers, topics, partitions and losses that only `fork` knows, so that no data is
+/// orphaned and no loss is hidden.
 fn graft(draft: &mut Draft, fork: &ClusterState) {
     for broker in fork.brokers() {
         if draft.broker(broker.id).is_none() {
@@ -133,6 +140,11 @@ fn graft(draft: &mut Draft, fork: &ClusterState) {
             }
         } else if !draft.is_deleted(topic.id) && draft.topic_named(&topic.name).is_none() {
             draft.change(Change::CreateTopic(Topic::clone(topic)));
+        }
+    }
+    for loss in fork.losses() {
+        if !draft.losses().contains(loss) {
+            draft.change(Change::RecordLoss(loss.clone()));
         }
     }
 }

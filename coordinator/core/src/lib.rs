@@ -9,6 +9,10 @@
 
 mod active;
 mod adoption;
+mod broker_reports;
+mod clocks;
+mod deleted_topics;
+mod disks;
 mod draft;
 mod election;
 mod history;
@@ -16,6 +20,7 @@ mod ledger;
 mod liveness;
 mod log_election;
 mod log_end;
+mod losses;
 mod lost;
 mod moves;
 mod placement;
@@ -27,6 +32,8 @@ mod standby;
 mod transfers;
 
 pub use active::{Active, Claim, Effect, TICK};
+pub use broker_reports::{BrokerReport, BrokerReports};
+pub use clocks::{ClockReading, Clocks};
 pub use history::{CatchUp, History};
 pub use ledger::Write;
 pub use liveness::{Check, Committed, Liveness, Report, Verdict};
@@ -38,6 +45,7 @@ pub use request::{
     AccessEdit, Alteration, Answer, BrokerDescription, BrokerEdit, ConfigEdit, Consent, DataLoss,
     DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal,
     Registration, Rejection, Reply, Request, Ticket, TopicChange, TopicOutcome, TopicResult,
+    Versions,
 };
 pub use sighting::Sighting;
 pub use standby::{Standby, StandbyEffect, Standing};

@@ -6,10 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::{
-    BrokerEpoch, BrokerId, ClusterState, Incarnation, LeaderEpoch, Moment, Offset, PartitionId,
+    AgreedTime, Broker, BrokerEpoch, BrokerId, ClusterState, FormatLevel, Incarnation, LeaderEpoch,
+    Moment, Offset, PartitionId,
 };
 
-use crate::pulse::{CheckNumber, Outcome, Pulse};
+use crate::pulse::{CheckNumber, MISSES, Outcome, Pulse};
+use crate::{BrokerReport, BrokerReports};
+
+/// How soon a broker registers again once it has missed its health checks.
+const REGISTER_DELAY: Duration = Duration::from_millis(1500);
+/// The same for a broker of release 0.1, which may first wait for the previous coordinator.
+const LEVEL_1_REGISTER_DELAY: Duration = Duration::from_secs(8);
+const RECOGNITION_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Checks every registered broker, dead ones too, since a verdict may have been wrong.
 #[derive(Debug)]
@@ -24,6 +32,8 @@ pub struct Liveness {
 #[derive(Debug)]
 struct Target {
     epoch: BrokerEpoch,
+    /// Set until the process is known to be this coordinator's own: when it counts as gone.
+    unrecognized_until: Option<Moment>,
     pulse: Pulse,
     verdict: Option<Verdict>,
     /// Its last check was answered, so neither side has missed any offsets.
@@ -57,6 +67,9 @@ pub struct Committed {
 pub struct Report {
     pub verdicts: BTreeMap<BrokerId, (BrokerEpoch, Verdict)>,
     pub committed: BTreeMap<PartitionId, Committed>,
+    pub brokers: BrokerReports,
+    /// The agreed time, and how many milliseconds the coordinator's own clock is ahead of it.
+    pub time: Option<(AgreedTime, i64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +79,7 @@ pub enum Verdict {
     Doubtful,
     /// Dead, with no sign that the process has ended.
     Silent,
-    /// Dead, and its connections are refused.
+    /// Dead, and its connections are refused, or it belongs to another coordinator.
     Gone,
 }
 
@@ -86,8 +99,13 @@ impl Liveness {
         self.targets
             .retain(|&id, target| state.broker(id).is_some_and(|b| b.epoch == target.epoch));
         for broker in state.brokers() {
+            let register_delay = match broker.max_format {
+                FormatLevel::V1 => LEVEL_1_REGISTER_DELAY,
+                _ => REGISTER_DELAY,
+            };
             self.targets.entry(broker.id).or_insert_with(|| Target {
                 epoch: broker.epoch,
+                unrecognized_until: Some(now + self.interval * MISSES + register_delay),
                 pulse: Pulse::new(now, self.interval),
                 verdict: None,
                 is_current: false,
@@ -99,9 +117,21 @@ impl Liveness {
         self.state = state;
     }
 
-    pub fn poll_checks(&mut self, now: Moment) -> Vec<Check> {
+    /// A process is checked only once `is_own` has recognized it. The state may be a copy, whose
+    /// addresses lead to the original's brokers.
+    pub fn poll_checks(&mut self, now: Moment, is_own: impl Fn(&Broker) -> bool) -> Vec<Check> {
         let mut checks = Vec::new();
         for (broker, target) in self.state.brokers().zip(self.targets.values_mut()) {
+            if let Some(deadline) = target.unrecognized_until {
+                if !is_own(broker) {
+                    target.pulse = Pulse::new(now + RECOGNITION_INTERVAL, self.interval);
+                    if now >= deadline {
+                        target.pronounce(broker.id, Verdict::Gone, &mut self.report);
+                    }
+                    continue;
+                }
+                (target.unrecognized_until, target.pulse) = (None, Pulse::new(now, self.interval));
+            }
             let Some(number) = target.pulse.poll(now) else { continue };
             let moved = std::mem::take(&mut target.moved);
             let follows = |committed: &&Committed| {
@@ -153,6 +183,17 @@ impl Liveness {
         }
     }
 
+    /// What a broker said of itself in its response to `check`.
+    pub fn handle_broker_report(&mut self, check: &Check, report: BrokerReport) {
+        if self.targets.get(&check.broker).is_some_and(|target| target.epoch == check.epoch) {
+            self.report.brokers.0.insert(check.broker, (check.epoch, report));
+        }
+    }
+
+    pub fn handle_time(&mut self, agreed: AgreedTime, own_skew_ms: i64) {
+        self.report.time = Some((agreed, own_skew_ms));
+    }
+
     /// A connection to the broker closed: its next check comes at once.
     pub fn handle_disconnect(&mut self, now: Moment, broker: BrokerId) {
         if let Some(target) = self.targets.get_mut(&broker) {
@@ -170,7 +211,11 @@ impl Liveness {
 
     /// For a standby to compare with the number that it reaches.
     pub fn reachable_brokers(&self) -> usize {
-        self.targets.values().filter(|target| target.is_unwell || !target.pulse.is_dead()).count()
+        let is_reachable = |target: &&Target| match target.unrecognized_until {
+            Some(_) => target.verdict.is_none(),
+            None => target.is_unwell || !target.pulse.is_dead(),
+        };
+        self.targets.values().filter(is_reachable).count()
     }
 
     fn note(&mut self, from: BrokerId, committed: Committed) {
@@ -201,6 +246,10 @@ impl Target {
             _ if has_answered => Verdict::Alive,
             _ => return,
         };
+        self.pronounce(broker, verdict, report);
+    }
+
+    fn pronounce(&mut self, broker: BrokerId, verdict: Verdict, report: &mut Report) {
         if self.verdict.replace(verdict) != Some(verdict) {
             report.verdicts.insert(broker, (self.epoch, verdict));
         }

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use millrace_cluster::{
     BrokerEpoch, BrokerId, ClusterState, LeaderEpoch, Moment, Offset, Partition, PartitionEpoch,
-    PartitionId, Sequence,
+    PartitionId, Sequence, Truncation,
 };
 
 use crate::LogEnd;
-use crate::draft::{Draft, is_live, label, partitions};
+use crate::draft::{Draft, is_live, partitions};
+use crate::losses::{LostRanges, lost_range};
 use crate::lost::has_lost_volume;
 
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
@@ -46,13 +47,6 @@ struct Election {
     logs: BTreeMap<BrokerId, (BrokerEpoch, LogEnd)>,
     /// The answers are in, and none may lead.
     is_stuck: bool,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Losses {
-    pub(crate) known: Vec<String>,
-    /// Not all that was committed is known here, so the last records could go unnoticed.
-    pub(crate) doubted: Vec<String>,
 }
 
 type Candidate<'a> = (BrokerId, &'a LogEnd);
@@ -151,8 +145,8 @@ impl LogElections {
     }
 
     /// Elects wherever the answers suffice, and describes each loss of committed records.
-    pub(crate) fn conclude(&mut self, now: Moment, draft: &mut Draft) -> Losses {
-        let mut losses = Losses::default();
+    pub(crate) fn conclude(&mut self, now: Moment, draft: &mut Draft) -> LostRanges {
+        let mut lost = LostRanges::default();
         self.open.retain(|&id, election| {
             let Some((topic, partition)) = draft.topic(id.topic).zip(draft.partition(id)) else {
                 return false;
@@ -160,25 +154,28 @@ impl LogElections {
             let is_accepted = self.accepted.get(&id) == Some(&partition.leader_epoch);
             let sequence = draft.next_sequence();
             election.is_stuck = false;
-            if partition.epoch != election.epoch || election.awaits_answers(now, draft, partition, is_accepted) {
+            if partition.epoch != election.epoch
+                || election.awaits_answers(now, draft, partition, is_accepted)
+            {
                 return true;
             }
             if let Some((broker, end)) = election.winner(draft, partition) {
                 if end < partition.committed {
-                    losses.known.push(format!(
-                        "{} lost committed records: offsets {end} to {} were in no replica's log \
+                    let cause = format!(
+                        "lost committed records: offsets {end} to {} were in no replica's log \
                          when broker {broker} was elected",
-                        label(topic, id),
                         partition.committed + -1,
-                    ));
+                    );
+                    lost.certain.push(lost_range(topic, id, end, partition.committed, &cause));
                 } else {
-                    losses.doubted.push(format!(
-                        "{} resumes at offset {end} after all its in-sync replicas crashed or failed: \
-                         later records may be lost if all of them lost data, as in a power cut",
-                        label(topic, id)
-                    ));
+                    let cause = format!(
+                        "resumes at offset {end} after all its in-sync replicas crashed or failed: \
+                         later records may be lost if all of them lost data, as in a power cut"
+                    );
+                    lost.possible.push(lost_range(topic, id, end, end, &cause));
                 }
                 draft.edit(id, |edit| edit.elect_by_log(broker, end, sequence));
+                lost.truncations.extend(truncation(draft, id, end));
                 return false;
             }
             let Some((broker, log)) =
@@ -188,17 +185,20 @@ impl LogElections {
                 return true;
             };
             let loss = election.describe_loss(draft, partition, broker, log);
-            losses.known.push(format!("{} lost data, as its owner accepted: {loss}", label(topic, id)));
+            let (end, cause) =
+                (usable_end(log), format!("lost data, as its owner accepted: {loss}"));
+            lost.certain.push(lost_range(topic, id, end, partition.committed, &cause));
             draft.edit(id, |edit| {
                 if log.failed {
                     edit.assign_anew(broker, sequence);
                 }
-                edit.elect_by_log(broker, usable_end(log), sequence);
+                edit.elect_by_log(broker, end, sequence);
                 edit.forget_others();
             });
+            lost.truncations.extend(truncation(draft, id, end));
             false
         });
-        losses
+        lost
     }
 }
 
@@ -303,6 +303,15 @@ impl Election {
         let (epoch, log) = self.logs.get(&broker)?;
         (is_live(state, broker) && state.broker(broker)?.epoch == *epoch).then_some(log)
     }
+}
+
+/// Of a partition whose leader has just been elected with a log that ends at `offset`.
+fn truncation(
+    state: &ClusterState,
+    id: PartitionId,
+    offset: Offset,
+) -> Option<(PartitionId, Truncation)> {
+    Some((id, Truncation { leader_epoch: state.partition(id)?.leader_epoch, offset }))
 }
 
 fn is_due(state: &ClusterState, partition: &Partition) -> bool {

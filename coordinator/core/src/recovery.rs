@@ -26,6 +26,8 @@ pub(crate) struct Recovery {
     claimants: BTreeSet<BrokerId>,
     /// `None` is an empty volume.
     heard: BTreeMap<BrokerId, Option<Arc<ClusterState>>>,
+    /// Brokers whose copy was corrupt or missing. It may have been newer than any that is left.
+    lost_copies: BTreeSet<BrokerId>,
     /// As the store, any copy or the owner says. None of them is among the heard.
     lost_volumes: BTreeSet<VolumeId>,
 }
@@ -69,7 +71,7 @@ impl Recovery {
     }
 
     pub(crate) fn handle_sighting(&mut self, sighting: Sighting) {
-        let Sighting { broker, address, volume, copy, snapshot, .. } = sighting;
+        let Sighting { broker, address, volume, copy, snapshot, has_lost_copy, .. } = sighting;
         // A copy names the volume that it was sent to.
         let volume = volume.or_else(|| Some(snapshot.as_ref()?.broker(broker)?.volume));
         self.note(broker, address, volume, copy);
@@ -78,6 +80,7 @@ impl Recovery {
             let twin = self.copies().find(|known| Some(known.position()) == copy).cloned();
             snapshot.iter().for_each(|state| self.learn_from(state));
             self.heard.insert(broker, twin.or(snapshot));
+            self.lost_copies.extend(has_lost_copy.then_some(broker));
             self.forget_lost_copies();
         }
     }
@@ -149,7 +152,8 @@ impl Recovery {
         let forks = copies.filter(|(_, copy)| !newest.descends_from(copy.position()));
         let is_gone = |broker: &&Broker| {
             let is_emptied = self.heard.get(&broker.id).is_some_and(Option::is_none)
-                && self.volumes.get(&broker.id) != Some(&broker.volume);
+                && (self.volumes.get(&broker.id) != Some(&broker.volume)
+                    || self.lost_copies.contains(&broker.id));
             // One that `newest` knows to be lost has had no part in anything since.
             (is_emptied || self.lost_volumes.contains(&broker.volume))
                 && !newest.is_lost(broker.volume)

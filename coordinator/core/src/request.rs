@@ -2,17 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
+use std::time::Duration;
 
 use millrace_cluster::access::{
     Acl, Credential, DecoyKey, Flow, Mechanism, Quota, QuotaEntity, Rule, User,
 };
 use millrace_cluster::mirror::{self, Mirror};
 use millrace_cluster::{
-    Broker, BrokerEpoch, BrokerId, ClusterId, Config, LeaderEpoch, Owner, PartitionEpoch,
-    PartitionId, Position, Sequence, Spec, TopicId, VolumeId,
+    AgreedTime, Broker, BrokerEpoch, BrokerId, ClusterId, Config, DiskCondition, FormatLevel,
+    LeaderEpoch, Loss, Offset, Owner, PartitionEpoch, PartitionId, Position, Sequence, Spec,
+    TopicId, VolumeId,
 };
 
-use crate::MoveProgress;
+use crate::{BrokerReport, MoveProgress};
 
 #[derive(Clone, Debug)]
 pub enum Request {
@@ -20,6 +22,8 @@ pub enum Request {
     ProposeInSync(Member, Vec<Proposal>),
     ReportFailedReplicas(Member, Vec<PartitionId>),
     BeginShutdown(Member),
+    /// No replica has a sound copy of the offsets from the first up to the second.
+    ReportLostRecords(Member, PartitionId, (Offset, Offset)),
     CreateTopics {
         topics: Vec<NewTopic>,
         validate_only: bool,
@@ -35,7 +39,8 @@ pub enum Request {
         edits: Vec<BrokerEdit>,
         validate_only: bool,
     },
-    ApplySpec(Spec),
+    /// With the delay after which an upgrade is finalized. `None` means never.
+    ApplySpec(Spec, Option<Duration>),
     ApplyTopic(NewTopic, Owner),
     ReleaseTopic {
         id: TopicId,
@@ -58,6 +63,8 @@ pub enum Request {
     /// With a fresh random id for each of its topics.
     ReportMirror(Member, mirror::Report, Vec<TopicId>),
     Recover(Consent),
+    AcknowledgeLosses(Vec<String>),
+    Finalize,
     Describe,
 }
 
@@ -100,6 +107,8 @@ pub struct Registration {
     pub cluster: Option<ClusterId>,
     pub copy: Option<Position>,
     pub clean_epoch: Option<BrokerEpoch>,
+    /// The volume is not empty, but its copy of the state was corrupt or missing.
+    pub has_lost_copy: bool,
 }
 
 /// A registered broker process.
@@ -277,6 +286,28 @@ pub struct Description {
     /// Partitions whose loss is accepted, and which have no leader yet.
     pub pending_losses: usize,
     pub moves: Option<MoveProgress>,
+    /// Partitions that have a leader, and reject `acks=all` because their ISR is too small.
+    pub under_min_in_sync_partitions: usize,
+    pub versions: Versions,
+    /// The losses that no administrator has acknowledged, the oldest first.
+    pub losses: Vec<Loss>,
+    /// As of the last health check.
+    pub time: Option<AgreedTime>,
+    /// How far this coordinator's clock is ahead of the cluster's.
+    pub clock_skew_ms: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Versions {
+    pub format_level: FormatLevel,
+    /// The releases of this coordinator and of the standbys that check it.
+    pub coordinator_versions: BTreeSet<String>,
+    /// Why a pending upgrade is not being finalized.
+    pub finalize_blocker: Option<String>,
+    /// When a pending upgrade will be finalized, unless it is blocked or waits for a command.
+    pub finalize_in: Option<Duration>,
+    /// Declared settings that take effect only once the upgrade is finalized.
+    pub waiting_settings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -285,4 +316,7 @@ pub struct BrokerDescription {
     pub replicas: usize,
     pub lagging_replicas: usize,
     pub restart_blocker: Option<String>,
+    /// Absent until the broker's process has responded to a health check in this term.
+    pub report: Option<BrokerReport>,
+    pub disk: DiskCondition,
 }

@@ -19,6 +19,8 @@ pub struct Sighting {
     pub copy: Option<Position>,
     /// The copy itself, if it was asked for.
     pub snapshot: Option<Arc<ClusterState>>,
+    /// The volume is not empty, but its copy was corrupt or missing.
+    pub has_lost_copy: bool,
     pub coordinator_lost: bool,
     /// Since its last health check.
     pub silence: Duration,

@@ -25,7 +25,7 @@ impl Checker {
     fn run(&mut self, ms: u64, mut answer: impl FnMut(&Check) -> Answered) -> Vec<(u64, Verdict)> {
         let mut verdicts = Vec::new();
         for elapsed in (0..ms).step_by(10) {
-            for check in self.liveness.poll_checks(self.now) {
+            for check in self.liveness.poll_checks(self.now, |_| true) {
                 if let Some(outcome) = answer(&check) {
                     self.liveness.handle_outcome(self.now, &check, outcome);
                 }

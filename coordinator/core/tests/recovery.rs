@@ -97,7 +97,7 @@ fn a_stray_volume_of_a_smaller_cluster_is_not_adopted() {
 #[test]
 fn volumes_of_two_clusters_wait_for_the_owner() {
     let ours = World::trio().stored;
-    let found = vec![Change::Found { id: ClusterId(8), format: FORMAT_LEVEL }];
+    let found = vec![Change::Found { id: ClusterId(8), format: FormatLevel::NEWEST }];
     let delta = Delta::new(Position::default(), Term(1), Incarnation(9), found);
     let theirs = Arc::new(ClusterState::default().apply(&delta).unwrap());
     let seen = (0..).zip([&ours, &ours, &theirs]).map(|(id, copy)| sighting(id, Some(copy)));

@@ -46,6 +46,7 @@ impl World {
             address: address(100),
             check_interval: INTERVAL,
             spec: Some(Spec { size, ..Spec::default() }),
+            finalize_after: None,
         };
         let mut world = World {
             now: Moment::default(),
@@ -165,7 +166,7 @@ impl World {
     pub(crate) fn declare(&mut self, change: impl FnOnce(&mut Spec)) -> Result<(), Refusal> {
         let mut spec = self.stored.spec().clone();
         change(&mut spec);
-        let Ok(Answer::Spec(result)) = self.ask(Request::ApplySpec(spec)) else { panic!() };
+        let Ok(Answer::Spec(result)) = self.ask(Request::ApplySpec(spec, None)) else { panic!() };
         result.map(drop)
     }
 
@@ -206,7 +207,13 @@ impl World {
         self.serial += 1;
         let broker = Broker { incarnation: Incarnation(self.serial), ..self.broker(id).clone() };
         let copy = Some(self.stored.position());
-        Registration { broker, cluster: Some(CLUSTER), copy, clean_epoch: None }
+        Registration {
+            broker,
+            cluster: Some(CLUSTER),
+            copy,
+            clean_epoch: None,
+            has_lost_copy: false,
+        }
     }
 
     pub(crate) fn restart_unclean(&mut self, id: i32) {
@@ -319,9 +326,9 @@ pub(crate) fn registration(id: i32) -> Registration {
         peer_address: address(id),
         rack: None,
         status: BrokerStatus::Live,
-        max_format: FORMAT_LEVEL,
+        max_format: FormatLevel::NEWEST,
     };
-    Registration { broker, cluster: None, copy: None, clean_epoch: None }
+    Registration { broker, cluster: None, copy: None, clean_epoch: None, has_lost_copy: false }
 }
 
 pub(crate) fn topic(id: u128, name: &str) -> NewTopic {
@@ -352,6 +359,7 @@ pub(crate) fn sighting(id: i32, copy: Option<&Arc<ClusterState>>) -> Sighting {
         cluster: copy.and_then(|copy| copy.id()),
         copy: copy.map(|copy| copy.position()),
         snapshot: copy.cloned(),
+        has_lost_copy: false,
         coordinator_lost: true,
         silence: INTERVAL * 3,
     }

@@ -116,6 +116,8 @@ impl Store for KubeStore {
         state: Arc<ClusterState>,
     ) -> Result<(), StoreError> {
         let known = self.head.as_ref().map(|head| &head.spec);
+        // From a snapshot, an older release can tell its user that the level is too high.
+        let delta = delta.filter(|delta| !delta.raises_format_level());
         let (spec, is_snapshot) = match delta.and_then(|delta| layout::append(known, &delta)) {
             Some(spec) => (spec, false),
             None => (self.write_snapshot(&state).await?, true),

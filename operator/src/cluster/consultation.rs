@@ -75,7 +75,11 @@ async fn declare(
         client_quotas: plan.client_quotas.clone().into_iter().map(Into::into).collect(),
         addresses: addresses.declared(),
     };
-    match link.apply_spec(ApplySpecRequest { spec: Some(spec) }).await?.refusal {
+    match link
+        .apply_spec(ApplySpecRequest { spec: Some(spec), finalize_after_ms: None })
+        .await?
+        .refusal
+    {
         Some(refusal) => Err(Verdict::stalled(
             "RefusedByCoordinator",
             format!("The cluster keeps running as it was: {}", refusal.message),

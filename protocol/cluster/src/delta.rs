@@ -9,11 +9,12 @@ use sha2::{Digest, Sha256};
 
 use crate::access::AccessChange;
 use crate::mirror::{Mirror, Mirrored};
+use crate::settings;
 use crate::state::TermStart;
 use crate::{
-    Broker, BrokerEpoch, BrokerId, ClusterId, ClusterState, Config, DecodeError, FORMAT_LEVEL,
-    Incarnation, Owner, Partition, PartitionId, Position, Sequence, Spec, Term, Topic, TopicId,
-    proto,
+    Broker, BrokerEpoch, BrokerId, ClusterId, ClusterState, Config, DecodeError, FormatLevel,
+    Incarnation, Loss, Owner, Partition, PartitionId, Position, Sequence, Spec, Term, Topic,
+    TopicId, Truncation, proto,
 };
 
 /// How many terms a state remembers the start of.
@@ -33,7 +34,7 @@ pub struct Delta {
 pub enum Change {
     Found {
         id: ClusterId,
-        format: u32,
+        format: FormatLevel,
     },
     SetCoordinatorAddress(SocketAddr),
     SetSpec(Spec),
@@ -57,14 +58,55 @@ pub enum Change {
     /// Its topics stay as they are.
     RemoveMirror(String),
     MarkTopic(TopicId, Mirrored),
+    /// Finalizes an upgrade. Releases that do not support the level can no longer load the state.
+    RaiseFormatLevel(FormatLevel),
+    RecordLoss(Loss),
+    /// Removes the loss with this id.
+    RemoveLoss(String),
+    RecordTruncation(PartitionId, Truncation),
+    /// Every broker has removed the files of these deleted topics.
+    ForgetDeletedTopics(Vec<TopicId>),
+}
+
+impl Change {
+    /// The format level that a cluster needs before it may store this change.
+    pub fn min_level(&self) -> FormatLevel {
+        match self {
+            Change::SetSpec(spec) => settings::min_level(&spec.config),
+            Change::ConfigureBroker(_, config)
+            | Change::CreateTopic(Topic { config, .. })
+            | Change::ConfigureTopic { config, .. } => settings::min_level(config),
+            Change::Found { .. }
+            | Change::SetCoordinatorAddress(_)
+            | Change::SetBroker(_)
+            | Change::RemoveBroker(_)
+            | Change::RaiseBrokerEpoch(_)
+            | Change::DeleteTopic(_)
+            | Change::SetPartition(..)
+            | Change::Access(_)
+            | Change::SetMirror(_)
+            | Change::RemoveMirror(_)
+            | Change::MarkTopic(..)
+            | Change::RaiseFormatLevel(_) => FormatLevel::V1,
+            Change::RecordLoss(_)
+            | Change::RemoveLoss(_)
+            | Change::RecordTruncation(..)
+            | Change::ForgetDeletedTopics(_) => FormatLevel::V2,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApplyError {
     #[error("delta {delta} does not follow the state at {state}")]
     NotNext { delta: Sequence, state: Sequence },
-    #[error("the cluster's format level is {0}, and this build supports only {FORMAT_LEVEL}")]
-    FormatTooNew(u32),
+    #[error(
+        "the cluster's format level is {0}, and this build supports levels up to {newest}",
+        newest = FormatLevel::NEWEST
+    )]
+    FormatTooNew(FormatLevel),
+    #[error("a change needs format level {needed}, and the cluster is at level {level}")]
+    LevelTooLow { needed: FormatLevel, level: FormatLevel },
     #[error("the cluster was founded twice")]
     AlreadyFounded,
     #[error("topic {0} is unknown")]
@@ -118,6 +160,10 @@ impl Delta {
         &self.encoded
     }
 
+    pub fn raises_format_level(&self) -> bool {
+        self.changes.iter().any(|change| matches!(change, Change::RaiseFormatLevel(_)))
+    }
+
     pub fn follows(&self, previous: Position) -> bool {
         self.position.sequence == previous.sequence.next()
             && self.previous_hash == previous.hash
@@ -147,12 +193,19 @@ impl ClusterState {
     /// Makes one change without moving the position: for a scratch clone, on which the coordinator
     /// lets each decision see the ones before it while it gathers them into a delta.
     pub fn draft(&mut self, change: &Change) -> Result<(), ApplyError> {
+        if !self.format_level.allows(change.min_level()) {
+            let (needed, level) = (change.min_level(), self.format_level);
+            return Err(ApplyError::LevelTooLow { needed, level });
+        }
         match change {
-            Change::Found { format, .. } if *format > FORMAT_LEVEL => {
-                return Err(ApplyError::FormatTooNew(*format));
+            Change::Found { format: level, .. } | Change::RaiseFormatLevel(level)
+                if *level > FormatLevel::NEWEST =>
+            {
+                return Err(ApplyError::FormatTooNew(*level));
             }
+            Change::RaiseFormatLevel(level) => self.format_level = self.format_level.max(*level),
             Change::Found { .. } if self.id.is_some() => return Err(ApplyError::AlreadyFounded),
-            Change::Found { id, format } => (self.id, self.format) = (Some(*id), *format),
+            Change::Found { id, format } => (self.id, self.format_level) = (Some(*id), *format),
             Change::SetCoordinatorAddress(address) => self.coordinator_address = Some(*address),
             Change::SetSpec(spec) => self.spec = spec.clone(),
             Change::SetBroker(broker) => {
@@ -180,8 +233,19 @@ impl ClusterState {
             Change::DeleteTopic(id) => {
                 let topic = self.topics.remove(id).ok_or(ApplyError::UnknownTopic(*id))?;
                 self.topic_ids.remove(&topic.name);
-                self.deleted_topics.insert(*id);
+                Arc::make_mut(&mut self.deleted_topics).insert(*id);
+                if self.truncations.keys().any(|partition| partition.topic == *id) {
+                    Arc::make_mut(&mut self.truncations)
+                        .retain(|partition, _| partition.topic != *id);
+                }
             }
+            Change::ForgetDeletedTopics(ids) => {
+                let deleted = Arc::make_mut(&mut self.deleted_topics);
+                ids.iter().for_each(|id| _ = deleted.remove(id));
+            }
+            Change::RecordLoss(loss) => Arc::make_mut(&mut self.losses).push(loss.clone()),
+            Change::RemoveLoss(id) => Arc::make_mut(&mut self.losses).retain(|loss| loss.id != *id),
+            Change::RecordTruncation(id, truncation) => self.add_truncation(*id, *truncation),
             Change::Access(change) => Arc::make_mut(&mut self.access).apply(change.clone()),
             Change::SetMirror(it) => _ = self.mirrors.insert(it.name.clone(), it.clone().into()),
             Change::RemoveMirror(name) => _ = self.mirrors.remove(name),

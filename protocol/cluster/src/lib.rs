@@ -4,11 +4,14 @@
 //! Kafka's wire format.
 
 pub mod access;
+mod clock;
 mod delta;
 mod encoding;
+mod format;
 mod ids;
 pub mod lag;
 mod listeners;
+mod loss;
 pub mod mirror;
 mod partition;
 pub mod pattern;
@@ -21,16 +24,18 @@ pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/millrace.state.v1.rs"));
 }
 
+pub use clock::{AgreedTime, Basis, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime};
 pub use delta::{ApplyError, Change, Delta};
 pub use encoding::DecodeError;
+pub use format::{FIRST_RELEASE, FormatLevel, RELEASE};
 pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, Incarnation, LeaderEpoch, Offset, ParseIdError,
     PartitionEpoch, PartitionId, Sequence, Term, TopicId, VolumeId,
 };
 pub use listeners::{Address, Listener, PLAIN_LISTENER, parse_servers};
+pub use loss::{Loss, LostRange, Truncation, Truncations};
 pub use partition::{Assignment, Move, Partition};
+pub use proto::{DiskCondition, DiskReport};
 pub use settings::Config;
-pub use state::{
-    Balancing, Broker, BrokerStatus, ClusterState, FORMAT_LEVEL, Owner, Position, Spec, Topic,
-};
+pub use state::{Balancing, Broker, BrokerStatus, ClusterState, Owner, Position, Spec, Topic};
 pub use time::{Moment, Timestamp};

@@ -8,12 +8,9 @@ use std::sync::Arc;
 use crate::access::{Access, Quota, QuotaEntity};
 use crate::mirror::{Mirror, Mirrored};
 use crate::{
-    Address, BrokerEpoch, BrokerId, ClusterId, Config, Incarnation, Listener, Partition,
-    PartitionId, Sequence, Term, TopicId, VolumeId,
+    Address, BrokerEpoch, BrokerId, ClusterId, Config, FormatLevel, Incarnation, Listener, Loss,
+    Partition, PartitionId, Sequence, Term, TopicId, Truncations, VolumeId,
 };
-
-/// The highest format level that this build can read and write.
-pub const FORMAT_LEVEL: u32 = 1;
 
 /// Everything that the coordinator has decided. It changes only through [`ClusterState::apply`].
 ///
@@ -21,7 +18,7 @@ pub const FORMAT_LEVEL: u32 = 1;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterState {
     pub(crate) id: Option<ClusterId>,
-    pub(crate) format: u32,
+    pub(crate) format_level: FormatLevel,
     pub(crate) position: Position,
     pub(crate) terms: Vec<TermStart>,
     pub(crate) coordinator_address: Option<SocketAddr>,
@@ -31,7 +28,9 @@ pub struct ClusterState {
     pub(crate) broker_configs: BTreeMap<Option<BrokerId>, Config>,
     pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
-    pub(crate) deleted_topics: BTreeSet<TopicId>,
+    pub(crate) deleted_topics: Arc<BTreeSet<TopicId>>,
+    pub(crate) losses: Arc<Vec<Loss>>,
+    pub(crate) truncations: Arc<Truncations>,
     pub(crate) access: Arc<Access>,
     pub(crate) mirrors: BTreeMap<String, Arc<Mirror>>,
 }
@@ -42,8 +41,8 @@ impl ClusterState {
         self.id
     }
 
-    pub fn format(&self) -> u32 {
-        self.format
+    pub fn format_level(&self) -> FormatLevel {
+        self.format_level
     }
 
     /// The last delta applied.
@@ -114,6 +113,11 @@ impl ClusterState {
     /// Whether the topic was explicitly deleted. Only this, never absence, lets data be removed.
     pub fn is_deleted(&self, id: TopicId) -> bool {
         self.deleted_topics.contains(&id)
+    }
+
+    /// The deleted topics whose files some broker may still have, and the latest others.
+    pub fn deleted_topics(&self) -> &Arc<BTreeSet<TopicId>> {
+        &self.deleted_topics
     }
 
     /// Whether a broker may replace its copy with this state.
@@ -195,7 +199,7 @@ pub struct Broker {
     pub rack: Option<String>,
     pub status: BrokerStatus,
     /// The highest format level that its build supports.
-    pub max_format: u32,
+    pub max_format: FormatLevel,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

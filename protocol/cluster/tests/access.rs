@@ -152,7 +152,7 @@ fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
         peer_address: ([127, 0, 0, 1], 1).into(),
         rack: None,
         status: BrokerStatus::Dead,
-        max_format: 1,
+        max_format: FormatLevel::V1,
     };
     let changes = [
         AccessChange::SetUser("me".into(), user.clone()),

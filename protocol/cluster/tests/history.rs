@@ -56,11 +56,11 @@ fn first_delta() -> Delta {
         peer_address: "[::1]:9093".parse().expect("an address"),
         rack: Some("a".into()),
         status: BrokerStatus::Stopping,
-        max_format: 1,
+        max_format: FormatLevel::V1,
     };
     let racks = [(BrokerId(1), "b".to_owned()), (BrokerId(2), "c".to_owned())].into();
     let changes = vec![
-        Change::Found { id: ClusterId(u128::MAX - 1), format: 1 },
+        Change::Found { id: ClusterId(u128::MAX - 1), format: FormatLevel::V1 },
         Change::SetCoordinatorAddress(([127, 0, 0, 1], 9094).into()),
         Change::SetSpec(Spec { size: 3, config: config.clone(), racks, ..Spec::default() }),
         Change::SetBroker(broker),
@@ -81,7 +81,10 @@ fn founded() -> ClusterState {
 #[test]
 fn each_change_takes_effect() {
     let state = founded();
-    assert_eq!((state.id(), state.format()), (Some(ClusterId(u128::MAX - 1)), 1));
+    assert_eq!(
+        (state.id(), state.format_level()),
+        (Some(ClusterId(u128::MAX - 1)), FormatLevel::V1)
+    );
     assert_eq!(state.coordinator_address().unwrap().port(), 9094);
     assert_eq!(state.last_broker_epoch(), BrokerEpoch(9));
     assert_eq!([0, 1, 2].map(|id| state.rack(BrokerId(id))), [None, Some("a"), Some("c")]);
@@ -177,9 +180,9 @@ fn only_the_next_delta_applies() {
 #[test]
 fn changes_that_break_an_invariant_are_refused() {
     let gap = PartitionId { topic: ORDERS, index: 3 };
-    let too_new = FORMAT_LEVEL + 1;
+    let too_new = FormatLevel(FormatLevel::NEWEST.0 + 1);
     for (change, error) in [
-        (Change::Found { id: ClusterId(1), format: 1 }, ApplyError::AlreadyFounded),
+        (Change::Found { id: ClusterId(1), format: FormatLevel::V1 }, ApplyError::AlreadyFounded),
         (Change::Found { id: ClusterId(1), format: too_new }, ApplyError::FormatTooNew(too_new)),
         (Change::CreateTopic(topic(ORDERS, "other")), ApplyError::TopicTaken(ORDERS)),
         (Change::CreateTopic(topic(TopicId(3), "orders")), ApplyError::TopicTaken(TopicId(3))),

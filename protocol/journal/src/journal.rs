@@ -23,8 +23,8 @@ const MIN_FOLD_BYTES: usize = 64 << 10;
 
 /// A [`ClusterState`] kept in a folder. The caller keeps other processes out of it.
 ///
-/// After a write fails, every later one is refused: a second sync can report success for bytes
-/// that the first one lost.
+/// After a write fails, only [`Journal::start_over`] is accepted: a second sync can report success
+/// for bytes that the first one lost.
 #[derive(Debug)]
 pub struct Journal {
     folder: PathBuf,
@@ -72,6 +72,8 @@ impl Journal {
         let frame = frame::encode(deltas);
         let has_room = |current: &&mut Generation| {
             current.log_bytes + frame.len() <= current.snapshot_bytes.max(MIN_FOLD_BYTES)
+                // From a snapshot, an older release can tell its user that the level is too high.
+                && !deltas.iter().any(Delta::raises_format_level)
         };
         let Some(current) = self.current.as_mut().filter(has_room) else {
             return self.replace(after);
@@ -104,6 +106,17 @@ impl Journal {
             tracing::warn!("{error}");
         }
         Ok(())
+    }
+
+    /// Like [`Journal::replace`], but also after a failure. It writes new files only, and so relies
+    /// on nothing that the failed write may have lost.
+    pub fn start_over(&mut self, state: &ClusterState) -> Result<(), Error> {
+        self.failed = false;
+        self.replace(state)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed
     }
 
     fn check_usable(&self) -> Result<(), Error> {

@@ -38,6 +38,25 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether what was stored is damaged or gone, rather than out of reach or of a newer release.
+    pub fn is_corruption(&self) -> bool {
+        /// `EIO`, which the standard library has no kind for.
+        const DEVICE_ERROR: i32 = 5;
+        match self {
+            Error::Corrupt { .. } => true,
+            Error::Io { action: "read", cause, .. } => {
+                cause.kind() == io::ErrorKind::NotFound
+                    || cause.raw_os_error() == Some(DEVICE_ERROR)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn is_out_of_space(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Error::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+
     fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
         move |cause| Error::Io { action, path: path.to_owned(), cause }
     }

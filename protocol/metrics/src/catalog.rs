@@ -80,6 +80,16 @@ metrics! {
             "What records may still take: the free space, less the reserve.";
         DISK_WRITE_DURATION: Histogram "millrace_broker_disk_write_duration_seconds" [broker]
             "Syncs, deletions and the logs' other blocking writes.";
+        CORRUPT_RANGES: Gauge "millrace_broker_corrupt_ranges" [broker]
+            "Corrupt ranges of offsets in the broker's logs that wait for a sound copy from another replica.";
+        REPAIRED_RANGES: Counter "millrace_broker_repaired_ranges_total" [broker]
+            "Corrupt ranges that were repaired from another replica.";
+        SCRUBBED_BYTES: Counter "millrace_broker_scrubbed_bytes_total" [broker]
+            "The size of the records that the scrubber has checked.";
+        MEMORY_BUDGET: Gauge "millrace_broker_memory_budget_bytes" [broker, part]
+            "The memory that each part of the broker may hold.";
+        MEMORY_USED: Gauge "millrace_broker_memory_used_bytes" [broker, part]
+            "The memory that each part holds of its budget.";
         OMITTED: Gauge "millrace_broker_metrics_omitted" [broker, kind]
             "How many of each `topic`, `group` and `group_partition` have no series of their own, because of a cap.";
     }

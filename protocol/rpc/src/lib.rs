@@ -29,7 +29,7 @@ pub mod proto {
 }
 
 pub use bind::{BindError, bind_tcp};
-pub use clock::Clock;
+pub use clock::{Clock, machine_id};
 pub use coordinators::{Coordinators, standby};
 pub use dial::{dial, explain, is_refused, resolve};
 pub use framing::Inbound;

@@ -59,7 +59,8 @@ pub(crate) fn hanging(asked: &CancellationToken) -> impl GrpcService + use<> {
 
 pub(crate) async fn ask(channel: &Channel) -> Result<u64, Status> {
     let mut client = CoordinatorHealthClient::new(channel.clone());
-    let answer = tokio::time::timeout(PATIENCE, client.check(CoordinatorCheckRequest {})).await;
+    let answer =
+        tokio::time::timeout(PATIENCE, client.check(CoordinatorCheckRequest::default())).await;
     answer.unwrap().map(|response: Response<CoordinatorCheckResponse>| response.get_ref().term)
 }
 

@@ -2,15 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::{BrokerId, ClusterState, Partition, Topic, VolumeId};
+use millrace_cluster::{
+    BrokerId, BrokerStatus, ClusterState, DiskCondition, Moment, Partition, Topic, VolumeId,
+};
 
 use super::topics::outcome;
 use super::{Active, STORE_AWAY};
 use crate::draft::{is_live, label, min_in_sync, partitions};
 use crate::recovery::Finding;
-use crate::{BrokerDescription, DataLoss, Description, lost};
+use crate::{BrokerDescription, DataLoss, Description, losses, lost};
 
 const MAX_OFFLINE_WARNINGS: usize = 8;
+const MAX_LOSS_WARNINGS: usize = 32;
+/// Less than this is within what a busy machine's late response can show.
+const MAX_QUIET_SKEW_MS: u64 = 30_000;
 /// As many as a StreamCluster's spec takes.
 const MAX_AWAITED_LOSSES: usize = 1000;
 
@@ -30,7 +35,7 @@ impl Active {
         })
     }
 
-    pub(super) fn describe(&self) -> Description {
+    pub(super) fn describe(&self, now: Moment) -> Description {
         let state = self.ledger.stored();
         let waiting_for = match self.waiting_for() {
             _ if !self.ledger.is_reachable => Some(STORE_AWAY.to_owned()),
@@ -39,19 +44,29 @@ impl Active {
         };
         let is_stored = |(from, _): &&_| *from <= state.position().sequence;
         let warnings = self.warnings.iter().filter(is_stored).map(|(_, text)| text.clone());
-        let doubts = self.doubts.iter().filter(|(from, ..)| *from <= state.position().sequence);
-        let warnings = warnings.chain(doubts.map(|(_, first, count)| match count - 1 {
-            0 => first.clone(),
-            more => format!("{first}; so it was in {more} more elections"),
-        }));
+        let losses: Vec<_> = self.losses.unacknowledged(state).cloned().collect();
+        let latest_losses = &losses[losses.len().saturating_sub(MAX_LOSS_WARNINGS)..];
+        let warnings = warnings.chain(latest_losses.iter().map(losses::summary));
+        let mut brokers = describe_brokers(state, waiting_for.as_ref());
+        for described in brokers.iter_mut().filter(|it| it.broker.status != BrokerStatus::Dead) {
+            described.report = self.broker_reports.of(&described.broker).cloned();
+            described.disk = self.disks.condition(&self.broker_reports, &described.broker);
+        }
+        let clock_skew_ms = self.time.map_or(0, |(_, skew_ms)| skew_ms);
         let mut description = Description {
             cluster: state.id(),
             position: state.position(),
             size: state.spec().size,
-            brokers: describe_brokers(state, waiting_for.as_ref()),
             warnings: (warnings.chain(offline_warnings(state)).chain(lost_warnings(state)))
                 .chain(spare_warning(state))
+                .chain(clock_warnings(&brokers, clock_skew_ms))
                 .collect(),
+            brokers,
+            losses,
+            clock_skew_ms,
+            time: self.time.map(|(agreed, _)| agreed),
+            versions: self.describe_versions(now),
+            under_min_in_sync_partitions: under_min_in_sync(state),
             awaited_volumes: self.awaited_volumes(),
             awaited_losses: self.awaited_losses(),
             pending_losses: self.log_elections.pending_losses(state),
@@ -124,8 +139,45 @@ fn describe_brokers(state: &ClusterState, waiting_for: Option<&String>) -> Vec<B
         replicas: held.get(&broker.id).copied().unwrap_or(0),
         lagging_replicas: lagging.get(&broker.id).copied().unwrap_or(0),
         restart_blocker: waiting_for.or(blockers.get(&broker.id)).cloned(),
+        report: None,
+        disk: DiskCondition::Healthy,
     };
     state.brokers().map(describe).collect()
+}
+
+fn under_min_in_sync(state: &ClusterState) -> usize {
+    let is_short = |(topic, _, partition): &(&Topic, _, &Partition)| {
+        partition.leader.is_some()
+            && partition.in_sync.len() < partition.factor()
+            && partition.in_sync.len() < min_in_sync(state, topic, partition)
+    };
+    partitions(state).filter(is_short).count()
+}
+
+fn clock_warnings(brokers: &[BrokerDescription], own_skew_ms: i64) -> Vec<String> {
+    let reports = || brokers.iter().filter_map(|it| Some((it.broker.id, it.report.as_ref()?)));
+    let skews = reports()
+        .filter_map(|(id, report)| Some((format!("broker {id}"), report.clock_skew_ms?)))
+        .chain([("the coordinator".to_owned(), own_skew_ms)]);
+    let skewed = skews.filter(|(_, skew_ms)| skew_ms.unsigned_abs() > MAX_QUIET_SKEW_MS);
+    let mut warnings = Vec::new();
+    for (process, skew_ms) in skewed.take(MAX_OFFLINE_WARNINGS) {
+        // Without the amount, which changes with each check and would rewrite the status as often.
+        let direction = if skew_ms > 0 { "ahead of" } else { "behind" };
+        warnings.push(format!(
+            "the clock of {process} is more than {} s {direction} the cluster's: check the time \
+             service of its machine",
+            MAX_QUIET_SKEW_MS / 1000
+        ));
+    }
+    if reports().any(|(_, report)| report.doubts_agreed_time) {
+        warnings.push(
+            "the clock of the cluster's only machine has jumped, or the machine has restarted: \
+             data expires by the new time once it has held for clock.jump.hold.ms"
+                .to_owned(),
+        );
+    }
+    warnings
 }
 
 fn offline_warnings(state: &ClusterState) -> impl Iterator<Item = String> {

@@ -17,29 +17,34 @@ mod replicas;
 mod requests;
 mod spec;
 mod topics;
+mod upgrade;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::{
-    Broker, BrokerId, Change, ClusterId, ClusterState, Delta, Incarnation, Moment, Position,
-    Sequence, Spec, Term,
+    AgreedTime, Broker, BrokerId, Change, ClusterId, ClusterState, Delta, Incarnation, Moment,
+    Position, Sequence, Spec, Term, Timestamp,
 };
 
+use crate::deleted_topics::DeletedTopics;
+use crate::disks::Disks;
 use crate::draft::Draft;
 use crate::ledger::{Ledger, Progress};
 use crate::log_election::LogElections;
+use crate::losses::Losses;
 use crate::moves::Moves;
 use crate::recovery::Recovery;
 use crate::transfers::Transfers;
 use crate::{
-    Answer, History, LogEnd, LogQuery, Refusal, Rejection, Reply, Report, Sighting, Ticket, Usage,
-    Write,
+    Answer, BrokerReports, History, LogEnd, LogQuery, Refusal, Rejection, Reply, Report, Sighting,
+    Ticket, Usage, Verdict, Write,
 };
 use fencing::Fencing;
 pub(crate) use fencing::STANDBY_WAIT_INTERVALS;
+use upgrade::Upgrade;
 
 /// [`Active::poll`] is due at least this often.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -55,7 +60,17 @@ pub struct Active {
     recovery: Option<Recovery>,
     /// Brokers with empty volumes that wait for the founding, and when each last asked.
     applicants: BTreeMap<BrokerId, (Broker, Moment)>,
+    /// The processes that the term inherited, and that it has not heard from. If the state is a
+    /// copy, they are the original's.
+    unheard: BTreeSet<Incarnation>,
     fencing: Fencing,
+    broker_reports: BrokerReports,
+    /// The agreed time, and this coordinator's skew in milliseconds, as of the last health check.
+    time: Option<(AgreedTime, i64)>,
+    disks: Disks,
+    upgrade: Upgrade,
+    losses: Losses,
+    deleted_topics: DeletedTopics,
     log_elections: LogElections,
     transfers: Transfers,
     moves: Moves,
@@ -63,8 +78,6 @@ pub struct Active {
     held: VecDeque<(Sequence, Ticket, Result<Answer, Rejection>)>,
     /// Each with the delta that makes it true.
     warnings: VecDeque<(Sequence, String)>,
-    /// The first, and their number: a power cut brings one for each partition.
-    doubts: Option<(Sequence, String, usize)>,
     effects: VecDeque<Effect>,
 }
 
@@ -79,6 +92,9 @@ pub struct Claim {
     pub check_interval: Duration,
     /// What the owner declared, if it is known.
     pub spec: Option<Spec>,
+    /// How long every process must support a newer format level before the cluster moves to it.
+    /// `None` means never.
+    pub finalize_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +138,13 @@ impl Active {
         let mut active = Active {
             phase: Phase::Claiming,
             draft: Draft::new(&stored),
+            unheard: stored.brokers().map(|broker| broker.incarnation).collect(),
+            broker_reports: BrokerReports::default(),
+            time: None,
+            disks: Disks::default(),
+            upgrade: Upgrade::default(),
+            losses: Losses::new(claim.holder),
+            deleted_topics: DeletedTopics::default(),
             ledger: Ledger::new(now, stored),
             recovery: None,
             applicants: BTreeMap::new(),
@@ -132,7 +155,6 @@ impl Active {
             mirrors: mirrors::Reports::default(),
             held: VecDeque::new(),
             warnings: VecDeque::new(),
-            doubts: None,
             effects: VecDeque::new(),
             claim,
         };
@@ -168,7 +190,16 @@ impl Active {
 
     pub fn handle_report(&mut self, report: Report) {
         report.committed.into_values().for_each(|committed| self.draft.note_committed(committed));
+        for (&id, &(epoch, verdict)) in &report.verdicts {
+            if let Some(broker) = self.draft.broker(id)
+                && (broker.epoch, Verdict::Alive) == (epoch, verdict)
+            {
+                self.unheard.remove(&broker.incarnation);
+            }
+        }
         self.fencing.verdicts.extend(report.verdicts);
+        self.broker_reports.0.extend(report.brokers.0);
+        self.time = report.time.or(self.time);
     }
 
     /// A standby checked this coordinator at that moment.
@@ -186,6 +217,7 @@ impl Active {
     }
 
     pub fn handle_sighting(&mut self, sighting: Sighting) {
+        self.unheard.remove(&sighting.incarnation);
         if !sighting.is_stranger(self.ledger.stored())
             && let Some(recovery) = self.recovery_for(sighting.copy)
         {
@@ -210,12 +242,11 @@ impl Active {
             return self.recover(now);
         }
         self.fencing.apply(now, &mut self.draft);
-        let losses = self.log_elections.conclude(now, &mut self.draft);
-        losses.known.into_iter().for_each(|loss| self.warn(self.draft.next_sequence(), loss));
-        for doubt in losses.doubted {
-            tracing::warn!("{doubt}");
-            self.doubts.get_or_insert((self.draft.next_sequence(), doubt, 0)).2 += 1;
-        }
+        self.disks.make_due(now, &self.broker_reports, &mut self.draft);
+        let (lost, time) = (self.log_elections.conclude(now, &mut self.draft), self.time_of_day());
+        self.losses.record(&mut self.draft, lost, time);
+        self.deleted_topics.make_due(&self.broker_reports, &mut self.draft);
+        self.finalize_when_due(now);
         self.transfers.make_due(now, &mut self.draft);
         self.moves.make_due(now, &mut self.draft);
         self.effects.extend(self.moves.poll_measurements(now).into_iter().map(Effect::Measure));
@@ -224,6 +255,11 @@ impl Active {
         if self.draft.has_changes() {
             self.seal(self.draft.position().term);
         }
+    }
+
+    /// For display only. It is 0 before the first health check.
+    fn time_of_day(&self) -> Timestamp {
+        self.time.map_or(Timestamp(0), |(agreed, _)| agreed.time.latest)
     }
 
     fn seal(&mut self, term: Term) {

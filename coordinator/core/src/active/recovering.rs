@@ -20,6 +20,7 @@ impl Active {
             self.recovery = Some(Recovery::new(self.ledger.stored()));
             self.draft = Draft::new(self.ledger.latest());
             (self.log_elections, self.transfers, self.moves) = Default::default();
+            (self.disks, self.broker_reports, self.deleted_topics) = Default::default();
             self.fencing.verdicts.clear();
             self.applicants.clear();
             self.effects.push_back(Effect::Publish(None));
@@ -46,6 +47,7 @@ impl Active {
                 let adoption = adopt(recovery.evidence(&stored, &newest), holder, address);
                 self.warn(Sequence::default(), adoption.warning);
                 self.draft = Draft::new(&adoption.state);
+                self.unheard = self.draft.brokers().map(|broker| broker.incarnation).collect();
                 self.ledger.replace(adoption.state, adoption.superseded);
                 // Until it lands, the stored state and the draft are of different histories.
                 self.phase = Phase::Claiming;

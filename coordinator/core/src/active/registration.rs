@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{Broker, BrokerEpoch, BrokerStatus, Change, FORMAT_LEVEL, Moment};
+use millrace_cluster::{Broker, BrokerEpoch, BrokerId, BrokerStatus, Change, FormatLevel, Moment};
 
 use super::Active;
+use super::fencing::set_status;
 use crate::draft::Draft;
 use crate::{Answer, MAX_BROKERS, Member, Registration, Rejection, lost};
 
@@ -20,9 +21,16 @@ impl Active {
         request: Registration,
     ) -> Result<Answer, Rejection> {
         self.vet(&request).map_err(Rejection::Never)?;
-        let Registration { broker, copy, clean_epoch, .. } = request;
+        let Registration { broker, copy, clean_epoch, has_lost_copy, .. } = request;
+        self.unheard.remove(&broker.incarnation);
         if let Some(recovery) = self.recovery_for(copy) {
             recovery.note(broker.id, broker.peer_address, Some(broker.volume), copy);
+        } else if self.draft.id().is_none() && has_lost_copy {
+            return Err(Rejection::NotYet(format!(
+                "neither the store nor the volume of broker {} has the cluster state: it can come \
+                 only from another broker's volume",
+                broker.id
+            )));
         } else if self.draft.id().is_none() {
             self.applicants.insert(broker.id, (broker.clone(), now));
             self.found(now);
@@ -33,11 +41,11 @@ impl Active {
         let id = broker.id;
         let epoch = match self.draft.broker(id) {
             Some(known) if known.incarnation == broker.incarnation => known.epoch,
-            // The same volume needs no such wait: its lock shows that the old process has ended.
-            Some(known) if known.volume != broker.volume && known.status == BrokerStatus::Live => {
-                return Err(Rejection::NotYet(format!(
-                    "broker {id} is live at {}, on another volume",
-                    known.peer_address
+            known if has_lost_copy && known.is_none_or(|known| known.volume != broker.volume) => {
+                return Err(Rejection::Never(format!(
+                    "the volume {} has lost its copy of the cluster state, and this cluster does \
+                     not know it as the volume of broker {id}",
+                    broker.volume
                 )));
             }
             _ if self.draft.last_broker_epoch() >= MAX_BROKER_EPOCH => {
@@ -45,15 +53,55 @@ impl Active {
                     "the cluster has run out of broker epochs".to_owned(),
                 ));
             }
-            _ => admit(&mut self.draft, broker, clean_epoch),
+            _ => {
+                self.clear_the_way(&broker).map_err(Rejection::NotYet)?;
+                admit(&mut self.draft, broker, clean_epoch)
+            }
         };
         let cluster = self.draft.id().expect("the cluster waits for nothing, so it is founded");
         Ok(Answer::Registered(Member { cluster, broker: id, epoch }))
     }
 
+    /// Says what a new process has to wait for. Its volume may be a copy, so a lock on that proves
+    /// nothing about the process that is registered.
+    fn clear_the_way(&mut self, new: &Broker) -> Result<(), String> {
+        let Some(known) = self.draft.broker(new.id) else { return self.check_heard(new.id) };
+        let (id, address) = (known.id, known.peer_address);
+        let is_live = known.status == BrokerStatus::Live;
+        if known.volume != new.volume && is_live {
+            return Err(format!("broker {id} is live at {address}, on another volume"));
+        }
+        // Only one process can listen on an address.
+        if address == new.peer_address {
+            return Ok(());
+        }
+        if known.status != BrokerStatus::Dead && self.unheard.contains(&known.incarnation) {
+            set_status(&mut self.draft, &[id], BrokerStatus::Dead);
+        } else if is_live {
+            return Err(format!(
+                "broker {id} is live at {address}, on this volume or a copy of it"
+            ));
+        }
+        self.check_heard(id)
+    }
+
+    /// A broker dials the addresses in the state, and gives them to its clients. So a broker at a
+    /// new address gets no state that still counts on a process of some other coordinator's.
+    fn check_heard(&self, applicant: BrokerId) -> Result<(), String> {
+        let is_unheard = |broker: &&Broker| {
+            broker.id != applicant
+                && broker.status != BrokerStatus::Dead
+                && self.unheard.contains(&broker.incarnation)
+        };
+        match self.draft.brokers().find(is_unheard) {
+            Some(broker) => Err(format!("the coordinator has not heard from broker {}", broker.id)),
+            None => Ok(()),
+        }
+    }
+
     fn vet(&self, request: &Registration) -> Result<(), String> {
         let Broker { id, volume, max_format, .. } = request.broker;
-        let format = self.draft.format();
+        let format = self.draft.format_level();
         let is_known = self.draft.broker(id).is_some() || self.applicants.contains_key(&id);
         match self.draft.id().zip(request.cluster) {
             _ if id.0 < 0 => Err(format!("a broker's id cannot be negative, and this is {id}")),
@@ -88,9 +136,13 @@ impl Active {
         }
         let applicants = std::mem::take(&mut self.applicants).into_values();
         let brokers: Vec<Broker> = applicants.map(|(broker, _)| broker).collect();
-        let format = brokers.iter().map(|broker| broker.max_format).fold(FORMAT_LEVEL, u32::min);
+        let format = brokers
+            .iter()
+            .map(|broker| broker.max_format)
+            .fold(FormatLevel::NEWEST, FormatLevel::min);
         tracing::info!(cluster = %self.claim.cluster, "founding the cluster");
         self.draft.change(Change::Found { id: self.claim.cluster, format });
+        self.apply_declared_spec();
         for broker in brokers {
             admit(&mut self.draft, broker, None);
         }

@@ -29,19 +29,33 @@ impl Active {
         let not_yet = |why: &str| Err(Rejection::NotYet(why.to_owned()));
         let request = match request {
             _ if self.phase != Phase::Holding => return Err(Rejection::NotActive),
-            Request::Describe => return Ok(Answer::Description(self.describe())),
+            Request::Describe => return Ok(Answer::Description(self.describe(now))),
             _ if !self.ledger.is_reachable => return not_yet(STORE_AWAY),
             _ if self.held.len() >= MAX_HELD_REPLIES => return not_yet("the coordinator is busy"),
             Request::Register(registration) => return self.register(now, registration),
-            Request::ApplySpec(spec) => return Ok(Answer::Spec(self.declare(spec))),
+            Request::ApplySpec(spec, finalize_after) => {
+                self.claim.finalize_after = finalize_after;
+                return Ok(Answer::Spec(self.declare(spec)));
+            }
             Request::Recover(consent) => return self.take_consent(now, consent),
             request => request,
         };
         if let Some(what) = self.waiting_for() {
             return not_yet(&what);
         }
+        let time = self.time_of_day();
         let draft = &mut self.draft;
         match request {
+            Request::Finalize => self.finalize_now(),
+            Request::AcknowledgeLosses(ids) => {
+                ids.iter().for_each(|id| self.losses.acknowledge(draft, id));
+                Ok(Answer::Done)
+            }
+            Request::ReportLostRecords(from, partition, offsets) => {
+                replicas::status_of(draft, from)?;
+                self.losses.record_corruption(draft, partition, offsets, time);
+                Ok(Answer::Done)
+            }
             Request::ProposeInSync(from, proposals) => replicas::propose(draft, from, &proposals),
             Request::ReportFailedReplicas(from, ids) => replicas::fail(draft, from, ids),
             Request::BeginShutdown(from) => replicas::begin_shutdown(draft, from),
@@ -87,7 +101,7 @@ impl Active {
             }
             Request::Describe
             | Request::Register(_)
-            | Request::ApplySpec(_)
+            | Request::ApplySpec(..)
             | Request::Recover(_) => {
                 unreachable!("answered above")
             }

@@ -1,6 +1,6 @@
 //! Taking what the owner declares about the cluster.
 
-use millrace_cluster::settings::check_cluster_config;
+use millrace_cluster::settings::{check_cluster_config, key_min_level};
 use millrace_cluster::{Change, ClusterState, Spec};
 
 use super::topics::clear_eligible;
@@ -34,7 +34,9 @@ fn apply(draft: &mut Draft, spec: &Spec) -> Result<Vec<String>, Refusal> {
     if spec.size < draft.spec().size {
         check_shrinking(draft, spec.size)?;
     }
-    let spec = Spec { lost_volumes: draft.spec().lost_volumes.clone(), ..spec.clone() };
+    let mut spec = Spec { lost_volumes: draft.spec().lost_volumes.clone(), ..spec.clone() };
+    // The description names these. The spec is applied again when the level rises.
+    spec.config.retain(|key, _| draft.format_level().allows(key_min_level(key)));
     if spec != *draft.spec() {
         let before = ClusterState::clone(draft);
         draft.change(Change::SetSpec(spec));

@@ -1,14 +1,15 @@
 //! The changes in a delta.
 
-use super::{DecodeError, address, broker_config, required};
+use super::parts::{decode_truncation, encode_truncation};
+use super::{DecodeError, address, broker_config, readable, required};
 use crate::proto::change::{self, Kind};
-use crate::{BrokerEpoch, BrokerId, Change, PartitionId, proto};
+use crate::{BrokerEpoch, BrokerId, Change, FormatLevel, PartitionId, proto};
 
 impl From<&Change> for proto::Change {
     fn from(change: &Change) -> Self {
         let kind = match change {
             &Change::Found { id, format } => {
-                Kind::Found(change::Found { cluster_id: Some(id.into()), format })
+                Kind::Found(change::Found { cluster_id: Some(id.into()), format: format.0 })
             }
             Change::SetCoordinatorAddress(at) => Kind::SetCoordinatorAddress(at.to_string()),
             Change::SetSpec(spec) => Kind::SetSpec(spec.into()),
@@ -33,6 +34,16 @@ impl From<&Change> for proto::Change {
                 id: Some((*id).into()),
                 mirrored: Some(mark.clone()),
             }),
+            Change::RaiseFormatLevel(level) => Kind::RaiseFormatLevel(level.0),
+            Change::RecordLoss(loss) => Kind::RecordLoss(loss.clone()),
+            Change::RemoveLoss(id) => Kind::RemoveLoss(id.clone()),
+            &Change::RecordTruncation(id, truncation) => {
+                Kind::RecordTruncation(encode_truncation(id, truncation))
+            }
+            Change::ForgetDeletedTopics(ids) => {
+                let ids = ids.iter().map(|&id| id.into()).collect();
+                Kind::ForgetDeletedTopics(change::ForgetDeletedTopics { ids })
+            }
             &Change::DeleteTopic(id) => Kind::DeleteTopic(id.into()),
             Change::SetPartition(id, partition) => Kind::SetPartition(change::SetPartition {
                 topic: Some(id.topic.into()),
@@ -48,23 +59,25 @@ impl TryFrom<proto::Change> for Change {
     type Error = DecodeError;
 
     fn try_from(change: proto::Change) -> Result<Self, DecodeError> {
-        Ok(match required(change.kind, "kind of change")? {
+        Ok(match change.kind.ok_or(DecodeError::UnknownChange)? {
             Kind::Found(found) => Change::Found {
                 id: required(found.cluster_id, "cluster id")?,
-                format: found.format,
+                format: FormatLevel(found.format),
             },
             Kind::SetCoordinatorAddress(text) => Change::SetCoordinatorAddress(address(&text)?),
-            Kind::SetSpec(spec) => Change::SetSpec(spec.into()),
+            Kind::SetSpec(spec) => {
+                Change::SetSpec(proto::Spec { config: readable(spec.config)?, ..spec }.into())
+            }
             Kind::SetBroker(broker) => Change::SetBroker(broker.try_into()?),
             Kind::RemoveBroker(id) => Change::RemoveBroker(BrokerId(id)),
             Kind::ConfigureBroker(it) => {
-                Change::ConfigureBroker(it.broker.map(BrokerId), it.config)
+                Change::ConfigureBroker(it.broker.map(BrokerId), readable(it.config)?)
             }
             Kind::RaiseBrokerEpoch(epoch) => Change::RaiseBrokerEpoch(BrokerEpoch(epoch)),
             Kind::CreateTopic(topic) => Change::CreateTopic(topic.try_into()?),
             Kind::ConfigureTopic(topic) => Change::ConfigureTopic {
                 id: required(topic.id, "topic id")?,
-                config: topic.config,
+                config: readable(topic.config)?,
                 owner: topic.owner.map(Into::into),
             },
             Kind::Access(change) => Change::Access(change.try_into()?),
@@ -72,6 +85,16 @@ impl TryFrom<proto::Change> for Change {
             Kind::RemoveMirror(name) => Change::RemoveMirror(name),
             Kind::MarkTopic(it) => {
                 Change::MarkTopic(required(it.id, "topic id")?, required(it.mirrored, "origin")?)
+            }
+            Kind::RaiseFormatLevel(level) => Change::RaiseFormatLevel(FormatLevel(level)),
+            Kind::RecordLoss(loss) => Change::RecordLoss(loss),
+            Kind::RemoveLoss(id) => Change::RemoveLoss(id),
+            Kind::RecordTruncation(stored) => {
+                let (id, truncation) = decode_truncation(stored)?;
+                Change::RecordTruncation(id, truncation)
+            }
+            Kind::ForgetDeletedTopics(forgotten) => {
+                Change::ForgetDeletedTopics(forgotten.ids.into_iter().map(Into::into).collect())
             }
             Kind::DeleteTopic(id) => Change::DeleteTopic(id.into()),
             Kind::SetPartition(set) => Change::SetPartition(

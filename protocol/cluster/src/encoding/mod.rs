@@ -4,13 +4,15 @@ mod change;
 mod parts;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
 
+use crate::settings::{SettingError, check_readable};
 use crate::state::TermStart;
 use crate::{
-    ApplyError, BrokerEpoch, BrokerId, Change, ClusterState, Config, FORMAT_LEVEL, Incarnation,
+    ApplyError, BrokerEpoch, BrokerId, Change, ClusterState, Config, FormatLevel, Incarnation,
     Sequence, Term, proto,
 };
 
@@ -20,6 +22,10 @@ pub enum DecodeError {
     Protobuf(#[from] prost::DecodeError),
     #[error("the {0} is missing or invalid")]
     Field(&'static str),
+    #[error("a metadata change is of a kind that only a newer release knows")]
+    UnknownChange,
+    #[error("a stored setting has a value that only a newer release knows: {0}")]
+    UnknownValue(#[from] SettingError),
     #[error(transparent)]
     State(#[from] ApplyError),
 }
@@ -32,9 +38,14 @@ impl ClusterState {
             holder: start.holder.0,
             sequence: start.sequence.0,
         });
+        let truncations = self.truncations.iter().flat_map(|(&id, truncations)| {
+            truncations.iter().map(move |&truncation| parts::encode_truncation(id, truncation))
+        });
         let snapshot = proto::Snapshot {
+            losses: self.losses.to_vec(),
+            truncations: truncations.collect(),
             cluster_id: self.id.map(Into::into),
-            format: self.format,
+            format: self.format_level.0,
             position: Some(self.position.into()),
             terms: terms.collect(),
             coordinator_address: self
@@ -59,8 +70,9 @@ impl ClusterState {
 
     pub fn decode(encoded: &[u8]) -> Result<ClusterState, DecodeError> {
         let snapshot = proto::Snapshot::decode(encoded)?;
-        if snapshot.format > FORMAT_LEVEL {
-            return Err(ApplyError::FormatTooNew(snapshot.format).into());
+        let format_level = FormatLevel(snapshot.format);
+        if format_level > FormatLevel::NEWEST {
+            return Err(ApplyError::FormatTooNew(format_level).into());
         }
         let terms = snapshot.terms.iter().map(|start| TermStart {
             term: Term(start.term),
@@ -70,21 +82,27 @@ impl ClusterState {
         let coordinator = Some(snapshot.coordinator_address.as_str()).filter(|a| !a.is_empty());
         let mut state = ClusterState {
             id: snapshot.cluster_id.map(Into::into),
-            format: snapshot.format,
+            format_level,
+            losses: Arc::new(snapshot.losses),
             position: required(snapshot.position, "position")?,
             terms: terms.collect(),
             coordinator_address: coordinator.map(address).transpose()?,
             spec: required(snapshot.spec, "spec")?,
             last_broker_epoch: BrokerEpoch(snapshot.last_broker_epoch),
-            deleted_topics: snapshot.deleted_topics.into_iter().map(Into::into).collect(),
+            deleted_topics: Arc::new(snapshot.deleted_topics.into_iter().map(Into::into).collect()),
             mirrors: snapshot.mirrors.into_iter().map(|it| (it.name.clone(), it.into())).collect(),
             ..ClusterState::default()
         };
+        check_readable(&state.spec.config)?;
+        for stored in snapshot.truncations {
+            let (id, truncation) = parts::decode_truncation(stored)?;
+            state.add_truncation(id, truncation);
+        }
         for broker in snapshot.brokers {
             state.brokers.insert(BrokerId(broker.id), broker.try_into()?);
         }
         for proto::BrokerConfig { broker, config } in snapshot.broker_configs {
-            state.broker_configs.insert(broker.map(BrokerId), config);
+            state.broker_configs.insert(broker.map(BrokerId), readable(config)?);
         }
         for topic in snapshot.topics {
             state.insert_topic(topic.try_into()?)?;
@@ -101,6 +119,11 @@ pub(crate) fn required<T>(
     name: &'static str,
 ) -> Result<T, DecodeError> {
     field.map(Into::into).ok_or(DecodeError::Field(name))
+}
+
+fn readable(config: Config) -> Result<Config, DecodeError> {
+    check_readable(&config)?;
+    Ok(config)
 }
 
 fn broker_config(broker: Option<BrokerId>, config: &Config) -> proto::BrokerConfig {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
-use super::{DecodeError, address, required};
+use super::{DecodeError, address, readable, required};
 use crate::{
-    Address, Assignment, Balancing, Broker, BrokerEpoch, BrokerId, BrokerStatus, Incarnation,
-    LeaderEpoch, Move, Offset, Owner, PLAIN_LISTENER, Partition, PartitionEpoch, Position,
-    Sequence, Spec, Term, Topic, proto,
+    Address, Assignment, Balancing, Broker, BrokerEpoch, BrokerId, BrokerStatus, FormatLevel,
+    Incarnation, LeaderEpoch, Move, Offset, Owner, PLAIN_LISTENER, Partition, PartitionEpoch,
+    PartitionId, Position, Sequence, Spec, Term, Topic, Truncation, proto,
 };
 
 impl From<Position> for proto::Position {
@@ -98,7 +98,7 @@ impl From<&Broker> for proto::Broker {
             peer_address: broker.peer_address.to_string(),
             rack: broker.rack.clone(),
             status: status.into(),
-            max_format: broker.max_format,
+            max_format: broker.max_format.0,
         }
     }
 }
@@ -126,7 +126,7 @@ impl TryFrom<proto::Broker> for Broker {
             peer_address: address(&broker.peer_address)?,
             rack: broker.rack,
             status,
-            max_format: broker.max_format,
+            max_format: FormatLevel(broker.max_format),
         })
     }
 }
@@ -155,7 +155,7 @@ impl TryFrom<proto::Topic> for Topic {
         Ok(Self {
             id: required(topic.id, "topic id")?,
             name: topic.name.into(),
-            config: topic.config,
+            config: readable(topic.config)?,
             owner: topic.owner.map(Into::into),
             mirrored: topic.mirrored.map(Box::new),
             partitions: topic.partitions.into_iter().map(Into::into).collect(),
@@ -239,4 +239,21 @@ impl From<proto::Partition> for Partition {
             is_pinned: partition.is_pinned,
         }
     }
+}
+
+pub(super) fn encode_truncation(id: PartitionId, truncation: Truncation) -> proto::Truncation {
+    proto::Truncation {
+        topic: Some(id.topic.into()),
+        index: id.index,
+        leader_epoch: truncation.leader_epoch.0,
+        offset: truncation.offset.0,
+    }
+}
+
+pub(super) fn decode_truncation(
+    stored: proto::Truncation,
+) -> Result<(PartitionId, Truncation), DecodeError> {
+    let id = PartitionId { topic: required(stored.topic, "topic id")?, index: stored.index };
+    let leader_epoch = LeaderEpoch(stored.leader_epoch);
+    Ok((id, Truncation { leader_epoch, offset: Offset(stored.offset) }))
 }

@@ -3,6 +3,7 @@
 use super::setting::DefaultValue::{ByReplicas, Fixed};
 use super::setting::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::setting::{Alias, DefaultValue, Family, Kind, Setting, Support};
+use crate::FormatLevel;
 
 const NEVER: &str = "9223372036854775807";
 const WEEK_MS: &str = "604800000";
@@ -172,6 +173,15 @@ pub(super) const FOLDER_RATE: Setting =
     cluster("replica.alter.log.dirs.io.max.bytes.per.second", long(1))
         .no_effect("", "a broker has one data folder");
 
+pub(super) const CLOCK_JUMP_HOLD_MS: Setting = cluster("clock.jump.hold.ms", long(0))
+    .default(Fixed("600000"))
+    .since(FormatLevel::V2)
+    .doc("Millrace only. A cluster on one machine expires data by a clock that has jumped only once the jump has held this long.");
+pub(super) const SCRUB_RATE: Setting = cluster("log.scrub.bytes.per.second", long(0))
+    .default(Fixed("4194304"))
+    .since(FormatLevel::V2)
+    .doc("Millrace only. How fast each broker reads its logs in the background, to find corruption. 0 turns that off.");
+
 const FIXED_LEVELS: &str = "each codec is used at its default level";
 const NO_TIERS: &str = "there is no remote storage";
 const OWN_FILES: &str = "Millrace lays out and indexes its files in its own way";
@@ -186,7 +196,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     GROUP_INITIAL_DELAY_MS, GROUP_MAX_SIZE, CONSUMER_SESSION_MS, CONSUMER_HEARTBEAT_MS,
     CONSUMER_MAX_SIZE, OFFSETS_RETENTION_MINUTES, OFFSET_METADATA_MAX_BYTES, TRANSACTION_MAX_MS,
     TRANSACTIONAL_ID_LIFE_MS, LEADER_THROTTLED, FOLLOWER_THROTTLED, LEADER_RATE, FOLLOWER_RATE,
-    FOLDER_RATE, MAX_REAUTH_MS,
+    FOLDER_RATE, MAX_REAUTH_MS, CLOCK_JUMP_HOLD_MS, SCRUB_RATE,
 
     both("flush.ms", "log.flush.interval.ms", long(0))
         .fixed(&[NEVER], "Logs are not synced on a timer."),
@@ -308,6 +318,7 @@ const fn cluster(key: &'static str, kind: Kind) -> Setting {
         kind,
         default: Fixed(""),
         support: Support::Full,
+        min_level: FormatLevel::V1,
         doc: "",
     }
 }
@@ -331,6 +342,10 @@ impl Setting {
 
     const fn only(self, values: &'static [&'static str]) -> Setting {
         Setting { support: Support::Only(values), ..self }
+    }
+
+    const fn since(self, min_level: FormatLevel) -> Setting {
+        Setting { min_level, ..self }
     }
 
     const fn doc(self, doc: &'static str) -> Setting {

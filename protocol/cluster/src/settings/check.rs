@@ -4,6 +4,7 @@ use super::Config;
 use super::catalog::{FAMILIES, SETTINGS};
 use super::setting::{Kind, Setting, Support};
 use super::throttle::is_dynamic;
+use crate::FormatLevel;
 
 /// Settings are part of the cluster state, which every broker holds and syncs.
 const MAX_TEXT_BYTES: usize = 4096;
@@ -84,6 +85,33 @@ pub fn check_broker_config(config: &Config) -> Result<Vec<String>, SettingError>
         Some(key) => Err(SettingError::Declared { key: key.clone() }),
         None => check_cluster_config(config),
     }
+}
+
+/// The format level that a cluster needs before it may store this key.
+pub fn key_min_level(key: &str) -> FormatLevel {
+    find(key).map_or(FormatLevel::V1, |(setting, _)| setting.min_level)
+}
+
+pub(crate) fn min_level(config: &Config) -> FormatLevel {
+    config.keys().map(|key| key_min_level(key)).fold(FormatLevel::V1, FormatLevel::max)
+}
+
+/// Rejects a stored value that this build cannot parse, so that no default silently replaces it.
+pub(crate) fn check_readable(config: &Config) -> Result<(), SettingError> {
+    for (key, value) in config {
+        if let Some((_, kind)) = find(key)
+            && kind.normalize(value).is_none()
+        {
+            let (key, value) = (key.clone(), value.clone());
+            return Err(SettingError::BadValue { key, value, allowed: kind.to_string() });
+        }
+    }
+    Ok(())
+}
+
+fn find(key: &str) -> Option<(&'static Setting, Kind)> {
+    let topic_setting = find_by_topic_key(key).map(|setting| (setting, setting.kind));
+    topic_setting.or_else(|| find_by_cluster_key(key))
 }
 
 /// For an accepted setting, why it has no effect, if it has none.

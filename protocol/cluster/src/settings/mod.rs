@@ -13,7 +13,10 @@ mod topic_name;
 
 use std::time::Duration;
 
-pub use check::{SettingError, check_broker_config, check_cluster_config, check_topic_config};
+pub use check::{
+    SettingError, check_broker_config, check_cluster_config, check_topic_config, key_min_level,
+};
+pub(crate) use check::{check_readable, min_level};
 pub use describe::{
     Described, Source, ValueType, describe_broker, describe_cluster, describe_topic, is_list,
 };
@@ -64,8 +67,7 @@ pub struct Compaction {
 impl TopicSettings {
     /// Takes each setting from the topic, or else the cluster, or else its default.
     ///
-    /// Values were checked before they were stored. One that this build cannot read came from a
-    /// newer build, and counts as unset.
+    /// Values were checked before they were stored, and again when they were loaded.
     pub fn resolve(cluster: &Config, topic: &Config, replication_factor: usize) -> TopicSettings {
         let layers = Layers { cluster, topic, replicas: replication_factor };
         let limit = |setting| u64::try_from(layers.integer(setting)).ok();
@@ -117,6 +119,10 @@ pub struct ClusterSettings {
     pub transactional_id_life: Duration,
     /// How long one SASL authentication is good for.
     pub max_session: Option<Duration>,
+    /// How long a jump of the only machine's clock must hold before data expires by it.
+    pub clock_jump_hold: Duration,
+    /// How many bytes each broker scrubs in a second. 0 turns the scrubber off.
+    pub scrub_bytes_per_second: u64,
 }
 
 /// The settings of consumer groups and their offsets.
@@ -160,6 +166,8 @@ impl ClusterSettings {
         };
         ClusterSettings {
             groups,
+            clock_jump_hold: layers.millis(&catalog::CLOCK_JUMP_HOLD_MS),
+            scrub_bytes_per_second: layers.integer(&catalog::SCRUB_RATE).unsigned_abs(),
             transaction_max: layers.millis(&catalog::TRANSACTION_MAX_MS),
             transactional_id_life: layers.millis(&catalog::TRANSACTIONAL_ID_LIFE_MS),
             max_session: Some(layers.millis(&catalog::MAX_REAUTH_MS)).filter(|it| !it.is_zero()),

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::FormatLevel;
+
 pub(super) struct Setting {
     pub topic_key: Option<&'static str>,
     pub cluster_key: Option<&'static str>,
@@ -10,6 +12,8 @@ pub(super) struct Setting {
     pub kind: Kind,
     pub default: DefaultValue,
     pub support: Support,
+    /// The format level that a cluster needs before it may store the setting.
+    pub min_level: FormatLevel,
     /// One line. For a setting without effect, the reason.
     pub doc: &'static str,
 }

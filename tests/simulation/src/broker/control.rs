@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_cluster::{
-    Broker, BrokerEpoch, BrokerStatus, ClusterId, ClusterState, Delta, FORMAT_LEVEL, Incarnation,
+    Broker, BrokerEpoch, BrokerStatus, ClusterId, ClusterState, Delta, FormatLevel, Incarnation,
     PartitionId, Position, Term,
 };
 use millrace_coordinator_core::{
@@ -39,6 +39,7 @@ impl Node {
         let state = self.state();
         let copy = state.id().map(|_| &state);
         Sighting {
+            has_lost_copy: false,
             broker: self.id,
             incarnation: self.incarnation,
             address: self.caller.machine.address(),
@@ -157,12 +158,13 @@ impl Node {
             peer_address: self.caller.machine.address(),
             rack: None,
             status: BrokerStatus::Live,
-            max_format: FORMAT_LEVEL,
+            max_format: FormatLevel::NEWEST,
         };
         while !self.is_closing.get() {
             let (state, is_member) = (self.state(), self.member().is_some());
             if !is_member || self.silence() >= REGISTER_AGAIN_AFTER {
                 let request = Request::Register(Registration {
+                    has_lost_copy: false,
                     broker: broker.clone(),
                     cluster: state.id(),
                     copy: state.id().map(|_| state.position()),

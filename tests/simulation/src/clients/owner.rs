@@ -24,10 +24,10 @@ impl Client {
                 may_change_factor: true,
             };
             let request = match self.world.plan.keeps_to_budget && dice::percent(10) {
-                true => Request::ApplySpec(Spec {
-                    size: 3 + dice::below(brokers - 2) as u32,
-                    ..self.world.plan.spec()
-                }),
+                true => Request::ApplySpec(
+                    Spec { size: 3 + dice::below(brokers - 2) as u32, ..self.world.plan.spec() },
+                    None,
+                ),
                 false => Request::Reassign(vec![reassignment]),
             };
             self.busy(async { _ = ask(&self.world, self.caller, &request).await }).await;

@@ -127,7 +127,7 @@ impl Shared {
         loop {
             let due = {
                 let mut liveness = self.liveness.borrow_mut();
-                for check in liveness.poll_checks(now()) {
+                for check in liveness.poll_checks(now(), |_| true) {
                     self.tasks.spawn(self.clone().check(check));
                 }
                 self.coordinator.reachable_brokers.set(Some(liveness.reachable_brokers()));

@@ -84,6 +84,7 @@ impl Coordinator {
 
     async fn hold(self: &Rc<Self>, stored: Arc<ClusterState>, seen: Vec<Sighting>) {
         let claim = Claim {
+            finalize_after: None,
             holder: Incarnation(dice::any()),
             cluster: ClusterId(dice::any().into()),
             address: self.caller.machine.address(),

@@ -1,0 +1,32 @@
+//! What brokers report of themselves with each health check. None of it is stored.
+
+use std::collections::BTreeMap;
+
+use millrace_cluster::{Broker, BrokerEpoch, BrokerId, DiskReport, Sequence};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BrokerReport {
+    /// The release that the broker runs.
+    pub version: String,
+    /// How far the broker's clock is ahead of the cluster's, if the broker reports its clock.
+    pub clock_skew_ms: Option<i64>,
+    /// The broker does not trust the agreed time yet, so its data expires late.
+    pub doubts_agreed_time: bool,
+    pub disk: DiskReport,
+    /// The corrupt ranges in the broker's logs that are not repaired yet.
+    pub corrupt_ranges: u32,
+    /// The volume has no files of the topics that were deleted up to this sequence number.
+    pub purged: Sequence,
+}
+
+/// The latest report under each broker id, with the process that made it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BrokerReports(pub BTreeMap<BrokerId, (BrokerEpoch, BrokerReport)>);
+
+impl BrokerReports {
+    /// The latest report of this very process.
+    pub fn of(&self, broker: &Broker) -> Option<&BrokerReport> {
+        let (epoch, report) = self.0.get(&broker.id)?;
+        (*epoch == broker.epoch).then_some(report)
+    }
+}
