@@ -7,8 +7,9 @@ use millrace_crds::manifest::Origin;
 use millrace_rpc::Coordinators;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::{
-    AlterAccessRequest, ApplyTopicRequest, DescribeRequest, DescribeResponse, RecoverRequest,
-    ReleaseTopicRequest, RemoveMirrorRequest, TopicResult, TopicResults,
+    AcknowledgeLossesRequest, AlterAccessRequest, ApplyTopicRequest, DescribeRequest,
+    DescribeResponse, FinalizeRequest, RecoverRequest, ReleaseTopicRequest, RemoveMirrorRequest,
+    TopicResult, TopicResults,
 };
 use tokio::time::{Instant, sleep};
 use tonic::transport::Channel;
@@ -33,6 +34,18 @@ impl Link {
 
     pub(crate) async fn recover(&self, it: &RecoverRequest) -> Result<(), Failure> {
         self.call(it, |mut to, it| async move { to.recover(it).await }).await.map(drop)
+    }
+
+    pub(crate) async fn finalize(&self) -> Result<(), Failure> {
+        let request = FinalizeRequest {};
+        self.call(&request, |mut to, it| async move { to.finalize(it).await }).await.map(drop)
+    }
+
+    pub(crate) async fn acknowledge_losses(&self, ids: Vec<String>) -> Result<(), Failure> {
+        let request = AcknowledgeLossesRequest { ids };
+        let send =
+            |mut to: CoordinatorClient<_>, it| async move { to.acknowledge_losses(it).await };
+        self.call(&request, send).await.map(drop)
     }
 
     pub(crate) async fn alter_access(&self, it: &AlterAccessRequest) -> Result<(), Failure> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::mirror::{Kind, Progress};
-use millrace_cluster::{BrokerStatus, ClusterState};
+use millrace_cluster::{BrokerStatus, ClusterState, DiskCondition, FormatLevel};
 use millrace_coordinator_core::{Answer, Description, Request};
 use millrace_metrics::catalog::coordinator::*;
 use millrace_metrics::catalog::mirror;
@@ -56,6 +56,7 @@ impl Metrics {
         page.histogram(STORE_WRITE_DURATION, [], &self.store_writes);
         page.gauge(ACTIVE, [], description.is_some().into());
         let Some(description) = description else { return page };
+        report_faults(&description, &mut page);
         let (state, moves) = (self.state.lock().clone(), description.moves.unwrap_or_default());
         page.gauge(STORE_REACHABLE, [], health.is_store_reachable().into());
         page.gauge(WAITING, [], description.waiting_for.is_some().into());
@@ -67,6 +68,11 @@ impl Metrics {
         ] {
             let count = description.brokers.iter().filter(|it| it.broker.status == status).count();
             page.gauge(BROKERS, [&name], count as f64);
+        }
+        if description.cluster.is_some() {
+            let level = description.versions.format_level;
+            page.gauge(FORMAT_LEVEL, [], level.0.into());
+            page.gauge(UPGRADE_PENDING, [], (level < FormatLevel::NEWEST).into());
         }
         page.gauge(TOPICS, [], state.topics().count() as f64);
         page.gauge(PARTITIONS, [], description.partitions as f64);
@@ -82,6 +88,27 @@ impl Metrics {
             progress.iter().for_each(|progress| report_mirror(&it.name, progress, &mut page));
         }
         page
+    }
+}
+
+/// Reports losses, clock skew and the condition of the disks.
+fn report_faults(description: &Description, page: &mut Page) {
+    use DiskCondition::{Failing, Full, Healthy, Slow};
+    for (kind, is_certain) in [("certain", true), ("possible", false)] {
+        let losses = description.losses.iter().filter(|loss| loss.is_certain == is_certain);
+        page.gauge(LOSSES, [&kind], losses.count() as f64);
+    }
+    page.gauge(CLOCK_SKEW, [], description.clock_skew_ms as f64 / 1000.0);
+    for described in &description.brokers {
+        let Some(report) = &described.report else { continue };
+        let id = described.broker.id;
+        if let Some(skew_ms) = report.clock_skew_ms {
+            page.gauge(BROKER_CLOCK_SKEW, [&id], skew_ms as f64 / 1000.0);
+        }
+        for condition in [Healthy, Full, Failing, Slow] {
+            let name = condition.as_str_name().to_lowercase();
+            page.gauge(BROKER_DISK, [&id, &name], (described.disk == condition).into());
+        }
     }
 }
 

@@ -27,6 +27,7 @@ mod sharing;
 mod topic;
 mod user;
 mod verdict;
+mod versions;
 
 use std::io;
 use std::net::SocketAddr;
@@ -46,6 +47,7 @@ use tokio_util::sync::CancellationToken;
 use controllers::Scope;
 use lease::Tenure;
 use metrics::Metrics;
+pub use versions::Versions;
 
 const SELF_TEST_PATIENCE: Duration = Duration::from_secs(30);
 

@@ -1,9 +1,11 @@
 //! `millrace cluster`: asks a coordinator what the operator would, or else a broker.
 
+mod losses;
 mod mirror;
 mod password;
 mod recover;
 mod status;
+mod upgrade;
 
 use std::time::Duration;
 
@@ -23,7 +25,9 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 #[command(after_help = "\
 Examples:
   millrace cluster status -b events-bootstrap:9092
-  millrace cluster status --coordinator 127.0.0.1:9100")]
+  millrace cluster status --coordinator 127.0.0.1:9100
+  millrace cluster finalize --coordinator 127.0.0.1:9100
+  millrace cluster acknowledge-loss loss-5f3a9c1e-1 --coordinator 127.0.0.1:9100")]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -33,7 +37,8 @@ pub(crate) struct Arguments {
 enum Command {
     /// Show the brokers and the partitions' health
     ///
-    /// With --coordinator, also what the cluster waits for, and what would end the wait.
+    /// With --coordinator, also versions, disks, clocks and losses, what the cluster waits for, and
+    /// what would end the wait.
     #[command(mut_arg("coordinator", |it| it.required(false).conflicts_with("properties")))]
     Status {
         #[command(flatten)]
@@ -45,6 +50,25 @@ enum Command {
     Recover {
         #[command(flatten)]
         arguments: recover::Arguments,
+        #[command(flatten)]
+        target: Target,
+        /// How to print the status
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: Format,
+    },
+    /// Finalize an upgrade now, which rules out a rollback, and then show the status
+    Finalize {
+        #[command(flatten)]
+        target: Target,
+        /// How to print the status
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: Format,
+    },
+    /// Remove losses of records from the status, and then show it
+    AcknowledgeLoss {
+        /// The id of a loss, from `millrace cluster status`
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
         #[command(flatten)]
         target: Target,
         /// How to print the status
@@ -77,21 +101,31 @@ struct Target {
 }
 
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
-    let (recovery, target, format) = match arguments.command {
+    let (link, format) = match arguments.command {
         Command::Status { target, flags } if target.coordinator.is_empty() => {
             return client::health::status(&flags).await;
         }
-        Command::Status { target, flags } => (None, target, flags.output),
-        Command::Recover { arguments, target, output } => (Some(arguments), target, output),
+        Command::Status { target, flags } => (target.link()?, flags.output),
+        Command::Recover { arguments, target, output } => {
+            let link = target.link()?;
+            recover::run(arguments, &link, &stop).await?;
+            (link, output)
+        }
+        Command::Finalize { target, output } => {
+            let link = target.link()?;
+            upgrade::finalize(&link).await?;
+            (link, output)
+        }
+        Command::AcknowledgeLoss { ids, target, output } => {
+            let link = target.link()?;
+            losses::acknowledge(ids, &link).await?;
+            (link, output)
+        }
         Command::Mirror { arguments, target } => {
             return mirror::run(arguments, &target.link()?).await;
         }
         Command::SetPassword { user, target } => return password::set(user, &target.link()?).await,
     };
-    let link = target.link()?;
-    if let Some(arguments) = recovery {
-        recover::run(arguments, &link, &stop).await?;
-    }
     status::print(&link.describe().await?, format)
 }
 

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 
 use millrace_cluster::proto::Broker;
 use millrace_cluster::{ClusterId, TopicId, VolumeId};
-use millrace_rpc::proto::DescribeResponse;
+use millrace_rpc::proto::{DescribeResponse, describe_response};
 use serde_json::{Value, json};
 
-use super::mirror;
+use super::{losses, mirror, upgrade};
 use crate::failure::Failure;
-use crate::terminal::Format;
+use crate::terminal::{Format, cell, table};
 
 pub(super) fn print(described: &DescribeResponse, format: Format) -> Result<(), Failure> {
     let text = match format {
@@ -26,10 +26,12 @@ pub(super) fn awaited_volumes(it: &DescribeResponse) -> impl Iterator<Item = (i3
     it.awaited_volumes.iter().filter_map(|it| Some((it.broker, it.volume?.into())))
 }
 
-pub(super) fn brokers(it: &DescribeResponse) -> impl Iterator<Item = (&Broker, VolumeId, u32)> {
+pub(super) fn brokers(
+    it: &DescribeResponse,
+) -> impl Iterator<Item = (&Broker, VolumeId, &describe_response::Broker)> {
     it.brokers.iter().filter_map(|described| {
         let broker = described.broker.as_ref()?;
-        Some((broker, broker.volume?.into(), described.lagging_replicas))
+        Some((broker, broker.volume?.into(), described))
     })
 }
 
@@ -42,6 +44,17 @@ fn lines(it: &DescribeResponse) -> Vec<String> {
             it.partitions, it.offline_partitions, it.under_replicated_partitions
         ),
     ];
+    if it.under_min_in_sync_partitions > 0 {
+        let count = it.under_min_in_sync_partitions;
+        lines.push(format!(
+            "Writes:      {count} partitions reject acks=all: their ISR is too small"
+        ));
+    }
+    lines.extend(upgrade::lines(it));
+    if it.time.is_some() {
+        let skew = seconds(it.coordinator_clock_skew_ms);
+        lines.push(format!("Clock skew:  {skew} on the coordinator"));
+    }
     lines.extend(it.moves.iter().map(|moves| format!("Moves:       {}", moves.summary)));
     lines.extend(mirror::lines(it));
     if !it.waiting_for.is_empty() {
@@ -49,12 +62,10 @@ fn lines(it: &DescribeResponse) -> Vec<String> {
     }
     lines.extend(it.warnings.iter().map(|warning| format!("Warning:     {warning}")));
     if !it.brokers.is_empty() {
-        lines.push(format!("\nBROKER  STATUS    LAGGING  {:22}  ADDRESS", "VOLUME"));
+        lines.push(String::new());
+        lines.extend(broker_table(it));
     }
-    lines.extend(brokers(it).map(|(broker, volume, lagging)| {
-        let Broker { id, client_host, client_port, .. } = broker;
-        format!("{id:<6}  {:8}  {lagging:<7}  {volume}  {client_host}:{client_port}", state(broker))
-    }));
+    lines.extend(losses::lines(it));
     if !it.awaited_volumes.is_empty() {
         lines.push("\nIf a volume is gone for good, pass `millrace cluster recover`:".to_owned());
     }
@@ -73,15 +84,40 @@ fn lines(it: &DescribeResponse) -> Vec<String> {
     lines
 }
 
+fn broker_table(it: &DescribeResponse) -> Vec<String> {
+    let rows = brokers(it).map(|(broker, volume, described)| {
+        let report = report(described);
+        [
+            broker.id.to_string(),
+            state(broker),
+            described.lagging_replicas.to_string(),
+            volume.to_string(),
+            format!("{}:{}", broker.client_host, broker.client_port),
+            cell(report.map(|it| &it.version)),
+            cell(report.map(disk)),
+            cell(report.map(|it| it.corrupt_ranges)),
+            cell(described.clock_skew_ms.map(seconds)),
+        ]
+    });
+    let head =
+        ["BROKER", "STATUS", "LAGGING", "VOLUME", "ADDRESS", "VERSION", "DISK", "CORRUPT", "SKEW"];
+    table(head, rows)
+}
+
 fn document(it: &DescribeResponse) -> Value {
-    let brokers = brokers(it).map(|(broker, volume, lagging)| {
+    let brokers = brokers(it).map(|(broker, volume, described)| {
+        let report = report(described);
         json!({
             "id": broker.id,
             "status": state(broker),
             "volume": volume.to_string(),
             "host": broker.client_host,
             "port": broker.client_port,
-            "laggingReplicas": lagging,
+            "laggingReplicas": described.lagging_replicas,
+            "version": report.map(|it| &it.version),
+            "disk": report.map(disk),
+            "corruptRanges": report.map(|it| it.corrupt_ranges),
+            "clockSkewMs": described.clock_skew_ms,
         })
     });
     let volumes = awaited_volumes(it).map(|(_, volume)| volume.to_string());
@@ -102,6 +138,10 @@ fn document(it: &DescribeResponse) -> Value {
         "partitions": it.partitions,
         "offlinePartitions": it.offline_partitions,
         "underReplicatedPartitions": it.under_replicated_partitions,
+        "underMinInSyncPartitions": it.versions.as_ref().map(|_| it.under_min_in_sync_partitions),
+        "versions": upgrade::document(it),
+        "losses": losses::document(it),
+        "coordinatorClockSkewMs": it.time.map(|_| it.coordinator_clock_skew_ms),
         "moves": it.moves.as_ref().map(|moves| json!({
             "moving": moves.moving,
             "remaining": moves.remaining,
@@ -120,6 +160,19 @@ fn document(it: &DescribeResponse) -> Value {
 
 fn cluster_id(it: &DescribeResponse) -> Option<String> {
     it.cluster_id.map(|id| ClusterId::from(id).to_string())
+}
+
+/// Absent if the broker is dead or has not reported yet, and from a coordinator of release 0.1.
+fn report(described: &describe_response::Broker) -> Option<&describe_response::Broker> {
+    (!described.version.is_empty()).then_some(described)
+}
+
+fn disk(described: &describe_response::Broker) -> String {
+    described.disk().as_str_name().to_lowercase()
+}
+
+fn seconds(skew_ms: i64) -> String {
+    format!("{:+.1}s", skew_ms as f64 / 1000.0)
 }
 
 fn state(broker: &Broker) -> String {

@@ -159,6 +159,18 @@ metrics! {
             "What the moves have still to copy.";
         MOVES_BLOCKED: Gauge "millrace_coordinator_moves_blocked" []
             "1 while something holds a move up.";
+        FORMAT_LEVEL: Gauge "millrace_coordinator_format_level" []
+            "The format level that the cluster writes.";
+        UPGRADE_PENDING: Gauge "millrace_coordinator_upgrade_pending" []
+            "1 while the coordinator supports a newer format level, so that a rollback is possible.";
+        LOSSES: Gauge "millrace_coordinator_unacknowledged_losses" [kind]
+            "The `certain` and `possible` losses of committed records that no administrator has acknowledged.";
+        CLOCK_SKEW: Gauge "millrace_coordinator_clock_skew_seconds" []
+            "How far the coordinator's clock is ahead of the cluster's time.";
+        BROKER_CLOCK_SKEW: Gauge "millrace_coordinator_broker_clock_skew_seconds" [broker]
+            "How far each broker's clock is ahead of the cluster's time.";
+        BROKER_DISK: Gauge "millrace_coordinator_broker_disk_condition" [broker, condition]
+            "1 for the condition of each running broker's disk, and 0 for the others: `healthy`, `full`, `failing` and `slow`.";
         ELECTIONS: Counter "millrace_coordinator_leader_elections_total" []
             "Times that an existing partition got a new leader, or one again.";
         SHRINKS: Counter "millrace_coordinator_in_sync_shrinks_total" []
