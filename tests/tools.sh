@@ -13,7 +13,10 @@ export PYTHONPYCACHEPREFIX=$CACHE/pycache RUFF_CACHE_DIR=$CACHE/ruff
 # The tests run in other folders.
 [[ $CARGO_TARGET_DIR == /* ]] || CARGO_TARGET_DIR=$PWD/$CARGO_TARGET_DIR
 [[ ${MILLRACE_BIN:-/} == /* ]] || MILLRACE_BIN=$PWD/$MILLRACE_BIN
+[[ ${MILLRACE_OLD_BIN:-/} == /* ]] || MILLRACE_OLD_BIN=$PWD/$MILLRACE_OLD_BIN
 
+# The commit of the last release, 0.1, from which the tests upgrade.
+LAST_RELEASE=e570e1c8e50de78752077454be73e111db5979d2
 KUBERNETES_TOOLS="kubernetes-client=1.34.3 kubernetes-helm=4.2.0 kubernetes-kind=0.31.0"
 GO_VERSION=1.26.8
 POSTGRES=postgresql=17
@@ -32,13 +35,18 @@ need_cargo() { have cargo || lack "it needs Rust"; }
 
 update_apt() { [[ -n $APT_UPDATED ]] || { apt-get -qq update && APT_UPDATED=yes; }; }
 
-# need_program PROGRAM [PACKAGE]: only root gets it from apt; nothing here calls sudo.
-need_program() {
-  if ! have "$1" && ((EUID == 0)) && have apt-get; then
-    update_apt &&
-      DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${2:-$1}" >&2
-  fi
-  have "$1" || lack "it needs $1"
+# from_apt PACKAGE: only root gets it; nothing here calls sudo.
+from_apt() {
+  ((EUID == 0)) && have apt-get && update_apt &&
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$1" >&2
+}
+
+# need_program PROGRAM [PACKAGE]
+need_program() { have "$1" || { from_apt "${2:-$1}" && have "$1"; } || lack "it needs $1"; }
+
+need_libfaketime() {
+  compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' >/dev/null || from_apt libfaketime ||
+    lack "it needs libfaketime"
 }
 
 # need_server PROGRAM PACKAGE: unpacks it into the cache, since installing it would start a service.
@@ -131,9 +139,9 @@ need_venv() {
 }
 
 # All at once, or their dependencies would be built twice, with different features.
-build_binaries() {
-  (cd "$ROOT" && cargo build --profile quick --locked -p millrace -p millrace-simulation -p millrace-load)
-}
+QUICK_BUILD=(cargo build --profile quick --locked -p millrace -p millrace-simulation -p millrace-load)
+
+build_binaries() { (cd "$ROOT" && "${QUICK_BUILD[@]}"); }
 
 # Sets MILLRACE_BIN, unless the caller has.
 build_millrace() {
@@ -143,6 +151,34 @@ build_millrace() {
   fi
   export MILLRACE_BIN
 }
+
+# Sets MILLRACE_OLD_BIN, unless the caller has. It stays unset without Rust or without the release's
+# commit, and each test that needs it then says so.
+build_last_release() {
+  local binary=$CACHE/release-$LAST_RELEASE/millrace
+  if [[ -z ${MILLRACE_OLD_BIN:-} ]]; then
+    if [[ ! -x $binary ]]; then
+      have cargo && git -C "$ROOT" cat-file -e "$LAST_RELEASE^{commit}" 2>/dev/null || return 0
+      build_commit "$LAST_RELEASE" "$binary" || return
+    fi
+    MILLRACE_OLD_BIN=$binary
+  fi
+  export MILLRACE_OLD_BIN
+}
+
+# build_commit COMMIT BINARY: compiles only our own crates, without optimisation, and takes their
+# dependencies from the quick build.
+build_commit() (
+  local source=$2.source crate unoptimised=()
+  rm -rf "$source" && mkdir -p "$source" && cd "$source" && git -C "$ROOT" archive "$1" | tar -x || return
+  while read -r crate; do
+    unoptimised+=(--config "profile.quick.package.$crate.opt-level=0")
+  done < <(sed -n 's/^name = "\(millrace.*\)"$/\1/p' Cargo.lock)
+  # Only the directory of intermediate files is shared, so `quick/millrace` stays as it is. Cargo
+  # tells our crates from the clone's by their version and their profile.
+  CARGO_BUILD_BUILD_DIR=$CARGO_TARGET_DIR "${QUICK_BUILD[@]}" --bin millrace --target-dir target \
+    "${unoptimised[@]}" && mv target/quick/millrace "$2" && rm -rf "$source"
+)
 
 # behind LOG COMMAND...: starts it at the lowest priority, and leaves its id in `$!`. It needs a
 # session of its own, since Linux shares the processors among sessions before it looks at `nice`.

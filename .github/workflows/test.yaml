@@ -30,6 +30,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The upgrade tests build the last release from the history.
+          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -41,7 +43,7 @@ jobs:
         run: |
           rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
           sudo apt-get update
-          sudo apt-get install --yes --no-install-recommends kcat nftables strace
+          sudo apt-get install --yes --no-install-recommends kcat libfaketime nftables strace
       - name: Allow user namespaces, and watches for four nodes of kind
         run: >-
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
