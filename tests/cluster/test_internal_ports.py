@@ -21,14 +21,14 @@ CALLERS = {
     "Coordinator": {
         "broker": """Register ProposeInSync ReportFailedReplicas BeginShutdown CreateTopics
             DeleteTopics AlterTopics ElectPreferred Reassign ConfigureBrokers AlterAccess
-            ReportMirror""",
+            ReportMirror RegisterWithoutCopy ReportLostRecords""",
         "operator": """ApplySpec ApplyTopic ReleaseTopic ApplyUser ReleaseUser Recover Describe
-            AlterAccess ApplyMirror RemoveMirror""",
+            AlterAccess ApplyMirror RemoveMirror AcknowledgeLosses Finalize""",
     },
     "CoordinatorHealth": {"coordinator": "Check"},
     "Broker": {
         "coordinator": "Push Inspect DescribeLogs Measure",
-        "broker": "Enlist WriteMarkers Locate InspectMirror CopyOffsets",
+        "broker": "Enlist WriteMarkers Locate InspectMirror CopyOffsets ReadRange",
     },
     "Replication": {"broker": "Replicate"},
     "BrokerHealth": {"coordinator": "Check"},

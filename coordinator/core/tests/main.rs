@@ -3,9 +3,13 @@
 
 mod access;
 mod balancing;
+mod clocks;
 mod consent;
+mod copies;
+mod deleted_topics;
 mod elections;
 mod liveness;
+mod losses;
 mod membership;
 mod mirrors;
 mod moves;
@@ -13,4 +17,5 @@ mod recovery;
 mod standby;
 mod store;
 mod topics;
+mod upgrades;
 mod world;

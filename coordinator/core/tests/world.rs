@@ -67,9 +67,16 @@ impl World {
     }
 
     pub(crate) fn founded(size: i32) -> World {
+        World::founded_at(size, FormatLevel::NEWEST)
+    }
+
+    /// By brokers that support no higher level.
+    pub(crate) fn founded_at(size: i32, max_format: FormatLevel) -> World {
         let mut world = World::claim(Arc::default(), size as u32, Vec::new());
         for id in 0..size {
-            let _ = world.ask(Request::Register(registration(id)));
+            let mut registration = registration(id);
+            registration.broker.max_format = max_format;
+            let _ = world.ask(Request::Register(registration));
         }
         assert_eq!(world.stored.brokers().count(), size as usize);
         world
@@ -77,10 +84,19 @@ impl World {
 
     /// Three brokers, and [`PARTITION`] on 0, 1 and 2.
     pub(crate) fn trio() -> World {
-        let mut world = World::founded(3);
+        World::trio_at(FormatLevel::NEWEST)
+    }
+
+    pub(crate) fn trio_at(level: FormatLevel) -> World {
+        let mut world = World::founded_at(3, level);
         let assignments = vec![(0..3).map(BrokerId).collect()];
         world.create(NewTopic { assignments, ..topic(1, "t") }).unwrap();
         world
+    }
+
+    /// The next term, which knows only what is stored.
+    pub(crate) fn next_term(&self) -> World {
+        World::claim(self.stored.clone(), self.stored.spec().size, Vec::new())
     }
 
     pub(crate) fn settle(&mut self) {
@@ -189,6 +205,13 @@ impl World {
         self.settle();
     }
 
+    /// What the broker's present process says of itself in a health check.
+    pub(crate) fn report(&mut self, id: i32, report: BrokerReport) {
+        let brokers = BrokerReports([(BrokerId(id), (self.broker(id).epoch, report))].into());
+        self.active.handle_report(Report { brokers, ..Report::default() });
+        self.settle();
+    }
+
     /// One after another.
     pub(crate) fn kill(&mut self, brokers: &[i32]) {
         brokers.iter().for_each(|&id| self.judge(&[id], Verdict::Gone));
@@ -225,6 +248,14 @@ impl World {
         let clean_epoch = Some(self.broker(id).epoch);
         let registration = Registration { clean_epoch, ..self.successor(id) };
         self.ask(Request::Register(registration)).unwrap();
+    }
+
+    /// Restarts the broker cleanly, with a release that supports levels up to this one.
+    pub(crate) fn restart_at(&mut self, id: i32, level: FormatLevel) -> Result<Answer, Rejection> {
+        let mut registration = self.successor(id);
+        registration.clean_epoch = Some(self.broker(id).epoch);
+        registration.broker.max_format = level;
+        self.ask(Request::Register(registration))
     }
 
     pub(crate) fn restart_empty(&mut self, id: i32) -> Result<Answer, Rejection> {

@@ -1,3 +1,5 @@
 mod access;
+mod clock;
 mod history;
+mod levels;
 mod settings;

@@ -3,13 +3,14 @@
 use super::catalog::{FAMILIES, SETTINGS};
 use super::check::cluster_keys;
 use super::setting::{DefaultValue, Setting, Support};
+use crate::FormatLevel;
 
 const INTRODUCTION: &str = "\
 <!-- Generated from protocol/cluster/src/settings/catalog.rs by
      `UPDATE_DOCS=1 cargo test -p millrace-cluster`. -->
 # Settings
 
-Settings have Kafka's names. A topic takes each from its own `config`, or else from the cluster's, or
+Settings have Kafka's names, where Kafka has them. A topic takes each from its own `config`, or else from the cluster's, or
 else the default. Set the cluster's in a StreamCluster's `spec.config` or with `--set KEY=VALUE`, and a
 topic's in a StreamTopic's `spec.config` or through Kafka's admin APIs.
 
@@ -55,7 +56,11 @@ fn row(setting: &Setting) -> String {
         DefaultValue::Fixed(value) => code([value]),
         DefaultValue::ByReplicas { doc, .. } => doc.to_owned(),
     };
-    format!("| {} | {values} | {default} | {} |\n", keys(setting), setting.doc)
+    let level = match setting.min_level {
+        FormatLevel::V1 => String::new(),
+        level => format!(" It needs [format level](coordinator.md#format-levels) {level}."),
+    };
+    format!("| {} | {values} | {default} | {}{level} |\n", keys(setting), setting.doc)
 }
 
 fn keys(setting: &Setting) -> String {
