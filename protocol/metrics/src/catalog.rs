@@ -90,6 +90,8 @@ metrics! {
             "The memory that each part of the broker may hold.";
         MEMORY_USED: Gauge "millrace_broker_memory_used_bytes" [broker, part]
             "The memory that each part holds of its budget.";
+        UNREADABLE_COORDINATOR_PARTITIONS: Gauge "millrace_broker_unreadable_coordinator_partitions" [broker, topic]
+            "Partitions of `__consumer_offsets` or `__transaction_state` that the broker leads and refuses to load, because it cannot read one of their records.";
         OMITTED: Gauge "millrace_broker_metrics_omitted" [broker, kind]
             "How many of each `topic`, `group` and `group_partition` have no series of their own, because of a cap.";
     }
