@@ -12,6 +12,7 @@ mod control;
 mod disk;
 mod disk_health;
 mod hang_up;
+mod hanging_transactions;
 mod hosted;
 mod hosting;
 mod lag;

@@ -23,8 +23,8 @@ use crate::node::Node;
 use crate::replication::serve_follower;
 use crate::volume::Volume;
 use crate::{
-    Error, Options, api, checkpoints, compaction, disk_health, hosting, listener, mirror, repair,
-    shards, timers,
+    Error, Options, api, checkpoints, compaction, disk_health, hanging_transactions, hosting,
+    listener, mirror, repair, shards, timers,
 };
 
 /// A broker that holds its ports and its data folder, and has not yet joined its cluster.
@@ -156,6 +156,7 @@ impl Broker {
         node.spawn(checkpoints::bound_recovery(node.clone()));
         node.spawn(compaction::compact(node.clone()));
         node.spawn(shards::take_over(node.clone()));
+        node.spawn(hanging_transactions::run(node.clone()));
         node.spawn(mirror::supervise(node.clone(), mirror_credentials));
         let probing = CancellationToken::new();
         let _probes_outlast_the_sync = probing.clone().drop_guard();

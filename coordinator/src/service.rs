@@ -202,7 +202,11 @@ impl Coordinator for Service {
     ) -> Served<proto::ApplySpecResponse> {
         let request = from(Role::Operator, request)?;
         let finalize_after = request.finalize_after_ms.map(Duration::from_millis);
-        let ask = Ask::ApplySpec(required(request.spec, "spec")?, finalize_after);
+        let Some(spec) = request.spec else {
+            self.ask(Ask::SetFinalizeAfter(finalize_after)).await?;
+            return Ok(Response::new(proto::ApplySpecResponse::default()));
+        };
+        let ask = Ask::ApplySpec(spec.into(), finalize_after);
         let Answer::Spec(result) = self.ask(ask).await?.answer else { mismatch() };
         let (refusal, warnings) = match result {
             Ok(warnings) => (None, warnings),

@@ -28,7 +28,8 @@ CALLERS = {
     "CoordinatorHealth": {"coordinator": "Check"},
     "Broker": {
         "coordinator": "Push Inspect DescribeLogs Measure",
-        "broker": "Enlist WriteMarkers Locate InspectMirror CopyOffsets ReadRange",
+        "broker": """Enlist WriteMarkers CheckTransactions Locate InspectMirror CopyOffsets
+            ReadRange""",
     },
     "Replication": {"broker": "Replicate"},
     "BrokerHealth": {"coordinator": "Check"},

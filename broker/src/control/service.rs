@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 use super::{StateCopy, admit};
 use crate::capacity::room_for_moves_bytes;
 use crate::node::Node;
-use crate::{api, lag, mirror, repair};
+use crate::{api, hanging_transactions, lag, mirror, repair};
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 const DESCRIBED_EPOCHS: usize = 1024;
@@ -105,6 +105,14 @@ impl broker_server::Broker for PeerService {
     ) -> Result<Response<proto::PartitionCodes>, Status> {
         authorize(&request, &[Role::Broker])?;
         api::serve_markers(&self.node, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn check_transactions(
+        &self,
+        request: Request<proto::CheckTransactionsRequest>,
+    ) -> Result<Response<proto::CheckTransactionsResponse>, Status> {
+        authorize(&request, &[Role::Broker])?;
+        hanging_transactions::serve_check(&self.node, request.into_inner()).await.map(Response::new)
     }
 
     async fn locate(

@@ -306,12 +306,9 @@ impl Election {
 }
 
 /// Of a partition whose leader has just been elected with a log that ends at `offset`.
-fn truncation(
-    state: &ClusterState,
-    id: PartitionId,
-    offset: Offset,
-) -> Option<(PartitionId, Truncation)> {
-    Some((id, Truncation { leader_epoch: state.partition(id)?.leader_epoch, offset }))
+fn truncation(draft: &Draft, id: PartitionId, offset: Offset) -> Option<(PartitionId, Truncation)> {
+    let leader_epoch = draft.partition(id)?.leader_epoch;
+    Some((id, Truncation { leader_epoch, offset, sequence: draft.next_sequence() }))
 }
 
 fn is_due(state: &ClusterState, partition: &Partition) -> bool {

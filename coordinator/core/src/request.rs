@@ -41,6 +41,8 @@ pub enum Request {
     },
     /// With the delay after which an upgrade is finalized. `None` means never.
     ApplySpec(Spec, Option<Duration>),
+    /// Sets only that delay.
+    SetFinalizeAfter(Option<Duration>),
     ApplyTopic(NewTopic, Owner),
     ReleaseTopic {
         id: TopicId,

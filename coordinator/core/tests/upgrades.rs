@@ -81,3 +81,13 @@ fn a_setting_of_a_higher_level_waits_for_it() {
     assert!(world.describe().versions.waiting_settings.is_empty());
     assert!(world.stored.spec().config.contains_key(NEW_SETTING));
 }
+
+#[test]
+fn withdrawing_the_delay_starts_it_again() {
+    let mut world = upgrading(3, Some(10));
+    world.ask(Request::SetFinalizeAfter(None)).unwrap();
+    assert_eq!(level_after(&mut world, 20_000), 1);
+    world.ask(Request::SetFinalizeAfter(Some(Duration::from_secs(10)))).unwrap();
+    assert_eq!(level_after(&mut world, 9000), 1);
+    assert_eq!(level_after(&mut world, 1000), 2);
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{ClusterState, LeaderEpoch, Offset, PartitionId};
+use crate::{ClusterState, LeaderEpoch, Offset, PartitionId, Sequence};
 
 pub use crate::proto::{Loss, LostRange};
 
@@ -17,6 +17,8 @@ pub struct Truncation {
     pub leader_epoch: LeaderEpoch,
     /// Where the elected log ended.
     pub offset: Offset,
+    /// The delta that recorded it.
+    pub sequence: Sequence,
 }
 
 /// The truncations of each partition that has any. Leader epochs and offsets both increase.

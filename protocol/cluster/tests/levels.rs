@@ -27,7 +27,11 @@ fn founded(format: FormatLevel) -> ClusterState {
 }
 
 fn truncation(leader_epoch: i32, offset: i64) -> Change {
-    let truncation = Truncation { leader_epoch: LeaderEpoch(leader_epoch), offset: Offset(offset) };
+    let truncation = Truncation {
+        leader_epoch: LeaderEpoch(leader_epoch),
+        offset: Offset(offset),
+        sequence: Sequence(3),
+    };
     Change::RecordTruncation(PARTITION, truncation)
 }
 

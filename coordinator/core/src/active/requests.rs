@@ -30,6 +30,10 @@ impl Active {
         let request = match request {
             _ if self.phase != Phase::Holding => return Err(Rejection::NotActive),
             Request::Describe => return Ok(Answer::Description(self.describe(now))),
+            Request::SetFinalizeAfter(delay) => {
+                self.claim.finalize_after = delay;
+                return Ok(Answer::Done);
+            }
             _ if !self.ledger.is_reachable => return not_yet(STORE_AWAY),
             _ if self.held.len() >= MAX_HELD_REPLIES => return not_yet("the coordinator is busy"),
             Request::Register(registration) => return self.register(now, registration),
@@ -102,6 +106,7 @@ impl Active {
             Request::Describe
             | Request::Register(_)
             | Request::ApplySpec(..)
+            | Request::SetFinalizeAfter(_)
             | Request::Recover(_) => {
                 unreachable!("answered above")
             }

@@ -44,7 +44,8 @@ impl Active {
 
     pub(super) fn finalize_when_due(&mut self, now: Moment) {
         self.upgrade.standbys.retain(|_, (_, until)| *until > now);
-        if !is_pending(&self.draft) || self.upgrade.blocker(&self.draft).is_some() {
+        let is_wanted = is_pending(&self.draft) && self.claim.finalize_after.is_some();
+        if !is_wanted || self.upgrade.blocker(&self.draft).is_some() {
             self.upgrade.ready_since = None;
             return;
         }

@@ -247,6 +247,7 @@ pub(super) fn encode_truncation(id: PartitionId, truncation: Truncation) -> prot
         index: id.index,
         leader_epoch: truncation.leader_epoch.0,
         offset: truncation.offset.0,
+        sequence: truncation.sequence.0,
     }
 }
 
@@ -255,5 +256,12 @@ pub(super) fn decode_truncation(
 ) -> Result<(PartitionId, Truncation), DecodeError> {
     let id = PartitionId { topic: required(stored.topic, "topic id")?, index: stored.index };
     let leader_epoch = LeaderEpoch(stored.leader_epoch);
-    Ok((id, Truncation { leader_epoch, offset: Offset(stored.offset) }))
+    Ok((
+        id,
+        Truncation {
+            leader_epoch,
+            offset: Offset(stored.offset),
+            sequence: Sequence(stored.sequence),
+        },
+    ))
 }
