@@ -33,9 +33,9 @@ mod truncate;
 mod turns;
 
 pub use append::Appended;
-pub use compaction::{Compacted, CompactionJob, CompactionTerms};
-pub use disk::{Disk, DiskCounts, Fault, FileDisk, MemoryDisk, WriteBack};
-pub use error::{AppendError, FileError, LogError};
+pub use compaction::*;
+pub use disk::*;
+pub use error::*;
 pub use log::{Log, LogConfig};
 pub use read::{Chunk, ReadJob};
 pub use retention::RetentionJob;

@@ -12,7 +12,7 @@ use std::task::Poll;
 
 use millrace_cluster::settings::TopicSettings;
 use millrace_cluster::{
-    Broker, BrokerId, LeaderEpoch, Moment, Offset, Partition, PartitionId, Timestamp,
+    Broker, BrokerId, DiskCondition, LeaderEpoch, Moment, Offset, Partition, PartitionId, Timestamp,
 };
 use millrace_log::{Log, LogConfig, LogError};
 
@@ -57,6 +57,8 @@ pub(crate) struct Shared<W> {
     pub(crate) high_watermark: Offset,
     pub(crate) compacted_everywhere: Offset,
     pub(crate) coordinator_lost: bool,
+    /// The condition of the volume, which all replicas of this broker share.
+    pub(crate) disk_condition: DiskCondition,
     pub(crate) subscriptions: u64,
     /// The leader's high watermark when this subscription first reached it.
     pub(crate) caught_up_at: Option<Offset>,
@@ -96,6 +98,7 @@ impl<W> Replica<W> {
             high_watermark: Offset(0),
             compacted_everywhere: Offset(0),
             coordinator_lost: false,
+            disk_condition: DiskCondition::Healthy,
             subscriptions,
             caught_up_at: None,
             timer: None,

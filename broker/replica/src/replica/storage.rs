@@ -1,7 +1,7 @@
 //! The replica's disk work, and what it does when that fails.
 
 use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{Moment, Offset, Timestamp};
+use millrace_cluster::{DiskCondition, Moment, Offset, Timestamp};
 use millrace_log::{Log, LogError, SyncDepth};
 
 use super::{Replica, Role};
@@ -111,7 +111,10 @@ impl<W> Replica<W> {
         // Before syncs, of which a busy replica always has another.
         if let Some(wall) = self.retention_due.take_if(|_| !self.is_compacting) {
             let TopicSettings { retention_age, retention_bytes, .. } = self.shared.view.settings;
-            let below = self.shared.high_watermark;
+            // Below the minimum ISR the high watermark stands still, and a full volume cannot wait.
+            let is_stuck = self.shared.disk_condition == DiskCondition::Full
+                && self.shared.check_enough_in_sync().is_err();
+            let below = if is_stuck { log.end_offset() } else { self.shared.high_watermark };
             if let Some(job) = log.plan_retention(retention_age, retention_bytes, below, wall) {
                 return self.start_disk(Job::Retention(job));
             }
