@@ -8,18 +8,24 @@ use bytes::Bytes;
 use millrace_cluster::Offset;
 use parking_lot::Mutex;
 
-const CAPACITY_BYTES: usize = 8 << 20;
 /// What a batch costs besides its bytes: its entries here, and the rest of its request.
 const OVERHEAD_BYTES: usize = 256;
 
 /// The budget that all tails share. The oldest batch goes first, whichever partition it is of.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct TailCache(Mutex<Ledger>);
+
+impl Default for TailCache {
+    fn default() -> TailCache {
+        TailCache::new(8 << 20)
+    }
+}
 
 #[derive(Debug, Default)]
 struct Ledger {
     oldest_first: VecDeque<(Option<Arc<Tail>>, usize)>,
     total_bytes: usize,
+    capacity_bytes: usize,
 }
 
 #[derive(Debug, Default)]
@@ -46,6 +52,14 @@ impl Batches {
 }
 
 impl TailCache {
+    pub(crate) fn new(capacity_bytes: usize) -> TailCache {
+        TailCache(Mutex::new(Ledger { capacity_bytes, ..Ledger::default() }))
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.0.lock().total_bytes
+    }
+
     pub(crate) fn push(&self, tail: &Arc<Tail>, base: Offset, end: Offset, bytes: Bytes) {
         let cost_bytes = bytes.len() + OVERHEAD_BYTES;
         tail.0.lock().push_back(Batch { base, end, bytes });
@@ -63,7 +77,7 @@ impl TailCache {
         let mut ledger = self.0.lock();
         ledger.oldest_first.push_back((tail, cost_bytes));
         ledger.total_bytes += cost_bytes;
-        while ledger.total_bytes > CAPACITY_BYTES
+        while ledger.total_bytes > ledger.capacity_bytes
             && let Some((tail, cost_bytes)) = ledger.oldest_first.pop_front()
         {
             // After a `clear` this drops a batch early, which costs a read and nothing else.
@@ -107,6 +121,8 @@ impl Tail {
 mod tests {
     use super::*;
 
+    const CAPACITY_BYTES: usize = 1 << 20;
+
     /// Batches of ten records each, from offset 0.
     fn fill(cache: &TailCache, count: i64, size_bytes: usize) -> Arc<Tail> {
         let tail = Arc::default();
@@ -118,7 +134,7 @@ mod tests {
 
     #[test]
     fn reads_are_whole_batches_within_both_limits() {
-        let tail = fill(&TailCache::default(), 4, 100);
+        let tail = fill(&TailCache::new(CAPACITY_BYTES), 4, 100);
         let read = |from, below, max_bytes, at_least_one| {
             let read = tail.read(Offset(from), Offset(below), max_bytes, at_least_one)?;
             Some((read.chunks.len(), read.end.0))
@@ -132,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_busy_partition_pushes_out_an_idle_one() {
-        let cache = TailCache::default();
+        let cache = TailCache::new(CAPACITY_BYTES);
         let (idle, busy) = (fill(&cache, 1, 100), fill(&cache, 9, CAPACITY_BYTES / 8));
         let holds = |tail: &Tail, from| tail.read(Offset(from), Offset(90), 1, true).is_some();
         assert_eq!([holds(&idle, 0), holds(&busy, 10), holds(&busy, 20)], [false, false, true]);

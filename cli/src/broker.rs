@@ -49,6 +49,9 @@ pub(crate) struct Arguments {
     /// The broker's rack or zone; a partition's replicas go to different ones
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     rack: Option<String>,
+    /// The memory to plan for, in MiB [default: the container's limit, or the machine's memory]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(64..))]
+    memory_limit_mib: Option<u32>,
     /// Where to serve /metrics, /readyz and /livez over HTTP
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     metrics_listen: Option<SocketAddr>,
@@ -93,7 +96,7 @@ impl Arguments {
             peer_listen: self.peer_listen,
             data_dir: self.data_dir,
             rack: self.rack,
-            memory_limit_bytes: None,
+            memory_limit_bytes: self.memory_limit_mib.map(|limit_mib| u64::from(limit_mib) << 20),
             metrics_listen: self.metrics_listen,
             security: self.tls.security(Role::Broker, exposed)?,
             mirror_credentials: self.mirror_dir.or(self.tls.tls_dir),

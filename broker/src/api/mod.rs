@@ -2,7 +2,6 @@
 
 mod access;
 mod alterations;
-mod budget;
 mod caller;
 mod certificate;
 mod cluster;
@@ -35,6 +34,8 @@ mod topics;
 mod transactions;
 
 use std::time::Duration;
+
+use crate::memory::budget;
 
 pub(crate) use door::accept_clients;
 pub(crate) use groups::mirrored::{copy_offsets, serve_copy_offsets};

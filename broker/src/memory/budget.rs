@@ -19,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const RECHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
-pub(super) struct Budget(Arc<Mutex<Ledger>>);
+pub(crate) struct Budget(Arc<Mutex<Ledger>>);
 
 #[derive(Debug, Default)]
 struct Ledger {
@@ -32,7 +32,7 @@ struct Ledger {
 
 /// Dropping it gives its bytes back.
 #[derive(Debug)]
-pub(super) struct Share {
+pub(crate) struct Share {
     budget: Budget,
     size_bytes: usize,
     due: Instant,
@@ -40,19 +40,19 @@ pub(super) struct Share {
 
 /// A place in the queue, which dropping it gives up.
 #[derive(Debug)]
-pub(super) struct Claim(oneshot::Receiver<Share>);
+pub(crate) struct Claim(oneshot::Receiver<Share>);
 
 impl Budget {
-    pub(super) fn new(capacity_bytes: usize) -> Budget {
+    pub(crate) fn new(capacity_bytes: usize) -> Budget {
         Budget(Arc::new(Mutex::new(Ledger { capacity_bytes, ..Ledger::default() })))
     }
 
-    pub(super) fn empty_share(&self) -> Share {
+    pub(crate) fn empty_share(&self) -> Share {
         Share { budget: self.clone(), size_bytes: 0, due: Instant::now() + GRACE }
     }
 
     /// `size_bytes` is at most the capacity.
-    pub(super) fn claim(&self, size_bytes: usize) -> Claim {
+    pub(crate) fn claim(&self, size_bytes: usize) -> Claim {
         let (sender, receiver) = oneshot::channel();
         self.change(|ledger| {
             ledger.arrivals += 1;
@@ -63,11 +63,11 @@ impl Budget {
     }
 
     /// What can be had without waiting.
-    pub(super) fn free_bytes(&self) -> usize {
+    pub(crate) fn free_bytes(&self) -> usize {
         self.0.lock().free_bytes()
     }
 
-    pub(super) fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.0.lock().held_bytes
     }
 
@@ -111,22 +111,22 @@ impl Ledger {
 
 impl Claim {
     /// The place is kept if the future is dropped.
-    pub(super) async fn granted(&mut self) -> Share {
+    pub(crate) async fn granted(&mut self) -> Share {
         (&mut self.0).await.expect("the claimant keeps its budget")
     }
 }
 
 impl Share {
-    pub(super) fn budget(&self) -> &Budget {
+    pub(crate) fn budget(&self) -> &Budget {
         &self.budget
     }
 
-    pub(super) fn size_bytes(&self) -> usize {
+    pub(crate) fn size_bytes(&self) -> usize {
         self.size_bytes
     }
 
     /// Grows to at least `size_bytes`, unless that would mean waiting.
-    pub(super) fn try_cover(&mut self, size_bytes: usize) -> bool {
+    pub(crate) fn try_cover(&mut self, size_bytes: usize) -> bool {
         if size_bytes > self.size_bytes {
             let mut ledger = self.budget.0.lock();
             if size_bytes - self.size_bytes > ledger.free_bytes() {
@@ -139,7 +139,7 @@ impl Share {
     }
 
     /// For memory that is already taken or freed, so it may overdraw the budget.
-    pub(super) fn resize(&mut self, size_bytes: usize) {
+    pub(crate) fn resize(&mut self, size_bytes: usize) {
         let old_bytes = std::mem::replace(&mut self.size_bytes, size_bytes);
         if old_bytes != size_bytes {
             self.budget.change(|it| it.held_bytes = it.held_bytes - old_bytes + size_bytes);
@@ -147,11 +147,11 @@ impl Share {
     }
 
     /// The time until now was not the client's to use.
-    pub(super) fn start_pace(&mut self) {
+    pub(crate) fn start_pace(&mut self) {
         self.due = Instant::now() + GRACE;
     }
 
-    pub(super) fn note_moved(&mut self, moved_bytes: usize) {
+    pub(crate) fn note_moved(&mut self, moved_bytes: usize) {
         if self.size_bytes > 0 {
             let part = (moved_bytes as f64 / self.size_bytes as f64).min(1.0);
             let now = Instant::now();
@@ -160,7 +160,7 @@ impl Share {
     }
 
     /// Resolves once this holds up others.
-    pub(super) async fn stalled(&self) {
+    pub(crate) async fn stalled(&self) {
         if self.size_bytes == 0 {
             return std::future::pending().await;
         }
