@@ -35,6 +35,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use listener::{Advertise, Authentication, ListenerOptions};
+pub use memory::memory_limit_bytes;
 use millrace_cluster::BrokerId;
 use millrace_rpc::{BindError, Security, SecurityError};
 pub use server::Broker;

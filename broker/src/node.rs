@@ -21,7 +21,7 @@ use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
 use crate::hang_up::HangUp;
 use crate::hosted::Hosted;
-use crate::memory::MemoryBudgets;
+use crate::memory::{MemoryBudgets, MemoryPools};
 use crate::metrics::Metrics;
 use crate::mirror::Mirrors;
 use crate::peers::Peers;
@@ -39,6 +39,7 @@ pub(crate) struct Node {
     pub(crate) incarnation: Incarnation,
     pub(crate) clock: BrokerClock,
     pub(crate) memory: MemoryBudgets,
+    pub(crate) pools: MemoryPools,
     pub(crate) security: Security,
     pub(crate) coordinators: Coordinators,
     pub(crate) volume: Volume,

@@ -17,10 +17,11 @@ use crate::capacity::{Descriptors, Room, measure_room};
 use crate::clock::{self, BrokerClock};
 use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
 use crate::disk::DiskPool;
-use crate::memory::MemoryBudgets;
+use crate::memory::{MemoryBudgets, MemoryPools};
 use crate::metrics::{self, Metrics};
 use crate::node::Node;
 use crate::replication::serve_follower;
+use crate::tail::TailCache;
 use crate::volume::Volume;
 use crate::{
     Error, Options, api, checkpoints, compaction, disk_health, hanging_transactions, hosting,
@@ -105,13 +106,17 @@ impl Broker {
         let clean = volume.read_clean_shutdown();
         let clean_epoch = clean.as_ref().map(|marker| marker.epoch);
         let coordinators = Coordinators::new(coordinators, security.clone());
-        let descriptors = Descriptors::available();
+        let memory = MemoryBudgets::within(memory_limit_bytes);
+        tracing::info!(limit_mib = memory.limit_bytes >> 20, "deriving memory budgets");
+        let mut descriptors = Descriptors::available();
+        descriptors.connections = descriptors.connections.min(memory.max_connections());
         let is_empty = self.state.id().is_none() && !volume.has_lost_copy;
         let node = Arc::new(Node {
             id,
             incarnation: registration.incarnation,
             clock: BrokerClock::open(volume.path(), is_empty),
-            memory: MemoryBudgets::within(memory_limit_bytes),
+            memory,
+            pools: MemoryPools::new(&memory, volume.path()),
             security,
             coordinators,
             volume,
@@ -126,7 +131,7 @@ impl Broker {
             repairs: Default::default(),
             throttles: Default::default(),
             hang_up: Default::default(),
-            tails: Default::default(),
+            tails: TailCache::new(memory.tail_cache_bytes),
             timers: Default::default(),
             contact: Contact::default(),
             reports: Default::default(),
