@@ -15,9 +15,8 @@ pub(crate) async fn compact(node: Arc<Node>) {
     loop {
         tokio::time::sleep(INTERVAL).await;
         for hosted in node.all_replicas() {
-            let Some(job) =
-                hosted.with(&node, |replica| replica.poll_compaction(node.clock.wall()))
-            else {
+            let earliest = node.clock.cluster_time().earliest;
+            let Some(job) = hosted.with(&node, |replica| replica.poll_compaction(earliest)) else {
                 tokio::task::consume_budget().await;
                 continue;
             };

@@ -72,9 +72,12 @@ pub(crate) async fn fire_timers(node: Arc<Node>) {
 pub(crate) async fn apply_retention(node: Arc<Node>) {
     loop {
         tokio::time::sleep(RETENTION_INTERVAL).await;
-        let wall = node.clock.wall();
         for hosted in node.all_replicas() {
-            hosted.with(&node, |replica| replica.handle_retention_due(wall));
+            hosted.with(&node, |replica| {
+                let time = node.clock.cluster_time();
+                replica.handle_cluster_time(time);
+                replica.handle_retention_due(time.earliest);
+            });
             tokio::task::consume_budget().await;
         }
     }

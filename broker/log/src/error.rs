@@ -3,7 +3,38 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use millrace_cluster::Offset;
 use rustix::io::Errno;
+
+/// What a failed call says about the volume or the process, rather than about one file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiskFault {
+    /// The volume has no free block or inode, or a quota is used up.
+    Full,
+    /// The device fails or is gone, or the file system is corrupt or read-only.
+    Failing,
+    /// The process or the machine is out of file descriptors, which says nothing about the volume.
+    OutOfDescriptors,
+}
+
+impl DiskFault {
+    pub fn of(error: &io::Error) -> Option<DiskFault> {
+        if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+            return Some(DiskFault::Full);
+        }
+        match Errno::from_io_error(error)? {
+            Errno::NFILE | Errno::MFILE => Some(DiskFault::OutOfDescriptors),
+            Errno::IO | Errno::ROFS | Errno::NXIO | Errno::NODEV | Errno::BADMSG => {
+                Some(DiskFault::Failing)
+            }
+            // Network file systems report a lost server in these ways.
+            Errno::STALE | Errno::NOTCONN | Errno::TIMEDOUT => Some(DiskFault::Failing),
+            #[cfg(target_os = "linux")]
+            Errno::UCLEAN | Errno::REMOTEIO | Errno::NODATA => Some(DiskFault::Failing),
+            _ => None,
+        }
+    }
+}
 
 /// A failure of the log. See [`LogError::is_fatal`].
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +54,12 @@ pub enum LogError {
     /// Something that was once stored whole no longer is.
     #[error("{path:?} is damaged: {reason}")]
     Corrupt { path: PathBuf, reason: String },
+    /// Some batches cannot be read. The rest of the log stays in use while they are repaired.
+    #[error("{path:?} is corrupt at offset {offset}: {reason}")]
+    CorruptRange { path: PathBuf, offset: Offset, reason: String },
+    /// A later release wrote this file. It is not corrupt, and must be left as it is.
+    #[error("{path:?} has a newer format: {reason}")]
+    NewerFormat { path: PathBuf, reason: String },
     /// A sync or a read failed, so what the disk holds is unknown.
     #[error("{0}")]
     Io(FileError),
@@ -34,14 +71,27 @@ impl LogError {
         matches!(self, LogError::Corrupt { .. } | LogError::Io(_))
     }
 
+    /// The fault behind a failed call to the disk, whether or not it was fatal to the log.
+    pub fn fault(&self) -> Option<DiskFault> {
+        match self {
+            LogError::Write(error) | LogError::OutOfDescriptors(error) | LogError::Io(error) => {
+                DiskFault::of(&error.source)
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn write(action: &'static str, path: &Path, source: io::Error) -> LogError {
-        LogError::Write(FileError { action, path: path.to_owned(), source })
+        match LogError::io(action, path, source) {
+            LogError::Io(error) => LogError::Write(error),
+            other => other,
+        }
     }
 
     pub(crate) fn io(action: &'static str, path: &Path, source: io::Error) -> LogError {
         let error = FileError { action, path: path.to_owned(), source };
-        match Errno::from_io_error(&error.source) {
-            Some(Errno::NFILE | Errno::MFILE) => LogError::OutOfDescriptors(error),
+        match DiskFault::of(&error.source) {
+            Some(DiskFault::OutOfDescriptors) => LogError::OutOfDescriptors(error),
             _ => LogError::Io(error),
         }
     }

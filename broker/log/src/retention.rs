@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{Offset, Timestamp};
+use millrace_cluster::{ClusterTime, Offset, Timestamp};
 
 use crate::error::LogError;
 use crate::folder::{Folder, Name};
 use crate::log::{Log, is_older_than};
 use crate::segment::Segment;
 use crate::sync::SyncJob;
+
+/// Replayed records carry old timestamps, and their consumers still need time to read them.
+const MIN_AGE_SINCE_APPEND: Duration = Duration::from_secs(300);
 
 /// The removal of files, to be run outside the log's lock. If it fails or is dropped, the next
 /// [`Log::plan_retention`] plans it again.
@@ -46,11 +49,29 @@ impl Log {
         checkpoint.floor.max(checkpoint.start)
     }
 
-    /// Gives up the oldest segments that end at or before `below`: while they are deleted or
-    /// `bytes` or more would remain, and then while their newest record is older than `age`. The last
-    /// may go too.
+    /// Dates what recovery found without a time, which cannot expire until then.
     ///
-    /// The start rises at once. Idle producers expire here as well.
+    /// While all clocks agree, it also corrects the times that were stamped by a clock that ran
+    /// ahead. Those would otherwise hold up retention until that time really came.
+    pub fn handle_cluster_time(&mut self, time: ClusterTime) {
+        let is_exact = time.earliest == time.latest;
+        for segment in &mut self.state.segments {
+            segment.last_append_at.get_or_insert(time.latest);
+            if is_exact {
+                let stamps = [&mut segment.first_append_at, &mut segment.last_append_at];
+                stamps.into_iter().flatten().for_each(|stamp| *stamp = time.latest.min(*stamp));
+            }
+        }
+        if is_exact {
+            self.state.passes.limit_times(time.latest);
+        }
+    }
+
+    /// Gives up the oldest segments that end at or before `below`: while they are deleted or
+    /// `bytes` or more would remain, and then while they have outlived `age`. The last may go too.
+    ///
+    /// The start rises at once. Idle producers expire here as well. `now` is the earliest that the
+    /// time can be.
     pub fn plan_retention(
         &mut self,
         age: Option<Duration>,
@@ -62,9 +83,6 @@ impl Log {
         self.state.producers.expire(now);
         let mut size_bytes = self.size_bytes();
         let segments = &mut self.state.segments;
-        for segment in segments.iter_mut() {
-            segment.last_append_at.get_or_insert(now);
-        }
         let removable = |segment: &Segment| segment.size_bytes() > 0 && segment.end() <= below;
         let mut count = 0;
         while let Some(segment) = segments.get(count).filter(|segment| removable(segment))
@@ -75,7 +93,7 @@ impl Log {
             count += 1;
         }
         while let Some(segment) = segments.get(count).filter(|segment| removable(segment))
-            && age.zip(segment.newest()).is_some_and(|(age, then)| is_older_than(age, then, now))
+            && age.is_some_and(|age| has_expired(segment, age, now))
         {
             count += 1;
         }
@@ -94,6 +112,11 @@ impl Log {
             start,
         })
     }
+}
+
+fn has_expired(segment: &Segment, age: Duration, now: Timestamp) -> bool {
+    let is_old = |time: Option<_>, age| time.is_some_and(|then| is_older_than(age, then, now));
+    is_old(segment.newest(), age) && is_old(segment.last_append_at, age.min(MIN_AGE_SINCE_APPEND))
 }
 
 impl RetentionJob {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_cluster::{ClusterTime, LeaderEpoch, Offset, Timestamp};
 use millrace_log::{Disk, Fault, Log, LogConfig, LogError, SyncDepth};
 
 use crate::fixture::*;
@@ -10,7 +10,8 @@ use crate::fixture::*;
 /// A segment of 68 bytes for each timestamp.
 fn segments(log: &mut Log, timestamps: &[i64]) {
     for &timestamp in timestamps {
-        log.append(checked(&records(&[timestamp], 0)), LeaderEpoch(0), Timestamp(50)).unwrap();
+        let arrival = Timestamp(if timestamp < 0 { 50 } else { timestamp.min(50) });
+        log.append(checked(&records(&[timestamp], 0)), LeaderEpoch(0), arrival).unwrap();
     }
 }
 
@@ -44,6 +45,46 @@ fn records_without_a_timestamp_age_from_their_arrival() {
     assert_eq!(start_after(&[-1], Some(49), None, 1), 1);
 }
 
+const DAY_MS: i64 = 86_400_000;
+
+fn expires(log: &mut Log, retention_ms: i64, now_ms: i64) -> bool {
+    let age = Duration::from_millis(retention_ms as u64);
+    log.plan_retention(Some(age), None, END, Timestamp(now_ms)).is_some()
+}
+
+#[test]
+fn replayed_records_stay_for_five_minutes_or_the_retention_if_that_is_shorter() {
+    for (retention_ms, kept_ms) in [(DAY_MS, 300_000), (1000, 1000)] {
+        let (disk, mut log) = memory_log(ONE_SEGMENT);
+        log.append(checked(&records(&[0], 0)), LeaderEpoch(0), Timestamp(10 * DAY_MS)).unwrap();
+        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        let mut log = reopen(&disk).unwrap();
+        assert!(!expires(&mut log, retention_ms, 10 * DAY_MS + kept_ms));
+        assert!(expires(&mut log, retention_ms, 10 * DAY_MS + kept_ms + 1));
+    }
+}
+
+#[test]
+fn after_a_crash_the_five_minutes_start_at_the_latest_that_the_time_can_be() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    log.append(checked(&records(&[0], 0)), LeaderEpoch(0), Timestamp(10 * DAY_MS)).unwrap();
+    let mut log = reopen(&disk).unwrap();
+    assert!(!expires(&mut log, DAY_MS, 20 * DAY_MS), "what has no date does not expire");
+    log.handle_cluster_time(ClusterTime { earliest: Timestamp(0), latest: Timestamp(11 * DAY_MS) });
+    assert!(!expires(&mut log, DAY_MS, 11 * DAY_MS + 300_000));
+    assert!(expires(&mut log, DAY_MS, 11 * DAY_MS + 300_001));
+}
+
+#[test]
+fn a_clock_that_ran_ahead_does_not_hold_up_retention_once_all_clocks_agree() {
+    let (_, mut log) = memory_log(ONE_SEGMENT);
+    log.append(checked(&records(&[0], 0)), LeaderEpoch(0), Timestamp(900 * DAY_MS)).unwrap();
+    log.handle_cluster_time(ClusterTime { earliest: Timestamp(0), latest: Timestamp(1) });
+    assert!(!expires(&mut log, DAY_MS, 10 * DAY_MS));
+    log.handle_cluster_time(ClusterTime::exactly(Timestamp(10 * DAY_MS)));
+    assert!(expires(&mut log, DAY_MS, 10 * DAY_MS + 300_001));
+}
+
 #[test]
 fn by_size_it_never_leaves_less_than_the_limit() {
     assert_eq!(start_after(&[10, 20, 30], None, Some(137), 3), 0);
@@ -63,7 +104,8 @@ fn the_end_the_epoch_and_the_producers_outlive_every_record() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     let batch = checked(records(&[1, 2], 0).producer(7, 0, 0));
     log.append(batch.clone(), LeaderEpoch(4), NOW).unwrap();
-    log.plan_retention(Some(Duration::ZERO), None, END, NOW).unwrap().run().unwrap();
+    let later = Timestamp(NOW.0 + 1);
+    log.plan_retention(Some(Duration::ZERO), None, END, later).unwrap().run().unwrap();
     disk.crash(0);
 
     let mut log = reopen(&disk).unwrap();

@@ -46,6 +46,11 @@ impl Passes {
         }
     }
 
+    /// No pass can have ended later than `now`.
+    pub(crate) fn limit_times(&mut self, now: Timestamp) {
+        self.ends.iter_mut().for_each(|(_, at)| *at = now.min(*at));
+    }
+
     /// What still holds of a log that is cut at `end`.
     pub(crate) fn below(&self, end: Offset) -> Passes {
         let ends = self.ends.iter().copied().filter(|&(passed, _)| passed <= end).collect();

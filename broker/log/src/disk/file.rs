@@ -16,10 +16,13 @@ use rustix::buffer::spare_capacity;
 use rustix::io::{pread, retry_on_intr};
 
 use super::{Disk, WriteBack};
+use crate::error::DiskFault;
 
 const MAX_SHARDS: usize = 32;
 /// Smaller shards would close files in use while others had room to spare.
 const MIN_SHARD_FILES: usize = 128;
+/// Another thread may take the descriptor that was freed, so one attempt is not enough.
+const MAX_CLOSES_FOR_A_DESCRIPTOR: usize = 8;
 
 /// The machine's file system.
 ///
@@ -83,8 +86,9 @@ impl FileDisk {
             }
             shard.invalidations
         };
-        let file =
-            File::options().read(true).write(true).create(create).truncate(false).open(path)?;
+        let file = self.with_descriptor(|| {
+            File::options().read(true).write(true).create(create).truncate(false).open(path)
+        })?;
         let watching = AtomicBool::new(create && file.metadata()?.len() == 0);
         let handle = Arc::new(Handle { file, watching });
 
@@ -96,6 +100,40 @@ impl FileDisk {
             drop(evicted);
         }
         Ok(handle)
+    }
+
+    /// A file system that has turned read-only after an error can still be read.
+    fn readable_handle(&self, path: &Path) -> io::Result<Arc<Handle>> {
+        match self.handle(path, false) {
+            Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {
+                let file = self.with_descriptor(|| File::open(path))?;
+                Ok(Arc::new(Handle { file, watching: AtomicBool::new(false) }))
+            }
+            handle => handle,
+        }
+    }
+
+    /// Runs a call that opens something, and closes cached files while it finds no descriptor.
+    fn with_descriptor<T>(&self, open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        for _ in 0..MAX_CLOSES_FOR_A_DESCRIPTOR {
+            match open() {
+                Err(error) if DiskFault::of(&error) == Some(DiskFault::OutOfDescriptors) => {
+                    if !self.close_one() {
+                        return Err(error);
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+        open()
+    }
+
+    fn close_one(&self) -> bool {
+        let evicted = self.shards.iter().find_map(|shard| {
+            let mut shard = shard.lock();
+            (!shard.slots.is_empty()).then(|| shard.evict())
+        });
+        evicted.is_some()
     }
 
     /// Called after the name has changed, so that no racing open can bring the old file back.
@@ -149,7 +187,7 @@ impl Disk for FileDisk {
     }
 
     fn read(&self, path: &Path, position: u64, size_bytes: usize) -> io::Result<Vec<u8>> {
-        let (file, mut bytes) = (&self.handle(path, false)?.file, Vec::with_capacity(size_bytes));
+        let (file, mut bytes) = (&self.readable_handle(path)?.file, Vec::with_capacity(size_bytes));
         while bytes.len() < size_bytes {
             let at = position + bytes.len() as u64;
             // The standard library would have the buffer zeroed first.
@@ -159,6 +197,14 @@ impl Disk for FileDisk {
         }
         bytes.truncate(size_bytes);
         Ok(bytes)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn evict(&self, path: &Path, position: u64, size_bytes: u64) {
+        if let Ok(handle) = self.handle(path, false) {
+            let length = std::num::NonZeroU64::new(size_bytes);
+            _ = rustix::fs::fadvise(&handle.file, position, length, rustix::fs::Advice::DontNeed);
+        }
     }
 
     fn size_bytes(&self, path: &Path) -> io::Result<u64> {
@@ -194,7 +240,8 @@ impl Disk for FileDisk {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        let mut names = fs::read_dir(dir)?
+        let mut names = self
+            .with_descriptor(|| fs::read_dir(dir))?
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
             .collect::<io::Result<Vec<_>>>()?;
         names.sort_unstable();
@@ -204,11 +251,11 @@ impl Disk for FileDisk {
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         // The parent of a bare name is the empty path.
         let dir = if dir.as_os_str().is_empty() { Path::new(".") } else { dir };
-        File::open(dir)?.sync_all()
+        self.with_descriptor(|| File::open(dir))?.sync_all()
     }
 
     fn remove_dir(&self, dir: &Path) -> io::Result<()> {
-        let result = fs::remove_dir_all(dir);
+        let result = self.with_descriptor(|| fs::remove_dir_all(dir));
         let prefix = dir.join("");
         let prefix = prefix.as_os_str().as_encoded_bytes();
         for shard in &self.shards {

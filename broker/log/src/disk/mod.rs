@@ -23,6 +23,9 @@ pub trait Disk: Debug + Send + Sync {
     /// Reads that many bytes, or fails with [`io::ErrorKind::UnexpectedEof`].
     fn read(&self, path: &Path, position: u64, size_bytes: usize) -> io::Result<Vec<u8>>;
 
+    /// Drops the clean cached pages of this range, so that the next read of it reaches the device.
+    fn evict(&self, _path: &Path, _position: u64, _size_bytes: u64) {}
+
     fn size_bytes(&self, path: &Path) -> io::Result<u64>;
 
     fn resize(&self, path: &Path, size_bytes: u64) -> io::Result<()>;

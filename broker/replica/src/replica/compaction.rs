@@ -1,6 +1,6 @@
 //! Compaction, which each replica does for itself. The caller runs the steps, at its own pace.
 
-use millrace_cluster::{Moment, Timestamp};
+use millrace_cluster::{ClusterTime, Moment, Timestamp};
 use millrace_log::{Compacted, CompactionJob, CompactionTerms, LogError};
 
 use super::Replica;
@@ -10,9 +10,16 @@ use crate::Effect;
 const MAX_KEYS_A_PASS: usize = 2 << 20;
 
 impl<W> Replica<W> {
+    /// Due before each round of retention: see [`millrace_log::Log::handle_cluster_time`].
+    pub fn handle_cluster_time(&mut self, time: ClusterTime) {
+        if let Some(log) = self.role.log_mut() {
+            log.handle_cluster_time(time);
+        }
+    }
+
     /// The first step of a pass, if one is due. Its outcome must come back through
     /// [`Replica::handle_compacted`].
-    pub fn poll_compaction(&mut self, wall: Timestamp) -> Option<CompactionJob> {
+    pub fn poll_compaction(&mut self, earliest: Timestamp) -> Option<CompactionJob> {
         let settings = self.shared.view.settings;
         let terms = CompactionTerms {
             settings: settings.compaction.filter(|_| !self.is_compacting && !self.is_closing)?,
@@ -21,7 +28,7 @@ impl<W> Replica<W> {
             tombstones_below: self.shared.compacted_everywhere,
             max_keys: MAX_KEYS_A_PASS,
         };
-        let planned = self.role.log_mut()?.plan_compaction(terms, wall);
+        let planned = self.role.log_mut()?.plan_compaction(terms, earliest);
         let job = planned.inspect_err(|error| self.handle_log_error(error)).ok().flatten();
         self.is_compacting = job.is_some();
         self.plan_disk();
@@ -33,10 +40,10 @@ impl<W> Replica<W> {
         &mut self,
         outcome: Result<Compacted, LogError>,
         now: Moment,
-        wall: Timestamp,
+        latest: Timestamp,
     ) -> Option<CompactionJob> {
         let next = match outcome {
-            Ok(step) => self.role.log_mut().and_then(|log| log.finish_compaction(step, wall)),
+            Ok(step) => self.role.log_mut().and_then(|log| log.finish_compaction(step, latest)),
             Err(error) => {
                 self.handle_log_error(&error);
                 None
