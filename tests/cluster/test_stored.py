@@ -4,15 +4,18 @@ import contextlib
 import json
 import re
 import shutil
+import time
 
 import pytest
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from harness import clients, stored
+from harness.commands import Commands
 from harness.waiting import eventually
 from harness.writer import Writer
 
-NAMES = sorted(path.parent.name for path in stored.FOLDERS.glob(f"*/{stored.EXPECTED}"))
+# Each directory's format level. Two builds before release 0.1 wrote the first two.
+LEVELS = {"format-1": 1, "format-2": 1, "release-0.1": 1}
 # On a busy machine, processes may miss each other for a moment.
 HARMLESS = re.compile("no word from a coordinator|a broker's status changes")
 
@@ -43,6 +46,7 @@ def read(cluster, start: TopicPartition, isolation: str) -> list[str]:
 
 
 def verify_topic(cluster, name: str, topic: dict) -> None:
+    """Also writes a record, and adds that to `topic`."""
     admin, logs = cluster.admin, topic["partitions"]
     assert admin.topic_id(name) == topic["id"]
     assert admin.config(name).items() >= topic["config"].items()
@@ -58,7 +62,11 @@ def verify_topic(cluster, name: str, topic: dict) -> None:
         if not log["aborted"]:
             verify_times(cluster, start, everything)
     writer = Writer(cluster.bootstrap, name, {"enable.idempotence": True})
-    assert writer.write(b"new", key=b"new") == logs[0]["end"]
+    offset = logs[0]["end"]
+    key, timestamp = b"new at %d" % offset, time.time_ns() // 10**6
+    assert writer.write(b"new", key=key, timestamp=timestamp) == offset
+    logs[0]["committed"].append(stored.describe(offset, timestamp, key, b"new", None))
+    logs[0]["end"] += 1
 
 
 def verify_times(cluster, start: TopicPartition, lines: list[str]) -> None:
@@ -68,25 +76,51 @@ def verify_times(cluster, start: TopicPartition, lines: list[str]) -> None:
             assert consumer.offsets_for_times([wanted], 60)[0].offset == offset
 
 
-def test_there_is_a_stored_folder():
-    assert NAMES
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_it_opens_whole_and_needs_no_repair(name, tmp_path):
-    shutil.copytree(stored.FOLDERS / name, tmp_path, dirs_exist_ok=True)
-    expected = json.loads((tmp_path / stored.EXPECTED).read_text())
-    with contextlib.closing(stored.cluster_in(tmp_path)) as cluster:
-        cluster.start()
-        assert cluster.admin.cluster_id() == expected["cluster_id"]
-        assert cluster.admin.topics().keys() == expected["topics"].keys()
-        for topic, content in expected["topics"].items():
-            verify_topic(cluster, topic, content)
-        for group, position in expected["groups"].items():
-            with consumer_of(cluster, group) as consumer:
-                (found,) = consumer.committed([TopicPartition("plain", 0)], 60)
-            assert [found.offset, found.metadata] == position
-
+def verify_cluster(cluster, expected: dict) -> None:
+    assert cluster.admin.cluster_id() == expected["cluster_id"]
+    assert cluster.admin.topics().keys() == expected["topics"].keys()
+    for topic, content in expected["topics"].items():
+        verify_topic(cluster, topic, content)
+    for group, position in expected["groups"].items():
+        with consumer_of(cluster, group) as consumer:
+            (found,) = consumer.committed([TopicPartition("plain", 0)], 60)
+        assert [found.offset, found.metadata] == position
     lines = [line for process in cluster.processes for line in process.output().splitlines()]
     complaints = [line for line in lines if re.search(" (WARN|ERROR) ", line)]
     assert [line for line in complaints if not HARMLESS.search(line)] == []
+
+
+@contextlib.contextmanager
+def opened(name: str, tmp_path):
+    """A cluster on a copy, and what it must hold."""
+    shutil.copytree(stored.FOLDERS / name, tmp_path, dirs_exist_ok=True)
+    with contextlib.closing(stored.cluster_in(tmp_path)) as cluster:
+        cluster.start()
+        yield cluster, json.loads((tmp_path / stored.EXPECTED).read_text())
+
+
+def format_level(cluster) -> int:
+    return cluster.status()["versions"]["formatLevel"]
+
+
+def test_every_stored_directory_is_listed():
+    found = {path.parent.name for path in stored.FOLDERS.glob(f"*/{stored.EXPECTED}")}
+    assert found == LEVELS.keys()
+
+
+@pytest.mark.parametrize("name", LEVELS)
+def test_it_opens_whole_and_needs_no_repair(name, tmp_path):
+    with opened(name, tmp_path) as (cluster, expected):
+        verify_cluster(cluster, expected)
+        assert format_level(cluster) == LEVELS[name]
+
+
+def test_the_last_releases_data_is_whole_after_finalization_and_a_restart(tmp_path):
+    with opened("release-0.1", tmp_path) as (cluster, expected):
+        Commands(f"--coordinator={cluster.coordinator_address}")("cluster finalize")
+        verify_cluster(cluster, expected)
+        for process in reversed(cluster.processes):
+            process.terminate()
+        cluster.start()
+        verify_cluster(cluster, expected)
+        assert format_level(cluster) == 2

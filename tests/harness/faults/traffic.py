@@ -145,6 +145,16 @@ class Traffic:
             lambda: all(min(s.acknowledged) > m for s, m in zip(self._sources, marks, strict=True)),
         )
 
+    def await_service(self) -> None:
+        """Waits until every partition has new writes, and the group has read and committed."""
+        self.await_writes()
+        end = sum(min(source.acknowledged) for source in self._sources)
+        self._await(
+            "the consumer to read the new writes", lambda: min(self.member.positions) >= end
+        )
+        mark = self.member.commits.count + 1
+        self._await("a commit", lambda: self.member.commits.count > mark)
+
     def is_stalled(self) -> bool:
         """Whether each producer has waited for some partition long enough to give a request up."""
         return all(source.backlog_s() > TIMEOUT_S + 1 for source in self._sources)
