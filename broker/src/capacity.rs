@@ -1,7 +1,7 @@
 //! What the machine has to give: file descriptors, and room on the volume.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
@@ -16,6 +16,7 @@ const MAX_CONNECTIONS: u64 = 20_000;
 const MAX_RESERVE_BYTES: u64 = 256 << 20;
 const MAX_HEADROOM_BYTES: u64 = 4 << 30;
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_MEASURE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The process's descriptors, shared out so that clients cannot take those that the logs need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,26 +40,37 @@ impl Descriptors {
 
 /// The bytes of records that the volume can still take: measured now and then, counted in between.
 #[derive(Debug)]
-pub(crate) struct Room(AtomicI64);
+pub(crate) struct Room {
+    left_bytes: AtomicI64,
+    has_rejected: AtomicBool,
+}
 
 impl Room {
     pub(crate) fn unmeasured() -> Room {
-        Room(AtomicI64::new(i64::MAX))
+        Room { left_bytes: AtomicI64::new(i64::MAX), has_rejected: AtomicBool::new(false) }
     }
 
     pub(crate) fn take(&self, size_bytes: usize) -> bool {
         let take = |room: i64| room.checked_sub(size_bytes as i64).filter(|&left| left >= 0);
-        self.0.fetch_update(Relaxed, Relaxed, take).is_ok()
+        let fits = self.left_bytes.fetch_update(Relaxed, Relaxed, take).is_ok();
+        if !fits {
+            self.has_rejected.store(true, Relaxed);
+        }
+        fits
+    }
+
+    /// Whether any records have not fitted since the last call.
+    pub(crate) fn take_rejection(&self) -> bool {
+        self.has_rejected.swap(false, Relaxed)
     }
 
     pub(crate) fn left_bytes(&self) -> u64 {
-        self.0.load(Relaxed).max(0) as u64
+        self.left_bytes.load(Relaxed).max(0) as u64
     }
 
-    fn set(&self, total_bytes: u64, free_bytes: u64) -> u64 {
+    fn set(&self, total_bytes: u64, free_bytes: u64) {
         let room_bytes = free_bytes.saturating_sub((total_bytes / 20).min(MAX_RESERVE_BYTES));
-        self.0.store(room_bytes.try_into().unwrap_or(i64::MAX), Relaxed);
-        room_bytes
+        self.left_bytes.store(room_bytes.try_into().unwrap_or(i64::MAX), Relaxed);
     }
 }
 
@@ -77,18 +89,22 @@ pub(crate) async fn room_for_moves_bytes(node: &Node) -> u64 {
 }
 
 pub(crate) async fn measure_room(node: Arc<Node>) {
-    let mut was_full = false;
     loop {
         if let Some((total_bytes, free_bytes)) = measure_volume(&node).await {
-            let is_full = node.room.set(total_bytes, free_bytes) < 1 << 20;
+            let health = node.disk.health.clone();
+            // The reserve file is part of what is kept from records.
+            let reserve_bytes = unblock(move || health.reserve.size_bytes()).await;
+            node.room.set(total_bytes, free_bytes + reserve_bytes);
             node.metrics.volume_bytes.store(total_bytes, Relaxed);
-            match (std::mem::replace(&mut was_full, is_full), is_full) {
-                (false, true) => tracing::error!("the volume is full: records are refused"),
-                (true, false) => tracing::info!("the volume has room again"),
-                _ => {}
+            let health = node.disk.health.clone();
+            let replenished = unblock(move || health.reserve.replenish(total_bytes, free_bytes));
+            if let Err(error) = replenished.await {
+                tracing::debug!(%error, "cannot set space aside");
             }
         }
-        tokio::time::sleep(MEASURE_INTERVAL).await;
+        tokio::time::sleep(MIN_MEASURE_INTERVAL).await;
+        let out_of_space = node.disk.health.out_of_space.notified();
+        _ = tokio::time::timeout(MEASURE_INTERVAL - MIN_MEASURE_INTERVAL, out_of_space).await;
     }
 }
 

@@ -21,6 +21,10 @@ pub(crate) struct Growth {
 }
 
 impl Growth {
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.total_bytes.load(Relaxed)
+    }
+
     pub(crate) fn note(&self, size_bytes: usize) {
         let before = self.total_bytes.fetch_add(size_bytes as u64, Relaxed);
         if before % REVIEW_EVERY_BYTES + size_bytes as u64 >= REVIEW_EVERY_BYTES {

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::checkpoints::Growth;
+use crate::disk_health::{DiskHealth, WatchedDisk};
 
 /// Each kind of work has its own threads, so that a backlog being read holds up no commit.
 const MAX_CONCURRENT_READS: usize = 8;
@@ -21,6 +22,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub(crate) struct DiskPool {
     pub(crate) files: Arc<dyn Disk>,
+    pub(crate) health: Arc<DiskHealth>,
     pub(crate) growth: Growth,
     in_sync_reads: Arc<Semaphore>,
     other_reads: Arc<Semaphore>,
@@ -40,8 +42,10 @@ pub(crate) enum Reader {
 
 impl DiskPool {
     pub(crate) fn new(max_open_files: usize) -> DiskPool {
+        let (files, health) = (FileDisk::new(max_open_files), Arc::<DiskHealth>::default());
         DiskPool {
-            files: Arc::new(FileDisk::new(max_open_files)),
+            files: Arc::new(WatchedDisk { files, health: health.clone() }),
+            health,
             growth: Growth::default(),
             in_sync_reads: Arc::new(Semaphore::new(MAX_CONCURRENT_READS)),
             other_reads: Arc::new(Semaphore::new(MAX_CONCURRENT_READS)),
@@ -88,6 +92,11 @@ impl DiskPool {
         self.appends.track(work)
     }
 
+    /// How long appends have been under way without one finishing.
+    pub(crate) fn append_stall(&self, now: Moment) -> Duration {
+        self.appends.stall(now)
+    }
+
     /// Meaningful when it is asked regularly.
     pub(crate) fn is_stuck(&self, now: Moment) -> bool {
         self.appends.is_stuck(now) | self.syncs.is_stuck(now)
@@ -113,7 +122,7 @@ pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send +
 }
 
 #[derive(Debug, Default)]
-struct Activity {
+pub(crate) struct Activity {
     started: AtomicU64,
     finished: AtomicU64,
     /// The count of finished work, and since when it has stood there with work under way.
@@ -121,7 +130,7 @@ struct Activity {
 }
 
 impl Activity {
-    fn track<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn track<T>(&self, work: impl FnOnce() -> T) -> T {
         self.started.fetch_add(1, Relaxed);
         let outcome = work();
         self.finished.fetch_add(1, Relaxed);
@@ -129,11 +138,18 @@ impl Activity {
     }
 
     fn is_stuck(&self, now: Moment) -> bool {
+        self.stall(now) >= STUCK_AFTER
+    }
+
+    /// For how long work has been seen under way while none finished.
+    pub(crate) fn stall(&self, now: Moment) -> Duration {
         let finished = self.finished.load(Relaxed);
         let mut standstill = self.standstill.lock();
         standstill.take_if(|(count, _)| *count != finished);
-        self.started.load(Relaxed) > finished
-            && now.since(standstill.get_or_insert((finished, now)).1) >= STUCK_AFTER
+        if self.started.load(Relaxed) <= finished {
+            return Duration::ZERO;
+        }
+        now.since(standstill.get_or_insert((finished, now)).1)
     }
 }
 

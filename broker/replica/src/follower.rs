@@ -1,11 +1,13 @@
 //! The follower's role: agreeing with the leader's log, and then copying it.
 
-use millrace_cluster::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, Timestamp};
+use millrace_cluster::{
+    BrokerId, DiskCondition, LeaderEpoch, Moment, Offset, PartitionEpoch, Timestamp,
+};
 use millrace_log::{Log, LogError};
 
 use crate::disk::{Cut, RETRY_PAUSE};
 use crate::replica::Shared;
-use crate::{Effect, Follow, FromLeader, Lane, Serving, Standing, Subscription};
+use crate::{Effect, Follow, FromLeader, Lane, Marks, Serving, Standing, Subscription};
 
 #[derive(Debug)]
 pub(crate) struct Follower {
@@ -14,6 +16,8 @@ pub(crate) struct Follower {
     pub(crate) subscription: Subscription,
     lane: Lane,
     partition_epoch: PartitionEpoch,
+    /// This subscription copies the log, but does not ask to join the ISR.
+    stays_out: bool,
     acked: Offset,
     /// As the leader last heard it.
     standing: Standing,
@@ -35,19 +39,21 @@ impl Follower {
     pub(crate) fn new<W>(shared: &mut Shared<W>, log: Log, leader: BrokerId) -> Follower {
         shared.subscriptions += 1;
         shared.caught_up_at = None;
-        let partition = &shared.view.partition;
+        let (partition, stays_out) = (&shared.view.partition, stays_out(shared));
+        let partition_epoch = partition.epoch;
         let follow = Follow {
             subscription: Subscription {
                 leader_epoch: partition.leader_epoch,
                 number: shared.subscriptions,
             },
-            partition_epoch: partition.epoch,
+            // A leader admits no follower that states an outdated epoch.
+            partition_epoch: if stays_out { PartitionEpoch::default() } else { partition_epoch },
             last_epoch: log.last_epoch(),
             end: log.end_offset(),
             acked: shared.acknowledgeable(&log),
             standing: standing(&log, false),
         };
-        let Follow { subscription, partition_epoch, acked, standing, .. } = follow;
+        let Follow { subscription, acked, standing, .. } = follow;
         let lane = lane(shared);
         shared.emit(Effect::Follow(leader, lane, follow));
         Follower {
@@ -56,6 +62,7 @@ impl Follower {
             subscription,
             lane,
             partition_epoch,
+            stays_out,
             acked,
             standing,
             has_readers: false,
@@ -76,6 +83,7 @@ impl Follower {
         partition.leader != Some(self.leader)
             || partition.leader_epoch != self.subscription.leader_epoch
             || lane(shared) != self.lane
+            || stays_out(shared) != self.stays_out
             || (self.lane == Lane::CatchUp && partition.epoch != self.partition_epoch)
             || matches!(self.phase, Phase::PausedUntil(until) if until <= now)
     }
@@ -95,19 +103,13 @@ impl Follower {
                 if !batches.is_empty()
                     && let Err(error) = self.log.append_replicated(&batches, wall)
                 {
-                    self.pause(shared, now);
+                    match error {
+                        LogError::Write(_) => self.reject_records(shared, marks, now),
+                        _ => self.pause(shared, now),
+                    }
                     return Err(error);
                 }
-                self.phase = Phase::Copying;
-                if self.log.end_offset() >= marks.high_watermark {
-                    shared.caught_up_at.get_or_insert(marks.high_watermark);
-                }
-                self.handle_committed(shared, self.subscription.leader_epoch, marks.high_watermark);
-                if marks.floor > self.log.floor() {
-                    self.log.delete_below(marks.floor.min(shared.high_watermark));
-                    self.wake_readers(shared);
-                }
-                shared.compacted_everywhere = marks.compacted;
+                self.handle_marks(shared, marks);
                 self.acknowledge(shared);
             }
             FromLeader::Diverged { epoch, end } => {
@@ -119,6 +121,29 @@ impl Follower {
             FromLeader::RestartAt(start) => self.phase = Phase::Cutting(Cut::RestartAt(start)),
         }
         Ok(())
+    }
+
+    /// Pauses, because the records cannot be stored. Retention, deletion and compaction go by the
+    /// marks that came with them, and only those can free the space.
+    pub(crate) fn reject_records<W>(&mut self, shared: &mut Shared<W>, marks: Marks, now: Moment) {
+        if matches!(self.phase, Phase::Asking | Phase::Copying) {
+            self.handle_marks(shared, marks);
+            self.pause(shared, now);
+        }
+    }
+
+    /// The leader sends marks only to a follower whose log agrees with its own.
+    fn handle_marks<W>(&mut self, shared: &mut Shared<W>, marks: Marks) {
+        self.phase = Phase::Copying;
+        if self.log.end_offset() >= marks.high_watermark {
+            shared.caught_up_at.get_or_insert(marks.high_watermark);
+        }
+        self.handle_committed(shared, self.subscription.leader_epoch, marks.high_watermark);
+        if marks.floor > self.log.floor() {
+            self.log.delete_below(marks.floor.min(shared.high_watermark));
+            self.wake_readers(shared);
+        }
+        shared.compacted_everywhere = marks.compacted;
     }
 
     /// Raises the high watermark, which is never a point to truncate to (KIP-101). Until our log is
@@ -172,7 +197,7 @@ impl Follower {
     }
 
     /// Ends the subscription, or the leader would go on sending what we cannot keep.
-    pub(crate) fn pause<W>(&mut self, shared: &mut Shared<W>, now: Moment) {
+    fn pause<W>(&mut self, shared: &mut Shared<W>, now: Moment) {
         if matches!(self.phase, Phase::Asking | Phase::Copying) {
             shared.emit(Effect::Leave(self.subscription, shared.view.partition.leader_epoch));
             self.phase = Phase::PausedUntil(now + RETRY_PAUSE);
@@ -193,6 +218,13 @@ impl Follower {
 
 fn standing(log: &Log, has_readers: bool) -> Standing {
     Standing { floor: log.durable_floor(), compacted: log.durably_compacted(), has_readers }
+}
+
+/// The coordinator would take such a replica out of the ISR again at once.
+fn stays_out<W>(shared: &Shared<W>) -> bool {
+    shared.disk_condition != DiskCondition::Healthy
+        && lane(shared) == Lane::CatchUp
+        && shared.check_enough_in_sync().is_ok()
 }
 
 fn lane<W>(shared: &Shared<W>) -> Lane {

@@ -1,6 +1,7 @@
 //! The leader's role: appending, committing, and keeping the in-sync set honest.
 
 use std::mem;
+use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_cluster::{
@@ -14,6 +15,9 @@ use crate::replica::Shared;
 use crate::waiters::Waiters;
 use crate::{Effect, Follow, Marks, Proposal, ReplicaError, Serving, Subscription};
 
+/// A shorter delay of a timer is ordinary, however low `replica.lag.time.max.ms` is set.
+const MIN_STALL: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub(crate) struct Leader<W> {
     pub(crate) log: Log,
@@ -23,6 +27,9 @@ pub(crate) struct Leader<W> {
     /// Our floor when it began, which may be the only trace of an earlier deletion.
     inherited_floor: Offset,
     followers: Vec<Progress>,
+    /// When the followers' lag was last looked at. It never goes back, although a caller that has
+    /// waited for a hung disk brings the time from before its wait.
+    reviewed_at: Moment,
     pub(crate) proposal: Option<Proposal>,
     awaiting_commit: Waiters<W>,
     awaiting_sync: Waiters<W>,
@@ -59,6 +66,7 @@ impl<W> Leader<W> {
             epoch,
             epoch_start: end,
             followers: Vec::new(),
+            reviewed_at: now,
             proposal: None,
             awaiting_commit: Waiters::new(),
             awaiting_sync: Waiters::new(),
@@ -167,7 +175,7 @@ impl<W> Leader<W> {
 
     fn announce_append(&mut self, shared: &mut Shared<W>, now: Moment) {
         for follower in &mut self.followers {
-            follower.note_append(self.log.end_offset(), now);
+            follower.note_append(self.log.end_offset(), now.max(self.reviewed_at));
             if let Some(subscription) = follower.announce() {
                 shared.emit(Effect::Feed(follower.broker, subscription));
             }
@@ -270,11 +278,13 @@ impl<W> Leader<W> {
 
     /// Draws the consequences of whatever has changed.
     pub(crate) fn advance(&mut self, shared: &mut Shared<W>, now: Moment) {
+        self.excuse_own_stall(shared, now);
         self.review_in_sync(shared, now);
         let held = shared.acknowledgeable(&self.log);
-        if let Some(committed) = self.least(shared, held, |follower| follower.acked)
-            && committed > shared.high_watermark
-        {
+        let replicated = self.least(shared, held, |follower| follower.acked);
+        // On a full volume, retention may have removed records that were never committed.
+        let committed = replicated.unwrap_or_default().max(self.log.start_offset());
+        if committed > shared.high_watermark {
             shared.high_watermark = committed;
             shared.emit(Effect::Committed(self.epoch, committed));
         }
@@ -325,6 +335,19 @@ impl<W> Leader<W> {
         })
     }
 
+    /// While a member of the ISR is behind, a timer brings a review well within [`stall_after`]. A
+    /// longer gap means that this broker stood still, as on a hung disk, and could neither send
+    /// records nor read acknowledgements. That time is not the followers' lag.
+    fn excuse_own_stall(&mut self, shared: &Shared<W>, now: Moment) {
+        let gap = now.since(self.reviewed_at);
+        self.reviewed_at = self.reviewed_at.max(now);
+        if gap > stall_after(shared) {
+            let in_sync = &shared.view.partition.in_sync;
+            let members = self.followers.iter_mut().filter(|it| in_sync.contains(&it.broker));
+            members.for_each(|member| member.excuse(gap, now));
+        }
+    }
+
     /// Proposes to drop the followers that lag and add those that have caught up.
     fn review_in_sync(&mut self, shared: &mut Shared<W>, now: Moment) {
         let (mut changes, floor) = (Vec::new(), self.floor_to_join());
@@ -351,7 +374,7 @@ impl<W> Leader<W> {
             }
             if let Some(at) = overdue_at.filter(|_| !is_overdue && (is_member || follower.joining))
             {
-                shared.wake_by(at);
+                shared.wake_by(at.min(now + stall_after(shared) / 2));
             }
         }
         if changes.is_empty() || self.proposal.is_some() {
@@ -368,4 +391,8 @@ impl<W> Leader<W> {
         self.proposal = Some(Proposal { leader_epoch: self.epoch, partition_epoch, in_sync });
         shared.emit(Effect::Propose);
     }
+}
+
+fn stall_after<W>(shared: &Shared<W>) -> Duration {
+    (shared.view.settings.replica_lag_max / 2).max(MIN_STALL)
 }

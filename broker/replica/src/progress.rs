@@ -121,6 +121,13 @@ impl Progress {
         self.behind.get_or_insert(Behind { end, since: now });
     }
 
+    /// Takes a time for which the leader itself stood still off the follower's lag.
+    pub(crate) fn excuse(&mut self, stall: Duration, now: Moment) {
+        if let Some(behind) = &mut self.behind {
+            behind.since = now.min(behind.since + stall);
+        }
+    }
+
     /// The subscription to announce, if there are new records and it is not announced already.
     pub(crate) fn announce(&mut self) -> Option<Subscription> {
         let stream = self.stream.as_mut().filter(|stream| !stream.announced)?;

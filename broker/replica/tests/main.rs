@@ -4,6 +4,7 @@
 
 mod cleaning;
 mod commit;
+mod disks;
 mod in_sync;
 mod leadership;
 mod mirroring;

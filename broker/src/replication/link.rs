@@ -136,7 +136,7 @@ fn append(node: &Arc<Node>, link: &Link, items: Vec<Item>) -> Result<(), Status>
         let Some(hosted) = node.replica(id) else { continue };
         hosted.with(node, |replica| {
             if !node.room.take(size_bytes) {
-                return replica.handle_no_room(subscription, now);
+                return replica.handle_no_room(subscription, message, now);
             }
             node.disk.append(size_bytes, || {
                 replica.handle_leader_message(subscription, message, now, wall)

@@ -1,6 +1,6 @@
 //! The state as it will be once every decision made so far is stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
 use millrace_cluster::settings::TopicSettings;
@@ -18,6 +18,8 @@ pub(crate) struct Draft {
     /// Committed offsets that the present leaders reported. They are stored only with a leader
     /// change, so that a quiet cluster writes nothing.
     reported: BTreeMap<PartitionId, Offset>,
+    /// The brokers whose disks are unhealthy or have only just recovered. This is never stored.
+    avoided: BTreeSet<BrokerId>,
 }
 
 impl Deref for Draft {
@@ -30,7 +32,17 @@ impl Deref for Draft {
 
 impl Draft {
     pub(crate) fn new(state: &ClusterState) -> Draft {
-        Draft { state: state.clone(), changes: Vec::new(), reported: BTreeMap::new() }
+        let (changes, reported, avoided) = Default::default();
+        Draft { state: state.clone(), changes, reported, avoided }
+    }
+
+    pub(crate) fn set_avoided(&mut self, brokers: BTreeSet<BrokerId>) {
+        self.avoided = brokers;
+    }
+
+    /// Whether this broker should lead only where no other can, because of its disk.
+    pub(crate) fn avoids(&self, broker: BrokerId) -> bool {
+        self.avoided.contains(&broker)
     }
 
     pub(crate) fn change(&mut self, change: Change) {
@@ -80,8 +92,7 @@ impl Draft {
             return;
         };
         let reported = self.reported.get(&id).copied();
-        let mut edit =
-            Edit::new(&self.state, before, min_in_sync(&self.state, topic, before), reported);
+        let mut edit = Edit::new(self, before, min_in_sync(&self.state, topic, before), reported);
         decide(&mut edit);
         if let Some(after) = edit.finish() {
             if after.leader_epoch != before.leader_epoch {

@@ -6,11 +6,11 @@
 
 use millrace_cluster::{Assignment, BrokerId, ClusterState, Move, Offset, Partition, Sequence};
 
-use crate::draft::is_live;
+use crate::draft::{Draft, is_live};
 
 /// A change in the making. The steps may leave the partition leaderless; [`Edit::finish`] elects.
 pub(crate) struct Edit<'a> {
-    state: &'a ClusterState,
+    state: &'a Draft,
     before: &'a Partition,
     after: Partition,
     min_in_sync: usize,
@@ -23,7 +23,7 @@ pub(crate) struct Edit<'a> {
 
 impl<'a> Edit<'a> {
     pub(crate) fn new(
-        state: &'a ClusterState,
+        state: &'a Draft,
         before: &'a Partition,
         min_in_sync: usize,
         reported: Option<Offset>,
@@ -153,7 +153,8 @@ impl<'a> Edit<'a> {
 
     fn candidate(&self) -> Option<BrokerId> {
         let first_live = |list: &[BrokerId]| {
-            self.after.brokers().find(|b| list.contains(b) && is_live(self.state, *b))
+            let live = self.after.brokers().filter(|b| list.contains(b) && is_live(self.state, *b));
+            live.min_by_key(|&broker| self.state.avoids(broker))
         };
         first_live(&self.after.in_sync).or_else(|| first_live(&self.after.eligible))
     }

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::{
-    AgreedTime, Broker, BrokerEpoch, BrokerId, ClusterState, FormatLevel, Incarnation, LeaderEpoch,
-    Moment, Offset, PartitionId,
+    AgreedTime, Broker, BrokerEpoch, BrokerId, ClusterState, DiskReport, FormatLevel, Incarnation,
+    LeaderEpoch, Moment, Offset, PartitionId,
 };
 
+use crate::disks::typical_of;
+use crate::draft::is_live;
 use crate::pulse::{CheckNumber, MISSES, Outcome, Pulse};
 use crate::{BrokerReport, BrokerReports};
 
@@ -26,6 +28,8 @@ pub struct Liveness {
     state: Arc<ClusterState>,
     targets: BTreeMap<BrokerId, Target>,
     committed: BTreeMap<PartitionId, Committed>,
+    /// What each live broker last reported of its disk.
+    disks: BTreeMap<BrokerId, DiskReport>,
     report: Report,
 }
 
@@ -53,6 +57,8 @@ pub struct Check {
     pub number: CheckNumber,
     pub report_all: bool,
     pub committed: Vec<Committed>,
+    /// The median of what the other brokers report of their disks.
+    pub peer_disks: Option<DiskReport>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +96,7 @@ impl Liveness {
             state: Arc::default(),
             targets: BTreeMap::new(),
             committed: BTreeMap::new(),
+            disks: BTreeMap::new(),
             report: Report::default(),
         }
     }
@@ -114,6 +121,7 @@ impl Liveness {
             });
         }
         self.committed.retain(|id, _| state.topic(id.topic).is_some());
+        self.disks.retain(|&id, _| is_live(&state, id));
         self.state = state;
     }
 
@@ -149,6 +157,7 @@ impl Liveness {
                 self.committed.values().filter(follows).copied().collect()
             };
             target.judge(broker.id, false, &mut self.report);
+            let peers = self.disks.iter().filter(|(id, _)| **id != broker.id);
             checks.push(Check {
                 broker: broker.id,
                 epoch: broker.epoch,
@@ -157,6 +166,7 @@ impl Liveness {
                 number,
                 report_all,
                 committed,
+                peer_disks: typical_of(peers.map(|(_, disk)| disk)),
             });
         }
         checks
@@ -186,6 +196,7 @@ impl Liveness {
     /// What a broker said of itself in its response to `check`.
     pub fn handle_broker_report(&mut self, check: &Check, report: BrokerReport) {
         if self.targets.get(&check.broker).is_some_and(|target| target.epoch == check.epoch) {
+            self.disks.insert(check.broker, report.disk);
             self.report.brokers.0.insert(check.broker, (check.epoch, report));
         }
     }

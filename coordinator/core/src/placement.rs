@@ -1,14 +1,15 @@
 //! Choosing the brokers of new partitions.
 //!
-//! In order of importance: a partition's replicas are in different racks; they are live; each
-//! broker leads and holds an even share of the topic, and then of the cluster. The second replica
-//! takes over when the first dies, so each leader's second choices are spread over all the others.
+//! In order of importance: a partition's replicas are in different racks; they are live; their
+//! disks are healthy; each broker leads and holds an even share of the topic, and then of the
+//! cluster. The second replica takes over when the first dies, so each leader's second choices are
+//! spread over all the others.
 
 use std::collections::BTreeMap;
 
 use millrace_cluster::{BrokerId, ClusterState, Spec};
 
-use crate::draft::{is_live, partitions};
+use crate::draft::{Draft, is_live, partitions};
 
 /// The brokers that take new replicas: the declared number of them, lowest ids first.
 pub(crate) fn members(state: &ClusterState) -> impl Iterator<Item = BrokerId> {
@@ -31,6 +32,7 @@ struct Seat {
     broker: BrokerId,
     rack: Option<String>,
     is_live: bool,
+    is_avoided: bool,
 }
 
 #[derive(Debug, Default)]
@@ -45,11 +47,12 @@ struct Load {
 struct Tally<K>(BTreeMap<K, usize>);
 
 impl Placer {
-    pub(crate) fn new(state: &ClusterState) -> Placer {
+    pub(crate) fn new(state: &Draft) -> Placer {
         let seat = |broker| Seat {
             broker,
             rack: state.rack(broker).map(str::to_owned),
             is_live: is_live(state, broker),
+            is_avoided: state.avoids(broker),
         };
         let seats = members(state).map(seat).collect();
         let mut placer = Placer { seats, load: Load::default(), partitions: 0 };
@@ -110,7 +113,8 @@ fn next_seat<'a>(
     let held = |b| (topic.replicas.get(b), cluster.replicas.get(b));
     let Some(leader) = chosen.first().map(|seat| seat.broker) else {
         let led = |b| (topic.leaders.get(b), cluster.leaders.get(b));
-        return seats.iter().filter(|s| s.is_live).min_by_key(|s| (led(s.broker), held(s.broker)));
+        let live = seats.iter().filter(|seat| seat.is_live);
+        return live.min_by_key(|seat| (seat.is_avoided, led(seat.broker), held(seat.broker)));
     };
     let free = seats.iter().filter(|seat| chosen.iter().all(|taken| taken.broker != seat.broker));
     free.min_by_key(|seat| {
@@ -118,7 +122,14 @@ fn next_seat<'a>(
         let seconded = cluster.seconds.get((leader, seat.broker));
         let as_second = if chosen.len() == 1 { seconded } else { 0 };
         // Ties go round from the leader, or the lowest ids would collect them all.
-        (in_rack, !seat.is_live, as_second, held(seat.broker), seat.broker < leader)
+        (
+            in_rack,
+            !seat.is_live,
+            seat.is_avoided,
+            as_second,
+            held(seat.broker),
+            seat.broker < leader,
+        )
     })
 }
 

@@ -48,11 +48,13 @@ impl Transfers {
     }
 
     pub(crate) fn make_due(&mut self, now: Moment, draft: &mut Draft) {
-        for (id, (planned, _)) in self.planned.extract_if(.., |_, (_, due)| *due <= now) {
-            if draft.partition(id).and_then(|p| wanted(draft, p)) != Some(planned) {
-                continue;
-            }
-            draft.edit(id, |edit| edit.elect(planned.to));
+        let is_due = |id: &PartitionId, (planned, due): &mut (Transfer, Moment)| {
+            *due <= now && successor(draft, *id, *planned).is_some()
+        };
+        for (id, (planned, _)) in Vec::from_iter(self.planned.extract_if(.., is_due)) {
+            let is_wanted = draft.partition(id).and_then(|p| wanted(draft, p)) == Some(planned);
+            let Some(to) = successor(draft, id, planned).filter(|_| is_wanted) else { continue };
+            draft.edit(id, |edit| edit.elect(to));
             if planned.is_hand_over {
                 let (count, last) = self.hand_overs.entry(id).or_default();
                 (*count, *last) = (count.saturating_add(1), now);
@@ -68,6 +70,15 @@ impl Transfers {
             count => doubled(RETURN_DELAY_AFTER_HAND_OVER, count - 1),
         }
     }
+}
+
+/// No transfer goes to a broker that is avoided for its disk. It stays planned until that recovers.
+fn successor(draft: &Draft, id: PartitionId, planned: Transfer) -> Option<BrokerId> {
+    if !draft.avoids(planned.to) {
+        return Some(planned.to);
+    }
+    let eligible = &draft.partition(id).filter(|_| planned.is_hand_over)?.eligible;
+    eligible.iter().copied().find(|&broker| is_live(draft, broker) && !draft.avoids(broker))
 }
 
 fn wanted(state: &ClusterState, partition: &Partition) -> Option<Transfer> {

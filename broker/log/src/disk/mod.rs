@@ -2,6 +2,7 @@
 
 mod content;
 mod file;
+mod health;
 mod memory;
 
 use std::fmt::Debug;
@@ -9,6 +10,7 @@ use std::io;
 use std::path::Path;
 
 pub use file::FileDisk;
+pub use health::{DiskMonitor, DiskSample};
 pub use memory::{DiskCounts, Fault, MemoryDisk};
 
 /// Files by name. A change is visible at once. It survives a power cut once its file is synced or,

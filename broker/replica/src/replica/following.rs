@@ -1,6 +1,6 @@
 //! The inputs that concern a follower.
 
-use millrace_cluster::{LeaderEpoch, Moment, Offset, Timestamp};
+use millrace_cluster::{DiskCondition, LeaderEpoch, Moment, Offset, Timestamp};
 
 use super::{Replica, Role};
 use crate::{FromLeader, ReplicaError, Serving, Subscription};
@@ -37,12 +37,21 @@ impl<W> Replica<W> {
         }
     }
 
-    /// Records came for this subscription, and the volume has no room for them.
-    pub fn handle_no_room(&mut self, subscription: Subscription, now: Moment) {
+    /// Takes a message whose records the volume has no space for. What else it says still counts.
+    pub fn handle_no_room(&mut self, subscription: Subscription, message: FromLeader, now: Moment) {
         if let Role::Follower(follower) = &mut self.role
             && follower.subscription == subscription
+            && let FromLeader::Records { marks, .. } = message
         {
-            follower.pause(&mut self.shared, now);
+            follower.reject_records(&mut self.shared, marks, now);
+            self.plan_disk();
+        }
+    }
+
+    /// While its disk is unhealthy, a follower does not rejoin an ISR that can do without it.
+    pub fn handle_disk_condition(&mut self, condition: DiskCondition, now: Moment) {
+        if std::mem::replace(&mut self.shared.disk_condition, condition) != condition {
+            self.reconsider(now);
         }
     }
 

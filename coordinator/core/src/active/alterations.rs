@@ -163,6 +163,10 @@ pub(super) fn elect_preferred(draft: &mut Draft, id: PartitionId) -> TopicResult
     } else if !partition.in_sync.contains(&preferred) || !is_live(draft, preferred) {
         let message = format!("the preferred replica, on broker {preferred}, is not in sync");
         return Err(Reason::PreferredUnavailable.because(message));
+    } else if draft.avoids(preferred) {
+        let message =
+            format!("the disk of the preferred replica, on broker {preferred}, has not recovered");
+        return Err(Reason::PreferredUnavailable.because(message));
     }
     draft.edit(id, |edit| edit.elect(preferred));
     Ok(TopicOutcome::default())

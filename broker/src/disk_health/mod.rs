@@ -1,0 +1,163 @@
+//! Whether the volume is full, failing or slow: the measurements, and who is told of the result.
+//!
+//! A hung disk soon blocks every thread of the main runtime, in an append or behind a replica's lock.
+//! So the verdict is drawn by whoever asks for it, which includes the thread of the health checks.
+
+mod reserve;
+mod watched;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use millrace_cluster::{DiskCondition, DiskReport};
+use millrace_log::{DiskFault, DiskMonitor, DiskSample};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use crate::disk::{Activity, unblock};
+use crate::node::Node;
+use reserve::Reserve;
+pub(crate) use watched::WatchedDisk;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Shorter than a disk must lag to count as slow, so that no stale figure of a peer decides that.
+const IDLE_PROBE_INTERVAL: Duration = Duration::from_secs(4);
+
+#[derive(Debug, Default)]
+pub(crate) struct DiskHealth {
+    pub(crate) reserve: Reserve,
+    /// Notified when a write finds no space, so that the free space is measured at once.
+    pub(crate) out_of_space: Notify,
+    /// The monitor, and the condition that it last gave. No I/O happens under this lock.
+    monitor: Mutex<(DiskMonitor, DiskCondition)>,
+    changed: Notify,
+    /// The faults since the last assessment.
+    was_full: AtomicBool,
+    has_failed: AtomicBool,
+    read_bytes: AtomicU64,
+    probes: Activity,
+}
+
+impl DiskHealth {
+    /// Takes the error of a call that changes the volume, and returns its kind.
+    fn note_error(&self, error: &std::io::Error) -> Option<DiskFault> {
+        let fault = DiskFault::of(error)?;
+        match fault {
+            DiskFault::Full => {
+                self.was_full.store(true, Relaxed);
+                self.out_of_space.notify_one();
+            }
+            DiskFault::Failing => self.has_failed.store(true, Relaxed),
+            DiskFault::OutOfDescriptors => {}
+        }
+        Some(fault)
+    }
+}
+
+/// Health checks call this, so it takes no replica's lock and does no I/O.
+pub(crate) fn report(node: &Node) -> DiskReport {
+    let health = &node.disk.health;
+    let (monitor, condition) = &mut *health.monitor.lock();
+    let now = node.clock.now();
+    if health.was_full.swap(false, Relaxed) | node.room.take_rejection() {
+        monitor.handle_fault(now, DiskFault::Full);
+    }
+    if health.has_failed.swap(false, Relaxed) {
+        monitor.handle_fault(now, DiskFault::Failing);
+    }
+    let sample = DiskSample {
+        total_bytes: node.metrics.volume_bytes.load(Relaxed),
+        writable_bytes: node.room.left_bytes(),
+        transferred_bytes: node.disk.growth.total_bytes() + health.read_bytes.load(Relaxed),
+        append_stall: node.disk.append_stall(now),
+        probe_stall: health.probes.stall(now),
+    };
+    let report = monitor.assess(now, sample);
+    if std::mem::replace(condition, report.condition()) != report.condition() {
+        log_change(&report);
+        health.changed.notify_one();
+    }
+    report
+}
+
+/// Takes what a health check says of the other brokers' disks.
+pub(crate) fn handle_peers(node: &Node, peers: Option<DiskReport>) {
+    node.disk.health.monitor.lock().0.handle_peers(peers);
+}
+
+/// Gives up space that was set aside, because a small but vital write has found none. Blocks.
+pub(crate) fn release_reserve(node: &Node) {
+    let health = &node.disk.health;
+    health.was_full.store(true, Relaxed);
+    health.out_of_space.notify_one();
+    // This may come before the first probe has opened the file.
+    _ = health.reserve.open(node.volume.path());
+    health.reserve.release();
+}
+
+pub(crate) async fn watch(node: Arc<Node>) {
+    tokio::join!(keep_probing(&node), keep_replicas_informed(&node));
+}
+
+async fn keep_probing(node: &Arc<Node>) {
+    let (mut probed_at, mut probed_bytes) = (node.clock.now(), 0);
+    loop {
+        let (now, appended_bytes) = (node.clock.now(), node.disk.growth.total_bytes());
+        let is_suspect = {
+            let (monitor, condition) = &*node.disk.health.monitor.lock();
+            monitor.wants_probes() || *condition != DiskCondition::Healthy
+        };
+        let is_active = appended_bytes != probed_bytes;
+        if is_suspect || is_active || now.since(probed_at) >= IDLE_PROBE_INTERVAL {
+            (probed_at, probed_bytes) = (now, appended_bytes);
+            let node = node.clone();
+            unblock(move || probe(&node)).await;
+        }
+        sleep(INTERVAL).await;
+    }
+}
+
+/// It is timed on its own thread, so that waiting for a thread does not count.
+fn probe(node: &Node) {
+    let health = &node.disk.health;
+    let start = Instant::now();
+    let outcome = health.probes.track(|| {
+        health.reserve.open(node.volume.path())?;
+        health.reserve.probe()
+    });
+    match outcome {
+        Ok(()) => health.monitor.lock().0.handle_probe(start.elapsed()),
+        Err(error) => {
+            tracing::debug!(%error, "cannot write to the volume");
+            health.note_error(&error);
+        }
+    }
+}
+
+async fn keep_replicas_informed(node: &Arc<Node>) {
+    let mut told = DiskCondition::Healthy;
+    loop {
+        _ = timeout(INTERVAL, node.disk.health.changed.notified()).await;
+        let condition = report(node).condition();
+        // A fault is repeated, for the replicas that were opened since.
+        if (told, condition) != (DiskCondition::Healthy, DiskCondition::Healthy) {
+            for hosted in node.all_replicas() {
+                hosted.with(node, |it| it.handle_disk_condition(condition, node.clock.now()));
+                tokio::task::consume_budget().await;
+            }
+        }
+        told = condition;
+    }
+}
+
+fn log_change(report: &DiskReport) {
+    let latency = Duration::from_micros(report.write_latency_micros());
+    match report.condition() {
+        DiskCondition::Healthy => tracing::info!("the volume is healthy again"),
+        DiskCondition::Full => tracing::error!("the volume is full: records are rejected"),
+        DiskCondition::Failing => tracing::error!("the volume is failing or read-only"),
+        DiskCondition::Slow => tracing::error!(?latency, "the volume hangs or is slow"),
+    }
+}
