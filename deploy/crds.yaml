@@ -192,7 +192,7 @@ spec:
                     type: object
                 type: object
               image:
-                description: The image of the brokers and coordinators; by default, the operator's own. A change restarts the brokers one at a time.
+                description: The image of the brokers and coordinators; by default, the operator's own. A change restarts the brokers one at a time. An image that is too old for the format level is rejected.
                 nullable: true
                 pattern: ^[!-~]+$
                 type: string
@@ -327,7 +327,7 @@ spec:
                 description: What is given up to end a wait. `status.recovery` says what to write here. An entry that has done its work has no further effect, and may stay.
                 properties:
                   acceptDataLoss:
-                    description: Partitions without a leader that are to elect the best log that answers, even an empty one. `status.warnings` then names the offsets lost.
+                    description: Partitions without a leader that are to elect the best log that answers, even an empty one. `status.losses` then names the offsets lost.
                     items:
                       properties:
                         leaderEpoch:
@@ -356,6 +356,13 @@ spec:
                       - partition
                       - topic
                       type: object
+                    maxItems: 1000
+                    type: array
+                  acknowledgedLosses:
+                    description: Ids from `status.losses`, which keeps each loss until it is named here. An id never recurs.
+                    items:
+                      maxLength: 64
+                      type: string
                     maxItems: 1000
                     type: array
                   lostVolumes:
@@ -464,6 +471,17 @@ spec:
                       type: string
                   type: object
                 type: array
+              upgrade:
+                default:
+                  finalizeAfter: 1h
+                description: When an upgrade to a new release becomes final.
+                properties:
+                  finalizeAfter:
+                    default: 1h
+                    description: How long every process must have run a new release before the upgrade is finalized, in `s`, `m`, `h` or `d`; or `Never`. Finalizing raises the format level, which rules out a rollback.
+                    pattern: ^(Never|[0-9]{1,4}[smhd])$
+                    type: string
+                type: object
             type: object
           status:
             default:
@@ -564,6 +582,60 @@ spec:
                   - name
                   type: object
                 type: array
+              losses:
+                description: The losses of committed records that `spec.recovery.acknowledgedLosses` does not name, the oldest first.
+                items:
+                  properties:
+                    certain:
+                      description: Whether records are known to be lost. Otherwise all replicas crashed, and nothing shows whether their last records survived.
+                      type: boolean
+                    id:
+                      description: What to add to `spec.recovery.acknowledgedLosses`.
+                      type: string
+                    rangeCount:
+                      description: How many ranges of offsets the loss has.
+                      format: int64
+                      type: integer
+                    ranges:
+                      description: The first 16 ranges. The coordinator's log has them all.
+                      items:
+                        properties:
+                          firstOffset:
+                            description: The first offset that is lost, or may be.
+                            format: int64
+                            type: integer
+                          lastOffset:
+                            description: The last offset that is known to be lost. Absent if none is.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          message:
+                            description: The range and its cause.
+                            type: string
+                          partition:
+                            description: The partition's index.
+                            format: int32
+                            type: integer
+                          topic:
+                            description: The topic's name.
+                            type: string
+                        required:
+                        - firstOffset
+                        - message
+                        - partition
+                        - topic
+                        type: object
+                      type: array
+                    time:
+                      description: When the loss was found.
+                      nullable: true
+                      type: string
+                  required:
+                  - certain
+                  - id
+                  - rangeCount
+                  type: object
+                type: array
               moves:
                 description: The replicas that are on their way to other brokers. Absent at rest.
                 nullable: true
@@ -606,7 +678,7 @@ spec:
                 description: 'What, written in `spec.recovery`, would end the present waits. A volume is listed as soon as it is missed: copy only those that are gone for good.'
                 properties:
                   acceptDataLoss:
-                    description: Partitions without a leader that are to elect the best log that answers, even an empty one. `status.warnings` then names the offsets lost.
+                    description: Partitions without a leader that are to elect the best log that answers, even an empty one. `status.losses` then names the offsets lost.
                     items:
                       properties:
                         leaderEpoch:
@@ -637,6 +709,13 @@ spec:
                       type: object
                     maxItems: 1000
                     type: array
+                  acknowledgedLosses:
+                    description: Ids from `status.losses`, which keeps each loss until it is named here. An id never recurs.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 1000
+                    type: array
                   lostVolumes:
                     description: The ids of volumes that will never return. Nothing waits for them any more, and they are refused for good, even once the entry is removed. A volume that is in use cannot be named.
                     items:
@@ -654,6 +733,44 @@ spec:
                 description: The label selector of the broker pods.
                 nullable: true
                 type: string
+              versions:
+                description: The releases that run, the format level, and whether a rollback is possible.
+                nullable: true
+                properties:
+                  brokers:
+                    description: The releases that the brokers run. A coordinator of release 0.1 does not know them.
+                    items:
+                      type: string
+                    type: array
+                  coordinators:
+                    description: The releases that the coordinators run.
+                    items:
+                      type: string
+                    type: array
+                  finalization:
+                    description: What the finalization of an upgrade waits for. Absent if none is pending.
+                    nullable: true
+                    type: string
+                  finalizeAt:
+                    description: When the upgrade will be finalized. Absent unless the delay is running.
+                    nullable: true
+                    type: string
+                  formatLevel:
+                    description: The level of the formats that the cluster writes. An image must support it.
+                    format: int64
+                    type: integer
+                  rollbackPossible:
+                    description: Whether an upgrade is not finalized yet, so that `image` may go back to the last release.
+                    type: boolean
+                  waitingSettings:
+                    description: The keys of `spec.config` that take effect only at a higher format level.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - formatLevel
+                - rollbackPossible
+                type: object
               warnings:
                 description: What deserves attention although it stops nothing, such as a setting that has no effect.
                 items:

@@ -11,6 +11,7 @@ use millrace_cluster::settings::check_cluster_config;
 use millrace_cluster::{Balancing, Spec};
 use millrace_coordinator::{Coordinator, DEFAULT_FINALIZE_AFTER, FileStore, Options};
 use millrace_kube_store::KubeStore;
+use millrace_operator::brokers_host;
 use millrace_rpc::Role;
 use tokio_util::sync::CancellationToken;
 
@@ -108,7 +109,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     };
     // The operator's headless Service. It is no flag, so that pods of release 0.1 take the same ones.
     let brokers =
-        kubernetes.iter().map(|(namespace, name)| format!("{name}-brokers.{namespace}.svc:0"));
+        kubernetes.iter().map(|(namespace, name)| format!("{}:0", brokers_host(name, namespace)));
     let coordinator = Coordinator::bind(Options {
         brokers: brokers.collect(),
         finalize_after,

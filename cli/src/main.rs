@@ -7,6 +7,7 @@ mod cluster;
 mod coordinator;
 mod dev;
 mod failure;
+mod format_level;
 mod link;
 mod listener;
 mod operator;
@@ -55,6 +56,8 @@ enum Command {
     Cluster(cluster::Arguments),
     /// Check manifests as Kubernetes and the operator would, without a cluster
     Validate(validate::Arguments),
+    /// Print the highest format level that this build can read and write
+    FormatLevel(format_level::Arguments),
     /// Print a script by which a shell completes these commands
     #[command(after_help = "Example:\n  source <(millrace completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         Command::Topic(arguments) => client::topic::run(arguments, stop).await,
         Command::Group(arguments) => client::group::run(arguments, stop).await,
         Command::Validate(arguments) => validate::run(arguments),
+        Command::FormatLevel(arguments) => format_level::run(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "millrace", &mut script);

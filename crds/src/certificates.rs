@@ -5,6 +5,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::span::parse_span;
+
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 #[serde(default)]
 pub struct Certificates {
@@ -22,11 +24,7 @@ impl Default for Certificates {
 
 impl Certificates {
     pub fn overlap(&self) -> Duration {
-        let units = [('s', 1), ('m', 60), ('h', 60 * 60), ('d', 24 * 60 * 60)];
-        let seconds = units.into_iter().find_map(|(unit, seconds)| {
-            Some(u64::from(self.overlap.strip_suffix(unit)?.parse::<u16>().ok()?) * seconds)
-        });
-        seconds.map_or_else(|| Self::default().overlap(), Duration::from_secs)
+        parse_span(&self.overlap).unwrap_or_else(|| Self::default().overlap())
     }
 }
 

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::status::Progress;
 use crate::{
     AllowedNamespace, Balancing, Certificates, CertificatesStatus, ClientQuota, DeletionPolicy,
-    Embedded, Listener, ListenerStatus, MovesStatus, NetworkPolicySpec, RawConfig, Recovery, Size,
+    Embedded, Listener, ListenerStatus, LossStatus, MovesStatus, NetworkPolicySpec, RawConfig,
+    Recovery, Size, Upgrade, VersionsStatus,
 };
 
 /// The cluster that the owner wants.
@@ -71,10 +72,12 @@ pub struct StreamClusterSpec {
     #[schemars(range(min = 1, max = 1000))]
     pub replicas: i32,
     /// The image of the brokers and coordinators; by default, the operator's own. A change
-    /// restarts the brokers one at a time.
+    /// restarts the brokers one at a time. An image that is too old for the format level is rejected.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^[!-~]+$"))]
     pub image: Option<String>,
+    /// When an upgrade to a new release becomes final.
+    pub upgrade: Upgrade,
     /// The volume of each broker.
     pub storage: Storage,
     /// Cluster settings under Kafka's names, as strings, numbers or booleans. A change restarts
@@ -149,6 +152,7 @@ impl Default for StreamClusterSpec {
         Self {
             replicas: 3,
             image: None,
+            upgrade: Upgrade::default(),
             storage: Storage::default(),
             config: RawConfig::default(),
             listeners: Vec::new(),
@@ -277,6 +281,13 @@ pub struct StreamClusterStatus {
     /// it is missed: copy only those that are gone for good.
     #[serde(default, skip_serializing_if = "Recovery::is_empty")]
     pub recovery: Recovery,
+    /// The losses of committed records that `spec.recovery.acknowledgedLosses` does not name, the
+    /// oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<LossStatus>,
+    /// The releases that run, the format level, and whether a rollback is possible.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub versions: Option<VersionsStatus>,
     /// The replicas that are on their way to other brokers. Absent at rest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moves: Option<MovesStatus>,

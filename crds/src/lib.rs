@@ -20,9 +20,11 @@ mod mirror;
 pub mod properties;
 mod recovery;
 mod size;
+mod span;
 mod state;
 pub mod status;
 mod topic;
+mod upgrade;
 mod user;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -53,12 +55,13 @@ pub use mirror::{
     MirrorSource, MirrorState, Selection, StreamMirror, StreamMirrorSpec, StreamMirrorStatus,
     source_properties,
 };
-pub use recovery::{DataLoss, Recovery};
+pub use recovery::{DataLoss, LossStatus, LostRangeStatus, Recovery};
 pub use size::Size;
 pub use state::{StreamState, StreamStateSpec};
 pub use topic::{
     ClusterRef, DeclaredTopic, DeletionPolicy, StreamTopic, StreamTopicSpec, StreamTopicStatus,
 };
+pub use upgrade::{Upgrade, VersionsStatus};
 pub use user::{
     AclResource, DeclaredUser, PasswordRef, Proof, StreamUser, StreamUserSpec, StreamUserStatus,
     UserAcl, UserAuthentication,

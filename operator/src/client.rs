@@ -4,21 +4,35 @@
 //! `managedFields` later than `jiff` has. One such resource, in any namespace, would make every list
 //! that holds it unreadable, and so stop all reconciling.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::Response;
+use hyper::header::DATE;
 use kube::client::{ClientBuilder, DynBody};
 use kube::{Client, Config};
 use tower::util::MapResponseLayer;
+
+use crate::Error;
+use crate::clock::Clocks;
 
 /// Half of what `serde_json` reads, and several times what any valid object needs.
 const MAX_DEPTH: usize = 64;
 /// An update that leaves it out does not change it.
 const UNREAD: &[u8] = br#""managedFields":"#;
 
-pub(crate) async fn connect() -> kube::Result<Client> {
+/// Each response also tells `clocks` the API server's time.
+pub(crate) async fn connect(clocks: Arc<Clocks>) -> Result<Client, Error> {
+    build(clocks).await.map_err(|error| Error::NoKubernetes(error.into()))
+}
+
+async fn build(clocks: Arc<Clocks>) -> kube::Result<Client> {
     let config = Config::infer().await.map_err(kube::Error::InferConfig)?;
-    let pruning = MapResponseLayer::new(|response: Response<Box<DynBody>>| {
+    let pruning = MapResponseLayer::new(move |response: Response<Box<DynBody>>| {
+        if let Some(date) = response.headers().get(DATE) {
+            clocks.handle_date(date.as_bytes());
+        }
         let mut pruner = Pruner::default();
         response.map(|body| {
             body.map_frame(move |frame| frame.map_data(|piece: Bytes| pruner.prune(&piece)))

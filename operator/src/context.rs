@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use crate::Options;
 use crate::cache::Cache;
 use crate::children::Applied;
+use crate::clock::{Clocks, ClusterReading, Comparison};
 use crate::connect;
 use crate::link::Link;
 use crate::metrics::Metrics;
@@ -23,6 +24,7 @@ pub(crate) struct Context {
     pub client: Client,
     pub options: Options,
     pub metrics: Arc<Metrics>,
+    pub clocks: Arc<Clocks>,
     pub clusters: Cache<StreamCluster>,
     pub mirrors: Cache<StreamMirror>,
     pub topics: Cache<StreamTopic>,
@@ -62,6 +64,10 @@ pub(crate) struct Memory {
     pub lagging_pods: BTreeMap<Option<String>, Timestamp>,
     /// The stamp that users are being given, and since when.
     pub briefing: Option<(u64, Instant)>,
+    /// The time that the cluster last reported.
+    pub cluster_time: Option<ClusterReading>,
+    /// When the last pod that checks an image was created.
+    pub image_check_began: Option<Instant>,
 }
 
 impl Context {
@@ -88,6 +94,11 @@ impl Context {
                 .retain(|uid, _| !self.clusters.filter(|it| it.metadata.uid == *uid).is_empty());
         }
         memories.entry(cluster.uid()).or_default().clone()
+    }
+
+    pub(crate) fn compare_clocks(&self, cluster: &StreamCluster) -> Comparison {
+        let reading = self.memory(cluster).lock().cluster_time;
+        self.clocks.compare(reading)
     }
 
     pub(crate) fn forget(&self, cluster: &StreamCluster) {

@@ -30,6 +30,7 @@ use serde::de::DeserializeOwned;
 
 use crate::attachment::is_attached;
 use crate::cache::{Cache, Part};
+use crate::clock::Clocks;
 use crate::context::Context;
 use crate::metrics::{Metrics, Reconciled};
 use crate::{Options, cluster, connect, mirror, objects, topic, user};
@@ -102,7 +103,12 @@ impl Scope {
     }
 }
 
-pub(crate) async fn run(client: Client, options: Options, metrics: Arc<Metrics>) {
+pub(crate) async fn run(
+    client: Client,
+    options: Options,
+    metrics: Arc<Metrics>,
+    clocks: Arc<Clocks>,
+) {
     let scopes = Scope::all(&client, &options);
     let (clusters, cluster_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (mirrors, mirror_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
@@ -114,6 +120,7 @@ pub(crate) async fn run(client: Client, options: Options, metrics: Arc<Metrics>)
         client,
         options,
         metrics,
+        clocks,
         clusters: Cache::new(cluster_parts),
         mirrors: Cache::new(mirror_parts),
         topics: Cache::new(topic_parts),

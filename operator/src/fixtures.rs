@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::Options;
+use crate::clock::Time;
 use crate::objects::Plan;
 use crate::pki::{Authority, Purpose, new_authority};
 use crate::verdict::Verdict;
@@ -36,9 +37,19 @@ pub(crate) fn day(number: u32) -> Timestamp {
     Timestamp::UNIX_EPOCH + SignedDuration::from_secs(*START + i64::from(number) * 24 * 60 * 60)
 }
 
+/// That day, by clocks that agree.
+pub(crate) fn on(number: u32) -> Time {
+    Time::exactly(day(number))
+}
+
+/// One clock shows the first day, and another the second.
+pub(crate) fn between(earliest: u32, latest: u32) -> Time {
+    Time { earliest: day(earliest), latest: day(latest), confirmed_for: None }
+}
+
 /// Made on day 0.
 pub(crate) fn authority() -> Authority {
-    Authority::new(new_authority("events", Purpose::Clients, day(0)).expect("a key"), None)
+    Authority::new(new_authority("events", Purpose::Clients, on(0)).expect("a key"), None)
 }
 
 pub(crate) fn plan(cluster: &StreamCluster) -> Result<Plan<'_>, Verdict> {

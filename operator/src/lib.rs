@@ -8,6 +8,7 @@ mod attachment;
 mod cache;
 mod children;
 mod client;
+mod clock;
 mod cluster;
 mod connect;
 mod connector;
@@ -44,9 +45,11 @@ use millrace_rpc::{BindError, bind_tcp, probe};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use clock::Clocks;
 use controllers::Scope;
 use lease::Tenure;
 use metrics::Metrics;
+pub use objects::brokers_host;
 pub use versions::Versions;
 
 const SELF_TEST_PATIENCE: Duration = Duration::from_secs(30);
@@ -84,7 +87,8 @@ pub enum Error {
 /// Reconciles resources, whenever no other operator does, until `stop` is cancelled.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
     let listener = options.metrics_listen.map(bind_tcp).transpose()?;
-    let client = client::connect().await.map_err(|error| Error::NoKubernetes(error.into()))?;
+    let clocks = Arc::<Clocks>::default();
+    let client = client::connect(clocks.clone()).await?;
     let (readiness, ready) = watch::channel(Err("starting".to_owned()));
     let metrics = Arc::<Metrics>::default();
     let probes = async {
@@ -103,7 +107,8 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         loop {
             let renewed = tenure.acquire().await;
             tracing::info!(image = ?options.image, "reconciling clusters, topics and users");
-            let reconciling = controllers::run(client.clone(), options.clone(), metrics.clone());
+            let reconciling =
+                controllers::run(client.clone(), options.clone(), metrics.clone(), clocks.clone());
             tokio::select! {
                 biased;
                 () = tenure.keep(renewed) => tracing::warn!("the Lease is lost: standing by"),
@@ -121,7 +126,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
 
 /// Checks that the resources can be listed, and that an operator is at work. Returns which.
 pub async fn self_test(options: Options) -> Result<String, Error> {
-    let client = client::connect().await.map_err(|error| Error::NoKubernetes(error.into()))?;
+    let client = client::connect(Arc::default()).await?;
     let test = async {
         try_join_all(Scope::all(&client, &options).iter().map(list_resources)).await?;
         Tenure::new(client.clone()).await_holder().await

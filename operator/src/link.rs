@@ -6,9 +6,9 @@ use millrace_cluster::mirror::Mirror;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::refusal::Reason;
 use millrace_rpc::proto::{
-    ApplySpecRequest, ApplySpecResponse, ApplyTopicRequest, ApplyUserRequest, DescribeRequest,
-    DescribeResponse, RecoverRequest, Refusal, ReleaseTopicRequest, ReleaseUserRequest,
-    RemoveMirrorRequest, Stored, TopicResult,
+    AcknowledgeLossesRequest, ApplySpecRequest, ApplySpecResponse, ApplyTopicRequest,
+    ApplyUserRequest, DescribeRequest, DescribeResponse, RecoverRequest, Refusal,
+    ReleaseTopicRequest, ReleaseUserRequest, RemoveMirrorRequest, Stored, TopicResult,
 };
 use millrace_rpc::{Coordinators, Security};
 use tonic::transport::Channel;
@@ -44,6 +44,11 @@ impl Link {
 
     pub(crate) async fn recover(&self, it: RecoverRequest) -> Result<Stored, Verdict> {
         self.call(it, |mut to, it| async move { to.recover(it).await }).await
+    }
+
+    pub(crate) async fn acknowledge_losses(&self, ids: Vec<String>) -> Result<Stored, Verdict> {
+        let request = AcknowledgeLossesRequest { ids };
+        self.call(request, |mut to, it| async move { to.acknowledge_losses(it).await }).await
     }
 
     pub(crate) async fn apply_topic(&self, it: ApplyTopicRequest) -> Result<TopicResult, Verdict> {

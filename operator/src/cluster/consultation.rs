@@ -1,16 +1,22 @@
 //! Puts the spec to the coordinator, which has its say before any pod changes.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use millrace_cluster::proto::{self, broker::Status};
+use millrace_cluster::settings::key_min_level;
+use millrace_cluster::{Config, FormatLevel};
 use millrace_crds::StreamCluster;
 use millrace_rpc::proto::{ApplySpecRequest, DescribeResponse, describe_response};
 
 use super::addresses::Addresses;
 use super::pods::Pods;
 use super::racks::Racks;
-use super::recovery;
+use super::upgrade::Finalization;
+use super::{losses, recovery};
+use crate::Versions;
+use crate::clock::ClusterReading;
 use crate::context::Context;
 use crate::link::Link;
 use crate::objects::Plan;
@@ -27,12 +33,18 @@ pub(super) struct Consultation {
     pub described: Result<DescribeResponse, Verdict>,
 }
 
+/// What the coordinator is to be told.
+pub(super) struct Declaration<'a> {
+    pub plan: Result<&'a Plan<'a>, &'a Verdict>,
+    pub addresses: &'a Addresses,
+    pub finalization: Finalization,
+}
+
 pub(super) async fn consult(
     cluster: &StreamCluster,
     context: &Context,
     link: &Link,
-    plan: Result<&Plan<'_>, &Verdict>,
-    addresses: &Addresses,
+    Declaration { plan, addresses, finalization }: Declaration<'_>,
     running: Option<&StatefulSet>,
     pods: &Pods,
 ) -> kube::Result<Consultation> {
@@ -40,9 +52,16 @@ pub(super) async fn consult(
     let declared = match plan {
         Ok(plan) => {
             let located = racks.located(cluster, pods, context).await?;
-            declare(link, plan, &located, addresses).await.map(|()| racks = located)
+            declare(link, plan, &located, addresses, finalization).await.map(|()| racks = located)
         }
-        Err(fault) => Err(fault.clone()),
+        Err(fault) => {
+            let versions = cluster.status.as_ref().and_then(|status| status.versions.as_ref());
+            if versions.is_some_and(|versions| versions.rollback_possible) {
+                // Without a spec, this only stops the delay. The next pass repeats it.
+                _ = link.apply_spec(ApplySpecRequest::default()).await;
+            }
+            Err(fault.clone())
+        }
     };
     if declared.is_ok() {
         context.memory(cluster).lock().declared = Some(cluster.spec.clone());
@@ -51,8 +70,21 @@ pub(super) async fn consult(
     let (objection, described) = match &declared {
         Err(verdict) if verdict.is_paused() => (None, link.describe().await),
         Err(unanswered) if refusal.is_none() => (None, Err(unanswered.clone())),
-        _ => (recovery::submit(link, &cluster.spec.recovery).await, link.describe().await),
+        _ => {
+            let objection = recovery::submit(link, &cluster.spec.recovery).await;
+            let acknowledged = &cluster.spec.recovery.acknowledged_losses;
+            match link.describe().await {
+                Ok(described) => {
+                    (objection, losses::acknowledge(link, acknowledged, described).await)
+                }
+                unanswered => (objection, unanswered),
+            }
+        }
     };
+    if let Ok(described) = &described {
+        let reading = ClusterReading { agreed: described.time.map(Into::into), at: Instant::now() };
+        context.memory(cluster).lock().cluster_time = Some(reading);
+    }
     let replicas = replicas(cluster.spec.replicas, running, &described);
     Ok(Consultation { racks, replicas, refusal, objection, described })
 }
@@ -62,10 +94,11 @@ async fn declare(
     plan: &Plan<'_>,
     racks: &Racks,
     addresses: &Addresses,
+    finalization: Finalization,
 ) -> Result<(), Verdict> {
     let spec = proto::Spec {
         size: plan.cluster.spec.replicas.unsigned_abs(),
-        config: plan.config.clone().into_iter().collect(),
+        config: known_config(link, &plan.config).await?.into_iter().collect(),
         racks: racks.known().collect(),
         lost_volumes: Vec::new(),
         has_ordinals: true,
@@ -75,17 +108,25 @@ async fn declare(
         client_quotas: plan.client_quotas.clone().into_iter().map(Into::into).collect(),
         addresses: addresses.declared(),
     };
-    match link
-        .apply_spec(ApplySpecRequest { spec: Some(spec), finalize_after_ms: None })
-        .await?
-        .refusal
-    {
+    let finalize_after_ms = finalization.delay().map(|delay| delay.as_millis() as u64);
+    match link.apply_spec(ApplySpecRequest { spec: Some(spec), finalize_after_ms }).await?.refusal {
         Some(refusal) => Err(Verdict::stalled(
             "RefusedByCoordinator",
             format!("The cluster keeps running as it was: {}", refusal.message),
         )),
         None => Ok(()),
     }
+}
+
+/// Leaves out the keys of a later release than the coordinator's. That coordinator would reject the
+/// whole spec, and with it the image that brings the release.
+async fn known_config(link: &Link, config: &Config) -> Result<Config, Verdict> {
+    let mut config = config.clone();
+    if config.keys().any(|key| key_min_level(key) > FormatLevel::V1) {
+        let supported = Versions::of(&link.describe().await?).max_format_level;
+        config.retain(|key, _| supported.allows(key_min_level(key)));
+    }
+    Ok(config)
 }
 
 /// The listeners that every broker has, and whether all that any broker has authenticate.

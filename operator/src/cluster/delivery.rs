@@ -56,6 +56,7 @@ pub(super) async fn hasten(
     component: Component,
     leaf: &Facts,
     identity: &Identity,
+    now: Timestamp,
 ) -> kube::Result<Vec<String>> {
     let mut unsettled = match component {
         Component::Broker => Vec::from_iter(pods.brokers.values()),
@@ -72,7 +73,7 @@ pub(super) async fn hasten(
         });
     }
     let answers = unsettled.iter().map(|pod| ask(pod, component, leaf.fingerprint, identity));
-    let (answers, now) = (join_all(answers).await, Timestamp::now());
+    let answers = join_all(answers).await;
     let mut lagging = Vec::new();
     for (pod, answer) in unsettled.into_iter().zip(answers) {
         if answer == Answer::Earlier {

@@ -1,7 +1,6 @@
 //! What keeps a cluster from being ready: small checks, the most basic cause first.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
 use millrace_cluster::proto::broker::Status;
 
 use super::{Survey, pods, recovery};
@@ -24,8 +23,7 @@ pub(super) fn check_steady(survey: &Survey) -> Option<Verdict> {
 
 impl Survey {
     pub(super) fn is_outdated(&self, pod: &Pod) -> bool {
-        let revision = self.brokers.status.as_ref().and_then(|it| it.update_revision.as_ref());
-        pod.labels().get("controller-revision-hash") != revision
+        pods::is_outdated(pod, &self.brokers)
     }
 
     pub(super) fn size(&self) -> i32 {

@@ -5,9 +5,12 @@ mod consultation;
 mod deletion;
 mod delivery;
 mod exposure;
+mod faults;
 mod health;
+mod images;
 #[cfg(test)]
 mod listener_tests;
+pub(crate) mod losses;
 mod moves;
 mod orphans;
 pub(crate) mod pods;
@@ -19,12 +22,16 @@ mod terms;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod upgrade;
+#[cfg(test)]
+mod upgrade_tests;
 mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 use millrace_cluster::ClusterId;
 use millrace_crds::{StreamCluster, StreamClusterStatus};
@@ -35,14 +42,17 @@ use crate::context::Context;
 use crate::link::Link;
 use crate::objects::{Component, Plan, deployment, disruption_budget, rbac, service, stateful_set};
 use crate::verdict::{Interruption, State, Verdict};
-use crate::{finalizer, report};
+use crate::{Versions, finalizer, report};
 use addresses::{Addresses, Sighting};
-use consultation::{Consultation, consult};
+use consultation::{Consultation, Declaration, consult};
 use pods::Pods;
+use upgrade::Finalization;
 
 /// For what no watch reports: the coordinator's view, nodes' labels, Secrets and roles.
 const RECHECK_AFTER: Duration = Duration::from_secs(15);
 const RECHECK_MOVES_AFTER: Duration = Duration::from_secs(2);
+/// A coordinator forgets the delay with its term, so it is told again this soon.
+const RECHECK_FINALIZATION_AFTER: Duration = Duration::from_secs(3);
 const RECHECK_CERTIFICATES_AFTER: Duration = Duration::from_secs(1);
 
 /// A cluster as one pass found it, having applied the spec.
@@ -52,6 +62,7 @@ struct Survey {
     coordinators: Deployment,
     pods: Pods,
     described: Result<DescribeResponse, Verdict>,
+    now: Timestamp,
 }
 
 pub(crate) async fn reconcile(
@@ -66,10 +77,11 @@ pub(crate) async fn reconcile(
     let Some(verdict) = finalizer::around(cluster, context, converging, releasing).await? else {
         return Ok(Action::await_change());
     };
-    let moves = status.moves.clone();
+    let (moves, losses) = (status.moves.clone(), status.losses.clone());
     let pause = if moves.is_some() { pause.min(RECHECK_MOVES_AFTER) } else { pause };
     report::conclude(context, cluster, status, &verdict).await?;
     moves::announce(cluster, context, moves).await;
+    losses::announce(cluster, context, &losses).await;
     Ok(verdict.next_pass(pause))
 }
 
@@ -99,7 +111,13 @@ async fn converge(
 
     let told = running.as_ref().map(Addresses::recorded).unwrap_or_default();
     let hosts = plan.is_ok().then(|| addresses::hosts(cluster, &sightings, &told));
-    let trust = trust::establish(&children, context, &pods, hosts.as_ref()).await?;
+    let clocks = context.compare_clocks(cluster);
+    let now = clocks.time.earliest;
+    let clock_warning = clocks.do_clocks_disagree.then(|| trust::CLOCK_WARNING.to_owned());
+    // A wrong clock can be the reason why no coordinator responds, so this does not wait for one.
+    status.progress.warnings.retain(|warning| warning != trust::CLOCK_WARNING);
+    status.progress.warnings.extend(clock_warning.clone());
+    let trust = trust::establish(&children, context, &pods, hosts.as_ref(), clocks).await?;
     let (link, settled) =
         (trust.link, addresses::settle(cluster, &sightings, &told, &trust.lagging));
     status.certificates = Some(trust.status);
@@ -116,16 +134,22 @@ async fn converge(
         Some(pods.brokers.values().filter(|it| pods::is_ready(it)).count() as i32);
 
     let unswept = clear_super_users(cluster, context, &link, running.as_ref()).await?;
-    let Consultation { racks, replicas, refusal, objection, described } = consult(
-        cluster,
-        context,
-        &link,
-        plan.as_ref().and_then(|plan| unswept.as_ref().map_or(Ok(plan), Err)),
-        &settled.addresses,
-        running.as_ref(),
-        &pods,
-    )
-    .await?;
+    let declarable = plan.as_ref().and_then(|plan| unswept.as_ref().map_or(Ok(plan), Err));
+    let image_changes =
+        plan.iter().flat_map(|plan| images::changes(plan, running.as_ref(), coordinators.as_ref()));
+    let image_changes = Vec::from_iter(image_changes);
+    let is_rolled_out =
+        (running.as_ref().zip(coordinators.as_ref())).is_some_and(|(brokers, coordinators)| {
+            upgrade::is_rolled_out(brokers, coordinators, &pods, now)
+        });
+    let finalization = Finalization::decide(
+        declarable.ok().map(|plan| &plan.cluster.spec.upgrade),
+        is_rolled_out && image_changes.is_empty(),
+    );
+    // The level is read after the delay is stopped, so it cannot rise by itself behind a rollback.
+    let declaration = Declaration { plan: declarable, addresses: &settled.addresses, finalization };
+    let Consultation { racks, replicas, refusal, objection, described } =
+        consult(cluster, context, &link, declaration, running.as_ref(), &pods).await?;
     memory.lock().may_place_topics = described.as_ref().is_ok_and(|it| racks.cover(it));
     status.active_coordinator =
         described.as_ref().ok().and_then(|it| pods.coordinator_at(&it.coordinator_address));
@@ -134,6 +158,16 @@ async fn converge(
         if let Some(id) = described.cluster_id {
             status.cluster_id = Some(ClusterId::from(id).to_string());
         }
+        let config = plan.as_ref().ok().map(|plan| &plan.config);
+        let (versions, before) = (Versions::of(described), status.versions.take());
+        if versions.is_rollback_possible && finalization.delay().is_some() {
+            *pause = RECHECK_FINALIZATION_AFTER.min(*pause);
+        }
+        status.versions =
+            upgrade::status(versions, finalization, config, before.as_ref(), now).or(before);
+        let acknowledged =
+            if paused.is_none() { &cluster.spec.recovery.acknowledged_losses[..] } else { &[] };
+        status.losses = losses::status(&status.losses, &described.losses, acknowledged);
         if described.waiting_for.is_empty() {
             status.moves = moves::status(described);
         }
@@ -144,8 +178,13 @@ async fn converge(
         }
         let blind = memory.lock().is_denied_nodes.then(|| racks::BLIND.to_owned());
         let reported = plan.iter().flat_map(|plan| &plan.warnings).chain(&described.warnings);
-        status.progress.warnings =
-            reported.cloned().chain(racks.warnings(cluster, &pods)).chain(blind).collect();
+        status.progress.warnings = faults::warnings(described)
+            .chain(reported.cloned())
+            .chain(status.versions.iter().flat_map(upgrade::warnings))
+            .chain(racks.warnings(cluster, &pods))
+            .chain(blind)
+            .chain(clock_warning)
+            .collect();
         released::sweep(cluster, context, &link, described).await?;
     }
 
@@ -156,26 +195,49 @@ async fn converge(
     exposure::complete(&children, context, &plan, &sightings).await?;
     status.listeners = settled.statuses;
     let mut brokers = stateful_set::build(&plan, replicas, running.as_ref());
+    let mut wanted_coordinators = deployment::build(&plan, coordinators.as_ref());
+    let level = upgrade::known_level(status);
+    let hold = images::check(&plan, context, &image_changes, level, &pods.image_checks).await?;
+    if hold.is_some() {
+        running.iter().for_each(|it| stateful_set::keep_template(&mut brokers, it));
+        coordinators.iter().for_each(|it| deployment::keep_template(&mut wanted_coordinators, it));
+    }
     racks.record(&mut brokers);
     terms::record(memory.lock().declared.as_ref(), &mut brokers);
     settled.addresses.record(&mut brokers);
     let survey = Survey {
         name: Component::Broker.name(cluster),
-        coordinators: children.apply(&deployment::build(&plan, coordinators.as_ref())).await?,
+        coordinators: children.apply(&wanted_coordinators).await?,
         brokers: children.apply(&brokers).await?,
         pods,
         described,
+        now,
     };
     // No roll under an objection: a restart would let the entry take effect.
     if let Some(refusal) = refusal.or(objection) {
         return Ok(refusal);
     }
-    Ok(match (advance(cluster, context, &survey).await?, settled.awaited) {
-        (Verdict { state: State::Ready, .. }, Some(awaited)) => {
-            Verdict::waiting("AwaitingAddresses", awaited)
-        }
-        (verdict, _) => verdict,
+    let verdict =
+        conclude(advance(cluster, context, &survey).await?, settled.awaited, &survey, status);
+    Ok(match hold {
+        Some(hold) => images::explain(hold, verdict),
+        None => images::find_too_old(&survey).unwrap_or(verdict),
     })
+}
+
+/// Says why a cluster whose pods and volumes are as declared is still not ready, if it is not.
+fn conclude(
+    verdict: Verdict,
+    awaited_addresses: Option<String>,
+    survey: &Survey,
+    status: &StreamClusterStatus,
+) -> Verdict {
+    if verdict.state != State::Ready {
+        return verdict;
+    }
+    let fault = survey.described.as_ref().ok().and_then(|it| faults::verdict(it, &status.losses));
+    let addresses = awaited_addresses.map(|awaited| Verdict::waiting("AwaitingAddresses", awaited));
+    fault.or(addresses).unwrap_or(verdict)
 }
 
 /// Another namespace's user must lose its name before that name becomes a super user's. Returns why

@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use millrace_crds::StreamCluster;
 
 use crate::context::Context;
-use crate::objects::Component;
+use crate::objects::{Component, image_check};
 
 pub(super) struct Pods {
     /// By broker id.
     pub brokers: BTreeMap<i32, Pod>,
     pub coordinators: Vec<Pod>,
+    pub image_checks: Vec<Pod>,
 }
 
 impl Pods {
@@ -24,11 +26,13 @@ impl Pods {
         let api = context.api_beside::<Pod>(cluster);
         let [brokers, coordinators] =
             Component::BOTH.map(|it| ListParams::default().labels(&it.selector_text(cluster)));
+        let image_checks = ListParams::default().labels(&image_check::selector_text(cluster));
         let prefix = format!("{}-", Component::Broker.name(cluster));
         let by_id = |pod: Pod| Some((pod.name_any().strip_prefix(&prefix)?.parse().ok()?, pod));
         Ok(Self {
             brokers: api.list(&brokers).await?.into_iter().filter_map(by_id).collect(),
             coordinators: api.list(&coordinators).await?.items,
+            image_checks: api.list(&image_checks).await?.items,
         })
     }
 
@@ -94,6 +98,44 @@ pub(crate) fn unfinished_rollout(deployment: &Deployment, pods: &[Pod]) -> Optio
     let mut conditions = status.conditions.into_iter().flatten();
     let refused = conditions.find(|it| it.type_ == "ReplicaFailure").and_then(|it| it.message);
     Some(refused.or_else(|| staying.find_map(trouble)).unwrap_or_default())
+}
+
+/// Like [`unfinished_rollout`], but it also waits for the pods that were replaced to stop.
+pub(super) fn unfinished_roll(
+    deployment: &Deployment,
+    pods: &[Pod],
+    now: Timestamp,
+) -> Option<String> {
+    // The kubelet kills a pod at its deletion time. One that outlasts that is on a dead node.
+    let may_run = |pod: &&Pod| {
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        !matches!(phase, Some("Failed" | "Succeeded"))
+            && pod.metadata.deletion_timestamp.as_ref().is_none_or(|deadline| now <= deadline.0)
+    };
+    let wanted = deployment.spec.as_ref().and_then(|it| it.replicas).unwrap_or_default();
+    let has_extra_pod = pods.iter().filter(may_run).count() > wanted.unsigned_abs() as usize;
+    let stopping = has_extra_pod.then(|| "An old pod is stopping.".to_owned());
+    unfinished_rollout(deployment, pods).or(stopping)
+}
+
+/// Whether a Deployment's roll lacks a node with room, or is rejected by a quota.
+pub(super) fn lacks_room(deployment: &Deployment, pods: &[Pod]) -> bool {
+    let mut conditions = deployment.status.iter().flat_map(|it| it.conditions.iter().flatten());
+    let is_unscheduled =
+        |pod: &Pod| condition(pod, "PodScheduled").is_some_and(|it| it.status == "False");
+    conditions.any(|it| it.type_ == "ReplicaFailure") || pods.iter().any(is_unscheduled)
+}
+
+pub(super) fn is_outdated(pod: &Pod, brokers: &StatefulSet) -> bool {
+    let revision = brokers.status.as_ref().and_then(|it| it.update_revision.as_ref());
+    pod.labels().get("controller-revision-hash") != revision
+}
+
+/// How the component's container last ended, if it ever has.
+pub(super) fn last_exit(pod: &Pod, component: Component) -> Option<&ContainerStateTerminated> {
+    let mut containers = pod.status.as_ref()?.container_statuses.iter().flatten();
+    let container = containers.find(|it| it.name == component.as_str())?;
+    container.state.iter().chain(&container.last_state).find_map(|it| it.terminated.as_ref())
 }
 
 pub(super) fn node(pod: &Pod) -> Option<&str> {

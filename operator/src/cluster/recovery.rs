@@ -44,6 +44,7 @@ pub(super) fn awaited(described: &DescribeResponse) -> Recovery {
     Recovery {
         lost_volumes: awaited_volumes(described).map(|(_, id)| id.to_string()).collect(),
         accept_data_loss: described.awaited_losses.iter().map(loss).collect(),
+        acknowledged_losses: Vec::new(),
     }
 }
 

@@ -29,13 +29,26 @@ pub(super) fn next_step(survey: &Survey) -> Step<'_> {
         (survey.pods.brokers.iter().rev()).filter(|(_, pod)| survey.is_outdated(pod)).collect();
     let Some(&(next_id, next)) = outdated.first() else { return Step::Done };
 
+    let (left, all) = (outdated.len(), survey.pods.brokers.len());
+    let wait = |blocker: &str| {
+        let message = format!("Still to restart: {left} of {all} brokers. {blocker}");
+        Step::Wait(Verdict::waiting(REASON, message.trim_end()))
+    };
+    let (coordinators, their_pods) = (&survey.coordinators, &survey.pods.coordinators);
+    let coordinators_roll = pods::unfinished_roll(coordinators, their_pods, survey.now);
+
     // The change may be what mends these, and waiting for them to be ready would wait for ever.
     let unready = outdated.iter().map(|(_, pod)| *pod);
     let unready: Vec<_> = unready
         .filter(|it| !pods::is_serving(it) && !pods::is_stopping(it) && !pods::is_out_of_touch(it))
         .collect();
-    if !unready.is_empty() {
+    // A coordinator needs no broker to become ready, but it may need the room that one takes up.
+    let may_go_first = coordinators_roll.is_none() || pods::lacks_room(coordinators, their_pods);
+    if !unready.is_empty() && may_go_first {
         return Step::Restart(unready);
+    }
+    if let Some(cause) = coordinators_roll {
+        return wait(&format!("Waiting for the coordinators to be up to date and ready. {cause}"));
     }
 
     let blocker = health::check_steady(survey).map(|verdict| verdict.message).or_else(|| {
@@ -46,11 +59,7 @@ pub(super) fn next_step(survey: &Survey) -> Step<'_> {
     });
     match blocker {
         None => Step::Restart(vec![next]),
-        Some(blocker) => {
-            let (left, all) = (outdated.len(), survey.pods.brokers.len());
-            let message = format!("Still to restart: {left} of {all} brokers. {blocker}");
-            Step::Wait(Verdict::waiting(REASON, message))
-        }
+        Some(blocker) => wait(&blocker),
     }
 }
 

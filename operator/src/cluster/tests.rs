@@ -12,7 +12,7 @@ use crate::link::unanswered;
 
 /// A word a broker: `old` or `new` for its revision, with `-unready`, `-stopping`, `-sidecar` (only
 /// another container fails), `-marked` (its node is missed) or `-gated`; or `gone`.
-fn survey(brokers: &str) -> Survey {
+pub(super) fn survey(brokers: &str) -> Survey {
     let pod = |(id, word): (i32, &str)| {
         let (revision, state) = word.split_once('-').unwrap_or((word, "ready"));
         let ready = if matches!(state, "unready" | "sidecar") { "False" } else { "True" };
@@ -49,11 +49,13 @@ fn survey(brokers: &str) -> Survey {
         json!({ "observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2 });
     Survey {
         name: "b".into(),
+        now: "2026-01-01T00:00:00Z".parse().unwrap(),
         brokers: parse(workload(3, set)),
         coordinators: parse(workload(2, deployment)),
         pods: Pods {
             brokers: (0..).zip(brokers.split(' ')).filter_map(pod).collect(),
             coordinators: Vec::new(),
+            image_checks: Vec::new(),
         },
         described: Ok(DescribeResponse {
             cluster_id: Some(ClusterId(1).into()),
@@ -64,12 +66,12 @@ fn survey(brokers: &str) -> Survey {
     }
 }
 
-fn described(survey: &mut Survey) -> &mut DescribeResponse {
+pub(super) fn described(survey: &mut Survey) -> &mut DescribeResponse {
     survey.described.as_mut().unwrap()
 }
 
 #[track_caller]
-fn assert_step(survey: &Survey, expected: &str) {
+pub(super) fn assert_step(survey: &Survey, expected: &str) {
     let step = match roll::next_step(survey) {
         roll::Step::Done => "done".to_owned(),
         roll::Step::Wait(verdict) => format!("wait: {}", verdict.message),

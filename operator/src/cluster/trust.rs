@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use millrace_crds::{
     CertificatesStatus, ROTATE_CLIENTS_CA_ANNOTATION, ROTATE_INTERNAL_CA_ANNOTATION, StreamCluster,
@@ -13,6 +12,7 @@ use millrace_crds::{
 use super::pods::Pods;
 use super::{RECHECK_AFTER, delivery};
 use crate::children::Children;
+use crate::clock::{Comparison, Time};
 use crate::context::Context;
 use crate::link::Link;
 use crate::objects::Component;
@@ -20,6 +20,10 @@ use crate::objects::secret::{self, Files, Sources};
 use crate::pki::{Authority, CertificateError, Circumstances, Identity, Purpose, new_authority};
 use crate::verdict::{Interruption, Verdict};
 use crate::{mirror, user};
+
+pub(super) const CLOCK_WARNING: &str = "the clocks of the operator, the Kubernetes API server and \
+    the cluster disagree, or one has jumped: check the time service of their machines. No CA or \
+    certificate is dropped by a time that they do not confirm";
 
 pub(super) struct Trust {
     pub link: Link,
@@ -36,12 +40,14 @@ pub(super) async fn establish(
     context: &Context,
     pods: &Pods,
     hosts: Option<&BTreeSet<String>>,
+    clocks: Comparison,
 ) -> Result<Trust, Interruption> {
-    let (cluster, now) = (children.parent, Timestamp::now());
+    let (cluster, now) = (children.parent, clocks.time);
     let overlap = cluster.spec.certificates.overlap();
     let internal = authority(children, Purpose::Internal, Duration::ZERO, now).await?;
-    let (identity, link) = link(children, &internal, pods.coordinator_addresses(), now)
-        .map_err(|error| unusable(cluster, Purpose::Internal, &error))?;
+    let (identity, link) =
+        link(children, &internal, pods.coordinator_addresses(), now.including(clocks.local))
+            .map_err(|error| without_identity(cluster, clocks, &error))?;
     let clients = authority(children, Purpose::Clients, overlap, now).await?;
 
     let mut lagging = BTreeSet::new();
@@ -60,7 +66,9 @@ pub(super) async fn establish(
             .map_err(|error| unusable(cluster, Purpose::Clients, &error))?;
         children.apply(&wanted).await?;
         let leaf = Files::of(&wanted).credential(secret::TLS).check().expect("it was just checked");
-        lagging.extend(delivery::hasten(children, pods, component, &leaf, &identity).await?);
+        lagging.extend(
+            delivery::hasten(children, pods, component, &leaf, &identity, now.earliest).await?,
+        );
     }
 
     let memory = &mut *children.memory.lock();
@@ -77,8 +85,8 @@ pub(super) async fn establish(
         internal_rotation: internal.progress(Duration::ZERO),
     };
     let is_moving = !lagging.is_empty()
-        || internal.moves_by(now, Duration::ZERO)
-        || clients.moves_by(now + RECHECK_AFTER, overlap);
+        || internal.moves_within(Duration::ZERO, now, Duration::ZERO)
+        || clients.moves_within(RECHECK_AFTER, now, overlap);
     memory.clients = Some(clients);
     Ok(Trust { link, lagging, status, is_moving })
 }
@@ -88,7 +96,7 @@ async fn authority(
     children: &Children<'_>,
     purpose: Purpose,
     overlap: Duration,
-    now: Timestamp,
+    now: Time,
 ) -> Result<Authority, Interruption> {
     let cluster = children.parent;
     let request = cluster.annotations().get(match purpose {
@@ -118,12 +126,26 @@ fn unusable(cluster: &StreamCluster, purpose: Purpose, error: &CertificateError)
     Verdict::stalled("InvalidAuthority", message)
 }
 
+/// The operator checks its own certificate by its own clock, so a sound authority can fail here.
+fn without_identity(
+    cluster: &StreamCluster,
+    clocks: Comparison,
+    error: &CertificateError,
+) -> Verdict {
+    if clocks.do_clocks_disagree && matches!(error, CertificateError::Use(_)) {
+        let message =
+            format!("The operator cannot connect to the cluster, because {CLOCK_WARNING}.");
+        return Verdict::stalled("ClockSkew", message);
+    }
+    unusable(cluster, Purpose::Internal, error)
+}
+
 /// Keeps the last one, and so its connection, for as long as it serves.
 fn link(
     children: &Children<'_>,
     authority: &Authority,
     addresses: Vec<String>,
-    now: Timestamp,
+    now: Time,
 ) -> Result<(Identity, Link), CertificateError> {
     let memory = &mut *children.memory.lock();
     let identity = match &mut memory.identity {
@@ -148,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_damaged_authority_is_not_replaced_and_its_secret_is_named() {
-        let now = day(0);
+        let now = Time::exactly(day(0));
         let circumstances =
             Circumstances { now, overlap: Duration::ZERO, request: None, is_delivered: true };
         let emptied = secret::stored_authority(&Secret::default());

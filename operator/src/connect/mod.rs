@@ -28,6 +28,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::attachment::{CLUSTER_NOT_FOUND, awaiting};
 use crate::cache::Cache;
 use crate::children::{Applied, Children, Parent};
+use crate::cluster::losses::NOT_ACKNOWLEDGED;
 use crate::cluster::pods;
 use crate::connector::{self, Attempts};
 use crate::context::Context;
@@ -158,7 +159,7 @@ async fn apply(
     let cluster = cluster(connect, context).await?;
     // A first worker makes Connect's topics, and exits if too few brokers are there for them.
     let ready = cluster.status.as_ref().and_then(|it| it.progress.condition(READY));
-    if ready.is_none_or(|it| it.status != "True")
+    if ready.is_none_or(|it| it.status != "True" && it.reason != NOT_ACKNOWLEDGED)
         && children.get::<Deployment>(&objects::name(connect)).await?.is_none()
     {
         return Err(awaiting(&cluster).into());

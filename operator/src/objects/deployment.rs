@@ -27,6 +27,14 @@ pub(crate) fn build(plan: &Plan, running: Option<&Deployment>) -> Deployment {
     surging(metadata, cluster.spec.coordinator.replicas, Coordinator.selector(cluster), template)
 }
 
+/// Gives `wanted` the pod template of `running`, so that applying it replaces no pod.
+pub(crate) fn keep_template(wanted: &mut Deployment, running: &Deployment) {
+    pinning::keep(&running.metadata, &mut wanted.metadata);
+    if let (Some(wanted), Some(running)) = (&mut wanted.spec, &running.spec) {
+        wanted.template = running.template.clone();
+    }
+}
+
 /// A new pod must prove that it starts before an old one goes.
 pub(super) fn surging(
     metadata: ObjectMeta,
@@ -52,7 +60,7 @@ pub(super) fn surging(
     Deployment { metadata, spec: Some(spec), status: None }
 }
 
-fn template(plan: &Plan) -> PodTemplateSpec {
+pub(super) fn template(plan: &Plan) -> PodTemplateSpec {
     let (cluster, coordinator) = (plan.cluster, &plan.cluster.spec.coordinator);
     let peers = host(cluster, &Coordinator.headless_name(cluster));
     let flags = [

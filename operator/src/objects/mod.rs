@@ -6,6 +6,7 @@
 pub(crate) mod connect;
 pub(crate) mod deployment;
 pub(crate) mod disruption_budget;
+pub(crate) mod image_check;
 mod listener;
 pub(crate) mod network_policy;
 mod pinning;
@@ -72,7 +73,11 @@ impl Component {
     }
 
     pub(crate) fn headless_name(self, cluster: &StreamCluster) -> String {
-        format!("{}s", self.name(cluster))
+        self.headless_name_in(&cluster.name_any())
+    }
+
+    fn headless_name_in(self, cluster_name: &str) -> String {
+        format!("{cluster_name}-{}s", self.as_str())
     }
 
     pub(crate) fn secret_name(self, cluster: &StreamCluster) -> String {
@@ -119,5 +124,15 @@ pub(crate) fn managed_selector() -> String {
 
 /// Leaves the cluster domain to the resolver's search path, since it differs between installations.
 fn host(cluster: &StreamCluster, service: &str) -> String {
-    format!("{service}.{}.svc", cluster.namespace().unwrap_or_default())
+    host_in(&cluster.namespace().unwrap_or_default(), service)
+}
+
+fn host_in(namespace: &str, service: &str) -> String {
+    format!("{service}.{namespace}.svc")
+}
+
+/// The name that resolves to all of a StreamCluster's brokers, ready or not. By it, a coordinator
+/// tells its own brokers from those of the cluster that its state was copied from.
+pub fn brokers_host(cluster_name: &str, namespace: &str) -> String {
+    host_in(namespace, &Component::Broker.headless_name_in(cluster_name))
 }

@@ -20,6 +20,15 @@ struct Record {
     template: PodTemplateSpec,
 }
 
+/// Carries over the records of a workload that keeps its template, whatever the spec calls for.
+pub(super) fn keep(running: &ObjectMeta, metadata: &mut ObjectMeta) {
+    let annotations = metadata.annotations.get_or_insert_default();
+    match running.annotations.as_ref().and_then(|it| it.get(ANNOTATION)) {
+        Some(records) => annotations.insert(ANNOTATION.to_owned(), records.clone()),
+        None => annotations.remove(ANNOTATION),
+    };
+}
+
 /// The template to use, which it also notes in `metadata`. `own_inputs` is what shapes only this
 /// workload's pods. An input that is added later must be left out while it has its default.
 pub(super) fn settle(

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use millrace_crds::StreamCluster;
 
 use super::Component;
+use crate::clock::Time;
 use crate::pki::{Authority, CertificateError, Credential, Facts, Purpose, Stage, Subject};
 
 pub(crate) const CA: &str = "ca.crt";
@@ -114,7 +114,7 @@ pub(crate) struct Sources<'a> {
     pub hosts: Option<&'a BTreeSet<String>>,
     /// The files with which brokers authenticate to mirrors' sources.
     pub mirrors: &'a BTreeMap<String, String>,
-    pub now: Timestamp,
+    pub now: Time,
 }
 
 /// What a component's pods mount: `stored`, with whatever needs it replaced.

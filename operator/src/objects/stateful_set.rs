@@ -61,6 +61,14 @@ pub(crate) fn build(plan: &Plan, replicas: i32, running: Option<&StatefulSet>) -
     StatefulSet { metadata, spec: Some(spec), status: None }
 }
 
+/// Gives `wanted` the pod template of `running`, so that applying it replaces no pod.
+pub(crate) fn keep_template(wanted: &mut StatefulSet, running: &StatefulSet) {
+    pinning::keep(&running.metadata, &mut wanted.metadata);
+    if let (Some(wanted), Some(running)) = (&mut wanted.spec, &running.spec) {
+        wanted.template = running.template.clone();
+    }
+}
+
 /// A pod such as the StatefulSet makes, but for its name and its claim.
 pub(crate) fn specimen(plan: &Plan) -> Pod {
     let PodTemplateSpec { metadata, mut spec } = template(plan);

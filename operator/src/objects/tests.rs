@@ -284,7 +284,7 @@ fn the_internal_leaf_changes_whenever_anything_mounted_does() {
             clients,
             hosts,
             mirrors: &Default::default(),
-            now: day(on),
+            now: crate::fixtures::on(on),
         };
         secret::mounted(&cluster, Component::Broker, stored, &sources).unwrap()
     };
@@ -300,4 +300,23 @@ fn the_internal_leaf_changes_whenever_anything_mounted_does() {
         files.retain(|name, bytes| first.data.as_ref().unwrap()[name] != *bytes);
         assert_eq!(Vec::from_iter(files.into_keys()).join(" "), changed);
     }
+}
+
+#[test]
+fn the_name_that_coordinators_resolve_leads_to_every_broker_whatever_the_listeners() {
+    let external = json!([{ "name": "out", "port": 9096, "type": "NodePort", "tls": {},
+        "authentication": { "type": "Scram" } }]);
+    for listeners in [json!([]), external] {
+        let cluster = cluster(json!({ "listeners": listeners }));
+        let services = service::internal(&plan(&cluster).unwrap());
+        let is_named = |it: &&k8s_openapi::api::core::v1::Service| {
+            format!("{}.shop.svc", it.name_any()) == brokers_host("events", "shop")
+        };
+        let spec = services.iter().find(is_named).unwrap().spec.clone().unwrap();
+        assert_eq!(spec.cluster_ip.as_deref(), Some("None"));
+        assert_eq!(spec.publish_not_ready_addresses, Some(true));
+        assert_eq!(spec.selector, Some(Component::Broker.selector_labels(&cluster)));
+    }
+    // Coordinators of every release resolve this very name.
+    assert_eq!(brokers_host("events", "shop"), "events-brokers.shop.svc");
 }

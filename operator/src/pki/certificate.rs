@@ -19,6 +19,7 @@ use x509_parser::extensions::GeneralName;
 use x509_parser::parse_x509_certificate;
 
 use super::Purpose;
+use crate::clock::Time;
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(10 * 365);
@@ -93,6 +94,19 @@ impl Facts {
         Self::read(pem).ok_or(CertificateError::NoCertificate)
     }
 
+    pub(super) fn is_valid_by_every_clock(&self, now: Time) -> bool {
+        self.issued <= now.earliest + BACKDATE && now.latest < self.expires
+    }
+
+    /// A leaf that no clock accepts is always due. Only a confirmed time renews one that is merely
+    /// old, or that lives too long because it was issued while clocks disagreed.
+    fn is_due(&self, now: Time) -> bool {
+        let is_invalid = self.expires <= now.earliest || now.latest + BACKDATE < self.issued;
+        let is_old = self.issued < now.earliest - RENEW_AFTER;
+        let lives_too_long = now.latest + LEAF_LIFETIME + BACKDATE < self.expires;
+        is_invalid || (now.is_confirmed() && (is_old || lives_too_long))
+    }
+
     fn read(pem: &str) -> Option<Self> {
         let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
         let (_, parsed) = parse_x509_certificate(&der).ok()?;
@@ -120,11 +134,11 @@ impl Facts {
 pub(crate) fn new_authority(
     cluster: &str,
     purpose: Purpose,
-    now: Timestamp,
+    now: Time,
 ) -> Result<Credential, CertificateError> {
     // Some clients look for an issuer by name alone, and would stop at its predecessor.
     let name = format!("Millrace {} CA {:016x}", purpose.as_str(), millrace_rpc::random_u64());
-    let mut params = parameters(&name, now, now + AUTHORITY_LIFETIME);
+    let mut params = parameters(&name, now.earliest, now.latest + AUTHORITY_LIFETIME);
     params.distinguished_name.push(DnType::OrganizationName, cluster);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -133,11 +147,11 @@ pub(crate) fn new_authority(
 }
 
 impl Credential {
-    /// As an authority. The leaf does not outlive it.
-    pub(crate) fn issue(&self, subject: Subject, now: Timestamp) -> Result<Self, CertificateError> {
-        let expires = self.check()?.expires.min(now + LEAF_LIFETIME);
+    /// As an authority. The leaf is valid by every clock, but does not outlive the authority.
+    pub(crate) fn issue(&self, subject: Subject, now: Time) -> Result<Self, CertificateError> {
+        let expires = self.check()?.expires.min(now.latest + LEAF_LIFETIME);
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
-        let mut params = parameters(subject.common_name(), now, expires);
+        let mut params = parameters(subject.common_name(), now.earliest, expires);
         params.subject_alt_names =
             CertificateParams::new(Vec::from_iter(subject.hosts()))?.subject_alt_names;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -151,12 +165,10 @@ impl Credential {
         Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
     }
 
-    /// Whether this leaf can stay: whole, for that subject, by that signer, and not yet due. One
-    /// from a clock that was far ahead is due.
-    pub(crate) fn serves(&self, subject: Subject, signer: &Credential, now: Timestamp) -> bool {
+    /// Whether this leaf can stay: whole, for that subject, by that signer, and not yet due.
+    pub(crate) fn serves(&self, subject: Subject, signer: &Credential, now: Time) -> bool {
         self.check().is_ok_and(|facts| {
-            (now - RENEW_AFTER..=now + BACKDATE).contains(&facts.issued)
-                && now < facts.expires
+            !facts.is_due(now)
                 && facts.common_name.as_deref() == Some(subject.common_name())
                 && facts.hosts.is_superset(&subject.hosts())
                 && self.verify(signer).is_some()

@@ -9,9 +9,9 @@ mod rotation;
 #[cfg(test)]
 mod tests;
 
-use k8s_openapi::jiff::Timestamp;
 use millrace_rpc::{Role, Security};
 
+use crate::clock::Time;
 pub(crate) use certificate::{
     CertificateError, Credential, Facts, Subject, new_authority, only_certificates,
 };
@@ -41,7 +41,7 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn new(authority: &Authority, now: Timestamp) -> Result<Self, CertificateError> {
+    pub(crate) fn new(authority: &Authority, now: Time) -> Result<Self, CertificateError> {
         let leaf = authority.signer.issue(Subject::Part(Role::Operator), now)?;
         let bundle = authority.bundle();
         Ok(Self {
@@ -51,8 +51,9 @@ impl Identity {
         })
     }
 
-    pub(crate) fn is_current(&self, authority: &Authority, now: Timestamp) -> bool {
+    pub(crate) fn is_current(&self, authority: &Authority, now: Time) -> bool {
         self.bundle == authority.bundle()
+            && self.leaf.check().is_ok_and(|facts| facts.is_valid_by_every_clock(now))
             && self.leaf.serves(Subject::Part(Role::Operator), &authority.signer, now)
     }
 }

@@ -8,6 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::certificate::DAY;
 use super::{CertificateError, Credential, Facts};
+use crate::clock::Time;
 
 /// Longer than a leaf lives, with room for the longest overlap twice.
 const ROTATE_BEFORE_EXPIRY: Duration = DAY.saturating_mul(2 * 365);
@@ -33,7 +34,7 @@ pub(crate) enum Stage {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Circumstances<'a> {
-    pub now: Timestamp,
+    pub now: Time,
     /// How long each stage lasts once it is delivered.
     pub overlap: Duration,
     pub request: Option<&'a String>,
@@ -65,15 +66,16 @@ impl Authority {
         hasher.finish()
     }
 
-    /// One stage on at most. A request that comes during a rotation is served after it.
+    /// One stage on at most. A request that comes during a rotation is served after it. Until the
+    /// time is confirmed, an authority is dropped only if it has expired by every clock.
     pub(crate) fn advance(
         self,
         Circumstances { now, overlap, request, is_delivered }: Circumstances,
         mint: impl FnOnce() -> Result<Credential, CertificateError>,
     ) -> Result<Self, CertificateError> {
         let expires = self.signer.check()?.expires;
-        let has_expired = |pem: &str| Facts::of(pem).map(|it| it.expires <= now);
-        if expires <= now {
+        let has_expired = |pem: &str| Facts::of(pem).map(|it| it.expires <= now.earliest);
+        if expires <= now.earliest {
             // Nothing that it signed is valid, so there is nothing to go gently on.
             return Ok(match self.stage {
                 Stage::Trusting(next) if !has_expired(&next.certificate)? => {
@@ -82,17 +84,19 @@ impl Authority {
                 _ => Self::new(mint()?, request),
             });
         }
-        let delivered = self.delivered.or(is_delivered.then_some(now));
-        let is_over = delivered.is_some_and(|at| at + overlap <= now);
+        let delivered =
+            self.delivered.or((is_delivered && now.is_confirmed()).then_some(now.latest));
+        let is_over = delivered.is_some_and(|at| now.has_ended(overlap, at + overlap));
+        let expires_within = |span| now.is_confirmed() && expires < now.earliest + span;
         let entering = |signer, stage, request| Self { signer, stage, delivered: None, request };
         let request = request.filter(|&it| Some(it) != self.request.as_ref());
         Ok(match self.stage {
-            Stage::Steady if request.is_some() || expires < now + ROTATE_BEFORE_EXPIRY => {
+            Stage::Steady if request.is_some() || expires_within(ROTATE_BEFORE_EXPIRY) => {
                 entering(self.signer, Stage::Trusting(mint()?), request.cloned().or(self.request))
             }
             Stage::Steady => self,
             // An overlap that would end after the signer does is cut short.
-            Stage::Trusting(next) if is_over || (delivered.is_some() && expires < now + DAY) => {
+            Stage::Trusting(next) if is_over || (delivered.is_some() && expires_within(DAY)) => {
                 next.check()?;
                 entering(next, Stage::Retiring(self.signer.certificate), self.request)
             }
@@ -115,8 +119,10 @@ impl Authority {
         })
     }
 
-    /// Whether a step is to be expected by then.
-    pub(crate) fn moves_by(&self, then: Timestamp, overlap: Duration) -> bool {
-        self.stage != Stage::Steady && self.delivered.is_none_or(|at| at + overlap <= then)
+    /// Whether a step is to be expected within `span`.
+    pub(crate) fn moves_within(&self, span: Duration, now: Time, overlap: Duration) -> bool {
+        self.stage != Stage::Steady
+            && now.is_confirmed()
+            && self.delivered.is_none_or(|at| at + overlap <= now.earliest + span)
     }
 }

@@ -2,14 +2,18 @@ use std::collections::BTreeSet;
 
 use super::certificate::DAY;
 use super::*;
-use crate::fixtures::{authority, day};
+use crate::fixtures::{authority, between, day, on};
 
-/// `on` is a day since the authority was made. The overlap is 30 days.
-fn advance(it: &Authority, on: u32, request: Option<&str>, is_delivered: bool) -> Authority {
+/// `number` is a day since the authority was made. The overlap is 30 days.
+fn advance(it: &Authority, number: u32, request: Option<&str>, is_delivered: bool) -> Authority {
     let request = request.map(str::to_owned);
-    let circumstances =
-        Circumstances { now: day(on), overlap: DAY * 30, request: request.as_ref(), is_delivered };
-    let mint = || new_authority("events", Purpose::Clients, day(on));
+    let circumstances = Circumstances {
+        now: on(number),
+        overlap: DAY * 30,
+        request: request.as_ref(),
+        is_delivered,
+    };
+    let mint = || new_authority("events", Purpose::Clients, on(number));
     it.clone().advance(circumstances, mint).unwrap()
 }
 
@@ -19,8 +23,8 @@ fn advance(it: &Authority, on: u32, request: Option<&str>, is_delivered: bool) -
 fn assert_timeline(steps: &[(u32, Option<&str>, bool, &str)]) {
     let (mut authority, mut seen) = (authority(), Vec::<String>::new());
     seen.push(authority.signer.certificate.clone());
-    for &(on, request, is_delivered, expected) in steps {
-        authority = advance(&authority, on, request, is_delivered);
+    for &(number, request, is_delivered, expected) in steps {
+        authority = advance(&authority, number, request, is_delivered);
         let bundle = authority.bundle();
         let letter = |pem: &str| {
             if !seen.iter().any(|it| it == pem) {
@@ -30,7 +34,7 @@ fn assert_timeline(steps: &[(u32, Option<&str>, bool, &str)]) {
             char::from(first + seen.iter().position(|it| it == pem).unwrap() as u8)
         };
         let found: String = bundle.split_inclusive("END CERTIFICATE-----\n").map(letter).collect();
-        assert_eq!(found, expected, "on day {on}");
+        assert_eq!(found, expected, "on day {number}");
     }
 }
 
@@ -77,7 +81,7 @@ fn an_operator_that_was_away_catches_up() {
 #[test]
 fn an_overlap_does_not_outlast_the_signer() {
     let trusting = advance(&advance(&authority(), 3640, None, true), 3641, None, true);
-    let now = day(3649) + DAY / 2;
+    let now = Time::exactly(day(3649) + DAY / 2);
     let circumstances = Circumstances { now, overlap: DAY * 30, request: None, is_delivered: true };
     let retiring = trusting.advance(circumstances, || unreachable!()).unwrap();
     assert!(matches!(retiring.stage, Stage::Retiring(_)));
@@ -90,24 +94,24 @@ fn a_leaf_stays_until_it_is_old_damaged_short_of_a_name_or_by_another_signer() {
     let hosts = |names: &[&str]| BTreeSet::from_iter(names.iter().map(ToString::to_string));
     let all = hosts(&["*.brokers.svc", "10.0.0.1", "fd00::1"]);
     let subject = Subject::Listener(&all);
-    let leaf = signer.issue(subject, day(5)).unwrap();
+    let leaf = signer.issue(subject, on(5)).unwrap();
     assert_eq!(
-        [2, 5, 100, 130].map(|it| leaf.serves(subject, &signer, day(it))),
+        [2, 5, 100, 130].map(|it| leaf.serves(subject, &signer, on(it))),
         [false, true, true, false]
     );
-    assert!(leaf.serves(Subject::Listener(&hosts(&["10.0.0.1"])), &signer, day(5)));
-    assert!(!leaf.serves(Subject::Listener(&hosts(&["10.0.0.2"])), &signer, day(5)));
-    assert!(!leaf.serves(Subject::User("alice"), &signer, day(5)));
-    assert!(!leaf.serves(subject, &other, day(5)));
-    assert!(!Credential { key: other.key, ..leaf }.serves(subject, &signer, day(5)));
+    assert!(leaf.serves(Subject::Listener(&hosts(&["10.0.0.1"])), &signer, on(5)));
+    assert!(!leaf.serves(Subject::Listener(&hosts(&["10.0.0.2"])), &signer, on(5)));
+    assert!(!leaf.serves(Subject::User("alice"), &signer, on(5)));
+    assert!(!leaf.serves(subject, &other, on(5)));
+    assert!(!Credential { key: other.key, ..leaf }.serves(subject, &signer, on(5)));
 
-    let last = signer.issue(subject, day(3640)).unwrap();
+    let last = signer.issue(subject, on(3640)).unwrap();
     assert_eq!(last.check().unwrap().expires, day(3650));
 }
 
 #[test]
 fn only_a_part_has_a_role() {
-    let (now, signer) = (day(0), authority().signer);
+    let (now, signer) = (on(0), authority().signer);
     let security = |subject| {
         let leaf = signer.issue(subject, now).unwrap();
         Security::from_pem(&signer.certificate, leaf.certificate, leaf.key)
@@ -120,10 +124,10 @@ fn only_a_part_has_a_role() {
 #[test]
 fn the_operators_leaf_follows_the_authority_and_the_calendar() {
     let steady = authority();
-    let identity = Identity::new(&steady, day(0)).unwrap();
-    assert!(identity.is_current(&steady, day(1)));
-    assert!(!identity.is_current(&steady, day(180)));
-    assert!(!identity.is_current(&advance(&steady, 1, Some("x"), true), day(1)));
+    let identity = Identity::new(&steady, on(0)).unwrap();
+    assert!(identity.is_current(&steady, on(1)));
+    assert!(!identity.is_current(&steady, on(180)));
+    assert!(!identity.is_current(&advance(&steady, 1, Some("x"), true), on(1)));
 }
 
 #[test]
@@ -131,4 +135,52 @@ fn a_key_among_the_certificates_is_left_out() {
     let Credential { certificate, key } = authority().signer;
     let mixed = format!("-----BEGIN CERTIFICATE-----\n{key}{certificate}{key}{certificate}");
     assert_eq!(only_certificates(&mixed), certificate.repeat(2));
+}
+
+#[test]
+fn a_clock_that_is_ahead_drops_no_authority() {
+    let steady = authority();
+    let trusting = advance(&advance(&steady, 1, Some("x"), true), 2, None, true);
+    let retiring = advance(&advance(&trusting, 32, None, true), 33, None, true);
+    assert!(matches!(retiring.stage, Stage::Retiring(_)));
+    for before in [steady, trusting, retiring] {
+        // The last is a time that the operator and the API server share, and the cluster does not.
+        for now in [between(33, 80), between(33, 3000), between(33, 9000), between(80, 80)] {
+            let circumstances =
+                Circumstances { now, overlap: DAY * 30, request: None, is_delivered: true };
+            assert!(before.clone().advance(circumstances, || unreachable!()).unwrap() == before);
+        }
+    }
+}
+
+#[test]
+fn a_clock_that_is_behind_does_not_shorten_an_overlap() {
+    let trusting = advance(&authority(), 100, Some("x"), true);
+    let now = between(1, 100);
+    let circumstances = Circumstances { now, overlap: DAY * 30, request: None, is_delivered: true };
+    let doubted = trusting.advance(circumstances, || unreachable!()).unwrap();
+    assert!(matches!(advance(&doubted, 101, None, true).stage, Stage::Trusting(_)));
+}
+
+#[test]
+fn what_has_expired_by_every_clock_is_replaced_although_the_cluster_is_silent() {
+    let (expired, now) = (authority(), between(4000, 4000));
+    let circumstances = Circumstances { now, overlap: DAY, request: None, is_delivered: false };
+    let mint = || new_authority("events", Purpose::Clients, now);
+    assert!(expired.clone().advance(circumstances, mint).unwrap().signer != expired.signer);
+    let leaf = expired.signer.issue(Subject::User("alice"), on(0)).unwrap();
+    assert!(!leaf.serves(Subject::User("alice"), &expired.signer, between(400, 400)));
+}
+
+#[test]
+fn while_clocks_disagree_leaves_stay_and_a_new_one_is_valid_by_all() {
+    let (signer, subject) = (authority().signer, Subject::User("alice"));
+    let held = signer.issue(subject, on(500)).unwrap();
+    for now in [between(500, 700), between(500, 3000), between(0, 500)] {
+        assert!(held.serves(subject, &signer, now));
+        let issued = signer.issue(subject, now).unwrap();
+        assert!(issued.check().unwrap().is_valid_by_every_clock(now));
+        assert!(issued.serves(subject, &signer, now));
+        assert!(!issued.serves(subject, &signer, on(500)), "it is replaced once they agree");
+    }
 }

@@ -7,6 +7,7 @@ use millrace_cluster::access::Fingerprint;
 use millrace_crds::{Proof, StreamUser};
 use serde::{Deserialize, Serialize};
 
+use crate::clock::Time;
 use crate::pki::{CertificateError, Credential, Facts, Subject};
 
 /// kcat reads lines of 512 bytes at most.
@@ -32,7 +33,7 @@ pub(super) struct Occasion<'a> {
     /// Whether the owner has asked for a new login.
     pub is_requested: bool,
     pub overlap: Duration,
-    pub now: Timestamp,
+    pub now: Time,
 }
 
 /// `held` is what its Secret has, and `given` the password that its owner supplies.
@@ -64,10 +65,12 @@ pub(super) fn settle(
             signer.issue(Subject::User(&name), now)?
         }
     };
-    if is_requested {
-        earlier.iter_mut().for_each(|it| it.until = it.until.min(now + overlap));
+    if is_requested && overlap.is_zero() {
+        earlier.clear();
+    } else if is_requested {
+        earlier.iter_mut().for_each(|it| it.until = it.until.min(now.latest + overlap));
     }
-    earlier.retain(|it| now < it.until);
+    earlier.retain(|it| !now.has_ended(overlap, it.until));
     earlier.drain(..earlier.len().saturating_sub(MAX_EARLIER));
     Ok(Login::Certificate { leaf, earlier })
 }

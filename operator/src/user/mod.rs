@@ -11,14 +11,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 use kube::{Api, ResourceExt};
 use millrace_cluster::access::principal;
 use millrace_cluster::proto;
 use millrace_crds::status::READY;
 use millrace_crds::{
-    Authentication, DeclaredUser, ListenerStatus, PasswordRef, StreamCluster, StreamUser,
+    Authentication, DeclaredUser, ListenerStatus, PasswordRef, Proof, StreamCluster, StreamUser,
     StreamUserStatus,
 };
 use millrace_rpc::proto::refusal::Reason;
@@ -107,8 +106,20 @@ async fn converge(
         Some(reference) => Some(given_password(&secrets, reference).await?),
         None => None,
     };
-    let (overlap, now) = (cluster.spec.certificates.overlap(), Timestamp::now());
+    let (overlap, now) =
+        (cluster.spec.certificates.overlap(), context.compare_clocks(&cluster).time);
     let is_requested = secret::is_rotation_requested(user, live.as_ref());
+    // The end of the overlap is stored, and a wrong one would revoke too early or far too late.
+    if is_requested
+        && live.is_some()
+        && !overlap.is_zero()
+        && now.earliest < now.latest
+        && user.spec.authentication.type_ != Proof::Scram
+    {
+        let message = "The certificate is replaced once the clocks agree; see the StreamCluster's \
+                       status.warnings. With spec.certificates.overlap at 0s it is replaced at once.";
+        return Ok(Verdict::waiting("ClockSkew", message));
+    }
     let occasion = Occasion { signer: &authority.signer, is_requested, overlap, now };
     let login = login::settle(user, live.as_ref().and_then(secret::login), given, &occasion)
         .map_err(|_| awaiting(&cluster))?;
@@ -129,7 +140,7 @@ async fn converge(
 
     status.principal = Some(principal(&user.user_name()));
     status.listener = Some(listener.name.clone());
-    *pause = login.changes_in(now).map_or(*pause, |it| it.min(*pause));
+    *pause = login.changes_in(now.earliest).map_or(*pause, |it| it.min(*pause));
     let mut memory = memory.lock();
     memory.briefed_users.insert(user.uid(), authority.stamp());
     if !memory.served_listeners.contains(&listener.name) {

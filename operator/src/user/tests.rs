@@ -24,7 +24,7 @@ fn pass(user: &StreamUser, live: Option<&Secret>, signer: &Credential, on: u32) 
     let cluster = serving(&[("a", "Scram", true, None), ("b", "MutualTls", true, None)]);
     let is_requested = secret::is_rotation_requested(user, live);
     let overlap = day(10).duration_since(day(0)).unsigned_abs();
-    let occasion = Occasion { signer, is_requested, overlap, now: day(on) };
+    let occasion = Occasion { signer, is_requested, overlap, now: crate::fixtures::on(on) };
     let login = login::settle(user, live.and_then(secret::login), None, &occasion).unwrap();
     let destination = Destination::new(&cluster, listener(user, &cluster).unwrap(), "CA\n".into());
     secret::build(user, live, &login, &destination)
@@ -77,6 +77,17 @@ fn a_renewed_certificate_works_until_it_expires_and_a_rotated_one_for_the_overla
     assert_eq!(working(&pass(&asking, Some(&replaced), &signer, 311)), working(&replaced)[2..]);
 
     assert_eq!(working(&pass(&user, Some(&first), &authority().signer, 1)).len(), 2);
+}
+
+#[test]
+fn a_clock_that_is_ahead_revokes_no_certificate() {
+    let (user, signer) = (with_certificate(), authority().signer);
+    let renewed = pass(&user, Some(&pass(&user, None, &signer, 0)), &signer, 300);
+    let (now, overlap) = (crate::fixtures::between(300, 3000), Duration::ZERO);
+    let occasion = Occasion { signer: &signer, is_requested: false, overlap, now };
+    let held = secret::login(&renewed);
+    assert_eq!(held.as_ref().unwrap().fingerprints().len(), 2);
+    assert!(login::settle(&user, held.clone(), None, &occasion).ok() == held);
 }
 
 #[test]

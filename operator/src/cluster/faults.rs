@@ -1,0 +1,69 @@
+//! Reports what is wrong with a cluster whose pods all run: its disks, its data and its writes.
+
+use millrace_cluster::DiskCondition;
+use millrace_crds::LossStatus;
+use millrace_rpc::proto::{DescribeResponse, describe_response};
+
+use super::losses;
+use crate::verdict::Verdict;
+
+/// Why a cluster that is otherwise ready is not. None of these holds up a roll.
+pub(super) fn verdict(described: &DescribeResponse, losses: &[LossStatus]) -> Option<Verdict> {
+    let is_broken = |broker: &&describe_response::Broker| {
+        matches!(broker.disk(), DiskCondition::Full | DiskCondition::Failing)
+    };
+    let broken =
+        Vec::from_iter(described.brokers.iter().filter(is_broken).filter_map(disk_warning));
+    let rejected = rejected_writes(described);
+    if !broken.is_empty() {
+        let causes = Vec::from_iter(rejected.into_iter().chain(broken)).join("; ");
+        return Some(Verdict::stalled(
+            "DiskUnhealthy",
+            format!("A disk needs attention: {causes}."),
+        ));
+    }
+    let rejecting =
+        rejected.map(|it| Verdict::waiting("WritesRejected", format!("For now, {it}.")));
+    losses::verdict(losses).or(rejecting)
+}
+
+/// They hold no figures, which would change with each check and rewrite the status as often.
+pub(super) fn warnings(described: &DescribeResponse) -> impl Iterator<Item = String> {
+    let disks = described.brokers.iter().filter_map(disk_warning);
+    let corruption = described.brokers.iter().filter_map(corruption_warning);
+    rejected_writes(described).into_iter().chain(disks).chain(corruption)
+}
+
+fn rejected_writes(described: &DescribeResponse) -> Option<String> {
+    let text =
+        "some partitions reject writes with acks=all until more of their replicas are in sync";
+    (described.under_min_in_sync_partitions > 0).then(|| text.to_owned())
+}
+
+fn disk_warning(described: &describe_response::Broker) -> Option<String> {
+    let id = described.broker.as_ref()?.id;
+    let (state, remedy) = match described.disk() {
+        DiskCondition::Healthy => return None,
+        DiskCondition::Full => (
+            "is full",
+            "raise spec.storage.size, or else lower the retention of the largest topics",
+        ),
+        DiskCondition::Failing => (
+            "returns I/O errors",
+            "check the volume and its node, and replace the volume only once all of its partitions \
+             have leaders on other brokers",
+        ),
+        DiskCondition::Slow => {
+            ("hangs, or is far slower than the others", "check the volume's limits and its node")
+        }
+    };
+    Some(format!("the disk of broker {id} {state}: {remedy}"))
+}
+
+fn corruption_warning(described: &describe_response::Broker) -> Option<String> {
+    let id = described.broker.as_ref().filter(|_| described.corrupt_ranges > 0)?.id;
+    Some(format!(
+        "broker {id} has corrupt records, which it repairs from other replicas: bring back any \
+         broker that is down, and keep every volume until then"
+    ))
+}
