@@ -67,11 +67,38 @@ def test_an_empty_volume_leads_only_once_refilled_or_on_the_owners_word(cluster,
     assert admin.partitions("single")[0].leader == -1
     cluster.await_condition(CLUSTER, "Stalled")
     cluster.kubectl.patch(CLUSTER, {"recovery": advice})
-    cluster.await_condition(CLUSTER, "Ready")
+    message = cluster.await_reason(CLUSTER, "LossNotAcknowledged")
     assert "offsets 0 to 99 are lost" in cluster.await_warning('"single" lost data')
     assert admin.end_offsets("single") == [0]
     assert "recovery" not in cluster.kubectl.get(CLUSTER)["status"]
     admin.delete_topic("single")
+    acknowledge_after_a_new_term(cluster, message)
+
+
+def acknowledge_after_a_new_term(cluster, message: str) -> None:
+    kubectl = cluster.kubectl
+
+    def certain_losses() -> list[dict]:
+        return [it for it in kubectl.get(CLUSTER)["status"].get("losses", []) if it["certain"]]
+
+    (loss,) = certain_losses()
+    (lost,) = loss["ranges"]
+    assert (lost["topic"], lost["firstOffset"], lost["lastOffset"]) == ("single", 0, 99)
+    assert f"add {loss['id']} to spec.recovery.acknowledgedLosses" in message
+
+    # The warning comes from the coordinator, so a new one must have read the loss from its store.
+    active = cluster.active_coordinator()
+    kubectl("delete", "pod", active)
+    eventually("another coordinator", lambda: cluster.active_coordinator() != active)
+    cluster.await_warning('"single" lost data')
+    assert certain_losses() == [loss]
+    events = [it for it in kubectl.items("events") if it["reason"] == "RecordsLost"]
+    assert [it["message"].partition(":")[0] for it in events] == [loss["id"]]
+
+    kubectl.patch(CLUSTER, {"recovery": {"acknowledgedLosses": [loss["id"]]}})
+    cluster.await_condition(CLUSTER, "Ready")
+    assert certain_losses() == []
+    assert '"single" lost data' not in str(kubectl.get(CLUSTER)["status"])
 
 
 def test_an_empty_store_is_rebuilt_without_a_volume_that_is_declared_lost(cluster, admin):

@@ -7,6 +7,7 @@ from harness.waiting import eventually, throughout
 from harness.workload import RECORDS
 
 ABSENT_IMAGE = "localhost/absent:0"
+RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 
 def broker_ids(cluster) -> set[str]:
@@ -45,8 +46,15 @@ def test_a_bad_image_stops_one_broker_at_most_and_reverting_it_heals(cluster):
     kubectl, before = cluster.kubectl, broker_ids(cluster)
     kubectl.await_ready(cluster.declare_topic("unbroken", partitions=6))
     only_brokers = {"spec": {"containers": [{"name": "broker", "image": ABSENT_IMAGE}]}}
+    # The operator checks the images of its own containers before a roll, and no others.
+    beside = {"name": "prepare", "image": ABSENT_IMAGE, "securityContext": RESTRICTED}
+    edits = [
+        ("image", ABSENT_IMAGE, 3),
+        ("podTemplate", only_brokers, 3),
+        ("podTemplate", {"spec": {"initContainers": [beside]}}, 2),
+    ]
     with cluster.workload("unbroken") as workload:
-        for field, value, left in [("image", ABSENT_IMAGE, 3), ("podTemplate", only_brokers, 2)]:
+        for field, value, left in edits:
             kubectl.patch(CLUSTER, {field: value})
             try:
                 eventually(
