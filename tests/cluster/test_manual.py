@@ -128,11 +128,29 @@ def test_a_wrong_command_is_caught(line):
         check_command(words)
 
 
+def check_fields(value, schema: dict) -> None:
+    """For a status, which `millrace validate` ignores."""
+    types = {dict: "object", list: "array", str: "string", int: "integer", bool: "boolean"}
+    assert types[type(value)] == schema["type"], value
+    if isinstance(value, dict):
+        for name, field in value.items():
+            check_fields(field, schema["properties"][name])
+    elif isinstance(value, list):
+        for item in value:
+            check_fields(item, schema["items"])
+
+
 def test_manifests():
     found = [it for page in manual.PAGES for it in manual.blocks(page) if it.language == "yaml"]
     assert found
     for block in found:
         text = block.text
+        if text.startswith("status:"):
+            definition = yaml.safe_load((paths.ROOT / "crds" / "streamclusters.yaml").read_text())
+            schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+            check_fields(yaml.safe_load(text), schema)
+            if not text.startswith("status:\n  recovery:"):
+                continue
         if not text.startswith("apiVersion"):
             # Part of a cluster. `recovery` has the same form in its status as in its spec.
             (spec,) = yaml.safe_load(text).values()
