@@ -148,6 +148,7 @@ impl Checker {
             interval_ms: self.context.interval().as_millis() as u32,
             report_all: check.report_all,
             time: Some(agreed.into()),
+            peer_disks: check.peer_disks,
             committed: check.committed.iter().map(convert::committed_offset).collect(),
         };
         let (mut client, limit) = (link.client.clone(), self.context.check_timeout());

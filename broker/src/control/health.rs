@@ -96,6 +96,7 @@ impl BrokerHealth for HealthService {
             }));
             contact.news.notify_one();
         }
+        disk_health::handle_peers(node, check.peer_disks);
         if node.disk.is_stuck(now) {
             return Err(Status::unavailable("the disk makes no progress"));
         }

@@ -7,6 +7,7 @@ mod clocks;
 mod consent;
 mod copies;
 mod deleted_topics;
+mod disks;
 mod elections;
 mod liveness;
 mod losses;
