@@ -29,7 +29,6 @@ impl Log {
         now: Timestamp,
     ) -> Result<Appended, AppendError> {
         self.folder.check_writable()?;
-        self.state.producers.expire(now);
         if let Some(original) = self.state.producers.check(batch.header())? {
             let (base, end, max_timestamp) = (original.base, original.end, original.max_timestamp);
             return Ok(Appended { base, end, max_timestamp, bytes: None });
@@ -60,12 +59,11 @@ impl Log {
             rest = &rest[header.size_bytes..];
         }
         self.write(batches, now)?;
-        self.state.producers.expire(now);
         for batch in batch::batches(batches) {
             let (header, bytes) = batch.expect("the headers were just checked");
             self.state.record(&header, Marker::read(&header, bytes), Some(now));
         }
-        Ok(())
+        self.state.producers.check_readable()
     }
 
     /// Puts `bytes` after the last batch, all in one segment.

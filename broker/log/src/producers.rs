@@ -1,58 +1,86 @@
 //! What makes producers idempotent: each one's epoch and last few batches (KIP-98, KIP-360).
+//!
+//! A producer is forgotten only after a day of silence, never for lack of memory. Those that are
+//! writing are in a map. The others are packed into blocks, which spill to disk beyond a budget.
 
+mod entry;
+mod file;
+mod memory;
+pub(crate) mod table;
+mod view;
+
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use bytes::{Buf, BufMut, Bytes, TryGetError};
+use bytes::{Buf, BufMut, Bytes};
 use millrace_cluster::{Offset, Timestamp};
 use millrace_wire::batch::Header;
 
-use crate::encoding::{DecodeError, Encoder, Section, Sections, get_time, put_time};
-use crate::error::AppendError;
-use crate::transactions::{Open, ProducerState};
+pub(crate) use file::{StateFile, StateReader};
+pub use memory::{SpillFile, StateMemory};
+pub(crate) use view::ProducerView;
 
-const SNAPSHOT_MAGIC: [u8; 4] = *b"MRPS";
-/// As many as a producer may have in flight.
-const REMEMBERED_BATCHES: usize = 5;
+use crate::encoding::{DecodeError, Encoder, Section, Sections};
+use crate::error::{AppendError, LogError};
+use crate::transactions::{AbortedIndex, Open, ProducerState};
+use entry::{Producer, SentBatch, UNDATED};
+use memory::Reservation;
+use table::{Entry, MAX_BLOCK_ENTRIES, Table};
+
+pub(crate) const SNAPSHOT_MAGIC: [u8; 4] = *b"MRPS";
+/// Kafka's `producer.id.expiration.ms`.
 const EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
-/// Beyond this, the producer that has been silent longest is forgotten.
-const MAX_PRODUCERS: usize = 10_000;
+/// A producer that has been silent for this long is packed.
+const IDLE_MS: i64 = 60 * 1000;
+/// What an unpacked producer and an open transaction take, with their places in the maps.
+const UNPACKED_BYTES: usize = 256;
+const OPEN_BYTES: usize = 64;
+/// A log may keep this many unpacked however short memory is, so that not every batch packs a block.
+const MIN_UNPACKED: usize = 8;
+/// After this many new producers, those that have written only once are packed.
+const MIN_SWEEP_ARRIVALS: usize = 128;
 
+/// A spilled block may turn out to be unreadable. Nothing may be acted on, or stored, until
+/// [`Producers::check_readable`] has passed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Producers {
-    by_id: BTreeMap<i64, Producer>,
-    /// Ordered by the log rather than by a clock, so that every replica forgets the same ones.
-    id_by_end: BTreeMap<Offset, i64>,
-    any_undated: bool,
+    /// An entry here is newer than a packed one with the same id.
+    unpacked: BTreeMap<i64, Box<Producer>>,
+    packed: Table<Producer>,
+    reservation: Reservation,
+    /// How many producers have been unpacked since the last sweep.
+    arrivals: usize,
+    /// No producer's last batch ends after this.
+    last_end: Offset,
     pub(crate) open: Open,
 }
 
-#[derive(Clone, Debug)]
-struct Producer {
-    epoch: i16,
-    /// Where its last batch ends.
-    end: Offset,
-    /// Unknown after a replay. The batch's own time will not do: old records can be sent today.
-    seen_at: Option<Timestamp>,
-    coordinator_epoch: i32,
-    /// Oldest first. Empty after a control batch has raised the epoch.
-    batches: Vec<SentBatch>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SentBatch {
-    first_sequence: i32,
-    last_sequence: i32,
-    pub(crate) base: Offset,
-    pub(crate) end: Offset,
-    pub(crate) max_timestamp: Timestamp,
-}
-
 impl Producers {
+    pub(crate) fn within(memory: &StateMemory) -> Producers {
+        let mut producers = Producers::default();
+        producers.attach(memory);
+        producers
+    }
+
+    /// Puts producers that have no budget yet under this one.
+    pub(crate) fn attach(&mut self, memory: &StateMemory) {
+        if self.packed.attach(memory) {
+            self.reservation = Reservation::new(memory, 0);
+            self.account();
+        }
+    }
+
+    pub(crate) fn check_readable(&self) -> Result<(), LogError> {
+        self.packed.check()
+    }
+
     /// Whether the batch may be appended; or its original, if it is a retry.
     pub(crate) fn check(&self, header: &Header) -> Result<Option<SentBatch>, AppendError> {
         let producer_id = header.producer_id;
+        let producer = self.get(producer_id);
+        self.check_readable()?;
         // An unknown producer may have been forgotten, so it may start anywhere.
-        let Some(producer) = self.by_id.get(&producer_id) else { return Ok(None) };
+        let Some(producer) = producer else { return Ok(None) };
         if header.producer_epoch < producer.epoch {
             let (current, received) = (producer.epoch, header.producer_epoch);
             return Err(AppendError::StaleProducerEpoch { producer_id, current, received });
@@ -67,7 +95,7 @@ impl Producers {
         if header.producer_epoch == producer.epoch {
             let sequences = (header.base_sequence, header.last_sequence());
             let same = |sent: &&SentBatch| (sent.first_sequence, sent.last_sequence) == sequences;
-            if let Some(original) = producer.batches.iter().find(same) {
+            if let Some(original) = producer.batches().iter().find(same) {
                 return Ok(Some(*original));
             }
             expected = producer.next_sequence();
@@ -84,82 +112,97 @@ impl Producers {
         if !header.has_producer_id() {
             return;
         }
-        let (id, epoch, end) = (header.producer_id, header.producer_epoch, header.end_offset());
-        let new = Producer { epoch, end, seen_at: now, coordinator_epoch: -1, batches: Vec::new() };
         self.open.record(header);
-        let producer = self.by_id.entry(id).or_insert(new);
-        self.id_by_end.remove(&producer.end);
-        self.id_by_end.insert(end, id);
-
-        let sequenced = header.base_sequence >= 0;
-        // A jump means that the leader had forgotten the producer, and its batches with it.
-        if epoch != producer.epoch || sequenced && header.base_sequence != producer.next_sequence()
-        {
-            producer.batches.clear();
+        self.last_end = self.last_end.max(header.end_offset());
+        if let Some(producer) = self.unpacked.get_mut(&header.producer_id) {
+            producer.record(header, now);
+            return;
         }
-        if sequenced {
-            if producer.batches.len() == REMEMBERED_BATCHES {
-                producer.batches.remove(0);
-            }
-            producer.batches.push(SentBatch {
-                first_sequence: header.base_sequence,
-                last_sequence: header.last_sequence(),
-                base: header.base_offset,
-                end,
-                max_timestamp: header.max_timestamp,
-            });
-        }
-        (producer.epoch, producer.end, producer.seen_at) = (epoch, end, now);
-        self.any_undated |= now.is_none();
-        if self.by_id.len() > MAX_PRODUCERS {
-            self.forget_oldest();
-        }
+        let id = header.producer_id;
+        let mut producer = self.packed.get(id).unwrap_or(Producer::new(id));
+        producer.record(header, now);
+        self.make_room();
+        self.unpacked.insert(id, Box::new(producer));
+        self.account();
     }
 
-    pub(crate) fn expire(&mut self, now: Timestamp) {
-        if std::mem::take(&mut self.any_undated) {
-            for producer in self.by_id.values_mut() {
-                producer.seen_at.get_or_insert(now);
-            }
-        }
-        while let Some((_, id)) = self.oldest()
-            && self.by_id[&id].seen_at.is_some_and(|at| now.0.saturating_sub(at.0) >= EXPIRY_MS)
-        {
-            self.forget_oldest();
-        }
-    }
-
-    fn forget_oldest(&mut self) {
-        if let Some((end, id)) = self.oldest() {
-            self.id_by_end.remove(&end);
-            self.by_id.remove(&id);
-        }
-    }
-
-    /// One with a transaction open is never forgotten.
-    fn oldest(&self) -> Option<(Offset, i64)> {
-        self.id_by_end
-            .iter()
-            .map(|(&end, &id)| (end, id))
-            .find(|&(_, id)| self.open.since(id).is_none())
-    }
-
+    /// Follows the [`Producers::record`] of a marker.
     pub(crate) fn note_coordinator(&mut self, id: i64, epoch: i32) {
-        if let Some(producer) = self.by_id.get_mut(&id) {
+        if let Some(producer) = self.unpacked.get_mut(&id) {
             producer.coordinator_epoch = epoch;
         }
     }
 
-    pub(crate) fn ids(&self) -> impl Iterator<Item = i64> {
-        self.by_id.keys().copied()
+    /// Gives a time to the producers that were replayed. It must not be too early.
+    pub(crate) fn date_undated(&mut self, latest: Timestamp) {
+        let date = |producer: &mut Producer| _ = producer.seen_at.get_or_insert(latest);
+        self.unpacked.values_mut().for_each(|producer| date(producer));
+        self.packed.edit(|block| block.least_rank == UNDATED, |all| all.iter_mut().for_each(date));
+    }
+
+    /// Packs the idle producers, and forgets those that have expired and have no transaction open.
+    /// The time must not be too late.
+    pub(crate) fn expire(&mut self, earliest: Timestamp) {
+        let is_silent_for = |silence_ms: i64, rank: i64| {
+            rank != UNDATED && earliest.0.saturating_sub(rank) >= silence_ms
+        };
+        let is_short = self.packed.memory().is_short();
+        self.pack(|producer| is_short || is_silent_for(IDLE_MS, producer.rank()));
+        let open = &self.open;
+        let stays = |producer: &Producer| {
+            !is_silent_for(EXPIRY_MS, producer.rank()) || open.since(producer.id).is_some()
+        };
+        self.packed
+            .edit(|block| is_silent_for(EXPIRY_MS, block.least_rank), |all| all.retain(stays));
     }
 
     pub(crate) fn describe(&self, id: i64) -> Option<ProducerState> {
-        let Producer { epoch, end, seen_at, coordinator_epoch, ref batches } =
-            *self.by_id.get(&id)?;
+        self.get(id).map(|producer| self.state_of(&producer))
+    }
+
+    /// In no particular order.
+    pub(crate) fn describe_all(&self) -> impl Iterator<Item = ProducerState> {
+        let packed =
+            self.packed.iter().filter(|producer| !self.unpacked.contains_key(&producer.id));
+        let unpacked = self.unpacked.values().map(|producer| **producer);
+        packed.chain(unpacked).map(|producer| self.state_of(&producer))
+    }
+
+    /// Also true if that cannot be told, so that the append fails for its real cause.
+    pub(crate) fn knows(&self, id: i64) -> bool {
+        self.get(id).is_some() || self.check_readable().is_err()
+    }
+
+    pub(crate) fn any_after(&self, end: Offset) -> bool {
+        !self.is_empty() && self.last_end > end
+    }
+
+    /// The content of a snapshot file, unless there is nothing to put in one.
+    pub(crate) fn snapshot_file(&self) -> Option<StateFile> {
+        if self.is_empty() && self.check_readable().is_ok() {
+            return None;
+        }
+        let envelope = Encoder::new(SNAPSHOT_MAGIC).finish();
+        Some(StateFile::new(envelope, self, &AbortedIndex::default()))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.unpacked.is_empty() && self.packed.is_empty()
+    }
+
+    fn get(&self, id: i64) -> Option<Cow<'_, Producer>> {
+        match self.unpacked.get(&id) {
+            Some(producer) => Some(Cow::Borrowed(producer)),
+            None => self.packed.get(id).map(Cow::Owned),
+        }
+    }
+
+    fn state_of(&self, producer: &Producer) -> ProducerState {
+        let Producer { id, epoch, end, seen_at, coordinator_epoch, .. } = *producer;
+        let batches = producer.batches();
         let sent_last =
             batches.last().filter(|sent| sent.end == end).map(|sent| sent.max_timestamp);
-        Some(ProducerState {
+        ProducerState {
             id,
             epoch,
             end,
@@ -168,25 +211,62 @@ impl Producers {
             last_sequence: batches.last().map_or(-1, |sent| sent.last_sequence),
             last_timestamp: sent_last.or(seen_at).unwrap_or(Timestamp(-1)),
             open_since: self.open.since(id),
-        })
+        }
     }
 
-    pub(crate) fn knows(&self, id: i64) -> bool {
-        self.by_id.contains_key(&id)
+    /// Precedes the unpacking of one more producer.
+    fn make_room(&mut self) {
+        self.arrivals += 1;
+        if self.unpacked.len() >= MIN_UNPACKED && self.packed.memory().is_short() {
+            self.pack(|_| true);
+        } else if self.arrivals >= MIN_SWEEP_ARRIVALS.max(self.unpacked.len() / 2) {
+            self.arrivals = 0;
+            self.pack(|producer| producer.batches().len() <= 1);
+        }
     }
 
-    /// Where each batch that is remembered ends.
+    fn pack(&mut self, is_selected: impl Fn(&Producer) -> bool) {
+        let selected = self.unpacked.extract_if(.., |_, producer| is_selected(producer));
+        upsert_all(&mut self.packed, selected.map(|(_, producer)| *producer));
+        self.account();
+    }
+
+    /// A copy that takes little memory of its own.
+    fn packed_copy(&self) -> Producers {
+        let mut packed = self.packed.clone();
+        upsert_all(&mut packed, self.unpacked.values().map(|producer| **producer));
+        let reservation = Reservation::new(packed.memory(), self.open.count() * OPEN_BYTES);
+        let (last_end, open) = (self.last_end, self.open.clone());
+        Producers { unpacked: BTreeMap::new(), packed, reservation, arrivals: 0, last_end, open }
+    }
+
+    fn account(&mut self) {
+        let size_bytes = self.unpacked.len() * UNPACKED_BYTES + self.open.count() * OPEN_BYTES;
+        self.reservation.resize(size_bytes);
+    }
+}
+
+/// Takes producers in the order of their ids, a block's worth at a time.
+fn upsert_all(table: &mut Table<Producer>, mut producers: impl Iterator<Item = Producer>) {
+    loop {
+        let some: Vec<_> = producers.by_ref().take(MAX_BLOCK_ENTRIES).collect();
+        if some.is_empty() {
+            return;
+        }
+        table.upsert(&some);
+    }
+}
+
+/// For the callers that still hold whole files in memory.
+impl Producers {
     pub(crate) fn batch_ends(&self) -> impl Iterator<Item = Offset> {
-        self.by_id.values().flat_map(|it| it.batches.iter().map(|sent| sent.end).chain([it.end]))
+        let ends =
+            |it: Producer| Vec::from_iter(it.batches().iter().map(|it| it.end).chain([it.end]));
+        Vec::from_iter(self.packed_copy().packed.iter().flat_map(ends)).into_iter()
     }
 
-    pub(crate) fn any_after(&self, end: Offset) -> bool {
-        self.id_by_end.last_key_value().is_some_and(|(&last, _)| last > end)
-    }
-
-    /// The content of a snapshot file, unless there is nothing to put in one.
     pub(crate) fn snapshot(&self) -> Option<Bytes> {
-        (!self.by_id.is_empty()).then(|| self.add_to(Encoder::new(SNAPSHOT_MAGIC)).finish().into())
+        (!self.is_empty()).then(|| self.add_to(Encoder::new(SNAPSHOT_MAGIC)).finish().into())
     }
 
     pub(crate) fn from_snapshot(bytes: &[u8]) -> Result<Producers, DecodeError> {
@@ -194,62 +274,27 @@ impl Producers {
     }
 
     pub(crate) fn add_to(&self, encoder: Encoder) -> Encoder {
-        encoder.section(Section::Producers, |out| self.encode(out)).optional(
-            Section::Transactional,
-            |out| {
-                for (&id, producer) in &self.by_id {
-                    let first = self.open.since(id).map_or(-1, |first| first.0);
-                    if first >= 0 || producer.coordinator_epoch >= 0 {
-                        out.put_i64(id);
-                        out.put_i64(first);
-                        out.put_i32(producer.coordinator_epoch);
-                    }
+        let all = self.packed_copy().packed;
+        let encoder =
+            encoder.section(Section::Producers, |out| all.iter().for_each(|it| it.encode(out)));
+        encoder.optional(Section::Transactional, |out| {
+            for producer in all.iter() {
+                let first = self.open.since(producer.id).map_or(-1, |first| first.0);
+                if first >= 0 || producer.coordinator_epoch >= 0 {
+                    out.put_i64(producer.id);
+                    out.put_i64(first);
+                    out.put_i32(producer.coordinator_epoch);
                 }
-            },
-        )
-    }
-
-    fn encode(&self, out: &mut Vec<u8>) {
-        for (id, producer) in &self.by_id {
-            out.put_i64(*id);
-            out.put_i16(producer.epoch);
-            out.put_i64(producer.end.0);
-            put_time(out, producer.seen_at);
-            out.put_u8(producer.batches.len() as u8);
-            for sent in &producer.batches {
-                out.put_i32(sent.first_sequence);
-                out.put_i32(sent.last_sequence);
-                out.put_i64(sent.base.0);
-                out.put_i64(sent.end.0);
-                out.put_i64(sent.max_timestamp.0);
             }
-        }
+        })
     }
 
     pub(crate) fn decode(sections: &Sections<'_>) -> Result<Producers, DecodeError> {
-        let producers = sections.items(Section::Producers, |bytes| {
-            let id = bytes.try_get_i64()?;
-            let epoch = bytes.try_get_i16()?;
-            let end = Offset(bytes.try_get_i64()?);
-            let seen_at = get_time(bytes)?;
-            let batches = (0..bytes.try_get_u8()?).map(|_| SentBatch::decode(bytes));
-            Ok((
-                id,
-                Producer {
-                    epoch,
-                    end,
-                    seen_at,
-                    coordinator_epoch: -1,
-                    batches: batches.collect::<Result<_, _>>()?,
-                },
-            ))
-        })?;
-        let mut decoded = Producers {
-            open: Open::default(),
-            id_by_end: producers.iter().map(|(id, producer)| (producer.end, *id)).collect(),
-            by_id: producers.into_iter().collect(),
-            any_undated: true,
-        };
+        let mut decoded = Producers::default();
+        for producer in sections.items(Section::Producers, Producer::decode)? {
+            decoded.last_end = decoded.last_end.max(producer.end);
+            decoded.unpacked.insert(producer.id, Box::new(producer));
+        }
         let read = |bytes: &mut &[u8]| {
             Ok((bytes.try_get_i64()?, bytes.try_get_i64()?, bytes.try_get_i32()?))
         };
@@ -259,25 +304,7 @@ impl Producers {
                 decoded.open.insert(id, Offset(first));
             }
         }
+        decoded.pack(|_| true);
         Ok(decoded)
-    }
-}
-
-impl Producer {
-    /// After `i32::MAX` comes 0.
-    fn next_sequence(&self) -> i32 {
-        self.batches.last().map_or(0, |sent| sent.last_sequence.checked_add(1).unwrap_or(0))
-    }
-}
-
-impl SentBatch {
-    fn decode(bytes: &mut &[u8]) -> Result<SentBatch, TryGetError> {
-        Ok(SentBatch {
-            first_sequence: bytes.try_get_i32()?,
-            last_sequence: bytes.try_get_i32()?,
-            base: Offset(bytes.try_get_i64()?),
-            end: Offset(bytes.try_get_i64()?),
-            max_timestamp: Timestamp(bytes.try_get_i64()?),
-        })
     }
 }

@@ -1,12 +1,20 @@
 //! Which transactions are open in a log, and which were aborted (KIP-98).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut, TryGetError};
 use millrace_cluster::{Offset, Timestamp};
 use millrace_wire::batch::Header;
 
+use crate::error::LogError;
 use crate::log::Log;
+use crate::producers::StateMemory;
+use crate::producers::table::{Block, Entry, Table, put_delta, take_delta};
+
+/// The newest aborted transactions are packed once there are this many.
+const MAX_UNPACKED_ABORTED: usize = 32;
+/// [`Log::producers`] lists no more than this, apart from those with a transaction open.
+const MAX_LISTED_PRODUCERS: usize = 10_000;
 
 /// It follows from the batches' headers alone.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +30,17 @@ pub struct Aborted {
     pub(crate) marker: Offset,
     /// No transaction that ends after this one began below this.
     pub(crate) stable: Offset,
+}
+
+/// The aborted transactions of a log, in the order of their markers. Clones share most of it.
+///
+/// A spilled block may turn out to be unreadable. Nothing may be acted on, or stored, until
+/// [`AbortedIndex::check_readable`] has passed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AbortedIndex {
+    packed: Table<Aborted>,
+    /// These follow the packed ones.
+    newest: Vec<Aborted>,
 }
 
 /// What a log knows of one producer.
@@ -53,18 +72,19 @@ impl Log {
 
     /// The aborted transactions that reach from before `to` to `from` or beyond, by first offset.
     pub fn aborted(&self, from: Offset, to: Offset) -> Vec<Aborted> {
-        let all = &self.state.aborted;
-        let mut found = Vec::new();
-        for aborted in &all[all.partition_point(|it| it.marker < from)..] {
-            found.extend((aborted.first < to).then_some(*aborted));
-            if aborted.stable >= to {
-                break;
-            }
-        }
-        found.sort_by_key(|aborted| aborted.first);
-        found
+        self.aborted_between(from, to).unwrap_or_default()
     }
 
+    /// The aborted transactions that reach from before `to` to `from` or beyond, by first offset.
+    pub fn aborted_between(&self, from: Offset, to: Offset) -> Result<Vec<Aborted>, LogError> {
+        let index = AbortedIndex::from(self.state.aborted.clone());
+        let mut found = index.overlapping(from, to);
+        index.check_readable()?;
+        found.sort_by_key(|aborted| aborted.first);
+        Ok(found)
+    }
+
+    /// `None` also if the producer's state has spilled and cannot be read. Every append then fails.
     pub fn producer(&self, id: i64) -> Option<ProducerState> {
         self.state.producers.describe(id)
     }
@@ -74,8 +94,18 @@ impl Log {
         self.state.producers.open.first_by_producer.keys().filter_map(|&id| self.producer(id))
     }
 
+    /// Those that wrote last and those with a transaction open, in the order of their ids.
     pub fn producers(&self) -> impl Iterator<Item = ProducerState> {
-        self.state.producers.ids().filter_map(|id| self.producer(id))
+        let mut by_end = BTreeMap::new();
+        for producer in self.state.producers.describe_all().filter(|it| it.open_since.is_none()) {
+            by_end.insert(producer.end, producer);
+            if by_end.len() > MAX_LISTED_PRODUCERS {
+                by_end.pop_first();
+            }
+        }
+        let mut listed: Vec<_> = by_end.into_values().chain(self.open_producers()).collect();
+        listed.sort_by_key(|producer| producer.id);
+        listed.into_iter()
     }
 }
 
@@ -98,8 +128,123 @@ impl Open {
         self.first_by_producer.get(&producer_id).copied()
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.first_by_producer.len()
+    }
+
     pub(crate) fn first(&self) -> Option<Offset> {
         self.producer_by_first.keys().next().copied()
+    }
+}
+
+impl AbortedIndex {
+    /// Puts an index that has no budget yet under this one.
+    pub(crate) fn attach(&mut self, memory: &StateMemory) {
+        self.packed.attach(memory);
+    }
+
+    pub(crate) fn check_readable(&self) -> Result<(), LogError> {
+        self.packed.check()
+    }
+
+    /// Adds transactions whose markers follow all that are here.
+    pub(crate) fn extend(&mut self, transactions: impl IntoIterator<Item = Aborted>) {
+        for aborted in transactions {
+            self.newest.push(aborted);
+            if self.newest.len() >= MAX_UNPACKED_ABORTED {
+                self.packed.upsert(&std::mem::take(&mut self.newest));
+            }
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Aborted> {
+        self.iter_from(Offset(i64::MIN))
+    }
+
+    /// Those whose marker is at `from` or later.
+    pub(crate) fn iter_from(&self, from: Offset) -> impl Iterator<Item = Aborted> {
+        self.scan(from, |_| true)
+    }
+
+    /// Those that reach from before `to` to `from` or beyond.
+    pub(crate) fn overlapping(&self, from: Offset, to: Offset) -> Vec<Aborted> {
+        let mut found = Vec::new();
+        for aborted in self.scan(from, |block| block.least_rank < to.0) {
+            found.extend((aborted.first < to).then_some(aborted));
+            if aborted.stable >= to {
+                break;
+            }
+        }
+        found
+    }
+
+    /// Removes those whose marker is at `end` or later.
+    pub(crate) fn truncate(&mut self, end: Offset) {
+        self.retain_in(|block| block.last_key >= end.0, |aborted| aborted.marker < end);
+    }
+
+    /// Removes those whose marker is before `start`.
+    pub(crate) fn forget_below(&mut self, start: Offset) {
+        self.retain_in(|block| block.first_key < start.0, |aborted| aborted.marker >= start);
+    }
+
+    pub(crate) fn forget_markers(&mut self, markers: &BTreeSet<Offset>) {
+        let has_any = |block: &Block| {
+            markers.range(Offset(block.first_key)..=Offset(block.last_key)).next().is_some()
+        };
+        self.retain_in(has_any, |aborted| !markers.contains(&aborted.marker));
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(&Aborted) -> bool) {
+        self.retain_in(|_| true, keep);
+    }
+
+    fn retain_in(&mut self, is_affected: impl Fn(&Block) -> bool, keep: impl Fn(&Aborted) -> bool) {
+        self.packed.edit(is_affected, |entries| entries.retain(&keep));
+        self.newest.retain(&keep);
+    }
+
+    fn scan(
+        &self,
+        from: Offset,
+        is_wanted: impl Fn(&Block) -> bool,
+    ) -> impl Iterator<Item = Aborted> {
+        let newest = self.newest.iter().copied().filter(move |aborted| aborted.marker >= from);
+        self.packed.scan(from.0, is_wanted).chain(newest)
+    }
+}
+
+impl From<Vec<Aborted>> for AbortedIndex {
+    fn from(newest: Vec<Aborted>) -> AbortedIndex {
+        AbortedIndex { packed: Table::default(), newest }
+    }
+}
+
+impl Entry for Aborted {
+    const ZERO: Aborted =
+        Aborted { producer_id: 0, first: Offset(0), marker: Offset(0), stable: Offset(0) };
+
+    fn key(&self) -> i64 {
+        self.marker.0
+    }
+
+    fn rank(&self) -> i64 {
+        self.first.0
+    }
+
+    fn pack(&self, previous: &Aborted, out: &mut Vec<u8>) {
+        put_delta(out, self.marker.0, previous.marker.0);
+        put_delta(out, self.producer_id, previous.producer_id);
+        put_delta(out, self.first.0, self.marker.0);
+        put_delta(out, self.stable.0, previous.stable.0);
+    }
+
+    fn unpack(previous: &Aborted, bytes: &mut &[u8]) -> Option<Aborted> {
+        let marker = Offset(take_delta(bytes, previous.marker.0)?);
+        let producer_id = take_delta(bytes, previous.producer_id)?;
+        let first = Offset(take_delta(bytes, marker.0)?);
+        let stable = Offset(take_delta(bytes, previous.stable.0)?);
+        Some(Aborted { producer_id, first, marker, stable })
     }
 }
 

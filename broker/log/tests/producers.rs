@@ -1,14 +1,21 @@
 //! Idempotence, by the rules of KIP-98 and KIP-360.
 
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_cluster::{ClusterTime, LeaderEpoch, Offset, Timestamp};
 use millrace_log::{AppendError, Log, SyncDepth};
 
 use crate::fixture::*;
 
 const DAY_MS: i64 = 86_400_000;
 
+/// Does what a broker does every few seconds.
+fn tick(log: &mut Log, now_ms: i64) {
+    log.handle_cluster_time(ClusterTime::exactly(Timestamp(now_ms)));
+    assert!(log.plan_retention(None, None, END, Timestamp(now_ms)).is_none());
+}
+
 /// Sends two records, and tells what became of them.
 fn send(log: &mut Log, id: i64, epoch: i16, sequence: i32, now_ms: i64) -> String {
+    tick(log, now_ms);
     let batch = checked(records(&[1, 2], 0).producer(id, epoch, sequence));
     match log.append(batch, LeaderEpoch(0), Timestamp(now_ms)) {
         Ok(appended) if appended.bytes.is_some() => format!("new at {}", appended.base),
@@ -76,7 +83,7 @@ fn a_replayed_producer_is_not_as_old_as_its_records() {
 }
 
 #[test]
-fn beyond_the_bound_the_longest_silent_producer_is_forgotten() {
+fn no_number_of_producers_makes_the_log_forget_one() {
     let (_, mut log) = memory_log(ONE_SEGMENT);
     for id in 0..10_000 {
         send(&mut log, id, 0, 0, 0);
@@ -85,7 +92,7 @@ fn beyond_the_bound_the_longest_silent_producer_is_forgotten() {
     send(&mut log, 10_000, 0, 0, 0);
     assert_eq!(send(&mut log, 0, 0, 0, 0), "was at 0");
     assert_eq!(send(&mut log, 2, 0, 0, 0), "was at 4");
-    assert_eq!(send(&mut log, 1, 0, 0, 0), "new at 20004");
+    assert_eq!(send(&mut log, 1, 0, 0, 0), "was at 2");
 }
 
 #[test]

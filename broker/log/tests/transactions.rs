@@ -20,7 +20,7 @@ fn end(log: &mut Log, producer_id: i64, commits: bool) {
 
 /// The stable offset, and the first offsets of what is aborted between two others.
 fn view(log: &Log, from: i64, to: i64) -> (i64, Vec<i64>) {
-    let aborted = log.aborted(Offset(from), Offset(to));
+    let aborted = log.aborted_between(Offset(from), Offset(to)).unwrap();
     (log.stable_offset(log.end_offset()).0, aborted.iter().map(|it| it.first.0).collect())
 }
 

@@ -51,7 +51,8 @@ impl Serving<'_> {
     /// The aborted transactions among records that have been read. Retention may have taken the
     /// knowledge of them since, along with the records.
     pub fn aborted(&self, from: Offset, to: Offset) -> Result<Vec<Aborted>, ReplicaError> {
-        self.check_offset(from).map(|()| self.log.aborted(from, to))
+        self.check_offset(from)?;
+        Ok(self.log.aborted_between(from, to).map_err(AppendError::Log)?)
     }
 
     fn unfenced(

@@ -18,7 +18,7 @@ pub(crate) fn take_int(input: &mut &[u8]) -> Option<i32> {
 }
 
 #[inline]
-pub(crate) fn take_long(input: &mut &[u8]) -> Option<i64> {
+pub fn take_long(input: &mut &[u8]) -> Option<i64> {
     take::<MAX_LONG_BYTES>(input).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }
 
@@ -45,6 +45,6 @@ pub fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
 }
 
 /// Signed values are coded alike at both widths.
-pub(crate) fn put_signed(out: &mut impl BufMut, value: i64) {
+pub fn put_signed(out: &mut impl BufMut, value: i64) {
     put_unsigned(out, ((value << 1) ^ (value >> 63)) as u64);
 }

@@ -1,0 +1,318 @@
+//! Writing and reading checkpoints and producer snapshots a piece at a time, since their sections of
+//! producers and aborted transactions may be larger than memory.
+
+use std::io::ErrorKind::FileTooLarge;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes, TryGetError};
+use crc_fast::{CrcAlgorithm, Digest};
+use millrace_cluster::Offset;
+
+use super::entry::Producer;
+use super::table::{Entry, MAX_BLOCK_ENTRIES};
+use super::{Producers, StateMemory};
+use crate::disk::WriteBack;
+use crate::encoding::{DecodeError, Section};
+use crate::error::LogError;
+use crate::folder::Folder;
+use crate::transactions::{Aborted, AbortedIndex};
+
+const PIECE_BYTES: usize = 256 << 10;
+/// More than any item takes.
+const MAX_ITEM_BYTES: usize = 256;
+/// The magic word and the version, and likewise a section's tag and length.
+const HEADER_BYTES: u64 = 6;
+const CRC_BYTES: usize = 4;
+const LARGE_SECTIONS: [Section; 3] = [Section::Producers, Section::Transactional, Section::Aborted];
+
+/// The content of a file that is yet to be written. It shares its blocks with the log.
+#[derive(Clone, Debug)]
+pub(crate) struct StateFile(Arc<Content>);
+
+#[derive(Debug)]
+struct Content {
+    small_sections: Vec<u8>,
+    /// All of them are packed.
+    producers: Producers,
+    aborted: AbortedIndex,
+}
+
+impl StateFile {
+    /// `small_sections` is a finished file that lacks the producers and the aborted transactions.
+    pub(crate) fn new(
+        mut small_sections: Vec<u8>,
+        producers: &Producers,
+        aborted: &AbortedIndex,
+    ) -> StateFile {
+        small_sections.truncate(small_sections.len() - CRC_BYTES);
+        let (producers, aborted) = (producers.packed_copy(), aborted.clone());
+        StateFile(Arc::new(Content { small_sections, producers, aborted }))
+    }
+
+    pub(crate) fn producers(&self) -> Producers {
+        self.0.producers.clone()
+    }
+
+    /// Makes this the file's durable content, as [`Folder::store`] does.
+    pub(crate) fn store(&self, folder: &Folder, path: &Path) -> Result<(), LogError> {
+        let (before, after) = self.0.split_small_sections();
+        let mut writer = Writer {
+            folder,
+            path,
+            buffer: before.to_vec(),
+            written_bytes: 0,
+            digest: Digest::new(CrcAlgorithm::Crc32Iscsi),
+        };
+        for section in LARGE_SECTIONS {
+            let (mut size_bytes, mut scratch) = (0, Vec::new());
+            self.0.encode_items(section, &mut scratch, |item| {
+                size_bytes += item.len() as u64;
+                item.clear();
+                Ok(())
+            })?;
+            if size_bytes == 0 && !matches!(section, Section::Producers) {
+                continue;
+            }
+            let too_large = |_| LogError::write("write to", path, FileTooLarge.into());
+            let mut buffer = std::mem::take(&mut writer.buffer);
+            buffer.put_u16(section as u16);
+            buffer.put_u32(size_bytes.try_into().map_err(too_large)?);
+            self.0.encode_items(section, &mut buffer, |buffer| writer.write_if_full(buffer))?;
+            writer.buffer = buffer;
+        }
+        writer.buffer.put_slice(after);
+        writer.finish()
+    }
+}
+
+impl Content {
+    /// The large sections go after those whose tags are lower than theirs.
+    fn split_small_sections(&self) -> (&[u8], &[u8]) {
+        let mut after = &self.small_sections[HEADER_BYTES as usize..];
+        while let Some((mut header, rest)) = after.split_at_checked(HEADER_BYTES as usize)
+            && header.get_u16() < Section::Producers as u16
+        {
+            after = &rest[header.get_u32() as usize..];
+        }
+        self.small_sections.split_at(self.small_sections.len() - after.len())
+    }
+
+    /// Adds each item of the section to `out`, and then hands that to `added`.
+    fn encode_items(
+        &self,
+        section: Section,
+        out: &mut Vec<u8>,
+        mut added: impl FnMut(&mut Vec<u8>) -> Result<(), LogError>,
+    ) -> Result<(), LogError> {
+        if let Section::Aborted = section {
+            for aborted in self.aborted.iter() {
+                aborted.encode(out);
+                added(out)?;
+            }
+            return self.aborted.check_readable();
+        }
+        for producer in self.producers.packed.iter() {
+            let open_since = self.producers.open.since(producer.id);
+            if let Section::Producers = section {
+                producer.encode(out);
+            } else if open_since.is_some() || producer.coordinator_epoch >= 0 {
+                out.put_i64(producer.id);
+                out.put_i64(open_since.map_or(-1, |first| first.0));
+                out.put_i32(producer.coordinator_epoch);
+            }
+            added(out)?;
+        }
+        self.producers.check_readable()
+    }
+}
+
+struct Writer<'a> {
+    folder: &'a Folder,
+    path: &'a Path,
+    buffer: Vec<u8>,
+    written_bytes: u64,
+    digest: Digest,
+}
+
+impl Writer<'_> {
+    fn write_if_full(&mut self, buffer: &mut Vec<u8>) -> Result<(), LogError> {
+        if buffer.len() >= PIECE_BYTES {
+            if self.written_bytes == 0 {
+                self.folder.create(self.path)?;
+            }
+            self.folder.write(self.path, self.written_bytes, buffer)?;
+            self.digest.update(buffer);
+            self.written_bytes += buffer.len() as u64;
+            buffer.clear();
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<(), LogError> {
+        let Writer { folder, path, mut buffer, written_bytes, mut digest } = self;
+        digest.update(&buffer);
+        let crc = digest.finalize() as u32;
+        buffer.put_u32(crc);
+        if written_bytes == 0 {
+            return folder.store(path, &buffer);
+        }
+        folder.write(path, written_bytes, &buffer)?;
+        folder.resize(path, written_bytes + buffer.len() as u64)?;
+        if folder.sync(path)? == WriteBack::Unwatched
+            && Window::whole(folder, path)?.verified_crc()? != Some(crc)
+        {
+            return Err(folder.fail(LogError::corrupt(path, "it does not read back as written")));
+        }
+        Ok(())
+    }
+}
+
+/// A file whose checksum is right.
+pub(crate) struct StateReader<'a> {
+    /// A finished file of the other sections. The caller decodes it first, which checks the magic
+    /// word and the version.
+    pub(crate) small_sections: Vec<u8>,
+    file: Window<'a>,
+    /// Where the body of each of [`LARGE_SECTIONS`] is, if the file has it.
+    bodies: [Option<Range<u64>>; 3],
+}
+
+impl<'a> StateReader<'a> {
+    pub(crate) fn open(folder: &'a Folder, path: &'a Path) -> Result<StateReader<'a>, LogError> {
+        let mut file = Window::whole(folder, path)?;
+        if file.verified_crc()?.is_none() {
+            return Err(LogError::corrupt(path, DecodeError::Checksum));
+        }
+        let end = file.range.end - CRC_BYTES as u64;
+        let mut position = HEADER_BYTES.min(end);
+        let (mut small_sections, mut bodies) =
+            (file.read(0..position)?.to_vec(), [None, None, None]);
+        while position < end {
+            let start = (position + HEADER_BYTES).min(end);
+            let mut header = file.read(position..start)?;
+            let tag = header.try_get_u16().unwrap_or(0);
+            let body = start..start + u64::from(header.try_get_u32().unwrap_or(u32::MAX));
+            match LARGE_SECTIONS.iter().position(|&section| section as u16 == tag) {
+                Some(index) if body.end <= end => bodies[index] = Some(body.clone()),
+                // Also what is no section, so that the caller says what is wrong with it.
+                _ => small_sections.put(file.read(position..body.end.min(end))?),
+            }
+            position = body.end;
+        }
+        small_sections.put_u32(crc_fast::crc32_iscsi(&small_sections));
+        Ok(StateReader { small_sections, file, bodies })
+    }
+
+    pub(crate) fn producers(&self, memory: &StateMemory) -> Result<Producers, LogError> {
+        let [Some(body), transactional, _] = &self.bodies else {
+            return Err(self.file.corrupt(DecodeError::Missing(Section::Producers)));
+        };
+        let (mut items, mut details) = (self.items(Some(body)), self.items(transactional.as_ref()));
+        let decode_detail = |bytes: &mut &[u8]| {
+            Ok((bytes.try_get_i64()?, Offset(bytes.try_get_i64()?), bytes.try_get_i32()?))
+        };
+        let (mut producers, mut block) = (Producers::within(memory), Vec::new());
+        let (mut last_id, mut detail) = (None, details.next_item(decode_detail)?);
+        while let Some(mut producer) = items.next_item(Producer::decode)? {
+            if last_id.replace(producer.id) >= Some(producer.id) {
+                return Err(self.file.corrupt(DecodeError::Inconsistent(Section::Producers)));
+            }
+            if let Some((id, first, epoch)) = detail.take_if(|(id, ..)| *id == producer.id) {
+                producer.coordinator_epoch = epoch;
+                if first >= Offset(0) {
+                    producers.open.insert(id, first);
+                }
+                detail = details.next_item(decode_detail)?;
+            }
+            producers.last_end = producers.last_end.max(producer.end);
+            block.push(producer);
+            if block.len() == MAX_BLOCK_ENTRIES {
+                producers.packed.append(&block);
+                block.clear();
+            }
+        }
+        if detail.is_some() {
+            return Err(self.file.corrupt(DecodeError::Inconsistent(Section::Transactional)));
+        }
+        producers.packed.append(&block);
+        producers.account();
+        Ok(producers)
+    }
+
+    pub(crate) fn aborted(&self, memory: &StateMemory) -> Result<AbortedIndex, LogError> {
+        let (mut index, mut last_marker) = (AbortedIndex::default(), None);
+        index.attach(memory);
+        let mut items = self.items(self.bodies[2].as_ref());
+        while let Some(aborted) = items.next_item(Aborted::decode)? {
+            if last_marker.replace(aborted.key()) >= Some(aborted.key()) {
+                return Err(self.file.corrupt(DecodeError::Inconsistent(Section::Aborted)));
+            }
+            index.extend([aborted]);
+        }
+        Ok(index)
+    }
+
+    fn items(&self, body: Option<&Range<u64>>) -> Window<'a> {
+        Window { range: body.cloned().unwrap_or(0..0), ..self.file.clone() }
+    }
+}
+
+/// A range of a file, read through a buffer. A small file is read once.
+#[derive(Clone)]
+struct Window<'a> {
+    folder: &'a Folder,
+    path: &'a Path,
+    range: Range<u64>,
+    buffer: Bytes,
+    buffer_position: u64,
+}
+
+impl<'a> Window<'a> {
+    fn whole(folder: &'a Folder, path: &'a Path) -> Result<Window<'a>, LogError> {
+        let range = 0..folder.size_bytes(path)?;
+        Ok(Window { folder, path, range, buffer: Bytes::new(), buffer_position: 0 })
+    }
+
+    fn read(&mut self, wanted: Range<u64>) -> Result<Bytes, LogError> {
+        let buffer_end = self.buffer_position + self.buffer.len() as u64;
+        if wanted.start < self.buffer_position || wanted.end > buffer_end {
+            let end = wanted.end.max(wanted.start + PIECE_BYTES as u64).min(self.range.end);
+            let bytes = self.folder.read(self.path, wanted.start, (end - wanted.start) as usize)?;
+            (self.buffer, self.buffer_position) = (bytes.into(), wanted.start);
+        }
+        let start = (wanted.start - self.buffer_position) as usize;
+        Ok(self.buffer.slice(start..start + (wanted.end - wanted.start) as usize))
+    }
+
+    /// The checksum at the end of the file, if it is that of all before it.
+    fn verified_crc(&mut self) -> Result<Option<u32>, LogError> {
+        let Some(end) = self.range.end.checked_sub(CRC_BYTES as u64) else { return Ok(None) };
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        for start in (0..end).step_by(PIECE_BYTES) {
+            digest.update(&self.read(start..end.min(start + PIECE_BYTES as u64))?);
+        }
+        let stated = self.read(end..self.range.end)?.get_u32();
+        Ok((stated == digest.finalize() as u32).then_some(stated))
+    }
+
+    fn next_item<T>(
+        &mut self,
+        decode: impl Fn(&mut &[u8]) -> Result<T, TryGetError>,
+    ) -> Result<Option<T>, LogError> {
+        let Range { start, end } = self.range;
+        if start == end {
+            return Ok(None);
+        }
+        let bytes = self.read(start..end.min(start + MAX_ITEM_BYTES as u64))?;
+        let mut rest = &bytes[..];
+        let item = decode(&mut rest).map_err(|error| self.corrupt(error.into()))?;
+        self.range.start += (bytes.len() - rest.len()) as u64;
+        Ok(Some(item))
+    }
+
+    fn corrupt(&self, error: DecodeError) -> LogError {
+        LogError::corrupt(self.path, error)
+    }
+}

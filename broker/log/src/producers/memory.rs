@@ -1,0 +1,209 @@
+//! The memory that all logs of a broker share for their producers and aborted transactions, and the
+//! scratch file that takes what does not fit.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+/// The spill file is an array of slots of this size, each with one block.
+pub(super) const SLOT_BYTES: usize = 4096;
+/// What a block costs in memory even when it has spilled.
+const BLOCK_OVERHEAD_BYTES: usize = 128;
+/// A smaller block would save too little to be worth a slot.
+const MIN_SPILLED_BYTES: usize = 256;
+
+/// A file that need not survive the process: checkpoints and logs hold all that is written to it.
+pub trait SpillFile: Debug + Send + Sync {
+    fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
+
+    fn read(&self, position: u64, size_bytes: usize) -> io::Result<Vec<u8>>;
+
+    /// Gives the space from `size_bytes` on back to the volume.
+    fn truncate(&self, size_bytes: u64) -> io::Result<()>;
+}
+
+/// A budget that logs share. The default has no bound, and never spills.
+///
+/// Half of it is for the producers that are writing, and half for packed blocks of all else.
+#[derive(Clone, Debug, Default)]
+pub struct StateMemory(Option<Arc<Pool>>);
+
+#[derive(Debug)]
+struct Pool {
+    half_budget_bytes: usize,
+    unpacked_bytes: AtomicUsize,
+    packed_bytes: AtomicUsize,
+    file: Box<dyn SpillFile>,
+    slots: Mutex<Slots>,
+}
+
+#[derive(Debug, Default)]
+struct Slots {
+    /// The length of the file, in slots. Its last slot is in use.
+    count: u64,
+    free: BTreeSet<u64>,
+}
+
+/// One log's part of the memory for unpacked state. Dropping it gives the memory back.
+#[derive(Debug, Default)]
+pub(super) struct Reservation {
+    memory: StateMemory,
+    size_bytes: usize,
+}
+
+/// The bytes of one block, which never change. Dropping it frees its memory or its slot.
+#[derive(Debug)]
+pub(super) struct Packed {
+    memory: StateMemory,
+    place: Place,
+}
+
+#[derive(Debug)]
+enum Place {
+    Resident(Bytes),
+    Spilled { slot: u64, size_bytes: usize, crc: u32 },
+}
+
+impl StateMemory {
+    pub fn new(budget_bytes: usize, file: Box<dyn SpillFile>) -> StateMemory {
+        StateMemory(Some(Arc::new(Pool {
+            half_budget_bytes: budget_bytes / 2,
+            unpacked_bytes: AtomicUsize::new(0),
+            packed_bytes: AtomicUsize::new(0),
+            file,
+            slots: Mutex::default(),
+        })))
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        let Some(pool) = &self.0 else { return 0 };
+        pool.unpacked_bytes.load(Relaxed) + pool.packed_bytes.load(Relaxed)
+    }
+
+    pub(super) fn is_bounded(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Whether logs must pack their producers, even those that are writing.
+    pub(super) fn is_short(&self) -> bool {
+        let Some(pool) = &self.0 else { return false };
+        pool.unpacked_bytes.load(Relaxed) > pool.half_budget_bytes
+    }
+
+    /// Keeps at most [`SLOT_BYTES`]. If the disk refuses them, they stay in memory beyond the budget:
+    /// such a disk takes no more records either.
+    pub(super) fn keep(&self, bytes: &[u8]) -> Packed {
+        let spilled = self.0.as_ref().and_then(|pool| pool.spill_if_full(bytes));
+        let place = spilled.unwrap_or_else(|| Place::Resident(Bytes::copy_from_slice(bytes)));
+        if let Some(pool) = &self.0 {
+            pool.packed_bytes.fetch_add(place.cost_bytes(), Relaxed);
+        }
+        Packed { memory: self.clone(), place }
+    }
+}
+
+impl Pool {
+    fn spill_if_full(&self, bytes: &[u8]) -> Option<Place> {
+        // The rest is left for the overhead of the blocks that spill.
+        let resident_limit_bytes = self.half_budget_bytes / 2;
+        let fits = self.packed_bytes.load(Relaxed) + bytes.len() <= resident_limit_bytes;
+        if fits || bytes.len() < MIN_SPILLED_BYTES {
+            return None;
+        }
+        let slot = self.take_slot();
+        if let Err(error) = self.file.write(slot * SLOT_BYTES as u64, bytes) {
+            tracing::debug!(%error, "cannot spill producer state, so it stays in memory");
+            self.free_slot(slot);
+            return None;
+        }
+        Some(Place::Spilled { slot, size_bytes: bytes.len(), crc: crc_fast::crc32_iscsi(bytes) })
+    }
+
+    fn take_slot(&self) -> u64 {
+        let mut slots = self.slots.lock();
+        slots.free.pop_first().unwrap_or_else(|| {
+            slots.count += 1;
+            slots.count - 1
+        })
+    }
+
+    fn free_slot(&self, slot: u64) {
+        let slots = &mut *self.slots.lock();
+        let count_before = slots.count;
+        slots.free.insert(slot);
+        while slots.count > 0 && slots.free.remove(&(slots.count - 1)) {
+            slots.count -= 1;
+        }
+        // The file shrinks a MiB at a time, and under the lock, so that it loses no slot in use.
+        if slots.count.div_ceil(256) < count_before.div_ceil(256) {
+            _ = self.file.truncate(slots.count * SLOT_BYTES as u64);
+        }
+    }
+}
+
+impl Place {
+    fn cost_bytes(&self) -> usize {
+        match self {
+            Place::Resident(bytes) => BLOCK_OVERHEAD_BYTES + bytes.len(),
+            Place::Spilled { .. } => BLOCK_OVERHEAD_BYTES,
+        }
+    }
+}
+
+impl Packed {
+    pub(super) fn read(&self) -> io::Result<Bytes> {
+        match self.place {
+            Place::Resident(ref bytes) => Ok(bytes.clone()),
+            Place::Spilled { slot, size_bytes, crc } => {
+                let pool = self.memory.0.as_ref().expect("only a pool spills");
+                let bytes = pool.file.read(slot * SLOT_BYTES as u64, size_bytes)?;
+                if crc_fast::crc32_iscsi(&bytes) != crc {
+                    return Err(io::Error::other("a block's checksum is wrong"));
+                }
+                Ok(bytes.into())
+            }
+        }
+    }
+}
+
+impl Drop for Packed {
+    fn drop(&mut self) {
+        let Some(pool) = &self.memory.0 else { return };
+        pool.packed_bytes.fetch_sub(self.place.cost_bytes(), Relaxed);
+        if let Place::Spilled { slot, .. } = self.place {
+            pool.free_slot(slot);
+        }
+    }
+}
+
+impl Reservation {
+    pub(super) fn new(memory: &StateMemory, size_bytes: usize) -> Reservation {
+        let mut reservation = Reservation { memory: memory.clone(), size_bytes: 0 };
+        reservation.resize(size_bytes);
+        reservation
+    }
+
+    pub(super) fn resize(&mut self, size_bytes: usize) {
+        let old_bytes = std::mem::replace(&mut self.size_bytes, size_bytes);
+        if let Some(pool) = self.memory.0.as_ref().filter(|_| old_bytes != size_bytes) {
+            pool.unpacked_bytes.fetch_add(size_bytes.wrapping_sub(old_bytes), Relaxed);
+        }
+    }
+}
+
+impl Clone for Reservation {
+    fn clone(&self) -> Reservation {
+        Reservation::new(&self.memory, self.size_bytes)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}

@@ -1,0 +1,63 @@
+//! What a compaction pass needs to know of producers and transactions, outside the log's lock.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use millrace_cluster::Offset;
+use millrace_wire::batch::Header;
+
+use super::Producers;
+use crate::error::LogError;
+use crate::state::State;
+use crate::transactions::{Aborted, AbortedIndex};
+
+/// The aborted transactions are looked up for this many offsets at a time.
+const LOOKAHEAD_OFFSETS: i64 = 256;
+
+/// The state as it was when the pass was planned. It shares its blocks with the log.
+#[derive(Debug)]
+pub(crate) struct ProducerView {
+    producers: Producers,
+    aborted: AbortedIndex,
+    /// The offsets that were last looked up, and the aborted transactions that overlap them.
+    nearby: RefCell<(Range<Offset>, Vec<Aborted>)>,
+}
+
+impl ProducerView {
+    pub(crate) fn of(state: &State) -> ProducerView {
+        ProducerView {
+            producers: state.producers.packed_copy(),
+            aborted: AbortedIndex::from(state.aborted.clone()),
+            nearby: RefCell::default(),
+        }
+    }
+
+    /// Whether the batch is its producer's last, or one that the producer may yet retry.
+    pub(crate) fn remembers(&self, header: &Header) -> bool {
+        let end = header.end_offset();
+        self.producers.get(header.producer_id).is_some_and(|producer| {
+            producer.end == end || producer.batches().iter().any(|sent| sent.end == end)
+        })
+    }
+
+    pub(crate) fn is_aborted(&self, header: &Header) -> bool {
+        if !header.is_transactional() {
+            return false;
+        }
+        let (base, (offsets, nearby)) = (header.base_offset, &mut *self.nearby.borrow_mut());
+        if !offsets.contains(&base) {
+            *offsets = base..Offset(base.0.saturating_add(LOOKAHEAD_OFFSETS));
+            *nearby = self.aborted.overlapping(offsets.start, offsets.end);
+        }
+        nearby.iter().any(|aborted| {
+            aborted.producer_id == header.producer_id
+                && (aborted.first..aborted.marker).contains(&base)
+        })
+    }
+
+    /// Nothing that the other methods returned may be acted on until this has passed.
+    pub(crate) fn check_readable(&self) -> Result<(), LogError> {
+        self.producers.check_readable()?;
+        self.aborted.check_readable()
+    }
+}
