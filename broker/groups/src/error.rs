@@ -24,6 +24,10 @@ pub enum GroupError {
         "its partition of __consumer_offsets has 20,000 groups: delete some, or use another id"
     )]
     TooManyGroups,
+    #[error(
+        "the broker's memory for group state is used up: delete unused groups, or raise the broker's memory limit"
+    )]
+    OverBudget,
     #[error("the member has no protocol in common with the group")]
     InconsistentProtocol,
     #[error("join again with this member id")]

@@ -10,7 +10,9 @@ use crate::embedded::CONSUMER;
 use crate::offsets::Offsets;
 use crate::record::Key;
 use crate::step::Step;
-use crate::{Answer, Beat, Committed, GroupError, Heartbeat, Join, Listed, Named, Sender};
+use crate::{
+    Answer, Beat, Commit, Committed, GroupError, Heartbeat, Join, Listed, Named, Sender, size,
+};
 
 #[derive(Debug)]
 pub(crate) struct Group<W> {
@@ -18,6 +20,11 @@ pub(crate) struct Group<W> {
     pub(crate) offsets: Offsets,
     /// Its place among the shard's timers.
     pub(crate) timer: Option<Moment>,
+    /// The memory that the members take.
+    members_bytes: usize,
+    /// The most that they have taken. It stays reserved until the group is found empty, so that
+    /// members can be replaced while the budget is used up.
+    reserved_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -28,7 +35,23 @@ pub(crate) enum Members<W> {
 
 impl<W> Group<W> {
     pub(crate) fn new(members: Members<W>) -> Group<W> {
-        Group { members, offsets: Offsets::default(), timer: None }
+        Group {
+            members,
+            offsets: Offsets::default(),
+            timer: None,
+            members_bytes: 0,
+            reserved_bytes: 0,
+        }
+    }
+
+    /// What the group counts against the budget.
+    pub(crate) fn size_bytes(&self, id: &str) -> usize {
+        size::group(id) + self.reserved_bytes + self.offsets.size_bytes()
+    }
+
+    /// What the group has reserved for members, and does not use.
+    pub(crate) fn spare_bytes(&self) -> usize {
+        self.reserved_bytes - self.members_bytes
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -47,6 +70,7 @@ impl<W> Group<W> {
     }
 
     pub(crate) fn join(&mut self, step: &mut Step<'_, W>, join: Join, waiter: W) {
+        step.has_changed_members = true;
         match &mut self.members {
             Members::Classic(classic) => classic.join(step, join, waiter),
             Members::Consumer(consumer) if !consumer.is_empty() => {
@@ -85,7 +109,47 @@ impl<W> Group<W> {
         }
     }
 
-    pub(crate) fn check_commit(
+    /// Returns an outcome for each offset, unless the commit is rejected as a whole.
+    pub(crate) fn commit(
+        &mut self,
+        step: &mut Step<'_, W>,
+        from: Sender<'_>,
+        how: Commit,
+        mut offsets: Vec<(Named, Committed)>,
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        match how {
+            Commit::Plain { can_state_epoch } => {
+                self.check_commit(step.now, from, can_state_epoch, &offsets)?
+            }
+            Commit::InTransaction(..) => self.check_transactional_commit(from, &offsets)?,
+        }
+        let is_stale = from.epoch >= 0 && self.rewind_stale(&mut offsets, step.state);
+        if is_stale {
+            self.remove_stale_members(step);
+        }
+        if let Commit::InTransaction(id, epoch) = how {
+            // With a rewound offset, the transaction's output would be committed and then repeated.
+            if is_stale {
+                return Err(GroupError::UnknownMember);
+            }
+            step.effect.producer = Some((id, epoch));
+        }
+        // What is reserved for members is not for offsets.
+        step.free_bytes = step.headroom.free_bytes;
+        let commit = |(partition, committed): (Named, Committed)| {
+            // Kafka counts characters, whatever the setting is called.
+            if committed.metadata.encode_utf16().count() > step.settings.offset_metadata_max_bytes {
+                return Err(GroupError::MetadataTooLarge);
+            }
+            let producer = step.effect.producer.map(|(id, _)| id);
+            step.reserve(self.offsets.growth_bytes(&partition, &committed, producer))?;
+            self.offsets.commit(step, partition, committed);
+            Ok(())
+        };
+        Ok(offsets.into_iter().map(commit).collect())
+    }
+
+    fn check_commit(
         &mut self,
         now: Moment,
         from: Sender<'_>,
@@ -100,7 +164,7 @@ impl<W> Group<W> {
     }
 
     /// KIP-447. A producer that names no member is fenced by its transactional id alone.
-    pub(crate) fn check_transactional_commit(
+    fn check_transactional_commit(
         &self,
         from: Sender<'_>,
         offsets: &[(Named, Committed)],
@@ -130,7 +194,7 @@ impl<W> Group<W> {
         let delete = |partition: &Named| {
             if subscribed.as_ref().is_none_or(|topics| topics.contains(&*partition.0)) {
                 return Err(GroupError::Subscribed);
-            } else if self.offsets.put(partition.clone(), None, None) {
+            } else if self.offsets.remove(partition) {
                 step.erase(Key::Offset(&partition.0, partition.1));
             }
             Ok(())
@@ -141,7 +205,7 @@ impl<W> Group<W> {
     /// Drops the offsets of deleted topics, and those that nobody has needed for long (KIP-211,
     /// KIP-496). Returns whether anything is left of the group.
     pub(crate) fn expire(&mut self, step: &mut Step<'_, W>) -> bool {
-        let (state, now) = (step.state, step.wall);
+        let (state, now) = (step.state, step.earliest);
         let retention_ms = step.settings.offsets_retention.as_millis() as i64;
         let subscribed = self.members.subscribed_topics(state);
         let (idle_since, is_awaiting) = match &self.members {
@@ -158,14 +222,14 @@ impl<W> Group<W> {
                 subscribed.as_ref().is_some_and(|topics| !topics.contains(&*partition.0));
             committed.is_orphaned(partition, state) || (is_unread && expires <= now)
         });
+        if self.is_empty() {
+            self.reserved_bytes = self.members_bytes;
+        }
         !self.is_empty() || is_awaiting || !self.offsets.is_empty()
     }
 
-    pub(crate) fn erase(mut self, step: &mut Step<'_, W>) {
-        for ((topic, index), _) in std::mem::take(&mut self.offsets.pending) {
-            step.erase(Key::Offset(&topic, index));
-        }
-        self.offsets.delete_if(step, |_, _| true);
+    pub(crate) fn erase(self, step: &mut Step<'_, W>) {
+        self.offsets.erase(step);
         match &self.members {
             Members::Classic(_) => step.erase(Key::Classic),
             Members::Consumer(consumer) => consumer.erase(step),
@@ -173,6 +237,7 @@ impl<W> Group<W> {
     }
 
     pub(crate) fn handle_timer(&mut self, step: &mut Step<'_, W>) {
+        step.has_changed_members = true;
         match &mut self.members {
             Members::Classic(classic) => classic.handle_timer(step),
             Members::Consumer(consumer) => consumer.handle_timer(step),
@@ -185,6 +250,17 @@ impl<W> Group<W> {
             && consumer.has_only_classic_members()
         {
             self.members = Members::Classic(consumer.downgrade(step));
+        }
+        if step.has_changed_members {
+            self.members_bytes = match &self.members {
+                Members::Classic(classic) => classic.size_bytes(),
+                Members::Consumer(consumer) => consumer.size_bytes(),
+            };
+            // Subscriptions vary a little from one rebalance to the next. A group that was just
+            // loaded gets a margin for that too, but none can go on growing by it at the bound.
+            let has_margin = step.headroom.admits_new || self.reserved_bytes == 0;
+            let margin_bytes = if has_margin { self.members_bytes / 4 } else { 0 };
+            self.reserved_bytes = self.reserved_bytes.max(self.members_bytes + margin_bytes);
         }
         match &self.members {
             Members::Classic(classic) => classic.next_deadline(),

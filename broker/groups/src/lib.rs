@@ -17,13 +17,16 @@ mod message;
 mod offsets;
 mod record;
 mod shard;
+mod size;
 mod step;
+mod truncation;
 
 pub use error::GroupError;
 pub use load::Loader;
 pub use message::*;
-pub use record::{Entry, Malformed};
+pub use record::{Entry, RecordError};
 pub use shard::Shard;
+pub use size::Headroom;
 pub use step::{Effect, Surroundings};
 
 /// It is part of the key of each of the group's records.

@@ -10,8 +10,8 @@ use crate::classic::Classic;
 use crate::consumer::{Consumer, Holding};
 use crate::group::{Group, Members};
 use crate::offsets::Offsets;
-use crate::record::{self, Key, StoredClassic};
-use crate::{Malformed, Partitions, Profile, Shard, Surroundings};
+use crate::record::{self, Key, StoredClassic, StoredEpoch};
+use crate::{Partitions, Profile, RecordError, Shard, Surroundings};
 
 #[derive(Debug, Default)]
 pub struct Loader {
@@ -24,31 +24,32 @@ struct Stored {
     offsets: Offsets,
     classic: Option<StoredClassic>,
     /// With the time of its record.
-    epoch: Option<((i32, i64), Timestamp)>,
-    assignment_epoch: Option<(i32, i64)>,
+    epoch: Option<(StoredEpoch, Timestamp)>,
+    assignment_epoch: Option<StoredEpoch>,
     profiles: BTreeMap<String, Profile>,
     targets: BTreeMap<String, Partitions>,
     holdings: BTreeMap<String, Holding>,
 }
 
 impl Loader {
-    /// A record that is refused changes nothing. One in a transaction has a `producer`.
+    /// A record in a transaction has a `producer`. After an error the partition must not be served:
+    /// its groups would lack whatever the record said.
     pub fn replay(
         &mut self,
         key: &[u8],
         value: Option<&[u8]>,
         at: Timestamp,
         producer: Option<i64>,
-    ) -> Result<(), Malformed> {
-        let Some((id, key)) = record::read_key(key)? else { return Ok(()) };
+    ) -> Result<(), RecordError> {
+        let (id, key) = record::read_key(key)?;
         let group = self.groups.entry(id.to_owned()).or_default();
         match key {
             Key::Offset(topic, index) => {
-                group.offsets.put(
-                    (topic.to_owned(), index),
-                    value.map(record::read_offset).transpose()?,
-                    producer,
-                );
+                let partition = (topic.to_owned(), index);
+                match value.map(record::read_offset).transpose()? {
+                    Some(stored) => group.offsets.put(partition, stored, producer),
+                    None => _ = group.offsets.remove(&partition),
+                }
                 if let Some(producer) = producer {
                     self.transactions.entry(producer).or_default().insert(id.to_owned());
                 }
@@ -68,6 +69,10 @@ impl Loader {
                 put(&mut group.holdings, member.to_owned(), value.map(record::read_holding))?
             }
         }
+        // Deleted groups must not add up while a log that is not compacted yet is read.
+        if group.is_empty() {
+            self.groups.remove(id);
+        }
         Ok(())
     }
 
@@ -77,6 +82,16 @@ impl Loader {
         }
     }
 
+    /// Drops the pending offsets of each producer for which the log has no transaction open. Its
+    /// marker was in a range that is lost, and no other will come.
+    pub fn abort_unless_open(&mut self, is_open: impl Fn(i64) -> bool) {
+        let ended = self.transactions.keys().copied().filter(|&producer| !is_open(producer));
+        for producer in Vec::from_iter(ended) {
+            self.replay_marker(producer, false);
+        }
+    }
+
+    /// Keeps all that was stored, whatever the budget.
     pub fn finish<W>(self, around: Surroundings<'_>) -> Shard<W> {
         let groups = self.groups.into_iter().filter_map(|(id, mut stored)| {
             let members = match (stored.epoch, stored.classic) {
@@ -86,7 +101,7 @@ impl Loader {
                         let target = stored.targets.remove(&id).unwrap_or_default();
                         (id, profile, holding, target)
                     });
-                    let assignment_epoch = stored.assignment_epoch.unwrap_or_default().0;
+                    let assignment_epoch = stored.assignment_epoch.unwrap_or_default().epoch;
                     let mut consumer = Consumer::restore(epoch, assignment_epoch, members, &around);
                     consumer.emptied_at = consumer.is_empty().then_some(at);
                     Members::Consumer(consumer)
@@ -95,17 +110,31 @@ impl Loader {
                 (None, None) if stored.offsets.is_empty() => return None,
                 (None, None) => Members::Classic(Classic::new(Timestamp(0))),
             };
-            Some((id, Group { offsets: stored.offsets, ..Group::new(members) }))
+            let mut group = Group::new(members);
+            group.offsets = stored.offsets;
+            Some((id, group))
         });
         Shard::of(groups.collect(), self.transactions, around)
+    }
+}
+
+impl Stored {
+    fn is_empty(&self) -> bool {
+        self.offsets.is_empty()
+            && self.classic.is_none()
+            && self.epoch.is_none()
+            && self.assignment_epoch.is_none()
+            && self.profiles.is_empty()
+            && self.targets.is_empty()
+            && self.holdings.is_empty()
     }
 }
 
 fn put<K: Ord, V>(
     map: &mut BTreeMap<K, V>,
     key: K,
-    value: Option<Result<V, Malformed>>,
-) -> Result<(), Malformed> {
+    value: Option<Result<V, RecordError>>,
+) -> Result<(), RecordError> {
     match value.transpose()? {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),

@@ -1,10 +1,11 @@
 //! The groups of one partition of `__consumer_offsets`, and the way to each.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::settings::GroupSettings;
-use millrace_cluster::{ClusterState, Moment, Timestamp};
+use millrace_cluster::{ClusterState, Moment, Timestamp, Truncations};
 
 use crate::classic::Classic;
 use crate::consumer::Consumer;
@@ -25,6 +26,10 @@ pub struct Shard<W> {
     /// By producer, the groups that may have offsets in its open transaction.
     transactions: BTreeMap<i64, BTreeSet<String>>,
     expiry_due: Moment,
+    /// The truncations that have been applied to every group.
+    truncations: Arc<Truncations>,
+    /// The sum of the groups' sizes.
+    size_bytes: usize,
     effects: VecDeque<Effect<W>>,
 }
 
@@ -35,15 +40,44 @@ impl<W> Shard<W> {
         around: Surroundings<'_>,
     ) -> Shard<W> {
         let (ids, expiry_due) = (Vec::from_iter(groups.keys().cloned()), next_expiry(&around));
+        let size_bytes = groups.iter().map(|(id, group)| group.size_bytes(id)).sum();
         let mut shard = Shard {
             groups,
             timers: BTreeSet::new(),
             transactions,
             expiry_due,
+            truncations: Arc::default(),
+            size_bytes,
             effects: VecDeque::new(),
         };
-        ids.iter().for_each(|id| shard.step(id, around, |_, _| ()));
+        for id in &ids {
+            shard.step(id, around, |_, step| step.has_changed_members = true);
+        }
+        shard.handle_state(around);
         shard
+    }
+
+    /// An estimate of the memory that the groups take.
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    /// Takes in the cluster state. Call it before every other input or read that comes with a newer
+    /// one. It costs a comparison unless a partition has been truncated.
+    pub fn handle_state(&mut self, around: Surroundings<'_>) {
+        let truncations = around.state.truncations();
+        if Arc::ptr_eq(&self.truncations, truncations) {
+            return;
+        }
+        let applied = std::mem::replace(&mut self.truncations, truncations.clone());
+        if applied == *truncations {
+            return;
+        }
+        for id in Vec::from_iter(self.groups.keys().cloned()) {
+            self.step(&id, around, |group, step| {
+                group.as_mut().map(|it| it.apply_truncations(step))
+            });
+        }
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect<W>> {
@@ -72,7 +106,7 @@ impl<W> Shard<W> {
 
     /// `join` has passed [`Join::check`].
     pub fn handle_join(&mut self, id: &str, join: Join, waiter: W, around: Surroundings<'_>) {
-        let room = self.check_room(id);
+        let room = self.check_room(id, &around);
         self.step(id, around, |group, step| {
             if group.is_none() && !join.member.is_empty() {
                 return step.refuse_join(waiter, &join.member, GroupError::UnknownMember);
@@ -133,7 +167,7 @@ impl<W> Shard<W> {
         beat: Heartbeat,
         around: Surroundings<'_>,
     ) -> Result<Beat, GroupError> {
-        let room = self.check_room(id);
+        let room = self.check_room(id, &around);
         self.step(id, around, |group, step| {
             if beat.is_joining() {
                 room?;
@@ -158,12 +192,9 @@ impl<W> Shard<W> {
         } else if sizes.sum::<usize>() > MAX_STATEMENT_BYTES {
             return Err(GroupError::CommitTooLarge);
         } else if from.epoch < 0 {
-            self.check_room(id)?;
+            self.check_room(id, &around)?;
         }
-        if let Commit::InTransaction(producer, _) = how {
-            self.transactions.entry(producer).or_default().insert(id.to_owned());
-        }
-        self.step(id, around, |group, step| {
+        let outcomes = self.step(id, around, |group, step| {
             if from.epoch < 0 {
                 group
                     .get_or_insert_with(|| Group::new(Members::Classic(Classic::new(around.wall))));
@@ -173,39 +204,30 @@ impl<W> Shard<W> {
             } else {
                 GroupError::IllegalGeneration
             };
-            let group = group.as_mut().ok_or(missing)?;
-            match how {
-                Commit::Plain { can_state_epoch } => {
-                    group.check_commit(around.now, from, can_state_epoch, &offsets)?
-                }
-                Commit::InTransaction(id, epoch) => {
-                    group.check_transactional_commit(from, &offsets)?;
-                    step.effect.producer = Some((id, epoch));
-                }
-            }
-            let commit = |(partition, committed): (Named, Committed)| {
-                // Kafka counts characters, whatever the setting is called.
-                let fits = committed.metadata.encode_utf16().count()
-                    <= around.settings.offset_metadata_max_bytes;
-                fits.then(|| group.offsets.commit(step, partition, committed))
-                    .ok_or(GroupError::MetadataTooLarge)
-            };
-            Ok(offsets.into_iter().map(commit).collect())
-        })
+            group.as_mut().ok_or(missing)?.commit(step, from, how, offsets)
+        })?;
+        if let Commit::InTransaction(producer, _) = how
+            && outcomes.iter().any(Result::is_ok)
+        {
+            self.transactions.entry(producer).or_default().insert(id.to_owned());
+        }
+        Ok(outcomes)
     }
 
     /// The caller has appended this producer's marker.
     pub fn handle_marker(&mut self, producer: i64, commits: bool) {
         for id in self.transactions.remove(&producer).unwrap_or_default() {
             if let Some(group) = self.groups.get_mut(&id) {
+                self.size_bytes -= group.offsets.size_bytes();
                 group.offsets.end_transaction(producer, commits);
+                self.size_bytes += group.offsets.size_bytes();
             }
         }
     }
 
     /// The partitions whose offsets an open transaction may yet change.
     pub fn unstable(&self, id: &str) -> BTreeSet<Named> {
-        self.groups.get(id).into_iter().flat_map(|it| it.offsets.pending.keys()).cloned().collect()
+        self.groups.get(id).into_iter().flat_map(|it| it.offsets.unstable()).cloned().collect()
     }
 
     /// The offsets of the partitions asked for that have one; or all.
@@ -222,21 +244,23 @@ impl<W> Shard<W> {
         if let (Members::Consumer(consumer), Some(from)) = (members, from) {
             consumer.check_sender(from, true)?;
         }
-        let some = asked.into_iter().flatten().filter_map(|it| offsets.stable.get_key_value(it));
-        let found = some.chain(asked.is_none().then_some(&offsets.stable).into_iter().flatten());
-        let found = found.filter(|(partition, it)| !it.committed.is_orphaned(partition, state));
-        Ok(found.map(|(partition, it)| (partition.clone(), it.committed.clone())).collect())
+        let some = asked.into_iter().flatten().filter_map(|it| Some((it, offsets.get(it)?)));
+        let found = some.chain(asked.is_none().then(|| offsets.stable()).into_iter().flatten());
+        let found = found.filter(|(partition, it)| {
+            state.topic_named(&partition.0).is_some() && !it.is_orphaned(partition, state)
+        });
+        Ok(found.map(|(partition, it)| (partition.clone(), it.clone())).collect())
     }
 
     /// Since when a group's offset has had its present value. Committing it again does not count.
     pub fn still_since(&self, id: &str, partition: &Named) -> Option<Timestamp> {
-        Some(self.groups.get(id)?.offsets.stable.get(partition)?.since)
+        self.groups.get(id)?.offsets.still_since(partition)
     }
 
     /// The groups that have offsets: whether each has members, and how many offsets.
     pub fn readers(&self) -> impl Iterator<Item = (&str, bool, usize)> {
-        let readers = self.groups.iter().filter(|(_, it)| !it.offsets.stable.is_empty());
-        readers.map(|(id, it)| (id.as_str(), !it.is_empty(), it.offsets.stable.len()))
+        let readers = self.groups.iter().filter(|(_, it)| it.offsets.stable().len() > 0);
+        readers.map(|(id, it)| (id.as_str(), !it.is_empty(), it.offsets.stable().len()))
     }
 
     pub fn handle_delete_offsets(
@@ -277,9 +301,16 @@ impl<W> Shard<W> {
         }
     }
 
-    fn check_room(&self, id: &str) -> Result<(), GroupError> {
-        let has_room = self.groups.len() < MAX_GROUPS || self.groups.contains_key(id);
-        has_room.then_some(()).ok_or(GroupError::TooManyGroups)
+    fn check_room(&self, id: &str, around: &Surroundings<'_>) -> Result<(), GroupError> {
+        if self.groups.contains_key(id) {
+            Ok(())
+        } else if self.groups.len() >= MAX_GROUPS {
+            Err(GroupError::TooManyGroups)
+        } else if !around.headroom.admits_new {
+            Err(GroupError::OverBudget)
+        } else {
+            Ok(())
+        }
     }
 
     /// Lets `act` change, make or end a group.
@@ -295,8 +326,11 @@ impl<W> Shard<W> {
             entries: Vec::new(),
             answers: Vec::new(),
         };
-        let mut step = Step { surroundings, effect };
         let mut slot = self.groups.remove(id);
+        let spare_bytes = slot.as_ref().map_or(0, Group::spare_bytes);
+        let free_bytes = surroundings.headroom.free_bytes.saturating_add(spare_bytes);
+        let mut step = Step { surroundings, effect, free_bytes, has_changed_members: false };
+        self.size_bytes -= slot.as_ref().map_or(0, |group| group.size_bytes(id));
         if let Some(at) = slot.as_ref().and_then(|group| group.timer) {
             self.timers.remove(&(at, id.to_owned()));
         }
@@ -304,6 +338,7 @@ impl<W> Shard<W> {
         if let Some(mut group) = slot {
             group.timer = group.settle(&mut step);
             self.timers.extend(group.timer.map(|at| (at, id.to_owned())));
+            self.size_bytes += group.size_bytes(id);
             self.groups.insert(id.to_owned(), group);
         }
         if !step.effect.entries.is_empty() || !step.effect.answers.is_empty() {

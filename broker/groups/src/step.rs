@@ -6,12 +6,16 @@ use millrace_cluster::settings::GroupSettings;
 use millrace_cluster::{ClusterState, Moment, Timestamp};
 
 use crate::record::{Key, Value};
-use crate::{Answer, Entry, GroupError};
+use crate::{Answer, Entry, GroupError, Headroom};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Surroundings<'a> {
     pub now: Moment,
+    /// The latest that the time of day may be. State is stamped with it, and never expires by it.
     pub wall: Timestamp,
+    /// The earliest that the time of day may be. State expires by it.
+    pub earliest: Timestamp,
+    pub headroom: Headroom,
     pub state: &'a ClusterState,
     pub settings: &'a GroupSettings,
 }
@@ -30,6 +34,10 @@ pub struct Effect<W> {
 pub(crate) struct Step<'a, W> {
     pub(crate) surroundings: Surroundings<'a>,
     pub(crate) effect: Effect<W>,
+    /// How much the group may still grow in this step.
+    pub(crate) free_bytes: usize,
+    /// The members' size must be measured again. Commits and most heartbeats leave this unset.
+    pub(crate) has_changed_members: bool,
 }
 
 impl<'a, W> Deref for Step<'a, W> {
@@ -42,12 +50,24 @@ impl<'a, W> Deref for Step<'a, W> {
 
 impl<W> Step<'_, W> {
     pub(crate) fn write(&mut self, key: Key<'_>, value: Value<'_>) {
-        let entry = Entry { key: key.encode(&self.effect.group), value: Some(value.encode()) };
-        self.effect.entries.push(entry);
+        self.append(key, Some(value.encode(self.state)));
     }
 
     pub(crate) fn erase(&mut self, key: Key<'_>) {
-        self.effect.entries.push(Entry { key: key.encode(&self.effect.group), value: None });
+        self.append(key, None);
+    }
+
+    fn append(&mut self, key: Key<'_>, value: Option<Vec<u8>>) {
+        let level = self.state.format_level();
+        assert!(level.allows(key.min_level()), "format level {level} cannot store {key:?}");
+        self.has_changed_members |= !matches!(key, Key::Offset(..));
+        self.effect.entries.push(Entry { key: key.encode(&self.effect.group), value });
+    }
+
+    /// Takes the memory for a change from the budget, before the change is made.
+    pub(crate) fn reserve(&mut self, size_bytes: usize) -> Result<(), GroupError> {
+        self.free_bytes = self.free_bytes.checked_sub(size_bytes).ok_or(GroupError::OverBudget)?;
+        Ok(())
     }
 
     pub(crate) fn answer(&mut self, waiter: W, answer: Answer) {

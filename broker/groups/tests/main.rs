@@ -2,7 +2,9 @@
 //! answered is held to Apache Kafka by `tests/differential`.
 #![allow(clippy::unwrap_used)]
 
+mod budget;
 mod classic;
 mod consumer;
 mod offsets;
 mod rig;
+mod truncation;

@@ -1,13 +1,11 @@
 use std::time::Duration;
 
-use millrace_cluster::{Change, TopicId};
+use millrace_cluster::{Change, ClusterTime, FormatLevel, Timestamp, TopicId};
 use millrace_groups::*;
 
 use crate::rig::*;
 
 const DAY: Duration = Duration::from_hours(24);
-const PLAIN: Commit = Commit::Plain { can_state_epoch: true };
-const NOBODY: Sender<'_> = Sender { member: "", instance: None, epoch: -1 };
 
 fn commit(rig: &mut Rig, from: Sender<'_>, topic: &str) {
     let id = rig.state.topic_named(topic).map(|topic| topic.id);
@@ -44,6 +42,38 @@ fn a_later_topic_of_the_same_name_does_not_inherit_offsets() {
     rig.create(2, "t", 1);
     assert_eq!(topics(&mut rig), [""; 0]);
     rig.wait(DAY);
+    assert!(rig.log.is_empty());
+}
+
+#[test]
+fn an_offset_stays_gone_once_the_cluster_has_forgotten_the_deletion_of_its_topic() {
+    let mut rig = Rig::new(1);
+    rig.change(Change::RaiseFormatLevel(FormatLevel::V2));
+    commit(&mut rig, NOBODY, "t");
+    rig.change(Change::DeleteTopic(TopicId(1)));
+    rig.change(Change::ForgetDeletedTopics(vec![TopicId(1)]));
+    assert_eq!(topics(&mut rig), [""; 0]);
+    rig.create(2, "t", 1);
+    assert_eq!(topics(&mut rig), [""; 0]);
+    rig.wait(DAY);
+    assert!(rig.log.is_empty());
+}
+
+#[test]
+fn an_offset_is_stamped_by_the_latest_time_and_expires_by_the_earliest() {
+    let mut rig = Rig::new(1);
+    let survives = |rig: &mut Rig, earliest_day: i64, latest_day: i64| {
+        let [earliest, latest] = [earliest_day, latest_day].map(|it| Timestamp(it * 86_400_000));
+        rig.time = Some(ClusterTime { earliest, latest });
+        rig.wait(SECOND * 1200);
+        !topics(rig).is_empty()
+    };
+    survives(&mut rig, 0, 100);
+    commit(&mut rig, NOBODY, "t");
+    for (earliest_day, latest_day) in [(0, 200), (100, 200), (50, 50), (106, 106)] {
+        assert!(survives(&mut rig, earliest_day, latest_day), "{earliest_day} {latest_day}");
+    }
+    assert!(!survives(&mut rig, 107, 107));
     assert!(rig.log.is_empty());
 }
 
@@ -91,16 +121,22 @@ fn an_offset_expires_a_week_after_it_was_last_needed() {
 }
 
 #[test]
-fn a_damaged_record_is_refused_and_an_unknown_kind_passed_over() {
+fn a_record_that_is_malformed_or_of_an_unknown_kind_or_version_is_rejected() {
     let mut rig = crate::classic::pair();
     Peer::new("n", &["t"]).beat(&mut rig);
     commit(&mut rig, Sender { member: "-a", instance: None, epoch: 1 }, "t");
     for (key, (value, at)) in &rig.log {
         assert_eq!(
             Loader::default().replay(key, Some(&value[..value.len() / 2]), *at, None),
-            Err(Malformed)
+            Err(RecordError::Malformed)
         );
-        assert_eq!(Loader::default().replay(b"\0\x63", Some(value), *at, None), Ok(()));
+        for value in [Some(&value[..]), None] {
+            let outcome = Loader::default().replay(b"\0\x63", value, *at, None);
+            assert_eq!(outcome, Err(RecordError::UnknownKind(99)));
+        }
+        let newer = [b"\0\x63", &value[2..]].concat();
+        let outcome = Loader::default().replay(key, Some(&newer), *at, None);
+        assert_eq!(outcome, Err(RecordError::UnknownVersion(99)));
     }
 }
 

@@ -8,6 +8,8 @@ use millrace_cluster::*;
 use millrace_groups::*;
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
+pub(crate) const PLAIN: Commit = Commit::Plain { can_state_epoch: true };
+pub(crate) const NOBODY: Sender<'_> = Sender { member: "", instance: None, epoch: -1 };
 
 pub(crate) struct Rig {
     shard: Shard<&'static str>,
@@ -15,6 +17,9 @@ pub(crate) struct Rig {
     /// The last record of each key, as compaction leaves them.
     pub log: BTreeMap<Vec<u8>, (Vec<u8>, Timestamp)>,
     pub answers: BTreeMap<&'static str, Answer>,
+    pub headroom: Headroom,
+    /// The time of day, if it is not that of the monotonic clock.
+    pub time: Option<ClusterTime>,
     now: Moment,
 }
 
@@ -22,8 +27,10 @@ impl Rig {
     /// With the topic `t`, whose id is 1.
     pub(crate) fn new(partitions: usize) -> Rig {
         let (state, now) = (ClusterState::default(), Moment::default());
-        let shard = around(&state, now, |around| Loader::default().finish(around));
-        let mut rig = Rig { shard, state, log: BTreeMap::new(), answers: BTreeMap::new(), now };
+        let (headroom, time) = (Headroom::UNLIMITED, None);
+        let shard = around(&state, now, time, headroom, |around| Loader::default().finish(around));
+        let (log, answers) = Default::default();
+        let mut rig = Rig { shard, state, log, answers, headroom, time, now };
         rig.create(1, "t", partitions);
         rig
     }
@@ -49,8 +56,10 @@ impl Rig {
         &mut self,
         ask: impl FnOnce(&mut Shard<&'static str>, Surroundings<'_>) -> T,
     ) -> T {
-        let (outcome, wall) =
-            around(&self.state, self.now, |it| (ask(&mut self.shard, it), it.wall));
+        let (outcome, wall) = around(&self.state, self.now, self.time, self.headroom, |it| {
+            self.shard.handle_state(it);
+            (ask(&mut self.shard, it), it.wall)
+        });
         while let Some(effect) = self.shard.poll_effect() {
             for Entry { key, value } in effect.entries {
                 match value {
@@ -63,13 +72,21 @@ impl Rig {
         outcome
     }
 
+    /// For the topic `t`, committed now.
+    pub(crate) fn offset(&self, offset: i64) -> Committed {
+        let at = around(&self.state, self.now, self.time, self.headroom, |around| around.wall);
+        let (topic, metadata) = (Some(TopicId(1)), String::new());
+        Committed { topic, offset, leader_epoch: -1, metadata, at, expires: None }
+    }
+
     /// Another broker takes over, from the log alone.
     pub(crate) fn fail_over(&mut self) {
         let mut loader = Loader::default();
         self.log
             .iter()
             .for_each(|(key, (value, at))| loader.replay(key, Some(value), *at, None).unwrap());
-        self.shard = around(&self.state, self.now, |around| loader.finish(around));
+        self.shard =
+            around(&self.state, self.now, self.time, self.headroom, |around| loader.finish(around));
     }
 
     pub(crate) fn wait(&mut self, span: Duration) {
@@ -135,9 +152,17 @@ impl Rig {
     }
 }
 
-fn around<T>(state: &ClusterState, now: Moment, act: impl FnOnce(Surroundings<'_>) -> T) -> T {
+fn around<T>(
+    state: &ClusterState,
+    now: Moment,
+    time: Option<ClusterTime>,
+    headroom: Headroom,
+    act: impl FnOnce(Surroundings<'_>) -> T,
+) -> T {
     let settings = &ClusterSettings::resolve(state.spec()).groups;
-    act(Surroundings { now, wall: Timestamp(now.0.as_millis() as i64), state, settings })
+    let ClusterTime { earliest, latest } =
+        time.unwrap_or(ClusterTime::exactly(Timestamp(now.0.as_millis() as i64)));
+    act(Surroundings { now, wall: latest, earliest, headroom, state, settings })
 }
 
 /// A client of KIP-848, which does as it is told.

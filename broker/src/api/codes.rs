@@ -108,7 +108,9 @@ impl From<GroupError> for Failure {
             GroupError::UnsupportedAssignor(_) => Code::UnsupportedAssignor,
             GroupError::NotFound(_) => Code::GroupIdNotFound,
             GroupError::NotEmpty => Code::NonEmptyGroup,
-            GroupError::Full | GroupError::TooManyGroups => Code::GroupMaxSizeReached,
+            GroupError::Full | GroupError::TooManyGroups | GroupError::OverBudget => {
+                Code::GroupMaxSizeReached
+            }
             GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
             GroupError::MemberIdRequired => Code::MemberIdRequired,
             GroupError::UnknownMember => Code::UnknownMemberId,
@@ -136,6 +138,7 @@ impl From<TransactionError> for Failure {
             TransactionError::WrongPhase => Code::InvalidTxnState,
             TransactionError::NotAdded => Code::TransactionAbortable,
             TransactionError::OutOfIds => Code::CoordinatorLoadInProgress,
+            TransactionError::OverBudget => Code::PolicyViolation,
         };
         Failure::new(code, error)
     }
@@ -151,6 +154,10 @@ impl From<Unserved> for Failure {
             Unserved::Uncommitted => Failure::new(
                 Code::CoordinatorNotAvailable,
                 "its partition of the internal topic has too few replicas in sync, or no room",
+            ),
+            Unserved::Unreadable => Failure::new(
+                Code::CoordinatorNotAvailable,
+                "its partition of the internal topic holds a record that this release cannot read",
             ),
         }
     }

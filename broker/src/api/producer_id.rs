@@ -85,15 +85,18 @@ pub(crate) fn next_producer_id(node: &Node) -> Option<i64> {
 
 #[cfg(test)]
 mod tests {
+    use millrace_transactions::Context;
+
     use super::*;
 
     #[test]
     fn a_full_shard_serves_only_the_ids_that_it_has() {
         let mut shard = Transactions::default();
+        let context = Context::unlimited(Default::default(), Default::default());
         assert_eq!(check_room(&shard, &"t".repeat(MAX_ID_BYTES + 1)), Err(Code::InvalidRequest));
         for id in (0..MAX_IDS).map(|number| number.to_string()) {
             assert_eq!(check_room(&shard, &id), Ok(()));
-            shard.handle_init(&id, None, 1000, || Some(1), Default::default()).unwrap();
+            shard.handle_init(&id, None, 1000, || Some(1), context).unwrap();
         }
         assert_eq!(check_room(&shard, "new"), Err(Code::PolicyViolation));
         assert_eq!(check_room(&shard, "0"), Ok(()));

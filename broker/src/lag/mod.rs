@@ -9,7 +9,7 @@ use std::time::Duration;
 use millrace_cluster::lag::{Lag, Verdict};
 use millrace_cluster::{ClusterState, Offset, PartitionId, Timestamp};
 use millrace_metrics::Page;
-use millrace_metrics::catalog::broker::OMITTED;
+use millrace_metrics::catalog::broker::{OMITTED, UNREADABLE_COORDINATOR_PARTITIONS};
 use millrace_metrics::catalog::group::*;
 
 pub(crate) use locate::serve_locate;
@@ -50,6 +50,9 @@ pub(crate) async fn report(node: &Arc<Node>, page: &mut Page) {
     }
     page.gauge(OMITTED, [&node.id, &"group"], omitted_groups as f64);
     page.gauge(OMITTED, [&node.id, &"group_partition"], omitted_offsets as f64);
+    for (topic, count) in node.shards.unreadable_partitions() {
+        page.gauge(UNREADABLE_COORDINATOR_PARTITIONS, [&node.id, &topic], count as f64);
+    }
 }
 
 /// Those with members first, so that abandoned groups do not crowd them out, and then by name. Also

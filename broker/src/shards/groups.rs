@@ -6,12 +6,14 @@ use std::sync::Arc;
 use millrace_cluster::settings::OFFSETS_TOPIC;
 use millrace_cluster::{Moment, Offset};
 use millrace_groups::{Answer, Effect, Loader, Surroundings};
+use millrace_log::Log;
 use millrace_wire::batch::{Marker, Record};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::{Access, Machine, Seat, Seats, Shards, Unserved, Write};
+use super::{Access, Machine, Seat, Seats, Shards, Unserved, Usage, Write};
+use crate::memory::MemoryBudgets;
 use crate::node::Node;
 
 /// An answer, and the offset that must be committed before it leaves.
@@ -27,6 +29,18 @@ impl Machine for Groups {
         &shards.groups
     }
 
+    fn usage(shards: &Shards) -> &Arc<Usage> {
+        &shards.group_usage
+    }
+
+    fn limit_bytes(budgets: &MemoryBudgets) -> usize {
+        budgets.group_state_bytes
+    }
+
+    fn size_bytes(&self) -> usize {
+        Groups::size_bytes(self)
+    }
+
     fn replay(
         loader: &mut Loader,
         record: &Record<'_>,
@@ -39,8 +53,16 @@ impl Machine for Groups {
         loader.replay_marker(marker.producer_id, marker.commits);
     }
 
+    fn replay_end(loader: &mut Loader, log: &Log) {
+        loader.abort_unless_open(|id| log.producer(id).is_some_and(|it| it.open_since.is_some()));
+    }
+
     fn finish(loader: Loader, around: Surroundings<'_>) -> Self {
         loader.finish(around)
+    }
+
+    fn handle_state(&mut self, around: Surroundings<'_>) {
+        Groups::handle_state(self, around);
     }
 
     fn next_timer(&self, _: Surroundings<'_>) -> Moment {

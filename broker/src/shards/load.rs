@@ -1,10 +1,11 @@
 //! Reading a shard's partition from its start.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use millrace_cluster::{LeaderEpoch, Offset};
 use millrace_log::LogError;
-use millrace_wire::batch::{BatchError, Marker, Records, batches};
+use millrace_wire::batch::{Marker, Records, batches};
 
 use super::Machine;
 use crate::disk::Reader;
@@ -13,54 +14,67 @@ use crate::node::Node;
 
 const CHUNK_BYTES: usize = 512 << 10;
 
+/// Why a shard was not loaded. No record is ever skipped, since its state would be lost.
+#[derive(Debug)]
+pub(super) enum LoadError {
+    /// The log cannot be read now, as while a corrupt range is being repaired.
+    Unavailable,
+    Unreadable {
+        offset: Offset,
+        cause: String,
+    },
+}
+
 /// Reads to the log's end, which it returns too. What is not committed yet will be, unless this
-/// leadership ends first. `None` if the log cannot be read now.
+/// leadership ends first.
 pub(super) async fn load<M: Machine>(
     node: &Arc<Node>,
     hosted: &Arc<Hosted>,
     epoch: LeaderEpoch,
-) -> Option<(M::Loader, Offset)> {
+) -> Result<(M::Loader, Offset), LoadError> {
     let (mut loader, mut next) = (M::Loader::default(), Offset(0));
     loop {
-        let (read, end) = hosted.with(node, |replica| {
+        let planned = hosted.with(node, |replica| {
             let log = replica.serving(Some(epoch)).ok()?.log;
             next = next.max(log.start_offset());
+            if next >= log.end_offset() {
+                M::replay_end(&mut loader, log);
+            }
             Some((replica.read(next, log.end_offset(), CHUNK_BYTES, true)?, log.end_offset()))
-        })?;
+        });
+        let (read, end) = planned.ok_or(LoadError::Unavailable)?;
         if next >= end {
-            return Some((loader, end));
+            return Ok((loader, end));
         }
         let read = match hosted.finish_read(node, Reader::InSync, read).await {
             Err(LogError::Stale) => continue,
-            read => read.ok()?,
+            read => read.map_err(|_| LoadError::Unavailable)?,
         };
         for chunk in &read.chunks {
-            let replayed = replay::<M>(&mut loader, chunk);
-            replayed
-                .inspect_err(
-                    |error| tracing::error!(partition = %hosted.id(), %error, "cannot load a shard"),
-                )
-                .ok()?;
+            replay::<M>(&mut loader, chunk, next)?;
         }
         next = read.end;
     }
 }
 
-fn replay<M: Machine>(loader: &mut M::Loader, chunk: &[u8]) -> Result<(), BatchError> {
+fn replay<M: Machine>(loader: &mut M::Loader, chunk: &[u8], from: Offset) -> Result<(), LoadError> {
     for batch in batches(chunk) {
-        let (header, batch) = batch?;
+        let (header, batch) = batch.map_err(|error| unreadable(from, error))?;
         if let Some(marker) = Marker::read(&header, batch) {
             M::replay_marker(loader, marker);
             continue;
         }
-        let (mut records, producer) =
-            (Records::stored(batch)?, header.is_transactional().then_some(header.producer_id));
-        while let Some(record) = records.next_record()? {
-            // One record must not keep all of the shard from being served.
-            if let Err(error) = M::replay(loader, &record, producer) {
-                tracing::error!(topic = M::TOPIC, offset = %record.offset, %error, "passing over a record");
-            }
+        let malformed = |error| unreadable(header.base_offset, error);
+        let mut records = Records::stored(batch).map_err(malformed)?;
+        let producer = header.is_transactional().then_some(header.producer_id);
+        while let Some(record) = records.next_record().map_err(malformed)? {
+            M::replay(loader, &record, producer)
+                .map_err(|error| unreadable(record.offset, error))?;
         }
     }
     Ok(())
+}
+
+fn unreadable(offset: Offset, cause: impl Display) -> LoadError {
+    LoadError::Unreadable { offset, cause: cause.to_string() }
 }

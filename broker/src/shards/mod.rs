@@ -1,8 +1,10 @@
 //! The shards that this broker serves: one for each partition of an internal topic that it leads.
 //! Each holds a state machine, of groups or of transactions, whose state is that partition's log.
 
+mod budget;
 mod groups;
 mod load;
+mod markers;
 mod seat;
 mod transactions;
 
@@ -12,20 +14,46 @@ use std::sync::Arc;
 
 use millrace_cluster::{BrokerId, ClusterState, LeaderEpoch, Moment, Offset, PartitionId};
 use millrace_groups::{Entry, Surroundings, shard_of};
+use millrace_log::Log;
 use millrace_wire::batch::{Marker, Record};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use groups::Groups;
+pub(crate) use markers::write_marker;
 pub(crate) use millrace_transactions::Shard as Transactions;
 pub(crate) use seat::{Access, Seat};
+pub(crate) use transactions::context_of;
 
+use self::budget::Usage;
+use crate::memory::MemoryBudgets;
 use crate::node::Node;
 
 #[derive(Debug, Default)]
 pub(crate) struct Shards {
     groups: Mutex<Seats<Groups>>,
     transactions: Mutex<Seats<Transactions>>,
+    group_usage: Arc<Usage>,
+    transaction_usage: Arc<Usage>,
+}
+
+impl Shards {
+    pub(crate) fn group_state_bytes(&self) -> usize {
+        self.group_usage.used_bytes()
+    }
+
+    pub(crate) fn transaction_state_bytes(&self) -> usize {
+        self.transaction_usage.used_bytes()
+    }
+
+    /// For each internal topic, how many of its partitions this broker refuses to load.
+    pub(crate) fn unreadable_partitions(&self) -> [(&'static str, usize); 2] {
+        [self.count_unreadable::<Groups>(), self.count_unreadable::<Transactions>()]
+    }
+
+    fn count_unreadable<M: Machine>(&self) -> (&'static str, usize) {
+        (M::TOPIC, M::seats(self).lock().values().filter(|seat| seat.is_unreadable()).count())
+    }
 }
 
 type Seats<M> = HashMap<PartitionId, Arc<Seat<M>>>;
@@ -38,6 +66,9 @@ pub(crate) trait Machine: Debug + Send + Sized + 'static {
     type Sequel;
 
     fn seats(shards: &Shards) -> &Mutex<Seats<Self>>;
+    fn usage(shards: &Shards) -> &Arc<Usage>;
+    fn limit_bytes(budgets: &MemoryBudgets) -> usize;
+    fn size_bytes(&self) -> usize;
     /// A record in a transaction has a `producer`.
     fn replay(
         loader: &mut Self::Loader,
@@ -45,7 +76,11 @@ pub(crate) trait Machine: Debug + Send + Sized + 'static {
         producer: Option<i64>,
     ) -> Result<(), impl Display>;
     fn replay_marker(_: &mut Self::Loader, _: Marker) {}
+    /// All of `log` has been replayed.
+    fn replay_end(_: &mut Self::Loader, _log: &Log) {}
     fn finish(loader: Self::Loader, around: Surroundings<'_>) -> Self;
+    /// Comes before every request and every timer.
+    fn handle_state(&mut self, _: Surroundings<'_>) {}
     fn next_timer(&self, around: Surroundings<'_>) -> Moment;
     fn handle_timer(&mut self, node: &Node, around: Surroundings<'_>);
     fn poll_write(&mut self) -> Option<Write<Self::Sequel>>;
@@ -75,6 +110,8 @@ pub(crate) enum Unserved {
     Loading,
     /// What was written is not committed, or nothing can be written.
     Uncommitted,
+    /// The partition holds a record that this release cannot read.
+    Unreadable,
 }
 
 /// The partition that holds a group or a transactional id, once there is the topic.

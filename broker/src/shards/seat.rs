@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::settings::{ClusterSettings, GroupSettings};
-use millrace_cluster::{LeaderEpoch, Moment, Offset, Position};
+use millrace_cluster::{ClusterState, ClusterTime, LeaderEpoch, Moment, Offset, Position};
 use millrace_groups::{Entry, Surroundings};
 use millrace_replica::{Acks, Produce};
 use millrace_wire::batch::{BatchBuilder, CheckedBatch};
@@ -14,7 +14,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::load::load;
+use super::budget::Charge;
+use super::load::{LoadError, load};
 use super::{Machine, Unserved, Write};
 use crate::hosted::Hosted;
 use crate::node::Node;
@@ -22,6 +23,8 @@ use crate::node::Node;
 /// Kafka's `offsets.commit.timeout.ms`. A request also waits this long for its shard to load.
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// Compaction may yet remove a record that cannot be read, so loading is tried again now and then.
+const UNREADABLE_PAUSE: Duration = Duration::from_secs(60);
 /// Well within what a replication stream carries.
 const MAX_BATCH_BYTES: usize = 128 << 20;
 
@@ -30,14 +33,23 @@ pub(crate) struct Seat<M> {
     pub(crate) hosted: Arc<Hosted>,
     pub(super) epoch: LeaderEpoch,
     loaded: Mutex<Option<Loaded<M>>>,
-    is_loading: watch::Sender<bool>,
+    status: watch::Sender<Status>,
     /// The timer is due sooner, or the shard must be loaded again.
     changed: Notify,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    Loading,
+    Unreadable,
+    /// The shard is loaded, or another broker has taken it over.
+    Done,
 }
 
 #[derive(Debug)]
 struct Loaded<M> {
     shard: M,
+    charge: Charge,
     /// Ends with this load: the next may differ, and takes up what is unfinished by itself.
     tenure: DropGuard,
     settings: (Position, GroupSettings),
@@ -59,7 +71,13 @@ pub(crate) enum Access {
 impl<M: Machine> Seat<M> {
     pub(super) fn new(hosted: Arc<Hosted>, epoch: LeaderEpoch) -> Arc<Self> {
         let (loaded, changed) = Default::default();
-        Arc::new(Seat { hosted, epoch, loaded, is_loading: watch::Sender::new(true), changed })
+        Arc::new(Seat {
+            hosted,
+            epoch,
+            loaded,
+            status: watch::Sender::new(Status::Loading),
+            changed,
+        })
     }
 
     /// Returns what `ask` does, once all that it may rest on is committed.
@@ -79,7 +97,7 @@ impl<M: Machine> Seat<M> {
         loop {
             let timer = self.loaded.lock().as_ref().map(|loaded| loaded.timer);
             let has_worked = match timer {
-                None => self.load(node).await.is_some(),
+                None => self.load(node).await,
                 Some(at) if at > node.clock.now() => {
                     _ = timeout_at(node.clock.instant(at), self.changed.notified()).await;
                     true
@@ -97,33 +115,56 @@ impl<M: Machine> Seat<M> {
     /// Those who wait are sent elsewhere.
     pub(super) fn vacate(&self) {
         *self.loaded.lock() = None;
-        self.is_loading.send_replace(false);
+        self.status.send_replace(Status::Done);
     }
 
-    async fn load(&self, node: &Arc<Node>) -> Option<()> {
-        let (loader, end) = load::<M>(node, &self.hosted, self.epoch).await?;
-        let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
+    pub(super) fn is_unreadable(&self) -> bool {
+        *self.status.borrow() == Status::Unreadable
+    }
+
+    /// Returns whether the shard was loaded.
+    async fn load(&self, node: &Arc<Node>) -> bool {
+        let (loader, end) = match load::<M>(node, &self.hosted, self.epoch).await {
+            Ok(loaded) => loaded,
+            Err(LoadError::Unavailable) => return false,
+            Err(LoadError::Unreadable { offset, cause }) => {
+                tracing::error!(
+                    topic = M::TOPIC,
+                    partition = self.hosted.id().index,
+                    %offset,
+                    "refusing to load a partition, because {cause}: run the release that wrote it"
+                );
+                self.status.send_replace(Status::Unreadable);
+                sleep(UNREADABLE_PAUSE).await;
+                return false;
+            }
+        };
+        let state = node.state();
         let settings = ClusterSettings::resolve(state.spec()).groups;
-        let shard =
-            M::finish(loader, Surroundings { now, wall, state: &state, settings: &settings });
+        let usage = M::usage(&node.shards).clone();
+        let mut charge = Charge::new(usage, M::TOPIC, M::limit_bytes(&node.memory));
+        let around = surroundings(node, &state, &settings, &charge);
+        let (shard, timer) = (M::finish(loader, around), around.now);
+        charge.set(shard.size_bytes());
         let (settings, written) = ((state.position(), settings), HashMap::new());
         let mut loaded = self.loaded.lock();
         *loaded = Some(Loaded {
             shard,
+            charge,
             tenure: CancellationToken::new().drop_guard(),
             settings,
             end,
             written,
-            timer: now,
+            timer,
         });
-        self.is_loading.send_replace(false);
-        Some(())
+        self.status.send_replace(Status::Done);
+        true
     }
 
     pub(super) async fn await_load(&self, node: &Arc<Node>) -> Result<(), Unserved> {
-        let mut is_loading = self.is_loading.subscribe();
-        if timeout(PATIENCE, is_loading.wait_for(|it| !it)).await.is_ok() {
-            return Ok(());
+        let mut status = self.status.subscribe();
+        if timeout(PATIENCE, status.wait_for(|it| *it != Status::Loading)).await.is_ok() {
+            return if self.is_unreadable() { Err(Unserved::Unreadable) } else { Ok(()) };
         }
         // A leader that is cut off never finishes, and must not keep its members from the next.
         let leads = self.hosted.with(node, |replica| replica.serving(Some(self.epoch)).is_ok());
@@ -148,19 +189,21 @@ impl<M: Machine> Seat<M> {
             return Err(Unserved::Uncommitted);
         }
         loaded.written.retain(|_, end| *end > committed);
-        let (state, now, wall) = (node.state(), node.clock.now(), node.clock.wall());
+        let state = node.state();
         if loaded.settings.0 != state.position() {
             loaded.settings = (state.position(), ClusterSettings::resolve(state.spec()).groups);
         }
-        let around = Surroundings { now, wall, state: &state, settings: &loaded.settings.1 };
+        let around = surroundings(node, &state, &loaded.settings.1, &loaded.charge);
+        loaded.shard.handle_state(around);
         let outcome = ask(&mut loaded.shard, around);
+        loaded.charge.set(loaded.shard.size_bytes());
 
         while let Some(Write { key, producer, entries, sequel }) = loaded.shard.poll_write() {
             if !entries.is_empty() {
                 let Some(end) = self.append(node, producer, &entries) else {
                     // The shard is ahead of its log.
                     *slot = None;
-                    self.is_loading.send_replace(true);
+                    self.status.send_replace(Status::Loading);
                     self.changed.notify_one();
                     return Err(Unserved::Uncommitted);
                 };
@@ -218,6 +261,17 @@ impl<M: Machine> Seat<M> {
         let committed = timeout(PATIENCE, self.hosted.await_commit(node, self.epoch, end)).await;
         committed.map_err(|_| Unserved::Uncommitted)?.map_err(|_| Unserved::Elsewhere)
     }
+}
+
+fn surroundings<'a>(
+    node: &Node,
+    state: &'a ClusterState,
+    settings: &'a GroupSettings,
+    charge: &Charge,
+) -> Surroundings<'a> {
+    let ClusterTime { earliest, latest } = node.clock.cluster_time();
+    let (now, headroom) = (node.clock.now(), charge.headroom());
+    Surroundings { now, wall: latest, earliest, headroom, state, settings }
 }
 
 impl<M> Loaded<M> {

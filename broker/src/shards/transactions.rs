@@ -5,20 +5,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::settings::{ClusterSettings, TRANSACTIONS_TOPIC};
-use millrace_cluster::{Moment, Offset};
-use millrace_groups::{Entry, Surroundings};
-use millrace_transactions::{Effect, Ending};
+use millrace_cluster::{ClusterTime, Moment, Offset};
+use millrace_groups::{Entry, Headroom, Surroundings};
+use millrace_transactions::{Context, Effect, Ending};
 use millrace_wire::batch::{Marker, Record};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Access, Machine, Seat, Seats, Shards, Transactions, Unserved, Write};
+use super::{Access, Machine, Seat, Seats, Shards, Transactions, Unserved, Usage, Write};
 use crate::api::{deliver_markers, next_producer_id};
+use crate::memory::MemoryBudgets;
 use crate::node::Node;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// Timeouts go by the wall clock, which may be set meanwhile.
-const MAX_SLEEP_MS: i64 = 10_000;
+/// A timer that could not do its work is due again at once, and must not spin.
+const MIN_SLEEP: Duration = Duration::from_millis(1);
+
+pub(crate) fn context_of(around: Surroundings<'_>) -> Context {
+    let Headroom { admits_new, free_bytes } = around.headroom;
+    let time = ClusterTime { earliest: around.earliest, latest: around.wall };
+    Context { now: around.now, time, admits_new, free_bytes }
+}
 
 impl Machine for Transactions {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
@@ -29,23 +36,34 @@ impl Machine for Transactions {
         &shards.transactions
     }
 
+    fn usage(shards: &Shards) -> &Arc<Usage> {
+        &shards.transaction_usage
+    }
+
+    fn limit_bytes(budgets: &MemoryBudgets) -> usize {
+        budgets.transaction_state_bytes
+    }
+
+    fn size_bytes(&self) -> usize {
+        Transactions::size_bytes(self)
+    }
+
     fn replay(shard: &mut Self, record: &Record<'_>, _: Option<i64>) -> Result<(), impl Display> {
         shard.replay(record.key.unwrap_or_default(), record.value)
     }
 
-    fn finish(mut shard: Self, _: Surroundings<'_>) -> Self {
-        shard.handle_loaded();
+    fn finish(mut shard: Self, around: Surroundings<'_>) -> Self {
+        shard.handle_loaded(context_of(around));
         shard
     }
 
     fn next_timer(&self, around: Surroundings<'_>) -> Moment {
-        let wait_ms = Transactions::next_timer(self).0.saturating_sub(around.wall.0);
-        around.now + Duration::from_millis(wait_ms.clamp(1, MAX_SLEEP_MS) as u64)
+        Transactions::next_timer(self).max(around.now + MIN_SLEEP)
     }
 
     fn handle_timer(&mut self, node: &Node, around: Surroundings<'_>) {
         let id_life = ClusterSettings::resolve(around.state.spec()).transactional_id_life;
-        Transactions::handle_timer(self, around.wall, id_life, || next_producer_id(node));
+        Transactions::handle_timer(self, context_of(around), id_life, || next_producer_id(node));
     }
 
     fn poll_write(&mut self) -> Option<Write<Option<Ending>>> {
@@ -97,7 +115,7 @@ async fn end(
                 }
                 seat.with(&node, "", Access::Any, |it, around| {
                     if is_wanted(it) {
-                        it.handle_marked(&ending, around.wall);
+                        it.handle_marked(&ending, context_of(around));
                     }
                 })?;
             }

@@ -7,11 +7,15 @@
 //!
 //! The crate owns no socket, clock, task or random source, and knows nothing of Kafka's requests.
 
+mod context;
+mod hanging;
 mod record;
 mod shard;
 mod transaction;
 
-pub use record::Malformed;
+pub use context::Context;
+pub use hanging::{OpenTransaction, Resolution};
+pub use record::RecordError;
 pub use shard::{Effect, Ending, Shard};
 pub use transaction::{Phase, Producer, Transaction};
 
@@ -29,4 +33,8 @@ pub enum TransactionError {
     NotAdded,
     #[error("this broker has no producer id to give out")]
     OutOfIds,
+    #[error(
+        "the broker's memory for transaction state is used up: lower transactional.id.expiration.ms, or raise the broker's memory limit"
+    )]
+    OverBudget,
 }

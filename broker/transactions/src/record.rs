@@ -3,20 +3,33 @@
 use std::collections::BTreeSet;
 
 use bytes::{Buf, BufMut, TryGetError};
-use millrace_cluster::{PartitionId, Timestamp, TopicId};
+use millrace_cluster::{FormatLevel, PartitionId, Timestamp, TopicId};
 
 use crate::{Phase, Producer, Transaction};
 
 const VERSION: u8 = 1;
+/// The format level that a cluster needs before it may store that version.
+const VERSION_LEVEL: FormatLevel = FormatLevel::V1;
+const _: () = assert!(
+    VERSION_LEVEL.0 == FormatLevel::V1.0,
+    "a shard does not know the cluster's format level, so every level must allow what it writes"
+);
 const NOBODY: Producer = Producer { id: -1, epoch: -1 };
 
+/// Why a stored record cannot be read. Its partition must then not be served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the record is malformed, or of an unknown version")]
-pub struct Malformed;
+pub enum RecordError {
+    #[error("the record's value has version {0}, which this release does not know")]
+    UnknownVersion(u8),
+    #[error("the record's transaction is in phase {0}, which this release does not know")]
+    UnknownPhase(u8),
+    #[error("the record is malformed")]
+    Malformed,
+}
 
-impl From<TryGetError> for Malformed {
-    fn from(_: TryGetError) -> Malformed {
-        Malformed
+impl From<TryGetError> for RecordError {
+    fn from(_: TryGetError) -> RecordError {
+        RecordError::Malformed
     }
 }
 
@@ -26,7 +39,7 @@ impl Transaction {
             Phase::Empty => (0, false, false, NOBODY),
             Phase::Open => (1, false, false, NOBODY),
             Phase::Ending { commits, marked, bumps } => (2, commits, bumps, marked),
-            Phase::Ended { commits } => (3, commits, false, NOBODY),
+            Phase::Ended { commits, bumps } => (3, commits, bumps, NOBODY),
         };
         let mut out = vec![VERSION, phase, commits.into(), bumps.into()];
         for Producer { id, epoch } in [self.producer, self.former.unwrap_or(NOBODY), marked] {
@@ -43,12 +56,15 @@ impl Transaction {
         out
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Transaction, Malformed> {
-        let Some((&[VERSION, phase, commits, bumps], mut rest)) = bytes.split_first_chunk() else {
-            return Err(Malformed);
+    pub(crate) fn decode(mut rest: &[u8]) -> Result<Transaction, RecordError> {
+        let version = rest.try_get_u8()?;
+        if version != VERSION {
+            return Err(RecordError::UnknownVersion(version));
+        }
+        let (phase, commits, bumps) = (rest.try_get_u8()?, rest.try_get_u8()?, rest.try_get_u8()?);
+        let mut read = || {
+            Ok::<_, RecordError>(Producer { id: rest.try_get_i64()?, epoch: rest.try_get_i16()? })
         };
-        let mut read =
-            || Ok::<_, Malformed>(Producer { id: rest.try_get_i64()?, epoch: rest.try_get_i16()? });
         let (producer, former, marked, commits) = (read()?, read()?, read()?, commits != 0);
         let mut transaction = Transaction {
             producer,
@@ -57,8 +73,8 @@ impl Transaction {
                 0 => Phase::Empty,
                 1 => Phase::Open,
                 2 => Phase::Ending { commits, marked, bumps: bumps != 0 },
-                3 => Phase::Ended { commits },
-                _ => return Err(Malformed),
+                3 => Phase::Ended { commits, bumps: bumps != 0 },
+                _ => return Err(RecordError::UnknownPhase(phase)),
             },
             timeout_ms: rest.try_get_i32()?,
             started: Some(Timestamp(rest.try_get_i64()?)).filter(|at| at.0 >= 0),

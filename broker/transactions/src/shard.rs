@@ -3,22 +3,40 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use millrace_cluster::{PartitionId, Timestamp};
+use millrace_cluster::{Moment, PartitionId};
 
-use crate::TransactionError::{self, NotAdded, OutOfIds, UnknownProducer};
+use crate::TransactionError::{self, NotAdded, OutOfIds, OverBudget, UnknownProducer};
 use crate::transaction::LAST_EPOCH;
-use crate::{Malformed, Phase, Producer, Transaction};
+use crate::{Context, Phase, Producer, RecordError, Transaction};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+/// Estimates of memory, which include the allocator's overhead and the unused slots of B-tree nodes.
+const ID_BYTES: usize = 512;
+const PARTITION_BYTES: usize = 64;
+/// Every id reserves the memory for a transaction of this many partitions.
+const MIN_RESERVED_PARTITIONS: usize = 16;
 
 /// A method calls its `new_id` for an unused producer id: for a new transactional id, or when epochs
 /// run out.
 #[derive(Debug, Default)]
 pub struct Shard {
-    transactions: BTreeMap<String, Transaction>,
-    deadlines: BTreeSet<(Timestamp, String)>,
-    expiry_due: Timestamp,
+    entries: BTreeMap<String, Entry>,
+    deadlines: BTreeSet<(Moment, String)>,
+    expiry_due: Moment,
+    /// The sum of the entries' sizes.
+    size_bytes: usize,
     effects: VecDeque<Effect>,
+}
+
+/// One transactional id, with what is not stored about it.
+#[derive(Debug)]
+struct Entry {
+    transaction: Transaction,
+    /// When the open transaction times out.
+    deadline: Option<Moment>,
+    /// The most partitions that one of its transactions has had. Their memory stays reserved, so
+    /// that the producer can go on as before while the budget is used up.
+    reserved_partitions: usize,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -40,20 +58,24 @@ pub struct Ending {
 }
 
 impl Shard {
-    /// Takes the partition's records in order, before any request.
-    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
-        let id = str::from_utf8(key).map_err(|_| Malformed)?;
-        match value.map(Transaction::decode).transpose()? {
-            Some(transaction) => self.transactions.insert(id.to_owned(), transaction),
-            None => self.transactions.remove(id),
-        };
+    /// Takes the partition's records in order, before any request. It keeps all of them, whatever
+    /// the budget.
+    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
+        let id = str::from_utf8(key).map_err(|_| RecordError::Malformed)?;
+        let transaction = value.map(Transaction::decode).transpose()?;
+        let replaced = self.entries.remove(id);
+        self.size_bytes -= replaced.as_ref().map_or(0, |entry| entry.size_bytes(id));
+        if let Some(transaction) = transaction {
+            self.insert(id, transaction, replaced.map_or(0, |entry| entry.reserved_partitions));
+        }
         Ok(())
     }
 
     /// Takes up what the last leader left unfinished.
-    pub fn handle_loaded(&mut self) {
-        for (id, transaction) in &self.transactions {
-            self.deadlines.extend(transaction.deadline().map(|at| (at, id.clone())));
+    pub fn handle_loaded(&mut self, context: Context) {
+        for (id, Entry { transaction, deadline, .. }) in &mut self.entries {
+            *deadline = transaction.time_left(context.time.earliest).map(|left| context.now + left);
+            self.deadlines.extend(deadline.map(|at| (at, id.clone())));
             self.effects.extend(ending(id, transaction).map(Effect::Mark));
         }
     }
@@ -62,33 +84,40 @@ impl Shard {
         self.effects.pop_front()
     }
 
-    pub fn next_timer(&self) -> Timestamp {
+    /// An estimate of the memory that the ids take.
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    pub fn next_timer(&self) -> Moment {
         self.deadlines.first().map_or(self.expiry_due, |(at, _)| self.expiry_due.min(*at))
     }
 
     /// Aborts what has timed out, and forgets the ids that have been idle for `id_life`.
     pub fn handle_timer(
         &mut self,
-        now: Timestamp,
+        context: Context,
         id_life: Duration,
         mut new_id: impl FnMut() -> Option<i64>,
     ) {
+        let Context { now, time, .. } = context;
         while let Some((_, id)) = self.deadlines.first().filter(|(at, _)| *at <= now).cloned()
             && let Ok(spare_id) = self.spare_for(&id, &mut new_id)
         {
             tracing::info!(id, "aborting a transaction that has timed out");
-            self.change(&id, now, |it| it.end_with_bump(false, spare_id));
+            self.change(&id, context, |it| it.end_with_bump(false, spare_id));
         }
         if self.expiry_due <= now {
-            self.expiry_due =
-                Timestamp(now.0 + 1 + EXPIRY_INTERVAL.min(id_life / 4).as_millis() as i64);
-            let is_over = |_: &String, it: &mut Transaction| {
-                matches!(it.phase, Phase::Empty | Phase::Ended { .. })
-                    && now.0 - it.updated.0 >= id_life.as_millis() as i64
+            self.expiry_due = now + EXPIRY_INTERVAL.min(id_life / 4);
+            let is_over = |_: &String, Entry { transaction, .. }: &mut Entry| {
+                let idle_ms = time.earliest.0.saturating_sub(transaction.updated.0);
+                matches!(transaction.phase, Phase::Empty | Phase::Ended { .. })
+                    && idle_ms >= id_life.as_millis() as i64
             };
-            self.effects.extend(
-                self.transactions.extract_if(.., is_over).map(|(id, _)| Effect::Store(id, None)),
-            );
+            for (id, entry) in self.entries.extract_if(.., is_over) {
+                self.size_bytes -= entry.size_bytes(&id);
+                self.effects.push_back(Effect::Store(id, None));
+            }
         }
     }
 
@@ -98,13 +127,18 @@ impl Shard {
         stated: Option<Producer>,
         timeout_ms: i32,
         new_id: impl FnOnce() -> Option<i64>,
-        now: Timestamp,
+        context: Context,
     ) -> Result<Producer, TransactionError> {
+        if !context.admits_new && self.get(id).is_none() {
+            return Err(OverBudget);
+        }
         let spare_id = self.spare_for(id, new_id)?;
-        self.change(id, now, |it| it.init(stated, timeout_ms, spare_id)).unwrap_or_else(|| {
-            let transaction = Transaction::new(spare_id, timeout_ms, now);
+        self.change(id, context, |it| it.init(stated, timeout_ms, spare_id)).unwrap_or_else(|| {
+            let transaction = Transaction::new(spare_id, timeout_ms, context.time.latest);
+            let producer = transaction.producer;
             self.effects.push_back(Effect::Store(id.to_owned(), Some(transaction.encode())));
-            Ok(self.transactions.entry(id.to_owned()).or_insert(transaction).producer)
+            self.insert(id, transaction, 0);
+            Ok(producer)
         })
     }
 
@@ -113,9 +147,18 @@ impl Shard {
         id: &str,
         from: Producer,
         partitions: &[PartitionId],
-        now: Timestamp,
+        context: Context,
     ) -> Result<(), TransactionError> {
-        self.change(id, now, |it| it.add(from, partitions, now)).unwrap_or(Err(UnknownProducer))
+        let Entry { transaction, reserved_partitions, .. } =
+            self.entries.get(id).ok_or(UnknownProducer)?;
+        transaction.check_writer(from)?;
+        let new = partitions.iter().filter(|it| !transaction.partitions.contains(it));
+        let count = transaction.partitions.len() + new.count();
+        if count.saturating_sub(*reserved_partitions) * PARTITION_BYTES > context.free_bytes {
+            return Err(OverBudget);
+        }
+        self.change(id, context, |it| it.add(from, partitions, context.time.latest))
+            .unwrap_or(Err(UnknownProducer))
     }
 
     /// Whether each partition is part of the producer's open transaction (KIP-890).
@@ -141,10 +184,10 @@ impl Shard {
         commits: bool,
         bumps: bool,
         new_id: impl FnOnce() -> Option<i64>,
-        now: Timestamp,
+        context: Context,
     ) -> Result<Producer, TransactionError> {
         let spare_id = self.spare_for(id, new_id)?;
-        self.change(id, now, |it| it.end(from, commits, bumps, spare_id))
+        self.change(id, context, |it| it.end(from, commits, bumps, spare_id))
             .unwrap_or(Err(UnknownProducer))
     }
 
@@ -154,21 +197,34 @@ impl Shard {
     }
 
     /// Every marker is committed.
-    pub fn handle_marked(&mut self, ending: &Ending, now: Timestamp) {
+    pub fn handle_marked(&mut self, ending: &Ending, context: Context) {
         if self.is_ending(ending) {
-            self.change(&ending.id, now, |it| {
-                (it.phase, it.partitions) =
-                    (Phase::Ended { commits: ending.commits }, BTreeSet::new());
+            self.change(&ending.id, context, |it| {
+                (it.phase, it.partitions) = (
+                    Phase::Ended { commits: ending.commits, bumps: ending.bumps },
+                    BTreeSet::new(),
+                );
             });
         }
     }
 
     pub fn get(&self, id: &str) -> Option<&Transaction> {
-        self.transactions.get(id)
+        Some(&self.entries.get(id)?.transaction)
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&String, &Transaction)> {
-        self.transactions.iter()
+        self.entries.iter().map(|(id, entry)| (id, &entry.transaction))
+    }
+
+    fn insert(&mut self, id: &str, transaction: Transaction, reserved_partitions: usize) {
+        let needed = transaction.partitions.len().max(MIN_RESERVED_PARTITIONS);
+        let entry = Entry {
+            transaction,
+            deadline: None,
+            reserved_partitions: reserved_partitions.max(needed),
+        };
+        self.size_bytes += entry.size_bytes(id);
+        self.entries.insert(id.to_owned(), entry);
     }
 
     /// Draws an id only if it may be needed: a broker's supply is finite.
@@ -185,20 +241,33 @@ impl Shard {
     fn change<T>(
         &mut self,
         id: &str,
-        now: Timestamp,
+        context: Context,
         change: impl FnOnce(&mut Transaction) -> T,
     ) -> Option<T> {
-        let transaction = self.transactions.get_mut(id)?;
+        let Entry { transaction, deadline, reserved_partitions } = self.entries.get_mut(id)?;
         let before = transaction.clone();
         let outcome = change(transaction);
         if *transaction != before {
-            transaction.updated = now;
-            before.deadline().map(|at| self.deadlines.remove(&(at, id.to_owned())));
-            self.deadlines.extend(transaction.deadline().map(|at| (at, id.to_owned())));
+            transaction.updated = context.time.latest;
+            if transaction.phase != before.phase {
+                deadline.map(|at| self.deadlines.remove(&(at, id.to_owned())));
+                *deadline =
+                    transaction.time_left(context.time.latest).map(|left| context.now + left);
+                self.deadlines.extend(deadline.map(|at| (at, id.to_owned())));
+            }
+            let growth = transaction.partitions.len().saturating_sub(*reserved_partitions);
+            *reserved_partitions += growth;
+            self.size_bytes += growth * PARTITION_BYTES;
             self.effects.push_back(Effect::Store(id.to_owned(), Some(transaction.encode())));
             self.effects.extend(ending(id, transaction).map(Effect::Mark));
         }
         Some(outcome)
+    }
+}
+
+impl Entry {
+    fn size_bytes(&self, id: &str) -> usize {
+        ID_BYTES + 2 * id.len() + self.reserved_partitions * PARTITION_BYTES
     }
 }
 

@@ -1,6 +1,7 @@
 //! One transactional id, and its producer's present transaction.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use millrace_cluster::{PartitionId, Timestamp};
 
@@ -40,8 +41,11 @@ pub enum Phase {
         marked: Producer,
         bumps: bool,
     },
+    /// With `bumps`, the transaction was the only one of the former producer's epoch to commit.
+    /// Release 0.1 stores it as false, and ignores it.
     Ended {
         commits: bool,
+        bumps: bool,
     },
 }
 
@@ -66,8 +70,8 @@ impl Transaction {
             Phase::Open => "Ongoing",
             Phase::Ending { commits: true, .. } => "PrepareCommit",
             Phase::Ending { commits: false, .. } => "PrepareAbort",
-            Phase::Ended { commits: true } => "CompleteCommit",
-            Phase::Ended { commits: false } => "CompleteAbort",
+            Phase::Ended { commits: true, .. } => "CompleteCommit",
+            Phase::Ended { commits: false, .. } => "CompleteAbort",
         }
     }
 
@@ -134,7 +138,7 @@ impl Transaction {
             Phase::Ending { commits: same, .. } if is_repeat && same == commits => {
                 return Err(StillEnding);
             }
-            Phase::Ended { commits: same } if is_repeat && same == commits => {}
+            Phase::Ended { commits: same, .. } if is_repeat && same == commits => {}
             Phase::Ending { .. } | Phase::Ended { .. } if is_repeat => return Err(WrongPhase),
             _ if !is_current => return Err(self.stranger(from)),
             Phase::Ending { .. } => return Err(StillEnding),
@@ -153,9 +157,13 @@ impl Transaction {
         (self.former, self.producer) = (Some(self.producer), self.successor(spare_id));
     }
 
-    pub(crate) fn deadline(&self) -> Option<Timestamp> {
+    /// How long an open transaction has left, if the time of day is at least `earliest`. That is
+    /// never more than its timeout, however early the clock reads.
+    pub(crate) fn time_left(&self, earliest: Timestamp) -> Option<Duration> {
         let started = self.started.filter(|_| self.phase == Phase::Open)?;
-        Some(Timestamp(started.0.saturating_add(self.timeout_ms.into())))
+        let elapsed_ms = earliest.0.saturating_sub(started.0).max(0);
+        let left_ms = i64::from(self.timeout_ms).saturating_sub(elapsed_ms).max(0);
+        Some(Duration::from_millis(left_ms.unsigned_abs()))
     }
 
     fn successor(&self, spare_id: i64) -> Producer {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Classic, Member, Phase, has_common_protocol};
 use crate::embedded::{CONSUMER, subscribed_topics};
 use crate::step::Step;
-use crate::{Answer, GroupError, Join, MAX_GROUP_BYTES, Protocol};
+use crate::{Answer, GroupError, Join, MAX_GROUP_BYTES, Protocol, size};
 
 /// Of a client's or an instance's id, at the start of a member's.
 const MAX_PREFIX_BYTES: usize = 255;
@@ -16,7 +16,7 @@ const MAX_INVITED: usize = 5000;
 
 impl<W> Classic<W> {
     pub(crate) fn join(&mut self, step: &mut Step<'_, W>, join: Join, waiter: W) {
-        if let Err(error) = self.admit(step, &join) {
+        if let Err(error) = self.admit(step, &join).and_then(|()| self.reserve(step, &join)) {
             let id = if error == GroupError::Full { "" } else { &join.member };
             return step.refuse_join(waiter, id, error);
         }
@@ -66,6 +66,14 @@ impl<W> Classic<W> {
         } else {
             self.check_member(&join.member, instance)
         }
+    }
+
+    /// Takes from the budget what the member needs beyond what it, or its last process, has.
+    fn reserve(&self, step: &mut Step<'_, W>, join: &Join) -> Result<(), GroupError> {
+        let instance = join.instance.as_deref();
+        let present = self.members.get(self.holder_of(instance).unwrap_or(&join.member));
+        let needed_bytes = size::classic_member(instance, &join.client, &join.protocols);
+        step.reserve(needed_bytes.saturating_sub(present.map_or(0, Member::size_bytes)))
     }
 
     fn add(&mut self, step: &mut Step<'_, W>, id: String, join: Join, waiter: W) {

@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_cluster::{Moment, Timestamp};
+use millrace_cluster::{Moment, Sequence, Timestamp};
 
 use crate::embedded::{CONSUMER, subscribed_topics};
 use crate::step::Step;
 use crate::{
     Answer, ClassicDescription, ClassicMemberDescription, Client, GroupError, MAX_GROUP_BYTES,
-    Protocol, Sender, Sync, Synced,
+    Protocol, Sender, Sync, Synced, size,
 };
 
 #[derive(Debug)]
@@ -23,6 +23,8 @@ pub(crate) struct Classic<W> {
     /// When the phase began.
     pub(crate) since: Timestamp,
     pub(crate) generation: i32,
+    /// The position of the cluster state when the generation began.
+    pub(crate) assigned_at: Sequence,
     /// Empty in a group that has only ever kept offsets.
     pub(crate) protocol_type: String,
     pub(crate) protocol: Option<String>,
@@ -69,6 +71,7 @@ impl<W> Classic<W> {
             phase: Phase::Empty,
             since,
             generation: 0,
+            assigned_at: Sequence::default(),
             protocol_type: String::new(),
             protocol: None,
             leader: None,
@@ -90,19 +93,33 @@ impl<W> Classic<W> {
         !self.invited.is_empty()
     }
 
+    /// The memory that the members take, and the ids that were given out.
+    pub(crate) fn size_bytes(&self) -> usize {
+        if self.members.is_empty() && self.invited.is_empty() {
+            return self.protocol_type.len();
+        }
+        let ids = self.members.keys().chain(self.invited.keys());
+        let ids_bytes: usize = ids.map(|id| size::ITEM_BYTES + id.len()).sum();
+        let members = self.members.values().map(|it| it.size_bytes() + it.assignment.len());
+        size::MEMBERS_BYTES + self.protocol_type.len() + ids_bytes + members.sum::<usize>()
+    }
+
     pub(crate) fn sync(&mut self, step: &mut Step<'_, W>, sync: Sync<'_>, waiter: W) {
         let differs = |stated: Option<&str>, ours: Option<&str>| {
             stated.zip(ours).is_some_and(|(a, b)| a != b)
         };
+        let assigned_bytes: usize = sync.assignments.iter().map(|(_, it)| it.len()).sum();
+        let is_assigning = self.phase == Phase::Syncing && self.is_leader(sync.from.member);
         let checked = self.check_sender(sync.from).and_then(|()| {
             if differs(sync.protocol_type, Some(&self.protocol_type))
                 || differs(sync.protocol, self.protocol.as_deref())
             {
                 return Err(GroupError::InconsistentProtocol);
-            } else if sync.assignments.iter().map(|(_, it)| it.len()).sum::<usize>()
-                > MAX_GROUP_BYTES
-            {
+            } else if assigned_bytes > MAX_GROUP_BYTES {
                 return Err(GroupError::InvalidRequest("the assignments take more than 48 MiB"));
+            } else if is_assigning {
+                let present_bytes = self.members.values().map(|it| it.assignment.len()).sum();
+                step.reserve(assigned_bytes.saturating_sub(present_bytes))?;
             }
             self.check_not_joining()
         });
@@ -114,7 +131,7 @@ impl<W> Classic<W> {
         if let Some(earlier) = member.syncing.replace(waiter) {
             step.answer(earlier, Answer::Sync(Err(GroupError::Rebalancing)));
         }
-        if self.phase == Phase::Syncing && self.is_leader(sync.from.member) {
+        if is_assigning {
             let mut assignments = BTreeMap::from_iter(sync.assignments);
             for (id, member) in &mut self.members {
                 member.assignment = assignments.remove(id).unwrap_or_default();
@@ -148,6 +165,7 @@ impl<W> Classic<W> {
         step: &mut Step<'_, W>,
         leaving: &[Sender<'_>],
     ) -> Vec<Result<(), GroupError>> {
+        step.has_changed_members = true;
         let mut has_lost_member = false;
         let leave_one = |from: &Sender<'_>| {
             let by_instance = self.holder_of(from.instance).filter(|_| from.member.is_empty());
@@ -241,6 +259,11 @@ impl<W> Classic<W> {
 }
 
 impl<W> Member<W> {
+    /// Without its id and its assignment.
+    fn size_bytes(&self) -> usize {
+        size::classic_member(self.instance.as_deref(), &self.client, &self.protocols)
+    }
+
     /// One that has joined since the group chose may lack its protocol.
     pub(crate) fn metadata(&self, protocol: &str) -> &Bytes {
         &self.protocols.iter().find(|it| it.name == protocol).unwrap_or(&self.protocols[0]).metadata

@@ -67,6 +67,7 @@ impl<W> Classic<W> {
         }
         (self.leader, self.protocol) = (leader, self.choose_protocol());
         self.generation = self.generation.saturating_add(1);
+        self.assigned_at = step.state.position().sequence;
         if self.members.is_empty() {
             self.enter(step, Phase::Empty);
             return self.store(step);
@@ -120,6 +121,13 @@ impl<W> Classic<W> {
         self.leader.take_if(|leader| leader == id);
         if let Some(mut member) = self.members.remove(id) {
             member.dismiss(step, "", GroupError::UnknownMember);
+        }
+    }
+
+    /// The group is stored as empty at once, so that no failover brings a member back.
+    pub(crate) fn remove_everyone(&mut self, step: &mut Step<'_, W>, why: &str) {
+        if self.remove_all(step, why, |_| true) {
+            self.end_joining(step);
         }
     }
 

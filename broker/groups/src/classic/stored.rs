@@ -25,13 +25,22 @@ impl<W> Classic<W> {
             leader: self.leader.clone(),
             since: self.since,
             members: members.collect(),
+            assigned_at: self.assigned_at,
         };
         step.write(Key::Classic, Value::Classic(stored));
     }
 
     /// Every session starts anew.
     pub(crate) fn restore(stored: StoredClassic, now: Moment) -> Classic<W> {
-        let StoredClassic { protocol_type, generation, protocol, leader, since, members } = stored;
+        let StoredClassic {
+            protocol_type,
+            generation,
+            protocol,
+            leader,
+            since,
+            members,
+            assigned_at,
+        } = stored;
         let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
         let members = members.into_iter().map(|stored| {
             let name = protocol.clone().unwrap_or_default();
@@ -53,6 +62,7 @@ impl<W> Classic<W> {
         Classic {
             phase,
             generation,
+            assigned_at,
             protocol_type,
             protocol,
             leader,

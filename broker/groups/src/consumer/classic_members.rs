@@ -22,11 +22,6 @@ impl Consumer {
         let Protocol { name: protocol, metadata } = join.protocols[0].clone();
         let subscription = read_subscription(&metadata, step.state)
             .map_err(|_| GroupError::InconsistentProtocol)?;
-        match (join.member.is_empty(), join.instance.as_deref()) {
-            (true, None) if join.can_be_invited => return Err(GroupError::MemberIdRequired),
-            (false, instance @ Some(_)) => _ = self.member(id, instance)?,
-            (_, instance) => self.admit(step, id, instance, true)?,
-        }
         let profile = Profile {
             instance: join.instance,
             rack: subscription.rack,
@@ -36,6 +31,12 @@ impl Consumer {
             classic: Some((join.session_timeout, join.protocols)),
             ..Profile::default()
         };
+        self.reserve(step, id, &profile)?;
+        match (join.member.is_empty(), profile.instance.as_deref()) {
+            (true, None) if join.can_be_invited => return Err(GroupError::MemberIdRequired),
+            (false, instance @ Some(_)) => _ = self.member(id, instance)?,
+            (_, instance) => self.admit(step, id, instance, true)?,
+        }
         self.reconcile(step, id, profile, Some(&subscription.owned));
         let member = self.members.get_mut(id).expect("it was just reconciled");
         member.rebalance_end = Some(step.now + join.rebalance_timeout);

@@ -61,19 +61,21 @@ impl Consumer {
     ) -> Result<Beat, GroupError> {
         let (id, instance) = (&*beat.member, beat.instance.as_deref());
         match beat.epoch {
-            JOINING => self.admit(step, id, instance, false)?,
+            JOINING => {}
             LEAVING | AWAY => return self.leave(step, &beat),
             _ => self.member(id, instance)?.holding.check_epoch(beat.epoch, beat.owned.as_ref())?,
         }
-        self.topics.see_with(step.state, beat.grants);
         let is_whole = beat.rebalance_timeout.is_some()
             && (beat.topics.is_some() || beat.regex.is_some())
             && beat.owned.is_some();
         // Such a member has lost an answer, which may have held its assignment.
-        let is_behind = self.members.get(id).is_none_or(|it| it.holding.epoch != beat.epoch);
-        let known = self.members.get(id).map(|it| it.profile.clone()).unwrap_or_default();
+        let is_behind = beat.epoch == JOINING || self.members[id].holding.epoch != beat.epoch;
+        // A static member's new process starts from what its last one said.
+        let former = if beat.epoch == JOINING { self.holder_of(instance) } else { None };
+        let known = self.members.get(former.unwrap_or(id));
+        let known = known.map(|it| it.profile.clone()).unwrap_or_default();
         let profile = Profile {
-            instance: beat.instance.or(known.instance),
+            instance: beat.instance.clone().or(known.instance),
             rack: beat.rack.or(known.rack),
             client: beat.client,
             topics: beat.topics.unwrap_or(known.topics),
@@ -82,6 +84,11 @@ impl Consumer {
             assignor: beat.assignor.or(known.assignor),
             classic: None,
         };
+        self.reserve(step, id, &profile)?;
+        if beat.epoch == JOINING {
+            self.admit(step, id, instance, false)?;
+        }
+        self.topics.see_with(step.state, beat.grants);
         let has_changed = self.reconcile(step, id, profile, beat.owned.as_ref());
         let member = self.members.get_mut(id).expect("it was just reconciled");
         let holding = &member.holding;

@@ -3,7 +3,7 @@
 use super::{Consumer, Holding};
 use crate::classic::Classic;
 use crate::embedded::{CONSUMER, read_assignment, read_subscription, write_assignment};
-use crate::record::{Key, StoredClassic, StoredMember, Value};
+use crate::record::{Key, StoredClassic, StoredEpoch, StoredMember, Value};
 use crate::step::Step;
 use crate::{GroupError, Profile};
 
@@ -43,14 +43,15 @@ impl Consumer {
             return Err(GroupError::Full);
         }
         let epoch = if members.is_empty() { 0 } else { epoch };
-        let mut group = Consumer::restore((epoch, 0), epoch, members.into_iter(), step);
+        let stored = StoredEpoch { epoch, topics_hash: 0, assigned_at: classic.assigned_at };
+        let mut group = Consumer::restore(stored, epoch, members.into_iter(), step);
         group.topics.refresh(step.state, group.members.values().map(|it| &it.profile), true);
 
         for (id, member) in &mut classic.members {
             member.dismiss(step, id, GroupError::Rebalancing);
         }
         step.erase(Key::Classic);
-        step.write(Key::Epoch, Value::Epoch { epoch, topics_hash: group.topics.hash });
+        group.store_epoch(step);
         step.write(Key::AssignmentEpoch, Value::AssignmentEpoch(epoch));
         group.members.iter().for_each(|(id, member)| member.store(step, id));
         Ok(group)
@@ -85,6 +86,7 @@ impl Consumer {
             leader: self.members.keys().next().cloned(),
             since: step.wall,
             members: members.collect(),
+            assigned_at: self.assigned_at,
         };
         let mut classic = Classic::restore(stored, step.now);
         for (member, ours) in classic.members.values_mut().zip(self.members.values()) {

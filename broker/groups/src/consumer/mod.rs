@@ -9,15 +9,15 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::{ClusterState, Moment, PartitionId, Timestamp};
+use millrace_cluster::{ClusterState, Moment, PartitionId, Sequence, Timestamp};
 
 pub(crate) use holding::{Holding, Progress};
 
-use crate::record::{Key, Value};
+use crate::record::{Key, StoredEpoch, Value};
 use crate::step::{Step, Surroundings};
 use crate::{
     Committed, ConsumerDescription, ConsumerMemberDescription, GroupError, Named, Partitions,
-    Profile, Sender,
+    Profile, Sender, size,
 };
 use assignor::Assignor;
 use holding::Held;
@@ -27,6 +27,8 @@ use topics::Topics;
 pub(crate) struct Consumer {
     /// Rises with each change to the members, their subscriptions or their topics.
     pub(crate) epoch: i32,
+    /// The position of the cluster state when the epoch began.
+    pub(crate) assigned_at: Sequence,
     /// The epoch that the targets are for.
     pub(crate) assignment_epoch: i32,
     /// When it last lost its last member. Its offsets age from then, as a classic group's do.
@@ -49,13 +51,14 @@ pub(crate) struct Member {
 impl Consumer {
     /// Every session starts anew.
     pub(crate) fn restore(
-        (epoch, topics_hash): (i32, i64),
+        StoredEpoch { epoch, topics_hash, assigned_at }: StoredEpoch,
         assignment_epoch: i32,
         members: impl Iterator<Item = (String, Profile, Holding, Partitions)>,
         surroundings: &Surroundings<'_>,
     ) -> Consumer {
         let mut group = Consumer {
             epoch,
+            assigned_at,
             assignment_epoch,
             topics: Topics::with_hash(topics_hash),
             ..Consumer::default()
@@ -83,6 +86,33 @@ impl Consumer {
             all if all.clone().all(|it| it.holding.is_at(self.assignment_epoch)) => "Stable",
             _ => "Reconciling",
         }
+    }
+
+    /// The memory that the members take.
+    pub(crate) fn size_bytes(&self) -> usize {
+        if self.is_empty() {
+            return 0;
+        }
+        let member_bytes = |(id, member): (&String, &Member)| {
+            let Member { profile, holding, target, .. } = member;
+            // A partition that a member holds is also in `held`, and in its holding's `since`.
+            let count = target.len() + 2 * (holding.assigned.len() + holding.revoking.len());
+            size::consumer_member(id, profile) + count * size::PARTITION_BYTES
+        };
+        size::MEMBERS_BYTES + self.members.iter().map(member_bytes).sum::<usize>()
+    }
+
+    /// Takes from the budget what the member needs beyond what it, or its last process, has.
+    fn reserve<W>(
+        &self,
+        step: &mut Step<'_, W>,
+        id: &str,
+        profile: &Profile,
+    ) -> Result<(), GroupError> {
+        let former = || self.members.get(self.holder_of(profile.instance.as_deref())?);
+        let present = self.members.get(id).or_else(former);
+        let present_bytes = present.map_or(0, |it| size::consumer_member(id, &it.profile));
+        step.reserve(size::consumer_member(id, profile).saturating_sub(present_bytes))
     }
 
     /// Takes in what a member says of itself, and moves it towards its target. Returns whether its
@@ -128,11 +158,14 @@ impl Consumer {
         let profiles = self.members.values().map(|member| &member.profile);
         if self.topics.refresh(step.state, profiles, has_changed) || has_changed {
             self.epoch = self.epoch.saturating_add(1);
-            step.write(
-                Key::Epoch,
-                Value::Epoch { epoch: self.epoch, topics_hash: self.topics.hash },
-            );
+            self.assigned_at = step.state.position().sequence;
+            self.store_epoch(step);
         }
+    }
+
+    fn store_epoch<W>(&self, step: &mut Step<'_, W>) {
+        let (epoch, topics_hash, assigned_at) = (self.epoch, self.topics.hash, self.assigned_at);
+        step.write(Key::Epoch, Value::Epoch(StoredEpoch { epoch, topics_hash, assigned_at }));
     }
 
     fn assign<W>(&mut self, step: &mut Step<'_, W>) {
@@ -180,6 +213,10 @@ impl Consumer {
         if !ids.is_empty() && !self.has_only_classic_members() {
             self.review_topics(step, true);
         }
+    }
+
+    pub(crate) fn remove_everyone<W>(&mut self, step: &mut Step<'_, W>, why: &str) {
+        self.remove(step, &Vec::from_iter(self.members.keys().cloned()), why);
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Moment> {

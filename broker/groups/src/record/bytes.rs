@@ -6,9 +6,8 @@ use bytes::{Buf, BufMut, Bytes, TryGetError};
 use millrace_wire::varint;
 
 /// Bytes that are not what they should be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the record is malformed, or of an unknown version")]
-pub struct Malformed;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Malformed;
 
 impl From<TryGetError> for Malformed {
     fn from(_: TryGetError) -> Malformed {

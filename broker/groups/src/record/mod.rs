@@ -4,14 +4,35 @@ mod bytes;
 mod read;
 
 use ::bytes::{BufMut, Bytes};
-use millrace_cluster::{PartitionId, Timestamp};
+use millrace_cluster::{ClusterState, FormatLevel, PartitionId, Sequence, Timestamp};
 
-pub use self::bytes::Malformed;
-pub(crate) use self::bytes::{Reader, Writer};
+pub(crate) use self::bytes::{Malformed, Reader, Writer};
 pub(crate) use read::*;
 
 use crate::consumer::Holding;
-use crate::{Client, Committed, Partitions, Profile};
+use crate::offsets::StoredOffset;
+use crate::{Client, Partitions, Profile};
+
+/// The fields that tell which truncations an offset or a generation comes after. They follow
+/// Kafka's fields, where other readers do not look. A record without them precedes all truncations.
+const TRUNCATION_FIELDS_LEVEL: FormatLevel = FormatLevel::V2;
+
+/// Why a stored record cannot be read. Its partition must then not be served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error("the record is of kind {0}, which this release does not know")]
+    UnknownKind(i16),
+    #[error("the record's value has version {0}, which this release does not know")]
+    UnknownVersion(i16),
+    #[error("the record is malformed")]
+    Malformed,
+}
+
+impl From<Malformed> for RecordError {
+    fn from(_: Malformed) -> RecordError {
+        RecordError::Malformed
+    }
+}
 
 /// A record to append. Without a value it is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,13 +55,20 @@ pub(crate) enum Key<'a> {
 
 #[derive(Debug)]
 pub(crate) enum Value<'a> {
-    Offset(&'a Committed),
+    Offset(&'a StoredOffset),
     Classic(StoredClassic),
-    Epoch { epoch: i32, topics_hash: i64 },
+    Epoch(StoredEpoch),
     Profile(&'a Profile),
     AssignmentEpoch(i32),
     Target(&'a Partitions),
     Holding(&'a Holding),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct StoredEpoch {
+    pub(crate) epoch: i32,
+    pub(crate) topics_hash: i64,
+    pub(crate) assigned_at: Sequence,
 }
 
 #[derive(Debug)]
@@ -51,6 +79,7 @@ pub(crate) struct StoredClassic {
     pub(crate) leader: Option<String>,
     pub(crate) since: Timestamp,
     pub(crate) members: Vec<StoredMember>,
+    pub(crate) assigned_at: Sequence,
 }
 
 #[derive(Debug)]
@@ -65,6 +94,19 @@ pub(crate) struct StoredMember {
 }
 
 impl Key<'_> {
+    /// The format level that a cluster needs before it may store a record of this kind.
+    pub(crate) fn min_level(self) -> FormatLevel {
+        match self {
+            Key::Offset(..)
+            | Key::Classic
+            | Key::Epoch
+            | Key::Profile(_)
+            | Key::AssignmentEpoch
+            | Key::Target(_)
+            | Key::Holding(_) => FormatLevel::V1,
+        }
+    }
+
     pub(crate) fn encode(self, group: &str) -> Vec<u8> {
         let (kind, name) = match self {
             Key::Offset(topic, _) => (1, Some(topic)),
@@ -85,12 +127,32 @@ impl Key<'_> {
 }
 
 impl Value<'_> {
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self, state: &ClusterState) -> Vec<u8> {
+        let mut out = self.encode_kafka_fields();
+        if state.truncations().is_empty() || !state.format_level().allows(TRUNCATION_FIELDS_LEVEL) {
+            return out;
+        }
+        match self {
+            Value::Offset(StoredOffset { committed, truncation_epoch: Some(epoch) }) => {
+                // The topic's id comes first. Zero is no topic's id.
+                if committed.expires.is_some() || committed.topic.is_none() {
+                    out.put_u128(committed.topic.map_or(0, |topic| topic.0));
+                }
+                out.put_i32(epoch.0);
+            }
+            Value::Classic(StoredClassic { assigned_at, .. })
+            | Value::Epoch(StoredEpoch { assigned_at, .. }) => out.put_u64(assigned_at.0),
+            _ => {}
+        }
+        out
+    }
+
+    fn encode_kafka_fields(&self) -> Vec<u8> {
         let mut writer = Writer::new(0, true);
         match self {
-            Value::Offset(committed) => return offset(committed),
+            Value::Offset(stored) => return offset(stored),
             Value::Classic(group) => return classic(group),
-            Value::Epoch { epoch, topics_hash } => {
+            Value::Epoch(StoredEpoch { epoch, topics_hash, .. }) => {
                 writer.out.put_i32(*epoch);
                 writer.end_struct_with(|field| field.out.put_i64(*topics_hash));
                 return writer.out;
@@ -113,7 +175,7 @@ impl Value<'_> {
 
 /// Only version 1 has a time of expiry. Version 4 has a field for the topic's id, but Burrow 1.2 reads
 /// only up to version 3. So the id follows a value of that version, where other readers do not look.
-fn offset(committed: &Committed) -> Vec<u8> {
+fn offset(StoredOffset { committed, .. }: &StoredOffset) -> Vec<u8> {
     let mut writer = Writer::new(if committed.expires.is_some() { 1 } else { 3 }, false);
     writer.out.put_i64(committed.offset);
     if committed.expires.is_none() {

@@ -1,17 +1,18 @@
 //! Reading records back, in the versions that are written.
 
 use bytes::Buf;
-use millrace_cluster::{PartitionId, Timestamp, TopicId};
+use millrace_cluster::{LeaderEpoch, PartitionId, Sequence, Timestamp, TopicId};
 
-use super::{Key, Malformed, Reader, StoredClassic, StoredMember};
+use super::{Key, Malformed, Reader, RecordError, StoredClassic, StoredEpoch, StoredMember};
 use crate::consumer::{Holding, Progress};
+use crate::offsets::StoredOffset;
 use crate::{Client, Committed, Partitions, Profile, Protocol};
 
-/// The group and the key; `None` for a kind of record that a later release may have written.
-pub(crate) fn read_key(bytes: &[u8]) -> Result<Option<(&str, Key<'_>)>, Malformed> {
+/// The group and the key.
+pub(crate) fn read_key(bytes: &[u8]) -> Result<(&str, Key<'_>), RecordError> {
     let (mut reader, kind) = Reader::new(bytes)?;
     if !matches!(kind, 1..=3 | 5..=8) {
-        return Ok(None);
+        return Err(RecordError::UnknownKind(kind));
     }
     let group = reader.text()?;
     let key = match kind {
@@ -23,29 +24,29 @@ pub(crate) fn read_key(bytes: &[u8]) -> Result<Option<(&str, Key<'_>)>, Malforme
         7 => Key::Target(reader.text()?),
         _ => Key::Holding(reader.text()?),
     };
-    Ok(Some((group, key)))
+    Ok((group, key))
 }
 
-pub(crate) fn read_offset(bytes: &[u8]) -> Result<Committed, Malformed> {
-    let (mut reader, version @ (1 | 3 | 4)) = Reader::new(bytes)? else { return Err(Malformed) };
+pub(crate) fn read_offset(bytes: &[u8]) -> Result<StoredOffset, RecordError> {
+    let (mut reader, version) = versioned(bytes, &[1, 3, 4])?;
     reader.is_flexible = version == 4;
-    Ok(Committed {
+    let committed = Committed {
         offset: reader.i64()?,
         leader_epoch: if version >= 3 { reader.i32()? } else { -1 },
         metadata: reader.text()?.to_owned(),
         at: Timestamp(reader.i64()?),
         expires: (version == 1).then(|| reader.i64().map(Timestamp)).transpose()?,
-        topic: match version {
-            3 => Some(reader).filter(|it| !it.rest.is_empty()),
-            _ => reader.end_struct()?,
-        }
-        .map(|mut it| it.rest.try_get_u128().map(TopicId))
-        .transpose()?,
-    })
+        topic: match reader.end_struct()? {
+            Some(mut field) => Some(topic_id(&mut field)?),
+            None => trailing(&mut reader, topic_id)?.filter(|topic| topic.0 != 0),
+        },
+    };
+    let truncation_epoch = trailing(&mut reader, Reader::i32)?.map(LeaderEpoch);
+    Ok(StoredOffset { committed, truncation_epoch })
 }
 
-pub(crate) fn read_classic(bytes: &[u8]) -> Result<StoredClassic, Malformed> {
-    let (mut reader, 3) = Reader::new(bytes)? else { return Err(Malformed) };
+pub(crate) fn read_classic(bytes: &[u8]) -> Result<StoredClassic, RecordError> {
+    let (mut reader, _) = versioned(bytes, &[3])?;
     Ok(StoredClassic {
         protocol_type: reader.text()?.to_owned(),
         generation: reader.i32()?,
@@ -63,16 +64,21 @@ pub(crate) fn read_classic(bytes: &[u8]) -> Result<StoredClassic, Malformed> {
                 assignment: reader.bytes()?,
             })
         })?,
+        assigned_at: assigned_at(&mut reader)?,
     })
 }
 
-/// An epoch, and the hash of the topics if there is one.
-pub(crate) fn read_epoch(bytes: &[u8]) -> Result<(i32, i64), Malformed> {
+/// An assignment epoch has only the first field.
+pub(crate) fn read_epoch(bytes: &[u8]) -> Result<StoredEpoch, RecordError> {
     let mut reader = flexible(bytes)?;
-    Ok((reader.i32()?, reader.end_struct()?.map_or(Ok(0), |mut field| field.i64())?))
+    Ok(StoredEpoch {
+        epoch: reader.i32()?,
+        topics_hash: reader.end_struct()?.map_or(Ok(0), |mut field| field.i64())?,
+        assigned_at: assigned_at(&mut reader)?,
+    })
 }
 
-pub(crate) fn read_profile(bytes: &[u8]) -> Result<Profile, Malformed> {
+pub(crate) fn read_profile(bytes: &[u8]) -> Result<Profile, RecordError> {
     let mut reader = flexible(bytes)?;
     let classic = |mut field: Reader<'_>| {
         field.rest.try_get_u8()?;
@@ -95,30 +101,55 @@ pub(crate) fn read_profile(bytes: &[u8]) -> Result<Profile, Malformed> {
     })
 }
 
-pub(crate) fn read_target(bytes: &[u8]) -> Result<Partitions, Malformed> {
-    partitions(&mut flexible(bytes)?)
+pub(crate) fn read_target(bytes: &[u8]) -> Result<Partitions, RecordError> {
+    Ok(partitions(&mut flexible(bytes)?)?)
 }
 
-pub(crate) fn read_holding(bytes: &[u8]) -> Result<Holding, Malformed> {
+pub(crate) fn read_holding(bytes: &[u8]) -> Result<Holding, RecordError> {
     let mut reader = flexible(bytes)?;
     Ok(Holding {
         since: Default::default(),
         epoch: reader.i32()?,
         previous_epoch: reader.i32()?,
-        progress: match reader.rest.try_get_u8()? {
+        progress: match reader.rest.try_get_u8().map_err(Malformed::from)? {
             0 => Progress::Settled,
             1 => Progress::Revoking,
             2 => Progress::Awaiting,
-            _ => return Err(Malformed),
+            _ => return Err(RecordError::Malformed),
         },
         assigned: partitions(&mut reader)?,
         revoking: partitions(&mut reader)?,
     })
 }
 
-fn flexible(bytes: &[u8]) -> Result<Reader<'_>, Malformed> {
-    let (reader, 0) = Reader::new(bytes)? else { return Err(Malformed) };
+fn versioned<'a>(bytes: &'a [u8], known: &[i16]) -> Result<(Reader<'a>, i16), RecordError> {
+    let (reader, version) = Reader::new(bytes)?;
+    if !known.contains(&version) {
+        return Err(RecordError::UnknownVersion(version));
+    }
+    Ok((reader, version))
+}
+
+fn flexible(bytes: &[u8]) -> Result<Reader<'_>, RecordError> {
+    let (reader, _) = versioned(bytes, &[0])?;
     Ok(Reader { is_flexible: true, ..reader })
+}
+
+/// Reads a field that may follow Kafka's.
+fn trailing<'a, T>(
+    reader: &mut Reader<'a>,
+    read: impl FnOnce(&mut Reader<'a>) -> Result<T, Malformed>,
+) -> Result<Option<T>, Malformed> {
+    if reader.rest.is_empty() { Ok(None) } else { read(reader).map(Some) }
+}
+
+fn assigned_at(reader: &mut Reader<'_>) -> Result<Sequence, Malformed> {
+    let sequence = trailing(reader, |reader| Ok(reader.rest.try_get_u64()?))?;
+    Ok(Sequence(sequence.unwrap_or(0)))
+}
+
+fn topic_id(reader: &mut Reader<'_>) -> Result<TopicId, Malformed> {
+    Ok(TopicId(reader.rest.try_get_u128()?))
 }
 
 fn client(reader: &mut Reader<'_>) -> Result<Client, Malformed> {
@@ -127,7 +158,7 @@ fn client(reader: &mut Reader<'_>) -> Result<Client, Malformed> {
 
 fn partitions(reader: &mut Reader<'_>) -> Result<Partitions, Malformed> {
     let topics = reader.array(|reader| {
-        let topic = TopicId(reader.rest.try_get_u128()?);
+        let topic = topic_id(reader)?;
         let of_topic = reader.array(|reader| Ok(PartitionId { topic, index: reader.i32()? }))?;
         reader.end_struct().map(|_| of_topic)
     })?;

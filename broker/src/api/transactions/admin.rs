@@ -72,8 +72,9 @@ pub(in crate::api) async fn list(
                 );
             }
         });
-        if let Err(cause @ (Unserved::Loading | Unserved::Uncommitted)) = asking.await {
-            return failed(Failure::from(cause).code);
+        match asking.await {
+            Ok(()) | Err(Unserved::Elsewhere) => {}
+            Err(cause) => return failed(Failure::from(cause).code),
         }
     }
     response.with_unknown_state_filters(

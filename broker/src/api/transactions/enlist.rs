@@ -16,7 +16,7 @@ use crate::api::codes::Failure;
 use crate::api::peers::{self, Codes};
 use crate::hosted::Hosted;
 use crate::node::Node;
-use crate::shards::{Access, partition_of};
+use crate::shards::{Access, context_of, partition_of};
 
 /// The marker of the producer's last transaction often lands while its coordinator is asked.
 const MAX_ROUNDS: usize = 3;
@@ -135,7 +135,7 @@ async fn decide(
 ) -> Codes {
     let decided = ask(node, id, Access::Any, |shard, around| {
         if adds {
-            shard.handle_add(id, producer, partitions, around.wall)?;
+            shard.handle_add(id, producer, partitions, context_of(around))?;
         }
         // Whatever is wrong with the producer is wrong for every partition.
         match shard.verify(id, producer, partitions) {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
@@ -11,12 +10,10 @@ use kafka_protocol::messages::write_txn_markers_response::{
 };
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use millrace_cluster::access::Operation;
-use millrace_cluster::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use millrace_cluster::settings::TRANSACTIONS_TOPIC;
 use millrace_cluster::{BrokerId, PartitionId};
-use millrace_replica::{Acks, Produce, ReplicaError};
 use millrace_rpc::proto::{PartitionCodes, WriteMarkersRequest};
 use millrace_wire::batch::Marker;
-use tokio::sync::oneshot;
 use tonic::Status;
 
 use super::admit_peer;
@@ -24,12 +21,10 @@ use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};
 use crate::api::lookup;
 use crate::api::peers::{self, Codes};
-use crate::hosted::Hosted;
 use crate::node::Node;
-use crate::shards::{Access, Groups, seat_at};
+use crate::shards::write_marker;
 
 const MAX_TOPIC_PARTITIONS: usize = 10_000;
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Tries each partition's leader once, and leaves in `unmarked` those that must be tried again.
 pub(crate) async fn deliver_markers(
@@ -164,36 +159,8 @@ async fn write(
     bumps: bool,
 ) -> Result<(), Failure> {
     let (state, hosted) = (node.state(), node.replica(id).ok_or(Code::NotLeaderOrFollower)?);
-    let committed = match state.topic(id.topic).map(|topic| &*topic.name) {
-        Some(TRANSACTIONS_TOPIC) => return Err(Code::InvalidTopicException.into()),
-        // The groups must hear of it in its place among their own writes.
-        Some(OFFSETS_TOPIC) => {
-            let seat = seat_at::<Groups>(node, &state, id).ok_or(Code::NotLeaderOrFollower)?;
-            let asking = seat.ask(node, "", Access::Any, |groups, _| {
-                append(node, &hosted, marker, bumps)
-                    .inspect(|_| groups.handle_marker(marker.producer_id, marker.commits))
-            });
-            asking.await??
-        }
-        _ => append(node, &hosted, marker, bumps)?,
-    };
-    Ok(committed.await.unwrap_or(Err(ReplicaError::NotLeader))?)
-}
-
-fn append(
-    node: &Arc<Node>,
-    hosted: &Arc<Hosted>,
-    marker: Marker,
-    bumps: bool,
-) -> Result<oneshot::Receiver<Result<(), ReplicaError>>, Failure> {
-    let (now, wall, (waiter, committed)) =
-        (node.clock.now(), node.clock.wall(), oneshot::channel());
-    hosted.with(node, |replica| {
-        replica.serving(None)?.check_marker(marker, bumps)?;
-        let batch = marker.batch(wall);
-        let size_bytes = batch.header().size_bytes;
-        let produce = Produce { batch, acks: Acks::All(waiter), deadline: now + COMMIT_TIMEOUT };
-        node.disk.append(size_bytes, || replica.handle_produce(produce, now, wall))?;
-        Ok(committed)
-    })
+    if state.topic(id.topic).is_some_and(|topic| &*topic.name == TRANSACTIONS_TOPIC) {
+        return Err(Code::InvalidTopicException.into());
+    }
+    Ok(write_marker(node, &hosted, marker, |serving| serving.check_marker(marker, bumps)).await??)
 }

@@ -30,7 +30,7 @@ use super::producer_id::next_producer_id;
 use super::{lookup, millis, topics};
 use crate::api::caller::Caller;
 use crate::node::Node;
-use crate::shards::{Access, Transactions, partition_of, seat_of};
+use crate::shards::{Access, Transactions, context_of, partition_of, seat_of};
 
 /// The last transaction's markers mostly take a round trip, far less than a client's backoff.
 const PAUSES_MS: [u64; 12] = [1, 1, 2, 2, 4, 8, 16, 32, 64, 128, 256, 512];
@@ -72,7 +72,7 @@ pub(super) async fn init(
     let stated = Some(Producer { id: request.producer_id.0, epoch: request.producer_epoch })
         .filter(|it| it.id != -1);
     ask(node, id, Access::Write, |shard, around| {
-        shard.handle_init(id, stated, timeout_ms, || next_producer_id(node), around.wall)
+        shard.handle_init(id, stated, timeout_ms, || next_producer_id(node), context_of(around))
     })
     .await
 }
@@ -115,7 +115,7 @@ pub(super) async fn add_partitions(
     let added = match all.filter(|_| admitted.is_ok()) {
         Some(all) => {
             ask(node, id, Access::Write, |shard, around| {
-                shard.handle_add(id, from, &all, around.wall)
+                shard.handle_add(id, from, &all, context_of(around))
             })
             .await
         }
@@ -156,7 +156,7 @@ pub(super) async fn add_offsets(
     let added = match partition_of(&node.state(), OFFSETS_TOPIC, &request.group_id) {
         Some(home) => {
             ask(node, id, Access::Write, |shard, around| {
-                shard.handle_add(id, from, &[home], around.wall)
+                shard.handle_add(id, from, &[home], context_of(around))
             })
             .await
         }
@@ -182,7 +182,7 @@ pub(super) async fn end(
     }
     let (commits, bumps) = (request.committed, version >= FIRST_END_WITH_BUMP);
     let ended = ask(node, id, Access::Write, |shard, around| {
-        shard.handle_end(id, from, commits, bumps, || next_producer_id(node), around.wall)
+        shard.handle_end(id, from, commits, bumps, || next_producer_id(node), context_of(around))
     })
     .await;
     let response = EndTxnResponse::default()

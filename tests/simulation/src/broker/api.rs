@@ -11,8 +11,8 @@ use millrace_replica::{Acks, Pass, Produce, ReplicaError};
 use millrace_transactions::{Producer, TransactionError};
 use millrace_wire::batch::{BatchBuilder, CheckedBatch, Marker};
 
-use super::Node;
 use super::hosted::{Hosted, Waiter};
+use super::{Node, context_of};
 use crate::plan::{OFFSETS, TRANSACTIONS};
 use crate::runtime::{now, timeout};
 
@@ -196,7 +196,7 @@ impl Node {
         let decide = async move |node: Rc<Node>| {
             let decided = node.ask_shard(TRANSACTIONS, |it, around| {
                 if adds {
-                    it.transactions.handle_add(name, producer, &ids, around.wall)?;
+                    it.transactions.handle_add(name, producer, &ids, context_of(around))?;
                 }
                 it.transactions.verify(name, producer, &ids)[0]
             });

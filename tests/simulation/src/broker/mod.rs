@@ -23,6 +23,7 @@ use millrace_replica::Lane;
 pub(crate) use api::{Failure, Fetched};
 pub(crate) use control::{Envelope, Push};
 use hosted::Hosted;
+pub(crate) use shards::context_of;
 
 use crate::network::Caller;
 use crate::runtime::{Process, Queue, Signal, dice, now, sleep};

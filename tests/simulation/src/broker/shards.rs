@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use millrace_cluster::settings::{ClusterSettings, GroupSettings};
-use millrace_cluster::{LeaderEpoch, Offset, PartitionId};
-use millrace_groups::{Entry, Loader, Surroundings};
+use millrace_cluster::{ClusterState, ClusterTime, LeaderEpoch, Offset, PartitionId};
+use millrace_groups::{Entry, Headroom, Loader, Surroundings};
 use millrace_replica::{Acks, Produce, ReplicaError};
-use millrace_transactions::{Effect, Ending};
+use millrace_transactions::{Context, Effect, Ending};
 use millrace_wire::batch::{BatchBuilder, CheckedBatch, Marker, Records, batches};
 
 use super::hosted::Hosted;
@@ -30,6 +30,10 @@ pub(super) struct Seat {
 pub(crate) struct Machines {
     pub(crate) groups: millrace_groups::Shard<()>,
     pub(crate) transactions: millrace_transactions::Shard,
+}
+
+pub(crate) fn context_of(around: Surroundings<'_>) -> Context {
+    Context::unlimited(around.now, ClusterTime::exactly(around.wall))
 }
 
 impl Node {
@@ -54,8 +58,9 @@ impl Node {
     pub(super) fn tend_shards(self: &Rc<Self>) {
         _ = self.with_shard(OFFSETS, |it, around| it.groups.handle_timer(around));
         _ = self.with_shard(TRANSACTIONS, |it, around| {
-            it.transactions
-                .handle_timer(around.wall, Duration::from_hours(1), || self.next_producer_id());
+            it.transactions.handle_timer(context_of(around), Duration::from_hours(1), || {
+                self.next_producer_id()
+            });
         });
     }
 
@@ -69,8 +74,8 @@ impl Node {
         let seat = seat.or_else(|| self.load(id)).ok_or(Failure::Retry)?;
         seat.hosted.with(self, |replica| replica.serving(Some(seat.epoch)).map(drop))?;
         let (state, mut machines) = (self.state(), seat.machines.borrow_mut());
-        let around =
-            Surroundings { now: now(), wall: self.wall(), state: &state, settings: &seat.settings };
+        let around = self.surroundings(&state, &seat.settings);
+        machines.groups.handle_state(around);
         let outcome = ask(&mut machines, around);
         while let Some(effect) = machines.groups.poll_effect() {
             self.store(&seat, effect.producer, &effect.entries)?;
@@ -125,15 +130,20 @@ impl Node {
             }
         }
         let settings = ClusterSettings::resolve(state.spec()).groups;
-        let groups = loader.finish(Surroundings {
-            now: now(),
-            wall: self.wall(),
-            state: &state,
-            settings: &settings,
-        });
-        transactions.handle_loaded();
+        let around = self.surroundings(&state, &settings);
+        let groups = loader.finish(around);
+        transactions.handle_loaded(context_of(around));
         let machines = RefCell::new(Machines { groups, transactions });
         Some(Rc::new(Seat { hosted, epoch, settings, machines, tasks: self.process.scope() }))
+    }
+
+    fn surroundings<'a>(
+        &self,
+        state: &'a ClusterState,
+        settings: &'a GroupSettings,
+    ) -> Surroundings<'a> {
+        let (wall, headroom) = (self.wall(), Headroom::UNLIMITED);
+        Surroundings { now: now(), wall, earliest: wall, headroom, state, settings }
     }
 
     fn store(
@@ -179,7 +189,7 @@ impl Node {
             }
         }
         _ = self.with_shard(TRANSACTIONS, |it, around| {
-            it.transactions.handle_marked(&ending, around.wall)
+            it.transactions.handle_marked(&ending, context_of(around))
         });
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_groups::{Commit, Heartbeat, Partitions, Sender};
 
-use super::Client;
+use super::{Client, FIRST_OFFSET};
 use crate::broker::{Failure, Node};
 use crate::history::Check;
 use crate::plan::{OFFSETS, TOPICS};
@@ -51,7 +51,9 @@ impl Client {
                 let all =
                     it.groups.offsets(group, None, None, around.state).expect("nobody is named");
                 let is_stable = !it.groups.unstable(group).contains(&key);
-                is_stable.then(|| all.get(&key).map(|it| it.offset)).ok_or(Failure::Retry)
+                is_stable
+                    .then(|| all.get(&key).map(|it| it.offset - FIRST_OFFSET))
+                    .ok_or(Failure::Retry)
             });
             fetch.await?
         };

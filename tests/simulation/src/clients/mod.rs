@@ -25,6 +25,8 @@ use crate::world::World;
 
 pub(crate) const TRANSACTORS: Range<u8> = 10..12;
 pub(crate) const MEMBERS: Range<u8> = 20..22;
+/// Clients commit counters, not positions. Counting from here, no truncation ever rewinds one.
+const FIRST_OFFSET: i64 = -(1 << 32);
 const TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(crate) struct Client {
@@ -136,7 +138,7 @@ impl Client {
         let (topic, at) = (Some(LEDGERS[0].topic), self.wall());
         let committed = Committed {
             topic,
-            offset,
+            offset: FIRST_OFFSET + offset,
             leader_epoch: 0,
             metadata: String::new(),
             at,

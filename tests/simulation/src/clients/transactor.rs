@@ -7,7 +7,7 @@ use millrace_transactions::Producer;
 use millrace_wire::batch::BatchBuilder;
 
 use super::{Client, TRANSACTORS};
-use crate::broker::{Failure, Node};
+use crate::broker::{Failure, Node, context_of};
 use crate::history::{Check, Transaction};
 use crate::plan::{LEDGERS, OFFSETS, TRANSACTIONS, WRITTEN};
 use crate::records::{self, Entry, Stamp};
@@ -33,7 +33,7 @@ impl Client {
                             stated,
                             TIMEOUT_MS,
                             || node.next_producer_id(),
-                            around.wall,
+                            context_of(around),
                         )
                     });
                     Ok(init.await??)
@@ -100,7 +100,7 @@ impl Client {
                     commits,
                     bumps,
                     || node.next_producer_id(),
-                    around.wall,
+                    context_of(around),
                 )
             });
             Ok(end.await??)
@@ -120,7 +120,7 @@ impl Client {
         let name = name_of(self.number);
         let add = async move |node: Rc<Node>| {
             let add = node.ask_shard(TRANSACTIONS, |it, around| {
-                it.transactions.handle_add(name, producer, &[id], around.wall)
+                it.transactions.handle_add(name, producer, &[id], context_of(around))
             });
             Ok(add.await??)
         };
