@@ -108,7 +108,8 @@ impl Search {
 
 fn data_batches(log: &Log, chunks: &[Bytes]) -> Vec<(Header, Bytes)> {
     let is_aborted = |header: &Header| {
-        let overlapping = || log.aborted(header.base_offset, header.end_offset());
+        let overlapping =
+            || log.aborted_between(header.base_offset, header.end_offset()).unwrap_or_default();
         header.is_transactional()
             && overlapping().iter().any(|it| it.producer_id == header.producer_id)
     };
