@@ -89,6 +89,12 @@ impl MemoryBudgets {
         self.request_bytes / 2
     }
 
+    /// The most that one batch may need to decompress. Half of the budget is for producers' batches,
+    /// and half for the one stored batch at a time that a search or a compaction reads.
+    pub(crate) fn max_working_bytes(&self) -> usize {
+        self.decompression_bytes / 2
+    }
+
     /// The most array elements in one request.
     pub(crate) fn max_request_elements(&self) -> usize {
         self.decoded_request_bytes / ELEMENT_BYTES
@@ -143,7 +149,7 @@ mod tests {
         let budgets = MemoryBudgets::within(Some(AMPLE_LIMIT_BYTES as u64));
         assert!(budgets.max_request_bytes() >= millrace_wire::request::MAX_FRAME_BYTES);
         assert!(budgets.max_request_elements() >= millrace_wire::request::MAX_ELEMENTS);
-        assert!(budgets.decompression_bytes >= millrace_wire::batch::MAX_INFLATED_BYTES);
+        assert!(budgets.max_working_bytes() >= 128 * MIB, "zstd's largest history");
         assert_eq!(budgets.response_bytes + budgets.response_overdraft_bytes, 384 * MIB);
         assert_eq!(budgets.fetch_session_bytes / ELEMENT_BYTES, 250_000);
         assert_eq!(budgets.replication_window_bytes(12), 4 << 20);

@@ -15,12 +15,6 @@ const OVERHEAD_BYTES: usize = 256;
 #[derive(Debug)]
 pub(crate) struct TailCache(Mutex<Ledger>);
 
-impl Default for TailCache {
-    fn default() -> TailCache {
-        TailCache::new(8 << 20)
-    }
-}
-
 #[derive(Debug, Default)]
 struct Ledger {
     oldest_first: VecDeque<(Option<Arc<Tail>>, usize)>,

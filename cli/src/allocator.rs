@@ -1,15 +1,23 @@
 //! The settings of glibc's allocator, and the only `unsafe` code.
 
 /// To be called before any thread is started.
+///
+/// Each arena may keep what its threads have freed, so a small limit gets few arenas that keep little.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
-pub(crate) fn configure() {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+pub(crate) fn configure(memory_limit_bytes: u64) {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let arenas = cores.min(memory_limit_bytes >> 28).max(cores.min(2));
+    // Below 1 GiB, the buffers of records are mapped singly, so no free one is ever resident.
+    let (mmap_bytes, trim_bytes) = match memory_limit_bytes >> 30 {
+        0 => (256 << 10, 1 << 20),
+        _ => (8 << 20, 16 << 20),
+    };
     let settings = [
         // By default there are up to eight a core, and each keeps the buffers of its threads' reads.
-        ("MALLOC_ARENA_MAX", libc::M_ARENA_MAX, cores.try_into().unwrap_or(i32::MAX)),
+        ("MALLOC_ARENA_MAX", libc::M_ARENA_MAX, arenas.try_into().unwrap_or(i32::MAX)),
         // By default those buffers go back to the kernel, and are faulted in again for the next fetch.
-        ("MALLOC_MMAP_THRESHOLD_", libc::M_MMAP_THRESHOLD, 8 << 20),
-        ("MALLOC_TRIM_THRESHOLD_", libc::M_TRIM_THRESHOLD, 16 << 20),
+        ("MALLOC_MMAP_THRESHOLD_", libc::M_MMAP_THRESHOLD, mmap_bytes),
+        ("MALLOC_TRIM_THRESHOLD_", libc::M_TRIM_THRESHOLD, trim_bytes),
     ];
     for (overriding_variable, setting, value) in settings {
         if std::env::var_os(overriding_variable).is_none() {
@@ -22,4 +30,4 @@ pub(crate) fn configure() {
 }
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-pub(crate) fn configure() {}
+pub(crate) fn configure(_memory_limit_bytes: u64) {}

@@ -40,17 +40,30 @@ pub(crate) fn run(
     logging: Logging,
     command: impl AsyncFnOnce(CancellationToken) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    allocator::configure();
+    let memory_limit_bytes = millrace_broker::memory_limit_bytes();
+    allocator::configure(memory_limit_bytes);
     start_logging(logging);
     abort_on_panic();
     raise_open_file_limit();
-    let runtime = tokio::runtime::Runtime::new().map_err(Failure::system("start the runtime"))?;
+    let runtime = runtime(memory_limit_bytes).map_err(Failure::system("start the runtime"))?;
     let outcome = runtime.block_on(async {
         command(stop_on_signal().map_err(Failure::system("handle signals"))?).await
     });
     // Whatever matters is synced by now, and a name lookup can hang for long.
     runtime.shutdown_background();
     outcome
+}
+
+/// Each worker thread keeps a few MiB for decompression, so a small container on a large machine gets
+/// fewer workers than cores.
+fn runtime(memory_limit_bytes: u64) -> io::Result<tokio::runtime::Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let affordable = usize::try_from(memory_limit_bytes >> 27).unwrap_or(usize::MAX).max(2);
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if affordable < cores {
+        builder.worker_threads(affordable);
+    }
+    builder.enable_all().build()
 }
 
 /// Empty, as an unset variable in a manifest expands, means the default.

@@ -44,7 +44,8 @@ const MIN_SWEEP_ARRIVALS: usize = 128;
 /// [`Producers::check_readable`] has passed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Producers {
-    /// An entry here is newer than a packed one with the same id.
+    /// An entry here is newer than a packed one with the same id. A producer with a transaction open
+    /// is always here, so that no failure of the disk can hide it.
     unpacked: BTreeMap<i64, Box<Producer>>,
     packed: Table<Producer>,
     reservation: Reservation,
@@ -217,7 +218,9 @@ impl Producers {
     /// Precedes the unpacking of one more producer.
     fn make_room(&mut self) {
         self.arrivals += 1;
-        if self.unpacked.len() >= MIN_UNPACKED && self.packed.memory().is_short() {
+        if self.unpacked.len() >= MIN_UNPACKED + self.open.count()
+            && self.packed.memory().is_short()
+        {
             self.pack(|_| true);
         } else if self.arrivals >= MIN_SWEEP_ARRIVALS.max(self.unpacked.len() / 2) {
             self.arrivals = 0;
@@ -226,12 +229,22 @@ impl Producers {
     }
 
     fn pack(&mut self, is_selected: impl Fn(&Producer) -> bool) {
-        let selected = self.unpacked.extract_if(.., |_, producer| is_selected(producer));
+        let is_closed = |id| self.open.since(id).is_none();
+        let selected =
+            self.unpacked.extract_if(.., |&id, producer| is_selected(producer) && is_closed(id));
         upsert_all(&mut self.packed, selected.map(|(_, producer)| *producer));
         self.account();
     }
 
-    /// A copy that takes little memory of its own.
+    /// Makes producers that are all packed fit for a log.
+    fn unpack_open(&mut self) {
+        for producer in self.open.producer_ids().filter_map(|id| self.packed.get(id)) {
+            self.unpacked.insert(producer.id, Box::new(producer));
+        }
+        self.account();
+    }
+
+    /// A copy that is all packed, and so takes little memory of its own. It is only for reading.
     fn packed_copy(&self) -> Producers {
         let mut packed = self.packed.clone();
         upsert_all(&mut packed, self.unpacked.values().map(|producer| **producer));

@@ -102,7 +102,7 @@ impl SearchJob {
         if cursor.peek()?.is_some_and(|header| header.end_offset() <= self.below) {
             let (_, batch) = cursor.next_batch()?.expect("its header was just seen");
             let read = Records::stored(batch).and_then(|mut records| {
-                while let Some(record) = records.next_record()? {
+                while let Some(record) = records.next_record_head()? {
                     if record.offset >= self.floor {
                         greatest = greatest.max(record.timestamp);
                     }

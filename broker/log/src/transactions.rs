@@ -84,14 +84,15 @@ impl Log {
         Ok(found)
     }
 
-    /// `None` also if the producer's state has spilled and cannot be read. Every append then fails.
+    /// `None` also if the producer's state has spilled and cannot be read, after which every append
+    /// fails. That cannot happen to one with a transaction open.
     pub fn producer(&self, id: i64) -> Option<ProducerState> {
         self.state.producers.describe(id)
     }
 
     /// Those with a transaction open.
     pub fn open_producers(&self) -> impl Iterator<Item = ProducerState> {
-        self.state.producers.open.first_by_producer.keys().filter_map(|&id| self.producer(id))
+        self.state.producers.open.producer_ids().filter_map(|id| self.producer(id))
     }
 
     /// Those that wrote last and those with a transaction open, in the order of their ids.
@@ -126,6 +127,10 @@ impl Open {
 
     pub(crate) fn since(&self, producer_id: i64) -> Option<Offset> {
         self.first_by_producer.get(&producer_id).copied()
+    }
+
+    pub(crate) fn producer_ids(&self) -> impl Iterator<Item = i64> {
+        self.first_by_producer.keys().copied()
     }
 
     pub(crate) fn count(&self) -> usize {

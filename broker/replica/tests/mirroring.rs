@@ -125,7 +125,8 @@ fn each_leader_after_the_promotion_ends_what_the_source_left_open_and_nothing_el
         assert_eq!(trio.replicas[1].handle_promoted(trio.now, Timestamp(0)).unwrap(), expected);
     }
     let log = trio.replicas[1].log().unwrap();
-    let aborted = log.aborted(Offset(0), Offset(3)).into_iter().map(|it| it.producer_id);
+    let aborted =
+        log.aborted_between(Offset(0), Offset(3)).unwrap().into_iter().map(|it| it.producer_id);
     assert_eq!(Vec::from_iter(aborted), [7 | FOREIGN_PRODUCER]);
     assert_eq!(log.stable_offset(Offset(3)), Offset(1));
 }

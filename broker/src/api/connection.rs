@@ -12,21 +12,23 @@ use std::time::Duration;
 use bytes::Buf;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, OptionFuture};
+use kafka_protocol::messages::ApiKey;
 use millrace_cluster::access::Flow;
-use millrace_wire::request::{self, Request, RequestError, RequestHead};
+use millrace_wire::request::{self, MAX_ELEMENTS, Request, RequestError, RequestHead};
 use millrace_wire::response::{self, EncodeError};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
 
-use super::budget::{Budget, Share};
+use super::budget::Share;
 use super::caller::{Caller, Identity, Proof, note_failure};
 use super::door::{MAX_LOGIN, Reader};
-use super::frames::{self, Frame, FrameError, Frames};
+use super::frames::{Frame, FrameError, Frames};
 use super::metering::{Accounts, Meter};
 use super::produce::{self, Produced};
 use super::refusals::Refusals;
 use super::sasl::Login;
-use super::sending::{self, SendError, Sending};
+use super::sending::{SendError, Sending};
 use super::{dispatch, fetch};
+use crate::memory::ELEMENT_BYTES;
 use crate::node::Node;
 
 /// Past any of these, no more requests are read until the client has taken its answers.
@@ -36,6 +38,10 @@ const MAX_UNSENT_BYTES: usize = 256 << 10;
 const PATROL_INTERVAL: Duration = Duration::from_secs(30);
 /// A large request holds a share of the budget, and so may not trickle in.
 const MIN_BYTES_A_PATROL: u64 = 1 << 20;
+/// The time for reading past a request that is too large.
+const MAX_SKIPPING: Duration = Duration::from_secs(120);
+/// Few array elements are smaller than this in a request.
+const MIN_ELEMENT_BYTES: usize = 4;
 /// Kafka's `connections.max.idle.ms`.
 const MAX_IDLE: Duration = Duration::from_secs(600);
 
@@ -79,45 +85,24 @@ struct Connection {
     refusals: Refusals,
 }
 
-/// What all connections share. Requests and answers are apart, so that clients that do not read
-/// hold up no producer.
-#[derive(Clone)]
-pub(super) struct Budgets {
-    pub(super) requests: Budget,
-    pub(super) answers: Budget,
-    sessions: fetch::Budget,
-    accounts: Accounts,
-}
-
-impl Budgets {
-    pub(super) fn new() -> Budgets {
-        Budgets {
-            requests: Budget::new(frames::BUDGET_BYTES),
-            answers: Budget::new(sending::BUDGET_BYTES),
-            sessions: fetch::Budget::new(),
-            accounts: Accounts::default(),
-        }
-    }
-}
-
 pub(super) async fn serve(
     node: Arc<Node>,
     frames: Frames<Reader>,
     sending: Sending,
     caller: Caller,
-    budgets: &Budgets,
+    accounts: Accounts,
 ) {
     let peer = caller.peer;
     let mut connection = Connection {
         revoked: revocation(&node, &caller.identity),
+        fetcher: fetch::Fetcher::new(node.pools.fetch_sessions.clone()),
         node,
         frames,
         sending,
         pipelined: VecDeque::new(),
         pipelined_partitions: 0,
         caller,
-        meter: Meter::new(budgets.accounts.clone()),
-        fetcher: fetch::Fetcher::new(budgets.sessions.clone()),
+        meter: Meter::new(accounts),
         refusals: Refusals::default(),
     };
     let Err(ending) = connection.run().await;
@@ -189,9 +174,22 @@ impl Connection {
         }
     }
 
-    async fn handle(&mut self, Frame { bytes, share }: Frame) -> Result<(), Ending> {
-        let frame_bytes = bytes.len();
-        let (mut head, request) = request::decode(bytes)?;
+    async fn handle(&mut self, frame: Frame) -> Result<(), Ending> {
+        let (frame_bytes, bytes, mut share) = match frame {
+            Frame::Whole { bytes, share } => (bytes.len(), bytes, share),
+            Frame::Oversized { size_bytes } => {
+                let skipping = timeout(MAX_SKIPPING, self.frames.skip_records(size_bytes));
+                (size_bytes, Box::pin(skipping).await.map_err(|_| Ending::HalfSent)??, None)
+            }
+        };
+        let max_elements = self.node.memory.max_request_elements().min(MAX_ELEMENTS);
+        // A Produce request is mostly records, which are not decoded.
+        let is_produce = bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes());
+        if let Some(share) = share.as_mut().filter(|_| !is_produce) {
+            let decoded_bytes = (frame_bytes / MIN_ELEMENT_BYTES).min(max_elements) * ELEMENT_BYTES;
+            share.attach(self.node.pools.decoded_requests.acquire(decoded_bytes).await);
+        }
+        let (mut head, request) = request::decode_within(bytes, max_elements)?;
         self.refresh(&head)?;
         if let Proof::Password { session, .. } = self.caller.identity.proof {
             let life = self.caller.max_session;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_rpc::{Lobby, Renewed, TLS_READ_BYTES, Ticket};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -13,11 +14,13 @@ use tokio_rustls::TlsAcceptor;
 
 use super::caller::{Caller, Identity, note_failure};
 use super::certificate::{Examiner, Refusal};
-use super::connection::{self, Budgets};
+use super::connection;
 use super::frames::Frames;
+use super::metering::Accounts;
 use super::sasl::Login;
 use super::sending::Sending;
 use crate::listener::Listener;
+use crate::memory::CONNECTION_BYTES;
 use crate::node::Node;
 use crate::{Authentication, Error};
 
@@ -25,6 +28,8 @@ use crate::{Authentication, Error};
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Of what a refused client goes on sending.
 const MAX_IGNORED_BYTES: u64 = 64 << 10;
+/// What the kernel holds for a client that is made to wait, or that does not read.
+const KERNEL_BUFFER_BYTES: usize = CONNECTION_BYTES / 4 * 3;
 /// For TLS and SASL together.
 pub(super) const MAX_LOGIN: Duration = Duration::from_secs(10);
 
@@ -35,7 +40,7 @@ pub(super) type Writer = Box<dyn AsyncWrite + Send + Unpin>;
 struct Door {
     node: Arc<Node>,
     listener: Arc<Listener>,
-    budgets: Budgets,
+    accounts: Accounts,
     connections: Arc<Semaphore>,
     anonymous: Arc<Semaphore>,
     max_connections: usize,
@@ -48,7 +53,7 @@ pub(crate) fn accept_clients(
     listeners: Vec<(Listener, std::net::TcpListener)>,
     max_connections: usize,
 ) {
-    let (connections, budgets) = (Arc::new(Semaphore::new(max_connections)), Budgets::new());
+    let (connections, accounts) = (Arc::new(Semaphore::new(max_connections)), Accounts::default());
     // These two leave a quarter of the connections to those who have said who they are.
     let anonymous = Arc::new(Semaphore::new(max_connections / 2));
     let capacity = (max_connections / 4 / listeners.len()).max(1);
@@ -57,7 +62,7 @@ pub(crate) fn accept_clients(
         let door = Door {
             node: node.clone(),
             listener: Arc::new(listener),
-            budgets: budgets.clone(),
+            accounts: accounts.clone(),
             connections: connections.clone(),
             anonymous: anonymous.clone(),
             max_connections,
@@ -67,8 +72,26 @@ pub(crate) fn accept_clients(
     }
 }
 
+/// Linux lets each socket's buffers grow to megabytes, and charges them to the container. Accepted
+/// sockets inherit these limits.
+fn limit_kernel_buffers(listener: &std::net::TcpListener) -> io::Result<()> {
+    let socket = SockRef::from(listener);
+    // Linux doubles this, for its own bookkeeping.
+    socket.set_recv_buffer_size(KERNEL_BUFFER_BYTES / 2)?;
+    // This leaves alone what is in flight, so a distant consumer is as fast as without it. The kernel
+    // may exceed it by one packet of 64 KiB.
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_notsent_lowat(KERNEL_BUFFER_BYTES as u32 / 3)?;
+    Ok(())
+}
+
 impl Door {
     async fn accept(self: Arc<Self>, socket: std::net::TcpListener, mut lobby: Lobby) {
+        if !self.node.memory.is_ample()
+            && let Err(error) = limit_kernel_buffers(&socket)
+        {
+            tracing::warn!(%error, "cannot limit the kernel's buffers for clients");
+        }
         let socket = match TcpListener::from_std(socket) {
             Ok(socket) => socket,
             Err(cause) => return self.node.fail(Error::io("accept clients")(cause)),
@@ -113,7 +136,7 @@ impl Door {
         drop(ticket);
         let Some((frames, sending, identity)) = admitted else { return };
         let caller = Caller::new(self.listener.clone(), peer, identity, self.is_guarded);
-        connection::serve(self.node.clone(), frames, sending, caller, &self.budgets).await;
+        connection::serve(self.node.clone(), frames, sending, caller, self.accounts.clone()).await;
     }
 
     async fn admit(
@@ -122,8 +145,9 @@ impl Door {
         peer: SocketAddr,
     ) -> Option<(Frames<Reader>, Sending, Identity)> {
         let (reader, writer, certified) = self.secure(stream, peer).await?;
-        let mut frames = Frames::new(reader, self.budgets.requests.clone());
-        let mut sending = Sending::new(writer, &self.budgets.answers);
+        let (memory, pools) = (&self.node.memory, &self.node.pools);
+        let mut frames = Frames::new(reader, pools.requests.clone(), memory.max_request_bytes());
+        let mut sending = Sending::new(writer, &pools.responses, memory.response_overdraft_bytes);
         let identity = match self.listener.authentication {
             Authentication::None => Identity::anonymous(),
             Authentication::Scram => {

@@ -3,14 +3,15 @@
 use std::io;
 
 use bytes::{Buf, BufMut, BytesMut};
+use kafka_protocol::messages::ApiKey;
 use millrace_wire::request::{MAX_FRAME_BYTES, max_frame_bytes};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::budget::{Budget, Claim, Share};
+use super::oversized;
 
+const PRODUCE: i16 = ApiKey::Produce as i16;
 const PREFIX_BYTES: usize = 4;
-/// What all connections together may hold in frames that do not fit their buffers.
-pub(super) const BUDGET_BYTES: usize = 256 << 20;
 const BUFFER_BYTES: usize = 16 << 10;
 
 /// Each frame gets an allocation of its own size, since its batches outlive the request. A small
@@ -18,7 +19,10 @@ const BUFFER_BYTES: usize = 16 << 10;
 #[derive(Debug)]
 pub(super) struct Frames<R> {
     socket: R,
+    /// For frames that do not fit the buffer.
     budget: Budget,
+    /// The largest frame that this broker has memory for.
+    max_bytes: usize,
     buffer: BytesMut,
     claim: Option<Claim>,
     /// What has come of a frame, and a share of its whole size.
@@ -27,15 +31,24 @@ pub(super) struct Frames<R> {
 }
 
 #[derive(Debug)]
-pub(super) struct Frame {
-    pub(super) bytes: BytesMut,
-    pub(super) share: Option<Share>,
+pub(super) enum Frame {
+    Whole {
+        bytes: BytesMut,
+        share: Option<Share>,
+    },
+    /// A Produce request that is too large for this broker's memory. [`Frames::skip_records`] must
+    /// come next.
+    Oversized {
+        size_bytes: usize,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FrameError {
     #[error("a request states a size of {stated} bytes, and the limit is {max_bytes}")]
     Size { stated: i32, max_bytes: usize },
+    #[error("a request is too large for the broker's memory, and cannot be told so")]
+    Oversized,
     #[error("a request comes too slowly, and others need the memory")]
     Stalled,
     #[error(transparent)]
@@ -49,9 +62,9 @@ impl FrameError {
 }
 
 impl<R: AsyncRead + Unpin> Frames<R> {
-    pub(super) fn new(socket: R, budget: Budget) -> Frames<R> {
+    pub(super) fn new(socket: R, budget: Budget, max_bytes: usize) -> Frames<R> {
         let buffer = BytesMut::new();
-        Frames { socket, budget, buffer, claim: None, large: None, received_bytes: 0 }
+        Frames { socket, budget, max_bytes, buffer, claim: None, large: None, received_bytes: 0 }
     }
 
     /// `None` when the client has hung up. Nothing is lost if the future is dropped.
@@ -59,7 +72,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         loop {
             let whole = self.large.take_if(|(bytes, share)| bytes.len() == share.size_bytes());
             if let Some((bytes, share)) = whole {
-                return Ok(Some(Frame { bytes, share: Some(share) }));
+                return Ok(Some(Frame::Whole { bytes, share: Some(share) }));
             }
             let read_bytes = if let Some((bytes, share)) = &mut self.large {
                 let missing_bytes = share.size_bytes() - bytes.len();
@@ -74,7 +87,13 @@ impl<R: AsyncRead + Unpin> Frames<R> {
             } else {
                 match self.stated_size()? {
                     Some(size) if PREFIX_BYTES + size <= self.buffer.len() => {
-                        return Ok(Some(Frame { bytes: self.take_buffered(size), share: None }));
+                        return Ok(Some(Frame::Whole {
+                            bytes: self.take_buffered(size),
+                            share: None,
+                        }));
+                    }
+                    Some(size_bytes) if size_bytes > self.max_bytes && self.key().is_some() => {
+                        return Ok(Some(Frame::Oversized { size_bytes }));
                     }
                     // Not before, so that a length alone reserves nothing.
                     Some(size) if self.buffer.len() == BUFFER_BYTES => {
@@ -92,7 +111,16 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         }
     }
 
-    /// The same, for frames that need nothing of the budget.
+    /// Reads an oversized Produce request, and returns it without its records. The connection cannot
+    /// go on if the future is dropped.
+    pub(super) async fn skip_records(&mut self, size_bytes: usize) -> Result<BytesMut, FrameError> {
+        let buffered = self.buffer.split();
+        let rest = AsyncReadExt::chain(&buffered[PREFIX_BYTES..], &mut self.socket);
+        self.received_bytes += size_bytes as u64;
+        oversized::without_records(rest.take(size_bytes as u64)).await
+    }
+
+    /// The same as [`Frames::next`], for frames that need nothing of the budget.
     pub(super) async fn next_small(
         &mut self,
         max_bytes: usize,
@@ -143,12 +171,19 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     }
 
     fn stated_size(&self) -> Result<Option<usize>, FrameError> {
-        let Some((&prefix, rest)) = self.buffer.split_first_chunk() else { return Ok(None) };
+        let Some((&prefix, _)) = self.buffer.split_first_chunk() else { return Ok(None) };
         let stated = i32::from_be_bytes(prefix);
-        let key = rest.first_chunk().map(|&key| i16::from_be_bytes(key));
-        let max_bytes = key.map_or(MAX_FRAME_BYTES, max_frame_bytes);
+        let max_bytes = match self.key() {
+            None | Some(PRODUCE) => MAX_FRAME_BYTES,
+            Some(key) => max_frame_bytes(key).min(self.max_bytes),
+        };
         let size = usize::try_from(stated).ok().filter(|&size| size <= max_bytes);
         size.map(Some).ok_or(FrameError::Size { stated, max_bytes })
+    }
+
+    /// The API key of the next frame, once it has come.
+    fn key(&self) -> Option<i16> {
+        self.buffer.get(PREFIX_BYTES..)?.first_chunk().map(|&key| i16::from_be_bytes(key))
     }
 
     async fn reserve(&mut self, size: usize) -> Share {
@@ -180,6 +215,8 @@ mod tests {
 
     use super::*;
 
+    const BUDGET_BYTES: usize = 256 << 20;
+
     #[tokio::test]
     async fn frames_come_out_whole_however_the_bytes_arrive() {
         let edge = BUFFER_BYTES - PREFIX_BYTES;
@@ -190,9 +227,10 @@ mod tests {
             let sent: Vec<u8> = bodies.iter().flat_map(framed).collect();
             tokio::spawn(async move { client.write_all(&sent).await });
             let budget = Budget::new(BUDGET_BYTES);
-            let mut frames = Frames::new(server, budget.clone());
+            let mut frames = Frames::new(server, budget.clone(), MAX_FRAME_BYTES);
             for body in &bodies {
-                assert_eq!(frames.next().await.unwrap().unwrap().bytes, body);
+                let frame = frames.next().await.unwrap();
+                assert!(matches!(frame, Some(Frame::Whole { bytes, .. }) if bytes == body));
             }
             assert!(frames.next().await.unwrap().is_none());
             assert_eq!(budget.free_bytes(), BUDGET_BYTES);
@@ -211,7 +249,7 @@ mod tests {
             (10 << 20, metadata, false),
         ] {
             let (sent, budget) = ([&size.to_be_bytes(), key].concat(), Budget::new(BUDGET_BYTES));
-            let mut frames = Frames::new(&sent[..], budget.clone());
+            let mut frames = Frames::new(&sent[..], budget.clone(), MAX_FRAME_BYTES);
             let outcome = frames.next().await;
             let refused = matches!(outcome, Err(FrameError::Size { stated, .. }) if stated == size);
             assert_eq!((refused, budget.held_bytes()), (is_refused, 0), "{size}");

@@ -21,6 +21,7 @@ mod lookup;
 mod metadata;
 mod metering;
 mod offsets;
+mod oversized;
 mod peers;
 mod produce;
 mod producer_id;

@@ -16,7 +16,10 @@ use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{Moment, Offset, Timestamp};
 use millrace_log::AppendError;
 use millrace_replica::{Acks, Pass, Produce, ReplicaError, Serving};
-use millrace_wire::batch::{CheckedBatch, Codec, Header, Limits, MAX_INFLATED_BYTES};
+use millrace_wire::batch::{
+    CheckedBatch, Codec, Header, Limits, MAX_INFLATED_BYTES, working_bytes,
+};
+use millrace_wire::compression::THREAD_WORKING_BYTES;
 use millrace_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -71,6 +74,8 @@ struct Terms {
     now: Moment,
     wall: Timestamp,
     deadline: Moment,
+    /// The size of a request that was too large for memory, and so has come without its records.
+    oversized_bytes: Option<usize>,
 }
 
 /// What is known of one batch from outside it.
@@ -79,6 +84,8 @@ struct Admission {
     must_begin: bool,
     /// Present if the batch is part of the request's transaction.
     pass: Option<Result<Option<Pass>, Failure>>,
+    /// The memory that decompressing it may take.
+    working_bytes: usize,
 }
 
 pub(super) async fn append(
@@ -97,7 +104,8 @@ pub(super) async fn append(
     // As librdkafka sends them. KafkaJS may lose records when only part of a request is retried.
     let is_one_batch = matches!(&request.topics[..], [topic] if topic.partitions.len() == 1);
     let deadline = now + millis(request.timeout_ms);
-    let terms = Terms { version, acks: request.acks, now, wall, deadline };
+    let oversized_bytes = (frame_bytes > node.memory.max_request_bytes()).then_some(frame_bytes);
+    let terms = Terms { version, acks: request.acks, now, wall, deadline, oversized_bytes };
     let (mut topics, mut stored_bytes, mut last_yield) = (Vec::new(), 0, now);
     for ProduceTopic { topic: named, partitions } in request.topics {
         let topic =
@@ -111,6 +119,14 @@ pub(super) async fn append(
             let header = records.as_deref().and_then(|bytes| Header::parse(bytes).ok());
             let stray = (!has_transaction && header.as_ref().is_some_and(Header::is_transactional))
                 .then(stray_batch);
+            let working_bytes = header
+                .as_ref()
+                .zip(records.as_deref())
+                .map_or(0, |(header, bytes)| working_bytes(header, bytes));
+            let decompression = match working_bytes {
+                ..=THREAD_WORKING_BYTES => None,
+                _ => Some(node.pools.decompression.acquire(working_bytes).await),
+            };
             let batch = header.and_then(|header| Sent::of(&header, &named, index));
             let outcome = stray
                 .map_or_else(|| Ok(lookup::replica(node, topic, index)?), Err)
@@ -118,8 +134,15 @@ pub(super) async fn append(
                     let pass = passes.get(&hosted.id()).cloned();
                     let must_begin = batch.as_ref().is_some_and(|it| refusals.is_behind_one(it))
                         || (pass.is_some() && version >= FIRST_VERSION_THAT_ADDS);
-                    append_one(node, &hosted, &terms, records, Admission { must_begin, pass })
+                    append_one(
+                        node,
+                        &hosted,
+                        &terms,
+                        records,
+                        Admission { must_begin, pass, working_bytes },
+                    )
                 });
+            drop(decompression);
             let outcome = refusals.review(batch, outcome, |batch| {
                 let skips = |it: Serving<'_>| batch.skips_a_change_of_leader(&it);
                 is_one_batch
@@ -157,14 +180,27 @@ fn append_one(
         -1 => Acks::All(waiter),
         other => return Err(Failure::new(Code::InvalidRequiredAcks, format!("acks is {other}"))),
     };
+    if let Some(size_bytes) = terms.oversized_bytes {
+        let max_bytes = node.memory.max_request_bytes();
+        let problem = format!(
+            "the request has {size_bytes} bytes, and the broker's memory limit allows {max_bytes}"
+        );
+        return Err(Failure::new(Code::MessageTooLarge, problem));
+    }
     let records =
         records.ok_or_else(|| Failure::new(Code::InvalidRecord, "the records are null"))?;
     let (settings, log_start) = hosted.with(node, |replica| {
         replica.serving(None).map(|serving| (replica.view().settings, serving.log.floor()))
     })?;
+    // A batch that asks for more history than there is memory may still be small enough not to use it.
+    let max_working_bytes = node.memory.max_working_bytes();
+    let max_inflated_bytes = match admission.working_bytes > max_working_bytes {
+        true => max_working_bytes.min(MAX_INFLATED_BYTES),
+        false => MAX_INFLATED_BYTES,
+    };
     let limits = Limits {
         max_batch_bytes: settings.max_message_bytes,
-        max_inflated_bytes: MAX_INFLATED_BYTES,
+        max_inflated_bytes,
         now: terms.wall,
         timestamp_before_max_ms: settings.timestamp_before_max_ms,
         timestamp_after_max_ms: settings.timestamp_after_max_ms,
@@ -174,8 +210,14 @@ fn append_one(
     };
     // Outside the lock: this is most of the work.
     let mut batch = CheckedBatch::check(records, &limits)?;
+    if batch.header().codec != Codec::None && batch.largest_key_bytes() > max_working_bytes {
+        let problem =
+            format!("the broker's memory limit allows a compressed key {max_working_bytes} bytes");
+        return Err(Failure::new(Code::MessageTooLarge, problem));
+    }
     if let Some(codec) = settings.codec_id.and_then(Codec::from_id) {
-        batch = batch.recompress(codec, settings.max_message_bytes)?;
+        batch = batch
+            .recompress(codec, settings.max_message_bytes.min(node.memory.max_request_bytes()))?;
     }
     let producer = batch.header().is_transactional().then(|| producer_of(batch.header()));
     let pass = match admission.pass {

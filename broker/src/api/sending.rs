@@ -1,18 +1,20 @@
 //! Writing answers to a socket, within the memory that all connections' answers share.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::Buf;
 use millrace_wire::response::Output;
 use tokio::io::AsyncWriteExt;
+use tokio::time::sleep;
 
 use super::budget::{Budget, Share};
 use super::door::Writer;
 
-/// A fetch waits for its part of this before it reads.
-pub(super) const BUDGET_BYTES: usize = 256 << 20;
-/// The size of any other answer is known only once it is made, so those may overdraw the budget.
-const MAX_OVERDRAWN_BYTES: usize = BUDGET_BYTES + BUDGET_BYTES / 2;
+/// A client that leaves a response unread for this long gets a copy of it. The records in it may be
+/// small parts of producers' requests, all of which they would keep in memory.
+const DETACH_AFTER: Duration = Duration::from_millis(250);
+const MAX_DETACHED_CHUNK_BYTES: usize = 1 << 20;
 /// So that heartbeats and acknowledgements never depend on what other clients do.
 const UNCOUNTED_BYTES: usize = 16 << 10;
 
@@ -23,29 +25,41 @@ pub(super) struct Sending {
     pub(super) output: Output,
     /// Held until all is sent, since a buffer is freed only whole.
     pub(super) share: Share,
+    /// A fetch waits for its share before it reads. The size of any other response is known only
+    /// once it is made, so those may overdraw the budget up to this.
+    max_overdrawn_bytes: usize,
+    is_detached: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum SendError {
     #[error("the client does not read its answers, and others need the memory")]
     Unread,
-    #[error("unsent answers take more than {MAX_OVERDRAWN_BYTES} bytes")]
-    NoRoom,
+    #[error("unsent answers take more than {0} bytes")]
+    NoRoom(usize),
     #[error(transparent)]
     Socket(#[from] io::Error),
 }
 
 impl Sending {
-    pub(super) fn new(socket: Writer, budget: &Budget) -> Sending {
-        Sending { socket, is_flushed: true, output: Output::new(), share: budget.empty_share() }
+    pub(super) fn new(socket: Writer, budget: &Budget, overdraft_bytes: usize) -> Sending {
+        Sending {
+            socket,
+            is_flushed: true,
+            output: Output::new(),
+            share: budget.empty_share(),
+            max_overdrawn_bytes: budget.capacity_bytes() + overdraft_bytes,
+            is_detached: false,
+        }
     }
 
     /// Follows each answer that is added to the output.
     pub(super) fn account(&mut self) -> Result<(), SendError> {
+        self.is_detached = false;
         let unsent_bytes = self.output.remaining();
         if unsent_bytes > self.share.size_bytes() + UNCOUNTED_BYTES {
-            if self.share.budget().held_bytes() > MAX_OVERDRAWN_BYTES {
-                return Err(SendError::NoRoom);
+            if self.share.budget().held_bytes() > self.max_overdrawn_bytes {
+                return Err(SendError::NoRoom(self.max_overdrawn_bytes));
             }
             self.share.resize(unsent_bytes);
             self.share.start_pace();
@@ -71,6 +85,12 @@ impl Sending {
                 biased;
                 sent = self.socket.write_buf(&mut self.output) => sent?,
                 () = self.share.stalled() => return Err(SendError::Unread),
+                // In a block, so that the timer is made only if the write has to wait.
+                () = async { sleep(DETACH_AFTER).await }, if !self.is_detached => {
+                    self.output.detach(MAX_DETACHED_CHUNK_BYTES);
+                    self.is_detached = true;
+                    return Ok(());
+                }
             };
             self.is_flushed = false;
             if !self.output.is_empty() {

@@ -14,12 +14,16 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 /// A holder keeps pace if it would move its whole share in this time: clients' own request timeout.
 const PACE: Duration = Duration::from_secs(30);
-/// How far a holder may fall behind.
-const GRACE: Duration = Duration::from_secs(2);
+/// How far a holder may fall behind, unless its budget says otherwise.
+pub(super) const GRACE: Duration = Duration::from_secs(2);
 const RECHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Budget(Arc<Mutex<Ledger>>);
+pub(crate) struct Budget {
+    ledger: Arc<Mutex<Ledger>>,
+    capacity_bytes: usize,
+    grace: Duration,
+}
 
 #[derive(Debug, Default)]
 struct Ledger {
@@ -36,6 +40,8 @@ pub(crate) struct Share {
     budget: Budget,
     size_bytes: usize,
     due: Instant,
+    /// A share of another budget, which is held for as long as this one.
+    companion: Option<Box<Share>>,
 }
 
 /// A place in the queue, which dropping it gives up.
@@ -44,15 +50,36 @@ pub(crate) struct Claim(oneshot::Receiver<Share>);
 
 impl Budget {
     pub(crate) fn new(capacity_bytes: usize) -> Budget {
-        Budget(Arc::new(Mutex::new(Ledger { capacity_bytes, ..Ledger::default() })))
+        let ledger = Arc::new(Mutex::new(Ledger { capacity_bytes, ..Ledger::default() }));
+        Budget { ledger, capacity_bytes, grace: GRACE }
+    }
+
+    pub(super) fn with_grace(self, grace: Duration) -> Budget {
+        Budget { grace, ..self }
+    }
+
+    pub(crate) fn capacity_bytes(&self) -> usize {
+        self.capacity_bytes
     }
 
     pub(crate) fn empty_share(&self) -> Share {
-        Share { budget: self.clone(), size_bytes: 0, due: Instant::now() + GRACE }
+        Share {
+            budget: self.clone(),
+            size_bytes: 0,
+            due: Instant::now() + self.grace,
+            companion: None,
+        }
     }
 
-    /// `size_bytes` is at most the capacity.
+    /// Waits for a share. The place in the queue is lost if the future is dropped.
+    pub(crate) async fn acquire(&self, size_bytes: usize) -> Share {
+        let mut share = self.empty_share();
+        if share.try_cover(size_bytes) { share } else { self.claim(size_bytes).granted().await }
+    }
+
+    /// A claim of more than the capacity is given all of it, so that none waits for ever.
     pub(crate) fn claim(&self, size_bytes: usize) -> Claim {
+        let size_bytes = size_bytes.min(self.capacity_bytes);
         let (sender, receiver) = oneshot::channel();
         self.change(|ledger| {
             ledger.arrivals += 1;
@@ -64,22 +91,22 @@ impl Budget {
 
     /// What can be had without waiting.
     pub(crate) fn free_bytes(&self) -> usize {
-        self.0.lock().free_bytes()
+        self.ledger.lock().free_bytes()
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.0.lock().held_bytes
+        self.ledger.lock().held_bytes
     }
 
     fn is_short(&self) -> bool {
         self.change(|_| ());
-        let ledger = self.0.lock();
+        let ledger = self.ledger.lock();
         ledger.free_bytes() < ledger.capacity_bytes / 16
     }
 
     /// Makes a change, and grants the claims that then fit.
     fn change(&self, change: impl FnOnce(&mut Ledger)) {
-        let mut guard = self.0.lock();
+        let mut guard = self.ledger.lock();
         let (ledger, mut granted) = (&mut *guard, Vec::new());
         change(ledger);
         while let Some(first) = ledger.claims.first_entry() {
@@ -125,10 +152,19 @@ impl Share {
         self.size_bytes
     }
 
+    pub(crate) fn attach(&mut self, companion: Share) {
+        self.companion = Some(Box::new(companion));
+    }
+
+    /// Gives this share back, and keeps the one that was attached to it.
+    pub(crate) fn into_companion(mut self) -> Option<Share> {
+        self.companion.take().map(|companion| *companion)
+    }
+
     /// Grows to at least `size_bytes`, unless that would mean waiting.
     pub(crate) fn try_cover(&mut self, size_bytes: usize) -> bool {
         if size_bytes > self.size_bytes {
-            let mut ledger = self.budget.0.lock();
+            let mut ledger = self.budget.ledger.lock();
             if size_bytes - self.size_bytes > ledger.free_bytes() {
                 return false;
             }
@@ -148,14 +184,15 @@ impl Share {
 
     /// The time until now was not the client's to use.
     pub(crate) fn start_pace(&mut self) {
-        self.due = Instant::now() + GRACE;
+        self.due = Instant::now() + self.budget.grace;
+        self.companion.iter_mut().for_each(|companion| companion.start_pace());
     }
 
     pub(crate) fn note_moved(&mut self, moved_bytes: usize) {
         if self.size_bytes > 0 {
             let part = (moved_bytes as f64 / self.size_bytes as f64).min(1.0);
             let now = Instant::now();
-            self.due = (self.due.max(now) + PACE.mul_f64(part)).min(now + GRACE);
+            self.due = (self.due.max(now) + PACE.mul_f64(part)).min(now + self.budget.grace);
         }
     }
 
@@ -165,7 +202,8 @@ impl Share {
             return std::future::pending().await;
         }
         sleep_until(self.due).await;
-        while !self.budget.is_short() {
+        let holds_up_others = |share: &Share| share.budget.is_short();
+        while !holds_up_others(self) && !self.companion.as_deref().is_some_and(holds_up_others) {
             sleep(RECHECK_INTERVAL).await;
         }
     }
@@ -203,6 +241,15 @@ mod tests {
         drop(held);
         drop(poll(&mut large).unwrap());
         assert_eq!(budget.free_bytes(), 100);
+    }
+
+    #[test]
+    fn a_claim_beyond_the_capacity_is_granted_when_it_is_alone() {
+        let budget = Budget::new(100);
+        let (held, mut huge) = (poll(&mut budget.claim(1)), budget.claim(1000));
+        assert!(poll(&mut huge).is_none());
+        drop(held);
+        assert_eq!(poll(&mut huge).unwrap().size_bytes(), 100);
     }
 
     #[tokio::test]

@@ -1,9 +1,14 @@
 //! The memory that a running broker's tasks draw on.
 
 use std::path::Path;
+use std::time::Duration;
 
-use super::MemoryBudgets;
-use super::budget::Budget;
+use super::budget::{Budget, GRACE};
+use super::{MAX_NETWORK_BYTES, MemoryBudgets};
+
+/// Ordinary clients fill a small budget, and a consumer reads nothing while it processes records.
+/// This is still well within the 30 s for which those that wait for memory will wait.
+const LONG_GRACE: Duration = Duration::from_secs(10);
 
 /// Requests and responses are apart, so that clients that do not read hold up no producer.
 #[derive(Debug)]
@@ -17,12 +22,13 @@ pub(crate) struct MemoryPools {
 
 impl MemoryPools {
     pub(crate) fn new(budgets: &MemoryBudgets, _data_dir: &Path) -> MemoryPools {
+        let grace = if budgets.response_bytes < MAX_NETWORK_BYTES { LONG_GRACE } else { GRACE };
         MemoryPools {
-            requests: Budget::new(budgets.request_bytes),
-            decoded_requests: Budget::new(budgets.decoded_request_bytes),
-            responses: Budget::new(budgets.response_bytes),
+            requests: Budget::new(budgets.request_bytes).with_grace(grace),
+            decoded_requests: Budget::new(budgets.decoded_request_bytes).with_grace(grace),
+            responses: Budget::new(budgets.response_bytes).with_grace(grace),
             fetch_sessions: Budget::new(budgets.fetch_session_bytes),
-            decompression: Budget::new(budgets.decompression_bytes),
+            decompression: Budget::new(budgets.max_working_bytes()),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What a broker counts as it goes, and what it looks up when it is scraped.
 
+mod memory;
 mod requests;
 mod topics;
 
@@ -72,6 +73,7 @@ pub(crate) async fn gather(node: &Arc<Node>, is_ready: bool) -> Page {
         page.gauge(VOLUME_ROOM, [&id], node.room.left_bytes() as f64);
     }
     page.histogram(DISK_WRITE_DURATION, [&id], &node.disk.write_durations);
+    memory::report(node, &mut page);
     metrics.requests.report(id, &mut page);
     metrics.topics.report(node, &mut page).await;
     node.mirrors.report(id, &mut page);

@@ -95,12 +95,14 @@ impl Lane {
 
     /// Returns how much to ask for.
     async fn await_allowance(&self) -> i32 {
-        let Some(rate) = self.rate() else { return MAX_FETCH_BYTES as i32 };
+        // A response is held twice while it is checked, and each of the source's brokers has a lane.
+        let max_bytes = MAX_FETCH_BYTES.min(self.node.memory.replication_bytes as u64 / 12);
+        let Some(rate) = self.rate() else { return max_bytes as i32 };
         let pause = || self.running.throttle.lock().pause(self.node.clock.now(), rate);
         while let Some(pause) = pause() {
             sleep(pause).await;
         }
-        (rate.get() / 4).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES) as i32
+        (rate.get() / 4).clamp(MIN_FETCH_BYTES, max_bytes) as i32
     }
 
     fn rate(&self) -> Option<NonZeroU64> {

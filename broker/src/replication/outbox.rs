@@ -30,6 +30,7 @@ struct Outbox {
     leaves: HashMap<PartitionId, (Subscription, LeaderEpoch)>,
     follows: HashMap<PartitionId, Follow>,
     acks: HashMap<PartitionId, (Subscription, Offset, Standing)>,
+    window_bytes: u64,
     credit_bytes: u64,
     throttled_credit_bytes: u64,
     /// Only the latest stream takes messages: HTTP/2 may poll a broken one for a while yet.
@@ -90,9 +91,17 @@ impl Link {
 
     /// The messages for a new stream, which ends at the next [`Link::end_stream`].
     pub(super) fn begin_stream(self: Arc<Self>) -> impl Stream<Item = FollowerMessage> {
+        self.begin_stream_within(WINDOW_BYTES)
+    }
+
+    /// The leader may have `window_bytes` of records on their way in this stream.
+    pub(super) fn begin_stream_within(
+        self: Arc<Self>,
+        window_bytes: u64,
+    ) -> impl Stream<Item = FollowerMessage> {
         let this_stream = {
             let mut outbox = self.outbox.lock();
-            outbox.credit_bytes = WINDOW_BYTES;
+            (outbox.window_bytes, outbox.credit_bytes) = (window_bytes, window_bytes);
             outbox.throttled_credit_bytes = MIN_QUANTUM_BYTES as u64;
             outbox.leaves.clear();
             outbox.stream
@@ -148,7 +157,7 @@ impl Outbox {
     }
 
     fn owes_credit(&self) -> bool {
-        self.credit_bytes >= WINDOW_BYTES / 4 || self.throttled_credit_bytes > 0
+        self.credit_bytes >= (self.window_bytes / 4).max(1) || self.throttled_credit_bytes > 0
     }
 
     fn wake(&mut self) {

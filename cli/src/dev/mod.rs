@@ -73,10 +73,12 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         security: Security::insecure(),
     })?;
     let seeds = vec![coordinator.local_addr().to_string()];
+    // The brokers share this process, and so its memory.
+    let memory_limit_bytes = millrace_broker::memory_limit_bytes() / reserved.len().max(1) as u64;
     let mut brokers = Vec::new();
     for ((id, port), reservation) in (0..).map(BrokerId).zip(ports).zip(reserved) {
         drop(reservation);
-        brokers.push((id, open_broker(id, port, folder.path(), &seeds)?));
+        brokers.push((id, open_broker(id, port, folder.path(), &seeds, memory_limit_bytes)?));
     }
     plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if let Some(probes) = probes {
@@ -139,6 +141,7 @@ fn open_broker(
     port: u16,
     folder: &Path,
     seeds: &[String],
+    memory_limit_bytes: u64,
 ) -> Result<Broker, Failure> {
     let options = millrace_broker::Options {
         id,
@@ -147,7 +150,7 @@ fn open_broker(
         peer_listen: loopback(0),
         data_dir: folder.join(format!("broker-{id}")),
         rack: None,
-        memory_limit_bytes: None,
+        memory_limit_bytes: Some(memory_limit_bytes),
         metrics_listen: None,
         security: Security::insecure(),
         mirror_credentials: Some(folder.join(mirrors::CREDENTIALS)),

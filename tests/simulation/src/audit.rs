@@ -58,7 +58,7 @@ fn read_copy(log: &Log) -> Option<Copy> {
         copy.committed.extend(records::read(
             &chunk.bytes,
             from,
-            Some(&log.aborted(from, chunk.end)),
+            Some(&log.aborted_between(from, chunk.end).expect("nothing spills here")),
         ));
         from = chunk.end;
     }

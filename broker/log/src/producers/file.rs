@@ -52,7 +52,9 @@ impl StateFile {
     }
 
     pub(crate) fn producers(&self) -> Producers {
-        self.0.producers.clone()
+        let mut producers = self.0.producers.clone();
+        producers.unpack_open();
+        producers
     }
 
     /// Makes this the file's durable content, as [`Folder::store`] does.
@@ -237,7 +239,8 @@ impl<'a> StateReader<'a> {
             return Err(self.file.corrupt(DecodeError::Inconsistent(Section::Transactional)));
         }
         producers.packed.append(&block);
-        producers.account();
+        producers.unpack_open();
+        producers.check_readable()?;
         Ok(producers)
     }
 

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use millrace_cluster::{BrokerId, LeaderEpoch, Offset};
-use millrace_log::LogError;
+use millrace_log::{AppendError, LogError};
 use millrace_replica::{ReplicaError, Serving};
 use millrace_wire::response::{AbortedTransaction, FetchedPartition};
 use tokio::sync::Notify;
@@ -168,7 +168,11 @@ impl Cursor {
                 }
             }
             if at_least_one {
-                first_bytes = replica.view().settings.max_message_bytes.min(MAX_RESPONSE_BYTES);
+                let largest_bytes = match node.memory.is_ample() {
+                    true => MAX_RESPONSE_BYTES,
+                    false => node.memory.max_request_bytes(),
+                };
+                first_bytes = replica.view().settings.max_message_bytes.min(largest_bytes);
             }
             replica.park(wake);
             let read = replica.read(self.next, self.visible_end(), max_bytes, at_least_one);
@@ -233,7 +237,12 @@ impl Cursor {
             && let (Some(hosted), Some(listed)) = (&self.hosted, &mut self.fetched.aborted)
         {
             let aborted = hosted.with(node, |it| {
-                serve(it, tally.version, self.epoch, self.next)?.aborted(from, self.next)
+                let aborted =
+                    serve(it, tally.version, self.epoch, self.next)?.aborted(from, self.next);
+                if let Err(ReplicaError::Append(AppendError::Log(error))) = &aborted {
+                    it.handle_log_error(error);
+                }
+                aborted
             })?;
             // Those that began earlier came with the records before these.
             let new = aborted.into_iter().filter(|it| from == self.first || it.first >= from);

@@ -8,6 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
 use millrace_cluster::access::Operation;
@@ -18,20 +19,17 @@ use millrace_wire::response::{FetchResponse, FetchedPartition, FetchedTopic};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-pub(super) use session::Budget;
-
-use super::budget::Share;
+use super::budget::{Budget, Share};
 use super::caller::Caller;
 use super::dispatch::Call;
 use super::{lookup, millis};
+use crate::memory::{ELEMENT_BYTES, MAX_NETWORK_BYTES};
 use crate::node::Node;
 use cursor::{Cursor, Tally};
 use session::{Session, Wanted};
 
 /// The most records in one answer, whatever the client allows, unless one batch is larger.
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
-/// As memory for answers runs short, they shrink to this.
-const MIN_RESPONSE_BYTES: usize = 1 << 20;
 /// A parked request holds memory that others may need.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 pub(super) const READ_COMMITTED: i8 = 1;
@@ -118,12 +116,11 @@ impl Fetcher {
         drop((state, request));
         tally.share.start_pace();
         let (mut give_up, mut granted_bytes) = (pin!(give_up), None);
+        // What the partitions of a large request hold during a long poll.
+        let mut parked = None;
         let mut time_up = pin!(sleep_until(start + max_wait));
         loop {
-            let fair_bytes = || {
-                (tally.share.budget().free_bytes() / 8)
-                    .clamp(MIN_RESPONSE_BYTES, MAX_RESPONSE_BYTES)
-            };
+            let fair_bytes = || fair_response_bytes(tally.share.budget());
             tally.max_bytes = max_bytes.min(granted_bytes.take().unwrap_or_else(fair_bytes));
             cursor::gather(&mut cursors, node, &self.wake, &mut tally).await;
             tally.share.resize(tally.size_bytes);
@@ -139,22 +136,36 @@ impl Fetcher {
                     () = sleep_until(start + MAX_WAIT) => break,
                     () = &mut give_up => break,
                 };
-                granted_bytes = Some(lacking_bytes);
+                granted_bytes = Some(tally.share.size_bytes());
                 continue;
             } else if tally.size_bytes >= min_bytes || tally.is_pressing || max_wait.is_zero() {
                 break;
             }
-            drop(shares.request.take());
+            if let Some(request_share) = shares.request.take() {
+                parked = request_share.into_companion();
+                if let Some(share) = &mut parked {
+                    share.resize(share.size_bytes().min(2 * wanted.len() * ELEMENT_BYTES));
+                }
+            }
             tokio::select! {
                 biased;
                 () = &mut time_up => break,
                 () = &mut give_up => break,
                 () = tally.share.stalled() => break,
+                Some(()) = OptionFuture::from(parked.as_ref().map(Share::stalled)) => break,
                 () = self.wake.notified() => {}
             }
         }
         cursors.into_iter().map(|cursor| cursor.fetched).collect()
     }
+}
+
+/// Responses shrink as their budget fills. A small budget is divided more finely, so that it is
+/// enough for about as many consumers.
+fn fair_response_bytes(budget: &Budget) -> usize {
+    let capacity_bytes = budget.capacity_bytes();
+    let divisor = (8 * MAX_NETWORK_BYTES / capacity_bytes).min(32);
+    (budget.free_bytes() / divisor).clamp(capacity_bytes / 256, MAX_RESPONSE_BYTES)
 }
 
 /// The brokers in the client's rack, unless this is one of them (KIP-392).

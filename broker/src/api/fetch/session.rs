@@ -4,7 +4,6 @@
 //! A session belongs to its connection, so that no client can evict or disturb another's.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_request::FetchPartition;
@@ -12,25 +11,17 @@ use kafka_protocol::messages::{FetchRequest, TopicName};
 use millrace_cluster::{Offset, TopicId};
 use millrace_wire::request::TopicRef;
 use millrace_wire::response::FetchedPartition;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
+use crate::api::budget::{Budget, Share};
 use crate::api::lookup;
+use crate::memory::ELEMENT_BYTES;
 
-/// Of all sessions together. Beyond it, clients are left to send full requests.
+/// No session is larger, whatever the budget.
 const MAX_PARTITIONS: usize = 250_000;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 const OPENING: i32 = 0;
 const SESSIONLESS: i32 = -1;
-
-#[derive(Clone)]
-pub(in crate::api) struct Budget(Arc<Semaphore>);
-
-impl Budget {
-    pub(in crate::api) fn new() -> Budget {
-        Budget(Arc::new(Semaphore::new(MAX_PARTITIONS)))
-    }
-}
 
 pub(super) struct Session {
     id: i32,
@@ -38,8 +29,8 @@ pub(super) struct Session {
     has_ids: bool,
     /// In the order of their turns.
     pub(super) wanted: Vec<Wanted>,
-    /// Without it, the session ends with this request.
-    share: Option<OwnedSemaphorePermit>,
+    /// Without it, the session ends with this request, and the client is left to send full ones.
+    share: Option<Share>,
 }
 
 pub(super) struct Wanted {
@@ -82,10 +73,14 @@ impl Session {
             session.forget(request);
         }
         let is_small = session.wanted.iter().all(|it| lookup::is_small(&it.topic));
-        session.share = None;
+        let held = session.share.take();
         if is_small && (epoch == OPENING || (!is_full && !session.wanted.is_empty())) {
-            session.share =
-                budget.0.clone().try_acquire_many_owned(session.wanted.len() as u32).ok();
+            let size_bytes = session.wanted.len() * ELEMENT_BYTES;
+            let mut share = held.unwrap_or_else(|| budget.empty_share());
+            if share.try_cover(size_bytes) {
+                share.resize(size_bytes);
+                session.share = Some(share);
+            }
         }
         // The client takes the answer for an incremental one, which needs the session.
         let is_lost = !is_full && session.share.is_none() && !session.wanted.is_empty();

@@ -4,7 +4,8 @@ use bytes::{Bytes, BytesMut};
 use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, flag, seal, set_field};
-use super::{BatchBuilder, BatchError, Codec, Header, Records, rewrite};
+use super::rewrite::rewrite_within;
+use super::{BatchBuilder, BatchError, Codec, Header, Records};
 
 /// What a compressed batch may inflate to. It is checked as a stream, so this bounds time alone.
 pub const MAX_INFLATED_BYTES: usize = 256 << 20;
@@ -14,6 +15,7 @@ pub const MAX_INFLATED_BYTES: usize = 256 << 20;
 pub struct CheckedBatch {
     header: Header,
     bytes: BytesMut,
+    largest_key_bytes: usize,
 }
 
 /// What a topic, and the version of the request, allow.
@@ -61,7 +63,8 @@ impl CheckedBatch {
 
         // A delete horizon is compaction's to set. The records read the same without the flag.
         let mut attributes = header.attributes & !(flag::LOG_APPEND_TIME | flag::DELETE_HORIZON);
-        let mut max_timestamp = check_records(Header { attributes, ..header }, &bytes, limits)?;
+        let (mut max_timestamp, largest_key_bytes) =
+            check_records(Header { attributes, ..header }, &bytes, limits)?;
         if limits.log_append_time {
             attributes |= flag::LOG_APPEND_TIME;
             max_timestamp = limits.now;
@@ -71,13 +74,17 @@ impl CheckedBatch {
             set_field(&mut bytes, at::MAX_TIMESTAMP, max_timestamp.0.to_be_bytes());
             header = Header { attributes, max_timestamp, crc: seal(&mut bytes), ..header };
         }
-        Ok(CheckedBatch { header, bytes })
+        Ok(CheckedBatch { header, bytes, largest_key_bytes })
     }
 
     /// A batch of the broker's own, which may have a producer and no sequence number.
     pub fn own(builder: &BatchBuilder) -> CheckedBatch {
         let bytes = builder.build();
-        CheckedBatch { header: Header::parse(&bytes).expect("it has a record"), bytes }
+        CheckedBatch {
+            header: Header::parse(&bytes).expect("it has a record"),
+            bytes,
+            largest_key_bytes: 0,
+        }
     }
 
     /// The same records in another codec, which must still fit in `max_bytes`.
@@ -85,12 +92,14 @@ impl CheckedBatch {
         if codec == self.header.codec {
             return Ok(self);
         }
-        match rewrite(&self.bytes, codec, |_| true)? {
-            bytes if bytes.len() > max_bytes => {
-                Err(BatchError::TooLarge { size_bytes: bytes.len(), max_bytes })
-            }
-            bytes => Ok(CheckedBatch { header: Header::parse(&bytes)?, bytes }),
-        }
+        let open = |batch| Records::new(batch, usize::MAX);
+        let bytes = rewrite_within(&self.bytes, codec, max_bytes, open, |_| true)?;
+        Ok(CheckedBatch { header: Header::parse(&bytes)?, bytes, ..self })
+    }
+
+    /// Compaction holds each key whole, however well it compresses. 0 for the broker's own batches.
+    pub fn largest_key_bytes(&self) -> usize {
+        self.largest_key_bytes
     }
 
     /// The header before stamping: its base offset is 0, and its leader epoch means nothing.
@@ -139,18 +148,22 @@ fn check_header(header: &Header, limits: &Limits) -> Result<(), BatchError> {
     }
 }
 
-/// Returns the greatest timestamp.
-fn check_records(header: Header, bytes: &[u8], limits: &Limits) -> Result<Timestamp, BatchError> {
+/// Returns the greatest timestamp, and the size of the largest key.
+fn check_records(
+    header: Header,
+    bytes: &[u8],
+    limits: &Limits,
+) -> Result<(Timestamp, usize), BatchError> {
     let earliest = Timestamp(limits.now.0.saturating_sub(limits.timestamp_before_max_ms));
     let latest = Timestamp(limits.now.0.saturating_add(limits.timestamp_after_max_ms));
     let mut records = Records::of(header, &bytes[HEADER_BYTES..], limits.max_inflated_bytes);
     let mut max_timestamp = NO_TIMESTAMP;
-    let mut record = 0;
+    let (mut record, mut largest_key_bytes) = (0, 0);
     while let Some(next) = records.next_outline()? {
         if next.offset != Offset(record.into()) {
             return Err(BatchError::OffsetDelta { record, offset_delta: next.offset.0 });
         }
-        if limits.require_keys && !next.has_key {
+        if limits.require_keys && next.key_bytes.is_none() {
             return Err(BatchError::MissingKey { record });
         }
         let found = next.timestamp;
@@ -159,7 +172,8 @@ fn check_records(header: Header, bytes: &[u8], limits: &Limits) -> Result<Timest
             return Err(BatchError::Timestamp { record, found, earliest, latest });
         }
         max_timestamp = max_timestamp.max(found);
+        largest_key_bytes = largest_key_bytes.max(next.key_bytes.unwrap_or(0));
         record += 1;
     }
-    Ok(max_timestamp)
+    Ok((max_timestamp, largest_key_bytes))
 }

@@ -20,6 +20,8 @@ pub enum BatchError {
     NotOneBatch(usize),
     #[error("the batch has {size_bytes} bytes, and the limit is {max_bytes}")]
     TooLarge { size_bytes: usize, max_bytes: usize },
+    #[error("in the topic's codec, the batch has more than the limit of {max_bytes} bytes")]
+    TooLargeRecompressed { max_bytes: usize },
     #[error("the batch names the unknown compression codec {0}")]
     UnknownCodec(u8),
     #[error("zstd needs version 7 or later of the Produce request")]
@@ -59,9 +61,9 @@ impl BatchError {
     pub fn code(&self) -> ResponseError {
         match self {
             Self::Length(_) | Self::Crc { .. } | Self::Magic(3..) => ResponseError::CorruptMessage,
-            Self::TooLarge { .. } | Self::Inflate(InflateError::TooLarge { .. }) => {
-                ResponseError::MessageTooLarge
-            }
+            Self::TooLarge { .. }
+            | Self::TooLargeRecompressed { .. }
+            | Self::Inflate(InflateError::TooLarge { .. }) => ResponseError::MessageTooLarge,
             Self::UnknownCodec(_) | Self::ZstdNotAllowed => {
                 ResponseError::UnsupportedCompressionType
             }

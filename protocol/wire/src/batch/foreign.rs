@@ -103,7 +103,9 @@ fn translate(producer_id: i64) -> i64 {
 
 /// Compaction may have taken any of the records, or all.
 fn check_records(header: Header, bytes: &[u8]) -> Result<(), BatchError> {
-    let mut records = Records::of(header, &bytes[HEADER_BYTES..], MAX_INFLATED_BYTES);
+    let mut records =
+        Records::of(header, &bytes[HEADER_BYTES..], MAX_INFLATED_BYTES).taking_turns();
+    records.await_turn();
     let (mut record, mut least) = (0, header.base_offset);
     while let Some(next) = records.next_outline()? {
         if !(least..header.end_offset()).contains(&next.offset) {

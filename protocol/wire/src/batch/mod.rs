@@ -21,7 +21,7 @@ pub use error::BatchError;
 pub use foreign::{ForeignBatches, filler, first_difference};
 pub use header::{Batches, HEADER_BYTES, Header, batches, verify_crc};
 pub use marker::Marker;
-pub use records::{Record, RecordHeaders, Records, first_record_at_or_after};
+pub use records::{Record, RecordHeaders, Records, first_record_at_or_after, working_bytes};
 pub use rewrite::rewrite;
 
 pub use crate::compression::Codec;

@@ -11,7 +11,7 @@ use crate::varint;
 pub(super) struct Outline {
     pub(super) offset: Offset,
     pub(super) timestamp: Timestamp,
-    pub(super) has_key: bool,
+    pub(super) key_bytes: Option<usize>,
 }
 
 /// Reads past the next `size_bytes`; `None` unless they are exactly one record.
@@ -38,21 +38,21 @@ impl Skimmer<'_, '_> {
         self.skip(1)?; // The attributes, which are unused.
         let timestamp_delta = self.varint(varint::take_long)?;
         let offset_delta = self.varint(varint::take_int)?;
-        let has_key = self.skip_nullable()?;
+        let key_bytes = self.skip_nullable()?;
         self.skip_nullable()?;
         for _ in 0..u32::try_from(self.varint(varint::take_int)?).ok()? {
-            let has_name = self.skip_nullable()?;
+            let has_name = self.skip_nullable()?.is_some();
             self.skip_nullable().filter(|_| has_name)?;
         }
         let (offset, timestamp) = header.place(offset_delta, timestamp_delta)?;
-        (self.rest_bytes == 0).then_some(Outline { offset, timestamp, has_key })
+        (self.rest_bytes == 0).then_some(Outline { offset, timestamp, key_bytes })
     }
 
-    /// Returns whether the field is present.
-    fn skip_nullable(&mut self) -> Option<bool> {
+    /// Returns the field's size, unless it is null.
+    fn skip_nullable(&mut self) -> Option<Option<usize>> {
         match self.varint(varint::take_int)? {
-            -1 => Some(false),
-            length => self.skip(usize::try_from(length).ok()?).map(|()| true),
+            -1 => Some(None),
+            length => self.skip(usize::try_from(length).ok()?).map(|()| Some(length as usize)),
         }
     }
 

@@ -4,11 +4,13 @@ use millrace_cluster::{Offset, Timestamp};
 
 use super::outline::{Outline, skim};
 use super::{BatchError, Codec, HEADER_BYTES, Header};
-use crate::compression::Inflater;
+use crate::compression::{self, Inflater};
 use crate::varint;
 
 /// A larger compressed record is never held whole for the sake of its outline.
 const MAX_HELD_RECORD_BYTES: usize = 64 << 10;
+/// A record's attributes, its two deltas and the length of its key.
+const MAX_PREAMBLE_BYTES: usize = 1 + varint::MAX_LONG_BYTES + 2 * varint::MAX_INT_BYTES;
 
 /// Reads the records of one batch in order, inflating them as it goes.
 ///
@@ -18,6 +20,10 @@ pub struct Records<'a> {
     header: Header,
     source: Source<'a>,
     next_index: i32,
+    /// The size of a record whose head was the last to be read. All of it is still in the source.
+    large_record_bytes: usize,
+    /// Whether reading heads or outlines has yet to wait its turn for memory.
+    needs_turn: bool,
 }
 
 #[derive(Debug)]
@@ -34,8 +40,9 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: RecordHeaders<'a>,
-    /// Without the length that precedes it.
+    /// Without the length that precedes it. It is empty in the head of a large record.
     pub(super) encoded: &'a [u8],
+    pub(super) size_bytes: usize,
 }
 
 /// A record's headers: each a name, and a value that may be null.
@@ -51,7 +58,11 @@ impl<'a> Records<'a> {
 
     /// A stored batch met its topic's limit when it was produced, and must stay readable if that falls.
     pub fn stored(batch: &'a [u8]) -> Result<Self, BatchError> {
-        Self::new(batch, i32::MAX as usize)
+        Self::new(batch, i32::MAX as usize).map(Self::taking_turns)
+    }
+
+    pub(super) fn taking_turns(self) -> Self {
+        Records { needs_turn: true, ..self }
     }
 
     pub(super) fn of(header: Header, body: &'a [u8], max_inflated_bytes: usize) -> Self {
@@ -59,7 +70,7 @@ impl<'a> Records<'a> {
             Codec::None => Source::Plain(body),
             codec => Source::Compressed(Inflater::new(codec, body, max_inflated_bytes)),
         };
-        Records { header, source, next_index: 0 }
+        Records { header, source, next_index: 0, large_record_bytes: 0, needs_turn: false }
     }
 
     /// The next record; `None` once the stated number are read and no byte is left.
@@ -68,6 +79,50 @@ impl<'a> Records<'a> {
         let Some(size_bytes) = self.next_size()? else { return Ok(None) };
         let parsed = self.source.take(size_bytes)?.and_then(|bytes| parse(&self.header, bytes));
         parsed.map(Some).ok_or(BatchError::Record { record })
+    }
+
+    /// As [`Self::next_record`], in memory that grows only with the key. A large compressed record
+    /// comes without headers, and its value is empty unless it is null.
+    ///
+    /// In a stored batch that needs much memory, this blocks while another thread reads such a one.
+    pub fn next_record_head(&mut self) -> Result<Option<Record<'_>>, BatchError> {
+        self.await_turn();
+        let record = self.next_index;
+        let Some(size_bytes) = self.next_size()? else { return Ok(None) };
+        let is_compressed = matches!(self.source, Source::Compressed(_));
+        let parsed = if is_compressed && size_bytes > MAX_HELD_RECORD_BYTES {
+            self.large_record_bytes = size_bytes;
+            let key_end = key_end(self.source.peek(MAX_PREAMBLE_BYTES)?);
+            let key_end =
+                key_end.filter(|&end| end < size_bytes).ok_or(BatchError::Record { record })?;
+            let head = self.source.peek(key_end + varint::MAX_INT_BYTES)?;
+            parse_head(&self.header, head, size_bytes)
+        } else {
+            self.source.take(size_bytes)?.and_then(|bytes| parse(&self.header, bytes))
+        };
+        parsed.map(Some).ok_or(BatchError::Record { record })
+    }
+
+    /// If only the head of the last record was read, hands all of that record to `write`, in pieces.
+    pub(super) fn pass_large_record(
+        &mut self,
+        mut write: impl FnMut(&[u8]) -> Result<(), BatchError>,
+    ) -> Result<(), BatchError> {
+        while self.large_record_bytes > 0 {
+            let size_bytes = self.source.peek(1)?.len().clamp(1, self.large_record_bytes);
+            let piece = self.source.take(size_bytes)?;
+            write(piece.ok_or(BatchError::Record { record: self.next_index - 1 })?)?;
+            self.large_record_bytes -= size_bytes;
+        }
+        Ok(())
+    }
+
+    pub(super) fn await_turn(&mut self) {
+        if std::mem::take(&mut self.needs_turn)
+            && let Source::Compressed(inflater) = &mut self.source
+        {
+            inflater.await_turn();
+        }
     }
 
     /// Checks the next record as [`Self::next_record`] does, in memory that does not grow with it.
@@ -81,7 +136,7 @@ impl<'a> Records<'a> {
             }
             source => source.take(size_bytes)?.and_then(|bytes| {
                 let Record { offset, timestamp, key, .. } = parse(&self.header, bytes)?;
-                Some(Outline { offset, timestamp, has_key: key.is_some() })
+                Some(Outline { offset, timestamp, key_bytes: key.map(<[u8]>::len) })
             }),
         };
         match outline {
@@ -93,6 +148,9 @@ impl<'a> Records<'a> {
     /// Moves past the length that starts the next record.
     #[inline(always)]
     fn next_size(&mut self) -> Result<Option<usize>, BatchError> {
+        if self.large_record_bytes > 0 {
+            self.pass_large_record(|_| Ok(()))?;
+        }
         let record = self.next_index;
         let unread = self.source.peek(varint::MAX_INT_BYTES)?;
         if record == self.header.record_count {
@@ -112,6 +170,12 @@ impl<'a> Records<'a> {
     }
 }
 
+/// The memory that reading the records of `batch` takes, besides a few small buffers: zstd's history,
+/// or the largest block. It never takes much more than the records' own size, either.
+pub fn working_bytes(header: &Header, batch: &[u8]) -> usize {
+    compression::working_bytes(header.codec, batch.get(HEADER_BYTES..).unwrap_or_default())
+}
+
 /// The first record in a stored `batch` whose timestamp is `target` or later, from `from` on.
 pub fn first_record_at_or_after(
     batch: &[u8],
@@ -122,6 +186,7 @@ pub fn first_record_at_or_after(
     if records.header.max_timestamp < target {
         return Ok(None);
     }
+    records.await_turn();
     while let Some(record) = records.next_outline()? {
         if record.timestamp >= target && record.offset >= from {
             return Ok(Some((record.offset, record.timestamp)));
@@ -164,7 +229,35 @@ fn parse<'a>(header: &Header, bytes: &'a [u8]) -> Option<Record<'a>> {
         take_header(&mut rest)?;
     }
     let (offset, timestamp) = header.place(offset_delta, timestamp_delta)?;
-    rest.is_empty().then_some(Record { offset, timestamp, key, value, headers, encoded: bytes })
+    let (encoded, size_bytes) = (bytes, bytes.len());
+    rest.is_empty().then_some(Record {
+        offset,
+        timestamp,
+        key,
+        value,
+        headers,
+        encoded,
+        size_bytes,
+    })
+}
+
+/// Where the key ends, in a record that starts with `bytes`.
+fn key_end(bytes: &[u8]) -> Option<usize> {
+    let mut rest = bytes.get(1..)?;
+    varint::take_long(&mut rest)?;
+    varint::take_int(&mut rest)?;
+    let key_bytes = varint::take_int(&mut rest)?.max(0) as usize;
+    Some(bytes.len() - rest.len() + key_bytes)
+}
+
+fn parse_head<'a>(header: &Header, head: &'a [u8], size_bytes: usize) -> Option<Record<'a>> {
+    let mut rest = head.get(1..)?;
+    let timestamp_delta = varint::take_long(&mut rest)?;
+    let (offset, timestamp) = header.place(varint::take_int(&mut rest)?, timestamp_delta)?;
+    let key = take_nullable(&mut rest)?;
+    let value = (varint::take_int(&mut rest)? >= 0).then_some(&[][..]);
+    let headers = RecordHeaders(&[]);
+    Some(Record { offset, timestamp, key, value, headers, encoded: &[], size_bytes })
 }
 
 impl<'a> Iterator for RecordHeaders<'a> {

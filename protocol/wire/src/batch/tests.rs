@@ -320,3 +320,64 @@ fn sequences_wrap_to_zero() {
     };
     assert_eq!([-1, 0, i32::MAX - 2, i32::MAX - 1, i32::MAX].map(last), [-1, 2, i32::MAX, 0, 1]);
 }
+
+#[test]
+fn a_large_batch_is_rewritten_from_the_heads_of_its_records() {
+    let large = |byte| Some(vec![byte; 700_000]);
+    let headers = || vec![("h".to_owned(), Some(vec![9]))];
+    let all: [Plain; 5] = [
+        (5, Some(vec![1]), large(1), headers()),
+        (9, Some(vec![2]), large(2), headers()),
+        (6, large(3), None, headers()),
+        (7, Some(vec![4]), Some(vec![4]), headers()),
+        (8, None, large(5), headers()),
+    ];
+    let contents = |batch: &[u8]| {
+        let (mut records, mut found) = (Records::stored(batch).unwrap(), Vec::new());
+        while let Some(record) = records.next_record().unwrap() {
+            found.push((record.offset.0, record.encoded.to_vec()));
+        }
+        found
+    };
+    for (from, to) in Codec::ALL.into_iter().zip(Codec::ALL.into_iter().cycle().skip(1)) {
+        let batch = build(from, &all).build();
+        let keep = |head: &Record<'_>| {
+            let (_, key, value, _) = &all[head.offset.0 as usize];
+            assert_eq!((head.key, head.value.is_some()), (key.as_deref(), value.is_some()));
+            head.offset.0 != 1
+        };
+        let rewritten = rewrite(&batch, to, keep).unwrap();
+        let header = Header::parse(&rewritten).unwrap();
+        assert_eq!((header.codec, header.record_count, header.max_timestamp.0), (to, 4, 8));
+        let mut expected = contents(&batch);
+        expected.remove(1);
+        assert!(contents(&rewritten) == expected, "from {from} to {to}");
+    }
+}
+
+#[test]
+fn recompression_stops_at_the_limit() {
+    let batch = build(Codec::Zstd, &[(0, None, Some(vec![0; 3 << 20]), Vec::new())]).build();
+    let checked = CheckedBatch::check(batch, &Limits::NONE).unwrap();
+    let rejected = checked.recompress(Codec::None, 1 << 20).unwrap_err();
+    assert_eq!(rejected, BatchError::TooLargeRecompressed { max_bytes: 1 << 20 });
+    assert_eq!(rejected.code(), Code::MessageTooLarge);
+}
+
+#[test]
+fn the_working_memory_is_known_before_anything_is_decompressed() {
+    use crate::compression::working_bytes;
+    // Frames without a stated size and with one empty block, whose histories are 1 KiB and 128 MiB.
+    let frame = |window| [0x28, 0xb5, 0x2f, 0xfd, 0, window, 1, 0, 0];
+    assert_eq!(working_bytes(Codec::Zstd, &frame(0)), 1 << 10);
+    assert_eq!(working_bytes(Codec::Zstd, &[frame(0), frame(17 << 3)].concat()), 128 << 20);
+    let zeros = vec![0; 100_000];
+    assert_eq!(working_bytes(Codec::Zstd, &zstd::bulk::compress(&zeros, 3).unwrap()), 100_000);
+    let raw = snap::raw::Encoder::new().compress_vec(&zeros).unwrap();
+    assert_eq!(working_bytes(Codec::Snappy, &raw), 100_000);
+    for (codec, block_bytes) in [(Codec::Snappy, 32 << 10), (Codec::Lz4, 64 << 10)] {
+        let mut framed = BytesMut::new();
+        crate::compression::compress(codec, &zeros, &mut framed);
+        assert_eq!(working_bytes(codec, &framed), block_bytes);
+    }
+}

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 
-use bytes::{BufMut, BytesMut};
 use flate2::write::GzEncoder;
 use flate2::{Compression, Crc, Decompress, FlushDecompress, Status};
 
@@ -89,8 +88,12 @@ fn skip_header(input: &mut &[u8]) -> Result<(), Fault> {
     Ok(())
 }
 
-pub(super) fn compress(input: &[u8], out: &mut BytesMut) -> io::Result<()> {
-    let mut encoder = GzEncoder::new(out.writer(), Compression::default());
-    encoder.write_all(input)?;
-    encoder.finish().map(drop)
+pub(super) fn compress(
+    out: impl Write,
+    feed: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    // The encoder is slow with small pieces.
+    let mut encoder = io::BufWriter::new(GzEncoder::new(out, Compression::default()));
+    feed(&mut encoder)?;
+    encoder.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
 }

@@ -3,12 +3,14 @@
 use std::cell::Cell;
 use std::fmt;
 
-use super::{Codec, InflateError, gzip, lz4, snappy, zstd};
+use super::turn::Turn;
+use super::{Codec, InflateError, THREAD_WORKING_BYTES, gzip, lz4, snappy, working_bytes, zstd};
 
 /// How much a streaming decoder inflates at once: little enough to be parsed while still in cache.
 pub(super) const STEP_BYTES: usize = 64 << 10;
-/// A thread keeps no larger window between batches.
-const MAX_KEPT_WINDOW_BYTES: usize = 2 << 20;
+/// What a reader of stored batches may take without a [`Turn`], and keep between batches. It is less
+/// than for producers' batches, since many more threads read from disk than serve clients.
+const BACKGROUND_WORKING_BYTES: usize = 256 << 10;
 
 pub(super) const CUT_SHORT: Fault = Fault::Malformed("the stream is cut short");
 
@@ -27,6 +29,9 @@ pub(crate) struct Inflater<'a> {
     max_bytes: usize,
     /// Present until the drop.
     scratch: Option<Box<Scratch>>,
+    /// The thread keeps no larger window between batches, and no larger history.
+    kept_bytes: usize,
+    turn: Option<Turn>,
 }
 
 /// How far one input has been read.
@@ -71,7 +76,25 @@ impl<'a> Inflater<'a> {
         let mut scratch = SPARE.take().unwrap_or_default();
         let window = &mut scratch.window;
         (window.start, window.end, window.allowed_bytes) = (0, 0, max_bytes);
-        Inflater { codec, input, stream, finished: false, max_bytes, scratch: Some(scratch) }
+        let (scratch, kept_bytes) = (Some(scratch), THREAD_WORKING_BYTES);
+        Inflater {
+            codec,
+            input,
+            stream,
+            finished: false,
+            max_bytes,
+            scratch,
+            kept_bytes,
+            turn: None,
+        }
+    }
+
+    /// For a reader that has no budget of its own, before it reads. It may block: see [`Turn`].
+    pub(crate) fn await_turn(&mut self) {
+        self.kept_bytes = BACKGROUND_WORKING_BYTES;
+        if working_bytes(self.codec, self.input) > BACKGROUND_WORKING_BYTES {
+            self.turn = Some(Turn::take());
+        }
     }
 
     /// At least `wanted_bytes` of what is unread, or all of it if there is less.
@@ -141,10 +164,11 @@ impl<'a> Inflater<'a> {
 impl Drop for Inflater<'_> {
     fn drop(&mut self) {
         let Some(mut scratch) = self.scratch.take() else { return };
-        if scratch.window.buffer.capacity() > MAX_KEPT_WINDOW_BYTES {
+        if scratch.window.buffer.capacity() > self.kept_bytes {
             scratch.window = Window::default();
         }
-        scratch.zstd.trim();
+        // A decoder has buffers and tables besides its history.
+        scratch.zstd.trim(2 * self.kept_bytes);
         SPARE.set(Some(scratch));
     }
 }

@@ -6,7 +6,6 @@
 use std::hash::Hasher;
 use std::io::{self, Write};
 
-use bytes::{BufMut, BytesMut};
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use twox_hash::XxHash32;
 
@@ -135,10 +134,18 @@ fn expect_checksum(input: &mut &[u8], computed: u32) -> Result<(), Fault> {
     Ok(())
 }
 
-pub(super) fn compress(input: &[u8], out: &mut BytesMut) -> io::Result<()> {
+pub(super) fn largest_block_bytes(mut input: &[u8]) -> usize {
+    let most_bytes = input.len().saturating_mul(MAX_RATIO);
+    Frame::open(&mut input).map_or(0, |frame| frame.max_block_bytes.min(most_bytes))
+}
+
+pub(super) fn compress(
+    out: impl Write,
+    feed: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     let frame = FrameInfo::new().block_mode(BlockMode::Independent).block_size(BlockSize::Max64KB);
-    let mut encoder = FrameEncoder::with_frame_info(frame, out.writer());
-    encoder.write_all(input)?;
+    let mut encoder = FrameEncoder::with_frame_info(frame, out);
+    feed(&mut encoder)?;
     encoder.finish()?;
     Ok(())
 }

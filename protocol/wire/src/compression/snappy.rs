@@ -1,8 +1,6 @@
 //! Snappy: one raw block from librdkafka, or blocks in xerial's framing from Java.
 
-use std::io;
-
-use bytes::{BufMut, BytesMut};
+use std::io::{self, Write};
 
 use super::inflater::{Fault, Progress, Window, take_array, take_slice};
 
@@ -52,16 +50,53 @@ fn inflate_block(block: &[u8], window: &mut Window) -> Result<(), Fault> {
     window.commit(size_bytes).map(drop)
 }
 
-pub(super) fn compress(input: &[u8], out: &mut BytesMut) -> io::Result<()> {
-    out.put_slice(XERIAL_MAGIC);
-    out.put_u32(XERIAL_VERSION);
-    out.put_u32(XERIAL_VERSION); // The oldest version that can read this.
-    let mut encoder = snap::raw::Encoder::new();
-    let mut block = vec![0; snap::raw::max_compress_len(input.len().min(XERIAL_BLOCK_BYTES))];
-    for piece in input.chunks(XERIAL_BLOCK_BYTES) {
-        let size_bytes = encoder.compress(piece, &mut block)?;
-        out.put_u32(size_bytes as u32);
-        out.put_slice(&block[..size_bytes]);
+pub(super) fn largest_block_bytes(input: &[u8]) -> usize {
+    let size_of = |block: &[u8]| {
+        let stated_bytes = snap::raw::decompress_len(block).unwrap_or(0);
+        // A larger claim is rejected before any room is made for it.
+        if stated_bytes > block.len().saturating_mul(MAX_RATIO) { 0 } else { stated_bytes }
+    };
+    let Some(framed) = input.strip_prefix(XERIAL_MAGIC) else { return size_of(input) };
+    let (mut rest, mut largest_bytes) = (framed.get(8..).unwrap_or_default(), 0);
+    while let Ok(length) = take_array(&mut rest)
+        && let Ok(block) = take_slice(&mut rest, u32::from_be_bytes(length) as usize)
+    {
+        largest_bytes = largest_bytes.max(size_of(block));
     }
-    Ok(())
+    largest_bytes
+}
+
+pub(super) fn compress(
+    mut out: impl Write,
+    feed: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    out.write_all(XERIAL_MAGIC)?;
+    out.write_all(&XERIAL_VERSION.to_be_bytes())?;
+    out.write_all(&XERIAL_VERSION.to_be_bytes())?; // The oldest version that can read this.
+    let blocks = BlockWriter { out, encoder: snap::raw::Encoder::new(), block: Vec::new() };
+    let mut encoder = io::BufWriter::with_capacity(XERIAL_BLOCK_BYTES, blocks);
+    feed(&mut encoder)?;
+    encoder.flush()
+}
+
+/// Makes one block of each write.
+struct BlockWriter<W> {
+    out: W,
+    encoder: snap::raw::Encoder,
+    block: Vec<u8>,
+}
+
+impl<W: Write> Write for BlockWriter<W> {
+    fn write(&mut self, input: &[u8]) -> io::Result<usize> {
+        let piece = &input[..input.len().min(XERIAL_BLOCK_BYTES)];
+        self.block.resize(snap::raw::max_compress_len(piece.len()), 0);
+        let size_bytes = self.encoder.compress(piece, &mut self.block)?;
+        self.out.write_all(&(size_bytes as u32).to_be_bytes())?;
+        self.out.write_all(&self.block[..size_bytes])?;
+        Ok(piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
 }

@@ -1,6 +1,6 @@
 //! Zstandard: one frame, or several in a row.
 
-use std::io;
+use std::io::{self, Write};
 
 use bytes::{BufMut, BytesMut};
 use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer, ResetDirective};
@@ -10,15 +10,14 @@ use super::inflater::{CUT_SHORT, Fault, Progress, STEP_BYTES, Window};
 /// 128 MiB, which a Java producer asks for at level 22. The decoder touches only as much of its
 /// history as it has inflated, so the cap on the output bounds its resident memory too.
 const MAX_HISTORY_LOG: u32 = 27;
-/// Enough for the default level's history. A thread keeps no larger decoder between batches.
-const MAX_KEPT_BYTES: usize = 4 << 20;
+const SINGLE_SEGMENT: u8 = 1 << 5;
 
 #[derive(Default)]
 pub(super) struct Context(Option<DCtx<'static>>);
 
 impl Context {
-    pub(super) fn trim(&mut self) {
-        self.0.take_if(|decoder| decoder.sizeof() > MAX_KEPT_BYTES);
+    pub(super) fn trim(&mut self, max_bytes: usize) {
+        self.0.take_if(|decoder| decoder.sizeof() > max_bytes);
     }
 }
 
@@ -59,6 +58,35 @@ impl Stream {
 
 fn fault(code: zstd_safe::ErrorCode) -> Fault {
     Fault::Malformed(zstd_safe::get_error_name(code))
+}
+
+/// The largest history of any frame (RFC 8878, section 3.1.1.1).
+pub(super) fn history_bytes(mut input: &[u8]) -> usize {
+    let mut largest_bytes = 0;
+    while let [_, _, _, _, flags, window, ..] = *input {
+        let content_bytes = zstd_safe::get_frame_content_size(input).unwrap_or(Some(0));
+        let mut size_bytes = content_bytes.unwrap_or(u64::MAX);
+        if flags & SINGLE_SEGMENT == 0 {
+            let base_bytes = 1_u64 << (10 + (window >> 3));
+            size_bytes = size_bytes.min(base_bytes + base_bytes / 8 * u64::from(window & 7));
+        }
+        largest_bytes = largest_bytes.max(size_bytes.min(1 << MAX_HISTORY_LOG) as usize);
+        let Ok(frame_bytes) = zstd_safe::find_frame_compressed_size(input) else { break };
+        input = &input[frame_bytes..];
+    }
+    largest_bytes
+}
+
+/// The frame states its size, without which some clients read no more than 1 MiB.
+pub(super) fn compress_stream(
+    size_bytes: usize,
+    out: impl Write,
+    feed: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut encoder = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+    encoder.set_pledged_src_size(Some(size_bytes as u64))?;
+    feed(&mut encoder)?;
+    encoder.finish().map(drop)
 }
 
 pub(super) fn compress(input: &[u8], out: &mut BytesMut) -> io::Result<()> {

@@ -36,6 +36,14 @@ pub fn max_frame_bytes(key: i16) -> usize {
 ///
 /// Bytes left over after the request are ignored, as Kafka ignores them: librdkafka sends some.
 pub fn decode(frame: BytesMut) -> Result<(RequestHead, Request), RequestError> {
+    decode_within(frame, MAX_ELEMENTS)
+}
+
+/// The same, with a limit on array elements that may be lower than [`MAX_ELEMENTS`].
+pub fn decode_within(
+    frame: BytesMut,
+    max_elements: usize,
+) -> Result<(RequestHead, Request), RequestError> {
     let mut reader = Reader::new(frame, false);
     let key = reader.i16().map_err(RequestError::Header)?;
     let version = reader.i16().map_err(RequestError::Header)?;
@@ -57,6 +65,7 @@ pub fn decode(frame: BytesMut) -> Result<(RequestHead, Request), RequestError> {
     reader.flexible = api.key.request_header_version(version) >= 2;
     reader.skip_tagged_fields().map_err(RequestError::Header)?;
 
+    let reader = reader.allowing(max_elements.min(MAX_ELEMENTS));
     let body = match is_list_offsets_v0 {
         true => list_offsets_v0::read(reader).map(Request::ListOffsets),
         false => (api.decode)(reader, version),

@@ -21,7 +21,9 @@ pub enum Fault {
     Varint,
     #[error("it states a length of {stated} where {remaining_bytes} bytes remain")]
     Length { stated: i64, remaining_bytes: usize },
-    #[error("it holds more than {MAX_ELEMENTS} array elements")]
+    #[error(
+        "it holds too many array elements: the limit is {MAX_ELEMENTS}, or less with little memory"
+    )]
     TooManyElements,
     #[error("tagged field {0} is not of the size that it states")]
     TaggedField(u32),
@@ -60,7 +62,7 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
 
     /// A reader of the same bytes, which leaves this one where it is.
     pub(super) fn lookahead(&self) -> Reader<&[u8]> {
-        Reader::new(self.rest.as_ref(), self.flexible)
+        Reader::new(self.rest.as_ref(), self.flexible).allowing(self.allowed_elements)
     }
 
     pub(super) fn into_rest(self) -> B {

@@ -44,6 +44,13 @@ impl Output {
         }
     }
 
+    /// Copies each shared chunk of up to `max_bytes`, which may be keeping a far larger buffer alive.
+    pub fn detach(&mut self, max_bytes: usize) {
+        for chunk in self.chunks.iter_mut().filter(|chunk| chunk.len() <= max_bytes) {
+            *chunk = Bytes::copy_from_slice(chunk);
+        }
+    }
+
     fn queue_tail(&mut self) {
         let is_large = self.tail.capacity() > MAX_KEPT_TAIL_BYTES;
         let written = if is_large { mem::take(&mut self.tail) } else { self.tail.split() };
