@@ -56,6 +56,12 @@ impl DiskPool {
         }
     }
 
+    /// Each read holds a buffer, so a broker with little memory runs fewer at a time.
+    pub(crate) fn with_concurrent_reads(self, count: usize) -> DiskPool {
+        let limit = || Arc::new(Semaphore::new(count.min(MAX_CONCURRENT_READS)));
+        DiskPool { in_sync_reads: limit(), other_reads: limit(), ..self }
+    }
+
     pub(crate) async fn read<T: Send + 'static>(
         &self,
         reader: Reader,

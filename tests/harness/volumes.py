@@ -45,6 +45,10 @@ class Volume:
     def remove_ballast(self) -> None:
         (self.path / "ballast").unlink()
 
+    def resize(self, size_mib: int) -> None:
+        """Only for tmpfs."""
+        _run("mount", "-o", f"remount,size={size_mib}m", self.path)
+
     @contextlib.contextmanager
     def frozen(self) -> Iterator[None]:
         """Every write hangs, and a process that is in one cannot even be killed. Only for ext4."""

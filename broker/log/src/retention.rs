@@ -54,6 +54,7 @@ impl Log {
     /// While all clocks agree, it also corrects the times that were stamped by a clock that ran
     /// ahead. Those would otherwise hold up retention until that time really came.
     pub fn handle_cluster_time(&mut self, time: ClusterTime) {
+        self.state.producers.date_undated(time.latest);
         let is_exact = time.earliest == time.latest;
         for segment in &mut self.state.segments {
             segment.last_append_at.get_or_insert(time.latest);

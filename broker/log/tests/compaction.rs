@@ -24,6 +24,7 @@ pub(crate) const TERMS: CompactionTerms = CompactionTerms {
     below: END,
     tombstones_below: END,
     max_keys: 1000,
+    space: SpaceLimits::NONE,
 };
 
 /// A batch from words such as `a=1`, or `a` for a tombstone.
@@ -77,12 +78,20 @@ pub(crate) fn compact(
     terms: CompactionTerms,
     hours_on: i64,
 ) -> Result<bool, LogError> {
-    let now = Timestamp(NOW.0 + hours_on * 3_600_001);
+    compact_within(log, terms, Timestamp(NOW.0 + hours_on * 3_600_001), u64::MAX)
+}
+
+fn compact_within(
+    log: &mut Log,
+    terms: CompactionTerms,
+    now: Timestamp,
+    room_bytes: u64,
+) -> Result<bool, LogError> {
     sync(log, SyncDepth::Checkpoint)?;
     let mut next = log.plan_compaction(terms, now)?;
     let was_due = next.is_some();
     while let Some(job) = next {
-        next = log.finish_compaction(job.run(u64::MAX)?, now);
+        next = log.finish_compaction(job.run(room_bytes)?, now);
         sync(log, SyncDepth::Checkpoint)?;
     }
     Ok(was_due)
@@ -245,12 +254,124 @@ fn a_crash_at_any_point_loses_no_value_and_revives_none() {
     }
 }
 
+fn stored_bytes(disk: &MemoryDisk) -> usize {
+    contents(disk, DIR).iter().map(|(_, bytes)| bytes.len()).sum()
+}
+
+/// One segment, in which each of `keys` has `rounds` values of 4,000 bytes.
+fn overwrite(log: &mut Log, keys: usize, rounds: usize) {
+    for nth in 0..keys * rounds {
+        write(log, &[&format!("{}={nth:04000}", nth % keys)]);
+    }
+}
+
+const LOW_SPACE: CompactionTerms =
+    CompactionTerms { space: SpaceLimits { is_low: true, ..SpaceLimits::NONE }, ..TERMS };
+
+#[test]
+fn a_segment_whose_live_records_exceed_the_free_space_is_compacted_in_parts() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    overwrite(&mut log, 100, 4);
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    let (expected, volume_bytes) = (table(&log), stored_bytes(&disk) + 100_000);
+    assert!(log.plan_compaction(LOW_SPACE, NOW).unwrap().is_none(), "it closes the segment");
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+
+    let mut next = log.plan_compaction(LOW_SPACE, NOW).unwrap();
+    while let Some(job) = next {
+        let step = job.run((volume_bytes - stored_bytes(&disk)) as u64 / 2).unwrap();
+        assert!(stored_bytes(&disk) < volume_bytes);
+        next = log.finish_compaction(step, NOW);
+        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        assert_eq!(table(&log), expected);
+    }
+    assert!(stored_bytes(&disk) < 420_000, "{}", stored_bytes(&disk));
+    let log = reopen(&disk).unwrap();
+    assert_eq!((by_offset(&log).len(), table(&log)), (100, expected));
+    assert!(!log.wants_checkpoint(), "an index is taken for damaged");
+}
+
+#[test]
+fn a_crash_while_a_segment_is_split_loses_no_value_and_revives_none() {
+    let run = |log: &mut Log, hours: i64| {
+        compact_within(log, TERMS, Timestamp(NOW.0 + hours * 3_600_001), 200)
+    };
+    for calls in 0.. {
+        let mut has_finished = false;
+        for seed in 0..4 {
+            let (disk, mut log) = memory_log(ONE_SEGMENT);
+            write(&mut log, &["a=1 b=1", "c=1", "a=2 d=1", "b", "c=2 e=1", "d", "a=3", "f=1"]);
+            log.roll_at(1).unwrap();
+            sync(&mut log, SyncDepth::Checkpoint).unwrap();
+            let expected = table(&log);
+            disk.inject(Fault::Halt, calls);
+            has_finished = [0, 2].into_iter().all(|hours| run(&mut log, hours).is_ok());
+            drop(log);
+            disk.heal();
+            disk.crash(seed);
+
+            let mut log = reopen(&disk).unwrap();
+            assert_eq!(table(&log), expected, "after {calls} calls, with seed {seed}");
+            (3..6).for_each(|hours| _ = run(&mut log, hours).unwrap());
+            assert_eq!((by_offset(&log).len(), table(&log)), (expected.len(), expected));
+        }
+        if has_finished {
+            return assert!(calls > 40);
+        }
+    }
+}
+
+#[test]
+fn a_truncation_into_a_split_segment_still_knows_its_producers() {
+    let (_, mut log) = memory_log(ONE_SEGMENT);
+    let sent =
+        |sequence: i32| checked(keyed(&format!("{}=1", sequence.max(1))).producer(7, 0, sequence));
+    (0..8).for_each(|sequence| _ = log.append(sent(sequence), LeaderEpoch(1), NOW).unwrap());
+    log.roll_at(1).unwrap();
+    assert!(compact_within(&mut log, TERMS, NOW, 300).unwrap());
+    log.truncate(Offset(7)).unwrap();
+    assert_eq!(log.append(sent(5), LeaderEpoch(1), NOW).unwrap().base, Offset(5));
+    assert_eq!(log.append(sent(7), LeaderEpoch(1), NOW).unwrap().base, Offset(7));
+}
+
+#[test]
+fn a_pass_that_reclaims_little_delays_the_next_by_what_it_wrote() {
+    let settings = Compaction { tombstone_life: Duration::ZERO, ..TERMS.settings };
+    let (_, mut log) = memory_log(ONE_SEGMENT);
+    overwrite(&mut log, 900, 1);
+    let mut passes = Vec::new();
+    for second in 0..12 {
+        log.roll_at(1).unwrap();
+        let now = Timestamp(NOW.0 + second * 1000);
+        if compact_within(&mut log, CompactionTerms { settings, ..TERMS }, now, u64::MAX).unwrap() {
+            passes.push(second);
+        }
+        write(&mut log, &[&second.to_string()]);
+    }
+    assert_eq!(passes, [0, 1, 5, 9], "rewriting 3.5 MiB takes four seconds to pay for");
+    assert!(!by_offset(&log).contains_key(&0) && !by_offset(&log).contains_key(&900));
+}
+
+#[test]
+fn a_large_segment_is_not_rewritten_to_join_a_small_one() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    overwrite(&mut log, 100, 1);
+    for words in ["a=1", "a=2", "z=1"] {
+        log.roll_at(1).unwrap();
+        write(&mut log, &[words]);
+    }
+    compact(&mut log, TERMS, 0).unwrap();
+    assert!(disk.size_bytes(&file(DIR, 0, "log")).is_ok());
+    assert!(show(&log).ends_with("99 101:a=2 102:z=1"));
+}
+
 proptest! {
     #[test]
     fn few_keys_a_pass_come_to_the_same_end(
         written in vec(vec((0..8_u8, any::<bool>()), 1..6), 1..20),
         max_keys in 1..4_usize,
-        segment_bytes in 1..400_u64,
+        segment_bytes in 1..900_u64,
+        room_bytes in 160..1000_u64,
     ) {
         let (_, mut log) = memory_log(segment_bytes);
         for (nth, batch) in written.iter().enumerate() {
@@ -262,7 +383,8 @@ proptest! {
         log.set_config(config(segment_bytes));
         let expected = table(&log);
         for hours in 0..110 {
-            compact(&mut log, CompactionTerms { max_keys, ..TERMS }, hours).unwrap();
+            let now = Timestamp(NOW.0 + hours * 3_600_001);
+            compact_within(&mut log, CompactionTerms { max_keys, ..TERMS }, now, room_bytes).unwrap();
             prop_assert_eq!(&table(&log), &expected);
         }
         prop_assert_eq!(by_offset(&log).len(), expected.len());

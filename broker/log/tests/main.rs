@@ -4,6 +4,7 @@
 
 mod compaction;
 mod damage;
+mod disk_health;
 mod files;
 mod fixture;
 mod jobs;

@@ -211,6 +211,7 @@ fn compact(log: &mut Log) -> Result<(), LogError> {
         below: END,
         tombstones_below: END,
         max_keys: 100,
+        space: millrace_log::SpaceLimits::NONE,
     };
     checkpoint(log)?;
     let mut next = log.plan_compaction(terms, NOW)?;

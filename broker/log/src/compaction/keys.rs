@@ -14,6 +14,9 @@ pub(super) struct LastOffsets {
     room: usize,
 }
 
+/// What the table takes for each key that it can hold, with its share of the vacant slots.
+pub const COMPACTION_KEY_BYTES: usize = 30;
+
 const VACANT: Offset = Offset(-1);
 
 impl LastOffsets {

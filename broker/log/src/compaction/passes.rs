@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, TryGetError};
 use millrace_cluster::{Offset, Timestamp};
 
+use super::debt::Debt;
 use crate::encoding::{get_time, put_time};
 use crate::log::is_older_than;
 
@@ -16,6 +17,7 @@ pub(crate) struct Passes {
     ends: Vec<(Offset, Timestamp)>,
     /// The lowest tombstone that the last pass kept.
     pub(super) first_tombstone: Option<Offset>,
+    pub(super) debt: Option<Debt>,
     /// How many segments have been written anew; the version of the last.
     pub(crate) rewrites: u32,
 }
@@ -49,6 +51,7 @@ impl Passes {
     /// No pass can have ended later than `now`.
     pub(crate) fn limit_times(&mut self, now: Timestamp) {
         self.ends.iter_mut().for_each(|(_, at)| *at = now.min(*at));
+        self.debt.iter_mut().for_each(|debt| debt.since = now.min(debt.since));
     }
 
     /// What still holds of a log that is cut at `end`.
@@ -73,6 +76,6 @@ impl Passes {
         while !bytes.is_empty() {
             ends.push((Offset(bytes.try_get_i64()?), get_time(&mut bytes)?.unwrap_or_default()));
         }
-        Ok(Passes { ends, first_tombstone, rewrites })
+        Ok(Passes { ends, first_tombstone, debt: None, rewrites })
     }
 }

@@ -1,13 +1,10 @@
 //! Compaction, which each replica does for itself. The caller runs the steps, at its own pace.
 
 use millrace_cluster::{ClusterTime, Moment, Timestamp};
-use millrace_log::{Compacted, CompactionJob, CompactionTerms, LogError};
+use millrace_log::{Compacted, CompactionJob, CompactionTerms, LogError, SpaceLimits};
 
 use super::Replica;
 use crate::Effect;
-
-/// The table of keys then takes 60 MiB.
-const MAX_KEYS_A_PASS: usize = 2 << 20;
 
 impl<W> Replica<W> {
     /// Due before each round of retention: see [`millrace_log::Log::handle_cluster_time`].
@@ -17,16 +14,36 @@ impl<W> Replica<W> {
         }
     }
 
+    /// Closes the last segment if it has outgrown the volume, whatever the topic's cleanup policy.
+    pub fn handle_space_limits(&mut self, space: SpaceLimits) {
+        let Some(log) = self.role.log_mut().filter(|_| !self.is_closing) else { return };
+        if let Err(error) = log.roll_at(space.max_segment_bytes) {
+            self.handle_log_error(&error);
+        }
+        self.plan_disk();
+    }
+
+    /// [`Replica::poll_compaction_within`] for a disk and a memory that have no limits of their own.
+    pub fn poll_compaction(&mut self, earliest: Timestamp) -> Option<CompactionJob> {
+        self.poll_compaction_within(usize::MAX, SpaceLimits::NONE, earliest)
+    }
+
     /// The first step of a pass, if one is due. Its outcome must come back through
     /// [`Replica::handle_compacted`].
-    pub fn poll_compaction(&mut self, earliest: Timestamp) -> Option<CompactionJob> {
+    pub fn poll_compaction_within(
+        &mut self,
+        max_keys: usize,
+        space: SpaceLimits,
+        earliest: Timestamp,
+    ) -> Option<CompactionJob> {
         let settings = self.shared.view.settings;
         let terms = CompactionTerms {
             settings: settings.compaction.filter(|_| !self.is_compacting && !self.is_closing)?,
             retention_age: settings.retention_age,
             below: self.shared.high_watermark,
             tombstones_below: self.shared.compacted_everywhere,
-            max_keys: MAX_KEYS_A_PASS,
+            max_keys,
+            space,
         };
         let planned = self.role.log_mut()?.plan_compaction(terms, earliest);
         let job = planned.inspect_err(|error| self.handle_log_error(error)).ok().flatten();
