@@ -120,7 +120,8 @@ impl Broker {
             security,
             coordinators,
             volume,
-            disk: DiskPool::new(descriptors.log_files),
+            disk: DiskPool::new(descriptors.log_files)
+                .with_concurrent_reads(memory.concurrent_reads()),
             room: Room::unmeasured(),
             state: watch::Sender::new(Arc::new(self.state)),
             replicas: Default::default(),
