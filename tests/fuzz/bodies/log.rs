@@ -138,6 +138,9 @@ fn specimen() -> Result<Vec<File>, AppendError> {
 }
 
 fn split(name: &str, bytes: &[u8]) -> Vec<Vec<u8>> {
+    if bytes.is_empty() {
+        return Vec::new();
+    }
     if name.ends_with(".log") {
         return batches(bytes).flatten().map(|(_, batch)| batch.to_vec()).collect();
     } else if name.ends_with(".index") {
