@@ -13,7 +13,7 @@ SHOWN_LINES = 80
 
 # The files that take longest. They go first, so that the others run beside them and not after.
 LONGEST = {
-    "cluster": "lag scaling faults mirror cleaning commands failover",
+    "cluster": "faults lag scaling mirror cleaning commands failover",
     "differential": "differential",
     "interop": "groups coordinator_crash authentication migration commands tools reassignment "
     "streams connect franz_go_suite exactly_once",

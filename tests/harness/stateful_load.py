@@ -13,6 +13,7 @@ from harness.waiting import eventually
 
 PARTITIONS = 3
 PAUSE_S = 0.1
+SLOW_S = 1
 
 
 class Transactions:
@@ -22,19 +23,15 @@ class Transactions:
 
     def __init__(self, bootstrap: str):
         self._bootstrap = bootstrap
-        Admin(bootstrap).create_topic(self.TOPIC, PARTITIONS)
-        # Once librdkafka has bootstrapped again, it waits for ever for a group coordinator whose
-        # connection it has discarded.
-        settings = {"transactional.id": "load", "metadata.recovery.strategy": "none"}
-        self._producer = Producer(clients.settings(bootstrap, settings))
-        _until_done(self._producer.init_transactions)
+        Admin(bootstrap).create_topic(self.TOPIC, PARTITIONS, config={"segment.ms": 600_000})
+        self._producer = self._new_producer()
         with self._group_client() as consumer:
             self._group = consumer.consumer_group_metadata()
         self._committed: list[int] = []
         self.steps = 0
 
     def step(self) -> None:
-        producer, number = self._producer, self.steps
+        producer, number, started = self._producer, self.steps, time.monotonic()
         producer.begin_transaction()
         try:
             for partition in range(PARTITIONS):
@@ -51,6 +48,10 @@ class Transactions:
             if not error.args[0].txn_requires_abort():
                 raise
             _until_done(producer.abort_transaction)
+        # librdkafka keeps one epoch for all its transactions. A request that it gave up on could
+        # still arrive and end a later one, as on Kafka, unless a new producer fences it.
+        if time.monotonic() - started > SLOW_S:
+            self._producer = self._new_producer()
         self.steps += 1
         time.sleep(PAUSE_S)
 
@@ -71,6 +72,20 @@ class Transactions:
         eventually("exactly the committed transactions", has_ended)
         assert set(read("read_uncommitted")) > set(expected), "no transaction was aborted"
 
+    def _new_producer(self) -> Producer:
+        settings = {
+            "transactional.id": "load",
+            "transaction.timeout.ms": 600_000,
+            "socket.timeout.ms": 3 * SLOW_S * 1000,
+            "request.timeout.ms": 3 * SLOW_S * 1000,
+            # Once librdkafka has bootstrapped again, it waits for ever for a group coordinator
+            # whose connection it has discarded.
+            "metadata.recovery.strategy": "none",
+        }
+        producer = Producer(clients.settings(self._bootstrap, settings))
+        _until_done(producer.init_transactions)
+        return producer
+
     def _group_client(self) -> contextlib.closing[Consumer]:
         settings = clients.settings(self._bootstrap, {"group.id": self.GROUP})
         return contextlib.closing(Consumer(settings))
@@ -90,7 +105,12 @@ class Table:
             "delete.retention.ms": 10_000,
         }
         Admin(bootstrap).create_topic(self.TOPIC, PARTITIONS, config=config)
-        settings = {"enable.idempotence": True, "message.timeout.ms": 0}
+        settings = {
+            "enable.idempotence": True,
+            "message.timeout.ms": 0,
+            "request.timeout.ms": 3000,
+            "socket.timeout.ms": 3000,
+        }
         self._producer = Producer(clients.settings(bootstrap, settings))
         self._live: dict[bytes, bytes] = {}
         self._written = 0

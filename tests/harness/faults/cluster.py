@@ -2,11 +2,14 @@
 
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness.admin import Admin, Partition
+from harness.clocks import Machine
+from harness.commands import Commands
 from harness.faults.network import Network
+from harness.metrics import Page
 from harness.millrace import Cluster, command_line
 from harness.process import Process
 from harness.waiting import eventually
@@ -14,6 +17,18 @@ from harness.waiting import eventually
 BROKERS = range(3)
 COORDINATOR = "coordinator"
 VOLUME_BYTES = 96 << 20
+MEMORY_LIMIT_BYTES = 256 << 20
+METRICS_PORT = 9400
+SETTINGS = {
+    "replica.lag.time.max.ms": 2000,
+    "group.initial.rebalance.delay.ms": 0,
+    # A writer that outlives its topic would bring it back.
+    "auto.create.topics.enable": "false",
+    # Also for the groups' offsets, which are then compacted among the faults.
+    "log.roll.ms": 15_000,
+    # A pass of the scrubber every 8 s.
+    "log.scrub.bytes.per.second": 32 << 20,
+}
 
 
 def host(broker: int) -> str:
@@ -22,16 +37,20 @@ def host(broker: int) -> str:
 
 
 class NetworkedCluster(Cluster):
-    def __init__(self, folder: Path, settings: Mapping[str, object]):
+    def __init__(self, folder: Path):
         self.network = Network([COORDINATOR, *map(host, BROKERS)])
-        self._folder = folder
+        self.folder = folder
+        # libfaketime leaves files there for every process that is killed.
+        subprocess.run(["mount", "-t", "tmpfs", "shm", "/dev/shm"], check=True)
+        self.machines: dict[Process, Machine] = {}
         coordinator_address = f"{self.network.addresses[COORDINATOR]}:9100"
+        self._commands = Commands(f"--coordinator={coordinator_address}", "--insecure")
         flags = {
             "listen": coordinator_address,
             "data-dir": folder / COORDINATOR,
             "brokers": len(BROKERS),
         }
-        self.coordinator = self._process(COORDINATOR, command_line("coordinator", flags, settings))
+        self.coordinator = self._process(COORDINATOR, command_line("coordinator", flags, SETTINGS))
 
         self.volumes = [folder / f"volume-{n}" for n in BROKERS]
         data = [volume / "data" for volume in self.volumes]
@@ -47,7 +66,9 @@ class NetworkedCluster(Cluster):
                 "coordinator": coordinator_address,
                 "listen": addresses[n],
                 "peer-listen": f"{self.network.addresses[host(n)]}:9200",
+                "metrics-listen": f"{self.network.addresses[host(n)]}:{METRICS_PORT}",
                 "data-dir": data[n],
+                "memory-limit-mib": MEMORY_LIMIT_BYTES >> 20,
             }
             self.brokers.append(self._process(host(n), command_line("broker", flags)))
         super().__init__(addresses, data, [self.coordinator, *self.brokers])
@@ -61,6 +82,15 @@ class NetworkedCluster(Cluster):
 
     def admin_of(self, broker: int) -> Admin:
         return Admin(self.addresses[broker])
+
+    def metrics_of(self, broker: int) -> Page:
+        return Page(f"{self.network.addresses[host(broker)]}:{METRICS_PORT}")
+
+    def status(self) -> dict:
+        return eventually("the cluster's status", lambda: self._commands.json("cluster status"))
+
+    def acknowledge_losses(self, losses: Sequence[dict]) -> None:
+        self._commands("cluster acknowledge-loss", *(loss["id"] for loss in losses))
 
     def await_whole(self) -> dict[str, list[Partition]]:
         """Waits until every broker says that every replica of every topic is in sync."""
@@ -78,12 +108,21 @@ class NetworkedCluster(Cluster):
             broker.wait_until("it was ready", lambda b=broker: "in sync and ready" in b.output())
         return eventually("all replicas to be in sync", views, 120)[0]
 
+    def verify_memory(self) -> None:
+        """A cgroup would also count the volumes, which are in memory, so this stands in for it."""
+        for broker in self.brokers:
+            peak = broker.peak_resident_bytes()
+            assert peak < MEMORY_LIMIT_BYTES, f"{broker.log.stem} has used {peak >> 20} MiB"
+
     def keep_data(self) -> None:
         """Copies the brokers' folders off their volumes, which end with this process."""
         for broker, data in enumerate(self.data):
             if data.exists():
-                shutil.copytree(data, self._folder / host(broker))
+                shutil.copytree(data, self.folder / host(broker))
 
     def _process(self, name: str, command: list[str]) -> Process:
-        command = [*self.network.on(name), *command, "--insecure"]
-        return Process(command, self._folder / f"{name}.log")
+        process = Process([*command, "--insecure"], self.folder / f"{name}.log")
+        self.machines[process] = Machine(self.folder, name)
+        self.machines[process].host(process)
+        process.command[:0] = self.network.on(name)
+        return process
