@@ -2,7 +2,7 @@
 
 use std::panic;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use millrace_cluster::Moment;
@@ -18,6 +18,7 @@ use crate::disk_health::{DiskHealth, WatchedDisk};
 const MAX_CONCURRENT_READS: usize = 8;
 const MAX_CONCURRENT_WRITES: usize = 32;
 const STUCK_AFTER: Duration = Duration::from_secs(30);
+const STATE_HUNG_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(crate) struct DiskPool {
@@ -30,6 +31,8 @@ pub(crate) struct DiskPool {
     /// Watched apart: the page cache goes on taking appends long after syncs have stopped.
     appends: Activity,
     syncs: Arc<Activity>,
+    state_writes: Activity,
+    has_state_write_failed: AtomicBool,
     pub(crate) write_durations: Arc<Histogram>,
 }
 
@@ -52,6 +55,8 @@ impl DiskPool {
             writes: Arc::new(Semaphore::new(MAX_CONCURRENT_WRITES)),
             appends: Activity::default(),
             syncs: Arc::default(),
+            state_writes: Activity::default(),
+            has_state_write_failed: AtomicBool::new(false),
             write_durations: Arc::default(),
         }
     }
@@ -87,9 +92,17 @@ impl DiskPool {
         .await
     }
 
-    /// Runs a sync on the calling thread, which is not one of the runtime's.
-    pub(crate) fn sync_here<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.syncs.track(work)
+    /// Stores the cluster state on the calling thread, which is not one of the runtime's.
+    pub(crate) fn sync_here<E>(&self, work: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        let outcome = self.state_writes.track(|| self.syncs.track(work));
+        self.has_state_write_failed.store(outcome.is_err(), Relaxed);
+        outcome
+    }
+
+    /// Whether the last attempt to store the cluster state has failed, or hangs.
+    pub(crate) fn is_state_unstored(&self, now: Moment) -> bool {
+        (self.state_writes.stall(now) >= STATE_HUNG_AFTER)
+            | self.has_state_write_failed.load(Relaxed)
     }
 
     /// Runs a write to the page cache on the calling thread.

@@ -88,10 +88,10 @@ def test_with_one_volume_full_all_partitions_take_writes_and_all_groups_commit(s
     for group in groups:
         admin.commit_offsets(group, "t", [1])
     assert conditions(cluster) == ["full", "healthy", "healthy"]
-    admin.create_topic("new", 3)
-    assert all(partition.replicas[0] != 0 for partition in admin.partitions("new"))
     state = written_state(cluster)
     throughout("nothing changes", lambda: written_state(cluster) == state, 2)
+    admin.create_topic("new", 3)
+    assert all(partition.replicas[0] != 0 for partition in admin.partitions("new"))
 
     volume.remove_ballast()
     cluster.verify_replicas("t")
@@ -186,9 +186,10 @@ def test_a_volume_that_one_compacted_segment_has_filled_is_compacted(start):
     cluster.admin.create_topic("t", 1, replicas=1, config={"cleanup.policy": "compact"})
     # On a large volume the segment grows as it did under release 0.1.
     volume.resize(16_384)
-    broker, keys, count = cluster.brokers[0], 96, 758
-    broker.terminate()
-    broker.start()
+    keys, count = 96, 758
+    # It measures the volume again as it starts.
+    cluster.brokers[0].terminate()
+    cluster.brokers[0].start()
     writer, padding = Writer(cluster.bootstrap, "t"), bytes(MIB // 2)
     for nth in range(count):
         writer.write(b"%d " % nth + padding, key=b"%d" % (nth % keys))
@@ -270,7 +271,8 @@ def test_a_leader_whose_device_fails_hands_over(start):
     cluster, [volume] = start(volumes.ext4, 64)
     admin = cluster.admin_of(1)
     admin.create_topic_on("t", [[0, 1, 2]])
-    writer = Writer(cluster.bootstrap, "t", IMPATIENT)
+    # This client knows only the failing broker at first, which cannot store who has taken over.
+    writer = Writer(cluster.addresses[0], "t", IMPATIENT)
     writer.write(b"before")
     volume.fail()
     assert writer.write(b"after") == 1
@@ -278,20 +280,22 @@ def test_a_leader_whose_device_fails_hands_over(start):
     assert "the volume is failing" in cluster.brokers[0].output()
 
 
-def test_running_out_of_descriptors_costs_neither_a_replica_nor_the_process(cluster):
-    admin, broker = cluster.admin_of(1), cluster.brokers[0]
-    admin.create_topic_on("t", [[1, 2, 0], [0, 1, 2]])
+def test_running_out_of_descriptors_costs_neither_a_replica_nor_the_process(start):
+    cluster, _ = start(None, 0, count=0, settings={"replica.lag.time.max.ms": 2000})
+    # Clients send administrative requests to broker 0, which must be able to accept them.
+    admin, broker = cluster.admin_of(0), cluster.brokers[2]
+    admin.create_topic_on("t", [[0, 1, 2], [2, 0, 1]])
     admin.set_config("t", "segment.bytes", MIB)
-    writer = Writer(cluster.bootstrap, "t", IMPATIENT)
+    writer = Writer(cluster.addresses[0], "t", IMPATIENT)
     writer.attempt({"value": b"before", "partition": n} for n in range(2))
-    oldest = next(cluster.replica(0, admin.topic_id("t"), 0).glob("*.log"))
+    oldest = next(cluster.replica(2, admin.topic_id("t"), 0).glob("*.log"))
     with oldest.open("rb") as held:
         limits = resource.prlimit(broker.pid, resource.RLIMIT_NOFILE)
         resource.prlimit(broker.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
-        admin.create_topic_on("new", [[1, 2, 0]])
+        admin.create_topic_on("new", [[0, 1, 2]])
         for _ in range(3):
             writer.write(bytes(600_000))
-        Writer(cluster.addresses[1], "new", IMPATIENT).write(b"x")
+        Writer(cluster.addresses[0], "new", IMPATIENT).write(b"x")
         resource.prlimit(broker.pid, resource.RLIMIT_NOFILE, limits)
 
         assert broker.running

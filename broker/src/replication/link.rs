@@ -90,7 +90,8 @@ async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Stat
         leader_incarnation: Some(ends.leader_incarnation.0),
     });
     let outgoing = stream::iter([FollowerMessage { hello, ..FollowerMessage::default() }]);
-    let outgoing = outgoing.chain(link.clone().begin_stream());
+    let window_bytes = node.memory.replication_window_bytes(node.state().brokers().count());
+    let outgoing = outgoing.chain(link.clone().begin_stream_within(window_bytes));
     let mut incoming = replication::follow(channel, outgoing).await?;
     let throttle = Throttle::of(node, Direction::Receiving);
     // What the leader has left of its credit for throttled replicas, and whether that is to be topped up.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use millrace_cluster::{
-    Broker, BrokerId, DiskCondition, DiskReport, Moment, Partition, Position, VolumeId,
+    Broker, BrokerId, DiskCondition, DiskReport, FormatLevel, Moment, Partition, Position, VolumeId,
 };
 
 use crate::BrokerReports;
@@ -18,6 +18,8 @@ const PROBATION: Duration = Duration::from_secs(5);
 const MAX_PROBATION: Duration = Duration::from_secs(300);
 /// A disk that has been healthy for this long has its relapses forgotten.
 const MEMORY: Duration = Duration::from_secs(900);
+/// Volumes that hold the same replicas fill up together, and report it within this time.
+const FULL_SETTLE: Duration = Duration::from_secs(1);
 /// A disk that is this slow is no improvement, even if it calls itself healthy. Storage that
 /// several brokers share stalls for all of them, and they notice at different times.
 const STALLING_MICROS: u64 = 1_000_000;
@@ -34,6 +36,7 @@ pub(crate) struct Disks {
 struct Fault {
     volume: VolumeId,
     relapses: u32,
+    began: Moment,
     /// `None` while the fault lasts.
     healthy_since: Option<Moment>,
 }
@@ -73,15 +76,17 @@ impl Disks {
         let mut health = Health::default();
         for broker in draft.brokers().filter(|broker| is_live(draft, broker.id)) {
             let Some(disk) = reports.of(broker).map(|report| &report.disk) else {
-                // Release 0.1 reports nothing, and a new process has not reported yet.
-                if self.faults.get(&broker.id).is_none_or(|fault| fault.healthy_since.is_some()) {
+                // Release 0.1 reports nothing. Any other broker's disk is unknown until it does.
+                if broker.max_format == FormatLevel::V1 {
                     health.healthy.insert(broker.id);
                 }
                 continue;
             };
             if disk.condition() != DiskCondition::Healthy {
-                health.unhealthy.insert(broker.id, disk.condition());
-                self.note_unhealthy(broker, disk.condition());
+                let lasted = now.since(self.note_unhealthy(now, broker, disk.condition()));
+                if disk.condition() != DiskCondition::Full || lasted >= FULL_SETTLE {
+                    health.unhealthy.insert(broker.id, disk.condition());
+                }
                 continue;
             }
             if let Some(fault) = self.faults.get_mut(&broker.id) {
@@ -94,15 +99,17 @@ impl Disks {
         health
     }
 
-    fn note_unhealthy(&mut self, broker: &Broker, condition: DiskCondition) {
+    /// Returns when the fault began.
+    fn note_unhealthy(&mut self, now: Moment, broker: &Broker, condition: DiskCondition) -> Moment {
         let relapses = match self.faults.get(&broker.id) {
-            Some(Fault { healthy_since: None, .. }) => return,
+            Some(Fault { healthy_since: None, began, .. }) => return *began,
             Some(fault) => fault.relapses.saturating_add(1),
             None => 0,
         };
         tracing::warn!(broker = %broker.id, ?condition, "a broker's disk is unhealthy");
-        let fault = Fault { volume: broker.volume, relapses, healthy_since: None };
+        let fault = Fault { volume: broker.volume, relapses, began: now, healthy_since: None };
         self.faults.insert(broker.id, fault);
+        now
     }
 }
 

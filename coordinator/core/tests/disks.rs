@@ -8,6 +8,15 @@ use crate::world::*;
 
 fn report(world: &mut World, disks: &[(i32, DiskCondition)]) {
     report_with_latency(world, disks, 1000);
+    if disks.iter().any(|&(_, condition)| condition == Full) {
+        world.wait(1000);
+    }
+}
+
+fn healthy_trio() -> World {
+    let mut world = World::trio();
+    report(&mut world, &[(0, Healthy), (1, Healthy), (2, Healthy)]);
+    world
 }
 
 fn report_with_latency(world: &mut World, disks: &[(i32, DiskCondition)], micros: u64) {
@@ -25,7 +34,7 @@ fn report_with_latency(world: &mut World, disks: &[(i32, DiskCondition)], micros
 #[test]
 fn an_unhealthy_leader_hands_over_and_leaves_the_isr_in_one_change() {
     for condition in [Full, Failing, Slow] {
-        let mut world = World::trio();
+        let mut world = healthy_trio();
         let writes = world.writes;
         report(&mut world, &[(0, condition)]);
         world.expect("leader 1, in sync 1 2");
@@ -36,7 +45,7 @@ fn an_unhealthy_leader_hands_over_and_leaves_the_isr_in_one_change() {
 
 #[test]
 fn the_isr_never_falls_below_the_minimum_for_a_disk() {
-    let mut world = World::trio();
+    let mut world = healthy_trio();
     report(&mut world, &[(0, Full), (1, Full)]);
     world.expect("leader 2, in sync 0 1 2");
     report(&mut world, &[(1, Slow)]);
@@ -45,7 +54,7 @@ fn the_isr_never_falls_below_the_minimum_for_a_disk() {
 
 #[test]
 fn nothing_changes_when_no_disk_is_better() {
-    let mut world = World::trio();
+    let mut world = healthy_trio();
     let writes = world.writes;
     report_with_latency(&mut world, &[(0, Slow), (1, Healthy), (2, Healthy)], 2_500_000);
     report(&mut world, &[(0, Full), (1, Full), (2, Failing)]);
@@ -54,8 +63,23 @@ fn nothing_changes_when_no_disk_is_better() {
 }
 
 #[test]
-fn leadership_returns_only_after_a_probation_that_doubles_with_each_relapse() {
+fn nothing_changes_when_all_fill_up_together_or_the_others_have_not_reported() {
+    for mut world in [healthy_trio(), World::trio()] {
+        let writes = world.writes;
+        for broker in 0..3 {
+            report_with_latency(&mut world, &[(broker, Full)], 1000);
+            world.wait(400);
+        }
+        assert_eq!(world.writes, writes);
+    }
     let mut world = World::trio();
+    report(&mut world, &[(0, Failing)]);
+    world.expect("leader 0, in sync 0 1 2");
+}
+
+#[test]
+fn leadership_returns_only_after_a_probation_that_doubles_with_each_relapse() {
+    let mut world = healthy_trio();
     for probation_ms in [5000, 10_000, 20_000] {
         report(&mut world, &[(0, Full)]);
         report(&mut world, &[(0, Healthy)]);
@@ -69,7 +93,7 @@ fn leadership_returns_only_after_a_probation_that_doubles_with_each_relapse() {
 
 #[test]
 fn a_restart_does_not_make_a_disk_healthy() {
-    let mut world = World::trio();
+    let mut world = healthy_trio();
     report(&mut world, &[(0, Full)]);
     world.restart_clean(0);
     world.propose(&[0, 1, 2]);
@@ -79,7 +103,7 @@ fn a_restart_does_not_make_a_disk_healthy() {
 
 #[test]
 fn an_unhealthy_broker_is_elected_only_when_no_other_can_be() {
-    let mut world = World::trio();
+    let mut world = healthy_trio();
     report(&mut world, &[(1, Full), (2, Full)]);
     report(&mut world, &[(0, Full), (2, Healthy)]);
     world.expect("leader 2, in sync 0 1 2");
@@ -89,7 +113,7 @@ fn an_unhealthy_broker_is_elected_only_when_no_other_can_be() {
 
 #[test]
 fn a_hand_over_passes_an_eligible_replica_whose_disk_is_unhealthy() {
-    let mut world = World::trio();
+    let mut world = healthy_trio();
     report(&mut world, &[(1, Full), (2, Full)]);
     world.propose(&[0]);
     world.wait(60_000);

@@ -371,7 +371,7 @@ impl CompactionJob {
 /// Returns the first record that there is no room for, if any.
 fn note(keys: &mut LastOffsets, batch: &[u8], from: Offset) -> Result<Option<Offset>, BatchError> {
     let mut records = Records::stored(batch)?;
-    while let Some(record) = records.next_record()? {
+    while let Some(record) = records.next_record_head()? {
         if record.offset >= from && record.key.is_some_and(|key| !keys.insert(key, record.offset)) {
             return Ok(Some(record.offset));
         }

@@ -64,7 +64,7 @@ impl Sieve {
         let is_aborted = self.producers.is_aborted(header);
         let (mut records, mut count) = (Records::stored(batch)?, 0);
         let (mut kept_bytes, mut all_bytes) = (0, 0);
-        while let Some(record) = records.next_record()? {
+        while let Some(record) = records.next_record_head()? {
             let field_bytes = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len) as u64;
             let size_bytes =
                 RECORD_OVERHEAD_BYTES + field_bytes(record.key) + field_bytes(record.value);

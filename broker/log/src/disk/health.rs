@@ -16,6 +16,7 @@ const FAILING_AFTER_ERROR: Duration = Duration::from_secs(10);
 
 /// An append only reaches the page cache, so no load explains a wait as long as this.
 const HUNG_APPEND: Duration = Duration::from_secs(3);
+const RESPONSIVE_LATENCY: Duration = Duration::from_secs(1);
 const HUNG_PROBE: Duration = Duration::from_secs(10);
 /// A disk is slow when its latency is at least this, and `SLOW_FACTOR` times its peers', for the
 /// whole of `SLOW_FOR`. The floor is above what a throttled or overloaded CPU adds to every probe.
@@ -82,6 +83,12 @@ impl DiskMonitor {
     /// Takes the median of the other brokers' reports, if there is one.
     pub fn handle_peers(&mut self, peers: Option<DiskReport>) {
         self.peers = peers;
+    }
+
+    /// Whether other brokers are live, and their disks work.
+    pub fn has_responsive_peers(&self) -> bool {
+        let latency = |peers: DiskReport| Duration::from_micros(peers.write_latency_micros());
+        self.peers.is_some_and(|peers| latency(peers) < RESPONSIVE_LATENCY)
     }
 
     /// Whether the volume is under suspicion, so that it should be probed even while it is idle.
