@@ -22,7 +22,7 @@ use super::sending::Sending;
 use crate::listener::Listener;
 use crate::memory::CONNECTION_BYTES;
 use crate::node::Node;
-use crate::{Authentication, Error};
+use crate::{Authentication, Error, disk_health};
 
 /// After a failed accept, which mostly means that no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -96,19 +96,24 @@ impl Door {
             Ok(socket) => socket,
             Err(cause) => return self.node.fail(Error::io("accept clients")(cause)),
         };
+        let mut has_warned = false;
         loop {
             let (stream, peer) = match socket.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    tracing::warn!(%error, "cannot accept a client");
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!(%error, "cannot accept a client");
+                    }
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                     continue;
                 }
             };
+            has_warned = false;
             // Its copy of the state may be stale: the client is better off with another broker.
             if self.node.member(&self.node.state()).is_none() {
                 continue;
             }
+            let Some(end) = disk_health::admit_client(&self.node) else { continue };
             let Ok(permit) = self.connections.clone().try_acquire_owned() else {
                 tracing::warn!(%peer, "refusing a client: {} are connected", self.max_connections);
                 continue;
@@ -122,7 +127,7 @@ impl Door {
                 continue;
             };
             let serving = self.clone().serve(stream, peer, lobby.enter());
-            self.node.spawn(async move { (serving.await, permit, place).0 });
+            self.node.spawn_until(&end, async move { (serving.await, permit, place).0 });
         }
     }
 

@@ -13,6 +13,3 @@ pub(crate) use intake::serve_follower;
 pub(crate) use link::Links;
 pub(crate) use outbox::Link;
 pub(crate) use throttle::{Bucket, Throttles};
-
-/// The record bytes that a leader may have on their way in one stream.
-const WINDOW_BYTES: u64 = 4 << 20;

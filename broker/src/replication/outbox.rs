@@ -14,7 +14,6 @@ use millrace_rpc::proto::follower_message::{Ack, Leave};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::WINDOW_BYTES;
 use super::messages::{encode_follow, encode_standing, encode_subscription};
 use super::throttle::MIN_QUANTUM_BYTES;
 
@@ -90,10 +89,6 @@ impl Link {
     }
 
     /// The messages for a new stream, which ends at the next [`Link::end_stream`].
-    pub(super) fn begin_stream(self: Arc<Self>) -> impl Stream<Item = FollowerMessage> {
-        self.begin_stream_within(WINDOW_BYTES)
-    }
-
     /// The leader may have `window_bytes` of records on their way in this stream.
     pub(super) fn begin_stream_within(
         self: Arc<Self>,
