@@ -6,19 +6,19 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
-use millrace_cluster::{LeaderEpoch, Offset, PartitionId};
+use millrace_cluster::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use millrace_log::{Log, LogError, ReadJob};
-use millrace_replica::{Effect, Replica, ReplicaError};
+use millrace_replica::{Effect, Replica, ReplicaError, Subscription};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use crate::disk::Reader;
-use crate::hosting;
 use crate::metrics::Traffic;
 use crate::node::Node;
 use crate::replication::{Feed, Link};
 use crate::tail::{Batches, Tail};
 use crate::volume::ReplicaFolder;
+use crate::{hosting, repair};
 
 pub(crate) type Waiter = oneshot::Sender<Result<(), ReplicaError>>;
 
@@ -133,7 +133,21 @@ impl Hosted {
             }
             Effect::ReportFailure => node.reports.failures.insert(id),
             Effect::Rebuild => node.spawn(hosting::rebuild(node.clone(), self.clone())),
+            Effect::Reopen => node.spawn(hosting::reopen(node.clone(), self.clone(), None)),
+            Effect::Repair => node.spawn(repair::repair_replica(node.clone(), self.clone())),
         }
+    }
+
+    /// Gives a follower the turn that it could not use. A subscription that has ended sends nothing.
+    pub(crate) fn announce_again(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        follower: BrokerId,
+        subscription: Subscription,
+    ) {
+        self.with(node, |locked| {
+            self.carry_out(node, locked, Effect::Feed(follower, subscription))
+        });
     }
 
     pub(crate) fn is_leading(&self) -> bool {

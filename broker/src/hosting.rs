@@ -4,22 +4,26 @@ use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use millrace_cluster::settings::TopicSettings;
 use millrace_cluster::{BrokerEpoch, ClusterState, Offset};
-use millrace_log::{Log, LogError, SyncDepth};
+use millrace_journal::Error as JournalError;
+use millrace_log::{DiskFault, Log, LogConfig, LogError, StateMemory, SyncDepth};
 use millrace_replica::{Brokers, Replica, View};
 use parking_lot::Mutex;
 
-use crate::Error;
 use crate::hosted::Hosted;
 use crate::node::Node;
 use crate::volume::{CleanShutdown, ReplicaFolder};
+use crate::{Error, disk_health};
 
 /// Syncs overlap, since most of each is a wait for the device.
 const CONCURRENT_CLOSES: usize = 32;
 const CONCURRENT_OPENS: usize = 8;
+/// The pause after work that found no file descriptor or no space.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// Starts to act on `state`, the first that holds this process. Until then no log was touched, so
 /// a volume that the coordinator refuses stays as it was. Blocks.
@@ -28,8 +32,17 @@ pub(crate) fn begin(
     state: &ClusterState,
     clean: Option<CleanShutdown>,
 ) -> Result<(), Error> {
-    node.volume.remove_clean_shutdown()?;
-    for folder in node.volume.replica_folders()? {
+    let folders = until_descriptors_suffice(node, || node.volume.replica_folders())?;
+    for &folder in folders.iter().filter(|folder| !folder.is_deleted(state, node.id)) {
+        // Any other error recurs when the log is opened.
+        if let Err(error @ LogError::NewerFormat { .. }) =
+            Log::check_format(node.disk.files.clone(), node.volume.path_of(folder))
+        {
+            return Err(Error::NewerFormat(error.to_string()));
+        }
+    }
+    until_descriptors_suffice(node, || node.volume.remove_clean_shutdown())?;
+    for folder in folders {
         if folder.is_deleted(state, node.id) {
             let node = node.clone();
             node.clone().spawn(async move { delete(&node, folder).await });
@@ -37,6 +50,25 @@ pub(crate) fn begin(
     }
     let promised_ends = clean.map(|marker| marker.ends).unwrap_or_default();
     host(node, &ClusterState::default(), state, &promised_ends)
+}
+
+/// Repeats blocking work for as long as it fails for want of a file descriptor.
+fn until_descriptors_suffice<T>(
+    node: &Node,
+    work: impl Fn() -> Result<T, Error>,
+) -> Result<T, Error> {
+    loop {
+        let outcome = work();
+        let (Err(Error::Io { cause, .. }) | Err(Error::Journal(JournalError::Io { cause, .. }))) =
+            &outcome
+        else {
+            return outcome;
+        };
+        if DiskFault::of(cause) != Some(DiskFault::OutOfDescriptors) || node.halt.is_cancelled() {
+            return outcome;
+        }
+        thread::sleep(RETRY_PAUSE);
+    }
 }
 
 /// Brings the replicas from `before` to `state`. Blocks.
@@ -123,50 +155,102 @@ fn open(
     view: View,
     promised_end: Option<Offset>,
 ) -> Result<(), Error> {
-    let path = node.volume.path_of(folder);
-    let log = Log::open(node.disk.files.clone(), path.clone(), view.log_config());
-    // The log is sound, and must not be taken for failed and discarded.
-    let log = match log {
-        Err(error) if !error.is_fatal() => return Err(Error::Unopened(error)),
-        log => log,
-    };
-    // The coordinator took the marker's word that this replica holds what it acknowledged.
-    let log = log.and_then(|log| match promised_end.filter(|&end| end > log.end_offset()) {
-        Some(end) => Err(LogError::Corrupt {
-            path,
-            reason: format!("it ends at {}, and ended at {end} at shutdown", log.end_offset()),
-        }),
-        None => Ok(log),
-    });
+    let log = open_log(node, folder, view.log_config(), promised_end);
+    if let Err(error @ LogError::NewerFormat { .. }) = &log {
+        return Err(Error::NewerFormat(error.to_string()));
+    }
+    let is_unopened = log.as_ref().is_err_and(|error| !error.is_fatal());
     let replica = Replica::new(folder.partition, node.id, log, view, node.clock.now());
     let hosted = Hosted::new(folder, replica, node.metrics.topics.traffic(folder.partition.topic));
     // Its first effects bring messages that look it up.
     node.replicas.write().insert(folder.partition, hosted.clone());
     hosted.with(node, |replica| replica.handle_coordinator_lost(node.contact.is_declared_lost()));
+    if is_unopened {
+        node.spawn(reopen(node.clone(), hosted, promised_end));
+    }
     Ok(())
 }
 
-async fn delete(node: &Node, folder: ReplicaFolder) {
+fn state_memory(_node: &Node) -> StateMemory {
+    StateMemory::default()
+}
+
+fn open_log(
+    node: &Node,
+    folder: ReplicaFolder,
+    config: LogConfig,
+    promised_end: Option<Offset>,
+) -> Result<Log, LogError> {
     let (files, path) = (node.disk.files.clone(), node.volume.path_of(folder));
-    let removed = node.disk.write(move || {
-        Log::destroy(&*files, &path)?;
-        // The topic's folder goes with its last replica.
-        _ = path.parent().map(std::fs::remove_dir);
-        Ok::<_, LogError>(())
-    });
-    if let Err(error) = removed.await {
-        tracing::warn!(%error, "a deleted replica's files stay until the next start");
+    let log = Log::open_within(files, path.clone(), config, state_memory(node))?;
+    // The coordinator took the marker's word that this replica holds what it acknowledged.
+    match promised_end.filter(|&end| end > log.end_offset()) {
+        Some(end) => Err(LogError::Corrupt {
+            path,
+            reason: format!("it ends at {}, and ended at {end} at shutdown", log.end_offset()),
+        }),
+        None => Ok(log),
     }
 }
 
-/// Replaces a failed log with an empty one, which then fills from the leader.
+/// Opens a sound log that could not be opened or changed for want of file descriptors or space.
+pub(crate) async fn reopen(node: Arc<Node>, hosted: Arc<Hosted>, promised_end: Option<Offset>) {
+    tokio::time::sleep(RETRY_PAUSE).await;
+    let open = move |node: &Node, folder, config| open_log(node, folder, config, promised_end);
+    provide_log(&node, &hosted, open).await;
+}
+
+/// Replaces a failed log with an empty one, which then fills from the leader. The failed log's
+/// segments stay until it has, in case the leader's copy is corrupt.
 pub(crate) async fn rebuild(node: Arc<Node>, hosted: Arc<Hosted>) {
-    tracing::warn!(partition = %hosted.id(), "discarding the failed replica to copy the leader's");
-    let (files, path) = (node.disk.files.clone(), node.volume.path_of(hosted.folder));
-    let config = hosted.with(&node, |replica| replica.view().log_config());
-    let empty = move || Log::destroy(&*files, &path).and_then(|()| Log::open(files, path, config));
-    let log = node.disk.write(empty).await;
-    hosted.with(&node, |replica| replica.handle_rebuilt(log, node.clock.now()));
+    tracing::warn!(partition = %hosted.id(), "setting the failed replica aside to copy the leader's");
+    let set_aside = |node: &Node, folder, config| {
+        let (files, path) = (node.disk.files.clone(), node.volume.path_of(folder));
+        Log::set_aside(files, path, config, state_memory(node))
+    };
+    provide_log(&node, &hosted, set_aside).await;
+}
+
+/// Gives a replica the log that it waits for, and tries again after each error that is not fatal.
+async fn provide_log(
+    node: &Arc<Node>,
+    hosted: &Arc<Hosted>,
+    open: impl Fn(&Node, ReplicaFolder, LogConfig) -> Result<Log, LogError> + Copy + Send + 'static,
+) {
+    while let Some(config) =
+        hosted.with(node, |replica| (!replica.is_closed()).then(|| replica.view().log_config()))
+    {
+        let (opener, folder) = (node.clone(), hosted.folder);
+        let log = node.disk.write(move || open(&opener, folder, config)).await;
+        if let Err(error @ LogError::NewerFormat { .. }) = &log {
+            return node.fail(Error::NewerFormat(error.to_string()));
+        }
+        let is_final = log.as_ref().err().is_none_or(LogError::is_fatal);
+        hosted.with(node, |replica| replica.handle_rebuilt(log, node.clock.now()));
+        if is_final {
+            return;
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn delete(node: &Node, folder: ReplicaFolder) {
+    loop {
+        let (files, path) = (node.disk.files.clone(), node.volume.path_of(folder));
+        let removed = node.disk.write(move || {
+            Log::destroy(&*files, &path)?;
+            // The topic's folder goes with its last replica.
+            _ = path.parent().map(std::fs::remove_dir);
+            Ok::<_, LogError>(())
+        });
+        match removed.await {
+            Ok(()) => return,
+            Err(LogError::OutOfDescriptors(_)) => tokio::time::sleep(RETRY_PAUSE).await,
+            Err(error) => {
+                return tracing::warn!(%error, "a deleted replica's files stay until the next start");
+            }
+        }
+    }
 }
 
 /// Closes and syncs every replica, and leaves the clean-shutdown marker if all of them are whole.
@@ -190,5 +274,12 @@ pub(crate) async fn end(node: &Arc<Node>, epoch: BrokerEpoch) -> Result<(), Erro
     };
     ends.retain(|_, end| *end > Offset(0));
     let (writer, marker) = (node.clone(), CleanShutdown { epoch, ends });
-    node.disk.write(move || writer.volume.write_clean_shutdown(&marker)).await
+    let write_marker = move || match writer.volume.write_clean_shutdown(&marker) {
+        Err(Error::Journal(error)) if error.is_out_of_space() => {
+            disk_health::release_reserve(&writer);
+            writer.volume.write_clean_shutdown(&marker)
+        }
+        written => written,
+    };
+    node.disk.write(write_marker).await
 }

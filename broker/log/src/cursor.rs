@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use millrace_cluster::{LeaderEpoch, Offset};
 use millrace_wire::batch::{HEADER_BYTES, Header, verify_crc};
 
+use crate::corruption::CorruptRange;
 use crate::error::LogError;
 use crate::folder::{Folder, Name, SegmentId};
+use crate::isolation::MAX_BATCH_BYTES;
 use crate::segment::{Mark, Segment};
 use crate::turns::{is_turn, toggle_mask};
 
@@ -22,12 +24,20 @@ pub(crate) struct Cursor<'a> {
     size_bytes: u64,
     /// What the batches must add up to. Recovery does not know.
     segment: Option<&'a Segment>,
+    /// The segment's known corrupt ranges, which are never read.
+    corrupt: Vec<CorruptRange>,
     buffer: Vec<u8>,
     buffer_position: u64,
 }
 
 impl<'a> Cursor<'a> {
     pub(crate) fn new(folder: &'a Folder, segment: &'a Segment, from: Mark) -> Cursor<'a> {
+        let corrupt = folder.corruption.ranges(segment.id());
+        Cursor { corrupt, ..Cursor::probing(folder, segment, from) }
+    }
+
+    /// Reads even what is known to be corrupt.
+    pub(crate) fn probing(folder: &'a Folder, segment: &'a Segment, from: Mark) -> Cursor<'a> {
         let cursor = Cursor::unchecked(folder, segment.id(), from, segment.size_bytes());
         Cursor { segment: Some(segment), ..cursor }
     }
@@ -39,9 +49,26 @@ impl<'a> Cursor<'a> {
         from: Mark,
         size_bytes: u64,
     ) -> Self {
-        let path = folder.path(Name::Segment(id));
-        let buffer = Vec::new();
-        Cursor { folder, path, mark: from, size_bytes, segment: None, buffer, buffer_position: 0 }
+        Cursor::over_file(folder, folder.path(Name::Segment(id)), from, size_bytes)
+    }
+
+    pub(crate) fn over_file(
+        folder: &'a Folder,
+        path: PathBuf,
+        mark: Mark,
+        size_bytes: u64,
+    ) -> Self {
+        let (corrupt, buffer) = (Vec::new(), Vec::new());
+        Cursor {
+            folder,
+            path,
+            mark,
+            size_bytes,
+            segment: None,
+            corrupt,
+            buffer,
+            buffer_position: 0,
+        }
     }
 
     /// Stands before the first batch that ends after `offset`.
@@ -52,8 +79,35 @@ impl<'a> Cursor<'a> {
     ) -> Result<Cursor<'a>, LogError> {
         let (mark, _) = segment.index.search(folder, segment.id(), |mark| mark.end <= offset);
         let mut cursor = Cursor::new(folder, segment, mark);
+        if let Some(passed) = cursor.corrupt.iter().rfind(|range| range.to.end <= offset)
+            && passed.to.position > mark.position
+        {
+            cursor.mark = passed.to;
+        }
         while cursor.next_header(offset)?.is_some() {}
         Ok(cursor)
+    }
+
+    /// Stands before the known corrupt range that holds `offset`, if there is one.
+    pub(crate) fn at_corrupt_range(
+        folder: &'a Folder,
+        segment: &'a Segment,
+        offset: Offset,
+    ) -> Option<Cursor<'a>> {
+        let range =
+            folder.corruption.ranges(segment.id()).into_iter().find(|it| it.holds(offset))?;
+        Some(Cursor::new(folder, segment, range.from))
+    }
+
+    /// Moves on to the next sound batch, if it stands in a range that is known to be corrupt.
+    pub(crate) fn skip_corrupt_ranges(&mut self) {
+        while let Some(range) = self.known_range() {
+            self.mark = range.to;
+        }
+    }
+
+    fn known_range(&self) -> Option<CorruptRange> {
+        self.corrupt.iter().find(|range| range.holds_position(self.mark.position)).copied()
     }
 
     pub(crate) fn mark(&self) -> Mark {
@@ -66,10 +120,13 @@ impl<'a> Cursor<'a> {
             let is_early = self.segment.is_some_and(|segment| self.mark.end != segment.end());
             return if is_early { Err(self.damage("the segment ends early")) } else { Ok(None) };
         }
+        if self.known_range().is_some() {
+            return Err(self.damage("it waits for repair"));
+        }
         let parsed = Header::parse(self.fill(HEADER_BYTES, HEADER_READ_AHEAD_BYTES)?);
         let header = parsed.map_err(|error| self.damage(error))?;
         let after = self.mark.after(&header);
-        if after.position > self.size_bytes {
+        if after.position > self.size_bytes || header.size_bytes as u64 > MAX_BATCH_BYTES {
             return Err(self.damage("it runs past the end of the segment"));
         }
         let fits = self.segment.is_none_or(|segment| {
@@ -132,12 +189,25 @@ impl<'a> Cursor<'a> {
         Ok(at)
     }
 
-    /// Reads the next `size_bytes` in one go, and makes them all that the buffer holds.
-    pub(crate) fn load(&mut self, size_bytes: usize) -> Result<&[u8], LogError> {
-        let left_bytes = self.size_bytes - self.mark.position;
-        let size_bytes = left_bytes.min(size_bytes as u64) as usize;
-        let buffer = self.folder.read(&self.path, self.mark.position, size_bytes)?;
-        (self.buffer, self.buffer_position) = (buffer, self.mark.position);
+    /// Reads up to `max_bytes` in one go, and makes them all that the buffer holds. It reads only
+    /// `min_bytes` if the rest cannot be read.
+    pub(crate) fn load(&mut self, min_bytes: usize, max_bytes: usize) -> Result<&[u8], LogError> {
+        let position = self.mark.position;
+        let starts = self.corrupt.iter().map(|range| range.from.position);
+        let sound_end = starts.filter(|&start| start > position).fold(self.size_bytes, u64::min);
+        let min_bytes = (self.size_bytes - position).min(min_bytes as u64) as usize;
+        let max_bytes = ((sound_end - position).min(max_bytes as u64) as usize).max(min_bytes);
+        let read = match self.folder.read(&self.path, position, max_bytes) {
+            Err(LogError::Corrupt { .. }) if min_bytes < max_bytes => {
+                self.folder.read(&self.path, position, min_bytes)
+            }
+            read => read,
+        };
+        self.buffer = match read {
+            Err(LogError::Corrupt { reason, .. }) => return Err(self.damage(reason)),
+            read => read?,
+        };
+        self.buffer_position = position;
         Ok(&self.buffer)
     }
 
@@ -151,22 +221,26 @@ impl<'a> Cursor<'a> {
     pub(crate) fn into_passed(mut self) -> Vec<u8> {
         self.buffer.truncate((self.mark.position - self.buffer_position) as usize);
         // The reader accounts for what it gets, not for what was read ahead.
-        if self.buffer.len() < self.buffer.capacity() / 2 {
+        if self.buffer.len() < self.buffer.capacity() / 8 * 7 {
             self.buffer.shrink_to_fit();
         }
         self.buffer
     }
 
+    /// Also has the segment searched for corrupt ranges, unless this one is known.
     pub(crate) fn damage(&self, problem: impl Display) -> LogError {
-        let Mark { position, end, .. } = self.mark;
-        LogError::corrupt(&self.path, format_args!("at byte {position}, offset {end}: {problem}"))
+        if let Some(segment) = self.segment.filter(|_| self.known_range().is_none()) {
+            self.folder.corruption.suspect(segment.id());
+        }
+        let reason = format!("at byte {}: {problem}", self.mark.position);
+        LogError::CorruptRange { path: self.path.clone(), offset: self.mark.end, reason }
     }
 
     /// At least `wanted_bytes`, unless the segment ends first.
     fn fill(&mut self, wanted_bytes: usize, read_ahead_bytes: usize) -> Result<&[u8], LogError> {
         match self.buffered_bytes() {
             ahead if ahead >= wanted_bytes => Ok(&self.buffer[self.buffer.len() - ahead..]),
-            _ => self.load(wanted_bytes.max(read_ahead_bytes)),
+            _ => self.load(wanted_bytes, read_ahead_bytes),
         }
     }
 }

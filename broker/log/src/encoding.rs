@@ -2,9 +2,12 @@
 //! a checksum. All numbers are big-endian.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use bytes::{Buf, BufMut, TryGetError};
 use millrace_cluster::Timestamp;
+
+use crate::error::LogError;
 
 const VERSION: u16 = 1;
 const NO_TIME: i64 = i64::MIN;
@@ -22,6 +25,9 @@ pub(crate) enum Section {
     Aborted = 9,
 }
 
+/// Every tag from 1 up to this one is known.
+const LAST_SECTION: Section = Section::Aborted;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DecodeError {
     #[error("it is cut short")]
@@ -32,12 +38,26 @@ pub(crate) enum DecodeError {
     Magic,
     #[error("it has format version {0}, and this release reads version {VERSION}")]
     Version(u16),
+    #[error("it has a section {0}, which this release does not know")]
+    UnknownSection(u16),
     #[error("its section {0:?} is missing")]
     Missing(Section),
     #[error("its section {0} is cut short")]
     ShortSection(u16),
     #[error("its section {0:?} contradicts itself or another")]
     Inconsistent(Section),
+}
+
+impl DecodeError {
+    /// A file whose checksum is right and whose content is unknown comes from a later release.
+    pub(crate) fn of_file(self, path: &Path) -> LogError {
+        match self {
+            DecodeError::Version(_) | DecodeError::UnknownSection(_) => {
+                LogError::NewerFormat { path: path.to_owned(), reason: self.to_string() }
+            }
+            _ => LogError::corrupt(path, self),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -73,7 +93,7 @@ impl Encoder {
     }
 }
 
-/// A file's sections. Those that nobody asks for are ignored.
+/// A file's sections, all of which this release knows.
 #[derive(Debug)]
 pub(crate) struct Sections<'a>(BTreeMap<u16, &'a [u8]>);
 
@@ -95,6 +115,9 @@ impl<'a> Sections<'a> {
             let tag = rest.try_get_u16()?;
             let size_bytes = rest.try_get_u32()? as usize;
             let body = rest.split_off(..size_bytes).ok_or(DecodeError::ShortSection(tag))?;
+            if !(1..=LAST_SECTION as u16).contains(&tag) {
+                return Err(DecodeError::UnknownSection(tag));
+            }
             sections.insert(tag, body);
         }
         Ok(Sections(sections))

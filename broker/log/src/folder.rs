@@ -8,21 +8,29 @@ use std::sync::{Arc, OnceLock};
 
 use millrace_cluster::Offset;
 use parking_lot::Mutex;
+use rustix::io::Errno;
 
+use crate::corruption::Corruption;
 use crate::disk::{Disk, WriteBack};
 use crate::error::{FileError, LogError};
+use crate::producers::StateMemory;
 use crate::sync::Durable;
 
 #[derive(Debug)]
 pub(crate) struct Folder {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) dir: PathBuf,
+    /// The budget for producers and aborted transactions, which all logs of a broker share.
+    pub(crate) memory: StateMemory,
     /// Never held across a call to the disk.
     pub(crate) durable: Mutex<Durable>,
     /// The segments whose index the next checkpoint must write again.
     pub(crate) damaged_indexes: Mutex<BTreeSet<Offset>>,
     /// Files that compaction has replaced, which the next checkpoint removes.
     pub(crate) replaced: Mutex<BTreeSet<Name>>,
+    pub(crate) corruption: Corruption,
+    /// The offset in the name of [`Name::Floor`].
+    pub(crate) floor_file: Mutex<Offset>,
     /// Rises before stored bytes are changed or given up, other than by retention.
     generation: AtomicU64,
     /// The log's start, raised before retention removes anything.
@@ -43,6 +51,12 @@ pub(crate) enum Name {
     Segment(SegmentId),
     Index(SegmentId),
     Producers(Offset),
+    /// The log start offset, in case the checkpoint is lost.
+    Floor(Offset),
+    /// Says that the checkpoint's producers and transactions lack batches from this offset on.
+    Replay(Offset),
+    /// A segment of a log that has failed. It is no part of the log that has replaced that one.
+    Salvage(SegmentId),
 }
 
 /// Compaction writes a segment anew under a higher version, so a name never stands for two contents.
@@ -82,6 +96,9 @@ impl Name {
             "log" => Name::Segment(id),
             "index" => Name::Index(id),
             "producers" => Name::Producers(offset),
+            "floor" => Name::Floor(offset),
+            "replay" => Name::Replay(offset),
+            "salvage" => Name::Salvage(id),
             _ => return None,
         };
         (parsed.spelling() == name).then_some(parsed)
@@ -96,6 +113,9 @@ impl Name {
             Name::Segment(id) => id.spelling("log"),
             Name::Index(id) => id.spelling("index"),
             Name::Producers(base) => format!("{base:020}.producers"),
+            Name::Floor(floor) => format!("{floor:020}.floor"),
+            Name::Replay(from) => format!("{from:020}.replay"),
+            Name::Salvage(id) => id.spelling("salvage"),
         }
     }
 
@@ -110,13 +130,16 @@ impl Name {
 }
 
 impl Folder {
-    pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf) -> Folder {
+    pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf, memory: StateMemory) -> Folder {
         Folder {
             disk,
             dir,
+            memory,
             durable: Mutex::default(),
             damaged_indexes: Mutex::default(),
             replaced: Mutex::default(),
+            corruption: Corruption::default(),
+            floor_file: Mutex::default(),
             generation: AtomicU64::new(0),
             start: AtomicI64::new(0),
             failure: OnceLock::new(),
@@ -174,6 +197,14 @@ impl Folder {
 
     pub(crate) fn size_bytes(&self, path: &Path) -> Result<u64, LogError> {
         self.disk.size_bytes(path).map_err(|error| unreadable(path, error))
+    }
+
+    pub(crate) fn size_if_present(&self, path: &Path) -> Result<Option<u64>, LogError> {
+        match self.size_bytes(path) {
+            Ok(size_bytes) => Ok(Some(size_bytes)),
+            Err(LogError::Corrupt { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub(crate) fn load(&self, path: &Path) -> Result<Vec<u8>, LogError> {
@@ -247,6 +278,12 @@ fn unreadable(path: &Path, error: io::Error) -> LogError {
     match error.kind() {
         ErrorKind::NotFound => LogError::corrupt(path, "it is missing"),
         ErrorKind::UnexpectedEof => LogError::corrupt(path, "it is shorter than what was written"),
+        _ if is_bad_block(&error) => LogError::corrupt(path, error),
         _ => LogError::io("read", path, error),
     }
+}
+
+/// The device cannot read a block, or a checksum of the device or the file system is wrong.
+fn is_bad_block(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::BADMSG | Errno::ILSEQ))
 }

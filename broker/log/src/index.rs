@@ -80,6 +80,14 @@ impl Index {
         self.written += count as u64;
     }
 
+    /// Reads every entry of the file, and has the index rebuilt if one is damaged.
+    pub(crate) fn verify(&self, folder: &Folder, id: SegmentId) {
+        let path = folder.path(Name::Index(id));
+        if !(0..self.written).all(|number| read_entry(folder, &path, id, number).is_some()) {
+            folder.damaged_indexes.lock().insert(id.base);
+        }
+    }
+
     /// The last mark known to be `early`, which holds up to some mark and for none after it; and
     /// how many entries there are up to that one.
     pub(crate) fn search(

@@ -3,27 +3,36 @@
 //!
 //! A [`Log`] is synchronous and lives under its owner's lock. An append writes to the page cache and
 //! never syncs. Whatever may wait for the device is a job, planned under the lock and run outside it.
-//! Any number of [`ReadJob`]s and [`SearchJob`]s may run at any time. Of [`SyncJob`]s,
+//! Any number of [`ReadJob`]s, [`SearchJob`]s and [`ScrubJob`]s may run at any time. Of [`SyncJob`]s,
 //! [`RetentionJob`]s, [`Log::truncate`] and [`Log::restart_at`], the owner plans and runs one at a time.
-//! One [`CompactionJob`] may run beside reads and syncs, and beside nothing else.
+//! One [`CompactionJob`] or [`RepairJob`] may run beside reads and syncs, and beside nothing else.
 //!
 //! The crate knows nothing of replication or of what is committed. It owns no clock or thread, and
 //! reaches files only through [`Disk`].
 
 mod append;
 mod compaction;
+mod corruption;
 mod cursor;
 mod disk;
 mod encoding;
 mod epochs;
 mod error;
+mod flipped_bit;
+mod floor_file;
 mod folder;
 mod index;
+mod isolation;
 mod log;
 mod producers;
 mod read;
 mod recovery;
+mod repair;
+mod replay;
 mod retention;
+mod salvage;
+mod scan;
+mod scrub;
 mod search;
 mod segment;
 mod state;
@@ -37,8 +46,12 @@ pub use compaction::*;
 pub use disk::*;
 pub use error::*;
 pub use log::{Log, LogConfig};
+pub use producers::{SpillFile, StateMemory};
 pub use read::{Chunk, ReadJob};
+pub use repair::{CopyJob, Patch, RangeCopy, RepairJob, WantedRange};
 pub use retention::RetentionJob;
+pub use salvage::SalvageRemoval;
+pub use scrub::{ScrubJob, Scrubbed};
 pub use search::{Found, Search, SearchJob};
 pub use sync::{SyncDepth, SyncJob, Synced};
 pub use transactions::{Aborted, ProducerState};

@@ -10,6 +10,7 @@ use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 use crate::disk::Disk;
 use crate::error::LogError;
 use crate::folder::Folder;
+use crate::producers::StateMemory;
 use crate::segment::Segment;
 use crate::state::State;
 
@@ -22,6 +23,10 @@ pub struct Log {
     pub(crate) synced: Offset,
     /// The segment last appended to and its path, so that an append need not spell it.
     pub(crate) appending_to: Option<(Offset, PathBuf)>,
+    /// From this offset on, the producers and transactions lack batches that recovery could not
+    /// read. A file named after it carries that over a restart.
+    pub(crate) replay_from: Option<Offset>,
+    pub(crate) has_salvage: bool,
 }
 
 /// When a new segment is started.
@@ -39,12 +44,25 @@ impl Log {
     /// The log makes `dir` and its parent when it first needs them, and syncs the names of both. Any
     /// folder above those must be durable already.
     pub fn empty(disk: Arc<dyn Disk>, dir: PathBuf, config: LogConfig) -> Log {
+        Log::empty_within(disk, dir, config, StateMemory::default())
+    }
+
+    pub(crate) fn empty_within(
+        disk: Arc<dyn Disk>,
+        dir: PathBuf,
+        config: LogConfig,
+        memory: StateMemory,
+    ) -> Log {
+        let mut state = State::default();
+        state.attach(&memory);
         Log {
-            folder: Arc::new(Folder::new(disk, dir)),
+            folder: Arc::new(Folder::new(disk, dir, memory)),
             config,
-            state: State::default(),
+            state,
             synced: Offset(0),
             appending_to: None,
+            replay_from: None,
+            has_salvage: false,
         }
     }
 

@@ -39,8 +39,9 @@ impl Log {
     /// Plans to read the batch that holds `from` (or the next, in a gap) and those after it, while
     /// they end at or before `below` and fit in `max_bytes`. With `at_least_one`, the first need not fit.
     ///
-    /// A read stops at the end of a segment, so a short chunk does not mean that there is no more.
-    /// One from before the start is [`LogError::Stale`].
+    /// A read stops at the end of a segment and before a corrupt batch, so a short chunk does not mean
+    /// that there is no more. One that starts at a corrupt batch is [`LogError::CorruptRange`], and
+    /// one from before the start is [`LogError::Stale`].
     pub fn plan_read(
         &self,
         from: Offset,
@@ -79,19 +80,33 @@ impl ReadJob {
         let mut cursor = Cursor::seek(&self.folder, segment, self.from)?;
         let Some(first) = cursor.peek()? else { return Ok(nothing) };
         let too_large = first.size_bytes > self.max_bytes && !self.at_least_one;
+        if first.end_offset() > self.below {
+            // A corrupt header would otherwise hold the reader up for ever, and never be found.
+            cursor.next_batch()?;
+        }
         if too_large || first.end_offset() > self.below {
             return Ok(nothing);
         }
-        cursor.load(self.max_bytes.max(first.size_bytes))?;
+        cursor.load(first.size_bytes, self.max_bytes)?;
+        let start = cursor.mark();
+        match self.pass_buffered(&mut cursor) {
+            // The next read meets it, and the batches before it are sound.
+            Err(LogError::CorruptRange { .. }) if cursor.mark() != start => {}
+            passed => passed?,
+        }
+        Ok(Chunk { end: cursor.mark().end, bytes: cursor.into_passed().into() })
+    }
+
+    fn pass_buffered(&self, cursor: &mut Cursor<'_>) -> Result<(), LogError> {
         while cursor.buffered_bytes() >= HEADER_BYTES
             && let Some(header) = cursor.peek()?
             && header.size_bytes <= cursor.buffered_bytes()
             && header.end_offset() <= self.below
         {
-            check_epoch(&cursor, &header, &self.epochs)?;
+            check_epoch(cursor, &header, &self.epochs)?;
             cursor.next_batch()?;
         }
-        Ok(Chunk { end: cursor.mark().end, bytes: cursor.into_passed().into() })
+        Ok(())
     }
 }
 

@@ -1,67 +1,195 @@
-//! Opening a log: the checkpoint is believed, and only what follows it is read.
+//! Opening a log: the checkpoint is believed, and only what follows it is read. Without a sound
+//! checkpoint, everything is read.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use millrace_cluster::Offset;
-use millrace_wire::batch::Marker;
 
-use crate::cursor::Cursor;
 use crate::disk::Disk;
 use crate::error::LogError;
+use crate::floor_file;
 use crate::folder::{Folder, Name, SegmentId};
 use crate::log::{Log, LogConfig};
-use crate::state::State;
+use crate::producers::StateMemory;
+use crate::replay::read_snapshot;
+use crate::scan::Scan;
+use crate::state::{State, is_sound_state_file};
 use crate::truncate::{cut, finish_restart};
 
 impl Log {
     /// Opens the log in `dir`, blocking on the disk. A missing folder is an empty log: see
     /// [`Log::empty`].
     ///
-    /// After the checkpoint, the first batch that is not whole is cut off with all that follows, and
-    /// what is kept counts as unsynced. A damaged checkpoint, or a segment that is missing or
-    /// shorter than it says, is [`LogError::Corrupt`], and nothing is modified. Damage inside
-    /// those segments is found when they are read.
+    /// After the checkpoint, a torn write is cut off with all that follows, and what is kept counts
+    /// as unsynced. Corrupt batches and missing segments are isolated: see [`Log::needs_repair`]. A
+    /// corrupt checkpoint is rebuilt from the segments. If those are too corrupt for that, the
+    /// result is [`LogError::Corrupt`], and nothing is modified. Nor is it after
+    /// [`LogError::NewerFormat`].
     pub fn open(disk: Arc<dyn Disk>, dir: PathBuf, config: LogConfig) -> Result<Log, LogError> {
-        let mut log = Log::empty(disk, dir, config);
-        let folder = log.folder.clone();
+        Log::open_within(disk, dir, config, StateMemory::default())
+    }
+
+    /// As [`Log::open`], but its producers and aborted transactions count against `memory`.
+    pub fn open_within(
+        disk: Arc<dyn Disk>,
+        dir: PathBuf,
+        config: LogConfig,
+        memory: StateMemory,
+    ) -> Result<Log, LogError> {
+        Log::empty_within(disk, dir, config, memory).recover()
+    }
+
+    /// Fails with [`LogError::NewerFormat`] if a later release has written this log. It only reads.
+    pub fn check_format(disk: Arc<dyn Disk>, dir: PathBuf) -> Result<(), LogError> {
+        let folder = Folder::new(disk, dir, StateMemory::default());
+        check_last_snapshot(&folder, &folder.list()?)?;
+        is_sound_state_file(&folder, Name::Checkpoint).map(drop)
+    }
+
+    fn recover(mut self) -> Result<Log, LogError> {
+        let folder = self.folder.clone();
         let names = folder.list()?;
+        check_last_snapshot(&folder, &names)?;
+        let checkpoint = load_checkpoint(&folder, &names)?;
+        self.has_salvage = names.iter().any(|name| matches!(name, Name::Salvage(_)));
         if let Some(start) = names.iter().find_map(|name| match name {
             Name::Restart(start) => Some(*start),
             _ => None,
         }) {
             finish_restart(&folder, start)?;
-            log.adopt(State::empty_at(start));
-            return Ok(log);
+            self.adopt(State::empty_at(start));
+            return Ok(self);
         }
 
-        if names.contains(&Name::Checkpoint) {
-            log.adopt(State::load(&folder)?);
-            check_files(&folder, &log.state)?;
-        } else if names.iter().filter_map(|name| name.segment()).min() > Some(Offset(0))
-            || names.iter().any(|name| matches!(name, Name::Segment(id) if id.version > 0))
-        {
-            return Err(LogError::corrupt(&folder.path(Name::Checkpoint), "it is missing"));
+        let floor = floor_file::load(&folder, &names);
+        let is_rebuilding = match checkpoint {
+            Some(state) => {
+                self.adopt(state);
+                self.drop_removed_segments(&names, floor);
+                check_files(&folder, &self.state)?;
+                false
+            }
+            None => has_had_checkpoint(&names),
+        };
+        if is_rebuilding {
+            tracing::warn!(dir = ?folder.dir, "rebuilding the checkpoint from the segments");
+            self.state = initial_state(&folder, &names, floor)?;
+            folder.set_start(self.state.start);
+            folder.request_checkpoint();
         }
-        let torn = scan_tail(&folder, &names, &mut log.state)?;
-        if torn || names.iter().any(|name| *name == Name::Cutting || log.state.excludes(*name)) {
+        let scanned = Scan::new(&folder, &names, &mut self.state, is_rebuilding).run()?;
+        if is_rebuilding && floor > self.state.start {
+            self.delete_below(floor);
+        }
+
+        self.replay_from = names.iter().find_map(|name| match name {
+            Name::Replay(from) => Some(*from),
+            _ => None,
+        });
+        if let Some(from) = scanned.replay_from {
+            self.require_replay(from)?;
+        }
+        let has_leftovers =
+            names.iter().any(|name| *name == Name::Cutting || self.state.excludes(*name));
+        if scanned.is_torn || has_leftovers {
             folder.create(&folder.path(Name::Cutting))?;
             // The last process may have died before it synced the checkpoint's name.
             folder.sync_dir()?;
-            cut(&folder, &log.state)?;
+            cut(&folder, &self.state)?;
         }
-        Ok(log)
+        if let Some(last) = self.state.segments.last()
+            && !names.contains(&Name::Segment(last.id()))
+        {
+            // Appends go on after the range that is missing.
+            folder.create(&folder.path(Name::Segment(last.id())))?;
+            folder.sync_dir()?;
+        }
+        // Release 0.1 does not keep this file up to date. The next checkpoint tries again.
+        _ = floor_file::store(&folder, self.floor());
+        Ok(self)
     }
+
+    /// On a full volume, retention removes segments before a checkpoint can say so.
+    fn drop_removed_segments(&mut self, names: &BTreeSet<Name>, floor: Offset) {
+        let state = &mut self.state;
+        let last_removed = state.segments.iter().rposition(|segment| {
+            let is_missing = !names.contains(&Name::Segment(segment.id()));
+            is_missing && segment.size_bytes() > 0 && segment.end() <= floor
+        });
+        let Some(last_removed) = last_removed else { return };
+        let start = state.segments[last_removed].end();
+        state.segments.drain(..=last_removed);
+        state.start = start;
+        state.epochs.forget_below(start);
+        state.aborted.forget_below(start);
+        self.folder.set_start(start);
+    }
+}
+
+/// A later release that has written any producer snapshot has written the last.
+fn check_last_snapshot(folder: &Folder, names: &BTreeSet<Name>) -> Result<(), LogError> {
+    match names.iter().rfind(|name| matches!(name, Name::Producers(_))) {
+        Some(&name) => is_sound_state_file(folder, name).map(drop),
+        None => Ok(()),
+    }
+}
+
+/// `None` if the checkpoint is corrupt or missing.
+fn load_checkpoint(folder: &Folder, names: &BTreeSet<Name>) -> Result<Option<State>, LogError> {
+    if !names.contains(&Name::Checkpoint) {
+        return Ok(None);
+    }
+    match State::load(folder) {
+        Ok(state) => Ok(Some(state)),
+        Err(error @ LogError::Corrupt { .. }) => {
+            tracing::debug!(%error, "the checkpoint cannot be used");
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// A young log has no checkpoint yet, and needs none.
+fn has_had_checkpoint(names: &BTreeSet<Name>) -> bool {
+    let starts_at_zero = names.contains(&Name::Segment(SegmentId::first(Offset(0))));
+    names.iter().any(|name| match name {
+        Name::Checkpoint | Name::Floor(_) => true,
+        Name::Segment(id) => id.version > 0 || !starts_at_zero,
+        _ => false,
+    })
+}
+
+/// What the files' names and the first producer snapshot tell of the log before its first batch.
+fn initial_state(
+    folder: &Folder,
+    names: &BTreeSet<Name>,
+    floor: Offset,
+) -> Result<State, LogError> {
+    let segments = names.iter().filter_map(|name| match name {
+        Name::Segment(id) => Some(*id),
+        _ => None,
+    });
+    let bases = segments.clone().map(|id| id.base);
+    // Of the segments that start below the floor, only the last can reach above it.
+    let start = bases.clone().filter(|base| *base <= floor).max().or(bases.min());
+    if start.is_none() && !names.iter().any(|name| matches!(name, Name::Floor(_))) {
+        let problem = "it is corrupt, and no other file says where the log ends";
+        return Err(LogError::corrupt(&folder.path(Name::Checkpoint), problem));
+    }
+    let mut state = State::empty_at(start.unwrap_or(floor));
+    state.producers = read_snapshot(folder, state.start)?.unwrap_or_default();
+    state.attach(&folder.memory);
+    state.passes.rewrites = segments.map(|id| id.version).max().unwrap_or(0);
+    Ok(state)
 }
 
 fn check_files(folder: &Folder, state: &State) -> Result<(), LogError> {
     for segment in &state.segments {
-        let path = folder.path(Name::Segment(segment.id()));
-        let (found, stated) = (folder.size_bytes(&path)?, segment.size_bytes());
-        if found < stated {
-            let problem = format_args!("it has {found} bytes, of {stated} that were synced");
-            return Err(LogError::corrupt(&path, problem));
+        let found = folder.size_if_present(&folder.path(Name::Segment(segment.id())))?;
+        if found.unwrap_or(0) < segment.size_bytes() {
+            folder.corruption.suspect(segment.id());
         }
         if segment.index.count() > 0 {
             let found = folder.size_bytes(&folder.path(Name::Index(segment.id())));
@@ -71,35 +199,4 @@ fn check_files(folder: &Folder, state: &State) -> Result<(), LogError> {
         }
     }
     Ok(())
-}
-
-/// Adds the batches that follow the checkpoint. Returns whether bytes are left after them.
-fn scan_tail(folder: &Folder, names: &BTreeSet<Name>, state: &mut State) -> Result<bool, LogError> {
-    loop {
-        let torn = scan_last_segment(folder, state)?;
-        let last_is_empty = state.segments.last().is_some_and(|last| last.base == state.end);
-        if last_is_empty || !names.contains(&Name::Segment(SegmentId::first(state.end))) {
-            return Ok(torn);
-        }
-        state.start_segment();
-    }
-}
-
-fn scan_last_segment(folder: &Folder, state: &mut State) -> Result<bool, LogError> {
-    let Some(last) = state.segments.last() else { return Ok(false) };
-    let size_bytes = folder.size_bytes(&folder.path(Name::Segment(last.id())))?;
-    let mut cursor = Cursor::unchecked(folder, last.id(), last.tail, size_bytes);
-    let damage = loop {
-        match cursor.next_batch_after(Some(state.epochs.last().unwrap_or_default())) {
-            Ok(None) => return Ok(false),
-            Ok(Some((header, batch))) if Some(header.leader_epoch) >= state.epochs.last() => {
-                state.record(&header, Marker::read(&header, batch), None);
-            }
-            Ok(Some(_)) => break cursor.damage("the epoch has fallen"),
-            Err(damage @ LogError::Corrupt { .. }) => break damage,
-            Err(error) => return Err(error),
-        }
-    };
-    tracing::warn!(%damage, end = %state.end, "dropping a torn write after the checkpoint");
-    Ok(true)
 }

@@ -1,12 +1,13 @@
 //! What is known of one file of batches, without opening it.
 
-use bytes::{Buf, BufMut, Bytes, TryGetError};
+use bytes::{Buf, BufMut, TryGetError};
 use millrace_cluster::{Offset, Timestamp};
 use millrace_wire::batch::Header;
 
 use crate::encoding::{get_time, put_time};
 use crate::folder::SegmentId;
 use crate::index::Index;
+use crate::producers::StateFile;
 
 const HAS_GAPS: u8 = 1;
 const HAS_SNAPSHOT: u8 = 2;
@@ -40,12 +41,12 @@ pub(crate) struct Mark {
 pub(crate) enum Snapshot {
     NoProducers,
     /// Waiting for the next checkpoint.
-    Unsaved(Bytes),
+    Unsaved(StateFile),
     Saved,
 }
 
 impl Segment {
-    pub(crate) fn new(base: Offset, snapshot: Option<Bytes>) -> Segment {
+    pub(crate) fn new(base: Offset, snapshot: Option<StateFile>) -> Segment {
         Segment {
             base,
             version: 0,

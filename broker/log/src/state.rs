@@ -1,7 +1,7 @@
 //! All that is known of a log without reading its batches. A checkpoint is this, encoded.
 
 use bytes::{Buf, BufMut};
-use millrace_cluster::{Offset, Timestamp};
+use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 use millrace_wire::batch::{Header, Marker};
 
 use crate::compaction::Passes;
@@ -9,9 +9,9 @@ use crate::encoding::{DecodeError, Encoder, Section, Sections};
 use crate::epochs::Epochs;
 use crate::error::LogError;
 use crate::folder::{Folder, Name};
-use crate::producers::Producers;
-use crate::segment::Segment;
-use crate::transactions::Aborted;
+use crate::producers::{Producers, SNAPSHOT_MAGIC, StateFile, StateMemory, StateReader};
+use crate::segment::{Mark, Segment};
+use crate::transactions::{Aborted, AbortedIndex};
 
 const CHECKPOINT_MAGIC: [u8; 4] = *b"MRCP";
 
@@ -26,8 +26,7 @@ pub(crate) struct State {
     /// Records below this are deleted, though their segment may still be here.
     pub(crate) floor: Offset,
     pub(crate) passes: Passes,
-    /// In the order of their markers.
-    pub(crate) aborted: Vec<Aborted>,
+    pub(crate) aborted: AbortedIndex,
 }
 
 /// Enough of a state to tell whether the log has changed since.
@@ -53,6 +52,12 @@ impl Extent {
 impl State {
     pub(crate) fn empty_at(start: Offset) -> State {
         State { start, end: start, ..State::default() }
+    }
+
+    /// Puts a state that has no memory budget yet under this one.
+    pub(crate) fn attach(&mut self, memory: &StateMemory) {
+        self.producers.attach(memory);
+        self.aborted.attach(memory);
     }
 
     pub(crate) fn extent(&self) -> Extent {
@@ -93,7 +98,7 @@ impl State {
             // Most partitions never have a second.
             self.segments.reserve_exact(1);
         }
-        self.segments.push(Segment::new(self.end, self.producers.snapshot()));
+        self.segments.push(Segment::new(self.end, self.producers.snapshot_file()));
     }
 
     /// Notes a batch that has been written at the end of the last segment.
@@ -121,7 +126,20 @@ impl State {
         }
     }
 
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    /// Notes that the last segment goes on up to `after`, with batches that cannot be read.
+    pub(crate) fn record_unknown(&mut self, after: Mark, epoch: LeaderEpoch) {
+        let segment = self.segments.last_mut().expect("a batch is in a segment");
+        segment.index.record(segment.tail, after);
+        segment.tail = after;
+        self.epochs.record(epoch, self.end);
+        self.end = after.end;
+    }
+
+    pub(crate) fn encode(&self) -> StateFile {
+        StateFile::new(self.encode_small_sections(), &self.producers, &self.aborted)
+    }
+
+    fn encode_small_sections(&self) -> Vec<u8> {
         let encoder = Encoder::new(CHECKPOINT_MAGIC)
             .section(Section::Offsets, |out| {
                 out.put_i64(self.start.0);
@@ -129,10 +147,6 @@ impl State {
             })
             .section(Section::Segments, |out| self.segments.iter().for_each(|it| it.encode(out)))
             .section(Section::Epochs, |out| self.epochs.encode(out));
-        let encoder = self
-            .producers
-            .add_to(encoder)
-            .optional(Section::Aborted, |out| self.aborted.iter().for_each(|it| it.encode(out)));
         if (self.floor, self.passes.compacted(), self.passes.rewrites) == Default::default() {
             return encoder.finish();
         }
@@ -148,7 +162,12 @@ impl State {
     /// Reads the checkpoint.
     pub(crate) fn load(folder: &Folder) -> Result<State, LogError> {
         let path = folder.path(Name::Checkpoint);
-        State::decode(&folder.load(&path)?).map_err(|error| LogError::corrupt(&path, error))
+        let file = StateReader::open(folder, &path)?;
+        let mut state =
+            State::decode(&file.small_sections).map_err(|error| error.of_file(&path))?;
+        state.producers = file.producers(&folder.memory)?;
+        state.aborted = file.aborted(&folder.memory)?;
+        Ok(state)
     }
 
     fn decode(bytes: &[u8]) -> Result<State, DecodeError> {
@@ -159,8 +178,6 @@ impl State {
             end: Offset(offsets.try_get_i64()?),
             segments: sections.items(Section::Segments, Segment::decode)?,
             epochs: Epochs::decode(&sections)?,
-            producers: Producers::decode(&sections)?,
-            aborted: sections.items(Section::Aborted, Aborted::decode)?,
             ..State::default()
         };
         if sections.has(Section::Floor) {
@@ -184,5 +201,22 @@ impl State {
         };
         self.start >= Offset(0)
             && self.segments.iter().try_fold(self.start, follow) == Some(self.end)
+    }
+}
+
+/// Checks the checksum and the format of the checkpoint or of a producer snapshot, without loading
+/// its producers. One that is missing is not sound.
+pub(crate) fn is_sound_state_file(folder: &Folder, name: Name) -> Result<bool, LogError> {
+    let path = folder.path(name);
+    let magic = if name == Name::Checkpoint { CHECKPOINT_MAGIC } else { SNAPSHOT_MAGIC };
+    let checked = StateReader::open(folder, &path).and_then(|file| {
+        Sections::decode(magic, &file.small_sections)
+            .map(drop)
+            .map_err(|error| error.of_file(&path))
+    });
+    match checked {
+        Ok(()) => Ok(true),
+        Err(LogError::Corrupt { .. }) => Ok(false),
+        Err(error) => Err(error),
     }
 }

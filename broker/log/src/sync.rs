@@ -1,6 +1,7 @@
 //! Making records durable, and checkpoints.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use millrace_cluster::Offset;
@@ -8,9 +9,13 @@ use millrace_cluster::Offset;
 use crate::cursor::Cursor;
 use crate::disk::WriteBack;
 use crate::error::LogError;
+use crate::flipped_bit::undo_flipped_bit;
+use crate::floor_file;
 use crate::folder::{Folder, Name};
 use crate::index::Index;
+use crate::isolation::SuspectFile;
 use crate::log::Log;
+use crate::producers::StateFile;
 use crate::segment::{Mark, Segment, Snapshot};
 use crate::state::{Extent, State};
 
@@ -35,9 +40,11 @@ pub struct SyncJob {
     extent: Extent,
     /// Those with something to write or to sync, in order.
     segments: Vec<Segment>,
-    checkpoint: Option<Vec<u8>>,
+    checkpoint: Option<StateFile>,
     damaged_indexes: BTreeSet<Offset>,
     replaced: BTreeSet<Name>,
+    /// How many checkpoints had been requested when this was planned.
+    requests: u64,
 }
 
 /// The outcome of a [`SyncJob`], for [`Log::finish_sync`].
@@ -63,6 +70,10 @@ pub(crate) struct Durable {
     pub(crate) checkpoint: Extent,
     /// No file is left of the segments below this.
     pub(crate) removed_below: Offset,
+    /// How many checkpoints were requested although the extent had not changed.
+    requests: u64,
+    /// How many of those requests a checkpoint has met.
+    met_requests: u64,
 }
 
 impl Durable {
@@ -74,7 +85,37 @@ impl Durable {
             unwatched: false,
             checkpoint,
             removed_below: checkpoint.start,
+            requests: 0,
+            met_requests: 0,
         }
+    }
+
+    pub(crate) fn is_checkpoint_requested(&self) -> bool {
+        self.requests > self.met_requests
+    }
+}
+
+impl Folder {
+    /// The checkpoint is corrupt or outdated, whatever its extent.
+    pub(crate) fn request_checkpoint(&self) {
+        self.durable.lock().requests += 1;
+    }
+
+    /// Syncs a segment outside a [`SyncJob`], which must still learn that the file was unwatched.
+    pub(crate) fn sync_beside_log(&self, path: &Path) -> Result<(), LogError> {
+        let write_back = self.sync(path)?;
+        self.durable.lock().unwatched |= write_back == WriteBack::Unwatched;
+        Ok(())
+    }
+
+    /// An index is rebuilt from the batches, so it waits for their repair.
+    fn indexes_to_rebuild(&self, state: &State) -> BTreeSet<Offset> {
+        let mut damaged = self.damaged_indexes.lock().clone();
+        damaged.retain(|&base| {
+            let segment = state.segment_at(base).map(|at| &state.segments[at]);
+            segment.is_none_or(|segment| self.corruption.of(segment.id()).is_none())
+        });
+        damaged
     }
 }
 
@@ -87,13 +128,15 @@ impl Log {
     /// Whether a segment has rolled, records were deleted or compacted, recovery would be slow, or an
     /// index needs repair. Until the checkpoint is made, each rolled segment holds a little more memory.
     pub fn wants_checkpoint(&self) -> bool {
-        let (now, checked) = (self.state.extent(), self.folder.durable.lock().checkpoint);
+        let (now, durable) = (self.state.extent(), *self.folder.durable.lock());
+        let checked = durable.checkpoint;
         let same_segment = now.last_segment == checked.last_segment;
         !same_segment && self.state.segments.len() > 1
             || (now.floor, now.compacted, now.rewrites)
                 != (checked.floor, checked.compacted, checked.rewrites)
             || now.bytes_since(checked) >= MAX_UNCHECKED_BYTES
-            || !self.folder.damaged_indexes.lock().is_empty()
+            || durable.is_checkpoint_requested()
+            || !self.folder.indexes_to_rebuild(&self.state).is_empty()
     }
 
     /// How much of the last segment [`Log::open`] would have to scan.
@@ -105,7 +148,8 @@ impl Log {
     pub fn plan_sync(&self, depth: SyncDepth) -> Option<SyncJob> {
         let durable = *self.folder.durable.lock();
         let unchecked = self.state.extent() != durable.checkpoint
-            || !self.folder.damaged_indexes.lock().is_empty();
+            || durable.is_checkpoint_requested()
+            || !self.folder.indexes_to_rebuild(&self.state).is_empty();
         // Recovery could not get past unsynced segments that retention has given up.
         let cut_off = durable.end < self.state.start;
         if unchecked && (depth == SyncDepth::Checkpoint || cut_off) {
@@ -145,12 +189,13 @@ impl SyncJob {
             checkpoint: None,
             damaged_indexes: BTreeSet::new(),
             replaced: BTreeSet::new(),
+            requests: 0,
         }
     }
 
     pub(crate) fn checkpoint(folder: &Arc<Folder>, state: &State) -> SyncJob {
-        let checked = folder.durable.lock().checkpoint;
-        let damaged_indexes = folder.damaged_indexes.lock().clone();
+        let Durable { checkpoint: checked, requests, .. } = *folder.durable.lock();
+        let damaged_indexes = folder.indexes_to_rebuild(state);
         let involved = |segment: &&Segment| {
             segment.end() > checked.end
                 || Some(segment.base) > checked.last_segment
@@ -164,6 +209,7 @@ impl SyncJob {
             checkpoint: Some(state.encode()),
             damaged_indexes,
             replaced: folder.replaced.lock().clone(),
+            requests,
         }
     }
 
@@ -192,7 +238,10 @@ impl SyncJob {
         }
         if let Some(checkpoint) = &self.checkpoint {
             store_checkpoint(folder, checkpoint)?;
-            folder.durable.lock().checkpoint = self.extent;
+            self.save_floor(durable.checkpoint)?;
+            let mut durable = folder.durable.lock();
+            (durable.checkpoint, durable.met_requests) = (self.extent, self.requests);
+            drop(durable);
             folder.damaged_indexes.lock().retain(|base| !self.damaged_indexes.contains(base));
         }
         let mut durable = folder.durable.lock();
@@ -215,12 +264,22 @@ impl SyncJob {
             // Noted at once, since the disk will not say so again if this job stops short.
             folder.durable.lock().unwatched |= unwatched;
             if unwatched || durable.unwatched {
-                read_back(folder, segment, durable.end)
+                read_back_appended(folder, segment, durable.end)
                     .map_err(|error| if error.is_fatal() { folder.fail(error) } else { error })?;
             }
         }
         if self.extent.end > durable.end {
             folder.durable.lock().unwatched = any_unwatched;
+        }
+        Ok(())
+    }
+
+    /// A volume that is too full for the file must still free space, so the next checkpoint tries
+    /// again. Only DeleteRecords waits for a sync: retention would repeat what it did.
+    fn save_floor(&self, before: Extent) -> Result<(), LogError> {
+        let stored = floor_file::store(&self.folder, self.extent.floor.max(self.extent.start));
+        if stored.is_ok() && self.extent.floor != before.floor {
+            self.folder.sync_dir()?;
         }
         Ok(())
     }
@@ -231,12 +290,12 @@ impl SyncJob {
             return Ok(false);
         }
         let path = self.folder.path(Name::Index(segment.id()));
+        let mut rebuilt = None;
         if self.damaged_indexes.contains(&segment.base) {
             tracing::warn!(?path, "rebuilding a damaged index");
-            rebuild_index(&self.folder, segment)?.write(&self.folder, segment.id())?;
-        } else {
-            segment.index.write(&self.folder, segment.id())?;
+            rebuilt = rebuild_index(&self.folder, segment)?;
         }
+        rebuilt.as_ref().unwrap_or(&segment.index).write(&self.folder, segment.id())?;
         // A lost entry fails its checksum and is rebuilt, so it needs no reading back.
         self.folder.sync(&path)?;
         Ok(true)
@@ -244,16 +303,16 @@ impl SyncJob {
 
     /// Returns whether a file was written.
     fn save_snapshot(&self, segment: &Segment) -> Result<bool, LogError> {
-        let Snapshot::Unsaved(bytes) = &segment.snapshot else { return Ok(false) };
-        self.folder.store(&self.folder.path(Name::Producers(segment.base)), bytes)?;
+        let Snapshot::Unsaved(file) = &segment.snapshot else { return Ok(false) };
+        file.store(&self.folder, &self.folder.path(Name::Producers(segment.base)))?;
         Ok(true)
     }
 }
 
 /// Replaces the checkpoint atomically. All that it names must be durable already.
-pub(crate) fn store_checkpoint(folder: &Folder, checkpoint: &[u8]) -> Result<(), LogError> {
+pub(crate) fn store_checkpoint(folder: &Folder, checkpoint: &StateFile) -> Result<(), LogError> {
     let (next, path) = (folder.path(Name::NextCheckpoint), folder.path(Name::Checkpoint));
-    folder.store(&next, checkpoint)?;
+    checkpoint.store(folder, &next)?;
     folder.disk.rename(&next, &path).map_err(|error| LogError::write("replace", &path, error))?;
     folder.sync_dir()
 }
@@ -264,13 +323,46 @@ pub(crate) fn read_back(folder: &Folder, segment: &Segment, from: Offset) -> Res
     Ok(())
 }
 
-fn rebuild_index(folder: &Folder, segment: &Segment) -> Result<Index, LogError> {
+/// Fails if a write has not reached the device. Other corruption is left to be repaired.
+fn read_back_appended(folder: &Folder, segment: &Segment, from: Offset) -> Result<(), LogError> {
+    let (mark, _) = segment.index.search(folder, segment.id(), |mark| mark.end <= from);
+    let mut cursor = Cursor::new(folder, segment, mark);
+    loop {
+        cursor.skip_corrupt_ranges();
+        match cursor.next_batch() {
+            Ok(Some(_)) => continue,
+            Ok(None) => return Ok(()),
+            Err(LogError::CorruptRange { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        let (file, start) = (SuspectFile::of(folder, segment)?, cursor.mark());
+        let next = file.next_batch(start, |header| header.end_offset() <= segment.end())?;
+        let end = next.map_or(segment.tail, |next| next.mark_after(start));
+        let stored = file.read(start.position, (end.position - start.position) as usize)?;
+        let is_flipped =
+            stored.is_some_and(|it| !undo_flipped_bit(&it, start.end, None).is_empty());
+        let is_unwritten = file.size_bytes() < end.position
+            || (!is_flipped && file.looks_unwritten(start.position, end.position)?);
+        if is_unwritten && end.end > from {
+            let problem = format_args!("offset {} does not read back as written", start.end);
+            return Err(LogError::corrupt(&folder.path(Name::Segment(segment.id())), problem));
+        }
+        cursor = Cursor::new(folder, segment, end);
+    }
+}
+
+/// `None` if the batches are corrupt too.
+fn rebuild_index(folder: &Folder, segment: &Segment) -> Result<Option<Index>, LogError> {
     let mut index = Index::default();
     let mut before = Mark::start(segment.base);
     let mut cursor = Cursor::new(folder, segment, before);
-    while cursor.next_batch()?.is_some() {
-        index.record(before, cursor.mark());
+    loop {
+        match cursor.next_batch() {
+            Ok(Some(_)) => index.record(before, cursor.mark()),
+            Ok(None) => return Ok(Some(index)),
+            Err(LogError::CorruptRange { .. }) => return Ok(None),
+            Err(error) => return Err(error),
+        }
         before = cursor.mark();
     }
-    Ok(index)
 }

@@ -2,14 +2,13 @@
 //! written over a cut that a crash then undid, recovery could join them to the old ones.
 
 use millrace_cluster::Offset;
-use millrace_wire::batch::Marker;
 
 use crate::cursor::Cursor;
 use crate::error::LogError;
+use crate::floor_file;
 use crate::folder::{Folder, Name};
 use crate::log::Log;
-use crate::producers::Producers;
-use crate::segment::{Segment, Snapshot};
+use crate::replay::replay_past_corruption;
 use crate::state::State;
 use crate::sync::{Durable, SyncJob, store_checkpoint};
 
@@ -17,7 +16,8 @@ impl Log {
     /// Drops the batches that end after `to`, so the log may end before it. Below the start, this
     /// is [`Log::restart_at`]. It blocks on the disk, and leaves what remains synced.
     ///
-    /// After an error that is not fatal, the log is as it was.
+    /// After an error that is not fatal, the log is as it was. One of those is corruption that
+    /// [`Log::plan_repair`] has yet to isolate.
     pub fn truncate(&mut self, to: Offset) -> Result<(), LogError> {
         self.folder.check_writable()?;
         if to < self.state.start {
@@ -26,14 +26,24 @@ impl Log {
             return Ok(());
         }
         self.release_saved();
-        let folder = &self.folder;
-        let state = rewind(folder, &self.state, to)?;
+        let folder = &self.folder.clone();
+        if folder.durable.lock().is_checkpoint_requested() {
+            // The producers must not come from an outdated checkpoint or snapshot.
+            SyncJob::checkpoint(folder, &self.state).execute()?;
+        }
+        let corrupt = self.corrupt_ranges().into_iter().find(|range| range.contains(&to));
+        let to = corrupt.map_or(to, |range| range.start);
+        let (state, replay_from) = rewind(folder, &self.state, to)?;
+        if let Some(from) = replay_from {
+            self.require_replay(from)?;
+        }
         // The checkpoint goes first. Until the cut, recovery finds the dropped batches after it.
         folder.create(&folder.path(Name::Cutting))?;
         let checkpoint = SyncJob::checkpoint(folder, &state);
         checkpoint.execute()?;
         folder.invalidate_jobs();
         cut(folder, &state).map_err(|error| folder.fail(error))?;
+        folder.corruption.truncate(state.end);
         self.adopt(state);
         Ok(())
     }
@@ -56,6 +66,8 @@ impl Log {
         folder.create(&folder.path(Name::Restart(start)))?;
         folder.invalidate_jobs();
         finish_restart(folder, start).map_err(|error| folder.fail(error))?;
+        folder.corruption.truncate(Offset(0));
+        self.replay_from = None;
         self.adopt(state);
         Ok(())
     }
@@ -68,19 +80,31 @@ impl Log {
         self.synced = state.end;
         self.appending_to = None;
         self.state = state;
+        self.state.attach(&self.folder.memory);
         self.release_saved();
     }
 }
 
-/// The state as it was after the last batch that ends at or before `to`.
-fn rewind(folder: &Folder, current: &State, to: Offset) -> Result<State, LogError> {
+/// The state as it was after the last batch that ends at or before `to`, and the offset from
+/// which it lacks what corrupt batches said.
+fn rewind(
+    folder: &Folder,
+    current: &State,
+    to: Offset,
+) -> Result<(State, Option<Offset>), LogError> {
     let mut segments = current.segments[..=current.segment_after(to)].to_vec();
     let last = segments.last_mut().expect("the range is not empty");
     let (mut mark, count) = last.index.search(folder, last.id(), |mark| mark.end <= to);
     let mut index = last.index.first(count);
     let mut cursor = Cursor::new(folder, last, mark);
-    while cursor.peek()?.is_some_and(|header| header.end_offset() <= to) {
-        cursor.next_batch()?;
+    let mut first_skipped = None;
+    while mark.end < to {
+        cursor.skip_corrupt_ranges();
+        if cursor.mark() != mark {
+            first_skipped.get_or_insert(mark.end);
+        } else if cursor.next_batch()?.is_none_or(|(header, _)| header.end_offset() > to) {
+            break;
+        }
         index.record(mark, cursor.mark());
         mark = cursor.mark();
     }
@@ -91,14 +115,15 @@ fn rewind(folder: &Folder, current: &State, to: Offset) -> Result<State, LogErro
 
     let mut epochs = current.epochs.clone();
     epochs.truncate(mark.end);
-    let producers = if current.producers.any_after(mark.end) {
-        replay_producers(folder, &segments, mark.end)?
+    let (producers, replay_from) = if current.producers.any_after(mark.end) {
+        replay_past_corruption(folder, &segments, mark.end)?
     } else {
-        current.producers.clone()
+        (current.producers.clone(), None)
     };
-    let aborted = current.aborted.iter().copied().filter(|it| it.marker < mark.end).collect();
+    let mut aborted = current.aborted.clone();
+    aborted.truncate(mark.end);
     let (floor, passes) = (current.floor.min(mark.end), current.passes.below(mark.end));
-    Ok(State {
+    let state = State {
         start: current.start,
         end: mark.end,
         segments,
@@ -107,66 +132,8 @@ fn rewind(folder: &Folder, current: &State, to: Offset) -> Result<State, LogErro
         floor,
         passes,
         aborted,
-    })
-}
-
-fn replay_producers(
-    folder: &Folder,
-    segments: &[Segment],
-    end: Offset,
-) -> Result<Producers, LogError> {
-    let (mut producers, from) = last_snapshot(folder, segments, end)?;
-    for segment in segments.iter().filter(|segment| segment.end() > from) {
-        let mut cursor = Cursor::seek(folder, segment, from)?;
-        while cursor.peek()?.is_some_and(|header| header.end_offset() <= end)
-            && let Some((header, batch)) = cursor.next_batch()?
-        {
-            producers.record(&header, None);
-            if let Some(marker) = Marker::read(&header, batch) {
-                producers.note_coordinator(marker.producer_id, marker.coordinator_epoch);
-            }
-        }
-    }
-    Ok(producers)
-}
-
-/// The latest intact record of the producers at or before `end`, and its offset.
-fn last_snapshot(
-    folder: &Folder,
-    segments: &[Segment],
-    end: Offset,
-) -> Result<(Producers, Offset), LogError> {
-    let checked = folder.durable.lock().checkpoint;
-    let mut failure = None;
-    for segment in segments.iter().rev() {
-        // The file may be a later checkpoint, which failed at its last step.
-        if checked.last_segment == Some(segment.base)
-            && checked.end <= end
-            && let Ok(checkpoint) = State::load(folder)
-            && checkpoint.extent() == checked
-        {
-            return Ok((checkpoint.producers, checkpoint.end));
-        }
-        match load_snapshot(folder, segment) {
-            Ok(producers) => return Ok((producers, segment.base)),
-            Err(error @ LogError::Corrupt { .. }) => {
-                tracing::warn!(%error, "looking for an earlier producer snapshot");
-                failure = Some(error);
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Err(failure.expect("there is a segment"))
-}
-
-fn load_snapshot(folder: &Folder, segment: &Segment) -> Result<Producers, LogError> {
-    let path = folder.path(Name::Producers(segment.base));
-    let producers = match &segment.snapshot {
-        Snapshot::NoProducers => return Ok(Producers::default()),
-        Snapshot::Unsaved(bytes) => Producers::from_snapshot(bytes),
-        Snapshot::Saved => Producers::from_snapshot(&folder.load(&path)?),
     };
-    producers.map_err(|error| LogError::corrupt(&path, error))
+    Ok((state, replay_from.into_iter().chain(first_skipped).min()))
 }
 
 /// Durably removes every byte that is not part of `state`. [`Name::Cutting`] must exist, so that
@@ -195,9 +162,13 @@ pub(crate) fn cut(folder: &Folder, state: &State) -> Result<(), LogError> {
 pub(crate) fn finish_restart(folder: &Folder, start: Offset) -> Result<(), LogError> {
     folder.sync_dir()?;
     folder.sync_parents()?;
-    for name in folder.list()?.into_iter().filter(|name| *name != Name::Restart(start)) {
-        folder.remove(name)?;
+    for name in folder.list()? {
+        if name != Name::Restart(start) && !matches!(name, Name::Salvage(_)) {
+            folder.remove(name)?;
+        }
     }
+    *folder.floor_file.lock() = Offset(0);
+    floor_file::store(folder, start)?;
     store_checkpoint(folder, &State::empty_at(start).encode())?;
     folder.remove(Name::Restart(start))?;
     folder.sync_dir()

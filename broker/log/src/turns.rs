@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use millrace_cluster::{LeaderEpoch, Offset};
 use millrace_wire::batch::{Header, batches};
 
-const CHECKSUM_AT: usize = 17;
+pub(crate) const CHECKSUM_AT: usize = 17;
 
 pub(crate) fn is_turn(header: &Header, end: Offset, last_epoch: Option<LeaderEpoch>) -> bool {
     (header.base_offset, header.leader_epoch) != (end, last_epoch.unwrap_or_default())
@@ -17,8 +17,11 @@ pub(crate) fn is_turn(header: &Header, end: Offset, last_epoch: Option<LeaderEpo
 
 /// Masks the checksum of the batch that `bytes` start with, or unmasks it.
 pub(crate) fn toggle_mask(bytes: &mut [u8], header: &Header) {
-    let place =
-        [&header.base_offset.0.to_be_bytes()[..], &header.leader_epoch.0.to_be_bytes()].concat();
+    toggle_mask_at(bytes, header.base_offset, header.leader_epoch);
+}
+
+pub(crate) fn toggle_mask_at(bytes: &mut [u8], base: Offset, epoch: LeaderEpoch) {
+    let place = [&base.0.to_be_bytes()[..], &epoch.0.to_be_bytes()].concat();
     let mask = crc_fast::crc32_iscsi(&place).max(1).to_be_bytes();
     bytes[CHECKSUM_AT..].iter_mut().zip(mask).for_each(|(byte, mask)| *byte ^= mask);
 }

@@ -1,26 +1,28 @@
 //! Bits that rot, and files that go missing.
 
+mod repair;
+
 use std::path::Path;
 
 use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_log::{Disk, Log, SyncDepth};
+use millrace_log::{Disk, Log, LogError, SyncDepth};
 
 use crate::fixture::*;
+use repair::{repair, repair_alone};
 
 const FIRST_SEGMENT: &str = "00000000000000000000.log";
 
 #[test]
 fn no_flipped_bit_of_a_segment_is_ever_served() {
-    let (disk, mut log) = memory_log(ONE_SEGMENT);
-    let batches = fill(&mut log, 3, 4);
     let path = file(DIR, 0, "log");
-    for bit in 0..8 * log.size_bytes() {
+    for bit in 0..8 * 3 * 72 {
+        let (disk, mut log) = memory_log(ONE_SEGMENT);
+        let batches = fill(&mut log, 3, 4);
         disk.flip_bit(&path, bit).unwrap();
         assert_corrupt(read_all(&log), FIRST_SEGMENT);
         for (offset, batch) in (0..).zip(&batches) {
             assert!(read_one(&log, offset).ok().is_none_or(|read| read == batch), "bit {bit}");
         }
-        disk.flip_bit(&path, bit).unwrap();
     }
 }
 
@@ -44,45 +46,102 @@ fn no_flipped_bit_passes_for_a_gap_or_a_new_epoch() {
         disk.flip_bit(&path, bit).unwrap();
         assert_corrupt(read_all(&log), FIRST_SEGMENT);
         drop(log);
-        let kept = read_all(&reopen(&disk).unwrap()).unwrap();
-        assert!(written.starts_with(&kept) && kept.len() as u64 <= bit / 8, "bit {bit}");
+        let (mut log, mut peer) = (reopen(&disk).unwrap(), memory_log(ONE_SEGMENT).1);
+        fill_with_turns(&mut peer);
+        if log.needs_repair() {
+            assert_eq!(Vec::from_iter(log.epoch_ends()), Vec::from_iter(peer.epoch_ends()));
+            assert_eq!(repair(&mut log, &[&peer]), [], "bit {bit}");
+            assert_eq!(read_all(&log).unwrap(), written, "bit {bit}");
+        } else {
+            // Only the last batch, or one that now ends in zeros, may pass for a torn write.
+            let kept = read_all(&log).unwrap();
+            assert!(written.starts_with(&kept) && kept.len() as u64 <= bit / 8, "bit {bit}");
+            assert!(bit / 8 / 69 == 6 || bit / 8 % 69 == 67, "bit {bit}");
+        }
     }
 }
 
 #[test]
-fn any_flipped_bit_of_the_checkpoint_stops_the_open() {
+fn after_any_flipped_bit_the_checkpoint_is_rebuilt() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
-    fill(&mut log, 3, 4);
+    let batches = fill(&mut log, 3, 4).concat();
+    log.delete_below(Offset(2));
     sync(&mut log, SyncDepth::Checkpoint).unwrap();
     let path = Path::new(CHECKPOINT);
     for bit in 0..8 * disk.size_bytes(path).unwrap() {
         disk.flip_bit(path, bit).unwrap();
-        assert_corrupt(reopen(&disk), "checkpoint");
+        let log = reopen(&disk).unwrap();
+        assert!(log.wants_checkpoint());
+        assert_eq!((log.floor(), read_all(&log).unwrap()), (Offset(2), batches.clone()));
         disk.flip_bit(path, bit).unwrap();
     }
 }
 
 #[test]
-fn a_lost_or_short_file_stops_the_open_and_nothing_is_modified() {
-    let second = "00000000000000000001.log";
-    for (name, size_bytes) in [(second, None), (second, Some(10)), ("checkpoint", None)] {
+fn a_log_without_segments_keeps_its_end_when_its_checkpoint_is_lost() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    fill(&mut log, 3, 4);
+    log.plan_retention(None, Some(0), END, NOW).unwrap().run().unwrap();
+    disk.remove(CHECKPOINT.as_ref()).unwrap();
+    let log = reopen(&disk).unwrap();
+    assert_eq!((log.start_offset(), log.end_offset()), (Offset(3), Offset(3)));
+}
+
+#[test]
+fn a_lost_or_short_segment_costs_only_its_records() {
+    for (base, size_bytes) in [(1, None), (1, Some(10)), (3, None), (3, Some(10))] {
         let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
-        fill(&mut log, 4, 4);
+        let batches = fill(&mut log, 4, 4);
         log.plan_retention(None, Some(0), Offset(1), NOW).unwrap().run().unwrap();
-        disk.write(&file(DIR, 3, "log"), 72, b"a torn tail").unwrap();
-        let path = Path::new(DIR).join(name);
+        let path = file(DIR, base, "log");
         size_bytes.map_or_else(|| disk.remove(&path), |size| disk.resize(&path, size)).unwrap();
 
+        let mut log = reopen(&disk).unwrap();
+        assert_eq!(read_one(&log, 2).unwrap(), batches[2]);
+        let appended = fill(&mut log, 1, 4);
+        assert_eq!(repair_alone(&mut log), [(base, base + 1)]);
+        assert_eq!(read_one(&log, 4).unwrap(), appended[0]);
+    }
+}
+
+#[test]
+fn segments_that_cannot_rebuild_the_checkpoint_stop_the_open_and_nothing_is_modified() {
+    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    fill(&mut log, 4, 4);
+    log.plan_retention(None, Some(0), Offset(1), NOW).unwrap().run().unwrap();
+    disk.write(&file(DIR, 3, "log"), 72, b"a torn tail").unwrap();
+    disk.remove(CHECKPOINT.as_ref()).unwrap();
+    disk.remove(&file(DIR, 2, "log")).unwrap();
+
+    let before = contents(&*disk, DIR);
+    assert_corrupt(reopen(&disk), "checkpoint");
+    assert_eq!(contents(&*disk, DIR), before);
+}
+
+#[test]
+fn a_newer_format_stops_the_open_and_nothing_is_modified() {
+    for (name, hex) in [
+        ("checkpoint", "4d524350 0002"),
+        ("checkpoint", "4d524350 0001 7000 00000001 00"),
+        ("00000000000000000001.producers", "4d525053 0002"),
+        ("00000000000000000001.producers", "4d525053 0001 0004 00000000 7000 00000000"),
+    ] {
+        let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+        fill(&mut log, 2, 4);
+        disk.write(&file(DIR, 1, "log"), 72, b"a torn tail").unwrap();
+        let path = Path::new(DIR).join(name);
+        disk.create(&path).and_then(|()| disk.write(&path, 0, &sealed(hex))).unwrap();
+
         let before = contents(&*disk, DIR);
-        assert_corrupt(reopen(&disk), name);
+        assert!(matches!(reopen(&disk), Err(LogError::NewerFormat { .. })), "{hex}");
         assert_eq!(contents(&*disk, DIR), before);
     }
 }
 
 #[test]
-fn a_checkpoint_that_contradicts_itself_stops_the_open() {
+fn a_checkpoint_that_contradicts_itself_is_rebuilt() {
     let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
-    fill(&mut log, 2, 4);
+    let batches = fill(&mut log, 2, 4).concat();
     sync(&mut log, SyncDepth::Checkpoint).unwrap();
     let (_, intact) = contents(&*disk, DIR).pop().unwrap();
     // The log's start and end; then the first segment's size, end and number of index entries.
@@ -92,7 +151,9 @@ fn a_checkpoint_that_contradicts_itself_stops_the_open() {
         let (covered, crc) = bytes.split_last_chunk_mut().unwrap();
         *crc = crc_fast::crc32_iscsi(covered).to_be_bytes();
         disk.write(CHECKPOINT.as_ref(), 0, &bytes).unwrap();
-        assert_corrupt(reopen(&disk), "checkpoint");
+        let log = reopen(&disk).unwrap();
+        assert!(log.wants_checkpoint());
+        assert_eq!(read_all(&log).unwrap(), batches);
     }
 }
 

@@ -90,7 +90,9 @@ pub(crate) fn read_all(log: &Log) -> Result<Vec<u8>, LogError> {
 #[track_caller]
 pub(crate) fn assert_corrupt<T>(result: Result<T, LogError>, file_name: &str) {
     match result {
-        Err(LogError::Corrupt { path, .. }) => assert!(path.ends_with(file_name), "{path:?}"),
+        Err(LogError::Corrupt { path, .. } | LogError::CorruptRange { path, .. }) => {
+            assert!(path.ends_with(file_name), "{path:?}")
+        }
         Err(error) => panic!("expected damage to {file_name}, got {error:?}"),
         Ok(_) => panic!("the damage to {file_name} went unnoticed"),
     }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use millrace_cluster::Offset;
-use millrace_log::{Log, LogError, RetentionJob, SyncDepth, SyncJob, Synced};
+use millrace_log::{
+    DiskFault, Log, LogError, RetentionJob, SalvageRemoval, SyncDepth, SyncJob, Synced,
+};
 
 /// The pause after disk work that failed harmlessly.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -15,6 +17,7 @@ pub struct DiskJob(pub(crate) Box<Job>);
 pub(crate) enum Job {
     Sync(SyncJob),
     Retention(RetentionJob),
+    SalvageRemoval(SalvageRemoval),
     /// The log itself travels with this job, so nothing can touch it halfway.
     Cut(Log, Cut),
 }
@@ -32,10 +35,15 @@ pub struct DiskOutcome(pub(crate) Result<Done, LogError>);
 pub(crate) enum Done {
     Synced(Synced),
     Retained,
+    SalvageRemoved {
+        is_any_left: bool,
+    },
     /// It failed harmlessly, as on a full disk, and can be planned again.
     Postponed(LogError),
     /// With the harmless error that prevented it, if one did.
     Cut(Box<Log>, Option<LogError>),
+    /// A cut has stopped halfway for want of descriptors or space. Opening the log completes it.
+    CutInterrupted(LogError),
 }
 
 impl DiskJob {
@@ -44,7 +52,11 @@ impl DiskJob {
         DiskOutcome(match *self.0 {
             Job::Sync(job) => job.run().map(Done::Synced).or_else(postpone),
             Job::Retention(job) => job.run().map(|()| Done::Retained).or_else(postpone),
+            Job::SalvageRemoval(job) => {
+                job.run().map(|is_any_left| Done::SalvageRemoved { is_any_left }).or_else(postpone)
+            }
             Job::Cut(mut log, cut) => match cut.apply(&mut log) {
+                Err(error) if is_shortage(&error) => Ok(Done::CutInterrupted(error)),
                 Err(error) if error.is_fatal() => Err(error),
                 outcome => Ok(Done::Cut(Box::new(log), outcome.err())),
             },
@@ -54,6 +66,16 @@ impl DiskJob {
 
 fn postpone(error: LogError) -> Result<Done, LogError> {
     if error.is_fatal() { Err(error) } else { Ok(Done::Postponed(error)) }
+}
+
+/// Whether the error is fatal to the log in memory only. A sync that finds no space loses data.
+fn is_shortage(error: &LogError) -> bool {
+    let LogError::Io(failed) = error else { return false };
+    match error.fault() {
+        Some(DiskFault::OutOfDescriptors) => true,
+        Some(DiskFault::Full) => failed.action != "sync",
+        Some(DiskFault::Failing) | None => false,
+    }
 }
 
 impl Cut {

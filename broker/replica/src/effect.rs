@@ -42,9 +42,15 @@ pub enum Effect<W> {
     /// Tell the coordinator that this replica has failed, and once the state shows its decision
     /// call [`Replica::handle_failure_stored`](crate::Replica::handle_failure_stored).
     ReportFailure,
-    /// Discard the failed log, and give an empty one to
+    /// Give the outcome of [`Log::set_aside`](millrace_log::Log::set_aside) to
     /// [`Replica::handle_rebuilt`](crate::Replica::handle_rebuilt).
     Rebuild,
+    /// The same, with the outcome of [`Log::open`](millrace_log::Log::open). The files are sound,
+    /// but a change to them was left half done.
+    Reopen,
+    /// Run rounds of [`Replica::poll_repair`](crate::Replica::poll_repair), with pauses, until
+    /// [`Replica::handle_repair_round_ended`](crate::Replica::handle_repair_round_ended) wants no more.
+    Repair,
 }
 
 /// Each pair of brokers has a stream for each, so that catching up never delays a commit.

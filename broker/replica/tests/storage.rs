@@ -1,5 +1,7 @@
 //! Disks that fail.
 
+mod repair;
+
 use std::sync::Arc;
 
 use millrace_cluster::Timestamp;

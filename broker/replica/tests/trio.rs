@@ -23,6 +23,8 @@ pub(crate) struct Trio {
     pub(crate) slow_disks: BTreeSet<usize>,
     pub(crate) failures: Vec<usize>,
     pub(crate) rebuilds: Vec<usize>,
+    /// The replicas that have asked for a repair.
+    pub(crate) repairs: Vec<usize>,
     pub(crate) now: Moment,
     answers: Vec<String>,
     delayed: VecDeque<(usize, usize, Effect<&'static str>)>,
@@ -62,6 +64,7 @@ impl Trio {
             slow_disks: BTreeSet::new(),
             failures: Vec::new(),
             rebuilds: Vec::new(),
+            repairs: Vec::new(),
             now: Moment::default(),
             answers: Vec::new(),
             delayed: VecDeque::new(),
@@ -233,6 +236,11 @@ impl Trio {
             Effect::Disk(job) => self.replicas[n].handle_disk(job.run(), now),
             Effect::ReportFailure => self.failures.push(n),
             Effect::Rebuild => self.rebuilds.push(n),
+            Effect::Reopen => {
+                let log = self.open(n);
+                self.replicas[n].handle_rebuilt(log, now);
+            }
+            Effect::Repair => self.repairs.push(n),
             Effect::Appended { .. }
             | Effect::Committed(..)
             | Effect::Resigned
@@ -248,7 +256,10 @@ impl Trio {
             None => return,
             Some(Outgoing::Final(verdict)) => verdict,
             Some(Outgoing::Records { from, below, marks }) => {
-                let chunk = source.log().unwrap().plan_read(from, below, 1, true).run().unwrap();
+                let chunk = match source.log().unwrap().plan_read(from, below, 1, true).run() {
+                    Ok(chunk) => chunk,
+                    Err(error) => return source.handle_log_error(&error),
+                };
                 assert!(source.handle_sent(to, subscription, chunk.end));
                 FromLeader::Records { marks, batches: chunk.bytes }
             }

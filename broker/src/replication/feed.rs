@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_cluster::settings::{Direction, is_throttled};
@@ -23,6 +24,7 @@ const MESSAGE_BYTES: usize = 512 << 10;
 const MESSAGE_ITEMS: usize = 4096;
 /// Smaller batches are joined, which costs a copy here and saves the follower a write for each.
 const JOIN_BELOW_BYTES: usize = 32 << 10;
+const REPAIR_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub(crate) struct Feed {
@@ -195,6 +197,15 @@ impl Feed {
             Ok(batches) => (batches.chunks, batches.end),
             // Retention or compaction overtook the read, and the next turn sees that.
             Err(millrace_log::LogError::Stale) => (Vec::new(), from),
+            // This partition waits for its repair, and the stream goes on with the others.
+            Err(millrace_log::LogError::CorruptRange { .. }) => {
+                let (node, follower) = (node.clone(), self.follower.0);
+                node.clone().spawn(async move {
+                    tokio::time::sleep(REPAIR_PAUSE).await;
+                    hosted.announce_again(&node, follower, subscription);
+                });
+                return Some(0);
+            }
             // The replica has failed, and with it the subscription.
             Err(error) if error.is_fatal() => return Some(0),
             // The follower's pause before it dials again is our pause before we try again.

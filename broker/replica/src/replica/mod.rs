@@ -3,6 +3,7 @@
 mod compaction;
 mod following;
 mod leading;
+mod repair;
 mod storage;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -28,8 +29,17 @@ pub struct Replica<W> {
     /// A higher leader epoch than the view's, shown by a peer, forbids leading.
     highest_epoch_seen: LeaderEpoch,
     disk_busy: bool,
-    /// A step of compaction is running. It goes on beside syncs; all other disk work waits for it.
+    /// A step of compaction or a repair is running. It goes on beside syncs; all other disk work
+    /// waits for it.
     is_compacting: bool,
+    /// That step is a repair. A truncation does not interrupt it, since it may need what it finds.
+    is_repairing: bool,
+    /// The caller is running rounds of repairs.
+    is_repair_requested: bool,
+    /// The log's end when the replica was first seen in the ISR after a rebuild. Once that much is
+    /// synced, nothing of the failed log is needed.
+    rejoined_at: Option<Offset>,
+    salvage_removal_due: bool,
     disk_resumes: Option<Moment>,
     retention_due: Option<Timestamp>,
     checkpoint_due: bool,
@@ -71,7 +81,7 @@ enum Role<W> {
     Idle(Log),
     Leader(Leader<W>),
     Follower(Follower),
-    /// The log is away: being cut, or rebuilt.
+    /// The log is away: being opened, cut or rebuilt.
     Lent,
     /// `stored` once the coordinator has taken the failure in. Before that a proposal may still put
     /// this replica into the in-sync set, on the strength of records that a rebuild would discard.
@@ -82,7 +92,7 @@ enum Role<W> {
 }
 
 impl<W> Replica<W> {
-    /// `log` is the outcome of opening the replica's folder.
+    /// `log` is the outcome of opening the replica's folder: see [`Replica::handle_rebuilt`].
     pub fn new(
         id: PartitionId,
         me: BrokerId,
@@ -110,6 +120,10 @@ impl<W> Replica<W> {
             highest_epoch_seen: LeaderEpoch(0),
             disk_busy: false,
             is_compacting: false,
+            is_repairing: false,
+            is_repair_requested: false,
+            rejoined_at: None,
+            salvage_removal_due: false,
             disk_resumes: None,
             retention_due: None,
             checkpoint_due: false,
@@ -139,6 +153,10 @@ impl<W> Replica<W> {
 
     pub fn has_failed(&self) -> bool {
         matches!(self.role, Role::Failed { .. })
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.role, Role::Closed)
     }
 
     pub fn handle_view(&mut self, view: View, now: Moment) {
@@ -200,7 +218,7 @@ impl<W> Replica<W> {
                 let me = &shared.me;
                 let counted_on = partition.in_sync.contains(me) || partition.eligible.contains(me);
                 if leader.is_some() && !counted_on {
-                    self.role = Role::Lent;
+                    (self.role, self.rejoined_at) = (Role::Lent, None);
                     self.shared.emit(Effect::Rebuild);
                 }
             }

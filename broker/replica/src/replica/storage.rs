@@ -1,5 +1,7 @@
 //! The replica's disk work, and what it does when that fails.
 
+use std::fmt::Display;
+
 use millrace_cluster::settings::TopicSettings;
 use millrace_cluster::{DiskCondition, Moment, Offset, Timestamp};
 use millrace_log::{Log, LogError, SyncDepth};
@@ -18,6 +20,15 @@ impl<W> Replica<W> {
                 }
             }
             Ok(Done::Retained) => {}
+            Ok(Done::SalvageRemoved { is_any_left }) => {
+                if let Some(log) = self.role.log_mut() {
+                    log.finish_salvage_removal(is_any_left);
+                }
+            }
+            Ok(Done::CutInterrupted(error)) => {
+                tracing::warn!(partition = %self.shared.id, %error, "opening the log again");
+                self.shared.emit(Effect::Reopen);
+            }
             Ok(Done::Postponed(error)) => self.pause_disk(&error, now),
             Ok(Done::Cut(log, obstacle)) => {
                 if let Some(error) = obstacle {
@@ -33,7 +44,7 @@ impl<W> Replica<W> {
 
     /// Applies the topic's retention to what is committed.
     pub fn handle_retention_due(&mut self, wall: Timestamp) {
-        self.retention_due = Some(wall);
+        (self.retention_due, self.salvage_removal_due) = (Some(wall), true);
         self.plan_disk();
     }
 
@@ -47,6 +58,8 @@ impl<W> Replica<W> {
     pub fn handle_log_error(&mut self, error: &LogError) {
         if error.is_fatal() {
             self.fail(error);
+        } else if matches!(error, LogError::CorruptRange { .. }) {
+            self.request_repair();
         } else if !matches!(error, LogError::Stale) {
             tracing::warn!(partition = %self.shared.id, %error, "a log operation failed");
         }
@@ -59,7 +72,8 @@ impl<W> Replica<W> {
         }
     }
 
-    /// The log that was away is back.
+    /// The log that was away is back. After an error that is not fatal it stays away, and the caller
+    /// tries again.
     pub fn handle_rebuilt(&mut self, log: Result<Log, LogError>, now: Moment) {
         match log {
             Ok(mut log) if matches!(self.role, Role::Lent) => {
@@ -71,7 +85,7 @@ impl<W> Replica<W> {
                 self.reconsider(now);
             }
             Ok(_) => self.reconsider(now),
-            Err(error) => self.fail(&error),
+            Err(error) => self.handle_log_error(&error),
         }
     }
 
@@ -81,7 +95,7 @@ impl<W> Replica<W> {
         self.shared.wake_by(now + RETRY_PAUSE);
     }
 
-    fn fail(&mut self, error: &LogError) {
+    pub(super) fn fail(&mut self, error: &dyn Display) {
         if matches!(self.role, Role::Failed { .. } | Role::Closed) {
             return;
         }
@@ -93,12 +107,16 @@ impl<W> Replica<W> {
 
     /// Starts the most urgent disk work. Appends that come during a sync share the next one.
     pub(super) fn plan_disk(&mut self) {
+        self.request_repair();
         if self.disk_busy || self.is_closing || self.disk_resumes.is_some() {
             return;
         }
         if self.is_compacting && matches!(&self.role, Role::Follower(it) if it.due_cut().is_some())
         {
-            return self.interrupt_compaction();
+            if !self.is_repairing {
+                self.interrupt_compaction();
+            }
+            return;
         }
         if let Role::Follower(follower) = &self.role
             && let Some(cut) = follower.due_cut()
@@ -118,6 +136,20 @@ impl<W> Replica<W> {
             if let Some(job) = log.plan_retention(retention_age, retention_bytes, below, wall) {
                 return self.start_disk(Job::Retention(job));
             }
+        }
+        // The failed log's segments go as the records that replace them become safe.
+        if std::mem::take(&mut self.salvage_removal_due) && log.has_salvage() && !log.needs_repair()
+        {
+            if self.shared.view.partition.in_sync.contains(&self.shared.me) {
+                self.rejoined_at.get_or_insert(log.end_offset());
+                self.checkpoint_due = true;
+            }
+            let is_replaced = self
+                .rejoined_at
+                .is_some_and(|end| log.synced_offset() >= end.min(log.end_offset()));
+            let below = log.synced_offset().min(self.shared.high_watermark);
+            let job = log.plan_salvage_removal(Some(below).filter(|_| !is_replaced));
+            return self.start_disk(Job::SalvageRemoval(job));
         }
         let depth = if std::mem::take(&mut self.checkpoint_due) || log.wants_checkpoint() {
             SyncDepth::Checkpoint

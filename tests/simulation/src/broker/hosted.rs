@@ -8,15 +8,22 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{BrokerId, ClusterState, LeaderEpoch, Moment, Offset, PartitionId};
-use millrace_log::{Chunk, Log, LogError, ReadJob, SyncDepth};
+use millrace_cluster::{
+    BrokerId, ClusterState, ClusterTime, LeaderEpoch, Moment, Offset, PartitionId,
+};
+use millrace_log::{
+    Chunk, Disk, Log, LogConfig, LogError, RangeCopy, ReadJob, RepairJob, StateMemory, SyncDepth,
+    WantedRange,
+};
 use millrace_replica::{Brokers, Effect, Replica, ReplicaError, View};
 
 use super::replication::{Feed, Link};
 use super::{Ends, Node, Volume};
+use crate::coordinator::CALL_TIMEOUT;
 use crate::runtime::{Queue, Signal, dice, ms, now, sleep, sleep_until};
 
 pub(super) type Waiter = Rc<Queue<Result<(), ReplicaError>>>;
+type OpenLog = fn(Arc<dyn Disk>, PathBuf, LogConfig, StateMemory) -> Result<Log, LogError>;
 
 pub(super) struct Hosted {
     pub(super) id: PartitionId,
@@ -104,15 +111,78 @@ impl Hosted {
                 hosted.with(&host, |replica| replica.handle_disk(outcome, now()));
             }),
             Effect::ReportFailure => node.failures.push(self.id),
-            Effect::Rebuild => node.process.spawn(async move {
-                let (disk, path) = (host.volume.disk.clone(), hosted.path.clone());
-                let config = hosted.with(&host, |replica| replica.view().log_config());
-                let empty =
-                    || Log::destroy(&*disk, &path).and_then(|()| Log::open(disk, path, config));
-                let log = host.on_disk(empty).await;
-                hosted.with(&host, |replica| replica.handle_rebuilt(log, now()));
-            }),
+            Effect::Rebuild => node.process.spawn(hosted.provide_log(host, Log::set_aside)),
+            Effect::Reopen => node.process.spawn(hosted.provide_log(host, Log::open_within)),
+            Effect::Repair => node.process.spawn(hosted.repair(host)),
         }
+    }
+
+    async fn provide_log(self: Rc<Self>, node: Rc<Node>, open: OpenLog) {
+        while let Some(config) =
+            self.with(&node, |it| (!it.is_closed()).then(|| it.view().log_config()))
+        {
+            let (disk, path) = (node.volume.disk.clone(), self.path.clone());
+            let log = node.on_disk(|| open(disk, path, config, StateMemory::default())).await;
+            let is_final = log.as_ref().err().is_none_or(LogError::is_fatal);
+            self.with(&node, |replica| replica.handle_rebuilt(log, now()));
+            if is_final {
+                return;
+            }
+            sleep(ms(500)).await;
+        }
+    }
+
+    async fn repair(self: Rc<Self>, node: Rc<Node>) {
+        let mut from = Offset(0);
+        loop {
+            match self.with(&node, |replica| replica.poll_repair(from)) {
+                Poll::Ready(Some(job)) => {
+                    from = job.next();
+                    let outcome = self.attempt_repair(&node, job).await;
+                    self.with(&node, |replica| replica.handle_repaired(outcome, now()));
+                }
+                Poll::Ready(None) if self.with(&node, Replica::handle_repair_round_ended) => {
+                    from = Offset(0);
+                    sleep(ms(300)).await;
+                }
+                Poll::Ready(None) => return,
+                Poll::Pending => sleep(ms(50)).await,
+            }
+        }
+    }
+
+    /// No loss is reported: within the fault budget there is none, and the audit would find it.
+    async fn attempt_repair(
+        self: &Rc<Self>,
+        node: &Rc<Node>,
+        mut job: RepairJob,
+    ) -> Result<RepairJob, LogError> {
+        node.on_disk(|| job.start(u64::MAX)).await?;
+        while let Some(wanted) = job.wanted() {
+            let (id, mut answers) = (self.id, Vec::new());
+            for source in self.with(node, |replica| replica.repair_sources()) {
+                let read = async move |peer: Rc<Node>| peer.replica(id)?.read_range(&peer, wanted);
+                let port = &node.world.broker(source).port;
+                let answer = node.world.network.call(node.caller, port, CALL_TIMEOUT, read).await;
+                answers.extend(answer.ok().flatten().map(|copy| (source, copy)));
+            }
+            let patch = self.with(node, |replica| replica.decide_patch(wanted, &answers));
+            node.on_disk(|| job.apply(patch)).await?;
+        }
+        Ok(job)
+    }
+
+    fn read_range(self: Rc<Self>, node: &Rc<Node>, wanted: WantedRange) -> Option<RangeCopy> {
+        self.with(node, |replica| {
+            let has_failed = replica.has_failed();
+            let copy = match replica.log() {
+                None if has_failed => Ok(RangeCopy::Missing { end: wanted.end }),
+                log => log?.plan_copy(wanted).run(),
+            };
+            let copy = copy.inspect_err(|error| replica.handle_log_error(error)).ok()?;
+            let (disk, path) = (node.volume.disk.clone(), self.path.clone());
+            Some(copy.or_salvaged(Log::salvage_range(disk, path, has_failed, wanted).ok()?))
+        })
     }
 }
 
@@ -192,6 +262,7 @@ impl Node {
                 hosted.with(&self, |replica| {
                     replica.handle_coordinator_lost(is_lost);
                     if round % 8 == 0 {
+                        replica.handle_cluster_time(ClusterTime::exactly(self.wall()));
                         replica.handle_retention_due(self.wall());
                     }
                 });
