@@ -30,8 +30,8 @@ pub(super) struct Gap {
     pub(super) offsets: Range<Offset>,
     pub(super) epoch: LeaderEpoch,
     pub(super) starts_epoch: bool,
-    /// The corrupt range ends here, and perhaps the segment.
-    pub(super) ends_range: bool,
+    /// A batch must end here: the segment does, or readers must be moved past a loss.
+    pub(super) needs_end: bool,
 }
 
 impl Outcomes {
@@ -66,7 +66,7 @@ impl Outcomes {
         for (offset, &producer_id) in free.collect::<Vec<_>>().into_iter().zip(committed) {
             batches.insert(offset, marker(producer_id, true, offset));
         }
-        for (offset, is_needed) in [(start, gap.starts_epoch), (end + -1, gap.ends_range)] {
+        for (offset, is_needed) in [(start, gap.starts_epoch), (end + -1, gap.needs_end)] {
             if is_needed {
                 batches.entry(offset).or_insert_with(|| filler(offset, gap.epoch).freeze());
             }

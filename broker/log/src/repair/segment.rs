@@ -359,7 +359,8 @@ impl SegmentRepair {
             committed =
                 self.outcomes.committed_without_marker(&self.folder, before, later, range.to)?;
         }
-        let gap = Gap { offsets, epoch, starts_epoch, ends_range };
+        let needs_end = is_lost || offsets.end == self.segments[self.index].end();
+        let gap = Gap { offsets, epoch, starts_epoch, needs_end };
         let placeholders = self.outcomes.placeholders(&gap, &rewrite.producers, &committed);
         self.outcomes.check_readable()?;
         placeholders.iter().try_for_each(|batch| rewrite.push(batch))

@@ -366,6 +366,7 @@ fn compact(log: &mut Log, tombstones_below: Offset, now: Timestamp) {
         below: END,
         tombstones_below,
         max_keys: 99,
+        space: SpaceLimits::NONE,
     };
     sync(log, SyncDepth::Checkpoint).unwrap();
     let mut next = log.plan_compaction(terms, now).unwrap();
