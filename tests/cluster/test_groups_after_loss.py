@@ -1,17 +1,19 @@
 """After a power cut on all replicas, no group skips a new record and no transaction stays open.
 
-The tests share one power cut. The topic "lossy" loses the last 10 of its 20 records, the topic
-"intact" loses nothing, and each then gets 15 new records.
+The tests share one power cut. The topics "lossy" and "short" lose the last 10 of their 20 records,
+and "intact" loses nothing. Live consumers are paused until the new records have been written, so
+their old position is then within the log of "lossy", and past the end of "short".
 """
 
 import contextlib
 import os
+import queue
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from harness import clients, segments
 from harness.metrics import Page
@@ -23,6 +25,7 @@ from harness.writer import Writer
 
 OLD = [b"old %d" % n for n in range(20)]
 NEW = [b"new %d" % n for n in range(15)]
+WRITTEN = {"lossy": NEW, "short": NEW[:5], "intact": NEW}
 # With the requests of Kafka 1.0, librdkafka knows of no leader epochs.
 NO_EPOCHS = {"api.version.request": False, "broker.version.fallback": "1.0.0"}
 COOPERATIVE = {"partition.assignment.strategy": "cooperative-sticky"}
@@ -31,9 +34,13 @@ LIVE = {
     "eager": ("lossy", NO_EPOCHS, 20),
     "cooperative": ("lossy", NO_EPOCHS | COOPERATIVE, 20),
     "uncommitted": ("lossy", NO_EPOCHS, 5),
+    "never-committed": ("lossy", NO_EPOCHS | {"auto.offset.reset": "earliest"}, 0),
+    "out-of-range": ("short", NO_EPOCHS, 20),
+    "out-of-range-epochs": ("short", {}, 5),
     "epochs": ("lossy", {}, 20),
     "epochs-uncommitted": ("lossy", {}, 5),
     "kip-848": ("lossy", {"group.protocol": "consumer"}, 20),
+    "kip-848-uncommitted": ("lossy", {"group.protocol": "consumer"}, 5),
     "intact": ("intact", NO_EPOCHS, 20),
     "intact-epochs": ("intact", {}, 20),
 }
@@ -45,16 +52,21 @@ class Member(threading.Thread):
     def __init__(
         self, bootstrap: str, group: str, topic: str, settings: dict, committed_count: int
     ):
-        super().__init__()
+        super().__init__(daemon=True)
         self.values, self.fatal_errors, self.assignments = [], [], 0
         self._uncommitted, self._stopping = OLD[committed_count:], threading.Event()
         own = {"group.id": group, "enable.auto.commit": False, "auto.offset.reset": "latest"}
         self._consumer = Consumer(clients.settings(bootstrap, own | settings))
+        self._calls = queue.Queue()
+        self._partitions = [TopicPartition(topic, 0)]
         self._consumer.subscribe([topic], on_assign=self._count_assignment)
         self.start()
 
     def run(self) -> None:
         while not self._stopping.is_set():
+            if not self._calls.empty():
+                self._calls.get()(self._partitions)
+                self._calls.task_done()
             if (message := self._consumer.poll(0.2)) is None:
                 continue
             try:
@@ -77,9 +89,20 @@ class Member(threading.Thread):
         eventually("every record", has_all, 45)
         assert not self.fatal_errors
 
+    def pause(self) -> None:
+        self._call(self._consumer.pause)
+
+    def resume(self) -> None:
+        self._call(self._consumer.resume)
+
     def close(self) -> None:
         self._stopping.set()
-        self.join()
+        self.join(60)
+
+    def _call(self, method: Callable) -> None:
+        """A consumer must be used by one thread only."""
+        self._calls.put(method)
+        eventually("the consumer's thread", lambda: not self._calls.unfinished_tasks)
 
     def _count_assignment(self, _consumer, partitions) -> None:
         self.assignments += bool(partitions)
@@ -125,18 +148,19 @@ def after(tmp_path_factory):
         stack.enter_context(contextlib.closing(cluster))
         _, *metrics = cluster.serve_metrics()
         cluster.start()
-        admin, topics = cluster.admin, ["lossy", "intact", "unmarked", "forgotten", "running"]
+        admin, topics = cluster.admin, [*WRITTEN, "unmarked", "forgotten", "running"]
         for topic in topics:
             admin.create_topic(topic, 1)
-        for topic in ["lossy", "intact"]:
+        for topic in WRITTEN:
             admin.await_in_sync(topic)
             write(cluster, topic, OLD)
         for group in ["stopped", "reset"]:
             admin.commit_offsets(group, "lossy", [20])
         members = {}
-        for group, (topic, *rest) in LIVE.items():
-            admin.commit_offsets(group, topic, [0])
-            member = Member(cluster.bootstrap, group, topic, *rest)
+        for group, (topic, settings, committed_count) in LIVE.items():
+            if committed_count:
+                admin.commit_offsets(group, topic, [0])
+            member = Member(cluster.bootstrap, group, topic, settings, committed_count)
             members[group] = stack.enter_context(contextlib.closing(member))
 
         begin(cluster, "unmarked").abort_transaction(60)
@@ -145,20 +169,24 @@ def after(tmp_path_factory):
         running = begin(cluster, "running")
         for member in members.values():
             member.await_values(OLD)
+            member.pause()
         topics += ["__consumer_offsets", "__transaction_state"]
         ids = {topic: admin.topic_id(topic) for topic in topics}
         for topic in topics:
             admin.await_in_sync(topic)
 
         kill_together(cluster.processes)
-        cut_logs(cluster, ids["lossy"], lambda batch: batch.first_offset == 10)
+        for topic in ["lossy", "short"]:
+            cut_logs(cluster, ids[topic], lambda batch: batch.first_offset == 10)
         cut_logs(cluster, ids["unmarked"], lambda batch: batch.first_offset == 1)
         cut_logs(cluster, ids["__transaction_state"], lambda batch: b"forgotten" in batch.data)
         cluster.start()
         for topic in topics:
             admin.await_in_sync(topic)
-        for topic in ["lossy", "intact"]:
-            write(cluster, topic, NEW)
+        for topic, values in WRITTEN.items():
+            write(cluster, topic, values)
+        for member in members.values():
+            member.resume()
         assert admin.end_offsets("lossy") == [25]
         yield SimpleNamespace(cluster=cluster, metrics=metrics, members=members, running=running)
 
@@ -175,7 +203,7 @@ def test_a_stopped_group_reads_every_new_record(after):
 @pytest.mark.parametrize("group", LIVE)
 def test_a_live_consumer_reads_every_new_record(after, group):
     member, (topic, *_) = after.members[group], LIVE[group]
-    member.await_values(NEW)
+    member.await_values(WRITTEN[topic])
     admin = after.cluster.admin
     eventually("its commit", lambda: admin.group_offsets(group, topic) == admin.end_offsets(topic))
     assert member.assignments <= 2, "it rejoins at most once"
