@@ -26,8 +26,8 @@ from harness.writer import Writer
 OLD = [b"old %d" % n for n in range(20)]
 NEW = [b"new %d" % n for n in range(15)]
 WRITTEN = {"lossy": NEW, "short": NEW[:5], "intact": NEW}
-# With the requests of Kafka 1.0, librdkafka knows of no leader epochs.
-NO_EPOCHS = {"api.version.request": False, "broker.version.fallback": "1.0.0"}
+# No setting of librdkafka's: `Member` then commits and pauses at bare offsets, as older clients do.
+NO_EPOCHS = {"epochs": False}
 COOPERATIVE = {"partition.assignment.strategy": "cooperative-sticky"}
 # Each live group: its topic, its consumer's settings, and how many old records it commits.
 LIVE = {
@@ -56,7 +56,9 @@ class Member(threading.Thread):
         self.values, self.fatal_errors, self.assignments = [], [], 0
         self._uncommitted, self._stopping = OLD[committed_count:], threading.Event()
         own = {"group.id": group, "enable.auto.commit": False, "auto.offset.reset": "latest"}
-        self._consumer = Consumer(clients.settings(bootstrap, own | settings))
+        own |= settings
+        self._has_epochs = own.pop("epochs", True)
+        self._consumer = Consumer(clients.settings(bootstrap, own))
         self._calls = queue.Queue()
         self._partitions = [TopicPartition(topic, 0)]
         self._consumer.subscribe([topic], on_assign=self._count_assignment)
@@ -73,7 +75,7 @@ class Member(threading.Thread):
                 if message.error():
                     raise KafkaException(message.error())
                 if message.value() not in self._uncommitted:
-                    self._consumer.commit(message, asynchronous=False)
+                    self._commit(message)
             except KafkaException as error:
                 self.fatal_errors += [error] if error.args[0].fatal() else []
             if not message.error():
@@ -90,7 +92,7 @@ class Member(threading.Thread):
         assert not self.fatal_errors
 
     def pause(self) -> None:
-        self._call(self._consumer.pause)
+        self._call(self._pause)
 
     def resume(self) -> None:
         self._call(self._consumer.resume)
@@ -98,6 +100,19 @@ class Member(threading.Thread):
     def close(self) -> None:
         self._stopping.set()
         self.join(60)
+
+    def _commit(self, message) -> None:
+        position = TopicPartition(message.topic(), 0, message.offset() + 1)
+        if self._has_epochs:
+            position = TopicPartition(
+                message.topic(), 0, position.offset, "", message.leader_epoch()
+            )
+        self._consumer.commit(offsets=[position], asynchronous=False)
+
+    def _pause(self, partitions: list[TopicPartition]) -> None:
+        self._consumer.pause(partitions)
+        if not self._has_epochs:
+            self._consumer.seek(TopicPartition(partitions[0].topic, 0, len(OLD)))
 
     def _call(self, method: Callable) -> None:
         """A consumer must be used by one thread only."""
@@ -148,7 +163,7 @@ def after(tmp_path_factory):
         stack.enter_context(contextlib.closing(cluster))
         _, *metrics = cluster.serve_metrics()
         cluster.start()
-        admin, topics = cluster.admin, [*WRITTEN, "unmarked", "forgotten", "running"]
+        admin, topics = cluster.admin, [*WRITTEN, "unmarked", "forgotten", "running", "regressed"]
         for topic in topics:
             admin.create_topic(topic, 1)
         for topic in WRITTEN:
@@ -166,6 +181,9 @@ def after(tmp_path_factory):
         begin(cluster, "unmarked").abort_transaction(60)
         eventually("the marker", lambda: admin.end_offsets("unmarked") == [2])
         begin(cluster, "forgotten")
+        for _ in range(3):
+            begin(cluster, "regressed").commit_transaction(60)
+        eventually("the markers", lambda: admin.end_offsets("regressed") == [6])
         running = begin(cluster, "running")
         for member in members.values():
             member.await_values(OLD)
@@ -180,6 +198,11 @@ def after(tmp_path_factory):
             cut_logs(cluster, ids[topic], lambda batch: batch.first_offset == 10)
         cut_logs(cluster, ids["unmarked"], lambda batch: batch.first_offset == 1)
         cut_logs(cluster, ids["__transaction_state"], lambda batch: b"forgotten" in batch.data)
+        cut_logs(
+            cluster,
+            ids["__transaction_state"],
+            lambda batch: b"regressed" in batch.data and batch.first_offset > 0,
+        )
         cluster.start()
         for topic in topics:
             admin.await_in_sync(topic)
@@ -231,6 +254,12 @@ def read_committed(cluster, topic: str, last: bytes) -> list[bytes]:
 def test_a_transaction_that_lost_its_marker_or_its_record_is_aborted(after, topic):
     write(after.cluster, topic, [b"later"])
     assert read_committed(after.cluster, topic, b"later") == [b"later"]
+
+
+def test_a_transactional_id_that_lost_its_last_epochs_can_be_used_at_once(after):
+    begin(after.cluster, "regressed").commit_transaction(60)
+    write(after.cluster, "regressed", [b"later"])
+    assert read_committed(after.cluster, "regressed", b"later") == [b"regressed"] * 4 + [b"later"]
 
 
 def test_a_transaction_that_is_only_slow_still_commits(after):

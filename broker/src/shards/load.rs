@@ -33,6 +33,9 @@ pub(super) async fn load<M: Machine>(
     epoch: LeaderEpoch,
 ) -> Result<(M::Loader, Offset), LoadError> {
     let (mut loader, mut next) = (M::Loader::default(), Offset(0));
+    // The last truncation has the highest offset, so it covers the records before the others too.
+    let mut truncated_at =
+        node.state().truncations().get(&hosted.id()).and_then(|all| Some(all.last()?.offset));
     loop {
         let planned = hosted.with(node, |replica| {
             let log = replica.serving(Some(epoch)).ok()?.log;
@@ -44,6 +47,9 @@ pub(super) async fn load<M: Machine>(
         });
         let (read, end) = planned.ok_or(LoadError::Unavailable)?;
         if next >= end {
+            if truncated_at.is_some() {
+                M::replay_truncation(&mut loader);
+            }
             return Ok((loader, end));
         }
         let read = match hosted.finish_read(node, Reader::InSync, read).await {
@@ -51,15 +57,24 @@ pub(super) async fn load<M: Machine>(
             read => read.map_err(|_| LoadError::Unavailable)?,
         };
         for chunk in &read.chunks {
-            replay::<M>(&mut loader, chunk, next)?;
+            replay::<M>(&mut loader, chunk, next, &mut truncated_at)?;
         }
         next = read.end;
     }
 }
 
-fn replay<M: Machine>(loader: &mut M::Loader, chunk: &[u8], from: Offset) -> Result<(), LoadError> {
+/// Takes `truncated_at` once it has passed that offset.
+fn replay<M: Machine>(
+    loader: &mut M::Loader,
+    chunk: &[u8],
+    from: Offset,
+    truncated_at: &mut Option<Offset>,
+) -> Result<(), LoadError> {
     for batch in batches(chunk) {
         let (header, batch) = batch.map_err(|error| unreadable(from, error))?;
+        if truncated_at.take_if(|offset| *offset <= header.base_offset).is_some() {
+            M::replay_truncation(loader);
+        }
         if let Some(marker) = Marker::read(&header, batch) {
             M::replay_marker(loader, marker);
             continue;

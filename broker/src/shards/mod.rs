@@ -76,6 +76,8 @@ pub(crate) trait Machine: Debug + Send + Sized + 'static {
         producer: Option<i64>,
     ) -> Result<(), impl Display>;
     fn replay_marker(_: &mut Self::Loader, _: Marker) {}
+    /// The partition may have lost records after those that have been replayed so far.
+    fn replay_truncation(_: &mut Self::Loader) {}
     /// All of `log` has been replayed.
     fn replay_end(_: &mut Self::Loader, _log: &Log) {}
     fn finish(loader: Self::Loader, around: Surroundings<'_>) -> Self;

@@ -52,6 +52,10 @@ impl Machine for Transactions {
         shard.replay(record.key.unwrap_or_default(), record.value)
     }
 
+    fn replay_truncation(shard: &mut Self) {
+        shard.replay_truncation();
+    }
+
     fn finish(mut shard: Self, around: Surroundings<'_>) -> Self {
         shard.handle_loaded(context_of(around));
         shard

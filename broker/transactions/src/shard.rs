@@ -37,6 +37,8 @@ struct Entry {
     /// The most partitions that one of its transactions has had. Their memory stays reserved, so
     /// that the producer can go on as before while the budget is used up.
     reserved_partitions: usize,
+    /// Later records of this id may be lost, so partitions may know a higher epoch of its producer.
+    may_lack_epochs: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -69,6 +71,11 @@ impl Shard {
             self.insert(id, transaction, replaced.map_or(0, |entry| entry.reserved_partitions));
         }
         Ok(())
+    }
+
+    /// The partition may have lost records after those that have been replayed so far.
+    pub fn replay_truncation(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.may_lack_epochs = true);
     }
 
     /// Takes up what the last leader left unfinished.
@@ -132,6 +139,19 @@ impl Shard {
         if !context.admits_new && self.get(id).is_none() {
             return Err(OverBudget);
         }
+        // The next epoch might be one that partitions have seen already, or one that they reject.
+        if let Some(entry) = self.entries.get_mut(id)
+            && entry.may_lack_epochs
+            && stated.is_none()
+            && matches!(entry.transaction.phase, Phase::Empty | Phase::Ended { .. })
+        {
+            let renewed =
+                Transaction::new(new_id().ok_or(OutOfIds)?, timeout_ms, context.time.latest);
+            let producer = renewed.producer;
+            entry.may_lack_epochs = false;
+            self.change(id, context, |it| *it = renewed);
+            return Ok(producer);
+        }
         let spare_id = self.spare_for(id, new_id)?;
         self.change(id, context, |it| it.init(stated, timeout_ms, spare_id)).unwrap_or_else(|| {
             let transaction = Transaction::new(spare_id, timeout_ms, context.time.latest);
@@ -149,9 +169,10 @@ impl Shard {
         partitions: &[PartitionId],
         context: Context,
     ) -> Result<(), TransactionError> {
-        let Entry { transaction, reserved_partitions, .. } =
-            self.entries.get(id).ok_or(UnknownProducer)?;
+        let Entry { transaction, reserved_partitions, may_lack_epochs, .. } =
+            self.entries.get_mut(id).ok_or(UnknownProducer)?;
         transaction.check_writer(from)?;
+        *may_lack_epochs = false;
         let new = partitions.iter().filter(|it| !transaction.partitions.contains(it));
         let count = transaction.partitions.len() + new.count();
         if count.saturating_sub(*reserved_partitions) * PARTITION_BYTES > context.free_bytes {
@@ -221,6 +242,7 @@ impl Shard {
         let entry = Entry {
             transaction,
             deadline: None,
+            may_lack_epochs: false,
             reserved_partitions: reserved_partitions.max(needed),
         };
         self.size_bytes += entry.size_bytes(id);
@@ -244,7 +266,7 @@ impl Shard {
         context: Context,
         change: impl FnOnce(&mut Transaction) -> T,
     ) -> Option<T> {
-        let Entry { transaction, deadline, reserved_partitions } = self.entries.get_mut(id)?;
+        let Entry { transaction, deadline, reserved_partitions, .. } = self.entries.get_mut(id)?;
         let before = transaction.clone();
         let outcome = change(transaction);
         if *transaction != before {

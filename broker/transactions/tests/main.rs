@@ -241,3 +241,23 @@ fn a_commit_is_not_taken_for_that_of_the_epoch_before() {
     let aborted = OpenTransaction { partition: PARTITION, producer: first };
     assert_eq!(shard.resolve(&[aborted]), [Resolution::Abort]);
 }
+
+#[test]
+fn after_a_loss_a_new_producer_gets_a_new_id_unless_the_last_one_has_confirmed_its_epoch() {
+    for is_confirmed in [false, true] {
+        let (mut shard, old) = opened();
+        shard.replay_truncation();
+        if is_confirmed {
+            shard.handle_add("t", old, &[PARTITION], START).unwrap();
+        }
+        assert_eq!(shard.handle_init("t", None, 1000, no_id, START), Err(StillEnding));
+        let Some(Effect::Mark(ending)) = std::iter::from_fn(|| shard.poll_effect()).last() else {
+            panic!("the open transaction is aborted first")
+        };
+        shard.handle_marked(&ending, START);
+        let new = shard.handle_init("t", None, 1000, || Some(SPARE), START).unwrap();
+        assert_eq!(new.id, if is_confirmed { old.id } else { SPARE });
+        assert_eq!(shard.handle_init("t", Some(old), 1000, no_id, START), Err(Fenced));
+        assert_eq!(shard.handle_init("t", None, 1000, no_id, START).unwrap().id, new.id);
+    }
+}
