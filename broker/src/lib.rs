@@ -82,8 +82,6 @@ pub enum Error {
     Refused(String),
     #[error("another process has registered as broker {0}")]
     Superseded(BrokerId),
-    #[error("cannot open a log: {0}")]
-    Unopened(millrace_log::LogError),
     #[error("the logs could not be synced, so the next start will recover them: {0}")]
     Unsynced(millrace_log::LogError),
 }
