@@ -17,6 +17,8 @@ const TOLERANCE: Duration = Duration::from_secs(60);
 const JUMP_HOLD: Duration = Duration::from_secs(10 * 60);
 /// A cluster that has been silent for longer than this confirms nothing.
 const CLUSTER_READING_LIFE: Duration = Duration::from_secs(5 * 60);
+/// The year 3000. A later reading would overflow once a certificate's lifetime is added to it.
+const LATEST_READING: Timestamp = Timestamp::constant(32_503_680_000, 0);
 
 /// Bounds on the time of day. They differ only while clocks disagree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +71,7 @@ impl Reading {
     /// What that clock shows at `now`, unless it has jumped.
     fn advanced_to(self, now: Instant) -> Timestamp {
         let elapsed = now.saturating_duration_since(self.at);
-        self.time.checked_add(elapsed).unwrap_or(self.time)
+        self.time.clamp(Timestamp::UNIX_EPOCH, LATEST_READING) + elapsed
     }
 }
 
@@ -249,5 +251,7 @@ mod tests {
         let clocks = Clocks::default();
         clocks.handle_date(b"Thu, 01 Jan 1970 00:01:40 GMT");
         assert!(clocks.compare(None).time.earliest.as_second() < 1000);
+        clocks.handle_date(b"Fri, 01 Jan 9999 00:00:00 GMT");
+        assert!(clocks.compare(None).time.latest < LATEST_READING + WAIT);
     }
 }

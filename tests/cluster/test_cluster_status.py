@@ -49,6 +49,15 @@ def test_the_commands_follow_an_upgrade(unstarted):
     unknown = refusal(cluster_command(cluster, "acknowledge-loss", "loss-1"))
     assert 'no unacknowledged loss has the id "loss-1"' in unknown
 
+    # The operator tells by these words that an image is too old for the volumes that it was given.
+    broker = cluster.brokers[0]
+    broker.terminate()
+    last_release.install(broker, last_release.binary())
+    broker.start()
+    eventually("the old broker to exit", lambda: not broker.running)
+    assert broker.end() == 1
+    assert "the cluster's format level is 2" in broker.output().splitlines()[-1]
+
 
 def test_a_build_tells_which_format_levels_it_supports():
     """The operator tells an image that is too old by these words."""
