@@ -1,30 +1,38 @@
-//! Reports what is wrong with a cluster whose pods all run: its disks, its data and its writes.
+//! Reports what is wrong with a cluster's disks, its data and its writes.
 
 use millrace_cluster::DiskCondition;
 use millrace_crds::LossStatus;
 use millrace_rpc::proto::{DescribeResponse, describe_response};
 
 use super::losses;
-use crate::verdict::Verdict;
+use super::volumes::RESIZING;
+use crate::verdict::{State, Verdict};
 
-/// Why a cluster that is otherwise ready is not. None of these holds up a roll.
-pub(super) fn verdict(described: &DescribeResponse, losses: &[LossStatus]) -> Option<Verdict> {
+/// Joins the faults with what the pods and volumes say. None of the faults holds up a roll.
+pub(super) fn explain(
+    otherwise: Verdict,
+    described: &DescribeResponse,
+    losses: &[LossStatus],
+) -> Verdict {
     let is_broken = |broker: &&describe_response::Broker| {
         matches!(broker.disk(), DiskCondition::Full | DiskCondition::Failing)
     };
     let broken =
         Vec::from_iter(described.brokers.iter().filter(is_broken).filter_map(disk_warning));
     let rejected = rejected_writes(described);
-    if !broken.is_empty() {
-        let causes = Vec::from_iter(rejected.into_iter().chain(broken)).join("; ");
-        return Some(Verdict::stalled(
-            "DiskUnhealthy",
-            format!("A disk needs attention: {causes}."),
-        ));
+    // A broker on such a disk does not become ready, so the disk is also the cause of most waits.
+    let may_be_cause = otherwise.state != State::Stalled && otherwise.reason != RESIZING;
+    if !broken.is_empty() && may_be_cause {
+        let causes = Vec::from_iter(broken.into_iter().chain(rejected)).join("; ");
+        let message = format!("A disk needs attention: {causes}. {}", otherwise.message);
+        return Verdict::stalled("DiskUnhealthy", message);
+    }
+    if otherwise.state != State::Ready {
+        return otherwise;
     }
     let rejecting =
         rejected.map(|it| Verdict::waiting("WritesRejected", format!("For now, {it}.")));
-    losses::verdict(losses).or(rejecting)
+    losses::verdict(losses).or(rejecting).unwrap_or(otherwise)
 }
 
 /// They hold no figures, which would change with each check and rewrite the status as often.

@@ -217,27 +217,20 @@ async fn converge(
     if let Some(refusal) = refusal.or(objection) {
         return Ok(refusal);
     }
-    let verdict =
-        conclude(advance(cluster, context, &survey).await?, settled.awaited, &survey, status);
+    let verdict = match (advance(cluster, context, &survey).await?, settled.awaited) {
+        (Verdict { state: State::Ready, .. }, Some(awaited)) => {
+            Verdict::waiting("AwaitingAddresses", awaited)
+        }
+        (verdict, _) => verdict,
+    };
+    let verdict = match &survey.described {
+        Ok(described) => faults::explain(verdict, described, &status.losses),
+        Err(_) => verdict,
+    };
     Ok(match hold {
         Some(hold) => images::explain(hold, verdict),
         None => images::find_too_old(&survey).unwrap_or(verdict),
     })
-}
-
-/// Says why a cluster whose pods and volumes are as declared is still not ready, if it is not.
-fn conclude(
-    verdict: Verdict,
-    awaited_addresses: Option<String>,
-    survey: &Survey,
-    status: &StreamClusterStatus,
-) -> Verdict {
-    if verdict.state != State::Ready {
-        return verdict;
-    }
-    let fault = survey.described.as_ref().ok().and_then(|it| faults::verdict(it, &status.losses));
-    let addresses = awaited_addresses.map(|awaited| Verdict::waiting("AwaitingAddresses", awaited));
-    fault.or(addresses).unwrap_or(verdict)
 }
 
 /// Another namespace's user must lose its name before that name becomes a super user's. Returns why

@@ -211,8 +211,10 @@ fn faults_show_in_the_condition_or_in_the_warnings() {
         let mut survey = survey("old old old");
         change(described(&mut survey));
         let losses = losses::status(&[], &described(&mut survey).losses, &[]);
-        let status = StreamClusterStatus { losses, ..Default::default() };
-        let verdict = conclude(Verdict::ready(""), None, &survey, &status);
+        let waiting = Verdict::waiting("AwaitingBrokers", "");
+        let waiting = faults::explain(waiting, described(&mut survey), &losses);
+        assert_eq!(waiting.reason == "DiskUnhealthy", reason == "DiskUnhealthy");
+        let verdict = faults::explain(Verdict::ready(""), described(&mut survey), &losses);
         assert_eq!((verdict.state, verdict.reason), (state, reason));
         assert_eq!(faults::warnings(described(&mut survey)).count(), warnings, "{reason}");
         assert_step(&survey, r#"delete ["b-2"]"#);

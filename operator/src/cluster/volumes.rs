@@ -12,9 +12,10 @@ use crate::objects::stateful_set::{Volume, claim_name};
 use crate::objects::{Component, OPERATOR_NAME};
 use crate::verdict::{Interruption, Verdict};
 
+pub(super) const RESIZING: &str = "ResizingVolumes";
+
 /// On a claim. It tells a size that was lowered from a claim that somebody else made larger.
 const GROWN_TO: &str = "millrace.dev/grown-to";
-const REASON: &str = "ResizingVolumes";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Step<'a> {
@@ -64,7 +65,7 @@ pub(super) async fn resize(
             }
         }
     }
-    Ok(Some(Verdict::waiting(REASON, format!("Growing {} claims to {}.", small.len(), size.0.0))))
+    Ok(Some(Verdict::waiting(RESIZING, format!("Growing {} claims to {}.", small.len(), size.0.0))))
 }
 
 pub(super) fn next_step<'a>(
@@ -121,7 +122,7 @@ pub(super) fn next_step<'a>(
         storage.size.0.0,
         next.name_any()
     );
-    Step::Report(Verdict::waiting(REASON, message))
+    Step::Report(Verdict::waiting(RESIZING, message))
 }
 
 fn unsupported(what: &str, remedy: &str) -> Step<'static> {
