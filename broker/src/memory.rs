@@ -3,6 +3,7 @@
 pub(crate) mod budget;
 mod limit;
 mod pools;
+mod spill;
 
 pub use limit::memory_limit_bytes;
 pub(crate) use pools::MemoryPools;

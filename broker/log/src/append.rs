@@ -29,6 +29,10 @@ impl Log {
         now: Timestamp,
     ) -> Result<Appended, AppendError> {
         self.folder.check_writable()?;
+        if batch.header().has_producer_id() {
+            self.check_replayed()?;
+        }
+        self.state.aborted.check_readable()?;
         if let Some(original) = self.state.producers.check(batch.header())? {
             let (base, end, max_timestamp) = (original.base, original.end, original.max_timestamp);
             return Ok(Appended { base, end, max_timestamp, bytes: None });
@@ -63,6 +67,7 @@ impl Log {
             let (header, bytes) = batch.expect("the headers were just checked");
             self.state.record(&header, Marker::read(&header, bytes), Some(now));
         }
+        self.state.aborted.check_readable()?;
         self.state.producers.check_readable()
     }
 

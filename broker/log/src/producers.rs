@@ -12,7 +12,6 @@ mod view;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use bytes::{Buf, BufMut, Bytes};
 use millrace_cluster::{Offset, Timestamp};
 use millrace_wire::batch::Header;
 
@@ -20,7 +19,7 @@ pub(crate) use file::{StateFile, StateReader};
 pub use memory::{SpillFile, StateMemory};
 pub(crate) use view::ProducerView;
 
-use crate::encoding::{DecodeError, Encoder, Section, Sections};
+use crate::encoding::Encoder;
 use crate::error::{AppendError, LogError};
 use crate::transactions::{AbortedIndex, Open, ProducerState};
 use entry::{Producer, SentBatch, UNDATED};
@@ -267,57 +266,5 @@ fn upsert_all(table: &mut Table<Producer>, mut producers: impl Iterator<Item = P
             return;
         }
         table.upsert(&some);
-    }
-}
-
-/// For the callers that still hold whole files in memory.
-impl Producers {
-    pub(crate) fn batch_ends(&self) -> impl Iterator<Item = Offset> {
-        let ends =
-            |it: Producer| Vec::from_iter(it.batches().iter().map(|it| it.end).chain([it.end]));
-        Vec::from_iter(self.packed_copy().packed.iter().flat_map(ends)).into_iter()
-    }
-
-    pub(crate) fn snapshot(&self) -> Option<Bytes> {
-        (!self.is_empty()).then(|| self.add_to(Encoder::new(SNAPSHOT_MAGIC)).finish().into())
-    }
-
-    pub(crate) fn from_snapshot(bytes: &[u8]) -> Result<Producers, DecodeError> {
-        Producers::decode(&Sections::decode(SNAPSHOT_MAGIC, bytes)?)
-    }
-
-    pub(crate) fn add_to(&self, encoder: Encoder) -> Encoder {
-        let all = self.packed_copy().packed;
-        let encoder =
-            encoder.section(Section::Producers, |out| all.iter().for_each(|it| it.encode(out)));
-        encoder.optional(Section::Transactional, |out| {
-            for producer in all.iter() {
-                let first = self.open.since(producer.id).map_or(-1, |first| first.0);
-                if first >= 0 || producer.coordinator_epoch >= 0 {
-                    out.put_i64(producer.id);
-                    out.put_i64(first);
-                    out.put_i32(producer.coordinator_epoch);
-                }
-            }
-        })
-    }
-
-    pub(crate) fn decode(sections: &Sections<'_>) -> Result<Producers, DecodeError> {
-        let mut decoded = Producers::default();
-        for producer in sections.items(Section::Producers, Producer::decode)? {
-            decoded.last_end = decoded.last_end.max(producer.end);
-            decoded.unpacked.insert(producer.id, Box::new(producer));
-        }
-        let read = |bytes: &mut &[u8]| {
-            Ok((bytes.try_get_i64()?, bytes.try_get_i64()?, bytes.try_get_i32()?))
-        };
-        for (id, first, coordinator_epoch) in sections.items(Section::Transactional, read)? {
-            decoded.note_coordinator(id, coordinator_epoch);
-            if first >= 0 {
-                decoded.open.insert(id, Offset(first));
-            }
-        }
-        decoded.pack(|_| true);
-        Ok(decoded)
     }
 }

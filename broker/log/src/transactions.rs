@@ -66,7 +66,9 @@ impl Log {
     /// A marker counts before it is committed. Its outcome was committed before it was written, so
     /// the next leader will be given the same.
     pub fn stable_offset(&self, high_watermark: Offset) -> Offset {
-        let first_open = self.state.producers.open.first();
+        // While batches have yet to be replayed, any of them may have begun a transaction.
+        let first_open =
+            self.state.producers.open.first().into_iter().chain(self.replay_from).min();
         first_open.map_or(high_watermark, |first| first.max(self.floor()).min(high_watermark))
     }
 
@@ -77,7 +79,7 @@ impl Log {
 
     /// The aborted transactions that reach from before `to` to `from` or beyond, by first offset.
     pub fn aborted_between(&self, from: Offset, to: Offset) -> Result<Vec<Aborted>, LogError> {
-        let index = AbortedIndex::from(self.state.aborted.clone());
+        let index = &self.state.aborted;
         let mut found = index.overlapping(from, to);
         index.check_readable()?;
         found.sort_by_key(|aborted| aborted.first);
@@ -216,12 +218,6 @@ impl AbortedIndex {
     ) -> impl Iterator<Item = Aborted> {
         let newest = self.newest.iter().copied().filter(move |aborted| aborted.marker >= from);
         self.packed.scan(from.0, is_wanted).chain(newest)
-    }
-}
-
-impl From<Vec<Aborted>> for AbortedIndex {
-    fn from(newest: Vec<Aborted>) -> AbortedIndex {
-        AbortedIndex { packed: Table::default(), newest }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Idempotence, by the rules of KIP-98 and KIP-360.
 
+mod spill;
+
 use millrace_cluster::{ClusterTime, LeaderEpoch, Offset, Timestamp};
 use millrace_log::{AppendError, Log, SyncDepth};
 

@@ -27,7 +27,7 @@ impl ProducerView {
     pub(crate) fn of(state: &State) -> ProducerView {
         ProducerView {
             producers: state.producers.packed_copy(),
-            aborted: AbortedIndex::from(state.aborted.clone()),
+            aborted: state.aborted.clone(),
             nearby: RefCell::default(),
         }
     }

@@ -1,0 +1,211 @@
+//! Producers and aborted transactions beyond the memory budget.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use millrace_cluster::{ClusterTime, LeaderEpoch, Offset, Timestamp};
+use millrace_log::*;
+use millrace_wire::batch::{CheckedBatch, Marker};
+use parking_lot::Mutex;
+
+use crate::fixture::*;
+
+const BUDGET_BYTES: usize = 32 << 10;
+const PRODUCERS: i64 = 6000;
+
+#[derive(Clone, Debug, Default)]
+struct Scratch {
+    bytes: Arc<Mutex<Vec<u8>>>,
+    is_full: Arc<AtomicBool>,
+}
+
+impl SpillFile for Scratch {
+    fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        if self.is_full.load(Relaxed) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        let (mut file, end) = (self.bytes.lock(), position as usize + bytes.len());
+        let size_bytes = file.len().max(end);
+        file.resize(size_bytes, 0);
+        file[position as usize..end].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn read(&self, position: u64, size_bytes: usize) -> io::Result<Vec<u8>> {
+        Ok(self.bytes.lock()[position as usize..][..size_bytes].to_vec())
+    }
+
+    fn truncate(&self, size_bytes: u64) -> io::Result<()> {
+        self.bytes.lock().truncate(size_bytes as usize);
+        Ok(())
+    }
+}
+
+struct Rig {
+    disk: Arc<MemoryDisk>,
+    scratch: Scratch,
+    memory: StateMemory,
+}
+
+impl Rig {
+    fn new() -> Rig {
+        let scratch = Scratch::default();
+        let memory = StateMemory::new(BUDGET_BYTES, Box::new(scratch.clone()));
+        Rig { disk: Arc::new(MemoryDisk::new()), scratch, memory }
+    }
+
+    fn open(&self) -> Log {
+        let (disk, memory) = (self.disk.clone(), self.memory.clone());
+        Log::open_within(disk, DIR.into(), config(150_000), memory).unwrap()
+    }
+
+    #[track_caller]
+    fn assert_spilled(&self) {
+        assert!(self.memory.held_bytes() <= BUDGET_BYTES, "{}", self.memory.held_bytes());
+        assert!(!self.scratch.bytes.lock().is_empty());
+    }
+}
+
+/// Ids come from three brokers' ranges, so that most fall between others.
+fn id_of(number: i64) -> i64 {
+    (number % 3) << 40 | (number / 3)
+}
+
+/// Returns where the batch is, and whether it was a retry.
+fn send(log: &mut Log, number: i64, sequence: i32) -> Result<(i64, bool), AppendError> {
+    let batch = CheckedBatch::own(records(&[1], 0).producer(id_of(number), 0, sequence));
+    let appended = log.append(batch, LeaderEpoch(0), NOW)?;
+    Ok((appended.base.0, appended.bytes.is_none()))
+}
+
+fn flood(log: &mut Log) {
+    for number in 0..PRODUCERS {
+        assert_eq!(send(log, number, 0).unwrap(), (number, false));
+    }
+}
+
+#[track_caller]
+fn assert_remembers(log: &mut Log, count: i64) {
+    for number in (0..count).step_by(37).chain([count - 1]) {
+        assert_eq!(send(log, number, 0).unwrap(), (number, true));
+    }
+    assert_eq!(log.producers().count() as i64, count);
+}
+
+#[test]
+fn spilled_producers_survive_a_restart_a_copy_and_a_truncation() {
+    let rig = Rig::new();
+    let mut log = rig.open();
+    flood(&mut log);
+    rig.assert_spilled();
+    assert_eq!(send(&mut log, 5, 1).unwrap(), (PRODUCERS, false));
+    assert_remembers(&mut log, PRODUCERS);
+
+    let follower = Rig::new();
+    let mut copy = follower.open();
+    copy.append_replicated(&read_all(&log).unwrap(), NOW).unwrap();
+    follower.assert_spilled();
+    assert_remembers(&mut copy, PRODUCERS);
+
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    drop(log);
+    assert_eq!((rig.memory.held_bytes(), rig.scratch.bytes.lock().len()), (0, 0));
+    let mut log = rig.open();
+    rig.assert_spilled();
+    assert_eq!(send(&mut log, 5, 1).unwrap(), (PRODUCERS, true));
+    assert_remembers(&mut log, PRODUCERS);
+
+    log.truncate(Offset(5000)).unwrap();
+    rig.assert_spilled();
+    assert_remembers(&mut log, 5000);
+}
+
+#[test]
+fn expiry_frees_the_memory_and_the_file() {
+    let rig = Rig::new();
+    let mut log = rig.open();
+    flood(&mut log);
+    // As after a crash, so that they have no time.
+    drop(log);
+    let mut log = rig.open();
+    let mut count_at = |earliest, latest| {
+        let (earliest, latest) = (Timestamp(earliest), Timestamp(latest));
+        log.handle_cluster_time(ClusterTime { earliest, latest });
+        assert!(log.plan_retention(None, None, END, earliest).is_none());
+        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        log.producers().count() as i64
+    };
+    let day_ms = 86_400_000;
+    assert_eq!(count_at(0, 9 * day_ms), PRODUCERS);
+    assert_eq!(count_at(10 * day_ms - 1, 99 * day_ms), PRODUCERS);
+    assert_eq!(count_at(10 * day_ms, 99 * day_ms), 0);
+    assert_eq!((rig.memory.held_bytes(), rig.scratch.bytes.lock().len()), (0, 0));
+}
+
+#[test]
+fn a_full_disk_costs_memory_and_no_producer() {
+    let rig = Rig::new();
+    rig.scratch.is_full.store(true, Relaxed);
+    let mut log = rig.open();
+    flood(&mut log);
+    assert_remembers(&mut log, PRODUCERS);
+}
+
+#[test]
+fn a_corrupt_spill_file_fails_the_log_and_never_admits_a_duplicate() {
+    let rig = Rig::new();
+    let mut log = rig.open();
+    flood(&mut log);
+    rig.scratch.bytes.lock().fill(0);
+    let mut retries = (0..PRODUCERS).map(|number| send(&mut log, number, 0));
+    let first_other = retries.find(|outcome| !matches!(outcome, Ok((_, true))));
+    assert!(matches!(first_other, Some(Err(AppendError::Log(error))) if error.is_fatal()));
+    assert!(sync(&mut log, SyncDepth::Checkpoint).is_err());
+    drop(log);
+    assert_remembers(&mut rig.open(), PRODUCERS);
+}
+
+#[test]
+fn spilled_aborted_transactions_are_listed_exactly_or_not_at_all() {
+    let rig = Rig::new();
+    let mut log = rig.open();
+    let begin = |log: &mut Log, id, sequence| {
+        let batch = CheckedBatch::own(records(&[1], 0).producer(id, 0, sequence).transactional());
+        log.append(batch, LeaderEpoch(0), NOW).unwrap().base.0
+    };
+    let end = |log: &mut Log, producer_id, commits| {
+        let marker = Marker { producer_id, producer_epoch: 0, commits, coordinator_epoch: 1 };
+        log.append(marker.batch(NOW), LeaderEpoch(0), NOW).unwrap().base.0
+    };
+    // One long transaction spans the first half of many short ones.
+    let (long_first, mut expected) = (begin(&mut log, 1, 0), Vec::new());
+    for sequence in 0..10_000 {
+        let (first, commits) = (begin(&mut log, 2, sequence), sequence % 10 == 0);
+        let marker = end(&mut log, 2, commits);
+        expected.extend((!commits).then_some((first, marker)));
+        if sequence == 5000 {
+            expected.insert(0, (long_first, end(&mut log, 1, false)));
+        }
+    }
+    let check = |log: &Log, expected: &[(i64, i64)]| {
+        rig.assert_spilled();
+        for (from, to) in [(0, 1), (700, 703), (9000, 11_000), (19_990, 20_002), (0, 20_002)] {
+            let listed = log.aborted_between(Offset(from), Offset(to)).unwrap();
+            let overlapping =
+                expected.iter().filter(|&&(first, marker)| first < to && marker >= from);
+            assert!(listed.iter().map(|it| it.first.0).eq(overlapping.map(|it| it.0)), "{from}");
+        }
+    };
+    check(&log, &expected);
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    drop(log);
+    let mut log = rig.open();
+    check(&log, &expected);
+    log.truncate(Offset(15_000)).unwrap();
+    expected.retain(|&(_, marker)| marker < 15_000);
+    check(&log, &expected);
+
+    rig.scratch.bytes.lock().fill(0);
+    assert!(log.aborted_between(Offset(0), END).unwrap_err().is_fatal());
+}
