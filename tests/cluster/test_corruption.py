@@ -112,8 +112,8 @@ def test_the_scrubber_has_different_ranges_on_all_replicas_repaired_without_a_re
     cluster = started(3, {SCRUB_RATE: 256 * MIB})
     written, replicas = fill(cluster, 15_000)
     before = cluster.admin.partitions("t")
-    for replica, offset, at in zip(replicas, (10, 3_000, 14_000), (OFFSET, EPOCH, RECORDS)):
-        corrupt(replica, offset, at)
+    for broker, offset, at in [(0, 10, OFFSET), (1, 3_000, EPOCH), (2, 14_000, RECORDS)]:
+        corrupt(replicas[broker], offset, at)
     os.truncate(segments.files(replicas[0])[1], 1000)
     segments.files(replicas[1])[2].unlink()
 
@@ -128,7 +128,6 @@ def test_the_scrubber_has_different_ranges_on_all_replicas_repaired_without_a_re
 def test_readers_wait_for_the_absent_replica_that_has_the_only_sound_copy(started):
     cluster = started(3)
     written, replicas = fill(cluster, 2_000)
-    # Broker 2 has to copy the second range from a leader on which it is corrupt.
     cluster.brokers[2].terminate()
     cluster.await_brokers([0, 1])
     later = [b"later"] * 10
@@ -168,8 +167,8 @@ def test_corruption_after_the_checkpoint_on_all_replicas_is_no_torn_write(starte
     cluster = started(3)
     written, replicas = fill(cluster, 2_000, **{"flush.messages": 1})
     kill_together(cluster.brokers)
-    for replica, offset, at in zip(replicas, (300, 900, 1_500), (RECORDS, LENGTH, OFFSET)):
-        corrupt(replica, offset, at)
+    for broker, offset, at in [(0, 300, RECORDS), (1, 900, LENGTH), (2, 1_500, OFFSET)]:
+        corrupt(replicas[broker], offset, at)
     for broker in cluster.brokers:
         broker.start()
     cluster.admin.await_in_sync("t")
@@ -178,7 +177,7 @@ def test_corruption_after_the_checkpoint_on_all_replicas_is_no_torn_write(starte
 
 
 def test_a_failed_log_stays_until_the_corrupt_leader_has_been_repaired_from_it(started):
-    cluster = started(2, {SCRUB_RATE: 0})
+    cluster = started(2)
     written, replicas = fill(cluster, 2_000, **{"min.insync.replicas": 1})
     (partition,) = cluster.admin.partitions("t")
     leader, follower = partition.leader, 1 - partition.leader
@@ -192,7 +191,7 @@ def test_a_failed_log_stays_until_the_corrupt_leader_has_been_repaired_from_it(s
         cluster.admin.create_topic_on("other", [[leader]])
         contents.write(cluster.bootstrap, "other", [b"x" * 100_000] * 100)
 
-    eventually("the rebuild", lambda: "setting the failed" in cluster.brokers[follower].output())
+    eventually("the rebuild", lambda: "the failed replica" in cluster.brokers[follower].output())
     eventually("identical replicas", lambda: cluster.verify_replicas("t"))
     assert (values(cluster), lost_ranges(cluster)) == (written, [])
     assert Page(cluster.metrics[leader]).value(REPAIRED) == 1
