@@ -93,18 +93,13 @@ impl Log {
         }
         let has_leftovers =
             names.iter().any(|name| *name == Name::Cutting || self.state.excludes(*name));
-        if scanned.is_torn || has_leftovers {
+        let lacks_last =
+            self.state.segments.last().is_some_and(|it| !names.contains(&Name::Segment(it.id())));
+        if scanned.is_torn || has_leftovers || lacks_last {
             folder.create(&folder.path(Name::Cutting))?;
             // The last process may have died before it synced the checkpoint's name.
             folder.sync_dir()?;
             cut(&folder, &self.state)?;
-        }
-        if let Some(last) = self.state.segments.last()
-            && !names.contains(&Name::Segment(last.id()))
-        {
-            // Appends go on after the range that is missing.
-            folder.create(&folder.path(Name::Segment(last.id())))?;
-            folder.sync_dir()?;
         }
         // Release 0.1 does not keep this file up to date. The next checkpoint tries again.
         _ = floor_file::store(&folder, self.floor());

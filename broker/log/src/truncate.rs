@@ -144,6 +144,10 @@ pub(crate) fn cut(folder: &Folder, state: &State) -> Result<(), LogError> {
         folder.remove(*name)?;
     }
     if let Some(last) = state.segments.last() {
+        if !names.contains(&Name::Segment(last.id())) {
+            // Appends go on after the range that is missing.
+            folder.create(&folder.path(Name::Segment(last.id())))?;
+        }
         let sizes = [
             (Name::Segment(last.id()), last.size_bytes()),
             (Name::Index(last.id()), last.index.size_bytes()),

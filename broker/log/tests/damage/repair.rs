@@ -487,3 +487,15 @@ fn a_crash_at_any_call_of_a_repair_leaves_every_sound_batch() {
         assert_eq!(offsets(&log), [0, 1, 3, 4], "after {calls} calls");
     }
 }
+
+#[test]
+fn a_log_that_is_truncated_into_a_missing_segment_takes_appends() {
+    let (disk, mut log) = memory_log(2 * BATCH_BYTES);
+    fill(&mut log, 6, 4);
+    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    disk.remove(&file(DIR, 2, "log")).unwrap();
+    assert_eq!(isolate(&mut log), [(2, 4)]);
+    log.truncate(Offset(3)).unwrap();
+    fill(&mut log, 1, 4);
+    assert_eq!((offsets(&log), log.needs_repair()), (vec![0, 1, 2], false));
+}
