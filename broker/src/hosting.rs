@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use millrace_cluster::settings::TopicSettings;
 use millrace_cluster::{BrokerEpoch, ClusterState, Offset};
 use millrace_journal::Error as JournalError;
-use millrace_log::{DiskFault, Log, LogConfig, LogError, StateMemory, SyncDepth};
+use millrace_log::{DiskFault, Log, LogConfig, LogError, SyncDepth};
 use millrace_replica::{Brokers, Replica, View};
 use parking_lot::Mutex;
 
@@ -171,10 +171,6 @@ fn open(
     Ok(())
 }
 
-fn state_memory(_node: &Node) -> StateMemory {
-    StateMemory::default()
-}
-
 fn open_log(
     node: &Node,
     folder: ReplicaFolder,
@@ -182,7 +178,7 @@ fn open_log(
     promised_end: Option<Offset>,
 ) -> Result<Log, LogError> {
     let (files, path) = (node.disk.files.clone(), node.volume.path_of(folder));
-    let log = Log::open_within(files, path.clone(), config, state_memory(node))?;
+    let log = Log::open_within(files, path.clone(), config, node.pools.producer_state.clone())?;
     // The coordinator took the marker's word that this replica holds what it acknowledged.
     match promised_end.filter(|&end| end > log.end_offset()) {
         Some(end) => Err(LogError::Corrupt {
@@ -206,7 +202,7 @@ pub(crate) async fn rebuild(node: Arc<Node>, hosted: Arc<Hosted>) {
     tracing::warn!(partition = %hosted.id(), "setting the failed replica aside to copy the leader's");
     let set_aside = |node: &Node, folder, config| {
         let (files, path) = (node.disk.files.clone(), node.volume.path_of(folder));
-        Log::set_aside(files, path, config, state_memory(node))
+        Log::set_aside(files, path, config, node.pools.producer_state.clone())
     };
     provide_log(&node, &hosted, set_aside).await;
 }

@@ -79,13 +79,6 @@ impl Encoder {
         self
     }
 
-    /// A section that is a run of items, and is left out if there is none.
-    pub(crate) fn optional(self, section: Section, write: impl FnOnce(&mut Vec<u8>)) -> Encoder {
-        let mut body = Vec::new();
-        write(&mut body);
-        if body.is_empty() { self } else { self.section(section, |out| *out = body) }
-    }
-
     pub(crate) fn finish(mut self) -> Vec<u8> {
         let crc = crc_fast::crc32_iscsi(&self.0);
         self.0.put_u32(crc);
@@ -137,8 +130,7 @@ impl<'a> Sections<'a> {
         section: Section,
         decode: impl Fn(&mut &'a [u8]) -> Result<T, TryGetError>,
     ) -> Result<Vec<T>, DecodeError> {
-        let is_optional = matches!(section, Section::Transactional | Section::Aborted);
-        let mut rest = if is_optional && !self.has(section) { &[] } else { self.get(section)? };
+        let mut rest = self.get(section)?;
         let mut items = Vec::new();
         while !rest.is_empty() {
             items.push(decode(&mut rest)?);
