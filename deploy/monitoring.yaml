@@ -51,6 +51,18 @@ spec:
           annotations:
             summary: '{{ $value }} partitions of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} refuse writes with acks=all.'
             runbook_url: docs/runbook.md#millracetoofewreplicasinsync
+        - alert: MillraceRecordsLost
+          expr: max by (namespace, millrace_cluster) (millrace_coordinator_unacknowledged_losses{kind="certain"}) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: '{{ $labels.namespace }}/{{ $labels.millrace_cluster }} has lost committed records.'
+            runbook_url: docs/runbook.md#millracerecordslost
+        - alert: MillraceRecordsPossiblyLost
+          expr: max by (namespace, millrace_cluster) (millrace_coordinator_unacknowledged_losses{kind="possible"}) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: '{{ $labels.namespace }}/{{ $labels.millrace_cluster }} may have lost its last records in a crash.'
+            runbook_url: docs/runbook.md#millracerecordspossiblylost
         - alert: MillraceNoActiveCoordinator
           expr: |-
             count by (namespace, millrace_cluster) (up{millrace_cluster!=""})
@@ -99,6 +111,16 @@ spec:
           annotations:
             summary: 'Moves of replicas in {{ $labels.namespace }}/{{ $labels.millrace_cluster }} are held up.'
             runbook_url: docs/runbook.md#millracemovesblocked
+        - alert: MillraceClockSkew
+          expr: |-
+            max by (namespace, millrace_cluster, broker) (
+              abs(millrace_coordinator_broker_clock_skew_seconds) or abs(millrace_coordinator_clock_skew_seconds)
+            ) > 30
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: 'The clock of {{ with $labels.broker }}broker {{ . }}{{ else }}the coordinator{{ end }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} is off by {{ $value | humanizeDuration }}.'
+            runbook_url: docs/runbook.md#millraceclockskew
         - alert: MillraceTargetDown
           expr: up{millrace_component!=""} == 0
           for: 5m
@@ -127,6 +149,23 @@ spec:
           annotations:
             summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value | humanizePercentage }} of its volume left.'
             runbook_url: docs/runbook.md#millracevolumefillingup
+        - alert: MillraceDiskUnhealthy
+          expr: |-
+            max by (namespace, millrace_cluster, broker, condition) (
+              millrace_coordinator_broker_disk_condition{condition!="healthy"}
+            ) == 1
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: 'The disk of broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} is {{ $labels.condition }}.'
+            runbook_url: docs/runbook.md#millracediskunhealthy
+        - alert: MillraceCorruptRecords
+          expr: millrace_broker_corrupt_ranges > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value }} corrupt ranges that it cannot repair yet.'
+            runbook_url: docs/runbook.md#millracecorruptrecords
         - alert: MillraceReplicaFailed
           expr: millrace_broker_failed_replicas > 0
           for: 5m
@@ -134,6 +173,13 @@ spec:
           annotations:
             summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value }} replicas that a storage fault has stopped.'
             runbook_url: docs/runbook.md#millracereplicafailed
+        - alert: MillraceCoordinatorPartitionUnreadable
+          expr: millrace_broker_unreadable_coordinator_partitions > 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} cannot load {{ $value }} partitions of {{ $labels.topic }}.'
+            runbook_url: docs/runbook.md#millracecoordinatorpartitionunreadable
         - alert: MillraceWritesFailing
           expr: |-
             sum by (namespace, millrace_cluster, broker, api, error) (rate(millrace_broker_request_errors_total{
@@ -164,6 +210,15 @@ spec:
           annotations:
             summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value | humanizePercentage }} of the connections that it accepts.'
             runbook_url: docs/runbook.md#millraceconnectionsnearlimit
+        - alert: MillraceMemoryBudgetUsedUp
+          expr: |-
+            millrace_broker_memory_used_bytes{part=~"group_state|transaction_state"}
+            / millrace_broker_memory_budget_bytes > 0.6
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has used {{ $value | humanizePercentage }} of its memory for {{ $labels.part }}.'
+            runbook_url: docs/runbook.md#millracememorybudgetusedup
         - alert: MillraceMetricsOmitted
           expr: millrace_broker_metrics_omitted > 0
           for: 1h

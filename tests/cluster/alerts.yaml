@@ -118,3 +118,119 @@ tests:
             exp_annotations:
               summary: 'Brokers of shop/events keep being declared dead.'
               runbook_url: docs/runbook.md#millracebrokersflapping
+  - name: a loss is reported until it is acknowledged, and a possible one is not critical
+    interval: 1m
+    input_series:
+      - series: 'millrace_coordinator_unacknowledged_losses{namespace="shop",millrace_cluster="events",kind="certain"}'
+        values: 0x4 1x4 0x4
+      - series: 'millrace_coordinator_unacknowledged_losses{namespace="shop",millrace_cluster="events",kind="possible"}'
+        values: 1x14
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: MillraceRecordsLost
+        exp_alerts: []
+      - eval_time: 2m
+        alertname: MillraceRecordsPossiblyLost
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, severity: warning}
+            exp_annotations:
+              summary: 'shop/events may have lost its last records in a crash.'
+              runbook_url: docs/runbook.md#millracerecordspossiblylost
+      - eval_time: 5m
+        alertname: MillraceRecordsLost
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, severity: critical}
+            exp_annotations:
+              summary: 'shop/events has lost committed records.'
+              runbook_url: docs/runbook.md#millracerecordslost
+      - eval_time: 11m
+        alertname: MillraceRecordsLost
+        exp_alerts: []
+  - name: a clock that is behind is reported like one that is ahead
+    interval: 1m
+    input_series:
+      - series: 'millrace_coordinator_broker_clock_skew_seconds{namespace="shop",millrace_cluster="events",broker="0"}'
+        values: -120x9
+      - series: 'millrace_coordinator_broker_clock_skew_seconds{namespace="shop",millrace_cluster="events",broker="1"}'
+        values: 2x9
+      - series: 'millrace_coordinator_clock_skew_seconds{namespace="shop",millrace_cluster="events"}'
+        values: 45x9
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: MillraceClockSkew
+        exp_alerts: []
+      - eval_time: 6m
+        alertname: MillraceClockSkew
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, broker: "0", severity: warning}
+            exp_annotations:
+              summary: 'The clock of broker 0 of shop/events is off by 2m 0s.'
+              runbook_url: docs/runbook.md#millraceclockskew
+          - exp_labels: {namespace: shop, millrace_cluster: events, severity: warning}
+            exp_annotations:
+              summary: 'The clock of the coordinator of shop/events is off by 45s.'
+              runbook_url: docs/runbook.md#millraceclockskew
+  - name: a disk that fails is reported, and one that is slow for a moment is not
+    interval: 1m
+    input_series:
+      - series: 'millrace_coordinator_broker_disk_condition{namespace="shop",millrace_cluster="events",broker="0",condition="healthy"}'
+        values: 1x9
+      - series: 'millrace_coordinator_broker_disk_condition{namespace="shop",millrace_cluster="events",broker="1",condition="failing"}'
+        values: 1x9
+      - series: 'millrace_coordinator_broker_disk_condition{namespace="shop",millrace_cluster="events",broker="2",condition="slow"}'
+        values: 0x4 1 0x3
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: MillraceDiskUnhealthy
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, broker: "1", condition: failing, severity: warning}
+            exp_annotations:
+              summary: 'The disk of broker 1 of shop/events is failing.'
+              runbook_url: docs/runbook.md#millracediskunhealthy
+  - name: only corruption that is not repaired is reported
+    interval: 1m
+    input_series:
+      - series: 'millrace_broker_corrupt_ranges{namespace="shop",millrace_cluster="events",broker="0"}'
+        values: 2x15
+      - series: 'millrace_broker_corrupt_ranges{namespace="shop",millrace_cluster="events",broker="1"}'
+        values: 0x9 1x2 0x2
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: MillraceCorruptRecords
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, broker: "0", severity: warning}
+            exp_annotations:
+              summary: 'Broker 0 of shop/events has 2 corrupt ranges that it cannot repair yet.'
+              runbook_url: docs/runbook.md#millracecorruptrecords
+  - name: a partition that cannot be loaded is reported
+    interval: 1m
+    input_series:
+      - series: 'millrace_broker_unreadable_coordinator_partitions{namespace="shop",millrace_cluster="events",broker="0",topic="__consumer_offsets"}'
+        values: 1x5
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: MillraceCoordinatorPartitionUnreadable
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, broker: "0", topic: __consumer_offsets, severity: critical}
+            exp_annotations:
+              summary: 'Broker 0 of shop/events cannot load 1 partitions of __consumer_offsets.'
+              runbook_url: docs/runbook.md#millracecoordinatorpartitionunreadable
+  - name: a full budget matters only where it rejects clients
+    interval: 1m
+    input_series:
+      - series: 'millrace_broker_memory_used_bytes{namespace="shop",millrace_cluster="events",broker="0",part="group_state"}'
+        values: 65x9
+      - series: 'millrace_broker_memory_budget_bytes{namespace="shop",millrace_cluster="events",broker="0",part="group_state"}'
+        values: 100x9
+      - series: 'millrace_broker_memory_used_bytes{namespace="shop",millrace_cluster="events",broker="0",part="producer_state"}'
+        values: 100x9
+      - series: 'millrace_broker_memory_budget_bytes{namespace="shop",millrace_cluster="events",broker="0",part="producer_state"}'
+        values: 100x9
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: MillraceMemoryBudgetUsedUp
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, broker: "0", part: group_state, severity: warning}
+            exp_annotations:
+              summary: 'Broker 0 of shop/events has used 65% of its memory for group_state.'
+              runbook_url: docs/runbook.md#millracememorybudgetusedup
