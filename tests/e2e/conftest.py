@@ -14,7 +14,15 @@ from harness.shared_cluster import GUEST, HOME
 
 KINDS = [f"{it.stem}.millrace.dev" for it in sorted((paths.ROOT / "crds").glob("*.yaml"))]
 SYSTEM, WORK = "millrace-system", "millrace-e2e"
-OTHERS = ("millrace-arrival", "events-staging", "millrace-connect", "millrace-upgrade", HOME, GUEST)
+OTHERS = (
+    "millrace-arrival",
+    "events-staging",
+    "millrace-connect",
+    "millrace-upgrade",
+    "millrace-copy",
+    HOME,
+    GUEST,
+)
 
 
 def setting(name: str) -> str:
