@@ -74,7 +74,7 @@ class Volume:
     @contextlib.contextmanager
     def throttled(self, pid: int, writes_per_second: int) -> Iterator[None]:
         """Limits the writes that this process sends to the device, as by fsync. Only for ext4."""
-        number = os.stat(self.device).st_rdev
+        number = Path(self.device).stat().st_rdev
         device, is_v1 = f"{os.major(number)}:{os.minor(number)}", _BLKIO.is_dir()
         root, controllers = _BLKIO if is_v1 else _UNIFIED, _UNIFIED / "cgroup.subtree_control"
         has_io = is_v1 or (controllers.exists() and "io" in controllers.read_text().split())

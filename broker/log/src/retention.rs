@@ -101,7 +101,7 @@ impl Log {
         if let Some(last) = segments.drain(..count).next_back() {
             self.state.start = last.end();
             self.state.epochs.forget_below(last.end());
-            self.state.aborted.retain(|aborted| aborted.marker >= last.end());
+            self.state.aborted.forget_below(last.end());
             self.folder.set_start(last.end());
         }
 

@@ -6,18 +6,22 @@
 mod reserve;
 mod watched;
 
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use millrace_cluster::{DiskCondition, DiskReport};
 use millrace_log::{DiskFault, DiskMonitor, DiskSample};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::disk::{Activity, unblock};
+use crate::Error;
+use crate::disk::Activity;
 use crate::node::Node;
 use reserve::Reserve;
 pub(crate) use watched::WatchedDisk;
@@ -40,6 +44,8 @@ pub(crate) struct DiskHealth {
     was_full: AtomicBool,
     has_failed: AtomicBool,
     read_bytes: AtomicU64,
+    /// As of the last assessment.
+    appended_bytes: AtomicU64,
     probes: Activity,
 }
 
@@ -70,10 +76,12 @@ pub(crate) fn report(node: &Node) -> DiskReport {
     if health.has_failed.swap(false, Relaxed) {
         monitor.handle_fault(now, DiskFault::Failing);
     }
+    let appended_bytes = node.disk.growth.total_bytes();
+    health.appended_bytes.store(appended_bytes, Relaxed);
     let sample = DiskSample {
         total_bytes: node.metrics.volume_bytes.load(Relaxed),
         writable_bytes: node.room.left_bytes(),
-        transferred_bytes: node.disk.growth.total_bytes() + health.read_bytes.load(Relaxed),
+        transferred_bytes: appended_bytes + health.read_bytes.load(Relaxed),
         append_stall: node.disk.append_stall(now),
         probe_stall: health.probes.stall(now),
     };
@@ -119,33 +127,40 @@ pub(crate) fn release_reserve(node: &Node) {
 }
 
 pub(crate) async fn watch(node: Arc<Node>) {
-    tokio::join!(keep_probing(&node), keep_replicas_informed(&node));
+    let (_keep_running, stop) = mpsc::channel();
+    let (health, data_dir) = (node.disk.health.clone(), node.volume.path().to_owned());
+    let prober = thread::Builder::new().name("disk-probes".into());
+    if let Err(cause) = prober.spawn(move || keep_probing(&health, &data_dir, &stop)) {
+        return node.fail(Error::io("start a thread")(cause));
+    }
+    keep_replicas_informed(&node).await;
 }
 
-async fn keep_probing(node: &Arc<Node>) {
-    let (mut probed_at, mut probed_bytes) = (node.clock.now(), 0);
+/// It has a thread of its own, because slow appends occupy all of the main runtime's. It ends when
+/// the sender of `stop` is dropped.
+fn keep_probing(health: &DiskHealth, data_dir: &Path, stop: &mpsc::Receiver<Infallible>) {
+    let (mut probed_at, mut probed_bytes) = (Instant::now(), 0);
     loop {
-        let (now, appended_bytes) = (node.clock.now(), node.disk.growth.total_bytes());
         let is_suspect = {
-            let (monitor, condition) = &*node.disk.health.monitor.lock();
+            let (monitor, condition) = &*health.monitor.lock();
             monitor.wants_probes() || *condition != DiskCondition::Healthy
         };
+        let appended_bytes = health.appended_bytes.load(Relaxed);
         let is_active = appended_bytes != probed_bytes;
-        if is_suspect || is_active || now.since(probed_at) >= IDLE_PROBE_INTERVAL {
-            (probed_at, probed_bytes) = (now, appended_bytes);
-            let node = node.clone();
-            unblock(move || probe(&node)).await;
+        if is_suspect || is_active || probed_at.elapsed() >= IDLE_PROBE_INTERVAL {
+            (probed_at, probed_bytes) = (Instant::now(), appended_bytes);
+            probe(health, data_dir);
         }
-        sleep(INTERVAL).await;
+        if stop.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Disconnected) {
+            return;
+        }
     }
 }
 
-/// It is timed on its own thread, so that waiting for a thread does not count.
-fn probe(node: &Node) {
-    let health = &node.disk.health;
+fn probe(health: &DiskHealth, data_dir: &Path) {
     let start = Instant::now();
     let outcome = health.probes.track(|| {
-        health.reserve.open(node.volume.path())?;
+        health.reserve.open(data_dir)?;
         health.reserve.probe()
     });
     match outcome {

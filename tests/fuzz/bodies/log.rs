@@ -68,7 +68,7 @@ fn exercise(disk: &Arc<MemoryDisk>, is_forged: bool, cut: u8) -> Result<(), LogE
     for search in [Search::MaxTimestamp, Search::AtOrAfter(Timestamp(cut.into()))] {
         _ = log.plan_search(search, Offset(cut.into())).run();
     }
-    log.aborted(log.floor(), log.stable_offset(log.end_offset()));
+    _ = log.aborted_between(log.floor(), log.stable_offset(log.end_offset()));
     assert!(log.producers().all(|producer| log.knows_producer(producer.id)));
 
     log.truncate(Offset((cut % 32).into()))?;

@@ -77,6 +77,10 @@ impl Log {
         now: Timestamp,
     ) -> Result<Option<CompactionJob>, LogError> {
         self.folder.check_writable()?;
+        // What a corrupt batch holds is unknown, so a tombstone that follows it may still be needed.
+        if self.needs_repair() {
+            return Ok(None);
+        }
         self.release_saved();
         let is_old = |time: Option<_>, age| time.is_some_and(|then| is_older_than(age, then, now));
         if self.state.segments.last().is_some_and(|last| {
@@ -126,7 +130,7 @@ impl Log {
             job.generation = self.folder.generation();
             // A consumer that is told of one would wait for its marker, and pass over what follows.
             let dropped = job.take_dropped_markers();
-            self.state.aborted.retain(|aborted| !dropped.contains(&aborted.marker));
+            self.state.aborted.forget_markers(&dropped);
         }
         let Some((end, first_tombstone)) = job.conclusion() else { return Some(job) };
         self.state.passes.record(end, now);
