@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use millrace_cluster::{
     Broker, BrokerEpoch, BrokerId, Change, ClusterState, Delta, Incarnation, LeaderEpoch, Move,
-    Partition, PartitionEpoch, PartitionId, Position, Term, Topic, VolumeId,
+    Partition, PartitionEpoch, PartitionId, Position, Term, Topic, Truncation, VolumeId,
 };
 
 use crate::draft::{Draft, min_in_sync, partitions};
@@ -13,7 +13,7 @@ use crate::lost;
 
 /// Added to the term and every epoch. Numbers may have been handed out that no surviving copy
 /// shows: a broker learns its epoch, and builds producer ids on it, before it gets the delta.
-const GAP: i32 = 1000;
+pub(crate) const GAP: i32 = 1000;
 
 /// What a recovery has learned.
 pub(crate) struct Evidence<'a> {
@@ -119,7 +119,7 @@ fn allow_for_unseen_changes(partition: &mut Partition, gone: &BTreeSet<BrokerId>
     }
 }
 
-/// Adds the brokers, topics, partitions and losses that only `fork` knows, so that no data is
+/// Adds the brokers, topics, partitions, losses and truncations that only `fork` knows, so that no data is
 /// orphaned and no loss is hidden.
 fn graft(draft: &mut Draft, fork: &ClusterState) {
     for broker in fork.brokers() {
@@ -146,6 +146,20 @@ fn graft(draft: &mut Draft, fork: &ClusterState) {
         if !draft.losses().contains(loss) {
             draft.change(Change::RecordLoss(loss.clone()));
         }
+    }
+    for (&id, theirs) in fork.truncations().iter() {
+        let ours = draft.truncations().get(&id).cloned().unwrap_or_default();
+        if draft.partition(id).is_none() || ours == *theirs {
+            continue;
+        }
+        // All are recorded again, since they must be recorded in the order of their epochs.
+        let sequence = draft.next_sequence();
+        let added = theirs.iter().filter(|truncation| !ours.contains(truncation));
+        let mut all: Vec<_> = added.map(|&added| Truncation { sequence, ..added }).collect();
+        all.extend(ours);
+        all.sort_by_key(|truncation| truncation.leader_epoch);
+        all.into_iter()
+            .for_each(|truncation| draft.change(Change::RecordTruncation(id, truncation)));
     }
 }
 

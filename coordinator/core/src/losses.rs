@@ -35,15 +35,21 @@ impl Losses {
         Losses { id_prefix: holder.0 as u32, last_number: 0, waiting: Vec::new() }
     }
 
-    pub(crate) fn record(&mut self, draft: &mut Draft, found: LostRanges, time: Timestamp) {
-        self.record_kind(draft, true, found.certain, time);
-        self.record_kind(draft, false, found.possible, time);
+    pub(crate) fn record(&mut self, draft: &mut Draft, mut found: LostRanges, time: Timestamp) {
         for (id, truncation) in found.truncations {
             let change = Change::RecordTruncation(id, truncation);
-            if draft.format_level().allows(change.min_level()) {
-                draft.change(change);
+            if !draft.format_level().allows(change.min_level()) {
+                // Storing it at finalization would rewind all that groups have read since.
+                for range in found.certain.iter_mut().chain(&mut found.possible) {
+                    range.message += ". Format level 1 cannot rewind groups, so reset any group \
+                                      that had committed past that offset";
+                }
+                break;
             }
+            draft.change(change);
         }
+        self.record_kind(draft, true, found.certain, time);
+        self.record_kind(draft, false, found.possible, time);
     }
 
     /// Records that no replica has a sound copy of these offsets, unless that is known already.

@@ -74,6 +74,7 @@ fn a_volume_that_has_lost_its_copy_joins_only_the_cluster_that_knows_it() {
     let mut unfounded = World::claim(Default::default(), 1, Vec::new());
     waits(unfounded.ask(request.clone()));
     assert_eq!(unfounded.stored.id(), None);
+    assert!(unfounded.describe().waiting_for.unwrap().starts_with("broker 0 has logs"));
 
     let mut other = World::trio();
     other.kill(&[0]);
@@ -85,4 +86,16 @@ fn a_volume_that_has_lost_its_copy_joins_only_the_cluster_that_knows_it() {
     assert!(matches!(other.ask(stray), Err(Rejection::Never(_))));
 
     world.ask(request).unwrap();
+}
+
+#[test]
+fn epochs_are_raised_when_no_copy_can_confirm_the_store() {
+    let mut world = World::founded(1);
+    world.create(sized(1, 1)).unwrap();
+    let (broker, clean_epoch) = (world.successor(0).broker, Some(world.broker(0).epoch));
+    let registration = Registration { broker, clean_epoch, has_lost_copy: true, ..registration(0) };
+    world.ask(Request::Register(registration)).unwrap();
+    world.expect("leader 0, in sync 0");
+    assert!(world.partition().leader_epoch.0 > 1000 && world.broker(0).epoch.0 > 1000);
+    assert!(world.describe().warnings[0].contains("restored from a backup"));
 }

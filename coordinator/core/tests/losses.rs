@@ -50,6 +50,7 @@ fn a_loss_at_level_1_is_shown_and_is_stored_when_the_upgrade_is_finalized() {
     power_cut(&mut world, 7);
     let losses = world.describe().losses;
     assert_eq!((losses.len(), world.stored.losses().len()), (1, 0));
+    assert!(losses[0].ranges[0].message.contains("reset any group"));
     (0..3).for_each(|id| _ = world.restart_at(id, FormatLevel::V2).unwrap());
     world.ask(Request::Finalize).unwrap();
     assert_eq!(world.stored.losses(), losses);
@@ -64,4 +65,19 @@ fn repeated_reports_are_stored_once_and_many_are_merged_without_losing_count() {
     (1..200).for_each(|start| report_corruption(&mut world, start));
     let counts = world.stored.losses().iter().map(|loss| loss.range_count);
     assert_eq!((counts.len(), counts.sum::<u32>()), (64, 200));
+}
+
+#[test]
+fn a_recovery_keeps_the_losses_and_truncations_of_every_line_of_history() {
+    let mut shorter = World::trio();
+    let mut longer = shorter.next_term();
+    power_cut(&mut shorter, 7);
+    (10..40).for_each(|id| _ = longer.create(topic(id, &format!("t{id}"))).unwrap());
+    let copies = [&shorter.stored, &longer.stored, &longer.stored];
+    let seen = (0..).zip(copies).map(|(id, copy)| sighting(id, Some(copy))).collect();
+    let mut recovered = World::claim(Default::default(), 3, seen);
+    recovered.wait(1000);
+    assert_eq!(recovered.stored.topics().count(), 31);
+    assert_eq!(recovered.stored.losses(), shorter.stored.losses());
+    assert_eq!(recovered.stored.resume_offset(PARTITION, LeaderEpoch(0), Offset(10)), Offset(7));
 }

@@ -28,6 +28,13 @@ impl Active {
                 Finding::StoreIsSound | Finding::Adopt(_) => "recovery is ending".to_owned(),
             });
         }
+        if let Some((broker, _)) = self.stranded.filter(|_| self.draft.id().is_none()) {
+            return Some(format!(
+                "broker {broker} has logs, but neither its volume nor the store has the cluster \
+                 state: restore the store, or start a broker with another broker's volume of that \
+                 cluster. Emptying the volume would discard its records"
+            ));
+        }
         let (size, asked) = (self.draft.spec().size, self.applicants.len());
         self.draft.id().is_none().then(|| match size {
             0 => "the cluster is founded once its spec is known".to_owned(),
@@ -172,8 +179,8 @@ fn clock_warnings(brokers: &[BrokerDescription], own_skew_ms: i64) -> Vec<String
     }
     if reports().any(|(_, report)| report.doubts_agreed_time) {
         warnings.push(
-            "the clock of the cluster's only machine has jumped, or the machine has restarted: \
-             data expires by the new time once it has held for clock.jump.hold.ms"
+            "the clock of the cluster's only machine is not trusted yet, as after a jump, a \
+             reboot or an upgrade from release 0.1: data expires by it once it has held for clock.jump.hold.ms"
                 .to_owned(),
         );
     }

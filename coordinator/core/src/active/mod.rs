@@ -60,6 +60,8 @@ pub struct Active {
     recovery: Option<Recovery>,
     /// Brokers with empty volumes that wait for the founding, and when each last asked.
     applicants: BTreeMap<BrokerId, (Broker, Moment)>,
+    /// A broker that waits for the founding with a volume that has lost its copy, and when it last asked.
+    stranded: Option<(BrokerId, Moment)>,
     /// The processes that the term inherited, and that it has not heard from. If the state is a
     /// copy, they are the original's.
     unheard: BTreeSet<Incarnation>,
@@ -148,6 +150,7 @@ impl Active {
             ledger: Ledger::new(now, stored),
             recovery: None,
             applicants: BTreeMap::new(),
+            stranded: None,
             fencing: Fencing::new(claim.check_interval),
             log_elections: LogElections::default(),
             transfers: Transfers::default(),
@@ -241,6 +244,7 @@ impl Active {
         if self.recovery.is_some() {
             return self.recover(now);
         }
+        self.stranded.take_if(|(_, asked)| now.since(*asked) >= registration::APPLICATION_LIFE);
         self.fencing.apply(now, &mut self.draft);
         self.disks.make_due(now, &self.broker_reports, &mut self.draft);
         let (lost, time) = (self.log_elections.conclude(now, &mut self.draft), self.time_of_day());

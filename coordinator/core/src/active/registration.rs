@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{Broker, BrokerEpoch, BrokerId, BrokerStatus, Change, FormatLevel, Moment};
+use millrace_cluster::{
+    Broker, BrokerEpoch, BrokerId, BrokerStatus, Change, ClusterState, FormatLevel, Moment,
+};
 
 use super::Active;
 use super::fencing::set_status;
-use crate::draft::Draft;
+use crate::adoption::GAP;
+use crate::draft::{Draft, partitions};
 use crate::{Answer, MAX_BROKERS, Member, Registration, Rejection, lost};
 
 /// A broker keeps asking. One that has stopped may since have been given another volume.
-const APPLICATION_LIFE: Duration = Duration::from_secs(10);
+pub(super) const APPLICATION_LIFE: Duration = Duration::from_secs(10);
 /// A producer id is a broker epoch and a counter, in 63 bits.
 const MAX_BROKER_EPOCH: BrokerEpoch = BrokerEpoch(i32::MAX as i64);
 
@@ -26,11 +29,7 @@ impl Active {
         if let Some(recovery) = self.recovery_for(copy) {
             recovery.note(broker.id, broker.peer_address, Some(broker.volume), copy);
         } else if self.draft.id().is_none() && has_lost_copy {
-            return Err(Rejection::NotYet(format!(
-                "neither the store nor the volume of broker {} has the cluster state: it can come \
-                 only from another broker's volume",
-                broker.id
-            )));
+            self.stranded = Some((broker.id, now));
         } else if self.draft.id().is_none() {
             self.applicants.insert(broker.id, (broker.clone(), now));
             self.found(now);
@@ -55,11 +54,32 @@ impl Active {
             }
             _ => {
                 self.clear_the_way(&broker).map_err(Rejection::NotYet)?;
+                if has_lost_copy && self.draft.brokers().count() == 1 {
+                    self.allow_for_outdated_store();
+                }
                 admit(&mut self.draft, broker, clean_epoch)
             }
         };
         let cluster = self.draft.id().expect("the cluster waits for nothing, so it is founded");
         Ok(Answer::Registered(Member { cluster, broker: id, epoch }))
+    }
+
+    /// The only broker has lost its copy, so nothing can show whether the store was restored from a
+    /// backup. Raising the epochs keeps them above any that the logs hold.
+    fn allow_for_outdated_store(&mut self) {
+        let last_epoch = self.draft.last_broker_epoch().0;
+        self.draft.change(Change::RaiseBrokerEpoch(BrokerEpoch(last_epoch + i64::from(GAP))));
+        let before = ClusterState::clone(&self.draft);
+        for (_, id, partition) in partitions(&before) {
+            let mut raised = partition.clone();
+            raised.leader_epoch.0 += GAP;
+            raised.epoch.0 += GAP;
+            self.draft.change(Change::SetPartition(id, raised));
+        }
+        let warning = "the only broker's copy of the cluster state was corrupt or missing, and was \
+                       replaced from the store: if the store was restored from a backup, later \
+                       topics are missing, although their files are kept";
+        self.warn(self.draft.next_sequence(), warning.to_owned());
     }
 
     /// Says what a new process has to wait for. Its volume may be a copy, so a lock on that proves
