@@ -19,7 +19,8 @@ jobs:
       matrix:
         command:
           - .ci/run lint
-          - tests/run unit simulation cluster
+          # Some of these mount volumes and make cgroups.
+          - sudo --preserve-env env "HOME=$HOME" "PATH=$PATH" tests/run unit simulation cluster
           - tests/run interop bench
           - tests/run e2e
     env:

@@ -15,7 +15,7 @@ from harness.waiting import eventually
 from harness.writer import Writer
 
 # Each directory's format level. Two builds before release 0.1 wrote the first two.
-LEVELS = {"format-1": 1, "format-2": 1, "release-0.1": 1}
+LEVELS = {"format-1": 1, "format-2": 1, "release-0.1": 1, "level-2": 2}
 # On a busy machine, processes may miss each other for a moment.
 HARMLESS = re.compile("no word from a coordinator|a broker's status changes")
 
@@ -85,6 +85,10 @@ def verify_cluster(cluster, expected: dict) -> None:
         with consumer_of(cluster, group) as consumer:
             (found,) = consumer.committed([TopicPartition("plain", 0)], 60)
         assert [found.offset, found.metadata] == position
+    # Level 1 stores no losses.
+    assert [loss["id"] for loss in cluster.status()["losses"]] == expected.get("losses", [])
+    for group, offsets in expected.get("groups_of_truncated", {}).items():
+        assert cluster.admin.group_offsets(group, "truncated") == offsets
     lines = [line for process in cluster.processes for line in process.output().splitlines()]
     complaints = [line for line in lines if re.search(" (WARN|ERROR) ", line)]
     assert [line for line in complaints if not HARMLESS.search(line)] == []

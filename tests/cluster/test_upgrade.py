@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource
 
-from harness import clients, last_release, paths
+from harness import clients, last_release, paths, ports
 from harness.commands import Commands
 from harness.faults.traffic import PARTITIONS, TOPIC, Traffic
+from harness.metrics import Page
 from harness.millrace import ProcessCluster, refusal
 from harness.reader import read_all
 from harness.stateful_load import StatefulLoad
@@ -18,8 +19,8 @@ from harness.waiting import eventually, throughout
 from harness.writer import Writer
 
 SETTINGS = {"group.initial.rebalance.delay.ms": 0, "log.roll.ms": 5000}
-# A setting of format level 2, and a value that is not its default.
-SCRUB_RATE, RATE = "log.scrub.bytes.per.second", "1234567"
+# A setting of format level 2, and the value that turns the scrubber off.
+SCRUB_RATE, RATE = "log.scrub.bytes.per.second", "0"
 NEW_FLAGS = ("--finalize-after=", f"--set={SCRUB_RATE}=")
 
 
@@ -110,6 +111,11 @@ class Load:
 def test_an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing(cluster):
     old, new = last_release.binary(), paths.binary()
     flags = ("--finalize-after=never", f"--set={SCRUB_RATE}={RATE}")
+    metrics = ports.address()
+    cluster.brokers[0].command.append(f"--metrics-listen={metrics}")
+
+    def scrubbed_bytes() -> float:
+        return Page(metrics).total("millrace_broker_scrubbed_bytes_total")
 
     def roll_coordinator(binary: Path) -> None:
         restart_coordinator(cluster, binary, *(flags if binary == new else ()))
@@ -133,6 +139,7 @@ def test_an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing(cluster):
         assert (found["finalizeBlocker"], found["finalizeInMs"]) == (None, None)
         assert found["waitingSettings"] == [SCRUB_RATE]
         assert RATE not in scrub_rates(cluster)
+        eventually("broker 0 to scrub", scrubbed_bytes, 120)
 
         roll_brokers(old)
         assert "supports only format level 1" in commands(cluster).refusal("cluster finalize")
@@ -151,6 +158,7 @@ def test_an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing(cluster):
         restart_broker(cluster, 0, new, is_clean=False)
         load.await_progress()
         load.verify()
+        throughout("the scrubber is off", lambda: scrubbed_bytes() == 0, 2)
         assert cluster.status()["losses"] == []
 
 

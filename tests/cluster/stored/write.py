@@ -8,6 +8,7 @@ A new format gets a new folder. An old folder is never written again.
 import contextlib
 import itertools
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from harness import clients, ports, segments, stored
+from harness import clients, segments, stored
 from harness.history import numbered
 from harness.millrace import ProcessCluster
 from harness.reader import read_all
@@ -27,6 +28,8 @@ SEGMENT_MS = 1000
 # No timeout can be longer than 25 days. So this one is over whenever the folder is opened.
 TRANSACTION_TIMEOUT_MS = 15_000
 FIRST_TIMESTAMP = 1_700_000_000_000
+# This file only sets space aside, and the broker makes it again.
+SPACE_ONLY = shutil.ignore_patterns("reserve")
 
 
 class Author:
@@ -38,6 +41,7 @@ class Author:
         self._timestamps = itertools.count(FIRST_TIMESTAMP, 1000)
 
     def write_all(self) -> None:
+        self.write_truncated()
         self.write_plain()
         self.write_compressed()
         self.write_compacted()
@@ -46,6 +50,26 @@ class Author:
         for protocol in ("classic", "consumer"):
             self.write_group(protocol)
         self.write_transactional()
+
+    def write_truncated(self) -> None:
+        """A stored loss, and two groups whose offsets lie past it: one from before, one after."""
+        (log,) = self._topic("truncated", {})
+        producer, broker = self._producer({}), self.cluster.brokers[0]
+        log["committed"] = self._send(producer, "truncated", [(b"kept", b"1")] * 2)
+        self._send(producer, "truncated", [(b"lost", b"2")] * 2)
+        self.admin.commit_offsets("before-loss", "truncated", [4])
+        (segment,) = segments.files(self._replica("truncated"))
+        # Health checks tell the coordinator what is committed, and nothing shows when one has.
+        time.sleep(3)
+        broker.kill()
+        os.truncate(segment, len(segments.batches_of(segment)[0].data))
+        broker.start()
+        losses = eventually("the loss", lambda: self.cluster.status()["losses"])
+        log["committed"] += self._send(self._producer({}), "truncated", [(b"new", b"3")] * 3)
+        log["end"] = len(log["committed"])
+        self.admin.commit_offsets("after-loss", "truncated", [4])
+        self.expected["losses"] = [loss["id"] for loss in losses]
+        self.expected["groups_of_truncated"] = {"before-loss": [2], "after-loss": [4]}
 
     def write_plain(self) -> None:
         """An idempotent producer's indexed segments, two leader epochs, and a floor in a batch."""
@@ -171,8 +195,6 @@ class Author:
 def main(name: str) -> None:
     target = stored.FOLDERS / name
     assert not target.exists(), f"{target} exists"
-    # A copy dials the stored addresses before it learns the new ones. No test listens here.
-    ports.HOST = "127.0.0.2"
     with tempfile.TemporaryDirectory() as scratch:
         with contextlib.closing(stored.cluster_in(Path(scratch))) as cluster:
             cluster.start()
@@ -182,7 +204,7 @@ def main(name: str) -> None:
                 process.terminate()
         assert "timed out" not in cluster.brokers[0].output(), "no transaction was left open"
         for part in stored.DATA:
-            shutil.copytree(Path(scratch) / part, target / part)
+            shutil.copytree(Path(scratch) / part, target / part, ignore=SPACE_ONLY)
     for pattern in ("*.index", "*.producers", "*.*.log", "clean-shutdown"):
         assert list(target.rglob(pattern)), f"no file is like {pattern}"
     (target / stored.EXPECTED).write_text(json.dumps(author.expected, indent=1) + "\n")

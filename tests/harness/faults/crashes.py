@@ -102,8 +102,8 @@ def power_cut(strike: Strike) -> None:
     cluster.coordinator.start()
 
     written = [b"after %d" % number for number in range(15)]
-    for value in written:
-        Writer(cluster.bootstrap, topic, {"enable.idempotence": True}).write(value)
+    writer = Writer(cluster.bootstrap, topic, {"enable.idempotence": True})
+    assert writer.attempt({"value": value} for value in written) == [*range(10, 25)]
     read = _resume(strike, topic, last=written[-1])
     assert read[-len(written) :] == written, f"the group skipped records, and read {read}"
     kept = {loss["id"] for loss in cluster.status()["losses"]}
