@@ -106,7 +106,7 @@ impl Log {
         Ok(self)
     }
 
-    /// On a full volume, retention removes segments before a checkpoint can say so.
+    /// A missing segment whose records are all deleted needs no repair, and nor do those before it.
     fn drop_removed_segments(&mut self, names: &BTreeSet<Name>, floor: Offset) {
         let state = &mut self.state;
         let last_removed = state.segments.iter().rposition(|segment| {

@@ -17,6 +17,8 @@ use crate::producers::StateMemory;
 use crate::repair::{MAX_COPY_BYTES, RangeCopy, WantedRange};
 use crate::segment::Mark;
 
+const MAX_COPIES: u32 = 4;
+
 /// The removal of salvaged segments, to be run outside the log's lock.
 #[derive(Debug)]
 #[must_use]
@@ -29,8 +31,8 @@ impl Log {
     /// Empties the failed log in `dir` and keeps its segments for [`Log::salvage_range`]. It blocks
     /// on the disk, and may be repeated after an error.
     ///
-    /// Of two segments with the same name, the one from the earlier failure stays: the replica has
-    /// not been in the ISR since, so the later one is only a copy of its leader's.
+    /// A replica that fails over and over keeps only its first few segments of each name. The later
+    /// ones are copies of its leader's.
     pub fn set_aside(
         disk: Arc<dyn Disk>,
         dir: PathBuf,
@@ -43,8 +45,10 @@ impl Log {
         // A crash among these leaves a log whose last segments are missing, which is repaired.
         for name in names.iter().rev() {
             let Name::Segment(id) = *name else { continue };
-            if !names.contains(&Name::Salvage(id)) {
-                let (from, to) = (folder.path(*name), folder.path(Name::Salvage(id)));
+            let versions = id.version..id.version.saturating_add(MAX_COPIES);
+            let mut salvaged = versions.map(|version| Name::Salvage(SegmentId { version, ..id }));
+            if let Some(unused) = salvaged.find(|salvage| !names.contains(salvage)) {
+                let (from, to) = (folder.path(*name), folder.path(unused));
                 folder.disk.rename(&from, &to).map_err(|e| LogError::write("rename", &from, e))?;
             }
         }
@@ -88,8 +92,8 @@ impl Log {
         let (begun, later) =
             files.split_at(files.partition_point(|(id, _)| id.base <= wanted.start));
         let mut missing_end = later.first().map_or(wanted.end, |(id, _)| id.base.min(wanted.end));
-        // The last two, since an unfinished compaction or a second failure leaves files that overlap.
-        for &(id, name) in begun.iter().rev().take(2) {
+        // The last few, since an unfinished compaction or a second failure leaves files that overlap.
+        for &(id, name) in begun.iter().rev().take(MAX_COPIES as usize + 1) {
             match read_range(&folder, id, name, wanted)? {
                 RangeCopy::Missing { end } => missing_end = missing_end.min(end),
                 copy => return Ok(copy),

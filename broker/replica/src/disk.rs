@@ -19,7 +19,7 @@ pub(crate) enum Job {
     Retention(RetentionJob),
     SalvageRemoval(SalvageRemoval),
     /// The log itself travels with this job, so nothing can touch it halfway.
-    Cut(Log, Cut),
+    Cut(Box<Log>, Cut),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +58,7 @@ impl DiskJob {
             Job::Cut(mut log, cut) => match cut.apply(&mut log) {
                 Err(error) if is_shortage(&error) => Ok(Done::CutInterrupted(error)),
                 Err(error) if error.is_fatal() => Err(error),
-                outcome => Ok(Done::Cut(Box::new(log), outcome.err())),
+                outcome => Ok(Done::Cut(log, outcome.err())),
             },
         })
     }

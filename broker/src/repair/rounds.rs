@@ -10,6 +10,7 @@ use millrace_log::{LogError, Patch, RepairJob};
 use tokio::time::{Instant, sleep};
 
 use super::read_range::ask_sources;
+use crate::capacity::measure_volume;
 use crate::control::report_lost_records;
 use crate::disk::Reader;
 use crate::hosted::Hosted;
@@ -72,7 +73,8 @@ async fn attempt(
     job: RepairJob,
     count: &mut Count,
 ) -> Result<RepairJob, LogError> {
-    let room_bytes = node.room.left_bytes();
+    // Compaction waits for the repair, so this may use the space that records may not.
+    let room_bytes = measure_volume(node).await.map_or(u64::MAX, |(_, free_bytes)| free_bytes);
     let mut job = take_step(node, job, move |job| job.start(room_bytes)).await?;
     count.update(hosted);
     while let Some(wanted) = job.wanted() {

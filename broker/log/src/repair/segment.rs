@@ -24,7 +24,7 @@ use crate::log::Log;
 use crate::read::check_epoch;
 use crate::replay::replay_producers;
 use crate::segment::{Mark, Segment};
-use crate::turns::masked;
+use crate::turns::{CHECKSUM_AT, masked};
 
 #[derive(Debug)]
 pub(super) struct SegmentRepair {
@@ -77,8 +77,7 @@ impl SegmentRepair {
             room_bytes: 0,
             is_closed: Some(segment.base) < log.folder.durable.lock().checkpoint.last_segment,
             // The index lacks the batches that recovery could not read.
-            needs_new_file: segment.has_gaps
-                || log.replay_from.is_some_and(|it| it < segment.end()),
+            needs_new_file: log.replay_from.is_some_and(|it| it < segment.end()),
             ranges: VecDeque::new(),
             patched: segment.base,
             rewrite: None,
@@ -210,7 +209,11 @@ impl SegmentRepair {
         let wanted = WantedRange { end: end.min(wanted.end), ..wanted };
         let headers = check_copy(batches, wanted)?;
         let range = self.ranges[0];
-        if self.fits_in_place(range, &headers, wanted) {
+        let fits = match self.segment().has_gaps {
+            true => self.is_same_batch(range, batches, &headers, wanted),
+            false => fits_without_gaps(range, &headers, wanted),
+        };
+        if fits && self.rewrite.is_none() && !self.needs_new_file {
             self.overwrite(batches, &headers, wanted)?;
         } else if self.begin_rewrite()? {
             self.copy_until(range.from.position)?;
@@ -253,22 +256,30 @@ impl SegmentRepair {
         }
     }
 
-    /// Whether these are the very batches that the corrupt bytes start with.
-    fn fits_in_place(&self, range: CorruptRange, headers: &[Header], wanted: WantedRange) -> bool {
-        let mut after = range.from;
-        for header in headers {
-            if header.base_offset != after.end
-                || header.record_count - 1 != header.last_offset_delta
-            {
-                return false;
-            }
-            after = after.after(header);
+    /// Whether the copy is the one batch that the corrupt bytes were. Between gaps, a batch of the
+    /// same size may be another, so its checksum, or its offset and content, must still be there.
+    fn is_same_batch(
+        &self,
+        range: CorruptRange,
+        copy: &[u8],
+        headers: &[Header],
+        wanted: WantedRange,
+    ) -> bool {
+        let is_whole = (wanted.start, wanted.end) == (range.from.end, range.to.end)
+            && range.from.position + copy.len() as u64 == range.to.position;
+        if headers.len() != 1 || !is_whole {
+            return false;
         }
-        let fits = match after.end == range.to.end {
-            true => after.position == range.to.position,
-            false => after.position + HEADER_BYTES as u64 <= range.to.position,
+        let path = self.folder.path(Name::Segment(self.segment().id()));
+        let Ok(stored) = self.folder.read(&path, range.from.position, copy.len()) else {
+            return false;
         };
-        fits && after.end == wanted.end && self.rewrite.is_none() && !self.needs_new_file
+        let (checksum, content) = (CHECKSUM_AT..CHECKSUM_AT + 4, CHECKSUM_AT + 4..copy.len());
+        let agrees = |copy: &[u8], bytes: Range<usize>| stored[bytes.clone()] == copy[bytes];
+        // Compaction masks the checksum after a gap only, and an append at a new epoch too.
+        let epochs = [Some(wanted.epoch), self.epochs.at(range.from.end + -1)];
+        epochs.iter().any(|&epoch| agrees(&masked(copy, range.from.end, epoch), checksum.clone()))
+            || (agrees(copy, 0..CHECKSUM_AT) && agrees(copy, content))
     }
 
     fn overwrite(
@@ -406,6 +417,22 @@ impl SegmentRepair {
         }
         self.losses.clear();
     }
+}
+
+/// Whether these are the very batches that the corrupt bytes of a segment without gaps start with.
+fn fits_without_gaps(range: CorruptRange, headers: &[Header], wanted: WantedRange) -> bool {
+    let mut after = range.from;
+    for header in headers {
+        if header.base_offset != after.end || header.record_count - 1 != header.last_offset_delta {
+            return false;
+        }
+        after = after.after(header);
+    }
+    let fits = match after.end == range.to.end {
+        true => after.position == range.to.position,
+        false => after.position + HEADER_BYTES as u64 <= range.to.position,
+    };
+    fits && after.end == wanted.end
 }
 
 /// Another replica's batches are believed no more than a producer's.

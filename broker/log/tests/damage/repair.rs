@@ -499,3 +499,28 @@ fn a_log_that_is_truncated_into_a_missing_segment_takes_appends() {
     fill(&mut log, 1, 4);
     assert_eq!((offsets(&log), log.needs_repair()), (vec![0, 1, 2], false));
 }
+
+#[test]
+fn a_compacted_segment_needs_no_free_space_for_a_copy_of_the_same_batch() {
+    let [(disk, mut log), (peer_disk, mut peer)] = [0; 2].map(|_| keyed());
+    [&mut log, &mut peer].into_iter().for_each(|log| compact(log, Offset(0), NOW));
+    for byte in [0, 70 + 7, 70 + 18, 70 + 68] {
+        disk.flip_bit(&file(DIR, 0, "1.log"), 8 * byte).unwrap();
+        assert_eq!(isolate(&mut log).len(), 1);
+        assert_eq!(repair(&mut log, &[&peer]), []);
+        assert_eq!(read_all(&log).unwrap(), read_all(&peer).unwrap());
+        assert_eq!(disk.list(DIR.as_ref()).ok(), peer_disk.list(DIR.as_ref()).ok(), "byte {byte}");
+    }
+}
+
+#[test]
+fn a_second_failure_keeps_the_records_since_the_first() {
+    let (disk, _) = filled(2, 4);
+    let set_aside =
+        || Log::set_aside(disk.clone(), DIR.into(), config(ONE_SEGMENT), StateMemory::default());
+    let batches = fill(&mut set_aside().unwrap(), 3, 4);
+    set_aside().unwrap();
+    let wanted = WantedRange { start: Offset(2), end: Offset(3), epoch: LeaderEpoch(1) };
+    let copy = Log::salvage_range(disk.clone(), DIR.into(), false, wanted).unwrap();
+    assert_eq!(copy, RangeCopy::Sound { batches: batches[2].clone(), end: Offset(3) });
+}

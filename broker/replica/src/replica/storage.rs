@@ -123,7 +123,7 @@ impl<W> Replica<W> {
             && let Some(log) = self.take_log()
         {
             tracing::info!(partition = %self.shared.id, ?cut, end = %log.end_offset(), "cutting the log to agree with the leader's");
-            return self.start_disk(Job::Cut(log, cut));
+            return self.start_disk(Job::Cut(Box::new(log), cut));
         }
         let Some(log) = self.role.log_mut() else { return };
         // Before syncs, of which a busy replica always has another.
