@@ -73,11 +73,6 @@ impl Log {
     }
 
     /// The aborted transactions that reach from before `to` to `from` or beyond, by first offset.
-    pub fn aborted(&self, from: Offset, to: Offset) -> Vec<Aborted> {
-        self.aborted_between(from, to).unwrap_or_default()
-    }
-
-    /// The aborted transactions that reach from before `to` to `from` or beyond, by first offset.
     pub fn aborted_between(&self, from: Offset, to: Offset) -> Result<Vec<Aborted>, LogError> {
         let index = &self.state.aborted;
         let mut found = index.overlapping(from, to);
@@ -200,10 +195,6 @@ impl AbortedIndex {
             markers.range(Offset(block.first_key)..=Offset(block.last_key)).next().is_some()
         };
         self.retain_in(has_any, |aborted| !markers.contains(&aborted.marker));
-    }
-
-    pub(crate) fn retain(&mut self, keep: impl Fn(&Aborted) -> bool) {
-        self.retain_in(|_| true, keep);
     }
 
     fn retain_in(&mut self, is_affected: impl Fn(&Block) -> bool, keep: impl Fn(&Aborted) -> bool) {
