@@ -6,7 +6,7 @@ use std::time::Duration;
 use millrace_cluster::settings::Compaction;
 use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
 use millrace_log::*;
-use millrace_wire::batch::{BatchBuilder, Codec, Records, batches};
+use millrace_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, Records, batches};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -363,6 +363,22 @@ fn a_large_segment_is_not_rewritten_to_join_a_small_one() {
     compact(&mut log, TERMS, 0).unwrap();
     assert!(disk.size_bytes(&file(DIR, 0, "log")).is_ok());
     assert!(show(&log).ends_with("99 101:a=2 102:z=1"));
+}
+
+#[test]
+fn a_marker_stays_while_the_first_snapshot_shows_its_transaction_as_open() {
+    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    let batch = CheckedBatch::own(keyed("a=1").producer(7, 0, 0).transactional());
+    let marker = Marker { producer_id: 7, producer_epoch: 0, commits: true, coordinator_epoch: 0 };
+    for batch in [batch, marker.batch(NOW)] {
+        log.append(batch, LeaderEpoch(1), NOW).unwrap();
+    }
+    write(&mut log, &["y=1", "z=1"]);
+    log.delete_below(Offset(1));
+    log.plan_retention(None, None, END, Timestamp(i64::MAX / 2)).unwrap().run().unwrap();
+    log.set_config(config(ONE_SEGMENT));
+    (0..4).for_each(|round| _ = compact(&mut log, TERMS, round * 2).unwrap());
+    assert_eq!(Vec::from_iter(by_offset(&log).into_keys()), [1, 2, 3]);
 }
 
 proptest! {

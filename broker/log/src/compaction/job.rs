@@ -19,6 +19,7 @@ use crate::folder::{Folder, Name};
 use crate::log::Log;
 use crate::producers::ProducerView;
 use crate::read::check_epoch;
+use crate::replay::replay_producers;
 use crate::segment::{Mark, Segment, Snapshot};
 use crate::sync::read_back;
 use crate::turns::masked;
@@ -177,6 +178,11 @@ impl CompactionJob {
 
     /// Finds out what would be left of each segment, without writing anything.
     fn survey(&mut self, segments: Vec<Segment>) -> Result<(), LogError> {
+        // A checkpoint may be rebuilt from the first snapshot. Its open transactions need their
+        // markers, although retention may have removed all their batches.
+        let at_start = replay_producers(&self.folder, &segments[..1], segments[0].base)?;
+        self.sieve.markers.needed.extend(at_start.open.producer_ids());
+        drop(at_start);
         let end = self.end;
         for segment in segments.into_iter().filter(|segment| segment.base < end) {
             let markers = self.sieve.markers.clone();
@@ -212,8 +218,7 @@ impl CompactionJob {
         let whole = &surveyed.segment;
         // A batch can grow a little when it is compressed again.
         let head = self.shorten(whole, room_bytes - room_bytes / 8)?;
-        let mut markers = Markers::default();
-        markers.keeps_all = true;
+        let markers = Markers { keeps_all: true, ..Markers::default() };
         let mut tail = self.rewrite(&[whole], head.tail, markers, room_bytes)?;
         if self.has_producers {
             // No such file is written. A truncation that misses it replays from the one before.

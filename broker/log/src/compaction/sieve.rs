@@ -38,7 +38,7 @@ const RECORD_OVERHEAD_BYTES: u64 = 8;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Markers {
     /// The producers that have had a batch since their last marker.
-    needed: BTreeSet<i64>,
+    pub(super) needed: BTreeSet<i64>,
     /// The batches before these are not being read, so any marker may still be needed.
     pub(super) keeps_all: bool,
     pub(super) dropped: BTreeSet<Offset>,
