@@ -92,7 +92,8 @@ def check_command(words: list[str]) -> None:
 @each_page
 def test_commands(page):
     blocks = list(manual.blocks(page))
-    assert {it.language for it in blocks} <= {"sh", "console", "yaml", "json", "dockerfile", "text"}
+    languages = {"sh", "console", "yaml", "json", "dockerfile", "text", "mermaid"}
+    assert {it.language for it in blocks} <= languages
     scripts = [it.text for it in blocks if it.language == "sh"]
     for span in manual.spans(page):
         check_path(span)

@@ -9,6 +9,7 @@ import yaml
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from harness import clients, paths, ports, programs
+from harness.commands import Commands
 from harness.metrics import Page
 from harness.millrace import command_line
 from harness.monitors import FILES, Prometheus, shipped
@@ -117,6 +118,10 @@ def test_prometheus_follows_a_cluster_into_trouble_and_out(unstarted, operator, 
         assert [it.name() for it in write(cluster, "pair", 1)] == ["NOT_ENOUGH_REPLICAS"]
         eventually("the refusal to show", lambda: "MillraceWritesFailing" in alerts())
         cluster.brokers[2].start()
+        # The broker had the only replica of a partition when it was killed.
+        eventually("a possible loss to show", lambda: "MillraceRecordsPossiblyLost" in alerts())
+        ids = [loss["id"] for loss in cluster.status()["losses"]]
+        Commands(f"--coordinator={cluster.coordinator_address}")("cluster acknowledge-loss", *ids)
         eventually("the loss to be over", lambda: alerts().keys() == {"MillraceWritesFailing"})
         cluster.coordinator.kill()
         eventually("the coordinator's end", lambda: "MillraceNoActiveCoordinator" in alerts())
