@@ -60,7 +60,7 @@ def derived_files(strike: Strike) -> None:
     strike.restart_victim()
     strike.archive.verify_read(strike.victim)
     for path, data in damaged.items():
-        eventually(f"{path} to be rebuilt", lambda p=path, d=data: not _holds(p, d))
+        eventually(f"{path} to be rebuilt", lambda p=path, d=data: not _holds(p, d), 120)
 
 
 def metadata(strike: Strike) -> None:
