@@ -120,19 +120,17 @@ def test_a_follower_with_no_free_block_restarts_frees_space_and_rejoins(start, r
     cluster.await_brokers([0, 1, 2])
     volume.fill()
 
+    oldest = min(cluster.replica(0, admin.topic_id("t"), 0).glob("*.log"))
     if remedy == "retention":
-        # Only the follower's segment is old enough, so the leader cannot make it start over.
-        def is_freed() -> bool:
-            writer.write(b"recent")
-            return volume.free_bytes() > 10 * MIB
-
         admin.set_config("t", "retention.ms", 2000)
     else:
-
-        def is_freed() -> bool:
-            return volume.free_bytes() > 10 * MIB
-
         admin.delete_records("t", end - 1)
+
+    def is_freed() -> bool:
+        # The leader's last segment never expires, so it cannot make the follower start over.
+        writer.write(b"recent")
+        return not oldest.exists()
+
     eventually("the follower to free space", is_freed, timeout_s=30)
     admin.await_in_sync("t", timeout_s=30)
 
