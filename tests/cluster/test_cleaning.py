@@ -66,12 +66,13 @@ def test_retention_by_size_trims_every_replica_and_keeps_the_newest(cluster):
 
 
 def test_retention_by_age_drops_only_what_is_old_and_lasts_through_a_failover(cluster):
-    day_ms = 86_400_000
-    cluster.admin.create_topic("t", 1, config={"segment.bytes": MIB, "retention.ms": day_ms})
+    day_ms, minute_ms = 86_400_000, 60_000
+    # A longer retention would keep every segment for five minutes after its last append.
+    cluster.admin.create_topic("t", 1, config={"segment.bytes": MIB, "retention.ms": 1000})
     leader = cluster.admin.await_in_sync("t")[0].leader
     writer = Writer(cluster.bootstrap, "t")
-    # No two fit in a segment.
-    for age_ms in (3 * day_ms, 2 * day_ms, day_ms // 2, 0):
+    # No two fit in a segment. The last two are stamped ahead, so that they stay young.
+    for age_ms in (3 * day_ms, 2 * day_ms, -20 * minute_ms, -30 * minute_ms):
         writer.write(bytes(600_000), timestamp=int(time.time() * 1000) - age_ms)
 
     eventually("two records to expire", lambda: cluster.admin.start_offsets("t") == [2], 120)
