@@ -107,7 +107,6 @@ impl Broker {
         let clean_epoch = clean.as_ref().map(|marker| marker.epoch);
         let coordinators = Coordinators::new(coordinators, security.clone());
         let memory = MemoryBudgets::within(memory_limit_bytes);
-        tracing::info!(limit_mib = memory.limit_bytes >> 20, "deriving memory budgets");
         let mut descriptors = Descriptors::available();
         descriptors.connections = descriptors.connections.min(memory.max_connections());
         let is_empty = self.state.id().is_none() && !volume.has_lost_copy;
@@ -210,6 +209,7 @@ async fn announce_readiness(node: Arc<Node>, ready: watch::Sender<bool>) {
         partitions.all(|it| it.leader.is_none() || it.lagging().all(|broker| broker != node.id))
     };
     node.await_state(|state| node.member(state).is_some() && is_in_sync(state)).await;
-    tracing::info!(broker = %node.id, "in sync and ready");
+    let memory_limit_mib = node.memory.limit_bytes >> 20;
+    tracing::info!(broker = %node.id, memory_limit_mib, "in sync and ready");
     ready.send_replace(true);
 }

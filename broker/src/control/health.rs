@@ -13,6 +13,7 @@ use millrace_rpc::proto::{BrokerReport, CheckRequest, CheckResponse, CommittedOf
 use millrace_rpc::{Role, authorize};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::admit;
@@ -35,6 +36,7 @@ pub(crate) struct Contact {
     /// High watermarks from other leaders, on their way to our replicas.
     passed_on: Mutex<HashMap<PartitionId, (LeaderEpoch, Offset)>>,
     news: Notify,
+    first_check: CancellationToken,
     /// The volume has no files of the topics that were deleted up to this sequence number.
     purged_sequence: AtomicU64,
     /// The last state that was pushed could not be stored, so the broker acts on an outdated one.
@@ -49,6 +51,11 @@ impl Contact {
 
     pub(crate) fn is_lost(&self, now: Moment) -> bool {
         self.last_check.lock().is_none_or(|(at, every)| now.since(at) >= every * MISSES_UNTIL_LOST)
+    }
+
+    /// Only a process that a coordinator has admitted is checked.
+    pub(crate) async fn await_first_check(&self) {
+        self.first_check.cancelled().await;
     }
 
     /// Whether a health check should have come by now.
@@ -88,6 +95,7 @@ impl BrokerHealth for HealthService {
         admit(node, check.envelope.as_ref())?;
         let now = node.clock.now();
         *contact.last_check.lock() = Some((now, Duration::from_millis(check.interval_ms.into())));
+        contact.first_check.cancel();
         let settings = ClusterSettings::resolve(node.state().spec());
         node.clock.handle_agreed(check.time.map(Into::into), &settings);
         if !check.committed.is_empty() || contact.is_declared_lost() {

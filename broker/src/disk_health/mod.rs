@@ -127,6 +127,8 @@ pub(crate) fn release_reserve(node: &Node) {
 }
 
 pub(crate) async fn watch(node: Arc<Node>) {
+    // Probes write, and a volume that the coordinator rejects must stay as it was.
+    node.contact.await_first_check().await;
     let (_keep_running, stop) = mpsc::channel();
     let (health, data_dir) = (node.disk.health.clone(), node.volume.path().to_owned());
     let prober = thread::Builder::new().name("disk-probes".into());
