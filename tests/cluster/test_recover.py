@@ -91,8 +91,9 @@ def test_a_loss_is_accepted_and_reported(cluster):
     assert [writer.write(b"lost") for _ in range(2)] == [1, 2]
     cluster.brokers[leader].terminate()
     shutil.rmtree(cluster.data[leader])
-    for segment in folder.glob("*.log"):
-        os.truncate(segment, segment.stat().st_size - 1)
+    # Without its checkpoint too, nothing shows which offsets are missing, so the whole log fails.
+    for path in folder.iterdir():
+        path.unlink()
     cluster.brokers[laggard].start()
     cluster.brokers[leader].start()
 

@@ -87,9 +87,12 @@ def test_separate_processes(terminal, tmp_path):
         "{apiVersion: millrace.dev/v1, kind: StreamMirror, metadata: {name: legacy},"
         " spec: {clusterRef: {name: a}, source: {bootstrapServers: '127.0.0.1:1'}}}"
     )
-    status, volume, loss, *changes = manual.lines("docs/command-line.md", "millrace cluster")
+    commands = manual.lines("docs/command-line.md", "millrace cluster")
+    status, volume, loss, finalize, acknowledge, *changes = commands
     assert "Jx0mVYl2Q0S3n9kq7cT1bw" in terminal(f"{volume} --yes", status=1)
     assert "orders" in terminal(f"{loss} --yes", status=1)
+    assert "level 2" in terminal(finalize)
+    assert "no unacknowledged loss has the id" in terminal(acknowledge, status=1)
     terminal("\n".join(changes))
     assert "legacy" in terminal(status)
 

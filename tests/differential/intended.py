@@ -143,6 +143,10 @@ INTENDED: dict[str, list[Allow]] = {
             "broker.id",
         )
     ],
+    "own-settings": [
+        Allow("all_configs/broker", f"*.Configs[{key}]", kafka=ABSENT)
+        for key in ("clock.jump.hold.ms", "log.scrub.bytes.per.second")
+    ],
     "only-topic-and-broker-settings": [
         Allow("all_configs/group", "Results[g].*"),
         Allow("list_config_resources/*", "ConfigResources[8:*]", millrace=ABSENT),
