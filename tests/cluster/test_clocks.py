@@ -1,21 +1,23 @@
 """One machine's clock deletes nothing, and time that has really passed does."""
 
 import contextlib
+import socket
 
 import pytest
 from confluent_kafka import Producer
 
 from harness import clients, segments
+from harness.batches import first_batch_of
 from harness.clocks import DAY_S, Clock, Machine
 from harness.commands import Commands, lines
 from harness.millrace import ProcessCluster
+from harness.raw import endpoint, produce
 from harness.reader import read_all
 from harness.waiting import eventually, throughout
 from harness.writer import Writer
 
 # Two rounds of retention.
 RETENTION_ROUNDS_S = 11
-GROUPS = [f"group-{n}" for n in range(12)]
 
 
 def fill(cluster) -> None:
@@ -53,12 +55,6 @@ def test_a_brokers_clock_ahead_deletes_nothing_even_across_its_restart(unstarted
     cluster, machine = unstarted, on_own_machines(unstarted, tmp_path)[1]
     cluster.start()
     fill(cluster)
-    for group in GROUPS:
-        cluster.admin.commit_offsets(group, "t", [1, 2, 3])
-    producers = []
-    for n in range(6):
-        producers.append(Producer(clients.settings(cluster.bootstrap, {"transactional.id": n})))
-        producers[-1].init_transactions(60)
 
     machine.clock.shift(8 * DAY_S)
     throughout("every replica keeps its records", lambda: stores_everything(cluster), 7, 0.5)
@@ -74,15 +70,79 @@ def test_a_brokers_clock_ahead_deletes_nothing_even_across_its_restart(unstarted
         cluster.brokers[broker].start()
         cluster.admin.await_in_sync("t")
     assert counts(cluster) == [1000] * 3
-    assert [cluster.admin.group_offsets(group, "t") for group in GROUPS] == [[1, 2, 3]] * 12
-    # A producer whose transactional id had expired would fail here.
-    for producer in producers:
-        producer.begin_transaction()
-        producer.produce("t", b"in a transaction", partition=0)
-        producer.commit_transaction(60)
 
     machine.clock.shift(0)
     eventually("the warning to go", lambda: not has_warning(cluster, "clock"))
+
+
+def send_first_batch(cluster) -> int:
+    """Of one idempotent producer, to the topic "s". Returns its offset."""
+
+    def sent() -> list[int]:
+        with socket.create_connection(endpoint(cluster.addresses[0]), timeout=60) as connection:
+            error, offset = produce(connection, first_batch_of(1))
+        assert error == 0
+        return [offset]
+
+    return eventually("the batch to be acknowledged", sent)[0]
+
+
+def compacted_records(cluster) -> int:
+    return segments.record_count(cluster.data[0] / "logs" / cluster.admin.topic_id("compacted"))
+
+
+@pytest.fixture(scope="module")
+def after_a_jump(tmp_path_factory):
+    """The only broker has run 8 days ahead of the coordinator's machine, and has restarted so.
+
+    Yields the cluster, and a transactional producer from before.
+    """
+    folder = tmp_path_factory.mktemp("jump")
+    # The group coordinator looks for expired offsets every quarter of their retention.
+    settings = {"offsets.retention.minutes": 2}
+    with contextlib.closing(ProcessCluster(folder, 1, settings)) as cluster:
+        machine, broker = on_own_machines(cluster, folder)[0], cluster.brokers[0]
+        cluster.start()
+        cluster.admin.create_topic("s", 1, 1, {"retention.ms": -1})
+        assert send_first_batch(cluster) == 0
+        producer = Producer(clients.settings(cluster.bootstrap, {"transactional.id": "id"}))
+        producer.init_transactions(60)
+        config = {"cleanup.policy": "compact", "segment.ms": 200, "min.cleanable.dirty.ratio": 0}
+        cluster.admin.create_topic("compacted", 1, 1, config)
+        writer = Writer(cluster.bootstrap, "compacted")
+        for value in (b"old", None):
+            writer.write(value, key=b"key")
+        eventually("only the tombstone to be left", lambda: compacted_records(cluster) == 1)
+
+        cluster.admin.commit_offsets("group", "s", [1])
+
+        machine.clock.shift(8 * DAY_S)
+        throughout("the broker runs", lambda: broker.running, 33)
+        # The transaction coordinator looks for expired ids when it loads.
+        broker.terminate()
+        broker.start()
+        cluster.await_brokers([0])
+        throughout("the broker runs", lambda: broker.running, 3)
+        yield cluster, producer
+
+
+def test_a_clock_ahead_expires_no_tombstone(after_a_jump):
+    assert compacted_records(after_a_jump[0]) == 1
+
+
+def test_a_clock_ahead_expires_no_producer_state(after_a_jump):
+    assert send_first_batch(after_a_jump[0]) == 0
+
+
+def test_a_clock_ahead_expires_no_group_offset(after_a_jump):
+    assert after_a_jump[0].admin.group_offsets("group", "s") == [1]
+
+
+def test_a_clock_ahead_expires_no_transactional_id(after_a_jump):
+    _, producer = after_a_jump
+    producer.begin_transaction()
+    producer.produce("s", b"in a transaction")
+    producer.commit_transaction(60)
 
 
 @pytest.mark.parametrize("wrong", [0, 3], ids=["broker", "coordinator"])
