@@ -22,7 +22,7 @@ use super::sending::Sending;
 use crate::listener::Listener;
 use crate::memory::CONNECTION_BYTES;
 use crate::node::Node;
-use crate::{Authentication, Error, disk_health};
+use crate::{Authentication, Error};
 
 /// After a failed accept, which mostly means that no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -113,7 +113,7 @@ impl Door {
             if self.node.member(&self.node.state()).is_none() {
                 continue;
             }
-            let Some(end) = disk_health::admit_client(&self.node) else { continue };
+            let Some(end) = self.node.contact.clients.admit() else { continue };
             let Ok(permit) = self.connections.clone().try_acquire_owned() else {
                 tracing::warn!(%peer, "refusing a client: {} are connected", self.max_connections);
                 continue;

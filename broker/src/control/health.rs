@@ -17,16 +17,20 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::admit;
+use super::client_gate::ClientGate;
 use crate::disk_health;
 use crate::hosted::Hosted;
 use crate::node::Node;
 
 const MISSES_UNTIL_LOST: u32 = 3;
+/// How often a broker that is cut off from a working coordinator disconnects its clients.
+const DISCONNECT_INTERVAL: Duration = Duration::from_secs(3);
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What passes between the check thread and the rest of the broker.
 #[derive(Debug, Default)]
 pub(crate) struct Contact {
+    pub(crate) clients: ClientGate,
     /// When the last check came, and how often they should.
     last_check: Mutex<Option<(Moment, Duration)>>,
     /// What the replicas were last told.
@@ -141,7 +145,7 @@ fn report(node: &Node) -> BrokerReport {
 
 /// Tells the replicas what the checks bring, and when they stop or resume.
 pub(crate) async fn watch_contact(node: Arc<Node>) {
-    let contact = &node.contact;
+    let (contact, mut disconnect_due) = (&node.contact, Moment::default());
     loop {
         _ = tokio::time::timeout(WATCH_INTERVAL, contact.news.notified()).await;
         let passed_on = mem::take(&mut *contact.passed_on.lock());
@@ -161,5 +165,22 @@ pub(crate) async fn watch_contact(node: Arc<Node>) {
                 hosted.with(&node, |replica| replica.handle_coordinator_lost(lost));
             }
         }
+        if !lost {
+            disconnect_due = node.clock.now() + DISCONNECT_INTERVAL;
+        } else if node.clock.now() >= disconnect_due {
+            disconnect_due = node.clock.now() + DISCONNECT_INTERVAL;
+            disconnect_if_outdated(&node);
+        }
+    }
+}
+
+/// New connections are still accepted: the broker may have missed only one election before the
+/// coordinator ended, and then it still leads its other partitions.
+fn disconnect_if_outdated(node: &Arc<Node>) {
+    let is_outdated =
+        |hosted: &Arc<Hosted>| hosted.with(node, |replica| replica.is_view_outdated());
+    if node.all_replicas().iter().any(is_outdated) {
+        tracing::warn!("disconnecting clients, because other brokers know of newer leaders");
+        node.contact.clients.disconnect_all();
     }
 }

@@ -1,5 +1,6 @@
 //! The broker's side of its dealings with the coordinator.
 
+mod client_gate;
 mod copy;
 mod health;
 mod membership;

@@ -18,7 +18,6 @@ use millrace_log::{DiskFault, DiskMonitor, DiskSample};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 use crate::Error;
 use crate::disk::Activity;
@@ -38,8 +37,6 @@ pub(crate) struct DiskHealth {
     /// The monitor, and the condition that it last gave. No I/O happens under this lock.
     monitor: Mutex<(DiskMonitor, DiskCondition)>,
     changed: Notify,
-    /// Ends the clients' connections. It stays cancelled for as long as clients are turned away.
-    clients: Mutex<CancellationToken>,
     /// The faults since the last assessment.
     was_full: AtomicBool,
     has_failed: AtomicBool,
@@ -91,24 +88,8 @@ pub(crate) fn report(node: &Node) -> DiskReport {
         health.changed.notify_one();
     }
     let is_outdated = node.disk.is_state_unstored(now) && *condition != DiskCondition::Healthy;
-    let mut clients = health.clients.lock();
-    match (is_outdated && monitor.has_responsive_peers(), clients.is_cancelled()) {
-        (true, false) => {
-            tracing::error!("disconnecting clients, because this broker's metadata is outdated");
-            clients.cancel();
-        }
-        (false, true) => *clients = CancellationToken::new(),
-        _ => {}
-    }
+    node.contact.clients.set_closed(is_outdated && monitor.has_responsive_peers());
     report
-}
-
-/// What ends a new client's connection, or `None` if the client must be turned away.
-///
-/// A broker that cannot store the cluster state never learns who has taken over from it. A client
-/// would go on asking it for metadata, and be sent back to it.
-pub(crate) fn admit_client(node: &Node) -> Option<CancellationToken> {
-    Some(node.disk.health.clients.lock().child_token()).filter(|token| !token.is_cancelled())
 }
 
 /// Takes what a health check says of the other brokers' disks.

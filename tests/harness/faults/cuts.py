@@ -4,6 +4,7 @@ from harness.faults.cluster import COORDINATOR, host
 from harness.faults.network import CLIENTS
 from harness.faults.strike import Strike
 from harness.waiting import eventually
+from harness.writer import Writer
 
 
 def cut_from_brokers(strike: Strike, both_ways: bool) -> None:
@@ -13,8 +14,17 @@ def cut_from_brokers(strike: Strike, both_ways: bool) -> None:
 
 
 def cut_from_coordinator(strike: Strike, both_ways: bool) -> None:
+    """A client whose only connection is to the victim must find the new leader too."""
+    admin, topic = strike.cluster.admin, f"lone-{strike.chance.getrandbits(32)}"
+    admin.create_topic_on(topic, [[strike.victim, *strike.others]])
+    admin.await_in_sync(topic)
+    lone = Writer(strike.cluster.addresses[strike.victim], topic, {"enable.idempotence": False})
+    assert lone.write(b"before") == 0
     with strike.cut_from([COORDINATOR], both_ways):
         strike.await_failover()
+        assert lone.write(b"during") >= 1
+    strike.cluster.await_whole()
+    admin.delete_topic(topic)
 
 
 def cut_from_clients(strike: Strike, both_ways: bool) -> None:

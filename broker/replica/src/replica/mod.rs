@@ -151,6 +151,11 @@ impl<W> Replica<W> {
         }
     }
 
+    /// Whether another broker has shown a leader epoch that the view does not have yet.
+    pub fn is_view_outdated(&self) -> bool {
+        self.highest_epoch_seen > self.shared.view.partition.leader_epoch
+    }
+
     pub fn has_failed(&self) -> bool {
         matches!(self.role, Role::Failed { .. })
     }
