@@ -23,7 +23,7 @@ use crate::hosted::Hosted;
 use crate::node::Node;
 
 const MISSES_UNTIL_LOST: u32 = 3;
-/// How often a broker that is cut off from a working coordinator disconnects its clients.
+/// How often a leader that is cut off disconnects its clients.
 const DISCONNECT_INTERVAL: Duration = Duration::from_secs(3);
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -169,18 +169,18 @@ pub(crate) async fn watch_contact(node: Arc<Node>) {
             disconnect_due = node.clock.now() + DISCONNECT_INTERVAL;
         } else if node.clock.now() >= disconnect_due {
             disconnect_due = node.clock.now() + DISCONNECT_INTERVAL;
-            disconnect_if_outdated(&node);
+            disconnect_if_deposed(&node);
         }
     }
 }
 
-/// New connections are still accepted: the broker may have missed only one election before the
-/// coordinator ended, and then it still leads its other partitions.
-fn disconnect_if_outdated(node: &Arc<Node>) {
-    let is_outdated =
-        |hosted: &Arc<Hosted>| hosted.with(node, |replica| replica.is_view_outdated());
-    if node.all_replicas().iter().any(is_outdated) {
-        tracing::warn!("disconnecting clients, because other brokers know of newer leaders");
+/// Another broker may have taken a partition over, and this one cannot say which. New connections
+/// are still accepted: the coordinator may be down, and then this broker still leads the others.
+fn disconnect_if_deposed(node: &Arc<Node>) {
+    let is_deposed =
+        |hosted: &Arc<Hosted>| hosted.with(node, |replica| replica.has_stopped_leading());
+    if node.all_replicas().iter().any(is_deposed) {
+        tracing::warn!("disconnecting clients, so that they ask another broker for the leaders");
         node.contact.clients.disconnect_all();
     }
 }

@@ -14,13 +14,17 @@ def cut_from_brokers(strike: Strike, both_ways: bool) -> None:
 
 
 def cut_from_coordinator(strike: Strike, both_ways: bool) -> None:
+    _depose(strike, [COORDINATOR], both_ways)
+
+
+def _depose(strike: Strike, hosts: list[str], both_ways: bool) -> None:
     """A client whose only connection is to the victim must find the new leader too."""
     admin, topic = strike.cluster.admin, f"lone-{strike.chance.getrandbits(32)}"
     admin.create_topic_on(topic, [[strike.victim, *strike.others]])
     admin.await_in_sync(topic)
     lone = Writer(strike.cluster.addresses[strike.victim], topic, {"enable.idempotence": False})
     assert lone.write(b"before") == 0
-    with strike.cut_from([COORDINATOR], both_ways):
+    with strike.cut_from(hosts, both_ways):
         strike.await_failover()
         assert lone.write(b"during") >= 1
     strike.cluster.await_whole()
@@ -38,5 +42,4 @@ def cut_from_clients(strike: Strike, both_ways: bool) -> None:
 
 def cut_from_all_but_clients(strike: Strike) -> None:
     """It goes on taking records that it can never commit, while another leads."""
-    with strike.cut_from([COORDINATOR, *map(host, strike.others)], both_ways=True):
-        strike.await_failover()
+    _depose(strike, [COORDINATOR, *map(host, strike.others)], both_ways=True)

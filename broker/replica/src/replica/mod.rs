@@ -151,9 +151,9 @@ impl<W> Replica<W> {
         }
     }
 
-    /// Whether another broker has shown a leader epoch that the view does not have yet.
-    pub fn is_view_outdated(&self) -> bool {
-        self.highest_epoch_seen > self.shared.view.partition.leader_epoch
+    /// Whether the view names this replica as the leader, although it has stopped serving.
+    pub fn has_stopped_leading(&self) -> bool {
+        self.shared.view.partition.leader == Some(self.shared.me) && self.serving(None).is_err()
     }
 
     pub fn has_failed(&self) -> bool {
