@@ -20,7 +20,8 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::Error;
-use crate::disk::Activity;
+use crate::capacity::measure_volume;
+use crate::disk::{Activity, unblock};
 use crate::node::Node;
 use reserve::Reserve;
 pub(crate) use watched::WatchedDisk;
@@ -110,6 +111,7 @@ pub(crate) fn release_reserve(node: &Node) {
 pub(crate) async fn watch(node: Arc<Node>) {
     // Probes write, and a volume that the coordinator rejects must stay as it was.
     node.contact.await_first_check().await;
+    set_space_aside(&node).await;
     let (_keep_running, stop) = mpsc::channel();
     let (health, data_dir) = (node.disk.health.clone(), node.volume.path().to_owned());
     let prober = thread::Builder::new().name("disk-probes".into());
@@ -117,6 +119,18 @@ pub(crate) async fn watch(node: Arc<Node>) {
         return node.fail(Error::io("start a thread")(cause));
     }
     keep_replicas_informed(&node).await;
+}
+
+/// Does so at once, since the volume may be full by the next measurement. That and the probes try
+/// again if this fails.
+async fn set_space_aside(node: &Node) {
+    let Some((total_bytes, free_bytes)) = measure_volume(node).await else { return };
+    let (health, data_dir) = (node.disk.health.clone(), node.volume.path().to_owned());
+    let set_aside = move || {
+        health.reserve.open(&data_dir)?;
+        health.reserve.replenish(total_bytes, free_bytes)
+    };
+    _ = unblock(set_aside).await;
 }
 
 /// It has a thread of its own, because slow appends occupy all of the main runtime's. It ends when
