@@ -179,6 +179,27 @@ def test_a_full_leader_without_followers_frees_space_after_a_restart(start):
     assert Writer(cluster.bootstrap, "t").write(b"x") > 50
 
 
+def test_offsets_that_expired_before_they_were_committed_are_shown_to_no_client(start):
+    """The next leader uses them again, so a consumer that had moved past them would skip."""
+    cluster, [volume] = start(volumes.tmpfs, 32)
+    admin = cluster.admin_of(0)
+    admin.create_topic_on("t", [[0, 1, 2]])
+    for follower in cluster.brokers[1:]:
+        follower.terminate()
+    writer = Writer(cluster.addresses[0], "t", {"acks": 1, **NO_RETRIES})
+    for _ in range(70):
+        writer.attempt([{"value": bytes(500_000)}])
+    admin.set_config("t", "retention.ms", 1)
+    eventually("free space", lambda: volume.free_bytes() > 20 * MIB, timeout_s=20)
+    assert (admin.start_offsets("t"), admin.end_offsets("t")) == ([0], [0])
+
+    admin.set_config("t", "retention.ms", -1)
+    cluster.brokers[0].kill()
+    for follower in cluster.brokers[1:]:
+        follower.start()
+    assert Writer(cluster.addresses[1], "t").write(b"x") == 0
+
+
 def test_a_volume_that_one_compacted_segment_has_filled_is_compacted(start):
     cluster, [volume] = start(volumes.tmpfs, 400, brokers=1)
     cluster.admin.create_topic("t", 1, replicas=1, config={"cleanup.policy": "compact"})

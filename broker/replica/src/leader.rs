@@ -56,9 +56,7 @@ impl<W> Leader<W> {
     pub(crate) fn new(shared: &mut Shared<W>, log: Log, now: Moment) -> Leader<W> {
         let partition = &shared.view.partition;
         let (epoch, end) = (partition.leader_epoch, log.end_offset());
-        // Only what was committed can have been deleted.
-        shared.high_watermark =
-            shared.high_watermark.max(partition.committed).clamp(log.floor(), end);
+        shared.high_watermark = shared.high_watermark.max(partition.committed).min(end);
         shared.emit(Effect::Committed(epoch, shared.high_watermark));
         let mut leader = Leader {
             inherited_floor: log.floor(),
@@ -193,14 +191,14 @@ impl<W> Leader<W> {
     ) -> Result<Offset, ReplicaError> {
         let committed = self.serving(shared)?.high_watermark;
         let below = below.unwrap_or(committed);
-        if !(Offset(0)..=committed).contains(&below) {
+        if !(Offset(0)..=committed.max(self.log.deleted_below())).contains(&below) {
             return Err(ReplicaError::OffsetOutOfRange(below));
         }
         self.log.delete_below(below);
         self.awaiting_deletion.push(below, deadline, waiter);
         shared.wake_by(deadline);
         self.advance(shared, now);
-        Ok(self.log.floor())
+        Ok(self.log.floor().min(committed).max(below))
     }
 
     /// The in-sync followers that could serve a consumer at `offset`.
@@ -282,8 +280,7 @@ impl<W> Leader<W> {
         self.review_in_sync(shared, now);
         let held = shared.acknowledgeable(&self.log);
         let replicated = self.least(shared, held, |follower| follower.acked);
-        // On a full volume, retention may have removed records that were never committed.
-        let committed = replicated.unwrap_or_default().max(self.log.start_offset());
+        let committed = replicated.unwrap_or_default();
         if committed > shared.high_watermark {
             shared.high_watermark = committed;
             shared.emit(Effect::Committed(self.epoch, committed));

@@ -27,9 +27,24 @@ impl<'a> Serving<'a> {
         settled.then_some(self.high_watermark).ok_or(ReplicaError::OffsetNotAvailable)
     }
 
+    /// The log start offset that clients are shown. On a full volume, retention can remove records
+    /// that were never committed. The next leader may use their offsets again, so no client may
+    /// move past them before the high watermark has.
+    pub fn log_start_offset(&self) -> Offset {
+        self.log.floor().min(self.high_watermark)
+    }
+
+    /// A new leader whose high watermark is below its log does not know yet where clients start.
+    pub fn earliest_offset(&self) -> Result<Offset, ReplicaError> {
+        if self.log.floor() <= self.high_watermark {
+            return Ok(self.log.floor());
+        }
+        self.latest_offset()
+    }
+
     /// An offset above the high watermark but within the log is valid: it is only early.
     pub fn check_offset(&self, offset: Offset) -> Result<(), ReplicaError> {
-        let within = (self.log.floor()..=self.log.end_offset()).contains(&offset);
+        let within = (self.log_start_offset()..=self.log.end_offset()).contains(&offset);
         within.then_some(()).ok_or(ReplicaError::OffsetOutOfRange(offset))
     }
 

@@ -46,8 +46,33 @@ fn only_a_full_leader_below_the_minimum_expires_what_is_not_committed() {
         trio.replicas[0].handle_retention_due(Timestamp(5000));
         trio.settle();
         let log_start = trio.replicas[0].log().unwrap().start_offset().0;
-        assert_eq!((log_start, trio.high_watermark(0)), (start, start));
+        assert_eq!((log_start, trio.high_watermark(0)), (start, 0));
     }
+}
+
+#[test]
+fn clients_pass_expired_records_only_once_their_offsets_are_committed() {
+    let mut trio = Trio::new(&[("retention.ms", "1000")]);
+    trio.cut_off.extend([1, 2]);
+    trio.decide(0, &[0]);
+    let accepts_zero = |trio: &Trio| {
+        let serving = trio.replicas[0].serving(None).unwrap();
+        (serving.earliest_offset().ok(), serving.check_offset(Offset(0)).is_ok())
+    };
+    trio.put("k", Some("v"));
+    trio.replicas[0].handle_disk_condition(DiskCondition::Full, trio.now);
+    trio.replicas[0].handle_retention_due(Timestamp(5000));
+    trio.settle();
+    assert_eq!(accepts_zero(&trio), (Some(Offset(0)), true));
+
+    // In a new leader epoch, the replica cannot tell whether the expired records were committed.
+    trio.decide(1, &[1]);
+    trio.decide(0, &[0]);
+    assert_eq!((accepts_zero(&trio), trio.high_watermark(0)), ((None, true), 0));
+
+    trio.heal();
+    trio.decide(0, &[0, 1]);
+    assert_eq!(accepts_zero(&trio), (Some(Offset(1)), false));
 }
 
 #[test]

@@ -136,7 +136,7 @@ async fn list_one(
             |end| if terms.is_read_committed { serving.log.stable_offset(end) } else { end };
         Ok::<_, ReplicaError>(match target {
             Target::Latest => (at(serving, visible(serving.latest_offset()?)), None),
-            Target::Earliest => (at(serving, serving.log.floor()), None),
+            Target::Earliest => (at(serving, serving.earliest_offset()?), None),
             Target::LatestTiered => (None, None),
             Target::Search(search) => {
                 let is_final = matches!(search, Search::AtOrAfter(_));

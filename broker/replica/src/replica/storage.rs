@@ -78,8 +78,7 @@ impl<W> Replica<W> {
         match log {
             Ok(mut log) if matches!(self.role, Role::Lent) => {
                 log.set_config(self.shared.view.log_config());
-                self.shared.high_watermark =
-                    self.shared.high_watermark.clamp(log.start_offset(), log.end_offset());
+                self.shared.high_watermark = self.shared.high_watermark.min(log.end_offset());
                 self.shared.compacted_everywhere = Offset(0);
                 self.role = Role::Idle(log);
                 self.reconsider(now);

@@ -159,7 +159,7 @@ impl Cursor {
             serving.check_offset(self.next)?;
             self.fetched.high_watermark = serving.high_watermark;
             self.fetched.last_stable_offset = serving.log.stable_offset(serving.high_watermark);
-            self.fetched.log_start_offset = serving.log.floor();
+            self.fetched.log_start_offset = serving.log_start_offset();
             if !tally.nearer.is_empty() && self.fetched.records.is_empty() {
                 let mut holders = replica.holders(self.next).into_iter();
                 self.fetched.nearer = holders.find(|it| tally.nearer.contains(it));
