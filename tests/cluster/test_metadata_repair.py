@@ -1,7 +1,9 @@
 """A broker's copy of the cluster state: it is fetched again when it is corrupt, and stays small."""
 
 import contextlib
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -115,3 +117,34 @@ def test_deleted_topics_are_forgotten_but_only_once_every_broker_has_removed_the
     cluster.brokers[0].start()
     eventually("the returning broker to remove its files", lambda: not logs.exists())
     eventually("the state to shrink", lambda: snapshot_bytes() < 2000 * 20, 30, pause_s=3)
+
+
+def call_broker(address: str, method: str, message: bytes) -> bytes:
+    """Calls a method of the broker's gRPC service, and returns the encoded response."""
+    command = [
+        *("curl", "--disable", "--silent", "--max-time", "30", "--noproxy", "*"),
+        *("--http2-prior-knowledge", f"http://{address}/millrace.rpc.v1.Broker/{method}"),
+        *("--header", "content-type: application/grpc", "--data-binary", "@-"),
+    ]
+    frame = len(message).to_bytes(5) + message
+    return subprocess.run(command, input=frame, capture_output=True, timeout=60).stdout[5:]
+
+
+def test_a_broker_that_cannot_read_a_metadata_change_exits_and_loses_nothing(cluster):
+    write_single_replica(cluster)
+    broker, address = cluster.brokers[0], cluster.peer_addresses[0]
+    # The first fields of an InspectResponse: the incarnation, the cluster id and the term.
+    fields = rb"\x11(.{8})\x1a\x12(.{18})\x22.\x08(.)"
+    inspected = re.match(fields, call_broker(address, "Inspect", b""), re.DOTALL)
+    incarnation, cluster_id, term = inspected.groups()
+    envelope = b"\x0a\x12" + cluster_id + b"\x10" + term + b"\x21" + incarnation
+    # A Delta with one Change, whose kind has the field number 999.
+    delta = b"\x2a\x03\xba\x3e\x00"
+    push = b"\x0a%c%b\x12%c%b" % (len(envelope), envelope, len(delta), delta)
+
+    call_broker(address, "Push", push)
+    eventually("the broker to exit", lambda: not broker.running, timeout_s=20)
+    assert "only a newer release knows" in broker.output()
+    assert broker.end() != 0
+    broker.start()
+    assert values(cluster) == [b"a", b"b"]
