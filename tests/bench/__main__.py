@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import resource
 import sys
 from collections import defaultdict
@@ -23,7 +24,16 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="times each load (default: 1)")
     parser.add_argument("--only", choices=parts, action="append", help="may be repeated")
     parser.add_argument("--chart", type=Path, help="where to draw the comparison, as SVG")
+    parser.add_argument(
+        "--baseline", type=Path, help="run only the loads, beside this build of Millrace"
+    )
     options = parser.parse_args()
+    if options.baseline:
+        if options.chart or options.only:
+            parser.error("--baseline goes with neither --chart nor --only")
+        if not options.baseline.is_file():
+            parser.error(f"--baseline: there is no file {options.baseline.resolve()}")
+        parts = {"loads": functools.partial(beside_baseline, options.baseline.resolve())}
     if options.runs < 1 or options.scale < 0.001:
         parser.error("--runs is at least 1, and --scale at least 0.001")
     if options.chart and not options.chart.parent.is_dir():
@@ -40,7 +50,7 @@ def main() -> None:
                 for name, value in figures.items():
                     results[subject, trial, name].append(value)
     finally:
-        print(report.whole(options.runs, results))
+        print((report.beside_baseline if options.baseline else report.whole)(options.runs, results))
     if options.chart:
         options.chart.write_text(chart.draw(results))
 
@@ -55,6 +65,20 @@ def loads(runs: int, terms: Terms) -> Runs:
         for name in _turns(runs):
             for trial in trials.LOADS:
                 yield name, trial.__name__, trial(both[name], terms)
+
+
+def beside_baseline(binary: Path, runs: int, terms: Terms) -> Runs:
+    """As `loads`, with another build in Kafka's place."""
+    old = system("baseline", terms.scale, binary=binary)
+    with old as baseline, system("millrace", terms.scale) as millrace:
+        for each in (baseline, millrace):
+            each.start()
+            trials.warm_up(each, terms)
+        for run in range(runs):
+            for trial in trials.LOADS:
+                # The machine drifts by the minute, so the builds take turns at each trial.
+                for each in (millrace, baseline) if run % 2 else (baseline, millrace):
+                    yield each.name, trial.__name__, trial(each, terms)
 
 
 def tls(runs: int, terms: Terms) -> Runs:

@@ -24,8 +24,8 @@ class Row:
     def runs(self, results: Results, system: str) -> list[float]:
         return results[system, self.trial, self.figure]
 
-    def advantage(self, results: Results) -> float:
-        ours, theirs = (max(median(self.runs(results, it)), 1e-3) for it in SYSTEMS)
+    def advantage(self, results: Results, systems: Sequence[str] = SYSTEMS) -> float:
+        ours, theirs = (max(median(self.runs(results, it)), 1e-3) for it in systems)
         return ours / theirs if self.figure.endswith("_per_s") else theirs / ours
 
 
@@ -75,22 +75,33 @@ _GROWTH = {
 }
 
 
-def measured(results: Results) -> list[Row]:
-    return [it for it in ROWS if all((name, it.trial, it.figure) in results for name in SYSTEMS)]
+def measured(results: Results, systems: Sequence[str] = SYSTEMS) -> list[Row]:
+    return [it for it in ROWS if all((name, it.trial, it.figure) in results for name in systems)]
 
 
 def whole(runs: int, results: Results) -> str:
     """Of what was measured."""
-    parts = [_heading(runs), comparison(results), _floor(results), _growth(results)]
+    heading = f"Apache Kafka {kafka.version()}; {_conditions(runs)}"
+    parts = [heading, comparison(results), _floor(results), _growth(results)]
     return "\n\n".join(filter(None, parts))
 
 
-def _heading(runs: int) -> str:
+def beside_baseline(runs: int, results: Results) -> str:
+    builds = ("millrace", "baseline")
+    lines = []
+    for row in measured(results, builds):
+        cells = [_cell(row.runs(results, build)) for build in builds]
+        lines.append([row.label, *cells, _number(row.advantage(results, builds))])
+    table = _table(["Measure", "This build", "Baseline", "Times better"], lines)
+    return f"{_conditions(runs)}\n\n{table}"
+
+
+def _conditions(runs: int) -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((n.split(":")[1].strip() for n in lines if n.startswith("model name")), "unknown")
     memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
     return (
-        f"Apache Kafka {kafka.version()}; {len(os.sched_getaffinity(0))} cores ({model}), "
+        f"{len(os.sched_getaffinity(0))} cores ({model}), "
         f"{memory_gib:.0f} GiB; runs: {runs}; median (lowest to highest)."
     )
 

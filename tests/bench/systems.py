@@ -24,9 +24,12 @@ _JVM_ON_SIGTERM = 143
 
 
 class System:
-    """Its processes have not been started. With `tls`, no connection is without it."""
+    """Its processes have not been started. With `tls`, no connection is without it.
 
-    def __init__(self, name: str, folder: Path, scale: float, tls: bool):
+    Any name but "kafka" is Millrace: the tested build, or else `binary`.
+    """
+
+    def __init__(self, name: str, folder: Path, scale: float, tls: bool, binary: Path | None):
         self.name, self.folder = name, folder
         self.pause_s = min(1.5 * scale, 1.5) if name == "kafka" else 0
         leaf = Authority(folder / "listeners").issue_listener() if tls else None
@@ -41,6 +44,8 @@ class System:
             self.cluster.format()
         else:
             self.cluster = ProcessCluster(folder)
+            for process in self.cluster.processes:
+                process.command[0] = str(binary or paths.binary())
             if leaf:
                 self.cluster.certify(Authority(folder / "internal"))
                 for n, address in enumerate(self.cluster.addresses):
@@ -116,10 +121,12 @@ class System:
 
 
 @contextlib.contextmanager
-def system(name: str, scale: float, tls: bool = False) -> Iterator[System]:
+def system(
+    name: str, scale: float, tls: bool = False, binary: Path | None = None
+) -> Iterator[System]:
     # In the cache, since /tmp may be held in memory.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=paths.CACHE) as folder:
-        made = System(name, Path(folder), scale, tls)
+        made = System(name, Path(folder), scale, tls, binary)
         try:
             with contextlib.closing(made.cluster):
                 yield made

@@ -42,6 +42,18 @@ def test_a_part_runs_its_trials_on_both_systems(part, tmp_path):
     assert ("Synced writes" in drawn) == (part == "loads")
 
 
+def test_a_baseline_takes_kafkas_place(tmp_path):
+    started = tmp_path / "started"
+    baseline = tmp_path / "baseline"
+    baseline.write_text(f'#!/bin/sh\necho "$1" >>{started}\nexec {paths.binary()} "$@"\n')
+    baseline.chmod(0o755)
+    done = compare(tmp_path, "--baseline=baseline")
+    assert done.returncode == 0, done.stderr
+    assert sorted(started.read_text().split()) == ["broker"] * 3 + ["coordinator"]
+    rows = [row for row in report.ROWS if row.trial in TRIALS["loads"]]
+    assert [row for row in report.ROWS if f"| {row.label} |" in done.stdout] == rows
+
+
 def test_those_parts_give_every_row_without_tls():
     assert {row.trial for row in report.ROWS}.difference(*TRIALS.values()) == {"large_tls"}
 
