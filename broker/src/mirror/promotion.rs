@@ -1,90 +1,179 @@
-//! When a promotion may take effect. It does no I/O.
+//! When a promotion may take effect, and what it waits for until then. It does no I/O.
+//!
+//! A promotion takes effect only once the source is at rest and all of it is copied. While the source
+//! moves, one partition may have the marker of a transaction whose records another lacks. A
+//! transaction that looks open may be committed already, with its markers or its groups' offsets
+//! still on their way. The timeout changes only what is reported.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::mirror::{Kind, Problem};
+use millrace_cluster::mirror::Problem;
 use millrace_cluster::{Moment, Offset, PartitionId};
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
 
 use super::positions::Positions;
 
+/// The source is at rest once no partition has grown for this long. One look is not enough: the
+/// partitions' ends are read one after another, and a producer pauses between its batches.
+const QUIET_PERIOD: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub(super) struct Promotion {
-    patience: Duration,
+    timeout: Duration,
+    began_at: Moment,
     goals: HashMap<PartitionId, Goal>,
-    silent_since: Option<Moment>,
-    reached_at: Option<Moment>,
 }
 
-/// `start` and `end` are the source's when it was first seen, and are waited for without limit.
+/// What one partition of the source holds.
 #[derive(Clone, Copy, Debug)]
 struct Goal {
+    /// The log start offset when it was first seen. Retention may keep raising the present one.
     start: Offset,
     end: Offset,
-    latest_end: Offset,
+    /// When `end` was first seen, and when it was last seen.
+    seen: (Moment, Moment),
+    has_grown: bool,
+}
+
+/// Why a promotion cannot take effect yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    Writes,
+    OpenTransaction,
+    UncopiedRecords,
+    QuietPeriod,
+}
+
+/// What a promotion waits for. Each sentence ends with its remedy.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Awaited(Vec<String>);
+
+impl Awaited {
+    pub(super) fn source() -> Awaited {
+        let text = "The source cannot be read, and may have records that are not copied: bring the \
+                    source back, or restore the mirror's access to it.";
+        Awaited(vec![text.to_owned()])
+    }
+
+    pub(super) fn problems() -> Awaited {
+        let text = "Some topics or group offsets are not copied yet: bring back any broker that \
+                    is down and fix the mirror's other problems, or exclude their topics or groups.";
+        Awaited(vec![text.to_owned()])
+    }
+
+    pub(super) fn is_nothing(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 impl Promotion {
-    pub(super) fn new(patience: Duration) -> Promotion {
-        Promotion { patience, goals: HashMap::new(), silent_since: None, reached_at: None }
+    pub(super) fn new(timeout: Duration, now: Moment) -> Promotion {
+        Promotion { timeout, began_at: now, goals: HashMap::new() }
     }
 
-    pub(super) fn handle_answer(&mut self) {
-        self.silent_since = None;
+    /// Only an explicit timeout of 0 gives up what is not copied.
+    pub(super) fn is_forced(&self) -> bool {
+        self.timeout.is_zero()
     }
 
-    /// Returns what is left undone, if the promotion is to go ahead without the source.
-    pub(super) fn handle_silence(&mut self, now: Moment) -> Option<Problem> {
-        let cause = match self.patience.as_secs() {
-            0 => "the source was not asked".to_owned(),
-            seconds => format!("the source did not answer for {seconds} s"),
-        };
-        let remark = format!("{cause}, so its last records and offsets may be missing");
-        let has_waited = now.since(*self.silent_since.get_or_insert(now)) >= self.patience;
-        has_waited.then(|| Kind::Remark.because(remark))
+    pub(super) fn is_overdue(&self, now: Moment) -> bool {
+        now.since(self.began_at) >= self.timeout
     }
 
-    pub(super) fn handle_extent(&mut self, id: PartitionId, start: Offset, end: Offset) {
-        self.goals.entry(id).or_insert(Goal { start, end, latest_end: end }).latest_end = end;
-    }
-
-    /// `Some`, with what is left undone, once `partitions` have all that they are to wait for.
-    ///
-    /// Only a source at rest leaves nothing undone. While it moves, one partition may have the marker
-    /// of a transaction whose records another lacks; and a transaction that looks open may be
-    /// committed already, with its markers or its groups' offsets still on their way.
-    pub(super) fn poll_finish(
+    pub(super) fn handle_extent(
         &mut self,
-        partitions: impl Iterator<Item = PartitionId>,
+        id: PartitionId,
+        (start, end): (Offset, Offset),
+        now: Moment,
+    ) {
+        let first = Goal { start, end, seen: (now, now), has_grown: false };
+        let goal = self.goals.entry(id).or_insert(first);
+        if goal.end != end {
+            *goal = Goal { start: goal.start, has_grown: true, ..first };
+        }
+        goal.seen.1 = now;
+    }
+
+    /// `partitions` come with the names of their topics.
+    pub(super) fn awaited<'a>(
+        &self,
+        partitions: impl Iterator<Item = (&'a Arc<str>, PartitionId)>,
         positions: &Positions,
         unstable_groups: usize,
-        now: Moment,
-    ) -> Option<Vec<Problem>> {
-        let (mut open, mut moving) = (0, 0);
-        for id in partitions {
-            let (goal, at) = self.goals.get(&id).zip(positions.get(&id))?;
-            let agrees = matches!(at.standing, Some(Standing::Agrees(_)));
-            (agrees && at.log_start >= goal.start.0 && at.high_watermark >= goal.end.0)
-                .then_some(())?;
-            open += usize::from(at.stable_offset < at.high_watermark);
-            moving += usize::from([at.high_watermark, at.log_end] != [goal.latest_end.0; 2]);
+    ) -> Awaited {
+        // One topic stands for each cause, so that the message is short and does not keep changing.
+        let mut examples = BTreeMap::new();
+        for (topic, id) in partitions {
+            if let Some(cause) = self.cause(id, positions) {
+                examples.entry(cause).or_insert(topic);
+            }
         }
-        let remarks = [
-            (open, format!("open transactions were aborted in {open} partitions")),
-            (moving, format!("the source was still being written to, in {moving} partitions")),
-            (unstable_groups, format!("{unstable_groups} groups had offsets in open transactions")),
-        ];
-        let remarks = remarks.into_iter().filter(|(count, _)| *count > 0);
-        let remarks = Vec::from_iter(remarks.map(|(_, text)| Kind::Remark.because(text)));
-        let has_waited = now.since(*self.reached_at.get_or_insert(now)) >= self.patience;
-        (remarks.is_empty() || has_waited).then_some(remarks)
+        if examples.len() > 1 {
+            examples.remove(&Cause::QuietPeriod);
+        }
+        let mut sentences =
+            Vec::from_iter(examples.into_iter().map(|(cause, topic)| cause.describe(topic)));
+        if unstable_groups > 0 {
+            let text = "A group has offsets in an open transaction at the source: commit or abort \
+                        that transaction.";
+            sentences.push(text.to_owned());
+        }
+        Awaited(sentences)
+    }
+
+    /// The problem to report, once the timeout has passed.
+    pub(super) fn stall(&self, awaited: &Awaited, now: Moment) -> Option<Problem> {
+        if awaited.is_nothing() || !self.is_overdue(now) {
+            return None;
+        }
+        Some(Problem::stalled_promotion(self.timeout.as_secs(), &awaited.0.join(" ")))
+    }
+
+    fn cause(&self, id: PartitionId, positions: &Positions) -> Option<Cause> {
+        let Some((goal, copy)) = self.goals.get(&id).zip(positions.get(&id)) else {
+            return Some(Cause::UncopiedRecords);
+        };
+        let is_quiet = goal.seen.1.since(goal.seen.0) >= QUIET_PERIOD;
+        let is_copied = matches!(copy.standing, Some(Standing::Agrees(_)))
+            && copy.log_start >= goal.start.0
+            && copy.high_watermark >= goal.end.0;
+        if (goal.has_grown && !is_quiet) || copy.log_end > goal.end.0 {
+            Some(Cause::Writes)
+        } else if !is_copied {
+            Some(Cause::UncopiedRecords)
+        } else if copy.stable_offset < copy.high_watermark {
+            Some(Cause::OpenTransaction)
+        } else if !is_quiet {
+            Some(Cause::QuietPeriod)
+        } else {
+            None
+        }
+    }
+}
+
+impl Cause {
+    fn describe(self, topic: &str) -> String {
+        match self {
+            Cause::Writes => {
+                format!("The source's topic {topic:?} is still written to: stop its producers.")
+            }
+            Cause::OpenTransaction => format!(
+                "A transaction is open in the source's topic {topic:?}: commit or abort it there."
+            ),
+            Cause::UncopiedRecords => format!(
+                "Records of {topic:?} are not copied yet: let the copy catch up, and raise any throttle."
+            ),
+            Cause::QuietPeriod => "The source has not been at rest for a second yet.".to_owned(),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use millrace_cluster::TopicId;
+    use millrace_cluster::mirror::Kind;
 
     use super::*;
     use crate::mirror::positions::Position;
@@ -96,18 +185,18 @@ mod tests {
     }
 
     fn begun() -> Promotion {
-        let mut promotion = Promotion::new(Duration::from_secs(30));
-        promotion.handle_extent(ID, Offset(5), Offset(10));
+        let mut promotion = Promotion::new(Duration::from_secs(30), at(100));
+        promotion.handle_extent(ID, (Offset(5), Offset(10)), at(100));
         promotion
     }
 
-    /// Returns the number of remarks.
-    fn poll(
+    fn round(
         promotion: &mut Promotion,
+        source_end: i64,
         offsets: [i64; 4],
         groups: usize,
         now: u64,
-    ) -> Option<usize> {
+    ) -> Awaited {
         let [log_start, stable_offset, high_watermark, log_end] = offsets;
         let standing = Some(Standing::Agrees(true));
         let position = Position {
@@ -118,40 +207,54 @@ mod tests {
             log_end,
             standing,
         };
-        let positions = [(ID, position)].into();
-        promotion.poll_finish([ID].into_iter(), &positions, groups, at(now)).map(|it| it.len())
+        promotion.handle_extent(ID, (Offset(5), Offset(source_end)), at(now));
+        promotion.awaited([(&"t".into(), ID)].into_iter(), &[(ID, position)].into(), groups)
     }
 
     #[test]
-    fn it_waits_for_all_that_the_source_had_however_long_that_takes() {
-        let mut promotion = begun();
-        for (offsets, now) in [([5, 9, 9, 10], 0), ([4, 10, 10, 10], 500), ([5, 9, 9, 9], 900)] {
-            assert_eq!(poll(&mut promotion, offsets, 0, now), None, "{offsets:?}");
-        }
-        assert_eq!(poll(&mut promotion, [5, 10, 10, 10], 0, 900), Some(0));
-    }
-
-    #[test]
-    fn a_source_that_is_not_at_rest_is_waited_for_only_so_long_and_told_of() {
-        for (why, source_end, offsets, groups) in [
-            ("an open transaction", 10, [5, 7, 10, 10], 0),
-            ("a marker that only the leader has", 10, [5, 10, 10, 11], 0),
-            ("records that a transaction added since", 12, [5, 10, 10, 10], 0),
-            ("offsets that wait for a marker", 10, [5, 10, 10, 10], 1),
+    fn no_timeout_ends_the_wait_and_the_stall_names_the_remedy_before_the_override() {
+        for (remedy, growth, offsets, groups) in [
+            ("let the copy catch up", 0, [5, 9, 9, 9], 0),
+            ("let the copy catch up", 0, [5, 9, 9, 10], 0),
+            ("let the copy catch up", 0, [4, 10, 10, 10], 0),
+            ("commit or abort it there", 0, [5, 7, 10, 10], 0),
+            ("stop its producers", 0, [5, 10, 10, 11], 0),
+            ("stop its producers", 1, [5, 10, 10, 10], 0),
+            ("commit or abort that transaction", 0, [5, 10, 10, 10], 1),
         ] {
             let mut promotion = begun();
-            promotion.handle_extent(ID, Offset(5), Offset(source_end));
-            let polls = [100, 129, 130].map(|now| poll(&mut promotion, offsets, groups, now));
-            assert_eq!(polls, [None, None, Some(1)], "{why}");
+            for now in [129, 130, 100_000] {
+                let source_end = 10 + growth * now as i64;
+                let awaited = round(&mut promotion, source_end, offsets, groups, now);
+                assert!(!awaited.is_nothing(), "{remedy}");
+                let stall = promotion.stall(&awaited, at(now));
+                assert_eq!(stall.is_some(), now >= 130, "{remedy}");
+                let Some(stall) = stall else { continue };
+                assert_eq!((stall.kind(), stall.is_stalled_promotion), (Kind::Lasting, true));
+                let place = |text| stall.message.find(text).expect(text);
+                assert!(place(remedy) < place("promotionTimeoutSeconds: 0"));
+            }
+            round(&mut promotion, 10, [5, 10, 10, 10], 0, 100_001);
+            let awaited = round(&mut promotion, 10, [5, 10, 10, 10], 0, 100_002);
+            assert!(awaited.is_nothing() && promotion.stall(&awaited, at(100_002)).is_none());
         }
     }
 
     #[test]
-    fn silence_counts_from_the_first_call_that_fails() {
+    fn a_copy_that_keeps_up_with_a_producer_is_not_at_rest() {
         let mut promotion = begun();
-        assert_eq!(promotion.handle_silence(at(100)), None);
-        promotion.handle_answer();
-        let gives_up = [200, 229, 230].map(|now| promotion.handle_silence(at(now)).is_some());
-        assert_eq!(gives_up, [false, false, true]);
+        for (end, now, is_at_rest) in [(10, 100, false), (11, 101, false), (11, 102, true)] {
+            let awaited = round(&mut promotion, end, [5, end, end, end], 0, now);
+            assert_eq!(awaited.is_nothing(), is_at_rest, "{now}");
+        }
+    }
+
+    #[test]
+    fn the_longest_message_keeps_its_last_sentence() {
+        let name = "n".repeat(249);
+        let causes = [Cause::Writes, Cause::OpenTransaction, Cause::UncopiedRecords];
+        let awaited = Awaited(causes.map(|cause| cause.describe(&name)).into());
+        let stall = begun().stall(&awaited, at(130)).unwrap();
+        assert!(stall.message.contains("promotionTimeoutSeconds: 0"));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_client::{Client, Error, Isolation, Metadata, Place, TopicPartition};
+use millrace_client::{Client, Isolation, Metadata, Place, TopicPartition};
 use millrace_cluster::mirror::{FOLLOWED_KEYS, Kind, Phase, Problem, Progress, Report, Stop};
 use millrace_cluster::{ClusterState, PartitionId, Topic};
 use millrace_rpc::proto::ReportMirrorRequest;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::Running;
 use super::groups::{Groups, Reach};
 use super::positions::{self, Positions};
-use super::promotion::Promotion;
+use super::promotion::{Awaited, Promotion};
 use super::source::problem;
 use super::survey::{Survey, chosen, survey};
 use crate::control::{Client as Coordinator, is_in_effect};
@@ -22,11 +22,13 @@ use crate::node::Node;
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
-/// Applications are down while a promotion lasts.
+/// Applications are down while a promotion lasts. A stalled one has the ordinary pause.
 const PROMOTING_PAUSE: Duration = Duration::from_millis(200);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const TOPICS_A_REQUEST: usize = 500;
 const MAX_SHOWN_TOPICS: usize = 1000;
+const NOT_ASKED: &str = "the source was not asked, so its last records and offsets may be missing, \
+                         and its open transactions are aborted here";
 
 struct Steward<'a> {
     node: &'a Arc<Node>,
@@ -41,9 +43,9 @@ pub(super) async fn tend(node: Arc<Node>, running: Arc<Running>) {
     let is_ours = |state: &ClusterState| state.steward() == Some(node.id);
     loop {
         node.await_state(is_ours).await;
-        let patience = Duration::from_secs(running.mirror.patience_seconds.into());
+        let timeout = Duration::from_secs(running.mirror.patience_seconds.into());
         let is_promoting = running.mirror.phase() == Phase::Promoting;
-        let promotion = is_promoting.then(|| Promotion::new(patience));
+        let promotion = is_promoting.then(|| Promotion::new(timeout, node.clock.now()));
         let (groups, report, progress) = Default::default();
         let steward =
             Steward { node: &node, running: &running, groups, promotion, report, progress };
@@ -62,20 +64,27 @@ impl Steward<'_> {
                 self.progress.topics += 1;
                 self.progress.partitions += topic.partitions.len() as u32;
             }
-            if let Err(problem) = self.round(&state).await {
+            if self.promotion.as_ref().is_some_and(Promotion::is_forced) {
+                self.progress.problems.push(Kind::Remark.because(NOT_ASKED));
+                self.report.finishes = true;
+            } else if let Err(problem) = self.round(&state).await {
                 self.running.lags.lock().clear();
                 self.progress.problems.push(problem);
+                self.conclude(&Awaited::source());
             }
             // A large source is asked less often.
             let pause = (start.elapsed() * 4).clamp(MIN_PAUSE, MAX_PAUSE);
             self.tell(&state).await;
-            sleep(if self.promotion.is_some() { PROMOTING_PAUSE } else { pause }).await;
+            let now = self.node.clock.now();
+            let is_urgent = self.promotion.as_ref().is_some_and(|it| !it.is_overdue(now));
+            sleep(if is_urgent { PROMOTING_PAUSE } else { pause }).await;
         }
     }
 
     async fn round(&mut self, state: &ClusterState) -> Result<(), Problem> {
         let Running { mirror, topics, .. } = self.running;
-        let Some((client, metadata)) = self.approach().await? else { return Ok(()) };
+        let client = self.running.source.client().await?;
+        let metadata = client.metadata(None, false).await.map_err(|error| problem(&error))?;
         let (chosen, mut settings) = (chosen(&metadata, topics), BTreeMap::new());
         for names in chosen.chunks(TOPICS_A_REQUEST) {
             let found = client.topic_settings(names, Some(&FOLLOWED_KEYS)).await;
@@ -100,45 +109,18 @@ impl Steward<'_> {
         }
         let is_clear = self.report.topics.is_empty()
             && self.progress.problems.iter().all(|it| it.kind() == Kind::Remark);
-        if let Some(promotion) = self.promotion.as_mut().filter(|_| is_clear) {
-            let all = copies.iter().flat_map(|it| it.partitions_by_id()).map(|(id, _)| id);
-            if let Some(remarks) =
-                promotion.poll_finish(all, &positions, self.groups.unstable, self.node.clock.now())
-            {
-                self.finish(remarks);
-            }
-        }
-        Ok(())
-    }
-
-    /// `None` if the promotion goes ahead without the source.
-    async fn approach(&mut self) -> Result<Option<(Arc<Client>, Metadata)>, Problem> {
-        let (clock, is_hasty) = (&self.node.clock, self.running.mirror.patience_seconds == 0);
-        let (answer, is_silent) = if self.promotion.is_some() && is_hasty {
-            (Ok(None), true)
-        } else {
-            match self.running.source.client().await {
-                Err(problem) => (Err(problem), false),
-                Ok(client) => match client.metadata(None, false).await {
-                    Ok(metadata) => (Ok(Some((client, metadata))), false),
-                    Err(error) => {
-                        (Err(problem(&error)), matches!(error, Error::Unreachable { .. }))
-                    }
-                },
+        let awaited = match &self.promotion {
+            None => return Ok(()),
+            Some(_) if !is_clear => Awaited::problems(),
+            Some(promotion) => {
+                let partitions = copies
+                    .iter()
+                    .flat_map(|topic| topic.partitions_by_id().map(|(id, _)| (&topic.name, id)));
+                promotion.awaited(partitions, &positions, self.groups.unstable)
             }
         };
-        match &mut self.promotion {
-            // A source that refuses us has records to give, once the owner has mended that.
-            Some(promotion) if !is_silent => promotion.handle_answer(),
-            Some(promotion) => {
-                if let Some(remark) = promotion.handle_silence(clock.now()) {
-                    self.finish(vec![remark]);
-                    return Ok(None);
-                }
-            }
-            None => {}
-        }
-        answer
+        self.conclude(&awaited);
+        Ok(())
     }
 
     /// The source is asked first, so that a lag of 0 covers all that it had when the round began.
@@ -157,6 +139,7 @@ impl Steward<'_> {
         let named = Vec::from_iter(ids.keys().cloned());
         let list = |place| client.offsets(metadata, &named, place, Isolation::Uncommitted);
         let (starts, ends) = tokio::join!(list(Place::Start), list(Place::End));
+        let answered_at = self.node.clock.now();
         let positions = positions::gather(self.node, state, &self.running.mirror.name).await;
 
         let (mut reach, mut lags) = (Reach::new(), BTreeMap::<Arc<str>, Option<u64>>::new());
@@ -165,7 +148,7 @@ impl Steward<'_> {
             let extent = start.and_then(|start| Ok((start, end?)));
             self.progress.problems.extend(extent.as_ref().err().map(problem));
             if let (Some(promotion), Ok((start, end))) = (&mut self.promotion, &extent) {
-                promotion.handle_extent(id, *start, *end);
+                promotion.handle_extent(id, (*start, *end), answered_at);
             }
             let position = positions.get(&id);
             match position.map(|it| &it.standing) {
@@ -201,9 +184,11 @@ impl Steward<'_> {
         (positions, reach)
     }
 
-    fn finish(&mut self, remarks: Vec<Problem>) {
-        self.progress.problems.extend(remarks);
-        self.report.finishes = true;
+    /// Finishes a promotion that waits for nothing, and reports one that has stalled.
+    fn conclude(&mut self, awaited: &Awaited) {
+        let Some(promotion) = &self.promotion else { return };
+        self.report.finishes = awaited.is_nothing();
+        self.progress.problems.extend(promotion.stall(awaited, self.node.clock.now()));
     }
 
     /// If the coordinator does not hear, the next round finds the same.

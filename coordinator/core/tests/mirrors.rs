@@ -117,3 +117,34 @@ fn copies_wait_for_the_next_mirror_of_their_name_and_a_promoted_one_copies_nothi
         assert_eq!(tell(&mut world, 0, last), expected == Phase::Promoting);
     }
 }
+
+#[test]
+fn a_timeout_on_a_broker_of_the_first_release_stalls_the_promotion() {
+    for (remark, remedy) in [
+        (
+            "the source did not answer for 60 s, so its last records and offsets may be missing",
+            Some("bring the source back"),
+        ),
+        ("open transactions were aborted in 2 partitions", Some("commit or abort")),
+        ("the source was still being written to, in 1 partitions", Some("stop its producers")),
+        ("3 groups had offsets in open transactions", Some("commit or abort")),
+        ("the group \"the source did not answer for \" has members here", None),
+    ] {
+        let mut world = copying();
+        let phase = Phase::Promoting.into();
+        let mirror = Mirror { name: "m".into(), phase, patience_seconds: 60, ..Mirror::default() };
+        world.ask_topic(Request::ApplyMirror(mirror)).unwrap();
+        let problems = vec![Kind::Remark.because(remark)];
+        let progress = Some(Progress { problems, ..Progress::default() });
+        let timed_out = Report { progress, ..report(&world, Vec::new(), true) };
+        assert!(tell(&mut world, 0, timed_out));
+        assert_eq!(is_held(&world), remedy.is_some(), "{remark}");
+        let Some(remedy) = remedy else { continue };
+
+        let problems = world.describe().mirrors.remove(0).1.unwrap().problems;
+        let [stall] = &problems[..] else { panic!("{problems:?}") };
+        assert!(stall.is_stalled_promotion && stall.message.contains(remedy), "{stall:?}");
+        follow(&mut world, Vec::new(), true);
+        assert!(!is_held(&world));
+    }
+}

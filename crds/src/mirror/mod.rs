@@ -78,8 +78,9 @@ pub struct StreamMirrorSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 32767))]
     pub replication_factor: Option<i32>,
-    /// How long a promotion waits for a source that does not answer, has a transaction open or is
-    /// still written to. With 0 it takes effect at once, and what is not copied yet is left behind.
+    /// How long a promotion may take before the mirror is `Stalled`. The promotion goes on waiting,
+    /// and gives nothing up. With 0 it takes effect at once: what is not copied yet is left behind
+    /// for good, and open transactions are aborted.
     #[serde(default = "default_timeout")]
     #[schemars(range(min = 0, max = 86400))]
     pub promotion_timeout_seconds: i32,

@@ -91,7 +91,12 @@ fn judge(mirror: &Mirror, progress: Option<Progress>, status: &mut StreamMirrorS
         problems.into_iter().partition(|it| it.kind() == Kind::Remark);
     status.progress.warnings = remarks.into_iter().map(|it| it.message).collect();
     status.problems = problems.iter().map(|it| it.message.clone()).collect();
-    match (problems.first(), mirror.phase()) {
+    // Another lasting problem is the cause of a stalled promotion, and so says more.
+    let gravest = problems.iter().min_by_key(|it| (it.kind, it.is_stalled_promotion));
+    match (gravest, mirror.phase()) {
+        (Some(first), _) if first.is_stalled_promotion => {
+            Verdict::stalled("PromotionStalled", &first.message)
+        }
         (Some(first), _) if first.kind() == Kind::Lasting => {
             Verdict::stalled("CannotCopy", &first.message)
         }
@@ -112,8 +117,23 @@ fn judge(mirror: &Mirror, progress: Option<Progress>, status: &mut StreamMirrorS
 
 #[cfg(test)]
 mod tests {
+    use millrace_cluster::mirror::Problem;
+
     use super::*;
     use crate::verdict::State;
+
+    #[test]
+    fn a_stalled_promotion_has_its_own_reason_unless_a_lasting_problem_causes_it() {
+        let mirror = Mirror { phase: Phase::Promoting.into(), ..Mirror::default() };
+        for (kind, reason) in [(Kind::Passing, "PromotionStalled"), (Kind::Lasting, "CannotCopy")] {
+            let problems = vec![Problem::stalled_promotion(60, "Wait."), kind.because("why")];
+            let progress = Progress { problems, ..Progress::default() };
+            let mut status = StreamMirrorStatus::default();
+            let verdict = judge(&mirror, Some(progress), &mut status);
+            assert_eq!((verdict.state, verdict.reason), (State::Stalled, reason));
+            assert_eq!((status.state.as_deref(), status.problems.len()), (Some("Promoting"), 2));
+        }
+    }
 
     #[test]
     fn only_what_needs_the_owner_stalls_and_a_remark_is_a_warning() {

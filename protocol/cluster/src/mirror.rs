@@ -101,7 +101,23 @@ impl Kind {
         let mut message = message.to_string();
         // It may quote the source.
         message.truncate(message.floor_char_boundary(MAX_PROBLEM_BYTES));
-        Problem { kind: self.into(), message: message.replace(char::is_control, "\u{fffd}") }
+        let message = message.replace(char::is_control, "\u{fffd}");
+        Problem { kind: self.into(), message, is_stalled_promotion: false }
+    }
+}
+
+impl Problem {
+    /// `awaited` says in whole sentences what the promotion waits for, and how to bring that about.
+    pub fn stalled_promotion(timeout_seconds: u64, awaited: &str) -> Problem {
+        let mut problem = Kind::Lasting.because(format!(
+            "the promotion has not finished in {timeout_seconds} s, and goes on waiting. {awaited}"
+        ));
+        problem.message.push_str(
+            " As a last resort, set `promotionTimeoutSeconds: 0` (without Kubernetes, in the \
+             manifest for `millrace cluster mirror -f`). That gives up for good whatever is not \
+             copied, and may leave a transaction committed in only some partitions.",
+        );
+        Problem { is_stalled_promotion: true, ..problem }
     }
 }
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use millrace_cluster::mirror::{
-    FOLLOWED_KEYS, Filter, Kind, Mirror, Mirrored, Phase, Progress, Report, SourceTopic, Stop,
+    FOLLOWED_KEYS, Filter, Kind, Mirror, Mirrored, Phase, Problem, Progress, Report, SourceTopic,
+    Stop,
 };
 use millrace_cluster::settings::is_internal_topic;
 use millrace_cluster::{Change, ClusterState, Partition, Topic, TopicId};
@@ -14,6 +15,21 @@ use super::topics::{add_partitions, configure};
 use crate::draft::Draft;
 use crate::placement::Placer;
 use crate::{MAX_MIRRORS, MAX_TOPIC_PARTITIONS, Member, NewTopic, Reason, Refusal, Rejection};
+
+/// Parts of the remarks with which a broker of release 0.1 asks to finish a promotion that has timed
+/// out, and what that promotion has to wait for instead.
+const TIMEOUT_REMARKS: [(&str, &str); 4] = [
+    ("the source did not answer for ", "The source does not answer: bring the source back."),
+    ("the source was still being written", "The source is still written to: stop its producers."),
+    (
+        "open transactions were aborted in ",
+        "A transaction is open at the source: commit or abort it there.",
+    ),
+    (
+        " groups had offsets in open transactions",
+        "A group has offsets in an open transaction at the source: commit or abort that transaction.",
+    ),
+];
 
 /// The last report on each mirror, with the revision that it was made for. It is never stored.
 #[derive(Debug, Default)]
@@ -76,7 +92,9 @@ pub(super) fn take_report(
         return Err(Rejection::Never("the report is out of date".to_owned()));
     };
     let mut progress = report.progress.unwrap_or_default();
-    let finishes = report.finishes && report.topics.is_empty() && report.stops.is_empty();
+    let is_stalled = report.finishes && stall_if_timed_out(&mirror, &mut progress);
+    let finishes =
+        report.finishes && !is_stalled && report.topics.is_empty() && report.stops.is_empty();
     report.stops.into_iter().for_each(|it| stop(draft, &mirror, it));
     let mut placer = None;
     for (topic, id) in report.topics.into_iter().zip(ids) {
@@ -119,6 +137,29 @@ pub(super) fn check_free(topic: &Topic, what: &str) -> Result<(), Refusal> {
          {what}",
         topic.name
     )))
+}
+
+/// Keeps a broker of release 0.1 from giving up records when a promotion times out. Returns whether
+/// it tried to. That broker goes on reporting, and its first report without such remarks finishes.
+fn stall_if_timed_out(mirror: &Mirror, progress: &mut Progress) -> bool {
+    if mirror.patience_seconds == 0 {
+        return false;
+    }
+    let mut awaited = Vec::new();
+    for (remark, sentence) in TIMEOUT_REMARKS {
+        // The other remarks quote a topic or a group, whose name may be any text.
+        let is_timeout =
+            |it: &mut Problem| it.message.contains(remark) && !it.message.contains('"');
+        if progress.problems.extract_if(.., is_timeout).count() > 0 {
+            awaited.push(sentence);
+        }
+    }
+    if awaited.is_empty() {
+        return false;
+    }
+    let timeout_seconds = mirror.patience_seconds.into();
+    progress.problems.push(Problem::stalled_promotion(timeout_seconds, &awaited.join(" ")));
+    true
 }
 
 fn store(draft: &mut Draft, mirror: Mirror) {
