@@ -139,7 +139,7 @@ impl BatchBuilder {
     }
 }
 
-fn put_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+pub(super) fn put_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     varint::put_signed(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.put_slice(bytes.unwrap_or_default());
 }

@@ -7,6 +7,7 @@ use millrace_cluster::mirror::FOREIGN_PRODUCER;
 use millrace_cluster::{LeaderEpoch, Offset};
 
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, seal, set_field};
+use super::restored::is_restored;
 use super::{
     BatchBuilder, BatchError, Codec, Header, MAX_INFLATED_BYTES, Record, Records, batches, rewrite,
 };
@@ -44,6 +45,18 @@ impl ForeignBatches {
 
     pub fn base(&self) -> Option<Offset> {
         self.headers.first().map(|first| first.base_offset)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Header, &[u8])> {
+        batches(&self.bytes).flatten()
+    }
+
+    /// Adds a batch as it is. It must come from [`Self::iter`] or be built here, and follow the last.
+    pub fn push_checked(&mut self, batch: &[u8]) {
+        let header = Header::parse(batch).expect("the batch was checked or built here");
+        assert!(self.headers.last().is_none_or(|last| last.end_offset() <= header.base_offset));
+        self.bytes.extend_from_slice(batch);
+        self.headers.push(header);
     }
 
     /// Takes out those that start before `offset`.
@@ -85,7 +98,11 @@ impl ForeignBatches {
         self.bytes.extend_from_slice(bytes);
         if header.has_producer_id() {
             let copy = &mut self.bytes[start..];
-            set_field(copy, at::PRODUCER_ID, translate(header.producer_id).to_be_bytes());
+            set_field(
+                copy,
+                at::PRODUCER_ID,
+                translate_producer_id(header.producer_id).to_be_bytes(),
+            );
             seal(copy);
         }
         self.headers.push(header);
@@ -93,8 +110,10 @@ impl ForeignBatches {
     }
 }
 
+/// The id that a producer of the source has in a copy.
+///
 /// The source may itself have been a mirror. What it copied then stays apart from what it issued.
-fn translate(producer_id: i64) -> i64 {
+pub fn translate_producer_id(producer_id: i64) -> i64 {
     match producer_id & FOREIGN_PRODUCER {
         0 => producer_id | FOREIGN_PRODUCER,
         _ => producer_id ^ (FOREIGN_PRODUCER >> 1),
@@ -125,7 +144,9 @@ pub fn filler(offset: Offset, epoch: LeaderEpoch) -> BytesMut {
 
 /// The first offset at which one batch and some others both have a record, and not the same.
 ///
-/// Records are compared rather than checksums, since either side may have compacted its copy.
+/// Records are compared rather than checksums, since either side may have compacted its copy. A
+/// restored tombstone differs from nothing: a replica of the source that has compacted less may
+/// still have another record at its offset.
 pub fn first_difference(one: &[u8], others: &[u8]) -> Result<Option<Offset>, BatchError> {
     let is_control = Header::parse(one)?.is_control();
     for other in batches(others) {
@@ -133,10 +154,13 @@ pub fn first_difference(one: &[u8], others: &[u8]) -> Result<Option<Offset>, Bat
         let (mut left, mut right) = (Records::stored(one)?, Records::stored(other)?);
         let (mut a, mut b) = (left.next_record()?, right.next_record()?);
         while let (Some(ours), Some(theirs)) = (&a, &b) {
+            let agree = || {
+                (is_control == header.is_control() && is_same(ours, theirs)) || is_restored(ours)
+            };
             match ours.offset.cmp(&theirs.offset) {
                 Ordering::Less => a = left.next_record()?,
                 Ordering::Greater => b = right.next_record()?,
-                Ordering::Equal if is_control == header.is_control() && is_same(ours, theirs) => {
+                Ordering::Equal if agree() => {
                     (a, b) = (left.next_record()?, right.next_record()?);
                 }
                 Ordering::Equal => return Ok(Some(ours.offset)),
@@ -192,7 +216,8 @@ mod tests {
 
     #[test]
     fn a_mirror_of_a_mirror_keeps_both_kinds_of_producer_apart() {
-        let (issued, copied) = (translate(1 << 32), translate(translate(1 << 32)));
+        let (issued, copied) =
+            (translate_producer_id(1 << 32), translate_producer_id(translate_producer_id(1 << 32)));
         assert!(issued != copied && issued & copied & FOREIGN_PRODUCER != 0 && copied > 0);
     }
 

@@ -11,6 +11,7 @@ mod header;
 mod marker;
 mod outline;
 mod records;
+mod restored;
 mod rewrite;
 #[cfg(test)]
 mod tests;
@@ -18,10 +19,11 @@ mod tests;
 pub use builder::BatchBuilder;
 pub use check::{CheckedBatch, Limits, MAX_INFLATED_BYTES};
 pub use error::BatchError;
-pub use foreign::{ForeignBatches, filler, first_difference};
+pub use foreign::{ForeignBatches, filler, first_difference, translate_producer_id};
 pub use header::{Batches, HEADER_BYTES, Header, batches, verify_crc};
 pub use marker::Marker;
 pub use records::{Record, RecordHeaders, Records, first_record_at_or_after, working_bytes};
+pub use restored::{Tombstone, insert_tombstones, tombstone_batch};
 pub use rewrite::rewrite;
 
 pub use crate::compression::Codec;

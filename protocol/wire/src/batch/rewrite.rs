@@ -6,6 +6,7 @@ use bytes::{BufMut, BytesMut};
 use millrace_cluster::Timestamp;
 
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, flag, seal, set_field};
+use super::restored::EncodedRecord;
 use super::{BatchError, Codec, Header, Record, Records};
 use crate::compression::{compress, compress_stream};
 use crate::varint;
@@ -29,11 +30,23 @@ pub(super) fn rewrite_within<'a>(
     codec: Codec,
     max_bytes: usize,
     open: impl Fn(&'a [u8]) -> Result<Records<'a>, BatchError>,
+    keep: impl FnMut(&Record<'_>) -> bool,
+) -> Result<BytesMut, BatchError> {
+    rewrite_adding(batch, codec, max_bytes, open, keep, &[])
+}
+
+/// `added` are in order, and at offsets of the batch that no kept record has.
+pub(super) fn rewrite_adding<'a>(
+    batch: &'a [u8],
+    codec: Codec,
+    max_bytes: usize,
+    open: impl Fn(&'a [u8]) -> Result<Records<'a>, BatchError>,
     mut keep: impl FnMut(&Record<'_>) -> bool,
+    added: &[EncodedRecord],
 ) -> Result<BytesMut, BatchError> {
     let header = Header::parse(batch)?;
     let (mut body, mut body_bytes) = (Vec::new(), 0);
-    let (count, max_timestamp) = copy_kept(open(batch)?, &mut keep, |piece| {
+    let (count, max_timestamp) = copy_kept(open(batch)?, &mut keep, added, |piece| {
         body_bytes += piece.len();
         if body_bytes <= MAX_HELD_BYTES {
             body.extend_from_slice(piece);
@@ -54,7 +67,7 @@ pub(super) fn rewrite_within<'a>(
         let too_large = || BatchError::TooLargeRecompressed { max_bytes };
         let feed = |encoder: &mut dyn Write| {
             let write = |piece: &[u8]| encoder.write_all(piece).map_err(|_| too_large());
-            copy_kept(records, &mut keep, write).map(drop).map_err(std::io::Error::other)
+            copy_kept(records, &mut keep, added, write).map(drop).map_err(std::io::Error::other)
         };
         compress_stream(codec, body_bytes, room, feed).map_err(|_| too_large())?;
     }
@@ -71,14 +84,21 @@ pub(super) fn rewrite_within<'a>(
     Ok(out)
 }
 
-/// Hands the kept records to `write`, in pieces. Returns their number and their greatest timestamp.
+/// Hands the kept and the added records to `write`, in order and in pieces. Returns their number and
+/// their greatest timestamp.
 fn copy_kept(
     mut records: Records<'_>,
     keep: &mut impl FnMut(&Record<'_>) -> bool,
+    added: &[EncodedRecord],
     mut write: impl FnMut(&[u8]) -> Result<(), BatchError>,
 ) -> Result<(i32, Timestamp), BatchError> {
-    let (mut count, mut max_timestamp, mut length) = (0, NO_TIMESTAMP, Vec::new());
+    let (mut count, mut length) = (added.len() as i32, Vec::new());
+    let mut max_timestamp = added.iter().map(|it| it.timestamp).fold(NO_TIMESTAMP, Timestamp::max);
+    let mut added = added.iter().peekable();
     while let Some(record) = records.next_record_head()? {
+        while let Some(earlier) = added.next_if(|it| it.offset < record.offset) {
+            write(&earlier.bytes)?;
+        }
         if keep(&record) {
             (count, max_timestamp) = (count + 1, max_timestamp.max(record.timestamp));
             length.clear();
@@ -88,5 +108,6 @@ fn copy_kept(
             records.pass_large_record(&mut write)?;
         }
     }
+    added.try_for_each(|later| write(&later.bytes))?;
     Ok((count, max_timestamp))
 }
