@@ -41,6 +41,7 @@ pub(super) async fn copy(node: Arc<Node>, running: Arc<Running>) {
         let led = led(&node, &running, &states.borrow_and_update().clone());
         let ids = BTreeSet::from_iter(led.iter().map(|it| it.id));
         running.standings.lock().retain(|id, _| ids.contains(id));
+        running.scans.retain(&ids);
         if led.is_empty() {
             lanes.clear();
             _ = states.changed().await;

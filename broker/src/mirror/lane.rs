@@ -3,9 +3,9 @@
 //! The log's end is the only position there is, so a new leader goes on exactly. A lane first fetches
 //! the last offset that the log has, and compares the two: the source may have been truncated and
 //! written anew. Its fetches name the source's leader epoch, so any later election fails one, and
-//! any failure brings another comparison.
+//! any failure brings another comparison. Where compaction has left gaps in what it fetches, a lane
+//! appends only what [`gaps`] allows.
 
-use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::Running;
+use super::gaps;
 use super::source::problem;
 use crate::disk::Reader;
 use crate::hosted::Hosted;
@@ -32,8 +33,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const IDLE_PAUSE: Duration = Duration::from_millis(20);
 /// After this, the other partitions go on without one whose followers are slow.
 const COMMIT_WAIT: Duration = Duration::from_millis(250);
-const MAX_FETCH_BYTES: u64 = 8 << 20;
-const MIN_FETCH_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Route {
@@ -43,6 +42,7 @@ pub(super) struct Route {
     pub(super) source: Fenced,
 }
 
+#[derive(Clone)]
 pub(super) struct Lane {
     pub(super) node: Arc<Node>,
     pub(super) running: Arc<Running>,
@@ -83,7 +83,7 @@ impl Lane {
         while !cursors.is_empty() {
             // Each gets its turn at the limit in bytes.
             cursors.rotate_left(1);
-            let max_bytes = self.await_allowance().await;
+            let max_bytes = self.running.await_allowance(&self.node).await;
             let due = cursors.iter_mut().filter_map(|it| self.is_due(it).then_some(it));
             match Vec::from_iter(due) {
                 none if none.is_empty() => sleep(IDLE_PAUSE).await,
@@ -91,22 +91,6 @@ impl Lane {
             }
             cursors.retain(|it| !it.has_diverged);
         }
-    }
-
-    /// Returns how much to ask for.
-    async fn await_allowance(&self) -> i32 {
-        // A response is held twice while it is checked, and each of the source's brokers has a lane.
-        let max_bytes = MAX_FETCH_BYTES.min(self.node.memory.replication_bytes as u64 / 12);
-        let Some(rate) = self.rate() else { return max_bytes as i32 };
-        let pause = || self.running.throttle.lock().pause(self.node.clock.now(), rate);
-        while let Some(pause) = pause() {
-            sleep(pause).await;
-        }
-        (rate.get() / 4).clamp(MIN_FETCH_BYTES, max_bytes) as i32
-    }
-
-    fn rate(&self) -> Option<NonZeroU64> {
-        NonZeroU64::new(self.running.mirror.throttle_bytes)
     }
 
     /// No more is fetched until all before is committed, which keeps the followers in sync.
@@ -122,7 +106,7 @@ impl Lane {
             _ if now < cursor.retry_at => false,
             Ok((committed, end)) => {
                 cursor.end = end;
-                committed == end
+                committed == end && !self.running.scans.is_running(&cursor.route)
             }
             Err(error) => {
                 self.set_back(cursor, cursor.refused(&error));
@@ -133,16 +117,14 @@ impl Lane {
 
     async fn fetch(&self, mut due: Vec<&mut Cursor>, max_bytes: i32) {
         let asked = Vec::from_iter(due.iter().map(|it| (&it.route.source, it.position())));
-        let answers = match self.client.fetch_raw(&self.leader, &asked, max_bytes, LONG_POLL).await
-        {
+        let isolation = Isolation::Uncommitted;
+        let fetch = self.client.fetch_raw(&self.leader, &asked, max_bytes, LONG_POLL, isolation);
+        let answers = match fetch.await {
             Ok(answers) => answers,
             Err(error) => return due.into_iter().for_each(|it| self.fail(it, &error)),
         };
         let size_bytes = answers.iter().flatten().flatten().map(|it| it.bytes.len()).sum();
-        self.running.fetched_bytes.add(size_bytes as u64);
-        if let Some(rate) = self.rate() {
-            self.running.throttle.lock().charge(self.node.clock.now(), rate, size_bytes);
-        }
+        self.running.count_fetched(&self.node, size_bytes);
         // Off the runtime's threads: a batch may inflate a thousandfold.
         let answers = self.node.disk.read(Reader::Other, move || {
             let check = |it: Fetched| {
@@ -214,6 +196,11 @@ impl Lane {
             return Err(Standing::Problem(Kind::Passing.because(message)));
         }
         (cursor.agrees, cursor.source_start) = (true, source_start);
+        let extent = gaps::Extent { source_start, copy_end: after, source_end };
+        let filled = gaps::fill(self, (&cursor.route, &cursor.hosted), extent, batches).await;
+        let Some((batches, progress)) = filled.map_err(|error| cursor.unreadable(&error))? else {
+            return Ok(None);
+        };
         let (size_bytes, is_behind) = (batches.size_bytes(), after < source_start);
         let mut end = None;
         if size_bytes > 0 && !self.node.room.take(size_bytes) {
@@ -231,6 +218,7 @@ impl Lane {
             });
             end = appended.map_err(|error| cursor.refused(&error))?;
         }
+        self.running.scans.handle_appended(&cursor.route, progress);
         self.running.note(cursor.route.id, Standing::Agrees(true));
         Ok(end)
     }

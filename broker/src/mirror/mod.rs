@@ -2,6 +2,7 @@
 //! the source's topics and groups and says when a promotion may take effect.
 
 mod copier;
+mod gaps;
 mod groups;
 mod lane;
 mod positions;
@@ -10,6 +11,7 @@ mod seal;
 mod source;
 mod steward;
 mod survey;
+mod throttle;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -30,7 +32,10 @@ use crate::replication::Bucket;
 use source::Source;
 
 #[derive(Debug, Default)]
-pub(crate) struct Mirrors(Mutex<BTreeMap<String, Arc<Running>>>);
+pub(crate) struct Mirrors {
+    running: Mutex<BTreeMap<String, Arc<Running>>>,
+    scan_memory: gaps::ScanMemory,
+}
 
 /// One revision of a mirror, on this broker.
 #[derive(Debug)]
@@ -41,6 +46,7 @@ struct Running {
     source: Source,
     /// Of the partitions that are copied here.
     standings: Mutex<HashMap<PartitionId, Standing>>,
+    scans: gaps::Scans,
     /// By topic, while this broker is the steward.
     lags: Mutex<Vec<(Arc<str>, u64)>>,
     throttle: Mutex<Bucket>,
@@ -63,7 +69,7 @@ pub(crate) async fn supervise(node: Arc<Node>, credentials: Option<PathBuf>) {
 
 impl Mirrors {
     pub(crate) fn report(&self, broker: BrokerId, page: &mut Page) {
-        let all = self.0.lock().clone();
+        let all = self.running.lock().clone();
         for (name, running) in all {
             page.count(FETCHED_BYTES, [&broker, &name], running.fetched_bytes.get() as f64);
             for (topic, records) in running.lags.lock().iter() {
@@ -73,11 +79,11 @@ impl Mirrors {
     }
 
     fn get(&self, name: &str) -> Option<Arc<Running>> {
-        self.0.lock().get(name).cloned()
+        self.running.lock().get(name).cloned()
     }
 
     fn align(&self, node: &Arc<Node>, state: &ClusterState, credentials: Option<&PathBuf>) {
-        let mut all = self.0.lock();
+        let mut all = self.running.lock();
         let is_outdated =
             |name: &String, it: &mut Arc<Running>| state.mirror(name) != Some(&it.mirror);
         let outdated = BTreeMap::from_iter(all.extract_if(.., is_outdated));
@@ -105,6 +111,7 @@ impl Running {
             groups: Filter::new(mirror.groups.as_ref()).unwrap_or_default(),
             source: Source::new(node.id, mirror.clone(), credentials.cloned()),
             standings: Mutex::default(),
+            scans: gaps::Scans::default(),
             lags: Mutex::default(),
             throttle: Mutex::default(),
             fetched_bytes,

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use crate::client::sit_out;
 use crate::error::check;
 use crate::metadata::topic_name;
-use crate::{Client, Error, TopicPartition};
+use crate::{Client, Error, Isolation, TopicPartition};
 
 const FIRST_VERSION_WITH_LOG_START: i16 = 5;
 const FIRST_VERSION_WITH_IDS: i16 = 13;
@@ -33,6 +33,10 @@ pub struct Fetched {
     pub bytes: Bytes,
     pub log_start: Offset,
     pub high_watermark: Offset,
+    pub last_stable_offset: Offset,
+    /// With [`Isolation::Committed`]: the first offset and the producer of each aborted transaction
+    /// that the batches may be part of.
+    pub aborted: Vec<(Offset, i64)>,
 }
 
 impl Client {
@@ -43,6 +47,7 @@ impl Client {
         asked: &[(&Fenced, Offset)],
         max_bytes: i32,
         max_wait: Duration,
+        isolation: Isolation,
     ) -> Result<Vec<Option<Result<Fetched, Error>>>, Error> {
         let id_of = |it: &Fenced| Uuid::from_u128(it.topic_id.map_or(0, |id| id.0));
         let runs = asked.chunk_by(|(a, _), (b, _)| a.partition.topic == b.partition.topic);
@@ -62,6 +67,7 @@ impl Client {
         let request = FetchRequest::default()
             .with_max_wait_ms(max_wait.as_millis() as i32)
             .with_min_bytes(1)
+            .with_isolation_level(isolation as i8)
             .with_max_bytes(max_bytes)
             .with_topics(topics.collect());
         let lacks_ids = asked.iter().any(|(it, _)| it.topic_id.is_none());
@@ -80,10 +86,13 @@ impl Client {
             let TopicPartition { topic, index } = &asked.partition;
             let by_id = || found.get(&("", id_of(asked), *index));
             let it = found.get(&(&**topic, Uuid::nil(), *index)).or_else(by_id)?;
+            let aborted = it.aborted_transactions.iter().flatten();
             Some(check(it.error_code, None, || asked.partition.to_string()).map(|()| Fetched {
                 bytes: it.records.clone().unwrap_or_default(),
                 log_start: Offset(it.log_start_offset),
                 high_watermark: Offset(it.high_watermark),
+                last_stable_offset: Offset(it.last_stable_offset),
+                aborted: aborted.map(|it| (Offset(it.first_offset), it.producer_id.0)).collect(),
             }))
         });
         Ok(answers.collect())
