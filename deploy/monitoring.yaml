@@ -268,6 +268,23 @@ spec:
           annotations:
             summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} had not read records that are now deleted.'
             runbook_url: docs/runbook.md#millracegrouplostrecords
+    - name: millrace-mirrors
+      rules:
+        - alert: MillraceMirrorStuck
+          expr: |-
+            (
+              max by (namespace, millrace_cluster, mirror) (millrace_mirror_problems{kind!="remark"}) > 0
+              or (
+                max by (namespace, millrace_cluster, mirror) (millrace_mirror_lag_records) > 0
+                and sum by (namespace, millrace_cluster, mirror) (rate(millrace_mirror_fetched_bytes_total[2m])) == 0
+              )
+            )
+            and max by (namespace, millrace_cluster, mirror) (millrace_mirror_paused) == 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: 'The mirror {{ $labels.mirror }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} cannot copy, or cannot finish its promotion.'
+            runbook_url: docs/runbook.md#millracemirrorstuck
     - name: millrace-operator
       rules:
         - alert: MillraceNoActiveOperator

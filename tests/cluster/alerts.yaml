@@ -234,3 +234,84 @@ tests:
             exp_annotations:
               summary: 'Broker 0 of shop/events has used 65% of its memory for group_state.'
               runbook_url: docs/runbook.md#millracememorybudgetusedup
+  - name: a mirror is stuck with a stalled promotion, an unreachable source, or a lag that it does not work on
+    interval: 1m
+    input_series:
+      - series: 'millrace_mirror_paused{namespace="shop",millrace_cluster="events",mirror="stalled",broker="0"}'
+        values: 0x30
+      - series: 'millrace_mirror_fetched_bytes_total{namespace="shop",millrace_cluster="events",mirror="stalled",broker="0"}'
+        values: 0+100x30
+      - series: 'millrace_mirror_lag_records{namespace="shop",millrace_cluster="events",mirror="stalled"}'
+        values: 0x30
+      - series: 'millrace_mirror_problems{namespace="shop",millrace_cluster="events",mirror="stalled",kind="lasting"}'
+        values: 1x30
+      - series: 'millrace_mirror_paused{namespace="shop",millrace_cluster="events",mirror="unreachable",broker="0"}'
+        values: 0x30
+      - series: 'millrace_mirror_fetched_bytes_total{namespace="shop",millrace_cluster="events",mirror="unreachable",broker="0"}'
+        values: 5x30
+      - series: 'millrace_mirror_problems{namespace="shop",millrace_cluster="events",mirror="unreachable",kind="passing"}'
+        values: 1x30
+      - series: 'millrace_mirror_paused{namespace="shop",millrace_cluster="events",mirror="idle",broker="0"}'
+        values: 0x30
+      - series: 'millrace_mirror_fetched_bytes_total{namespace="shop",millrace_cluster="events",mirror="idle",broker="0"}'
+        values: 5x30
+      - series: 'millrace_mirror_lag_records{namespace="shop",millrace_cluster="events",mirror="idle"}'
+        values: 900+10x30
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: MillraceMirrorStuck
+        exp_alerts: []
+      - eval_time: 12m
+        alertname: MillraceMirrorStuck
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, mirror: stalled, severity: warning}
+            exp_annotations:
+              summary: 'The mirror stalled of shop/events cannot copy, or cannot finish its promotion.'
+              runbook_url: docs/runbook.md#millracemirrorstuck
+          - exp_labels: {namespace: shop, millrace_cluster: events, mirror: unreachable, severity: warning}
+            exp_annotations:
+              summary: 'The mirror unreachable of shop/events cannot copy, or cannot finish its promotion.'
+              runbook_url: docs/runbook.md#millracemirrorstuck
+          - exp_labels: {namespace: shop, millrace_cluster: events, mirror: idle, severity: warning}
+            exp_annotations:
+              summary: 'The mirror idle of shop/events cannot copy, or cannot finish its promotion.'
+              runbook_url: docs/runbook.md#millracemirrorstuck
+  - name: a mirror that is paused, promoted, busy or only interrupted is not stuck
+    interval: 1m
+    input_series:
+      - series: 'millrace_mirror_paused{namespace="shop",millrace_cluster="events",mirror="paused",broker="0"}'
+        values: 1x30
+      - series: 'millrace_mirror_fetched_bytes_total{namespace="shop",millrace_cluster="events",mirror="paused",broker="0"}'
+        values: 5x30
+      - series: 'millrace_mirror_lag_records{namespace="shop",millrace_cluster="events",mirror="paused"}'
+        values: 900x30
+      - series: 'millrace_mirror_problems{namespace="shop",millrace_cluster="events",mirror="paused",kind="lasting"}'
+        values: 1x30
+      - series: 'millrace_mirror_paused{namespace="shop",millrace_cluster="events",mirror="promoted",broker="0"}'
+        values: 0x5 stale
+      - series: 'millrace_mirror_fetched_bytes_total{namespace="shop",millrace_cluster="events",mirror="promoted",broker="0"}'
+        values: 5x5 stale
+      - series: 'millrace_mirror_lag_records{namespace="shop",millrace_cluster="events",mirror="promoted"}'
+        values: 900x5 stale
+      - series: 'millrace_mirror_problems{namespace="shop",millrace_cluster="events",mirror="promoted",kind="lasting"}'
+        values: 1x5 stale
+      - series: 'millrace_mirror_paused{namespace="shop",millrace_cluster="events",mirror="busy",broker="0"}'
+        values: 0x30
+      - series: 'millrace_mirror_fetched_bytes_total{namespace="shop",millrace_cluster="events",mirror="busy",broker="0"}'
+        values: 0+100x30
+      - series: 'millrace_mirror_lag_records{namespace="shop",millrace_cluster="events",mirror="busy"}'
+        values: 900x30
+      - series: 'millrace_mirror_problems{namespace="shop",millrace_cluster="events",mirror="busy",kind="remark"}'
+        values: 1x30
+      - series: 'millrace_mirror_paused{namespace="shop",millrace_cluster="events",mirror="interrupted",broker="0"}'
+        values: 0x30
+      - series: 'millrace_mirror_fetched_bytes_total{namespace="shop",millrace_cluster="events",mirror="interrupted",broker="0"}'
+        values: 5x30
+      - series: 'millrace_mirror_lag_records{namespace="shop",millrace_cluster="events",mirror="interrupted"}'
+        values: 0x30
+      - series: 'millrace_mirror_problems{namespace="shop",millrace_cluster="events",mirror="interrupted",kind="passing"}'
+        values: 1x5 0x25
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: MillraceMirrorStuck
+        exp_alerts: []

@@ -11,7 +11,8 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from harness import clients, paths, ports, programs
 from harness.commands import Commands
 from harness.metrics import Page
-from harness.millrace import command_line
+from harness.millrace import ProcessCluster, command_line
+from harness.mirror import Mirror
 from harness.monitors import FILES, Prometheus, shipped
 from harness.needs import need_program
 from harness.process import Process
@@ -66,7 +67,16 @@ def operator(tmp_path):
         yield address
 
 
-def test_prometheus_follows_a_cluster_into_trouble_and_out(unstarted, operator, tmp_path):
+@pytest.fixture
+def source(tmp_path):
+    """An empty cluster to mirror, which gives the mirrors' alert its series."""
+    (tmp_path / "source").mkdir()
+    with contextlib.closing(ProcessCluster(tmp_path / "source", 1)) as source:
+        source.start()
+        yield source
+
+
+def test_prometheus_follows_a_cluster_into_trouble_and_out(unstarted, operator, source, tmp_path):
     cluster = unstarted
     coordinator, *brokers = cluster.serve_metrics()
     components = dict.fromkeys(brokers, "broker")
@@ -79,6 +89,7 @@ def test_prometheus_follows_a_cluster_into_trouble_and_out(unstarted, operator, 
         cluster.admin.set_config("pair", "min.insync.replicas", 2)
         cluster.admin.create_topic_on("lone", [[2]])
         write_and_read(cluster)
+        Mirror(cluster, source.bootstrap, tmp_path).apply()
 
         prometheus.wait_until("it scraped all", lambda: prometheus.value("sum(up)") == 5)
         for address in components:

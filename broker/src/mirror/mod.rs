@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use millrace_cluster::mirror::{Filter, Mirror, Phase};
 use millrace_cluster::{BrokerId, ClusterState, PartitionId};
-use millrace_metrics::catalog::mirror::{FETCHED_BYTES, TOPIC_LAG_RECORDS};
+use millrace_metrics::catalog::mirror::{FETCHED_BYTES, PAUSED, TOPIC_LAG_RECORDS};
 use millrace_metrics::{Counter, Page};
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
 use parking_lot::Mutex;
@@ -72,6 +72,7 @@ impl Mirrors {
         let all = self.running.lock().clone();
         for (name, running) in all {
             page.count(FETCHED_BYTES, [&broker, &name], running.fetched_bytes.get() as f64);
+            page.gauge(PAUSED, [&broker, &name], (running.mirror.phase() == Phase::Paused).into());
             for (topic, records) in running.lags.lock().iter() {
                 page.gauge(TOPIC_LAG_RECORDS, [&name, topic], *records as f64);
             }

@@ -128,6 +128,8 @@ metrics! {
             "The lag of each topic; of a mirror's 1000 that lag most.";
         FETCHED_BYTES: Counter "millrace_mirror_fetched_bytes_total" [broker, mirror]
             "The size of the records fetched from the source.";
+        PAUSED: Gauge "millrace_mirror_paused" [broker, mirror]
+            "1 while the mirror is paused, and otherwise 0; absent once it is promoted.";
     }
 
     mod coordinator {
