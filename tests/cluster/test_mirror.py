@@ -6,18 +6,21 @@ import os
 import shutil
 import socket
 import struct
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from harness import clients, ports, raw
+from harness import clients, last_release, paths, ports, raw
 from harness.contents import read, write
 from harness.metrics import Page
 from harness.millrace import ProcessCluster, refusal
 from harness.mirror import Mirror, await_same_ends, stream_mirror
 from harness.secured import SecuredCluster, password_of
 from harness.waiting import eventually, throughout
+from harness.writer import Writer
 
 
 @pytest.fixture
@@ -107,8 +110,11 @@ def test_a_copy_takes_nothing_local_until_it_is_promoted(source, cluster, mirror
     mirror.await_status(lagRecords=3)
     assert cluster.admin.end_offsets("t") == [3]
 
-    (remark,) = mirror.promote(promotionTimeoutSeconds=2)
-    assert "open transactions were aborted in 1 partitions" in remark
+    mirror.apply(state="Promoted", promotionTimeoutSeconds=1)
+    mirror.await_stall('A transaction is open in the source\'s topic "t": commit or abort it')
+    await_same_ends(source.admin, cluster.admin, "t")
+    (remark,) = mirror.promote(promotionTimeoutSeconds=0)
+    assert "open transactions are aborted here" in remark
     theirs.commit_transaction(30)
     open_transaction(cluster.bootstrap, "local", "t").commit_transaction(30)
     values = [b"a0", b"a1", b"a2", b"b0", b"b1", b"local"]
@@ -118,28 +124,142 @@ def test_a_copy_takes_nothing_local_until_it_is_promoted(source, cluster, mirror
     cluster.verify_replicas("t")
 
 
-def test_a_promotion_waits_for_a_transaction_that_ends_and_not_for_a_source_that_is_gone(
+def test_a_promotion_outwaits_its_timeout_for_a_producer_and_for_a_transaction(
     source, cluster, mirror
 ):
     fill(source, "t", 1)
-    theirs = open_transaction(source.bootstrap, "slow", "t")
     mirror.apply()
     await_same_ends(source.admin, cluster.admin, "t")
-    mirror.apply(state="Promoted")
-    throughout("the wait", lambda: mirror.status()["state"] == "Promoting", 1.5)
+    writer = Writer(source.bootstrap, "t", {"linger.ms": 0})
+    done = threading.Event()
+
+    def produce() -> None:
+        for _ in range(1200):
+            writer.attempt([{"value": "busy", "partition": 0}])
+            if done.wait(0.05):
+                return
+
+    with ThreadPoolExecutor(1) as pool:
+        producing = pool.submit(produce)
+        try:
+            mirror.apply(state="Promoted", promotionTimeoutSeconds=1)
+            mirror.await_stall('"t" is still written to: stop its producers')
+            theirs = open_transaction(source.bootstrap, "slow", "t")
+        finally:
+            done.set()
+        producing.result()
+    mirror.await_stall("commit or abort it")
     theirs.commit_transaction(30)
     mirror.await_status(state="Promoted", problems=[])
-    assert [it.value for it in read(cluster.bootstrap, "t")] == [b"a0", b"slow"]
+    copied = read(cluster.bootstrap, "t")
+    assert copied == read(source.bootstrap, "t")
+    assert b"slow" in [it.value for it in copied]
 
-    cluster.admin.delete_topic("t")
-    mirror.remove()
-    mirror.apply(state="Mirroring")
+
+def fall_behind_a_dead_source(source, cluster, mirror) -> None:
+    """Leaves 100 of the source's 1,000 records in the copy."""
+    fill(source, "t", 100)
+    mirror.apply()
     await_same_ends(source.admin, cluster.admin, "t")
-    source.brokers[0].kill()
-    mirror.await_problem("cannot reach", source.bootstrap)
-    (remark,) = mirror.promote(promotionTimeoutSeconds=1)
-    assert "did not answer for 1 s" in remark
-    assert write(cluster.bootstrap, "t", ["x"]) == [3]
+    mirror.pause()
+    fill(source, "t", 900, "b")
+    source.admin.commit_offsets("billing", "t", [950])
+    source.brokers[0].terminate()
+
+
+@pytest.mark.parametrize("brokers", ["this release", "the last release"])
+def test_a_promotion_stalls_until_its_source_is_back(source, unstarted, tmp_path, brokers):
+    cluster = unstarted
+    if brokers == "the last release":
+        start_with_old_brokers(cluster)
+    else:
+        cluster.start()
+    mirror = Mirror(cluster, source.bootstrap, tmp_path)
+    fall_behind_a_dead_source(source, cluster, mirror)
+    mirror.apply(state="Promoted", promotionTimeoutSeconds=1)
+    mirror.await_stall("bring the source back")
+    (error,) = write(cluster.bootstrap, "t", ["x"])
+    assert error.code() == KafkaError.POLICY_VIOLATION
+
+    source.brokers[0].start()
+    mirror.await_status(state="Promoted", problems=[])
+    assert cluster.admin.end_offsets("t") == [1000]
+    assert cluster.admin.group_offsets("billing", "t") == [950]
+
+
+def start_with_old_brokers(cluster) -> None:
+    """The last release founds the cluster, and then only its coordinator is upgraded."""
+    for process in cluster.processes:
+        last_release.install(process, last_release.binary())
+    cluster.start()
+    cluster.coordinator.terminate()
+    last_release.install(cluster.coordinator, paths.binary())
+    cluster.coordinator.start()
+    eventually(
+        "the brokers", lambda: [it["status"] for it in cluster.status()["brokers"]] == ["live"] * 3
+    )
+
+
+def test_only_a_timeout_of_zero_gives_up_what_a_stalled_promotion_lacks(
+    source, unstarted, tmp_path
+):
+    cluster = unstarted
+    addresses = cluster.serve_metrics()
+    cluster.start()
+    mirror = Mirror(cluster, source.bootstrap, tmp_path)
+    fall_behind_a_dead_source(source, cluster, mirror)
+    assert Page(*addresses).total("millrace_mirror_paused", mirror="old") == 3
+    mirror.apply(state="Promoted", promotionTimeoutSeconds=1)
+    mirror.await_stall("bring the source back")
+    page = Page(*addresses)
+    assert page.value("millrace_mirror_problems", mirror="old", kind="lasting") == 1
+    assert page.total("millrace_mirror_paused", mirror="old") == 0
+
+    (remark,) = mirror.promote(promotionTimeoutSeconds=0)
+    assert "its last records and offsets may be missing" in remark
+    eventually("a write", lambda: write(cluster.bootstrap, "t", ["x"]) == [100])
+    eventually("the alert's series to go", lambda: "millrace_mirror_" not in Page(*addresses).text)
+
+
+def test_a_lagging_compacted_copy_gets_the_deletions_that_its_source_has_compacted_away(
+    source, cluster, mirror
+):
+    eager = {"segment.ms": 100, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": 0}
+    source.admin.create_topic("t", 1, replicas=1, config={"cleanup.policy": "compact", **eager})
+    writer = Writer(source.bootstrap, "t", {"linger.ms": 100, "compression.type": "lz4"})
+
+    def put(**values: str | None) -> None:
+        outcomes = writer.attempt({"key": key, "value": it} for key, it in values.items())
+        assert all(isinstance(it, int) for it in outcomes)
+
+    def table(bootstrap: str) -> dict:
+        last = {it.key.decode(): it for it in read(bootstrap, "t")}
+        return {key: it for key, it in last.items() if it.value is not None}
+
+    put(kept="1", changed="1", revived="1", gone="1", also_gone="1", last_gone="1")
+    theirs = Producer(clients.settings(source.bootstrap, {"transactional.id": "undecided"}))
+    theirs.init_transactions(30)
+    theirs.begin_transaction()
+    theirs.produce("t", key="kept", value="aborted")
+    assert theirs.flush(30) == 0
+    mirror.apply()
+    await_same_ends(source.admin, cluster.admin, "t")
+    mirror.pause()
+
+    theirs.abort_transaction(30)
+    put(gone=None, revived=None)
+    # This batch stays, without its first and its last record.
+    put(also_gone=None, changed="2", last_gone=None)
+    put(revived="2", new="1")
+
+    def is_compacted() -> bool:
+        return all(it.value for it in read(source.bootstrap, "t", "read_uncommitted"))
+
+    eventually("the source to drop its tombstones", is_compacted)
+    assert mirror.promote() == []
+    assert table(cluster.bootstrap) == table(source.bootstrap)
+    assert table(cluster.bootstrap).keys() == {"kept", "changed", "revived", "new"}
+    assert cluster.admin.end_offsets("t") == source.admin.end_offsets("t")
 
 
 def test_a_truncated_or_recreated_source_and_a_local_namesake_stop_only_their_topics(

@@ -55,6 +55,23 @@ class Mirror:
 
         eventually(f"a problem with {words}", is_listed)
 
+    def await_stall(self, remedy: str) -> None:
+        """The promotion has timed out and goes on, and the override comes after the remedy."""
+
+        def stall() -> str | None:
+            status = self.status()
+            if status["state"] != "Promoting":
+                raise RuntimeError(f"the promotion did not wait: {status}")
+            return next((it for it in status["problems"] if remedy in it), None)
+
+        message = eventually(f"a promotion that stalls with {remedy!r}", stall)
+        assert message.index(remedy) < message.index("promotionTimeoutSeconds: 0")
+
+    def pause(self) -> None:
+        """The copies must have caught up."""
+        self.apply(state="Paused")
+        self.await_status(state="Paused", lagRecords=0)
+
     def promote(self, **changes) -> list[str]:
         """Returns what it left undone."""
         self.apply(state="Promoted", **changes)
