@@ -56,7 +56,9 @@ impl<W> Leader<W> {
     pub(crate) fn new(shared: &mut Shared<W>, log: Log, now: Moment) -> Leader<W> {
         let partition = &shared.view.partition;
         let (epoch, end) = (partition.leader_epoch, log.end_offset());
-        shared.high_watermark = shared.high_watermark.max(partition.committed).min(end);
+        // DeleteRecords removes only what was committed. Retention on a full volume may remove more.
+        shared.high_watermark =
+            shared.high_watermark.max(partition.committed).clamp(log.deleted_below(), end);
         shared.emit(Effect::Committed(epoch, shared.high_watermark));
         let mut leader = Leader {
             inherited_floor: log.floor(),
@@ -191,14 +193,14 @@ impl<W> Leader<W> {
     ) -> Result<Offset, ReplicaError> {
         let committed = self.serving(shared)?.high_watermark;
         let below = below.unwrap_or(committed);
-        if !(Offset(0)..=committed.max(self.log.deleted_below())).contains(&below) {
+        if !(Offset(0)..=committed).contains(&below) {
             return Err(ReplicaError::OffsetOutOfRange(below));
         }
         self.log.delete_below(below);
         self.awaiting_deletion.push(below, deadline, waiter);
         shared.wake_by(deadline);
         self.advance(shared, now);
-        Ok(self.log.floor().min(committed).max(below))
+        Ok(self.log.floor().min(committed))
     }
 
     /// The in-sync followers that could serve a consumer at `offset`.
