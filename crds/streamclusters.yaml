@@ -4,6 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamclusters.millrace.dev
 spec:
   group: millrace.dev
@@ -200,7 +201,7 @@ spec:
                 items:
                   properties:
                     advertisedHost:
-                      description: The host at which clients reach a broker, in which `{id}` is the broker's id. By default, that of its pod, its node or its load balancer.
+                      description: The host at which clients reach a broker, in which `{id}` is the broker's id. By default, that of its Service, its node or its load balancer.
                       maxLength: 253
                       nullable: true
                       pattern: ^([-A-Za-z0-9.:]|\{id\})+$
@@ -225,11 +226,12 @@ spec:
                       - type
                       type: object
                     externalTrafficPolicy:
-                      default: Cluster
-                      description: For the Services of an external listener. `Local` keeps clients' addresses, for ACLs that name a host.
+                      description: For the Services of an external listener; by default, `Cluster`. `Local` keeps clients' addresses, for ACLs that name a host.
                       enum:
                       - Cluster
                       - Local
+                      - null
+                      nullable: true
                       type: string
                     name:
                       description: At most 12 lowercase letters, digits or '-'. It is part of its Services' names.
@@ -288,17 +290,32 @@ spec:
                 - message: each listener needs a port of its own
                   rule: self.all(a, self.exists_one(b, a.port == b.port))
               networkPolicy:
-                default:
-                  mode: OpenToClients
-                description: The NetworkPolicies that keep the internal ports to the cluster's pods and the operator.
+                default: {}
+                description: Which pods may reach the listeners and the metrics. The internal ports admit only the cluster's own pods and the operator.
                 properties:
+                  clients:
+                    description: The peers that may reach every listener, each as in `kubectl explain networkpolicy.spec.ingress.from`.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 100
+                    type: array
+                  metrics:
+                    description: The peers that may scrape metrics, besides the cluster's namespace and the one that the operator was given for Prometheus. Under `OpenToClients`, anyone may unless this names a peer.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 100
+                    type: array
                   mode:
-                    default: OpenToClients
-                    description: '`OpenToClients` lets anyone reach the listeners, whatever other policies say. `ClosedToClients` leaves it to your own policies to let clients in. `None` makes no policy.'
+                    description: 'By default `Auto`: anonymous internal listeners and the metrics admit only the cluster''s namespace and the named peers, and the other listeners admit everyone. `OpenToClients` lets anyone reach all listeners, whatever other policies say. `ClosedToClients` admits only the named peers to them. `None` makes no policy.'
                     enum:
+                    - Auto
                     - OpenToClients
                     - ClosedToClients
                     - None
+                    - null
+                    nullable: true
                     type: string
                 type: object
               nodeSelector:
@@ -424,7 +441,7 @@ spec:
                 properties:
                   deletionPolicy:
                     default: Retain
-                    description: Whether deleting the StreamCluster keeps the claims (`Retain`) or deletes them (`Delete`). A new StreamCluster of the same name takes retained claims up again, with all their data.
+                    description: Whether deleting the StreamCluster keeps the claims and the CAs (`Retain`), or deletes them after a grace period (`Delete`). A new StreamCluster of the same name takes up what was kept.
                     enum:
                     - Retain
                     - Delete
@@ -668,6 +685,14 @@ spec:
                 description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
                 format: int64
                 type: integer
+              operatorRollout:
+                description: Present from the start of a roll that an upgrade of the operator caused, until the cluster is ready on the new version. Other clusters wait for their turn meanwhile.
+                nullable: true
+                type: string
+              previousClusterId:
+                description: The id that the cluster had before it lost its data, until that loss is confirmed.
+                nullable: true
+                type: string
               readyReplicas:
                 description: The number of broker pods that are ready.
                 format: int32

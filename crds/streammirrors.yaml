@@ -4,6 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streammirrors.millrace.dev
 spec:
   group: millrace.dev
@@ -94,7 +95,7 @@ spec:
                 type: object
               promotionTimeoutSeconds:
                 default: 60
-                description: How long a promotion waits for a source that does not answer, has a transaction open or is still written to. With 0 it takes effect at once, and what is not copied yet is left behind.
+                description: 'How long a promotion may take before the mirror is `Stalled`. The promotion goes on waiting, and gives nothing up. With 0 it takes effect at once: what is not copied yet is left behind for good, and open transactions are aborted.'
                 format: int32
                 maximum: 86400.0
                 minimum: 0.0

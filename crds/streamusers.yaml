@@ -4,6 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamusers.millrace.dev
 spec:
   group: millrace.dev
@@ -51,11 +52,12 @@ spec:
                 items:
                   properties:
                     effect:
-                      default: Allow
-                      description: '`Deny` wins over any `Allow`.'
+                      description: By default `Allow`. `Deny` wins over any `Allow`.
                       enum:
                       - Allow
                       - Deny
+                      - null
+                      nullable: true
                       type: string
                     host:
                       description: The client's IP address, as the broker sees it; by default, any.
@@ -259,6 +261,83 @@ spec:
                 description: How ACLs and the brokers' logs name the user. Absent until the cluster has known it.
                 nullable: true
                 type: string
+              restrictions:
+                description: The ACLs in effect that deny or that name a host, which an omission must not lift.
+                items:
+                  properties:
+                    effect:
+                      description: By default `Allow`. `Deny` wins over any `Allow`.
+                      enum:
+                      - Allow
+                      - Deny
+                      - null
+                      nullable: true
+                      type: string
+                    host:
+                      description: The client's IP address, as the broker sees it; by default, any.
+                      nullable: true
+                      pattern: ^(\*|[0-9A-Fa-f:.]{2,45})$
+                      type: string
+                    operations:
+                      description: 'As in Kafka: `Read`, `Write`, `Delete` and `Alter` each allow `Describe` too.'
+                      items:
+                        enum:
+                        - All
+                        - Read
+                        - Write
+                        - Create
+                        - Delete
+                        - Alter
+                        - Describe
+                        - ClusterAction
+                        - DescribeConfigs
+                        - AlterConfigs
+                        - IdempotentWrite
+                        type: string
+                      maxItems: 16
+                      minItems: 1
+                      type: array
+                    resource:
+                      description: What the rule is about.
+                      properties:
+                        name:
+                          description: Its name, or the start of it. The literal `*` is every name. `Cluster` needs none.
+                          maxLength: 255
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        patternType:
+                          default: Literal
+                          description: Whether `name` is the whole name, or the start of it.
+                          enum:
+                          - Literal
+                          - Prefixed
+                          type: string
+                        type:
+                          description: The kind of resource.
+                          enum:
+                          - Topic
+                          - Group
+                          - TransactionalId
+                          - Cluster
+                          type: string
+                      required:
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a resource needs a name, unless its type is Cluster
+                        rule: self.type == 'Cluster' || has(self.name)
+                  required:
+                  - operations
+                  - resource
+                  type: object
+                maxItems: 2000
+                type: array
+              restrictionsGeneration:
+                description: The generation of the spec in which those last changed.
+                format: int64
+                nullable: true
+                type: integer
               warnings:
                 description: What deserves attention although it stops nothing, such as a setting that has no effect.
                 items:

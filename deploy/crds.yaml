@@ -5,6 +5,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamclusters.millrace.dev
 spec:
   group: millrace.dev
@@ -201,7 +202,7 @@ spec:
                 items:
                   properties:
                     advertisedHost:
-                      description: The host at which clients reach a broker, in which `{id}` is the broker's id. By default, that of its pod, its node or its load balancer.
+                      description: The host at which clients reach a broker, in which `{id}` is the broker's id. By default, that of its Service, its node or its load balancer.
                       maxLength: 253
                       nullable: true
                       pattern: ^([-A-Za-z0-9.:]|\{id\})+$
@@ -226,11 +227,12 @@ spec:
                       - type
                       type: object
                     externalTrafficPolicy:
-                      default: Cluster
-                      description: For the Services of an external listener. `Local` keeps clients' addresses, for ACLs that name a host.
+                      description: For the Services of an external listener; by default, `Cluster`. `Local` keeps clients' addresses, for ACLs that name a host.
                       enum:
                       - Cluster
                       - Local
+                      - null
+                      nullable: true
                       type: string
                     name:
                       description: At most 12 lowercase letters, digits or '-'. It is part of its Services' names.
@@ -289,17 +291,32 @@ spec:
                 - message: each listener needs a port of its own
                   rule: self.all(a, self.exists_one(b, a.port == b.port))
               networkPolicy:
-                default:
-                  mode: OpenToClients
-                description: The NetworkPolicies that keep the internal ports to the cluster's pods and the operator.
+                default: {}
+                description: Which pods may reach the listeners and the metrics. The internal ports admit only the cluster's own pods and the operator.
                 properties:
+                  clients:
+                    description: The peers that may reach every listener, each as in `kubectl explain networkpolicy.spec.ingress.from`.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 100
+                    type: array
+                  metrics:
+                    description: The peers that may scrape metrics, besides the cluster's namespace and the one that the operator was given for Prometheus. Under `OpenToClients`, anyone may unless this names a peer.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 100
+                    type: array
                   mode:
-                    default: OpenToClients
-                    description: '`OpenToClients` lets anyone reach the listeners, whatever other policies say. `ClosedToClients` leaves it to your own policies to let clients in. `None` makes no policy.'
+                    description: 'By default `Auto`: anonymous internal listeners and the metrics admit only the cluster''s namespace and the named peers, and the other listeners admit everyone. `OpenToClients` lets anyone reach all listeners, whatever other policies say. `ClosedToClients` admits only the named peers to them. `None` makes no policy.'
                     enum:
+                    - Auto
                     - OpenToClients
                     - ClosedToClients
                     - None
+                    - null
+                    nullable: true
                     type: string
                 type: object
               nodeSelector:
@@ -425,7 +442,7 @@ spec:
                 properties:
                   deletionPolicy:
                     default: Retain
-                    description: Whether deleting the StreamCluster keeps the claims (`Retain`) or deletes them (`Delete`). A new StreamCluster of the same name takes retained claims up again, with all their data.
+                    description: Whether deleting the StreamCluster keeps the claims and the CAs (`Retain`), or deletes them after a grace period (`Delete`). A new StreamCluster of the same name takes up what was kept.
                     enum:
                     - Retain
                     - Delete
@@ -669,6 +686,14 @@ spec:
                 description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
                 format: int64
                 type: integer
+              operatorRollout:
+                description: Present from the start of a roll that an upgrade of the operator caused, until the cluster is ready on the new version. Other clusters wait for their turn meanwhile.
+                nullable: true
+                type: string
+              previousClusterId:
+                description: The id that the cluster had before it lost its data, until that loss is confirmed.
+                nullable: true
+                type: string
               readyReplicas:
                 description: The number of broker pods that are ready.
                 format: int32
@@ -801,6 +826,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamtopics.millrace.dev
 spec:
   group: millrace.dev
@@ -870,7 +896,7 @@ spec:
                 type: object
               deletionPolicy:
                 default: Retain
-                description: Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its records (`Delete`).
+                description: Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its records after a grace period (`Delete`). A topic that another StreamTopic names is kept.
                 enum:
                 - Retain
                 - Delete
@@ -950,6 +976,10 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              previousTopicId:
+                description: The id that the topic had before. It stays while the cluster is gone, and after the topic has come back without its records, until that loss is confirmed.
+                nullable: true
+                type: string
               replicationFactor:
                 description: The number of copies that every partition has.
                 format: int32
@@ -988,6 +1018,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamusers.millrace.dev
 spec:
   group: millrace.dev
@@ -1035,11 +1066,12 @@ spec:
                 items:
                   properties:
                     effect:
-                      default: Allow
-                      description: '`Deny` wins over any `Allow`.'
+                      description: By default `Allow`. `Deny` wins over any `Allow`.
                       enum:
                       - Allow
                       - Deny
+                      - null
+                      nullable: true
                       type: string
                     host:
                       description: The client's IP address, as the broker sees it; by default, any.
@@ -1243,6 +1275,83 @@ spec:
                 description: How ACLs and the brokers' logs name the user. Absent until the cluster has known it.
                 nullable: true
                 type: string
+              restrictions:
+                description: The ACLs in effect that deny or that name a host, which an omission must not lift.
+                items:
+                  properties:
+                    effect:
+                      description: By default `Allow`. `Deny` wins over any `Allow`.
+                      enum:
+                      - Allow
+                      - Deny
+                      - null
+                      nullable: true
+                      type: string
+                    host:
+                      description: The client's IP address, as the broker sees it; by default, any.
+                      nullable: true
+                      pattern: ^(\*|[0-9A-Fa-f:.]{2,45})$
+                      type: string
+                    operations:
+                      description: 'As in Kafka: `Read`, `Write`, `Delete` and `Alter` each allow `Describe` too.'
+                      items:
+                        enum:
+                        - All
+                        - Read
+                        - Write
+                        - Create
+                        - Delete
+                        - Alter
+                        - Describe
+                        - ClusterAction
+                        - DescribeConfigs
+                        - AlterConfigs
+                        - IdempotentWrite
+                        type: string
+                      maxItems: 16
+                      minItems: 1
+                      type: array
+                    resource:
+                      description: What the rule is about.
+                      properties:
+                        name:
+                          description: Its name, or the start of it. The literal `*` is every name. `Cluster` needs none.
+                          maxLength: 255
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        patternType:
+                          default: Literal
+                          description: Whether `name` is the whole name, or the start of it.
+                          enum:
+                          - Literal
+                          - Prefixed
+                          type: string
+                        type:
+                          description: The kind of resource.
+                          enum:
+                          - Topic
+                          - Group
+                          - TransactionalId
+                          - Cluster
+                          type: string
+                      required:
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a resource needs a name, unless its type is Cluster
+                        rule: self.type == 'Cluster' || has(self.name)
+                  required:
+                  - operations
+                  - resource
+                  type: object
+                maxItems: 2000
+                type: array
+              restrictionsGeneration:
+                description: The generation of the spec in which those last changed.
+                format: int64
+                nullable: true
+                type: integer
               warnings:
                 description: What deserves attention although it stops nothing, such as a setting that has no effect.
                 items:
@@ -1267,6 +1376,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamconnects.millrace.dev
 spec:
   group: millrace.dev
@@ -1560,6 +1670,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamconnectors.millrace.dev
 spec:
   group: millrace.dev
@@ -1800,6 +1911,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streammirrors.millrace.dev
 spec:
   group: millrace.dev
@@ -1890,7 +2002,7 @@ spec:
                 type: object
               promotionTimeoutSeconds:
                 default: 60
-                description: How long a promotion waits for a source that does not answer, has a transaction open or is still written to. With 0 it takes effect at once, and what is not copied yet is left behind.
+                description: 'How long a promotion may take before the mirror is `Stalled`. The promotion goes on waiting, and gives nothing up. With 0 it takes effect at once: what is not copied yet is left behind for good, and open transactions are aborted.'
                 format: int32
                 maximum: 86400.0
                 minimum: 0.0
@@ -2066,6 +2178,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamstates.millrace.dev
 spec:
   group: millrace.dev

@@ -1,9 +1,7 @@
+# To uninstall, delete deploy/operator instead. Deleting the definitions deletes every cluster.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - namespace.yaml
   - crds.yaml
-  - operator.yaml
-# Makes `images:`, here or in an overlay, also set the image of the clusters.
-configurations:
-  - image-fields.yaml
+  - operator

@@ -16,7 +16,7 @@ export PYTHONPYCACHEPREFIX=$CACHE/pycache RUFF_CACHE_DIR=$CACHE/ruff
 [[ ${MILLRACE_OLD_BIN:-/} == /* ]] || MILLRACE_OLD_BIN=$PWD/$MILLRACE_OLD_BIN
 
 # The commit of the last release, 0.1, from which the tests upgrade.
-LAST_RELEASE=e570e1c8e50de78752077454be73e111db5979d2
+export LAST_RELEASE=e570e1c8e50de78752077454be73e111db5979d2
 KUBERNETES_TOOLS="kubernetes-client=1.34.3 kubernetes-helm=4.2.0 kubernetes-kind=0.31.0"
 GO_VERSION=1.26.8
 POSTGRES=postgresql=17

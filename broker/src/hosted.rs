@@ -66,6 +66,11 @@ impl Hosted {
         self.folder.partition
     }
 
+    /// Blocks for as long as another thread holds the replica's lock.
+    pub(crate) fn await_unlocked(&self) {
+        drop(self.locked.lock());
+    }
+
     /// The only way to the replica. Its effects are carried out before the lock is released, which
     /// keeps them in order; none of them waits.
     pub(crate) fn with<T>(

@@ -5,6 +5,7 @@
 
 mod api;
 mod capacity;
+mod certificate_expiry;
 mod checkpoints;
 mod clock;
 mod compaction;

@@ -4,7 +4,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millrace_cluster::{self as cluster, Address, PLAIN_LISTENER};
+use millrace_cluster::{self as cluster, Address, PLAIN_LISTENER, Timestamp};
 use millrace_rpc::{Renewed, SecurityError, bind_tcp, pem};
 use rustls::ServerConfig;
 use rustls::server::danger::ClientCertVerifier;
@@ -59,7 +59,7 @@ pub(crate) struct Listener {
     pub(crate) name: String,
     pub(crate) bound: SocketAddr,
     advertise: Advertise,
-    pub(crate) tls: Option<Renewed<Tls>>,
+    pub(crate) tls: Option<Arc<Renewed<Tls>>>,
     pub(crate) authentication: Authentication,
     pub(crate) visits: Arc<Visits>,
 }
@@ -72,7 +72,7 @@ impl Listener {
             if let Authentication::MutualTls { client_ca, .. } = &authentication {
                 paths.push(client_ca.clone());
             }
-            Renewed::read(paths, Tls::parse)
+            Renewed::read(paths, Tls::parse).map(Arc::new)
         });
         let tls = tls.transpose().map_err(|cause| Error::Listener { name: name.clone(), cause })?;
         let socket = bind_tcp(listen)?;
@@ -101,6 +101,8 @@ impl Listener {
 pub(crate) struct Tls {
     own: Arc<SingleCertAndKey>,
     pub(crate) clients: Arc<dyn ClientCertVerifier>,
+    /// When the listener's own certificate expires.
+    pub(crate) expires: Option<Timestamp>,
 }
 
 impl Tls {
@@ -116,8 +118,10 @@ impl Tls {
             .build()
             .map_err(|error| pem::invalid(CLIENT_CA, error))?,
         };
+        let leaf = chain.first().and_then(|der| x509_parser::parse_x509_certificate(der).ok());
+        let expires = leaf.map(|(_, leaf)| Timestamp(leaf.validity().not_after.timestamp() * 1000));
         let own = CertifiedKey::from_der(chain, key, &pem::provider()).map_err(pem::bad_key)?;
-        Ok(Tls { own: Arc::new(own.into()), clients })
+        Ok(Tls { own: Arc::new(own.into()), clients, expires })
     }
 
     pub(crate) fn into_config(self) -> Arc<ServerConfig> {

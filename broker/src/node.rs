@@ -16,6 +16,7 @@ use tonic::Status;
 
 use crate::Error;
 use crate::capacity::Room;
+use crate::certificate_expiry::CertificateExpiry;
 use crate::clock::BrokerClock;
 use crate::control::{Contact, Reports};
 use crate::disk::DiskPool;
@@ -38,6 +39,7 @@ pub(crate) struct Node {
     pub(crate) id: BrokerId,
     pub(crate) incarnation: Incarnation,
     pub(crate) clock: BrokerClock,
+    pub(crate) certificates: CertificateExpiry,
     pub(crate) memory: MemoryBudgets,
     pub(crate) pools: MemoryPools,
     pub(crate) security: Security,

@@ -8,15 +8,18 @@ use millrace_journal::Journal;
 use millrace_metrics::{Page, Source};
 use millrace_rpc::proto::broker_health_server::BrokerHealthServer;
 use millrace_rpc::proto::broker_server::BrokerServer;
-use millrace_rpc::{Coordinators, Listener, MAX_MESSAGE_BYTES, bind_tcp, probe, replication};
+use millrace_rpc::{
+    Coordinators, Listener, MAX_MESSAGE_BYTES, Watchdog, bind_tcp, probe, replication,
+};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::capacity::{Descriptors, Room, measure_room};
+use crate::certificate_expiry::{self, CertificateExpiry};
 use crate::clock::{self, BrokerClock};
 use crate::control::{self, Contact, HealthService, PeerService, StateCopy};
-use crate::disk::DiskPool;
+use crate::disk::{DiskPool, unblock};
 use crate::memory::{MemoryBudgets, MemoryPools};
 use crate::metrics::{self, Metrics};
 use crate::node::Node;
@@ -114,6 +117,7 @@ impl Broker {
             id,
             incarnation: registration.incarnation,
             clock: BrokerClock::open(volume.path(), is_empty),
+            certificates: CertificateExpiry::new(clients.iter().map(|(listener, _)| listener)),
             memory,
             pools: MemoryPools::new(&memory, volume.path()),
             security,
@@ -151,6 +155,7 @@ impl Broker {
         node.spawn(control::keep_registered(node.clone(), registration, clean_epoch));
         node.spawn(control::watch_contact(node.clone()));
         node.spawn(clock::keep_saved(node.clone()));
+        node.spawn(certificate_expiry::keep_current(node.clone()));
         node.spawn(control::confirm_purges(node.clone()));
         node.spawn(disk_health::watch(node.clone()));
         node.spawn(repair::run(node.clone()));
@@ -169,7 +174,9 @@ impl Broker {
             let ready = self.ready.subscribe();
             let reason = || "not yet registered and in sync".to_owned();
             let is_ready = move || ready.borrow().then_some(()).ok_or_else(reason);
-            tokio::spawn(probe::serve(probes, is_ready, page, probing));
+            let watchdog = Watchdog::default();
+            node.spawn(watch_progress(node.clone(), watchdog.clone()));
+            tokio::spawn(probe::serve(probes, is_ready, watchdog, page, probing));
         }
         node.spawn(announce_readiness(node.clone(), self.ready));
 
@@ -201,6 +208,18 @@ async fn serve_peers(node: Arc<Node>, copy: StateCopy, peers: Listener) {
     if let Err(cause) = peers.serve(node.security.clone(), main, checks, node.halt.clone()).await {
         node.fail(Error::io("serve peers")(cause));
     }
+}
+
+/// A broker is stuck if its disk makes no progress, or if a replica's lock is never released.
+async fn watch_progress(node: Arc<Node>, watchdog: Watchdog) {
+    let makes_progress = || {
+        let node = node.clone();
+        unblock(move || {
+            node.all_replicas().iter().for_each(|replica| replica.await_unlocked());
+            !node.disk.is_stuck(node.clock.now())
+        })
+    };
+    watchdog.watch(makes_progress).await;
 }
 
 async fn announce_readiness(node: Arc<Node>, ready: watch::Sender<bool>) {

@@ -40,6 +40,9 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "NAME", value_parser = values::super_user)]
     #[arg(conflicts_with = "kubernetes_cluster")]
     super_user: Vec<String>,
+    /// Let a cluster that has had an authenticating listener open to everyone once it has none
+    #[arg(long, conflicts_with = "kubernetes_cluster")]
+    allow_unsecured: bool,
     /// Whether replicas and leaders move until the brokers are even [default: auto]
     #[arg(long, value_name = "MODE", value_parser = ["auto", "off"])]
     #[arg(conflicts_with = "kubernetes_cluster")]
@@ -120,6 +123,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
             config,
             balancing,
             super_users,
+            is_secured: arguments.allow_unsecured.then_some(false),
             ..Spec::default()
         }),
         health_check_interval: arguments.health_check_interval,

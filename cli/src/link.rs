@@ -103,5 +103,8 @@ fn accepted(result: TopicResult) -> Result<(), Failure> {
 }
 
 fn applied(result: TopicResult, origin: &Origin) -> Result<(), Failure> {
+    for omission in result.omitted_settings {
+        tracing::warn!("{}", origin.finding(omission));
+    }
     result.refusal.map_or(Ok(()), |it| Err(origin.finding(it.message).into()))
 }

@@ -1,6 +1,7 @@
 //! `millrace operator`
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use millrace_operator::Options;
@@ -22,6 +23,12 @@ pub(crate) struct Arguments {
     /// Serve only this namespace. May be repeated [default: all]
     #[arg(long, value_name = "NS", value_parser = NonEmptyStringValueParser::new())]
     namespace: Vec<String>,
+    /// The namespace that may scrape the metrics of every cluster
+    #[arg(long, value_name = "NS", value_parser = NonEmptyStringValueParser::new())]
+    prometheus_namespace: Option<String>,
+    /// How long a deleted resource waits for a renamed successor before anything is deleted
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = grace_period)]
+    deletion_grace_period: Duration,
     /// Only check that the resources can be listed and that an operator is at work
     #[arg(long)]
     self_test: bool,
@@ -30,16 +37,29 @@ pub(crate) struct Arguments {
     metrics_listen: Option<SocketAddr>,
 }
 
+/// The API server needs a moment to report that a definition is being deleted.
+fn grace_period(text: &str) -> Result<Duration, String> {
+    match values::span(text)? {
+        period if period < Duration::from_secs(1) => Err("expected at least 1s".to_owned()),
+        period => Ok(period),
+    }
+}
+
 pub(crate) async fn run(
     arguments: Arguments,
     log_format: LogFormat,
     stop: CancellationToken,
 ) -> Result<(), Failure> {
-    let Arguments { image, image_pull_policy, namespace, self_test, metrics_listen } = arguments;
-    let json_logs = log_format == LogFormat::Json;
-    let options =
-        Options { image, image_pull_policy, namespaces: namespace, json_logs, metrics_listen };
-    if !self_test {
+    let options = Options {
+        image: arguments.image,
+        image_pull_policy: arguments.image_pull_policy,
+        namespaces: arguments.namespace,
+        json_logs: log_format == LogFormat::Json,
+        prometheus_namespace: arguments.prometheus_namespace,
+        deletion_grace_period: arguments.deletion_grace_period,
+        metrics_listen: arguments.metrics_listen,
+    };
+    if !arguments.self_test {
         return Ok(millrace_operator::run(options, stop).await?);
     }
     let holder = millrace_operator::self_test(options).await?;

@@ -151,6 +151,9 @@ pub(crate) fn topic_result(result: TopicResult) -> proto::TopicResult {
             replication_factor: outcome.replication_factor as i32,
             warnings: outcome.warnings,
             changing_partitions: outcome.changing_partitions as i32,
+            under_min_in_sync_partitions: outcome.under_min_in_sync_partitions as i32,
+            unwritable_partitions: outcome.unwritable_partitions as i32,
+            omitted_settings: outcome.omitted_settings.iter().map(ToString::to_string).collect(),
             offline_partitions: outcome.offline_partitions as i32,
             under_replicated_partitions: outcome.under_replicated_partitions as i32,
         },
@@ -200,6 +203,7 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
             clock_skew_ms: report.clock_skew_ms,
             disk: described.disk.into(),
             corrupt_ranges: report.corrupt_ranges,
+            expired_listeners: report.expired_listeners,
             replicas: described.replicas as u32,
             lagging_replicas: described.lagging_replicas as u32,
             restart_blocker: described.restart_blocker.unwrap_or_default(),
@@ -240,6 +244,9 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         time: description.time.map(Into::into),
         coordinator_clock_skew_ms: description.clock_skew_ms,
         under_min_in_sync_partitions: description.under_min_in_sync_partitions as u32,
+        unwritable_partitions: description.unwritable_partitions as u32,
+        omitted_settings: description.omitted_settings.iter().map(ToString::to_string).collect(),
+        exposure: description.exposure,
         awaited_volumes: awaited_volumes.collect(),
         awaited_losses: awaited_losses.collect(),
         pending_losses: description.pending_losses as u32,
@@ -278,6 +285,7 @@ pub(crate) fn broker_report(
         disk: report.disk.unwrap_or_default(),
         corrupt_ranges: report.corrupt_ranges,
         purged: Sequence(report.purged_sequence),
+        expired_listeners: report.expired_listeners,
     }
 }
 

@@ -26,11 +26,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_cluster::Spec;
+use millrace_coordinator_core::Request;
 use millrace_metrics::Source;
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
 use millrace_rpc::proto::coordinator_server::CoordinatorServer;
-use millrace_rpc::{BindError, Clock, Listener, Security, bind_tcp, probe};
-use tokio::sync::mpsc;
+use millrace_rpc::{BindError, Clock, Listener, Security, Watchdog, bind_tcp, probe};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -137,7 +138,7 @@ impl Coordinator {
         let page = self.metrics();
         let Coordinator { options, listener, probes, requests, queue, health, metrics } = self;
         let stop = stop.child_token();
-        let own = Arc::<OwnProcesses>::default();
+        let (own, calls) = (Arc::<OwnProcesses>::default(), requests.clone());
         let main = CoordinatorServer::new(Service::new(requests, options.listen, own.clone()))
             .max_decoding_message_size(MAX_REQUEST_BYTES);
         let check = CoordinatorHealthServer::new(health.clone());
@@ -145,7 +146,15 @@ impl Coordinator {
         let probing = async {
             let Some(probes) = probes else { return Ok(()) };
             // A standby is as ready as the active one, and neither depends on the store.
-            probe::serve(probes, || Ok(()), page, stop.clone()).await
+            let watchdog = Watchdog::default();
+            let takes_requests = || async {
+                let (responder, reply) = oneshot::channel();
+                calls.send((Request::Ping, responder)).await.is_ok() && reply.await.is_ok()
+            };
+            tokio::select! {
+                served = probe::serve(probes, || Ok(()), watchdog.clone(), page, stop.clone()) => served,
+                never = watchdog.watch(takes_requests) => match never {},
+            }
         };
         let context = Arc::new(Context { options, clock: Clock::start(), own, health, metrics });
         let working = async {

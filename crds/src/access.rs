@@ -7,7 +7,7 @@ use millrace_cluster::access::{Quota, QuotaEntity, Selector};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Authentication, Listener, Size, StreamClusterSpec};
+use crate::{Listener, Size, StreamClusterSpec};
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
@@ -73,7 +73,7 @@ impl StreamClusterSpec {
     }
 
     pub fn authenticates_all(&self) -> bool {
-        self.listeners().iter().all(|it| it.authentication() != Authentication::None)
+        self.listeners().iter().all(|it| !it.is_anonymous())
     }
 
     /// Repeats the CEL rules on listeners and namespaces, and checks what they cannot. The error

@@ -114,7 +114,8 @@ pub struct StreamClusterSpec {
     pub allowed_namespaces: Vec<AllowedNamespace>,
     /// How the certificates that clients hold are replaced.
     pub certificates: Certificates,
-    /// The NetworkPolicies that keep the internal ports to the cluster's pods and the operator.
+    /// Which pods may reach the listeners and the metrics. The internal ports admit only the
+    /// cluster's own pods and the operator.
     pub network_policy: NetworkPolicySpec,
     /// How brokers are grouped into racks. A partition's replicas go to different racks.
     pub rack: Rack,
@@ -186,6 +187,8 @@ impl StreamClusterSpec {
         self.balancing.declared().map_err(at("balancing.throttle"))?;
         self.affinity.as_ref().map(Embedded::parse).transpose().map_err(at("affinity"))?;
         self.pod_template.as_ref().map(Embedded::parse).transpose().map_err(at("podTemplate"))?;
+        self.network_policy.client_peers().map_err(at("networkPolicy.clients"))?;
+        self.network_policy.metrics_peers().map_err(at("networkPolicy.metrics"))?;
         self.check_access()
     }
 }
@@ -205,8 +208,8 @@ pub struct Storage {
     /// exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class_name: Option<String>,
-    /// Whether deleting the StreamCluster keeps the claims (`Retain`) or deletes them (`Delete`).
-    /// A new StreamCluster of the same name takes retained claims up again, with all their data.
+    /// Whether deleting the StreamCluster keeps the claims and the CAs (`Retain`), or deletes them
+    /// after a grace period (`Delete`). A new StreamCluster of the same name takes up what was kept.
     pub deletion_policy: DeletionPolicy,
 }
 
@@ -268,6 +271,13 @@ pub struct StreamClusterStatus {
     /// The id that clients see and that the volumes are bound to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
+    /// The id that the cluster had before it lost its data, until that loss is confirmed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_cluster_id: Option<String>,
+    /// Present from the start of a roll that an upgrade of the operator caused, until the cluster is
+    /// ready on the new version. Other clusters wait for their turn meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator_rollout: Option<String>,
     /// Where clients connect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<ListenerStatus>,

@@ -17,6 +17,7 @@ mod embedded;
 mod listener;
 pub mod manifest;
 mod mirror;
+mod network_policy;
 pub mod properties;
 mod recovery;
 mod size;
@@ -48,13 +49,13 @@ pub use connector::{
 pub use embedded::{Embedded, EmbeddedError};
 pub use listener::{
     Authentication, Listener, ListenerAuthentication, ListenerStatus, ListenerTls, ListenerType,
-    METRICS_PORT, NetworkPolicyMode, NetworkPolicySpec, PEER_PORT, PortTemplate, SecretRef,
-    TrafficPolicy, fill,
+    METRICS_PORT, PEER_PORT, PortTemplate, SecretRef, TrafficPolicy, fill,
 };
 pub use mirror::{
     MirrorSource, MirrorState, Selection, StreamMirror, StreamMirrorSpec, StreamMirrorStatus,
     source_properties,
 };
+pub use network_policy::{NetworkPolicyMode, NetworkPolicySpec};
 pub use recovery::{DataLoss, LossStatus, LostRangeStatus, Recovery};
 pub use size::Size;
 pub use state::{StreamState, StreamStateSpec};
@@ -72,6 +73,9 @@ pub const CLUSTER_LABEL: &str = "millrace.dev/cluster";
 /// The label that names the StreamConnect which an object belongs to.
 pub const CONNECT_LABEL: &str = "millrace.dev/connect";
 
+/// Confirms a change that has stalled, by the value that the resource's status gives. Several values
+/// are separated by commas.
+pub const CONFIRM_ANNOTATION: &str = "millrace.dev/confirm";
 /// While it is `true` on a resource, the operator does not apply that resource's spec.
 pub const PAUSED_ANNOTATION: &str = "millrace.dev/paused";
 /// Each new value on a StreamCluster restarts its brokers, and on a StreamConnect its workers, one at

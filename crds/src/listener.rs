@@ -1,4 +1,4 @@
-//! `spec.listeners`, `spec.networkPolicy` and `status.listeners`.
+//! `spec.listeners` and `status.listeners`.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -45,7 +45,7 @@ pub struct Listener {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authentication: Option<ListenerAuthentication>,
     /// The host at which clients reach a broker, in which `{id}` is the broker's id. By default,
-    /// that of its pod, its node or its load balancer.
+    /// that of its Service, its node or its load balancer.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = r"^([-A-Za-z0-9.:]|\{id\})+$"))]
     pub advertised_host: Option<String>,
@@ -57,10 +57,10 @@ pub struct Listener {
     /// `bootstrap`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub service_annotations: BTreeMap<String, String>,
-    /// For the Services of an external listener. `Local` keeps clients' addresses, for ACLs that
-    /// name a host.
-    #[serde(default)]
-    pub external_traffic_policy: TrafficPolicy,
+    /// For the Services of an external listener; by default, `Cluster`. `Local` keeps clients'
+    /// addresses, for ACLs that name a host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_traffic_policy: Option<TrafficPolicy>,
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,9 +71,8 @@ pub enum ListenerType {
     LoadBalancer,
 }
 
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrafficPolicy {
-    #[default]
     Cluster,
     Local,
 }
@@ -157,12 +156,22 @@ impl Listener {
             advertised_host: None,
             advertised_port: None,
             service_annotations: BTreeMap::new(),
-            external_traffic_policy: TrafficPolicy::Cluster,
+            external_traffic_policy: None,
         }
     }
 
     pub fn is_external(&self) -> bool {
         self.type_ != ListenerType::Internal
+    }
+
+    /// Whether it lets clients in without asking who they are.
+    pub fn is_anonymous(&self) -> bool {
+        self.authentication() == Authentication::None
+    }
+
+    /// Whether the owner states what its brokers advertise.
+    pub fn has_address_template(&self) -> bool {
+        self.advertised_host.is_some() || self.advertised_port.is_some()
     }
 
     pub fn authentication(&self) -> Authentication {
@@ -220,22 +229,6 @@ fn is_host(text: &str) -> bool {
     };
     let is_numeric = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     text.parse::<IpAddr>().is_ok() || (!is_numeric && text.split('.').all(is_label))
-}
-
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
-#[serde(default)]
-pub struct NetworkPolicySpec {
-    /// `OpenToClients` lets anyone reach the listeners, whatever other policies say.
-    /// `ClosedToClients` leaves it to your own policies to let clients in. `None` makes no policy.
-    pub mode: NetworkPolicyMode,
-}
-
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum NetworkPolicyMode {
-    #[default]
-    OpenToClients,
-    ClosedToClients,
-    None,
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]

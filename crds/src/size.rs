@@ -15,6 +15,11 @@ impl Size {
     /// For comparing, since the API server respells quantities: `1024Mi` comes back as `1Gi`,
     /// and `1.2Gi` in thousandths. A part of a byte counts as one.
     pub fn bytes(&self) -> Option<u128> {
+        Some(self.thousandths()?.div_ceil(1000))
+    }
+
+    /// For quantities of which a part counts, such as `250m` of a CPU.
+    pub fn thousandths(&self) -> Option<u128> {
         let text = self.0.0.as_str();
         let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let unit = match suffix.as_bytes() {
@@ -26,7 +31,9 @@ impl Size {
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
         let places = fraction.len() + if suffix == "m" { 3 } else { 0 };
-        Some(digits.checked_mul(unit)?.div_ceil(10u128.checked_pow(places.try_into().ok()?)?))
+        Some(
+            digits.checked_mul(unit * 1000)?.div_ceil(10u128.checked_pow(places.try_into().ok()?)?),
+        )
     }
 }
 

@@ -80,7 +80,7 @@ pub struct StreamTopicSpec {
     #[serde(default, skip_serializing_if = "RawConfig::is_empty")]
     pub config: RawConfig,
     /// Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its
-    /// records (`Delete`).
+    /// records after a grace period (`Delete`). A topic that another StreamTopic names is kept.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
@@ -151,6 +151,10 @@ pub struct StreamTopicStatus {
     /// The topic's id, as Kafka's tools print it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_id: Option<String>,
+    /// The id that the topic had before. It stays while the cluster is gone, and after the topic has
+    /// come back without its records, until that loss is confirmed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_topic_id: Option<String>,
     /// The number of partitions that the topic has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<i32>,

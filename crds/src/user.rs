@@ -138,9 +138,10 @@ pub struct UserAcl {
     /// As in Kafka: `Read`, `Write`, `Delete` and `Alter` each allow `Describe` too.
     #[schemars(length(min = 1, max = 16))]
     pub operations: Vec<Operation>,
-    /// `Deny` wins over any `Allow`.
-    #[serde(default)]
-    pub effect: Effect,
+    /// By default `Allow`. `Deny` wins over any `Allow`.
+    // It has no default in the schema, so that the operator can tell when it is omitted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
     /// The client's IP address, as the broker sees it; by default, any.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^(\*|[0-9A-Fa-f:.]{2,45})$"))]
@@ -231,6 +232,10 @@ impl StreamUser {
 }
 
 impl UserAcl {
+    pub fn is_denial(&self) -> bool {
+        self.effect == Some(Effect::Deny)
+    }
+
     fn rules(&self, user: &str) -> Result<Vec<access::Rule>, String> {
         let AclResource { type_, name, pattern_type } = &self.resource;
         let implied = (*type_ == ResourceKind::Cluster).then_some(CLUSTER_NAME);
@@ -249,7 +254,7 @@ impl UserAcl {
                 name: name.to_owned(),
                 pattern: (*pattern_type).into(),
                 operation: operation.into(),
-                effect: self.effect.into(),
+                effect: self.effect.unwrap_or_default().into(),
                 host: host.to_owned(),
             };
             let acl = Acl { principal: access::principal(user), rule };
@@ -269,6 +274,13 @@ pub struct StreamUserStatus {
     /// How ACLs and the brokers' logs name the user. Absent until the cluster has known it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub principal: Option<String>,
+    /// The ACLs in effect that deny or that name a host, which an omission must not lift.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 2000))]
+    pub restrictions: Vec<UserAcl>,
+    /// The generation of the spec in which those last changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restrictions_generation: Option<i64>,
     /// The listener that the Secret's settings are for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listener: Option<String>,

@@ -20,7 +20,8 @@ fn generated_files() -> Vec<(String, String)> {
         let plural = definition.spec.names.plural.clone();
         // Deleting a definition deletes every cluster.
         let options = ("argocd.argoproj.io/sync-options".into(), "Prune=false,Delete=false".into());
-        definition.annotations_mut().extend([options]);
+        let prune = ("kustomize.toolkit.fluxcd.io/prune".into(), "disabled".into());
+        definition.annotations_mut().extend([options, prune]);
         let yaml = to_yaml(&definition);
         assert!(!yaml.contains("{{"), "Helm would take part of {plural} for a template");
         all += &format!("---\n{yaml}");

@@ -10,8 +10,8 @@ spec:
   path: ./deploy
   interval: 10m
   wait: true
-  # Pruning the definitions would delete every cluster.
-  prune: false
+  # The definitions are annotated against pruning, which would delete every cluster.
+  prune: true
   images:
     - {name: millrace, newName: registry.example.com/millrace, newTag: dev}
 ---

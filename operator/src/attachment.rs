@@ -7,7 +7,9 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Resource, ResourceExt};
 use millrace_cluster::proto::Owner;
 use millrace_crds::status::{READY, RECONCILING};
-use millrace_crds::{ClusterRef, StreamCluster, StreamMirror, StreamTopic, StreamUser};
+use millrace_crds::{
+    ClusterRef, StreamCluster, StreamClusterSpec, StreamMirror, StreamTopic, StreamUser,
+};
 use millrace_rpc::proto::DescribeResponse;
 use serde::de::DeserializeOwned;
 
@@ -66,7 +68,8 @@ pub(crate) fn is_attached(resource: &impl Attached, cluster: &StreamCluster) -> 
         && Some(&resource.cluster_ref().name) == cluster.metadata.name.as_ref()
 }
 
-/// The cluster and its coordinators, once they are ready for the claim and allow it.
+/// The cluster, with the listeners that are in effect, and its coordinators, once they are ready for
+/// the claim and allow it.
 pub(crate) async fn attach(
     resource: &impl Attached,
     context: &Context,
@@ -99,6 +102,13 @@ pub(crate) async fn attach(
     let is_in_effect = || {
         memory.do_all_brokers_authenticate
             && memory.declared.as_ref().is_some_and(|it| sharing::admit(it, &own, claim).is_ok())
+    };
+    let cluster = match &memory.kept_listeners {
+        Some(listeners) => {
+            let spec = StreamClusterSpec { listeners: listeners.clone(), ..cluster.spec.clone() };
+            Arc::new(StreamCluster { spec, ..StreamCluster::clone(&cluster) })
+        }
+        None => cluster,
     };
     match memory.link.clone() {
         Some(link) if is_ready && (!is_guest || is_in_effect()) => Ok((cluster, link)),

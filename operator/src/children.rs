@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use crate::context::Memory;
 use crate::objects::OPERATOR_NAME;
+use crate::quota;
 use crate::verdict::{Interruption, Verdict};
 
 pub(crate) struct Children<'a, P: Parent = StreamCluster> {
@@ -107,20 +108,28 @@ impl<P: Parent> Children<'_, P> {
     pub(crate) async fn rehearse_pod(&self, pod: &Pod) -> Result<(), Interruption> {
         let key = ("Pod".to_owned(), String::new(), Mode::DryRun);
         let fingerprint = Fingerprint::of(&untyped(pod), &ObjectMeta::default());
-        if self.applied().get(&key) == Some(&fingerprint) {
-            return Ok(());
+        if self.applied().get(&key) != Some(&fingerprint) {
+            self.check_admission(pod, None).await?;
+            self.applied().insert(key, fingerprint);
         }
+        Ok(())
+    }
+
+    /// Asks whether Kubernetes would admit the pod now. Quotas count only if it replaces a pod.
+    pub(crate) async fn check_admission(
+        &self,
+        pod: &Pod,
+        replaced: Option<&Pod>,
+    ) -> Result<(), Interruption> {
         let params = PostParams { dry_run: true, field_manager: Some(OPERATOR_NAME.into()) };
         let pods = self.api(&ApiResource::erase::<Pod>(&()));
         let pod = serde_json::from_value(untyped(pod)).map_err(kube::Error::SerdeError)?;
         match pods.create(&params, &pod).await {
-            // A quota, say, which one more pod exceeds and a replacement does not.
-            Err(kube::Error::Api(status))
-                if status.code == 403 && !status.message.contains("violates PodSecurity") => {}
-            outcome => drop(outcome?),
+            Err(kube::Error::Api(status)) if is_passing(status.code, &status.message, replaced) => {
+                Ok(())
+            }
+            outcome => Ok(outcome.map(drop)?),
         }
-        self.applied().insert(key, fingerprint);
-        Ok(())
     }
 
     async fn get_any(
@@ -160,6 +169,21 @@ impl<P: Parent> Children<'_, P> {
     fn api(&self, kind: &ApiResource) -> Api<DynamicObject> {
         let namespace = self.parent.namespace().unwrap_or_default();
         Api::namespaced_with(self.client.clone(), &namespace, kind)
+    }
+}
+
+/// Whether the rejection of a pod's dry run does not apply to the real pod.
+fn is_passing(code: u16, message: &str, replaced: Option<&Pod>) -> bool {
+    match code {
+        // The name is taken, which is checked only after admission.
+        409 => true,
+        // Quotas are checked after every other policy.
+        403 if message.contains("exceeded quota:") => {
+            replaced.is_none_or(|old| quota::fits_as_replacement(message, old))
+        }
+        // A new namespace gets its ServiceAccount in a moment.
+        403 => message.contains(r#"serviceaccount "default" not found"#),
+        _ => false,
     }
 }
 
@@ -236,6 +260,19 @@ mod tests {
         ] {
             let outcome = check_claim(&cluster(json!({})), "Secret", &parse(metadata.clone()));
             assert_eq!(outcome.err().map(|verdict| verdict.reason), refusal, "{metadata}");
+        }
+    }
+
+    #[test]
+    fn every_admission_policy_can_reject_a_pod() {
+        for (code, message, passes) in [
+            (409, r#"pods "events-broker-0" already exists"#, true),
+            (403, "exceeded quota: all, requested: pods=1", true),
+            (403, "failed quota: all: must specify limits.memory", false),
+            (403, r#"admission webhook "gatekeeper" denied the request"#, false),
+            (403, r#"no PriorityClass with name high was found"#, false),
+        ] {
+            assert_eq!(is_passing(code, message, None), passes, "{message}");
         }
     }
 

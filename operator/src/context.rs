@@ -8,13 +8,17 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_cluster::access::Fingerprint;
-use millrace_crds::{StreamCluster, StreamClusterSpec, StreamMirror, StreamTopic, StreamUser};
+use millrace_crds::{
+    DeletionPolicy, Listener, StreamCluster, StreamClusterSpec, StreamMirror, StreamTopic,
+    StreamUser,
+};
 use parking_lot::Mutex;
 
 use crate::Options;
 use crate::cache::Cache;
 use crate::children::Applied;
 use crate::clock::{Clocks, ClusterReading, Comparison};
+use crate::cluster::Exposure;
 use crate::connect;
 use crate::link::Link;
 use crate::metrics::Metrics;
@@ -31,6 +35,8 @@ pub(crate) struct Context {
     pub users: Cache<StreamUser>,
     pub connect: connect::Shared,
     pub memories: Memories,
+    /// The uid of the cluster that rolls to this operator's version, before its status says so.
+    pub rollout_turn: Mutex<Option<String>>,
 }
 
 /// By the cluster's uid.
@@ -68,6 +74,21 @@ pub(crate) struct Memory {
     pub cluster_time: Option<ClusterReading>,
     /// When the last pod that checks an image was created.
     pub image_check_began: Option<Instant>,
+    /// Who could reach the cluster when a spec was last applied.
+    pub exposure: Option<Exposure>,
+    /// The last pass in which clients were kept away.
+    pub closed_at: Option<Instant>,
+    /// The listeners that are in effect, while they differ from those of the spec.
+    pub kept_listeners: Option<Vec<Listener>>,
+    /// By listener: from when the brokers can be expected to have the owner's certificate for the
+    /// names of their Services.
+    pub own_certificates_loaded: BTreeMap<String, Instant>,
+    /// The volumes whose reclaim policy follows `storage.deletionPolicy`, by the uid of their claim.
+    pub settled_volumes: BTreeMap<Option<String>, (DeletionPolicy, String)>,
+    /// Why clients cannot connect, if a listener's certificate has expired.
+    pub expired_certificate: Option<String>,
+    /// Whether the last pass found the cluster ready.
+    pub was_ready: bool,
 }
 
 impl Context {
@@ -94,6 +115,20 @@ impl Context {
                 .retain(|uid, _| !self.clusters.filter(|it| it.metadata.uid == *uid).is_empty());
         }
         memories.entry(cluster.uid()).or_default().clone()
+    }
+
+    /// From the cache, unless the operator has only just started.
+    pub(crate) async fn clusters_in(
+        &self,
+        namespace: &str,
+    ) -> kube::Result<Vec<Arc<StreamCluster>>> {
+        if self.clusters.has_listed(namespace) {
+            return Ok(self
+                .clusters
+                .filter(|it| it.metadata.namespace.as_deref() == Some(namespace)));
+        }
+        let listed = self.api_in::<StreamCluster>(namespace).list(&Default::default()).await?;
+        Ok(listed.into_iter().map(Arc::new).collect())
     }
 
     pub(crate) fn compare_clocks(&self, cluster: &StreamCluster) -> Comparison {

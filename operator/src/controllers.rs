@@ -127,13 +127,14 @@ pub(crate) async fn run(
         users: Cache::new(user_parts),
         connect,
         memories: Default::default(),
+        rollout_turn: Default::default(),
     });
     let _shift = context.metrics.begin_shift(&context);
     let all = scopes.iter().zip(clusters).zip(topics).zip(users).zip(mirrors);
     let served = join_all(all.map(|((((scope, clusters), topics), users), mirrors)| {
         serve(scope, clusters, topics, users, mirrors, context.clone())
     }));
-    tokio::join!(served, connect_controllers.serve(&context));
+    tokio::join!(served, connect_controllers.serve(&context), cluster::poll::run(&context));
 }
 
 async fn serve(

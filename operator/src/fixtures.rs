@@ -1,6 +1,7 @@
 //! Resources for the unit tests.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use millrace_crds::{StreamCluster, StreamUser};
@@ -53,12 +54,17 @@ pub(crate) fn authority() -> Authority {
 }
 
 pub(crate) fn plan(cluster: &StreamCluster) -> Result<Plan<'_>, Verdict> {
-    let options = Options {
+    Plan::new(cluster, &options())
+}
+
+pub(crate) fn options() -> Options {
+    Options {
         image: "millrace:test".into(),
         image_pull_policy: None,
         namespaces: Vec::new(),
         json_logs: false,
+        prometheus_namespace: Some("monitoring".into()),
+        deletion_grace_period: Duration::from_secs(60),
         metrics_listen: None,
-    };
-    Plan::new(cluster, &options)
+    }
 }

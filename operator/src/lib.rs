@@ -10,19 +10,24 @@ mod children;
 mod client;
 mod clock;
 mod cluster;
+mod confirmation;
 mod connect;
 mod connector;
 mod context;
 mod controllers;
+mod deletion;
 mod finalizer;
 #[cfg(test)]
 mod fixtures;
+mod identity;
 mod lease;
 mod link;
 mod metrics;
 mod mirror;
+mod named_secrets;
 mod objects;
 mod pki;
+mod quota;
 mod report;
 mod sharing;
 mod topic;
@@ -41,7 +46,7 @@ use kube::api::ListParams;
 use millrace_crds::{
     StreamCluster, StreamConnect, StreamConnector, StreamMirror, StreamTopic, StreamUser,
 };
-use millrace_rpc::{BindError, bind_tcp, probe};
+use millrace_rpc::{BindError, Watchdog, bind_tcp, probe};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -65,6 +70,10 @@ pub struct Options {
     pub namespaces: Vec<String>,
     /// Whether every cluster's pods log in JSON.
     pub json_logs: bool,
+    /// The namespace that may scrape the metrics of every cluster.
+    pub prometheus_namespace: Option<String>,
+    /// How long a deleted resource waits for a renamed successor before anything is deleted.
+    pub deletion_grace_period: Duration,
     /// Where `/metrics`, `/readyz` and `/livez` are served.
     pub metrics_listen: Option<SocketAddr>,
 }
@@ -96,7 +105,9 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
             Some(listener) => {
                 let metrics = metrics.clone();
                 let page = millrace_metrics::source(move || std::future::ready(metrics.gather()));
-                probe::serve(listener, move || ready.borrow().clone(), page, stop.clone()).await
+                // The probes share a task with the reconcilers, so they hang when those do.
+                let (ready, watchdog) = (move || ready.borrow().clone(), Watchdog::default());
+                probe::serve(listener, ready, watchdog, page, stop.clone()).await
             }
             None => std::future::pending().await,
         }

@@ -1,5 +1,6 @@
 //! The StreamTopic reconciler.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +11,14 @@ use millrace_cluster::settings::{check_topic_config, check_topic_name};
 use millrace_crds::{DeletionPolicy, StreamCluster, StreamTopic, StreamTopicStatus};
 use millrace_rpc::proto::{ApplyTopicRequest, NewTopic, ReleaseTopicRequest, TopicResult};
 
-use crate::attachment::{self, Attached, still_stands};
+use crate::attachment::{self, Attached, is_attached, still_stands};
+use crate::cluster::faults;
 use crate::context::Context;
+use crate::identity::Ids;
 use crate::link::refused;
 use crate::sharing::{self, Claim};
 use crate::verdict::{Interruption, State, Verdict};
-use crate::{finalizer, report};
+use crate::{confirmation, deletion, finalizer, report};
 
 /// A change in the cluster's status also brings a pass, so this only catches the rest.
 const RECHECK_AFTER: Duration = Duration::from_secs(60);
@@ -48,10 +51,23 @@ async fn converge(
     let request = request(topic)?;
     let attached = attachment::attach(topic, context, Claim::Topic(&topic.topic_name())).await;
     if matches!(&attached, Err(Interruption::Verdict(it)) if it.state == State::Stalled) {
-        (status.topic_id, status.partitions, status.replication_factor) = (None, None, None);
+        ids(status).detach();
+        (status.partitions, status.replication_factor) = (None, None);
     }
-    let (_, link) = attached?;
-    Ok(judge(link.apply_topic(request).await?, status))
+    let (cluster, link) = attached?;
+    let result = link.apply_topic(request).await?;
+    let omitted = confirmation::omitted_settings(&result.omitted_settings);
+    let verdict = judge(result, status);
+    let expired = context.memory(&cluster).lock().expired_certificate.clone();
+    let stall = ids(status).report_loss(topic, "topic").or(omitted);
+    Ok(match stall.or(expired.as_deref().map(faults::certificate_stall)) {
+        Some(stall) => stall.over(verdict),
+        None => verdict,
+    })
+}
+
+fn ids(status: &mut StreamTopicStatus) -> Ids<'_> {
+    Ids { current: &mut status.topic_id, previous: &mut status.previous_topic_id }
 }
 
 fn request(topic: &StreamTopic) -> Result<ApplyTopicRequest, Verdict> {
@@ -76,7 +92,9 @@ fn judge(result: TopicResult, status: &mut StreamTopicStatus) -> Verdict {
     if let Some(refusal) = result.refusal {
         return refused(refusal);
     }
-    status.topic_id = result.id.map(|id| TopicId::from(id).to_string());
+    if let Some(id) = result.id {
+        ids(status).observe(TopicId::from(id).to_string());
+    }
     status.partitions = Some(result.partitions);
     status.replication_factor = Some(result.replication_factor);
     status.progress.warnings = result.warnings;
@@ -86,6 +104,24 @@ fn judge(result: TopicResult, status: &mut StreamTopicStatus) -> Verdict {
             result.offline_partitions, result.partitions
         );
         return Verdict::waiting("PartitionsOffline", message);
+    }
+    for (count, cause) in [
+        (
+            result.unwritable_partitions,
+            "all writes, because their leader's disk is full or failing",
+        ),
+        (
+            result.under_min_in_sync_partitions,
+            "writes with acks=all, because their ISR is too small",
+        ),
+    ] {
+        if count > 0 {
+            let message = format!(
+                "{count} of {} partitions reject {cause}; the StreamCluster's status says more.",
+                result.partitions
+            );
+            return Verdict::waiting("WritesRejected", message);
+        }
     }
     if result.changing_partitions > 0 {
         let message = format!(
@@ -109,10 +145,12 @@ async fn release(topic: &StreamTopic, context: &Context) -> Result<(), Interrupt
     }) else {
         return Ok(());
     };
-    let delete = topic.spec.deletion_policy == DeletionPolicy::Delete;
     let was_founded = cluster.status.as_ref().is_some_and(|it| it.cluster_id.is_some());
-    match end_ownership(topic, &cluster, context, delete).await {
-        Err(Verdict { state, message, .. }) if delete && was_founded => {
+    let delete = was_founded && must_delete(topic, &cluster, context).await?;
+    let ended = end_ownership(topic, &cluster, context, delete).await;
+    context.topics.wake(|other| is_successor(other, topic, &cluster));
+    match ended {
+        Err(Verdict { state, message, .. }) if delete => {
             let message = format!(
                 "The topic is not deleted yet; to let this resource go without it, set \
                  deletionPolicy to Retain. {message}"
@@ -123,6 +161,55 @@ async fn release(topic: &StreamTopic, context: &Context) -> Result<(), Interrupt
         // The cluster's reconciler releases a topic whose resource has gone.
         Ok(()) | Err(_) => Ok(()),
     }
+}
+
+/// Fails with the wait for the grace period.
+async fn must_delete(
+    topic: &StreamTopic,
+    cluster: &StreamCluster,
+    context: &Context,
+) -> Result<bool, Interruption> {
+    if topic.spec.deletion_policy == DeletionPolicy::Retain
+        || !context.topics.filter(|other| is_successor(other, topic, cluster)).is_empty()
+    {
+        return Ok(false);
+    }
+    let now = context.compare_clocks(cluster).time.earliest;
+    if let Some(end) = deletion::grace_period_end(topic, context, now) {
+        let message = format!(
+            "The topic will be deleted at {end}. To keep it, set deletionPolicy to Retain, or apply \
+             a StreamTopic of another name for it. Applying this one again cancels nothing."
+        );
+        return Err(Verdict::waiting("Deleting", message).into());
+    }
+    if deletion::is_definition_deleted::<StreamTopic>(context).await? {
+        return Ok(false);
+    }
+    // The cache may lag, and only the API server can say that there is no successor.
+    let (own, home) = (topic.namespace(), cluster.namespace());
+    let guests = cluster.spec.allowed_namespaces.iter().map(|it| Some(it.name.clone()));
+    for namespace in BTreeSet::from_iter(guests.chain([own, home])).into_iter().flatten() {
+        if context.topics.covers(&namespace)
+            && sharing::may_keep_topic(cluster, &namespace, &topic.topic_name())
+        {
+            let others =
+                context.api_in::<StreamTopic>(&namespace).list(&Default::default()).await?;
+            if others.iter().any(|other| is_successor(other, topic, cluster)) {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+/// Whether `other` declares the topic of the deleted resource, as it does after a rename.
+fn is_successor(other: &StreamTopic, deleted: &StreamTopic, cluster: &StreamCluster) -> bool {
+    let name = deleted.topic_name();
+    other.metadata.uid != deleted.metadata.uid
+        && other.metadata.deletion_timestamp.is_none()
+        && is_attached(other, cluster)
+        && other.topic_name() == name
+        && sharing::may_keep_topic(cluster, &other.namespace().unwrap_or_default(), &name)
 }
 
 async fn end_ownership(
@@ -151,7 +238,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::attachment::{CLUSTER_NOT_FOUND, is_attached};
+    use crate::attachment::CLUSTER_NOT_FOUND;
     use crate::fixtures::{cluster, parse};
     use crate::link::unanswered;
 
@@ -189,6 +276,12 @@ mod tests {
         assert_eq!(judge(made.clone(), &mut status).state, State::Ready);
         let changing = TopicResult { changing_partitions: 1, ..made.clone() };
         assert_eq!(judge(changing, &mut status).reason, "MovingReplicas");
+        for rejecting in [
+            TopicResult { under_min_in_sync_partitions: 1, ..made.clone() },
+            TopicResult { unwritable_partitions: 1, ..made.clone() },
+        ] {
+            assert_eq!(judge(rejecting, &mut status).reason, "WritesRejected");
+        }
         let offline = TopicResult { offline_partitions: 1, ..made };
         assert_eq!(judge(offline, &mut status).state, State::Reconciling);
         for (reason, state) in [

@@ -58,6 +58,19 @@ impl Verdict {
         value.eq_ignore_ascii_case("true").then(|| Self::waiting(PAUSED, message))
     }
 
+    /// Shows this stall in front of whatever else a pass found, unless that is a stall too.
+    pub(crate) fn over(self, otherwise: Verdict) -> Verdict {
+        match otherwise.state {
+            State::Ready => self,
+            State::Reconciling => Self::new(
+                self.state,
+                self.reason,
+                format!("{} {}", self.message, otherwise.message),
+            ),
+            State::Stalled => otherwise,
+        }
+    }
+
     pub(crate) fn is_paused(&self) -> bool {
         self.reason == PAUSED
     }

@@ -315,3 +315,28 @@ tests:
       - eval_time: 12m
         alertname: MillraceMirrorStuck
         exp_alerts: []
+  - name: a certificate warns on its last day, and is critical once it has expired
+    interval: 1m
+    input_series:
+      - series: 'millrace_broker_certificate_expiry_timestamp_seconds{namespace="shop",millrace_cluster="events",broker="0",listener="old"}'
+        values: 1800x60
+      - series: 'millrace_broker_certificate_expiry_timestamp_seconds{namespace="shop",millrace_cluster="events",broker="0",listener="new"}'
+        values: 9000000x60
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: MillraceCertificateExpiring
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, listener: old, severity: warning}
+            exp_annotations:
+              summary: 'The certificate of the listener old of shop/events expires in 10m 0s.'
+              runbook_url: docs/runbook.md#millracecertificateexpiring
+      - eval_time: 20m
+        alertname: MillraceCertificateExpired
+        exp_alerts: []
+      - eval_time: 31m
+        alertname: MillraceCertificateExpired
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, listener: old, severity: critical}
+            exp_annotations:
+              summary: 'The certificate of the listener old of shop/events has expired, so its clients cannot connect.'
+              runbook_url: docs/runbook.md#millracecertificateexpired

@@ -1,10 +1,14 @@
-"""What `millrace cluster` says about versions and losses, also to the last release."""
+"""What `millrace cluster` says about versions, losses and faults, also to the last release."""
 
+import datetime
 import subprocess
 
-from harness import last_release, paths
+from harness import last_release, paths, ports
+from harness.certificates import Authority
 from harness.commands import Commands
+from harness.metrics import Page
 from harness.millrace import refusal
+from harness.shared_cluster import expired
 from harness.waiting import eventually
 
 
@@ -67,3 +71,39 @@ def test_a_build_tells_which_format_levels_it_supports():
     old = [last_release.binary(), "format-level", "--require=2"]
     done = subprocess.run(old, capture_output=True, text=True)
     assert "unrecognized subcommand 'format-level'" in done.stderr
+
+
+def test_an_expired_certificate_shows_wherever_status_is_asked(unstarted, tmp_path):
+    cluster, authority = unstarted, Authority(tmp_path / "ca")
+    leaves = [authority.issue_listener(f"leaf-{number}") for number in range(3)]
+    addresses, metrics = [ports.address() for _ in leaves], cluster.serve_metrics()[-1]
+    for number, leaf in enumerate(leaves):
+        secure = f"name=tls,listen={addresses[number]},tls={leaf}"
+        cluster.replace_listeners(
+            number, [f"name=plain,listen={cluster.addresses[number]}", secure]
+        )
+    cluster.start()
+    settings = tmp_path / "client.properties"
+    settings.write_text(f"security.protocol=SSL\nssl.ca.location={authority.certificate}\n")
+    client = Commands(f"--bootstrap={addresses[0]}", "-F", str(settings))
+    assert client.json("cluster status")["healthy"]
+
+    def pair(folder, stem: str) -> dict[str, str]:
+        return {f"tls.{end}": (folder / f"{stem}.{end}").read_text() for end in ("crt", "key")}
+
+    old = expired(pair(leaves[2], "tls"), pair(tmp_path / "ca", "ca"), tmp_path)
+    (leaves[2] / "tls.crt").write_text(old["tls.crt"])
+
+    def expired_listeners() -> list:
+        return [broker["expiredListeners"] for broker in cluster.status()["brokers"]]
+
+    eventually("the coordinator to know", lambda: expired_listeners() == [[], [], ["tls"]])
+    seen = client.json("cluster status")
+    (fault,) = seen["brokerFaults"]
+    assert (seen["healthy"], fault.startswith("broker 2"), "expired" in fault) == (
+        False,
+        True,
+        True,
+    )
+    expiry = Page(metrics).value("millrace_broker_certificate_expiry_timestamp_seconds")
+    assert expiry == datetime.datetime(2021, 1, 1, tzinfo=datetime.UTC).timestamp()

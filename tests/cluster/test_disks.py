@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from confluent_kafka import KafkaError
 
-from harness import volumes
+from harness import ports, volumes
 from harness.admin import Admin
+from harness.commands import Commands
+from harness.metrics import get
 from harness.millrace import ProcessCluster
 from harness.reader import assigned, read_all
 from harness.waiting import eventually, throughout
@@ -151,6 +153,9 @@ def test_when_all_volumes_are_full_nothing_moves_and_retention_empties_them(star
     cluster.coordinator.start()
     eventually("all to be full", lambda: conditions(cluster) == ["full"] * 3, timeout_s=20)
     throughout("nothing moves", lambda: cluster.admin.partitions("t") == before, 2)
+    assert cluster.status()["unwritablePartitions"] == 3
+    seen = Commands(f"--bootstrap={cluster.bootstrap}").json("cluster status")
+    assert (seen["healthy"], len(seen["brokerFaults"])) == (False, 3)
 
     cluster.admin.set_config("t", "retention.ms", 1)
     eventually("free space", lambda: all(it.free_bytes() > 10 * MIB for it in mounted))
@@ -266,6 +271,28 @@ def test_a_leader_whose_disk_hangs_hands_over_and_evicts_nobody(start):
 
     eventually("broker 0 to rejoin", has_rejoined)
     cluster.verify_replicas("t")
+
+
+def test_a_broker_that_is_stuck_on_its_disk_fails_its_liveness_probe(start):
+    cluster, [volume] = start(volumes.ext4, 64, brokers=1)
+    broker, address = cluster.brokers[0], ports.address()
+    broker.terminate()
+    broker.command.append(f"--metrics-listen={address}")
+    broker.start()
+    cluster.await_brokers([0])
+
+    def liveness() -> str:
+        try:
+            return get(f"http://{address}/livez").strip()
+        except AssertionError as error:
+            return str(error)
+
+    assert liveness() == "ok"
+    with volume.frozen():
+        # The new term is a change of the cluster state, which the broker must store.
+        cluster.resize(1)
+        eventually("the probe to fail", lambda: "503" in liveness(), timeout_s=90, pause_s=1)
+    eventually("the probe to pass", lambda: liveness() == "ok")
 
 
 def test_a_leader_whose_disk_is_far_slower_than_its_peers_hands_over(start):

@@ -9,6 +9,7 @@ import yaml
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from harness import clients, paths, ports, programs
+from harness.certificates import Authority
 from harness.commands import Commands
 from harness.metrics import Page
 from harness.millrace import ProcessCluster, command_line
@@ -79,6 +80,10 @@ def source(tmp_path):
 def test_prometheus_follows_a_cluster_into_trouble_and_out(unstarted, operator, source, tmp_path):
     cluster = unstarted
     coordinator, *brokers = cluster.serve_metrics()
+    certificate = Authority(tmp_path / "ca").issue_listener()
+    for number, address in enumerate(cluster.addresses):
+        secure = f"name=tls,listen={ports.address()},tls={certificate}"
+        cluster.replace_listeners(number, [f"name=plain,listen={address}", secure])
     components = dict.fromkeys(brokers, "broker")
     components |= {coordinator: "coordinator", operator: "operator"}
     with contextlib.closing(Prometheus(tmp_path, components)) as prometheus:

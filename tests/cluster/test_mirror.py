@@ -52,6 +52,33 @@ def open_transaction(bootstrap: str, name: str, topic: str) -> Producer:
     return producer
 
 
+@pytest.mark.parametrize("state", ["Mirroring", "Promoted"])
+def test_a_renamed_mirror_goes_on_with_the_same_copies(source, cluster, mirror, state):
+    fill(source, "orders", 10)
+    mirror.apply()
+    await_same_ends(source.admin, cluster.admin, "orders")
+    topic_id = cluster.admin.topic_id("orders")
+    mirror.apply(name="new", state=state)
+    fill(source, "orders", 10, "b")
+    mirror.remove()
+    await_same_ends(source.admin, cluster.admin, "orders")
+    assert mirror.promote() == []
+    assert (cluster.admin.topic_id("orders"), mirror.status()["name"]) == (topic_id, "new")
+    assert Writer(cluster.bootstrap, "orders").write(b"own") == 20
+
+
+def test_a_promotion_waits_for_a_topic_that_the_source_does_not_show(source, cluster, mirror):
+    fill(source, "hidden", 10)
+    mirror.apply()
+    await_same_ends(source.admin, cluster.admin, "hidden")
+    source.admin.delete_topic("hidden")
+    mirror.await_problem("no longer shows")
+    mirror.apply(state="Promoted")
+    mirror.await_problem("may lack records")
+    assert mirror.status()["state"] == "Promoting"
+    assert mirror.promote(topics={"exclude": ["hidden"]}) == []
+
+
 def test_it_follows_topics_partitions_settings_starts_and_offsets(source, cluster, mirror):
     for topic in ("orders", "emptied", "orders-tmp"):
         fill(source, topic, 100)

@@ -20,6 +20,10 @@ OTHERS = (
     "millrace-connect",
     "millrace-upgrade",
     "millrace-copy",
+    "millrace-slips",
+    "millrace-canary",
+    "millrace-released",
+    "millrace-strangers",
     HOME,
     GUEST,
 )
@@ -34,6 +38,13 @@ def setting(name: str) -> str:
 @pytest.fixture(scope="session")
 def client_image():
     return setting("MILLRACE_E2E_CLIENT_IMAGE")
+
+
+@pytest.fixture(scope="session")
+def old_image():
+    image = os.environ.get("MILLRACE_E2E_OLD_IMAGE", "")
+    need(bool(image), "an image of the last release: a rig, or MILLRACE_E2E_OLD_IMAGE")
+    return image
 
 
 @pytest.fixture(scope="session")
@@ -108,6 +119,11 @@ def rig():
     script = os.environ.get("MILLRACE_E2E_RIG_SCRIPT")
     need(bool(script), "a rig: it would disturb a node or the API server of your own cluster")
     return Rig(script)
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that make an installation of their own come before the shared one exists."""
+    items.sort(key=lambda item: "release" in item.fixturenames)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,6 @@
 """An installation without Helm, and then the manual's commands as they are written.
 
-This file's name puts it first: it needs a Kubernetes cluster that has nothing of ours yet.
+It needs a Kubernetes cluster that has nothing of ours yet.
 """
 
 import json
@@ -12,6 +12,7 @@ from harness import manual
 from harness.kubectl import Kubectl
 from harness.kubernetes import ExampleCluster
 from harness.terminal import Terminal
+from harness.waiting import eventually
 
 NAMESPACE = "millrace-arrival"
 
@@ -52,14 +53,14 @@ def test_getting_started(terminal, cluster, client_image):
     cluster.kubectl.await_ready(cluster.declare_topic("first", partitions=3))
     with cluster.workload("first", 1000) as workload:
         assert workload.finish() == 1000
-    cluster.kubectl("delete", "pod/client", "--wait=false")
+    cluster.kubectl("delete", "pod/client")
 
 
 def test_the_runbooks_first_steps(terminal):
     resources, pods, *inside = manual.lines("docs/runbook.md", "Runbook")
     assert "3 of 3 brokers are ready" in terminal(resources)
     assert len(terminal(pods).splitlines()) == 1 + 5
-    assert "events-broker-2" in terminal(
+    assert "events-broker2" in terminal(
         "\n".join(f"kubectl exec events-broker-0 -- {it}" for it in inside)
     )
 
@@ -82,9 +83,25 @@ def test_the_steps_of_a_migration(terminal, cluster):
     cluster.await_reason("streammirror/legacy", "Promoted")
 
 
+def test_uninstalling_leaves_the_cluster_and_its_definitions(terminal, cluster):
+    before = cluster.pod_ids()
+    terminal("kubectl delete -k deploy/operator")
+    assert terminal("kubectl get deployments --namespace=millrace-system --output=name") == ""
+    assert "deletionTimestamp" not in cluster.kubectl.get("streamcluster/events")["metadata"]
+    terminal("kubectl apply -k .")
+    assert cluster.pod_ids() == before
+    for definition in json.loads(terminal("kubectl get -f deploy/crds.yaml --output=json"))[
+        "items"
+    ]:
+        annotations = definition["metadata"]["annotations"]
+        assert annotations["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
+
+
 def test_removing_it(terminal, cluster):
-    resources, claims = manual.lines("docs/getting-started.md", "Remove it")
+    resources, *data = manual.lines("docs/getting-started.md", "Remove it")
     terminal(resources)
     assert len(cluster.kubectl.items("persistentvolumeclaims")) == 3
-    terminal(claims)
-    assert cluster.kubectl.items("persistentvolumeclaims") == []
+    terminal("\n".join(data))
+    kept = "persistentvolumeclaims,secrets"
+    assert cluster.kubectl.items(kept, "millrace.dev/cluster") == []
+    eventually("the volumes to go", lambda: not cluster.kubectl.volumes())

@@ -68,6 +68,7 @@ def test_two_operators_confined_to_one_namespace(cluster, release):
         elsewhere.apply(stream_topic("ignored"))
         cluster.await_condition(cluster.declare_topic("confined"), "Ready")
         cluster.await_warning("may not read nodes")
+        cluster.await_warning("may be deleted with their claims")
         with pytest.raises(AssertionError, match="Forbidden"):
             elsewhere(account, "get", "secret", "any")
 
@@ -80,3 +81,17 @@ def test_two_operators_confined_to_one_namespace(cluster, release):
 
         assert elsewhere.get("streamtopic/ignored")["status"] == {"observedGeneration": -1}
         elsewhere("delete", "streamtopic/ignored")
+
+
+def test_a_pod_monitor_needs_the_namespace_of_prometheus(release):
+    rendering = ("template", "millrace", CHART, "--kube-version=1.34.0")
+    with pytest.raises(AssertionError, match=r"needs monitoring\.prometheusNamespace"):
+        release.kubectl.helm(*rendering, "--set=monitoring.podMonitor=true")
+
+
+def test_the_role_for_tenants_grants_only_topics_and_users(cluster):
+    kubectl = cluster.kubectl
+    kubectl("create", "rolebinding", "tenant", "--clusterrole=millrace-tenant", "--user=tenant")
+    rights = kubectl("auth", "can-i", "--list", "--as=tenant").splitlines()
+    granted = {line.split()[0] for line in rights if "millrace" in line or "secret" in line}
+    assert granted == {"streamtopics.millrace.dev", "streamusers.millrace.dev"}

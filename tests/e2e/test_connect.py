@@ -8,6 +8,7 @@ import time
 import pytest
 import yaml
 
+from harness import paths
 from harness.kubectl import Kubectl
 from harness.kubernetes import EXAMPLES, OUR_KINDS
 from harness.manifests import manifest
@@ -194,6 +195,56 @@ def test_records_pass_after_the_loss_of_a_worker(pipes):
     assert len(pipes.workers() - {lost}) == 2
     eventually("the source to have passed each line on", are_copied)
     pipes.await_printed(pipes.send("second"))
+
+
+def test_a_renamed_connector_goes_on_from_its_offsets(pipes):
+    """First the new name is applied before the old one is pruned, and then after it."""
+    kubectl = pipes.kubectl
+    config = {"topic": "pipes-renamed", "file": "/opt/kafka/LICENSE"}
+    pipes.kubectl.await_ready(
+        pipes.declare("Topic", "pipes-renamed", clusterRef={"name": "shared"})
+    )
+    lines = len((paths.ROOT / "LICENSE").read_text().splitlines())
+
+    def copied() -> int:
+        with pipes.in_pod(read_all, OPEN, "pipes-renamed") as history:
+            return len(history.get(0))
+
+    pipes.connector("first", FILES.format("Source"), config)
+    eventually("the file to be copied", lambda: copied() == lines)
+    pipes.connector("second", FILES.format("Source"), config)
+    assert '"first"' in pipes.await_reason("streamconnector/second", "ChangeNotConfirmed")
+    kubectl("delete", "streamconnector/first", "--timeout=120s")
+    pipes.await_condition("streamconnector/second", "Ready")
+
+    kubectl("delete", "streamconnector/second", "--wait=false")
+    pipes.connector("third", FILES.format("Source"), config)
+    pipes.await_condition("streamconnector/third", "Ready")
+    eventually("the old name to go", lambda: pipes.stored()["connector-second"] == "")
+    assert copied() == lines
+    kubectl("delete", "streamconnector/third", "--timeout=120s")
+
+
+def test_no_resource_gets_the_clusters_own_keys(pipes):
+    kubectl, authority = pipes.kubectl, {"name": "shared-listeners-ca"}
+    ours = {"clusterRef": {"name": "shared"}}
+    volume = {"name": "loot", "secret": {"secretName": "shared-broker-tls"}}
+    specs = {
+        ("User", "thief"): {
+            "authentication": {"passwordSecretRef": authority | {"key": "tls.key"}}
+        },
+        ("Mirror", "thief"): {
+            "source": {"bootstrapServers": "127.0.0.1:1", "secretRef": authority}
+        },
+        ("Connect", "lister"): {"secrets": [authority], "replicas": 0},
+        ("Connect", "mounter"): {"podTemplate": {"spec": {"volumes": [volume]}}, "replicas": 0},
+    }
+    before = kubectl.versions("secrets")
+    resources = [pipes.declare(kind, name, **ours, **spec) for (kind, name), spec in specs.items()]
+    for resource in resources:
+        pipes.await_reason(resource, "SecretNotAllowed")
+    assert kubectl.versions("secrets") == before
+    kubectl("delete", *resources)
 
 
 def test_connectors_pause_stop_and_go(pipes):

@@ -9,14 +9,8 @@ from harness.kubernetes import CLUSTER, EXAMPLES, ExampleCluster
 @pytest.fixture
 def copy(operator):
     kubectl = Kubectl(operator.kubeconfig, "millrace-copy")
-    kubectl.create_namespace()
-    try:
+    with kubectl.scratch_namespace():
         yield ExampleCluster(kubectl)
-    finally:
-        kubectl("delete", CLUSTER, "--ignore-not-found", "--wait=false")
-        kubectl("delete", "statefulsets,deployments", "--all", "--timeout=180s")
-        kubectl.delete_pods()
-        kubectl.delete_namespace()
 
 
 def test_a_copy_with_the_originals_state_and_certificates_leaves_its_brokers_alone(cluster, copy):

@@ -27,7 +27,7 @@ TRACKING = {
 def staging(operator):
     kubectl = Kubectl(operator.kubeconfig, "events-staging")
     yield ExampleCluster(kubectl)
-    kubectl("delete", "namespace", kubectl.namespace, "--ignore-not-found", "--timeout=300s")
+    kubectl.delete_namespace()
 
 
 def manifests(kubectl) -> dict[str, dict]:

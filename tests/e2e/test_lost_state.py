@@ -22,6 +22,7 @@ def test_everything_but_the_claims_is_deleted_and_applied_again(cluster, admin):
         admin.commit_offsets("billing", "orders", offsets)
         kubectl("delete", CLUSTER, "--timeout=120s")
         kubectl("delete", "streamtopics", "--all", "--timeout=120s")
+        kubectl("delete", "secrets", "events-internal-ca", "events-listeners-ca")
         eventually("all else to go", lambda: remains() == {"pod/client"}, 180)
 
         kubectl("apply", *MANIFESTS)

@@ -39,6 +39,7 @@ def spaces(operator, rig, tmp_path_factory):
         home.kubectl.delete_pods()
         # This hangs if a user's finalizer outlives its cluster.
         home.kubectl("delete", "namespace", HOME, GUEST, "--timeout=120s")
+        home.kubectl.free_volumes()
 
 
 @pytest.fixture
@@ -130,6 +131,7 @@ def test_listeners_are_added_and_a_pod_mounts_its_secret(home, client_image, tmp
     home.start_client(client_image, secret="app")
     home.await_condition(SHARED, "Ready")
 
+    home.await_warning(f'listener "own" does not name shared-broker0.{HOME}.svc')
     assert home.bootstrap("lb") == f"{addresses.pop('bootstrap')}:443"
     with home.in_pod(Mounted, MOUNT_PATH, home.bootstrap("lb")) as client:
         assert client.brokers() == {f"{it}:443" for it in addresses.values()}

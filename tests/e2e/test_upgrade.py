@@ -1,7 +1,6 @@
 """The life of a small cluster that starts on the last release. The tests run in order."""
 
 import contextlib
-import os
 
 import pytest
 
@@ -10,7 +9,6 @@ from harness.kubectl import Kubectl
 from harness.kubernetes import CLUSTER, ExampleCluster
 from harness.manifests import manifest
 from harness.millrace import command_line
-from harness.needs import need
 from harness.process import Process
 from harness.waiting import eventually, throughout
 
@@ -21,28 +19,15 @@ BROKER = "events-broker-0"
 
 
 @pytest.fixture(scope="module")
-def old_image():
-    image = os.environ.get("MILLRACE_E2E_OLD_IMAGE", "")
-    need(bool(image), "an image of the last release: a rig, or MILLRACE_E2E_OLD_IMAGE")
-    return image
-
-
-@pytest.fixture(scope="module")
 def small(operator, old_image):
     kubectl = Kubectl(operator.kubeconfig, NAMESPACE)
-    kubectl.create_namespace()
-    try:
+    with kubectl.scratch_namespace():
         kubectl("wait", "--for=condition=Established", "crd/streamclusters.millrace.dev")
         declare(kubectl, old_image)
         kubectl.await_ready(CLUSTER)
         millrace(kubectl, "topic", "create", "kept")
         millrace(kubectl, "produce", "kept", stdin="first\n")
         yield ExampleCluster(kubectl)
-    finally:
-        kubectl("delete", CLUSTER, "--ignore-not-found", "--wait=false")
-        kubectl("delete", "statefulsets,deployments", "--all", "--timeout=180s")
-        kubectl.delete_pods()
-        kubectl.delete_namespace()
 
 
 def declare(kubectl, image: str) -> None:
@@ -164,7 +149,7 @@ def test_an_old_image_on_kept_volumes_says_why_it_does_not_start(small, release,
     kubectl("delete", CLUSTER, "--timeout=120s")
     eventually("the workloads to go", lambda: not kubectl.items("statefulsets,deployments"))
     kubectl.delete_pods()
-    eventually("all but the claim to go", lambda: not kubectl.items("secrets,streamstates"))
+    eventually("the store to go", lambda: not kubectl.items("streamstates"))
 
     declare(kubectl, old_image)
     assert "format level is 2" in small.await_reason(CLUSTER, "ImageTooOld")

@@ -51,7 +51,7 @@ def join(target: Path, *sources: Path) -> Path:
 
 def _certificate(stem: Path, *arguments: str | Path) -> None:
     command = [
-        *("openssl", "req", "-x509", "-config", "/dev/null", "-days", "1", "-nodes"),
+        *("openssl", "req", "-x509", "-config", "/dev/null", "-days", "2", "-nodes"),
         *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
         *("-keyout", f"{stem}.key", "-out", f"{stem}.crt", *arguments),
     ]

@@ -29,6 +29,10 @@ def stage(folder: Path) -> None:
     options = ["--add-modules", _MODULES, "--no-header-files", "--no-man-pages"]
     subprocess.run([jlink, *options, "--output", runtime], check=True, timeout=300)
     shutil.copytree(kafka.jars("connect"), root / "opt/kafka/libs")
+    # The Java client of the restart tests, which needs no more than this image has.
+    source = paths.ROOT / "tests/interop/drivers/java/Gaps.java"
+    compiler = ["javac", "-cp", f"{root}/opt/kafka/libs/*", "-d", root / "opt/gaps", source]
+    subprocess.run(compiler, check=True, timeout=300)
     scratch_image.copy(paths.ROOT / "LICENSE", root / "opt/kafka/LICENSE")
     (root / "etc").mkdir()
     (root / "etc/passwd").write_text("appuser:x:1000:1000::/home/appuser:/bin/bash\n")

@@ -1,8 +1,10 @@
 """kubectl and Helm, bound to one kubeconfig and one namespace."""
 
 import base64
+import contextlib
 import json
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness import programs
@@ -79,7 +81,30 @@ class Kubectl:
         self("delete", "pods", "--all", "--grace-period=1", "--timeout=180s")
 
     def delete_namespace(self) -> None:
-        self("delete", "namespace", self.namespace, "--timeout=300s")
+        """With the volumes that outlive it."""
+        self("delete", "namespace", self.namespace, "--ignore-not-found", "--timeout=300s")
+        self.free_volumes()
+
+    def volumes(self) -> list[dict]:
+        return self.items("persistentvolumes", f"millrace.dev/namespace={self.namespace}")
+
+    def free_volumes(self) -> None:
+        for volume in self.volumes():
+            if volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain":
+                name = f"persistentvolume/{volume['metadata']['name']}"
+                self.patch(name, {"persistentVolumeReclaimPolicy": "Delete"})
+
+    @contextlib.contextmanager
+    def scratch_namespace(self) -> Iterator[None]:
+        """Creates it, and in the end deletes it without waiting for any broker's shutdown."""
+        self.create_namespace()
+        try:
+            yield
+        finally:
+            self("delete", "namespace", self.namespace, "--ignore-not-found", "--wait=false")
+            self("delete", "statefulsets,deployments", "--all", "--timeout=180s")
+            self.delete_pods()
+            self.delete_namespace()
 
     def diagnosis(self) -> str:
         """What a person would look at first."""

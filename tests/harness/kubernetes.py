@@ -1,6 +1,9 @@
 """The example cluster on Kubernetes, with a client's pod beside it."""
 
-from collections.abc import Callable
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import paths
@@ -21,6 +24,17 @@ OUR_KINDS = (
     "networkpolicies,secrets,configmaps,poddisruptionbudgets,persistentvolumeclaims,"
     "streamconnects,streamconnectors,streammirrors"
 )
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_RESTRICTED = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "runAsNonRoot": True,
+    "runAsUser": 65532,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+_PROBE = json.dumps(
+    {"spec": {"containers": [{"name": "probe", "image": "none", "securityContext": _RESTRICTED}]}}
+)
 # One kubectl sends one object at a time.
 _APPLIERS = 8
 
@@ -35,25 +49,21 @@ class ExampleCluster:
         # By the pod's uid, the restarts that a test has caused.
         self._restarts_caused: dict[str, int] = {}
 
-    def start_client(self, image: str, secret: str | None = None) -> None:
+    def start_client(
+        self, image: str, secret: str | None = None, name: str = "client", **container
+    ) -> None:
         """With that Secret, if any, at `MOUNT_PATH`."""
-        security = {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "runAsNonRoot": True,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        }
-        container = {"name": "client", "image": image, "securityContext": security}
+        container |= {"name": "client", "image": image, "securityContext": _RESTRICTED}
         spec = {"containers": [container], "automountServiceAccountToken": False}
         if secret:
             spec["volumes"] = [{"name": "user", "secret": {"secretName": secret}}]
             container["volumeMounts"] = [{"name": "user", "mountPath": MOUNT_PATH}]
         # As process 1 it ignores SIGTERM.
         spec["terminationGracePeriodSeconds"] = 1
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "client"}, "spec": spec}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
         # A new namespace takes no pod until it has its service account.
         eventually("the client's pod to be accepted", lambda: self.kubectl.apply(pod) is None)
-        self.kubectl.await_ready("pod/client")
+        self.kubectl.await_ready(f"pod/{name}")
 
     def admin(self) -> Admin:
         return self.in_pod(Admin, BOOTSTRAP)
@@ -153,6 +163,47 @@ class ExampleCluster:
             return ready["message"]
 
         return eventually(f"{resource} to say {reason}", message, 180, pause_s=0.3)
+
+    def confirm(self, resource: str, message: str) -> None:
+        """Sets the annotation to the value that the message gives."""
+        value = re.search(r'annotation millrace.dev/confirm to "([^"]+)"', message)[1]
+        self.kubectl.annotate(resource, "millrace.dev/confirm", value)
+
+    @contextlib.contextmanager
+    def pods_denied(self, condition: str) -> Iterator[None]:
+        """An admission policy rejects this namespace's pods for which the CEL condition holds."""
+        kubectl, name = self.kubectl, f"deny-{self.kubectl.namespace}"
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        denial = {"expression": f"!({condition})", "reason": "Forbidden", "message": "not here"}
+        namespace = {"matchLabels": {"kubernetes.io/metadata.name": kubectl.namespace}}
+        specs = {
+            "ValidatingAdmissionPolicy": {
+                "matchConstraints": {
+                    "resourceRules": [rule | {"resources": ["pods"]}],
+                    "namespaceSelector": namespace,
+                },
+                "validations": [
+                    denial,
+                    {"expression": "object.metadata.?name.orValue('') != 'probe'"},
+                ],
+            },
+            "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
+        }
+
+        def is_in_effect() -> bool:
+            try:
+                kubectl("run", "probe", "--image=none", "--dry-run=server", f"--overrides={_PROBE}")
+            except AssertionError as error:
+                return name in str(error)
+            return False
+
+        try:
+            for kind, spec in specs.items():
+                kubectl.apply(manifest(kind, name, spec) | {"apiVersion": _ADMISSION})
+            eventually("the policy to take effect", is_in_effect)
+            yield
+        finally:
+            kubectl("delete", ",".join(specs), name, "--ignore-not-found")
 
     def await_whole(self) -> None:
         """Every pod is there and ready, none has crashed, and the cluster says that it is Ready."""

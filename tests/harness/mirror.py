@@ -11,9 +11,9 @@ from harness.millrace import ProcessCluster, command_line
 from harness.waiting import eventually
 
 
-def stream_mirror(source: Mapping[str, object], **spec) -> dict:
+def stream_mirror(source: Mapping[str, object], name: str = "old", **spec) -> dict:
     spec = {"clusterRef": {"name": "events"}, "source": source, **spec}
-    return manifest("StreamMirror", "old", spec)
+    return manifest("StreamMirror", name, spec)
 
 
 class Mirror:

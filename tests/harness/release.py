@@ -17,10 +17,13 @@ class Release:
     kubectl: Kubectl
     image: str
     chart: Path
+    # Long enough for a test to apply a successor.
+    defaults: tuple[str, ...] = ("deletionGracePeriod=6s",)
 
     def apply(self, *settings: str, chart: Path | None = None) -> None:
         repository, _, tag = self.image.rpartition(":")
-        values = [f"--set={it}" for it in (f"image.repository={repository}", *settings)]
+        settings = (f"image.repository={repository}", *self.defaults, *settings)
+        values = [f"--set={it}" for it in settings]
         values.append(f"--set-string=image.tag={tag}")
         self.kubectl.helm("upgrade", "--install", "millrace", chart or self.chart, *values)
         self.kubectl("rollout", "status", "deployment/millrace-operator", "--timeout=120s")

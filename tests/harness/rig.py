@@ -2,10 +2,13 @@
 
 import contextlib
 import re
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness import programs
+from harness.process import Process
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,29 @@ class Rig:
             yield
         finally:
             self._do("node-start", _number(node))
+
+    @contextlib.contextmanager
+    def frozen(self, pod: dict) -> Iterator[None]:
+        """Kubernetes goes on taking the pod for ready until its probes have timed out."""
+        self._do(*_containerd(pod), "tasks", "pause", _container(pod))
+        try:
+            yield
+        finally:
+            self._do(*_containerd(pod), "tasks", "resume", _container(pod))
+
+    @contextlib.contextmanager
+    def policies_enforced(self, enforcer: str, nodes: set[str], api_server: str) -> Iterator[None]:
+        """Runs that program for each of the nodes, and then removes its rules."""
+        with tempfile.TemporaryDirectory() as logs, contextlib.ExitStack() as stack:
+            for node in nodes:
+                inside = ("node-net", _number(node))
+                stack.callback(self._do, *inside, "iptables", "--flush")
+                command = [self.script, *inside, enforcer, node, api_server]
+                process = Process(command, Path(logs, node))
+                stack.callback(process.close)
+                process.start()
+                process.wait_until("it ran", lambda it=process: "Starting network" in it.output())
+            yield
 
     def exec_prefix(self, pod: dict) -> list[str]:
         """Stands for `kubectl exec`, without the API server."""

@@ -24,16 +24,16 @@ def acl(kind: str, name: str | None, *operations: str, pattern: str = "Literal")
 class Namespace(ExampleCluster):
     """One whose resources attach to the cluster `shared`."""
 
-    def __init__(self, kubectl: Kubectl, folder: Path):
+    def __init__(self, kubectl: Kubectl, folder: Path, home: str = HOME):
         super().__init__(kubectl)
         self._folder = folder
-        self._home = Kubectl(kubectl.kubeconfig, HOME)
+        self._home = Kubectl(kubectl.kubeconfig, home)
         # Every password and key that a test has come across.
         self.secrets: set[str] = set()
 
     def declare(self, kind: str, name: str, **spec) -> str:
         """Returns how kubectl names it."""
-        spec = {"clusterRef": {"name": "shared", "namespace": HOME}, **spec}
+        spec = {"clusterRef": {"name": "shared", "namespace": self._home.namespace}, **spec}
         self.kubectl.apply(manifest(f"Stream{kind}", name, spec))
         return f"stream{kind.lower()}/{name}"
 

@@ -13,11 +13,12 @@ use kafka_protocol::messages::{
     DescribeLogDirsResponse, TopicName,
 };
 use millrace_cluster::access::{CLUSTER_NAME, Operation, ResourceKind};
-use millrace_cluster::{BrokerStatus, PartitionId};
+use millrace_cluster::{BrokerStatus, DiskCondition, PartitionId};
 
 use super::caller::Caller;
 use super::{lookup, metadata};
 use crate::capacity::measure_volume;
+use crate::disk_health;
 use crate::node::Node;
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -107,7 +108,12 @@ pub(super) async fn describe_log_dirs(
         .with_log_dir(path.to_string_lossy().into_owned().into())
         .with_topics(topics.collect());
     if let Some((total_bytes, free_bytes)) = measure_volume(node).await {
-        (folder.total_bytes, folder.usable_bytes) = (total_bytes as i64, free_bytes as i64);
+        // A full volume still has a little free space, which records cannot have.
+        let usable_bytes = match disk_health::report(node).condition() {
+            DiskCondition::Full | DiskCondition::Failing => 0,
+            DiskCondition::Healthy | DiskCondition::Slow => free_bytes,
+        };
+        (folder.total_bytes, folder.usable_bytes) = (total_bytes as i64, usable_bytes as i64);
     }
     DescribeLogDirsResponse::default().with_results(vec![folder])
 }

@@ -172,7 +172,7 @@ impl Door {
         stream: TcpStream,
         peer: SocketAddr,
     ) -> Option<(Reader, Writer, Option<Identity>)> {
-        let Some(mut tls) = self.listener.tls.as_ref().map(Renewed::current) else {
+        let Some(mut tls) = self.listener.tls.as_deref().map(Renewed::current) else {
             let (reader, writer) = stream.into_split();
             return Some((Box::new(reader), Box::new(writer), None));
         };

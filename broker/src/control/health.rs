@@ -139,6 +139,7 @@ fn report(node: &Node) -> BrokerReport {
         doubts_agreed_time: node.clock.doubts_agreed_time(),
         disk: Some(disk_health::report(node)),
         corrupt_ranges: node.repairs.corrupt_ranges(),
+        expired_listeners: node.certificates.expired_listeners(node.clock.wall()),
         purged_sequence: node.contact.purged_sequence.load(SeqCst),
     }
 }

@@ -59,6 +59,9 @@ pub(crate) async fn gather(node: &Arc<Node>, is_ready: bool) -> Page {
         page.count(AUTHENTICATION_FAILURES, [&id, name], failures as f64);
         page.count(DENIALS, [&id, name], visits.denials.get() as f64);
     }
+    for (listener, expires) in node.certificates.expiries() {
+        page.gauge(CERTIFICATE_EXPIRY, [&id, &listener], (expires.0 / 1000) as f64);
+    }
     for (name, direction, replicated) in [
         ("sent", Direction::Sending, &metrics.sent),
         ("received", Direction::Receiving, &metrics.received),

@@ -49,7 +49,14 @@ pub(super) fn survey(
             return Err(Kind::Lasting.because(format!(
                 "the source is the cluster {cluster:?}, and {name:?} was copied from {expected:?}"
             )));
-        } else if !metadata.topics.contains_key(&**name) {
+        } else if metadata.topics.contains_key(&**name) {
+            continue;
+        } else if state.mirror(mirror).is_some_and(|it| it.has_begun_promotion()) {
+            survey.problems.push(Kind::Lasting.because(format!(
+                "the source no longer shows the topic {name:?}, so its copy may lack records: restore \
+                 the mirror's access to it, or exclude it to promote the copy as it is"
+            )));
+        } else {
             let message = format!("the source no longer shows the topic {name:?}; its copy stays");
             survey.problems.push(Kind::Remark.because(message));
         }
@@ -64,7 +71,8 @@ pub(super) fn survey(
             wanted.config = followed(theirs, &ours);
             let is_in_line = state.topic_named(name).is_some_and(|copy| {
                 let is_same = |key: &&str| copy.config.get(*key) == wanted.config.get(*key);
-                copy.partitions.len() == wanted.partitions as usize
+                copy.held().is_some_and(|origin| origin.mirror == mirror)
+                    && copy.partitions.len() == wanted.partitions as usize
                     && FOLLOWED_KEYS.iter().all(is_same)
             });
             survey.changes.extend((!is_in_line).then_some(wanted));
@@ -97,8 +105,18 @@ impl Survey {
             Err(Kind::Lasting
                 .because(format!("the topic {name:?} is not copied: {why}. {START_OVER}")))
         };
-        match copy.held().filter(|it| it.mirror == mirror) {
+        match copy.held() {
             None => stop("another topic has its name here"),
+            Some(origin) if origin.mirror != mirror => {
+                if state.is_copy_abandoned(origin, &wanted.source_cluster) {
+                    return Ok(wanted);
+                }
+                Err(Kind::Lasting.because(format!(
+                    "the topic {name:?} is not copied: it is a copy that the mirror {:?} has made. \
+                     If this is that mirror's new name, delete the old one; otherwise exclude the topic",
+                    origin.mirror
+                )))
+            }
             Some(origin) if origin.is_recreated(&wanted.source_topic) => {
                 stop("it was deleted and made again at the source")
             }

@@ -175,6 +175,20 @@ groups:
         annotations:
           summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value | humanizePercentage }} of the connections that it accepts.'
           runbook_url: docs/runbook.md#millraceconnectionsnearlimit
+      - alert: MillraceCertificateExpiring
+        expr: |-
+          0 < min by (namespace, millrace_cluster, listener) (millrace_broker_certificate_expiry_timestamp_seconds) - time() < 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The certificate of the listener {{ $labels.listener }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} expires in {{ $value | humanizeDuration }}.'
+          runbook_url: docs/runbook.md#millracecertificateexpiring
+      - alert: MillraceCertificateExpired
+        expr: min by (namespace, millrace_cluster, listener) (millrace_broker_certificate_expiry_timestamp_seconds) <= time()
+        labels: {severity: critical}
+        annotations:
+          summary: 'The certificate of the listener {{ $labels.listener }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has expired, so its clients cannot connect.'
+          runbook_url: docs/runbook.md#millracecertificateexpired
       - alert: MillraceMemoryBudgetUsedUp
         expr: |-
           millrace_broker_memory_used_bytes{part=~"group_state|transaction_state"}

@@ -67,6 +67,17 @@
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # To say whether the volumes outlive their claims.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list]
+{{- end }}
+
+{{- define "millrace.volumeRules" }}
+  # Patched only to follow storage.deletionPolicy, and never deleted.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, patch]
 {{- end }}
 
 {{- define "millrace.leaseRules" }}

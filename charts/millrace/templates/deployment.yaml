@@ -33,6 +33,12 @@ spec:
             - --image-pull-policy={{ .Values.image.pullPolicy }}
             - --log-format={{ .Values.logFormat }}
             - --metrics-listen=$(POD_IP):9095
+            {{- with .Values.deletionGracePeriod }}
+            - --deletion-grace-period={{ . }}
+            {{- end }}
+            {{- with .Values.monitoring.prometheusNamespace }}
+            - --prometheus-namespace={{ . }}
+            {{- end }}
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}

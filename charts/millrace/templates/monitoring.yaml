@@ -1,6 +1,7 @@
 {{- $monitoring := .Values.monitoring }}
 {{- $labels := merge (include "millrace.labels" . | fromYaml) $monitoring.labels }}
 {{- if $monitoring.podMonitor }}
+{{- $_ := required "monitoring.podMonitor needs monitoring.prometheusNamespace: a cluster's NetworkPolicy admits only that namespace and its own to the metrics" $monitoring.prometheusNamespace }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

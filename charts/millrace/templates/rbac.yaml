@@ -13,3 +13,6 @@ metadata:
 {{- if .Values.readNodes }}
 {{- include "millrace.grant" (dict "name" (print "millrace-operator-nodes-" $home) "rules" "millrace.nodeRules" "home" $home) }}
 {{- end }}
+{{- if and .Values.retainVolumes (not .Values.namespaces) }}
+{{- include "millrace.grant" (dict "name" "millrace-operator-volumes" "rules" "millrace.volumeRules" "home" $home) }}
+{{- end }}

@@ -38,4 +38,16 @@ rules:
   - apiGroups: [millrace.dev]
     resources: [streamclusters/scale, streamconnects/scale]
     verbs: [get, update, patch]
+---
+# For teams that share a cluster. It joins no other role: bind it in their namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: millrace-tenant
+  labels:
+    {{- include "millrace.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [millrace.dev]
+    resources: [streamtopics, streamusers]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 {{- end }}

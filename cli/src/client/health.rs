@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use millrace_client::Partition;
+use futures::future::join_all;
+use millrace_client::{Client, Error, Partition};
 use serde_json::{Value, json};
 
 use super::Flags;
@@ -47,8 +48,20 @@ impl fmt::Display for Health {
     }
 }
 
+/// Why a producer with this client's settings could not write to a broker that is listed as live.
+async fn fault(client: &Client, id: impl fmt::Display, address: &str) -> Option<String> {
+    match client.is_disk_unwritable(address).await {
+        Ok(true) => Some(format!("broker {id}: its disk is full or failing")),
+        Ok(false) | Err(Error::Unsupported { .. }) => None,
+        Err(error) => Some(format!("broker {id}: {error}")),
+    }
+}
+
 pub(crate) async fn status(flags: &Flags) -> Result<(), Failure> {
-    let metadata = flags.connect().await?.metadata(None, false).await?;
+    let client = flags.connect().await?;
+    let metadata = client.metadata(None, false).await?;
+    let checks = metadata.brokers.iter().map(|(&id, broker)| fault(&client, id, &broker.address));
+    let faults = Vec::from_iter(join_all(checks).await.into_iter().flatten());
     let topics = || {
         metadata.topics.iter().filter_map(|(name, it)| Some((name, &it.as_ref().ok()?.partitions)))
     };
@@ -83,7 +96,8 @@ pub(crate) async fn status(flags: &Flags) -> Result<(), Failure> {
     });
     let document = json!({
         "clusterId": metadata.cluster_id,
-        "healthy": health.is_whole(),
+        "healthy": health.is_whole() && faults.is_empty(),
+        "brokerFaults": faults,
         "partitions": health.partitions,
         "offlinePartitions": health.offline,
         "underReplicatedPartitions": health.under_replicated,
@@ -94,8 +108,12 @@ pub(crate) async fn status(flags: &Flags) -> Result<(), Failure> {
         let mut lines = vec![
             format!("Cluster:     {}", safe(&cell(metadata.cluster_id.as_ref()))),
             format!("Partitions:  {}", health.partitions),
-            format!("Health:      {health}"),
+            match health.is_whole() && !faults.is_empty() {
+                true => "Health:      some brokers take no writes".to_owned(),
+                false => format!("Health:      {health}"),
+            },
         ];
+        lines.extend(faults.iter().map(|fault| format!("  {}", safe(fault))));
         lines.extend(
             ailing
                 .iter()

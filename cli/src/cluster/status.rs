@@ -44,12 +44,7 @@ fn lines(it: &DescribeResponse) -> Vec<String> {
             it.partitions, it.offline_partitions, it.under_replicated_partitions
         ),
     ];
-    if it.under_min_in_sync_partitions > 0 {
-        let count = it.under_min_in_sync_partitions;
-        lines.push(format!(
-            "Writes:      {count} partitions reject acks=all: their ISR is too small"
-        ));
-    }
+    lines.extend(write_faults(it).into_iter().map(|fault| format!("Writes:      {fault}")));
     lines.extend(upgrade::lines(it));
     if it.time.is_some() {
         let skew = seconds(it.coordinator_clock_skew_ms);
@@ -82,6 +77,28 @@ fn lines(it: &DescribeResponse) -> Vec<String> {
         format!("  --accept-data-loss={}:{}:{}", loss.topic, loss.partition, loss.leader_epoch)
     }));
     lines
+}
+
+/// What makes producers fail, although their partitions have leaders.
+fn write_faults(it: &DescribeResponse) -> Vec<String> {
+    let mut faults = Vec::new();
+    if let count @ 1.. = it.under_min_in_sync_partitions {
+        faults.push(format!("{count} partitions reject acks=all: their ISR is too small"));
+    }
+    if let count @ 1.. = it.unwritable_partitions {
+        faults.push(format!(
+            "{count} partitions reject them: their leader's disk is full or failing"
+        ));
+    }
+    for (broker, _, described) in brokers(it) {
+        faults.extend(described.expired_listeners.iter().map(|listener| {
+            format!(
+                "the certificate of broker {} on the listener {listener:?} has expired",
+                broker.id
+            )
+        }));
+    }
+    faults
 }
 
 fn broker_table(it: &DescribeResponse) -> Vec<String> {
@@ -118,6 +135,7 @@ fn document(it: &DescribeResponse) -> Value {
             "disk": report.map(disk),
             "corruptRanges": report.map(|it| it.corrupt_ranges),
             "clockSkewMs": described.clock_skew_ms,
+            "expiredListeners": report.map(|it| &it.expired_listeners),
         })
     });
     let volumes = awaited_volumes(it).map(|(_, volume)| volume.to_string());
@@ -139,6 +157,7 @@ fn document(it: &DescribeResponse) -> Value {
         "offlinePartitions": it.offline_partitions,
         "underReplicatedPartitions": it.under_replicated_partitions,
         "underMinInSyncPartitions": it.versions.as_ref().map(|_| it.under_min_in_sync_partitions),
+        "unwritablePartitions": it.versions.as_ref().map(|_| it.unwritable_partitions),
         "versions": upgrade::document(it),
         "losses": losses::document(it),
         "coordinatorClockSkewMs": it.time.map(|_| it.coordinator_clock_skew_ms),

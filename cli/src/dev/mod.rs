@@ -15,7 +15,7 @@ use millrace_coordinator::{Coordinator, DEFAULT_HEALTH_CHECK_INTERVAL, FileStore
 use millrace_crds::manifest;
 use millrace_journal::LockedFolder;
 use millrace_metrics::Page;
-use millrace_rpc::{Coordinators, Security, probe};
+use millrace_rpc::{Coordinators, Security, Watchdog, probe};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -180,7 +180,7 @@ fn serve_probes(
             page
         }
     });
-    tokio::spawn(probe::serve(listener, ready, metrics, stop));
+    tokio::spawn(probe::serve(listener, ready, Watchdog::default(), metrics, stop));
 }
 
 /// On a runtime of its own, so that busy brokers cannot delay its health checks.

@@ -15,8 +15,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Also releases the topics whose resources are no longer given. It never deletes one.
 pub(super) async fn apply(link: &Link, topics: &[PlannedTopic]) -> Result<(), Failure> {
     for owned in link.describe().await?.owned_topics {
-        let is_declared = |topic: &PlannedTopic| {
-            topic.declared.name == owned.name && owned.owner == Some(topic.owner.clone().into())
+        let is_declared = |PlannedTopic { declared, owner, .. }: &PlannedTopic| {
+            let stored = owned.owner.as_ref().map(|stored| (&stored.namespace, &stored.name));
+            declared.name == owned.name && stored == Some((&owner.namespace, &owner.name))
         };
         if !topics.iter().any(is_declared) {
             let request = &ReleaseTopicRequest { id: owned.id, owner: owned.owner, delete: false };

@@ -17,6 +17,8 @@ pub struct BrokerReport {
     pub corrupt_ranges: u32,
     /// The volume has no files of the topics that were deleted up to this sequence number.
     pub purged: Sequence,
+    /// The listeners on which the broker presents a certificate that has expired.
+    pub expired_listeners: Vec<String>,
 }
 
 /// The latest report under each broker id, with the process that made it.

@@ -8,6 +8,7 @@ use millrace_cluster::access::{
     Acl, Credential, DecoyKey, Flow, Mechanism, Quota, QuotaEntity, Rule, User,
 };
 use millrace_cluster::mirror::{self, Mirror};
+use millrace_cluster::settings::Omission;
 use millrace_cluster::{
     AgreedTime, Broker, BrokerEpoch, BrokerId, ClusterId, Config, DiskCondition, FormatLevel,
     LeaderEpoch, Loss, Offset, Owner, PartitionEpoch, PartitionId, Position, Sequence, Spec,
@@ -68,6 +69,8 @@ pub enum Request {
     AcknowledgeLosses(Vec<String>),
     Finalize,
     Describe,
+    /// Any reply shows that the coordinator takes requests.
+    Ping,
 }
 
 /// The caller's name for one request.
@@ -225,6 +228,11 @@ pub struct TopicOutcome {
     pub under_replicated_partitions: usize,
     /// Those that do not have the declared number of replicas yet.
     pub changing_partitions: usize,
+    /// Those that have a leader, and reject `acks=all` because their ISR is too small.
+    pub under_min_in_sync_partitions: usize,
+    /// Those that reject all writes because their leader's disk is full or failing.
+    pub unwritable_partitions: usize,
+    pub omitted_settings: Vec<Omission>,
 }
 
 /// Why nothing was changed.
@@ -290,6 +298,11 @@ pub struct Description {
     pub moves: Option<MoveProgress>,
     /// Partitions that have a leader, and reject `acks=all` because their ISR is too small.
     pub under_min_in_sync_partitions: usize,
+    /// Partitions that reject all writes because their leader's disk is full or failing.
+    pub unwritable_partitions: usize,
+    pub omitted_settings: Vec<Omission>,
+    /// From the stored spec.
+    pub exposure: String,
     pub versions: Versions,
     /// The losses that no administrator has acknowledged, the oldest first.
     pub losses: Vec<Loss>,

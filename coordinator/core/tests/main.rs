@@ -14,6 +14,7 @@ mod losses;
 mod membership;
 mod mirrors;
 mod moves;
+mod omissions;
 mod recovery;
 mod standby;
 mod store;

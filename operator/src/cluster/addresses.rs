@@ -40,7 +40,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// By listener and broker. A broker knows its own address on an internal listener.
+/// By listener and broker. Without one for an internal listener, a broker advertises its pod's name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Addresses(BTreeMap<String, BTreeMap<i32, Address>>);
 
@@ -55,6 +55,10 @@ impl Addresses {
             let text = serde_json::to_string(&self.0).expect("integers and strings are JSON");
             brokers.annotations_mut().insert(ANNOTATION.to_owned(), text);
         }
+    }
+
+    pub(super) fn has(&self, listener: &str) -> bool {
+        self.0.contains_key(listener)
     }
 
     pub(super) fn declared(&self) -> Vec<proto::Address> {
@@ -73,6 +77,8 @@ pub(super) struct Sighting {
     pub listener: Listener,
     /// From the owner's Secret.
     pub own_ca: Option<String>,
+    /// It is internal, and each broker advertises its own Service.
+    pub is_direct: bool,
     pub bootstrap: Option<Service>,
     /// By id, for as many as may run.
     pub brokers: Vec<Place>,
@@ -83,6 +89,8 @@ pub(super) struct Place {
     pub service: Option<Service>,
     /// The address of the broker's node.
     pub node: Option<String>,
+    /// The broker's own Service is so new that DNS or the nodes may not know it yet.
+    pub is_new: bool,
 }
 
 /// What can be told now.
@@ -105,6 +113,9 @@ pub(super) fn hosts(
         let found = it.found(cluster).into_iter().flatten().chain(it.entrance());
         let told = told.0.get(&it.listener.name).into_iter().flat_map(|it| it.values().cloned());
         hosts.extend(found.chain(told).map(|Address(host, _)| host));
+        if it.is_direct {
+            hosts.extend((0..).zip(&it.brokers).map(|(id, _)| service::direct_host(cluster, id)));
+        }
     }
     hosts
 }
@@ -182,16 +193,15 @@ impl Sighting {
         self.listener.tls.is_some() && self.listener.certificate_secret().is_none()
     }
 
-    fn has_template(&self) -> bool {
-        self.listener.advertised_host.is_some() || self.listener.advertised_port.is_some()
-    }
-
     /// By id. Empty if the brokers know their own.
     fn found(&self, cluster: &StreamCluster) -> Vec<Option<Address>> {
         let listener = &self.listener;
-        let one = |(id, Place { service, node }): (i32, &Place)| {
+        let one = |(id, Place { service, node, is_new }): (i32, &Place)| {
             let service = service.as_ref();
             let (host, port) = match listener.type_ {
+                ListenerType::Internal if self.is_direct => {
+                    ((!is_new).then(|| service::direct_host(cluster, id)), Some(listener.port))
+                }
                 ListenerType::Internal => {
                     (Some(service::broker_host(cluster, id)), Some(listener.pod_port()))
                 }
@@ -203,7 +213,7 @@ impl Sighting {
                 listener.advertised_port.as_ref().map_or(port, |it| it.of(id).map(i32::from));
             Address::new(&host?, port?)
         };
-        if !listener.is_external() && !self.has_template() {
+        if !listener.is_external() && !listener.has_address_template() && !self.is_direct {
             return Vec::new();
         }
         (0..).zip(&self.brokers).map(one).collect()
@@ -222,7 +232,7 @@ impl Sighting {
         let first = brokers.values().take(BOOTSTRAP_BROKERS);
         let servers: BTreeSet<_> = match self.listener.type_ {
             // Only the brokers' own addresses are known to work from where the clients are.
-            _ if self.has_template() => first.cloned().collect(),
+            _ if self.listener.has_address_template() => first.cloned().collect(),
             ListenerType::Internal => {
                 [Address::new(&service::bootstrap_host(cluster), self.listener.port)?].into()
             }

@@ -11,6 +11,7 @@ use millrace_crds::StreamCluster;
 use millrace_rpc::proto::{ApplySpecRequest, DescribeResponse, describe_response};
 
 use super::addresses::Addresses;
+use super::omissions::Exposure;
 use super::pods::Pods;
 use super::racks::Racks;
 use super::upgrade::Finalization;
@@ -38,21 +39,23 @@ pub(super) struct Declaration<'a> {
     pub plan: Result<&'a Plan<'a>, &'a Verdict>,
     pub addresses: &'a Addresses,
     pub finalization: Finalization,
+    /// Absent until it has been compared with what the coordinator has stored.
+    pub exposure: Option<&'a Exposure>,
 }
 
 pub(super) async fn consult(
     cluster: &StreamCluster,
     context: &Context,
     link: &Link,
-    Declaration { plan, addresses, finalization }: Declaration<'_>,
+    declaration: Declaration<'_>,
     running: Option<&StatefulSet>,
     pods: &Pods,
 ) -> kube::Result<Consultation> {
     let mut racks = running.map(Racks::recorded).unwrap_or_default();
-    let declared = match plan {
+    let declared = match declaration.plan {
         Ok(plan) => {
             let located = racks.located(cluster, pods, context).await?;
-            declare(link, plan, &located, addresses, finalization).await.map(|()| racks = located)
+            declare(link, plan, &located, &declaration).await.map(|()| racks = located)
         }
         Err(fault) => {
             let versions = cluster.status.as_ref().and_then(|status| status.versions.as_ref());
@@ -93,8 +96,7 @@ async fn declare(
     link: &Link,
     plan: &Plan<'_>,
     racks: &Racks,
-    addresses: &Addresses,
-    finalization: Finalization,
+    &Declaration { addresses, finalization, exposure, .. }: &Declaration<'_>,
 ) -> Result<(), Verdict> {
     let spec = proto::Spec {
         size: plan.cluster.spec.replicas.unsigned_abs(),
@@ -107,6 +109,8 @@ async fn declare(
         super_users: plan.cluster.spec.super_users.clone(),
         client_quotas: plan.client_quotas.clone().into_iter().map(Into::into).collect(),
         addresses: addresses.declared(),
+        is_secured: exposure.map(Exposure::is_secured),
+        exposure: exposure.map(Exposure::encode).unwrap_or_default(),
     };
     let finalize_after_ms = finalization.delay().map(|delay| delay.as_millis() as u64);
     match link.apply_spec(ApplySpecRequest { spec: Some(spec), finalize_after_ms }).await?.refusal {

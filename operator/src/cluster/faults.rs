@@ -27,6 +27,9 @@ pub(super) fn explain(
         let message = format!("A disk needs attention: {causes}. {}", otherwise.message);
         return Verdict::stalled("DiskUnhealthy", message);
     }
+    if let Some(cause) = expired_certificate(described) {
+        return certificate_stall(&cause).over(otherwise);
+    }
     if otherwise.state != State::Ready {
         return otherwise;
     }
@@ -35,11 +38,26 @@ pub(super) fn explain(
     losses::verdict(losses).or(rejecting).unwrap_or(otherwise)
 }
 
+/// Names the first listener on which a broker presents an expired certificate.
+pub(super) fn expired_certificate(described: &DescribeResponse) -> Option<String> {
+    let listener = described.brokers.iter().flat_map(|it| &it.expired_listeners).min()?;
+    Some(format!("the certificate of the listener {listener:?} has expired"))
+}
+
+pub(crate) fn certificate_stall(cause: &str) -> Verdict {
+    let message = format!("Clients cannot connect, because {cause}. Renew it in its Secret.");
+    Verdict::stalled("CertificateExpired", message)
+}
+
 /// They hold no figures, which would change with each check and rewrite the status as often.
 pub(super) fn warnings(described: &DescribeResponse) -> impl Iterator<Item = String> {
     let disks = described.brokers.iter().filter_map(disk_warning);
     let corruption = described.brokers.iter().filter_map(corruption_warning);
-    rejected_writes(described).into_iter().chain(disks).chain(corruption)
+    rejected_writes(described)
+        .into_iter()
+        .chain(expired_certificate(described))
+        .chain(disks)
+        .chain(corruption)
 }
 
 fn rejected_writes(described: &DescribeResponse) -> Option<String> {

@@ -5,7 +5,7 @@ use millrace_cluster::proto::{self, broker::Status};
 use millrace_rpc::proto::describe_response;
 use serde_json::{Value, json};
 
-use super::addresses::{Place, Settlement};
+use super::addresses::{Place, Settlement, Sighting};
 use super::delivery::{Answer, Step};
 use super::*;
 use crate::fixtures::{cluster, parse};
@@ -24,10 +24,17 @@ fn sighting(mut listener: Value, hosts: &[&str]) -> Sighting {
     let place = |(id, host): (i32, &&str)| Place {
         service: service(id, host),
         node: (*host != "-").then(|| (*host).to_owned()),
+        is_new: *host == "-",
     };
     (listener["name"], listener["port"]) = (json!("out"), json!(9093));
     let brokers = (0..).zip(hosts).map(place).collect();
-    Sighting { listener: parse(listener), own_ca: None, bootstrap: service(9, "all"), brokers }
+    Sighting {
+        listener: parse(listener),
+        own_ca: None,
+        is_direct: false,
+        bootstrap: service(9, "all"),
+        brokers,
+    }
 }
 
 fn settle(it: Sighting, before: &Settlement, lagging: &[&str]) -> Settlement {
@@ -60,6 +67,16 @@ fn each_type_advertises_what_works_from_where_its_clients_are() {
         let settled = settle(sighting(listener, &["a", "fd00:0::1"]), &Settlement::default(), &[]);
         assert_eq!((&*told(&settled), settled.awaited), (expected, None));
     }
+}
+
+#[test]
+fn a_brokers_own_service_is_advertised_once_it_is_routed_and_certified() {
+    let direct = |hosts| Sighting { is_direct: true, ..sighting(json!({ "tls": {} }), hosts) };
+    let hosts = addresses::hosts(&cluster(json!({})), &[direct(&["-"])], &Addresses::default());
+    assert!(hosts.contains("events-broker0.shop.svc"), "{hosts:?}");
+    let settled = settle(direct(&["a", "-", "a"]), &Settlement::default(), &["events-broker-2"]);
+    assert_eq!(told(&settled), "events-broker0.shop.svc:9093 ");
+    assert!(settled.awaited.is_some());
 }
 
 #[test]

@@ -4,20 +4,27 @@ mod addresses;
 mod consultation;
 mod deletion;
 mod delivery;
+mod evictions;
 mod exposure;
-mod faults;
+pub(crate) mod faults;
 mod health;
 mod images;
 #[cfg(test)]
 mod listener_tests;
 pub(crate) mod losses;
 mod moves;
+mod omissions;
 mod orphans;
 pub(crate) mod pods;
+pub(crate) mod poll;
+mod preflight;
 mod racks;
+mod reclaim;
+mod record;
 mod recovery;
 mod released;
 mod roll;
+mod rollout;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -28,9 +35,10 @@ mod upgrade_tests;
 mod volumes;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 use millrace_cluster::ClusterId;
@@ -39,13 +47,17 @@ use millrace_rpc::proto::DescribeResponse;
 
 use crate::children::Children;
 use crate::context::Context;
+use crate::identity::Ids;
 use crate::link::Link;
-use crate::objects::{Component, Plan, deployment, disruption_budget, rbac, service, stateful_set};
+use crate::objects::{Component, deployment, disruption_budget, rbac, service, stateful_set};
 use crate::verdict::{Interruption, State, Verdict};
-use crate::{Versions, finalizer, report};
-use addresses::{Addresses, Sighting};
+use crate::{Versions, confirmation, finalizer, report};
+use addresses::Addresses;
 use consultation::{Consultation, Declaration, consult};
+pub(crate) use omissions::Exposure;
 use pods::Pods;
+use record::Record;
+use rollout::Rollout;
 use upgrade::Finalization;
 
 /// For what no watch reports: the coordinator's view, nodes' labels, Secrets and roles.
@@ -53,7 +65,17 @@ const RECHECK_AFTER: Duration = Duration::from_secs(15);
 const RECHECK_MOVES_AFTER: Duration = Duration::from_secs(2);
 /// A coordinator forgets the delay with its term, so it is told again this soon.
 const RECHECK_FINALIZATION_AFTER: Duration = Duration::from_secs(3);
+const RECHECK_ROLLOUT_AFTER: Duration = Duration::from_secs(3);
 const RECHECK_CERTIFICATES_AFTER: Duration = Duration::from_secs(1);
+
+/// What exists of a cluster at the start of a pass.
+struct Observed {
+    running: Option<StatefulSet>,
+    coordinators: Option<Deployment>,
+    pods: Pods,
+    claims: Vec<PersistentVolumeClaim>,
+    record: Record,
+}
 
 /// A cluster as one pass found it, having applied the spec.
 struct Survey {
@@ -77,6 +99,8 @@ pub(crate) async fn reconcile(
     let Some(verdict) = finalizer::around(cluster, context, converging, releasing).await? else {
         return Ok(Action::await_change());
     };
+    context.memory(cluster).lock().was_ready = verdict.state == State::Ready;
+    rollout::conclude(cluster, context, &mut status, verdict.state == State::Ready);
     let (moves, losses) = (status.moves.clone(), status.losses.clone());
     let pause = if moves.is_some() { pause.min(RECHECK_MOVES_AFTER) } else { pause };
     report::conclude(context, cluster, status, &verdict).await?;
@@ -85,24 +109,64 @@ pub(crate) async fn reconcile(
     Ok(verdict.next_pass(pause))
 }
 
-/// A bad or paused spec changes nothing, but a cluster that runs on its last good one is still looked after:
-/// its certificates are renewed and its topics served.
+/// Applies the spec together with the access controls that it omits, and says what needs confirming.
 async fn converge(
+    declared: &StreamCluster,
+    context: &Context,
+    status: &mut StreamClusterStatus,
+    pause: &mut Duration,
+) -> Result<Verdict, Interruption> {
+    let memory = context.memory(declared);
+    let children = Children { client: &context.client, parent: declared, memory: &memory };
+    let observed = Observed {
+        running: children.get(&Component::Broker.name(declared)).await?,
+        coordinators: children.get(&Component::Coordinator.name(declared)).await?,
+        pods: Pods::list(declared, context).await?,
+        claims: volumes::list(declared, context).await?,
+        record: Record::read(&children).await?,
+    };
+    let baseline = observed.record.baseline(&children, status, observed.running.as_ref());
+    let review = omissions::review(declared, baseline.as_ref());
+    let listeners = &review.cluster.spec.listeners;
+    memory.lock().kept_listeners =
+        (*listeners != declared.spec.listeners).then(|| listeners.clone());
+    if status.cluster_id.is_none() && status.previous_cluster_id.is_none() {
+        status.previous_cluster_id.clone_from(&observed.record.cluster_id);
+    }
+
+    let exposure = Some(&review.exposure).filter(|_| baseline.is_some());
+    let verdict = apply(&review.cluster, context, observed, exposure, status, pause).await?;
+    let mut ids =
+        Ids { current: &mut status.cluster_id, previous: &mut status.previous_cluster_id };
+    let stall = ids.report_loss(declared, "cluster").or(review.stall);
+    Ok(match stall {
+        Some(stall) => stall.over(verdict),
+        None => verdict,
+    })
+}
+
+/// A bad or paused spec changes nothing, but a cluster that runs on its last good one is still looked after:
+/// its certificates are renewed and its topics served. `exposure` is absent while clients must be kept away.
+async fn apply(
     cluster: &StreamCluster,
     context: &Context,
+    observed: Observed,
+    exposure: Option<&Exposure>,
     status: &mut StreamClusterStatus,
     pause: &mut Duration,
 ) -> Result<Verdict, Interruption> {
     let memory = context.memory(cluster);
     let children = Children { client: &context.client, parent: cluster, memory: &memory };
-    let running = children.get::<StatefulSet>(&Component::Broker.name(cluster)).await?;
-    let coordinators = children.get::<Deployment>(&Component::Coordinator.name(cluster)).await?;
     let paused = Verdict::paused(cluster);
-    let pods = Pods::list(cluster, context).await?;
+    let rollout = Rollout::decide(cluster, context, observed.running.as_ref(), status);
+    if rollout.hold.is_some() {
+        *pause = RECHECK_ROLLOUT_AFTER;
+    }
     let checked = match &paused {
         Some(paused) => Err(paused.clone().into()),
-        None => check(&children, context, running.as_ref(), coordinators.as_ref(), &pods).await,
+        None => preflight::check(&children, context, &observed, &rollout, exposure.is_some()).await,
     };
+    let Observed { running, coordinators, pods, claims, record } = observed;
     let (plan, sightings) = match checked {
         Ok((plan, sightings)) => (Ok(plan), sightings),
         Err(Interruption::Verdict(fault)) if running.is_some() => (Err(fault), Vec::new()),
@@ -147,17 +211,33 @@ async fn converge(
         is_rolled_out && image_changes.is_empty(),
     );
     // The level is read after the delay is stopped, so it cannot rise by itself behind a rollback.
-    let declaration = Declaration { plan: declarable, addresses: &settled.addresses, finalization };
+    let declaration =
+        Declaration { plan: declarable, addresses: &settled.addresses, finalization, exposure };
     let Consultation { racks, replicas, refusal, objection, described } =
         consult(cluster, context, &link, declaration, running.as_ref(), &pods).await?;
+    let evictable = evictions::evictable(described.as_ref().ok());
+    let protects_unready = evictions::has_unready_server(&pods);
+    children.apply(&disruption_budget::brokers(cluster, evictable, protects_unready)).await?;
     memory.lock().may_place_topics = described.as_ref().is_ok_and(|it| racks.cover(it));
     status.active_coordinator =
         described.as_ref().ok().and_then(|it| pods.coordinator_at(&it.coordinator_address));
     status.recovery = described.as_ref().map(recovery::awaited).unwrap_or_default();
     if let Ok(described) = &described {
         if let Some(id) = described.cluster_id {
-            status.cluster_id = Some(ClusterId::from(id).to_string());
+            let (current, previous) = (&mut status.cluster_id, &mut status.previous_cluster_id);
+            Ids { current, previous }.observe(ClusterId::from(id).to_string());
         }
+        let stored = record::stored_exposure(described, &Exposure::of(&cluster.spec));
+        let learnt = stored.as_ref().filter(|_| exposure.is_none());
+        record.update(cluster, context, status.cluster_id.as_ref(), learnt).await?;
+        let storage_warnings = reclaim::look_after(
+            cluster,
+            context,
+            &claims,
+            status.cluster_id.as_deref(),
+            plan.is_ok(),
+        )
+        .await?;
         let config = plan.as_ref().ok().map(|plan| &plan.config);
         let (versions, before) = (Versions::of(described), status.versions.take());
         if versions.is_rollback_possible && finalization.delay().is_some() {
@@ -175,6 +255,7 @@ async fn converge(
             let memory = &mut *memory.lock();
             (memory.served_listeners, memory.do_all_brokers_authenticate) =
                 consultation::registered_listeners(described);
+            memory.expired_certificate = faults::expired_certificate(described);
         }
         let blind = memory.lock().is_denied_nodes.then(|| racks::BLIND.to_owned());
         let reported = plan.iter().flat_map(|plan| &plan.warnings).chain(&described.warnings);
@@ -182,6 +263,8 @@ async fn converge(
             .chain(reported.cloned())
             .chain(status.versions.iter().flat_map(upgrade::warnings))
             .chain(racks.warnings(cluster, &pods))
+            .chain(storage_warnings)
+            .chain(rollout.hold.clone())
             .chain(blind)
             .chain(clock_warning)
             .collect();
@@ -192,17 +275,27 @@ async fn converge(
     if let (Some(refusal), Some(_)) = (&refusal, &running) {
         return Ok(refusal.clone());
     }
-    exposure::complete(&children, context, &plan, &sightings).await?;
-    status.listeners = settled.statuses;
+    if exposure.is_some() {
+        record.update(cluster, context, None, exposure).await?;
+        exposure::complete(&children, context, &plan, &pods, &sightings).await?;
+        status.listeners = settled.statuses;
+    } else if running.is_none() {
+        exposure::keep_closed(&children, context, &plan).await?;
+    }
     let mut brokers = stateful_set::build(&plan, replicas, running.as_ref());
     let mut wanted_coordinators = deployment::build(&plan, coordinators.as_ref());
     let level = upgrade::known_level(status);
     let hold = images::check(&plan, context, &image_changes, level, &pods.image_checks).await?;
+    let hold = hold.or_else(|| {
+        let described = described.as_ref().ok().filter(|_| !image_changes.is_empty())?;
+        upgrade::hold_for_omissions(cluster, context, described)
+    });
     if hold.is_some() {
         running.iter().for_each(|it| stateful_set::keep_template(&mut brokers, it));
         coordinators.iter().for_each(|it| deployment::keep_template(&mut wanted_coordinators, it));
     }
     racks.record(&mut brokers);
+    rollout.record(&mut brokers);
     terms::record(memory.lock().declared.as_ref(), &mut brokers);
     settled.addresses.record(&mut brokers);
     let survey = Survey {
@@ -217,14 +310,29 @@ async fn converge(
     if let Some(refusal) = refusal.or(objection) {
         return Ok(refusal);
     }
-    let verdict = match (advance(cluster, context, &survey).await?, settled.awaited) {
+    let is_opening = {
+        let closed_at = &mut memory.lock().closed_at;
+        *closed_at = exposure.map_or(Some(Instant::now()), |_| *closed_at);
+        closed_at.is_some_and(|at| at.elapsed() < exposure::SERVICE_PROPAGATION)
+    };
+    let verdict = match (advance(&children, context, &survey, &claims).await?, settled.awaited) {
+        (Verdict { state: State::Ready, .. }, _) if is_opening => {
+            let message = "Waiting for the Services and NetworkPolicies to reach the nodes.";
+            Verdict::waiting("AwaitingAddresses", message)
+        }
         (Verdict { state: State::Ready, .. }, Some(awaited)) => {
             Verdict::waiting("AwaitingAddresses", awaited)
         }
         (verdict, _) => verdict,
     };
     let verdict = match &survey.described {
-        Ok(described) => faults::explain(verdict, described, &status.losses),
+        Ok(described) => {
+            let verdict = faults::explain(verdict, described, &status.losses);
+            match confirmation::omitted_settings(&described.omitted_settings) {
+                Some(stall) => stall.over(verdict),
+                None => verdict,
+            }
+        }
         Err(_) => verdict,
     };
     Ok(match hold {
@@ -256,27 +364,6 @@ async fn clear_super_users(
     }
 }
 
-/// Finds what is wrong with the spec before anything changes but the external Services, whose
-/// addresses the rest depends on.
-async fn check<'a>(
-    children: &Children<'a>,
-    context: &Context,
-    running: Option<&StatefulSet>,
-    coordinators: Option<&Deployment>,
-    pods: &Pods,
-) -> Result<(Plan<'a>, Vec<Sighting>), Interruption> {
-    let plan = Plan::new(children.parent, &context.options)?;
-    let brokers = stateful_set::build(&plan, plan.cluster.spec.replicas, running);
-    children.rehearse(&brokers).await?;
-    children.rehearse_pod(&stateful_set::specimen(&plan)).await?;
-    children.rehearse(&deployment::build(&plan, coordinators)).await?;
-    // A broker that is being emptied still serves.
-    let count = running.and_then(|it| it.spec.as_ref()?.replicas).unwrap_or_default();
-    let count = count.max(plan.cluster.spec.replicas);
-    let sightings = exposure::open(children, context, &plan, count, pods).await?;
-    Ok((plan, sightings))
-}
-
 /// The objects that do not depend on the spec.
 async fn apply_surroundings(children: &Children<'_>) -> Result<(), Interruption> {
     let cluster = children.parent;
@@ -284,26 +371,26 @@ async fn apply_surroundings(children: &Children<'_>) -> Result<(), Interruption>
     children.apply(&rbac::role(cluster)).await?;
     children.apply(&rbac::binding(cluster)).await?;
     children.apply(&service::coordinators(cluster)).await?;
-    for component in Component::BOTH {
-        children.apply(&disruption_budget::build(cluster, component)).await?;
-    }
+    children.apply(&disruption_budget::coordinators(cluster)).await?;
     Ok(())
 }
 
 /// Takes the next step of a roll, if there is one, and says where the cluster stands.
 async fn advance(
-    cluster: &StreamCluster,
+    children: &Children<'_>,
     context: &Context,
     survey: &Survey,
-) -> kube::Result<Verdict> {
+    claims: &[PersistentVolumeClaim],
+) -> Result<Verdict, Interruption> {
+    let cluster = children.parent;
     let verdict = match roll::next_step(survey) {
-        roll::Step::Restart(pods) => roll::restart(cluster, context, &pods).await?,
+        roll::Step::Restart(pods) => roll::restart(children, context, survey, &pods).await?,
         roll::Step::Wait(verdict) => verdict,
         roll::Step::Done => {
             health::check(survey).unwrap_or_else(|| moves::verdict(survey, cluster.spec.replicas))
         }
     };
-    Ok(match volumes::resize(cluster, context, &survey.brokers).await? {
+    Ok(match volumes::resize(cluster, context, &survey.brokers, claims).await? {
         Some(Verdict { state: State::Stalled, reason, message }) => Verdict::stalled(
             reason,
             format!("{message} The rest of the spec is applied. {}", verdict.message),

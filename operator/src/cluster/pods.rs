@@ -1,6 +1,6 @@
 //! A cluster's pods, and what their status says.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
@@ -11,7 +11,7 @@ use kube::api::ListParams;
 use millrace_crds::StreamCluster;
 
 use crate::context::Context;
-use crate::objects::{Component, image_check};
+use crate::objects::{Component, image_check, listener};
 
 pub(super) struct Pods {
     /// By broker id.
@@ -34,6 +34,11 @@ impl Pods {
             coordinators: api.list(&coordinators).await?.items,
             image_checks: api.list(&image_checks).await?.items,
         })
+    }
+
+    /// The internal listeners' ports on which some broker lets anyone in, until it is restarted.
+    pub(super) fn anonymous_ports(&self) -> BTreeSet<i32> {
+        self.brokers.values().flat_map(listener::anonymous_ports).collect()
     }
 
     pub(super) fn coordinator_addresses(&self) -> Vec<String> {

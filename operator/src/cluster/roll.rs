@@ -3,11 +3,12 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Preconditions};
-use millrace_crds::StreamCluster;
 
 use super::{Survey, health, pods};
+use crate::children::Children;
 use crate::context::Context;
-use crate::verdict::Verdict;
+use crate::objects::stateful_set;
+use crate::verdict::{Interruption, Verdict};
 
 const REASON: &str = "RollingRestart";
 
@@ -64,11 +65,26 @@ pub(super) fn next_step(survey: &Survey) -> Step<'_> {
 }
 
 pub(super) async fn restart(
-    cluster: &StreamCluster,
+    children: &Children<'_>,
     context: &Context,
+    survey: &Survey,
     pods: &[&Pod],
-) -> kube::Result<Verdict> {
-    for pod in pods {
+) -> Result<Verdict, Interruption> {
+    let cluster = children.parent;
+    for (&id, pod) in survey.pods.brokers.iter().filter(|(_, pod)| pods.contains(pod)) {
+        // A policy may have changed since the spec was checked.
+        match children
+            .check_admission(&stateful_set::specimen(&survey.brokers, id), Some(pod))
+            .await
+        {
+            Err(Interruption::Verdict(Verdict { reason, message, .. })) => {
+                let name = pod.name_any();
+                let message =
+                    format!("Pod {name} is not restarted, since it could not come back. {message}");
+                return Ok(Verdict::stalled(reason, message));
+            }
+            outcome => outcome?,
+        }
         // The decision was about this very pod, in this very state.
         let unchanged = Preconditions { uid: pod.uid(), resource_version: pod.resource_version() };
         let params = DeleteParams::default().preconditions(unchanged);

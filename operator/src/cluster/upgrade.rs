@@ -4,12 +4,19 @@ use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use millrace_cluster::settings::key_min_level;
 use millrace_cluster::{Config, FormatLevel};
-use millrace_crds::{StreamClusterStatus, Upgrade, VersionsStatus};
+use millrace_crds::status::READY;
+use millrace_crds::{StreamCluster, StreamClusterStatus, Upgrade, VersionsStatus};
+use millrace_rpc::proto::DescribeResponse;
 
 use super::pods::{self, Pods};
 use crate::Versions;
+use crate::attachment::is_attached;
+use crate::confirmation::NOT_CONFIRMED;
+use crate::context::Context;
+use crate::verdict::Verdict;
 
 /// `status.versions.finalizeAt` stays as it is while each new estimate is this close to it.
 const ESTIMATE_TOLERANCE: Duration = Duration::from_secs(15);
@@ -56,6 +63,30 @@ pub(super) fn is_rolled_out(
     observed == brokers.metadata.generation
         && !pods.brokers.values().any(|pod| pods::is_outdated(pod, brokers))
         && pods::unfinished_roll(coordinators, &pods.coordinators, now).is_none()
+}
+
+/// A coordinator of release 0.1 would reset the settings that this one keeps although they are omitted.
+/// So while a rollback is possible, the image changes only once those are settled.
+pub(super) fn hold_for_omissions(
+    cluster: &StreamCluster,
+    context: &Context,
+    described: &DescribeResponse,
+) -> Option<Verdict> {
+    if !Versions::of(described).is_rollback_possible {
+        return None;
+    }
+    let topics = context.topics.filter(|topic| {
+        let ready = topic.status.as_ref().and_then(|status| status.progress.condition(READY));
+        is_attached(topic, cluster) && ready.is_some_and(|ready| ready.reason == NOT_CONFIRMED)
+    });
+    let cause = match (described.omitted_settings.first(), topics.first()) {
+        (Some(sentence), _) => format!("In spec.config, {sentence}"),
+        (None, Some(topic)) => format!("See the StreamTopic {:?}", topic.name_any()),
+        (None, None) => return None,
+    };
+    let message =
+        format!("The image changes once no omitted setting awaits confirmation. {cause}.");
+    Some(Verdict::stalled(NOT_CONFIRMED, message))
 }
 
 /// The level that the cluster was last seen at. Every image supports the first.

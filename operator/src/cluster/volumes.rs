@@ -24,24 +24,38 @@ pub(super) enum Step<'a> {
     Grow(Vec<&'a Claim>),
 }
 
-/// `None` if the volumes are as declared.
-pub(super) async fn resize(
-    cluster: &StreamCluster,
-    context: &Context,
-    brokers: &StatefulSet,
-) -> kube::Result<Option<Verdict>> {
-    let (api, size) = (context.api_beside::<Claim>(cluster), &cluster.spec.storage.size);
+/// The claims that exist for the declared brokers.
+pub(super) async fn list(cluster: &StreamCluster, context: &Context) -> kube::Result<Vec<Claim>> {
+    let api = context.api_beside::<Claim>(cluster);
     let ours = ListParams::default().labels(&Component::Broker.selector_text(cluster));
     let (mut labelled, mut claims) = (api.list(&ours).await?.items, Vec::new());
     for id in 0..cluster.spec.replicas {
-        let name = claim_name(&brokers.name_any(), id);
+        let name = claim_name(&Component::Broker.name(cluster), id);
         match labelled.iter().position(|it| it.name_any() == name) {
             Some(at) => claims.push(labelled.swap_remove(at)),
             // One that was made by hand, say from a snapshot.
             None => claims.extend(api.get_opt(&name).await?),
         }
     }
-    let small = match next_step(&cluster.spec.storage, brokers, &claims) {
+    Ok(claims)
+}
+
+/// A copy that somebody made of a claim may bear its labels, so the name decides.
+pub(super) fn is_brokers_claim(cluster: &StreamCluster, claim: &Claim) -> bool {
+    let name = claim.name_any();
+    let id = name.rsplit_once('-').and_then(|(_, id)| id.parse().ok());
+    id.is_some_and(|id| claim_name(&Component::Broker.name(cluster), id) == name)
+}
+
+/// `None` if the volumes are as declared.
+pub(super) async fn resize(
+    cluster: &StreamCluster,
+    context: &Context,
+    brokers: &StatefulSet,
+    claims: &[Claim],
+) -> kube::Result<Option<Verdict>> {
+    let (api, size) = (context.api_beside::<Claim>(cluster), &cluster.spec.storage.size);
+    let small = match next_step(&cluster.spec.storage, brokers, claims) {
         Step::Done => return Ok(None),
         Step::Report(verdict) => return Ok(Some(verdict)),
         Step::Grow(small) => small,

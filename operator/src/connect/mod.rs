@@ -32,9 +32,10 @@ use crate::cluster::losses::NOT_ACKNOWLEDGED;
 use crate::cluster::pods;
 use crate::connector::{self, Attempts};
 use crate::context::Context;
+use crate::identity::DATA_LOST;
 use crate::objects::connect::{self as objects, deployment, files};
-use crate::report;
 use crate::verdict::{Interruption, Verdict};
+use crate::{named_secrets, report};
 pub(crate) use access::Access;
 pub(crate) use hidden::Hidden;
 use rest::Rest;
@@ -159,7 +160,8 @@ async fn apply(
     let cluster = cluster(connect, context).await?;
     // A first worker makes Connect's topics, and exits if too few brokers are there for them.
     let ready = cluster.status.as_ref().and_then(|it| it.progress.condition(READY));
-    if ready.is_none_or(|it| it.status != "True" && it.reason != NOT_ACKNOWLEDGED)
+    let serves = |reason: &str| matches!(reason, NOT_ACKNOWLEDGED | DATA_LOST);
+    if ready.is_none_or(|it| it.status != "True" && !serves(&it.reason))
         && children.get::<Deployment>(&objects::name(connect)).await?.is_none()
     {
         return Err(awaiting(&cluster).into());
@@ -169,6 +171,10 @@ async fn apply(
     let live = children.get::<Secret>(&connect.files_name()).await?;
     let files = files::build(connect, &declared, &access, &listed, live.as_ref());
     let workers = deployment::build(connect, &declared, &files);
+    let pod = workers.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+    for name in pod.map(named_secrets::used_by).unwrap_or_default() {
+        named_secrets::read(connect, context, "spec.podTemplate", &name).await?;
+    }
 
     // Running workers would restart with files that were meant for a template which was refused.
     children.rehearse(&workers).await?;
@@ -195,11 +201,15 @@ async fn listed_secrets(
     connect: &StreamConnect,
     context: &Context,
 ) -> Result<Vec<Secret>, Interruption> {
-    let (api, mut found) = (context.api_beside::<Secret>(connect), Vec::new());
+    let mut found = Vec::new();
     for name in connect.spec.secrets.iter().map(|it| &it.name) {
         let message = format!("spec.secrets: there is no Secret {name:?} in this namespace.");
         let absent = || Verdict::stalled("SecretNotFound", message);
-        found.push(api.get_opt(name).await?.ok_or_else(absent)?);
+        found.push(
+            named_secrets::read(connect, context, "spec.secrets", name)
+                .await?
+                .ok_or_else(absent)?,
+        );
     }
     Ok(found)
 }

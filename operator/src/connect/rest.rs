@@ -1,5 +1,6 @@
 //! Kafka Connect's REST API. Any worker takes any request, and passes it to the leader if need be.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -55,6 +56,25 @@ pub(crate) struct Entry {
 impl Rest<'_> {
     pub(crate) async fn names(&self) -> Result<Vec<String>, Verdict> {
         Ok(self.get("").await?.unwrap_or_default())
+    }
+
+    /// Every connector's settings, by its name.
+    pub(crate) async fn all_stored(&self) -> Result<BTreeMap<String, Stored>, Verdict> {
+        #[derive(Deserialize)]
+        struct Expanded {
+            info: Stored,
+        }
+        let all: BTreeMap<String, Expanded> = self.get("?expand=info").await?.unwrap_or_default();
+        Ok(all.into_iter().map(|(name, expanded)| (name, expanded.info)).collect())
+    }
+
+    /// Both connectors must be stopped.
+    pub(crate) async fn copy_offsets(&self, from: &str, to: &str) -> Result<(), Verdict> {
+        let offsets: Value = self.get(&format!("/{from}/offsets")).await?.unwrap_or_default();
+        if offsets["offsets"].as_array().is_some_and(|all| !all.is_empty()) {
+            self.call(Method::PATCH, &format!("/{to}/offsets"), Some(offsets)).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn stored(&self, name: &str) -> Result<Option<Stored>, Verdict> {

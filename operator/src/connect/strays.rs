@@ -25,7 +25,12 @@ pub(super) async fn delete(
         {
             continue;
         }
-        if remove(rest, &connect.name_any(), &name).await? {
+        let is_removed = match remove(rest, context, connect, &name, None).await {
+            // One that waits for its heir must not hold up the others.
+            Err(Interruption::Verdict(_)) => false,
+            outcome => outcome?,
+        };
+        if is_removed {
             let note = format!("Deleted the connector {name:?}, whose StreamConnector is gone.");
             let about = connect.object_ref(&());
             report::announce(context, about, EventType::Normal, "ConnectorDeleted", &note).await;

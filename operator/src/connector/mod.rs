@@ -2,6 +2,7 @@
 
 mod attempts;
 mod course;
+mod handover;
 #[cfg(test)]
 mod tests;
 
@@ -12,15 +13,17 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
 use millrace_cluster::Config;
-use millrace_crds::{SecretKeyRef, StreamConnect, StreamConnector, StreamConnectorStatus};
+use millrace_crds::{
+    ConnectorState, SecretKeyRef, StreamConnect, StreamConnector, StreamConnectorStatus,
+};
 use serde_json::{Value, json};
 
 use crate::connect::Workers;
 use crate::connect::rest::{Rest, Stored};
 use crate::context::Context;
 use crate::objects::connect::files;
-use crate::verdict::Verdict;
-use crate::{finalizer, report};
+use crate::verdict::{Interruption, Verdict};
+use crate::{deletion, finalizer, report};
 pub(crate) use attempts::Attempts;
 use course::{Course, Step};
 
@@ -56,19 +59,20 @@ pub(crate) async fn reconcile(
     }
     let mut status = connector.status.clone().unwrap_or_default();
     let verdict = match host {
-        _ if is_deleted => match delete(connector, host.as_ref().map(|(_, it)| &**it)).await {
+        _ if is_deleted => match delete(connector, context, host.as_ref()).await {
             Ok(()) => {
                 finalizer::set(&api, connector, false).await?;
                 return Ok(Action::await_change());
             }
-            Err(Verdict { message, .. }) => {
+            Err(Interruption::Kubernetes(error)) => return Err(*error),
+            Err(Interruption::Verdict(Verdict { message, .. })) => {
                 Verdict::waiting("Deleting", format!("The connector is not deleted yet. {message}"))
             }
         },
         Some((connect, workers)) => {
             let attempts = &context.connect.attempts;
             let pass = Pass { connector, connect: &connect, workers: &workers, attempts };
-            pass.converge(&mut status).await.unwrap_or_else(|verdict| verdict)
+            pass.converge(context, &mut status).await.unwrap_or_else(|verdict| verdict)
         }
         None => {
             (status.connector, status.tasks) = (None, Vec::new());
@@ -101,27 +105,59 @@ async fn find_connect(
 }
 
 /// With no worker to tell, the resource goes at once, and the next workers' reconciler tells them.
-async fn delete(connector: &StreamConnector, workers: Option<&Workers>) -> Result<(), Verdict> {
-    match workers.filter(|it| it.is_any_ready()) {
-        Some(workers) => {
-            remove(&Rest(workers), &connector.spec.connect_ref.name, &connector.name_any())
-                .await
-                .map(drop)
-        }
-        None => Ok(()),
-    }
+async fn delete(
+    connector: &StreamConnector,
+    context: &Context,
+    host: Option<&(Arc<StreamConnect>, Arc<Workers>)>,
+) -> Result<(), Interruption> {
+    let Some((connect, workers)) = host.filter(|(_, workers)| workers.is_any_ready()) else {
+        return Ok(());
+    };
+    let grace_end = deletion::grace_period_end(connector, context, Timestamp::now());
+    remove(&Rest(workers), context, connect, &connector.name_any(), grace_end).await.map(drop)
 }
 
-/// Deletes the connector if a resource made or adopted it, and says whether it did.
-pub(crate) async fn remove(rest: &Rest<'_>, connect: &str, name: &str) -> Result<bool, Verdict> {
+/// Deletes the connector if a resource made or adopted it, and says whether it did. Until `grace_end`,
+/// and while a renamed successor needs its offsets, the connector is only stopped.
+pub(crate) async fn remove(
+    rest: &Rest<'_>,
+    context: &Context,
+    connect: &StreamConnect,
+    name: &str,
+    grace_end: Option<Timestamp>,
+) -> Result<bool, Interruption> {
     let stored = rest.stored(name).await?;
-    let is_ours = stored.is_some_and(|it| {
-        it.config.get(StreamConnector::MARK) == Some(&json!(StreamConnector::mark(connect, name)))
-    });
-    if is_ours {
-        rest.delete(name).await?;
+    let Some(stored) = stored.filter(|it| is_marked(it, &connect.name_any(), name)) else {
+        return Ok(false);
+    };
+    let cause = match grace_end {
+        Some(end) => format!("It is stopped until {end}, in case it is being renamed."),
+        None => {
+            let api = context.api_beside::<StreamConnector>(connect);
+            let resources = api.list(&Default::default()).await?.items;
+            let all = rest.all_stored().await?;
+            let Some(heir) = handover::find_heir(name, &all, &resources, connect) else {
+                rest.delete(name).await?;
+                return Ok(true);
+            };
+            format!("It is stopped until the StreamConnector {heir:?} has taken over its offsets.")
+        }
+    };
+    if !stored.tasks.is_empty() {
+        rest.steer(name, ConnectorState::Stopped).await?;
     }
-    Ok(is_ours)
+    Err(Verdict::waiting("Deleting", cause).into())
+}
+
+fn is_marked(stored: &Stored, connect: &str, name: &str) -> bool {
+    stored.config.get(StreamConnector::MARK) == Some(&json!(StreamConnector::mark(connect, name)))
+}
+
+/// Adds a placeholder for each setting that comes from a Secret.
+fn with_placeholders(connector: &StreamConnector, mut config: Config) -> Config {
+    let sources = &connector.spec.secret_config;
+    config.extend(sources.iter().map(|(key, it)| (key.clone(), files::placeholder(it))));
+    config
 }
 
 struct Pass<'a> {
@@ -133,7 +169,11 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     /// Settings that are refused change nothing. The connector is still steered and restarted.
-    async fn converge(&self, status: &mut StreamConnectorStatus) -> Result<Verdict, Verdict> {
+    async fn converge(
+        &self,
+        context: &Context,
+        status: &mut StreamConnectorStatus,
+    ) -> Result<Verdict, Verdict> {
         let (connector, rest) = (self.connector, Rest(self.workers));
         let (name, wanted) = (connector.name_any(), connector.spec.state);
         if Some(status.progress.observed_generation) != connector.metadata.generation {
@@ -155,6 +195,11 @@ impl Pass<'_> {
         let since_change = self.attempts.since_change(connector);
         if since_change < SETTLES_WITHIN {
             return Ok(config.err().or(self.attempts.refusal(connector)).unwrap_or(settling));
+        }
+        if stored.as_ref().is_none_or(handover::is_pending) {
+            let config = config.clone()?;
+            self.check_can_send()?;
+            handover::inherit(connector, context, &rest, &config, stored.as_ref()).await?;
         }
         let fault = match self.configure(config, stored.as_ref()).await {
             Ok(true) => return Ok(settling),
@@ -185,12 +230,10 @@ impl Pass<'_> {
     /// With placeholders for what comes from Secrets.
     fn config(&self) -> Result<Config, Verdict> {
         let invalid = |cause| Verdict::stalled("InvalidSpec", cause);
-        let mut config = self.connector.declared().map_err(invalid)?;
+        let config = self.connector.declared().map_err(invalid)?;
         let unlisted = |cause| Verdict::stalled("SecretNotAllowed", cause);
         self.connector.check_secrets(self.connect).map_err(unlisted)?;
-        let sources = &self.connector.spec.secret_config;
-        config.extend(sources.iter().map(|(key, it)| (key.clone(), files::placeholder(it))));
-        Ok(config)
+        Ok(with_placeholders(self.connector, config))
     }
 
     /// A worker would hand the connector the placeholder itself for a file that it lacks.
@@ -206,6 +249,15 @@ impl Pass<'_> {
         Ok(())
     }
 
+    fn check_can_send(&self) -> Result<(), Verdict> {
+        self.check_files()?;
+        if !self.workers.are_current() {
+            let message = "Waiting for all workers to have the present settings and Secrets.";
+            return Err(Verdict::waiting("AwaitingWorkers", message));
+        }
+        self.attempts.refusal(self.connector).map_or(Ok(()), Err)
+    }
+
     /// Whether it changed anything.
     async fn configure(
         &self,
@@ -217,13 +269,7 @@ impl Pass<'_> {
         if stored.is_some_and(|it| Value::Object(it.config.clone()) == json!(config)) {
             return Ok(false);
         }
-        if !self.workers.are_current() {
-            let message = "Waiting for all workers to have the present settings and Secrets.";
-            return Err(Verdict::waiting("AwaitingWorkers", message));
-        }
-        if let Some(refusal) = self.attempts.refusal(connector) {
-            return Err(refusal);
-        }
+        self.check_can_send()?;
         let name = connector.name_any();
         let sent = match stored {
             Some(_) => rest.configure(&name, &config).await,

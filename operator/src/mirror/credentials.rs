@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use millrace_cluster::mirror::credentials_file;
 use millrace_crds::{StreamCluster, StreamMirror, source_properties};
@@ -11,6 +10,7 @@ use millrace_crds::{StreamCluster, StreamMirror, source_properties};
 use super::is_promoted;
 use crate::attachment::is_attached;
 use crate::context::Context;
+use crate::named_secrets;
 use crate::objects::secret::Files;
 use crate::verdict::{Interruption, Verdict};
 
@@ -133,7 +133,7 @@ async fn properties(
             format!("spec.source.secretRef names {name:?}, and {cause}."),
         )
     };
-    let secret = context.api_beside::<Secret>(mirror).get_opt(&named.name).await?;
+    let secret = named_secrets::read(mirror, context, "spec.source.secretRef", &named.name).await?;
     let data =
         secret.ok_or_else(|| unusable("there is no such Secret"))?.data.into_iter().flatten();
     let data = data.map(|(key, value)| (key, value.0)).collect();

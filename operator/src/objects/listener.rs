@@ -1,6 +1,6 @@
 //! What listeners put in the brokers' pods.
 
-use k8s_openapi::api::core::v1::{KeyToPath, PodSpec, VolumeMount};
+use k8s_openapi::api::core::v1::{KeyToPath, Pod, PodSpec, VolumeMount};
 use millrace_cluster::PLAIN_LISTENER;
 use millrace_crds::{Authentication, Listener};
 use serde_json::{Value, json};
@@ -44,6 +44,19 @@ pub(super) fn flags(plan: &Plan) -> [Vec<(&'static str, String)>; 2] {
         listening.push(("--listener", spec));
     }
     [listening, advertising]
+}
+
+/// The ports of the internal listeners on which this broker's pod asks for no authentication.
+pub(crate) fn anonymous_ports(pod: &Pod) -> impl Iterator<Item = i32> {
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let flags =
+        containers.filter(|it| it.name == Broker.as_str()).flat_map(|it| it.args.iter().flatten());
+    let anonymous = flags.filter(|flag| {
+        flag.starts_with("--listen=")
+            || (flag.ends_with(",auth=none") && !flag.contains(",advertise=declared"))
+    });
+    anonymous
+        .filter_map(|flag| flag.split_once("listen=0.0.0.0:")?.1.split(',').next()?.parse().ok())
 }
 
 /// Mounts the certificates, in a spec whose first container and first volume are ours.

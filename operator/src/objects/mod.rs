@@ -1,15 +1,15 @@
 //! Pure builders of the Kubernetes objects that make up a cluster, one file a kind.
 //!
 //! Names, selectors and claim templates cannot change under a running cluster. Any change to the
-//! brokers' pod template restarts every cluster that names no image when the operator is upgraded.
+//! brokers' pod template restarts each cluster that names no image, in turn, when the operator is upgraded.
 
 pub(crate) mod connect;
 pub(crate) mod deployment;
 pub(crate) mod disruption_budget;
 pub(crate) mod image_check;
-mod listener;
+pub(crate) mod listener;
 pub(crate) mod network_policy;
-mod pinning;
+pub(crate) mod pinning;
 mod plan;
 mod pod;
 pub(crate) mod rbac;
@@ -33,6 +33,7 @@ pub(crate) const OPERATOR_NAME: &str = "millrace-operator";
 const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub(crate) const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 
 const COORDINATOR_PORT: i32 = 9094;
 
@@ -115,6 +116,11 @@ impl Component {
             ..Default::default()
         }
     }
+}
+
+/// Selects the claims of all clusters.
+pub(crate) fn claims_selector() -> String {
+    format!("{CLUSTER_LABEL},{COMPONENT_LABEL}={}", Component::Broker.as_str())
 }
 
 /// Selects the objects of all clusters.

@@ -1,4 +1,4 @@
-//! Keeps the internal ports to the cluster's own pods and the operator.
+//! Decides who may reach a cluster's ports. The internal ones admit only its pods and the operator.
 
 use std::collections::BTreeSet;
 
@@ -8,60 +8,108 @@ use k8s_openapi::api::networking::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use millrace_crds::{Listener, METRICS_PORT, NetworkPolicyMode};
+use millrace_crds::{METRICS_PORT, NetworkPolicyMode};
 
 use super::{COMPONENT_LABEL, Component, NAME_LABEL, Plan};
 
-/// `home` is the operator's namespace. `None` if the owner wants no policy.
-pub(crate) fn build(plan: &Plan, component: Component, home: &str) -> Option<NetworkPolicy> {
-    let cluster = plan.cluster;
-    // A policy closes every port that it does not name. Ranges would be shorter, but some network
-    // plugins ignore them.
-    let mut open = BTreeSet::from([("TCP", METRICS_PORT)]);
-    match cluster.spec.network_policy.mode {
-        NetworkPolicyMode::None => return None,
-        NetworkPolicyMode::OpenToClients if component == Component::Broker => {
-            open.extend(plan.listeners.iter().map(Listener::pod_port).map(|port| ("TCP", port)));
-            let added = plan
-                .pod_template
-                .spec
-                .iter()
-                .flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
-            let ports = added.flat_map(|it| it.ports.iter().flatten());
-            open.extend(
-                ports.map(|it| (it.protocol.as_deref().unwrap_or("TCP"), it.container_port)),
-            );
-        }
-        NetworkPolicyMode::OpenToClients | NetworkPolicyMode::ClosedToClients => {}
-    }
-    let internal = ("TCP", component.grpc_port());
-    open.remove(&internal);
+/// A policy closes every port that it does not name. Ranges would be shorter, but some network
+/// plugins ignore them.
+type Ports<'a> = BTreeSet<(&'a str, i32)>;
 
+/// `None` if the owner wants no policy. `home` is the operator's namespace. `anonymous_ports` are
+/// those on which a broker lets anyone in now, although the spec may ask for authentication.
+pub(crate) fn build(
+    plan: &Plan,
+    component: Component,
+    home: &str,
+    anonymous_ports: &BTreeSet<i32>,
+) -> Option<NetworkPolicy> {
+    let spec = &plan.cluster.spec.network_policy;
+    let mode = Some(spec.mode()).filter(|mode| *mode != NetworkPolicyMode::None)?;
+    let (mut for_everyone, mut for_clients, mut for_scrapers) =
+        (Ports::new(), Ports::new(), Ports::new());
+    let metrics = if spec.are_metrics_open() { &mut for_everyone } else { &mut for_scrapers };
+    metrics.insert(("TCP", METRICS_PORT));
+    if component == Component::Broker {
+        for listener in &plan.listeners {
+            let port = listener.pod_port();
+            let is_public = match listener.is_anonymous() {
+                true => listener.is_external(),
+                false => !anonymous_ports.contains(&port),
+            };
+            let is_open = mode == NetworkPolicyMode::OpenToClients
+                || (mode == NetworkPolicyMode::Auto && is_public);
+            if is_open { &mut for_everyone } else { &mut for_clients }.insert(("TCP", port));
+        }
+        if mode == NetworkPolicyMode::OpenToClients {
+            for_everyone.extend(sidecar_ports(plan));
+        } else if mode == NetworkPolicyMode::Auto {
+            for_clients.extend(sidecar_ports(plan));
+            for_scrapers.extend(sidecar_ports(plan));
+        }
+    }
+
+    let own_namespace =
+        NetworkPolicyPeer { pod_selector: Some(LabelSelector::default()), ..Default::default() };
+    let mut clients = plan.client_peers.clone();
+    if mode == NetworkPolicyMode::Auto {
+        clients.insert(0, own_namespace.clone());
+    }
+    let mut scrapers = vec![own_namespace];
+    scrapers.extend(plan.prometheus_namespace.as_deref().map(namespace));
+    scrapers.extend(plan.metrics_peers.clone());
+
+    let mut policy = closed(plan, component, home);
+    let ingress = policy.spec.get_or_insert_default().ingress.get_or_insert_default();
+    for (from, mut ports) in
+        [(None, for_everyone), (Some(clients), for_clients), (Some(scrapers), for_scrapers)]
+    {
+        ports.remove(&("TCP", component.grpc_port()));
+        // To Kubernetes, an empty list of peers or of ports means all of them.
+        if !ports.is_empty() && from.as_ref().is_none_or(|peers| !peers.is_empty()) {
+            let ports = Some(ports.into_iter().map(port).collect());
+            ingress.push(NetworkPolicyIngressRule { from, ports });
+        }
+    }
+    Some(policy)
+}
+
+/// Opens the internal port to those who need it, and nothing else.
+pub(crate) fn closed(plan: &Plan, component: Component, home: &str) -> NetworkPolicy {
+    let cluster = plan.cluster;
     let own = Component::BOTH.map(|it| NetworkPolicyPeer {
         pod_selector: Some(it.selector(cluster)),
         ..Default::default()
     });
-    let peers = own.into_iter().chain([operator(home)]).collect();
-    let ingress = vec![
-        NetworkPolicyIngressRule { from: Some(peers), ports: Some(vec![port(internal)]) },
-        NetworkPolicyIngressRule { from: None, ports: Some(open.into_iter().map(port).collect()) },
-    ];
+    let from = Some(own.into_iter().chain([operator(home)]).collect());
+    let ports = Some(vec![port(("TCP", component.grpc_port()))]);
     let spec = NetworkPolicySpec {
         pod_selector: component.selector(cluster).into(),
         policy_types: Some(vec!["Ingress".into()]),
-        ingress: Some(ingress),
+        ingress: Some(vec![NetworkPolicyIngressRule { from, ports }]),
         egress: None,
     };
     let metadata = component.metadata(cluster, component.name(cluster));
-    Some(NetworkPolicy { metadata, spec: Some(spec) })
+    NetworkPolicy { metadata, spec: Some(spec) }
+}
+
+/// The ports that `podTemplate` adds.
+fn sidecar_ports<'a>(plan: &'a Plan) -> impl Iterator<Item = (&'a str, i32)> {
+    let pods = plan.pod_template.spec.iter();
+    let containers =
+        pods.flat_map(|pod| pod.containers.iter().chain(pod.init_containers.iter().flatten()));
+    let ports = containers.flat_map(|container| container.ports.iter().flatten());
+    ports.map(|port| (port.protocol.as_deref().unwrap_or("TCP"), port.container_port))
+}
+
+fn namespace(name: &str) -> NetworkPolicyPeer {
+    let namespace_selector = Some(labelled(&[("kubernetes.io/metadata.name", name)]));
+    NetworkPolicyPeer { namespace_selector, ..Default::default() }
 }
 
 pub(super) fn operator(home: &str) -> NetworkPolicyPeer {
-    NetworkPolicyPeer {
-        namespace_selector: Some(labelled(&[("kubernetes.io/metadata.name", home)])),
-        pod_selector: Some(labelled(&[(NAME_LABEL, "millrace"), (COMPONENT_LABEL, "operator")])),
-        ip_block: None,
-    }
+    let pod_selector = Some(labelled(&[(NAME_LABEL, "millrace"), (COMPONENT_LABEL, "operator")]));
+    NetworkPolicyPeer { pod_selector, ..namespace(home) }
 }
 
 pub(super) fn port((protocol, number): (&str, i32)) -> NetworkPolicyPort {

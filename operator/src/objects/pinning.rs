@@ -1,4 +1,5 @@
-//! Keeps the pods of a cluster that names its image as they are when the operator is upgraded.
+//! Keeps a cluster's pods as they are when the operator is upgraded, if the cluster names its image
+//! or waits for its turn.
 //!
 //! A newer operator may build another template from the same spec, even one that the older image
 //! cannot run. So a workload records its template, which stands until the spec calls for a new one.
@@ -20,6 +21,11 @@ struct Record {
     template: PodTemplateSpec,
 }
 
+/// Release 0.1 kept records only for a cluster that named its image.
+pub(crate) fn has_records(running: &ObjectMeta) -> bool {
+    running.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(ANNOTATION))
+}
+
 /// Carries over the records of a workload that keeps its template, whatever the spec calls for.
 pub(super) fn keep(running: &ObjectMeta, metadata: &mut ObjectMeta) {
     let annotations = metadata.annotations.get_or_insert_default();
@@ -39,9 +45,6 @@ pub(super) fn settle(
     metadata: &mut ObjectMeta,
 ) -> PodTemplateSpec {
     let spec = &plan.cluster.spec;
-    if spec.image.is_none() {
-        return built;
-    }
     let inputs = json!([
         spec.image,
         spec.node_selector,
@@ -54,6 +57,7 @@ pub(super) fn settle(
         running.and_then(|it| serde_json::from_str(it.annotations.as_ref()?.get(ANNOTATION)?).ok());
     let mut records: Vec<Record> = recorded.unwrap_or_default();
     let known = records.extract_if(.., |it| it.inputs == inputs).next();
+    let known = known.filter(|_| spec.image.is_some() || plan.is_held_back);
     let template = known.map_or(built, |it| it.template);
     records.insert(0, Record { inputs, template: template.clone() });
     records.truncate(RECORDS);

@@ -16,6 +16,7 @@ use super::{Component, Plan};
 /// The image's user and group.
 const NON_ROOT: i64 = 65532;
 pub(super) const TLS_DIR: &str = "/etc/millrace/tls";
+pub(super) const LOG_FORMAT_VARIABLE: &str = "MILLRACE_LOG_FORMAT";
 const TLS_VOLUME: &str = "internal-tls";
 
 /// Runs the component's subcommand with `flags`, in which `$(POD_NAME)` and `$(POD_IP)` expand.
@@ -37,7 +38,7 @@ pub(super) fn container(
     let mut env = vec![own_field("POD_NAME", "metadata.name"), own_field("POD_IP", "status.podIP")];
     if plan.json_logs {
         // Not a flag, which an older image would refuse and `podTemplate` could not override.
-        let (name, value) = ("MILLRACE_LOG_FORMAT".into(), Some("json".into()));
+        let (name, value) = (LOG_FORMAT_VARIABLE.into(), Some("json".into()));
         env.push(EnvVar { name, value, value_from: None });
     }
     Container {

@@ -61,6 +61,12 @@ impl Files {
     }
 }
 
+/// Whether it is a CA of the cluster with that name, or what that cluster's pods mount.
+pub(crate) fn is_own_secret(cluster: &str, secret: &str) -> bool {
+    let own = ["-internal-ca", "-listeners-ca", "-broker-tls", "-coordinator-tls"];
+    secret.strip_prefix(cluster).is_some_and(|end| own.contains(&end))
+}
+
 pub(crate) fn authority_name(cluster: &StreamCluster, purpose: Purpose) -> String {
     match purpose {
         Purpose::Internal => format!("{}-internal-ca", cluster.name_any()),
@@ -69,7 +75,7 @@ pub(crate) fn authority_name(cluster: &StreamCluster, purpose: Purpose) -> Strin
     }
 }
 
-/// No pod mounts this one.
+/// No pod mounts this one. It has no owner, since it follows `storage.deletionPolicy` as claims do.
 pub(crate) fn authority(cluster: &StreamCluster, purpose: Purpose, it: &Authority) -> Secret {
     let mut files = Files::default();
     files.set(CA, it.bundle());
@@ -86,7 +92,7 @@ pub(crate) fn authority(cluster: &StreamCluster, purpose: Purpose, it: &Authorit
     let notes = [(DELIVERED_ANNOTATION, Some(delivered)), (REQUEST_ANNOTATION, it.request.clone())];
     let notes = notes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
     let mut metadata = Component::Coordinator.metadata(cluster, authority_name(cluster, purpose));
-    metadata.annotations = Some(notes.collect());
+    (metadata.annotations, metadata.owner_references) = (Some(notes.collect()), None);
     files.into_secret(metadata)
 }
 

@@ -8,21 +8,48 @@ use kube::ResourceExt;
 use millrace_crds::{Listener, ListenerType, StreamCluster, TrafficPolicy, fill};
 
 use super::Component::{Broker, Coordinator};
-use super::{COORDINATOR_PORT, Component, Plan, host, listener};
+use super::{COORDINATOR_PORT, Component, POD_NAME_LABEL, Plan, host, listener};
 
-/// Those of the brokers' that stay inside Kubernetes.
-pub(crate) fn internal(plan: &Plan) -> Vec<Service> {
-    let cluster = plan.cluster;
-    let listeners = || plan.listeners.iter().filter(|it| !it.is_external());
-    let direct = listeners().map(|it| port(listener::port_name(it), it.pod_port()));
-    let mut services = vec![headless(cluster, Broker, direct.collect())];
-    // It leads a client's first connection to any broker that is ready.
-    if listeners().next().is_some() {
-        let metadata = Broker.metadata(cluster, bootstrap_name(cluster));
-        let spec = spec(cluster, Broker, listeners().map(client_port).collect());
-        services.push(Service { metadata, spec: Some(spec), status: None });
-    }
-    services
+/// Gives each broker's pod its name.
+pub(crate) fn brokers(plan: &Plan) -> Service {
+    let ports = internal_listeners(plan).map(|it| port(listener::port_name(it), it.pod_port()));
+    headless(plan.cluster, Broker, ports.collect())
+}
+
+/// Leads a client's first connection to any broker that is ready. `None` without an internal listener.
+pub(crate) fn bootstrap(plan: &Plan) -> Option<Service> {
+    internal_listeners(plan).next()?;
+    let metadata = Broker.metadata(plan.cluster, bootstrap_name(plan.cluster));
+    let spec = spec(plan.cluster, Broker, internal_listeners(plan).map(client_port).collect());
+    Some(Service { metadata, spec: Some(spec), status: None })
+}
+
+/// Gives a broker an IP address that outlives its pod. A JVM caches a pod's address for 30 s, and
+/// goes on dialling it after the pod is replaced.
+pub(crate) fn direct(plan: &Plan, id: i32) -> Service {
+    let metadata = Broker.metadata(plan.cluster, direct_name(plan.cluster, id));
+    let mut spec = spec(plan.cluster, Broker, internal_listeners(plan).map(client_port).collect());
+    select_broker(&mut spec, plan.cluster, id);
+    Service { metadata, spec: Some(spec), status: None }
+}
+
+pub(crate) fn direct_host(cluster: &StreamCluster, id: i32) -> String {
+    host(cluster, &direct_name(cluster, id))
+}
+
+/// With a hyphen before the id, it could be the name of an external listener's Service.
+fn direct_name(cluster: &StreamCluster, id: i32) -> String {
+    format!("{}{id}", Broker.name(cluster))
+}
+
+fn internal_listeners<'a>(plan: &'a Plan) -> impl Iterator<Item = &'a Listener> {
+    plan.listeners.iter().filter(|listener| !listener.is_external())
+}
+
+fn select_broker(spec: &mut ServiceSpec, cluster: &StreamCluster, id: i32) {
+    let pod = format!("{}-{id}", Broker.name(cluster));
+    spec.selector.get_or_insert_default().insert(POD_NAME_LABEL.into(), pod);
+    spec.publish_not_ready_addresses = Some(true);
 }
 
 pub(crate) fn coordinators(cluster: &StreamCluster) -> Service {
@@ -39,13 +66,10 @@ pub(crate) fn external(cluster: &StreamCluster, it: &Listener, broker: Option<i3
     let mut spec = spec(cluster, Broker, vec![client_port(it)]);
     let is_balanced = it.type_ == ListenerType::LoadBalancer;
     spec.type_ = Some(if is_balanced { "LoadBalancer" } else { "NodePort" }.into());
-    let is_local = it.external_traffic_policy == TrafficPolicy::Local;
+    let is_local = it.external_traffic_policy == Some(TrafficPolicy::Local);
     spec.external_traffic_policy = Some(if is_local { "Local" } else { "Cluster" }.into());
-    if broker.is_some() {
-        let pod = format!("{}-{id}", Broker.name(cluster));
-        let selector = spec.selector.get_or_insert_default();
-        selector.insert("statefulset.kubernetes.io/pod-name".into(), pod);
-        spec.publish_not_ready_addresses = Some(true);
+    if let Some(id) = broker {
+        select_broker(&mut spec, cluster, id);
     }
     Service { metadata, spec: Some(spec), status: None }
 }

@@ -3,16 +3,16 @@
 use k8s_openapi::DeepMerge;
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{
-    self, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod, PodSpec, PodTemplateSpec,
-    VolumeMount, VolumeResourceRequirements,
+    self, PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeClaimVolumeSource, Pod,
+    PodSpec, PodTemplateSpec, VolumeMount, VolumeResourceRequirements,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::ResourceExt;
 use millrace_crds::{PEER_PORT, RESTART_ANNOTATION, Size, Storage};
 use serde_json::json;
 
 use super::Component::{Broker, Coordinator};
-use super::{COORDINATOR_PORT, Plan, host, listener, pinning, pod};
+use super::{COORDINATOR_PORT, POD_NAME_LABEL, Plan, host, listener, pinning, pod};
 
 const DATA_VOLUME: &str = "data";
 const VOLUME_DIR: &str = "/var/lib/millrace";
@@ -69,16 +69,36 @@ pub(crate) fn keep_template(wanted: &mut StatefulSet, running: &StatefulSet) {
     }
 }
 
-/// A pod such as the StatefulSet makes, but for its name and its claim.
-pub(crate) fn specimen(plan: &Plan) -> Pod {
-    let PodTemplateSpec { metadata, mut spec } = template(plan);
-    let volumes = spec.get_or_insert_default().volumes.get_or_insert_default();
+/// The pod that the StatefulSet makes for a broker, as admission policies see it.
+pub(crate) fn specimen(brokers: &StatefulSet, id: i32) -> Pod {
+    let (set, name) = (brokers.name_any(), format!("{}-{id}", brokers.name_any()));
+    let StatefulSetSpec { template, service_name, .. } = brokers.spec.clone().unwrap_or_default();
+    let mut spec = template.spec.unwrap_or_default();
+    (spec.hostname, spec.subdomain) = (Some(name.clone()), service_name);
+    let claim =
+        PersistentVolumeClaimVolumeSource { claim_name: claim_name(&set, id), read_only: None };
+    let volumes = spec.volumes.get_or_insert_default();
     volumes.retain(|volume| volume.name != DATA_VOLUME);
-    volumes.push(v1::Volume { name: DATA_VOLUME.into(), ..Default::default() });
-    let ObjectMeta { labels, annotations, .. } = metadata.unwrap_or_default();
-    let generate_name = Some(format!("{}-", Broker.name(plan.cluster)));
-    let metadata = ObjectMeta { generate_name, labels, annotations, ..Default::default() };
-    Pod { metadata, spec, status: None }
+    volumes.push(v1::Volume {
+        name: DATA_VOLUME.into(),
+        persistent_volume_claim: Some(claim),
+        ..Default::default()
+    });
+
+    let ObjectMeta { mut labels, annotations, .. } = template.metadata.unwrap_or_default();
+    labels.get_or_insert_default().insert(POD_NAME_LABEL.into(), name.clone());
+    let owner = OwnerReference {
+        api_version: "apps/v1".into(),
+        kind: "StatefulSet".into(),
+        name: set,
+        // A StatefulSet that does not exist yet has none, and a dry run looks up no owner.
+        uid: brokers.uid().unwrap_or_else(|| "unknown".into()),
+        controller: Some(true),
+        block_owner_deletion: None,
+    };
+    let (name, owner_references) = (Some(name), Some(vec![owner]));
+    let metadata = ObjectMeta { name, labels, annotations, owner_references, ..Default::default() };
+    Pod { metadata, spec: Some(spec), status: None }
 }
 
 pub(crate) fn claim_name(brokers: &str, id: i32) -> String {

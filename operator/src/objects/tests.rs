@@ -1,3 +1,4 @@
+use k8s_openapi::api::apps::v1::StatefulSet;
 use serde_json::{Value, json, to_value};
 
 use super::*;
@@ -236,11 +237,14 @@ fn only_the_cluster_and_the_operator_reach_the_internal_ports() {
         ("OpenToClients", Component::Coordinator, json!([[9094], [9095]])),
         ("ClosedToClients", Component::Broker, json!([[9093], [9095]])),
         ("None", Component::Broker, Value::Null),
+        ("Auto", Component::Broker, json!([[9093], [10443, 19093], [8080], [8080, 9095]])),
+        ("Auto", Component::Coordinator, json!([[9094], [9095]])),
     ] {
         let mut spec = exposed();
         spec["networkPolicy"]["mode"] = json!(mode);
         spec["podTemplate"]["spec"]["containers"] = json!([{ "name": "sidecar", "ports": ports }]);
-        let policy = network_policy::build(&plan(&cluster(spec)).unwrap(), component, "system");
+        let policy =
+            network_policy::build(&plan(&cluster(spec)).unwrap(), component, "system", &[].into());
         let numbers = policy.map(|policy| {
             let rules = policy.spec.unwrap().ingress.unwrap();
             let peers = to_value(&rules[0].from).unwrap();
@@ -251,6 +255,80 @@ fn only_the_cluster_and_the_operator_reach_the_internal_ports() {
             Vec::from_iter(ports.map(Vec::from_iter))
         });
         assert_eq!(json!(numbers), expected, "{mode}");
+    }
+}
+
+#[test]
+fn anonymous_listeners_and_metrics_admit_only_the_namespace_and_named_peers() {
+    let peer = |name: &str| json!({ "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": name } } });
+    let own = json!({ "podSelector": {} });
+    let scram = json!({ "name": "a", "port": 9096, "authentication": { "type": "Scram" } });
+    let admitted = |policy: Value, anonymous_ports: &[i32], port: i32| {
+        let listeners = json!([{ "name": "plain", "port": 9092, "tls": {} }, scram]);
+        let cluster = cluster(json!({ "listeners": listeners, "networkPolicy": policy }));
+        let (plan, anonymous) =
+            (plan(&cluster).unwrap(), anonymous_ports.iter().copied().collect());
+        let policy = network_policy::build(&plan, Component::Broker, "system", &anonymous);
+        let rules = to_value(policy.unwrap().spec.unwrap().ingress).unwrap();
+        let has_port =
+            |rule: &&Value| rule["ports"].as_array().unwrap().iter().any(|it| it["port"] == port);
+        let rule = rules.as_array().unwrap().iter().find(has_port);
+        rule.map_or(json!("nobody"), |rule| rule.get("from").cloned().unwrap_or(json!("all")))
+    };
+    let named = json!({ "clients": [peer("apps")], "metrics": [peer("agents")] });
+    let closed = json!({ "mode": "ClosedToClients", "clients": [peer("apps")] });
+    assert_eq!(admitted(json!({}), &[], 9092), json!([own]));
+    assert_eq!(admitted(json!({}), &[], 9096), "all");
+    assert_eq!(
+        admitted(json!({}), &[9096], 9096),
+        json!([own]),
+        "until every broker has restarted"
+    );
+    assert_eq!(admitted(json!({}), &[], 9095), json!([own, peer("monitoring")]));
+    assert_eq!(admitted(named.clone(), &[], 9092), json!([own, peer("apps")]));
+    assert_eq!(admitted(named, &[], 9095), json!([own, peer("monitoring"), peer("agents")]));
+    assert_eq!(admitted(closed, &[], 9096), json!([peer("apps")]));
+    assert_eq!(admitted(json!({ "mode": "ClosedToClients" }), &[], 9096), "nobody");
+}
+
+#[test]
+fn a_pod_tells_which_of_its_internal_ports_are_anonymous() {
+    let (none, scram) = (json!({ "type": "None" }), json!({ "type": "Scram" }));
+    let cluster = cluster(json!({ "listeners": [
+        { "name": "plain", "port": 9092 },
+        { "name": "a", "port": 443, "tls": {} },
+        { "name": "b", "port": 9096, "authentication": scram },
+        { "name": "c", "port": 9097, "type": "NodePort", "authentication": none },
+    ]}));
+    let pod = stateful_set::specimen(&stateful_set::build(&plan(&cluster).unwrap(), 1, None), 0);
+    assert_eq!(Vec::from_iter(listener::anonymous_ports(&pod)), [9092, 10443]);
+}
+
+#[test]
+fn what_is_open_to_anonymous_clients_is_warned_of() {
+    let warnings = |spec| plan(&cluster(spec)).unwrap().warnings.join("\n");
+    assert_eq!(warnings(json!({})), "");
+    let open = json!({ "networkPolicy": { "mode": "OpenToClients" } });
+    assert!(warnings(open).contains(r#"anonymous listener "plain""#));
+    assert!(warnings(json!({ "superUsers": ["ANONYMOUS"] })).contains("has ANONYMOUS"));
+}
+
+#[test]
+fn a_cluster_that_waits_for_its_turn_keeps_its_image_even_through_an_edit() {
+    let (before, edited) = (cluster(json!({})), cluster(json!({ "nodeSelector": { "a": "b" } })));
+    let old = plan(&before).unwrap();
+    let (brokers, coordinators) =
+        (stateful_set::build(&old, 3, None), deployment::build(&old, None));
+    for (cluster, is_same) in [(&before, true), (&edited, false)] {
+        let mut new = plan(cluster).unwrap();
+        (new.image, new.json_logs) = ("millrace:next".into(), true);
+        new.hold_back(&coordinators);
+        let held = stateful_set::build(&new, 3, Some(&brokers));
+        assert_eq!(held.spec == brokers.spec, is_same);
+        let containers = |set: &StatefulSet| {
+            to_value(set).unwrap()["spec"]["template"]["spec"]["containers"].clone()
+        };
+        assert_eq!(containers(&held), containers(&brokers));
     }
 }
 
@@ -308,7 +386,7 @@ fn the_name_that_coordinators_resolve_leads_to_every_broker_whatever_the_listene
         "authentication": { "type": "Scram" } }]);
     for listeners in [json!([]), external] {
         let cluster = cluster(json!({ "listeners": listeners }));
-        let services = service::internal(&plan(&cluster).unwrap());
+        let services = [service::brokers(&plan(&cluster).unwrap())];
         let is_named = |it: &&k8s_openapi::api::core::v1::Service| {
             format!("{}.shop.svc", it.name_any()) == brokers_host("events", "shop")
         };

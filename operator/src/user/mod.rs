@@ -1,6 +1,7 @@
 //! The StreamUser reconciler.
 
 mod login;
+mod omissions;
 mod secret;
 mod settings;
 #[cfg(test)]
@@ -11,8 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use kube::{Api, ResourceExt};
 use millrace_cluster::access::principal;
 use millrace_cluster::proto;
 use millrace_crds::status::READY;
@@ -24,11 +25,12 @@ use millrace_rpc::proto::refusal::Reason;
 use millrace_rpc::proto::{ApplyUserRequest, ReleaseUserRequest, TopicResult};
 
 use crate::attachment::{self, Attached, awaiting, is_attached};
+use crate::confirmation::NOT_CONFIRMED;
 use crate::context::{Context, Memory};
 use crate::report::HasProgress;
 use crate::sharing::{self, Claim};
 use crate::verdict::{Interruption, Verdict};
-use crate::{connect, finalizer, report};
+use crate::{connect, finalizer, named_secrets, report};
 use login::{Login, Occasion};
 use settings::Destination;
 
@@ -57,7 +59,9 @@ pub(crate) async fn reconcile(
 /// Whether its own state, and not its cluster's, keeps its spec from being applied.
 pub(crate) fn is_held_up(user: &StreamUser) -> bool {
     let reason = user.progress().and_then(|it| it.condition(READY)).map(|it| it.reason.as_str());
-    reason.is_some_and(|it| !matches!(it, "Ready" | "AwaitingCluster" | "AwaitingCoordinator"))
+    reason.is_some_and(|it| {
+        !matches!(it, "Ready" | "AwaitingCluster" | "AwaitingCoordinator" | NOT_CONFIRMED)
+    })
 }
 
 /// Whether each user's Secret follows the authority with that stamp, or has had its time. No
@@ -94,6 +98,7 @@ async fn converge(
     if let Some(paused) = Verdict::paused(user) {
         return Ok(paused);
     }
+    let (user, stall) = &omissions::review(user, status);
     let declared = user.declared().map_err(|cause| Verdict::stalled("InvalidSpec", cause))?;
     let (cluster, link) = attachment::attach(user, context, Claim::User(&declared)).await?;
     let memory = context.memory(&cluster);
@@ -103,7 +108,7 @@ async fn converge(
     let secrets = context.api_beside::<Secret>(user);
     let live = secret::read(&secrets, user).await?;
     let given = match &user.spec.authentication.password_secret_ref {
-        Some(reference) => Some(given_password(&secrets, reference).await?),
+        Some(reference) => Some(given_password(user, context, reference).await?),
         None => None,
     };
     let (overlap, now) =
@@ -138,11 +143,15 @@ async fn converge(
         context.connect.connects.wake(|it| connect::acts_as(it, user));
     }
 
+    omissions::record(user, status);
     status.principal = Some(principal(&user.user_name()));
     status.listener = Some(listener.name.clone());
     *pause = login.changes_in(now.earliest).map_or(*pause, |it| it.min(*pause));
     let mut memory = memory.lock();
     memory.briefed_users.insert(user.uid(), authority.stamp());
+    if let Some(stall) = stall {
+        return Ok(stall.clone());
+    }
     if !memory.served_listeners.contains(&listener.name) {
         return Ok(awaiting(&cluster));
     }
@@ -177,15 +186,17 @@ fn listener<'a>(
 }
 
 async fn given_password(
-    secrets: &Api<Secret>,
+    user: &StreamUser,
+    context: &Context,
     PasswordRef { name, key }: &PasswordRef,
 ) -> Result<String, Interruption> {
     let unusable = |cause: &str| {
         let message = format!("The key {key:?} of the Secret {name:?} is no password: {cause}.");
         Verdict::stalled("InvalidPassword", message)
     };
-    let secret =
-        secrets.get_opt(name).await?.ok_or_else(|| unusable("the Secret does not exist"))?;
+    let field = "spec.authentication.passwordSecretRef";
+    let secret = named_secrets::read(user, context, field, name).await?;
+    let secret = secret.ok_or_else(|| unusable("the Secret does not exist"))?;
     let bytes = secret.data.and_then(|mut it| it.remove(key));
     let bytes = bytes.ok_or_else(|| unusable("the Secret has no such key"))?;
     Ok(login::check_password(&bytes.0).map_err(unusable)?.to_owned())

@@ -1,8 +1,9 @@
-//! Making, changing and deleting topics.
+//! Making, changing and deleting topics, and checking brokers.
 //!
 //! A change is sent once: after a lost answer nobody knows whether it was made.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
@@ -13,7 +14,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 };
 use kafka_protocol::messages::{
     CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
-    IncrementalAlterConfigsRequest,
+    DescribeLogDirsRequest, IncrementalAlterConfigsRequest,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 
@@ -22,6 +23,7 @@ use crate::error::check;
 use crate::metadata::topic_name;
 use crate::{Client, Error};
 
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const TOPIC: i8 = 2;
 const SET_FOR_TOPIC: i8 = 1;
 const SET: i8 = 0;
@@ -146,6 +148,14 @@ impl Client {
             (name.to_string(), of_topic(&name, [code].into_iter()).map(|()| settings.collect()))
         });
         Ok(results.collect())
+    }
+
+    /// Whether the broker at `address` says that its disk takes no records. One that does not tell
+    /// this client, or does not know, counts as writable.
+    pub async fn is_disk_unwritable(&self, address: &str) -> Result<bool, Error> {
+        let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
+        let directories = self.call_within(CHECK_TIMEOUT, address, &request).await?.results;
+        Ok(directories.iter().any(|it| it.error_code != 0 || it.usable_bytes == 0))
     }
 
     async fn control<R: Request>(&self, request: &R) -> Result<R::Response, Error> {

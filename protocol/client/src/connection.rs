@@ -58,7 +58,7 @@ pub(crate) fn spoken<R: Request>() -> RangeInclusive<i16> {
         ApiKey::OffsetFetch => 6..=7,
         ApiKey::CreateTopics => 4..=7,
         ApiKey::DeleteTopics | ApiKey::DescribeGroups => 1..=5,
-        ApiKey::DescribeConfigs => 1..=4,
+        ApiKey::DescribeConfigs | ApiKey::DescribeLogDirs => 1..=4,
         ApiKey::ListGroups | ApiKey::InitProducerId => 0..=4,
         _ => 0..=1,
     }

@@ -72,6 +72,9 @@ impl Change {
     /// The format level that a cluster needs before it may store this change.
     pub fn min_level(&self) -> FormatLevel {
         match self {
+            Change::SetSpec(spec) if spec.is_secured.is_some() || !spec.exposure.is_empty() => {
+                Spec::ACCESS_LEVEL.max(settings::min_level(&spec.config))
+            }
             Change::SetSpec(spec) => settings::min_level(&spec.config),
             Change::ConfigureBroker(_, config)
             | Change::CreateTopic(Topic { config, .. })

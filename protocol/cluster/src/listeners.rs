@@ -28,8 +28,12 @@ impl ClusterState {
         declared.or(own.address.as_ref())
     }
 
-    /// Whether ACLs apply, on all listeners: they do as soon as one authenticates.
+    /// Whether ACLs apply, on all listeners. They do from the moment that one authenticates.
     pub fn is_secured(&self) -> bool {
+        self.spec.is_secured == Some(true) || self.has_authenticating_listener()
+    }
+
+    pub fn has_authenticating_listener(&self) -> bool {
         self.brokers().flat_map(|broker| &broker.listeners).any(|it| it.authenticates)
     }
 }

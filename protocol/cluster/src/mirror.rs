@@ -160,6 +160,12 @@ impl ClusterState {
         self.topics().filter_map(move |it| Some((it, it.held().filter(|it| it.mirror == mirror)?)))
     }
 
+    /// Whether a mirror of this source may take the copy over, because its own mirror is gone. That
+    /// is how a renamed mirror goes on.
+    pub fn is_copy_abandoned(&self, origin: &Mirrored, source_cluster: &str) -> bool {
+        self.mirror(&origin.mirror).is_none() && origin.source_cluster == source_cluster
+    }
+
     /// The broker that follows the sources' topics and groups for all.
     pub fn steward(&self) -> Option<BrokerId> {
         self.brokers().find(|it| it.status == BrokerStatus::Live).map(|it| it.id)

@@ -177,6 +177,17 @@ pub struct Spec {
     pub client_quotas: BTreeMap<QuotaEntity, Quota>,
     /// By listener. A broker cannot know the address of its node or its load balancer.
     pub addresses: BTreeMap<String, BTreeMap<BrokerId, Address>>,
+    /// The coordinator stores `Some(true)` once any listener authenticates. ACLs then go on applying
+    /// without such a listener, until a spec with `Some(false)` is declared.
+    pub is_secured: Option<bool>,
+    /// The operator's record of who can reach the cluster, which only the operator reads. A spec
+    /// that is declared without one leaves the stored record as it is.
+    pub exposure: String,
+}
+
+impl Spec {
+    /// The format level that a cluster needs before it may store `is_secured` and `exposure`.
+    pub const ACCESS_LEVEL: FormatLevel = FormatLevel::V2;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -48,6 +48,8 @@ metrics! {
             "Open client connections.";
         MAX_CONNECTIONS: Gauge "millrace_broker_max_connections" [broker]
             "How many connections all listeners together accept.";
+        CERTIFICATE_EXPIRY: Gauge "millrace_broker_certificate_expiry_timestamp_seconds" [broker, listener]
+            "When the certificate that the listener presents expires.";
         AUTHENTICATION_FAILURES: Counter "millrace_broker_authentication_failures_total" [broker, listener]
             "Failed TLS handshakes and logins, and sessions that expired or were revoked.";
         DENIALS: Counter "millrace_broker_authorization_denials_total" [broker, listener]

@@ -18,6 +18,7 @@ mod renewed;
 pub mod replication;
 mod role;
 mod security;
+mod watchdog;
 
 use std::time::Duration;
 
@@ -39,6 +40,7 @@ pub use random::{random_u64, random_u128};
 pub use renewed::Renewed;
 pub use role::{Role, authorize};
 pub use security::{Security, SecurityError};
+pub use watchdog::Watchdog;
 
 /// Pass this to `max_decoding_message_size` of each generated client and server: tonic's own limit,
 /// 4 MiB, is below a large record batch or snapshot.

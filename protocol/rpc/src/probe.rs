@@ -16,6 +16,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::Watchdog;
 use crate::bind::accept;
 use crate::lobby::Lobby;
 
@@ -26,23 +27,25 @@ const PAGE_LIFE: Duration = Duration::from_millis(500);
 
 struct Endpoints<R> {
     ready: R,
+    watchdog: Watchdog,
     metrics: Source,
     process: Process,
     page: Mutex<Option<(Instant, Bytes)>>,
 }
 
-/// Answers `/metrics`, `/livez` with 200, and `/readyz` with 200 or with 503 and `ready`'s reason,
-/// until `stop`.
+/// Serves `/metrics`, `/readyz` and `/livez` until `stop`. The two probes respond with 200, or with
+/// 503 and the reason that `ready` or the watchdog gives.
 pub async fn serve(
     listener: std::net::TcpListener,
     ready: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+    watchdog: Watchdog,
     metrics: Source,
     stop: CancellationToken,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let (process, page) = (Process::starting_now(), Mutex::default());
-    let endpoints = Arc::new(Endpoints { ready, metrics, process, page });
+    let endpoints = Arc::new(Endpoints { ready, watchdog, metrics, process, page });
     let mut lobby = Lobby::default();
     let mut connections = JoinSet::new();
     while let Some(stream) = stop.run_until_cancelled(accept(&listener)).await {
@@ -64,12 +67,13 @@ pub async fn serve(
 
 impl<R: Fn() -> Result<(), String>> Endpoints<R> {
     async fn answer(&self, path: &str) -> Response<Full<Bytes>> {
+        let unavailable = |reason| (StatusCode::SERVICE_UNAVAILABLE, reason);
         let outcome = match path {
             "/metrics" => {
                 return respond(StatusCode::OK, millrace_metrics::CONTENT_TYPE, self.page().await);
             }
-            "/livez" => Ok(()),
-            "/readyz" => (self.ready)().map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason)),
+            "/livez" => self.watchdog.check().map_err(unavailable),
+            "/readyz" => (self.ready)().map_err(unavailable),
             _ => Err((StatusCode::NOT_FOUND, "try /metrics, /readyz or /livez".to_owned())),
         };
         let (status, text) = outcome.err().unwrap_or((StatusCode::OK, "ok".to_owned()));

@@ -123,7 +123,8 @@ async fn probes() {
     let flag = ready.clone();
     let is_ready = move || if flag.is_cancelled() { Ok(()) } else { Err("catching up".into()) };
     let metrics = millrace_metrics::source(|| async { Default::default() });
-    let serving = tokio::spawn(probe::serve(listener, is_ready, metrics, stop.clone()));
+    let serving =
+        tokio::spawn(probe::serve(listener, is_ready, Default::default(), metrics, stop.clone()));
     let get = async |path: &str| {
         let mut stream = TcpStream::connect(address).await.unwrap();
         stream

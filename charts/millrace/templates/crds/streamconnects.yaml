@@ -6,6 +6,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamconnects.millrace.dev
 spec:
   group: millrace.dev

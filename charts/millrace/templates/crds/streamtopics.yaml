@@ -6,6 +6,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: streamtopics.millrace.dev
 spec:
   group: millrace.dev
@@ -75,7 +76,7 @@ spec:
                 type: object
               deletionPolicy:
                 default: Retain
-                description: Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its records (`Delete`).
+                description: Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its records after a grace period (`Delete`). A topic that another StreamTopic names is kept.
                 enum:
                 - Retain
                 - Delete
@@ -155,6 +156,10 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              previousTopicId:
+                description: The id that the topic had before. It stays while the cluster is gone, and after the topic has come back without its records, until that loss is confirmed.
+                nullable: true
+                type: string
               replicationFactor:
                 description: The number of copies that every partition has.
                 format: int32

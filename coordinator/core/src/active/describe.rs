@@ -6,7 +6,7 @@ use millrace_cluster::{
     BrokerId, BrokerStatus, ClusterState, DiskCondition, Moment, Partition, Topic, VolumeId,
 };
 
-use super::topics::outcome;
+use super::topics::{count_under_min_in_sync, outcome};
 use super::{Active, STORE_AWAY};
 use crate::draft::{is_live, label, min_in_sync, partitions};
 use crate::recovery::Finding;
@@ -60,11 +60,14 @@ impl Active {
             described.disk = self.disks.condition(&self.broker_reports, &described.broker);
         }
         let clock_skew_ms = self.time.map_or(0, |(_, skew_ms)| skew_ms);
+        let omitted_settings = self.omitted_settings();
         let mut description = Description {
             cluster: state.id(),
             position: state.position(),
             size: state.spec().size,
             warnings: (warnings.chain(offline_warnings(state)).chain(lost_warnings(state)))
+                .chain(omitted_settings.iter().map(ToString::to_string))
+                .chain(self.security_warning())
                 .chain(spare_warning(state))
                 .chain(clock_warnings(&brokers, clock_skew_ms))
                 .collect(),
@@ -73,7 +76,8 @@ impl Active {
             clock_skew_ms,
             time: self.time.map(|(agreed, _)| agreed),
             versions: self.describe_versions(now),
-            under_min_in_sync_partitions: under_min_in_sync(state),
+            omitted_settings,
+            exposure: state.spec().exposure.clone(),
             awaited_volumes: self.awaited_volumes(),
             awaited_losses: self.awaited_losses(),
             pending_losses: self.log_elections.pending_losses(state),
@@ -87,6 +91,8 @@ impl Active {
             description.partitions += counts.partitions;
             description.offline_partitions += counts.offline_partitions;
             description.under_replicated_partitions += counts.under_replicated_partitions;
+            description.under_min_in_sync_partitions += count_under_min_in_sync(state, topic);
+            description.unwritable_partitions += self.count_unwritable(topic);
             if let Some(owner) = &topic.owner {
                 description.owned_topics.push((topic.id, topic.name.to_string(), owner.clone()));
             }
@@ -95,6 +101,13 @@ impl Active {
             .filter_map(|(name, user)| Some((name.to_owned(), user.owner.clone()?)))
             .collect();
         description
+    }
+
+    /// Counts the partitions whose leader's disk is full or failing. No other replica could take over.
+    pub(super) fn count_unwritable(&self, topic: &Topic) -> usize {
+        let leaders = topic.partitions.iter().filter_map(|it| self.draft.broker(it.leader?));
+        let conditions = leaders.map(|leader| self.disks.condition(&self.broker_reports, leader));
+        conditions.filter(|it| matches!(it, DiskCondition::Full | DiskCondition::Failing)).count()
     }
 
     fn awaited_volumes(&self) -> Vec<(BrokerId, VolumeId)> {
@@ -150,15 +163,6 @@ fn describe_brokers(state: &ClusterState, waiting_for: Option<&String>) -> Vec<B
         disk: DiskCondition::Healthy,
     };
     state.brokers().map(describe).collect()
-}
-
-fn under_min_in_sync(state: &ClusterState) -> usize {
-    let is_short = |(topic, _, partition): &(&Topic, _, &Partition)| {
-        partition.leader.is_some()
-            && partition.in_sync.len() < partition.factor()
-            && partition.in_sync.len() < min_in_sync(state, topic, partition)
-    };
-    partitions(state).filter(is_short).count()
 }
 
 fn clock_warnings(brokers: &[BrokerDescription], own_skew_ms: i64) -> Vec<String> {

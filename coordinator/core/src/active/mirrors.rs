@@ -56,7 +56,9 @@ pub(super) fn apply(draft: &mut Draft, mut mirror: Mirror) -> Result<(), Refusal
     }
     if mirror.has_begun_promotion() {
         // A manifest left in Git must not start copying again when it is applied anew.
-        let has_work = known.is_some() || draft.topics_held_by(&mirror.name).next().is_some();
+        let has_work = known.is_some()
+            || draft.topics_held_by(&mirror.name).next().is_some()
+            || !copies_under_other_names(draft, &mirror).is_empty();
         mirror.set_phase(if has_work { Phase::Promoting } else { Phase::Promoted });
     }
     if let (Some(factor), Phase::Mirroring) = (mirror.replication_factor, mirror.phase()) {
@@ -162,6 +164,17 @@ fn stall_if_timed_out(mirror: &Mirror, progress: &mut Progress) -> bool {
     true
 }
 
+/// The copies that the mirror may have made under an earlier name, each with that name.
+fn copies_under_other_names(state: &ClusterState, mirror: &Mirror) -> Vec<(String, String)> {
+    let filter = Filter::new(mirror.topics.as_ref()).expect("it was checked when it was applied");
+    let copies = state.topics().filter(|topic| filter.admits(&topic.name)).filter_map(|topic| {
+        let other = &topic.held().filter(|origin| origin.mirror != mirror.name)?.mirror;
+        let may_be_same = state.mirror(other).is_none_or(|it| it.bootstrap == mirror.bootstrap);
+        may_be_same.then(|| (topic.name.to_string(), other.clone()))
+    });
+    copies.collect()
+}
+
 fn store(draft: &mut Draft, mirror: Mirror) {
     let revision = draft.next_sequence().0.max(mirror.revision + 1);
     draft.change(Change::SetMirror(Box::new(Mirror { revision, ..mirror })));
@@ -199,11 +212,16 @@ fn follow(
         return Ok(());
     };
     let is_its_copy = |it: &Mirrored| {
-        (&it.mirror, &it.source_cluster) == (&mirror.name, &source_cluster)
+        let is_its_own = (&it.mirror, &it.source_cluster) == (&mirror.name, &source_cluster);
+        (is_its_own || draft.is_copy_abandoned(it, &source_cluster))
             && !it.is_recreated(&source_topic)
     };
-    if !topic.held().is_some_and(is_its_copy) {
+    let Some(origin) = topic.held().filter(|it| is_its_copy(it)) else {
         return Err(Reason::AlreadyExists.because("another topic has its name here"));
+    };
+    if origin.mirror != mirror.name {
+        let origin = Mirrored { mirror: mirror.name.clone(), ..origin.clone() };
+        draft.change(Change::MarkTopic(topic.id, origin));
     }
     let mut merged = topic.config.clone();
     merged.retain(|key, _| !FOLLOWED_KEYS.contains(&key.as_str()));
@@ -227,6 +245,12 @@ fn promote(draft: &mut Draft, mut mirror: Mirror, progress: &Progress) {
     });
     Vec::from_iter(marks).into_iter().for_each(|mark| draft.change(mark));
     mirror.shortfalls = progress.problems.iter().map(|it| it.message.clone()).collect();
+    if let Some((topic, other)) = copies_under_other_names(draft, &mirror).first() {
+        mirror.shortfalls.push(format!(
+            "the topic {topic:?} is a copy that the mirror {other:?} has made, and goes on rejecting \
+             producers until a mirror of that name is promoted"
+        ));
+    }
     mirror.set_phase(Phase::Promoted);
     tracing::info!(mirror = mirror.name, "promoted: its topics take records now");
     store(draft, mirror);

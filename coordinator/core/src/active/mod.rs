@@ -251,6 +251,7 @@ impl Active {
         self.losses.record(&mut self.draft, lost, time);
         self.deleted_topics.make_due(&self.broker_reports, &mut self.draft);
         self.finalize_when_due(now);
+        self.store_security();
         self.transfers.make_due(now, &mut self.draft);
         self.moves.make_due(now, &mut self.draft);
         self.effects.extend(self.moves.poll_measurements(now).into_iter().map(Effect::Measure));

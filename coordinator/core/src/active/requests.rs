@@ -12,7 +12,7 @@ const MAX_HELD_REPLIES: usize = 4096;
 
 impl Active {
     pub fn handle_request(&mut self, now: Moment, ticket: Ticket, request: Request) {
-        let is_description = matches!(request, Request::Describe);
+        let is_description = matches!(request, Request::Describe | Request::Ping);
         let answer = self.answer(now, request);
         let sequence = self.draft.latest_sequence();
         let stored = self.ledger.stored().position().sequence;
@@ -30,6 +30,7 @@ impl Active {
         let request = match request {
             _ if self.phase != Phase::Holding => return Err(Rejection::NotActive),
             Request::Describe => return Ok(Answer::Description(self.describe(now))),
+            Request::Ping => return Ok(Answer::Done),
             Request::SetFinalizeAfter(delay) => {
                 self.claim.finalize_after = delay;
                 return Ok(Answer::Done);
@@ -82,7 +83,13 @@ impl Active {
                 Ok(Answer::Topics(edits.into_iter().map(configure).collect()))
             }
             Request::ApplyTopic(topic, owner) => {
-                Ok(Answer::Topics(vec![topics::apply(draft, topic, owner)]))
+                let mut result = topics::apply(draft, topic, owner);
+                if let Ok(outcome) = &mut result
+                    && let Some(topic) = outcome.id.and_then(|id| self.draft.topic(id))
+                {
+                    outcome.unwritable_partitions = self.count_unwritable(topic);
+                }
+                Ok(Answer::Topics(vec![result]))
             }
             Request::ReleaseTopic { id, owner, delete } => {
                 Ok(Answer::Topics(vec![topics::release(draft, id, &owner, delete)]))
@@ -104,6 +111,7 @@ impl Active {
                 Ok(Answer::Done)
             }
             Request::Describe
+            | Request::Ping
             | Request::Register(_)
             | Request::ApplySpec(..)
             | Request::SetFinalizeAfter(_)

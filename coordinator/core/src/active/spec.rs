@@ -1,6 +1,8 @@
 //! Taking what the owner declares about the cluster.
 
-use millrace_cluster::settings::{check_cluster_config, key_min_level};
+use millrace_cluster::settings::{
+    Omission, check_cluster_config, cluster_omissions, key_min_level,
+};
 use millrace_cluster::{Change, ClusterState, Spec};
 
 use super::topics::clear_eligible;
@@ -15,6 +17,9 @@ impl Active {
             Some(_) => check(&spec)?,
             None => apply(&mut self.draft, &spec)?,
         };
+        if self.claim.spec.as_ref() != Some(&spec) {
+            self.log_omissions(&spec);
+        }
         // Kept, because a recovery adopts whatever spec the brokers' copy has.
         self.claim.spec = Some(spec);
         Ok(warnings)
@@ -26,6 +31,40 @@ impl Active {
         {
             self.effects.push_back(Effect::SpecRefused(refusal));
         }
+        self.claim.spec.iter().for_each(|spec| self.log_omissions(spec));
+    }
+
+    /// The stored settings that the declared spec omits, and that have kept their values.
+    pub(super) fn omitted_settings(&self) -> Vec<Omission> {
+        let declared = self.claim.spec.as_ref().filter(|_| self.recovery.is_none());
+        declared.map_or_else(Vec::new, |spec| cluster_omissions(self.ledger.stored(), spec))
+    }
+
+    /// Stores that the cluster is secured, so that ACLs outlast the listeners that authenticate.
+    pub(super) fn store_security(&mut self) {
+        let draft = &mut self.draft;
+        let may_open = self.claim.spec.as_ref().is_some_and(|spec| spec.is_secured == Some(false));
+        let is_secured =
+            if may_open { draft.has_authenticating_listener() } else { draft.is_secured() };
+        let is_secured = is_secured.then_some(true);
+        if is_secured != draft.spec().is_secured && draft.format_level().allows(Spec::ACCESS_LEVEL)
+        {
+            draft.change(Change::SetSpec(Spec { is_secured, ..draft.spec().clone() }));
+        }
+    }
+
+    pub(super) fn security_warning(&self) -> Option<String> {
+        let state = self.ledger.stored();
+        let warning = "no listener authenticates any more, but ACLs still apply, so clients are \
+            denied: bring such a listener back, or confirm that the cluster is open to everyone \
+            with the coordinator's flag --allow-unsecured";
+        (state.is_secured() && !state.has_authenticating_listener()).then(|| warning.to_owned())
+    }
+
+    fn log_omissions(&self, declared: &Spec) {
+        for omission in cluster_omissions(&self.draft, declared) {
+            tracing::warn!("{omission}");
+        }
     }
 }
 
@@ -34,7 +73,13 @@ fn apply(draft: &mut Draft, spec: &Spec) -> Result<Vec<String>, Refusal> {
     if spec.size < draft.spec().size {
         check_shrinking(draft, spec.size)?;
     }
-    let mut spec = Spec { lost_volumes: draft.spec().lost_volumes.clone(), ..spec.clone() };
+    let (stored, omissions) = (draft.spec(), cluster_omissions(draft, spec));
+    let (lost_volumes, is_secured) = (stored.lost_volumes.clone(), stored.is_secured);
+    let mut spec = Spec { lost_volumes, is_secured, ..spec.clone() };
+    spec.config.extend(omissions.into_iter().map(|omission| (omission.key, omission.kept)));
+    if spec.exposure.is_empty() || !draft.format_level().allows(Spec::ACCESS_LEVEL) {
+        spec.exposure.clone_from(&stored.exposure);
+    }
     // The description names these. The spec is applied again when the level rises.
     spec.config.retain(|key, _| draft.format_level().allows(key_min_level(key)));
     if spec != *draft.spec() {

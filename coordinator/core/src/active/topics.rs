@@ -1,7 +1,9 @@
 //! Changing, owning and deleting topics.
 
-use millrace_cluster::settings::{TopicSettings, is_internal_topic};
-use millrace_cluster::{BrokerId, Change, Config, Owner, Partition, PartitionId, Topic, TopicId};
+use millrace_cluster::settings::{TopicSettings, is_internal_topic, topic_omissions};
+use millrace_cluster::{
+    BrokerId, Change, ClusterState, Config, Owner, Partition, PartitionId, Topic, TopicId,
+};
 
 use super::mirrors;
 use super::new_topics::{check_config, check_count, check_factor, create, new_partitions};
@@ -19,7 +21,7 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
     }
     let keys = declared.config.keys().cloned().collect();
     let replication_factor = declared.replication_factor.map(i32::unsigned_abs);
-    let owner = Owner {
+    let mut owner = Owner {
         keys,
         declares_partitions: declared.partitions.is_some(),
         replication_factor,
@@ -55,9 +57,17 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
     let mut config = topic.config.clone();
     config.retain(|key, _| topic.owner.as_ref().is_none_or(|before| !before.keys.contains(key)));
     config.extend(declared.config);
+    let omitted_settings = topic_omissions(&draft.spec().config, &topic.config, &config, factor);
+    for omission in &omitted_settings {
+        // The key stays the resource's, so that the next request finds the omission again.
+        owner.keys.insert(omission.key.clone());
+        config.insert(omission.key.clone(), omission.kept.clone());
+    }
     configure(draft, &topic, config, Some(owner));
     add_partitions(draft, topic.id, added, false);
-    Ok(outcome(draft.topic(topic.id).expect("it was not deleted"), warnings))
+    let topic = draft.topic(topic.id).expect("it was not deleted");
+    let under_min_in_sync_partitions = count_under_min_in_sync(draft, topic);
+    Ok(TopicOutcome { omitted_settings, under_min_in_sync_partitions, ..outcome(topic, warnings) })
 }
 
 pub(super) fn configure(draft: &mut Draft, topic: &Topic, config: Config, owner: Option<Owner>) {
@@ -147,7 +157,18 @@ pub(super) fn outcome(topic: &Topic, warnings: Vec<String>) -> TopicOutcome {
         warnings,
         offline_partitions: count(|p| p.leader.is_none()),
         under_replicated_partitions: count(|p| p.lagging().next().is_some()),
+        ..TopicOutcome::default()
     }
+}
+
+/// Counts the partitions that have a leader, and reject `acks=all` because their ISR is too small.
+pub(super) fn count_under_min_in_sync(state: &ClusterState, topic: &Topic) -> usize {
+    let is_short = |partition: &&Partition| {
+        partition.leader.is_some()
+            && partition.in_sync.len() < partition.factor()
+            && partition.in_sync.len() < min_in_sync(state, topic, partition)
+    };
+    topic.partitions.iter().filter(is_short).count()
 }
 
 pub(super) fn internal(topic: &Topic, forbidden: &str) -> Refusal {

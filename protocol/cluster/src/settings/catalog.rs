@@ -2,7 +2,7 @@
 
 use super::setting::DefaultValue::{ByReplicas, Fixed};
 use super::setting::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
-use super::setting::{Alias, DefaultValue, Family, Kind, Setting, Support};
+use super::setting::{Alias, DefaultValue, Family, Kind, Risk, Setting, Support};
 use crate::FormatLevel;
 
 const NEVER: &str = "9223372036854775807";
@@ -14,6 +14,7 @@ pub(super) const MIN_IN_SYNC: Setting = both("min.insync.replicas", "min.insync.
         rule: |factor| if factor >= 3 { 2 } else { 1 },
         doc: "2 from three replicas up, else 1",
     })
+    .risk(Risk::Lower)
     .doc(
         "How many replicas must hold a record for it to commit. Capped at the replication factor.",
     );
@@ -21,6 +22,7 @@ pub(super) const FLUSH_MESSAGES: Setting =
     both("flush.messages", "log.flush.interval.messages", long(1))
         .default(Fixed(NEVER))
         .only(&["1", NEVER])
+        .risk(Risk::Higher)
         .doc("With 1, an acknowledgement also means synced to disk on every in-sync replica.");
 pub(super) const MAX_MESSAGE_BYTES: Setting =
     both("max.message.bytes", "message.max.bytes", int(0))
@@ -39,17 +41,23 @@ pub(super) const RETENTION_MS: Setting = both("retention.ms", "log.retention.ms"
         Alias { key: "log.retention.hours", kind: int(-1), unit_ms: HOUR_MS },
     ])
     .default(Fixed(WEEK_MS))
+    .risk(Risk::Lower)
     .doc("A segment is deleted once its newest record is this old. -1 means never.");
-pub(super) const RETENTION_BYTES: Setting =
-    both("retention.bytes", "log.retention.bytes", long(-1)).default(Fixed("-1")).doc(
-        "The size of a partition beyond which its oldest segments are deleted. -1 means no limit.",
-    );
+pub(super) const RETENTION_BYTES: Setting = both(
+    "retention.bytes",
+    "log.retention.bytes",
+    long(-1),
+)
+.default(Fixed("-1"))
+.risk(Risk::Lower)
+.doc("The size of a partition beyond which its oldest segments are deleted. -1 means no limit.");
 pub(super) const TIMESTAMP_TYPE: Setting = both(
     "message.timestamp.type",
     "log.message.timestamp.type",
     OneOf(&["CreateTime", "LogAppendTime"]),
 )
 .default(Fixed("CreateTime"))
+.risk(Risk::Leaving("LogAppendTime"))
 .doc("Whether a record keeps its producer's timestamp or gets the leader's.");
 pub(super) const TIMESTAMP_BEFORE_MAX_MS: Setting =
     both("message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms", long(0))
@@ -67,6 +75,7 @@ pub(super) const AUTO_CREATE_TOPICS: Setting = cluster("auto.create.topics.enabl
     .doc("Whether asking for a missing topic creates it. On Kubernetes the default is false.");
 pub(super) const MAX_REAUTH_MS: Setting = cluster("connections.max.reauth.ms", long(0))
     .default(Fixed("0"))
+    .risk(Risk::Higher)
     .doc("A SASL connection must authenticate again this often, or is closed. With 0, never.");
 pub(super) const DEFAULT_PARTITIONS: Setting = cluster("num.partitions", int(1))
     .default(Fixed("1"))
@@ -77,6 +86,7 @@ pub(super) const DEFAULT_REPLICATION_FACTOR: Setting =
             rule: |size| size.clamp(1, 3),
             doc: "3, or the cluster's size if lower",
         })
+        .risk(Risk::Lower)
         .doc("The replicas of a topic that states no number, fixed when the topic is made.");
 
 pub(super) const CLEANUP_POLICY: Setting = both(
@@ -85,14 +95,17 @@ pub(super) const CLEANUP_POLICY: Setting = both(
     ListOf(&["delete", "compact"]),
 )
 .default(Fixed("delete"))
+.risk(Risk::Any)
 .doc("Whether retention deletes old segments, and whether only each key's last record stays.");
 pub(super) const DELETE_RETENTION_MS: Setting =
     both("delete.retention.ms", "log.cleaner.delete.retention.ms", long(0))
         .default(Fixed("86400000"))
+        .risk(Risk::Lower)
         .doc("How long a tombstone stays, at least, after compaction has first passed it.");
 pub(super) const MIN_COMPACTION_LAG_MS: Setting =
     both("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", long(0))
         .default(Fixed("0"))
+        .risk(Risk::Lower)
         .doc("A record is not compacted before it is this old.");
 pub(super) const MAX_COMPACTION_LAG_MS: Setting =
     both("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", long(1))
@@ -143,6 +156,7 @@ pub(super) const CONSUMER_MAX_SIZE: Setting = cluster("group.consumer.max.size",
     .doc("The most members of a KIP-848 group. No group has more than 20,000.");
 pub(super) const OFFSETS_RETENTION_MINUTES: Setting = cluster("offsets.retention.minutes", int(1))
     .default(Fixed("10080"))
+    .risk(Risk::Lower)
     .doc("How long committed offsets stay once no member of their group reads the topic.");
 pub(super) const OFFSET_METADATA_MAX_BYTES: Setting =
     cluster("offset.metadata.max.bytes", Integer { min: 0, max: i16::MAX as i64 })
@@ -155,6 +169,7 @@ pub(super) const TRANSACTION_MAX_MS: Setting = cluster("transaction.max.timeout.
 pub(super) const TRANSACTIONAL_ID_LIFE_MS: Setting =
     cluster("transactional.id.expiration.ms", int(1))
         .default(Fixed(WEEK_MS))
+        .risk(Risk::Lower)
         .doc("A transactional id is forgotten this long after its last transaction.");
 
 pub(super) const LEADER_THROTTLED: Setting =
@@ -176,6 +191,7 @@ pub(super) const FOLDER_RATE: Setting =
 pub(super) const CLOCK_JUMP_HOLD_MS: Setting = cluster("clock.jump.hold.ms", long(0))
     .default(Fixed("600000"))
     .since(FormatLevel::V2)
+    .risk(Risk::Lower)
     .doc("Millrace only. A cluster on one machine expires data by a clock that has jumped only once the jump has held this long.");
 pub(super) const SCRUB_RATE: Setting = cluster("log.scrub.bytes.per.second", long(0))
     .default(Fixed("4194304"))
@@ -319,6 +335,7 @@ const fn cluster(key: &'static str, kind: Kind) -> Setting {
         default: Fixed(""),
         support: Support::Full,
         min_level: FormatLevel::V1,
+        risk: Risk::None,
         doc: "",
     }
 }
@@ -346,6 +363,10 @@ impl Setting {
 
     const fn since(self, min_level: FormatLevel) -> Setting {
         Setting { min_level, ..self }
+    }
+
+    const fn risk(self, risk: Risk) -> Setting {
+        Setting { risk, ..self }
     }
 
     const fn doc(self, doc: &'static str) -> Setting {

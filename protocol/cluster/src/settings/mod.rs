@@ -6,6 +6,7 @@
 mod catalog;
 mod check;
 mod describe;
+mod omission;
 mod reference;
 mod setting;
 mod throttle;
@@ -20,6 +21,7 @@ pub(crate) use check::{check_readable, min_level};
 pub use describe::{
     Described, Source, ValueType, describe_broker, describe_cluster, describe_topic, is_list,
 };
+pub use omission::{Omission, cluster_omissions, topic_omissions};
 pub use reference::reference;
 pub use throttle::{Direction, is_dynamic, is_throttled, throttle_bytes};
 pub use topic_name::{

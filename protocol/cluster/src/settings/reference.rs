@@ -2,7 +2,7 @@
 
 use super::catalog::{FAMILIES, SETTINGS};
 use super::check::cluster_keys;
-use super::setting::{DefaultValue, Setting, Support};
+use super::setting::{DefaultValue, Risk, Setting, Support};
 use crate::FormatLevel;
 
 const INTRODUCTION: &str = "\
@@ -16,6 +16,9 @@ topic's in a StreamTopic's `spec.config` or through Kafka's admin APIs.
 
 An unknown key is refused with the nearest valid one, and a bad value with the allowed range; nothing
 changes. Where a setting has several cluster keys, the first one that is set wins, as in Kafka.
+
+A setting that you stop declaring returns to its default, unless it is marked *guarded* and that change would give up records,
+durability or access control. It then [keeps its value](operating.md#changes-that-need-confirmation) until you state another.
 ";
 
 /// The text of `docs/settings.md`.
@@ -60,7 +63,8 @@ fn row(setting: &Setting) -> String {
         FormatLevel::V1 => String::new(),
         level => format!(" It needs [format level](coordinator.md#format-levels) {level}."),
     };
-    format!("| {} | {values} | {default} | {}{level} |\n", keys(setting), setting.doc)
+    let guard = if setting.risk == Risk::None { "" } else { " *Guarded.*" };
+    format!("| {} | {values} | {default} | {}{level}{guard} |\n", keys(setting), setting.doc)
 }
 
 fn keys(setting: &Setting) -> String {

@@ -14,8 +14,24 @@ pub(super) struct Setting {
     pub support: Support,
     /// The format level that a cluster needs before it may store the setting.
     pub min_level: FormatLevel,
+    /// The changes of its value that an omission must not bring about.
+    pub risk: Risk,
     /// One line. For a setting without effect, the reason.
     pub doc: &'static str,
+}
+
+/// Which changes of a value give up records, durability or access control.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Risk {
+    None,
+    /// A lower number. -1 is the highest, since it means no limit.
+    Lower,
+    /// A higher number. 0 is the highest, since it means never.
+    Higher,
+    /// Any other set of items.
+    Any,
+    /// Any change from this value.
+    Leaving(&'static str),
 }
 
 /// A cluster key that gives a setting's milliseconds in a larger unit.

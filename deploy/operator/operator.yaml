@@ -90,6 +90,23 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # To say whether the volumes outlive their claims.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: millrace-operator-volumes
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+rules:
+  # Patched only to follow storage.deletionPolicy, and never deleted.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -118,6 +135,22 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: millrace-operator-nodes-millrace-system
+subjects:
+  - kind: ServiceAccount
+    name: millrace-operator
+    namespace: "millrace-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: millrace-operator-volumes
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: millrace-operator-volumes
 subjects:
   - kind: ServiceAccount
     name: millrace-operator
@@ -199,6 +232,19 @@ rules:
     resources: [streamclusters/scale, streamconnects/scale]
     verbs: [get, update, patch]
 ---
+# For teams that share a cluster. It joins no other role: bind it in their namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: millrace-tenant
+  labels:
+    app.kubernetes.io/name: millrace
+    app.kubernetes.io/component: operator
+rules:
+  - apiGroups: [millrace.dev]
+    resources: [streamtopics, streamusers]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -237,6 +283,7 @@ spec:
             - --image-pull-policy=IfNotPresent
             - --log-format=text
             - --metrics-listen=$(POD_IP):9095
+            - --deletion-grace-period=1m
           env:
             - name: IMAGE
               value: "millrace:dev"

@@ -1,0 +1,68 @@
+//! Wakes a cluster and its topics when the coordinator reports a change that no watch would show.
+//!
+//! A replica can leave the ISR, or a disk can fill, while every pod stays ready.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use millrace_crds::StreamCluster;
+use millrace_rpc::proto::DescribeResponse;
+
+use super::{evictions, faults};
+use crate::attachment::is_attached;
+use crate::context::Context;
+use crate::objects::disruption_budget::Evictable;
+
+const INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(PartialEq)]
+struct Health {
+    evictable: Evictable,
+    /// What decides whether a topic takes writes.
+    failing_partitions: [u32; 3],
+    has_expired_certificate: bool,
+}
+
+impl Health {
+    fn of(described: &DescribeResponse) -> Health {
+        Health {
+            evictable: evictions::evictable(Some(described)),
+            failing_partitions: [
+                described.offline_partitions,
+                described.under_min_in_sync_partitions,
+                described.unwritable_partitions,
+            ],
+            has_expired_certificate: faults::expired_certificate(described).is_some(),
+        }
+    }
+}
+
+pub(crate) async fn run(context: &Context) {
+    let mut known = BTreeMap::new();
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let clusters = context.clusters.filter(|it| it.metadata.deletion_timestamp.is_none());
+        let found = join_all(clusters.iter().map(|cluster| ask(cluster, context))).await;
+        let mut before = std::mem::take(&mut known);
+        for (cluster, health) in clusters.iter().zip(found) {
+            let earlier: Option<Health> = before.remove(&cluster.metadata.uid).flatten();
+            if earlier != health {
+                context.clusters.wake(|it| it.metadata.uid == cluster.metadata.uid);
+            }
+            let failing = |it: &Health| (it.failing_partitions, it.has_expired_certificate);
+            if health.is_some() && earlier.as_ref().map(failing) != health.as_ref().map(failing) {
+                context.topics.wake(|topic| is_attached(topic, cluster));
+            }
+            known.insert(cluster.metadata.uid.clone(), health);
+        }
+    }
+}
+
+/// `None` if no coordinator responds in time.
+async fn ask(cluster: &StreamCluster, context: &Context) -> Option<Health> {
+    let link = context.memory(cluster).lock().link.clone()?;
+    let described = tokio::time::timeout(INTERVAL, link.describe()).await.ok()?.ok()?;
+    context.memory(cluster).lock().expired_certificate = faults::expired_certificate(&described);
+    Some(Health::of(&described))
+}

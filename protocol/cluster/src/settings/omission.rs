@@ -1,0 +1,98 @@
+//! Finds the settings that must keep their values although they are no longer declared.
+//!
+//! A setting that is dropped from a manifest or a command line normally returns to its default. It
+//! does not if that would shorten retention, change the cleanup policy, or weaken durability or
+//! access control. Only an explicit value makes such a change.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::catalog::{MIN_IN_SYNC, SETTINGS};
+use super::check::cluster_keys;
+use super::setting::{Risk, Setting};
+use super::{Config, Layers};
+use crate::{ClusterState, Spec};
+
+/// A setting that is no longer declared, and keeps its value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Omission {
+    /// The key and the value as they were last declared.
+    pub key: String,
+    pub kept: String,
+    /// The setting's main key, and the value that the omission would have given it.
+    main_key: &'static str,
+    fallback: String,
+}
+
+impl fmt::Display for Omission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Omission { key, kept, main_key, fallback } = self;
+        write!(
+            f,
+            "the setting {key} is no longer declared, but stays {kept:?}: declare it again, or \
+             confirm the change by setting {main_key} to {fallback:?}"
+        )
+    }
+}
+
+/// The keys of a topic's config `before` that must be added to its config `after`.
+pub fn topic_omissions(
+    cluster: &Config,
+    before: &Config,
+    after: &Config,
+    replication_factor: usize,
+) -> Vec<Omission> {
+    let layers = |topic| Layers { cluster, topic, replicas: replication_factor };
+    let omission = |setting: &Setting| {
+        let key = setting.topic_key.filter(|key| !after.contains_key(*key))?;
+        let kept = before.get(key)?.clone();
+        let fallback = risky_value(setting, &layers(before), &layers(after))?;
+        Some(Omission { key: key.to_owned(), kept, main_key: key, fallback })
+    };
+    SETTINGS.iter().filter_map(omission).collect()
+}
+
+/// The keys of the stored cluster config that must be added to the config of `declared`.
+pub fn cluster_omissions(state: &ClusterState, declared: &Spec) -> Vec<Omission> {
+    let (before, after, no_topic) = (&state.spec().config, &declared.config, &Config::new());
+    let omission = |setting: &Setting| {
+        // A setting may have several keys, and the first one that is present gives its value.
+        let keys = || cluster_keys(setting).map(|(key, _)| key);
+        let key = keys().find(|key| before.contains_key(*key))?;
+        let next_key = keys().find(|key| after.contains_key(*key));
+        if next_key.is_some_and(|next| next == key || before.get(next) != after.get(next)) {
+            return None;
+        }
+        // Some defaults depend on the replication factor. New topics count as well as present ones.
+        let inheriting = state.topics().filter(|topic| {
+            setting.topic_key.is_some_and(|topic_key| !topic.config.contains_key(topic_key))
+        });
+        let factors = inheriting.map(|topic| topic.replication_factor());
+        let factors = BTreeSet::from_iter(factors.chain([declared.size as usize]));
+        let fallback = factors.into_iter().rev().find_map(|replicas| {
+            let layers = |cluster| Layers { cluster, topic: no_topic, replicas };
+            risky_value(setting, &layers(before), &layers(after))
+        })?;
+        let (kept, main_key) = (before[key].clone(), setting.cluster_key?);
+        Some(Omission { key: key.to_owned(), kept, main_key, fallback })
+    };
+    SETTINGS.iter().filter_map(omission).collect()
+}
+
+/// The setting's value under `after`, if the change to it is risky.
+fn risky_value(setting: &Setting, before: &Layers<'_>, after: &Layers<'_>) -> Option<String> {
+    let (old, new) = (before.value(setting).0, after.value(setting).0);
+    let rank = |layers: &Layers<'_>, highest: i64| match layers.integer(setting) {
+        number if number == highest => i64::MAX,
+        number if setting.topic_key == MIN_IN_SYNC.topic_key => number.min(layers.replicas as i64),
+        number => number,
+    };
+    let is_risky = match setting.risk {
+        Risk::None => false,
+        Risk::Lower => rank(after, -1) < rank(before, -1),
+        Risk::Higher => rank(after, 0) > rank(before, 0),
+        Risk::Any => BTreeSet::from_iter(old.split(',')) != BTreeSet::from_iter(new.split(',')),
+        Risk::Leaving(value) => old == value && new != value,
+    };
+    is_risky.then_some(new)
+}
