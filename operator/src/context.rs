@@ -23,6 +23,7 @@ use crate::connect;
 use crate::link::Link;
 use crate::metrics::Metrics;
 use crate::pki::{Authority, Identity};
+use crate::successors;
 
 pub(crate) struct Context {
     pub client: Client,
@@ -35,6 +36,7 @@ pub(crate) struct Context {
     pub users: Cache<StreamUser>,
     pub connect: connect::Shared,
     pub memories: Memories,
+    pub topic_lists: successors::Lists,
     /// The uid of the cluster that rolls to this operator's version, before its status says so.
     pub rollout_turn: Mutex<Option<String>>,
 }

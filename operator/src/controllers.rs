@@ -127,6 +127,7 @@ pub(crate) async fn run(
         users: Cache::new(user_parts),
         connect,
         memories: Default::default(),
+        topic_lists: Default::default(),
         rollout_turn: Default::default(),
     });
     let _shift = context.metrics.begin_shift(&context);

@@ -30,6 +30,7 @@ mod pki;
 mod quota;
 mod report;
 mod sharing;
+mod successors;
 mod topic;
 mod user;
 mod verdict;

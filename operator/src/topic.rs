@@ -1,9 +1,9 @@
 //! The StreamTopic reconciler.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
 use millrace_cluster::TopicId;
@@ -11,12 +11,13 @@ use millrace_cluster::settings::{check_topic_config, check_topic_name};
 use millrace_crds::{DeletionPolicy, StreamCluster, StreamTopic, StreamTopicStatus};
 use millrace_rpc::proto::{ApplyTopicRequest, NewTopic, ReleaseTopicRequest, TopicResult};
 
-use crate::attachment::{self, Attached, is_attached, still_stands};
+use crate::attachment::{self, Attached, still_stands};
 use crate::cluster::faults;
 use crate::context::Context;
 use crate::identity::Ids;
 use crate::link::refused;
 use crate::sharing::{self, Claim};
+use crate::successors::{self, is_successor};
 use crate::verdict::{Interruption, State, Verdict};
 use crate::{confirmation, deletion, finalizer, report};
 
@@ -37,7 +38,16 @@ pub(crate) async fn reconcile(
     if !still_stands(topic, &verdict) {
         report::conclude(context, topic, status, &verdict).await?;
     }
-    Ok(verdict.next_pass(RECHECK_AFTER))
+    if verdict.reason == "NameTaken" {
+        let is_deleted = |other: &StreamTopic| other.metadata.deletion_timestamp.is_some();
+        context.topics.wake(|other| is_deleted(other) && successors::share_name(other, topic));
+    }
+    // During the grace period, whatever could change the outcome brings a pass by itself.
+    let now = Timestamp::now();
+    Ok(match deletion::grace_period_end(topic, context, now) {
+        Some(end) => Action::requeue(end.duration_since(now).unsigned_abs().min(RECHECK_AFTER)),
+        None => verdict.next_pass(RECHECK_AFTER),
+    })
 }
 
 async fn converge(
@@ -185,31 +195,7 @@ async fn must_delete(
     if deletion::is_definition_deleted::<StreamTopic>(context).await? {
         return Ok(false);
     }
-    // The cache may lag, and only the API server can say that there is no successor.
-    let (own, home) = (topic.namespace(), cluster.namespace());
-    let guests = cluster.spec.allowed_namespaces.iter().map(|it| Some(it.name.clone()));
-    for namespace in BTreeSet::from_iter(guests.chain([own, home])).into_iter().flatten() {
-        if context.topics.covers(&namespace)
-            && sharing::may_keep_topic(cluster, &namespace, &topic.topic_name())
-        {
-            let others =
-                context.api_in::<StreamTopic>(&namespace).list(&Default::default()).await?;
-            if others.iter().any(|other| is_successor(other, topic, cluster)) {
-                return Ok(false);
-            }
-        }
-    }
-    Ok(true)
-}
-
-/// Whether `other` declares the topic of the deleted resource, as it does after a rename.
-fn is_successor(other: &StreamTopic, deleted: &StreamTopic, cluster: &StreamCluster) -> bool {
-    let name = deleted.topic_name();
-    other.metadata.uid != deleted.metadata.uid
-        && other.metadata.deletion_timestamp.is_none()
-        && is_attached(other, cluster)
-        && other.topic_name() == name
-        && sharing::may_keep_topic(cluster, &other.namespace().unwrap_or_default(), &name)
+    Ok(!successors::is_listed(topic, cluster, context).await?)
 }
 
 async fn end_ownership(
@@ -232,13 +218,12 @@ async fn end_ownership(
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::jiff::Timestamp;
     use millrace_rpc::proto::Refusal;
     use millrace_rpc::proto::refusal::Reason;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::attachment::CLUSTER_NOT_FOUND;
+    use crate::attachment::{CLUSTER_NOT_FOUND, is_attached};
     use crate::fixtures::{cluster, parse};
     use crate::link::unanswered;
 
