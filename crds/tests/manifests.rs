@@ -136,6 +136,17 @@ fn bad_input_is_refused_with_its_file_and_cause() {
             cluster("{podTemplate: {spec: {containers: [{name: broker, evn: []}]}}}"),
             r#"spec.podTemplate: unknown field "spec.containers[0].evn""#,
         ),
+        (cluster("{networkPolicy: {clients: [{}]}}"), "clients: a peer needs either"),
+        (
+            cluster("{networkPolicy: {metrics: [{ipBlock: {cidr: 10.0.0.0}}]}}"),
+            r#"metrics: "10.0.0.0" is not an address range"#,
+        ),
+        (
+            cluster(
+                "{networkPolicy: {clients: [{podSelector: {matchExpressions: [{key: a, operator: in}]}}]}}",
+            ),
+            "spec.networkPolicy.clients: ",
+        ),
         (listeners("{name: a, port: 1, type: NodePort}"), "must state authentication.type"),
         (listeners("{name: a, port: 1, authentication: {type: MutualTls}}"), "needs tls"),
         (listeners("{name: a, port: 1}, {name: a, port: 2}"), "[1].name is the same as an earlier"),

@@ -58,16 +58,16 @@ impl Verdict {
         value.eq_ignore_ascii_case("true").then(|| Self::waiting(PAUSED, message))
     }
 
-    /// Shows this stall in front of whatever else a pass found, unless that is a stall too.
+    /// Shows this stall in front of whatever else a pass found, unless that is another kind of stall.
     pub(crate) fn over(self, otherwise: Verdict) -> Verdict {
         match otherwise.state {
             State::Ready => self,
-            State::Reconciling => Self::new(
+            State::Stalled if otherwise.reason != self.reason => otherwise,
+            State::Reconciling | State::Stalled => Self::new(
                 self.state,
                 self.reason,
                 format!("{} {}", self.message, otherwise.message),
             ),
-            State::Stalled => otherwise,
         }
     }
 

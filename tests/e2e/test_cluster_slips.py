@@ -205,6 +205,9 @@ def test_a_renamed_cluster_keeps_its_claims_and_the_new_one_says_where_they_are(
     kubectl = space.kubectl
     kubectl.patch(SHARED, {"storage": {"deletionPolicy": "Delete"}})
     space.await_condition(SHARED, "Ready")
+    claim = kubectl.get("persistentvolumeclaim/data-shared-broker-0")
+    volume = f"persistentvolume/{claim['spec']['volumeName']}"
+    assert kubectl.get(volume)["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
     kubectl("delete", SHARED, "--wait=false")
     assert "will be deleted at" in space.await_reason(SHARED, "Deleting")
     space.apply_cluster({"replicas": 1, "coordinator": {"replicas": 1}}, "renamed")
@@ -216,12 +219,14 @@ def test_a_renamed_cluster_keeps_its_claims_and_the_new_one_says_where_they_are(
     eventually("a warning", lambda: 'deleted StreamCluster "shared"' in warnings(), 120)
     for kept in ("persistentvolumeclaim/data-shared-broker-0", "secret/shared-listeners-ca"):
         assert "deletionTimestamp" not in kubectl.get(kept)["metadata"]
+    assert kubectl.get(volume)["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
     kubectl("delete", "streamcluster/renamed")
     space.await_pods_gone()
 
 
 def test_a_cluster_and_its_topics_say_that_they_came_back_empty(space):
     kubectl = space.kubectl
+    kubectl.free_volumes()
     kubectl("delete", "persistentvolumeclaim/data-shared-broker-0")
     space.apply_cluster(SPEC | {"storage": {"deletionPolicy": "Delete"}})
     for resource in (SHARED, LEDGER):

@@ -29,6 +29,11 @@ pub(super) async fn carry_out(
 ) -> Result<(), Interruption> {
     let is_deleted =
         must_delete(cluster, context).await? && delete_claims(cluster, context).await?;
+    if !is_deleted && let Some(id) = cluster_id(cluster) {
+        // The policy may be Delete, or have been so until a moment ago.
+        let claims = volumes::list(cluster, context).await?;
+        reclaim::follow_policy(cluster, context, &claims, id, DeletionPolicy::Retain).await?;
+    }
     // With an owner, a Secret goes when the cluster does. Release 0.1 gave every CA one.
     let owners = json!(cluster.controller_owner_ref(&()).filter(|_| is_deleted).map(|it| [it]));
     let patch = Patch::Merge(json!({ "metadata": { "ownerReferences": owners } }));
@@ -43,6 +48,10 @@ pub(super) async fn carry_out(
         }
     }
     Ok(())
+}
+
+fn cluster_id(cluster: &StreamCluster) -> Option<&str> {
+    cluster.status.as_ref()?.cluster_id.as_deref()
 }
 
 async fn must_delete(cluster: &StreamCluster, context: &Context) -> Result<bool, Interruption> {
@@ -105,10 +114,12 @@ async fn delete_claims(cluster: &StreamCluster, context: &Context) -> Result<boo
     let ours = ListParams::default().labels(&Component::Broker.selector_text(cluster));
     let mut claims = api.list(&ours).await?.items;
     claims.retain(|claim| volumes::is_brokers_claim(cluster, claim));
-    let (count, id) = (claims.len(), cluster.status.as_ref().and_then(|it| it.cluster_id.as_ref()));
-    match id {
+    let count = claims.len();
+    match cluster_id(cluster) {
         // The policy may have been Retain until a moment ago.
-        Some(id) => drop(reclaim::follow_policy(cluster, context, &claims, id).await?),
+        Some(id) => drop(
+            reclaim::follow_policy(cluster, context, &claims, id, DeletionPolicy::Delete).await?,
+        ),
         // A resource that never ran, such as one applied by mistake, has no say over an earlier one's.
         None => claims.retain(|claim| claim.creation_timestamp() >= cluster.creation_timestamp()),
     }

@@ -15,6 +15,7 @@ pub(crate) mod losses;
 mod moves;
 mod omissions;
 mod orphans;
+mod peers;
 pub(crate) mod pods;
 pub(crate) mod poll;
 mod preflight;

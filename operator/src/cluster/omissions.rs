@@ -7,6 +7,7 @@ use millrace_crds::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::peers;
 use crate::confirmation::{self, NOT_CONFIRMED};
 use crate::verdict::Verdict;
 
@@ -71,8 +72,10 @@ fn keep_listeners(spec: &mut StreamClusterSpec, applied: &Exposure) -> Vec<Omiss
     let is_plain = |listener: &Listener| listener.is_anonymous() && listener.tls.is_none();
     if spec.listeners.is_empty() && !applied.listeners.iter().all(is_plain) {
         spec.listeners.clone_from(&applied.listeners);
-        let explicit = "declare a listener whose authentication.type is None".to_owned();
-        return vec![Omission { field: "spec.listeners".to_owned(), explicit: Some(explicit) }];
+        // Declaring a listener that was anonymous already would confirm nothing.
+        let explicit = (!applied.listeners.iter().any(Listener::is_anonymous))
+            .then(|| "declare a listener whose authentication.type is None".to_owned());
+        return vec![Omission { field: "spec.listeners".to_owned(), explicit }];
     }
 
     let declared = spec.listeners.clone();
@@ -145,6 +148,16 @@ fn keep_policy(policy: &mut NetworkPolicySpec, before: &NetworkPolicySpec) -> Ve
         policy.metrics.clone_from(&before.metrics);
         omissions.push(Omission { field: "spec.networkPolicy.metrics".to_owned(), explicit: None });
     }
+    for (field, peers, before) in [
+        ("clients", &mut policy.clients, &before.clients),
+        ("metrics", &mut policy.metrics, &before.metrics),
+    ] {
+        if peers::is_any_widened(before, peers) {
+            peers.clone_from(before);
+            let field = format!("a part of a peer in spec.networkPolicy.{field}");
+            omissions.push(Omission { field, explicit: None });
+        }
+    }
     omissions
 }
 
@@ -204,7 +217,7 @@ mod tests {
     #[test]
     fn each_omission_keeps_the_old_value_and_says_how_to_confirm() {
         for (pointers, how) in [
-            (&["/listeners"][..], "a listener whose authentication.type is None"),
+            (&["/listeners"][..], "annotation"),
             (&["/listeners/1/authentication"], "authentication.type to None"),
             (&["/listeners/1/tls"], "annotation"),
             (&["/listeners/1/tls", "/listeners/1/authentication"], "annotation"),
@@ -228,6 +241,34 @@ mod tests {
         narrowed["networkPolicy"]["metrics"] = json!([{ "podSelector": {} }]);
         let found = review(&cluster(open), Some(&applied(narrowed.clone())));
         assert_eq!((found.stall.is_some(), found.exposure), (true, applied(narrowed)));
+    }
+
+    #[test]
+    fn a_peer_that_drops_a_condition_is_kept_as_it_was() {
+        let labels = |labels| json!({ "namespaceSelector": { "matchLabels": labels } });
+        let (shop, all) = (labels(json!({ "a": "shop" })), json!({ "namespaceSelector": {} }));
+        let mut narrow = shop.clone();
+        narrow["podSelector"] =
+            json!({ "matchExpressions": [{ "key": "a", "operator": "Exists" }] });
+        let block = |except| json!({ "ipBlock": { "cidr": "10.0.0.0/8", "except": except } });
+        for (before, after, is_kept) in [
+            (json!([shop]), json!([all]), true),
+            (json!([shop]), json!([labels(Value::Null)]), true),
+            (json!([narrow]), json!([shop]), true),
+            (json!([block(json!(["10.1.0.0/16"]))]), json!([block(json!([]))]), true),
+            (json!([shop]), json!([narrow]), false),
+            (json!([shop]), json!([labels(json!({ "a": "bank" }))]), false),
+            (json!([shop]), json!([shop, all]), false),
+            (json!([narrow, shop]), json!([shop]), false),
+            (json!([shop]), json!([{ "podSelector": {} }]), false),
+        ] {
+            for field in ["clients", "metrics"] {
+                let spec = |peers: &Value| json!({ "networkPolicy": { field: peers } });
+                let found = review(&cluster(spec(&after)), Some(&applied(spec(&before))));
+                let expected = applied(spec(if is_kept { &before } else { &after }));
+                assert_eq!((found.stall.is_some(), found.exposure), (is_kept, expected), "{after}");
+            }
+        }
     }
 
     #[test]

@@ -32,9 +32,9 @@ pub(super) async fn look_after(
     is_spec_applied: bool,
 ) -> kube::Result<Vec<String>> {
     let mut warnings = leftovers(cluster, context).await?;
-    let is_retained = cluster.spec.storage.deletion_policy == DeletionPolicy::Retain;
-    if let Some(id) = cluster_id.filter(|_| is_retained || is_spec_applied) {
-        warnings.extend(follow_policy(cluster, context, claims, id).await?);
+    let policy = cluster.spec.storage.deletion_policy;
+    if let Some(id) = cluster_id.filter(|_| policy == DeletionPolicy::Retain || is_spec_applied) {
+        warnings.extend(follow_policy(cluster, context, claims, id, policy).await?);
     }
     Ok(warnings)
 }
@@ -45,9 +45,10 @@ pub(super) async fn follow_policy(
     context: &Context,
     claims: &[Claim],
     cluster_id: &str,
+    policy: DeletionPolicy,
 ) -> kube::Result<Option<String>> {
     let api = Api::<PersistentVolume>::all(context.client.clone());
-    let (policy, memory) = (cluster.spec.storage.deletion_policy, context.memory(cluster));
+    let memory = context.memory(cluster);
     let settled = (policy, cluster_id.to_owned());
     memory.lock().settled_volumes.retain(|uid, _| claims.iter().any(|it| it.metadata.uid == *uid));
     let (mut at_risk, mut unreadable) = (Vec::new(), Vec::new());
@@ -63,7 +64,7 @@ pub(super) async fn follow_policy(
             continue;
         };
         let Some(volume) = volume else { continue };
-        let patch = Patch::Merge(patch(cluster, &volume, cluster_id));
+        let patch = Patch::Merge(patch(cluster, &volume, cluster_id, policy));
         let patched = unless_denied(api.patch(&name, &PatchParams::default(), &patch).await)?;
         if patched.is_none() && reclaim_policy(&volume) != "Retain" {
             at_risk.push(name);
@@ -84,10 +85,15 @@ pub(super) async fn follow_policy(
     )))
 }
 
-fn patch(cluster: &StreamCluster, volume: &PersistentVolume, cluster_id: &str) -> Value {
+fn patch(
+    cluster: &StreamCluster,
+    volume: &PersistentVolume,
+    cluster_id: &str,
+    policy: DeletionPolicy,
+) -> Value {
     let present = reclaim_policy(volume);
     let former = volume.annotations().get(FORMER_POLICY).map(String::as_str);
-    let (wanted, former) = match cluster.spec.storage.deletion_policy {
+    let (wanted, former) = match policy {
         DeletionPolicy::Retain if present == "Retain" => (present, former),
         DeletionPolicy::Retain => ("Retain", Some(present)),
         DeletionPolicy::Delete => (former.unwrap_or(present), None),
@@ -136,8 +142,9 @@ async fn leftovers(cluster: &StreamCluster, context: &Context) -> kube::Result<V
     let released = names(volumes.iter().filter(|it| is_kept_without_claim(it)));
     if !released.is_empty() {
         warnings.push(format!(
-            "the volumes {released} were kept when their claims were deleted: to free them, set \
-             their persistentVolumeReclaimPolicy to Delete"
+            "the volumes {released} were kept when their claims were deleted, and may hold the \
+             only copy of some records: once they are not needed, set their \
+             persistentVolumeReclaimPolicy to Delete"
         ));
     }
 

@@ -1,0 +1,39 @@
+//! Tells whether an edit lets a peer of a NetworkPolicy match more, merely by dropping a part of it.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
+use millrace_crds::Embedded;
+
+type Peers = [Embedded<NetworkPolicyPeer>];
+
+pub(super) fn is_any_widened(before: &Peers, after: &Peers) -> bool {
+    let only_in = |these: &Peers, others: &Peers| {
+        let peers = these.iter().filter(|peer| !others.contains(peer));
+        Vec::from_iter(peers.filter_map(|peer| peer.parse().ok()))
+    };
+    let (gone, added) = (only_in(before, after), only_in(after, before));
+    added.iter().any(|new| gone.iter().any(|old| is_widened(old, new)))
+}
+
+fn is_widened(old: &NetworkPolicyPeer, new: &NetworkPolicyPeer) -> bool {
+    let scope = |peer: &NetworkPolicyPeer| {
+        (peer.namespace_selector.is_some(), peer.ip_block.as_ref().map(|it| it.cidr.clone()))
+    };
+    let (before, after) = (conditions(old), conditions(new));
+    scope(old) == scope(new) && after.is_subset(&before) && after != before
+}
+
+/// A client must meet all of these.
+fn conditions(peer: &NetworkPolicyPeer) -> BTreeSet<String> {
+    let exceptions = peer.ip_block.iter().flat_map(|block| block.except.iter().flatten());
+    let mut conditions = BTreeSet::from_iter(exceptions.cloned());
+    for (kind, selector) in [("namespace", &peer.namespace_selector), ("pod", &peer.pod_selector)] {
+        let Some(selector) = selector else { continue };
+        let labels = selector.match_labels.iter().flatten();
+        conditions.extend(labels.map(|label| format!("{kind} {label:?}")));
+        let expressions = selector.match_expressions.iter().flatten();
+        conditions.extend(expressions.map(|expression| format!("{kind} {expression:?}")));
+    }
+    conditions
+}
