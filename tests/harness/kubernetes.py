@@ -145,9 +145,12 @@ class ExampleCluster:
         eventually(f"{name} to restart", lambda: restarts() >= expected, 300)
         self._restarts_caused[uid] = expected
 
+    def status(self) -> dict:
+        return self.kubectl.get(CLUSTER)["status"]
+
     def await_warning(self, text: str) -> str:
         def found() -> list[str]:
-            warnings = self.kubectl.get(CLUSTER)["status"].get("warnings", [])
+            warnings = self.status().get("warnings", [])
             return [warning for warning in warnings if text in warning]
 
         return eventually(f"a warning with {text!r}", found, 180)[0]
