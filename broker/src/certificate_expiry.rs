@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::Timestamp;
+use millrace_ids::Timestamp;
 use millrace_rpc::Renewed;
 use parking_lot::Mutex;
 

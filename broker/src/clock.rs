@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::settings::ClusterSettings;
-use millrace_cluster::{
-    AgreedTime, Basis, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime, Moment, Timestamp,
-};
+use millrace_disk::FileDisk;
+use millrace_ids::{Moment, Timestamp};
 use millrace_journal::{read_sealed, write_sealed};
+use millrace_metadata::settings::ClusterSettings;
+use millrace_metadata::{AgreedTime, Basis, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime};
 use millrace_rpc::{Clock, machine_id};
 use parking_lot::RwLock;
 use prost::Message;
@@ -46,7 +46,8 @@ impl BrokerClock {
     /// An empty volume has nothing that a wrong clock could delete, so it starts by trusting it.
     pub(crate) fn open(data_dir: &Path, is_empty: bool) -> BrokerClock {
         let (process, machine) = (Clock::start(), machine_id());
-        let bytes = read_sealed(data_dir.join(FILE), FILE_VERSION).ok().flatten();
+        let bytes =
+            read_sealed(&FileDisk::new(1), &data_dir.join(FILE), FILE_VERSION).ok().flatten();
         let saved = bytes.and_then(|bytes| SavedClock::decode(bytes.as_slice()).ok());
         let saved_ms = saved.filter(|saved| saved.machine == machine).map(|saved| saved.offset_ms);
         let local_ms = ClusterClock::offset_ms(process.local_time(), uptime());
@@ -106,7 +107,9 @@ pub(crate) async fn keep_saved(node: Arc<Node>) {
         if let Some(offset_ms) = trusted_ms.filter(has_moved) {
             let bytes = SavedClock { machine: node.clock.machine, offset_ms }.encode_to_vec();
             let path = path.clone();
-            match unblock(move || write_sealed(path, FILE_VERSION, &bytes)).await {
+            match unblock(move || write_sealed(&FileDisk::new(1), &path, FILE_VERSION, &bytes))
+                .await
+            {
                 Ok(()) => saved_ms = Some(offset_ms),
                 Err(error) => tracing::debug!(%error, "cannot save the trusted time"),
             }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use millrace_cluster::Moment;
-use millrace_log::{Disk, FileDisk};
+use millrace_disk::{Disk, FileDisk};
+use millrace_ids::Moment;
 use millrace_metrics::Histogram;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;

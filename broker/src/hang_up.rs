@@ -6,7 +6,8 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{Broker, BrokerEpoch, BrokerId, BrokerStatus, Moment};
+use millrace_ids::{BrokerEpoch, BrokerId, Moment};
+use millrace_metadata::{Broker, BrokerStatus};
 use parking_lot::Mutex;
 
 /// The coordinator finds a crashed process in about a third of this.
@@ -40,7 +41,7 @@ impl HangUp {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::{Incarnation, VolumeId};
+    use millrace_ids::{Incarnation, VolumeId};
 
     use super::*;
 

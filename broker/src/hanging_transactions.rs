@@ -8,16 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use millrace_cluster::mirror::FOREIGN_PRODUCER;
-use millrace_cluster::settings::TRANSACTIONS_TOPIC;
-use millrace_cluster::{BrokerId, LeaderEpoch, Offset, PartitionId, Sequence};
+use millrace_ids::{BrokerId, LeaderEpoch, Offset, PartitionId, Sequence};
+use millrace_kafka_wire::batch::Marker;
 use millrace_log::ProducerState;
+use millrace_metadata::mirror::FOREIGN_PRODUCER;
+use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 use millrace_replica::{ReplicaError, Serving};
 use millrace_rpc::proto::{
     CheckTransactionsRequest, CheckTransactionsResponse, check_transactions_request,
 };
 use millrace_transactions::{OpenTransaction, Producer, Resolution};
-use millrace_wire::batch::Marker;
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerId, LeaderEpoch, Offset, PartitionId};
+use millrace_ids::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use millrace_log::{Log, LogError, ReadJob};
 use millrace_replica::{Effect, Replica, ReplicaError, Subscription};
 use parking_lot::Mutex;

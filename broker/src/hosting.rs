@@ -7,10 +7,12 @@ use std::thread;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{BrokerEpoch, ClusterState, Offset};
+use millrace_disk::DiskFault;
+use millrace_ids::{BrokerEpoch, Offset};
 use millrace_journal::Error as JournalError;
-use millrace_log::{DiskFault, Log, LogConfig, LogError, SyncDepth};
+use millrace_log::{Log, LogConfig, LogError, SyncDepth};
+use millrace_metadata::ClusterState;
+use millrace_metadata::settings::TopicSettings;
 use millrace_replica::{Brokers, Replica, View};
 use parking_lot::Mutex;
 

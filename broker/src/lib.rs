@@ -37,7 +37,7 @@ use std::path::PathBuf;
 
 pub use listener::{Advertise, Authentication, ListenerOptions};
 pub use memory::memory_limit_bytes;
-use millrace_cluster::BrokerId;
+use millrace_ids::BrokerId;
 use millrace_rpc::{BindError, Security, SecurityError};
 pub use server::Broker;
 
@@ -76,7 +76,7 @@ pub enum Error {
     #[error("the data folder {path:?} is damaged: {reason}")]
     Damaged { path: PathBuf, reason: String },
     #[error("this broker cannot read the cluster state, and may need a newer release: {0}")]
-    UnreadableState(millrace_cluster::DecodeError),
+    UnreadableState(millrace_metadata::DecodeError),
     #[error("{0}: run the newer release that wrote it")]
     NewerFormat(String),
     #[error("the coordinator refused this broker: {0}")]

@@ -4,7 +4,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millrace_cluster::{self as cluster, Address, PLAIN_LISTENER, Timestamp};
+use millrace_ids::Timestamp;
+use millrace_metadata::{self as cluster, Address, PLAIN_LISTENER};
 use millrace_rpc::{Renewed, SecurityError, bind_tcp, pem};
 use rustls::ServerConfig;
 use rustls::server::danger::ClientCertVerifier;

@@ -148,8 +148,8 @@ mod tests {
     #[test]
     fn ample_memory_allows_the_largest_requests_and_responses() {
         let budgets = MemoryBudgets::within(Some(AMPLE_LIMIT_BYTES as u64));
-        assert!(budgets.max_request_bytes() >= millrace_wire::request::MAX_FRAME_BYTES);
-        assert!(budgets.max_request_elements() >= millrace_wire::request::MAX_ELEMENTS);
+        assert!(budgets.max_request_bytes() >= millrace_kafka_wire::request::MAX_FRAME_BYTES);
+        assert!(budgets.max_request_elements() >= millrace_kafka_wire::request::MAX_ELEMENTS);
         assert!(budgets.max_working_bytes() >= 128 * MIB, "zstd's largest history");
         assert_eq!(budgets.response_bytes + budgets.response_overdraft_bytes, 384 * MIB);
         assert_eq!(budgets.fetch_session_bytes / ELEMENT_BYTES, 250_000);

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use millrace_cluster::{
-    BrokerId, ClusterState, Incarnation, PartitionId, Sequence, proto as state,
-};
+use millrace_ids::{BrokerId, Incarnation, PartitionId, Sequence};
+use millrace_metadata::{ClusterState, proto as state};
 use millrace_rpc::{Coordinators, Security, proto};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;

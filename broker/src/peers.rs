@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
-use millrace_cluster::{Broker, BrokerId};
+use millrace_ids::BrokerId;
+use millrace_metadata::Broker;
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::{Lane, Role, dial};
 use parking_lot::Mutex;

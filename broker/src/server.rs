@@ -3,8 +3,9 @@
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, OnceLock, Weak};
 
-use millrace_cluster::{self as cluster, BrokerEpoch, BrokerStatus, ClusterState, Incarnation};
+use millrace_ids::{BrokerEpoch, Incarnation};
 use millrace_journal::Journal;
+use millrace_metadata::{self as cluster, BrokerStatus, ClusterState};
 use millrace_metrics::{Page, Source};
 use millrace_rpc::proto::broker_health_server::BrokerHealthServer;
 use millrace_rpc::proto::broker_server::BrokerServer;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millrace_cluster::Offset;
+use millrace_ids::Offset;
 use parking_lot::Mutex;
 
 /// What a batch costs besides its bytes: its entries here, and the rest of its request.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{Moment, PartitionId};
+use millrace_ids::{Moment, PartitionId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use millrace_cluster::{
-    BrokerEpoch, BrokerId, ClusterState, Offset, PartitionId, Sequence, TopicId, VolumeId, proto,
-};
+use millrace_disk::FileDisk;
+use millrace_ids::{BrokerEpoch, BrokerId, Offset, PartitionId, Sequence, TopicId, VolumeId};
 use millrace_journal::{
-    Journal, LockedFolder, create_folder_durably, read_sealed, remove_durably, write_sealed,
+    Journal, LockedFolder, create_directory_durably, read_sealed, remove_durably, write_sealed,
 };
+use millrace_metadata::{ClusterState, proto};
 use prost::Message;
 
 use crate::Error;
@@ -88,7 +89,7 @@ impl Volume {
         let (journal, state) = open_state(path)?;
         volume.has_lost_copy = state.id().is_none()
             && (path.join(CORRUPT_STATE_FOLDER).exists() || !volume.replica_folders()?.is_empty());
-        create_folder_durably(path.join(LOGS_FOLDER))?;
+        create_directory_durably(&FileDisk::new(1), &path.join(LOGS_FOLDER))?;
         Ok((volume, journal, state))
     }
 
@@ -151,7 +152,7 @@ impl Volume {
     }
 
     pub(crate) fn remove_clean_shutdown(&self) -> Result<(), Error> {
-        Ok(remove_durably(self.folder.path().join(CLEAN_SHUTDOWN_FILE))?)
+        Ok(remove_durably(&FileDisk::new(1), &self.folder.path().join(CLEAN_SHUTDOWN_FILE))?)
     }
 
     pub(crate) fn write_clean_shutdown(&self, marker: &CleanShutdown) -> Result<(), Error> {
@@ -163,7 +164,7 @@ impl Volume {
         });
         let stored = StoredShutdown { epoch: marker.epoch.0, ends: ends.collect() };
         let path = self.folder.path().join(CLEAN_SHUTDOWN_FILE);
-        Ok(write_sealed(path, FORMAT_VERSION, &stored.encode_to_vec())?)
+        Ok(write_sealed(&FileDisk::new(1), &path, FORMAT_VERSION, &stored.encode_to_vec())?)
     }
 }
 
@@ -195,7 +196,9 @@ fn open_identity(path: &Path, id: BrokerId) -> Result<VolumeId, Error> {
     if identity.broker != id.0 {
         return Err(Error::OtherBroker { path: path.into(), owner: BrokerId(identity.broker), id });
     }
-    let write = |name| write_sealed(path.join(name), FORMAT_VERSION, &identity.encode_to_vec());
+    let write = |name| {
+        write_sealed(&FileDisk::new(1), &path.join(name), FORMAT_VERSION, &identity.encode_to_vec())
+    };
     if stored.is_none() {
         write(IDENTITY_FILE)?;
     }
@@ -211,19 +214,21 @@ fn open_identity(path: &Path, id: BrokerId) -> Result<VolumeId, Error> {
 /// Sets a corrupt copy of the state aside, so that the broker fetches a new one.
 fn open_state(path: &Path) -> Result<(Journal, ClusterState), Error> {
     let (state, aside) = (path.join(STATE_FOLDER), path.join(CORRUPT_STATE_FOLDER));
-    match Journal::open(&state) {
+    match Journal::open(Arc::new(FileDisk::new(4)), &state) {
         Err(error) if error.is_corruption() => {
             tracing::warn!(%error, "the broker will fetch the cluster state again");
             _ = fs::remove_dir_all(&aside);
             fs::rename(&state, &aside).map_err(Error::io(format!("set {state:?} aside")))?;
-            Ok(Journal::open(&state)?)
+            Ok(Journal::open(Arc::new(FileDisk::new(4)), &state)?)
         }
         opened => Ok(opened?),
     }
 }
 
 fn read<T: Message + Default>(folder: &Path, name: &str) -> Result<Option<T>, Error> {
-    let Some(bytes) = read_sealed(folder.join(name), FORMAT_VERSION)? else { return Ok(None) };
+    let Some(bytes) = read_sealed(&FileDisk::new(1), &folder.join(name), FORMAT_VERSION)? else {
+        return Ok(None);
+    };
     let damaged =
         |error| Error::Damaged { path: folder.into(), reason: format!("{name}: {error}") };
     T::decode(bytes.as_slice()).map(Some).map_err(damaged)
@@ -239,7 +244,7 @@ fn names_in(folder: &Path) -> Result<Vec<String>, Error> {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::{Assignment, Change, Delta, Partition, Topic};
+    use millrace_metadata::{Assignment, Change, Delta, Partition, Topic};
 
     use super::*;
 

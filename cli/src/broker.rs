@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
 use millrace_broker::{Advertise, Broker, ListenerOptions, Options};
-use millrace_cluster::BrokerId;
+use millrace_ids::BrokerId;
 use millrace_rpc::Role;
 use tokio_util::sync::CancellationToken;
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
-use millrace_cluster::settings::check_cluster_config;
-use millrace_cluster::{Balancing, Spec};
 use millrace_coordinator::{Coordinator, DEFAULT_FINALIZE_AFTER, FileStore, Options};
 use millrace_kube_store::KubeStore;
+use millrace_metadata::settings::check_cluster_config;
+use millrace_metadata::{Balancing, Spec};
 use millrace_operator::brokers_host;
 use millrace_rpc::Role;
 use tokio_util::sync::CancellationToken;

@@ -3,8 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
-use millrace_cluster::BrokerId;
-use millrace_cluster::settings::SettingError;
+use millrace_ids::BrokerId;
+use millrace_metadata::settings::SettingError;
 use millrace_rpc::Role;
 
 /// Each prints as one whole line.
@@ -40,9 +40,9 @@ pub(crate) enum Failure {
     #[error("standard output is closed")]
     ClosedPipe,
     #[error(transparent)]
-    Client(#[from] millrace_client::Error),
+    Client(#[from] millrace_kafka_client::Error),
     #[error(transparent)]
-    Properties(#[from] millrace_client::ConfigError),
+    Properties(#[from] millrace_kafka_client::ConfigError),
     #[error(transparent)]
     Journal(#[from] millrace_journal::Error),
     #[error(transparent)]

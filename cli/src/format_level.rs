@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use millrace_cluster::FormatLevel;
+use millrace_metadata::FormatLevel;
 
 use crate::failure::Failure;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use millrace_cluster::mirror::Mirror;
 use millrace_crds::manifest::Origin;
+use millrace_metadata::mirror::Mirror;
 use millrace_rpc::Coordinators;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::{

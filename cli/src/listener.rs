@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use millrace_broker::{Advertise, Authentication, ListenerOptions};
-use millrace_cluster::Address;
+use millrace_metadata::Address;
 
 use crate::values::{self, HostPort};
 

@@ -5,9 +5,9 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use clap::builder::RangedI64ValueParser;
-use millrace_cluster::BrokerId;
-use millrace_cluster::access::{ANONYMOUS, check_user_name};
 use millrace_crds::Balancing;
+use millrace_ids::BrokerId;
+use millrace_metadata::access::{ANONYMOUS, check_user_name};
 use tracing::Level;
 
 /// `HOST:PORT`, where the host is a name or an IP address. It is resolved when it is used.

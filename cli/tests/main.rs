@@ -6,11 +6,13 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use millrace_cluster::ClusterState;
+use millrace_disk::FileDisk;
 use millrace_journal::Journal;
+use millrace_metadata::ClusterState;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -48,7 +50,8 @@ impl Folder {
     }
 
     fn state(&self) -> ClusterState {
-        Journal::open(self.0.path().join(".millrace/coordinator/store")).unwrap().1
+        let store = self.0.path().join(".millrace/coordinator/store");
+        Journal::open(Arc::new(FileDisk::new(4)), &store).unwrap().1
     }
 }
 

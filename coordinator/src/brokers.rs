@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerId, ClusterState, Incarnation, LeaderEpoch, Offset, Position};
 use millrace_coordinator_core::{LogEnd, LogQuery, Sighting, Usage};
+use millrace_ids::{BrokerId, Incarnation, LeaderEpoch, Offset};
+use millrace_metadata::{ClusterState, Position};
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::proto::describe_logs_response::EpochEnd;
 use millrace_rpc::proto::{DescribeLogsRequest, Envelope, InspectRequest, PushRequest};

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use millrace_cluster::{AgreedTime, Broker, BrokerEpoch, BrokerId, ClusterState, Timestamp};
 use millrace_coordinator_core::{
     Check, ClockReading, Clocks, Committed, History, Liveness, Outcome, Report,
 };
+use millrace_ids::{BrokerEpoch, BrokerId, Timestamp};
+use millrace_metadata::{AgreedTime, Broker, ClusterState};
 use millrace_rpc::proto::broker_health_client::BrokerHealthClient;
 use millrace_rpc::proto::{self, CheckRequest, CheckResponse};
 use millrace_rpc::{Lane, MAX_MESSAGE_BYTES, Role, explain, is_refused, machine_id};

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::Moment;
 use millrace_coordinator_core::MISSES;
+use millrace_ids::Moment;
 use millrace_rpc::{Clock, Lane, Role, dial};
 use tokio::task::JoinError;
 use tonic::transport::Channel;

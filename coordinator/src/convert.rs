@@ -3,16 +3,14 @@
 use std::net::SocketAddr;
 use std::num::NonZeroU64;
 
-use millrace_cluster::access::{Flow, Mechanism};
-use millrace_cluster::{
-    BrokerEpoch, BrokerId, DecodeError, FIRST_RELEASE, FormatLevel, LeaderEpoch, Offset,
-    PartitionEpoch, Sequence, TopicId, proto as state,
-};
 use millrace_coordinator_core::{
     AccessEdit, Alteration, BrokerEdit, BrokerReport, Committed, ConfigEdit, Consent, DataLoss,
     DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal,
     TopicChange, TopicResult, Versions,
 };
+use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, Sequence, TopicId};
+use millrace_metadata::access::{Flow, Mechanism};
+use millrace_metadata::{DecodeError, FIRST_RELEASE, FormatLevel, proto as state};
 use millrace_rpc::proto::alter_access_request::{self, edit::Kind};
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
 use millrace_rpc::proto::new_topic::Replicas;

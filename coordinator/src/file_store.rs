@@ -3,12 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_cluster::{ClusterState, Delta};
+use millrace_disk::FileDisk;
 use millrace_journal::{Journal, LockedFolder};
+use millrace_metadata::{ClusterState, Delta};
 use parking_lot::Mutex;
 
 use crate::context::joined;
 use crate::{Store, StoreError};
+
+/// A journal uses a snapshot and one file of deltas at a time.
+const MAX_OPEN_FILES: usize = 4;
 
 /// The lock makes this the only writer, so no write can conflict.
 #[derive(Debug)]
@@ -22,7 +26,8 @@ impl FileStore {
     /// Creates the folder if need be, and locks it. This blocks.
     pub fn open(folder: impl AsRef<Path>) -> Result<FileStore, millrace_journal::Error> {
         let folder = LockedFolder::acquire(folder)?;
-        let (journal, state) = Journal::open(folder.path().join("store"))?;
+        let disk = Arc::new(FileDisk::new(MAX_OPEN_FILES));
+        let (journal, state) = Journal::open(disk, &folder.path().join("store"))?;
         Ok(FileStore { state: Arc::new(state), files: Arc::new(Mutex::new((journal, folder))) })
     }
 }

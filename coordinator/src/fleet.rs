@@ -5,8 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerEpoch, BrokerId, BrokerStatus, Position, Sequence};
 use millrace_coordinator_core::{History, LogEnd, LogQuery, Report, Sighting, Usage};
+use millrace_ids::{BrokerEpoch, BrokerId, Sequence};
+use millrace_metadata::{BrokerStatus, Position};
 use millrace_rpc::explain;
 use millrace_rpc::proto::Envelope;
 use tokio::sync::{mpsc, watch};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use millrace_cluster::{FIRST_RELEASE, FormatLevel, Incarnation, Position, Term};
 use millrace_coordinator_core::Standing;
+use millrace_ids::{Incarnation, Term};
+use millrace_metadata::{FIRST_RELEASE, FormatLevel, Position};
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealth;
 use millrace_rpc::proto::{CoordinatorCheckRequest, CoordinatorCheckResponse};
 use millrace_rpc::{Role, authorize};

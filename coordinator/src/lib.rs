@@ -25,24 +25,23 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::Spec;
-use millrace_coordinator_core::Request;
-use millrace_metrics::Source;
-use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
-use millrace_rpc::proto::coordinator_server::CoordinatorServer;
-use millrace_rpc::{BindError, Clock, Listener, Security, Watchdog, bind_tcp, probe};
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
-
 use context::Context;
 pub use file_store::FileStore;
 use health::Health;
 use metrics::Metrics;
+use millrace_coordinator_core::Request;
+use millrace_metadata::Spec;
+use millrace_metrics::Source;
+use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
+use millrace_rpc::proto::coordinator_server::CoordinatorServer;
+use millrace_rpc::{BindError, Clock, Listener, Security, Watchdog, bind_tcp, probe};
 use own_processes::OwnProcesses;
 use service::Service;
 use store::SharedStore;
 pub use store::{Store, StoreError};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 pub const DEFAULT_HEALTH_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 pub const DEFAULT_FINALIZE_AFTER: Duration = Duration::from_secs(3600);

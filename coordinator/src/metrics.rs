@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::mirror::{Kind, Progress};
-use millrace_cluster::{BrokerStatus, ClusterState, DiskCondition, FormatLevel};
 use millrace_coordinator_core::{Answer, Description, Request};
+use millrace_metadata::mirror::{Kind, Progress};
+use millrace_metadata::{BrokerStatus, ClusterState, DiskCondition, FormatLevel};
 use millrace_metrics::catalog::coordinator::*;
 use millrace_metrics::catalog::mirror;
 use millrace_metrics::{Counter, Histogram, Page};

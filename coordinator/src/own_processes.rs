@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use millrace_cluster::{Broker, BrokerId, Incarnation};
 use millrace_coordinator_core::MAX_BROKERS;
+use millrace_ids::{BrokerId, Incarnation};
+use millrace_metadata::Broker;
 use millrace_rpc::resolve;
 use parking_lot::RwLock;
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{Broker, Position};
 use millrace_coordinator_core::{CatchUp, History, Sighting};
+use millrace_metadata::{Broker, Position};
 use millrace_rpc::explain;
 use millrace_rpc::proto::PushRequest;
 use tokio::sync::watch;

@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::access::DecoyKey;
-use millrace_cluster::{BrokerEpoch, DecodeError, Offset, TopicId, proto as state};
 use millrace_coordinator_core::{Answer, Registration, Rejection, Reply, Request as Ask};
+use millrace_ids::{BrokerEpoch, Offset, TopicId};
+use millrace_metadata::access::DecoyKey;
+use millrace_metadata::{DecodeError, proto as state};
 use millrace_rpc::proto::coordinator_server::Coordinator;
 use millrace_rpc::{Role, authorize, proto, random_u128};
 use tokio::sync::{mpsc, oneshot};

@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use millrace_cluster::{ClusterState, FormatLevel, RELEASE};
 use millrace_coordinator_core::{
     CheckNumber, Outcome, Rejection, Request, Sighting, Standby, StandbyEffect, Standing,
 };
+use millrace_metadata::{ClusterState, FormatLevel, RELEASE};
 use millrace_rpc::proto::CoordinatorCheckRequest;
 use millrace_rpc::proto::coordinator_health_client::CoordinatorHealthClient;
 use millrace_rpc::{Lane, Role};

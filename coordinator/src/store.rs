@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use millrace_cluster::{ClusterState, Delta};
 use millrace_coordinator_core::Write;
+use millrace_metadata::{ClusterState, Delta};
 use tokio::sync::Mutex;
 
 use crate::Error;

@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use millrace_cluster::{ClusterId, ClusterState, Incarnation};
 use millrace_coordinator_core::{
     Active, Answer, Claim, Effect, History, Rejection, Reply, Sighting, TICK, Ticket,
 };
+use millrace_ids::{ClusterId, Incarnation};
+use millrace_metadata::ClusterState;
 use millrace_rpc::{explain, random_u64, random_u128};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
-use millrace_cluster::access::{Quota, QuotaEntity, Selector};
+use millrace_metadata::access::{Quota, QuotaEntity, Selector};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -59,13 +59,13 @@ pub struct BadThrottle;
 
 impl Balancing {
     /// In the coordinator's terms.
-    pub fn declared(&self) -> Result<millrace_cluster::Balancing, BadThrottle> {
+    pub fn declared(&self) -> Result<millrace_metadata::Balancing, BadThrottle> {
         let bytes = |size: &Size| {
             let bytes = size.bytes().filter(|&it| it <= 1 << 63);
             bytes.and_then(|it| NonZeroU64::new(it as u64)).ok_or(BadThrottle)
         };
         let throttle_bytes = self.throttle.as_ref().map(bytes).transpose()?;
-        Ok(millrace_cluster::Balancing { is_off: self.mode == BalancingMode::Off, throttle_bytes })
+        Ok(millrace_metadata::Balancing { is_off: self.mode == BalancingMode::Off, throttle_bytes })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, ResourceExt};
-use millrace_cluster::Config;
+use millrace_metadata::Config;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

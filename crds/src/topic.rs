@@ -1,7 +1,7 @@
 //! StreamTopic: one topic of a cluster.
 
 use kube::{CustomResource, ResourceExt};
-use millrace_cluster::Config;
+use millrace_metadata::Config;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use kube::{CustomResource, ResourceExt};
-use millrace_cluster::access::{self, Acl, CLUSTER_NAME, Quota, WILDCARD, check_user_name};
+use millrace_metadata::access::{self, Acl, CLUSTER_NAME, Quota, WILDCARD, check_user_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

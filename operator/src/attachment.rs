@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Resource, ResourceExt};
-use millrace_cluster::proto::Owner;
 use millrace_crds::status::{READY, RECONCILING};
 use millrace_crds::{
     ClusterRef, StreamCluster, StreamClusterSpec, StreamMirror, StreamTopic, StreamUser,
 };
+use millrace_metadata::proto::Owner;
 use millrace_rpc::proto::DescribeResponse;
 use serde::de::DeserializeOwned;
 

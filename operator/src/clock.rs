@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
-use millrace_cluster::{AgreedTime, Basis};
+use millrace_metadata::{AgreedTime, Basis};
 use parking_lot::Mutex;
 
 /// Clocks that differ by no more than this agree. A reading can be late by some seconds.
@@ -173,7 +173,7 @@ fn agree(one: Timestamp, other: Timestamp) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::ClusterTime;
+    use millrace_metadata::ClusterTime;
 
     use super::*;
     use crate::fixtures::day;
@@ -189,7 +189,7 @@ mod tests {
     ) -> Comparison {
         readings.api_server = Some(Reading { time: day(api_server), at });
         let cluster = cluster.map(|(number, basis)| {
-            let time = millrace_cluster::Timestamp(day(number).as_millisecond());
+            let time = millrace_ids::Timestamp(day(number).as_millisecond());
             let agreed = Some(AgreedTime { time: ClusterTime::exactly(time), basis });
             ClusterReading { agreed, at }
         });

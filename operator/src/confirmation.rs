@@ -3,8 +3,8 @@
 //! Each value names one change, so the annotation can stay in Git and confirms no later change.
 
 use kube::{Resource, ResourceExt};
-use millrace_cluster::access::fingerprint;
 use millrace_crds::CONFIRM_ANNOTATION;
+use millrace_metadata::access::fingerprint;
 
 use crate::verdict::Verdict;
 

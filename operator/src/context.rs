@@ -7,11 +7,11 @@ use std::time::Instant;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client, Resource, ResourceExt};
-use millrace_cluster::access::Fingerprint;
 use millrace_crds::{
     DeletionPolicy, Listener, StreamCluster, StreamClusterSpec, StreamMirror, StreamTopic,
     StreamUser,
 };
+use millrace_metadata::access::Fingerprint;
 use parking_lot::Mutex;
 
 use crate::Options;

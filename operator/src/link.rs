@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_cluster::mirror::Mirror;
+use millrace_metadata::mirror::Mirror;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::refusal::Reason;
 use millrace_rpc::proto::{

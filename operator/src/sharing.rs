@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::access::ResourceKind;
-use millrace_cluster::proto::Owner;
 use millrace_crds::{DeclaredUser, StreamCluster, StreamClusterSpec};
+use millrace_metadata::access::ResourceKind;
+use millrace_metadata::proto::Owner;
 
 use crate::verdict::Verdict;
 

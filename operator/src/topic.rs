@@ -6,9 +6,9 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use millrace_cluster::TopicId;
-use millrace_cluster::settings::{check_topic_config, check_topic_name};
 use millrace_crds::{DeletionPolicy, StreamCluster, StreamTopic, StreamTopicStatus};
+use millrace_ids::TopicId;
+use millrace_metadata::settings::{check_topic_config, check_topic_name};
 use millrace_rpc::proto::{ApplyTopicRequest, NewTopic, ReleaseTopicRequest, TopicResult};
 
 use crate::attachment::{self, Attached, still_stands};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use millrace_cluster::{FIRST_RELEASE, FormatLevel};
+use millrace_metadata::{FIRST_RELEASE, FormatLevel};
 use millrace_rpc::proto::{DescribeResponse, describe_response};
 
 /// Where a cluster stands in an upgrade. Status and `millrace cluster status` both show it.
@@ -67,7 +67,7 @@ fn first_release() -> describe_response::Versions {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::proto::{Broker, Uuid};
+    use millrace_metadata::proto::{Broker, Uuid};
 
     use super::*;
 

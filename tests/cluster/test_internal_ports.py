@@ -37,7 +37,7 @@ CALLERS = {
 
 
 def declared_methods() -> list[tuple[str, str]]:
-    protos = "".join(map(Path.read_text, (paths.ROOT / "protocol/rpc/proto").glob("*.proto")))
+    protos = "".join(map(Path.read_text, (paths.ROOT / "crates/rpc/proto").glob("*.proto")))
     services = re.findall(r"^service (\w+) \{(.*?)^\}", protos, re.MULTILINE | re.DOTALL)
     return [(name, it) for name, body in services for it in re.findall(r"rpc (\w+)\(", body)]
 

@@ -50,7 +50,7 @@ def check_path(word: str) -> None:
 
 
 def check_variable(name: str) -> None:
-    output("grep", "-rqw", name, "cli", "crds", "protocol", "tests")
+    output("grep", "-rqw", name, "cli", "crds", "crates", "tests")
 
 
 def check_command(words: list[str]) -> None:

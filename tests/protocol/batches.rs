@@ -2,8 +2,8 @@
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::*;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_wire::batch::{BatchBuilder, Codec, HEADER_BYTES, Header, verify_crc};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, Codec, HEADER_BYTES, Header, verify_crc};
 
 use crate::rig::{Cluster, batch, now, outcome, rewrite, sequenced, timed, values};
 

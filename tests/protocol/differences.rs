@@ -8,9 +8,9 @@ use kafka_protocol::messages::{
     AlterConfigsRequest, CreatePartitionsRequest, DeleteTopicsRequest, ListOffsetsRequest,
     MetadataRequest, TopicName,
 };
-use millrace_wire::batch::{Codec, HEADER_BYTES};
-use millrace_wire::compression::compress;
-use millrace_wire::request::{MAX_ELEMENTS, SUPPORTED};
+use millrace_kafka_wire::batch::{Codec, HEADER_BYTES};
+use millrace_kafka_wire::compression::compress;
+use millrace_kafka_wire::request::{MAX_ELEMENTS, SUPPORTED};
 
 use crate::batches::{ATTRIBUTES_AT, compressed_by};
 use crate::negotiation::hello;

@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ListOffsetsRequest;
-use millrace_wire::batch::Codec;
+use millrace_kafka_wire::batch::Codec;
 
 use crate::rig::{
     Cluster, EARLIEST, LATEST, MAX_TIMESTAMP, batch, fresh_name, now, outcome, timed, versions,

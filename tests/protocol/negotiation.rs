@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, FetchRequest, MetadataRequest, ProduceRequest,
 };
 use kafka_protocol::protocol::Decodable;
-use millrace_wire::request::SUPPORTED;
+use millrace_kafka_wire::request::SUPPORTED;
 
 use crate::rig::{Cluster, frame, outcome, versions};
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use bytes::{BufMut, Bytes};
-use millrace_cluster::{ClusterState, PartitionId};
+use millrace_ids::PartitionId;
+use millrace_metadata::ClusterState;
 
 use crate::Partitions;
 use crate::record::{Malformed, Reader, Writer};

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::{ClusterState, Moment, Timestamp};
+use millrace_ids::{Moment, Timestamp};
+use millrace_metadata::ClusterState;
 
 use crate::classic::{Classic, Phase};
 use crate::consumer::Consumer;

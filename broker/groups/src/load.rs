@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::Timestamp;
+use millrace_ids::Timestamp;
 
 use crate::classic::Classic;
 use crate::consumer::{Consumer, Holding};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_cluster::access::Grants;
-use millrace_cluster::{PartitionId, Timestamp, TopicId};
+use millrace_ids::{PartitionId, Timestamp, TopicId};
+use millrace_metadata::access::Grants;
 
 use crate::GroupError;
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use millrace_cluster::{ClusterState, LeaderEpoch, Timestamp};
+use millrace_ids::{LeaderEpoch, Timestamp};
+use millrace_metadata::ClusterState;
 
 use crate::record::{Key, Value};
 use crate::step::Step;

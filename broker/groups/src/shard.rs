@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::settings::GroupSettings;
-use millrace_cluster::{ClusterState, Moment, Timestamp, Truncations};
+use millrace_ids::{Moment, Timestamp};
+use millrace_metadata::settings::GroupSettings;
+use millrace_metadata::{ClusterState, Truncations};
 
 use crate::classic::Classic;
 use crate::consumer::Consumer;

@@ -2,8 +2,9 @@
 
 use std::ops::Deref;
 
-use millrace_cluster::settings::GroupSettings;
-use millrace_cluster::{ClusterState, Moment, Timestamp};
+use millrace_ids::{Moment, Timestamp};
+use millrace_metadata::ClusterState;
+use millrace_metadata::settings::GroupSettings;
 
 use crate::record::{Key, Value};
 use crate::{Answer, Entry, GroupError, Headroom};

@@ -4,7 +4,8 @@
 //! that tracks leader epochs corrects its own (KIP-320), so a group is left alone while nothing
 //! suggests otherwise. If something does, its members are removed, and rejoin at the committed offsets.
 
-use millrace_cluster::{ClusterState, LeaderEpoch, PartitionId, Sequence, Truncation};
+use millrace_ids::{LeaderEpoch, PartitionId, Sequence};
+use millrace_metadata::{ClusterState, Truncation};
 
 use crate::group::{Group, Members};
 use crate::offsets::StoredOffset;

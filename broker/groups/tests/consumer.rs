@@ -1,5 +1,6 @@
-use millrace_cluster::{Change, Partition, PartitionId, TopicId};
 use millrace_groups::*;
+use millrace_ids::{PartitionId, TopicId};
+use millrace_metadata::{Change, Partition};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -60,7 +61,7 @@ fn a_regular_expression_matches_whole_names_and_follows_the_topics() {
 
 #[test]
 fn a_regular_expression_matches_only_what_its_member_may_describe() {
-    use millrace_cluster::access::{
+    use millrace_metadata::access::{
         Access, AccessChange, Acl, Effect, Operation, PatternKind, ResourceKind, Rule,
     };
     let mut rig = Rig::new(1);

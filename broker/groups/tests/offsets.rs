@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use millrace_cluster::{Change, ClusterTime, FormatLevel, Timestamp, TopicId};
 use millrace_groups::*;
+use millrace_ids::{Timestamp, TopicId};
+use millrace_metadata::{Change, ClusterTime, FormatLevel};
 
 use crate::rig::*;
 
@@ -151,7 +152,7 @@ fn a_group_lives_where_kafka_would_put_it() {
 fn what_could_not_be_stored_is_refused_before_anything_changes() {
     let mut rig = Rig::new(1);
     let mut commit = |group: &str, count| {
-        let at = millrace_cluster::Timestamp(0);
+        let at = millrace_ids::Timestamp(0);
         let committed = Committed {
             topic: None,
             offset: 7,

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_cluster::settings::ClusterSettings;
-use millrace_cluster::*;
 use millrace_groups::*;
+use millrace_ids::*;
+use millrace_metadata::settings::ClusterSettings;
+use millrace_metadata::*;
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const PLAIN: Commit = Commit::Plain { can_state_epoch: true };

@@ -1,7 +1,8 @@
 //! After a loss, offsets are used again. No group may skip the records that then get them.
 
-use millrace_cluster::*;
 use millrace_groups::*;
+use millrace_ids::*;
+use millrace_metadata::*;
 
 use crate::rig::*;
 

@@ -1,8 +1,8 @@
 //! Appending, as a leader and as a follower. Nothing here syncs.
 
 use bytes::Bytes;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_wire::batch::{self, CheckedBatch, Header, Marker, verify_crc};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{self, CheckedBatch, Header, Marker, verify_crc};
 
 use crate::error::{AppendError, LogError};
 use crate::folder::{Name, SegmentId};

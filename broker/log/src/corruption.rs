@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use millrace_cluster::Offset;
+use millrace_ids::Offset;
 use parking_lot::Mutex;
 
 use crate::folder::SegmentId;

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_wire::batch::{HEADER_BYTES, Header, verify_crc};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_wire::batch::{HEADER_BYTES, Header, verify_crc};
 
 use crate::corruption::CorruptRange;
 use crate::error::LogError;

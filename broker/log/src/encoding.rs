@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::{Buf, BufMut, TryGetError};
-use millrace_cluster::Timestamp;
+use millrace_ids::Timestamp;
 
 use crate::error::LogError;
 

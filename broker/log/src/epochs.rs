@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use millrace_cluster::{LeaderEpoch, Offset};
+use millrace_ids::{LeaderEpoch, Offset};
 
 use crate::encoding::{DecodeError, Section, Sections};
 

@@ -4,8 +4,8 @@
 //! for one bit, in up to one case in 500 for a batch of 1 MiB. So the result only tells recovery what
 //! the header said, and its records are never served.
 
-use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_wire::batch::{HEADER_BYTES, Header, verify_crc};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_wire::batch::{HEADER_BYTES, Header, verify_crc};
 
 use crate::turns::{CHECKSUM_AT, is_turn, toggle_mask, toggle_mask_at};
 

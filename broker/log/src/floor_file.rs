@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 
-use millrace_cluster::Offset;
+use millrace_ids::Offset;
 
 use crate::error::LogError;
 use crate::folder::{Folder, Name};

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use millrace_cluster::Offset;
+use millrace_disk::{Disk, WriteBack};
+use millrace_ids::Offset;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use crate::corruption::Corruption;
-use crate::disk::{Disk, WriteBack};
 use crate::error::{FileError, LogError};
 use crate::producers::StateMemory;
 use crate::sync::Durable;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use millrace_cluster::Offset;
-use millrace_wire::batch::{HEADER_BYTES, Header, verify_crc};
+use millrace_ids::Offset;
+use millrace_kafka_wire::batch::{HEADER_BYTES, Header, verify_crc};
 
 use crate::corruption::CorruptRange;
 use crate::cursor::Cursor;

@@ -8,13 +8,13 @@
 //! One [`CompactionJob`] or [`RepairJob`] may run beside reads and syncs, and beside nothing else.
 //!
 //! The crate knows nothing of replication or of what is committed. It owns no clock or thread, and
-//! reaches files only through [`Disk`].
+//! reaches files only through [`Disk`](millrace_disk::Disk).
 
 mod append;
 mod compaction;
 mod corruption;
 mod cursor;
-mod disk;
+mod disk_monitor;
 mod encoding;
 mod epochs;
 mod error;
@@ -43,7 +43,7 @@ mod turns;
 
 pub use append::Appended;
 pub use compaction::*;
-pub use disk::*;
+pub use disk_monitor::{DiskMonitor, DiskSample};
 pub use error::*;
 pub use log::{Log, LogConfig};
 pub use producers::{SpillFile, StateMemory};

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_disk::Disk;
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 
-use crate::disk::Disk;
 use crate::error::LogError;
 use crate::folder::Folder;
 use crate::producers::StateMemory;

@@ -12,8 +12,8 @@ mod view;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use millrace_cluster::{Offset, Timestamp};
-use millrace_wire::batch::Header;
+use millrace_ids::{Offset, Timestamp};
+use millrace_kafka_wire::batch::Header;
 
 pub(crate) use file::{StateFile, StateReader};
 pub use memory::{SpillFile, StateMemory};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millrace_cluster::Offset;
-use millrace_wire::batch::{HEADER_BYTES, Header};
+use millrace_ids::Offset;
+use millrace_kafka_wire::batch::{HEADER_BYTES, Header};
 
 use crate::cursor::Cursor;
 use crate::epochs::Epochs;

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millrace_cluster::Offset;
+use millrace_disk::Disk;
+use millrace_ids::Offset;
 
-use crate::disk::Disk;
 use crate::error::LogError;
 use crate::floor_file;
 use crate::folder::{Folder, Name, SegmentId};

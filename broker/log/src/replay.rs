@@ -1,7 +1,7 @@
 //! Deriving the producers at an offset from a snapshot and the batches after it.
 
-use millrace_cluster::Offset;
-use millrace_wire::batch::{Header, Marker};
+use millrace_ids::Offset;
+use millrace_kafka_wire::batch::{Header, Marker};
 
 use crate::cursor::Cursor;
 use crate::encoding::Sections;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{ClusterTime, Offset, Timestamp};
+use millrace_ids::{Offset, Timestamp};
+use millrace_metadata::ClusterTime;
 
 use crate::error::LogError;
 use crate::folder::{Folder, Name};

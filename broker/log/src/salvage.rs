@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use millrace_cluster::Offset;
+use millrace_disk::Disk;
+use millrace_ids::Offset;
 
 use crate::cursor::Cursor;
-use crate::disk::Disk;
 use crate::error::LogError;
 use crate::folder::{Folder, Name, SegmentId};
 use crate::isolation::SuspectFile;

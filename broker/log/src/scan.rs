@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_wire::batch::{HEADER_BYTES, Header, Marker};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_wire::batch::{HEADER_BYTES, Header, Marker};
 
 use crate::corruption::CorruptRange;
 use crate::cursor::Cursor;

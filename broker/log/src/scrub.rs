@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use millrace_cluster::Offset;
+use millrace_ids::Offset;
 
 use crate::cursor::Cursor;
 use crate::epochs::Epochs;

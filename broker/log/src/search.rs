@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_wire::batch::{Records, first_record_at_or_after};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{Records, first_record_at_or_after};
 
 use crate::cursor::Cursor;
 use crate::epochs::Epochs;

@@ -1,8 +1,8 @@
 //! What is known of one file of batches, without opening it.
 
 use bytes::{Buf, BufMut, TryGetError};
-use millrace_cluster::{Offset, Timestamp};
-use millrace_wire::batch::Header;
+use millrace_ids::{Offset, Timestamp};
+use millrace_kafka_wire::batch::Header;
 
 use crate::encoding::{get_time, put_time};
 use crate::folder::SegmentId;

@@ -1,8 +1,8 @@
 //! All that is known of a log without reading its batches. A checkpoint is this, encoded.
 
 use bytes::{Buf, BufMut};
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_wire::batch::{Header, Marker};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{Header, Marker};
 
 use crate::compaction::Passes;
 use crate::encoding::{DecodeError, Encoder, Section, Sections};

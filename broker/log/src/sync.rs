@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_cluster::Offset;
+use millrace_disk::WriteBack;
+use millrace_ids::Offset;
 
 use crate::cursor::Cursor;
-use crate::disk::WriteBack;
 use crate::error::LogError;
 use crate::flipped_bit::undo_flipped_bit;
 use crate::floor_file;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut, TryGetError};
-use millrace_cluster::{Offset, Timestamp};
-use millrace_wire::batch::Header;
+use millrace_ids::{Offset, Timestamp};
+use millrace_kafka_wire::batch::Header;
 
 use crate::error::LogError;
 use crate::log::Log;

@@ -1,7 +1,7 @@
 //! Dropping the end of the log, or all of it. Both are durable when they return: were new batches
 //! written over a cut that a crash then undid, recovery could join them to the old ones.
 
-use millrace_cluster::Offset;
+use millrace_ids::Offset;
 
 use crate::cursor::Cursor;
 use crate::error::LogError;

@@ -6,8 +6,8 @@
 
 use std::borrow::Cow;
 
-use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_wire::batch::{Header, batches};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_wire::batch::{Header, batches};
 
 pub(crate) const CHECKSUM_AT: usize = 17;
 

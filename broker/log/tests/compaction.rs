@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_cluster::settings::Compaction;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_disk::{Disk, Fault, MemoryDisk};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, Records, batches};
 use millrace_log::*;
-use millrace_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, Records, batches};
+use millrace_metadata::settings::Compaction;
 use proptest::collection::vec;
 use proptest::prelude::*;
 

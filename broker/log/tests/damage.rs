@@ -4,11 +4,12 @@ mod repair;
 
 use std::path::Path;
 
-use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_log::{Disk, Log, LogError, SyncDepth};
+use millrace_disk::Disk;
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_log::{Log, LogError, SyncDepth};
+use repair::{repair, repair_alone};
 
 use crate::fixture::*;
-use repair::{repair, repair_alone};
 
 const FIRST_SEGMENT: &str = "00000000000000000000.log";
 

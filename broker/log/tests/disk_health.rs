@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use millrace_cluster::DiskCondition::{Failing, Full, Healthy, Slow};
-use millrace_cluster::{DiskCondition, DiskReport, Moment};
-use millrace_log::{DiskFault, DiskMonitor, DiskSample};
+use millrace_disk::DiskFault;
+use millrace_ids::Moment;
+use millrace_log::{DiskMonitor, DiskSample};
+use millrace_metadata::DiskCondition::{Failing, Full, Healthy, Slow};
+use millrace_metadata::{DiskCondition, DiskReport};
 
 const SECOND: Duration = Duration::from_secs(1);
 

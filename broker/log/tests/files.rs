@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, thread};
 
-use millrace_cluster::{Offset, Timestamp};
-use millrace_log::{Disk, FileDisk, Log, LogError, Search, SyncDepth};
+use millrace_disk::{Disk, FileDisk};
+use millrace_ids::{Offset, Timestamp};
+use millrace_log::{Log, LogError, Search, SyncDepth};
 use parking_lot::Mutex;
 use tempfile::tempdir;
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_log::{Disk, Log, LogConfig, LogError, MemoryDisk, SyncDepth};
-use millrace_wire::batch::{BatchBuilder, CheckedBatch, Limits};
+use millrace_disk::{Disk, MemoryDisk};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Limits};
+use millrace_log::{Log, LogConfig, LogError, SyncDepth};
 
 pub(crate) const NOW: Timestamp = Timestamp(1_000_000);
 pub(crate) const END: Offset = Offset(i64::MAX);

@@ -1,7 +1,8 @@
 //! What each operation asks of the disk, and jobs that are overtaken or fail.
 
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_log::{Disk, DiskCounts, Fault, Log, LogError, Search, SyncDepth};
+use millrace_disk::{Disk, DiskCounts, Fault};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_log::{Log, LogError, Search, SyncDepth};
 
 use crate::fixture::*;
 

@@ -1,9 +1,9 @@
 //! A log as a plain list of batches, with every answer worked out from the start.
 
 use bytes::Bytes;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::Header;
 use millrace_log::{AppendError, Chunk, Found, Log, LogError, Search};
-use millrace_wire::batch::Header;
 
 use crate::fixture::{END, NOW, checked, read_all, records};
 

@@ -2,8 +2,9 @@
 
 mod spill;
 
-use millrace_cluster::{ClusterTime, LeaderEpoch, Offset, Timestamp};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_log::{AppendError, Log, SyncDepth};
+use millrace_metadata::ClusterTime;
 
 use crate::fixture::*;
 

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{ClusterTime, LeaderEpoch, Offset, Timestamp};
-use millrace_log::{Disk, Fault, Log, LogConfig, LogError, SyncDepth};
+use millrace_disk::{Disk, Fault};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_log::{Log, LogConfig, LogError, SyncDepth};
+use millrace_metadata::ClusterTime;
 
 use crate::fixture::*;
 

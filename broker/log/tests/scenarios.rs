@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_log::{AppendError, Fault, Log, LogError, MemoryDisk, SyncDepth, SyncJob};
-use millrace_wire::batch::{BatchBuilder, Header};
+use millrace_disk::{Fault, MemoryDisk};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, Header};
+use millrace_log::{AppendError, Log, LogError, SyncDepth, SyncJob};
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;

@@ -1,8 +1,8 @@
 //! The last stable offset and the aborted transactions, through all that happens to a log.
 
-use millrace_cluster::{LeaderEpoch, Offset};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_wire::batch::{CheckedBatch, Marker};
 use millrace_log::*;
-use millrace_wire::batch::{CheckedBatch, Marker};
 
 use crate::compaction::{TERMS, compact, keyed, show, write};
 use crate::fixture::*;
@@ -83,9 +83,7 @@ fn compaction_lets_no_open_or_aborted_record_replace_a_committed_one() {
 
     // Once the producers are forgotten, the emptied batch goes, then its marker and its entry.
     end(&mut log, 2, true);
-    assert!(
-        log.plan_retention(None, None, END, millrace_cluster::Timestamp(i64::MAX / 2)).is_none()
-    );
+    assert!(log.plan_retention(None, None, END, millrace_ids::Timestamp(i64::MAX / 2)).is_none());
     for hours in [2, 4, 6] {
         write(&mut log, &["z=1", "z=1"]);
         compact_often(&mut log, hours);

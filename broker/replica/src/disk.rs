@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use millrace_cluster::Offset;
-use millrace_log::{
-    DiskFault, Log, LogError, RetentionJob, SalvageRemoval, SyncDepth, SyncJob, Synced,
-};
+use millrace_disk::DiskFault;
+use millrace_ids::Offset;
+use millrace_log::{Log, LogError, RetentionJob, SalvageRemoval, SyncDepth, SyncJob, Synced};
 
 /// The pause after disk work that failed harmlessly.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(1);

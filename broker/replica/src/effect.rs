@@ -1,7 +1,7 @@
 //! What a replica asks of its surroundings.
 
 use bytes::Bytes;
-use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch};
+use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch};
 
 use crate::{DiskJob, Follow, ReplicaError, Standing, Subscription};
 

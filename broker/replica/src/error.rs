@@ -1,6 +1,6 @@
 //! Why a replica did not do what a client asked.
 
-use millrace_cluster::Offset;
+use millrace_ids::Offset;
 use millrace_log::AppendError;
 
 #[derive(Debug, thiserror::Error)]

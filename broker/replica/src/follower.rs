@@ -1,9 +1,8 @@
 //! The follower's role: agreeing with the leader's log, and then copying it.
 
-use millrace_cluster::{
-    BrokerId, DiskCondition, LeaderEpoch, Moment, Offset, PartitionEpoch, Timestamp,
-};
+use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, Timestamp};
 use millrace_log::{Log, LogError};
+use millrace_metadata::DiskCondition;
 
 use crate::disk::{Cut, RETRY_PAUSE};
 use crate::replica::Shared;

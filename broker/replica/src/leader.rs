@@ -4,11 +4,10 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_cluster::{
-    BrokerEpoch, BrokerId, BrokerStatus, LeaderEpoch, Moment, Offset, Timestamp,
-};
+use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Timestamp};
+use millrace_kafka_wire::batch::{self, CheckedBatch};
 use millrace_log::{AppendError, Appended, Log};
-use millrace_wire::batch::{self, CheckedBatch};
+use millrace_metadata::BrokerStatus;
 
 use crate::progress::{JOINING_WINDOW, Progress};
 use crate::replica::Shared;

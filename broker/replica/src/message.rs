@@ -1,7 +1,8 @@
 //! What a follower and its leader tell each other.
 
 use bytes::Bytes;
-use millrace_cluster::{Assignment, LeaderEpoch, Offset, PartitionEpoch};
+use millrace_ids::{LeaderEpoch, Offset, PartitionEpoch};
+use millrace_metadata::Assignment;
 
 /// One run of following. A follower numbers them upwards, and only the latest counts, so nothing
 /// delayed or repeated from an earlier stream can be mistaken for news.

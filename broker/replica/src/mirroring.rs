@@ -1,9 +1,9 @@
 //! A leader whose records come from another cluster, at that cluster's offsets.
 
 use bytes::BytesMut;
-use millrace_cluster::mirror::FOREIGN_PRODUCER;
-use millrace_cluster::{Moment, Offset, Timestamp};
-use millrace_wire::batch::{ForeignBatches, Marker, filler};
+use millrace_ids::{Moment, Offset, Timestamp};
+use millrace_kafka_wire::batch::{ForeignBatches, Marker, filler};
+use millrace_metadata::mirror::FOREIGN_PRODUCER;
 
 use crate::ReplicaError;
 use crate::leader::Leader;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{BrokerEpoch, BrokerId, Moment, Offset, PartitionEpoch};
+use millrace_ids::{BrokerEpoch, BrokerId, Moment, Offset, PartitionEpoch};
 use millrace_log::Log;
 
 use crate::{Follow, FromLeader, Marks, Outgoing, Standing, Subscription};

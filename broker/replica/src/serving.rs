@@ -1,6 +1,6 @@
 //! A replica as its clients see it.
 
-use millrace_cluster::{LeaderEpoch, Offset};
+use millrace_ids::{LeaderEpoch, Offset};
 use millrace_log::Log;
 
 use crate::ReplicaError;

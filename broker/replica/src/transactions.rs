@@ -2,9 +2,9 @@
 //!
 //! A check for an append must be made under the same lock as that.
 
-use millrace_cluster::{LeaderEpoch, Offset};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_wire::batch::Marker;
 use millrace_log::{Aborted, AppendError, ProducerState};
-use millrace_wire::batch::Marker;
 
 use crate::{ReplicaError, Serving};
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use millrace_cluster::{Moment, Offset};
+use millrace_ids::{Moment, Offset};
 
 /// Ordered by offset. Each waiter leaves by its deadline at the latest, which bounds the queue.
 #[derive(Debug)]

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use millrace_cluster::*;
+use millrace_ids::*;
+use millrace_kafka_wire::batch::batches;
+use millrace_metadata::*;
 use millrace_replica::{Replica, ReplicaError};
-use millrace_wire::batch::batches;
 
 use crate::trio::*;
 

@@ -1,7 +1,7 @@
 //! When a record counts as committed, and what its producer is told.
 
+use millrace_kafka_wire::batch::BatchBuilder;
 use millrace_replica::{Acks, ReplicaError};
-use millrace_wire::batch::BatchBuilder;
 
 use crate::trio::Trio;
 

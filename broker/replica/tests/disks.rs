@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_cluster::*;
-use millrace_log::Fault;
+use millrace_disk::Fault;
+use millrace_ids::*;
+use millrace_metadata::*;
 use millrace_replica::*;
 
 use crate::trio::*;

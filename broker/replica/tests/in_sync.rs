@@ -1,8 +1,7 @@
 //! How the in-sync set shrinks and grows.
 
-use millrace_cluster::{
-    BrokerEpoch, BrokerId, BrokerStatus, Move, Offset, PartitionId, Sequence, TopicId,
-};
+use millrace_ids::{BrokerEpoch, BrokerId, Offset, PartitionId, Sequence, TopicId};
+use millrace_metadata::{BrokerStatus, Move};
 use millrace_replica::{Effect, Replica};
 
 use crate::trio::{Trio, ids};
@@ -55,7 +54,7 @@ fn only_a_live_broker_joins_and_only_on_its_own_word() {
     trio.heal();
     assert_eq!((trio.log(2).as_str(), trio.proposed(0)), ("a@0", None));
 
-    *trio.broker_mut(2) = millrace_cluster::Broker {
+    *trio.broker_mut(2) = millrace_metadata::Broker {
         status: BrokerStatus::Live,
         epoch: BrokerEpoch(9),
         ..trio.broker_mut(2).clone()

@@ -1,8 +1,8 @@
 //! Changes of leader: fencing, truncation, and what clients see meanwhile.
 
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::BatchBuilder;
 use millrace_replica::{Acks, ReplicaError};
-use millrace_wire::batch::BatchBuilder;
 
 use crate::trio::Trio;
 

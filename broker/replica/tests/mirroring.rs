@@ -1,10 +1,10 @@
 //! A leader that copies another cluster's partition.
 
 use bytes::Bytes;
-use millrace_cluster::mirror::FOREIGN_PRODUCER;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, ForeignBatches};
+use millrace_metadata::mirror::FOREIGN_PRODUCER;
 use millrace_replica::{Acks, Copied, ReplicaError};
-use millrace_wire::batch::{BatchBuilder, ForeignBatches};
 
 use crate::trio::Trio;
 

@@ -4,8 +4,8 @@ mod repair;
 
 use std::sync::Arc;
 
-use millrace_cluster::Timestamp;
-use millrace_log::{Fault, MemoryDisk};
+use millrace_disk::{Fault, MemoryDisk};
+use millrace_ids::Timestamp;
 
 use crate::trio::{Trio, ids};
 

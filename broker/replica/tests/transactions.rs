@@ -1,8 +1,8 @@
 //! Nothing late may open or end a transaction (KIP-890).
 
-use millrace_cluster::{Offset, Timestamp};
+use millrace_ids::{Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, Marker};
 use millrace_replica::{Acks, Produce, ReplicaError, Serving};
-use millrace_wire::batch::{BatchBuilder, Marker};
 
 use crate::trio::Trio;
 

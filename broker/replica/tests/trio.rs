@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::*;
-use millrace_log::{Log, LogError, MemoryDisk};
+use millrace_disk::MemoryDisk;
+use millrace_ids::*;
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Limits, batches};
+use millrace_log::{Log, LogError};
+use millrace_metadata::settings::TopicSettings;
+use millrace_metadata::*;
 use millrace_replica::*;
-use millrace_wire::batch::{BatchBuilder, CheckedBatch, Limits, batches};
 
 const ID: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
 
@@ -52,7 +54,7 @@ impl Trio {
             peer_address: ([127, 0, 0, 1], 0).into(),
             rack: None,
             status: BrokerStatus::Live,
-            max_format: millrace_cluster::FormatLevel::NEWEST,
+            max_format: millrace_metadata::FormatLevel::NEWEST,
         };
         let brokers = Arc::new((0..3).map(|n| (BrokerId(n), broker(n))).collect());
         let settings = TopicSettings::resolve(&Config::new(), &config, 3);

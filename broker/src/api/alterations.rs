@@ -11,9 +11,9 @@ use kafka_protocol::messages::{
     incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
-use millrace_cluster::ClusterState;
-use millrace_cluster::access::Operation::{Alter, AlterConfigs};
-use millrace_cluster::settings::{SettingError, is_dynamic};
+use millrace_metadata::ClusterState;
+use millrace_metadata::access::Operation::{Alter, AlterConfigs};
+use millrace_metadata::settings::{SettingError, is_dynamic};
 use millrace_rpc::proto::alter_topics_request::alteration::Change;
 use millrace_rpc::proto::alter_topics_request::edit::Operation;
 use millrace_rpc::proto::alter_topics_request::{Alteration, Configure, Edit, Grow};

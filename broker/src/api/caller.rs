@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError as Code;
-use millrace_cluster::access::{
+use millrace_ids::Sequence;
+use millrace_metadata::access::{
     ANONYMOUS, CLUSTER_NAME, Fingerprint, Grants, Operation, ResourceKind, principal,
 };
-use millrace_cluster::settings::ClusterSettings;
-use millrace_cluster::{ClusterState, Position, Sequence};
+use millrace_metadata::settings::ClusterSettings;
+use millrace_metadata::{ClusterState, Position};
 use parking_lot::Mutex;
 
 use super::codes::Failure;

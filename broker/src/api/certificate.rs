@@ -3,8 +3,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use millrace_cluster::ClusterState;
-use millrace_cluster::access::{check_user_name, fingerprint};
+use millrace_metadata::ClusterState;
+use millrace_metadata::access::{check_user_name, fingerprint};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};

@@ -12,8 +12,9 @@ use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest,
     DescribeLogDirsResponse, TopicName,
 };
-use millrace_cluster::access::{CLUSTER_NAME, Operation, ResourceKind};
-use millrace_cluster::{BrokerStatus, DiskCondition, PartitionId};
+use millrace_ids::PartitionId;
+use millrace_metadata::access::{CLUSTER_NAME, Operation, ResourceKind};
+use millrace_metadata::{BrokerStatus, DiskCondition};
 
 use super::caller::Caller;
 use super::{lookup, metadata};

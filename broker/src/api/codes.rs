@@ -3,12 +3,12 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 use millrace_groups::GroupError;
+use millrace_kafka_wire::batch::BatchError;
 use millrace_log::{AppendError, LogError};
 use millrace_replica::ReplicaError;
 use millrace_rpc::proto::Refusal;
 use millrace_rpc::proto::refusal::Reason;
 use millrace_transactions::TransactionError;
-use millrace_wire::batch::BatchError;
 use tonic::Status;
 
 use crate::shards::Unserved;

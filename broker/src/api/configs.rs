@@ -10,9 +10,9 @@ use kafka_protocol::messages::{
     DescribeConfigsRequest, DescribeConfigsResponse, ListConfigResourcesRequest,
     ListConfigResourcesResponse,
 };
-use millrace_cluster::ClusterState;
-use millrace_cluster::access::Operation;
-use millrace_cluster::settings::{
+use millrace_metadata::ClusterState;
+use millrace_metadata::access::Operation;
+use millrace_metadata::settings::{
     Described, Source, ValueType, describe_broker, describe_topic, is_dynamic,
 };
 

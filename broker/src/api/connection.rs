@@ -13,9 +13,9 @@ use bytes::Buf;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, OptionFuture};
 use kafka_protocol::messages::ApiKey;
-use millrace_cluster::access::Flow;
-use millrace_wire::request::{self, MAX_ELEMENTS, Request, RequestError, RequestHead};
-use millrace_wire::response::{self, EncodeError};
+use millrace_kafka_wire::request::{self, MAX_ELEMENTS, Request, RequestError, RequestHead};
+use millrace_kafka_wire::response::{self, EncodeError};
+use millrace_metadata::access::Flow;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
 
 use super::budget::Share;

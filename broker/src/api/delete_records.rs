@@ -9,9 +9,10 @@ use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
-use millrace_cluster::access::Operation;
-use millrace_cluster::settings::is_internal_topic;
-use millrace_cluster::{Moment, Offset, Topic};
+use millrace_ids::{Moment, Offset};
+use millrace_metadata::Topic;
+use millrace_metadata::access::Operation;
+use millrace_metadata::settings::is_internal_topic;
 use millrace_replica::ReplicaError;
 use tokio::sync::oneshot;
 

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use millrace_cluster::access::Flow;
 use millrace_groups::Client;
-use millrace_wire::request::{Request, RequestHead};
-use millrace_wire::response::{
+use millrace_kafka_wire::request::{Request, RequestHead};
+use millrace_kafka_wire::response::{
     EncodeError, FetchResponse, api_versions, api_versions_too_new, encode, encode_fetch,
     encode_list_offsets_v0,
 };
+use millrace_metadata::access::Flow;
 
 use super::access::{acls, credentials, quotas};
 use super::budget::Share;

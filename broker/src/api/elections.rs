@@ -3,10 +3,11 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
-use millrace_cluster::access::Operation;
-use millrace_cluster::{ClusterState, PartitionId};
+use millrace_ids::PartitionId;
+use millrace_kafka_wire::request::MAX_ELEMENTS;
+use millrace_metadata::ClusterState;
+use millrace_metadata::access::Operation;
 use millrace_rpc::proto::ElectPreferredRequest;
-use millrace_wire::request::MAX_ELEMENTS;
 
 use super::caller::Caller;
 use super::codes::{Failure, error_of};

@@ -4,10 +4,10 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
-use millrace_cluster::ClusterState;
-use millrace_cluster::access::Operation;
-use millrace_cluster::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use millrace_wire::response::Endpoint;
+use millrace_kafka_wire::response::Endpoint;
+use millrace_metadata::ClusterState;
+use millrace_metadata::access::Operation;
+use millrace_metadata::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 use super::caller::Caller;
 use super::codes::{Failure, error_of};

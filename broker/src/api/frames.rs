@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::{Buf, BufMut, BytesMut};
 use kafka_protocol::messages::ApiKey;
-use millrace_wire::request::{MAX_FRAME_BYTES, max_frame_bytes};
+use millrace_kafka_wire::request::{MAX_FRAME_BYTES, max_frame_bytes};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::budget::{Budget, Claim, Share};

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::TopicName;
-use millrace_cluster::access::Operation;
-use millrace_cluster::settings::check_topic_name;
-use millrace_cluster::{
-    Address, BrokerId, BrokerStatus, ClusterState, LeaderEpoch, PartitionId, Topic,
-};
-use millrace_wire::request::TopicRef;
-use millrace_wire::response::Endpoint;
+use millrace_ids::{BrokerId, LeaderEpoch, PartitionId};
+use millrace_kafka_wire::request::TopicRef;
+use millrace_kafka_wire::response::Endpoint;
+use millrace_metadata::access::Operation;
+use millrace_metadata::settings::check_topic_name;
+use millrace_metadata::{Address, BrokerStatus, ClusterState, Topic};
 
 use super::caller::Caller;
 use super::codes::Failure;

@@ -9,13 +9,12 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{self as kafka, MetadataRequest, MetadataResponse, TopicName};
-use millrace_cluster::access::{CLUSTER_NAME, Operation, ResourceKind};
-use millrace_cluster::settings::{ClusterSettings, check_topic_name, is_internal_topic};
-use millrace_cluster::{
-    BrokerId, BrokerStatus, ClusterState, Partition, PartitionId, Topic, TopicId,
-};
+use millrace_ids::{BrokerId, PartitionId, TopicId};
+use millrace_kafka_wire::request::TopicRef;
+use millrace_metadata::access::{CLUSTER_NAME, Operation, ResourceKind};
+use millrace_metadata::settings::{ClusterSettings, check_topic_name, is_internal_topic};
+use millrace_metadata::{BrokerStatus, ClusterState, Partition, Topic};
 use millrace_rpc::proto::NewTopic;
-use millrace_wire::request::TopicRef;
 use uuid::Uuid;
 
 use super::caller::Caller;

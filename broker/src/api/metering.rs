@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use millrace_cluster::access::{Access, Flow, QuotaEntity};
+use millrace_metadata::access::{Access, Flow, QuotaEntity};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -122,7 +122,7 @@ impl Account {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::access::{AccessChange, Quota, Selector};
+    use millrace_metadata::access::{AccessChange, Quota, Selector};
 
     use super::*;
 

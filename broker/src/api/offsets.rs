@@ -16,11 +16,11 @@ use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
-use millrace_cluster::access::Operation;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::request::TopicRef;
 use millrace_log::Search;
+use millrace_metadata::access::Operation;
 use millrace_replica::{ReplicaError, Serving};
-use millrace_wire::request::TopicRef;
 
 use super::caller::Caller;
 use super::codes::Failure;

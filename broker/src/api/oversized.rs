@@ -4,7 +4,7 @@
 //! request is read without its records, and each of its partitions gets an error.
 
 use bytes::{BufMut, BytesMut};
-use millrace_wire::varint;
+use millrace_kafka_wire::varint;
 use tokio::io::{AsyncRead, AsyncReadExt, Take};
 
 use super::frames::FrameError;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use millrace_cluster::BrokerId;
+use millrace_ids::BrokerId;
 use millrace_rpc::proto::PartitionCodes;
 use millrace_rpc::proto::broker_client::BrokerClient;
 use tonic::transport::Channel;

@@ -11,16 +11,16 @@ use kafka_protocol::messages::produce_response::{
     TopicProduceResponse,
 };
 use kafka_protocol::messages::{ApiKey, ProduceResponse};
-use millrace_cluster::access::{Flow, Operation};
-use millrace_cluster::settings::is_internal_topic;
-use millrace_cluster::{Moment, Offset, Timestamp};
-use millrace_log::AppendError;
-use millrace_replica::{Acks, Pass, Produce, ReplicaError, Serving};
-use millrace_wire::batch::{
+use millrace_ids::{Moment, Offset, Timestamp};
+use millrace_kafka_wire::batch::{
     CheckedBatch, Codec, Header, Limits, MAX_INFLATED_BYTES, working_bytes,
 };
-use millrace_wire::compression::THREAD_WORKING_BYTES;
-use millrace_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
+use millrace_kafka_wire::compression::THREAD_WORKING_BYTES;
+use millrace_kafka_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
+use millrace_log::AppendError;
+use millrace_metadata::access::{Flow, Operation};
+use millrace_metadata::settings::is_internal_topic;
+use millrace_replica::{Acks, Pass, Produce, ReplicaError, Serving};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 

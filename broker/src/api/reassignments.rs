@@ -10,12 +10,13 @@ use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
-use millrace_cluster::access::Operation;
-use millrace_cluster::{BrokerId, PartitionId, Topic};
+use millrace_ids::{BrokerId, PartitionId};
+use millrace_kafka_wire::request::MAX_ELEMENTS;
+use millrace_metadata::Topic;
+use millrace_metadata::access::Operation;
 use millrace_rpc::proto::ReassignRequest;
 use millrace_rpc::proto::new_topic::Replicas;
 use millrace_rpc::proto::reassign_request::Reassignment;
-use millrace_wire::request::MAX_ELEMENTS;
 
 use super::caller::Caller;
 use super::codes::error_of;

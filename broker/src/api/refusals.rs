@@ -8,9 +8,9 @@
 //!   leader failed. So the new leader, which saw no refusal, first has it try again.
 
 use kafka_protocol::ResponseError as Code;
+use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::request::TopicRef;
 use millrace_replica::Serving;
-use millrace_wire::batch::Header;
-use millrace_wire::request::TopicRef;
 
 use super::codes::Failure;
 use super::lookup;
@@ -120,8 +120,8 @@ impl Refusals {
 #[cfg(test)]
 mod tests {
     use kafka_protocol::messages::TopicName;
-    use millrace_cluster::{Timestamp, TopicId};
-    use millrace_wire::batch::BatchBuilder;
+    use millrace_ids::{Timestamp, TopicId};
+    use millrace_kafka_wire::batch::BatchBuilder;
 
     use super::*;
 

@@ -9,12 +9,12 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
-use millrace_cluster::access::{Credential, Mechanism};
-use millrace_cluster::settings::ClusterSettings;
+use millrace_kafka_wire::request::{self, Request, RequestHead};
+use millrace_kafka_wire::response::{Append, api_versions, api_versions_too_new, encode};
+use millrace_metadata::access::{Credential, Mechanism};
+use millrace_metadata::settings::ClusterSettings;
 use millrace_rpc::random_u128;
-use millrace_scram::{Greeting, Plain, Refusal, decoy};
-use millrace_wire::request::{self, Request, RequestHead};
-use millrace_wire::response::{Append, api_versions, api_versions_too_new, encode};
+use millrace_sasl::{Greeting, Plain, Refusal, decoy};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Buf;
-use millrace_wire::response::Output;
+use millrace_kafka_wire::response::Output;
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 

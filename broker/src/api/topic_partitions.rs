@@ -10,9 +10,10 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
-use millrace_cluster::access::{Operation, ResourceKind};
-use millrace_cluster::settings::is_internal_topic;
-use millrace_cluster::{BrokerId, ClusterState, Partition, PartitionId};
+use millrace_ids::{BrokerId, PartitionId};
+use millrace_metadata::access::{Operation, ResourceKind};
+use millrace_metadata::settings::is_internal_topic;
+use millrace_metadata::{ClusterState, Partition};
 use uuid::Uuid;
 
 use super::caller::Caller;

@@ -12,11 +12,12 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
     CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
 };
-use millrace_cluster::access::{Operation, ResourceKind};
-use millrace_cluster::settings::describe_topic;
-use millrace_cluster::{ClusterState, Config, Topic, TopicId};
+use millrace_ids::TopicId;
+use millrace_kafka_wire::request::TopicRef;
+use millrace_metadata::access::{Operation, ResourceKind};
+use millrace_metadata::settings::describe_topic;
+use millrace_metadata::{ClusterState, Config, Topic};
 use millrace_rpc::proto::{self, NewTopic, TopicResult, new_topic::Replicas};
-use millrace_wire::request::TopicRef;
 use uuid::Uuid;
 
 use super::caller::Caller;

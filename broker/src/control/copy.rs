@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use millrace_cluster::{ClusterState, DecodeError, Delta};
 use millrace_journal::{Error as JournalError, Journal};
+use millrace_metadata::{ClusterState, DecodeError, Delta};
 use millrace_rpc::proto::PushRequest;
 use tokio::sync::Mutex;
 use tonic::Status;

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use millrace_cluster::settings::ClusterSettings;
-use millrace_cluster::{LeaderEpoch, Moment, Offset, PartitionId, RELEASE, Sequence};
+use millrace_ids::{LeaderEpoch, Moment, Offset, PartitionId, Sequence};
+use millrace_metadata::RELEASE;
+use millrace_metadata::settings::ClusterSettings;
 use millrace_rpc::proto::broker_health_server::BrokerHealth;
 use millrace_rpc::proto::{BrokerReport, CheckRequest, CheckResponse, CommittedOffset};
 use millrace_rpc::{Role, authorize};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{Broker, BrokerEpoch, Sequence};
+use millrace_ids::{BrokerEpoch, Sequence};
+use millrace_metadata::Broker;
 use millrace_rpc::proto::RegisterRequest;
 use tokio::time::{sleep, timeout};
 use tonic::Code;

@@ -17,7 +17,7 @@ pub(crate) use reports::{
 };
 pub(crate) use service::PeerService;
 
-use millrace_cluster::{ClusterId, Term};
+use millrace_ids::{ClusterId, Term};
 use millrace_rpc::proto::Envelope;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use tonic::Status;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
-use millrace_cluster::{Offset, PartitionId, Sequence};
+use millrace_ids::{Offset, PartitionId, Sequence};
 use millrace_rpc::proto::propose_in_sync_request::{Proposal, Replica};
 use millrace_rpc::proto::{
     ProposeInSyncRequest, ReportFailedReplicasRequest, ReportLostRecordsRequest, Stored,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::Sequence;
+use millrace_ids::Sequence;
 use millrace_rpc::proto::describe_logs_response::{EpochEnd, Log};
 use millrace_rpc::proto::{
     DescribeLogsRequest, DescribeLogsResponse, InspectRequest, InspectResponse, PushRequest,

@@ -13,9 +13,11 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use millrace_cluster::{DiskCondition, DiskReport};
-use millrace_log::{DiskFault, DiskMonitor, DiskSample};
+use millrace_disk::DiskFault;
+use millrace_log::{DiskMonitor, DiskSample};
+use millrace_metadata::{DiskCondition, DiskReport};
 use parking_lot::Mutex;
+use reserve::Reserve;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -23,7 +25,6 @@ use crate::Error;
 use crate::capacity::measure_volume;
 use crate::disk::{Activity, unblock};
 use crate::node::Node;
-use reserve::Reserve;
 pub(crate) use watched::WatchedDisk;
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use millrace_log::{Disk, DiskFault, FileDisk, WriteBack};
+use millrace_disk::{Disk, DiskFault, FileDisk, WriteBack};
 
 use super::DiskHealth;
 
@@ -75,6 +75,10 @@ impl Disk for WatchedDisk {
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
         self.watch(self.files.create_dir(dir))
+    }
+
+    fn is_dir(&self, path: &Path) -> bool {
+        self.files.is_dir(path)
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {

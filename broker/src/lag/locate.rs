@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{Codec, Header, batches, first_record_at_or_after};
 use millrace_log::Log;
 use millrace_rpc::proto::locate_response::Location;
 use millrace_rpc::proto::{LocateRequest, LocateResponse};
-use millrace_wire::batch::{Codec, Header, batches, first_record_at_or_after};
 use tonic::Status;
 
 use super::MAX_MEASURED_OFFSETS;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use millrace_cluster::{BrokerId, Moment, Offset, PartitionId};
+use millrace_ids::{BrokerId, Moment, Offset, PartitionId};
 use millrace_rpc::proto::locate_response::Location;
 use millrace_rpc::proto::{LocateRequest, locate_request};
 use parking_lot::Mutex;

@@ -7,7 +7,7 @@ mod topics;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use millrace_cluster::settings::{Direction, throttle_bytes};
+use millrace_metadata::settings::{Direction, throttle_bytes};
 use millrace_metrics::catalog::broker::*;
 use millrace_metrics::{Counter, Page};
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
-use millrace_cluster::BrokerId;
-use millrace_cluster::access::Flow;
+use millrace_ids::BrokerId;
+use millrace_kafka_wire::request::SUPPORTED;
+use millrace_kafka_wire::response::FetchResponse;
+use millrace_metadata::access::Flow;
 use millrace_metrics::catalog::broker::{QUOTA_THROTTLE, REQUEST_DURATION, REQUEST_ERRORS};
 use millrace_metrics::{Counter, Histogram, Page};
-use millrace_wire::request::SUPPORTED;
-use millrace_wire::response::FetchResponse;
 
 /// A code is kept at its low byte, and so -1 is too.
 const CODES: usize = 256;

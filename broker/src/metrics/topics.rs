@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use millrace_cluster::{ClusterState, TopicId};
+use millrace_ids::TopicId;
+use millrace_metadata::ClusterState;
 use millrace_metrics::catalog::broker::*;
 use millrace_metrics::{Counter, Page};
 use parking_lot::Mutex;

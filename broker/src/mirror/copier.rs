@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_client::raw::Fenced;
-use millrace_client::{Client, Metadata, TopicPartition};
-use millrace_cluster::mirror::{Kind, Mirrored, Problem};
-use millrace_cluster::{ClusterState, LeaderEpoch, PartitionId};
+use millrace_ids::{LeaderEpoch, PartitionId};
+use millrace_kafka_client::raw::Fenced;
+use millrace_kafka_client::{Client, Metadata, TopicPartition};
+use millrace_metadata::ClusterState;
+use millrace_metadata::mirror::{Kind, Mirrored, Problem};
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
 use tokio::sync::Notify;
 use tokio::time::sleep;

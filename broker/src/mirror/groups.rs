@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use millrace_client::{Client, Code, Committed, Error, TopicPartition};
-use millrace_cluster::mirror::{Kind, Phase, Problem};
-use millrace_cluster::{Moment, PartitionId};
+use millrace_ids::{Moment, PartitionId};
+use millrace_kafka_client::{Client, Code, Committed, Error, TopicPartition};
+use millrace_metadata::mirror::{Kind, Phase, Problem};
 use millrace_rpc::proto::copy_offsets_request::Offset;
 
 use super::Running;

@@ -10,14 +10,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_client::raw::{Fenced, Fetched};
-use millrace_client::{Client, Code, Error, Isolation, Metadata, Place};
-use millrace_cluster::mirror::Kind;
-use millrace_cluster::{LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_ids::{LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_kafka_client::raw::{Fenced, Fetched};
+use millrace_kafka_client::{Client, Code, Error, Isolation, Metadata, Place};
+use millrace_kafka_wire::batch::{BatchError, ForeignBatches, first_difference};
 use millrace_log::Log;
+use millrace_metadata::mirror::Kind;
 use millrace_replica::{Copied, ReplicaError};
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
-use millrace_wire::batch::{BatchError, ForeignBatches, first_difference};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -178,7 +178,7 @@ impl Lane {
         } else if is_comparing && !overlap.is_empty() {
             self.compare(cursor, overlap.clone()).await?;
         }
-        let mut overlapping = millrace_wire::batch::batches(&overlap).flatten();
+        let mut overlapping = millrace_kafka_wire::batch::batches(&overlap).flatten();
         if overlapping.any(|(header, _)| header.end_offset() > after) {
             if !is_comparing {
                 let reason = format!(

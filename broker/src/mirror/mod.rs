@@ -17,8 +17,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millrace_cluster::mirror::{Filter, Mirror, Phase};
-use millrace_cluster::{BrokerId, ClusterState, PartitionId};
+use millrace_ids::{BrokerId, PartitionId};
+use millrace_metadata::ClusterState;
+use millrace_metadata::mirror::{Filter, Mirror, Phase};
 use millrace_metrics::catalog::mirror::{FETCHED_BYTES, PAUSED, TOPIC_LAG_RECORDS};
 use millrace_metrics::{Counter, Page};
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;

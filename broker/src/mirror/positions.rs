@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use millrace_cluster::{BrokerStatus, ClusterState, PartitionId};
+use millrace_ids::PartitionId;
+use millrace_metadata::{BrokerStatus, ClusterState};
 use millrace_rpc::MAX_MESSAGE_BYTES;
 pub(super) use millrace_rpc::proto::inspect_mirror_response::Partition as Position;
 use millrace_rpc::proto::{InspectMirrorRequest, InspectMirrorResponse};

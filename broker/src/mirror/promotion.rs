@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::mirror::Problem;
-use millrace_cluster::{Moment, Offset, PartitionId};
+use millrace_ids::{Moment, Offset, PartitionId};
+use millrace_metadata::mirror::Problem;
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
 
 use super::positions::Positions;
@@ -172,8 +172,8 @@ impl Cause {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::TopicId;
-    use millrace_cluster::mirror::Kind;
+    use millrace_ids::TopicId;
+    use millrace_metadata::mirror::Kind;
 
     use super::*;
     use crate::mirror::positions::Position;

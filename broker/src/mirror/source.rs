@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millrace_client::{Client, Config, Error};
-use millrace_cluster::BrokerId;
-use millrace_cluster::mirror::{Kind, Mirror, Problem, credentials_file};
+use millrace_ids::BrokerId;
+use millrace_kafka_client::{Client, Config, Error};
+use millrace_metadata::mirror::{Kind, Mirror, Problem, credentials_file};
 use parking_lot::Mutex;
 
 use crate::disk::unblock;

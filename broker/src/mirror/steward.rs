@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_client::{Client, Isolation, Metadata, Place, TopicPartition};
-use millrace_cluster::mirror::{FOLLOWED_KEYS, Kind, Phase, Problem, Progress, Report, Stop};
-use millrace_cluster::{ClusterState, PartitionId, Topic};
+use millrace_ids::PartitionId;
+use millrace_kafka_client::{Client, Isolation, Metadata, Place, TopicPartition};
+use millrace_metadata::mirror::{FOLLOWED_KEYS, Kind, Phase, Problem, Progress, Report, Stop};
+use millrace_metadata::{ClusterState, Topic};
 use millrace_rpc::proto::ReportMirrorRequest;
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
 use tokio::time::{Instant, sleep};

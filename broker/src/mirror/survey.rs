@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use millrace_client::admin::Settings;
-use millrace_client::{Error, Metadata};
-use millrace_cluster::mirror::{FOLLOWED_KEYS, Filter, Kind, Problem, SourceTopic};
-use millrace_cluster::settings::{check_topic_config, describe_topic, is_internal_topic};
-use millrace_cluster::{ClusterState, Config, Topic};
+use millrace_kafka_client::admin::Settings;
+use millrace_kafka_client::{Error, Metadata};
+use millrace_metadata::mirror::{FOLLOWED_KEYS, Filter, Kind, Problem, SourceTopic};
+use millrace_metadata::settings::{check_topic_config, describe_topic, is_internal_topic};
+use millrace_metadata::{ClusterState, Config, Topic};
 
 use super::source::problem;
 
@@ -147,7 +147,7 @@ fn followed(theirs: &Settings, ours: &Config) -> Config {
 
 #[cfg(test)]
 mod tests {
-    use millrace_client::admin::Setting;
+    use millrace_kafka_client::admin::Setting;
 
     use super::*;
 

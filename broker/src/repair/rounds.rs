@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
-use millrace_cluster::Offset;
+use millrace_ids::Offset;
 use millrace_log::{LogError, Patch, RepairJob};
 use tokio::time::{Instant, sleep};
 

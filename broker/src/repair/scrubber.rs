@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::settings::ClusterSettings;
-use millrace_cluster::{Offset, PartitionId};
+use millrace_disk::FileDisk;
+use millrace_ids::{Offset, PartitionId};
 use millrace_journal::{read_sealed, write_sealed};
 use millrace_log::LogError;
+use millrace_metadata::settings::ClusterSettings;
 use millrace_rpc::proto;
 use prost::Message;
 use tokio::time::{Instant, sleep};
@@ -49,7 +50,10 @@ pub(crate) async fn run(node: Arc<Node>) {
     node.await_state(|state| node.member(state).is_some()).await;
     let path = position_path(&node);
     // Without a readable position the pass starts over, which loses nothing.
-    let stored = unblock(move || read_sealed(path, POSITION_VERSION)).await.ok().flatten();
+    let stored = unblock(move || read_sealed(&FileDisk::new(1), &path, POSITION_VERSION))
+        .await
+        .ok()
+        .flatten();
     let saved = stored.and_then(|bytes| Position::decode(&bytes[..]).ok()).unwrap_or_default();
     let mut scrubber = Scrubber { node, saved, saved_at: Instant::now(), spent_bytes: 0 };
     loop {
@@ -132,7 +136,9 @@ impl Scrubber {
             return;
         }
         let (path, bytes) = (position_path(&self.node), position.encode_to_vec());
-        if let Err(error) = unblock(move || write_sealed(path, POSITION_VERSION, &bytes)).await {
+        if let Err(error) =
+            unblock(move || write_sealed(&FileDisk::new(1), &path, POSITION_VERSION, &bytes)).await
+        {
             tracing::debug!(%error, "after a restart the scrubber will repeat some of its work");
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_cluster::settings::{Direction, is_throttled};
-use millrace_cluster::{BrokerEpoch, BrokerId, PartitionId};
+use millrace_ids::{BrokerEpoch, BrokerId, PartitionId};
+use millrace_metadata::settings::{Direction, is_throttled};
 use millrace_replica::{FromLeader, Outgoing, Subscription};
 use millrace_rpc::proto::LeaderMessage;
 use millrace_rpc::proto::leader_message::Item;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, Stream};
-use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
+use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
 use millrace_replica::{Follow, Subscription};
 use millrace_rpc::Inbound;
 use millrace_rpc::proto::{FollowerMessage, LeaderMessage};

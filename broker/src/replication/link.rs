@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use millrace_cluster::settings::Direction;
-use millrace_cluster::{BrokerEpoch, BrokerId, ClusterState, Incarnation};
+use millrace_ids::{BrokerEpoch, BrokerId, Incarnation};
+use millrace_metadata::ClusterState;
+use millrace_metadata::settings::Direction;
 use millrace_replica::{FromLeader, Lane};
 use millrace_rpc::proto::follower_message::Hello;
 use millrace_rpc::proto::leader_message::Item;

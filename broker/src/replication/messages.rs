@@ -1,6 +1,6 @@
 //! Between the replica's messages and their gRPC form.
 
-use millrace_cluster::{LeaderEpoch, Offset, PartitionEpoch, PartitionId};
+use millrace_ids::{LeaderEpoch, Offset, PartitionEpoch, PartitionId};
 use millrace_replica::{Follow, FromLeader, Marks, Standing, Subscription};
 use millrace_rpc::proto::leader_message::{Diverged, Item, Records, item::Kind};
 use millrace_rpc::proto::{self, follower_message};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use futures::{Stream, stream};
-use millrace_cluster::{LeaderEpoch, Offset, PartitionId};
+use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 use millrace_replica::{Follow, Standing, Subscription};
 use millrace_rpc::proto::FollowerMessage;
 use millrace_rpc::proto::follower_message::{Ack, Leave};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_cluster::BrokerEpoch;
+use millrace_ids::BrokerEpoch;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);

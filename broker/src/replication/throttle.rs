@@ -3,8 +3,8 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use millrace_cluster::Moment;
-use millrace_cluster::settings::{Direction, throttle_bytes};
+use millrace_ids::Moment;
+use millrace_metadata::settings::{Direction, throttle_bytes};
 use parking_lot::Mutex;
 
 use crate::node::Node;

@@ -3,11 +3,11 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use millrace_cluster::settings::OFFSETS_TOPIC;
-use millrace_cluster::{Moment, Offset};
 use millrace_groups::{Answer, Effect, Loader, Surroundings};
+use millrace_ids::{Moment, Offset};
+use millrace_kafka_wire::batch::{Marker, Record};
 use millrace_log::Log;
-use millrace_wire::batch::{Marker, Record};
+use millrace_metadata::settings::OFFSETS_TOPIC;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;

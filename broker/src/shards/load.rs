@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use millrace_cluster::{LeaderEpoch, Offset};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_wire::batch::{Marker, Records, batches};
 use millrace_log::LogError;
-use millrace_wire::batch::{Marker, Records, batches};
 
 use super::Machine;
 use crate::disk::Reader;

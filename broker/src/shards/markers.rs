@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::settings::OFFSETS_TOPIC;
+use millrace_kafka_wire::batch::Marker;
+use millrace_metadata::settings::OFFSETS_TOPIC;
 use millrace_replica::{Acks, Produce, ReplicaError, Serving};
-use millrace_wire::batch::Marker;
 use tokio::sync::oneshot;
 
 use super::{Access, Groups, Unserved, seat_at};

@@ -12,10 +12,11 @@ use std::collections::HashMap;
 use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
-use millrace_cluster::{BrokerId, ClusterState, LeaderEpoch, Moment, Offset, PartitionId};
 use millrace_groups::{Entry, Surroundings, shard_of};
+use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_kafka_wire::batch::{Marker, Record};
 use millrace_log::Log;
-use millrace_wire::batch::{Marker, Record};
+use millrace_metadata::ClusterState;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::settings::{ClusterSettings, GroupSettings};
-use millrace_cluster::{ClusterState, ClusterTime, LeaderEpoch, Moment, Offset, Position};
 use millrace_groups::{Entry, Surroundings};
+use millrace_ids::{LeaderEpoch, Moment, Offset};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch};
+use millrace_metadata::settings::{ClusterSettings, GroupSettings};
+use millrace_metadata::{ClusterState, ClusterTime, Position};
 use millrace_replica::{Acks, Produce};
-use millrace_wire::batch::{BatchBuilder, CheckedBatch};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout, timeout_at};

@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::settings::{ClusterSettings, TRANSACTIONS_TOPIC};
-use millrace_cluster::{ClusterTime, Moment, Offset};
 use millrace_groups::{Entry, Headroom, Surroundings};
+use millrace_ids::{Moment, Offset};
+use millrace_kafka_wire::batch::{Marker, Record};
+use millrace_metadata::ClusterTime;
+use millrace_metadata::settings::{ClusterSettings, TRANSACTIONS_TOPIC};
 use millrace_transactions::{Context, Effect, Ending};
-use millrace_wire::batch::{Marker, Record};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 

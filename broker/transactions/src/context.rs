@@ -1,6 +1,7 @@
 //! What a shard is told with each input.
 
-use millrace_cluster::{ClusterTime, Moment};
+use millrace_ids::Moment;
+use millrace_metadata::ClusterTime;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Context {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use millrace_cluster::PartitionId;
+use millrace_ids::PartitionId;
 
 use crate::{Phase, Producer, Shard, Transaction};
 

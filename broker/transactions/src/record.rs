@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use bytes::{Buf, BufMut, TryGetError};
-use millrace_cluster::{FormatLevel, PartitionId, Timestamp, TopicId};
+use millrace_ids::{PartitionId, Timestamp, TopicId};
+use millrace_metadata::FormatLevel;
 
 use crate::{Phase, Producer, Transaction};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use millrace_cluster::{Moment, PartitionId};
+use millrace_ids::{Moment, PartitionId};
 
 use crate::TransactionError::{self, NotAdded, OutOfIds, OverBudget, UnknownProducer};
 use crate::transaction::LAST_EPOCH;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use millrace_cluster::{PartitionId, Timestamp};
+use millrace_ids::{PartitionId, Timestamp};
 
 use crate::TransactionError::{self, Fenced, StillEnding, UnknownProducer, WrongPhase};
 

@@ -4,7 +4,8 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{ClusterTime, Moment, PartitionId, Timestamp, TopicId};
+use millrace_ids::{Moment, PartitionId, Timestamp, TopicId};
+use millrace_metadata::ClusterTime;
 use millrace_transactions::TransactionError::*;
 use millrace_transactions::*;
 

@@ -4,10 +4,10 @@ use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use millrace_client::consumer::{Chunk, Consumer, Options, Record, Topics};
-use millrace_client::{Isolation, Place, TopicPartition};
-use millrace_cluster::Offset;
-use millrace_cluster::pattern::{self, Regex};
+use millrace_ids::Offset;
+use millrace_kafka_client::consumer::{Chunk, Consumer, Options, Record, Topics};
+use millrace_kafka_client::{Isolation, Place, TopicPartition};
+use millrace_metadata::pattern::{self, Regex};
 use tokio_util::sync::CancellationToken;
 
 use super::{Flags, json};

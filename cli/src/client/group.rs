@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use millrace_client::{Client, Code, Error, Place};
+use millrace_kafka_client::{Client, Code, Error, Place};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use futures::future::join_all;
-use millrace_client::{Client, Error, Partition};
+use millrace_kafka_client::{Client, Error, Partition};
 use serde_json::{Value, json};
 
 use super::Flags;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use indicatif::ProgressBar;
-use millrace_client::producer::Record;
+use millrace_kafka_client::producer::Record;
 use tokio::sync::mpsc;
 
 use super::json;

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
-use millrace_client::{TopicPartition, consumer, producer};
-use millrace_cluster::Timestamp;
+use millrace_ids::Timestamp;
+use millrace_kafka_client::{TopicPartition, consumer, producer};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::terminal::safe_json;

@@ -13,8 +13,8 @@ use std::path::PathBuf;
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use millrace_client::{Client, Config, Place};
-use millrace_cluster::{Offset, Timestamp};
+use millrace_ids::{Offset, Timestamp};
+use millrace_kafka_client::{Client, Config, Place};
 
 use crate::failure::Failure;
 use crate::terminal::Format;
@@ -42,7 +42,7 @@ impl Flags {
             self.properties.as_deref().map(Config::read).transpose()?.unwrap_or_default();
         // An unset variable in a manifest expands to nothing.
         if let Some(servers) = self.bootstrap.as_ref().filter(|it| !it.is_empty()) {
-            config.bootstrap = millrace_cluster::parse_servers(servers)
+            config.bootstrap = millrace_metadata::parse_servers(servers)
                 .map_err(|why| Failure::Usage(format!("--bootstrap {why}")))?;
         } else if config.bootstrap.is_empty() {
             config.bootstrap.push(DEFAULT_BOOTSTRAP.to_owned());

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use millrace_client::producer::{Acks, Codec, Options, Producer, Record, Report};
+use millrace_kafka_client::producer::{Acks, Codec, Options, Producer, Record, Report};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;

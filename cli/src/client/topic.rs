@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use millrace_client::admin::{NewTopic, TopicChange};
-use millrace_client::{Client, Code, Isolation, Place};
+use millrace_kafka_client::admin::{NewTopic, TopicChange};
+use millrace_kafka_client::{Client, Code, Isolation, Place};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 

@@ -1,7 +1,7 @@
 //! `millrace cluster acknowledge-loss`, and what the status says about losses.
 
 use jiff::Timestamp;
-use millrace_cluster::Loss;
+use millrace_metadata::Loss;
 use millrace_rpc::proto::DescribeResponse;
 use serde_json::{Value, json};
 

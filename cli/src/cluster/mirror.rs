@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use millrace_cluster::mirror::{Mirror, Phase, Progress};
 use millrace_crds::manifest::{self, Loaded};
+use millrace_metadata::mirror::{Mirror, Phase, Progress};
 use millrace_rpc::proto::DescribeResponse;
 use serde_json::{Value, json};
 

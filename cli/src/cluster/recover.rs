@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use clap::ArgGroup;
-use millrace_cluster::VolumeId;
+use millrace_ids::VolumeId;
 use millrace_rpc::proto::{DataLoss, DescribeResponse, RecoverRequest};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use millrace_cluster::proto::Broker;
-use millrace_cluster::{ClusterId, TopicId, VolumeId};
+use millrace_ids::{ClusterId, TopicId, VolumeId};
+use millrace_metadata::proto::Broker;
 use millrace_rpc::proto::{DescribeResponse, describe_response};
 use serde_json::{Value, json};
 

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use millrace_cluster::ClusterState;
-use millrace_cluster::mirror::{Mirror, credentials_file};
 use millrace_crds::manifest::{Loaded, Manifests, Origin};
+use millrace_metadata::ClusterState;
+use millrace_metadata::mirror::{Mirror, credentials_file};
 
 use crate::failure::Failure;
 use crate::link::Link;

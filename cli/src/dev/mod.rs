@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use millrace_broker::{Advertise, Broker, ListenerOptions};
-use millrace_cluster::BrokerId;
 use millrace_coordinator::{Coordinator, DEFAULT_HEALTH_CHECK_INTERVAL, FileStore, Store};
 use millrace_crds::manifest;
+use millrace_ids::BrokerId;
 use millrace_journal::LockedFolder;
 use millrace_metrics::Page;
 use millrace_rpc::{Coordinators, Security, Watchdog, probe};
+use plan::Plan;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -23,7 +24,6 @@ use tokio_util::sync::CancellationToken;
 use crate::failure::Failure;
 use crate::link::Link;
 use crate::values;
-use plan::Plan;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const CALL_PATIENCE: Duration = Duration::from_secs(10);

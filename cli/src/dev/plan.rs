@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use millrace_cluster::settings::{ClusterSettings, check_cluster_config};
-use millrace_cluster::{ClusterState, Config, Owner, Spec};
 use millrace_crds::manifest::{Loaded, Manifests, Origin};
 use millrace_crds::{DeclaredTopic, StreamCluster, StreamTopic};
+use millrace_metadata::settings::{ClusterSettings, check_cluster_config};
+use millrace_metadata::{ClusterState, Config, Owner, Spec};
 
 use super::mirrors::{self, PlannedMirror};
 use crate::failure::Failure;

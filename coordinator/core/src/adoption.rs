@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-use millrace_cluster::{
-    Broker, BrokerEpoch, BrokerId, Change, ClusterState, Delta, Incarnation, LeaderEpoch, Move,
-    Partition, PartitionEpoch, PartitionId, Position, Term, Topic, Truncation, VolumeId,
+use millrace_ids::{
+    BrokerEpoch, BrokerId, Incarnation, LeaderEpoch, PartitionEpoch, PartitionId, Term, VolumeId,
+};
+use millrace_metadata::{
+    Broker, Change, ClusterState, Delta, Move, Partition, Position, Topic, Truncation,
 };
 
 use crate::draft::{Draft, min_in_sync, partitions};

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use millrace_cluster::{Broker, BrokerEpoch, BrokerId, DiskReport, Sequence};
+use millrace_ids::{BrokerEpoch, BrokerId, Sequence};
+use millrace_metadata::{Broker, DiskReport};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BrokerReport {

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_cluster::{
-    AgreedTime, Basis, BrokerId, ClusterClock, ClusterState, ClusterTime, Moment, Timestamp,
-};
+use millrace_ids::{BrokerId, Moment, Timestamp};
+use millrace_metadata::{AgreedTime, Basis, ClusterClock, ClusterState, ClusterTime};
 
 use crate::placement::members;
 

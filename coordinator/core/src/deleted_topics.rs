@@ -5,7 +5,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use millrace_cluster::{Change, ClusterState, Sequence, TopicId};
+use millrace_ids::{Sequence, TopicId};
+use millrace_metadata::{Change, ClusterState};
 
 use crate::BrokerReports;
 use crate::draft::Draft;

@@ -6,9 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use millrace_cluster::{
-    Broker, BrokerId, DiskCondition, DiskReport, FormatLevel, Moment, Partition, Position, VolumeId,
-};
+use millrace_ids::{BrokerId, Moment, VolumeId};
+use millrace_metadata::{Broker, DiskCondition, DiskReport, FormatLevel, Partition, Position};
 
 use crate::BrokerReports;
 use crate::draft::{Draft, is_live, min_in_sync, partitions};

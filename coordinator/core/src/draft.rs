@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
-use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{
-    BrokerId, BrokerStatus, Change, ClusterState, Offset, Partition, PartitionId, Sequence, Topic,
-};
+use millrace_ids::{BrokerId, Offset, PartitionId, Sequence};
+use millrace_metadata::settings::TopicSettings;
+use millrace_metadata::{BrokerStatus, Change, ClusterState, Partition, Topic};
 
 use crate::Committed;
 use crate::election::Edit;

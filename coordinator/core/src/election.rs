@@ -4,7 +4,8 @@
 //! replica whose leaving takes the set below the minimum goes on holding every committed record,
 //! until the set is back at the minimum or the replica's own log becomes doubtful.
 
-use millrace_cluster::{Assignment, BrokerId, ClusterState, Move, Offset, Partition, Sequence};
+use millrace_ids::{BrokerId, Offset, Sequence};
+use millrace_metadata::{Assignment, ClusterState, Move, Partition};
 
 use crate::draft::{Draft, is_live};
 

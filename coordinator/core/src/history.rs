@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millrace_cluster::{ClusterState, Delta, Position};
+use millrace_metadata::{ClusterState, Delta, Position};
 
 const MAX_RECENT_DELTAS: usize = 256;
 const MAX_RECENT_BYTES: usize = 4 << 20;

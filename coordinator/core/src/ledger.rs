@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{ClusterState, Delta, Moment, Position};
+use millrace_ids::Moment;
+use millrace_metadata::{ClusterState, Delta, Position};
 
 use crate::{Effect, History};
 

@@ -5,10 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{
-    AgreedTime, Broker, BrokerEpoch, BrokerId, ClusterState, DiskReport, FormatLevel, Incarnation,
-    LeaderEpoch, Moment, Offset, PartitionId,
-};
+use millrace_ids::{BrokerEpoch, BrokerId, Incarnation, LeaderEpoch, Moment, Offset, PartitionId};
+use millrace_metadata::{AgreedTime, Broker, ClusterState, DiskReport, FormatLevel};
 
 use crate::disks::typical_of;
 use crate::draft::is_live;

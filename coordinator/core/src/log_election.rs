@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_cluster::{
-    BrokerEpoch, BrokerId, ClusterState, LeaderEpoch, Moment, Offset, Partition, PartitionEpoch,
-    PartitionId, Sequence, Truncation,
+use millrace_ids::{
+    BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, PartitionId, Sequence,
 };
+use millrace_metadata::{ClusterState, Partition, Truncation};
 
 use crate::LogEnd;
 use crate::draft::{Draft, is_live, partitions};

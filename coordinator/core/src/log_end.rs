@@ -1,6 +1,6 @@
 //! How one replica's log ends, and how it compares with another's.
 
-use millrace_cluster::{LeaderEpoch, Offset, PartitionId};
+use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogEnd {

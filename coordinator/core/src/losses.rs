@@ -1,9 +1,7 @@
 //! Storing each loss of committed records until an administrator acknowledges it.
 
-use millrace_cluster::{
-    Change, ClusterState, Incarnation, Loss, LostRange, Offset, PartitionId, Timestamp, Topic,
-    Truncation,
-};
+use millrace_ids::{Incarnation, Offset, PartitionId, Timestamp};
+use millrace_metadata::{Change, ClusterState, Loss, LostRange, Topic, Truncation};
 
 use crate::draft::{Draft, label};
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::{Broker, BrokerId, BrokerStatus, Change, ClusterState, Spec, VolumeId};
+use millrace_ids::{BrokerId, VolumeId};
+use millrace_metadata::{Broker, BrokerStatus, Change, ClusterState, Spec};
 
 use crate::draft::Draft;
 

@@ -7,7 +7,8 @@
 
 use std::collections::BTreeMap;
 
-use millrace_cluster::{BrokerId, ClusterState, Spec};
+use millrace_ids::BrokerId;
+use millrace_metadata::{ClusterState, Spec};
 
 use crate::draft::{Draft, is_live, partitions};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_cluster::Moment;
+use millrace_ids::Moment;
 
 /// This many misses in a row mean death. A check is worth waiting for as many intervals.
 pub const MISSES: u32 = 3;

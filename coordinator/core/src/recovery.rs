@@ -5,9 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{
-    Broker, BrokerId, BrokerStatus, ClusterId, ClusterState, Moment, Position, Spec, VolumeId,
-};
+use millrace_ids::{BrokerId, ClusterId, Moment, VolumeId};
+use millrace_metadata::{Broker, BrokerStatus, ClusterState, Position, Spec};
 
 use crate::adoption::Evidence;
 use crate::draft::partitions;

@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use millrace_cluster::access::{
+use millrace_ids::{
+    BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, Sequence,
+    TopicId, VolumeId,
+};
+use millrace_metadata::access::{
     Acl, Credential, DecoyKey, Flow, Mechanism, Quota, QuotaEntity, Rule, User,
 };
-use millrace_cluster::mirror::{self, Mirror};
-use millrace_cluster::settings::Omission;
-use millrace_cluster::{
-    AgreedTime, Broker, BrokerEpoch, BrokerId, ClusterId, Config, DiskCondition, FormatLevel,
-    LeaderEpoch, Loss, Offset, Owner, PartitionEpoch, PartitionId, Position, Sequence, Spec,
-    TopicId, VolumeId,
+use millrace_metadata::mirror::{self, Mirror};
+use millrace_metadata::settings::Omission;
+use millrace_metadata::{
+    AgreedTime, Broker, Config, DiskCondition, FormatLevel, Loss, Owner, Position, Spec,
 };
 
 use crate::{BrokerReport, MoveProgress};

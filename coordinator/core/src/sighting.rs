@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerId, ClusterId, ClusterState, Incarnation, Position, VolumeId};
+use millrace_ids::{BrokerId, ClusterId, Incarnation, VolumeId};
+use millrace_metadata::{ClusterState, Position};
 
 /// The answer to an inspection.
 #[derive(Clone, Debug)]

@@ -8,7 +8,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerId, ClusterState, Incarnation, Moment, Term};
+use millrace_ids::{BrokerId, Incarnation, Moment, Term};
+use millrace_metadata::ClusterState;
 
 use crate::active::STANDBY_WAIT_INTERVALS;
 use crate::draft::is_live;

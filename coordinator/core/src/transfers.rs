@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerId, ClusterState, LeaderEpoch, Moment, Partition, PartitionId};
+use millrace_ids::{BrokerId, LeaderEpoch, Moment, PartitionId};
+use millrace_metadata::{ClusterState, Partition};
 
 use crate::draft::{Draft, is_live, partitions};
 

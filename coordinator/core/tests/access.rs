@@ -1,11 +1,11 @@
 use std::num::NonZeroU64;
 
-use millrace_cluster::Owner;
-use millrace_cluster::access::{
+use millrace_coordinator_core::{AccessEdit, DeclaredUser, Reason, Request};
+use millrace_metadata::Owner;
+use millrace_metadata::access::{
     Acl, Credential, DecoyKey, Effect, Flow, Mechanism, Operation, PatternKind, Quota, QuotaEntity,
     ResourceKind, Rule, Selector, User, principal,
 };
-use millrace_coordinator_core::{AccessEdit, DeclaredUser, Reason, Request};
 
 use crate::world::*;
 

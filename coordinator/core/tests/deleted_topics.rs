@@ -1,5 +1,6 @@
-use millrace_cluster::*;
 use millrace_coordinator_core::*;
+use millrace_ids::*;
+use millrace_metadata::*;
 
 use crate::world::*;
 

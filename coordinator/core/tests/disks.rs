@@ -1,8 +1,9 @@
 //! Leadership and the ISR while disks are full, failing or slow.
 
-use millrace_cluster::DiskCondition::{Failing, Full, Healthy, Slow};
-use millrace_cluster::*;
 use millrace_coordinator_core::*;
+use millrace_ids::*;
+use millrace_metadata::DiskCondition::{Failing, Full, Healthy, Slow};
+use millrace_metadata::*;
 
 use crate::world::*;
 

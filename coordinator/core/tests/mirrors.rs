@@ -1,6 +1,7 @@
-use millrace_cluster::mirror::{Kind, Mirror, Phase, Progress, Report, SourceTopic};
-use millrace_cluster::{ClusterState, Owner, TopicId};
 use millrace_coordinator_core::{Alteration, ConfigEdit, Reason, Request, TopicChange};
+use millrace_ids::TopicId;
+use millrace_metadata::mirror::{Kind, Mirror, Phase, Progress, Report, SourceTopic};
+use millrace_metadata::{ClusterState, Owner};
 
 use crate::world::*;
 

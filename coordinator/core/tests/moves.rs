@@ -1,7 +1,8 @@
 //! One partition's move (KIP-455), and changes of the replication factor.
 
-use millrace_cluster::*;
 use millrace_coordinator_core::*;
+use millrace_ids::*;
+use millrace_metadata::*;
 
 use crate::world::*;
 

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use millrace_cluster::*;
 use millrace_coordinator_core::*;
+use millrace_ids::*;
+use millrace_metadata::*;
 
 use crate::world::*;
 

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::*;
 use millrace_coordinator_core::*;
+use millrace_ids::*;
+use millrace_metadata::*;
 
 pub(crate) const INTERVAL: Duration = Duration::from_millis(500);
 pub(crate) const CLUSTER: ClusterId = ClusterId(7);

@@ -4,9 +4,9 @@ use std::fmt::Display;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use millrace_cluster::{ClusterState, Delta, Position};
 use millrace_coordinator::StoreError;
 use millrace_crds::StreamStateSpec;
+use millrace_metadata::{ClusterState, Delta, Position};
 
 const FORMAT: u32 = 1;
 /// Every commit sends the whole head, and takes longer the larger it is.

@@ -12,12 +12,11 @@ mod tests;
 use std::sync::Arc;
 
 use kube::Client;
-use millrace_cluster::{ClusterState, Delta};
 use millrace_coordinator::{Store, StoreError};
 use millrace_crds::{StreamState, StreamStateSpec};
-use tokio::task::JoinSet;
-
+use millrace_metadata::{ClusterState, Delta};
 use objects::Objects;
+use tokio::task::JoinSet;
 
 #[derive(Debug)]
 pub struct KubeStore {

@@ -1,6 +1,7 @@
 //! The layout of the objects. The end-to-end tests hold the calls to a real API server.
 
-use millrace_cluster::{Change, Incarnation, Spec, Term};
+use millrace_ids::{Incarnation, Term};
+use millrace_metadata::{Change, Spec};
 
 use super::*;
 

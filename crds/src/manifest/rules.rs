@@ -2,8 +2,8 @@
 //! no CEL interpreter, and what the operator would stall on.
 
 use kube::{CustomResourceExt, Resource, ResourceExt};
-use millrace_cluster::Config;
-use millrace_cluster::settings::{
+use millrace_metadata::Config;
+use millrace_metadata::settings::{
     SettingError, check_cluster_config, check_topic_config, check_topic_name,
 };
 use serde::de::DeserializeOwned;

@@ -10,8 +10,8 @@ use std::net::IpAddr;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use millrace_cluster::proto;
 use millrace_crds::{Listener, ListenerStatus, ListenerType, StreamCluster, fill};
+use millrace_metadata::proto;
 use serde::{Deserialize, Serialize};
 
 use crate::objects::{Component, service};

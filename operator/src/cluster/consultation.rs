@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use millrace_cluster::proto::{self, broker::Status};
-use millrace_cluster::settings::key_min_level;
-use millrace_cluster::{Config, FormatLevel};
 use millrace_crds::StreamCluster;
+use millrace_metadata::proto::{self, broker::Status};
+use millrace_metadata::settings::key_min_level;
+use millrace_metadata::{Config, FormatLevel};
 use millrace_rpc::proto::{ApplySpecRequest, DescribeResponse, describe_response};
 
 use super::addresses::Addresses;

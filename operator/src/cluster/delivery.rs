@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use millrace_cluster::access::{Fingerprint, fingerprint};
+use millrace_metadata::access::{Fingerprint, fingerprint};
 use millrace_rpc::pem;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;

@@ -1,6 +1,6 @@
 //! Decides which brokers a node drain may evict, by the check that the operator's own roll uses.
 
-use millrace_cluster::proto::broker::Status;
+use millrace_metadata::proto::broker::Status;
 use millrace_rpc::proto::{DescribeResponse, describe_response};
 
 use super::pods::{self, Pods};
@@ -35,7 +35,7 @@ pub(super) fn has_unready_server(pods: &Pods) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::proto;
+    use millrace_metadata::proto;
 
     use super::*;
     use crate::cluster::tests::survey;

@@ -1,7 +1,7 @@
 //! Reports what is wrong with a cluster's disks, its data and its writes.
 
-use millrace_cluster::DiskCondition;
 use millrace_crds::LossStatus;
+use millrace_metadata::DiskCondition;
 use millrace_rpc::proto::{DescribeResponse, describe_response};
 
 use super::losses;

@@ -9,7 +9,7 @@ use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams};
-use millrace_cluster::FormatLevel;
+use millrace_metadata::FormatLevel;
 
 use super::{Survey, pods};
 use crate::context::Context;

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
-use millrace_cluster::proto::{self, broker::Status};
+use millrace_metadata::proto::{self, broker::Status};
 use millrace_rpc::proto::describe_response;
 use serde_json::{Value, json};
 

@@ -3,8 +3,8 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
 use kube::runtime::events::EventType;
-use millrace_cluster::Loss;
 use millrace_crds::{LossStatus, LostRangeStatus, StreamCluster};
+use millrace_metadata::Loss;
 use millrace_rpc::proto::DescribeResponse;
 
 use crate::context::Context;

@@ -38,12 +38,14 @@ mod volumes;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use addresses::Addresses;
+use consultation::{Consultation, Declaration, consult};
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
-use millrace_cluster::ClusterId;
 use millrace_crds::{StreamCluster, StreamClusterStatus};
+use millrace_ids::ClusterId;
 use millrace_rpc::proto::DescribeResponse;
 
 use crate::children::Children;
@@ -53,8 +55,6 @@ use crate::link::Link;
 use crate::objects::{Component, deployment, disruption_budget, rbac, service, stateful_set};
 use crate::verdict::{Interruption, State, Verdict};
 use crate::{Versions, confirmation, finalizer, report};
-use addresses::Addresses;
-use consultation::{Consultation, Declaration, consult};
 pub(crate) use omissions::Exposure;
 use pods::Pods;
 use record::Record;

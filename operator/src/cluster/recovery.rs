@@ -1,7 +1,7 @@
 //! Passes `spec.recovery` on, and tells the owner what to write there.
 
-use millrace_cluster::{TopicId, VolumeId};
 use millrace_crds::{DataLoss, Recovery};
+use millrace_ids::{TopicId, VolumeId};
 use millrace_rpc::proto::{self, DescribeResponse, RecoverRequest};
 
 use crate::link::Link;

@@ -2,8 +2,8 @@
 //! whose namespace may no longer have them. No record is deleted.
 
 use kube::ResourceExt;
-use millrace_cluster::proto::Owner;
 use millrace_crds::{StreamCluster, StreamMirror, StreamTopic, StreamUser};
+use millrace_metadata::proto::Owner;
 use millrace_rpc::proto::{DescribeResponse, ReleaseTopicRequest, ReleaseUserRequest};
 
 use crate::attachment::{Attached, is_attached};

@@ -5,8 +5,8 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
-use millrace_cluster::RELEASE;
 use millrace_crds::{StreamCluster, StreamClusterStatus};
+use millrace_metadata::RELEASE;
 
 use crate::context::Context;
 use crate::objects::pinning;

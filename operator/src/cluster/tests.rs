@@ -1,6 +1,6 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use millrace_cluster::proto::{self, broker::Status};
+use millrace_metadata::proto::{self, broker::Status};
 use millrace_rpc::proto::describe_response;
 use serde_json::{Value, json};
 
@@ -135,7 +135,7 @@ fn an_offline_partition_is_not_ready() {
 #[test]
 fn a_wait_that_only_the_owner_can_end_says_how() {
     let mut survey = survey("new new new-unready");
-    let volume = Some(millrace_cluster::VolumeId(0).into());
+    let volume = Some(millrace_ids::VolumeId(0).into());
     described(&mut survey).awaited_volumes =
         vec![describe_response::AwaitedVolume { broker: 2, volume }];
     let verdict = health::check(&survey).unwrap();

@@ -5,10 +5,10 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use millrace_cluster::settings::key_min_level;
-use millrace_cluster::{Config, FormatLevel};
 use millrace_crds::status::READY;
 use millrace_crds::{StreamCluster, StreamClusterStatus, Upgrade, VersionsStatus};
+use millrace_metadata::settings::key_min_level;
+use millrace_metadata::{Config, FormatLevel};
 use millrace_rpc::proto::DescribeResponse;
 
 use super::pods::{self, Pods};

@@ -1,8 +1,8 @@
 //! Upgrades, rollbacks, losses and faults.
 
 use k8s_openapi::api::core::v1::Pod;
-use millrace_cluster::{DiskCondition, FormatLevel, Loss};
 use millrace_crds::Upgrade;
+use millrace_metadata::{DiskCondition, FormatLevel, Loss};
 use serde_json::{Value, json, to_value};
 
 use super::images::Outcome;

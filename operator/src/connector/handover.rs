@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use millrace_cluster::Config;
 use millrace_crds::{ConnectorState, StreamConnect, StreamConnector};
+use millrace_metadata::Config;
 use serde_json::{Value, json};
 
 use super::{belongs_to, is_marked, with_placeholders};

@@ -12,10 +12,10 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use millrace_cluster::Config;
 use millrace_crds::{
     ConnectorState, SecretKeyRef, StreamConnect, StreamConnector, StreamConnectorStatus,
 };
+use millrace_metadata::Config;
 use serde_json::{Value, json};
 
 use crate::connect::Workers;

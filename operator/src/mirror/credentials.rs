@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use millrace_cluster::mirror::credentials_file;
 use millrace_crds::{StreamCluster, StreamMirror, source_properties};
+use millrace_metadata::mirror::credentials_file;
 
 use super::is_promoted;
 use crate::attachment::is_attached;

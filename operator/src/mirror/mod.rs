@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use millrace_cluster::mirror::{Kind, Mirror, Phase, Progress};
 use millrace_crds::{StreamMirror, StreamMirrorStatus};
+use millrace_metadata::mirror::{Kind, Mirror, Phase, Progress};
 
 use crate::attachment::{self, still_stands};
 use crate::context::Context;
@@ -117,7 +117,7 @@ fn judge(mirror: &Mirror, progress: Option<Progress>, status: &mut StreamMirrorS
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::mirror::Problem;
+    use millrace_metadata::mirror::Problem;
 
     use super::*;
     use crate::verdict::State;

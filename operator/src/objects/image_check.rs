@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
-use millrace_cluster::FormatLevel;
 use millrace_crds::{CLUSTER_LABEL, StreamCluster};
+use millrace_metadata::FormatLevel;
 
 use super::{COMPONENT_LABEL, Component, Plan, deployment};
 

@@ -1,8 +1,8 @@
 //! What listeners put in the brokers' pods.
 
 use k8s_openapi::api::core::v1::{KeyToPath, Pod, PodSpec, VolumeMount};
-use millrace_cluster::PLAIN_LISTENER;
 use millrace_crds::{Authentication, Listener};
+use millrace_metadata::PLAIN_LISTENER;
 use serde_json::{Value, json};
 
 use super::Component::Broker;

@@ -6,10 +6,10 @@ use std::fmt::Display;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Affinity, PodTemplateSpec};
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
-use millrace_cluster::access::{Quota, QuotaEntity};
-use millrace_cluster::settings::check_cluster_config;
-use millrace_cluster::{Balancing, Config};
 use millrace_crds::{Listener, NetworkPolicyMode, StreamCluster, StreamClusterSpec};
+use millrace_metadata::access::{Quota, QuotaEntity};
+use millrace_metadata::settings::check_cluster_config;
+use millrace_metadata::{Balancing, Config};
 
 use super::pod::LOG_FORMAT_VARIABLE;
 use crate::Options;

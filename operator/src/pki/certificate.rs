@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use millrace_cluster::access::{Fingerprint, fingerprint};
+use millrace_metadata::access::{Fingerprint, fingerprint};
 use millrace_rpc::{Role, SecurityError};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{

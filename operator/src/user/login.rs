@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use millrace_cluster::access::Fingerprint;
 use millrace_crds::{Proof, StreamUser};
+use millrace_metadata::access::Fingerprint;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;

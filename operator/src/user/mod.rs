@@ -14,15 +14,17 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use millrace_cluster::access::principal;
-use millrace_cluster::proto;
+use login::{Login, Occasion};
 use millrace_crds::status::READY;
 use millrace_crds::{
     Authentication, DeclaredUser, ListenerStatus, PasswordRef, Proof, StreamCluster, StreamUser,
     StreamUserStatus,
 };
+use millrace_metadata::access::principal;
+use millrace_metadata::proto;
 use millrace_rpc::proto::refusal::Reason;
 use millrace_rpc::proto::{ApplyUserRequest, ReleaseUserRequest, TopicResult};
+use settings::Destination;
 
 use crate::attachment::{self, Attached, awaiting, is_attached};
 use crate::confirmation::NOT_CONFIRMED;
@@ -31,8 +33,6 @@ use crate::report::HasProgress;
 use crate::sharing::{self, Claim};
 use crate::verdict::{Interruption, Verdict};
 use crate::{connect, finalizer, named_secrets, report};
-use login::{Login, Occasion};
-use settings::Destination;
 
 /// For what no watch reports: its Secrets, and the calendar.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
@@ -210,8 +210,7 @@ fn request(user: &StreamUser, declared: DeclaredUser, login: &Login) -> ApplyUse
     let mut stated = proto::User { name: declared.name, ..Default::default() };
     match login {
         Login::Password(password) => {
-            let credentials =
-                millrace_scram::credentials(password.as_bytes(), owner.uid.as_bytes());
+            let credentials = millrace_sasl::credentials(password.as_bytes(), owner.uid.as_bytes());
             stated.credentials = credentials.into_iter().map(Into::into).collect();
         }
         Login::Certificate { .. } => {

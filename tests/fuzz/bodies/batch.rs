@@ -1,9 +1,9 @@
 //! Record batches: the check, the records, every codec, and rewriting.
 
 use bytes::BytesMut;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_wire::batch::*;
-use millrace_wire::compression::compress;
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::*;
+use millrace_kafka_wire::compression::compress;
 
 use super::script::Script;
 

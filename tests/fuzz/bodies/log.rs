@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use millrace_cluster::settings::Compaction;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_disk::{Disk, MemoryDisk};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, batches, verify_crc};
 use millrace_log::*;
-use millrace_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, batches, verify_crc};
+use millrace_metadata::settings::Compaction;
 
 use super::script::Script;
 

@@ -1,6 +1,6 @@
 //! Request frames: the shape check, the decoders behind it, and Produce.
 
-use millrace_wire::request::{SUPPORTED, decode};
+use millrace_kafka_wire::request::{SUPPORTED, decode};
 
 use super::script::Script;
 

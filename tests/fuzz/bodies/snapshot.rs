@@ -1,15 +1,18 @@
 //! The cluster state: snapshots, deltas, and the journal that holds them.
 
 use std::fs;
+use std::sync::Arc;
 
-use millrace_cluster::{Change, ClusterState, Delta, Position, Term, TopicId};
+use millrace_disk::FileDisk;
+use millrace_ids::{Term, TopicId};
 use millrace_journal::Journal;
+use millrace_metadata::{Change, ClusterState, Delta, Position};
 
 use super::script::Script;
 
 /// Both have every kind of field. The delta leads from the empty state to the snapshot.
-const SNAPSHOT: &str = include_str!("../../../protocol/cluster/tests/golden/snapshot-1.hex");
-const DELTA: &str = include_str!("../../../protocol/cluster/tests/golden/delta-1.hex");
+const SNAPSHOT: &str = include_str!("../../../crates/metadata/tests/golden/snapshot-1.hex");
+const DELTA: &str = include_str!("../../../crates/metadata/tests/golden/delta-1.hex");
 
 /// Returns whether a state came of it.
 pub(crate) fn run(input: &[u8]) -> bool {
@@ -60,7 +63,7 @@ fn recover(snapshot: &[u8], is_forged: bool, script: &mut Script<'_>) -> bool {
     let files = files.map(|(name, bytes)| (folder.path().join(name), bytes));
     files.iter().for_each(|(path, bytes)| fs::write(path, bytes).expect("the disk is sound"));
 
-    let Ok((mut journal, state)) = Journal::open(&folder) else {
+    let Ok((mut journal, state)) = Journal::open(Arc::new(FileDisk::new(4)), folder.path()) else {
         assert!(files.iter().all(|(path, bytes)| fs::read(path).is_ok_and(|it| it == *bytes)));
         return false;
     };
@@ -68,7 +71,8 @@ fn recover(snapshot: &[u8], is_forged: bool, script: &mut Script<'_>) -> bool {
     let delta = next(state.position(), Vec::new());
     let after = state.apply(&delta).expect("it follows");
     journal.append(&[delta], &after).expect("the disk is sound");
-    let (mut journal, stored) = Journal::open(&folder).expect("it was just written");
+    let (mut journal, stored) =
+        Journal::open(Arc::new(FileDisk::new(4)), folder.path()).expect("it was just written");
     assert_eq!(stored, after);
     journal.replace(&state).expect("the disk is sound");
     true

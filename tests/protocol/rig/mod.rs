@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::Request;
-use millrace_wire::request::SUPPORTED;
+use millrace_kafka_wire::request::SUPPORTED;
 
 pub(crate) use cluster::{Cluster, Topic, by_name, creatable, fresh_name};
 pub(crate) use connection::{Connection, frame};

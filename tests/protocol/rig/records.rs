@@ -4,8 +4,8 @@ use std::time::SystemTime;
 
 use bytes::BytesMut;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use millrace_cluster::Timestamp;
-use millrace_wire::batch::{BatchBuilder, Records, batches, verify_crc};
+use millrace_ids::Timestamp;
+use millrace_kafka_wire::batch::{BatchBuilder, Records, batches, verify_crc};
 
 pub(crate) fn now() -> Timestamp {
     Timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64)

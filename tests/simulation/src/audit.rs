@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use millrace_cluster::{Offset, PartitionId};
+use millrace_ids::{Offset, PartitionId};
 use millrace_log::Log;
 
 use crate::clients::{Client, TRANSACTORS, name_of};

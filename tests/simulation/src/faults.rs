@@ -7,8 +7,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use millrace_cluster::BrokerId;
-use millrace_log::{self as log, Disk};
+use millrace_disk::Disk;
+use millrace_ids::BrokerId;
+use millrace_log::{self as log};
 
 use crate::broker::Volume;
 use crate::healing::is_whole;
@@ -186,8 +187,10 @@ impl Nemesis {
             }
             Fault::Turbulence => raise(&network.turbulence, span).await,
             Fault::BrokenStreams => network.reset_streams(),
-            Fault::FailedSync => self.afflict(broker, log::Fault::Sync, sleep(span)).await,
-            Fault::FullDisk => self.afflict(broker, log::Fault::Full, sleep(span)).await,
+            Fault::FailedSync => {
+                self.afflict(broker, millrace_disk::Fault::Sync, sleep(span)).await
+            }
+            Fault::FullDisk => self.afflict(broker, millrace_disk::Fault::Full, sleep(span)).await,
             Fault::FlippedBit => _ = flip_bit(world, broker),
             Fault::NewVolume => {
                 host.kill();
@@ -209,8 +212,10 @@ impl Nemesis {
             if let Some((process, _)) = host.port.server().filter(|_| dice::percent(50)) {
                 let dying =
                     async { _ = timeout(Duration::from_millis(500), process.ended()).await };
-                self.afflict(broker, log::Fault::Halt, async { (dying.await, host.kill()).1 })
-                    .await;
+                self.afflict(broker, millrace_disk::Fault::Halt, async {
+                    (dying.await, host.kill()).1
+                })
+                .await;
             }
             host.kill();
             if cuts_power {
@@ -226,7 +231,12 @@ impl Nemesis {
         .await;
     }
 
-    async fn afflict(&self, broker: usize, fault: log::Fault, lasting: impl Future<Output = ()>) {
+    async fn afflict(
+        &self,
+        broker: usize,
+        fault: millrace_disk::Fault,
+        lasting: impl Future<Output = ()>,
+    ) {
         let disk = self.world.volumes[broker].borrow().disk.clone();
         if !self.faulty_disks[broker].replace(true) {
             disk.inject(fault, dice::below(30) as u64);

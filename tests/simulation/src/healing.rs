@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerId, BrokerStatus, PartitionId};
+use millrace_ids::{BrokerId, PartitionId};
 use millrace_log::Log;
+use millrace_metadata::BrokerStatus;
 
 use crate::clients::MEMBERS;
 use crate::history::Check;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
-use millrace_cluster::{Moment, Offset, PartitionId};
 use millrace_groups::Partitions;
+use millrace_ids::{Moment, Offset, PartitionId};
 
 use crate::plan::label;
 use crate::records::{Entry, Stamp};

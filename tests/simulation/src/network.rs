@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use millrace_cluster::Moment;
+use millrace_ids::Moment;
 
 use crate::runtime::{self, Process, Queue, Signal, dice, now, race, sleep, sleep_until, timeout};
 

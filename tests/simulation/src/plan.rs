@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{Config, PartitionId, Spec, TopicId};
 use millrace_coordinator_core::NewTopic;
+use millrace_ids::{PartitionId, TopicId};
+use millrace_metadata::{Config, Spec};
 
 use crate::faults::Fault;
 use crate::runtime::dice;

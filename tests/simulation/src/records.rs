@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::{Offset, Timestamp};
+use millrace_ids::{Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, Marker, Records, batches};
 use millrace_log::Aborted;
-use millrace_wire::batch::{BatchBuilder, Marker, Records, batches};
 
 use crate::runtime::dice;
 

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use millrace_cluster::{BrokerId, PartitionId};
 use millrace_coordinator_core::Request;
+use millrace_ids::{BrokerId, PartitionId};
 
 use crate::broker::Node;
 use crate::coordinator::{self, Coordinator};

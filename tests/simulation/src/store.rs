@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{Change, ClusterState};
 use millrace_coordinator_core::Write;
+use millrace_metadata::{Change, ClusterState};
 
 use crate::network::Caller;
 use crate::plan::label;

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use millrace_cluster::{BrokerId, Timestamp};
+use millrace_ids::{BrokerId, Timestamp};
 
 use crate::broker::{Node, Volume};
 use crate::coordinator::Coordinator;

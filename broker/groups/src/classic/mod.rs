@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_cluster::{Moment, Sequence, Timestamp};
+use millrace_ids::{Moment, Sequence, Timestamp};
 
 use crate::embedded::{CONSUMER, subscribed_topics};
 use crate::step::Step;

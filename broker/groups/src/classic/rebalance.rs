@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_cluster::Moment;
+use millrace_ids::Moment;
 
 use super::{Classic, Member, Phase, is_common};
 use crate::step::Step;

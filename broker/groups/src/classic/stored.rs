@@ -1,6 +1,6 @@
 //! A classic group is one record, written when it becomes stable or empty.
 
-use millrace_cluster::Moment;
+use millrace_ids::Moment;
 
 use super::{Classic, Member, Phase};
 use crate::Protocol;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::{ClusterState, PartitionId, TopicId};
+use millrace_ids::{PartitionId, TopicId};
+use millrace_metadata::ClusterState;
 
 use crate::{GroupError, Partitions};
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use millrace_cluster::PartitionId;
+use millrace_ids::PartitionId;
 
 use crate::{GroupError, Partitions};
 

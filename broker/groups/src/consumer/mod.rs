@@ -9,7 +9,8 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::{ClusterState, Moment, PartitionId, Sequence, Timestamp};
+use millrace_ids::{Moment, PartitionId, Sequence, Timestamp};
+use millrace_metadata::ClusterState;
 
 pub(crate) use holding::{Holding, Progress};
 

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::access::{Grants, Operation, ResourceKind};
-use millrace_cluster::pattern::{self, Regex};
-use millrace_cluster::{ClusterState, Position, Topic, TopicId};
+use millrace_ids::TopicId;
+use millrace_metadata::access::{Grants, Operation, ResourceKind};
+use millrace_metadata::pattern::{self, Regex};
+use millrace_metadata::{ClusterState, Position, Topic};
 
 use crate::{GroupError, Profile};
 

@@ -4,7 +4,8 @@ mod bytes;
 mod read;
 
 use ::bytes::{BufMut, Bytes};
-use millrace_cluster::{ClusterState, FormatLevel, PartitionId, Sequence, Timestamp};
+use millrace_ids::{PartitionId, Sequence, Timestamp};
+use millrace_metadata::{ClusterState, FormatLevel};
 
 pub(crate) use self::bytes::{Malformed, Reader, Writer};
 pub(crate) use read::*;

@@ -1,7 +1,7 @@
 //! Reading records back, in the versions that are written.
 
 use bytes::Buf;
-use millrace_cluster::{LeaderEpoch, PartitionId, Sequence, Timestamp, TopicId};
+use millrace_ids::{LeaderEpoch, PartitionId, Sequence, Timestamp, TopicId};
 
 use super::{Key, Malformed, Reader, RecordError, StoredClassic, StoredEpoch, StoredMember};
 use crate::consumer::{Holding, Progress};

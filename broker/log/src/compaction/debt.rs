@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use millrace_cluster::Timestamp;
+use millrace_ids::Timestamp;
 
 use crate::log::is_older_than;
 

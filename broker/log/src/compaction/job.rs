@@ -4,8 +4,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io::ErrorKind::StorageFull;
 use std::sync::Arc;
 
-use millrace_cluster::Offset;
-use millrace_wire::batch::{BatchError, Header, Records};
+use millrace_disk::DiskFault;
+use millrace_disk::WriteBack;
+use millrace_ids::Offset;
+use millrace_kafka_wire::batch::{BatchError, Header, Records};
 
 use super::CompactionTerms;
 use super::debt::Work;
@@ -13,8 +15,7 @@ use super::grouping::{Surveyed, take_group};
 use super::keys::LastOffsets;
 use super::sieve::{Kept, Markers, Sieve};
 use crate::cursor::Cursor;
-use crate::disk::WriteBack;
-use crate::error::{DiskFault, LogError};
+use crate::error::LogError;
 use crate::folder::{Folder, Name};
 use crate::log::Log;
 use crate::producers::ProducerView;

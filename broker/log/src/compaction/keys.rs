@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use millrace_cluster::Offset;
+use millrace_ids::Offset;
 use sha2::{Digest, Sha256};
 
 /// A key stands as 128 bits of its SHA-256, so that nobody can choose two that collide.

@@ -14,13 +14,12 @@ mod sieve;
 
 use std::time::Duration;
 
-use millrace_cluster::settings::Compaction;
-use millrace_cluster::{Offset, Timestamp};
-
 use debt::Debt;
 use job::Replacement;
 pub use job::{Compacted, CompactionJob};
 pub use keys::COMPACTION_KEY_BYTES;
+use millrace_ids::{Offset, Timestamp};
+use millrace_metadata::settings::Compaction;
 pub(crate) use passes::Passes;
 
 use crate::error::LogError;

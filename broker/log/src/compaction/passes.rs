@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, TryGetError};
-use millrace_cluster::{Offset, Timestamp};
+use millrace_ids::{Offset, Timestamp};
 
 use super::debt::Debt;
 use crate::encoding::{get_time, put_time};

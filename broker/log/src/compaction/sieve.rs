@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use millrace_cluster::Offset;
-use millrace_wire::batch::{BatchError, HEADER_BYTES, Header, Record, Records, rewrite};
+use millrace_ids::Offset;
+use millrace_kafka_wire::batch::{BatchError, HEADER_BYTES, Header, Record, Records, rewrite};
 
 use super::keys::LastOffsets;
 use crate::epochs::Epochs;

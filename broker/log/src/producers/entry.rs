@@ -1,8 +1,8 @@
 //! What a log knows of one producer, and its two encodings: in files, and packed in memory.
 
 use bytes::{Buf, BufMut, TryGetError};
-use millrace_cluster::{Offset, Timestamp};
-use millrace_wire::batch::Header;
+use millrace_ids::{Offset, Timestamp};
+use millrace_kafka_wire::batch::Header;
 
 use super::table::{Entry, put_delta, take_delta};
 use crate::encoding::{get_time, put_time};

@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 use crc_fast::{CrcAlgorithm, Digest};
-use millrace_cluster::Offset;
+use millrace_disk::WriteBack;
+use millrace_ids::Offset;
 
 use super::entry::Producer;
 use super::table::{Entry, MAX_BLOCK_ENTRIES};
 use super::{Producers, StateMemory};
-use crate::disk::WriteBack;
 use crate::encoding::{DecodeError, Section};
 use crate::error::LogError;
 use crate::folder::Folder;

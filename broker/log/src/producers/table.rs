@@ -4,7 +4,7 @@ use std::io;
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
-use millrace_wire::varint;
+use millrace_kafka_wire::varint;
 
 use super::memory::{Packed, SLOT_BYTES, StateMemory};
 use crate::error::LogError;

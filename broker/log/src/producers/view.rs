@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use millrace_cluster::Offset;
-use millrace_wire::batch::Header;
+use millrace_ids::Offset;
+use millrace_kafka_wire::batch::Header;
 
 use super::Producers;
 use crate::error::LogError;

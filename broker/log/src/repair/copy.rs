@@ -1,8 +1,8 @@
 //! Reading a range for another replica, whose own copy is corrupt.
 
 use bytes::Bytes;
-use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_wire::batch::{Header, batches};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_wire::batch::{Header, batches};
 
 use crate::error::LogError;
 use crate::log::Log;

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millrace_cluster::Offset;
+use millrace_ids::Offset;
 
 pub(crate) use copy::MAX_COPY_BYTES;
 pub use copy::{CopyJob, RangeCopy, WantedRange};

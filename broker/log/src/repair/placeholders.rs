@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_wire::batch::{Marker, filler};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{Marker, filler};
 
 use crate::cursor::Cursor;
 use crate::error::LogError;

@@ -1,7 +1,7 @@
 //! Deriving producers and transactions from the batches again.
 
-use millrace_cluster::Offset;
-use millrace_wire::batch::Marker;
+use millrace_ids::Offset;
+use millrace_kafka_wire::batch::Marker;
 
 use crate::cursor::Cursor;
 use crate::error::LogError;

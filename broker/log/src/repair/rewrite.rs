@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millrace_cluster::LeaderEpoch;
-use millrace_wire::batch::Header;
+use millrace_disk::WriteBack;
+use millrace_ids::LeaderEpoch;
+use millrace_kafka_wire::batch::Header;
 
-use crate::disk::WriteBack;
 use crate::error::LogError;
 use crate::folder::{Folder, Name};
 use crate::producers::Producers;

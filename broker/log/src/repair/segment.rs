@@ -8,8 +8,8 @@ use std::io::ErrorKind::StorageFull;
 use std::ops::Range;
 use std::sync::Arc;
 
-use millrace_cluster::{LeaderEpoch, Offset};
-use millrace_wire::batch::{HEADER_BYTES, Header, batches, verify_crc};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_wire::batch::{HEADER_BYTES, Header, batches, verify_crc};
 
 use super::placeholders::{Gap, Outcomes};
 use super::rewrite::Rewrite;

@@ -6,10 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::settings::Compaction;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
+use millrace_disk::{Disk, Fault, MemoryDisk, WriteBack};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Marker, Records, batches};
 use millrace_log::*;
-use millrace_wire::batch::{BatchBuilder, CheckedBatch, Marker, Records, batches};
+use millrace_metadata::settings::Compaction;
 use parking_lot::Mutex;
 
 use crate::fixture::*;
@@ -197,6 +198,10 @@ impl Disk for BadBlocks {
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
         self.0.create_dir(dir)
     }
+    fn is_dir(&self, path: &Path) -> bool {
+        self.0.is_dir(path)
+    }
+
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         self.0.list(dir)
     }

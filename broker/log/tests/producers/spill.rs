@@ -4,9 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use millrace_cluster::{ClusterTime, LeaderEpoch, Offset, Timestamp};
+use millrace_disk::{Disk, MemoryDisk};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{CheckedBatch, Marker};
 use millrace_log::*;
-use millrace_wire::batch::{CheckedBatch, Marker};
+use millrace_metadata::ClusterTime;
 use parking_lot::Mutex;
 
 use crate::fixture::*;

@@ -1,7 +1,8 @@
 //! Compaction, which each replica does for itself. The caller runs the steps, at its own pace.
 
-use millrace_cluster::{ClusterTime, Moment, Timestamp};
+use millrace_ids::{Moment, Timestamp};
 use millrace_log::{Compacted, CompactionJob, CompactionTerms, LogError, SpaceLimits};
+use millrace_metadata::ClusterTime;
 
 use super::Replica;
 use crate::Effect;

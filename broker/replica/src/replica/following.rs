@@ -1,6 +1,7 @@
 //! The inputs that concern a follower.
 
-use millrace_cluster::{DiskCondition, LeaderEpoch, Moment, Offset, Timestamp};
+use millrace_ids::{LeaderEpoch, Moment, Offset, Timestamp};
+use millrace_metadata::DiskCondition;
 
 use super::{Replica, Role};
 use crate::{FromLeader, ReplicaError, Serving, Subscription};

@@ -1,6 +1,6 @@
 //! The inputs that concern a leader.
 
-use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Timestamp};
+use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Timestamp};
 use millrace_log::{AppendError, Appended};
 
 use super::{Replica, Role, Shared};

@@ -11,11 +11,10 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Poll;
 
-use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{
-    Broker, BrokerId, DiskCondition, LeaderEpoch, Moment, Offset, Partition, PartitionId, Timestamp,
-};
+use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId, Timestamp};
 use millrace_log::{Log, LogConfig, LogError};
+use millrace_metadata::settings::TopicSettings;
+use millrace_metadata::{Broker, DiskCondition, Partition};
 
 use crate::follower::Follower;
 use crate::leader::Leader;

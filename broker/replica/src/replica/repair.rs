@@ -5,7 +5,7 @@
 
 use std::task::Poll;
 
-use millrace_cluster::{BrokerId, Moment, Offset};
+use millrace_ids::{BrokerId, Moment, Offset};
 use millrace_log::{LogError, Patch, RangeCopy, RepairJob, WantedRange};
 
 use super::{Replica, Role};

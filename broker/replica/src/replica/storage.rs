@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
-use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{DiskCondition, Moment, Offset, Timestamp};
+use millrace_ids::{Moment, Offset, Timestamp};
 use millrace_log::{Log, LogError, SyncDepth};
+use millrace_metadata::DiskCondition;
+use millrace_metadata::settings::TopicSettings;
 
 use super::{Replica, Role};
 use crate::disk::{Done, Job, RETRY_PAUSE};

@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use millrace_cluster::{BrokerId, Offset};
+use millrace_ids::{BrokerId, Offset};
 
 use crate::trio::Trio;
 

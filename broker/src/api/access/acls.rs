@@ -15,8 +15,8 @@ use kafka_protocol::messages::{
     DescribeAclsRequest, DescribeAclsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use millrace_cluster::access::{Acl, Effect, Operation, PatternKind, ResourceKind, Rule};
-use millrace_cluster::{ClusterState, proto};
+use millrace_metadata::access::{Acl, Effect, Operation, PatternKind, ResourceKind, Rule};
+use millrace_metadata::{ClusterState, proto};
 use millrace_rpc::proto::alter_access_request::edit::Kind;
 
 use super::alter;

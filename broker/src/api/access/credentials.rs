@@ -11,10 +11,10 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use millrace_cluster::access::{Credential, Mechanism, Operation, check_user_name};
+use millrace_metadata::access::{Credential, Mechanism, Operation, check_user_name};
 use millrace_rpc::proto::alter_access_request::Credentials;
 use millrace_rpc::proto::alter_access_request::edit::Kind;
-use millrace_scram::{ITERATIONS, from_salted_password};
+use millrace_sasl::{ITERATIONS, from_salted_password};
 
 use crate::api::caller::Caller;
 use crate::api::codes::{Failure, error_of};

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     DescribeClientQuotasResponse, alter_client_quotas_response as altered,
     describe_client_quotas_response as described,
 };
-use millrace_cluster::access::{Flow, Operation, QuotaEntity, Selector};
+use millrace_metadata::access::{Flow, Operation, QuotaEntity, Selector};
 use millrace_rpc::proto::alter_access_request::Rates;
 use millrace_rpc::proto::alter_access_request::edit::Kind;
 

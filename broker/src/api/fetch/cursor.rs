@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_request::FetchPartition;
-use millrace_cluster::{BrokerId, LeaderEpoch, Offset};
+use millrace_ids::{BrokerId, LeaderEpoch, Offset};
+use millrace_kafka_wire::response::{AbortedTransaction, FetchedPartition};
 use millrace_log::{AppendError, LogError};
 use millrace_replica::{ReplicaError, Serving};
-use millrace_wire::response::{AbortedTransaction, FetchedPartition};
 use tokio::sync::Notify;
 
 use super::{MAX_RESPONSE_BYTES, size};

@@ -8,14 +8,17 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cursor::{Cursor, Tally};
 use futures::future::OptionFuture;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
-use millrace_cluster::access::Operation;
-use millrace_cluster::settings::ClusterSettings;
-use millrace_cluster::{BrokerId, ClusterState, TopicId};
-use millrace_wire::request::TopicRef;
-use millrace_wire::response::{FetchResponse, FetchedPartition, FetchedTopic};
+use millrace_ids::{BrokerId, TopicId};
+use millrace_kafka_wire::request::TopicRef;
+use millrace_kafka_wire::response::{FetchResponse, FetchedPartition, FetchedTopic};
+use millrace_metadata::ClusterState;
+use millrace_metadata::access::Operation;
+use millrace_metadata::settings::ClusterSettings;
+use session::{Session, Wanted};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
@@ -25,8 +28,6 @@ use super::dispatch::Call;
 use super::{lookup, millis};
 use crate::memory::{ELEMENT_BYTES, MAX_NETWORK_BYTES};
 use crate::node::Node;
-use cursor::{Cursor, Tally};
-use session::{Session, Wanted};
 
 /// The most records in one answer, whatever the client allows, unless one batch is larger.
 const MAX_RESPONSE_BYTES: usize = 16 << 20;

@@ -8,9 +8,9 @@ use std::collections::{HashMap, HashSet};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::{FetchRequest, TopicName};
-use millrace_cluster::{Offset, TopicId};
-use millrace_wire::request::TopicRef;
-use millrace_wire::response::FetchedPartition;
+use millrace_ids::{Offset, TopicId};
+use millrace_kafka_wire::request::TopicRef;
+use millrace_kafka_wire::response::FetchedPartition;
 use uuid::Uuid;
 
 use crate::api::budget::{Budget, Share};

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     GroupId, ListGroupsRequest, ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use millrace_cluster::access::{Operation, ResourceKind};
+use millrace_metadata::access::{Operation, ResourceKind};
 
 use super::{ask, operations};
 use crate::api::caller::Caller;

@@ -10,9 +10,9 @@ use kafka_protocol::messages::{
     HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
     LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
-use millrace_cluster::access::Operation;
-use millrace_cluster::settings::ClusterSettings;
 use millrace_groups::{Answer, GroupError, Join, Joined, Protocol, Sender, Sync};
+use millrace_metadata::access::Operation;
+use millrace_metadata::settings::ClusterSettings;
 
 use super::{ask, check_id, code_of_part, nonce, owned};
 use crate::api::caller::Caller;

@@ -9,10 +9,11 @@ use kafka_protocol::messages::{
     ConsumerGroupHeartbeatResponse, TopicName, consumer_group_describe_response as described,
     consumer_group_heartbeat_response as beaten,
 };
-use millrace_cluster::access::Operation;
-use millrace_cluster::{ClusterState, PartitionId, TopicId};
 use millrace_groups::{ConsumerMemberDescription, Heartbeat, Partitions};
-use millrace_wire::request::MAX_ELEMENTS;
+use millrace_ids::{PartitionId, TopicId};
+use millrace_kafka_wire::request::MAX_ELEMENTS;
+use millrace_metadata::ClusterState;
+use millrace_metadata::access::Operation;
 use uuid::Uuid;
 
 use super::{ask, check_id, nonce, operations, owned};

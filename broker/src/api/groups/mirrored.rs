@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
-use millrace_cluster::PartitionId;
-use millrace_cluster::settings::OFFSETS_TOPIC;
 use millrace_groups::{Commit, Committed, Sender};
+use millrace_ids::PartitionId;
+use millrace_metadata::settings::OFFSETS_TOPIC;
 use millrace_rpc::proto::copy_offsets_request::Offset;
 use millrace_rpc::proto::{CopyOffsetsRequest, PartitionCodes};
 use tonic::Status;

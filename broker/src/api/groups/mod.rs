@@ -11,8 +11,8 @@ pub(super) mod transactional;
 use std::sync::Arc;
 
 use kafka_protocol::protocol::StrBytes;
-use millrace_cluster::access::ResourceKind;
 use millrace_groups::{GroupError, Surroundings};
+use millrace_metadata::access::ResourceKind;
 use uuid::Uuid;
 
 use super::codes::{Failure, error_of};

@@ -12,9 +12,10 @@ use kafka_protocol::messages::offset_delete_response::{
 use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
 };
-use millrace_cluster::access::Operation;
-use millrace_cluster::{ClusterState, Timestamp, Topic};
 use millrace_groups::{Commit, Committed, Named, Sender};
+use millrace_ids::Timestamp;
+use millrace_metadata::access::Operation;
+use millrace_metadata::{ClusterState, Topic};
 
 use super::{ask, check_id, code_of_part};
 use crate::api::caller::Caller;

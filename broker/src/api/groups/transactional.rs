@@ -7,8 +7,8 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
-use millrace_cluster::access::Operation;
 use millrace_groups::{Commit, Committed, GroupError, Named, Sender};
+use millrace_metadata::access::Operation;
 use millrace_transactions::Producer;
 
 use super::check_id;

@@ -13,9 +13,9 @@ use kafka_protocol::messages::{
     TransactionalId, describe_transactions_response as described,
     list_transactions_response as listed,
 };
-use millrace_cluster::access::{Operation, ResourceKind};
+use millrace_kafka_wire::request::MAX_ELEMENTS;
+use millrace_metadata::access::{Operation, ResourceKind};
 use millrace_transactions::Transaction;
-use millrace_wire::request::MAX_ELEMENTS;
 
 use super::ask;
 use crate::api::caller::Caller;
@@ -44,7 +44,7 @@ pub(in crate::api) async fn list(
 ) -> ListTransactionsResponse {
     let failed = |code: Code| ListTransactionsResponse::default().with_error_code(code.code());
     let pattern = request.transactional_id_pattern.as_deref().filter(|it| !it.is_empty());
-    let Ok(pattern) = pattern.map(millrace_cluster::pattern::whole).transpose() else {
+    let Ok(pattern) = pattern.map(millrace_metadata::pattern::whole).transpose() else {
         return failed(Code::InvalidRegularExpression);
     };
     let states: BTreeSet<_> = request.state_filters.into_iter().collect();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
-use millrace_cluster::PartitionId;
-use millrace_cluster::settings::TRANSACTIONS_TOPIC;
+use millrace_ids::PartitionId;
+use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 use millrace_replica::Pass;
 use millrace_rpc::proto::{EnlistRequest, PartitionCodes};
 use millrace_transactions::Producer;

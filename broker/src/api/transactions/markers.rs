@@ -9,11 +9,11 @@ use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
-use millrace_cluster::access::Operation;
-use millrace_cluster::settings::TRANSACTIONS_TOPIC;
-use millrace_cluster::{BrokerId, PartitionId};
+use millrace_ids::{BrokerId, PartitionId};
+use millrace_kafka_wire::batch::Marker;
+use millrace_metadata::access::Operation;
+use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 use millrace_rpc::proto::{PartitionCodes, WriteMarkersRequest};
-use millrace_wire::batch::Marker;
 use tonic::Status;
 
 use super::admit_peer;

@@ -17,12 +17,13 @@ use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest,
     AddPartitionsToTxnResponse, EndTxnRequest, EndTxnResponse, InitProducerIdRequest,
 };
-use millrace_cluster::access::Operation;
-use millrace_cluster::settings::{ClusterSettings, OFFSETS_TOPIC, is_internal_topic};
-use millrace_cluster::{PartitionId, proto};
 use millrace_groups::Surroundings;
+use millrace_ids::PartitionId;
+use millrace_kafka_wire::request::MAX_ELEMENTS;
+use millrace_metadata::access::Operation;
+use millrace_metadata::proto;
+use millrace_metadata::settings::{ClusterSettings, OFFSETS_TOPIC, is_internal_topic};
 use millrace_transactions::{Producer, TransactionError};
-use millrace_wire::request::MAX_ELEMENTS;
 use tonic::Status;
 
 use super::codes::{Failure, error_of};

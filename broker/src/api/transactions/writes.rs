@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
-use millrace_cluster::PartitionId;
-use millrace_cluster::access::{Operation, ResourceKind};
-use millrace_cluster::settings::is_internal_topic;
+use millrace_ids::PartitionId;
+use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::request::ProduceRequest;
+use millrace_metadata::access::{Operation, ResourceKind};
+use millrace_metadata::settings::is_internal_topic;
 use millrace_replica::Pass;
 use millrace_transactions::Producer;
-use millrace_wire::batch::Header;
-use millrace_wire::request::ProduceRequest;
 
 use super::enlist::enlist;
 use crate::api::caller::Caller;

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use millrace_cluster::mirror::{Kind, Problem};
-use millrace_cluster::{Offset, Timestamp};
-use millrace_wire::batch::{BatchError, Header, Marker, Records, batches};
+use millrace_ids::{Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchError, Header, Marker, Records, batches};
+use millrace_metadata::mirror::{Kind, Problem};
 
 /// A chunk ends with the batch that takes it past this size.
 const CHUNK_BYTES: usize = 1 << 20;

@@ -19,11 +19,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::mirror::Kind;
-use millrace_cluster::{Offset, PartitionId};
+use millrace_ids::{Offset, PartitionId};
+use millrace_kafka_wire::batch::{BatchError, ForeignBatches};
+use millrace_metadata::mirror::Kind;
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
-use millrace_wire::batch::{BatchError, ForeignBatches};
 use parking_lot::Mutex;
+use plan::{Plan, Progress};
+use planner::{Failure, Planner};
+use readers::{CopyReader, SourceReader};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 use tokio_util::sync::DropGuard;
@@ -31,9 +34,6 @@ use tokio_util::sync::DropGuard;
 use super::lane::{Lane, Route};
 use crate::disk::Reader;
 use crate::hosted::Hosted;
-use plan::{Plan, Progress};
-use planner::{Failure, Planner};
-use readers::{CopyReader, SourceReader};
 
 /// A scan reads whole partitions, so one that has failed is not repeated at once.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);

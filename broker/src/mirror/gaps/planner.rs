@@ -13,9 +13,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::mirror::{Kind, Problem};
-use millrace_cluster::{Offset, Timestamp};
-use millrace_wire::batch::{Marker, Tombstone};
+use millrace_ids::{Offset, Timestamp};
+use millrace_kafka_wire::batch::{Marker, Tombstone};
+use millrace_metadata::mirror::{Kind, Problem};
 
 use super::keys::{ChunkReader, KEY_OVERHEAD_BYTES, KeyedRecord, Scan};
 use super::plan::{Plan, Restorable, removed_records};

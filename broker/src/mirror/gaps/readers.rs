@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_client::raw::Fetched;
-use millrace_client::{Code, Error, Isolation};
-use millrace_cluster::mirror::{Kind, Problem};
-use millrace_cluster::{LeaderEpoch, Offset};
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_kafka_client::raw::Fetched;
+use millrace_kafka_client::{Code, Error, Isolation};
+use millrace_kafka_wire::batch::{BatchError, ForeignBatches, Marker, translate_producer_id};
 use millrace_log::LogError;
+use millrace_metadata::mirror::{Kind, Problem};
 use millrace_replica::{ReplicaError, Serving};
-use millrace_wire::batch::{BatchError, ForeignBatches, Marker, translate_producer_id};
 use tokio::time::sleep;
 
 use super::keys::{Chunk, ChunkReader, decode};

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use millrace_cluster::mirror::Problem;
-use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-use millrace_wire::batch::{BatchBuilder, ForeignBatches, Header, Marker, Record, rewrite};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_kafka_wire::batch::{BatchBuilder, ForeignBatches, Header, Marker, Record, rewrite};
+use millrace_metadata::mirror::Problem;
 use parking_lot::Mutex;
 
 use super::keys::{Chunk, ChunkReader, KEY_OVERHEAD_BYTES, KeyedRecord, decode};

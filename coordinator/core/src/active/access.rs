@@ -1,9 +1,9 @@
 //! Changing and owning users, ACLs and quotas.
 
-use millrace_cluster::access::{
+use millrace_metadata::access::{
     AccessChange, Acl, DecoyKey, Quota, QuotaEntity, Selector, User, check_user_name, principal,
 };
-use millrace_cluster::{Change, Owner, Spec};
+use millrace_metadata::{Change, Owner, Spec};
 
 use super::topics::identity;
 use crate::draft::Draft;

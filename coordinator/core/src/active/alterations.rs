@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::mirror::FOLLOWED_KEYS;
-use millrace_cluster::settings::{check_broker_config, describe_topic, is_internal_topic, is_list};
-use millrace_cluster::{BrokerId, Change, Config, Partition, PartitionId, Topic};
+use millrace_ids::{BrokerId, PartitionId};
+use millrace_metadata::mirror::FOLLOWED_KEYS;
+use millrace_metadata::settings::{
+    check_broker_config, describe_topic, is_internal_topic, is_list,
+};
+use millrace_metadata::{Change, Config, Partition, Topic};
 
 use super::mirrors;
 use super::new_topics::{check_assignments, check_config, check_count, check_factor};

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::{
-    BrokerId, BrokerStatus, ClusterState, LeaderEpoch, Moment, Partition, PartitionId, VolumeId,
-};
+use millrace_ids::{BrokerId, LeaderEpoch, Moment, PartitionId, VolumeId};
+use millrace_metadata::{BrokerStatus, ClusterState, Partition};
 
 use super::Active;
 use crate::draft::partitions;

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::{
-    BrokerId, BrokerStatus, ClusterState, DiskCondition, Moment, Partition, Topic, VolumeId,
-};
+use millrace_ids::{BrokerId, Moment, VolumeId};
+use millrace_metadata::{BrokerStatus, ClusterState, DiskCondition, Partition, Topic};
 
 use super::topics::{count_under_min_in_sync, outcome};
 use super::{Active, STORE_AWAY};
@@ -154,7 +153,7 @@ fn describe_brokers(state: &ClusterState, waiting_for: Option<&String>) -> Vec<B
             }
         }
     }
-    let describe = |broker: &millrace_cluster::Broker| BrokerDescription {
+    let describe = |broker: &millrace_metadata::Broker| BrokerDescription {
         broker: broker.clone(),
         replicas: held.get(&broker.id).copied().unwrap_or(0),
         lagging_replicas: lagging.get(&broker.id).copied().unwrap_or(0),

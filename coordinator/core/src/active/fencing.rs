@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_cluster::{Broker, BrokerEpoch, BrokerId, BrokerStatus, Change, Moment};
+use millrace_ids::{BrokerEpoch, BrokerId, Moment};
+use millrace_metadata::{Broker, BrokerStatus, Change};
 
 use crate::Verdict;
 use crate::draft::Draft;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use millrace_cluster::mirror::{
+use millrace_ids::TopicId;
+use millrace_metadata::mirror::{
     FOLLOWED_KEYS, Filter, Kind, Mirror, Mirrored, Phase, Problem, Progress, Report, SourceTopic,
     Stop,
 };
-use millrace_cluster::settings::is_internal_topic;
-use millrace_cluster::{Change, ClusterState, Partition, Topic, TopicId};
+use millrace_metadata::settings::is_internal_topic;
+use millrace_metadata::{Change, ClusterState, Partition, Topic};
 
 use super::new_topics::{check_config, check_count, check_factor, create};
 use super::replicas::status_of;

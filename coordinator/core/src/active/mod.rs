@@ -24,10 +24,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{
-    AgreedTime, Broker, BrokerId, Change, ClusterId, ClusterState, Delta, Incarnation, Moment,
-    Position, Sequence, Spec, Term, Timestamp,
-};
+use fencing::Fencing;
+use millrace_ids::{BrokerId, ClusterId, Incarnation, Moment, Sequence, Term, Timestamp};
+use millrace_metadata::{AgreedTime, Broker, Change, ClusterState, Delta, Position, Spec};
 
 use crate::deleted_topics::DeletedTopics;
 use crate::disks::Disks;
@@ -42,7 +41,6 @@ use crate::{
     Answer, BrokerReports, History, LogEnd, LogQuery, Refusal, Rejection, Reply, Report, Sighting,
     Ticket, Usage, Verdict, Write,
 };
-use fencing::Fencing;
 pub(crate) use fencing::STANDBY_WAIT_INTERVALS;
 use upgrade::Upgrade;
 

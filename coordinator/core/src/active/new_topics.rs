@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_cluster::settings::{
+use millrace_ids::BrokerId;
+use millrace_metadata::settings::{
     ClusterSettings, TopicSettings, check_topic_config, check_topic_name, is_internal_topic,
 };
-use millrace_cluster::{
-    Assignment, BrokerId, Change, ClusterState, Config, Owner, Partition, Topic,
-};
+use millrace_metadata::{Assignment, Change, ClusterState, Config, Owner, Partition, Topic};
 
 use super::topics::outcome;
 use crate::draft::{Draft, is_live};

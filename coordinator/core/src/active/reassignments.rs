@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::BrokerId;
+use millrace_ids::BrokerId;
 
 use super::new_topics::fault_of_replicas;
 use super::topics::owned;

@@ -1,6 +1,7 @@
 //! Entering a recovery, and leaving it with the state that it has found.
 
-use millrace_cluster::{Moment, Position, Sequence};
+use millrace_ids::{Moment, Sequence};
+use millrace_metadata::Position;
 
 use super::{Active, Claim, Effect, Phase};
 use crate::Rejection;

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use millrace_cluster::{
-    Broker, BrokerEpoch, BrokerId, BrokerStatus, Change, ClusterState, FormatLevel, Moment,
-};
+use millrace_ids::{BrokerEpoch, BrokerId, Moment};
+use millrace_metadata::{Broker, BrokerStatus, Change, ClusterState, FormatLevel};
 
 use super::Active;
 use super::fencing::set_status;

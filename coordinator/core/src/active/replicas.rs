@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::{BrokerId, BrokerStatus, ClusterState, Partition, PartitionId};
+use millrace_ids::{BrokerId, PartitionId};
+use millrace_metadata::{BrokerStatus, ClusterState, Partition};
 
 use super::fencing::set_status;
 use crate::draft::{Draft, is_live};

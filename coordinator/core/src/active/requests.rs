@@ -1,6 +1,6 @@
 //! Passing each request to its decision, and holding the answer back until that is stored.
 
-use millrace_cluster::Moment;
+use millrace_ids::Moment;
 
 use super::{
     Active, Effect, Phase, STORE_AWAY, access, alterations, mirrors, new_topics, reassignments,

@@ -1,9 +1,9 @@
 //! Taking what the owner declares about the cluster.
 
-use millrace_cluster::settings::{
+use millrace_metadata::settings::{
     Omission, check_cluster_config, cluster_omissions, key_min_level,
 };
-use millrace_cluster::{Change, ClusterState, Spec};
+use millrace_metadata::{Change, ClusterState, Spec};
 
 use super::topics::clear_eligible;
 use super::{Active, Effect, access};

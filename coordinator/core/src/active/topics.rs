@@ -1,9 +1,8 @@
 //! Changing, owning and deleting topics.
 
-use millrace_cluster::settings::{TopicSettings, is_internal_topic, topic_omissions};
-use millrace_cluster::{
-    BrokerId, Change, ClusterState, Config, Owner, Partition, PartitionId, Topic, TopicId,
-};
+use millrace_ids::{BrokerId, PartitionId, TopicId};
+use millrace_metadata::settings::{TopicSettings, is_internal_topic, topic_omissions};
+use millrace_metadata::{Change, ClusterState, Config, Owner, Partition, Topic};
 
 use super::mirrors;
 use super::new_topics::{check_config, check_count, check_factor, create, new_partitions};

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use millrace_cluster::settings::key_min_level;
-use millrace_cluster::{Change, ClusterState, FormatLevel, Moment, RELEASE};
+use millrace_ids::Moment;
+use millrace_metadata::settings::key_min_level;
+use millrace_metadata::{Change, ClusterState, FormatLevel, RELEASE};
 
 use super::Active;
 use crate::draft::is_live;

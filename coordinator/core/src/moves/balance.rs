@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use millrace_cluster::BrokerId;
+use millrace_ids::BrokerId;
 
 use super::layout::{Layout, Row, Seat};
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use millrace_cluster::{BrokerId, ClusterState, Partition, PartitionId, TopicId};
+use millrace_ids::{BrokerId, PartitionId, TopicId};
+use millrace_metadata::{ClusterState, Partition};
 
 use super::sizes::Sizes;
 use super::wanted_factor;

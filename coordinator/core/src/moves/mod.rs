@@ -13,9 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{
-    BrokerId, BrokerStatus, Change, ClusterState, Moment, Partition, PartitionId,
-};
+use millrace_ids::{BrokerId, Moment, PartitionId};
+use millrace_metadata::{BrokerStatus, Change, ClusterState, Partition};
 
 pub use progress::MoveProgress;
 pub(crate) use required::{INTERNAL_FACTOR, wanted_factor};

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use millrace_cluster::{BrokerId, ClusterState, Partition, PartitionId};
+use millrace_ids::{BrokerId, PartitionId};
+use millrace_metadata::{ClusterState, Partition};
 
 use super::{Moves, required};
 use crate::draft::{is_live, label, partitions};

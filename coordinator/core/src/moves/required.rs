@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use millrace_cluster::settings::is_internal_topic;
-use millrace_cluster::{BrokerId, ClusterState, Partition, Topic};
+use millrace_ids::BrokerId;
+use millrace_metadata::settings::is_internal_topic;
+use millrace_metadata::{ClusterState, Partition, Topic};
 
 use super::layout::{Layout, Row};
 use crate::draft::partitions;

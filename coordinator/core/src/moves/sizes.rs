@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerId, ClusterState, Moment, Partition, PartitionId};
+use millrace_ids::{BrokerId, Moment, PartitionId};
+use millrace_metadata::{ClusterState, Partition};
 
 use crate::draft::is_live;
 

@@ -1,8 +1,8 @@
 //! The text of a worker's settings, and of its log's.
 
-use millrace_cluster::Config;
 use millrace_crds::properties;
 use millrace_crds::{LogLevel, StreamConnect};
+use millrace_metadata::Config;
 
 use super::files::SECRETS_DIR;
 use super::{REST_PORT, name};

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use millrace_wire::batch::{self, Header};
+use millrace_kafka_wire::batch::{self, Header};
 
 use crate::Result;
 use crate::connection::{Connection, check};
@@ -73,8 +73,8 @@ impl Position {
 
 #[cfg(test)]
 mod tests {
-    use millrace_cluster::{LeaderEpoch, Offset, Timestamp};
-    use millrace_wire::batch::BatchBuilder;
+    use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+    use millrace_kafka_wire::batch::BatchBuilder;
 
     use super::*;
 

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use bytes::BytesMut;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use millrace_cluster::Timestamp;
-use millrace_wire::batch::BatchBuilder;
+use millrace_ids::Timestamp;
+use millrace_kafka_wire::batch::BatchBuilder;
 use tokio::sync::mpsc;
 
 use crate::Result;

@@ -4,12 +4,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_cluster::{LeaderEpoch, Offset, PartitionId};
 use millrace_groups::{Commit, Committed, Named, Sender};
+use millrace_ids::{LeaderEpoch, Offset, PartitionId};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Marker};
 use millrace_log::{Aborted, AppendError};
 use millrace_replica::{Acks, Pass, Produce, ReplicaError};
 use millrace_transactions::{Producer, TransactionError};
-use millrace_wire::batch::{BatchBuilder, CheckedBatch, Marker};
 
 use super::hosted::{Hosted, Waiter};
 use super::{Node, context_of};

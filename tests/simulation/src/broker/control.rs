@@ -6,13 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_cluster::{
-    Broker, BrokerEpoch, BrokerStatus, ClusterId, ClusterState, Delta, FormatLevel, Incarnation,
-    PartitionId, Position, Term,
-};
 use millrace_coordinator_core::{
     Check, Committed, LogEnd, LogQuery, MISSES, Member, Proposal, Registration, Request, Sighting,
 };
+use millrace_ids::{BrokerEpoch, ClusterId, Incarnation, PartitionId, Term};
+use millrace_metadata::{Broker, BrokerStatus, ClusterState, Delta, FormatLevel, Position};
 
 use super::Node;
 use crate::coordinator::{self, CALL_TIMEOUT};

@@ -7,14 +7,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 
-use millrace_cluster::settings::TopicSettings;
-use millrace_cluster::{
-    BrokerId, ClusterState, ClusterTime, LeaderEpoch, Moment, Offset, PartitionId,
-};
+use millrace_disk::Disk;
+use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId};
 use millrace_log::{
-    Chunk, Disk, Log, LogConfig, LogError, RangeCopy, ReadJob, RepairJob, StateMemory, SyncDepth,
+    Chunk, Log, LogConfig, LogError, RangeCopy, ReadJob, RepairJob, StateMemory, SyncDepth,
     WantedRange,
 };
+use millrace_metadata::settings::TopicSettings;
+use millrace_metadata::{ClusterState, ClusterTime};
 use millrace_replica::{Brokers, Effect, Replica, ReplicaError, View};
 
 use super::replication::{Feed, Link};

@@ -12,12 +12,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use millrace_cluster::{
-    Assignment, BrokerEpoch, BrokerId, ClusterState, Incarnation, Moment, Offset, PartitionId,
-    Timestamp, VolumeId,
-};
 use millrace_coordinator_core::Member;
-use millrace_log::{Disk, MemoryDisk};
+use millrace_disk::{Disk, MemoryDisk};
+use millrace_ids::{
+    BrokerEpoch, BrokerId, Incarnation, Moment, Offset, PartitionId, Timestamp, VolumeId,
+};
+use millrace_metadata::{Assignment, ClusterState};
 use millrace_replica::Lane;
 
 pub(crate) use api::{Failure, Fetched};

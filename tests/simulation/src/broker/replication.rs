@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use millrace_cluster::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
+use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
 use millrace_log::LogError;
 use millrace_replica::{Follow, FromLeader, Lane, Outgoing, Standing, Subscription};
 

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use millrace_cluster::settings::{ClusterSettings, GroupSettings};
-use millrace_cluster::{ClusterState, ClusterTime, LeaderEpoch, Offset, PartitionId};
 use millrace_groups::{Entry, Headroom, Loader, Surroundings};
+use millrace_ids::{LeaderEpoch, Offset, PartitionId};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Marker, Records, batches};
+use millrace_metadata::settings::{ClusterSettings, GroupSettings};
+use millrace_metadata::{ClusterState, ClusterTime};
 use millrace_replica::{Acks, Produce, ReplicaError};
 use millrace_transactions::{Context, Effect, Ending};
-use millrace_wire::batch::{BatchBuilder, CheckedBatch, Marker, Records, batches};
 
 use super::hosted::Hosted;
 use super::{Failure, Node};

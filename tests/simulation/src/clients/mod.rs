@@ -12,8 +12,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{BrokerId, ClusterState, LeaderEpoch, PartitionId, Timestamp};
 use millrace_groups::{Committed, Named};
+use millrace_ids::{BrokerId, LeaderEpoch, PartitionId, Timestamp};
+use millrace_metadata::ClusterState;
 
 pub(crate) use transactor::name_of;
 

@@ -1,7 +1,8 @@
 //! The owner, who moves replicas, and gives up whatever the coordinator says that it is waiting for.
 
-use millrace_cluster::{BrokerId, Spec};
 use millrace_coordinator_core::{Answer, Consent, Reassignment, Request};
+use millrace_ids::BrokerId;
+use millrace_metadata::Spec;
 
 use super::Client;
 use crate::coordinator::ask;

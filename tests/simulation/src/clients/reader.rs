@@ -1,6 +1,6 @@
 //! Consumers that tail a partition, from its leader or from any replica.
 
-use millrace_cluster::{Offset, PartitionId};
+use millrace_ids::{Offset, PartitionId};
 
 use super::Client;
 use crate::broker::{Failure, Fetched};

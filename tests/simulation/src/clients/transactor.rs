@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use millrace_cluster::PartitionId;
+use millrace_ids::PartitionId;
+use millrace_kafka_wire::batch::BatchBuilder;
 use millrace_transactions::Producer;
-use millrace_wire::batch::BatchBuilder;
 
 use super::{Client, TRANSACTORS};
 use crate::broker::{Failure, Node, context_of};

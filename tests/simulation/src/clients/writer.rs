@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use millrace_cluster::{Offset, PartitionId};
-use millrace_wire::batch::BatchBuilder;
+use millrace_ids::{Offset, PartitionId};
+use millrace_kafka_wire::batch::BatchBuilder;
 
 use super::Client;
 use crate::broker::{Failure, Node};

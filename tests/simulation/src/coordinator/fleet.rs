@@ -6,10 +6,11 @@ use std::future::pending;
 use std::rc::Rc;
 use std::time::Duration;
 
-use millrace_cluster::{Broker, BrokerEpoch, Incarnation, Position};
 use millrace_coordinator_core::{
     Active, CatchUp, Check, History, Liveness, LogQuery, MISSES, Outcome, Sighting,
 };
+use millrace_ids::{BrokerEpoch, Incarnation};
+use millrace_metadata::{Broker, Position};
 
 use super::{CALL_TIMEOUT, Coordinator, Inbox, later};
 use crate::broker::{Envelope, Push};

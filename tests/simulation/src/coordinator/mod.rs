@@ -10,10 +10,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_cluster::{ClusterId, ClusterState, Incarnation, Position};
+use fleet::Fleet;
 use millrace_coordinator_core::{
     Active, Claim, Effect, Rejection, Reply, Request, Sighting, TICK, Ticket, Usage,
 };
+use millrace_ids::{ClusterId, Incarnation};
+use millrace_metadata::{ClusterState, Position};
 
 use crate::broker::Node;
 use crate::network::{Caller, Machine, Miss};
@@ -21,7 +23,6 @@ use crate::plan::CHECK_INTERVAL;
 use crate::runtime::{Process, Queue, Scope, dice, now, race, timeout};
 use crate::store::StoreLink;
 use crate::world::World;
-use fleet::Fleet;
 
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 

@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use millrace_cluster::ClusterState;
 use millrace_coordinator_core::{
     MISSES, Outcome, Rejection, Request, Sighting, Standby, StandbyEffect, Standing,
 };
+use millrace_metadata::ClusterState;
 
 use super::{Coordinator, Inbox, later};
 use crate::network::{Machine, Miss};

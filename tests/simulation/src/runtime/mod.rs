@@ -14,7 +14,7 @@ use std::pin::Pin;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use millrace_cluster::Moment;
+use millrace_ids::Moment;
 
 pub(crate) use process::{Process, Scope};
 pub(crate) use wait::{Queue, Signal, race, sleep, sleep_until, timeout};

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Deref;
 use std::rc::Rc;
 
-use millrace_cluster::Moment;
+use millrace_ids::Moment;
 
 use super::{RUNTIME, Signal};
 

@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use millrace_cluster::Moment;
+use millrace_ids::Moment;
 
 use super::{RUNTIME, TaskId, now};
 

@@ -1,0 +1,358 @@
+//! A disk in memory that can lose power, fill up and rot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::mem;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+use crate::content::{Content, Dice};
+use crate::{Disk, WriteBack};
+
+/// A [`Disk`] for tests and simulation. The same calls and seeds give the same results.
+///
+/// The root, and the empty path that relative ones start from, always exist.
+#[derive(Debug, Default)]
+pub struct MemoryDisk(Mutex<Device>);
+
+/// A way for a [`MemoryDisk`] to fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Nothing can be created, and a write fails half done.
+    Full,
+    /// A sync fails. As on Linux, what it should have written stays readable but is never written.
+    Sync,
+    /// Every change and sync fails without effect, as if the process had died just before it.
+    Halt,
+}
+
+/// What a [`MemoryDisk`] has been asked to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DiskCounts {
+    pub writes: u64,
+    /// Of files and of folders.
+    pub syncs: u64,
+    pub read_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+struct Device {
+    names: Names,
+    durable_names: Names,
+    unsynced_names: Vec<NameChange>,
+    files: BTreeMap<u64, Content>,
+    next_file: u64,
+    /// The fault, and how many more changes and syncs come before it.
+    fault: Option<(Fault, u64)>,
+    counts: DiskCounts,
+}
+
+/// Paths compare several times faster as text.
+type Names = BTreeMap<OsString, Node>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Node {
+    Dir,
+    File(u64),
+}
+
+#[derive(Debug)]
+enum NameChange {
+    Create(PathBuf, Node),
+    Rename { from: PathBuf, to: PathBuf, node: Node },
+    Remove(PathBuf),
+}
+
+impl MemoryDisk {
+    pub fn new() -> MemoryDisk {
+        MemoryDisk::default()
+    }
+
+    /// Cuts the power, and ends any fault.
+    ///
+    /// Each unsynced write is kept, lost or torn. Each unsynced change of a name is kept or lost,
+    /// except that the files of one folder appear in the order in which they were made.
+    pub fn crash(&self, seed: u64) {
+        let device = &mut *self.0.lock();
+        let mut dice = Dice::new(seed);
+        let mut stalled_dirs = BTreeSet::new();
+        for change in mem::take(&mut device.unsynced_names) {
+            let creates = matches!(change, NameChange::Create(..));
+            if dice.loses() || creates && stalled_dirs.contains(change.dir()) {
+                stalled_dirs.extend(creates.then(|| change.dir().to_owned()));
+            } else {
+                change.apply(&mut device.durable_names);
+            }
+        }
+        // A folder sorts before what it holds, so one pass drops all that lost its folder.
+        device.names.clear();
+        for (path, node) in mem::take(&mut device.durable_names) {
+            if device.is_dir(parent(path.as_ref())) {
+                device.names.insert(path, node);
+            }
+        }
+        device.durable_names = device.names.clone();
+        device.drop_nameless_files();
+        device.files.values_mut().for_each(|content| content.crash(&mut dice));
+        device.fault = None;
+    }
+
+    /// Starts `fault` once `after_calls` more changes and syncs have been served.
+    pub fn inject(&self, fault: Fault, after_calls: u64) {
+        self.0.lock().fault = Some((fault, after_calls));
+    }
+
+    /// Whether [`Fault::Halt`] has begun.
+    pub fn has_halted(&self) -> bool {
+        self.0.lock().fault == Some((Fault::Halt, 0))
+    }
+
+    /// Ends the fault.
+    pub fn heal(&self) {
+        self.0.lock().fault = None;
+    }
+
+    /// Flips one bit, counted from the start of the file, in the cache and on the device alike.
+    pub fn flip_bit(&self, path: &Path, bit: u64) -> io::Result<()> {
+        let mut device = self.0.lock();
+        let content = device.file(path)?;
+        let at = (bit / 8) as usize;
+        content.bytes().get(at).ok_or(ErrorKind::UnexpectedEof)?;
+        content.flip(at, 1 << (bit % 8));
+        Ok(())
+    }
+
+    pub fn counts(&self) -> DiskCounts {
+        self.0.lock().counts
+    }
+}
+
+impl Disk for MemoryDisk {
+    fn create(&self, path: &Path) -> io::Result<()> {
+        let mut device = self.0.lock();
+        let fault = device.begin()?;
+        if device.names.contains_key(path.as_os_str()) {
+            return device.file(path).map(drop);
+        }
+        let id = device.next_file;
+        device.create(path, Node::File(id), fault)?;
+        device.files.insert(id, Content::default());
+        device.next_file += 1;
+        Ok(())
+    }
+
+    fn write(&self, path: &Path, position: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut device = self.0.lock();
+        let full = device.begin()? == Some(Fault::Full);
+        device.counts.writes += 1;
+        let bytes = if full { &bytes[..bytes.len() / 2] } else { bytes };
+        device.file(path)?.write(position as usize, bytes);
+        if full { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    fn read(&self, path: &Path, position: u64, size_bytes: usize) -> io::Result<Vec<u8>> {
+        let mut device = self.0.lock();
+        device.counts.read_bytes += size_bytes as u64;
+        let range = position as usize..position as usize + size_bytes;
+        Ok(device.file(path)?.bytes().get(range).ok_or(ErrorKind::UnexpectedEof)?.to_vec())
+    }
+
+    fn size_bytes(&self, path: &Path) -> io::Result<u64> {
+        Ok(self.0.lock().file(path)?.bytes().len() as u64)
+    }
+
+    fn resize(&self, path: &Path, size_bytes: u64) -> io::Result<()> {
+        let mut device = self.0.lock();
+        device.begin()?;
+        device.file(path)?.resize(size_bytes as usize);
+        Ok(())
+    }
+
+    fn sync(&self, path: &Path) -> io::Result<WriteBack> {
+        let mut device = self.0.lock();
+        let fault = device.begin()?;
+        device.counts.syncs += 1;
+        let content = device.file(path)?;
+        refuse_sync(fault).inspect_err(|_| content.fail_sync())?;
+        content.sync();
+        Ok(WriteBack::Confirmed)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut device = self.0.lock();
+        device.begin()?;
+        if device.is_dir(from) {
+            device.rename_dir(from, to);
+            return Ok(());
+        }
+        device.file(from)?;
+        let node = device.names[from.as_os_str()];
+        device.change_name(NameChange::Rename { from: from.into(), to: to.into(), node });
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let mut device = self.0.lock();
+        device.begin()?;
+        device.file(path)?;
+        device.change_name(NameChange::Remove(path.into()));
+        Ok(())
+    }
+
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        let mut device = self.0.lock();
+        let fault = device.begin()?;
+        let missing: Vec<_> = dir.ancestors().take_while(|dir| !device.is_dir(dir)).collect();
+        missing.into_iter().rev().try_for_each(|dir| device.create(dir, Node::Dir, fault))
+    }
+
+    fn is_dir(&self, path: &Path) -> bool {
+        self.0.lock().is_dir(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let device = self.0.lock();
+        device.require_dir(dir)?;
+        let inside = device.inside(dir).filter(|path| parent(path) == dir);
+        Ok(inside.filter_map(|path| Some(path.file_name()?.to_string_lossy().into())).collect())
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        let device = &mut *self.0.lock();
+        let fault = device.begin()?;
+        device.counts.syncs += 1;
+        device.require_dir(dir)?;
+        refuse_sync(fault)?;
+        // If the folder has been made anew, its last one must not be removed after this.
+        let is_remade = device
+            .unsynced_names
+            .iter()
+            .any(|it| matches!(it, NameChange::Remove(gone) if gone == dir));
+        let is_due =
+            |it: &mut NameChange| it.dir() == dir || (is_remade && it.dir() == parent(dir));
+        for change in device.unsynced_names.extract_if(.., is_due) {
+            change.apply(&mut device.durable_names);
+        }
+        device.drop_nameless_files();
+        Ok(())
+    }
+
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        let mut device = self.0.lock();
+        device.begin()?;
+        device.require_dir(dir)?;
+        let inside: Vec<_> = device.inside(dir).map(Path::to_owned).collect();
+        inside.into_iter().rev().for_each(|path| device.change_name(NameChange::Remove(path)));
+        Ok(())
+    }
+}
+
+impl Device {
+    /// Counts a change or a sync, and gives the fault that it meets.
+    fn begin(&mut self) -> io::Result<Option<Fault>> {
+        match &mut self.fault {
+            None => Ok(None),
+            Some((Fault::Halt, 0)) => Err(io::Error::other("the disk has halted")),
+            Some((fault, 0)) => Ok(Some(*fault)),
+            Some((_, calls)) => {
+                *calls -= 1;
+                Ok(None)
+            }
+        }
+    }
+
+    fn file(&mut self, path: &Path) -> io::Result<&mut Content> {
+        match self.names.get(path.as_os_str()).ok_or(ErrorKind::NotFound)? {
+            Node::Dir => Err(ErrorKind::IsADirectory.into()),
+            Node::File(id) => Ok(self.files.get_mut(id).expect("a named file is kept")),
+        }
+    }
+
+    /// The folder itself, and all below it.
+    fn inside(&self, dir: &Path) -> impl Iterator<Item = &Path> {
+        let prefix = dir.as_os_str().as_encoded_bytes();
+        let near =
+            self.names.keys().filter(move |path| path.as_encoded_bytes().starts_with(prefix));
+        near.map(Path::new).filter(move |path| path.starts_with(dir))
+    }
+
+    fn is_dir(&self, path: &Path) -> bool {
+        path.parent().is_none() || self.names.get(path.as_os_str()) == Some(&Node::Dir)
+    }
+
+    fn require_dir(&self, path: &Path) -> io::Result<()> {
+        if self.is_dir(path) { Ok(()) } else { Err(ErrorKind::NotFound.into()) }
+    }
+
+    fn create(&mut self, path: &Path, node: Node, fault: Option<Fault>) -> io::Result<()> {
+        self.require_dir(parent(path))?;
+        if self.names.contains_key(path.as_os_str()) {
+            return Err(ErrorKind::AlreadyExists.into());
+        } else if fault == Some(Fault::Full) {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        self.change_name(NameChange::Create(path.into(), node));
+        Ok(())
+    }
+
+    /// Makes the rename and all earlier changes of names durable, as a journal commit may.
+    fn rename_dir(&mut self, from: &Path, to: &Path) {
+        let moved = |(path, node): (OsString, Node)| match Path::new(&path).strip_prefix(from) {
+            Ok(rest) => {
+                (to.components().chain(rest.components()).collect::<PathBuf>().into(), node)
+            }
+            Err(_) => (path, node),
+        };
+        self.names = mem::take(&mut self.names).into_iter().map(moved).collect();
+        self.durable_names = self.names.clone();
+        self.unsynced_names.clear();
+    }
+
+    fn change_name(&mut self, change: NameChange) {
+        change.apply(&mut self.names);
+        self.unsynced_names.push(change);
+    }
+
+    fn drop_nameless_files(&mut self) {
+        let unsynced = self.unsynced_names.iter().filter_map(|change| match change {
+            NameChange::Create(_, node) | NameChange::Rename { node, .. } => Some(node),
+            NameChange::Remove(_) => None,
+        });
+        let named: BTreeSet<u64> = (self.durable_names.values().chain(unsynced))
+            .filter_map(|node| if let Node::File(id) = node { Some(*id) } else { None })
+            .collect();
+        self.files.retain(|id, _| named.contains(id));
+    }
+}
+
+impl NameChange {
+    fn dir(&self) -> &Path {
+        let (Self::Create(path, _) | Self::Rename { to: path, .. } | Self::Remove(path)) = self;
+        parent(path)
+    }
+
+    fn apply(&self, names: &mut Names) {
+        match self {
+            NameChange::Create(path, node) => drop(names.insert(path.into(), *node)),
+            NameChange::Rename { from, to, node } => {
+                names.remove(from.as_os_str());
+                names.insert(to.into(), *node);
+            }
+            NameChange::Remove(gone) => {
+                if !matches!(names.remove(gone.as_os_str()), Some(Node::File(_))) {
+                    names.retain(|path, _| !Path::new(path).starts_with(gone));
+                }
+            }
+        }
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn refuse_sync(fault: Option<Fault>) -> io::Result<()> {
+    if fault == Some(Fault::Sync) { Err(io::Error::other("the sync failed")) } else { Ok(()) }
+}

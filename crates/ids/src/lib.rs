@@ -1,0 +1,10 @@
+//! The typed identifiers, counters and times that every part of Millrace shares.
+
+mod ids;
+mod time;
+
+pub use ids::{
+    BrokerEpoch, BrokerId, ClusterId, Incarnation, LeaderEpoch, Offset, ParseIdError,
+    PartitionEpoch, PartitionId, Sequence, Term, TopicId, VolumeId,
+};
+pub use time::{Moment, Timestamp};

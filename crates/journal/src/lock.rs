@@ -1,0 +1,35 @@
+//! One process to a data folder.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use millrace_disk::FileDisk;
+
+use crate::{Error, create_directory_durably};
+
+/// A folder that nobody else can acquire until this is dropped or the process ends, however it ends.
+#[derive(Debug)]
+pub struct LockedFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl LockedFolder {
+    /// Creates the folder if need be, and locks the file `lock` in it. Never waits.
+    pub fn acquire(path: impl AsRef<Path>) -> Result<LockedFolder, Error> {
+        let path = path.as_ref().to_owned();
+        create_directory_durably(&FileDisk::new(1), &path)?;
+        let lock_path = path.join("lock");
+        let lock = File::options().create(true).write(true).truncate(false).open(&lock_path);
+        let lock = lock.map_err(Error::io("open", &lock_path))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(LockedFolder { path, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked(path)),
+            Err(TryLockError::Error(cause)) => Err(Error::io("lock", &lock_path)(cause)),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}

@@ -1,0 +1,220 @@
+#![allow(clippy::unwrap_used, reason = "helpers of tests")]
+
+#[path = "../../../tests/fuzz/bodies"]
+mod fuzz {
+    mod script;
+    mod snapshot;
+}
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use millrace_disk::FileDisk;
+use millrace_ids::{Incarnation, Term};
+use millrace_journal::*;
+use millrace_metadata::{Change, ClusterState, Delta, Spec};
+use tempfile::tempdir;
+
+fn open(directory: &Path) -> Result<(Journal, ClusterState), Error> {
+    Journal::open(Arc::new(FileDisk::new(4)), directory)
+}
+
+fn step(state: &ClusterState, holder: u64, padding_bytes: usize) -> (Delta, ClusterState) {
+    let config = [("padding".to_owned(), "x".repeat(padding_bytes))].into();
+    let change = Change::SetSpec(Spec { config, ..Spec::default() });
+    let delta = Delta::new(state.position(), Term(1), Incarnation(holder), vec![change]);
+    let after = state.apply(&delta).unwrap();
+    (delta, after)
+}
+
+/// Opens the journal and appends `count` deltas, one at a time.
+fn grow(folder: &Path, count: usize, padding_bytes: usize) -> ClusterState {
+    let (mut journal, mut state) = open(folder).unwrap();
+    for _ in 0..count {
+        let (delta, after) = step(&state, 1, padding_bytes);
+        journal.append(&[delta], &after).unwrap();
+        state = after;
+    }
+    state
+}
+
+fn stored(folder: &Path) -> ClusterState {
+    open(folder).unwrap().1
+}
+
+fn log(folder: &Path) -> PathBuf {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let logs: Vec<_> = paths.filter(|path| path.to_str().unwrap().contains("deltas-")).collect();
+    assert_eq!(logs.len(), 1, "{logs:?}");
+    logs[0].clone()
+}
+
+#[test]
+fn what_was_appended_is_there_after_a_restart() {
+    let root = tempdir().unwrap();
+    let folder = root.path().join("not/yet/there");
+    assert_eq!(stored(&folder), ClusterState::default());
+    for _ in 0..3 {
+        assert_eq!(grow(&folder, 2, 10), stored(&folder));
+    }
+    assert_eq!(stored(&folder).position().sequence.0, 6);
+}
+
+#[test]
+fn the_log_is_folded_into_a_snapshot() {
+    let folder = tempdir().unwrap();
+    let state = grow(folder.path(), 40, 10_000);
+    assert!(fs::metadata(log(folder.path())).unwrap().len() <= 64 << 10);
+    assert_eq!(stored(folder.path()), state);
+}
+
+#[test]
+fn an_append_torn_anywhere_is_dropped_whole() {
+    let folder = tempdir().unwrap();
+    let folder = folder.path();
+    let before = grow(folder, 3, 1);
+    let intact = fs::read(log(folder)).unwrap().len();
+    let (first, between) = step(&before, 1, 1);
+    let (second, after) = step(&between, 1, 1);
+    open(folder).unwrap().0.append(&[first, second], &after).unwrap();
+    let whole = fs::read(log(folder)).unwrap();
+    assert_eq!(stored(folder), after);
+
+    for cut in intact..whole.len() {
+        // A file system may have extended the file without its contents, or written them in any order.
+        let (mut end_unwritten, mut start_unwritten) = (whole.clone(), whole.clone());
+        end_unwritten[cut..].fill(0);
+        start_unwritten[intact..=cut].fill(0);
+        for torn in [&whole[..cut], &end_unwritten, &start_unwritten] {
+            fs::write(log(folder), torn).unwrap();
+            assert_eq!(&stored(folder), if torn == whole { &after } else { &before }, "{cut}");
+        }
+    }
+    assert_eq!(grow(folder, 1, 1), stored(folder));
+}
+
+#[test]
+fn damage_before_the_last_append_is_an_error_and_changes_nothing() {
+    let folder = tempdir().unwrap();
+    let folder = folder.path();
+    grow(folder, 3, 1);
+    let before_last = fs::read(log(folder)).unwrap().len();
+    grow(folder, 1, 1);
+    let snapshot = folder.join("snapshot");
+    let snapshot_bytes = fs::read(&snapshot).unwrap().len();
+    for (path, length) in [(log(folder), before_last), (snapshot, snapshot_bytes)] {
+        let whole = fs::read(&path).unwrap();
+        for at in 0..length {
+            let mut damaged = whole.clone();
+            damaged[at] ^= 0x40;
+            fs::write(&path, &damaged).unwrap();
+            assert!(matches!(open(folder), Err(Error::Corrupt { .. })), "{path:?} {at}");
+            assert_eq!(fs::read(&path).unwrap(), damaged);
+        }
+        fs::write(&path, whole).unwrap();
+    }
+}
+
+#[test]
+fn a_missing_file_is_not_an_empty_state() {
+    for name in ["snapshot", "deltas-0"] {
+        let folder = tempdir().unwrap();
+        grow(folder.path(), 3, 1);
+        fs::remove_file(folder.path().join(name)).unwrap();
+        assert!(open(folder.path()).is_err(), "{name}");
+    }
+}
+
+#[test]
+fn a_crash_during_replace_leaves_one_history_or_the_other() {
+    let folder = tempdir().unwrap();
+    let folder = folder.path();
+    fs::write(folder.join("deltas-0"), "").unwrap();
+    assert_eq!(stored(folder), ClusterState::default());
+    let old = grow(folder, 4, 1);
+    let old_log = fs::read(log(folder)).unwrap();
+    let (_, new) = step(&ClusterState::default(), 2, 5);
+
+    // Before the rename.
+    fs::write(folder.join("deltas-1"), "").unwrap();
+    fs::write(folder.join("snapshot.tmp"), "half").unwrap();
+    assert_eq!(stored(folder), old);
+
+    // After it, with the old log not yet removed.
+    open(folder).unwrap().0.replace(&new).unwrap();
+    fs::write(folder.join("deltas-0"), old_log).unwrap();
+    assert_eq!(stored(folder), new);
+    assert_eq!(grow(folder, 1, 1), stored(folder));
+}
+
+#[test]
+fn deltas_that_do_not_follow_are_refused_harmlessly() {
+    let folder = tempdir().unwrap();
+    let state = grow(folder.path(), 2, 1);
+    let (mut journal, _) = open(folder.path()).unwrap();
+    let (first, between) = step(&state, 1, 1);
+    let (second, after) = step(&between, 1, 1);
+    let both = [first, second];
+    for wrong in [&both[1..], &both[..1], &[]] {
+        assert!(matches!(journal.append(wrong, &after), Err(Error::OutOfOrder(_))));
+    }
+    journal.append(&both, &after).unwrap();
+    assert_eq!(stored(folder.path()), after);
+}
+
+#[test]
+fn after_a_failed_write_everything_is_refused() {
+    let folder = tempdir().unwrap();
+    let state = grow(folder.path(), 2, 1);
+    let (mut journal, _) = open(folder.path()).unwrap();
+    let (delta, after) = step(&state, 1, 1);
+    let obstacle = folder.path().join("snapshot.tmp");
+    fs::create_dir(&obstacle).unwrap();
+    assert!(matches!(journal.replace(&after), Err(Error::Io { .. })));
+    fs::remove_dir(&obstacle).unwrap();
+    assert!(matches!(journal.replace(&after), Err(Error::Failed(_))));
+    assert!(matches!(journal.append(&[delta], &after), Err(Error::Failed(_))));
+    assert_eq!(stored(folder.path()), state);
+}
+
+#[test]
+fn a_folder_has_one_holder() {
+    let root = tempdir().unwrap();
+    let path = root.path().join("a/b");
+    let held = LockedFolder::acquire(&path).unwrap();
+    assert_eq!(held.path(), path);
+    assert_eq!(
+        LockedFolder::acquire(&path).unwrap_err().to_string(),
+        format!("the data folder {path:?} is locked: another process is using it")
+    );
+    drop(held);
+    LockedFolder::acquire(&path).unwrap();
+}
+
+#[test]
+fn sealed_files() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("marker");
+    assert_eq!(read_sealed(&FileDisk::new(1), &path, 1).unwrap(), None);
+    write_sealed(&FileDisk::new(1), &path, 1, b"a longer one").unwrap();
+    write_sealed(&FileDisk::new(1), &path, 1, b"hi").unwrap();
+    assert_eq!(read_sealed(&FileDisk::new(1), &path, 1).unwrap().unwrap(), b"hi");
+    assert!(matches!(
+        read_sealed(&FileDisk::new(1), &path, 2),
+        Err(Error::Version { found: 1, supported: 2, .. })
+    ));
+
+    let whole = fs::read(&path).unwrap();
+    assert_eq!(whole, b"MLRC\0\0\0\x01hi\xa8\x4c\xdf\x78");
+    for length in 0..whole.len() {
+        write_atomically(&FileDisk::new(1), &path, &whole[..length]).unwrap();
+        assert!(
+            matches!(read_sealed(&FileDisk::new(1), &path, 1), Err(Error::Corrupt { .. })),
+            "{length}"
+        );
+    }
+    remove_durably(&FileDisk::new(1), &path).unwrap();
+    remove_durably(&FileDisk::new(1), &path).unwrap();
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}

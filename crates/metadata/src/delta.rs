@@ -1,0 +1,287 @@
+//! The steps by which the cluster state changes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use millrace_ids::{
+    BrokerEpoch, BrokerId, ClusterId, Incarnation, PartitionId, Sequence, Term, TopicId,
+};
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use crate::access::AccessChange;
+use crate::mirror::{Mirror, Mirrored};
+use crate::settings;
+use crate::state::TermStart;
+use crate::{
+    Broker, ClusterState, Config, DecodeError, FormatLevel, Loss, Owner, Partition, Position, Spec,
+    Topic, Truncation, proto,
+};
+
+/// How many terms a state remembers the start of.
+const REMEMBERED_TERMS: usize = 1024;
+
+/// One atomic step, chained to the one before by its hash.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delta {
+    position: Position,
+    previous_hash: u64,
+    changes: Vec<Change>,
+    /// Kept, because the hash is of these bytes and a newer writer may have put more in them.
+    encoded: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Found {
+        id: ClusterId,
+        format: FormatLevel,
+    },
+    SetCoordinatorAddress(SocketAddr),
+    SetSpec(Spec),
+    SetBroker(Broker),
+    /// Forgets a broker that holds no replica.
+    RemoveBroker(BrokerId),
+    ConfigureBroker(Option<BrokerId>, Config),
+    /// Marks every broker epoch up to this one as used.
+    RaiseBrokerEpoch(BrokerEpoch),
+    CreateTopic(Topic),
+    ConfigureTopic {
+        id: TopicId,
+        config: Config,
+        owner: Option<Owner>,
+    },
+    DeleteTopic(TopicId),
+    /// Replaces a partition, or adds the one after the last.
+    SetPartition(PartitionId, Partition),
+    Access(AccessChange),
+    SetMirror(Box<Mirror>),
+    /// Its topics stay as they are.
+    RemoveMirror(String),
+    MarkTopic(TopicId, Mirrored),
+    /// Finalizes an upgrade. Releases that do not support the level can no longer load the state.
+    RaiseFormatLevel(FormatLevel),
+    RecordLoss(Loss),
+    /// Removes the loss with this id.
+    RemoveLoss(String),
+    RecordTruncation(PartitionId, Truncation),
+    /// Every broker has removed the files of these deleted topics.
+    ForgetDeletedTopics(Vec<TopicId>),
+}
+
+impl Change {
+    /// The format level that a cluster needs before it may store this change.
+    pub fn min_level(&self) -> FormatLevel {
+        match self {
+            Change::SetSpec(spec) if spec.is_secured.is_some() || !spec.exposure.is_empty() => {
+                Spec::ACCESS_LEVEL.max(settings::min_level(&spec.config))
+            }
+            Change::SetSpec(spec) => settings::min_level(&spec.config),
+            Change::ConfigureBroker(_, config)
+            | Change::CreateTopic(Topic { config, .. })
+            | Change::ConfigureTopic { config, .. } => settings::min_level(config),
+            Change::Found { .. }
+            | Change::SetCoordinatorAddress(_)
+            | Change::SetBroker(_)
+            | Change::RemoveBroker(_)
+            | Change::RaiseBrokerEpoch(_)
+            | Change::DeleteTopic(_)
+            | Change::SetPartition(..)
+            | Change::Access(_)
+            | Change::SetMirror(_)
+            | Change::RemoveMirror(_)
+            | Change::MarkTopic(..)
+            | Change::RaiseFormatLevel(_) => FormatLevel::V1,
+            Change::RecordLoss(_)
+            | Change::RemoveLoss(_)
+            | Change::RecordTruncation(..)
+            | Change::ForgetDeletedTopics(_) => FormatLevel::V2,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApplyError {
+    #[error("delta {delta} does not follow the state at {state}")]
+    NotNext { delta: Sequence, state: Sequence },
+    #[error(
+        "the cluster's format level is {0}, and this build supports levels up to {newest}",
+        newest = FormatLevel::NEWEST
+    )]
+    FormatTooNew(FormatLevel),
+    #[error("a change needs format level {needed}, and the cluster is at level {level}")]
+    LevelTooLow { needed: FormatLevel, level: FormatLevel },
+    #[error("the cluster was founded twice")]
+    AlreadyFounded,
+    #[error("topic {0} is unknown")]
+    UnknownTopic(TopicId),
+    #[error("the id or the name of topic {0} is taken")]
+    TopicTaken(TopicId),
+    #[error("partition {0} would leave a gap")]
+    PartitionGap(PartitionId),
+}
+
+impl Delta {
+    /// The delta that follows `previous`. A new `term` or `holder` starts a term.
+    pub fn new(previous: Position, term: Term, holder: Incarnation, changes: Vec<Change>) -> Delta {
+        let message = proto::Delta {
+            term: term.0,
+            holder: holder.0,
+            sequence: previous.sequence.next().0,
+            previous_hash: previous.hash,
+            changes: changes.iter().map(Into::into).collect(),
+        };
+        Delta::assemble(&message, changes, message.encode_to_vec().into())
+    }
+
+    pub fn decode(encoded: Bytes) -> Result<Delta, DecodeError> {
+        let mut message = proto::Delta::decode(encoded.clone())?;
+        let changes = message.changes.drain(..).map(Change::try_from).collect::<Result<_, _>>()?;
+        Ok(Delta::assemble(&message, changes, encoded))
+    }
+
+    fn assemble(message: &proto::Delta, changes: Vec<Change>, encoded: Bytes) -> Delta {
+        let digest = Sha256::digest(&encoded);
+        let position = Position {
+            term: Term(message.term),
+            holder: Incarnation(message.holder),
+            sequence: Sequence(message.sequence),
+            hash: u64::from_be_bytes(*digest.first_chunk().expect("a digest has 32 bytes")),
+        };
+        Delta { position, previous_hash: message.previous_hash, changes, encoded }
+    }
+
+    /// Where a state stands after this delta.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    pub fn changes(&self) -> &[Change] {
+        &self.changes
+    }
+
+    pub fn encoded(&self) -> &Bytes {
+        &self.encoded
+    }
+
+    pub fn raises_format_level(&self) -> bool {
+        self.changes.iter().any(|change| matches!(change, Change::RaiseFormatLevel(_)))
+    }
+
+    pub fn follows(&self, previous: Position) -> bool {
+        self.position.sequence == previous.sequence.next()
+            && self.previous_hash == previous.hash
+            && self.position.term >= previous.term
+    }
+}
+
+impl ClusterState {
+    /// The state after `delta`.
+    pub fn apply(&self, delta: &Delta) -> Result<ClusterState, ApplyError> {
+        let Position { term, holder, sequence, .. } = delta.position;
+        if !delta.follows(self.position) {
+            return Err(ApplyError::NotNext { delta: sequence, state: self.position.sequence });
+        }
+        let mut next = self.clone();
+        for change in &delta.changes {
+            next.draft(change)?;
+        }
+        if (term, holder) != (self.position.term, self.position.holder) {
+            next.terms.push(TermStart { term, holder, sequence });
+            next.terms.drain(..next.terms.len().saturating_sub(REMEMBERED_TERMS));
+        }
+        next.position = delta.position;
+        Ok(next)
+    }
+
+    /// Makes one change without moving the position: for a scratch clone, on which the coordinator
+    /// lets each decision see the ones before it while it gathers them into a delta.
+    pub fn draft(&mut self, change: &Change) -> Result<(), ApplyError> {
+        if !self.format_level.allows(change.min_level()) {
+            let (needed, level) = (change.min_level(), self.format_level);
+            return Err(ApplyError::LevelTooLow { needed, level });
+        }
+        match change {
+            Change::Found { format: level, .. } | Change::RaiseFormatLevel(level)
+                if *level > FormatLevel::NEWEST =>
+            {
+                return Err(ApplyError::FormatTooNew(*level));
+            }
+            Change::RaiseFormatLevel(level) => self.format_level = self.format_level.max(*level),
+            Change::Found { .. } if self.id.is_some() => return Err(ApplyError::AlreadyFounded),
+            Change::Found { id, format } => (self.id, self.format_level) = (Some(*id), *format),
+            Change::SetCoordinatorAddress(address) => self.coordinator_address = Some(*address),
+            Change::SetSpec(spec) => self.spec = spec.clone(),
+            Change::SetBroker(broker) => {
+                self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
+                self.brokers.insert(broker.id, broker.clone());
+            }
+            Change::RemoveBroker(id) => {
+                self.brokers.remove(id);
+                self.broker_configs.remove(&Some(*id));
+            }
+            Change::ConfigureBroker(id, config) if config.is_empty() => {
+                _ = self.broker_configs.remove(id)
+            }
+            Change::ConfigureBroker(id, config) => {
+                _ = self.broker_configs.insert(*id, config.clone())
+            }
+            Change::RaiseBrokerEpoch(epoch) => {
+                self.last_broker_epoch = self.last_broker_epoch.max(*epoch);
+            }
+            Change::CreateTopic(topic) => self.insert_topic(topic.clone())?,
+            Change::ConfigureTopic { id, config, owner } => {
+                let topic = self.topic_mut(*id)?;
+                (topic.config, topic.owner) = (config.clone(), owner.clone());
+            }
+            Change::DeleteTopic(id) => {
+                let topic = self.topics.remove(id).ok_or(ApplyError::UnknownTopic(*id))?;
+                self.topic_ids.remove(&topic.name);
+                Arc::make_mut(&mut self.deleted_topics).insert(*id);
+                if self.truncations.keys().any(|partition| partition.topic == *id) {
+                    Arc::make_mut(&mut self.truncations)
+                        .retain(|partition, _| partition.topic != *id);
+                }
+            }
+            Change::ForgetDeletedTopics(ids) => {
+                let deleted = Arc::make_mut(&mut self.deleted_topics);
+                ids.iter().for_each(|id| _ = deleted.remove(id));
+            }
+            Change::RecordLoss(loss) => Arc::make_mut(&mut self.losses).push(loss.clone()),
+            Change::RemoveLoss(id) => Arc::make_mut(&mut self.losses).retain(|loss| loss.id != *id),
+            Change::RecordTruncation(id, truncation) => self.add_truncation(*id, *truncation),
+            Change::Access(change) => Arc::make_mut(&mut self.access).apply(change.clone()),
+            Change::SetMirror(it) => _ = self.mirrors.insert(it.name.clone(), it.clone().into()),
+            Change::RemoveMirror(name) => _ = self.mirrors.remove(name),
+            Change::MarkTopic(id, mark) => {
+                self.topic_mut(*id)?.mirrored = Some(Box::new(mark.clone()));
+            }
+            Change::SetPartition(id, partition) => {
+                let partitions = &mut self.topic_mut(id.topic)?.partitions;
+                match usize::try_from(id.index) {
+                    Ok(index) if index < partitions.len() => partitions[index] = partition.clone(),
+                    Ok(index) if index == partitions.len() => partitions.push(partition.clone()),
+                    _ => return Err(ApplyError::PartitionGap(*id)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn insert_topic(&mut self, topic: Topic) -> Result<(), ApplyError> {
+        if self.topics.contains_key(&topic.id)
+            || self.is_deleted(topic.id)
+            || self.topic_ids.contains_key(&topic.name)
+        {
+            return Err(ApplyError::TopicTaken(topic.id));
+        }
+        self.topic_ids.insert(topic.name.clone(), topic.id);
+        self.topics.insert(topic.id, Arc::new(topic));
+        Ok(())
+    }
+
+    fn topic_mut(&mut self, id: TopicId) -> Result<&mut Topic, ApplyError> {
+        self.topics.get_mut(&id).map(Arc::make_mut).ok_or(ApplyError::UnknownTopic(id))
+    }
+}

@@ -1,0 +1,108 @@
+//! The changes in a delta.
+
+use millrace_ids::{BrokerEpoch, BrokerId, PartitionId};
+
+use super::parts::{decode_truncation, encode_truncation};
+use super::{DecodeError, address, broker_config, readable, required};
+use crate::proto::change::{self, Kind};
+use crate::{Change, FormatLevel, proto};
+
+impl From<&Change> for proto::Change {
+    fn from(change: &Change) -> Self {
+        let kind = match change {
+            &Change::Found { id, format } => {
+                Kind::Found(change::Found { cluster_id: Some(id.into()), format: format.0 })
+            }
+            Change::SetCoordinatorAddress(at) => Kind::SetCoordinatorAddress(at.to_string()),
+            Change::SetSpec(spec) => Kind::SetSpec(spec.into()),
+            Change::SetBroker(broker) => Kind::SetBroker(broker.into()),
+            Change::RemoveBroker(id) => Kind::RemoveBroker(id.0),
+            Change::ConfigureBroker(id, config) => {
+                Kind::ConfigureBroker(broker_config(*id, config))
+            }
+            Change::RaiseBrokerEpoch(epoch) => Kind::RaiseBrokerEpoch(epoch.0),
+            Change::CreateTopic(topic) => Kind::CreateTopic(topic.into()),
+            Change::ConfigureTopic { id, config, owner } => {
+                Kind::ConfigureTopic(change::ConfigureTopic {
+                    id: Some((*id).into()),
+                    config: config.clone(),
+                    owner: owner.clone().map(Into::into),
+                })
+            }
+            Change::Access(change) => Kind::Access(change.clone().into()),
+            Change::SetMirror(mirror) => Kind::SetMirror(mirror.as_ref().clone()),
+            Change::RemoveMirror(name) => Kind::RemoveMirror(name.clone()),
+            Change::MarkTopic(id, mark) => Kind::MarkTopic(change::MarkTopic {
+                id: Some((*id).into()),
+                mirrored: Some(mark.clone()),
+            }),
+            Change::RaiseFormatLevel(level) => Kind::RaiseFormatLevel(level.0),
+            Change::RecordLoss(loss) => Kind::RecordLoss(loss.clone()),
+            Change::RemoveLoss(id) => Kind::RemoveLoss(id.clone()),
+            &Change::RecordTruncation(id, truncation) => {
+                Kind::RecordTruncation(encode_truncation(id, truncation))
+            }
+            Change::ForgetDeletedTopics(ids) => {
+                let ids = ids.iter().map(|&id| id.into()).collect();
+                Kind::ForgetDeletedTopics(change::ForgetDeletedTopics { ids })
+            }
+            &Change::DeleteTopic(id) => Kind::DeleteTopic(id.into()),
+            Change::SetPartition(id, partition) => Kind::SetPartition(change::SetPartition {
+                topic: Some(id.topic.into()),
+                index: id.index,
+                partition: Some(partition.into()),
+            }),
+        };
+        proto::Change { kind: Some(kind) }
+    }
+}
+
+impl TryFrom<proto::Change> for Change {
+    type Error = DecodeError;
+
+    fn try_from(change: proto::Change) -> Result<Self, DecodeError> {
+        Ok(match change.kind.ok_or(DecodeError::UnknownChange)? {
+            Kind::Found(found) => Change::Found {
+                id: required(found.cluster_id, "cluster id")?,
+                format: FormatLevel(found.format),
+            },
+            Kind::SetCoordinatorAddress(text) => Change::SetCoordinatorAddress(address(&text)?),
+            Kind::SetSpec(spec) => {
+                Change::SetSpec(proto::Spec { config: readable(spec.config)?, ..spec }.into())
+            }
+            Kind::SetBroker(broker) => Change::SetBroker(broker.try_into()?),
+            Kind::RemoveBroker(id) => Change::RemoveBroker(BrokerId(id)),
+            Kind::ConfigureBroker(it) => {
+                Change::ConfigureBroker(it.broker.map(BrokerId), readable(it.config)?)
+            }
+            Kind::RaiseBrokerEpoch(epoch) => Change::RaiseBrokerEpoch(BrokerEpoch(epoch)),
+            Kind::CreateTopic(topic) => Change::CreateTopic(topic.try_into()?),
+            Kind::ConfigureTopic(topic) => Change::ConfigureTopic {
+                id: required(topic.id, "topic id")?,
+                config: readable(topic.config)?,
+                owner: topic.owner.map(Into::into),
+            },
+            Kind::Access(change) => Change::Access(change.try_into()?),
+            Kind::SetMirror(mirror) => Change::SetMirror(mirror.into()),
+            Kind::RemoveMirror(name) => Change::RemoveMirror(name),
+            Kind::MarkTopic(it) => {
+                Change::MarkTopic(required(it.id, "topic id")?, required(it.mirrored, "origin")?)
+            }
+            Kind::RaiseFormatLevel(level) => Change::RaiseFormatLevel(FormatLevel(level)),
+            Kind::RecordLoss(loss) => Change::RecordLoss(loss),
+            Kind::RemoveLoss(id) => Change::RemoveLoss(id),
+            Kind::RecordTruncation(stored) => {
+                let (id, truncation) = decode_truncation(stored)?;
+                Change::RecordTruncation(id, truncation)
+            }
+            Kind::ForgetDeletedTopics(forgotten) => {
+                Change::ForgetDeletedTopics(forgotten.ids.into_iter().map(Into::into).collect())
+            }
+            Kind::DeleteTopic(id) => Change::DeleteTopic(id.into()),
+            Kind::SetPartition(set) => Change::SetPartition(
+                PartitionId { topic: required(set.topic, "topic id")?, index: set.index },
+                required(set.partition, "partition")?,
+            ),
+        })
+    }
+}

@@ -1,0 +1,34 @@
+//! The cluster's state, the deltas that change it, and the settings that it carries.
+//!
+//! Every part of Millrace shares this vocabulary. It does no I/O, and knows neither Kubernetes nor
+//! Kafka's wire format.
+
+pub mod access;
+mod clock;
+mod delta;
+mod encoding;
+mod format;
+pub mod lag;
+mod listeners;
+mod loss;
+pub mod mirror;
+mod partition;
+pub mod pattern;
+pub mod settings;
+mod state;
+
+/// The stored form of the state, generated from `proto/state.proto`.
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/millrace.state.v1.rs"));
+}
+
+pub use clock::{AgreedTime, Basis, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime};
+pub use delta::{ApplyError, Change, Delta};
+pub use encoding::DecodeError;
+pub use format::{FIRST_RELEASE, FormatLevel, RELEASE};
+pub use listeners::{Address, Listener, PLAIN_LISTENER, parse_servers};
+pub use loss::{Loss, LostRange, Truncation, Truncations};
+pub use partition::{Assignment, Move, Partition};
+pub use proto::{DiskCondition, DiskReport};
+pub use settings::Config;
+pub use state::{Balancing, Broker, BrokerStatus, ClusterState, Owner, Position, Spec, Topic};

@@ -1,0 +1,85 @@
+//! Where clients reach each broker.
+
+use millrace_ids::BrokerId;
+
+use crate::{Broker, ClusterState, DecodeError, proto};
+
+/// The listener without TLS or authentication that a broker has by default.
+pub const PLAIN_LISTENER: &str = "plain";
+
+/// A port for clients. Those of one name, on all brokers, are reached from the same place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    pub name: String,
+    /// `None` if only the owner can know it.
+    pub address: Option<Address>,
+    pub authenticates: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl ClusterState {
+    /// The address that the owner declared for the broker's listener, or else its own word.
+    pub fn address<'a>(&'a self, broker: &'a Broker, listener: &str) -> Option<&'a Address> {
+        let own = broker.listeners.iter().find(|it| it.name == listener)?;
+        let declared = self.spec.addresses.get(listener).and_then(|all| all.get(&broker.id));
+        declared.or(own.address.as_ref())
+    }
+
+    /// Whether ACLs apply, on all listeners. They do from the moment that one authenticates.
+    pub fn is_secured(&self) -> bool {
+        self.spec.is_secured == Some(true) || self.has_authenticating_listener()
+    }
+
+    pub fn has_authenticating_listener(&self) -> bool {
+        self.brokers().flat_map(|broker| &broker.listeners).any(|it| it.authenticates)
+    }
+}
+
+impl From<&Listener> for proto::Listener {
+    fn from(Listener { name, address, authenticates }: &Listener) -> Self {
+        let (host, port) = address.clone().map(|it| (it.host, it.port.into())).unwrap_or_default();
+        Self { name: name.clone(), host, port, authenticates: *authenticates }
+    }
+}
+
+impl TryFrom<proto::Listener> for Listener {
+    type Error = DecodeError;
+
+    fn try_from(listener: proto::Listener) -> Result<Self, DecodeError> {
+        let proto::Listener { name, host, port, authenticates } = listener;
+        let port = u16::try_from(port).map_err(|_| DecodeError::Field("client port"))?;
+        let address = (!host.is_empty()).then_some(Address { host, port });
+        Ok(Self { name, address, authenticates })
+    }
+}
+
+impl proto::Address {
+    pub(crate) fn new(listener: &str, broker: BrokerId, address: &Address) -> Self {
+        let (host, port) = (address.host.clone(), address.port.into());
+        Self { listener: listener.to_owned(), broker: broker.0, host, port }
+    }
+}
+
+/// From a value of `bootstrap.servers`. The port is 9092 unless given.
+pub fn parse_servers(text: &str) -> Result<Vec<String>, String> {
+    let named = text.split([',', ' ']).map(str::trim).filter(|it| !it.is_empty());
+    let servers = named.map(|server| {
+        let server = server.split_once("://").map_or(server, |(_, rest)| rest);
+        let (host, port) = match server.rsplit_once(':') {
+            Some(split) if !server.ends_with(']') => split,
+            _ => (server, "9092"),
+        };
+        let is_host = host.chars().all(|it| it.is_ascii_alphanumeric() || "._-[]:".contains(it));
+        match port.parse::<u16>() {
+            Ok(1..) if is_host && !host.is_empty() => Ok(format!("{host}:{port}")),
+            _ => Err(format!("must be HOST:PORT, with commas between several, not {server:?}")),
+        }
+    });
+    let servers = servers.collect::<Result<Vec<_>, _>>()?;
+    if servers.is_empty() { Err("names no broker".into()) } else { Ok(servers) }
+}

@@ -1,0 +1,179 @@
+//! What ACLs and quotas mean, and their stored form.
+
+use std::net::IpAddr;
+use std::num::NonZeroU64;
+
+use millrace_ids::*;
+use millrace_metadata::access::Operation::{
+    All, Alter, AlterConfigs, Describe, DescribeConfigs, Read, Write,
+};
+use millrace_metadata::access::ResourceKind::{Group, Topic};
+use millrace_metadata::access::*;
+use millrace_metadata::*;
+
+/// `+` allows and `-` denies; a name that ends in `>` is a prefix.
+fn acl(user: &str, operation: Operation, text: &str) -> Acl {
+    let effect = if text.starts_with('+') { Effect::Allow } else { Effect::Deny };
+    let pattern = if text.ends_with('>') { PatternKind::Prefixed } else { PatternKind::Literal };
+    let name = text[1..].trim_end_matches('>').into();
+    let rule = Rule { kind: Topic, name, pattern, operation, effect, host: WILDCARD.into() };
+    Acl { principal: principal(user), rule }
+}
+
+fn grants(acls: impl IntoIterator<Item = Acl>) -> Grants {
+    let mut access = Access::default();
+    acls.into_iter().for_each(|acl| access.apply(AccessChange::AddAcl(acl)));
+    access.grants("User:me", "::ffff:10.0.0.1".parse::<IpAddr>().expect("it is an address"))
+}
+
+#[test]
+fn the_search_by_prefix_agrees_with_reading_every_rule() {
+    let mut names = vec![String::new()];
+    for at in 0..13 {
+        names.extend(["a", "é", "è"].map(|letter| format!("{}{letter}", names[at])));
+    }
+    for seed in 0..500_u64 {
+        let texts = names[1..].iter().zip(1..).filter_map(|(name, n): (_, u64)| {
+            match (seed * 40 + n).wrapping_pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60 {
+                0 | 1 => Some(format!("+{name}>")),
+                2 | 3 => Some(format!("+{name}")),
+                4 => Some(format!("-{name}>")),
+                5 => Some(format!("-{name}")),
+                _ => None,
+            }
+        });
+        let acls: Vec<_> = texts.map(|text| acl("me", Read, &text)).collect();
+        let grants = grants(acls.clone());
+        for name in &names {
+            let has =
+                |effect| acls.iter().any(|it| it.rule.effect == effect && it.rule.covers(name));
+            let expected = has(Effect::Allow) && !has(Effect::Deny);
+            assert_eq!(grants.allow(Read, Topic, name), expected, "{name:?} under {acls:?}");
+        }
+    }
+}
+
+#[test]
+fn only_what_is_allowed_implies_more_and_a_denial_wins() {
+    let from = |host: &str| {
+        let mut acl = acl("me", Read, "+t");
+        acl.rule.host = host.into();
+        acl
+    };
+    for (acls, operation, expected) in [
+        (vec![], Read, false),
+        (vec![acl("other", All, "+*")], Read, false),
+        (vec![acl("*", All, "+*")], Read, true),
+        (vec![acl("me", Read, "+*>")], Read, false),
+        (vec![acl("me", Read, "+t"), acl("*", All, "-*")], Read, false),
+        (vec![acl("me", Alter, "+t")], Describe, true),
+        (vec![acl("me", Describe, "+t")], Read, false),
+        (vec![acl("me", Write, "+t"), acl("me", Read, "-t")], Describe, true),
+        (vec![acl("me", AlterConfigs, "+t")], DescribeConfigs, true),
+        (vec![acl("me", AlterConfigs, "+t")], Describe, false),
+        (vec![from("10.0.0.1")], Read, true),
+        (vec![from("10.0.0.2")], Read, false),
+    ] {
+        let grants = grants(acls.clone());
+        assert_eq!(grants.allow(operation, Topic, "t"), expected, "{operation:?} under {acls:?}");
+        assert!(!grants.allow(operation, Group, "t"));
+    }
+}
+
+#[test]
+fn a_writer_is_one_whom_denials_leave_some_topic() {
+    for (texts, expected) in [
+        ("+ab", true),
+        ("+ab -ab", false),
+        ("+ab> -ab", true),
+        ("+ab> -a>", false),
+        ("+* -a>", true),
+        ("+* +a> -*", false),
+        ("-a", false),
+    ] {
+        let grants = grants(texts.split(' ').map(|text| acl("me", Write, text)));
+        assert_eq!(grants.allow_any(Write, Topic), expected, "{texts}");
+    }
+}
+
+#[test]
+fn the_most_specific_quota_applies() {
+    let selector = |letter| match letter {
+        b'-' => Selector::Absent,
+        b'?' => Selector::Default,
+        _ => Selector::Named(char::from(letter).into()),
+    };
+    let entity =
+        |text: &[u8; 2]| QuotaEntity { user: selector(text[0]), client_id: selector(text[1]) };
+    // From the last of KIP-55's order to the first, each with who shares the rate.
+    let order = [
+        (b"-?", b"-c"),
+        (b"-c", b"-c"),
+        (b"?-", b"u-"),
+        (b"??", b"uc"),
+        (b"?c", b"uc"),
+        (b"u-", b"u-"),
+        (b"u?", b"uc"),
+        (b"uc", b"uc"),
+    ];
+    let mut access = Access::default();
+    for ((set, sharing), rate) in order.into_iter().zip((1..).filter_map(NonZeroU64::new)) {
+        access
+            .apply(AccessChange::SetQuota(entity(set), Quota { produce: Some(rate), fetch: None }));
+        assert_eq!(access.rate(Flow::Produce, "u", "c"), Some((rate, entity(sharing))));
+        assert_eq!(access.rate(Flow::Fetch, "u", "c"), None);
+    }
+}
+
+#[test]
+fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
+    let (stored_key, server_key) = (vec![201; 32], vec![202; 32]);
+    let credential = Credential { salt: vec![1], iterations: 4096, stored_key, server_key };
+    let user = User {
+        since: Sequence(3),
+        credentials: [(Mechanism::ScramSha256, credential)].into(),
+        certificates: [[7; 32]].into(),
+        owner: Some(Owner::default()),
+    };
+    let entity = QuotaEntity { user: Selector::Default, client_id: Selector::Named(String::new()) };
+    let quota = Quota { produce: None, fetch: NonZeroU64::new(5) };
+    let address = Address { host: "node".into(), port: 30_000 };
+    let spec = Spec {
+        super_users: ["root".to_owned()].into(),
+        client_quotas: [(entity.clone(), quota)].into(),
+        addresses: [("out".to_owned(), [(BrokerId(0), address.clone())].into())].into(),
+        ..Spec::default()
+    };
+    let broker = Broker {
+        id: BrokerId(0),
+        epoch: BrokerEpoch(1),
+        incarnation: Incarnation(1),
+        volume: VolumeId(1),
+        listeners: vec![Listener { name: "out".into(), address: None, authenticates: true }],
+        peer_address: ([127, 0, 0, 1], 1).into(),
+        rack: None,
+        status: BrokerStatus::Dead,
+        max_format: FormatLevel::V1,
+    };
+    let changes = [
+        AccessChange::SetUser("me".into(), user.clone()),
+        AccessChange::SetUser("gone".into(), user),
+        AccessChange::RemoveUser("gone".into()),
+        AccessChange::AddAcl(acl("me", Read, "-t>")),
+        AccessChange::AddAcl(acl("gone", Read, "+t")),
+        AccessChange::RemoveAcl(acl("gone", Read, "+t")),
+        AccessChange::SetQuota(entity, quota),
+        AccessChange::SetDecoyKey(DecoyKey(u128::MAX - 1)),
+    ];
+    let mut changes = Vec::from(changes.map(Change::Access));
+    changes.extend([Change::SetSpec(spec), Change::SetBroker(broker.clone())]);
+    let delta = Delta::new(Position::default(), Term(1), Incarnation(1), changes);
+    assert_eq!(Delta::decode(delta.encoded().clone()).unwrap(), delta);
+    let state = ClusterState::default().apply(&delta).unwrap();
+    assert_eq!(ClusterState::decode(&state.encode()).unwrap(), state);
+    assert_eq!((state.access().users().len(), state.access().acl_count()), (1, 1));
+    assert_eq!(["out", "plain"].map(|it| state.address(&broker, it)), [Some(&address), None]);
+    assert!(state.is_secured(), "the death of a broker opens nothing");
+    let printed = format!("{:?}", state.access());
+    assert!(["201", "202", "34028"].iter().all(|key| !printed.contains(key)), "{printed}");
+}

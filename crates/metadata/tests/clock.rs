@@ -1,0 +1,91 @@
+//! The time by which a broker stamps and expires data.
+
+use std::time::Duration;
+
+use millrace_ids::*;
+use millrace_metadata::*;
+
+const START_MS: i64 = 1_800_000_000_000;
+const WEEK_S: i64 = 7 * 86_400;
+const HOLD: Duration = Duration::from_secs(600);
+
+fn at(seconds: i64) -> Moment {
+    Moment(Duration::from_secs(seconds.unsigned_abs()))
+}
+
+/// The time of day that many seconds after the monotonic clock began.
+fn time(seconds: i64) -> Timestamp {
+    Timestamp(START_MS + seconds * 1000)
+}
+
+/// The clocks agree on a time that is `skew_s` ahead of the real one.
+fn agree(clock: &mut ClusterClock, now_s: i64, skew_s: i64, basis: Basis) {
+    let agreed = AgreedTime { time: ClusterTime::exactly(time(now_s + skew_s)), basis };
+    clock.handle_agreed(at(now_s), agreed, HOLD);
+}
+
+#[test]
+fn the_local_clock_counts_only_while_it_agrees() {
+    let mut clock = ClusterClock::new(None);
+    agree(&mut clock, 0, 0, Basis::SeveralMachines);
+    assert_eq!(clock.time(at(50), time(51)), ClusterTime::exactly(time(51)));
+    for skew_s in [WEEK_S, -WEEK_S] {
+        assert_eq!(clock.time(at(50), time(50 + skew_s)), ClusterTime::exactly(time(50)));
+    }
+}
+
+#[test]
+fn nothing_expires_until_a_clock_is_trusted() {
+    let mut clock = ClusterClock::new(None);
+    let untrusted = ClusterTime { earliest: Timestamp(0), latest: time(5) };
+    assert_eq!(clock.time(at(5), time(5)), untrusted);
+    agree(&mut clock, 1, 0, Basis::OnlyMachine);
+    assert_eq!(clock.time(at(5), time(5)), untrusted);
+    agree(&mut clock, 601, 0, Basis::OnlyMachine);
+    assert_eq!(clock.time(at(605), time(605)), ClusterTime::exactly(time(605)));
+}
+
+#[test]
+fn a_jump_that_several_machines_confirm_is_trusted_at_once() {
+    let mut clock = ClusterClock::new(Some(START_MS));
+    agree(&mut clock, 1, WEEK_S, Basis::SeveralMachines);
+    assert_eq!(clock.time(at(2), time(2)), ClusterTime::exactly(time(2 + WEEK_S)));
+}
+
+#[test]
+fn a_jump_of_the_only_machine_widens_the_bounds_until_it_has_held() {
+    for skew_s in [WEEK_S, -WEEK_S] {
+        let mut clock = ClusterClock::new(Some(START_MS));
+        for now_s in [1, 600] {
+            agree(&mut clock, now_s, skew_s, Basis::OnlyMachine);
+            let (earliest, latest) = (time(now_s + skew_s.min(0)), time(now_s + skew_s.max(0)));
+            assert_eq!(
+                clock.time(at(now_s), time(now_s + skew_s)),
+                ClusterTime { earliest, latest }
+            );
+            assert!(clock.doubts_agreed_time());
+        }
+        agree(&mut clock, 601, skew_s, Basis::OnlyMachine);
+        let jumped = time(601 + skew_s);
+        assert_eq!(clock.time(at(601), jumped), ClusterTime::exactly(jumped));
+        assert!(!clock.doubts_agreed_time());
+    }
+}
+
+#[test]
+fn a_jump_that_was_taken_back_starts_its_wait_again() {
+    let mut clock = ClusterClock::new(Some(START_MS));
+    for (now_s, skew_s) in [(1, WEEK_S), (300, 0), (400, WEEK_S), (700, WEEK_S)] {
+        agree(&mut clock, now_s, skew_s, Basis::OnlyMachine);
+    }
+    assert_eq!(clock.time(at(700), time(700 + WEEK_S)).earliest, time(700));
+}
+
+#[test]
+fn a_jump_is_never_trusted_while_other_machines_are_silent() {
+    let mut clock = ClusterClock::new(Some(START_MS));
+    for now_s in [1, 10_000] {
+        agree(&mut clock, now_s, WEEK_S, Basis::Unconfirmed);
+        assert_eq!(clock.time(at(now_s), time(now_s + WEEK_S)).earliest, time(now_s));
+    }
+}

@@ -1,0 +1,230 @@
+//! The state, its deltas and their stored form.
+
+use millrace_ids::*;
+use millrace_metadata::*;
+
+const ORDERS: TopicId = TopicId(7 << 64 | 1);
+const SCRATCH: TopicId = TopicId(2);
+
+fn delta(state: &ClusterState, term: u64, holder: u64, changes: Vec<Change>) -> Delta {
+    Delta::new(state.position(), Term(term), Incarnation(holder), changes)
+}
+
+/// One empty delta for each `(term, holder)`.
+fn extend(state: &ClusterState, terms: impl IntoIterator<Item = (u64, u64)>) -> ClusterState {
+    terms.into_iter().fold(state.clone(), |state, (term, holder)| {
+        state.apply(&delta(&state, term, holder, vec![])).expect("it follows")
+    })
+}
+
+fn topic(id: TopicId, name: &str) -> Topic {
+    let partitions = vec![Partition::default()];
+    Topic { id, name: name.into(), config: Config::new(), owner: None, mirrored: None, partitions }
+}
+
+fn partition() -> Partition {
+    Partition {
+        replicas: [2, 0, 1]
+            .map(|id| Assignment { broker: BrokerId(id), since: Sequence(1) })
+            .into(),
+        // Zero must not be taken for none.
+        leader: Some(BrokerId(0)),
+        leader_epoch: LeaderEpoch(3),
+        epoch: PartitionEpoch(4),
+        in_sync: vec![BrokerId(0)],
+        eligible: vec![BrokerId(1)],
+        last_known: vec![BrokerId(2)],
+        committed: Offset(1 << 40),
+        ..Partition::default()
+    }
+}
+
+/// Every kind of change, with every field set.
+fn first_delta() -> Delta {
+    let config = Config::from([("k".to_owned(), "v".to_owned())]);
+    let owner =
+        Owner { namespace: "ns".into(), name: "o".into(), uid: "u".into(), ..Owner::default() };
+    let broker = Broker {
+        id: BrokerId(1),
+        epoch: BrokerEpoch(5),
+        incarnation: Incarnation(u64::MAX),
+        volume: VolumeId(6),
+        listeners: vec![Listener {
+            name: PLAIN_LISTENER.into(),
+            address: Some(Address { host: "h".into(), port: 9092 }),
+            authenticates: false,
+        }],
+        peer_address: "[::1]:9093".parse().expect("an address"),
+        rack: Some("a".into()),
+        status: BrokerStatus::Stopping,
+        max_format: FormatLevel::V1,
+    };
+    let racks = [(BrokerId(1), "b".to_owned()), (BrokerId(2), "c".to_owned())].into();
+    let changes = vec![
+        Change::Found { id: ClusterId(u128::MAX - 1), format: FormatLevel::V1 },
+        Change::SetCoordinatorAddress(([127, 0, 0, 1], 9094).into()),
+        Change::SetSpec(Spec { size: 3, config: config.clone(), racks, ..Spec::default() }),
+        Change::SetBroker(broker),
+        Change::RaiseBrokerEpoch(BrokerEpoch(9)),
+        Change::CreateTopic(topic(ORDERS, "orders")),
+        Change::CreateTopic(topic(SCRATCH, "scratch")),
+        Change::ConfigureTopic { id: ORDERS, config, owner: Some(owner) },
+        Change::SetPartition(PartitionId { topic: ORDERS, index: 1 }, partition()),
+        Change::DeleteTopic(SCRATCH),
+    ];
+    delta(&ClusterState::default(), 1, 11, changes)
+}
+
+fn founded() -> ClusterState {
+    ClusterState::default().apply(&first_delta()).expect("it follows")
+}
+
+#[test]
+fn each_change_takes_effect() {
+    let state = founded();
+    assert_eq!(
+        (state.id(), state.format_level()),
+        (Some(ClusterId(u128::MAX - 1)), FormatLevel::V1)
+    );
+    assert_eq!(state.coordinator_address().unwrap().port(), 9094);
+    assert_eq!(state.last_broker_epoch(), BrokerEpoch(9));
+    assert_eq!([0, 1, 2].map(|id| state.rack(BrokerId(id))), [None, Some("a"), Some("c")]);
+    assert_eq!(state.topic_named("orders").unwrap().owner.as_ref().unwrap().uid, "u");
+    assert_eq!(state.partition(PartitionId { topic: ORDERS, index: 1 }), Some(&partition()));
+    assert_eq!(state.partition(PartitionId { topic: ORDERS, index: -1 }), None);
+    assert_eq!(state.topic_named("scratch"), None);
+    assert!(state.is_deleted(SCRATCH) && !state.is_deleted(TopicId(99)));
+}
+
+#[test]
+fn states_and_deltas_survive_encoding() {
+    for state in [ClusterState::default(), founded(), extend(&founded(), [(2, 22), (3, 33)])] {
+        assert_eq!(ClusterState::decode(&state.encode()).unwrap(), state);
+    }
+    assert_eq!(Delta::decode(first_delta().encoded().clone()).unwrap(), first_delta());
+}
+
+/// These bytes are on users' disks. New fields may change what is written, never how these read.
+#[test]
+fn format_one_is_stable() {
+    let unhex = |text: &str| -> Vec<u8> {
+        let digits: Vec<_> = text.chars().filter_map(|c| c.to_digit(16)).collect();
+        digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect()
+    };
+    let delta = unhex(include_str!("golden/delta-1.hex"));
+    let snapshot = unhex(include_str!("golden/snapshot-1.hex"));
+    assert_eq!(Delta::decode(delta.into()).unwrap(), first_delta());
+    assert_eq!(ClusterState::decode(&snapshot).unwrap(), founded());
+    assert_eq!(founded().encode(), snapshot);
+}
+
+#[test]
+fn moves_and_throttles_survive_encoding() {
+    let config = Config::from([("k".to_owned(), "v".to_owned())]);
+    let moving =
+        Some(Box::new(Move { origin: vec![BrokerId(1)], target: vec![BrokerId(2), BrokerId(0)] }));
+    let balancing = Balancing { is_off: true, throttle_bytes: 7.try_into().ok() };
+    let owner = Some(Owner { replication_factor: Some(2), ..Owner::default() });
+    let mut changes = vec![
+        Change::SetSpec(Spec { balancing, has_ordinals: true, ..Spec::default() }),
+        Change::ConfigureTopic { id: ORDERS, config: Config::new(), owner },
+        Change::SetPartition(
+            PartitionId { topic: ORDERS, index: 1 },
+            Partition { moving, is_pinned: true, ..partition() },
+        ),
+    ];
+    let scopes = [None, Some(BrokerId(0)), Some(BrokerId(1))];
+    changes.extend(scopes.map(|scope| Change::ConfigureBroker(scope, config.clone())));
+    changes.push(Change::RemoveBroker(BrokerId(1)));
+    let step = delta(&founded(), 1, 11, changes);
+    assert_eq!(Delta::decode(step.encoded().clone()).unwrap(), step);
+    let state = founded().apply(&step).unwrap();
+    assert_eq!(ClusterState::decode(&state.encode()).unwrap(), state);
+    assert_eq!(
+        (scopes.map(|it| state.broker_config(it).len()), state.brokers().count()),
+        ([1, 1, 0], 0)
+    );
+}
+
+#[test]
+fn a_newer_writers_field_stays_in_the_hash() {
+    // Field 100, a varint.
+    let newer = [first_delta().encoded(), &[0xa0, 0x06, 0x01][..]].concat();
+    let delta = Delta::decode(newer.clone().into()).unwrap();
+    assert_eq!(delta.changes(), first_delta().changes());
+    assert_eq!(delta.encoded(), &newer);
+    assert_ne!(delta.position().hash, first_delta().position().hash);
+}
+
+#[test]
+fn a_cut_snapshot_is_never_taken_for_the_whole() {
+    let encoded = founded().encode();
+    for length in 0..encoded.len() {
+        assert_ne!(ClusterState::decode(&encoded[..length]).ok(), Some(founded()));
+    }
+}
+
+#[test]
+fn only_the_next_delta_applies() {
+    let state = extend(&founded(), [(2, 22)]);
+    let sibling = extend(&founded(), [(2, 99)]);
+    for wrong in [
+        first_delta(),
+        delta(&extend(&state, [(2, 22)]), 2, 22, vec![]),
+        delta(&sibling, 2, 22, vec![]),
+        delta(&state, 1, 11, vec![]),
+    ] {
+        assert!(matches!(state.apply(&wrong), Err(ApplyError::NotNext { .. })), "{wrong:?}");
+    }
+}
+
+#[test]
+fn changes_that_break_an_invariant_are_refused() {
+    let gap = PartitionId { topic: ORDERS, index: 3 };
+    let too_new = FormatLevel(FormatLevel::NEWEST.0 + 1);
+    for (change, error) in [
+        (Change::Found { id: ClusterId(1), format: FormatLevel::V1 }, ApplyError::AlreadyFounded),
+        (Change::Found { id: ClusterId(1), format: too_new }, ApplyError::FormatTooNew(too_new)),
+        (Change::CreateTopic(topic(ORDERS, "other")), ApplyError::TopicTaken(ORDERS)),
+        (Change::CreateTopic(topic(TopicId(3), "orders")), ApplyError::TopicTaken(TopicId(3))),
+        (Change::CreateTopic(topic(SCRATCH, "scratch")), ApplyError::TopicTaken(SCRATCH)),
+        (Change::DeleteTopic(SCRATCH), ApplyError::UnknownTopic(SCRATCH)),
+        (Change::SetPartition(gap, partition()), ApplyError::PartitionGap(gap)),
+    ] {
+        assert_eq!(founded().apply(&delta(&founded(), 1, 11, vec![change])), Err(error));
+    }
+}
+
+#[test]
+fn a_state_descends_from_its_ancestors_only() {
+    let terms = [(1, 11), (1, 11), (2, 22), (2, 22), (4, 44), (4, 44)];
+    let after = |count: usize| extend(&ClusterState::default(), terms[..count].iter().copied());
+    let state = after(terms.len());
+    for count in 0..=terms.len() {
+        assert!(state.descends_from(after(count).position()), "{count}");
+    }
+    for (stranger, why) in [
+        (extend(&state, [(4, 44)]), "ahead"),
+        (extend(&after(2), [(1, 11)]), "its term went on in a store that was then restored"),
+        (extend(&after(2), [(2, 99)]), "the same term under another holder"),
+        (extend(&after(4), [(3, 33)]), "a term that this history skipped"),
+        (extend(&after(5), [(5, 55)]), "as far along, by another way"),
+    ] {
+        assert!(!state.descends_from(stranger.position()), "{why}");
+    }
+}
+
+#[test]
+fn old_terms_are_forgotten_without_disowning_their_copies() {
+    let state = extend(&founded(), (2..1500).map(|term| (term, term)));
+    assert!(state.descends_from(founded().position()));
+    let later = extend(&state, (1500..3000).map(|term| (term, term)));
+    assert_eq!(later.encode().len(), state.encode().len());
+}
+
+#[test]
+fn ids_print_and_parse_as_kafkas_do() {
+    assert_eq!(TopicId(1).to_string(), "AAAAAAAAAAAAAAAAAAAAAQ");
+    assert_eq!(ORDERS.to_string().parse::<TopicId>().unwrap(), ORDERS);
+    assert!("AAAA".parse::<TopicId>().is_err());
+}

@@ -1,0 +1,106 @@
+//! Format levels, and the parts of the state that need level 2.
+
+use millrace_ids::*;
+use millrace_metadata::*;
+use prost::Message;
+
+const PARTITION: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
+
+fn step(state: &ClusterState, change: Change) -> Result<ClusterState, ApplyError> {
+    let delta = Delta::new(state.position(), Term(1), Incarnation(1), vec![change]);
+    assert_eq!(Delta::decode(delta.encoded().clone()).expect("it was just encoded"), delta);
+    let next = state.apply(&delta)?;
+    assert_eq!(ClusterState::decode(&next.encode()).expect("it was just encoded"), next);
+    Ok(next)
+}
+
+fn founded(format: FormatLevel) -> ClusterState {
+    let state = step(&ClusterState::default(), Change::Found { id: ClusterId(1), format });
+    let topic = Topic {
+        id: PARTITION.topic,
+        name: "t".into(),
+        config: Config::new(),
+        owner: None,
+        mirrored: None,
+        partitions: vec![Partition::default()],
+    };
+    state.and_then(|state| step(&state, Change::CreateTopic(topic))).expect("both are level 1")
+}
+
+fn truncation(leader_epoch: i32, offset: i64) -> Change {
+    let truncation = Truncation {
+        leader_epoch: LeaderEpoch(leader_epoch),
+        offset: Offset(offset),
+        sequence: Sequence(3),
+    };
+    Change::RecordTruncation(PARTITION, truncation)
+}
+
+fn spec_with(key: &str, value: &str) -> Change {
+    Change::SetSpec(Spec { config: [(key.into(), value.into())].into(), ..Spec::default() })
+}
+
+#[test]
+fn a_change_of_level_2_is_stored_only_after_the_level_is_raised() {
+    let old = founded(FormatLevel::V1);
+    let new = step(&old, Change::RaiseFormatLevel(FormatLevel::V2)).unwrap();
+    for change in [
+        Change::RecordLoss(Loss {
+            id: "a".into(),
+            ranges: vec![LostRange::default()],
+            ..Loss::default()
+        }),
+        Change::RemoveLoss("a".into()),
+        Change::ForgetDeletedTopics(vec![TopicId(2)]),
+        truncation(1, 10),
+        spec_with("clock.jump.hold.ms", "1"),
+    ] {
+        let too_low = ApplyError::LevelTooLow { needed: FormatLevel::V2, level: FormatLevel::V1 };
+        assert_eq!(step(&old, change.clone()), Err(too_low));
+        step(&new, change).unwrap();
+    }
+}
+
+#[test]
+fn what_a_newer_release_wrote_is_refused_and_never_skipped() {
+    let state = founded(FormatLevel::NEWEST);
+    let too_new = FormatLevel(FormatLevel::NEWEST.0 + 1);
+    assert_eq!(
+        step(&state, Change::RaiseFormatLevel(too_new)),
+        Err(ApplyError::FormatTooNew(too_new))
+    );
+
+    let unknown_kind =
+        proto::Delta { changes: vec![proto::Change { kind: None }], ..Default::default() };
+    let decoded = Delta::decode(unknown_kind.encode_to_vec().into());
+    assert!(matches!(decoded, Err(DecodeError::UnknownChange)));
+
+    let unknown_value = vec![spec_with("log.cleanup.policy", "archive")];
+    let delta = Delta::new(state.position(), Term(1), Incarnation(1), unknown_value);
+    assert!(matches!(Delta::decode(delta.encoded().clone()), Err(DecodeError::UnknownValue(_))));
+    let snapshot = state.apply(&delta).unwrap().encode();
+    assert!(matches!(ClusterState::decode(&snapshot), Err(DecodeError::UnknownValue(_))));
+}
+
+#[test]
+fn a_consumer_resumes_at_the_lowest_truncation_since_its_epoch() {
+    let truncations = [truncation(2, 50), truncation(4, 30), truncation(6, 70)];
+    let apply = |state, change| step(&state, change).unwrap();
+    let state = truncations.into_iter().fold(founded(FormatLevel::V2), apply);
+    let resume =
+        |epoch, offset| state.resume_offset(PARTITION, LeaderEpoch(epoch), Offset(offset)).0;
+    assert_eq!([1, 3, 4, 6].map(|epoch| resume(epoch, 100)), [30, 30, 70, 100]);
+    assert_eq!(resume(1, 20), 20);
+    assert!(step(&state, Change::DeleteTopic(PARTITION.topic)).unwrap().truncations().is_empty());
+}
+
+#[test]
+fn truncations_are_bounded_and_merging_them_skips_no_record() {
+    let apply = |state, epoch| step(&state, truncation(epoch, i64::from(epoch) * 10)).unwrap();
+    let state = (1..=100).fold(founded(FormatLevel::V2), apply);
+    assert_eq!(state.truncations()[&PARTITION].len(), 16);
+    for epoch in 0..100 {
+        let resumed = state.resume_offset(PARTITION, LeaderEpoch(epoch), Offset(i64::MAX));
+        assert!(resumed.0 <= i64::from(epoch + 1) * 10, "{epoch}");
+    }
+}

@@ -1,0 +1,82 @@
+//! The gRPC contract between the parts, and its transport.
+//!
+//! It also holds what the thin tokio layers feed to the pure state machines: the clock and random
+//! numbers. It decides nothing about the cluster, and knows neither Kubernetes nor Kafka.
+
+mod bind;
+mod clock;
+mod connection;
+mod coordinators;
+mod dial;
+mod framing;
+mod listener;
+mod lobby;
+pub mod pem;
+pub mod probe;
+mod random;
+mod renewed;
+pub mod replication;
+mod role;
+mod security;
+mod watchdog;
+
+use std::time::Duration;
+
+use millrace_ids::{PartitionId, TopicId};
+
+/// The messages, clients and servers generated from `proto/`.
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/millrace.rpc.v1.rs"));
+}
+
+pub use bind::{BindError, bind_tcp};
+pub use clock::{Clock, machine_id};
+pub use coordinators::{Coordinators, standby};
+pub use dial::{dial, explain, is_refused, resolve};
+pub use framing::Inbound;
+pub use listener::{GrpcService, Listener};
+pub use lobby::{Lobby, Ticket};
+pub use random::{random_u64, random_u128};
+pub use renewed::Renewed;
+pub use role::{Role, authorize};
+pub use security::{Security, SecurityError};
+pub use watchdog::Watchdog;
+
+/// Pass this to `max_decoding_message_size` of each generated client and server: tonic's own limit,
+/// 4 MiB, is below a large record batch or snapshot.
+pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+// With HTTP/2's defaults, streaming records costs three times the CPU.
+const FRAME_BYTES: u32 = 4 << 20;
+const WINDOW_BYTES: u32 = 16 << 20;
+
+/// For a buffer under TLS: rustls itself asks a socket for 4 KiB at a time.
+pub const TLS_READ_BYTES: usize = 32 << 10;
+
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(2);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Which of a port's two services a connection is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Main,
+    /// Health checks. They have a thread of their own, so that load does not look like death.
+    Check,
+}
+
+/// Opens a connection on the check lane. Neither TLS (0x16) nor HTTP/2 (`P`) starts with it.
+const CHECK_LANE_MARK: u8 = 0xC1;
+
+impl From<PartitionId> for proto::PartitionId {
+    fn from(PartitionId { topic, index }: PartitionId) -> Self {
+        Self { topic_high: (topic.0 >> 64) as u64, topic_low: topic.0 as u64, index }
+    }
+}
+
+impl From<proto::PartitionId> for PartitionId {
+    fn from(id: proto::PartitionId) -> Self {
+        let topic = TopicId(u128::from(id.topic_high) << 64 | u128::from(id.topic_low));
+        Self { topic, index: id.index }
+    }
+}
