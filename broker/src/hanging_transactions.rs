@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use millrace_ids::{BrokerId, LeaderEpoch, Offset, PartitionId, Sequence};
-use millrace_kafka_wire::batch::Marker;
+use millrace_kafka_wire::batch::{FOREIGN_PRODUCER, Marker};
 use millrace_log::ProducerState;
-use millrace_metadata::mirror::FOREIGN_PRODUCER;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 use millrace_replica::{ReplicaError, Serving};
 use millrace_rpc::proto::{

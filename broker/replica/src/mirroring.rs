@@ -2,8 +2,7 @@
 
 use bytes::BytesMut;
 use millrace_ids::{Moment, Offset, Timestamp};
-use millrace_kafka_wire::batch::{ForeignBatches, Marker, filler};
-use millrace_metadata::mirror::FOREIGN_PRODUCER;
+use millrace_kafka_wire::batch::{FOREIGN_PRODUCER, ForeignBatches, Marker, filler};
 
 use crate::ReplicaError;
 use crate::leader::Leader;

@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, ForeignBatches};
-use millrace_metadata::mirror::FOREIGN_PRODUCER;
+use millrace_kafka_wire::batch::{BatchBuilder, FOREIGN_PRODUCER, ForeignBatches};
 use millrace_replica::{Acks, Copied, ReplicaError};
 
 use crate::trio::Trio;

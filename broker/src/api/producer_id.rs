@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
+use millrace_kafka_wire::batch::FOREIGN_PRODUCER;
 use millrace_metadata::access::{Operation, ResourceKind};
-use millrace_metadata::mirror::FOREIGN_PRODUCER;
 use millrace_transactions::Producer;
 
 use super::caller::Caller;

@@ -31,9 +31,6 @@ pub const FOLLOWED_KEYS: [&str; 14] = [
     "segment.ms",
 ];
 
-/// Set in every producer id that was copied from a source, and in none that we issue.
-pub const FOREIGN_PRODUCER: i64 = 1 << 62;
-
 const MAX_LISTED_PROBLEMS: usize = 20;
 const MAX_PROBLEM_BYTES: usize = 900;
 

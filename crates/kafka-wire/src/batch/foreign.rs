@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 
 use bytes::{Bytes, BytesMut};
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_metadata::mirror::FOREIGN_PRODUCER;
 
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, seal, set_field};
 use super::restored::is_restored;
@@ -12,6 +11,9 @@ use super::{
     BatchBuilder, BatchError, Codec, Header, MAX_INFLATED_BYTES, Record, Records, batches, rewrite,
 };
 use crate::request::MAX_FRAME_BYTES;
+
+/// Set in every producer id that was copied from a source, and in none that we issue.
+pub const FOREIGN_PRODUCER: i64 = 1 << 62;
 
 /// Whole batches in order, known to be well formed, whose producer ids cannot be taken for ours.
 #[derive(Debug, Default)]

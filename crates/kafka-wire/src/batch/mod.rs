@@ -19,7 +19,9 @@ mod tests;
 pub use builder::BatchBuilder;
 pub use check::{CheckedBatch, Limits, MAX_INFLATED_BYTES};
 pub use error::BatchError;
-pub use foreign::{ForeignBatches, filler, first_difference, translate_producer_id};
+pub use foreign::{
+    FOREIGN_PRODUCER, ForeignBatches, filler, first_difference, translate_producer_id,
+};
 pub use header::{Batches, HEADER_BYTES, Header, batches, verify_crc};
 pub use marker::Marker;
 pub use records::{Record, RecordHeaders, Records, first_record_at_or_after, working_bytes};
