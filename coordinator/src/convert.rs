@@ -8,8 +8,9 @@ use millrace_coordinator_core::{
     DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal,
     TopicChange, TopicResult, Versions,
 };
+use millrace_credentials::Mechanism;
 use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, Sequence, TopicId};
-use millrace_metadata::access::{Flow, Mechanism};
+use millrace_metadata::access::Flow;
 use millrace_metadata::{DecodeError, FIRST_RELEASE, FormatLevel, proto as state};
 use millrace_rpc::proto::alter_access_request::{self, edit::Kind};
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};

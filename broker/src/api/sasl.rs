@@ -9,9 +9,9 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use millrace_credentials::{Credential, Mechanism};
 use millrace_kafka_wire::request::{self, Request, RequestHead};
 use millrace_kafka_wire::response::{Append, api_versions, api_versions_too_new, encode};
-use millrace_metadata::access::{Credential, Mechanism};
 use millrace_metadata::settings::ClusterSettings;
 use millrace_rpc::random_u128;
 use millrace_sasl::{Greeting, Plain, Refusal, decoy};
@@ -177,7 +177,9 @@ impl Login<'_> {
         let state = self.node.state();
         let access = state.access();
         // Made in either case, to take the same time.
-        let stand_in = decoy(mechanism, access, user);
+        // Without a key there is no user to hide.
+        let key = access.decoy_key().map_or(0, |key| key.0);
+        let stand_in = decoy(mechanism, key, access.shapes(mechanism), user);
         access.user(user).and_then(|it| it.credentials.get(&mechanism)).cloned().unwrap_or(stand_in)
     }
 

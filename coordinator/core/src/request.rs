@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use millrace_credentials::{Credential, Mechanism};
 use millrace_ids::{
     BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, Sequence,
     TopicId, VolumeId,
 };
-use millrace_metadata::access::{
-    Acl, Credential, DecoyKey, Flow, Mechanism, Quota, QuotaEntity, Rule, User,
-};
+use millrace_metadata::access::{Acl, DecoyKey, Flow, Quota, QuotaEntity, Rule, User};
 use millrace_metadata::mirror::{self, Mirror};
 use millrace_metadata::settings::Omission;
 use millrace_metadata::{

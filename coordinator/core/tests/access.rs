@@ -1,10 +1,11 @@
 use std::num::NonZeroU64;
 
 use millrace_coordinator_core::{AccessEdit, DeclaredUser, Reason, Request};
+use millrace_credentials::{Credential, Mechanism};
 use millrace_metadata::Owner;
 use millrace_metadata::access::{
-    Acl, Credential, DecoyKey, Effect, Flow, Mechanism, Operation, PatternKind, Quota, QuotaEntity,
-    ResourceKind, Rule, Selector, User, principal,
+    Acl, DecoyKey, Effect, Flow, Operation, PatternKind, Quota, QuotaEntity, ResourceKind, Rule,
+    Selector, User, principal,
 };
 
 use crate::world::*;

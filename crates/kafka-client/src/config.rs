@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{fmt, fs};
 
 use encoding_rs::UTF_8;
-use millrace_metadata::access::Mechanism;
+use millrace_credentials::Mechanism;
 use millrace_metadata::parse_servers;
 use rustls::ClientConfig;
 

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::num::NonZeroU64;
 
+use millrace_credentials::{Credential, Mechanism};
 use millrace_ids::*;
 use millrace_metadata::access::Operation::{
     All, Alter, AlterConfigs, Describe, DescribeConfigs, Read, Write,
@@ -176,4 +177,21 @@ fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
     assert!(state.is_secured(), "the death of a broker opens nothing");
     let printed = format!("{:?}", state.access());
     assert!(["201", "202", "34028"].iter().all(|key| !printed.contains(key)), "{printed}");
+}
+
+#[test]
+fn a_credential_shape_is_listed_until_its_last_user_is_removed() {
+    let mut access = Access::default();
+    for (name, iterations) in [("a", 4096), ("b", 8192), ("c", 8192)] {
+        let credential =
+            Credential { salt: vec![200; 64], iterations, stored_key: vec![], server_key: vec![] };
+        let credentials = [(Mechanism::ScramSha256, credential)].into();
+        access.apply(AccessChange::SetUser(name.into(), User { credentials, ..User::default() }));
+    }
+    assert_eq!(access.shapes(Mechanism::ScramSha512).count(), 0);
+    for (removed, expected) in [("b", &[4096, 8192][..]), ("c", &[4096]), ("a", &[])] {
+        access.apply(AccessChange::RemoveUser(removed.into()));
+        let iterations = access.shapes(Mechanism::ScramSha256).map(|shape| shape.iterations);
+        assert_eq!(Vec::from_iter(iterations), expected, "without {removed}");
+    }
 }

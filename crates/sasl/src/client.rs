@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use millrace_metadata::access::Mechanism;
+use millrace_credentials::Mechanism;
 
 use crate::Refusal;
 use crate::credential::{ITERATIONS, hash, salt_password, sign};

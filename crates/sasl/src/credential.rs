@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
-use millrace_metadata::access::{Access, Credential, Mechanism, Shape};
+use millrace_credentials::{Credential, Mechanism, Shape};
 use ring::{digest, hmac, pbkdf2};
 
 /// What Kafka takes. The first is its tools' default, and ours.
@@ -20,9 +20,14 @@ pub fn credentials(password: &[u8], seed: &[u8]) -> BTreeMap<Mechanism, Credenti
 
 /// Stands in for a user that does not exist, and no password fits it. It looks like some user's,
 /// and changes only if a credential of a new shape is made or the last of its shape goes.
-pub fn decoy(mechanism: Mechanism, access: &Access, user: &str) -> Credential {
-    // Without a key there is no user to hide.
-    let key = access.decoy_key().map_or(0, |key| key.0);
+///
+/// `key` is the secret that all brokers share, and `shapes` are those of the real users' credentials.
+pub fn decoy(
+    mechanism: Mechanism,
+    key: u128,
+    shapes: impl IntoIterator<Item = Shape>,
+    user: &str,
+) -> Credential {
     let seed = sign(mechanism, &key.to_be_bytes(), user.as_bytes());
     let rank = |it: &Shape| {
         let size_bytes = it.salt_bytes.map_or(u64::MAX, |count| count as u64);
@@ -33,8 +38,7 @@ pub fn decoy(mechanism: Mechanism, access: &Access, user: &str) -> Credential {
         )
     };
     let usual = Shape { iterations: *ITERATIONS.start(), salt_bytes: None };
-    let Shape { iterations, salt_bytes } =
-        access.shapes(mechanism).max_by_key(rank).unwrap_or(usual);
+    let Shape { iterations, salt_bytes } = shapes.into_iter().max_by_key(rank).unwrap_or(usual);
     let salt = match salt_bytes {
         None => salt(mechanism, &seed),
         Some(count) => {

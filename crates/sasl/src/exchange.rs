@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use millrace_metadata::access::{Credential, Mechanism};
+use millrace_credentials::{Credential, Mechanism};
 use subtle::ConstantTimeEq;
 
 use crate::Refusal;

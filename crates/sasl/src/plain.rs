@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use millrace_metadata::access::{Credential, Mechanism};
+use millrace_credentials::{Credential, Mechanism};
 use subtle::ConstantTimeEq;
 
 use crate::Refusal;

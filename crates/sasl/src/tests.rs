@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use millrace_metadata::access::Mechanism::{ScramSha256, ScramSha512};
-use millrace_metadata::access::{Access, AccessChange, Credential, DecoyKey, Shape, User};
+use millrace_credentials::Mechanism::{ScramSha256, ScramSha512};
+use millrace_credentials::Shape;
 
 use crate::credential::derive;
 use crate::*;
@@ -71,20 +71,9 @@ fn plain_is_checked_against_either_credential() {
     }
 }
 
-fn access(key: u128, credentials: &[Credential]) -> Access {
-    let mut access = Access::default();
-    access.apply(AccessChange::SetDecoyKey(DecoyKey(key)));
-    for (n, credential) in credentials.iter().enumerate() {
-        let user =
-            User { credentials: [(ScramSha256, credential.clone())].into(), ..User::default() };
-        access.apply(AccessChange::SetUser(n.to_string(), user));
-    }
-    access
-}
-
 #[test]
 fn a_decoy_has_a_stable_salt_of_its_own() {
-    let salt = |mechanism, key, user| decoy(mechanism, &access(key, &[]), user).salt;
+    let salt = |mechanism, key, user| decoy(mechanism, key, [], user).salt;
     let one = salt(ScramSha256, 1, "a");
     assert_eq!(one, salt(ScramSha256, 1, "a"));
     for other in [salt(ScramSha512, 1, "a"), salt(ScramSha256, 2, "a"), salt(ScramSha256, 1, "b")] {
@@ -96,11 +85,11 @@ fn a_decoy_has_a_stable_salt_of_its_own() {
 fn decoys_take_every_shape_that_users_have_and_no_other() {
     let ours = credentials(b"p", b"seed").remove(&ScramSha256).unwrap();
     let real = [derive(ScramSha256, b"p", vec![200; 64], 8192), ours];
-    let mut access = access(1, &real);
-    let shapes = |access: &Access| {
-        BTreeSet::from_iter((0..50).map(|n| decoy(ScramSha256, access, &format!("u{n}")).shape()))
+    let decoy_shapes = |shapes: &[Shape]| {
+        let shape_of = |n| decoy(ScramSha256, 1, shapes.iter().copied(), &format!("u{n}")).shape();
+        BTreeSet::from_iter((0..50).map(shape_of))
     };
-    assert_eq!(shapes(&access), [real[0].shape(), real[1].shape()].into());
-    access.apply(AccessChange::RemoveUser("0".into()));
-    assert_eq!(shapes(&access), [Shape { iterations: 4096, salt_bytes: None }].into());
+    let shapes = [real[0].shape(), real[1].shape()];
+    assert_eq!(decoy_shapes(&shapes), shapes.into());
+    assert_eq!(decoy_shapes(&shapes[1..]), [Shape { iterations: 4096, salt_bytes: None }].into());
 }

@@ -11,7 +11,8 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use millrace_metadata::access::{Credential, Mechanism, Operation, check_user_name};
+use millrace_credentials::{Credential, Mechanism};
+use millrace_metadata::access::{Operation, check_user_name};
 use millrace_rpc::proto::alter_access_request::Credentials;
 use millrace_rpc::proto::alter_access_request::edit::Kind;
 use millrace_sasl::{ITERATIONS, from_salted_password};

@@ -2,11 +2,12 @@
 
 use std::num::NonZeroU64;
 
+use millrace_credentials::{Credential, Mechanism};
 use millrace_ids::Sequence;
 
 use super::{
-    AccessChange, Acl, Credential, DecoyKey, Effect, Mechanism, Operation, PatternKind, Quota,
-    QuotaEntity, ResourceKind, Rule, Selector, User,
+    AccessChange, Acl, DecoyKey, Effect, Operation, PatternKind, Quota, QuotaEntity, ResourceKind,
+    Rule, Selector, User,
 };
 use crate::encoding::required;
 use crate::proto::access_change::Kind;

@@ -12,10 +12,10 @@ use std::sync::Arc;
 
 pub use acl::{Acl, CLUSTER_NAME, Effect, Operation, PatternKind, ResourceKind, Rule, WILDCARD};
 pub use authorizer::Grants;
+use millrace_credentials::{Mechanism, Shape};
 pub use quota::{Flow, Quota, QuotaEntity, Selector};
 pub use user::{
-    ANONYMOUS, Credential, Fingerprint, Mechanism, Shape, User, UserNameError, check_user_name,
-    fingerprint, principal,
+    ANONYMOUS, Fingerprint, User, UserNameError, check_user_name, fingerprint, principal,
 };
 
 /// A clone shares each user, and each principal's rules.

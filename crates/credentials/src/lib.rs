@@ -1,0 +1,60 @@
+//! SCRAM's mechanisms, and the credentials that a server stores for them.
+//!
+//! The cluster state holds these values, and `millrace-sasl` computes with them. This crate lets the
+//! two share them, so that the state needs no cryptography and a client needs no cluster state.
+
+use std::fmt;
+
+/// A SCRAM mechanism. The discriminant is its number in Kafka's protocol and in the stored state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Mechanism {
+    ScramSha256 = 1,
+    ScramSha512 = 2,
+}
+
+impl Mechanism {
+    pub const ALL: &[Mechanism] = &[Mechanism::ScramSha256, Mechanism::ScramSha512];
+
+    pub fn from_code(code: impl Into<i32>) -> Option<Mechanism> {
+        let code = code.into();
+        Self::ALL.iter().copied().find(|&mechanism| mechanism as i32 == code)
+    }
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Mechanism::ScramSha256 => "SCRAM-SHA-256",
+            Mechanism::ScramSha512 => "SCRAM-SHA-512",
+        }
+    }
+}
+
+/// What a server keeps of a password (RFC 5802). It is not enough to log in with.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Credential {
+    pub salt: Vec<u8>,
+    pub iterations: u32,
+    pub stored_key: Vec<u8>,
+    pub server_key: Vec<u8>,
+}
+
+/// What anyone who names a user is shown of its credential, but for the salt's value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    pub iterations: u32,
+    /// `None` for a number in base 36, as Kafka's Java client makes them.
+    pub salt_bytes: Option<usize>,
+}
+
+impl Credential {
+    pub fn shape(&self) -> Shape {
+        let is_number = (22..=26).contains(&self.salt.len())
+            && self.salt.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase());
+        Shape { iterations: self.iterations, salt_bytes: (!is_number).then_some(self.salt.len()) }
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credential").field("iterations", &self.iterations).finish_non_exhaustive()
+    }
+}
