@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{Offset, PartitionId, Timestamp};
+use millrace_lag::{Lag, Verdict};
 use millrace_metadata::ClusterState;
-use millrace_metadata::lag::{Lag, Verdict};
 use millrace_metrics::Page;
 use millrace_metrics::catalog::broker::{OMITTED, UNREADABLE_COORDINATOR_PARTITIONS};
 use millrace_metrics::catalog::group::*;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use millrace_ids::Offset;
 use millrace_kafka_client::groups::{Group, Member, Standing};
 use millrace_kafka_client::{Client, Error, TopicPartition};
-use millrace_metadata::lag::Verdict;
+use millrace_lag::Verdict;
 use serde_json::{Value, json};
 
 use crate::terminal::{self, cell, safe, table};
@@ -196,5 +196,5 @@ fn observe(seen: &mut Sightings, partition: &TopicPartition, offset: Offset) -> 
     if sighting.0 != offset {
         *sighting = (offset, Instant::now(), true);
     }
-    Some(sighting.1.elapsed()).filter(|&it| sighting.2 || it >= millrace_metadata::lag::PATIENCE)
+    Some(sighting.1.elapsed()).filter(|&it| sighting.2 || it >= millrace_lag::PATIENCE)
 }

@@ -42,7 +42,7 @@ impl Flags {
             self.properties.as_deref().map(Config::read).transpose()?.unwrap_or_default();
         // An unset variable in a manifest expands to nothing.
         if let Some(servers) = self.bootstrap.as_ref().filter(|it| !it.is_empty()) {
-            config.bootstrap = millrace_metadata::parse_servers(servers)
+            config.bootstrap = millrace_bootstrap_servers::parse_servers(servers)
                 .map_err(|why| Failure::Usage(format!("--bootstrap {why}")))?;
         } else if config.bootstrap.is_empty() {
             config.bootstrap.push(DEFAULT_BOOTSTRAP.to_owned());

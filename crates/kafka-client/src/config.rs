@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::{fmt, fs};
 
 use encoding_rs::UTF_8;
+use millrace_bootstrap_servers::parse_servers;
 use millrace_credentials::Mechanism;
-use millrace_metadata::parse_servers;
 use rustls::ClientConfig;
 
 use crate::properties::{self, Entry, jaas_option};

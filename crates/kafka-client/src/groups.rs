@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest,
 };
 use millrace_ids::Offset;
-use millrace_metadata::lag::Lag;
+use millrace_lag::Lag;
 
 use crate::client::patiently;
 use crate::consumer::{assignment, first_timestamp};

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     GroupId, ListOffsetsRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
 use millrace_ids::{Offset, Timestamp};
-use millrace_metadata::lag::STILL_FOR_TAG;
+use millrace_lag::STILL_FOR_TAG;
 
 use crate::error::check;
 use crate::metadata::by_topic;

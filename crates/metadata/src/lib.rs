@@ -8,7 +8,6 @@ mod clock;
 mod delta;
 mod encoding;
 mod format;
-pub mod lag;
 mod listeners;
 mod loss;
 pub mod mirror;
@@ -26,7 +25,7 @@ pub use clock::{AgreedTime, Basis, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime
 pub use delta::{ApplyError, Change, Delta};
 pub use encoding::DecodeError;
 pub use format::{FIRST_RELEASE, FormatLevel, RELEASE};
-pub use listeners::{Address, Listener, PLAIN_LISTENER, parse_servers};
+pub use listeners::{Address, Listener, PLAIN_LISTENER};
 pub use loss::{Loss, LostRange, Truncation, Truncations};
 pub use partition::{Assignment, Move, Partition};
 pub use proto::{DiskCondition, DiskReport};

@@ -64,22 +64,3 @@ impl proto::Address {
         Self { listener: listener.to_owned(), broker: broker.0, host, port }
     }
 }
-
-/// From a value of `bootstrap.servers`. The port is 9092 unless given.
-pub fn parse_servers(text: &str) -> Result<Vec<String>, String> {
-    let named = text.split([',', ' ']).map(str::trim).filter(|it| !it.is_empty());
-    let servers = named.map(|server| {
-        let server = server.split_once("://").map_or(server, |(_, rest)| rest);
-        let (host, port) = match server.rsplit_once(':') {
-            Some(split) if !server.ends_with(']') => split,
-            _ => (server, "9092"),
-        };
-        let is_host = host.chars().all(|it| it.is_ascii_alphanumeric() || "._-[]:".contains(it));
-        match port.parse::<u16>() {
-            Ok(1..) if is_host && !host.is_empty() => Ok(format!("{host}:{port}")),
-            _ => Err(format!("must be HOST:PORT, with commas between several, not {server:?}")),
-        }
-    });
-    let servers = servers.collect::<Result<Vec<_>, _>>()?;
-    if servers.is_empty() { Err("names no broker".into()) } else { Ok(servers) }
-}

@@ -3,8 +3,8 @@
 mod credentials;
 
 use kube::{CustomResource, ResourceExt};
+use millrace_bootstrap_servers::parse_servers;
 use millrace_metadata::mirror::{Filter, Mirror, Patterns, Phase};
-use millrace_metadata::parse_servers;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

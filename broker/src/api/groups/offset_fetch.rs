@@ -12,8 +12,8 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 use millrace_groups::{Committed, Named, Sender};
 use millrace_kafka_wire::request::MAX_ELEMENTS;
+use millrace_lag::STILL_FOR_TAG;
 use millrace_metadata::access::Operation;
-use millrace_metadata::lag::STILL_FOR_TAG;
 
 use super::ask;
 use super::mirrored::COPIED;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use millrace_ids::Offset;
-use millrace_metadata::pattern::Regex;
+use regex::bytes::Regex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
