@@ -81,7 +81,7 @@ impl Log {
         self.config = config;
     }
 
-    pub fn start_offset(&self) -> Offset {
+    pub fn first_stored_offset(&self) -> Offset {
         self.state.start
     }
 

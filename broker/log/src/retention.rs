@@ -38,7 +38,7 @@ impl Log {
         self.state.floor
     }
 
-    /// The first offset that clients may read. Replicas copy from [`Log::start_offset`] on, which is
+    /// The first offset that clients may read. Replicas copy from [`Log::first_stored_offset`] on, which is
     /// never inside a batch.
     pub fn floor(&self) -> Offset {
         self.state.floor.max(self.state.start)

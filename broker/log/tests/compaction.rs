@@ -422,5 +422,5 @@ fn deleted_records_are_hidden_at_once_and_their_segments_go() {
     log.plan_retention(None, None, END, NOW).unwrap().run().unwrap();
     disk.crash(0);
     let log = reopen(&disk).unwrap();
-    assert_eq!((log.start_offset(), log.floor()), (Offset(1), Offset(2)));
+    assert_eq!((log.first_stored_offset(), log.floor()), (Offset(1), Offset(2)));
 }

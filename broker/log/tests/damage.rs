@@ -85,7 +85,7 @@ fn a_log_without_segments_keeps_its_end_when_its_checkpoint_is_lost() {
     log.plan_retention(None, Some(0), END, NOW).unwrap().run().unwrap();
     disk.remove(CHECKPOINT.as_ref()).unwrap();
     let log = reopen(&disk).unwrap();
-    assert_eq!((log.start_offset(), log.end_offset()), (Offset(3), Offset(3)));
+    assert_eq!((log.first_stored_offset(), log.end_offset()), (Offset(3), Offset(3)));
 }
 
 #[test]

@@ -139,7 +139,7 @@ fn other_files_in_the_folder_are_left_alone() {
     fill(&mut log, 2, 10);
     log.truncate(Offset(1)).unwrap();
     log.restart_at(Offset(9)).unwrap();
-    assert_eq!(open(dir.path()).start_offset(), Offset(9));
+    assert_eq!(open(dir.path()).first_stored_offset(), Offset(9));
     names.iter().for_each(|name| assert_eq!(fs::read(dir.path().join(name)).unwrap(), b"mine"));
 }
 
@@ -163,7 +163,9 @@ fn readers_racing_with_changes_see_the_right_batch_or_none() {
             let plan = |log: &Log, from| (from, log.plan_read(Offset(from), END, 0, true));
             let jobs: Vec<_> = {
                 let log = log.lock();
-                (log.start_offset().0..log.end_offset().0).map(|from| plan(&log, from)).collect()
+                (log.first_stored_offset().0..log.end_offset().0)
+                    .map(|from| plan(&log, from))
+                    .collect()
             };
             for (from, job) in jobs {
                 match job.run() {

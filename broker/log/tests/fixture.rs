@@ -78,7 +78,7 @@ pub(crate) fn read_one(log: &Log, offset: i64) -> Result<Bytes, LogError> {
 }
 
 pub(crate) fn read_all(log: &Log) -> Result<Vec<u8>, LogError> {
-    let (mut bytes, mut from) = (Vec::new(), log.start_offset());
+    let (mut bytes, mut from) = (Vec::new(), log.first_stored_offset());
     while from < log.end_offset() {
         let chunk = log.plan_read(from, END, usize::MAX, false).run()?;
         assert!(chunk.end > from);

@@ -69,7 +69,7 @@ impl Model {
     }
 
     pub(crate) fn assert_matches(&self, log: &mut Log) {
-        assert_eq!((log.start_offset(), log.end_offset()), (self.start, self.end()));
+        assert_eq!((log.first_stored_offset(), log.end_offset()), (self.start, self.end()));
         let bytes: Vec<_> = self.between(self.start, END).map(|batch| &batch.bytes[..]).collect();
         let bytes = bytes.concat();
         assert_eq!(log.size_bytes(), bytes.len() as u64);

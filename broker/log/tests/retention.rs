@@ -25,7 +25,7 @@ fn start_after(timestamps: &[i64], age_ms: Option<u64>, bytes: Option<u64>, belo
     if let Some(job) = log.plan_retention(age, bytes, Offset(below), Timestamp(100)) {
         job.run().unwrap();
     }
-    let start = log.start_offset().0;
+    let start = log.first_stored_offset().0;
     for base in 0..timestamps.len() as i64 {
         assert_eq!(disk.size_bytes(&file(DIR, base, "log")).ok(), (base >= start).then_some(68));
     }
@@ -111,7 +111,10 @@ fn the_end_the_epoch_and_the_producers_outlive_every_record() {
     disk.crash(0);
 
     let mut log = reopen(&disk).unwrap();
-    assert_eq!((log.start_offset(), log.end_offset(), log.size_bytes()), (Offset(2), Offset(2), 0));
+    assert_eq!(
+        (log.first_stored_offset(), log.end_offset(), log.size_bytes()),
+        (Offset(2), Offset(2), 0)
+    );
     assert_eq!(log.last_epoch(), Some(LeaderEpoch(4)));
     let retry = log.append(batch, LeaderEpoch(5), NOW).unwrap();
     assert_eq!((retry.base, retry.max_timestamp, retry.bytes), (Offset(0), Timestamp(2), None));

@@ -294,7 +294,7 @@ impl World {
     ) -> Result<(), LogError> {
         let age = before.map(|before| Duration::from_millis((NOW.0 - before) as u64));
         let job = self.log.plan_retention(age, bytes, below, NOW);
-        let (old, new) = (self.model.start, self.log.start_offset());
+        let (old, new) = (self.model.start, self.log.first_stored_offset());
         assert!(new == old || old < new && new <= below && job.is_some());
         let kept = self.model.batches.iter().filter(|batch| batch.header.end_offset() > old);
         let mut left_bytes = self.log.size_bytes();
@@ -325,7 +325,7 @@ impl World {
             }
         }
 
-        let (start, end) = (self.log.start_offset(), self.log.end_offset());
+        let (start, end) = (self.log.first_stored_offset(), self.log.end_offset());
         let lost_power = deaths.iter().any(|(_, seed)| seed.is_some());
         let mut least_end = if lost_power { self.safe_end } else { self.model.end() };
         if let Some(intended) = self.intended.take() {

@@ -113,7 +113,7 @@ impl Follower {
             }
             FromLeader::Diverged { epoch, end } => {
                 let to = end.min(self.log.end_of_epoch(epoch).1);
-                let keeps_some = self.log.start_offset() < to && to < self.log.end_offset();
+                let keeps_some = self.log.first_stored_offset() < to && to < self.log.end_offset();
                 self.phase =
                     Phase::Cutting(if keeps_some { Cut::Truncate(to) } else { Cut::RestartAt(to) });
             }

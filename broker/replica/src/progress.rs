@@ -181,10 +181,10 @@ impl Progress {
         let stream = self.stream.as_mut()?;
         (stream.told, stream.has_news) = (marks, false);
         let verdict = match &stream.next {
-            &Next::Records(from) if from >= log.start_offset() => {
+            &Next::Records(from) if from >= log.first_stored_offset() => {
                 return Some(Outgoing::Records { from, below: log.end_offset(), marks });
             }
-            Next::Records(_) => FromLeader::RestartAt(log.start_offset()),
+            Next::Records(_) => FromLeader::RestartAt(log.first_stored_offset()),
             Next::Final(verdict) => verdict.clone(),
         };
         self.disconnect();
@@ -201,8 +201,8 @@ impl Progress {
 
 /// What the follower must do before its log is a prefix of ours, if anything (KIP-101, KIP-279).
 fn divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
-    let restart = FromLeader::RestartAt(log.start_offset());
-    if follow.end < log.start_offset() {
+    let restart = FromLeader::RestartAt(log.first_stored_offset());
+    if follow.end < log.first_stored_offset() {
         return Some(restart);
     }
     let Some(last_epoch) = follow.last_epoch else {

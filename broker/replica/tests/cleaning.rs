@@ -66,7 +66,7 @@ fn compact(trio: &mut Trio, replicas: &[usize], second: i64) -> Vec<i32> {
     }
     let count = |n: usize| {
         let log = trio.replicas[n].log().unwrap();
-        let (mut next, mut count) = (log.start_offset(), 0);
+        let (mut next, mut count) = (log.first_stored_offset(), 0);
         while next < log.end_offset() {
             let chunk = log.plan_read(next, log.end_offset(), 1 << 20, true).run().unwrap();
             count += batches(&chunk.bytes).map(|batch| batch.unwrap().0.record_count).sum::<i32>();

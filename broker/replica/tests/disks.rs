@@ -46,7 +46,7 @@ fn only_a_full_leader_below_the_minimum_expires_what_is_not_committed() {
         trio.replicas[0].handle_disk_condition(condition, trio.now);
         trio.replicas[0].handle_retention_due(Timestamp(5000));
         trio.settle();
-        let log_start = trio.replicas[0].log().unwrap().start_offset().0;
+        let log_start = trio.replicas[0].log().unwrap().first_stored_offset().0;
         assert_eq!((log_start, trio.high_watermark(0)), (start, 0));
     }
 }

@@ -61,7 +61,7 @@ fn a_follower_behind_the_leaders_start_starts_over() {
     trio.produce(0, "c").unwrap();
     trio.heal();
     assert_eq!([trio.log(0), trio.log(2)], ["c@0"; 2]);
-    assert_eq!(trio.replicas[2].log().unwrap().start_offset(), Offset(2));
+    assert_eq!(trio.replicas[2].log().unwrap().first_stored_offset(), Offset(2));
 }
 
 #[test]

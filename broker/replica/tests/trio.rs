@@ -178,7 +178,7 @@ impl Trio {
     /// The log as `value@epoch`, for values of one character.
     pub(crate) fn log(&self, n: usize) -> String {
         let log = self.replicas[n].log().unwrap();
-        let (mut next, mut shown) = (log.start_offset(), Vec::new());
+        let (mut next, mut shown) = (log.first_stored_offset(), Vec::new());
         while next < log.end_offset() {
             let chunk = log.plan_read(next, log.end_offset(), 1, true).run().unwrap();
             let (header, bytes) = batches(&chunk.bytes).next().unwrap().unwrap();

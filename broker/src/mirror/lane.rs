@@ -227,7 +227,7 @@ impl Lane {
         let (node, hosted, last) = (&self.node, &cursor.hosted, cursor.end + -1);
         // Retention may have taken all that there was to compare.
         let read = hosted.with(node, |it| {
-            (it.log()?.start_offset() <= last).then(|| it.read(last, cursor.end, 1, true))?
+            (it.log()?.first_stored_offset() <= last).then(|| it.read(last, cursor.end, 1, true))?
         });
         let Some(read) = read else { return Ok(()) };
         let ours = hosted.finish_read(node, Reader::Other, read).await;

@@ -39,7 +39,7 @@ pub(super) async fn load<M: Machine>(
     loop {
         let planned = hosted.with(node, |replica| {
             let log = replica.serving(Some(epoch)).ok()?.log;
-            next = next.max(log.start_offset());
+            next = next.max(log.first_stored_offset());
             if next >= log.end_offset() {
                 M::replay_end(&mut loader, log);
             }

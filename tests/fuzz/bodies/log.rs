@@ -56,7 +56,8 @@ pub(crate) fn run(input: &[u8]) -> bool {
 fn exercise(disk: &Arc<MemoryDisk>, is_forged: bool, cut: u8) -> Result<(), LogError> {
     let mut log = Log::open(disk.clone(), DIR.into(), CONFIG)?;
     let mut read = Ok(());
-    for from in (0..24).map(Offset).filter(|it| (log.start_offset()..log.end_offset()).contains(it))
+    for from in
+        (0..24).map(Offset).filter(|it| (log.first_stored_offset()..log.end_offset()).contains(it))
     {
         match log.plan_read(from, END, 200, true).run() {
             Ok(chunk) => {
