@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use millrace_ids::{BrokerId, LeaderEpoch, Offset, PartitionId, Sequence};
+use millrace_ids::{BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionId};
 use millrace_kafka_wire::batch::{FOREIGN_PRODUCER, Marker};
 use millrace_log::ProducerState;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
@@ -121,7 +121,8 @@ pub(crate) async fn serve_check(
     let open: Option<Vec<_>> = request.transactions.into_iter().map(from_proto).collect();
     let open = open.ok_or_else(|| Status::invalid_argument("a transaction is malformed"))?;
     let unserved = || Status::unavailable("this broker does not serve those transactional ids");
-    let caught_up = timeout(CALL_TIMEOUT, node.await_sequence(Sequence(request.sequence))).await;
+    let caught_up =
+        timeout(CALL_TIMEOUT, node.await_sequence(MetadataSequence(request.sequence))).await;
     caught_up.map_err(|_| unserved())?;
     let (state, mut response) = (node.state(), CheckTransactionsResponse::default());
     let topic = state.topic_named(TRANSACTIONS_TOPIC).ok_or_else(unserved)?.id;

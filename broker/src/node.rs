@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use millrace_ids::{BrokerId, Incarnation, PartitionId, Sequence};
+use millrace_ids::{BrokerId, Incarnation, MetadataSequence, PartitionId};
 use millrace_metadata::{ClusterState, proto as state};
 use millrace_rpc::{Coordinators, Security, proto};
 use parking_lot::{Mutex, RwLock};
@@ -78,7 +78,7 @@ impl Node {
         _ = self.state.subscribe().wait_for(|state| accept(state)).await;
     }
 
-    pub(crate) async fn await_sequence(&self, sequence: Sequence) {
+    pub(crate) async fn await_sequence(&self, sequence: MetadataSequence) {
         self.await_state(|state| state.position().sequence >= sequence).await;
     }
 

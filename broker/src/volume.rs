@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_disk::FileDisk;
-use millrace_ids::{BrokerEpoch, BrokerId, Offset, PartitionId, Sequence, TopicId, VolumeId};
+use millrace_ids::{
+    BrokerEpoch, BrokerId, MetadataSequence, Offset, PartitionId, TopicId, VolumeId,
+};
 use millrace_journal::{
     Journal, LockedFolder, create_directory_durably, read_sealed, remove_durably, write_sealed,
 };
@@ -39,7 +41,7 @@ pub(crate) struct Volume {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ReplicaFolder {
     pub(crate) partition: PartitionId,
-    pub(crate) assignment: Sequence,
+    pub(crate) assignment: MetadataSequence,
 }
 
 /// The promise of a process that synced everything before it ended.
@@ -127,7 +129,10 @@ impl Volume {
             replicas.extend(names_in(&logs.join(name))?.iter().filter_map(|name| {
                 let (index, assignment) = name.split_once('.')?;
                 let partition = PartitionId { topic, index: index.parse().ok()? };
-                Some(ReplicaFolder { partition, assignment: Sequence(assignment.parse().ok()?) })
+                Some(ReplicaFolder {
+                    partition,
+                    assignment: MetadataSequence(assignment.parse().ok()?),
+                })
             }));
         }
         Ok(replicas)
@@ -140,7 +145,10 @@ impl Volume {
             .ok()??;
         let ends = stored.ends.into_iter().map(|log| {
             let partition = PartitionId { topic: log.topic.into(), index: log.index };
-            (ReplicaFolder { partition, assignment: Sequence(log.assignment) }, Offset(log.end))
+            (
+                ReplicaFolder { partition, assignment: MetadataSequence(log.assignment) },
+                Offset(log.end),
+            )
         });
         let marker = CleanShutdown { epoch: BrokerEpoch(stored.epoch), ends: ends.collect() };
         if let Some(lost) = marker.ends.keys().map(|&log| self.path_of(log)).find(|at| !at.is_dir())
@@ -251,7 +259,7 @@ mod tests {
     const ME: BrokerId = BrokerId(1);
     const FOLDER: ReplicaFolder = ReplicaFolder {
         partition: PartitionId { topic: TopicId(u128::MAX - 5), index: 0 },
-        assignment: Sequence(1),
+        assignment: MetadataSequence(1),
     };
 
     #[test]
@@ -313,7 +321,7 @@ mod tests {
             state.apply(&Delta::new(at, at.term, at.holder, vec![change])).unwrap()
         };
         let on = |broker, since| Partition {
-            replicas: vec![Assignment { broker, since: Sequence(since) }],
+            replicas: vec![Assignment { broker, since: MetadataSequence(since) }],
             ..Partition::default()
         };
         let (id, empty) = (FOLDER.partition, ClusterState::default());
@@ -334,7 +342,7 @@ mod tests {
 
         let moved = step(&created, Change::SetPartition(id, on(BrokerId(2), 2)));
         assert!(FOLDER.is_deleted(&moved, ME));
-        let from_the_future = ReplicaFolder { assignment: Sequence(3), ..FOLDER };
+        let from_the_future = ReplicaFolder { assignment: MetadataSequence(3), ..FOLDER };
         assert!(!from_the_future.is_deleted(&moved, ME));
     }
 }

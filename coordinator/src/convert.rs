@@ -9,7 +9,9 @@ use millrace_coordinator_core::{
     TopicChange, TopicResult, Versions,
 };
 use millrace_credentials::Mechanism;
-use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, Sequence, TopicId};
+use millrace_ids::{
+    BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch, TopicId,
+};
 use millrace_metadata::access::Flow;
 use millrace_metadata::{DecodeError, FIRST_RELEASE, FormatLevel, proto as state};
 use millrace_rpc::proto::alter_access_request::{self, edit::Kind};
@@ -283,7 +285,7 @@ pub(crate) fn broker_report(
         doubts_agreed_time: report.doubts_agreed_time,
         disk: report.disk.unwrap_or_default(),
         corrupt_ranges: report.corrupt_ranges,
-        purged: Sequence(report.purged_sequence),
+        purged: MetadataSequence(report.purged_sequence),
         expired_listeners: report.expired_listeners,
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_coordinator_core::{History, LogEnd, LogQuery, Report, Sighting, Usage};
-use millrace_ids::{BrokerEpoch, BrokerId, Sequence};
+use millrace_ids::{BrokerEpoch, BrokerId, MetadataSequence};
 use millrace_metadata::{BrokerStatus, Position};
 use millrace_rpc::explain;
 use millrace_rpc::proto::Envelope;
@@ -67,7 +67,7 @@ impl Fleet {
     }
 
     /// Ends when every live broker has `sequence`, or has had its moment to get it.
-    pub(crate) fn settled(&self, sequence: Sequence) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn settled(&self, sequence: MetadataSequence) -> impl Future<Output = ()> + use<> {
         let state = self.history.borrow().state().clone();
         let live = state.brokers().filter(|broker| broker.status == BrokerStatus::Live);
         let waits: Vec<_> = live.map(|broker| self.reached(broker.epoch, sequence)).collect();
@@ -129,7 +129,7 @@ impl Fleet {
     fn reached(
         &self,
         epoch: BrokerEpoch,
-        sequence: Sequence,
+        sequence: MetadataSequence,
     ) -> impl Future<Output = bool> + use<> {
         let copy = self.copies.get(&epoch).map(|(_, copy)| copy.clone());
         async move {

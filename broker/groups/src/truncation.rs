@@ -4,7 +4,7 @@
 //! that tracks leader epochs corrects its own (KIP-320), so a group is left alone while nothing
 //! suggests otherwise. If something does, its members are removed, and rejoin at the committed offsets.
 
-use millrace_ids::{LeaderEpoch, PartitionId, Sequence};
+use millrace_ids::{LeaderEpoch, MetadataSequence, PartitionId};
 use millrace_metadata::{ClusterState, Truncation};
 
 use crate::group::{Group, Members};
@@ -92,7 +92,7 @@ impl<W> Group<W> {
 
 impl<W> Members<W> {
     /// Members may hold positions from before every truncation that was recorded after this.
-    fn assigned_at(&self) -> Sequence {
+    fn assigned_at(&self) -> MetadataSequence {
         match self {
             Members::Classic(classic) => classic.assigned_at,
             Members::Consumer(consumer) => consumer.assigned_at,

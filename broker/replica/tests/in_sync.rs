@@ -1,6 +1,6 @@
 //! How the in-sync set shrinks and grows.
 
-use millrace_ids::{BrokerEpoch, BrokerId, Offset, PartitionId, Sequence, TopicId};
+use millrace_ids::{BrokerEpoch, BrokerId, MetadataSequence, Offset, PartitionId, TopicId};
 use millrace_metadata::{BrokerStatus, Move};
 use millrace_replica::{Effect, Replica};
 
@@ -110,7 +110,7 @@ fn a_replica_that_is_moved_in_joins_only_once_its_copy_is_on_disk() {
 fn a_follower_that_was_dropped_and_added_again_is_heard_only_once_the_leader_knows() {
     let mut trio = with_one_out();
     let mut view = trio.view.clone();
-    view.partition.replicas[2].since = Sequence(9);
+    view.partition.replicas[2].since = MetadataSequence(9);
     let id = PartitionId { topic: TopicId(1), index: 0 };
     let mut again = Replica::<()>::new(id, BrokerId(2), trio.open(2), view.clone(), trio.now);
     let Some(Effect::Follow(_, _, follow)) = again.poll_effect() else { panic!() };

@@ -38,7 +38,7 @@ impl Trio {
     /// Broker 0 leads, and all three are in sync.
     pub(crate) fn new(config: &[(&str, &str)]) -> Trio {
         let config = config.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        let assign = |n| Assignment { broker: BrokerId(n), since: Sequence(1) };
+        let assign = |n| Assignment { broker: BrokerId(n), since: MetadataSequence(1) };
         let partition = Partition {
             replicas: (0..3).map(assign).collect(),
             leader: Some(BrokerId(0)),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError as Code;
-use millrace_ids::Sequence;
+use millrace_ids::MetadataSequence;
 use millrace_metadata::access::{
     ANONYMOUS, CLUSTER_NAME, Fingerprint, Grants, Operation, ResourceKind, principal,
 };
@@ -36,7 +36,7 @@ pub(super) enum Proof {
     /// Nothing.
     Final,
     Password {
-        since: Sequence,
+        since: MetadataSequence,
         session: Session,
     },
     Certificate(Fingerprint),

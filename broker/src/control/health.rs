@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use millrace_ids::{LeaderEpoch, Moment, Offset, PartitionId, Sequence};
+use millrace_ids::{LeaderEpoch, MetadataSequence, Moment, Offset, PartitionId};
 use millrace_metadata::RELEASE;
 use millrace_metadata::settings::ClusterSettings;
 use millrace_rpc::proto::broker_health_server::BrokerHealth;
@@ -68,7 +68,7 @@ impl Contact {
         self.last_check.lock().is_none_or(|(at, every)| now.since(at) >= every * 3 / 2)
     }
 
-    pub(super) fn note_purged(&self, sequence: Sequence) {
+    pub(super) fn note_purged(&self, sequence: MetadataSequence) {
         self.purged_sequence.store(sequence.0, SeqCst);
     }
 

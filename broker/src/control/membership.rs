@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_ids::{BrokerEpoch, Sequence};
+use millrace_ids::{BrokerEpoch, MetadataSequence};
 use millrace_metadata::Broker;
 use millrace_rpc::proto::RegisterRequest;
 use tokio::time::{sleep, timeout};
@@ -79,7 +79,9 @@ pub(crate) async fn hand_over(node: &Node) {
             let begin = |mut client: Client| async move { client.begin_shutdown(me).await };
             match node.coordinators.call(CALL_TIMEOUT, begin).await {
                 Ok(stored) => {
-                    return node.await_sequence(Sequence(stored.into_inner().sequence)).await;
+                    return node
+                        .await_sequence(MetadataSequence(stored.into_inner().sequence))
+                        .await;
                 }
                 Err(status) if status.code() == Code::FailedPrecondition => return,
                 Err(_) => sleep(RETRY_PAUSE).await,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
-use millrace_ids::{Offset, PartitionId, Sequence};
+use millrace_ids::{MetadataSequence, Offset, PartitionId};
 use millrace_rpc::proto::propose_in_sync_request::{Proposal, Replica};
 use millrace_rpc::proto::{
     ProposeInSyncRequest, ReportFailedReplicasRequest, ReportLostRecordsRequest, Stored,
@@ -132,7 +132,7 @@ pub(crate) async fn report_lost_records(
 pub(crate) async fn is_in_effect(node: &Node, answer: Result<Response<Stored>, Status>) -> bool {
     match answer.map(Response::into_inner) {
         Ok(Stored { sequence }) => {
-            timeout(CALL_TIMEOUT, node.await_sequence(Sequence(sequence))).await.is_ok()
+            timeout(CALL_TIMEOUT, node.await_sequence(MetadataSequence(sequence))).await.is_ok()
         }
         Err(status) => {
             tracing::debug!(%status, "the coordinator took no report");

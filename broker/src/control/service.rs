@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_ids::Sequence;
+use millrace_ids::MetadataSequence;
 use millrace_rpc::proto::describe_logs_response::{EpochEnd, Log};
 use millrace_rpc::proto::{
     DescribeLogsRequest, DescribeLogsResponse, InspectRequest, InspectResponse, PushRequest,
@@ -63,7 +63,7 @@ impl broker_server::Broker for PeerService {
         let (node, request) = (&self.node, request.into_inner());
         admit(node, request.envelope.as_ref())?;
         let describe_all = async {
-            node.await_sequence(Sequence(request.sequence)).await;
+            node.await_sequence(MetadataSequence(request.sequence)).await;
             let mut logs = Vec::new();
             for &partition in &request.partitions {
                 logs.extend(describe_log(node, partition).await);

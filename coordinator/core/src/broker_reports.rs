@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use millrace_ids::{BrokerEpoch, BrokerId, Sequence};
+use millrace_ids::{BrokerEpoch, BrokerId, MetadataSequence};
 use millrace_metadata::{Broker, DiskReport};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct BrokerReport {
     /// The corrupt ranges in the broker's logs that are not repaired yet.
     pub corrupt_ranges: u32,
     /// The volume has no files of the topics that were deleted up to this sequence number.
-    pub purged: Sequence,
+    pub purged: MetadataSequence,
     /// The listeners on which the broker presents a certificate that has expired.
     pub expired_listeners: Vec<String>,
 }

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use millrace_ids::{Sequence, TopicId};
+use millrace_ids::{MetadataSequence, TopicId};
 use millrace_metadata::{Change, ClusterState};
 
 use crate::BrokerReports;
@@ -18,7 +18,7 @@ const BATCH: usize = 1000;
 #[derive(Debug, Default)]
 pub(crate) struct DeletedTopics {
     /// The topics to forget next, and a sequence number at which all of them were deleted.
-    batch: Option<(Sequence, Arc<BTreeSet<TopicId>>)>,
+    batch: Option<(MetadataSequence, Arc<BTreeSet<TopicId>>)>,
 }
 
 impl DeletedTopics {
@@ -37,7 +37,7 @@ impl DeletedTopics {
     }
 }
 
-fn is_purged(state: &ClusterState, reports: &BrokerReports, sequence: Sequence) -> bool {
+fn is_purged(state: &ClusterState, reports: &BrokerReports, sequence: MetadataSequence) -> bool {
     let mut brokers = state.brokers().filter(|broker| !state.is_lost(broker.volume));
     brokers.all(|broker| reports.of(broker).is_some_and(|report| report.purged >= sequence))
 }

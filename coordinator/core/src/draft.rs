@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
-use millrace_ids::{BrokerId, Offset, PartitionId, Sequence};
+use millrace_ids::{BrokerId, MetadataSequence, Offset, PartitionId};
 use millrace_metadata::settings::TopicSettings;
 use millrace_metadata::{BrokerStatus, Change, ClusterState, Partition, Topic};
 
@@ -66,12 +66,12 @@ impl Draft {
     }
 
     /// Of the delta that the next change will be in.
-    pub(crate) fn next_sequence(&self) -> Sequence {
+    pub(crate) fn next_sequence(&self) -> MetadataSequence {
         self.position().sequence.next()
     }
 
     /// Of the delta that holds the latest change.
-    pub(crate) fn latest_sequence(&self) -> Sequence {
+    pub(crate) fn latest_sequence(&self) -> MetadataSequence {
         if self.has_changes() { self.next_sequence() } else { self.position().sequence }
     }
 

@@ -4,7 +4,7 @@
 //! replica whose leaving takes the set below the minimum goes on holding every committed record,
 //! until the set is back at the minimum or the replica's own log becomes doubtful.
 
-use millrace_ids::{BrokerId, Offset, Sequence};
+use millrace_ids::{BrokerId, MetadataSequence, Offset};
 use millrace_metadata::{Assignment, ClusterState, Move, Partition};
 
 use crate::draft::{Draft, is_live};
@@ -86,7 +86,7 @@ impl<'a> Edit<'a> {
     ///
     /// Two lines of history may have given one leader epoch to two leaders, whose logs would pass
     /// for alike. So after a fork the other replicas start empty, as the delta `since` takes effect.
-    pub(crate) fn elect_by_log(&mut self, broker: BrokerId, end: Offset, since: Sequence) {
+    pub(crate) fn elect_by_log(&mut self, broker: BrokerId, end: Offset, since: MetadataSequence) {
         for other in self.before.brokers().filter(|&it| self.before.is_forked && it != broker) {
             self.assign_anew(other, since);
             self.forget(other);
@@ -103,14 +103,14 @@ impl<'a> Edit<'a> {
     }
 
     /// Has the broker discard its log and start an empty one, as the delta `since` takes effect.
-    pub(crate) fn assign_anew(&mut self, broker: BrokerId, since: Sequence) {
+    pub(crate) fn assign_anew(&mut self, broker: BrokerId, since: MetadataSequence) {
         let replicas = self.after.replicas.iter_mut();
         replicas.filter(|it| it.broker == broker).for_each(|it| it.since = since);
     }
 
     /// Starts a move, or redirects the one under way. New replicas start as the delta `since` takes
     /// effect.
-    pub(crate) fn move_to(&mut self, target: Vec<BrokerId>, since: Sequence) {
+    pub(crate) fn move_to(&mut self, target: Vec<BrokerId>, since: MetadataSequence) {
         let (after, origin) = (&mut self.after, self.before.origin());
         let assign = |&broker| after.assignment(broker).unwrap_or(Assignment { broker, since });
         let others = after.replicas.iter().copied().filter(|it| !target.contains(&it.broker));

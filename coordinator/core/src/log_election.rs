@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millrace_ids::{
-    BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, PartitionId, Sequence,
+    BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Moment, Offset, PartitionEpoch,
+    PartitionId,
 };
 use millrace_metadata::{ClusterState, Partition, Truncation};
 
@@ -24,7 +25,7 @@ const GRACE: Duration = Duration::from_secs(120);
 pub struct LogQuery {
     pub broker: BrokerId,
     pub epoch: BrokerEpoch,
-    pub sequence: Sequence,
+    pub sequence: MetadataSequence,
     pub partitions: Vec<PartitionId>,
 }
 
@@ -43,7 +44,7 @@ struct Election {
     epoch: PartitionEpoch,
     opened: Moment,
     /// Answers to earlier queries may describe logs that have moved since.
-    sequence: Sequence,
+    sequence: MetadataSequence,
     logs: BTreeMap<BrokerId, (BrokerEpoch, LogEnd)>,
     /// The answers are in, and none may lead.
     is_stuck: bool,

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use millrace_credentials::{Credential, Mechanism};
 use millrace_ids::{
-    BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, Sequence,
-    TopicId, VolumeId,
+    BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch,
+    PartitionId, TopicId, VolumeId,
 };
 use millrace_metadata::access::{Acl, DecoyKey, Flow, Quota, QuotaEntity, Rule, User};
 use millrace_metadata::mirror::{self, Mirror};
@@ -81,7 +81,7 @@ pub struct Ticket(pub u64);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
     /// Whatever came of the request is in the stored state at this point.
-    pub sequence: Sequence,
+    pub sequence: MetadataSequence,
     pub answer: Answer,
 }
 

@@ -54,7 +54,7 @@ number! {
 }
 number! {
     /// A delta's place in the history. It never resets.
-    Sequence(u64)
+    MetadataSequence(u64)
 }
 number! {
     /// A random number that a process picks when it starts.

@@ -4,7 +4,7 @@ mod ids;
 mod time;
 
 pub use ids::{
-    BrokerEpoch, BrokerId, ClusterId, Incarnation, LeaderEpoch, Offset, ParseIdError,
-    PartitionEpoch, PartitionId, Sequence, Term, TopicId, VolumeId,
+    BrokerEpoch, BrokerId, ClusterId, Incarnation, LeaderEpoch, MetadataSequence, Offset,
+    ParseIdError, PartitionEpoch, PartitionId, Term, TopicId, VolumeId,
 };
 pub use time::{Moment, Timestamp};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use millrace_ids::{
-    BrokerEpoch, BrokerId, ClusterId, Incarnation, PartitionId, Sequence, Term, TopicId,
+    BrokerEpoch, BrokerId, ClusterId, Incarnation, MetadataSequence, PartitionId, Term, TopicId,
 };
 use prost::Message;
 use sha2::{Digest, Sha256};
@@ -104,7 +104,7 @@ impl Change {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApplyError {
     #[error("delta {delta} does not follow the state at {state}")]
-    NotNext { delta: Sequence, state: Sequence },
+    NotNext { delta: MetadataSequence, state: MetadataSequence },
     #[error(
         "the cluster's format level is {0}, and this build supports levels up to {newest}",
         newest = FormatLevel::NEWEST
@@ -146,7 +146,7 @@ impl Delta {
         let position = Position {
             term: Term(message.term),
             holder: Incarnation(message.holder),
-            sequence: Sequence(message.sequence),
+            sequence: MetadataSequence(message.sequence),
             hash: u64::from_be_bytes(*digest.first_chunk().expect("a digest has 32 bytes")),
         };
         Delta { position, previous_hash: message.previous_hash, changes, encoded }

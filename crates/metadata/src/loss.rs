@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use millrace_ids::{LeaderEpoch, Offset, PartitionId, Sequence};
+use millrace_ids::{LeaderEpoch, MetadataSequence, Offset, PartitionId};
 
 use crate::ClusterState;
 
@@ -20,7 +20,7 @@ pub struct Truncation {
     /// Where the elected log ended.
     pub offset: Offset,
     /// The delta that recorded it.
-    pub sequence: Sequence,
+    pub sequence: MetadataSequence,
 }
 
 /// The truncations of each partition that has any. Leader epochs and offsets both increase.

@@ -1,6 +1,6 @@
 //! One partition's replicas, and which of them can be relied on.
 
-use millrace_ids::{BrokerId, LeaderEpoch, Offset, PartitionEpoch, Sequence};
+use millrace_ids::{BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
@@ -73,7 +73,7 @@ impl Partition {
 pub struct Assignment {
     pub broker: BrokerId,
     /// The delta that made it. A later assignment to the same broker starts with an empty log.
-    pub since: Sequence,
+    pub since: MetadataSequence,
 }
 
 /// Replicas on their way from some brokers to others. Those of both lists are assigned meanwhile.

@@ -6,7 +6,8 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use millrace_ids::{
-    BrokerEpoch, BrokerId, ClusterId, Incarnation, PartitionId, Sequence, Term, TopicId, VolumeId,
+    BrokerEpoch, BrokerId, ClusterId, Incarnation, MetadataSequence, PartitionId, Term, TopicId,
+    VolumeId,
 };
 
 use crate::access::{Access, Quota, QuotaEntity};
@@ -147,7 +148,7 @@ pub struct Position {
     pub term: Term,
     /// The coordinator's random mark for this term: a restored store can repeat a term's number.
     pub holder: Incarnation,
-    pub sequence: Sequence,
+    pub sequence: MetadataSequence,
     /// Of the delta at this point, which includes the hash of the one before.
     pub hash: u64,
 }
@@ -156,7 +157,7 @@ pub struct Position {
 pub(crate) struct TermStart {
     pub(crate) term: Term,
     pub(crate) holder: Incarnation,
-    pub(crate) sequence: Sequence,
+    pub(crate) sequence: MetadataSequence,
 }
 
 /// What the owner declared about the cluster.

@@ -131,7 +131,7 @@ fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
     let (stored_key, server_key) = (vec![201; 32], vec![202; 32]);
     let credential = Credential { salt: vec![1], iterations: 4096, stored_key, server_key };
     let user = User {
-        since: Sequence(3),
+        since: MetadataSequence(3),
         credentials: [(Mechanism::ScramSha256, credential)].into(),
         certificates: [[7; 32]].into(),
         owner: Some(Owner::default()),

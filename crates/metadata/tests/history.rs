@@ -25,7 +25,7 @@ fn topic(id: TopicId, name: &str) -> Topic {
 fn partition() -> Partition {
     Partition {
         replicas: [2, 0, 1]
-            .map(|id| Assignment { broker: BrokerId(id), since: Sequence(1) })
+            .map(|id| Assignment { broker: BrokerId(id), since: MetadataSequence(1) })
             .into(),
         // Zero must not be taken for none.
         leader: Some(BrokerId(0)),

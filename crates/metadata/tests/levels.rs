@@ -31,7 +31,7 @@ fn truncation(leader_epoch: i32, offset: i64) -> Change {
     let truncation = Truncation {
         leader_epoch: LeaderEpoch(leader_epoch),
         offset: Offset(offset),
-        sequence: Sequence(3),
+        sequence: MetadataSequence(3),
     };
     Change::RecordTruncation(PARTITION, truncation)
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_ids::{Moment, Sequence, Timestamp};
+use millrace_ids::{MetadataSequence, Moment, Timestamp};
 
 use crate::embedded::{CONSUMER, subscribed_topics};
 use crate::step::Step;
@@ -24,7 +24,7 @@ pub(crate) struct Classic<W> {
     pub(crate) since: Timestamp,
     pub(crate) generation: i32,
     /// The position of the cluster state when the generation began.
-    pub(crate) assigned_at: Sequence,
+    pub(crate) assigned_at: MetadataSequence,
     /// Empty in a group that has only ever kept offsets.
     pub(crate) protocol_type: String,
     pub(crate) protocol: Option<String>,
@@ -71,7 +71,7 @@ impl<W> Classic<W> {
             phase: Phase::Empty,
             since,
             generation: 0,
-            assigned_at: Sequence::default(),
+            assigned_at: MetadataSequence::default(),
             protocol_type: String::new(),
             protocol: None,
             leader: None,

@@ -9,7 +9,7 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_ids::{Moment, PartitionId, Sequence, Timestamp};
+use millrace_ids::{MetadataSequence, Moment, PartitionId, Timestamp};
 use millrace_metadata::ClusterState;
 
 pub(crate) use holding::{Holding, Progress};
@@ -29,7 +29,7 @@ pub(crate) struct Consumer {
     /// Rises with each change to the members, their subscriptions or their topics.
     pub(crate) epoch: i32,
     /// The position of the cluster state when the epoch began.
-    pub(crate) assigned_at: Sequence,
+    pub(crate) assigned_at: MetadataSequence,
     /// The epoch that the targets are for.
     pub(crate) assignment_epoch: i32,
     /// When it last lost its last member. Its offsets age from then, as a classic group's do.

@@ -4,7 +4,7 @@ mod bytes;
 mod read;
 
 use ::bytes::{BufMut, Bytes};
-use millrace_ids::{PartitionId, Sequence, Timestamp};
+use millrace_ids::{MetadataSequence, PartitionId, Timestamp};
 use millrace_metadata::{ClusterState, FormatLevel};
 
 pub(crate) use self::bytes::{Malformed, Reader, Writer};
@@ -69,7 +69,7 @@ pub(crate) enum Value<'a> {
 pub(crate) struct StoredEpoch {
     pub(crate) epoch: i32,
     pub(crate) topics_hash: i64,
-    pub(crate) assigned_at: Sequence,
+    pub(crate) assigned_at: MetadataSequence,
 }
 
 #[derive(Debug)]
@@ -80,7 +80,7 @@ pub(crate) struct StoredClassic {
     pub(crate) leader: Option<String>,
     pub(crate) since: Timestamp,
     pub(crate) members: Vec<StoredMember>,
-    pub(crate) assigned_at: Sequence,
+    pub(crate) assigned_at: MetadataSequence,
 }
 
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! Reading records back, in the versions that are written.
 
 use bytes::Buf;
-use millrace_ids::{LeaderEpoch, PartitionId, Sequence, Timestamp, TopicId};
+use millrace_ids::{LeaderEpoch, MetadataSequence, PartitionId, Timestamp, TopicId};
 
 use super::{Key, Malformed, Reader, RecordError, StoredClassic, StoredEpoch, StoredMember};
 use crate::consumer::{Holding, Progress};
@@ -143,9 +143,9 @@ fn trailing<'a, T>(
     if reader.rest.is_empty() { Ok(None) } else { read(reader).map(Some) }
 }
 
-fn assigned_at(reader: &mut Reader<'_>) -> Result<Sequence, Malformed> {
+fn assigned_at(reader: &mut Reader<'_>) -> Result<MetadataSequence, Malformed> {
     let sequence = trailing(reader, |reader| Ok(reader.rest.try_get_u64()?))?;
-    Ok(Sequence(sequence.unwrap_or(0)))
+    Ok(MetadataSequence(sequence.unwrap_or(0)))
 }
 
 fn topic_id(reader: &mut Reader<'_>) -> Result<TopicId, Malformed> {

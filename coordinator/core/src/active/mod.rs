@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencing::Fencing;
-use millrace_ids::{BrokerId, ClusterId, Incarnation, Moment, Sequence, Term, Timestamp};
+use millrace_ids::{BrokerId, ClusterId, Incarnation, MetadataSequence, Moment, Term, Timestamp};
 use millrace_metadata::{AgreedTime, Broker, Change, ClusterState, Delta, Position, Spec};
 
 use crate::deleted_topics::DeletedTopics;
@@ -75,9 +75,9 @@ pub struct Active {
     transfers: Transfers,
     moves: Moves,
     mirrors: mirrors::Reports,
-    held: VecDeque<(Sequence, Ticket, Result<Answer, Rejection>)>,
+    held: VecDeque<(MetadataSequence, Ticket, Result<Answer, Rejection>)>,
     /// Each with the delta that makes it true.
-    warnings: VecDeque<(Sequence, String)>,
+    warnings: VecDeque<(MetadataSequence, String)>,
     effects: VecDeque<Effect>,
 }
 
@@ -299,7 +299,7 @@ impl Active {
         self.moves.review(now, &stored);
     }
 
-    fn warn(&mut self, from: Sequence, warning: String) {
+    fn warn(&mut self, from: MetadataSequence, warning: String) {
         tracing::warn!("{warning}");
         if self.warnings.len() == MAX_WARNINGS {
             self.warnings.pop_front();

@@ -1,6 +1,6 @@
 //! Entering a recovery, and leaving it with the state that it has found.
 
-use millrace_ids::{Moment, Sequence};
+use millrace_ids::{MetadataSequence, Moment};
 use millrace_metadata::Position;
 
 use super::{Active, Claim, Effect, Phase};
@@ -46,7 +46,7 @@ impl Active {
             Finding::Adopt(newest) => {
                 let Claim { holder, address, .. } = self.claim;
                 let adoption = adopt(recovery.evidence(&stored, &newest), holder, address);
-                self.warn(Sequence::default(), adoption.warning);
+                self.warn(MetadataSequence::default(), adoption.warning);
                 self.draft = Draft::new(&adoption.state);
                 self.unheard = self.draft.brokers().map(|broker| broker.incarnation).collect();
                 self.ledger.replace(adoption.state, adoption.superseded);

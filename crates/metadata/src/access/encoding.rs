@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use millrace_credentials::{Credential, Mechanism};
-use millrace_ids::Sequence;
+use millrace_ids::MetadataSequence;
 
 use super::{
     AccessChange, Acl, DecoyKey, Effect, Operation, PatternKind, Quota, QuotaEntity, ResourceKind,
@@ -72,7 +72,7 @@ impl TryFrom<proto::User> for (String, User) {
             |it: Vec<u8>| it.try_into().map_err(|_| DecodeError::Field("fingerprint"));
         let credentials = stored.credentials.into_iter().map(TryInto::try_into);
         let user = User {
-            since: Sequence(stored.since),
+            since: MetadataSequence(stored.since),
             credentials: credentials.collect::<Result<_, _>>()?,
             certificates: stored
                 .certificates

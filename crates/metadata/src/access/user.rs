@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_credentials::{Credential, Mechanism};
-use millrace_ids::Sequence;
+use millrace_ids::MetadataSequence;
 use sha2::{Digest, Sha256};
 
 use super::WILDCARD;
@@ -16,7 +16,7 @@ const MAX_NAME_BYTES: usize = 255;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct User {
     /// When it was made, or changed hands. A connection opened before that is another user's.
-    pub since: Sequence,
+    pub since: MetadataSequence,
     pub credentials: BTreeMap<Mechanism, Credential>,
     pub certificates: BTreeSet<Fingerprint>,
     /// It then owns the user's ACLs and quota too.

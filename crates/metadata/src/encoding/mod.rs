@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millrace_ids::{BrokerEpoch, BrokerId, Incarnation, Sequence, Term};
+use millrace_ids::{BrokerEpoch, BrokerId, Incarnation, MetadataSequence, Term};
 use prost::Message;
 
 use crate::settings::{SettingError, check_readable};
@@ -76,7 +76,7 @@ impl ClusterState {
         let terms = snapshot.terms.iter().map(|start| TermStart {
             term: Term(start.term),
             holder: Incarnation(start.holder),
-            sequence: Sequence(start.sequence),
+            sequence: MetadataSequence(start.sequence),
         });
         let coordinator = Some(snapshot.coordinator_address.as_str()).filter(|a| !a.is_empty());
         let mut state = ClusterState {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use millrace_ids::{
-    BrokerEpoch, BrokerId, Incarnation, LeaderEpoch, Offset, PartitionEpoch, PartitionId, Sequence,
-    Term,
+    BrokerEpoch, BrokerId, Incarnation, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch,
+    PartitionId, Term,
 };
 
 use super::{DecodeError, address, readable, required};
@@ -22,7 +22,12 @@ impl From<Position> for proto::Position {
 
 impl From<proto::Position> for Position {
     fn from(proto::Position { term, holder, sequence, hash }: proto::Position) -> Self {
-        Self { term: Term(term), holder: Incarnation(holder), sequence: Sequence(sequence), hash }
+        Self {
+            term: Term(term),
+            holder: Incarnation(holder),
+            sequence: MetadataSequence(sequence),
+            hash,
+        }
     }
 }
 
@@ -229,7 +234,7 @@ impl From<proto::Partition> for Partition {
         let ids = |brokers: Vec<i32>| brokers.into_iter().map(BrokerId).collect();
         let replica = |a: proto::Assignment| Assignment {
             broker: BrokerId(a.broker),
-            since: Sequence(a.since),
+            since: MetadataSequence(a.since),
         };
         Self {
             replicas: partition.replicas.into_iter().map(replica).collect(),
@@ -269,7 +274,7 @@ pub(super) fn decode_truncation(
         Truncation {
             leader_epoch,
             offset: Offset(stored.offset),
-            sequence: Sequence(stored.sequence),
+            sequence: MetadataSequence(stored.sequence),
         },
     ))
 }
