@@ -66,7 +66,9 @@ fn until_descriptors_suffice<T>(
         else {
             return outcome;
         };
-        if DiskFault::of(cause) != Some(DiskFault::OutOfDescriptors) || node.halt.is_cancelled() {
+        if DiskFault::classify(cause) != Some(DiskFault::OutOfDescriptors)
+            || node.halt.is_cancelled()
+        {
             return outcome;
         }
         thread::sleep(RETRY_PAUSE);

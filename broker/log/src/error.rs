@@ -45,7 +45,7 @@ impl LogError {
     pub fn fault(&self) -> Option<DiskFault> {
         match self {
             LogError::Write(error) | LogError::OutOfDescriptors(error) | LogError::Io(error) => {
-                DiskFault::of(&error.source)
+                DiskFault::classify(&error.source)
             }
             _ => None,
         }
@@ -60,7 +60,7 @@ impl LogError {
 
     pub(crate) fn io(action: &'static str, path: &Path, source: io::Error) -> LogError {
         let error = FileError { action, path: path.to_owned(), source };
-        match DiskFault::of(&error.source) {
+        match DiskFault::classify(&error.source) {
             Some(DiskFault::OutOfDescriptors) => LogError::OutOfDescriptors(error),
             _ => LogError::Io(error),
         }

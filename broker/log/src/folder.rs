@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use millrace_disk::{Disk, WriteBack};
+use millrace_disk::{Disk, FsyncOutcome};
 use millrace_ids::Offset;
 use parking_lot::Mutex;
 use rustix::io::Errno;
@@ -179,7 +179,7 @@ impl Folder {
         self.create(path)?;
         self.write(path, 0, bytes)?;
         self.resize(path, bytes.len() as u64)?;
-        if self.sync(path)? == WriteBack::Unwatched && self.load(path)? != bytes {
+        if self.sync(path)? == FsyncOutcome::Unverified && self.load(path)? != bytes {
             return Err(self.fail(LogError::corrupt(path, "it does not read back as written")));
         }
         Ok(())
@@ -221,17 +221,17 @@ impl Folder {
         }
     }
 
-    pub(crate) fn sync(&self, path: &Path) -> Result<WriteBack, LogError> {
-        self.disk.sync(path).map_err(|error| self.failed_sync(path, error))
+    pub(crate) fn sync(&self, path: &Path) -> Result<FsyncOutcome, LogError> {
+        self.disk.fsync(path).map_err(|error| self.failed_sync(path, error))
     }
 
     pub(crate) fn sync_dir(&self) -> Result<(), LogError> {
-        self.disk.sync_dir(&self.dir).map_err(|error| self.failed_sync(&self.dir, error))
+        self.disk.fsync_dir(&self.dir).map_err(|error| self.failed_sync(&self.dir, error))
     }
 
     /// Makes the folder's own name durable, and its parent's.
     pub(crate) fn sync_parents(&self) -> Result<(), LogError> {
-        let sync = |dir| self.disk.sync_dir(dir).map_err(|error| self.failed_sync(dir, error));
+        let sync = |dir| self.disk.fsync_dir(dir).map_err(|error| self.failed_sync(dir, error));
         self.dir.ancestors().skip(1).take(2).try_for_each(sync)
     }
 

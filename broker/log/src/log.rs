@@ -74,7 +74,7 @@ impl Log {
         };
         unless_missing(disk.remove_dir(dir)).map_err(|e| LogError::write("remove", dir, e))?;
         let parent = dir.parent().unwrap_or(dir);
-        unless_missing(disk.sync_dir(parent)).map_err(|e| LogError::io("sync", parent, e))
+        unless_missing(disk.fsync_dir(parent)).map_err(|e| LogError::io("sync", parent, e))
     }
 
     pub fn set_config(&mut self, config: LogConfig) {

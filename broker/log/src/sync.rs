@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_disk::WriteBack;
+use millrace_disk::FsyncOutcome;
 use millrace_ids::Offset;
 
 use crate::cursor::Cursor;
@@ -104,7 +104,7 @@ impl Folder {
     /// Syncs a segment outside a [`SyncJob`], which must still learn that the file was unwatched.
     pub(crate) fn sync_beside_log(&self, path: &Path) -> Result<(), LogError> {
         let write_back = self.sync(path)?;
-        self.durable.lock().unwatched |= write_back == WriteBack::Unwatched;
+        self.durable.lock().unwatched |= write_back == FsyncOutcome::Unverified;
         Ok(())
     }
 
@@ -259,7 +259,7 @@ impl SyncJob {
         let mut any_unwatched = false;
         for segment in self.segments.iter().filter(|segment| segment.end() > durable.end) {
             let path = folder.path(Name::Segment(segment.id()));
-            let unwatched = folder.sync(&path)? == WriteBack::Unwatched;
+            let unwatched = folder.sync(&path)? == FsyncOutcome::Unverified;
             any_unwatched |= unwatched;
             // Noted at once, since the disk will not say so again if this job stops short.
             folder.durable.lock().unwatched |= unwatched;

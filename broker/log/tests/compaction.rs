@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_disk::{Disk, Fault, MemoryDisk};
+use millrace_disk::{Disk, InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, Records, batches};
 use millrace_log::*;
@@ -237,10 +237,10 @@ fn a_crash_at_any_point_loses_no_value_and_revives_none() {
             );
             sync(&mut log, SyncDepth::Checkpoint).unwrap();
             let expected = table(&log);
-            disk.inject(Fault::Halt, calls);
+            disk.inject(InjectedFault::Halt, calls);
             has_finished = [0, 2].into_iter().all(|hours| compact(&mut log, TERMS, hours).is_ok());
             drop(log);
-            disk.heal();
+            disk.clear_fault();
             disk.crash(seed);
 
             let mut log = reopen(&disk).unwrap();
@@ -305,10 +305,10 @@ fn a_crash_while_a_segment_is_split_loses_no_value_and_revives_none() {
             log.roll_at(1).unwrap();
             sync(&mut log, SyncDepth::Checkpoint).unwrap();
             let expected = table(&log);
-            disk.inject(Fault::Halt, calls);
+            disk.inject(InjectedFault::Halt, calls);
             has_finished = [0, 2].into_iter().all(|hours| run(&mut log, hours).is_ok());
             drop(log);
-            disk.heal();
+            disk.clear_fault();
             disk.crash(seed);
 
             let mut log = reopen(&disk).unwrap();

@@ -1,6 +1,6 @@
 //! What each operation asks of the disk, and jobs that are overtaken or fail.
 
-use millrace_disk::{Disk, DiskCounts, Fault};
+use millrace_disk::{Disk, DiskCounts, InjectedFault};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_log::{Log, LogError, Search, SyncDepth};
 
@@ -35,7 +35,7 @@ fn a_destroyed_log_stays_gone() {
 fn an_append_is_one_write_and_no_sync_even_when_it_rolls() {
     let (disk, mut log) = memory_log(100_000);
     fill(&mut log, 50, 10_000);
-    assert_eq!(disk.counts(), DiskCounts { writes: 50, syncs: 0, read_bytes: 0 });
+    assert_eq!(disk.counts(), DiskCounts { writes: 50, fsyncs: 0, read_bytes: 0 });
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn syncing_records_takes_one_sync_once_the_names_are_durable() {
     for syncs in [4, 5, 6] {
         fill(&mut log, 2, 40_000);
         sync(&mut log, SyncDepth::Records).unwrap();
-        assert_eq!((disk.counts().syncs, log.synced_offset()), (syncs, log.end_offset()));
+        assert_eq!((disk.counts().fsyncs, log.synced_offset()), (syncs, log.end_offset()));
     }
 }
 
@@ -141,12 +141,12 @@ fn retention_spares_the_reads_after_the_new_start() {
 fn a_failed_sync_is_never_tried_again() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     fill(&mut log, 1, 10);
-    disk.inject(Fault::Sync, 0);
+    disk.inject(InjectedFault::Fsync, 0);
     assert!(sync(&mut log, SyncDepth::Records).unwrap_err().is_fatal());
-    disk.heal();
+    disk.clear_fault();
     assert!(sync(&mut log, SyncDepth::Records).unwrap_err().is_fatal());
     assert!(log.append_replicated(&[], NOW).unwrap_err().is_fatal());
-    assert_eq!((disk.counts().syncs, log.synced_offset()), (1, Offset(0)));
+    assert_eq!((disk.counts().fsyncs, log.synced_offset()), (1, Offset(0)));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_disk::{Disk, Fault};
+use millrace_disk::{Disk, InjectedFault};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_log::{Log, LogConfig, LogError, SyncDepth};
 use millrace_metadata::ClusterTime;
@@ -125,13 +125,13 @@ fn a_full_disk_gives_up_indexes_first_and_the_job_is_planned_again() {
     let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
     fill(&mut log, 2, 40_000);
     sync(&mut log, SyncDepth::Checkpoint).unwrap();
-    disk.inject(Fault::Full, 0);
+    disk.inject(InjectedFault::Full, 0);
     let result = log.plan_retention(None, Some(1), END, NOW).unwrap().run();
     assert!(matches!(result, Err(LogError::Write(_))));
     assert!(disk.size_bytes(&file(DIR, 0, "index")).is_err());
     assert!(disk.size_bytes(&file(DIR, 1, "index")).is_ok());
 
-    disk.heal();
+    disk.clear_fault();
     log.plan_retention(None, None, END, NOW).unwrap().run().unwrap();
     assert!(disk.size_bytes(&file(DIR, 0, "log")).is_err());
     assert!(log.plan_retention(None, None, END, NOW).is_none());

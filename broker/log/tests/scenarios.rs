@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_disk::{Fault, MemoryDisk};
+use millrace_disk::{InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, Header};
 use millrace_log::{AppendError, Log, LogError, SyncDepth, SyncJob};
@@ -178,15 +178,17 @@ impl World {
     fn step(&mut self, action: &Action, mishap: Option<&Mishap>) {
         match mishap {
             None => {}
-            Some(Mishap::Full { after_calls }) => self.disk.inject(Fault::Full, *after_calls),
-            Some(Mishap::FailedSync { after_calls, .. }) => {
-                self.disk.inject(Fault::Sync, *after_calls);
+            Some(Mishap::Full { after_calls }) => {
+                self.disk.inject(InjectedFault::Full, *after_calls)
             }
-            Some(Mishap::Deaths(deaths)) => self.disk.inject(Fault::Halt, deaths[0].0),
+            Some(Mishap::FailedSync { after_calls, .. }) => {
+                self.disk.inject(InjectedFault::Fsync, *after_calls);
+            }
+            Some(Mishap::Deaths(deaths)) => self.disk.inject(InjectedFault::Halt, deaths[0].0),
         }
         self.intended = None;
         let result = self.act(action);
-        self.disk.heal();
+        self.disk.clear_fault();
         self.safe_end = self.safe_end.max(self.log.synced_offset());
         match (mishap, result) {
             (Some(Mishap::Deaths(deaths)), _) => self.recover(deaths),
@@ -314,11 +316,11 @@ impl World {
     fn recover(&mut self, deaths: &[(u64, Option<u64>)]) {
         self.waiting_sync = None;
         for (number, &(_, seed)) in deaths.iter().enumerate() {
-            self.disk.heal();
+            self.disk.clear_fault();
             seed.into_iter().for_each(|seed| self.disk.crash(seed));
             let open = || Log::open(self.disk.clone(), DIR.into(), config(self.segment_bytes));
             if let Some(&(after_calls, _)) = deaths.get(number + 1) {
-                self.disk.inject(Fault::Halt, after_calls);
+                self.disk.inject(InjectedFault::Halt, after_calls);
                 assert!(!matches!(open(), Err(LogError::Corrupt { .. })));
             } else {
                 self.log = open().unwrap();

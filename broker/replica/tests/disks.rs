@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_disk::Fault;
+use millrace_disk::InjectedFault;
 use millrace_ids::*;
 use millrace_metadata::*;
 use millrace_replica::*;
@@ -30,7 +30,7 @@ fn a_full_follower_that_has_restarted_learns_what_it_may_delete() {
 fn a_follower_whose_append_fails_still_hears_of_commits() {
     let mut trio = Trio::new(&[("retention.ms", "1000")]);
     trio.produce(0, "a").unwrap();
-    trio.disks[2].inject(Fault::Full, 0);
+    trio.disks[2].inject(InjectedFault::Full, 0);
     trio.produce(0, "b").unwrap();
     trio.replicas[2].handle_retention_due(Timestamp(5000));
     assert_eq!(trio.log(2), "");

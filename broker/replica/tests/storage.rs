@@ -4,7 +4,7 @@ mod repair;
 
 use std::sync::Arc;
 
-use millrace_disk::{Fault, MemoryDisk};
+use millrace_disk::{InjectedFault, MemoryDisk};
 use millrace_ids::Timestamp;
 
 use crate::trio::{Trio, ids};
@@ -13,9 +13,9 @@ use crate::trio::{Trio, ids};
 fn after_a_failed_sync_a_replica_stops_and_is_rebuilt_only_from_a_leader() {
     let mut trio = Trio::new(&[("flush.messages", "1")]);
     trio.produce(0, "a").unwrap();
-    trio.disks[0].inject(Fault::Sync, 0);
+    trio.disks[0].inject(InjectedFault::Fsync, 0);
     trio.produce(0, "b").unwrap();
-    trio.disks[0].heal();
+    trio.disks[0].clear_fault();
     assert_eq!(
         (trio.answers(), &trio.failures),
         (vec!["a: ok".into(), "b: NotLeader".into()], &vec![0])
@@ -46,13 +46,13 @@ fn after_a_failed_sync_a_replica_stops_and_is_rebuilt_only_from_a_leader() {
 fn a_full_disk_refuses_records_and_harms_nothing() {
     let mut trio = Trio::new(&[]);
     trio.produce(0, "a").unwrap();
-    trio.disks[0].inject(Fault::Full, 0);
+    trio.disks[0].inject(InjectedFault::Full, 0);
     assert!(trio.produce(0, "x").is_err());
-    trio.disks[0].heal();
+    trio.disks[0].clear_fault();
 
-    trio.disks[2].inject(Fault::Full, 0);
+    trio.disks[2].inject(InjectedFault::Full, 0);
     trio.produce(0, "b").unwrap();
-    trio.disks[2].heal();
+    trio.disks[2].clear_fault();
     trio.produce(0, "c").unwrap();
     assert_eq!(trio.answers(), ["a: ok"]);
     trio.pass_ms(1000);
@@ -87,10 +87,10 @@ fn a_cut_that_finds_the_disk_full_is_tried_again() {
     trio.cut_off.insert(0);
     trio.produce(0, "x").unwrap();
     trio.decide(1, &[0, 1, 2]);
-    trio.disks[0].inject(Fault::Full, 0);
+    trio.disks[0].inject(InjectedFault::Full, 0);
     trio.heal();
     assert_eq!((trio.log(0).as_str(), trio.failures.len()), ("a@0 x@0", 0));
-    trio.disks[0].heal();
+    trio.disks[0].clear_fault();
     trio.pass_ms(1000);
     assert_eq!(trio.log(0), "a@0");
 }

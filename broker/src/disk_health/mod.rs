@@ -51,7 +51,7 @@ pub(crate) struct DiskHealth {
 impl DiskHealth {
     /// Takes the error of a call that changes the volume, and returns its kind.
     fn note_error(&self, error: &std::io::Error) -> Option<DiskFault> {
-        let fault = DiskFault::of(error)?;
+        let fault = DiskFault::classify(error)?;
         match fault {
             DiskFault::Full => {
                 self.was_full.store(true, Relaxed);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use millrace_disk::{Disk, DiskFault, FileDisk, WriteBack};
+use millrace_disk::{Disk, DiskFault, FileDisk, FsyncOutcome};
 
 use super::DiskHealth;
 
@@ -61,8 +61,8 @@ impl Disk for WatchedDisk {
         self.watch(self.files.resize(path, size_bytes))
     }
 
-    fn sync(&self, path: &Path) -> io::Result<WriteBack> {
-        self.watch(self.files.sync(path))
+    fn fsync(&self, path: &Path) -> io::Result<FsyncOutcome> {
+        self.watch(self.files.fsync(path))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -85,8 +85,8 @@ impl Disk for WatchedDisk {
         self.files.list(dir)
     }
 
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.watch(self.files.sync_dir(dir))
+    fn fsync_dir(&self, dir: &Path) -> io::Result<()> {
+        self.watch(self.files.fsync_dir(dir))
     }
 
     fn remove_dir(&self, dir: &Path) -> io::Result<()> {

@@ -16,7 +16,7 @@ pub enum DiskFault {
 }
 
 impl DiskFault {
-    pub fn of(error: &io::Error) -> Option<DiskFault> {
+    pub fn classify(error: &io::Error) -> Option<DiskFault> {
         if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
             return Some(DiskFault::Full);
         }

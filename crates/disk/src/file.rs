@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
 use rustix::io::{pread, retry_on_intr};
 
-use crate::{Disk, DiskFault, WriteBack};
+use crate::{Disk, DiskFault, FsyncOutcome};
 
 const MAX_SHARDS: usize = 32;
 /// Smaller shards would close files in use while others had room to spare.
@@ -24,7 +24,7 @@ const MAX_CLOSES_FOR_A_DESCRIPTOR: usize = 8;
 /// The machine's file system.
 ///
 /// Closing a file never waits for the device, dirty or not: the next sync answers
-/// [`WriteBack::Unwatched`] instead.
+/// [`FsyncOutcome::Unverified`] instead.
 #[derive(Debug)]
 pub struct FileDisk {
     shards: Box<[Mutex<Shard>]>,
@@ -114,7 +114,7 @@ impl FileDisk {
     fn with_descriptor<T>(&self, open: impl Fn() -> io::Result<T>) -> io::Result<T> {
         for _ in 0..MAX_CLOSES_FOR_A_DESCRIPTOR {
             match open() {
-                Err(error) if DiskFault::of(&error) == Some(DiskFault::OutOfDescriptors) => {
+                Err(error) if DiskFault::classify(&error) == Some(DiskFault::OutOfDescriptors) => {
                     if !self.close_one() {
                         return Err(error);
                     }
@@ -221,11 +221,11 @@ impl Disk for FileDisk {
         self.handle(path, false)?.file.set_len(size_bytes)
     }
 
-    fn sync(&self, path: &Path) -> io::Result<WriteBack> {
+    fn fsync(&self, path: &Path) -> io::Result<FsyncOutcome> {
         let handle = self.handle(path, false)?;
         handle.file.sync_data().inspect_err(|_| evict_from_page_cache(&handle.file))?;
         let watched = handle.watching.swap(true, Ordering::Relaxed);
-        Ok(if watched { WriteBack::Confirmed } else { WriteBack::Unwatched })
+        Ok(if watched { FsyncOutcome::Confirmed } else { FsyncOutcome::Unverified })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -261,7 +261,7 @@ impl Disk for FileDisk {
         Ok(names)
     }
 
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+    fn fsync_dir(&self, dir: &Path) -> io::Result<()> {
         // The parent of a bare name is the empty path.
         let dir = if dir.as_os_str().is_empty() { Path::new(".") } else { dir };
         self.with_descriptor(|| File::open(dir))?.sync_all()

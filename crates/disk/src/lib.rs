@@ -12,7 +12,7 @@ use std::path::Path;
 
 pub use fault::DiskFault;
 pub use file::FileDisk;
-pub use memory::{DiskCounts, Fault, MemoryDisk};
+pub use memory::{DiskCounts, InjectedFault, MemoryDisk};
 
 /// Files by name. A change is visible at once. It survives a power cut once its file is synced or,
 /// if it made, renamed or removed a name, once the folder that holds the name is.
@@ -33,7 +33,7 @@ pub trait Disk: Debug + Send + Sync {
 
     fn resize(&self, path: &Path, size_bytes: u64) -> io::Result<()>;
 
-    fn sync(&self, path: &Path) -> io::Result<WriteBack>;
+    fn fsync(&self, path: &Path) -> io::Result<FsyncOutcome>;
 
     /// Renames a file or a directory within its parent. An existing file at `to` is replaced atomically.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -48,7 +48,7 @@ pub trait Disk: Debug + Send + Sync {
     /// The names in a folder, in order.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
 
-    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    fn fsync_dir(&self, dir: &Path) -> io::Result<()>;
 
     /// Removes a folder and all that it holds. A log's folder must be removed this way, so that no
     /// open file outlives it.
@@ -57,10 +57,10 @@ pub trait Disk: Debug + Send + Sync {
 
 /// How far a successful sync vouches for the writes since the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WriteBack {
+pub enum FsyncOutcome {
     /// They are all on the device.
     Confirmed,
     /// The file was closed for a while, when the kernel may have failed to write it back and then
     /// forgotten the failure. It forgets the cached pages with it, so reading them back tells.
-    Unwatched,
+    Unverified,
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use crate::content::{Content, Dice};
-use crate::{Disk, WriteBack};
+use crate::{Disk, FsyncOutcome};
 
 /// A [`Disk`] for tests and simulation. The same calls and seeds give the same results.
 ///
@@ -19,11 +19,11 @@ pub struct MemoryDisk(Mutex<Device>);
 
 /// A way for a [`MemoryDisk`] to fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum InjectedFault {
     /// Nothing can be created, and a write fails half done.
     Full,
     /// A sync fails. As on Linux, what it should have written stays readable but is never written.
-    Sync,
+    Fsync,
     /// Every change and sync fails without effect, as if the process had died just before it.
     Halt,
 }
@@ -33,7 +33,7 @@ pub enum Fault {
 pub struct DiskCounts {
     pub writes: u64,
     /// Of files and of folders.
-    pub syncs: u64,
+    pub fsyncs: u64,
     pub read_bytes: u64,
 }
 
@@ -45,7 +45,7 @@ struct Device {
     files: BTreeMap<u64, Content>,
     next_file: u64,
     /// The fault, and how many more changes and syncs come before it.
-    fault: Option<(Fault, u64)>,
+    fault: Option<(InjectedFault, u64)>,
     counts: DiskCounts,
 }
 
@@ -100,17 +100,17 @@ impl MemoryDisk {
     }
 
     /// Starts `fault` once `after_calls` more changes and syncs have been served.
-    pub fn inject(&self, fault: Fault, after_calls: u64) {
+    pub fn inject(&self, fault: InjectedFault, after_calls: u64) {
         self.0.lock().fault = Some((fault, after_calls));
     }
 
-    /// Whether [`Fault::Halt`] has begun.
+    /// Whether [`InjectedFault::Halt`] has begun.
     pub fn has_halted(&self) -> bool {
-        self.0.lock().fault == Some((Fault::Halt, 0))
+        self.0.lock().fault == Some((InjectedFault::Halt, 0))
     }
 
     /// Ends the fault.
-    pub fn heal(&self) {
+    pub fn clear_fault(&self) {
         self.0.lock().fault = None;
     }
 
@@ -145,7 +145,7 @@ impl Disk for MemoryDisk {
 
     fn write(&self, path: &Path, position: u64, bytes: &[u8]) -> io::Result<()> {
         let mut device = self.0.lock();
-        let full = device.begin()? == Some(Fault::Full);
+        let full = device.begin()? == Some(InjectedFault::Full);
         device.counts.writes += 1;
         let bytes = if full { &bytes[..bytes.len() / 2] } else { bytes };
         device.file(path)?.write(position as usize, bytes);
@@ -170,14 +170,14 @@ impl Disk for MemoryDisk {
         Ok(())
     }
 
-    fn sync(&self, path: &Path) -> io::Result<WriteBack> {
+    fn fsync(&self, path: &Path) -> io::Result<FsyncOutcome> {
         let mut device = self.0.lock();
         let fault = device.begin()?;
-        device.counts.syncs += 1;
+        device.counts.fsyncs += 1;
         let content = device.file(path)?;
         refuse_sync(fault).inspect_err(|_| content.fail_sync())?;
         content.sync();
-        Ok(WriteBack::Confirmed)
+        Ok(FsyncOutcome::Confirmed)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -219,10 +219,10 @@ impl Disk for MemoryDisk {
         Ok(inside.filter_map(|path| Some(path.file_name()?.to_string_lossy().into())).collect())
     }
 
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+    fn fsync_dir(&self, dir: &Path) -> io::Result<()> {
         let device = &mut *self.0.lock();
         let fault = device.begin()?;
-        device.counts.syncs += 1;
+        device.counts.fsyncs += 1;
         device.require_dir(dir)?;
         refuse_sync(fault)?;
         // If the folder has been made anew, its last one must not be removed after this.
@@ -251,10 +251,10 @@ impl Disk for MemoryDisk {
 
 impl Device {
     /// Counts a change or a sync, and gives the fault that it meets.
-    fn begin(&mut self) -> io::Result<Option<Fault>> {
+    fn begin(&mut self) -> io::Result<Option<InjectedFault>> {
         match &mut self.fault {
             None => Ok(None),
-            Some((Fault::Halt, 0)) => Err(io::Error::other("the disk has halted")),
+            Some((InjectedFault::Halt, 0)) => Err(io::Error::other("the disk has halted")),
             Some((fault, 0)) => Ok(Some(*fault)),
             Some((_, calls)) => {
                 *calls -= 1;
@@ -286,11 +286,11 @@ impl Device {
         if self.is_dir(path) { Ok(()) } else { Err(ErrorKind::NotFound.into()) }
     }
 
-    fn create(&mut self, path: &Path, node: Node, fault: Option<Fault>) -> io::Result<()> {
+    fn create(&mut self, path: &Path, node: Node, fault: Option<InjectedFault>) -> io::Result<()> {
         self.require_dir(parent(path))?;
         if self.names.contains_key(path.as_os_str()) {
             return Err(ErrorKind::AlreadyExists.into());
-        } else if fault == Some(Fault::Full) {
+        } else if fault == Some(InjectedFault::Full) {
             return Err(ErrorKind::StorageFull.into());
         }
         self.change_name(NameChange::Create(path.into(), node));
@@ -353,6 +353,10 @@ fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-fn refuse_sync(fault: Option<Fault>) -> io::Result<()> {
-    if fault == Some(Fault::Sync) { Err(io::Error::other("the sync failed")) } else { Ok(()) }
+fn refuse_sync(fault: Option<InjectedFault>) -> io::Result<()> {
+    if fault == Some(InjectedFault::Fsync) {
+        Err(io::Error::other("the sync failed"))
+    } else {
+        Ok(())
+    }
 }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use millrace_disk::{Disk, WriteBack};
+use millrace_disk::{Disk, FsyncOutcome};
 
 use crate::Error;
 
@@ -49,7 +49,7 @@ pub(crate) fn write_durably(
     bytes: &[u8],
 ) -> Result<(), Error> {
     disk.write(path, position, bytes).map_err(Error::io("write", path))?;
-    if disk.sync(path).map_err(Error::io("fsync", path))? == WriteBack::Confirmed {
+    if disk.fsync(path).map_err(Error::io("fsync", path))? == FsyncOutcome::Confirmed {
         return Ok(());
     }
     let stored = disk.read(path, position, bytes.len()).map_err(Error::io("verify", path))?;
@@ -72,7 +72,7 @@ pub(crate) fn read_if_present(disk: &dyn Disk, path: &Path) -> Result<Option<Vec
 }
 
 pub(crate) fn fsync_directory(disk: &dyn Disk, directory: &Path) -> Result<(), Error> {
-    disk.sync_dir(directory).map_err(Error::io("fsync", directory))
+    disk.fsync_dir(directory).map_err(Error::io("fsync", directory))
 }
 
 fn parent(path: &Path) -> &Path {

@@ -96,7 +96,7 @@ impl Journal {
         let path = log_path(&self.folder, number);
         let disk = &*self.disk;
         create_empty(disk, &path)?;
-        disk.sync(&path).map_err(Error::io("fsync", &path))?;
+        disk.fsync(&path).map_err(Error::io("fsync", &path))?;
         fsync_directory(disk, &self.folder)?;
         let snapshot = [&number.to_be_bytes()[..], &state.encode()].concat();
         write_sealed(disk, &self.folder.join(SNAPSHOT), FORMAT_VERSION, &snapshot)?;
@@ -151,7 +151,7 @@ fn recover(
         disk.resize(&path, log_bytes as u64).map_err(Error::io("truncate", &path))?;
     }
     // The last process may have died between a write and its sync, and the caller will act on it.
-    disk.sync(&path).map_err(Error::io("fsync", &path))?;
+    disk.fsync(&path).map_err(Error::io("fsync", &path))?;
     fsync_directory(disk, folder)?;
     Ok((Generation { number, snapshot_bytes: snapshot.len(), log_bytes }, state))
 }

@@ -188,9 +188,11 @@ impl Nemesis {
             Fault::Turbulence => raise(&network.turbulence, span).await,
             Fault::BrokenStreams => network.reset_streams(),
             Fault::FailedSync => {
-                self.afflict(broker, millrace_disk::Fault::Sync, sleep(span)).await
+                self.afflict(broker, millrace_disk::InjectedFault::Fsync, sleep(span)).await
             }
-            Fault::FullDisk => self.afflict(broker, millrace_disk::Fault::Full, sleep(span)).await,
+            Fault::FullDisk => {
+                self.afflict(broker, millrace_disk::InjectedFault::Full, sleep(span)).await
+            }
             Fault::FlippedBit => _ = flip_bit(world, broker),
             Fault::NewVolume => {
                 host.kill();
@@ -212,7 +214,7 @@ impl Nemesis {
             if let Some((process, _)) = host.port.server().filter(|_| dice::percent(50)) {
                 let dying =
                     async { _ = timeout(Duration::from_millis(500), process.ended()).await };
-                self.afflict(broker, millrace_disk::Fault::Halt, async {
+                self.afflict(broker, millrace_disk::InjectedFault::Halt, async {
                     (dying.await, host.kill()).1
                 })
                 .await;
@@ -234,14 +236,14 @@ impl Nemesis {
     async fn afflict(
         &self,
         broker: usize,
-        fault: millrace_disk::Fault,
+        fault: millrace_disk::InjectedFault,
         lasting: impl Future<Output = ()>,
     ) {
         let disk = self.world.volumes[broker].borrow().disk.clone();
         if !self.faulty_disks[broker].replace(true) {
             disk.inject(fault, dice::below(30) as u64);
             lasting.await;
-            disk.heal();
+            disk.clear_fault();
             self.faulty_disks[broker].set(false);
         }
     }

@@ -5,7 +5,7 @@ use std::io::ErrorKind::StorageFull;
 use std::sync::Arc;
 
 use millrace_disk::DiskFault;
-use millrace_disk::WriteBack;
+use millrace_disk::FsyncOutcome;
 use millrace_ids::Offset;
 use millrace_kafka_wire::batch::{BatchError, Header, Records};
 
@@ -322,7 +322,7 @@ impl CompactionJob {
                 folder.write(&path, size_bytes - buffer.len() as u64, &buffer)?;
                 buffer.clear();
                 if is_last || size_bytes - synced_bytes >= SYNC_BYTES {
-                    is_watched &= folder.sync(&path)? == WriteBack::Confirmed;
+                    is_watched &= folder.sync(&path)? == FsyncOutcome::Confirmed;
                     synced_bytes = size_bytes;
                 }
             }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 use crc_fast::{CrcAlgorithm, Digest};
-use millrace_disk::WriteBack;
+use millrace_disk::FsyncOutcome;
 use millrace_ids::Offset;
 
 use super::entry::Producer;
@@ -162,7 +162,7 @@ impl Writer<'_> {
         }
         folder.write(path, written_bytes, &buffer)?;
         folder.resize(path, written_bytes + buffer.len() as u64)?;
-        if folder.sync(path)? == WriteBack::Unwatched
+        if folder.sync(path)? == FsyncOutcome::Unverified
             && Window::whole(folder, path)?.verified_crc()? != Some(crc)
         {
             return Err(folder.fail(LogError::corrupt(path, "it does not read back as written")));

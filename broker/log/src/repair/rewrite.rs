@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millrace_disk::WriteBack;
+use millrace_disk::FsyncOutcome;
 use millrace_ids::LeaderEpoch;
 use millrace_kafka_wire::batch::Header;
 
@@ -102,7 +102,7 @@ impl Rewrite {
 
     fn sync(&mut self) -> Result<(), LogError> {
         self.write()?;
-        self.is_watched &= self.folder.sync(&self.path)? == WriteBack::Confirmed;
+        self.is_watched &= self.folder.sync(&self.path)? == FsyncOutcome::Confirmed;
         self.synced_bytes = self.segment.size_bytes();
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_disk::{Disk, Fault, MemoryDisk, WriteBack};
+use millrace_disk::{Disk, FsyncOutcome, InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Marker, Records, batches};
 use millrace_log::*;
@@ -186,8 +186,8 @@ impl Disk for BadBlocks {
     fn resize(&self, path: &Path, size_bytes: u64) -> io::Result<()> {
         self.0.resize(path, size_bytes)
     }
-    fn sync(&self, path: &Path) -> io::Result<WriteBack> {
-        self.0.sync(path)
+    fn fsync(&self, path: &Path) -> io::Result<FsyncOutcome> {
+        self.0.fsync(path)
     }
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.0.rename(from, to)
@@ -205,8 +205,8 @@ impl Disk for BadBlocks {
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         self.0.list(dir)
     }
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.0.sync_dir(dir)
+    fn fsync_dir(&self, dir: &Path) -> io::Result<()> {
+        self.0.fsync_dir(dir)
     }
     fn remove_dir(&self, dir: &Path) -> io::Result<()> {
         self.0.remove_dir(dir)
@@ -475,7 +475,7 @@ fn a_crash_at_any_call_of_a_repair_leaves_every_sound_batch() {
         let (disk, mut log) = filled(5, 4);
         flip_batch(&disk, 2);
         isolate(&mut log);
-        disk.inject(Fault::Halt, calls);
+        disk.inject(InjectedFault::Halt, calls);
         let mut attempt = || {
             let Some(mut job) = log.plan_repair(Offset(0)) else { return Ok(()) };
             job.start(u64::MAX)?;
@@ -484,7 +484,7 @@ fn a_crash_at_any_call_of_a_repair_leaves_every_sound_batch() {
             sync(&mut log, SyncDepth::Checkpoint)
         };
         _ = attempt().and_then(|()| attempt());
-        disk.heal();
+        disk.clear_fault();
         disk.crash(seed);
         let mut log = reopen(&disk).unwrap();
         isolate(&mut log);

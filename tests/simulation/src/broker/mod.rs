@@ -66,7 +66,7 @@ impl Volume {
     pub(crate) fn empty() -> Rc<Volume> {
         let disk = Arc::new(MemoryDisk::new());
         disk.create_dir("/logs".as_ref())
-            .and_then(|()| disk.sync_dir("/".as_ref()))
+            .and_then(|()| disk.fsync_dir("/".as_ref()))
             .expect("it is sound");
         let (copy, clean_shutdown) = Default::default();
         Rc::new(Volume { id: VolumeId(dice::any().into()), disk, copy, clean_shutdown })
