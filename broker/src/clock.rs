@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_disk::FileDisk;
 use millrace_ids::{Moment, Timestamp};
-use millrace_journal::{read_sealed, write_sealed};
+use millrace_journal::{read_checksummed, write_checksummed};
 use millrace_metadata::settings::ClusterSettings;
 use millrace_metadata::{AgreedTime, Basis, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime};
 use millrace_rpc::{Clock, machine_id};
@@ -47,7 +47,7 @@ impl BrokerClock {
     pub(crate) fn open(data_dir: &Path, is_empty: bool) -> BrokerClock {
         let (process, machine) = (Clock::start(), machine_id());
         let bytes =
-            read_sealed(&FileDisk::new(1), &data_dir.join(FILE), FILE_VERSION).ok().flatten();
+            read_checksummed(&FileDisk::new(1), &data_dir.join(FILE), FILE_VERSION).ok().flatten();
         let saved = bytes.and_then(|bytes| SavedClock::decode(bytes.as_slice()).ok());
         let saved_ms = saved.filter(|saved| saved.machine == machine).map(|saved| saved.offset_ms);
         let local_ms = ClusterClock::offset_ms(process.local_time(), uptime());
@@ -107,7 +107,7 @@ pub(crate) async fn keep_saved(node: Arc<Node>) {
         if let Some(offset_ms) = trusted_ms.filter(has_moved) {
             let bytes = SavedClock { machine: node.clock.machine, offset_ms }.encode_to_vec();
             let path = path.clone();
-            match unblock(move || write_sealed(&FileDisk::new(1), &path, FILE_VERSION, &bytes))
+            match unblock(move || write_checksummed(&FileDisk::new(1), &path, FILE_VERSION, &bytes))
                 .await
             {
                 Ok(()) => saved_ms = Some(offset_ms),

@@ -11,7 +11,8 @@ use millrace_ids::{
     BrokerEpoch, BrokerId, MetadataSequence, Offset, PartitionId, TopicId, VolumeId,
 };
 use millrace_journal::{
-    Journal, LockedFolder, create_directory_durably, read_sealed, remove_durably, write_sealed,
+    Journal, LockedDirectory, create_directory_durably, read_checksummed, remove_durably,
+    write_checksummed,
 };
 use millrace_metadata::{ClusterState, proto};
 use prost::Message;
@@ -30,7 +31,7 @@ const LOGS_FOLDER: &str = "logs";
 
 #[derive(Debug)]
 pub(crate) struct Volume {
-    folder: LockedFolder,
+    folder: LockedDirectory,
     pub(crate) id: VolumeId,
     /// The volume belonged to a cluster, and had no readable copy of its state when it was opened.
     /// It must not pass for empty, which would let it join another cluster or found one.
@@ -86,7 +87,7 @@ impl Volume {
         path: &Path,
         id: BrokerId,
     ) -> Result<(Volume, Journal, ClusterState), Error> {
-        let folder = LockedFolder::acquire(path)?;
+        let folder = LockedDirectory::acquire(path)?;
         let mut volume = Volume { folder, id: open_identity(path, id)?, has_lost_copy: false };
         let (journal, state) = open_state(path)?;
         volume.has_lost_copy = state.id().is_none()
@@ -172,7 +173,7 @@ impl Volume {
         });
         let stored = StoredShutdown { epoch: marker.epoch.0, ends: ends.collect() };
         let path = self.folder.path().join(CLEAN_SHUTDOWN_FILE);
-        Ok(write_sealed(&FileDisk::new(1), &path, FORMAT_VERSION, &stored.encode_to_vec())?)
+        Ok(write_checksummed(&FileDisk::new(1), &path, FORMAT_VERSION, &stored.encode_to_vec())?)
     }
 }
 
@@ -205,7 +206,12 @@ fn open_identity(path: &Path, id: BrokerId) -> Result<VolumeId, Error> {
         return Err(Error::OtherBroker { path: path.into(), owner: BrokerId(identity.broker), id });
     }
     let write = |name| {
-        write_sealed(&FileDisk::new(1), &path.join(name), FORMAT_VERSION, &identity.encode_to_vec())
+        write_checksummed(
+            &FileDisk::new(1),
+            &path.join(name),
+            FORMAT_VERSION,
+            &identity.encode_to_vec(),
+        )
     };
     if stored.is_none() {
         write(IDENTITY_FILE)?;
@@ -234,7 +240,8 @@ fn open_state(path: &Path) -> Result<(Journal, ClusterState), Error> {
 }
 
 fn read<T: Message + Default>(folder: &Path, name: &str) -> Result<Option<T>, Error> {
-    let Some(bytes) = read_sealed(&FileDisk::new(1), &folder.join(name), FORMAT_VERSION)? else {
+    let Some(bytes) = read_checksummed(&FileDisk::new(1), &folder.join(name), FORMAT_VERSION)?
+    else {
         return Ok(None);
     };
     let damaged =

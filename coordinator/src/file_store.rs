@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use millrace_disk::FileDisk;
-use millrace_journal::{Journal, LockedFolder};
+use millrace_journal::{Journal, LockedDirectory};
 use millrace_metadata::{ClusterState, Delta};
 use parking_lot::Mutex;
 
@@ -19,13 +19,13 @@ const MAX_OPEN_FILES: usize = 4;
 pub struct FileStore {
     state: Arc<ClusterState>,
     /// The lock goes with the journal, so that it outlasts a write whose caller has gone.
-    files: Arc<Mutex<(Journal, LockedFolder)>>,
+    files: Arc<Mutex<(Journal, LockedDirectory)>>,
 }
 
 impl FileStore {
     /// Creates the folder if need be, and locks it. This blocks.
     pub fn open(folder: impl AsRef<Path>) -> Result<FileStore, millrace_journal::Error> {
-        let folder = LockedFolder::acquire(folder)?;
+        let folder = LockedDirectory::acquire(folder)?;
         let disk = Arc::new(FileDisk::new(MAX_OPEN_FILES));
         let (journal, state) = Journal::open(disk, &folder.path().join("store"))?;
         Ok(FileStore { state: Arc::new(state), files: Arc::new(Mutex::new((journal, folder))) })

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_disk::FileDisk;
 use millrace_ids::{Offset, PartitionId};
-use millrace_journal::{read_sealed, write_sealed};
+use millrace_journal::{read_checksummed, write_checksummed};
 use millrace_log::LogError;
 use millrace_metadata::settings::ClusterSettings;
 use millrace_rpc::proto;
@@ -50,7 +50,7 @@ pub(crate) async fn run(node: Arc<Node>) {
     node.await_state(|state| node.member(state).is_some()).await;
     let path = position_path(&node);
     // Without a readable position the pass starts over, which loses nothing.
-    let stored = unblock(move || read_sealed(&FileDisk::new(1), &path, POSITION_VERSION))
+    let stored = unblock(move || read_checksummed(&FileDisk::new(1), &path, POSITION_VERSION))
         .await
         .ok()
         .flatten();
@@ -137,7 +137,8 @@ impl Scrubber {
         }
         let (path, bytes) = (position_path(&self.node), position.encode_to_vec());
         if let Err(error) =
-            unblock(move || write_sealed(&FileDisk::new(1), &path, POSITION_VERSION, &bytes)).await
+            unblock(move || write_checksummed(&FileDisk::new(1), &path, POSITION_VERSION, &bytes))
+                .await
         {
             tracing::debug!(%error, "after a restart the scrubber will repeat some of its work");
         }

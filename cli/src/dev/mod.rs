@@ -13,7 +13,7 @@ use millrace_broker::{Advertise, Broker, ListenerOptions};
 use millrace_coordinator::{Coordinator, DEFAULT_HEALTH_CHECK_INTERVAL, FileStore, Store};
 use millrace_crds::manifest;
 use millrace_ids::BrokerId;
-use millrace_journal::LockedFolder;
+use millrace_journal::LockedDirectory;
 use millrace_metrics::Page;
 use millrace_rpc::{Coordinators, Security, Watchdog, probe};
 use plan::Plan;
@@ -55,7 +55,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     let plan = Plan::new(arguments.brokers, arguments.set.into_iter().collect(), &manifests)?;
     let ports = client_ports(arguments.port, plan.spec.size)?;
 
-    let folder = LockedFolder::acquire(&arguments.data_dir)?;
+    let folder = LockedDirectory::acquire(&arguments.data_dir)?;
     let store = open_store(folder.path(), &plan).await?;
     mirrors::write_credentials(folder.path(), &plan.mirrors)?;
     // Held until each broker binds its own, so that no internal port is picked from among them.

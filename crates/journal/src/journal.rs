@@ -13,7 +13,7 @@ use millrace_disk::Disk;
 use millrace_metadata::{ClusterState, Delta, Position};
 
 use crate::files::{create_empty, fsync_directory, read, write_durably};
-use crate::{Error, create_directory_durably, frame, read_sealed, write_sealed};
+use crate::{Error, create_directory_durably, frame, read_checksummed, write_checksummed};
 
 const FORMAT_VERSION: u32 = 1;
 const SNAPSHOT: &str = "snapshot";
@@ -49,14 +49,19 @@ impl Journal {
     pub fn open(disk: Arc<dyn Disk>, folder: &Path) -> Result<(Journal, ClusterState), Error> {
         create_directory_durably(&*disk, folder)?;
         let is_unused = |log: &PathBuf| is_unused_first_log(&*disk, folder, log);
-        let (current, state) = match read_sealed(&*disk, &folder.join(SNAPSHOT), FORMAT_VERSION)? {
-            Some(snapshot) => {
-                let (generation, state) = recover(&*disk, folder, &snapshot)?;
-                (Some(generation), state)
-            }
-            None if logs(&*disk, folder)?.iter().all(is_unused) => (None, ClusterState::default()),
-            None => return Err(Error::corrupt(folder, "it holds deltas, but not their snapshot")),
-        };
+        let (current, state) =
+            match read_checksummed(&*disk, &folder.join(SNAPSHOT), FORMAT_VERSION)? {
+                Some(snapshot) => {
+                    let (generation, state) = recover(&*disk, folder, &snapshot)?;
+                    (Some(generation), state)
+                }
+                None if logs(&*disk, folder)?.iter().all(is_unused) => {
+                    (None, ClusterState::default())
+                }
+                None => {
+                    return Err(Error::corrupt(folder, "it holds deltas, but not their snapshot"));
+                }
+            };
         let (folder, position) = (folder.to_owned(), state.position());
         Ok((Journal { disk, folder, position, current, failed: false }, state))
     }
@@ -99,7 +104,7 @@ impl Journal {
         disk.fsync(&path).map_err(Error::io("fsync", &path))?;
         fsync_directory(disk, &self.folder)?;
         let snapshot = [&number.to_be_bytes()[..], &state.encode()].concat();
-        write_sealed(disk, &self.folder.join(SNAPSHOT), FORMAT_VERSION, &snapshot)?;
+        write_checksummed(disk, &self.folder.join(SNAPSHOT), FORMAT_VERSION, &snapshot)?;
         self.current = Some(Generation { number, snapshot_bytes: snapshot.len(), log_bytes: 0 });
         (self.position, self.failed) = (state.position(), false);
         // The state is stored whatever becomes of this, and the next snapshot tries again.

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 
 pub use files::{create_directory_durably, remove_durably, write_atomically};
 pub use journal::Journal;
-pub use lock::LockedFolder;
-pub use sealed::{read_sealed, write_sealed};
+pub use lock::LockedDirectory;
+pub use sealed::{read_checksummed, write_checksummed};
 
 /// Each prints as one whole line, with its cause.
 #[derive(Debug, thiserror::Error)]

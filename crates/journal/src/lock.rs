@@ -9,21 +9,21 @@ use crate::{Error, create_directory_durably};
 
 /// A folder that nobody else can acquire until this is dropped or the process ends, however it ends.
 #[derive(Debug)]
-pub struct LockedFolder {
+pub struct LockedDirectory {
     path: PathBuf,
     _lock: File,
 }
 
-impl LockedFolder {
+impl LockedDirectory {
     /// Creates the folder if need be, and locks the file `lock` in it. Never waits.
-    pub fn acquire(path: impl AsRef<Path>) -> Result<LockedFolder, Error> {
+    pub fn acquire(path: impl AsRef<Path>) -> Result<LockedDirectory, Error> {
         let path = path.as_ref().to_owned();
         create_directory_durably(&FileDisk::new(1), &path)?;
         let lock_path = path.join("lock");
         let lock = File::options().create(true).write(true).truncate(false).open(&lock_path);
         let lock = lock.map_err(Error::io("open", &lock_path))?;
         match lock.try_lock() {
-            Ok(()) => Ok(LockedFolder { path, _lock: lock }),
+            Ok(()) => Ok(LockedDirectory { path, _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(Error::Locked(path)),
             Err(TryLockError::Error(cause)) => Err(Error::io("lock", &lock_path)(cause)),
         }

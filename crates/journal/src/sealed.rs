@@ -13,7 +13,7 @@ use crate::{Error, checksum, write_atomically};
 const MAGIC: &[u8; 4] = b"MLRC";
 
 /// Replaces the file atomically.
-pub fn write_sealed(
+pub fn write_checksummed(
     disk: &dyn Disk,
     path: &Path,
     format_version: u32,
@@ -25,7 +25,7 @@ pub fn write_sealed(
 }
 
 /// `None` only if there is no such file: damage, or another version, is an error.
-pub fn read_sealed(
+pub fn read_checksummed(
     disk: &dyn Disk,
     path: &Path,
     format_version: u32,

@@ -182,26 +182,26 @@ fn after_a_failed_write_everything_is_refused() {
 fn a_folder_has_one_holder() {
     let root = tempdir().unwrap();
     let path = root.path().join("a/b");
-    let held = LockedFolder::acquire(&path).unwrap();
+    let held = LockedDirectory::acquire(&path).unwrap();
     assert_eq!(held.path(), path);
     assert_eq!(
-        LockedFolder::acquire(&path).unwrap_err().to_string(),
+        LockedDirectory::acquire(&path).unwrap_err().to_string(),
         format!("the data folder {path:?} is locked: another process is using it")
     );
     drop(held);
-    LockedFolder::acquire(&path).unwrap();
+    LockedDirectory::acquire(&path).unwrap();
 }
 
 #[test]
 fn sealed_files() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("marker");
-    assert_eq!(read_sealed(&FileDisk::new(1), &path, 1).unwrap(), None);
-    write_sealed(&FileDisk::new(1), &path, 1, b"a longer one").unwrap();
-    write_sealed(&FileDisk::new(1), &path, 1, b"hi").unwrap();
-    assert_eq!(read_sealed(&FileDisk::new(1), &path, 1).unwrap().unwrap(), b"hi");
+    assert_eq!(read_checksummed(&FileDisk::new(1), &path, 1).unwrap(), None);
+    write_checksummed(&FileDisk::new(1), &path, 1, b"a longer one").unwrap();
+    write_checksummed(&FileDisk::new(1), &path, 1, b"hi").unwrap();
+    assert_eq!(read_checksummed(&FileDisk::new(1), &path, 1).unwrap().unwrap(), b"hi");
     assert!(matches!(
-        read_sealed(&FileDisk::new(1), &path, 2),
+        read_checksummed(&FileDisk::new(1), &path, 2),
         Err(Error::Version { found: 1, supported: 2, .. })
     ));
 
@@ -210,7 +210,7 @@ fn sealed_files() {
     for length in 0..whole.len() {
         write_atomically(&FileDisk::new(1), &path, &whole[..length]).unwrap();
         assert!(
-            matches!(read_sealed(&FileDisk::new(1), &path, 1), Err(Error::Corrupt { .. })),
+            matches!(read_checksummed(&FileDisk::new(1), &path, 1), Err(Error::Corrupt { .. })),
             "{length}"
         );
     }
