@@ -8,7 +8,7 @@ use millrace_coordinator_core::{
     DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal,
     TopicChange, TopicResult, Versions,
 };
-use millrace_credentials::Mechanism;
+use millrace_credentials::ScramMechanism;
 use millrace_ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch, TopicId,
 };
@@ -115,7 +115,7 @@ pub(crate) fn access_edit(edit: alter_access_request::Edit) -> Result<AccessEdit
         Kind::RemoveAcl(acl) => AccessEdit::RemoveAcl(acl.try_into()?),
         Kind::Credentials(it) => {
             let mechanism =
-                |code| Mechanism::from_code(code).ok_or(DecodeError::Field("mechanism"));
+                |code| ScramMechanism::from_code(code).ok_or(DecodeError::Field("mechanism"));
             AccessEdit::Credentials {
                 user: it.user,
                 set: it.set.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,

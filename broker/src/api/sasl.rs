@@ -9,7 +9,7 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
-use millrace_credentials::{Credential, Mechanism};
+use millrace_credentials::{ScramCredential, ScramMechanism};
 use millrace_kafka_wire::request::{self, Request, RequestHead};
 use millrace_kafka_wire::response::{Append, api_versions, api_versions_too_new, encode};
 use millrace_metadata::settings::ClusterSettings;
@@ -52,7 +52,7 @@ pub(super) struct Session {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Method {
-    Scram(Mechanism),
+    Scram(ScramMechanism),
     Plain,
 }
 
@@ -95,7 +95,7 @@ impl Login<'_> {
         mechanism: &str,
         before: Option<&Identity>,
     ) -> Option<Identity> {
-        let scram = Mechanism::ALL.iter().map(|&it| (it.name(), Method::Scram(it)));
+        let scram = ScramMechanism::ALL.iter().map(|&it| (it.name(), Method::Scram(it)));
         let plain = self.listener.tls.as_ref().map(|_| (PLAIN, Method::Plain));
         let offered: Vec<_> = scram.chain(plain).collect();
         let response = SaslHandshakeResponse::default()
@@ -134,7 +134,11 @@ impl Login<'_> {
     }
 
     /// Leaves the client's last message in `token`.
-    async fn scram(&mut self, mechanism: Mechanism, token: &mut Token) -> Option<(String, Proven)> {
+    async fn scram(
+        &mut self,
+        mechanism: ScramMechanism,
+        token: &mut Token,
+    ) -> Option<(String, Proven)> {
         let greeting = match Greeting::parse(&token.bytes) {
             Ok(greeting) => greeting,
             Err(refusal) => return Some((String::new(), Err(refusal))),
@@ -158,7 +162,7 @@ impl Login<'_> {
         };
         let user = plain.user.clone();
         let known: Vec<_> =
-            Mechanism::ALL.iter().map(|&it| (it, self.credential(&user, it))).collect();
+            ScramMechanism::ALL.iter().map(|&it| (it, self.credential(&user, it))).collect();
         let (lanes, hash) = match before {
             None => (&LANES[0], LANE_HASHER.hash_one(self.peer.ip())),
             Some(before) => (&LANES[1], LANE_HASHER.hash_one(&before.user)),
@@ -173,7 +177,7 @@ impl Login<'_> {
         Some((user, fitting.map(|(mechanism, credential)| (mechanism, credential, String::new()))))
     }
 
-    fn credential(&self, user: &str, mechanism: Mechanism) -> Credential {
+    fn credential(&self, user: &str, mechanism: ScramMechanism) -> ScramCredential {
         let state = self.node.state();
         let access = state.access();
         // Made in either case, to take the same time.
@@ -258,7 +262,7 @@ impl Login<'_> {
 }
 
 /// The credential that the client has shown to know, and the server's last message.
-type Proven = Result<(Mechanism, Credential, String), Refusal>;
+type Proven = Result<(ScramMechanism, ScramCredential, String), Refusal>;
 
 /// For a connection that has no SASL, or needs no more.
 pub(super) fn needless_handshake() -> SaslHandshakeResponse {

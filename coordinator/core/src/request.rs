@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use millrace_credentials::{Credential, Mechanism};
+use millrace_credentials::{ScramCredential, ScramMechanism};
 use millrace_ids::{
     BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch,
     PartitionId, TopicId, VolumeId,
@@ -186,7 +186,11 @@ pub struct BrokerEdit {
 pub enum AccessEdit {
     AddAcl(Acl),
     RemoveAcl(Acl),
-    Credentials { user: String, set: Vec<(Mechanism, Credential)>, remove: Vec<Mechanism> },
+    Credentials {
+        user: String,
+        set: Vec<(ScramMechanism, ScramCredential)>,
+        remove: Vec<ScramMechanism>,
+    },
     Rates(QuotaEntity, Vec<(Flow, Option<NonZeroU64>)>),
 }
 

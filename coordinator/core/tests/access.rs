@@ -1,7 +1,7 @@
 use std::num::NonZeroU64;
 
 use millrace_coordinator_core::{AccessEdit, DeclaredUser, Reason, Request};
-use millrace_credentials::{Credential, Mechanism};
+use millrace_credentials::{ScramCredential, ScramMechanism};
 use millrace_metadata::Owner;
 use millrace_metadata::access::{
     Acl, DecoyKey, Effect, Flow, Operation, PatternKind, Quota, QuotaEntity, ResourceKind, Rule,
@@ -22,11 +22,11 @@ fn acl(name: &str) -> Acl {
     Acl { principal: principal("app"), rule: rule(name) }
 }
 
-fn password(salt: u8) -> (Mechanism, Credential) {
+fn password(salt: u8) -> (ScramMechanism, ScramCredential) {
     let (stored_key, server_key) = (vec![1], vec![2]);
     (
-        Mechanism::ScramSha512,
-        Credential { salt: vec![salt], iterations: 4096, stored_key, server_key },
+        ScramMechanism::ScramSha512,
+        ScramCredential { salt: vec![salt], iterations: 4096, stored_key, server_key },
     )
 }
 
@@ -80,7 +80,7 @@ fn a_new_password_keeps_the_user_and_a_removal_ends_it() {
     let since = world.since();
     world.alter(set_password(2)).unwrap();
     assert_eq!(world.since(), since);
-    let remove = vec![Mechanism::ScramSha512];
+    let remove = vec![ScramMechanism::ScramSha512];
     let removal = AccessEdit::Credentials { user: "app".into(), set: Vec::new(), remove };
     world.alter(removal.clone()).unwrap();
     assert_eq!(world.alter(removal), Err(Reason::UnknownCredential));

@@ -7,30 +7,30 @@ use std::fmt;
 
 /// A SCRAM mechanism. The discriminant is its number in Kafka's protocol and in the stored state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Mechanism {
+pub enum ScramMechanism {
     ScramSha256 = 1,
     ScramSha512 = 2,
 }
 
-impl Mechanism {
-    pub const ALL: &[Mechanism] = &[Mechanism::ScramSha256, Mechanism::ScramSha512];
+impl ScramMechanism {
+    pub const ALL: &[ScramMechanism] = &[ScramMechanism::ScramSha256, ScramMechanism::ScramSha512];
 
-    pub fn from_code(code: impl Into<i32>) -> Option<Mechanism> {
+    pub fn from_code(code: impl Into<i32>) -> Option<ScramMechanism> {
         let code = code.into();
         Self::ALL.iter().copied().find(|&mechanism| mechanism as i32 == code)
     }
 
     pub const fn name(self) -> &'static str {
         match self {
-            Mechanism::ScramSha256 => "SCRAM-SHA-256",
-            Mechanism::ScramSha512 => "SCRAM-SHA-512",
+            ScramMechanism::ScramSha256 => "SCRAM-SHA-256",
+            ScramMechanism::ScramSha512 => "SCRAM-SHA-512",
         }
     }
 }
 
 /// What a server keeps of a password (RFC 5802). It is not enough to log in with.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Credential {
+pub struct ScramCredential {
     pub salt: Vec<u8>,
     pub iterations: u32,
     pub stored_key: Vec<u8>,
@@ -39,21 +39,24 @@ pub struct Credential {
 
 /// What anyone who names a user is shown of its credential, but for the salt's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Shape {
+pub struct CredentialShape {
     pub iterations: u32,
     /// `None` for a number in base 36, as Kafka's Java client makes them.
     pub salt_bytes: Option<usize>,
 }
 
-impl Credential {
-    pub fn shape(&self) -> Shape {
+impl ScramCredential {
+    pub fn shape(&self) -> CredentialShape {
         let is_number = (22..=26).contains(&self.salt.len())
             && self.salt.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase());
-        Shape { iterations: self.iterations, salt_bytes: (!is_number).then_some(self.salt.len()) }
+        CredentialShape {
+            iterations: self.iterations,
+            salt_bytes: (!is_number).then_some(self.salt.len()),
+        }
     }
 }
 
-impl fmt::Debug for Credential {
+impl fmt::Debug for ScramCredential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credential").field("iterations", &self.iterations).finish_non_exhaustive()
     }

@@ -8,7 +8,7 @@ use std::{fmt, fs};
 
 use encoding_rs::UTF_8;
 use millrace_bootstrap_servers::parse_servers;
-use millrace_credentials::Mechanism;
+use millrace_credentials::ScramMechanism;
 use rustls::ClientConfig;
 
 use crate::properties::{self, Entry, jaas_option};
@@ -40,7 +40,7 @@ pub struct Config {
 #[derive(Clone)]
 pub(crate) struct Sasl {
     /// `None` is PLAIN.
-    pub(crate) scram: Option<Mechanism>,
+    pub(crate) scram: Option<ScramMechanism>,
     pub(crate) user: String,
     pub(crate) password: String,
 }
@@ -151,7 +151,7 @@ impl File<'_> {
         let entry =
             entry.ok_or_else(|| self.lack(format!("SASL needs sasl.mechanism: {CHOICES}")))?;
         let name = entry.value.trim().to_uppercase();
-        let scram = Mechanism::ALL.iter().copied().find(|it| it.name() == name);
+        let scram = ScramMechanism::ALL.iter().copied().find(|it| it.name() == name);
         if scram.is_none() && name != "PLAIN" {
             return Err(self.fault(entry, format!("must be {CHOICES}")));
         }
@@ -251,7 +251,10 @@ mod tests {
             assert!(!format!("{config:?}").contains("hunter2"));
             let Sasl { scram, user, password } = config.sasl.unwrap();
             assert_eq!(config.bootstrap, ["a:1", "[::1]:9092"]);
-            assert_eq!((scram, &*user, &*password), (Some(Mechanism::ScramSha512), "é", "hunter2"));
+            assert_eq!(
+                (scram, &*user, &*password),
+                (Some(ScramMechanism::ScramSha512), "é", "hunter2")
+            );
         }
     }
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::num::NonZeroU64;
 
-use millrace_credentials::{Credential, Mechanism};
+use millrace_credentials::{ScramCredential, ScramMechanism};
 use millrace_ids::*;
 use millrace_metadata::access::Operation::{
     All, Alter, AlterConfigs, Describe, DescribeConfigs, Read, Write,
@@ -129,10 +129,10 @@ fn the_most_specific_quota_applies() {
 #[test]
 fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
     let (stored_key, server_key) = (vec![201; 32], vec![202; 32]);
-    let credential = Credential { salt: vec![1], iterations: 4096, stored_key, server_key };
+    let credential = ScramCredential { salt: vec![1], iterations: 4096, stored_key, server_key };
     let user = User {
         since: MetadataSequence(3),
-        credentials: [(Mechanism::ScramSha256, credential)].into(),
+        credentials: [(ScramMechanism::ScramSha256, credential)].into(),
         certificates: [[7; 32]].into(),
         owner: Some(Owner::default()),
     };
@@ -183,15 +183,19 @@ fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
 fn a_credential_shape_is_listed_until_its_last_user_is_removed() {
     let mut access = Access::default();
     for (name, iterations) in [("a", 4096), ("b", 8192), ("c", 8192)] {
-        let credential =
-            Credential { salt: vec![200; 64], iterations, stored_key: vec![], server_key: vec![] };
-        let credentials = [(Mechanism::ScramSha256, credential)].into();
+        let credential = ScramCredential {
+            salt: vec![200; 64],
+            iterations,
+            stored_key: vec![],
+            server_key: vec![],
+        };
+        let credentials = [(ScramMechanism::ScramSha256, credential)].into();
         access.apply(AccessChange::SetUser(name.into(), User { credentials, ..User::default() }));
     }
-    assert_eq!(access.shapes(Mechanism::ScramSha512).count(), 0);
+    assert_eq!(access.shapes(ScramMechanism::ScramSha512).count(), 0);
     for (removed, expected) in [("b", &[4096, 8192][..]), ("c", &[4096]), ("a", &[])] {
         access.apply(AccessChange::RemoveUser(removed.into()));
-        let iterations = access.shapes(Mechanism::ScramSha256).map(|shape| shape.iterations);
+        let iterations = access.shapes(ScramMechanism::ScramSha256).map(|shape| shape.iterations);
         assert_eq!(Vec::from_iter(iterations), expected, "without {removed}");
     }
 }

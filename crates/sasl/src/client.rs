@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use millrace_credentials::Mechanism;
+use millrace_credentials::ScramMechanism;
 
 use crate::Refusal;
 use crate::credential::{ITERATIONS, hash, salt_password, sign};
@@ -13,7 +13,7 @@ const MAX_ITERATIONS: u32 = 1 << 20;
 
 #[derive(Debug)]
 pub struct Client {
-    mechanism: Mechanism,
+    mechanism: ScramMechanism,
     nonce: String,
     bare: String,
 }
@@ -27,7 +27,7 @@ pub struct Proof {
 
 impl Client {
     /// `random` must never repeat, and holds only letters and digits.
-    pub fn new(mechanism: Mechanism, user: &str, random: &str) -> Client {
+    pub fn new(mechanism: ScramMechanism, user: &str, random: &str) -> Client {
         let bare = format!("n={},r={random}", user.replace('=', "=3D").replace(',', "=2C"));
         Client { mechanism, nonce: random.to_owned(), bare }
     }

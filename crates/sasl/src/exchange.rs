@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use millrace_credentials::{Credential, Mechanism};
+use millrace_credentials::{ScramCredential, ScramMechanism};
 use subtle::ConstantTimeEq;
 
 use crate::Refusal;
@@ -21,8 +21,8 @@ pub struct Greeting {
 #[derive(Debug)]
 pub struct Challenge {
     greeting: Greeting,
-    mechanism: Mechanism,
-    credential: Credential,
+    mechanism: ScramMechanism,
+    credential: ScramCredential,
     nonce: String,
     message: String,
 }
@@ -58,12 +58,12 @@ impl Greeting {
     /// `random` must never repeat, and holds only letters and digits.
     pub fn challenge(
         self,
-        mechanism: Mechanism,
-        credential: Credential,
+        mechanism: ScramMechanism,
+        credential: ScramCredential,
         random: &str,
     ) -> Challenge {
         let nonce = format!("{}{random}", self.nonce);
-        let Credential { salt, iterations, .. } = &credential;
+        let ScramCredential { salt, iterations, .. } = &credential;
         let message = format!("r={nonce},s={},i={iterations}", BASE64.encode(salt));
         Challenge { greeting: self, mechanism, credential, nonce, message }
     }
@@ -88,8 +88,9 @@ impl Challenge {
             return Err(Refusal::Malformed);
         }
 
-        let Challenge { mechanism, credential: Credential { stored_key, server_key, .. }, .. } =
-            self;
+        let Challenge {
+            mechanism, credential: ScramCredential { stored_key, server_key, .. }, ..
+        } = self;
         let transcript = format!("{},{},{signed}", self.greeting.bare, self.message);
         let signature = sign(*mechanism, stored_key, transcript.as_bytes());
         let client_key: Vec<u8> = proof.iter().zip(&signature).map(|(a, b)| a ^ b).collect();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use millrace_credentials::{Credential, Mechanism};
+use millrace_credentials::{ScramCredential, ScramMechanism};
 use subtle::ConstantTimeEq;
 
 use crate::Refusal;
@@ -25,7 +25,7 @@ impl Plain {
     }
 
     /// Takes milliseconds.
-    pub fn fits(&self, mechanism: Mechanism, known: &Credential) -> bool {
+    pub fn fits(&self, mechanism: ScramMechanism, known: &ScramCredential) -> bool {
         let given =
             derive(mechanism, self.password.as_bytes(), known.salt.clone(), known.iterations);
         given.stored_key.ct_eq(&known.stored_key).into()

@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use millrace_credentials::Mechanism::{ScramSha256, ScramSha512};
-use millrace_credentials::Shape;
+use millrace_credentials::CredentialShape;
+use millrace_credentials::ScramMechanism::{ScramSha256, ScramSha512};
 
 use crate::credential::derive;
 use crate::*;
@@ -85,11 +85,14 @@ fn a_decoy_has_a_stable_salt_of_its_own() {
 fn decoys_take_every_shape_that_users_have_and_no_other() {
     let ours = credentials(b"p", b"seed").remove(&ScramSha256).unwrap();
     let real = [derive(ScramSha256, b"p", vec![200; 64], 8192), ours];
-    let decoy_shapes = |shapes: &[Shape]| {
+    let decoy_shapes = |shapes: &[CredentialShape]| {
         let shape_of = |n| decoy(ScramSha256, 1, shapes.iter().copied(), &format!("u{n}")).shape();
         BTreeSet::from_iter((0..50).map(shape_of))
     };
     let shapes = [real[0].shape(), real[1].shape()];
     assert_eq!(decoy_shapes(&shapes), shapes.into());
-    assert_eq!(decoy_shapes(&shapes[1..]), [Shape { iterations: 4096, salt_bytes: None }].into());
+    assert_eq!(
+        decoy_shapes(&shapes[1..]),
+        [CredentialShape { iterations: 4096, salt_bytes: None }].into()
+    );
 }

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use millrace_credentials::{Credential, Mechanism};
+use millrace_credentials::{ScramCredential, ScramMechanism};
 use millrace_metadata::access::{Operation, check_user_name};
 use millrace_rpc::proto::alter_access_request::Credentials;
 use millrace_rpc::proto::alter_access_request::edit::Kind;
@@ -75,7 +75,7 @@ pub(in crate::api) async fn alter(
         admitted?;
         check_user_name(name).map_err(|error| Failure::new(Code::UnacceptableCredential, error))?;
         let unknown = || Failure::new(Code::UnsupportedSaslMechanism, "the mechanism is unknown");
-        let mechanism = Mechanism::from_code(mechanism).ok_or_else(unknown)?;
+        let mechanism = ScramMechanism::from_code(mechanism).ok_or_else(unknown)?;
         let mut edit = Credentials { user: name.to_string(), ..Credentials::default() };
         match new {
             None => edit.remove.push(mechanism as i32),
@@ -96,7 +96,10 @@ pub(in crate::api) async fn alter(
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }
 
-fn credential(mechanism: Mechanism, new: &ScramCredentialUpsertion) -> Result<Credential, Failure> {
+fn credential(
+    mechanism: ScramMechanism,
+    new: &ScramCredentialUpsertion,
+) -> Result<ScramCredential, Failure> {
     let fault = match u32::try_from(new.iterations).ok().filter(|it| ITERATIONS.contains(it)) {
         None => {
             format!("the iterations must be from {} to {}", ITERATIONS.start(), ITERATIONS.end())

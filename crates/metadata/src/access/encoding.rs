@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use millrace_credentials::{Credential, Mechanism};
+use millrace_credentials::{ScramCredential, ScramMechanism};
 use millrace_ids::MetadataSequence;
 
 use super::{
@@ -85,20 +85,20 @@ impl TryFrom<proto::User> for (String, User) {
     }
 }
 
-impl From<(Mechanism, Credential)> for proto::Credential {
-    fn from((mechanism, credential): (Mechanism, Credential)) -> Self {
-        let Credential { salt, iterations, stored_key, server_key } = credential;
+impl From<(ScramMechanism, ScramCredential)> for proto::Credential {
+    fn from((mechanism, credential): (ScramMechanism, ScramCredential)) -> Self {
+        let ScramCredential { salt, iterations, stored_key, server_key } = credential;
         Self { mechanism: mechanism as i32, salt, iterations, stored_key, server_key }
     }
 }
 
-impl TryFrom<proto::Credential> for (Mechanism, Credential) {
+impl TryFrom<proto::Credential> for (ScramMechanism, ScramCredential) {
     type Error = DecodeError;
 
     fn try_from(stored: proto::Credential) -> Result<Self, DecodeError> {
         let proto::Credential { mechanism, salt, iterations, stored_key, server_key } = stored;
-        let mechanism = required(Mechanism::from_code(mechanism), "mechanism")?;
-        Ok((mechanism, Credential { salt, iterations, stored_key, server_key }))
+        let mechanism = required(ScramMechanism::from_code(mechanism), "mechanism")?;
+        Ok((mechanism, ScramCredential { salt, iterations, stored_key, server_key }))
     }
 }
 

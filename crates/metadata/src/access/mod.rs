@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use acl::{Acl, CLUSTER_NAME, Effect, Operation, PatternKind, ResourceKind, Rule, WILDCARD};
 pub use authorizer::Grants;
-use millrace_credentials::{Mechanism, Shape};
+use millrace_credentials::{CredentialShape, ScramMechanism};
 pub use quota::{Flow, Quota, QuotaEntity, Selector};
 pub use user::{
     ANONYMOUS, Fingerprint, User, UserNameError, check_user_name, fingerprint, principal,
@@ -23,7 +23,7 @@ pub use user::{
 pub struct Access {
     users: BTreeMap<String, Arc<User>>,
     /// How many credentials have each.
-    shapes: BTreeMap<(Mechanism, Shape), usize>,
+    shapes: BTreeMap<(ScramMechanism, CredentialShape), usize>,
     /// By principal.
     rules: BTreeMap<String, Arc<Rules>>,
     acl_count: usize,
@@ -65,7 +65,7 @@ impl Access {
     }
 
     /// Those that some user's credential has.
-    pub fn shapes(&self, mechanism: Mechanism) -> impl Iterator<Item = Shape> {
+    pub fn shapes(&self, mechanism: ScramMechanism) -> impl Iterator<Item = CredentialShape> {
         self.shapes.keys().filter(move |(of, _)| *of == mechanism).map(|&(_, shape)| shape)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_credentials::{Credential, Mechanism};
+use millrace_credentials::{ScramCredential, ScramMechanism};
 use millrace_ids::MetadataSequence;
 use sha2::{Digest, Sha256};
 
@@ -17,7 +17,7 @@ const MAX_NAME_BYTES: usize = 255;
 pub struct User {
     /// When it was made, or changed hands. A connection opened before that is another user's.
     pub since: MetadataSequence,
-    pub credentials: BTreeMap<Mechanism, Credential>,
+    pub credentials: BTreeMap<ScramMechanism, ScramCredential>,
     pub certificates: BTreeSet<Fingerprint>,
     /// It then owns the user's ACLs and quota too.
     pub owner: Option<Owner>,
