@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{Offset, PartitionId, Timestamp};
-use millrace_lag::{Lag, Verdict};
+use millrace_lag::{Lag, LagVerdict};
 use millrace_metadata::ClusterState;
 use millrace_metrics::Page;
 use millrace_metrics::catalog::broker::{OMITTED, UNREADABLE_COORDINATOR_PARTITIONS};
@@ -112,12 +112,12 @@ impl Group {
             }
             let Some(found) = locations.get(place) else { continue };
             let lag = Lag {
-                committed: *committed,
-                log_start: Offset(found.log_start),
+                committed_offset: *committed,
+                log_start_offset: Offset(found.log_start),
                 high_watermark: Offset(found.high_watermark),
                 // A record without a timestamp is never late.
                 age: found.timestamp.map(|it| if it < 0 { Duration::ZERO } else { ago(it) }),
-                still_for: Some(ago(since.0)),
+                unchanged_for: Some(ago(since.0)),
                 has_members: self.has_members,
             };
             let is_timed = found.is_at_end || lag.age.is_some();
@@ -139,7 +139,7 @@ impl Group {
         }
         if let Some(worst) = timed.iter().map(Lag::verdict).max() {
             page.gauge(LAG_SECONDS, [id], timed.iter().map(seconds).fold(0.0, f64::max));
-            for verdict in Verdict::ALL {
+            for verdict in LagVerdict::ALL {
                 page.gauge(VERDICT, [id, &verdict.name()], (verdict == worst).into());
             }
         }

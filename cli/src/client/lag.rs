@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use millrace_ids::Offset;
 use millrace_kafka_client::groups::{Group, Member, Standing};
 use millrace_kafka_client::{Client, Error, TopicPartition};
-use millrace_lag::Verdict;
+use millrace_lag::LagVerdict;
 use serde_json::{Value, json};
 
 use crate::terminal::{self, cell, safe, table};
@@ -27,7 +27,7 @@ struct Row {
     records: Option<i64>,
     age: Option<Duration>,
     lead: Option<i64>,
-    verdict: Option<Verdict>,
+    verdict: Option<LagVerdict>,
     error: Option<String>,
     member: Option<Member>,
 }
@@ -58,8 +58,8 @@ impl Report {
     fn verdict(&self) -> &'static str {
         let verdicts =
             || self.rows.values().filter(|it| it.committed.is_some()).map(|it| it.verdict);
-        match verdicts().flatten().max().unwrap_or(Verdict::Ok) {
-            Verdict::Ok if verdicts().any(|it| it.is_none()) => "unknown",
+        match verdicts().flatten().max().unwrap_or(LagVerdict::Ok) {
+            LagVerdict::Ok if verdicts().any(|it| it.is_none()) => "unknown",
             worst => worst.name(),
         }
     }
@@ -112,7 +112,7 @@ impl Report {
                 "lag": it.records,
                 "lagSeconds": it.age.map(|it| it.as_secs_f64()),
                 "lead": it.lead,
-                "verdict": it.verdict.map(Verdict::name),
+                "verdict": it.verdict.map(LagVerdict::name),
                 "member": it.member.as_ref().map(|it| &it.id),
                 "error": it.error,
             })
@@ -146,7 +146,7 @@ impl Report {
                 cell(it.records),
                 cell(it.age.map(terminal::age)),
                 cell(it.lead),
-                cell(it.verdict.map(Verdict::name)),
+                cell(it.verdict.map(LagVerdict::name)),
                 cell(it.member.as_ref().map(|it| format!("{}@{}", it.client_id, it.host))),
             ]
         });
@@ -175,7 +175,7 @@ impl Row {
             Ok(lag) => lag,
             Err(error) => return Row { error: Some(error.to_string()), ..row },
         };
-        lag.still_for = lag.still_for.or(still_for);
+        lag.unchanged_for = lag.unchanged_for.or(still_for);
         Row {
             end: Some(lag.high_watermark.0),
             records: Some(lag.records()),
@@ -196,5 +196,5 @@ fn observe(seen: &mut Sightings, partition: &TopicPartition, offset: Offset) -> 
     if sighting.0 != offset {
         *sighting = (offset, Instant::now(), true);
     }
-    Some(sighting.1.elapsed()).filter(|&it| sighting.2 || it >= millrace_lag::PATIENCE)
+    Some(sighting.1.elapsed()).filter(|&it| sighting.2 || it >= millrace_lag::LAG_THRESHOLD)
 }

@@ -127,17 +127,17 @@ impl Client {
                 let mut lag = start.and_then(|log_start| {
                     let (still_for, has_members) = (committed.still_for, !group.members.is_empty());
                     Ok(Lag {
-                        committed: committed.offset,
-                        log_start,
+                        committed_offset: committed.offset,
+                        log_start_offset: log_start,
                         high_watermark: end?,
                         age: None,
-                        still_for,
+                        unchanged_for: still_for,
                         has_members,
                     })
                 });
                 let mut is_age_known = lag.is_ok();
                 if let Some(lag) = lag.as_mut().ok().filter(|it| it.records() > 0) {
-                    let unread = lag.committed.max(lag.log_start)..lag.high_watermark;
+                    let unread = lag.committed_offset.max(lag.log_start_offset)..lag.high_watermark;
                     let first = first_timestamp(self, metadata, &partition, unread).await;
                     is_age_known = first.is_ok();
                     let age_ms =

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     GroupId, ListOffsetsRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
 use millrace_ids::{Offset, Timestamp};
-use millrace_lag::STILL_FOR_TAG;
+use millrace_lag::UNCHANGED_FOR_TAG;
 
 use crate::error::check;
 use crate::metadata::by_topic;
@@ -159,7 +159,7 @@ impl Client {
             .with_group_id(group_id(group))
             .with_topics(None)
             .with_require_stable(is_stable)
-            .with_unknown_tagged_field(STILL_FOR_TAG, Default::default());
+            .with_unknown_tagged_field(UNCHANGED_FOR_TAG, Default::default());
         let answer = self.call(&self.coordinator(group).await?, &request).await?;
         check(answer.error_code, None, || format!("the group {group:?}"))?;
         let mut found = BTreeMap::new();
@@ -172,7 +172,7 @@ impl Client {
                 TopicPartition { topic: topic.name.as_str().into(), index: it.partition_index };
             check(it.error_code, None, || partition.to_string())?;
             let tagged =
-                it.unknown_tagged_fields.get(&STILL_FOR_TAG).and_then(|it| it.first_chunk());
+                it.unknown_tagged_fields.get(&UNCHANGED_FOR_TAG).and_then(|it| it.first_chunk());
             let still_for = tagged
                 .and_then(|&it| i64::from_be_bytes(it).try_into().ok())
                 .map(Duration::from_millis);

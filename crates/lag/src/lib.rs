@@ -5,27 +5,27 @@ use std::time::Duration;
 use millrace_ids::Offset;
 
 /// A record that has waited this long is late, and an offset that has not moved for as long is stuck.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const LAG_THRESHOLD: Duration = Duration::from_secs(60);
 /// A tagged field of OffsetFetch. A request that has it, empty, is told under the same tag for how
 /// many milliseconds each partition's offset has stood still, as a big-endian `i64`.
-pub const STILL_FOR_TAG: i32 = 0x4d52;
+pub const UNCHANGED_FOR_TAG: i32 = 0x4d52;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lag {
-    pub committed: Offset,
-    pub log_start: Offset,
+    pub committed_offset: Offset,
+    pub log_start_offset: Offset,
     pub high_watermark: Offset,
     /// Of the first record that the group has not read, by its timestamp; markers and aborted records
     /// do not count. `None` if there is none, or it could not be read.
     pub age: Option<Duration>,
     /// Since the committed offset last changed, as far as is known.
-    pub still_for: Option<Duration>,
+    pub unchanged_for: Option<Duration>,
     pub has_members: bool,
 }
 
 /// From best to worst. A group's is the worst of its partitions'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Verdict {
+pub enum LagVerdict {
     Ok,
     /// Late, and moving.
     Lagging,
@@ -37,40 +37,40 @@ pub enum Verdict {
 
 impl Lag {
     pub fn records(&self) -> i64 {
-        self.high_watermark.0.saturating_sub(self.committed.0).max(0)
+        self.high_watermark.0.saturating_sub(self.committed_offset.0).max(0)
     }
 
     /// Below zero, retention has removed records that the group had not read.
     pub fn lead(&self) -> i64 {
-        self.committed.0.saturating_sub(self.log_start.0)
+        self.committed_offset.0.saturating_sub(self.log_start_offset.0)
     }
 
-    pub fn verdict(&self) -> Verdict {
-        let is_stuck = self.still_for.map(|it| it >= PATIENCE);
+    pub fn verdict(&self) -> LagVerdict {
+        let is_stuck = self.unchanged_for.map(|it| it >= LAG_THRESHOLD);
         match self.age {
             // What is left may be only the marker of a transaction.
-            None => Verdict::Ok,
-            Some(_) if !self.has_members && is_stuck.is_none() => Verdict::Stopped,
+            None => LagVerdict::Ok,
+            Some(_) if !self.has_members && is_stuck.is_none() => LagVerdict::Stopped,
             // A consumer that assigns itself its partitions is no member, and on a quiet partition
             // its offset stands still until just after the next record.
-            Some(age) if age < PATIENCE => Verdict::Ok,
-            Some(_) if is_stuck == Some(true) && self.has_members => Verdict::Stalled,
-            Some(_) if is_stuck == Some(true) => Verdict::Stopped,
-            Some(_) => Verdict::Lagging,
+            Some(age) if age < LAG_THRESHOLD => LagVerdict::Ok,
+            Some(_) if is_stuck == Some(true) && self.has_members => LagVerdict::Stalled,
+            Some(_) if is_stuck == Some(true) => LagVerdict::Stopped,
+            Some(_) => LagVerdict::Lagging,
         }
     }
 }
 
-impl Verdict {
-    pub const ALL: [Verdict; 4] =
-        [Verdict::Ok, Verdict::Lagging, Verdict::Stalled, Verdict::Stopped];
+impl LagVerdict {
+    pub const ALL: [LagVerdict; 4] =
+        [LagVerdict::Ok, LagVerdict::Lagging, LagVerdict::Stalled, LagVerdict::Stopped];
 
     pub const fn name(self) -> &'static str {
         match self {
-            Verdict::Ok => "ok",
-            Verdict::Lagging => "lagging",
-            Verdict::Stalled => "stalled",
-            Verdict::Stopped => "stopped",
+            LagVerdict::Ok => "ok",
+            LagVerdict::Lagging => "lagging",
+            LagVerdict::Stalled => "stalled",
+            LagVerdict::Stopped => "stopped",
         }
     }
 }
@@ -81,7 +81,14 @@ mod tests {
 
     fn lag(committed: i64) -> Lag {
         let (committed, log_start, high_watermark) = (Offset(committed), Offset(10), Offset(30));
-        Lag { committed, log_start, high_watermark, age: None, still_for: None, has_members: true }
+        Lag {
+            committed_offset: committed,
+            log_start_offset: log_start,
+            high_watermark,
+            age: None,
+            unchanged_for: None,
+            has_members: true,
+        }
     }
 
     #[test]
@@ -101,7 +108,9 @@ mod tests {
             (Some(60), None, "lagging", "stopped"),
         ] {
             let [age, still_for] = [age_s, still_s].map(|it| it.map(Duration::from_secs));
-            let verdict = |has_members| Lag { age, still_for, has_members, ..lag(20) }.verdict();
+            let verdict = |has_members| {
+                Lag { age, unchanged_for: still_for, has_members, ..lag(20) }.verdict()
+            };
             let verdicts = [true, false].map(|it| verdict(it).name());
             assert_eq!(verdicts, [with_members, without], "{age_s:?} {still_s:?}");
         }

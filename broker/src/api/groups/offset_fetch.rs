@@ -12,7 +12,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 use millrace_groups::{Committed, Named, Sender};
 use millrace_kafka_wire::request::MAX_ELEMENTS;
-use millrace_lag::STILL_FOR_TAG;
+use millrace_lag::UNCHANGED_FOR_TAG;
 use millrace_metadata::access::Operation;
 
 use super::ask;
@@ -45,7 +45,7 @@ pub(in crate::api) async fn fetch(
 ) -> OffsetFetchResponse {
     let terms = Terms {
         must_be_stable: request.require_stable,
-        tells_stillness: request.unknown_tagged_fields.contains_key(&STILL_FOR_TAG),
+        tells_stillness: request.unknown_tagged_fields.contains_key(&UNCHANGED_FOR_TAG),
     };
     if version < FIRST_FETCH_WITH_MANY_GROUPS {
         return fetch_one_group(node, caller, version, request, terms).await;
@@ -145,7 +145,7 @@ async fn read(
         for partition in &mut topic.partitions {
             if let Some(ms) = still_ms.get(&(topic.name.to_string(), partition.partition_index)) {
                 let field = Bytes::copy_from_slice(&ms.to_be_bytes());
-                partition.unknown_tagged_fields.insert(STILL_FOR_TAG, field);
+                partition.unknown_tagged_fields.insert(UNCHANGED_FOR_TAG, field);
             }
         }
     }
