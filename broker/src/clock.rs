@@ -8,7 +8,7 @@ use millrace_disk::FileDisk;
 use millrace_ids::{Moment, Timestamp};
 use millrace_journal::{read_checksummed, write_checksummed};
 use millrace_metadata::settings::ClusterSettings;
-use millrace_metadata::{AgreedTime, Basis, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime};
+use millrace_metadata::{AgreedTime, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime, TimeBasis};
 use millrace_rpc::{Clock, machine_id};
 use parking_lot::RwLock;
 use prost::Message;
@@ -85,9 +85,11 @@ impl BrokerClock {
 
     /// A coordinator of release 0.1 sends no time, which leaves the broker with its own clock.
     pub(crate) fn handle_agreed(&self, agreed: Option<AgreedTime>, settings: &ClusterSettings) {
-        let own =
-            AgreedTime { time: ClusterTime::exactly(self.local_time()), basis: Basis::OnlyMachine };
-        self.cluster.write().handle_agreed(
+        let own = AgreedTime {
+            time: ClusterTime::exactly(self.local_time()),
+            basis: TimeBasis::OnlyMachine,
+        };
+        self.cluster.write().handle_agreed_time(
             uptime(),
             agreed.unwrap_or(own),
             settings.clock_jump_hold,

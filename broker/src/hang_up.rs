@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use millrace_ids::{BrokerEpoch, BrokerId, Moment};
-use millrace_metadata::{Broker, BrokerStatus};
+use millrace_metadata::{BrokerRegistration, BrokerStatus};
 use parking_lot::Mutex;
 
 /// The coordinator finds a crashed process in about a third of this.
@@ -24,12 +24,12 @@ impl HangUp {
     }
 
     /// Until when an answer should wait for news of this broker.
-    pub(crate) fn verdict_due(&self, broker: &Broker, now: Moment) -> Option<Moment> {
+    pub(crate) fn verdict_due(&self, broker: &BrokerRegistration, now: Moment) -> Option<Moment> {
         let due = self.of(broker.id, broker.epoch)? + VERDICT_WITHIN;
         (broker.status == BrokerStatus::Live && now < due).then_some(due)
     }
 
-    pub(crate) fn is_listed(&self, broker: &Broker, now: Moment) -> bool {
+    pub(crate) fn is_listed(&self, broker: &BrokerRegistration, now: Moment) -> bool {
         broker.status != BrokerStatus::Dead
             || self.of(broker.id, broker.epoch).is_some_and(|at| now < at + LISTED_FOR)
     }
@@ -50,7 +50,7 @@ mod tests {
         let (hang_up, at) = (HangUp::default(), |ms| Moment(Duration::from_millis(ms)));
         hang_up.note(BrokerId(1), BrokerEpoch(7), at(1000));
         let told = |epoch, status, ms| {
-            let broker = Broker {
+            let broker = BrokerRegistration {
                 id: BrokerId(1),
                 epoch: BrokerEpoch(epoch),
                 incarnation: Incarnation(0),
@@ -59,7 +59,7 @@ mod tests {
                 peer_address: ([127, 0, 0, 1], 0).into(),
                 rack: None,
                 status,
-                max_format: Default::default(),
+                max_format_level: Default::default(),
             };
             (hang_up.verdict_due(&broker, at(ms)), hang_up.is_listed(&broker, at(ms)))
         };

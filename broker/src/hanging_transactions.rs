@@ -75,7 +75,7 @@ async fn find_open(node: &Arc<Node>) -> Vec<Candidate> {
 /// before the one that admitted them, which might not know of them.
 async fn ask_coordinators(node: &Arc<Node>, candidates: &[Candidate]) -> Option<Vec<Resolution>> {
     let (state, mut by_leader) = (node.state(), BTreeMap::<BrokerId, Vec<i32>>::new());
-    for (id, partition) in state.topic_named(TRANSACTIONS_TOPIC)?.partitions_by_id() {
+    for (id, partition) in state.topic_by_name(TRANSACTIONS_TOPIC)?.partitions_by_id() {
         by_leader.entry(partition.leader?).or_default().push(id.index);
     }
     let transactions = Vec::from_iter(candidates.iter().map(Candidate::to_proto));
@@ -125,7 +125,7 @@ pub(crate) async fn serve_check(
         timeout(CALL_TIMEOUT, node.await_sequence(MetadataSequence(request.sequence))).await;
     caught_up.map_err(|_| unserved())?;
     let (state, mut response) = (node.state(), CheckTransactionsResponse::default());
-    let topic = state.topic_named(TRANSACTIONS_TOPIC).ok_or_else(unserved)?.id;
+    let topic = state.topic_by_name(TRANSACTIONS_TOPIC).ok_or_else(unserved)?.id;
     for index in request.coordinator_partitions {
         let seat = seat_at::<Transactions>(node, &state, PartitionId { topic, index });
         let seat = seat.ok_or_else(unserved)?;

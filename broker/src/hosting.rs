@@ -83,7 +83,7 @@ pub(crate) fn update(
 ) -> Result<(), Error> {
     let is_ours = |folder: &ReplicaFolder| {
         let assignment = state.partition(folder.partition).and_then(|p| p.assignment(node.id));
-        assignment.is_some_and(|assignment| assignment.since == folder.assignment)
+        assignment.is_some_and(|assignment| assignment.assigned_at == folder.assignment)
     };
     let gone: Vec<_> = node.replicas.write().extract_if(|_, h| !is_ours(&h.folder)).collect();
     for (_, hosted) in gone {
@@ -112,7 +112,8 @@ fn host(
     let affects_all = before.spec() != state.spec() || before.brokers().ne(state.brokers());
     for topic in state.topics() {
         let old = before.topic(topic.id).filter(|old| {
-            !affects_all && (&old.config, &old.mirrored) == (&topic.config, &topic.mirrored)
+            !affects_all
+                && (&old.config, &old.mirror_origin) == (&topic.config, &topic.mirror_origin)
         });
         if old.is_some_and(|old| Arc::ptr_eq(old, topic)) {
             continue;
@@ -123,15 +124,16 @@ fn host(
             if old.and_then(|old| old.partition(id.index)) == Some(partition) {
                 continue;
             }
-            let settings = *by_factor.entry(partition.factor()).or_insert_with_key(|&factor| {
-                TopicSettings::resolve(&state.spec().config, &topic.config, factor)
-            });
-            let (brokers, is_mirrored) = (brokers.clone(), topic.held().is_some());
+            let settings =
+                *by_factor.entry(partition.replication_factor()).or_insert_with_key(|&factor| {
+                    TopicSettings::resolve(&state.spec().config, &topic.config, factor)
+                });
+            let (brokers, is_mirrored) = (brokers.clone(), topic.active_mirror().is_some());
             let view = View { partition: partition.clone(), settings, brokers, is_mirrored };
             if let Some(hosted) = node.replica(id) {
                 hosted.with(node, |replica| replica.handle_view(view, node.clock.now()));
             } else {
-                let folder = ReplicaFolder { partition: id, assignment: assignment.since };
+                let folder = ReplicaFolder { partition: id, assignment: assignment.assigned_at };
                 unopened.push((folder, view));
             }
         }

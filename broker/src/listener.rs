@@ -84,7 +84,7 @@ impl Listener {
         ))
     }
 
-    pub(crate) fn registration(&self) -> cluster::Listener {
+    pub(crate) fn registration(&self) -> cluster::AdvertisedListener {
         let address = match &self.advertise {
             Advertise::Bound => {
                 Some(Address { host: self.bound.ip().to_string(), port: self.bound.port() })
@@ -93,7 +93,7 @@ impl Listener {
             Advertise::Declared => None,
         };
         let authenticates = self.authentication != Authentication::None;
-        cluster::Listener { name: self.name.clone(), address, authenticates }
+        cluster::AdvertisedListener { name: self.name.clone(), address, authenticates }
     }
 }
 

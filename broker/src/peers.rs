@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 
 use millrace_ids::BrokerId;
-use millrace_metadata::Broker;
+use millrace_metadata::BrokerRegistration;
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::{Lane, Role, dial};
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use crate::node::Node;
 pub(crate) struct Peers(Mutex<HashMap<BrokerId, (SocketAddr, Channel)>>);
 
 impl Peers {
-    pub(crate) fn client(&self, node: &Node, broker: &Broker) -> BrokerClient<Channel> {
+    pub(crate) fn client(&self, node: &Node, broker: &BrokerRegistration) -> BrokerClient<Channel> {
         let (mut peers, address) = (self.0.lock(), broker.peer_address);
         peers.retain(|id, (known, _)| *id != broker.id || *known == address);
         let connect = || (address, dial(address, Role::Broker, Lane::Main, &node.security));

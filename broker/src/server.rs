@@ -96,7 +96,7 @@ impl Broker {
             memory_limit_bytes,
             ..
         } = options;
-        let registration = cluster::Broker {
+        let registration = cluster::BrokerRegistration {
             id,
             epoch: BrokerEpoch(0),
             incarnation: Incarnation(millrace_rpc::random_u64()),
@@ -105,7 +105,7 @@ impl Broker {
             peer_address: peers.local_addr(),
             rack,
             status: BrokerStatus::Live,
-            max_format: cluster::FormatLevel::NEWEST,
+            max_format_level: cluster::FormatLevel::NEWEST,
         };
         let clean = volume.read_clean_shutdown();
         let clean_epoch = clean.as_ref().map(|marker| marker.epoch);
@@ -226,7 +226,9 @@ async fn watch_progress(node: Arc<Node>, watchdog: Watchdog) {
 async fn announce_readiness(node: Arc<Node>, ready: watch::Sender<bool>) {
     let is_in_sync = |state: &ClusterState| {
         let mut partitions = state.topics().flat_map(|topic| &topic.partitions);
-        partitions.all(|it| it.leader.is_none() || it.lagging().all(|broker| broker != node.id))
+        partitions.all(|it| {
+            it.leader.is_none() || it.out_of_sync_replicas().all(|broker| broker != node.id)
+        })
     };
     node.await_state(|state| node.member(state).is_some() && is_in_sync(state)).await;
     let memory_limit_mib = node.memory.limit_bytes >> 20;

@@ -116,7 +116,7 @@ impl Volume {
     }
 
     pub(crate) fn has_deleted_topics(&self, state: &ClusterState) -> Result<bool, Error> {
-        Ok(!self.replica_folders_of(|topic| state.is_deleted(topic))?.is_empty())
+        Ok(!self.replica_folders_of(|topic| state.is_topic_deleted(topic))?.is_empty())
     }
 
     fn replica_folders_of(
@@ -182,9 +182,9 @@ impl ReplicaFolder {
     pub(crate) fn is_deleted(self, state: &ClusterState, me: BrokerId) -> bool {
         let is_reassigned = state.partition(self.partition).is_some_and(|partition| {
             self.assignment <= state.position().sequence
-                && partition.assignment(me).is_none_or(|now| now.since > self.assignment)
+                && partition.assignment(me).is_none_or(|now| now.assigned_at > self.assignment)
         });
-        is_reassigned || state.is_deleted(self.partition.topic)
+        is_reassigned || state.is_topic_deleted(self.partition.topic)
     }
 }
 
@@ -259,7 +259,7 @@ fn names_in(folder: &Path) -> Result<Vec<String>, Error> {
 
 #[cfg(test)]
 mod tests {
-    use millrace_metadata::{Assignment, Change, Delta, Partition, Topic};
+    use millrace_metadata::{Change, Delta, Partition, ReplicaAssignment, Topic};
 
     use super::*;
 
@@ -328,7 +328,7 @@ mod tests {
             state.apply(&Delta::new(at, at.term, at.holder, vec![change])).unwrap()
         };
         let on = |broker, since| Partition {
-            replicas: vec![Assignment { broker, since: MetadataSequence(since) }],
+            replicas: vec![ReplicaAssignment { broker, assigned_at: MetadataSequence(since) }],
             ..Partition::default()
         };
         let (id, empty) = (FOLDER.partition, ClusterState::default());
@@ -338,7 +338,7 @@ mod tests {
             name: "t".into(),
             config,
             owner: None,
-            mirrored: None,
+            mirror_origin: None,
             partitions,
         };
         let created = step(&empty, Change::CreateTopic(topic));

@@ -10,7 +10,7 @@ use clap::builder::NonEmptyStringValueParser;
 use millrace_coordinator::{Coordinator, DEFAULT_FINALIZE_AFTER, FileStore, Options};
 use millrace_kube_store::KubeStore;
 use millrace_metadata::settings::check_cluster_config;
-use millrace_metadata::{Balancing, Spec};
+use millrace_metadata::{Balancing, ClusterSpec};
 use millrace_operator::brokers_host;
 use millrace_rpc::Role;
 use tokio_util::sync::CancellationToken;
@@ -101,7 +101,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     let warnings = check_cluster_config(&config)?;
     let balancing = Balancing {
         is_off: arguments.balancing.is_some_and(|mode| mode == "off"),
-        throttle_bytes: arguments.balancing_throttle,
+        throttle_bytes_per_second: arguments.balancing_throttle,
     };
     let super_users = arguments.super_user.into_iter().collect();
     let kubernetes = arguments.namespace.zip(arguments.kubernetes_cluster);
@@ -118,13 +118,13 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         finalize_after,
         listen: arguments.listen,
         peers: arguments.peer.iter().map(HostPort::joined).collect(),
-        spec: arguments.brokers.map(|size| Spec {
-            size,
+        spec: arguments.brokers.map(|size| ClusterSpec {
+            broker_count: size,
             config,
             balancing,
             super_users,
             is_secured: arguments.allow_unsecured.then_some(false),
-            ..Spec::default()
+            ..ClusterSpec::default()
         }),
         health_check_interval: arguments.health_check_interval,
         metrics_listen: arguments.metrics_listen,

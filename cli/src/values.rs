@@ -134,7 +134,7 @@ pub(crate) fn separator(text: &str) -> Result<String, String> {
 /// Bytes a second, as a StreamCluster spells them.
 pub(crate) fn throttle(text: &str) -> Result<NonZeroU64, String> {
     let balancing = Balancing { throttle: Some(text.into()), ..Balancing::default() };
-    let bytes = balancing.declared().ok().and_then(|it| it.throttle_bytes);
+    let bytes = balancing.declared().ok().and_then(|it| it.throttle_bytes_per_second);
     bytes.ok_or_else(|| "expected a number of bytes above zero, such as 20Mi".into())
 }
 

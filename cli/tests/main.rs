@@ -141,7 +141,7 @@ fn dev_applies_manifests_and_keeps_its_data() {
     for ignored in [r#"StreamConnect "pipes""#, r#"StreamConnector "tap""#] {
         assert!(log.contains(&format!("{ignored}: dev ignores it")), "{log}");
     }
-    let before = folder.state().topic_named("orders").unwrap().clone();
+    let before = folder.state().topic_by_name("orders").unwrap().clone();
     assert_eq!((before.partitions.len(), &*before.config["retention.ms"]), (4, "1000"));
     assert!(before.owner.is_some());
 
@@ -152,7 +152,7 @@ fn dev_applies_manifests_and_keeps_its_data() {
     let mut dev = folder.start("dev --port 0");
     assert_eq!(dev.ready().len(), 3);
     dev.stop(Signal::INT);
-    let after = folder.state().topic_named("orders").unwrap().clone();
+    let after = folder.state().topic_by_name("orders").unwrap().clone();
     assert_eq!((after.id, &after.owner), (before.id, &None));
 }
 

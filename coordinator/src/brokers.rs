@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_coordinator_core::{LogEnd, LogQuery, Sighting, Usage};
 use millrace_ids::{BrokerId, Incarnation, LeaderEpoch, Offset};
-use millrace_metadata::{ClusterState, Position};
+use millrace_metadata::{ClusterState, MetadataPosition};
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::proto::describe_logs_response::EpochEnd;
 use millrace_rpc::proto::{DescribeLogsRequest, Envelope, InspectRequest, PushRequest};
@@ -59,7 +59,10 @@ impl BrokerLink {
     }
 
     /// Returns where the broker's copy stands afterwards.
-    pub(crate) async fn push(&mut self, request: PushRequest) -> Result<Option<Position>, Status> {
+    pub(crate) async fn push(
+        &mut self,
+        request: PushRequest,
+    ) -> Result<Option<MetadataPosition>, Status> {
         Ok(call(self.client.push(request)).await?.copy.map(Into::into))
     }
 

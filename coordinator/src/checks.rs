@@ -11,7 +11,7 @@ use millrace_coordinator_core::{
     Check, ClockReading, Clocks, Committed, History, Liveness, Outcome, Report,
 };
 use millrace_ids::{BrokerEpoch, BrokerId, Timestamp};
-use millrace_metadata::{AgreedTime, Broker, ClusterState};
+use millrace_metadata::{AgreedTime, BrokerRegistration, ClusterState};
 use millrace_rpc::proto::broker_health_client::BrokerHealthClient;
 use millrace_rpc::proto::{self, CheckRequest, CheckResponse};
 use millrace_rpc::{Lane, MAX_MESSAGE_BYTES, Role, explain, is_refused, machine_id};
@@ -72,8 +72,9 @@ impl Checker {
         let context = self.context.clone();
         history.mark_changed();
         loop {
-            let is_own =
-                |it: &Broker| context.own.is_broker(it.id, it.incarnation, it.peer_address);
+            let is_own = |it: &BrokerRegistration| {
+                context.own.is_broker(it.id, it.incarnation, it.peer_address)
+            };
             let checks = self.liveness.poll_checks(context.now(), is_own);
             if !checks.is_empty() {
                 let agreed = self.agreed_time();

@@ -12,7 +12,7 @@ use millrace_credentials::ScramMechanism;
 use millrace_ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch, TopicId,
 };
-use millrace_metadata::access::Flow;
+use millrace_metadata::access::QuotaType;
 use millrace_metadata::{DecodeError, FIRST_RELEASE, FormatLevel, proto as state};
 use millrace_rpc::proto::alter_access_request::{self, edit::Kind};
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
@@ -123,7 +123,8 @@ pub(crate) fn access_edit(edit: alter_access_request::Edit) -> Result<AccessEdit
             }
         }
         Kind::Rates(it) => {
-            let rates = [(Flow::Produce, it.produce_bytes), (Flow::Fetch, it.fetch_bytes)];
+            let rates =
+                [(QuotaType::Produce, it.produce_bytes), (QuotaType::Fetch, it.fetch_bytes)];
             let stated =
                 rates.into_iter().filter_map(|(flow, it)| Some((flow, NonZeroU64::new(it?))));
             AccessEdit::Rates(

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use millrace_coordinator_core::{History, LogEnd, LogQuery, Report, Sighting, Usage};
 use millrace_ids::{BrokerEpoch, BrokerId, MetadataSequence};
-use millrace_metadata::{BrokerStatus, Position};
+use millrace_metadata::{BrokerStatus, MetadataPosition};
 use millrace_rpc::explain;
 use millrace_rpc::proto::Envelope;
 use tokio::sync::{mpsc, watch};
@@ -26,7 +26,7 @@ pub(crate) struct Fleet {
     history: watch::Sender<History>,
     reports: mpsc::Receiver<Report>,
     pushers: JoinSet<Option<Sighting>>,
-    copies: BTreeMap<BrokerEpoch, (AbortHandle, watch::Receiver<Position>)>,
+    copies: BTreeMap<BrokerEpoch, (AbortHandle, watch::Receiver<MetadataPosition>)>,
     queries: JoinSet<News>,
 }
 
@@ -56,7 +56,7 @@ impl Fleet {
         let mut earlier = std::mem::take(&mut self.copies);
         for broker in state.brokers() {
             let pusher = earlier.remove(&broker.epoch).unwrap_or_else(|| {
-                let (copy, acknowledged) = watch::channel(Position::default());
+                let (copy, acknowledged) = watch::channel(MetadataPosition::default());
                 let (context, history) = (self.context.clone(), self.history.subscribe());
                 let pusher = Pusher { context, broker: broker.clone(), history, copy };
                 (self.pushers.spawn(pusher.run()), acknowledged)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use millrace_coordinator_core::Standing;
 use millrace_ids::{Incarnation, Term};
-use millrace_metadata::{FIRST_RELEASE, FormatLevel, Position};
+use millrace_metadata::{FIRST_RELEASE, FormatLevel, MetadataPosition};
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealth;
 use millrace_rpc::proto::{CoordinatorCheckRequest, CoordinatorCheckResponse};
 use millrace_rpc::{Role, authorize};
@@ -18,7 +18,7 @@ pub(crate) struct Health(Arc<Mutex<Board>>);
 #[derive(Debug, Default)]
 struct Board {
     /// The term held or being claimed, and whether the store can be reached.
-    term: Option<(Position, bool)>,
+    term: Option<(MetadataPosition, bool)>,
     /// Absent while no broker is checked, as in a recovery. A standby cannot outdo that.
     reachable_brokers: Option<usize>,
     /// The releases of the standbys that have checked lately, each with its highest format level.
@@ -26,7 +26,7 @@ struct Board {
 }
 
 impl Health {
-    pub(crate) fn set_term(&self, term: Option<(Position, bool)>) {
+    pub(crate) fn set_term(&self, term: Option<(MetadataPosition, bool)>) {
         self.0.lock().term = term;
     }
 

@@ -30,7 +30,7 @@ pub use file_store::FileStore;
 use health::Health;
 use metrics::Metrics;
 use millrace_coordinator_core::Request;
-use millrace_metadata::Spec;
+use millrace_metadata::ClusterSpec;
 use millrace_metrics::Source;
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
 use millrace_rpc::proto::coordinator_server::CoordinatorServer;
@@ -62,7 +62,7 @@ pub struct Options {
     /// ignored. A broker that they do not list is dialled only once it has asked to register.
     pub brokers: Vec<String>,
     /// `None` leaves the spec to the operator.
-    pub spec: Option<Spec>,
+    pub spec: Option<ClusterSpec>,
     /// How long every process must support a newer format level before the cluster moves to it.
     /// `None` means never, unless the operator says otherwise.
     pub finalize_after: Option<Duration>,

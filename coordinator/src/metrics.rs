@@ -42,7 +42,7 @@ impl Metrics {
             let old = before.topic(topic.id).filter(|old| !Arc::ptr_eq(old, topic));
             for (was, is) in old.iter().flat_map(|old| &old.partitions).zip(&topic.partitions) {
                 self.elections.add((is.leader.is_some() && is.leader != was.leader).into());
-                self.shrinks.add(is.lagging().filter(|it| was.in_sync.contains(it)).count() as u64);
+                self.shrinks.add(is.out_of_sync_replicas().filter(|it| was.isr.contains(it)).count() as u64);
             }
         }
     }

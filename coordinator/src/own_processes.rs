@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use millrace_coordinator_core::MAX_BROKERS;
 use millrace_ids::{BrokerId, Incarnation};
-use millrace_metadata::Broker;
+use millrace_metadata::BrokerRegistration;
 use millrace_rpc::resolve;
 use parking_lot::RwLock;
 
@@ -32,7 +32,7 @@ struct Known {
 }
 
 impl OwnProcesses {
-    pub(crate) fn note_applicant(&self, broker: &Broker) {
+    pub(crate) fn note_applicant(&self, broker: &BrokerRegistration) {
         /// The registered process, and others that wait to replace it.
         const MAX_PER_ID: usize = 4;
         let applicants = &mut self.0.write().applicants;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_coordinator_core::{CatchUp, History, Sighting};
-use millrace_metadata::{Broker, Position};
+use millrace_metadata::{BrokerRegistration, MetadataPosition};
 use millrace_rpc::explain;
 use millrace_rpc::proto::PushRequest;
 use tokio::sync::watch;
@@ -17,10 +17,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Pusher {
     pub(crate) context: Arc<Context>,
-    pub(crate) broker: Broker,
+    pub(crate) broker: BrokerRegistration,
     pub(crate) history: watch::Receiver<History>,
     /// What the broker has acknowledged.
-    pub(crate) copy: watch::Sender<Position>,
+    pub(crate) copy: watch::Sender<MetadataPosition>,
 }
 
 impl Pusher {
@@ -44,7 +44,7 @@ impl Pusher {
     }
 
     async fn follow(&mut self, link: &mut BrokerLink) -> Result<Option<Sighting>, Status> {
-        let Broker { id, incarnation, volume, .. } = self.broker;
+        let BrokerRegistration { id, incarnation, volume, .. } = self.broker;
         // Always look first: a snapshot would overwrite a copy that may be all that is left.
         let mut seen = link.inspect(false).await?;
         if (seen.broker, seen.incarnation) != (id, incarnation) {
@@ -58,7 +58,7 @@ impl Pusher {
             let (envelope, position) = (Some(envelope(&state, id, incarnation)), state.position());
             let request = match catch_up {
                 // On a lost volume it is overwritten, so that the process stops leading by it.
-                CatchUp::Foreign if !state.is_lost(volume) => return Ok(Some(seen)),
+                CatchUp::Foreign if !state.is_volume_lost(volume) => return Ok(Some(seen)),
                 CatchUp::Deltas(deltas) => PushRequest { envelope, deltas, snapshot: None },
                 CatchUp::Snapshot | CatchUp::Foreign => {
                     let snapshot =

@@ -41,7 +41,7 @@ impl Service {
         has_lost_copy: bool,
     ) -> Served<proto::RegisterResponse> {
         let request = from(Role::Broker, request)?;
-        let broker = required::<_, state::Broker>(request.broker, "broker")?.try_into();
+        let broker = required::<_, state::BrokerRegistration>(request.broker, "broker")?.try_into();
         let registration = Registration {
             broker: broker.map_err(invalid)?,
             cluster: request.cluster_id.map(Into::into),

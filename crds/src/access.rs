@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
-use millrace_metadata::access::{Quota, QuotaEntity, Selector};
+use millrace_metadata::access::{Quota, QuotaEntity, QuotaSelector};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -102,8 +102,9 @@ impl StreamClusterSpec {
         let mut quotas = BTreeMap::new();
         for (index, it) in self.client_quotas.iter().enumerate() {
             let fault = |cause| format!("spec.clientQuotas[{index}]: {cause}");
-            let client_id = it.client_id.clone().map_or(Selector::Default, Selector::Named);
-            let entity = QuotaEntity { user: Selector::Absent, client_id };
+            let client_id =
+                it.client_id.clone().map_or(QuotaSelector::Default, QuotaSelector::Named);
+            let entity = QuotaEntity { user: QuotaSelector::Absent, client_id };
             if quotas.insert(entity, it.rates.declared().map_err(fault)?).is_some() {
                 return Err(fault("an earlier entry has the same clientId".to_owned()));
             }

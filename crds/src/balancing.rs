@@ -65,7 +65,10 @@ impl Balancing {
             bytes.and_then(|it| NonZeroU64::new(it as u64)).ok_or(BadThrottle)
         };
         let throttle_bytes = self.throttle.as_ref().map(bytes).transpose()?;
-        Ok(millrace_metadata::Balancing { is_off: self.mode == BalancingMode::Off, throttle_bytes })
+        Ok(millrace_metadata::Balancing {
+            is_off: self.mode == BalancingMode::Off,
+            throttle_bytes_per_second: throttle_bytes,
+        })
     }
 }
 

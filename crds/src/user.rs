@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use kube::{CustomResource, ResourceExt};
-use millrace_metadata::access::{self, Acl, CLUSTER_NAME, Quota, WILDCARD, check_user_name};
+use millrace_metadata::access::{
+    self, Acl, CLUSTER_RESOURCE_NAME, Quota, WILDCARD, check_user_name,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -199,7 +201,7 @@ subset! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredUser {
     pub name: String,
-    pub rules: BTreeSet<access::Rule>,
+    pub rules: BTreeSet<access::AclRule>,
     pub quota: Quota,
 }
 
@@ -236,9 +238,9 @@ impl UserAcl {
         self.effect == Some(Effect::Deny)
     }
 
-    fn rules(&self, user: &str) -> Result<Vec<access::Rule>, String> {
+    fn rules(&self, user: &str) -> Result<Vec<access::AclRule>, String> {
         let AclResource { type_, name, pattern_type } = &self.resource;
-        let implied = (*type_ == ResourceKind::Cluster).then_some(CLUSTER_NAME);
+        let implied = (*type_ == ResourceKind::Cluster).then_some(CLUSTER_RESOURCE_NAME);
         let name = name.as_deref().or(implied).ok_or(NAMED_RULE)?;
         let host = self.host.as_deref().unwrap_or(WILDCARD);
         if host != WILDCARD && host.parse::<IpAddr>().is_err() {
@@ -249,7 +251,7 @@ impl UserAcl {
             return Err(format!("{name:?} fits no topic: use patternType Prefixed, without '*'"));
         }
         let rule = |&operation: &Operation| {
-            let rule = access::Rule {
+            let rule = access::AclRule {
                 kind: (*type_).into(),
                 name: name.to_owned(),
                 pattern: (*pattern_type).into(),

@@ -9,7 +9,7 @@ use millrace_crds::status::{READY, RECONCILING};
 use millrace_crds::{
     ClusterRef, StreamCluster, StreamClusterSpec, StreamMirror, StreamTopic, StreamUser,
 };
-use millrace_metadata::proto::Owner;
+use millrace_metadata::proto::OwningResource;
 use millrace_rpc::proto::DescribeResponse;
 use serde::de::DeserializeOwned;
 
@@ -37,10 +37,10 @@ pub(crate) trait Attached:
         named.or(self.meta().namespace.as_deref()).unwrap_or_default()
     }
 
-    fn as_owner(&self) -> Owner {
+    fn as_owner(&self) -> OwningResource {
         let (namespace, uid) =
             (self.namespace().unwrap_or_default(), self.uid().unwrap_or_default());
-        Owner { namespace, name: self.name_any(), uid, ..Owner::default() }
+        OwningResource { namespace, name: self.name_any(), uid, ..OwningResource::default() }
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
-use millrace_metadata::{AgreedTime, Basis};
+use millrace_metadata::{AgreedTime, TimeBasis};
 use parking_lot::Mutex;
 
 /// Clocks that differ by no more than this agree. A reading can be late by some seconds.
@@ -140,7 +140,7 @@ impl Readings {
         let by_all = others.fold(start, Time::including);
         // The operator and the API server may share a machine, so they cannot outvote the cluster.
         let is_confirmed_by_several = |time: &Timestamp| {
-            agreed.is_some_and(|(agreed, _)| agreed.basis == Basis::SeveralMachines)
+            agreed.is_some_and(|(agreed, _)| agreed.basis == TimeBasis::SeveralMachines)
                 && cluster_bounds.iter().all(|&bound| agree(bound, *time))
         };
         let confirmed = [local.time].into_iter().chain(api_server).find(is_confirmed_by_several);
@@ -185,7 +185,7 @@ mod tests {
         readings: &mut Readings,
         at: Instant,
         (local, api_server): (u32, u32),
-        cluster: Option<(u32, Basis)>,
+        cluster: Option<(u32, TimeBasis)>,
     ) -> Comparison {
         readings.api_server = Some(Reading { time: day(api_server), at });
         let cluster = cluster.map(|(number, basis)| {
@@ -198,7 +198,8 @@ mod tests {
 
     #[test]
     fn a_wrong_clock_is_outvoted_by_several_machines_or_leaves_the_time_in_doubt() {
-        let (several, only) = (Some((50, Basis::SeveralMachines)), Some((50, Basis::OnlyMachine)));
+        let (several, only) =
+            (Some((50, TimeBasis::SeveralMachines)), Some((50, TimeBasis::OnlyMachine)));
         for (clocks, cluster, (earliest, latest), is_confirmed, do_disagree) in [
             ((50, 50), several, (50, 50), true, false),
             ((50, 50), only, (50, 50), true, false),
@@ -220,8 +221,8 @@ mod tests {
     #[test]
     fn a_jump_of_the_only_machine_counts_once_it_has_held() {
         let (mut readings, start) = (Readings::default(), Instant::now());
-        compare(&mut readings, start, (0, 0), Some((0, Basis::OnlyMachine)));
-        let jumped = compare(&mut readings, start, (40, 40), Some((40, Basis::OnlyMachine)));
+        compare(&mut readings, start, (0, 0), Some((0, TimeBasis::OnlyMachine)));
+        let jumped = compare(&mut readings, start, (40, 40), Some((40, TimeBasis::OnlyMachine)));
         assert_eq!((jumped.time.earliest, jumped.time.is_confirmed()), (day(0), false));
 
         let at = start + JUMP_HOLD;
@@ -232,7 +233,7 @@ mod tests {
 
     #[test]
     fn the_only_machine_ends_no_long_wait_just_after_a_start() {
-        let cluster = Some((40, Basis::OnlyMachine));
+        let cluster = Some((40, TimeBasis::OnlyMachine));
         let time = compare(&mut Readings::default(), Instant::now(), (40, 40), cluster).time;
         assert!(!time.has_ended(WAIT, day(30)));
         assert!(time.has_ended(Duration::ZERO, day(30)));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use millrace_crds::{DeclaredUser, StreamCluster, StreamClusterSpec};
 use millrace_metadata::access::ResourceKind;
-use millrace_metadata::proto::Owner;
+use millrace_metadata::proto::OwningResource;
 
 use crate::verdict::Verdict;
 
@@ -75,10 +75,10 @@ pub(crate) fn may_keep_topic(cluster: &StreamCluster, namespace: &str, name: &st
     is_home(cluster, namespace) || admit(&cluster.spec, namespace, Claim::Topic(name)).is_ok()
 }
 
-pub(crate) fn may_keep_user(cluster: &StreamCluster, owner: &Owner, name: &str) -> bool {
+pub(crate) fn may_keep_user(cluster: &StreamCluster, owner: &OwningResource, name: &str) -> bool {
     let is_within = |prefixes: &[String]| {
         covers(prefixes, name)
-            && owner.keys.iter().all(|reached| covers(prefixes, reached))
+            && owner.config_keys.iter().all(|reached| covers(prefixes, reached))
             && !cluster.spec.super_users.iter().any(|it| it == name)
     };
     is_home(cluster, &owner.namespace)
@@ -178,7 +178,8 @@ mod tests {
         let names = ["pay-a", "pay-a1", "tax-b"].map(|it| on("Topic", it, "Prefixed"));
         let keys = reach(&declared("pay-a", &names));
         assert_eq!(keys, ["pay-a", "tax-b"]);
-        let owner = Owner { namespace: "pay".into(), keys, ..Default::default() };
+        let owner =
+            OwningResource { namespace: "pay".into(), config_keys: keys, ..Default::default() };
         for (prefixes, is_kept) in [
             (&["pay-", "tax-"][..], true),
             (&["p", "tax-b"], true),
@@ -189,7 +190,7 @@ mod tests {
         }
         assert!(!may_keep_user(&shared(&["pay-", "tax-"]), &owner, "pay-root"));
         assert!(!may_keep_user(&cluster(json!({})), &owner, "pay-a"));
-        let at_home = Owner { namespace: "shop".into(), ..owner };
+        let at_home = OwningResource { namespace: "shop".into(), ..owner };
         assert!(may_keep_user(&shared(&["pay-"]), &at_home, "pay-root"));
     }
 }

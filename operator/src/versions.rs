@@ -32,7 +32,8 @@ impl Versions {
         let level = FormatLevel(reported.format_level).max(FormatLevel::V1);
         let format_level = description.cluster_id.map(|_| level);
         let registered = description.brokers.iter().filter_map(|it| it.broker.as_ref());
-        let newest = registered.map(|it| it.max_format).fold(reported.max_format_level, u32::max);
+        let newest =
+            registered.map(|it| it.max_format_level).fold(reported.max_format_level, u32::max);
         let is_rollback_possible = format_level.is_some_and(|level| level.0 < newest);
         let finalize_blocker = if !reported.finalize_blocker.is_empty() {
             Some(reported.finalize_blocker)
@@ -67,12 +68,15 @@ fn first_release() -> describe_response::Versions {
 
 #[cfg(test)]
 mod tests {
-    use millrace_metadata::proto::{Broker, Uuid};
+    use millrace_metadata::proto::{BrokerRegistration, Uuid};
 
     use super::*;
 
     fn described(levels: Option<(u32, u32)>, broker_max_format: u32) -> Versions {
-        let broker = Broker { max_format: broker_max_format, ..Broker::default() };
+        let broker = BrokerRegistration {
+            max_format_level: broker_max_format,
+            ..BrokerRegistration::default()
+        };
         let versions = levels.map(|(format_level, max_format_level)| describe_response::Versions {
             format_level,
             max_format_level,

@@ -69,7 +69,7 @@ pub(crate) fn write_assignment(
 fn read_partitions(reader: &mut Reader<'_>, state: &ClusterState) -> Result<Partitions, Malformed> {
     let topics = reader.array(|reader| Ok((reader.text()?, reader.array(Reader::i32)?)))?;
     let known = topics.into_iter().filter_map(|(name, indexes)| {
-        let topic = state.topic_named(name)?.id;
+        let topic = state.topic_by_name(name)?.id;
         Some(indexes.into_iter().map(move |index| PartitionId { topic, index }))
     });
     Ok(known.flatten().collect())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_ids::{PartitionId, Timestamp, TopicId};
-use millrace_metadata::access::Grants;
+use millrace_metadata::access::PrincipalAcls;
 
 use crate::GroupError;
 
@@ -109,7 +109,7 @@ pub struct Heartbeat {
     pub assignor: Option<String>,
     pub owned: Option<Partitions>,
     /// What the sender may do, unless that is everything.
-    pub grants: Option<Grants>,
+    pub grants: Option<PrincipalAcls>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -199,9 +199,9 @@ impl Committed {
     ///
     /// The cluster forgets a deletion in time, so another topic under the name is proof of one too.
     pub(crate) fn is_orphaned(&self, (name, _): &Named, state: &ClusterState) -> bool {
-        match (self.topic, state.topic_named(name)) {
+        match (self.topic, state.topic_by_name(name)) {
             (Some(id), Some(topic)) => topic.id != id,
-            (Some(id), None) => state.is_deleted(id),
+            (Some(id), None) => state.is_topic_deleted(id),
             (None, topic) => topic.is_none(),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_ids::{Moment, Timestamp};
 use millrace_metadata::settings::GroupSettings;
-use millrace_metadata::{ClusterState, Truncations};
+use millrace_metadata::{ClusterState, UncleanTruncations};
 
 use crate::classic::Classic;
 use crate::consumer::Consumer;
@@ -28,7 +28,7 @@ pub struct Shard<W> {
     transactions: BTreeMap<i64, BTreeSet<String>>,
     expiry_due: Moment,
     /// The truncations that have been applied to every group.
-    truncations: Arc<Truncations>,
+    truncations: Arc<UncleanTruncations>,
     /// The sum of the groups' sizes.
     size_bytes: usize,
     effects: VecDeque<Effect<W>>,
@@ -248,7 +248,7 @@ impl<W> Shard<W> {
         let some = asked.into_iter().flatten().filter_map(|it| Some((it, offsets.get(it)?)));
         let found = some.chain(asked.is_none().then(|| offsets.stable()).into_iter().flatten());
         let found = found.filter(|(partition, it)| {
-            state.topic_named(&partition.0).is_some() && !it.is_orphaned(partition, state)
+            state.topic_by_name(&partition.0).is_some() && !it.is_orphaned(partition, state)
         });
         Ok(found.map(|(partition, it)| (partition.clone(), it.clone())).collect())
     }
@@ -354,7 +354,7 @@ impl Join {
     pub fn check(&self, group: &str, settings: &GroupSettings) -> Result<(), GroupError> {
         if !(1..=MAX_GROUP_ID_BYTES).contains(&group.len()) {
             Err(GroupError::InvalidGroupId)
-        } else if !(settings.classic_min_session..=settings.classic_max_session)
+        } else if !(settings.classic_min_session_timeout..=settings.classic_max_session_timeout)
             .contains(&self.session_timeout)
         {
             Err(GroupError::InvalidSessionTimeout)

@@ -5,7 +5,7 @@
 //! suggests otherwise. If something does, its members are removed, and rejoin at the committed offsets.
 
 use millrace_ids::{LeaderEpoch, MetadataSequence, PartitionId};
-use millrace_metadata::{ClusterState, Truncation};
+use millrace_metadata::{ClusterState, UncleanTruncation};
 
 use crate::group::{Group, Members};
 use crate::offsets::StoredOffset;
@@ -66,7 +66,7 @@ impl<W> Group<W> {
     ) -> bool {
         let (assigned_at, mut is_stale) = (self.members.assigned_at(), false);
         for (partition, committed) in offsets {
-            let is_jumped = |truncation: &&Truncation| {
+            let is_jumped = |truncation: &&UncleanTruncation| {
                 // The group passed the truncation earlier only if it has read on from there.
                 let has_passed = |present: &Committed| present.offset > truncation.offset.0;
                 truncation.sequence > assigned_at
@@ -105,8 +105,8 @@ fn truncations<'a>(
     (name, index): &Named,
     committed: &Committed,
     state: &'a ClusterState,
-) -> &'a [Truncation] {
-    let topic = committed.topic.or_else(|| Some(state.topic_named(name)?.id));
+) -> &'a [UncleanTruncation] {
+    let topic = committed.topic.or_else(|| Some(state.topic_by_name(name)?.id));
     let found =
         topic.and_then(|topic| state.truncations().get(&PartitionId { topic, index: *index }));
     found.map_or(&[], Vec::as_slice)

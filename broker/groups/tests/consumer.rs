@@ -62,18 +62,18 @@ fn a_regular_expression_matches_whole_names_and_follows_the_topics() {
 #[test]
 fn a_regular_expression_matches_only_what_its_member_may_describe() {
     use millrace_metadata::access::{
-        Access, AccessChange, Acl, Effect, Operation, PatternKind, ResourceKind, Rule,
+        AccessChange, AccessControl, Acl, AclRule, Effect, Operation, PatternKind, ResourceKind,
     };
     let mut rig = Rig::new(1);
     rig.create(2, "u", 2);
     let (kind, pattern) = (ResourceKind::Topic, PatternKind::Literal);
     let (operation, effect) = (Operation::Read, Effect::Allow);
-    let rule = Rule { kind, name: "u".into(), pattern, operation, effect, host: "*".into() };
-    let mut access = Access::default();
+    let rule = AclRule { kind, name: "u".into(), pattern, operation, effect, host: "*".into() };
+    let mut access = AccessControl::default();
     access.apply(AccessChange::AddAcl(Acl { principal: "User:*".into(), rule }));
     let mut all = peers(1, &[]);
     all[0].said.regex = Some(".*".into());
-    all[0].said.grants = Some(access.grants("User:me", [127, 0, 0, 1].into()));
+    all[0].said.grants = Some(access.acls_for("User:me", [127, 0, 0, 1].into()));
     assert_eq!(settle(&mut rig, &mut all), [2]);
     all[0].said.grants = None;
     assert_eq!(settle(&mut rig, &mut all), [3]);

@@ -9,7 +9,7 @@ use crate::rig::*;
 const DAY: Duration = Duration::from_hours(24);
 
 fn commit(rig: &mut Rig, from: Sender<'_>, topic: &str) {
-    let id = rig.state.topic_named(topic).map(|topic| topic.id);
+    let id = rig.state.topic_by_name(topic).map(|topic| topic.id);
     let outcome = rig.with(|shard, around| {
         let committed = Committed {
             topic: id,

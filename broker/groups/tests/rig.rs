@@ -43,7 +43,7 @@ impl Rig {
             name: name.into(),
             config,
             owner: None,
-            mirrored: None,
+            mirror_origin: None,
             partitions,
         }));
     }

@@ -30,7 +30,7 @@ fn join(rig: &mut Rig, generation: i32) {
 }
 
 fn truncate(rig: &mut Rig, leader_epoch: i32, offset: i64) {
-    let truncation = Truncation {
+    let truncation = UncleanTruncation {
         leader_epoch: LeaderEpoch(leader_epoch),
         offset: Offset(offset),
         sequence: rig.state.position().sequence.next(),

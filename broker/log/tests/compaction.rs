@@ -7,7 +7,7 @@ use millrace_disk::{Disk, InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, Records, batches};
 use millrace_log::*;
-use millrace_metadata::settings::Compaction;
+use millrace_metadata::settings::CompactionSettings;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -15,11 +15,11 @@ use crate::fixture::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 pub(crate) const TERMS: CompactionTerms = CompactionTerms {
-    settings: Compaction {
+    settings: CompactionSettings {
         min_dirty_ratio: 0.0,
         min_lag: Duration::ZERO,
         max_lag: Duration::MAX,
-        tombstone_life: HOUR,
+        delete_retention: HOUR,
     },
     retention_age: None,
     below: END,
@@ -173,11 +173,12 @@ fn the_lags_and_the_ratio_decide_when() {
     let with = |settings| CompactionTerms { settings, ..TERMS };
     let (_, mut log) = memory_log(SEGMENT_A_BATCH);
     write(&mut log, &["a=1", "b=1", "c=1", "a=2"]);
-    let young = with(Compaction { min_lag: HOUR * 2, ..TERMS.settings });
+    let young = with(CompactionSettings { min_lag: HOUR * 2, ..TERMS.settings });
     assert_eq!([1, 2].map(|hours| compact(&mut log, young, hours).unwrap()), [false, true]);
 
     write(&mut log, &["z=1"]);
-    let lazy = with(Compaction { min_dirty_ratio: 0.5, max_lag: HOUR * 4, ..TERMS.settings });
+    let lazy =
+        with(CompactionSettings { min_dirty_ratio: 0.5, max_lag: HOUR * 4, ..TERMS.settings });
     assert_eq!([3, 4].map(|hours| compact(&mut log, lazy, hours).unwrap()), [false, true]);
 
     write(&mut log, &["b=2"]);
@@ -337,7 +338,7 @@ fn a_truncation_into_a_split_segment_still_knows_its_producers() {
 
 #[test]
 fn a_pass_that_reclaims_little_delays_the_next_by_what_it_wrote() {
-    let settings = Compaction { tombstone_life: Duration::ZERO, ..TERMS.settings };
+    let settings = CompactionSettings { delete_retention: Duration::ZERO, ..TERMS.settings };
     let (_, mut log) = memory_log(ONE_SEGMENT);
     overwrite(&mut log, 900, 1);
     let mut passes = Vec::new();

@@ -39,7 +39,7 @@ impl Follower {
         shared.subscriptions += 1;
         shared.caught_up_at = None;
         let (partition, stays_out) = (&shared.view.partition, stays_out(shared));
-        let partition_epoch = partition.epoch;
+        let partition_epoch = partition.partition_epoch;
         let follow = Follow {
             subscription: Subscription {
                 leader_epoch: partition.leader_epoch,
@@ -83,7 +83,7 @@ impl Follower {
             || partition.leader_epoch != self.subscription.leader_epoch
             || lane(shared) != self.lane
             || stays_out(shared) != self.stays_out
-            || (self.lane == Lane::CatchUp && partition.epoch != self.partition_epoch)
+            || (self.lane == Lane::CatchUp && partition.partition_epoch != self.partition_epoch)
             || matches!(self.phase, Phase::PausedUntil(until) if until <= now)
     }
 
@@ -227,5 +227,5 @@ fn stays_out<W>(shared: &Shared<W>) -> bool {
 }
 
 fn lane<W>(shared: &Shared<W>) -> Lane {
-    if shared.view.partition.in_sync.contains(&shared.me) { Lane::InSync } else { Lane::CatchUp }
+    if shared.view.partition.isr.contains(&shared.me) { Lane::InSync } else { Lane::CatchUp }
 }

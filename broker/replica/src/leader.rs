@@ -56,8 +56,10 @@ impl<W> Leader<W> {
         let partition = &shared.view.partition;
         let (epoch, end) = (partition.leader_epoch, log.end_offset());
         // DeleteRecords removes only what was committed. Retention on a full volume may remove more.
-        shared.high_watermark =
-            shared.high_watermark.max(partition.committed).clamp(log.deleted_below(), end);
+        shared.high_watermark = shared
+            .high_watermark
+            .max(partition.known_high_watermark)
+            .clamp(log.deleted_below(), end);
         shared.emit(Effect::Committed(epoch, shared.high_watermark));
         let mut leader = Leader {
             inherited_floor: log.floor(),
@@ -96,7 +98,7 @@ impl<W> Leader<W> {
     /// Whether others could lead, and none of them is in touch.
     fn is_cut_off(&self, shared: &Shared<W>) -> bool {
         let partition = &shared.view.partition;
-        let could_lead = |id| partition.in_sync.contains(id) || partition.eligible.contains(id);
+        let could_lead = |id| partition.isr.contains(id) || partition.elr.contains(id);
         let mut rivals = self.followers.iter().filter(|f| could_lead(&f.broker)).peekable();
         rivals.peek().is_some() && !rivals.any(Progress::is_connected)
     }
@@ -104,7 +106,7 @@ impl<W> Leader<W> {
     /// A new view within the same leader epoch.
     pub(crate) fn handle_view(&mut self, shared: &mut Shared<W>, now: Moment) {
         let partition = &shared.view.partition;
-        self.proposal.take_if(|open| open.partition_epoch != partition.epoch);
+        self.proposal.take_if(|open| open.partition_epoch != partition.partition_epoch);
         self.followers.retain(|follower| partition.assignment(follower.broker).is_some());
         for broker in partition.brokers().filter(|&broker| broker != shared.me) {
             if !self.followers.iter().any(|follower| follower.broker == broker) {
@@ -205,7 +207,7 @@ impl<W> Leader<W> {
     /// The in-sync followers that could serve a consumer at `offset`.
     pub(crate) fn holders(&self, shared: &Shared<W>, offset: Offset) -> Vec<BrokerId> {
         let holders = self.followers.iter().filter(|it| {
-            shared.view.partition.in_sync.contains(&it.broker)
+            shared.view.partition.isr.contains(&it.broker)
                 && it.is_connected()
                 && it.acked.is_some_and(|acked| (it.standing.floor..=acked).contains(&offset))
         });
@@ -214,7 +216,7 @@ impl<W> Leader<W> {
 
     pub(crate) fn marks(&self, shared: &Shared<W>, follower: BrokerId) -> Marks {
         // A member has missed no deletion, and is spared a checkpoint for what retention took.
-        let is_member = shared.view.partition.in_sync.contains(&follower);
+        let is_member = shared.view.partition.isr.contains(&follower);
         Marks {
             high_watermark: shared.high_watermark,
             floor: if is_member { self.log.deleted_below() } else { self.floor_to_join() },
@@ -327,7 +329,7 @@ impl<W> Leader<W> {
     pub(crate) fn awaited(&self, shared: &Shared<W>) -> impl Iterator<Item = &Progress> {
         let proposed = self.proposal.as_ref().map_or(&[][..], |open| &open.in_sync);
         self.followers.iter().filter(|follower| {
-            shared.view.partition.in_sync.contains(&follower.broker)
+            shared.view.partition.isr.contains(&follower.broker)
                 || proposed.iter().any(|&(broker, _)| broker == follower.broker)
                 || follower.joining
         })
@@ -340,7 +342,7 @@ impl<W> Leader<W> {
         let gap = now.since(self.reviewed_at);
         self.reviewed_at = self.reviewed_at.max(now);
         if gap > stall_after(shared) {
-            let in_sync = &shared.view.partition.in_sync;
+            let in_sync = &shared.view.partition.isr;
             let members = self.followers.iter_mut().filter(|it| in_sync.contains(&it.broker));
             members.for_each(|member| member.excuse(gap, now));
         }
@@ -351,19 +353,19 @@ impl<W> Leader<W> {
         let (mut changes, floor) = (Vec::new(), self.floor_to_join());
         for follower in &mut self.followers {
             let view = &shared.view;
-            let is_member = view.partition.in_sync.contains(&follower.broker);
+            let is_member = view.partition.isr.contains(&follower.broker);
             let may_join = !is_member
                 && view.brokers.get(&follower.broker).is_some_and(|broker| {
                     broker.status == BrokerStatus::Live
-                        && follower.is_current(broker.epoch, view.partition.epoch)
+                        && follower.is_current(broker.epoch, view.partition.partition_epoch)
                 });
-            let limit = if is_member { view.settings.replica_lag_max } else { JOINING_WINDOW };
+            let limit = if is_member { view.settings.replica_lag_time_max } else { JOINING_WINDOW };
             let overdue_at = follower.overdue_at(limit);
             let is_overdue = overdue_at.is_some_and(|at| at <= now);
             // One that would be dropped again at once stays out, though it may have reached a high
             // watermark that stands still.
             let keeps_up =
-                follower.overdue_at(view.settings.replica_lag_max).is_none_or(|at| at > now);
+                follower.overdue_at(view.settings.replica_lag_time_max).is_none_or(|at| at > now);
             let has_all = follower.acked >= Some(shared.high_watermark.max(self.epoch_start))
                 && follower.standing.floor >= floor;
             follower.joining &= may_join && !is_overdue;
@@ -382,15 +384,15 @@ impl<W> Leader<W> {
         let in_sync = view
             .partition
             .brokers()
-            .filter(|broker| view.partition.in_sync.contains(broker) != changes.contains(broker))
+            .filter(|broker| view.partition.isr.contains(broker) != changes.contains(broker))
             .filter_map(|broker| Some((broker, view.brokers.get(&broker)?.epoch)))
             .collect();
-        let partition_epoch = view.partition.epoch;
+        let partition_epoch = view.partition.partition_epoch;
         self.proposal = Some(Proposal { leader_epoch: self.epoch, partition_epoch, in_sync });
         shared.emit(Effect::Propose);
     }
 }
 
 fn stall_after<W>(shared: &Shared<W>) -> Duration {
-    (shared.view.settings.replica_lag_max / 2).max(MIN_STALL)
+    (shared.view.settings.replica_lag_time_max / 2).max(MIN_STALL)
 }

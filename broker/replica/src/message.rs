@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, PartitionEpoch};
-use millrace_metadata::Assignment;
+use millrace_metadata::ReplicaAssignment;
 
 /// One run of following. A follower numbers them upwards, and only the latest counts, so nothing
 /// delayed or repeated from an earlier stream can be mistaken for news.
@@ -14,11 +14,11 @@ pub struct Subscription {
 
 impl Subscription {
     /// Each assignment has its own numbers, above those of the earlier ones.
-    pub(crate) fn first_number(assignment: Assignment) -> u64 {
-        assignment.since.0 << 32
+    pub(crate) fn first_number(assignment: ReplicaAssignment) -> u64 {
+        assignment.assigned_at.0 << 32
     }
 
-    pub(crate) fn is_of(self, assignment: Assignment) -> bool {
+    pub(crate) fn is_of(self, assignment: ReplicaAssignment) -> bool {
         self.number >> 32 == Subscription::first_number(assignment) >> 32
     }
 }

@@ -1,7 +1,7 @@
 //! How the in-sync set shrinks and grows.
 
 use millrace_ids::{BrokerEpoch, BrokerId, MetadataSequence, Offset, PartitionId, TopicId};
-use millrace_metadata::{BrokerStatus, Move};
+use millrace_metadata::{BrokerStatus, OngoingReassignment};
 use millrace_replica::{Effect, Replica};
 
 use crate::trio::{Trio, ids};
@@ -54,7 +54,7 @@ fn only_a_live_broker_joins_and_only_on_its_own_word() {
     trio.heal();
     assert_eq!((trio.log(2).as_str(), trio.proposed(0)), ("a@0", None));
 
-    *trio.broker_mut(2) = millrace_metadata::Broker {
+    *trio.broker_mut(2) = millrace_metadata::BrokerRegistration {
         status: BrokerStatus::Live,
         epoch: BrokerEpoch(9),
         ..trio.broker_mut(2).clone()
@@ -93,8 +93,10 @@ fn to_join_a_follower_must_reach_the_start_of_the_leaders_epoch() {
 fn a_replica_that_is_moved_in_joins_only_once_its_copy_is_on_disk() {
     let mut trio = Trio::new(&[]);
     trio.cut_off.insert(2);
-    trio.view.partition.moving =
-        Some(Box::new(Move { origin: ids(&[0, 1]), target: ids(&[0, 2]) }));
+    trio.view.partition.reassignment = Some(Box::new(OngoingReassignment {
+        original_replicas: ids(&[0, 1]),
+        target_replicas: ids(&[0, 2]),
+    }));
     trio.decide(0, &[0, 1]);
     trio.produce(0, "old").unwrap();
     trio.slow_disks.insert(2);
@@ -110,7 +112,7 @@ fn a_replica_that_is_moved_in_joins_only_once_its_copy_is_on_disk() {
 fn a_follower_that_was_dropped_and_added_again_is_heard_only_once_the_leader_knows() {
     let mut trio = with_one_out();
     let mut view = trio.view.clone();
-    view.partition.replicas[2].since = MetadataSequence(9);
+    view.partition.replicas[2].assigned_at = MetadataSequence(9);
     let id = PartitionId { topic: TopicId(1), index: 0 };
     let mut again = Replica::<()>::new(id, BrokerId(2), trio.open(2), view.clone(), trio.now);
     let Some(Effect::Follow(_, _, follow)) = again.poll_effect() else { panic!() };

@@ -28,7 +28,7 @@ fn after_a_failed_sync_a_replica_stops_and_is_rebuilt_only_from_a_leader() {
     trio.replicas[0].handle_view(trio.view.clone(), trio.now);
     trio.replicas[0].handle_failure_stored(trio.now);
     trio.view = led.clone();
-    trio.view.partition.eligible = ids(&[0]);
+    trio.view.partition.elr = ids(&[0]);
     trio.publish();
     assert!(trio.rebuilds.is_empty(), "it may be the last copy");
 

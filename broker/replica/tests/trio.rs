@@ -38,14 +38,15 @@ impl Trio {
     /// Broker 0 leads, and all three are in sync.
     pub(crate) fn new(config: &[(&str, &str)]) -> Trio {
         let config = config.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        let assign = |n| Assignment { broker: BrokerId(n), since: MetadataSequence(1) };
+        let assign =
+            |n| ReplicaAssignment { broker: BrokerId(n), assigned_at: MetadataSequence(1) };
         let partition = Partition {
             replicas: (0..3).map(assign).collect(),
             leader: Some(BrokerId(0)),
-            in_sync: ids(&[0, 1, 2]),
+            isr: ids(&[0, 1, 2]),
             ..Partition::default()
         };
-        let broker = |n| Broker {
+        let broker = |n| BrokerRegistration {
             id: BrokerId(n),
             epoch: BrokerEpoch(n.into()),
             incarnation: Incarnation(0),
@@ -54,7 +55,7 @@ impl Trio {
             peer_address: ([127, 0, 0, 1], 0).into(),
             rack: None,
             status: BrokerStatus::Live,
-            max_format: millrace_metadata::FormatLevel::NEWEST,
+            max_format_level: millrace_metadata::FormatLevel::NEWEST,
         };
         let brokers = Arc::new((0..3).map(|n| (BrokerId(n), broker(n))).collect());
         let settings = TopicSettings::resolve(&Config::new(), &config, 3);
@@ -125,7 +126,8 @@ impl Trio {
         if partition.leader.replace(BrokerId(leader as i32)) != partition.leader {
             partition.leader_epoch = partition.leader_epoch.next();
         }
-        (partition.in_sync, partition.epoch) = (ids(in_sync), partition.epoch.next());
+        (partition.isr, partition.partition_epoch) =
+            (ids(in_sync), partition.partition_epoch.next());
         self.publish();
     }
 
@@ -148,7 +150,7 @@ impl Trio {
         self.replicas[leader].handle_unsubscribed(from, subscription, self.now);
     }
 
-    pub(crate) fn broker_mut(&mut self, n: i32) -> &mut Broker {
+    pub(crate) fn broker_mut(&mut self, n: i32) -> &mut BrokerRegistration {
         Arc::make_mut(&mut self.view.brokers).get_mut(&BrokerId(n)).unwrap()
     }
 

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError as Code;
 use millrace_ids::MetadataSequence;
 use millrace_metadata::access::{
-    ANONYMOUS, CLUSTER_NAME, Fingerprint, Grants, Operation, ResourceKind, principal,
+    ANONYMOUS, CLUSTER_RESOURCE_NAME, Fingerprint, Operation, PrincipalAcls, ResourceKind,
+    principal,
 };
 use millrace_metadata::settings::ClusterSettings;
-use millrace_metadata::{ClusterState, Position};
+use millrace_metadata::{ClusterState, MetadataPosition};
 use parking_lot::Mutex;
 
 use super::codes::Failure;
@@ -68,14 +69,14 @@ pub(super) struct Caller {
     is_guarded: bool,
     /// Of a SASL session, by the present settings.
     pub(super) max_session: Option<Duration>,
-    seen: Option<Position>,
+    seen: Option<MetadataPosition>,
     rights: Rights,
     denials: Mutex<(Instant, u32)>,
 }
 
 enum Rights {
     None,
-    Granted(Grants),
+    Granted(PrincipalAcls),
     All,
 }
 
@@ -105,7 +106,7 @@ impl Caller {
     pub(super) fn refresh(&mut self, state: &ClusterState) -> bool {
         if self.seen.replace(state.position()) != Some(state.position()) {
             if let Proof::Password { .. } = self.identity.proof {
-                self.max_session = ClusterSettings::resolve(state.spec()).max_session;
+                self.max_session = ClusterSettings::resolve(state.spec()).max_reauth_interval;
             }
             self.rights = if !self.identity.holds(state) {
                 Rights::None
@@ -114,14 +115,14 @@ impl Caller {
             {
                 Rights::All
             } else {
-                Rights::Granted(state.access().grants(&self.principal, self.peer.ip()))
+                Rights::Granted(state.access().acls_for(&self.principal, self.peer.ip()))
             };
         }
         !matches!(self.rights, Rights::None)
     }
 
     /// `None` if nothing is denied.
-    pub(super) fn grants(&self) -> Option<&Grants> {
+    pub(super) fn grants(&self) -> Option<&PrincipalAcls> {
         match &self.rights {
             Rights::None => unreachable!("no request is served without rights"),
             Rights::Granted(grants) => Some(grants),
@@ -131,11 +132,11 @@ impl Caller {
 
     /// For what is merely hidden, or has another way to be allowed: nothing is logged.
     pub(super) fn may(&self, operation: Operation, kind: ResourceKind, name: &str) -> bool {
-        self.grants().is_none_or(|grants| grants.allow(operation, kind, name))
+        self.grants().is_none_or(|grants| grants.allows(operation, kind, name))
     }
 
     pub(super) fn may_on_cluster(&self, operation: Operation) -> bool {
-        self.may(operation, ResourceKind::Cluster, CLUSTER_NAME)
+        self.may(operation, ResourceKind::Cluster, CLUSTER_RESOURCE_NAME)
     }
 
     pub(super) fn sees(&self, topic: &str) -> bool {
@@ -159,7 +160,7 @@ impl Caller {
         self.demand(
             operation,
             ResourceKind::Cluster,
-            CLUSTER_NAME,
+            CLUSTER_RESOURCE_NAME,
             Code::ClusterAuthorizationFailed,
         )
     }

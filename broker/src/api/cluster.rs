@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     DescribeLogDirsResponse, TopicName,
 };
 use millrace_ids::PartitionId;
-use millrace_metadata::access::{CLUSTER_NAME, Operation, ResourceKind};
+use millrace_metadata::access::{CLUSTER_RESOURCE_NAME, Operation, ResourceKind};
 use millrace_metadata::{BrokerStatus, DiskCondition};
 
 use super::caller::Caller;
@@ -54,7 +54,7 @@ pub(super) fn describe(
         Some(described.with_is_fenced(broker.status == BrokerStatus::Dead))
     });
     let operations = if request.include_cluster_authorized_operations {
-        caller.operations(ResourceKind::Cluster, CLUSTER_NAME)
+        caller.operations(ResourceKind::Cluster, CLUSTER_RESOURCE_NAME)
     } else {
         i32::MIN
     };
@@ -76,7 +76,7 @@ pub(super) async fn describe_log_dirs(
     let state = node.state();
     let asked = request.topics.map(|topics| {
         let known =
-            topics.iter().filter_map(|it| Some((state.topic_named(&it.topic)?, &it.partitions)));
+            topics.iter().filter_map(|it| Some((state.topic_by_name(&it.topic)?, &it.partitions)));
         let ids = known.flat_map(|(topic, indexes)| {
             indexes.iter().map(|&index| PartitionId { topic: topic.id, index })
         });

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 use millrace_metadata::ClusterState;
 use millrace_metadata::access::Operation;
 use millrace_metadata::settings::{
-    Described, Source, ValueType, describe_broker, describe_topic, is_dynamic,
+    ConfigEntry, ConfigSource, ConfigType, describe_broker, describe_topic, is_dynamic,
 };
 
 use super::caller::Caller;
@@ -77,24 +77,35 @@ fn settings(
     caller: &Caller,
     state: &ClusterState,
     resource: &DescribeConfigsResource,
-) -> Result<Vec<Described>, Failure> {
+) -> Result<Vec<ConfigEntry>, Failure> {
     let name = &*resource.resource_name;
     admit(caller, Operation::DescribeConfigs, resource.resource_type, name)?;
     match resource.resource_type {
         TOPIC => {
             let topic = lookup::validly_named(state, name)?;
-            Ok(describe_topic(&state.spec().config, &topic.config, topic.partitions[0].factor()))
+            Ok(describe_topic(
+                &state.spec().config,
+                &topic.config,
+                topic.partitions[0].replication_factor(),
+            ))
         }
         BROKER if name.is_empty() => Ok(describe_broker(state, None)),
         BROKER if name.parse() == Ok(node.id.0) => {
             let own = |name, value: String, value_type, doc| {
-                let synonyms = vec![(name, value.clone(), Source::Cluster)];
-                Described { name, value, source: Source::Cluster, value_type, doc, synonyms }
+                let synonyms = vec![(name, value.clone(), ConfigSource::Cluster)];
+                ConfigEntry {
+                    name,
+                    value,
+                    source: ConfigSource::Cluster,
+                    value_type,
+                    doc,
+                    synonyms,
+                }
             };
             let ids = ["broker.id", "node.id"]
-                .map(|name| own(name, node.id.to_string(), ValueType::Int, "This broker's id."));
+                .map(|name| own(name, node.id.to_string(), ConfigType::Int, "This broker's id."));
             let rack = state.rack(node.id).map(|rack| {
-                own("broker.rack", rack.into(), ValueType::String, "This broker's rack.")
+                own("broker.rack", rack.into(), ConfigType::String, "This broker's rack.")
             });
             Ok(describe_broker(state, Some(node.id)).into_iter().chain(ids).chain(rack).collect())
         }
@@ -125,13 +136,13 @@ pub(super) fn without_settings() -> Failure {
 }
 
 /// Kafka's `ConfigSource`.
-pub(super) fn source(source: Source) -> i8 {
+pub(super) fn source(source: ConfigSource) -> i8 {
     match source {
-        Source::Topic => 1,
-        Source::Broker => 2,
-        Source::AllBrokers => 3,
-        Source::Cluster => 4,
-        Source::Default => 5,
+        ConfigSource::Topic => 1,
+        ConfigSource::Broker => 2,
+        ConfigSource::AllBrokers => 3,
+        ConfigSource::Cluster => 4,
+        ConfigSource::Default => 5,
     }
 }
 

@@ -15,7 +15,7 @@ use futures::future::{BoxFuture, Fuse, OptionFuture};
 use kafka_protocol::messages::ApiKey;
 use millrace_kafka_wire::request::{self, MAX_ELEMENTS, Request, RequestError, RequestHead};
 use millrace_kafka_wire::response::{self, EncodeError};
-use millrace_metadata::access::Flow;
+use millrace_metadata::access::QuotaType;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
 
 use super::budget::Share;
@@ -209,7 +209,7 @@ impl Connection {
             let (node, caller, refusals) = (&self.node, &self.caller, &mut self.refusals);
             let mut produced =
                 produce::append(node, caller, head.version, request, frame_bytes, refusals).await;
-            produced.throttle_ms = self.meter.charge(Flow::Produce, frame_bytes);
+            produced.throttle_ms = self.meter.charge(QuotaType::Produce, frame_bytes);
             if wants_answer {
                 self.pipelined_partitions += produced.partition_count();
                 // Without the client id, which would keep the whole frame in memory.

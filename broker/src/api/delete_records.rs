@@ -79,7 +79,7 @@ fn begin(
     }
     lookup::replica(node, topic, asked.partition_index)?.with(node, |replica| {
         replica.serving(None)?;
-        if !replica.view().settings.deletes {
+        if !replica.view().settings.has_delete_policy {
             return Err(Code::PolicyViolation.into());
         }
         let (waiter, done) = oneshot::channel();

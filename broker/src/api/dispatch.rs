@@ -9,7 +9,7 @@ use millrace_kafka_wire::response::{
     EncodeError, FetchResponse, api_versions, api_versions_too_new, encode, encode_fetch,
     encode_list_offsets_v0,
 };
-use millrace_metadata::access::Flow;
+use millrace_metadata::access::QuotaType;
 
 use super::access::{acls, credentials, quotas};
 use super::budget::Share;
@@ -55,17 +55,17 @@ impl Call<'_> {
         }
         match request {
             Request::Produce(_) => unreachable!("Produce requests are pipelined"),
-            Request::Fetch(_) if let Some(throttle_ms) = meter.arrears(Flow::Fetch) => {
+            Request::Fetch(_) if let Some(throttle_ms) = meter.arrears(QuotaType::Fetch) => {
                 encode_fetch(head, &FetchResponse { throttle_ms, ..FetchResponse::default() }, out)
             }
             Request::Fetch(mut it) => {
-                it.max_bytes = it.max_bytes.min(meter.max_bytes(Flow::Fetch));
+                it.max_bytes = it.max_bytes.min(meter.max_bytes(QuotaType::Fetch));
                 let shares = Shares { request: share, answer: answer_share };
                 let mut response = fetcher.fetch(self, it, shares, hung_up).await;
                 let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
                 let size_bytes =
                     partitions.flat_map(|it| &it.records).map(|chunk| chunk.len()).sum();
-                response.throttle_ms = meter.charge(Flow::Fetch, size_bytes);
+                response.throttle_ms = meter.charge(QuotaType::Fetch, size_bytes);
                 node.metrics.requests.note_fetch(&response);
                 encode_fetch(head, &response, out)
             }

@@ -18,7 +18,7 @@ use crate::node::Node;
 
 pub(super) fn topic<'a>(state: &'a ClusterState, named: &TopicRef) -> Result<&'a Topic, Code> {
     let found = match named {
-        TopicRef::Name(name) => state.topic_named(name).ok_or(Code::UnknownTopicOrPartition),
+        TopicRef::Name(name) => state.topic_by_name(name).ok_or(Code::UnknownTopicOrPartition),
         TopicRef::Id(id) => state.topic(*id).ok_or(Code::UnknownTopicId),
     };
     found.map(Arc::as_ref)
@@ -55,7 +55,7 @@ pub(super) fn stated_epoch(epoch: i32) -> Option<LeaderEpoch> {
 }
 
 pub(super) fn named<'a>(state: &'a ClusterState, name: &str) -> Result<&'a Topic, Code> {
-    state.topic_named(name).map(Arc::as_ref).ok_or(Code::UnknownTopicOrPartition)
+    state.topic_by_name(name).map(Arc::as_ref).ok_or(Code::UnknownTopicOrPartition)
 }
 
 /// The topic, if it has this partition.
@@ -91,7 +91,7 @@ pub(super) fn endpoint(
 /// `None` if the broker lacks the caller's listener, or an address for it.
 pub(super) fn address(state: &ClusterState, caller: &Caller, broker: BrokerId) -> Option<Endpoint> {
     let Address { host, port } =
-        state.address(state.broker(broker)?, &caller.listener.name)?.clone();
+        state.advertised_address(state.broker(broker)?, &caller.listener.name)?.clone();
     Some(Endpoint { broker, host, port, rack: state.rack(broker).map(str::to_owned) })
 }
 

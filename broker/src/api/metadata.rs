@@ -11,7 +11,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{self as kafka, MetadataRequest, MetadataResponse, TopicName};
 use millrace_ids::{BrokerId, PartitionId, TopicId};
 use millrace_kafka_wire::request::TopicRef;
-use millrace_metadata::access::{CLUSTER_NAME, Operation, ResourceKind};
+use millrace_metadata::access::{CLUSTER_RESOURCE_NAME, Operation, ResourceKind};
 use millrace_metadata::settings::{ClusterSettings, check_topic_name, is_internal_topic};
 use millrace_metadata::{BrokerStatus, ClusterState, Partition, Topic};
 use millrace_rpc::proto::NewTopic;
@@ -65,7 +65,7 @@ pub(super) async fn describe(
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations =
-            caller.operations(ResourceKind::Cluster, CLUSTER_NAME);
+            caller.operations(ResourceKind::Cluster, CLUSTER_RESOURCE_NAME);
     }
     response
 }
@@ -90,7 +90,9 @@ async fn auto_create(
     let names = asked.iter().filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
     let missing: BTreeSet<_> = names
         .filter(|name| {
-            state.topic_named(name).is_none() && check_topic_name(name).is_ok() && caller.sees(name)
+            state.topic_by_name(name).is_none()
+                && check_topic_name(name).is_ok()
+                && caller.sees(name)
         })
         .collect();
     if missing.is_empty() || !ClusterSettings::resolve(state.spec()).auto_create_topics {
@@ -134,7 +136,7 @@ fn describe_asked(
             }
             Some(name) if topic_id.is_nil() => {
                 let found =
-                    state.topic_named(&name).map(Arc::as_ref).ok_or_else(
+                    state.topic_by_name(&name).map(Arc::as_ref).ok_or_else(
                         || match check_topic_name(&name) {
                             Ok(()) => *not_created
                                 .get(name.as_str())
@@ -185,8 +187,11 @@ pub(super) fn describe_partition(
             && node.contact.is_declared_lost()
             && node.replica(id).is_some_and(|it| it.with(node, |it| it.serving(None).is_err()))
     };
-    let has_address =
-        |id| state.broker(id).is_some_and(|it| state.address(it, &caller.listener.name).is_some());
+    let has_address = |id| {
+        state
+            .broker(id)
+            .is_some_and(|it| state.advertised_address(it, &caller.listener.name).is_some())
+    };
     let leader = partition.leader.filter(|&leader| !is_cut_off(leader) && has_address(leader));
     let to_kafka = |broker: BrokerId| kafka::BrokerId(broker.0);
     let offline = partition.brokers().filter(|&broker| !is_up(state, broker));
@@ -196,7 +201,7 @@ pub(super) fn describe_partition(
         .with_leader_id(leader.map_or(kafka::BrokerId(-1), to_kafka))
         .with_leader_epoch(partition.leader_epoch.0)
         .with_replica_nodes(partition.brokers().map(to_kafka).collect())
-        .with_isr_nodes(partition.in_sync.iter().copied().map(to_kafka).collect())
+        .with_isr_nodes(partition.isr.iter().copied().map(to_kafka).collect())
         .with_offline_replicas(offline.map(to_kafka).collect())
 }
 
@@ -204,7 +209,7 @@ pub(super) fn describe_partition(
 pub(super) fn controller(state: &ClusterState, caller: &Caller) -> kafka::BrokerId {
     let live = state.brokers().find(|broker| {
         broker.status == BrokerStatus::Live
-            && state.address(broker, &caller.listener.name).is_some()
+            && state.advertised_address(broker, &caller.listener.name).is_some()
     });
     live.map_or(-1, |broker| broker.id.0).into()
 }

@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use millrace_metadata::access::{Access, Flow, QuotaEntity};
+use millrace_metadata::access::{AccessControl, QuotaEntity, QuotaType};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -25,7 +25,7 @@ pub(super) struct Accounts(Arc<Mutex<Book>>);
 
 #[derive(Default)]
 struct Book {
-    accounts: HashMap<(Flow, QuotaEntity), Arc<Mutex<Account>>>,
+    accounts: HashMap<(QuotaType, QuotaEntity), Arc<Mutex<Account>>>,
     sweep_at: usize,
 }
 
@@ -40,7 +40,7 @@ struct Account {
 pub(super) struct Meter {
     accounts: Accounts,
     /// What `limits` were looked up for.
-    basis: Option<(Weak<Access>, String)>,
+    basis: Option<(Weak<AccessControl>, String)>,
     limits: [Option<Limit>; 2],
     pub(super) muted_until: Option<Instant>,
 }
@@ -53,14 +53,14 @@ impl Meter {
     }
 
     /// Precedes each request that is charged.
-    pub(super) fn refresh(&mut self, access: &Arc<Access>, user: &str, client_id: &str) {
+    pub(super) fn refresh(&mut self, access: &Arc<AccessControl>, user: &str, client_id: &str) {
         if self
             .basis
             .as_ref()
             .is_none_or(|(of, id)| of.as_ptr() != Arc::as_ptr(access) || id != client_id)
         {
-            self.limits = [Flow::Produce, Flow::Fetch].map(|flow| {
-                let (rate, sharing) = access.rate(flow, user, client_id)?;
+            self.limits = [QuotaType::Produce, QuotaType::Fetch].map(|flow| {
+                let (rate, sharing) = access.quota_for(flow, user, client_id)?;
                 Some((rate, self.accounts.open(flow, sharing, rate)))
             });
             self.basis = Some((Arc::downgrade(access), client_id.to_owned()));
@@ -68,13 +68,13 @@ impl Meter {
     }
 
     /// The most to give in one answer.
-    pub(super) fn max_bytes(&self, flow: Flow) -> i32 {
+    pub(super) fn max_bytes(&self, flow: QuotaType) -> i32 {
         let rate = self.limits[flow as usize].as_ref().map(|(rate, _)| rate.get());
         rate.and_then(|rate| rate.try_into().ok()).unwrap_or(i32::MAX)
     }
 
     /// Returns the throttle time in milliseconds.
-    pub(super) fn charge(&mut self, flow: Flow, size_bytes: usize) -> i32 {
+    pub(super) fn charge(&mut self, flow: QuotaType, size_bytes: usize) -> i32 {
         let Some((rate, account)) = &self.limits[flow as usize] else { return 0 };
         let now = Instant::now();
         let debt = account.lock().charge(now, *rate, size_bytes);
@@ -84,14 +84,14 @@ impl Meter {
 
     /// The throttle time, if the debt is more than one answer makes. Serving such a client would
     /// reward it for connecting anew.
-    pub(super) fn arrears(&mut self, flow: Flow) -> Option<i32> {
+    pub(super) fn arrears(&mut self, flow: QuotaType) -> Option<i32> {
         let debt_ms = self.charge(flow, 0);
         (f64::from(debt_ms) > BURST_S * 1000.0).then_some(debt_ms)
     }
 }
 
 impl Accounts {
-    fn open(&self, flow: Flow, sharing: QuotaEntity, rate: NonZeroU64) -> Arc<Mutex<Account>> {
+    fn open(&self, flow: QuotaType, sharing: QuotaEntity, rate: NonZeroU64) -> Arc<Mutex<Account>> {
         let (mut book, now) = (self.0.lock(), Instant::now());
         if book.accounts.len() >= book.sweep_at {
             // A debt outlives its connections.
@@ -122,7 +122,7 @@ impl Account {
 
 #[cfg(test)]
 mod tests {
-    use millrace_metadata::access::{AccessChange, Quota, Selector};
+    use millrace_metadata::access::{AccessChange, Quota, QuotaSelector};
 
     use super::*;
 
@@ -142,13 +142,14 @@ mod tests {
 
     #[test]
     fn made_up_client_ids_leave_nothing_behind_but_their_debts() {
-        let (mut access, accounts) = (Access::default(), Accounts::default());
-        let each_id = QuotaEntity { user: Selector::Absent, client_id: Selector::Default };
+        let (mut access, accounts) = (AccessControl::default(), Accounts::default());
+        let each_id =
+            QuotaEntity { user: QuotaSelector::Absent, client_id: QuotaSelector::Default };
         access.apply(AccessChange::SetQuota(each_id, Quota { produce: Some(RATE), fetch: None }));
         let (access, mut meter) = (Arc::new(access), Meter::new(accounts.clone()));
         let mut charge = |id: &str, size_bytes| {
             meter.refresh(&access, "user", id);
-            meter.charge(Flow::Produce, size_bytes)
+            meter.charge(QuotaType::Produce, size_bytes)
         };
         assert_eq!(charge("debtor", 1 << 30), 60_000);
         assert!((0..10_000).all(|n| charge(&n.to_string(), 10) == 0));
@@ -156,6 +157,9 @@ mod tests {
         assert_eq!(charge("debtor", 0), 60_000);
         let mut anew = Meter::new(accounts);
         anew.refresh(&access, "user", "debtor");
-        assert_eq!([Flow::Produce, Flow::Fetch].map(|it| anew.arrears(it)), [Some(60_000), None]);
+        assert_eq!(
+            [QuotaType::Produce, QuotaType::Fetch].map(|it| anew.arrears(it)),
+            [Some(60_000), None]
+        );
     }
 }

@@ -18,7 +18,7 @@ use millrace_kafka_wire::batch::{
 use millrace_kafka_wire::compression::THREAD_WORKING_BYTES;
 use millrace_kafka_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 use millrace_log::AppendError;
-use millrace_metadata::access::{Flow, Operation};
+use millrace_metadata::access::{Operation, QuotaType};
 use millrace_metadata::settings::is_internal_topic;
 use millrace_replica::{Acks, Pass, Produce, ReplicaError, Serving};
 use tokio::sync::oneshot;
@@ -278,7 +278,7 @@ impl Produced {
     pub(super) fn report(&self, node: &Node) {
         let requests = &node.metrics.requests;
         requests.note_answer(ApiKey::Produce, node.clock.now().since(self.start));
-        requests.note_throttle(Flow::Produce, self.throttle_ms);
+        requests.note_throttle(QuotaType::Produce, self.throttle_ms);
         let outcomes = self.topics.iter().flat_map(|(_, partitions)| partitions);
         for failure in outcomes.filter_map(|(_, outcome)| outcome.as_ref().err()) {
             requests.note_code(Failing::Produce, failure.code.code());

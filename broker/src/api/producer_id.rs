@@ -29,7 +29,7 @@ pub(super) async fn issue(
 ) -> InitProducerIdResponse {
     let states_half_an_identity = (request.producer_id.0 == -1) != (request.producer_epoch == -1);
     let is_writer =
-        caller.grants().is_none_or(|it| it.allow_any(Operation::Write, ResourceKind::Topic));
+        caller.grants().is_none_or(|it| it.allows_any(Operation::Write, ResourceKind::Topic));
     let admitted = match &request.transactional_id {
         Some(id) => caller.on_transaction(Operation::Write, id),
         None if is_writer => Ok(()),

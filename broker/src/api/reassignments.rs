@@ -106,7 +106,7 @@ pub(super) fn list(
         }
         Some(asked) => asked
             .into_iter()
-            .filter_map(|it| ongoing(state.topic_named(&it.name)?, it.partition_indexes))
+            .filter_map(|it| ongoing(state.topic_by_name(&it.name)?, it.partition_indexes))
             .collect(),
     };
     ListPartitionReassignmentsResponse::default().with_error_message(None).with_topics(topics)
@@ -118,15 +118,15 @@ fn ongoing(
 ) -> Option<OngoingTopicReassignment> {
     let partitions = indexes.into_iter().filter_map(|index| {
         let partition = topic.partition(index)?;
-        let moving = partition.moving.as_ref()?;
+        let moving = partition.reassignment.as_ref()?;
         let except = |list: &[BrokerId]| {
             partition.brokers().filter(|it| !list.contains(it)).map(|it| it.0.into()).collect()
         };
         let listed = OngoingPartitionReassignment::default()
             .with_partition_index(index)
             .with_replicas(except(&[]))
-            .with_adding_replicas(except(&moving.origin))
-            .with_removing_replicas(except(&moving.target));
+            .with_adding_replicas(except(&moving.original_replicas))
+            .with_removing_replicas(except(&moving.target_replicas));
         Some(listed)
     });
     let listed = OngoingTopicReassignment::default().with_partitions(partitions.collect());

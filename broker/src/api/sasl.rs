@@ -127,7 +127,7 @@ impl Login<'_> {
             Ok(accepted) => accepted,
             Err(refusal) => return self.refuse(&token, &user, refusal).await,
         };
-        let life = ClusterSettings::resolve(state.spec()).max_session;
+        let life = ClusterSettings::resolve(state.spec()).max_reauth_interval;
         let session = Session { method, start: Instant::now(), is_limited: life.is_some() };
         self.answer(&token, &farewell, life).await?;
         Some(Identity { user, proof: Proof::Password { since, session } })
@@ -183,7 +183,7 @@ impl Login<'_> {
         // Made in either case, to take the same time.
         // Without a key there is no user to hide.
         let key = access.decoy_key().map_or(0, |key| key.0);
-        let stand_in = decoy(mechanism, key, access.shapes(mechanism), user);
+        let stand_in = decoy(mechanism, key, access.credential_shapes(mechanism), user);
         access.user(user).and_then(|it| it.credentials.get(&mechanism)).cloned().unwrap_or(stand_in)
     }
 

@@ -103,6 +103,6 @@ fn describe_partition(
         .with_replica_nodes(basics.replica_nodes)
         .with_isr_nodes(basics.isr_nodes)
         .with_offline_replicas(basics.offline_replicas)
-        .with_eligible_leader_replicas(ids(&partition.eligible))
-        .with_last_known_elr(ids(&partition.last_known))
+        .with_eligible_leader_replicas(ids(&partition.elr))
+        .with_last_known_elr(ids(&partition.last_known_elr))
 }

@@ -133,7 +133,7 @@ pub(super) async fn request_creation(
 
 /// Creates an internal topic that is missing. If this fails, the client is told to ask again.
 pub(super) async fn ensure_internal(node: &Node, name: &str) {
-    if node.state().topic_named(name).is_none() {
+    if node.state().topic_by_name(name).is_none() {
         let topic = NewTopic { name: name.into(), ..NewTopic::default() };
         request_creation(node, vec![Ok(topic)], false, AUTO_CREATE_TIMEOUT).await;
     }

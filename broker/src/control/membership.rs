@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{BrokerEpoch, MetadataSequence};
-use millrace_metadata::Broker;
+use millrace_metadata::BrokerRegistration;
 use millrace_rpc::proto::RegisterRequest;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
@@ -22,7 +22,11 @@ const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Registers, and does so again whenever the checks stop. A new coordinator does not dial an address
 /// from its store until it knows that the broker there is its own, and its store may be empty.
-pub(crate) async fn keep_registered(node: Arc<Node>, me: Broker, clean_epoch: Option<BrokerEpoch>) {
+pub(crate) async fn keep_registered(
+    node: Arc<Node>,
+    me: BrokerRegistration,
+    clean_epoch: Option<BrokerEpoch>,
+) {
     let mut pause = Duration::from_millis(10);
     let mut last_obstacle = String::new();
     loop {

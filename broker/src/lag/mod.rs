@@ -88,7 +88,7 @@ async fn choose(node: &Arc<Node>) -> (Vec<Group>, usize, usize) {
 fn marks(shard: &Groups, id: &str, state: &ClusterState) -> Vec<Mark> {
     let offsets = shard.offsets(id, None, None, state).unwrap_or_default();
     let marks = offsets.into_iter().filter(|(_, it)| it.offset >= 0).filter_map(|(named, it)| {
-        let partition = PartitionId { topic: state.topic_named(&named.0)?.id, index: named.1 };
+        let partition = PartitionId { topic: state.topic_by_name(&named.0)?.id, index: named.1 };
         let since = shard.still_since(id, &named)?;
         Some(Mark { topic: named.0, place: (partition, Offset(it.offset)), since })
     });

@@ -7,7 +7,7 @@ mod topics;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use millrace_metadata::settings::{Direction, throttle_bytes};
+use millrace_metadata::settings::{ThrottleDirection, throttle_bytes_per_second};
 use millrace_metrics::catalog::broker::*;
 use millrace_metrics::{Counter, Page};
 
@@ -63,12 +63,12 @@ pub(crate) async fn gather(node: &Arc<Node>, is_ready: bool) -> Page {
         page.gauge(CERTIFICATE_EXPIRY, [&id, &listener], (expires.0 / 1000) as f64);
     }
     for (name, direction, replicated) in [
-        ("sent", Direction::Sending, &metrics.sent),
-        ("received", Direction::Receiving, &metrics.received),
+        ("sent", ThrottleDirection::Sending, &metrics.sent),
+        ("received", ThrottleDirection::Receiving, &metrics.received),
     ] {
         page.count(REPLICATION_BYTES, [&id, &name], replicated.bytes.get() as f64);
         page.count(THROTTLED_BYTES, [&id, &name], replicated.throttled_bytes.get() as f64);
-        let rate = throttle_bytes(&node.state(), id, direction);
+        let rate = throttle_bytes_per_second(&node.state(), id, direction);
         page.gauge(THROTTLE, [&id, &name], rate.get() as f64);
     }
     if let size_bytes @ 1.. = metrics.volume_bytes.load(Relaxed) {

@@ -8,7 +8,7 @@ use kafka_protocol::messages::ApiKey;
 use millrace_ids::BrokerId;
 use millrace_kafka_wire::request::SUPPORTED;
 use millrace_kafka_wire::response::FetchResponse;
-use millrace_metadata::access::Flow;
+use millrace_metadata::access::QuotaType;
 use millrace_metrics::catalog::broker::{QUOTA_THROTTLE, REQUEST_DURATION, REQUEST_ERRORS};
 use millrace_metrics::{Counter, Histogram, Page};
 
@@ -61,14 +61,14 @@ impl Requests {
         }
     }
 
-    pub(crate) fn note_throttle(&self, flow: Flow, throttle_ms: i32) {
+    pub(crate) fn note_throttle(&self, flow: QuotaType, throttle_ms: i32) {
         if throttle_ms > 0 {
             self.throttle_ms[flow as usize].add(throttle_ms as u64);
         }
     }
 
     pub(crate) fn note_fetch(&self, response: &FetchResponse) {
-        self.note_throttle(Flow::Fetch, response.throttle_ms);
+        self.note_throttle(QuotaType::Fetch, response.throttle_ms);
         let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
         for code in partitions.filter_map(|it| it.error) {
             self.note_code(Failing::Fetch, code.code());
@@ -91,7 +91,7 @@ impl Requests {
                 }
             }
         }
-        for (flow, api) in [(Flow::Produce, "Produce"), (Flow::Fetch, "Fetch")] {
+        for (flow, api) in [(QuotaType::Produce, "Produce"), (QuotaType::Fetch, "Fetch")] {
             let seconds = self.throttle_ms[flow as usize].get() as f64 / 1000.0;
             page.count(QUOTA_THROTTLE, [&broker, &api], seconds);
         }

@@ -40,7 +40,7 @@ impl Topics {
     }
 
     pub(crate) fn forget_deleted(&self, state: &ClusterState) {
-        self.own.lock().retain(|&id, _| !state.is_deleted(id));
+        self.own.lock().retain(|&id, _| !state.is_topic_deleted(id));
     }
 
     pub(super) async fn report(&self, node: &Arc<Node>, page: &mut Page) {

@@ -8,7 +8,7 @@ use millrace_ids::{LeaderEpoch, PartitionId};
 use millrace_kafka_client::raw::Fenced;
 use millrace_kafka_client::{Client, Metadata, TopicPartition};
 use millrace_metadata::ClusterState;
-use millrace_metadata::mirror::{Kind, Mirrored, Problem};
+use millrace_metadata::mirror::{Kind, MirrorOrigin, Problem};
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -28,7 +28,7 @@ struct Led {
     id: PartitionId,
     epoch: LeaderEpoch,
     named: TopicPartition,
-    origin: Mirrored,
+    origin: MirrorOrigin,
 }
 
 type Surveyed = Result<(Arc<Client>, Arc<Metadata>), Problem>;
@@ -91,9 +91,9 @@ pub(super) async fn copy(node: Arc<Node>, running: Arc<Running>) {
 }
 
 fn led(node: &Node, running: &Running, state: &ClusterState) -> Vec<Led> {
-    let held = state.topics_held_by(&running.mirror.name);
-    let copied =
-        held.filter(|(it, origin)| origin.stopped.is_none() && running.topics.admits(&it.name));
+    let held = state.topics_mirrored_by(&running.mirror.name);
+    let copied = held
+        .filter(|(it, origin)| origin.stop_reason.is_none() && running.topics.matches(&it.name));
     let led = copied.flat_map(|(topic, origin)| {
         let ours = topic.partitions_by_id().filter(|(_, it)| it.leader == Some(node.id));
         ours.map(move |(id, partition)| Led {
@@ -119,10 +119,10 @@ fn route(metadata: &Metadata, led: &Led) -> Result<(String, Route), Problem> {
     let topic = metadata.topic(&led.named.topic).map_err(|error| problem(&error))?;
     let id = topic.id.map(|id| id.to_string()).unwrap_or_default();
     // The steward says which of the two it is.
-    if metadata.cluster_id.as_deref().unwrap_or_default() != led.origin.source_cluster
+    if metadata.cluster_id.as_deref().unwrap_or_default() != led.origin.source_cluster_id
         || led.origin.is_recreated(&id)
     {
-        return Err(Kind::Passing.because(format!("{} is another at the source", led.named)));
+        return Err(Kind::Passing.with_message(format!("{} is another at the source", led.named)));
     }
     let leader_epoch = topic.partitions[led.named.index as usize].leader_epoch;
     let source = Fenced { partition: led.named.clone(), topic_id: topic.id, leader_epoch };

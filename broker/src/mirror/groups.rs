@@ -50,7 +50,7 @@ impl Groups {
         let before = std::mem::take(&mut self.given);
         let minds = running.mirror.phase() == Phase::Promoting;
         let chosen =
-            Vec::from_iter(listed.into_keys().filter(|group| running.groups.admits(group)));
+            Vec::from_iter(listed.into_keys().filter(|group| running.groups.matches(group)));
         let copies = stream::iter(chosen).map(|group: String| {
             let given = before
                 .get(&group)
@@ -120,10 +120,10 @@ async fn give(
     }
     match copy_offsets(node, group, offsets.clone()).await {
         Ok(()) => Ok(Some((offsets, node.clock.now()))),
-        Err(Code::UnknownMemberId) => Err(Kind::Remark.because(format!(
+        Err(Code::UnknownMemberId) => Err(Kind::Remark.with_message(format!(
             "the group {group:?} has members here, so its offsets are not copied"
         ))),
         Err(code) => Err(kind(code.is_retriable())
-            .because(format!("the group {group:?} does not take its offsets here: {code:?}"))),
+            .with_message(format!("the group {group:?} does not take its offsets here: {code:?}"))),
     }
 }

@@ -193,7 +193,7 @@ impl Lane {
         let is_beyond = batches.truncate(source_end) && batches.base().is_none();
         if is_beyond || source_start > source_end {
             let message = format!("the source gives offsets of {named} that lie beyond its end");
-            return Err(Standing::Problem(Kind::Passing.because(message)));
+            return Err(Standing::Problem(Kind::Passing.with_message(message)));
         }
         (cursor.agrees, cursor.source_start) = (true, source_start);
         let extent = gaps::Extent { source_start, copy_end: after, source_end };
@@ -205,7 +205,7 @@ impl Lane {
         let mut end = None;
         if size_bytes > 0 && !self.node.room.take(size_bytes) {
             let full = format!("the volume of broker {} is full", self.node.id);
-            return Err(Standing::Problem(Kind::Lasting.because(full)));
+            return Err(Standing::Problem(Kind::Lasting.with_message(full)));
         } else if size_bytes > 0 || is_behind {
             let (copied, clock) =
                 (Copied { after, batches, source_start, source_end }, &self.node.clock);
@@ -278,7 +278,7 @@ impl Cursor {
     /// Not for good: a deposed leader would say the same. If the source grows past the copy with
     /// other records, the comparison tells.
     fn truncated(&self, kind: Kind) -> Standing {
-        Standing::Problem(kind.because(format!(
+        Standing::Problem(kind.with_message(format!(
             "{} ends before offset {} at the source, so it was truncated or made again",
             self.route.source.partition, self.end
         )))
@@ -287,14 +287,14 @@ impl Cursor {
     fn unreadable(&self, error: &BatchError) -> Standing {
         let (named, position) = (&self.route.source.partition, self.position());
         let message = format!("{named} cannot be copied from offset {position}: {error}");
-        Standing::Problem(Kind::Lasting.because(message))
+        Standing::Problem(Kind::Lasting.with_message(message))
     }
 
     fn refused(&self, error: &ReplicaError) -> Standing {
         let message = format!("{} takes no copy here: {error}", self.route.source.partition);
         match error {
             ReplicaError::MarkersLost => Standing::Diverged(message),
-            _ => Standing::Problem(Kind::Passing.because(message)),
+            _ => Standing::Problem(Kind::Passing.with_message(message)),
         }
     }
 }

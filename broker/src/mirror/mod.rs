@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use millrace_ids::{BrokerId, PartitionId};
 use millrace_metadata::ClusterState;
-use millrace_metadata::mirror::{Filter, Mirror, Phase};
+use millrace_metadata::mirror::{Mirror, NameFilter, Phase};
 use millrace_metrics::catalog::mirror::{FETCHED_BYTES, PAUSED, TOPIC_LAG_RECORDS};
 use millrace_metrics::{Counter, Page};
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
@@ -42,8 +42,8 @@ pub(crate) struct Mirrors {
 #[derive(Debug)]
 struct Running {
     mirror: Arc<Mirror>,
-    topics: Filter,
-    groups: Filter,
+    topics: NameFilter,
+    groups: NameFilter,
     source: Source,
     /// Of the partitions that are copied here.
     standings: Mutex<HashMap<PartitionId, Standing>>,
@@ -109,8 +109,8 @@ impl Running {
         let running = Arc::new(Running {
             mirror: mirror.clone(),
             // The coordinator has compiled them.
-            topics: Filter::new(mirror.topics.as_ref()).unwrap_or_default(),
-            groups: Filter::new(mirror.groups.as_ref()).unwrap_or_default(),
+            topics: NameFilter::new(mirror.topics.as_ref()).unwrap_or_default(),
+            groups: NameFilter::new(mirror.groups.as_ref()).unwrap_or_default(),
             source: Source::new(node.id, mirror.clone(), credentials.cloned()),
             standings: Mutex::default(),
             scans: gaps::Scans::default(),

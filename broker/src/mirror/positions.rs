@@ -48,7 +48,7 @@ pub(crate) async fn serve_inspect(
     node.admit_peer(request.cluster_id)?;
     let (state, running) = (node.state(), node.mirrors.get(&request.mirror));
     let held =
-        state.topics_held_by(&request.mirror).flat_map(|(topic, _)| topic.partitions_by_id());
+        state.topics_mirrored_by(&request.mirror).flat_map(|(topic, _)| topic.partitions_by_id());
     let mut partitions = Vec::new();
     for hosted in Vec::from_iter(held.filter_map(|(id, _)| node.replica(id))) {
         let standing =

@@ -15,7 +15,8 @@ pub(super) async fn abort_what_was_left_open(node: Arc<Node>) {
     let (mut states, mut sealed) = (node.state.subscribe(), HashSet::new());
     loop {
         let (state, before) = (states.borrow_and_update().clone(), std::mem::take(&mut sealed));
-        let promoted = state.topics().filter(|it| it.mirrored.is_some() && it.held().is_none());
+        let promoted =
+            state.topics().filter(|it| it.mirror_origin.is_some() && it.active_mirror().is_none());
         let led = promoted
             .flat_map(|it| it.partitions_by_id())
             .filter(|(_, it)| it.leader == Some(node.id));

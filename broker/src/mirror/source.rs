@@ -23,7 +23,7 @@ pub(super) struct Source {
 
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Source").field(&self.mirror.bootstrap).finish()
+        f.debug_tuple("Source").field(&self.mirror.bootstrap_servers).finish()
     }
 }
 
@@ -44,12 +44,13 @@ impl Source {
         };
         let Some(mut config) = config else { return Ok(known.expect("it has not changed").1) };
         // The state and the file travel apart, and one source must not be shown another's password.
-        if !config.bootstrap.is_empty() && config.bootstrap != self.mirror.bootstrap {
+        if !config.bootstrap.is_empty() && config.bootstrap != self.mirror.bootstrap_servers {
             let message =
                 format!("broker {} has only the credentials for another source", self.broker);
-            return Err(Kind::Passing.because(message));
+            return Err(Kind::Passing.with_message(message));
         }
-        (config.bootstrap, config.client_id) = (self.mirror.bootstrap.clone(), CLIENT_ID.into());
+        (config.bootstrap, config.client_id) =
+            (self.mirror.bootstrap_servers.clone(), CLIENT_ID.into());
         let client = Arc::new(Client::new(config));
         *self.latest.lock() = Some((content, client.clone()));
         Ok(client)
@@ -57,12 +58,12 @@ impl Source {
 
     fn file(&self) -> Result<Option<PathBuf>, Problem> {
         match &self.folder {
-            _ if self.mirror.bootstrap.is_empty() => {
-                Err(Kind::Lasting.because("no source is named"))
+            _ if self.mirror.bootstrap_servers.is_empty() => {
+                Err(Kind::Lasting.with_message("no source is named"))
             }
             _ if !self.mirror.has_credentials => Ok(None),
             Some(folder) => Ok(Some(folder.join(credentials_file(&self.mirror.name)))),
-            None => Err(Kind::Lasting.because(format!(
+            None => Err(Kind::Lasting.with_message(format!(
                 "broker {} has no folder for the source's credentials: pass it --mirror-dir",
                 self.broker
             ))),
@@ -78,15 +79,16 @@ fn read(
 ) -> Result<(Vec<u8>, Option<Config>), Problem> {
     let content = std::fs::read(&file).map_err(|cause| {
         Kind::Passing
-            .because(format!("broker {broker} waits for the credentials {file:?}: {cause}"))
+            .with_message(format!("broker {broker} waits for the credentials {file:?}: {cause}"))
     })?;
     let config = (before.as_ref() != Some(&content)).then(|| Config::read(&file)).transpose();
-    let unusable = |cause| Kind::Lasting.because(format!("the credentials are unusable: {cause}"));
+    let unusable =
+        |cause| Kind::Lasting.with_message(format!("the credentials are unusable: {cause}"));
     Ok((content, config.map_err(unusable)?))
 }
 
 pub(super) fn problem(error: &Error) -> Problem {
-    kind(error.is_retriable()).because(format!("at the source: {error}"))
+    kind(error.is_retriable()).with_message(format!("at the source: {error}"))
 }
 
 pub(super) fn kind(is_retriable: bool) -> Kind {

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use millrace_ids::PartitionId;
 use millrace_kafka_client::{Client, Isolation, Metadata, Place, TopicPartition};
-use millrace_metadata::mirror::{FOLLOWED_KEYS, Kind, Phase, Problem, Progress, Report, Stop};
+use millrace_metadata::mirror::{
+    Kind, MIRRORED_CONFIG_KEYS, Phase, Problem, Progress, Report, Stop,
+};
 use millrace_metadata::{ClusterState, Topic};
 use millrace_rpc::proto::ReportMirrorRequest;
 use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
@@ -41,10 +43,10 @@ struct Steward<'a> {
 }
 
 pub(super) async fn tend(node: Arc<Node>, running: Arc<Running>) {
-    let is_ours = |state: &ClusterState| state.steward() == Some(node.id);
+    let is_ours = |state: &ClusterState| state.mirror_supervisor() == Some(node.id);
     loop {
         node.await_state(is_ours).await;
-        let timeout = Duration::from_secs(running.mirror.patience_seconds.into());
+        let timeout = Duration::from_secs(running.mirror.promotion_timeout_seconds.into());
         let is_promoting = running.mirror.phase() == Phase::Promoting;
         let promotion = is_promoting.then(|| Promotion::new(timeout, node.clock.now()));
         let (groups, report, progress) = Default::default();
@@ -61,13 +63,13 @@ impl Steward<'_> {
     async fn run(mut self) {
         loop {
             let (start, state) = (Instant::now(), self.node.state());
-            for (topic, _) in state.topics_held_by(&self.running.mirror.name) {
+            for (topic, _) in state.topics_mirrored_by(&self.running.mirror.name) {
                 self.progress.topics += 1;
                 self.progress.partitions += topic.partitions.len() as u32;
             }
             if self.promotion.as_ref().is_some_and(Promotion::is_forced) {
-                self.progress.problems.push(Kind::Remark.because(NOT_ASKED));
-                self.report.finishes = true;
+                self.progress.problems.push(Kind::Remark.with_message(NOT_ASKED));
+                self.report.completes_promotion = true;
             } else if let Err(problem) = self.round(&state).await {
                 self.running.lags.lock().clear();
                 self.progress.problems.push(problem);
@@ -88,7 +90,7 @@ impl Steward<'_> {
         let metadata = client.metadata(None, false).await.map_err(|error| problem(&error))?;
         let (chosen, mut settings) = (chosen(&metadata, topics), BTreeMap::new());
         for names in chosen.chunks(TOPICS_A_REQUEST) {
-            let found = client.topic_settings(names, Some(&FOLLOWED_KEYS)).await;
+            let found = client.topic_settings(names, Some(&MIRRORED_CONFIG_KEYS)).await;
             settings.extend(found.map_err(|error| problem(&error))?);
         }
         let Survey { changes, copies, problems } =
@@ -155,7 +157,7 @@ impl Steward<'_> {
             match position.map(|it| &it.standing) {
                 None => {
                     let message = format!("a partition of {:?} has no leader here", named.topic);
-                    self.progress.problems.push(Kind::Passing.because(message));
+                    self.progress.problems.push(Kind::Passing.with_message(message));
                 }
                 Some(Some(Standing::Problem(problem))) => {
                     self.progress.problems.push(problem.clone())
@@ -164,7 +166,7 @@ impl Steward<'_> {
                     self.report
                         .stops
                         .push(Stop { topic_id: id.topic.to_string(), reason: reason.clone() });
-                    self.progress.problems.push(Kind::Lasting.because(reason));
+                    self.progress.problems.push(Kind::Lasting.with_message(reason));
                 }
                 Some(None | Some(Standing::Agrees(_))) => {}
             }
@@ -188,7 +190,7 @@ impl Steward<'_> {
     /// Finishes a promotion that waits for nothing, and reports one that has stalled.
     fn conclude(&mut self, awaited: &Awaited) {
         let Some(promotion) = &self.promotion else { return };
-        self.report.finishes = awaited.is_nothing();
+        self.report.completes_promotion = awaited.is_nothing();
         self.progress.problems.extend(promotion.stall(awaited, self.node.clock.now()));
     }
 
@@ -215,5 +217,5 @@ impl Steward<'_> {
 
 /// Whether some of a source's partitions have no copy yet.
 fn is_missing(state: &ClusterState, partitions: i32, name: &str) -> bool {
-    state.topic_named(name).is_none_or(|copy| copy.partitions.len() < partitions as usize)
+    state.topic_by_name(name).is_none_or(|copy| copy.partitions.len() < partitions as usize)
 }

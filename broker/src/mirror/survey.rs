@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use millrace_kafka_client::admin::Settings;
 use millrace_kafka_client::{Error, Metadata};
-use millrace_metadata::mirror::{FOLLOWED_KEYS, Filter, Kind, Problem, SourceTopic};
+use millrace_metadata::mirror::{Kind, MIRRORED_CONFIG_KEYS, NameFilter, Problem, SourceTopic};
 use millrace_metadata::settings::{check_topic_config, describe_topic, is_internal_topic};
 use millrace_metadata::{ClusterState, Config, Topic};
 
@@ -23,42 +23,44 @@ pub(super) struct Survey {
 }
 
 /// The source's topics that the mirror is for.
-pub(super) fn chosen<'a>(metadata: &'a Metadata, filter: &Filter) -> Vec<&'a str> {
+pub(super) fn chosen<'a>(metadata: &'a Metadata, filter: &NameFilter) -> Vec<&'a str> {
     let ordinary = metadata.topics.iter().filter(|(name, topic)| {
         !is_internal_topic(name) && !topic.as_ref().is_ok_and(|it| it.is_internal)
     });
-    ordinary.map(|(name, _)| name.as_str()).filter(|name| filter.admits(name)).collect()
+    ordinary.map(|(name, _)| name.as_str()).filter(|name| filter.matches(name)).collect()
 }
 
 /// Fails if the source is not the cluster that it should be.
 pub(super) fn survey(
     state: &ClusterState,
-    (mirror, filter): (&str, &Filter),
+    (mirror, filter): (&str, &NameFilter),
     metadata: &Metadata,
     chosen: &[&str],
     settings: &BTreeMap<String, Result<Settings, Error>>,
 ) -> Result<Survey, Problem> {
     let cluster = metadata.cluster_id.clone().unwrap_or_default();
     if state.id().is_some_and(|own| own.to_string() == cluster) {
-        return Err(Kind::Lasting.because("the source is this very cluster"));
+        return Err(Kind::Lasting.with_message("the source is this very cluster"));
     }
     let mut survey = Survey::default();
-    for (topic, origin) in state.topics_held_by(mirror).filter(|(it, _)| filter.admits(&it.name)) {
-        let (name, expected) = (&topic.name, &origin.source_cluster);
+    for (topic, origin) in
+        state.topics_mirrored_by(mirror).filter(|(it, _)| filter.matches(&it.name))
+    {
+        let (name, expected) = (&topic.name, &origin.source_cluster_id);
         if *expected != cluster {
-            return Err(Kind::Lasting.because(format!(
+            return Err(Kind::Lasting.with_message(format!(
                 "the source is the cluster {cluster:?}, and {name:?} was copied from {expected:?}"
             )));
         } else if metadata.topics.contains_key(&**name) {
             continue;
         } else if state.mirror(mirror).is_some_and(|it| it.has_begun_promotion()) {
-            survey.problems.push(Kind::Lasting.because(format!(
+            survey.problems.push(Kind::Lasting.with_message(format!(
                 "the source no longer shows the topic {name:?}, so its copy may lack records: restore \
                  the mirror's access to it, or exclude it to promote the copy as it is"
             )));
         } else {
             let message = format!("the source no longer shows the topic {name:?}; its copy stays");
-            survey.problems.push(Kind::Remark.because(message));
+            survey.problems.push(Kind::Remark.with_message(message));
         }
     }
     let ours = describe_topic(&state.spec().config, &Config::new(), 1);
@@ -66,14 +68,14 @@ pub(super) fn survey(
     for &name in chosen {
         let outcome = survey.add(state, mirror, metadata, name).and_then(|mut wanted| {
             let unanswered =
-                || Kind::Passing.because(format!("the settings of {name:?} are not known"));
+                || Kind::Passing.with_message(format!("the settings of {name:?} are not known"));
             let theirs = settings.get(name).ok_or_else(unanswered)?.as_ref().map_err(problem)?;
             wanted.config = followed(theirs, &ours);
-            let is_in_line = state.topic_named(name).is_some_and(|copy| {
+            let is_in_line = state.topic_by_name(name).is_some_and(|copy| {
                 let is_same = |key: &&str| copy.config.get(*key) == wanted.config.get(*key);
-                copy.held().is_some_and(|origin| origin.mirror == mirror)
+                copy.active_mirror().is_some_and(|origin| origin.mirror == mirror)
                     && copy.partitions.len() == wanted.partitions as usize
-                    && FOLLOWED_KEYS.iter().all(is_same)
+                    && MIRRORED_CONFIG_KEYS.iter().all(is_same)
             });
             survey.changes.extend((!is_in_line).then_some(wanted));
             Ok(())
@@ -95,32 +97,32 @@ impl Survey {
         let topic = metadata.topic(name).map_err(|error| problem(&error))?;
         let wanted = SourceTopic {
             name: name.to_owned(),
-            source_cluster: metadata.cluster_id.clone().unwrap_or_default(),
-            source_topic: topic.id.map(|id| id.to_string()).unwrap_or_default(),
+            source_cluster_id: metadata.cluster_id.clone().unwrap_or_default(),
+            source_topic_id: topic.id.map(|id| id.to_string()).unwrap_or_default(),
             partitions: topic.partitions.len() as i32,
             config: Config::new(),
         };
-        let Some(copy) = state.topic_named(name) else { return Ok(wanted) };
+        let Some(copy) = state.topic_by_name(name) else { return Ok(wanted) };
         let stop = |why: &str| {
             Err(Kind::Lasting
-                .because(format!("the topic {name:?} is not copied: {why}. {START_OVER}")))
+                .with_message(format!("the topic {name:?} is not copied: {why}. {START_OVER}")))
         };
-        match copy.held() {
+        match copy.active_mirror() {
             None => stop("another topic has its name here"),
             Some(origin) if origin.mirror != mirror => {
-                if state.is_copy_abandoned(origin, &wanted.source_cluster) {
+                if state.is_mirrored_topic_orphaned(origin, &wanted.source_cluster_id) {
                     return Ok(wanted);
                 }
-                Err(Kind::Lasting.because(format!(
+                Err(Kind::Lasting.with_message(format!(
                     "the topic {name:?} is not copied: it is a copy that the mirror {:?} has made. \
                      If this is that mirror's new name, delete the old one; otherwise exclude the topic",
                     origin.mirror
                 )))
             }
-            Some(origin) if origin.is_recreated(&wanted.source_topic) => {
+            Some(origin) if origin.is_recreated(&wanted.source_topic_id) => {
                 stop("it was deleted and made again at the source")
             }
-            Some(origin) if let Some(reason) = &origin.stopped => stop(reason),
+            Some(origin) if let Some(reason) = &origin.stop_reason => stop(reason),
             Some(_) if topic.partitions.len() < copy.partitions.len() => {
                 stop("it has fewer partitions at the source")
             }
@@ -135,7 +137,8 @@ impl Survey {
 /// Also what the source's topic only inherits, or our retention could delete what the source keeps.
 fn followed(theirs: &Settings, ours: &Config) -> Config {
     let differing = theirs.iter().filter(|(key, it)| {
-        FOLLOWED_KEYS.contains(&key.as_str()) && (it.is_own || ours.get(*key) != Some(&it.value))
+        MIRRORED_CONFIG_KEYS.contains(&key.as_str())
+            && (it.is_own || ours.get(*key) != Some(&it.value))
     });
     let each = differing.map(|(key, it)| (key.clone(), it.value.clone()));
     // Kafka before 4.0 takes segments smaller than we do. No record depends on that.

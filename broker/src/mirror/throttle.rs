@@ -31,6 +31,6 @@ impl Running {
     }
 
     fn rate(&self) -> Option<NonZeroU64> {
-        NonZeroU64::new(self.mirror.throttle_bytes)
+        NonZeroU64::new(self.mirror.throttle_bytes_per_second)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_ids::{BrokerEpoch, BrokerId, PartitionId};
-use millrace_metadata::settings::{Direction, is_throttled};
+use millrace_metadata::settings::{ThrottleDirection, is_throttled};
 use millrace_replica::{FromLeader, Outgoing, Subscription};
 use millrace_rpc::proto::LeaderMessage;
 use millrace_rpc::proto::leader_message::Item;
@@ -96,7 +96,7 @@ impl Feed {
 
     /// `None` ends the stream.
     pub(super) async fn next_message(&self, node: &Arc<Node>) -> Option<LeaderMessage> {
-        let throttle = Throttle::of(node, Direction::Sending);
+        let throttle = Throttle::of(node, ThrottleDirection::Sending);
         let (mut items, mut size_bytes, mut throttled_bytes) = (Vec::new(), 0, 0);
         while size_bytes < MESSAGE_BYTES && items.len() < MESSAGE_ITEMS {
             let mut pause = None;

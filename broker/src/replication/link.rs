@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use millrace_ids::{BrokerEpoch, BrokerId, Incarnation};
 use millrace_metadata::ClusterState;
-use millrace_metadata::settings::Direction;
+use millrace_metadata::settings::ThrottleDirection;
 use millrace_replica::{FromLeader, Lane};
 use millrace_rpc::proto::follower_message::Hello;
 use millrace_rpc::proto::leader_message::Item;
@@ -94,7 +94,7 @@ async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Stat
     let window_bytes = node.memory.replication_window_bytes(node.state().brokers().count());
     let outgoing = outgoing.chain(link.clone().begin_stream_within(window_bytes));
     let mut incoming = replication::follow(channel, outgoing).await?;
-    let throttle = Throttle::of(node, Direction::Receiving);
+    let throttle = Throttle::of(node, ThrottleDirection::Receiving);
     // What the leader has left of its credit for throttled replicas, and whether that is to be topped up.
     let (mut credit_bytes, mut is_due) = (MIN_QUANTUM_BYTES as i64, false);
     loop {

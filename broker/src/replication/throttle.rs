@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use millrace_ids::Moment;
-use millrace_metadata::settings::{Direction, throttle_bytes};
+use millrace_metadata::settings::{ThrottleDirection, throttle_bytes_per_second};
 use parking_lot::Mutex;
 
 use crate::node::Node;
@@ -25,7 +25,7 @@ pub(crate) struct Throttles {
 #[derive(Clone, Copy)]
 pub(super) struct Throttle<'a> {
     node: &'a Node,
-    direction: Direction,
+    direction: ThrottleDirection,
     bucket: &'a Mutex<Bucket>,
 }
 
@@ -37,10 +37,10 @@ pub(crate) struct Bucket {
 }
 
 impl Throttle<'_> {
-    pub(super) fn of(node: &Node, direction: Direction) -> Throttle<'_> {
+    pub(super) fn of(node: &Node, direction: ThrottleDirection) -> Throttle<'_> {
         let bucket = match direction {
-            Direction::Sending => &node.throttles.sending,
-            Direction::Receiving => &node.throttles.receiving,
+            ThrottleDirection::Sending => &node.throttles.sending,
+            ThrottleDirection::Receiving => &node.throttles.receiving,
         };
         Throttle { node, direction, bucket }
     }
@@ -63,7 +63,7 @@ impl Throttle<'_> {
     }
 
     fn rate(self) -> NonZeroU64 {
-        throttle_bytes(&self.node.state(), self.node.id, self.direction)
+        throttle_bytes_per_second(&self.node.state(), self.node.id, self.direction)
     }
 }
 

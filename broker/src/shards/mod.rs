@@ -119,7 +119,7 @@ pub(crate) enum Unserved {
 
 /// The partition that holds a group or a transactional id, once there is the topic.
 pub(crate) fn partition_of(state: &ClusterState, topic: &str, key: &str) -> Option<PartitionId> {
-    let topic = state.topic_named(topic)?;
+    let topic = state.topic_by_name(topic)?;
     Some(PartitionId { topic: topic.id, index: shard_of(key, topic.partitions.len()) })
 }
 
@@ -137,7 +137,7 @@ pub(crate) fn seat_of<M: Machine>(node: &Arc<Node>, key: &str) -> Result<Arc<Sea
 
 pub(crate) fn all_seats<M: Machine>(node: &Arc<Node>) -> Vec<Arc<Seat<M>>> {
     let state = node.state();
-    let partitions = state.topic_named(M::TOPIC).into_iter().flat_map(|it| it.partitions_by_id());
+    let partitions = state.topic_by_name(M::TOPIC).into_iter().flat_map(|it| it.partitions_by_id());
     partitions.filter_map(|(id, _)| seat_at(node, &state, id)).collect()
 }
 

@@ -8,7 +8,7 @@ use millrace_groups::{Entry, Surroundings};
 use millrace_ids::{LeaderEpoch, Moment, Offset};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch};
 use millrace_metadata::settings::{ClusterSettings, GroupSettings};
-use millrace_metadata::{ClusterState, ClusterTime, Position};
+use millrace_metadata::{ClusterState, ClusterTime, MetadataPosition};
 use millrace_replica::{Acks, Produce};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -53,7 +53,7 @@ struct Loaded<M> {
     charge: Charge,
     /// Ends with this load: the next may differ, and takes up what is unfinished by itself.
     tenure: DropGuard,
-    settings: (Position, GroupSettings),
+    settings: (MetadataPosition, GroupSettings),
     /// Where the log ended when it was loaded.
     end: Offset,
     /// Where each key's last write ends, while it may be uncommitted. Apart, so that a partition

@@ -67,7 +67,7 @@ impl Machine for Transactions {
     }
 
     fn handle_timer(&mut self, node: &Node, around: Surroundings<'_>) {
-        let id_life = ClusterSettings::resolve(around.state.spec()).transactional_id_life;
+        let id_life = ClusterSettings::resolve(around.state.spec()).transactional_id_expiration;
         Transactions::handle_timer(self, context_of(around), id_life, || next_producer_id(node));
     }
 

@@ -84,7 +84,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
 }
 
 fn compile(text: &str) -> Result<Regex, Failure> {
-    pattern::whole(text).map_err(|cause| {
+    pattern::compile_full_match(text).map_err(|cause| {
         let cause = cause.trim_start_matches("error: ");
         Failure::Usage(format!("{text:?} is no regular expression: {cause}"))
     })

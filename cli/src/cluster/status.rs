@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use millrace_ids::{ClusterId, TopicId, VolumeId};
-use millrace_metadata::proto::Broker;
+use millrace_metadata::proto::BrokerRegistration;
 use millrace_rpc::proto::{DescribeResponse, describe_response};
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ pub(super) fn awaited_volumes(it: &DescribeResponse) -> impl Iterator<Item = (i3
 
 pub(super) fn brokers(
     it: &DescribeResponse,
-) -> impl Iterator<Item = (&Broker, VolumeId, &describe_response::Broker)> {
+) -> impl Iterator<Item = (&BrokerRegistration, VolumeId, &describe_response::Broker)> {
     it.brokers.iter().filter_map(|described| {
         let broker = described.broker.as_ref()?;
         Some((broker, broker.volume?.into(), described))
@@ -194,6 +194,6 @@ fn seconds(skew_ms: i64) -> String {
     format!("{:+.1}s", skew_ms as f64 / 1000.0)
 }
 
-fn state(broker: &Broker) -> String {
+fn state(broker: &BrokerRegistration) -> String {
     broker.status().as_str_name().to_lowercase()
 }

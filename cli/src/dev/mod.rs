@@ -53,7 +53,7 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
     let manifests = manifest::load(&arguments.file)?;
     let plan = Plan::new(arguments.brokers, arguments.set.into_iter().collect(), &manifests)?;
-    let ports = client_ports(arguments.port, plan.spec.size)?;
+    let ports = client_ports(arguments.port, plan.spec.broker_count)?;
 
     let folder = LockedDirectory::acquire(&arguments.data_dir)?;
     let store = open_store(folder.path(), &plan).await?;
@@ -129,8 +129,12 @@ async fn open_store(folder: &Path, plan: &Plan) -> Result<FileStore, Failure> {
     let mut store = FileStore::open(folder.join("coordinator"))?;
     let stored = store.read().await?;
     let had = stored.brokers().map(|broker| broker.id.0.unsigned_abs() + 1).max().unwrap_or(0);
-    if had > plan.spec.size {
-        return Err(Failure::FewerBrokers { path: folder.to_owned(), had, asked: plan.spec.size });
+    if had > plan.spec.broker_count {
+        return Err(Failure::FewerBrokers {
+            path: folder.to_owned(),
+            had,
+            asked: plan.spec.broker_count,
+        });
     }
     plan.check_against(&stored)?;
     Ok(store)

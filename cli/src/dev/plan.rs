@@ -5,7 +5,7 @@ use std::fmt::Display;
 use millrace_crds::manifest::{Loaded, Manifests, Origin};
 use millrace_crds::{DeclaredTopic, StreamCluster, StreamTopic};
 use millrace_metadata::settings::{ClusterSettings, check_cluster_config};
-use millrace_metadata::{ClusterState, Config, Owner, Spec};
+use millrace_metadata::{ClusterSpec, ClusterState, Config, OwningResource};
 
 use super::mirrors::{self, PlannedMirror};
 use crate::failure::Failure;
@@ -14,7 +14,7 @@ const DEFAULT_BROKERS: u32 = 3;
 
 #[derive(Debug)]
 pub(super) struct Plan {
-    pub spec: Spec,
+    pub spec: ClusterSpec,
     pub topics: Vec<PlannedTopic>,
     pub mirrors: Vec<PlannedMirror>,
     /// Held back until the start has succeeded, so that a failure is the only line.
@@ -24,7 +24,7 @@ pub(super) struct Plan {
 #[derive(Debug)]
 pub(super) struct PlannedTopic {
     pub declared: DeclaredTopic,
-    pub owner: Owner,
+    pub owner: OwningResource,
     pub origin: Origin,
 }
 
@@ -37,14 +37,14 @@ impl Plan {
     ) -> Result<Plan, Failure> {
         let mut warnings = check_cluster_config(&set)?;
         let mut spec = match &manifests.clusters[..] {
-            [] => Spec { size: DEFAULT_BROKERS, ..Spec::default() },
+            [] => ClusterSpec { broker_count: DEFAULT_BROKERS, ..ClusterSpec::default() },
             [cluster] => declared_spec(&cluster.resource),
             [first, second, ..] => {
                 let cause = format!("dev runs one cluster, and {:?} has one", first.origin.file());
                 return Err(second.origin.finding(cause).into());
             }
         };
-        spec.size = brokers.unwrap_or(spec.size);
+        spec.broker_count = brokers.unwrap_or(spec.broker_count);
         spec.config.extend(set);
 
         warnings.extend(manifests.warnings.iter().map(ToString::to_string));
@@ -65,7 +65,7 @@ impl Plan {
         self.mirrors.iter().try_for_each(|it| it.check_against(stored))?;
         for topic in &self.topics {
             let DeclaredTopic { name, partitions, .. } = &topic.declared;
-            let Some(existing) = stored.topic_named(name) else { continue };
+            let Some(existing) = stored.topic_by_name(name) else { continue };
             let count = existing.partitions.len();
             if partitions.is_some_and(|asked| (asked as usize) < count) {
                 let cause = format!("spec.partitions cannot be fewer than the {count} that it has");
@@ -82,14 +82,14 @@ impl PlannedTopic {
     }
 }
 
-fn declared_spec(StreamCluster { spec, .. }: &StreamCluster) -> Spec {
+fn declared_spec(StreamCluster { spec, .. }: &StreamCluster) -> ClusterSpec {
     const CHECKED: &str = "loading has checked it";
-    Spec {
-        size: spec.replicas.unsigned_abs(),
+    ClusterSpec {
+        broker_count: spec.replicas.unsigned_abs(),
         config: spec.config.to_config().expect(CHECKED),
         balancing: spec.balancing.declared().expect(CHECKED),
         client_quotas: spec.declared_quotas().expect(CHECKED),
-        ..Spec::default()
+        ..ClusterSpec::default()
     }
 }
 
@@ -121,7 +121,7 @@ fn without_connect(manifests: &Manifests) -> impl Iterator<Item = String> {
         .map(|it| it.finding("dev ignores it: Kafka Connect runs only on Kubernetes").to_string())
 }
 
-fn plan_topics(manifests: &Manifests, spec: &Spec) -> Result<Vec<PlannedTopic>, Failure> {
+fn plan_topics(manifests: &Manifests, spec: &ClusterSpec) -> Result<Vec<PlannedTopic>, Failure> {
     // Without a StreamCluster, dev stands in for the one that the first topic names.
     let mut cluster_name =
         manifests.clusters.first().and_then(|c| c.resource.metadata.name.clone());
@@ -137,7 +137,7 @@ fn plan_topics(manifests: &Manifests, spec: &Spec) -> Result<Vec<PlannedTopic>, 
             );
         }
         let (factor, size) =
-            (topic.declared.replication_factor.unwrap_or(default_factor), spec.size);
+            (topic.declared.replication_factor.unwrap_or(default_factor), spec.broker_count);
         if factor.unsigned_abs() > size {
             let cause = format!("replication factor {factor} is above the broker count, {size}");
             return Err(topic.fault(cause));
@@ -149,12 +149,12 @@ fn plan_topics(manifests: &Manifests, spec: &Spec) -> Result<Vec<PlannedTopic>, 
 
 fn plan_topic(Loaded { origin, resource }: &Loaded<StreamTopic>) -> PlannedTopic {
     let metadata = &resource.metadata;
-    let owner = Owner {
+    let owner = OwningResource {
         namespace: metadata.namespace.clone().unwrap_or_else(|| "default".to_owned()),
         name: metadata.name.clone().unwrap_or_default(),
         // A file has no uid, and is the same resource at every start.
         uid: "dev".to_owned(),
-        ..Owner::default()
+        ..OwningResource::default()
     };
     let declared = resource.declared().expect("loading refuses values that are not scalars");
     PlannedTopic { declared, owner, origin: origin.clone() }

@@ -7,7 +7,8 @@ use millrace_ids::{
     BrokerEpoch, BrokerId, Incarnation, LeaderEpoch, PartitionEpoch, PartitionId, Term, VolumeId,
 };
 use millrace_metadata::{
-    Broker, Change, ClusterState, Delta, Move, Partition, Position, Topic, Truncation,
+    BrokerRegistration, Change, ClusterState, Delta, MetadataPosition, OngoingReassignment,
+    Partition, Topic, UncleanTruncation,
 };
 
 use crate::draft::{Draft, min_in_sync, partitions};
@@ -30,7 +31,7 @@ pub(crate) struct Evidence<'a> {
 
 pub(crate) struct Adoption {
     pub(crate) state: ClusterState,
-    pub(crate) superseded: Vec<Position>,
+    pub(crate) superseded: Vec<MetadataPosition>,
     pub(crate) warning: String,
 }
 
@@ -57,7 +58,8 @@ pub(crate) fn adopt(evidence: Evidence, holder: Incarnation, address: SocketAddr
         let versions = || lines().filter_map(|line| line.partition(id));
         let leader_epoch = versions().map(|p| p.leader_epoch.0).fold(0, i32::max);
         partition.leader_epoch = LeaderEpoch(leader_epoch + GAP);
-        partition.epoch = PartitionEpoch(versions().map(|p| p.epoch.0).fold(0, i32::max) + GAP);
+        partition.partition_epoch =
+            PartitionEpoch(versions().map(|p| p.partition_epoch.0).fold(0, i32::max) + GAP);
         // Two lines of history may each have committed records without the other's in-sync replicas.
         if !forks.is_empty() {
             forks
@@ -76,7 +78,7 @@ pub(crate) fn adopt(evidence: Evidence, holder: Incarnation, address: SocketAddr
             let mut heard =
                 forks.iter().copied().chain([newest]).filter_map(|line| line.partition(id));
             let first = heard.next().map(leadership);
-            partition.is_forked |= heard.any(|it| Some(leadership(it)) != first);
+            partition.has_forked_history |= heard.any(|it| Some(leadership(it)) != first);
         }
         allow_for_unseen_changes(&mut partition, &gone, minimum);
         draft.change(Change::SetPartition(id, partition));
@@ -112,12 +114,12 @@ fn allow_for_unseen_changes(partition: &mut Partition, gone: &BTreeSet<BrokerId>
     // Enough of them could have formed an in-sync set, and committed records, among themselves.
     if partition.brokers().filter(|broker| gone.contains(broker)).count() >= minimum {
         distrust_all(partition, std::iter::empty());
-        partition.last_known.clear();
+        partition.last_known_elr.clear();
     // Fewer needed a survivor, which follows only the leader that its own copy names. That leader
     // may have dropped any other follower, so the logs must say which one it kept.
     } else if partition.leader.is_some_and(|leader| gone.contains(&leader)) {
         distrust_all(partition, std::iter::empty());
-        partition.last_known.retain(|broker| !gone.contains(broker));
+        partition.last_known_elr.retain(|broker| !gone.contains(broker));
     }
 }
 
@@ -128,19 +130,19 @@ fn graft(draft: &mut Draft, fork: &ClusterState) {
         if draft.broker(broker.id).is_none() {
             // The other line may have given its epoch to another broker.
             let epoch = draft.last_broker_epoch().next();
-            draft.change(Change::SetBroker(Broker { epoch, ..broker.clone() }));
+            draft.change(Change::SetBroker(BrokerRegistration { epoch, ..broker.clone() }));
         }
     }
     for topic in fork.topics() {
         if let Some(known) = draft.topic(topic.id).map(|known| known.partitions.len()) {
             // Producers may have written to it in that line, and no copy may follow their records.
-            if let Some(promoted) = topic.mirrored.as_deref().filter(|it| it.is_promoted) {
-                draft.change(Change::MarkTopic(topic.id, promoted.clone()));
+            if let Some(promoted) = topic.mirror_origin.as_deref().filter(|it| it.is_promoted) {
+                draft.change(Change::SetMirrorOrigin(topic.id, promoted.clone()));
             }
             for (id, partition) in topic.partitions_by_id().skip(known) {
                 draft.change(Change::SetPartition(id, partition.clone()));
             }
-        } else if !draft.is_deleted(topic.id) && draft.topic_named(&topic.name).is_none() {
+        } else if !draft.is_topic_deleted(topic.id) && draft.topic_by_name(&topic.name).is_none() {
             draft.change(Change::CreateTopic(Topic::clone(topic)));
         }
     }
@@ -157,7 +159,7 @@ fn graft(draft: &mut Draft, fork: &ClusterState) {
         // All are recorded again, since they must be recorded in the order of their epochs.
         let sequence = draft.next_sequence();
         let added = theirs.iter().filter(|truncation| !ours.contains(truncation));
-        let mut all: Vec<_> = added.map(|&added| Truncation { sequence, ..added }).collect();
+        let mut all: Vec<_> = added.map(|&added| UncleanTruncation { sequence, ..added }).collect();
         all.extend(ours);
         all.sort_by_key(|truncation| truncation.leader_epoch);
         all.into_iter()
@@ -169,9 +171,14 @@ fn graft(draft: &mut Draft, fork: &ClusterState) {
 /// in sync again, as if it were being moved out.
 fn keep_replicas(partition: &mut Partition, other: &Partition) {
     for &replica in &other.replicas {
-        if other.trusts(replica.broker) && partition.assignment(replica.broker).is_none() {
-            let (origin, target) = (partition.origin(), partition.target());
-            partition.moving = Some(Box::new(Move { origin, target }));
+        if other.is_election_candidate(replica.broker)
+            && partition.assignment(replica.broker).is_none()
+        {
+            let (origin, target) = (partition.original_replicas(), partition.target_replicas());
+            partition.reassignment = Some(Box::new(OngoingReassignment {
+                original_replicas: origin,
+                target_replicas: target,
+            }));
             partition.replicas.push(replica);
         }
     }
@@ -179,8 +186,9 @@ fn keep_replicas(partition: &mut Partition, other: &Partition) {
 
 /// Leaves it to an election by log, among all that this or any of the `others` trusted.
 fn distrust_all<'a>(partition: &mut Partition, others: impl Iterator<Item = &'a Partition>) {
-    let trusted = |p: &Partition| [&p.in_sync[..], &p.eligible, &p.last_known].concat();
+    let trusted = |p: &Partition| [&p.isr[..], &p.elr, &p.last_known_elr].concat();
     let known: Vec<_> = others.flat_map(trusted).chain(trusted(partition)).collect();
-    partition.last_known = partition.brokers().filter(|broker| known.contains(broker)).collect();
-    (partition.leader, partition.in_sync, partition.eligible) = (None, Vec::new(), Vec::new());
+    partition.last_known_elr =
+        partition.brokers().filter(|broker| known.contains(broker)).collect();
+    (partition.leader, partition.isr, partition.elr) = (None, Vec::new(), Vec::new());
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use millrace_ids::{BrokerEpoch, BrokerId, MetadataSequence};
-use millrace_metadata::{Broker, DiskReport};
+use millrace_metadata::{BrokerRegistration, DiskReport};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BrokerReport {
@@ -28,7 +28,7 @@ pub struct BrokerReports(pub BTreeMap<BrokerId, (BrokerEpoch, BrokerReport)>);
 
 impl BrokerReports {
     /// The latest report of this very process.
-    pub fn of(&self, broker: &Broker) -> Option<&BrokerReport> {
+    pub fn of(&self, broker: &BrokerRegistration) -> Option<&BrokerReport> {
         let (epoch, report) = self.0.get(&broker.id)?;
         (*epoch == broker.epoch).then_some(report)
     }

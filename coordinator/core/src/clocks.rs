@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millrace_ids::{BrokerId, Moment, Timestamp};
-use millrace_metadata::{AgreedTime, Basis, ClusterClock, ClusterState, ClusterTime};
+use millrace_metadata::{AgreedTime, ClusterClock, ClusterState, ClusterTime, TimeBasis};
 
 use crate::placement::members;
 
@@ -48,9 +48,9 @@ impl Clocks {
             self.brokers.get(&broker).is_some_and(|(reading, _)| reading.machine == own.machine)
         };
         let basis = match machines.len() {
-            2.. => Basis::SeveralMachines,
-            _ if members(state).all(runs_here) => Basis::OnlyMachine,
-            _ => Basis::Unconfirmed,
+            2.. => TimeBasis::SeveralMachines,
+            _ if members(state).all(runs_here) => TimeBasis::OnlyMachine,
+            _ => TimeBasis::Unconfirmed,
         };
         AgreedTime { time: median(machines.into_values().map(median).collect()), basis }
     }

@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use millrace_ids::{BrokerId, Moment, VolumeId};
-use millrace_metadata::{Broker, DiskCondition, DiskReport, FormatLevel, Partition, Position};
+use millrace_metadata::{
+    BrokerRegistration, DiskCondition, DiskReport, FormatLevel, MetadataPosition, Partition,
+};
 
 use crate::BrokerReports;
 use crate::draft::{Draft, is_live, min_in_sync, partitions};
@@ -28,7 +30,7 @@ pub(crate) struct Disks {
     /// The volumes that are unhealthy, or were so recently. A restart does not clear an entry.
     faults: BTreeMap<BrokerId, Fault>,
     /// What the partitions were last reviewed against.
-    reviewed: Option<(Position, Health)>,
+    reviewed: Option<(MetadataPosition, Health)>,
 }
 
 #[derive(Debug)]
@@ -63,7 +65,11 @@ impl Disks {
     }
 
     /// The condition that status and metrics show.
-    pub(crate) fn condition(&self, reports: &BrokerReports, broker: &Broker) -> DiskCondition {
+    pub(crate) fn condition(
+        &self,
+        reports: &BrokerReports,
+        broker: &BrokerRegistration,
+    ) -> DiskCondition {
         reports.of(broker).map_or(DiskCondition::Healthy, |report| report.disk.condition())
     }
 
@@ -76,7 +82,7 @@ impl Disks {
         for broker in draft.brokers().filter(|broker| is_live(draft, broker.id)) {
             let Some(disk) = reports.of(broker).map(|report| &report.disk) else {
                 // Release 0.1 reports nothing. Any other broker's disk is unknown until it does.
-                if broker.max_format == FormatLevel::V1 {
+                if broker.max_format_level == FormatLevel::V1 {
                     health.healthy.insert(broker.id);
                 }
                 continue;
@@ -99,7 +105,12 @@ impl Disks {
     }
 
     /// Returns when the fault began.
-    fn note_unhealthy(&mut self, now: Moment, broker: &Broker, condition: DiskCondition) -> Moment {
+    fn note_unhealthy(
+        &mut self,
+        now: Moment,
+        broker: &BrokerRegistration,
+        condition: DiskCondition,
+    ) -> Moment {
         let relapses = match self.faults.get(&broker.id) {
             Some(Fault { healthy_since: None, began, .. }) => return *began,
             Some(fault) => fault.relapses.saturating_add(1),
@@ -123,7 +134,7 @@ impl Fault {
 fn relieve(health: &Health, draft: &mut Draft) {
     let mut changes = Vec::new();
     for (topic, id, partition) in partitions(draft) {
-        if !partition.in_sync.iter().any(|broker| health.unhealthy.contains_key(broker)) {
+        if !partition.isr.iter().any(|broker| health.unhealthy.contains_key(broker)) {
             continue;
         }
         let Some(leader) = choose_leader(health, draft, partition) else { continue };
@@ -144,14 +155,14 @@ fn choose_leader(health: &Health, draft: &Draft, partition: &Partition) -> Optio
     if !health.unhealthy.contains_key(&leader) {
         return Some(leader).filter(|leader| health.healthy.contains(leader));
     }
-    let candidates = partition.in_sync.iter().filter(|broker| health.healthy.contains(broker));
+    let candidates = partition.isr.iter().filter(|broker| health.healthy.contains(broker));
     candidates.copied().min_by_key(|&broker| draft.avoids(broker))
 }
 
 /// The unhealthy members without which commits go on at once.
 fn choose_leaving(health: &Health, partition: &Partition, min_in_sync: usize) -> Vec<BrokerId> {
     let (mut healthy_count, mut slow, mut unwritable) = (0, Vec::new(), Vec::new());
-    for &broker in &partition.in_sync {
+    for &broker in &partition.isr {
         match health.unhealthy.get(&broker) {
             None => healthy_count += usize::from(health.healthy.contains(&broker)),
             Some(DiskCondition::Slow) => slow.push(broker),

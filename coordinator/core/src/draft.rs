@@ -48,7 +48,7 @@ impl Draft {
         if let Change::DeleteTopic(topic) = change {
             self.reported.retain(|id, _| id.topic != topic);
         }
-        self.state.draft(&change).expect("a decision fits the state that it was made on");
+        self.state.apply_to_draft(&change).expect("a decision fits the state that it was made on");
         self.changes.push(change);
     }
 
@@ -103,7 +103,8 @@ impl Draft {
 
     /// Edits each partition that has one of `brokers` in sync, eligible or last known.
     pub(crate) fn edit_involving(&mut self, brokers: &[BrokerId], decide: impl Fn(&mut Edit)) {
-        let involves = |p: &Partition| brokers.iter().any(|&broker| p.trusts(broker));
+        let involves =
+            |p: &Partition| brokers.iter().any(|&broker| p.is_election_candidate(broker));
         let involved = partitions(&self.state).filter(|(_, _, p)| involves(p));
         for id in involved.map(|(_, id, _)| id).collect::<Vec<_>>() {
             self.edit(id, &decide);
@@ -122,7 +123,8 @@ pub(crate) fn is_live(state: &ClusterState, broker: BrokerId) -> bool {
 }
 
 pub(crate) fn min_in_sync(state: &ClusterState, topic: &Topic, partition: &Partition) -> usize {
-    TopicSettings::resolve(&state.spec().config, &topic.config, partition.factor()).min_in_sync
+    TopicSettings::resolve(&state.spec().config, &topic.config, partition.replication_factor())
+        .min_isr
 }
 
 /// A partition as its owner knows it.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millrace_metadata::{ClusterState, Delta, Position};
+use millrace_metadata::{ClusterState, Delta, MetadataPosition};
 
 const MAX_RECENT_DELTAS: usize = 256;
 const MAX_RECENT_BYTES: usize = 4 << 20;
@@ -14,9 +14,9 @@ const MAX_RECENT_BYTES: usize = 4 << 20;
 pub struct History {
     state: Arc<ClusterState>,
     /// Each delta with the position that it follows. The last leads to `state`.
-    recent: VecDeque<(Position, Bytes)>,
+    recent: VecDeque<(MetadataPosition, Bytes)>,
     /// Copies on another line of history, which a recovery has already weighed.
-    superseded: Arc<[Position]>,
+    superseded: Arc<[MetadataPosition]>,
 }
 
 /// What a broker needs in order to reach the state.
@@ -35,7 +35,7 @@ impl History {
     }
 
     /// `None` is an empty volume.
-    pub fn catch_up(&self, copy: Option<Position>) -> CatchUp {
+    pub fn catch_up(&self, copy: Option<MetadataPosition>) -> CatchUp {
         let Some(copy) = copy else { return CatchUp::Snapshot };
         if copy == self.state.position() {
             return CatchUp::Nothing;
@@ -49,11 +49,11 @@ impl History {
         }
     }
 
-    pub(crate) fn new(state: Arc<ClusterState>, superseded: Vec<Position>) -> History {
+    pub(crate) fn new(state: Arc<ClusterState>, superseded: Vec<MetadataPosition>) -> History {
         History { state, recent: VecDeque::new(), superseded: superseded.into() }
     }
 
-    pub(crate) fn is_foreign(&self, copy: Position) -> bool {
+    pub(crate) fn is_foreign(&self, copy: MetadataPosition) -> bool {
         !self.state.descends_from(copy) && !self.superseded.contains(&copy)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::Moment;
-use millrace_metadata::{ClusterState, Delta, Position};
+use millrace_metadata::{ClusterState, Delta, MetadataPosition};
 
 use crate::{Effect, History};
 
@@ -26,7 +26,7 @@ pub(crate) struct Ledger {
     pub(crate) is_reachable: bool,
     pending: Option<Write>,
     /// What the history supersedes once the pending replacement has landed.
-    superseded: Vec<Position>,
+    superseded: Vec<MetadataPosition>,
     /// A write failed, and may still have landed. Only a read can tell.
     in_doubt: bool,
     is_busy: bool,
@@ -79,7 +79,7 @@ impl Ledger {
         self.pending = Some(Write { delta: Some(delta), state: Arc::new(state) });
     }
 
-    pub(crate) fn replace(&mut self, state: ClusterState, superseded: Vec<Position>) {
+    pub(crate) fn replace(&mut self, state: ClusterState, superseded: Vec<MetadataPosition>) {
         assert!(self.pending.is_none(), "one write at a time");
         self.pending = Some(Write { delta: None, state: Arc::new(state) });
         self.superseded = superseded;
@@ -105,7 +105,7 @@ impl Ledger {
         Progress::None
     }
 
-    pub(crate) fn handle_read(&mut self, now: Moment, found: Option<Position>) -> Progress {
+    pub(crate) fn handle_read(&mut self, now: Moment, found: Option<MetadataPosition>) -> Progress {
         self.is_busy = false;
         let Some(found) = found else {
             (self.is_reachable, self.read_due) = (false, now + RETRY_PAUSE);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{BrokerEpoch, BrokerId, Incarnation, LeaderEpoch, Moment, Offset, PartitionId};
-use millrace_metadata::{AgreedTime, Broker, ClusterState, DiskReport, FormatLevel};
+use millrace_metadata::{AgreedTime, BrokerRegistration, ClusterState, DiskReport, FormatLevel};
 
 use crate::disks::typical_of;
 use crate::draft::is_live;
@@ -104,7 +104,7 @@ impl Liveness {
         self.targets
             .retain(|&id, target| state.broker(id).is_some_and(|b| b.epoch == target.epoch));
         for broker in state.brokers() {
-            let register_delay = match broker.max_format {
+            let register_delay = match broker.max_format_level {
                 FormatLevel::V1 => LEVEL_1_REGISTER_DELAY,
                 _ => REGISTER_DELAY,
             };
@@ -125,7 +125,11 @@ impl Liveness {
 
     /// A process is checked only once `is_own` has recognized it. The state may be a copy, whose
     /// addresses lead to the original's brokers.
-    pub fn poll_checks(&mut self, now: Moment, is_own: impl Fn(&Broker) -> bool) -> Vec<Check> {
+    pub fn poll_checks(
+        &mut self,
+        now: Moment,
+        is_own: impl Fn(&BrokerRegistration) -> bool,
+    ) -> Vec<Check> {
         let mut checks = Vec::new();
         for (broker, target) in self.state.brokers().zip(self.targets.values_mut()) {
             if let Some(deadline) = target.unrecognized_until {

@@ -8,7 +8,7 @@ use millrace_ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Moment, Offset, PartitionEpoch,
     PartitionId,
 };
-use millrace_metadata::{ClusterState, Partition, Truncation};
+use millrace_metadata::{ClusterState, Partition, UncleanTruncation};
 
 use crate::LogEnd;
 use crate::draft::{Draft, is_live, partitions};
@@ -61,8 +61,9 @@ impl LogElections {
             if !is_due(stored, partition) && !self.is_accepted(id, partition) {
                 continue;
             }
-            let election = earlier.remove(&id).filter(|open| open.epoch == partition.epoch);
-            let (epoch, sequence) = (partition.epoch, stored.position().sequence);
+            let election =
+                earlier.remove(&id).filter(|open| open.epoch == partition.partition_epoch);
+            let (epoch, sequence) = (partition.partition_epoch, stored.position().sequence);
             let fresh = || Election {
                 epoch,
                 opened: now,
@@ -94,7 +95,7 @@ impl LogElections {
         id: PartitionId,
         partition: &Partition,
     ) -> bool {
-        let has_no_candidate = partition.eligible.is_empty() && partition.last_known.is_empty();
+        let has_no_candidate = partition.elr.is_empty() && partition.last_known_elr.is_empty();
         partition.leader.is_none()
             && !self.is_accepted(id, partition)
             && partition.brokers().any(|broker| is_live(state, broker))
@@ -155,19 +156,25 @@ impl LogElections {
             let is_accepted = self.accepted.get(&id) == Some(&partition.leader_epoch);
             let sequence = draft.next_sequence();
             election.is_stuck = false;
-            if partition.epoch != election.epoch
+            if partition.partition_epoch != election.epoch
                 || election.awaits_answers(now, draft, partition, is_accepted)
             {
                 return true;
             }
             if let Some((broker, end)) = election.winner(draft, partition) {
-                if end < partition.committed {
+                if end < partition.known_high_watermark {
                     let cause = format!(
                         "lost committed records: offsets {end} to {} were in no replica's log \
                          when broker {broker} was elected",
-                        partition.committed + -1,
+                        partition.known_high_watermark + -1,
                     );
-                    lost.certain.push(lost_range(topic, id, end, partition.committed, &cause));
+                    lost.certain.push(lost_range(
+                        topic,
+                        id,
+                        end,
+                        partition.known_high_watermark,
+                        &cause,
+                    ));
                 } else {
                     let cause = format!(
                         "resumes at offset {end} after all its in-sync replicas crashed or failed: \
@@ -188,7 +195,7 @@ impl LogElections {
             let loss = election.describe_loss(draft, partition, broker, log);
             let (end, cause) =
                 (usable_end(log), format!("lost data, as its owner accepted: {loss}"));
-            lost.certain.push(lost_range(topic, id, end, partition.committed, &cause));
+            lost.certain.push(lost_range(topic, id, end, partition.known_high_watermark, &cause));
             draft.edit(id, |edit| {
                 if log.failed {
                     edit.assign_anew(broker, sequence);
@@ -213,7 +220,7 @@ impl Election {
     ) -> bool {
         let is_awaited = |broker: BrokerId| {
             is_live(state, broker)
-                && ((partition.last_known.contains(&broker) && !is_accepted)
+                && ((partition.last_known_elr.contains(&broker) && !is_accepted)
                     || now.since(self.opened) < GRACE)
         };
         partition.brokers().any(|b| is_awaited(b) && self.log(state, b).is_none())
@@ -222,19 +229,20 @@ impl Election {
     /// Who may lead without the owner's word.
     fn winner(&self, state: &ClusterState, partition: &Partition) -> Option<(BrokerId, Offset)> {
         if !is_due(state, partition)
-            || partition.last_known.iter().any(|&b| self.log(state, b).is_none())
+            || partition.last_known_elr.iter().any(|&b| self.log(state, b).is_none())
         {
             return None;
         }
         let (broker, best) = self.best_known(state, partition)?;
         // Epochs of two lines of history do not say which line's records were committed.
-        let drops_a_line =
-            partition.is_forked && !self.sound(state, partition).all(|(_, log)| best.covers(log));
+        let drops_a_line = partition.has_forked_history
+            && !self.sound(state, partition).all(|(_, log)| best.covers(log));
         // A failed log is discarded once another leads, and may be the last to hold these records.
         // A volume declared lost may be so too, and the owner has not said that they can go.
         let is_unread =
             |b| has_lost_volume(state, b) || self.log(state, b).is_some_and(|log| log.failed);
-        let drops_last_copy = best.end < partition.committed && partition.brokers().any(is_unread);
+        let drops_last_copy =
+            best.end < partition.known_high_watermark && partition.brokers().any(is_unread);
         (!drops_a_line && !drops_last_copy).then_some((broker, best.end))
     }
 
@@ -243,7 +251,7 @@ impl Election {
     fn best_known(&self, state: &ClusterState, partition: &Partition) -> Option<Candidate<'_>> {
         let sound = || self.sound(state, partition);
         let (_, known) =
-            best(partition, sound().filter(|(b, _)| partition.last_known.contains(b)))?;
+            best(partition, sound().filter(|(b, _)| partition.last_known_elr.contains(b)))?;
         // Any other log may end in a later epoch and still lack committed records: a deposed
         // leader's does, if the records of an earlier epoch were committed after it.
         best(partition, sound().filter(|(_, log)| log.covers(known)))
@@ -266,8 +274,8 @@ impl Election {
         let end = usable_end(kept);
         let mut parts = vec![format!("broker {leader} leads from offset {end}")];
         // Leaders report what is committed only now and then.
-        parts.push(if end < partition.committed {
-            let last = partition.committed + -1;
+        parts.push(if end < partition.known_high_watermark {
+            let last = partition.known_high_watermark + -1;
             format!("committed offsets {end} to {last} are lost, and any after them")
         } else {
             "any records committed from there on are lost".to_owned()
@@ -307,16 +315,20 @@ impl Election {
 }
 
 /// Of a partition whose leader has just been elected with a log that ends at `offset`.
-fn truncation(draft: &Draft, id: PartitionId, offset: Offset) -> Option<(PartitionId, Truncation)> {
+fn truncation(
+    draft: &Draft,
+    id: PartitionId,
+    offset: Offset,
+) -> Option<(PartitionId, UncleanTruncation)> {
     let leader_epoch = draft.partition(id)?.leader_epoch;
-    Some((id, Truncation { leader_epoch, offset, sequence: draft.next_sequence() }))
+    Some((id, UncleanTruncation { leader_epoch, offset, sequence: draft.next_sequence() }))
 }
 
 fn is_due(state: &ClusterState, partition: &Partition) -> bool {
     partition.leader.is_none()
-        && partition.eligible.is_empty()
-        && !partition.last_known.is_empty()
-        && partition.last_known.iter().all(|&broker| is_live(state, broker))
+        && partition.elr.is_empty()
+        && !partition.last_known_elr.is_empty()
+        && partition.last_known_elr.iter().all(|&broker| is_live(state, broker))
 }
 
 fn best<'a>(
@@ -325,7 +337,7 @@ fn best<'a>(
 ) -> Option<Candidate<'a>> {
     // A new volume has an empty log and is not last known, so it beats nobody.
     candidates.min_by_key(|(broker, log)| {
-        Reverse((log.last_epoch, log.end, partition.last_known.contains(broker)))
+        Reverse((log.last_epoch, log.end, partition.last_known_elr.contains(broker)))
     })
 }
 

@@ -1,7 +1,7 @@
 //! Storing each loss of committed records until an administrator acknowledges it.
 
 use millrace_ids::{Incarnation, Offset, PartitionId, Timestamp};
-use millrace_metadata::{Change, ClusterState, Loss, LostRange, Topic, Truncation};
+use millrace_metadata::{Change, ClusterState, Loss, LostRange, Topic, UncleanTruncation};
 
 use crate::draft::{Draft, label};
 
@@ -16,7 +16,7 @@ pub(crate) struct LostRanges {
     pub(crate) certain: Vec<LostRange>,
     /// The coordinator does not know all that was committed, so the last records may be missing.
     pub(crate) possible: Vec<LostRange>,
-    pub(crate) truncations: Vec<(PartitionId, Truncation)>,
+    pub(crate) truncations: Vec<(PartitionId, UncleanTruncation)>,
 }
 
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use millrace_ids::{BrokerId, VolumeId};
-use millrace_metadata::{Broker, BrokerStatus, Change, ClusterState, Spec};
+use millrace_metadata::{BrokerRegistration, BrokerStatus, Change, ClusterSpec, ClusterState};
 
 use crate::draft::Draft;
 
@@ -11,21 +11,23 @@ use crate::draft::Draft;
 pub(crate) fn give_up(draft: &mut Draft, volumes: &BTreeSet<VolumeId>) {
     let lost_volumes = &draft.spec().lost_volumes | volumes;
     if lost_volumes != draft.spec().lost_volumes {
-        draft.change(Change::SetSpec(Spec { lost_volumes, ..draft.spec().clone() }));
+        draft.change(Change::SetSpec(ClusterSpec { lost_volumes, ..draft.spec().clone() }));
     }
     // Those lost before as well: another line of history may have gone on trusting them.
-    let brokers: Vec<_> = draft.brokers().filter(|it| draft.is_lost(it.volume)).cloned().collect();
+    let brokers: Vec<_> =
+        draft.brokers().filter(|it| draft.is_volume_lost(it.volume)).cloned().collect();
     let ids: Vec<_> = brokers.iter().map(|broker| broker.id).collect();
     for broker in brokers {
         tracing::warn!(broker = %broker.id, volume = %broker.volume, "a volume is declared lost");
-        draft.change(Change::SetBroker(Broker { status: BrokerStatus::Dead, ..broker }));
+        draft
+            .change(Change::SetBroker(BrokerRegistration { status: BrokerStatus::Dead, ..broker }));
     }
     draft.edit_involving(&ids, |edit| ids.iter().for_each(|&id| edit.forget(id)));
 }
 
 /// Whether the broker's volume is lost, and it has not been given another.
 pub(crate) fn has_lost_volume(state: &ClusterState, broker: BrokerId) -> bool {
-    state.broker(broker).is_some_and(|broker| state.is_lost(broker.volume))
+    state.broker(broker).is_some_and(|broker| state.is_volume_lost(broker.volume))
 }
 
 pub(crate) fn refusal(broker: BrokerId, volume: VolumeId) -> String {

@@ -8,13 +8,13 @@
 use std::collections::BTreeMap;
 
 use millrace_ids::BrokerId;
-use millrace_metadata::{ClusterState, Spec};
+use millrace_metadata::{ClusterSpec, ClusterState};
 
 use crate::draft::{Draft, is_live, partitions};
 
 /// The brokers that take new replicas: the declared number of them, lowest ids first.
 pub(crate) fn members(state: &ClusterState) -> impl Iterator<Item = BrokerId> {
-    let Spec { size, has_ordinals, .. } = *state.spec();
+    let ClusterSpec { broker_count: size, has_ordinals, .. } = *state.spec();
     let ids = state.brokers().map(|broker| broker.id).take(size as usize);
     ids.filter(move |id| !has_ordinals || id.0.unsigned_abs() < size)
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{BrokerId, ClusterId, Moment, VolumeId};
-use millrace_metadata::{Broker, BrokerStatus, ClusterState, Position, Spec};
+use millrace_metadata::{
+    BrokerRegistration, BrokerStatus, ClusterSpec, ClusterState, MetadataPosition,
+};
 
 use crate::adoption::Evidence;
 use crate::draft::partitions;
@@ -51,7 +53,7 @@ impl Recovery {
         broker: BrokerId,
         address: SocketAddr,
         volume: Option<VolumeId>,
-        copy: Option<Position>,
+        copy: Option<MetadataPosition>,
     ) {
         if self.addresses.len() >= MAX_BROKERS && !self.addresses.contains_key(&broker) {
             return;
@@ -100,7 +102,11 @@ impl Recovery {
     }
 
     /// `declared` is the owner's latest word, which the store does not take during a recovery.
-    pub(crate) fn finding(&self, stored: &Arc<ClusterState>, declared: Option<&Spec>) -> Finding {
+    pub(crate) fn finding(
+        &self,
+        stored: &Arc<ClusterState>,
+        declared: Option<&ClusterSpec>,
+    ) -> Finding {
         let waiting =
             |what| Finding::WaitingFor(format!("recovery from the brokers' volumes {what}"));
         let mut clusters = BTreeMap::<ClusterId, Vec<i32>>::new();
@@ -122,7 +128,7 @@ impl Recovery {
         }
         // One stray volume of a smaller cluster must not pass for the whole of this one.
         let heard = self.heard.len() + excused.len();
-        let size = declared.unwrap_or(stored.spec()).size as usize;
+        let size = declared.unwrap_or(stored.spec()).broker_count as usize;
         if stored.id().is_none() && size == 0 {
             return waiting("needs the cluster's spec".to_owned());
         }
@@ -149,13 +155,13 @@ impl Recovery {
         let copies =
             self.heard.iter().filter_map(|(&broker, copy)| Some((broker, copy.as_deref()?)));
         let forks = copies.filter(|(_, copy)| !newest.descends_from(copy.position()));
-        let is_gone = |broker: &&Broker| {
+        let is_gone = |broker: &&BrokerRegistration| {
             let is_emptied = self.heard.get(&broker.id).is_some_and(Option::is_none)
                 && (self.volumes.get(&broker.id) != Some(&broker.volume)
                     || self.lost_copies.contains(&broker.id));
             // One that `newest` knows to be lost has had no part in anything since.
             (is_emptied || self.lost_volumes.contains(&broker.volume))
-                && !newest.is_lost(broker.volume)
+                && !newest.is_volume_lost(broker.volume)
         };
         Evidence {
             stored,

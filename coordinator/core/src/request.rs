@@ -9,11 +9,12 @@ use millrace_ids::{
     BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch,
     PartitionId, TopicId, VolumeId,
 };
-use millrace_metadata::access::{Acl, DecoyKey, Flow, Quota, QuotaEntity, Rule, User};
+use millrace_metadata::access::{Acl, AclRule, DecoyKey, Quota, QuotaEntity, QuotaType, User};
 use millrace_metadata::mirror::{self, Mirror};
-use millrace_metadata::settings::Omission;
+use millrace_metadata::settings::OmittedSetting;
 use millrace_metadata::{
-    AgreedTime, Broker, Config, DiskCondition, FormatLevel, Loss, Owner, Position, Spec,
+    AgreedTime, BrokerRegistration, ClusterSpec, Config, DiskCondition, FormatLevel, Loss,
+    MetadataPosition, OwningResource,
 };
 
 use crate::{BrokerReport, MoveProgress};
@@ -42,13 +43,13 @@ pub enum Request {
         validate_only: bool,
     },
     /// With the delay after which an upgrade is finalized. `None` means never.
-    ApplySpec(Spec, Option<Duration>),
+    ApplySpec(ClusterSpec, Option<Duration>),
     /// Sets only that delay.
     SetFinalizeAfter(Option<Duration>),
-    ApplyTopic(NewTopic, Owner),
+    ApplyTopic(NewTopic, OwningResource),
     ReleaseTopic {
         id: TopicId,
-        owner: Owner,
+        owner: OwningResource,
         delete: bool,
     },
     /// In these two the key is random, and is used if the cluster has none yet.
@@ -60,7 +61,7 @@ pub enum Request {
     ApplyUser(DeclaredUser, DecoyKey),
     ReleaseUser {
         name: String,
-        owner: Owner,
+        owner: OwningResource,
     },
     ApplyMirror(Mirror),
     RemoveMirror(String),
@@ -109,9 +110,9 @@ pub enum Rejection {
 #[derive(Clone, Debug)]
 pub struct Registration {
     /// Its `epoch` and `status` are ignored.
-    pub broker: Broker,
+    pub broker: BrokerRegistration,
     pub cluster: Option<ClusterId>,
-    pub copy: Option<Position>,
+    pub copy: Option<MetadataPosition>,
     pub clean_epoch: Option<BrokerEpoch>,
     /// The volume is not empty, but its copy of the state was corrupt or missing.
     pub has_lost_copy: bool,
@@ -191,7 +192,7 @@ pub enum AccessEdit {
         set: Vec<(ScramMechanism, ScramCredential)>,
         remove: Vec<ScramMechanism>,
     },
-    Rates(QuotaEntity, Vec<(Flow, Option<NonZeroU64>)>),
+    Rates(QuotaEntity, Vec<(QuotaType, Option<NonZeroU64>)>),
 }
 
 #[derive(Clone, Debug)]
@@ -199,7 +200,7 @@ pub struct DeclaredUser {
     pub name: String,
     /// With its owner. Its `since` is ignored.
     pub user: User,
-    pub rules: BTreeSet<Rule>,
+    pub rules: BTreeSet<AclRule>,
     pub quota: Quota,
 }
 
@@ -237,7 +238,7 @@ pub struct TopicOutcome {
     pub under_min_in_sync_partitions: usize,
     /// Those that reject all writes because their leader's disk is full or failing.
     pub unwritable_partitions: usize,
-    pub omitted_settings: Vec<Omission>,
+    pub omitted_settings: Vec<OmittedSetting>,
 }
 
 /// Why nothing was changed.
@@ -282,15 +283,15 @@ impl Reason {
 pub struct Description {
     pub cluster: Option<ClusterId>,
     pub waiting_for: Option<String>,
-    pub position: Position,
+    pub position: MetadataPosition,
     /// As the stored spec declares it.
     pub size: u32,
     pub brokers: Vec<BrokerDescription>,
     pub partitions: usize,
     pub offline_partitions: usize,
     pub under_replicated_partitions: usize,
-    pub owned_topics: Vec<(TopicId, String, Owner)>,
-    pub owned_users: Vec<(String, Owner)>,
+    pub owned_topics: Vec<(TopicId, String, OwningResource)>,
+    pub owned_users: Vec<(String, OwningResource)>,
     /// Without progress until a broker has reported on it as it is now.
     pub mirrors: Vec<(Mirror, Option<mirror::Progress>)>,
     pub warnings: Vec<String>,
@@ -305,7 +306,7 @@ pub struct Description {
     pub under_min_in_sync_partitions: usize,
     /// Partitions that reject all writes because their leader's disk is full or failing.
     pub unwritable_partitions: usize,
-    pub omitted_settings: Vec<Omission>,
+    pub omitted_settings: Vec<OmittedSetting>,
     /// From the stored spec.
     pub exposure: String,
     pub versions: Versions,
@@ -332,7 +333,7 @@ pub struct Versions {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BrokerDescription {
-    pub broker: Broker,
+    pub broker: BrokerRegistration,
     pub replicas: usize,
     pub lagging_replicas: usize,
     pub restart_blocker: Option<String>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{BrokerId, ClusterId, Incarnation, VolumeId};
-use millrace_metadata::{ClusterState, Position};
+use millrace_metadata::{ClusterState, MetadataPosition};
 
 /// The answer to an inspection.
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub struct Sighting {
     pub volume: Option<VolumeId>,
     /// Absent on an empty volume, like `copy`.
     pub cluster: Option<ClusterId>,
-    pub copy: Option<Position>,
+    pub copy: Option<MetadataPosition>,
     /// The copy itself, if it was asked for.
     pub snapshot: Option<Arc<ClusterState>>,
     /// The volume is not empty, but its copy was corrupt or missing.
@@ -31,6 +31,6 @@ impl Sighting {
     /// Whether the volume is known to belong to some other cluster than `state`'s, or was given up.
     pub(crate) fn is_stranger(&self, state: &ClusterState) -> bool {
         state.id().zip(self.cluster).is_some_and(|(ours, theirs)| ours != theirs)
-            || self.volume.is_some_and(|volume| state.is_lost(volume))
+            || self.volume.is_some_and(|volume| state.is_volume_lost(volume))
     }
 }

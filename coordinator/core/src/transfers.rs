@@ -78,7 +78,7 @@ fn successor(draft: &Draft, id: PartitionId, planned: Transfer) -> Option<Broker
     if !draft.avoids(planned.to) {
         return Some(planned.to);
     }
-    let eligible = &draft.partition(id).filter(|_| planned.is_hand_over)?.eligible;
+    let eligible = &draft.partition(id).filter(|_| planned.is_hand_over)?.elr;
     eligible.iter().copied().find(|&broker| is_live(draft, broker) && !draft.avoids(broker))
 }
 
@@ -87,12 +87,12 @@ fn wanted(state: &ClusterState, partition: &Partition) -> Option<Transfer> {
     // Replicas are eligible only below the minimum. Going round gives each of them a turn.
     let after_leader = partition.brokers().skip_while(|&broker| broker != leader);
     let mut round = after_leader.chain(partition.brokers());
-    if let Some(to) = round.find(|b| partition.eligible.contains(b) && is_live(state, *b)) {
+    if let Some(to) = round.find(|b| partition.elr.contains(b) && is_live(state, *b)) {
         return Some(Transfer { from, to, is_hand_over: true });
     }
     // A move may yet be cancelled.
-    let to = partition.brokers().next().filter(|_| partition.moving.is_none())?;
-    (to != leader && partition.in_sync.contains(&to)).then_some(Transfer {
+    let to = partition.brokers().next().filter(|_| partition.reassignment.is_none())?;
+    (to != leader && partition.isr.contains(&to)).then_some(Transfer {
         from,
         to,
         is_hand_over: false,

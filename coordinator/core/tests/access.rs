@@ -2,20 +2,20 @@ use std::num::NonZeroU64;
 
 use millrace_coordinator_core::{AccessEdit, DeclaredUser, Reason, Request};
 use millrace_credentials::{ScramCredential, ScramMechanism};
-use millrace_metadata::Owner;
+use millrace_metadata::OwningResource;
 use millrace_metadata::access::{
-    Acl, DecoyKey, Effect, Flow, Operation, PatternKind, Quota, QuotaEntity, ResourceKind, Rule,
-    Selector, User, principal,
+    Acl, AclRule, DecoyKey, Effect, Operation, PatternKind, Quota, QuotaEntity, QuotaSelector,
+    QuotaType, ResourceKind, User, principal,
 };
 
 use crate::world::*;
 
 const RATE: Option<NonZeroU64> = NonZeroU64::new(1000);
 
-fn rule(name: &str) -> Rule {
+fn rule(name: &str) -> AclRule {
     let (kind, pattern) = (ResourceKind::Topic, PatternKind::Literal);
     let (operation, effect) = (Operation::Read, Effect::Allow);
-    Rule { kind, name: name.into(), pattern, operation, effect, host: "*".into() }
+    AclRule { kind, name: name.into(), pattern, operation, effect, host: "*".into() }
 }
 
 fn acl(name: &str) -> Acl {
@@ -34,8 +34,13 @@ fn set_password(salt: u8) -> AccessEdit {
     AccessEdit::Credentials { user: "app".into(), set: vec![password(salt)], remove: Vec::new() }
 }
 
-fn owner(name: &str, uid: &str) -> Owner {
-    Owner { namespace: "shop".into(), name: name.into(), uid: uid.into(), ..Owner::default() }
+fn owner(name: &str, uid: &str) -> OwningResource {
+    OwningResource {
+        namespace: "shop".into(),
+        name: name.into(),
+        uid: uid.into(),
+        ..OwningResource::default()
+    }
 }
 
 impl World {
@@ -51,7 +56,12 @@ impl World {
         })
     }
 
-    fn apply_user(&mut self, owner: Owner, salt: u8, topics: &[&str]) -> Result<(), Reason> {
+    fn apply_user(
+        &mut self,
+        owner: OwningResource,
+        salt: u8,
+        topics: &[&str],
+    ) -> Result<(), Reason> {
         let user =
             User { credentials: [password(salt)].into(), owner: Some(owner), ..User::default() };
         let rules = topics.iter().map(|name| rule(name)).collect();
@@ -100,13 +110,14 @@ fn a_resource_replaces_what_it_adopts_and_then_nobody_else_changes_it() {
     assert_eq!(world.stored.access().decoy_key(), Some(DecoyKey(1)));
 
     let before = world.stored.clone();
-    let with_client = QuotaEntity { client_id: Selector::Default, ..QuotaEntity::of_user("app") };
+    let with_client =
+        QuotaEntity { client_id: QuotaSelector::Default, ..QuotaEntity::of_user("app") };
     for edit in [
         set_password(3),
         AccessEdit::AddAcl(acl("c")),
         AccessEdit::RemoveAcl(acl("a")),
-        AccessEdit::Rates(QuotaEntity::of_user("app"), vec![(Flow::Produce, None)]),
-        AccessEdit::Rates(with_client, vec![(Flow::Produce, RATE)]),
+        AccessEdit::Rates(QuotaEntity::of_user("app"), vec![(QuotaType::Produce, None)]),
+        AccessEdit::Rates(with_client, vec![(QuotaType::Produce, RATE)]),
     ] {
         assert_eq!(world.alter(edit), Err(Reason::Owned));
     }
@@ -116,7 +127,13 @@ fn a_resource_replaces_what_it_adopts_and_then_nobody_else_changes_it() {
     assert_eq!(world.stored, before, "nothing was written");
 
     let since = world.since();
-    world.apply_user(Owner { keys: ["c".into()].into(), ..owner("mine", "1") }, 3, &["c"]).unwrap();
+    world
+        .apply_user(
+            OwningResource { config_keys: ["c".into()].into(), ..owner("mine", "1") },
+            3,
+            &["c"],
+        )
+        .unwrap();
     assert_eq!((world.since(), world.readable()), (since, vec!["c"]));
 }
 
@@ -136,9 +153,11 @@ fn only_its_owner_revokes_a_user_and_that_leaves_nothing() {
 #[test]
 fn declared_quotas_come_and_go_with_the_spec_and_leave_the_others() {
     let mut world = World::founded(1);
-    let client =
-        |id: &str| QuotaEntity { user: Selector::Absent, client_id: Selector::Named(id.into()) };
-    let limit = |id| AccessEdit::Rates(client(id), vec![(Flow::Fetch, RATE)]);
+    let client = |id: &str| QuotaEntity {
+        user: QuotaSelector::Absent,
+        client_id: QuotaSelector::Named(id.into()),
+    };
+    let limit = |id| AccessEdit::Rates(client(id), vec![(QuotaType::Fetch, RATE)]);
     world.alter(limit("theirs")).unwrap();
     let quota = Quota { produce: RATE, fetch: None };
     world.declare(|it| it.client_quotas = [(client("ours"), quota)].into()).unwrap();

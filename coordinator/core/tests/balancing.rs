@@ -149,7 +149,7 @@ fn a_cluster_does_not_shrink_below_a_factor_and_internal_topics_follow_its_size(
     assert!(world.replicas().iter().all(|it| it.len() == 3));
 
     world.create(NewTopic { id: TopicId(2), ..sized(1, 2) }).unwrap();
-    let refusal = world.declare(|it| it.size = 1).unwrap_err();
+    let refusal = world.declare(|it| it.broker_count = 1).unwrap_err();
     assert!(
         refusal.message.contains(r#"the topic "t" has a replication factor of 2"#),
         "{refusal:?}"
@@ -165,7 +165,7 @@ fn a_dead_broker_is_drained_from_the_others() {
     let mut world = World::founded(4);
     world.create(sized(8, 3)).unwrap();
     world.kill(&[3]);
-    world.declare(|it| it.size = 3).unwrap();
+    world.declare(|it| it.broker_count = 3).unwrap();
     assert_eq!((world.come_to_rest(), held(&world)), (6, vec![8, 8, 8]));
     assert_eq!(world.describe().moves, None::<MoveProgress>);
 }
@@ -173,10 +173,10 @@ fn a_dead_broker_is_drained_from_the_others() {
 #[test]
 fn a_higher_ordinal_does_not_stand_in_for_one_that_never_started() {
     let mut world = World::founded(1);
-    world.declare(|it| (it.size, it.has_ordinals) = (3, true)).unwrap();
+    world.declare(|it| (it.broker_count, it.has_ordinals) = (3, true)).unwrap();
     world.ask(Request::Register(registration(2))).unwrap();
     world.create(sized(2, 1)).unwrap();
-    world.declare(|it| it.size = 2).unwrap();
+    world.declare(|it| it.broker_count = 2).unwrap();
     assert_eq!((world.come_to_rest(), world.replicas()), (1, vec![vec![0], vec![0]]));
 }
 

@@ -7,7 +7,7 @@ use millrace_metadata::*;
 use crate::world::*;
 
 /// Each reading is a machine and its time. The first is the coordinator's, and the rest the brokers'.
-fn agree(readings: &[(u64, i64)]) -> (i64, i64, Basis) {
+fn agree(readings: &[(u64, i64)]) -> (i64, i64, TimeBasis) {
     let reading = |&(machine, time)| ClockReading { machine, time: Timestamp(time) };
     let mut clocks = Clocks::new(INTERVAL);
     for (id, broker) in (0..).zip(&readings[1..]) {
@@ -21,23 +21,29 @@ fn agree(readings: &[(u64, i64)]) -> (i64, i64, Basis) {
 #[test]
 fn one_machine_is_outvoted_however_many_processes_it_runs() {
     for wrong in [0, 999] {
-        assert_eq!(agree(&[(1, wrong), (2, 5), (3, 5), (4, 5)]), (5, 5, Basis::SeveralMachines));
+        assert_eq!(
+            agree(&[(1, wrong), (2, 5), (3, 5), (4, 5)]),
+            (5, 5, TimeBasis::SeveralMachines)
+        );
         assert_eq!(
             agree(&[(1, wrong), (1, wrong), (2, 5), (3, 5)]),
-            (5, 5, Basis::SeveralMachines)
+            (5, 5, TimeBasis::SeveralMachines)
         );
     }
 }
 
 #[test]
 fn two_machines_that_differ_give_the_two_bounds() {
-    assert_eq!(agree(&[(1, 999), (1, 999), (1, 999), (2, 5)]), (5, 999, Basis::SeveralMachines));
+    assert_eq!(
+        agree(&[(1, 999), (1, 999), (1, 999), (2, 5)]),
+        (5, 999, TimeBasis::SeveralMachines)
+    );
 }
 
 #[test]
 fn a_machine_is_the_only_one_once_every_broker_is_known_to_run_on_it() {
-    assert_eq!(agree(&[(1, 5), (1, 5), (1, 5)]), (5, 5, Basis::Unconfirmed));
-    assert_eq!(agree(&[(1, 5), (1, 5), (1, 999), (1, 5)]), (5, 5, Basis::OnlyMachine));
+    assert_eq!(agree(&[(1, 5), (1, 5), (1, 5)]), (5, 5, TimeBasis::Unconfirmed));
+    assert_eq!(agree(&[(1, 5), (1, 5), (1, 999), (1, 5)]), (5, 5, TimeBasis::OnlyMachine));
 }
 
 #[test]
@@ -50,8 +56,11 @@ fn a_silent_machine_loses_its_vote_and_still_counts_as_another_machine() {
     );
     let own = ClockReading { machine: 1, time: Timestamp(999_999) };
     let after = |seconds| clocks.agreed_time(Moment(Duration::from_secs(seconds)), own, &state);
-    assert_eq!((after(1).time.earliest, after(1).basis), (Timestamp(1000), Basis::SeveralMachines));
-    assert_eq!(after(60).basis, Basis::Unconfirmed);
+    assert_eq!(
+        (after(1).time.earliest, after(1).basis),
+        (Timestamp(1000), TimeBasis::SeveralMachines)
+    );
+    assert_eq!(after(60).basis, TimeBasis::Unconfirmed);
 }
 
 #[test]

@@ -92,7 +92,7 @@ fn losing_every_candidate_elects_nobody_until_the_loss_is_accepted() {
         "broker 2 leads from offset 4; committed offsets 4 to 9 are lost, and any after them"
     );
     world.expect("leader 2, in sync 2");
-    assert_eq!(world.partition().committed, Offset(4));
+    assert_eq!(world.partition().known_high_watermark, Offset(4));
 }
 
 #[test]
@@ -163,7 +163,10 @@ fn a_failed_log_gives_way_to_an_empty_one() {
         let report = world.accept_what_is_asked();
         assert!(report.contains("offsets 0 to 9") && report.contains("2 discards its failed log"));
         world.expect(&format!("leader {leader}, in sync {leader}"));
-        assert_eq!(world.partition().replicas[0].since > replicas[0].since, is_assigned_anew);
+        assert_eq!(
+            world.partition().replicas[0].assigned_at > replicas[0].assigned_at,
+            is_assigned_anew
+        );
         assert_eq!(world.partition().replicas[1..], replicas[1..]);
     }
 }
@@ -181,7 +184,7 @@ fn of_a_fork_the_line_that_is_dropped_is_reported() {
     world.logs = [(0, log(&[(0, 100)])), (1, later.clone()), (2, later)].into();
     assert!(world.accept_what_is_asked().ends_with("broker 0 discards its offsets 10 to 99"));
     world.expect("leader 1, in sync 1");
-    assert!(!world.partition().is_forked);
+    assert!(!world.partition().has_forked_history);
 }
 
 #[test]
@@ -204,7 +207,9 @@ fn a_lost_volume_is_never_trusted_again() {
     assert_eq!(world.writes, writes, "a word that stays is inert");
 
     world.lose(&[]).unwrap();
-    world.declare(|spec| *spec = Spec { size: 4, ..Spec::default() }).unwrap();
+    world
+        .declare(|spec| *spec = ClusterSpec { broker_count: 4, ..ClusterSpec::default() })
+        .unwrap();
     let stored = ClusterState::decode(&world.stored.encode()).unwrap();
     let mut world = World::claim(Arc::new(stored), 3, Vec::new());
     world.judge(&[0], Verdict::Alive);
@@ -233,7 +238,10 @@ fn recovery_goes_on_without_a_lost_volume_whether_the_store_is_empty_or_old() {
         assert_eq!((world.awaited_volumes(), world.published.is_some()), (vec![2], false));
         world.lose(&[2]).unwrap();
         world.expect("leader 0, in sync 0 1");
-        assert!(world.stored.topic_named("later").is_some() && world.stored.is_lost(VolumeId(2)));
+        assert!(
+            world.stored.topic_by_name("later").is_some()
+                && world.stored.is_volume_lost(VolumeId(2))
+        );
 
         world.active.handle_sighting(sighting(2, Some(&before.stored)));
         assert_refused(world.ask(Request::Register(before.successor(2))), "declared lost");

@@ -26,7 +26,7 @@ fn deletions_are_forgotten_once_every_broker_has_removed_the_files() {
     assert_eq!(world.stored.deleted_topics().len(), 2000);
     confirm_purge(&mut world, 1);
     assert_eq!(world.stored.deleted_topics().len(), 1000);
-    assert!(world.stored.is_deleted(TopicId(2009)), "the latest are kept");
+    assert!(world.stored.is_topic_deleted(TopicId(2009)), "the latest are kept");
 }
 
 #[test]

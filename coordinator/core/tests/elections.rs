@@ -14,7 +14,10 @@ fn a_dead_leader_is_replaced_in_one_write_that_records_what_was_committed() {
     world.kill(&[0]);
     world.expect("leader 1, in sync 1 2");
     let partition = world.partition();
-    assert_eq!((partition.leader_epoch, partition.committed), (LeaderEpoch(1), Offset(42)));
+    assert_eq!(
+        (partition.leader_epoch, partition.known_high_watermark),
+        (LeaderEpoch(1), Offset(42))
+    );
     assert_eq!(world.writes, writes + 1);
 }
 
@@ -93,7 +96,7 @@ fn a_later_epoch_beats_a_longer_log_and_a_loss_is_reported() {
     (0..3).for_each(|id| world.restart_unclean(id));
     world.wait(100);
     world.expect("leader 2, in sync 2, last known 0 1");
-    assert_eq!(world.partition().committed, Offset(7));
+    assert_eq!(world.partition().known_high_watermark, Offset(7));
     assert!(world.describe().warnings[0].contains("lost committed records: offsets 7 to 9"));
 }
 
@@ -172,9 +175,9 @@ fn a_new_minimum_ends_eligibility() {
 fn a_delayed_copy_of_a_refused_proposal_never_lands() {
     let mut world = World::trio();
     world.judge(&[2], Verdict::Silent);
-    let (proposal, epoch) = (world.proposal(&[0, 1, 2]), world.partition().epoch);
+    let (proposal, epoch) = (world.proposal(&[0, 1, 2]), world.partition().partition_epoch);
     world.ask(proposal.clone()).unwrap();
-    assert_eq!(world.partition().epoch, epoch.next());
+    assert_eq!(world.partition().partition_epoch, epoch.next());
     world.judge(&[2], Verdict::Alive);
     world.ask(proposal).unwrap();
     world.expect("leader 0, in sync 0 1");

@@ -54,7 +54,7 @@ fn a_volume_of_another_cluster_and_an_older_build_are_refused() {
     type Change = fn(&mut Registration);
     let cases: [(Change, &str); 3] = [
         (|it| it.cluster = Some(ClusterId(8)), "belongs to cluster"),
-        (|it| it.broker.max_format = FormatLevel::V1, "format level"),
+        (|it| it.broker.max_format_level = FormatLevel::V1, "format level"),
         (|it| it.broker.id = BrokerId(-1), "negative"),
     ];
     for (change, cause) in cases {

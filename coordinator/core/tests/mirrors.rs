@@ -1,7 +1,7 @@
 use millrace_coordinator_core::{Alteration, ConfigEdit, Reason, Request, TopicChange};
 use millrace_ids::TopicId;
 use millrace_metadata::mirror::{Kind, Mirror, Phase, Progress, Report, SourceTopic};
-use millrace_metadata::{ClusterState, Owner};
+use millrace_metadata::{ClusterState, OwningResource};
 
 use crate::world::*;
 
@@ -14,7 +14,7 @@ fn source(name: &str, id: &str, partitions: i32) -> SourceTopic {
     let config = [("retention.ms".to_owned(), partitions.to_string())].into();
     SourceTopic {
         name: name.into(),
-        source_topic: id.into(),
+        source_topic_id: id.into(),
         partitions,
         config,
         ..Default::default()
@@ -23,7 +23,13 @@ fn source(name: &str, id: &str, partitions: i32) -> SourceTopic {
 
 fn report(world: &World, topics: Vec<SourceTopic>, finishes: bool) -> Report {
     let revision = world.stored.mirror("m").unwrap().revision;
-    Report { mirror: "m".into(), revision, topics, finishes, ..Report::default() }
+    Report {
+        mirror: "m".into(),
+        revision,
+        topics,
+        completes_promotion: finishes,
+        ..Report::default()
+    }
 }
 
 /// Returns whether it was taken.
@@ -46,7 +52,7 @@ fn copying() -> World {
 }
 
 fn is_held(world: &World) -> bool {
-    world.stored.topic_named("t").unwrap().held().is_some()
+    world.stored.topic_by_name("t").unwrap().active_mirror().is_some()
 }
 
 #[test]
@@ -61,7 +67,7 @@ fn a_copy_follows_only_its_own_source_and_nothing_else_is_touched() {
     assert_eq!((Vec::from_iter(kinds), world.stored.position()), (vec![Kind::Lasting; 3], before));
 
     follow(&mut world, vec![source("t", "a", 3)], false);
-    let copy = world.stored.topic_named("t").unwrap();
+    let copy = world.stored.topic_by_name("t").unwrap();
     assert_eq!((copy.partitions.len(), &*copy.config["retention.ms"]), (3, "3"));
     assert_eq!(ClusterState::decode(&world.stored.encode()).unwrap(), *world.stored);
 }
@@ -81,7 +87,7 @@ fn what_the_source_decides_cannot_be_changed_here() {
         let outcome = world.ask_topic(Request::AlterTopics { alterations, validate_only: false });
         assert_eq!(outcome.is_ok(), is_allowed, "{outcome:?}");
     }
-    let adoption = world.ask_topic(Request::ApplyTopic(topic(1, "t"), Owner::default()));
+    let adoption = world.ask_topic(Request::ApplyTopic(topic(1, "t"), OwningResource::default()));
     assert!(adoption.unwrap_err().message.contains("StreamMirror"));
 }
 
@@ -133,9 +139,10 @@ fn a_timeout_on_a_broker_of_the_first_release_stalls_the_promotion() {
     ] {
         let mut world = copying();
         let phase = Phase::Promoting.into();
-        let mirror = Mirror { name: "m".into(), phase, patience_seconds: 60, ..Mirror::default() };
+        let mirror =
+            Mirror { name: "m".into(), phase, promotion_timeout_seconds: 60, ..Mirror::default() };
         world.ask_topic(Request::ApplyMirror(mirror)).unwrap();
-        let problems = vec![Kind::Remark.because(remark)];
+        let problems = vec![Kind::Remark.with_message(remark)];
         let progress = Some(Progress { problems, ..Progress::default() });
         let timed_out = Report { progress, ..report(&world, Vec::new(), true) };
         assert!(tell(&mut world, 0, timed_out));

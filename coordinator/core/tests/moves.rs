@@ -23,7 +23,9 @@ fn reassign(world: &mut World, target: &[i32]) -> Result<(), Reason> {
 }
 
 fn declare_factor(world: &mut World, partitions: i32, factor: i32) -> TopicOutcome {
-    world.ask_topic(Request::ApplyTopic(sized(partitions, factor), Owner::default())).unwrap()
+    world
+        .ask_topic(Request::ApplyTopic(sized(partitions, factor), OwningResource::default()))
+        .unwrap()
 }
 
 #[test]
@@ -41,7 +43,7 @@ fn replicas_are_added_and_in_sync_before_any_is_dropped() {
     world.expect("leader 3, in sync 3 4 2");
     assert_eq!((world.replicas(), world.describe().moves), (vec![vec![3, 4, 2]], None));
     assert_eq!(
-        (world.partition().leader_epoch, world.partition().committed),
+        (world.partition().leader_epoch, world.partition().known_high_watermark),
         (LeaderEpoch(1), Offset(7))
     );
 }
@@ -72,9 +74,9 @@ fn cancelling_restores_the_replicas_and_adding_one_again_starts_it_empty() {
     reassign(&mut world, &[4, 1, 2]).unwrap();
     assert_eq!(world.replicas(), [[4, 1, 2, 0]]);
     reassign(&mut world, &[]).unwrap();
-    assert_eq!((&world.partition().replicas, &world.partition().moving), (&before, &None));
+    assert_eq!((&world.partition().replicas, &world.partition().reassignment), (&before, &None));
     reassign(&mut world, &[3, 1, 2]).unwrap();
-    assert!(world.partition().assignment(BrokerId(3)).unwrap().since > first.since);
+    assert!(world.partition().assignment(BrokerId(3)).unwrap().assigned_at > first.assigned_at);
 }
 
 #[test]
@@ -116,7 +118,10 @@ fn the_minimum_rises_only_with_the_replicas_and_a_filling_one_blocks_no_restart(
     declare_factor(&mut world, 1, 1);
     declare_factor(&mut world, 1, 3);
     world.wait(1000);
-    assert_eq!((world.replicas(), world.partition().factor()), (vec![vec![0, 1, 2]], 1));
+    assert_eq!(
+        (world.replicas(), world.partition().replication_factor()),
+        (vec![vec![0, 1, 2]], 1)
+    );
     assert!(world.describe().brokers.iter().all(|it| it.restart_blocker.is_none()));
 
     declare_factor(&mut world, 1, 1);
@@ -151,7 +156,7 @@ fn a_move_waits_for_room() {
 #[test]
 fn a_bad_assignment_changes_nothing() {
     let mut world = roomy();
-    world.declare(|it| it.size = 4).unwrap();
+    world.declare(|it| it.broker_count = 4).unwrap();
     let before = world.stored.clone();
     for target in [&[0, 0, 1][..], &[0, 1, 9], &[0, 1, 4]] {
         assert_eq!(reassign(&mut world, target), Err(Reason::InvalidAssignment));

@@ -12,7 +12,7 @@ fn config(text: &str) -> Config {
 }
 
 fn declare_topic(world: &mut World, uid: &str, settings: &str) -> Vec<String> {
-    let owner = Owner { name: "t".into(), uid: uid.into(), ..Owner::default() };
+    let owner = OwningResource { name: "t".into(), uid: uid.into(), ..OwningResource::default() };
     let declared = NewTopic { config: config(settings), ..topic(9, "t") };
     let outcome = world.ask_topic(Request::ApplyTopic(declared, owner)).unwrap();
     outcome.omitted_settings.into_iter().map(|omission| omission.key).collect()
@@ -89,7 +89,7 @@ fn restart_with(world: &mut World, authenticates: bool) {
     world.kill(&[0]);
     let mut registration = world.successor(0);
     registration.broker.listeners =
-        vec![Listener { name: "a".into(), address: None, authenticates }];
+        vec![AdvertisedListener { name: "a".into(), address: None, authenticates }];
     world.ask(Request::Register(registration)).unwrap();
     world.wait(100);
 }

@@ -51,7 +51,7 @@ fn a_restored_store_changes_nothing_once_a_newer_copy_shows() {
 
     show(&mut world, 0, Some(&backup));
     (1..3).for_each(|id| show(&mut world, id, Some(&lost.stored)));
-    assert!(world.stored.topic_named("later").is_some());
+    assert!(world.stored.topic_by_name("later").is_some());
     assert!(world.published.is_some());
 }
 
@@ -98,8 +98,8 @@ fn a_stray_volume_of_a_smaller_cluster_is_not_adopted() {
 #[test]
 fn volumes_of_two_clusters_wait_for_the_owner() {
     let ours = World::trio().stored;
-    let found = vec![Change::Found { id: ClusterId(8), format: FormatLevel::NEWEST }];
-    let delta = Delta::new(Position::default(), Term(1), Incarnation(9), found);
+    let found = vec![Change::Bootstrap { id: ClusterId(8), format: FormatLevel::NEWEST }];
+    let delta = Delta::new(MetadataPosition::default(), Term(1), Incarnation(9), found);
     let theirs = Arc::new(ClusterState::default().apply(&delta).unwrap());
     let seen = (0..).zip([&ours, &ours, &theirs]).map(|(id, copy)| sighting(id, Some(copy)));
     let mut world = World::claim(Arc::default(), 3, seen.collect());

@@ -13,7 +13,7 @@ type Holder = fn(Standing) -> Option<Outcome<Standing>>;
 /// broker for each of `lost`, which says whether that broker has lost the active coordinator.
 fn takeover(holder: Holder, lost: &[bool]) -> Option<u64> {
     let stored = World::trio().stored;
-    let Position { term, holder: mark, .. } = stored.position();
+    let MetadataPosition { term, holder: mark, .. } = stored.position();
     let well = Standing {
         term,
         holder: mark,

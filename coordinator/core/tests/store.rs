@@ -70,7 +70,10 @@ fn a_copy_is_brought_up_by_deltas_or_else_by_a_snapshot() {
     let catch_up = |world: &World, at| world.published.as_ref().unwrap().catch_up(at);
     assert_eq!(catch_up(&world, Some(copy.position())), CatchUp::Nothing);
     assert_eq!(catch_up(&world, None), CatchUp::Snapshot);
-    assert_eq!(catch_up(&world, Some(Position { hash: 1, ..copy.position() })), CatchUp::Foreign);
+    assert_eq!(
+        catch_up(&world, Some(MetadataPosition { hash: 1, ..copy.position() })),
+        CatchUp::Foreign
+    );
 
     world.kill(&[1, 2]);
     let CatchUp::Deltas(deltas) = catch_up(&world, Some(copy.position())) else { panic!() };

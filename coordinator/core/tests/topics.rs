@@ -6,8 +6,13 @@ use millrace_metadata::*;
 
 use crate::world::*;
 
-fn owner(name: &str, uid: &str) -> Owner {
-    Owner { namespace: "shop".into(), name: name.into(), uid: uid.into(), ..Owner::default() }
+fn owner(name: &str, uid: &str) -> OwningResource {
+    OwningResource {
+        namespace: "shop".into(),
+        name: name.into(),
+        uid: uid.into(),
+        ..OwningResource::default()
+    }
 }
 
 #[test]
@@ -82,9 +87,9 @@ fn only_its_present_owner_deletes_a_topic() {
     for request in [release("1", true), Request::DeleteTopics(vec![TOPIC])] {
         assert_eq!(world.ask_topic(request).unwrap_err().reason, Reason::Owned);
     }
-    assert!(!world.stored.is_deleted(TOPIC));
+    assert!(!world.stored.is_topic_deleted(TOPIC));
     world.ask_topic(release("2", true)).unwrap();
-    assert!(world.stored.is_deleted(TOPIC));
+    assert!(world.stored.is_topic_deleted(TOPIC));
 }
 
 #[test]

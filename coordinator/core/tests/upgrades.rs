@@ -11,8 +11,11 @@ const NEW_SETTING: &str = "log.scrub.bytes.per.second";
 /// A cluster at level 1 whose first `upgraded` brokers run the new release.
 fn upgrading(upgraded: i32, finalize_after_s: Option<u64>) -> World {
     let mut world = World::founded_at(3, FormatLevel::V1);
-    let spec =
-        Spec { size: 3, config: [(NEW_SETTING.into(), "1".into())].into(), ..Spec::default() };
+    let spec = ClusterSpec {
+        broker_count: 3,
+        config: [(NEW_SETTING.into(), "1".into())].into(),
+        ..ClusterSpec::default()
+    };
     world.ask(Request::ApplySpec(spec, finalize_after_s.map(Duration::from_secs))).unwrap();
     (0..upgraded).for_each(|id| _ = world.restart_at(id, FormatLevel::V2).unwrap());
     world

@@ -46,7 +46,7 @@ impl World {
             cluster: CLUSTER,
             address: address(100),
             check_interval: INTERVAL,
-            spec: Some(Spec { size, ..Spec::default() }),
+            spec: Some(ClusterSpec { broker_count: size, ..ClusterSpec::default() }),
             finalize_after: None,
         };
         let mut world = World {
@@ -76,7 +76,7 @@ impl World {
         let mut world = World::claim(Arc::default(), size as u32, Vec::new());
         for id in 0..size {
             let mut registration = registration(id);
-            registration.broker.max_format = max_format;
+            registration.broker.max_format_level = max_format;
             let _ = world.ask(Request::Register(registration));
         }
         assert_eq!(world.stored.brokers().count(), size as usize);
@@ -97,7 +97,7 @@ impl World {
 
     /// The next term, which knows only what is stored.
     pub(crate) fn next_term(&self) -> World {
-        World::claim(self.stored.clone(), self.stored.spec().size, Vec::new())
+        World::claim(self.stored.clone(), self.stored.spec().broker_count, Vec::new())
     }
 
     pub(crate) fn settle(&mut self) {
@@ -127,7 +127,7 @@ impl World {
                 Effect::Measure(broker) => {
                     let mut logs = self.sizes.clone();
                     logs.retain(|&id, _| {
-                        self.stored.partition(id).is_some_and(|it| it.trusts(broker))
+                        self.stored.partition(id).is_some_and(|it| it.is_election_candidate(broker))
                     });
                     let usage = Usage { room_bytes: self.room_bytes, logs };
                     self.active.handle_usage(self.now, broker, Some(usage));
@@ -180,7 +180,7 @@ impl World {
         self.ask_topic(creation(topic))
     }
 
-    pub(crate) fn declare(&mut self, change: impl FnOnce(&mut Spec)) -> Result<(), Refusal> {
+    pub(crate) fn declare(&mut self, change: impl FnOnce(&mut ClusterSpec)) -> Result<(), Refusal> {
         let mut spec = self.stored.spec().clone();
         change(&mut spec);
         let Ok(Answer::Spec(result)) = self.ask(Request::ApplySpec(spec, None)) else { panic!() };
@@ -192,7 +192,7 @@ impl World {
         it
     }
 
-    pub(crate) fn broker(&self, id: i32) -> &Broker {
+    pub(crate) fn broker(&self, id: i32) -> &BrokerRegistration {
         self.stored.broker(BrokerId(id)).unwrap()
     }
 
@@ -229,7 +229,8 @@ impl World {
     /// What a new process of this broker sends, after a crash.
     pub(crate) fn successor(&mut self, id: i32) -> Registration {
         self.serial += 1;
-        let broker = Broker { incarnation: Incarnation(self.serial), ..self.broker(id).clone() };
+        let broker =
+            BrokerRegistration { incarnation: Incarnation(self.serial), ..self.broker(id).clone() };
         let copy = Some(self.stored.position());
         Registration {
             broker,
@@ -255,13 +256,13 @@ impl World {
     pub(crate) fn restart_at(&mut self, id: i32, level: FormatLevel) -> Result<Answer, Rejection> {
         let mut registration = self.successor(id);
         registration.clean_epoch = Some(self.broker(id).epoch);
-        registration.broker.max_format = level;
+        registration.broker.max_format_level = level;
         self.ask(Request::Register(registration))
     }
 
     pub(crate) fn restart_empty(&mut self, id: i32) -> Result<Answer, Rejection> {
         let broker = self.successor(id).broker;
-        let broker = Broker { volume: VolumeId(self.serial.into()), ..broker };
+        let broker = BrokerRegistration { volume: VolumeId(self.serial.into()), ..broker };
         self.ask(Request::Register(Registration { broker, ..registration(id) }))
     }
 
@@ -270,7 +271,7 @@ impl World {
         let proposal = Proposal {
             partition: PARTITION,
             leader_epoch: partition.leader_epoch,
-            partition_epoch: partition.epoch,
+            partition_epoch: partition.partition_epoch,
             in_sync: members.iter().map(|&id| (BrokerId(id), self.broker(id).epoch)).collect(),
         };
         Request::ProposeInSync(self.member(partition.leader.unwrap().0), vec![proposal])
@@ -282,7 +283,7 @@ impl World {
 
     /// Declares the size, and starts the brokers that it adds.
     pub(crate) fn scale(&mut self, size: i32) {
-        self.declare(|it| it.size = size as u32).unwrap();
+        self.declare(|it| it.broker_count = size as u32).unwrap();
         (0..size).for_each(|id| _ = self.ask(Request::Register(registration(id))));
     }
 
@@ -294,13 +295,13 @@ impl World {
             let is_live = |id: &BrokerId| state.broker(*id).unwrap().status == BrokerStatus::Live;
             for (id, it) in state.topics().flat_map(|topic| topic.partitions_by_id()) {
                 let live = Vec::from_iter(it.brokers().filter(is_live));
-                if let Some(leader) = it.leader.filter(|_| live.len() > it.in_sync.len()) {
-                    copied += live.len() - it.in_sync.len();
+                if let Some(leader) = it.leader.filter(|_| live.len() > it.isr.len()) {
+                    copied += live.len() - it.isr.len();
                     let in_sync = live.iter().map(|&id| (id, self.broker(id.0).epoch)).collect();
                     let proposal = Proposal {
                         partition: id,
                         leader_epoch: it.leader_epoch,
-                        partition_epoch: it.epoch,
+                        partition_epoch: it.partition_epoch,
                         in_sync,
                     };
                     self.send(Request::ProposeInSync(self.member(leader.0), vec![proposal]));
@@ -328,7 +329,8 @@ impl World {
     /// As in `"leader 1, in sync 1, eligible 0, last known 2"`, without what is empty.
     #[track_caller]
     pub(crate) fn expect(&self, expected: &str) {
-        let Partition { leader, in_sync, eligible, last_known, .. } = self.partition();
+        let Partition { leader, isr: in_sync, elr: eligible, last_known_elr: last_known, .. } =
+            self.partition();
         let lists = [
             ("leader", leader.as_slice()),
             ("in sync", in_sync),
@@ -349,7 +351,7 @@ pub(crate) fn address(id: i32) -> SocketAddr {
 
 /// Of the first process on an empty volume.
 pub(crate) fn registration(id: i32) -> Registration {
-    let broker = Broker {
+    let broker = BrokerRegistration {
         id: BrokerId(id),
         epoch: BrokerEpoch(0),
         incarnation: Incarnation(id as u64),
@@ -358,7 +360,7 @@ pub(crate) fn registration(id: i32) -> Registration {
         peer_address: address(id),
         rack: None,
         status: BrokerStatus::Live,
-        max_format: FormatLevel::NEWEST,
+        max_format_level: FormatLevel::NEWEST,
     };
     Registration { broker, cluster: None, copy: None, clean_epoch: None, has_lost_copy: false }
 }

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use millrace_coordinator::StoreError;
 use millrace_crds::StreamStateSpec;
-use millrace_metadata::{ClusterState, Delta, Position};
+use millrace_metadata::{ClusterState, Delta, MetadataPosition};
 
 const FORMAT: u32 = 1;
 /// Every commit sends the whole head, and takes longer the larger it is.
@@ -14,7 +14,11 @@ pub(crate) const MAX_HEAD_DELTA_BYTES: usize = 32 << 10;
 /// In base64 this is well below etcd's limit of 1.5 MiB for an object.
 const CHUNK_BYTES: usize = 512 << 10;
 
-pub(crate) fn head(at: Position, chunks: Vec<String>, deltas: Vec<String>) -> StreamStateSpec {
+pub(crate) fn head(
+    at: MetadataPosition,
+    chunks: Vec<String>,
+    deltas: Vec<String>,
+) -> StreamStateSpec {
     StreamStateSpec {
         format: FORMAT,
         term: at.term.0,
@@ -86,7 +90,7 @@ pub(crate) fn replay(
 ) -> Result<ClusterState, StoreError> {
     let state =
         deltas.iter().try_fold(start, |state, delta| state.apply(delta)).map_err(unreadable)?;
-    let Position { term, sequence, .. } = state.position();
+    let MetadataPosition { term, sequence, .. } = state.position();
     if (term.0, sequence.0) != (head.term, head.sequence) {
         return Err(unreadable(format!("it ends at sequence {sequence}, not {}", head.sequence)));
     }

@@ -1,14 +1,14 @@
 //! The layout of the objects. The end-to-end tests hold the calls to a real API server.
 
 use millrace_ids::{Incarnation, Term};
-use millrace_metadata::{Change, Spec};
+use millrace_metadata::{Change, ClusterSpec};
 
 use super::*;
 
 /// A step that changes about `bytes` of the state.
 fn step(state: &ClusterState, term: u64, bytes: usize) -> (Delta, ClusterState) {
     let config = [("key".to_owned(), "x".repeat(bytes))].into();
-    let change = Change::SetSpec(Spec { config, ..Spec::default() });
+    let change = Change::SetSpec(ClusterSpec { config, ..ClusterSpec::default() });
     let delta = Delta::new(state.position(), Term(term), Incarnation(term), vec![change]);
     let after = state.apply(&delta).unwrap();
     (delta, after)

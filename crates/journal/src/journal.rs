@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use millrace_disk::Disk;
-use millrace_metadata::{ClusterState, Delta, Position};
+use millrace_metadata::{ClusterState, Delta, MetadataPosition};
 
 use crate::files::{create_empty, fsync_directory, read, write_durably};
 use crate::{Error, create_directory_durably, frame, read_checksummed, write_checksummed};
@@ -29,7 +29,7 @@ const MIN_FOLD_BYTES: usize = 64 << 10;
 pub struct Journal {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
-    position: Position,
+    position: MetadataPosition,
     /// `None` until the first write.
     current: Option<Generation>,
     failed: bool,

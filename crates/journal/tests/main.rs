@@ -13,7 +13,7 @@ use std::sync::Arc;
 use millrace_disk::FileDisk;
 use millrace_ids::{Incarnation, Term};
 use millrace_journal::*;
-use millrace_metadata::{Change, ClusterState, Delta, Spec};
+use millrace_metadata::{Change, ClusterSpec, ClusterState, Delta};
 use tempfile::tempdir;
 
 fn open(directory: &Path) -> Result<(Journal, ClusterState), Error> {
@@ -22,7 +22,7 @@ fn open(directory: &Path) -> Result<(Journal, ClusterState), Error> {
 
 fn step(state: &ClusterState, holder: u64, padding_bytes: usize) -> (Delta, ClusterState) {
     let config = [("padding".to_owned(), "x".repeat(padding_bytes))].into();
-    let change = Change::SetSpec(Spec { config, ..Spec::default() });
+    let change = Change::SetSpec(ClusterSpec { config, ..ClusterSpec::default() });
     let delta = Delta::new(state.position(), Term(1), Incarnation(holder), vec![change]);
     let after = state.apply(&delta).unwrap();
     (delta, after)

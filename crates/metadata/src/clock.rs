@@ -32,12 +32,12 @@ impl ClusterTime {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AgreedTime {
     pub time: ClusterTime,
-    pub basis: Basis,
+    pub basis: TimeBasis,
 }
 
 /// Whose clocks an [`AgreedTime`] comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Basis {
+pub enum TimeBasis {
     /// Two or more machines, of which a majority confirms each bound.
     SeveralMachines,
     /// The one machine that runs the whole cluster. A jump is trusted once it has held.
@@ -74,15 +74,17 @@ impl ClusterClock {
     }
 
     /// A jump of the only machine's clock is trusted once it has held for `hold`.
-    pub fn handle_agreed(&mut self, now: Moment, agreed: AgreedTime, hold: Duration) {
+    pub fn handle_agreed_time(&mut self, now: Moment, agreed: AgreedTime, hold: Duration) {
         let offset_ms = ClusterClock::offset_ms(agreed.time.earliest, now);
         let is_continuous = self.trusted_ms.is_some_and(|trusted| agree(trusted, offset_ms));
         self.jump.take_if(|(jump_ms, _)| !agree(*jump_ms, offset_ms));
         let is_trusted = match agreed.basis {
-            Basis::SeveralMachines => true,
+            TimeBasis::SeveralMachines => true,
             _ if is_continuous => true,
-            Basis::OnlyMachine => now.since(self.jump.get_or_insert((offset_ms, now)).1) >= hold,
-            Basis::Unconfirmed => return,
+            TimeBasis::OnlyMachine => {
+                now.since(self.jump.get_or_insert((offset_ms, now)).1) >= hold
+            }
+            TimeBasis::Unconfirmed => return,
         };
         self.agreed_ms = Some((offset_ms, ClusterClock::offset_ms(agreed.time.latest, now)));
         if is_trusted {

@@ -11,12 +11,12 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::access::AccessChange;
-use crate::mirror::{Mirror, Mirrored};
+use crate::mirror::{Mirror, MirrorOrigin};
 use crate::settings;
 use crate::state::TermStart;
 use crate::{
-    Broker, ClusterState, Config, DecodeError, FormatLevel, Loss, Owner, Partition, Position, Spec,
-    Topic, Truncation, proto,
+    BrokerRegistration, ClusterSpec, ClusterState, Config, DecodeError, FormatLevel, Loss,
+    MetadataPosition, OwningResource, Partition, Topic, UncleanTruncation, proto,
 };
 
 /// How many terms a state remembers the start of.
@@ -25,7 +25,7 @@ const REMEMBERED_TERMS: usize = 1024;
 /// One atomic step, chained to the one before by its hash.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delta {
-    position: Position,
+    position: MetadataPosition,
     previous_hash: u64,
     changes: Vec<Change>,
     /// Kept, because the hash is of these bytes and a newer writer may have put more in them.
@@ -34,13 +34,13 @@ pub struct Delta {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    Found {
+    Bootstrap {
         id: ClusterId,
         format: FormatLevel,
     },
     SetCoordinatorAddress(SocketAddr),
-    SetSpec(Spec),
-    SetBroker(Broker),
+    SetSpec(ClusterSpec),
+    SetBroker(BrokerRegistration),
     /// Forgets a broker that holds no replica.
     RemoveBroker(BrokerId),
     ConfigureBroker(Option<BrokerId>, Config),
@@ -50,7 +50,7 @@ pub enum Change {
     ConfigureTopic {
         id: TopicId,
         config: Config,
-        owner: Option<Owner>,
+        owner: Option<OwningResource>,
     },
     DeleteTopic(TopicId),
     /// Replaces a partition, or adds the one after the last.
@@ -59,13 +59,13 @@ pub enum Change {
     SetMirror(Box<Mirror>),
     /// Its topics stay as they are.
     RemoveMirror(String),
-    MarkTopic(TopicId, Mirrored),
+    SetMirrorOrigin(TopicId, MirrorOrigin),
     /// Finalizes an upgrade. Releases that do not support the level can no longer load the state.
     RaiseFormatLevel(FormatLevel),
     RecordLoss(Loss),
     /// Removes the loss with this id.
     RemoveLoss(String),
-    RecordTruncation(PartitionId, Truncation),
+    RecordTruncation(PartitionId, UncleanTruncation),
     /// Every broker has removed the files of these deleted topics.
     ForgetDeletedTopics(Vec<TopicId>),
 }
@@ -75,13 +75,13 @@ impl Change {
     pub fn min_level(&self) -> FormatLevel {
         match self {
             Change::SetSpec(spec) if spec.is_secured.is_some() || !spec.exposure.is_empty() => {
-                Spec::ACCESS_LEVEL.max(settings::min_level(&spec.config))
+                ClusterSpec::ACCESS_LEVEL.max(settings::min_level(&spec.config))
             }
             Change::SetSpec(spec) => settings::min_level(&spec.config),
             Change::ConfigureBroker(_, config)
             | Change::CreateTopic(Topic { config, .. })
             | Change::ConfigureTopic { config, .. } => settings::min_level(config),
-            Change::Found { .. }
+            Change::Bootstrap { .. }
             | Change::SetCoordinatorAddress(_)
             | Change::SetBroker(_)
             | Change::RemoveBroker(_)
@@ -91,7 +91,7 @@ impl Change {
             | Change::Access(_)
             | Change::SetMirror(_)
             | Change::RemoveMirror(_)
-            | Change::MarkTopic(..)
+            | Change::SetMirrorOrigin(..)
             | Change::RaiseFormatLevel(_) => FormatLevel::V1,
             Change::RecordLoss(_)
             | Change::RemoveLoss(_)
@@ -104,7 +104,7 @@ impl Change {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApplyError {
     #[error("delta {delta} does not follow the state at {state}")]
-    NotNext { delta: MetadataSequence, state: MetadataSequence },
+    OutOfOrder { delta: MetadataSequence, state: MetadataSequence },
     #[error(
         "the cluster's format level is {0}, and this build supports levels up to {newest}",
         newest = FormatLevel::NEWEST
@@ -113,7 +113,7 @@ pub enum ApplyError {
     #[error("a change needs format level {needed}, and the cluster is at level {level}")]
     LevelTooLow { needed: FormatLevel, level: FormatLevel },
     #[error("the cluster was founded twice")]
-    AlreadyFounded,
+    AlreadyBootstrapped,
     #[error("topic {0} is unknown")]
     UnknownTopic(TopicId),
     #[error("the id or the name of topic {0} is taken")]
@@ -124,7 +124,12 @@ pub enum ApplyError {
 
 impl Delta {
     /// The delta that follows `previous`. A new `term` or `holder` starts a term.
-    pub fn new(previous: Position, term: Term, holder: Incarnation, changes: Vec<Change>) -> Delta {
+    pub fn new(
+        previous: MetadataPosition,
+        term: Term,
+        holder: Incarnation,
+        changes: Vec<Change>,
+    ) -> Delta {
         let message = proto::Delta {
             term: term.0,
             holder: holder.0,
@@ -143,7 +148,7 @@ impl Delta {
 
     fn assemble(message: &proto::Delta, changes: Vec<Change>, encoded: Bytes) -> Delta {
         let digest = Sha256::digest(&encoded);
-        let position = Position {
+        let position = MetadataPosition {
             term: Term(message.term),
             holder: Incarnation(message.holder),
             sequence: MetadataSequence(message.sequence),
@@ -153,7 +158,7 @@ impl Delta {
     }
 
     /// Where a state stands after this delta.
-    pub fn position(&self) -> Position {
+    pub fn position(&self) -> MetadataPosition {
         self.position
     }
 
@@ -169,7 +174,7 @@ impl Delta {
         self.changes.iter().any(|change| matches!(change, Change::RaiseFormatLevel(_)))
     }
 
-    pub fn follows(&self, previous: Position) -> bool {
+    pub fn follows(&self, previous: MetadataPosition) -> bool {
         self.position.sequence == previous.sequence.next()
             && self.previous_hash == previous.hash
             && self.position.term >= previous.term
@@ -179,13 +184,13 @@ impl Delta {
 impl ClusterState {
     /// The state after `delta`.
     pub fn apply(&self, delta: &Delta) -> Result<ClusterState, ApplyError> {
-        let Position { term, holder, sequence, .. } = delta.position;
+        let MetadataPosition { term, holder, sequence, .. } = delta.position;
         if !delta.follows(self.position) {
-            return Err(ApplyError::NotNext { delta: sequence, state: self.position.sequence });
+            return Err(ApplyError::OutOfOrder { delta: sequence, state: self.position.sequence });
         }
         let mut next = self.clone();
         for change in &delta.changes {
-            next.draft(change)?;
+            next.apply_to_draft(change)?;
         }
         if (term, holder) != (self.position.term, self.position.holder) {
             next.terms.push(TermStart { term, holder, sequence });
@@ -197,20 +202,22 @@ impl ClusterState {
 
     /// Makes one change without moving the position: for a scratch clone, on which the coordinator
     /// lets each decision see the ones before it while it gathers them into a delta.
-    pub fn draft(&mut self, change: &Change) -> Result<(), ApplyError> {
+    pub fn apply_to_draft(&mut self, change: &Change) -> Result<(), ApplyError> {
         if !self.format_level.allows(change.min_level()) {
             let (needed, level) = (change.min_level(), self.format_level);
             return Err(ApplyError::LevelTooLow { needed, level });
         }
         match change {
-            Change::Found { format: level, .. } | Change::RaiseFormatLevel(level)
+            Change::Bootstrap { format: level, .. } | Change::RaiseFormatLevel(level)
                 if *level > FormatLevel::NEWEST =>
             {
                 return Err(ApplyError::FormatTooNew(*level));
             }
             Change::RaiseFormatLevel(level) => self.format_level = self.format_level.max(*level),
-            Change::Found { .. } if self.id.is_some() => return Err(ApplyError::AlreadyFounded),
-            Change::Found { id, format } => (self.id, self.format_level) = (Some(*id), *format),
+            Change::Bootstrap { .. } if self.id.is_some() => {
+                return Err(ApplyError::AlreadyBootstrapped);
+            }
+            Change::Bootstrap { id, format } => (self.id, self.format_level) = (Some(*id), *format),
             Change::SetCoordinatorAddress(address) => self.coordinator_address = Some(*address),
             Change::SetSpec(spec) => self.spec = spec.clone(),
             Change::SetBroker(broker) => {
@@ -254,8 +261,8 @@ impl ClusterState {
             Change::Access(change) => Arc::make_mut(&mut self.access).apply(change.clone()),
             Change::SetMirror(it) => _ = self.mirrors.insert(it.name.clone(), it.clone().into()),
             Change::RemoveMirror(name) => _ = self.mirrors.remove(name),
-            Change::MarkTopic(id, mark) => {
-                self.topic_mut(*id)?.mirrored = Some(Box::new(mark.clone()));
+            Change::SetMirrorOrigin(id, mark) => {
+                self.topic_mut(*id)?.mirror_origin = Some(Box::new(mark.clone()));
             }
             Change::SetPartition(id, partition) => {
                 let partitions = &mut self.topic_mut(id.topic)?.partitions;
@@ -271,7 +278,7 @@ impl ClusterState {
 
     pub(crate) fn insert_topic(&mut self, topic: Topic) -> Result<(), ApplyError> {
         if self.topics.contains_key(&topic.id)
-            || self.is_deleted(topic.id)
+            || self.is_topic_deleted(topic.id)
             || self.topic_ids.contains_key(&topic.name)
         {
             return Err(ApplyError::TopicTaken(topic.id));

@@ -21,13 +21,16 @@ pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/millrace.state.v1.rs"));
 }
 
-pub use clock::{AgreedTime, Basis, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime};
+pub use clock::{AgreedTime, CLOCK_TOLERANCE_MS, ClusterClock, ClusterTime, TimeBasis};
 pub use delta::{ApplyError, Change, Delta};
 pub use encoding::DecodeError;
 pub use format::{FIRST_RELEASE, FormatLevel, RELEASE};
-pub use listeners::{Address, Listener, PLAIN_LISTENER};
-pub use loss::{Loss, LostRange, Truncation, Truncations};
-pub use partition::{Assignment, Move, Partition};
+pub use listeners::{Address, AdvertisedListener, PLAIN_LISTENER};
+pub use loss::{Loss, LostRange, UncleanTruncation, UncleanTruncations};
+pub use partition::{OngoingReassignment, Partition, ReplicaAssignment};
 pub use proto::{DiskCondition, DiskReport};
 pub use settings::Config;
-pub use state::{Balancing, Broker, BrokerStatus, ClusterState, Owner, Position, Spec, Topic};
+pub use state::{
+    Balancing, BrokerRegistration, BrokerStatus, ClusterSpec, ClusterState, MetadataPosition,
+    OwningResource, Topic,
+};

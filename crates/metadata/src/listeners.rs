@@ -2,14 +2,14 @@
 
 use millrace_ids::BrokerId;
 
-use crate::{Broker, ClusterState, DecodeError, proto};
+use crate::{BrokerRegistration, ClusterState, DecodeError, proto};
 
 /// The listener without TLS or authentication that a broker has by default.
 pub const PLAIN_LISTENER: &str = "plain";
 
 /// A port for clients. Those of one name, on all brokers, are reached from the same place.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listener {
+pub struct AdvertisedListener {
     pub name: String,
     /// `None` if only the owner can know it.
     pub address: Option<Address>,
@@ -24,7 +24,11 @@ pub struct Address {
 
 impl ClusterState {
     /// The address that the owner declared for the broker's listener, or else its own word.
-    pub fn address<'a>(&'a self, broker: &'a Broker, listener: &str) -> Option<&'a Address> {
+    pub fn advertised_address<'a>(
+        &'a self,
+        broker: &'a BrokerRegistration,
+        listener: &str,
+    ) -> Option<&'a Address> {
         let own = broker.listeners.iter().find(|it| it.name == listener)?;
         let declared = self.spec.addresses.get(listener).and_then(|all| all.get(&broker.id));
         declared.or(own.address.as_ref())
@@ -40,18 +44,18 @@ impl ClusterState {
     }
 }
 
-impl From<&Listener> for proto::Listener {
-    fn from(Listener { name, address, authenticates }: &Listener) -> Self {
+impl From<&AdvertisedListener> for proto::AdvertisedListener {
+    fn from(AdvertisedListener { name, address, authenticates }: &AdvertisedListener) -> Self {
         let (host, port) = address.clone().map(|it| (it.host, it.port.into())).unwrap_or_default();
         Self { name: name.clone(), host, port, authenticates: *authenticates }
     }
 }
 
-impl TryFrom<proto::Listener> for Listener {
+impl TryFrom<proto::AdvertisedListener> for AdvertisedListener {
     type Error = DecodeError;
 
-    fn try_from(listener: proto::Listener) -> Result<Self, DecodeError> {
-        let proto::Listener { name, host, port, authenticates } = listener;
+    fn try_from(listener: proto::AdvertisedListener) -> Result<Self, DecodeError> {
+        let proto::AdvertisedListener { name, host, port, authenticates } = listener;
         let port = u16::try_from(port).map_err(|_| DecodeError::Field("client port"))?;
         let address = (!host.is_empty()).then_some(Address { host, port });
         Ok(Self { name, address, authenticates })

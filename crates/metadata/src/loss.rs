@@ -14,7 +14,7 @@ const MAX_TRUNCATIONS: usize = 16;
 
 /// A leader was elected whose log may lack committed records, so their offsets are used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Truncation {
+pub struct UncleanTruncation {
     /// The first leader epoch in which the offsets are used again.
     pub leader_epoch: LeaderEpoch,
     /// Where the elected log ended.
@@ -24,7 +24,7 @@ pub struct Truncation {
 }
 
 /// The truncations of each partition that has any. Leader epochs and offsets both increase.
-pub type Truncations = BTreeMap<PartitionId, Vec<Truncation>>;
+pub type UncleanTruncations = BTreeMap<PartitionId, Vec<UncleanTruncation>>;
 
 impl ClusterState {
     /// The losses that no administrator has acknowledged, the oldest first.
@@ -33,7 +33,7 @@ impl ClusterState {
     }
 
     /// Truncations outlast the acknowledgement of their loss. They go with their topic.
-    pub fn truncations(&self) -> &Arc<Truncations> {
+    pub fn truncations(&self) -> &Arc<UncleanTruncations> {
         &self.truncations
     }
 
@@ -50,7 +50,7 @@ impl ClusterState {
         later.map(|truncation| truncation.offset).fold(offset, Offset::min)
     }
 
-    pub(crate) fn add_truncation(&mut self, partition: PartitionId, truncation: Truncation) {
+    pub(crate) fn add_truncation(&mut self, partition: PartitionId, truncation: UncleanTruncation) {
         let truncations = Arc::make_mut(&mut self.truncations).entry(partition).or_default();
         // The new truncation takes a consumer at least as far back as these would.
         truncations.retain(|earlier| earlier.offset < truncation.offset);

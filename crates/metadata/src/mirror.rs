@@ -8,13 +8,13 @@ pub use crate::proto::mirror_progress::Problem;
 pub use crate::proto::mirror_progress::problem::Kind;
 pub use crate::proto::mirror_report::{Stop, Topic as SourceTopic};
 pub use crate::proto::{
-    Mirror, MirrorProgress as Progress, MirrorReport as Report, Mirrored, Patterns,
+    Mirror, MirrorOrigin, MirrorProgress as Progress, MirrorReport as Report, Patterns,
 };
 use crate::{BrokerStatus, ClusterState, Topic};
 use millrace_ids::BrokerId;
 
 /// The settings that say which records a topic keeps and takes. Those of durability stay ours.
-pub const FOLLOWED_KEYS: [&str; 14] = [
+pub const MIRRORED_CONFIG_KEYS: [&str; 14] = [
     "cleanup.policy",
     "compression.type",
     "delete.retention.ms",
@@ -36,28 +36,33 @@ const MAX_PROBLEM_BYTES: usize = 900;
 
 /// [`Patterns`], compiled.
 #[derive(Clone, Debug, Default)]
-pub struct Filter {
+pub struct NameFilter {
     include: Vec<Regex>,
     exclude: Vec<Regex>,
 }
 
-impl Filter {
+impl NameFilter {
     /// The error starts with the field.
-    pub fn new(patterns: Option<&Patterns>) -> Result<Filter, String> {
-        let Some(Patterns { include, exclude }) = patterns else { return Ok(Filter::default()) };
+    pub fn new(patterns: Option<&Patterns>) -> Result<NameFilter, String> {
+        let Some(Patterns { include, exclude }) = patterns else {
+            return Ok(NameFilter::default());
+        };
         let compile = |field: &str, all: &[String]| {
             let each = all.iter().enumerate().map(|(index, text)| {
-                pattern::whole(text).map_err(|cause| {
+                pattern::compile_full_match(text).map_err(|cause| {
                     let cause = cause.trim_start_matches("error: ");
                     format!("{field}[{index}] must be a regular expression, not {text:?}: {cause}")
                 })
             });
             each.collect::<Result<_, _>>()
         };
-        Ok(Filter { include: compile("include", include)?, exclude: compile("exclude", exclude)? })
+        Ok(NameFilter {
+            include: compile("include", include)?,
+            exclude: compile("exclude", exclude)?,
+        })
     }
 
-    pub fn admits(&self, name: &str) -> bool {
+    pub fn matches(&self, name: &str) -> bool {
         let any = |all: &[Regex]| all.iter().any(|it| it.is_match(name.as_bytes()));
         any(&self.include) && !any(&self.exclude)
     }
@@ -87,15 +92,15 @@ impl Phase {
     }
 }
 
-impl Mirrored {
+impl MirrorOrigin {
     /// Whether a topic of the source, with this id or none, is another than the one that was copied.
     pub fn is_recreated(&self, id: &str) -> bool {
-        !id.is_empty() && !self.source_topic.is_empty() && id != self.source_topic
+        !id.is_empty() && !self.source_topic_id.is_empty() && id != self.source_topic_id
     }
 }
 
 impl Kind {
-    pub fn because(self, message: impl ToString) -> Problem {
+    pub fn with_message(self, message: impl ToString) -> Problem {
         let mut message = message.to_string();
         // It may quote the source.
         message.truncate(message.floor_char_boundary(MAX_PROBLEM_BYTES));
@@ -107,7 +112,7 @@ impl Kind {
 impl Problem {
     /// `awaited` says in whole sentences what the promotion waits for, and how to bring that about.
     pub fn stalled_promotion(timeout_seconds: u64, awaited: &str) -> Problem {
-        let mut problem = Kind::Lasting.because(format!(
+        let mut problem = Kind::Lasting.with_message(format!(
             "the promotion has not finished in {timeout_seconds} s, and goes on waiting. {awaited}"
         ));
         problem.message.push_str(
@@ -124,20 +129,20 @@ impl Eq for Progress {}
 
 impl Progress {
     /// Puts the gravest first, and counts what a status has no room for.
-    pub fn abridge(&mut self) {
+    pub fn sort_and_truncate_problems(&mut self) {
         self.problems.sort_by(|a, b| (a.kind, &a.message).cmp(&(b.kind, &b.message)));
         self.problems.dedup();
         if let Some(more @ 2..) = self.problems.len().checked_sub(MAX_LISTED_PROBLEMS) {
             self.problems.truncate(MAX_LISTED_PROBLEMS);
-            self.problems.push(Kind::Remark.because(format!("and {more} more")));
+            self.problems.push(Kind::Remark.with_message(format!("and {more} more")));
         }
     }
 }
 
 impl Topic {
     /// `Some` while only a mirror may write to it.
-    pub fn held(&self) -> Option<&Mirrored> {
-        self.mirrored.as_deref().filter(|it| !it.is_promoted)
+    pub fn active_mirror(&self) -> Option<&MirrorOrigin> {
+        self.mirror_origin.as_deref().filter(|it| !it.is_promoted)
     }
 }
 
@@ -151,21 +156,22 @@ impl ClusterState {
     }
 
     /// They outlast their mirror, and belong to the next one of its name.
-    pub fn topics_held_by<'a>(
+    pub fn topics_mirrored_by<'a>(
         &'a self,
         mirror: &'a str,
-    ) -> impl Iterator<Item = (&'a Arc<Topic>, &'a Mirrored)> {
-        self.topics().filter_map(move |it| Some((it, it.held().filter(|it| it.mirror == mirror)?)))
+    ) -> impl Iterator<Item = (&'a Arc<Topic>, &'a MirrorOrigin)> {
+        self.topics()
+            .filter_map(move |it| Some((it, it.active_mirror().filter(|it| it.mirror == mirror)?)))
     }
 
     /// Whether a mirror of this source may take the copy over, because its own mirror is gone. That
     /// is how a renamed mirror goes on.
-    pub fn is_copy_abandoned(&self, origin: &Mirrored, source_cluster: &str) -> bool {
-        self.mirror(&origin.mirror).is_none() && origin.source_cluster == source_cluster
+    pub fn is_mirrored_topic_orphaned(&self, origin: &MirrorOrigin, source_cluster: &str) -> bool {
+        self.mirror(&origin.mirror).is_none() && origin.source_cluster_id == source_cluster
     }
 
     /// The broker that follows the sources' topics and groups for all.
-    pub fn steward(&self) -> Option<BrokerId> {
+    pub fn mirror_supervisor(&self) -> Option<BrokerId> {
         self.brokers().find(|it| it.status == BrokerStatus::Live).map(|it| it.id)
     }
 }

@@ -6,7 +6,7 @@ use regex::bytes::RegexBuilder;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 /// One that must match the whole name. The error is one line.
-pub fn whole(pattern: &str) -> Result<Regex, String> {
+pub fn compile_full_match(pattern: &str) -> Result<Regex, String> {
     let build =
         |text: &str| RegexBuilder::new(text).unicode(false).size_limit(MAX_COMPILED_BYTES).build();
     // First by itself, or `a)(b` would pass.

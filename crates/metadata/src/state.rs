@@ -10,9 +10,11 @@ use millrace_ids::{
     VolumeId,
 };
 
-use crate::access::{Access, Quota, QuotaEntity};
-use crate::mirror::{Mirror, Mirrored};
-use crate::{Address, Config, FormatLevel, Listener, Loss, Partition, Truncations};
+use crate::access::{AccessControl, Quota, QuotaEntity};
+use crate::mirror::{Mirror, MirrorOrigin};
+use crate::{
+    Address, AdvertisedListener, Config, FormatLevel, Loss, Partition, UncleanTruncations,
+};
 
 /// Everything that the coordinator has decided. It changes only through [`ClusterState::apply`].
 ///
@@ -21,19 +23,19 @@ use crate::{Address, Config, FormatLevel, Listener, Loss, Partition, Truncations
 pub struct ClusterState {
     pub(crate) id: Option<ClusterId>,
     pub(crate) format_level: FormatLevel,
-    pub(crate) position: Position,
+    pub(crate) position: MetadataPosition,
     pub(crate) terms: Vec<TermStart>,
     pub(crate) coordinator_address: Option<SocketAddr>,
-    pub(crate) spec: Spec,
+    pub(crate) spec: ClusterSpec,
     pub(crate) last_broker_epoch: BrokerEpoch,
-    pub(crate) brokers: BTreeMap<BrokerId, Broker>,
+    pub(crate) brokers: BTreeMap<BrokerId, BrokerRegistration>,
     pub(crate) broker_configs: BTreeMap<Option<BrokerId>, Config>,
     pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
     pub(crate) deleted_topics: Arc<BTreeSet<TopicId>>,
     pub(crate) losses: Arc<Vec<Loss>>,
-    pub(crate) truncations: Arc<Truncations>,
-    pub(crate) access: Arc<Access>,
+    pub(crate) truncations: Arc<UncleanTruncations>,
+    pub(crate) access: Arc<AccessControl>,
     pub(crate) mirrors: BTreeMap<String, Arc<Mirror>>,
 }
 
@@ -48,7 +50,7 @@ impl ClusterState {
     }
 
     /// The last delta applied.
-    pub fn position(&self) -> Position {
+    pub fn position(&self) -> MetadataPosition {
         self.position
     }
 
@@ -57,11 +59,11 @@ impl ClusterState {
         self.coordinator_address
     }
 
-    pub fn spec(&self) -> &Spec {
+    pub fn spec(&self) -> &ClusterSpec {
         &self.spec
     }
 
-    pub fn access(&self) -> &Arc<Access> {
+    pub fn access(&self) -> &Arc<AccessControl> {
         &self.access
     }
 
@@ -70,11 +72,11 @@ impl ClusterState {
         self.last_broker_epoch
     }
 
-    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+    pub fn brokers(&self) -> impl Iterator<Item = &BrokerRegistration> {
         self.brokers.values()
     }
 
-    pub fn broker(&self, id: BrokerId) -> Option<&Broker> {
+    pub fn broker(&self, id: BrokerId) -> Option<&BrokerRegistration> {
         self.brokers.get(&id)
     }
 
@@ -91,7 +93,7 @@ impl ClusterState {
     }
 
     /// Whether the owner has given the volume up, so that nothing on it is believed.
-    pub fn is_lost(&self, volume: VolumeId) -> bool {
+    pub fn is_volume_lost(&self, volume: VolumeId) -> bool {
         self.spec.lost_volumes.contains(&volume)
     }
 
@@ -104,7 +106,7 @@ impl ClusterState {
         self.topics.get(&id)
     }
 
-    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+    pub fn topic_by_name(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topic(*self.topic_ids.get(name)?)
     }
 
@@ -113,7 +115,7 @@ impl ClusterState {
     }
 
     /// Whether the topic was explicitly deleted. Only this, never absence, lets data be removed.
-    pub fn is_deleted(&self, id: TopicId) -> bool {
+    pub fn is_topic_deleted(&self, id: TopicId) -> bool {
         self.deleted_topics.contains(&id)
     }
 
@@ -123,7 +125,7 @@ impl ClusterState {
     }
 
     /// Whether a broker may replace its copy with this state.
-    pub fn supersedes(&self, copy: Position) -> bool {
+    pub fn supersedes(&self, copy: MetadataPosition) -> bool {
         self.position.term > copy.term || (self.position != copy && self.descends_from(copy))
     }
 
@@ -131,7 +133,7 @@ impl ClusterState {
     ///
     /// A term has one holder, whose deltas form one line, so the terms' starts decide this without
     /// the deltas. A copy older than every remembered term is taken to be an ancestor.
-    pub fn descends_from(&self, copy: Position) -> bool {
+    pub fn descends_from(&self, copy: MetadataPosition) -> bool {
         if copy.sequence >= self.position.sequence {
             return copy == self.position;
         }
@@ -144,7 +146,7 @@ impl ClusterState {
 
 /// A point in a cluster's history. The default is the point before the first delta.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position {
+pub struct MetadataPosition {
     pub term: Term,
     /// The coordinator's random mark for this term: a restored store can repeat a term's number.
     pub holder: Incarnation,
@@ -162,9 +164,9 @@ pub(crate) struct TermStart {
 
 /// What the owner declared about the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Spec {
+pub struct ClusterSpec {
     /// How many brokers there should be.
-    pub size: u32,
+    pub broker_count: u32,
     pub config: Config,
     /// Brokers cannot ask Kubernetes for their zone, so the operator declares it.
     pub racks: BTreeMap<BrokerId, String>,
@@ -187,7 +189,7 @@ pub struct Spec {
     pub exposure: String,
 }
 
-impl Spec {
+impl ClusterSpec {
     /// The format level that a cluster needs before it may store `is_secured` and `exposure`.
     pub const ACCESS_LEVEL: FormatLevel = FormatLevel::V2;
 }
@@ -197,22 +199,22 @@ pub struct Balancing {
     /// Replicas then move only where they must, or on request.
     pub is_off: bool,
     /// What a broker may send, and what it may receive, each second for replicas that move.
-    pub throttle_bytes: Option<NonZeroU64>,
+    pub throttle_bytes_per_second: Option<NonZeroU64>,
 }
 
 /// The latest registration under one broker id.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Broker {
+pub struct BrokerRegistration {
     pub id: BrokerId,
     pub epoch: BrokerEpoch,
     pub incarnation: Incarnation,
     pub volume: VolumeId,
-    pub listeners: Vec<Listener>,
+    pub listeners: Vec<AdvertisedListener>,
     pub peer_address: SocketAddr,
     pub rack: Option<String>,
     pub status: BrokerStatus,
     /// The highest format level that its build supports.
-    pub max_format: FormatLevel,
+    pub max_format_level: FormatLevel,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -229,8 +231,8 @@ pub struct Topic {
     pub name: Arc<str>,
     /// Only what overrides the cluster's settings.
     pub config: Config,
-    pub owner: Option<Owner>,
-    pub mirrored: Option<Box<Mirrored>>,
+    pub owner: Option<OwningResource>,
+    pub mirror_origin: Option<Box<MirrorOrigin>>,
     pub partitions: Vec<Partition>,
 }
 
@@ -241,11 +243,11 @@ impl Topic {
 
     /// As declared, or else as its first partition has it or will.
     pub fn replication_factor(&self) -> usize {
-        let present = || self.partitions.first().map_or(0, Partition::target_factor);
-        self.declared_factor().unwrap_or_else(present)
+        let present = || self.partitions.first().map_or(0, Partition::target_replication_factor);
+        self.declared_replication_factor().unwrap_or_else(present)
     }
 
-    pub fn declared_factor(&self) -> Option<usize> {
+    pub fn declared_replication_factor(&self) -> Option<usize> {
         Some(self.owner.as_ref()?.replication_factor? as usize)
     }
 
@@ -256,12 +258,12 @@ impl Topic {
 
 /// The resource that owns a topic or a user.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Owner {
+pub struct OwningResource {
     pub namespace: String,
     pub name: String,
     pub uid: String,
     /// What it declares of a topic, and so what the Kafka API may not change.
-    pub keys: BTreeSet<String>,
+    pub config_keys: BTreeSet<String>,
     pub declares_partitions: bool,
     pub replication_factor: Option<u32>,
 }

@@ -17,14 +17,14 @@ fn acl(user: &str, operation: Operation, text: &str) -> Acl {
     let effect = if text.starts_with('+') { Effect::Allow } else { Effect::Deny };
     let pattern = if text.ends_with('>') { PatternKind::Prefixed } else { PatternKind::Literal };
     let name = text[1..].trim_end_matches('>').into();
-    let rule = Rule { kind: Topic, name, pattern, operation, effect, host: WILDCARD.into() };
+    let rule = AclRule { kind: Topic, name, pattern, operation, effect, host: WILDCARD.into() };
     Acl { principal: principal(user), rule }
 }
 
-fn grants(acls: impl IntoIterator<Item = Acl>) -> Grants {
-    let mut access = Access::default();
+fn grants(acls: impl IntoIterator<Item = Acl>) -> PrincipalAcls {
+    let mut access = AccessControl::default();
     acls.into_iter().for_each(|acl| access.apply(AccessChange::AddAcl(acl)));
-    access.grants("User:me", "::ffff:10.0.0.1".parse::<IpAddr>().expect("it is an address"))
+    access.acls_for("User:me", "::ffff:10.0.0.1".parse::<IpAddr>().expect("it is an address"))
 }
 
 #[test]
@@ -46,10 +46,11 @@ fn the_search_by_prefix_agrees_with_reading_every_rule() {
         let acls: Vec<_> = texts.map(|text| acl("me", Read, &text)).collect();
         let grants = grants(acls.clone());
         for name in &names {
-            let has =
-                |effect| acls.iter().any(|it| it.rule.effect == effect && it.rule.covers(name));
+            let has = |effect| {
+                acls.iter().any(|it| it.rule.effect == effect && it.rule.matches_resource(name))
+            };
             let expected = has(Effect::Allow) && !has(Effect::Deny);
-            assert_eq!(grants.allow(Read, Topic, name), expected, "{name:?} under {acls:?}");
+            assert_eq!(grants.allows(Read, Topic, name), expected, "{name:?} under {acls:?}");
         }
     }
 }
@@ -76,8 +77,8 @@ fn only_what_is_allowed_implies_more_and_a_denial_wins() {
         (vec![from("10.0.0.2")], Read, false),
     ] {
         let grants = grants(acls.clone());
-        assert_eq!(grants.allow(operation, Topic, "t"), expected, "{operation:?} under {acls:?}");
-        assert!(!grants.allow(operation, Group, "t"));
+        assert_eq!(grants.allows(operation, Topic, "t"), expected, "{operation:?} under {acls:?}");
+        assert!(!grants.allows(operation, Group, "t"));
     }
 }
 
@@ -93,16 +94,16 @@ fn a_writer_is_one_whom_denials_leave_some_topic() {
         ("-a", false),
     ] {
         let grants = grants(texts.split(' ').map(|text| acl("me", Write, text)));
-        assert_eq!(grants.allow_any(Write, Topic), expected, "{texts}");
+        assert_eq!(grants.allows_any(Write, Topic), expected, "{texts}");
     }
 }
 
 #[test]
 fn the_most_specific_quota_applies() {
     let selector = |letter| match letter {
-        b'-' => Selector::Absent,
-        b'?' => Selector::Default,
-        _ => Selector::Named(char::from(letter).into()),
+        b'-' => QuotaSelector::Absent,
+        b'?' => QuotaSelector::Default,
+        _ => QuotaSelector::Named(char::from(letter).into()),
     };
     let entity =
         |text: &[u8; 2]| QuotaEntity { user: selector(text[0]), client_id: selector(text[1]) };
@@ -117,12 +118,12 @@ fn the_most_specific_quota_applies() {
         (b"u?", b"uc"),
         (b"uc", b"uc"),
     ];
-    let mut access = Access::default();
+    let mut access = AccessControl::default();
     for ((set, sharing), rate) in order.into_iter().zip((1..).filter_map(NonZeroU64::new)) {
         access
             .apply(AccessChange::SetQuota(entity(set), Quota { produce: Some(rate), fetch: None }));
-        assert_eq!(access.rate(Flow::Produce, "u", "c"), Some((rate, entity(sharing))));
-        assert_eq!(access.rate(Flow::Fetch, "u", "c"), None);
+        assert_eq!(access.quota_for(QuotaType::Produce, "u", "c"), Some((rate, entity(sharing))));
+        assert_eq!(access.quota_for(QuotaType::Fetch, "u", "c"), None);
     }
 }
 
@@ -134,27 +135,34 @@ fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
         since: MetadataSequence(3),
         credentials: [(ScramMechanism::ScramSha256, credential)].into(),
         certificates: [[7; 32]].into(),
-        owner: Some(Owner::default()),
+        owner: Some(OwningResource::default()),
     };
-    let entity = QuotaEntity { user: Selector::Default, client_id: Selector::Named(String::new()) };
+    let entity = QuotaEntity {
+        user: QuotaSelector::Default,
+        client_id: QuotaSelector::Named(String::new()),
+    };
     let quota = Quota { produce: None, fetch: NonZeroU64::new(5) };
     let address = Address { host: "node".into(), port: 30_000 };
-    let spec = Spec {
+    let spec = ClusterSpec {
         super_users: ["root".to_owned()].into(),
         client_quotas: [(entity.clone(), quota)].into(),
         addresses: [("out".to_owned(), [(BrokerId(0), address.clone())].into())].into(),
-        ..Spec::default()
+        ..ClusterSpec::default()
     };
-    let broker = Broker {
+    let broker = BrokerRegistration {
         id: BrokerId(0),
         epoch: BrokerEpoch(1),
         incarnation: Incarnation(1),
         volume: VolumeId(1),
-        listeners: vec![Listener { name: "out".into(), address: None, authenticates: true }],
+        listeners: vec![AdvertisedListener {
+            name: "out".into(),
+            address: None,
+            authenticates: true,
+        }],
         peer_address: ([127, 0, 0, 1], 1).into(),
         rack: None,
         status: BrokerStatus::Dead,
-        max_format: FormatLevel::V1,
+        max_format_level: FormatLevel::V1,
     };
     let changes = [
         AccessChange::SetUser("me".into(), user.clone()),
@@ -168,12 +176,15 @@ fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
     ];
     let mut changes = Vec::from(changes.map(Change::Access));
     changes.extend([Change::SetSpec(spec), Change::SetBroker(broker.clone())]);
-    let delta = Delta::new(Position::default(), Term(1), Incarnation(1), changes);
+    let delta = Delta::new(MetadataPosition::default(), Term(1), Incarnation(1), changes);
     assert_eq!(Delta::decode(delta.encoded().clone()).unwrap(), delta);
     let state = ClusterState::default().apply(&delta).unwrap();
     assert_eq!(ClusterState::decode(&state.encode()).unwrap(), state);
     assert_eq!((state.access().users().len(), state.access().acl_count()), (1, 1));
-    assert_eq!(["out", "plain"].map(|it| state.address(&broker, it)), [Some(&address), None]);
+    assert_eq!(
+        ["out", "plain"].map(|it| state.advertised_address(&broker, it)),
+        [Some(&address), None]
+    );
     assert!(state.is_secured(), "the death of a broker opens nothing");
     let printed = format!("{:?}", state.access());
     assert!(["201", "202", "34028"].iter().all(|key| !printed.contains(key)), "{printed}");
@@ -181,7 +192,7 @@ fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
 
 #[test]
 fn a_credential_shape_is_listed_until_its_last_user_is_removed() {
-    let mut access = Access::default();
+    let mut access = AccessControl::default();
     for (name, iterations) in [("a", 4096), ("b", 8192), ("c", 8192)] {
         let credential = ScramCredential {
             salt: vec![200; 64],
@@ -192,10 +203,11 @@ fn a_credential_shape_is_listed_until_its_last_user_is_removed() {
         let credentials = [(ScramMechanism::ScramSha256, credential)].into();
         access.apply(AccessChange::SetUser(name.into(), User { credentials, ..User::default() }));
     }
-    assert_eq!(access.shapes(ScramMechanism::ScramSha512).count(), 0);
+    assert_eq!(access.credential_shapes(ScramMechanism::ScramSha512).count(), 0);
     for (removed, expected) in [("b", &[4096, 8192][..]), ("c", &[4096]), ("a", &[])] {
         access.apply(AccessChange::RemoveUser(removed.into()));
-        let iterations = access.shapes(ScramMechanism::ScramSha256).map(|shape| shape.iterations);
+        let iterations =
+            access.credential_shapes(ScramMechanism::ScramSha256).map(|shape| shape.iterations);
         assert_eq!(Vec::from_iter(iterations), expected, "without {removed}");
     }
 }

@@ -19,15 +19,15 @@ fn time(seconds: i64) -> Timestamp {
 }
 
 /// The clocks agree on a time that is `skew_s` ahead of the real one.
-fn agree(clock: &mut ClusterClock, now_s: i64, skew_s: i64, basis: Basis) {
+fn agree(clock: &mut ClusterClock, now_s: i64, skew_s: i64, basis: TimeBasis) {
     let agreed = AgreedTime { time: ClusterTime::exactly(time(now_s + skew_s)), basis };
-    clock.handle_agreed(at(now_s), agreed, HOLD);
+    clock.handle_agreed_time(at(now_s), agreed, HOLD);
 }
 
 #[test]
 fn the_local_clock_counts_only_while_it_agrees() {
     let mut clock = ClusterClock::new(None);
-    agree(&mut clock, 0, 0, Basis::SeveralMachines);
+    agree(&mut clock, 0, 0, TimeBasis::SeveralMachines);
     assert_eq!(clock.time(at(50), time(51)), ClusterTime::exactly(time(51)));
     for skew_s in [WEEK_S, -WEEK_S] {
         assert_eq!(clock.time(at(50), time(50 + skew_s)), ClusterTime::exactly(time(50)));
@@ -39,16 +39,16 @@ fn nothing_expires_until_a_clock_is_trusted() {
     let mut clock = ClusterClock::new(None);
     let untrusted = ClusterTime { earliest: Timestamp(0), latest: time(5) };
     assert_eq!(clock.time(at(5), time(5)), untrusted);
-    agree(&mut clock, 1, 0, Basis::OnlyMachine);
+    agree(&mut clock, 1, 0, TimeBasis::OnlyMachine);
     assert_eq!(clock.time(at(5), time(5)), untrusted);
-    agree(&mut clock, 601, 0, Basis::OnlyMachine);
+    agree(&mut clock, 601, 0, TimeBasis::OnlyMachine);
     assert_eq!(clock.time(at(605), time(605)), ClusterTime::exactly(time(605)));
 }
 
 #[test]
 fn a_jump_that_several_machines_confirm_is_trusted_at_once() {
     let mut clock = ClusterClock::new(Some(START_MS));
-    agree(&mut clock, 1, WEEK_S, Basis::SeveralMachines);
+    agree(&mut clock, 1, WEEK_S, TimeBasis::SeveralMachines);
     assert_eq!(clock.time(at(2), time(2)), ClusterTime::exactly(time(2 + WEEK_S)));
 }
 
@@ -57,7 +57,7 @@ fn a_jump_of_the_only_machine_widens_the_bounds_until_it_has_held() {
     for skew_s in [WEEK_S, -WEEK_S] {
         let mut clock = ClusterClock::new(Some(START_MS));
         for now_s in [1, 600] {
-            agree(&mut clock, now_s, skew_s, Basis::OnlyMachine);
+            agree(&mut clock, now_s, skew_s, TimeBasis::OnlyMachine);
             let (earliest, latest) = (time(now_s + skew_s.min(0)), time(now_s + skew_s.max(0)));
             assert_eq!(
                 clock.time(at(now_s), time(now_s + skew_s)),
@@ -65,7 +65,7 @@ fn a_jump_of_the_only_machine_widens_the_bounds_until_it_has_held() {
             );
             assert!(clock.doubts_agreed_time());
         }
-        agree(&mut clock, 601, skew_s, Basis::OnlyMachine);
+        agree(&mut clock, 601, skew_s, TimeBasis::OnlyMachine);
         let jumped = time(601 + skew_s);
         assert_eq!(clock.time(at(601), jumped), ClusterTime::exactly(jumped));
         assert!(!clock.doubts_agreed_time());
@@ -76,7 +76,7 @@ fn a_jump_of_the_only_machine_widens_the_bounds_until_it_has_held() {
 fn a_jump_that_was_taken_back_starts_its_wait_again() {
     let mut clock = ClusterClock::new(Some(START_MS));
     for (now_s, skew_s) in [(1, WEEK_S), (300, 0), (400, WEEK_S), (700, WEEK_S)] {
-        agree(&mut clock, now_s, skew_s, Basis::OnlyMachine);
+        agree(&mut clock, now_s, skew_s, TimeBasis::OnlyMachine);
     }
     assert_eq!(clock.time(at(700), time(700 + WEEK_S)).earliest, time(700));
 }
@@ -85,7 +85,7 @@ fn a_jump_that_was_taken_back_starts_its_wait_again() {
 fn a_jump_is_never_trusted_while_other_machines_are_silent() {
     let mut clock = ClusterClock::new(Some(START_MS));
     for now_s in [1, 10_000] {
-        agree(&mut clock, now_s, WEEK_S, Basis::Unconfirmed);
+        agree(&mut clock, now_s, WEEK_S, TimeBasis::Unconfirmed);
         assert_eq!(clock.time(at(now_s), time(now_s + WEEK_S)).earliest, time(now_s));
     }
 }

@@ -19,22 +19,29 @@ fn extend(state: &ClusterState, terms: impl IntoIterator<Item = (u64, u64)>) -> 
 
 fn topic(id: TopicId, name: &str) -> Topic {
     let partitions = vec![Partition::default()];
-    Topic { id, name: name.into(), config: Config::new(), owner: None, mirrored: None, partitions }
+    Topic {
+        id,
+        name: name.into(),
+        config: Config::new(),
+        owner: None,
+        mirror_origin: None,
+        partitions,
+    }
 }
 
 fn partition() -> Partition {
     Partition {
         replicas: [2, 0, 1]
-            .map(|id| Assignment { broker: BrokerId(id), since: MetadataSequence(1) })
+            .map(|id| ReplicaAssignment { broker: BrokerId(id), assigned_at: MetadataSequence(1) })
             .into(),
         // Zero must not be taken for none.
         leader: Some(BrokerId(0)),
         leader_epoch: LeaderEpoch(3),
-        epoch: PartitionEpoch(4),
-        in_sync: vec![BrokerId(0)],
-        eligible: vec![BrokerId(1)],
-        last_known: vec![BrokerId(2)],
-        committed: Offset(1 << 40),
+        partition_epoch: PartitionEpoch(4),
+        isr: vec![BrokerId(0)],
+        elr: vec![BrokerId(1)],
+        last_known_elr: vec![BrokerId(2)],
+        known_high_watermark: Offset(1 << 40),
         ..Partition::default()
     }
 }
@@ -42,14 +49,18 @@ fn partition() -> Partition {
 /// Every kind of change, with every field set.
 fn first_delta() -> Delta {
     let config = Config::from([("k".to_owned(), "v".to_owned())]);
-    let owner =
-        Owner { namespace: "ns".into(), name: "o".into(), uid: "u".into(), ..Owner::default() };
-    let broker = Broker {
+    let owner = OwningResource {
+        namespace: "ns".into(),
+        name: "o".into(),
+        uid: "u".into(),
+        ..OwningResource::default()
+    };
+    let broker = BrokerRegistration {
         id: BrokerId(1),
         epoch: BrokerEpoch(5),
         incarnation: Incarnation(u64::MAX),
         volume: VolumeId(6),
-        listeners: vec![Listener {
+        listeners: vec![AdvertisedListener {
             name: PLAIN_LISTENER.into(),
             address: Some(Address { host: "h".into(), port: 9092 }),
             authenticates: false,
@@ -57,13 +68,18 @@ fn first_delta() -> Delta {
         peer_address: "[::1]:9093".parse().expect("an address"),
         rack: Some("a".into()),
         status: BrokerStatus::Stopping,
-        max_format: FormatLevel::V1,
+        max_format_level: FormatLevel::V1,
     };
     let racks = [(BrokerId(1), "b".to_owned()), (BrokerId(2), "c".to_owned())].into();
     let changes = vec![
-        Change::Found { id: ClusterId(u128::MAX - 1), format: FormatLevel::V1 },
+        Change::Bootstrap { id: ClusterId(u128::MAX - 1), format: FormatLevel::V1 },
         Change::SetCoordinatorAddress(([127, 0, 0, 1], 9094).into()),
-        Change::SetSpec(Spec { size: 3, config: config.clone(), racks, ..Spec::default() }),
+        Change::SetSpec(ClusterSpec {
+            broker_count: 3,
+            config: config.clone(),
+            racks,
+            ..ClusterSpec::default()
+        }),
         Change::SetBroker(broker),
         Change::RaiseBrokerEpoch(BrokerEpoch(9)),
         Change::CreateTopic(topic(ORDERS, "orders")),
@@ -89,11 +105,11 @@ fn each_change_takes_effect() {
     assert_eq!(state.coordinator_address().unwrap().port(), 9094);
     assert_eq!(state.last_broker_epoch(), BrokerEpoch(9));
     assert_eq!([0, 1, 2].map(|id| state.rack(BrokerId(id))), [None, Some("a"), Some("c")]);
-    assert_eq!(state.topic_named("orders").unwrap().owner.as_ref().unwrap().uid, "u");
+    assert_eq!(state.topic_by_name("orders").unwrap().owner.as_ref().unwrap().uid, "u");
     assert_eq!(state.partition(PartitionId { topic: ORDERS, index: 1 }), Some(&partition()));
     assert_eq!(state.partition(PartitionId { topic: ORDERS, index: -1 }), None);
-    assert_eq!(state.topic_named("scratch"), None);
-    assert!(state.is_deleted(SCRATCH) && !state.is_deleted(TopicId(99)));
+    assert_eq!(state.topic_by_name("scratch"), None);
+    assert!(state.is_topic_deleted(SCRATCH) && !state.is_topic_deleted(TopicId(99)));
 }
 
 #[test]
@@ -121,16 +137,18 @@ fn format_one_is_stable() {
 #[test]
 fn moves_and_throttles_survive_encoding() {
     let config = Config::from([("k".to_owned(), "v".to_owned())]);
-    let moving =
-        Some(Box::new(Move { origin: vec![BrokerId(1)], target: vec![BrokerId(2), BrokerId(0)] }));
-    let balancing = Balancing { is_off: true, throttle_bytes: 7.try_into().ok() };
-    let owner = Some(Owner { replication_factor: Some(2), ..Owner::default() });
+    let moving = Some(Box::new(OngoingReassignment {
+        original_replicas: vec![BrokerId(1)],
+        target_replicas: vec![BrokerId(2), BrokerId(0)],
+    }));
+    let balancing = Balancing { is_off: true, throttle_bytes_per_second: 7.try_into().ok() };
+    let owner = Some(OwningResource { replication_factor: Some(2), ..OwningResource::default() });
     let mut changes = vec![
-        Change::SetSpec(Spec { balancing, has_ordinals: true, ..Spec::default() }),
+        Change::SetSpec(ClusterSpec { balancing, has_ordinals: true, ..ClusterSpec::default() }),
         Change::ConfigureTopic { id: ORDERS, config: Config::new(), owner },
         Change::SetPartition(
             PartitionId { topic: ORDERS, index: 1 },
-            Partition { moving, is_pinned: true, ..partition() },
+            Partition { reassignment: moving, is_pinned: true, ..partition() },
         ),
     ];
     let scopes = [None, Some(BrokerId(0)), Some(BrokerId(1))];
@@ -174,7 +192,7 @@ fn only_the_next_delta_applies() {
         delta(&sibling, 2, 22, vec![]),
         delta(&state, 1, 11, vec![]),
     ] {
-        assert!(matches!(state.apply(&wrong), Err(ApplyError::NotNext { .. })), "{wrong:?}");
+        assert!(matches!(state.apply(&wrong), Err(ApplyError::OutOfOrder { .. })), "{wrong:?}");
     }
 }
 
@@ -183,8 +201,14 @@ fn changes_that_break_an_invariant_are_refused() {
     let gap = PartitionId { topic: ORDERS, index: 3 };
     let too_new = FormatLevel(FormatLevel::NEWEST.0 + 1);
     for (change, error) in [
-        (Change::Found { id: ClusterId(1), format: FormatLevel::V1 }, ApplyError::AlreadyFounded),
-        (Change::Found { id: ClusterId(1), format: too_new }, ApplyError::FormatTooNew(too_new)),
+        (
+            Change::Bootstrap { id: ClusterId(1), format: FormatLevel::V1 },
+            ApplyError::AlreadyBootstrapped,
+        ),
+        (
+            Change::Bootstrap { id: ClusterId(1), format: too_new },
+            ApplyError::FormatTooNew(too_new),
+        ),
         (Change::CreateTopic(topic(ORDERS, "other")), ApplyError::TopicTaken(ORDERS)),
         (Change::CreateTopic(topic(TopicId(3), "orders")), ApplyError::TopicTaken(TopicId(3))),
         (Change::CreateTopic(topic(SCRATCH, "scratch")), ApplyError::TopicTaken(SCRATCH)),

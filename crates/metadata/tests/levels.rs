@@ -15,20 +15,20 @@ fn step(state: &ClusterState, change: Change) -> Result<ClusterState, ApplyError
 }
 
 fn founded(format: FormatLevel) -> ClusterState {
-    let state = step(&ClusterState::default(), Change::Found { id: ClusterId(1), format });
+    let state = step(&ClusterState::default(), Change::Bootstrap { id: ClusterId(1), format });
     let topic = Topic {
         id: PARTITION.topic,
         name: "t".into(),
         config: Config::new(),
         owner: None,
-        mirrored: None,
+        mirror_origin: None,
         partitions: vec![Partition::default()],
     };
     state.and_then(|state| step(&state, Change::CreateTopic(topic))).expect("both are level 1")
 }
 
 fn truncation(leader_epoch: i32, offset: i64) -> Change {
-    let truncation = Truncation {
+    let truncation = UncleanTruncation {
         leader_epoch: LeaderEpoch(leader_epoch),
         offset: Offset(offset),
         sequence: MetadataSequence(3),
@@ -37,7 +37,10 @@ fn truncation(leader_epoch: i32, offset: i64) -> Change {
 }
 
 fn spec_with(key: &str, value: &str) -> Change {
-    Change::SetSpec(Spec { config: [(key.into(), value.into())].into(), ..Spec::default() })
+    Change::SetSpec(ClusterSpec {
+        config: [(key.into(), value.into())].into(),
+        ..ClusterSpec::default()
+    })
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use millrace_metadata::Spec;
+use millrace_metadata::ClusterSpec;
 use millrace_metadata::settings::*;
 
 /// From `key=value` pairs separated by spaces.
@@ -28,7 +28,10 @@ fn the_manual_is_current() {
 #[test]
 fn a_groups_size_can_only_be_lowered() {
     let sizes = |pairs| {
-        let set = ClusterSettings::resolve(&Spec { config: config(pairs), ..Spec::default() });
+        let set = ClusterSettings::resolve(&ClusterSpec {
+            config: config(pairs),
+            ..ClusterSpec::default()
+        });
         (set.groups.classic_max_size, set.groups.consumer_max_size)
     };
     assert_eq!(sizes("group.max.size=5"), (5, 20_000));
@@ -39,7 +42,7 @@ fn a_groups_size_can_only_be_lowered() {
 fn defaults() {
     let week = Duration::from_secs(7 * 86_400);
     let expected = TopicSettings {
-        min_in_sync: 2,
+        min_isr: 2,
         flush_every_write: false,
         max_message_bytes: 1_048_588,
         segment_bytes: 1 << 30,
@@ -49,8 +52,8 @@ fn defaults() {
         log_append_time: false,
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: 3_600_000,
-        replica_lag_max: Duration::from_secs(10),
-        deletes: true,
+        replica_lag_time_max: Duration::from_secs(10),
+        has_delete_policy: true,
         compaction: None,
         codec_id: None,
     };
@@ -67,7 +70,7 @@ fn a_topic_overrides_the_cluster() {
     assert_eq!(check_cluster_config(&config(cluster)), Ok(vec![]));
     assert_eq!(check_topic_config(&config(topic)), Ok(vec![]));
     let inherited = TopicSettings {
-        min_in_sync: 1,
+        min_isr: 1,
         flush_every_write: true,
         max_message_bytes: 5,
         segment_bytes: 2_000_000,
@@ -77,14 +80,14 @@ fn a_topic_overrides_the_cluster() {
         log_append_time: true,
         timestamp_before_max_ms: 10,
         timestamp_after_max_ms: 11,
-        replica_lag_max: Duration::from_millis(12),
-        deletes: true,
+        replica_lag_time_max: Duration::from_millis(12),
+        has_delete_policy: true,
         compaction: None,
         codec_id: None,
     };
     assert_eq!(resolve(cluster, "", 3), inherited);
     let overridden = TopicSettings {
-        min_in_sync: 3,
+        min_isr: 3,
         max_message_bytes: 6,
         retention_age: None,
         retention_bytes: Some(0),
@@ -106,8 +109,8 @@ fn retention_applies_only_with_the_policy_delete() {
 
 #[test]
 fn the_minimum_in_sync_follows_the_factor() {
-    assert_eq!([0, 1, 2, 3, 5].map(|factor| resolve("", "", factor).min_in_sync), [1, 1, 1, 2, 2]);
-    assert_eq!(resolve("", "min.insync.replicas=5", 3).min_in_sync, 3);
+    assert_eq!([0, 1, 2, 3, 5].map(|factor| resolve("", "", factor).min_isr), [1, 1, 1, 2, 2]);
+    assert_eq!(resolve("", "min.insync.replicas=5", 3).min_isr, 3);
 }
 
 #[test]
@@ -133,8 +136,11 @@ fn an_unreadable_stored_value_counts_as_unset() {
 #[test]
 fn cluster_settings() {
     let of = |size, pairs| {
-        let set =
-            ClusterSettings::resolve(&Spec { size, config: config(pairs), ..Spec::default() });
+        let set = ClusterSettings::resolve(&ClusterSpec {
+            broker_count: size,
+            config: config(pairs),
+            ..ClusterSpec::default()
+        });
         (set.auto_create_topics, set.default_partitions, set.default_replication_factor)
     };
     assert_eq!([0, 1, 2, 3, 9].map(|size| of(size, "")), [1, 1, 2, 3, 3].map(|n| (true, 1, n)));
@@ -146,9 +152,9 @@ fn cluster_settings() {
 fn a_description_names_each_source_and_is_itself_a_valid_config() {
     let described = describe_topic(&config("log.retention.hours=1"), &config("segment.ms=+5"), 3);
     let find = |name| described.iter().find(|d| d.name == name).map(|d| (&*d.value, d.source));
-    assert_eq!(find("segment.ms"), Some(("5", Source::Topic)));
-    assert_eq!(find("retention.ms"), Some(("3600000", Source::Cluster)));
-    assert_eq!(find("min.insync.replicas"), Some(("2", Source::Default)));
+    assert_eq!(find("segment.ms"), Some(("5", ConfigSource::Topic)));
+    assert_eq!(find("retention.ms"), Some(("3600000", ConfigSource::Cluster)));
+    assert_eq!(find("min.insync.replicas"), Some(("2", ConfigSource::Default)));
     assert_eq!(find("num.partitions"), None);
     assert!(described.is_sorted_by(|a, b| a.name < b.name));
 
@@ -238,22 +244,29 @@ fn topic_names() {
 #[test]
 fn throttles_go_from_the_most_particular_and_apply_to_the_listed_replicas() {
     use millrace_ids::{BrokerId, PartitionId, TopicId};
-    use millrace_metadata::settings::{Direction, is_throttled, throttle_bytes};
+    use millrace_metadata::settings::{ThrottleDirection, is_throttled, throttle_bytes_per_second};
     use millrace_metadata::{Balancing, Change, ClusterState, Partition, Topic};
 
     let (mut state, me) = (ClusterState::default(), BrokerId(1));
     let sending =
         |rate| Config::from([("leader.replication.throttled.rate".into(), String::from(rate))]);
-    let balancing = Balancing { is_off: false, throttle_bytes: 4.try_into().ok() };
+    let balancing = Balancing { is_off: false, throttle_bytes_per_second: 4.try_into().ok() };
     for (change, expected) in [
         (Change::ConfigureBroker(Some(BrokerId(2)), sending("9")), [100 << 20; 2]),
-        (Change::SetSpec(Spec { balancing, config: sending("3"), ..Spec::default() }), [3, 4]),
+        (
+            Change::SetSpec(ClusterSpec {
+                balancing,
+                config: sending("3"),
+                ..ClusterSpec::default()
+            }),
+            [3, 4],
+        ),
         (Change::ConfigureBroker(None, sending("2")), [2, 4]),
         (Change::ConfigureBroker(Some(me), sending("1")), [1, 4]),
     ] {
-        state.draft(&change).unwrap();
-        let rates = [Direction::Sending, Direction::Receiving]
-            .map(|it| throttle_bytes(&state, me, it).get());
+        state.apply_to_draft(&change).unwrap();
+        let rates = [ThrottleDirection::Sending, ThrottleDirection::Receiving]
+            .map(|it| throttle_bytes_per_second(&state, me, it).get());
         assert_eq!(rates, expected);
     }
 
@@ -271,12 +284,12 @@ fn throttles_go_from_the_most_particular_and_apply_to_the_listed_replicas() {
         let (name, config) = (id.to_string().into(), Config::from([(key.into(), list.into())]));
         assert_eq!(check_topic_config(&config), Ok(Vec::new()));
         state
-            .draft(&Change::CreateTopic(Topic {
+            .apply_to_draft(&Change::CreateTopic(Topic {
                 id,
                 name,
                 config,
                 owner: None,
-                mirrored: None,
+                mirror_origin: None,
                 partitions: Vec::new(),
             }))
             .unwrap();

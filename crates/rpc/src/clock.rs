@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use millrace_ids::{Moment, Timestamp};
-use millrace_metadata::{AgreedTime, Basis, ClusterTime};
+use millrace_metadata::{AgreedTime, ClusterTime, TimeBasis};
 use tokio::time::Instant;
 
 use crate::proto::{self, agreed_time};
@@ -48,9 +48,9 @@ pub fn machine_id() -> u64 {
 impl From<AgreedTime> for proto::AgreedTime {
     fn from(AgreedTime { time, basis }: AgreedTime) -> Self {
         let basis = match basis {
-            Basis::SeveralMachines => agreed_time::Basis::SeveralMachines,
-            Basis::OnlyMachine => agreed_time::Basis::OnlyMachine,
-            Basis::Unconfirmed => agreed_time::Basis::Unconfirmed,
+            TimeBasis::SeveralMachines => agreed_time::Basis::SeveralMachines,
+            TimeBasis::OnlyMachine => agreed_time::Basis::OnlyMachine,
+            TimeBasis::Unconfirmed => agreed_time::Basis::Unconfirmed,
         };
         Self { earliest_ms: time.earliest.0, latest_ms: time.latest.0, basis: basis.into() }
     }
@@ -59,9 +59,9 @@ impl From<AgreedTime> for proto::AgreedTime {
 impl From<proto::AgreedTime> for AgreedTime {
     fn from(agreed: proto::AgreedTime) -> Self {
         let basis = match agreed.basis() {
-            agreed_time::Basis::SeveralMachines => Basis::SeveralMachines,
-            agreed_time::Basis::OnlyMachine => Basis::OnlyMachine,
-            agreed_time::Basis::Unconfirmed => Basis::Unconfirmed,
+            agreed_time::Basis::SeveralMachines => TimeBasis::SeveralMachines,
+            agreed_time::Basis::OnlyMachine => TimeBasis::OnlyMachine,
+            agreed_time::Basis::Unconfirmed => TimeBasis::Unconfirmed,
         };
         let (earliest, latest) = (Timestamp(agreed.earliest_ms), Timestamp(agreed.latest_ms));
         Self { time: ClusterTime { earliest, latest }, basis }

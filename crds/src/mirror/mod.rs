@@ -4,7 +4,7 @@ mod credentials;
 
 use kube::{CustomResource, ResourceExt};
 use millrace_bootstrap_servers::parse_servers;
-use millrace_metadata::mirror::{Filter, Mirror, Patterns, Phase};
+use millrace_metadata::mirror::{Mirror, NameFilter, Patterns, Phase};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -179,14 +179,14 @@ impl StreamMirror {
         };
         Ok(Mirror {
             name: self.name_any(),
-            bootstrap,
+            bootstrap_servers: bootstrap,
             has_credentials: spec.source.secret_ref.is_some(),
             topics: Some(spec.topics.declared("spec.topics")?),
             groups: Some(spec.groups.declared("spec.groups")?),
             phase: phase.into(),
-            throttle_bytes,
+            throttle_bytes_per_second: throttle_bytes,
             replication_factor: spec.replication_factor,
-            patience_seconds: spec.promotion_timeout_seconds.unsigned_abs(),
+            promotion_timeout_seconds: spec.promotion_timeout_seconds.unsigned_abs(),
             ..Mirror::default()
         })
     }
@@ -195,6 +195,8 @@ impl StreamMirror {
 impl Selection {
     fn declared(&self, field: &str) -> Result<Patterns, String> {
         let patterns = Patterns { include: self.include.clone(), exclude: self.exclude.clone() };
-        Filter::new(Some(&patterns)).map(|_| patterns).map_err(|cause| format!("{field}.{cause}"))
+        NameFilter::new(Some(&patterns))
+            .map(|_| patterns)
+            .map_err(|cause| format!("{field}.{cause}"))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use millrace_crds::StreamCluster;
-use millrace_metadata::proto::{self, broker::Status};
+use millrace_metadata::proto::{self, broker_registration::Status};
 use millrace_metadata::settings::key_min_level;
 use millrace_metadata::{Config, FormatLevel};
 use millrace_rpc::proto::{ApplySpecRequest, DescribeResponse, describe_response};
@@ -98,14 +98,14 @@ async fn declare(
     racks: &Racks,
     &Declaration { addresses, finalization, exposure, .. }: &Declaration<'_>,
 ) -> Result<(), Verdict> {
-    let spec = proto::Spec {
-        size: plan.cluster.spec.replicas.unsigned_abs(),
+    let spec = proto::ClusterSpec {
+        broker_count: plan.cluster.spec.replicas.unsigned_abs(),
         config: known_config(link, &plan.config).await?.into_iter().collect(),
         racks: racks.known().collect(),
         lost_volumes: Vec::new(),
         has_ordinals: true,
         is_balancing_off: plan.balancing.is_off,
-        throttle_bytes: plan.balancing.throttle_bytes.map_or(0, Into::into),
+        throttle_bytes_per_second: plan.balancing.throttle_bytes_per_second.map_or(0, Into::into),
         super_users: plan.cluster.spec.super_users.clone(),
         client_quotas: plan.client_quotas.clone().into_iter().map(Into::into).collect(),
         addresses: addresses.declared(),
@@ -142,7 +142,7 @@ pub(super) fn registered_listeners(described: &DescribeResponse) -> (BTreeSet<St
     };
     let names: BTreeSet<_> = brokers().flat_map(|it| &it.listeners).map(|it| &it.name).collect();
     // A broker that lists none has the plain one.
-    let is_closed = |it: &proto::Broker| {
+    let is_closed = |it: &proto::BrokerRegistration| {
         !it.listeners.is_empty() && it.listeners.iter().all(|it| it.authenticates)
     };
     let do_all_authenticate = !names.is_empty() && brokers().all(is_closed);

@@ -1,6 +1,6 @@
 //! Decides which brokers a node drain may evict, by the check that the operator's own roll uses.
 
-use millrace_metadata::proto::broker::Status;
+use millrace_metadata::proto::broker_registration::Status;
 use millrace_rpc::proto::{DescribeResponse, describe_response};
 
 use super::pods::{self, Pods};
@@ -55,7 +55,11 @@ mod tests {
         let broker = |(id, word): (i32, &str)| {
             let status = if word == "dead" { Status::Dead } else { Status::Live };
             describe_response::Broker {
-                broker: Some(proto::Broker { id, status: status.into(), ..Default::default() }),
+                broker: Some(proto::BrokerRegistration {
+                    id,
+                    status: status.into(),
+                    ..Default::default()
+                }),
                 lagging_replicas: word.contains("lags").into(),
                 restart_blocker: if word.contains("needed") { "why".into() } else { String::new() },
                 ..Default::default()

@@ -1,7 +1,7 @@
 //! What keeps a cluster from being ready: small checks, the most basic cause first.
 
 use k8s_openapi::api::core::v1::Pod;
-use millrace_metadata::proto::broker::Status;
+use millrace_metadata::proto::broker_registration::Status;
 
 use super::{Survey, pods, recovery};
 use crate::verdict::Verdict;

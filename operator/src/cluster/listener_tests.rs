@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
-use millrace_metadata::proto::{self, broker::Status};
+use millrace_metadata::proto::{self, broker_registration::Status};
 use millrace_rpc::proto::describe_response;
 use serde_json::{Value, json};
 
@@ -138,13 +138,17 @@ fn a_pod_that_shows_an_earlier_certificate_is_never_taken_on_trust() {
 #[test]
 fn a_cluster_is_closed_only_once_its_last_open_broker_has_restarted() {
     let broker = |names: &&[&str]| {
-        let listener = |name: &&str| proto::Listener {
+        let listener = |name: &&str| proto::AdvertisedListener {
             name: (*name).into(),
             authenticates: *name != "plain",
             ..Default::default()
         };
         let listeners = names.iter().map(listener).collect();
-        let broker = proto::Broker { listeners, status: Status::Live.into(), ..Default::default() };
+        let broker = proto::BrokerRegistration {
+            listeners,
+            status: Status::Live.into(),
+            ..Default::default()
+        };
         describe_response::Broker { broker: Some(broker), ..Default::default() }
     };
     type Names = &'static [&'static str];

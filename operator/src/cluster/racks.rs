@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
 use millrace_crds::StreamCluster;
-use millrace_metadata::proto::broker::Status;
+use millrace_metadata::proto::broker_registration::Status;
 use millrace_rpc::proto::DescribeResponse;
 
 use super::pods::{self, Pods};

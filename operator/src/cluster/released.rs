@@ -3,7 +3,7 @@
 
 use kube::ResourceExt;
 use millrace_crds::{StreamCluster, StreamMirror, StreamTopic, StreamUser};
-use millrace_metadata::proto::Owner;
+use millrace_metadata::proto::OwningResource;
 use millrace_rpc::proto::{DescribeResponse, ReleaseTopicRequest, ReleaseUserRequest};
 
 use crate::attachment::{Attached, is_attached};
@@ -46,7 +46,7 @@ pub(super) async fn sweep(
     }
     for mirror in described.mirrors.iter().filter_map(|it| it.mirror.as_ref()) {
         let (namespace, mirror) = (namespace.clone().unwrap_or_default(), mirror.name.clone());
-        let owner = Owner { namespace, name: mirror.clone(), ..Owner::default() };
+        let owner = OwningResource { namespace, name: mirror.clone(), ..OwningResource::default() };
         let claims = |it: &StreamMirror| is_attached(it, cluster);
         if !may_be_claimed(context, &context.mirrors, &owner, claims).await?
             && link.remove_mirror(mirror.clone()).await.is_ok()
@@ -77,7 +77,7 @@ pub(super) async fn sweep(
 async fn may_be_claimed<K: Attached>(
     context: &Context,
     cache: &Cache<K>,
-    owner: &Owner,
+    owner: &OwningResource,
     claims: impl Fn(&K) -> bool,
 ) -> kube::Result<bool> {
     if cache.get(&owner.namespace, &owner.name).is_some_and(|it| claims(&it)) {

@@ -1,6 +1,6 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use millrace_metadata::proto::{self, broker::Status};
+use millrace_metadata::proto::{self, broker_registration::Status};
 use millrace_rpc::proto::describe_response;
 use serde_json::{Value, json};
 
@@ -37,7 +37,11 @@ pub(super) fn survey(brokers: &str) -> Survey {
         (word != "gone").then_some((id, pod))
     };
     let live = |id| describe_response::Broker {
-        broker: Some(proto::Broker { id, status: Status::Live.into(), ..Default::default() }),
+        broker: Some(proto::BrokerRegistration {
+            id,
+            status: Status::Live.into(),
+            ..Default::default()
+        }),
         ..Default::default()
     };
     let workload = |replicas: i32, status: Value| {

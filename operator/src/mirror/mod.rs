@@ -126,7 +126,7 @@ mod tests {
     fn a_stalled_promotion_has_its_own_reason_unless_a_lasting_problem_causes_it() {
         let mirror = Mirror { phase: Phase::Promoting.into(), ..Mirror::default() };
         for (kind, reason) in [(Kind::Passing, "PromotionStalled"), (Kind::Lasting, "CannotCopy")] {
-            let problems = vec![Problem::stalled_promotion(60, "Wait."), kind.because("why")];
+            let problems = vec![Problem::stalled_promotion(60, "Wait."), kind.with_message("why")];
             let progress = Progress { problems, ..Progress::default() };
             let mut status = StreamMirrorStatus::default();
             let verdict = judge(&mirror, Some(progress), &mut status);
@@ -144,7 +144,7 @@ mod tests {
             (Kind::Passing, State::Reconciling),
             (Kind::Lasting, State::Stalled),
         ] {
-            let problems = vec![kind.because("why")];
+            let problems = vec![kind.with_message("why")];
             let progress = Progress { lag_records: Some(7), problems, ..Progress::default() };
             assert_eq!(judge(&mirror, Some(progress), &mut status).state, state);
             let counts = (status.progress.warnings.len(), status.problems.len());

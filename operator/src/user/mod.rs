@@ -205,7 +205,7 @@ async fn given_password(
 fn request(user: &StreamUser, declared: DeclaredUser, login: &Login) -> ApplyUserRequest {
     let mut owner = user.as_owner();
     if user.cluster_namespace() != owner.namespace {
-        owner.keys = sharing::reach(&declared);
+        owner.config_keys = sharing::reach(&declared);
     }
     let mut stated = proto::User { name: declared.name, ..Default::default() };
     match login {

@@ -8,7 +8,7 @@ use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, batches, verify_crc};
 use millrace_log::*;
-use millrace_metadata::settings::Compaction;
+use millrace_metadata::settings::CompactionSettings;
 
 use super::script::Script;
 
@@ -204,11 +204,11 @@ fn checkpoint(log: &mut Log) -> Result<(), LogError> {
 }
 
 fn compact(log: &mut Log) -> Result<(), LogError> {
-    let settings = Compaction {
+    let settings = CompactionSettings {
         min_dirty_ratio: 0.0,
         min_lag: Duration::ZERO,
         max_lag: Duration::MAX,
-        tombstone_life: Duration::ZERO,
+        delete_retention: Duration::ZERO,
     };
     let terms = CompactionTerms {
         settings,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use millrace_disk::FileDisk;
 use millrace_ids::{Term, TopicId};
 use millrace_journal::Journal;
-use millrace_metadata::{Change, ClusterState, Delta, Position};
+use millrace_metadata::{Change, ClusterState, Delta, MetadataPosition};
 
 use super::script::Script;
 
@@ -28,10 +28,10 @@ pub(crate) fn run(input: &[u8]) -> bool {
     assert!(decoded.descends_from(decoded.position()));
     let founded = ClusterState::default().apply(&delta);
     let mut drafted = decoded.clone();
-    delta.changes().iter().for_each(|change| _ = drafted.draft(change));
+    delta.changes().iter().for_each(|change| _ = drafted.apply_to_draft(change));
     for state in [decoded.apply(&delta), founded, Ok(decoded), Ok(drafted)].into_iter().flatten() {
         assert_eq!(ClusterState::decode(&state.encode()).as_ref().ok(), Some(&state));
-        assert!(state.topics().all(|topic| state.topic_named(&topic.name) == Some(topic)));
+        assert!(state.topics().all(|topic| state.topic_by_name(&topic.name) == Some(topic)));
     }
     true
 }
@@ -78,7 +78,7 @@ fn recover(snapshot: &[u8], is_forged: bool, script: &mut Script<'_>) -> bool {
     true
 }
 
-fn next(at: Position, changes: Vec<Change>) -> Delta {
+fn next(at: MetadataPosition, changes: Vec<Change>) -> Delta {
     Delta::new(at, at.term.max(Term(2)), at.holder, changes)
 }
 

@@ -54,7 +54,7 @@ fn flaw(world: &World) -> Option<String> {
     let is_short = |id: &PartitionId| {
         state
             .partition(*id)
-            .is_none_or(|it| it.in_sync.len() < it.replicas.len() || it.moving.is_some())
+            .is_none_or(|it| it.isr.len() < it.replicas.len() || it.reassignment.is_some())
     };
     let id = PARTITIONS.into_iter().find(is_short)?;
     Some(format!("{} is {:?}", label(id), state.partition(id)))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use millrace_coordinator_core::NewTopic;
 use millrace_ids::{PartitionId, TopicId};
-use millrace_metadata::{Config, Spec};
+use millrace_metadata::{ClusterSpec, Config};
 
 use crate::faults::Fault;
 use crate::runtime::dice;
@@ -63,14 +63,19 @@ impl Plan {
         }
     }
 
-    pub(crate) fn spec(&self) -> Spec {
+    pub(crate) fn spec(&self) -> ClusterSpec {
         let config = config(&[
             ("replica.lag.time.max.ms", &self.lag_max_ms),
             ("log.flush.interval.messages", &if self.flushes { 1 } else { i64::MAX }),
             ("group.consumer.heartbeat.interval.ms", &500),
             ("group.consumer.session.timeout.ms", &4000),
         ]);
-        Spec { size: self.brokers as u32, config, has_ordinals: true, ..Spec::default() }
+        ClusterSpec {
+            broker_count: self.brokers as u32,
+            config,
+            has_ordinals: true,
+            ..ClusterSpec::default()
+        }
     }
 
     pub(crate) fn topics(&self) -> Vec<NewTopic> {

@@ -72,8 +72,8 @@ impl StoreLink {
             for change in write.delta.iter().flat_map(|delta| delta.changes()) {
                 if let Change::SetPartition(id, it) = change {
                     let (leader, epoch, committed) =
-                        (it.leader.map(|it| it.0), it.leader_epoch.0, it.committed.0);
-                    let sets = [&it.in_sync, &it.eligible, &it.last_known]
+                        (it.leader.map(|it| it.0), it.leader_epoch.0, it.known_high_watermark.0);
+                    let sets = [&it.isr, &it.elr, &it.last_known_elr]
                         .map(|set| Vec::from_iter(set.iter().map(|it| it.0)));
                     tracing::info!(?leader, epoch, committed, ?sets, "  {}", label(*id));
                 }

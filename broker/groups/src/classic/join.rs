@@ -77,7 +77,7 @@ impl<W> Classic<W> {
     }
 
     fn add(&mut self, step: &mut Step<'_, W>, id: String, join: Join, waiter: W) {
-        let deadline = step.now + step.settings.classic_initial_delay;
+        let deadline = step.now + step.settings.classic_initial_rebalance_delay;
         match self.phase {
             Phase::Empty => {
                 let limit = deadline.max(step.now + join.rebalance_timeout);

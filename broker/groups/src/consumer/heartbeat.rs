@@ -98,7 +98,7 @@ impl Consumer {
         let must_be_told = has_changed || is_whole || is_behind;
         Ok(Beat {
             epoch: holding.epoch,
-            interval: step.settings.consumer_heartbeat,
+            interval: step.settings.consumer_heartbeat_interval,
             assigned: must_be_told.then(|| holding.assigned.clone()),
         })
     }

@@ -318,7 +318,8 @@ impl Consumer {
 impl Member {
     fn hear(&mut self, surroundings: &Surroundings<'_>) {
         let own = self.profile.classic.as_ref().map(|(session_timeout, _)| *session_timeout);
-        self.session_end = surroundings.now + own.unwrap_or(surroundings.settings.consumer_session);
+        self.session_end =
+            surroundings.now + own.unwrap_or(surroundings.settings.consumer_session_timeout);
     }
 
     fn deadline(&self) -> Moment {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_ids::TopicId;
-use millrace_metadata::access::{Grants, Operation, ResourceKind};
+use millrace_metadata::access::{Operation, PrincipalAcls, ResourceKind};
 use millrace_metadata::pattern::{self, Regex};
-use millrace_metadata::{ClusterState, Position, Topic};
+use millrace_metadata::{ClusterState, MetadataPosition, Topic};
 
 use crate::{GroupError, Profile};
 
@@ -14,11 +14,11 @@ pub(super) struct Topics {
     /// Of all that an assignment depends on besides the members. It is stored, so that a broker that
     /// takes the group over assigns anew only if it must.
     pub(super) hash: i64,
-    seen: Option<Position>,
+    seen: Option<MetadataPosition>,
     matches: BTreeMap<String, BTreeSet<TopicId>>,
     /// Of the member that spoke last.
-    grants: Option<Grants>,
-    granted_at: Option<Position>,
+    grants: Option<PrincipalAcls>,
+    granted_at: Option<MetadataPosition>,
 }
 
 impl Topics {
@@ -27,7 +27,7 @@ impl Topics {
     }
 
     /// As in Kafka, a regular expression matches only what the member who has it resolved may describe.
-    pub(super) fn see_with(&mut self, state: &ClusterState, grants: Option<Grants>) {
+    pub(super) fn see_with(&mut self, state: &ClusterState, grants: Option<PrincipalAcls>) {
         // The matches may have been renewed since, with the rights of an earlier state.
         let is_newer = self.granted_at.replace(state.position()) != Some(state.position());
         if (is_newer && grants.is_some()) || self.grants.is_some() != grants.is_some() {
@@ -53,7 +53,7 @@ impl Topics {
             let is_visible = |topic: &&Topic| {
                 let grants = self.grants.as_ref();
                 grants.is_none_or(|it| {
-                    it.allow(Operation::Describe, ResourceKind::Topic, &topic.name)
+                    it.allows(Operation::Describe, ResourceKind::Topic, &topic.name)
                 })
             };
             let matched = matched.unwrap_or_else(|| {
@@ -61,7 +61,7 @@ impl Topics {
             });
             self.matches.insert(regex.to_owned(), matched);
         }
-        let named = profiles.flat_map(|it| &it.topics).filter_map(|name| state.topic_named(name));
+        let named = profiles.flat_map(|it| &it.topics).filter_map(|name| state.topic_by_name(name));
         let named: BTreeSet<_> = named.map(|topic| topic.id).collect();
         let topics =
             self.matches.values().chain([&named]).flatten().filter_map(|&id| state.topic(id));
@@ -77,7 +77,7 @@ impl Topics {
 
     /// After a refresh.
     pub(super) fn of(&self, state: &ClusterState, profile: &Profile) -> BTreeSet<TopicId> {
-        let named = profile.topics.iter().filter_map(|name| Some(state.topic_named(name)?.id));
+        let named = profile.topics.iter().filter_map(|name| Some(state.topic_by_name(name)?.id));
         named.chain(self.matches.get(&profile.regex).into_iter().flatten().copied()).collect()
     }
 }
@@ -92,7 +92,7 @@ pub(super) fn names<'a>(
 }
 
 pub(super) fn compile(regex: &str) -> Result<Regex, GroupError> {
-    pattern::whole(regex).map_err(GroupError::InvalidRegex)
+    pattern::compile_full_match(regex).map_err(GroupError::InvalidRegex)
 }
 
 fn regexes<'a>(profiles: impl Iterator<Item = &'a Profile>) -> BTreeSet<&'a str> {

@@ -19,7 +19,7 @@ use job::Replacement;
 pub use job::{Compacted, CompactionJob};
 pub use keys::COMPACTION_KEY_BYTES;
 use millrace_ids::{Offset, Timestamp};
-use millrace_metadata::settings::Compaction;
+use millrace_metadata::settings::CompactionSettings;
 pub(crate) use passes::Passes;
 
 use crate::error::LogError;
@@ -30,7 +30,7 @@ use crate::segment::Segment;
 /// What a pass may do.
 #[derive(Clone, Copy, Debug)]
 pub struct CompactionTerms {
-    pub settings: Compaction,
+    pub settings: CompactionSettings,
     /// Segments are not joined across more than this, or retention would never find one old enough.
     pub retention_age: Option<Duration>,
     /// Only what ends at or before this, and is in no open transaction, is read or changed.
@@ -90,7 +90,12 @@ impl Log {
             self.roll_at(MIN_URGENT_SEGMENT_BYTES)?;
         }
 
-        let Compaction { min_dirty_ratio, min_lag, max_lag, tombstone_life } = terms.settings;
+        let CompactionSettings {
+            min_dirty_ratio,
+            min_lag,
+            max_lag,
+            delete_retention: tombstone_life,
+        } = terms.settings;
         let (passes, checked) = (&self.state.passes, self.folder.durable.lock().checkpoint);
         let is_ripe = |segment: &&Segment| {
             Some(segment.base) < checked.last_segment

@@ -10,7 +10,7 @@ use millrace_disk::{Disk, FsyncOutcome, InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Marker, Records, batches};
 use millrace_log::*;
-use millrace_metadata::settings::Compaction;
+use millrace_metadata::settings::CompactionSettings;
 use parking_lot::Mutex;
 
 use crate::fixture::*;
@@ -359,11 +359,11 @@ fn keyed() -> (Arc<MemoryDisk>, Log) {
 }
 
 fn compact(log: &mut Log, tombstones_below: Offset, now: Timestamp) {
-    let settings = Compaction {
+    let settings = CompactionSettings {
         min_dirty_ratio: 0.0,
         min_lag: Duration::ZERO,
         max_lag: Duration::MAX,
-        tombstone_life: Duration::ZERO,
+        delete_retention: Duration::ZERO,
     };
     let terms = CompactionTerms {
         settings,

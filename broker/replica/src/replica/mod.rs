@@ -14,7 +14,7 @@ use std::task::Poll;
 use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId, Timestamp};
 use millrace_log::{Log, LogConfig, LogError};
 use millrace_metadata::settings::TopicSettings;
-use millrace_metadata::{Broker, DiskCondition, Partition};
+use millrace_metadata::{BrokerRegistration, DiskCondition, Partition};
 
 use crate::follower::Follower;
 use crate::leader::Leader;
@@ -55,7 +55,7 @@ pub struct View {
     pub is_mirrored: bool,
 }
 
-pub type Brokers = Arc<BTreeMap<BrokerId, Broker>>;
+pub type Brokers = Arc<BTreeMap<BrokerId, BrokerRegistration>>;
 
 /// What outlives a role.
 #[derive(Debug)]
@@ -220,7 +220,7 @@ impl<W> Replica<W> {
             // The last copy is never discarded: only a leader elsewhere makes ours dispensable.
             Role::Failed { stored: true } if !self.disk_busy && !self.is_compacting => {
                 let me = &shared.me;
-                let counted_on = partition.in_sync.contains(me) || partition.eligible.contains(me);
+                let counted_on = partition.isr.contains(me) || partition.elr.contains(me);
                 if leader.is_some() && !counted_on {
                     (self.role, self.rejoined_at) = (Role::Lent, None);
                     self.shared.emit(Effect::Rebuild);
@@ -290,7 +290,7 @@ impl<W> Shared<W> {
     /// How much of its own log this replica vouches for.
     pub(crate) fn acknowledgeable(&self, log: &Log) -> Offset {
         // A move ends by deleting a copy that was on disk long ago, so the new one must be too.
-        let owes_sync = self.view.partition.is_filling(self.me)
+        let owes_sync = self.view.partition.is_new_replica_catching_up(self.me)
             && self.caught_up_at.is_none_or(|at| log.synced_offset() < at);
         if self.view.settings.flush_every_write || owes_sync {
             log.synced_offset()
@@ -306,8 +306,7 @@ impl<W> Shared<W> {
     }
 
     pub(crate) fn check_enough_in_sync(&self) -> Result<(), ReplicaError> {
-        let (in_sync, minimum) =
-            (self.view.partition.in_sync.len(), self.view.settings.min_in_sync);
+        let (in_sync, minimum) = (self.view.partition.isr.len(), self.view.settings.min_isr);
         if in_sync < minimum {
             return Err(ReplicaError::NotEnoughReplicas { in_sync, minimum });
         }

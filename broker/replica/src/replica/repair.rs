@@ -61,7 +61,7 @@ impl<W> Replica<W> {
             };
         }
 
-        let mut successors = partition.in_sync.iter().chain(&partition.eligible);
+        let mut successors = partition.isr.iter().chain(&partition.elr);
         let is_uncommitted = wanted.start >= self.shared.high_watermark
             && successors.any(|&it| matches!(answer_of(it), Some(RangeCopy::Unreplicated { .. })));
         if is_uncommitted {

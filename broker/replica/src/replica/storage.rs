@@ -140,7 +140,7 @@ impl<W> Replica<W> {
         // The failed log's segments go as the records that replace them become safe.
         if std::mem::take(&mut self.salvage_removal_due) && log.has_salvage() && !log.needs_repair()
         {
-            if self.shared.view.partition.in_sync.contains(&self.shared.me) {
+            if self.shared.view.partition.isr.contains(&self.shared.me) {
                 self.rejoined_at.get_or_insert(log.end_offset());
                 self.checkpoint_due = true;
             }

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
     DescribeAclsRequest, DescribeAclsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use millrace_metadata::access::{Acl, Effect, Operation, PatternKind, ResourceKind, Rule};
+use millrace_metadata::access::{Acl, AclRule, Effect, Operation, PatternKind, ResourceKind};
 use millrace_metadata::{ClusterState, proto};
 use millrace_rpc::proto::alter_access_request::edit::Kind;
 
@@ -145,7 +145,7 @@ fn admit(state: &ClusterState, caller: &Caller, operation: Operation) -> Result<
 }
 
 fn stated(creation: &AclCreation) -> Result<Acl, Failure> {
-    let rule = Rule::try_from(proto::Rule {
+    let rule = AclRule::try_from(proto::AclRule {
         kind: creation.resource_type.into(),
         name: creation.resource_name.to_string(),
         pattern: creation.resource_pattern_type.into(),
@@ -172,7 +172,9 @@ fn matching(state: &ClusterState, filter: &DeleteAclsFilter) -> Result<Vec<Acl>,
             && pattern.is_none_or(|it| it == rule.pattern)
             && operation.is_none_or(|it| it == rule.operation)
             && effect.is_none_or(|it| it == rule.effect)
-            && name.is_none_or(|name| if is_match { rule.covers(name) } else { name == rule.name })
+            && name.is_none_or(|name| {
+                if is_match { rule.matches_resource(name) } else { name == rule.name }
+            })
             && fits(&filter.principal_filter, principal)
             && fits(&filter.host_filter, &rule.host)
     });

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     DescribeClientQuotasResponse, alter_client_quotas_response as altered,
     describe_client_quotas_response as described,
 };
-use millrace_metadata::access::{Flow, Operation, QuotaEntity, Selector};
+use millrace_metadata::access::{Operation, QuotaEntity, QuotaSelector, QuotaType};
 use millrace_rpc::proto::alter_access_request::Rates;
 use millrace_rpc::proto::alter_access_request::edit::Kind;
 
@@ -41,7 +41,7 @@ pub(in crate::api) fn describe(
     let entries = filter.ok().map(|filter| {
         let found = state.access().quotas().iter().filter_map(|(entity, quota)| {
             let parts = parts(entity);
-            let fits = |(kind, wanted): (&&str, &Option<Selector>)| {
+            let fits = |(kind, wanted): (&&str, &Option<QuotaSelector>)| {
                 parts.get(kind).is_some_and(|&held| wanted.as_ref().is_none_or(|it| it == held))
             };
             let is_wanted =
@@ -50,13 +50,17 @@ pub(in crate::api) fn describe(
         });
         let entries = found.map(|(parts, quota)| {
             let entity = parts.into_iter().map(|(kind, selector)| {
-                let name =
-                    if let Selector::Named(name) = selector { Some(name.clone()) } else { None };
+                let name = if let QuotaSelector::Named(name) = selector {
+                    Some(name.clone())
+                } else {
+                    None
+                };
                 described::EntityData::default()
                     .with_entity_type(kind.into())
                     .with_entity_name(name.map(Into::into))
             });
-            let keys = [(PRODUCE_KEY, Flow::Produce), (FETCH_KEY, Flow::Fetch)].into_iter();
+            let keys =
+                [(PRODUCE_KEY, QuotaType::Produce), (FETCH_KEY, QuotaType::Fetch)].into_iter();
             let values = keys.filter_map(|(key, flow)| {
                 let rate = quota.rate(flow)?.get() as f64;
                 Some(described::ValueData::default().with_key(key.into()).with_value(rate))
@@ -73,13 +77,13 @@ pub(in crate::api) fn describe(
         .with_entries(entries)
 }
 
-fn parts(entity: &QuotaEntity) -> BTreeMap<&'static str, &Selector> {
+fn parts(entity: &QuotaEntity) -> BTreeMap<&'static str, &QuotaSelector> {
     let all = [(USER, &entity.user), (CLIENT_ID, &entity.client_id)];
-    all.into_iter().filter(|(_, it)| **it != Selector::Absent).collect()
+    all.into_iter().filter(|(_, it)| **it != QuotaSelector::Absent).collect()
 }
 
 /// By type of entity. `None` takes any that is present.
-fn filter(components: &[ComponentData]) -> Result<BTreeMap<&str, Option<Selector>>, Failure> {
+fn filter(components: &[ComponentData]) -> Result<BTreeMap<&str, Option<QuotaSelector>>, Failure> {
     let mut filter = BTreeMap::new();
     for component in components {
         let kind = &*component.entity_type;
@@ -89,8 +93,8 @@ fn filter(components: &[ComponentData]) -> Result<BTreeMap<&str, Option<Selector
             return Err(Failure::new(Code::UnsupportedVersion, format!("no entity is a {kind:?}")));
         }
         let wanted = match (component.match_type, &component._match) {
-            (EXACT, Some(name)) => Some(Selector::Named(name.to_string())),
-            (DEFAULT, None) => Some(Selector::Default),
+            (EXACT, Some(name)) => Some(QuotaSelector::Named(name.to_string())),
+            (DEFAULT, None) => Some(QuotaSelector::Default),
             (SPECIFIED, None) => None,
             _ => return Err(invalid("an exact match needs a name, and no other has one")),
         };
@@ -152,9 +156,9 @@ fn rates(entry: &EntryData) -> Result<Rates, Failure> {
     let mut entity = QuotaEntity::default();
     for part in &entry.entity {
         let selector = match part.entity_name.as_deref() {
-            None => Selector::Default,
+            None => QuotaSelector::Default,
             Some(name) if (1..=MAX_CLIENT_ID_BYTES).contains(&name.len()) => {
-                Selector::Named(name.into())
+                QuotaSelector::Named(name.into())
             }
             Some(_) => return Err(invalid(format!("a name has 1 to {MAX_CLIENT_ID_BYTES} bytes"))),
         };

@@ -173,11 +173,12 @@ fn fair_response_bytes(budget: &Budget) -> usize {
 fn nearer_brokers(node: &Node, caller: &Caller, state: &ClusterState, rack: &str) -> Vec<BrokerId> {
     if rack.is_empty()
         || state.rack(node.id) == Some(rack)
-        || !ClusterSettings::resolve(state.spec()).reads_by_rack
+        || !ClusterSettings::resolve(state.spec()).fetch_from_follower
     {
         return Vec::new();
     }
-    let reachable = state.brokers().filter(|it| state.address(it, &caller.listener.name).is_some());
+    let reachable =
+        state.brokers().filter(|it| state.advertised_address(it, &caller.listener.name).is_some());
     reachable.map(|broker| broker.id).filter(|&id| state.rack(id) == Some(rack)).collect()
 }
 

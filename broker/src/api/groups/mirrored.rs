@@ -43,7 +43,7 @@ pub(crate) async fn serve_copy_offsets(
         let present = shard.offsets(&group, None, None, around.state)?;
         let offsets = offsets.into_iter().filter_map(|Offset { partition, offset, metadata }| {
             let PartitionId { topic, index } = partition?.into();
-            let held = around.state.topic(topic).filter(|it| it.held().is_some())?;
+            let held = around.state.topic(topic).filter(|it| it.active_mirror().is_some())?;
             let named = (held.name.to_string(), index);
             // A consumer that has moved here may have got further than it did there.
             let gives_way = |it: &Committed| it.leader_epoch == COPIED || it.offset < offset;

@@ -44,7 +44,8 @@ pub(in crate::api) async fn list(
 ) -> ListTransactionsResponse {
     let failed = |code: Code| ListTransactionsResponse::default().with_error_code(code.code());
     let pattern = request.transactional_id_pattern.as_deref().filter(|it| !it.is_empty());
-    let Ok(pattern) = pattern.map(millrace_metadata::pattern::whole).transpose() else {
+    let Ok(pattern) = pattern.map(millrace_metadata::pattern::compile_full_match).transpose()
+    else {
         return failed(Code::InvalidRegularExpression);
     };
     let states: BTreeSet<_> = request.state_filters.into_iter().collect();

@@ -34,7 +34,7 @@ pub(crate) async fn deliver_markers(
     unmarked: &mut BTreeSet<PartitionId>,
 ) {
     let (state, mut by_leader) = (node.state(), BTreeMap::<BrokerId, Vec<PartitionId>>::new());
-    unmarked.retain(|id| !state.is_deleted(id.topic));
+    unmarked.retain(|id| !state.is_topic_deleted(id.topic));
     for &id in unmarked.iter() {
         if let Some(leader) = state.partition(id).and_then(|it| it.leader) {
             by_leader.entry(leader).or_default().push(id);

@@ -66,7 +66,8 @@ pub(super) async fn init(
     let timeout_ms = request.transaction_timeout_ms;
     if !id.is_empty()
         && (timeout_ms <= 0
-            || millis(timeout_ms) > ClusterSettings::resolve(node.state().spec()).transaction_max)
+            || millis(timeout_ms)
+                > ClusterSettings::resolve(node.state().spec()).transaction_max_timeout)
     {
         return Err(Code::InvalidTransactionTimeout.into());
     }

@@ -127,7 +127,7 @@ impl<'a, R: ChunkReader> Scan<'a, R> {
             Some(last) => self.next_read = last.header.end_offset(),
             None if from.max(log_start) >= readable_end => self.next_read = from.max(log_start),
             // To take this for the end of the log would make every later key look deleted.
-            None => return Err(Kind::Passing.because(format!("offset {from} gives no batch"))),
+            None => return Err(Kind::Passing.with_message(format!("offset {from} gives no batch"))),
         }
         self.buffered = batches;
         Ok(())

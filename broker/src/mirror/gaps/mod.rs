@@ -136,7 +136,7 @@ pub(super) async fn fill(
         "{} is being compared with the source, which has compacted records that were not copied yet",
         route.source.partition
     );
-    lane.running.note(route.id, Standing::Problem(Kind::Remark.because(remark)));
+    lane.running.note(route.id, Standing::Problem(Kind::Remark.with_message(remark)));
     let cancelled = lane.running.outdated.child_token();
     let state = State::Scanning { _cancellation: cancelled.clone().drop_guard() };
     scans.0.lock().insert(route.id, (route.clone(), state));
@@ -175,7 +175,7 @@ async fn scan(lane: Lane, route: Route, hosted: Arc<Hosted>, extent: Extent) {
         Err(Failure::Unreadable(problem)) => {
             let message =
                 format!("{partition} cannot be compared with the source: {}", problem.message);
-            running.note(route.id, Standing::Problem(problem.kind().because(message)));
+            running.note(route.id, Standing::Problem(problem.kind().with_message(message)));
             lane.stale.notify_one();
             sleep(RETRY_PAUSE).await;
             running.scans.end_scan(route, None);

@@ -134,7 +134,9 @@ impl<S: ChunkReader, C: ChunkReader> Planner<'_, S, C> {
         }
         self.source_start = self.source_start.max(scan.log_start);
         if plan.end <= self.copy_end {
-            return Err(Kind::Passing.because("a transaction that is open there has to end first"));
+            return Err(
+                Kind::Passing.with_message("a transaction that is open there has to end first")
+            );
         }
         Ok((plan, found))
     }
@@ -260,7 +262,9 @@ impl<S: ChunkReader, C: ChunkReader> Planner<'_, S, C> {
         if missing.keys.is_empty() {
             return Ok(());
         } else if position < plan.end {
-            return Err(Kind::Passing.because("it ends earlier there than it did before").into());
+            return Err(Kind::Passing
+                .with_message("it ends earlier there than it did before")
+                .into());
         }
         // What retention has deleted at the source needs no tombstone: the copy's start follows.
         self.source_start = self.source_start.max(scan.log_start);

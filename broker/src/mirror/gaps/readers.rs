@@ -46,7 +46,7 @@ impl SourceReader<'_> {
         let found = self.lane.client.topic_settings(&[name], Some(&[CLEANUP_POLICY])).await;
         let settings = found.and_then(|mut all| all.remove(name).transpose());
         let settings = settings.map_err(|error| problem(&error))?.unwrap_or_default();
-        let unknown = || Kind::Passing.because(format!("its {CLEANUP_POLICY} is not known"));
+        let unknown = || Kind::Passing.with_message(format!("its {CLEANUP_POLICY} is not known"));
         Ok(settings.get(CLEANUP_POLICY).ok_or_else(unknown)?.value.contains("compact"))
     }
 
@@ -70,10 +70,10 @@ impl ChunkReader for SourceReader<'_> {
         let fetched = loop {
             let failure = match self.fetch(from).await {
                 Ok(Some(fetched)) => break fetched,
-                Ok(None) => Kind::Passing.because(format!("offset {from} gives no batch")),
+                Ok(None) => Kind::Passing.with_message(format!("offset {from} gives no batch")),
                 // Retention has overtaken the scan, and the next one starts further on.
                 Err(error) if error.code() == Some(Code::OffsetOutOfRange) => {
-                    return Err(Kind::Passing.because(error));
+                    return Err(Kind::Passing.with_message(error));
                 }
                 Err(error) => problem(&error),
             };
@@ -141,9 +141,9 @@ impl ChunkReader for CopyReader<'_> {
 }
 
 fn unreadable(error: impl std::fmt::Display) -> Problem {
-    Kind::Passing.because(format!("the copy cannot be read: {error}"))
+    Kind::Passing.with_message(format!("the copy cannot be read: {error}"))
 }
 
 fn undecodable(from: Offset, error: &BatchError) -> Problem {
-    Kind::Lasting.because(format!("a batch from offset {from} on cannot be read: {error}"))
+    Kind::Lasting.with_message(format!("a batch from offset {from} on cannot be read: {error}"))
 }

@@ -1,9 +1,10 @@
 //! Changing and owning users, ACLs and quotas.
 
 use millrace_metadata::access::{
-    AccessChange, Acl, DecoyKey, Quota, QuotaEntity, Selector, User, check_user_name, principal,
+    AccessChange, Acl, DecoyKey, Quota, QuotaEntity, QuotaSelector, User, check_user_name,
+    principal,
 };
-use millrace_metadata::{Change, Owner, Spec};
+use millrace_metadata::{Change, ClusterSpec, OwningResource};
 
 use super::topics::identity;
 use crate::draft::Draft;
@@ -52,11 +53,11 @@ pub(super) fn alter(
             }
         }
         AccessEdit::Rates(entity, rates) => {
-            if let QuotaEntity { user: Selector::Named(name), client_id } = &entity {
+            if let QuotaEntity { user: QuotaSelector::Named(name), client_id } = &entity {
                 // With a client id too, it would take precedence over the resource's.
                 check_unowned(draft, Some(name)).or_else(|refusal| {
                     let is_removal = rates.iter().all(|(_, rate)| rate.is_none());
-                    (is_removal && *client_id != Selector::Absent).then_some(()).ok_or(refusal)
+                    (is_removal && *client_id != QuotaSelector::Absent).then_some(()).ok_or(refusal)
                 })?;
             }
             if draft.spec().client_quotas.contains_key(&entity) {
@@ -110,7 +111,11 @@ pub(super) fn apply(
     Ok(())
 }
 
-pub(super) fn release(draft: &mut Draft, name: String, owner: &Owner) -> Result<(), Refusal> {
+pub(super) fn release(
+    draft: &mut Draft,
+    name: String,
+    owner: &OwningResource,
+) -> Result<(), Refusal> {
     match draft.access().user(&name).and_then(|it| it.owner.as_ref()) {
         // The uid counts here: a late request of a predecessor must not revoke a successor.
         Some(holder) if identity(holder) != identity(owner) => return Err(owned(&name, holder)),
@@ -124,7 +129,7 @@ pub(super) fn release(draft: &mut Draft, name: String, owner: &Owner) -> Result<
 }
 
 /// Brings the quotas in line with a spec that has just replaced `before`.
-pub(super) fn follow_spec(draft: &mut Draft, before: &Spec) {
+pub(super) fn follow_spec(draft: &mut Draft, before: &ClusterSpec) {
     let declared = draft.spec().client_quotas.clone();
     for entity in before.client_quotas.keys().chain(declared.keys()) {
         let quota = declared.get(entity).copied().unwrap_or_default();
@@ -187,7 +192,7 @@ fn check_room(count: usize, max: usize, what: &str) -> Result<(), Refusal> {
     (count <= max).then_some(()).ok_or_else(full)
 }
 
-fn owned(user: &str, Owner { namespace, name, .. }: &Owner) -> Refusal {
+fn owned(user: &str, OwningResource { namespace, name, .. }: &OwningResource) -> Refusal {
     Reason::Owned.because(format!(
         "the user {user:?} is owned by the StreamUser {name:?} in namespace {namespace:?}"
     ))

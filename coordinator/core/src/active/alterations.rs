@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use millrace_ids::{BrokerId, PartitionId};
-use millrace_metadata::mirror::FOLLOWED_KEYS;
+use millrace_metadata::mirror::MIRRORED_CONFIG_KEYS;
 use millrace_metadata::settings::{
     check_broker_config, describe_topic, is_internal_topic, is_list,
 };
@@ -78,11 +78,11 @@ fn reconfigure(
     let warnings = check_config(&config)?;
     let differs = |key: &str| config.get(key) != topic.config.get(key);
     if let Some(owner) = &topic.owner
-        && let Some(key) = owner.keys.iter().find(|key| differs(key))
+        && let Some(key) = owner.config_keys.iter().find(|key| differs(key))
     {
         return Err(owned(topic, owner).and(&format!("which declares {key:?}: change it there")));
     }
-    if let Some(key) = FOLLOWED_KEYS.iter().find(|key| differs(key)) {
+    if let Some(key) = MIRRORED_CONFIG_KEYS.iter().find(|key| differs(key)) {
         mirrors::check_free(topic, &format!("change {key:?} at the source"))?;
     }
     if is_internal_topic(&topic.name) && differs("cleanup.policy") {
@@ -163,7 +163,7 @@ pub(super) fn elect_preferred(draft: &mut Draft, id: PartitionId) -> TopicResult
     let preferred = partition.brokers().next().ok_or_else(unknown)?;
     if partition.leader == Some(preferred) {
         return Err(Reason::ElectionNotNeeded.because("the preferred replica leads already"));
-    } else if !partition.in_sync.contains(&preferred) || !is_live(draft, preferred) {
+    } else if !partition.isr.contains(&preferred) || !is_live(draft, preferred) {
         let message = format!("the preferred replica, on broker {preferred}, is not in sync");
         return Err(Reason::PreferredUnavailable.because(message));
     } else if draft.avoids(preferred) {

@@ -64,8 +64,8 @@ impl Active {
         };
         let is_exposed = |p: &Partition| {
             p.leader.is_none()
-                && p.eligible.iter().all(is_given_up)
-                && p.eligible.iter().chain(&p.last_known).any(is_given_up)
+                && p.elr.iter().all(is_given_up)
+                && p.elr.iter().chain(&p.last_known_elr).any(is_given_up)
         };
         let exposed = partitions(state).filter(|(_, _, partition)| is_exposed(partition)).count();
         lost::give_up(&mut self.draft, volumes);
@@ -81,7 +81,7 @@ impl Active {
 
 /// The partition that `loss` names, if that very spell without a leader still lasts.
 fn current(state: &ClusterState, loss: &DataLoss) -> Option<(PartitionId, LeaderEpoch)> {
-    let topic = state.topic_named(&loss.topic)?;
+    let topic = state.topic_by_name(&loss.topic)?;
     let partition = topic.partition(loss.partition)?;
     let is_current = loss.topic_id.is_none_or(|id| id == topic.id)
         && (partition.leader, partition.leader_epoch) == (None, loss.leader_epoch);

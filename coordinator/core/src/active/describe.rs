@@ -34,7 +34,7 @@ impl Active {
                  cluster. Emptying the volume would discard its records"
             ));
         }
-        let (size, asked) = (self.draft.spec().size, self.applicants.len());
+        let (size, asked) = (self.draft.spec().broker_count, self.applicants.len());
         self.draft.id().is_none().then(|| match size {
             0 => "the cluster is founded once its spec is known".to_owned(),
             _ => format!("the cluster is founded once {size} brokers have started; {asked} have"),
@@ -63,7 +63,7 @@ impl Active {
         let mut description = Description {
             cluster: state.id(),
             position: state.position(),
-            size: state.spec().size,
+            size: state.spec().broker_count,
             warnings: (warnings.chain(offline_warnings(state)).chain(lost_warnings(state)))
                 .chain(omitted_settings.iter().map(ToString::to_string))
                 .chain(self.security_warning())
@@ -141,19 +141,19 @@ fn describe_brokers(state: &ClusterState, waiting_for: Option<&String>) -> Vec<B
         *held.entry(broker).or_default() += 1;
     }
     for (topic, id, partition) in partitions(state).filter(|(_, _, p)| p.leader.is_some()) {
-        partition.lagging().for_each(|b| *lagging.entry(b).or_default() += 1);
+        partition.out_of_sync_replicas().for_each(|b| *lagging.entry(b).or_default() += 1);
         // With every replica in sync there is nothing to wait for, whatever the restart costs.
-        if let Some(behind) = partition.lagging().next()
-            && partition.in_sync.len() <= min_in_sync(state, topic, partition)
+        if let Some(behind) = partition.out_of_sync_replicas().next()
+            && partition.isr.len() <= min_in_sync(state, topic, partition)
         {
-            for &broker in &partition.in_sync {
+            for &broker in &partition.isr {
                 blockers.entry(broker).or_insert_with(|| {
                     format!("{} needs it until broker {behind} is in sync", label(topic, id))
                 });
             }
         }
     }
-    let describe = |broker: &millrace_metadata::Broker| BrokerDescription {
+    let describe = |broker: &millrace_metadata::BrokerRegistration| BrokerDescription {
         broker: broker.clone(),
         replicas: held.get(&broker.id).copied().unwrap_or(0),
         lagging_replicas: lagging.get(&broker.id).copied().unwrap_or(0),
@@ -199,7 +199,7 @@ fn offline_warnings(state: &ClusterState) -> impl Iterator<Item = String> {
 
 /// Of a partition without a leader. Any eligible one would do; the last known must all return.
 fn awaited_brokers(state: &ClusterState, partition: &Partition) -> Vec<BrokerId> {
-    let Partition { eligible, last_known, .. } = partition;
+    let Partition { elr: eligible, last_known_elr: last_known, .. } = partition;
     let candidates = if eligible.is_empty() { last_known } else { eligible };
     candidates.iter().copied().filter(|&broker| !is_live(state, broker)).collect()
 }
@@ -207,15 +207,15 @@ fn awaited_brokers(state: &ClusterState, partition: &Partition) -> Vec<BrokerId>
 fn why_offline(state: &ClusterState, partition: &Partition) -> String {
     let absent: Vec<_> = awaited_brokers(state, partition).iter().map(|broker| broker.0).collect();
     match absent.len() {
-        1.. if partition.eligible.is_empty() => {
+        1.. if partition.elr.is_empty() => {
             format!("it waits for brokers {absent:?}, to compare logs")
         }
         1.. => format!("it waits for one of brokers {absent:?}"),
-        _ if partition.last_known.is_empty() => {
+        _ if partition.last_known_elr.is_empty() => {
             "every volume known to hold all of its committed records was replaced or lost"
                 .to_owned()
         }
-        _ if partition.is_forked => {
+        _ if partition.has_forked_history => {
             "it waits for a log that holds all the others, which may have diverged".to_owned()
         }
         _ => "it waits for a sound log that holds what was committed".to_owned(),
@@ -223,16 +223,16 @@ fn why_offline(state: &ClusterState, partition: &Partition) -> String {
 }
 
 fn lost_warnings(state: &ClusterState) -> impl Iterator<Item = String> {
-    let bereft = state.brokers().filter(|broker| state.is_lost(broker.volume));
+    let bereft = state.brokers().filter(|broker| state.is_volume_lost(broker.volume));
     bereft.map(|broker| lost::refusal(broker.id, broker.volume))
 }
 
 fn spare_warning(state: &ClusterState) -> Option<String> {
     let has_no_spare = |topic: &Topic| {
-        let thinnest = topic.partitions.iter().min_by_key(|it| it.factor());
-        thinnest.is_some_and(|it| it.factor() <= min_in_sync(state, topic, it))
+        let thinnest = topic.partitions.iter().min_by_key(|it| it.replication_factor());
+        thinnest.is_some_and(|it| it.replication_factor() <= min_in_sync(state, topic, it))
     };
-    let tight = state.topics().filter(|topic| state.spec().size > 1 && has_no_spare(topic));
+    let tight = state.topics().filter(|topic| state.spec().broker_count > 1 && has_no_spare(topic));
     let names: Vec<&str> = tight.map(|topic| &*topic.name).collect();
     let others = match names.len() {
         0 | 1 => String::new(),

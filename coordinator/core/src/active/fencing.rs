@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millrace_ids::{BrokerEpoch, BrokerId, Moment};
-use millrace_metadata::{Broker, BrokerStatus, Change};
+use millrace_metadata::{BrokerRegistration, BrokerStatus, Change};
 
 use crate::Verdict;
 use crate::draft::Draft;
@@ -52,7 +52,7 @@ impl Fencing {
                 }
                 (BrokerStatus::Dead, Some(Verdict::Alive))
                     if self.stopped.get(&broker.id) != Some(&broker.epoch)
-                        && !draft.is_lost(broker.volume) =>
+                        && !draft.is_volume_lost(broker.volume) =>
                 {
                     back.push(broker.id);
                 }
@@ -85,7 +85,7 @@ pub(super) fn set_status(draft: &mut Draft, brokers: &[BrokerId], status: Broker
     for &id in brokers {
         let broker = draft.broker(id).expect("only a registered broker has a status").clone();
         tracing::info!(broker = %id, epoch = %broker.epoch, ?status, "a broker's status changes");
-        draft.change(Change::SetBroker(Broker { status, ..broker }));
+        draft.change(Change::SetBroker(BrokerRegistration { status, ..broker }));
     }
     // One that is back has nothing to leave, but may be elected where it is eligible.
     let leaving = if status == BrokerStatus::Live { &[] } else { brokers };

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use millrace_ids::TopicId;
 use millrace_metadata::mirror::{
-    FOLLOWED_KEYS, Filter, Kind, Mirror, Mirrored, Phase, Problem, Progress, Report, SourceTopic,
-    Stop,
+    Kind, MIRRORED_CONFIG_KEYS, Mirror, MirrorOrigin, NameFilter, Phase, Problem, Progress, Report,
+    SourceTopic, Stop,
 };
 use millrace_metadata::settings::is_internal_topic;
 use millrace_metadata::{Change, ClusterState, Partition, Topic};
@@ -38,8 +38,8 @@ pub(super) struct Reports(BTreeMap<String, (u64, Progress)>);
 
 pub(super) fn apply(draft: &mut Draft, mut mirror: Mirror) -> Result<(), Refusal> {
     let invalid = |message: String| Reason::InvalidRequest.because(message);
-    Filter::new(mirror.topics.as_ref())
-        .and(Filter::new(mirror.groups.as_ref()))
+    NameFilter::new(mirror.topics.as_ref())
+        .and(NameFilter::new(mirror.groups.as_ref()))
         .map_err(invalid)?;
     let known = draft.mirror(&mirror.name).cloned();
     match &known {
@@ -58,7 +58,7 @@ pub(super) fn apply(draft: &mut Draft, mut mirror: Mirror) -> Result<(), Refusal
     if mirror.has_begun_promotion() {
         // A manifest left in Git must not start copying again when it is applied anew.
         let has_work = known.is_some()
-            || draft.topics_held_by(&mirror.name).next().is_some()
+            || draft.topics_mirrored_by(&mirror.name).next().is_some()
             || !copies_under_other_names(draft, &mirror).is_empty();
         mirror.set_phase(if has_work { Phase::Promoting } else { Phase::Promoted });
     }
@@ -91,13 +91,15 @@ pub(super) fn take_report(
     status_of(draft, from)?;
     let is_current = |it: &Mirror| it.revision == report.revision && it.phase() != Phase::Promoted;
     let mirror = draft.mirror(&report.mirror).filter(|it| is_current(it)).cloned();
-    let Some(mirror) = mirror.filter(|_| draft.steward() == Some(from.broker)) else {
+    let Some(mirror) = mirror.filter(|_| draft.mirror_supervisor() == Some(from.broker)) else {
         return Err(Rejection::Never("the report is out of date".to_owned()));
     };
     let mut progress = report.progress.unwrap_or_default();
-    let is_stalled = report.finishes && stall_if_timed_out(&mirror, &mut progress);
-    let finishes =
-        report.finishes && !is_stalled && report.topics.is_empty() && report.stops.is_empty();
+    let is_stalled = report.completes_promotion && stall_if_timed_out(&mirror, &mut progress);
+    let finishes = report.completes_promotion
+        && !is_stalled
+        && report.topics.is_empty()
+        && report.stops.is_empty();
     report.stops.into_iter().for_each(|it| stop(draft, &mirror, it));
     let mut placer = None;
     for (topic, id) in report.topics.into_iter().zip(ids) {
@@ -106,10 +108,10 @@ pub(super) fn take_report(
             let kind =
                 if reason == Reason::AwaitingBrokers { Kind::Passing } else { Kind::Lasting };
             let message = format!("the topic {name:?} cannot be followed: {message}");
-            progress.problems.push(kind.because(message));
+            progress.problems.push(kind.with_message(message));
         }
     }
-    progress.abridge();
+    progress.sort_and_truncate_problems();
     let known = reports.0.get(&mirror.name).map_or(&[][..], |(_, it)| &it.problems);
     for new in progress.problems.iter().filter(|it| !known.contains(it)) {
         tracing::warn!(mirror = mirror.name, "{}", new.message);
@@ -134,7 +136,7 @@ impl Reports {
 
 /// Refuses a change to what a mirror decides.
 pub(super) fn check_free(topic: &Topic, what: &str) -> Result<(), Refusal> {
-    let Some(Mirrored { mirror, .. }) = topic.held() else { return Ok(()) };
+    let Some(MirrorOrigin { mirror, .. }) = topic.active_mirror() else { return Ok(()) };
     Err(Reason::Owned.because(format!(
         "the topic {:?} is a copy that the StreamMirror {mirror:?} makes: until that is promoted, \
          {what}",
@@ -145,7 +147,7 @@ pub(super) fn check_free(topic: &Topic, what: &str) -> Result<(), Refusal> {
 /// Keeps a broker of release 0.1 from giving up records when a promotion times out. Returns whether
 /// it tried to. That broker goes on reporting, and its first report without such remarks finishes.
 fn stall_if_timed_out(mirror: &Mirror, progress: &mut Progress) -> bool {
-    if mirror.patience_seconds == 0 {
+    if mirror.promotion_timeout_seconds == 0 {
         return false;
     }
     let mut awaited = Vec::new();
@@ -160,17 +162,19 @@ fn stall_if_timed_out(mirror: &Mirror, progress: &mut Progress) -> bool {
     if awaited.is_empty() {
         return false;
     }
-    let timeout_seconds = mirror.patience_seconds.into();
+    let timeout_seconds = mirror.promotion_timeout_seconds.into();
     progress.problems.push(Problem::stalled_promotion(timeout_seconds, &awaited.join(" ")));
     true
 }
 
 /// The copies that the mirror may have made under an earlier name, each with that name.
 fn copies_under_other_names(state: &ClusterState, mirror: &Mirror) -> Vec<(String, String)> {
-    let filter = Filter::new(mirror.topics.as_ref()).expect("it was checked when it was applied");
-    let copies = state.topics().filter(|topic| filter.admits(&topic.name)).filter_map(|topic| {
-        let other = &topic.held().filter(|origin| origin.mirror != mirror.name)?.mirror;
-        let may_be_same = state.mirror(other).is_none_or(|it| it.bootstrap == mirror.bootstrap);
+    let filter =
+        NameFilter::new(mirror.topics.as_ref()).expect("it was checked when it was applied");
+    let copies = state.topics().filter(|topic| filter.matches(&topic.name)).filter_map(|topic| {
+        let other = &topic.active_mirror().filter(|origin| origin.mirror != mirror.name)?.mirror;
+        let may_be_same =
+            state.mirror(other).is_none_or(|it| it.bootstrap_servers == mirror.bootstrap_servers);
         may_be_same.then(|| (topic.name.to_string(), other.clone()))
     });
     copies.collect()
@@ -183,10 +187,12 @@ fn store(draft: &mut Draft, mirror: Mirror) {
 
 fn stop(draft: &mut Draft, mirror: &Mirror, Stop { topic_id, reason }: Stop) {
     let Some(topic) = topic_id.parse().ok().and_then(|id| draft.topic(id)) else { return };
-    if let Some(held) = topic.held().filter(|it| it.mirror == mirror.name && it.stopped.is_none()) {
-        draft.change(Change::MarkTopic(
+    if let Some(held) =
+        topic.active_mirror().filter(|it| it.mirror == mirror.name && it.stop_reason.is_none())
+    {
+        draft.change(Change::SetMirrorOrigin(
             topic.id,
-            Mirrored { stopped: Some(reason), ..held.clone() },
+            MirrorOrigin { stop_reason: Some(reason), ..held.clone() },
         ));
     }
 }
@@ -198,34 +204,45 @@ fn follow(
     source: SourceTopic,
     id: TopicId,
 ) -> Result<(), Refusal> {
-    let SourceTopic { name, source_cluster, source_topic, partitions, config } = source;
+    let SourceTopic {
+        name,
+        source_cluster_id: source_cluster,
+        source_topic_id: source_topic,
+        partitions,
+        config,
+    } = source;
     if is_internal_topic(&name) {
         return Err(Reason::InvalidName.because("it is internal"));
     }
-    let Some(topic) = draft.topic_named(&name).cloned() else {
+    let Some(topic) = draft.topic_by_name(&name).cloned() else {
         let (partitions, replication_factor) = (Some(partitions), mirror.replication_factor);
         let new =
             NewTopic { id, name, partitions, replication_factor, config, assignments: vec![] };
         create(draft, placer, new, None, MAX_TOPIC_PARTITIONS)?;
         let mirror = mirror.name.clone();
-        let origin = Mirrored { mirror, source_cluster, source_topic, ..Mirrored::default() };
-        draft.change(Change::MarkTopic(id, origin));
+        let origin = MirrorOrigin {
+            mirror,
+            source_cluster_id: source_cluster,
+            source_topic_id: source_topic,
+            ..MirrorOrigin::default()
+        };
+        draft.change(Change::SetMirrorOrigin(id, origin));
         return Ok(());
     };
-    let is_its_copy = |it: &Mirrored| {
-        let is_its_own = (&it.mirror, &it.source_cluster) == (&mirror.name, &source_cluster);
-        (is_its_own || draft.is_copy_abandoned(it, &source_cluster))
+    let is_its_copy = |it: &MirrorOrigin| {
+        let is_its_own = (&it.mirror, &it.source_cluster_id) == (&mirror.name, &source_cluster);
+        (is_its_own || draft.is_mirrored_topic_orphaned(it, &source_cluster))
             && !it.is_recreated(&source_topic)
     };
-    let Some(origin) = topic.held().filter(|it| is_its_copy(it)) else {
+    let Some(origin) = topic.active_mirror().filter(|it| is_its_copy(it)) else {
         return Err(Reason::AlreadyExists.because("another topic has its name here"));
     };
     if origin.mirror != mirror.name {
-        let origin = Mirrored { mirror: mirror.name.clone(), ..origin.clone() };
-        draft.change(Change::MarkTopic(topic.id, origin));
+        let origin = MirrorOrigin { mirror: mirror.name.clone(), ..origin.clone() };
+        draft.change(Change::SetMirrorOrigin(topic.id, origin));
     }
     let mut merged = topic.config.clone();
-    merged.retain(|key, _| !FOLLOWED_KEYS.contains(&key.as_str()));
+    merged.retain(|key, _| !MIRRORED_CONFIG_KEYS.contains(&key.as_str()));
     merged.extend(config);
     check_config(&merged)?;
     configure(draft, &topic, merged, None);
@@ -241,8 +258,8 @@ fn follow(
 
 /// In one delta, so that no application finds only some of its topics writable.
 fn promote(draft: &mut Draft, mut mirror: Mirror, progress: &Progress) {
-    let marks = draft.topics_held_by(&mirror.name).map(|(topic, held)| {
-        Change::MarkTopic(topic.id, Mirrored { is_promoted: true, ..held.clone() })
+    let marks = draft.topics_mirrored_by(&mirror.name).map(|(topic, held)| {
+        Change::SetMirrorOrigin(topic.id, MirrorOrigin { is_promoted: true, ..held.clone() })
     });
     Vec::from_iter(marks).into_iter().for_each(|mark| draft.change(mark));
     mirror.shortfalls = progress.problems.iter().map(|it| it.message.clone()).collect();

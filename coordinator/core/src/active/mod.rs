@@ -26,7 +26,9 @@ use std::time::Duration;
 
 use fencing::Fencing;
 use millrace_ids::{BrokerId, ClusterId, Incarnation, MetadataSequence, Moment, Term, Timestamp};
-use millrace_metadata::{AgreedTime, Broker, Change, ClusterState, Delta, Position, Spec};
+use millrace_metadata::{
+    AgreedTime, BrokerRegistration, Change, ClusterSpec, ClusterState, Delta, MetadataPosition,
+};
 
 use crate::deleted_topics::DeletedTopics;
 use crate::disks::Disks;
@@ -57,7 +59,7 @@ pub struct Active {
     draft: Draft,
     recovery: Option<Recovery>,
     /// Brokers with empty volumes that wait for the founding, and when each last asked.
-    applicants: BTreeMap<BrokerId, (Broker, Moment)>,
+    applicants: BTreeMap<BrokerId, (BrokerRegistration, Moment)>,
     /// A broker that waits for the founding with a volume that has lost its copy, and when it last asked.
     stranded: Option<(BrokerId, Moment)>,
     /// The processes that the term inherited, and that it has not heard from. If the state is a
@@ -91,7 +93,7 @@ pub struct Claim {
     pub address: SocketAddr,
     pub check_interval: Duration,
     /// What the owner declared, if it is known.
-    pub spec: Option<Spec>,
+    pub spec: Option<ClusterSpec>,
     /// How long every process must support a newer format level before the cluster moves to it.
     /// `None` means never.
     pub finalize_after: Option<Duration>,
@@ -169,7 +171,7 @@ impl Active {
     }
 
     /// Where the state will stand once the write under way has landed.
-    pub fn position(&self) -> Position {
+    pub fn position(&self) -> MetadataPosition {
         self.ledger.latest().position()
     }
 
@@ -233,7 +235,7 @@ impl Active {
     }
 
     /// `None` if the store could not be read.
-    pub fn handle_read(&mut self, now: Moment, found: Option<Position>) {
+    pub fn handle_read(&mut self, now: Moment, found: Option<MetadataPosition>) {
         let progress = self.ledger.handle_read(now, found);
         self.handle_progress(now, progress);
     }

@@ -6,7 +6,9 @@ use millrace_ids::BrokerId;
 use millrace_metadata::settings::{
     ClusterSettings, TopicSettings, check_topic_config, check_topic_name, is_internal_topic,
 };
-use millrace_metadata::{Assignment, Change, ClusterState, Config, Owner, Partition, Topic};
+use millrace_metadata::{
+    Change, ClusterState, Config, OwningResource, Partition, ReplicaAssignment, Topic,
+};
 
 use super::topics::outcome;
 use crate::draft::{Draft, is_live};
@@ -46,7 +48,7 @@ pub(super) fn create(
     draft: &mut Draft,
     placer: &mut Placer,
     new: NewTopic,
-    owner: Option<Owner>,
+    owner: Option<OwningResource>,
     room: usize,
 ) -> TopicResult {
     check_name(draft, &new.name)?;
@@ -83,7 +85,7 @@ pub(super) fn create(
         name: new.name.into(),
         config: new.config,
         owner,
-        mirrored: None,
+        mirror_origin: None,
         partitions,
     };
     let made = outcome(&topic, warnings);
@@ -100,7 +102,7 @@ fn internal_topic(state: &ClusterState, asked: NewTopic) -> NewTopic {
     ];
     NewTopic {
         partitions: Some(50),
-        replication_factor: Some(state.spec().size.min(INTERNAL_FACTOR) as i32),
+        replication_factor: Some(state.spec().broker_count.min(INTERNAL_FACTOR) as i32),
         config: config.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
         assignments: Vec::new(),
         ..asked
@@ -114,8 +116,8 @@ pub(super) fn new_partitions(
     is_pinned: bool,
 ) -> Vec<Partition> {
     let factor = replicas.first().map_or(0, Vec::len);
-    let minimum = TopicSettings::resolve(&draft.spec().config, config, factor).min_in_sync;
-    let assign = |broker| Assignment { broker, since: draft.next_sequence() };
+    let minimum = TopicSettings::resolve(&draft.spec().config, config, factor).min_isr;
+    let assign = |broker| ReplicaAssignment { broker, assigned_at: draft.next_sequence() };
     let assigned = replicas.into_iter().map(|brokers| brokers.into_iter().map(assign).collect());
     assigned
         .map(|replicas| Partition { is_pinned, ..new_partition(draft, replicas, minimum) })
@@ -124,7 +126,7 @@ pub(super) fn new_partitions(
 
 fn check_name(state: &ClusterState, name: &str) -> Result<(), Refusal> {
     check_topic_name(name).map_err(|error| Reason::InvalidName.because(error))?;
-    if state.topic_named(name).is_some() {
+    if state.topic_by_name(name).is_some() {
         return Err(Reason::AlreadyExists.because(format!("the topic {name:?} already exists")));
     }
     // Kafka refuses these because its metrics would give both the same name.
@@ -170,7 +172,7 @@ pub(super) fn check_factor(
     placer: &Placer,
     factor: i64,
 ) -> Result<usize, Refusal> {
-    let (size, registered) = (state.spec().size, placer.brokers());
+    let (size, registered) = (state.spec().broker_count, placer.brokers());
     if !(1..=i64::from(size)).contains(&factor) {
         return Err(Reason::InvalidReplicationFactor.because(format!(
             "the replication factor must be from 1 to the number of brokers, {size}, not {factor}"

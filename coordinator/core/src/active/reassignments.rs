@@ -20,16 +20,16 @@ fn reassign(draft: &mut Draft, members: &BTreeSet<BrokerId>, asked: Reassignment
     let unknown = || Reason::UnknownPartition.because(format!("there is no partition {id}"));
     let (topic, partition) = draft.topic(id.topic).zip(draft.partition(id)).ok_or_else(unknown)?;
     let target = match asked.target {
-        None if partition.moving.is_none() => {
+        None if partition.reassignment.is_none() => {
             return Err(Reason::NotMoving.because("the partition is not being moved"));
         }
-        None if partition.factor() > members.len() => {
+        None if partition.replication_factor() > members.len() => {
             let message = "the cluster has shrunk below the replicas that the partition had";
             return Err(Reason::InvalidAssignment.because(message));
         }
-        None => partition.origin(),
+        None => partition.original_replicas(),
         Some(target) => {
-            let (from, to) = (partition.target_factor(), target.len());
+            let (from, to) = (partition.target_replication_factor(), target.len());
             if let Some(fault) = fault_of_replicas(members, &target) {
                 return Err(Reason::InvalidAssignment.because(format!("the assignment {fault}")));
             } else if !asked.may_change_factor && from != to {
@@ -40,7 +40,7 @@ fn reassign(draft: &mut Draft, members: &BTreeSet<BrokerId>, asked: Reassignment
         }
     };
     if let Some(owner) = &topic.owner
-        && topic.declared_factor().is_some_and(|declared| declared != target.len())
+        && topic.declared_replication_factor().is_some_and(|declared| declared != target.len())
     {
         return Err(
             owned(topic, owner).and("which declares its replicationFactor: change it there")

@@ -1,7 +1,7 @@
 //! Entering a recovery, and leaving it with the state that it has found.
 
 use millrace_ids::{MetadataSequence, Moment};
-use millrace_metadata::Position;
+use millrace_metadata::MetadataPosition;
 
 use super::{Active, Claim, Effect, Phase};
 use crate::Rejection;
@@ -11,7 +11,7 @@ use crate::recovery::{Finding, Recovery};
 
 impl Active {
     /// The recovery under way, which a foreign `copy` starts.
-    pub(super) fn recovery_for(&mut self, copy: Option<Position>) -> Option<&mut Recovery> {
+    pub(super) fn recovery_for(&mut self, copy: Option<MetadataPosition>) -> Option<&mut Recovery> {
         // Late answers to inspections must not undo the adoption that they have led to.
         let is_foreign = |copy| self.ledger.history.is_foreign(copy) && !self.ledger.is_replacing();
         if self.recovery.is_none() && copy.is_some_and(is_foreign) {

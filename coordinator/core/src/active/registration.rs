@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millrace_ids::{BrokerEpoch, BrokerId, Moment};
-use millrace_metadata::{Broker, BrokerStatus, Change, ClusterState, FormatLevel};
+use millrace_metadata::{BrokerRegistration, BrokerStatus, Change, ClusterState, FormatLevel};
 
 use super::Active;
 use super::fencing::set_status;
@@ -72,7 +72,7 @@ impl Active {
         for (_, id, partition) in partitions(&before) {
             let mut raised = partition.clone();
             raised.leader_epoch.0 += GAP;
-            raised.epoch.0 += GAP;
+            raised.partition_epoch.0 += GAP;
             self.draft.change(Change::SetPartition(id, raised));
         }
         let warning = "the only broker's copy of the cluster state was corrupt or missing, and was \
@@ -83,7 +83,7 @@ impl Active {
 
     /// Says what a new process has to wait for. Its volume may be a copy, so a lock on that proves
     /// nothing about the process that is registered.
-    fn clear_the_way(&mut self, new: &Broker) -> Result<(), String> {
+    fn clear_the_way(&mut self, new: &BrokerRegistration) -> Result<(), String> {
         let Some(known) = self.draft.broker(new.id) else { return self.check_heard(new.id) };
         let (id, address) = (known.id, known.peer_address);
         let is_live = known.status == BrokerStatus::Live;
@@ -107,7 +107,7 @@ impl Active {
     /// A broker dials the addresses in the state, and gives them to its clients. So a broker at a
     /// new address gets no state that still counts on a process of some other coordinator's.
     fn check_heard(&self, applicant: BrokerId) -> Result<(), String> {
-        let is_unheard = |broker: &&Broker| {
+        let is_unheard = |broker: &&BrokerRegistration| {
             broker.id != applicant
                 && broker.status != BrokerStatus::Dead
                 && self.unheard.contains(&broker.incarnation)
@@ -119,7 +119,7 @@ impl Active {
     }
 
     fn vet(&self, request: &Registration) -> Result<(), String> {
-        let Broker { id, volume, max_format, .. } = request.broker;
+        let BrokerRegistration { id, volume, max_format_level: max_format, .. } = request.broker;
         let format = self.draft.format_level();
         let is_known = self.draft.broker(id).is_some() || self.applicants.contains_key(&id);
         match self.draft.id().zip(request.cluster) {
@@ -127,7 +127,7 @@ impl Active {
             Some((ours, theirs)) if ours != theirs => Err(format!(
                 "the volume of broker {id} belongs to cluster {theirs}, and this is cluster {ours}"
             )),
-            _ if self.draft.is_lost(volume) => Err(lost::refusal(id, volume)),
+            _ if self.draft.is_volume_lost(volume) => Err(lost::refusal(id, volume)),
             _ if max_format < format => Err(format!(
                 "the cluster's format level is {format}, and broker {id} supports only {max_format}"
             )),
@@ -144,7 +144,7 @@ impl Active {
     /// together, so that the first topic is spread over all of them.
     fn found(&mut self, now: Moment) {
         self.applicants.retain(|_, (_, asked)| now.since(*asked) < APPLICATION_LIFE);
-        let size = self.draft.spec().size as usize;
+        let size = self.draft.spec().broker_count as usize;
         // One that is about to be scaled away does not stand in for one that may hold a cluster.
         let counted = self
             .applicants
@@ -154,13 +154,13 @@ impl Active {
             return;
         }
         let applicants = std::mem::take(&mut self.applicants).into_values();
-        let brokers: Vec<Broker> = applicants.map(|(broker, _)| broker).collect();
+        let brokers: Vec<BrokerRegistration> = applicants.map(|(broker, _)| broker).collect();
         let format = brokers
             .iter()
-            .map(|broker| broker.max_format)
+            .map(|broker| broker.max_format_level)
             .fold(FormatLevel::NEWEST, FormatLevel::min);
         tracing::info!(cluster = %self.claim.cluster, "founding the cluster");
-        self.draft.change(Change::Found { id: self.claim.cluster, format });
+        self.draft.change(Change::Bootstrap { id: self.claim.cluster, format });
         self.apply_declared_spec();
         for broker in brokers {
             admit(&mut self.draft, broker, None);
@@ -168,12 +168,20 @@ impl Active {
     }
 }
 
-fn admit(draft: &mut Draft, broker: Broker, clean_epoch: Option<BrokerEpoch>) -> BrokerEpoch {
+fn admit(
+    draft: &mut Draft,
+    broker: BrokerRegistration,
+    clean_epoch: Option<BrokerEpoch>,
+) -> BrokerEpoch {
     let (id, epoch) = (broker.id, draft.last_broker_epoch().next());
     let same_volume = draft.broker(id).filter(|previous| previous.volume == broker.volume);
     let was_clean = same_volume.map(|previous| Some(previous.epoch) == clean_epoch);
     tracing::info!(broker = %id, %epoch, address = %broker.peer_address, was_clean, "a broker registers");
-    draft.change(Change::SetBroker(Broker { epoch, status: BrokerStatus::Live, ..broker }));
+    draft.change(Change::SetBroker(BrokerRegistration {
+        epoch,
+        status: BrokerStatus::Live,
+        ..broker
+    }));
     draft.edit_involving(&[id], |edit| match was_clean {
         Some(true) => edit.leave(id),
         Some(false) => edit.distrust(id),

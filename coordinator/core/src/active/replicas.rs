@@ -18,7 +18,7 @@ pub(super) fn propose(
     status_of(draft, from)?;
     for proposal in proposals {
         let current = draft.partition(proposal.partition).filter(|partition| {
-            (partition.leader, partition.leader_epoch, partition.epoch)
+            (partition.leader, partition.leader_epoch, partition.partition_epoch)
                 == (Some(from.broker), proposal.leader_epoch, proposal.partition_epoch)
         });
         let Some(partition) = current else { continue };
@@ -87,7 +87,7 @@ pub(super) fn status_of(state: &ClusterState, member: Member) -> Result<BrokerSt
         _ if state.id() != Some(cluster) => {
             Err(Rejection::Never(format!("this is not the coordinator of cluster {cluster}")))
         }
-        Some(known) if known.epoch == epoch && state.is_lost(known.volume) => {
+        Some(known) if known.epoch == epoch && state.is_volume_lost(known.volume) => {
             Err(Rejection::Never(lost::refusal(broker, known.volume)))
         }
         Some(known) if known.epoch == epoch => Ok(known.status),

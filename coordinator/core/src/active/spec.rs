@@ -1,9 +1,9 @@
 //! Taking what the owner declares about the cluster.
 
 use millrace_metadata::settings::{
-    Omission, check_cluster_config, cluster_omissions, key_min_level,
+    OmittedSetting, check_cluster_config, key_min_level, omitted_cluster_settings,
 };
-use millrace_metadata::{Change, ClusterState, Spec};
+use millrace_metadata::{Change, ClusterSpec, ClusterState};
 
 use super::topics::clear_eligible;
 use super::{Active, Effect, access};
@@ -12,7 +12,7 @@ use crate::moves::wanted_factor;
 use crate::{MAX_BROKERS, Reason, Refusal};
 
 impl Active {
-    pub(super) fn declare(&mut self, spec: Spec) -> Result<Vec<String>, Refusal> {
+    pub(super) fn declare(&mut self, spec: ClusterSpec) -> Result<Vec<String>, Refusal> {
         let warnings = match self.recovery {
             Some(_) => check(&spec)?,
             None => apply(&mut self.draft, &spec)?,
@@ -35,9 +35,9 @@ impl Active {
     }
 
     /// The stored settings that the declared spec omits, and that have kept their values.
-    pub(super) fn omitted_settings(&self) -> Vec<Omission> {
+    pub(super) fn omitted_settings(&self) -> Vec<OmittedSetting> {
         let declared = self.claim.spec.as_ref().filter(|_| self.recovery.is_none());
-        declared.map_or_else(Vec::new, |spec| cluster_omissions(self.ledger.stored(), spec))
+        declared.map_or_else(Vec::new, |spec| omitted_cluster_settings(self.ledger.stored(), spec))
     }
 
     /// Stores that the cluster is secured, so that ACLs outlast the listeners that authenticate.
@@ -47,9 +47,10 @@ impl Active {
         let is_secured =
             if may_open { draft.has_authenticating_listener() } else { draft.is_secured() };
         let is_secured = is_secured.then_some(true);
-        if is_secured != draft.spec().is_secured && draft.format_level().allows(Spec::ACCESS_LEVEL)
+        if is_secured != draft.spec().is_secured
+            && draft.format_level().allows(ClusterSpec::ACCESS_LEVEL)
         {
-            draft.change(Change::SetSpec(Spec { is_secured, ..draft.spec().clone() }));
+            draft.change(Change::SetSpec(ClusterSpec { is_secured, ..draft.spec().clone() }));
         }
     }
 
@@ -61,23 +62,23 @@ impl Active {
         (state.is_secured() && !state.has_authenticating_listener()).then(|| warning.to_owned())
     }
 
-    fn log_omissions(&self, declared: &Spec) {
-        for omission in cluster_omissions(&self.draft, declared) {
+    fn log_omissions(&self, declared: &ClusterSpec) {
+        for omission in omitted_cluster_settings(&self.draft, declared) {
             tracing::warn!("{omission}");
         }
     }
 }
 
-fn apply(draft: &mut Draft, spec: &Spec) -> Result<Vec<String>, Refusal> {
+fn apply(draft: &mut Draft, spec: &ClusterSpec) -> Result<Vec<String>, Refusal> {
     let warnings = check(spec)?;
-    if spec.size < draft.spec().size {
-        check_shrinking(draft, spec.size)?;
+    if spec.broker_count < draft.spec().broker_count {
+        check_shrinking(draft, spec.broker_count)?;
     }
-    let (stored, omissions) = (draft.spec(), cluster_omissions(draft, spec));
+    let (stored, omissions) = (draft.spec(), omitted_cluster_settings(draft, spec));
     let (lost_volumes, is_secured) = (stored.lost_volumes.clone(), stored.is_secured);
-    let mut spec = Spec { lost_volumes, is_secured, ..spec.clone() };
+    let mut spec = ClusterSpec { lost_volumes, is_secured, ..spec.clone() };
     spec.config.extend(omissions.into_iter().map(|omission| (omission.key, omission.kept)));
-    if spec.exposure.is_empty() || !draft.format_level().allows(Spec::ACCESS_LEVEL) {
+    if spec.exposure.is_empty() || !draft.format_level().allows(ClusterSpec::ACCESS_LEVEL) {
         spec.exposure.clone_from(&stored.exposure);
     }
     // The description names these. The spec is applied again when the level rises.
@@ -87,7 +88,7 @@ fn apply(draft: &mut Draft, spec: &Spec) -> Result<Vec<String>, Refusal> {
         draft.change(Change::SetSpec(spec));
         access::follow_spec(draft, before.spec());
         before.topics().for_each(|topic| clear_eligible(draft, topic, &before.spec().config));
-        if draft.spec().size != before.spec().size {
+        if draft.spec().broker_count != before.spec().broker_count {
             for (_, id, _) in partitions(&before).filter(|(_, _, it)| it.is_pinned) {
                 draft.edit(id, |edit| edit.set_pinned(false));
             }
@@ -96,10 +97,12 @@ fn apply(draft: &mut Draft, spec: &Spec) -> Result<Vec<String>, Refusal> {
     Ok(warnings)
 }
 
-fn check(spec: &Spec) -> Result<Vec<String>, Refusal> {
-    if !(1..=MAX_BROKERS).contains(&(spec.size as usize)) {
-        return Err(Reason::InvalidRequest
-            .because(format!("a cluster has 1 to {MAX_BROKERS} brokers, not {}", spec.size)));
+fn check(spec: &ClusterSpec) -> Result<Vec<String>, Refusal> {
+    if !(1..=MAX_BROKERS).contains(&(spec.broker_count as usize)) {
+        return Err(Reason::InvalidRequest.because(format!(
+            "a cluster has 1 to {MAX_BROKERS} brokers, not {}",
+            spec.broker_count
+        )));
     }
     check_cluster_config(&spec.config).map_err(|error| Reason::InvalidConfig.because(error))
 }
@@ -111,7 +114,7 @@ fn check_shrinking(state: &ClusterState, size: u32) -> Result<(), Refusal> {
             return Err(Reason::InvalidRequest.because(format!(
                 "the cluster cannot shrink from {} brokers to {size}: the topic {:?} has a \
                  replication factor of {factor}. Lower that first",
-                state.spec().size,
+                state.spec().broker_count,
                 topic.name,
             )));
         }

@@ -1,8 +1,8 @@
 //! Changing, owning and deleting topics.
 
 use millrace_ids::{BrokerId, PartitionId, TopicId};
-use millrace_metadata::settings::{TopicSettings, is_internal_topic, topic_omissions};
-use millrace_metadata::{Change, ClusterState, Config, Owner, Partition, Topic};
+use millrace_metadata::settings::{TopicSettings, is_internal_topic, omitted_topic_settings};
+use millrace_metadata::{Change, ClusterState, Config, OwningResource, Partition, Topic};
 
 use super::mirrors;
 use super::new_topics::{check_config, check_count, check_factor, create, new_partitions};
@@ -11,7 +11,7 @@ use crate::placement::Placer;
 use crate::{MAX_TOPIC_PARTITIONS, NewTopic, Reason, Refusal, TopicOutcome, TopicResult};
 
 /// Creates or adopts the topic, and makes it what `owner` declares.
-pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> TopicResult {
+pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: OwningResource) -> TopicResult {
     if is_internal_topic(&declared.name) {
         return Err(Reason::InvalidName.because(format!(
             "{:?} is an internal topic, which no resource can own",
@@ -20,13 +20,13 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
     }
     let keys = declared.config.keys().cloned().collect();
     let replication_factor = declared.replication_factor.map(i32::unsigned_abs);
-    let mut owner = Owner {
-        keys,
+    let mut owner = OwningResource {
+        config_keys: keys,
         declares_partitions: declared.partitions.is_some(),
         replication_factor,
         ..owner
     };
-    let Some(topic) = draft.topic_named(&declared.name).cloned() else {
+    let Some(topic) = draft.topic_by_name(&declared.name).cloned() else {
         let mut placer = Placer::new(draft);
         return create(draft, &mut placer, declared, Some(owner), MAX_TOPIC_PARTITIONS);
     };
@@ -54,12 +54,15 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
 
     // What the resource has never declared is not its to reset.
     let mut config = topic.config.clone();
-    config.retain(|key, _| topic.owner.as_ref().is_none_or(|before| !before.keys.contains(key)));
+    config.retain(|key, _| {
+        topic.owner.as_ref().is_none_or(|before| !before.config_keys.contains(key))
+    });
     config.extend(declared.config);
-    let omitted_settings = topic_omissions(&draft.spec().config, &topic.config, &config, factor);
+    let omitted_settings =
+        omitted_topic_settings(&draft.spec().config, &topic.config, &config, factor);
     for omission in &omitted_settings {
         // The key stays the resource's, so that the next request finds the omission again.
-        owner.keys.insert(omission.key.clone());
+        owner.config_keys.insert(omission.key.clone());
         config.insert(omission.key.clone(), omission.kept.clone());
     }
     configure(draft, &topic, config, Some(owner));
@@ -69,7 +72,12 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: Owner) -> Topi
     Ok(TopicOutcome { omitted_settings, under_min_in_sync_partitions, ..outcome(topic, warnings) })
 }
 
-pub(super) fn configure(draft: &mut Draft, topic: &Topic, config: Config, owner: Option<Owner>) {
+pub(super) fn configure(
+    draft: &mut Draft,
+    topic: &Topic,
+    config: Config,
+    owner: Option<OwningResource>,
+) {
     if (&config, &owner) != (&topic.config, &topic.owner) {
         draft.change(Change::ConfigureTopic { id: topic.id, config, owner });
         let cluster = draft.spec().config.clone();
@@ -92,7 +100,12 @@ pub(super) fn add_partitions(
     }
 }
 
-pub(super) fn release(draft: &mut Draft, id: TopicId, owner: &Owner, delete: bool) -> TopicResult {
+pub(super) fn release(
+    draft: &mut Draft,
+    id: TopicId,
+    owner: &OwningResource,
+    delete: bool,
+) -> TopicResult {
     let Some(topic) = draft.topic(id).cloned() else {
         return Ok(TopicOutcome { id: Some(id), ..TopicOutcome::default() });
     };
@@ -109,7 +122,7 @@ pub(super) fn release(draft: &mut Draft, id: TopicId, owner: &Owner, delete: boo
     Ok(outcome(&topic, Vec::new()))
 }
 
-pub(super) fn identity(owner: &Owner) -> [&str; 3] {
+pub(super) fn identity(owner: &OwningResource) -> [&str; 3] {
     [&owner.namespace, &owner.name, &owner.uid]
 }
 
@@ -130,13 +143,14 @@ pub(super) fn delete(draft: &mut Draft, id: TopicId) -> TopicResult {
 /// Ends the eligibilities of each partition whose minimum was another `before` (KIP-966).
 pub(super) fn clear_eligible(draft: &mut Draft, before: &Topic, cluster_before: &Config) {
     for (id, partition) in before.partitions_by_id() {
-        if partition.eligible.is_empty() && partition.last_known.is_empty() {
+        if partition.elr.is_empty() && partition.last_known_elr.is_empty() {
             continue;
         }
-        let previous = TopicSettings::resolve(cluster_before, &before.config, partition.factor());
+        let previous =
+            TopicSettings::resolve(cluster_before, &before.config, partition.replication_factor());
         if draft
             .topic(id.topic)
-            .is_some_and(|it| min_in_sync(draft, it, partition) != previous.min_in_sync)
+            .is_some_and(|it| min_in_sync(draft, it, partition) != previous.min_isr)
         {
             draft.edit(id, |edit| edit.clear_eligible());
         }
@@ -145,17 +159,19 @@ pub(super) fn clear_eligible(draft: &mut Draft, before: &Topic, cluster_before: 
 
 pub(super) fn outcome(topic: &Topic, warnings: Vec<String>) -> TopicOutcome {
     let count = |test: fn(&&Partition) -> bool| topic.partitions.iter().filter(test).count();
-    let factors = || topic.partitions.iter().map(Partition::factor);
+    let factors = || topic.partitions.iter().map(Partition::replication_factor);
     TopicOutcome {
         id: Some(topic.id),
         partitions: topic.partitions.len(),
         replication_factor: factors().min().unwrap_or(0),
         changing_partitions: factors()
-            .filter(|&it| topic.declared_factor().is_some_and(|declared| declared != it))
+            .filter(|&it| {
+                topic.declared_replication_factor().is_some_and(|declared| declared != it)
+            })
             .count(),
         warnings,
         offline_partitions: count(|p| p.leader.is_none()),
-        under_replicated_partitions: count(|p| p.lagging().next().is_some()),
+        under_replicated_partitions: count(|p| p.out_of_sync_replicas().next().is_some()),
         ..TopicOutcome::default()
     }
 }
@@ -164,8 +180,8 @@ pub(super) fn outcome(topic: &Topic, warnings: Vec<String>) -> TopicOutcome {
 pub(super) fn count_under_min_in_sync(state: &ClusterState, topic: &Topic) -> usize {
     let is_short = |partition: &&Partition| {
         partition.leader.is_some()
-            && partition.in_sync.len() < partition.factor()
-            && partition.in_sync.len() < min_in_sync(state, topic, partition)
+            && partition.isr.len() < partition.replication_factor()
+            && partition.isr.len() < min_in_sync(state, topic, partition)
     };
     topic.partitions.iter().filter(is_short).count()
 }
@@ -174,7 +190,10 @@ pub(super) fn internal(topic: &Topic, forbidden: &str) -> Refusal {
     Reason::Owned.because(format!("{:?} is an internal topic, and cannot {forbidden}", topic.name))
 }
 
-pub(super) fn owned(topic: &Topic, Owner { namespace, name, .. }: &Owner) -> Refusal {
+pub(super) fn owned(
+    topic: &Topic,
+    OwningResource { namespace, name, .. }: &OwningResource,
+) -> Refusal {
     Reason::Owned.because(format!(
         "the topic {:?} is owned by the StreamTopic {name:?} in namespace {namespace:?}",
         topic.name

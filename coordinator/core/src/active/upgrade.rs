@@ -94,9 +94,9 @@ impl Upgrade {
     }
 
     fn outdated_process(&self, state: &ClusterState) -> Option<String> {
-        let mut brokers = state.brokers().filter(|broker| !state.is_lost(broker.volume));
-        if let Some(broker) = brokers.find(|broker| broker.max_format < FormatLevel::NEWEST) {
-            let (id, level) = (broker.id, broker.max_format);
+        let mut brokers = state.brokers().filter(|broker| !state.is_volume_lost(broker.volume));
+        if let Some(broker) = brokers.find(|broker| broker.max_format_level < FormatLevel::NEWEST) {
+            let (id, level) = (broker.id, broker.max_format_level);
             return Some(format!("broker {id} supports only format level {level}"));
         }
         let mut standbys = self.standbys.iter();

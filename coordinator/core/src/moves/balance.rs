@@ -205,7 +205,7 @@ fn may_move(layout: &Layout<'_>, row: &Row<'_>, from: BrokerId, to: BrokerId) ->
 
 /// Redirecting a move that has begun would waste what it has copied.
 fn is_free(row: &Row<'_>) -> bool {
-    !row.partition.is_pinned && row.partition.moving.is_none()
+    !row.partition.is_pinned && row.partition.reassignment.is_none()
 }
 
 fn is_uneven(more: u64, fewer: u64) -> bool {

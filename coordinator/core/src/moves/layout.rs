@@ -56,8 +56,10 @@ impl<'a> Layout<'a> {
         };
         let mut layout = Layout { seats: members(state).map(seat).collect(), rows: Vec::new() };
         for (topic, id, partition) in partitions(state) {
-            let (factor, size_bytes) =
-                (wanted_factor(state.spec().size, topic, partition), sizes.of(id, partition));
+            let (factor, size_bytes) = (
+                wanted_factor(state.spec().broker_count, topic, partition),
+                sizes.of(id, partition),
+            );
             let brokers = Vec::new();
             layout.rows.push(Row {
                 id,
@@ -67,7 +69,7 @@ impl<'a> Layout<'a> {
                 brokers,
                 is_required: false,
             });
-            layout.assign(layout.rows.len() - 1, partition.target());
+            layout.assign(layout.rows.len() - 1, partition.target_replicas());
         }
         layout
     }
@@ -120,7 +122,7 @@ impl<'a> Layout<'a> {
     /// Those that are required first.
     pub(super) fn into_steps(self) -> Vec<Step> {
         let steps = self.rows.into_iter().filter_map(|row| {
-            let (from, to) = (row.partition.target(), row.brokers);
+            let (from, to) = (row.partition.target_replicas(), row.brokers);
             (from != to).then_some(Step { id: row.id, from, to, is_required: row.is_required })
         });
         let mut steps: Vec<_> = steps.collect();

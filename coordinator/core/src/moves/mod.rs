@@ -74,14 +74,16 @@ impl Moves {
             self.sizes.review(stored);
             self.settled_at = now + SETTLE_TIME;
         }
-        let is_moving = partitions(stored).any(|(_, _, it)| it.moving.is_some());
+        let is_moving = partitions(stored).any(|(_, _, it)| it.reassignment.is_some());
         if is_moving != self.is_moving {
             self.sizes.outdate(now);
             self.next_plan = now;
         }
-        let moving = partitions(stored).filter(|(_, _, it)| it.moving.is_some());
+        let moving = partitions(stored).filter(|(_, _, it)| it.reassignment.is_some());
         let fills = moving.flat_map(|(_, id, it)| {
-            it.brokers().filter(|&broker| it.is_filling(broker)).map(move |broker| (id, broker))
+            it.brokers()
+                .filter(|&broker| it.is_new_replica_catching_up(broker))
+                .map(move |broker| (id, broker))
         });
         if std::mem::replace(&mut self.fills, fills.collect()) != self.fills {
             (self.best, self.is_losing) = (None, false);
@@ -147,11 +149,11 @@ impl Moves {
         let mut intakes = BTreeMap::<BrokerId, Intake>::new();
         self.fills_left()
             .for_each(|(broker, left_bytes)| intakes.entry(broker).or_default().add(left_bytes));
-        let (sizes, size) = (&self.sizes, draft.spec().size);
+        let (sizes, size) = (&self.sizes, draft.spec().broker_count);
         self.queue.retain(|step| {
             let found = draft.topic(step.id.topic).zip(draft.partition(step.id));
             let Some((_, partition)) = found.filter(|(topic, it)| {
-                it.target() == step.from
+                it.target_replicas() == step.from
                     && wanted_factor(size, topic, it) == step.to.len()
                     && (step.is_required || !it.is_pinned)
             }) else {
@@ -188,8 +190,8 @@ impl Intake {
 
 /// Balancing must not compete with a broker that catches up, nor take an absent one for empty.
 fn is_healthy(state: &ClusterState) -> bool {
-    let is_whole = |it: &Partition| it.lagging().next().is_none();
-    members(state).filter(|&it| is_live(state, it)).count() == state.spec().size as usize
+    let is_whole = |it: &Partition| it.out_of_sync_replicas().next().is_none();
+    members(state).filter(|&it| is_live(state, it)).count() == state.spec().broker_count as usize
         && partitions(state).all(|(_, _, it)| is_whole(it))
 }
 

@@ -24,15 +24,21 @@ impl Moves {
     /// `None` at rest.
     pub(crate) fn progress(&self, stored: &ClusterState) -> Option<MoveProgress> {
         let mut progress = MoveProgress::default();
-        for (_, id, partition) in partitions(stored).filter(|(_, _, it)| it.moving.is_some()) {
-            progress.moving +=
-                partition.target().iter().filter(|&&it| partition.is_filling(it)).count().max(1);
+        for (_, id, partition) in partitions(stored).filter(|(_, _, it)| it.reassignment.is_some())
+        {
+            progress.moving += partition
+                .target_replicas()
+                .iter()
+                .filter(|&&it| partition.is_new_replica_catching_up(it))
+                .count()
+                .max(1);
             progress.note(stored, id, || {
-                let mut filling = partition.brokers().filter(|&it| partition.is_filling(it));
+                let mut filling =
+                    partition.brokers().filter(|&it| partition.is_new_replica_catching_up(it));
                 let full = filling.find(|&it| {
                     self.sizes.lacks_room(it, self.sizes.left_bytes(id, partition, it))
                 });
-                obstacle(stored, partition, &partition.target(), full)
+                obstacle(stored, partition, &partition.target_replicas(), full)
             });
         }
         progress.remaining = progress.moving;
@@ -50,7 +56,7 @@ impl Moves {
         }
         let planned = self.queue.iter().filter(|step| step.is_required).count();
         let unplanned = required::count(stored).saturating_sub(planned);
-        let (registered, size) = (members(stored).count(), stored.spec().size as usize);
+        let (registered, size) = (members(stored).count(), stored.spec().broker_count as usize);
         if unplanned > 0 && registered < size {
             progress.waiting_for =
                 Some(format!("only {registered} of {size} brokers have started"));

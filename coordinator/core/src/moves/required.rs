@@ -14,18 +14,18 @@ pub(crate) const INTERNAL_FACTOR: u32 = 3;
 
 /// In a cluster of `size` brokers.
 pub(crate) fn wanted_factor(size: u32, topic: &Topic, partition: &Partition) -> usize {
-    let present = partition.target_factor();
+    let present = partition.target_replication_factor();
     if is_internal_topic(&topic.name) {
         return present.clamp(size.min(INTERNAL_FACTOR) as usize, size as usize);
     }
-    topic.declared_factor().unwrap_or(present)
+    topic.declared_replication_factor().unwrap_or(present)
 }
 
 /// The partitions that are not even on their way to that.
 pub(super) fn count(state: &ClusterState) -> usize {
-    let (size, members) = (state.spec().size, BTreeSet::from_iter(members(state)));
+    let (size, members) = (state.spec().broker_count, BTreeSet::from_iter(members(state)));
     let unmet = partitions(state).filter(|(topic, _, it)| {
-        let factor = it.target_factor();
+        let factor = it.target_replication_factor();
         factor != wanted_factor(size, topic, it)
             || !it.brokers().take(factor).all(|it| members.contains(&it))
     });
@@ -41,7 +41,7 @@ pub(super) fn plan(layout: &mut Layout<'_>) {
         if fits(&row.brokers) {
             continue;
         }
-        let undone = Some(row.partition.origin()).filter(|origin| fits(origin));
+        let undone = Some(row.partition.original_replicas()).filter(|origin| fits(origin));
         if let Some(brokers) = undone.or_else(|| mend(layout, row)) {
             layout.assign(at, brokers);
             layout.rows[at].is_required = true;
@@ -55,7 +55,7 @@ fn mend(layout: &Layout<'_>, row: &Row<'_>) -> Option<Vec<BrokerId>> {
     while brokers.len() > row.factor {
         let least_missed = (0..brokers.len()).max_by_key(|&rank| {
             let (broker, seat) = (brokers[rank], layout.seats.get(&brokers[rank]));
-            let is_behind = !row.partition.in_sync.contains(&broker);
+            let is_behind = !row.partition.isr.contains(&broker);
             let mates = layout.rack_mates(broker, &brokers, broker);
             (seat.is_none(), is_behind, mates, rank > 0, seat.map(|it| it.replicas))
         });

@@ -8,18 +8,18 @@ use super::coded;
 /// As a literal resource name, a user's name or a host, it stands for all.
 pub const WILDCARD: &str = "*";
 /// The name of the one resource of the kind `Cluster`.
-pub const CLUSTER_NAME: &str = "kafka-cluster";
+pub const CLUSTER_RESOURCE_NAME: &str = "kafka-cluster";
 const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Acl {
     /// Such as `User:alice`.
     pub principal: String,
-    pub rule: Rule,
+    pub rule: AclRule,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rule {
+pub struct AclRule {
     pub kind: ResourceKind,
     pub name: String,
     pub pattern: PatternKind,
@@ -77,13 +77,13 @@ coded! {
 impl Acl {
     /// Says why it cannot be stored.
     pub fn check(&self) -> Result<(), String> {
-        let Acl { principal, rule: Rule { kind, name, host, .. } } = self;
+        let Acl { principal, rule: AclRule { kind, name, host, .. } } = self;
         if [principal, name, host].iter().any(|text| text.len() > MAX_TEXT_BYTES) {
             Err(format!("an ACL's principal, name and host have at most {MAX_TEXT_BYTES} bytes"))
         } else if name.is_empty() {
             Err("an ACL needs the name of a resource".into())
-        } else if *kind == ResourceKind::Cluster && name != CLUSTER_NAME {
-            Err(format!("the cluster's name in an ACL is {CLUSTER_NAME:?}, not {name:?}"))
+        } else if *kind == ResourceKind::Cluster && name != CLUSTER_RESOURCE_NAME {
+            Err(format!("the cluster's name in an ACL is {CLUSTER_RESOURCE_NAME:?}, not {name:?}"))
         } else if !principal.contains(':') {
             Err(format!("a principal is written as in \"User:alice\", not {principal:?}"))
         } else {
@@ -92,8 +92,8 @@ impl Acl {
     }
 }
 
-impl Rule {
-    pub fn covers(&self, name: &str) -> bool {
+impl AclRule {
+    pub fn matches_resource(&self, name: &str) -> bool {
         match self.pattern {
             PatternKind::Literal => self.name == name || self.name == WILDCARD,
             PatternKind::Prefixed => name.starts_with(&self.name),
@@ -118,7 +118,8 @@ impl Rule {
 /// Fit for a log: whatever a client wrote is quoted.
 impl fmt::Display for Acl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Acl { principal, rule: Rule { kind, name, pattern, operation, effect, host } } = self;
+        let Acl { principal, rule: AclRule { kind, name, pattern, operation, effect, host } } =
+            self;
         write!(
             f,
             "{effect:?} {principal:?} from {host:?} to {operation:?} {pattern:?} {kind:?} {name:?}"

@@ -4,37 +4,39 @@ use std::net::IpAddr;
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
-use super::{Access, Effect, Operation, PatternKind, ResourceKind, Rule, Rules, WILDCARD};
+use super::{
+    AccessControl, AclRule, Effect, Operation, PatternKind, ResourceKind, Rules, WILDCARD,
+};
 
 const ANY_USER: &str = "User:*";
 
 /// The rules that name a caller. What none allows is denied, and so is what any denies.
 #[derive(Clone, Debug)]
-pub struct Grants {
+pub struct PrincipalAcls {
     rules: [Option<Arc<Rules>>; 2],
     host: IpAddr,
 }
 
-impl Access {
-    pub fn grants(&self, principal: &str, host: IpAddr) -> Grants {
+impl AccessControl {
+    pub fn acls_for(&self, principal: &str, host: IpAddr) -> PrincipalAcls {
         let rules = [principal, ANY_USER].map(|it| self.rules.get(it).cloned());
-        Grants { rules, host: host.to_canonical() }
+        PrincipalAcls { rules, host: host.to_canonical() }
     }
 }
 
-impl Grants {
-    pub fn allow(&self, operation: Operation, kind: ResourceKind, name: &str) -> bool {
+impl PrincipalAcls {
+    pub fn allows(&self, operation: Operation, kind: ResourceKind, name: &str) -> bool {
         let mut deciding = self.covering(operation, kind, name).peekable();
         deciding.peek().is_some() && deciding.all(|rule| rule.effect == Effect::Allow)
     }
 
     /// Whether some resource of the kind, which need not exist, would be allowed.
-    pub fn allow_any(&self, operation: Operation, kind: ResourceKind) -> bool {
+    pub fn allows_any(&self, operation: Operation, kind: ResourceKind) -> bool {
         let all = self.rules.iter().flatten().flat_map(|rules| rules.values().flatten());
         all.filter(|it| it.effect == Effect::Allow && it.decides(kind, operation, self.host)).any(
             |allowing| {
                 // Denying one name leaves the others that start with it.
-                let is_voiding = |it: &Rule| {
+                let is_voiding = |it: &AclRule| {
                     allowing.pattern == PatternKind::Literal
                         || it.pattern == PatternKind::Prefixed
                         || it.name == WILDCARD
@@ -51,16 +53,18 @@ impl Grants {
         operation: Operation,
         kind: ResourceKind,
         name: &str,
-    ) -> impl Iterator<Item = &Rule> {
+    ) -> impl Iterator<Item = &AclRule> {
         let near = self.rules.iter().flatten().flat_map(move |rules| {
             under_prefixes(rules, name).chain(rules.get(WILDCARD).into_iter().flatten())
         });
-        near.filter(move |rule| rule.covers(name) && rule.decides(kind, operation, self.host))
+        near.filter(move |rule| {
+            rule.matches_resource(name) && rule.decides(kind, operation, self.host)
+        })
     }
 }
 
 /// The rules whose name starts `name`. Each step skips all that shares too little with it.
-fn under_prefixes<'a>(rules: &'a Rules, name: &str) -> impl Iterator<Item = &'a Rule> {
+fn under_prefixes<'a>(rules: &'a Rules, name: &str) -> impl Iterator<Item = &'a AclRule> {
     let mut longest = Some(name);
     let next = move || loop {
         let bound = longest?;

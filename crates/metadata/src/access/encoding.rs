@@ -6,8 +6,8 @@ use millrace_credentials::{ScramCredential, ScramMechanism};
 use millrace_ids::MetadataSequence;
 
 use super::{
-    AccessChange, Acl, DecoyKey, Effect, Operation, PatternKind, Quota, QuotaEntity, ResourceKind,
-    Rule, Selector, User,
+    AccessChange, Acl, AclRule, DecoyKey, Effect, Operation, PatternKind, Quota, QuotaEntity,
+    QuotaSelector, ResourceKind, User,
 };
 use crate::encoding::required;
 use crate::proto::access_change::Kind;
@@ -85,18 +85,18 @@ impl TryFrom<proto::User> for (String, User) {
     }
 }
 
-impl From<(ScramMechanism, ScramCredential)> for proto::Credential {
+impl From<(ScramMechanism, ScramCredential)> for proto::ScramCredential {
     fn from((mechanism, credential): (ScramMechanism, ScramCredential)) -> Self {
         let ScramCredential { salt, iterations, stored_key, server_key } = credential;
         Self { mechanism: mechanism as i32, salt, iterations, stored_key, server_key }
     }
 }
 
-impl TryFrom<proto::Credential> for (ScramMechanism, ScramCredential) {
+impl TryFrom<proto::ScramCredential> for (ScramMechanism, ScramCredential) {
     type Error = DecodeError;
 
-    fn try_from(stored: proto::Credential) -> Result<Self, DecodeError> {
-        let proto::Credential { mechanism, salt, iterations, stored_key, server_key } = stored;
+    fn try_from(stored: proto::ScramCredential) -> Result<Self, DecodeError> {
+        let proto::ScramCredential { mechanism, salt, iterations, stored_key, server_key } = stored;
         let mechanism = required(ScramMechanism::from_code(mechanism), "mechanism")?;
         Ok((mechanism, ScramCredential { salt, iterations, stored_key, server_key }))
     }
@@ -112,22 +112,22 @@ impl TryFrom<proto::Acl> for Acl {
     type Error = DecodeError;
 
     fn try_from(proto::Acl { principal, rule }: proto::Acl) -> Result<Self, DecodeError> {
-        Ok(Self { principal, rule: required::<proto::Rule>(rule, "rule")?.try_into()? })
+        Ok(Self { principal, rule: required::<proto::AclRule>(rule, "rule")?.try_into()? })
     }
 }
 
-impl From<Rule> for proto::Rule {
-    fn from(Rule { kind, name, pattern, operation, effect, host }: Rule) -> Self {
+impl From<AclRule> for proto::AclRule {
+    fn from(AclRule { kind, name, pattern, operation, effect, host }: AclRule) -> Self {
         let [kind, pattern, operation, effect] =
             [kind as i32, pattern as i32, operation as i32, effect as i32];
         Self { kind, name, pattern, operation, effect, host }
     }
 }
 
-impl TryFrom<proto::Rule> for Rule {
+impl TryFrom<proto::AclRule> for AclRule {
     type Error = DecodeError;
 
-    fn try_from(rule: proto::Rule) -> Result<Self, DecodeError> {
+    fn try_from(rule: proto::AclRule) -> Result<Self, DecodeError> {
         Ok(Self {
             kind: required(ResourceKind::from_code(rule.kind), "resource type")?,
             name: rule.name,
@@ -168,9 +168,9 @@ impl From<proto::Quota> for Quota {
 impl From<QuotaEntity> for proto::QuotaEntity {
     fn from(entity: QuotaEntity) -> Self {
         let [user, client_id] = [entity.user, entity.client_id].map(|it| match it {
-            Selector::Absent => None,
-            Selector::Default => Some(proto::Selector { name: None }),
-            Selector::Named(name) => Some(proto::Selector { name: Some(name) }),
+            QuotaSelector::Absent => None,
+            QuotaSelector::Default => Some(proto::QuotaSelector { name: None }),
+            QuotaSelector::Named(name) => Some(proto::QuotaSelector { name: Some(name) }),
         });
         Self { user, client_id }
     }
@@ -179,7 +179,9 @@ impl From<QuotaEntity> for proto::QuotaEntity {
 impl From<proto::QuotaEntity> for QuotaEntity {
     fn from(entity: proto::QuotaEntity) -> Self {
         let [user, client_id] = [entity.user, entity.client_id].map(|it| {
-            it.map_or(Selector::Absent, |it| it.name.map_or(Selector::Default, Selector::Named))
+            it.map_or(QuotaSelector::Absent, |it| {
+                it.name.map_or(QuotaSelector::Default, QuotaSelector::Named)
+            })
         });
         Self { user, client_id }
     }

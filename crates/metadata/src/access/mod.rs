@@ -10,17 +10,19 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use acl::{Acl, CLUSTER_NAME, Effect, Operation, PatternKind, ResourceKind, Rule, WILDCARD};
-pub use authorizer::Grants;
+pub use acl::{
+    Acl, AclRule, CLUSTER_RESOURCE_NAME, Effect, Operation, PatternKind, ResourceKind, WILDCARD,
+};
+pub use authorizer::PrincipalAcls;
 use millrace_credentials::{CredentialShape, ScramMechanism};
-pub use quota::{Flow, Quota, QuotaEntity, Selector};
+pub use quota::{Quota, QuotaEntity, QuotaSelector, QuotaType};
 pub use user::{
     ANONYMOUS, Fingerprint, User, UserNameError, check_user_name, fingerprint, principal,
 };
 
 /// A clone shares each user, and each principal's rules.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Access {
+pub struct AccessControl {
     users: BTreeMap<String, Arc<User>>,
     /// How many credentials have each.
     shapes: BTreeMap<(ScramMechanism, CredentialShape), usize>,
@@ -32,7 +34,7 @@ pub struct Access {
 }
 
 /// By the name in the rule.
-type Rules = BTreeMap<String, BTreeSet<Rule>>;
+type Rules = BTreeMap<String, BTreeSet<AclRule>>;
 
 /// A secret from which all brokers make up the same salt for a user that does not exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,7 +57,7 @@ pub enum AccessChange {
     SetDecoyKey(DecoyKey),
 }
 
-impl Access {
+impl AccessControl {
     pub fn user(&self, name: &str) -> Option<&User> {
         self.users.get(name).map(Arc::as_ref)
     }
@@ -65,12 +67,15 @@ impl Access {
     }
 
     /// Those that some user's credential has.
-    pub fn shapes(&self, mechanism: ScramMechanism) -> impl Iterator<Item = CredentialShape> {
+    pub fn credential_shapes(
+        &self,
+        mechanism: ScramMechanism,
+    ) -> impl Iterator<Item = CredentialShape> {
         self.shapes.keys().filter(move |(of, _)| *of == mechanism).map(|&(_, shape)| shape)
     }
 
     /// Each with its principal.
-    pub fn acls(&self) -> impl Iterator<Item = (&str, &Rule)> {
+    pub fn acls(&self) -> impl Iterator<Item = (&str, &AclRule)> {
         let principals = self.rules.keys().map(String::as_str);
         principals.flat_map(|principal| self.rules_of(principal).map(move |rule| (principal, rule)))
     }
@@ -79,7 +84,7 @@ impl Access {
         self.acl_count
     }
 
-    pub fn rules_of(&self, principal: &str) -> impl Iterator<Item = &Rule> + use<'_> {
+    pub fn rules_of(&self, principal: &str) -> impl Iterator<Item = &AclRule> + use<'_> {
         self.rules.get(principal).into_iter().flat_map(|rules| rules.values().flatten())
     }
 

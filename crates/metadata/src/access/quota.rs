@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use super::Access;
+use super::AccessControl;
 
 /// In bytes a second, on each broker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -12,35 +12,35 @@ pub struct Quota {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Flow {
+pub enum QuotaType {
     Produce,
     Fetch,
 }
 
 impl Quota {
-    pub fn rate(&self, flow: Flow) -> Option<NonZeroU64> {
+    pub fn rate(&self, flow: QuotaType) -> Option<NonZeroU64> {
         match flow {
-            Flow::Produce => self.produce,
-            Flow::Fetch => self.fetch,
+            QuotaType::Produce => self.produce,
+            QuotaType::Fetch => self.fetch,
         }
     }
 
-    pub fn set(&mut self, flow: Flow, rate: Option<NonZeroU64>) {
+    pub fn set(&mut self, flow: QuotaType, rate: Option<NonZeroU64>) {
         match flow {
-            Flow::Produce => self.produce = rate,
-            Flow::Fetch => self.fetch = rate,
+            QuotaType::Produce => self.produce = rate,
+            QuotaType::Fetch => self.fetch = rate,
         }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QuotaEntity {
-    pub user: Selector,
-    pub client_id: Selector,
+    pub user: QuotaSelector,
+    pub client_id: QuotaSelector,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Selector {
+pub enum QuotaSelector {
     /// All share one rate.
     #[default]
     Absent,
@@ -51,27 +51,31 @@ pub enum Selector {
 
 impl QuotaEntity {
     pub fn of_user(name: &str) -> QuotaEntity {
-        QuotaEntity { user: Selector::Named(name.to_owned()), client_id: Selector::Absent }
+        QuotaEntity {
+            user: QuotaSelector::Named(name.to_owned()),
+            client_id: QuotaSelector::Absent,
+        }
     }
 }
 
-impl Access {
+impl AccessControl {
     /// The most specific rate that applies, in Kafka's order, and who shares it.
-    pub fn rate(
+    pub fn quota_for(
         &self,
-        flow: Flow,
+        flow: QuotaType,
         user: &str,
         client_id: &str,
     ) -> Option<(NonZeroU64, QuotaEntity)> {
-        let choices =
-            |name: &str| [Selector::Named(name.into()), Selector::Default, Selector::Absent];
+        let choices = |name: &str| {
+            [QuotaSelector::Named(name.into()), QuotaSelector::Default, QuotaSelector::Absent]
+        };
         let mut entities = choices(user).into_iter().flat_map(|user| {
             choices(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id })
         });
         let (rate, found) =
             entities.find_map(|it| Some((self.quotas.get(&it)?.rate(flow)?, it)))?;
         let sharing = |selector, name: &str| match selector {
-            Selector::Default => Selector::Named(name.into()),
+            QuotaSelector::Default => QuotaSelector::Named(name.into()),
             other => other,
         };
         let (user, client_id) = (sharing(found.user, user), sharing(found.client_id, client_id));

@@ -7,7 +7,7 @@ use millrace_ids::MetadataSequence;
 use sha2::{Digest, Sha256};
 
 use super::WILDCARD;
-use crate::Owner;
+use crate::OwningResource;
 
 /// The user of a connection that has not authenticated.
 pub const ANONYMOUS: &str = "ANONYMOUS";
@@ -20,7 +20,7 @@ pub struct User {
     pub credentials: BTreeMap<ScramMechanism, ScramCredential>,
     pub certificates: BTreeSet<Fingerprint>,
     /// It then owns the user's ACLs and quota too.
-    pub owner: Option<Owner>,
+    pub owner: Option<OwningResource>,
 }
 
 pub type Fingerprint = [u8; 32];

@@ -10,9 +10,10 @@ use crate::{Change, FormatLevel, proto};
 impl From<&Change> for proto::Change {
     fn from(change: &Change) -> Self {
         let kind = match change {
-            &Change::Found { id, format } => {
-                Kind::Found(change::Found { cluster_id: Some(id.into()), format: format.0 })
-            }
+            &Change::Bootstrap { id, format } => Kind::Bootstrap(change::Bootstrap {
+                cluster_id: Some(id.into()),
+                format_level: format.0,
+            }),
             Change::SetCoordinatorAddress(at) => Kind::SetCoordinatorAddress(at.to_string()),
             Change::SetSpec(spec) => Kind::SetSpec(spec.into()),
             Change::SetBroker(broker) => Kind::SetBroker(broker.into()),
@@ -32,9 +33,9 @@ impl From<&Change> for proto::Change {
             Change::Access(change) => Kind::Access(change.clone().into()),
             Change::SetMirror(mirror) => Kind::SetMirror(mirror.as_ref().clone()),
             Change::RemoveMirror(name) => Kind::RemoveMirror(name.clone()),
-            Change::MarkTopic(id, mark) => Kind::MarkTopic(change::MarkTopic {
+            Change::SetMirrorOrigin(id, mark) => Kind::SetMirrorOrigin(change::SetMirrorOrigin {
                 id: Some((*id).into()),
-                mirrored: Some(mark.clone()),
+                mirror_origin: Some(mark.clone()),
             }),
             Change::RaiseFormatLevel(level) => Kind::RaiseFormatLevel(level.0),
             Change::RecordLoss(loss) => Kind::RecordLoss(loss.clone()),
@@ -62,14 +63,14 @@ impl TryFrom<proto::Change> for Change {
 
     fn try_from(change: proto::Change) -> Result<Self, DecodeError> {
         Ok(match change.kind.ok_or(DecodeError::UnknownChange)? {
-            Kind::Found(found) => Change::Found {
+            Kind::Bootstrap(found) => Change::Bootstrap {
                 id: required(found.cluster_id, "cluster id")?,
-                format: FormatLevel(found.format),
+                format: FormatLevel(found.format_level),
             },
             Kind::SetCoordinatorAddress(text) => Change::SetCoordinatorAddress(address(&text)?),
-            Kind::SetSpec(spec) => {
-                Change::SetSpec(proto::Spec { config: readable(spec.config)?, ..spec }.into())
-            }
+            Kind::SetSpec(spec) => Change::SetSpec(
+                proto::ClusterSpec { config: readable(spec.config)?, ..spec }.into(),
+            ),
             Kind::SetBroker(broker) => Change::SetBroker(broker.try_into()?),
             Kind::RemoveBroker(id) => Change::RemoveBroker(BrokerId(id)),
             Kind::ConfigureBroker(it) => {
@@ -85,9 +86,10 @@ impl TryFrom<proto::Change> for Change {
             Kind::Access(change) => Change::Access(change.try_into()?),
             Kind::SetMirror(mirror) => Change::SetMirror(mirror.into()),
             Kind::RemoveMirror(name) => Change::RemoveMirror(name),
-            Kind::MarkTopic(it) => {
-                Change::MarkTopic(required(it.id, "topic id")?, required(it.mirrored, "origin")?)
-            }
+            Kind::SetMirrorOrigin(it) => Change::SetMirrorOrigin(
+                required(it.id, "topic id")?,
+                required(it.mirror_origin, "origin")?,
+            ),
             Kind::RaiseFormatLevel(level) => Change::RaiseFormatLevel(FormatLevel(level)),
             Kind::RecordLoss(loss) => Change::RecordLoss(loss),
             Kind::RemoveLoss(id) => Change::RemoveLoss(id),

@@ -44,7 +44,7 @@ impl ClusterState {
             losses: self.losses.to_vec(),
             truncations: truncations.collect(),
             cluster_id: self.id.map(Into::into),
-            format: self.format_level.0,
+            format_level: self.format_level.0,
             position: Some(self.position.into()),
             terms: terms.collect(),
             coordinator_address: self
@@ -69,7 +69,7 @@ impl ClusterState {
 
     pub fn decode(encoded: &[u8]) -> Result<ClusterState, DecodeError> {
         let snapshot = proto::Snapshot::decode(encoded)?;
-        let format_level = FormatLevel(snapshot.format);
+        let format_level = FormatLevel(snapshot.format_level);
         if format_level > FormatLevel::NEWEST {
             return Err(ApplyError::FormatTooNew(format_level).into());
         }
@@ -107,7 +107,7 @@ impl ClusterState {
             state.insert_topic(topic.try_into()?)?;
         }
         for change in snapshot.access {
-            state.draft(&Change::Access(change.try_into()?))?;
+            state.apply_to_draft(&Change::Access(change.try_into()?))?;
         }
         Ok(state)
     }

@@ -10,18 +10,21 @@ use millrace_ids::{
 
 use super::{DecodeError, address, readable, required};
 use crate::{
-    Address, Assignment, Balancing, Broker, BrokerStatus, FormatLevel, Move, Owner, PLAIN_LISTENER,
-    Partition, Position, Spec, Topic, Truncation, proto,
+    Address, Balancing, BrokerRegistration, BrokerStatus, ClusterSpec, FormatLevel,
+    MetadataPosition, OngoingReassignment, OwningResource, PLAIN_LISTENER, Partition,
+    ReplicaAssignment, Topic, UncleanTruncation, proto,
 };
 
-impl From<Position> for proto::Position {
-    fn from(Position { term, holder, sequence, hash }: Position) -> Self {
+impl From<MetadataPosition> for proto::MetadataPosition {
+    fn from(MetadataPosition { term, holder, sequence, hash }: MetadataPosition) -> Self {
         Self { term: term.0, holder: holder.0, sequence: sequence.0, hash }
     }
 }
 
-impl From<proto::Position> for Position {
-    fn from(proto::Position { term, holder, sequence, hash }: proto::Position) -> Self {
+impl From<proto::MetadataPosition> for MetadataPosition {
+    fn from(
+        proto::MetadataPosition { term, holder, sequence, hash }: proto::MetadataPosition,
+    ) -> Self {
         Self {
             term: Term(term),
             holder: Incarnation(holder),
@@ -31,8 +34,8 @@ impl From<proto::Position> for Position {
     }
 }
 
-impl From<&Spec> for proto::Spec {
-    fn from(spec: &Spec) -> Self {
+impl From<&ClusterSpec> for proto::ClusterSpec {
+    fn from(spec: &ClusterSpec) -> Self {
         let racks = spec.racks.iter().map(|(id, rack)| (id.0, rack.clone())).collect();
         let lost_volumes = spec.lost_volumes.iter().map(|&id| id.into()).collect();
         let addresses = spec.addresses.iter().flat_map(|(listener, all)| {
@@ -44,24 +47,27 @@ impl From<&Spec> for proto::Spec {
             addresses: addresses.collect(),
             is_secured: spec.is_secured,
             exposure: spec.exposure.clone(),
-            size: spec.size,
+            broker_count: spec.broker_count,
             config: spec.config.clone(),
             racks,
             lost_volumes,
             is_balancing_off: spec.balancing.is_off,
             has_ordinals: spec.has_ordinals,
-            throttle_bytes: spec.balancing.throttle_bytes.map_or(0, NonZeroU64::get),
+            throttle_bytes_per_second: spec
+                .balancing
+                .throttle_bytes_per_second
+                .map_or(0, NonZeroU64::get),
         }
     }
 }
 
-impl From<proto::Spec> for Spec {
-    fn from(spec: proto::Spec) -> Self {
+impl From<proto::ClusterSpec> for ClusterSpec {
+    fn from(spec: proto::ClusterSpec) -> Self {
         let racks = spec.racks.into_iter().map(|(id, rack)| (BrokerId(id), rack)).collect();
         let lost_volumes = spec.lost_volumes.into_iter().map(Into::into).collect();
         let balancing = Balancing {
             is_off: spec.is_balancing_off,
-            throttle_bytes: NonZeroU64::new(spec.throttle_bytes),
+            throttle_bytes_per_second: NonZeroU64::new(spec.throttle_bytes_per_second),
         };
         let mut addresses = BTreeMap::<_, BTreeMap<_, _>>::new();
         for proto::Address { listener, broker, host, port } in spec.addresses {
@@ -78,7 +84,7 @@ impl From<proto::Spec> for Spec {
             addresses,
             is_secured: spec.is_secured,
             exposure: spec.exposure,
-            size: spec.size,
+            broker_count: spec.broker_count,
             config: spec.config,
             racks,
             lost_volumes,
@@ -88,14 +94,15 @@ impl From<proto::Spec> for Spec {
     }
 }
 
-impl From<&Broker> for proto::Broker {
-    fn from(broker: &Broker) -> Self {
+impl From<&BrokerRegistration> for proto::BrokerRegistration {
+    fn from(broker: &BrokerRegistration) -> Self {
         let status = match broker.status {
-            BrokerStatus::Live => proto::broker::Status::Live,
-            BrokerStatus::Stopping => proto::broker::Status::Stopping,
-            BrokerStatus::Dead => proto::broker::Status::Dead,
+            BrokerStatus::Live => proto::broker_registration::Status::Live,
+            BrokerStatus::Stopping => proto::broker_registration::Status::Stopping,
+            BrokerStatus::Dead => proto::broker_registration::Status::Dead,
         };
-        let mut listeners: Vec<proto::Listener> = broker.listeners.iter().map(Into::into).collect();
+        let mut listeners: Vec<proto::AdvertisedListener> =
+            broker.listeners.iter().map(Into::into).collect();
         let first = listeners.first().cloned().unwrap_or_default();
         if listeners == [plain_listener(first.host.clone(), first.port)] {
             listeners.clear();
@@ -111,21 +118,23 @@ impl From<&Broker> for proto::Broker {
             peer_address: broker.peer_address.to_string(),
             rack: broker.rack.clone(),
             status: status.into(),
-            max_format: broker.max_format.0,
+            max_format_level: broker.max_format_level.0,
         }
     }
 }
 
-impl TryFrom<proto::Broker> for Broker {
+impl TryFrom<proto::BrokerRegistration> for BrokerRegistration {
     type Error = DecodeError;
 
-    fn try_from(broker: proto::Broker) -> Result<Self, DecodeError> {
-        let status =
-            match required(proto::broker::Status::try_from(broker.status).ok(), "broker status")? {
-                proto::broker::Status::Live => BrokerStatus::Live,
-                proto::broker::Status::Stopping => BrokerStatus::Stopping,
-                proto::broker::Status::Dead => BrokerStatus::Dead,
-            };
+    fn try_from(broker: proto::BrokerRegistration) -> Result<Self, DecodeError> {
+        let status = match required(
+            proto::broker_registration::Status::try_from(broker.status).ok(),
+            "broker status",
+        )? {
+            proto::broker_registration::Status::Live => BrokerStatus::Live,
+            proto::broker_registration::Status::Stopping => BrokerStatus::Stopping,
+            proto::broker_registration::Status::Dead => BrokerStatus::Dead,
+        };
         let mut listeners = broker.listeners;
         if listeners.is_empty() && !broker.client_host.is_empty() {
             listeners.push(plain_listener(broker.client_host, broker.client_port));
@@ -139,13 +148,13 @@ impl TryFrom<proto::Broker> for Broker {
             peer_address: address(&broker.peer_address)?,
             rack: broker.rack,
             status,
-            max_format: FormatLevel(broker.max_format),
+            max_format_level: FormatLevel(broker.max_format_level),
         })
     }
 }
 
-fn plain_listener(host: String, port: u32) -> proto::Listener {
-    proto::Listener { name: PLAIN_LISTENER.to_owned(), host, port, authenticates: false }
+fn plain_listener(host: String, port: u32) -> proto::AdvertisedListener {
+    proto::AdvertisedListener { name: PLAIN_LISTENER.to_owned(), host, port, authenticates: false }
 }
 
 impl From<&Topic> for proto::Topic {
@@ -155,7 +164,7 @@ impl From<&Topic> for proto::Topic {
             name: topic.name.to_string(),
             config: topic.config.clone(),
             owner: topic.owner.clone().map(Into::into),
-            mirrored: topic.mirrored.as_deref().cloned(),
+            mirror_origin: topic.mirror_origin.as_deref().cloned(),
             partitions: topic.partitions.iter().map(Into::into).collect(),
         }
     }
@@ -170,36 +179,50 @@ impl TryFrom<proto::Topic> for Topic {
             name: topic.name.into(),
             config: readable(topic.config)?,
             owner: topic.owner.map(Into::into),
-            mirrored: topic.mirrored.map(Box::new),
+            mirror_origin: topic.mirror_origin.map(Box::new),
             partitions: topic.partitions.into_iter().map(Into::into).collect(),
         })
     }
 }
 
-impl From<Owner> for proto::Owner {
+impl From<OwningResource> for proto::OwningResource {
     fn from(
-        Owner { namespace, name, uid, keys, declares_partitions, replication_factor }: Owner,
+        OwningResource {
+            namespace,
+            name,
+            uid,
+            config_keys: keys,
+            declares_partitions,
+            replication_factor,
+        }: OwningResource,
     ) -> Self {
         Self {
             namespace,
             name,
             uid,
-            keys: keys.into_iter().collect(),
+            config_keys: keys.into_iter().collect(),
             declares_partitions,
             replication_factor,
         }
     }
 }
 
-impl From<proto::Owner> for Owner {
+impl From<proto::OwningResource> for OwningResource {
     fn from(
-        proto::Owner { namespace, name, uid, keys, declares_partitions, replication_factor }: proto::Owner,
+        proto::OwningResource {
+            namespace,
+            name,
+            uid,
+            config_keys: keys,
+            declares_partitions,
+            replication_factor,
+        }: proto::OwningResource,
     ) -> Self {
         Self {
             namespace,
             name,
             uid,
-            keys: keys.into_iter().collect(),
+            config_keys: keys.into_iter().collect(),
             declares_partitions,
             replication_factor,
         }
@@ -209,21 +232,24 @@ impl From<proto::Owner> for Owner {
 impl From<&Partition> for proto::Partition {
     fn from(partition: &Partition) -> Self {
         let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
-        let replica = |a: &Assignment| proto::Assignment { broker: a.broker.0, since: a.since.0 };
+        let replica = |a: &ReplicaAssignment| proto::ReplicaAssignment {
+            broker: a.broker.0,
+            assigned_at: a.assigned_at.0,
+        };
         Self {
             replicas: partition.replicas.iter().map(replica).collect(),
             leader: partition.leader.map(|id| id.0),
             leader_epoch: partition.leader_epoch.0,
-            epoch: partition.epoch.0,
-            in_sync: ids(&partition.in_sync),
-            eligible: ids(&partition.eligible),
-            last_known: ids(&partition.last_known),
-            committed: partition.committed.0,
-            is_forked: partition.is_forked,
-            moving: partition
-                .moving
-                .as_ref()
-                .map(|it| proto::Move { origin: ids(&it.origin), target: ids(&it.target) }),
+            partition_epoch: partition.partition_epoch.0,
+            isr: ids(&partition.isr),
+            elr: ids(&partition.elr),
+            last_known_elr: ids(&partition.last_known_elr),
+            known_high_watermark: partition.known_high_watermark.0,
+            has_forked_history: partition.has_forked_history,
+            reassignment: partition.reassignment.as_ref().map(|it| proto::OngoingReassignment {
+                original_replicas: ids(&it.original_replicas),
+                target_replicas: ids(&it.target_replicas),
+            }),
             is_pinned: partition.is_pinned,
         }
     }
@@ -232,30 +258,36 @@ impl From<&Partition> for proto::Partition {
 impl From<proto::Partition> for Partition {
     fn from(partition: proto::Partition) -> Self {
         let ids = |brokers: Vec<i32>| brokers.into_iter().map(BrokerId).collect();
-        let replica = |a: proto::Assignment| Assignment {
+        let replica = |a: proto::ReplicaAssignment| ReplicaAssignment {
             broker: BrokerId(a.broker),
-            since: MetadataSequence(a.since),
+            assigned_at: MetadataSequence(a.assigned_at),
         };
         Self {
             replicas: partition.replicas.into_iter().map(replica).collect(),
             leader: partition.leader.map(BrokerId),
             leader_epoch: LeaderEpoch(partition.leader_epoch),
-            epoch: PartitionEpoch(partition.epoch),
-            in_sync: ids(partition.in_sync),
-            eligible: ids(partition.eligible),
-            last_known: ids(partition.last_known),
-            committed: Offset(partition.committed),
-            is_forked: partition.is_forked,
-            moving: partition
-                .moving
-                .map(|it| Box::new(Move { origin: ids(it.origin), target: ids(it.target) })),
+            partition_epoch: PartitionEpoch(partition.partition_epoch),
+            isr: ids(partition.isr),
+            elr: ids(partition.elr),
+            last_known_elr: ids(partition.last_known_elr),
+            known_high_watermark: Offset(partition.known_high_watermark),
+            has_forked_history: partition.has_forked_history,
+            reassignment: partition.reassignment.map(|it| {
+                Box::new(OngoingReassignment {
+                    original_replicas: ids(it.original_replicas),
+                    target_replicas: ids(it.target_replicas),
+                })
+            }),
             is_pinned: partition.is_pinned,
         }
     }
 }
 
-pub(super) fn encode_truncation(id: PartitionId, truncation: Truncation) -> proto::Truncation {
-    proto::Truncation {
+pub(super) fn encode_truncation(
+    id: PartitionId,
+    truncation: UncleanTruncation,
+) -> proto::UncleanTruncation {
+    proto::UncleanTruncation {
         topic: Some(id.topic.into()),
         index: id.index,
         leader_epoch: truncation.leader_epoch.0,
@@ -265,13 +297,13 @@ pub(super) fn encode_truncation(id: PartitionId, truncation: Truncation) -> prot
 }
 
 pub(super) fn decode_truncation(
-    stored: proto::Truncation,
-) -> Result<(PartitionId, Truncation), DecodeError> {
+    stored: proto::UncleanTruncation,
+) -> Result<(PartitionId, UncleanTruncation), DecodeError> {
     let id = PartitionId { topic: required(stored.topic, "topic id")?, index: stored.index };
     let leader_epoch = LeaderEpoch(stored.leader_epoch);
     Ok((
         id,
-        Truncation {
+        UncleanTruncation {
             leader_epoch,
             offset: Offset(stored.offset),
             sequence: MetadataSequence(stored.sequence),

@@ -19,16 +19,17 @@ pub use check::{
 };
 pub(crate) use check::{check_readable, min_level};
 pub use describe::{
-    Described, Source, ValueType, describe_broker, describe_cluster, describe_topic, is_list,
+    ConfigEntry, ConfigSource, ConfigType, describe_broker, describe_cluster, describe_topic,
+    is_list,
 };
-pub use omission::{Omission, cluster_omissions, topic_omissions};
+pub use omission::{OmittedSetting, omitted_cluster_settings, omitted_topic_settings};
 pub use reference::reference;
-pub use throttle::{Direction, is_dynamic, is_throttled, throttle_bytes};
+pub use throttle::{ThrottleDirection, is_dynamic, is_throttled, throttle_bytes_per_second};
 pub use topic_name::{
     OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicNameError, check_topic_name, is_internal_topic,
 };
 
-use crate::Spec;
+use crate::ClusterSpec;
 use setting::Setting;
 
 /// Settings as their owner gave them.
@@ -38,7 +39,7 @@ pub type Config = std::collections::BTreeMap<String, String>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopicSettings {
     /// At least 1, and at most the replication factor.
-    pub min_in_sync: usize,
+    pub min_isr: usize,
     pub flush_every_write: bool,
     pub max_message_bytes: usize,
     pub segment_bytes: u64,
@@ -49,21 +50,21 @@ pub struct TopicSettings {
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
-    pub replica_lag_max: Duration,
+    pub replica_lag_time_max: Duration,
     /// Whether `cleanup.policy` has `delete`. Without it, neither retention limit is set.
-    pub deletes: bool,
-    pub compaction: Option<Compaction>,
+    pub has_delete_policy: bool,
+    pub compaction: Option<CompactionSettings>,
     /// The id of the codec to store batches in; `None` keeps their producers'.
     pub codec_id: Option<u8>,
 }
 
 /// When a topic with `cleanup.policy=compact` is compacted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Compaction {
+pub struct CompactionSettings {
     pub min_dirty_ratio: f64,
     pub min_lag: Duration,
     pub max_lag: Duration,
-    pub tombstone_life: Duration,
+    pub delete_retention: Duration,
 }
 
 impl TopicSettings {
@@ -76,7 +77,7 @@ impl TopicSettings {
         let unsigned = |setting| limit(setting).expect("the setting's range excludes negatives");
         let policy = layers.value(&catalog::CLEANUP_POLICY).0;
         let deletes = policy.contains("delete");
-        let compaction = policy.contains("compact").then(|| Compaction {
+        let compaction = policy.contains("compact").then(|| CompactionSettings {
             min_dirty_ratio: layers
                 .value(&catalog::MIN_DIRTY_RATIO)
                 .0
@@ -84,15 +85,15 @@ impl TopicSettings {
                 .expect("it is a ratio"),
             min_lag: layers.millis(&catalog::MIN_COMPACTION_LAG_MS),
             max_lag: layers.millis(&catalog::MAX_COMPACTION_LAG_MS),
-            tombstone_life: layers.millis(&catalog::DELETE_RETENTION_MS),
+            delete_retention: layers.millis(&catalog::DELETE_RETENTION_MS),
         });
         let codec = layers.value(&catalog::COMPRESSION_TYPE).0;
         let mut codecs = (0..).zip(["uncompressed", "gzip", "snappy", "lz4", "zstd"]);
         TopicSettings {
-            deletes,
+            has_delete_policy: deletes,
             compaction,
             codec_id: codecs.find(|(_, name)| *name == codec).map(|(id, _)| id),
-            min_in_sync: (unsigned(&catalog::MIN_IN_SYNC) as usize).min(replication_factor.max(1)),
+            min_isr: (unsigned(&catalog::MIN_IN_SYNC) as usize).min(replication_factor.max(1)),
             flush_every_write: layers.integer(&catalog::FLUSH_MESSAGES) == 1,
             max_message_bytes: unsigned(&catalog::MAX_MESSAGE_BYTES) as usize,
             segment_bytes: unsigned(&catalog::SEGMENT_BYTES),
@@ -104,7 +105,7 @@ impl TopicSettings {
             log_append_time: layers.value(&catalog::TIMESTAMP_TYPE).0 == "LogAppendTime",
             timestamp_before_max_ms: layers.integer(&catalog::TIMESTAMP_BEFORE_MAX_MS),
             timestamp_after_max_ms: layers.integer(&catalog::TIMESTAMP_AFTER_MAX_MS),
-            replica_lag_max: layers.millis(&catalog::REPLICA_LAG_MAX_MS),
+            replica_lag_time_max: layers.millis(&catalog::REPLICA_LAG_MAX_MS),
         }
     }
 }
@@ -115,12 +116,12 @@ pub struct ClusterSettings {
     pub auto_create_topics: bool,
     pub default_partitions: i32,
     pub default_replication_factor: i32,
-    pub reads_by_rack: bool,
+    pub fetch_from_follower: bool,
     pub groups: GroupSettings,
-    pub transaction_max: Duration,
-    pub transactional_id_life: Duration,
+    pub transaction_max_timeout: Duration,
+    pub transactional_id_expiration: Duration,
     /// How long one SASL authentication is good for.
-    pub max_session: Option<Duration>,
+    pub max_reauth_interval: Option<Duration>,
     /// How long a jump of the only machine's clock must hold before data expires by it.
     pub clock_jump_hold: Duration,
     /// How many bytes each broker scrubs in a second. 0 turns the scrubber off.
@@ -130,21 +131,24 @@ pub struct ClusterSettings {
 /// The settings of consumer groups and their offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupSettings {
-    pub classic_min_session: Duration,
-    pub classic_max_session: Duration,
-    pub classic_initial_delay: Duration,
+    pub classic_min_session_timeout: Duration,
+    pub classic_max_session_timeout: Duration,
+    pub classic_initial_rebalance_delay: Duration,
     pub classic_max_size: usize,
-    pub consumer_session: Duration,
-    pub consumer_heartbeat: Duration,
+    pub consumer_session_timeout: Duration,
+    pub consumer_heartbeat_interval: Duration,
     pub consumer_max_size: usize,
     pub offsets_retention: Duration,
     pub offset_metadata_max_bytes: usize,
 }
 
 impl ClusterSettings {
-    pub fn resolve(spec: &Spec) -> ClusterSettings {
-        let layers =
-            Layers { cluster: &spec.config, topic: &Config::new(), replicas: spec.size as usize };
+    pub fn resolve(spec: &ClusterSpec) -> ClusterSettings {
+        let layers = Layers {
+            cluster: &spec.config,
+            topic: &Config::new(),
+            replicas: spec.broker_count as usize,
+        };
         let count = |setting| {
             i32::try_from(layers.integer(setting)).expect("the setting's range fits 32 bits")
         };
@@ -152,12 +156,12 @@ impl ClusterSettings {
         const MAX_MEMBERS: i32 = 20_000;
         let consumer_session = layers.millis(&catalog::CONSUMER_SESSION_MS);
         let groups = GroupSettings {
-            classic_min_session: layers.millis(&catalog::GROUP_MIN_SESSION_MS),
-            classic_max_session: layers.millis(&catalog::GROUP_MAX_SESSION_MS),
-            classic_initial_delay: layers.millis(&catalog::GROUP_INITIAL_DELAY_MS),
+            classic_min_session_timeout: layers.millis(&catalog::GROUP_MIN_SESSION_MS),
+            classic_max_session_timeout: layers.millis(&catalog::GROUP_MAX_SESSION_MS),
+            classic_initial_rebalance_delay: layers.millis(&catalog::GROUP_INITIAL_DELAY_MS),
             classic_max_size: count(&catalog::GROUP_MAX_SIZE).min(MAX_MEMBERS) as usize,
-            consumer_session,
-            consumer_heartbeat: layers
+            consumer_session_timeout: consumer_session,
+            consumer_heartbeat_interval: layers
                 .millis(&catalog::CONSUMER_HEARTBEAT_MS)
                 .min(consumer_session / 3),
             consumer_max_size: count(&catalog::CONSUMER_MAX_SIZE).min(MAX_MEMBERS) as usize,
@@ -170,10 +174,11 @@ impl ClusterSettings {
             groups,
             clock_jump_hold: layers.millis(&catalog::CLOCK_JUMP_HOLD_MS),
             scrub_bytes_per_second: layers.integer(&catalog::SCRUB_RATE).unsigned_abs(),
-            transaction_max: layers.millis(&catalog::TRANSACTION_MAX_MS),
-            transactional_id_life: layers.millis(&catalog::TRANSACTIONAL_ID_LIFE_MS),
-            max_session: Some(layers.millis(&catalog::MAX_REAUTH_MS)).filter(|it| !it.is_zero()),
-            reads_by_rack: layers.value(&catalog::REPLICA_SELECTOR).0 == catalog::RACK_AWARE,
+            transaction_max_timeout: layers.millis(&catalog::TRANSACTION_MAX_MS),
+            transactional_id_expiration: layers.millis(&catalog::TRANSACTIONAL_ID_LIFE_MS),
+            max_reauth_interval: Some(layers.millis(&catalog::MAX_REAUTH_MS))
+                .filter(|it| !it.is_zero()),
+            fetch_from_follower: layers.value(&catalog::REPLICA_SELECTOR).0 == catalog::RACK_AWARE,
             auto_create_topics: layers.value(&catalog::AUTO_CREATE_TOPICS).0 == "true",
             default_partitions: count(&catalog::DEFAULT_PARTITIONS),
             default_replication_factor: count(&catalog::DEFAULT_REPLICATION_FACTOR),
@@ -190,15 +195,15 @@ struct Layers<'a> {
 }
 
 impl Layers<'_> {
-    fn value(&self, setting: &Setting) -> (String, Source) {
+    fn value(&self, setting: &Setting) -> (String, ConfigSource) {
         let read = |config: &Config, key| setting.kind.normalize(config.get(key?)?);
         if let Some(value) = read(self.topic, setting.topic_key) {
-            return (value, Source::Topic);
+            return (value, ConfigSource::Topic);
         }
         let by_alias = || setting.aliases.iter().find_map(|a| a.to_ms(self.cluster.get(a.key)?));
         match read(self.cluster, setting.cluster_key).or_else(by_alias) {
-            Some(value) => (value, Source::Cluster),
-            None => (setting.default.value(self.replicas), Source::Default),
+            Some(value) => (value, ConfigSource::Cluster),
+            None => (setting.default.value(self.replicas), ConfigSource::Default),
         }
     }
 

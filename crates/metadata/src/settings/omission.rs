@@ -11,11 +11,11 @@ use super::catalog::{MIN_IN_SYNC, SETTINGS};
 use super::check::cluster_keys;
 use super::setting::{Risk, Setting};
 use super::{Config, Layers};
-use crate::{ClusterState, Spec};
+use crate::{ClusterSpec, ClusterState};
 
 /// A setting that is no longer declared, and keeps its value.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Omission {
+pub struct OmittedSetting {
     /// The key and the value as they were last declared.
     pub key: String,
     pub kept: String,
@@ -24,9 +24,9 @@ pub struct Omission {
     fallback: String,
 }
 
-impl fmt::Display for Omission {
+impl fmt::Display for OmittedSetting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Omission { key, kept, main_key, fallback } = self;
+        let OmittedSetting { key, kept, main_key, fallback } = self;
         write!(
             f,
             "the setting {key} is no longer declared, but stays {kept:?}: declare it again, or \
@@ -36,24 +36,27 @@ impl fmt::Display for Omission {
 }
 
 /// The keys of a topic's config `before` that must be added to its config `after`.
-pub fn topic_omissions(
+pub fn omitted_topic_settings(
     cluster: &Config,
     before: &Config,
     after: &Config,
     replication_factor: usize,
-) -> Vec<Omission> {
+) -> Vec<OmittedSetting> {
     let layers = |topic| Layers { cluster, topic, replicas: replication_factor };
     let omission = |setting: &Setting| {
         let key = setting.topic_key.filter(|key| !after.contains_key(*key))?;
         let kept = before.get(key)?.clone();
         let fallback = risky_value(setting, &layers(before), &layers(after))?;
-        Some(Omission { key: key.to_owned(), kept, main_key: key, fallback })
+        Some(OmittedSetting { key: key.to_owned(), kept, main_key: key, fallback })
     };
     SETTINGS.iter().filter_map(omission).collect()
 }
 
 /// The keys of the stored cluster config that must be added to the config of `declared`.
-pub fn cluster_omissions(state: &ClusterState, declared: &Spec) -> Vec<Omission> {
+pub fn omitted_cluster_settings(
+    state: &ClusterState,
+    declared: &ClusterSpec,
+) -> Vec<OmittedSetting> {
     let (before, after, no_topic) = (&state.spec().config, &declared.config, &Config::new());
     let omission = |setting: &Setting| {
         // A setting may have several keys, and the first one that is present gives its value.
@@ -68,13 +71,13 @@ pub fn cluster_omissions(state: &ClusterState, declared: &Spec) -> Vec<Omission>
             setting.topic_key.is_some_and(|topic_key| !topic.config.contains_key(topic_key))
         });
         let factors = inheriting.map(|topic| topic.replication_factor());
-        let factors = BTreeSet::from_iter(factors.chain([declared.size as usize]));
+        let factors = BTreeSet::from_iter(factors.chain([declared.broker_count as usize]));
         let fallback = factors.into_iter().rev().find_map(|replicas| {
             let layers = |cluster| Layers { cluster, topic: no_topic, replicas };
             risky_value(setting, &layers(before), &layers(after))
         })?;
         let (kept, main_key) = (before[key].clone(), setting.cluster_key?);
-        Some(Omission { key: key.to_owned(), kept, main_key, fallback })
+        Some(OmittedSetting { key: key.to_owned(), kept, main_key, fallback })
     };
     SETTINGS.iter().filter_map(omission).collect()
 }

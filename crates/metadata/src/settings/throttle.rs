@@ -13,7 +13,7 @@ use crate::{ClusterState, Partition};
 const DEFAULT_THROTTLE_BYTES: NonZeroU64 = NonZeroU64::new(100 << 20).expect("it is not zero");
 
 #[derive(Clone, Copy, Debug)]
-pub enum Direction {
+pub enum ThrottleDirection {
     Sending,
     Receiving,
 }
@@ -24,15 +24,19 @@ pub fn is_dynamic(key: &str) -> bool {
 }
 
 /// The bytes a second that `broker` spends on all throttled replicas together.
-pub fn throttle_bytes(state: &ClusterState, broker: BrokerId, direction: Direction) -> NonZeroU64 {
+pub fn throttle_bytes_per_second(
+    state: &ClusterState,
+    broker: BrokerId,
+    direction: ThrottleDirection,
+) -> NonZeroU64 {
     let key = match direction {
-        Direction::Sending => LEADER_RATE.cluster_key,
-        Direction::Receiving => FOLLOWER_RATE.cluster_key,
+        ThrottleDirection::Sending => LEADER_RATE.cluster_key,
+        ThrottleDirection::Receiving => FOLLOWER_RATE.cluster_key,
     };
     let layers =
         [state.broker_config(Some(broker)), state.broker_config(None), &state.spec().config];
     let stated = layers.iter().find_map(|config| config.get(key?)?.trim().parse().ok());
-    stated.or(state.spec().balancing.throttle_bytes).unwrap_or(DEFAULT_THROTTLE_BYTES)
+    stated.or(state.spec().balancing.throttle_bytes_per_second).unwrap_or(DEFAULT_THROTTLE_BYTES)
 }
 
 /// For a `follower` that is out of sync.
@@ -51,7 +55,7 @@ pub fn is_throttled(
             .and_then(|key| topic.config.get(key))
             .is_some_and(|it| it.split(',').any(is_it))
     };
-    partition.is_filling(follower)
+    partition.is_new_replica_catching_up(follower)
         || lists(&FOLLOWER_THROTTLED, follower)
         || partition.leader.is_some_and(|leader| lists(&LEADER_THROTTLED, leader))
 }

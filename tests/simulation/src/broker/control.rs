@@ -10,7 +10,9 @@ use millrace_coordinator_core::{
     Check, Committed, LogEnd, LogQuery, MISSES, Member, Proposal, Registration, Request, Sighting,
 };
 use millrace_ids::{BrokerEpoch, ClusterId, Incarnation, PartitionId, Term};
-use millrace_metadata::{Broker, BrokerStatus, ClusterState, Delta, FormatLevel, Position};
+use millrace_metadata::{
+    BrokerRegistration, BrokerStatus, ClusterState, Delta, FormatLevel, MetadataPosition,
+};
 
 use super::Node;
 use crate::coordinator::{self, CALL_TIMEOUT};
@@ -74,7 +76,7 @@ impl Node {
         self: &Rc<Self>,
         envelope: Envelope,
         push: &Push,
-    ) -> Option<Position> {
+    ) -> Option<MetadataPosition> {
         self.changed.until(|| !self.is_storing.get()).await;
         self.admit(envelope)?;
         let before = self.state();
@@ -147,7 +149,7 @@ impl Node {
 
     pub(super) async fn keep_registered(self: Rc<Self>) {
         let clean_epoch = self.volume.clean_shutdown.borrow().as_ref().map(|(epoch, _)| *epoch);
-        let broker = Broker {
+        let broker = BrokerRegistration {
             id: self.id,
             epoch: BrokerEpoch(0),
             incarnation: self.incarnation,
@@ -156,7 +158,7 @@ impl Node {
             peer_address: self.caller.machine.address(),
             rack: None,
             status: BrokerStatus::Live,
-            max_format: FormatLevel::NEWEST,
+            max_format_level: FormatLevel::NEWEST,
         };
         while !self.is_closing.get() {
             let (state, is_member) = (self.state(), self.member().is_some());

@@ -203,8 +203,11 @@ impl Node {
             for (id, partition) in
                 topic.partitions_by_id().filter(|(_, it)| it.assignment(self.id).is_some())
             {
-                let settings =
-                    TopicSettings::resolve(&state.spec().config, &topic.config, partition.factor());
+                let settings = TopicSettings::resolve(
+                    &state.spec().config,
+                    &topic.config,
+                    partition.replication_factor(),
+                );
                 let view = View {
                     partition: partition.clone(),
                     settings,

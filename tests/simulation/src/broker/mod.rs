@@ -17,7 +17,7 @@ use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{
     BrokerEpoch, BrokerId, Incarnation, Moment, Offset, PartitionId, Timestamp, VolumeId,
 };
-use millrace_metadata::{Assignment, ClusterState};
+use millrace_metadata::{ClusterState, ReplicaAssignment};
 use millrace_replica::Lane;
 
 pub(crate) use api::{Failure, Fetched};
@@ -72,8 +72,8 @@ impl Volume {
         Rc::new(Volume { id: VolumeId(dice::any().into()), disk, copy, clean_shutdown })
     }
 
-    pub(crate) fn path_of(id: PartitionId, assignment: Assignment) -> PathBuf {
-        format!("/logs/{}/{}.{}", id.topic.0, id.index, assignment.since).into()
+    pub(crate) fn path_of(id: PartitionId, assignment: ReplicaAssignment) -> PathBuf {
+        format!("/logs/{}/{}.{}", id.topic.0, id.index, assignment.assigned_at).into()
     }
 }
 

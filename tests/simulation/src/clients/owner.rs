@@ -2,7 +2,7 @@
 
 use millrace_coordinator_core::{Answer, Consent, Reassignment, Request};
 use millrace_ids::BrokerId;
-use millrace_metadata::Spec;
+use millrace_metadata::ClusterSpec;
 
 use super::Client;
 use crate::coordinator::ask;
@@ -26,7 +26,10 @@ impl Client {
             };
             let request = match self.world.plan.keeps_to_budget && dice::percent(10) {
                 true => Request::ApplySpec(
-                    Spec { size: 3 + dice::below(brokers - 2) as u32, ..self.world.plan.spec() },
+                    ClusterSpec {
+                        broker_count: 3 + dice::below(brokers - 2) as u32,
+                        ..self.world.plan.spec()
+                    },
                     None,
                 ),
                 false => Request::Reassign(vec![reassignment]),

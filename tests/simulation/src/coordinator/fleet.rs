@@ -10,7 +10,7 @@ use millrace_coordinator_core::{
     Active, CatchUp, Check, History, Liveness, LogQuery, MISSES, Outcome, Sighting,
 };
 use millrace_ids::{BrokerEpoch, Incarnation};
-use millrace_metadata::{Broker, Position};
+use millrace_metadata::{BrokerRegistration, MetadataPosition};
 
 use super::{CALL_TIMEOUT, Coordinator, Inbox, later};
 use crate::broker::{Envelope, Push};
@@ -32,7 +32,7 @@ struct Shared {
     inbox: Inbox<Active>,
     history: RefCell<History>,
     /// What each registered process has acknowledged.
-    copies: RefCell<BTreeMap<BrokerEpoch, Position>>,
+    copies: RefCell<BTreeMap<BrokerEpoch, MetadataPosition>>,
     changed: Signal,
     liveness: RefCell<Liveness>,
     judged: Signal,
@@ -167,7 +167,7 @@ impl Shared {
         }
     }
 
-    async fn keep_pushing(self: Rc<Self>, broker: Broker) {
+    async fn keep_pushing(self: Rc<Self>, broker: BrokerRegistration) {
         let push = async {
             loop {
                 if let Some(foreign) = self.push(&broker).await {
@@ -180,7 +180,7 @@ impl Shared {
     }
 
     /// Goes on until a push fails, or the broker shows a foreign copy.
-    async fn push(&self, broker: &Broker) -> Option<Sighting> {
+    async fn push(&self, broker: &BrokerRegistration) -> Option<Sighting> {
         let seen = self.coordinator.inspect(broker.peer_address, CALL_TIMEOUT, false).await;
         let mut seen = seen.filter(|it| it.incarnation == broker.incarnation)?;
         loop {

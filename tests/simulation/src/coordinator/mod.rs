@@ -15,7 +15,7 @@ use millrace_coordinator_core::{
     Active, Claim, Effect, Rejection, Reply, Request, Sighting, TICK, Ticket, Usage,
 };
 use millrace_ids::{ClusterId, Incarnation};
-use millrace_metadata::{ClusterState, Position};
+use millrace_metadata::{ClusterState, MetadataPosition};
 
 use crate::broker::Node;
 use crate::network::{Caller, Machine, Miss};
@@ -33,7 +33,7 @@ pub(crate) struct Coordinator {
     store: StoreLink,
     calls: Queue<(Request, Responder)>,
     /// The term held or being claimed, and whether the store can be reached.
-    term: Cell<Option<(Position, bool)>>,
+    term: Cell<Option<(MetadataPosition, bool)>>,
     reachable_brokers: Cell<Option<usize>>,
     was_checked: Cell<bool>,
 }
