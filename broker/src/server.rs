@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use millrace_ids::{BrokerEpoch, Incarnation};
 use millrace_journal::Journal;
 use millrace_metadata::{self as cluster, BrokerStatus, ClusterState};
-use millrace_metrics::{Page, Source};
+use millrace_metrics::{MetricsSource, Page};
 use millrace_rpc::proto::broker_health_server::BrokerHealthServer;
 use millrace_rpc::proto::broker_server::BrokerServer;
 use millrace_rpc::{
@@ -70,7 +70,7 @@ impl Broker {
     }
 
     /// Its page is empty unless the broker runs.
-    pub fn metrics(&self) -> Source {
+    pub fn metrics(&self) -> MetricsSource {
         let (running, ready) = (self.running.clone(), self.readiness());
         millrace_metrics::source(move || {
             let (node, is_ready) = (running.get().and_then(Weak::upgrade), *ready.borrow());

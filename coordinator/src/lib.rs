@@ -31,7 +31,7 @@ use health::Health;
 use metrics::Metrics;
 use millrace_coordinator_core::Request;
 use millrace_metadata::ClusterSpec;
-use millrace_metrics::Source;
+use millrace_metrics::MetricsSource;
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
 use millrace_rpc::proto::coordinator_server::CoordinatorServer;
 use millrace_rpc::{BindError, Clock, Listener, Security, Watchdog, bind_tcp, probe};
@@ -123,7 +123,7 @@ impl Coordinator {
         self.options.listen
     }
 
-    pub fn metrics(&self) -> Source {
+    pub fn metrics(&self) -> MetricsSource {
         let parts = (self.metrics.clone(), self.requests.clone(), self.health.clone());
         millrace_metrics::source(move || {
             let (metrics, requests, health) = parts.clone();

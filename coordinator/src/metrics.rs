@@ -50,9 +50,9 @@ impl Metrics {
     pub(crate) async fn gather(&self, calls: &mpsc::Sender<Call>, health: &Health) -> Page {
         let description = tokio::time::timeout(DESCRIBE_TIMEOUT, describe(calls)).await;
         let (description, mut page) = (description.ok().flatten(), Page::default());
-        page.count(ELECTIONS, [], self.elections.get() as f64);
-        page.count(SHRINKS, [], self.shrinks.get() as f64);
-        page.count(DEATHS, [], self.deaths.get() as f64);
+        page.counter(ELECTIONS, [], self.elections.get() as f64);
+        page.counter(ISR_SHRINKS, [], self.shrinks.get() as f64);
+        page.counter(BROKER_DEATHS, [], self.deaths.get() as f64);
         page.histogram(STORE_WRITE_DURATION, [], &self.store_writes);
         page.gauge(ACTIVE, [], description.is_some().into());
         let Some(description) = description else { return page };
@@ -78,8 +78,8 @@ impl Metrics {
         page.gauge(PARTITIONS, [], description.partitions as f64);
         page.gauge(OFFLINE, [], description.offline_partitions as f64);
         page.gauge(UNDER_REPLICATED, [], description.under_replicated_partitions as f64);
-        page.gauge(UNDER_MIN_IN_SYNC, [], description.under_min_in_sync_partitions as f64);
-        page.gauge(AWAITING_CONSENT, [], description.awaited_losses.len() as f64);
+        page.gauge(UNDER_MIN_ISR, [], description.under_min_in_sync_partitions as f64);
+        page.gauge(AWAITING_UNCLEAN_ELECTION, [], description.awaited_losses.len() as f64);
         page.gauge(MOVING, [], moves.moving as f64);
         page.gauge(MOVES_REMAINING, [], moves.remaining as f64);
         page.gauge(MOVES_REMAINING_BYTES, [], moves.remaining_bytes as f64);

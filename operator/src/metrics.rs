@@ -77,7 +77,7 @@ impl Metrics {
     fn report<K: Reconciled>(&self, cache: Option<&Cache<K>>, page: &mut Page) {
         let (kind, passes) = (K::kind(&()), K::passes(self));
         page.histogram(RECONCILE_DURATION, [&kind], &passes.durations);
-        page.count(RECONCILE_ERRORS, [&kind], passes.errors.get() as f64);
+        page.counter(RECONCILE_ERRORS, [&kind], passes.errors.get() as f64);
         for name in ["ready", "reconciling", "stalled"] {
             let count = cache.map_or(0, |it| it.filter(|it| status(it) == name).len());
             page.gauge(RESOURCES, [&kind, &name], count as f64);

@@ -56,8 +56,8 @@ pub(crate) async fn gather(node: &Arc<Node>, is_ready: bool) -> Page {
     for (name, visits) in &metrics.listeners {
         page.gauge(CONNECTIONS, [&id, name], visits.open.load(Relaxed) as f64);
         let failures = visits.authentication_failures.get();
-        page.count(AUTHENTICATION_FAILURES, [&id, name], failures as f64);
-        page.count(DENIALS, [&id, name], visits.denials.get() as f64);
+        page.counter(AUTHENTICATION_FAILURES, [&id, name], failures as f64);
+        page.counter(AUTHORIZATION_DENIALS, [&id, name], visits.denials.get() as f64);
     }
     for (listener, expires) in node.certificates.expiries() {
         page.gauge(CERTIFICATE_EXPIRY, [&id, &listener], (expires.0 / 1000) as f64);
@@ -66,14 +66,14 @@ pub(crate) async fn gather(node: &Arc<Node>, is_ready: bool) -> Page {
         ("sent", ThrottleDirection::Sending, &metrics.sent),
         ("received", ThrottleDirection::Receiving, &metrics.received),
     ] {
-        page.count(REPLICATION_BYTES, [&id, &name], replicated.bytes.get() as f64);
-        page.count(THROTTLED_BYTES, [&id, &name], replicated.throttled_bytes.get() as f64);
+        page.counter(REPLICATION_BYTES, [&id, &name], replicated.bytes.get() as f64);
+        page.counter(THROTTLED_BYTES, [&id, &name], replicated.throttled_bytes.get() as f64);
         let rate = throttle_bytes_per_second(&node.state(), id, direction);
         page.gauge(THROTTLE, [&id, &name], rate.get() as f64);
     }
     if let size_bytes @ 1.. = metrics.volume_bytes.load(Relaxed) {
         page.gauge(VOLUME_SIZE, [&id], size_bytes as f64);
-        page.gauge(VOLUME_ROOM, [&id], node.room.left_bytes() as f64);
+        page.gauge(VOLUME_AVAILABLE, [&id], node.room.left_bytes() as f64);
     }
     page.histogram(DISK_WRITE_DURATION, [&id], &node.disk.write_durations);
     memory::report(node, &mut page);

@@ -87,13 +87,13 @@ impl Requests {
                 let count = self.errors[api as usize][usize::from(code.code() as u8)].load(Relaxed);
                 if count > 0 || EXPECTED.contains(&(api, code)) {
                     let (api, error) = (format!("{api:?}"), kafkas_name(code));
-                    page.count(REQUEST_ERRORS, [&broker, &api, &error], count as f64);
+                    page.counter(REQUEST_ERRORS, [&broker, &api, &error], count as f64);
                 }
             }
         }
         for (flow, api) in [(QuotaType::Produce, "Produce"), (QuotaType::Fetch, "Fetch")] {
             let seconds = self.throttle_ms[flow as usize].get() as f64 / 1000.0;
-            page.count(QUOTA_THROTTLE, [&broker, &api], seconds);
+            page.counter(QUOTA_THROTTLE, [&broker, &api], seconds);
         }
     }
 }

@@ -70,9 +70,9 @@ impl Topics {
             };
             let Some((name, traffic)) = shown else { continue };
             page.gauge(LOG_SIZE, [&id, &name], size_bytes as f64);
-            page.count(PRODUCED_RECORDS, [&id, &name], traffic.produced_records.get() as f64);
-            page.count(PRODUCED_BYTES, [&id, &name], traffic.produced_bytes.get() as f64);
-            page.count(FETCHED_BYTES, [&id, &name], traffic.fetched_bytes.get() as f64);
+            page.counter(PRODUCED_RECORDS, [&id, &name], traffic.produced_records.get() as f64);
+            page.counter(PRODUCED_BYTES, [&id, &name], traffic.produced_bytes.get() as f64);
+            page.counter(FETCHED_BYTES, [&id, &name], traffic.fetched_bytes.get() as f64);
         }
     }
 }

@@ -72,7 +72,7 @@ impl Mirrors {
     pub(crate) fn report(&self, broker: BrokerId, page: &mut Page) {
         let all = self.running.lock().clone();
         for (name, running) in all {
-            page.count(FETCHED_BYTES, [&broker, &name], running.fetched_bytes.get() as f64);
+            page.counter(FETCHED_BYTES, [&broker, &name], running.fetched_bytes.get() as f64);
             page.gauge(PAUSED, [&broker, &name], (running.mirror.phase() == Phase::Paused).into());
             for (topic, records) in running.lags.lock().iter() {
                 page.gauge(TOPIC_LAG_RECORDS, [&name, topic], *records as f64);

@@ -46,7 +46,7 @@ impl Repairs {
 
     pub(crate) fn report(&self, node: &Node, page: &mut Page) {
         page.gauge(CORRUPT_RANGES, [&node.id], self.corrupt_ranges().into());
-        page.count(REPAIRED_RANGES, [&node.id], self.repaired_ranges.get() as f64);
-        page.count(SCRUBBED_BYTES, [&node.id], self.scrubbed_bytes.get() as f64);
+        page.counter(REPAIRED_RANGES, [&node.id], self.repaired_ranges.get() as f64);
+        page.counter(SCRUBBED_BYTES, [&node.id], self.scrubbed_bytes.get() as f64);
     }
 }

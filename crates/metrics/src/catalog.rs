@@ -52,7 +52,7 @@ metrics! {
             "When the certificate that the listener presents expires.";
         AUTHENTICATION_FAILURES: Counter "millrace_broker_authentication_failures_total" [broker, listener]
             "Failed TLS handshakes and logins, and sessions that expired or were revoked.";
-        DENIALS: Counter "millrace_broker_authorization_denials_total" [broker, listener]
+        AUTHORIZATION_DENIALS: Counter "millrace_broker_authorization_denials_total" [broker, listener]
             "Operations that the ACLs denied.";
         QUOTA_THROTTLE: Counter "millrace_broker_quota_throttle_seconds_total" [broker, api]
             "Time that quotas told clients to wait.";
@@ -78,7 +78,7 @@ metrics! {
             "The rate allowed for throttled replicas.";
         VOLUME_SIZE: Gauge "millrace_broker_volume_size_bytes" [broker]
             "The size of the data folder's file system.";
-        VOLUME_ROOM: Gauge "millrace_broker_volume_available_bytes" [broker]
+        VOLUME_AVAILABLE: Gauge "millrace_broker_volume_available_bytes" [broker]
             "What records may still take: the free space, less the reserve.";
         DISK_WRITE_DURATION: Histogram "millrace_broker_disk_write_duration_seconds" [broker]
             "Syncs, deletions and the logs' other blocking writes.";
@@ -153,9 +153,9 @@ metrics! {
             "Partitions without a leader.";
         UNDER_REPLICATED: Gauge "millrace_coordinator_under_replicated_partitions" []
             "Partitions with a replica out of sync, other than one that a move is filling.";
-        UNDER_MIN_IN_SYNC: Gauge "millrace_coordinator_under_min_in_sync_partitions" []
+        UNDER_MIN_ISR: Gauge "millrace_coordinator_under_min_in_sync_partitions" []
             "Partitions with a leader, and fewer replicas in sync than `min.insync.replicas`.";
-        AWAITING_CONSENT: Gauge "millrace_coordinator_partitions_awaiting_consent" []
+        AWAITING_UNCLEAN_ELECTION: Gauge "millrace_coordinator_partitions_awaiting_consent" []
             "Partitions that get a leader only if the owner accepts a loss; at most 1000.";
         MOVING: Gauge "millrace_coordinator_moving_replicas" []
             "Replicas whose move has begun.";
@@ -179,9 +179,9 @@ metrics! {
             "1 for the condition of each running broker's disk, and 0 for the others: `healthy`, `full`, `failing` and `slow`.";
         ELECTIONS: Counter "millrace_coordinator_leader_elections_total" []
             "Times that an existing partition got a new leader, or one again.";
-        SHRINKS: Counter "millrace_coordinator_in_sync_shrinks_total" []
+        ISR_SHRINKS: Counter "millrace_coordinator_in_sync_shrinks_total" []
             "Times that a replica fell out of sync and stayed assigned.";
-        DEATHS: Counter "millrace_coordinator_broker_deaths_total" []
+        BROKER_DEATHS: Counter "millrace_coordinator_broker_deaths_total" []
             "Times that a live broker was declared dead.";
         STORE_WRITE_DURATION: Histogram "millrace_coordinator_store_write_duration_seconds" []
             "Writes of the cluster state.";

@@ -13,14 +13,14 @@ use std::sync::Arc;
 
 pub use cells::{Counter, Histogram};
 pub use page::Page;
-pub use process::Process;
+pub use process::ProcessMetrics;
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 
 /// Makes a part's page, each time that it is scraped.
-pub type Source = Arc<dyn Fn() -> Pin<Box<dyn Future<Output = Page> + Send>> + Send + Sync>;
+pub type MetricsSource = Arc<dyn Fn() -> Pin<Box<dyn Future<Output = Page> + Send>> + Send + Sync>;
 
 pub fn source<F: Future<Output = Page> + Send + 'static>(
     gather: impl Fn() -> F + Send + Sync + 'static,
-) -> Source {
+) -> MetricsSource {
     Arc::new(move || Box::pin(gather()))
 }

@@ -33,7 +33,7 @@ enum Value {
 type Labels<'a, const N: usize> = [&'a dyn Display; N];
 
 impl Page {
-    pub fn count<const N: usize>(
+    pub fn counter<const N: usize>(
         &mut self,
         metric: Metric<catalog::Counter, N>,
         labels: Labels<'_, N>,
@@ -135,7 +135,7 @@ mod tests {
         let (mut page, mut other) = (Page::default(), Page::default());
         page.gauge(group::LAG_RECORDS, [&"a"], 1.0);
         other.gauge(group::LAG_RECORDS, [&"a"], 2.0);
-        other.count(coordinator::ELECTIONS, [], 3.0);
+        other.counter(coordinator::ELECTIONS, [], 3.0);
         page.merge(other);
         let lines = [
             "millrace_coordinator_leader_elections_total 3.0",

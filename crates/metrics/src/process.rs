@@ -10,20 +10,22 @@ use crate::catalog::process::*;
 const TICKS_A_SECOND: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Process {
+pub struct ProcessMetrics {
     started_s: f64,
 }
 
-impl Process {
-    pub fn starting_now() -> Process {
-        Process { started_s: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64() }
+impl ProcessMetrics {
+    pub fn starting_now() -> ProcessMetrics {
+        ProcessMetrics {
+            started_s: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
+        }
     }
 
     /// Blocks. Without `/proc`, what comes from there is left out.
     pub fn report(self, page: &mut Page) {
         page.gauge(BUILD, [&env!("CARGO_PKG_VERSION")], 1.0);
         page.gauge(START_TIME, [], self.started_s);
-        cpu_seconds().inspect(|&seconds| page.count(CPU, [], seconds));
+        cpu_seconds().inspect(|&seconds| page.counter(CPU, [], seconds));
         resident_bytes().inspect(|&bytes| page.gauge(MEMORY, [], bytes));
         if let Ok(descriptors) = fs::read_dir("/proc/self/fd") {
             page.gauge(OPEN_FILES, [], descriptors.count() as f64);

@@ -11,7 +11,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use millrace_metrics::{Process, Source};
+use millrace_metrics::{MetricsSource, ProcessMetrics};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -28,8 +28,8 @@ const PAGE_LIFE: Duration = Duration::from_millis(500);
 struct Endpoints<R> {
     ready: R,
     watchdog: Watchdog,
-    metrics: Source,
-    process: Process,
+    metrics: MetricsSource,
+    process: ProcessMetrics,
     page: Mutex<Option<(Instant, Bytes)>>,
 }
 
@@ -39,12 +39,12 @@ pub async fn serve(
     listener: std::net::TcpListener,
     ready: impl Fn() -> Result<(), String> + Send + Sync + 'static,
     watchdog: Watchdog,
-    metrics: Source,
+    metrics: MetricsSource,
     stop: CancellationToken,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let (process, page) = (Process::starting_now(), Mutex::default());
+    let (process, page) = (ProcessMetrics::starting_now(), Mutex::default());
     let endpoints = Arc::new(Endpoints { ready, watchdog, metrics, process, page });
     let mut lobby = Lobby::default();
     let mut connections = JoinSet::new();
