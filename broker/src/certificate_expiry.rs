@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::Timestamp;
-use millrace_rpc::Renewed;
+use millrace_rpc::Reloadable;
 use parking_lot::Mutex;
 
 use crate::disk::unblock;
@@ -15,7 +15,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(crate) struct CertificateExpiry {
-    certificates: Vec<(String, Arc<Renewed<Tls>>)>,
+    certificates: Vec<(String, Arc<Reloadable<Tls>>)>,
     /// By the listener's name. Health checks read this, and so touch no file.
     expiries: Mutex<Vec<(String, Timestamp)>>,
 }

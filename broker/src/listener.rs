@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use millrace_ids::Timestamp;
 use millrace_metadata::{self as cluster, Address, PLAIN_LISTENER};
-use millrace_rpc::{Renewed, SecurityError, bind_tcp, pem};
+use millrace_rpc::{Reloadable, SecurityError, bind_tcp, pem};
 use rustls::ServerConfig;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
@@ -60,7 +60,7 @@ pub(crate) struct Listener {
     pub(crate) name: String,
     pub(crate) bound: SocketAddr,
     advertise: Advertise,
-    pub(crate) tls: Option<Arc<Renewed<Tls>>>,
+    pub(crate) tls: Option<Arc<Reloadable<Tls>>>,
     pub(crate) authentication: Authentication,
     pub(crate) visits: Arc<Visits>,
 }
@@ -69,11 +69,11 @@ impl Listener {
     pub(crate) fn open(options: ListenerOptions) -> Result<(Listener, TcpListener), Error> {
         let ListenerOptions { name, listen, advertise, tls, authentication } = options;
         let tls = tls.map(|folder| {
-            let mut paths = vec![folder.join(pem::CERTIFICATE), folder.join(pem::KEY)];
+            let mut paths = vec![folder.join(pem::CERTIFICATE_FILE), folder.join(pem::KEY_FILE)];
             if let Authentication::MutualTls { client_ca, .. } = &authentication {
                 paths.push(client_ca.clone());
             }
-            Renewed::read(paths, Tls::parse).map(Arc::new)
+            Reloadable::load(paths, Tls::parse).map(Arc::new)
         });
         let tls = tls.transpose().map_err(|cause| Error::Listener { name: name.clone(), cause })?;
         let socket = bind_tcp(listen)?;
@@ -109,7 +109,8 @@ pub(crate) struct Tls {
 impl Tls {
     /// From a certificate, its key and, if clients must show theirs, whom to trust for them.
     fn parse(pems: &[Vec<u8>]) -> Result<Tls, SecurityError> {
-        let (chain, key) = (pem::certificates(pem::CERTIFICATE, &pems[0])?, pem::key(&pems[1])?);
+        let (chain, key) =
+            (pem::certificates(pem::CERTIFICATE_FILE, &pems[0])?, pem::key(&pems[1])?);
         let clients = match pems.get(2) {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(ca) => WebPkiClientVerifier::builder_with_provider(
@@ -117,11 +118,11 @@ impl Tls {
                 pem::provider(),
             )
             .build()
-            .map_err(|error| pem::invalid(CLIENT_CA, error))?,
+            .map_err(|error| pem::invalid_file(CLIENT_CA, error))?,
         };
         let leaf = chain.first().and_then(|der| x509_parser::parse_x509_certificate(der).ok());
         let expires = leaf.map(|(_, leaf)| Timestamp(leaf.validity().not_after.timestamp() * 1000));
-        let own = CertifiedKey::from_der(chain, key, &pem::provider()).map_err(pem::bad_key)?;
+        let own = CertifiedKey::from_der(chain, key, &pem::provider()).map_err(pem::key_error)?;
         Ok(Tls { own: Arc::new(own.into()), clients, expires })
     }
 

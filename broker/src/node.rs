@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use millrace_ids::{BrokerId, Incarnation, MetadataSequence, PartitionId};
 use millrace_metadata::{ClusterState, proto as state};
-use millrace_rpc::{Coordinators, Security, proto};
+use millrace_rpc::{ActiveCoordinatorClient, Security, proto};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -42,7 +42,7 @@ pub(crate) struct Node {
     pub(crate) memory: MemoryBudgets,
     pub(crate) pools: MemoryPools,
     pub(crate) security: Security,
-    pub(crate) coordinators: Coordinators,
+    pub(crate) coordinators: ActiveCoordinatorClient,
     pub(crate) volume: Volume,
     pub(crate) disk: DiskPool,
     pub(crate) room: Room,
@@ -83,10 +83,10 @@ impl Node {
     }
 
     /// Who this process is in `state`, if it is registered there.
-    pub(crate) fn member(&self, state: &ClusterState) -> Option<proto::Member> {
+    pub(crate) fn member(&self, state: &ClusterState) -> Option<proto::BrokerIdentity> {
         let me = state.broker(self.id).filter(|me| me.incarnation == self.incarnation)?;
         let cluster_id = Some(state.id()?.into());
-        Some(proto::Member { cluster_id, broker: me.id.0, epoch: me.epoch.0 })
+        Some(proto::BrokerIdentity { cluster_id, broker: me.id.0, epoch: me.epoch.0 })
     }
 
     /// An address may have passed to a broker of another cluster.

@@ -10,7 +10,8 @@ use millrace_metrics::{MetricsSource, Page};
 use millrace_rpc::proto::broker_health_server::BrokerHealthServer;
 use millrace_rpc::proto::broker_server::BrokerServer;
 use millrace_rpc::{
-    Coordinators, Listener, MAX_MESSAGE_BYTES, Watchdog, bind_tcp, probe, replication,
+    ActiveCoordinatorClient, GrpcListener, MAX_MESSAGE_BYTES, Watchdog, bind_tcp, probe,
+    replication,
 };
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -37,7 +38,7 @@ use crate::{
 pub struct Broker {
     options: Options,
     clients: Vec<(listener::Listener, TcpListener)>,
-    peers: Listener,
+    peers: GrpcListener,
     probes: Option<TcpListener>,
     volume: Volume,
     journal: Journal,
@@ -51,7 +52,7 @@ impl Broker {
     pub fn open(options: Options) -> Result<Broker, Error> {
         let clients = options.listeners.iter().cloned().map(listener::Listener::open);
         let clients = clients.collect::<Result<_, _>>()?;
-        let peers = Listener::bind(options.peer_listen)?;
+        let peers = GrpcListener::bind(options.peer_listen)?;
         let probes = options.metrics_listen.map(bind_tcp).transpose()?;
         let (volume, journal, state) = Volume::open(&options.data_dir, options.id)?;
         let (ready, running) = (watch::Sender::new(false), Arc::default());
@@ -109,7 +110,7 @@ impl Broker {
         };
         let clean = volume.read_clean_shutdown();
         let clean_epoch = clean.as_ref().map(|marker| marker.epoch);
-        let coordinators = Coordinators::new(coordinators, security.clone());
+        let coordinators = ActiveCoordinatorClient::new(coordinators, security.clone());
         let memory = MemoryBudgets::within(memory_limit_bytes);
         let mut descriptors = Descriptors::available();
         descriptors.connections = descriptors.connections.min(memory.max_connections());
@@ -199,7 +200,7 @@ impl Broker {
     }
 }
 
-async fn serve_peers(node: Arc<Node>, copy: StateCopy, peers: Listener) {
+async fn serve_peers(node: Arc<Node>, copy: StateCopy, peers: GrpcListener) {
     let main = BrokerServer::new(PeerService { node: node.clone(), copy })
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let leader = node.clone();

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use millrace_broker::{Advertise, Broker, ListenerOptions, Options};
 use millrace_ids::BrokerId;
-use millrace_rpc::Role;
+use millrace_rpc::PeerRole;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
@@ -98,7 +98,7 @@ impl Arguments {
             rack: self.rack,
             memory_limit_bytes: self.memory_limit_mib.map(|limit_mib| u64::from(limit_mib) << 20),
             metrics_listen: self.metrics_listen,
-            security: self.tls.security(Role::Broker, exposed)?,
+            security: self.tls.security(PeerRole::Broker, exposed)?,
             mirror_credentials: self.mirror_dir.or(self.tls.tls_dir),
         })
     }

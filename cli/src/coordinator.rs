@@ -12,7 +12,7 @@ use millrace_kube_store::KubeStore;
 use millrace_metadata::settings::check_cluster_config;
 use millrace_metadata::{Balancing, ClusterSpec};
 use millrace_operator::brokers_host;
-use millrace_rpc::Role;
+use millrace_rpc::PeerRole;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
@@ -96,7 +96,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     } else {
         Some("--listen")
     };
-    let security = arguments.tls.security(Role::Coordinator, exposed)?;
+    let security = arguments.tls.security(PeerRole::Coordinator, exposed)?;
     let config = arguments.set.into_iter().collect();
     let warnings = check_cluster_config(&config)?;
     let balancing = Balancing {

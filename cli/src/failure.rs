@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use millrace_ids::BrokerId;
 use millrace_metadata::settings::SettingError;
-use millrace_rpc::Role;
+use millrace_rpc::PeerRole;
 
 /// Each prints as one whole line.
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +20,7 @@ pub(crate) enum Failure {
     #[error("--tls-dir: {0}")]
     Security(#[from] millrace_rpc::SecurityError),
     #[error("--tls-dir: tls.crt is for another role: it lacks the DNS name {}", .0.dns_name())]
-    WrongRole(Role),
+    WrongRole(PeerRole),
     #[error(transparent)]
     Manifest(#[from] millrace_crds::manifest::Finding),
     #[error(

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use millrace_crds::manifest::Origin;
 use millrace_metadata::mirror::Mirror;
-use millrace_rpc::Coordinators;
+use millrace_rpc::ActiveCoordinatorClient;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::{
-    AcknowledgeLossesRequest, AlterAccessRequest, ApplyTopicRequest, DescribeRequest,
-    DescribeResponse, FinalizeRequest, RecoverRequest, ReleaseTopicRequest, RemoveMirrorRequest,
-    TopicResult, TopicResults,
+    AcknowledgeLossesRequest, AdminResult, AdminResults, AlterAccessRequest, ApplyTopicRequest,
+    DescribeRequest, DescribeResponse, FinalizeRequest, RecoverRequest, ReleaseTopicRequest,
+    RemoveMirrorRequest,
 };
 use tokio::time::{Instant, sleep};
 use tonic::transport::Channel;
@@ -20,7 +20,7 @@ use crate::failure::Failure;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Link {
-    pub coordinators: Coordinators,
+    pub coordinators: ActiveCoordinatorClient,
     /// For each coordinator that is tried.
     pub timeout: Duration,
     /// How long a request is repeated while none is active.
@@ -49,7 +49,7 @@ impl Link {
     }
 
     pub(crate) async fn alter_access(&self, it: &AlterAccessRequest) -> Result<(), Failure> {
-        let TopicResults { results } =
+        let AdminResults { results } =
             self.call(it, |mut to, it| async move { to.alter_access(it).await }).await?;
         results.into_iter().try_for_each(accepted)
     }
@@ -98,13 +98,13 @@ impl Link {
     }
 }
 
-fn accepted(result: TopicResult) -> Result<(), Failure> {
-    result.refusal.map_or(Ok(()), |it| Err(Failure::Refused(it.message)))
+fn accepted(result: AdminResult) -> Result<(), Failure> {
+    result.rejection.map_or(Ok(()), |it| Err(Failure::Refused(it.message)))
 }
 
-fn applied(result: TopicResult, origin: &Origin) -> Result<(), Failure> {
+fn applied(result: AdminResult, origin: &Origin) -> Result<(), Failure> {
     for omission in result.omitted_settings {
         tracing::warn!("{}", origin.finding(omission));
     }
-    result.refusal.map_or(Ok(()), |it| Err(origin.finding(it.message).into()))
+    result.rejection.map_or(Ok(()), |it| Err(origin.finding(it.message).into()))
 }

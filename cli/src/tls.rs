@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use millrace_rpc::{Role, Security};
+use millrace_rpc::{PeerRole, Security};
 
 use crate::failure::Failure;
 
@@ -18,7 +18,11 @@ pub(crate) struct TlsFlags {
 
 impl TlsFlags {
     /// `exposed` is the first flag, if any, that puts gRPC off loopback.
-    pub(crate) fn security(&self, role: Role, exposed: Option<&str>) -> Result<Security, Failure> {
+    pub(crate) fn security(
+        &self,
+        role: PeerRole,
+        exposed: Option<&str>,
+    ) -> Result<Security, Failure> {
         match (&self.tls_dir, exposed) {
             (Some(folder), _) => Some(Security::from_dir(folder)?)
                 .filter(|security| security.has_role(role))

@@ -9,8 +9,8 @@ use millrace_ids::{BrokerId, Incarnation, LeaderEpoch, Offset};
 use millrace_metadata::{ClusterState, MetadataPosition};
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::proto::describe_logs_response::EpochEnd;
-use millrace_rpc::proto::{DescribeLogsRequest, Envelope, InspectRequest, PushRequest};
-use millrace_rpc::{Lane, MAX_MESSAGE_BYTES, Role};
+use millrace_rpc::proto::{CoordinatorHeader, DescribeLogsRequest, InspectRequest, PushRequest};
+use millrace_rpc::{MAX_MESSAGE_BYTES, PeerRole, TrafficClass};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
@@ -29,7 +29,7 @@ pub(crate) struct BrokerLink {
 
 impl BrokerLink {
     pub(crate) fn new(context: &Context, address: SocketAddr) -> BrokerLink {
-        let client = BrokerClient::new(context.dial(address, Role::Broker, Lane::Main));
+        let client = BrokerClient::new(context.dial(address, PeerRole::Broker, TrafficClass::Main));
         let client = client.max_decoding_message_size(MAX_MESSAGE_BYTES);
         BrokerLink { own: context.own.clone(), address, client }
     }
@@ -47,12 +47,15 @@ impl BrokerLink {
         Ok(Sighting {
             broker: id,
             incarnation: process,
-            has_lost_copy: answer.has_lost_copy,
+            has_lost_copy: answer.has_lost_image,
             address: self.address,
             volume: answer.volume.map(Into::into),
             cluster: answer.cluster_id.map(Into::into),
-            copy: answer.copy.map(Into::into),
-            snapshot: snapshot.map_err(unreadable)?.filter(|_| answer.copy.is_some()).map(Arc::new),
+            copy: answer.image_position.map(Into::into),
+            snapshot: snapshot
+                .map_err(unreadable)?
+                .filter(|_| answer.image_position.is_some())
+                .map(Arc::new),
             coordinator_lost: answer.coordinator_lost,
             silence: Duration::from_millis(answer.silence_ms),
         })
@@ -63,23 +66,23 @@ impl BrokerLink {
         &mut self,
         request: PushRequest,
     ) -> Result<Option<MetadataPosition>, Status> {
-        Ok(call(self.client.push(request)).await?.copy.map(Into::into))
+        Ok(call(self.client.push(request)).await?.image_position.map(Into::into))
     }
 
-    pub(crate) async fn measure(&mut self, envelope: Envelope) -> Result<Usage, Status> {
+    pub(crate) async fn measure(&mut self, envelope: CoordinatorHeader) -> Result<Usage, Status> {
         self.check_address()?;
         let answer = call(self.client.measure(envelope)).await?;
         let logs = answer.logs.iter().filter_map(|it| Some((it.partition?.into(), it.size_bytes)));
-        Ok(Usage { room_bytes: answer.room_bytes, logs: logs.collect() })
+        Ok(Usage { room_bytes: answer.available_bytes, logs: logs.collect() })
     }
 
     pub(crate) async fn describe_logs(
         &mut self,
-        envelope: Envelope,
+        envelope: CoordinatorHeader,
         query: &LogQuery,
     ) -> Result<Vec<LogEnd>, Status> {
         let request = DescribeLogsRequest {
-            envelope: Some(envelope),
+            header: Some(envelope),
             sequence: query.sequence.0,
             partitions: query.partitions.iter().map(|&id| id.into()).collect(),
         };
@@ -106,8 +109,12 @@ fn not_own() -> Status {
     Status::unavailable("the broker has not contacted this coordinator")
 }
 
-pub(crate) fn envelope(state: &ClusterState, broker: BrokerId, process: Incarnation) -> Envelope {
-    Envelope {
+pub(crate) fn envelope(
+    state: &ClusterState,
+    broker: BrokerId,
+    process: Incarnation,
+) -> CoordinatorHeader {
+    CoordinatorHeader {
         cluster_id: state.id().map(Into::into),
         term: state.position().term.0,
         broker: broker.0,

@@ -14,7 +14,9 @@ use millrace_ids::{BrokerEpoch, BrokerId, Timestamp};
 use millrace_metadata::{AgreedTime, BrokerRegistration, ClusterState};
 use millrace_rpc::proto::broker_health_client::BrokerHealthClient;
 use millrace_rpc::proto::{self, CheckRequest, CheckResponse};
-use millrace_rpc::{Lane, MAX_MESSAGE_BYTES, Role, explain, is_refused, machine_id};
+use millrace_rpc::{
+    MAX_MESSAGE_BYTES, PeerRole, TrafficClass, describe_status, is_connection_refused, machine_id,
+};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, watch};
@@ -118,7 +120,7 @@ impl Checker {
 
     fn handle_outcome(&mut self, check: &Check, outcome: Outcome<CheckResponse>) {
         let outcome = match outcome {
-            Outcome::Answered(CheckResponse { committed, report }) => {
+            Outcome::Answered(CheckResponse { high_watermarks: committed, report }) => {
                 self.handle_broker_report(check, report);
                 Outcome::Answered(committed.into_iter().filter_map(convert::committed).collect())
             }
@@ -132,7 +134,7 @@ impl Checker {
     fn handle_broker_report(&mut self, check: &Check, report: Option<proto::BrokerReport>) {
         let clock_skew_ms = report.as_ref().map(|report| {
             let reading =
-                ClockReading { machine: report.machine, time: Timestamp(report.clock_ms) };
+                ClockReading { machine: report.machine_id, time: Timestamp(report.clock_ms) };
             self.clocks.handle_reading(self.context.now(), check.broker, reading);
             skew_ms(reading.time, self.agreed_time())
         });
@@ -141,17 +143,18 @@ impl Checker {
 
     fn send(&mut self, check: Check, agreed: AgreedTime) {
         let link = self.links.entry(check.epoch).or_insert_with(|| {
-            let channel = self.context.dial(check.address, Role::Broker, Lane::Check);
+            let channel =
+                self.context.dial(check.address, PeerRole::Broker, TrafficClass::HealthCheck);
             let client = BrokerHealthClient::new(channel);
             Link { client: client.max_decoding_message_size(MAX_MESSAGE_BYTES), tripwire: None }
         });
         let request = CheckRequest {
-            envelope: Some(envelope(&self.state, check.broker, check.incarnation)),
+            header: Some(envelope(&self.state, check.broker, check.incarnation)),
             interval_ms: self.context.interval().as_millis() as u32,
             report_all: check.report_all,
             time: Some(agreed.into()),
             peer_disks: check.peer_disks,
-            committed: check.committed.iter().map(convert::committed_offset).collect(),
+            high_watermarks: check.committed.iter().map(convert::committed_offset).collect(),
         };
         let (mut client, limit) = (link.client.clone(), self.context.check_timeout());
         self.checks.spawn(async move { (check, outcome(limit, client.check(request)).await) });
@@ -194,9 +197,9 @@ pub(crate) async fn outcome<T>(
         Ok(answer) => return Some(Outcome::Answered(answer.into_inner())),
         Err(status) => status,
     };
-    tracing::debug!(cause = explain(&status), "a health check failed");
+    tracing::debug!(cause = describe_status(&status), "a health check failed");
     match (status.source(), status.code()) {
-        (Some(_), _) => is_refused(&status).then_some(Outcome::Refused),
+        (Some(_), _) => is_connection_refused(&status).then_some(Outcome::Refused),
         (None, Code::FailedPrecondition | Code::Unimplemented) => Some(Outcome::Refused),
         (None, _) => Some(Outcome::Unwell),
     }

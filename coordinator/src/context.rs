@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_coordinator_core::MISSES;
 use millrace_ids::Moment;
-use millrace_rpc::{Clock, Lane, Role, dial};
+use millrace_rpc::{Clock, PeerRole, TrafficClass, dial};
 use tokio::task::JoinError;
 use tonic::transport::Channel;
 
@@ -39,7 +39,7 @@ impl Context {
         self.interval() * MISSES
     }
 
-    pub(crate) fn dial(&self, address: SocketAddr, peer: Role, lane: Lane) -> Channel {
+    pub(crate) fn dial(&self, address: SocketAddr, peer: PeerRole, lane: TrafficClass) -> Channel {
         dial(address, peer, lane, &self.options.security)
     }
 }

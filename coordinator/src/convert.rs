@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::num::NonZeroU64;
 
 use millrace_coordinator_core::{
-    AccessEdit, Alteration, BrokerEdit, BrokerReport, Committed, ConfigEdit, Consent, DataLoss,
-    DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal,
+    AccessEdit, AdminRejection, Alteration, BrokerEdit, BrokerReport, Committed, ConfigEdit,
+    Consent, DataLoss, DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment,
     TopicChange, TopicResult, Versions,
 };
 use millrace_credentials::ScramMechanism;
@@ -17,13 +17,13 @@ use millrace_metadata::{DecodeError, FIRST_RELEASE, FormatLevel, proto as state}
 use millrace_rpc::proto::alter_access_request::{self, edit::Kind};
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
 use millrace_rpc::proto::new_topic::Replicas;
-use millrace_rpc::proto::{describe_response, propose_in_sync_request, refusal};
+use millrace_rpc::proto::{admin_rejection, alter_partition_request, describe_response};
 use millrace_rpc::{proto, random_u128};
 use tonic::Status;
 
 use crate::service::required;
 
-pub(crate) fn member(member: proto::Member) -> Result<Member, Status> {
+pub(crate) fn member(member: proto::BrokerIdentity) -> Result<Member, Status> {
     Ok(Member {
         cluster: required(member.cluster_id, "cluster id")?,
         broker: BrokerId(member.broker),
@@ -31,9 +31,8 @@ pub(crate) fn member(member: proto::Member) -> Result<Member, Status> {
     })
 }
 
-pub(crate) fn proposal(proposal: propose_in_sync_request::Proposal) -> Result<Proposal, Status> {
-    let in_sync =
-        proposal.in_sync.iter().map(|r| (BrokerId(r.broker), BrokerEpoch(r.broker_epoch)));
+pub(crate) fn proposal(proposal: alter_partition_request::IsrChange) -> Result<Proposal, Status> {
+    let in_sync = proposal.isr.iter().map(|r| (BrokerId(r.broker), BrokerEpoch(r.broker_epoch)));
     Ok(Proposal {
         partition: required(proposal.partition, "partition")?,
         leader_epoch: LeaderEpoch(proposal.leader_epoch),
@@ -103,7 +102,7 @@ pub(crate) fn reassignments(request: proto::ReassignRequest) -> Result<Vec<Reass
         Ok(Reassignment {
             partition: required(it.partition, "partition")?,
             target: it.target.map(brokers),
-            may_change_factor: request.may_change_factor,
+            may_change_factor: request.allow_replication_factor_change,
         })
     });
     all.collect()
@@ -143,17 +142,17 @@ pub(crate) fn declared_user(request: proto::ApplyUserRequest) -> Result<Declared
 }
 
 /// The counts are bounded far below `i32::MAX`.
-pub(crate) fn topic_result(result: TopicResult) -> proto::TopicResult {
+pub(crate) fn topic_result(result: TopicResult) -> proto::AdminResult {
     match result {
-        Err(why) => proto::TopicResult { refusal: Some(refusal(why)), ..Default::default() },
-        Ok(outcome) => proto::TopicResult {
-            refusal: None,
+        Err(why) => proto::AdminResult { rejection: Some(refusal(why)), ..Default::default() },
+        Ok(outcome) => proto::AdminResult {
+            rejection: None,
             id: outcome.id.map(Into::into),
             partitions: outcome.partitions as i32,
             replication_factor: outcome.replication_factor as i32,
             warnings: outcome.warnings,
             changing_partitions: outcome.changing_partitions as i32,
-            under_min_in_sync_partitions: outcome.under_min_in_sync_partitions as i32,
+            under_min_isr_partitions: outcome.under_min_in_sync_partitions as i32,
             unwritable_partitions: outcome.unwritable_partitions as i32,
             omitted_settings: outcome.omitted_settings.iter().map(ToString::to_string).collect(),
             offline_partitions: outcome.offline_partitions as i32,
@@ -162,25 +161,25 @@ pub(crate) fn topic_result(result: TopicResult) -> proto::TopicResult {
     }
 }
 
-pub(crate) fn refusal(Refusal { reason, message }: Refusal) -> proto::Refusal {
+pub(crate) fn refusal(AdminRejection { reason, message }: AdminRejection) -> proto::AdminRejection {
     let reason = match reason {
-        Reason::InvalidRequest => refusal::Reason::InvalidRequest,
-        Reason::InvalidName => refusal::Reason::InvalidName,
-        Reason::InvalidPartitions => refusal::Reason::InvalidPartitions,
-        Reason::InvalidReplicationFactor => refusal::Reason::InvalidReplicationFactor,
-        Reason::InvalidAssignment => refusal::Reason::InvalidAssignment,
-        Reason::InvalidConfig => refusal::Reason::InvalidConfig,
-        Reason::AlreadyExists => refusal::Reason::AlreadyExists,
-        Reason::UnknownTopic => refusal::Reason::UnknownTopic,
-        Reason::Owned => refusal::Reason::Owned,
-        Reason::AwaitingBrokers => refusal::Reason::AwaitingBrokers,
-        Reason::UnknownPartition => refusal::Reason::UnknownPartition,
-        Reason::UnknownCredential => refusal::Reason::UnknownCredential,
-        Reason::NotMoving => refusal::Reason::NotMoving,
-        Reason::ElectionNotNeeded => refusal::Reason::ElectionNotNeeded,
-        Reason::PreferredUnavailable => refusal::Reason::PreferredUnavailable,
+        Reason::InvalidRequest => admin_rejection::Reason::InvalidRequest,
+        Reason::InvalidName => admin_rejection::Reason::InvalidName,
+        Reason::InvalidPartitions => admin_rejection::Reason::InvalidPartitions,
+        Reason::InvalidReplicationFactor => admin_rejection::Reason::InvalidReplicationFactor,
+        Reason::InvalidAssignment => admin_rejection::Reason::InvalidAssignment,
+        Reason::InvalidConfig => admin_rejection::Reason::InvalidConfig,
+        Reason::AlreadyExists => admin_rejection::Reason::AlreadyExists,
+        Reason::UnknownTopic => admin_rejection::Reason::UnknownTopic,
+        Reason::Owned => admin_rejection::Reason::Owned,
+        Reason::AwaitingBrokers => admin_rejection::Reason::AwaitingBrokers,
+        Reason::UnknownPartition => admin_rejection::Reason::UnknownPartition,
+        Reason::UnknownCredential => admin_rejection::Reason::UnknownCredential,
+        Reason::NotMoving => admin_rejection::Reason::NotMoving,
+        Reason::ElectionNotNeeded => admin_rejection::Reason::ElectionNotNeeded,
+        Reason::PreferredUnavailable => admin_rejection::Reason::PreferredUnavailable,
     };
-    proto::Refusal { reason: reason.into(), message }
+    proto::AdminRejection { reason: reason.into(), message }
 }
 
 pub(crate) fn consent(request: proto::RecoverRequest) -> Consent {
@@ -227,7 +226,7 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         cluster_id: description.cluster.map(Into::into),
         waiting_for: description.waiting_for.unwrap_or_default(),
         term: description.position.term.0,
-        size: description.size,
+        broker_count: description.size,
         coordinator_address: own.to_string(),
         brokers: brokers.collect(),
         partitions: description.partitions as u32,
@@ -245,7 +244,7 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         losses: description.losses,
         time: description.time.map(Into::into),
         coordinator_clock_skew_ms: description.clock_skew_ms,
-        under_min_in_sync_partitions: description.under_min_in_sync_partitions as u32,
+        under_min_isr_partitions: description.under_min_in_sync_partitions as u32,
         unwritable_partitions: description.unwritable_partitions as u32,
         omitted_settings: description.omitted_settings.iter().map(ToString::to_string).collect(),
         exposure: description.exposure,
@@ -291,15 +290,15 @@ pub(crate) fn broker_report(
     }
 }
 
-pub(crate) fn committed_offset(committed: &Committed) -> proto::CommittedOffset {
-    proto::CommittedOffset {
+pub(crate) fn committed_offset(committed: &Committed) -> proto::PartitionHighWatermark {
+    proto::PartitionHighWatermark {
         partition: Some(committed.partition.into()),
         leader_epoch: committed.leader_epoch.0,
         offset: committed.offset.0,
     }
 }
 
-pub(crate) fn committed(offset: proto::CommittedOffset) -> Option<Committed> {
+pub(crate) fn committed(offset: proto::PartitionHighWatermark) -> Option<Committed> {
     Some(Committed {
         partition: offset.partition?.into(),
         leader_epoch: LeaderEpoch(offset.leader_epoch),

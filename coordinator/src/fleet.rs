@@ -8,8 +8,8 @@ use std::time::Duration;
 use millrace_coordinator_core::{History, LogEnd, LogQuery, Report, Sighting, Usage};
 use millrace_ids::{BrokerEpoch, BrokerId, MetadataSequence};
 use millrace_metadata::{BrokerStatus, MetadataPosition};
-use millrace_rpc::explain;
-use millrace_rpc::proto::Envelope;
+use millrace_rpc::describe_status;
+use millrace_rpc::proto::CoordinatorHeader;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -85,7 +85,7 @@ impl Fleet {
                 return News::Logs(query, Vec::new());
             }
             let logs = link.describe_logs(envelope, &query).await.unwrap_or_else(|status| {
-                let (broker, cause) = (query.broker, explain(&status));
+                let (broker, cause) = (query.broker, describe_status(&status));
                 tracing::info!(%broker, cause, "cannot learn where a broker's logs end");
                 Vec::new()
             });
@@ -116,7 +116,7 @@ impl Fleet {
         }
     }
 
-    fn link_to(&self, id: BrokerId) -> (BrokerLink, Envelope) {
+    fn link_to(&self, id: BrokerId) -> (BrokerLink, CoordinatorHeader) {
         let state = self.history.borrow().state().clone();
         let broker = state.broker(id).expect("queries come from the published state");
         (

@@ -8,7 +8,7 @@ use millrace_ids::{Incarnation, Term};
 use millrace_metadata::{FIRST_RELEASE, FormatLevel, MetadataPosition};
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealth;
 use millrace_rpc::proto::{CoordinatorCheckRequest, CoordinatorCheckResponse};
-use millrace_rpc::{Role, authorize};
+use millrace_rpc::{PeerRole, authorize};
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
 
@@ -50,7 +50,7 @@ impl CoordinatorHealth for Health {
         &self,
         request: Request<CoordinatorCheckRequest>,
     ) -> Result<Response<CoordinatorCheckResponse>, Status> {
-        authorize(&request, &[Role::Coordinator])?;
+        authorize(&request, &[PeerRole::Coordinator])?;
         let mut board = self.0.lock();
         if board.term.is_some() {
             let standby = request.into_inner();

@@ -34,7 +34,7 @@ use millrace_metadata::ClusterSpec;
 use millrace_metrics::MetricsSource;
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
 use millrace_rpc::proto::coordinator_server::CoordinatorServer;
-use millrace_rpc::{BindError, Clock, Listener, Security, Watchdog, bind_tcp, probe};
+use millrace_rpc::{BindError, Clock, GrpcListener, Security, Watchdog, bind_tcp, probe};
 use own_processes::OwnProcesses;
 use service::Service;
 use store::SharedStore;
@@ -94,7 +94,7 @@ pub enum Error {
 #[derive(Debug)]
 pub struct Coordinator {
     options: Options,
-    listener: Listener,
+    listener: GrpcListener,
     probes: Option<std::net::TcpListener>,
     requests: mpsc::Sender<service::Call>,
     queue: mpsc::Receiver<service::Call>,
@@ -111,7 +111,7 @@ impl Coordinator {
         if !HEALTH_CHECK_INTERVALS.contains(&options.health_check_interval) {
             return Err(Error::Interval(options.health_check_interval));
         }
-        let listener = Listener::bind(options.listen)?;
+        let listener = GrpcListener::bind(options.listen)?;
         options.listen = listener.local_addr();
         let probes = options.metrics_listen.map(bind_tcp).transpose()?;
         let (requests, queue) = mpsc::channel(QUEUED_REQUESTS);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use millrace_coordinator_core::{CatchUp, History, Sighting};
 use millrace_metadata::{BrokerRegistration, MetadataPosition};
-use millrace_rpc::explain;
+use millrace_rpc::describe_status;
 use millrace_rpc::proto::PushRequest;
 use tokio::sync::watch;
 use tonic::Status;
@@ -33,7 +33,7 @@ impl Pusher {
             match self.follow(&mut link).await {
                 Ok(foreign) => return foreign,
                 Err(status) => {
-                    let (broker, cause) = (self.broker.id, explain(&status));
+                    let (broker, cause) = (self.broker.id, describe_status(&status));
                     tracing::debug!(%broker, cause, "cannot push the state");
                 }
             }
@@ -59,11 +59,11 @@ impl Pusher {
             let request = match catch_up {
                 // On a lost volume it is overwritten, so that the process stops leading by it.
                 CatchUp::Foreign if !state.is_volume_lost(volume) => return Ok(Some(seen)),
-                CatchUp::Deltas(deltas) => PushRequest { envelope, deltas, snapshot: None },
+                CatchUp::Deltas(deltas) => PushRequest { header: envelope, deltas, snapshot: None },
                 CatchUp::Snapshot | CatchUp::Foreign => {
                     let snapshot =
                         joined(tokio::task::spawn_blocking(move || state.encode()).await);
-                    PushRequest { envelope, deltas: Vec::new(), snapshot }
+                    PushRequest { header: envelope, deltas: Vec::new(), snapshot }
                 }
                 CatchUp::Nothing => {
                     self.copy.send_replace(position);

@@ -9,7 +9,7 @@ use millrace_ids::{BrokerEpoch, Offset, TopicId};
 use millrace_metadata::access::DecoyKey;
 use millrace_metadata::{DecodeError, proto as state};
 use millrace_rpc::proto::coordinator_server::Coordinator;
-use millrace_rpc::{Role, authorize, proto, random_u128};
+use millrace_rpc::{PeerRole, authorize, proto, random_u128};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
@@ -40,13 +40,13 @@ impl Service {
         request: Request<proto::RegisterRequest>,
         has_lost_copy: bool,
     ) -> Served<proto::RegisterResponse> {
-        let request = from(Role::Broker, request)?;
+        let request = from(PeerRole::Broker, request)?;
         let broker = required::<_, state::BrokerRegistration>(request.broker, "broker")?.try_into();
         let registration = Registration {
             broker: broker.map_err(invalid)?,
             cluster: request.cluster_id.map(Into::into),
-            copy: request.copy.map(Into::into),
-            clean_epoch: request.clean_epoch.map(BrokerEpoch),
+            copy: request.image_position.map(Into::into),
+            clean_epoch: request.clean_shutdown_epoch.map(BrokerEpoch),
             has_lost_copy,
         };
         self.own.note_applicant(&registration.broker);
@@ -62,23 +62,23 @@ impl Service {
         let _ = self.calls.send((ask, responder)).await;
         match reply.await.unwrap_or(Err(Rejection::NotActive)) {
             Ok(reply) => Ok(reply),
-            Err(Rejection::NotActive) => Err(millrace_rpc::standby()),
+            Err(Rejection::NotActive) => Err(millrace_rpc::standby_status()),
             Err(Rejection::NotYet(why)) => Err(Status::unavailable(why)),
             Err(Rejection::Never(why)) => Err(Status::failed_precondition(why)),
         }
     }
 
-    async fn stored(&self, ask: Ask) -> Served<proto::Stored> {
-        Ok(Response::new(proto::Stored { sequence: self.ask(ask).await?.sequence.0 }))
+    async fn stored(&self, ask: Ask) -> Served<proto::StoredResponse> {
+        Ok(Response::new(proto::StoredResponse { sequence: self.ask(ask).await?.sequence.0 }))
     }
 
-    async fn topics(&self, ask: Ask) -> Served<proto::TopicResults> {
+    async fn topics(&self, ask: Ask) -> Served<proto::AdminResults> {
         let Answer::Topics(results) = self.ask(ask).await?.answer else { mismatch() };
         let results = results.into_iter().map(convert::topic_result).collect();
-        Ok(Response::new(proto::TopicResults { results }))
+        Ok(Response::new(proto::AdminResults { results }))
     }
 
-    async fn topic(&self, ask: Ask) -> Served<proto::TopicResult> {
+    async fn topic(&self, ask: Ask) -> Served<proto::AdminResult> {
         Ok(self.topics(ask).await?.map(|mut all| all.results.pop().unwrap_or_else(|| mismatch())))
     }
 }
@@ -102,8 +102,8 @@ impl Coordinator for Service {
     async fn report_lost_records(
         &self,
         request: Request<proto::ReportLostRecordsRequest>,
-    ) -> Served<proto::Stored> {
-        let request = from(Role::Broker, request)?;
+    ) -> Served<proto::StoredResponse> {
+        let request = from(PeerRole::Broker, request)?;
         let member = convert::member(required(request.from, "sender")?)?;
         let offsets = (Offset(request.start_offset), Offset(request.end_offset));
         let partition = required(request.partition, "partition")?;
@@ -113,44 +113,50 @@ impl Coordinator for Service {
     async fn acknowledge_losses(
         &self,
         request: Request<proto::AcknowledgeLossesRequest>,
-    ) -> Served<proto::Stored> {
-        self.stored(Ask::AcknowledgeLosses(from(Role::Operator, request)?.ids)).await
+    ) -> Served<proto::StoredResponse> {
+        self.stored(Ask::AcknowledgeLosses(from(PeerRole::Operator, request)?.ids)).await
     }
 
-    async fn finalize(&self, request: Request<proto::FinalizeRequest>) -> Served<proto::Stored> {
-        from(Role::Operator, request)?;
+    async fn finalize(
+        &self,
+        request: Request<proto::FinalizeRequest>,
+    ) -> Served<proto::StoredResponse> {
+        from(PeerRole::Operator, request)?;
         self.stored(Ask::Finalize).await
     }
 
     async fn propose_in_sync(
         &self,
-        request: Request<proto::ProposeInSyncRequest>,
-    ) -> Served<proto::Stored> {
-        let request = from(Role::Broker, request)?;
+        request: Request<proto::AlterPartitionRequest>,
+    ) -> Served<proto::StoredResponse> {
+        let request = from(PeerRole::Broker, request)?;
         let member = convert::member(required(request.from, "sender")?)?;
-        let proposals = request.proposals.into_iter().map(convert::proposal);
+        let proposals = request.isr_changes.into_iter().map(convert::proposal);
         self.stored(Ask::ProposeInSync(member, proposals.collect::<Result<_, _>>()?)).await
     }
 
     async fn report_failed_replicas(
         &self,
         request: Request<proto::ReportFailedReplicasRequest>,
-    ) -> Served<proto::Stored> {
-        let request = from(Role::Broker, request)?;
+    ) -> Served<proto::StoredResponse> {
+        let request = from(PeerRole::Broker, request)?;
         let member = convert::member(required(request.from, "sender")?)?;
         let partitions = request.partitions.into_iter().map(Into::into).collect();
         self.stored(Ask::ReportFailedReplicas(member, partitions)).await
     }
 
-    async fn begin_shutdown(&self, request: Request<proto::Member>) -> Served<proto::Stored> {
-        self.stored(Ask::BeginShutdown(convert::member(from(Role::Broker, request)?)?)).await
+    async fn begin_shutdown(
+        &self,
+        request: Request<proto::BrokerIdentity>,
+    ) -> Served<proto::StoredResponse> {
+        self.stored(Ask::BeginShutdown(convert::member(from(PeerRole::Broker, request)?)?)).await
     }
 
     async fn create_topics(
         &self,
         request: Request<proto::CreateTopicsRequest>,
-    ) -> Served<proto::TopicResults> {
-        let proto::CreateTopicsRequest { topics, validate_only } = from(Role::Broker, request)?;
+    ) -> Served<proto::AdminResults> {
+        let proto::CreateTopicsRequest { topics, validate_only } = from(PeerRole::Broker, request)?;
         let topics = topics.into_iter().map(convert::new_topic).collect();
         self.topics(Ask::CreateTopics { topics, validate_only }).await
     }
@@ -158,16 +164,17 @@ impl Coordinator for Service {
     async fn delete_topics(
         &self,
         request: Request<proto::DeleteTopicsRequest>,
-    ) -> Served<proto::TopicResults> {
-        let topics = from(Role::Broker, request)?.topics;
+    ) -> Served<proto::AdminResults> {
+        let topics = from(PeerRole::Broker, request)?.topics;
         self.topics(Ask::DeleteTopics(topics.into_iter().map(TopicId::from).collect())).await
     }
 
     async fn alter_topics(
         &self,
         request: Request<proto::AlterTopicsRequest>,
-    ) -> Served<proto::TopicResults> {
-        let proto::AlterTopicsRequest { alterations, validate_only } = from(Role::Broker, request)?;
+    ) -> Served<proto::AdminResults> {
+        let proto::AlterTopicsRequest { alterations, validate_only } =
+            from(PeerRole::Broker, request)?;
         let alterations =
             alterations.into_iter().map(convert::alteration).collect::<Result<_, _>>()?;
         self.topics(Ask::AlterTopics { alterations, validate_only }).await
@@ -176,23 +183,24 @@ impl Coordinator for Service {
     async fn elect_preferred(
         &self,
         request: Request<proto::ElectPreferredRequest>,
-    ) -> Served<proto::TopicResults> {
-        let partitions = from(Role::Broker, request)?.partitions;
+    ) -> Served<proto::AdminResults> {
+        let partitions = from(PeerRole::Broker, request)?.partitions;
         self.topics(Ask::ElectPreferred(partitions.into_iter().map(Into::into).collect())).await
     }
 
     async fn reassign(
         &self,
         request: Request<proto::ReassignRequest>,
-    ) -> Served<proto::TopicResults> {
-        self.topics(Ask::Reassign(convert::reassignments(from(Role::Broker, request)?)?)).await
+    ) -> Served<proto::AdminResults> {
+        self.topics(Ask::Reassign(convert::reassignments(from(PeerRole::Broker, request)?)?)).await
     }
 
     async fn configure_brokers(
         &self,
         request: Request<proto::ConfigureBrokersRequest>,
-    ) -> Served<proto::TopicResults> {
-        let proto::ConfigureBrokersRequest { edits, validate_only } = from(Role::Broker, request)?;
+    ) -> Served<proto::AdminResults> {
+        let proto::ConfigureBrokersRequest { edits, validate_only } =
+            from(PeerRole::Broker, request)?;
         let edits = edits.into_iter().map(convert::broker_edit).collect();
         self.topics(Ask::ConfigureBrokers { edits, validate_only }).await
     }
@@ -201,7 +209,7 @@ impl Coordinator for Service {
         &self,
         request: Request<proto::ApplySpecRequest>,
     ) -> Served<proto::ApplySpecResponse> {
-        let request = from(Role::Operator, request)?;
+        let request = from(PeerRole::Operator, request)?;
         let finalize_after = request.finalize_after_ms.map(Duration::from_millis);
         let Some(spec) = request.spec else {
             self.ask(Ask::SetFinalizeAfter(finalize_after)).await?;
@@ -213,14 +221,14 @@ impl Coordinator for Service {
             Ok(warnings) => (None, warnings),
             Err(refusal) => (Some(convert::refusal(refusal)), Vec::new()),
         };
-        Ok(Response::new(proto::ApplySpecResponse { refusal, warnings }))
+        Ok(Response::new(proto::ApplySpecResponse { rejection: refusal, warnings }))
     }
 
     async fn apply_topic(
         &self,
         request: Request<proto::ApplyTopicRequest>,
-    ) -> Served<proto::TopicResult> {
-        let request = from(Role::Operator, request)?;
+    ) -> Served<proto::AdminResult> {
+        let request = from(PeerRole::Operator, request)?;
         let topic = convert::new_topic(required(request.topic, "topic")?);
         self.topic(Ask::ApplyTopic(topic, required(request.owner, "owner")?)).await
     }
@@ -228,8 +236,8 @@ impl Coordinator for Service {
     async fn release_topic(
         &self,
         request: Request<proto::ReleaseTopicRequest>,
-    ) -> Served<proto::TopicResult> {
-        let proto::ReleaseTopicRequest { id, owner, delete } = from(Role::Operator, request)?;
+    ) -> Served<proto::AdminResult> {
+        let proto::ReleaseTopicRequest { id, owner, delete } = from(PeerRole::Operator, request)?;
         let (id, owner) = (required(id, "topic id")?, required(owner, "owner")?);
         self.topic(Ask::ReleaseTopic { id, owner, delete }).await
     }
@@ -237,8 +245,8 @@ impl Coordinator for Service {
     async fn alter_access(
         &self,
         request: Request<proto::AlterAccessRequest>,
-    ) -> Served<proto::TopicResults> {
-        authorize(&request, &[Role::Broker, Role::Operator])?;
+    ) -> Served<proto::AdminResults> {
+        authorize(&request, &[PeerRole::Broker, PeerRole::Operator])?;
         let proto::AlterAccessRequest { edits, validate_only } = request.into_inner();
         let edits = edits.into_iter().map(convert::access_edit).collect::<Result<_, _>>();
         let (edits, key) = (edits.map_err(invalid)?, DecoyKey(random_u128()));
@@ -248,57 +256,60 @@ impl Coordinator for Service {
     async fn apply_user(
         &self,
         request: Request<proto::ApplyUserRequest>,
-    ) -> Served<proto::TopicResult> {
-        let user = convert::declared_user(from(Role::Operator, request)?).map_err(invalid)?;
+    ) -> Served<proto::AdminResult> {
+        let user = convert::declared_user(from(PeerRole::Operator, request)?).map_err(invalid)?;
         self.topic(Ask::ApplyUser(user, DecoyKey(random_u128()))).await
     }
 
     async fn release_user(
         &self,
         request: Request<proto::ReleaseUserRequest>,
-    ) -> Served<proto::TopicResult> {
-        let proto::ReleaseUserRequest { name, owner } = from(Role::Operator, request)?;
+    ) -> Served<proto::AdminResult> {
+        let proto::ReleaseUserRequest { name, owner } = from(PeerRole::Operator, request)?;
         self.topic(Ask::ReleaseUser { name, owner: required(owner, "owner")? }).await
     }
 
-    async fn apply_mirror(&self, request: Request<state::Mirror>) -> Served<proto::TopicResult> {
-        self.topic(Ask::ApplyMirror(from(Role::Operator, request)?)).await
+    async fn apply_mirror(&self, request: Request<state::Mirror>) -> Served<proto::AdminResult> {
+        self.topic(Ask::ApplyMirror(from(PeerRole::Operator, request)?)).await
     }
 
     async fn remove_mirror(
         &self,
         request: Request<proto::RemoveMirrorRequest>,
-    ) -> Served<proto::Stored> {
-        self.stored(Ask::RemoveMirror(from(Role::Operator, request)?.name)).await
+    ) -> Served<proto::StoredResponse> {
+        self.stored(Ask::RemoveMirror(from(PeerRole::Operator, request)?.name)).await
     }
 
     async fn report_mirror(
         &self,
         request: Request<proto::ReportMirrorRequest>,
-    ) -> Served<proto::Stored> {
-        let request = from(Role::Broker, request)?;
+    ) -> Served<proto::StoredResponse> {
+        let request = from(PeerRole::Broker, request)?;
         let member = convert::member(required(request.from, "sender")?)?;
         let report: state::MirrorReport = required(request.report, "report")?;
         let ids = report.topics.iter().map(|_| TopicId(random_u128())).collect();
         self.stored(Ask::ReportMirror(member, report, ids)).await
     }
 
-    async fn recover(&self, request: Request<proto::RecoverRequest>) -> Served<proto::Stored> {
-        self.stored(Ask::Recover(convert::consent(from(Role::Operator, request)?))).await
+    async fn recover(
+        &self,
+        request: Request<proto::RecoverRequest>,
+    ) -> Served<proto::StoredResponse> {
+        self.stored(Ask::Recover(convert::consent(from(PeerRole::Operator, request)?))).await
     }
 
     async fn describe(
         &self,
         request: Request<proto::DescribeRequest>,
     ) -> Served<proto::DescribeResponse> {
-        from(Role::Operator, request)?;
+        from(PeerRole::Operator, request)?;
         let reply = self.ask(Ask::Describe).await?;
         let Answer::Description(description) = reply.answer else { mismatch() };
         Ok(Response::new(convert::description(description, self.address)))
     }
 }
 
-fn from<T>(role: Role, request: Request<T>) -> Result<T, Status> {
+fn from<T>(role: PeerRole, request: Request<T>) -> Result<T, Status> {
     authorize(&request, &[role])?;
     Ok(request.into_inner())
 }

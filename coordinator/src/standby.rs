@@ -10,7 +10,7 @@ use millrace_coordinator_core::{
 use millrace_metadata::{ClusterState, FormatLevel, RELEASE};
 use millrace_rpc::proto::CoordinatorCheckRequest;
 use millrace_rpc::proto::coordinator_health_client::CoordinatorHealthClient;
-use millrace_rpc::{Lane, Role};
+use millrace_rpc::{PeerRole, TrafficClass};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -61,7 +61,10 @@ pub(crate) async fn stand_by(
                     let (_, channel) = holder.get_or_insert_with(|| {
                         tracing::info!(%address, "watching the holder of the term");
                         tripwires.abort_all();
-                        (address, context.dial(address, Role::Coordinator, Lane::Check))
+                        (
+                            address,
+                            context.dial(address, PeerRole::Coordinator, TrafficClass::HealthCheck),
+                        )
                     });
                     let mut client = CoordinatorHealthClient::new(channel.clone());
                     let limit = context.check_timeout();

@@ -10,7 +10,7 @@ use millrace_coordinator_core::{
 };
 use millrace_ids::{ClusterId, Incarnation};
 use millrace_metadata::ClusterState;
-use millrace_rpc::{explain, random_u64, random_u128};
+use millrace_rpc::{describe_status, random_u64, random_u128};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tonic::Status;
@@ -171,7 +171,7 @@ impl<S: Store> Term<'_, S> {
                     match answer {
                         Ok(sighting) => self.active.handle_sighting(sighting),
                         Err(status) => {
-                            let cause = explain(&status);
+                            let cause = describe_status(&status);
                             tracing::info!(%address, cause, "recovery waits for a broker");
                         }
                     }

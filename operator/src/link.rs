@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use millrace_metadata::mirror::Mirror;
+use millrace_rpc::proto::admin_rejection::Reason;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
-use millrace_rpc::proto::refusal::Reason;
 use millrace_rpc::proto::{
-    AcknowledgeLossesRequest, ApplySpecRequest, ApplySpecResponse, ApplyTopicRequest,
-    ApplyUserRequest, DescribeRequest, DescribeResponse, RecoverRequest, Refusal,
-    ReleaseTopicRequest, ReleaseUserRequest, RemoveMirrorRequest, Stored, TopicResult,
+    AcknowledgeLossesRequest, AdminRejection, AdminResult, ApplySpecRequest, ApplySpecResponse,
+    ApplyTopicRequest, ApplyUserRequest, DescribeRequest, DescribeResponse, RecoverRequest,
+    ReleaseTopicRequest, ReleaseUserRequest, RemoveMirrorRequest, StoredResponse,
 };
-use millrace_rpc::{Coordinators, Security};
+use millrace_rpc::{ActiveCoordinatorClient, Security};
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
@@ -23,12 +23,12 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Link {
     /// Of the pods themselves: DNS lags behind them.
     pub addresses: Vec<String>,
-    coordinators: Coordinators,
+    coordinators: ActiveCoordinatorClient,
 }
 
 impl Link {
     pub(crate) fn new(addresses: Vec<String>, security: Security) -> Self {
-        Self { coordinators: Coordinators::new(addresses.clone(), security), addresses }
+        Self { coordinators: ActiveCoordinatorClient::new(addresses.clone(), security), addresses }
     }
 
     pub(crate) async fn describe(&self) -> Result<DescribeResponse, Verdict> {
@@ -42,42 +42,45 @@ impl Link {
         self.call(it, |mut to, it| async move { to.apply_spec(it).await }).await
     }
 
-    pub(crate) async fn recover(&self, it: RecoverRequest) -> Result<Stored, Verdict> {
+    pub(crate) async fn recover(&self, it: RecoverRequest) -> Result<StoredResponse, Verdict> {
         self.call(it, |mut to, it| async move { to.recover(it).await }).await
     }
 
-    pub(crate) async fn acknowledge_losses(&self, ids: Vec<String>) -> Result<Stored, Verdict> {
+    pub(crate) async fn acknowledge_losses(
+        &self,
+        ids: Vec<String>,
+    ) -> Result<StoredResponse, Verdict> {
         let request = AcknowledgeLossesRequest { ids };
         self.call(request, |mut to, it| async move { to.acknowledge_losses(it).await }).await
     }
 
-    pub(crate) async fn apply_topic(&self, it: ApplyTopicRequest) -> Result<TopicResult, Verdict> {
+    pub(crate) async fn apply_topic(&self, it: ApplyTopicRequest) -> Result<AdminResult, Verdict> {
         self.call(it, |mut to, it| async move { to.apply_topic(it).await }).await
     }
 
     pub(crate) async fn release_topic(
         &self,
         it: ReleaseTopicRequest,
-    ) -> Result<TopicResult, Verdict> {
+    ) -> Result<AdminResult, Verdict> {
         self.call(it, |mut to, it| async move { to.release_topic(it).await }).await
     }
 
-    pub(crate) async fn apply_user(&self, it: ApplyUserRequest) -> Result<TopicResult, Verdict> {
+    pub(crate) async fn apply_user(&self, it: ApplyUserRequest) -> Result<AdminResult, Verdict> {
         self.call(it, |mut to, it| async move { to.apply_user(it).await }).await
     }
 
     pub(crate) async fn release_user(
         &self,
         it: ReleaseUserRequest,
-    ) -> Result<TopicResult, Verdict> {
+    ) -> Result<AdminResult, Verdict> {
         self.call(it, |mut to, it| async move { to.release_user(it).await }).await
     }
 
-    pub(crate) async fn apply_mirror(&self, it: Mirror) -> Result<TopicResult, Verdict> {
+    pub(crate) async fn apply_mirror(&self, it: Mirror) -> Result<AdminResult, Verdict> {
         self.call(it, |mut to, it| async move { to.apply_mirror(it).await }).await
     }
 
-    pub(crate) async fn remove_mirror(&self, name: String) -> Result<Stored, Verdict> {
+    pub(crate) async fn remove_mirror(&self, name: String) -> Result<StoredResponse, Verdict> {
         let request = RemoveMirrorRequest { name };
         self.call(request, |mut to, it| async move { to.remove_mirror(it).await }).await
     }
@@ -105,7 +108,7 @@ pub(crate) fn unanswered(cause: &str) -> Verdict {
 }
 
 /// Of a topic or a mirror.
-pub(crate) fn refused(refusal: Refusal) -> Verdict {
+pub(crate) fn refused(refusal: AdminRejection) -> Verdict {
     let reason = match refusal.reason() {
         Reason::AwaitingBrokers => return Verdict::waiting("AwaitingBrokers", refusal.message),
         Reason::InvalidName => "InvalidName",

@@ -9,7 +9,7 @@ use kube::runtime::controller::Action;
 use millrace_crds::{DeletionPolicy, StreamCluster, StreamTopic, StreamTopicStatus};
 use millrace_ids::TopicId;
 use millrace_metadata::settings::{check_topic_config, check_topic_name};
-use millrace_rpc::proto::{ApplyTopicRequest, NewTopic, ReleaseTopicRequest, TopicResult};
+use millrace_rpc::proto::{AdminResult, ApplyTopicRequest, NewTopic, ReleaseTopicRequest};
 
 use crate::attachment::{self, Attached, still_stands};
 use crate::cluster::faults;
@@ -98,8 +98,8 @@ fn request(topic: &StreamTopic) -> Result<ApplyTopicRequest, Verdict> {
     Ok(ApplyTopicRequest { topic: Some(topic), owner })
 }
 
-fn judge(result: TopicResult, status: &mut StreamTopicStatus) -> Verdict {
-    if let Some(refusal) = result.refusal {
+fn judge(result: AdminResult, status: &mut StreamTopicStatus) -> Verdict {
+    if let Some(refusal) = result.rejection {
         return refused(refusal);
     }
     if let Some(id) = result.id {
@@ -120,10 +120,7 @@ fn judge(result: TopicResult, status: &mut StreamTopicStatus) -> Verdict {
             result.unwritable_partitions,
             "all writes, because their leader's disk is full or failing",
         ),
-        (
-            result.under_min_in_sync_partitions,
-            "writes with acks=all, because their ISR is too small",
-        ),
+        (result.under_min_isr_partitions, "writes with acks=all, because their ISR is too small"),
     ] {
         if count > 0 {
             let message = format!(
@@ -208,7 +205,7 @@ async fn end_ownership(
     for owned in described.owned_topics {
         if owned.owner.as_ref().map(|owner| &owner.uid) == topic.metadata.uid.as_ref() {
             let request = ReleaseTopicRequest { id: owned.id, owner: owned.owner, delete };
-            if let Some(refusal) = link.release_topic(request).await?.refusal {
+            if let Some(refusal) = link.release_topic(request).await?.rejection {
                 return Err(refused(refusal));
             }
         }
@@ -218,8 +215,8 @@ async fn end_ownership(
 
 #[cfg(test)]
 mod tests {
-    use millrace_rpc::proto::Refusal;
-    use millrace_rpc::proto::refusal::Reason;
+    use millrace_rpc::proto::AdminRejection;
+    use millrace_rpc::proto::admin_rejection::Reason;
     use serde_json::{Value, json};
 
     use super::*;
@@ -257,24 +254,25 @@ mod tests {
     #[test]
     fn a_refusal_leaves_the_facts_in_status() {
         let mut status = StreamTopicStatus::default();
-        let made = TopicResult { partitions: 12, ..Default::default() };
+        let made = AdminResult { partitions: 12, ..Default::default() };
         assert_eq!(judge(made.clone(), &mut status).state, State::Ready);
-        let changing = TopicResult { changing_partitions: 1, ..made.clone() };
+        let changing = AdminResult { changing_partitions: 1, ..made.clone() };
         assert_eq!(judge(changing, &mut status).reason, "MovingReplicas");
         for rejecting in [
-            TopicResult { under_min_in_sync_partitions: 1, ..made.clone() },
-            TopicResult { unwritable_partitions: 1, ..made.clone() },
+            AdminResult { under_min_isr_partitions: 1, ..made.clone() },
+            AdminResult { unwritable_partitions: 1, ..made.clone() },
         ] {
             assert_eq!(judge(rejecting, &mut status).reason, "WritesRejected");
         }
-        let offline = TopicResult { offline_partitions: 1, ..made };
+        let offline = AdminResult { offline_partitions: 1, ..made };
         assert_eq!(judge(offline, &mut status).state, State::Reconciling);
         for (reason, state) in [
             (Reason::InvalidReplicationFactor, State::Stalled),
             (Reason::AwaitingBrokers, State::Reconciling),
         ] {
-            let refusal = Some(Refusal { reason: reason.into(), message: "why".into() });
-            let verdict = judge(TopicResult { refusal, ..Default::default() }, &mut status);
+            let refusal = Some(AdminRejection { reason: reason.into(), message: "why".into() });
+            let verdict =
+                judge(AdminResult { rejection: refusal, ..Default::default() }, &mut status);
             assert_eq!(
                 (verdict.state, &*verdict.message, status.partitions),
                 (state, "why", Some(12))

@@ -19,7 +19,7 @@ use millrace_rpc::proto::alter_topics_request::edit::Operation;
 use millrace_rpc::proto::alter_topics_request::{Alteration, Configure, Edit, Grow};
 use millrace_rpc::proto::configure_brokers_request::Edit as BrokerEdit;
 use millrace_rpc::proto::new_topic::Replicas;
-use millrace_rpc::proto::{AlterTopicsRequest, ConfigureBrokersRequest, TopicResult};
+use millrace_rpc::proto::{AdminResult, AlterTopicsRequest, ConfigureBrokersRequest};
 
 use super::caller::Caller;
 use super::codes::{Failure, error_of};
@@ -206,7 +206,7 @@ async fn alter(
     asked: Vec<Result<Alteration, Failure>>,
     validate_only: bool,
     timeout: Duration,
-) -> Vec<Result<TopicResult, Failure>> {
+) -> Vec<Result<AdminResult, Failure>> {
     let call = |mut client: Client, alterations| async move {
         client.alter_topics(AlterTopicsRequest { alterations, validate_only }).await
     };

@@ -6,8 +6,8 @@ use millrace_groups::GroupError;
 use millrace_kafka_wire::batch::BatchError;
 use millrace_log::{AppendError, LogError};
 use millrace_replica::ReplicaError;
-use millrace_rpc::proto::Refusal;
-use millrace_rpc::proto::refusal::Reason;
+use millrace_rpc::proto::AdminRejection;
+use millrace_rpc::proto::admin_rejection::Reason;
 use millrace_transactions::TransactionError;
 use tonic::Status;
 
@@ -163,8 +163,8 @@ impl From<Unserved> for Failure {
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Failure {
+impl From<AdminRejection> for Failure {
+    fn from(refusal: AdminRejection) -> Failure {
         let code = match refusal.reason() {
             Reason::InvalidRequest => Code::InvalidRequest,
             Reason::InvalidName => Code::InvalidTopicException,

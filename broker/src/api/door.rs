@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_rpc::{Lobby, Renewed, TLS_READ_BYTES, Ticket};
+use millrace_rpc::{HandshakeLimiter, HandshakePermit, Reloadable, TLS_READ_BYTES};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -68,7 +68,7 @@ pub(crate) fn accept_clients(
             max_connections,
             is_guarded,
         };
-        node.spawn(Arc::new(door).accept(socket, Lobby::new(capacity, MAX_LOGIN)));
+        node.spawn(Arc::new(door).accept(socket, HandshakeLimiter::new(capacity, MAX_LOGIN)));
     }
 }
 
@@ -86,7 +86,7 @@ fn limit_kernel_buffers(listener: &std::net::TcpListener) -> io::Result<()> {
 }
 
 impl Door {
-    async fn accept(self: Arc<Self>, socket: std::net::TcpListener, mut lobby: Lobby) {
+    async fn accept(self: Arc<Self>, socket: std::net::TcpListener, mut lobby: HandshakeLimiter) {
         if !self.node.memory.is_ample()
             && let Err(error) = limit_kernel_buffers(&socket)
         {
@@ -126,16 +126,21 @@ impl Door {
                 tracing::warn!(%peer, "refusing a client: half of all places hold anonymous ones");
                 continue;
             };
-            let serving = self.clone().serve(stream, peer, lobby.enter());
+            let serving = self.clone().serve(stream, peer, lobby.admit());
             self.node.spawn_until(&end, async move { (serving.await, permit, place).0 });
         }
     }
 
-    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, mut ticket: Ticket) {
+    async fn serve(
+        self: Arc<Self>,
+        stream: TcpStream,
+        peer: SocketAddr,
+        mut ticket: HandshakePermit,
+    ) {
         let _visit = self.listener.visits.enter();
         _ = stream.set_nodelay(true);
         // Boxed, so that a connection does not carry the handshakes' state for life.
-        let Some(admitted) = ticket.during(Box::pin(self.admit(stream, peer))).await else {
+        let Some(admitted) = ticket.run(Box::pin(self.admit(stream, peer))).await else {
             return tracing::debug!(%peer, "a client took too long to say who it is");
         };
         drop(ticket);
@@ -172,7 +177,7 @@ impl Door {
         stream: TcpStream,
         peer: SocketAddr,
     ) -> Option<(Reader, Writer, Option<Identity>)> {
-        let Some(mut tls) = self.listener.tls.as_deref().map(Renewed::current) else {
+        let Some(mut tls) = self.listener.tls.as_deref().map(Reloadable::current) else {
             let (reader, writer) = stream.into_split();
             return Some((Box::new(reader), Box::new(writer), None));
         };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use millrace_rpc::proto::{TopicResult, TopicResults};
+use millrace_rpc::proto::{AdminResult, AdminResults};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
@@ -21,13 +21,13 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// Returns an outcome for each of `asked`.
 pub(super) async fn forward<
     T: Clone,
-    F: Future<Output = Result<tonic::Response<TopicResults>, Status>>,
+    F: Future<Output = Result<tonic::Response<AdminResults>, Status>>,
 >(
     node: &Node,
     asked: Vec<Result<T, Failure>>,
     timeout: Duration,
     call: impl Fn(Client, Vec<T>) -> F,
-) -> Vec<Result<TopicResult, Failure>> {
+) -> Vec<Result<AdminResult, Failure>> {
     let valid: Vec<T> = asked.iter().flatten().cloned().collect();
     let timeout = timeout.max(MIN_TIMEOUT);
     let deadline = Instant::now() + timeout;
@@ -44,7 +44,7 @@ pub(super) async fn forward<
         checked?;
         let result = answer.as_mut().map_err(|failure| failure.clone())?.next();
         let mut result = result.ok_or(Code::RequestTimedOut)?;
-        result.refusal.take().map_or(Ok(result), |refusal| Err(refusal.into()))
+        result.rejection.take().map_or(Ok(result), |refusal| Err(refusal.into()))
     });
     outcomes.collect()
 }

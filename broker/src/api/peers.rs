@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use millrace_ids::BrokerId;
-use millrace_rpc::proto::PartitionCodes;
+use millrace_rpc::proto::PartitionErrorCodes;
 use millrace_rpc::proto::broker_client::BrokerClient;
 use tonic::transport::Channel;
 use tonic::{Response, Status};
@@ -17,7 +17,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 pub(super) type Codes = Vec<Result<(), Code>>;
 
 /// `None` if the broker does not give `count` codes, or is found dead first.
-pub(super) async fn call<F: Future<Output = Result<Response<PartitionCodes>, Status>>>(
+pub(super) async fn call<F: Future<Output = Result<Response<PartitionErrorCodes>, Status>>>(
     node: &Node,
     broker: BrokerId,
     count: usize,
@@ -30,14 +30,17 @@ pub(super) async fn call<F: Future<Output = Result<Response<PartitionCodes>, Sta
     };
     let codes = answer
         .into_inner()
-        .codes
+        .error_codes
         .into_iter()
         .map(|code| Code::try_from_code(code as i16).map_or(Ok(()), Err));
     Some(codes.collect::<Codes>()).filter(|codes| codes.len() == count)
 }
 
-pub(super) fn answer(codes: Codes) -> PartitionCodes {
-    PartitionCodes {
-        codes: codes.into_iter().map(|it| it.err().map_or(0, |code| code.code().into())).collect(),
+pub(super) fn answer(codes: Codes) -> PartitionErrorCodes {
+    PartitionErrorCodes {
+        error_codes: codes
+            .into_iter()
+            .map(|it| it.err().map_or(0, |code| code.code().into()))
+            .collect(),
     }
 }

@@ -47,7 +47,12 @@ pub(super) async fn alter(
         Ok(Reassignment { partition: Some(id.into()), target })
     });
     let call = |mut client: Client, reassignments| async move {
-        client.reassign(ReassignRequest { reassignments, may_change_factor }).await
+        client
+            .reassign(ReassignRequest {
+                reassignments,
+                allow_replication_factor_change: may_change_factor,
+            })
+            .await
     };
     let mut outcomes =
         forward(node, asked.collect(), millis(request.timeout_ms), call).await.into_iter();

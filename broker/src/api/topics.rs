@@ -17,7 +17,7 @@ use millrace_kafka_wire::request::TopicRef;
 use millrace_metadata::access::{Operation, ResourceKind};
 use millrace_metadata::settings::describe_topic;
 use millrace_metadata::{ClusterState, Config, Topic};
-use millrace_rpc::proto::{self, NewTopic, TopicResult, new_topic::Replicas};
+use millrace_rpc::proto::{self, AdminResult, NewTopic, new_topic::Replicas};
 use uuid::Uuid;
 
 use super::caller::Caller;
@@ -78,7 +78,7 @@ pub(super) async fn create(
     CreateTopicsResponse::default().with_topics(results.collect())
 }
 
-fn id_of(made: &TopicResult) -> Uuid {
+fn id_of(made: &AdminResult) -> Uuid {
     Uuid::from_u128(made.id.map_or(0, |id| TopicId::from(id).0))
 }
 
@@ -107,7 +107,7 @@ fn new_topic(topic: CreatableTopic) -> Result<NewTopic, Failure> {
 fn describe_config(
     state: &ClusterState,
     config: &Config,
-    made: &TopicResult,
+    made: &AdminResult,
 ) -> Vec<CreatableTopicConfigs> {
     let settings = describe_topic(&state.spec().config, config, made.replication_factor as usize);
     let described = settings.into_iter().map(|setting| {
@@ -124,7 +124,7 @@ pub(super) async fn request_creation(
     asked: Vec<Result<NewTopic, Failure>>,
     validate_only: bool,
     timeout: Duration,
-) -> Vec<Result<TopicResult, Failure>> {
+) -> Vec<Result<AdminResult, Failure>> {
     let call = |mut client: Client, topics| async move {
         client.create_topics(proto::CreateTopicsRequest { topics, validate_only }).await
     };

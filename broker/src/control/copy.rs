@@ -49,7 +49,7 @@ impl StateCopy {
 
 impl Writer {
     fn accept(&mut self, push: PushRequest) -> Result<(), Status> {
-        admit(&self.node, push.envelope.as_ref())?;
+        admit(&self.node, push.header.as_ref())?;
         let before = self.node.state();
         // A broker that cannot follow the state must not go on serving by an outdated one.
         let advanced =
@@ -94,7 +94,7 @@ impl Writer {
     fn act(&mut self, before: &ClusterState, state: ClusterState) -> Result<(), Error> {
         let node = &self.node;
         if let Some(address) = state.coordinator_address() {
-            node.coordinators.prefer(address);
+            node.coordinators.set_preferred_address(address);
         }
         match (node.member(before), node.member(&state)) {
             (None, None) => {}

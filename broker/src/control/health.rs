@@ -10,8 +10,8 @@ use millrace_ids::{LeaderEpoch, MetadataSequence, Moment, Offset, PartitionId};
 use millrace_metadata::RELEASE;
 use millrace_metadata::settings::ClusterSettings;
 use millrace_rpc::proto::broker_health_server::BrokerHealth;
-use millrace_rpc::proto::{BrokerReport, CheckRequest, CheckResponse, CommittedOffset};
-use millrace_rpc::{Role, authorize};
+use millrace_rpc::proto::{BrokerReport, CheckRequest, CheckResponse, PartitionHighWatermark};
+use millrace_rpc::{PeerRole, authorize};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -95,16 +95,16 @@ impl BrokerHealth for HealthService {
         &self,
         request: Request<CheckRequest>,
     ) -> Result<Response<CheckResponse>, Status> {
-        authorize(&request, &[Role::Coordinator])?;
+        authorize(&request, &[PeerRole::Coordinator])?;
         let (node, contact, check) = (&self.0, &self.0.contact, request.into_inner());
-        admit(node, check.envelope.as_ref())?;
+        admit(node, check.header.as_ref())?;
         let now = node.clock.now();
         *contact.last_check.lock() = Some((now, Duration::from_millis(check.interval_ms.into())));
         contact.first_check.cancel();
         let settings = ClusterSettings::resolve(node.state().spec());
         node.clock.handle_agreed(check.time.map(Into::into), &settings);
-        if !check.committed.is_empty() || contact.is_declared_lost() {
-            contact.passed_on.lock().extend(check.committed.iter().filter_map(|it| {
+        if !check.high_watermarks.is_empty() || contact.is_declared_lost() {
+            contact.passed_on.lock().extend(check.high_watermarks.iter().filter_map(|it| {
                 Some((it.partition?.into(), (LeaderEpoch(it.leader_epoch), Offset(it.offset))))
             }));
             contact.news.notify_one();
@@ -125,10 +125,10 @@ impl BrokerHealth for HealthService {
         let committed = reported.iter().filter_map(|hosted| {
             let (epoch, offset) = hosted.take_committed()?;
             let partition = Some(hosted.id().into());
-            Some(CommittedOffset { partition, leader_epoch: epoch.0, offset: offset.0 })
+            Some(PartitionHighWatermark { partition, leader_epoch: epoch.0, offset: offset.0 })
         });
         let (committed, report) = (committed.collect(), Some(report(node)));
-        Ok(Response::new(CheckResponse { committed, report }))
+        Ok(Response::new(CheckResponse { high_watermarks: committed, report }))
     }
 }
 
@@ -136,7 +136,7 @@ fn report(node: &Node) -> BrokerReport {
     BrokerReport {
         version: RELEASE.to_owned(),
         clock_ms: node.clock.local_time().0,
-        machine: node.clock.machine,
+        machine_id: node.clock.machine,
         doubts_agreed_time: node.clock.doubts_agreed_time(),
         disk: Some(disk_health::report(node)),
         corrupt_ranges: node.repairs.corrupt_ranges(),

@@ -39,9 +39,9 @@ pub(crate) async fn keep_registered(
         let request = RegisterRequest {
             broker: Some((&me).into()),
             cluster_id: state.id().map(Into::into),
-            copy: state.id().map(|_| state.position().into()),
+            image_position: state.id().map(|_| state.position().into()),
             // The marker speaks for the logs only until this process has opened them.
-            clean_epoch: clean_epoch.filter(|_| !is_member).map(|epoch| epoch.0),
+            clean_shutdown_epoch: clean_epoch.filter(|_| !is_member).map(|epoch| epoch.0),
         };
         let has_lost_copy = node.volume.has_lost_copy && state.id().is_none();
         let register = |mut client: Client| {

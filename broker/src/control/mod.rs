@@ -18,7 +18,7 @@ pub(crate) use reports::{
 pub(crate) use service::PeerService;
 
 use millrace_ids::{ClusterId, Term};
-use millrace_rpc::proto::Envelope;
+use millrace_rpc::proto::CoordinatorHeader;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use tonic::Status;
 use tonic::transport::Channel;
@@ -28,7 +28,7 @@ use crate::node::Node;
 pub(crate) type Client = CoordinatorClient<Channel>;
 
 /// The term is the fence. The rest guards against an address that has passed to another process.
-fn admit(node: &Node, envelope: Option<&Envelope>) -> Result<(), Status> {
+fn admit(node: &Node, envelope: Option<&CoordinatorHeader>) -> Result<(), Status> {
     let envelope = envelope.ok_or_else(|| Status::invalid_argument("no envelope"))?;
     let state = node.state();
     let refusal = if (envelope.broker, envelope.incarnation) != (node.id.0, node.incarnation.0) {

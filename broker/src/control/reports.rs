@@ -5,9 +5,9 @@ use std::mem;
 use std::sync::Arc;
 
 use millrace_ids::{MetadataSequence, Offset, PartitionId};
-use millrace_rpc::proto::propose_in_sync_request::{Proposal, Replica};
+use millrace_rpc::proto::alter_partition_request::{IsrChange, Replica};
 use millrace_rpc::proto::{
-    ProposeInSyncRequest, ReportFailedReplicasRequest, ReportLostRecordsRequest, Stored,
+    AlterPartitionRequest, ReportFailedReplicasRequest, ReportLostRecordsRequest, StoredResponse,
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -56,16 +56,16 @@ pub(crate) async fn send_proposals(node: Arc<Node>) {
         if open.is_empty() {
             continue;
         }
-        let proposals = open.iter().map(|(id, proposal)| Proposal {
+        let proposals = open.iter().map(|(id, proposal)| IsrChange {
             partition: Some((*id).into()),
             leader_epoch: proposal.leader_epoch.0,
             partition_epoch: proposal.partition_epoch.0,
-            in_sync: (proposal.in_sync.iter())
+            isr: (proposal.in_sync.iter())
                 .map(|(broker, epoch)| Replica { broker: broker.0, broker_epoch: epoch.0 })
                 .collect(),
         });
         let from = node.member(&node.state());
-        let request = ProposeInSyncRequest { from, proposals: proposals.collect() };
+        let request = AlterPartitionRequest { from, isr_changes: proposals.collect() };
         let propose = |mut client: Client| {
             let request = request.clone();
             async move { client.propose_in_sync(request).await }
@@ -129,9 +129,12 @@ pub(crate) async fn report_lost_records(
 }
 
 /// Waits a while for the state to show what the coordinator made of a call.
-pub(crate) async fn is_in_effect(node: &Node, answer: Result<Response<Stored>, Status>) -> bool {
+pub(crate) async fn is_in_effect(
+    node: &Node,
+    answer: Result<Response<StoredResponse>, Status>,
+) -> bool {
     match answer.map(Response::into_inner) {
-        Ok(Stored { sequence }) => {
+        Ok(StoredResponse { sequence }) => {
             timeout(CALL_TIMEOUT, node.await_sequence(MetadataSequence(sequence))).await.is_ok()
         }
         Err(status) => {

@@ -9,7 +9,7 @@ use millrace_rpc::proto::{
     DescribeLogsRequest, DescribeLogsResponse, InspectRequest, InspectResponse, PushRequest,
     PushResponse, broker_server,
 };
-use millrace_rpc::{Role, authorize, proto};
+use millrace_rpc::{PeerRole, authorize, proto};
 use tonic::{Request, Response, Status};
 
 use super::{StateCopy, admit};
@@ -29,29 +29,31 @@ pub(crate) struct PeerService {
 #[tonic::async_trait]
 impl broker_server::Broker for PeerService {
     async fn push(&self, request: Request<PushRequest>) -> Result<Response<PushResponse>, Status> {
-        authorize(&request, &[Role::Coordinator])?;
+        authorize(&request, &[PeerRole::Coordinator])?;
         self.copy.accept(request.into_inner()).await?;
         let state = self.node.state();
-        Ok(Response::new(PushResponse { copy: state.id().map(|_| state.position().into()) }))
+        Ok(Response::new(PushResponse {
+            image_position: state.id().map(|_| state.position().into()),
+        }))
     }
 
     async fn inspect(
         &self,
         request: Request<InspectRequest>,
     ) -> Result<Response<InspectResponse>, Status> {
-        authorize(&request, &[Role::Coordinator])?;
+        authorize(&request, &[PeerRole::Coordinator])?;
         let (node, state, now) = (&self.node, self.node.state(), self.node.clock.now());
         let copy = state.id().map(|_| &state);
         Ok(Response::new(InspectResponse {
             broker: node.id.0,
             incarnation: node.incarnation.0,
             cluster_id: state.id().map(Into::into),
-            copy: copy.map(|copy| copy.position().into()),
+            image_position: copy.map(|copy| copy.position().into()),
             snapshot: copy.filter(|_| request.get_ref().with_snapshot).map(|copy| copy.encode()),
             coordinator_lost: node.contact.is_lost(now),
             silence_ms: node.contact.silence(now).as_millis() as u64,
             volume: Some(node.volume.id.into()),
-            has_lost_copy: node.volume.has_lost_copy && copy.is_none(),
+            has_lost_image: node.volume.has_lost_copy && copy.is_none(),
         }))
     }
 
@@ -59,9 +61,9 @@ impl broker_server::Broker for PeerService {
         &self,
         request: Request<DescribeLogsRequest>,
     ) -> Result<Response<DescribeLogsResponse>, Status> {
-        authorize(&request, &[Role::Coordinator])?;
+        authorize(&request, &[PeerRole::Coordinator])?;
         let (node, request) = (&self.node, request.into_inner());
-        admit(node, request.envelope.as_ref())?;
+        admit(node, request.header.as_ref())?;
         let describe_all = async {
             node.await_sequence(MetadataSequence(request.sequence)).await;
             let mut logs = Vec::new();
@@ -76,34 +78,40 @@ impl broker_server::Broker for PeerService {
 
     async fn measure(
         &self,
-        request: Request<proto::Envelope>,
-    ) -> Result<Response<proto::Usage>, Status> {
-        authorize(&request, &[Role::Coordinator])?;
+        request: Request<proto::CoordinatorHeader>,
+    ) -> Result<Response<proto::DiskUsage>, Status> {
+        authorize(&request, &[PeerRole::Coordinator])?;
         let (node, mut logs) = (&self.node, Vec::new());
         admit(node, Some(request.get_ref()))?;
         node.await_state(|state| node.member(state).is_some()).await;
         for hosted in node.all_replicas() {
             if let Some(size_bytes @ 1..) = hosted.with(node, |it| Some(it.log()?.size_bytes())) {
-                logs.push(proto::usage::Log { partition: Some(hosted.id().into()), size_bytes });
+                logs.push(proto::disk_usage::Log {
+                    partition: Some(hosted.id().into()),
+                    size_bytes,
+                });
             }
             tokio::task::consume_budget().await;
         }
-        Ok(Response::new(proto::Usage { room_bytes: room_for_moves_bytes(node).await, logs }))
+        Ok(Response::new(proto::DiskUsage {
+            available_bytes: room_for_moves_bytes(node).await,
+            logs,
+        }))
     }
 
     async fn enlist(
         &self,
-        request: Request<proto::EnlistRequest>,
-    ) -> Result<Response<proto::PartitionCodes>, Status> {
-        authorize(&request, &[Role::Broker])?;
+        request: Request<proto::AddPartitionsRequest>,
+    ) -> Result<Response<proto::PartitionErrorCodes>, Status> {
+        authorize(&request, &[PeerRole::Broker])?;
         api::serve_enlist(&self.node, request.into_inner()).await.map(Response::new)
     }
 
     async fn write_markers(
         &self,
         request: Request<proto::WriteMarkersRequest>,
-    ) -> Result<Response<proto::PartitionCodes>, Status> {
-        authorize(&request, &[Role::Broker])?;
+    ) -> Result<Response<proto::PartitionErrorCodes>, Status> {
+        authorize(&request, &[PeerRole::Broker])?;
         api::serve_markers(&self.node, request.into_inner()).await.map(Response::new)
     }
 
@@ -111,7 +119,7 @@ impl broker_server::Broker for PeerService {
         &self,
         request: Request<proto::CheckTransactionsRequest>,
     ) -> Result<Response<proto::CheckTransactionsResponse>, Status> {
-        authorize(&request, &[Role::Broker])?;
+        authorize(&request, &[PeerRole::Broker])?;
         hanging_transactions::serve_check(&self.node, request.into_inner()).await.map(Response::new)
     }
 
@@ -119,7 +127,7 @@ impl broker_server::Broker for PeerService {
         &self,
         request: Request<proto::LocateRequest>,
     ) -> Result<Response<proto::LocateResponse>, Status> {
-        authorize(&request, &[Role::Broker])?;
+        authorize(&request, &[PeerRole::Broker])?;
         lag::serve_locate(&self.node, request.into_inner()).await.map(Response::new)
     }
 
@@ -127,7 +135,7 @@ impl broker_server::Broker for PeerService {
         &self,
         request: Request<proto::InspectMirrorRequest>,
     ) -> Result<Response<proto::InspectMirrorResponse>, Status> {
-        authorize(&request, &[Role::Broker])?;
+        authorize(&request, &[PeerRole::Broker])?;
         mirror::serve_inspect(&self.node, request.into_inner()).await.map(Response::new)
     }
 
@@ -135,15 +143,15 @@ impl broker_server::Broker for PeerService {
         &self,
         request: Request<proto::ReadRangeRequest>,
     ) -> Result<Response<proto::ReadRangeResponse>, Status> {
-        authorize(&request, &[Role::Broker])?;
+        authorize(&request, &[PeerRole::Broker])?;
         repair::serve_read_range(&self.node, request.into_inner()).await.map(Response::new)
     }
 
     async fn copy_offsets(
         &self,
         request: Request<proto::CopyOffsetsRequest>,
-    ) -> Result<Response<proto::PartitionCodes>, Status> {
-        authorize(&request, &[Role::Broker])?;
+    ) -> Result<Response<proto::PartitionErrorCodes>, Status> {
+        authorize(&request, &[PeerRole::Broker])?;
         api::serve_copy_offsets(&self.node, request.into_inner()).await.map(Response::new)
     }
 }

@@ -38,11 +38,11 @@ pub(crate) async fn serve_locate(
     request: LocateRequest,
 ) -> Result<LocateResponse, Status> {
     node.admit_peer(request.cluster_id)?;
-    if request.places.len() > MAX_MEASURED_OFFSETS {
+    if request.offsets.len() > MAX_MEASURED_OFFSETS {
         return Err(Status::invalid_argument("too many places"));
     }
     let (mut locations, mut searches) = (Vec::new(), Vec::new());
-    for (at, place) in request.places.into_iter().enumerate() {
+    for (at, place) in request.offsets.into_iter().enumerate() {
         let location = place.partition.and_then(|id| {
             let hosted = node.replica(id.into())?;
             let (epoch, start, below) = hosted.with(node, |replica| {
@@ -55,7 +55,13 @@ pub(crate) async fn serve_locate(
                 searches.push((at, Search { hosted, epoch, from, below }));
             }
             let (log_start, high_watermark) = (start.0, below.0);
-            Some(Location { is_led: true, log_start, high_watermark, is_at_end, timestamp: None })
+            Some(Location {
+                is_leader: true,
+                log_start_offset: log_start,
+                high_watermark,
+                is_at_end,
+                timestamp: None,
+            })
         });
         locations.push(location.unwrap_or_default());
         tokio::task::consume_budget().await;

@@ -113,7 +113,7 @@ impl Group {
             let Some(found) = locations.get(place) else { continue };
             let lag = Lag {
                 committed_offset: *committed,
-                log_start_offset: Offset(found.log_start),
+                log_start_offset: Offset(found.log_start_offset),
                 high_watermark: Offset(found.high_watermark),
                 // A record without a timestamp is never late.
                 age: found.timestamp.map(|it| if it < 0 { Duration::ZERO } else { ago(it) }),

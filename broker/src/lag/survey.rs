@@ -47,20 +47,20 @@ pub(super) async fn locate(node: &Arc<Node>, places: BTreeSet<Place>) -> Locatio
         }
     }
     let calls = by_leader.into_iter().map(|(leader, places)| {
-        let asked = places.iter().map(|place| locate_request::Place {
+        let asked = places.iter().map(|place| locate_request::GroupOffset {
             partition: Some(place.0.into()),
             offset: place.1.0,
             wants_record: !noted.contains_key(place),
         });
         let request =
-            LocateRequest { cluster_id: state.id().map(Into::into), places: asked.collect() };
+            LocateRequest { cluster_id: state.id().map(Into::into), offsets: asked.collect() };
         async move { places.into_iter().zip(call(node, leader, request).await.unwrap_or_default()) }
     });
     let answers = join_all(calls).await.into_iter().flatten();
-    let mut locations: Locations = answers.filter(|(_, found)| found.is_led).collect();
+    let mut locations: Locations = answers.filter(|(_, found)| found.is_leader).collect();
     let mut memo = memo.lock();
     for (place, found) in locations.iter_mut().filter(|(_, found)| !found.is_at_end) {
-        let from = place.1.0.max(found.log_start);
+        let from = place.1.0.max(found.log_start_offset);
         let read = found.timestamp.map(|timestamp| Noted { timestamp, from, at: now });
         if let Some(known) = read.or_else(|| noted.remove(place)) {
             found.timestamp = Some(known.timestamp);

@@ -9,7 +9,7 @@ use millrace_kafka_client::raw::Fenced;
 use millrace_kafka_client::{Client, Metadata, TopicPartition};
 use millrace_metadata::ClusterState;
 use millrace_metadata::mirror::{Kind, MirrorOrigin, Problem};
-use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
+use millrace_rpc::proto::inspect_mirror_response::partition::SourceState;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -55,8 +55,8 @@ pub(super) async fn copy(node: Arc<Node>, running: Arc<Running>) {
             let routed = last_good.as_ref().map(|(_, metadata)| route(metadata, it));
             match (routed, &surveyed) {
                 (Some(Ok((leader, route))), _) => wanted.entry(leader).or_default().push(route),
-                (_, Err(problem)) => running.note(it.id, Standing::Problem(problem.clone())),
-                (Some(Err(problem)), _) => running.note(it.id, Standing::Problem(problem)),
+                (_, Err(problem)) => running.note(it.id, SourceState::Problem(problem.clone())),
+                (Some(Err(problem)), _) => running.note(it.id, SourceState::Problem(problem)),
                 (None, Ok(_)) => unreachable!("a good survey is the last good one"),
             }
         }

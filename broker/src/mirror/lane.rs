@@ -17,7 +17,7 @@ use millrace_kafka_wire::batch::{BatchError, ForeignBatches, first_difference};
 use millrace_log::Log;
 use millrace_metadata::mirror::Kind;
 use millrace_replica::{Copied, ReplicaError};
-use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
+use millrace_rpc::proto::inspect_mirror_response::partition::SourceState;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -162,7 +162,7 @@ impl Lane {
         &self,
         cursor: &mut Cursor,
         (fetched, batches): Checked,
-    ) -> Result<Option<Offset>, Standing> {
+    ) -> Result<Option<Offset>, SourceState> {
         let Fetched { log_start: source_start, high_watermark: source_end, .. } = fetched;
         let mut batches = batches.map_err(|error| cursor.unreadable(&error))?;
         let (after, named) = (cursor.end, cursor.route.source.partition.clone());
@@ -184,7 +184,7 @@ impl Lane {
                 let reason = format!(
                     "a batch in {named} of the source spans offset {after}, where the copy ends"
                 );
-                return Err(Standing::Diverged(reason));
+                return Err(SourceState::Diverged(reason));
             }
             // Some brokers make up their batches as they are asked. This one may then do better.
             batches = ForeignBatches::default();
@@ -193,7 +193,7 @@ impl Lane {
         let is_beyond = batches.truncate(source_end) && batches.base().is_none();
         if is_beyond || source_start > source_end {
             let message = format!("the source gives offsets of {named} that lie beyond its end");
-            return Err(Standing::Problem(Kind::Passing.with_message(message)));
+            return Err(SourceState::Problem(Kind::Passing.with_message(message)));
         }
         (cursor.agrees, cursor.source_start) = (true, source_start);
         let extent = gaps::Extent { source_start, copy_end: after, source_end };
@@ -205,7 +205,7 @@ impl Lane {
         let mut end = None;
         if size_bytes > 0 && !self.node.room.take(size_bytes) {
             let full = format!("the volume of broker {} is full", self.node.id);
-            return Err(Standing::Problem(Kind::Lasting.with_message(full)));
+            return Err(SourceState::Problem(Kind::Lasting.with_message(full)));
         } else if size_bytes > 0 || is_behind {
             let (copied, clock) =
                 (Copied { after, batches, source_start, source_end }, &self.node.clock);
@@ -219,11 +219,11 @@ impl Lane {
             end = appended.map_err(|error| cursor.refused(&error))?;
         }
         self.running.scans.handle_appended(&cursor.route, progress);
-        self.running.note(cursor.route.id, Standing::Agrees(true));
+        self.running.note(cursor.route.id, SourceState::Agrees(true));
         Ok(end)
     }
 
-    async fn compare(&self, cursor: &Cursor, theirs: Bytes) -> Result<(), Standing> {
+    async fn compare(&self, cursor: &Cursor, theirs: Bytes) -> Result<(), SourceState> {
         let (node, hosted, last) = (&self.node, &cursor.hosted, cursor.end + -1);
         // Retention may have taken all that there was to compare.
         let read = hosted.with(node, |it| {
@@ -236,7 +236,7 @@ impl Lane {
         };
         match node.disk.read(Reader::Other, move || first_difference(&ours, &theirs)).await {
             Ok(None) => Ok(()),
-            Ok(Some(offset)) => Err(Standing::Diverged(format!(
+            Ok(Some(offset)) => Err(SourceState::Diverged(format!(
                 "the source has another record at offset {offset} of {}, so it was truncated or made again",
                 cursor.route.source.partition
             ))),
@@ -259,12 +259,12 @@ impl Lane {
     }
 
     fn fail(&self, cursor: &mut Cursor, error: &Error) {
-        self.set_back(cursor, Standing::Problem(problem(error)));
+        self.set_back(cursor, SourceState::Problem(problem(error)));
         self.stale.notify_one();
     }
 
-    fn set_back(&self, cursor: &mut Cursor, standing: Standing) {
-        cursor.has_diverged = matches!(standing, Standing::Diverged(_));
+    fn set_back(&self, cursor: &mut Cursor, standing: SourceState) {
+        cursor.has_diverged = matches!(standing, SourceState::Diverged(_));
         (cursor.agrees, cursor.retry_at) = (false, self.node.clock.now() + RETRY_PAUSE);
         self.running.note(cursor.route.id, standing);
     }
@@ -277,24 +277,24 @@ impl Cursor {
 
     /// Not for good: a deposed leader would say the same. If the source grows past the copy with
     /// other records, the comparison tells.
-    fn truncated(&self, kind: Kind) -> Standing {
-        Standing::Problem(kind.with_message(format!(
+    fn truncated(&self, kind: Kind) -> SourceState {
+        SourceState::Problem(kind.with_message(format!(
             "{} ends before offset {} at the source, so it was truncated or made again",
             self.route.source.partition, self.end
         )))
     }
 
-    fn unreadable(&self, error: &BatchError) -> Standing {
+    fn unreadable(&self, error: &BatchError) -> SourceState {
         let (named, position) = (&self.route.source.partition, self.position());
         let message = format!("{named} cannot be copied from offset {position}: {error}");
-        Standing::Problem(Kind::Lasting.with_message(message))
+        SourceState::Problem(Kind::Lasting.with_message(message))
     }
 
-    fn refused(&self, error: &ReplicaError) -> Standing {
+    fn refused(&self, error: &ReplicaError) -> SourceState {
         let message = format!("{} takes no copy here: {error}", self.route.source.partition);
         match error {
-            ReplicaError::MarkersLost => Standing::Diverged(message),
-            _ => Standing::Problem(Kind::Passing.with_message(message)),
+            ReplicaError::MarkersLost => SourceState::Diverged(message),
+            _ => SourceState::Problem(Kind::Passing.with_message(message)),
         }
     }
 }

@@ -22,7 +22,7 @@ use millrace_metadata::ClusterState;
 use millrace_metadata::mirror::{Mirror, NameFilter, Phase};
 use millrace_metrics::catalog::mirror::{FETCHED_BYTES, PAUSED, TOPIC_LAG_RECORDS};
 use millrace_metrics::{Counter, Page};
-use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
+use millrace_rpc::proto::inspect_mirror_response::partition::SourceState;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -46,7 +46,7 @@ struct Running {
     groups: NameFilter,
     source: Source,
     /// Of the partitions that are copied here.
-    standings: Mutex<HashMap<PartitionId, Standing>>,
+    standings: Mutex<HashMap<PartitionId, SourceState>>,
     scans: gaps::Scans,
     /// By topic, while this broker is the steward.
     lags: Mutex<Vec<(Arc<str>, u64)>>,
@@ -127,9 +127,9 @@ impl Running {
     }
 
     /// That a partition has diverged is never forgotten here.
-    fn note(&self, partition: PartitionId, standing: Standing) {
+    fn note(&self, partition: PartitionId, standing: SourceState) {
         let mut standings = self.standings.lock();
-        if !matches!(standings.get(&partition), Some(Standing::Diverged(_))) {
+        if !matches!(standings.get(&partition), Some(SourceState::Diverged(_))) {
             standings.insert(partition, standing);
         }
     }

@@ -58,11 +58,11 @@ pub(crate) async fn serve_inspect(
             let committed = serving.high_watermark;
             Some(Position {
                 partition: Some(hosted.id().into()),
-                log_start: serving.log.floor().0,
-                stable_offset: serving.log.stable_offset(committed).0,
+                log_start_offset: serving.log.floor().0,
+                last_stable_offset: serving.log.stable_offset(committed).0,
                 high_watermark: committed.0,
-                log_end: serving.log.end_offset().0,
-                standing,
+                log_end_offset: serving.log.end_offset().0,
+                source_state: standing,
             })
         }));
         tokio::task::consume_budget().await;

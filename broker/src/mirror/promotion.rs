@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use millrace_ids::{Moment, Offset, PartitionId};
 use millrace_metadata::mirror::Problem;
-use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
+use millrace_rpc::proto::inspect_mirror_response::partition::SourceState;
 
 use super::positions::Positions;
 
@@ -136,14 +136,14 @@ impl Promotion {
             return Some(Cause::UncopiedRecords);
         };
         let is_quiet = goal.seen.1.since(goal.seen.0) >= QUIET_PERIOD;
-        let is_copied = matches!(copy.standing, Some(Standing::Agrees(_)))
-            && copy.log_start >= goal.start.0
+        let is_copied = matches!(copy.source_state, Some(SourceState::Agrees(_)))
+            && copy.log_start_offset >= goal.start.0
             && copy.high_watermark >= goal.end.0;
-        if (goal.has_grown && !is_quiet) || copy.log_end > goal.end.0 {
+        if (goal.has_grown && !is_quiet) || copy.log_end_offset > goal.end.0 {
             Some(Cause::Writes)
         } else if !is_copied {
             Some(Cause::UncopiedRecords)
-        } else if copy.stable_offset < copy.high_watermark {
+        } else if copy.last_stable_offset < copy.high_watermark {
             Some(Cause::OpenTransaction)
         } else if !is_quiet {
             Some(Cause::QuietPeriod)
@@ -198,14 +198,14 @@ mod tests {
         now: u64,
     ) -> Awaited {
         let [log_start, stable_offset, high_watermark, log_end] = offsets;
-        let standing = Some(Standing::Agrees(true));
+        let standing = Some(SourceState::Agrees(true));
         let position = Position {
             partition: None,
-            log_start,
-            stable_offset,
+            log_start_offset: log_start,
+            last_stable_offset: stable_offset,
             high_watermark,
-            log_end,
-            standing,
+            log_end_offset: log_end,
+            source_state: standing,
         };
         promotion.handle_extent(ID, (Offset(5), Offset(source_end)), at(now));
         promotion.awaited([(&"t".into(), ID)].into_iter(), &[(ID, position)].into(), groups)

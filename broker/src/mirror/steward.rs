@@ -11,7 +11,7 @@ use millrace_metadata::mirror::{
 };
 use millrace_metadata::{ClusterState, Topic};
 use millrace_rpc::proto::ReportMirrorRequest;
-use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
+use millrace_rpc::proto::inspect_mirror_response::partition::SourceState;
 use tokio::time::{Instant, sleep};
 
 use super::Running;
@@ -154,21 +154,21 @@ impl Steward<'_> {
                 promotion.handle_extent(id, (*start, *end), answered_at);
             }
             let position = positions.get(&id);
-            match position.map(|it| &it.standing) {
+            match position.map(|it| &it.source_state) {
                 None => {
                     let message = format!("a partition of {:?} has no leader here", named.topic);
                     self.progress.problems.push(Kind::Passing.with_message(message));
                 }
-                Some(Some(Standing::Problem(problem))) => {
+                Some(Some(SourceState::Problem(problem))) => {
                     self.progress.problems.push(problem.clone())
                 }
-                Some(Some(Standing::Diverged(reason))) => {
+                Some(Some(SourceState::Diverged(reason))) => {
                     self.report
                         .stops
                         .push(Stop { topic_id: id.topic.to_string(), reason: reason.clone() });
                     self.progress.problems.push(Kind::Lasting.with_message(reason));
                 }
-                Some(None | Some(Standing::Agrees(_))) => {}
+                Some(None | Some(SourceState::Agrees(_))) => {}
             }
             let copied = position.map(|it| it.high_watermark);
             let lag =

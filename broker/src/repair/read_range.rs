@@ -68,7 +68,7 @@ async fn ask(
     };
     let end = Some(Offset(response.end_offset)).filter(|&end| end > wanted.start)?.min(wanted.end);
     match response.outcome() {
-        Outcome::Sound => Some(RangeCopy::Sound { batches: response.batches, end }),
+        Outcome::Intact => Some(RangeCopy::Sound { batches: response.batches, end }),
         Outcome::Missing => Some(RangeCopy::Missing { end }),
         Outcome::Unreplicated => Some(RangeCopy::Unreplicated { end }),
         Outcome::Deleted => Some(RangeCopy::Deleted { end }),
@@ -112,7 +112,7 @@ pub(crate) async fn serve_read_range(
     }
     let end_offset = copy.end().0;
     let (outcome, batches) = match copy {
-        RangeCopy::Sound { batches, .. } => (Outcome::Sound, batches),
+        RangeCopy::Sound { batches, .. } => (Outcome::Intact, batches),
         RangeCopy::Missing { .. } => (Outcome::Missing, Bytes::new()),
         RangeCopy::Unreplicated { .. } => (Outcome::Unreplicated, Bytes::new()),
         RangeCopy::Deleted { .. } => (Outcome::Deleted, Bytes::new()),

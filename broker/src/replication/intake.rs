@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::stream::{self, Stream};
 use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
 use millrace_replica::{Follow, Subscription};
-use millrace_rpc::Inbound;
+use millrace_rpc::InboundStream;
 use millrace_rpc::proto::{FollowerMessage, LeaderMessage};
 use tonic::Status;
 
@@ -20,7 +20,7 @@ const OFFER_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) async fn serve_follower(
     node: Arc<Node>,
-    mut incoming: Inbound<FollowerMessage>,
+    mut incoming: InboundStream<FollowerMessage>,
 ) -> Result<impl Stream<Item = LeaderMessage>, Status> {
     let hello = incoming.message().await?.and_then(|first| first.hello);
     let (from, leader, incarnation) = hello
@@ -53,7 +53,7 @@ struct Intake {
 }
 
 impl Intake {
-    async fn run(mut self, mut incoming: Inbound<FollowerMessage>) {
+    async fn run(mut self, mut incoming: InboundStream<FollowerMessage>) {
         let mut states = self.node.state.subscribe();
         let mut retries = tokio::time::interval(OFFER_AGAIN_AFTER);
         retries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -79,7 +79,7 @@ impl Intake {
         let (node, now) = (self.node.clone(), self.node.clock.now());
         self.feed.grant(message.credit_bytes, message.throttled_credit_bytes);
         for leave in message.leaves {
-            let Some((id, _)) = decode_subscription(leave.subscription) else { continue };
+            let Some((id, _)) = decode_subscription(leave.session) else { continue };
             self.offers.remove(&id);
             if let Some(subscription) = self.accepted.remove(&id) {
                 self.unsubscribe(id, subscription);
@@ -93,11 +93,13 @@ impl Intake {
             self.offer(id, follow);
         }
         for ack in message.acks {
-            if let Some((id, subscription)) = decode_subscription(ack.subscription)
+            if let Some((id, subscription)) = decode_subscription(ack.session)
                 && let Some(hosted) = node.replica(id)
             {
-                let (from, held) =
-                    (self.feed.follower, (Offset(ack.end_offset), decode_standing(ack.standing)));
+                let (from, held) = (
+                    self.feed.follower,
+                    (Offset(ack.end_offset), decode_standing(ack.follower_state)),
+                );
                 let is_awaited = hosted.with(&node, |replica| {
                     replica.handle_ack(from, subscription, held, now);
                     replica.awaits(from.0)

@@ -11,8 +11,8 @@ use millrace_metadata::settings::ThrottleDirection;
 use millrace_replica::{FromLeader, Lane};
 use millrace_rpc::proto::follower_message::Hello;
 use millrace_rpc::proto::leader_message::Item;
-use millrace_rpc::proto::{FollowerMessage, LeaderMessage, Member};
-use millrace_rpc::{MAX_MESSAGE_BYTES, Role, dial, is_refused, replication};
+use millrace_rpc::proto::{BrokerIdentity, FollowerMessage, LeaderMessage};
+use millrace_rpc::{MAX_MESSAGE_BYTES, PeerRole, dial, is_connection_refused, replication};
 use parking_lot::Mutex;
 use tonic::Status;
 
@@ -39,7 +39,7 @@ impl Links {
 /// The two processes that a stream joins. When either changes, so does the stream.
 #[derive(Clone, Copy, PartialEq)]
 struct Ends {
-    me: Member,
+    me: BrokerIdentity,
     leader: BrokerId,
     leader_epoch: BrokerEpoch,
     leader_incarnation: Incarnation,
@@ -68,7 +68,7 @@ async fn keep_connected(node: Arc<Node>, link: Arc<Link>, leader: BrokerId) {
             let pause = redial.handle_end(node.clock.now().since(began));
             if let Err(status) = ending {
                 tracing::debug!(%leader, %status, "a replication stream broke");
-                if is_refused(&status) && redial.handle_hang_up(ends.leader_epoch) {
+                if is_connection_refused(&status) && redial.handle_hang_up(ends.leader_epoch) {
                     node.hang_up.note(leader, ends.leader_epoch, node.clock.now());
                 }
             }
@@ -84,7 +84,8 @@ async fn keep_connected(node: Arc<Node>, link: Arc<Link>, leader: BrokerId) {
 }
 
 async fn copy(node: &Arc<Node>, link: &Arc<Link>, ends: Ends) -> Result<(), Status> {
-    let channel = dial(ends.address, Role::Broker, millrace_rpc::Lane::Main, &node.security);
+    let channel =
+        dial(ends.address, PeerRole::Broker, millrace_rpc::TrafficClass::Main, &node.security);
     let hello = Some(Hello {
         from: Some(ends.me),
         leader: ends.leader.0,

@@ -8,8 +8,8 @@ use millrace_rpc::proto::{self, follower_message};
 pub(super) fn encode_subscription(
     partition: PartitionId,
     Subscription { leader_epoch, number }: Subscription,
-) -> Option<proto::Subscription> {
-    Some(proto::Subscription {
+) -> Option<proto::ReplicationSession> {
+    Some(proto::ReplicationSession {
         partition: Some(partition.into()),
         leader_epoch: leader_epoch.0,
         number,
@@ -17,44 +17,52 @@ pub(super) fn encode_subscription(
 }
 
 pub(super) fn decode_subscription(
-    message: Option<proto::Subscription>,
+    message: Option<proto::ReplicationSession>,
 ) -> Option<(PartitionId, Subscription)> {
-    let proto::Subscription { partition, leader_epoch, number } = message?;
+    let proto::ReplicationSession { partition, leader_epoch, number } = message?;
     Some((partition?.into(), Subscription { leader_epoch: LeaderEpoch(leader_epoch), number }))
 }
 
 pub(super) fn encode_follow(partition: PartitionId, follow: Follow) -> follower_message::Follow {
     follower_message::Follow {
-        subscription: encode_subscription(partition, follow.subscription),
+        session: encode_subscription(partition, follow.subscription),
         last_epoch: follow.last_epoch.map(|epoch| epoch.0),
         end_offset: follow.end.0,
         acked_offset: follow.acked.0,
         partition_epoch: follow.partition_epoch.0,
-        standing: encode_standing(follow.standing),
+        follower_state: encode_standing(follow.standing),
     }
 }
 
 pub(super) fn decode_follow(message: follower_message::Follow) -> Option<(PartitionId, Follow)> {
-    let (partition, subscription) = decode_subscription(message.subscription)?;
+    let (partition, subscription) = decode_subscription(message.session)?;
     let follow = Follow {
         subscription,
         partition_epoch: PartitionEpoch(message.partition_epoch),
         last_epoch: message.last_epoch.map(LeaderEpoch),
         end: Offset(message.end_offset),
         acked: Offset(message.acked_offset),
-        standing: decode_standing(message.standing),
+        standing: decode_standing(message.follower_state),
     };
     Some((partition, follow))
 }
 
 pub(super) fn encode_standing(
     Standing { floor, compacted, has_readers }: Standing,
-) -> Option<follower_message::Standing> {
-    Some(follower_message::Standing { floor: floor.0, compacted: compacted.0, has_readers })
+) -> Option<follower_message::FollowerState> {
+    Some(follower_message::FollowerState {
+        log_start_offset: floor.0,
+        compacted_offset: compacted.0,
+        has_readers,
+    })
 }
 
-pub(super) fn decode_standing(message: Option<follower_message::Standing>) -> Standing {
-    let follower_message::Standing { floor, compacted, has_readers } = message.unwrap_or_default();
+pub(super) fn decode_standing(message: Option<follower_message::FollowerState>) -> Standing {
+    let follower_message::FollowerState {
+        log_start_offset: floor,
+        compacted_offset: compacted,
+        has_readers,
+    } = message.unwrap_or_default();
     Standing { floor: Offset(floor), compacted: Offset(compacted), has_readers }
 }
 
@@ -66,8 +74,8 @@ pub(super) fn encode_item(
     let kind = match message {
         FromLeader::Records { marks, batches } => Kind::Records(Records {
             high_watermark: marks.high_watermark.0,
-            floor: marks.floor.0,
-            compacted: marks.compacted.0,
+            log_start_offset: marks.floor.0,
+            compacted_offset: marks.compacted.0,
             batches,
         }),
         FromLeader::Diverged { epoch, end } => {
@@ -75,13 +83,18 @@ pub(super) fn encode_item(
         }
         FromLeader::RestartAt(start) => Kind::RestartAt(start.0),
     };
-    Item { subscription: encode_subscription(partition, subscription), kind: Some(kind) }
+    Item { session: encode_subscription(partition, subscription), kind: Some(kind) }
 }
 
 pub(super) fn decode_item(item: Item) -> Option<(PartitionId, Subscription, FromLeader)> {
-    let (partition, subscription) = decode_subscription(item.subscription)?;
+    let (partition, subscription) = decode_subscription(item.session)?;
     let message = match item.kind? {
-        Kind::Records(Records { high_watermark, floor, compacted, batches }) => {
+        Kind::Records(Records {
+            high_watermark,
+            log_start_offset: floor,
+            compacted_offset: compacted,
+            batches,
+        }) => {
             let [high_watermark, floor, compacted] = [high_watermark, floor, compacted].map(Offset);
             FromLeader::Records { marks: Marks { high_watermark, floor, compacted }, batches }
         }

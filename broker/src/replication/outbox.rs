@@ -132,14 +132,14 @@ impl Outbox {
             return None;
         }
         let leaves = mem::take(&mut self.leaves).into_iter().map(|(id, (of, known))| Leave {
-            subscription: encode_subscription(id, of),
+            session: encode_subscription(id, of),
             leader_epoch: known.0,
         });
         let follows = mem::take(&mut self.follows).into_iter();
         let acks = self.acks.drain().map(|(id, (of, offset, standing))| Ack {
-            subscription: encode_subscription(id, of),
+            session: encode_subscription(id, of),
             end_offset: offset.0,
-            standing: encode_standing(standing),
+            follower_state: encode_standing(standing),
         });
         Some(FollowerMessage {
             hello: None,

@@ -9,7 +9,7 @@ mod upgrade;
 
 use std::time::Duration;
 
-use millrace_rpc::{Coordinators, Role};
+use millrace_rpc::{ActiveCoordinatorClient, PeerRole};
 use tokio_util::sync::CancellationToken;
 
 use crate::client;
@@ -134,7 +134,8 @@ impl Target {
         let exposed =
             (!self.coordinator.iter().all(HostPort::is_loopback)).then_some("--coordinator");
         let seeds = self.coordinator.iter().map(HostPort::joined).collect();
-        let coordinators = Coordinators::new(seeds, self.tls.security(Role::Operator, exposed)?);
+        let coordinators =
+            ActiveCoordinatorClient::new(seeds, self.tls.security(PeerRole::Operator, exposed)?);
         Ok(Link { coordinators, timeout: TIMEOUT, patience: Duration::ZERO })
     }
 }

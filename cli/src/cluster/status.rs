@@ -82,7 +82,7 @@ fn lines(it: &DescribeResponse) -> Vec<String> {
 /// What makes producers fail, although their partitions have leaders.
 fn write_faults(it: &DescribeResponse) -> Vec<String> {
     let mut faults = Vec::new();
-    if let count @ 1.. = it.under_min_in_sync_partitions {
+    if let count @ 1.. = it.under_min_isr_partitions {
         faults.push(format!("{count} partitions reject acks=all: their ISR is too small"));
     }
     if let count @ 1.. = it.unwritable_partitions {
@@ -156,7 +156,7 @@ fn document(it: &DescribeResponse) -> Value {
         "partitions": it.partitions,
         "offlinePartitions": it.offline_partitions,
         "underReplicatedPartitions": it.under_replicated_partitions,
-        "underMinInSyncPartitions": it.versions.as_ref().map(|_| it.under_min_in_sync_partitions),
+        "underMinInSyncPartitions": it.versions.as_ref().map(|_| it.under_min_isr_partitions),
         "unwritablePartitions": it.versions.as_ref().map(|_| it.unwritable_partitions),
         "versions": upgrade::document(it),
         "losses": losses::document(it),

@@ -15,7 +15,7 @@ use millrace_crds::manifest;
 use millrace_ids::BrokerId;
 use millrace_journal::LockedDirectory;
 use millrace_metrics::Page;
-use millrace_rpc::{Coordinators, Security, Watchdog, probe};
+use millrace_rpc::{ActiveCoordinatorClient, Security, Watchdog, probe};
 use plan::Plan;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
@@ -88,7 +88,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     // Whatever ends first, for whatever reason, stops the rest.
     let (stop_brokers, stop_coordinator) = (stop.child_token(), CancellationToken::new());
     let coordinator = spawn_coordinator(coordinator, store, &stop_coordinator, &stop_brokers);
-    let coordinators = Coordinators::new(seeds, Security::insecure());
+    let coordinators = ActiveCoordinatorClient::new(seeds, Security::insecure());
     let announcing = announce(
         &plan,
         Link { coordinators, timeout: CALL_TIMEOUT, patience: CALL_PATIENCE },

@@ -42,8 +42,8 @@ pub use log_end::LogEnd;
 pub use moves::{MoveProgress, Usage};
 pub use pulse::{CheckNumber, MISSES, Outcome};
 pub use request::{
-    AccessEdit, Alteration, Answer, BrokerDescription, BrokerEdit, ConfigEdit, Consent, DataLoss,
-    DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment, Refusal,
+    AccessEdit, AdminRejection, Alteration, Answer, BrokerDescription, BrokerEdit, ConfigEdit,
+    Consent, DataLoss, DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment,
     Registration, Rejection, Reply, Request, Ticket, TopicChange, TopicOutcome, TopicResult,
     Versions,
 };

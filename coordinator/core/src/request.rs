@@ -94,7 +94,7 @@ pub enum Answer {
     /// In the order of the request.
     Topics(Vec<TopicResult>),
     /// The warnings about a spec that was taken.
-    Spec(Result<Vec<String>, Refusal>),
+    Spec(Result<Vec<String>, AdminRejection>),
     Description(Description),
 }
 
@@ -221,7 +221,7 @@ pub struct DataLoss {
     pub leader_epoch: LeaderEpoch,
 }
 
-pub type TopicResult = Result<TopicOutcome, Refusal>;
+pub type TopicResult = Result<TopicOutcome, AdminRejection>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TopicOutcome {
@@ -243,7 +243,7 @@ pub struct TopicOutcome {
 
 /// Why nothing was changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct AdminRejection {
     pub reason: Reason,
     pub message: String,
 }
@@ -267,15 +267,15 @@ pub enum Reason {
     UnknownCredential,
 }
 
-impl Refusal {
-    pub(crate) fn and(self, clause: &str) -> Refusal {
+impl AdminRejection {
+    pub(crate) fn and(self, clause: &str) -> AdminRejection {
         self.reason.because(format!("{}, {clause}", self.message))
     }
 }
 
 impl Reason {
-    pub(crate) fn because(self, message: impl ToString) -> Refusal {
-        Refusal { reason: self, message: message.to_string() }
+    pub(crate) fn because(self, message: impl ToString) -> AdminRejection {
+        AdminRejection { reason: self, message: message.to_string() }
     }
 }
 

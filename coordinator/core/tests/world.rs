@@ -180,7 +180,10 @@ impl World {
         self.ask_topic(creation(topic))
     }
 
-    pub(crate) fn declare(&mut self, change: impl FnOnce(&mut ClusterSpec)) -> Result<(), Refusal> {
+    pub(crate) fn declare(
+        &mut self,
+        change: impl FnOnce(&mut ClusterSpec),
+    ) -> Result<(), AdminRejection> {
         let mut spec = self.stored.spec().clone();
         change(&mut spec);
         let Ok(Answer::Spec(result)) = self.ask(Request::ApplySpec(spec, None)) else { panic!() };

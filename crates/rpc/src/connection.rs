@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-use crate::lobby::Ticket;
+use crate::lobby::HandshakePermit;
 use crate::role::Roles;
 use crate::{
     FRAME_BYTES, GrpcService, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Security, TLS_READ_BYTES,
@@ -25,7 +25,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) async fn serve(
     stream: TcpStream,
-    mut ticket: Ticket,
+    mut ticket: HandshakePermit,
     security: Security,
     service: impl GrpcService,
 ) {
@@ -34,7 +34,7 @@ pub(crate) async fn serve(
     };
     let peer = stream.peer_addr().ok().map(tracing::field::display);
     let stream = BufReader::with_capacity(TLS_READ_BYTES, stream);
-    match ticket.during(TlsAcceptor::from(tls.server).accept(stream)).await {
+    match ticket.run(TlsAcceptor::from(tls.server).accept(stream)).await {
         Some(Ok(stream)) => {
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
             let roles = certificate.map(Roles::named_by).unwrap_or_default();
@@ -50,7 +50,7 @@ pub(crate) async fn serve(
 
 async fn serve_http2(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    mut ticket: Ticket,
+    mut ticket: HandshakePermit,
     roles: Roles,
     service: impl GrpcService,
 ) {
@@ -78,7 +78,7 @@ async fn serve_http2(
     let ended = tokio::select! {
         biased;
         ended = &mut connection => ended,
-        asked = ticket.during(asked.notified()) => {
+        asked = ticket.run(asked.notified()) => {
             if asked.is_none() {
                 return;
             }

@@ -12,20 +12,23 @@ use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use crate::proto::coordinator_client::CoordinatorClient;
-use crate::{Lane, MAX_MESSAGE_BYTES, Role, Security, dial, explain, is_refused, resolve};
+use crate::{
+    MAX_MESSAGE_BYTES, PeerRole, Security, TrafficClass, describe_status, dial,
+    is_connection_refused, resolve,
+};
 
 const STANDBY: &str = "this coordinator is not the active one";
 /// Keeps a pass finite while coordinators keep taking over from each other.
 const MAX_HINTS_PER_CALL: usize = 4;
 
 /// What a coordinator that is not active answers. Any other reason is reported in preference to it.
-pub fn standby() -> Status {
+pub fn standby_status() -> Status {
     Status::unavailable(STANDBY)
 }
 
 /// The way to whichever coordinator is active. Clones share connections and what they learn.
 #[derive(Clone, Debug)]
-pub struct Coordinators(Arc<Shared>);
+pub struct ActiveCoordinatorClient(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
@@ -53,16 +56,16 @@ enum Miss {
     NotYet,
 }
 
-impl Coordinators {
+impl ActiveCoordinatorClient {
     /// Each seed is a `host:port`, resolved anew whenever the known address fails.
-    pub fn new(seeds: Vec<String>, security: Security) -> Coordinators {
+    pub fn new(seeds: Vec<String>, security: Security) -> ActiveCoordinatorClient {
         let hint = watch::Sender::new(None);
-        Coordinators(Arc::new(Shared { seeds, security, hint, known: Mutex::default() }))
+        ActiveCoordinatorClient(Arc::new(Shared { seeds, security, hint, known: Mutex::default() }))
     }
 
     /// Says where the cluster state puts the active coordinator. Calls in flight to another address
     /// are abandoned and made there. Repeating the last hint does nothing.
-    pub fn prefer(&self, address: SocketAddr) {
+    pub fn set_preferred_address(&self, address: SocketAddr) {
         self.0.hint.send_if_modified(|hint| {
             let is_new = hint.replace(address) != Some(address);
             if is_new {
@@ -121,7 +124,9 @@ impl Coordinators {
                 }
                 Step::Tried(address, answer) => {
                     let (miss, reason) = match answer {
-                        Some(Err(status)) if is_miss(&status) => (miss(&status), explain(&status)),
+                        Some(Err(status)) if is_miss(&status) => {
+                            (miss(&status), describe_status(&status))
+                        }
                         None => (Miss::Unreachable, format!("no answer in {timeout:?}")),
                         Some(answer) => {
                             self.note_answer(address, hints.has_changed().unwrap_or(false));
@@ -146,7 +151,7 @@ impl Coordinators {
     }
 
     fn client(&self, address: SocketAddr) -> CoordinatorClient<Channel> {
-        let connect = || dial(address, Role::Coordinator, Lane::Main, &self.0.security);
+        let connect = || dial(address, PeerRole::Coordinator, TrafficClass::Main, &self.0.security);
         let channel = self.0.known.lock().channels.entry(address).or_insert_with(connect).clone();
         CoordinatorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
@@ -196,7 +201,7 @@ fn is_miss(status: &Status) -> bool {
 
 fn miss(status: &Status) -> Miss {
     match status.source() {
-        Some(_) if is_refused(status) => Miss::Refused,
+        Some(_) if is_connection_refused(status) => Miss::Refused,
         Some(_) => Miss::Unreachable,
         None if status.code() == Code::Unimplemented => Miss::Refused,
         None if status.message() == STANDBY => Miss::Standby,

@@ -16,8 +16,8 @@ use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::{
-    CHECK_LANE_MARK, FRAME_BYTES, HANDSHAKE_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Lane,
-    Role, Security, WINDOW_BYTES,
+    CHECK_LANE_MARK, FRAME_BYTES, HANDSHAKE_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT,
+    PeerRole, Security, TrafficClass, WINDOW_BYTES,
 };
 
 /// The peer's kernel answers however busy its process is, so this can be short.
@@ -28,7 +28,12 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 ///
 /// It connects when first used, and again when used after a failure, with no backoff. Its work
 /// runs on the runtime that calls this.
-pub fn dial(address: SocketAddr, peer: Role, lane: Lane, security: &Security) -> Channel {
+pub fn dial(
+    address: SocketAddr,
+    peer: PeerRole,
+    lane: TrafficClass,
+    security: &Security,
+) -> Channel {
     let security = security.clone();
     let connector = tower::service_fn(move |_| {
         let connecting = connect(address, peer, lane, security.clone());
@@ -50,8 +55,8 @@ pub fn dial(address: SocketAddr, peer: Role, lane: Lane, security: &Security) ->
 
 async fn connect(
     address: SocketAddr,
-    peer: Role,
-    lane: Lane,
+    peer: PeerRole,
+    lane: TrafficClass,
     security: Security,
 ) -> io::Result<Either<TcpStream, tokio_rustls::client::TlsStream<BufReader<TcpStream>>>> {
     let timed_out =
@@ -59,7 +64,7 @@ async fn connect(
     let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect(address));
     let mut stream = connecting.await.map_err(timed_out("connecting"))??;
     stream.set_nodelay(true)?;
-    if lane == Lane::Check {
+    if lane == TrafficClass::HealthCheck {
         stream.write_u8(CHECK_LANE_MARK).await?;
     }
     let Some(tls) = security.tls() else { return Ok(Either::Left(stream)) };
@@ -71,7 +76,7 @@ async fn connect(
 
 /// Whether the peer's machine refused, reset or closed the connection: a sign that the process is
 /// gone. False for silence, for a failed certificate check, and for any status that a peer sent.
-pub fn is_refused(status: &Status) -> bool {
+pub fn is_connection_refused(status: &Status) -> bool {
     let is_closed = |error: &io::Error| {
         matches!(
             error.kind(),
@@ -91,7 +96,7 @@ pub fn is_refused(status: &Status) -> bool {
 }
 
 /// What went wrong, for a person: the peer's message, or the root cause of a "transport error".
-pub fn explain(status: &Status) -> String {
+pub fn describe_status(status: &Status) -> String {
     causes(status).last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
 

@@ -26,7 +26,7 @@ const BATCHES_FIELD: u32 = 2;
 
 /// The messages that the other end of a stream sends.
 #[derive(Debug)]
-pub struct Inbound<M> {
+pub struct InboundStream<M> {
     body: Body,
     received: SegmentedBuf<Bytes>,
     /// Of the message whose prefix has been taken.
@@ -34,9 +34,9 @@ pub struct Inbound<M> {
     kind: PhantomData<fn() -> M>,
 }
 
-impl<M: Message + Default> Inbound<M> {
-    pub(crate) fn new(body: Body) -> Inbound<M> {
-        Inbound { body, received: SegmentedBuf::new(), size_bytes: None, kind: PhantomData }
+impl<M: Message + Default> InboundStream<M> {
+    pub(crate) fn new(body: Body) -> InboundStream<M> {
+        InboundStream { body, received: SegmentedBuf::new(), size_bytes: None, kind: PhantomData }
     }
 
     /// `None` at the stream's end. Nothing is lost if the future is dropped.

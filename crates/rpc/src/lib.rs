@@ -31,14 +31,14 @@ pub mod proto {
 
 pub use bind::{BindError, bind_tcp};
 pub use clock::{Clock, machine_id};
-pub use coordinators::{Coordinators, standby};
-pub use dial::{dial, explain, is_refused, resolve};
-pub use framing::Inbound;
-pub use listener::{GrpcService, Listener};
-pub use lobby::{Lobby, Ticket};
+pub use coordinators::{ActiveCoordinatorClient, standby_status};
+pub use dial::{describe_status, dial, is_connection_refused, resolve};
+pub use framing::InboundStream;
+pub use listener::{GrpcListener, GrpcService};
+pub use lobby::{HandshakeLimiter, HandshakePermit};
 pub use random::{random_u64, random_u128};
-pub use renewed::Renewed;
-pub use role::{Role, authorize};
+pub use renewed::Reloadable;
+pub use role::{PeerRole, authorize};
 pub use security::{Security, SecurityError};
 pub use watchdog::Watchdog;
 
@@ -59,10 +59,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Which of a port's two services a connection is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum TrafficClass {
     Main,
     /// Health checks. They have a thread of their own, so that load does not look like death.
-    Check,
+    HealthCheck,
 }
 
 /// Opens a connection on the check lane. Neither TLS (0x16) nor HTTP/2 (`P`) starts with it.

@@ -13,8 +13,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::bind::{BindError, accept, bind_tcp};
-use crate::lobby::{Lobby, Ticket};
-use crate::{CHECK_LANE_MARK, Lane, Security, connection};
+use crate::lobby::{HandshakeLimiter, HandshakePermit};
+use crate::{CHECK_LANE_MARK, Security, TrafficClass, connection};
 
 /// How many connections may wait for a busy main runtime.
 const HANDOVER_CAPACITY: usize = 256;
@@ -46,17 +46,17 @@ impl<S> GrpcService for S where
 
 /// A bound gRPC port.
 #[derive(Debug)]
-pub struct Listener {
+pub struct GrpcListener {
     socket: std::net::TcpListener,
     address: SocketAddr,
 }
 
-impl Listener {
+impl GrpcListener {
     /// Needs no runtime. Port 0 picks a free port.
-    pub fn bind(address: SocketAddr) -> Result<Listener, BindError> {
+    pub fn bind(address: SocketAddr) -> Result<GrpcListener, BindError> {
         let socket = bind_tcp(address)?;
         let address = socket.local_addr().map_err(|cause| BindError::Other { address, cause })?;
-        Ok(Listener { socket, address })
+        Ok(GrpcListener { socket, address })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -110,26 +110,26 @@ impl Listener {
 struct Door<S> {
     security: Security,
     check: S,
-    handover: mpsc::Sender<(std::net::TcpStream, Ticket)>,
+    handover: mpsc::Sender<(std::net::TcpStream, HandshakePermit)>,
 }
 
 impl<S: GrpcService> Door<S> {
     async fn run(self, socket: std::net::TcpListener, stop: CancellationToken) -> io::Result<()> {
         let listener = TcpListener::from_std(socket)?;
-        let mut lobby = Lobby::default();
+        let mut lobby = HandshakeLimiter::default();
         while let Some(stream) = stop.run_until_cancelled(accept(&listener)).await {
-            tokio::spawn(self.clone().admit(stream, lobby.enter()));
+            tokio::spawn(self.clone().admit(stream, lobby.admit()));
         }
         Ok(())
     }
 
-    async fn admit(self, mut stream: TcpStream, mut ticket: Ticket) {
-        match ticket.during(read_lane(&mut stream)).await {
-            Some(Ok(Lane::Check)) => {
+    async fn admit(self, mut stream: TcpStream, mut ticket: HandshakePermit) {
+        match ticket.run(read_lane(&mut stream)).await {
+            Some(Ok(TrafficClass::HealthCheck)) => {
                 connection::serve(stream, ticket, self.security, self.check).await;
             }
-            Some(Ok(Lane::Main)) => {
-                let place = ticket.during(self.handover.reserve()).await;
+            Some(Ok(TrafficClass::Main)) => {
+                let place = ticket.run(self.handover.reserve()).await;
                 if let (Some(Ok(place)), Ok(stream)) = (place, stream.into_std()) {
                     place.send((stream, ticket));
                 }
@@ -139,12 +139,14 @@ impl<S: GrpcService> Door<S> {
     }
 }
 
-async fn read_lane(stream: &mut TcpStream) -> io::Result<Lane> {
+async fn read_lane(stream: &mut TcpStream) -> io::Result<TrafficClass> {
     stream.set_nodelay(true)?;
     let mut first = [0];
     match stream.peek(&mut first).await? {
         0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ if first == [CHECK_LANE_MARK] => stream.read_u8().await.map(|_| Lane::Check),
-        _ => Ok(Lane::Main),
+        _ if first == [CHECK_LANE_MARK] => {
+            stream.read_u8().await.map(|_| TrafficClass::HealthCheck)
+        }
+        _ => Ok(TrafficClass::Main),
     }
 }

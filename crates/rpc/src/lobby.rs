@@ -7,44 +7,44 @@ use tokio::time::{Duration, Instant, timeout_at};
 
 /// When it is full the oldest leaves, so silent connections cannot keep a wanted one out.
 #[derive(Debug)]
-pub struct Lobby {
+pub struct HandshakeLimiter {
     waiting: VecDeque<oneshot::Sender<()>>,
     capacity: usize,
     patience: Duration,
 }
 
-impl Default for Lobby {
-    fn default() -> Lobby {
-        Lobby::new(256, crate::HANDSHAKE_TIMEOUT)
+impl Default for HandshakeLimiter {
+    fn default() -> HandshakeLimiter {
+        HandshakeLimiter::new(256, crate::HANDSHAKE_TIMEOUT)
     }
 }
 
-impl Lobby {
-    pub fn new(capacity: usize, patience: Duration) -> Lobby {
-        Lobby { waiting: VecDeque::new(), capacity, patience }
+impl HandshakeLimiter {
+    pub fn new(capacity: usize, patience: Duration) -> HandshakeLimiter {
+        HandshakeLimiter { waiting: VecDeque::new(), capacity, patience }
     }
 
-    pub fn enter(&mut self) -> Ticket {
+    pub fn admit(&mut self) -> HandshakePermit {
         self.waiting.retain(|ticket| !ticket.is_closed());
         if self.waiting.len() >= self.capacity {
             self.waiting.pop_front();
         }
         let (sender, evicted) = oneshot::channel();
         self.waiting.push_back(sender);
-        Ticket { evicted, deadline: Instant::now() + self.patience }
+        HandshakePermit { evicted, deadline: Instant::now() + self.patience }
     }
 }
 
 /// A place in the lobby, given up when dropped.
 #[derive(Debug)]
-pub struct Ticket {
+pub struct HandshakePermit {
     evicted: oneshot::Receiver<()>,
     deadline: Instant,
 }
 
-impl Ticket {
+impl HandshakePermit {
     /// `None` if the time runs out or the place is needed first; the ticket is then spent.
-    pub async fn during<T>(&mut self, step: impl Future<Output = T>) -> Option<T> {
+    pub async fn run<T>(&mut self, step: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             done = step => Some(done),

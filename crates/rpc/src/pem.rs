@@ -9,8 +9,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::SecurityError;
 
-pub const CERTIFICATE: &str = "tls.crt";
-pub const KEY: &str = "tls.key";
+pub const CERTIFICATE_FILE: &str = "tls.crt";
+pub const KEY_FILE: &str = "tls.key";
 
 pub fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
@@ -24,33 +24,33 @@ pub fn certificates(
 ) -> Result<Vec<CertificateDer<'static>>, SecurityError> {
     match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        _ => Err(invalid(file, "it holds no certificate in PEM form")),
+        _ => Err(invalid_file(file, "it holds no certificate in PEM form")),
     }
 }
 
 pub fn roots(file: &'static str, pem: &[u8]) -> Result<Arc<RootCertStore>, SecurityError> {
     let mut roots = RootCertStore::empty();
     for root in certificates(file, pem)? {
-        roots.add(root).map_err(|error| invalid(file, error))?;
+        roots.add(root).map_err(|error| invalid_file(file, error))?;
     }
     Ok(Arc::new(roots))
 }
 
 pub fn key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, SecurityError> {
     PrivateKeyDer::from_pem_slice(pem)
-        .map_err(|_| invalid(KEY, "it holds no private key in PEM form"))
+        .map_err(|_| invalid_file(KEY_FILE, "it holds no private key in PEM form"))
 }
 
 /// Why rustls did not take a certificate with its key.
-pub fn bad_key(error: rustls::Error) -> SecurityError {
+pub fn key_error(error: rustls::Error) -> SecurityError {
     match error {
         rustls::Error::InconsistentKeys(_) => {
-            invalid(KEY, format!("it is not the key of {CERTIFICATE}"))
+            invalid_file(KEY_FILE, format!("it is not the key of {CERTIFICATE_FILE}"))
         }
-        other => invalid(KEY, other),
+        other => invalid_file(KEY_FILE, other),
     }
 }
 
-pub fn invalid(file: &'static str, reason: impl ToString) -> SecurityError {
+pub fn invalid_file(file: &'static str, reason: impl ToString) -> SecurityError {
     SecurityError::Invalid { file, reason: reason.to_string() }
 }

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Watchdog;
 use crate::bind::accept;
-use crate::lobby::Lobby;
+use crate::lobby::HandshakeLimiter;
 
 /// The least that hyper allows.
 const MAX_REQUEST_BYTES: usize = 8 << 10;
@@ -46,11 +46,11 @@ pub async fn serve(
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let (process, page) = (ProcessMetrics::starting_now(), Mutex::default());
     let endpoints = Arc::new(Endpoints { ready, watchdog, metrics, process, page });
-    let mut lobby = Lobby::default();
+    let mut lobby = HandshakeLimiter::default();
     let mut connections = JoinSet::new();
     while let Some(stream) = stop.run_until_cancelled(accept(&listener)).await {
         while connections.try_join_next().is_some() {}
-        let (endpoints, mut ticket) = (endpoints.clone(), lobby.enter());
+        let (endpoints, mut ticket) = (endpoints.clone(), lobby.admit());
         let service = hyper::service::service_fn(move |request: hyper::Request<_>| {
             let (endpoints, uri) = (endpoints.clone(), request.uri().clone());
             async move { Ok::<_, Infallible>(endpoints.answer(uri.path()).await) }
@@ -60,7 +60,7 @@ pub async fn serve(
             .keep_alive(false)
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service);
-        connections.spawn(async move { ticket.during(connection).await });
+        connections.spawn(async move { ticket.run(connection).await });
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::SecurityError;
 type Make<T> = fn(&[Vec<u8>]) -> Result<T, SecurityError>;
 
 /// While the files are unusable, as in the middle of a renewal, the last good ones serve.
-pub struct Renewed<T> {
+pub struct Reloadable<T> {
     paths: Vec<PathBuf>,
     make: Make<T>,
     good: Mutex<LastGood<T>>,
@@ -23,11 +23,11 @@ struct LastGood<T> {
     warned: bool,
 }
 
-impl<T: Clone> Renewed<T> {
-    pub fn read(paths: Vec<PathBuf>, make: Make<T>) -> Result<Renewed<T>, SecurityError> {
+impl<T: Clone> Reloadable<T> {
+    pub fn load(paths: Vec<PathBuf>, make: Make<T>) -> Result<Reloadable<T>, SecurityError> {
         let contents = read(&paths)?;
         let good = Mutex::new(LastGood { made: make(&contents)?, contents, warned: false });
-        Ok(Renewed { paths, make, good })
+        Ok(Reloadable { paths, make, good })
     }
 
     /// Compares contents, which cost less to read than a handshake does: a Secret's files change
@@ -50,7 +50,7 @@ impl<T: Clone> Renewed<T> {
     }
 }
 
-impl<T> std::fmt::Debug for Renewed<T> {
+impl<T> std::fmt::Debug for Reloadable<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.paths.fmt(f)
     }

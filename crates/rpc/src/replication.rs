@@ -15,9 +15,9 @@ use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::transport::Channel;
 use tower::ServiceExt;
 
-use crate::framing::{self, Inbound};
+use crate::framing::{self, InboundStream};
 use crate::proto::{FollowerMessage, LeaderMessage};
-use crate::{GrpcService, Role, authorize};
+use crate::{GrpcService, PeerRole, authorize};
 
 const PATH: &str = "/millrace.rpc.v1.Replication/Replicate";
 
@@ -25,19 +25,19 @@ const PATH: &str = "/millrace.rpc.v1.Replication/Replicate";
 pub async fn follow(
     leader: Channel,
     messages: impl Stream<Item = FollowerMessage> + Send + 'static,
-) -> Result<Inbound<LeaderMessage>, Status> {
+) -> Result<InboundStream<LeaderMessage>, Status> {
     let mut request = Request::new(body(messages.map(|it| Frame::data(framing::encode(&it)))));
     (*request.method_mut(), *request.uri_mut()) = (Method::POST, Uri::from_static(PATH));
     let headers = [(CONTENT_TYPE, GRPC_CONTENT_TYPE), (TE, HeaderValue::from_static("trailers"))];
     request.headers_mut().extend(headers);
     let response = leader.oneshot(request).await.map_err(|it| Status::from_error(it.into()))?;
     framing::check_status(response.headers())?;
-    Ok(Inbound::new(response.into_body()))
+    Ok(InboundStream::new(response.into_body()))
 }
 
 /// Gives each stream that a broker opens to `lead`, and every other call to `rest`.
 pub fn serve<Leading, Messages>(
-    lead: impl Fn(Inbound<FollowerMessage>) -> Leading + Clone + Send + 'static,
+    lead: impl Fn(InboundStream<FollowerMessage>) -> Leading + Clone + Send + 'static,
     rest: impl GrpcService,
 ) -> impl GrpcService
 where
@@ -49,8 +49,8 @@ where
             return Either::Left(rest.clone().oneshot(request));
         }
         let request = tonic::Request::from_http(request);
-        let leading = authorize(&request, &[Role::Broker])
-            .map(|()| lead(Inbound::new(Body::new(request.into_inner()))));
+        let leading = authorize(&request, &[PeerRole::Broker])
+            .map(|()| lead(InboundStream::new(Body::new(request.into_inner()))));
         Either::Right(async {
             let messages = async { leading?.await }.await;
             Ok(messages.map_or_else(Status::into_http, respond))

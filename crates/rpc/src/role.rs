@@ -7,21 +7,22 @@ use rustls::server::ParsedCertificate;
 use tonic::{Request, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum PeerRole {
     Broker,
     Coordinator,
     Operator,
 }
 
-impl Role {
-    pub(crate) const ALL: [Role; 3] = [Role::Broker, Role::Coordinator, Role::Operator];
+impl PeerRole {
+    pub(crate) const ALL: [PeerRole; 3] =
+        [PeerRole::Broker, PeerRole::Coordinator, PeerRole::Operator];
 
     /// The subject alternative name by which a certificate names this role.
     pub const fn dns_name(self) -> &'static str {
         match self {
-            Role::Broker => "broker.millrace",
-            Role::Coordinator => "coordinator.millrace",
-            Role::Operator => "operator.millrace",
+            PeerRole::Broker => "broker.millrace",
+            PeerRole::Coordinator => "coordinator.millrace",
+            PeerRole::Operator => "operator.millrace",
         }
     }
 
@@ -30,7 +31,7 @@ impl Role {
     }
 }
 
-impl fmt::Display for Role {
+impl fmt::Display for PeerRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.dns_name().trim_end_matches(".millrace"))
     }
@@ -38,8 +39,8 @@ impl fmt::Display for Role {
 
 /// Passes if the caller has one of the roles, or the listener is insecure.
 ///
-/// A request that did not come through a [`crate::Listener`] has no role.
-pub fn authorize<T>(request: &Request<T>, allowed: &[Role]) -> Result<(), Status> {
+/// A request that did not come through a [`crate::GrpcListener`] has no role.
+pub fn authorize<T>(request: &Request<T>, allowed: &[PeerRole]) -> Result<(), Status> {
     let held = request.extensions().get::<Roles>().copied().unwrap_or_default();
     if allowed.iter().any(|&role| held.contains(role)) {
         return Ok(());
@@ -50,20 +51,20 @@ pub fn authorize<T>(request: &Request<T>, allowed: &[Role]) -> Result<(), Status
 
 /// The roles that one end of a connection has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Roles([bool; Role::ALL.len()]);
+pub(crate) struct Roles([bool; PeerRole::ALL.len()]);
 
 impl Roles {
-    pub(crate) const ALL: Roles = Roles([true; Role::ALL.len()]);
+    pub(crate) const ALL: Roles = Roles([true; PeerRole::ALL.len()]);
 
     /// Reads the names only: the caller has verified the certificate.
     pub(crate) fn named_by(certificate: &CertificateDer<'_>) -> Roles {
         let Ok(parsed) = ParsedCertificate::try_from(certificate) else { return Roles::default() };
         let is_named =
-            |role: Role| rustls::client::verify_server_name(&parsed, &role.server_name());
-        Roles(Role::ALL.map(|role| is_named(role).is_ok()))
+            |role: PeerRole| rustls::client::verify_server_name(&parsed, &role.server_name());
+        Roles(PeerRole::ALL.map(|role| is_named(role).is_ok()))
     }
 
-    pub(crate) fn contains(self, role: Role) -> bool {
+    pub(crate) fn contains(self, role: PeerRole) -> bool {
         self.0[role as usize]
     }
 }

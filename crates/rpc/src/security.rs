@@ -8,9 +8,9 @@ use rustls::pki_types::UnixTime;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{CertificateError, ClientConfig, ServerConfig};
 
-use crate::Renewed;
-use crate::pem::{self, CERTIFICATE, KEY, bad_key, invalid};
-use crate::role::{Role, Roles};
+use crate::Reloadable;
+use crate::pem::{self, CERTIFICATE_FILE, KEY_FILE, invalid_file, key_error};
+use crate::role::{PeerRole, Roles};
 
 const CA: &str = "ca.crt";
 
@@ -22,7 +22,7 @@ pub struct Security(Source);
 enum Source {
     Insecure,
     Fixed(Tls),
-    Folder(Arc<Renewed<Tls>>),
+    Folder(Arc<Reloadable<Tls>>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,8 +41,8 @@ impl Security {
 
     /// Reads `ca.crt`, `tls.crt` and `tls.key`, now and for each new connection.
     pub fn from_dir(folder: impl AsRef<Path>) -> Result<Security, SecurityError> {
-        let paths = [CA, CERTIFICATE, KEY].map(|name| folder.as_ref().join(name));
-        Ok(Security(Source::Folder(Arc::new(Renewed::read(paths.into(), Tls::new)?))))
+        let paths = [CA, CERTIFICATE_FILE, KEY_FILE].map(|name| folder.as_ref().join(name));
+        Ok(Security(Source::Folder(Arc::new(Reloadable::load(paths.into(), Tls::new)?))))
     }
 
     /// `ca` may hold several certificates, and `certificate` a chain.
@@ -56,7 +56,7 @@ impl Security {
     }
 
     /// Whether peers will accept this process in the role.
-    pub fn has_role(&self, role: Role) -> bool {
+    pub fn has_role(&self, role: PeerRole) -> bool {
         self.tls().is_none_or(|tls| tls.roles.contains(role))
     }
 
@@ -91,23 +91,26 @@ impl Tls {
     fn new(pems: &[Vec<u8>]) -> Result<Tls, SecurityError> {
         let [ca, certificate, key] = pems else { unreachable!("there are three files") };
         let (provider, roots) = (pem::provider(), pem::roots(CA, ca)?);
-        let (chain, key) = (pem::certificates(CERTIFICATE, certificate)?, pem::key(key)?);
+        let (chain, key) = (pem::certificates(CERTIFICATE_FILE, certificate)?, pem::key(key)?);
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-        let verifier = verifier.build().map_err(|error| invalid(CA, error))?;
+        let verifier = verifier.build().map_err(|error| invalid_file(CA, error))?;
 
         // Peers would find these faults too, but could say only that a handshake failed.
         let verified = verifier.verify_client_cert(&chain[0], &chain[1..], UnixTime::now());
         verified.map_err(|error| match error {
             rustls::Error::InvalidCertificate(
                 CertificateError::UnknownIssuer | CertificateError::BadSignature,
-            ) => invalid(CERTIFICATE, format!("it is not signed by {CA}")),
-            rustls::Error::InvalidCertificate(fault) => invalid(CERTIFICATE, fault),
-            other => invalid(CERTIFICATE, other),
+            ) => invalid_file(CERTIFICATE_FILE, format!("it is not signed by {CA}")),
+            rustls::Error::InvalidCertificate(fault) => invalid_file(CERTIFICATE_FILE, fault),
+            other => invalid_file(CERTIFICATE_FILE, other),
         })?;
         let roles = Roles::named_by(&chain[0]);
         if roles == Roles::default() {
-            let names = Role::ALL.map(Role::dns_name).join(", ");
-            return Err(invalid(CERTIFICATE, format!("its DNS names include none of {names}")));
+            let names = PeerRole::ALL.map(PeerRole::dns_name).join(", ");
+            return Err(invalid_file(
+                CERTIFICATE_FILE,
+                format!("its DNS names include none of {names}"),
+            ));
         }
 
         let mut server = ServerConfig::builder_with_provider(provider.clone())
@@ -115,13 +118,13 @@ impl Tls {
             .expect("ring supports TLS 1.3")
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain.clone(), key.clone_key())
-            .map_err(bad_key)?;
+            .map_err(key_error)?;
         let mut client = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])
             .expect("ring supports TLS 1.3")
             .with_root_certificates(roots)
             .with_client_auth_cert(chain, key)
-            .map_err(bad_key)?;
+            .map_err(key_error)?;
         // A resumed session would skip the check of a certificate that has since expired.
         server.send_tls13_tickets = 0;
         server.alpn_protocols = vec![b"h2".to_vec()];

@@ -4,26 +4,28 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
-use millrace_rpc::proto::Member;
-use millrace_rpc::{Coordinators, Security, standby};
+use millrace_rpc::proto::BrokerIdentity;
+use millrace_rpc::{ActiveCoordinatorClient, Security, standby_status};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use crate::rig::*;
 
-fn seeded(addresses: &[SocketAddr]) -> Coordinators {
-    Coordinators::new(addresses.iter().map(ToString::to_string).collect(), Security::insecure())
+fn seeded(addresses: &[SocketAddr]) -> ActiveCoordinatorClient {
+    ActiveCoordinatorClient::new(
+        addresses.iter().map(ToString::to_string).collect(),
+        Security::insecure(),
+    )
 }
 
-async fn call(coordinators: &Coordinators, timeout: Duration) -> Result<u64, Status> {
+async fn call(coordinators: &ActiveCoordinatorClient, timeout: Duration) -> Result<u64, Status> {
     let coordinators = coordinators.clone();
     // Spawned, since callers need the future to be `Send`.
     let call = tokio::spawn(async move {
         coordinators
-            .call(
-                timeout,
-                |mut client| async move { client.begin_shutdown(Member::default()).await },
-            )
+            .call(timeout, |mut client| async move {
+                client.begin_shutdown(BrokerIdentity::default()).await
+            })
             .await
     });
     tokio::time::timeout(PATIENCE, call).await.unwrap().unwrap().map(|r| r.get_ref().sequence)
@@ -47,7 +49,7 @@ fn failing(status: Status) -> (Server, Arc<AtomicUsize>) {
 #[tokio::test]
 async fn it_passes_over_the_dead_and_the_standby_and_remembers() {
     let (_reserved, dead) = reserve_port();
-    let ((standby, asked), first, second) = (failing(standby()), active(1), active(2));
+    let ((standby, asked), first, second) = (failing(standby_status()), active(1), active(2));
     let coordinators = seeded(&[dead, standby.address, first.address, second.address]);
     assert_eq!(call(&coordinators, PATIENCE).await.unwrap(), 1);
     assert_eq!(call(&coordinators, PATIENCE).await.unwrap(), 1);
@@ -69,17 +71,17 @@ async fn a_hint_redirects_a_call_in_flight() {
     let asked = CancellationToken::new();
     let (silent, active) = (Server::start(Security::insecure(), hanging(&asked)), active(1));
     let coordinators = seeded(&[silent.address]);
-    let hint = asked.cancelled().map(|()| coordinators.prefer(active.address));
+    let hint = asked.cancelled().map(|()| coordinators.set_preferred_address(active.address));
     let (answer, ()) = tokio::join!(call(&coordinators, PATIENCE * 2), hint);
     assert_eq!(answer.unwrap(), 1);
 }
 
 #[tokio::test]
 async fn a_stale_hint_is_tried_once() {
-    let ((old, asked), new) = (failing(standby()), active(1));
+    let ((old, asked), new) = (failing(standby_status()), active(1));
     let coordinators = seeded(&[old.address, new.address]);
     for _ in 0..3 {
-        coordinators.prefer(old.address);
+        coordinators.set_preferred_address(old.address);
         assert_eq!(call(&coordinators, PATIENCE).await.unwrap(), 1);
     }
     assert_eq!(asked.load(Ordering::SeqCst), 1);
@@ -95,7 +97,7 @@ async fn a_final_answer_ends_the_pass() {
 #[tokio::test]
 async fn the_most_informative_reason_is_returned() {
     let (_reserved, dead) = reserve_port();
-    let (standby, _) = failing(standby());
+    let (standby, _) = failing(standby_status());
     let (waiting, _) = failing(Status::unavailable("waiting for broker 2"));
     for (seeds, expected) in [
         (&[standby.address, waiting.address, dead][..], "waiting for broker 2"),

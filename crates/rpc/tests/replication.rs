@@ -4,8 +4,10 @@ use futures::stream::{self, BoxStream, StreamExt};
 use millrace_rpc::proto::leader_message::{Item, Records, item::Kind};
 use millrace_rpc::proto::replication_client::ReplicationClient;
 use millrace_rpc::proto::replication_server::{Replication, ReplicationServer};
-use millrace_rpc::proto::{FollowerMessage, LeaderMessage, Subscription};
-use millrace_rpc::{Inbound, Lane, Role, Security, dial, is_refused, replication};
+use millrace_rpc::proto::{FollowerMessage, LeaderMessage, ReplicationSession};
+use millrace_rpc::{
+    InboundStream, PeerRole, Security, TrafficClass, dial, is_connection_refused, replication,
+};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status, Streaming};
 
@@ -20,24 +22,29 @@ fn asks() -> Vec<FollowerMessage> {
 
 fn answer(ask: FollowerMessage) -> LeaderMessage {
     let batches = (0..ask.credit_bytes).map(|n| (n % 251) as u8).collect();
-    let records = Kind::Records(Records { high_watermark: 3, batches, floor: 1, compacted: 2 });
-    let subscription = Some(Subscription { number: 9, ..Default::default() });
+    let records = Kind::Records(Records {
+        high_watermark: 3,
+        batches,
+        log_start_offset: 1,
+        compacted_offset: 2,
+    });
+    let subscription = Some(ReplicationSession { number: 9, ..Default::default() });
     let kinds = [records.clone(), Kind::RestartAt(5), records];
     LeaderMessage {
-        items: kinds.map(|kind| Item { subscription, kind: Some(kind) }).into(),
+        items: kinds.map(|kind| Item { session: subscription, kind: Some(kind) }).into(),
         throttled_bytes: 8,
     }
 }
 
 fn our_leader(security: Security) -> Server {
-    let lead = async |asks: Inbound<FollowerMessage>| {
+    let lead = async |asks: InboundStream<FollowerMessage>| {
         Ok(stream::unfold(asks, async |mut asks| Some((answer(asks.message().await.ok()??), asks))))
     };
     Server::start(security, replication::serve(lead, answering(4)))
 }
 
 fn channel(server: &Server, security: &Security) -> Channel {
-    dial(server.address, Role::Broker, Lane::Main, security)
+    dial(server.address, PeerRole::Broker, TrafficClass::Main, security)
 }
 
 struct Generated;
@@ -82,12 +89,12 @@ async fn our_follower_understands_a_generated_leader() {
 #[tokio::test]
 async fn only_a_broker_may_follow_and_it_notices_a_leader_that_is_gone() {
     let ca = Authority::new("ours");
-    let server = our_leader(ca.security(Role::Broker));
+    let server = our_leader(ca.security(PeerRole::Broker));
     let follow =
         |role| replication::follow(channel(&server, &ca.security(role)), stream::pending());
-    assert_eq!(follow(Role::Coordinator).await.unwrap_err().code(), Code::PermissionDenied);
-    let (mut answers, late) = (follow(Role::Broker).await.unwrap(), follow(Role::Broker));
+    assert_eq!(follow(PeerRole::Coordinator).await.unwrap_err().code(), Code::PermissionDenied);
+    let (mut answers, late) = (follow(PeerRole::Broker).await.unwrap(), follow(PeerRole::Broker));
     server.stop().await;
-    assert!(is_refused(&answers.message().await.unwrap_err()));
-    assert!(is_refused(&late.await.unwrap_err()));
+    assert!(is_connection_refused(&answers.message().await.unwrap_err()));
+    assert!(is_connection_refused(&late.await.unwrap_err()));
 }

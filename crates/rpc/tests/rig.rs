@@ -9,8 +9,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use hyper::body::Incoming;
 use millrace_rpc::proto::coordinator_health_client::CoordinatorHealthClient;
-use millrace_rpc::proto::{CoordinatorCheckRequest, CoordinatorCheckResponse, Stored};
-use millrace_rpc::{GrpcService, Listener, Role, Security, authorize};
+use millrace_rpc::proto::{CoordinatorCheckRequest, CoordinatorCheckResponse, StoredResponse};
+use millrace_rpc::{GrpcListener, GrpcService, PeerRole, Security, authorize};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -32,7 +32,8 @@ pub(crate) fn service(
     tower::service_fn(move |request: hyper::Request<Incoming>| {
         let answer = answer.clone();
         let method = tower::service_fn(move |request| {
-            answer(request).map(|number| number.map(|sequence| Response::new(Stored { sequence })))
+            answer(request)
+                .map(|number| number.map(|sequence| Response::new(StoredResponse { sequence })))
         });
         async move {
             let mut grpc = tonic::server::Grpc::new(tonic_prost::ProstCodec::default());
@@ -44,7 +45,7 @@ pub(crate) fn service(
 /// Answers brokers with `number`.
 pub(crate) fn answering(number: u64) -> impl GrpcService {
     service(move |request| {
-        std::future::ready(authorize(&request, &[Role::Broker]).map(|()| number)).boxed()
+        std::future::ready(authorize(&request, &[PeerRole::Broker]).map(|()| number)).boxed()
     })
 }
 
@@ -78,7 +79,7 @@ impl Server {
     }
 
     pub(crate) fn start_at(at: SocketAddr, security: Security, main: impl GrpcService) -> Server {
-        let listener = Listener::bind(at).unwrap();
+        let listener = GrpcListener::bind(at).unwrap();
         let (address, stop) = (listener.local_addr(), CancellationToken::new());
         let serving = listener.serve(security, main, answering(CHECK_ANSWER), stop.clone());
         Server { address, stop, task: tokio::spawn(serving) }
@@ -123,12 +124,12 @@ impl Authority {
         self.sign(&CertificateParams::new([name.to_owned()]).unwrap())
     }
 
-    pub(crate) fn security(&self, role: Role) -> Security {
+    pub(crate) fn security(&self, role: PeerRole) -> Security {
         let (certificate, key) = self.issue(role.dns_name());
         Security::from_pem(self.pem(), certificate, key).unwrap()
     }
 
-    pub(crate) fn write(&self, role: Role, folder: &Path) {
+    pub(crate) fn write(&self, role: PeerRole, folder: &Path) {
         let (certificate, key) = self.issue(role.dns_name());
         for (name, pem) in [("ca.crt", self.pem()), ("tls.crt", certificate), ("tls.key", key)] {
             std::fs::write(folder.join(name), pem).unwrap();

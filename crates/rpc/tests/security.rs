@@ -1,80 +1,91 @@
 use std::fs;
 
-use millrace_rpc::{Lane, Role, Security, authorize, dial, explain, is_refused};
+use millrace_rpc::{
+    PeerRole, Security, TrafficClass, authorize, describe_status, dial, is_connection_refused,
+};
 use tonic::{Code, Request, Status};
 
 use crate::rig::{Authority, Server, answering, ask};
 
 async fn ask_as(security: &Security, server: &Server) -> Result<u64, Status> {
-    ask(&dial(server.address, Role::Coordinator, Lane::Main, security)).await
+    ask(&dial(server.address, PeerRole::Coordinator, TrafficClass::Main, security)).await
 }
 
 #[tokio::test]
 async fn a_caller_needs_the_role() {
     let ca = Authority::new("ours");
-    let server = Server::start(ca.security(Role::Coordinator), answering(1));
-    assert_eq!(ask_as(&ca.security(Role::Broker), &server).await.unwrap(), 1);
-    for lane in [Lane::Main, Lane::Check] {
-        let channel = dial(server.address, Role::Coordinator, lane, &ca.security(Role::Operator));
+    let server = Server::start(ca.security(PeerRole::Coordinator), answering(1));
+    assert_eq!(ask_as(&ca.security(PeerRole::Broker), &server).await.unwrap(), 1);
+    for lane in [TrafficClass::Main, TrafficClass::HealthCheck] {
+        let channel =
+            dial(server.address, PeerRole::Coordinator, lane, &ca.security(PeerRole::Operator));
         assert_eq!(ask(&channel).await.unwrap_err().code(), Code::PermissionDenied);
     }
-    assert!(authorize(&Request::new(()), &[Role::Broker]).is_err());
+    assert!(authorize(&Request::new(()), &[PeerRole::Broker]).is_err());
 }
 
 #[tokio::test]
 async fn a_server_needs_the_role() {
     let ca = Authority::new("ours");
-    let server = Server::start(ca.security(Role::Broker), answering(1));
-    let status = ask_as(&ca.security(Role::Broker), &server).await.unwrap_err();
-    assert!(explain(&status).contains("not valid for name \"coordinator.millrace\""), "{status:?}");
-    assert!(!is_refused(&status));
+    let server = Server::start(ca.security(PeerRole::Broker), answering(1));
+    let status = ask_as(&ca.security(PeerRole::Broker), &server).await.unwrap_err();
+    assert!(
+        describe_status(&status).contains("not valid for name \"coordinator.millrace\""),
+        "{status:?}"
+    );
+    assert!(!is_connection_refused(&status));
 }
 
 #[tokio::test]
 async fn another_authority_is_refused_by_each_end() {
     let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
-    let trusting_both = |role: Role| {
+    let trusting_both = |role: PeerRole| {
         let (certificate, key) = theirs.issue(role.dns_name());
         Security::from_pem(ours.pem() + &theirs.pem(), certificate, key).unwrap()
     };
-    let server = Server::start(ours.security(Role::Coordinator), answering(1));
-    assert!(ask_as(&trusting_both(Role::Broker), &server).await.is_err());
+    let server = Server::start(ours.security(PeerRole::Coordinator), answering(1));
+    assert!(ask_as(&trusting_both(PeerRole::Broker), &server).await.is_err());
     assert!(ask_as(&Security::insecure(), &server).await.is_err());
-    assert!(ask_as(&ours.security(Role::Broker), &server).await.is_ok());
+    assert!(ask_as(&ours.security(PeerRole::Broker), &server).await.is_ok());
 
-    let stranger = Server::start(trusting_both(Role::Coordinator), answering(1));
-    let status = ask_as(&ours.security(Role::Broker), &stranger).await.unwrap_err();
-    assert!(explain(&status).contains("UnknownIssuer"), "{status:?}");
+    let stranger = Server::start(trusting_both(PeerRole::Coordinator), answering(1));
+    let status = ask_as(&ours.security(PeerRole::Broker), &stranger).await.unwrap_err();
+    assert!(describe_status(&status).contains("UnknownIssuer"), "{status:?}");
     let plain = Server::start(Security::insecure(), answering(1));
-    assert!(ask_as(&ours.security(Role::Broker), &plain).await.is_err());
+    assert!(ask_as(&ours.security(PeerRole::Broker), &plain).await.is_err());
 }
 
 #[tokio::test]
 async fn certificates_reload_and_the_last_good_ones_serve_meanwhile() {
     let (old, new) = (Authority::new("old"), Authority::new("new"));
     let folder = tempfile::tempdir().unwrap();
-    old.write(Role::Coordinator, folder.path());
+    old.write(PeerRole::Coordinator, folder.path());
     let server = Server::start(Security::from_dir(&folder).unwrap(), answering(1));
-    let established =
-        dial(server.address, Role::Coordinator, Lane::Main, &old.security(Role::Broker));
+    let established = dial(
+        server.address,
+        PeerRole::Coordinator,
+        TrafficClass::Main,
+        &old.security(PeerRole::Broker),
+    );
     ask(&established).await.unwrap();
 
     fs::write(folder.path().join("ca.crt"), new.pem()).unwrap();
-    ask_as(&old.security(Role::Broker), &server).await.unwrap();
+    ask_as(&old.security(PeerRole::Broker), &server).await.unwrap();
     fs::remove_file(folder.path().join("tls.key")).unwrap();
-    ask_as(&old.security(Role::Broker), &server).await.unwrap();
+    ask_as(&old.security(PeerRole::Broker), &server).await.unwrap();
 
-    new.write(Role::Coordinator, folder.path());
-    ask_as(&new.security(Role::Broker), &server).await.unwrap();
-    ask_as(&old.security(Role::Broker), &server).await.unwrap_err();
+    new.write(PeerRole::Coordinator, folder.path());
+    ask_as(&new.security(PeerRole::Broker), &server).await.unwrap();
+    ask_as(&old.security(PeerRole::Broker), &server).await.unwrap_err();
     ask(&established).await.unwrap();
 }
 
 #[test]
 fn unusable_files_are_named_at_the_start() {
     let ca = Authority::new("ours");
-    let (certificate, key) = ca.issue(Role::Broker.dns_name());
-    let mut params = rcgen::CertificateParams::new([Role::Broker.dns_name().to_owned()]).unwrap();
+    let (certificate, key) = ca.issue(PeerRole::Broker.dns_name());
+    let mut params =
+        rcgen::CertificateParams::new([PeerRole::Broker.dns_name().to_owned()]).unwrap();
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
     let (expired, nameless) = (ca.sign(&params), ca.issue("example.test"));
     let (ours, theirs, junk) = (ca.pem(), Authority::new("theirs").pem(), "junk".to_owned());
@@ -92,6 +103,6 @@ fn unusable_files_are_named_at_the_start() {
     }
     let message = Security::from_dir(tempfile::tempdir().unwrap()).unwrap_err().to_string();
     assert!(message.contains("ca.crt"), "{message}");
-    let broker = ca.security(Role::Broker);
-    assert!(broker.has_role(Role::Broker) && !broker.has_role(Role::Operator));
+    let broker = ca.security(PeerRole::Broker);
+    assert!(broker.has_role(PeerRole::Broker) && !broker.has_role(PeerRole::Operator));
 }

@@ -1,7 +1,10 @@
 use std::sync::mpsc;
 
 use futures::FutureExt;
-use millrace_rpc::{Lane, Listener, Role, Security, bind_tcp, dial, is_refused, probe, resolve};
+use millrace_rpc::{
+    GrpcListener, PeerRole, Security, TrafficClass, bind_tcp, dial, is_connection_refused, probe,
+    resolve,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -14,12 +17,12 @@ use crate::rig::*;
 /// The server's and the client's, without and with TLS.
 fn both_ways() -> [(Security, Security); 2] {
     let ca = Authority::new("ours");
-    let secure = (ca.security(Role::Coordinator), ca.security(Role::Broker));
+    let secure = (ca.security(PeerRole::Coordinator), ca.security(PeerRole::Broker));
     [(Security::insecure(), Security::insecure()), secure]
 }
 
-fn plain(address: std::net::SocketAddr, lane: Lane) -> Channel {
-    dial(address, Role::Coordinator, lane, &Security::insecure())
+fn plain(address: std::net::SocketAddr, lane: TrafficClass) -> Channel {
+    dial(address, PeerRole::Coordinator, lane, &Security::insecure())
 }
 
 #[tokio::test]
@@ -32,13 +35,13 @@ async fn checks_are_answered_while_the_main_runtime_is_blocked() {
             let _inside = main.enter();
             Server::start(server_security, answering(1))
         };
-        let channel = |lane| dial(server.address, Role::Coordinator, lane, &security);
-        assert_eq!(ask(&channel(Lane::Main)).await.unwrap(), 1);
+        let channel = |lane| dial(server.address, PeerRole::Coordinator, lane, &security);
+        assert_eq!(ask(&channel(TrafficClass::Main)).await.unwrap(), 1);
 
         let ((release, released), (block, blocked)) = (mpsc::channel::<()>(), mpsc::channel());
         main.spawn(async move { block.send(()).map(|()| released.recv()) });
         blocked.recv().unwrap();
-        assert_eq!(ask(&channel(Lane::Check)).await.unwrap(), CHECK_ANSWER);
+        assert_eq!(ask(&channel(TrafficClass::HealthCheck)).await.unwrap(), CHECK_ANSWER);
         drop(release);
         server.stop().await;
         main.shutdown_background();
@@ -51,13 +54,13 @@ async fn stopping_cuts_requests_off_and_a_channel_finds_the_successor() {
         let (_reserved, address) = reserve_port();
         let asked = CancellationToken::new();
         let server = Server::start_at(address, server_security.clone(), hanging(&asked));
-        let [main, check] =
-            [Lane::Main, Lane::Check].map(|lane| dial(address, Role::Coordinator, lane, &security));
+        let [main, check] = [TrafficClass::Main, TrafficClass::HealthCheck]
+            .map(|lane| dial(address, PeerRole::Coordinator, lane, &security));
         ask(&check).await.unwrap();
 
         let (cut_off, ()) = tokio::join!(ask(&main), asked.cancelled().then(|()| server.stop()));
         for status in [cut_off, ask(&main).await, ask(&check).await].map(Result::unwrap_err) {
-            assert!(is_refused(&status), "{status:?}");
+            assert!(is_connection_refused(&status), "{status:?}");
         }
 
         let _successor = Server::start_at(address, server_security, answering(2));
@@ -70,18 +73,18 @@ async fn silence_ends_a_request_and_is_not_a_refusal() {
     // The kernel completes connections to it, and nothing ever reads them.
     let frozen = bind_tcp(ANY_PORT).unwrap();
     let address = frozen.local_addr().unwrap();
-    let [insecure, secure] =
-        both_ways().map(|(_, security)| dial(address, Role::Coordinator, Lane::Main, &security));
+    let [insecure, secure] = both_ways()
+        .map(|(_, security)| dial(address, PeerRole::Coordinator, TrafficClass::Main, &security));
     let (by_keepalive, by_handshake) = tokio::join!(ask(&insecure), ask(&secure));
     for status in [by_keepalive.unwrap_err(), by_handshake.unwrap_err(), Status::unavailable("")] {
-        assert!(!is_refused(&status), "{status:?}");
+        assert!(!is_connection_refused(&status), "{status:?}");
     }
 }
 
 #[tokio::test]
 async fn silent_connections_neither_keep_others_out_nor_stay() {
     let server = Server::start(Security::insecure(), answering(1));
-    let established = plain(server.address, Lane::Main);
+    let established = plain(server.address, TrafficClass::Main);
     ask(&established).await.unwrap();
     let mut silent = Vec::new();
     for index in 0..300 {
@@ -89,8 +92,8 @@ async fn silent_connections_neither_keep_others_out_nor_stay() {
         stream.write_all([&b""[..], b"PRI", b"\xC1"][index % 3]).await.unwrap();
         silent.push(stream);
     }
-    assert_eq!(ask(&plain(server.address, Lane::Check)).await.unwrap(), CHECK_ANSWER);
-    assert_eq!(ask(&plain(server.address, Lane::Main)).await.unwrap(), 1);
+    assert_eq!(ask(&plain(server.address, TrafficClass::HealthCheck)).await.unwrap(), CHECK_ANSWER);
+    assert_eq!(ask(&plain(server.address, TrafficClass::Main)).await.unwrap(), 1);
     for mut stream in silent {
         let closed = timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.is_ok();
         assert!(closed);
@@ -100,10 +103,10 @@ async fn silent_connections_neither_keep_others_out_nor_stay() {
 
 #[test]
 fn a_port_in_use_is_one_line() {
-    let first = Listener::bind(ANY_PORT).unwrap();
+    let first = GrpcListener::bind(ANY_PORT).unwrap();
     let address = first.local_addr();
     assert_eq!(
-        Listener::bind(address).unwrap_err().to_string(),
+        GrpcListener::bind(address).unwrap_err().to_string(),
         format!("cannot listen on {address}: the port is already in use")
     );
 }

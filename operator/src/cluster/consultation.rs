@@ -113,7 +113,8 @@ async fn declare(
         exposure: exposure.map(Exposure::encode).unwrap_or_default(),
     };
     let finalize_after_ms = finalization.delay().map(|delay| delay.as_millis() as u64);
-    match link.apply_spec(ApplySpecRequest { spec: Some(spec), finalize_after_ms }).await?.refusal {
+    match link.apply_spec(ApplySpecRequest { spec: Some(spec), finalize_after_ms }).await?.rejection
+    {
         Some(refusal) => Err(Verdict::stalled(
             "RefusedByCoordinator",
             format!("The cluster keeps running as it was: {}", refusal.message),
@@ -158,8 +159,9 @@ pub(super) fn replicas(
 ) -> i32 {
     let brokers = described.iter().flat_map(|it| &it.brokers);
     let up_to = |it: &describe_response::Broker| Some(it.broker.as_ref()?.id.saturating_add(1));
-    let is_stored =
-        |it: &DescribeResponse| it.waiting_for.is_empty() && it.size == wanted.unsigned_abs();
+    let is_stored = |it: &DescribeResponse| {
+        it.waiting_for.is_empty() && it.broker_count == wanted.unsigned_abs()
+    };
     let needed = if described.as_ref().is_ok_and(is_stored) {
         brokers.filter(|it| it.replicas > 0).filter_map(up_to).max()
     } else {

@@ -152,7 +152,7 @@ async fn presented(
 
 fn client_config(Identity { bundle, leaf, .. }: &Identity) -> Option<ClientConfig> {
     let roots = pem::roots(CA, bundle.as_bytes()).ok()?;
-    let chain = pem::certificates(pem::CERTIFICATE, leaf.certificate.as_bytes()).ok()?;
+    let chain = pem::certificates(pem::CERTIFICATE_FILE, leaf.certificate.as_bytes()).ok()?;
     let key = pem::key(leaf.key.as_bytes()).ok()?;
     let builder = ClientConfig::builder_with_provider(pem::provider());
     let builder = builder.with_protocol_versions(&[&rustls::version::TLS13]).ok()?;

@@ -63,7 +63,7 @@ pub(super) fn warnings(described: &DescribeResponse) -> impl Iterator<Item = Str
 fn rejected_writes(described: &DescribeResponse) -> Option<String> {
     let text =
         "some partitions reject writes with acks=all until more of their replicas are in sync";
-    (described.under_min_in_sync_partitions > 0).then(|| text.to_owned())
+    (described.under_min_isr_partitions > 0).then(|| text.to_owned())
 }
 
 fn disk_warning(described: &describe_response::Broker) -> Option<String> {

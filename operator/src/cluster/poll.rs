@@ -30,7 +30,7 @@ impl Health {
             evictable: evictions::evictable(Some(described)),
             failing_partitions: [
                 described.offline_partitions,
-                described.under_min_in_sync_partitions,
+                described.under_min_isr_partitions,
                 described.unwritable_partitions,
             ],
             has_expired_certificate: faults::expired_certificate(described).is_some(),

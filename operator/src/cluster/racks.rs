@@ -69,7 +69,7 @@ impl Racks {
         described.cluster_id.is_some()
             && brokers.all(|broker| {
                 self.0.contains_key(&broker.id)
-                    || broker.id.unsigned_abs() >= described.size
+                    || broker.id.unsigned_abs() >= described.broker_count
                     || broker.status() == Status::Dead
             })
     }

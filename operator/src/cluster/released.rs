@@ -40,7 +40,7 @@ pub(super) async fn sweep(
             Ok(result) => result,
             Err(unanswered) => return Ok(Some(unanswered)),
         };
-        if result.refusal.is_none() {
+        if result.rejection.is_none() {
             tracing::info!(namespace, cluster = name, user = owned.name, "revoked a user");
         }
     }
@@ -66,7 +66,7 @@ pub(super) async fn sweep(
         let request =
             ReleaseTopicRequest { id: owned.id, owner: owned.owner.clone(), delete: false };
         let Ok(result) = link.release_topic(request).await else { break };
-        if result.refusal.is_none() {
+        if result.rejection.is_none() {
             tracing::info!(namespace, cluster = name, topic = owned.name, "released a topic");
         }
     }

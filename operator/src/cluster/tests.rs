@@ -64,7 +64,7 @@ pub(super) fn survey(brokers: &str) -> Survey {
         described: Ok(DescribeResponse {
             cluster_id: Some(ClusterId(1).into()),
             brokers: (0..3).map(live).collect(),
-            size: 3,
+            broker_count: 3,
             ..Default::default()
         }),
     }
@@ -154,7 +154,11 @@ fn a_wait_that_only_the_owner_can_end_says_how() {
 fn brokers_go_only_with_the_coordinators_consent() {
     let Survey { brokers, described, .. } = survey("new new new");
     let stored = |size, waiting_for: &str| {
-        described.clone().map(|it| DescribeResponse { size, waiting_for: waiting_for.into(), ..it })
+        described.clone().map(|it| DescribeResponse {
+            broker_count: size,
+            waiting_for: waiting_for.into(),
+            ..it
+        })
     };
     assert_eq!(replicas(2, Some(&brokers), &stored(2, "")), 2);
     let mut draining = stored(1, "");
@@ -172,9 +176,9 @@ fn topics_wait_until_every_live_broker_is_located() {
     let mut survey = survey("new new new");
     let mut racks = Racks([(0, Some("a".into())), (1, None)].into());
     assert!(!racks.cover(described(&mut survey)));
-    described(&mut survey).size = 2;
+    described(&mut survey).broker_count = 2;
     assert!(racks.cover(described(&mut survey)), "one that is being emptied gets no replica");
-    described(&mut survey).size = 3;
+    described(&mut survey).broker_count = 3;
     racks.0.insert(2, Some("c".into()));
     assert!(racks.cover(described(&mut survey)));
     assert!(!racks.cover(&DescribeResponse::default()));

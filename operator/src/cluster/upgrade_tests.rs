@@ -205,7 +205,7 @@ fn faults_show_in_the_condition_or_in_the_warnings() {
         (|it| it.brokers[1].set_disk(DiskCondition::Failing), State::Stalled, "DiskUnhealthy", 1),
         (|it| it.brokers[1].set_disk(DiskCondition::Slow), State::Ready, "Ready", 1),
         (|it| it.brokers[1].corrupt_ranges = 2, State::Ready, "Ready", 1),
-        (|it| it.under_min_in_sync_partitions = 2, State::Reconciling, "WritesRejected", 1),
+        (|it| it.under_min_isr_partitions = 2, State::Reconciling, "WritesRejected", 1),
     ];
     for (change, state, reason, warnings) in cases {
         let mut survey = survey("old old old");

@@ -60,7 +60,7 @@ async fn converge(
         context.clusters.wake(|it| it.metadata.uid == cluster.metadata.uid);
     }
     // Applied whatever its Secret is like, so that it can always be paused or promoted.
-    if let Some(refusal) = link.apply_mirror(declared).await?.refusal {
+    if let Some(refusal) = link.apply_mirror(declared).await?.rejection {
         return Ok(refused(refusal));
     }
     let described = link.describe().await?.mirrors.into_iter();

@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::{Resource, ResourceExt};
 use millrace_crds::{CLUSTER_LABEL, PEER_PORT, StreamCluster};
-use millrace_rpc::Role;
+use millrace_rpc::PeerRole;
 
 pub(crate) use plan::Plan;
 
@@ -54,10 +54,10 @@ impl Component {
         }
     }
 
-    pub(crate) fn role(self) -> Role {
+    pub(crate) fn role(self) -> PeerRole {
         match self {
-            Self::Broker => Role::Broker,
-            Self::Coordinator => Role::Coordinator,
+            Self::Broker => PeerRole::Broker,
+            Self::Coordinator => PeerRole::Coordinator,
         }
     }
 

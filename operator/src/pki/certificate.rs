@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use millrace_metadata::access::{Fingerprint, fingerprint};
-use millrace_rpc::{Role, SecurityError};
+use millrace_rpc::{PeerRole, SecurityError};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
@@ -54,7 +54,7 @@ pub(crate) enum CertificateError {
 #[derive(Clone, Copy)]
 pub(crate) enum Subject<'a> {
     /// For both ends of a connection.
-    Part(Role),
+    Part(PeerRole),
     /// Only for serving, under these names and addresses.
     Listener(&'a BTreeSet<String>),
     /// Only for connecting, so that no user's name can pass for a broker's.

@@ -9,7 +9,7 @@ mod rotation;
 #[cfg(test)]
 mod tests;
 
-use millrace_rpc::{Role, Security};
+use millrace_rpc::{PeerRole, Security};
 
 use crate::clock::Time;
 pub(crate) use certificate::{
@@ -42,7 +42,7 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) fn new(authority: &Authority, now: Time) -> Result<Self, CertificateError> {
-        let leaf = authority.signer.issue(Subject::Part(Role::Operator), now)?;
+        let leaf = authority.signer.issue(Subject::Part(PeerRole::Operator), now)?;
         let bundle = authority.bundle();
         Ok(Self {
             security: Security::from_pem(&bundle, &leaf.certificate, &leaf.key)?,
@@ -54,6 +54,6 @@ impl Identity {
     pub(crate) fn is_current(&self, authority: &Authority, now: Time) -> bool {
         self.bundle == authority.bundle()
             && self.leaf.check().is_ok_and(|facts| facts.is_valid_by_every_clock(now))
-            && self.leaf.serves(Subject::Part(Role::Operator), &authority.signer, now)
+            && self.leaf.serves(Subject::Part(PeerRole::Operator), &authority.signer, now)
     }
 }

@@ -116,9 +116,9 @@ fn only_a_part_has_a_role() {
         let leaf = signer.issue(subject, now).unwrap();
         Security::from_pem(&signer.certificate, leaf.certificate, leaf.key)
     };
-    let broker = security(Subject::Part(Role::Broker)).unwrap();
-    assert!(broker.has_role(Role::Broker) && !broker.has_role(Role::Operator));
-    assert!(security(Subject::User(Role::Operator.dns_name())).is_err());
+    let broker = security(Subject::Part(PeerRole::Broker)).unwrap();
+    assert!(broker.has_role(PeerRole::Broker) && !broker.has_role(PeerRole::Operator));
+    assert!(security(Subject::User(PeerRole::Operator.dns_name())).is_err());
 }
 
 #[test]

@@ -22,8 +22,8 @@ use millrace_crds::{
 };
 use millrace_metadata::access::principal;
 use millrace_metadata::proto;
-use millrace_rpc::proto::refusal::Reason;
-use millrace_rpc::proto::{ApplyUserRequest, ReleaseUserRequest, TopicResult};
+use millrace_rpc::proto::admin_rejection::Reason;
+use millrace_rpc::proto::{AdminResult, ApplyUserRequest, ReleaseUserRequest};
 use settings::Destination;
 
 use crate::attachment::{self, Attached, awaiting, is_attached};
@@ -224,8 +224,8 @@ fn request(user: &StreamUser, declared: DeclaredUser, login: &Login) -> ApplyUse
     }
 }
 
-fn judge(result: TopicResult) -> Result<(), Verdict> {
-    let Some(refusal) = result.refusal else { return Ok(()) };
+fn judge(result: AdminResult) -> Result<(), Verdict> {
+    let Some(refusal) = result.rejection else { return Ok(()) };
     let reason =
         if refusal.reason() == Reason::Owned { "NameTaken" } else { "RefusedByCoordinator" };
     Err(Verdict::stalled(reason, refusal.message))

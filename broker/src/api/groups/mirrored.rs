@@ -7,7 +7,7 @@ use millrace_groups::{Commit, Committed, Sender};
 use millrace_ids::PartitionId;
 use millrace_metadata::settings::OFFSETS_TOPIC;
 use millrace_rpc::proto::copy_offsets_request::Offset;
-use millrace_rpc::proto::{CopyOffsetsRequest, PartitionCodes};
+use millrace_rpc::proto::{CopyOffsetsRequest, PartitionErrorCodes};
 use tonic::Status;
 
 use super::ask;
@@ -37,7 +37,7 @@ pub(crate) async fn copy_offsets(
 pub(crate) async fn serve_copy_offsets(
     node: &Arc<Node>,
     CopyOffsetsRequest { cluster_id, group, offsets }: CopyOffsetsRequest,
-) -> Result<PartitionCodes, Status> {
+) -> Result<PartitionErrorCodes, Status> {
     node.admit_peer(cluster_id)?;
     let committed = ask(node, &group, Access::Write, |shard, around| {
         let present = shard.offsets(&group, None, None, around.state)?;

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError as Code;
 use millrace_ids::PartitionId;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 use millrace_replica::Pass;
-use millrace_rpc::proto::{EnlistRequest, PartitionCodes};
+use millrace_rpc::proto::{AddPartitionsRequest, PartitionErrorCodes};
 use millrace_transactions::Producer;
 use millrace_transactions::TransactionError::StillEnding;
 use tonic::Status;
@@ -95,13 +95,13 @@ async fn ask_coordinator(
     if coordinator == node.id {
         return Some(decide(node, id, producer, partitions, adds).await);
     }
-    let request = EnlistRequest {
+    let request = AddPartitionsRequest {
         cluster_id: state.id().map(Into::into),
         transactional_id: id.to_owned(),
         producer_id: producer.id,
         producer_epoch: producer.epoch.into(),
         partitions: partitions.iter().map(|&it| it.into()).collect(),
-        adds,
+        should_add: adds,
     };
     peers::call(
         node,
@@ -114,15 +114,15 @@ async fn ask_coordinator(
 
 pub(crate) async fn serve_enlist(
     node: &Arc<Node>,
-    request: EnlistRequest,
-) -> Result<PartitionCodes, Status> {
+    request: AddPartitionsRequest,
+) -> Result<PartitionErrorCodes, Status> {
     let producer = Producer {
         id: request.producer_id,
         epoch: admit_peer(node, request.cluster_id, request.producer_epoch)?,
     };
     let partitions: Vec<PartitionId> = request.partitions.into_iter().map(Into::into).collect();
     Ok(peers::answer(
-        decide(node, &request.transactional_id, producer, &partitions, request.adds).await,
+        decide(node, &request.transactional_id, producer, &partitions, request.should_add).await,
     ))
 }
 

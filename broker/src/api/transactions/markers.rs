@@ -13,7 +13,7 @@ use millrace_ids::{BrokerId, PartitionId};
 use millrace_kafka_wire::batch::Marker;
 use millrace_metadata::access::Operation;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
-use millrace_rpc::proto::{PartitionCodes, WriteMarkersRequest};
+use millrace_rpc::proto::{PartitionErrorCodes, WriteMarkersRequest};
 use tonic::Status;
 
 use super::admit_peer;
@@ -50,9 +50,9 @@ pub(crate) async fn deliver_markers(
                 cluster_id,
                 producer_id: marker.producer_id,
                 producer_epoch: marker.producer_epoch.into(),
-                commits: marker.commits,
+                is_commit: marker.commits,
                 coordinator_epoch: marker.coordinator_epoch,
-                bumps,
+                bumps_epoch: bumps,
                 partitions: partitions.iter().map(|&it| it.into()).collect(),
             };
             peers::call(node, leader, partitions.len(), |mut it| async move {
@@ -75,8 +75,14 @@ pub(crate) async fn deliver_markers(
 pub(crate) async fn serve_markers(
     node: &Arc<Node>,
     request: WriteMarkersRequest,
-) -> Result<PartitionCodes, Status> {
-    let WriteMarkersRequest { producer_id, commits, coordinator_epoch, bumps, .. } = request;
+) -> Result<PartitionErrorCodes, Status> {
+    let WriteMarkersRequest {
+        producer_id,
+        is_commit: commits,
+        coordinator_epoch,
+        bumps_epoch: bumps,
+        ..
+    } = request;
     let producer_epoch = admit_peer(node, request.cluster_id, request.producer_epoch)?;
     let marker = Marker { producer_id, producer_epoch, commits, coordinator_epoch };
     let partitions: Vec<PartitionId> = request.partitions.into_iter().map(Into::into).collect();

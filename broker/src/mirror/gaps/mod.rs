@@ -22,7 +22,7 @@ use std::time::Duration;
 use millrace_ids::{Offset, PartitionId};
 use millrace_kafka_wire::batch::{BatchError, ForeignBatches};
 use millrace_metadata::mirror::Kind;
-use millrace_rpc::proto::inspect_mirror_response::partition::Standing;
+use millrace_rpc::proto::inspect_mirror_response::partition::SourceState;
 use parking_lot::Mutex;
 use plan::{Plan, Progress};
 use planner::{Failure, Planner};
@@ -136,7 +136,7 @@ pub(super) async fn fill(
         "{} is being compared with the source, which has compacted records that were not copied yet",
         route.source.partition
     );
-    lane.running.note(route.id, Standing::Problem(Kind::Remark.with_message(remark)));
+    lane.running.note(route.id, SourceState::Problem(Kind::Remark.with_message(remark)));
     let cancelled = lane.running.outdated.child_token();
     let state = State::Scanning { _cancellation: cancelled.clone().drop_guard() };
     scans.0.lock().insert(route.id, (route.clone(), state));
@@ -170,12 +170,12 @@ async fn scan(lane: Lane, route: Route, hosted: Arc<Hosted>, extent: Extent) {
                 "the source has compacted away deletions or transaction markers that {partition} \
                  lacks here, and has left too few free offsets to restore them"
             );
-            running.note(route.id, Standing::Diverged(reason));
+            running.note(route.id, SourceState::Diverged(reason));
         }
         Err(Failure::Unreadable(problem)) => {
             let message =
                 format!("{partition} cannot be compared with the source: {}", problem.message);
-            running.note(route.id, Standing::Problem(problem.kind().with_message(message)));
+            running.note(route.id, SourceState::Problem(problem.kind().with_message(message)));
             lane.stale.notify_one();
             sleep(RETRY_PAUSE).await;
             running.scans.end_scan(route, None);

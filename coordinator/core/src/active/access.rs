@@ -8,9 +8,11 @@ use millrace_metadata::{Change, ClusterSpec, OwningResource};
 
 use super::topics::identity;
 use crate::draft::Draft;
-use crate::{AccessEdit, Answer, DeclaredUser, MAX_ACLS, MAX_USERS, Reason, Refusal, TopicOutcome};
+use crate::{
+    AccessEdit, AdminRejection, Answer, DeclaredUser, MAX_ACLS, MAX_USERS, Reason, TopicOutcome,
+};
 
-pub(super) fn answer(outcomes: impl IntoIterator<Item = Result<(), Refusal>>) -> Answer {
+pub(super) fn answer(outcomes: impl IntoIterator<Item = Result<(), AdminRejection>>) -> Answer {
     Answer::Topics(outcomes.into_iter().map(|it| it.map(|()| TopicOutcome::default())).collect())
 }
 
@@ -20,7 +22,7 @@ pub(super) fn alter(
     edit: AccessEdit,
     validate_only: bool,
     key: DecoyKey,
-) -> Result<(), Refusal> {
+) -> Result<(), AdminRejection> {
     let access = draft.access();
     let change = match edit {
         AccessEdit::AddAcl(acl) if access.has_acl(&acl) => return Ok(()),
@@ -84,7 +86,7 @@ pub(super) fn apply(
     draft: &mut Draft,
     declared: DeclaredUser,
     key: DecoyKey,
-) -> Result<(), Refusal> {
+) -> Result<(), AdminRejection> {
     let DeclaredUser { name, user, rules, quota } = declared;
     check_user(draft, &name)?;
     let owner =
@@ -115,7 +117,7 @@ pub(super) fn release(
     draft: &mut Draft,
     name: String,
     owner: &OwningResource,
-) -> Result<(), Refusal> {
+) -> Result<(), AdminRejection> {
     match draft.access().user(&name).and_then(|it| it.owner.as_ref()) {
         // The uid counts here: a late request of a predecessor must not revoke a successor.
         Some(holder) if identity(holder) != identity(owner) => return Err(owned(&name, holder)),
@@ -176,23 +178,23 @@ fn make(draft: &mut Draft, change: AccessChange) {
     }
 }
 
-fn check_user(draft: &Draft, name: &str) -> Result<(), Refusal> {
+fn check_user(draft: &Draft, name: &str) -> Result<(), AdminRejection> {
     check_user_name(name).map_err(|why| Reason::InvalidRequest.because(why))?;
     let is_new = draft.access().user(name).is_none();
     check_room(draft.access().users().len() + usize::from(is_new), MAX_USERS, "users")
 }
 
-fn check_unowned(draft: &Draft, name: Option<&str>) -> Result<(), Refusal> {
+fn check_unowned(draft: &Draft, name: Option<&str>) -> Result<(), AdminRejection> {
     let found = name.and_then(|name| Some((name, draft.access().user(name)?.owner.as_ref()?)));
     found.map_or(Ok(()), |(name, holder)| Err(owned(name, holder)))
 }
 
-fn check_room(count: usize, max: usize, what: &str) -> Result<(), Refusal> {
+fn check_room(count: usize, max: usize, what: &str) -> Result<(), AdminRejection> {
     let full = || Reason::InvalidRequest.because(format!("a cluster has at most {max} {what}"));
     (count <= max).then_some(()).ok_or_else(full)
 }
 
-fn owned(user: &str, OwningResource { namespace, name, .. }: &OwningResource) -> Refusal {
+fn owned(user: &str, OwningResource { namespace, name, .. }: &OwningResource) -> AdminRejection {
     Reason::Owned.because(format!(
         "the user {user:?} is owned by the StreamUser {name:?} in namespace {namespace:?}"
     ))

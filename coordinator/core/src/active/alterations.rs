@@ -15,7 +15,8 @@ use super::topics::{add_partitions, configure, internal, outcome, owned};
 use crate::draft::{Draft, is_live};
 use crate::placement::Placer;
 use crate::{
-    Alteration, BrokerEdit, ConfigEdit, Reason, Refusal, TopicChange, TopicOutcome, TopicResult,
+    AdminRejection, Alteration, BrokerEdit, ConfigEdit, Reason, TopicChange, TopicOutcome,
+    TopicResult,
 };
 
 pub(super) fn alter_all(
@@ -113,7 +114,7 @@ pub(super) fn configure_broker(
     Ok(TopicOutcome { warnings, ..TopicOutcome::default() })
 }
 
-fn not_a_list(key: &str) -> Refusal {
+fn not_a_list(key: &str) -> AdminRejection {
     Reason::InvalidConfig.because(format!("{key:?} is not a list, to append to or subtract from"))
 }
 

@@ -15,7 +15,9 @@ use super::replicas::status_of;
 use super::topics::{add_partitions, configure};
 use crate::draft::Draft;
 use crate::placement::Placer;
-use crate::{MAX_MIRRORS, MAX_TOPIC_PARTITIONS, Member, NewTopic, Reason, Refusal, Rejection};
+use crate::{
+    AdminRejection, MAX_MIRRORS, MAX_TOPIC_PARTITIONS, Member, NewTopic, Reason, Rejection,
+};
 
 /// Parts of the remarks with which a broker of release 0.1 asks to finish a promotion that has timed
 /// out, and what that promotion has to wait for instead.
@@ -36,7 +38,7 @@ const TIMEOUT_REMARKS: [(&str, &str); 4] = [
 #[derive(Debug, Default)]
 pub(super) struct Reports(BTreeMap<String, (u64, Progress)>);
 
-pub(super) fn apply(draft: &mut Draft, mut mirror: Mirror) -> Result<(), Refusal> {
+pub(super) fn apply(draft: &mut Draft, mut mirror: Mirror) -> Result<(), AdminRejection> {
     let invalid = |message: String| Reason::InvalidRequest.because(message);
     NameFilter::new(mirror.topics.as_ref())
         .and(NameFilter::new(mirror.groups.as_ref()))
@@ -104,7 +106,7 @@ pub(super) fn take_report(
     let mut placer = None;
     for (topic, id) in report.topics.into_iter().zip(ids) {
         let (name, placer) = (topic.name.clone(), placer.get_or_insert_with(|| Placer::new(draft)));
-        if let Err(Refusal { reason, message }) = follow(draft, placer, &mirror, topic, id) {
+        if let Err(AdminRejection { reason, message }) = follow(draft, placer, &mirror, topic, id) {
             let kind =
                 if reason == Reason::AwaitingBrokers { Kind::Passing } else { Kind::Lasting };
             let message = format!("the topic {name:?} cannot be followed: {message}");
@@ -135,7 +137,7 @@ impl Reports {
 }
 
 /// Refuses a change to what a mirror decides.
-pub(super) fn check_free(topic: &Topic, what: &str) -> Result<(), Refusal> {
+pub(super) fn check_free(topic: &Topic, what: &str) -> Result<(), AdminRejection> {
     let Some(MirrorOrigin { mirror, .. }) = topic.active_mirror() else { return Ok(()) };
     Err(Reason::Owned.because(format!(
         "the topic {:?} is a copy that the StreamMirror {mirror:?} makes: until that is promoted, \
@@ -203,7 +205,7 @@ fn follow(
     mirror: &Mirror,
     source: SourceTopic,
     id: TopicId,
-) -> Result<(), Refusal> {
+) -> Result<(), AdminRejection> {
     let SourceTopic {
         name,
         source_cluster_id: source_cluster,

@@ -40,8 +40,8 @@ use crate::moves::Moves;
 use crate::recovery::Recovery;
 use crate::transfers::Transfers;
 use crate::{
-    Answer, BrokerReports, History, LogEnd, LogQuery, Refusal, Rejection, Reply, Report, Sighting,
-    Ticket, Usage, Verdict, Write,
+    AdminRejection, Answer, BrokerReports, History, LogEnd, LogQuery, Rejection, Reply, Report,
+    Sighting, Ticket, Usage, Verdict, Write,
 };
 pub(crate) use fencing::STANDBY_WAIT_INTERVALS;
 use upgrade::Upgrade;
@@ -123,7 +123,7 @@ pub enum Effect {
     /// Ask for the broker's copy, and pass any answer to [`Active::handle_sighting`].
     Inspect(SocketAddr),
     /// The spec declared before the state was known does not fit it.
-    SpecRefused(Refusal),
+    SpecRefused(AdminRejection),
     /// The last effect: the store has moved on. Requests still unanswered may have taken effect.
     Resign,
 }

@@ -16,7 +16,7 @@ use crate::election::new_partition;
 use crate::moves::INTERNAL_FACTOR;
 use crate::placement::{Placer, members};
 use crate::{
-    MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic, Reason, Refusal, TopicOutcome,
+    AdminRejection, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic, Reason, TopicOutcome,
     TopicResult,
 };
 
@@ -124,7 +124,7 @@ pub(super) fn new_partitions(
         .collect()
 }
 
-fn check_name(state: &ClusterState, name: &str) -> Result<(), Refusal> {
+fn check_name(state: &ClusterState, name: &str) -> Result<(), AdminRejection> {
     check_topic_name(name).map_err(|error| Reason::InvalidName.because(error))?;
     if state.topic_by_name(name).is_some() {
         return Err(Reason::AlreadyExists.because(format!("the topic {name:?} already exists")));
@@ -144,12 +144,16 @@ fn check_name(state: &ClusterState, name: &str) -> Result<(), Refusal> {
     }
 }
 
-pub(super) fn check_config(config: &Config) -> Result<Vec<String>, Refusal> {
+pub(super) fn check_config(config: &Config) -> Result<Vec<String>, AdminRejection> {
     check_topic_config(config).map_err(|error| Reason::InvalidConfig.because(error))
 }
 
 /// How many partitions to add to the `existing` ones.
-pub(super) fn check_count(placer: &Placer, existing: usize, wanted: i64) -> Result<usize, Refusal> {
+pub(super) fn check_count(
+    placer: &Placer,
+    existing: usize,
+    wanted: i64,
+) -> Result<usize, AdminRejection> {
     let refuse = |message| Err(Reason::InvalidPartitions.because(message));
     if !(1..=MAX_TOPIC_PARTITIONS as i64).contains(&wanted) {
         return refuse(format!("a topic has 1 to {MAX_TOPIC_PARTITIONS} partitions, not {wanted}"));
@@ -171,7 +175,7 @@ pub(super) fn check_factor(
     state: &ClusterState,
     placer: &Placer,
     factor: i64,
-) -> Result<usize, Refusal> {
+) -> Result<usize, AdminRejection> {
     let (size, registered) = (state.spec().broker_count, placer.brokers());
     if !(1..=i64::from(size)).contains(&factor) {
         return Err(Reason::InvalidReplicationFactor.because(format!(
@@ -195,7 +199,7 @@ pub(super) fn check_assignments(
     first: usize,
     assignments: &[Vec<BrokerId>],
     factor: usize,
-) -> Result<(), Refusal> {
+) -> Result<(), AdminRejection> {
     let members: BTreeSet<_> = members(state).collect();
     for (index, brokers) in (first..).zip(assignments) {
         let fault = if !brokers.is_empty() && brokers.len() != factor {

@@ -9,10 +9,10 @@ use super::topics::clear_eligible;
 use super::{Active, Effect, access};
 use crate::draft::{Draft, partitions};
 use crate::moves::wanted_factor;
-use crate::{MAX_BROKERS, Reason, Refusal};
+use crate::{AdminRejection, MAX_BROKERS, Reason};
 
 impl Active {
-    pub(super) fn declare(&mut self, spec: ClusterSpec) -> Result<Vec<String>, Refusal> {
+    pub(super) fn declare(&mut self, spec: ClusterSpec) -> Result<Vec<String>, AdminRejection> {
         let warnings = match self.recovery {
             Some(_) => check(&spec)?,
             None => apply(&mut self.draft, &spec)?,
@@ -69,7 +69,7 @@ impl Active {
     }
 }
 
-fn apply(draft: &mut Draft, spec: &ClusterSpec) -> Result<Vec<String>, Refusal> {
+fn apply(draft: &mut Draft, spec: &ClusterSpec) -> Result<Vec<String>, AdminRejection> {
     let warnings = check(spec)?;
     if spec.broker_count < draft.spec().broker_count {
         check_shrinking(draft, spec.broker_count)?;
@@ -97,7 +97,7 @@ fn apply(draft: &mut Draft, spec: &ClusterSpec) -> Result<Vec<String>, Refusal> 
     Ok(warnings)
 }
 
-fn check(spec: &ClusterSpec) -> Result<Vec<String>, Refusal> {
+fn check(spec: &ClusterSpec) -> Result<Vec<String>, AdminRejection> {
     if !(1..=MAX_BROKERS).contains(&(spec.broker_count as usize)) {
         return Err(Reason::InvalidRequest.because(format!(
             "a cluster has 1 to {MAX_BROKERS} brokers, not {}",
@@ -107,7 +107,7 @@ fn check(spec: &ClusterSpec) -> Result<Vec<String>, Refusal> {
     check_cluster_config(&spec.config).map_err(|error| Reason::InvalidConfig.because(error))
 }
 
-fn check_shrinking(state: &ClusterState, size: u32) -> Result<(), Refusal> {
+fn check_shrinking(state: &ClusterState, size: u32) -> Result<(), AdminRejection> {
     for (topic, _, partition) in partitions(state) {
         let factor = wanted_factor(size, topic, partition);
         if factor > size as usize {

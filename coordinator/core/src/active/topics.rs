@@ -8,7 +8,7 @@ use super::mirrors;
 use super::new_topics::{check_config, check_count, check_factor, create, new_partitions};
 use crate::draft::{Draft, min_in_sync};
 use crate::placement::Placer;
-use crate::{MAX_TOPIC_PARTITIONS, NewTopic, Reason, Refusal, TopicOutcome, TopicResult};
+use crate::{AdminRejection, MAX_TOPIC_PARTITIONS, NewTopic, Reason, TopicOutcome, TopicResult};
 
 /// Creates or adopts the topic, and makes it what `owner` declares.
 pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: OwningResource) -> TopicResult {
@@ -186,14 +186,14 @@ pub(super) fn count_under_min_in_sync(state: &ClusterState, topic: &Topic) -> us
     topic.partitions.iter().filter(is_short).count()
 }
 
-pub(super) fn internal(topic: &Topic, forbidden: &str) -> Refusal {
+pub(super) fn internal(topic: &Topic, forbidden: &str) -> AdminRejection {
     Reason::Owned.because(format!("{:?} is an internal topic, and cannot {forbidden}", topic.name))
 }
 
 pub(super) fn owned(
     topic: &Topic,
     OwningResource { namespace, name, .. }: &OwningResource,
-) -> Refusal {
+) -> AdminRejection {
     Reason::Owned.because(format!(
         "the topic {:?} is owned by the StreamTopic {name:?} in namespace {namespace:?}",
         topic.name
