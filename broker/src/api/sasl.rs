@@ -14,7 +14,7 @@ use millrace_kafka_wire::request::{self, Request, RequestHead};
 use millrace_kafka_wire::response::{Append, api_versions, api_versions_too_new, encode};
 use millrace_metadata::settings::ClusterSettings;
 use millrace_rpc::random_u128;
-use millrace_sasl::{Greeting, Plain, Refusal, decoy};
+use millrace_sasl::{ClientFirstMessage, PlainMessage, SaslError, decoy_credential};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
@@ -120,8 +120,8 @@ impl Login<'_> {
             // It may have been replaced while the client was proving itself.
             let found = state.access().user(&user);
             let found = found.filter(|it| it.credentials.get(&mechanism) == Some(&credential));
-            let since = found.ok_or(Refusal::Credentials)?.since;
-            before.is_none_or(is_same).then_some((since, farewell)).ok_or(Refusal::Impersonation)
+            let since = found.ok_or(SaslError::InvalidCredentials)?.since;
+            before.is_none_or(is_same).then_some((since, farewell)).ok_or(SaslError::Impersonation)
         });
         let (since, farewell) = match accepted {
             Ok(accepted) => accepted,
@@ -139,7 +139,7 @@ impl Login<'_> {
         mechanism: ScramMechanism,
         token: &mut Token,
     ) -> Option<(String, Proven)> {
-        let greeting = match Greeting::parse(&token.bytes) {
+        let greeting = match ClientFirstMessage::parse(&token.bytes) {
             Ok(greeting) => greeting,
             Err(refusal) => return Some((String::new(), Err(refusal))),
         };
@@ -156,7 +156,7 @@ impl Login<'_> {
         token: &Token,
         before: Option<&Identity>,
     ) -> Option<(String, Proven)> {
-        let plain = match Plain::parse(&token.bytes) {
+        let plain = match PlainMessage::parse(&token.bytes) {
             Ok(plain) => plain,
             Err(refusal) => return Some((String::new(), Err(refusal))),
         };
@@ -171,9 +171,9 @@ impl Login<'_> {
         let permit = HASHING.acquire().await.ok()?;
         let hashing = tokio::task::spawn_blocking(move || {
             let _held_even_if_nobody_waits = permit;
-            known.into_iter().find(|(mechanism, credential)| plain.fits(*mechanism, credential))
+            known.into_iter().find(|(mechanism, credential)| plain.matches(*mechanism, credential))
         });
-        let fitting = hashing.await.ok()?.ok_or(Refusal::Credentials);
+        let fitting = hashing.await.ok()?.ok_or(SaslError::InvalidCredentials);
         Some((user, fitting.map(|(mechanism, credential)| (mechanism, credential, String::new()))))
     }
 
@@ -183,7 +183,7 @@ impl Login<'_> {
         // Made in either case, to take the same time.
         // Without a key there is no user to hide.
         let key = access.decoy_key().map_or(0, |key| key.0);
-        let stand_in = decoy(mechanism, key, access.credential_shapes(mechanism), user);
+        let stand_in = decoy_credential(mechanism, key, access.credential_shapes(mechanism), user);
         access.user(user).and_then(|it| it.credentials.get(&mechanism)).cloned().unwrap_or(stand_in)
     }
 
@@ -223,7 +223,7 @@ impl Login<'_> {
         self.reply(head, &response).await
     }
 
-    async fn refuse<T>(&mut self, token: &Token, user: &str, refusal: Refusal) -> Option<T> {
+    async fn refuse<T>(&mut self, token: &Token, user: &str, refusal: SaslError) -> Option<T> {
         self.note::<()>(user, &refusal);
         sleep_until(token.at + FAILURE_DELAY).await;
         let response = SaslAuthenticateResponse::default()
@@ -262,7 +262,7 @@ impl Login<'_> {
 }
 
 /// The credential that the client has shown to know, and the server's last message.
-type Proven = Result<(ScramMechanism, ScramCredential, String), Refusal>;
+type Proven = Result<(ScramMechanism, ScramCredential, String), SaslError>;
 
 /// For a connection that has no SASL, or needs no more.
 pub(super) fn needless_handshake() -> SaslHandshakeResponse {

@@ -204,11 +204,15 @@ impl Connection {
         let Some(mechanism) = *scram else {
             return self.exchange(format!("\0{user}\0{password}")).await.map(drop);
         };
-        let client =
-            millrace_sasl::Client::new(mechanism, user, &uuid::Uuid::new_v4().simple().to_string());
-        let challenge = self.exchange(client.greeting()).await?;
-        let proof = client.prove(password, &challenge).map_err(|error| self.refusal(error))?;
-        match self.exchange(proof.message).await? == proof.expected {
+        let client = millrace_sasl::ScramClient::new(
+            mechanism,
+            user,
+            &uuid::Uuid::new_v4().simple().to_string(),
+        );
+        let challenge = self.exchange(client.first_message()).await?;
+        let proof =
+            client.final_message(password, &challenge).map_err(|error| self.refusal(error))?;
+        match self.exchange(proof.message).await? == proof.expected_server_final {
             true => Ok(()),
             false => Err(self.refusal("the broker does not know the password itself")),
         }

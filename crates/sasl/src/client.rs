@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use millrace_credentials::ScramMechanism;
 
-use crate::Refusal;
+use crate::SaslError;
 use crate::credential::{ITERATIONS, hash, salt_password, sign};
 use crate::exchange::value;
 
@@ -12,7 +12,7 @@ use crate::exchange::value;
 const MAX_ITERATIONS: u32 = 1 << 20;
 
 #[derive(Debug)]
-pub struct Client {
+pub struct ScramClient {
     mechanism: ScramMechanism,
     nonce: String,
     bare: String,
@@ -20,33 +20,38 @@ pub struct Client {
 
 /// The client's last message, and the one answer that shows the server to know the password too.
 #[derive(Debug)]
-pub struct Proof {
+pub struct ClientFinalMessage {
     pub message: String,
-    pub expected: String,
+    pub expected_server_final: String,
 }
 
-impl Client {
+impl ScramClient {
     /// `random` must never repeat, and holds only letters and digits.
-    pub fn new(mechanism: ScramMechanism, user: &str, random: &str) -> Client {
+    pub fn new(mechanism: ScramMechanism, user: &str, random: &str) -> ScramClient {
         let bare = format!("n={},r={random}", user.replace('=', "=3D").replace(',', "=2C"));
-        Client { mechanism, nonce: random.to_owned(), bare }
+        ScramClient { mechanism, nonce: random.to_owned(), bare }
     }
 
-    pub fn greeting(&self) -> String {
+    pub fn first_message(&self) -> String {
         format!("n,,{}", self.bare)
     }
 
-    pub fn prove(&self, password: &str, challenge: &[u8]) -> Result<Proof, Refusal> {
-        let challenge = str::from_utf8(challenge).map_err(|_| Refusal::Malformed)?;
+    pub fn final_message(
+        &self,
+        password: &str,
+        challenge: &[u8],
+    ) -> Result<ClientFinalMessage, SaslError> {
+        let challenge = str::from_utf8(challenge).map_err(|_| SaslError::Malformed)?;
         let (mut attributes, mechanism) = (challenge.split(','), self.mechanism);
         let nonce = value(attributes.next(), "r=")?;
         let salt =
-            BASE64.decode(value(attributes.next(), "s=")?).map_err(|_| Refusal::Malformed)?;
-        let iterations = value(attributes.next(), "i=")?.parse().map_err(|_| Refusal::Malformed)?;
+            BASE64.decode(value(attributes.next(), "s=")?).map_err(|_| SaslError::Malformed)?;
+        let iterations =
+            value(attributes.next(), "i=")?.parse().map_err(|_| SaslError::Malformed)?;
         if !nonce.starts_with(&self.nonce)
             || !(*ITERATIONS.start()..=MAX_ITERATIONS).contains(&iterations)
         {
-            return Err(Refusal::Malformed);
+            return Err(SaslError::Malformed);
         }
         let salted = salt_password(mechanism, password.as_bytes(), &salt, iterations);
         let signed = format!("c=biws,r={nonce}");
@@ -56,9 +61,9 @@ impl Client {
         let proof: Vec<u8> =
             signature(&hash(mechanism, &key)).iter().zip(&key).map(|(a, b)| a ^ b).collect();
         let expected = signature(&sign(mechanism, &salted, b"Server Key"));
-        Ok(Proof {
+        Ok(ClientFinalMessage {
             message: format!("{signed},p={}", BASE64.encode(proof)),
-            expected: format!("v={}", BASE64.encode(expected)),
+            expected_server_final: format!("v={}", BASE64.encode(expected)),
         })
     }
 }

@@ -11,7 +11,10 @@ use ring::{digest, hmac, pbkdf2};
 pub const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
 
 /// For each mechanism. `seed` must be unique to the user, and the same one gives the same salts.
-pub fn credentials(password: &[u8], seed: &[u8]) -> BTreeMap<ScramMechanism, ScramCredential> {
+pub fn derive_credentials(
+    password: &[u8],
+    seed: &[u8],
+) -> BTreeMap<ScramMechanism, ScramCredential> {
     let one = |&mechanism: &ScramMechanism| {
         (mechanism, derive(mechanism, password, salt(mechanism, seed), *ITERATIONS.start()))
     };
@@ -22,7 +25,7 @@ pub fn credentials(password: &[u8], seed: &[u8]) -> BTreeMap<ScramMechanism, Scr
 /// and changes only if a credential of a new shape is made or the last of its shape goes.
 ///
 /// `key` is the secret that all brokers share, and `shapes` are those of the real users' credentials.
-pub fn decoy(
+pub fn decoy_credential(
     mechanism: ScramMechanism,
     key: u128,
     shapes: impl IntoIterator<Item = CredentialShape>,

@@ -10,14 +10,14 @@ mod plain;
 #[cfg(test)]
 mod tests;
 
-pub use client::{Client, Proof};
-pub use credential::{ITERATIONS, credentials, decoy, from_salted_password};
-pub use exchange::{Challenge, Greeting};
-pub use plain::Plain;
+pub use client::{ClientFinalMessage, ScramClient};
+pub use credential::{ITERATIONS, decoy_credential, derive_credentials, from_salted_password};
+pub use exchange::{Challenge, ClientFirstMessage};
+pub use plain::PlainMessage;
 
 /// No variant quotes the client, whose message may hold a password.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum SaslError {
     #[error("the message is malformed")]
     Malformed,
     #[error("channel binding is not offered")]
@@ -25,5 +25,5 @@ pub enum Refusal {
     #[error("a user cannot act as another")]
     Impersonation,
     #[error("invalid user name or password")]
-    Credentials,
+    InvalidCredentials,
 }

@@ -14,7 +14,8 @@ const PROOF: &str = "dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
 
 fn challenge(password: &str) -> Challenge {
     let salt = BASE64.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
-    let greeting = Greeting::parse(format!("n,,n=user,r={}", &NONCE[..20]).as_bytes()).unwrap();
+    let greeting =
+        ClientFirstMessage::parse(format!("n,,n=user,r={}", &NONCE[..20]).as_bytes()).unwrap();
     greeting.challenge(
         ScramSha256,
         derive(ScramSha256, password.as_bytes(), salt, 4096),
@@ -29,10 +30,10 @@ fn the_exchange_of_rfc_7677_passes_and_no_change_to_it_does() {
     let last = format!("c=biws,r={NONCE},p={PROOF}");
     let signature = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
     assert_eq!(right.verify(last.as_bytes()).unwrap(), signature);
-    let client = Client::new(ScramSha256, "user", &NONCE[..20]);
-    let proof = client.prove("pencil", right.message().as_bytes()).unwrap();
-    assert_eq!((&*proof.message, &*proof.expected), (&*last, signature));
-    assert_eq!(challenge("pen").verify(last.as_bytes()), Err(Refusal::Credentials));
+    let client = ScramClient::new(ScramSha256, "user", &NONCE[..20]);
+    let proof = client.final_message("pencil", right.message().as_bytes()).unwrap();
+    assert_eq!((&*proof.message, &*proof.expected_server_final), (&*last, signature));
+    assert_eq!(challenge("pen").verify(last.as_bytes()), Err(SaslError::InvalidCredentials));
     for at in 0..last.len() {
         let mut changed = last.clone().into_bytes();
         changed[at] ^= 1;
@@ -46,34 +47,35 @@ fn greetings() {
     for (message, expected) in [
         ("n,,n=a=2Cb=3Dé,r=x", Ok("a,b=é")),
         ("y,a=u,n=u,r=x,other=1", Ok("u")),
-        ("n,a=root,n=u,r=x", Err(Refusal::Impersonation)),
-        ("p=tls-unique,,n=u,r=x", Err(Refusal::ChannelBinding)),
-        ("n,,n=u,r=x,tokenauth=true", Err(Refusal::Credentials)),
-        ("n,,m=must,n=u,r=x", Err(Refusal::Malformed)),
-        ("n,,n=a=é,r=x", Err(Refusal::Malformed)),
-        ("n,,n=,r=x", Err(Refusal::Malformed)),
-        ("n,,n=u,r=\n", Err(Refusal::Malformed)),
-        ("", Err(Refusal::Malformed)),
+        ("n,a=root,n=u,r=x", Err(SaslError::Impersonation)),
+        ("p=tls-unique,,n=u,r=x", Err(SaslError::ChannelBinding)),
+        ("n,,n=u,r=x,tokenauth=true", Err(SaslError::InvalidCredentials)),
+        ("n,,m=must,n=u,r=x", Err(SaslError::Malformed)),
+        ("n,,n=a=é,r=x", Err(SaslError::Malformed)),
+        ("n,,n=,r=x", Err(SaslError::Malformed)),
+        ("n,,n=u,r=\n", Err(SaslError::Malformed)),
+        ("", Err(SaslError::Malformed)),
     ] {
-        let user = Greeting::parse(message.as_bytes()).map(|it| it.user);
+        let user = ClientFirstMessage::parse(message.as_bytes()).map(|it| it.user);
         assert_eq!(user, expected.map(str::to_owned), "{message}");
     }
 }
 
 #[test]
 fn plain_is_checked_against_either_credential() {
-    for (mechanism, known) in credentials(b"secret", b"seed") {
-        let fits = |message: &[u8]| Plain::parse(message).map(|it| it.fits(mechanism, &known));
+    for (mechanism, known) in derive_credentials(b"secret", b"seed") {
+        let fits =
+            |message: &[u8]| PlainMessage::parse(message).map(|it| it.matches(mechanism, &known));
         assert_eq!([fits(b"\0u\0secret"), fits(b"u\0u\0secret")], [Ok(true), Ok(true)]);
         assert_eq!(fits(b"\0u\0Secret"), Ok(false));
-        assert_eq!(fits(b"root\0u\0secret"), Err(Refusal::Impersonation));
-        assert_eq!([fits(b"\0u\0"), fits(b"\0u\0a\0b")], [Err(Refusal::Malformed); 2]);
+        assert_eq!(fits(b"root\0u\0secret"), Err(SaslError::Impersonation));
+        assert_eq!([fits(b"\0u\0"), fits(b"\0u\0a\0b")], [Err(SaslError::Malformed); 2]);
     }
 }
 
 #[test]
 fn a_decoy_has_a_stable_salt_of_its_own() {
-    let salt = |mechanism, key, user| decoy(mechanism, key, [], user).salt;
+    let salt = |mechanism, key, user| decoy_credential(mechanism, key, [], user).salt;
     let one = salt(ScramSha256, 1, "a");
     assert_eq!(one, salt(ScramSha256, 1, "a"));
     for other in [salt(ScramSha512, 1, "a"), salt(ScramSha256, 2, "a"), salt(ScramSha256, 1, "b")] {
@@ -83,10 +85,11 @@ fn a_decoy_has_a_stable_salt_of_its_own() {
 
 #[test]
 fn decoys_take_every_shape_that_users_have_and_no_other() {
-    let ours = credentials(b"p", b"seed").remove(&ScramSha256).unwrap();
+    let ours = derive_credentials(b"p", b"seed").remove(&ScramSha256).unwrap();
     let real = [derive(ScramSha256, b"p", vec![200; 64], 8192), ours];
     let decoy_shapes = |shapes: &[CredentialShape]| {
-        let shape_of = |n| decoy(ScramSha256, 1, shapes.iter().copied(), &format!("u{n}")).shape();
+        let shape_of =
+            |n| decoy_credential(ScramSha256, 1, shapes.iter().copied(), &format!("u{n}")).shape();
         BTreeSet::from_iter((0..50).map(shape_of))
     };
     let shapes = [real[0].shape(), real[1].shape()];

@@ -210,7 +210,8 @@ fn request(user: &StreamUser, declared: DeclaredUser, login: &Login) -> ApplyUse
     let mut stated = proto::User { name: declared.name, ..Default::default() };
     match login {
         Login::Password(password) => {
-            let credentials = millrace_sasl::credentials(password.as_bytes(), owner.uid.as_bytes());
+            let credentials =
+                millrace_sasl::derive_credentials(password.as_bytes(), owner.uid.as_bytes());
             stated.credentials = credentials.into_iter().map(Into::into).collect();
         }
         Login::Certificate { .. } => {
