@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use millrace_ids::{BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionId};
-use millrace_kafka_wire::batch::{FOREIGN_PRODUCER, Marker};
+use millrace_kafka_wire::batch::{MIRRORED_PRODUCER_BIT, TransactionMarker};
 use millrace_log::ProducerState;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 use millrace_replica::{ReplicaError, Serving};
@@ -60,7 +60,7 @@ async fn find_open(node: &Arc<Node>) -> Vec<Candidate> {
                 return;
             };
             // The transactions that a mirror has copied are ended by its source, or by its promotion.
-            for producer in log.open_producers().filter(|it| it.id & FOREIGN_PRODUCER == 0) {
+            for producer in log.open_producers().filter(|it| it.id & MIRRORED_PRODUCER_BIT == 0) {
                 candidates.push(Candidate { hosted: hosted.clone(), leader_epoch, producer });
             }
         });
@@ -168,7 +168,12 @@ impl Candidate {
         let ProducerState { id, epoch, end, coordinator_epoch, .. } = self.producer;
         // It keeps both epochs, so that it fences neither the producer nor a transaction coordinator.
         let commits = resolution == Resolution::Commit;
-        let marker = Marker { producer_id: id, producer_epoch: epoch, commits, coordinator_epoch };
+        let marker = TransactionMarker {
+            producer_id: id,
+            producer_epoch: epoch,
+            is_commit: commits,
+            coordinator_epoch,
+        };
         // A marker or a batch that has come since would make the resolution one of another transaction.
         let check = |serving: Serving<'_>| {
             let is_unchanged = serving.epoch == self.leader_epoch

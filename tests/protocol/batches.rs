@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::*;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, Codec, HEADER_BYTES, Header, verify_crc};
+use millrace_kafka_wire::batch::{BatchBuilder, BatchHeader, Codec, HEADER_BYTES, verify_crc};
 
 use crate::rig::{Cluster, batch, now, outcome, rewrite, sequenced, timed, values};
 
@@ -151,7 +151,7 @@ fn log_append_time_replaces_the_producers() {
 
     let stored = partition.fetch(0).records.unwrap();
     verify_crc(&stored).unwrap();
-    let header = Header::parse(&stored).unwrap();
+    let header = BatchHeader::parse(&stored).unwrap();
     assert_eq!((header.is_log_append_time(), header.max_timestamp), (true, appended));
     assert_eq!(partition.offset_at(2), Ok((0, appended.0)));
 

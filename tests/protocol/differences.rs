@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 };
 use millrace_kafka_wire::batch::{Codec, HEADER_BYTES};
 use millrace_kafka_wire::compression::compress;
-use millrace_kafka_wire::request::{MAX_ELEMENTS, SUPPORTED};
+use millrace_kafka_wire::request::{MAX_ELEMENTS, SUPPORTED_APIS};
 
 use crate::batches::{ATTRIBUTES_AT, compressed_by};
 use crate::negotiation::hello;
@@ -23,7 +23,7 @@ use crate::rig::{
 fn only_what_is_served_is_advertised() {
     let cluster = Cluster::own();
     let advertised = cluster.connect().ask(&hello()).api_keys.into_iter().map(|api| api.api_key);
-    assert!(advertised.eq(SUPPORTED.iter().map(|api| api.key as i16)));
+    assert!(advertised.eq(SUPPORTED_APIS.iter().map(|api| api.key as i16)));
 }
 
 #[test]

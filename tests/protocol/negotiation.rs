@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, FetchRequest, MetadataRequest, ProduceRequest,
 };
 use kafka_protocol::protocol::Decodable;
-use millrace_kafka_wire::request::SUPPORTED;
+use millrace_kafka_wire::request::SUPPORTED_APIS;
 
 use crate::rig::{Cluster, frame, outcome, versions};
 
@@ -29,7 +29,7 @@ fn every_version_lists_the_ranges_of_kafka_4_1() {
     for version in versions::<ApiVersionsRequest>() {
         let response = cluster.connect().ask_in(version, &hello());
         assert_eq!(outcome(response.error_code), Ok(()));
-        for api in SUPPORTED {
+        for api in SUPPORTED_APIS {
             let expected = (api.advertised_min_version, api.max_version);
             assert_eq!(range(&response, api.key), expected, "{:?}", api.key);
         }
@@ -69,7 +69,7 @@ fn any_other_version_that_is_not_served_closes_the_connection() {
 #[test]
 fn the_manual_lists_what_is_served() {
     let mut table = String::from("| API | Key | Versions |\n|---|---|---|\n");
-    for api in SUPPORTED {
+    for api in SUPPORTED_APIS {
         let (key, min, max) = (api.key, api.min_version, api.max_version);
         writeln!(table, "| {key:?} | {} | {min} to {max} |", key as i16).unwrap();
     }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{self, CheckedBatch, Header, Marker, verify_crc};
+use millrace_kafka_wire::batch::{self, BatchHeader, CheckedBatch, TransactionMarker, verify_crc};
 
 use crate::error::{AppendError, LogError};
 use crate::folder::{Name, SegmentId};
@@ -38,11 +38,11 @@ impl Log {
             return Ok(Appended { base, end, max_timestamp, bytes: None });
         }
         let base = self.state.end;
-        let bytes = batch.stamp(base, epoch);
-        let header = Header::parse(&bytes).map_err(bad_batches)?;
+        let bytes = batch.assign_offsets(base, epoch);
+        let header = BatchHeader::parse(&bytes).map_err(bad_batches)?;
         check_order(&header, base, self.last_epoch())?;
         self.write(&bytes, now)?;
-        self.state.record(&header, Marker::read(&header, &bytes), Some(now));
+        self.state.record(&header, TransactionMarker::read(&header, &bytes), Some(now));
         let (end, max_timestamp) = (header.end_offset(), header.max_timestamp);
         Ok(Appended { base, end, max_timestamp, bytes: Some(bytes) })
     }
@@ -57,7 +57,7 @@ impl Log {
         let mut rest = batches;
         while !rest.is_empty() {
             verify_crc(rest).map_err(bad_batches)?;
-            let header = Header::parse(rest).map_err(bad_batches)?;
+            let header = BatchHeader::parse(rest).map_err(bad_batches)?;
             check_order(&header, end, epoch)?;
             (end, epoch) = (header.end_offset(), Some(header.leader_epoch));
             rest = &rest[header.size_bytes..];
@@ -65,7 +65,7 @@ impl Log {
         self.write(batches, now)?;
         for batch in batch::batches(batches) {
             let (header, bytes) = batch.expect("the headers were just checked");
-            self.state.record(&header, Marker::read(&header, bytes), Some(now));
+            self.state.record(&header, TransactionMarker::read(&header, bytes), Some(now));
         }
         self.state.aborted.check_readable()?;
         self.state.producers.check_readable()
@@ -113,7 +113,11 @@ impl Log {
     }
 }
 
-fn check_order(header: &Header, end: Offset, last: Option<LeaderEpoch>) -> Result<(), LogError> {
+fn check_order(
+    header: &BatchHeader,
+    end: Offset,
+    last: Option<LeaderEpoch>,
+) -> Result<(), LogError> {
     let (base, epoch) = (header.base_offset, header.leader_epoch);
     let least = last.unwrap_or(LeaderEpoch(0));
     if base < end {

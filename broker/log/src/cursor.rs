@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::{HEADER_BYTES, Header, verify_crc};
+use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, verify_crc};
 
 use crate::corruption::CorruptRange;
 use crate::error::LogError;
@@ -114,7 +114,7 @@ impl<'a> Cursor<'a> {
         self.mark
     }
 
-    pub(crate) fn peek(&mut self) -> Result<Option<Header>, LogError> {
+    pub(crate) fn peek(&mut self) -> Result<Option<BatchHeader>, LogError> {
         if self.mark.position >= self.size_bytes {
             // Else a reader that an index has sent here would be told for ever that there is no more.
             let is_early = self.segment.is_some_and(|segment| self.mark.end != segment.end());
@@ -123,7 +123,7 @@ impl<'a> Cursor<'a> {
         if self.known_range().is_some() {
             return Err(self.damage("it waits for repair"));
         }
-        let parsed = Header::parse(self.fill(HEADER_BYTES, HEADER_READ_AHEAD_BYTES)?);
+        let parsed = BatchHeader::parse(self.fill(HEADER_BYTES, HEADER_READ_AHEAD_BYTES)?);
         let header = parsed.map_err(|error| self.damage(error))?;
         let after = self.mark.after(&header);
         if after.position > self.size_bytes || header.size_bytes as u64 > MAX_BATCH_BYTES {
@@ -143,7 +143,7 @@ impl<'a> Cursor<'a> {
 
     /// Steps over the next batch, unless it ends after `below`. Its checksum is verified only where
     /// nothing else tells a wrong offset.
-    pub(crate) fn next_header(&mut self, below: Offset) -> Result<Option<Header>, LogError> {
+    pub(crate) fn next_header(&mut self, below: Offset) -> Result<Option<BatchHeader>, LogError> {
         let header = self.peek()?.filter(|header| header.end_offset() <= below);
         if let Some(header) = &header {
             if self.segment.is_none_or(|segment| segment.has_gaps) {
@@ -155,7 +155,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The next batch, with its checksum verified.
-    pub(crate) fn next_batch(&mut self) -> Result<Option<(Header, &[u8])>, LogError> {
+    pub(crate) fn next_batch(&mut self) -> Result<Option<(BatchHeader, &[u8])>, LogError> {
         self.next_batch_after(None)
     }
 
@@ -163,7 +163,7 @@ impl<'a> Cursor<'a> {
     pub(crate) fn next_batch_after(
         &mut self,
         epoch: Option<LeaderEpoch>,
-    ) -> Result<Option<(Header, &[u8])>, LogError> {
+    ) -> Result<Option<(BatchHeader, &[u8])>, LogError> {
         let Some(header) = self.peek()? else { return Ok(None) };
         let at = self.verify(&header, epoch, BATCH_READ_AHEAD_BYTES)?;
         self.mark = self.mark.after(&header);
@@ -173,7 +173,7 @@ impl<'a> Cursor<'a> {
     /// Leaves the batch unmasked in the buffer, and returns where.
     fn verify(
         &mut self,
-        header: &Header,
+        header: &BatchHeader,
         epoch: Option<LeaderEpoch>,
         read_ahead_bytes: usize,
     ) -> Result<usize, LogError> {

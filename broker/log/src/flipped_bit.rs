@@ -5,7 +5,7 @@
 //! the header said, and its records are never served.
 
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::{HEADER_BYTES, Header, verify_crc};
+use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, verify_crc};
 
 use crate::turns::{CHECKSUM_AT, is_turn, toggle_mask, toggle_mask_at};
 
@@ -22,7 +22,7 @@ pub(crate) fn undo_flipped_bit(
     stored: &[u8],
     end: Offset,
     epoch: Option<LeaderEpoch>,
-) -> Vec<(Header, Vec<u8>)> {
+) -> Vec<(BatchHeader, Vec<u8>)> {
     let Some(stored_header) = stored.first_chunk::<HEADER_BYTES>() else { return Vec::new() };
     let computed = crc_fast::crc32_iscsi(&stored[COVERED_AT..]);
     let checksum_of = |header: &[u8]| {
@@ -41,7 +41,7 @@ pub(crate) fn undo_flipped_bit(
         if let Some(byte) = header_bytes.get_mut(bit / 8) {
             *byte ^= 1 << (bit % 8);
         }
-        let header = Header::parse(&header_bytes).ok()?;
+        let header = BatchHeader::parse(&header_bytes).ok()?;
         let follows = header.base_offset >= end && Some(header.leader_epoch) >= epoch;
         if header.size_bytes != stored.len() || !follows {
             return None;

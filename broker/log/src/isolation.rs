@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use millrace_ids::Offset;
-use millrace_kafka_wire::batch::{HEADER_BYTES, Header, verify_crc};
+use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, verify_crc};
 
 use crate::corruption::CorruptRange;
 use crate::cursor::Cursor;
@@ -35,15 +35,15 @@ pub(crate) struct SuspectFile<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NextBatch {
     pub(crate) position: u64,
-    pub(crate) header: Header,
+    pub(crate) header: BatchHeader,
     /// If its checksum is not masked, it continues the offsets and the epoch of the batch before.
     pub(crate) is_masked: bool,
     /// The header of the corrupt bytes, if it shows that they are exactly one batch.
-    pub(crate) corrupt_header: Option<Header>,
+    pub(crate) corrupt_header: Option<BatchHeader>,
 }
 
 impl NextBatch {
-    pub(crate) fn may_follow(&self, header: &Header) -> bool {
+    pub(crate) fn may_follow(&self, header: &BatchHeader) -> bool {
         let (base, epoch) = (self.header.base_offset, self.header.leader_epoch);
         match self.is_masked {
             true => header.end_offset() <= base && header.leader_epoch <= epoch,
@@ -77,9 +77,9 @@ impl<'a> SuspectFile<'a> {
     pub(crate) fn next_batch(
         &self,
         from: Mark,
-        belongs: impl Fn(&Header) -> bool,
+        belongs: impl Fn(&BatchHeader) -> bool,
     ) -> Result<Option<NextBatch>, LogError> {
-        let belongs = |header: &Header| header.base_offset > from.end && belongs(header);
+        let belongs = |header: &BatchHeader| header.base_offset > from.end && belongs(header);
         // A record may hold bytes that look like batches, so the stated length is tried first. It
         // is believed if the stated offsets lead to the same batch.
         if let Some(corrupt) = self.header_at(from.position)? {
@@ -102,7 +102,7 @@ impl<'a> SuspectFile<'a> {
             let window =
                 self.read_or_zeros(window_start, WINDOW_BYTES + HEADER_BYTES as u64 - 1)?;
             for (position, bytes) in (window_start..).zip(window.windows(HEADER_BYTES)) {
-                if let Ok(header) = Header::parse(bytes)
+                if let Ok(header) = BatchHeader::parse(bytes)
                     && belongs(&header)
                     && self.has_successor(position, &header)?
                     && let Some(is_masked) = self.verify(position, &header)?
@@ -149,16 +149,16 @@ impl<'a> SuspectFile<'a> {
         }
     }
 
-    fn header_at(&self, position: u64) -> Result<Option<Header>, LogError> {
-        Ok(self.read(position, HEADER_BYTES)?.and_then(|bytes| Header::parse(&bytes).ok()))
+    fn header_at(&self, position: u64) -> Result<Option<BatchHeader>, LogError> {
+        Ok(self.read(position, HEADER_BYTES)?.and_then(|bytes| BatchHeader::parse(&bytes).ok()))
     }
 
     /// A batch inside a record is followed by the rest of that record, and not by another batch.
-    fn has_successor(&self, position: u64, header: &Header) -> Result<bool, LogError> {
+    fn has_successor(&self, position: u64, header: &BatchHeader) -> Result<bool, LogError> {
         let Some(bytes) = self.read(position + header.size_bytes as u64, HEADER_BYTES)? else {
             return Ok(true);
         };
-        Ok(match Header::parse(&bytes) {
+        Ok(match BatchHeader::parse(&bytes) {
             Ok(next) if self.may_have_gaps => next.base_offset >= header.end_offset(),
             Ok(next) => next.base_offset == header.end_offset(),
             Err(_) => bytes.iter().all(|&byte| byte == 0),
@@ -166,7 +166,7 @@ impl<'a> SuspectFile<'a> {
     }
 
     /// Returns whether the batch's checksum is masked, or `None` if it is wrong.
-    fn verify(&self, position: u64, header: &Header) -> Result<Option<bool>, LogError> {
+    fn verify(&self, position: u64, header: &BatchHeader) -> Result<Option<bool>, LogError> {
         let Some(mut batch) = self.read(position, header.size_bytes)? else { return Ok(None) };
         if verify_crc(&batch).is_ok() {
             return Ok(Some(false));
@@ -200,7 +200,7 @@ pub(crate) fn find_corrupt_ranges(
     check_wanted: impl Fn() -> Result<(), LogError>,
 ) -> Result<Vec<CorruptRange>, LogError> {
     let file = SuspectFile::of(folder, segment)?;
-    let belongs = |header: &Header| {
+    let belongs = |header: &BatchHeader| {
         header.end_offset() <= segment.end()
             && epochs.at(header.base_offset) == Some(header.leader_epoch)
     };

@@ -13,7 +13,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::batch::BatchHeader;
 
 pub(crate) use file::{StateFile, StateReader};
 pub use memory::{SpillFile, StateMemory};
@@ -75,7 +75,7 @@ impl Producers {
     }
 
     /// Whether the batch may be appended; or its original, if it is a retry.
-    pub(crate) fn check(&self, header: &Header) -> Result<Option<SentBatch>, AppendError> {
+    pub(crate) fn check(&self, header: &BatchHeader) -> Result<Option<SentBatch>, AppendError> {
         let producer_id = header.producer_id;
         let producer = self.get(producer_id);
         self.check_readable()?;
@@ -108,7 +108,7 @@ impl Producers {
     }
 
     /// Notes a batch that is in the log. Its leader has checked it, so it is believed.
-    pub(crate) fn record(&mut self, header: &Header, now: Option<Timestamp>) {
+    pub(crate) fn record(&mut self, header: &BatchHeader, now: Option<Timestamp>) {
         if !header.has_producer_id() {
             return;
         }

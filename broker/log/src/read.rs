@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use millrace_ids::Offset;
-use millrace_kafka_wire::batch::{HEADER_BYTES, Header};
+use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES};
 
 use crate::cursor::Cursor;
 use crate::epochs::Epochs;
@@ -113,7 +113,7 @@ impl ReadJob {
 /// A batch's checksum does not cover its epoch.
 pub(crate) fn check_epoch(
     cursor: &Cursor<'_>,
-    header: &Header,
+    header: &BatchHeader,
     epochs: &Epochs,
 ) -> Result<(), LogError> {
     let epoch = header.leader_epoch;

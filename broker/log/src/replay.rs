@@ -1,7 +1,7 @@
 //! Deriving the producers at an offset from a snapshot and the batches after it.
 
 use millrace_ids::Offset;
-use millrace_kafka_wire::batch::{Header, Marker};
+use millrace_kafka_wire::batch::{BatchHeader, TransactionMarker};
 
 use crate::cursor::Cursor;
 use crate::encoding::Sections;
@@ -59,9 +59,9 @@ pub(crate) fn unknown_producers(folder: &Folder, offset: Offset) -> LogError {
     LogError::CorruptRange { path: folder.dir.clone(), offset, reason }
 }
 
-pub(crate) fn record(producers: &mut Producers, header: &Header, batch: &[u8]) {
+pub(crate) fn record(producers: &mut Producers, header: &BatchHeader, batch: &[u8]) {
     producers.record(header, None);
-    if let Some(marker) = Marker::read(header, batch) {
+    if let Some(marker) = TransactionMarker::read(header, batch) {
         producers.note_coordinator(marker.producer_id, marker.coordinator_epoch);
     }
 }

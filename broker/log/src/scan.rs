@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::{HEADER_BYTES, Header, Marker};
+use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, TransactionMarker};
 
 use crate::corruption::CorruptRange;
 use crate::cursor::Cursor;
@@ -136,7 +136,7 @@ impl<'a> Scan<'a> {
             let damage = match cursor.next_batch_after(self.guarded_epoch()) {
                 Ok(None) => return Ok(false),
                 Ok(Some((header, batch))) if self.follows(&header) => {
-                    self.state.record(&header, Marker::read(&header, batch), None);
+                    self.state.record(&header, TransactionMarker::read(&header, batch), None);
                     continue;
                 }
                 Ok(Some(_)) => cursor.damage("the epoch has fallen"),
@@ -168,7 +168,7 @@ impl<'a> Scan<'a> {
             self.follows(header) && next.is_none_or(|next| next.may_follow(header))
         });
         if let [(header, batch)] = &originals[..] {
-            self.state.record(header, Marker::read(header, batch), None);
+            self.state.record(header, TransactionMarker::read(header, batch), None);
             return Ok(true);
         }
 
@@ -197,7 +197,7 @@ impl<'a> Scan<'a> {
         (stated == after || Some(stated) == before).then_some(stated)
     }
 
-    fn follows(&self, header: &Header) -> bool {
+    fn follows(&self, header: &BatchHeader) -> bool {
         Some(header.leader_epoch) >= self.state.epochs.last().or(Some(LeaderEpoch(0)))
     }
 

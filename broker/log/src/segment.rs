@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, TryGetError};
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::batch::BatchHeader;
 
 use crate::encoding::{get_time, put_time};
 use crate::folder::SegmentId;
@@ -80,7 +80,7 @@ impl Segment {
         self.tail.position
     }
 
-    pub(crate) fn record(&mut self, header: &Header, now: Option<Timestamp>) {
+    pub(crate) fn record(&mut self, header: &BatchHeader, now: Option<Timestamp>) {
         let after = self.tail.after(header);
         self.has_gaps |= header.base_offset != self.tail.end;
         self.index.record(self.tail, after);
@@ -126,7 +126,7 @@ impl Mark {
         Mark { position: 0, end: base, max_timestamp: Timestamp(i64::MIN) }
     }
 
-    pub(crate) fn after(self, header: &Header) -> Mark {
+    pub(crate) fn after(self, header: &BatchHeader) -> Mark {
         Mark {
             position: self.position + header.size_bytes as u64,
             end: header.end_offset(),

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{Header, Marker};
+use millrace_kafka_wire::batch::{BatchHeader, TransactionMarker};
 
 use crate::compaction::Passes;
 use crate::encoding::{DecodeError, Encoder, Section, Sections};
@@ -104,8 +104,8 @@ impl State {
     /// Notes a batch that has been written at the end of the last segment.
     pub(crate) fn record(
         &mut self,
-        header: &Header,
-        marker: Option<Marker>,
+        header: &BatchHeader,
+        marker: Option<TransactionMarker>,
         now: Option<Timestamp>,
     ) {
         self.segments.last_mut().expect("a batch is in a segment").record(header, now);
@@ -113,7 +113,10 @@ impl State {
         let first = marker.and_then(|it| self.producers.open.since(it.producer_id));
         self.producers.record(header, now);
         self.end = header.end_offset();
-        if let Some(Marker { producer_id, commits, coordinator_epoch, .. }) = marker {
+        if let Some(TransactionMarker {
+            producer_id, is_commit: commits, coordinator_epoch, ..
+        }) = marker
+        {
             self.producers.note_coordinator(producer_id, coordinator_epoch);
             let (marker, stable) =
                 (header.base_offset, self.producers.open.first().unwrap_or(self.end));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut, TryGetError};
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::batch::BatchHeader;
 
 use crate::error::LogError;
 use crate::log::Log;
@@ -108,7 +108,7 @@ impl Log {
 }
 
 impl Open {
-    pub(crate) fn record(&mut self, header: &Header) {
+    pub(crate) fn record(&mut self, header: &BatchHeader) {
         if header.is_control() {
             let first = self.first_by_producer.remove(&header.producer_id);
             first.map(|first| self.producer_by_first.remove(&first));

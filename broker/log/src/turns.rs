@@ -7,16 +7,16 @@
 use std::borrow::Cow;
 
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::{Header, batches};
+use millrace_kafka_wire::batch::{BatchHeader, batches};
 
 pub(crate) const CHECKSUM_AT: usize = 17;
 
-pub(crate) fn is_turn(header: &Header, end: Offset, last_epoch: Option<LeaderEpoch>) -> bool {
+pub(crate) fn is_turn(header: &BatchHeader, end: Offset, last_epoch: Option<LeaderEpoch>) -> bool {
     (header.base_offset, header.leader_epoch) != (end, last_epoch.unwrap_or_default())
 }
 
 /// Masks the checksum of the batch that `bytes` start with, or unmasks it.
-pub(crate) fn toggle_mask(bytes: &mut [u8], header: &Header) {
+pub(crate) fn toggle_mask(bytes: &mut [u8], header: &BatchHeader) {
     toggle_mask_at(bytes, header.base_offset, header.leader_epoch);
 }
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use millrace_disk::{Disk, InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, Records, batches};
+use millrace_kafka_wire::batch::{
+    BatchBuilder, CheckedBatch, Codec, Records, TransactionMarker, batches,
+};
 use millrace_log::*;
 use millrace_metadata::settings::CompactionSettings;
 use proptest::collection::vec;
@@ -370,9 +372,14 @@ fn a_large_segment_is_not_rewritten_to_join_a_small_one() {
 #[test]
 fn a_marker_stays_while_the_first_snapshot_shows_its_transaction_as_open() {
     let (_, mut log) = memory_log(SEGMENT_A_BATCH);
-    let batch = CheckedBatch::own(keyed("a=1").producer(7, 0, 0).transactional());
-    let marker = Marker { producer_id: 7, producer_epoch: 0, commits: true, coordinator_epoch: 0 };
-    for batch in [batch, marker.batch(NOW)] {
+    let batch = CheckedBatch::from_builder(keyed("a=1").producer(7, 0, 0).transactional());
+    let marker = TransactionMarker {
+        producer_id: 7,
+        producer_epoch: 0,
+        is_commit: true,
+        coordinator_epoch: 0,
+    };
+    for batch in [batch, marker.to_batch(NOW)] {
         log.append(batch, LeaderEpoch(1), NOW).unwrap();
     }
     write(&mut log, &["y=1", "z=1"]);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Limits};
+use millrace_kafka_wire::batch::{BatchBuilder, BatchLimits, CheckedBatch};
 use millrace_log::{Log, LogConfig, LogError, SyncDepth};
 
 pub(crate) const NOW: Timestamp = Timestamp(1_000_000);
@@ -54,7 +54,7 @@ pub(crate) fn records(timestamps: &[i64], value_bytes: usize) -> BatchBuilder {
 }
 
 pub(crate) fn checked(builder: &BatchBuilder) -> CheckedBatch {
-    CheckedBatch::check(builder.build(), &Limits::NONE).unwrap()
+    CheckedBatch::check(builder.build(), &BatchLimits::NONE).unwrap()
 }
 
 /// Appends batches of one record each, whose timestamp is its offset.

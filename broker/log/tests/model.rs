@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::batch::BatchHeader;
 use millrace_log::{AppendError, Chunk, Found, Log, LogError, Search};
 
 use crate::fixture::{END, NOW, checked, read_all, records};
@@ -20,7 +20,7 @@ pub(crate) struct Model {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Batch {
-    pub(crate) header: Header,
+    pub(crate) header: BatchHeader,
     pub(crate) bytes: Bytes,
     pub(crate) timestamps: Vec<i64>,
 }
@@ -59,7 +59,7 @@ impl Model {
     }
 
     /// Newest first.
-    fn sent_by(&self, id: i64) -> impl Iterator<Item = &Header> {
+    fn sent_by(&self, id: i64) -> impl Iterator<Item = &BatchHeader> {
         self.batches.iter().rev().map(|batch| &batch.header).filter(move |it| it.producer_id == id)
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use millrace_disk::{InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, Header};
+use millrace_kafka_wire::batch::{BatchBuilder, BatchHeader};
 use millrace_log::{AppendError, Log, LogError, SyncDepth, SyncJob};
 use proptest::collection::vec;
 use proptest::option::weighted;
@@ -356,6 +356,6 @@ fn next_batch(model: &Model, gap: i64, shape: &Shape) -> (BatchBuilder, Batch) {
     }
     let epoch = model.last_epoch().unwrap_or_default().0 + 2 * i32::from(shape.new_leader_epoch);
     let bytes = builder.build_at(model.end() + gap, LeaderEpoch(epoch));
-    let header = Header::parse(&bytes).unwrap();
+    let header = BatchHeader::parse(&bytes).unwrap();
     (builder, Batch { header, bytes, timestamps: shape.timestamps.clone() })
 }

@@ -1,7 +1,7 @@
 //! The last stable offset and the aborted transactions, through all that happens to a log.
 
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::{CheckedBatch, Marker};
+use millrace_kafka_wire::batch::{CheckedBatch, TransactionMarker};
 use millrace_log::*;
 
 use crate::compaction::{TERMS, compact, keyed, show, write};
@@ -9,13 +9,19 @@ use crate::fixture::*;
 
 fn send(log: &mut Log, producer: i64, words: &str) {
     let sequence = log.producer(producer).map_or(0, |it| it.last_sequence + 1);
-    let batch = CheckedBatch::own(keyed(words).producer(producer, 0, sequence).transactional());
+    let batch =
+        CheckedBatch::from_builder(keyed(words).producer(producer, 0, sequence).transactional());
     log.append(batch, LeaderEpoch(1), NOW).unwrap();
 }
 
 fn end(log: &mut Log, producer_id: i64, commits: bool) {
-    let marker = Marker { producer_id, producer_epoch: 0, commits, coordinator_epoch: 4 };
-    log.append(marker.batch(NOW), LeaderEpoch(1), NOW).unwrap();
+    let marker = TransactionMarker {
+        producer_id,
+        producer_epoch: 0,
+        is_commit: commits,
+        coordinator_epoch: 4,
+    };
+    log.append(marker.to_batch(NOW), LeaderEpoch(1), NOW).unwrap();
 }
 
 /// The stable offset, and the first offsets of what is aborted between two others.

@@ -2,7 +2,9 @@
 
 use bytes::BytesMut;
 use millrace_ids::{Moment, Offset, Timestamp};
-use millrace_kafka_wire::batch::{FOREIGN_PRODUCER, ForeignBatches, Marker, filler};
+use millrace_kafka_wire::batch::{
+    MIRRORED_PRODUCER_BIT, MirroredBatches, TransactionMarker, empty_batch,
+};
 
 use crate::ReplicaError;
 use crate::leader::Leader;
@@ -12,7 +14,7 @@ use crate::replica::Shared;
 #[derive(Debug)]
 pub struct Copied {
     pub after: Offset,
-    pub batches: ForeignBatches,
+    pub batches: MirroredBatches,
     pub source_start: Offset,
     pub source_end: Offset,
 }
@@ -25,13 +27,13 @@ impl<W> Leader<W> {
         now: Moment,
         wall: Timestamp,
     ) -> Result<(), ReplicaError> {
-        let is_behind = batches.base().is_some_and(|base| base < after);
+        let is_behind = batches.base_offset().is_some_and(|base| base < after);
         if !shared.view.is_mirrored || after != self.log.end_offset() || is_behind {
             return Err(ReplicaError::CopyOutdated);
         }
         // A source that has deleted all its records has no batch to tell where it stands.
         let is_bare = source_start == source_end;
-        let resumes = batches.base().or(is_bare.then_some(source_start)).unwrap_or(after);
+        let resumes = batches.base_offset().or(is_bare.then_some(source_start)).unwrap_or(after);
         let (mut bytes, mut end) = (BytesMut::new(), after);
         if after < resumes.min(source_start) {
             // Their markers may be among what was deleted, and the floor will hide their records.
@@ -44,13 +46,13 @@ impl<W> Leader<W> {
         // would take the gap for its own records, and keep them.
         let begins_epoch = self.log.last_epoch().is_some_and(|last| last != self.epoch);
         if begins_epoch && end == after && end < resumes {
-            bytes.unsplit(filler(end, self.epoch));
+            bytes.unsplit(empty_batch(end, self.epoch));
             end = end.next();
         }
-        if batches.base().is_none() && end < resumes {
-            bytes.unsplit(filler(resumes + -1, self.epoch));
+        if batches.base_offset().is_none() && end < resumes {
+            bytes.unsplit(empty_batch(resumes + -1, self.epoch));
         }
-        bytes.unsplit(batches.stamp(self.epoch));
+        bytes.unsplit(batches.with_leader_epoch(self.epoch));
         if !bytes.is_empty() {
             shared.check_enough_in_sync()?;
             self.append_placed(shared, &bytes.freeze(), now, wall)?;
@@ -87,14 +89,14 @@ impl<W> Leader<W> {
     /// A marker for each open transaction of the source's, and where they would end.
     fn aborts(&self, wall: Timestamp) -> (BytesMut, Offset) {
         let (mut bytes, mut end) = (BytesMut::new(), self.log.end_offset());
-        for open in self.log.open_producers().filter(|it| it.id & FOREIGN_PRODUCER != 0) {
-            let marker = Marker {
+        for open in self.log.open_producers().filter(|it| it.id & MIRRORED_PRODUCER_BIT != 0) {
+            let marker = TransactionMarker {
                 producer_id: open.id,
                 producer_epoch: open.epoch,
-                commits: false,
+                is_commit: false,
                 coordinator_epoch: open.coordinator_epoch.max(0),
             };
-            bytes.extend_from_slice(&marker.batch(wall).stamp(end, self.epoch));
+            bytes.extend_from_slice(&marker.to_batch(wall).assign_offsets(end, self.epoch));
             end = end.next();
         }
         (bytes, end)

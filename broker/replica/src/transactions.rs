@@ -3,7 +3,7 @@
 //! A check for an append must be made under the same lock as that.
 
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::Marker;
+use millrace_kafka_wire::batch::TransactionMarker;
 use millrace_log::{Aborted, AppendError, ProducerState};
 
 use crate::{ReplicaError, Serving};
@@ -33,7 +33,7 @@ impl Serving<'_> {
     }
 
     /// With `bumps`, the marker's epoch is above that of every batch of its transaction.
-    pub fn check_marker(&self, marker: Marker, bumps: bool) -> Result<(), ReplicaError> {
+    pub fn check_marker(&self, marker: TransactionMarker, bumps: bool) -> Result<(), ReplicaError> {
         match self.unfenced(marker.producer_id, marker.producer_epoch)? {
             // A late copy of a marker must not end the transaction that came after its own.
             Some(known)

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, FOREIGN_PRODUCER, ForeignBatches};
+use millrace_kafka_wire::batch::{BatchBuilder, MIRRORED_PRODUCER_BIT, MirroredBatches};
 use millrace_replica::{Acks, Copied, ReplicaError};
 
 use crate::trio::Trio;
@@ -29,7 +29,7 @@ fn copy(
 ) -> Result<(), ReplicaError> {
     let copied = Copied {
         after: trio.replicas[n].log().unwrap().end_offset(),
-        batches: ForeignBatches::check(&batches.concat()).unwrap(),
+        batches: MirroredBatches::check(&batches.concat()).unwrap(),
         source_start: Offset(start),
         source_end: Offset(end),
     };
@@ -126,6 +126,6 @@ fn each_leader_after_the_promotion_ends_what_the_source_left_open_and_nothing_el
     let log = trio.replicas[1].log().unwrap();
     let aborted =
         log.aborted_between(Offset(0), Offset(3)).unwrap().into_iter().map(|it| it.producer_id);
-    assert_eq!(Vec::from_iter(aborted), [7 | FOREIGN_PRODUCER]);
+    assert_eq!(Vec::from_iter(aborted), [7 | MIRRORED_PRODUCER_BIT]);
     assert_eq!(log.stable_offset(Offset(3)), Offset(1));
 }

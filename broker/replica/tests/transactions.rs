@@ -1,13 +1,13 @@
 //! Nothing late may open or end a transaction (KIP-890).
 
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, Marker};
+use millrace_kafka_wire::batch::{BatchBuilder, TransactionMarker};
 use millrace_replica::{Acks, Produce, ReplicaError, Serving};
 
 use crate::trio::Trio;
 
-const COMMIT: Marker =
-    Marker { producer_id: 7, producer_epoch: 1, commits: true, coordinator_epoch: 3 };
+const COMMIT: TransactionMarker =
+    TransactionMarker { producer_id: 7, producer_epoch: 1, is_commit: true, coordinator_epoch: 3 };
 
 fn write(trio: &mut Trio, epoch: i16) {
     let mut builder = BatchBuilder::new();
@@ -15,9 +15,9 @@ fn write(trio: &mut Trio, epoch: i16) {
     trio.produce_as(0, Acks::None, builder, "a").unwrap();
 }
 
-fn mark(trio: &mut Trio, marker: Marker) {
+fn mark(trio: &mut Trio, marker: TransactionMarker) {
     let produce =
-        Produce { batch: marker.batch(Timestamp(0)), acks: Acks::None, deadline: trio.now };
+        Produce { batch: marker.to_batch(Timestamp(0)), acks: Acks::None, deadline: trio.now };
     trio.replicas[0].handle_produce(produce, trio.now, Timestamp(0)).unwrap();
     trio.settle();
 }
@@ -44,7 +44,8 @@ fn a_late_marker_does_not_end_the_next_transaction() {
     mark(&mut trio, COMMIT);
     write(&mut trio, 1);
     assert!(matches!(leader(&trio).check_marker(COMMIT, true), Err(ReplicaError::LateMarker)));
-    let deposed = leader(&trio).check_marker(Marker { coordinator_epoch: 2, ..COMMIT }, false);
+    let deposed =
+        leader(&trio).check_marker(TransactionMarker { coordinator_epoch: 2, ..COMMIT }, false);
     assert!(matches!(deposed, Err(ReplicaError::DeposedCoordinator)));
     leader(&trio).check_marker(COMMIT, false).unwrap();
 }
@@ -53,7 +54,7 @@ fn a_late_marker_does_not_end_the_next_transaction() {
 fn records_that_were_deleted_after_they_were_read_do_not_pass_for_committed() {
     let mut trio = Trio::new(&[]);
     write(&mut trio, 0);
-    mark(&mut trio, Marker { commits: false, ..COMMIT });
+    mark(&mut trio, TransactionMarker { is_commit: false, ..COMMIT });
     assert_eq!(leader(&trio).aborted(Offset(0), Offset(2)).unwrap().len(), 1);
     trio.replicas[0].handle_delete(None, "deleted", trio.now, trio.now).unwrap();
     assert!(leader(&trio).aborted(Offset(0), Offset(2)).is_err());

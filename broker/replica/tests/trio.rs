@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_disk::MemoryDisk;
 use millrace_ids::*;
-use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Limits, batches};
+use millrace_kafka_wire::batch::{BatchBuilder, BatchLimits, CheckedBatch, batches};
 use millrace_log::{Log, LogError};
 use millrace_metadata::settings::TopicSettings;
 use millrace_metadata::*;
@@ -98,7 +98,7 @@ impl Trio {
         value: &str,
     ) -> Result<i64, ReplicaError> {
         let bytes = builder.record(Timestamp(0), None, Some(value.as_bytes())).build();
-        let batch = CheckedBatch::check(bytes, &Limits::NONE).unwrap();
+        let batch = CheckedBatch::check(bytes, &BatchLimits::NONE).unwrap();
         let produce = Produce { batch, acks, deadline: self.now + Duration::from_secs(30) };
         let appended = self.replicas[n].handle_produce(produce, self.now, Timestamp(0));
         self.settle();
@@ -109,7 +109,7 @@ impl Trio {
     pub(crate) fn put(&mut self, key: &str, value: Option<&str>) {
         let mut builder = BatchBuilder::new();
         builder.record(Timestamp(0), Some(key.as_bytes()), value.map(str::as_bytes));
-        let batch = CheckedBatch::check(builder.build(), &Limits::NONE).unwrap();
+        let batch = CheckedBatch::check(builder.build(), &BatchLimits::NONE).unwrap();
         let produce = Produce { batch, acks: Acks::None, deadline: self.now };
         self.replicas[0].handle_produce(produce, self.now, Timestamp(0)).unwrap();
         self.settle();

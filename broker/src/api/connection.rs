@@ -13,7 +13,7 @@ use bytes::Buf;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, OptionFuture};
 use kafka_protocol::messages::ApiKey;
-use millrace_kafka_wire::request::{self, MAX_ELEMENTS, Request, RequestError, RequestHead};
+use millrace_kafka_wire::request::{self, MAX_ELEMENTS, Request, RequestContext, RequestError};
 use millrace_kafka_wire::response::{self, EncodeError};
 use millrace_metadata::access::QuotaType;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
@@ -76,7 +76,7 @@ struct Connection {
     node: Arc<Node>,
     frames: Frames<Reader>,
     sending: Sending,
-    pipelined: VecDeque<(RequestHead, Produced)>,
+    pipelined: VecDeque<(RequestContext, Produced)>,
     pipelined_partitions: usize,
     caller: Caller,
     revoked: Fuse<BoxFuture<'static, ()>>,
@@ -213,7 +213,7 @@ impl Connection {
             if wants_answer {
                 self.pipelined_partitions += produced.partition_count();
                 // Without the client id, which would keep the whole frame in memory.
-                self.pipelined.push_back((RequestHead { client_id: None, ..head }, produced));
+                self.pipelined.push_back((RequestContext { client_id: None, ..head }, produced));
                 return Ok(());
             }
             produced.report(&self.node);
@@ -242,7 +242,7 @@ impl Connection {
         Ok(self.sending.account()?)
     }
 
-    fn refresh(&mut self, head: &RequestHead) -> Result<(), Ending> {
+    fn refresh(&mut self, head: &RequestContext) -> Result<(), Ending> {
         let state = self.node.state();
         self.meter.refresh(state.access(), &self.caller.identity.user, dispatch::client_id(head));
         self.caller.refresh(&state).then_some(()).ok_or(Ending::Revoked)
@@ -250,7 +250,7 @@ impl Connection {
 
     async fn authenticate_again(
         &mut self,
-        head: &RequestHead,
+        head: &RequestContext,
         mechanism: &str,
     ) -> Result<(), Ending> {
         timeout(MAX_IDLE, self.settle(None)).await.map_err(|_| Ending::Idle)??;
@@ -292,7 +292,7 @@ impl Connection {
     }
 }
 
-async fn await_first(pipelined: &mut VecDeque<(RequestHead, Produced)>) -> Option<()> {
+async fn await_first(pipelined: &mut VecDeque<(RequestContext, Produced)>) -> Option<()> {
     pipelined.front_mut()?.1.await_outcomes().await;
     Some(())
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use millrace_groups::Client;
-use millrace_kafka_wire::request::{Request, RequestHead};
+use millrace_kafka_wire::request::{Request, RequestContext};
 use millrace_kafka_wire::response::{
     EncodeError, FetchResponse, api_versions, api_versions_too_new, encode, encode_fetch,
     encode_list_offsets_v0,
@@ -31,7 +31,7 @@ pub(super) const MAX_CLIENT_ID_BYTES: usize = 1024;
 #[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub(super) node: &'a Arc<Node>,
-    pub(super) head: &'a RequestHead,
+    pub(super) head: &'a RequestContext,
     pub(super) caller: &'a Caller,
 }
 
@@ -56,7 +56,11 @@ impl Call<'_> {
         match request {
             Request::Produce(_) => unreachable!("Produce requests are pipelined"),
             Request::Fetch(_) if let Some(throttle_ms) = meter.arrears(QuotaType::Fetch) => {
-                encode_fetch(head, &FetchResponse { throttle_ms, ..FetchResponse::default() }, out)
+                encode_fetch(
+                    head,
+                    &FetchResponse { throttle_time_ms: throttle_ms, ..FetchResponse::default() },
+                    out,
+                )
             }
             Request::Fetch(mut it) => {
                 it.max_bytes = it.max_bytes.min(meter.max_bytes(QuotaType::Fetch));
@@ -65,7 +69,7 @@ impl Call<'_> {
                 let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
                 let size_bytes =
                     partitions.flat_map(|it| &it.records).map(|chunk| chunk.len()).sum();
-                response.throttle_ms = meter.charge(QuotaType::Fetch, size_bytes);
+                response.throttle_time_ms = meter.charge(QuotaType::Fetch, size_bytes);
                 node.metrics.requests.note_fetch(&response);
                 encode_fetch(head, &response, out)
             }
@@ -186,7 +190,7 @@ impl Call<'_> {
     }
 }
 
-pub(super) fn client_id(head: &RequestHead) -> &str {
+pub(super) fn client_id(head: &RequestContext) -> &str {
     let id = head.client_id.as_deref().unwrap_or_default();
     &id[..id.floor_char_boundary(MAX_CLIENT_ID_BYTES)]
 }

@@ -13,9 +13,10 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ApiKey, ProduceResponse};
 use millrace_ids::{Moment, Offset, Timestamp};
 use millrace_kafka_wire::batch::{
-    CheckedBatch, Codec, Header, Limits, MAX_INFLATED_BYTES, working_bytes,
+    BatchHeader, BatchLimits, CheckedBatch, Codec, MAX_DECOMPRESSED_BYTES,
+    decompression_memory_bytes,
 };
-use millrace_kafka_wire::compression::THREAD_WORKING_BYTES;
+use millrace_kafka_wire::compression::THREAD_DECOMPRESSION_BYTES;
 use millrace_kafka_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 use millrace_log::AppendError;
 use millrace_metadata::access::{Operation, QuotaType};
@@ -116,15 +117,16 @@ pub(super) async fn append(
         });
         let mut outcomes = Vec::with_capacity(partitions.len());
         for ProducePartition { index, records } in partitions {
-            let header = records.as_deref().and_then(|bytes| Header::parse(bytes).ok());
-            let stray = (!has_transaction && header.as_ref().is_some_and(Header::is_transactional))
-                .then(stray_batch);
+            let header = records.as_deref().and_then(|bytes| BatchHeader::parse(bytes).ok());
+            let stray = (!has_transaction
+                && header.as_ref().is_some_and(BatchHeader::is_transactional))
+            .then(stray_batch);
             let working_bytes = header
                 .as_ref()
                 .zip(records.as_deref())
-                .map_or(0, |(header, bytes)| working_bytes(header, bytes));
+                .map_or(0, |(header, bytes)| decompression_memory_bytes(header, bytes));
             let decompression = match working_bytes {
-                ..=THREAD_WORKING_BYTES => None,
+                ..=THREAD_DECOMPRESSION_BYTES => None,
                 _ => Some(node.pools.decompression.acquire(working_bytes).await),
             };
             let batch = header.and_then(|header| Sent::of(&header, &named, index));
@@ -195,12 +197,12 @@ fn append_one(
     // A batch that asks for more history than there is memory may still be small enough not to use it.
     let max_working_bytes = node.memory.max_working_bytes();
     let max_inflated_bytes = match admission.working_bytes > max_working_bytes {
-        true => max_working_bytes.min(MAX_INFLATED_BYTES),
-        false => MAX_INFLATED_BYTES,
+        true => max_working_bytes.min(MAX_DECOMPRESSED_BYTES),
+        false => MAX_DECOMPRESSED_BYTES,
     };
-    let limits = Limits {
+    let limits = BatchLimits {
         max_batch_bytes: settings.max_message_bytes,
-        max_inflated_bytes,
+        max_decompressed_bytes: max_inflated_bytes,
         now: terms.wall,
         timestamp_before_max_ms: settings.timestamp_before_max_ms,
         timestamp_after_max_ms: settings.timestamp_after_max_ms,
@@ -224,7 +226,7 @@ fn append_one(
         None if producer.is_some() => return Err(stray_batch()),
         pass => pass.transpose()?.flatten(),
     };
-    let Header { producer_id, base_sequence: received, size_bytes, record_count, .. } =
+    let BatchHeader { producer_id, base_sequence: received, size_bytes, record_count, .. } =
         *batch.header();
     if !node.room.take(size_bytes) {
         return Err(Failure::new(Code::KafkaStorageError, "the broker's volume is full"));

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
-use millrace_kafka_wire::batch::FOREIGN_PRODUCER;
+use millrace_kafka_wire::batch::MIRRORED_PRODUCER_BIT;
 use millrace_metadata::access::{Operation, ResourceKind};
 use millrace_transactions::Producer;
 
@@ -80,7 +80,7 @@ fn check_room(shard: &Transactions, id: &str) -> Result<(), Code> {
 pub(crate) fn next_producer_id(node: &Node) -> Option<i64> {
     let epoch = i32::try_from(node.member(&node.state())?.epoch).ok()?;
     let count = u32::try_from(node.producer_ids.fetch_add(1, Relaxed)).ok()?;
-    Some(i64::from(epoch) << 32 | i64::from(count)).filter(|id| id & FOREIGN_PRODUCER == 0)
+    Some(i64::from(epoch) << 32 | i64::from(count)).filter(|id| id & MIRRORED_PRODUCER_BIT == 0)
 }
 
 #[cfg(test)]

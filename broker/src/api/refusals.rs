@@ -8,7 +8,7 @@
 //!   leader failed. So the new leader, which saw no refusal, first has it try again.
 
 use kafka_protocol::ResponseError as Code;
-use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::batch::BatchHeader;
 use millrace_kafka_wire::request::TopicRef;
 use millrace_replica::Serving;
 
@@ -43,7 +43,7 @@ pub(super) struct Sent {
 }
 
 impl Sent {
-    pub(super) fn of(header: &Header, topic: &TopicRef, index: i32) -> Option<Sent> {
+    pub(super) fn of(header: &BatchHeader, topic: &TopicRef, index: i32) -> Option<Sent> {
         (header.has_producer_id() && lookup::is_small(topic)).then(|| Sent {
             flow: (header.producer_id, index, topic.clone()),
             epoch: header.producer_epoch,
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn a_name_that_no_topic_can_have_is_not_kept() {
         let batch = BatchBuilder::new().producer(7, 0, 0).record(Timestamp(0), None, None).build();
-        let header = Header::parse(&batch).unwrap();
+        let header = BatchHeader::parse(&batch).unwrap();
         let named = |length| TopicRef::Name(TopicName("t".repeat(length).into()));
         assert_eq!([249, 256].map(|it| Sent::of(&header, &named(it), 0).is_some()), [true, false]);
     }

@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use millrace_credentials::{ScramCredential, ScramMechanism};
-use millrace_kafka_wire::request::{self, Request, RequestHead};
+use millrace_kafka_wire::request::{self, Request, RequestContext};
 use millrace_kafka_wire::response::{Append, api_versions, api_versions_too_new, encode};
 use millrace_metadata::settings::ClusterSettings;
 use millrace_rpc::random_u128;
@@ -68,7 +68,7 @@ pub(super) struct Login<'a> {
 /// A client's message, and the request that it came in. After a handshake of version 0, none.
 struct Token {
     bytes: Bytes,
-    head: Option<RequestHead>,
+    head: Option<RequestContext>,
     at: Instant,
 }
 
@@ -91,7 +91,7 @@ impl Login<'_> {
     /// From a handshake on. `before` is who the connection has been, and must remain.
     pub(super) async fn exchange(
         mut self,
-        head: &RequestHead,
+        head: &RequestContext,
         mechanism: &str,
         before: Option<&Identity>,
     ) -> Option<Identity> {
@@ -233,7 +233,7 @@ impl Login<'_> {
         None
     }
 
-    async fn request(&mut self) -> Option<(RequestHead, Request)> {
+    async fn request(&mut self) -> Option<(RequestContext, Request)> {
         // The error is not shown: what is no request may be a password.
         let decoded = request::decode(self.frame().await?);
         decoded.ok().or_else(|| self.note("", &"a request is malformed"))
@@ -248,7 +248,7 @@ impl Login<'_> {
 
     async fn reply<T: Encodable + HeaderVersion>(
         &mut self,
-        head: &RequestHead,
+        head: &RequestContext,
         body: &T,
     ) -> Option<()> {
         encode(head, body, &mut self.sending.output).ok()?;

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Buf;
-use millrace_kafka_wire::response::Output;
+use millrace_kafka_wire::response::OutputBuffer;
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 
@@ -22,7 +22,7 @@ pub(super) struct Sending {
     socket: Writer,
     /// TLS may hold back what it has taken.
     is_flushed: bool,
-    pub(super) output: Output,
+    pub(super) output: OutputBuffer,
     /// Held until all is sent, since a buffer is freed only whole.
     pub(super) share: Share,
     /// A fetch waits for its share before it reads. The size of any other response is known only
@@ -46,7 +46,7 @@ impl Sending {
         Sending {
             socket,
             is_flushed: true,
-            output: Output::new(),
+            output: OutputBuffer::new(),
             share: budget.empty_share(),
             max_overdrawn_bytes: budget.capacity_bytes() + overdraft_bytes,
             is_detached: false,
@@ -87,7 +87,7 @@ impl Sending {
                 () = self.share.stalled() => return Err(SendError::Unread),
                 // In a block, so that the timer is made only if the write has to wait.
                 () = async { sleep(DETACH_AFTER).await }, if !self.is_detached => {
-                    self.output.detach(MAX_DETACHED_CHUNK_BYTES);
+                    self.output.copy_small_chunks(MAX_DETACHED_CHUNK_BYTES);
                     self.is_detached = true;
                     return Ok(());
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{Codec, Header, batches, first_record_at_or_after};
+use millrace_kafka_wire::batch::{BatchHeader, Codec, batches, first_record_at_or_after};
 use millrace_log::Log;
 use millrace_rpc::proto::locate_response::Location;
 use millrace_rpc::proto::{LocateRequest, LocateResponse};
@@ -112,8 +112,8 @@ impl Search {
     }
 }
 
-fn data_batches(log: &Log, chunks: &[Bytes]) -> Vec<(Header, Bytes)> {
-    let is_aborted = |header: &Header| {
+fn data_batches(log: &Log, chunks: &[Bytes]) -> Vec<(BatchHeader, Bytes)> {
+    let is_aborted = |header: &BatchHeader| {
         let overlapping =
             || log.aborted_between(header.base_offset, header.end_offset()).unwrap_or_default();
         header.is_transactional()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
 use millrace_ids::BrokerId;
-use millrace_kafka_wire::request::SUPPORTED;
+use millrace_kafka_wire::request::SUPPORTED_APIS;
 use millrace_kafka_wire::response::FetchResponse;
 use millrace_metadata::access::QuotaType;
 use millrace_metrics::catalog::broker::{QUOTA_THROTTLE, REQUEST_DURATION, REQUEST_ERRORS};
@@ -41,7 +41,7 @@ pub(crate) enum Failing {
 
 impl Default for Requests {
     fn default() -> Requests {
-        let last = SUPPORTED.iter().map(|api| api.key as usize).max().unwrap_or(0);
+        let last = SUPPORTED_APIS.iter().map(|api| api.key as usize).max().unwrap_or(0);
         Requests {
             durations: (0..=last).map(|_| Histogram::default()).collect(),
             errors: [const { [const { AtomicU64::new(0) }; CODES] }; 3],
@@ -68,7 +68,7 @@ impl Requests {
     }
 
     pub(crate) fn note_fetch(&self, response: &FetchResponse) {
-        self.note_throttle(QuotaType::Fetch, response.throttle_ms);
+        self.note_throttle(QuotaType::Fetch, response.throttle_time_ms);
         let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
         for code in partitions.filter_map(|it| it.error) {
             self.note_code(Failing::Fetch, code.code());
@@ -76,7 +76,7 @@ impl Requests {
     }
 
     pub(super) fn report(&self, broker: BrokerId, page: &mut Page) {
-        for api in SUPPORTED.iter().map(|api| api.key) {
+        for api in SUPPORTED_APIS.iter().map(|api| api.key) {
             let durations = &self.durations[api as usize];
             if matches!(api, ApiKey::Produce | ApiKey::Fetch) || !durations.is_empty() {
                 page.histogram(REQUEST_DURATION, [&broker, &format_args!("{api:?}")], durations);

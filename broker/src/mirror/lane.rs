@@ -13,7 +13,7 @@ use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Moment, Offset, PartitionId};
 use millrace_kafka_client::raw::{Fenced, Fetched};
 use millrace_kafka_client::{Client, Code, Error, Isolation, Metadata, Place};
-use millrace_kafka_wire::batch::{BatchError, ForeignBatches, first_difference};
+use millrace_kafka_wire::batch::{BatchError, MirroredBatches, first_difference};
 use millrace_log::Log;
 use millrace_metadata::mirror::Kind;
 use millrace_replica::{Copied, ReplicaError};
@@ -64,7 +64,7 @@ struct Cursor {
     retry_at: Moment,
 }
 
-type Checked = (Fetched, Result<ForeignBatches, BatchError>);
+type Checked = (Fetched, Result<MirroredBatches, BatchError>);
 
 impl Lane {
     pub(super) async fn run(self, routes: Vec<Route>) {
@@ -128,7 +128,7 @@ impl Lane {
         // Off the runtime's threads: a batch may inflate a thousandfold.
         let answers = self.node.disk.read(Reader::Other, move || {
             let check = |it: Fetched| {
-                let batches = ForeignBatches::check(&it.bytes);
+                let batches = MirroredBatches::check(&it.bytes);
                 (Fetched { bytes: Bytes::new(), ..it }, batches)
             };
             Vec::from_iter(answers.into_iter().map(|it| Some(it?.map(check))))
@@ -168,7 +168,7 @@ impl Lane {
         let (after, named) = (cursor.end, cursor.route.source.partition.clone());
         let overlap = batches.split_before(after);
         let is_comparing = cursor.position() < after;
-        if is_comparing && overlap.is_empty() && batches.base().is_none() {
+        if is_comparing && overlap.is_empty() && batches.base_offset().is_none() {
             // The limit in bytes has left it out, or a new leader does not know yet what is committed.
             return if source_end < after {
                 Err(cursor.truncated(Kind::Passing))
@@ -187,10 +187,10 @@ impl Lane {
                 return Err(SourceState::Diverged(reason));
             }
             // Some brokers make up their batches as they are asked. This one may then do better.
-            batches = ForeignBatches::default();
+            batches = MirroredBatches::default();
         }
         // No checksum covers these offsets. Kafka's high watermark may also just trail its answer.
-        let is_beyond = batches.truncate(source_end) && batches.base().is_none();
+        let is_beyond = batches.truncate(source_end) && batches.base_offset().is_none();
         if is_beyond || source_start > source_end {
             let message = format!("the source gives offsets of {named} that lie beyond its end");
             return Err(SourceState::Problem(Kind::Passing.with_message(message)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use millrace_groups::{Answer, Effect, Loader, Surroundings};
 use millrace_ids::{Moment, Offset};
-use millrace_kafka_wire::batch::{Marker, Record};
+use millrace_kafka_wire::batch::{Record, TransactionMarker};
 use millrace_log::Log;
 use millrace_metadata::settings::OFFSETS_TOPIC;
 use parking_lot::Mutex;
@@ -49,8 +49,8 @@ impl Machine for Groups {
         loader.replay(record.key.unwrap_or_default(), record.value, record.timestamp, producer)
     }
 
-    fn replay_marker(loader: &mut Loader, marker: Marker) {
-        loader.replay_marker(marker.producer_id, marker.commits);
+    fn replay_marker(loader: &mut Loader, marker: TransactionMarker) {
+        loader.replay_marker(marker.producer_id, marker.is_commit);
     }
 
     fn replay_end(loader: &mut Loader, log: &Log) {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::{Marker, Records, batches};
+use millrace_kafka_wire::batch::{Records, TransactionMarker, batches};
 use millrace_log::LogError;
 
 use super::Machine;
@@ -75,7 +75,7 @@ fn replay<M: Machine>(
         if truncated_at.take_if(|offset| *offset <= header.base_offset).is_some() {
             M::replay_truncation(loader);
         }
-        if let Some(marker) = Marker::read(&header, batch) {
+        if let Some(marker) = TransactionMarker::read(&header, batch) {
             M::replay_marker(loader, marker);
             continue;
         }

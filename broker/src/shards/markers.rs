@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_kafka_wire::batch::Marker;
+use millrace_kafka_wire::batch::TransactionMarker;
 use millrace_metadata::settings::OFFSETS_TOPIC;
 use millrace_replica::{Acks, Produce, ReplicaError, Serving};
 use tokio::sync::oneshot;
@@ -20,7 +20,7 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) async fn write_marker(
     node: &Arc<Node>,
     hosted: &Arc<Hosted>,
-    marker: Marker,
+    marker: TransactionMarker,
     check: impl FnOnce(Serving<'_>) -> Result<(), ReplicaError>,
 ) -> Result<Result<(), ReplicaError>, Unserved> {
     let (state, id) = (node.state(), hosted.id());
@@ -31,7 +31,7 @@ pub(crate) async fn write_marker(
         };
         let asking = seat.ask(node, "", Access::Any, |groups, _| {
             append(node, hosted, marker, check)
-                .inspect(|_| groups.handle_marker(marker.producer_id, marker.commits))
+                .inspect(|_| groups.handle_marker(marker.producer_id, marker.is_commit))
         });
         asking.await?
     } else {
@@ -46,14 +46,14 @@ pub(crate) async fn write_marker(
 fn append(
     node: &Arc<Node>,
     hosted: &Arc<Hosted>,
-    marker: Marker,
+    marker: TransactionMarker,
     check: impl FnOnce(Serving<'_>) -> Result<(), ReplicaError>,
 ) -> Result<oneshot::Receiver<Result<(), ReplicaError>>, ReplicaError> {
     let (now, wall, (waiter, committed)) =
         (node.clock.now(), node.clock.wall(), oneshot::channel());
     hosted.with(node, |replica| {
         check(replica.serving(None)?)?;
-        let batch = marker.batch(wall);
+        let batch = marker.to_batch(wall);
         let size_bytes = batch.header().size_bytes;
         let produce = Produce { batch, acks: Acks::All(waiter), deadline: now + COMMIT_TIMEOUT };
         node.disk.append(size_bytes, || replica.handle_produce(produce, now, wall))?;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use millrace_groups::{Entry, Surroundings, shard_of};
 use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId};
-use millrace_kafka_wire::batch::{Marker, Record};
+use millrace_kafka_wire::batch::{Record, TransactionMarker};
 use millrace_log::Log;
 use millrace_metadata::ClusterState;
 use parking_lot::Mutex;
@@ -76,7 +76,7 @@ pub(crate) trait Machine: Debug + Send + Sized + 'static {
         record: &Record<'_>,
         producer: Option<i64>,
     ) -> Result<(), impl Display>;
-    fn replay_marker(_: &mut Self::Loader, _: Marker) {}
+    fn replay_marker(_: &mut Self::Loader, _: TransactionMarker) {}
     /// The partition may have lost records after those that have been replayed so far.
     fn replay_truncation(_: &mut Self::Loader) {}
     /// All of `log` has been replayed.

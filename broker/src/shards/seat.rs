@@ -247,7 +247,7 @@ impl<M: Machine> Seat<M> {
         if let Some((id, epoch)) = producer {
             builder.producer(id, epoch, -1).transactional();
         }
-        let batch = CheckedBatch::own(&builder);
+        let batch = CheckedBatch::from_builder(&builder);
         // Counted, but not refused: the reserve is there for such writes.
         node.room.take(size_bytes);
         let appended = self.hosted.with(node, |replica| {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_groups::{Entry, Headroom, Surroundings};
 use millrace_ids::{Moment, Offset};
-use millrace_kafka_wire::batch::{Marker, Record};
+use millrace_kafka_wire::batch::{Record, TransactionMarker};
 use millrace_metadata::ClusterTime;
 use millrace_metadata::settings::{ClusterSettings, TRANSACTIONS_TOPIC};
 use millrace_transactions::{Context, Effect, Ending};
@@ -101,10 +101,10 @@ async fn end(
     tenure: CancellationToken,
     ending: Ending,
 ) {
-    let marker = Marker {
+    let marker = TransactionMarker {
         producer_id: ending.producer.id,
         producer_epoch: ending.producer.epoch,
-        commits: ending.commits,
+        is_commit: ending.commits,
         coordinator_epoch: seat.epoch.0,
     };
     let mut unmarked = ending.partitions.clone();

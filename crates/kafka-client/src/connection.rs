@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
     SaslHandshakeRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
-use millrace_kafka_wire::response::check_shape;
+use millrace_kafka_wire::response::check_lengths;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -129,7 +129,7 @@ impl Connection {
         let version = self.send_in(versions, request).await?;
         let mut frame =
             self.receive().await.map_err(|error| broken(&self.address, error, MISMATCH))?;
-        let is_sound = check_shape(api_of::<R>(), version, &frame).is_none_or(|it| it.is_ok());
+        let is_sound = check_lengths(api_of::<R>(), version, &frame).is_none_or(|it| it.is_ok());
         let read = || ResponseHeader::decode(&mut frame, R::Response::header_version(version)).ok();
         let header = is_sound.then(read).flatten();
         let body = header.filter(|it| it.correlation_id == self.correlation_id);

@@ -19,9 +19,9 @@ pub(crate) fn run(input: &[u8]) -> bool {
     let batch = damaged(codec, &mut script);
 
     let stored = read(&batch);
-    if let Ok(header) = Header::parse(&batch) {
+    if let Ok(header) = BatchHeader::parse(&batch) {
         if let Ok(records) = &stored {
-            Marker::read(&header, &batch);
+            TransactionMarker::read(&header, &batch);
             let is_kept = |offset: Offset| offset.0 % 3 != i64::from(choice / 25 % 4);
             let rewritten = rewrite(&batch, other, |it| is_kept(it.offset)).expect("it was read");
             assert_eq!(verify_crc(&rewritten), Ok(()));
@@ -31,10 +31,10 @@ pub(crate) fn run(input: &[u8]) -> bool {
         assert!(batches(&batch).count() <= batch.len() / HEADER_BYTES);
     }
 
-    let limits = Limits { max_inflated_bytes: MAX_INFLATED_BYTES, ..Limits::NONE };
+    let limits = BatchLimits { max_decompressed_bytes: MAX_INFLATED_BYTES, ..BatchLimits::NONE };
     let Ok(checked) = CheckedBatch::check(batch, &limits) else { return false };
     assert!(stored.is_ok(), "the check passed what cannot be read: {stored:?}");
-    let stamped = checked.stamp(Offset(0), LeaderEpoch(1));
+    let stamped = checked.assign_offsets(Offset(0), LeaderEpoch(1));
     assert_eq!(verify_crc(&stamped), Ok(()));
     let records = read(&stamped).expect("it passed the check");
     assert!(records.iter().map(|it| it.0.0).eq(0..records.len() as i64));

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Codec, Marker, batches, verify_crc};
+use millrace_kafka_wire::batch::{
+    BatchBuilder, CheckedBatch, Codec, TransactionMarker, batches, verify_crc,
+};
 use millrace_log::*;
 use millrace_metadata::settings::CompactionSettings;
 
@@ -76,7 +78,7 @@ fn exercise(disk: &Arc<MemoryDisk>, is_forged: bool, cut: u8) -> Result<(), LogE
     log.truncate(Offset((cut % 32).into()))?;
     let epoch = log.last_epoch().unwrap_or_default();
     let much_later = Timestamp(NOW.0 + i64::from(cut >> 7) * 1_000_000_000);
-    _ = log.append(CheckedBatch::own(record("z", 1).producer(1, 0, 1)), epoch, much_later);
+    _ = log.append(CheckedBatch::from_builder(record("z", 1).producer(1, 0, 1)), epoch, much_later);
     compact(&mut log)?;
     if let Some(job) = log.plan_retention(None, Some(1000), END, much_later) {
         job.run()?;
@@ -103,21 +105,28 @@ fn specimen() -> Result<Vec<File>, AppendError> {
     let mut log = Log::empty(disk.clone(), DIR.into(), CONFIG);
     for round in 0..3 {
         let epoch = LeaderEpoch(round);
-        let abort =
-            Marker { producer_id: 2, producer_epoch: 0, commits: false, coordinator_epoch: 1 };
+        let abort = TransactionMarker {
+            producer_id: 2,
+            producer_epoch: 0,
+            is_commit: false,
+            coordinator_epoch: 1,
+        };
         for batch in [
-            CheckedBatch::own(record("a", 100).producer(1, 0, round)),
-            CheckedBatch::own(record("b", 1).producer(2, 0, round).transactional()),
-            CheckedBatch::own(record("a", 100).record(NOW, Some(b"c"), None).codec(Codec::Lz4)),
-            abort.batch(NOW),
-            CheckedBatch::own(&record("d", if round == 1 { 33_000 } else { 1 })),
+            CheckedBatch::from_builder(record("a", 100).producer(1, 0, round)),
+            CheckedBatch::from_builder(record("b", 1).producer(2, 0, round).transactional()),
+            CheckedBatch::from_builder(
+                record("a", 100).record(NOW, Some(b"c"), None).codec(Codec::Lz4),
+            ),
+            abort.to_batch(NOW),
+            CheckedBatch::from_builder(&record("d", if round == 1 { 33_000 } else { 1 })),
         ] {
             log.append(batch, epoch, NOW)?;
         }
         match round {
             0 => compact(&mut log)?,
             1 => {
-                let open = CheckedBatch::own(record("e", 1).producer(3, 0, 0).transactional());
+                let open =
+                    CheckedBatch::from_builder(record("e", 1).producer(3, 0, 0).transactional());
                 log.append(open, epoch, NOW)?;
                 log.delete_below(Offset(1));
                 checkpoint(&mut log)?;

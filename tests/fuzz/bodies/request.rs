@@ -1,6 +1,6 @@
 //! Request frames: the shape check, the decoders behind it, and Produce.
 
-use millrace_kafka_wire::request::{SUPPORTED, decode};
+use millrace_kafka_wire::request::{SUPPORTED_APIS, decode};
 
 use super::script::Script;
 
@@ -8,7 +8,7 @@ use super::script::Script;
 pub(crate) fn run(input: &[u8]) -> bool {
     let mut script = Script(input);
     let mut frame = Vec::new();
-    if let Some(api) = SUPPORTED.get(script.below(SUPPORTED.len() + 1)) {
+    if let Some(api) = SUPPORTED_APIS.get(script.below(SUPPORTED_APIS.len() + 1)) {
         let versions = (api.max_version - api.min_version + 1) as usize;
         frame.extend((api.key as i16).to_be_bytes());
         frame.extend((api.min_version + script.below(versions) as i16).to_be_bytes());

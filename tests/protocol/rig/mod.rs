@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::Request;
-use millrace_kafka_wire::request::SUPPORTED;
+use millrace_kafka_wire::request::SUPPORTED_APIS;
 
 pub(crate) use cluster::{Cluster, Topic, by_name, creatable, fresh_name};
 pub(crate) use connection::{Connection, frame};
@@ -27,7 +27,7 @@ pub(crate) const FOREVER_MS: i32 = 600_000;
 
 /// Every version of `R` that is served.
 pub(crate) fn versions<R: Request>() -> RangeInclusive<i16> {
-    let api = SUPPORTED.iter().find(|api| api.key as i16 == R::KEY).unwrap();
+    let api = SUPPORTED_APIS.iter().find(|api| api.key as i16 == R::KEY).unwrap();
     api.min_version..=api.max_version
 }
 

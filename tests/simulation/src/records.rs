@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, Marker, Records, batches};
+use millrace_kafka_wire::batch::{BatchBuilder, Records, TransactionMarker, batches};
 use millrace_log::Aborted;
 
 use crate::runtime::dice;
@@ -24,7 +24,7 @@ pub(crate) enum Entry {
         key: u8,
         value: Option<Stamp>,
     },
-    Marker(Marker),
+    Marker(TransactionMarker),
 }
 
 pub(crate) fn add(builder: &mut BatchBuilder, at: Timestamp, key: u8, value: Option<Stamp>) {
@@ -49,8 +49,8 @@ pub(crate) fn read(
         while let Some(begun) = ahead.next_if(|it| it.first <= header.last_offset()) {
             ignored.insert(begun.producer_id);
         }
-        if let Some(marker) = Marker::read(&header, batch) {
-            if !marker.commits {
+        if let Some(marker) = TransactionMarker::read(&header, batch) {
+            if !marker.is_commit {
                 ignored.remove(&marker.producer_id);
             }
             entries

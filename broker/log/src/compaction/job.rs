@@ -7,7 +7,7 @@ use std::sync::Arc;
 use millrace_disk::DiskFault;
 use millrace_disk::FsyncOutcome;
 use millrace_ids::Offset;
-use millrace_kafka_wire::batch::{BatchError, Header, Records};
+use millrace_kafka_wire::batch::{BatchError, BatchHeader, Records};
 
 use super::CompactionTerms;
 use super::debt::Work;
@@ -308,10 +308,10 @@ impl CompactionJob {
         folder.resize(&path, 0)?;
         let (mut buffer, mut synced_bytes, mut is_watched) = (Vec::new(), 0, true);
         let end = sources.last().map(|last| last.end());
-        let mut take = |sieve: &mut Sieve, header: &Header, batch: &[u8]| {
+        let mut take = |sieve: &mut Sieve, header: &BatchHeader, batch: &[u8]| {
             let is_last = Some(header.end_offset()) == end;
             let Some(batch) = sieve.sift(header, batch, is_last)? else { return Ok(()) };
-            let header = Header::parse(&batch).expect("a sifted batch is whole");
+            let header = BatchHeader::parse(&batch).expect("a sifted batch is whole");
             // The checkpoint that names this segment guards its epochs.
             buffer.extend_from_slice(&masked(&batch, segment.end(), Some(header.leader_epoch)));
             segment.record(&header, None);
@@ -347,7 +347,7 @@ impl CompactionJob {
         &mut self,
         segment: &Segment,
         from: Mark,
-        mut visit: impl FnMut(&mut Sieve, &Header, &[u8]) -> Result<(), VisitError>,
+        mut visit: impl FnMut(&mut Sieve, &BatchHeader, &[u8]) -> Result<(), VisitError>,
     ) -> Result<(), LogError> {
         let folder = self.folder.clone();
         let mut cursor = Cursor::new(&folder, segment, from);

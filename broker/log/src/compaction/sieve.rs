@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use millrace_ids::Offset;
-use millrace_kafka_wire::batch::{BatchError, HEADER_BYTES, Header, Record, Records, rewrite};
+use millrace_kafka_wire::batch::{BatchError, BatchHeader, HEADER_BYTES, Record, Records, rewrite};
 
 use super::keys::LastOffsets;
 use crate::epochs::Epochs;
@@ -49,7 +49,7 @@ impl Sieve {
     /// end from its last. So those that tell of these stay, if need be without records.
     pub(super) fn judge(
         &mut self,
-        header: &Header,
+        header: &BatchHeader,
         batch: &[u8],
         ends_segment: bool,
     ) -> Result<Kept, BatchError> {
@@ -90,7 +90,7 @@ impl Sieve {
     /// What is left of a batch, if anything.
     pub(super) fn sift<'a>(
         &mut self,
-        header: &Header,
+        header: &BatchHeader,
         batch: &'a [u8],
         ends_segment: bool,
     ) -> Result<Option<Cow<'a, [u8]>>, BatchError> {
@@ -110,7 +110,7 @@ impl Sieve {
     }
 
     /// A marker goes as a tombstone does, in a later pass than the last batch of its transaction.
-    fn keeps_marker(&mut self, header: &Header, tells: bool) -> bool {
+    fn keeps_marker(&mut self, header: &BatchHeader, tells: bool) -> bool {
         if self.markers.needed.remove(&header.producer_id) || tells {
             return true;
         } else if header.base_offset >= self.tombstones_below || self.markers.keeps_all {

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, TryGetError};
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::batch::BatchHeader;
 
 use super::table::{Entry, put_delta, take_delta};
 use crate::encoding::{get_time, put_time};
@@ -49,7 +49,7 @@ impl Producer {
         self.batches().last().map_or(0, |sent| sent.last_sequence.checked_add(1).unwrap_or(0))
     }
 
-    pub(super) fn record(&mut self, header: &Header, now: Option<Timestamp>) {
+    pub(super) fn record(&mut self, header: &BatchHeader, now: Option<Timestamp>) {
         let is_sequenced = header.base_sequence >= 0;
         // A jump means that the leader had forgotten the producer, and its batches with it.
         let jumps = is_sequenced && header.base_sequence != self.next_sequence();

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use millrace_ids::Offset;
-use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::batch::BatchHeader;
 
 use super::Producers;
 use crate::error::LogError;
@@ -33,14 +33,14 @@ impl ProducerView {
     }
 
     /// Whether the batch is its producer's last, or one that the producer may yet retry.
-    pub(crate) fn remembers(&self, header: &Header) -> bool {
+    pub(crate) fn remembers(&self, header: &BatchHeader) -> bool {
         let end = header.end_offset();
         self.producers.get(header.producer_id).is_some_and(|producer| {
             producer.end == end || producer.batches().iter().any(|sent| sent.end == end)
         })
     }
 
-    pub(crate) fn is_aborted(&self, header: &Header) -> bool {
+    pub(crate) fn is_aborted(&self, header: &BatchHeader) -> bool {
         if !header.is_transactional() {
             return false;
         }

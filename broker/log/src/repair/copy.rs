@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::{Header, batches};
+use millrace_kafka_wire::batch::{BatchHeader, batches};
 
 use crate::error::LogError;
 use crate::log::Log;
@@ -65,7 +65,7 @@ impl RangeCopy {
 }
 
 impl WantedRange {
-    pub(crate) fn holds(&self, header: &Header) -> bool {
+    pub(crate) fn holds(&self, header: &BatchHeader) -> bool {
         header.base_offset >= self.start
             && header.end_offset() <= self.end
             && header.leader_epoch == self.epoch

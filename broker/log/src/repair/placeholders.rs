@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{Marker, filler};
+use millrace_kafka_wire::batch::{TransactionMarker, empty_batch};
 
 use crate::cursor::Cursor;
 use crate::error::LogError;
@@ -54,8 +54,13 @@ impl Outcomes {
             let known = latest.or_else(|| before.describe(producer_id));
             let (producer_epoch, coordinator_epoch) =
                 known.map_or((0, 0), |known| (known.epoch, known.coordinator_epoch.max(0)));
-            let marker = Marker { producer_id, producer_epoch, commits, coordinator_epoch };
-            marker.batch(Timestamp(-1)).stamp(offset, gap.epoch)
+            let marker = TransactionMarker {
+                producer_id,
+                producer_epoch,
+                is_commit: commits,
+                coordinator_epoch,
+            };
+            marker.to_batch(Timestamp(-1)).assign_offsets(offset, gap.epoch)
         };
         let mut batches = BTreeMap::new();
         for aborted in self.aborted.iter_from(start).take_while(|it| it.marker < end) {
@@ -68,7 +73,7 @@ impl Outcomes {
         }
         for (offset, is_needed) in [(start, gap.starts_epoch), (end + -1, gap.needs_end)] {
             if is_needed {
-                batches.entry(offset).or_insert_with(|| filler(offset, gap.epoch).freeze());
+                batches.entry(offset).or_insert_with(|| empty_batch(offset, gap.epoch).freeze());
             }
         }
         batches.into_values().collect()
@@ -107,11 +112,11 @@ impl Outcomes {
             while !unsure.is_empty() {
                 cursor.skip_corrupt_ranges();
                 let Some((header, batch)) = cursor.next_batch()? else { break };
-                let Some(marker) = Marker::read(&header, batch) else { continue };
+                let Some(marker) = TransactionMarker::read(&header, batch) else { continue };
                 if let Some(at) = unsure.iter().position(|&id| id == marker.producer_id) {
                     unsure.remove(at);
                     // A later commit marker serves for both transactions.
-                    unmarked.extend((!marker.commits).then_some(marker.producer_id));
+                    unmarked.extend((!marker.is_commit).then_some(marker.producer_id));
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Deriving producers and transactions from the batches again.
 
 use millrace_ids::Offset;
-use millrace_kafka_wire::batch::Marker;
+use millrace_kafka_wire::batch::TransactionMarker;
 
 use crate::cursor::Cursor;
 use crate::error::LogError;
@@ -94,7 +94,7 @@ fn replay(
             if folder.generation() != generation {
                 return Err(LogError::Stale);
             }
-            replayed.record(&header, Marker::read(&header, batch), None);
+            replayed.record(&header, TransactionMarker::read(&header, batch), None);
         }
     }
     Ok(())

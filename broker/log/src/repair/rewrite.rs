@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use millrace_disk::FsyncOutcome;
 use millrace_ids::LeaderEpoch;
-use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::batch::BatchHeader;
 
 use crate::error::LogError;
 use crate::folder::{Folder, Name};
@@ -57,7 +57,7 @@ impl Rewrite {
 
     /// Adds a sound batch that follows the last.
     pub(super) fn push(&mut self, batch: &[u8]) -> Result<(), LogError> {
-        let header = Header::parse(batch).expect("the batch has been checked");
+        let header = BatchHeader::parse(batch).expect("the batch has been checked");
         self.unwritten.extend_from_slice(&masked(batch, self.segment.end(), self.last_epoch));
         self.last_epoch = Some(header.leader_epoch);
         self.segment.record(&header, None);

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::{HEADER_BYTES, Header, batches, verify_crc};
+use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, batches, verify_crc};
 
 use super::placeholders::{Gap, Outcomes};
 use super::rewrite::Rewrite;
@@ -262,7 +262,7 @@ impl SegmentRepair {
         &self,
         range: CorruptRange,
         copy: &[u8],
-        headers: &[Header],
+        headers: &[BatchHeader],
         wanted: WantedRange,
     ) -> bool {
         let is_whole = (wanted.start, wanted.end) == (range.from.end, range.to.end)
@@ -285,7 +285,7 @@ impl SegmentRepair {
     fn overwrite(
         &mut self,
         batches: &[u8],
-        headers: &[Header],
+        headers: &[BatchHeader],
         wanted: WantedRange,
     ) -> Result<(), LogError> {
         let (id, from) = (self.segment().id(), self.ranges[0].from);
@@ -420,7 +420,7 @@ impl SegmentRepair {
 }
 
 /// Whether these are the very batches that the corrupt bytes of a segment without gaps start with.
-fn fits_without_gaps(range: CorruptRange, headers: &[Header], wanted: WantedRange) -> bool {
+fn fits_without_gaps(range: CorruptRange, headers: &[BatchHeader], wanted: WantedRange) -> bool {
     let mut after = range.from;
     for header in headers {
         if header.base_offset != after.end || header.record_count - 1 != header.last_offset_delta {
@@ -436,14 +436,15 @@ fn fits_without_gaps(range: CorruptRange, headers: &[Header], wanted: WantedRang
 }
 
 /// Another replica's batches are believed no more than a producer's.
-fn check_copy(mut copy: &[u8], wanted: WantedRange) -> Result<Vec<Header>, LogError> {
+fn check_copy(mut copy: &[u8], wanted: WantedRange) -> Result<Vec<BatchHeader>, LogError> {
     let bad = |problem: &dyn ToString| LogError::BadBatches(problem.to_string());
     if wanted.end <= wanted.start {
         return Err(bad(&"the copy of a corrupt range is empty"));
     }
     let (mut headers, mut rest) = (Vec::new(), wanted);
     while !copy.is_empty() {
-        let header = verify_crc(copy).and_then(|()| Header::parse(copy)).map_err(|it| bad(&it))?;
+        let header =
+            verify_crc(copy).and_then(|()| BatchHeader::parse(copy)).map_err(|it| bad(&it))?;
         if !rest.holds(&header) {
             return Err(bad(&"a copied batch does not belong into the corrupt range"));
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use millrace_disk::{Disk, FsyncOutcome, InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Marker, Records, batches};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Records, TransactionMarker, batches};
 use millrace_log::*;
 use millrace_metadata::settings::CompactionSettings;
 use parking_lot::Mutex;
@@ -242,8 +242,13 @@ fn append_data(log: &mut Log, producer_id: i64, sequence: i32) {
 }
 
 fn append_marker(log: &mut Log, producer_id: i64, commits: bool) {
-    let marker = Marker { producer_id, producer_epoch: 0, commits, coordinator_epoch: 3 };
-    log.append(marker.batch(NOW), LeaderEpoch(1), NOW).unwrap();
+    let marker = TransactionMarker {
+        producer_id,
+        producer_epoch: 0,
+        is_commit: commits,
+        coordinator_epoch: 3,
+    };
+    log.append(marker.to_batch(NOW), LeaderEpoch(1), NOW).unwrap();
 }
 
 /// Returns where each batch starts.
@@ -276,7 +281,7 @@ fn committed(log: &Log) -> Vec<i64> {
     for (header, batch) in batches(&bytes).flatten() {
         let is_ours =
             |it: &Aborted| it.producer_id == header.producer_id && it.first <= header.base_offset;
-        if Marker::read(&header, batch).is_some_and(|marker| !marker.commits) {
+        if TransactionMarker::read(&header, batch).is_some_and(|marker| !marker.is_commit) {
             aborted.retain(|it| !is_ours(it));
         } else if !header.is_control() && header.record_count > 0 && !aborted.iter().any(is_ours) {
             delivered.push(header.base_offset.0);
@@ -345,7 +350,7 @@ fn a_truncation_passes_over_a_corrupt_range_or_ends_before_it() {
 fn put(log: &mut Log, key: &str, value: Option<&str>) {
     let mut batch = BatchBuilder::new();
     batch.record(NOW, Some(key.as_bytes()), value.map(str::as_bytes));
-    log.append(CheckedBatch::own(&batch), LeaderEpoch(1), NOW).unwrap();
+    log.append(CheckedBatch::from_builder(&batch), LeaderEpoch(1), NOW).unwrap();
 }
 
 fn keyed() -> (Arc<MemoryDisk>, Log) {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{CheckedBatch, Marker};
+use millrace_kafka_wire::batch::{CheckedBatch, TransactionMarker};
 use millrace_log::*;
 use millrace_metadata::ClusterTime;
 use parking_lot::Mutex;
@@ -76,7 +76,7 @@ fn id_of(number: i64) -> i64 {
 
 /// Returns where the batch is, and whether it was a retry.
 fn send(log: &mut Log, number: i64, sequence: i32) -> Result<(i64, bool), AppendError> {
-    let batch = CheckedBatch::own(records(&[1], 0).producer(id_of(number), 0, sequence));
+    let batch = CheckedBatch::from_builder(records(&[1], 0).producer(id_of(number), 0, sequence));
     let appended = log.append(batch, LeaderEpoch(0), NOW)?;
     Ok((appended.base.0, appended.bytes.is_none()))
 }
@@ -173,12 +173,18 @@ fn spilled_aborted_transactions_are_listed_exactly_or_not_at_all() {
     let rig = Rig::new();
     let mut log = rig.open();
     let begin = |log: &mut Log, id, sequence| {
-        let batch = CheckedBatch::own(records(&[1], 0).producer(id, 0, sequence).transactional());
+        let batch =
+            CheckedBatch::from_builder(records(&[1], 0).producer(id, 0, sequence).transactional());
         log.append(batch, LeaderEpoch(0), NOW).unwrap().base.0
     };
     let end = |log: &mut Log, producer_id, commits| {
-        let marker = Marker { producer_id, producer_epoch: 0, commits, coordinator_epoch: 1 };
-        log.append(marker.batch(NOW), LeaderEpoch(0), NOW).unwrap().base.0
+        let marker = TransactionMarker {
+            producer_id,
+            producer_epoch: 0,
+            is_commit: commits,
+            coordinator_epoch: 1,
+        };
+        log.append(marker.to_batch(NOW), LeaderEpoch(0), NOW).unwrap().base.0
     };
     // One long transaction spans the first half of many short ones.
     let (long_first, mut expected) = (begin(&mut log, 1, 0), Vec::new());

@@ -117,7 +117,7 @@ impl Cursor {
             room_bytes: size(asked.partition_max_bytes),
             fetched: FetchedPartition {
                 error: None,
-                aborted: lists_aborted.then(Vec::new),
+                aborted_transactions: lists_aborted.then(Vec::new),
                 ..FetchedPartition::failed(asked.partition, Code::NotLeaderOrFollower)
             },
         };
@@ -135,7 +135,7 @@ impl Cursor {
             code,
             Code::UnknownTopicOrPartition | Code::UnknownTopicId | Code::TopicAuthorizationFailed
         );
-        self.fetched.aborted = is_unread.then(Vec::new);
+        self.fetched.aborted_transactions = is_unread.then(Vec::new);
     }
 
     /// Notes the partition's offsets, and reserves the memory for a read.
@@ -162,8 +162,8 @@ impl Cursor {
             self.fetched.log_start_offset = serving.log_start_offset();
             if !tally.nearer.is_empty() && self.fetched.records.is_empty() {
                 let mut holders = replica.holders(self.next).into_iter();
-                self.fetched.nearer = holders.find(|it| tally.nearer.contains(it));
-                if self.fetched.nearer.is_some() {
+                self.fetched.preferred_read_replica = holders.find(|it| tally.nearer.contains(it));
+                if self.fetched.preferred_read_replica.is_some() {
                     return Ok(None);
                 }
             }
@@ -234,7 +234,8 @@ impl Cursor {
         self.room_bytes = self.room_bytes.saturating_sub(size_bytes);
         let from = std::mem::replace(&mut self.next, batches.end);
         if size_bytes > 0
-            && let (Some(hosted), Some(listed)) = (&self.hosted, &mut self.fetched.aborted)
+            && let (Some(hosted), Some(listed)) =
+                (&self.hosted, &mut self.fetched.aborted_transactions)
         {
             let aborted = hosted.with(node, |it| {
                 let aborted =
@@ -260,7 +261,7 @@ impl Cursor {
 
     /// Only a fetch under `read_committed` lists aborted transactions.
     fn visible_end(&self) -> Offset {
-        match self.fetched.aborted {
+        match self.fetched.aborted_transactions {
             Some(_) => self.fetched.last_stable_offset,
             None => self.fetched.high_watermark,
         }

@@ -191,8 +191,8 @@ fn respond(
     let mut topics = Vec::<FetchedTopic>::new();
     for (named, mut partition) in partitions {
         if matches!(partition.error, Some(Code::NotLeaderOrFollower | Code::FencedLeaderEpoch)) {
-            partition.leader = lookup::leader(node, &state, &named, partition.index);
-            leaders.extend(partition.leader.map(|(leader, _)| leader));
+            partition.current_leader = lookup::leader(node, &state, &named, partition.index);
+            leaders.extend(partition.current_leader.map(|(leader, _)| leader));
         }
         let (name, id) = match named {
             TopicRef::Name(name) => (name, TopicId(0)),
@@ -205,7 +205,7 @@ fn respond(
     }
     let endpoints =
         leaders.into_iter().filter_map(|it| lookup::endpoint(&state, caller, it)).collect();
-    FetchResponse { topics, endpoints, ..FetchResponse::default() }
+    FetchResponse { topics, node_endpoints: endpoints, ..FetchResponse::default() }
 }
 
 fn size(stated: i32) -> usize {

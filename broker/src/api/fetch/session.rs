@@ -113,7 +113,11 @@ impl Session {
                 .then_some((partition.high_watermark, partition.log_start_offset));
             let has_records = !partition.records.is_empty();
             let has_moved = std::mem::replace(&mut wanted.told, told) != told;
-            if has_records || has_moved || told.is_none() || partition.nearer.is_some() {
+            if has_records
+                || has_moved
+                || told.is_none()
+                || partition.preferred_read_replica.is_some()
+            {
                 news.push((wanted.topic.clone(), partition));
             }
             if has_records && self.next_epoch > 1 { &mut served } else { &mut self.wanted }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 };
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use millrace_ids::{BrokerId, PartitionId};
-use millrace_kafka_wire::batch::Marker;
+use millrace_kafka_wire::batch::TransactionMarker;
 use millrace_metadata::access::Operation;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 use millrace_rpc::proto::{PartitionErrorCodes, WriteMarkersRequest};
@@ -29,7 +29,7 @@ const MAX_TOPIC_PARTITIONS: usize = 10_000;
 /// Tries each partition's leader once, and leaves in `unmarked` those that must be tried again.
 pub(crate) async fn deliver_markers(
     node: &Arc<Node>,
-    marker: Marker,
+    marker: TransactionMarker,
     bumps: bool,
     unmarked: &mut BTreeSet<PartitionId>,
 ) {
@@ -50,7 +50,7 @@ pub(crate) async fn deliver_markers(
                 cluster_id,
                 producer_id: marker.producer_id,
                 producer_epoch: marker.producer_epoch.into(),
-                is_commit: marker.commits,
+                is_commit: marker.is_commit,
                 coordinator_epoch: marker.coordinator_epoch,
                 bumps_epoch: bumps,
                 partitions: partitions.iter().map(|&it| it.into()).collect(),
@@ -84,7 +84,8 @@ pub(crate) async fn serve_markers(
         ..
     } = request;
     let producer_epoch = admit_peer(node, request.cluster_id, request.producer_epoch)?;
-    let marker = Marker { producer_id, producer_epoch, commits, coordinator_epoch };
+    let marker =
+        TransactionMarker { producer_id, producer_epoch, is_commit: commits, coordinator_epoch };
     let partitions: Vec<PartitionId> = request.partitions.into_iter().map(Into::into).collect();
     Ok(peers::answer(write_all(node, marker, bumps, &partitions).await))
 }
@@ -101,10 +102,10 @@ pub(in crate::api) async fn abort(
         false => caller.on_cluster(Operation::Alter),
     };
     for asked in request.markers {
-        let marker = Marker {
+        let marker = TransactionMarker {
             producer_id: asked.producer_id.0,
             producer_epoch: asked.producer_epoch,
-            commits: false,
+            is_commit: false,
             coordinator_epoch: asked.coordinator_epoch,
         };
         let mut result = WritableTxnMarkerResult::default().with_producer_id(asked.producer_id);
@@ -147,7 +148,7 @@ pub(in crate::api) async fn abort(
 
 async fn write_all(
     node: &Arc<Node>,
-    marker: Marker,
+    marker: TransactionMarker,
     bumps: bool,
     partitions: &[PartitionId],
 ) -> Codes {
@@ -161,7 +162,7 @@ async fn write_all(
 async fn write(
     node: &Arc<Node>,
     id: PartitionId,
-    marker: Marker,
+    marker: TransactionMarker,
     bumps: bool,
 ) -> Result<(), Failure> {
     let (state, hosted) = (node.state(), node.replica(id).ok_or(Code::NotLeaderOrFollower)?);

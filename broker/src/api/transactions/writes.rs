@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
 use millrace_ids::PartitionId;
-use millrace_kafka_wire::batch::Header;
+use millrace_kafka_wire::batch::BatchHeader;
 use millrace_kafka_wire::request::ProduceRequest;
 use millrace_metadata::access::{Operation, ResourceKind};
 use millrace_metadata::settings::is_internal_topic;
@@ -21,7 +21,7 @@ use crate::node::Node;
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
 pub(in crate::api) const FIRST_VERSION_THAT_ADDS: i16 = 12;
 
-pub(in crate::api) fn producer_of(header: &Header) -> Producer {
+pub(in crate::api) fn producer_of(header: &BatchHeader) -> Producer {
     Producer { id: header.producer_id, epoch: header.producer_epoch }
 }
 
@@ -41,8 +41,10 @@ pub(in crate::api) async fn admit(
                 && caller.may(Operation::Write, ResourceKind::Topic, &it.name)
         });
         for partition in &asked.partitions {
-            let header = partition.records.as_deref().and_then(|bytes| Header::parse(bytes).ok());
-            let Some(producer) = header.filter(Header::is_transactional).as_ref().map(producer_of)
+            let header =
+                partition.records.as_deref().and_then(|bytes| BatchHeader::parse(bytes).ok());
+            let Some(producer) =
+                header.filter(BatchHeader::is_transactional).as_ref().map(producer_of)
             else {
                 continue;
             };

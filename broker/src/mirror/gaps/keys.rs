@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchError, Header, Marker, Records, batches};
+use millrace_kafka_wire::batch::{BatchError, BatchHeader, Records, TransactionMarker, batches};
 use millrace_metadata::mirror::{Kind, Problem};
 
 /// A chunk ends with the batch that takes it past this size.
@@ -28,8 +28,8 @@ pub(super) struct Chunk {
 
 #[derive(Debug)]
 pub(super) struct KeyedBatch {
-    pub(super) header: Header,
-    pub(super) marker: Option<Marker>,
+    pub(super) header: BatchHeader,
+    pub(super) marker: Option<TransactionMarker>,
     /// The records that have a key. It is empty if the batch is aborted.
     pub(super) records: Vec<KeyedRecord>,
 }
@@ -71,7 +71,7 @@ pub(super) fn decode(
                 keyed.push(KeyedRecord { offset, timestamp, key: key.into(), is_tombstone });
             }
         }
-        let marker = Marker::read(&header, batch);
+        let marker = TransactionMarker::read(&header, batch);
         decoded.push_back(KeyedBatch { header, marker, records: keyed });
         if size_bytes > CHUNK_BYTES {
             break;

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{Offset, PartitionId};
-use millrace_kafka_wire::batch::{BatchError, ForeignBatches};
+use millrace_kafka_wire::batch::{BatchError, MirroredBatches};
 use millrace_metadata::mirror::Kind;
 use millrace_rpc::proto::inspect_mirror_response::partition::SourceState;
 use parking_lot::Mutex;
@@ -118,8 +118,8 @@ pub(super) async fn fill(
     lane: &Lane,
     (route, hosted): (&Route, &Arc<Hosted>),
     extent: Extent,
-    batches: ForeignBatches,
-) -> Result<Option<(ForeignBatches, Option<Progress>)>, BatchError> {
+    batches: MirroredBatches,
+) -> Result<Option<(MirroredBatches, Option<Progress>)>, BatchError> {
     let Extent { source_start, copy_end, .. } = extent;
     let scans = &lane.running.scans;
     let planned = scans.plan(route, copy_end.max(source_start));

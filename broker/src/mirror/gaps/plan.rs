@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{
-    BatchError, ForeignBatches, Header, Marker, Records, Tombstone, insert_tombstones,
-    tombstone_batch,
+    BatchError, BatchHeader, MirroredBatches, Records, Tombstone, TransactionMarker,
+    insert_tombstones, tombstone_batch,
 };
 
 use super::keys::KEY_OVERHEAD_BYTES;
@@ -33,7 +33,7 @@ pub(super) struct Plan {
 #[derive(Debug)]
 pub(super) enum Restorable {
     Tombstone(Tombstone),
-    Marker(Marker, Timestamp),
+    Marker(TransactionMarker, Timestamp),
 }
 
 /// How far a plan has been carried out.
@@ -46,7 +46,7 @@ pub(in crate::mirror) struct Progress {
 }
 
 /// Whether an offset from `after` to the end of the batches has no record.
-pub(super) fn has_gaps(after: Offset, batches: &ForeignBatches) -> bool {
+pub(super) fn has_gaps(after: Offset, batches: &MirroredBatches) -> bool {
     let (mut end, mut record_count) = (after, 0);
     for (header, _) in batches.iter() {
         end = header.end_offset();
@@ -56,7 +56,7 @@ pub(super) fn has_gaps(after: Offset, batches: &ForeignBatches) -> bool {
 }
 
 /// How many offsets within a batch can take a tombstone.
-pub(super) fn removed_records(header: &Header) -> i64 {
+pub(super) fn removed_records(header: &BatchHeader) -> i64 {
     if header.is_control() {
         return 0;
     }
@@ -77,9 +77,9 @@ impl Plan {
         &self,
         progress: Progress,
         after: Offset,
-        batches: &ForeignBatches,
-    ) -> Result<(ForeignBatches, Progress), BatchError> {
-        let filled = ForeignBatches::default();
+        batches: &MirroredBatches,
+    ) -> Result<(MirroredBatches, Progress), BatchError> {
+        let filled = MirroredBatches::default();
         let mut filler = Filler { plan: self, written: progress.written, filled };
         let (mut position, mut is_spent) = (after, false);
         for (header, batch) in batches.iter() {
@@ -98,7 +98,7 @@ impl Plan {
 struct Filler<'a> {
     plan: &'a Plan,
     written: usize,
-    filled: ForeignBatches,
+    filled: MirroredBatches,
 }
 
 impl<'a> Filler<'a> {
@@ -121,7 +121,10 @@ impl<'a> Filler<'a> {
         }
         for (&offset, restorable) in self.plan.restorable.range(gap.start..end) {
             if let Restorable::Marker(marker, timestamp) = restorable {
-                built.insert(offset, marker.batch(*timestamp).stamp(offset, LeaderEpoch(0)));
+                built.insert(
+                    offset,
+                    marker.to_batch(*timestamp).assign_offsets(offset, LeaderEpoch(0)),
+                );
             }
         }
         built.values().for_each(|batch| self.filled.push_checked(batch));
@@ -129,13 +132,14 @@ impl<'a> Filler<'a> {
     }
 
     /// Adds a batch, with what compaction has removed from it. Returns `false` if it has to wait.
-    fn fill_batch(&mut self, header: &Header, batch: &[u8]) -> Result<bool, BatchError> {
+    fn fill_batch(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<bool, BatchError> {
         let (base, end) = (header.base_offset, header.end_offset());
         if let Some(Restorable::Marker(marker, timestamp)) = self.plan.restorable.get(&base)
             && header.record_count == 0
             && end == base.next()
         {
-            self.filled.push_checked(&marker.batch(*timestamp).stamp(base, LeaderEpoch(0)));
+            self.filled
+                .push_checked(&marker.to_batch(*timestamp).assign_offsets(base, LeaderEpoch(0)));
             return Ok(true);
         }
         let (free_count, lost_count) =

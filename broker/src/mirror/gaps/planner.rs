@@ -14,7 +14,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_wire::batch::{Marker, Tombstone};
+use millrace_kafka_wire::batch::{Tombstone, TransactionMarker};
 use millrace_metadata::mirror::{Kind, Problem};
 
 use super::keys::{ChunkReader, KEY_OVERHEAD_BYTES, KeyedRecord, Scan};
@@ -34,7 +34,7 @@ pub(super) struct Planner<'a, S, C> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct OpenTransaction {
     pub(super) first: Offset,
-    pub(super) abort: Marker,
+    pub(super) abort: TransactionMarker,
     pub(super) timestamp: Timestamp,
 }
 
@@ -116,7 +116,7 @@ impl<S: ChunkReader, C: ChunkReader> Planner<'_, S, C> {
                 let is_emptied = header.is_control() && header.record_count == 0;
                 found.next_batch.entry(producer).or_insert((header.base_offset, is_emptied));
                 if let Some(marker) = batch.marker {
-                    found.commits.entry(producer).or_insert(marker.commits);
+                    found.commits.entry(producer).or_insert(marker.is_commit);
                 }
             }
             if !header.is_control() && header.is_transactional() {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_client::raw::Fetched;
 use millrace_kafka_client::{Code, Error, Isolation};
-use millrace_kafka_wire::batch::{BatchError, ForeignBatches, Marker, translate_producer_id};
+use millrace_kafka_wire::batch::{
+    BatchError, MirroredBatches, TransactionMarker, translate_producer_id,
+};
 use millrace_log::LogError;
 use millrace_metadata::mirror::{Kind, Problem};
 use millrace_replica::{ReplicaError, Serving};
@@ -84,10 +86,10 @@ impl ChunkReader for SourceReader<'_> {
         };
         let Fetched { bytes, log_start, last_stable_offset, aborted, .. } = fetched;
         let decoded = self.lane.node.disk.read(Reader::Other, move || {
-            let mut checked = ForeignBatches::check(&bytes)?;
+            let mut checked = MirroredBatches::check(&bytes)?;
             checked.truncate(last_stable_offset);
             let aborted = aborted.into_iter().map(|(first, id)| (first, translate_producer_id(id)));
-            decode(&checked.stamp(LeaderEpoch(0)), aborted.collect())
+            decode(&checked.with_leader_epoch(LeaderEpoch(0)), aborted.collect())
         });
         let batches = decoded.await.map_err(|error| undecodable(from, &error))?;
         Ok(Chunk { batches, log_start, readable_end: last_stable_offset })
@@ -98,10 +100,10 @@ impl CopyReader<'_> {
     pub(super) fn open_transactions(&self) -> Result<Vec<OpenTransaction>, Problem> {
         self.with_log(|serving| {
             let open = serving.log.open_producers().filter_map(|producer| {
-                let abort = Marker {
+                let abort = TransactionMarker {
                     producer_id: producer.id,
                     producer_epoch: producer.epoch,
-                    commits: false,
+                    is_commit: false,
                     coordinator_epoch: producer.coordinator_epoch.max(0),
                 };
                 let (first, timestamp) = (producer.open_since?, producer.last_timestamp);

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_kafka_wire::batch::{BatchBuilder, ForeignBatches, Header, Marker, Record, rewrite};
+use millrace_kafka_wire::batch::{
+    BatchBuilder, BatchHeader, MirroredBatches, Record, TransactionMarker, rewrite,
+};
 use millrace_metadata::mirror::Problem;
 use parking_lot::Mutex;
 
@@ -27,7 +29,7 @@ impl Random {
 }
 
 #[derive(Default)]
-struct Log(Vec<(Header, Bytes)>);
+struct Log(Vec<(BatchHeader, Bytes)>);
 
 /// The transactions of a log, each as its first offset and its producer.
 #[derive(Default)]
@@ -37,8 +39,8 @@ struct Transactions {
     aborted: Vec<(Offset, i64, Offset)>,
 }
 
-fn marker(producer_id: i64, commits: bool) -> Marker {
-    Marker { producer_id, producer_epoch: 0, commits, coordinator_epoch: 0 }
+fn marker(producer_id: i64, commits: bool) -> TransactionMarker {
+    TransactionMarker { producer_id, producer_epoch: 0, is_commit: commits, coordinator_epoch: 0 }
 }
 
 impl Log {
@@ -47,7 +49,7 @@ impl Log {
     }
 
     fn push(&mut self, batch: Bytes) {
-        let header = Header::parse(&batch).unwrap();
+        let header = BatchHeader::parse(&batch).unwrap();
         assert!(header.base_offset >= self.end());
         self.0.push((header, batch));
     }
@@ -65,7 +67,11 @@ impl Log {
     }
 
     fn end_transaction(&mut self, producer: i64, commits: bool) {
-        self.push(marker(producer, commits).batch(Timestamp(1)).stamp(self.end(), LeaderEpoch(0)));
+        self.push(
+            marker(producer, commits)
+                .to_batch(Timestamp(1))
+                .assign_offsets(self.end(), LeaderEpoch(0)),
+        );
     }
 
     fn transactions(&self) -> Transactions {
@@ -75,7 +81,7 @@ impl Log {
             if !header.is_control() {
                 found.open.entry(producer).or_insert(offset);
             } else if let Some(first) = found.open.remove(&producer)
-                && Marker::read(header, batch).is_some_and(|marker| !marker.commits)
+                && TransactionMarker::read(header, batch).is_some_and(|marker| !marker.is_commit)
             {
                 found.aborted.push((first, producer, offset));
             }
@@ -87,7 +93,7 @@ impl Log {
         self.transactions().open.into_values().min().unwrap_or(self.end())
     }
 
-    fn batches_from(&self, from: Offset) -> impl Iterator<Item = &(Header, Bytes)> {
+    fn batches_from(&self, from: Offset) -> impl Iterator<Item = &(BatchHeader, Bytes)> {
         self.0.iter().filter(move |(header, _)| header.end_offset() > from)
     }
 
@@ -134,7 +140,7 @@ impl Log {
                 false => is_kept(record),
             };
             let left = rewrite(&batch, header.codec, keep).unwrap().freeze();
-            let is_empty = Header::parse(&left).unwrap().record_count == 0;
+            let is_empty = BatchHeader::parse(&left).unwrap().record_count == 0;
             if !is_empty || header.end_offset() == end || keeps_empty() {
                 self.push(left);
             }
@@ -219,7 +225,7 @@ async fn catch_up(
 ) -> Result<usize, Failure> {
     let (mut planned, mut lost_count) = (None::<(Plan, Progress)>, 0);
     for _ in 0..10_000 {
-        let (after, mut batches) = (copy.end(), ForeignBatches::default());
+        let (after, mut batches) = (copy.end(), MirroredBatches::default());
         {
             let mut source = source.lock();
             if source.steps_left == 0 && after == source.log.end() {

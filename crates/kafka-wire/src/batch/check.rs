@@ -5,26 +5,26 @@ use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, flag, seal, set_field};
 use super::rewrite::rewrite_within;
-use super::{BatchBuilder, BatchError, Codec, Header, Records};
+use super::{BatchBuilder, BatchError, BatchHeader, Codec, Records};
 
 /// What a compressed batch may inflate to. It is checked as a stream, so this bounds time alone.
-pub const MAX_INFLATED_BYTES: usize = 256 << 20;
+pub const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 
-/// One batch from a producer, known to be well formed and within its topic's [`Limits`].
+/// One batch from a producer, known to be well formed and within its topic's [`BatchLimits`].
 #[derive(Clone, Debug)]
 pub struct CheckedBatch {
-    header: Header,
+    header: BatchHeader,
     bytes: BytesMut,
     largest_key_bytes: usize,
 }
 
 /// What a topic, and the version of the request, allow.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct BatchLimits {
     /// The batch as sent, header included.
     pub max_batch_bytes: usize,
     /// The records of a compressed batch, once inflated.
-    pub max_inflated_bytes: usize,
+    pub max_decompressed_bytes: usize,
     pub now: Timestamp,
     /// How far before `now` a record's own timestamp may lie.
     pub timestamp_before_max_ms: i64,
@@ -36,11 +36,11 @@ pub struct Limits {
     pub allow_zstd: bool,
 }
 
-impl Limits {
+impl BatchLimits {
     /// Allows every well-formed batch.
-    pub const NONE: Limits = Limits {
+    pub const NONE: BatchLimits = BatchLimits {
         max_batch_bytes: usize::MAX,
-        max_inflated_bytes: usize::MAX,
+        max_decompressed_bytes: usize::MAX,
         now: Timestamp(0),
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: i64::MAX,
@@ -55,8 +55,8 @@ impl CheckedBatch {
     ///
     /// The greatest timestamp and the timestamp type are the broker's to state: where the producer's
     /// differ they are replaced, and the checksum with them.
-    pub fn check(mut bytes: BytesMut, limits: &Limits) -> Result<CheckedBatch, BatchError> {
-        let mut header = Header::parse(&bytes)?;
+    pub fn check(mut bytes: BytesMut, limits: &BatchLimits) -> Result<CheckedBatch, BatchError> {
+        let mut header = BatchHeader::parse(&bytes)?;
         check_envelope(&header, &bytes, limits)?;
         header.verify(&bytes)?;
         check_header(&header, limits)?;
@@ -64,7 +64,7 @@ impl CheckedBatch {
         // A delete horizon is compaction's to set. The records read the same without the flag.
         let mut attributes = header.attributes & !(flag::LOG_APPEND_TIME | flag::DELETE_HORIZON);
         let (mut max_timestamp, largest_key_bytes) =
-            check_records(Header { attributes, ..header }, &bytes, limits)?;
+            check_records(BatchHeader { attributes, ..header }, &bytes, limits)?;
         if limits.log_append_time {
             attributes |= flag::LOG_APPEND_TIME;
             max_timestamp = limits.now;
@@ -72,16 +72,16 @@ impl CheckedBatch {
         if (attributes, max_timestamp) != (header.attributes, header.max_timestamp) {
             set_field(&mut bytes, at::ATTRIBUTES, attributes.to_be_bytes());
             set_field(&mut bytes, at::MAX_TIMESTAMP, max_timestamp.0.to_be_bytes());
-            header = Header { attributes, max_timestamp, crc: seal(&mut bytes), ..header };
+            header = BatchHeader { attributes, max_timestamp, crc: seal(&mut bytes), ..header };
         }
         Ok(CheckedBatch { header, bytes, largest_key_bytes })
     }
 
     /// A batch of the broker's own, which may have a producer and no sequence number.
-    pub fn own(builder: &BatchBuilder) -> CheckedBatch {
+    pub fn from_builder(builder: &BatchBuilder) -> CheckedBatch {
         let bytes = builder.build();
         CheckedBatch {
-            header: Header::parse(&bytes).expect("it has a record"),
+            header: BatchHeader::parse(&bytes).expect("it has a record"),
             bytes,
             largest_key_bytes: 0,
         }
@@ -94,7 +94,7 @@ impl CheckedBatch {
         }
         let open = |batch| Records::new(batch, usize::MAX);
         let bytes = rewrite_within(&self.bytes, codec, max_bytes, open, |_| true)?;
-        Ok(CheckedBatch { header: Header::parse(&bytes)?, bytes, ..self })
+        Ok(CheckedBatch { header: BatchHeader::parse(&bytes)?, bytes, ..self })
     }
 
     /// Compaction holds each key whole, however well it compresses. 0 for the broker's own batches.
@@ -103,12 +103,12 @@ impl CheckedBatch {
     }
 
     /// The header before stamping: its base offset is 0, and its leader epoch means nothing.
-    pub fn header(&self) -> &Header {
+    pub fn header(&self) -> &BatchHeader {
         &self.header
     }
 
     /// Gives the batch its place in the log, without copying it.
-    pub fn stamp(mut self, base: Offset, epoch: LeaderEpoch) -> Bytes {
+    pub fn assign_offsets(mut self, base: Offset, epoch: LeaderEpoch) -> Bytes {
         set_field(&mut self.bytes, at::BASE_OFFSET, base.0.to_be_bytes());
         set_field(&mut self.bytes, at::LEADER_EPOCH, epoch.0.to_be_bytes());
         self.bytes.freeze()
@@ -116,7 +116,11 @@ impl CheckedBatch {
 }
 
 /// The checks that come before the checksum in Kafka, and so decide the code of a batch with two faults.
-fn check_envelope(header: &Header, bytes: &[u8], limits: &Limits) -> Result<(), BatchError> {
+fn check_envelope(
+    header: &BatchHeader,
+    bytes: &[u8],
+    limits: &BatchLimits,
+) -> Result<(), BatchError> {
     let size_bytes = header.whole(bytes)?.len();
     if header.codec == Codec::Zstd && !limits.allow_zstd {
         Err(BatchError::ZstdNotAllowed)
@@ -131,8 +135,8 @@ fn check_envelope(header: &Header, bytes: &[u8], limits: &Limits) -> Result<(), 
     }
 }
 
-fn check_header(header: &Header, limits: &Limits) -> Result<(), BatchError> {
-    let Header { record_count, last_offset_delta, .. } = *header;
+fn check_header(header: &BatchHeader, limits: &BatchLimits) -> Result<(), BatchError> {
+    let BatchHeader { record_count, last_offset_delta, .. } = *header;
     if record_count - 1 != last_offset_delta {
         Err(BatchError::Count { record_count, last_offset_delta })
     } else if header.is_control() {
@@ -150,13 +154,13 @@ fn check_header(header: &Header, limits: &Limits) -> Result<(), BatchError> {
 
 /// Returns the greatest timestamp, and the size of the largest key.
 fn check_records(
-    header: Header,
+    header: BatchHeader,
     bytes: &[u8],
-    limits: &Limits,
+    limits: &BatchLimits,
 ) -> Result<(Timestamp, usize), BatchError> {
     let earliest = Timestamp(limits.now.0.saturating_sub(limits.timestamp_before_max_ms));
     let latest = Timestamp(limits.now.0.saturating_add(limits.timestamp_after_max_ms));
-    let mut records = Records::of(header, &bytes[HEADER_BYTES..], limits.max_inflated_bytes);
+    let mut records = Records::of(header, &bytes[HEADER_BYTES..], limits.max_decompressed_bytes);
     let mut max_timestamp = NO_TIMESTAMP;
     let (mut record, mut largest_key_bytes) = (0, 0);
     while let Some(next) = records.next_outline()? {

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 use millrace_ids::{Offset, Timestamp};
 
-use crate::compression::InflateError;
+use crate::compression::DecompressError;
 
 /// Why a batch is refused. A `record` is counted from 0 within its batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,7 +27,7 @@ pub enum BatchError {
     #[error("zstd needs version 7 or later of the Produce request")]
     ZstdNotAllowed,
     #[error(transparent)]
-    Inflate(#[from] InflateError),
+    Decompress(#[from] DecompressError),
     #[error("the batch cannot start at offset {0}")]
     BaseOffset(Offset),
     #[error(
@@ -63,7 +63,7 @@ impl BatchError {
             Self::Length(_) | Self::Crc { .. } | Self::Magic(3..) => ResponseError::CorruptMessage,
             Self::TooLarge { .. }
             | Self::TooLargeRecompressed { .. }
-            | Self::Inflate(InflateError::TooLarge { .. }) => ResponseError::MessageTooLarge,
+            | Self::Decompress(DecompressError::TooLarge { .. }) => ResponseError::MessageTooLarge,
             Self::UnknownCodec(_) | Self::ZstdNotAllowed => {
                 ResponseError::UnsupportedCompressionType
             }
@@ -71,7 +71,7 @@ impl BatchError {
             Self::Truncated { .. }
             | Self::Magic(_)
             | Self::NotOneBatch(_)
-            | Self::Inflate(InflateError::Malformed { .. })
+            | Self::Decompress(DecompressError::Malformed { .. })
             | Self::BaseOffset(_)
             | Self::Count { .. }
             | Self::Control

@@ -8,28 +8,29 @@ use millrace_ids::{LeaderEpoch, Offset};
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, seal, set_field};
 use super::restored::is_restored;
 use super::{
-    BatchBuilder, BatchError, Codec, Header, MAX_INFLATED_BYTES, Record, Records, batches, rewrite,
+    BatchBuilder, BatchError, BatchHeader, Codec, MAX_DECOMPRESSED_BYTES, Record, Records, batches,
+    rewrite,
 };
 use crate::request::MAX_FRAME_BYTES;
 
 /// Set in every producer id that was copied from a source, and in none that we issue.
-pub const FOREIGN_PRODUCER: i64 = 1 << 62;
+pub const MIRRORED_PRODUCER_BIT: i64 = 1 << 62;
 
 /// Whole batches in order, known to be well formed, whose producer ids cannot be taken for ours.
 #[derive(Debug, Default)]
-pub struct ForeignBatches {
+pub struct MirroredBatches {
     bytes: BytesMut,
-    headers: Vec<Header>,
+    headers: Vec<BatchHeader>,
 }
 
-impl ForeignBatches {
+impl MirroredBatches {
     /// Takes what is sound at the start of a fetch's bytes. It fails only if the first batch is not.
-    pub fn check(fetched: &[u8]) -> Result<ForeignBatches, BatchError> {
+    pub fn check(fetched: &[u8]) -> Result<MirroredBatches, BatchError> {
         // A message in an older format may be shorter than a header.
-        if let Err(old @ BatchError::Magic(_)) = Header::parse(fetched) {
+        if let Err(old @ BatchError::Magic(_)) = BatchHeader::parse(fetched) {
             return Err(old);
         }
-        let mut sound = ForeignBatches::default();
+        let mut sound = MirroredBatches::default();
         sound.bytes.reserve(fetched.len());
         for batch in batches(fetched) {
             match batch.and_then(|(header, bytes)| sound.push(header, bytes)) {
@@ -45,17 +46,17 @@ impl ForeignBatches {
         self.bytes.len()
     }
 
-    pub fn base(&self) -> Option<Offset> {
+    pub fn base_offset(&self) -> Option<Offset> {
         self.headers.first().map(|first| first.base_offset)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Header, &[u8])> {
+    pub fn iter(&self) -> impl Iterator<Item = (BatchHeader, &[u8])> {
         batches(&self.bytes).flatten()
     }
 
     /// Adds a batch as it is. It must come from [`Self::iter`] or be built here, and follow the last.
     pub fn push_checked(&mut self, batch: &[u8]) {
-        let header = Header::parse(batch).expect("the batch was checked or built here");
+        let header = BatchHeader::parse(batch).expect("the batch was checked or built here");
         assert!(self.headers.last().is_none_or(|last| last.end_offset() <= header.base_offset));
         self.bytes.extend_from_slice(batch);
         self.headers.push(header);
@@ -76,7 +77,7 @@ impl ForeignBatches {
     }
 
     /// Replaces the source's leader epochs.
-    pub fn stamp(mut self, epoch: LeaderEpoch) -> BytesMut {
+    pub fn with_leader_epoch(mut self, epoch: LeaderEpoch) -> BytesMut {
         let mut start = 0;
         for header in &self.headers {
             set_field(&mut self.bytes[start..], at::LEADER_EPOCH, epoch.0.to_be_bytes());
@@ -85,12 +86,14 @@ impl ForeignBatches {
         self.bytes
     }
 
-    fn push(&mut self, header: Header, bytes: &[u8]) -> Result<(), BatchError> {
+    fn push(&mut self, header: BatchHeader, bytes: &[u8]) -> Result<(), BatchError> {
         header.verify(bytes)?;
         if header.size_bytes > MAX_FRAME_BYTES {
             let (size_bytes, max_bytes) = (header.size_bytes, MAX_FRAME_BYTES);
             return Err(BatchError::TooLarge { size_bytes, max_bytes });
-        } else if header.base_offset < self.headers.last().map_or(Offset(0), Header::end_offset) {
+        } else if header.base_offset
+            < self.headers.last().map_or(Offset(0), BatchHeader::end_offset)
+        {
             return Err(BatchError::BaseOffset(header.base_offset));
         } else if header.is_transactional() && !header.has_producer_id() {
             return Err(BatchError::TransactionWithoutProducer);
@@ -116,16 +119,16 @@ impl ForeignBatches {
 ///
 /// The source may itself have been a mirror. What it copied then stays apart from what it issued.
 pub fn translate_producer_id(producer_id: i64) -> i64 {
-    match producer_id & FOREIGN_PRODUCER {
-        0 => producer_id | FOREIGN_PRODUCER,
-        _ => producer_id ^ (FOREIGN_PRODUCER >> 1),
+    match producer_id & MIRRORED_PRODUCER_BIT {
+        0 => producer_id | MIRRORED_PRODUCER_BIT,
+        _ => producer_id ^ (MIRRORED_PRODUCER_BIT >> 1),
     }
 }
 
 /// Compaction may have taken any of the records, or all.
-fn check_records(header: Header, bytes: &[u8]) -> Result<(), BatchError> {
+fn check_records(header: BatchHeader, bytes: &[u8]) -> Result<(), BatchError> {
     let mut records =
-        Records::of(header, &bytes[HEADER_BYTES..], MAX_INFLATED_BYTES).taking_turns();
+        Records::of(header, &bytes[HEADER_BYTES..], MAX_DECOMPRESSED_BYTES).taking_turns();
     records.await_turn();
     let (mut record, mut least) = (0, header.base_offset);
     while let Some(next) = records.next_outline()? {
@@ -139,7 +142,7 @@ fn check_records(header: Header, bytes: &[u8]) -> Result<(), BatchError> {
 }
 
 /// A batch without records, which makes a log end after `offset`.
-pub fn filler(offset: Offset, epoch: LeaderEpoch) -> BytesMut {
+pub fn empty_batch(offset: Offset, epoch: LeaderEpoch) -> BytesMut {
     let one = BatchBuilder::new().record(NO_TIMESTAMP, None, None).build_at(offset, epoch);
     rewrite(&one, Codec::None, |_| false).expect("it was just built")
 }
@@ -150,7 +153,7 @@ pub fn filler(offset: Offset, epoch: LeaderEpoch) -> BytesMut {
 /// restored tombstone differs from nothing: a replica of the source that has compacted less may
 /// still have another record at its offset.
 pub fn first_difference(one: &[u8], others: &[u8]) -> Result<Option<Offset>, BatchError> {
-    let is_control = Header::parse(one)?.is_control();
+    let is_control = BatchHeader::parse(one)?.is_control();
     for other in batches(others) {
         let (header, other) = other?;
         let (mut left, mut right) = (Records::stored(one)?, Records::stored(other)?);
@@ -197,30 +200,30 @@ mod tests {
     fn only_the_epoch_and_the_producer_change() {
         let theirs = [batch(4, -1, &["a"]), batch(9, 7, &["b", "c"]), batch(11, 7, &["d"])];
         let fetched = theirs.concat();
-        let checked = ForeignBatches::check(&fetched[..fetched.len() - 1]).unwrap();
-        let ours = checked.stamp(LeaderEpoch(2));
+        let checked = MirroredBatches::check(&fetched[..fetched.len() - 1]).unwrap();
+        let ours = checked.with_leader_epoch(LeaderEpoch(2));
         let seen = batches(&ours).flatten().zip(&theirs).map(|((header, ours), theirs)| {
             verify_crc(ours).unwrap();
             assert_eq!(ours[HEADER_BYTES..], theirs[HEADER_BYTES..]);
             (header.base_offset.0, header.leader_epoch.0, header.producer_id, header.codec)
         });
-        let expected = [(4, 2, -1, Codec::Lz4), (9, 2, 7 | FOREIGN_PRODUCER, Codec::Lz4)];
+        let expected = [(4, 2, -1, Codec::Lz4), (9, 2, 7 | MIRRORED_PRODUCER_BIT, Codec::Lz4)];
         assert_eq!(Vec::from_iter(seen), expected);
     }
 
     #[test]
     fn a_batch_whose_offset_has_rotted_does_not_pass_for_one_after_a_gap() {
         let (good, far) = (batch(5, -1, &["a"]), batch(6 | 1 << 40, -1, &["b"]));
-        let mut checked = ForeignBatches::check(&[&good[..], &far].concat()).unwrap();
+        let mut checked = MirroredBatches::check(&[&good[..], &far].concat()).unwrap();
         assert!(checked.truncate(Offset(7)) && !checked.truncate(Offset(6)));
-        assert_eq!(checked.stamp(LeaderEpoch(77)), good);
+        assert_eq!(checked.with_leader_epoch(LeaderEpoch(77)), good);
     }
 
     #[test]
     fn a_mirror_of_a_mirror_keeps_both_kinds_of_producer_apart() {
         let (issued, copied) =
             (translate_producer_id(1 << 32), translate_producer_id(translate_producer_id(1 << 32)));
-        assert!(issued != copied && issued & copied & FOREIGN_PRODUCER != 0 && copied > 0);
+        assert!(issued != copied && issued & copied & MIRRORED_PRODUCER_BIT != 0 && copied > 0);
     }
 
     #[test]
@@ -232,10 +235,10 @@ mod tests {
         seal(&mut short);
         let old = [&[0; 16][..], &[1], &[0; 17]].concat();
         for bad in [&rotten[..], &short, &old] {
-            assert!(ForeignBatches::check(bad).is_err());
+            assert!(MirroredBatches::check(bad).is_err());
         }
         for bad in [&rotten[..], &short, &good] {
-            let taken = ForeignBatches::check(&[&good, bad].concat()).unwrap();
+            let taken = MirroredBatches::check(&[&good, bad].concat()).unwrap();
             assert_eq!(taken.size_bytes(), good.len());
         }
     }
@@ -245,7 +248,7 @@ mod tests {
         let whole = batch(10, 7, &["a", "b", "c"]);
         let without = |offset| rewrite(&whole, Codec::None, |it| it.offset.0 != offset).unwrap();
         assert_eq!(first_difference(&without(10), &without(11)), Ok(None));
-        assert_eq!(first_difference(&filler(Offset(12), LeaderEpoch(0)), &whole), Ok(None));
+        assert_eq!(first_difference(&empty_batch(Offset(12), LeaderEpoch(0)), &whole), Ok(None));
         let rewritten = [batch(10, 7, &["a", "b"]), batch(12, 7, &["x", "y"])].concat();
         assert_eq!(first_difference(&without(11), &rewritten), Ok(Some(Offset(12))));
     }

@@ -41,7 +41,7 @@ pub(super) mod flag {
 
 /// What the first [`HEADER_BYTES`] of a batch say about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header {
+pub struct BatchHeader {
     pub base_offset: Offset,
     /// The whole batch, header included: at least [`HEADER_BYTES`].
     pub size_bytes: usize,
@@ -61,10 +61,10 @@ pub struct Header {
     pub record_count: i32,
 }
 
-impl Header {
+impl BatchHeader {
     /// Reads the header at the start of `bytes`. The records need not follow, and the checksum is
     /// not checked: see [`verify_crc`].
-    pub fn parse(bytes: &[u8]) -> Result<Header, BatchError> {
+    pub fn parse(bytes: &[u8]) -> Result<BatchHeader, BatchError> {
         // Older formats keep their magic in the same place, and may be shorter than this header.
         if let Some(&magic) = bytes.get(at::MAGIC).filter(|&&magic| magic != MAGIC) {
             return Err(BatchError::Magic(magic));
@@ -80,7 +80,7 @@ impl Header {
         }
         let attributes = i16::from_be_bytes(field(bytes, at::ATTRIBUTES));
         let codec_id = (attributes & flag::CODEC) as u8;
-        let header = Header {
+        let header = BatchHeader {
             base_offset: Offset(i64::from_be_bytes(field(bytes, at::BASE_OFFSET))),
             size_bytes,
             leader_epoch: LeaderEpoch(i32::from_be_bytes(field(bytes, at::LEADER_EPOCH))),
@@ -95,7 +95,7 @@ impl Header {
             base_sequence: i32::from_be_bytes(field(bytes, at::BASE_SEQUENCE)),
             record_count: i32::from_be_bytes(field(bytes, at::RECORD_COUNT)),
         };
-        let Header { base_offset, last_offset_delta, record_count, .. } = header;
+        let BatchHeader { base_offset, last_offset_delta, record_count, .. } = header;
         if last_offset_delta < 0 || record_count < 0 {
             return Err(BatchError::Count { record_count, last_offset_delta });
         }
@@ -175,7 +175,7 @@ impl Header {
 
 /// Checks the checksum of the batch at the start of `bytes`.
 pub fn verify_crc(bytes: &[u8]) -> Result<(), BatchError> {
-    Header::parse(bytes)?.verify(bytes)
+    BatchHeader::parse(bytes)?.verify(bytes)
 }
 
 /// The whole batches at the start of `bytes`, each with its header. Checksums are not checked.
@@ -198,13 +198,13 @@ impl<'a> Batches<'a> {
 }
 
 impl<'a> Iterator for Batches<'a> {
-    type Item = Result<(Header, &'a [u8]), BatchError>;
+    type Item = Result<(BatchHeader, &'a [u8]), BatchError>;
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.failed || self.rest.len() < HEADER_BYTES {
             return None;
         }
-        match Header::parse(self.rest) {
+        match BatchHeader::parse(self.rest) {
             Ok(header) => {
                 let (batch, rest) = self.rest.split_at_checked(header.size_bytes)?;
                 self.rest = rest;

@@ -2,40 +2,40 @@
 
 use millrace_ids::Timestamp;
 
-use super::{BatchBuilder, CheckedBatch, Header, Records};
+use super::{BatchBuilder, BatchHeader, CheckedBatch, Records};
 
 const VERSION: [u8; 2] = [0, 0];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Marker {
+pub struct TransactionMarker {
     pub producer_id: i64,
     pub producer_epoch: i16,
-    pub commits: bool,
+    pub is_commit: bool,
     /// The leader epoch of the transaction's own partition of `__transaction_state`.
     pub coordinator_epoch: i32,
 }
 
-impl Marker {
+impl TransactionMarker {
     /// `None` if the batch is anything else.
-    pub fn read(header: &Header, batch: &[u8]) -> Option<Marker> {
+    pub fn read(header: &BatchHeader, batch: &[u8]) -> Option<TransactionMarker> {
         let mut records = header.is_control().then(|| Records::stored(batch).ok())??;
         let record = records.next_record().ok()??;
         let &[_, _, 0, kind @ (0 | 1)] = record.key?.first_chunk()? else { return None };
-        Some(Marker {
+        Some(TransactionMarker {
             producer_id: header.producer_id,
             producer_epoch: header.producer_epoch,
-            commits: kind == 1,
+            is_commit: kind == 1,
             coordinator_epoch: i32::from_be_bytes(
                 *record.value?.get(VERSION.len()..)?.first_chunk()?,
             ),
         })
     }
 
-    pub fn batch(self, now: Timestamp) -> CheckedBatch {
-        let key = [VERSION, [0, self.commits.into()]].concat();
+    pub fn to_batch(self, now: Timestamp) -> CheckedBatch {
+        let key = [VERSION, [0, self.is_commit.into()]].concat();
         let value = [&VERSION[..], &self.coordinator_epoch.to_be_bytes()].concat();
         let mut builder = BatchBuilder::new();
         builder.producer(self.producer_id, self.producer_epoch, -1).control();
-        CheckedBatch::own(builder.record(now, Some(&key), Some(&value)))
+        CheckedBatch::from_builder(builder.record(now, Some(&key), Some(&value)))
     }
 }

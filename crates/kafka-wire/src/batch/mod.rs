@@ -1,7 +1,7 @@
 //! Kafka's record batches, format v2: the unit that is produced, stored, replicated and fetched.
 //!
 //! A producer's bytes become a [`CheckedBatch`], which is stamped with its place in the log and, but
-//! for [`rewrite`], never encoded again. After that a [`Header`] is all that most readers need.
+//! for [`rewrite`], never encoded again. After that a [`BatchHeader`] is all that most readers need.
 
 mod builder;
 mod check;
@@ -17,14 +17,16 @@ mod rewrite;
 mod tests;
 
 pub use builder::BatchBuilder;
-pub use check::{CheckedBatch, Limits, MAX_INFLATED_BYTES};
+pub use check::{BatchLimits, CheckedBatch, MAX_DECOMPRESSED_BYTES};
 pub use error::BatchError;
 pub use foreign::{
-    FOREIGN_PRODUCER, ForeignBatches, filler, first_difference, translate_producer_id,
+    MIRRORED_PRODUCER_BIT, MirroredBatches, empty_batch, first_difference, translate_producer_id,
 };
-pub use header::{Batches, HEADER_BYTES, Header, batches, verify_crc};
-pub use marker::Marker;
-pub use records::{Record, RecordHeaders, Records, first_record_at_or_after, working_bytes};
+pub use header::{BatchHeader, Batches, HEADER_BYTES, batches, verify_crc};
+pub use marker::TransactionMarker;
+pub use records::{
+    Record, RecordHeaders, Records, decompression_memory_bytes, first_record_at_or_after,
+};
 pub use restored::{Tombstone, insert_tombstones, tombstone_batch};
 pub use rewrite::rewrite;
 

@@ -2,8 +2,8 @@
 
 use millrace_ids::{Offset, Timestamp};
 
-use super::Header;
-use crate::compression::{InflateError, Inflater};
+use super::BatchHeader;
+use crate::compression::{DecompressError, Inflater};
 use crate::varint;
 
 /// What a broker needs to know of a record.
@@ -17,10 +17,10 @@ pub(super) struct Outline {
 /// Reads past the next `size_bytes`; `None` unless they are exactly one record.
 #[inline(never)]
 pub(super) fn skim(
-    header: &Header,
+    header: &BatchHeader,
     inflater: &mut Inflater<'_>,
     size_bytes: usize,
-) -> Result<Option<Outline>, InflateError> {
+) -> Result<Option<Outline>, DecompressError> {
     let mut skimmer = Skimmer { inflater, rest_bytes: size_bytes, failure: None };
     let outline = skimmer.record(header);
     skimmer.failure.map_or(Ok(outline), Err)
@@ -30,11 +30,11 @@ pub(super) fn skim(
 struct Skimmer<'a, 'b> {
     inflater: &'a mut Inflater<'b>,
     rest_bytes: usize,
-    failure: Option<InflateError>,
+    failure: Option<DecompressError>,
 }
 
 impl Skimmer<'_, '_> {
-    fn record(&mut self, header: &Header) -> Option<Outline> {
+    fn record(&mut self, header: &BatchHeader) -> Option<Outline> {
         self.skip(1)?; // The attributes, which are unused.
         let timestamp_delta = self.varint(varint::take_long)?;
         let offset_delta = self.varint(varint::take_int)?;

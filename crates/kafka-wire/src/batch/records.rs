@@ -3,7 +3,7 @@
 use millrace_ids::{Offset, Timestamp};
 
 use super::outline::{Outline, skim};
-use super::{BatchError, Codec, HEADER_BYTES, Header};
+use super::{BatchError, BatchHeader, Codec, HEADER_BYTES};
 use crate::compression::{self, Inflater};
 use crate::varint;
 
@@ -17,7 +17,7 @@ const MAX_PREAMBLE_BYTES: usize = 1 + varint::MAX_LONG_BYTES + 2 * varint::MAX_I
 /// It is not an `Iterator`, since a record may borrow a buffer that the next one overwrites.
 #[derive(Debug)]
 pub struct Records<'a> {
-    header: Header,
+    header: BatchHeader,
     source: Source<'a>,
     next_index: i32,
     /// The size of a record whose head was the last to be read. All of it is still in the source.
@@ -52,7 +52,7 @@ pub struct RecordHeaders<'a>(&'a [u8]);
 impl<'a> Records<'a> {
     /// Opens the batch at the start of `batch`. Its checksum is not checked.
     pub fn new(batch: &'a [u8], max_inflated_bytes: usize) -> Result<Self, BatchError> {
-        let header = Header::parse(batch)?;
+        let header = BatchHeader::parse(batch)?;
         Ok(Self::of(header, &header.whole(batch)?[HEADER_BYTES..], max_inflated_bytes))
     }
 
@@ -65,7 +65,7 @@ impl<'a> Records<'a> {
         Records { needs_turn: true, ..self }
     }
 
-    pub(super) fn of(header: Header, body: &'a [u8], max_inflated_bytes: usize) -> Self {
+    pub(super) fn of(header: BatchHeader, body: &'a [u8], max_inflated_bytes: usize) -> Self {
         let source = match header.codec {
             Codec::None => Source::Plain(body),
             codec => Source::Compressed(Inflater::new(codec, body, max_inflated_bytes)),
@@ -172,7 +172,7 @@ impl<'a> Records<'a> {
 
 /// The memory that reading the records of `batch` takes, besides a few small buffers: zstd's history,
 /// or the largest block. It never takes much more than the records' own size, either.
-pub fn working_bytes(header: &Header, batch: &[u8]) -> usize {
+pub fn decompression_memory_bytes(header: &BatchHeader, batch: &[u8]) -> usize {
     compression::working_bytes(header.codec, batch.get(HEADER_BYTES..).unwrap_or_default())
 }
 
@@ -217,7 +217,7 @@ impl Source<'_> {
 
 /// `None` unless `bytes` are exactly one record.
 #[inline(always)]
-fn parse<'a>(header: &Header, bytes: &'a [u8]) -> Option<Record<'a>> {
+fn parse<'a>(header: &BatchHeader, bytes: &'a [u8]) -> Option<Record<'a>> {
     let (_unused_attributes, mut rest) = bytes.split_first()?;
     let timestamp_delta = varint::take_long(&mut rest)?;
     let offset_delta = varint::take_int(&mut rest)?;
@@ -250,7 +250,7 @@ fn key_end(bytes: &[u8]) -> Option<usize> {
     Some(bytes.len() - rest.len() + key_bytes)
 }
 
-fn parse_head<'a>(header: &Header, head: &'a [u8], size_bytes: usize) -> Option<Record<'a>> {
+fn parse_head<'a>(header: &BatchHeader, head: &'a [u8], size_bytes: usize) -> Option<Record<'a>> {
     let mut rest = head.get(1..)?;
     let timestamp_delta = varint::take_long(&mut rest)?;
     let (offset, timestamp) = header.place(varint::take_int(&mut rest)?, timestamp_delta)?;

@@ -8,7 +8,7 @@ use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use super::builder::put_nullable;
 use super::header::{at, set_field};
 use super::rewrite::rewrite_adding;
-use super::{BatchError, Header, Record, Records, filler};
+use super::{BatchError, BatchHeader, Record, Records, empty_batch};
 use crate::varint;
 
 /// The header that tells a restored tombstone from a record that was copied. Its value is empty.
@@ -36,7 +36,7 @@ pub fn tombstone_batch(
     tombstones: &[(Offset, &Tombstone)],
 ) -> Result<BytesMut, BatchError> {
     let last_delta = i32::try_from(offsets.end - offsets.start - 1).expect("they fit one batch");
-    let mut empty = filler(offsets.start, LeaderEpoch(0));
+    let mut empty = empty_batch(offsets.start, LeaderEpoch(0));
     set_field(&mut empty, at::LAST_OFFSET_DELTA, last_delta.to_be_bytes());
     if let Some((_, first)) = tombstones.first() {
         set_field(&mut empty, at::BASE_TIMESTAMP, first.timestamp.0.to_be_bytes());
@@ -50,7 +50,7 @@ pub fn insert_tombstones(
     batch: &[u8],
     tombstones: &[(Offset, &Tombstone)],
 ) -> Result<BytesMut, BatchError> {
-    let header = Header::parse(batch)?;
+    let header = BatchHeader::parse(batch)?;
     let added = Vec::from_iter(tombstones.iter().map(|&(at, it)| encode(&header, at, it)));
     rewrite_adding(batch, header.codec, i32::MAX as usize, Records::stored, |_| true, &added)
 }
@@ -60,7 +60,7 @@ pub(super) fn is_restored(record: &Record<'_>) -> bool {
         && record.headers.clone().any(|(name, _)| name == RESTORED_HEADER.as_bytes())
 }
 
-fn encode(header: &Header, offset: Offset, tombstone: &Tombstone) -> EncodedRecord {
+fn encode(header: &BatchHeader, offset: Offset, tombstone: &Tombstone) -> EncodedRecord {
     let mut body = vec![0];
     varint::put_signed(&mut body, tombstone.timestamp.0.wrapping_sub(header.base_timestamp.0));
     varint::put_signed(&mut body, offset - header.base_offset);
@@ -78,7 +78,7 @@ fn encode(header: &Header, offset: Offset, tombstone: &Tombstone) -> EncodedReco
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::batch::{BatchBuilder, Codec, ForeignBatches, first_difference, rewrite};
+    use crate::batch::{BatchBuilder, Codec, MirroredBatches, first_difference, rewrite};
 
     #[test]
     fn tombstones_take_the_offsets_of_removed_records_and_are_no_difference() {
@@ -99,7 +99,7 @@ mod tests {
             let kept = (11, 50, b'b', Some(value_bytes));
             for (batch, expected) in [(filled, vec![first, kept, last]), (alone, vec![first, last])]
             {
-                assert_eq!(ForeignBatches::check(&batch).unwrap().size_bytes(), batch.len());
+                assert_eq!(MirroredBatches::check(&batch).unwrap().size_bytes(), batch.len());
                 let (mut records, mut found) = (Records::stored(&batch).unwrap(), Vec::new());
                 while let Some(it) = records.next_record().unwrap() {
                     let (key, size) = (it.key.unwrap()[0], it.value.map(<[u8]>::len));

@@ -7,7 +7,7 @@ use millrace_ids::Timestamp;
 
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, flag, seal, set_field};
 use super::restored::EncodedRecord;
-use super::{BatchError, Codec, Header, Record, Records};
+use super::{BatchError, BatchHeader, Codec, Record, Records};
 use crate::compression::{compress, compress_stream};
 use crate::varint;
 
@@ -44,7 +44,7 @@ pub(super) fn rewrite_adding<'a>(
     mut keep: impl FnMut(&Record<'_>) -> bool,
     added: &[EncodedRecord],
 ) -> Result<BytesMut, BatchError> {
-    let header = Header::parse(batch)?;
+    let header = BatchHeader::parse(batch)?;
     let (mut body, mut body_bytes) = (Vec::new(), 0);
     let (count, max_timestamp) = copy_kept(open(batch)?, &mut keep, added, |piece| {
         body_bytes += piece.len();

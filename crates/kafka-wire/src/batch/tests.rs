@@ -10,7 +10,7 @@ use proptest::sample::{Index, select};
 use super::header::{at, flag, seal, set_field};
 use super::outline::skim;
 use super::*;
-use crate::compression::{InflateError, Inflater};
+use crate::compression::{DecompressError, Inflater};
 use crate::varint;
 
 type Data = Option<Vec<u8>>;
@@ -70,16 +70,16 @@ fn with_count(batch: BytesMut, count: i32) -> BytesMut {
 }
 
 #[track_caller]
-fn refusal(batch: BytesMut, limits: Limits) -> BatchError {
+fn refusal(batch: BytesMut, limits: BatchLimits) -> BatchError {
     CheckedBatch::check(batch, &limits).unwrap_err()
 }
 
-fn stored(batch: BytesMut, limits: Limits) -> Bytes {
+fn stored(batch: BytesMut, limits: BatchLimits) -> Bytes {
     let checked = CheckedBatch::check(batch, &limits).unwrap();
     let header = *checked.header();
-    let stamped = checked.stamp(Offset(100), LeaderEpoch(7));
-    let expected = Header { base_offset: Offset(100), leader_epoch: LeaderEpoch(7), ..header };
-    assert_eq!(Header::parse(&stamped), Ok(expected));
+    let stamped = checked.assign_offsets(Offset(100), LeaderEpoch(7));
+    let expected = BatchHeader { base_offset: Offset(100), leader_epoch: LeaderEpoch(7), ..header };
+    assert_eq!(BatchHeader::parse(&stamped), Ok(expected));
     verify_crc(&stamped).unwrap();
     stamped
 }
@@ -90,7 +90,7 @@ proptest! {
         let builder = build(codec, &records);
         let sent = builder.build();
         let address = sent.as_ptr();
-        let batch = stored(sent, Limits::NONE);
+        let batch = stored(sent, BatchLimits::NONE);
         prop_assert_eq!(batch.as_ptr(), address);
         prop_assert_eq!(&batch, &builder.build_at(Offset(100), LeaderEpoch(7)));
         prop_assert_eq!(read(&batch), records);
@@ -107,7 +107,7 @@ proptest! {
             theirs::RecordEncodeOptions { version: 2, compression: theirs::Compression::None };
         let mut encoded = BytesMut::new();
         theirs::RecordBatchEncoder::encode(&mut encoded, &decoded, &options).unwrap();
-        prop_assert_eq!(read(&stored(encoded, Limits::NONE)), records);
+        prop_assert_eq!(read(&stored(encoded, BatchLimits::NONE)), records);
     }
 
     #[test]
@@ -125,7 +125,7 @@ proptest! {
         let parsed = Records::new(&batch, 0).unwrap().next_outline().ok().flatten();
         let followed = [&batch[start..], &[0; 20]].concat();
         let mut inflater = Inflater::new(Codec::None, &followed, usize::MAX);
-        let skimmed = skim(&Header::parse(&batch).unwrap(), &mut inflater, size_bytes);
+        let skimmed = skim(&BatchHeader::parse(&batch).unwrap(), &mut inflater, size_bytes);
         prop_assert_eq!(skimmed, Ok(parsed));
     }
 
@@ -140,9 +140,9 @@ proptest! {
             *place.get_mut(&mut batch) = byte;
         }
         seal(&mut batch);
-        if let Ok(checked) = CheckedBatch::check(batch, &Limits::NONE) {
+        if let Ok(checked) = CheckedBatch::check(batch, &BatchLimits::NONE) {
             let header = *checked.header();
-            let batch = checked.stamp(Offset(0), LeaderEpoch(0));
+            let batch = checked.assign_offsets(Offset(0), LeaderEpoch(0));
             let mut records = Records::new(&batch, usize::MAX).unwrap();
             for offset in 0..=header.last_offset().0 {
                 let record = records.next_record().unwrap().unwrap();
@@ -194,7 +194,7 @@ fn each_fault_is_named_and_gets_its_code() {
     ];
     let invalid = invalid.map(|(batch, error)| (batch, error, Code::InvalidRecord));
     for (batch, error, code) in invalid.into_iter().chain(others) {
-        assert_eq!(refusal(batch, Limits::NONE), error);
+        assert_eq!(refusal(batch, BatchLimits::NONE), error);
         assert_eq!(error.code(), code, "{error}");
     }
 }
@@ -204,19 +204,19 @@ fn the_checksum_covers_the_last_byte() {
     let mut batch = pair();
     *batch.last_mut().unwrap() ^= 1;
     assert!(matches!(verify_crc(&batch), Err(BatchError::Crc { .. })));
-    assert_eq!(refusal(batch, Limits::NONE).code(), Code::CorruptMessage);
+    assert_eq!(refusal(batch, BatchLimits::NONE).code(), Code::CorruptMessage);
 }
 
 #[test]
 fn size_limits_are_inclusive() {
-    stored(pair(), Limits { max_batch_bytes: 77, ..Limits::NONE });
-    let error = refusal(pair(), Limits { max_batch_bytes: 76, ..Limits::NONE });
+    stored(pair(), BatchLimits { max_batch_bytes: 77, ..BatchLimits::NONE });
+    let error = refusal(pair(), BatchLimits { max_batch_bytes: 76, ..BatchLimits::NONE });
     assert_eq!(error, BatchError::TooLarge { size_bytes: 77, max_bytes: 76 });
     for &codec in &Codec::ALL[1..] {
         let batch = timed(codec, &[10, 20]).build();
-        stored(batch.clone(), Limits { max_inflated_bytes: 16, ..Limits::NONE });
-        let error = refusal(batch, Limits { max_inflated_bytes: 15, ..Limits::NONE });
-        assert_eq!(error, InflateError::TooLarge { max_bytes: 15 }.into());
+        stored(batch.clone(), BatchLimits { max_decompressed_bytes: 16, ..BatchLimits::NONE });
+        let error = refusal(batch, BatchLimits { max_decompressed_bytes: 15, ..BatchLimits::NONE });
+        assert_eq!(error, DecompressError::TooLarge { max_bytes: 15 }.into());
         assert_eq!(error.code(), Code::MessageTooLarge);
     }
 }
@@ -227,7 +227,10 @@ fn records_may_straddle_and_exceed_the_inflating_window() {
     let records: Vec<_> =
         sizes.enumerate().map(|(n, size)| (0, None, Some(vec![n as u8; size]), vec![])).collect();
     for codec in Codec::ALL {
-        assert!(read(&stored(build(codec, &records).build(), Limits::NONE)) == records, "{codec}");
+        assert!(
+            read(&stored(build(codec, &records).build(), BatchLimits::NONE)) == records,
+            "{codec}"
+        );
     }
 }
 
@@ -235,7 +238,7 @@ fn records_may_straddle_and_exceed_the_inflating_window() {
 fn a_large_compressed_record_is_checked_without_being_held() {
     for &codec in &Codec::ALL[1..] {
         let batch = build(codec, &[(0, None, Some(vec![0; 1 << 20]), vec![])]).build();
-        let error = refusal(batch.clone(), Limits { require_keys: true, ..Limits::NONE });
+        let error = refusal(batch.clone(), BatchLimits { require_keys: true, ..BatchLimits::NONE });
         assert_eq!(error, BatchError::MissingKey { record: 0 });
         // This thread's next inflater inherits the window that the check used.
         let held_bytes = Inflater::new(codec, &[], 0).held_bytes();
@@ -245,46 +248,47 @@ fn a_large_compressed_record_is_checked_without_being_held() {
 
 #[test]
 fn keys_and_zstd_follow_the_limits() {
-    let keys = Limits { require_keys: true, ..Limits::NONE };
+    let keys = BatchLimits { require_keys: true, ..BatchLimits::NONE };
     let mut builder = BatchBuilder::new();
     stored(builder.record(Timestamp(0), Some(b""), None).build(), keys);
     let error = refusal(builder.record(Timestamp(0), None, None).build(), keys);
     assert_eq!((error.code(), error.record()), (Code::InvalidRecord, Some(1)));
 
-    let error = refusal(builder.codec(Codec::Zstd).build(), Limits { allow_zstd: false, ..keys });
+    let error =
+        refusal(builder.codec(Codec::Zstd).build(), BatchLimits { allow_zstd: false, ..keys });
     assert_eq!(error.code(), Code::UnsupportedCompressionType);
 }
 
 #[test]
 fn timestamps_are_bounded_unless_absent_or_replaced() {
-    let limits = Limits {
+    let limits = BatchLimits {
         now: Timestamp(1000),
         timestamp_before_max_ms: 100,
         timestamp_after_max_ms: 10,
-        ..Limits::NONE
+        ..BatchLimits::NONE
     };
     stored(timed(Codec::None, &[900, 1010, -1]).build(), limits);
     for outside in [899, 1011, i64::MIN, i64::MAX] {
         let batch = timed(Codec::None, &[1000, outside]).build();
         let error = refusal(batch.clone(), limits);
         assert_eq!((error.code(), error.record()), (Code::InvalidTimestamp, Some(1)));
-        let batch = stored(batch, Limits { log_append_time: true, ..limits });
+        let batch = stored(batch, BatchLimits { log_append_time: true, ..limits });
         assert_eq!(read(&batch).iter().map(|record| record.0).collect::<Vec<_>>(), [1000, 1000]);
     }
 }
 
 #[test]
 fn fields_that_are_the_brokers_are_recomputed() {
-    let honest = stored(pair(), Limits::NONE);
+    let honest = stored(pair(), BatchLimits::NONE);
     let flagged = with(pair(), at::ATTRIBUTES, flag::LOG_APPEND_TIME.to_be_bytes());
     for batch in [
         with(pair(), at::MAX_TIMESTAMP, (-1_i64).to_be_bytes()),
         with(pair(), at::ATTRIBUTES, flag::DELETE_HORIZON.to_be_bytes()),
         with(flagged.clone(), at::MAX_TIMESTAMP, 999_i64.to_be_bytes()),
     ] {
-        assert_eq!(stored(batch, Limits::NONE), honest);
+        assert_eq!(stored(batch, BatchLimits::NONE), honest);
     }
-    let error = refusal(flagged, Limits { log_append_time: true, ..Limits::NONE });
+    let error = refusal(flagged, BatchLimits { log_append_time: true, ..BatchLimits::NONE });
     assert_eq!(error, BatchError::TimestampType);
 }
 
@@ -316,7 +320,7 @@ fn iteration_stops_at_a_partial_batch_and_reports_a_bad_one_once() {
 fn sequences_wrap_to_zero() {
     let last = |base| {
         let batch = timed(Codec::None, &[0, 0, 0]).producer(1, 0, base).build();
-        Header::parse(&batch).unwrap().last_sequence()
+        BatchHeader::parse(&batch).unwrap().last_sequence()
     };
     assert_eq!([-1, 0, i32::MAX - 2, i32::MAX - 1, i32::MAX].map(last), [-1, 2, i32::MAX, 0, 1]);
 }
@@ -347,7 +351,7 @@ fn a_large_batch_is_rewritten_from_the_heads_of_its_records() {
             head.offset.0 != 1
         };
         let rewritten = rewrite(&batch, to, keep).unwrap();
-        let header = Header::parse(&rewritten).unwrap();
+        let header = BatchHeader::parse(&rewritten).unwrap();
         assert_eq!((header.codec, header.record_count, header.max_timestamp.0), (to, 4, 8));
         let mut expected = contents(&batch);
         expected.remove(1);
@@ -358,7 +362,7 @@ fn a_large_batch_is_rewritten_from_the_heads_of_its_records() {
 #[test]
 fn recompression_stops_at_the_limit() {
     let batch = build(Codec::Zstd, &[(0, None, Some(vec![0; 3 << 20]), Vec::new())]).build();
-    let checked = CheckedBatch::check(batch, &Limits::NONE).unwrap();
+    let checked = CheckedBatch::check(batch, &BatchLimits::NONE).unwrap();
     let rejected = checked.recompress(Codec::None, 1 << 20).unwrap_err();
     assert_eq!(rejected, BatchError::TooLargeRecompressed { max_bytes: 1 << 20 });
     assert_eq!(rejected.code(), Code::MessageTooLarge);

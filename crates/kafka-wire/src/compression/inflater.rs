@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::fmt;
 
 use super::turn::Turn;
-use super::{Codec, InflateError, THREAD_WORKING_BYTES, gzip, lz4, snappy, working_bytes, zstd};
+use super::{
+    Codec, DecompressError, THREAD_DECOMPRESSION_BYTES, gzip, lz4, snappy, working_bytes, zstd,
+};
 
 /// How much a streaming decoder inflates at once: little enough to be parsed while still in cache.
 pub(super) const STEP_BYTES: usize = 64 << 10;
@@ -76,7 +78,7 @@ impl<'a> Inflater<'a> {
         let mut scratch = SPARE.take().unwrap_or_default();
         let window = &mut scratch.window;
         (window.start, window.end, window.allowed_bytes) = (0, 0, max_bytes);
-        let (scratch, kept_bytes) = (Some(scratch), THREAD_WORKING_BYTES);
+        let (scratch, kept_bytes) = (Some(scratch), THREAD_DECOMPRESSION_BYTES);
         Inflater {
             codec,
             input,
@@ -99,7 +101,7 @@ impl<'a> Inflater<'a> {
 
     /// At least `wanted_bytes` of what is unread, or all of it if there is less.
     #[inline]
-    pub(crate) fn peek(&mut self, wanted_bytes: usize) -> Result<&[u8], InflateError> {
+    pub(crate) fn peek(&mut self, wanted_bytes: usize) -> Result<&[u8], DecompressError> {
         while self.window().unread().len() < wanted_bytes && !self.finished {
             self.step()?;
         }
@@ -108,7 +110,7 @@ impl<'a> Inflater<'a> {
 
     /// Exactly the next `wanted_bytes`; `None` if fewer are left.
     #[inline]
-    pub(crate) fn take(&mut self, wanted_bytes: usize) -> Result<Option<&[u8]>, InflateError> {
+    pub(crate) fn take(&mut self, wanted_bytes: usize) -> Result<Option<&[u8]>, DecompressError> {
         if self.peek(wanted_bytes)?.len() < wanted_bytes {
             return Ok(None);
         }
@@ -118,7 +120,7 @@ impl<'a> Inflater<'a> {
     }
 
     /// Passes over `size_bytes` without holding them; `false` if fewer are left.
-    pub(crate) fn skip(&mut self, mut size_bytes: usize) -> Result<bool, InflateError> {
+    pub(crate) fn skip(&mut self, mut size_bytes: usize) -> Result<bool, DecompressError> {
         while size_bytes > 0 {
             let step_bytes = self.peek(1)?.len().min(size_bytes);
             if step_bytes == 0 {
@@ -141,7 +143,7 @@ impl<'a> Inflater<'a> {
     }
 
     #[inline(never)]
-    fn step(&mut self) -> Result<(), InflateError> {
+    fn step(&mut self) -> Result<(), DecompressError> {
         let Scratch { window, gzip, zstd } =
             self.scratch.as_deref_mut().expect("present until the drop");
         let input = &mut self.input;
@@ -153,8 +155,8 @@ impl<'a> Inflater<'a> {
             Stream::Zstd(stream) => stream.step(zstd, input, window),
         };
         let progress = progress.map_err(|fault| match fault {
-            Fault::TooLarge => InflateError::TooLarge { max_bytes: self.max_bytes },
-            Fault::Malformed(reason) => InflateError::Malformed { codec: self.codec, reason },
+            Fault::TooLarge => DecompressError::TooLarge { max_bytes: self.max_bytes },
+            Fault::Malformed(reason) => DecompressError::Malformed { codec: self.codec, reason },
         })?;
         self.finished = progress == Progress::Finished;
         Ok(())

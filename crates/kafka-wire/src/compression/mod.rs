@@ -19,9 +19,9 @@ use bytes::{BufMut, BytesMut};
 
 pub(crate) use inflater::Inflater;
 
-/// A thread keeps enough memory for batches whose [working memory](crate::batch::working_bytes) is no more than this, which
+/// A thread keeps enough memory for batches whose [working memory](crate::batch::decompression_memory_bytes) is no more than this, which
 /// includes what Kafka's clients send with their default settings.
-pub const THREAD_WORKING_BYTES: usize = 2 << 20;
+pub const THREAD_DECOMPRESSION_BYTES: usize = 2 << 20;
 
 /// How a batch's records are compressed. The discriminant is the id in its attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,7 +57,7 @@ impl fmt::Display for Codec {
 
 /// Why compressed records could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum InflateError {
+pub enum DecompressError {
     #[error("the records inflate to more than the limit of {max_bytes} bytes")]
     TooLarge { max_bytes: usize },
     #[error("the records are not valid {codec}: {reason}")]

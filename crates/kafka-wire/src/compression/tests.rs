@@ -15,12 +15,12 @@ fn compressed(codec: Codec, input: &[u8]) -> Vec<u8> {
     out.to_vec()
 }
 
-fn inflate(codec: Codec, input: &[u8], max_bytes: usize) -> Result<Vec<u8>, InflateError> {
+fn inflate(codec: Codec, input: &[u8], max_bytes: usize) -> Result<Vec<u8>, DecompressError> {
     Inflater::new(codec, input, max_bytes).peek(usize::MAX).map(<[u8]>::to_vec)
 }
 
 fn is_malformed(codec: Codec, input: &[u8]) -> bool {
-    matches!(inflate(codec, input, usize::MAX), Err(InflateError::Malformed { .. }))
+    matches!(inflate(codec, input, usize::MAX), Err(DecompressError::Malformed { .. }))
 }
 
 /// Compressible, and longer than any codec's block.
@@ -111,7 +111,10 @@ fn the_densest_input_inflates_up_to_the_cap_and_no_further() {
     for codec in CODECS {
         let dense = compressed(codec, &zeros);
         assert!(inflate(codec, &dense, zeros.len()).unwrap() == zeros, "{codec}");
-        assert_eq!(inflate(codec, &dense, 9999), Err(InflateError::TooLarge { max_bytes: 9999 }));
+        assert_eq!(
+            inflate(codec, &dense, 9999),
+            Err(DecompressError::TooLarge { max_bytes: 9999 })
+        );
     }
 }
 

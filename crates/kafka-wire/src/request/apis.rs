@@ -6,7 +6,7 @@
 use bytes::BytesMut;
 use kafka_protocol::messages::{self, ApiKey};
 
-use super::reader::{Fault, Reader};
+use super::reader::{ParseError, Reader};
 use super::{ProduceRequest, decode_checked, layouts};
 
 /// One API, and the versions of it that are served.
@@ -17,11 +17,11 @@ pub struct Api {
     pub advertised_min_version: i16,
     pub min_version: i16,
     pub max_version: i16,
-    pub(super) decode: fn(Reader<BytesMut>, i16) -> Result<Request, Fault>,
+    pub(super) decode: fn(Reader<BytesMut>, i16) -> Result<Request, ParseError>,
 }
 
 impl Api {
-    pub fn serves(&self, version: i16) -> bool {
+    pub fn supports(&self, version: i16) -> bool {
         (self.min_version..=self.max_version).contains(&version)
     }
 }
@@ -48,7 +48,7 @@ macro_rules! apis {
 
         /// Every API that is served, in order of key, with each version that Kafka 4.1 serves to
         /// clients.
-        pub const SUPPORTED: &[Api] = &[PRODUCE, $(Api {
+        pub const SUPPORTED_APIS: &[Api] = &[PRODUCE, $(Api {
             key: ApiKey::$key,
             advertised_min_version: $min,
             min_version: $min,

@@ -5,12 +5,12 @@ use bytes::BytesMut;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{ListOffsetsRequest, TopicName};
 
-use super::reader::{Fault, Reader};
+use super::reader::{ParseError, Reader};
 
-pub(super) fn read(mut reader: Reader<BytesMut>) -> Result<ListOffsetsRequest, Fault> {
+pub(super) fn read(mut reader: Reader<BytesMut>) -> Result<ListOffsetsRequest, ParseError> {
     let request = ListOffsetsRequest::default().with_replica_id(reader.i32()?.into());
     let topics = reader.structs(|reader| {
-        let name = TopicName(reader.nullable_string()?.ok_or(Fault::Null)?);
+        let name = TopicName(reader.nullable_string()?.ok_or(ParseError::Null)?);
         let partitions = reader.structs(|reader| {
             let (index, timestamp, _max_offsets) = (reader.i32()?, reader.i64()?, reader.i32()?);
             Ok(ListOffsetsPartition::default()

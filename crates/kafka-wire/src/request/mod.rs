@@ -13,9 +13,9 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, StrBytes};
 
-pub use apis::{Api, Request, SUPPORTED};
+pub use apis::{Api, Request, SUPPORTED_APIS};
 pub use produce::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
-pub use reader::{Fault, MAX_ELEMENTS};
+pub use reader::{MAX_ELEMENTS, ParseError};
 use reader::{Reader, Width};
 
 /// Kafka's `socket.request.max.bytes`.
@@ -35,7 +35,7 @@ pub fn max_frame_bytes(key: i16) -> usize {
 /// Decodes one frame, given without its length prefix.
 ///
 /// Bytes left over after the request are ignored, as Kafka ignores them: librdkafka sends some.
-pub fn decode(frame: BytesMut) -> Result<(RequestHead, Request), RequestError> {
+pub fn decode(frame: BytesMut) -> Result<(RequestContext, Request), RequestError> {
     decode_within(frame, MAX_ELEMENTS)
 }
 
@@ -43,22 +43,22 @@ pub fn decode(frame: BytesMut) -> Result<(RequestHead, Request), RequestError> {
 pub fn decode_within(
     frame: BytesMut,
     max_elements: usize,
-) -> Result<(RequestHead, Request), RequestError> {
+) -> Result<(RequestContext, Request), RequestError> {
     let mut reader = Reader::new(frame, false);
     let key = reader.i16().map_err(RequestError::Header)?;
     let version = reader.i16().map_err(RequestError::Header)?;
     let correlation_id = reader.i32().map_err(RequestError::Header)?;
-    let api = SUPPORTED.iter().find(|api| api.key as i16 == key);
+    let api = SUPPORTED_APIS.iter().find(|api| api.key as i16 == key);
     let api = api.ok_or(RequestError::UnsupportedApi { key })?;
-    let mut head = RequestHead { api: api.key, version, correlation_id, client_id: None };
+    let mut head = RequestContext { api: api.key, version, correlation_id, client_id: None };
 
     let is_list_offsets_v0 = (api.key, version) == (ApiKey::ListOffsets, 0);
-    if !api.serves(version) && !is_list_offsets_v0 {
+    if !api.supports(version) && !is_list_offsets_v0 {
         if api.key != ApiKey::ApiVersions {
             return Err(RequestError::UnsupportedVersion { api: api.key, version });
         }
         // Nothing further is known of a future version's layout.
-        return Ok((RequestHead { version: 0, ..head }, Request::ApiVersionsTooNew));
+        return Ok((RequestContext { version: 0, ..head }, Request::ApiVersionsTooNew));
     }
     // The client id keeps its fixed-width length even in flexible versions.
     head.client_id = reader.nullable(Width::I16).map_err(RequestError::Header)?.map(lossy_text);
@@ -78,7 +78,7 @@ pub fn decode_within(
 
 /// What precedes every request, and is needed to answer it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct RequestHead {
+pub struct RequestContext {
     pub api: ApiKey,
     /// The version to answer in: the request's own, but 0 for [`Request::ApiVersionsTooNew`].
     pub version: i16,
@@ -90,13 +90,13 @@ pub struct RequestHead {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum RequestError {
     #[error("malformed request header: {0}")]
-    Header(Fault),
+    Header(ParseError),
     #[error("API key {key} is not supported")]
     UnsupportedApi { key: i16 },
     #[error("version {version} of {api:?} is not supported")]
     UnsupportedVersion { api: ApiKey, version: i16 },
     #[error("malformed {api:?} request of version {version}: {fault}")]
-    Body { api: ApiKey, version: i16, fault: Fault },
+    Body { api: ApiKey, version: i16, fault: ParseError },
 }
 
 /// Lets `kafka-protocol` decode a body, once its `fields` show that every length in it is honest.
@@ -104,10 +104,10 @@ fn decode_checked<T: Decodable>(
     reader: Reader<BytesMut>,
     version: i16,
     fields: &'static [shape::Field],
-) -> Result<T, Fault> {
+) -> Result<T, ParseError> {
     shape::check(&mut reader.lookahead(), version, fields)?;
     let mut body = reader.into_rest().freeze();
-    T::decode(&mut body, version).map_err(|error| Fault::Invalid(error.to_string()))
+    T::decode(&mut body, version).map_err(|error| ParseError::Invalid(error.to_string()))
 }
 
 /// A client id is only a label, so Kafka takes any bytes for one.

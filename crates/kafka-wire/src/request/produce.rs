@@ -5,7 +5,7 @@ use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 use millrace_ids::TopicId;
 
-use super::reader::{Fault, Reader, Width};
+use super::reader::{ParseError, Reader, Width};
 
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 
@@ -40,7 +40,7 @@ pub struct ProducePartition {
 }
 
 impl ProduceRequest {
-    pub(super) fn read(mut reader: Reader<BytesMut>, version: i16) -> Result<Self, Fault> {
+    pub(super) fn read(mut reader: Reader<BytesMut>, version: i16) -> Result<Self, ParseError> {
         let request = ProduceRequest {
             transactional_id: reader.nullable_string()?,
             acks: reader.i16()?,
@@ -52,11 +52,11 @@ impl ProduceRequest {
     }
 }
 
-fn read_topic(reader: &mut Reader<BytesMut>, version: i16) -> Result<ProduceTopic, Fault> {
+fn read_topic(reader: &mut Reader<BytesMut>, version: i16) -> Result<ProduceTopic, ParseError> {
     let topic = if version >= FIRST_VERSION_WITH_TOPIC_IDS {
         TopicRef::Id(TopicId(reader.u128()?))
     } else {
-        TopicRef::Name(TopicName(reader.nullable_string()?.ok_or(Fault::Null)?))
+        TopicRef::Name(TopicName(reader.nullable_string()?.ok_or(ParseError::Null)?))
     };
     let partitions = reader.structs(|reader| {
         Ok(ProducePartition { index: reader.i32()?, records: reader.nullable_mut(Width::I32)? })

@@ -14,9 +14,9 @@ const ELEMENTS_A_TAGGED_FIELD: usize = 4;
 
 /// What is wrong with the bytes of a request.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum ParseError {
     #[error("it is cut short")]
-    CutShort,
+    Truncated,
     #[error("a variable-length integer is cut short or too long")]
     Varint,
     #[error("it states a length of {stated} where {remaining_bytes} bytes remain")]
@@ -73,36 +73,36 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         self.rest.remaining()
     }
 
-    pub(super) fn i8(&mut self) -> Result<i8, Fault> {
-        self.rest.try_get_i8().map_err(|_| Fault::CutShort)
+    pub(super) fn i8(&mut self) -> Result<i8, ParseError> {
+        self.rest.try_get_i8().map_err(|_| ParseError::Truncated)
     }
 
-    pub(super) fn i16(&mut self) -> Result<i16, Fault> {
-        self.rest.try_get_i16().map_err(|_| Fault::CutShort)
+    pub(super) fn i16(&mut self) -> Result<i16, ParseError> {
+        self.rest.try_get_i16().map_err(|_| ParseError::Truncated)
     }
 
-    pub(crate) fn i32(&mut self) -> Result<i32, Fault> {
-        self.rest.try_get_i32().map_err(|_| Fault::CutShort)
+    pub(crate) fn i32(&mut self) -> Result<i32, ParseError> {
+        self.rest.try_get_i32().map_err(|_| ParseError::Truncated)
     }
 
-    pub(super) fn i64(&mut self) -> Result<i64, Fault> {
-        self.rest.try_get_i64().map_err(|_| Fault::CutShort)
+    pub(super) fn i64(&mut self) -> Result<i64, ParseError> {
+        self.rest.try_get_i64().map_err(|_| ParseError::Truncated)
     }
 
-    pub(super) fn u128(&mut self) -> Result<u128, Fault> {
-        self.rest.try_get_u128().map_err(|_| Fault::CutShort)
+    pub(super) fn u128(&mut self) -> Result<u128, ParseError> {
+        self.rest.try_get_u128().map_err(|_| ParseError::Truncated)
     }
 
-    pub(super) fn skip(&mut self, size_bytes: usize) -> Result<(), Fault> {
+    pub(super) fn skip(&mut self, size_bytes: usize) -> Result<(), ParseError> {
         if size_bytes > self.remaining_bytes() {
-            return Err(Fault::CutShort);
+            return Err(ParseError::Truncated);
         }
         self.rest.advance(size_bytes);
         Ok(())
     }
 
     /// A count of bytes or elements, no greater than the bytes that remain; `None` for null.
-    pub(super) fn length(&mut self, width: Width) -> Result<Option<usize>, Fault> {
+    pub(super) fn length(&mut self, width: Width) -> Result<Option<usize>, ParseError> {
         let stated = match (self.flexible, width) {
             (true, _) => i64::from(self.varint()?) - 1,
             (false, Width::I16) => self.i16()?.into(),
@@ -112,17 +112,17 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
     }
 
     /// Counts elements towards [`MAX_ELEMENTS`].
-    pub(super) fn admit(&mut self, elements: usize) -> Result<(), Fault> {
+    pub(super) fn admit(&mut self, elements: usize) -> Result<(), ParseError> {
         self.allowed_elements =
-            self.allowed_elements.checked_sub(elements).ok_or(Fault::TooManyElements)?;
+            self.allowed_elements.checked_sub(elements).ok_or(ParseError::TooManyElements)?;
         Ok(())
     }
 
     /// Reads the tagged fields that end a struct. `read` is given each one's tag and size.
     pub(super) fn tagged_fields(
         &mut self,
-        mut read: impl FnMut(&mut Self, u32, usize) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut read: impl FnMut(&mut Self, u32, usize) -> Result<(), ParseError>,
+    ) -> Result<(), ParseError> {
         let count = if self.flexible { self.varint()? } else { 0 };
         for _ in 0..count {
             let tag = self.varint()?;
@@ -133,61 +133,61 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
             // `kafka-protocol` ignores the size of a field that it knows. Were the two to differ, it
             // would go on from another byte than we do, and meet lengths that nobody checked.
             if self.remaining_bytes() != expected_rest_bytes {
-                return Err(Fault::TaggedField(tag));
+                return Err(ParseError::TaggedField(tag));
             }
         }
         Ok(())
     }
 
-    pub(crate) fn skip_tagged_fields(&mut self) -> Result<(), Fault> {
+    pub(crate) fn skip_tagged_fields(&mut self) -> Result<(), ParseError> {
         self.tagged_fields(|reader, _, size_bytes| reader.skip_unknown_field(size_bytes))
     }
 
-    pub(super) fn skip_unknown_field(&mut self, size_bytes: usize) -> Result<(), Fault> {
+    pub(super) fn skip_unknown_field(&mut self, size_bytes: usize) -> Result<(), ParseError> {
         self.admit(ELEMENTS_A_TAGGED_FIELD)?;
         self.skip(size_bytes)
     }
 
-    fn varint(&mut self) -> Result<u32, Fault> {
+    fn varint(&mut self) -> Result<u32, ParseError> {
         let mut after = self.rest.as_ref();
-        let value = varint::take_unsigned(&mut after).ok_or(Fault::Varint)?;
+        let value = varint::take_unsigned(&mut after).ok_or(ParseError::Varint)?;
         let size_bytes = self.remaining_bytes() - after.len();
         self.rest.advance(size_bytes);
         Ok(value)
     }
 
-    fn within_rest(&self, stated: i64) -> Result<usize, Fault> {
+    fn within_rest(&self, stated: i64) -> Result<usize, ParseError> {
         let remaining_bytes = self.remaining_bytes();
         let length = usize::try_from(stated).ok().filter(|&length| length <= remaining_bytes);
-        length.ok_or(Fault::Length { stated, remaining_bytes })
+        length.ok_or(ParseError::Length { stated, remaining_bytes })
     }
 }
 
 /// These split their results from the frame, and copy nothing.
 impl Reader<BytesMut> {
-    pub(super) fn nullable_mut(&mut self, width: Width) -> Result<Option<BytesMut>, Fault> {
+    pub(super) fn nullable_mut(&mut self, width: Width) -> Result<Option<BytesMut>, ParseError> {
         Ok(self.length(width)?.map(|size_bytes| self.rest.split_to(size_bytes)))
     }
 
-    pub(super) fn nullable(&mut self, width: Width) -> Result<Option<Bytes>, Fault> {
+    pub(super) fn nullable(&mut self, width: Width) -> Result<Option<Bytes>, ParseError> {
         Ok(self.nullable_mut(width)?.map(BytesMut::freeze))
     }
 
-    pub(super) fn nullable_string(&mut self) -> Result<Option<StrBytes>, Fault> {
+    pub(super) fn nullable_string(&mut self) -> Result<Option<StrBytes>, ParseError> {
         match self.nullable(Width::I16)? {
             Some(bytes) if bytes.len() > i16::MAX as usize => {
-                Err(Fault::Invalid(format!("a string has {} bytes", bytes.len())))
+                Err(ParseError::Invalid(format!("a string has {} bytes", bytes.len())))
             }
-            bytes => bytes.map(StrBytes::from_utf8).transpose().map_err(|_| Fault::NotUtf8),
+            bytes => bytes.map(StrBytes::from_utf8).transpose().map_err(|_| ParseError::NotUtf8),
         }
     }
 
     /// An array of structs, each of which `read` reads but for its tagged fields.
     pub(super) fn structs<T>(
         &mut self,
-        mut read: impl FnMut(&mut Self) -> Result<T, Fault>,
-    ) -> Result<Vec<T>, Fault> {
-        let count = self.length(Width::I32)?.ok_or(Fault::Null)?;
+        mut read: impl FnMut(&mut Self) -> Result<T, ParseError>,
+    ) -> Result<Vec<T>, ParseError> {
+        let count = self.length(Width::I32)?.ok_or(ParseError::Null)?;
         self.admit(count)?;
         let mut elements = Vec::with_capacity(count);
         for _ in 0..count {

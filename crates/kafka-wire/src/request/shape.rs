@@ -3,7 +3,7 @@
 //! `kafka-protocol` reserves memory for whatever array length a peer states, so four bytes could
 //! abort the process. A body that passes here really holds every element that it claims.
 
-use super::reader::{Fault, Reader, Width};
+use super::reader::{ParseError, Reader, Width};
 
 const USUAL_NAME_BYTES: usize = 256;
 const NUMBERS_AN_ELEMENT: usize = 4;
@@ -13,7 +13,7 @@ pub(crate) fn check(
     reader: &mut Reader<&[u8]>,
     version: i16,
     fields: &[Field],
-) -> Result<(), Fault> {
+) -> Result<(), ParseError> {
     let present = || fields.iter().filter(|field| (field.since..=field.until).contains(&version));
     let mut weight = 0;
     for field in present().filter(|field| field.tag.is_none()) {
@@ -38,14 +38,14 @@ pub(crate) fn check(
     })
 }
 
-fn check_value(reader: &mut Reader<&[u8]>, version: i16, kind: &Kind) -> Result<(), Fault> {
+fn check_value(reader: &mut Reader<&[u8]>, version: i16, kind: &Kind) -> Result<(), ParseError> {
     match kind {
         Kind::Fixed { size_bytes } => reader.skip(*size_bytes),
         Kind::String => {
             let size_bytes = reader.length(Width::I16)?.unwrap_or(0);
             // Kafka's limit in every version, so that any string can be given back in any.
             if size_bytes > i16::MAX as usize {
-                return Err(Fault::Invalid(format!("a string has {size_bytes} bytes")));
+                return Err(ParseError::Invalid(format!("a string has {size_bytes} bytes")));
             }
             reader.skip(size_bytes)
         }

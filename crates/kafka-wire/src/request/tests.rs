@@ -29,7 +29,7 @@ fn frame(api: ApiKey, version: i16, body: &[u8]) -> BytesMut {
     frame
 }
 
-fn fault(api: ApiKey, version: i16, body: &[u8]) -> Fault {
+fn fault(api: ApiKey, version: i16, body: &[u8]) -> ParseError {
     match decode(frame(api, version, body)) {
         Err(RequestError::Body { fault, .. }) => fault,
         other => panic!("expected a fault in the body, got {other:?}"),
@@ -117,7 +117,7 @@ fn any_bodies() -> impl Strategy<Value = Vec<(ApiKey, i16, Vec<u8>)>> {
     Just(()).prop_perturb(|(), mut rng| {
         let mut bodies = Vec::new();
         for &(key, layout) in LAYOUTS {
-            let api = SUPPORTED.iter().find(|api| api.key == key).unwrap();
+            let api = SUPPORTED_APIS.iter().find(|api| api.key == key).unwrap();
             for version in api.min_version..=api.max_version {
                 let flexible = key.request_header_version(version) >= 2;
                 let mut body = Vec::new();
@@ -169,7 +169,7 @@ proptest! {
         for (api, version, body) in bodies {
             let (head, request) = decode(frame(api, version, &body)).unwrap();
             let client_id = Some("me".into());
-            prop_assert_eq!(head, RequestHead { api, version, correlation_id: 77, client_id });
+            prop_assert_eq!(head, RequestContext { api, version, correlation_id: 77, client_id });
             prop_assert_eq!(request.encoded(version).unwrap(), &body, "{:?} v{}", api, version);
             let padded = decode(frame(api, version, &[&body[..], b"\xff\xff\xff"].concat()));
             // As bytes, since a quota may be NaN, which does not equal itself.
@@ -216,7 +216,7 @@ proptest! {
 
 #[test]
 fn an_array_longer_than_the_frame_is_refused() {
-    let expected = Fault::Length { stated: i32::MAX.into(), remaining_bytes: 0 };
+    let expected = ParseError::Length { stated: i32::MAX.into(), remaining_bytes: 0 };
     assert_eq!(fault(ApiKey::Metadata, 1, b"\x7f\xff\xff\xff"), expected);
     assert_eq!(fault(ApiKey::Produce, 3, b"\xff\xff\0\x01\0\0\0\0\x7f\xff\xff\xff"), expected);
 }
@@ -225,12 +225,15 @@ fn an_array_longer_than_the_frame_is_refused() {
 fn elements_are_capped_even_when_all_are_present() {
     let empty_names = |count| [(count as i32).to_be_bytes().to_vec(), vec![0; 2 * count]].concat();
     assert!(decode(frame(ApiKey::Metadata, 1, &empty_names(MAX_ELEMENTS))).is_ok());
-    assert_eq!(fault(ApiKey::Metadata, 1, &empty_names(MAX_ELEMENTS + 1)), Fault::TooManyElements);
+    assert_eq!(
+        fault(ApiKey::Metadata, 1, &empty_names(MAX_ELEMENTS + 1)),
+        ParseError::TooManyElements
+    );
 
     let mut tagged = vec![1, 1];
     put_unsigned(&mut tagged, MAX_ELEMENTS as u64);
     tagged.put_bytes(0, 2 * MAX_ELEMENTS);
-    assert_eq!(fault(ApiKey::ApiVersions, 3, &tagged), Fault::TooManyElements);
+    assert_eq!(fault(ApiKey::ApiVersions, 3, &tagged), ParseError::TooManyElements);
 }
 
 #[test]
@@ -263,19 +266,19 @@ fn a_known_tagged_field_must_be_of_its_stated_size() {
     request.encode(&mut body, 12).unwrap();
     assert!(body.ends_with(b"\x01\x00\x04\x04abc"));
     *body.iter_mut().nth_back(4).unwrap() = 1;
-    assert_eq!(fault(ApiKey::Fetch, 12, &body), Fault::TaggedField(0));
+    assert_eq!(fault(ApiKey::Fetch, 12, &body), ParseError::TaggedField(0));
 }
 
 #[test]
 fn only_api_versions_is_answered_at_a_version_that_is_not_served() {
-    for api in SUPPORTED {
+    for api in SUPPORTED_APIS {
         for version in [api.min_version - 1, api.max_version + 1] {
             let decoded = decode(frame(api.key, version, b""));
             let expected = match api.key {
                 ApiKey::ApiVersions => Ok((0, 77, Request::ApiVersionsTooNew)),
                 // Served, though not advertised.
                 api @ ApiKey::ListOffsets if version == 0 => {
-                    Err(RequestError::Body { api, version, fault: Fault::CutShort })
+                    Err(RequestError::Body { api, version, fault: ParseError::Truncated })
                 }
                 api => Err(RequestError::UnsupportedVersion { api, version }),
             };

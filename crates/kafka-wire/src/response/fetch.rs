@@ -5,8 +5,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use millrace_ids::{BrokerId, LeaderEpoch, Offset, TopicId};
 
-use super::{Append, EncodeError, Output, frame_length};
-use crate::request::RequestHead;
+use super::{Append, EncodeError, OutputBuffer, frame_length};
+use crate::request::RequestContext;
 use crate::varint;
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
@@ -16,9 +16,9 @@ const TAG_OF_LEADER: u8 = 1;
 
 /// Appends the frame that answers the Fetch request `head`. After an error `out` is as it was.
 pub fn encode_fetch(
-    head: &RequestHead,
+    head: &RequestContext,
     response: &FetchResponse,
-    out: &mut Output,
+    out: &mut OutputBuffer,
 ) -> Result<(), EncodeError> {
     let too_long = |topic: &FetchedTopic| topic.name.len() > i16::MAX as usize;
     if head.version < FIRST_FLEXIBLE_VERSION && response.topics.iter().any(too_long) {
@@ -34,14 +34,14 @@ pub fn encode_fetch(
 
 #[derive(Clone, Debug, Default)]
 pub struct FetchResponse {
-    pub throttle_ms: i32,
+    pub throttle_time_ms: i32,
     /// Sent from version 7.
     pub error: Option<ResponseError>,
     /// 0 tells the client that there is no session, so that it sends full requests (KIP-227).
     pub session_id: i32,
     pub topics: Vec<FetchedTopic>,
     /// Of the leaders that the partitions name. Sent from version 16.
-    pub endpoints: Vec<Endpoint>,
+    pub node_endpoints: Vec<Endpoint>,
 }
 
 /// Where clients reach a broker.
@@ -70,11 +70,11 @@ pub struct FetchedPartition {
     pub last_stable_offset: Offset,
     pub log_start_offset: Offset,
     /// `Some` only under `read_committed`.
-    pub aborted: Option<Vec<AbortedTransaction>>,
+    pub aborted_transactions: Option<Vec<AbortedTransaction>>,
     /// The replica to read from instead (KIP-392). Sent from version 11.
-    pub nearer: Option<BrokerId>,
+    pub preferred_read_replica: Option<BrokerId>,
     /// For a client that has come to the wrong broker (KIP-951). Sent from version 16.
-    pub leader: Option<(BrokerId, LeaderEpoch)>,
+    pub current_leader: Option<(BrokerId, LeaderEpoch)>,
     /// Sent end to end. None at all is sent as empty, never as null, which some clients cannot read.
     pub records: Vec<Bytes>,
 }
@@ -88,9 +88,9 @@ impl FetchedPartition {
             high_watermark: Offset(-1),
             last_stable_offset: Offset(-1),
             log_start_offset: Offset(-1),
-            aborted: None,
-            nearer: None,
-            leader: None,
+            aborted_transactions: None,
+            preferred_read_replica: None,
+            current_leader: None,
             records: Vec::new(),
         }
     }
@@ -131,7 +131,7 @@ impl Sink for Vec<u8> {
     }
 }
 
-impl Sink for Output {
+impl Sink for OutputBuffer {
     fn put(&mut self, bytes: &[u8]) {
         self.tail().extend_from_slice(bytes);
     }
@@ -147,21 +147,21 @@ struct Writer<'a, S> {
 }
 
 impl<S: Sink> Writer<'_, S> {
-    fn response(&mut self, head: &RequestHead, response: &FetchResponse) {
+    fn response(&mut self, head: &RequestContext, response: &FetchResponse) {
         self.i32(head.correlation_id);
         self.end_struct();
-        self.i32(response.throttle_ms);
+        self.i32(response.throttle_time_ms);
         if self.version >= 7 {
             self.error(response.error);
             self.i32(response.session_id);
         }
         self.structs(Some(&response.topics), Self::topic);
-        if response.endpoints.is_empty() || self.version < FIRST_VERSION_WITH_LEADERS {
+        if response.node_endpoints.is_empty() || self.version < FIRST_VERSION_WITH_LEADERS {
             return self.end_struct();
         }
         let mut field = Vec::new();
         Writer { sink: &mut field, version: self.version }
-            .structs(Some(&response.endpoints), Writer::endpoint);
+            .structs(Some(&response.node_endpoints), Writer::endpoint);
         self.end_struct_with(TAG_OF_ENDPOINTS, &field);
     }
 
@@ -198,19 +198,19 @@ impl<S: Sink> Writer<'_, S> {
         if self.version >= 5 {
             self.i64(partition.log_start_offset.0);
         }
-        self.structs(partition.aborted.as_deref(), |writer, aborted| {
+        self.structs(partition.aborted_transactions.as_deref(), |writer, aborted| {
             writer.i64(aborted.producer_id);
             writer.i64(aborted.first_offset.0);
             writer.end_struct();
         });
         if self.version >= 11 {
-            self.i32(partition.nearer.map_or(-1, |broker| broker.0));
+            self.i32(partition.preferred_read_replica.map_or(-1, |broker| broker.0));
         }
         self.length(Some(partition.records.iter().map(Bytes::len).sum()));
         for records in &partition.records {
             self.sink.share(records);
         }
-        match partition.leader.filter(|_| self.version >= FIRST_VERSION_WITH_LEADERS) {
+        match partition.current_leader.filter(|_| self.version >= FIRST_VERSION_WITH_LEADERS) {
             Some((broker, epoch)) => {
                 let field = [&broker.0.to_be_bytes()[..], &epoch.0.to_be_bytes(), &[0]].concat();
                 self.end_struct_with(TAG_OF_LEADER, &field);

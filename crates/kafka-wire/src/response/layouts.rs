@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::ApiKey;
 
-use crate::request::Fault;
+use crate::request::ParseError;
 use crate::request::reader::Reader;
 use crate::request::shape::{
     self, BOOL, BYTES, Field, I8, I16, I32, I64, STRING, UUID, array, fields,
@@ -13,7 +13,7 @@ const MAX_ELEMENTS: usize = 2_000_000;
 
 /// Checks the lengths in a response, header included, and returns how many bytes follow it. `None`
 /// for an API or a version whose layout is not known here.
-pub fn check_shape(api: ApiKey, version: i16, frame: &[u8]) -> Option<Result<usize, Fault>> {
+pub fn check_lengths(api: ApiKey, version: i16, frame: &[u8]) -> Option<Result<usize, ParseError>> {
     let layout = layout(api, version)?;
     let is_flexible = api.response_header_version(version) >= 1;
     let mut reader = Reader::new(frame, is_flexible).allowing(MAX_ELEMENTS);
@@ -130,7 +130,7 @@ mod tests {
             let mut frame = Vec::new();
             ResponseHeader::default().encode(&mut frame, T::header_version(version)).unwrap();
             response.encode(&mut frame, version).unwrap();
-            assert_eq!(check_shape(api, version, &frame), Some(Ok(0)), "{api:?} {version}");
+            assert_eq!(check_lengths(api, version, &frame), Some(Ok(0)), "{api:?} {version}");
         }
     }
 
@@ -163,8 +163,8 @@ mod tests {
     fn a_length_is_not_believed() {
         let frame = [&[0; 8][..], &i32::MAX.to_be_bytes()].concat();
         assert!(matches!(
-            check_shape(ApiKey::Metadata, 4, &frame),
-            Some(Err(Fault::Length { .. }))
+            check_lengths(ApiKey::Metadata, 4, &frame),
+            Some(Err(ParseError::Length { .. }))
         ));
     }
 }

@@ -17,10 +17,10 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 pub use fetch::{
     AbortedTransaction, Endpoint, FetchResponse, FetchedPartition, FetchedTopic, encode_fetch,
 };
-pub use layouts::check_shape;
-pub use output::Output;
+pub use layouts::check_lengths;
+pub use output::OutputBuffer;
 
-use crate::request::{Api, RequestHead, SUPPORTED};
+use crate::request::{Api, RequestContext, SUPPORTED_APIS};
 
 const LENGTH_PREFIX_BYTES: usize = 4;
 
@@ -29,7 +29,7 @@ const LENGTH_PREFIX_BYTES: usize = 4;
 /// After an error `out` is as it was. `kafka-protocol` refuses some fields that are set although the
 /// version lacks them, so set those only in the versions that have them.
 pub fn encode<T: Encodable + HeaderVersion>(
-    head: &RequestHead,
+    head: &RequestContext,
     body: &T,
     out: &mut impl Append,
 ) -> Result<(), EncodeError> {
@@ -51,7 +51,7 @@ pub fn encode<T: Encodable + HeaderVersion>(
 
 /// As [`encode`], for the one version that `kafka-protocol` lacks. Its answer is a list of offsets.
 pub fn encode_list_offsets_v0(
-    head: &RequestHead,
+    head: &RequestContext,
     body: &ListOffsetsResponse,
     out: &mut impl Append,
 ) -> Result<(), EncodeError> {
@@ -77,7 +77,7 @@ pub fn encode_list_offsets_v0(
     Ok(())
 }
 
-/// What [`encode`] can write to: a `BytesMut` or an [`Output`].
+/// What [`encode`] can write to: a `BytesMut` or an [`OutputBuffer`].
 pub trait Append {
     /// The buffer whose end is the end of everything written so far.
     fn tail(&mut self) -> &mut BytesMut;
@@ -99,12 +99,12 @@ pub struct EncodeError {
 }
 
 impl EncodeError {
-    fn new(head: &RequestHead, reason: impl ToString) -> Self {
+    fn new(head: &RequestContext, reason: impl ToString) -> Self {
         EncodeError { api: head.api, version: head.version, reason: reason.to_string() }
     }
 }
 
-/// The answer to ApiVersions: all of [`SUPPORTED`].
+/// The answer to ApiVersions: all of [`SUPPORTED_APIS`].
 ///
 /// Clients take up the newer protocol of transactions only if its feature is finalized (KIP-890).
 pub fn api_versions() -> ApiVersionsResponse {
@@ -113,7 +113,7 @@ pub fn api_versions() -> ApiVersionsResponse {
     let finalized =
         FinalizedFeatureKey::default().with_min_version_level(level).with_max_version_level(level);
     ApiVersionsResponse::default()
-        .with_api_keys(SUPPORTED.iter().map(advertised).collect())
+        .with_api_keys(SUPPORTED_APIS.iter().map(advertised).collect())
         .with_supported_features(vec![supported.with_name(name.into())])
         .with_finalized_features_epoch(1)
         .with_finalized_features(vec![finalized.with_name(name.into())])
@@ -121,7 +121,7 @@ pub fn api_versions() -> ApiVersionsResponse {
 
 /// The answer to an ApiVersions request that is too new: the versions to ask in instead (KIP-511).
 pub fn api_versions_too_new() -> ApiVersionsResponse {
-    let own = SUPPORTED.iter().filter(|api| api.key == ApiKey::ApiVersions);
+    let own = SUPPORTED_APIS.iter().filter(|api| api.key == ApiKey::ApiVersions);
     ApiVersionsResponse::default()
         .with_error_code(ResponseError::UnsupportedVersion.code())
         .with_api_keys(own.map(advertised).collect())
@@ -134,6 +134,6 @@ fn advertised(api: &Api) -> ApiVersion {
         .with_max_version(api.max_version)
 }
 
-fn frame_length(head: &RequestHead, size_bytes: usize) -> Result<i32, EncodeError> {
+fn frame_length(head: &RequestContext, size_bytes: usize) -> Result<i32, EncodeError> {
     i32::try_from(size_bytes).map_err(|_| EncodeError::new(head, "it exceeds 2 GiB"))
 }

@@ -17,7 +17,7 @@ const MAX_KEPT_TAIL_BYTES: usize = 64 << 10;
 ///
 /// It grows with what is written. Its owner bounds it, by not writing while `remaining` is high.
 #[derive(Debug, Default)]
-pub struct Output {
+pub struct OutputBuffer {
     /// None is empty.
     chunks: VecDeque<Bytes>,
     chunks_bytes: usize,
@@ -25,7 +25,7 @@ pub struct Output {
     tail: BytesMut,
 }
 
-impl Output {
+impl OutputBuffer {
     pub fn new() -> Self {
         Self::default()
     }
@@ -45,7 +45,7 @@ impl Output {
     }
 
     /// Copies each shared chunk of up to `max_bytes`, which may be keeping a far larger buffer alive.
-    pub fn detach(&mut self, max_bytes: usize) {
+    pub fn copy_small_chunks(&mut self, max_bytes: usize) {
         for chunk in self.chunks.iter_mut().filter(|chunk| chunk.len() <= max_bytes) {
             *chunk = Bytes::copy_from_slice(chunk);
         }
@@ -65,13 +65,13 @@ impl Output {
     }
 }
 
-impl Append for Output {
+impl Append for OutputBuffer {
     fn tail(&mut self) -> &mut BytesMut {
         &mut self.tail
     }
 }
 
-impl Buf for Output {
+impl Buf for OutputBuffer {
     fn remaining(&self) -> usize {
         self.chunks_bytes + self.tail.len()
     }

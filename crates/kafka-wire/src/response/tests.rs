@@ -11,8 +11,8 @@ use uuid::Uuid;
 
 use super::*;
 
-fn head(api: ApiKey, version: i16) -> RequestHead {
-    RequestHead { api, version, correlation_id: 77, client_id: None }
+fn head(api: ApiKey, version: i16) -> RequestContext {
+    RequestContext { api, version, correlation_id: 77, client_id: None }
 }
 
 /// Takes one frame off `sent`, which must hold nothing but the answer to [`head`].
@@ -48,9 +48,9 @@ fn any_fetch() -> impl Strategy<Value = FetchResponse> {
             high_watermark: Offset(offsets[0]),
             last_stable_offset: Offset(offsets[1]),
             log_start_offset: Offset(offsets[2]),
-            aborted,
-            nearer: (index % 2 == 0).then_some(BrokerId(2)),
-            leader: error.map(|_| (BrokerId(1), LeaderEpoch(9))),
+            aborted_transactions: aborted,
+            preferred_read_replica: (index % 2 == 0).then_some(BrokerId(2)),
+            current_leader: error.map(|_| (BrokerId(1), LeaderEpoch(9))),
             records,
         },
     );
@@ -59,7 +59,13 @@ fn any_fetch() -> impl Strategy<Value = FetchResponse> {
         let endpoint = |rack| Endpoint { broker: BrokerId(1), host: "h".into(), port: 9092, rack };
         let endpoints =
             [None, Some("r".into())].into_iter().take(topics.len()).map(endpoint).collect();
-        FetchResponse { throttle_ms: 0, error, session_id: 5, topics, endpoints }
+        FetchResponse {
+            throttle_time_ms: 0,
+            error,
+            session_id: 5,
+            topics,
+            node_endpoints: endpoints,
+        }
     })
 }
 
@@ -79,12 +85,12 @@ fn expected(response: &FetchResponse, version: i16) -> messages::FetchResponse {
             .with_last_stable_offset(ours.last_stable_offset.0)
             .with_log_start_offset(if version >= 5 { ours.log_start_offset.0 } else { -1 })
             .with_aborted_transactions(
-                ours.aborted.as_ref().map(|a| a.iter().map(aborted).collect()),
+                ours.aborted_transactions.as_ref().map(|a| a.iter().map(aborted).collect()),
             )
             .with_preferred_read_replica(
-                ours.nearer.filter(|_| version >= 11).map_or(-1, |it| it.0).into(),
+                ours.preferred_read_replica.filter(|_| version >= 11).map_or(-1, |it| it.0).into(),
             )
-            .with_current_leader(match ours.leader.filter(|_| version >= 16) {
+            .with_current_leader(match ours.current_leader.filter(|_| version >= 16) {
                 Some(_) => fetch_response::LeaderIdAndEpoch::default()
                     .with_leader_id(1.into())
                     .with_leader_epoch(9),
@@ -100,7 +106,7 @@ fn expected(response: &FetchResponse, version: i16) -> messages::FetchResponse {
             _ => topic.with_topic_id(Uuid::from_u128(ours.id.0)),
         }
     });
-    let endpoints = response.endpoints.iter().filter(|_| version >= 16).map(|ours| {
+    let endpoints = response.node_endpoints.iter().filter(|_| version >= 16).map(|ours| {
         fetch_response::NodeEndpoint::default()
             .with_node_id(1.into())
             .with_host("h".into())
@@ -117,7 +123,7 @@ fn expected(response: &FetchResponse, version: i16) -> messages::FetchResponse {
 proptest! {
     #[test]
     fn fetch_decodes_at_every_version_between_other_frames(response in any_fetch()) {
-        let mut out = Output::new();
+        let mut out = OutputBuffer::new();
         for version in 4..=18 {
             encode_fetch(&head(ApiKey::Fetch, version), &response, &mut out).unwrap();
             encode(&head(ApiKey::Metadata, 12), &MetadataResponse::default(), &mut out).unwrap();
@@ -132,7 +138,7 @@ proptest! {
 
     #[test]
     fn output_is_a_queue_of_bytes(steps in vec((any_bytes(), any::<bool>(), 0..40_000_usize), 0..20)) {
-        let (mut out, mut model) = (Output::new(), BytesMut::new());
+        let (mut out, mut model) = (OutputBuffer::new(), BytesMut::new());
         for (bytes, share, sent_bytes) in steps {
             if share { out.push(&bytes) } else { out.tail().put_slice(&bytes) }
             model.put_slice(&bytes);
@@ -157,7 +163,7 @@ fn large_records_are_shared_and_small_ones_copied() {
     let records = vec![Bytes::from("small"), large.clone(), Bytes::from("small")];
     let failed = FetchedPartition::failed(0, ResponseError::OffsetOutOfRange);
     let topics = vec![topic(1, vec![FetchedPartition { error: None, records, ..failed }])];
-    let mut out = Output::new();
+    let mut out = OutputBuffer::new();
     encode_fetch(
         &head(ApiKey::Fetch, 18),
         &FetchResponse { topics, ..Default::default() },
@@ -171,7 +177,7 @@ fn large_records_are_shared_and_small_ones_copied() {
 
 #[test]
 fn a_large_buffer_is_not_kept_once_sent() {
-    let mut out = Output::new();
+    let mut out = OutputBuffer::new();
     out.tail().put_bytes(0, 1 << 20);
     out.advance(1 << 20);
     assert!(!out.tail().try_reclaim(1 << 19));
@@ -192,5 +198,5 @@ fn api_versions_has_the_oldest_header_even_when_flexible() {
     assert_eq!(&out.split()[..], b"\0\0\0\x10\0\0\0\x4d\0\x23\0\0\0\x01\0\x12\0\0\0\x04");
     encode(&head(ApiKey::ApiVersions, 4), &api_versions(), &mut out).unwrap();
     // No error; the number of APIs, plus one; Produce from 0 to 13.
-    assert_eq!(out[8..17], [0, 0, SUPPORTED.len() as u8 + 1, 0, 0, 0, 0, 0, 13]);
+    assert_eq!(out[8..17], [0, 0, SUPPORTED_APIS.len() as u8 + 1, 0, 0, 0, 0, 0, 13]);
 }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use millrace_kafka_wire::batch::{self, Header};
+use millrace_kafka_wire::batch::{self, BatchHeader};
 
 use crate::Result;
 use crate::connection::{Connection, check};
@@ -56,7 +56,7 @@ pub(crate) async fn read(leader: &Leader, progress: &Progress) -> Result<Infalli
 }
 
 impl Position {
-    fn pass(&mut self, header: &Header, batch: &[u8]) -> Result<()> {
+    fn pass(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<()> {
         batch::verify_crc(batch)?;
         let sequence =
             self.sequences.entry((header.producer_id, header.producer_epoch)).or_default();
@@ -89,7 +89,7 @@ mod tests {
             let mut position = Position::default();
             [batch(0, 0), second]
                 .iter()
-                .all(|it| position.pass(&Header::parse(it).unwrap(), it).is_ok())
+                .all(|it| position.pass(&BatchHeader::parse(it).unwrap(), it).is_ok())
         };
         let mut damaged = batch(1, 1);
         *damaged.last_mut().unwrap() ^= 1;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use millrace_groups::{Commit, Committed, Named, Sender};
 use millrace_ids::{LeaderEpoch, Offset, PartitionId};
-use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Marker};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, TransactionMarker};
 use millrace_log::{Aborted, AppendError};
 use millrace_replica::{Acks, Pass, Produce, ReplicaError};
 use millrace_transactions::{Producer, TransactionError};
@@ -65,7 +65,7 @@ impl Node {
         batch: &BatchBuilder,
         transaction: Option<(&'static str, bool)>,
     ) -> Result<Offset, Failure> {
-        let (hosted, batch) = (self.hosted(id)?, CheckedBatch::own(batch));
+        let (hosted, batch) = (self.hosted(id)?, CheckedBatch::from_builder(batch));
         let producer =
             Producer { id: batch.header().producer_id, epoch: batch.header().producer_epoch };
         if let Some((name, adds)) = transaction {
@@ -147,19 +147,19 @@ impl Node {
     pub(super) async fn write_marker(
         self: &Rc<Self>,
         id: PartitionId,
-        marker: Marker,
+        marker: TransactionMarker,
         bumps: bool,
     ) -> Result<(), Failure> {
         let hosted = self.hosted(id)?;
         let append = || {
             hosted.with(self, |replica| replica.serving(None)?.check_marker(marker, bumps))?;
-            self.append(&hosted, marker.batch(self.wall()))
+            self.append(&hosted, marker.to_batch(self.wall()))
         };
         let (_, waiter) = match id {
             OFFSETS => {
                 let ask = self.ask_shard(id, |it, _| {
                     append()
-                        .inspect(|_| it.groups.handle_marker(marker.producer_id, marker.commits))
+                        .inspect(|_| it.groups.handle_marker(marker.producer_id, marker.is_commit))
                 });
                 ask.await??
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_groups::{Entry, Headroom, Loader, Surroundings};
 use millrace_ids::{LeaderEpoch, Offset, PartitionId};
-use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Marker, Records, batches};
+use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Records, TransactionMarker, batches};
 use millrace_metadata::settings::{ClusterSettings, GroupSettings};
 use millrace_metadata::{ClusterState, ClusterTime};
 use millrace_replica::{Acks, Produce, ReplicaError};
@@ -113,8 +113,8 @@ impl Node {
             })?;
             next = chunk.end;
             for (header, batch) in batches(&chunk.bytes).map(|it| it.expect("it was verified")) {
-                if let Some(marker) = Marker::read(&header, batch) {
-                    loader.replay_marker(marker.producer_id, marker.commits);
+                if let Some(marker) = TransactionMarker::read(&header, batch) {
+                    loader.replay_marker(marker.producer_id, marker.is_commit);
                     continue;
                 }
                 let producer = header.is_transactional().then_some(header.producer_id);
@@ -164,7 +164,7 @@ impl Node {
             builder.producer(id, epoch, -1).transactional();
         }
         let produce = Produce {
-            batch: CheckedBatch::own(&builder),
+            batch: CheckedBatch::from_builder(&builder),
             acks: Acks::None,
             deadline: now() + PATIENCE,
         };
@@ -173,10 +173,10 @@ impl Node {
     }
 
     async fn end(self: Rc<Self>, epoch: LeaderEpoch, ending: Ending) {
-        let marker = Marker {
+        let marker = TransactionMarker {
             producer_id: ending.producer.id,
             producer_epoch: ending.producer.epoch,
-            commits: ending.commits,
+            is_commit: ending.commits,
             coordinator_epoch: epoch.0,
         };
         while self.ask_shard(TRANSACTIONS, |_, _| ()).await.is_err() {
