@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{LeaderEpoch, PartitionId};
-use millrace_kafka_client::raw::Fenced;
+use millrace_kafka_client::raw::FetchTarget;
 use millrace_kafka_client::{Client, Metadata, TopicPartition};
 use millrace_metadata::ClusterState;
 use millrace_metadata::mirror::{Kind, MirrorOrigin, Problem};
@@ -125,6 +125,6 @@ fn route(metadata: &Metadata, led: &Led) -> Result<(String, Route), Problem> {
         return Err(Kind::Passing.with_message(format!("{} is another at the source", led.named)));
     }
     let leader_epoch = topic.partitions[led.named.index as usize].leader_epoch;
-    let source = Fenced { partition: led.named.clone(), topic_id: topic.id, leader_epoch };
+    let source = FetchTarget { partition: led.named.clone(), topic_id: topic.id, leader_epoch };
     Ok((leader.to_owned(), Route { id: led.id, epoch: led.epoch, source }))
 }

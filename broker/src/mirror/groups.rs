@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use millrace_ids::{Moment, PartitionId};
-use millrace_kafka_client::{Client, Code, Committed, Error, TopicPartition};
+use millrace_kafka_client::{Client, Code, CommittedOffset, Error, TopicPartition};
 use millrace_metadata::mirror::{Kind, Phase, Problem};
 use millrace_rpc::proto::copy_offsets_request::Offset;
 
@@ -20,7 +20,7 @@ const REPEAT_AFTER: Duration = Duration::from_secs(3600);
 
 /// Each copied partition, and its high watermark here.
 pub(super) type Reach = BTreeMap<TopicPartition, (PartitionId, i64)>;
-type Theirs = BTreeMap<TopicPartition, Committed>;
+type Theirs = BTreeMap<TopicPartition, CommittedOffset>;
 /// What a group was last given, and when.
 type Given = (Vec<Offset>, Moment);
 
@@ -40,7 +40,7 @@ impl Groups {
         reach: &Reach,
         problems: &mut Vec<Problem>,
     ) -> usize {
-        let listed = match client.groups().await {
+        let listed = match client.list_groups().await {
             Ok(listed) => listed,
             Err(error) => {
                 problems.push(problem(&error));
@@ -82,12 +82,12 @@ impl Groups {
 
 /// Also returns whether a transaction is about to change them, if it `minds`.
 async fn read(client: &Client, group: &str, minds: bool) -> Result<(Theirs, bool), Error> {
-    match client.committed(group, minds).await {
+    match client.committed_offsets(group, minds).await {
         Ok(theirs) => Ok((theirs, false)),
         // It has gone, or is of a kind without offsets.
         Err(error) if error.code() == Some(Code::GroupIdNotFound) => Ok(Default::default()),
         Err(error) if error.code() == Some(Code::UnstableOffsetCommit) => {
-            Ok((client.committed(group, false).await?, true))
+            Ok((client.committed_offsets(group, false).await?, true))
         }
         Err(error) => Err(error),
     }

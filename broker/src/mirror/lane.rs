@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Moment, Offset, PartitionId};
-use millrace_kafka_client::raw::{Fenced, Fetched};
-use millrace_kafka_client::{Client, Code, Error, Isolation, Metadata, Place};
+use millrace_kafka_client::raw::{FetchTarget, FetchedBatches};
+use millrace_kafka_client::{Client, Code, Error, IsolationLevel, Metadata, OffsetSpec};
 use millrace_kafka_wire::batch::{BatchError, MirroredBatches, first_difference};
 use millrace_log::Log;
 use millrace_metadata::mirror::Kind;
@@ -39,7 +39,7 @@ pub(super) struct Route {
     pub(super) id: PartitionId,
     /// Ours.
     pub(super) epoch: LeaderEpoch,
-    pub(super) source: Fenced,
+    pub(super) source: FetchTarget,
 }
 
 #[derive(Clone)]
@@ -64,7 +64,7 @@ struct Cursor {
     retry_at: Moment,
 }
 
-type Checked = (Fetched, Result<MirroredBatches, BatchError>);
+type Checked = (FetchedBatches, Result<MirroredBatches, BatchError>);
 
 impl Lane {
     pub(super) async fn run(self, routes: Vec<Route>) {
@@ -117,7 +117,7 @@ impl Lane {
 
     async fn fetch(&self, mut due: Vec<&mut Cursor>, max_bytes: i32) {
         let asked = Vec::from_iter(due.iter().map(|it| (&it.route.source, it.position())));
-        let isolation = Isolation::Uncommitted;
+        let isolation = IsolationLevel::ReadUncommitted;
         let fetch = self.client.fetch_raw(&self.leader, &asked, max_bytes, LONG_POLL, isolation);
         let answers = match fetch.await {
             Ok(answers) => answers,
@@ -127,9 +127,9 @@ impl Lane {
         self.running.count_fetched(&self.node, size_bytes);
         // Off the runtime's threads: a batch may inflate a thousandfold.
         let answers = self.node.disk.read(Reader::Other, move || {
-            let check = |it: Fetched| {
+            let check = |it: FetchedBatches| {
                 let batches = MirroredBatches::check(&it.bytes);
-                (Fetched { bytes: Bytes::new(), ..it }, batches)
+                (FetchedBatches { bytes: Bytes::new(), ..it }, batches)
             };
             Vec::from_iter(answers.into_iter().map(|it| Some(it?.map(check))))
         });
@@ -163,7 +163,8 @@ impl Lane {
         cursor: &mut Cursor,
         (fetched, batches): Checked,
     ) -> Result<Option<Offset>, SourceState> {
-        let Fetched { log_start: source_start, high_watermark: source_end, .. } = fetched;
+        let FetchedBatches { log_start_offset: source_start, high_watermark: source_end, .. } =
+            fetched;
         let mut batches = batches.map_err(|error| cursor.unreadable(&error))?;
         let (after, named) = (cursor.end, cursor.route.source.partition.clone());
         let overlap = batches.split_before(after);
@@ -247,8 +248,15 @@ impl Lane {
     /// The source has deleted the position, or does not reach it.
     async fn relocate(&self, outside: Vec<&mut Cursor>) {
         let named = Vec::from_iter(outside.iter().map(|it| it.route.source.partition.clone()));
-        let starts =
-            self.client.offsets(&self.metadata, &named, Place::Start, Isolation::Uncommitted).await;
+        let starts = self
+            .client
+            .list_offsets(
+                &self.metadata,
+                &named,
+                OffsetSpec::Earliest,
+                IsolationLevel::ReadUncommitted,
+            )
+            .await;
         for cursor in outside {
             match &starts[&cursor.route.source.partition] {
                 Ok(start) if *start > cursor.position() => cursor.source_start = *start,

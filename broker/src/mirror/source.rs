@@ -44,12 +44,14 @@ impl Source {
         };
         let Some(mut config) = config else { return Ok(known.expect("it has not changed").1) };
         // The state and the file travel apart, and one source must not be shown another's password.
-        if !config.bootstrap.is_empty() && config.bootstrap != self.mirror.bootstrap_servers {
+        if !config.bootstrap_servers.is_empty()
+            && config.bootstrap_servers != self.mirror.bootstrap_servers
+        {
             let message =
                 format!("broker {} has only the credentials for another source", self.broker);
             return Err(Kind::Passing.with_message(message));
         }
-        (config.bootstrap, config.client_id) =
+        (config.bootstrap_servers, config.client_id) =
             (self.mirror.bootstrap_servers.clone(), CLIENT_ID.into());
         let client = Arc::new(Client::new(config));
         *self.latest.lock() = Some((content, client.clone()));

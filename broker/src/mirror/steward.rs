@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::PartitionId;
-use millrace_kafka_client::{Client, Isolation, Metadata, Place, TopicPartition};
+use millrace_kafka_client::{Client, IsolationLevel, Metadata, OffsetSpec, TopicPartition};
 use millrace_metadata::mirror::{
     Kind, MIRRORED_CONFIG_KEYS, Phase, Problem, Progress, Report, Stop,
 };
@@ -140,8 +140,9 @@ impl Steward<'_> {
         });
         let ids: BTreeMap<TopicPartition, PartitionId> = all.collect();
         let named = Vec::from_iter(ids.keys().cloned());
-        let list = |place| client.offsets(metadata, &named, place, Isolation::Uncommitted);
-        let (starts, ends) = tokio::join!(list(Place::Start), list(Place::End));
+        let list =
+            |place| client.list_offsets(metadata, &named, place, IsolationLevel::ReadUncommitted);
+        let (starts, ends) = tokio::join!(list(OffsetSpec::Earliest), list(OffsetSpec::Latest));
         let answered_at = self.node.clock.now();
         let positions = positions::gather(self.node, state, &self.running.mirror.name).await;
 

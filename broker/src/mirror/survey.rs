@@ -138,7 +138,7 @@ impl Survey {
 fn followed(theirs: &Settings, ours: &Config) -> Config {
     let differing = theirs.iter().filter(|(key, it)| {
         MIRRORED_CONFIG_KEYS.contains(&key.as_str())
-            && (it.is_own || ours.get(*key) != Some(&it.value))
+            && (it.is_topic_override || ours.get(*key) != Some(&it.value))
     });
     let each = differing.map(|(key, it)| (key.clone(), it.value.clone()));
     // Kafka before 4.0 takes segments smaller than we do. No record depends on that.
@@ -163,8 +163,9 @@ mod tests {
             ("segment.bytes", "1024", true),
             ("min.insync.replicas", "1", true),
         ];
-        let theirs =
-            theirs.map(|(key, it, is_own)| (key.into(), Setting { value: it.into(), is_own }));
+        let theirs = theirs.map(|(key, it, is_own)| {
+            (key.into(), Setting { value: it.into(), is_topic_override: is_own })
+        });
         let config =
             |all: &[(&str, &str)]| all.iter().map(|&(a, b)| (a.into(), b.into())).collect();
         let ours = config(&[

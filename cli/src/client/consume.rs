@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use millrace_ids::Offset;
-use millrace_kafka_client::consumer::{Chunk, Consumer, Options, Record, Topics};
-use millrace_kafka_client::{Isolation, Place, TopicPartition};
+use millrace_kafka_client::consumer::{Consumer, FetchedRecords, Options, Record, Subscription};
+use millrace_kafka_client::{IsolationLevel, OffsetSpec, TopicPartition};
 use millrace_metadata::pattern::{self, Regex};
 use tokio_util::sync::CancellationToken;
 
@@ -37,7 +37,7 @@ pub(crate) struct Arguments {
     partition: Vec<i32>,
     /// start, end, an offset, a time such as 2026-01-31T09:00Z, or an age such as 15m
     #[arg(long, value_name = "PLACE", default_value = "start", value_parser = super::place)]
-    from: Place,
+    from: OffsetSpec,
     /// Stop where the partitions end now [default: go on for ever]
     #[arg(long, value_name = "end", value_parser = ["end"])]
     until: Option<String>,
@@ -60,20 +60,20 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
     let options = Options {
         topics: if arguments.regex {
-            Topics::Matching(
+            Subscription::Matching(
                 arguments.topics.iter().map(|it| compile(it)).collect::<Result<_, _>>()?,
             )
         } else {
-            Topics::Named(arguments.topics.clone())
+            Subscription::Named(arguments.topics.clone())
         },
         partitions: arguments.partition.clone(),
         group: arguments.group.clone(),
-        from: arguments.from,
+        start_from: arguments.from,
         until_end: arguments.until.is_some(),
         isolation: if arguments.uncommitted {
-            Isolation::Uncommitted
+            IsolationLevel::ReadUncommitted
         } else {
-            Isolation::Committed
+            IsolationLevel::ReadCommitted
         },
         poll_interval: arguments.poll_interval,
     };
@@ -108,7 +108,7 @@ async fn copy(
         && let Some(chunk) = stop.run_until_cancelled(consumer.next()).await.transpose()?.flatten()
     {
         let next = printer.print(&chunk)?;
-        consumer.done(&chunk.partition, next);
+        consumer.mark_processed(&chunk.partition, next);
         progress.inc((next.0 - chunk.offsets.start.0) as u64);
         progress
             .set_length(progress.position() + if is_long_work { consumer.remaining() } else { 0 });
@@ -126,7 +126,7 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     /// Returns the offset after all that has been written out.
-    fn print(&mut self, chunk: &Chunk) -> Result<Offset, Failure> {
+    fn print(&mut self, chunk: &FetchedRecords) -> Result<Offset, Failure> {
         let flow = chunk.for_each(|record| {
             let next = Offset(record.offset.0 + 1);
             self.add(&chunk.partition, record);

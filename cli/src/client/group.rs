@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use millrace_kafka_client::{Client, Code, Error, Place};
+use millrace_kafka_client::{Client, Code, Error, OffsetSpec};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -55,7 +55,7 @@ struct Reset {
     group: String,
     /// start, end, an offset, a time such as 2026-01-31T09:00Z, or an age such as 15m
     #[arg(long, value_name = "PLACE", value_parser = super::place)]
-    to: Place,
+    to: OffsetSpec,
     /// Only on this topic. May be repeated [default: wherever the group has an offset]
     #[arg(short, long, value_name = "TOPIC")]
     topic: Vec<String>,
@@ -98,7 +98,7 @@ pub(crate) async fn run(
 }
 
 async fn list(client: &Client, format: Format) -> Result<(), Failure> {
-    let (groups, mut reports) = (client.groups().await?, Vec::new());
+    let (groups, mut reports) = (client.list_groups().await?, Vec::new());
     let progress = terminal::progress(Some(groups.len() as u64), "{pos} of {len} groups");
     for id in progress.wrap_iter(groups.into_keys()) {
         match Report::gather(client, &id, &mut Sightings::new()).await {
@@ -173,7 +173,7 @@ async fn reset(
     if !dry_run {
         consent.obtain(format_args!("This moves the offsets of {group:?}."), stop).await?;
         client
-            .set_offsets(&group, &plan.into_iter().map(|(it, (_, to))| (it, to)).collect())
+            .alter_group_offsets(&group, &plan.into_iter().map(|(it, (_, to))| (it, to)).collect())
             .await?;
         terminal::tell(format_args!("reset the group {group:?}"));
     }
@@ -181,10 +181,10 @@ async fn reset(
 }
 
 async fn demand_empty(client: &Client, id: &str) -> Result<(), Error> {
-    let in_use = || Error::Refused {
+    let in_use = || Error::Rejected {
         subject: format!("the group {id:?}"),
         code: Code::NonEmptyGroup,
         message: None,
     };
-    client.group(id).await?.members.is_empty().then_some(()).ok_or_else(in_use)
+    client.describe_group(id).await?.members.is_empty().then_some(()).ok_or_else(in_use)
 }

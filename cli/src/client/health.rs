@@ -26,8 +26,7 @@ impl Health {
         for partition in partitions {
             health.partitions += 1;
             health.offline += usize::from(partition.leader.is_none());
-            health.under_replicated +=
-                usize::from(partition.in_sync.len() < partition.replicas.len());
+            health.under_replicated += usize::from(partition.isr.len() < partition.replicas.len());
         }
         health
     }
@@ -79,7 +78,7 @@ pub(crate) async fn status(flags: &Flags) -> Result<(), Failure> {
         let counts = [
             held().filter(|it| it.leader == Some(*id)).count(),
             held().count(),
-            held().filter(|it| !it.in_sync.contains(id)).count(),
+            held().filter(|it| !it.isr.contains(id)).count(),
         ];
         let found = metadata.brokers.get(id);
         (

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use millrace_ids::Offset;
-use millrace_kafka_client::groups::{Group, Member, Standing};
+use millrace_kafka_client::groups::{Group, Member, PartitionLag};
 use millrace_kafka_client::{Client, Error, TopicPartition};
 use millrace_lag::LagVerdict;
 use serde_json::{Value, json};
@@ -38,10 +38,10 @@ impl Report {
         id: &str,
         seen: &mut Sightings,
     ) -> Result<Report, Error> {
-        let group = client.group(id).await?;
+        let group = client.describe_group(id).await?;
         let standings = client.lag(id, &group).await?.into_iter();
         let rows = standings.map(|(partition, standing)| {
-            let still_for = observe(seen, &partition, standing.committed);
+            let still_for = observe(seen, &partition, standing.committed_offset);
             (partition, Row::new(standing, still_for))
         });
         let mut rows = BTreeMap::from_iter(rows);
@@ -167,7 +167,7 @@ impl Report {
 
 impl Row {
     fn new(
-        Standing { committed, lag, is_age_known }: Standing,
+        PartitionLag { committed_offset: committed, lag, is_age_known }: PartitionLag,
         still_for: Option<Duration>,
     ) -> Row {
         let row = Row { committed: Some(committed.0), ..Row::default() };

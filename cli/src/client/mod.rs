@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_client::{Client, Config, Place};
+use millrace_kafka_client::{Client, Config, OffsetSpec};
 
 use crate::failure::Failure;
 use crate::terminal::Format;
@@ -42,26 +42,26 @@ impl Flags {
             self.properties.as_deref().map(Config::read).transpose()?.unwrap_or_default();
         // An unset variable in a manifest expands to nothing.
         if let Some(servers) = self.bootstrap.as_ref().filter(|it| !it.is_empty()) {
-            config.bootstrap = millrace_bootstrap_servers::parse_servers(servers)
+            config.bootstrap_servers = millrace_bootstrap_servers::parse_servers(servers)
                 .map_err(|why| Failure::Usage(format!("--bootstrap {why}")))?;
-        } else if config.bootstrap.is_empty() {
-            config.bootstrap.push(DEFAULT_BOOTSTRAP.to_owned());
+        } else if config.bootstrap_servers.is_empty() {
+            config.bootstrap_servers.push(DEFAULT_BOOTSTRAP.to_owned());
         }
         Ok(Client::connect(config).await?)
     }
 }
 
 /// A time without a zone is in UTC.
-fn place(text: &str) -> Result<Place, String> {
+fn place(text: &str) -> Result<OffsetSpec, String> {
     let civil =
         || text.parse::<DateTime>().ok()?.to_zoned(TimeZone::UTC).ok().map(|it| it.timestamp());
     let ago = || jiff::Timestamp::now().checked_sub(values::span(text).ok()?).ok();
     match (text, text.parse::<i64>()) {
-        ("start", _) => Ok(Place::Start),
-        ("end", _) => Ok(Place::End),
-        (_, Ok(offset @ 0..)) => Ok(Place::Offset(Offset(offset))),
+        ("start", _) => Ok(OffsetSpec::Earliest),
+        ("end", _) => Ok(OffsetSpec::Latest),
+        (_, Ok(offset @ 0..)) => Ok(OffsetSpec::Offset(Offset(offset))),
         _ => (text.parse().ok().or_else(civil).or_else(ago))
-            .map(|time| Place::Time(Timestamp(time.as_millisecond())))
+            .map(|time| OffsetSpec::Timestamp(Timestamp(time.as_millisecond())))
             .ok_or("expected start, end, an offset, a time such as 2026-01-31T09:00Z, or an age such as 15m".into()),
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use millrace_kafka_client::producer::{Acks, Codec, Options, Producer, Record, Report};
+use millrace_kafka_client::producer::{Acks, Codec, DeliveryReport, Options, Producer, Record};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -108,7 +108,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
             biased;
             // For someone who types, that is a way to end the input.
             () = stop.cancelled() => break (!arguments.files.is_empty() || !io::stdin().is_terminal()).then(|| "it was interrupted".to_owned()),
-            () = producer.failed() => break None,
+            () = producer.wait_for_failure() => break None,
             records = read.recv() => records,
         };
         let Some(mut records) = records else {
@@ -117,7 +117,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         records.iter_mut().for_each(|it| it.partition = arguments.partition.or(it.partition));
         stop.run_until_cancelled(producer.send(records)).await;
     };
-    let Report { acknowledged, unacknowledged, failure } = producer.finish().await;
+    let DeliveryReport { acknowledged, unacknowledged, failure } = producer.finish().await;
     progress.finish_and_clear();
 
     let counts = json!({ "acknowledged": acknowledged, "unacknowledged": unacknowledged });

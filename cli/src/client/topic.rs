@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use millrace_kafka_client::admin::{NewTopic, TopicChange};
-use millrace_kafka_client::{Client, Code, Isolation, Place};
+use millrace_kafka_client::{Client, Code, IsolationLevel, OffsetSpec};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -146,9 +146,12 @@ async fn list(client: &Client, all: bool, format: Format) -> Result<(), Failure>
 async fn describe(client: &Client, name: &str, format: Format) -> Result<(), Failure> {
     let metadata = client.metadata(Some(&[name.to_owned()]), false).await?;
     let (topic, ids) = (metadata.topic(name)?, metadata.partitions(name)?);
-    let list = |place| client.offsets(&metadata, &ids, place, Isolation::Uncommitted);
-    let (starts, ends, config) =
-        tokio::join!(list(Place::Start), list(Place::End), client.topic_config(name));
+    let list = |place| client.list_offsets(&metadata, &ids, place, IsolationLevel::ReadUncommitted);
+    let (starts, ends, config) = tokio::join!(
+        list(OffsetSpec::Earliest),
+        list(OffsetSpec::Latest),
+        client.topic_config(name)
+    );
     let config = match config {
         // It takes a right of its own, and the rest is of use without it.
         Err(error) if error.code() == Some(Code::TopicAuthorizationFailed) => None,
@@ -159,7 +162,7 @@ async fn describe(client: &Client, name: &str, format: Format) -> Result<(), Fai
     });
     let partitions = Vec::from_iter(partitions);
     let described = partitions.iter().map(|(index, it, [start, end])| {
-        json!({ "partition": index, "leader": it.leader, "replicas": it.replicas, "inSync": it.in_sync, "start": start, "end": end })
+        json!({ "partition": index, "leader": it.leader, "replicas": it.replicas, "inSync": it.isr, "start": start, "end": end })
     });
     let document =
         json!({ "name": name, "config": config, "partitions": Value::from_iter(described) });
@@ -180,7 +183,7 @@ async fn describe(client: &Client, name: &str, format: Format) -> Result<(), Fai
                 index.to_string(),
                 cell(it.leader),
                 joined(&it.replicas),
-                joined(&it.in_sync),
+                joined(&it.isr),
                 cell(start),
                 cell(end),
             ]

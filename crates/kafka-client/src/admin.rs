@@ -52,7 +52,7 @@ pub type Settings = BTreeMap<String, Setting>;
 pub struct Setting {
     pub value: String,
     /// Otherwise it is the cluster's, or the default.
-    pub is_own: bool,
+    pub is_topic_override: bool,
 }
 
 impl Client {
@@ -123,7 +123,7 @@ impl Client {
     pub async fn topic_config(&self, name: &str) -> Result<BTreeMap<String, String>, Error> {
         let found = self.topic_settings(&[name], None).await?.remove(name);
         let all = found.unwrap_or_else(|| Ok(Settings::new()))?.into_iter();
-        Ok(all.filter(|(_, it)| it.is_own).map(|(key, it)| (key, it.value)).collect())
+        Ok(all.filter(|(_, it)| it.is_topic_override).map(|(key, it)| (key, it.value)).collect())
     }
 
     /// The settings in effect for each topic: these `keys`, or all.
@@ -142,7 +142,10 @@ impl Client {
         let results = self.ask_any(&request).await?.results.into_iter().map(|result| {
             let settings = result.configs.into_iter().map(|it| {
                 let value = it.value.unwrap_or_default().to_string();
-                (it.name.to_string(), Setting { value, is_own: it.config_source == SET_FOR_TOPIC })
+                (
+                    it.name.to_string(),
+                    Setting { value, is_topic_override: it.config_source == SET_FOR_TOPIC },
+                )
             });
             let (name, code) = (result.resource_name, (result.error_code, result.error_message));
             (name.to_string(), of_topic(&name, [code].into_iter()).map(|()| settings.collect()))

@@ -41,14 +41,14 @@ struct Shared {
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Client").field(&self.0.config.bootstrap).finish()
+        f.debug_tuple("Client").field(&self.0.config.bootstrap_servers).finish()
     }
 }
 
 impl Client {
     /// Fails within ten seconds if no bootstrap address serves.
     pub async fn connect(config: Config) -> Result<Client, Error> {
-        if config.bootstrap.is_empty() {
+        if config.bootstrap_servers.is_empty() {
             return Err(Error::Invalid("no broker is named".into()));
         }
         let client = Client::new(config);
@@ -109,7 +109,7 @@ impl Client {
         {
             return Ok(answer);
         }
-        let mut addresses = [&self.0.config.bootstrap[..], &self.0.known.lock()].concat();
+        let mut addresses = [&self.0.config.bootstrap_servers[..], &self.0.known.lock()].concat();
         addresses.sort();
         addresses.dedup();
         // A refusal says more than a broker that is down.

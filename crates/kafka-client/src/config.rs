@@ -31,7 +31,7 @@ const KEYS: [&str; 25] = [
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Each `host:port`.
-    pub bootstrap: Vec<String>,
+    pub bootstrap_servers: Vec<String>,
     pub client_id: String,
     pub(crate) tls: Option<Arc<ClientConfig>>,
     pub(crate) sasl: Option<Sasl>,
@@ -62,7 +62,12 @@ pub struct ConfigError {
 
 impl Default for Config {
     fn default() -> Config {
-        Config { bootstrap: Vec::new(), client_id: "millrace".into(), tls: None, sasl: None }
+        Config {
+            bootstrap_servers: Vec::new(),
+            client_id: "millrace".into(),
+            tls: None,
+            sasl: None,
+        }
     }
 }
 
@@ -90,7 +95,7 @@ impl Config {
             servers.map(|it| parse_servers(&it.value).map_err(|why| file.fault(it, why)));
         let client_id = file.get(&["client.id"]).map(|it| it.value.trim().to_owned());
         Ok(Config {
-            bootstrap: bootstrap.transpose()?.unwrap_or_default(),
+            bootstrap_servers: bootstrap.transpose()?.unwrap_or_default(),
             client_id: client_id.unwrap_or(Config::default().client_id),
             tls: has_tls.then(|| file.tls()).transpose()?,
             sasl: has_sasl.then(|| file.sasl()).transpose()?,
@@ -250,7 +255,7 @@ mod tests {
             let config = read(bytes).unwrap();
             assert!(!format!("{config:?}").contains("hunter2"));
             let Sasl { scram, user, password } = config.sasl.unwrap();
-            assert_eq!(config.bootstrap, ["a:1", "[::1]:9092"]);
+            assert_eq!(config.bootstrap_servers, ["a:1", "[::1]:9092"]);
             assert_eq!(
                 (scram, &*user, &*password),
                 (Some(ScramMechanism::ScramSha512), "é", "hunter2")

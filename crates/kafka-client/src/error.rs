@@ -16,7 +16,7 @@ pub enum Error {
     #[error("{address} serves no version of {api:?} that this client speaks")]
     Unsupported { address: String, api: ApiKey },
     #[error("{subject}: {}", explain(*.code, .message.as_deref()))]
-    Refused { subject: String, code: Code, message: Option<String> },
+    Rejected { subject: String, code: Code, message: Option<String> },
     #[error("{0}")]
     Invalid(String),
 }
@@ -24,7 +24,7 @@ pub enum Error {
 impl Error {
     pub fn code(&self) -> Option<Code> {
         match self {
-            Error::Refused { code, .. } => Some(*code),
+            Error::Rejected { code, .. } => Some(*code),
             _ => None,
         }
     }
@@ -32,13 +32,13 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         match self {
             Error::Unreachable { .. } => true,
-            Error::Refused { code, .. } => code.is_retriable(),
+            Error::Rejected { code, .. } => code.is_retriable(),
             _ => false,
         }
     }
 
     pub(crate) fn refused(subject: impl ToString, code: Code) -> Error {
-        Error::Refused { subject: subject.to_string(), code, message: None }
+        Error::Rejected { subject: subject.to_string(), code, message: None }
     }
 }
 
@@ -50,7 +50,7 @@ pub(crate) fn check(
 ) -> Result<(), Error> {
     let Some(code) = Code::try_from_code(code) else { return Ok(()) };
     let message = message.filter(|it| !it.is_empty()).map(|it| it.to_string());
-    Err(Error::Refused { subject: subject(), code, message })
+    Err(Error::Rejected { subject: subject(), code, message })
 }
 
 fn explain(code: Code, message: Option<&str>) -> String {

@@ -16,7 +16,7 @@ use crate::client::patiently;
 use crate::consumer::{assignment, first_timestamp};
 use crate::error::check;
 use crate::offsets::group_id;
-use crate::{Client, Error, Isolation, Place, TopicPartition};
+use crate::{Client, Error, IsolationLevel, OffsetSpec, TopicPartition};
 
 const MAX_READS_TOGETHER: usize = 8;
 
@@ -35,8 +35,8 @@ pub struct Member {
 }
 
 #[derive(Clone, Debug)]
-pub struct Standing {
-    pub committed: Offset,
+pub struct PartitionLag {
+    pub committed_offset: Offset,
     /// Its `age` is the exception: reading it takes more rights than the rest.
     pub lag: Result<Lag, Error>,
     pub is_age_known: bool,
@@ -44,7 +44,7 @@ pub struct Standing {
 
 impl Client {
     /// Each with its state.
-    pub async fn groups(&self) -> Result<BTreeMap<String, String>, Error> {
+    pub async fn list_groups(&self) -> Result<BTreeMap<String, String>, Error> {
         patiently(|| async {
             let (metadata, request) =
                 (self.metadata(Some(&[]), false).await?, ListGroupsRequest::default());
@@ -58,7 +58,7 @@ impl Client {
         .await
     }
 
-    pub async fn group(&self, id: &str) -> Result<Group, Error> {
+    pub async fn describe_group(&self, id: &str) -> Result<Group, Error> {
         patiently(|| async {
             let coordinator = self.coordinator(id).await?;
             match self.classic_group(&coordinator, id).await? {
@@ -115,17 +115,20 @@ impl Client {
         &self,
         id: &str,
         group: &Group,
-    ) -> Result<BTreeMap<TopicPartition, Standing>, Error> {
-        let committed = patiently(|| self.committed(id, false)).await?;
+    ) -> Result<BTreeMap<TopicPartition, PartitionLag>, Error> {
+        let committed = patiently(|| self.committed_offsets(id, false)).await?;
         let partitions = Vec::from_iter(committed.keys().cloned());
         let metadata = &self.metadata_for(partitions.iter()).await?;
-        let list = |place| self.offsets(metadata, &partitions, place, Isolation::Uncommitted);
-        let (starts, ends) = tokio::join!(list(Place::Start), list(Place::End));
+        let list = |place| {
+            self.list_offsets(metadata, &partitions, place, IsolationLevel::ReadUncommitted)
+        };
+        let (starts, ends) = tokio::join!(list(OffsetSpec::Earliest), list(OffsetSpec::Latest));
         let all = committed.into_iter().zip(starts.into_values().zip(ends.into_values()));
         let standings =
             stream::iter(all).map(|((partition, committed), (start, end))| async move {
                 let mut lag = start.and_then(|log_start| {
-                    let (still_for, has_members) = (committed.still_for, !group.members.is_empty());
+                    let (still_for, has_members) =
+                        (committed.unchanged_for, !group.members.is_empty());
                     Ok(Lag {
                         committed_offset: committed.offset,
                         log_start_offset: log_start,
@@ -144,7 +147,7 @@ impl Client {
                         first.ok().flatten().map(|it| crate::now().0.saturating_sub(it.0).max(0));
                     lag.age = age_ms.map(|ms| Duration::from_millis(ms as u64));
                 }
-                (partition, Standing { committed: committed.offset, lag, is_age_known })
+                (partition, PartitionLag { committed_offset: committed.offset, lag, is_age_known })
             });
         Ok(standings.buffer_unordered(MAX_READS_TOGETHER).collect().await)
     }
@@ -155,9 +158,9 @@ impl Client {
         &self,
         id: &str,
         topics: &[String],
-        place: Place,
+        place: OffsetSpec,
     ) -> Result<BTreeMap<TopicPartition, (Option<Offset>, Offset)>, Error> {
-        let committed = patiently(|| self.committed(id, false)).await?;
+        let committed = patiently(|| self.committed_offsets(id, false)).await?;
         let mut partitions =
             Vec::from_iter(committed.keys().filter(|_| topics.is_empty()).cloned());
         let metadata = self.metadata(Some(topics), false).await?;
@@ -167,7 +170,8 @@ impl Client {
         partitions.sort();
         partitions.dedup();
         let targets =
-            patiently(|| self.all_offsets(&partitions, place, Isolation::Committed)).await?;
+            patiently(|| self.all_offsets(&partitions, place, IsolationLevel::ReadCommitted))
+                .await?;
         let planned = targets.into_iter().map(|(it, target)| {
             let present = committed.get(&it).map(|it| it.offset);
             (it, (present, target))
@@ -176,7 +180,7 @@ impl Client {
     }
 
     /// The group must have no members.
-    pub async fn set_offsets(
+    pub async fn alter_group_offsets(
         &self,
         id: &str,
         offsets: &BTreeMap<TopicPartition, Offset>,

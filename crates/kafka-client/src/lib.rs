@@ -23,7 +23,7 @@ pub use config::{Config, ConfigError};
 pub use error::Error;
 pub use kafka_protocol::ResponseError as Code;
 pub use metadata::{Broker, Metadata, Partition, Topic, TopicPartition};
-pub use offsets::{Committed, Isolation, Place};
+pub use offsets::{CommittedOffset, IsolationLevel, OffsetSpec};
 
 fn now() -> millrace_ids::Timestamp {
     let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -41,7 +41,7 @@ pub struct Partition {
     /// -1 if the broker does not tell.
     pub leader_epoch: i32,
     pub replicas: Vec<i32>,
-    pub in_sync: Vec<i32>,
+    pub isr: Vec<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,7 +86,7 @@ impl Client {
                 leader: Some(it.leader_id.0).filter(|&id| id >= 0),
                 leader_epoch: it.leader_epoch,
                 replicas: ids(it.replica_nodes),
-                in_sync: ids(it.isr_nodes),
+                isr: ids(it.isr_nodes),
             });
             let id = Some(TopicId(topic.topic_id.as_u128())).filter(|id| id.0 != 0);
             let found =

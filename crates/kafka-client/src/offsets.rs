@@ -26,54 +26,58 @@ pub(crate) type Offsets = BTreeMap<TopicPartition, Offset>;
 
 /// Somewhere in a partition. What lies outside it stands for the nearer end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    Start,
-    End,
+pub enum OffsetSpec {
+    Earliest,
+    Latest,
     Offset(Offset),
     /// The first record from then on.
-    Time(Timestamp),
+    Timestamp(Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Isolation {
-    Uncommitted = 0,
+pub enum IsolationLevel {
+    ReadUncommitted = 0,
     /// Open and aborted transactions are left out.
-    Committed = 1,
+    ReadCommitted = 1,
 }
 
 #[derive(Clone, Debug)]
-pub struct Committed {
+pub struct CommittedOffset {
     pub offset: Offset,
     pub metadata: String,
     /// Only Millrace tells it.
-    pub(crate) still_for: Option<Duration>,
+    pub(crate) unchanged_for: Option<Duration>,
 }
 
 impl Client {
     /// Asks each leader once. There is an entry for every partition.
-    pub async fn offsets(
+    pub async fn list_offsets(
         &self,
         metadata: &Metadata,
         partitions: &[TopicPartition],
-        place: Place,
-        isolation: Isolation,
+        place: OffsetSpec,
+        isolation: IsolationLevel,
     ) -> BTreeMap<TopicPartition, Result<Offset, Error>> {
         let list = |timestamp| self.list(metadata, partitions, timestamp, isolation);
         let (firsts, ends) = match place {
-            Place::Start => return list(EARLIEST).await,
-            Place::End => return list(LATEST).await,
+            OffsetSpec::Earliest => return list(EARLIEST).await,
+            OffsetSpec::Latest => return list(LATEST).await,
             // The end first, or a record that came between the two would be passed over.
-            Place::Offset(_) | Place::Time(_) => {
+            OffsetSpec::Offset(_) | OffsetSpec::Timestamp(_) => {
                 let ends = list(LATEST).await;
                 (
-                    list(if let Place::Time(time) = place { time.0.max(0) } else { EARLIEST })
-                        .await,
+                    list(if let OffsetSpec::Timestamp(time) = place {
+                        time.0.max(0)
+                    } else {
+                        EARLIEST
+                    })
+                    .await,
                     ends,
                 )
             }
         };
         let choose = |first: Offset, end: Offset| match place {
-            Place::Offset(offset) => offset.min(end).max(first),
+            OffsetSpec::Offset(offset) => offset.min(end).max(first),
             _ if first.0 < 0 => end,
             _ => first,
         };
@@ -88,11 +92,11 @@ impl Client {
     pub(crate) async fn all_offsets(
         &self,
         partitions: &[TopicPartition],
-        place: Place,
-        isolation: Isolation,
+        place: OffsetSpec,
+        isolation: IsolationLevel,
     ) -> Result<Offsets, Error> {
         let metadata = self.metadata_for(partitions.iter()).await?;
-        let found = self.offsets(&metadata, partitions, place, isolation).await;
+        let found = self.list_offsets(&metadata, partitions, place, isolation).await;
         found.into_iter().map(|(partition, offset)| Ok((partition, offset?))).collect()
     }
 
@@ -101,7 +105,7 @@ impl Client {
         metadata: &Metadata,
         partitions: &[TopicPartition],
         timestamp: i64,
-        isolation: Isolation,
+        isolation: IsolationLevel,
     ) -> BTreeMap<TopicPartition, Result<Offset, Error>> {
         let (mut found, mut by_leader) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         for partition in partitions {
@@ -150,11 +154,11 @@ impl Client {
     }
 
     /// With `is_stable` it fails, for now, while a transaction is about to change them.
-    pub async fn committed(
+    pub async fn committed_offsets(
         &self,
         group: &str,
         is_stable: bool,
-    ) -> Result<BTreeMap<TopicPartition, Committed>, Error> {
+    ) -> Result<BTreeMap<TopicPartition, CommittedOffset>, Error> {
         let request = OffsetFetchRequest::default()
             .with_group_id(group_id(group))
             .with_topics(None)
@@ -179,10 +183,10 @@ impl Client {
             if it.committed_offset >= 0 {
                 found.insert(
                     partition,
-                    Committed {
+                    CommittedOffset {
                         offset: Offset(it.committed_offset),
                         metadata: it.metadata.as_deref().unwrap_or_default().to_owned(),
-                        still_for,
+                        unchanged_for: still_for,
                     },
                 );
             }

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use crate::client::sit_out;
 use crate::error::check;
 use crate::metadata::topic_name;
-use crate::{Client, Error, Isolation, TopicPartition};
+use crate::{Client, Error, IsolationLevel, TopicPartition};
 
 const FIRST_VERSION_WITH_LOG_START: i16 = 5;
 const FIRST_VERSION_WITH_IDS: i16 = 13;
@@ -21,22 +21,22 @@ const PARTITION_BYTES: i32 = 2 << 20;
 /// A partition as some metadata showed it. The broker refuses it if the topic has since been made
 /// again, or the partition has had another leader.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fenced {
+pub struct FetchTarget {
     pub partition: TopicPartition,
     pub topic_id: Option<TopicId>,
     pub leader_epoch: i32,
 }
 
 #[derive(Debug)]
-pub struct Fetched {
+pub struct FetchedBatches {
     /// The last batch may be cut short.
     pub bytes: Bytes,
-    pub log_start: Offset,
+    pub log_start_offset: Offset,
     pub high_watermark: Offset,
     pub last_stable_offset: Offset,
-    /// With [`Isolation::Committed`]: the first offset and the producer of each aborted transaction
+    /// With [`IsolationLevel::ReadCommitted`]: the first offset and the producer of each aborted transaction
     /// that the batches may be part of.
-    pub aborted: Vec<(Offset, i64)>,
+    pub aborted_transactions: Vec<(Offset, i64)>,
 }
 
 impl Client {
@@ -44,12 +44,12 @@ impl Client {
     pub async fn fetch_raw(
         &self,
         leader: &str,
-        asked: &[(&Fenced, Offset)],
+        asked: &[(&FetchTarget, Offset)],
         max_bytes: i32,
         max_wait: Duration,
-        isolation: Isolation,
-    ) -> Result<Vec<Option<Result<Fetched, Error>>>, Error> {
-        let id_of = |it: &Fenced| Uuid::from_u128(it.topic_id.map_or(0, |id| id.0));
+        isolation: IsolationLevel,
+    ) -> Result<Vec<Option<Result<FetchedBatches, Error>>>, Error> {
+        let id_of = |it: &FetchTarget| Uuid::from_u128(it.topic_id.map_or(0, |id| id.0));
         let runs = asked.chunk_by(|(a, _), (b, _)| a.partition.topic == b.partition.topic);
         let topics = runs.map(|run| {
             let partitions = run.iter().map(|(it, offset)| {
@@ -87,12 +87,16 @@ impl Client {
             let by_id = || found.get(&("", id_of(asked), *index));
             let it = found.get(&(&**topic, Uuid::nil(), *index)).or_else(by_id)?;
             let aborted = it.aborted_transactions.iter().flatten();
-            Some(check(it.error_code, None, || asked.partition.to_string()).map(|()| Fetched {
-                bytes: it.records.clone().unwrap_or_default(),
-                log_start: Offset(it.log_start_offset),
-                high_watermark: Offset(it.high_watermark),
-                last_stable_offset: Offset(it.last_stable_offset),
-                aborted: aborted.map(|it| (Offset(it.first_offset), it.producer_id.0)).collect(),
+            Some(check(it.error_code, None, || asked.partition.to_string()).map(|()| {
+                FetchedBatches {
+                    bytes: it.records.clone().unwrap_or_default(),
+                    log_start_offset: Offset(it.log_start_offset),
+                    high_watermark: Offset(it.high_watermark),
+                    last_stable_offset: Offset(it.last_stable_offset),
+                    aborted_transactions: aborted
+                        .map(|it| (Offset(it.first_offset), it.producer_id.0))
+                        .collect(),
+                }
             }))
         });
         Ok(answers.collect())

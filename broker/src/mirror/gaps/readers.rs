@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_client::raw::Fetched;
-use millrace_kafka_client::{Code, Error, Isolation};
+use millrace_kafka_client::raw::FetchedBatches;
+use millrace_kafka_client::{Code, Error, IsolationLevel};
 use millrace_kafka_wire::batch::{
     BatchError, MirroredBatches, TransactionMarker, translate_producer_id,
 };
@@ -53,12 +53,12 @@ impl SourceReader<'_> {
     }
 
     /// `None` if the response has nothing although it should, as when a quota of the source is used up.
-    async fn fetch(&self, from: Offset) -> Result<Option<Fetched>, Error> {
+    async fn fetch(&self, from: Offset) -> Result<Option<FetchedBatches>, Error> {
         let Lane { node, running, client, leader, .. } = self.lane;
         let max_bytes = running.await_allowance(node).await.min(READ_BYTES as i32);
         let asked = [(&self.route.source, from)];
         let mut responses = client
-            .fetch_raw(leader, &asked, max_bytes, Duration::ZERO, Isolation::Committed)
+            .fetch_raw(leader, &asked, max_bytes, Duration::ZERO, IsolationLevel::ReadCommitted)
             .await?;
         let Some(fetched) = responses.pop().flatten().transpose()? else { return Ok(None) };
         running.count_fetched(node, fetched.bytes.len());
@@ -84,7 +84,13 @@ impl ChunkReader for SourceReader<'_> {
             }
             sleep(RETRY_PAUSE).await;
         };
-        let Fetched { bytes, log_start, last_stable_offset, aborted, .. } = fetched;
+        let FetchedBatches {
+            bytes,
+            log_start_offset: log_start,
+            last_stable_offset,
+            aborted_transactions: aborted,
+            ..
+        } = fetched;
         let decoded = self.lane.node.disk.read(Reader::Other, move || {
             let mut checked = MirroredBatches::check(&bytes)?;
             checked.truncate(last_stable_offset);

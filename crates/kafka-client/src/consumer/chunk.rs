@@ -17,7 +17,7 @@ use crate::client::sit_out;
 use crate::error::check;
 use crate::metadata::by_topic;
 use crate::offsets::Offsets;
-use crate::{Client, Error, Isolation, Metadata, TopicPartition};
+use crate::{Client, Error, IsolationLevel, Metadata, TopicPartition};
 
 const MAX_FETCH_BYTES: i32 = 16 << 20;
 /// Markers that are read past in search of a record.
@@ -25,7 +25,7 @@ const MAX_GLANCES: usize = 8;
 
 /// A stretch of one partition, still as the broker sent it.
 #[derive(Debug)]
-pub struct Chunk {
+pub struct FetchedRecords {
     pub partition: TopicPartition,
     /// The next chunk starts at its end.
     pub offsets: Range<Offset>,
@@ -35,12 +35,12 @@ pub struct Chunk {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Terms {
-    pub(super) isolation: Isolation,
+    pub(super) isolation: IsolationLevel,
     pub(super) max_wait: Duration,
     pub(super) partition_bytes: i32,
 }
 
-impl Chunk {
+impl FetchedRecords {
     /// Visits the records, without markers and aborted ones.
     pub fn for_each<B>(
         &self,
@@ -85,7 +85,7 @@ pub(super) async fn fetch(
     positions: &Offsets,
     first: usize,
     terms: Terms,
-) -> Result<Vec<(TopicPartition, Result<Chunk, Error>)>, Error> {
+) -> Result<Vec<(TopicPartition, Result<FetchedRecords, Error>)>, Error> {
     let asked = positions.iter().map(|(it, offset)| {
         let asked = FetchPartition::default().with_partition(it.index).with_fetch_offset(offset.0);
         (it, asked.with_partition_max_bytes(terms.partition_bytes))
@@ -122,7 +122,12 @@ pub(super) async fn fetch(
                 let end = end.map_err(|error| {
                     Error::Invalid(format!("{partition} holds a damaged batch: {error}"))
                 })?;
-                Ok(Chunk { partition: partition.clone(), offsets: from..end, bytes, aborted })
+                Ok(FetchedRecords {
+                    partition: partition.clone(),
+                    offsets: from..end,
+                    bytes,
+                    aborted,
+                })
             });
             chunks.push((partition, chunk));
         }
@@ -138,7 +143,7 @@ pub(crate) async fn first_timestamp(
     mut offsets: Range<Offset>,
 ) -> Result<Option<Timestamp>, Error> {
     let terms = Terms {
-        isolation: Isolation::Uncommitted,
+        isolation: IsolationLevel::ReadUncommitted,
         max_wait: Duration::ZERO,
         partition_bytes: 4096,
     };

@@ -1,6 +1,6 @@
 //! Reading topics, alone or in a group.
 //!
-//! A group's offsets follow [`Consumer::done`] alone, so a record may be read twice after a crash,
+//! A group's offsets follow [`Consumer::mark_processed`] alone, so a record may be read twice after a crash,
 //! and is never passed over.
 
 pub(crate) mod assignment;
@@ -19,11 +19,11 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 pub(crate) use chunk::first_timestamp;
-pub use chunk::{Chunk, Record};
+pub use chunk::{FetchedRecords, Record};
 
 use crate::client::{Outage, RETRY_PAUSE, patiently};
 use crate::offsets::Offsets;
-use crate::{Client, Error, Isolation, Place, TopicPartition};
+use crate::{Client, Error, IsolationLevel, OffsetSpec, TopicPartition};
 use member::Member;
 use reader::{Reader, passing};
 
@@ -34,21 +34,21 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    pub topics: Topics,
+    pub topics: Subscription,
     /// Without a group: only these partitions of each topic, if any are given.
     pub partitions: Vec<i32>,
     pub group: Option<String>,
     /// For partitions on which the group has no offset. Those made later are read from their start.
-    pub from: Place,
+    pub start_from: OffsetSpec,
     /// Stops where each partition ended when it was first taken up.
     pub until_end: bool,
-    pub isolation: Isolation,
+    pub isolation: IsolationLevel,
     /// A pause between polls of a broker, in place of long polls.
     pub poll_interval: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Topics {
+pub enum Subscription {
     Named(Vec<String>),
     /// Those that match any of these. Internal topics never do.
     Matching(Vec<Regex>),
@@ -64,7 +64,7 @@ pub struct Consumer {
     /// Of the partitions held now: the offsets after what is done.
     positions: Offsets,
     ends: Offsets,
-    queue: Option<mpsc::Receiver<Result<Chunk, Error>>>,
+    queue: Option<mpsc::Receiver<Result<FetchedRecords, Error>>>,
     reading: JoinSet<()>,
     /// When any of these ends, the partitions are shared out anew.
     watching: JoinSet<Result<(), Error>>,
@@ -89,8 +89,8 @@ impl Consumer {
         })
     }
 
-    /// Outlasts any outage. Each chunk must be [`Consumer::done`] before the next is asked for.
-    pub async fn next(&mut self) -> Result<Option<Chunk>, Error> {
+    /// Outlasts any outage. Each chunk must be [`Consumer::mark_processed`] before the next is asked for.
+    pub async fn next(&mut self) -> Result<Option<FetchedRecords>, Error> {
         loop {
             let Some(queue) = &mut self.queue else {
                 self.take_up().await?;
@@ -118,7 +118,7 @@ impl Consumer {
     }
 
     /// All before `next` has been dealt with, and may be committed.
-    pub fn done(&mut self, partition: &TopicPartition, next: Offset) {
+    pub fn mark_processed(&mut self, partition: &TopicPartition, next: Offset) {
         self.positions.insert(partition.clone(), next);
         if let Some(member) = &self.member {
             member.uncommitted.lock().insert(partition.clone(), next);
@@ -172,18 +172,18 @@ impl Consumer {
 
     /// Returns false if the group asks for another try.
     async fn try_take_up(&mut self) -> Result<bool, Error> {
-        let (client, Options { from, isolation, until_end, .. }) =
+        let (client, Options { start_from: from, isolation, until_end, .. }) =
             (&self.client.clone(), self.options.clone());
         let all = subscribed(client, &self.options).await?;
         let (mut held, mut known) = (all.clone(), self.positions.clone());
         if let Some(member) = &mut self.member {
             let mut topics = match &self.options.topics {
-                Topics::Named(names) => names.clone(),
-                Topics::Matching(_) => all.iter().map(|it| it.topic.to_string()).collect(),
+                Subscription::Named(names) => names.clone(),
+                Subscription::Matching(_) => all.iter().map(|it| it.topic.to_string()).collect(),
             };
             topics.dedup();
             let Some(assigned) = member.join(&topics).await? else { return Ok(false) };
-            let committed = patiently(|| client.committed(&member.group, true)).await?;
+            let committed = patiently(|| client.committed_offsets(&member.group, true)).await?;
             known.extend(committed.into_iter().map(|(it, committed)| (it, committed.offset)));
             held = assigned;
         }
@@ -196,10 +196,12 @@ impl Consumer {
             held.iter().filter(|it| until_end && !self.ends.contains_key(it)).cloned(),
         );
         let mut placed = BTreeMap::new();
-        for (partitions, place) in [(old, from), (new, Place::Start)] {
+        for (partitions, place) in [(old, from), (new, OffsetSpec::Earliest)] {
             placed.extend(patiently(|| client.all_offsets(&partitions, place, isolation)).await?);
         }
-        self.ends.extend(patiently(|| client.all_offsets(&unended, Place::End, isolation)).await?);
+        self.ends.extend(
+            patiently(|| client.all_offsets(&unended, OffsetSpec::Latest, isolation)).await?,
+        );
         positions.extend(placed.clone());
         self.positions = positions.clone();
 
@@ -221,8 +223,8 @@ impl Consumer {
 /// In order.
 async fn subscribed(client: &Client, options: &Options) -> Result<Vec<TopicPartition>, Error> {
     let (metadata, mut names) = match &options.topics {
-        Topics::Named(names) => (client.metadata(Some(names), false).await?, names.clone()),
-        Topics::Matching(patterns) => {
+        Subscription::Named(names) => (client.metadata(Some(names), false).await?, names.clone()),
+        Subscription::Matching(patterns) => {
             let matches = |name: &&String| patterns.iter().any(|it| it.is_match(name.as_bytes()));
             let metadata = client.metadata(None, false).await?;
             let open = metadata

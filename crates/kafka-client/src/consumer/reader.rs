@@ -9,15 +9,15 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Options;
-use super::chunk::{Chunk, Terms, fetch};
+use super::chunk::{FetchedRecords, Terms, fetch};
 use crate::client::{Outage, RETRY_PAUSE};
 use crate::offsets::Offsets;
-use crate::{Client, Error, Metadata, Place, TopicPartition};
+use crate::{Client, Error, Metadata, OffsetSpec, TopicPartition};
 
 const LONG_POLL: Duration = Duration::from_millis(500);
 const PARTITION_BYTES: i32 = 1 << 20;
 
-type Fetched = Result<Vec<(TopicPartition, Result<Chunk, Error>)>, Error>;
+type Fetched = Result<Vec<(TopicPartition, Result<FetchedRecords, Error>)>, Error>;
 
 pub(super) struct Reader {
     pub(super) client: Client,
@@ -26,7 +26,7 @@ pub(super) struct Reader {
     pub(super) positions: Offsets,
     /// Where to stop, if anywhere.
     pub(super) ends: Offsets,
-    pub(super) queue: mpsc::Sender<Result<Chunk, Error>>,
+    pub(super) queue: mpsc::Sender<Result<FetchedRecords, Error>>,
 }
 
 impl Reader {
@@ -135,7 +135,7 @@ impl Reader {
         outcome
     }
 
-    async fn pass_on(&mut self, mut chunk: Chunk) {
+    async fn pass_on(&mut self, mut chunk: FetchedRecords) {
         self.positions.insert(chunk.partition.clone(), chunk.offsets.end);
         chunk.offsets.end =
             chunk.offsets.end.min(*self.ends.get(&chunk.partition).unwrap_or(&chunk.offsets.end));
@@ -147,7 +147,7 @@ impl Reader {
     async fn relocate(&mut self, partition: TopicPartition) -> Result<(), Error> {
         let (lost, one) = (self.positions[&partition], [partition]);
         for (partition, offset) in
-            self.client.all_offsets(&one, Place::Offset(lost), self.options.isolation).await?
+            self.client.all_offsets(&one, OffsetSpec::Offset(lost), self.options.isolation).await?
         {
             tracing::warn!("{partition} does not have offset {lost}: going on from {offset}");
             self.positions.insert(partition, offset);

@@ -53,13 +53,13 @@ pub struct Record {
 #[derive(Debug)]
 pub struct Producer {
     records: mpsc::Sender<Vec<Record>>,
-    task: JoinHandle<Report>,
+    task: JoinHandle<DeliveryReport>,
     sent: u64,
 }
 
 /// With [`Acks::None`], a record counts as acknowledged once it has been written to the socket.
 #[derive(Debug)]
-pub struct Report {
+pub struct DeliveryReport {
     pub acknowledged: u64,
     /// Some of these may have been stored all the same.
     pub unacknowledged: u64,
@@ -82,14 +82,14 @@ impl Producer {
     }
 
     /// Resolves once the producer has failed.
-    pub async fn failed(&self) {
+    pub async fn wait_for_failure(&self) {
         self.records.closed().await
     }
 
     /// Waits until all is acknowledged, or one record has failed.
-    pub async fn finish(self) -> Report {
+    pub async fn finish(self) -> DeliveryReport {
         drop(self.records);
         let report = self.task.await.expect("a panic ends the process");
-        Report { unacknowledged: self.sent - report.acknowledged, ..report }
+        DeliveryReport { unacknowledged: self.sent - report.acknowledged, ..report }
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::partitioner::Partitioner;
 use super::queue::Queue;
-use super::{Acks, Options, Record, Report};
+use super::{Acks, DeliveryReport, Options, Record};
 use crate::client::{Outage, RETRY_PAUSE, TIMEOUT_MS, patiently, sit_out};
 use crate::error::check;
 use crate::metadata::topic_name;
@@ -40,7 +40,7 @@ pub(super) struct Sender {
     busy: BTreeSet<String>,
     calls: JoinSet<Done>,
     outage: Outage,
-    report: Report,
+    report: DeliveryReport,
 }
 
 #[derive(Default)]
@@ -94,13 +94,13 @@ impl Sender {
             busy: BTreeSet::new(),
             calls: JoinSet::new(),
             outage: Outage::default(),
-            report: Report { acknowledged: 0, unacknowledged: 0, failure: None },
+            report: DeliveryReport { acknowledged: 0, unacknowledged: 0, failure: None },
         };
         sender.handle(Done::Metadata(Ok(metadata)));
         Ok(sender)
     }
 
-    pub(super) async fn run(mut self, mut arrivals: mpsc::Receiver<Vec<Record>>) -> Report {
+    pub(super) async fn run(mut self, mut arrivals: mpsc::Receiver<Vec<Record>>) -> DeliveryReport {
         // A record that has no place ends the input, and those before it are still delivered.
         let (mut is_open, mut misfit) = (true, None);
         while self.report.failure.is_none() && (is_open || self.queued_bytes > 0) {
@@ -122,7 +122,7 @@ impl Sender {
         {
             self.handle(done.expect("a panic ends the process"));
         }
-        Report { failure: self.report.failure.or(misfit), ..self.report }
+        DeliveryReport { failure: self.report.failure.or(misfit), ..self.report }
     }
 
     fn admit(&mut self, record: &Record) -> Result<(), Error> {
