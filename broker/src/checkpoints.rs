@@ -38,7 +38,7 @@ pub(crate) async fn bound_recovery(node: Arc<Node>) {
         node.disk.growth.review.notified().await;
         let mut logs = Vec::new();
         for hosted in node.all_replicas() {
-            let unchecked = hosted.with(&node, |it| Some(it.log()?.unchecked_bytes()));
+            let unchecked = hosted.with(&node, |it| Some(it.log()?.bytes_since_checkpoint()));
             logs.push((unchecked.unwrap_or(0), hosted));
             tokio::task::consume_budget().await;
         }

@@ -60,7 +60,10 @@ async fn find_open(node: &Arc<Node>) -> Vec<Candidate> {
                 return;
             };
             // The transactions that a mirror has copied are ended by its source, or by its promotion.
-            for producer in log.open_producers().filter(|it| it.id & MIRRORED_PRODUCER_BIT == 0) {
+            for producer in log
+                .producers_with_open_transaction()
+                .filter(|it| it.id & MIRRORED_PRODUCER_BIT == 0)
+            {
                 candidates.push(Candidate { hosted: hosted.clone(), leader_epoch, producer });
             }
         });
@@ -149,7 +152,7 @@ fn from_proto(asked: check_transactions_request::Transaction) -> Option<OpenTran
 
 impl Candidate {
     fn id(&self) -> (PartitionId, Option<Offset>) {
-        (self.hosted.id(), self.producer.open_since)
+        (self.hosted.id(), self.producer.transaction_first_offset)
     }
 
     fn to_proto(&self) -> check_transactions_request::Transaction {
@@ -165,7 +168,7 @@ impl Candidate {
         if resolution == Resolution::Wait {
             return;
         }
-        let ProducerState { id, epoch, end, coordinator_epoch, .. } = self.producer;
+        let ProducerState { id, epoch, end_offset: end, coordinator_epoch, .. } = self.producer;
         // It keeps both epochs, so that it fences neither the producer nor a transaction coordinator.
         let commits = resolution == Resolution::Commit;
         let marker = TransactionMarker {
@@ -177,14 +180,14 @@ impl Candidate {
         // A marker or a batch that has come since would make the resolution one of another transaction.
         let check = |serving: Serving<'_>| {
             let is_unchanged = serving.epoch == self.leader_epoch
-                && serving.log.producer(id).is_some_and(|present| present.end == end);
+                && serving.log.producer(id).is_some_and(|present| present.end_offset == end);
             if is_unchanged { Ok(()) } else { Err(ReplicaError::LateMarker) }
         };
         if let Ok(Ok(())) = write_marker(node, &self.hosted, marker, check).await {
             tracing::warn!(
                 partition = %self.hosted.id(),
                 producer = id,
-                first_offset = self.producer.open_since.map(|offset| offset.0),
+                first_offset = self.producer.transaction_first_offset.map(|offset| offset.0),
                 commits,
                 "ended a transaction that a loss had left open"
             );

@@ -199,7 +199,7 @@ impl Hosted {
             Read::OnDisk(job) => {
                 let chunk = self.run_read(node, reader, || job.run()).await?;
                 let chunks = Some(chunk.bytes).into_iter().filter(|bytes| !bytes.is_empty());
-                Ok(Batches { chunks: chunks.collect(), end: chunk.end })
+                Ok(Batches { chunks: chunks.collect(), end: chunk.end_offset })
             }
         }
     }

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use millrace_disk::DiskFault;
 use millrace_ids::{BrokerEpoch, Offset};
 use millrace_journal::Error as JournalError;
-use millrace_log::{Log, LogConfig, LogError, SyncDepth};
+use millrace_log::{FlushDepth, Log, LogConfig, LogError};
 use millrace_metadata::ClusterState;
 use millrace_metadata::settings::TopicSettings;
 use millrace_replica::{Brokers, Replica, View};
@@ -184,7 +184,8 @@ fn open_log(
     promised_end: Option<Offset>,
 ) -> Result<Log, LogError> {
     let (files, path) = (node.disk.files.clone(), node.volume.path_of(folder));
-    let log = Log::open_within(files, path.clone(), config, node.pools.producer_state.clone())?;
+    let log =
+        Log::open_with_memory(files, path.clone(), config, node.pools.producer_state.clone())?;
     // The coordinator took the marker's word that this replica holds what it acknowledged.
     match promised_end.filter(|&end| end > log.end_offset()) {
         Some(end) => Err(LogError::Corrupt {
@@ -208,7 +209,7 @@ pub(crate) async fn rebuild(node: Arc<Node>, hosted: Arc<Hosted>) {
     tracing::warn!(partition = %hosted.id(), "setting the failed replica aside to copy the leader's");
     let set_aside = |node: &Node, folder, config| {
         let (files, path) = (node.disk.files.clone(), node.volume.path_of(folder));
-        Log::set_aside(files, path, config, node.pools.producer_state.clone())
+        Log::move_to_salvage(files, path, config, node.pools.producer_state.clone())
     };
     provide_log(&node, &hosted, set_aside).await;
 }
@@ -261,8 +262,8 @@ pub(crate) async fn end(node: &Arc<Node>, epoch: BrokerEpoch) -> Result<(), Erro
         let node = node.clone();
         async move {
             let Some(mut log) = hosted.close(&node).await else { return Ok(None) };
-            if let Some(job) = log.plan_sync(SyncDepth::Checkpoint) {
-                log.finish_sync(node.disk.write(|| job.run()).await?);
+            if let Some(job) = log.plan_flush(FlushDepth::Checkpoint) {
+                log.finish_flush(node.disk.write(|| job.run()).await?);
             }
             Ok(Some((hosted.folder, log.end_offset())))
         }

@@ -11,9 +11,9 @@ use crate::turns::masked;
 
 /// Where a producer's batch is in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Appended {
-    pub base: Offset,
-    pub end: Offset,
+pub struct AppendInfo {
+    pub base_offset: Offset,
+    pub end_offset: Offset,
     pub max_timestamp: Timestamp,
     /// The batch as stored. `None` if it repeats one of its producer's last five: the other fields
     /// are then the original's.
@@ -27,15 +27,20 @@ impl Log {
         batch: CheckedBatch,
         epoch: LeaderEpoch,
         now: Timestamp,
-    ) -> Result<Appended, AppendError> {
+    ) -> Result<AppendInfo, AppendError> {
         self.folder.check_writable()?;
         if batch.header().has_producer_id() {
-            self.check_replayed()?;
+            self.check_producer_state_complete()?;
         }
         self.state.aborted.check_readable()?;
         if let Some(original) = self.state.producers.check(batch.header())? {
             let (base, end, max_timestamp) = (original.base, original.end, original.max_timestamp);
-            return Ok(Appended { base, end, max_timestamp, bytes: None });
+            return Ok(AppendInfo {
+                base_offset: base,
+                end_offset: end,
+                max_timestamp,
+                bytes: None,
+            });
         }
         let base = self.state.end;
         let bytes = batch.assign_offsets(base, epoch);
@@ -44,7 +49,7 @@ impl Log {
         self.write(&bytes, now)?;
         self.state.record(&header, TransactionMarker::read(&header, &bytes), Some(now));
         let (end, max_timestamp) = (header.end_offset(), header.max_timestamp);
-        Ok(Appended { base, end, max_timestamp, bytes: Some(bytes) })
+        Ok(AppendInfo { base_offset: base, end_offset: end, max_timestamp, bytes: Some(bytes) })
     }
 
     /// Appends whole batches that have their offsets and epochs already: all of them, or none.

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use crate::corruption::Corruption;
 use crate::error::{FileError, LogError};
-use crate::producers::StateMemory;
+use crate::producers::ProducerStateMemory;
 use crate::sync::Durable;
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub(crate) struct Folder {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) dir: PathBuf,
     /// The budget for producers and aborted transactions, which all logs of a broker share.
-    pub(crate) memory: StateMemory,
+    pub(crate) memory: ProducerStateMemory,
     /// Never held across a call to the disk.
     pub(crate) durable: Mutex<Durable>,
     /// The segments whose index the next checkpoint must write again.
@@ -130,7 +130,7 @@ impl Name {
 }
 
 impl Folder {
-    pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf, memory: StateMemory) -> Folder {
+    pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf, memory: ProducerStateMemory) -> Folder {
         Folder {
             disk,
             dir,

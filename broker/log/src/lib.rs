@@ -3,8 +3,8 @@
 //!
 //! A [`Log`] is synchronous and lives under its owner's lock. An append writes to the page cache and
 //! never syncs. Whatever may wait for the device is a job, planned under the lock and run outside it.
-//! Any number of [`ReadJob`]s, [`SearchJob`]s and [`ScrubJob`]s may run at any time. Of [`SyncJob`]s,
-//! [`RetentionJob`]s, [`Log::truncate`] and [`Log::restart_at`], the owner plans and runs one at a time.
+//! Any number of [`ReadJob`]s, [`SearchJob`]s and [`ScrubJob`]s may run at any time. Of [`FlushJob`]s,
+//! [`RetentionJob`]s, [`Log::truncate`] and [`Log::truncate_fully_and_start_at`], the owner plans and runs one at a time.
 //! One [`CompactionJob`] or [`RepairJob`] may run beside reads and syncs, and beside nothing else.
 //!
 //! The crate knows nothing of replication or of what is committed. It owns no clock or thread, and
@@ -41,17 +41,17 @@ mod transactions;
 mod truncate;
 mod turns;
 
-pub use append::Appended;
+pub use append::AppendInfo;
 pub use compaction::*;
 pub use disk_monitor::{DiskMonitor, DiskSample};
 pub use error::*;
 pub use log::{Log, LogConfig};
-pub use producers::{SpillFile, StateMemory};
-pub use read::{Chunk, ReadJob};
-pub use repair::{CopyJob, Patch, RangeCopy, RepairJob, WantedRange};
+pub use producers::{ProducerStateMemory, SpillFile};
+pub use read::{ReadJob, ReadOutcome};
+pub use repair::{CopyJob, RangeCopy, RepairJob, RepairPatch, RepairRange};
 pub use retention::RetentionJob;
 pub use salvage::SalvageRemoval;
-pub use scrub::{ScrubJob, Scrubbed};
-pub use search::{Found, Search, SearchJob};
-pub use sync::{SyncDepth, SyncJob, Synced};
-pub use transactions::{Aborted, ProducerState};
+pub use scrub::{ScrubJob, ScrubOutcome};
+pub use search::{SearchJob, TimestampAndOffset, TimestampQuery};
+pub use sync::{FlushDepth, FlushJob, FlushOutcome};
+pub use transactions::{AbortedTxn, ProducerState};

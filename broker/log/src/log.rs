@@ -10,7 +10,7 @@ use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 
 use crate::error::LogError;
 use crate::folder::Folder;
-use crate::producers::StateMemory;
+use crate::producers::ProducerStateMemory;
 use crate::segment::Segment;
 use crate::state::State;
 
@@ -44,14 +44,14 @@ impl Log {
     /// The log makes `dir` and its parent when it first needs them, and syncs the names of both. Any
     /// folder above those must be durable already.
     pub fn empty(disk: Arc<dyn Disk>, dir: PathBuf, config: LogConfig) -> Log {
-        Log::empty_within(disk, dir, config, StateMemory::default())
+        Log::empty_within(disk, dir, config, ProducerStateMemory::default())
     }
 
     pub(crate) fn empty_within(
         disk: Arc<dyn Disk>,
         dir: PathBuf,
         config: LogConfig,
-        memory: StateMemory,
+        memory: ProducerStateMemory,
     ) -> Log {
         let mut state = State::default();
         state.attach(&memory);
@@ -114,14 +114,14 @@ impl Log {
     /// The log's largest epoch up to `epoch`, and where its next one starts, or else its end.
     ///
     /// The offset may lie before the log's start: an epoch keeps its true start through retention.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Offset) {
+    pub fn end_offset_for_epoch(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Offset) {
         self.state.epochs.end_of(epoch, self.state.end)
     }
 
     /// Each epoch and where it ends, the last first.
     pub fn epoch_ends(&self) -> impl Iterator<Item = (LeaderEpoch, Offset)> {
         let at_or_before = |epoch| {
-            let (found, end) = self.end_of_epoch(LeaderEpoch(epoch));
+            let (found, end) = self.end_offset_for_epoch(LeaderEpoch(epoch));
             Some((found?, end))
         };
         std::iter::successors(at_or_before(i32::MAX), move |(later, _)| at_or_before(later.0 - 1))

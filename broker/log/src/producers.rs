@@ -16,7 +16,7 @@ use millrace_ids::{Offset, Timestamp};
 use millrace_kafka_wire::batch::BatchHeader;
 
 pub(crate) use file::{StateFile, StateReader};
-pub use memory::{SpillFile, StateMemory};
+pub use memory::{ProducerStateMemory, SpillFile};
 pub(crate) use view::ProducerView;
 
 use crate::encoding::Encoder;
@@ -56,14 +56,14 @@ pub(crate) struct Producers {
 }
 
 impl Producers {
-    pub(crate) fn within(memory: &StateMemory) -> Producers {
+    pub(crate) fn within(memory: &ProducerStateMemory) -> Producers {
         let mut producers = Producers::default();
         producers.attach(memory);
         producers
     }
 
     /// Puts producers that have no budget yet under this one.
-    pub(crate) fn attach(&mut self, memory: &StateMemory) {
+    pub(crate) fn attach(&mut self, memory: &ProducerStateMemory) {
         if self.packed.attach(memory) {
             self.reservation = Reservation::new(memory, 0);
             self.account();
@@ -205,12 +205,12 @@ impl Producers {
         ProducerState {
             id,
             epoch,
-            end,
-            oldest_end: batches.first().map_or(end, |sent| sent.end),
+            end_offset: end,
+            oldest_end_offset: batches.first().map_or(end, |sent| sent.end),
             coordinator_epoch,
             last_sequence: batches.last().map_or(-1, |sent| sent.last_sequence),
             last_timestamp: sent_last.or(seen_at).unwrap_or(Timestamp(-1)),
-            open_since: self.open.since(id),
+            transaction_first_offset: self.open.since(id),
         }
     }
 

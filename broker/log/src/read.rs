@@ -29,10 +29,10 @@ pub struct ReadJob {
 
 /// Whole batches, with their checksums verified.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Chunk {
+pub struct ReadOutcome {
     pub bytes: Bytes,
     /// The offset after the last batch; or the one asked for, if there is no batch.
-    pub end: Offset,
+    pub end_offset: Offset,
 }
 
 impl Log {
@@ -65,7 +65,7 @@ impl Log {
 
 impl ReadJob {
     /// Blocks on the disk.
-    pub fn run(self) -> Result<Chunk, LogError> {
+    pub fn run(self) -> Result<ReadOutcome, LogError> {
         let result = self.read();
         if self.folder.still_holds(self.generation, self.from) {
             result
@@ -74,8 +74,8 @@ impl ReadJob {
         }
     }
 
-    fn read(&self) -> Result<Chunk, LogError> {
-        let nothing = Chunk { bytes: Bytes::new(), end: self.from };
+    fn read(&self) -> Result<ReadOutcome, LogError> {
+        let nothing = ReadOutcome { bytes: Bytes::new(), end_offset: self.from };
         let Some(segment) = &self.segment else { return Ok(nothing) };
         let mut cursor = Cursor::seek(&self.folder, segment, self.from)?;
         let Some(first) = cursor.peek()? else { return Ok(nothing) };
@@ -94,7 +94,7 @@ impl ReadJob {
             Err(LogError::CorruptRange { .. }) if cursor.mark() != start => {}
             passed => passed?,
         }
-        Ok(Chunk { end: cursor.mark().end, bytes: cursor.into_passed().into() })
+        Ok(ReadOutcome { end_offset: cursor.mark().end, bytes: cursor.into_passed().into() })
     }
 
     fn pass_buffered(&self, cursor: &mut Cursor<'_>) -> Result<(), LogError> {

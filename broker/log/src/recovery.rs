@@ -12,7 +12,7 @@ use crate::error::LogError;
 use crate::floor_file;
 use crate::folder::{Folder, Name, SegmentId};
 use crate::log::{Log, LogConfig};
-use crate::producers::StateMemory;
+use crate::producers::ProducerStateMemory;
 use crate::replay::read_snapshot;
 use crate::scan::Scan;
 use crate::state::{State, is_sound_state_file};
@@ -28,22 +28,22 @@ impl Log {
     /// result is [`LogError::Corrupt`], and nothing is modified. Nor is it after
     /// [`LogError::NewerFormat`].
     pub fn open(disk: Arc<dyn Disk>, dir: PathBuf, config: LogConfig) -> Result<Log, LogError> {
-        Log::open_within(disk, dir, config, StateMemory::default())
+        Log::open_with_memory(disk, dir, config, ProducerStateMemory::default())
     }
 
     /// As [`Log::open`], but its producers and aborted transactions count against `memory`.
-    pub fn open_within(
+    pub fn open_with_memory(
         disk: Arc<dyn Disk>,
         dir: PathBuf,
         config: LogConfig,
-        memory: StateMemory,
+        memory: ProducerStateMemory,
     ) -> Result<Log, LogError> {
         Log::empty_within(disk, dir, config, memory).recover()
     }
 
     /// Fails with [`LogError::NewerFormat`] if a later release has written this log. It only reads.
     pub fn check_format(disk: Arc<dyn Disk>, dir: PathBuf) -> Result<(), LogError> {
-        let folder = Folder::new(disk, dir, StateMemory::default());
+        let folder = Folder::new(disk, dir, ProducerStateMemory::default());
         check_last_snapshot(&folder, &folder.list()?)?;
         is_sound_state_file(&folder, Name::Checkpoint).map(drop)
     }
@@ -81,7 +81,7 @@ impl Log {
         }
         let scanned = Scan::new(&folder, &names, &mut self.state, is_rebuilding).run()?;
         if is_rebuilding && floor > self.state.start {
-            self.delete_below(floor);
+            self.advance_log_start_offset(floor);
         }
 
         self.replay_from = names.iter().find_map(|name| match name {
@@ -102,7 +102,7 @@ impl Log {
             cut(&folder, &self.state)?;
         }
         // Release 0.1 does not keep this file up to date. The next checkpoint tries again.
-        _ = floor_file::store(&folder, self.floor());
+        _ = floor_file::store(&folder, self.log_start_offset());
         Ok(self)
     }
 

@@ -10,7 +10,7 @@ use crate::error::LogError;
 use crate::folder::{Folder, Name};
 use crate::log::{Log, is_older_than};
 use crate::segment::Segment;
-use crate::sync::SyncJob;
+use crate::sync::FlushJob;
 
 /// Replayed records carry old timestamps, and their consumers still need time to read them.
 const MIN_AGE_SINCE_APPEND: Duration = Duration::from_secs(300);
@@ -22,30 +22,30 @@ const MIN_AGE_SINCE_APPEND: Duration = Duration::from_secs(300);
 pub struct RetentionJob {
     folder: Arc<Folder>,
     /// Records the new start, and what must outlive the batches, before any of them go.
-    checkpoint: SyncJob,
+    checkpoint: FlushJob,
     start: Offset,
 }
 
 impl Log {
     /// Hides the records below `floor`, durably once the next checkpoint is made. Their segments go
     /// with retention.
-    pub fn delete_below(&mut self, floor: Offset) {
+    pub fn advance_log_start_offset(&mut self, floor: Offset) {
         self.state.floor = self.state.floor.max(floor.min(self.state.end));
     }
 
-    /// As [`Log::delete_below`] has set it, whatever retention has done.
-    pub fn deleted_below(&self) -> Offset {
+    /// As [`Log::advance_log_start_offset`] has set it, whatever retention has done.
+    pub fn requested_log_start_offset(&self) -> Offset {
         self.state.floor
     }
 
     /// The first offset that clients may read. Replicas copy from [`Log::first_stored_offset`] on, which is
     /// never inside a batch.
-    pub fn floor(&self) -> Offset {
+    pub fn log_start_offset(&self) -> Offset {
         self.state.floor.max(self.state.start)
     }
 
-    /// What [`Log::floor`] would be after a power cut.
-    pub fn durable_floor(&self) -> Offset {
+    /// What [`Log::log_start_offset`] would be after a power cut.
+    pub fn durable_log_start_offset(&self) -> Offset {
         let checkpoint = self.folder.durable.lock().checkpoint;
         checkpoint.floor.max(checkpoint.start)
     }
@@ -110,7 +110,7 @@ impl Log {
         let removed_below = self.folder.durable.lock().removed_below;
         (removed_below < start).then(|| RetentionJob {
             folder: self.folder.clone(),
-            checkpoint: SyncJob::checkpoint(&self.folder, &self.state),
+            checkpoint: FlushJob::checkpoint(&self.folder, &self.state),
             start,
         })
     }

@@ -13,8 +13,8 @@ use crate::error::LogError;
 use crate::folder::{Folder, Name, SegmentId};
 use crate::isolation::SuspectFile;
 use crate::log::{Log, LogConfig};
-use crate::producers::StateMemory;
-use crate::repair::{MAX_COPY_BYTES, RangeCopy, WantedRange};
+use crate::producers::ProducerStateMemory;
+use crate::repair::{MAX_COPY_BYTES, RangeCopy, RepairRange};
 use crate::segment::Mark;
 
 const MAX_COPIES: u32 = 4;
@@ -33,11 +33,11 @@ impl Log {
     ///
     /// A replica that fails over and over keeps only its first few segments of each name. The later
     /// ones are copies of its leader's.
-    pub fn set_aside(
+    pub fn move_to_salvage(
         disk: Arc<dyn Disk>,
         dir: PathBuf,
         config: LogConfig,
-        memory: StateMemory,
+        memory: ProducerStateMemory,
     ) -> Result<Log, LogError> {
         let mut log = Log::empty_within(disk, dir, config, memory);
         let folder = log.folder.clone();
@@ -52,7 +52,7 @@ impl Log {
                 folder.disk.rename(&from, &to).map_err(|e| LogError::write("rename", &from, e))?;
             }
         }
-        log.restart_at(Offset(0))?;
+        log.truncate_fully_and_start_at(Offset(0))?;
         log.has_salvage = folder.list()?.iter().any(|name| matches!(name, Name::Salvage(_)));
         Ok(log)
     }
@@ -77,9 +77,9 @@ impl Log {
         disk: Arc<dyn Disk>,
         dir: PathBuf,
         has_failed: bool,
-        wanted: WantedRange,
+        wanted: RepairRange,
     ) -> Result<RangeCopy, LogError> {
-        let folder = Folder::new(disk, dir, StateMemory::default());
+        let folder = Folder::new(disk, dir, ProducerStateMemory::default());
         let names = folder.list()?;
         let mut files: Vec<_> = (names.into_iter())
             .filter_map(|name| match name {
@@ -128,7 +128,7 @@ fn read_range(
     folder: &Folder,
     id: SegmentId,
     name: Name,
-    wanted: WantedRange,
+    wanted: RepairRange,
 ) -> Result<RangeCopy, LogError> {
     let path = folder.path(name);
     let file = SuspectFile::whole(folder, &path)?;
@@ -159,5 +159,5 @@ fn read_range(
     if batches.is_empty() {
         return Ok(RangeCopy::Missing { end: wanted.end });
     }
-    Ok(RangeCopy::Sound { batches: batches.freeze(), end })
+    Ok(RangeCopy::Intact { batches: batches.freeze(), end })
 }

@@ -29,7 +29,7 @@ pub struct ScrubJob {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scrubbed {
+pub struct ScrubOutcome {
     /// Where the next step starts. It is `None` if this step started at the log's end.
     pub next: Option<Offset>,
     pub size_bytes: u64,
@@ -52,7 +52,7 @@ impl Log {
 
 impl ScrubJob {
     /// Blocks on the disk.
-    pub fn run(self) -> Result<Scrubbed, LogError> {
+    pub fn run(self) -> Result<ScrubOutcome, LogError> {
         let result = self.scrub();
         if self.folder.still_holds(self.generation, self.from) {
             result
@@ -61,31 +61,31 @@ impl ScrubJob {
         }
     }
 
-    fn scrub(&self) -> Result<Scrubbed, LogError> {
+    fn scrub(&self) -> Result<ScrubOutcome, LogError> {
         if self.is_first {
             self.check_checkpoint()?;
         }
         let Some(segment) = self.segment.as_ref().filter(|segment| segment.size_bytes() > 0) else {
-            return Ok(Scrubbed { next: None, size_bytes: 0 });
+            return Ok(ScrubOutcome { next: None, size_bytes: 0 });
         };
         if self.from == segment.base {
             self.check_files(segment)?;
         }
         let ranges = self.folder.corruption.ranges(segment.id());
         if let Some(known) = ranges.iter().find(|range| range.holds(self.from)) {
-            return Ok(Scrubbed { next: Some(known.to.end), size_bytes: 0 });
+            return Ok(ScrubOutcome { next: Some(known.to.end), size_bytes: 0 });
         }
         let below = ranges.iter().map(|range| range.from.end).find(|&start| start > self.from);
         match self.check_batches(segment, below.unwrap_or(segment.end())) {
             // The repair reads all of this segment.
             Err(LogError::CorruptRange { .. }) => {
-                Ok(Scrubbed { next: Some(segment.end()), size_bytes: 0 })
+                Ok(ScrubOutcome { next: Some(segment.end()), size_bytes: 0 })
             }
             result => result,
         }
     }
 
-    fn check_batches(&self, segment: &Segment, below: Offset) -> Result<Scrubbed, LogError> {
+    fn check_batches(&self, segment: &Segment, below: Offset) -> Result<ScrubOutcome, LogError> {
         let path = self.folder.path(Name::Segment(segment.id()));
         let start = Cursor::seek(&self.folder, segment, self.from)?.mark();
         // The page cache would hide what has happened on the device.
@@ -100,7 +100,7 @@ impl ScrubJob {
         }
         // Nor should the scrubber push out what clients read.
         self.folder.disk.evict(&path, start.position, size_bytes.max(1));
-        Ok(Scrubbed { next: Some(cursor.mark().end), size_bytes })
+        Ok(ScrubOutcome { next: Some(cursor.mark().end), size_bytes })
     }
 
     fn check_checkpoint(&self) -> Result<(), LogError> {

@@ -15,7 +15,7 @@ use crate::segment::{Mark, Segment};
 
 /// Which record to find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Search {
+pub enum TimestampQuery {
     /// The first whose timestamp is this or later.
     AtOrAfter(Timestamp),
     /// The first of those with the greatest timestamp (KIP-734).
@@ -23,10 +23,10 @@ pub enum Search {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Found {
+pub struct TimestampAndOffset {
     pub offset: Offset,
     pub timestamp: Timestamp,
-    pub epoch: LeaderEpoch,
+    pub leader_epoch: LeaderEpoch,
 }
 
 /// A search, to be run outside the log's lock.
@@ -38,19 +38,19 @@ pub struct SearchJob {
     /// Those that may hold the answer, in order.
     segments: Vec<Segment>,
     epochs: Epochs,
-    search: Search,
+    search: TimestampQuery,
     floor: Offset,
     below: Offset,
 }
 
 impl Log {
     /// Plans a search of the records from the floor on, in batches that end at or before `below`.
-    pub fn plan_search(&self, search: Search, below: Offset) -> SearchJob {
-        let floor = self.floor();
+    pub fn plan_search(&self, search: TimestampQuery, below: Offset) -> SearchJob {
+        let floor = self.log_start_offset();
         let whole = self.state.segments.iter().filter(|it| it.base >= floor && it.end() <= below);
         let least = match search {
-            Search::AtOrAfter(target) => Some(target),
-            Search::MaxTimestamp => whole.map(|segment| segment.tail.max_timestamp).max(),
+            TimestampQuery::AtOrAfter(target) => Some(target),
+            TimestampQuery::MaxTimestamp => whole.map(|segment| segment.tail.max_timestamp).max(),
         };
         let candidate = |it: &&Segment| {
             it.base < below && it.end() > floor && Some(it.tail.max_timestamp) >= least
@@ -69,16 +69,16 @@ impl Log {
 
 impl SearchJob {
     /// Blocks on the disk.
-    pub fn run(self) -> Result<Option<Found>, LogError> {
+    pub fn run(self) -> Result<Option<TimestampAndOffset>, LogError> {
         let from = self.segments.first().map_or(Offset(i64::MAX), |segment| segment.base);
         let result = self.find();
         if self.folder.still_holds(self.generation, from) { result } else { Err(LogError::Stale) }
     }
 
-    fn find(&self) -> Result<Option<Found>, LogError> {
+    fn find(&self) -> Result<Option<TimestampAndOffset>, LogError> {
         let target = match self.search {
-            Search::AtOrAfter(target) => target,
-            Search::MaxTimestamp => {
+            TimestampQuery::AtOrAfter(target) => target,
+            TimestampQuery::MaxTimestamp => {
                 let mut greatest = Timestamp(i64::MIN);
                 for segment in &self.segments {
                     greatest = greatest.max(match segment.base < self.floor {
@@ -128,7 +128,11 @@ impl SearchJob {
         Ok(cursor.mark())
     }
 
-    fn find_in(&self, segment: &Segment, target: Timestamp) -> Result<Option<Found>, LogError> {
+    fn find_in(
+        &self,
+        segment: &Segment,
+        target: Timestamp,
+    ) -> Result<Option<TimestampAndOffset>, LogError> {
         let mut cursor =
             self.cursor(segment, |mark| mark.max_timestamp < target || mark.end <= self.floor);
         while let Some(header) = cursor.peek()?
@@ -141,7 +145,11 @@ impl SearchJob {
             }
             let record = first_record_at_or_after(batch, target, self.floor);
             if let Some((offset, timestamp)) = record.map_err(|error| cursor.damage(error))? {
-                return Ok(Some(Found { offset, timestamp, epoch: header.leader_epoch }));
+                return Ok(Some(TimestampAndOffset {
+                    offset,
+                    timestamp,
+                    leader_epoch: header.leader_epoch,
+                }));
             }
         }
         Ok(None)

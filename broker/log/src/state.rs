@@ -9,9 +9,9 @@ use crate::encoding::{DecodeError, Encoder, Section, Sections};
 use crate::epochs::Epochs;
 use crate::error::LogError;
 use crate::folder::{Folder, Name};
-use crate::producers::{Producers, SNAPSHOT_MAGIC, StateFile, StateMemory, StateReader};
+use crate::producers::{ProducerStateMemory, Producers, SNAPSHOT_MAGIC, StateFile, StateReader};
 use crate::segment::{Mark, Segment};
-use crate::transactions::{Aborted, AbortedIndex};
+use crate::transactions::{AbortedIndex, AbortedTxn};
 
 const CHECKPOINT_MAGIC: [u8; 4] = *b"MRCP";
 
@@ -55,7 +55,7 @@ impl State {
     }
 
     /// Puts a state that has no memory budget yet under this one.
-    pub(crate) fn attach(&mut self, memory: &StateMemory) {
+    pub(crate) fn attach(&mut self, memory: &ProducerStateMemory) {
         self.producers.attach(memory);
         self.aborted.attach(memory);
     }
@@ -120,9 +120,9 @@ impl State {
             self.producers.note_coordinator(producer_id, coordinator_epoch);
             let (marker, stable) =
                 (header.base_offset, self.producers.open.first().unwrap_or(self.end));
-            self.aborted.extend(first.filter(|_| !commits).map(|first| Aborted {
+            self.aborted.extend(first.filter(|_| !commits).map(|first| AbortedTxn {
                 producer_id,
-                first,
+                first_offset: first,
                 marker,
                 stable,
             }));

@@ -24,7 +24,7 @@ const MAX_UNCHECKED_BYTES: u64 = 256 << 20;
 
 /// How much a sync makes durable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SyncDepth {
+pub enum FlushDepth {
     /// Every record, in as few syncs as will do: usually one.
     Records,
     /// Indexes, epochs and producers too, so that [`Log::open`] scans nothing.
@@ -34,7 +34,7 @@ pub enum SyncDepth {
 /// A sync, to be run outside the log's lock. Dropping it unrun is harmless.
 #[derive(Debug)]
 #[must_use]
-pub struct SyncJob {
+pub struct FlushJob {
     folder: Arc<Folder>,
     generation: u64,
     extent: Extent,
@@ -47,10 +47,10 @@ pub struct SyncJob {
     requests: u64,
 }
 
-/// The outcome of a [`SyncJob`], for [`Log::finish_sync`].
+/// The outcome of a [`FlushJob`], for [`Log::finish_flush`].
 #[derive(Debug)]
 #[must_use]
-pub struct Synced {
+pub struct FlushOutcome {
     generation: u64,
     end: Offset,
 }
@@ -101,7 +101,7 @@ impl Folder {
         self.durable.lock().requests += 1;
     }
 
-    /// Syncs a segment outside a [`SyncJob`], which must still learn that the file was unwatched.
+    /// Syncs a segment outside a [`FlushJob`], which must still learn that the file was unwatched.
     pub(crate) fn sync_beside_log(&self, path: &Path) -> Result<(), LogError> {
         let write_back = self.sync(path)?;
         self.durable.lock().unwatched |= write_back == FsyncOutcome::Unverified;
@@ -121,7 +121,7 @@ impl Folder {
 
 impl Log {
     /// The end of the records that are known to survive a power cut.
-    pub fn synced_offset(&self) -> Offset {
+    pub fn flushed_offset(&self) -> Offset {
         self.synced
     }
 
@@ -140,25 +140,25 @@ impl Log {
     }
 
     /// How much of the last segment [`Log::open`] would have to scan.
-    pub fn unchecked_bytes(&self) -> u64 {
+    pub fn bytes_since_checkpoint(&self) -> u64 {
         self.state.extent().bytes_since(self.folder.durable.lock().checkpoint)
     }
 
     /// Plans to sync all that has been appended so far; `None` if there is nothing to do.
-    pub fn plan_sync(&self, depth: SyncDepth) -> Option<SyncJob> {
+    pub fn plan_flush(&self, depth: FlushDepth) -> Option<FlushJob> {
         let durable = *self.folder.durable.lock();
         let unchecked = self.state.extent() != durable.checkpoint
             || durable.is_checkpoint_requested()
             || !self.folder.indexes_to_rebuild(&self.state).is_empty();
         // Recovery could not get past unsynced segments that retention has given up.
         let cut_off = durable.end < self.state.start;
-        if unchecked && (depth == SyncDepth::Checkpoint || cut_off) {
-            return Some(SyncJob::checkpoint(&self.folder, &self.state));
+        if unchecked && (depth == FlushDepth::Checkpoint || cut_off) {
+            return Some(FlushJob::checkpoint(&self.folder, &self.state));
         }
-        (self.synced < self.state.end).then(|| SyncJob::records(&self.folder, &self.state))
+        (self.synced < self.state.end).then(|| FlushJob::records(&self.folder, &self.state))
     }
 
-    pub fn finish_sync(&mut self, synced: Synced) {
+    pub fn finish_flush(&mut self, synced: FlushOutcome) {
         if synced.generation == self.folder.generation() {
             self.synced = self.synced.max(synced.end);
         }
@@ -178,10 +178,10 @@ impl Log {
     }
 }
 
-impl SyncJob {
-    fn records(folder: &Arc<Folder>, state: &State) -> SyncJob {
+impl FlushJob {
+    fn records(folder: &Arc<Folder>, state: &State) -> FlushJob {
         let first = state.segment_after(folder.durable.lock().end);
-        SyncJob {
+        FlushJob {
             folder: folder.clone(),
             generation: folder.generation(),
             extent: state.extent(),
@@ -193,7 +193,7 @@ impl SyncJob {
         }
     }
 
-    pub(crate) fn checkpoint(folder: &Arc<Folder>, state: &State) -> SyncJob {
+    pub(crate) fn checkpoint(folder: &Arc<Folder>, state: &State) -> FlushJob {
         let Durable { checkpoint: checked, requests, .. } = *folder.durable.lock();
         let damaged_indexes = folder.indexes_to_rebuild(state);
         let involved = |segment: &&Segment| {
@@ -201,7 +201,7 @@ impl SyncJob {
                 || Some(segment.base) > checked.last_segment
                 || damaged_indexes.contains(&segment.base)
         };
-        SyncJob {
+        FlushJob {
             folder: folder.clone(),
             generation: folder.generation(),
             extent: state.extent(),
@@ -214,9 +214,9 @@ impl SyncJob {
     }
 
     /// Blocks on the disk. After a failed sync the log refuses every change, later syncs included.
-    pub fn run(self) -> Result<Synced, LogError> {
+    pub fn run(self) -> Result<FlushOutcome, LogError> {
         self.execute()?;
-        Ok(Synced { generation: self.generation, end: self.extent.end })
+        Ok(FlushOutcome { generation: self.generation, end: self.extent.end })
     }
 
     pub(crate) fn execute(&self) -> Result<(), LogError> {

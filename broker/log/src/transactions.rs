@@ -8,7 +8,7 @@ use millrace_kafka_wire::batch::BatchHeader;
 
 use crate::error::LogError;
 use crate::log::Log;
-use crate::producers::StateMemory;
+use crate::producers::ProducerStateMemory;
 use crate::producers::table::{Block, Entry, Table, put_delta, take_delta};
 
 /// The newest aborted transactions are packed once there are this many.
@@ -24,9 +24,9 @@ pub(crate) struct Open {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Aborted {
+pub struct AbortedTxn {
     pub producer_id: i64,
-    pub first: Offset,
+    pub first_offset: Offset,
     pub(crate) marker: Offset,
     /// No transaction that ends after this one began below this.
     pub(crate) stable: Offset,
@@ -38,9 +38,9 @@ pub struct Aborted {
 /// [`AbortedIndex::check_readable`] has passed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AbortedIndex {
-    packed: Table<Aborted>,
+    packed: Table<AbortedTxn>,
     /// These follow the packed ones.
-    newest: Vec<Aborted>,
+    newest: Vec<AbortedTxn>,
 }
 
 /// What a log knows of one producer.
@@ -52,12 +52,12 @@ pub struct ProducerState {
     pub last_sequence: i32,
     pub last_timestamp: Timestamp,
     /// Where its last batch or marker ends.
-    pub end: Offset,
+    pub end_offset: Offset,
     /// The same for the oldest of the few batches that are remembered, if there is one.
-    pub oldest_end: Offset,
+    pub oldest_end_offset: Offset,
     /// Of its last marker; -1 if there was none.
     pub coordinator_epoch: i32,
-    pub open_since: Option<Offset>,
+    pub transaction_first_offset: Option<Offset>,
 }
 
 impl Log {
@@ -65,19 +65,20 @@ impl Log {
     ///
     /// A marker counts before it is committed. Its outcome was committed before it was written, so
     /// the next leader will be given the same.
-    pub fn stable_offset(&self, high_watermark: Offset) -> Offset {
+    pub fn last_stable_offset(&self, high_watermark: Offset) -> Offset {
         // While batches have yet to be replayed, any of them may have begun a transaction.
         let first_open =
             self.state.producers.open.first().into_iter().chain(self.replay_from).min();
-        first_open.map_or(high_watermark, |first| first.max(self.floor()).min(high_watermark))
+        first_open
+            .map_or(high_watermark, |first| first.max(self.log_start_offset()).min(high_watermark))
     }
 
     /// The aborted transactions that reach from before `to` to `from` or beyond, by first offset.
-    pub fn aborted_between(&self, from: Offset, to: Offset) -> Result<Vec<Aborted>, LogError> {
+    pub fn aborted_between(&self, from: Offset, to: Offset) -> Result<Vec<AbortedTxn>, LogError> {
         let index = &self.state.aborted;
         let mut found = index.overlapping(from, to);
         index.check_readable()?;
-        found.sort_by_key(|aborted| aborted.first);
+        found.sort_by_key(|aborted| aborted.first_offset);
         Ok(found)
     }
 
@@ -88,20 +89,23 @@ impl Log {
     }
 
     /// Those with a transaction open.
-    pub fn open_producers(&self) -> impl Iterator<Item = ProducerState> {
+    pub fn producers_with_open_transaction(&self) -> impl Iterator<Item = ProducerState> {
         self.state.producers.open.producer_ids().filter_map(|id| self.producer(id))
     }
 
     /// Those that wrote last and those with a transaction open, in the order of their ids.
     pub fn producers(&self) -> impl Iterator<Item = ProducerState> {
         let mut by_end = BTreeMap::new();
-        for producer in self.state.producers.describe_all().filter(|it| it.open_since.is_none()) {
-            by_end.insert(producer.end, producer);
+        for producer in
+            self.state.producers.describe_all().filter(|it| it.transaction_first_offset.is_none())
+        {
+            by_end.insert(producer.end_offset, producer);
             if by_end.len() > MAX_LISTED_PRODUCERS {
                 by_end.pop_first();
             }
         }
-        let mut listed: Vec<_> = by_end.into_values().chain(self.open_producers()).collect();
+        let mut listed: Vec<_> =
+            by_end.into_values().chain(self.producers_with_open_transaction()).collect();
         listed.sort_by_key(|producer| producer.id);
         listed.into_iter()
     }
@@ -141,7 +145,7 @@ impl Open {
 
 impl AbortedIndex {
     /// Puts an index that has no budget yet under this one.
-    pub(crate) fn attach(&mut self, memory: &StateMemory) {
+    pub(crate) fn attach(&mut self, memory: &ProducerStateMemory) {
         self.packed.attach(memory);
     }
 
@@ -150,7 +154,7 @@ impl AbortedIndex {
     }
 
     /// Adds transactions whose markers follow all that are here.
-    pub(crate) fn extend(&mut self, transactions: impl IntoIterator<Item = Aborted>) {
+    pub(crate) fn extend(&mut self, transactions: impl IntoIterator<Item = AbortedTxn>) {
         for aborted in transactions {
             self.newest.push(aborted);
             if self.newest.len() >= MAX_UNPACKED_ABORTED {
@@ -159,20 +163,20 @@ impl AbortedIndex {
         }
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Aborted> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = AbortedTxn> {
         self.iter_from(Offset(i64::MIN))
     }
 
     /// Those whose marker is at `from` or later.
-    pub(crate) fn iter_from(&self, from: Offset) -> impl Iterator<Item = Aborted> {
+    pub(crate) fn iter_from(&self, from: Offset) -> impl Iterator<Item = AbortedTxn> {
         self.scan(from, |_| true)
     }
 
     /// Those that reach from before `to` to `from` or beyond.
-    pub(crate) fn overlapping(&self, from: Offset, to: Offset) -> Vec<Aborted> {
+    pub(crate) fn overlapping(&self, from: Offset, to: Offset) -> Vec<AbortedTxn> {
         let mut found = Vec::new();
         for aborted in self.scan(from, |block| block.least_rank < to.0) {
-            found.extend((aborted.first < to).then_some(aborted));
+            found.extend((aborted.first_offset < to).then_some(aborted));
             if aborted.stable >= to {
                 break;
             }
@@ -197,7 +201,11 @@ impl AbortedIndex {
         self.retain_in(has_any, |aborted| !markers.contains(&aborted.marker));
     }
 
-    fn retain_in(&mut self, is_affected: impl Fn(&Block) -> bool, keep: impl Fn(&Aborted) -> bool) {
+    fn retain_in(
+        &mut self,
+        is_affected: impl Fn(&Block) -> bool,
+        keep: impl Fn(&AbortedTxn) -> bool,
+    ) {
         self.packed.edit(is_affected, |entries| entries.retain(&keep));
         self.newest.retain(&keep);
     }
@@ -206,51 +214,55 @@ impl AbortedIndex {
         &self,
         from: Offset,
         is_wanted: impl Fn(&Block) -> bool,
-    ) -> impl Iterator<Item = Aborted> {
+    ) -> impl Iterator<Item = AbortedTxn> {
         let newest = self.newest.iter().copied().filter(move |aborted| aborted.marker >= from);
         self.packed.scan(from.0, is_wanted).chain(newest)
     }
 }
 
-impl Entry for Aborted {
-    const ZERO: Aborted =
-        Aborted { producer_id: 0, first: Offset(0), marker: Offset(0), stable: Offset(0) };
+impl Entry for AbortedTxn {
+    const ZERO: AbortedTxn = AbortedTxn {
+        producer_id: 0,
+        first_offset: Offset(0),
+        marker: Offset(0),
+        stable: Offset(0),
+    };
 
     fn key(&self) -> i64 {
         self.marker.0
     }
 
     fn rank(&self) -> i64 {
-        self.first.0
+        self.first_offset.0
     }
 
-    fn pack(&self, previous: &Aborted, out: &mut Vec<u8>) {
+    fn pack(&self, previous: &AbortedTxn, out: &mut Vec<u8>) {
         put_delta(out, self.marker.0, previous.marker.0);
         put_delta(out, self.producer_id, previous.producer_id);
-        put_delta(out, self.first.0, self.marker.0);
+        put_delta(out, self.first_offset.0, self.marker.0);
         put_delta(out, self.stable.0, previous.stable.0);
     }
 
-    fn unpack(previous: &Aborted, bytes: &mut &[u8]) -> Option<Aborted> {
+    fn unpack(previous: &AbortedTxn, bytes: &mut &[u8]) -> Option<AbortedTxn> {
         let marker = Offset(take_delta(bytes, previous.marker.0)?);
         let producer_id = take_delta(bytes, previous.producer_id)?;
         let first = Offset(take_delta(bytes, marker.0)?);
         let stable = Offset(take_delta(bytes, previous.stable.0)?);
-        Some(Aborted { producer_id, first, marker, stable })
+        Some(AbortedTxn { producer_id, first_offset: first, marker, stable })
     }
 }
 
-impl Aborted {
+impl AbortedTxn {
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        [self.producer_id, self.first.0, self.marker.0, self.stable.0]
+        [self.producer_id, self.first_offset.0, self.marker.0, self.stable.0]
             .into_iter()
             .for_each(|it| out.put_i64(it));
     }
 
-    pub(crate) fn decode(bytes: &mut &[u8]) -> Result<Aborted, TryGetError> {
-        Ok(Aborted {
+    pub(crate) fn decode(bytes: &mut &[u8]) -> Result<AbortedTxn, TryGetError> {
+        Ok(AbortedTxn {
             producer_id: bytes.try_get_i64()?,
-            first: Offset(bytes.try_get_i64()?),
+            first_offset: Offset(bytes.try_get_i64()?),
             marker: Offset(bytes.try_get_i64()?),
             stable: Offset(bytes.try_get_i64()?),
         })

@@ -10,18 +10,18 @@ use crate::folder::{Folder, Name};
 use crate::log::Log;
 use crate::replay::replay_past_corruption;
 use crate::state::State;
-use crate::sync::{Durable, SyncJob, store_checkpoint};
+use crate::sync::{Durable, FlushJob, store_checkpoint};
 
 impl Log {
     /// Drops the batches that end after `to`, so the log may end before it. Below the start, this
-    /// is [`Log::restart_at`]. It blocks on the disk, and leaves what remains synced.
+    /// is [`Log::truncate_fully_and_start_at`]. It blocks on the disk, and leaves what remains synced.
     ///
     /// After an error that is not fatal, the log is as it was. One of those is corruption that
     /// [`Log::plan_repair`] has yet to isolate.
     pub fn truncate(&mut self, to: Offset) -> Result<(), LogError> {
         self.folder.check_writable()?;
         if to < self.state.start {
-            return self.restart_at(to);
+            return self.truncate_fully_and_start_at(to);
         } else if to >= self.state.end {
             return Ok(());
         }
@@ -29,7 +29,7 @@ impl Log {
         let folder = &self.folder.clone();
         if folder.durable.lock().is_checkpoint_requested() {
             // The producers must not come from an outdated checkpoint or snapshot.
-            SyncJob::checkpoint(folder, &self.state).execute()?;
+            FlushJob::checkpoint(folder, &self.state).execute()?;
         }
         let corrupt = self.corrupt_ranges().into_iter().find(|range| range.contains(&to));
         let to = corrupt.map_or(to, |range| range.start);
@@ -39,7 +39,7 @@ impl Log {
         }
         // The checkpoint goes first. Until the cut, recovery finds the dropped batches after it.
         folder.create(&folder.path(Name::Cutting))?;
-        let checkpoint = SyncJob::checkpoint(folder, &state);
+        let checkpoint = FlushJob::checkpoint(folder, &state);
         checkpoint.execute()?;
         folder.invalidate_jobs();
         cut(folder, &state).map_err(|error| folder.fail(error))?;
@@ -52,7 +52,7 @@ impl Log {
     /// blocks on the disk.
     ///
     /// After an error that is not fatal, the log is as it was.
-    pub fn restart_at(&mut self, start: Offset) -> Result<(), LogError> {
+    pub fn truncate_fully_and_start_at(&mut self, start: Offset) -> Result<(), LogError> {
         let folder = &self.folder;
         folder.check_writable()?;
         if start < Offset(0) {

@@ -16,7 +16,7 @@ use proptest::prelude::*;
 use crate::fixture::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
-pub(crate) const TERMS: CompactionTerms = CompactionTerms {
+pub(crate) const TERMS: CompactionParameters = CompactionParameters {
     settings: CompactionSettings {
         min_dirty_ratio: 0.0,
         min_lag: Duration::ZERO,
@@ -78,7 +78,7 @@ fn table(log: &Log) -> BTreeMap<String, String> {
 /// Returns whether a pass was due.
 pub(crate) fn compact(
     log: &mut Log,
-    terms: CompactionTerms,
+    terms: CompactionParameters,
     hours_on: i64,
 ) -> Result<bool, LogError> {
     compact_within(log, terms, Timestamp(NOW.0 + hours_on * 3_600_001), u64::MAX)
@@ -86,16 +86,16 @@ pub(crate) fn compact(
 
 fn compact_within(
     log: &mut Log,
-    terms: CompactionTerms,
+    terms: CompactionParameters,
     now: Timestamp,
     room_bytes: u64,
 ) -> Result<bool, LogError> {
-    sync(log, SyncDepth::Checkpoint)?;
+    sync(log, FlushDepth::Checkpoint)?;
     let mut next = log.plan_compaction(terms, now)?;
     let was_due = next.is_some();
     while let Some(job) = next {
         next = log.finish_compaction(job.run(room_bytes)?, now);
-        sync(log, SyncDepth::Checkpoint)?;
+        sync(log, FlushDepth::Checkpoint)?;
     }
     Ok(was_due)
 }
@@ -121,7 +121,7 @@ fn the_last_record_of_each_key_stays_at_its_offset_in_one_file() {
 fn the_sections_of_the_checkpoint_are_as_documented() {
     let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
     write(&mut log, &["a=1 b=1", "a", "z=1"]);
-    log.delete_below(Offset(1));
+    log.advance_log_start_offset(Offset(1));
     compact(&mut log, TERMS, 0).unwrap();
     let (_, bytes) = contents(&*disk, DIR).pop().unwrap();
     let found: String = bytes[..bytes.len() - 4].iter().map(|byte| format!("{byte:02x}")).collect();
@@ -153,7 +153,8 @@ fn a_tombstone_outlasts_its_life_and_every_replicas_compaction() {
     compact(&mut log, TERMS, 5).unwrap();
     assert!(!compact(&mut log, TERMS, 5).unwrap(), "its life counts from the first pass");
     assert!(
-        !compact(&mut log, CompactionTerms { tombstones_below: Offset(2), ..TERMS }, 9).unwrap()
+        !compact(&mut log, CompactionParameters { tombstones_below: Offset(2), ..TERMS }, 9)
+            .unwrap()
     );
     assert_eq!(show(&log), "1:b=1 2:a 3:z=1");
     assert!(compact(&mut log, TERMS, 9).unwrap());
@@ -165,14 +166,14 @@ fn a_tombstone_outlasts_its_life_and_every_replicas_compaction() {
 fn an_uncommitted_record_replaces_nothing() {
     let (_, mut log) = memory_log(SEGMENT_A_BATCH);
     write(&mut log, &["a=1", "a=2", "a=3", "z=1"]);
-    compact(&mut log, CompactionTerms { below: Offset(2), ..TERMS }, 0).unwrap();
+    compact(&mut log, CompactionParameters { below: Offset(2), ..TERMS }, 0).unwrap();
     log.truncate(Offset(2)).unwrap();
     assert_eq!(show(&log), "1:a=2");
 }
 
 #[test]
 fn the_lags_and_the_ratio_decide_when() {
-    let with = |settings| CompactionTerms { settings, ..TERMS };
+    let with = |settings| CompactionParameters { settings, ..TERMS };
     let (_, mut log) = memory_log(SEGMENT_A_BATCH);
     write(&mut log, &["a=1", "b=1", "c=1", "a=2"]);
     let young = with(CompactionSettings { min_lag: HOUR * 2, ..TERMS.settings });
@@ -205,16 +206,16 @@ fn a_copy_of_a_compacted_log_knows_its_epochs_and_producers() {
     let (_, mut copy) = memory_log(ONE_SEGMENT);
     copy.append_replicated(&read_all(&log).unwrap(), NOW).unwrap();
     assert_eq!(show(&copy), "3:a=3 4:z=1");
-    assert_eq!(copy.end_of_epoch(LeaderEpoch(1)), (Some(LeaderEpoch(1)), Offset(1)));
+    assert_eq!(copy.end_offset_for_epoch(LeaderEpoch(1)), (Some(LeaderEpoch(1)), Offset(1)));
     let retried = copy.append(sent, LeaderEpoch(3), NOW).unwrap();
-    assert_eq!((retried.base, retried.bytes), (Offset(2), None));
+    assert_eq!((retried.base_offset, retried.bytes), (Offset(2), None));
 }
 
 #[test]
 fn overtaken_work_is_stale_and_a_full_volume_changes_nothing() {
     let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
     write(&mut log, &["a=1", "a=2", "z=1"]);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     let before = contents(&*disk, DIR);
     let plan = |log: &mut Log| log.plan_compaction(TERMS, NOW).unwrap().unwrap();
     assert!(matches!(plan(&mut log).run(10), Err(LogError::Write(_))));
@@ -238,7 +239,7 @@ fn a_crash_at_any_point_loses_no_value_and_revives_none() {
                 &mut log,
                 &["a=1 b=1", "c=1", "a=2 d=1", "b", "c=2 e=1", "d", "a=3", "f=1", "z=1"],
             );
-            sync(&mut log, SyncDepth::Checkpoint).unwrap();
+            sync(&mut log, FlushDepth::Checkpoint).unwrap();
             let expected = table(&log);
             disk.inject(InjectedFault::Halt, calls);
             has_finished = [0, 2].into_iter().all(|hours| compact(&mut log, TERMS, hours).is_ok());
@@ -269,24 +270,24 @@ fn overwrite(log: &mut Log, keys: usize, rounds: usize) {
     }
 }
 
-const LOW_SPACE: CompactionTerms =
-    CompactionTerms { space: SpaceLimits { is_low: true, ..SpaceLimits::NONE }, ..TERMS };
+const LOW_SPACE: CompactionParameters =
+    CompactionParameters { space: SpaceLimits { is_low: true, ..SpaceLimits::NONE }, ..TERMS };
 
 #[test]
 fn a_segment_whose_live_records_exceed_the_free_space_is_compacted_in_parts() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     overwrite(&mut log, 100, 4);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     let (expected, volume_bytes) = (table(&log), stored_bytes(&disk) + 100_000);
     assert!(log.plan_compaction(LOW_SPACE, NOW).unwrap().is_none(), "it closes the segment");
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
 
     let mut next = log.plan_compaction(LOW_SPACE, NOW).unwrap();
     while let Some(job) = next {
         let step = job.run((volume_bytes - stored_bytes(&disk)) as u64 / 2).unwrap();
         assert!(stored_bytes(&disk) < volume_bytes);
         next = log.finish_compaction(step, NOW);
-        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        sync(&mut log, FlushDepth::Checkpoint).unwrap();
         assert_eq!(table(&log), expected);
     }
     assert!(stored_bytes(&disk) < 420_000, "{}", stored_bytes(&disk));
@@ -305,8 +306,8 @@ fn a_crash_while_a_segment_is_split_loses_no_value_and_revives_none() {
         for seed in 0..4 {
             let (disk, mut log) = memory_log(ONE_SEGMENT);
             write(&mut log, &["a=1 b=1", "c=1", "a=2 d=1", "b", "c=2 e=1", "d", "a=3", "f=1"]);
-            log.roll_at(1).unwrap();
-            sync(&mut log, SyncDepth::Checkpoint).unwrap();
+            log.roll_at_size(1).unwrap();
+            sync(&mut log, FlushDepth::Checkpoint).unwrap();
             let expected = table(&log);
             disk.inject(InjectedFault::Halt, calls);
             has_finished = [0, 2].into_iter().all(|hours| run(&mut log, hours).is_ok());
@@ -331,11 +332,11 @@ fn a_truncation_into_a_split_segment_still_knows_its_producers() {
     let sent =
         |sequence: i32| checked(keyed(&format!("{}=1", sequence.max(1))).producer(7, 0, sequence));
     (0..8).for_each(|sequence| _ = log.append(sent(sequence), LeaderEpoch(1), NOW).unwrap());
-    log.roll_at(1).unwrap();
+    log.roll_at_size(1).unwrap();
     assert!(compact_within(&mut log, TERMS, NOW, 300).unwrap());
     log.truncate(Offset(7)).unwrap();
-    assert_eq!(log.append(sent(5), LeaderEpoch(1), NOW).unwrap().base, Offset(5));
-    assert_eq!(log.append(sent(7), LeaderEpoch(1), NOW).unwrap().base, Offset(7));
+    assert_eq!(log.append(sent(5), LeaderEpoch(1), NOW).unwrap().base_offset, Offset(5));
+    assert_eq!(log.append(sent(7), LeaderEpoch(1), NOW).unwrap().base_offset, Offset(7));
 }
 
 #[test]
@@ -345,9 +346,11 @@ fn a_pass_that_reclaims_little_delays_the_next_by_what_it_wrote() {
     overwrite(&mut log, 900, 1);
     let mut passes = Vec::new();
     for second in 0..12 {
-        log.roll_at(1).unwrap();
+        log.roll_at_size(1).unwrap();
         let now = Timestamp(NOW.0 + second * 1000);
-        if compact_within(&mut log, CompactionTerms { settings, ..TERMS }, now, u64::MAX).unwrap() {
+        if compact_within(&mut log, CompactionParameters { settings, ..TERMS }, now, u64::MAX)
+            .unwrap()
+        {
             passes.push(second);
         }
         write(&mut log, &[&second.to_string()]);
@@ -361,7 +364,7 @@ fn a_large_segment_is_not_rewritten_to_join_a_small_one() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     overwrite(&mut log, 100, 1);
     for words in ["a=1", "a=2", "z=1"] {
-        log.roll_at(1).unwrap();
+        log.roll_at_size(1).unwrap();
         write(&mut log, &[words]);
     }
     compact(&mut log, TERMS, 0).unwrap();
@@ -383,7 +386,7 @@ fn a_marker_stays_while_the_first_snapshot_shows_its_transaction_as_open() {
         log.append(batch, LeaderEpoch(1), NOW).unwrap();
     }
     write(&mut log, &["y=1", "z=1"]);
-    log.delete_below(Offset(1));
+    log.advance_log_start_offset(Offset(1));
     log.plan_retention(None, None, END, Timestamp(i64::MAX / 2)).unwrap().run().unwrap();
     log.set_config(config(ONE_SEGMENT));
     (0..4).for_each(|round| _ = compact(&mut log, TERMS, round * 2).unwrap());
@@ -409,7 +412,7 @@ proptest! {
         let expected = table(&log);
         for hours in 0..110 {
             let now = Timestamp(NOW.0 + hours * 3_600_001);
-            compact_within(&mut log, CompactionTerms { max_keys, ..TERMS }, now, room_bytes).unwrap();
+            compact_within(&mut log, CompactionParameters { max_keys, ..TERMS }, now, room_bytes).unwrap();
             prop_assert_eq!(&table(&log), &expected);
         }
         prop_assert_eq!(by_offset(&log).len(), expected.len());
@@ -422,13 +425,16 @@ fn deleted_records_are_hidden_at_once_and_their_segments_go() {
     for timestamps in [&[99][..], &[90, 10, 30], &[20]] {
         log.append(checked(&records(timestamps, 1)), LeaderEpoch(1), NOW).unwrap();
     }
-    log.delete_below(Offset(2));
+    log.advance_log_start_offset(Offset(2));
     let find = |search| log.plan_search(search, END).run().unwrap().unwrap().offset.0;
-    assert_eq!([Search::AtOrAfter(Timestamp(0)), Search::MaxTimestamp].map(find), [2, 3]);
-    assert_eq!((log.floor(), log.durable_floor()), (Offset(2), Offset(0)));
+    assert_eq!(
+        [TimestampQuery::AtOrAfter(Timestamp(0)), TimestampQuery::MaxTimestamp].map(find),
+        [2, 3]
+    );
+    assert_eq!((log.log_start_offset(), log.durable_log_start_offset()), (Offset(2), Offset(0)));
 
     log.plan_retention(None, None, END, NOW).unwrap().run().unwrap();
     disk.crash(0);
     let log = reopen(&disk).unwrap();
-    assert_eq!((log.first_stored_offset(), log.floor()), (Offset(1), Offset(2)));
+    assert_eq!((log.first_stored_offset(), log.log_start_offset()), (Offset(1), Offset(2)));
 }

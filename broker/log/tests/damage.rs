@@ -6,7 +6,7 @@ use std::path::Path;
 
 use millrace_disk::Disk;
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_log::{Log, LogError, SyncDepth};
+use millrace_log::{FlushDepth, Log, LogError};
 use repair::{repair, repair_alone};
 
 use crate::fixture::*;
@@ -66,14 +66,14 @@ fn no_flipped_bit_passes_for_a_gap_or_a_new_epoch() {
 fn after_any_flipped_bit_the_checkpoint_is_rebuilt() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     let batches = fill(&mut log, 3, 4).concat();
-    log.delete_below(Offset(2));
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    log.advance_log_start_offset(Offset(2));
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     let path = Path::new(CHECKPOINT);
     for bit in 0..8 * disk.size_bytes(path).unwrap() {
         disk.flip_bit(path, bit).unwrap();
         let log = reopen(&disk).unwrap();
         assert!(log.wants_checkpoint());
-        assert_eq!((log.floor(), read_all(&log).unwrap()), (Offset(2), batches.clone()));
+        assert_eq!((log.log_start_offset(), read_all(&log).unwrap()), (Offset(2), batches.clone()));
         disk.flip_bit(path, bit).unwrap();
     }
 }
@@ -143,7 +143,7 @@ fn a_newer_format_stops_the_open_and_nothing_is_modified() {
 fn a_checkpoint_that_contradicts_itself_is_rebuilt() {
     let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
     let batches = fill(&mut log, 2, 4).concat();
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     let (_, intact) = contents(&*disk, DIR).pop().unwrap();
     // The log's start and end; then the first segment's size, end and number of index entries.
     for (at, value) in [(12, -1), (12, 1), (20, 3), (42, 0), (50, 0), (50, 2), (66, -1_i64)] {
@@ -163,7 +163,7 @@ fn an_index_entry_that_leads_past_the_records_is_no_empty_read() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     fill(&mut log, 1, 32_768);
     fill(&mut log, 1, 4);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     let entry = sealed(&format!("{:032} {:016x} {:016x} {:016x}", 0, log.size_bytes(), 1, 0));
     disk.write(&file(DIR, 0, "index"), 0, &entry[16..]).unwrap();
     assert_corrupt(read_one(&log, 1), FIRST_SEGMENT);
@@ -184,7 +184,7 @@ fn the_formats_are_as_documented() {
     let batch = checked(records(&[5], 32_768).producer(7, 1, 3));
     log.append(batch, LeaderEpoch(2), NOW).unwrap();
     log.append(checked(&records(&[6], 0)), LeaderEpoch(2), NOW).unwrap();
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
 
     let mark = "0000000000008048 0000000000000001 0000000000000005";
     let producers = "0004 0000003b  0000000000000007 0001 0000000000000001 00000000000f4240 01

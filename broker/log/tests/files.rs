@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use millrace_disk::{Disk, FileDisk};
 use millrace_ids::{Offset, Timestamp};
-use millrace_log::{Log, LogError, Search, SyncDepth};
+use millrace_log::{FlushDepth, Log, LogError, TimestampQuery};
 use parking_lot::Mutex;
 use tempfile::tempdir;
 
@@ -23,14 +23,14 @@ fn a_torn_tail_is_cut_and_the_log_goes_on() {
         let dir = tempdir().unwrap();
         let mut log = open(dir.path());
         let mut batches = fill(&mut log, 2, 10);
-        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        sync(&mut log, FlushDepth::Checkpoint).unwrap();
         batches.extend(fill(&mut log, 1, 10));
         let torn = fill(&mut log, 1, 10).remove(0);
         let (path, whole) = (file(&dir, 0, "log"), batches.concat());
         fs::write(&path, [&whole, &torn[..kept_bytes], &vec![0; zeros]].concat()).unwrap();
 
         let mut log = open(dir.path());
-        assert_eq!((log.synced_offset(), log.end_offset()), (Offset(2), Offset(3)));
+        assert_eq!((log.flushed_offset(), log.end_offset()), (Offset(2), Offset(3)));
         assert_eq!(fs::read(&path).unwrap(), whole);
         batches.extend(fill(&mut log, 1, 20));
         assert_eq!(read_all(&open(dir.path())).unwrap(), batches.concat());
@@ -50,7 +50,7 @@ fn a_damaged_index_gives_right_answers_and_is_rebuilt() {
         let dir = tempdir().unwrap();
         let mut log = open(dir.path());
         let batches = fill(&mut log, 30, 8_000);
-        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        sync(&mut log, FlushDepth::Checkpoint).unwrap();
         let path = file(&dir, 0, "index");
         let index = fs::read(&path).unwrap();
         damage(&path, &index);
@@ -58,11 +58,12 @@ fn a_damaged_index_gives_right_answers_and_is_rebuilt() {
         let mut log = open(dir.path());
         for (offset, batch) in (0..).zip(&batches) {
             assert_eq!(read_one(&log, offset).unwrap(), batch);
-            let found = log.plan_search(Search::AtOrAfter(Timestamp(offset)), END).run().unwrap();
+            let found =
+                log.plan_search(TimestampQuery::AtOrAfter(Timestamp(offset)), END).run().unwrap();
             assert_eq!(found.unwrap().offset, Offset(offset));
         }
         assert!(log.wants_checkpoint());
-        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        sync(&mut log, FlushDepth::Checkpoint).unwrap();
         assert!(!log.wants_checkpoint());
         assert_eq!(fs::read(&path).unwrap(), index);
 
@@ -73,7 +74,7 @@ fn a_damaged_index_gives_right_answers_and_is_rebuilt() {
         for (offset, batch) in (0..).zip(&batches) {
             assert_eq!(read_one(&log, offset).unwrap(), batch);
         }
-        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        sync(&mut log, FlushDepth::Checkpoint).unwrap();
         assert_eq!(fs::read(&path).unwrap(), index);
     }
 }
@@ -112,8 +113,8 @@ fn a_write_lost_while_its_file_was_closed_fails_the_sync() {
         if lost {
             fs::write(file(&dir, 0, "log"), vec![0; size_bytes]).unwrap();
         }
-        assert_eq!(sync(&mut log, SyncDepth::Records).is_err_and(|error| error.is_fatal()), lost);
-        assert_eq!(log.synced_offset(), Offset(if lost { 0 } else { 2 }));
+        assert_eq!(sync(&mut log, FlushDepth::Records).is_err_and(|error| error.is_fatal()), lost);
+        assert_eq!(log.flushed_offset(), Offset(if lost { 0 } else { 2 }));
     }
 }
 
@@ -138,7 +139,7 @@ fn other_files_in_the_folder_are_left_alone() {
     let mut log = open(dir.path());
     fill(&mut log, 2, 10);
     log.truncate(Offset(1)).unwrap();
-    log.restart_at(Offset(9)).unwrap();
+    log.truncate_fully_and_start_at(Offset(9)).unwrap();
     assert_eq!(open(dir.path()).first_stored_offset(), Offset(9));
     names.iter().for_each(|name| assert_eq!(fs::read(dir.path().join(name)).unwrap(), b"mine"));
 }

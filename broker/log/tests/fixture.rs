@@ -8,7 +8,7 @@ use bytes::Bytes;
 use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, BatchLimits, CheckedBatch};
-use millrace_log::{Log, LogConfig, LogError, SyncDepth};
+use millrace_log::{FlushDepth, Log, LogConfig, LogError};
 
 pub(crate) const NOW: Timestamp = Timestamp(1_000_000);
 pub(crate) const END: Offset = Offset(i64::MAX);
@@ -66,9 +66,9 @@ pub(crate) fn fill(log: &mut Log, count: usize, value_bytes: usize) -> Vec<Bytes
     (0..count).map(append).collect()
 }
 
-pub(crate) fn sync(log: &mut Log, depth: SyncDepth) -> Result<(), LogError> {
-    if let Some(job) = log.plan_sync(depth) {
-        log.finish_sync(job.run()?);
+pub(crate) fn sync(log: &mut Log, depth: FlushDepth) -> Result<(), LogError> {
+    if let Some(job) = log.plan_flush(depth) {
+        log.finish_flush(job.run()?);
     }
     Ok(())
 }
@@ -81,9 +81,9 @@ pub(crate) fn read_all(log: &Log) -> Result<Vec<u8>, LogError> {
     let (mut bytes, mut from) = (Vec::new(), log.first_stored_offset());
     while from < log.end_offset() {
         let chunk = log.plan_read(from, END, usize::MAX, false).run()?;
-        assert!(chunk.end > from);
+        assert!(chunk.end_offset > from);
         bytes.extend_from_slice(&chunk.bytes);
-        from = chunk.end;
+        from = chunk.end_offset;
     }
     Ok(bytes)
 }

@@ -2,7 +2,7 @@
 
 use millrace_disk::{Disk, DiskCounts, InjectedFault};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_log::{Log, LogError, Search, SyncDepth};
+use millrace_log::{FlushDepth, Log, LogError, TimestampQuery};
 
 use crate::fixture::*;
 
@@ -12,8 +12,8 @@ fn an_empty_log_leaves_no_trace() {
     let mut log = reopen(&disk).unwrap();
     log.append_replicated(&[], NOW).unwrap();
     log.truncate(Offset(0)).unwrap();
-    log.restart_at(Offset(0)).unwrap();
-    assert!(log.plan_sync(SyncDepth::Checkpoint).is_none());
+    log.truncate_fully_and_start_at(Offset(0)).unwrap();
+    assert!(log.plan_flush(FlushDepth::Checkpoint).is_none());
     assert!(log.plan_retention(None, Some(0), END, NOW).is_none());
     assert_eq!(disk.list("/".as_ref()).unwrap(), [""; 0]);
 }
@@ -24,7 +24,7 @@ fn a_destroyed_log_stays_gone() {
         let (disk, mut log) = memory_log(ONE_SEGMENT);
         Log::destroy(&*disk, DIR.as_ref()).unwrap();
         fill(&mut log, 1, 10);
-        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        sync(&mut log, FlushDepth::Checkpoint).unwrap();
         Log::destroy(&*disk, DIR.as_ref()).unwrap();
         disk.crash(seed);
         assert_eq!(disk.list("/topic".as_ref()).unwrap(), [""; 0]);
@@ -43,8 +43,8 @@ fn syncing_records_takes_one_sync_once_the_names_are_durable() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     for syncs in [4, 5, 6] {
         fill(&mut log, 2, 40_000);
-        sync(&mut log, SyncDepth::Records).unwrap();
-        assert_eq!((disk.counts().fsyncs, log.synced_offset()), (syncs, log.end_offset()));
+        sync(&mut log, FlushDepth::Records).unwrap();
+        assert_eq!((disk.counts().fsyncs, log.flushed_offset()), (syncs, log.end_offset()));
     }
 }
 
@@ -52,17 +52,17 @@ fn syncing_records_takes_one_sync_once_the_names_are_durable() {
 fn a_sync_covers_only_what_came_before_its_plan() {
     let (_, mut log) = memory_log(ONE_SEGMENT);
     fill(&mut log, 2, 0);
-    let job = log.plan_sync(SyncDepth::Records).unwrap();
+    let job = log.plan_flush(FlushDepth::Records).unwrap();
     fill(&mut log, 1, 0);
-    log.finish_sync(job.run().unwrap());
-    assert_eq!(log.synced_offset(), Offset(2));
+    log.finish_flush(job.run().unwrap());
+    assert_eq!(log.flushed_offset(), Offset(2));
 }
 
 #[test]
 fn opening_reads_only_the_checkpoint_and_what_follows_it() {
     let (disk, mut log) = memory_log(200_000);
     fill(&mut log, 50, 10_000);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     let checkpoint_bytes = disk.size_bytes(CHECKPOINT.as_ref()).unwrap();
     for tail in [0, 2] {
         let tail_bytes = fill(&mut log, tail, 100).concat().len() as u64;
@@ -70,7 +70,10 @@ fn opening_reads_only_the_checkpoint_and_what_follows_it() {
         log = reopen(&disk).unwrap();
         let read_bytes = before.read_bytes + checkpoint_bytes + tail_bytes;
         assert_eq!(disk.counts(), DiskCounts { read_bytes, ..before });
-        assert_eq!((log.synced_offset(), log.end_offset()), (Offset(50), Offset(50 + tail as i64)));
+        assert_eq!(
+            (log.flushed_offset(), log.end_offset()),
+            (Offset(50), Offset(50 + tail as i64))
+        );
     }
 }
 
@@ -86,7 +89,8 @@ fn the_index_keeps_reads_and_searches_short_in_a_long_segment() {
     for offset in (0..1_000).step_by(37) {
         let before = disk.counts().read_bytes;
         assert_eq!(read_one(&log, offset).unwrap(), batches[offset as usize]);
-        let found = log.plan_search(Search::AtOrAfter(Timestamp(offset)), END).run().unwrap();
+        let found =
+            log.plan_search(TimestampQuery::AtOrAfter(Timestamp(offset)), END).run().unwrap();
         assert_eq!(found.unwrap().offset, Offset(offset));
         assert!(disk.counts().read_bytes - before < 400_000);
     }
@@ -100,7 +104,10 @@ fn a_read_takes_as_many_batches_as_fit() {
     for (below, max_bytes, end) in [(9, 3 * size_bytes, 5), (9, 3 * size_bytes - 1, 4), (6, 999, 6)]
     {
         let chunk = log.plan_read(Offset(2), Offset(below), max_bytes, false).run().unwrap();
-        assert_eq!((chunk.end.0, chunk.bytes.to_vec()), (end, batches[2..end as usize].concat()));
+        assert_eq!(
+            (chunk.end_offset.0, chunk.bytes.to_vec()),
+            (end, batches[2..end as usize].concat())
+        );
     }
 }
 
@@ -112,7 +119,7 @@ fn overtaken_reads_and_searches_are_stale() {
             fill(&mut log, 3, 10);
             Some(log)
         },
-        |mut log| log.restart_at(Offset(0)).map(|()| log).ok(),
+        |mut log| log.truncate_fully_and_start_at(Offset(0)).map(|()| log).ok(),
         |mut log| log.plan_retention(None, Some(1), END, NOW)?.run().map(|()| log).ok(),
         |_| None,
     ];
@@ -120,7 +127,7 @@ fn overtaken_reads_and_searches_are_stale() {
         let (_, mut log) = memory_log(SEGMENT_A_BATCH);
         fill(&mut log, 3, 10);
         let read = log.plan_read(Offset(0), END, 999, true);
-        let search = log.plan_search(Search::AtOrAfter(Timestamp(0)), END);
+        let search = log.plan_search(TimestampQuery::AtOrAfter(Timestamp(0)), END);
         let _log = change(log);
         assert!(matches!(read.run(), Err(LogError::Stale)));
         assert!(matches!(search.run(), Err(LogError::Stale)));
@@ -142,11 +149,11 @@ fn a_failed_sync_is_never_tried_again() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     fill(&mut log, 1, 10);
     disk.inject(InjectedFault::Fsync, 0);
-    assert!(sync(&mut log, SyncDepth::Records).unwrap_err().is_fatal());
+    assert!(sync(&mut log, FlushDepth::Records).unwrap_err().is_fatal());
     disk.clear_fault();
-    assert!(sync(&mut log, SyncDepth::Records).unwrap_err().is_fatal());
+    assert!(sync(&mut log, FlushDepth::Records).unwrap_err().is_fatal());
     assert!(log.append_replicated(&[], NOW).unwrap_err().is_fatal());
-    assert_eq!((disk.counts().fsyncs, log.synced_offset()), (1, Offset(0)));
+    assert_eq!((disk.counts().fsyncs, log.flushed_offset()), (1, Offset(0)));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::BatchHeader;
-use millrace_log::{AppendError, Chunk, Found, Log, LogError, Search};
+use millrace_log::{AppendError, Log, LogError, ReadOutcome, TimestampAndOffset, TimestampQuery};
 
 use crate::fixture::{END, NOW, checked, read_all, records};
 
@@ -92,7 +92,7 @@ impl Model {
             let epoch = known.iter().map(|it| it.leader_epoch).filter(|it| *it <= asked).max();
             let next = known.iter().find(|header| header.leader_epoch > asked);
             let end = next.map_or(self.end(), |header| header.base_offset);
-            assert_eq!(log.end_of_epoch(asked), (epoch, end), "the end of epoch {asked}");
+            assert_eq!(log.end_offset_for_epoch(asked), (epoch, end), "the end of epoch {asked}");
         }
     }
 
@@ -115,7 +115,7 @@ impl Model {
 
     pub(crate) fn assert_read(&self, log: &Log, from: Offset, below: Offset, max_bytes: usize) {
         for at_least_one in [false, true] {
-            let Chunk { bytes, end } =
+            let ReadOutcome { bytes, end_offset: end } =
                 log.plan_read(from, below, max_bytes, at_least_one).run().unwrap();
             let (mut rest, mut reached) = (&bytes[..], from);
             for (number, batch) in self.between(from, below).enumerate() {
@@ -135,18 +135,18 @@ impl Model {
     pub(crate) fn assert_search(&self, log: &Log, target: Timestamp, below: Offset) {
         let all: Vec<_> = (self.between(self.start, below))
             .flat_map(|Batch { header, timestamps, .. }| {
-                (0..).zip(timestamps).map(|(delta, &timestamp)| Found {
+                (0..).zip(timestamps).map(|(delta, &timestamp)| TimestampAndOffset {
                     offset: header.base_offset + delta,
                     timestamp: Timestamp(timestamp),
-                    epoch: header.leader_epoch,
+                    leader_epoch: header.leader_epoch,
                 })
             })
             .collect();
         let first_from = |least| all.iter().copied().find(|record| record.timestamp >= least);
         let greatest = all.iter().map(|record| record.timestamp).max();
         let search = |search| log.plan_search(search, below).run().unwrap();
-        assert_eq!(search(Search::AtOrAfter(target)), first_from(target));
-        assert_eq!(search(Search::MaxTimestamp), greatest.and_then(first_from));
+        assert_eq!(search(TimestampQuery::AtOrAfter(target)), first_from(target));
+        assert_eq!(search(TimestampQuery::MaxTimestamp), greatest.and_then(first_from));
     }
 }
 
@@ -154,7 +154,9 @@ impl Model {
 fn probe(log: &mut Log, id: i64, epoch: i16, sequence: i32, count: usize) -> Verdict {
     let batch = checked(records(&vec![0; count], 0).producer(id, epoch, sequence));
     match log.append(batch, LeaderEpoch(-1), NOW) {
-        Ok(original) if original.bytes.is_none() => Verdict::Duplicate(original.base, original.end),
+        Ok(original) if original.bytes.is_none() => {
+            Verdict::Duplicate(original.base_offset, original.end_offset)
+        }
         Err(AppendError::OutOfOrderSequence { expected, .. }) => Verdict::Expected(expected),
         Err(AppendError::StaleProducerEpoch { .. }) => Verdict::Fenced,
         Err(AppendError::Log(LogError::BadBatches(_))) => Verdict::Accepted,

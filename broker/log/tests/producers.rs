@@ -3,7 +3,7 @@
 mod spill;
 
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_log::{AppendError, Log, SyncDepth};
+use millrace_log::{AppendError, FlushDepth, Log};
 use millrace_metadata::ClusterTime;
 
 use crate::fixture::*;
@@ -21,8 +21,8 @@ fn send(log: &mut Log, id: i64, epoch: i16, sequence: i32, now_ms: i64) -> Strin
     tick(log, now_ms);
     let batch = checked(records(&[1, 2], 0).producer(id, epoch, sequence));
     match log.append(batch, LeaderEpoch(0), Timestamp(now_ms)) {
-        Ok(appended) if appended.bytes.is_some() => format!("new at {}", appended.base),
-        Ok(original) => format!("was at {}", original.base),
+        Ok(appended) if appended.bytes.is_some() => format!("new at {}", appended.base_offset),
+        Ok(original) => format!("was at {}", original.base_offset),
         Err(AppendError::OutOfOrderSequence { expected, .. }) => format!("expected {expected}"),
         Err(AppendError::StaleProducerEpoch { current, .. }) => format!("fenced by {current}"),
         Err(error) => panic!("{error}"),
@@ -104,7 +104,7 @@ fn truncation_gets_past_a_damaged_snapshot() {
     for sequence in [0, 2, 4, 6] {
         send(&mut log, 7, 0, sequence, 0);
     }
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     disk.flip_bit(&file(DIR, 4, "producers"), 200).unwrap();
     log.truncate(Offset(4)).unwrap();
     assert_eq!(send(&mut log, 7, 0, 2, 0), "was at 2");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use millrace_disk::{Disk, InjectedFault};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
-use millrace_log::{Log, LogConfig, LogError, SyncDepth};
+use millrace_log::{FlushDepth, Log, LogConfig, LogError};
 use millrace_metadata::ClusterTime;
 
 use crate::fixture::*;
@@ -59,7 +59,7 @@ fn replayed_records_stay_for_five_minutes_or_the_retention_if_that_is_shorter() 
     for (retention_ms, kept_ms) in [(DAY_MS, 300_000), (1000, 1000)] {
         let (disk, mut log) = memory_log(ONE_SEGMENT);
         log.append(checked(&records(&[0], 0)), LeaderEpoch(0), Timestamp(10 * DAY_MS)).unwrap();
-        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        sync(&mut log, FlushDepth::Checkpoint).unwrap();
         let mut log = reopen(&disk).unwrap();
         assert!(!expires(&mut log, retention_ms, 10 * DAY_MS + kept_ms));
         assert!(expires(&mut log, retention_ms, 10 * DAY_MS + kept_ms + 1));
@@ -117,14 +117,17 @@ fn the_end_the_epoch_and_the_producers_outlive_every_record() {
     );
     assert_eq!(log.last_epoch(), Some(LeaderEpoch(4)));
     let retry = log.append(batch, LeaderEpoch(5), NOW).unwrap();
-    assert_eq!((retry.base, retry.max_timestamp, retry.bytes), (Offset(0), Timestamp(2), None));
+    assert_eq!(
+        (retry.base_offset, retry.max_timestamp, retry.bytes),
+        (Offset(0), Timestamp(2), None)
+    );
 }
 
 #[test]
 fn a_full_disk_gives_up_indexes_first_and_the_job_is_planned_again() {
     let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
     fill(&mut log, 2, 40_000);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     disk.inject(InjectedFault::Full, 0);
     let result = log.plan_retention(None, Some(1), END, NOW).unwrap().run();
     assert!(matches!(result, Err(LogError::Write(_))));
@@ -146,6 +149,6 @@ fn a_segment_rolls_by_age_and_then_wants_a_checkpoint() {
         assert_eq!(log.wants_checkpoint(), rolled);
     }
     assert_eq!(disk.size_bytes(&file(DIR, 2, "log")).unwrap(), 68);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     assert!(!log.wants_checkpoint());
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use millrace_disk::{InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, BatchHeader};
-use millrace_log::{AppendError, Log, LogError, SyncDepth, SyncJob};
+use millrace_log::{AppendError, FlushDepth, FlushJob, Log, LogError};
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -47,7 +47,7 @@ fn the_process_dies_at_each_call_and_the_power_fails_soon_after() {
         for (calls, seed) in (0..20).flat_map(|calls| (0..128).map(move |seed| (calls, seed))) {
             let mut world = World::new([300, 1_000][seed as usize % 2]);
             (0..5).for_each(|timestamp| world.step(&append(timestamp), None));
-            world.step(&Action::Sync(SyncDepth::Checkpoint, false), None);
+            world.step(&Action::Sync(FlushDepth::Checkpoint, false), None);
             if seed < 32 {
                 world.step(&action, Some(&Mishap::Deaths(vec![(calls, None)])));
                 world.step(&append(9), Some(&Mishap::Deaths(vec![(u64::MAX, Some(seed))])));
@@ -66,7 +66,7 @@ enum Action {
     /// Each batch after a gap of so many offsets.
     Replicate(Vec<(i64, Shape)>),
     /// With `true`, the job runs only after the appends and reads that follow.
-    Sync(SyncDepth, bool),
+    Sync(FlushDepth, bool),
     Truncate(i64),
     Restart(i64),
     Retain {
@@ -107,7 +107,7 @@ enum Mishap {
 }
 
 fn action() -> impl Strategy<Value = Action> {
-    let depth = prop_oneof![Just(SyncDepth::Records), Just(SyncDepth::Checkpoint)];
+    let depth = prop_oneof![Just(FlushDepth::Records), Just(FlushDepth::Checkpoint)];
     let gap = prop_oneof![4 => Just(0), 1 => 1..5i64];
     let retain = (weighted(0.5, 0..120i64), weighted(0.5, 0..100_000u64), 0..130i64, any::<bool>());
     let query = (0..105i64, 0..130i64, prop_oneof![0..500usize, 0..100_000usize], 0..105i64);
@@ -152,7 +152,7 @@ struct World {
     segment_bytes: u64,
     log: Log,
     model: Model,
-    waiting_sync: Option<SyncJob>,
+    waiting_sync: Option<FlushJob>,
     /// No power cut may take the log's end, or its start, below these.
     safe_end: Offset,
     safe_start: Offset,
@@ -189,7 +189,7 @@ impl World {
         self.intended = None;
         let result = self.act(action);
         self.disk.clear_fault();
-        self.safe_end = self.safe_end.max(self.log.synced_offset());
+        self.safe_end = self.safe_end.max(self.log.flushed_offset());
         match (mishap, result) {
             (Some(Mishap::Deaths(deaths)), _) => self.recover(deaths),
             (_, Ok(())) => {}
@@ -233,11 +233,11 @@ impl World {
                 self.model = model;
             }
             Action::Sync(depth, later) => {
-                self.waiting_sync = self.log.plan_sync(depth);
+                self.waiting_sync = self.log.plan_flush(depth);
                 if !later {
                     self.finish_sync()?;
-                    assert_eq!(self.log.synced_offset(), self.model.end());
-                    assert!(self.log.plan_sync(depth).is_none());
+                    assert_eq!(self.log.flushed_offset(), self.model.end());
+                    assert!(self.log.plan_flush(depth).is_none());
                 }
             }
             Action::Truncate(percent) => {
@@ -247,7 +247,7 @@ impl World {
             }
             Action::Restart(percent) => {
                 let start = self.place(percent);
-                self.replace(Model::empty_at(start), |log| log.restart_at(start))?;
+                self.replace(Model::empty_at(start), |log| log.truncate_fully_and_start_at(start))?;
             }
             Action::Retain { before, bytes, below, run } => {
                 self.retain(before, bytes, self.place(below), run)?;
@@ -267,8 +267,8 @@ impl World {
 
     fn finish_sync(&mut self) -> Result<(), LogError> {
         if let Some(job) = self.waiting_sync.take() {
-            self.log.finish_sync(job.run()?);
-            self.safe_end = self.safe_end.max(self.log.synced_offset());
+            self.log.finish_flush(job.run()?);
+            self.safe_end = self.safe_end.max(self.log.flushed_offset());
         }
         Ok(())
     }
@@ -341,7 +341,7 @@ impl World {
         assert!((self.safe_start..=self.model.start).contains(&start), "it starts at {start}");
         self.model.start = start;
         self.model.truncate(end);
-        self.safe_end = self.safe_end.min(end).max(self.log.synced_offset());
+        self.safe_end = self.safe_end.min(end).max(self.log.flushed_offset());
         self.model.assert_matches(&mut self.log);
     }
 }

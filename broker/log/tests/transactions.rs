@@ -27,7 +27,10 @@ fn end(log: &mut Log, producer_id: i64, commits: bool) {
 /// The stable offset, and the first offsets of what is aborted between two others.
 fn view(log: &Log, from: i64, to: i64) -> (i64, Vec<i64>) {
     let aborted = log.aborted_between(Offset(from), Offset(to)).unwrap();
-    (log.stable_offset(log.end_offset()).0, aborted.iter().map(|it| it.first.0).collect())
+    (
+        log.last_stable_offset(log.end_offset()).0,
+        aborted.iter().map(|it| it.first_offset.0).collect(),
+    )
 }
 
 #[test]
@@ -36,7 +39,7 @@ fn both_survive_a_restart_a_copy_a_truncation_and_retention() {
     send(&mut log, 1, "a=1");
     send(&mut log, 2, "b=1");
     end(&mut log, 2, false);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     send(&mut log, 2, "b=2");
     end(&mut log, 1, false);
     assert_eq!(

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use millrace_disk::DiskFault;
 use millrace_ids::Offset;
-use millrace_log::{Log, LogError, RetentionJob, SalvageRemoval, SyncDepth, SyncJob, Synced};
+use millrace_log::{
+    FlushDepth, FlushJob, FlushOutcome, Log, LogError, RetentionJob, SalvageRemoval,
+};
 
 /// The pause after disk work that failed harmlessly.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -14,7 +16,7 @@ pub struct DiskJob(pub(crate) Box<Job>);
 
 #[derive(Debug)]
 pub(crate) enum Job {
-    Sync(SyncJob),
+    Sync(FlushJob),
     Retention(RetentionJob),
     SalvageRemoval(SalvageRemoval),
     /// The log itself travels with this job, so nothing can touch it halfway.
@@ -32,7 +34,7 @@ pub struct DiskOutcome(pub(crate) Result<Done, LogError>);
 
 #[derive(Debug)]
 pub(crate) enum Done {
-    Synced(Synced),
+    Synced(FlushOutcome),
     Retained,
     SalvageRemoved {
         is_any_left: bool,
@@ -81,11 +83,11 @@ impl Cut {
     fn apply(self, log: &mut Log) -> Result<(), LogError> {
         match self {
             Cut::Truncate(to) => log.truncate(to)?,
-            Cut::RestartAt(start) => log.restart_at(start)?,
+            Cut::RestartAt(start) => log.truncate_fully_and_start_at(start)?,
         }
         // Or a crash could leave dropped batches and their successors stitched into one log.
-        if let Some(job) = log.plan_sync(SyncDepth::Records) {
-            log.finish_sync(job.run()?);
+        if let Some(job) = log.plan_flush(FlushDepth::Records) {
+            log.finish_flush(job.run()?);
         }
         Ok(())
     }

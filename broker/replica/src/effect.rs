@@ -42,7 +42,7 @@ pub enum Effect<W> {
     /// Tell the coordinator that this replica has failed, and once the state shows its decision
     /// call [`Replica::handle_failure_stored`](crate::Replica::handle_failure_stored).
     ReportFailure,
-    /// Give the outcome of [`Log::set_aside`](millrace_log::Log::set_aside) to
+    /// Give the outcome of [`Log::move_to_salvage`](millrace_log::Log::move_to_salvage) to
     /// [`Replica::handle_rebuilt`](crate::Replica::handle_rebuilt).
     Rebuild,
     /// The same, with the outcome of [`Log::open`](millrace_log::Log::open). The files are sound,

@@ -112,7 +112,7 @@ impl Follower {
                 self.acknowledge(shared);
             }
             FromLeader::Diverged { epoch, end } => {
-                let to = end.min(self.log.end_of_epoch(epoch).1);
+                let to = end.min(self.log.end_offset_for_epoch(epoch).1);
                 let keeps_some = self.log.first_stored_offset() < to && to < self.log.end_offset();
                 self.phase =
                     Phase::Cutting(if keeps_some { Cut::Truncate(to) } else { Cut::RestartAt(to) });
@@ -138,8 +138,8 @@ impl Follower {
             shared.caught_up_at.get_or_insert(marks.high_watermark);
         }
         self.handle_committed(shared, self.subscription.leader_epoch, marks.high_watermark);
-        if marks.floor > self.log.floor() {
-            self.log.delete_below(marks.floor.min(shared.high_watermark));
+        if marks.floor > self.log.log_start_offset() {
+            self.log.advance_log_start_offset(marks.floor.min(shared.high_watermark));
             self.wake_readers(shared);
         }
         shared.compacted_everywhere = marks.compacted;
@@ -170,7 +170,7 @@ impl Follower {
         shared: &mut Shared<W>,
         offset: Offset,
     ) -> Option<Serving<'_>> {
-        let holds = (self.log.floor()..=self.log.end_offset()).contains(&offset);
+        let holds = (self.log.log_start_offset()..=self.log.end_offset()).contains(&offset);
         if !(holds && self.lane == Lane::InSync && matches!(self.phase, Phase::Copying)) {
             return None;
         }
@@ -216,7 +216,11 @@ impl Follower {
 }
 
 fn standing(log: &Log, has_readers: bool) -> Standing {
-    Standing { floor: log.durable_floor(), compacted: log.durably_compacted(), has_readers }
+    Standing {
+        floor: log.durable_log_start_offset(),
+        compacted: log.durable_compacted_offset(),
+        has_readers,
+    }
 }
 
 /// The coordinator would take such a replica out of the ISR again at once.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Timestamp};
 use millrace_kafka_wire::batch::{self, CheckedBatch};
-use millrace_log::{AppendError, Appended, Log};
+use millrace_log::{AppendError, AppendInfo, Log};
 use millrace_metadata::BrokerStatus;
 
 use crate::progress::{JOINING_WINDOW, Progress};
@@ -59,10 +59,10 @@ impl<W> Leader<W> {
         shared.high_watermark = shared
             .high_watermark
             .max(partition.known_high_watermark)
-            .clamp(log.deleted_below(), end);
+            .clamp(log.requested_log_start_offset(), end);
         shared.emit(Effect::Committed(epoch, shared.high_watermark));
         let mut leader = Leader {
-            inherited_floor: log.floor(),
+            inherited_floor: log.log_start_offset(),
             log,
             epoch,
             epoch_start: end,
@@ -128,7 +128,7 @@ impl<W> Leader<W> {
         Produce { batch, acks, deadline }: Produce<W>,
         now: Moment,
         wall: Timestamp,
-    ) -> Result<Appended, ReplicaError> {
+    ) -> Result<AppendInfo, ReplicaError> {
         self.serving(shared)?;
         if shared.view.is_mirrored {
             return Err(ReplicaError::Mirrored);
@@ -136,7 +136,7 @@ impl<W> Leader<W> {
             shared.check_enough_in_sync()?;
         }
         let appended = self.log.append(batch, self.epoch, wall)?;
-        let (base, end) = (appended.base, appended.end);
+        let (base, end) = (appended.base_offset, appended.end_offset);
         let is_duplicate = appended.bytes.is_none();
         if let Some(bytes) = appended.bytes.clone() {
             shared.emit(Effect::Appended { base, end, bytes });
@@ -197,11 +197,11 @@ impl<W> Leader<W> {
         if !(Offset(0)..=committed).contains(&below) {
             return Err(ReplicaError::OffsetOutOfRange(below));
         }
-        self.log.delete_below(below);
+        self.log.advance_log_start_offset(below);
         self.awaiting_deletion.push(below, deadline, waiter);
         shared.wake_by(deadline);
         self.advance(shared, now);
-        Ok(self.log.floor().min(committed))
+        Ok(self.log.log_start_offset().min(committed))
     }
 
     /// The in-sync followers that could serve a consumer at `offset`.
@@ -219,14 +219,18 @@ impl<W> Leader<W> {
         let is_member = shared.view.partition.isr.contains(&follower);
         Marks {
             high_watermark: shared.high_watermark,
-            floor: if is_member { self.log.deleted_below() } else { self.floor_to_join() },
+            floor: if is_member {
+                self.log.requested_log_start_offset()
+            } else {
+                self.floor_to_join()
+            },
             compacted: shared.compacted_everywhere,
         }
     }
 
     /// Not our present floor, which retention could keep ahead of a slow follower for ever.
     fn floor_to_join(&self) -> Offset {
-        self.log.deleted_below().max(self.inherited_floor)
+        self.log.requested_log_start_offset().max(self.inherited_floor)
     }
 
     pub(crate) fn handle_follow(
@@ -288,7 +292,8 @@ impl<W> Leader<W> {
             shared.high_watermark = committed;
             shared.emit(Effect::Committed(self.epoch, committed));
         }
-        let deleted = self.least(shared, self.log.durable_floor(), |it| Some(it.standing.floor));
+        let deleted =
+            self.least(shared, self.log.durable_log_start_offset(), |it| Some(it.standing.floor));
         let committed = self.awaiting_commit.take_reached(shared.high_watermark);
         let deleted = self.awaiting_deletion.take_reached(deleted.unwrap_or(Offset(-1)));
         for waiter in committed.chain(self.awaiting_sync.take_reached(held)).chain(deleted) {
@@ -297,7 +302,7 @@ impl<W> Leader<W> {
         // Of every assigned replica: one that is away still holds what a tombstone deletes.
         let compacted = self.followers.iter().map(|follower| follower.standing.compacted);
         shared.compacted_everywhere = match shared.view.settings.compaction {
-            Some(_) => compacted.fold(self.log.durably_compacted(), Offset::min),
+            Some(_) => compacted.fold(self.log.durable_compacted_offset(), Offset::min),
             None => Offset(0),
         };
         for at in 0..self.followers.len() {

@@ -62,8 +62,8 @@ impl<W> Leader<W> {
 
     pub(crate) fn follow_start(&mut self, shared: &mut Shared<W>, start: Offset, now: Moment) {
         let below = start.min(shared.high_watermark);
-        if shared.view.is_mirrored && below > self.log.floor() {
-            self.log.delete_below(below);
+        if shared.view.is_mirrored && below > self.log.log_start_offset() {
+            self.log.advance_log_start_offset(below);
             self.advance(shared, now);
         }
     }
@@ -89,7 +89,11 @@ impl<W> Leader<W> {
     /// A marker for each open transaction of the source's, and where they would end.
     fn aborts(&self, wall: Timestamp) -> (BytesMut, Offset) {
         let (mut bytes, mut end) = (BytesMut::new(), self.log.end_offset());
-        for open in self.log.open_producers().filter(|it| it.id & MIRRORED_PRODUCER_BIT != 0) {
+        for open in self
+            .log
+            .producers_with_open_transaction()
+            .filter(|it| it.id & MIRRORED_PRODUCER_BIT != 0)
+        {
             let marker = TransactionMarker {
                 producer_id: open.id,
                 producer_epoch: open.epoch,

@@ -208,7 +208,7 @@ fn divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
     let Some(last_epoch) = follow.last_epoch else {
         return (follow.end > log.end_offset()).then_some(restart);
     };
-    match log.end_of_epoch(last_epoch) {
+    match log.end_offset_for_epoch(last_epoch) {
         (Some(epoch), end) if epoch == last_epoch && follow.end <= end => None,
         (Some(epoch), end) => Some(FromLeader::Diverged { epoch, end }),
         (None, _) => Some(restart),

@@ -31,13 +31,13 @@ impl<'a> Serving<'a> {
     /// that were never committed. The next leader may use their offsets again, so no client may
     /// move past them before the high watermark has.
     pub fn log_start_offset(&self) -> Offset {
-        self.log.floor().min(self.high_watermark)
+        self.log.log_start_offset().min(self.high_watermark)
     }
 
     /// A new leader whose high watermark is below its log does not know yet where clients start.
     pub fn earliest_offset(&self) -> Result<Offset, ReplicaError> {
-        if self.log.floor() <= self.high_watermark {
-            return Ok(self.log.floor());
+        if self.log.log_start_offset() <= self.high_watermark {
+            return Ok(self.log.log_start_offset());
         }
         self.latest_offset()
     }
@@ -54,7 +54,7 @@ impl<'a> Serving<'a> {
         if epoch == self.epoch {
             return Some((epoch, self.log.end_offset()));
         }
-        let (found, end) = self.log.end_of_epoch(epoch);
+        let (found, end) = self.log.end_offset_for_epoch(epoch);
         (LeaderEpoch(0)..self.epoch).contains(&epoch).then_some((found.unwrap_or(epoch), end))
     }
 

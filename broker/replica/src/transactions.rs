@@ -4,7 +4,7 @@
 
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::TransactionMarker;
-use millrace_log::{Aborted, AppendError, ProducerState};
+use millrace_log::{AbortedTxn, AppendError, ProducerState};
 
 use crate::{ReplicaError, Serving};
 
@@ -17,8 +17,8 @@ impl Serving<'_> {
     /// `None` if the producer needs none, as its transaction is open here.
     pub fn pass_for(&self, producer_id: i64, epoch: i16) -> Result<Option<Pass>, ReplicaError> {
         Ok(match self.unfenced(producer_id, epoch)? {
-            Some(known) if known.epoch == epoch && known.open_since.is_some() => None,
-            known => Some(Pass(self.epoch, known.map(|it| it.end))),
+            Some(known) if known.epoch == epoch && known.transaction_first_offset.is_some() => None,
+            known => Some(Pass(self.epoch, known.map(|it| it.end_offset))),
         })
     }
 
@@ -37,7 +37,9 @@ impl Serving<'_> {
         match self.unfenced(marker.producer_id, marker.producer_epoch)? {
             // A late copy of a marker must not end the transaction that came after its own.
             Some(known)
-                if bumps && known.open_since.is_some() && known.epoch == marker.producer_epoch =>
+                if bumps
+                    && known.transaction_first_offset.is_some()
+                    && known.epoch == marker.producer_epoch =>
             {
                 Err(ReplicaError::LateMarker)
             }
@@ -50,7 +52,7 @@ impl Serving<'_> {
 
     /// The aborted transactions among records that have been read. Retention may have taken the
     /// knowledge of them since, along with the records.
-    pub fn aborted(&self, from: Offset, to: Offset) -> Result<Vec<Aborted>, ReplicaError> {
+    pub fn aborted(&self, from: Offset, to: Offset) -> Result<Vec<AbortedTxn>, ReplicaError> {
         self.check_offset(from)?;
         Ok(self.log.aborted_between(from, to).map_err(AppendError::Log)?)
     }

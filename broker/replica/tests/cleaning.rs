@@ -10,7 +10,7 @@ use millrace_replica::{Replica, ReplicaError};
 use crate::trio::*;
 
 fn floors(trio: &Trio) -> Vec<i64> {
-    trio.replicas.iter().map(|replica| replica.log().unwrap().floor().0).collect()
+    trio.replicas.iter().map(|replica| replica.log().unwrap().log_start_offset().0).collect()
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_deletion_is_answered_once_it_is_durable_on_every_in_sync_replica() {
     trio.heal();
     assert_eq!(trio.answers(), ["delete: ok"]);
     trio.disks[2].crash(0);
-    assert_eq!(trio.open(2).unwrap().floor(), Offset(2));
+    assert_eq!(trio.open(2).unwrap().log_start_offset(), Offset(2));
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn compact(trio: &mut Trio, replicas: &[usize], second: i64) -> Vec<i32> {
         while next < log.end_offset() {
             let chunk = log.plan_read(next, log.end_offset(), 1 << 20, true).run().unwrap();
             count += batches(&chunk.bytes).map(|batch| batch.unwrap().0.record_count).sum::<i32>();
-            next = chunk.end;
+            next = chunk.end_offset;
         }
         count
     };

@@ -44,7 +44,8 @@ fn copy(
 fn extent(trio: &Trio) -> [i64; 3] {
     let of = |n: usize| {
         let log = trio.replicas[n].log().unwrap();
-        [log.floor(), log.stable_offset(log.end_offset()), log.end_offset()].map(|it| it.0)
+        [log.log_start_offset(), log.last_stable_offset(log.end_offset()), log.end_offset()]
+            .map(|it| it.0)
     };
     assert_eq!([of(1), of(2)], [of(0); 2]);
     of(0)
@@ -127,5 +128,5 @@ fn each_leader_after_the_promotion_ends_what_the_source_left_open_and_nothing_el
     let aborted =
         log.aborted_between(Offset(0), Offset(3)).unwrap().into_iter().map(|it| it.producer_id);
     assert_eq!(Vec::from_iter(aborted), [7 | MIRRORED_PRODUCER_BIT]);
-    assert_eq!(log.stable_offset(Offset(3)), Offset(1));
+    assert_eq!(log.last_stable_offset(Offset(3)), Offset(1));
 }

@@ -114,6 +114,6 @@ fn a_checkpoint_on_request_leaves_nothing_to_scan() {
     trio.produce(0, "a").unwrap();
     trio.replicas[1].handle_checkpoint_due();
     trio.settle();
-    let is_checked = |n| trio.open(n).unwrap().unchecked_bytes() == 0;
+    let is_checked = |n| trio.open(n).unwrap().bytes_since_checkpoint() == 0;
     assert_eq!([0, 1, 2].map(is_checked), [false, true, false]);
 }

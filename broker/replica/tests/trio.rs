@@ -102,7 +102,7 @@ impl Trio {
         let produce = Produce { batch, acks, deadline: self.now + Duration::from_secs(30) };
         let appended = self.replicas[n].handle_produce(produce, self.now, Timestamp(0));
         self.settle();
-        appended.map(|appended| appended.base.0)
+        appended.map(|appended| appended.base_offset.0)
     }
 
     /// Produces a value for a key, or a tombstone.
@@ -185,7 +185,7 @@ impl Trio {
             let chunk = log.plan_read(next, log.end_offset(), 1, true).run().unwrap();
             let (header, bytes) = batches(&chunk.bytes).next().unwrap().unwrap();
             shown.push(format!("{}@{}", bytes[bytes.len() - 2] as char, header.leader_epoch));
-            next = chunk.end;
+            next = chunk.end_offset;
         }
         shown.join(" ")
     }
@@ -264,7 +264,7 @@ impl Trio {
                     Ok(chunk) => chunk,
                     Err(error) => return source.handle_log_error(&error),
                 };
-                assert!(source.handle_sent(to, subscription, chunk.end));
+                assert!(source.handle_sent(to, subscription, chunk.end_offset));
                 FromLeader::Records { marks, batches: chunk.bytes }
             }
         };

@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
 };
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::request::TopicRef;
-use millrace_log::Search;
+use millrace_log::TimestampQuery;
 use millrace_metadata::access::Operation;
 use millrace_replica::{ReplicaError, Serving};
 
@@ -38,7 +38,7 @@ enum Target {
     Earliest,
     /// Of tiered storage, which holds nothing here.
     LatestTiered,
-    Search(Search),
+    Search(TimestampQuery),
 }
 
 #[derive(Clone, Copy)]
@@ -119,10 +119,10 @@ async fn list_one(
 ) -> Result<Option<Listed>, Failure> {
     let target = match (asked.timestamp, terms.version) {
         // In version 0 a time asks where segments start.
-        (0.., 1..) => Target::Search(Search::AtOrAfter(Timestamp(asked.timestamp))),
+        (0.., 1..) => Target::Search(TimestampQuery::AtOrAfter(Timestamp(asked.timestamp))),
         (-1, _) => Target::Latest,
         (-2, _) | (-4, 8..) => Target::Earliest,
-        (-3, 7..) => Target::Search(Search::MaxTimestamp),
+        (-3, 7..) => Target::Search(TimestampQuery::MaxTimestamp),
         (-5, 9..) => Target::LatestTiered,
         _ => return Err(Code::UnsupportedVersion.into()),
     };
@@ -133,13 +133,13 @@ async fn list_one(
     let (listed, search) = hosted.with(node, |replica| {
         let serving = replica.serving(stated_epoch)?;
         let visible =
-            |end| if terms.is_read_committed { serving.log.stable_offset(end) } else { end };
+            |end| if terms.is_read_committed { serving.log.last_stable_offset(end) } else { end };
         Ok::<_, ReplicaError>(match target {
             Target::Latest => (at(serving, visible(serving.latest_offset()?)), None),
             Target::Earliest => (at(serving, serving.earliest_offset()?), None),
             Target::LatestTiered => (None, None),
             Target::Search(search) => {
-                let is_final = matches!(search, Search::AtOrAfter(_));
+                let is_final = matches!(search, TimestampQuery::AtOrAfter(_));
                 let job = serving.log.plan_search(search, visible(serving.high_watermark));
                 (None, Some((job, is_final, serving.epoch, serving.latest_offset())))
             }
@@ -152,7 +152,11 @@ async fn list_one(
     if !(is_final && found.is_some()) {
         latest?;
     }
-    Ok(found.map(|it| Listed { offset: it.offset, timestamp: it.timestamp, epoch: Some(it.epoch) }))
+    Ok(found.map(|it| Listed {
+        offset: it.offset,
+        timestamp: it.timestamp,
+        epoch: Some(it.leader_epoch),
+    }))
 }
 
 fn listed_response(

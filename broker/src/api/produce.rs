@@ -192,7 +192,9 @@ fn append_one(
     let records =
         records.ok_or_else(|| Failure::new(Code::InvalidRecord, "the records are null"))?;
     let (settings, log_start) = hosted.with(node, |replica| {
-        replica.serving(None).map(|serving| (replica.view().settings, serving.log.floor()))
+        replica
+            .serving(None)
+            .map(|serving| (replica.view().settings, serving.log.log_start_offset()))
     })?;
     // A batch that asks for more history than there is memory may still be small enough not to use it.
     let max_working_bytes = node.memory.max_working_bytes();
@@ -254,7 +256,7 @@ fn append_one(
         hosted.traffic.produced_bytes.add(stored_bytes as u64);
     }
     Ok(Written {
-        base: appended.base,
+        base: appended.base_offset,
         log_start,
         append_time,
         stored_bytes,
@@ -316,8 +318,9 @@ impl Produced {
                     if TOLD_WITH_LOG_START.iter().any(|code| code.code() == partition.error_code) {
                         let hosted =
                             lookup::replica(node, lookup::topic(&state, &named), partition.index);
-                        let floor =
-                            hosted.ok().and_then(|it| it.with(node, |it| Some(it.log()?.floor())));
+                        let floor = hosted
+                            .ok()
+                            .and_then(|it| it.with(node, |it| Some(it.log()?.log_start_offset())));
                         partition.log_start_offset = floor.map_or(-1, |floor| floor.0);
                     }
                     let leader = lookup::leader(node, &state, &named, partition.index)

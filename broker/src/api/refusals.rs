@@ -55,7 +55,7 @@ impl Sent {
     /// include one that an earlier leader failed.
     pub(super) fn skips_a_change_of_leader(&self, serving: &Serving<'_>) -> bool {
         serving.log.producer(self.flow.0).is_some_and(|known| {
-            known.oldest_end <= serving.epoch_start
+            known.oldest_end_offset <= serving.epoch_start
                 && (known.epoch, known.last_sequence) < (self.epoch, self.sequence)
         })
     }

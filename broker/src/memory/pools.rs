@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use millrace_log::StateMemory;
+use millrace_log::ProducerStateMemory;
 
 use super::budget::{Budget, GRACE};
 use super::spill::UnlinkedFile;
@@ -21,7 +21,7 @@ pub(crate) struct MemoryPools {
     pub(crate) responses: Budget,
     pub(crate) fetch_sessions: Budget,
     pub(crate) decompression: Budget,
-    pub(crate) producer_state: StateMemory,
+    pub(crate) producer_state: ProducerStateMemory,
 }
 
 impl MemoryPools {
@@ -34,7 +34,7 @@ impl MemoryPools {
             responses: Budget::new(budgets.response_bytes).with_grace(grace),
             fetch_sessions: Budget::new(budgets.fetch_session_bytes),
             decompression: Budget::new(budgets.max_working_bytes()),
-            producer_state: StateMemory::new(budgets.producer_state_bytes, spill_file),
+            producer_state: ProducerStateMemory::new(budgets.producer_state_bytes, spill_file),
         }
     }
 }

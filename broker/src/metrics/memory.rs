@@ -32,7 +32,7 @@ pub(super) fn report(node: &Node, page: &mut Page) {
         ("tail_cache", budgets.tail_cache_bytes, Some(node.tails.held_bytes())),
         ("decompression", budgets.decompression_bytes, Some(pools.decompression.held_bytes())),
         ("compaction", budgets.compaction_bytes, None),
-        ("producer_state", budgets.producer_state_bytes, Some(pools.producer_state.held_bytes())),
+        ("producer_state", budgets.producer_state_bytes, Some(pools.producer_state.used_bytes())),
         ("group_state", budgets.group_state_bytes, Some(node.shards.group_state_bytes())),
         (
             "transaction_state",

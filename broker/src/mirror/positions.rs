@@ -58,8 +58,8 @@ pub(crate) async fn serve_inspect(
             let committed = serving.high_watermark;
             Some(Position {
                 partition: Some(hosted.id().into()),
-                log_start_offset: serving.log.floor().0,
-                last_stable_offset: serving.log.stable_offset(committed).0,
+                log_start_offset: serving.log.log_start_offset().0,
+                last_stable_offset: serving.log.last_stable_offset(committed).0,
                 high_watermark: committed.0,
                 log_end_offset: serving.log.end_offset().0,
                 source_state: standing,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use millrace_ids::{BrokerId, LeaderEpoch, Offset, PartitionId};
-use millrace_log::{Log, LogError, RangeCopy, WantedRange};
+use millrace_log::{Log, LogError, RangeCopy, RepairRange};
 use millrace_metadata::BrokerStatus;
 use millrace_rpc::MAX_MESSAGE_BYTES;
 use millrace_rpc::proto::read_range_response::Outcome;
@@ -25,14 +25,14 @@ pub(super) async fn ask_sources(
     node: &Node,
     partition: PartitionId,
     sources: Vec<BrokerId>,
-    wanted: WantedRange,
+    wanted: RepairRange,
 ) -> Vec<(BrokerId, RangeCopy)> {
     let ask = |source| async move { Some((source, ask(node, partition, source, wanted).await?)) };
     let mut calls: FuturesUnordered<_> = sources.into_iter().map(ask).collect();
     let mut answers = Vec::new();
     while let Some(answer) = calls.next().await {
         answers.extend(answer);
-        if matches!(answers.last(), Some((_, RangeCopy::Sound { .. }))) {
+        if matches!(answers.last(), Some((_, RangeCopy::Intact { .. }))) {
             break;
         }
     }
@@ -43,7 +43,7 @@ async fn ask(
     node: &Node,
     partition: PartitionId,
     source: BrokerId,
-    wanted: WantedRange,
+    wanted: RepairRange,
 ) -> Option<RangeCopy> {
     let state = node.state();
     let broker = state.broker(source).filter(|broker| broker.status != BrokerStatus::Dead)?;
@@ -68,7 +68,7 @@ async fn ask(
     };
     let end = Some(Offset(response.end_offset)).filter(|&end| end > wanted.start)?.min(wanted.end);
     match response.outcome() {
-        Outcome::Intact => Some(RangeCopy::Sound { batches: response.batches, end }),
+        Outcome::Intact => Some(RangeCopy::Intact { batches: response.batches, end }),
         Outcome::Missing => Some(RangeCopy::Missing { end }),
         Outcome::Unreplicated => Some(RangeCopy::Unreplicated { end }),
         Outcome::Deleted => Some(RangeCopy::Deleted { end }),
@@ -85,7 +85,7 @@ pub(crate) async fn serve_read_range(
     if start < Offset(0) || end <= start {
         return Err(Status::invalid_argument("the range of offsets is empty or negative"));
     }
-    let wanted = WantedRange { start, end, epoch: LeaderEpoch(request.leader_epoch) };
+    let wanted = RepairRange { start, end, epoch: LeaderEpoch(request.leader_epoch) };
     let partition = request.partition.filter(|_| request.broker == node.id.0);
     let hosted = partition.and_then(|partition| node.replica(partition.into()));
     let hosted = hosted.ok_or_else(|| Status::unavailable("the replica is not open here"))?;
@@ -101,7 +101,7 @@ pub(crate) async fn serve_read_range(
         None if has_failed => RangeCopy::Missing { end },
         None => return Err(Status::unavailable("the log is being opened or truncated")),
     };
-    if (has_salvage || has_failed) && !matches!(copy, RangeCopy::Sound { .. }) {
+    if (has_salvage || has_failed) && !matches!(copy, RangeCopy::Intact { .. }) {
         let (files, path) = (node.disk.files.clone(), node.volume.path_of(hosted.folder));
         let salvage = move || Log::salvage_range(files, path, has_failed, wanted);
         copy = copy.or_salvaged(node.disk.read(Reader::Other, salvage).await.map_err(unavailable)?);
@@ -112,7 +112,7 @@ pub(crate) async fn serve_read_range(
     }
     let end_offset = copy.end().0;
     let (outcome, batches) = match copy {
-        RangeCopy::Sound { batches, .. } => (Outcome::Intact, batches),
+        RangeCopy::Intact { batches, .. } => (Outcome::Intact, batches),
         RangeCopy::Missing { .. } => (Outcome::Missing, Bytes::new()),
         RangeCopy::Unreplicated { .. } => (Outcome::Unreplicated, Bytes::new()),
         RangeCopy::Deleted { .. } => (Outcome::Deleted, Bytes::new()),

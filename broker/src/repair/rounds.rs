@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use millrace_ids::Offset;
-use millrace_log::{LogError, Patch, RepairJob};
+use millrace_log::{LogError, RepairJob, RepairPatch};
 use tokio::time::{Instant, sleep};
 
 use super::read_range::ask_sources;
@@ -77,7 +77,7 @@ async fn attempt(
     let room_bytes = measure_volume(node).await.map_or(u64::MAX, |(_, free_bytes)| free_bytes);
     let mut job = take_step(node, job, move |job| job.start(room_bytes)).await?;
     count.update(hosted);
-    while let Some(wanted) = job.wanted() {
+    while let Some(wanted) = job.wanted_range() {
         let sources = hosted.with(node, |replica| replica.repair_sources());
         let answers = ask_sources(node, hosted.id(), sources, wanted).await;
         let patch = hosted.with(node, |replica| replica.decide_patch(wanted, &answers));
@@ -86,7 +86,7 @@ async fn attempt(
     for lost in job.losses().to_vec() {
         if !report_lost_records(node, hosted.id(), lost.start, lost.end).await {
             // Readers must not skip what no administrator would hear of.
-            return take_step(node, job, |job| job.apply(Patch::Undecided)).await;
+            return take_step(node, job, |job| job.apply(RepairPatch::Undecided)).await;
         }
         let (partition, first, last) = (hosted.id(), lost.start, lost.end + -1);
         tracing::error!(%partition, %first, %last, "no replica has a sound copy of these records");

@@ -54,7 +54,9 @@ impl Machine for Groups {
     }
 
     fn replay_end(loader: &mut Loader, log: &Log) {
-        loader.abort_unless_open(|id| log.producer(id).is_some_and(|it| it.open_since.is_some()));
+        loader.abort_unless_open(|id| {
+            log.producer(id).is_some_and(|it| it.transaction_first_offset.is_some())
+        });
     }
 
     fn finish(loader: Loader, around: Surroundings<'_>) -> Self {

@@ -255,7 +255,7 @@ impl<M: Machine> Seat<M> {
             let produce = Produce { batch, acks: Acks::None, deadline: now + PATIENCE };
             node.disk.append(size_bytes, || replica.handle_produce(produce, now, wall))
         });
-        appended.ok().map(|appended| appended.end)
+        appended.ok().map(|appended| appended.end_offset)
     }
 
     pub(super) async fn await_commit(&self, node: &Arc<Node>, end: Offset) -> Result<(), Unserved> {

@@ -63,16 +63,16 @@ fn exercise(disk: &Arc<MemoryDisk>, is_forged: bool, cut: u8) -> Result<(), LogE
     {
         match log.plan_read(from, END, 200, true).run() {
             Ok(chunk) => {
-                assert!(chunk.end > from, "a reader would never get past offset {from}");
+                assert!(chunk.end_offset > from, "a reader would never get past offset {from}");
                 assert!(is_forged || batches(&chunk.bytes).flatten().all(|it| was_written(it.1)));
             }
             Err(error) => read = Err(error),
         }
     }
-    for search in [Search::MaxTimestamp, Search::AtOrAfter(Timestamp(cut.into()))] {
+    for search in [TimestampQuery::MaxTimestamp, TimestampQuery::AtOrAfter(Timestamp(cut.into()))] {
         _ = log.plan_search(search, Offset(cut.into())).run();
     }
-    _ = log.aborted_between(log.floor(), log.stable_offset(log.end_offset()));
+    _ = log.aborted_between(log.log_start_offset(), log.last_stable_offset(log.end_offset()));
     assert!(log.producers().all(|producer| log.knows_producer(producer.id)));
 
     log.truncate(Offset((cut % 32).into()))?;
@@ -84,7 +84,7 @@ fn exercise(disk: &Arc<MemoryDisk>, is_forged: bool, cut: u8) -> Result<(), LogE
         job.run()?;
     }
     checkpoint(&mut log)?;
-    let extent = |log: &Log| (log.floor(), log.end_offset(), log.size_bytes());
+    let extent = |log: &Log| (log.log_start_offset(), log.end_offset(), log.size_bytes());
     let reopened = Log::open(disk.clone(), DIR.into(), CONFIG);
     assert!(is_forged || reopened.is_ok(), "it cannot open what it wrote: {reopened:?}");
     assert_eq!(extent(&reopened?), extent(&log));
@@ -128,7 +128,7 @@ fn specimen() -> Result<Vec<File>, AppendError> {
                 let open =
                     CheckedBatch::from_builder(record("e", 1).producer(3, 0, 0).transactional());
                 log.append(open, epoch, NOW)?;
-                log.delete_below(Offset(1));
+                log.advance_log_start_offset(Offset(1));
                 checkpoint(&mut log)?;
             }
             _ => {}
@@ -206,8 +206,8 @@ fn record(key: &str, value_bytes: usize) -> BatchBuilder {
 }
 
 fn checkpoint(log: &mut Log) -> Result<(), LogError> {
-    if let Some(job) = log.plan_sync(SyncDepth::Checkpoint) {
-        log.finish_sync(job.run()?);
+    if let Some(job) = log.plan_flush(FlushDepth::Checkpoint) {
+        log.finish_flush(job.run()?);
     }
     Ok(())
 }
@@ -219,7 +219,7 @@ fn compact(log: &mut Log) -> Result<(), LogError> {
         max_lag: Duration::MAX,
         delete_retention: Duration::ZERO,
     };
-    let terms = CompactionTerms {
+    let terms = CompactionParameters {
         settings,
         retention_age: None,
         below: END,

@@ -49,20 +49,20 @@ pub(crate) async fn conclude(world: &Rc<World>) {
 }
 
 fn read_copy(log: &Log) -> Option<Copy> {
-    let (floor, end) = (log.floor(), log.end_offset());
+    let (floor, end) = (log.log_start_offset(), log.end_offset());
     let (mut copy, mut from) = (Copy { floor, all: Vec::new(), committed: Vec::new() }, floor);
     while from < end {
         let chunk = log.plan_read(from, end, usize::MAX, true).run().ok()?;
-        assert!(chunk.end > from, "a log has no batch from {from} to its end at {end}");
+        assert!(chunk.end_offset > from, "a log has no batch from {from} to its end at {end}");
         copy.all.extend(records::read(&chunk.bytes, from, None));
         copy.committed.extend(records::read(
             &chunk.bytes,
             from,
-            Some(&log.aborted_between(from, chunk.end).expect("nothing spills here")),
+            Some(&log.aborted_between(from, chunk.end_offset).expect("nothing spills here")),
         ));
-        from = chunk.end;
+        from = chunk.end_offset;
     }
-    let stable = log.stable_offset(end);
+    let stable = log.last_stable_offset(end);
     copy.committed.retain(|(offset, _)| *offset < stable);
     Some(copy)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use millrace_ids::{Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, Records, TransactionMarker, batches};
-use millrace_log::Aborted;
+use millrace_log::AbortedTxn;
 
 use crate::runtime::dice;
 
@@ -41,12 +41,12 @@ pub(crate) fn add(builder: &mut BatchBuilder, at: Timestamp, key: u8, value: Opt
 pub(crate) fn read(
     bytes: &[u8],
     from: Offset,
-    aborted: Option<&[Aborted]>,
+    aborted: Option<&[AbortedTxn]>,
 ) -> Vec<(Offset, Entry)> {
     let (mut entries, mut ignored) = (Vec::new(), BTreeSet::new());
     let mut ahead = aborted.unwrap_or_default().iter().peekable();
     for (header, batch) in batches(bytes).map(|it| it.expect("a broker serves whole batches")) {
-        while let Some(begun) = ahead.next_if(|it| it.first <= header.last_offset()) {
+        while let Some(begun) = ahead.next_if(|it| it.first_offset <= header.last_offset()) {
             ignored.insert(begun.producer_id);
         }
         if let Some(marker) = TransactionMarker::read(&header, batch) {

@@ -9,7 +9,7 @@ use millrace_disk::FsyncOutcome;
 use millrace_ids::Offset;
 use millrace_kafka_wire::batch::{BatchError, BatchHeader, Records};
 
-use super::CompactionTerms;
+use super::CompactionParameters;
 use super::debt::Work;
 use super::grouping::{Surveyed, take_group};
 use super::keys::LastOffsets;
@@ -36,7 +36,7 @@ pub struct CompactionJob {
     folder: Arc<Folder>,
     pub(super) generation: u64,
     pub(super) start: Offset,
-    terms: CompactionTerms,
+    terms: CompactionParameters,
     segment_bytes: u64,
     /// The segments of the pass, until the first step has surveyed them.
     unsurveyed: Vec<Segment>,
@@ -52,7 +52,7 @@ pub struct CompactionJob {
 /// The outcome of a step, for [`Log::finish_compaction`].
 #[derive(Debug)]
 #[must_use]
-pub struct Compacted {
+pub struct CompactionOutcome {
     pub(super) job: CompactionJob,
     pub(super) replacement: Option<Replacement>,
 }
@@ -74,7 +74,11 @@ enum VisitError {
 }
 
 impl CompactionJob {
-    pub(super) fn new(log: &Log, segments: &[Segment], terms: CompactionTerms) -> CompactionJob {
+    pub(super) fn new(
+        log: &Log,
+        segments: &[Segment],
+        terms: CompactionParameters,
+    ) -> CompactionJob {
         let state = &log.state;
         CompactionJob {
             folder: log.folder.clone(),
@@ -104,11 +108,11 @@ impl CompactionJob {
 
     /// Takes one step, blocking on the disk. It needs no more space than `room_bytes`, and fails only
     /// if not even one batch fits in that.
-    pub fn run(mut self, room_bytes: u64) -> Result<Compacted, LogError> {
+    pub fn run(mut self, room_bytes: u64) -> Result<CompactionOutcome, LogError> {
         let replacement = self.step(room_bytes);
         self.check_wanted()?;
         self.sieve.producers.check_readable()?;
-        Ok(Compacted { replacement: replacement?, job: self })
+        Ok(CompactionOutcome { replacement: replacement?, job: self })
     }
 
     /// The offsets of the markers that the last step has dropped.

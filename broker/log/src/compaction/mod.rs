@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use debt::Debt;
 use job::Replacement;
-pub use job::{Compacted, CompactionJob};
+pub use job::{CompactionJob, CompactionOutcome};
 pub use keys::COMPACTION_KEY_BYTES;
 use millrace_ids::{Offset, Timestamp};
 use millrace_metadata::settings::CompactionSettings;
@@ -29,7 +29,7 @@ use crate::segment::Segment;
 
 /// What a pass may do.
 #[derive(Clone, Copy, Debug)]
-pub struct CompactionTerms {
+pub struct CompactionParameters {
     pub settings: CompactionSettings,
     /// Segments are not joined across more than this, or retention would never find one old enough.
     pub retention_age: Option<Duration>,
@@ -60,7 +60,7 @@ const MIN_URGENT_SEGMENT_BYTES: u64 = 64 << 10;
 
 impl Log {
     /// Starts a new segment if the last one holds `size_bytes` or more.
-    pub fn roll_at(&mut self, size_bytes: u64) -> Result<(), LogError> {
+    pub fn roll_at_size(&mut self, size_bytes: u64) -> Result<(), LogError> {
         if self.state.segments.last().is_some_and(|last| last.size_bytes() >= size_bytes.max(1)) {
             self.folder.check_writable()?;
             self.roll()?;
@@ -72,7 +72,7 @@ impl Log {
     /// closed for a later pass. `now` is the earliest that the time can be.
     pub fn plan_compaction(
         &mut self,
-        terms: CompactionTerms,
+        terms: CompactionParameters,
         now: Timestamp,
     ) -> Result<Option<CompactionJob>, LogError> {
         self.folder.check_writable()?;
@@ -87,7 +87,7 @@ impl Log {
         }) {
             self.roll()?;
         } else if terms.space.is_low {
-            self.roll_at(MIN_URGENT_SEGMENT_BYTES)?;
+            self.roll_at_size(MIN_URGENT_SEGMENT_BYTES)?;
         }
 
         let CompactionSettings {
@@ -99,7 +99,7 @@ impl Log {
         let (passes, checked) = (&self.state.passes, self.folder.durable.lock().checkpoint);
         let is_ripe = |segment: &&Segment| {
             Some(segment.base) < checked.last_segment
-                && segment.end() <= self.stable_offset(terms.below)
+                && segment.end() <= self.last_stable_offset(terms.below)
                 && (min_lag.is_zero() || is_old(segment.newest(), min_lag))
         };
         let ripe = &self.state.segments[..self.state.segments.iter().take_while(is_ripe).count()];
@@ -116,14 +116,19 @@ impl Log {
                 || size(dirty) as f64 >= min_dirty_ratio * size(ripe) as f64
                 || is_old(oldest.begun_at(), max_lag)
         }) || passes.first_tombstone.is_some_and(|first| first < tombstones_below);
-        Ok(is_due
-            .then(|| CompactionJob::new(self, ripe, CompactionTerms { tombstones_below, ..terms })))
+        Ok(is_due.then(|| {
+            CompactionJob::new(self, ripe, CompactionParameters { tombstones_below, ..terms })
+        }))
     }
 
     /// Puts a step's work in place, and returns the next step if there is one. `now` is the latest
     /// that the time can be.
-    pub fn finish_compaction(&mut self, step: Compacted, now: Timestamp) -> Option<CompactionJob> {
-        let Compacted { mut job, replacement } = step;
+    pub fn finish_compaction(
+        &mut self,
+        step: CompactionOutcome,
+        now: Timestamp,
+    ) -> Option<CompactionJob> {
+        let CompactionOutcome { mut job, replacement } = step;
         if !self.folder.still_holds(job.generation, job.start) {
             return None;
         }
@@ -176,7 +181,7 @@ impl Log {
     }
 
     /// Below this no key has two records, even after a power cut.
-    pub fn durably_compacted(&self) -> Offset {
+    pub fn durable_compacted_offset(&self) -> Offset {
         let checkpoint = self.folder.durable.lock().checkpoint;
         checkpoint.compacted.max(checkpoint.start)
     }

@@ -13,11 +13,11 @@ use millrace_ids::Offset;
 
 use super::entry::Producer;
 use super::table::{Entry, MAX_BLOCK_ENTRIES};
-use super::{Producers, StateMemory};
+use super::{ProducerStateMemory, Producers};
 use crate::encoding::{DecodeError, Section};
 use crate::error::LogError;
 use crate::folder::Folder;
-use crate::transactions::{Aborted, AbortedIndex};
+use crate::transactions::{AbortedIndex, AbortedTxn};
 
 const PIECE_BYTES: usize = 256 << 10;
 /// More than any item takes.
@@ -207,7 +207,7 @@ impl<'a> StateReader<'a> {
         Ok(StateReader { small_sections, file, bodies })
     }
 
-    pub(crate) fn producers(&self, memory: &StateMemory) -> Result<Producers, LogError> {
+    pub(crate) fn producers(&self, memory: &ProducerStateMemory) -> Result<Producers, LogError> {
         let [Some(body), transactional, _] = &self.bodies else {
             return Err(self.file.corrupt(DecodeError::Missing(Section::Producers)));
         };
@@ -244,11 +244,11 @@ impl<'a> StateReader<'a> {
         Ok(producers)
     }
 
-    pub(crate) fn aborted(&self, memory: &StateMemory) -> Result<AbortedIndex, LogError> {
+    pub(crate) fn aborted(&self, memory: &ProducerStateMemory) -> Result<AbortedIndex, LogError> {
         let (mut index, mut last_marker) = (AbortedIndex::default(), None);
         index.attach(memory);
         let mut items = self.items(self.bodies[2].as_ref());
-        while let Some(aborted) = items.next_item(Aborted::decode)? {
+        while let Some(aborted) = items.next_item(AbortedTxn::decode)? {
             if last_marker.replace(aborted.key()) >= Some(aborted.key()) {
                 return Err(self.file.corrupt(DecodeError::Inconsistent(Section::Aborted)));
             }

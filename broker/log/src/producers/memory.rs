@@ -31,7 +31,7 @@ pub trait SpillFile: Debug + Send + Sync {
 ///
 /// Half of it is for the producers that are writing, and half for packed blocks of all else.
 #[derive(Clone, Debug, Default)]
-pub struct StateMemory(Option<Arc<Pool>>);
+pub struct ProducerStateMemory(Option<Arc<Pool>>);
 
 #[derive(Debug)]
 struct Pool {
@@ -52,14 +52,14 @@ struct Slots {
 /// One log's part of the memory for unpacked state. Dropping it gives the memory back.
 #[derive(Debug, Default)]
 pub(super) struct Reservation {
-    memory: StateMemory,
+    memory: ProducerStateMemory,
     size_bytes: usize,
 }
 
 /// The bytes of one block, which never change. Dropping it frees its memory or its slot.
 #[derive(Debug)]
 pub(super) struct Packed {
-    memory: StateMemory,
+    memory: ProducerStateMemory,
     place: Place,
 }
 
@@ -69,9 +69,9 @@ enum Place {
     Spilled { slot: u64, size_bytes: usize, crc: u32 },
 }
 
-impl StateMemory {
-    pub fn new(budget_bytes: usize, file: Box<dyn SpillFile>) -> StateMemory {
-        StateMemory(Some(Arc::new(Pool {
+impl ProducerStateMemory {
+    pub fn new(budget_bytes: usize, file: Box<dyn SpillFile>) -> ProducerStateMemory {
+        ProducerStateMemory(Some(Arc::new(Pool {
             half_budget_bytes: budget_bytes / 2,
             unpacked_bytes: AtomicUsize::new(0),
             packed_bytes: AtomicUsize::new(0),
@@ -80,7 +80,7 @@ impl StateMemory {
         })))
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub fn used_bytes(&self) -> usize {
         let Some(pool) = &self.0 else { return 0 };
         pool.unpacked_bytes.load(Relaxed) + pool.packed_bytes.load(Relaxed)
     }
@@ -182,7 +182,7 @@ impl Drop for Packed {
 }
 
 impl Reservation {
-    pub(super) fn new(memory: &StateMemory, size_bytes: usize) -> Reservation {
+    pub(super) fn new(memory: &ProducerStateMemory, size_bytes: usize) -> Reservation {
         let mut reservation = Reservation { memory: memory.clone(), size_bytes: 0 };
         reservation.resize(size_bytes);
         reservation

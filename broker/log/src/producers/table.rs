@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use millrace_kafka_wire::varint;
 
-use super::memory::{Packed, SLOT_BYTES, StateMemory};
+use super::memory::{Packed, ProducerStateMemory, SLOT_BYTES};
 use crate::error::LogError;
 
 /// A lookup unpacks one block, so this bounds its time.
@@ -35,7 +35,7 @@ pub(crate) trait Entry: Copy {
 pub(crate) struct Table<E> {
     /// In the order of their keys. None is empty.
     blocks: Arc<Vec<Arc<Block>>>,
-    memory: StateMemory,
+    memory: ProducerStateMemory,
     failure: OnceLock<String>,
     entries: PhantomData<E>,
 }
@@ -56,12 +56,12 @@ impl<E> Default for Table<E> {
 }
 
 impl<E: Entry> Table<E> {
-    pub(crate) fn memory(&self) -> &StateMemory {
+    pub(crate) fn memory(&self) -> &ProducerStateMemory {
         &self.memory
     }
 
     /// Moves a table that has no budget into `memory`. Returns whether it did.
-    pub(crate) fn attach(&mut self, memory: &StateMemory) -> bool {
+    pub(crate) fn attach(&mut self, memory: &ProducerStateMemory) -> bool {
         let is_new = !self.memory.is_bounded() && memory.is_bounded();
         if is_new {
             self.memory = memory.clone();

@@ -9,7 +9,7 @@ use millrace_kafka_wire::batch::BatchHeader;
 use super::Producers;
 use crate::error::LogError;
 use crate::state::State;
-use crate::transactions::{Aborted, AbortedIndex};
+use crate::transactions::{AbortedIndex, AbortedTxn};
 
 /// The aborted transactions are looked up for this many offsets at a time.
 const LOOKAHEAD_OFFSETS: i64 = 256;
@@ -20,7 +20,7 @@ pub(crate) struct ProducerView {
     producers: Producers,
     aborted: AbortedIndex,
     /// The offsets that were last looked up, and the aborted transactions that overlap them.
-    nearby: RefCell<(Range<Offset>, Vec<Aborted>)>,
+    nearby: RefCell<(Range<Offset>, Vec<AbortedTxn>)>,
 }
 
 impl ProducerView {
@@ -51,7 +51,7 @@ impl ProducerView {
         }
         nearby.iter().any(|aborted| {
             aborted.producer_id == header.producer_id
-                && (aborted.first..aborted.marker).contains(&base)
+                && (aborted.first_offset..aborted.marker).contains(&base)
         })
     }
 

@@ -14,18 +14,18 @@ pub(crate) const MAX_COPY_BYTES: usize = 1 << 20;
 /// Offsets that all lie in one leader epoch. Two logs that have the same epoch at an offset have
 /// the same record there, so a copy needs to be neither committed nor from the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WantedRange {
+pub struct RepairRange {
     pub start: Offset,
     pub end: Offset,
     /// It is -1 in a gap before the log's first batch.
     pub epoch: LeaderEpoch,
 }
 
-/// What a replica has of the offsets from the start of a [`WantedRange`] up to `end`.
+/// What a replica has of the offsets from the start of a [`RepairRange`] up to `end`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RangeCopy {
     /// All its batches in that range, with their checksums verified and not masked.
-    Sound { batches: Bytes, end: Offset },
+    Intact { batches: Bytes, end: Offset },
     /// They are corrupt here too.
     Missing { end: Offset },
     /// This log ends before them, or has records of another leader epoch there.
@@ -42,12 +42,12 @@ pub struct CopyJob(Plan);
 #[derive(Debug)]
 enum Plan {
     Known(RangeCopy),
-    Read(Box<ReadJob>, WantedRange),
+    Read(Box<ReadJob>, RepairRange),
 }
 
 impl RangeCopy {
     pub fn end(&self) -> Offset {
-        let (RangeCopy::Sound { end, .. }
+        let (RangeCopy::Intact { end, .. }
         | RangeCopy::Missing { end }
         | RangeCopy::Unreplicated { end }
         | RangeCopy::Deleted { end }) = self;
@@ -57,14 +57,14 @@ impl RangeCopy {
     /// Adds what [`Log::salvage_range`] has found to what the log lacks.
     pub fn or_salvaged(self, salvaged: RangeCopy) -> RangeCopy {
         match (self, salvaged) {
-            (sound @ RangeCopy::Sound { .. }, _) | (_, sound @ RangeCopy::Sound { .. }) => sound,
+            (sound @ RangeCopy::Intact { .. }, _) | (_, sound @ RangeCopy::Intact { .. }) => sound,
             (own, salvaged) if own.end() <= salvaged.end() => own,
             (_, salvaged) => salvaged,
         }
     }
 }
 
-impl WantedRange {
+impl RepairRange {
     pub(crate) fn holds(&self, header: &BatchHeader) -> bool {
         header.base_offset >= self.start
             && header.end_offset() <= self.end
@@ -73,8 +73,8 @@ impl WantedRange {
 }
 
 impl Log {
-    pub fn plan_copy(&self, wanted: WantedRange) -> CopyJob {
-        let WantedRange { start, end, epoch } = wanted;
+    pub fn plan_copy(&self, wanted: RepairRange) -> CopyJob {
+        let RepairRange { start, end, epoch } = wanted;
         let known = |copy| CopyJob(Plan::Known(copy));
         if start < self.state.start {
             return known(RangeCopy::Deleted { end: end.min(self.state.start) });
@@ -90,8 +90,8 @@ impl Log {
             return known(RangeCopy::Missing { end: end.min(corrupt.to.end) });
         }
         let read = self.plan_read(start, self.state.end, MAX_COPY_BYTES, true);
-        let end = end.min(self.end_of_epoch(epoch).1);
-        CopyJob(Plan::Read(Box::new(read), WantedRange { end, ..wanted }))
+        let end = end.min(self.end_offset_for_epoch(epoch).1);
+        CopyJob(Plan::Read(Box::new(read), RepairRange { end, ..wanted }))
     }
 }
 
@@ -115,6 +115,6 @@ impl CopyJob {
             }
             break;
         }
-        Ok(RangeCopy::Sound { batches: chunk.bytes.slice(..size_bytes), end })
+        Ok(RangeCopy::Intact { batches: chunk.bytes.slice(..size_bytes), end })
     }
 }

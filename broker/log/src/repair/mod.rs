@@ -1,7 +1,7 @@
 //! Repairing what is corrupt in a log.
 //!
 //! A [`RepairJob`] says which offsets it wants. Its owner gets them from another replica's
-//! [`CopyJob`], or decides that they are lost, and gives the job a [`Patch`].
+//! [`CopyJob`], or decides that they are lost, and gives the job a [`RepairPatch`].
 
 mod copy;
 mod placeholders;
@@ -16,7 +16,7 @@ use bytes::Bytes;
 use millrace_ids::Offset;
 
 pub(crate) use copy::MAX_COPY_BYTES;
-pub use copy::{CopyJob, RangeCopy, WantedRange};
+pub use copy::{CopyJob, RangeCopy, RepairRange};
 use producers::{Replay, rebuild_snapshot};
 use segment::SegmentRepair;
 
@@ -45,9 +45,9 @@ enum Task {
     Replay(Box<Replay>),
 }
 
-/// What becomes of the offsets from the start of a [`WantedRange`] up to `end`.
+/// What becomes of the offsets from the start of a [`RepairRange`] up to `end`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Patch {
+pub enum RepairPatch {
     /// Another replica's copy. Compaction may have left it with gaps, or without batches.
     Copied { batches: Bytes, end: Offset },
     /// No replica has a sound copy.
@@ -128,13 +128,13 @@ impl RepairJob {
         self.unless_stale(result)
     }
 
-    /// What the job needs a [`Patch`] for. It is done once this is `None`.
-    pub fn wanted(&self) -> Option<WantedRange> {
+    /// What the job needs a [`RepairPatch`] for. It is done once this is `None`.
+    pub fn wanted_range(&self) -> Option<RepairRange> {
         if let Task::Segment(repair) = &self.task { repair.wanted() } else { None }
     }
 
     /// Takes the next step, blocking on the disk.
-    pub fn apply(&mut self, patch: Patch) -> Result<(), LogError> {
+    pub fn apply(&mut self, patch: RepairPatch) -> Result<(), LogError> {
         let Task::Segment(repair) = &mut self.task else { return Ok(()) };
         let result = repair.apply(patch);
         self.unless_stale(result)

@@ -50,7 +50,8 @@ impl Outcomes {
     ) -> Vec<Bytes> {
         let Range { start, end } = gap.offsets;
         let marker = |producer_id, commits, offset| {
-            let latest = self.producers.describe(producer_id).filter(|latest| latest.end <= end);
+            let latest =
+                self.producers.describe(producer_id).filter(|latest| latest.end_offset <= end);
             let known = latest.or_else(|| before.describe(producer_id));
             let (producer_epoch, coordinator_epoch) =
                 known.map_or((0, 0), |known| (known.epoch, known.coordinator_epoch.max(0)));
@@ -94,7 +95,9 @@ impl Outcomes {
             return Ok(unmarked);
         }
         for producer in before.describe_all() {
-            let (id, Some(first)) = (producer.id, producer.open_since) else { continue };
+            let (id, Some(first)) = (producer.id, producer.transaction_first_offset) else {
+                continue;
+            };
             let is_open = self.producers.open.since(id).is_some_and(|since| since <= first);
             let is_aborted =
                 self.aborted.overlapping(first, first.next()).iter().any(|it| it.producer_id == id);
@@ -102,7 +105,7 @@ impl Outcomes {
                 continue;
             }
             match self.producers.describe(id) {
-                Some(latest) if latest.end <= from.end => unmarked.push(id),
+                Some(latest) if latest.end_offset <= from.end => unmarked.push(id),
                 _ => unsure.push(id),
             }
         }

@@ -63,7 +63,7 @@ impl Replay {
 impl Log {
     /// Fails with an error that is worth retrying while the log's producers may lack batches. A retry
     /// of such a batch would be stored twice.
-    pub fn check_replayed(&self) -> Result<(), LogError> {
+    pub fn check_producer_state_complete(&self) -> Result<(), LogError> {
         self.replay_from.map_or(Ok(()), |offset| Err(unknown_producers(&self.folder, offset)))
     }
 

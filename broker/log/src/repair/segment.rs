@@ -13,7 +13,7 @@ use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, batches, verify_crc}
 
 use super::placeholders::{Gap, Outcomes};
 use super::rewrite::Rewrite;
-use super::{Patch, WantedRange};
+use super::{RepairPatch, RepairRange};
 use crate::corruption::CorruptRange;
 use crate::cursor::Cursor;
 use crate::epochs::Epochs;
@@ -120,18 +120,18 @@ impl SegmentRepair {
         Ok(())
     }
 
-    pub(super) fn wanted(&self) -> Option<WantedRange> {
+    pub(super) fn wanted(&self) -> Option<RepairRange> {
         let range = self.ranges.front()?;
         let epoch = self.epochs.at(self.patched).unwrap_or(LeaderEpoch(-1));
         let (_, epoch_end) = self.epochs.end_of(epoch, range.to.end);
-        Some(WantedRange { start: self.patched, end: epoch_end.min(range.to.end), epoch })
+        Some(RepairRange { start: self.patched, end: epoch_end.min(range.to.end), epoch })
     }
 
     pub(super) fn losses(&self) -> &[Range<Offset>] {
         &self.losses
     }
 
-    pub(super) fn apply(&mut self, patch: Patch) -> Result<(), LogError> {
+    pub(super) fn apply(&mut self, patch: RepairPatch) -> Result<(), LogError> {
         let Some(wanted) = self.wanted() else {
             self.abandon();
             return Ok(());
@@ -163,7 +163,7 @@ impl SegmentRepair {
                 log.state.passes = log.state.passes.below(first);
             }
             log.state.passes.rewrites = self.new_version;
-            log.delete_below(self.deleted_below);
+            log.advance_log_start_offset(self.deleted_below);
             folder.replaced.lock().extend([Name::Segment(id), Name::Index(id)]);
             folder.damaged_indexes.lock().remove(&id.base);
             folder.corruption.with(|findings| findings.segments.remove(&id));
@@ -197,16 +197,16 @@ impl SegmentRepair {
         Ok(ranges)
     }
 
-    fn patch(&mut self, wanted: WantedRange, patch: Patch) -> Result<(), LogError> {
+    fn patch(&mut self, wanted: RepairRange, patch: RepairPatch) -> Result<(), LogError> {
         let (batches, end) = match &patch {
-            Patch::Copied { batches, end } => (&batches[..], *end),
-            Patch::Lost { end } | Patch::Deleted { end } => (&[][..], *end),
-            Patch::Undecided => {
+            RepairPatch::Copied { batches, end } => (&batches[..], *end),
+            RepairPatch::Lost { end } | RepairPatch::Deleted { end } => (&[][..], *end),
+            RepairPatch::Undecided => {
                 self.skip_range();
                 return Ok(());
             }
         };
-        let wanted = WantedRange { end: end.min(wanted.end), ..wanted };
+        let wanted = RepairRange { end: end.min(wanted.end), ..wanted };
         let headers = check_copy(batches, wanted)?;
         let range = self.ranges[0];
         let fits = match self.segment().has_gaps {
@@ -217,11 +217,11 @@ impl SegmentRepair {
             self.overwrite(batches, &headers, wanted)?;
         } else if self.begin_rewrite()? {
             self.copy_until(range.from.position)?;
-            self.push_patch(batches, wanted, matches!(patch, Patch::Lost { .. }))?;
+            self.push_patch(batches, wanted, matches!(patch, RepairPatch::Lost { .. }))?;
             self.copied = range.to;
             match patch {
-                Patch::Lost { .. } => self.note_loss(range, wanted),
-                Patch::Deleted { .. } => self.deleted_below = wanted.end,
+                RepairPatch::Lost { .. } => self.note_loss(range, wanted),
+                RepairPatch::Deleted { .. } => self.deleted_below = wanted.end,
                 _ => _ = self.first_copied.get_or_insert(wanted.start),
             }
         } else {
@@ -248,7 +248,7 @@ impl SegmentRepair {
         self.next_range();
     }
 
-    fn note_loss(&mut self, range: CorruptRange, lost: WantedRange) {
+    fn note_loss(&mut self, range: CorruptRange, lost: RepairRange) {
         self.given_up.push(range);
         match self.losses.last_mut() {
             Some(last) if last.end == lost.start => last.end = lost.end,
@@ -263,7 +263,7 @@ impl SegmentRepair {
         range: CorruptRange,
         copy: &[u8],
         headers: &[BatchHeader],
-        wanted: WantedRange,
+        wanted: RepairRange,
     ) -> bool {
         let is_whole = (wanted.start, wanted.end) == (range.from.end, range.to.end)
             && range.from.position + copy.len() as u64 == range.to.position;
@@ -286,7 +286,7 @@ impl SegmentRepair {
         &mut self,
         batches: &[u8],
         headers: &[BatchHeader],
-        wanted: WantedRange,
+        wanted: RepairRange,
     ) -> Result<(), LogError> {
         let (id, from) = (self.segment().id(), self.ranges[0].from);
         let stored = masked(batches, from.end, self.epochs.at(from.end + -1));
@@ -338,7 +338,7 @@ impl SegmentRepair {
     fn push_patch(
         &mut self,
         copy: &[u8],
-        wanted: WantedRange,
+        wanted: RepairRange,
         is_lost: bool,
     ) -> Result<(), LogError> {
         let mut end = wanted.start;
@@ -420,7 +420,7 @@ impl SegmentRepair {
 }
 
 /// Whether these are the very batches that the corrupt bytes of a segment without gaps start with.
-fn fits_without_gaps(range: CorruptRange, headers: &[BatchHeader], wanted: WantedRange) -> bool {
+fn fits_without_gaps(range: CorruptRange, headers: &[BatchHeader], wanted: RepairRange) -> bool {
     let mut after = range.from;
     for header in headers {
         if header.base_offset != after.end || header.record_count - 1 != header.last_offset_delta {
@@ -436,7 +436,7 @@ fn fits_without_gaps(range: CorruptRange, headers: &[BatchHeader], wanted: Wante
 }
 
 /// Another replica's batches are believed no more than a producer's.
-fn check_copy(mut copy: &[u8], wanted: WantedRange) -> Result<Vec<BatchHeader>, LogError> {
+fn check_copy(mut copy: &[u8], wanted: RepairRange) -> Result<Vec<BatchHeader>, LogError> {
     let bad = |problem: &dyn ToString| LogError::BadBatches(problem.to_string());
     if wanted.end <= wanted.start {
         return Err(bad(&"the copy of a corrupt range is empty"));

@@ -23,10 +23,10 @@ pub(crate) fn repair(log: &mut Log, peers: &[&Log]) -> Vec<(i64, i64)> {
     repair_with(log, |wanted| {
         let copies = Vec::from_iter(peers.iter().map(|peer| peer.plan_copy(wanted).run().unwrap()));
         let sound = copies.iter().find_map(|copy| match copy.clone() {
-            RangeCopy::Sound { batches, end } => Some(Patch::Copied { batches, end }),
+            RangeCopy::Intact { batches, end } => Some(RepairPatch::Copied { batches, end }),
             _ => None,
         });
-        sound.unwrap_or(Patch::Lost {
+        sound.unwrap_or(RepairPatch::Lost {
             end: copies.iter().map(RangeCopy::end).fold(wanted.end, Offset::min),
         })
     })
@@ -36,11 +36,11 @@ pub(crate) fn repair_alone(log: &mut Log) -> Vec<(i64, i64)> {
     repair(log, &[])
 }
 
-fn repair_with(log: &mut Log, decide: impl Fn(WantedRange) -> Patch) -> Vec<(i64, i64)> {
+fn repair_with(log: &mut Log, decide: impl Fn(RepairRange) -> RepairPatch) -> Vec<(i64, i64)> {
     let mut losses = Vec::new();
     for _ in 0..5 {
         losses.extend(run_round(log, &decide));
-        sync(log, SyncDepth::Checkpoint).unwrap();
+        sync(log, FlushDepth::Checkpoint).unwrap();
         if !log.needs_repair() {
             return losses;
         }
@@ -48,7 +48,7 @@ fn repair_with(log: &mut Log, decide: impl Fn(WantedRange) -> Patch) -> Vec<(i64
     panic!("the repair does not end: {:?}", log.corrupt_ranges());
 }
 
-fn run_round(log: &mut Log, decide: &impl Fn(WantedRange) -> Patch) -> Vec<(i64, i64)> {
+fn run_round(log: &mut Log, decide: &impl Fn(RepairRange) -> RepairPatch) -> Vec<(i64, i64)> {
     let (mut from, mut losses) = (Offset(0), Vec::new());
     while let Some(mut job) = log.plan_repair(from) {
         from = job.next();
@@ -57,7 +57,7 @@ fn run_round(log: &mut Log, decide: &impl Fn(WantedRange) -> Patch) -> Vec<(i64,
             Err(LogError::CorruptRange { .. }) => continue,
             started => started.unwrap(),
         }
-        while let Some(wanted) = job.wanted() {
+        while let Some(wanted) = job.wanted_range() {
             job.apply(decide(wanted)).unwrap();
         }
         losses.extend(job.losses().iter().map(|lost| (lost.start.0, lost.end.0)));
@@ -72,14 +72,14 @@ fn isolate(log: &mut Log) -> Vec<(i64, i64)> {
     while let Some(from) = next {
         next = log.plan_scrub(from, 1000).run().unwrap().next;
     }
-    assert_eq!(run_round(log, &|_| Patch::Undecided), []);
+    assert_eq!(run_round(log, &|_| RepairPatch::Undecided), []);
     log.corrupt_ranges().into_iter().map(|range| (range.start.0, range.end.0)).collect()
 }
 
 fn filled(count: usize, value_bytes: usize) -> (Arc<MemoryDisk>, Log) {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     fill(&mut log, count, value_bytes);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     (disk, log)
 }
 
@@ -274,13 +274,14 @@ fn fill_with_transactions(log: &mut Log) -> Vec<u64> {
 /// The offsets that a `read_committed` consumer gets.
 fn committed(log: &Log) -> Vec<i64> {
     let end = log.end_offset();
-    assert_eq!(log.stable_offset(end), end, "a transaction is left open");
+    assert_eq!(log.last_stable_offset(end), end, "a transaction is left open");
     let (mut aborted, bytes) =
         (log.aborted_between(Offset(0), end).unwrap(), read_all(log).unwrap());
     let mut delivered = Vec::new();
     for (header, batch) in batches(&bytes).flatten() {
-        let is_ours =
-            |it: &Aborted| it.producer_id == header.producer_id && it.first <= header.base_offset;
+        let is_ours = |it: &AbortedTxn| {
+            it.producer_id == header.producer_id && it.first_offset <= header.base_offset
+        };
         if TransactionMarker::read(&header, batch).is_some_and(|marker| !marker.is_commit) {
             aborted.retain(|it| !is_ours(it));
         } else if !header.is_control() && header.record_count > 0 && !aborted.iter().any(is_ours) {
@@ -295,7 +296,7 @@ fn a_lost_batch_changes_the_outcome_of_no_transaction() {
     for (hit, is_checked) in (0..10).flat_map(|hit| [(hit, true), (hit, false)]) {
         let (disk, mut log) = memory_log(ONE_SEGMENT);
         let positions = fill_with_transactions(&mut log);
-        sync(&mut log, if is_checked { SyncDepth::Checkpoint } else { SyncDepth::Records })
+        sync(&mut log, if is_checked { FlushDepth::Checkpoint } else { FlushDepth::Records })
             .unwrap();
         disk.flip_bit(&file(DIR, 0, "log"), 8 * (positions[hit as usize] + 50)).unwrap();
         let mut log = reopen(&disk).unwrap();
@@ -317,14 +318,17 @@ fn garbage_after_the_checkpoint_is_repaired_and_the_producers_are_replayed() {
     let positions = fill_with_transactions(&mut log);
     disk.write(&file(DIR, 0, "log"), positions[3] + 45, b"garbage").unwrap();
     let mut log = reopen(&disk).unwrap();
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
 
     let mut log = reopen(&disk).unwrap();
     assert_eq!(log.end_offset(), peer.end_offset());
-    assert!(log.check_replayed().is_err(), "the need for a replay outlasts a restart");
+    assert!(
+        log.check_producer_state_complete().is_err(),
+        "the need for a replay outlasts a restart"
+    );
     assert_eq!(repair(&mut log, &[&peer]), []);
     for log in [log, reopen(&disk).unwrap()] {
-        log.check_replayed().unwrap();
+        log.check_producer_state_complete().unwrap();
         assert_eq!(committed(&log), committed(&peer));
     }
 }
@@ -370,7 +374,7 @@ fn compact(log: &mut Log, tombstones_below: Offset, now: Timestamp) {
         max_lag: Duration::MAX,
         delete_retention: Duration::ZERO,
     };
-    let terms = CompactionTerms {
+    let terms = CompactionParameters {
         settings,
         retention_age: None,
         below: END,
@@ -378,11 +382,11 @@ fn compact(log: &mut Log, tombstones_below: Offset, now: Timestamp) {
         max_keys: 99,
         space: SpaceLimits::NONE,
     };
-    sync(log, SyncDepth::Checkpoint).unwrap();
+    sync(log, FlushDepth::Checkpoint).unwrap();
     let mut next = log.plan_compaction(terms, now).unwrap();
     while let Some(job) = next {
         next = log.finish_compaction(job.run(u64::MAX).unwrap(), now);
-        sync(log, SyncDepth::Checkpoint).unwrap();
+        sync(log, FlushDepth::Checkpoint).unwrap();
     }
 }
 
@@ -429,12 +433,12 @@ fn the_scrubber_has_a_checkpoint_an_index_and_a_snapshot_written_again() {
         let batch = checked(records(&[5], 40_000).producer(7, 0, sequence));
         log.append(batch, LeaderEpoch(1), NOW).unwrap();
     }
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     let sound = contents(&*disk, DIR);
     let paths = [CHECKPOINT.into(), file(DIR, 1, "index"), file(DIR, 2, "producers")];
     paths.iter().for_each(|path| disk.flip_bit(path, 99).unwrap());
     assert_eq!(isolate(&mut log), []);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
 
     // A replayed producer has no time of arrival, so the snapshot's bytes differ.
     let is_snapshot = |(name, _): &(String, Vec<u8>)| name.ends_with("2.producers");
@@ -443,7 +447,7 @@ fn the_scrubber_has_a_checkpoint_an_index_and_a_snapshot_written_again() {
     }
     disk.remove(CHECKPOINT.as_ref()).unwrap();
     [0, 1].into_iter().for_each(|base| disk.remove(&file(DIR, base, "log")).unwrap());
-    assert_eq!(reopen(&disk).unwrap().producer(7).unwrap().oldest_end, Offset(1));
+    assert_eq!(reopen(&disk).unwrap().producer(7).unwrap().oldest_end_offset, Offset(1));
 }
 
 #[test]
@@ -453,9 +457,9 @@ fn a_failed_log_is_a_source_until_its_replacement_is_safe() {
     flip_batch(&disk, 4);
     flip_batch(&failed_disk, 1);
     drop(failed);
-    let memory = StateMemory::default();
+    let memory = ProducerStateMemory::default();
     let rebuilt =
-        Log::set_aside(failed_disk.clone(), DIR.into(), config(ONE_SEGMENT), memory).unwrap();
+        Log::move_to_salvage(failed_disk.clone(), DIR.into(), config(ONE_SEGMENT), memory).unwrap();
     assert_eq!(rebuilt.end_offset(), Offset(0));
     let rebuilt = reopen(&failed_disk).unwrap();
     assert!(rebuilt.has_salvage());
@@ -463,7 +467,7 @@ fn a_failed_log_is_a_source_until_its_replacement_is_safe() {
     isolate(&mut leader);
     let salvage = |wanted| match Log::salvage_range(failed_disk.clone(), DIR.into(), false, wanted)
     {
-        Ok(RangeCopy::Sound { batches, end }) => Patch::Copied { batches, end },
+        Ok(RangeCopy::Intact { batches, end }) => RepairPatch::Copied { batches, end },
         other => panic!("{other:?}"),
     };
     assert_eq!(repair_with(&mut leader, salvage), []);
@@ -484,9 +488,9 @@ fn a_crash_at_any_call_of_a_repair_leaves_every_sound_batch() {
         let mut attempt = || {
             let Some(mut job) = log.plan_repair(Offset(0)) else { return Ok(()) };
             job.start(u64::MAX)?;
-            job.apply(Patch::Lost { end: Offset(3) })?;
+            job.apply(RepairPatch::Lost { end: Offset(3) })?;
             log.finish_repair(job)?;
-            sync(&mut log, SyncDepth::Checkpoint)
+            sync(&mut log, FlushDepth::Checkpoint)
         };
         _ = attempt().and_then(|()| attempt());
         disk.clear_fault();
@@ -502,7 +506,7 @@ fn a_crash_at_any_call_of_a_repair_leaves_every_sound_batch() {
 fn a_log_that_is_truncated_into_a_missing_segment_takes_appends() {
     let (disk, mut log) = memory_log(2 * BATCH_BYTES);
     fill(&mut log, 6, 4);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     disk.remove(&file(DIR, 2, "log")).unwrap();
     assert_eq!(isolate(&mut log), [(2, 4)]);
     log.truncate(Offset(3)).unwrap();
@@ -526,11 +530,17 @@ fn a_compacted_segment_needs_no_free_space_for_a_copy_of_the_same_batch() {
 #[test]
 fn a_second_failure_keeps_the_records_since_the_first() {
     let (disk, _) = filled(2, 4);
-    let set_aside =
-        || Log::set_aside(disk.clone(), DIR.into(), config(ONE_SEGMENT), StateMemory::default());
+    let set_aside = || {
+        Log::move_to_salvage(
+            disk.clone(),
+            DIR.into(),
+            config(ONE_SEGMENT),
+            ProducerStateMemory::default(),
+        )
+    };
     let batches = fill(&mut set_aside().unwrap(), 3, 4);
     set_aside().unwrap();
-    let wanted = WantedRange { start: Offset(2), end: Offset(3), epoch: LeaderEpoch(1) };
+    let wanted = RepairRange { start: Offset(2), end: Offset(3), epoch: LeaderEpoch(1) };
     let copy = Log::salvage_range(disk.clone(), DIR.into(), false, wanted).unwrap();
-    assert_eq!(copy, RangeCopy::Sound { batches: batches[2].clone(), end: Offset(3) });
+    assert_eq!(copy, RangeCopy::Intact { batches: batches[2].clone(), end: Offset(3) });
 }

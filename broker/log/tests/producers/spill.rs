@@ -47,24 +47,24 @@ impl SpillFile for Scratch {
 struct Rig {
     disk: Arc<MemoryDisk>,
     scratch: Scratch,
-    memory: StateMemory,
+    memory: ProducerStateMemory,
 }
 
 impl Rig {
     fn new() -> Rig {
         let scratch = Scratch::default();
-        let memory = StateMemory::new(BUDGET_BYTES, Box::new(scratch.clone()));
+        let memory = ProducerStateMemory::new(BUDGET_BYTES, Box::new(scratch.clone()));
         Rig { disk: Arc::new(MemoryDisk::new()), scratch, memory }
     }
 
     fn open(&self) -> Log {
         let (disk, memory) = (self.disk.clone(), self.memory.clone());
-        Log::open_within(disk, DIR.into(), config(150_000), memory).unwrap()
+        Log::open_with_memory(disk, DIR.into(), config(150_000), memory).unwrap()
     }
 
     #[track_caller]
     fn assert_spilled(&self) {
-        assert!(self.memory.held_bytes() <= BUDGET_BYTES, "{}", self.memory.held_bytes());
+        assert!(self.memory.used_bytes() <= BUDGET_BYTES, "{}", self.memory.used_bytes());
         assert!(!self.scratch.bytes.lock().is_empty());
     }
 }
@@ -78,7 +78,7 @@ fn id_of(number: i64) -> i64 {
 fn send(log: &mut Log, number: i64, sequence: i32) -> Result<(i64, bool), AppendError> {
     let batch = CheckedBatch::from_builder(records(&[1], 0).producer(id_of(number), 0, sequence));
     let appended = log.append(batch, LeaderEpoch(0), NOW)?;
-    Ok((appended.base.0, appended.bytes.is_none()))
+    Ok((appended.base_offset.0, appended.bytes.is_none()))
 }
 
 fn flood(log: &mut Log) {
@@ -110,9 +110,9 @@ fn spilled_producers_survive_a_restart_a_copy_and_a_truncation() {
     follower.assert_spilled();
     assert_remembers(&mut copy, PRODUCERS);
 
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     drop(log);
-    assert_eq!((rig.memory.held_bytes(), rig.scratch.bytes.lock().len()), (0, 0));
+    assert_eq!((rig.memory.used_bytes(), rig.scratch.bytes.lock().len()), (0, 0));
     let mut log = rig.open();
     rig.assert_spilled();
     assert_eq!(send(&mut log, 5, 1).unwrap(), (PRODUCERS, true));
@@ -135,14 +135,14 @@ fn expiry_frees_the_memory_and_the_file() {
         let (earliest, latest) = (Timestamp(earliest), Timestamp(latest));
         log.handle_cluster_time(ClusterTime { earliest, latest });
         assert!(log.plan_retention(None, None, END, earliest).is_none());
-        sync(&mut log, SyncDepth::Checkpoint).unwrap();
+        sync(&mut log, FlushDepth::Checkpoint).unwrap();
         log.producers().count() as i64
     };
     let day_ms = 86_400_000;
     assert_eq!(count_at(0, 9 * day_ms), PRODUCERS);
     assert_eq!(count_at(10 * day_ms - 1, 99 * day_ms), PRODUCERS);
     assert_eq!(count_at(10 * day_ms, 99 * day_ms), 0);
-    assert_eq!((rig.memory.held_bytes(), rig.scratch.bytes.lock().len()), (0, 0));
+    assert_eq!((rig.memory.used_bytes(), rig.scratch.bytes.lock().len()), (0, 0));
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn a_corrupt_spill_file_fails_the_log_and_never_admits_a_duplicate() {
     let mut retries = (0..PRODUCERS).map(|number| send(&mut log, number, 0));
     let first_other = retries.find(|outcome| !matches!(outcome, Ok((_, true))));
     assert!(matches!(first_other, Some(Err(AppendError::Log(error))) if error.is_fatal()));
-    assert!(sync(&mut log, SyncDepth::Checkpoint).is_err());
+    assert!(sync(&mut log, FlushDepth::Checkpoint).is_err());
     drop(log);
     assert_remembers(&mut rig.open(), PRODUCERS);
 }
@@ -175,7 +175,7 @@ fn spilled_aborted_transactions_are_listed_exactly_or_not_at_all() {
     let begin = |log: &mut Log, id, sequence| {
         let batch =
             CheckedBatch::from_builder(records(&[1], 0).producer(id, 0, sequence).transactional());
-        log.append(batch, LeaderEpoch(0), NOW).unwrap().base.0
+        log.append(batch, LeaderEpoch(0), NOW).unwrap().base_offset.0
     };
     let end = |log: &mut Log, producer_id, commits| {
         let marker = TransactionMarker {
@@ -184,7 +184,7 @@ fn spilled_aborted_transactions_are_listed_exactly_or_not_at_all() {
             is_commit: commits,
             coordinator_epoch: 1,
         };
-        log.append(marker.to_batch(NOW), LeaderEpoch(0), NOW).unwrap().base.0
+        log.append(marker.to_batch(NOW), LeaderEpoch(0), NOW).unwrap().base_offset.0
     };
     // One long transaction spans the first half of many short ones.
     let (long_first, mut expected) = (begin(&mut log, 1, 0), Vec::new());
@@ -202,11 +202,14 @@ fn spilled_aborted_transactions_are_listed_exactly_or_not_at_all() {
             let listed = log.aborted_between(Offset(from), Offset(to)).unwrap();
             let overlapping =
                 expected.iter().filter(|&&(first, marker)| first < to && marker >= from);
-            assert!(listed.iter().map(|it| it.first.0).eq(overlapping.map(|it| it.0)), "{from}");
+            assert!(
+                listed.iter().map(|it| it.first_offset.0).eq(overlapping.map(|it| it.0)),
+                "{from}"
+            );
         }
     };
     check(&log, &expected);
-    sync(&mut log, SyncDepth::Checkpoint).unwrap();
+    sync(&mut log, FlushDepth::Checkpoint).unwrap();
     drop(log);
     let mut log = rig.open();
     check(&log, &expected);

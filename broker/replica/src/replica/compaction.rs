@@ -1,7 +1,7 @@
 //! Compaction, which each replica does for itself. The caller runs the steps, at its own pace.
 
 use millrace_ids::{Moment, Timestamp};
-use millrace_log::{Compacted, CompactionJob, CompactionTerms, LogError, SpaceLimits};
+use millrace_log::{CompactionJob, CompactionOutcome, CompactionParameters, LogError, SpaceLimits};
 use millrace_metadata::ClusterTime;
 
 use super::Replica;
@@ -18,7 +18,7 @@ impl<W> Replica<W> {
     /// Closes the last segment if it has outgrown the volume, whatever the topic's cleanup policy.
     pub fn handle_space_limits(&mut self, space: SpaceLimits) {
         let Some(log) = self.role.log_mut().filter(|_| !self.is_closing) else { return };
-        if let Err(error) = log.roll_at(space.max_segment_bytes) {
+        if let Err(error) = log.roll_at_size(space.max_segment_bytes) {
             self.handle_log_error(&error);
         }
         self.plan_disk();
@@ -38,7 +38,7 @@ impl<W> Replica<W> {
         earliest: Timestamp,
     ) -> Option<CompactionJob> {
         let settings = self.shared.view.settings;
-        let terms = CompactionTerms {
+        let terms = CompactionParameters {
             settings: settings.compaction.filter(|_| !self.is_compacting && !self.is_closing)?,
             retention_age: settings.retention_age,
             below: self.shared.high_watermark,
@@ -56,7 +56,7 @@ impl<W> Replica<W> {
     /// Returns the next step, if there is one.
     pub fn handle_compacted(
         &mut self,
-        outcome: Result<Compacted, LogError>,
+        outcome: Result<CompactionOutcome, LogError>,
         now: Moment,
         latest: Timestamp,
     ) -> Option<CompactionJob> {

@@ -1,7 +1,7 @@
 //! The inputs that concern a leader.
 
 use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Timestamp};
-use millrace_log::{AppendError, Appended};
+use millrace_log::{AppendError, AppendInfo};
 
 use super::{Replica, Role, Shared};
 use crate::leader::Leader;
@@ -27,7 +27,7 @@ impl<W> Replica<W> {
         produce: Produce<W>,
         now: Moment,
         wall: Timestamp,
-    ) -> Result<Appended, ReplicaError> {
+    ) -> Result<AppendInfo, ReplicaError> {
         self.lead(|leader, shared| leader.handle_produce(shared, produce, now, wall))
     }
 

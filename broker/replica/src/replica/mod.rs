@@ -291,9 +291,9 @@ impl<W> Shared<W> {
     pub(crate) fn acknowledgeable(&self, log: &Log) -> Offset {
         // A move ends by deleting a copy that was on disk long ago, so the new one must be too.
         let owes_sync = self.view.partition.is_new_replica_catching_up(self.me)
-            && self.caught_up_at.is_none_or(|at| log.synced_offset() < at);
+            && self.caught_up_at.is_none_or(|at| log.flushed_offset() < at);
         if self.view.settings.flush_every_write || owes_sync {
-            log.synced_offset()
+            log.flushed_offset()
         } else {
             log.end_offset()
         }

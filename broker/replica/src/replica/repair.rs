@@ -6,7 +6,7 @@
 use std::task::Poll;
 
 use millrace_ids::{BrokerId, Moment, Offset};
-use millrace_log::{LogError, Patch, RangeCopy, RepairJob, WantedRange};
+use millrace_log::{LogError, RangeCopy, RepairJob, RepairPatch, RepairRange};
 
 use super::{Replica, Role};
 use crate::Effect;
@@ -40,24 +40,26 @@ impl<W> Replica<W> {
     /// Decides what becomes of a range, given the answers of those sources that have answered.
     pub fn decide_patch(
         &mut self,
-        wanted: WantedRange,
+        wanted: RepairRange,
         answers: &[(BrokerId, RangeCopy)],
-    ) -> Patch {
+    ) -> RepairPatch {
         for (_, answer) in answers {
-            if let RangeCopy::Sound { batches, end } = answer {
-                return Patch::Copied { batches: batches.clone(), end: *end };
+            if let RangeCopy::Intact { batches, end } = answer {
+                return RepairPatch::Copied { batches: batches.clone(), end: *end };
             }
         }
-        let Some(floor) = self.log().map(|log| log.floor()) else { return Patch::Undecided };
+        let Some(floor) = self.log().map(|log| log.log_start_offset()) else {
+            return RepairPatch::Undecided;
+        };
         if wanted.end <= floor {
-            return Patch::Deleted { end: wanted.end };
+            return RepairPatch::Deleted { end: wanted.end };
         }
         let partition = &self.shared.view.partition;
         let answer_of = |broker| answers.iter().find(|(from, _)| *from == broker).map(|it| &it.1);
         if !matches!(self.role, Role::Leader(_)) {
             return match partition.leader.and_then(answer_of) {
-                Some(&RangeCopy::Deleted { end }) => Patch::Deleted { end },
-                _ => Patch::Undecided,
+                Some(&RangeCopy::Deleted { end }) => RepairPatch::Deleted { end },
+                _ => RepairPatch::Undecided,
             };
         }
 
@@ -67,14 +69,14 @@ impl<W> Replica<W> {
         if is_uncommitted {
             // Skipping these would acknowledge them. Another leader has their producers retry.
             self.fail(&format_args!("offset {} is corrupt before it is committed", wanted.start));
-            return Patch::Undecided;
+            return RepairPatch::Undecided;
         }
         let ends =
             self.repair_sources().into_iter().map(|source| answer_of(source).map(RangeCopy::end));
         match ends.into_iter().try_fold(wanted.end, |least, end| Some(least.min(end?))) {
-            Some(end) if end <= floor => Patch::Deleted { end },
-            Some(end) => Patch::Lost { end },
-            None => Patch::Undecided,
+            Some(end) if end <= floor => RepairPatch::Deleted { end },
+            Some(end) => RepairPatch::Lost { end },
+            None => RepairPatch::Undecided,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use millrace_ids::{Moment, Offset, Timestamp};
-use millrace_log::{Log, LogError, SyncDepth};
+use millrace_log::{FlushDepth, Log, LogError};
 use millrace_metadata::DiskCondition;
 use millrace_metadata::settings::TopicSettings;
 
@@ -17,7 +17,7 @@ impl<W> Replica<W> {
         match outcome {
             Ok(Done::Synced(synced)) => {
                 if let Some(log) = self.role.log_mut() {
-                    log.finish_sync(synced);
+                    log.finish_flush(synced);
                 }
             }
             Ok(Done::Retained) => {}
@@ -146,19 +146,19 @@ impl<W> Replica<W> {
             }
             let is_replaced = self
                 .rejoined_at
-                .is_some_and(|end| log.synced_offset() >= end.min(log.end_offset()));
-            let below = log.synced_offset().min(self.shared.high_watermark);
+                .is_some_and(|end| log.flushed_offset() >= end.min(log.end_offset()));
+            let below = log.flushed_offset().min(self.shared.high_watermark);
             let job = log.plan_salvage_removal(Some(below).filter(|_| !is_replaced));
             return self.start_disk(Job::SalvageRemoval(job));
         }
         let depth = if std::mem::take(&mut self.checkpoint_due) || log.wants_checkpoint() {
-            SyncDepth::Checkpoint
+            FlushDepth::Checkpoint
         } else if self.shared.wants_sync(log) {
-            SyncDepth::Records
+            FlushDepth::Records
         } else {
             return;
         };
-        if let Some(job) = log.plan_sync(depth) {
+        if let Some(job) = log.plan_flush(depth) {
             self.start_disk(Job::Sync(job));
         }
     }

@@ -38,7 +38,7 @@ fn run_round(trio: &mut Trio, n: usize) -> Vec<i64> {
     let (mut from, mut lost) = (Offset(0), Vec::new());
     while let Poll::Ready(Some(mut job)) = trio.replicas[n].poll_repair(from) {
         job.start(u64::MAX).unwrap();
-        while let Some(wanted) = job.wanted() {
+        while let Some(wanted) = job.wanted_range() {
             let ask = |source: BrokerId| {
                 let peer = Some(source.0 as usize).filter(|peer| !trio.cut_off.contains(peer))?;
                 Some((source, trio.replicas[peer].log()?.plan_copy(wanted).run().ok()?))

@@ -158,7 +158,8 @@ impl Cursor {
             }
             serving.check_offset(self.next)?;
             self.fetched.high_watermark = serving.high_watermark;
-            self.fetched.last_stable_offset = serving.log.stable_offset(serving.high_watermark);
+            self.fetched.last_stable_offset =
+                serving.log.last_stable_offset(serving.high_watermark);
             self.fetched.log_start_offset = serving.log_start_offset();
             if !tally.nearer.is_empty() && self.fetched.records.is_empty() {
                 let mut holders = replica.holders(self.next).into_iter();
@@ -246,10 +247,11 @@ impl Cursor {
                 aborted
             })?;
             // Those that began earlier came with the records before these.
-            let new = aborted.into_iter().filter(|it| from == self.first || it.first >= from);
+            let new =
+                aborted.into_iter().filter(|it| from == self.first || it.first_offset >= from);
             listed.extend(new.map(|it| AbortedTransaction {
                 producer_id: it.producer_id,
-                first_offset: it.first,
+                first_offset: it.first_offset,
             }));
         }
         if let Some(hosted) = self.hosted.as_ref().filter(|_| size_bytes > 0) {

@@ -154,7 +154,9 @@ pub(in crate::api) fn describe_producers(
                         .with_last_sequence(it.last_sequence)
                         .with_last_timestamp(it.last_timestamp.0)
                         .with_coordinator_epoch(it.coordinator_epoch)
-                        .with_current_txn_start_offset(it.open_since.map_or(-1, |first| first.0))
+                        .with_current_txn_start_offset(
+                            it.transaction_first_offset.map_or(-1, |first| first.0),
+                        )
                 });
                 PartitionResponse::default()
                     .with_partition_index(index)

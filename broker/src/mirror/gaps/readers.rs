@@ -105,14 +105,15 @@ impl ChunkReader for SourceReader<'_> {
 impl CopyReader<'_> {
     pub(super) fn open_transactions(&self) -> Result<Vec<OpenTransaction>, Problem> {
         self.with_log(|serving| {
-            let open = serving.log.open_producers().filter_map(|producer| {
+            let open = serving.log.producers_with_open_transaction().filter_map(|producer| {
                 let abort = TransactionMarker {
                     producer_id: producer.id,
                     producer_epoch: producer.epoch,
                     is_commit: false,
                     coordinator_epoch: producer.coordinator_epoch.max(0),
                 };
-                let (first, timestamp) = (producer.open_since?, producer.last_timestamp);
+                let (first, timestamp) =
+                    (producer.transaction_first_offset?, producer.last_timestamp);
                 Some(OpenTransaction { first, abort, timestamp })
             });
             open.collect()
@@ -131,7 +132,10 @@ impl ChunkReader for CopyReader<'_> {
         let mut retries = 0..MAX_RETRIES;
         let (log_start, read) = loop {
             let (log_start, job) = self.with_log(|Serving { log, .. }| {
-                (log.floor(), log.plan_read(from.max(log.floor()), self.end, READ_BYTES, true))
+                (
+                    log.log_start_offset(),
+                    log.plan_read(from.max(log.log_start_offset()), self.end, READ_BYTES, true),
+                )
             })?;
             match self.hosted.run_read(self.node, Reader::Other, || job.run()).await {
                 // Compaction or retention has replaced the segment.
@@ -139,8 +143,10 @@ impl ChunkReader for CopyReader<'_> {
                 read => break (log_start, read.map_err(unreadable)?),
             }
         };
-        let aborted = self.with_log(|it| it.log.aborted_between(from.max(log_start), read.end))?;
-        let aborted = aborted.map_err(unreadable)?.into_iter().map(|it| (it.first, it.producer_id));
+        let aborted =
+            self.with_log(|it| it.log.aborted_between(from.max(log_start), read.end_offset))?;
+        let aborted =
+            aborted.map_err(unreadable)?.into_iter().map(|it| (it.first_offset, it.producer_id));
         let aborted = Vec::from_iter(aborted);
         let decoded = self.node.disk.read(Reader::Other, move || decode(&read.bytes, aborted));
         let batches = decoded.await.map_err(|error| undecodable(from, &error))?;

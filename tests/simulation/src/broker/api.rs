@@ -7,7 +7,7 @@ use bytes::Bytes;
 use millrace_groups::{Commit, Committed, Named, Sender};
 use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, TransactionMarker};
-use millrace_log::{Aborted, AppendError};
+use millrace_log::{AbortedTxn, AppendError};
 use millrace_replica::{Acks, Pass, Produce, ReplicaError};
 use millrace_transactions::{Producer, TransactionError};
 
@@ -33,7 +33,7 @@ pub(crate) enum Failure {
 pub(crate) struct Fetched {
     pub(crate) batches: Bytes,
     pub(crate) next: Offset,
-    pub(crate) aborted: Vec<Aborted>,
+    pub(crate) aborted: Vec<AbortedTxn>,
 }
 
 impl From<ReplicaError> for Failure {
@@ -91,7 +91,7 @@ impl Node {
                 let it = replica.serving_reader(known, from)?;
                 it.check_offset(from)?;
                 let below = if is_isolated {
-                    it.log.stable_offset(it.high_watermark)
+                    it.log.last_stable_offset(it.high_watermark)
                 } else {
                     it.high_watermark
                 };
@@ -102,9 +102,9 @@ impl Node {
             return Ok(Fetched { batches: Bytes::new(), next: from, aborted: Vec::new() });
         };
         let chunk = hosted.read(self, job?).await.map_err(|_| Failure::Retry)?;
-        let aborted =
-            hosted.with(self, |it| it.serving_reader(known, from)?.aborted(from, chunk.end))?;
-        Ok(Fetched { batches: chunk.bytes, next: chunk.end, aborted })
+        let aborted = hosted
+            .with(self, |it| it.serving_reader(known, from)?.aborted(from, chunk.end_offset))?;
+        Ok(Fetched { batches: chunk.bytes, next: chunk.end_offset, aborted })
     }
 
     pub(crate) fn latest_offset(self: &Rc<Self>, id: PartitionId) -> Result<Offset, Failure> {
@@ -217,7 +217,9 @@ impl Node {
         let produce =
             Produce { batch, acks: Acks::All(waiter.clone()), deadline: now() + COMMIT_TIMEOUT };
         Ok((
-            hosted.with(self, |replica| replica.handle_produce(produce, now(), self.wall()))?.base,
+            hosted
+                .with(self, |replica| replica.handle_produce(produce, now(), self.wall()))?
+                .base_offset,
             waiter,
         ))
     }

@@ -10,8 +10,8 @@ use std::task::Poll;
 use millrace_disk::Disk;
 use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId};
 use millrace_log::{
-    Chunk, Log, LogConfig, LogError, RangeCopy, ReadJob, RepairJob, StateMemory, SyncDepth,
-    WantedRange,
+    FlushDepth, Log, LogConfig, LogError, ProducerStateMemory, RangeCopy, ReadJob, ReadOutcome,
+    RepairJob, RepairRange,
 };
 use millrace_metadata::settings::TopicSettings;
 use millrace_metadata::{ClusterState, ClusterTime};
@@ -23,7 +23,7 @@ use crate::coordinator::CALL_TIMEOUT;
 use crate::runtime::{Queue, Signal, dice, ms, now, sleep, sleep_until};
 
 pub(super) type Waiter = Rc<Queue<Result<(), ReplicaError>>>;
-type OpenLog = fn(Arc<dyn Disk>, PathBuf, LogConfig, StateMemory) -> Result<Log, LogError>;
+type OpenLog = fn(Arc<dyn Disk>, PathBuf, LogConfig, ProducerStateMemory) -> Result<Log, LogError>;
 
 pub(super) struct Hosted {
     pub(super) id: PartitionId,
@@ -57,7 +57,7 @@ impl Hosted {
         self: &Rc<Self>,
         node: &Rc<Node>,
         job: ReadJob,
-    ) -> Result<Chunk, LogError> {
+    ) -> Result<ReadOutcome, LogError> {
         // Most reads are from a cache, under the lock.
         let read = if dice::percent(85) { job.run() } else { node.on_disk(|| job.run()).await };
         read.inspect_err(|error| self.with(node, |replica| replica.handle_log_error(error)))
@@ -111,8 +111,8 @@ impl Hosted {
                 hosted.with(&host, |replica| replica.handle_disk(outcome, now()));
             }),
             Effect::ReportFailure => node.failures.push(self.id),
-            Effect::Rebuild => node.process.spawn(hosted.provide_log(host, Log::set_aside)),
-            Effect::Reopen => node.process.spawn(hosted.provide_log(host, Log::open_within)),
+            Effect::Rebuild => node.process.spawn(hosted.provide_log(host, Log::move_to_salvage)),
+            Effect::Reopen => node.process.spawn(hosted.provide_log(host, Log::open_with_memory)),
             Effect::Repair => node.process.spawn(hosted.repair(host)),
         }
     }
@@ -122,7 +122,8 @@ impl Hosted {
             self.with(&node, |it| (!it.is_closed()).then(|| it.view().log_config()))
         {
             let (disk, path) = (node.volume.disk.clone(), self.path.clone());
-            let log = node.on_disk(|| open(disk, path, config, StateMemory::default())).await;
+            let log =
+                node.on_disk(|| open(disk, path, config, ProducerStateMemory::default())).await;
             let is_final = log.as_ref().err().is_none_or(LogError::is_fatal);
             self.with(&node, |replica| replica.handle_rebuilt(log, now()));
             if is_final {
@@ -158,7 +159,7 @@ impl Hosted {
         mut job: RepairJob,
     ) -> Result<RepairJob, LogError> {
         node.on_disk(|| job.start(u64::MAX)).await?;
-        while let Some(wanted) = job.wanted() {
+        while let Some(wanted) = job.wanted_range() {
             let (id, mut answers) = (self.id, Vec::new());
             for source in self.with(node, |replica| replica.repair_sources()) {
                 let read = async move |peer: Rc<Node>| peer.replica(id)?.read_range(&peer, wanted);
@@ -172,7 +173,7 @@ impl Hosted {
         Ok(job)
     }
 
-    fn read_range(self: Rc<Self>, node: &Rc<Node>, wanted: WantedRange) -> Option<RangeCopy> {
+    fn read_range(self: Rc<Self>, node: &Rc<Node>, wanted: RepairRange) -> Option<RangeCopy> {
         self.with(node, |replica| {
             let has_failed = replica.has_failed();
             let copy = match replica.log() {
@@ -249,8 +250,8 @@ impl Node {
                     Poll::Pending => sleep(ms(2)).await,
                 }
             };
-            if let Some(job) = log.plan_sync(SyncDepth::Checkpoint) {
-                log.finish_sync(self.on_disk(|| job.run()).await.ok()?);
+            if let Some(job) = log.plan_flush(FlushDepth::Checkpoint) {
+                log.finish_flush(self.on_disk(|| job.run()).await.ok()?);
             }
             ends.insert(hosted.path.clone(), log.end_offset());
         }

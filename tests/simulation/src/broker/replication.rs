@@ -205,7 +205,7 @@ impl Node {
             });
         let Some((job, from, marks)) = planned else { return Ok(()) };
         let (batches, end) = match hosted.read(self, job).await {
-            Ok(chunk) => (chunk.bytes, chunk.end),
+            Ok(chunk) => (chunk.bytes, chunk.end_offset),
             Err(LogError::Stale) => (Bytes::new(), from),
             Err(error) => return if error.is_fatal() { Ok(()) } else { Err(error) },
         };

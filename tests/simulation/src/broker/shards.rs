@@ -111,7 +111,7 @@ impl Node {
                 let read = replica.log()?.plan_read(next, end, usize::MAX, true).run();
                 read.inspect_err(|error| replica.handle_log_error(error)).ok()
             })?;
-            next = chunk.end;
+            next = chunk.end_offset;
             for (header, batch) in batches(&chunk.bytes).map(|it| it.expect("it was verified")) {
                 if let Some(marker) = TransactionMarker::read(&header, batch) {
                     loader.replay_marker(marker.producer_id, marker.is_commit);
