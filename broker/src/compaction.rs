@@ -35,7 +35,7 @@ pub(crate) async fn compact(node: Arc<Node>) {
             let (space, earliest) = (space_limits(&node), node.clock.cluster_time().earliest);
             let planned = hosted.with(&node, |replica| {
                 replica.handle_space_limits(space);
-                replica.poll_compaction_within(max_keys, space, earliest)
+                replica.poll_compaction_with_limits(max_keys, space, earliest)
             });
             let Some(job) = planned else { continue };
             // Not ended by the halt: a shutdown waits for the outcome.

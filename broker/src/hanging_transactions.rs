@@ -12,7 +12,7 @@ use millrace_ids::{BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionId}
 use millrace_kafka_wire::batch::{MIRRORED_PRODUCER_BIT, TransactionMarker};
 use millrace_log::ProducerState;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
-use millrace_replica::{ReplicaError, Serving};
+use millrace_replica::{ReplicaError, ServingReplica};
 use millrace_rpc::proto::{
     CheckTransactionsRequest, CheckTransactionsResponse, check_transactions_request,
 };
@@ -56,7 +56,7 @@ async fn find_open(node: &Arc<Node>) -> Vec<Candidate> {
     let mut candidates = Vec::new();
     for hosted in node.all_replicas().into_iter().filter(|hosted| hosted.is_leading()) {
         hosted.with(node, |replica| {
-            let Ok(Serving { log, epoch: leader_epoch, .. }) = replica.serving(None) else {
+            let Ok(ServingReplica { log, leader_epoch, .. }) = replica.serving(None) else {
                 return;
             };
             // The transactions that a mirror has copied are ended by its source, or by its promotion.
@@ -178,8 +178,8 @@ impl Candidate {
             coordinator_epoch,
         };
         // A marker or a batch that has come since would make the resolution one of another transaction.
-        let check = |serving: Serving<'_>| {
-            let is_unchanged = serving.epoch == self.leader_epoch
+        let check = |serving: ServingReplica<'_>| {
+            let is_unchanged = serving.leader_epoch == self.leader_epoch
                 && serving.log.producer(id).is_some_and(|present| present.end_offset == end);
             if is_unchanged { Ok(()) } else { Err(ReplicaError::LateMarker) }
         };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use millrace_ids::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use millrace_log::{Log, LogError, ReadJob};
-use millrace_replica::{Effect, Replica, ReplicaError, Subscription};
+use millrace_replica::{Effect, Replica, ReplicaError, ReplicationSession};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
@@ -89,10 +89,10 @@ impl Hosted {
     fn carry_out(self: &Arc<Self>, node: &Arc<Node>, locked: &mut Locked, effect: Effect<Waiter>) {
         let id = self.id();
         match effect {
-            Effect::Appended { base, end, bytes } => {
+            Effect::Appended { base_offset: base, end_offset: end, bytes } => {
                 node.tails.push(&locked.tail, base, end, bytes)
             }
-            Effect::Committed(epoch, offset) => {
+            Effect::HighWatermark(epoch, offset) => {
                 *self.committed.lock() = Some((epoch, offset));
                 if !self.has_moved.swap(true, SeqCst) {
                     node.contact.note_moved(self);
@@ -105,15 +105,15 @@ impl Hosted {
                 locked.wake_fetches();
             }
             Effect::Compacted => locked.tail.clear(),
-            Effect::Readable => locked.wake_fetches(),
+            Effect::ReadableRangeChanged => locked.wake_fetches(),
             // The producer may have hung up.
-            Effect::Answer(waiter, outcome) => _ = waiter.send(outcome),
-            Effect::Feed(follower, subscription) => {
+            Effect::Respond(waiter, outcome) => _ = waiter.send(outcome),
+            Effect::SendToFollower(follower, subscription) => {
                 if let Some(feed) = locked.feeds.iter().find(|feed| feed.follower.0 == follower) {
                     feed.announce(self.clone(), subscription);
                 }
             }
-            Effect::Propose => node.reports.proposals.insert(id),
+            Effect::AlterPartition => node.reports.proposals.insert(id),
             Effect::Follow(leader, lane, follow) => {
                 locked.link.insert(node.links.to(node, leader, lane)).follow(id, follow);
             }
@@ -148,10 +148,10 @@ impl Hosted {
         self: &Arc<Self>,
         node: &Arc<Node>,
         follower: BrokerId,
-        subscription: Subscription,
+        subscription: ReplicationSession,
     ) {
         self.with(node, |locked| {
-            self.carry_out(node, locked, Effect::Feed(follower, subscription))
+            self.carry_out(node, locked, Effect::SendToFollower(follower, subscription))
         });
     }
 

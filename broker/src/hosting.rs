@@ -13,7 +13,7 @@ use millrace_journal::Error as JournalError;
 use millrace_log::{FlushDepth, Log, LogConfig, LogError};
 use millrace_metadata::ClusterState;
 use millrace_metadata::settings::TopicSettings;
-use millrace_replica::{Brokers, Replica, View};
+use millrace_replica::{Brokers, PartitionView, Replica};
 use parking_lot::Mutex;
 
 use crate::hosted::Hosted;
@@ -129,7 +129,8 @@ fn host(
                     TopicSettings::resolve(&state.spec().config, &topic.config, factor)
                 });
             let (brokers, is_mirrored) = (brokers.clone(), topic.active_mirror().is_some());
-            let view = View { partition: partition.clone(), settings, brokers, is_mirrored };
+            let view =
+                PartitionView { partition: partition.clone(), settings, brokers, is_mirrored };
             if let Some(hosted) = node.replica(id) {
                 hosted.with(node, |replica| replica.handle_view(view, node.clock.now()));
             } else {
@@ -158,7 +159,7 @@ fn host(
 fn open(
     node: &Arc<Node>,
     folder: ReplicaFolder,
-    view: View,
+    view: PartitionView,
     promised_end: Option<Offset>,
 ) -> Result<(), Error> {
     let log = open_log(node, folder, view.log_config(), promised_end);

@@ -20,11 +20,11 @@ pub(crate) enum Job {
     Retention(RetentionJob),
     SalvageRemoval(SalvageRemoval),
     /// The log itself travels with this job, so nothing can touch it halfway.
-    Cut(Box<Log>, Cut),
+    Cut(Box<Log>, Truncation),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Cut {
+pub(crate) enum Truncation {
     Truncate(Offset),
     RestartAt(Offset),
 }
@@ -79,11 +79,11 @@ fn is_shortage(error: &LogError) -> bool {
     }
 }
 
-impl Cut {
+impl Truncation {
     fn apply(self, log: &mut Log) -> Result<(), LogError> {
         match self {
-            Cut::Truncate(to) => log.truncate(to)?,
-            Cut::RestartAt(start) => log.truncate_fully_and_start_at(start)?,
+            Truncation::Truncate(to) => log.truncate(to)?,
+            Truncation::RestartAt(start) => log.truncate_fully_and_start_at(start)?,
         }
         // Or a crash could leave dropped batches and their successors stitched into one log.
         if let Some(job) = log.plan_flush(FlushDepth::Records) {

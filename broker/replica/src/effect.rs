@@ -3,37 +3,37 @@
 use bytes::Bytes;
 use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch};
 
-use crate::{DiskJob, Follow, ReplicaError, Standing, Subscription};
+use crate::{DiskJob, Follow, FollowerState, ReplicaError, ReplicationSession};
 
 /// To be carried out in order. `W` is the caller's handle on a waiting producer.
 #[derive(Debug)]
 pub enum Effect<W> {
     /// These bytes are now the end of the leader's log, and will be asked for soon.
     Appended {
-        base: Offset,
-        end: Offset,
+        base_offset: Offset,
+        end_offset: Offset,
         bytes: Bytes,
     },
     /// The leader's high watermark has a new value.
-    Committed(LeaderEpoch, Offset),
+    HighWatermark(LeaderEpoch, Offset),
     /// Leadership has ended: what `Appended` announced may be truncated.
     Resigned,
     /// Compaction may have changed what `Appended` announced.
     Compacted,
     /// What a follower shows its readers has changed.
-    Readable,
-    Answer(W, Result<(), ReplicaError>),
+    ReadableRangeChanged,
+    Respond(W, Result<(), ReplicaError>),
     /// [`Replica::poll_send`](crate::Replica::poll_send) has something for this follower.
-    Feed(BrokerId, Subscription),
-    /// Send [`Replica::proposal`](crate::Replica::proposal) to the coordinator, again and again
+    SendToFollower(BrokerId, ReplicationSession),
+    /// Send [`Replica::pending_isr_change`](crate::Replica::pending_isr_change) to the coordinator, again and again
     /// until there is none. Only a new state closes it: a timeout is not a refusal.
-    Propose,
+    AlterPartition,
 
-    Follow(BrokerId, Lane, Follow),
+    Follow(BrokerId, StreamKind, Follow),
     /// For the leader of the latest `Follow`.
-    Ack(Subscription, Offset, Standing),
+    Ack(ReplicationSession, Offset, FollowerState),
     /// Ends the latest `Follow`, and shows its leader the leader epoch that we know.
-    Leave(Subscription, LeaderEpoch),
+    Leave(ReplicationSession, LeaderEpoch),
 
     /// Call [`Replica::handle_timer`](crate::Replica::handle_timer) at this time.
     Timer(Moment),
@@ -55,15 +55,15 @@ pub enum Effect<W> {
 
 /// Each pair of brokers has a stream for each, so that catching up never delays a commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Lane {
+pub enum StreamKind {
     InSync,
     CatchUp,
 }
 
 /// The in-sync set that a leader would like (KIP-497, KIP-903).
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Proposal {
+pub struct IsrChange {
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: PartitionEpoch,
-    pub in_sync: Vec<(BrokerId, BrokerEpoch)>,
+    pub isr: Vec<(BrokerId, BrokerEpoch)>,
 }

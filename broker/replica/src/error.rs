@@ -11,8 +11,8 @@ pub enum ReplicaError {
     FencedLeaderEpoch,
     #[error("the request's leader epoch is newer than this broker knows")]
     UnknownLeaderEpoch,
-    #[error("{in_sync} replicas are in sync, and min.insync.replicas is {minimum}")]
-    NotEnoughReplicas { in_sync: usize, minimum: usize },
+    #[error("{isr_size} replicas are in sync, and min.insync.replicas is {min_isr}")]
+    NotEnoughReplicas { isr_size: usize, min_isr: usize },
     #[error("the batch was appended, but too few replicas are in sync to commit it")]
     NotEnoughReplicasAfterAppend,
     #[error("the batch was appended, but not committed within the request's timeout")]
@@ -22,15 +22,15 @@ pub enum ReplicaError {
     #[error("the new leader does not know yet how much is committed")]
     OffsetNotAvailable,
     #[error("a marker came while the transaction's coordinator was being asked")]
-    PassOutdated,
+    VerificationGuardOutdated,
     #[error("the marker's transaction has ended here, and the next has begun")]
     LateMarker,
     #[error("a later coordinator has written a marker for this producer")]
-    DeposedCoordinator,
+    TransactionCoordinatorFenced,
     #[error("the topic is a mirror's copy, and takes no records until the mirror is promoted")]
     Mirrored,
     #[error("the log has moved on, or is promoted, since these batches were asked for")]
-    CopyOutdated,
+    MirrorFetchOutdated,
     #[error("the source has deleted the markers of transactions that are open in the copy")]
     MarkersLost,
     #[error(transparent)]

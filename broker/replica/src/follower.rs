@@ -4,22 +4,25 @@ use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, Timest
 use millrace_log::{Log, LogError};
 use millrace_metadata::DiskCondition;
 
-use crate::disk::{Cut, RETRY_PAUSE};
+use crate::disk::{RETRY_PAUSE, Truncation};
 use crate::replica::Shared;
-use crate::{Effect, Follow, FromLeader, Lane, Marks, Serving, Standing, Subscription};
+use crate::{
+    Effect, Follow, FollowerState, FromLeader, LeaderWatermarks, ReplicationSession,
+    ServingReplica, StreamKind,
+};
 
 #[derive(Debug)]
 pub(crate) struct Follower {
     pub(crate) log: Log,
     leader: BrokerId,
-    pub(crate) subscription: Subscription,
-    lane: Lane,
+    pub(crate) subscription: ReplicationSession,
+    lane: StreamKind,
     partition_epoch: PartitionEpoch,
     /// This subscription copies the log, but does not ask to join the ISR.
     stays_out: bool,
     acked: Offset,
     /// As the leader last heard it.
-    standing: Standing,
+    standing: FollowerState,
     has_readers: bool,
     phase: Phase,
 }
@@ -30,7 +33,7 @@ enum Phase {
     Asking,
     Copying,
     /// It does not, and the disk is busy with something else.
-    Cutting(Cut),
+    Cutting(Truncation),
     PausedUntil(Moment),
 }
 
@@ -41,18 +44,19 @@ impl Follower {
         let (partition, stays_out) = (&shared.view.partition, stays_out(shared));
         let partition_epoch = partition.partition_epoch;
         let follow = Follow {
-            subscription: Subscription {
+            session: ReplicationSession {
                 leader_epoch: partition.leader_epoch,
                 number: shared.subscriptions,
             },
             // A leader admits no follower that states an outdated epoch.
             partition_epoch: if stays_out { PartitionEpoch::default() } else { partition_epoch },
             last_epoch: log.last_epoch(),
-            end: log.end_offset(),
-            acked: shared.acknowledgeable(&log),
-            standing: standing(&log, false),
+            end_offset: log.end_offset(),
+            acked_offset: shared.acknowledgeable(&log),
+            follower_state: standing(&log, false),
         };
-        let Follow { subscription, acked, standing, .. } = follow;
+        let Follow { session: subscription, acked_offset: acked, follower_state: standing, .. } =
+            follow;
         let lane = lane(shared);
         shared.emit(Effect::Follow(leader, lane, follow));
         Follower {
@@ -83,7 +87,8 @@ impl Follower {
             || partition.leader_epoch != self.subscription.leader_epoch
             || lane(shared) != self.lane
             || stays_out(shared) != self.stays_out
-            || (self.lane == Lane::CatchUp && partition.partition_epoch != self.partition_epoch)
+            || (self.lane == StreamKind::CatchUp
+                && partition.partition_epoch != self.partition_epoch)
             || matches!(self.phase, Phase::PausedUntil(until) if until <= now)
     }
 
@@ -98,7 +103,7 @@ impl Follower {
             return Ok(());
         }
         match message {
-            FromLeader::Records { marks, batches } => {
+            FromLeader::Records { watermarks: marks, batches } => {
                 if !batches.is_empty()
                     && let Err(error) = self.log.append_replicated(&batches, wall)
                 {
@@ -111,20 +116,30 @@ impl Follower {
                 self.handle_marks(shared, marks);
                 self.acknowledge(shared);
             }
-            FromLeader::Diverged { epoch, end } => {
+            FromLeader::Diverged { epoch, end_offset: end } => {
                 let to = end.min(self.log.end_offset_for_epoch(epoch).1);
                 let keeps_some = self.log.first_stored_offset() < to && to < self.log.end_offset();
-                self.phase =
-                    Phase::Cutting(if keeps_some { Cut::Truncate(to) } else { Cut::RestartAt(to) });
+                self.phase = Phase::Cutting(if keeps_some {
+                    Truncation::Truncate(to)
+                } else {
+                    Truncation::RestartAt(to)
+                });
             }
-            FromLeader::RestartAt(start) => self.phase = Phase::Cutting(Cut::RestartAt(start)),
+            FromLeader::RestartAt(start) => {
+                self.phase = Phase::Cutting(Truncation::RestartAt(start))
+            }
         }
         Ok(())
     }
 
     /// Pauses, because the records cannot be stored. Retention, deletion and compaction go by the
     /// marks that came with them, and only those can free the space.
-    pub(crate) fn reject_records<W>(&mut self, shared: &mut Shared<W>, marks: Marks, now: Moment) {
+    pub(crate) fn reject_records<W>(
+        &mut self,
+        shared: &mut Shared<W>,
+        marks: LeaderWatermarks,
+        now: Moment,
+    ) {
         if matches!(self.phase, Phase::Asking | Phase::Copying) {
             self.handle_marks(shared, marks);
             self.pause(shared, now);
@@ -132,17 +147,17 @@ impl Follower {
     }
 
     /// The leader sends marks only to a follower whose log agrees with its own.
-    fn handle_marks<W>(&mut self, shared: &mut Shared<W>, marks: Marks) {
+    fn handle_marks<W>(&mut self, shared: &mut Shared<W>, marks: LeaderWatermarks) {
         self.phase = Phase::Copying;
         if self.log.end_offset() >= marks.high_watermark {
             shared.caught_up_at.get_or_insert(marks.high_watermark);
         }
         self.handle_committed(shared, self.subscription.leader_epoch, marks.high_watermark);
-        if marks.floor > self.log.log_start_offset() {
-            self.log.advance_log_start_offset(marks.floor.min(shared.high_watermark));
+        if marks.log_start_offset > self.log.log_start_offset() {
+            self.log.advance_log_start_offset(marks.log_start_offset.min(shared.high_watermark));
             self.wake_readers(shared);
         }
-        shared.compacted_everywhere = marks.compacted;
+        shared.compacted_everywhere = marks.compacted_offset;
     }
 
     /// Raises the high watermark, which is never a point to truncate to (KIP-101). Until our log is
@@ -169,19 +184,23 @@ impl Follower {
         &mut self,
         shared: &mut Shared<W>,
         offset: Offset,
-    ) -> Option<Serving<'_>> {
+    ) -> Option<ServingReplica<'_>> {
         let holds = (self.log.log_start_offset()..=self.log.end_offset()).contains(&offset);
-        if !(holds && self.lane == Lane::InSync && matches!(self.phase, Phase::Copying)) {
+        if !(holds && self.lane == StreamKind::InSync && matches!(self.phase, Phase::Copying)) {
             return None;
         }
         self.has_readers = true;
         self.acknowledge(shared);
-        Some(Serving::of_follower(&self.log, self.subscription.leader_epoch, shared.high_watermark))
+        Some(ServingReplica::of_follower(
+            &self.log,
+            self.subscription.leader_epoch,
+            shared.high_watermark,
+        ))
     }
 
     fn wake_readers<W>(&self, shared: &mut Shared<W>) {
         if self.has_readers {
-            shared.emit(Effect::Readable);
+            shared.emit(Effect::ReadableRangeChanged);
         }
     }
 
@@ -210,15 +229,15 @@ impl Follower {
         }
     }
 
-    pub(crate) fn due_cut(&self) -> Option<Cut> {
+    pub(crate) fn due_cut(&self) -> Option<Truncation> {
         if let Phase::Cutting(cut) = self.phase { Some(cut) } else { None }
     }
 }
 
-fn standing(log: &Log, has_readers: bool) -> Standing {
-    Standing {
-        floor: log.durable_log_start_offset(),
-        compacted: log.durable_compacted_offset(),
+fn standing(log: &Log, has_readers: bool) -> FollowerState {
+    FollowerState {
+        log_start_offset: log.durable_log_start_offset(),
+        compacted_offset: log.durable_compacted_offset(),
         has_readers,
     }
 }
@@ -226,10 +245,14 @@ fn standing(log: &Log, has_readers: bool) -> Standing {
 /// The coordinator would take such a replica out of the ISR again at once.
 fn stays_out<W>(shared: &Shared<W>) -> bool {
     shared.disk_condition != DiskCondition::Healthy
-        && lane(shared) == Lane::CatchUp
+        && lane(shared) == StreamKind::CatchUp
         && shared.check_enough_in_sync().is_ok()
 }
 
-fn lane<W>(shared: &Shared<W>) -> Lane {
-    if shared.view.partition.isr.contains(&shared.me) { Lane::InSync } else { Lane::CatchUp }
+fn lane<W>(shared: &Shared<W>) -> StreamKind {
+    if shared.view.partition.isr.contains(&shared.me) {
+        StreamKind::InSync
+    } else {
+        StreamKind::CatchUp
+    }
 }

@@ -12,7 +12,9 @@ use millrace_metadata::BrokerStatus;
 use crate::progress::{JOINING_WINDOW, Progress};
 use crate::replica::Shared;
 use crate::waiters::Waiters;
-use crate::{Effect, Follow, Marks, Proposal, ReplicaError, Serving, Subscription};
+use crate::{
+    Effect, Follow, IsrChange, LeaderWatermarks, ReplicaError, ReplicationSession, ServingReplica,
+};
 
 /// A shorter delay of a timer is ordinary, however low `replica.lag.time.max.ms` is set.
 const MIN_STALL: Duration = Duration::from_secs(1);
@@ -29,7 +31,7 @@ pub(crate) struct Leader<W> {
     /// When the followers' lag was last looked at. It never goes back, although a caller that has
     /// waited for a hung disk brings the time from before its wait.
     reviewed_at: Moment,
-    pub(crate) proposal: Option<Proposal>,
+    pub(crate) proposal: Option<IsrChange>,
     awaiting_commit: Waiters<W>,
     awaiting_sync: Waiters<W>,
     awaiting_deletion: Waiters<W>,
@@ -43,7 +45,7 @@ pub struct Produce<W> {
     pub deadline: Moment,
 }
 
-/// What a producer waits for. A `W` comes back in one [`Effect::Answer`] if the append succeeds.
+/// What a producer waits for. A `W` comes back in one [`Effect::Respond`] if the append succeeds.
 #[derive(Debug)]
 pub enum Acks<W> {
     None,
@@ -60,7 +62,7 @@ impl<W> Leader<W> {
             .high_watermark
             .max(partition.known_high_watermark)
             .clamp(log.requested_log_start_offset(), end);
-        shared.emit(Effect::Committed(epoch, shared.high_watermark));
+        shared.emit(Effect::HighWatermark(epoch, shared.high_watermark));
         let mut leader = Leader {
             inherited_floor: log.log_start_offset(),
             log,
@@ -81,18 +83,23 @@ impl<W> Leader<W> {
     pub(crate) fn resign(mut self, shared: &mut Shared<W>) -> Log {
         let all = [&mut self.awaiting_commit, &mut self.awaiting_sync, &mut self.awaiting_deletion];
         for waiter in all.into_iter().flat_map(Waiters::take_all) {
-            shared.emit(Effect::Answer(waiter, Err(ReplicaError::NotLeader)));
+            shared.emit(Effect::Respond(waiter, Err(ReplicaError::NotLeader)));
         }
         shared.emit(Effect::Resigned);
         self.log
     }
 
-    pub(crate) fn serving(&self, shared: &Shared<W>) -> Result<Serving<'_>, ReplicaError> {
+    pub(crate) fn serving(&self, shared: &Shared<W>) -> Result<ServingReplica<'_>, ReplicaError> {
         if shared.coordinator_lost && self.is_cut_off(shared) {
             return Err(ReplicaError::NotLeader);
         }
         let (log, epoch, epoch_start) = (&self.log, self.epoch, self.epoch_start);
-        Ok(Serving { log, epoch, epoch_start, high_watermark: shared.high_watermark })
+        Ok(ServingReplica {
+            log,
+            leader_epoch: epoch,
+            epoch_start_offset: epoch_start,
+            high_watermark: shared.high_watermark,
+        })
     }
 
     /// Whether others could lead, and none of them is in touch.
@@ -117,7 +124,7 @@ impl<W> Leader<W> {
         if shared.check_enough_in_sync().is_err() {
             for waiter in self.awaiting_commit.take_all() {
                 shared
-                    .emit(Effect::Answer(waiter, Err(ReplicaError::NotEnoughReplicasAfterAppend)));
+                    .emit(Effect::Respond(waiter, Err(ReplicaError::NotEnoughReplicasAfterAppend)));
             }
         }
     }
@@ -139,7 +146,7 @@ impl<W> Leader<W> {
         let (base, end) = (appended.base_offset, appended.end_offset);
         let is_duplicate = appended.bytes.is_none();
         if let Some(bytes) = appended.bytes.clone() {
-            shared.emit(Effect::Appended { base, end, bytes });
+            shared.emit(Effect::Appended { base_offset: base, end_offset: end, bytes });
             self.announce_append(shared, now);
         }
         match acks {
@@ -167,7 +174,11 @@ impl<W> Leader<W> {
         for (header, batch) in batch::batches(batches).flatten() {
             // From the end before it: a read within a gap is given the batch that follows.
             let (end, bytes) = (header.end_offset(), batches.slice_ref(batch));
-            shared.emit(Effect::Appended { base: mem::replace(&mut base, end), end, bytes });
+            shared.emit(Effect::Appended {
+                base_offset: mem::replace(&mut base, end),
+                end_offset: end,
+                bytes,
+            });
         }
         self.announce_append(shared, now);
         self.advance(shared, now);
@@ -178,7 +189,7 @@ impl<W> Leader<W> {
         for follower in &mut self.followers {
             follower.note_append(self.log.end_offset(), now.max(self.reviewed_at));
             if let Some(subscription) = follower.announce() {
-                shared.emit(Effect::Feed(follower.broker, subscription));
+                shared.emit(Effect::SendToFollower(follower.broker, subscription));
             }
         }
     }
@@ -209,22 +220,24 @@ impl<W> Leader<W> {
         let holders = self.followers.iter().filter(|it| {
             shared.view.partition.isr.contains(&it.broker)
                 && it.is_connected()
-                && it.acked.is_some_and(|acked| (it.standing.floor..=acked).contains(&offset))
+                && it
+                    .acked
+                    .is_some_and(|acked| (it.standing.log_start_offset..=acked).contains(&offset))
         });
         holders.map(|follower| follower.broker).collect()
     }
 
-    pub(crate) fn marks(&self, shared: &Shared<W>, follower: BrokerId) -> Marks {
+    pub(crate) fn marks(&self, shared: &Shared<W>, follower: BrokerId) -> LeaderWatermarks {
         // A member has missed no deletion, and is spared a checkpoint for what retention took.
         let is_member = shared.view.partition.isr.contains(&follower);
-        Marks {
+        LeaderWatermarks {
             high_watermark: shared.high_watermark,
-            floor: if is_member {
+            log_start_offset: if is_member {
                 self.log.requested_log_start_offset()
             } else {
                 self.floor_to_join()
             },
-            compacted: shared.compacted_everywhere,
+            compacted_offset: shared.compacted_everywhere,
         }
     }
 
@@ -244,15 +257,14 @@ impl<W> Leader<W> {
             return false;
         }
         // One of a later assignment would be forgotten along with the one that we know.
-        if !shared.view.partition.assignment(broker).is_some_and(|it| follow.subscription.is_of(it))
-        {
+        if !shared.view.partition.assignment(broker).is_some_and(|it| follow.session.is_of(it)) {
             return false;
         }
         let follower = self.followers.iter_mut().find(|follower| follower.broker == broker);
         if !follower.is_some_and(|follower| follower.subscribe(epoch, follow, &self.log, now)) {
             return false;
         }
-        shared.emit(Effect::Feed(broker, follow.subscription));
+        shared.emit(Effect::SendToFollower(broker, follow.session));
         self.advance(shared, now);
         true
     }
@@ -261,7 +273,7 @@ impl<W> Leader<W> {
     pub(crate) fn subscriber(
         &mut self,
         (broker, epoch): (BrokerId, BrokerEpoch),
-        subscription: Subscription,
+        subscription: ReplicationSession,
     ) -> Option<(&mut Progress, &Log)> {
         let follower = self.followers.iter_mut().find(|follower| follower.broker == broker)?;
         follower.is_subscribed(epoch, subscription).then_some((follower, &self.log))
@@ -272,7 +284,7 @@ impl<W> Leader<W> {
             [&mut self.awaiting_commit, &mut self.awaiting_sync, &mut self.awaiting_deletion]
         {
             for waiter in waiters.take_expired(now) {
-                shared.emit(Effect::Answer(waiter, Err(ReplicaError::TimedOut)));
+                shared.emit(Effect::Respond(waiter, Err(ReplicaError::TimedOut)));
             }
             if let Some(deadline) = waiters.next_deadline() {
                 shared.wake_by(deadline);
@@ -290,17 +302,18 @@ impl<W> Leader<W> {
         let committed = replicated.unwrap_or_default();
         if committed > shared.high_watermark {
             shared.high_watermark = committed;
-            shared.emit(Effect::Committed(self.epoch, committed));
+            shared.emit(Effect::HighWatermark(self.epoch, committed));
         }
-        let deleted =
-            self.least(shared, self.log.durable_log_start_offset(), |it| Some(it.standing.floor));
+        let deleted = self.least(shared, self.log.durable_log_start_offset(), |it| {
+            Some(it.standing.log_start_offset)
+        });
         let committed = self.awaiting_commit.take_reached(shared.high_watermark);
         let deleted = self.awaiting_deletion.take_reached(deleted.unwrap_or(Offset(-1)));
         for waiter in committed.chain(self.awaiting_sync.take_reached(held)).chain(deleted) {
-            shared.emit(Effect::Answer(waiter, Ok(())));
+            shared.emit(Effect::Respond(waiter, Ok(())));
         }
         // Of every assigned replica: one that is away still holds what a tombstone deletes.
-        let compacted = self.followers.iter().map(|follower| follower.standing.compacted);
+        let compacted = self.followers.iter().map(|follower| follower.standing.compacted_offset);
         shared.compacted_everywhere = match shared.view.settings.compaction {
             Some(_) => compacted.fold(self.log.durable_compacted_offset(), Offset::min),
             None => Offset(0),
@@ -309,7 +322,7 @@ impl<W> Leader<W> {
             let broker = self.followers[at].broker;
             let marks = self.marks(shared, broker);
             if let Some(subscription) = self.followers[at].announce_marks(marks) {
-                shared.emit(Effect::Feed(broker, subscription));
+                shared.emit(Effect::SendToFollower(broker, subscription));
             }
         }
     }
@@ -332,7 +345,7 @@ impl<W> Leader<W> {
 
     /// The followers that a commit waits for.
     pub(crate) fn awaited(&self, shared: &Shared<W>) -> impl Iterator<Item = &Progress> {
-        let proposed = self.proposal.as_ref().map_or(&[][..], |open| &open.in_sync);
+        let proposed = self.proposal.as_ref().map_or(&[][..], |open| &open.isr);
         self.followers.iter().filter(|follower| {
             shared.view.partition.isr.contains(&follower.broker)
                 || proposed.iter().any(|&(broker, _)| broker == follower.broker)
@@ -372,7 +385,7 @@ impl<W> Leader<W> {
             let keeps_up =
                 follower.overdue_at(view.settings.replica_lag_time_max).is_none_or(|at| at > now);
             let has_all = follower.acked >= Some(shared.high_watermark.max(self.epoch_start))
-                && follower.standing.floor >= floor;
+                && follower.standing.log_start_offset >= floor;
             follower.joining &= may_join && !is_overdue;
             if (is_member && is_overdue) || (may_join && has_all && keeps_up) {
                 changes.push(follower.broker);
@@ -393,8 +406,8 @@ impl<W> Leader<W> {
             .filter_map(|broker| Some((broker, view.brokers.get(&broker)?.epoch)))
             .collect();
         let partition_epoch = view.partition.partition_epoch;
-        self.proposal = Some(Proposal { leader_epoch: self.epoch, partition_epoch, in_sync });
-        shared.emit(Effect::Propose);
+        self.proposal = Some(IsrChange { leader_epoch: self.epoch, partition_epoch, isr: in_sync });
+        shared.emit(Effect::AlterPartition);
     }
 }
 

@@ -18,11 +18,13 @@ mod transactions;
 mod waiters;
 
 pub use disk::{DiskJob, DiskOutcome};
-pub use effect::{Effect, Lane, Proposal};
+pub use effect::{Effect, IsrChange, StreamKind};
 pub use error::ReplicaError;
 pub use leader::{Acks, Produce};
-pub use message::{Follow, FromLeader, Marks, Outgoing, Standing, Subscription};
-pub use mirroring::Copied;
-pub use replica::{Brokers, Replica, View};
-pub use serving::Serving;
-pub use transactions::Pass;
+pub use message::{
+    Follow, FollowerState, FromLeader, LeaderWatermarks, Outgoing, ReplicationSession,
+};
+pub use mirroring::MirrorFetch;
+pub use replica::{Brokers, PartitionView, Replica};
+pub use serving::ServingReplica;
+pub use transactions::VerificationGuard;

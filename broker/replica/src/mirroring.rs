@@ -12,24 +12,29 @@ use crate::replica::Shared;
 
 /// What the source has from where our log ended.
 #[derive(Debug)]
-pub struct Copied {
-    pub after: Offset,
+pub struct MirrorFetch {
+    pub fetch_offset: Offset,
     pub batches: MirroredBatches,
-    pub source_start: Offset,
-    pub source_end: Offset,
+    pub source_start_offset: Offset,
+    pub source_end_offset: Offset,
 }
 
 impl<W> Leader<W> {
     pub(crate) fn handle_copied(
         &mut self,
         shared: &mut Shared<W>,
-        Copied { after, batches, source_start, source_end }: Copied,
+        MirrorFetch {
+            fetch_offset: after,
+            batches,
+            source_start_offset: source_start,
+            source_end_offset: source_end,
+        }: MirrorFetch,
         now: Moment,
         wall: Timestamp,
     ) -> Result<(), ReplicaError> {
         let is_behind = batches.base_offset().is_some_and(|base| base < after);
         if !shared.view.is_mirrored || after != self.log.end_offset() || is_behind {
-            return Err(ReplicaError::CopyOutdated);
+            return Err(ReplicaError::MirrorFetchOutdated);
         }
         // A source that has deleted all its records has no batch to tell where it stands.
         let is_bare = source_start == source_end;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use millrace_ids::{BrokerEpoch, BrokerId, Moment, Offset, PartitionEpoch};
 use millrace_log::Log;
 
-use crate::{Follow, FromLeader, Marks, Outgoing, Standing, Subscription};
+use crate::{Follow, FollowerState, FromLeader, LeaderWatermarks, Outgoing, ReplicationSession};
 
 /// Under steady load a follower is always a round trip behind, so it would never reach a high
 /// watermark that does not wait for it. One that is less than this behind is waited for.
@@ -16,13 +16,13 @@ pub(crate) struct Progress {
     pub(crate) broker: BrokerId,
     /// How much of our log it holds; `None` until its log is known to agree with ours.
     pub(crate) acked: Option<Offset>,
-    pub(crate) standing: Standing,
+    pub(crate) standing: FollowerState,
     /// Present while it lacks records.
     behind: Option<Behind>,
     /// Out of the in-sync set but within [`JOINING_WINDOW`] of it.
     pub(crate) joining: bool,
     /// The latest subscription seen, which outlives its stream to keep older ones out.
-    latest: Option<(BrokerEpoch, Subscription)>,
+    latest: Option<(BrokerEpoch, ReplicationSession)>,
     stream: Option<Stream>,
 }
 
@@ -39,7 +39,7 @@ struct Stream {
     next: Next,
     /// The caller has been told that there is something to send, and has not finished sending.
     announced: bool,
-    told: Marks,
+    told: LeaderWatermarks,
     /// The marks have changed since the caller last asked what to send.
     has_news: bool,
 }
@@ -57,7 +57,7 @@ impl Progress {
         Progress {
             broker,
             acked: None,
-            standing: Standing::default(),
+            standing: FollowerState::default(),
             behind,
             joining: false,
             latest: None,
@@ -73,32 +73,36 @@ impl Progress {
         log: &Log,
         now: Moment,
     ) -> bool {
-        let id = Some((epoch, follow.subscription));
+        let id = Some((epoch, follow.session));
         if id <= self.latest {
             return false;
         }
         (self.latest, self.acked, self.joining) = (id, None, false);
-        self.standing = Standing::default();
+        self.standing = FollowerState::default();
         self.note_append(log.end_offset(), now);
         let next = match divergence(&follow, log) {
             Some(verdict) => Next::Final(verdict),
             None => {
-                self.standing = follow.standing;
-                self.acknowledge(follow.acked.min(follow.end), log.end_offset(), now);
-                Next::Records(follow.end)
+                self.standing = follow.follower_state;
+                self.acknowledge(follow.acked_offset.min(follow.end_offset), log.end_offset(), now);
+                Next::Records(follow.end_offset)
             }
         };
         self.stream = Some(Stream {
             partition_epoch: follow.partition_epoch,
             next,
             announced: true,
-            told: Marks::default(),
+            told: LeaderWatermarks::default(),
             has_news: false,
         });
         true
     }
 
-    pub(crate) fn is_subscribed(&self, epoch: BrokerEpoch, subscription: Subscription) -> bool {
+    pub(crate) fn is_subscribed(
+        &self,
+        epoch: BrokerEpoch,
+        subscription: ReplicationSession,
+    ) -> bool {
         self.stream.is_some() && self.latest == Some((epoch, subscription))
     }
 
@@ -129,16 +133,17 @@ impl Progress {
     }
 
     /// The subscription to announce, if there are new records and it is not announced already.
-    pub(crate) fn announce(&mut self) -> Option<Subscription> {
+    pub(crate) fn announce(&mut self) -> Option<ReplicationSession> {
         let stream = self.stream.as_mut().filter(|stream| !stream.announced)?;
         stream.announced = true;
         self.latest.map(|(_, subscription)| subscription)
     }
 
     /// The subscription to announce, if the follower should hear of `marks` without any records.
-    pub(crate) fn announce_marks(&mut self, marks: Marks) -> Option<Subscription> {
+    pub(crate) fn announce_marks(&mut self, marks: LeaderWatermarks) -> Option<ReplicationSession> {
         let Stream { told, has_news, .. } = self.stream.as_mut()?;
-        let is_news = (told.floor, told.compacted) != (marks.floor, marks.compacted)
+        let is_news = (told.log_start_offset, told.compacted_offset)
+            != (marks.log_start_offset, marks.compacted_offset)
             || (self.standing.has_readers && told.high_watermark != marks.high_watermark);
         *has_news |= is_news;
         is_news.then(|| self.announce()).flatten()
@@ -148,7 +153,7 @@ impl Progress {
     pub(crate) fn handle_ack(
         &mut self,
         offset: Offset,
-        standing: Standing,
+        standing: FollowerState,
         end: Offset,
         now: Moment,
     ) {
@@ -177,12 +182,16 @@ impl Progress {
         self.behind.map(|behind| behind.since + limit)
     }
 
-    pub(crate) fn poll_send(&mut self, log: &Log, marks: Marks) -> Option<Outgoing> {
+    pub(crate) fn poll_send(&mut self, log: &Log, marks: LeaderWatermarks) -> Option<Outgoing> {
         let stream = self.stream.as_mut()?;
         (stream.told, stream.has_news) = (marks, false);
         let verdict = match &stream.next {
             &Next::Records(from) if from >= log.first_stored_offset() => {
-                return Some(Outgoing::Records { from, below: log.end_offset(), marks });
+                return Some(Outgoing::Records {
+                    from,
+                    below: log.end_offset(),
+                    watermarks: marks,
+                });
             }
             Next::Records(_) => FromLeader::RestartAt(log.first_stored_offset()),
             Next::Final(verdict) => verdict.clone(),
@@ -202,15 +211,15 @@ impl Progress {
 /// What the follower must do before its log is a prefix of ours, if anything (KIP-101, KIP-279).
 fn divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
     let restart = FromLeader::RestartAt(log.first_stored_offset());
-    if follow.end < log.first_stored_offset() {
+    if follow.end_offset < log.first_stored_offset() {
         return Some(restart);
     }
     let Some(last_epoch) = follow.last_epoch else {
-        return (follow.end > log.end_offset()).then_some(restart);
+        return (follow.end_offset > log.end_offset()).then_some(restart);
     };
     match log.end_offset_for_epoch(last_epoch) {
-        (Some(epoch), end) if epoch == last_epoch && follow.end <= end => None,
-        (Some(epoch), end) => Some(FromLeader::Diverged { epoch, end }),
+        (Some(epoch), end) if epoch == last_epoch && follow.end_offset <= end => None,
+        (Some(epoch), end) => Some(FromLeader::Diverged { epoch, end_offset: end }),
         (None, _) => Some(restart),
     }
 }

@@ -7,23 +7,28 @@ use crate::ReplicaError;
 
 /// A replica that serves, at one instant.
 #[derive(Clone, Copy, Debug)]
-pub struct Serving<'a> {
+pub struct ServingReplica<'a> {
     pub log: &'a Log,
-    pub epoch: LeaderEpoch,
+    pub leader_epoch: LeaderEpoch,
     pub high_watermark: Offset,
-    pub epoch_start: Offset,
+    pub epoch_start_offset: Offset,
 }
 
-impl<'a> Serving<'a> {
+impl<'a> ServingReplica<'a> {
     /// It is fit only to be read from.
     pub(crate) fn of_follower(log: &'a Log, epoch: LeaderEpoch, high_watermark: Offset) -> Self {
-        Serving { log, epoch, high_watermark, epoch_start: log.end_offset() }
+        ServingReplica {
+            log,
+            leader_epoch: epoch,
+            high_watermark,
+            epoch_start_offset: log.end_offset(),
+        }
     }
 
     /// Until the high watermark reaches this epoch's start, it may be lower than one that an earlier
     /// leader has shown (KIP-207).
     pub fn latest_offset(&self) -> Result<Offset, ReplicaError> {
-        let settled = self.high_watermark >= self.epoch_start;
+        let settled = self.high_watermark >= self.epoch_start_offset;
         settled.then_some(self.high_watermark).ok_or(ReplicaError::OffsetNotAvailable)
     }
 
@@ -50,15 +55,21 @@ impl<'a> Serving<'a> {
 
     /// The last epoch at or before `epoch`, and where it ends, for a client that checks its
     /// position for truncation (KIP-320). The current epoch counts even before its first batch.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        if epoch == self.epoch {
+    pub fn end_offset_for_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        if epoch == self.leader_epoch {
             return Some((epoch, self.log.end_offset()));
         }
         let (found, end) = self.log.end_offset_for_epoch(epoch);
-        (LeaderEpoch(0)..self.epoch).contains(&epoch).then_some((found.unwrap_or(epoch), end))
+        (LeaderEpoch(0)..self.leader_epoch)
+            .contains(&epoch)
+            .then_some((found.unwrap_or(epoch), end))
     }
 
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        if offset >= self.epoch_start { Some(self.epoch) } else { self.log.epoch_at(offset) }
+        if offset >= self.epoch_start_offset {
+            Some(self.leader_epoch)
+        } else {
+            self.log.epoch_at(offset)
+        }
     }
 }

@@ -6,30 +6,36 @@ use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::TransactionMarker;
 use millrace_log::{AbortedTxn, AppendError, ProducerState};
 
-use crate::{ReplicaError, Serving};
+use crate::{ReplicaError, ServingReplica};
 
 /// What a partition knew of a producer before its coordinator was asked. If that has changed by the
 /// time of the write, a marker has come in between, and the answer may no longer hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pass(LeaderEpoch, Option<Offset>);
+pub struct VerificationGuard(LeaderEpoch, Option<Offset>);
 
-impl Serving<'_> {
+impl ServingReplica<'_> {
     /// `None` if the producer needs none, as its transaction is open here.
-    pub fn pass_for(&self, producer_id: i64, epoch: i16) -> Result<Option<Pass>, ReplicaError> {
+    pub fn verification_guard(
+        &self,
+        producer_id: i64,
+        epoch: i16,
+    ) -> Result<Option<VerificationGuard>, ReplicaError> {
         Ok(match self.unfenced(producer_id, epoch)? {
             Some(known) if known.epoch == epoch && known.transaction_first_offset.is_some() => None,
-            known => Some(Pass(self.epoch, known.map(|it| it.end_offset))),
+            known => Some(VerificationGuard(self.leader_epoch, known.map(|it| it.end_offset))),
         })
     }
 
-    pub fn check_pass(
+    pub fn check_verification_guard(
         &self,
-        held: Option<Pass>,
+        held: Option<VerificationGuard>,
         producer_id: i64,
         epoch: i16,
     ) -> Result<(), ReplicaError> {
-        let needed = self.pass_for(producer_id, epoch)?;
-        (needed.is_none() || needed == held).then_some(()).ok_or(ReplicaError::PassOutdated)
+        let needed = self.verification_guard(producer_id, epoch)?;
+        (needed.is_none() || needed == held)
+            .then_some(())
+            .ok_or(ReplicaError::VerificationGuardOutdated)
     }
 
     /// With `bumps`, the marker's epoch is above that of every batch of its transaction.
@@ -44,7 +50,7 @@ impl Serving<'_> {
                 Err(ReplicaError::LateMarker)
             }
             Some(known) if known.coordinator_epoch > marker.coordinator_epoch => {
-                Err(ReplicaError::DeposedCoordinator)
+                Err(ReplicaError::TransactionCoordinatorFenced)
             }
             _ => Ok(()),
         }
@@ -52,7 +58,11 @@ impl Serving<'_> {
 
     /// The aborted transactions among records that have been read. Retention may have taken the
     /// knowledge of them since, along with the records.
-    pub fn aborted(&self, from: Offset, to: Offset) -> Result<Vec<AbortedTxn>, ReplicaError> {
+    pub fn aborted_transactions(
+        &self,
+        from: Offset,
+        to: Offset,
+    ) -> Result<Vec<AbortedTxn>, ReplicaError> {
         self.check_offset(from)?;
         Ok(self.log.aborted_between(from, to).map_err(AppendError::Log)?)
     }

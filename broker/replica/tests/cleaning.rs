@@ -19,11 +19,11 @@ fn a_deletion_is_answered_once_it_is_durable_on_every_in_sync_replica() {
     ["a", "b", "c"].into_iter().for_each(|value| _ = trio.produce(0, value));
     trio.answers();
     let (now, deadline) = (trio.now, trio.now + Duration::from_secs(30));
-    let beyond = trio.replicas[0].handle_delete(Some(Offset(4)), "beyond", deadline, now);
+    let beyond = trio.replicas[0].handle_delete_records(Some(Offset(4)), "beyond", deadline, now);
     assert!(matches!(beyond, Err(ReplicaError::OffsetOutOfRange(_))));
 
     trio.slow_disks.insert(2);
-    trio.replicas[0].handle_delete(Some(Offset(2)), "delete", deadline, now).unwrap();
+    trio.replicas[0].handle_delete_records(Some(Offset(2)), "delete", deadline, now).unwrap();
     trio.settle();
     assert_eq!((floors(&trio), trio.answers()), (vec![2; 3], vec![]));
     trio.heal();
@@ -38,12 +38,12 @@ fn a_deletion_reaches_an_absent_replica_through_a_leader_that_never_held_those_r
     ["a", "b", "c"].into_iter().for_each(|value| _ = trio.produce(0, value));
     trio.cut_off.insert(2);
     trio.decide(0, &[0, 1]);
-    trio.replicas[1].handle_committed(LeaderEpoch(0), Offset(3));
+    trio.replicas[1].handle_high_watermark(LeaderEpoch(0), Offset(3));
     trio.replicas[1].handle_retention_due(Timestamp(i64::MAX));
     trio.settle();
     trio.answers();
     let (now, deadline) = (trio.now, trio.now + Duration::from_secs(30));
-    trio.replicas[0].handle_delete(Some(Offset(2)), "delete", deadline, now).unwrap();
+    trio.replicas[0].handle_delete_records(Some(Offset(2)), "delete", deadline, now).unwrap();
     trio.settle();
     assert_eq!((floors(&trio), trio.answers()), (vec![2, 3, 0], vec!["delete: ok".into()]));
 
@@ -97,7 +97,7 @@ fn a_tombstone_stays_until_every_assigned_replica_has_compacted_past_it() {
     trio.heal();
     trio.decide(0, &[0, 1, 2]);
     trio.put("other", Some("x"));
-    (1..3).for_each(|n| trio.replicas[n].handle_committed(LeaderEpoch(0), Offset(5)));
+    (1..3).for_each(|n| trio.replicas[n].handle_high_watermark(LeaderEpoch(0), Offset(5)));
     assert_eq!(compact(&mut trio, &[0, 1], 2), [2, 2, 4]);
     assert_eq!(compact(&mut trio, &[0, 1, 2], 3), [1; 3]);
 }
@@ -108,7 +108,7 @@ fn a_follower_serves_what_is_committed_while_it_is_in_sync() {
     let mut trio = Trio::new(&[]);
     let committed = |trio: &mut Trio, offset| {
         let shown = trio.replicas[1]
-            .serving_reader(None, Offset(offset))
+            .serving_consumer(None, Offset(offset))
             .map(|it| it.high_watermark.0)
             .ok();
         trio.settle();
@@ -120,7 +120,7 @@ fn a_follower_serves_what_is_committed_while_it_is_in_sync() {
     trio.cut_off.insert(2);
     trio.produce(0, "b").unwrap();
     assert_eq!([2, 3].map(|offset| committed(&mut trio, offset)), [Some(1), None]);
-    assert_eq!(trio.replicas[0].holders(Offset(2)), ids(&[1]));
+    assert_eq!(trio.replicas[0].read_replica_candidates(Offset(2)), ids(&[1]));
     trio.decide(0, &[0, 2]);
     assert_eq!(committed(&mut trio, 0), None);
 }
@@ -129,7 +129,7 @@ fn a_follower_serves_what_is_committed_while_it_is_in_sync() {
 fn a_restarted_leader_knows_that_what_it_deleted_was_committed() {
     let mut trio = Trio::new(&[]);
     trio.produce(0, "a").unwrap();
-    trio.replicas[0].handle_delete(None, "delete", trio.now, trio.now).unwrap();
+    trio.replicas[0].handle_delete_records(None, "delete", trio.now, trio.now).unwrap();
     trio.settle();
     let id = PartitionId { topic: TopicId(1), index: 0 };
     let restarted = Replica::<()>::new(id, BrokerId(0), trio.open(0), trio.view.clone(), trio.now);

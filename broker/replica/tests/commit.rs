@@ -26,7 +26,7 @@ fn below_the_minimum_the_high_watermark_stands_still() {
     trio.decide(0, &[0]);
     assert_eq!(trio.answers(), ["a: NotEnoughReplicasAfterAppend"]);
     let refusal = trio.produce(0, "b");
-    assert!(matches!(refusal, Err(ReplicaError::NotEnoughReplicas { in_sync: 1, minimum: 2 })));
+    assert!(matches!(refusal, Err(ReplicaError::NotEnoughReplicas { isr_size: 1, min_isr: 2 })));
     trio.produce_as(0, Acks::Leader("c"), BatchBuilder::new(), "c").unwrap();
     assert_eq!((trio.log(0).as_str(), trio.high_watermark(0)), ("a@0 c@0", 0));
 

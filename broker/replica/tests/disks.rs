@@ -18,9 +18,9 @@ fn a_full_follower_that_has_restarted_learns_what_it_may_delete() {
     let mut follower =
         Replica::<()>::new(id, BrokerId(2), trio.open(2), trio.view.clone(), trio.now);
     let Some(Effect::Follow(_, _, follow)) = follower.poll_effect() else { panic!() };
-    let marks = Marks { high_watermark: Offset(9), ..Marks::default() };
-    let message = FromLeader::Records { marks, batches: Bytes::from("too many") };
-    follower.handle_no_room(follow.subscription, message, trio.now);
+    let marks = LeaderWatermarks { high_watermark: Offset(9), ..LeaderWatermarks::default() };
+    let message = FromLeader::Records { watermarks: marks, batches: Bytes::from("too many") };
+    follower.handle_disk_full(follow.session, message, trio.now);
     follower.handle_cluster_time(ClusterTime::exactly(Timestamp(0)));
     follower.handle_retention_due(Timestamp(5000));
     assert_eq!(follower.log().unwrap().size_bytes(), 0);

@@ -103,9 +103,15 @@ fn a_replica_that_is_moved_in_joins_only_once_its_copy_is_on_disk() {
     trio.cut_off.clear();
     trio.publish();
     assert_eq!(trio.replicas[2].log().unwrap().end_offset(), Offset(1));
-    assert!(trio.replicas[0].proposal().is_none() && !trio.replicas[0].awaits(BrokerId(2)));
+    assert!(
+        trio.replicas[0].pending_isr_change().is_none()
+            && !trio.replicas[0].is_in_maximal_isr(BrokerId(2))
+    );
     trio.heal();
-    assert!(trio.replicas[0].proposal().is_some() && trio.replicas[0].awaits(BrokerId(2)));
+    assert!(
+        trio.replicas[0].pending_isr_change().is_some()
+            && trio.replicas[0].is_in_maximal_isr(BrokerId(2))
+    );
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn clients_are_fenced_by_leader_epoch_and_can_find_where_one_ended() {
     assert!(matches!(serving(2, 1), Err(ReplicaError::FencedLeaderEpoch)));
     assert!(matches!(serving(2, 3), Err(ReplicaError::UnknownLeaderEpoch)));
     assert!(matches!(serving(1, 2), Err(ReplicaError::NotLeader)));
-    let end_of = |epoch| serving(2, 2).unwrap().end_of_epoch(LeaderEpoch(epoch));
+    let end_of = |epoch| serving(2, 2).unwrap().end_offset_for_epoch(LeaderEpoch(epoch));
     let ends = [-1, 0, 1, 2, 3].map(|epoch| end_of(epoch).map(|(epoch, end)| (epoch.0, end.0)));
     assert_eq!(ends, [None, Some((0, 1)), Some((0, 1)), Some((2, 1)), None]);
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, MIRRORED_PRODUCER_BIT, MirroredBatches};
-use millrace_replica::{Acks, Copied, ReplicaError};
+use millrace_replica::{Acks, MirrorFetch, ReplicaError};
 
 use crate::trio::Trio;
 
@@ -27,13 +27,13 @@ fn copy(
     (start, end): (i64, i64),
     batches: &[Bytes],
 ) -> Result<(), ReplicaError> {
-    let copied = Copied {
-        after: trio.replicas[n].log().unwrap().end_offset(),
+    let copied = MirrorFetch {
+        fetch_offset: trio.replicas[n].log().unwrap().end_offset(),
         batches: MirroredBatches::check(&batches.concat()).unwrap(),
-        source_start: Offset(start),
-        source_end: Offset(end),
+        source_start_offset: Offset(start),
+        source_end_offset: Offset(end),
     };
-    trio.replicas[n].handle_copied(copied, trio.now, Timestamp(0))?;
+    trio.replicas[n].handle_mirror_fetch(copied, trio.now, Timestamp(0))?;
     trio.settle();
     trio.replicas[n].handle_source_start(Offset(start), trio.now)?;
     trio.settle();
@@ -58,7 +58,7 @@ fn gaps_and_the_start_reach_the_followers_under_our_epochs() {
     trio.decide(1, &[0, 1, 2]);
     assert!(matches!(
         copy(&mut trio, 1, (100, 201), &[theirs(110, None)]),
-        Err(ReplicaError::CopyOutdated)
+        Err(ReplicaError::MirrorFetchOutdated)
     ));
     copy(&mut trio, 1, (100, 201), &[theirs(200, None)]).unwrap();
     assert_eq!((extent(&trio), trio.high_watermark(1)), ([100, 201, 201], 201));
@@ -92,7 +92,7 @@ fn a_source_without_records_still_sets_the_next_offset() {
     assert_eq!(trio.produce(0, "a").unwrap(), 50);
     assert!(matches!(
         copy(&mut trio, 0, (50, 60), &[theirs(51, None)]),
-        Err(ReplicaError::CopyOutdated)
+        Err(ReplicaError::MirrorFetchOutdated)
     ));
 }
 

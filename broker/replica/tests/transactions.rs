@@ -2,7 +2,7 @@
 
 use millrace_ids::{Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, TransactionMarker};
-use millrace_replica::{Acks, Produce, ReplicaError, Serving};
+use millrace_replica::{Acks, Produce, ReplicaError, ServingReplica};
 
 use crate::trio::Trio;
 
@@ -22,7 +22,7 @@ fn mark(trio: &mut Trio, marker: TransactionMarker) {
     trio.settle();
 }
 
-fn leader(trio: &Trio) -> Serving<'_> {
+fn leader(trio: &Trio) -> ServingReplica<'_> {
     trio.replicas[0].serving(None).unwrap()
 }
 
@@ -30,12 +30,20 @@ fn leader(trio: &Trio) -> Serving<'_> {
 fn a_pass_holds_only_until_the_next_marker() {
     let mut trio = Trio::new(&[]);
     write(&mut trio, 0);
-    assert_eq!(leader(&trio).pass_for(7, 0).unwrap(), None);
-    let early = leader(&trio).pass_for(7, 1).unwrap();
+    assert_eq!(leader(&trio).verification_guard(7, 0).unwrap(), None);
+    let early = leader(&trio).verification_guard(7, 1).unwrap();
     mark(&mut trio, COMMIT);
-    assert!(matches!(leader(&trio).check_pass(early, 7, 1), Err(ReplicaError::PassOutdated)));
-    assert!(matches!(leader(&trio).check_pass(None, 7, 0), Err(ReplicaError::Append(_))));
-    leader(&trio).check_pass(leader(&trio).pass_for(7, 1).unwrap(), 7, 1).unwrap();
+    assert!(matches!(
+        leader(&trio).check_verification_guard(early, 7, 1),
+        Err(ReplicaError::VerificationGuardOutdated)
+    ));
+    assert!(matches!(
+        leader(&trio).check_verification_guard(None, 7, 0),
+        Err(ReplicaError::Append(_))
+    ));
+    leader(&trio)
+        .check_verification_guard(leader(&trio).verification_guard(7, 1).unwrap(), 7, 1)
+        .unwrap();
 }
 
 #[test]
@@ -46,7 +54,7 @@ fn a_late_marker_does_not_end_the_next_transaction() {
     assert!(matches!(leader(&trio).check_marker(COMMIT, true), Err(ReplicaError::LateMarker)));
     let deposed =
         leader(&trio).check_marker(TransactionMarker { coordinator_epoch: 2, ..COMMIT }, false);
-    assert!(matches!(deposed, Err(ReplicaError::DeposedCoordinator)));
+    assert!(matches!(deposed, Err(ReplicaError::TransactionCoordinatorFenced)));
     leader(&trio).check_marker(COMMIT, false).unwrap();
 }
 
@@ -55,7 +63,7 @@ fn records_that_were_deleted_after_they_were_read_do_not_pass_for_committed() {
     let mut trio = Trio::new(&[]);
     write(&mut trio, 0);
     mark(&mut trio, TransactionMarker { is_commit: false, ..COMMIT });
-    assert_eq!(leader(&trio).aborted(Offset(0), Offset(2)).unwrap().len(), 1);
-    trio.replicas[0].handle_delete(None, "deleted", trio.now, trio.now).unwrap();
-    assert!(leader(&trio).aborted(Offset(0), Offset(2)).is_err());
+    assert_eq!(leader(&trio).aborted_transactions(Offset(0), Offset(2)).unwrap().len(), 1);
+    trio.replicas[0].handle_delete_records(None, "deleted", trio.now, trio.now).unwrap();
+    assert!(leader(&trio).aborted_transactions(Offset(0), Offset(2)).is_err());
 }

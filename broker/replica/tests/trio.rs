@@ -18,7 +18,7 @@ pub(crate) struct Trio {
     pub(crate) replicas: Vec<Replica<&'static str>>,
     pub(crate) disks: Vec<Arc<MemoryDisk>>,
     /// As the coordinator has it.
-    pub(crate) view: View,
+    pub(crate) view: PartitionView,
     /// These hear nothing and are not heard, until they are taken out again.
     pub(crate) cut_off: BTreeSet<usize>,
     /// These brokers' disk jobs wait.
@@ -30,7 +30,7 @@ pub(crate) struct Trio {
     pub(crate) now: Moment,
     answers: Vec<String>,
     delayed: VecDeque<(usize, usize, Effect<&'static str>)>,
-    following: BTreeMap<usize, (usize, Subscription)>,
+    following: BTreeMap<usize, (usize, ReplicationSession)>,
     timers: BTreeSet<(Moment, usize)>,
 }
 
@@ -62,7 +62,7 @@ impl Trio {
         let mut trio = Trio {
             replicas: Vec::new(),
             disks: (0..3).map(|_| Arc::new(MemoryDisk::new())).collect(),
-            view: View { partition, settings, brokers, is_mirrored: false },
+            view: PartitionView { partition, settings, brokers, is_mirrored: false },
             cut_off: BTreeSet::new(),
             slow_disks: BTreeSet::new(),
             failures: Vec::new(),
@@ -147,7 +147,7 @@ impl Trio {
     /// The leader sees this follower's stream break.
     pub(crate) fn hang_up(&mut self, n: usize) {
         let (from, (leader, subscription)) = (self.identity(n), self.following[&n]);
-        self.replicas[leader].handle_unsubscribed(from, subscription, self.now);
+        self.replicas[leader].handle_session_ended(from, subscription, self.now);
     }
 
     pub(crate) fn broker_mut(&mut self, n: i32) -> &mut BrokerRegistration {
@@ -170,7 +170,7 @@ impl Trio {
     }
 
     pub(crate) fn proposed(&self, n: usize) -> Option<Vec<i32>> {
-        Some(self.replicas[n].proposal()?.in_sync.iter().map(|(id, _)| id.0).collect())
+        Some(self.replicas[n].pending_isr_change()?.isr.iter().map(|(id, _)| id.0).collect())
     }
 
     pub(crate) fn high_watermark(&self, n: usize) -> i64 {
@@ -209,10 +209,10 @@ impl Trio {
 
     fn addressee(&mut self, n: usize, effect: &Effect<&'static str>) -> usize {
         if let Effect::Follow(leader, _, follow) = effect {
-            self.following.insert(n, (leader.0 as usize, follow.subscription));
+            self.following.insert(n, (leader.0 as usize, follow.session));
         }
         match effect {
-            Effect::Feed(follower, _) => follower.0 as usize,
+            Effect::SendToFollower(follower, _) => follower.0 as usize,
             Effect::Follow(..) | Effect::Ack(..) | Effect::Leave(..) => self.following[&n].0,
             _ => n,
         }
@@ -225,17 +225,17 @@ impl Trio {
         }
         let (me, now) = (self.identity(n), self.now);
         match effect {
-            Effect::Answer(name, Ok(())) => self.answers.push(format!("{name}: ok")),
-            Effect::Answer(name, Err(error)) => self.answers.push(format!("{name}: {error:?}")),
+            Effect::Respond(name, Ok(())) => self.answers.push(format!("{name}: ok")),
+            Effect::Respond(name, Err(error)) => self.answers.push(format!("{name}: {error:?}")),
             Effect::Follow(_, _, follow) => _ = self.replicas[peer].handle_follow(me, follow, now),
             Effect::Ack(of, offset, standing) => {
                 self.replicas[peer].handle_ack(me, of, (offset, standing), now)
             }
             Effect::Leave(of, epoch) => {
-                self.replicas[peer].handle_unsubscribed(me, of, now);
+                self.replicas[peer].handle_session_ended(me, of, now);
                 self.replicas[peer].handle_peer_epoch(epoch, now);
             }
-            Effect::Feed(_, subscription) => self.feed(n, peer, subscription),
+            Effect::SendToFollower(_, subscription) => self.feed(n, peer, subscription),
             Effect::Timer(at) => _ = self.timers.insert((at, n)),
             Effect::Disk(job) => self.replicas[n].handle_disk(job.run(), now),
             Effect::ReportFailure => self.failures.push(n),
@@ -246,26 +246,26 @@ impl Trio {
             }
             Effect::Repair => self.repairs.push(n),
             Effect::Appended { .. }
-            | Effect::Committed(..)
+            | Effect::HighWatermark(..)
             | Effect::Resigned
-            | Effect::Readable
+            | Effect::ReadableRangeChanged
             | Effect::Compacted
-            | Effect::Propose => {}
+            | Effect::AlterPartition => {}
         }
     }
 
-    fn feed(&mut self, leader: usize, follower: usize, subscription: Subscription) {
+    fn feed(&mut self, leader: usize, follower: usize, subscription: ReplicationSession) {
         let (to, source) = (self.identity(follower), &mut self.replicas[leader]);
         let message = match source.poll_send(to, subscription) {
             None => return,
             Some(Outgoing::Final(verdict)) => verdict,
-            Some(Outgoing::Records { from, below, marks }) => {
+            Some(Outgoing::Records { from, below, watermarks: marks }) => {
                 let chunk = match source.log().unwrap().plan_read(from, below, 1, true).run() {
                     Ok(chunk) => chunk,
                     Err(error) => return source.handle_log_error(&error),
                 };
                 assert!(source.handle_sent(to, subscription, chunk.end_offset));
-                FromLeader::Records { marks, batches: chunk.bytes }
+                FromLeader::Records { watermarks: marks, batches: chunk.bytes }
             }
         };
         self.replicas[follower].handle_leader_message(

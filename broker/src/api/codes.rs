@@ -62,12 +62,14 @@ impl From<ReplicaError> for Failure {
             ReplicaError::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
             ReplicaError::NotEnoughReplicas { .. } => Code::NotEnoughReplicas,
             // A producer knows to retry this, and its coordinator is then asked again.
-            ReplicaError::PassOutdated => Code::NotEnoughReplicas,
+            ReplicaError::VerificationGuardOutdated => Code::NotEnoughReplicas,
             ReplicaError::Mirrored => Code::PolicyViolation,
             // Only a mirror is told these.
-            ReplicaError::CopyOutdated | ReplicaError::MarkersLost => Code::UnknownServerError,
+            ReplicaError::MirrorFetchOutdated | ReplicaError::MarkersLost => {
+                Code::UnknownServerError
+            }
             ReplicaError::LateMarker => Code::InvalidProducerEpoch,
-            ReplicaError::DeposedCoordinator => Code::TransactionCoordinatorFenced,
+            ReplicaError::TransactionCoordinatorFenced => Code::TransactionCoordinatorFenced,
             ReplicaError::NotEnoughReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
             ReplicaError::TimedOut => Code::RequestTimedOut,
             ReplicaError::OffsetOutOfRange(_) => Code::OffsetOutOfRange,

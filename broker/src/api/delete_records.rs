@@ -84,6 +84,6 @@ fn begin(
         }
         let (waiter, done) = oneshot::channel();
         let below = (asked.offset != ALL_COMMITTED).then_some(Offset(asked.offset));
-        Ok((replica.handle_delete(below, waiter, deadline, node.clock.now())?, done))
+        Ok((replica.handle_delete_records(below, waiter, deadline, node.clock.now())?, done))
     })
 }

@@ -20,7 +20,7 @@ use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::request::TopicRef;
 use millrace_log::TimestampQuery;
 use millrace_metadata::access::Operation;
-use millrace_replica::{ReplicaError, Serving};
+use millrace_replica::{ReplicaError, ServingReplica};
 
 use super::caller::Caller;
 use super::codes::Failure;
@@ -127,7 +127,7 @@ async fn list_one(
         _ => return Err(Code::UnsupportedVersion.into()),
     };
     let stated_epoch = lookup::stated_epoch(asked.current_leader_epoch);
-    let at = |serving: Serving<'_>, offset| {
+    let at = |serving: ServingReplica<'_>, offset| {
         Some(Listed { offset, timestamp: Timestamp(-1), epoch: serving.epoch_at(offset) })
     };
     let (listed, search) = hosted.with(node, |replica| {
@@ -141,7 +141,7 @@ async fn list_one(
             Target::Search(search) => {
                 let is_final = matches!(search, TimestampQuery::AtOrAfter(_));
                 let job = serving.log.plan_search(search, visible(serving.high_watermark));
-                (None, Some((job, is_final, serving.epoch, serving.latest_offset())))
+                (None, Some((job, is_final, serving.leader_epoch, serving.latest_offset())))
             }
         })
     })?;
@@ -213,6 +213,6 @@ fn epoch_end(
 ) -> Result<Option<(LeaderEpoch, Offset)>, Failure> {
     hosted?.with(node, |replica| {
         let serving = replica.serving(lookup::stated_epoch(asked.current_leader_epoch))?;
-        Ok(serving.end_of_epoch(LeaderEpoch(asked.leader_epoch)))
+        Ok(serving.end_offset_for_epoch(LeaderEpoch(asked.leader_epoch)))
     })
 }

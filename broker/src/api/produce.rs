@@ -21,7 +21,7 @@ use millrace_kafka_wire::request::{ProducePartition, ProduceRequest, ProduceTopi
 use millrace_log::AppendError;
 use millrace_metadata::access::{Operation, QuotaType};
 use millrace_metadata::settings::is_internal_topic;
-use millrace_replica::{Acks, Pass, Produce, ReplicaError, Serving};
+use millrace_replica::{Acks, Produce, ReplicaError, ServingReplica, VerificationGuard};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -84,7 +84,7 @@ struct Admission {
     /// A producer that the log does not know must start at sequence 0.
     must_begin: bool,
     /// Present if the batch is part of the request's transaction.
-    pass: Option<Result<Option<Pass>, Failure>>,
+    pass: Option<Result<Option<VerificationGuard>, Failure>>,
     /// The memory that decompressing it may take.
     working_bytes: usize,
 }
@@ -146,7 +146,7 @@ pub(super) async fn append(
                 });
             drop(decompression);
             let outcome = refusals.review(batch, outcome, |batch| {
-                let skips = |it: Serving<'_>| batch.skips_a_change_of_leader(&it);
+                let skips = |it: ServingReplica<'_>| batch.skips_a_change_of_leader(&it);
                 is_one_batch
                     && lookup::replica(node, topic, index).is_ok_and(|hosted| {
                         hosted.with(node, |replica| replica.serving(None).is_ok_and(skips))
@@ -236,7 +236,7 @@ fn append_one(
     let produce = Produce { batch, acks, deadline: terms.deadline };
     let appended = hosted.with(node, |replica| {
         if let Some(producer) = producer {
-            replica.serving(None)?.check_pass(pass, producer.id, producer.epoch)?;
+            replica.serving(None)?.check_verification_guard(pass, producer.id, producer.epoch)?;
         }
         if admission.must_begin
             && received != 0

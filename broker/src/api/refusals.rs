@@ -10,7 +10,7 @@
 use kafka_protocol::ResponseError as Code;
 use millrace_kafka_wire::batch::BatchHeader;
 use millrace_kafka_wire::request::TopicRef;
-use millrace_replica::Serving;
+use millrace_replica::ServingReplica;
 
 use super::codes::Failure;
 use super::lookup;
@@ -53,9 +53,9 @@ impl Sent {
 
     /// Whether it is past all that the log has of its producer, whose batches in flight may still
     /// include one that an earlier leader failed.
-    pub(super) fn skips_a_change_of_leader(&self, serving: &Serving<'_>) -> bool {
+    pub(super) fn skips_a_change_of_leader(&self, serving: &ServingReplica<'_>) -> bool {
         serving.log.producer(self.flow.0).is_some_and(|known| {
-            known.oldest_end_offset <= serving.epoch_start
+            known.oldest_end_offset <= serving.epoch_start_offset
                 && (known.epoch, known.last_sequence) < (self.epoch, self.sequence)
         })
     }

@@ -153,7 +153,7 @@ pub(crate) async fn watch_contact(node: Arc<Node>) {
         let passed_on = mem::take(&mut *contact.passed_on.lock());
         for (id, (epoch, offset)) in passed_on {
             if let Some(hosted) = node.replica(id) {
-                hosted.with(&node, |replica| replica.handle_committed(epoch, offset));
+                hosted.with(&node, |replica| replica.handle_high_watermark(epoch, offset));
             }
         }
         let was_ever_checked = contact.last_check.lock().is_some();

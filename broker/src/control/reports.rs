@@ -49,7 +49,8 @@ impl Pending {
 
 pub(crate) async fn send_proposals(node: Arc<Node>) {
     let pending = &node.reports.proposals;
-    let open_proposal = |id| node.replica(id)?.with(&node, |replica| replica.proposal().cloned());
+    let open_proposal =
+        |id| node.replica(id)?.with(&node, |replica| replica.pending_isr_change().cloned());
     loop {
         let partitions = pending.take().await.into_iter();
         let open: Vec<_> = partitions.filter_map(|id| Some((id, open_proposal(id)?))).collect();
@@ -60,7 +61,7 @@ pub(crate) async fn send_proposals(node: Arc<Node>) {
             partition: Some((*id).into()),
             leader_epoch: proposal.leader_epoch.0,
             partition_epoch: proposal.partition_epoch.0,
-            isr: (proposal.in_sync.iter())
+            isr: (proposal.isr.iter())
                 .map(|(broker, epoch)| Replica { broker: broker.0, broker_epoch: epoch.0 })
                 .collect(),
         });

@@ -47,7 +47,11 @@ pub(crate) async fn serve_locate(
             let hosted = node.replica(id.into())?;
             let (epoch, start, below) = hosted.with(node, |replica| {
                 let serving = replica.serving(None).ok()?;
-                Some((serving.epoch, serving.log_start_offset(), serving.latest_offset().ok()?))
+                Some((
+                    serving.leader_epoch,
+                    serving.log_start_offset(),
+                    serving.latest_offset().ok()?,
+                ))
             })?;
             let from = Offset(place.offset).max(start);
             let is_at_end = from >= below;

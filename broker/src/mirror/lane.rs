@@ -16,7 +16,7 @@ use millrace_kafka_client::{Client, Code, Error, IsolationLevel, Metadata, Offse
 use millrace_kafka_wire::batch::{BatchError, MirroredBatches, first_difference};
 use millrace_log::Log;
 use millrace_metadata::mirror::Kind;
-use millrace_replica::{Copied, ReplicaError};
+use millrace_replica::{MirrorFetch, ReplicaError};
 use millrace_rpc::proto::inspect_mirror_response::partition::SourceState;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -98,7 +98,7 @@ impl Lane {
         let now = self.node.clock.now();
         let extent = cursor.hosted.with(&self.node, |replica| {
             replica.handle_source_start(cursor.source_start, now)?;
-            replica.check_enough_in_sync()?;
+            replica.check_min_isr()?;
             let serving = replica.serving(Some(cursor.route.epoch))?;
             Ok::<_, ReplicaError>((serving.high_watermark, serving.log.end_offset()))
         });
@@ -208,12 +208,19 @@ impl Lane {
             let full = format!("the volume of broker {} is full", self.node.id);
             return Err(SourceState::Problem(Kind::Lasting.with_message(full)));
         } else if size_bytes > 0 || is_behind {
-            let (copied, clock) =
-                (Copied { after, batches, source_start, source_end }, &self.node.clock);
+            let (copied, clock) = (
+                MirrorFetch {
+                    fetch_offset: after,
+                    batches,
+                    source_start_offset: source_start,
+                    source_end_offset: source_end,
+                },
+                &self.node.clock,
+            );
             let appended = cursor.hosted.with(&self.node, |replica| {
                 replica.serving(Some(cursor.route.epoch))?;
                 self.node.disk.append(size_bytes, || {
-                    replica.handle_copied(copied, clock.now(), clock.wall())
+                    replica.handle_mirror_fetch(copied, clock.now(), clock.wall())
                 })?;
                 Ok(replica.log().map(Log::end_offset))
             });
@@ -233,7 +240,7 @@ impl Lane {
         let Some(read) = read else { return Ok(()) };
         let ours = hosted.finish_read(node, Reader::Other, read).await;
         let Some(ours) = ours.ok().and_then(|mut it| it.chunks.pop()) else {
-            return Err(cursor.refused(&ReplicaError::CopyOutdated));
+            return Err(cursor.refused(&ReplicaError::MirrorFetchOutdated));
         };
         match node.disk.read(Reader::Other, move || first_difference(&ours, &theirs)).await {
             Ok(None) => Ok(()),

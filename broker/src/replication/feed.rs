@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use millrace_ids::{BrokerEpoch, BrokerId, PartitionId};
 use millrace_metadata::settings::{ThrottleDirection, is_throttled};
-use millrace_replica::{FromLeader, Outgoing, Subscription};
+use millrace_replica::{FromLeader, Outgoing, ReplicationSession};
 use millrace_rpc::proto::LeaderMessage;
 use millrace_rpc::proto::leader_message::Item;
 use parking_lot::Mutex;
@@ -33,7 +33,7 @@ pub(crate) struct Feed {
     changed: Notify,
 }
 
-type Turn = (Arc<Hosted>, Subscription);
+type Turn = (Arc<Hosted>, ReplicationSession);
 
 /// Partitions take turns. A subscription is here at most once.
 #[derive(Debug, Default)]
@@ -60,7 +60,7 @@ impl Feed {
         Feed { follower, queue: Mutex::default(), changed: Notify::new() }
     }
 
-    pub(crate) fn announce(&self, hosted: Arc<Hosted>, subscription: Subscription) {
+    pub(crate) fn announce(&self, hosted: Arc<Hosted>, subscription: ReplicationSession) {
         let mut queue = self.queue.lock();
         if !queue.is_closed {
             queue.ready.push_back((hosted, subscription));
@@ -69,7 +69,7 @@ impl Feed {
     }
 
     /// Commits have begun to wait for the follower's replica of this partition.
-    pub(super) fn release(&self, id: PartitionId, subscription: Subscription) {
+    pub(super) fn release(&self, id: PartitionId, subscription: ReplicationSession) {
         let Queue { ready, throttled, .. } = &mut *self.queue.lock();
         if let Some(at) =
             throttled.iter().position(|(_, (hosted, of))| (hosted.id(), *of) == (id, subscription))
@@ -154,7 +154,7 @@ impl Feed {
     fn hold_back(&self, node: &Arc<Node>, turn: &Turn) -> bool {
         let (follower, hosted) = (self.follower.0, &turn.0);
         hosted.with(node, |replica| {
-            let is_held = !replica.awaits(follower)
+            let is_held = !replica.is_in_maximal_isr(follower)
                 && is_throttled(&node.state(), hosted.id(), &replica.view().partition, follower);
             if is_held {
                 let mut queue = self.queue.lock();
@@ -179,8 +179,8 @@ impl Feed {
         let mut send = |message| items.push(encode_item(hosted.id(), subscription, message));
         let planned =
             hosted.with(node, |replica| match replica.poll_send(self.follower, subscription)? {
-                Outgoing::Records { from, below, marks } => {
-                    let reader = if replica.awaits(self.follower.0) {
+                Outgoing::Records { from, below, watermarks: marks } => {
+                    let reader = if replica.is_in_maximal_isr(self.follower.0) {
                         Reader::InSync
                     } else {
                         Reader::Other
@@ -216,11 +216,11 @@ impl Feed {
         }
         let size_bytes = chunks.iter().map(Bytes::len).sum();
         if chunks.is_empty() {
-            send(FromLeader::Records { marks, batches: Bytes::new() });
+            send(FromLeader::Records { watermarks: marks, batches: Bytes::new() });
         }
         for run in chunks.chunk_by(|a, b| a.len().max(b.len()) < JOIN_BELOW_BYTES) {
             let batches = if let [one] = run { one.clone() } else { run.concat().into() };
-            send(FromLeader::Records { marks, batches });
+            send(FromLeader::Records { watermarks: marks, batches });
         }
         Some(size_bytes)
     }

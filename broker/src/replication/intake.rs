@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::stream::{self, Stream};
 use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
-use millrace_replica::{Follow, Subscription};
+use millrace_replica::{Follow, ReplicationSession};
 use millrace_rpc::InboundStream;
 use millrace_rpc::proto::{FollowerMessage, LeaderMessage};
 use tonic::Status;
@@ -49,7 +49,7 @@ struct Intake {
     /// The follower may hear of a leadership before we do. Its offer then waits here, which saves
     /// a failover the follower's retry.
     offers: HashMap<PartitionId, Follow>,
-    accepted: HashMap<PartitionId, Subscription>,
+    accepted: HashMap<PartitionId, ReplicationSession>,
 }
 
 impl Intake {
@@ -102,7 +102,7 @@ impl Intake {
                 );
                 let is_awaited = hosted.with(&node, |replica| {
                     replica.handle_ack(from, subscription, held, now);
-                    replica.awaits(from.0)
+                    replica.is_in_maximal_isr(from.0)
                 });
                 if is_awaited {
                     self.feed.release(id, subscription);
@@ -123,7 +123,7 @@ impl Intake {
             })
         });
         if is_accepted {
-            self.accepted.insert(id, follow.subscription);
+            self.accepted.insert(id, follow.session);
         } else {
             self.offers.insert(id, follow);
         }
@@ -135,10 +135,11 @@ impl Intake {
         }
     }
 
-    fn unsubscribe(&self, id: PartitionId, subscription: Subscription) {
+    fn unsubscribe(&self, id: PartitionId, subscription: ReplicationSession) {
         if let Some(hosted) = self.node.replica(id) {
             let (from, now) = (self.feed.follower, self.node.clock.now());
-            hosted.with(&self.node, |replica| replica.handle_unsubscribed(from, subscription, now));
+            hosted
+                .with(&self.node, |replica| replica.handle_session_ended(from, subscription, now));
         }
     }
 }

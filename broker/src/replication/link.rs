@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use millrace_ids::{BrokerEpoch, BrokerId, Incarnation};
 use millrace_metadata::ClusterState;
 use millrace_metadata::settings::ThrottleDirection;
-use millrace_replica::{FromLeader, Lane};
+use millrace_replica::{FromLeader, StreamKind};
 use millrace_rpc::proto::follower_message::Hello;
 use millrace_rpc::proto::leader_message::Item;
 use millrace_rpc::proto::{BrokerIdentity, FollowerMessage, LeaderMessage};
@@ -23,10 +23,10 @@ use super::throttle::{MIN_QUANTUM_BYTES, Throttle};
 use crate::node::Node;
 
 #[derive(Debug, Default)]
-pub(crate) struct Links(Mutex<HashMap<(BrokerId, Lane), Arc<Link>>>);
+pub(crate) struct Links(Mutex<HashMap<(BrokerId, StreamKind), Arc<Link>>>);
 
 impl Links {
-    pub(crate) fn to(&self, node: &Arc<Node>, leader: BrokerId, lane: Lane) -> Arc<Link> {
+    pub(crate) fn to(&self, node: &Arc<Node>, leader: BrokerId, lane: StreamKind) -> Arc<Link> {
         let start = || {
             let link = Arc::<Link>::default();
             node.spawn(keep_connected(node.clone(), link.clone(), leader));
@@ -139,7 +139,7 @@ fn append(node: &Arc<Node>, link: &Link, items: Vec<Item>) -> Result<(), Status>
         let Some(hosted) = node.replica(id) else { continue };
         hosted.with(node, |replica| {
             if !node.room.take(size_bytes) {
-                return replica.handle_no_room(subscription, message, now);
+                return replica.handle_disk_full(subscription, message, now);
             }
             node.disk.append(size_bytes, || {
                 replica.handle_leader_message(subscription, message, now, wall)

@@ -1,13 +1,13 @@
 //! Between the replica's messages and their gRPC form.
 
 use millrace_ids::{LeaderEpoch, Offset, PartitionEpoch, PartitionId};
-use millrace_replica::{Follow, FromLeader, Marks, Standing, Subscription};
+use millrace_replica::{Follow, FollowerState, FromLeader, LeaderWatermarks, ReplicationSession};
 use millrace_rpc::proto::leader_message::{Diverged, Item, Records, item::Kind};
 use millrace_rpc::proto::{self, follower_message};
 
 pub(super) fn encode_subscription(
     partition: PartitionId,
-    Subscription { leader_epoch, number }: Subscription,
+    ReplicationSession { leader_epoch, number }: ReplicationSession,
 ) -> Option<proto::ReplicationSession> {
     Some(proto::ReplicationSession {
         partition: Some(partition.into()),
@@ -18,37 +18,40 @@ pub(super) fn encode_subscription(
 
 pub(super) fn decode_subscription(
     message: Option<proto::ReplicationSession>,
-) -> Option<(PartitionId, Subscription)> {
+) -> Option<(PartitionId, ReplicationSession)> {
     let proto::ReplicationSession { partition, leader_epoch, number } = message?;
-    Some((partition?.into(), Subscription { leader_epoch: LeaderEpoch(leader_epoch), number }))
+    Some((
+        partition?.into(),
+        ReplicationSession { leader_epoch: LeaderEpoch(leader_epoch), number },
+    ))
 }
 
 pub(super) fn encode_follow(partition: PartitionId, follow: Follow) -> follower_message::Follow {
     follower_message::Follow {
-        session: encode_subscription(partition, follow.subscription),
+        session: encode_subscription(partition, follow.session),
         last_epoch: follow.last_epoch.map(|epoch| epoch.0),
-        end_offset: follow.end.0,
-        acked_offset: follow.acked.0,
+        end_offset: follow.end_offset.0,
+        acked_offset: follow.acked_offset.0,
         partition_epoch: follow.partition_epoch.0,
-        follower_state: encode_standing(follow.standing),
+        follower_state: encode_standing(follow.follower_state),
     }
 }
 
 pub(super) fn decode_follow(message: follower_message::Follow) -> Option<(PartitionId, Follow)> {
     let (partition, subscription) = decode_subscription(message.session)?;
     let follow = Follow {
-        subscription,
+        session: subscription,
         partition_epoch: PartitionEpoch(message.partition_epoch),
         last_epoch: message.last_epoch.map(LeaderEpoch),
-        end: Offset(message.end_offset),
-        acked: Offset(message.acked_offset),
-        standing: decode_standing(message.follower_state),
+        end_offset: Offset(message.end_offset),
+        acked_offset: Offset(message.acked_offset),
+        follower_state: decode_standing(message.follower_state),
     };
     Some((partition, follow))
 }
 
 pub(super) fn encode_standing(
-    Standing { floor, compacted, has_readers }: Standing,
+    FollowerState { log_start_offset: floor, compacted_offset: compacted, has_readers }: FollowerState,
 ) -> Option<follower_message::FollowerState> {
     Some(follower_message::FollowerState {
         log_start_offset: floor.0,
@@ -57,28 +60,32 @@ pub(super) fn encode_standing(
     })
 }
 
-pub(super) fn decode_standing(message: Option<follower_message::FollowerState>) -> Standing {
+pub(super) fn decode_standing(message: Option<follower_message::FollowerState>) -> FollowerState {
     let follower_message::FollowerState {
         log_start_offset: floor,
         compacted_offset: compacted,
         has_readers,
     } = message.unwrap_or_default();
-    Standing { floor: Offset(floor), compacted: Offset(compacted), has_readers }
+    FollowerState {
+        log_start_offset: Offset(floor),
+        compacted_offset: Offset(compacted),
+        has_readers,
+    }
 }
 
 pub(super) fn encode_item(
     partition: PartitionId,
-    subscription: Subscription,
+    subscription: ReplicationSession,
     message: FromLeader,
 ) -> Item {
     let kind = match message {
-        FromLeader::Records { marks, batches } => Kind::Records(Records {
+        FromLeader::Records { watermarks: marks, batches } => Kind::Records(Records {
             high_watermark: marks.high_watermark.0,
-            log_start_offset: marks.floor.0,
-            compacted_offset: marks.compacted.0,
+            log_start_offset: marks.log_start_offset.0,
+            compacted_offset: marks.compacted_offset.0,
             batches,
         }),
-        FromLeader::Diverged { epoch, end } => {
+        FromLeader::Diverged { epoch, end_offset: end } => {
             Kind::Diverged(Diverged { epoch: epoch.0, end_offset: end.0 })
         }
         FromLeader::RestartAt(start) => Kind::RestartAt(start.0),
@@ -86,7 +93,7 @@ pub(super) fn encode_item(
     Item { session: encode_subscription(partition, subscription), kind: Some(kind) }
 }
 
-pub(super) fn decode_item(item: Item) -> Option<(PartitionId, Subscription, FromLeader)> {
+pub(super) fn decode_item(item: Item) -> Option<(PartitionId, ReplicationSession, FromLeader)> {
     let (partition, subscription) = decode_subscription(item.session)?;
     let message = match item.kind? {
         Kind::Records(Records {
@@ -96,10 +103,17 @@ pub(super) fn decode_item(item: Item) -> Option<(PartitionId, Subscription, From
             batches,
         }) => {
             let [high_watermark, floor, compacted] = [high_watermark, floor, compacted].map(Offset);
-            FromLeader::Records { marks: Marks { high_watermark, floor, compacted }, batches }
+            FromLeader::Records {
+                watermarks: LeaderWatermarks {
+                    high_watermark,
+                    log_start_offset: floor,
+                    compacted_offset: compacted,
+                },
+                batches,
+            }
         }
         Kind::Diverged(Diverged { epoch, end_offset }) => {
-            FromLeader::Diverged { epoch: LeaderEpoch(epoch), end: Offset(end_offset) }
+            FromLeader::Diverged { epoch: LeaderEpoch(epoch), end_offset: Offset(end_offset) }
         }
         Kind::RestartAt(start) => FromLeader::RestartAt(Offset(start)),
     };

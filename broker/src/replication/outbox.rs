@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 
 use futures::{Stream, stream};
 use millrace_ids::{LeaderEpoch, Offset, PartitionId};
-use millrace_replica::{Follow, Standing, Subscription};
+use millrace_replica::{Follow, FollowerState, ReplicationSession};
 use millrace_rpc::proto::FollowerMessage;
 use millrace_rpc::proto::follower_message::{Ack, Leave};
 use parking_lot::Mutex;
@@ -25,10 +25,10 @@ pub(crate) struct Link {
 
 #[derive(Debug, Default)]
 struct Outbox {
-    subscriptions: HashMap<PartitionId, Subscription>,
-    leaves: HashMap<PartitionId, (Subscription, LeaderEpoch)>,
+    subscriptions: HashMap<PartitionId, ReplicationSession>,
+    leaves: HashMap<PartitionId, (ReplicationSession, LeaderEpoch)>,
     follows: HashMap<PartitionId, Follow>,
-    acks: HashMap<PartitionId, (Subscription, Offset, Standing)>,
+    acks: HashMap<PartitionId, (ReplicationSession, Offset, FollowerState)>,
     window_bytes: u64,
     credit_bytes: u64,
     throttled_credit_bytes: u64,
@@ -40,7 +40,7 @@ struct Outbox {
 impl Link {
     pub(crate) fn follow(&self, partition: PartitionId, follow: Follow) {
         let mut outbox = self.outbox.lock();
-        outbox.subscriptions.insert(partition, follow.subscription);
+        outbox.subscriptions.insert(partition, follow.session);
         outbox.follows.insert(partition, follow);
         outbox.wake();
         self.needed.notify_one();
@@ -49,16 +49,16 @@ impl Link {
     pub(crate) fn acknowledge(
         &self,
         partition: PartitionId,
-        of: Subscription,
+        of: ReplicationSession,
         offset: Offset,
-        standing: Standing,
+        standing: FollowerState,
     ) {
         let mut outbox = self.outbox.lock();
         outbox.acks.insert(partition, (of, offset, standing));
         outbox.wake();
     }
 
-    pub(crate) fn leave(&self, partition: PartitionId, of: Subscription, known: LeaderEpoch) {
+    pub(crate) fn leave(&self, partition: PartitionId, of: ReplicationSession, known: LeaderEpoch) {
         let mut outbox = self.outbox.lock();
         outbox.subscriptions.remove(&partition);
         outbox.follows.remove(&partition);
@@ -116,7 +116,7 @@ impl Link {
     }
 
     /// Returns the subscriptions that the stream carried, which ended with it.
-    pub(super) fn end_stream(&self) -> Vec<(PartitionId, Subscription)> {
+    pub(super) fn end_stream(&self) -> Vec<(PartitionId, ReplicationSession)> {
         let mut outbox = self.outbox.lock();
         outbox.stream += 1;
         outbox.wake();

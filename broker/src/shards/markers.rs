@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use millrace_kafka_wire::batch::TransactionMarker;
 use millrace_metadata::settings::OFFSETS_TOPIC;
-use millrace_replica::{Acks, Produce, ReplicaError, Serving};
+use millrace_replica::{Acks, Produce, ReplicaError, ServingReplica};
 use tokio::sync::oneshot;
 
 use super::{Access, Groups, Unserved, seat_at};
@@ -21,7 +21,7 @@ pub(crate) async fn write_marker(
     node: &Arc<Node>,
     hosted: &Arc<Hosted>,
     marker: TransactionMarker,
-    check: impl FnOnce(Serving<'_>) -> Result<(), ReplicaError>,
+    check: impl FnOnce(ServingReplica<'_>) -> Result<(), ReplicaError>,
 ) -> Result<Result<(), ReplicaError>, Unserved> {
     let (state, id) = (node.state(), hosted.id());
     let appended = if state.topic(id.topic).is_some_and(|topic| &*topic.name == OFFSETS_TOPIC) {
@@ -47,7 +47,7 @@ fn append(
     node: &Arc<Node>,
     hosted: &Arc<Hosted>,
     marker: TransactionMarker,
-    check: impl FnOnce(Serving<'_>) -> Result<(), ReplicaError>,
+    check: impl FnOnce(ServingReplica<'_>) -> Result<(), ReplicaError>,
 ) -> Result<oneshot::Receiver<Result<(), ReplicaError>>, ReplicaError> {
     let (now, wall, (waiter, committed)) =
         (node.clock.now(), node.clock.wall(), oneshot::channel());

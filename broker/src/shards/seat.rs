@@ -184,7 +184,7 @@ impl<M: Machine> Seat<M> {
         let loaded = slot.as_mut().ok_or(Unserved::Elsewhere)?;
         let (committed, has_replicas) = self.hosted.with(node, |replica| {
             let serving = replica.serving(Some(self.epoch)).map_err(|_| Unserved::Elsewhere)?;
-            Ok((serving.high_watermark, replica.check_enough_in_sync().is_ok()))
+            Ok((serving.high_watermark, replica.check_min_isr().is_ok()))
         })?;
         if access == Access::Write && !(has_replicas && node.room.left_bytes() > 0) {
             return Err(Unserved::Uncommitted);

@@ -24,14 +24,14 @@ impl<W> Replica<W> {
         self.plan_disk();
     }
 
-    /// [`Replica::poll_compaction_within`] for a disk and a memory that have no limits of their own.
+    /// [`Replica::poll_compaction_with_limits`] for a disk and a memory that have no limits of their own.
     pub fn poll_compaction(&mut self, earliest: Timestamp) -> Option<CompactionJob> {
-        self.poll_compaction_within(usize::MAX, SpaceLimits::NONE, earliest)
+        self.poll_compaction_with_limits(usize::MAX, SpaceLimits::NONE, earliest)
     }
 
     /// The first step of a pass, if one is due. Its outcome must come back through
     /// [`Replica::handle_compacted`].
-    pub fn poll_compaction_within(
+    pub fn poll_compaction_with_limits(
         &mut self,
         max_keys: usize,
         space: SpaceLimits,

@@ -4,15 +4,15 @@ use millrace_ids::{LeaderEpoch, Moment, Offset, Timestamp};
 use millrace_metadata::DiskCondition;
 
 use super::{Replica, Role};
-use crate::{FromLeader, ReplicaError, Serving, Subscription};
+use crate::{FromLeader, ReplicaError, ReplicationSession, ServingReplica};
 
 impl<W> Replica<W> {
     /// Access for a consumer at `offset`, which a follower may give too (KIP-392).
-    pub fn serving_reader(
+    pub fn serving_consumer(
         &mut self,
         epoch: Option<LeaderEpoch>,
         offset: Offset,
-    ) -> Result<Serving<'_>, ReplicaError> {
+    ) -> Result<ServingReplica<'_>, ReplicaError> {
         let is_current = epoch.is_none_or(|epoch| epoch == self.shared.view.partition.leader_epoch);
         if !(is_current && matches!(self.role, Role::Follower(_))) {
             return self.serving(epoch);
@@ -23,7 +23,7 @@ impl<W> Replica<W> {
 
     pub fn handle_leader_message(
         &mut self,
-        subscription: Subscription,
+        subscription: ReplicationSession,
         message: FromLeader,
         now: Moment,
         wall: Timestamp,
@@ -39,10 +39,15 @@ impl<W> Replica<W> {
     }
 
     /// Takes a message whose records the volume has no space for. What else it says still counts.
-    pub fn handle_no_room(&mut self, subscription: Subscription, message: FromLeader, now: Moment) {
+    pub fn handle_disk_full(
+        &mut self,
+        subscription: ReplicationSession,
+        message: FromLeader,
+        now: Moment,
+    ) {
         if let Role::Follower(follower) = &mut self.role
             && follower.subscription == subscription
-            && let FromLeader::Records { marks, .. } = message
+            && let FromLeader::Records { watermarks: marks, .. } = message
         {
             follower.reject_records(&mut self.shared, marks, now);
             self.plan_disk();
@@ -57,7 +62,7 @@ impl<W> Replica<W> {
     }
 
     /// The stream that carried this subscription broke, and a new one is to be started.
-    pub fn handle_stream_lost(&mut self, subscription: Subscription, now: Moment) {
+    pub fn handle_stream_lost(&mut self, subscription: ReplicationSession, now: Moment) {
         if matches!(&self.role, Role::Follower(follower) if follower.subscription == subscription)
             && let Some(log) = self.take_log()
         {
@@ -67,7 +72,7 @@ impl<W> Replica<W> {
     }
 
     /// The leader's high watermark, passed on by the coordinator.
-    pub fn handle_committed(&mut self, epoch: LeaderEpoch, offset: Offset) {
+    pub fn handle_high_watermark(&mut self, epoch: LeaderEpoch, offset: Offset) {
         if let Role::Follower(follower) = &self.role {
             follower.handle_committed(&mut self.shared, epoch, offset);
         }

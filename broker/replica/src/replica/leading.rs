@@ -6,13 +6,13 @@ use millrace_log::{AppendError, AppendInfo};
 use super::{Replica, Role, Shared};
 use crate::leader::Leader;
 use crate::{
-    Copied, Effect, Follow, Outgoing, Produce, Proposal, ReplicaError, Serving, Standing,
-    Subscription,
+    Effect, Follow, FollowerState, IsrChange, MirrorFetch, Outgoing, Produce, ReplicaError,
+    ReplicationSession, ServingReplica,
 };
 
 impl<W> Replica<W> {
     /// Access for a client, which may state the leader epoch that it knows (KIP-320).
-    pub fn serving(&self, epoch: Option<LeaderEpoch>) -> Result<Serving<'_>, ReplicaError> {
+    pub fn serving(&self, epoch: Option<LeaderEpoch>) -> Result<ServingReplica<'_>, ReplicaError> {
         let current = self.shared.view.partition.leader_epoch;
         match (&self.role, epoch) {
             (_, Some(epoch)) if epoch < current => Err(ReplicaError::FencedLeaderEpoch),
@@ -32,9 +32,9 @@ impl<W> Replica<W> {
     }
 
     /// Appends what a mirror has fetched. The batches commit as any others do.
-    pub fn handle_copied(
+    pub fn handle_mirror_fetch(
         &mut self,
-        copied: Copied,
+        copied: MirrorFetch,
         now: Moment,
         wall: Timestamp,
     ) -> Result<(), ReplicaError> {
@@ -57,7 +57,7 @@ impl<W> Replica<W> {
 
     /// Hides the records below an offset, or all that are committed, and returns the new floor. The
     /// waiter is answered once every in-sync replica has done so durably.
-    pub fn handle_delete(
+    pub fn handle_delete_records(
         &mut self,
         below: Option<Offset>,
         waiter: W,
@@ -81,13 +81,13 @@ impl<W> Replica<W> {
     }
 
     /// The in-sync followers that could serve a consumer at `offset` (KIP-392).
-    pub fn holders(&self, offset: Offset) -> Vec<BrokerId> {
+    pub fn read_replica_candidates(&self, offset: Offset) -> Vec<BrokerId> {
         let Role::Leader(leader) = &self.role else { return Vec::new() };
         leader.holders(&self.shared, offset)
     }
 
     /// Whether commits wait for this follower, which must then not be throttled.
-    pub fn awaits(&self, follower: BrokerId) -> bool {
+    pub fn is_in_maximal_isr(&self, follower: BrokerId) -> bool {
         matches!(&self.role, Role::Leader(leader) if leader.awaited(&self.shared).any(|it| it.broker == follower))
     }
 
@@ -95,7 +95,7 @@ impl<W> Replica<W> {
         if let Role::Leader(leader) = &self.role { leader.unsent_records(follower) } else { 0 }
     }
 
-    pub fn check_enough_in_sync(&self) -> Result<(), ReplicaError> {
+    pub fn check_min_isr(&self) -> Result<(), ReplicaError> {
         self.shared.check_enough_in_sync()
     }
 
@@ -107,9 +107,9 @@ impl<W> Replica<W> {
         follow: Follow,
         now: Moment,
     ) -> bool {
-        self.handle_peer_epoch(follow.subscription.leader_epoch, now);
+        self.handle_peer_epoch(follow.session.leader_epoch, now);
         match &mut self.role {
-            Role::Leader(leader) if leader.epoch == follow.subscription.leader_epoch => {
+            Role::Leader(leader) if leader.epoch == follow.session.leader_epoch => {
                 leader.handle_follow(&mut self.shared, from, follow, now)
             }
             _ => false,
@@ -119,8 +119,8 @@ impl<W> Replica<W> {
     pub fn handle_ack(
         &mut self,
         from: (BrokerId, BrokerEpoch),
-        subscription: Subscription,
-        (offset, standing): (Offset, Standing),
+        subscription: ReplicationSession,
+        (offset, standing): (Offset, FollowerState),
         now: Moment,
     ) {
         if let Role::Leader(leader) = &mut self.role
@@ -132,10 +132,10 @@ impl<W> Replica<W> {
     }
 
     /// The follower left, or its stream broke.
-    pub fn handle_unsubscribed(
+    pub fn handle_session_ended(
         &mut self,
         from: (BrokerId, BrokerEpoch),
-        subscription: Subscription,
+        subscription: ReplicationSession,
         now: Moment,
     ) {
         if let Role::Leader(leader) = &mut self.role
@@ -157,7 +157,7 @@ impl<W> Replica<W> {
     pub fn poll_send(
         &mut self,
         to: (BrokerId, BrokerEpoch),
-        subscription: Subscription,
+        subscription: ReplicationSession,
     ) -> Option<Outgoing> {
         let Role::Leader(leader) = &mut self.role else { return None };
         let marks = leader.marks(&self.shared, to.0);
@@ -170,18 +170,18 @@ impl<W> Replica<W> {
     pub fn handle_sent(
         &mut self,
         to: (BrokerId, BrokerEpoch),
-        subscription: Subscription,
+        subscription: ReplicationSession,
         end: Offset,
     ) -> bool {
         let Role::Leader(leader) = &mut self.role else { return false };
         let Some((follower, log)) = leader.subscriber(to, subscription) else { return false };
         if follower.handle_sent(end, log.end_offset()) {
-            self.shared.emit(Effect::Feed(to.0, subscription));
+            self.shared.emit(Effect::SendToFollower(to.0, subscription));
         }
         true
     }
 
-    pub fn proposal(&self) -> Option<&Proposal> {
+    pub fn pending_isr_change(&self) -> Option<&IsrChange> {
         if let Role::Leader(leader) = &self.role { leader.proposal.as_ref() } else { None }
     }
 }

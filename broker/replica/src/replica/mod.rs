@@ -18,7 +18,7 @@ use millrace_metadata::{BrokerRegistration, DiskCondition, Partition};
 
 use crate::follower::Follower;
 use crate::leader::Leader;
-use crate::{Effect, ReplicaError, Subscription};
+use crate::{Effect, ReplicaError, ReplicationSession};
 
 /// One broker's copy of one partition. `W` is the caller's handle on a waiting producer.
 #[derive(Debug)]
@@ -47,11 +47,11 @@ pub struct Replica<W> {
 
 /// What the cluster state says about a partition.
 #[derive(Clone, Debug)]
-pub struct View {
+pub struct PartitionView {
     pub partition: Partition,
     pub settings: TopicSettings,
     pub brokers: Brokers,
-    /// Only [`Replica::handle_copied`] may then add to the log.
+    /// Only [`Replica::handle_mirror_fetch`] may then add to the log.
     pub is_mirrored: bool,
 }
 
@@ -62,7 +62,7 @@ pub type Brokers = Arc<BTreeMap<BrokerId, BrokerRegistration>>;
 pub(crate) struct Shared<W> {
     id: PartitionId,
     pub(crate) me: BrokerId,
-    pub(crate) view: View,
+    pub(crate) view: PartitionView,
     pub(crate) high_watermark: Offset,
     pub(crate) compacted_everywhere: Offset,
     pub(crate) coordinator_lost: bool,
@@ -96,10 +96,11 @@ impl<W> Replica<W> {
         id: PartitionId,
         me: BrokerId,
         log: Result<Log, LogError>,
-        view: View,
+        view: PartitionView,
         now: Moment,
     ) -> Replica<W> {
-        let subscriptions = view.partition.assignment(me).map_or(0, Subscription::first_number);
+        let subscriptions =
+            view.partition.assignment(me).map_or(0, ReplicationSession::first_number);
         let shared = Shared {
             id,
             me,
@@ -136,7 +137,7 @@ impl<W> Replica<W> {
         self.shared.effects.pop_front()
     }
 
-    pub fn view(&self) -> &View {
+    pub fn view(&self) -> &PartitionView {
         &self.shared.view
     }
 
@@ -163,7 +164,7 @@ impl<W> Replica<W> {
         matches!(self.role, Role::Closed)
     }
 
-    pub fn handle_view(&mut self, view: View, now: Moment) {
+    pub fn handle_view(&mut self, view: PartitionView, now: Moment) {
         self.shared.view = view;
         if let Some(log) = self.role.log_mut() {
             log.set_config(self.shared.view.log_config());
@@ -265,7 +266,7 @@ impl<W> Role<W> {
     }
 }
 
-impl View {
+impl PartitionView {
     pub fn log_config(&self) -> LogConfig {
         let TopicSettings { segment_bytes, segment_age, compaction, .. } = self.settings;
         // The segment being written is never compacted.
@@ -308,7 +309,7 @@ impl<W> Shared<W> {
     pub(crate) fn check_enough_in_sync(&self) -> Result<(), ReplicaError> {
         let (in_sync, minimum) = (self.view.partition.isr.len(), self.view.settings.min_isr);
         if in_sync < minimum {
-            return Err(ReplicaError::NotEnoughReplicas { in_sync, minimum });
+            return Err(ReplicaError::NotEnoughReplicas { isr_size: in_sync, min_isr: minimum });
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use kafka_protocol::messages::fetch_request::FetchPartition;
 use millrace_ids::{BrokerId, LeaderEpoch, Offset};
 use millrace_kafka_wire::response::{AbortedTransaction, FetchedPartition};
 use millrace_log::{AppendError, LogError};
-use millrace_replica::{ReplicaError, Serving};
+use millrace_replica::{ReplicaError, ServingReplica};
 use tokio::sync::Notify;
 
 use super::{MAX_RESPONSE_BYTES, size};
@@ -153,7 +153,7 @@ impl Cursor {
         let mut first_bytes = 0;
         let read = hosted.with(node, |replica| {
             let serving = serve(replica, tally.version, self.stated_epoch, self.next)?;
-            if *self.epoch.get_or_insert(serving.epoch) != serving.epoch {
+            if *self.epoch.get_or_insert(serving.leader_epoch) != serving.leader_epoch {
                 return Err(ReplicaError::NotLeader);
             }
             serving.check_offset(self.next)?;
@@ -162,7 +162,7 @@ impl Cursor {
                 serving.log.last_stable_offset(serving.high_watermark);
             self.fetched.log_start_offset = serving.log_start_offset();
             if !tally.nearer.is_empty() && self.fetched.records.is_empty() {
-                let mut holders = replica.holders(self.next).into_iter();
+                let mut holders = replica.read_replica_candidates(self.next).into_iter();
                 self.fetched.preferred_read_replica = holders.find(|it| tally.nearer.contains(it));
                 if self.fetched.preferred_read_replica.is_some() {
                     return Ok(None);
@@ -239,8 +239,8 @@ impl Cursor {
                 (&self.hosted, &mut self.fetched.aborted_transactions)
         {
             let aborted = hosted.with(node, |it| {
-                let aborted =
-                    serve(it, tally.version, self.epoch, self.next)?.aborted(from, self.next);
+                let aborted = serve(it, tally.version, self.epoch, self.next)?
+                    .aborted_transactions(from, self.next);
                 if let Err(ReplicaError::Append(AppendError::Log(error))) = &aborted {
                     it.handle_log_error(error);
                 }
@@ -275,9 +275,9 @@ fn serve(
     version: i16,
     epoch: Option<LeaderEpoch>,
     offset: Offset,
-) -> Result<Serving<'_>, ReplicaError> {
+) -> Result<ServingReplica<'_>, ReplicaError> {
     match version {
         ..FIRST_VERSION_WITH_FOLLOWERS => replica.serving(epoch),
-        _ => replica.serving_reader(epoch, offset),
+        _ => replica.serving_consumer(epoch, offset),
     }
 }

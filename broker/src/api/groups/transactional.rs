@@ -99,8 +99,9 @@ async fn store(
     };
     // Markers for this partition take the shard's lock too, so none comes between check and write.
     let asking = seat.ask(node, group, Access::Write, |shard, around| {
-        seat.hosted
-            .with(node, |it| it.serving(None)?.check_pass(pass, producer.id, producer.epoch))?;
+        seat.hosted.with(node, |it| {
+            it.serving(None)?.check_verification_guard(pass, producer.id, producer.epoch)
+        })?;
         Ok(shard.handle_commit(
             group,
             from,

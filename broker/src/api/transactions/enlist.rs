@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError as Code;
 use millrace_ids::PartitionId;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
-use millrace_replica::Pass;
+use millrace_replica::VerificationGuard;
 use millrace_rpc::proto::{AddPartitionsRequest, PartitionErrorCodes};
 use millrace_transactions::Producer;
 use millrace_transactions::TransactionError::StillEnding;
@@ -21,7 +21,7 @@ use crate::shards::{Access, context_of, partition_of};
 /// The marker of the producer's last transaction often lands while its coordinator is asked.
 const MAX_ROUNDS: usize = 3;
 
-type Passes = Vec<Result<Option<Pass>, Code>>;
+type Passes = Vec<Result<Option<VerificationGuard>, Code>>;
 
 /// Gets a pass for each replica. With `adds`, its partition joins the transaction.
 pub(in crate::api) async fn enlist(
@@ -33,8 +33,8 @@ pub(in crate::api) async fn enlist(
 ) -> Passes {
     let needed = || {
         let need = |hosted: &Arc<Hosted>| {
-            let pass =
-                hosted.with(node, |it| it.serving(None)?.pass_for(producer.id, producer.epoch));
+            let pass = hosted
+                .with(node, |it| it.serving(None)?.verification_guard(producer.id, producer.epoch));
             pass.map_err(|error| Failure::from(error).code)
         };
         Passes::from_iter(replicas.iter().map(need))

@@ -9,7 +9,7 @@ use millrace_kafka_wire::batch::BatchHeader;
 use millrace_kafka_wire::request::ProduceRequest;
 use millrace_metadata::access::{Operation, ResourceKind};
 use millrace_metadata::settings::is_internal_topic;
-use millrace_replica::Pass;
+use millrace_replica::VerificationGuard;
 use millrace_transactions::Producer;
 
 use super::enlist::enlist;
@@ -32,7 +32,7 @@ pub(in crate::api) async fn admit(
     caller: &Caller,
     version: i16,
     request: &ProduceRequest,
-) -> Result<HashMap<PartitionId, Result<Option<Pass>, Failure>>, Code> {
+) -> Result<HashMap<PartitionId, Result<Option<VerificationGuard>, Failure>>, Code> {
     let Some(id) = &request.transactional_id else { return Ok(HashMap::new()) };
     let (state, mut replicas, mut sender) = (node.state(), Vec::new(), None);
     for asked in &request.topics {

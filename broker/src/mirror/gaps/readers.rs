@@ -11,7 +11,7 @@ use millrace_kafka_wire::batch::{
 };
 use millrace_log::LogError;
 use millrace_metadata::mirror::{Kind, Problem};
-use millrace_replica::{ReplicaError, Serving};
+use millrace_replica::{ReplicaError, ServingReplica};
 use tokio::time::sleep;
 
 use super::keys::{Chunk, ChunkReader, decode};
@@ -120,7 +120,7 @@ impl CopyReader<'_> {
         })
     }
 
-    fn with_log<T>(&self, access: impl FnOnce(Serving<'_>) -> T) -> Result<T, Problem> {
+    fn with_log<T>(&self, access: impl FnOnce(ServingReplica<'_>) -> T) -> Result<T, Problem> {
         let outcome: Result<T, ReplicaError> =
             self.hosted.with(self.node, |replica| replica.serving(Some(self.epoch)).map(access));
         outcome.map_err(unreadable)
@@ -131,7 +131,7 @@ impl ChunkReader for CopyReader<'_> {
     async fn read(&self, from: Offset) -> Result<Chunk, Problem> {
         let mut retries = 0..MAX_RETRIES;
         let (log_start, read) = loop {
-            let (log_start, job) = self.with_log(|Serving { log, .. }| {
+            let (log_start, job) = self.with_log(|ServingReplica { log, .. }| {
                 (
                     log.log_start_offset(),
                     log.plan_read(from.max(log.log_start_offset()), self.end, READ_BYTES, true),

@@ -8,7 +8,7 @@ use millrace_groups::{Commit, Committed, Named, Sender};
 use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, TransactionMarker};
 use millrace_log::{AbortedTxn, AppendError};
-use millrace_replica::{Acks, Pass, Produce, ReplicaError};
+use millrace_replica::{Acks, Produce, ReplicaError, VerificationGuard};
 use millrace_transactions::{Producer, TransactionError};
 
 use super::hosted::{Hosted, Waiter};
@@ -70,8 +70,9 @@ impl Node {
             Producer { id: batch.header().producer_id, epoch: batch.header().producer_epoch };
         if let Some((name, adds)) = transaction {
             let pass = self.enlist(&hosted, name, producer, adds).await?;
-            hosted
-                .with(self, |it| it.serving(None)?.check_pass(pass, producer.id, producer.epoch))?;
+            hosted.with(self, |it| {
+                it.serving(None)?.check_verification_guard(pass, producer.id, producer.epoch)
+            })?;
         }
         let (base, waiter) = self.append(&hosted, batch)?;
         Ok(waiter.pop().await.map(|()| base)?)
@@ -88,7 +89,7 @@ impl Node {
         let (hosted, known) = (self.hosted(id)?, Some(known));
         let plan = || {
             hosted.with(self, |replica| {
-                let it = replica.serving_reader(known, from)?;
+                let it = replica.serving_consumer(known, from)?;
                 it.check_offset(from)?;
                 let below = if is_isolated {
                     it.log.last_stable_offset(it.high_watermark)
@@ -102,8 +103,9 @@ impl Node {
             return Ok(Fetched { batches: Bytes::new(), next: from, aborted: Vec::new() });
         };
         let chunk = hosted.read(self, job?).await.map_err(|_| Failure::Retry)?;
-        let aborted = hosted
-            .with(self, |it| it.serving_reader(known, from)?.aborted(from, chunk.end_offset))?;
+        let aborted = hosted.with(self, |it| {
+            it.serving_consumer(known, from)?.aborted_transactions(from, chunk.end_offset)
+        })?;
         Ok(Fetched { batches: chunk.bytes, next: chunk.end_offset, aborted })
     }
 
@@ -117,8 +119,9 @@ impl Node {
         below: Offset,
     ) -> Result<(), Failure> {
         let (waiter, deadline) = (Waiter::default(), now() + COMMIT_TIMEOUT);
-        self.hosted(id)?
-            .with(self, |it| it.handle_delete(Some(below), waiter.clone(), deadline, now()))?;
+        self.hosted(id)?.with(self, |it| {
+            it.handle_delete_records(Some(below), waiter.clone(), deadline, now())
+        })?;
         Ok(waiter.pop().await?)
     }
 
@@ -133,8 +136,9 @@ impl Node {
         let pass = self.enlist(&hosted, name, producer, adds).await?;
         let from = Sender { member: "", instance: None, epoch: -1 };
         let commit = self.ask_shard(OFFSETS, |it, around| {
-            hosted
-                .with(self, |it| it.serving(None)?.check_pass(pass, producer.id, producer.epoch))?;
+            hosted.with(self, |it| {
+                it.serving(None)?.check_verification_guard(pass, producer.id, producer.epoch)
+            })?;
             let how = Commit::InTransaction(producer.id, producer.epoch);
             it.groups
                 .handle_commit(name, from, how, vec![offset], around)
@@ -188,9 +192,11 @@ impl Node {
         name: &'static str,
         producer: Producer,
         adds: bool,
-    ) -> Result<Option<Pass>, Failure> {
+    ) -> Result<Option<VerificationGuard>, Failure> {
         let (pass, ids) = (
-            hosted.with(self, |it| it.serving(None)?.pass_for(producer.id, producer.epoch))?,
+            hosted.with(self, |it| {
+                it.serving(None)?.verification_guard(producer.id, producer.epoch)
+            })?,
             [hosted.id],
         );
         let decide = async move |node: Rc<Node>| {

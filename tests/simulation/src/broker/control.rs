@@ -61,7 +61,9 @@ impl Node {
         self.last_check.set(Some(now()));
         for it in &check.committed {
             if let Some(hosted) = self.replica(it.partition) {
-                hosted.with(self, |replica| replica.handle_committed(it.leader_epoch, it.offset));
+                hosted.with(self, |replica| {
+                    replica.handle_high_watermark(it.leader_epoch, it.offset)
+                });
             }
         }
         let led = self.all_replicas().into_iter().filter_map(|hosted| {
@@ -177,7 +179,8 @@ impl Node {
     }
 
     pub(super) async fn send_proposals(self: Rc<Self>) {
-        let open = |id| self.replica(id)?.with(&self, |replica| replica.proposal().cloned());
+        let open =
+            |id| self.replica(id)?.with(&self, |replica| replica.pending_isr_change().cloned());
         loop {
             let ids = take_some(&self.proposals).await;
             let sent = Vec::from_iter(ids.into_iter().filter_map(|id| Some((id, open(id)?))));
@@ -185,7 +188,7 @@ impl Node {
                 partition,
                 leader_epoch: it.leader_epoch,
                 partition_epoch: it.partition_epoch,
-                in_sync: it.in_sync,
+                in_sync: it.isr,
             }));
             if !proposals.is_empty() {
                 self.report(|me| Request::ProposeInSync(me, proposals)).await;

@@ -15,7 +15,7 @@ use millrace_log::{
 };
 use millrace_metadata::settings::TopicSettings;
 use millrace_metadata::{ClusterState, ClusterTime};
-use millrace_replica::{Brokers, Effect, Replica, ReplicaError, View};
+use millrace_replica::{Brokers, Effect, PartitionView, Replica, ReplicaError};
 
 use super::replication::{Feed, Link};
 use super::{Ends, Node, Volume};
@@ -67,7 +67,7 @@ impl Hosted {
         let (hosted, host) = (self.clone(), node.clone());
         match effect {
             Effect::Appended { .. } | Effect::Compacted => {}
-            Effect::Committed(epoch, offset) => {
+            Effect::HighWatermark(epoch, offset) => {
                 self.committed.set(Some((epoch, offset)));
                 self.moved.notify();
             }
@@ -75,14 +75,14 @@ impl Hosted {
                 self.committed.set(None);
                 self.moved.notify();
             }
-            Effect::Readable => self.moved.notify(),
-            Effect::Answer(waiter, outcome) => waiter.push(outcome),
-            Effect::Feed(follower, subscription) => {
+            Effect::ReadableRangeChanged => self.moved.notify(),
+            Effect::Respond(waiter, outcome) => waiter.push(outcome),
+            Effect::SendToFollower(follower, subscription) => {
                 if let Some(feed) = self.feeds.borrow().get(&follower) {
                     feed.push((self.id, subscription));
                 }
             }
-            Effect::Propose => node.proposals.push(self.id),
+            Effect::AlterPartition => node.proposals.push(self.id),
             Effect::Follow(leader, lane, follow) => {
                 self.link.borrow_mut().insert(node.link_to(leader, lane)).follow(self.id, follow);
             }
@@ -209,7 +209,7 @@ impl Node {
                     &topic.config,
                     partition.replication_factor(),
                 );
-                let view = View {
+                let view = PartitionView {
                     partition: partition.clone(),
                     settings,
                     brokers: brokers.clone(),
@@ -224,7 +224,13 @@ impl Node {
         }
     }
 
-    fn open(self: &Rc<Self>, id: PartitionId, view: View, promised: Option<Offset>, path: PathBuf) {
+    fn open(
+        self: &Rc<Self>,
+        id: PartitionId,
+        view: PartitionView,
+        promised: Option<Offset>,
+        path: PathBuf,
+    ) {
         let log = match Log::open(self.volume.disk.clone(), path.clone(), view.log_config()) {
             Err(error) if !error.is_fatal() => return self.process.kill(),
             Ok(log) if promised > Some(log.end_offset()) => Err(LogError::Corrupt {

@@ -18,7 +18,7 @@ use millrace_ids::{
     BrokerEpoch, BrokerId, Incarnation, Moment, Offset, PartitionId, Timestamp, VolumeId,
 };
 use millrace_metadata::{ClusterState, ReplicaAssignment};
-use millrace_replica::Lane;
+use millrace_replica::StreamKind;
 
 pub(crate) use api::{Failure, Fetched};
 pub(crate) use control::{Envelope, Push};
@@ -53,7 +53,7 @@ pub(crate) struct Node {
     is_storing: Cell<bool>,
     is_closing: Cell<bool>,
     replicas: RefCell<BTreeMap<PartitionId, Rc<Hosted>>>,
-    links: RefCell<BTreeMap<(BrokerId, Lane), Rc<replication::Link>>>,
+    links: RefCell<BTreeMap<(BrokerId, StreamKind), Rc<replication::Link>>>,
     seats: RefCell<BTreeMap<PartitionId, Rc<shards::Seat>>>,
     proposals: Queue<PartitionId>,
     failures: Queue<PartitionId>,

@@ -7,7 +7,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
 use millrace_log::LogError;
-use millrace_replica::{Follow, FromLeader, Lane, Outgoing, Standing, Subscription};
+use millrace_replica::{
+    Follow, FollowerState, FromLeader, Outgoing, ReplicationSession, StreamKind,
+};
 
 use super::Node;
 use crate::coordinator::CALL_TIMEOUT;
@@ -15,32 +17,37 @@ use crate::network::{Caller, Sender, Wire};
 use crate::runtime::{Queue, dice, ms, now, race, sleep, timeout};
 
 /// The subscriptions of one stream that have something to be sent.
-pub(super) type Feed = Queue<(PartitionId, Subscription)>;
+pub(super) type Feed = Queue<(PartitionId, ReplicationSession)>;
 
 /// What a follower has to tell one leader on one lane.
 #[derive(Default)]
 pub(super) struct Link {
-    subscriptions: RefCell<BTreeMap<PartitionId, Subscription>>,
+    subscriptions: RefCell<BTreeMap<PartitionId, ReplicationSession>>,
     outbox: Queue<Upstream>,
 }
 
 type Upstream = (PartitionId, ToLeader);
-type Downstream = (PartitionId, Subscription, FromLeader);
+type Downstream = (PartitionId, ReplicationSession, FromLeader);
 type Peer = (BrokerId, BrokerEpoch);
 
 enum ToLeader {
     Follow(Follow),
-    Ack(Subscription, (Offset, Standing)),
+    Ack(ReplicationSession, (Offset, FollowerState)),
     Leave(LeaderEpoch),
 }
 
 impl Link {
     pub(super) fn follow(&self, id: PartitionId, follow: Follow) {
-        self.subscriptions.borrow_mut().insert(id, follow.subscription);
+        self.subscriptions.borrow_mut().insert(id, follow.session);
         self.outbox.push((id, ToLeader::Follow(follow)));
     }
 
-    pub(super) fn acknowledge(&self, id: PartitionId, of: Subscription, held: (Offset, Standing)) {
+    pub(super) fn acknowledge(
+        &self,
+        id: PartitionId,
+        of: ReplicationSession,
+        held: (Offset, FollowerState),
+    ) {
         self.outbox.push((id, ToLeader::Ack(of, held)));
     }
 
@@ -51,7 +58,7 @@ impl Link {
 }
 
 impl Node {
-    pub(super) fn link_to(self: &Rc<Self>, leader: BrokerId, lane: Lane) -> Rc<Link> {
+    pub(super) fn link_to(self: &Rc<Self>, leader: BrokerId, lane: StreamKind) -> Rc<Link> {
         let start = || {
             let link = Rc::<Link>::default();
             self.process.spawn(self.clone().keep_connected(link.clone(), leader));
@@ -129,7 +136,7 @@ impl Node {
         race(race(self.take_in(follower, &up, &feed, &mut accepted), send), severed).await;
         for (id, subscription) in accepted {
             let Some(hosted) = self.replica(id) else { continue };
-            hosted.with(&self, |it| it.handle_unsubscribed(follower, subscription, now()));
+            hosted.with(&self, |it| it.handle_session_ended(follower, subscription, now()));
         }
     }
 
@@ -138,7 +145,7 @@ impl Node {
         follower: Peer,
         up: &Wire<Upstream>,
         feed: &Rc<Feed>,
-        accepted: &mut BTreeMap<PartitionId, Subscription>,
+        accepted: &mut BTreeMap<PartitionId, ReplicationSession>,
     ) {
         let mut offers = BTreeMap::<PartitionId, Follow>::new();
         loop {
@@ -152,7 +159,7 @@ impl Node {
                         .extend(is_accepted.then(|| (follower.0, feed.clone())));
                     is_accepted
                 });
-                accepted.extend(is_accepted.then_some((id, follow.subscription)));
+                accepted.extend(is_accepted.then_some((id, follow.session)));
                 !is_accepted
             });
             let offer_again = async {
@@ -176,7 +183,7 @@ impl Node {
                 (ToLeader::Leave(epoch), Some(hosted)) => hosted.with(self, |replica| {
                     offers.remove(&id);
                     if let Some(subscription) = accepted.remove(&id) {
-                        replica.handle_unsubscribed(follower, subscription, now());
+                        replica.handle_session_ended(follower, subscription, now());
                     }
                     replica.handle_peer_epoch(epoch, now());
                 }),
@@ -188,13 +195,13 @@ impl Node {
     async fn take_turn(
         self: &Rc<Self>,
         follower: Peer,
-        (id, subscription): (PartitionId, Subscription),
+        (id, subscription): (PartitionId, ReplicationSession),
         down: &Sender<Downstream>,
     ) -> Result<(), LogError> {
         let Some(hosted) = self.replica(id) else { return Ok(()) };
         let planned =
             hosted.with(self, |replica| match replica.poll_send(follower, subscription)? {
-                Outgoing::Records { from, below, marks } => {
+                Outgoing::Records { from, below, watermarks: marks } => {
                     let max_bytes = dice::pick(&[1, 500, 50_000]);
                     Some((replica.log()?.plan_read(from, below, max_bytes, true), from, marks))
                 }
@@ -210,7 +217,7 @@ impl Node {
             Err(error) => return if error.is_fatal() { Ok(()) } else { Err(error) },
         };
         if hosted.with(self, |replica| replica.handle_sent(follower, subscription, end)) {
-            down.send((id, subscription, FromLeader::Records { marks, batches }));
+            down.send((id, subscription, FromLeader::Records { watermarks: marks, batches }));
         }
         Ok(())
     }

@@ -104,7 +104,7 @@ impl Node {
             replica
                 .serving(None)
                 .ok()
-                .map(|it| (it.epoch, it.log.first_stored_offset(), it.log.end_offset()))
+                .map(|it| (it.leader_epoch, it.log.first_stored_offset(), it.log.end_offset()))
         })?;
         while next < end {
             let chunk = hosted.with(self, |replica| {
