@@ -19,7 +19,7 @@ pub enum GroupError {
     #[error("the group has members")]
     NotEmpty,
     #[error("the group has as many members as it may")]
-    Full,
+    MaxSizeReached,
     #[error(
         "its partition of __consumer_offsets has 20,000 groups: delete some, or use another id"
     )]
@@ -33,29 +33,29 @@ pub enum GroupError {
     #[error("join again with this member id")]
     MemberIdRequired,
     #[error("the group has no such member")]
-    UnknownMember,
+    UnknownMemberId,
     #[error("another member has taken this instance id")]
-    FencedInstance,
+    FencedInstanceId,
     #[error("the member that has this instance id has not left")]
-    UnreleasedInstance,
+    UnreleasedInstanceId,
     #[error("the generation is not the group's")]
     IllegalGeneration,
     #[error(
         "the member's epoch is {current}, not {stated}: it must give up its partitions and rejoin"
     )]
-    FencedEpoch { stated: i32, current: i32 },
+    FencedMemberEpoch { stated: i32, current: i32 },
     #[error("the member's epoch has moved on")]
-    StaleEpoch,
+    StaleMemberEpoch,
     #[error("a member of this protocol needs version 9 of OffsetCommit, or later")]
-    CommitTooOld,
+    CommitVersionTooOld,
     #[error("the group is rebalancing")]
-    Rebalancing,
+    RebalanceInProgress,
     #[error("the metadata is longer than offset.metadata.max.bytes")]
     MetadataTooLarge,
     #[error("the offsets, with their names and metadata, take more than 8 MiB")]
     CommitTooLarge,
     #[error("a member of the group is subscribed to the topic")]
-    Subscribed,
+    SubscribedToTopic,
 }
 
 impl GroupError {

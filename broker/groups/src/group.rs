@@ -12,7 +12,8 @@ use crate::offsets::Offsets;
 use crate::record::Key;
 use crate::step::Step;
 use crate::{
-    Answer, Beat, Commit, Committed, GroupError, Heartbeat, Join, Listed, Named, Sender, size,
+    CommitKind, ConsumerHeartbeatRequest, ConsumerHeartbeatResponse, DelayedResponse, GroupError,
+    GroupListing, JoinRequest, MemberIdentity, NamedPartition, OffsetAndMetadata, size,
 };
 
 #[derive(Debug)]
@@ -62,31 +63,39 @@ impl<W> Group<W> {
         }
     }
 
-    pub(crate) fn listed(&self, id: &str) -> Listed {
+    pub(crate) fn listed(&self, id: &str) -> GroupListing {
         let (protocol_type, state, kind) = match &self.members {
             Members::Classic(it) => (&*it.protocol_type, it.state(), "classic"),
             Members::Consumer(it) => (CONSUMER, it.state(), "consumer"),
         };
-        Listed { id: id.to_owned(), protocol_type: protocol_type.to_owned(), state, kind }
+        GroupListing {
+            id: id.to_owned(),
+            protocol_type: protocol_type.to_owned(),
+            state,
+            group_type: kind,
+        }
     }
 
-    pub(crate) fn join(&mut self, step: &mut Step<'_, W>, join: Join, waiter: W) {
+    pub(crate) fn join(&mut self, step: &mut Step<'_, W>, join: JoinRequest, waiter: W) {
         step.has_changed_members = true;
         match &mut self.members {
             Members::Classic(classic) => classic.join(step, join, waiter),
             Members::Consumer(consumer) if !consumer.is_empty() => {
-                let is_new = join.member.is_empty();
-                let id = if is_new { join.nonce.clone() } else { join.member.clone() };
+                let is_new = join.member_id.is_empty();
+                let id = if is_new { join.nonce.clone() } else { join.member_id.clone() };
                 let joined = consumer.join(step, &id, join);
                 let is_told = matches!(joined, Ok(_) | Err(GroupError::MemberIdRequired));
-                step.answer(waiter, Answer::Join(if is_told { id } else { String::new() }, joined));
+                step.answer(
+                    waiter,
+                    DelayedResponse::Join(if is_told { id } else { String::new() }, joined),
+                );
             }
-            Members::Consumer(_) if !join.member.is_empty() => {
-                step.refuse_join(waiter, &join.member, GroupError::UnknownMember);
+            Members::Consumer(_) if !join.member_id.is_empty() => {
+                step.refuse_join(waiter, &join.member_id, GroupError::UnknownMemberId);
             }
             Members::Consumer(consumer) => {
                 consumer.erase(step);
-                let mut classic = Classic::new(step.wall);
+                let mut classic = Classic::new(step.latest);
                 classic.store(step);
                 classic.join(step, join, waiter);
                 self.members = Members::Classic(classic);
@@ -97,8 +106,8 @@ impl<W> Group<W> {
     pub(crate) fn consumer_heartbeat(
         &mut self,
         step: &mut Step<'_, W>,
-        beat: Heartbeat,
-    ) -> Result<Beat, GroupError> {
+        beat: ConsumerHeartbeatRequest,
+    ) -> Result<ConsumerHeartbeatResponse, GroupError> {
         if let Members::Classic(classic) = &mut self.members
             && beat.is_joining()
         {
@@ -114,30 +123,30 @@ impl<W> Group<W> {
     pub(crate) fn commit(
         &mut self,
         step: &mut Step<'_, W>,
-        from: Sender<'_>,
-        how: Commit,
-        mut offsets: Vec<(Named, Committed)>,
+        from: MemberIdentity<'_>,
+        how: CommitKind,
+        mut offsets: Vec<(NamedPartition, OffsetAndMetadata)>,
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         match how {
-            Commit::Plain { can_state_epoch } => {
+            CommitKind::Plain { can_state_epoch } => {
                 self.check_commit(step.now, from, can_state_epoch, &offsets)?
             }
-            Commit::InTransaction(..) => self.check_transactional_commit(from, &offsets)?,
+            CommitKind::InTransaction(..) => self.check_transactional_commit(from, &offsets)?,
         }
         let is_stale = from.epoch >= 0 && self.rewind_stale(&mut offsets, step.state);
         if is_stale {
             self.remove_stale_members(step);
         }
-        if let Commit::InTransaction(id, epoch) = how {
+        if let CommitKind::InTransaction(id, epoch) = how {
             // With a rewound offset, the transaction's output would be committed and then repeated.
             if is_stale {
-                return Err(GroupError::UnknownMember);
+                return Err(GroupError::UnknownMemberId);
             }
             step.effect.producer = Some((id, epoch));
         }
         // What is reserved for members is not for offsets.
         step.free_bytes = step.headroom.free_bytes;
-        let commit = |(partition, committed): (Named, Committed)| {
+        let commit = |(partition, committed): (NamedPartition, OffsetAndMetadata)| {
             // Kafka counts characters, whatever the setting is called.
             if committed.metadata.encode_utf16().count() > step.settings.offset_metadata_max_bytes {
                 return Err(GroupError::MetadataTooLarge);
@@ -153,9 +162,9 @@ impl<W> Group<W> {
     fn check_commit(
         &mut self,
         now: Moment,
-        from: Sender<'_>,
+        from: MemberIdentity<'_>,
         can_state_epoch: bool,
-        offsets: &[(Named, Committed)],
+        offsets: &[(NamedPartition, OffsetAndMetadata)],
     ) -> Result<(), GroupError> {
         match &mut self.members {
             Members::Classic(classic) => classic.check_commit(now, from),
@@ -167,15 +176,15 @@ impl<W> Group<W> {
     /// KIP-447. A producer that names no member is fenced by its transactional id alone.
     fn check_transactional_commit(
         &self,
-        from: Sender<'_>,
-        offsets: &[(Named, Committed)],
+        from: MemberIdentity<'_>,
+        offsets: &[(NamedPartition, OffsetAndMetadata)],
     ) -> Result<(), GroupError> {
-        let is_anonymous = from.member.is_empty() && from.instance.is_none();
+        let is_anonymous = from.member_id.is_empty() && from.instance_id.is_none();
         match &self.members {
             _ if from.epoch < 0 && (is_anonymous || self.is_empty()) => Ok(()),
             Members::Classic(classic) => classic.check_sender(from),
             Members::Consumer(consumer) => match consumer.check_commit(from, true, offsets) {
-                Err(GroupError::StaleEpoch) => Err(GroupError::IllegalGeneration),
+                Err(GroupError::StaleMemberEpoch) => Err(GroupError::IllegalGeneration),
                 checked => checked,
             },
         }
@@ -184,7 +193,7 @@ impl<W> Group<W> {
     pub(crate) fn delete_offsets(
         &mut self,
         step: &mut Step<'_, W>,
-        asked: &[Named],
+        asked: &[NamedPartition],
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         if matches!(&self.members, Members::Classic(it) if it.protocol_type != CONSUMER)
             && !self.is_empty()
@@ -192,9 +201,9 @@ impl<W> Group<W> {
             return Err(GroupError::NotEmpty);
         }
         let subscribed = self.members.subscribed_topics(step.state);
-        let delete = |partition: &Named| {
+        let delete = |partition: &NamedPartition| {
             if subscribed.as_ref().is_none_or(|topics| topics.contains(&*partition.0)) {
-                return Err(GroupError::Subscribed);
+                return Err(GroupError::SubscribedToTopic);
             } else if self.offsets.remove(partition) {
                 step.erase(Key::Offset(&partition.0, partition.1));
             }
@@ -216,9 +225,11 @@ impl<W> Group<W> {
             Members::Consumer(it) => (it.emptied_at, false),
         };
         self.offsets.delete_if(step, |partition, committed| {
-            let last_needed = committed.at.max(idle_since.unwrap_or(committed.at));
-            let expires =
-                committed.expires.unwrap_or(Timestamp(last_needed.0.saturating_add(retention_ms)));
+            let last_needed =
+                committed.commit_timestamp.max(idle_since.unwrap_or(committed.commit_timestamp));
+            let expires = committed
+                .expire_timestamp
+                .unwrap_or(Timestamp(last_needed.0.saturating_add(retention_ms)));
             let is_unread =
                 subscribed.as_ref().is_some_and(|topics| !topics.contains(&*partition.0));
             committed.is_orphaned(partition, state) || (is_unread && expires <= now)

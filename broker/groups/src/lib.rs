@@ -1,9 +1,9 @@
 //! Consumer groups and their offsets, as a state machine.
 //!
-//! A [`Shard`] holds the groups of one partition of `__consumer_offsets`. Requests and the time go
-//! in, and change it at once; what must be stored comes out of [`Shard::poll_effect`]. The caller
+//! A [`GroupCoordinator`] holds the groups of one partition of `__consumer_offsets`. Requests and the time go
+//! in, and change it at once; what must be stored comes out of [`GroupCoordinator::poll_effect`]. The caller
 //! appends that, and lets no answer about a group leave until all that was written about the group
-//! is committed. If an append fails, it drops the shard and builds another with a [`Loader`].
+//! is committed. If an append fails, it drops the shard and builds another with a [`GroupLoader`].
 //!
 //! The crate owns no socket, clock, task or random source, and knows nothing of Kafka's requests.
 
@@ -22,12 +22,12 @@ mod step;
 mod truncation;
 
 pub use error::GroupError;
-pub use load::Loader;
+pub use load::GroupLoader;
 pub use message::*;
-pub use record::{Entry, RecordError};
-pub use shard::Shard;
-pub use size::Headroom;
-pub use step::{Effect, Surroundings};
+pub use record::{CoordinatorRecord, RecordError};
+pub use shard::GroupCoordinator;
+pub use size::MemoryHeadroom;
+pub use step::{Effect, GroupContext};
 
 /// It is part of the key of each of the group's records.
 const MAX_GROUP_ID_BYTES: usize = 1024;
@@ -38,7 +38,7 @@ const MAX_STATEMENT_BYTES: usize = 8 << 20;
 const MAX_GROUP_BYTES: usize = 48 << 20;
 
 /// The partition that holds a group, by Kafka's rule: Java's hash of its name.
-pub fn shard_of(group: &str, partitions: usize) -> i32 {
+pub fn partition_for(group: &str, partitions: usize) -> i32 {
     let hash = group
         .encode_utf16()
         .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));

@@ -11,10 +11,10 @@ use crate::consumer::{Consumer, Holding};
 use crate::group::{Group, Members};
 use crate::offsets::Offsets;
 use crate::record::{self, Key, StoredClassic, StoredEpoch};
-use crate::{Partitions, Profile, RecordError, Shard, Surroundings};
+use crate::{GroupContext, GroupCoordinator, MemberMetadata, Partitions, RecordError};
 
 #[derive(Debug, Default)]
-pub struct Loader {
+pub struct GroupLoader {
     groups: BTreeMap<String, Stored>,
     transactions: BTreeMap<i64, BTreeSet<String>>,
 }
@@ -26,12 +26,12 @@ struct Stored {
     /// With the time of its record.
     epoch: Option<(StoredEpoch, Timestamp)>,
     assignment_epoch: Option<StoredEpoch>,
-    profiles: BTreeMap<String, Profile>,
+    profiles: BTreeMap<String, MemberMetadata>,
     targets: BTreeMap<String, Partitions>,
     holdings: BTreeMap<String, Holding>,
 }
 
-impl Loader {
+impl GroupLoader {
     /// A record in a transaction has a `producer`. After an error the partition must not be served:
     /// its groups would lack whatever the record said.
     pub fn replay(
@@ -92,7 +92,7 @@ impl Loader {
     }
 
     /// Keeps all that was stored, whatever the budget.
-    pub fn finish<W>(self, around: Surroundings<'_>) -> Shard<W> {
+    pub fn finish<W>(self, around: GroupContext<'_>) -> GroupCoordinator<W> {
         let groups = self.groups.into_iter().filter_map(|(id, mut stored)| {
             let members = match (stored.epoch, stored.classic) {
                 (Some((epoch, at)), _) => {
@@ -114,7 +114,7 @@ impl Loader {
             group.offsets = stored.offsets;
             Some((id, group))
         });
-        Shard::of(groups.collect(), self.transactions, around)
+        GroupCoordinator::of(groups.collect(), self.transactions, around)
     }
 }
 

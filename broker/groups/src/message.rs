@@ -13,17 +13,17 @@ pub type Partitions = BTreeSet<PartitionId>;
 
 /// Who a member is, for those who describe its group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Client {
+pub struct ClientInfo {
     pub id: String,
     pub host: String,
 }
 
 /// Who a request says that it is from.
 #[derive(Clone, Copy, Debug)]
-pub struct Sender<'a> {
-    pub member: &'a str,
+pub struct MemberIdentity<'a> {
+    pub member_id: &'a str,
     /// Of a static member (KIP-345).
-    pub instance: Option<&'a str>,
+    pub instance_id: Option<&'a str>,
     /// The generation, or the member's epoch.
     pub epoch: i32,
 }
@@ -41,26 +41,26 @@ impl Protocol {
 }
 
 #[derive(Clone, Debug)]
-pub struct Join {
+pub struct JoinRequest {
     /// Empty for a new member.
-    pub member: String,
+    pub member_id: String,
     /// Random text, which makes a new member's id.
     pub nonce: String,
-    pub instance: Option<String>,
-    pub client: Client,
+    pub instance_id: Option<String>,
+    pub client: ClientInfo,
     pub session_timeout: Duration,
     pub rebalance_timeout: Duration,
     pub protocol_type: String,
     /// In order of preference.
     pub protocols: Vec<Protocol>,
     /// A new member is first told its id, so that one that gives up leaves nothing behind (KIP-394).
-    pub can_be_invited: bool,
+    pub requires_known_member_id: bool,
     /// A static leader that returns can be told not to assign (KIP-814).
     pub can_skip_assignment: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Joined {
+pub struct JoinResponse {
     pub generation: i32,
     pub protocol_type: String,
     pub protocol: String,
@@ -72,15 +72,15 @@ pub struct Joined {
 }
 
 #[derive(Clone, Debug)]
-pub struct Sync<'a> {
-    pub from: Sender<'a>,
+pub struct SyncRequest<'a> {
+    pub from: MemberIdentity<'a>,
     pub protocol_type: Option<&'a str>,
     pub protocol: Option<&'a str>,
     pub assignments: Vec<(String, Bytes)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Synced {
+pub struct SyncResponse {
     pub protocol_type: Option<String>,
     pub protocol: Option<String>,
     pub assignment: Bytes,
@@ -88,53 +88,53 @@ pub struct Synced {
 
 /// For a request that may have had to wait.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum DelayedResponse {
     /// With the member's id.
-    Join(String, Result<Joined, GroupError>),
-    Sync(Result<Synced, GroupError>),
+    Join(String, Result<JoinResponse, GroupError>),
+    Sync(Result<SyncResponse, GroupError>),
 }
 
 /// A heartbeat of KIP-848. What is `None` is as in the one before.
 #[derive(Clone, Debug, Default)]
-pub struct Heartbeat {
-    pub member: String,
+pub struct ConsumerHeartbeatRequest {
+    pub member_id: String,
     /// 0 joins, -1 leaves, and -2 is a static member that will be back.
-    pub epoch: i32,
-    pub instance: Option<String>,
+    pub member_epoch: i32,
+    pub instance_id: Option<String>,
     pub rack: Option<String>,
-    pub client: Client,
+    pub client: ClientInfo,
     pub rebalance_timeout: Option<Duration>,
     pub topics: Option<BTreeSet<String>>,
     pub regex: Option<String>,
     pub assignor: Option<String>,
-    pub owned: Option<Partitions>,
+    pub owned_partitions: Option<Partitions>,
     /// What the sender may do, unless that is everything.
-    pub grants: Option<PrincipalAcls>,
+    pub acls: Option<PrincipalAcls>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Beat {
-    pub epoch: i32,
-    pub interval: Duration,
+pub struct ConsumerHeartbeatResponse {
+    pub member_epoch: i32,
+    pub heartbeat_interval: Duration,
     /// `None` if it is as before.
-    pub assigned: Option<Partitions>,
+    pub assignment: Option<Partitions>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Committed {
+pub struct OffsetAndMetadata {
     /// Tells a topic from a later one of its name.
-    pub topic: Option<TopicId>,
+    pub topic_id: Option<TopicId>,
     pub offset: i64,
     pub leader_epoch: i32,
     pub metadata: String,
-    pub at: Timestamp,
+    pub commit_timestamp: Timestamp,
     /// Old clients may state it.
-    pub expires: Option<Timestamp>,
+    pub expire_timestamp: Option<Timestamp>,
 }
 
 /// How offsets are committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Commit {
+pub enum CommitKind {
     /// From version 9 of OffsetCommit, a client can state a member's epoch.
     Plain { can_state_epoch: bool },
     /// By the producer with this id and epoch.
@@ -142,15 +142,15 @@ pub enum Commit {
 }
 
 /// A partition, by its topic's name and its index.
-pub type Named = (String, i32);
+pub type NamedPartition = (String, i32);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listed {
+pub struct GroupListing {
     pub id: String,
     pub protocol_type: String,
     /// Both as Kafka spells them.
     pub state: &'static str,
-    pub kind: &'static str,
+    pub group_type: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -165,8 +165,8 @@ pub struct ClassicDescription {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClassicMemberDescription {
     pub id: String,
-    pub instance: Option<String>,
-    pub client: Client,
+    pub instance_id: Option<String>,
+    pub client: ClientInfo,
     pub metadata: Bytes,
     pub assignment: Bytes,
 }
@@ -184,17 +184,17 @@ pub struct ConsumerDescription {
 pub struct ConsumerMemberDescription {
     pub id: String,
     pub epoch: i32,
-    pub profile: Profile,
-    pub assigned: Partitions,
-    pub target: Partitions,
+    pub metadata: MemberMetadata,
+    pub assignment: Partitions,
+    pub target_assignment: Partitions,
 }
 
 /// What a member of a KIP-848 group has said of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Profile {
-    pub instance: Option<String>,
+pub struct MemberMetadata {
+    pub instance_id: Option<String>,
     pub rack: Option<String>,
-    pub client: Client,
+    pub client: ClientInfo,
     pub topics: BTreeSet<String>,
     /// Empty if there is none.
     pub regex: String,

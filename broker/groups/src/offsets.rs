@@ -7,21 +7,21 @@ use millrace_metadata::ClusterState;
 
 use crate::record::{Key, Value};
 use crate::step::Step;
-use crate::{Committed, Named, size};
+use crate::{NamedPartition, OffsetAndMetadata, size};
 
 /// Of two records for a partition, the later wins whichever ends first, as it does in compaction.
 #[derive(Debug, Default)]
 pub(crate) struct Offsets {
-    stable: BTreeMap<Named, Stable>,
+    stable: BTreeMap<NamedPartition, Stable>,
     /// Each with its producer, oldest first, and all later than the stable one.
-    pending: BTreeMap<Named, Vec<(i64, StoredOffset)>>,
+    pending: BTreeMap<NamedPartition, Vec<(i64, StoredOffset)>>,
     /// The memory that both maps take. Every change keeps it up to date.
     size_bytes: usize,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct StoredOffset {
-    pub(crate) committed: Committed,
+    pub(crate) committed: OffsetAndMetadata,
     /// The leader epoch of the partition's last truncation that the offset takes into account.
     /// Only later truncations can rewind it.
     pub(crate) truncation_epoch: Option<LeaderEpoch>,
@@ -43,20 +43,22 @@ impl Offsets {
         self.size_bytes
     }
 
-    pub(crate) fn get(&self, partition: &Named) -> Option<&Committed> {
+    pub(crate) fn get(&self, partition: &NamedPartition) -> Option<&OffsetAndMetadata> {
         Some(&self.stable.get(partition)?.stored.committed)
     }
 
-    pub(crate) fn still_since(&self, partition: &Named) -> Option<Timestamp> {
+    pub(crate) fn still_since(&self, partition: &NamedPartition) -> Option<Timestamp> {
         Some(self.stable.get(partition)?.since)
     }
 
-    pub(crate) fn stable(&self) -> impl ExactSizeIterator<Item = (&Named, &Committed)> {
+    pub(crate) fn stable(
+        &self,
+    ) -> impl ExactSizeIterator<Item = (&NamedPartition, &OffsetAndMetadata)> {
         self.stable.iter().map(|(partition, stable)| (partition, &stable.stored.committed))
     }
 
     /// The partitions whose offsets an open transaction may yet change.
-    pub(crate) fn unstable(&self) -> impl Iterator<Item = &Named> {
+    pub(crate) fn unstable(&self) -> impl Iterator<Item = &NamedPartition> {
         self.pending.keys()
     }
 
@@ -64,8 +66,8 @@ impl Offsets {
     /// is pending beside it for a while, so that transactional producers go on at the bound too.
     pub(crate) fn growth_bytes(
         &self,
-        partition: &Named,
-        committed: &Committed,
+        partition: &NamedPartition,
+        committed: &OffsetAndMetadata,
         producer: Option<i64>,
     ) -> usize {
         let pending = self.pending.get(partition).map_or(&[][..], Vec::as_slice);
@@ -82,15 +84,20 @@ impl Offsets {
     pub(crate) fn commit<W>(
         &mut self,
         step: &mut Step<'_, W>,
-        partition: Named,
-        committed: Committed,
+        partition: NamedPartition,
+        committed: OffsetAndMetadata,
     ) {
         let stored = StoredOffset::new(&partition, committed, step.state);
         step.write(Key::Offset(&partition.0, partition.1), Value::Offset(&stored));
         self.put(partition, stored, step.effect.producer.map(|(id, _)| id));
     }
 
-    pub(crate) fn put(&mut self, partition: Named, stored: StoredOffset, producer: Option<i64>) {
+    pub(crate) fn put(
+        &mut self,
+        partition: NamedPartition,
+        stored: StoredOffset,
+        producer: Option<i64>,
+    ) {
         self.size_bytes += size::offset(&partition, &stored.committed);
         let Some(producer) = producer else {
             self.remove_pending(&partition);
@@ -106,7 +113,7 @@ impl Offsets {
     }
 
     /// Returns whether there was an offset.
-    pub(crate) fn remove(&mut self, partition: &Named) -> bool {
+    pub(crate) fn remove(&mut self, partition: &NamedPartition) -> bool {
         let was_pending = self.remove_pending(partition);
         let Some(removed) = self.stable.remove(partition) else { return was_pending };
         self.size_bytes -= size::offset(partition, &removed.stored.committed);
@@ -133,7 +140,7 @@ impl Offsets {
     pub(crate) fn delete_if<W>(
         &mut self,
         step: &mut Step<'_, W>,
-        mut is_over: impl FnMut(&Named, &Committed) -> bool,
+        mut is_over: impl FnMut(&NamedPartition, &OffsetAndMetadata) -> bool,
     ) {
         let over = self.stable.extract_if(.., |named, it| {
             !self.pending.contains_key(named) && is_over(named, &it.stored.committed)
@@ -158,7 +165,7 @@ impl Offsets {
     pub(crate) fn rewind<W>(
         &mut self,
         step: &mut Step<'_, W>,
-        mut rewind: impl FnMut(&Named, &mut StoredOffset) -> bool,
+        mut rewind: impl FnMut(&NamedPartition, &mut StoredOffset) -> bool,
     ) {
         for (partition, pending) in &mut self.pending {
             pending.iter_mut().for_each(|(_, stored)| _ = rewind(partition, stored));
@@ -170,7 +177,7 @@ impl Offsets {
         }
     }
 
-    fn remove_pending(&mut self, partition: &Named) -> bool {
+    fn remove_pending(&mut self, partition: &NamedPartition) -> bool {
         let Some(removed) = self.pending.remove(partition) else { return false };
         for (_, stored) in removed {
             self.size_bytes -= size::offset(partition, &stored.committed);
@@ -181,25 +188,25 @@ impl Offsets {
 
 /// Returns the size of the offset that it replaces.
 fn make_stable(
-    stable: &mut BTreeMap<Named, Stable>,
-    partition: Named,
+    stable: &mut BTreeMap<NamedPartition, Stable>,
+    partition: NamedPartition,
     stored: StoredOffset,
 ) -> usize {
-    let place = |it: &StoredOffset| (it.committed.topic, it.committed.offset);
+    let place = |it: &StoredOffset| (it.committed.topic_id, it.committed.offset);
     let replaced = stable.get(&partition);
     let replaced_bytes = replaced.map_or(0, |old| size::offset(&partition, &old.stored.committed));
     let same = replaced.filter(|old| place(&old.stored) == place(&stored));
-    let since = same.map_or(stored.committed.at, |old| old.since);
+    let since = same.map_or(stored.committed.commit_timestamp, |old| old.since);
     stable.insert(partition, Stable { stored, since });
     replaced_bytes
 }
 
-impl Committed {
+impl OffsetAndMetadata {
     /// Whether its topic is gone. It must not be taken for an offset of a later topic of that name.
     ///
     /// The cluster forgets a deletion in time, so another topic under the name is proof of one too.
-    pub(crate) fn is_orphaned(&self, (name, _): &Named, state: &ClusterState) -> bool {
-        match (self.topic, state.topic_by_name(name)) {
+    pub(crate) fn is_orphaned(&self, (name, _): &NamedPartition, state: &ClusterState) -> bool {
+        match (self.topic_id, state.topic_by_name(name)) {
             (Some(id), Some(topic)) => topic.id != id,
             (Some(id), None) => state.is_topic_deleted(id),
             (None, topic) => topic.is_none(),

@@ -21,7 +21,7 @@ const MAX_GROUPS: usize = 20_000;
 
 /// `W` is the caller's handle on a client that waits.
 #[derive(Debug)]
-pub struct Shard<W> {
+pub struct GroupCoordinator<W> {
     groups: BTreeMap<String, Group<W>>,
     timers: BTreeSet<(Moment, String)>,
     /// By producer, the groups that may have offsets in its open transaction.
@@ -34,15 +34,15 @@ pub struct Shard<W> {
     effects: VecDeque<Effect<W>>,
 }
 
-impl<W> Shard<W> {
+impl<W> GroupCoordinator<W> {
     pub(crate) fn of(
         groups: BTreeMap<String, Group<W>>,
         transactions: BTreeMap<i64, BTreeSet<String>>,
-        around: Surroundings<'_>,
-    ) -> Shard<W> {
+        around: GroupContext<'_>,
+    ) -> GroupCoordinator<W> {
         let (ids, expiry_due) = (Vec::from_iter(groups.keys().cloned()), next_expiry(&around));
         let size_bytes = groups.iter().map(|(id, group)| group.size_bytes(id)).sum();
-        let mut shard = Shard {
+        let mut shard = GroupCoordinator {
             groups,
             timers: BTreeSet::new(),
             transactions,
@@ -54,7 +54,7 @@ impl<W> Shard<W> {
         for id in &ids {
             shard.step(id, around, |_, step| step.has_changed_members = true);
         }
-        shard.handle_state(around);
+        shard.handle_cluster_state(around);
         shard
     }
 
@@ -65,7 +65,7 @@ impl<W> Shard<W> {
 
     /// Takes in the cluster state. Call it before every other input or read that comes with a newer
     /// one. It costs a comparison unless a partition has been truncated.
-    pub fn handle_state(&mut self, around: Surroundings<'_>) {
+    pub fn handle_cluster_state(&mut self, around: GroupContext<'_>) {
         let truncations = around.state.truncations();
         if Arc::ptr_eq(&self.truncations, truncations) {
             return;
@@ -85,12 +85,12 @@ impl<W> Shard<W> {
         self.effects.pop_front()
     }
 
-    /// When to call [`Shard::handle_timer`].
+    /// When to call [`GroupCoordinator::handle_timer`].
     pub fn next_timer(&self) -> Moment {
         self.timers.first().map_or(self.expiry_due, |(at, _)| self.expiry_due.min(*at))
     }
 
-    pub fn handle_timer(&mut self, around: Surroundings<'_>) {
+    pub fn handle_timer(&mut self, around: GroupContext<'_>) {
         let due = self.timers.iter().take_while(|(at, _)| *at <= around.now);
         for id in Vec::from_iter(due.map(|(_, id)| id.clone())) {
             self.step(&id, around, |group, step| group.as_mut().map(|it| it.handle_timer(step)));
@@ -105,17 +105,23 @@ impl<W> Shard<W> {
         }
     }
 
-    /// `join` has passed [`Join::check`].
-    pub fn handle_join(&mut self, id: &str, join: Join, waiter: W, around: Surroundings<'_>) {
+    /// `join` has passed [`JoinRequest::check`].
+    pub fn handle_join(
+        &mut self,
+        id: &str,
+        join: JoinRequest,
+        waiter: W,
+        around: GroupContext<'_>,
+    ) {
         let room = self.check_room(id, &around);
         self.step(id, around, |group, step| {
-            if group.is_none() && !join.member.is_empty() {
-                return step.refuse_join(waiter, &join.member, GroupError::UnknownMember);
+            if group.is_none() && !join.member_id.is_empty() {
+                return step.refuse_join(waiter, &join.member_id, GroupError::UnknownMemberId);
             } else if let Err(error) = room {
                 return step.refuse_join(waiter, "", error);
             }
             let found = || {
-                let classic = Classic::new(around.wall);
+                let classic = Classic::new(around.latest);
                 classic.store(step);
                 Group::new(Members::Classic(classic))
             };
@@ -123,24 +129,30 @@ impl<W> Shard<W> {
         });
     }
 
-    pub fn handle_sync(&mut self, id: &str, sync: Sync<'_>, waiter: W, around: Surroundings<'_>) {
+    pub fn handle_sync(
+        &mut self,
+        id: &str,
+        sync: SyncRequest<'_>,
+        waiter: W,
+        around: GroupContext<'_>,
+    ) {
         self.step(id, around, |group, step| match group.as_mut().map(|it| &mut it.members) {
             Some(Members::Classic(classic)) => classic.sync(step, sync, waiter),
             Some(Members::Consumer(consumer)) => {
-                step.answer(waiter, Answer::Sync(consumer.sync(&around, &sync)))
+                step.answer(waiter, DelayedResponse::Sync(consumer.sync(&around, &sync)))
             }
-            None => step.answer(waiter, Answer::Sync(Err(GroupError::UnknownMember))),
+            None => step.answer(waiter, DelayedResponse::Sync(Err(GroupError::UnknownMemberId))),
         });
     }
 
     pub fn handle_heartbeat(
         &mut self,
         id: &str,
-        from: Sender<'_>,
-        around: Surroundings<'_>,
+        from: MemberIdentity<'_>,
+        around: GroupContext<'_>,
     ) -> Result<(), GroupError> {
         self.step(id, around, |group, step| {
-            match &mut group.as_mut().ok_or(GroupError::UnknownMember)?.members {
+            match &mut group.as_mut().ok_or(GroupError::UnknownMemberId)?.members {
                 Members::Classic(classic) => classic.heartbeat(around.now, from),
                 Members::Consumer(consumer) => consumer.classic_heartbeat(step, from),
             }
@@ -151,23 +163,23 @@ impl<W> Shard<W> {
     pub fn handle_leave(
         &mut self,
         id: &str,
-        leaving: &[Sender<'_>],
-        around: Surroundings<'_>,
+        leaving: &[MemberIdentity<'_>],
+        around: GroupContext<'_>,
     ) -> Vec<Result<(), GroupError>> {
         self.step(id, around, |group, step| match group.as_mut().map(|it| &mut it.members) {
             Some(Members::Classic(classic)) => classic.leave(step, leaving),
             Some(Members::Consumer(consumer)) => consumer.classic_leave(step, leaving),
-            None => vec![Err(GroupError::UnknownMember); leaving.len()],
+            None => vec![Err(GroupError::UnknownMemberId); leaving.len()],
         })
     }
 
-    /// `beat` has passed [`Heartbeat::check`].
+    /// `beat` has passed [`ConsumerHeartbeatRequest::check`].
     pub fn handle_consumer_heartbeat(
         &mut self,
         id: &str,
-        beat: Heartbeat,
-        around: Surroundings<'_>,
-    ) -> Result<Beat, GroupError> {
+        beat: ConsumerHeartbeatRequest,
+        around: GroupContext<'_>,
+    ) -> Result<ConsumerHeartbeatResponse, GroupError> {
         let room = self.check_room(id, &around);
         self.step(id, around, |group, step| {
             if beat.is_joining() {
@@ -181,10 +193,10 @@ impl<W> Shard<W> {
     pub fn handle_commit(
         &mut self,
         id: &str,
-        from: Sender<'_>,
-        how: Commit,
-        offsets: Vec<(Named, Committed)>,
-        around: Surroundings<'_>,
+        from: MemberIdentity<'_>,
+        how: CommitKind,
+        offsets: Vec<(NamedPartition, OffsetAndMetadata)>,
+        around: GroupContext<'_>,
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         let sizes =
             offsets.iter().map(|((topic, _), it)| id.len() + topic.len() + it.metadata.len());
@@ -197,17 +209,18 @@ impl<W> Shard<W> {
         }
         let outcomes = self.step(id, around, |group, step| {
             if from.epoch < 0 {
-                group
-                    .get_or_insert_with(|| Group::new(Members::Classic(Classic::new(around.wall))));
+                group.get_or_insert_with(|| {
+                    Group::new(Members::Classic(Classic::new(around.latest)))
+                });
             }
-            let missing = if how == (Commit::Plain { can_state_epoch: true }) {
+            let missing = if how == (CommitKind::Plain { can_state_epoch: true }) {
                 GroupError::NO_GROUP
             } else {
                 GroupError::IllegalGeneration
             };
             group.as_mut().ok_or(missing)?.commit(step, from, how, offsets)
         })?;
-        if let Commit::InTransaction(producer, _) = how
+        if let CommitKind::InTransaction(producer, _) = how
             && outcomes.iter().any(Result::is_ok)
         {
             self.transactions.entry(producer).or_default().insert(id.to_owned());
@@ -227,7 +240,7 @@ impl<W> Shard<W> {
     }
 
     /// The partitions whose offsets an open transaction may yet change.
-    pub fn unstable(&self, id: &str) -> BTreeSet<Named> {
+    pub fn unstable_partitions(&self, id: &str) -> BTreeSet<NamedPartition> {
         self.groups.get(id).into_iter().flat_map(|it| it.offsets.unstable()).cloned().collect()
     }
 
@@ -235,10 +248,10 @@ impl<W> Shard<W> {
     pub fn offsets(
         &self,
         id: &str,
-        from: Option<Sender<'_>>,
-        asked: Option<&[Named]>,
+        from: Option<MemberIdentity<'_>>,
+        asked: Option<&[NamedPartition]>,
         state: &ClusterState,
-    ) -> Result<BTreeMap<Named, Committed>, GroupError> {
+    ) -> Result<BTreeMap<NamedPartition, OffsetAndMetadata>, GroupError> {
         let Some(Group { members, offsets, .. }) = self.groups.get(id) else {
             return Ok(BTreeMap::new());
         };
@@ -254,12 +267,16 @@ impl<W> Shard<W> {
     }
 
     /// Since when a group's offset has had its present value. Committing it again does not count.
-    pub fn still_since(&self, id: &str, partition: &Named) -> Option<Timestamp> {
+    pub fn offset_unchanged_since(
+        &self,
+        id: &str,
+        partition: &NamedPartition,
+    ) -> Option<Timestamp> {
         self.groups.get(id)?.offsets.still_since(partition)
     }
 
     /// The groups that have offsets: whether each has members, and how many offsets.
-    pub fn readers(&self) -> impl Iterator<Item = (&str, bool, usize)> {
+    pub fn groups_with_offsets(&self) -> impl Iterator<Item = (&str, bool, usize)> {
         let readers = self.groups.iter().filter(|(_, it)| it.offsets.stable().len() > 0);
         readers.map(|(id, it)| (id.as_str(), !it.is_empty(), it.offsets.stable().len()))
     }
@@ -267,22 +284,26 @@ impl<W> Shard<W> {
     pub fn handle_delete_offsets(
         &mut self,
         id: &str,
-        asked: &[Named],
-        around: Surroundings<'_>,
+        asked: &[NamedPartition],
+        around: GroupContext<'_>,
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         self.step(id, around, |group, step| {
             group.as_mut().ok_or(GroupError::NO_GROUP)?.delete_offsets(step, asked)
         })
     }
 
-    pub fn handle_delete(&mut self, id: &str, around: Surroundings<'_>) -> Result<(), GroupError> {
+    pub fn handle_delete_group(
+        &mut self,
+        id: &str,
+        around: GroupContext<'_>,
+    ) -> Result<(), GroupError> {
         self.step(id, around, |group, step| {
             group.as_ref().ok_or(GroupError::NO_GROUP)?;
             group.take_if(|it| it.is_empty()).map(|it| it.erase(step)).ok_or(GroupError::NotEmpty)
         })
     }
 
-    pub fn list(&self) -> impl Iterator<Item = Listed> {
+    pub fn list(&self) -> impl Iterator<Item = GroupListing> {
         self.groups.iter().map(|(id, group)| group.listed(id))
     }
 
@@ -302,7 +323,7 @@ impl<W> Shard<W> {
         }
     }
 
-    fn check_room(&self, id: &str, around: &Surroundings<'_>) -> Result<(), GroupError> {
+    fn check_room(&self, id: &str, around: &GroupContext<'_>) -> Result<(), GroupError> {
         if self.groups.contains_key(id) {
             Ok(())
         } else if self.groups.len() >= MAX_GROUPS {
@@ -318,14 +339,14 @@ impl<W> Shard<W> {
     fn step<T>(
         &mut self,
         id: &str,
-        surroundings: Surroundings<'_>,
+        surroundings: GroupContext<'_>,
         act: impl FnOnce(&mut Option<Group<W>>, &mut Step<'_, W>) -> T,
     ) -> T {
         let effect = Effect {
             group: id.to_owned(),
             producer: None,
-            entries: Vec::new(),
-            answers: Vec::new(),
+            records: Vec::new(),
+            responses: Vec::new(),
         };
         let mut slot = self.groups.remove(id);
         let spare_bytes = slot.as_ref().map_or(0, Group::spare_bytes);
@@ -342,14 +363,14 @@ impl<W> Shard<W> {
             self.size_bytes += group.size_bytes(id);
             self.groups.insert(id.to_owned(), group);
         }
-        if !step.effect.entries.is_empty() || !step.effect.answers.is_empty() {
+        if !step.effect.records.is_empty() || !step.effect.responses.is_empty() {
             self.effects.push_back(step.effect);
         }
         outcome
     }
 }
 
-impl Join {
+impl JoinRequest {
     /// Checks what can be without the group.
     pub fn check(&self, group: &str, settings: &GroupSettings) -> Result<(), GroupError> {
         if !(1..=MAX_GROUP_ID_BYTES).contains(&group.len()) {
@@ -368,6 +389,6 @@ impl Join {
     }
 }
 
-fn next_expiry(around: &Surroundings<'_>) -> Moment {
+fn next_expiry(around: &GroupContext<'_>) -> Moment {
     around.now + EXPIRY_INTERVAL.min(around.settings.offsets_retention / 4)
 }

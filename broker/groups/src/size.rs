@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Client, Committed, Named, Profile, Protocol};
+use crate::{ClientInfo, MemberMetadata, NamedPartition, OffsetAndMetadata, Protocol};
 
 /// A group's entry and its timer, and the first node of its offsets.
 const GROUP_BYTES: usize = 2560;
@@ -23,21 +23,22 @@ pub(crate) const ITEM_BYTES: usize = 64;
 
 /// What the broker's budget for group state allows at the moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Headroom {
+pub struct MemoryHeadroom {
     /// New groups are rejected first, so that the existing ones can still grow.
     pub admits_new: bool,
     pub free_bytes: usize,
 }
 
-impl Headroom {
-    pub const UNLIMITED: Headroom = Headroom { admits_new: true, free_bytes: usize::MAX };
+impl MemoryHeadroom {
+    pub const UNLIMITED: MemoryHeadroom =
+        MemoryHeadroom { admits_new: true, free_bytes: usize::MAX };
 }
 
 pub(crate) fn group(id: &str) -> usize {
     GROUP_BYTES + 2 * id.len()
 }
 
-pub(crate) fn offset((topic, _): &Named, committed: &Committed) -> usize {
+pub(crate) fn offset((topic, _): &NamedPartition, committed: &OffsetAndMetadata) -> usize {
     let metadata_bytes = committed.metadata.len().max(1).next_multiple_of(METADATA_STEP_BYTES);
     OFFSET_BYTES + topic.len() + metadata_bytes
 }
@@ -45,15 +46,24 @@ pub(crate) fn offset((topic, _): &Named, committed: &Committed) -> usize {
 /// Without its id and its assignment.
 pub(crate) fn classic_member(
     instance: Option<&str>,
-    client: &Client,
+    client: &ClientInfo,
     protocols: &[Protocol],
 ) -> usize {
     CLASSIC_MEMBER_BYTES + identity(instance, client) + self::protocols(protocols)
 }
 
 /// Without its partitions.
-pub(crate) fn consumer_member(id: &str, profile: &Profile) -> usize {
-    let Profile { instance, rack, client, topics, regex, assignor, classic, .. } = profile;
+pub(crate) fn consumer_member(id: &str, profile: &MemberMetadata) -> usize {
+    let MemberMetadata {
+        instance_id: instance,
+        rack,
+        client,
+        topics,
+        regex,
+        assignor,
+        classic,
+        ..
+    } = profile;
     let names_bytes: usize = [rack, assignor].into_iter().flatten().map(String::len).sum();
     CONSUMER_MEMBER_BYTES
         + id.len()
@@ -68,7 +78,7 @@ fn topics(names: &BTreeSet<String>) -> usize {
     names.iter().map(|name| ITEM_BYTES + name.len()).sum()
 }
 
-fn identity(instance: Option<&str>, client: &Client) -> usize {
+fn identity(instance: Option<&str>, client: &ClientInfo) -> usize {
     instance.map_or(0, str::len) + client.id.len() + client.host.len()
 }
 

@@ -7,16 +7,16 @@ use millrace_metadata::ClusterState;
 use millrace_metadata::settings::GroupSettings;
 
 use crate::record::{Key, Value};
-use crate::{Answer, Entry, GroupError, Headroom};
+use crate::{CoordinatorRecord, DelayedResponse, GroupError, MemoryHeadroom};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Surroundings<'a> {
+pub struct GroupContext<'a> {
     pub now: Moment,
     /// The latest that the time of day may be. State is stamped with it, and never expires by it.
-    pub wall: Timestamp,
+    pub latest: Timestamp,
     /// The earliest that the time of day may be. State expires by it.
     pub earliest: Timestamp,
-    pub headroom: Headroom,
+    pub headroom: MemoryHeadroom,
     pub state: &'a ClusterState,
     pub settings: &'a GroupSettings,
 }
@@ -27,13 +27,13 @@ pub struct Effect<W> {
     pub group: String,
     /// The id and epoch of the producer whose transaction the entries are part of.
     pub producer: Option<(i64, i16)>,
-    pub entries: Vec<Entry>,
-    pub answers: Vec<(W, Answer)>,
+    pub records: Vec<CoordinatorRecord>,
+    pub responses: Vec<(W, DelayedResponse)>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Step<'a, W> {
-    pub(crate) surroundings: Surroundings<'a>,
+    pub(crate) surroundings: GroupContext<'a>,
     pub(crate) effect: Effect<W>,
     /// How much the group may still grow in this step.
     pub(crate) free_bytes: usize,
@@ -42,9 +42,9 @@ pub(crate) struct Step<'a, W> {
 }
 
 impl<'a, W> Deref for Step<'a, W> {
-    type Target = Surroundings<'a>;
+    type Target = GroupContext<'a>;
 
-    fn deref(&self) -> &Surroundings<'a> {
+    fn deref(&self) -> &GroupContext<'a> {
         &self.surroundings
     }
 }
@@ -62,7 +62,7 @@ impl<W> Step<'_, W> {
         let level = self.state.format_level();
         assert!(level.allows(key.min_level()), "format level {level} cannot store {key:?}");
         self.has_changed_members |= !matches!(key, Key::Offset(..));
-        self.effect.entries.push(Entry { key: key.encode(&self.effect.group), value });
+        self.effect.records.push(CoordinatorRecord { key: key.encode(&self.effect.group), value });
     }
 
     /// Takes the memory for a change from the budget, before the change is made.
@@ -71,12 +71,12 @@ impl<W> Step<'_, W> {
         Ok(())
     }
 
-    pub(crate) fn answer(&mut self, waiter: W, answer: Answer) {
-        self.effect.answers.push((waiter, answer));
+    pub(crate) fn answer(&mut self, waiter: W, answer: DelayedResponse) {
+        self.effect.responses.push((waiter, answer));
     }
 
     pub(crate) fn refuse_join(&mut self, waiter: W, member: &str, error: GroupError) {
-        self.answer(waiter, Answer::Join(member.to_owned(), Err(error)));
+        self.answer(waiter, DelayedResponse::Join(member.to_owned(), Err(error)));
     }
 
     pub(crate) fn note(&self, member: &str, what: &str) {

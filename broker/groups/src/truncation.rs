@@ -10,13 +10,17 @@ use millrace_metadata::{ClusterState, UncleanTruncation};
 use crate::group::{Group, Members};
 use crate::offsets::StoredOffset;
 use crate::step::Step;
-use crate::{Committed, Named};
+use crate::{NamedPartition, OffsetAndMetadata};
 
 const WHY_REMOVED: &str = "a member must rejoin, because its position may be past a truncation";
 
 impl StoredOffset {
     /// An offset that is committed now takes every truncation so far into account.
-    pub(crate) fn new(partition: &Named, committed: Committed, state: &ClusterState) -> Self {
+    pub(crate) fn new(
+        partition: &NamedPartition,
+        committed: OffsetAndMetadata,
+        state: &ClusterState,
+    ) -> Self {
         let last = truncations(partition, &committed, state).last();
         StoredOffset { truncation_epoch: last.map(|it| it.leader_epoch), committed }
     }
@@ -61,14 +65,14 @@ impl<W> Group<W> {
     /// Returns whether there was one, in which case the caller removes the members.
     pub(crate) fn rewind_stale(
         &self,
-        offsets: &mut [(Named, Committed)],
+        offsets: &mut [(NamedPartition, OffsetAndMetadata)],
         state: &ClusterState,
     ) -> bool {
         let (assigned_at, mut is_stale) = (self.members.assigned_at(), false);
         for (partition, committed) in offsets {
             let is_jumped = |truncation: &&UncleanTruncation| {
                 // The group passed the truncation earlier only if it has read on from there.
-                let has_passed = |present: &Committed| present.offset > truncation.offset.0;
+                let has_passed = |present: &OffsetAndMetadata| present.offset > truncation.offset.0;
                 truncation.sequence > assigned_at
                     && committed.offset > truncation.offset.0
                     && LeaderEpoch(committed.leader_epoch) < truncation.leader_epoch
@@ -102,11 +106,11 @@ impl<W> Members<W> {
 
 /// The truncations of the partition that an offset is for, the oldest first.
 fn truncations<'a>(
-    (name, index): &Named,
-    committed: &Committed,
+    (name, index): &NamedPartition,
+    committed: &OffsetAndMetadata,
     state: &'a ClusterState,
 ) -> &'a [UncleanTruncation] {
-    let topic = committed.topic.or_else(|| Some(state.topic_by_name(name)?.id));
+    let topic = committed.topic_id.or_else(|| Some(state.topic_by_name(name)?.id));
     let found =
         topic.and_then(|topic| state.truncations().get(&PartitionId { topic, index: *index }));
     found.map_or(&[], Vec::as_slice)

@@ -4,16 +4,19 @@ use millrace_groups::*;
 
 use crate::rig::*;
 
-const USED_UP: Headroom = Headroom { admits_new: false, free_bytes: 0 };
+const USED_UP: MemoryHeadroom = MemoryHeadroom { admits_new: false, free_bytes: 0 };
 
 fn commit(
     rig: &mut Rig,
     group: &str,
-    how: Commit,
+    how: CommitKind,
     offsets: &[(i32, usize)],
 ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
     let offset = |&(index, metadata_bytes): &(i32, usize)| {
-        (("t".into(), index), Committed { metadata: "m".repeat(metadata_bytes), ..rig.offset(1) })
+        (
+            ("t".into(), index),
+            OffsetAndMetadata { metadata: "m".repeat(metadata_bytes), ..rig.offset(1) },
+        )
     };
     let offsets = offsets.iter().map(offset).collect();
     rig.with(|shard, around| shard.handle_commit(group, NOBODY, how, offsets, around))
@@ -34,8 +37,8 @@ fn at_the_bound_offsets_are_replaced_and_none_is_added() {
     assert_eq!(outcomes, Ok(vec![Ok(()), over(), over()]));
 
     let before = size(&mut rig);
-    assert_eq!(commit(&mut rig, "g", Commit::InTransaction(7, 0), &[(0, 0)]), Ok(vec![Ok(())]));
-    assert_eq!(commit(&mut rig, "g", Commit::InTransaction(8, 0), &[(0, 0)]), Ok(vec![over()]));
+    assert_eq!(commit(&mut rig, "g", CommitKind::InTransaction(7, 0), &[(0, 0)]), Ok(vec![Ok(())]));
+    assert_eq!(commit(&mut rig, "g", CommitKind::InTransaction(8, 0), &[(0, 0)]), Ok(vec![over()]));
     assert!(size(&mut rig) > before);
     rig.with(|shard, _| shard.handle_marker(7, true));
     assert_eq!(size(&mut rig), before);
@@ -45,7 +48,7 @@ fn at_the_bound_offsets_are_replaced_and_none_is_added() {
 fn one_commit_takes_no_more_than_is_free() {
     let mut rig = Rig::new(4);
     commit(&mut rig, "g", PLAIN, &[(0, 0)]).unwrap();
-    rig.headroom = Headroom { admits_new: false, free_bytes: 9000 };
+    rig.headroom = MemoryHeadroom { admits_new: false, free_bytes: 9000 };
     let outcomes = commit(&mut rig, "g", PLAIN, &[(1, 4000), (2, 4000), (3, 4000)]);
     assert_eq!(outcomes, Ok(vec![Ok(()), Ok(()), Err(GroupError::OverBudget)]));
 }
@@ -59,19 +62,19 @@ fn a_failover_above_the_bound_keeps_everything_and_the_group_can_rebalance() {
     rig.fail_over();
     assert_eq!((size(&mut rig), rig.classic()), (before, "Stable: -a -b".into()));
 
-    let leaving = [Sender { member: "-b", instance: None, epoch: 1 }];
+    let leaving = [MemberIdentity { member_id: "-b", instance_id: None, epoch: 1 }];
     rig.with(|shard, around| shard.handle_leave("g", &leaving, around));
     rig.join("c", |join| join.protocols[0].metadata = vec![0; 100].into());
     rig.join("a", |_| ());
     assert_eq!(rig.classic(), "CompletingRebalance: -a -c");
 
     rig.join("d", |join| join.protocols[0].metadata = vec![0; 10_000].into());
-    assert_eq!(rig.answers["d"], Answer::Join(String::new(), Err(GroupError::OverBudget)));
-    let from = Sender { member: "-a", instance: None, epoch: 2 };
+    assert_eq!(rig.answers["d"], DelayedResponse::Join(String::new(), Err(GroupError::OverBudget)));
+    let from = MemberIdentity { member_id: "-a", instance_id: None, epoch: 2 };
     let assignments = vec![("-a".into(), vec![0; 10_000].into())];
-    let sync = Sync { from, protocol_type: None, protocol: None, assignments };
+    let sync = SyncRequest { from, protocol_type: None, protocol: None, assignments };
     rig.with(|shard, around| shard.handle_sync("g", sync, "sync", around));
-    assert_eq!(rig.answers["sync"], Answer::Sync(Err(GroupError::OverBudget)));
+    assert_eq!(rig.answers["sync"], DelayedResponse::Sync(Err(GroupError::OverBudget)));
     assert_eq!(size(&mut rig), before);
 }
 
@@ -85,7 +88,7 @@ fn a_member_of_the_consumer_protocol_goes_on_and_cannot_grow() {
     assert_eq!(Peer::new("n", &["t"]).send(&mut rig), Err(GroupError::OverBudget));
     peer.said.topics = Some((0..100).map(|number| number.to_string()).collect());
     assert_eq!(peer.send(&mut rig), Err(GroupError::OverBudget));
-    assert_eq!(rig.consumer().members[0].assigned.len(), 2);
+    assert_eq!(rig.consumer().members[0].assignment.len(), 2);
 }
 
 #[test]
@@ -94,14 +97,14 @@ fn deleting_and_expiry_give_everything_back() {
     Peer::new("n", &["t"]).beat(&mut rig);
     let members_bytes = size(&mut rig);
     commit(&mut rig, "other", PLAIN, &[(0, 4000), (1, 10)]).unwrap();
-    commit(&mut rig, "other", Commit::InTransaction(7, 0), &[(0, 100), (2, 10)]).unwrap();
-    commit(&mut rig, "other", Commit::InTransaction(8, 0), &[(0, 200), (1, 10)]).unwrap();
+    commit(&mut rig, "other", CommitKind::InTransaction(7, 0), &[(0, 100), (2, 10)]).unwrap();
+    commit(&mut rig, "other", CommitKind::InTransaction(8, 0), &[(0, 200), (1, 10)]).unwrap();
     rig.with(|shard, _| shard.handle_marker(8, true));
     rig.with(|shard, _| shard.handle_marker(7, false));
     let all = [0, 1].map(|index| ("t".to_owned(), index));
     rig.with(|shard, around| shard.handle_delete_offsets("other", &all, around)).unwrap();
     let emptied_bytes = size(&mut rig);
-    rig.with(|shard, around| shard.handle_delete("other", around)).unwrap();
+    rig.with(|shard, around| shard.handle_delete_group("other", around)).unwrap();
     assert_eq!(size(&mut rig), members_bytes);
     commit(&mut rig, "other", PLAIN, &[]).unwrap();
     assert_eq!(size(&mut rig), emptied_bytes, "the offsets had left nothing behind");

@@ -33,7 +33,7 @@ fn a_silent_member_is_removed_when_its_session_ends() {
     rig.wait(SECOND * 9);
     assert_eq!(rig.heartbeat("-b", 1), Ok(()));
     rig.wait(SECOND);
-    assert_eq!(rig.heartbeat("-b", 1), Err(GroupError::Rebalancing));
+    assert_eq!(rig.heartbeat("-b", 1), Err(GroupError::RebalanceInProgress));
     rig.join("b", |_| ());
     assert_eq!(rig.joined("b").unwrap().leader, "-b");
 }
@@ -43,7 +43,10 @@ fn a_member_that_beats_but_does_not_rejoin_or_sync_is_removed_by_the_rebalance_t
     let mut rig = pair();
     rig.join("a", |_| ());
     for _ in 0..12 {
-        assert_eq!((rig.heartbeat("-b", 1), rig.joined("a")), (Err(GroupError::Rebalancing), None));
+        assert_eq!(
+            (rig.heartbeat("-b", 1), rig.joined("a")),
+            (Err(GroupError::RebalanceInProgress), None)
+        );
         rig.wait(SECOND * 5);
     }
     assert_eq!(rig.classic(), "CompletingRebalance: -a");
@@ -69,7 +72,7 @@ fn a_change_of_broker_causes_no_rebalance_and_sessions_still_end() {
 #[test]
 fn a_static_member_returns_unnoticed_unless_its_topics_have_changed() {
     let mut rig = Rig::new(4);
-    let is_static = |join: &mut Join| join.instance = Some("i".into());
+    let is_static = |join: &mut JoinRequest| join.instance_id = Some("i".into());
     rig.join("a", is_static);
     rig.wait(SECOND * 3);
     rig.sync("i-a", 1);
@@ -93,9 +96,9 @@ fn a_group_moves_between_the_protocols_across_changes_of_broker() {
     let mixed = rig.consumer();
     rig.fail_over();
     assert_eq!((rig.consumer(), mixed.members.len()), (mixed, 3));
-    assert_eq!(rig.heartbeat("-a", 1), Err(GroupError::Rebalancing));
+    assert_eq!(rig.heartbeat("-a", 1), Err(GroupError::RebalanceInProgress));
 
-    newcomer.said.epoch = -1;
+    newcomer.said.member_epoch = -1;
     newcomer.send(&mut rig).unwrap();
     assert_eq!(rig.classic(), "PreparingRebalance: -a -b");
     assert_eq!(rig.log.len(), 1, "no record of the other protocol is left");
@@ -105,10 +108,14 @@ fn a_group_moves_between_the_protocols_across_changes_of_broker() {
 fn member_ids_that_nobody_uses_are_bounded() {
     let mut rig = Rig::new(1);
     let mut invite = |number: usize| {
-        rig.join("a", |join| (join.nonce, join.can_be_invited) = (number.to_string(), true));
-        let Answer::Join(_, Err(error)) = rig.answers["a"].clone() else { panic!("it joined") };
+        rig.join("a", |join| {
+            (join.nonce, join.requires_known_member_id) = (number.to_string(), true)
+        });
+        let DelayedResponse::Join(_, Err(error)) = rig.answers["a"].clone() else {
+            panic!("it joined")
+        };
         error
     };
     (0..5000).for_each(|number| assert_eq!(invite(number), GroupError::MemberIdRequired));
-    assert_eq!(invite(5000), GroupError::Full);
+    assert_eq!(invite(5000), GroupError::MaxSizeReached);
 }

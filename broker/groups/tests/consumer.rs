@@ -73,9 +73,9 @@ fn a_regular_expression_matches_only_what_its_member_may_describe() {
     access.apply(AccessChange::AddAcl(Acl { principal: "User:*".into(), rule }));
     let mut all = peers(1, &[]);
     all[0].said.regex = Some(".*".into());
-    all[0].said.grants = Some(access.acls_for("User:me", [127, 0, 0, 1].into()));
+    all[0].said.acls = Some(access.acls_for("User:me", [127, 0, 0, 1].into()));
     assert_eq!(settle(&mut rig, &mut all), [2]);
-    all[0].said.grants = None;
+    all[0].said.acls = None;
     assert_eq!(settle(&mut rig, &mut all), [3]);
 }
 
@@ -87,12 +87,12 @@ fn a_member_that_never_lets_go_is_removed_by_its_rebalance_timeout() {
     for _ in 0..6 {
         all[1].beat(&mut rig);
         assert_eq!(
-            (all[0].send(&mut rig).unwrap().assigned.unwrap().len(), all[1].owned.len()),
+            (all[0].send(&mut rig).unwrap().assignment.unwrap().len(), all[1].owned.len()),
             (1, 0)
         );
         rig.wait(SECOND * 10);
     }
-    assert_eq!(all[0].send(&mut rig), Err(GroupError::UnknownMember));
+    assert_eq!(all[0].send(&mut rig), Err(GroupError::UnknownMemberId));
     assert_eq!(settle(&mut rig, &mut all[1..]), [2]);
     rig.wait(SECOND * 45);
     assert_eq!(rig.consumer().state, "Empty");
@@ -125,9 +125,9 @@ proptest! {
                 Event::Beat(n) => all[n].beat(&mut rig),
                 Event::LoseAnswer(n) => _ = all[n].send(&mut rig),
                 Event::Leave(n) => {
-                    (all[n].said.epoch, all[n].owned) = (-1, Partitions::new());
+                    (all[n].said.member_epoch, all[n].owned) = (-1, Partitions::new());
                     _ = all[n].send(&mut rig);
-                    all[n].said.epoch = 0;
+                    all[n].said.member_epoch = 0;
                 }
                 Event::Resubscribe(n, both) => {
                     all[n].said.topics = Peer::new("", &["t", "u"][..1 + usize::from(both)]).said.topics;
@@ -150,30 +150,30 @@ fn a_commit_of_an_earlier_epoch_counts_only_for_partitions_held_ever_since() {
     let mut rig = Rig::new(2);
     let mut all = peers(2, &["t"]);
     settle(&mut rig, &mut all);
-    let (earlier, kept) = (all[0].said.epoch, *all[0].owned.first().unwrap());
+    let (earlier, kept) = (all[0].said.member_epoch, *all[0].owned.first().unwrap());
     let gained = *all[1].owned.first().unwrap();
-    all[1].said.epoch = -1;
+    all[1].said.member_epoch = -1;
     all[1].send(&mut rig).unwrap();
     assert_eq!(settle(&mut rig, &mut all[..1]), [2]);
 
     let mut commit = |epoch, id: PartitionId| {
         let (topic, at) = (Some(id.topic), Default::default());
-        let offset = Committed {
-            topic,
+        let offset = OffsetAndMetadata {
+            topic_id: topic,
             offset: 1,
             leader_epoch: 0,
             metadata: String::new(),
-            at,
-            expires: None,
+            commit_timestamp: at,
+            expire_timestamp: None,
         };
         let (from, how) = (
-            Sender { member: "0", instance: None, epoch },
-            Commit::Plain { can_state_epoch: true },
+            MemberIdentity { member_id: "0", instance_id: None, epoch },
+            CommitKind::Plain { can_state_epoch: true },
         );
         let offsets = vec![(("t".to_owned(), id.index), offset)];
         rig.with(|shard, around| shard.handle_commit("g", from, how, offsets, around)).map(drop)
     };
     assert_eq!(commit(earlier, kept), Ok(()));
-    assert_eq!(commit(earlier, gained), Err(GroupError::StaleEpoch));
-    assert_eq!(commit(all[0].said.epoch + 1, kept), Err(GroupError::StaleEpoch));
+    assert_eq!(commit(earlier, gained), Err(GroupError::StaleMemberEpoch));
+    assert_eq!(commit(all[0].said.member_epoch + 1, kept), Err(GroupError::StaleMemberEpoch));
 }

@@ -8,16 +8,16 @@ use crate::rig::*;
 
 const DAY: Duration = Duration::from_hours(24);
 
-fn commit(rig: &mut Rig, from: Sender<'_>, topic: &str) {
+fn commit(rig: &mut Rig, from: MemberIdentity<'_>, topic: &str) {
     let id = rig.state.topic_by_name(topic).map(|topic| topic.id);
     let outcome = rig.with(|shard, around| {
-        let committed = Committed {
-            topic: id,
+        let committed = OffsetAndMetadata {
+            topic_id: id,
             offset: 7,
             leader_epoch: 3,
             metadata: "é".into(),
-            at: around.wall,
-            expires: None,
+            commit_timestamp: around.latest,
+            expire_timestamp: None,
         };
         shard.handle_commit("g", from, PLAIN, vec![((topic.into(), 0), committed)], around)
     });
@@ -81,8 +81,9 @@ fn an_offset_is_stamped_by_the_latest_time_and_expires_by_the_earliest() {
 #[test]
 fn an_offset_stands_still_while_it_is_committed_again() {
     let mut rig = Rig::new(1);
-    let since = |rig: &mut Rig| rig.with(|shard, _| shard.still_since("g", &("t".into(), 0)));
-    let now = |rig: &mut Rig| rig.with(|_, around| Some(around.wall));
+    let since =
+        |rig: &mut Rig| rig.with(|shard, _| shard.offset_unchanged_since("g", &("t".into(), 0)));
+    let now = |rig: &mut Rig| rig.with(|_, around| Some(around.latest));
     assert_eq!(since(&mut rig), None);
     commit(&mut rig, NOBODY, "t");
     let first = now(&mut rig);
@@ -108,7 +109,11 @@ fn an_offset_expires_a_week_after_it_was_last_needed() {
     let mut peer = Peer::new("m", &["t"]);
     peer.beat(&mut rig);
     for topic in ["t", "unread"] {
-        commit(&mut rig, Sender { member: "m", instance: None, epoch: peer.said.epoch }, topic);
+        commit(
+            &mut rig,
+            MemberIdentity { member_id: "m", instance_id: None, epoch: peer.said.member_epoch },
+            topic,
+        );
     }
     for _ in 0..8 * 24 * 90 {
         rig.wait(SECOND * 40);
@@ -125,18 +130,18 @@ fn an_offset_expires_a_week_after_it_was_last_needed() {
 fn a_record_that_is_malformed_or_of_an_unknown_kind_or_version_is_rejected() {
     let mut rig = crate::classic::pair();
     Peer::new("n", &["t"]).beat(&mut rig);
-    commit(&mut rig, Sender { member: "-a", instance: None, epoch: 1 }, "t");
+    commit(&mut rig, MemberIdentity { member_id: "-a", instance_id: None, epoch: 1 }, "t");
     for (key, (value, at)) in &rig.log {
         assert_eq!(
-            Loader::default().replay(key, Some(&value[..value.len() / 2]), *at, None),
+            GroupLoader::default().replay(key, Some(&value[..value.len() / 2]), *at, None),
             Err(RecordError::Malformed)
         );
         for value in [Some(&value[..]), None] {
-            let outcome = Loader::default().replay(b"\0\x63", value, *at, None);
+            let outcome = GroupLoader::default().replay(b"\0\x63", value, *at, None);
             assert_eq!(outcome, Err(RecordError::UnknownKind(99)));
         }
         let newer = [b"\0\x63", &value[2..]].concat();
-        let outcome = Loader::default().replay(key, Some(&newer), *at, None);
+        let outcome = GroupLoader::default().replay(key, Some(&newer), *at, None);
         assert_eq!(outcome, Err(RecordError::UnknownVersion(99)));
     }
 }
@@ -144,7 +149,8 @@ fn a_record_that_is_malformed_or_of_an_unknown_kind_or_version_is_rejected() {
 /// Kafka's own `Utils.abs(groupId.hashCode()) % 50`.
 #[test]
 fn a_group_lives_where_kafka_would_put_it() {
-    let shards = ["", "a", "polygenelubricants", "console-consumer"].map(|id| shard_of(id, 50));
+    let shards =
+        ["", "a", "polygenelubricants", "console-consumer"].map(|id| partition_for(id, 50));
     assert_eq!(shards, [0, 47, 0, 40]);
 }
 
@@ -153,13 +159,13 @@ fn what_could_not_be_stored_is_refused_before_anything_changes() {
     let mut rig = Rig::new(1);
     let mut commit = |group: &str, count| {
         let at = millrace_ids::Timestamp(0);
-        let committed = Committed {
-            topic: None,
+        let committed = OffsetAndMetadata {
+            topic_id: None,
             offset: 7,
             leader_epoch: 3,
             metadata: "m".repeat(4096),
-            at,
-            expires: None,
+            commit_timestamp: at,
+            expire_timestamp: None,
         };
         let offsets = vec![(("t".to_owned(), 0), committed); count];
         rig.with(|shard, around| shard.handle_commit(group, NOBODY, PLAIN, offsets, around))
@@ -172,7 +178,10 @@ fn what_could_not_be_stored_is_refused_before_anything_changes() {
     for name in ["a", "b", "c", "d", "e", "f", "g"] {
         rig.join(name, |join| join.protocols[0].metadata = vec![0; 7 << 20].into());
     }
-    assert_eq!(rig.answers["g"], Answer::Join(String::new(), Err(GroupError::Full)));
+    assert_eq!(
+        rig.answers["g"],
+        DelayedResponse::Join(String::new(), Err(GroupError::MaxSizeReached))
+    );
 }
 
 #[test]
@@ -186,10 +195,13 @@ fn a_full_shard_makes_no_group_until_one_is_deleted() {
     assert_eq!(commit(&mut rig, 20_000), Err(GroupError::TooManyGroups));
     assert!(commit(&mut rig, 0).is_ok());
     rig.join("a", |_| ());
-    assert_eq!(rig.answers["a"], Answer::Join(String::new(), Err(GroupError::TooManyGroups)));
+    assert_eq!(
+        rig.answers["a"],
+        DelayedResponse::Join(String::new(), Err(GroupError::TooManyGroups))
+    );
     let peer = Peer::new("a", &["t"]);
     assert_eq!(peer.send(&mut rig).unwrap_err(), GroupError::TooManyGroups);
-    rig.with(|shard, around| shard.handle_delete("0", around)).unwrap();
+    rig.with(|shard, around| shard.handle_delete_group("0", around)).unwrap();
     assert!(peer.send(&mut rig).is_ok());
 }
 
@@ -200,14 +212,14 @@ fn of_two_records_for_a_partition_the_later_wins() {
     let mut play = |writes: &[Option<i64>], markers: &[(i64, bool)]| {
         rig.with(|shard, around| {
             for (offset, producer) in (1..).zip(writes) {
-                let how = producer.map_or(PLAIN, |id| Commit::InTransaction(id, 0));
-                let committed = Committed {
-                    topic: Some(TopicId(1)),
+                let how = producer.map_or(PLAIN, |id| CommitKind::InTransaction(id, 0));
+                let committed = OffsetAndMetadata {
+                    topic_id: Some(TopicId(1)),
                     offset,
                     leader_epoch: 0,
                     metadata: String::new(),
-                    at: around.wall,
-                    expires: None,
+                    commit_timestamp: around.latest,
+                    expire_timestamp: None,
                 };
                 shard
                     .handle_commit("g", NOBODY, how, vec![(("t".into(), 0), committed)], around)
@@ -215,7 +227,7 @@ fn of_two_records_for_a_partition_the_later_wins() {
             }
             markers.iter().for_each(|&(producer, commits)| shard.handle_marker(producer, commits));
             let offsets = shard.offsets("g", None, None, around.state).unwrap();
-            (offsets.into_values().next().unwrap().offset, shard.unstable("g").len())
+            (offsets.into_values().next().unwrap().offset, shard.unstable_partitions("g").len())
         })
     };
     assert_eq!(play(&[None, Some(7)], &[]), (1, 1));

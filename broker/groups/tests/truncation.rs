@@ -7,8 +7,8 @@ use millrace_metadata::*;
 use crate::rig::*;
 
 const NO_EPOCH: i32 = -1;
-const MEMBER: Sender<'_> = Sender { member: "-a", instance: None, epoch: 1 };
-const IN_TRANSACTION: Commit = Commit::InTransaction(7, 0);
+const MEMBER: MemberIdentity<'_> = MemberIdentity { member_id: "-a", instance_id: None, epoch: 1 };
+const IN_TRANSACTION: CommitKind = CommitKind::InTransaction(7, 0);
 
 fn at_level_two() -> Rig {
     let mut rig = Rig::new(1);
@@ -40,11 +40,11 @@ fn truncate(rig: &mut Rig, leader_epoch: i32, offset: i64) {
 
 fn commit(
     rig: &mut Rig,
-    from: Sender<'_>,
-    how: Commit,
+    from: MemberIdentity<'_>,
+    how: CommitKind,
     (offset, leader_epoch): (i64, i32),
 ) -> Result<(), GroupError> {
-    let offsets = vec![(("t".into(), 0), Committed { leader_epoch, ..rig.offset(offset) })];
+    let offsets = vec![(("t".into(), 0), OffsetAndMetadata { leader_epoch, ..rig.offset(offset) })];
     rig.with(|shard, around| shard.handle_commit("g", from, how, offsets, around))?.remove(0)
 }
 
@@ -89,7 +89,10 @@ fn a_later_commit_stands_until_the_next_truncation() {
         let mut rig = at_level_two();
         commit(&mut rig, NOBODY, PLAIN, (20, 0)).unwrap();
         truncate(&mut rig, 3, 10);
-        let offsets = vec![(("t".into(), 0), Committed { expires, ..rig.offset(20) })];
+        let offsets = vec![(
+            ("t".into(), 0),
+            OffsetAndMetadata { expire_timestamp: expires, ..rig.offset(20) },
+        )];
         rig.with(|shard, around| shard.handle_commit("g", NOBODY, PLAIN, offsets, around)).unwrap();
         assert_eq!(lasting(&mut rig), Some(20));
         truncate(&mut rig, 5, 30);
@@ -106,7 +109,7 @@ fn a_pending_offset_is_rewound_and_still_counts_only_if_it_commits() {
         commit(&mut rig, NOBODY, PLAIN, (5, 0)).unwrap();
         commit(&mut rig, NOBODY, IN_TRANSACTION, (20, 0)).unwrap();
         truncate(&mut rig, 3, 10);
-        assert_eq!(rig.with(|shard, _| shard.unstable("g").len()), 1);
+        assert_eq!(rig.with(|shard, _| shard.unstable_partitions("g").len()), 1);
         rig.with(|shard, _| shard.handle_marker(7, commits));
         assert_eq!(fetch(&mut rig), Some(expected));
     }
@@ -121,14 +124,14 @@ fn members_rejoin_once_if_their_offset_was_lost_or_has_no_leader_epoch() {
         if was_down {
             rig.fail_over();
         }
-        assert_eq!(rig.heartbeat("-a", 1), Err(GroupError::UnknownMember));
+        assert_eq!(rig.heartbeat("-a", 1), Err(GroupError::UnknownMemberId));
         rig.fail_over();
-        assert_eq!(commit(&mut rig, MEMBER, PLAIN, (25, 0)), Err(GroupError::UnknownMember));
+        assert_eq!(commit(&mut rig, MEMBER, PLAIN, (25, 0)), Err(GroupError::UnknownMemberId));
         assert_eq!(fetch(&mut rig), Some(10));
 
         join(&mut rig, 3);
         rig.fail_over();
-        commit(&mut rig, Sender { epoch: 3, ..MEMBER }, PLAIN, (25, NO_EPOCH)).unwrap();
+        commit(&mut rig, MemberIdentity { epoch: 3, ..MEMBER }, PLAIN, (25, NO_EPOCH)).unwrap();
         assert_eq!(lasting(&mut rig), Some(25));
         assert_eq!(rig.heartbeat("-a", 3), Ok(()));
     }
@@ -155,7 +158,7 @@ fn a_commit_from_a_stale_position_does_not_stand() {
         assert_eq!(rig.heartbeat("-a", 1), Ok(()), "without an offset it would start at the end");
         commit(&mut rig, MEMBER, PLAIN, (25, leader_epoch)).unwrap();
         assert_eq!(lasting(&mut rig), Some(10));
-        assert_eq!(rig.heartbeat("-a", 1), Err(GroupError::UnknownMember));
+        assert_eq!(rig.heartbeat("-a", 1), Err(GroupError::UnknownMemberId));
     }
 }
 
@@ -163,7 +166,7 @@ fn a_commit_from_a_stale_position_does_not_stand() {
 fn a_transaction_with_a_stale_position_must_abort() {
     let mut rig = with_member();
     truncate(&mut rig, 3, 10);
-    assert_eq!(commit(&mut rig, MEMBER, IN_TRANSACTION, (25, 0)), Err(GroupError::UnknownMember));
+    assert_eq!(commit(&mut rig, MEMBER, IN_TRANSACTION, (25, 0)), Err(GroupError::UnknownMemberId));
     rig.with(|shard, _| shard.handle_marker(7, true));
     assert_eq!((lasting(&mut rig), rig.classic()), (None, "Empty:".into()));
 }
@@ -172,11 +175,15 @@ fn a_transaction_with_a_stale_position_must_abort() {
 fn members_of_the_consumer_protocol_rejoin_too() {
     let mut rig = at_level_two();
     let mut peer = Peer::new("m", &["t"]);
-    let sender = |peer: &Peer| Sender { member: "m", instance: None, epoch: peer.said.epoch };
+    let sender = |peer: &Peer| MemberIdentity {
+        member_id: "m",
+        instance_id: None,
+        epoch: peer.said.member_epoch,
+    };
     peer.beat(&mut rig);
     commit(&mut rig, sender(&peer), PLAIN, (20, 0)).unwrap();
     truncate(&mut rig, 3, 10);
-    assert_eq!(peer.send(&mut rig), Err(GroupError::UnknownMember));
+    assert_eq!(peer.send(&mut rig), Err(GroupError::UnknownMemberId));
     assert_eq!(settle(&mut rig, std::slice::from_mut(&mut peer)), [1]);
     assert_eq!(lasting(&mut rig), Some(10));
     commit(&mut rig, sender(&peer), PLAIN, (25, NO_EPOCH)).unwrap();
@@ -188,12 +195,12 @@ fn pending_offsets_whose_marker_is_lost_do_not_stay_unstable() {
     let mut rig = Rig::new(1);
     commit(&mut rig, NOBODY, IN_TRANSACTION, (20, 0)).unwrap();
     for is_open in [true, false] {
-        let mut loader = Loader::default();
+        let mut loader = GroupLoader::default();
         for (key, (value, at)) in &rig.log {
             loader.replay(key, Some(value), *at, Some(7)).unwrap();
         }
         loader.abort_unless_open(|_| is_open);
-        let shard: Shard<()> = rig.with(|_, around| loader.finish(around));
-        assert_eq!(shard.unstable("g").len(), usize::from(is_open));
+        let shard: GroupCoordinator<()> = rig.with(|_, around| loader.finish(around));
+        assert_eq!(shard.unstable_partitions("g").len(), usize::from(is_open));
     }
 }

@@ -110,22 +110,22 @@ impl From<GroupError> for Failure {
             GroupError::UnsupportedAssignor(_) => Code::UnsupportedAssignor,
             GroupError::NotFound(_) => Code::GroupIdNotFound,
             GroupError::NotEmpty => Code::NonEmptyGroup,
-            GroupError::Full | GroupError::TooManyGroups | GroupError::OverBudget => {
+            GroupError::MaxSizeReached | GroupError::TooManyGroups | GroupError::OverBudget => {
                 Code::GroupMaxSizeReached
             }
             GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
             GroupError::MemberIdRequired => Code::MemberIdRequired,
-            GroupError::UnknownMember => Code::UnknownMemberId,
-            GroupError::FencedInstance => Code::FencedInstanceId,
-            GroupError::UnreleasedInstance => Code::UnreleasedInstanceId,
+            GroupError::UnknownMemberId => Code::UnknownMemberId,
+            GroupError::FencedInstanceId => Code::FencedInstanceId,
+            GroupError::UnreleasedInstanceId => Code::UnreleasedInstanceId,
             GroupError::IllegalGeneration => Code::IllegalGeneration,
-            GroupError::FencedEpoch { .. } => Code::FencedMemberEpoch,
-            GroupError::StaleEpoch => Code::StaleMemberEpoch,
-            GroupError::CommitTooOld => Code::UnsupportedVersion,
-            GroupError::Rebalancing => Code::RebalanceInProgress,
+            GroupError::FencedMemberEpoch { .. } => Code::FencedMemberEpoch,
+            GroupError::StaleMemberEpoch => Code::StaleMemberEpoch,
+            GroupError::CommitVersionTooOld => Code::UnsupportedVersion,
+            GroupError::RebalanceInProgress => Code::RebalanceInProgress,
             GroupError::MetadataTooLarge => Code::OffsetMetadataTooLarge,
             GroupError::CommitTooLarge => Code::InvalidCommitOffsetSize,
-            GroupError::Subscribed => Code::GroupSubscribedToTopic,
+            GroupError::SubscribedToTopic => Code::GroupSubscribedToTopic,
         };
         Failure::new(code, error)
     }

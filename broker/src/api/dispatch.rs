@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use millrace_groups::Client;
+use millrace_groups::ClientInfo;
 use millrace_kafka_wire::request::{Request, RequestContext};
 use millrace_kafka_wire::response::{
     EncodeError, FetchResponse, api_versions, api_versions_too_new, encode, encode_fetch,
@@ -184,9 +184,9 @@ impl Call<'_> {
     }
 
     /// The host as Java prints an address, which is what tools expect.
-    pub(super) fn client(self) -> Client {
+    pub(super) fn client(self) -> ClientInfo {
         let host = format!("/{}", self.caller.peer.ip().to_canonical());
-        Client { id: client_id(self.head).to_owned(), host }
+        ClientInfo { id: client_id(self.head).to_owned(), host }
     }
 }
 

@@ -62,7 +62,7 @@ async fn choose(node: &Arc<Node>) -> (Vec<Group>, usize, usize) {
     let (seats, mut candidates) = (all_seats::<Groups>(node), Vec::new());
     for (at, seat) in seats.iter().enumerate() {
         seat.glance(node, |shard| {
-            let readers = shard.readers();
+            let readers = shard.groups_with_offsets();
             candidates.extend(readers.map(|(id, has, count)| (!has, id.to_owned(), count, at)));
         });
         tokio::task::yield_now().await;
@@ -89,7 +89,7 @@ fn marks(shard: &Groups, id: &str, state: &ClusterState) -> Vec<Mark> {
     let offsets = shard.offsets(id, None, None, state).unwrap_or_default();
     let marks = offsets.into_iter().filter(|(_, it)| it.offset >= 0).filter_map(|(named, it)| {
         let partition = PartitionId { topic: state.topic_by_name(&named.0)?.id, index: named.1 };
-        let since = shard.still_since(id, &named)?;
+        let since = shard.offset_unchanged_since(id, &named)?;
         Some(Mark { topic: named.0, place: (partition, Offset(it.offset)), since })
     });
     marks.collect()

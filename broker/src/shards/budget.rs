@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use millrace_groups::Headroom;
+use millrace_groups::MemoryHeadroom;
 
 #[derive(Debug, Default)]
 pub(crate) struct Usage {
@@ -33,9 +33,9 @@ impl Charge {
         Charge { usage, topic, limit_bytes, size_bytes: 0 }
     }
 
-    pub(super) fn headroom(&self) -> Headroom {
+    pub(super) fn headroom(&self) -> MemoryHeadroom {
         let used_bytes = self.usage.used_bytes();
-        Headroom {
+        MemoryHeadroom {
             admits_new: used_bytes < self.admission_bytes(),
             free_bytes: self.limit_bytes.saturating_sub(used_bytes),
         }
@@ -86,9 +86,9 @@ mod tests {
         let usage = Arc::<Usage>::default();
         let [mut first, mut second] = [(); 2].map(|()| Charge::new(usage.clone(), "t", 300));
         first.set(199);
-        assert_eq!(second.headroom(), Headroom { admits_new: true, free_bytes: 101 });
+        assert_eq!(second.headroom(), MemoryHeadroom { admits_new: true, free_bytes: 101 });
         second.set(1);
-        assert_eq!(first.headroom(), Headroom { admits_new: false, free_bytes: 100 });
+        assert_eq!(first.headroom(), MemoryHeadroom { admits_new: false, free_bytes: 100 });
         second.set(500);
         assert_eq!((first.headroom().free_bytes, usage.used_bytes()), (0, 699));
         drop(second);

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use millrace_groups::{Answer, Effect, Loader, Surroundings};
+use millrace_groups::{DelayedResponse, Effect, GroupContext, GroupLoader};
 use millrace_ids::{Moment, Offset};
 use millrace_kafka_wire::batch::{Record, TransactionMarker};
 use millrace_log::Log;
@@ -17,13 +17,13 @@ use crate::memory::MemoryBudgets;
 use crate::node::Node;
 
 /// An answer, and the offset that must be committed before it leaves.
-type Waiter = oneshot::Sender<(Answer, Offset)>;
-pub(crate) type Groups = millrace_groups::Shard<Waiter>;
+type Waiter = oneshot::Sender<(DelayedResponse, Offset)>;
+pub(crate) type Groups = millrace_groups::GroupCoordinator<Waiter>;
 
 impl Machine for Groups {
     const TOPIC: &str = OFFSETS_TOPIC;
-    type Loader = Loader;
-    type Sequel = Vec<(Waiter, Answer)>;
+    type Loader = GroupLoader;
+    type Sequel = Vec<(Waiter, DelayedResponse)>;
 
     fn seats(shards: &Shards) -> &Mutex<Seats<Self>> {
         &shards.groups
@@ -42,41 +42,42 @@ impl Machine for Groups {
     }
 
     fn replay(
-        loader: &mut Loader,
+        loader: &mut GroupLoader,
         record: &Record<'_>,
         producer: Option<i64>,
     ) -> Result<(), impl Display> {
         loader.replay(record.key.unwrap_or_default(), record.value, record.timestamp, producer)
     }
 
-    fn replay_marker(loader: &mut Loader, marker: TransactionMarker) {
+    fn replay_marker(loader: &mut GroupLoader, marker: TransactionMarker) {
         loader.replay_marker(marker.producer_id, marker.is_commit);
     }
 
-    fn replay_end(loader: &mut Loader, log: &Log) {
+    fn replay_end(loader: &mut GroupLoader, log: &Log) {
         loader.abort_unless_open(|id| {
             log.producer(id).is_some_and(|it| it.transaction_first_offset.is_some())
         });
     }
 
-    fn finish(loader: Loader, around: Surroundings<'_>) -> Self {
+    fn finish(loader: GroupLoader, around: GroupContext<'_>) -> Self {
         loader.finish(around)
     }
 
-    fn handle_state(&mut self, around: Surroundings<'_>) {
-        Groups::handle_state(self, around);
+    fn handle_state(&mut self, around: GroupContext<'_>) {
+        Groups::handle_cluster_state(self, around);
     }
 
-    fn next_timer(&self, _: Surroundings<'_>) -> Moment {
+    fn next_timer(&self, _: GroupContext<'_>) -> Moment {
         Groups::next_timer(self)
     }
 
-    fn handle_timer(&mut self, _: &Node, around: Surroundings<'_>) {
+    fn handle_timer(&mut self, _: &Node, around: GroupContext<'_>) {
         Groups::handle_timer(self, around);
     }
 
     fn poll_write(&mut self) -> Option<Write<Self::Sequel>> {
-        let Effect { group, producer, entries, answers } = self.poll_effect()?;
+        let Effect { group, producer, records: entries, responses: answers } =
+            self.poll_effect()?;
         Some(Write { key: group, producer, entries, sequel: answers })
     }
 
@@ -105,8 +106,8 @@ impl Seat<Groups> {
     pub(crate) async fn ask_and_wait(
         self: &Arc<Self>,
         node: &Arc<Node>,
-        ask: impl FnOnce(&mut Groups, Waiter, Surroundings<'_>),
-    ) -> Result<Answer, Unserved> {
+        ask: impl FnOnce(&mut Groups, Waiter, GroupContext<'_>),
+    ) -> Result<DelayedResponse, Unserved> {
         let (waiter, answer) = oneshot::channel();
         self.await_load(node).await?;
         self.with(node, "", Access::Any, |shard, around| ask(shard, waiter, around))?;

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
-use millrace_groups::{Entry, Surroundings, shard_of};
+use millrace_groups::{CoordinatorRecord, GroupContext, partition_for};
 use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId};
 use millrace_kafka_wire::batch::{Record, TransactionMarker};
 use millrace_log::Log;
@@ -81,11 +81,11 @@ pub(crate) trait Machine: Debug + Send + Sized + 'static {
     fn replay_truncation(_: &mut Self::Loader) {}
     /// All of `log` has been replayed.
     fn replay_end(_: &mut Self::Loader, _log: &Log) {}
-    fn finish(loader: Self::Loader, around: Surroundings<'_>) -> Self;
+    fn finish(loader: Self::Loader, around: GroupContext<'_>) -> Self;
     /// Comes before every request and every timer.
-    fn handle_state(&mut self, _: Surroundings<'_>) {}
-    fn next_timer(&self, around: Surroundings<'_>) -> Moment;
-    fn handle_timer(&mut self, node: &Node, around: Surroundings<'_>);
+    fn handle_state(&mut self, _: GroupContext<'_>) {}
+    fn next_timer(&self, around: GroupContext<'_>) -> Moment;
+    fn handle_timer(&mut self, node: &Node, around: GroupContext<'_>);
     fn poll_write(&mut self) -> Option<Write<Self::Sequel>>;
     /// Nothing of it may leave the broker before `end` is committed, or outlast the `tenure`.
     fn carry_out(
@@ -102,7 +102,7 @@ pub(crate) struct Write<S> {
     /// The group or the transactional id.
     key: String,
     producer: Option<(i64, i16)>,
-    entries: Vec<Entry>,
+    entries: Vec<CoordinatorRecord>,
     sequel: S,
 }
 
@@ -120,7 +120,7 @@ pub(crate) enum Unserved {
 /// The partition that holds a group or a transactional id, once there is the topic.
 pub(crate) fn partition_of(state: &ClusterState, topic: &str, key: &str) -> Option<PartitionId> {
     let topic = state.topic_by_name(topic)?;
-    Some(PartitionId { topic: topic.id, index: shard_of(key, topic.partitions.len()) })
+    Some(PartitionId { topic: topic.id, index: partition_for(key, topic.partitions.len()) })
 }
 
 /// The broker that serves a group or a transactional id, if any does.

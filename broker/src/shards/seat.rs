@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_groups::{Entry, Surroundings};
+use millrace_groups::{CoordinatorRecord, GroupContext};
 use millrace_ids::{LeaderEpoch, Moment, Offset};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch};
 use millrace_metadata::settings::{ClusterSettings, GroupSettings};
@@ -87,7 +87,7 @@ impl<M: Machine> Seat<M> {
         node: &Arc<Node>,
         key: &str,
         access: Access,
-        ask: impl FnOnce(&mut M, Surroundings<'_>) -> T,
+        ask: impl FnOnce(&mut M, GroupContext<'_>) -> T,
     ) -> Result<T, Unserved> {
         self.await_load(node).await?;
         let (outcome, end) = self.with(node, key, access, ask)?;
@@ -178,7 +178,7 @@ impl<M: Machine> Seat<M> {
         node: &Arc<Node>,
         key: &str,
         access: Access,
-        ask: impl FnOnce(&mut M, Surroundings<'_>) -> T,
+        ask: impl FnOnce(&mut M, GroupContext<'_>) -> T,
     ) -> Result<(T, Offset), Unserved> {
         let mut slot = self.loaded.lock();
         let loaded = slot.as_mut().ok_or(Unserved::Elsewhere)?;
@@ -224,7 +224,7 @@ impl<M: Machine> Seat<M> {
         &self,
         node: &Arc<Node>,
         producer: Option<(i64, i16)>,
-        entries: &[Entry],
+        entries: &[CoordinatorRecord],
     ) -> Option<Offset> {
         let (now, wall) = (node.clock.now(), node.clock.wall());
         let size_bytes: usize =
@@ -241,7 +241,7 @@ impl<M: Machine> Seat<M> {
             return None;
         }
         let mut builder = BatchBuilder::new();
-        for Entry { key, value } in entries {
+        for CoordinatorRecord { key, value } in entries {
             builder.record(wall, Some(key), value.as_deref());
         }
         if let Some((id, epoch)) = producer {
@@ -269,10 +269,10 @@ fn surroundings<'a>(
     state: &'a ClusterState,
     settings: &'a GroupSettings,
     charge: &Charge,
-) -> Surroundings<'a> {
+) -> GroupContext<'a> {
     let ClusterTime { earliest, latest } = node.clock.cluster_time();
     let (now, headroom) = (node.clock.now(), charge.headroom());
-    Surroundings { now, wall: latest, earliest, headroom, state, settings }
+    GroupContext { now, latest, earliest, headroom, state, settings }
 }
 
 impl<M> Loaded<M> {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_groups::{Entry, Headroom, Surroundings};
+use millrace_groups::{CoordinatorRecord, GroupContext, MemoryHeadroom};
 use millrace_ids::{Moment, Offset};
 use millrace_kafka_wire::batch::{Record, TransactionMarker};
 use millrace_metadata::ClusterTime;
@@ -22,9 +22,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A timer that could not do its work is due again at once, and must not spin.
 const MIN_SLEEP: Duration = Duration::from_millis(1);
 
-pub(crate) fn context_of(around: Surroundings<'_>) -> Context {
-    let Headroom { admits_new, free_bytes } = around.headroom;
-    let time = ClusterTime { earliest: around.earliest, latest: around.wall };
+pub(crate) fn context_of(around: GroupContext<'_>) -> Context {
+    let MemoryHeadroom { admits_new, free_bytes } = around.headroom;
+    let time = ClusterTime { earliest: around.earliest, latest: around.latest };
     Context { now: around.now, time, admits_new, free_bytes }
 }
 
@@ -57,16 +57,16 @@ impl Machine for Transactions {
         shard.replay_truncation();
     }
 
-    fn finish(mut shard: Self, around: Surroundings<'_>) -> Self {
+    fn finish(mut shard: Self, around: GroupContext<'_>) -> Self {
         shard.handle_loaded(context_of(around));
         shard
     }
 
-    fn next_timer(&self, around: Surroundings<'_>) -> Moment {
+    fn next_timer(&self, around: GroupContext<'_>) -> Moment {
         Transactions::next_timer(self).max(around.now + MIN_SLEEP)
     }
 
-    fn handle_timer(&mut self, node: &Node, around: Surroundings<'_>) {
+    fn handle_timer(&mut self, node: &Node, around: GroupContext<'_>) {
         let id_life = ClusterSettings::resolve(around.state.spec()).transactional_id_expiration;
         Transactions::handle_timer(self, context_of(around), id_life, || next_producer_id(node));
     }
@@ -74,7 +74,7 @@ impl Machine for Transactions {
     fn poll_write(&mut self) -> Option<Write<Option<Ending>>> {
         let (key, entries, sequel) = match self.poll_effect()? {
             Effect::Store(id, value) => {
-                (id.clone(), vec![Entry { key: id.into_bytes(), value }], None)
+                (id.clone(), vec![CoordinatorRecord { key: id.into_bytes(), value }], None)
             }
             Effect::Mark(ending) => (ending.id.clone(), Vec::new(), Some(ending)),
         };

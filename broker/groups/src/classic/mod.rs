@@ -13,8 +13,8 @@ use millrace_ids::{MetadataSequence, Moment, Timestamp};
 use crate::embedded::{CONSUMER, subscribed_topics};
 use crate::step::Step;
 use crate::{
-    Answer, ClassicDescription, ClassicMemberDescription, Client, GroupError, MAX_GROUP_BYTES,
-    Protocol, Sender, Sync, Synced, size,
+    ClassicDescription, ClassicMemberDescription, ClientInfo, DelayedResponse, GroupError,
+    MAX_GROUP_BYTES, MemberIdentity, Protocol, SyncRequest, SyncResponse, size,
 };
 
 #[derive(Debug)]
@@ -52,7 +52,7 @@ pub(crate) enum Phase {
 #[derive(Debug)]
 pub(crate) struct Member<W> {
     pub(crate) instance: Option<String>,
-    pub(crate) client: Client,
+    pub(crate) client: ClientInfo,
     pub(crate) session_timeout: Duration,
     pub(crate) rebalance_timeout: Duration,
     pub(crate) protocols: Vec<Protocol>,
@@ -104,12 +104,12 @@ impl<W> Classic<W> {
         size::MEMBERS_BYTES + self.protocol_type.len() + ids_bytes + members.sum::<usize>()
     }
 
-    pub(crate) fn sync(&mut self, step: &mut Step<'_, W>, sync: Sync<'_>, waiter: W) {
+    pub(crate) fn sync(&mut self, step: &mut Step<'_, W>, sync: SyncRequest<'_>, waiter: W) {
         let differs = |stated: Option<&str>, ours: Option<&str>| {
             stated.zip(ours).is_some_and(|(a, b)| a != b)
         };
         let assigned_bytes: usize = sync.assignments.iter().map(|(_, it)| it.len()).sum();
-        let is_assigning = self.phase == Phase::Syncing && self.is_leader(sync.from.member);
+        let is_assigning = self.phase == Phase::Syncing && self.is_leader(sync.from.member_id);
         let checked = self.check_sender(sync.from).and_then(|()| {
             if differs(sync.protocol_type, Some(&self.protocol_type))
                 || differs(sync.protocol, self.protocol.as_deref())
@@ -124,12 +124,12 @@ impl<W> Classic<W> {
             self.check_not_joining()
         });
         if let Err(error) = checked {
-            return step.answer(waiter, Answer::Sync(Err(error)));
+            return step.answer(waiter, DelayedResponse::Sync(Err(error)));
         }
-        let member = self.members.get_mut(sync.from.member).expect("the sender was checked");
+        let member = self.members.get_mut(sync.from.member_id).expect("the sender was checked");
         member.sync_deadline = None;
         if let Some(earlier) = member.syncing.replace(waiter) {
-            step.answer(earlier, Answer::Sync(Err(GroupError::Rebalancing)));
+            step.answer(earlier, DelayedResponse::Sync(Err(GroupError::RebalanceInProgress)));
         }
         if is_assigning {
             let mut assignments = BTreeMap::from_iter(sync.assignments);
@@ -143,19 +143,23 @@ impl<W> Classic<W> {
             for member in self.members.values_mut() {
                 let Some(waiter) = member.syncing.take() else { continue };
                 member.heard = step.now;
-                let synced = Synced {
+                let synced = SyncResponse {
                     protocol_type: Some(self.protocol_type.clone()),
                     protocol: self.protocol.clone(),
                     assignment: member.assignment.clone(),
                 };
-                step.answer(waiter, Answer::Sync(Ok(synced)));
+                step.answer(waiter, DelayedResponse::Sync(Ok(synced)));
             }
         }
     }
 
-    pub(crate) fn heartbeat(&mut self, now: Moment, from: Sender<'_>) -> Result<(), GroupError> {
+    pub(crate) fn heartbeat(
+        &mut self,
+        now: Moment,
+        from: MemberIdentity<'_>,
+    ) -> Result<(), GroupError> {
         self.check_sender(from)?;
-        self.hear(now, from.member);
+        self.hear(now, from.member_id);
         self.check_not_joining()
     }
 
@@ -163,15 +167,16 @@ impl<W> Classic<W> {
     pub(crate) fn leave(
         &mut self,
         step: &mut Step<'_, W>,
-        leaving: &[Sender<'_>],
+        leaving: &[MemberIdentity<'_>],
     ) -> Vec<Result<(), GroupError>> {
         step.has_changed_members = true;
         let mut has_lost_member = false;
-        let leave_one = |from: &Sender<'_>| {
-            let by_instance = self.holder_of(from.instance).filter(|_| from.member.is_empty());
-            let id = by_instance.unwrap_or(from.member).to_owned();
+        let leave_one = |from: &MemberIdentity<'_>| {
+            let by_instance =
+                self.holder_of(from.instance_id).filter(|_| from.member_id.is_empty());
+            let id = by_instance.unwrap_or(from.member_id).to_owned();
             if self.invited.remove(&id).is_none() {
-                self.check_member(&id, from.instance)?;
+                self.check_member(&id, from.instance_id)?;
                 self.remove(step, &id, "a member has left");
                 has_lost_member = true;
             }
@@ -182,15 +187,19 @@ impl<W> Classic<W> {
         results
     }
 
-    pub(crate) fn check_commit(&mut self, now: Moment, from: Sender<'_>) -> Result<(), GroupError> {
+    pub(crate) fn check_commit(
+        &mut self,
+        now: Moment,
+        from: MemberIdentity<'_>,
+    ) -> Result<(), GroupError> {
         if from.epoch < 0 && self.phase == Phase::Empty {
             return Ok(());
         }
         self.check_sender(from)?;
         if self.phase == Phase::Syncing {
-            return Err(GroupError::Rebalancing);
+            return Err(GroupError::RebalanceInProgress);
         }
-        self.hear(now, from.member);
+        self.hear(now, from.member_id);
         Ok(())
     }
 
@@ -208,7 +217,7 @@ impl<W> Classic<W> {
         let protocol = self.protocol.as_deref().filter(|_| self.phase == Phase::Stable);
         let members = self.members.iter().map(|(id, member)| ClassicMemberDescription {
             id: id.clone(),
-            instance: member.instance.clone(),
+            instance_id: member.instance.clone(),
             client: member.client.clone(),
             metadata: protocol.map(|it| member.metadata(it).clone()).unwrap_or_default(),
             assignment: member.assignment.clone(),
@@ -228,19 +237,19 @@ impl<W> Classic<W> {
     fn check_not_joining(&self) -> Result<(), GroupError> {
         matches!(self.phase, Phase::Syncing | Phase::Stable)
             .then_some(())
-            .ok_or(GroupError::Rebalancing)
+            .ok_or(GroupError::RebalanceInProgress)
     }
 
-    pub(crate) fn check_sender(&self, from: Sender<'_>) -> Result<(), GroupError> {
-        self.check_member(from.member, from.instance)?;
+    pub(crate) fn check_sender(&self, from: MemberIdentity<'_>) -> Result<(), GroupError> {
+        self.check_member(from.member_id, from.instance_id)?;
         (from.epoch == self.generation).then_some(()).ok_or(GroupError::IllegalGeneration)
     }
 
     fn check_member(&self, id: &str, instance: Option<&str>) -> Result<(), GroupError> {
         match self.members.get(id) {
             Some(member) if instance.is_none() || member.instance.as_deref() == instance => Ok(()),
-            _ if self.holder_of(instance).is_some() => Err(GroupError::FencedInstance),
-            _ => Err(GroupError::UnknownMember),
+            _ if self.holder_of(instance).is_some() => Err(GroupError::FencedInstanceId),
+            _ => Err(GroupError::UnknownMemberId),
         }
     }
 
@@ -254,7 +263,7 @@ impl<W> Classic<W> {
     }
 
     fn enter(&mut self, step: &Step<'_, W>, phase: Phase) {
-        (self.phase, self.since) = (phase, step.wall);
+        (self.phase, self.since) = (phase, step.latest);
     }
 }
 
@@ -276,7 +285,7 @@ impl<W> Member<W> {
         }
         if let Some(waiter) = self.syncing.take() {
             self.heard = step.now;
-            step.answer(waiter, Answer::Sync(Err(error)));
+            step.answer(waiter, DelayedResponse::Sync(Err(error)));
         }
     }
 }

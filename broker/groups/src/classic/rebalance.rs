@@ -7,7 +7,7 @@ use millrace_ids::Moment;
 
 use super::{Classic, Member, Phase, is_common};
 use crate::step::Step;
-use crate::{Answer, GroupError, Joined};
+use crate::{DelayedResponse, GroupError, JoinResponse};
 
 impl<W> Classic<W> {
     pub(crate) fn next_deadline(&self) -> Option<Moment> {
@@ -35,7 +35,10 @@ impl<W> Classic<W> {
                 member.sync_deadline = None;
                 if let Some(waiter) = member.syncing.take() {
                     member.heard = step.now;
-                    step.answer(waiter, Answer::Sync(Err(GroupError::Rebalancing)));
+                    step.answer(
+                        waiter,
+                        DelayedResponse::Sync(Err(GroupError::RebalanceInProgress)),
+                    );
                 }
             }
             self.enter(step, Phase::Joining { deadline: step.now + self.rebalance_timeout() });
@@ -83,14 +86,14 @@ impl<W> Classic<W> {
         }
         for (id, waiter) in waiters {
             let joined = self.joined(&id);
-            step.answer(waiter, Answer::Join(id, Ok(joined)));
+            step.answer(waiter, DelayedResponse::Join(id, Ok(joined)));
         }
     }
 
-    pub(super) fn joined(&self, id: &str) -> Joined {
+    pub(super) fn joined(&self, id: &str) -> JoinResponse {
         let protocol = self.protocol.clone().unwrap_or_default();
         let shown = self.is_leader(id).then_some(&self.members).into_iter().flatten();
-        Joined {
+        JoinResponse {
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),
             leader: self.leader.clone().unwrap_or_default(),
@@ -120,7 +123,7 @@ impl<W> Classic<W> {
         step.note(id, why);
         self.leader.take_if(|leader| leader == id);
         if let Some(mut member) = self.members.remove(id) {
-            member.dismiss(step, "", GroupError::UnknownMember);
+            member.dismiss(step, "", GroupError::UnknownMemberId);
         }
     }
 

@@ -46,7 +46,7 @@ impl Holding {
         let has_missed_answer = stated < self.epoch
             && stated == self.previous_epoch
             && owned.is_some_and(|owned| owned.is_subset(&self.assigned));
-        let fenced = GroupError::FencedEpoch { stated, current: self.epoch };
+        let fenced = GroupError::FencedMemberEpoch { stated, current: self.epoch };
         (stated == self.epoch || has_missed_answer).then_some(()).ok_or(fenced)
     }
 

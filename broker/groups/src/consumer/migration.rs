@@ -5,7 +5,7 @@ use crate::classic::Classic;
 use crate::embedded::{CONSUMER, read_assignment, read_subscription, write_assignment};
 use crate::record::{Key, StoredClassic, StoredEpoch, StoredMember, Value};
 use crate::step::Step;
-use crate::{GroupError, Profile};
+use crate::{GroupError, MemberMetadata};
 
 impl Consumer {
     /// When the first member of the new protocol comes. The caller then drops `classic`.
@@ -21,14 +21,14 @@ impl Consumer {
         let members = classic.members.iter().map(|(id, member)| {
             let subscription = read_subscription(member.metadata(protocol), step.state).ok()?;
             let assigned = read_assignment(&member.assignment, step.state)?;
-            let profile = Profile {
-                instance: member.instance.clone(),
+            let profile = MemberMetadata {
+                instance_id: member.instance.clone(),
                 rack: subscription.rack,
                 client: member.client.clone(),
                 topics: subscription.topics,
                 rebalance_timeout: member.rebalance_timeout,
                 classic: Some((member.session_timeout, member.protocols.clone())),
-                ..Profile::default()
+                ..MemberMetadata::default()
             };
             let holding = Holding {
                 epoch,
@@ -40,7 +40,7 @@ impl Consumer {
         });
         let members: Vec<_> = members.collect::<Option<_>>().ok_or(unfit)?;
         if members.len() >= step.settings.consumer_max_size {
-            return Err(GroupError::Full);
+            return Err(GroupError::MaxSizeReached);
         }
         let epoch = if members.is_empty() { 0 } else { epoch };
         let stored = StoredEpoch { epoch, topics_hash: 0, assigned_at: classic.assigned_at };
@@ -48,7 +48,7 @@ impl Consumer {
         group.topics.refresh(step.state, group.members.values().map(|it| &it.profile), true);
 
         for (id, member) in &mut classic.members {
-            member.dismiss(step, id, GroupError::Rebalancing);
+            member.dismiss(step, id, GroupError::RebalanceInProgress);
         }
         step.erase(Key::Classic);
         group.store_epoch(step);
@@ -67,7 +67,7 @@ impl Consumer {
             let (session_timeout, protocols) = member.profile.classic.as_ref()?;
             Some(StoredMember {
                 id: id.clone(),
-                instance: member.profile.instance.clone(),
+                instance: member.profile.instance_id.clone(),
                 client: member.profile.client.clone(),
                 rebalance_timeout: member.profile.rebalance_timeout,
                 session_timeout: *session_timeout,
@@ -84,7 +84,7 @@ impl Consumer {
             generation: self.epoch,
             protocol: None,
             leader: self.members.keys().next().cloned(),
-            since: step.wall,
+            since: step.latest,
             members: members.collect(),
             assigned_at: self.assigned_at,
         };

@@ -15,10 +15,10 @@ use millrace_metadata::ClusterState;
 pub(crate) use holding::{Holding, Progress};
 
 use crate::record::{Key, StoredEpoch, Value};
-use crate::step::{Step, Surroundings};
+use crate::step::{GroupContext, Step};
 use crate::{
-    Committed, ConsumerDescription, ConsumerMemberDescription, GroupError, Named, Partitions,
-    Profile, Sender, size,
+    ConsumerDescription, ConsumerMemberDescription, GroupError, MemberIdentity, MemberMetadata,
+    NamedPartition, OffsetAndMetadata, Partitions, size,
 };
 use assignor::Assignor;
 use holding::Held;
@@ -41,7 +41,7 @@ pub(crate) struct Consumer {
 
 #[derive(Debug, Default)]
 pub(crate) struct Member {
-    pub(crate) profile: Profile,
+    pub(crate) profile: MemberMetadata,
     pub(crate) holding: Holding,
     pub(crate) target: Partitions,
     session_end: Moment,
@@ -54,8 +54,8 @@ impl Consumer {
     pub(crate) fn restore(
         StoredEpoch { epoch, topics_hash, assigned_at }: StoredEpoch,
         assignment_epoch: i32,
-        members: impl Iterator<Item = (String, Profile, Holding, Partitions)>,
-        surroundings: &Surroundings<'_>,
+        members: impl Iterator<Item = (String, MemberMetadata, Holding, Partitions)>,
+        surroundings: &GroupContext<'_>,
     ) -> Consumer {
         let mut group = Consumer {
             epoch,
@@ -108,9 +108,9 @@ impl Consumer {
         &self,
         step: &mut Step<'_, W>,
         id: &str,
-        profile: &Profile,
+        profile: &MemberMetadata,
     ) -> Result<(), GroupError> {
-        let former = || self.members.get(self.holder_of(profile.instance.as_deref())?);
+        let former = || self.members.get(self.holder_of(profile.instance_id.as_deref())?);
         let present = self.members.get(id).or_else(former);
         let present_bytes = present.map_or(0, |it| size::consumer_member(id, &it.profile));
         step.reserve(size::consumer_member(id, profile).saturating_sub(present_bytes))
@@ -122,7 +122,7 @@ impl Consumer {
         &mut self,
         step: &mut Step<'_, W>,
         id: &str,
-        profile: Profile,
+        profile: MemberMetadata,
         owned: Option<&Partitions>,
     ) -> bool {
         let is_new = !self.members.contains_key(id);
@@ -173,7 +173,7 @@ impl Consumer {
         let assignor = self.assignor();
         // A static member's place must not depend on the id of its present process.
         let mut members = Vec::from_iter(&mut self.members);
-        members.sort_by(|(_, a), (_, b)| a.profile.instance.cmp(&b.profile.instance));
+        members.sort_by(|(_, a), (_, b)| a.profile.instance_id.cmp(&b.profile.instance_id));
         let wishes =
             members.iter().map(|(_, it)| (self.topics.of(step.state, &it.profile), &it.target));
         let targets = assignor.assign(step.state, &wishes.collect::<Vec<_>>());
@@ -209,7 +209,7 @@ impl Consumer {
             erase_member(step, id);
         }
         if self.is_empty() && !ids.is_empty() {
-            self.emptied_at = Some(step.wall);
+            self.emptied_at = Some(step.latest);
         }
         if !ids.is_empty() && !self.has_only_classic_members() {
             self.review_topics(step, true);
@@ -236,33 +236,35 @@ impl Consumer {
     /// Of a commit or a fetch of offsets.
     pub(crate) fn check_sender(
         &self,
-        from: Sender<'_>,
+        from: MemberIdentity<'_>,
         can_state_epoch: bool,
     ) -> Result<(), GroupError> {
-        let member = self.member(from.member, None)?;
+        let member = self.member(from.member_id, None)?;
         match (member.profile.classic.is_some(), from.epoch == member.holding.epoch) {
-            (false, _) if !can_state_epoch => Err(GroupError::CommitTooOld),
+            (false, _) if !can_state_epoch => Err(GroupError::CommitVersionTooOld),
             (_, true) => Ok(()),
             (true, false) => Err(GroupError::IllegalGeneration),
-            (false, false) => Err(GroupError::StaleEpoch),
+            (false, false) => Err(GroupError::StaleMemberEpoch),
         }
     }
 
     /// A commit may cross the heartbeat that raises its member's epoch (KIP-1251).
     pub(crate) fn check_commit(
         &self,
-        from: Sender<'_>,
+        from: MemberIdentity<'_>,
         can_state_epoch: bool,
-        offsets: &[(Named, Committed)],
+        offsets: &[(NamedPartition, OffsetAndMetadata)],
     ) -> Result<(), GroupError> {
-        let holding = &self.member(from.member, None)?.holding;
-        let is_held = |((_, index), it): &(Named, Committed)| {
-            it.topic.is_some_and(|topic| {
+        let holding = &self.member(from.member_id, None)?.holding;
+        let is_held = |((_, index), it): &(NamedPartition, OffsetAndMetadata)| {
+            it.topic_id.is_some_and(|topic| {
                 holding.has_held(PartitionId { topic, index: *index }, from.epoch)
             })
         };
         match self.check_sender(from, can_state_epoch) {
-            Err(GroupError::StaleEpoch) if !offsets.is_empty() && offsets.iter().all(is_held) => {
+            Err(GroupError::StaleMemberEpoch)
+                if !offsets.is_empty() && offsets.iter().all(is_held) =>
+            {
                 Ok(())
             }
             checked => checked,
@@ -277,9 +279,9 @@ impl Consumer {
         let members = self.members.iter().map(|(id, member)| ConsumerMemberDescription {
             id: id.clone(),
             epoch: member.holding.epoch,
-            profile: member.profile.clone(),
-            assigned: member.holding.assigned.clone(),
-            target: member.target.clone(),
+            metadata: member.profile.clone(),
+            assignment: member.holding.assigned.clone(),
+            target_assignment: member.target.clone(),
         });
         ConsumerDescription {
             state: self.state(),
@@ -299,24 +301,24 @@ impl Consumer {
     fn member(&self, id: &str, instance: Option<&str>) -> Result<&Member, GroupError> {
         match self.members.get(id) {
             Some(member)
-                if instance.is_none() || member.profile.instance.as_deref() == instance =>
+                if instance.is_none() || member.profile.instance_id.as_deref() == instance =>
             {
                 Ok(member)
             }
-            _ if self.holder_of(instance).is_some() => Err(GroupError::FencedInstance),
-            _ => Err(GroupError::UnknownMember),
+            _ if self.holder_of(instance).is_some() => Err(GroupError::FencedInstanceId),
+            _ => Err(GroupError::UnknownMemberId),
         }
     }
 
     fn holder_of(&self, instance: Option<&str>) -> Option<&str> {
         let instance = Some(instance?);
         let mut members = self.members.iter();
-        members.find(|(_, it)| it.profile.instance.as_deref() == instance).map(|(id, _)| &**id)
+        members.find(|(_, it)| it.profile.instance_id.as_deref() == instance).map(|(id, _)| &**id)
     }
 }
 
 impl Member {
-    fn hear(&mut self, surroundings: &Surroundings<'_>) {
+    fn hear(&mut self, surroundings: &GroupContext<'_>) {
         let own = self.profile.classic.as_ref().map(|(session_timeout, _)| *session_timeout);
         self.session_end =
             surroundings.now + own.unwrap_or(surroundings.settings.consumer_session_timeout);

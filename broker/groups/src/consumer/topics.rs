@@ -7,7 +7,7 @@ use millrace_metadata::access::{Operation, PrincipalAcls, ResourceKind};
 use millrace_metadata::pattern::{self, Regex};
 use millrace_metadata::{ClusterState, MetadataPosition, Topic};
 
-use crate::{GroupError, Profile};
+use crate::{GroupError, MemberMetadata};
 
 #[derive(Debug, Default)]
 pub(super) struct Topics {
@@ -40,7 +40,7 @@ impl Topics {
     pub(super) fn refresh<'a>(
         &mut self,
         state: &ClusterState,
-        profiles: impl Iterator<Item = &'a Profile> + Clone,
+        profiles: impl Iterator<Item = &'a MemberMetadata> + Clone,
         have_changed: bool,
     ) -> bool {
         let is_same_state = self.seen.replace(state.position()) == Some(state.position());
@@ -76,7 +76,7 @@ impl Topics {
     }
 
     /// After a refresh.
-    pub(super) fn of(&self, state: &ClusterState, profile: &Profile) -> BTreeSet<TopicId> {
+    pub(super) fn of(&self, state: &ClusterState, profile: &MemberMetadata) -> BTreeSet<TopicId> {
         let named = profile.topics.iter().filter_map(|name| Some(state.topic_by_name(name)?.id));
         named.chain(self.matches.get(&profile.regex).into_iter().flatten().copied()).collect()
     }
@@ -84,7 +84,7 @@ impl Topics {
 
 pub(super) fn names<'a>(
     state: &'a ClusterState,
-    profiles: impl Iterator<Item = &'a Profile> + Clone,
+    profiles: impl Iterator<Item = &'a MemberMetadata> + Clone,
 ) -> BTreeSet<&'a str> {
     let matched = regexes(profiles.clone()).into_iter().flat_map(|regex| matching(state, regex));
     let named = profiles.flat_map(|it| &it.topics).map(String::as_str);
@@ -95,7 +95,7 @@ pub(super) fn compile(regex: &str) -> Result<Regex, GroupError> {
     pattern::compile_full_match(regex).map_err(GroupError::InvalidRegex)
 }
 
-fn regexes<'a>(profiles: impl Iterator<Item = &'a Profile>) -> BTreeSet<&'a str> {
+fn regexes<'a>(profiles: impl Iterator<Item = &'a MemberMetadata>) -> BTreeSet<&'a str> {
     profiles.map(|profile| &*profile.regex).filter(|regex| !regex.is_empty()).collect()
 }
 

@@ -12,7 +12,7 @@ pub(crate) use read::*;
 
 use crate::consumer::Holding;
 use crate::offsets::StoredOffset;
-use crate::{Client, Partitions, Profile};
+use crate::{ClientInfo, MemberMetadata, Partitions};
 
 /// The fields that tell which truncations an offset or a generation comes after. They follow
 /// Kafka's fields, where other readers do not look. A record without them precedes all truncations.
@@ -37,7 +37,7 @@ impl From<Malformed> for RecordError {
 
 /// A record to append. Without a value it is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct CoordinatorRecord {
     pub key: Vec<u8>,
     pub value: Option<Vec<u8>>,
 }
@@ -59,7 +59,7 @@ pub(crate) enum Value<'a> {
     Offset(&'a StoredOffset),
     Classic(StoredClassic),
     Epoch(StoredEpoch),
-    Profile(&'a Profile),
+    Profile(&'a MemberMetadata),
     AssignmentEpoch(i32),
     Target(&'a Partitions),
     Holding(&'a Holding),
@@ -87,7 +87,7 @@ pub(crate) struct StoredClassic {
 pub(crate) struct StoredMember {
     pub(crate) id: String,
     pub(crate) instance: Option<String>,
-    pub(crate) client: Client,
+    pub(crate) client: ClientInfo,
     pub(crate) rebalance_timeout: std::time::Duration,
     pub(crate) session_timeout: std::time::Duration,
     pub(crate) metadata: Bytes,
@@ -136,8 +136,8 @@ impl Value<'_> {
         match self {
             Value::Offset(StoredOffset { committed, truncation_epoch: Some(epoch) }) => {
                 // The topic's id comes first. Zero is no topic's id.
-                if committed.expires.is_some() || committed.topic.is_none() {
-                    out.put_u128(committed.topic.map_or(0, |topic| topic.0));
+                if committed.expire_timestamp.is_some() || committed.topic_id.is_none() {
+                    out.put_u128(committed.topic_id.map_or(0, |topic| topic.0));
                 }
                 out.put_i32(epoch.0);
             }
@@ -177,14 +177,14 @@ impl Value<'_> {
 /// Only version 1 has a time of expiry. Version 4 has a field for the topic's id, but Burrow 1.2 reads
 /// only up to version 3. So the id follows a value of that version, where other readers do not look.
 fn offset(StoredOffset { committed, .. }: &StoredOffset) -> Vec<u8> {
-    let mut writer = Writer::new(if committed.expires.is_some() { 1 } else { 3 }, false);
+    let mut writer = Writer::new(if committed.expire_timestamp.is_some() { 1 } else { 3 }, false);
     writer.out.put_i64(committed.offset);
-    if committed.expires.is_none() {
+    if committed.expire_timestamp.is_none() {
         writer.out.put_i32(committed.leader_epoch);
     }
     writer.text(&committed.metadata);
-    writer.out.put_i64(committed.at.0);
-    match (committed.expires, committed.topic) {
+    writer.out.put_i64(committed.commit_timestamp.0);
+    match (committed.expire_timestamp, committed.topic_id) {
         (Some(expires), _) => writer.out.put_i64(expires.0),
         (None, Some(topic)) => writer.out.put_u128(topic.0),
         (None, None) => {}
@@ -212,8 +212,8 @@ fn classic(group: &StoredClassic) -> Vec<u8> {
     writer.out
 }
 
-fn profile(mut writer: Writer, profile: &Profile) -> Vec<u8> {
-    writer.nullable_text(profile.instance.as_deref());
+fn profile(mut writer: Writer, profile: &MemberMetadata) -> Vec<u8> {
+    writer.nullable_text(profile.instance_id.as_deref());
     writer.nullable_text(profile.rack.as_deref());
     writer.text(&profile.client.id);
     writer.text(&profile.client.host);

@@ -6,7 +6,7 @@ use millrace_ids::{LeaderEpoch, MetadataSequence, PartitionId, Timestamp, TopicI
 use super::{Key, Malformed, Reader, RecordError, StoredClassic, StoredEpoch, StoredMember};
 use crate::consumer::{Holding, Progress};
 use crate::offsets::StoredOffset;
-use crate::{Client, Committed, Partitions, Profile, Protocol};
+use crate::{ClientInfo, MemberMetadata, OffsetAndMetadata, Partitions, Protocol};
 
 /// The group and the key.
 pub(crate) fn read_key(bytes: &[u8]) -> Result<(&str, Key<'_>), RecordError> {
@@ -30,13 +30,13 @@ pub(crate) fn read_key(bytes: &[u8]) -> Result<(&str, Key<'_>), RecordError> {
 pub(crate) fn read_offset(bytes: &[u8]) -> Result<StoredOffset, RecordError> {
     let (mut reader, version) = versioned(bytes, &[1, 3, 4])?;
     reader.is_flexible = version == 4;
-    let committed = Committed {
+    let committed = OffsetAndMetadata {
         offset: reader.i64()?,
         leader_epoch: if version >= 3 { reader.i32()? } else { -1 },
         metadata: reader.text()?.to_owned(),
-        at: Timestamp(reader.i64()?),
-        expires: (version == 1).then(|| reader.i64().map(Timestamp)).transpose()?,
-        topic: match reader.end_struct()? {
+        commit_timestamp: Timestamp(reader.i64()?),
+        expire_timestamp: (version == 1).then(|| reader.i64().map(Timestamp)).transpose()?,
+        topic_id: match reader.end_struct()? {
             Some(mut field) => Some(topic_id(&mut field)?),
             None => trailing(&mut reader, topic_id)?.filter(|topic| topic.0 != 0),
         },
@@ -78,7 +78,7 @@ pub(crate) fn read_epoch(bytes: &[u8]) -> Result<StoredEpoch, RecordError> {
     })
 }
 
-pub(crate) fn read_profile(bytes: &[u8]) -> Result<Profile, RecordError> {
+pub(crate) fn read_profile(bytes: &[u8]) -> Result<MemberMetadata, RecordError> {
     let mut reader = flexible(bytes)?;
     let classic = |mut field: Reader<'_>| {
         field.rest.try_get_u8()?;
@@ -89,8 +89,8 @@ pub(crate) fn read_profile(bytes: &[u8]) -> Result<Profile, RecordError> {
         })?;
         Ok::<_, Malformed>((session_timeout, protocols))
     };
-    Ok(Profile {
-        instance: reader.owned_text()?,
+    Ok(MemberMetadata {
+        instance_id: reader.owned_text()?,
         rack: reader.owned_text()?,
         client: client(&mut reader)?,
         topics: reader.array(Reader::text)?.into_iter().map(str::to_owned).collect(),
@@ -152,8 +152,8 @@ fn topic_id(reader: &mut Reader<'_>) -> Result<TopicId, Malformed> {
     Ok(TopicId(reader.rest.try_get_u128()?))
 }
 
-fn client(reader: &mut Reader<'_>) -> Result<Client, Malformed> {
-    Ok(Client { id: reader.text()?.to_owned(), host: reader.text()?.to_owned() })
+fn client(reader: &mut Reader<'_>) -> Result<ClientInfo, Malformed> {
+    Ok(ClientInfo { id: reader.text()?.to_owned(), host: reader.text()?.to_owned() })
 }
 
 fn partitions(reader: &mut Reader<'_>) -> Result<Partitions, Malformed> {

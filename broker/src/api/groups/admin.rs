@@ -56,7 +56,7 @@ pub(in crate::api) async fn describe(
         let members = found.members.into_iter().map(|member| {
             DescribedGroupMember::default()
                 .with_member_id(member.id.into())
-                .with_group_instance_id(member.instance.map(Into::into))
+                .with_group_instance_id(member.instance_id.map(Into::into))
                 .with_client_id(member.client.id.into())
                 .with_client_host(member.client.host.into())
                 .with_member_metadata(member.metadata)
@@ -84,8 +84,9 @@ pub(in crate::api) async fn list(
     let mut groups = Vec::new();
     for seat in all_seats::<Groups>(node) {
         match seat.ask(node, "", Access::Any, |shard, _| shard.list().collect::<Vec<_>>()).await {
-            Ok(listed) => groups
-                .extend(listed.into_iter().filter(|it| has_state(it.state) && has_kind(it.kind))),
+            Ok(listed) => groups.extend(
+                listed.into_iter().filter(|it| has_state(it.state) && has_kind(it.group_type)),
+            ),
             Err(Unserved::Elsewhere) => {}
             Err(cause) => {
                 return ListGroupsResponse::default()
@@ -101,7 +102,7 @@ pub(in crate::api) async fn list(
             .with_group_id(GroupId(group.id.into()))
             .with_protocol_type(group.protocol_type.into())
             .with_group_state(group.state.into())
-            .with_group_type(group.kind.into())
+            .with_group_type(group.group_type.into())
     });
     ListGroupsResponse::default().with_groups(groups.collect())
 }
@@ -115,7 +116,8 @@ pub(in crate::api) async fn delete(
     for (id, _) in distinct(request.groups_names, Clone::clone) {
         let outcome = async {
             caller.on_group(Operation::Delete, &id)?;
-            ask(node, &id, Access::Write, |shard, around| shard.handle_delete(&id, around)).await
+            ask(node, &id, Access::Write, |shard, around| shard.handle_delete_group(&id, around))
+                .await
         }
         .await;
         caller.note_change(&outcome, format_args!("deleted the group {:?}", &**id));

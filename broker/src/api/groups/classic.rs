@@ -10,7 +10,9 @@ use kafka_protocol::messages::{
     HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
     LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
-use millrace_groups::{Answer, GroupError, Join, Joined, Protocol, Sender, Sync};
+use millrace_groups::{
+    DelayedResponse, GroupError, JoinRequest, JoinResponse, MemberIdentity, Protocol, SyncRequest,
+};
 use millrace_metadata::access::Operation;
 use millrace_metadata::settings::ClusterSettings;
 
@@ -39,10 +41,10 @@ pub(in crate::api) async fn join(
         name: it.name.to_string(),
         metadata: Bytes::copy_from_slice(&it.metadata),
     });
-    let join = Join {
-        member: request.member_id.to_string(),
+    let join = JoinRequest {
+        member_id: request.member_id.to_string(),
         nonce: nonce(),
-        instance: owned(request.group_instance_id.clone()),
+        instance_id: owned(request.group_instance_id.clone()),
         client: call.client(),
         session_timeout: millis(request.session_timeout_ms),
         rebalance_timeout: millis(match version {
@@ -51,7 +53,7 @@ pub(in crate::api) async fn join(
         }),
         protocol_type: request.protocol_type.to_string(),
         protocols: protocols.collect(),
-        can_be_invited: version >= FIRST_JOIN_WITH_INVITATION,
+        requires_known_member_id: version >= FIRST_JOIN_WITH_INVITATION,
         can_skip_assignment: version >= FIRST_JOIN_WITH_SKIP,
     };
     let group = &request.group_id.to_string();
@@ -66,7 +68,7 @@ pub(in crate::api) async fn join(
         return failed(code.code());
     }
     let answer = match join.check(group, &ClusterSettings::resolve(node.state().spec()).groups) {
-        Err(error) => Ok(Answer::Join(join.member, Err(error))),
+        Err(error) => Ok(DelayedResponse::Join(join.member_id, Err(error))),
         Ok(()) => {
             let asking = async {
                 seat_of::<Groups>(node, group)?
@@ -79,11 +81,13 @@ pub(in crate::api) async fn join(
         }
     };
     let (member, joined) = match answer {
-        Ok(Answer::Join(member, joined)) => (member, joined.map_err(Failure::from)),
-        Ok(Answer::Sync(_)) => unreachable!("each kind of request has its own kind of answer"),
+        Ok(DelayedResponse::Join(member, joined)) => (member, joined.map_err(Failure::from)),
+        Ok(DelayedResponse::Sync(_)) => {
+            unreachable!("each kind of request has its own kind of answer")
+        }
         Err(cause) => (String::new(), Err(cause.into())),
     };
-    let Ok(Joined { generation, protocol_type, protocol, leader, members, skip_assignment }) =
+    let Ok(JoinResponse { generation, protocol_type, protocol, leader, members, skip_assignment }) =
         joined
     else {
         return failed(error_of(&joined).0).with_member_id(member.into());
@@ -119,8 +123,12 @@ pub(in crate::api) async fn sync(
     let [instance, protocol_type, protocol] =
         [&request.group_instance_id, &request.protocol_type, &request.protocol_name]
             .map(|it| owned(it.clone()));
-    let sync = Sync {
-        from: Sender { member, instance: instance.as_deref(), epoch: request.generation_id },
+    let sync = SyncRequest {
+        from: MemberIdentity {
+            member_id: member,
+            instance_id: instance.as_deref(),
+            epoch: request.generation_id,
+        },
         protocol_type: protocol_type.as_deref(),
         protocol: protocol.as_deref(),
         assignments: assignments.collect(),
@@ -140,8 +148,10 @@ pub(in crate::api) async fn sync(
             shard.handle_sync(group, sync, waiter, around)
         });
         match unless(hung_up, asking).await? {
-            Answer::Sync(synced) => Ok(synced?),
-            Answer::Join(..) => unreachable!("each kind of request has its own kind of answer"),
+            DelayedResponse::Sync(synced) => Ok(synced?),
+            DelayedResponse::Join(..) => {
+                unreachable!("each kind of request has its own kind of answer")
+            }
         }
     }
     .await;
@@ -159,9 +169,9 @@ pub(in crate::api) async fn heartbeat(
     request: HeartbeatRequest,
 ) -> HeartbeatResponse {
     let group = &*request.group_id;
-    let from = Sender {
-        member: &request.member_id,
-        instance: request.group_instance_id.as_deref(),
+    let from = MemberIdentity {
+        member_id: &request.member_id,
+        instance_id: request.group_instance_id.as_deref(),
         epoch: request.generation_id,
     };
     let outcome = async {
@@ -185,8 +195,14 @@ pub(in crate::api) async fn leave(
     let (group, response) = (&*request.group_id, LeaveGroupResponse::default());
     let one = (version < FIRST_LEAVE_WITH_MANY).then_some((&*request.member_id, None));
     let many = request.members.iter().map(|it| (&*it.member_id, it.group_instance_id.as_deref()));
-    let leaving: Vec<_> =
-        many.chain(one).map(|(member, instance)| Sender { member, instance, epoch: -1 }).collect();
+    let leaving: Vec<_> = many
+        .chain(one)
+        .map(|(member, instance)| MemberIdentity {
+            member_id: member,
+            instance_id: instance,
+            epoch: -1,
+        })
+        .collect();
     let outcome = async {
         caller.on_group(Operation::Read, group)?;
         check_id(group)?;
@@ -211,7 +227,7 @@ pub(in crate::api) async fn leave(
 /// The member keeps its place if it hangs up, as it may come back on another connection.
 async fn unless(
     hung_up: impl Future<Output = ()>,
-    asking: impl Future<Output = Result<Answer, Unserved>>,
-) -> Result<Answer, Unserved> {
+    asking: impl Future<Output = Result<DelayedResponse, Unserved>>,
+) -> Result<DelayedResponse, Unserved> {
     tokio::select! { biased; answer = asking => answer, () = hung_up => Err(Unserved::Elsewhere) }
 }

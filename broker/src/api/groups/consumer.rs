@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     ConsumerGroupHeartbeatResponse, TopicName, consumer_group_describe_response as described,
     consumer_group_heartbeat_response as beaten,
 };
-use millrace_groups::{ConsumerMemberDescription, Heartbeat, Partitions};
+use millrace_groups::{ConsumerHeartbeatRequest, ConsumerMemberDescription, Partitions};
 use millrace_ids::{PartitionId, TopicId};
 use millrace_kafka_wire::request::MAX_ELEMENTS;
 use millrace_metadata::ClusterState;
@@ -46,13 +46,13 @@ pub(in crate::api) async fn heartbeat(
         if owned_count > MAX_ELEMENTS {
             return Err(Failure::new(Code::InvalidRequest, "no cluster has so many partitions"));
         }
-        let beat = Heartbeat {
-            member: member.clone(),
-            epoch: request.member_epoch,
-            instance: owned(request.instance_id),
+        let beat = ConsumerHeartbeatRequest {
+            member_id: member.clone(),
+            member_epoch: request.member_epoch,
+            instance_id: owned(request.instance_id),
             rack: owned(request.rack_id),
             client: call.client(),
-            grants: call.caller.grants().cloned(),
+            acls: call.caller.grants().cloned(),
             rebalance_timeout: (request.rebalance_timeout_ms != -1)
                 .then(|| millis(request.rebalance_timeout_ms)),
             topics: request
@@ -60,7 +60,7 @@ pub(in crate::api) async fn heartbeat(
                 .map(|names| names.iter().map(|name| name.to_string()).collect()),
             regex: owned(request.subscribed_topic_regex),
             assignor: owned(request.server_assignor),
-            owned: request.topic_partitions.map(|topics| {
+            owned_partitions: request.topic_partitions.map(|topics| {
                 let all = topics.iter().flat_map(|it| {
                     it.partitions
                         .iter()
@@ -80,7 +80,7 @@ pub(in crate::api) async fn heartbeat(
     let response =
         ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message);
     let Ok(beat) = outcome else { return response };
-    let assignment = beat.assigned.map(|assigned| {
+    let assignment = beat.assignment.map(|assigned| {
         let topics = by_topic(&assigned).map(|(id, indexes)| {
             beaten::TopicPartitions::default()
                 .with_topic_id(Uuid::from_u128(id.0))
@@ -90,8 +90,8 @@ pub(in crate::api) async fn heartbeat(
     });
     response
         .with_member_id(Some(member.into()))
-        .with_member_epoch(beat.epoch)
-        .with_heartbeat_interval_ms(beat.interval.as_millis() as i32)
+        .with_member_epoch(beat.member_epoch)
+        .with_heartbeat_interval_ms(beat.heartbeat_interval.as_millis() as i32)
         .with_assignment(assignment)
 }
 
@@ -107,7 +107,10 @@ pub(in crate::api) async fn describe(
             check_id(&id)?;
             let found =
                 ask(node, &id, Access::Any, |shard, _| shard.describe_consumer(&id)).await?;
-            let held = found.members.iter().flat_map(|it| it.assigned.iter().chain(&it.target));
+            let held = found
+                .members
+                .iter()
+                .flat_map(|it| it.assignment.iter().chain(&it.target_assignment));
             let (state, topics) = (node.state(), BTreeSet::from_iter(held.map(|it| it.topic)));
             for topic in topics.into_iter().filter_map(|id| state.topic(id)) {
                 caller.on_topic(Operation::Describe, &topic.name)?;
@@ -150,11 +153,11 @@ fn describe_member(state: &ClusterState, member: ConsumerMemberDescription) -> d
         });
         described::Assignment::default().with_topic_partitions(topics.collect())
     };
-    let profile = member.profile;
+    let profile = member.metadata;
     described::Member::default()
         .with_member_id(member.id.into())
         .with_member_epoch(member.epoch)
-        .with_instance_id(profile.instance.map(Into::into))
+        .with_instance_id(profile.instance_id.map(Into::into))
         .with_rack_id(profile.rack.map(Into::into))
         .with_client_id(profile.client.id.into())
         .with_client_host(profile.client.host.into())
@@ -162,8 +165,8 @@ fn describe_member(state: &ClusterState, member: ConsumerMemberDescription) -> d
             profile.topics.into_iter().map(|it| TopicName(it.into())).collect(),
         )
         .with_subscribed_topic_regex(Some(profile.regex.into()))
-        .with_assignment(assignment(&member.assigned))
-        .with_target_assignment(assignment(&member.target))
+        .with_assignment(assignment(&member.assignment))
+        .with_target_assignment(assignment(&member.target_assignment))
         .with_member_type(profile.classic.is_none().into())
 }
 

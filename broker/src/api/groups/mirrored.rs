@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
-use millrace_groups::{Commit, Committed, Sender};
+use millrace_groups::{CommitKind, MemberIdentity, OffsetAndMetadata};
 use millrace_ids::PartitionId;
 use millrace_metadata::settings::OFFSETS_TOPIC;
 use millrace_rpc::proto::copy_offsets_request::Offset;
@@ -46,18 +46,29 @@ pub(crate) async fn serve_copy_offsets(
             let held = around.state.topic(topic).filter(|it| it.active_mirror().is_some())?;
             let named = (held.name.to_string(), index);
             // A consumer that has moved here may have got further than it did there.
-            let gives_way = |it: &Committed| it.leader_epoch == COPIED || it.offset < offset;
+            let gives_way =
+                |it: &OffsetAndMetadata| it.leader_epoch == COPIED || it.offset < offset;
             present.get(&named).is_none_or(gives_way).then_some(())?;
-            let (topic, at) = (Some(topic), around.wall);
+            let (topic, at) = (Some(topic), around.latest);
             let leader_epoch = COPIED;
-            Some((named, Committed { topic, offset, leader_epoch, metadata, at, expires: None }))
+            Some((
+                named,
+                OffsetAndMetadata {
+                    topic_id: topic,
+                    offset,
+                    leader_epoch,
+                    metadata,
+                    commit_timestamp: at,
+                    expire_timestamp: None,
+                },
+            ))
         });
         let offsets = Vec::from_iter(offsets);
         if offsets.is_empty() {
             return Ok(());
         }
-        let from = Sender { member: "", instance: None, epoch: -1 };
-        let how = Commit::Plain { can_state_epoch: true };
+        let from = MemberIdentity { member_id: "", instance_id: None, epoch: -1 };
+        let how = CommitKind::Plain { can_state_epoch: true };
         shard.handle_commit(&group, from, how, offsets, around)?.into_iter().collect()
     });
     Ok(peers::answer(vec![committed.await.map_err(|failure| failure.code)]))

@@ -11,7 +11,7 @@ pub(super) mod transactional;
 use std::sync::Arc;
 
 use kafka_protocol::protocol::StrBytes;
-use millrace_groups::{GroupError, Surroundings};
+use millrace_groups::{GroupContext, GroupError};
 use millrace_metadata::access::ResourceKind;
 use uuid::Uuid;
 
@@ -25,7 +25,7 @@ async fn ask<T>(
     node: &Arc<Node>,
     group: &str,
     access: Access,
-    ask: impl FnOnce(&mut Groups, Surroundings<'_>) -> Result<T, GroupError>,
+    ask: impl FnOnce(&mut Groups, GroupContext<'_>) -> Result<T, GroupError>,
 ) -> Result<T, Failure> {
     Ok(seat_of::<Groups>(node, group)?.ask(node, group, access, ask).await??)
 }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
-use millrace_groups::{Committed, Named, Sender};
+use millrace_groups::{MemberIdentity, NamedPartition, OffsetAndMetadata};
 use millrace_kafka_wire::request::MAX_ELEMENTS;
 use millrace_lag::UNCHANGED_FOR_TAG;
 use millrace_metadata::access::Operation;
@@ -54,8 +54,11 @@ pub(in crate::api) async fn fetch(
     for (group, _) in distinct(request.groups, |group| group.group_id.clone()) {
         let is_member = group.member_id.is_some() || group.member_epoch >= 0;
         let member = group.member_id.as_deref().unwrap_or_default();
-        let from =
-            is_member.then_some(Sender { member, instance: None, epoch: group.member_epoch });
+        let from = is_member.then_some(MemberIdentity {
+            member_id: member,
+            instance_id: None,
+            epoch: group.member_epoch,
+        });
         let asked = group
             .topics
             .map(|topics| topics.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
@@ -115,7 +118,7 @@ async fn read(
     node: &Arc<Node>,
     caller: &Caller,
     group: &str,
-    from: Option<Sender<'_>>,
+    from: Option<MemberIdentity<'_>>,
     asked: &Asked,
     Terms { must_be_stable, tells_stillness }: Terms,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Failure> {
@@ -131,10 +134,14 @@ async fn read(
         known.map(|(name, index)| (name.to_string(), index)).collect::<Vec<_>>()
     });
     let (found, unstable, still_ms) = ask(node, group, Access::Any, |shard, around| {
-        let unstable = if must_be_stable { shard.unstable(group) } else { Default::default() };
+        let unstable =
+            if must_be_stable { shard.unstable_partitions(group) } else { Default::default() };
         let found = shard.offsets(group, from, named.as_deref(), around.state)?;
         let still_ms = found.keys().filter(|_| tells_stillness).filter_map(|it| {
-            Some((it.clone(), around.wall.0.saturating_sub(shard.still_since(group, it)?.0).max(0)))
+            Some((
+                it.clone(),
+                around.latest.0.saturating_sub(shard.offset_unchanged_since(group, it)?.0).max(0),
+            ))
         });
         let still_ms = BTreeMap::from_iter(still_ms);
         Ok((found, unstable, still_ms))
@@ -182,7 +189,10 @@ fn trim(mut asked: Asked, room: &mut usize) -> Result<Asked, Failure> {
     Ok(asked)
 }
 
-fn arrange(asked: &Asked, found: &BTreeMap<Named, Committed>) -> Vec<OffsetFetchResponseTopics> {
+fn arrange(
+    asked: &Asked,
+    found: &BTreeMap<NamedPartition, OffsetAndMetadata>,
+) -> Vec<OffsetFetchResponseTopics> {
     let mut by_topic = BTreeMap::<&str, BTreeMap<i32, OffsetFetchResponsePartitions>>::new();
     for ((name, index), committed) in found {
         let leader_epoch = Some(committed.leader_epoch).filter(|&it| it != COPIED);

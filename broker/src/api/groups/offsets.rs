@@ -12,7 +12,7 @@ use kafka_protocol::messages::offset_delete_response::{
 use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
 };
-use millrace_groups::{Commit, Committed, Named, Sender};
+use millrace_groups::{CommitKind, MemberIdentity, NamedPartition, OffsetAndMetadata};
 use millrace_ids::Timestamp;
 use millrace_metadata::access::Operation;
 use millrace_metadata::{ClusterState, Topic};
@@ -43,23 +43,23 @@ pub(in crate::api) async fn commit(
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)));
     let offsets = all.filter_map(|(name, it)| {
-        let committed = Committed {
-            topic: Some(reach.topic(name, it.partition_index).ok()?.id),
+        let committed = OffsetAndMetadata {
+            topic_id: Some(reach.topic(name, it.partition_index).ok()?.id),
             offset: it.committed_offset,
             leader_epoch: it.committed_leader_epoch,
             metadata: it.committed_metadata.as_deref().unwrap_or_default().to_owned(),
-            at,
-            expires,
+            commit_timestamp: at,
+            expire_timestamp: expires,
         };
         Some(((name.to_string(), it.partition_index), committed))
     });
     let offsets: Vec<_> = offsets.collect();
-    let from = Sender {
-        member: &request.member_id,
-        instance: request.group_instance_id.as_deref(),
+    let from = MemberIdentity {
+        member_id: &request.member_id,
+        instance_id: request.group_instance_id.as_deref(),
         epoch: request.generation_id_or_member_epoch,
     };
-    let how = Commit::Plain { can_state_epoch: version >= FIRST_COMMIT_WITH_MEMBER_EPOCH };
+    let how = CommitKind::Plain { can_state_epoch: version >= FIRST_COMMIT_WITH_MEMBER_EPOCH };
     let outcome = match offsets.is_empty() {
         true => Ok(Vec::new()),
         false => {
@@ -99,7 +99,7 @@ pub(in crate::api) async fn delete(
     let reach =
         Reach { state: &state, caller, admitted: caller.on_group(Operation::Delete, group) };
     let known = all.filter(|(name, index)| reach.topic(name, *index).is_ok());
-    let asked: Vec<Named> = known.map(|(name, index)| (name.to_string(), index)).collect();
+    let asked: Vec<NamedPartition> = known.map(|(name, index)| (name.to_string(), index)).collect();
     let outcome = async {
         reach.admitted?;
         check_id(group)?;

@@ -7,7 +7,7 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
-use millrace_groups::{Commit, Committed, GroupError, Named, Sender};
+use millrace_groups::{CommitKind, GroupError, MemberIdentity, NamedPartition, OffsetAndMetadata};
 use millrace_metadata::access::Operation;
 use millrace_transactions::Producer;
 
@@ -44,7 +44,14 @@ pub(in crate::api) async fn commit(
             (Some(topic.id), it.committed_offset, it.committed_leader_epoch);
         offsets.push((
             (name.to_string(), it.partition_index),
-            Committed { topic, offset, leader_epoch, metadata, at, expires: None },
+            OffsetAndMetadata {
+                topic_id: topic,
+                offset,
+                leader_epoch,
+                metadata,
+                commit_timestamp: at,
+                expire_timestamp: None,
+            },
         ));
     }
     let outcome = if offsets.is_empty() {
@@ -78,7 +85,7 @@ async fn store(
     node: &Arc<Node>,
     version: i16,
     request: &TxnOffsetCommitRequest,
-    offsets: Vec<(Named, Committed)>,
+    offsets: Vec<(NamedPartition, OffsetAndMetadata)>,
 ) -> Result<Vec<Result<(), GroupError>>, Failure> {
     let (group, producer) =
         (&*request.group_id, Producer { id: request.producer_id.0, epoch: request.producer_epoch });
@@ -92,9 +99,9 @@ async fn store(
         adds,
     )
     .await[0]?;
-    let from = Sender {
-        member: &request.member_id,
-        instance: request.group_instance_id.as_deref(),
+    let from = MemberIdentity {
+        member_id: &request.member_id,
+        instance_id: request.group_instance_id.as_deref(),
         epoch: request.generation_id,
     };
     // Markers for this partition take the shard's lock too, so none comes between check and write.
@@ -105,7 +112,7 @@ async fn store(
         Ok(shard.handle_commit(
             group,
             from,
-            Commit::InTransaction(producer.id, producer.epoch),
+            CommitKind::InTransaction(producer.id, producer.epoch),
             offsets,
             around,
         )?)

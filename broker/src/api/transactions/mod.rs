@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest,
     AddPartitionsToTxnResponse, EndTxnRequest, EndTxnResponse, InitProducerIdRequest,
 };
-use millrace_groups::Surroundings;
+use millrace_groups::GroupContext;
 use millrace_ids::PartitionId;
 use millrace_kafka_wire::request::MAX_ELEMENTS;
 use millrace_metadata::access::Operation;
@@ -44,7 +44,7 @@ async fn ask<T>(
     node: &Arc<Node>,
     id: &str,
     access: Access,
-    ask: impl Fn(&mut Transactions, Surroundings<'_>) -> Result<T, TransactionError>,
+    ask: impl Fn(&mut Transactions, GroupContext<'_>) -> Result<T, TransactionError>,
 ) -> Result<T, Failure> {
     if id.is_empty() {
         return Err(Failure::new(Code::InvalidRequest, "a transactional id cannot be empty"));

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_groups::{Commit, Committed, Named, Sender};
+use millrace_groups::{CommitKind, MemberIdentity, NamedPartition, OffsetAndMetadata};
 use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, TransactionMarker};
 use millrace_log::{AbortedTxn, AppendError};
@@ -130,16 +130,16 @@ impl Node {
         self: &Rc<Self>,
         (name, adds): (&'static str, bool),
         producer: Producer,
-        offset: (Named, Committed),
+        offset: (NamedPartition, OffsetAndMetadata),
     ) -> Result<(), Failure> {
         let hosted = self.hosted(OFFSETS)?;
         let pass = self.enlist(&hosted, name, producer, adds).await?;
-        let from = Sender { member: "", instance: None, epoch: -1 };
+        let from = MemberIdentity { member_id: "", instance_id: None, epoch: -1 };
         let commit = self.ask_shard(OFFSETS, |it, around| {
             hosted.with(self, |it| {
                 it.serving(None)?.check_verification_guard(pass, producer.id, producer.epoch)
             })?;
-            let how = Commit::InTransaction(producer.id, producer.epoch);
+            let how = CommitKind::InTransaction(producer.id, producer.epoch);
             it.groups
                 .handle_commit(name, from, how, vec![offset], around)
                 .expect("the group has no members");

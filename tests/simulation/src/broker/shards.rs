@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use millrace_groups::{Entry, Headroom, Loader, Surroundings};
+use millrace_groups::{CoordinatorRecord, GroupContext, GroupLoader, MemoryHeadroom};
 use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Records, TransactionMarker, batches};
 use millrace_metadata::settings::{ClusterSettings, GroupSettings};
@@ -29,12 +29,12 @@ pub(super) struct Seat {
 }
 
 pub(crate) struct Machines {
-    pub(crate) groups: millrace_groups::Shard<()>,
+    pub(crate) groups: millrace_groups::GroupCoordinator<()>,
     pub(crate) transactions: millrace_transactions::Shard,
 }
 
-pub(crate) fn context_of(around: Surroundings<'_>) -> Context {
-    Context::unlimited(around.now, ClusterTime::exactly(around.wall))
+pub(crate) fn context_of(around: GroupContext<'_>) -> Context {
+    Context::unlimited(around.now, ClusterTime::exactly(around.latest))
 }
 
 impl Node {
@@ -42,7 +42,7 @@ impl Node {
     pub(crate) async fn ask_shard<T>(
         self: &Rc<Self>,
         id: PartitionId,
-        ask: impl FnOnce(&mut Machines, Surroundings<'_>) -> T,
+        ask: impl FnOnce(&mut Machines, GroupContext<'_>) -> T,
     ) -> Result<T, Failure> {
         let (outcome, epoch, end) = self.with_shard(id, ask)?;
         let hosted = self.replica(id).expect("it has a seat");
@@ -68,7 +68,7 @@ impl Node {
     fn with_shard<T>(
         self: &Rc<Self>,
         id: PartitionId,
-        ask: impl FnOnce(&mut Machines, Surroundings<'_>) -> T,
+        ask: impl FnOnce(&mut Machines, GroupContext<'_>) -> T,
     ) -> Result<(T, LeaderEpoch, Offset), Failure> {
         // A seat that fails is ahead of its log, or deposed, and is not put back.
         let seat = self.seats.borrow_mut().remove(&id);
@@ -76,15 +76,15 @@ impl Node {
         seat.hosted.with(self, |replica| replica.serving(Some(seat.epoch)).map(drop))?;
         let (state, mut machines) = (self.state(), seat.machines.borrow_mut());
         let around = self.surroundings(&state, &seat.settings);
-        machines.groups.handle_state(around);
+        machines.groups.handle_cluster_state(around);
         let outcome = ask(&mut machines, around);
         while let Some(effect) = machines.groups.poll_effect() {
-            self.store(&seat, effect.producer, &effect.entries)?;
+            self.store(&seat, effect.producer, &effect.records)?;
         }
         while let Some(effect) = machines.transactions.poll_effect() {
             match effect {
                 Effect::Store(id, value) => {
-                    self.store(&seat, None, &[Entry { key: id.into_bytes(), value }])?
+                    self.store(&seat, None, &[CoordinatorRecord { key: id.into_bytes(), value }])?
                 }
                 Effect::Mark(ending) => seat.tasks.spawn(self.clone().end(seat.epoch, ending)),
             }
@@ -99,7 +99,7 @@ impl Node {
     fn load(self: &Rc<Self>, id: PartitionId) -> Option<Rc<Seat>> {
         let (hosted, state) = (self.replica(id)?, self.state());
         let (mut loader, mut transactions) =
-            (Loader::default(), millrace_transactions::Shard::default());
+            (GroupLoader::default(), millrace_transactions::Shard::default());
         let (epoch, mut next, end) = hosted.with(self, |replica| {
             replica
                 .serving(None)
@@ -142,22 +142,22 @@ impl Node {
         &self,
         state: &'a ClusterState,
         settings: &'a GroupSettings,
-    ) -> Surroundings<'a> {
-        let (wall, headroom) = (self.wall(), Headroom::UNLIMITED);
-        Surroundings { now: now(), wall, earliest: wall, headroom, state, settings }
+    ) -> GroupContext<'a> {
+        let (wall, headroom) = (self.wall(), MemoryHeadroom::UNLIMITED);
+        GroupContext { now: now(), latest: wall, earliest: wall, headroom, state, settings }
     }
 
     fn store(
         self: &Rc<Self>,
         seat: &Seat,
         producer: Option<(i64, i16)>,
-        entries: &[Entry],
+        entries: &[CoordinatorRecord],
     ) -> Result<(), ReplicaError> {
         if entries.is_empty() {
             return Ok(());
         }
         let mut builder = BatchBuilder::new();
-        for Entry { key, value } in entries {
+        for CoordinatorRecord { key, value } in entries {
             builder.record(self.wall(), Some(key), value.as_deref());
         }
         if let Some((id, epoch)) = producer {

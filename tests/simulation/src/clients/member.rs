@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use millrace_groups::{Commit, Heartbeat, Partitions, Sender};
+use millrace_groups::{CommitKind, ConsumerHeartbeatRequest, MemberIdentity, Partitions};
 
 use super::{Client, FIRST_OFFSET};
 use crate::broker::{Failure, Node};
@@ -50,7 +50,7 @@ impl Client {
             let fetch = node.ask_shard(OFFSETS, |it, around| {
                 let all =
                     it.groups.offsets(group, None, None, around.state).expect("nobody is named");
-                let is_stable = !it.groups.unstable(group).contains(&key);
+                let is_stable = !it.groups.unstable_partitions(group).contains(&key);
                 is_stable
                     .then(|| all.get(&key).map(|it| it.offset - FIRST_OFFSET))
                     .ok_or(Failure::Retry)
@@ -61,13 +61,13 @@ impl Client {
     }
 
     async fn heartbeat(&self, epoch: &mut i32, owned: &mut Partitions) {
-        let beat = Heartbeat {
-            member: self.number.to_string(),
-            epoch: *epoch,
+        let beat = ConsumerHeartbeatRequest {
+            member_id: self.number.to_string(),
+            member_epoch: *epoch,
             rebalance_timeout: Some(Duration::from_secs(5)),
             topics: Some([TOPICS[0].to_owned()].into()),
-            owned: Some(owned.clone()),
-            ..Heartbeat::default()
+            owned_partitions: Some(owned.clone()),
+            ..ConsumerHeartbeatRequest::default()
         };
         let send = async move |node: Rc<Node>| {
             node.ask_shard(OFFSETS, |it, around| {
@@ -76,7 +76,9 @@ impl Client {
             .await
         };
         match self.ask(OFFSETS, send).await {
-            Ok(Ok(beat)) => (*epoch, *owned) = (beat.epoch, beat.assigned.unwrap_or(owned.clone())),
+            Ok(Ok(beat)) => {
+                (*epoch, *owned) = (beat.member_epoch, beat.assignment.unwrap_or(owned.clone()))
+            }
             Ok(Err(_)) => (*epoch, *owned) = Default::default(),
             Err(_) => {}
         }
@@ -87,8 +89,8 @@ impl Client {
         let (member, offset) = (self.number.to_string(), self.offset(number));
         let commit = async move |node: Rc<Node>| {
             let (from, how) = (
-                Sender { member: &member, instance: None, epoch },
-                Commit::Plain { can_state_epoch: true },
+                MemberIdentity { member_id: &member, instance_id: None, epoch },
+                CommitKind::Plain { can_state_epoch: true },
             );
             node.ask_shard(OFFSETS, |it, around| {
                 it.groups.handle_commit(GROUP, from, how, vec![offset.clone()], around).is_ok()

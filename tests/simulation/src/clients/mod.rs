@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_groups::{Committed, Named};
+use millrace_groups::{NamedPartition, OffsetAndMetadata};
 use millrace_ids::{BrokerId, LeaderEpoch, PartitionId, Timestamp};
 use millrace_metadata::ClusterState;
 
@@ -135,20 +135,20 @@ impl Client {
     }
 
     /// Each client commits for a partition of its own.
-    fn offset(&self, offset: i64) -> (Named, Committed) {
+    fn offset(&self, offset: i64) -> (NamedPartition, OffsetAndMetadata) {
         let (topic, at) = (Some(LEDGERS[0].topic), self.wall());
-        let committed = Committed {
-            topic,
+        let committed = OffsetAndMetadata {
+            topic_id: topic,
             offset: FIRST_OFFSET + offset,
             leader_epoch: 0,
             metadata: String::new(),
-            at,
-            expires: None,
+            commit_timestamp: at,
+            expire_timestamp: None,
         };
         (self.offset_key(), committed)
     }
 
-    fn offset_key(&self) -> Named {
+    fn offset_key(&self) -> NamedPartition {
         (TOPICS[0].to_owned(), i32::from(self.number % 2))
     }
 }
