@@ -16,7 +16,7 @@ use millrace_replica::{ReplicaError, ServingReplica};
 use millrace_rpc::proto::{
     CheckTransactionsRequest, CheckTransactionsResponse, check_transactions_request,
 };
-use millrace_transactions::{OpenTransaction, Producer, Resolution};
+use millrace_transactions::{OpenTransaction, ProducerIdAndEpoch, Resolution};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
@@ -132,7 +132,8 @@ pub(crate) async fn serve_check(
     for index in request.coordinator_partitions {
         let seat = seat_at::<Transactions>(node, &state, PartitionId { topic, index });
         let seat = seat.ok_or_else(unserved)?;
-        let resolutions = seat.ask(node, "", Access::Any, |shard, _| shard.resolve(&open)).await;
+        let resolutions =
+            seat.ask(node, "", Access::Any, |shard, _| shard.resolve_hanging(&open)).await;
         for (index, resolution) in (0..).zip(resolutions.map_err(|_| unserved())?) {
             match resolution {
                 Resolution::Wait => response.pending.push(index),
@@ -146,7 +147,8 @@ pub(crate) async fn serve_check(
 }
 
 fn from_proto(asked: check_transactions_request::Transaction) -> Option<OpenTransaction> {
-    let producer = Producer { id: asked.producer_id, epoch: asked.producer_epoch.try_into().ok()? };
+    let producer =
+        ProducerIdAndEpoch { id: asked.producer_id, epoch: asked.producer_epoch.try_into().ok()? };
     Some(OpenTransaction { partition: asked.partition?.into(), producer })
 }
 

@@ -134,12 +134,12 @@ impl From<GroupError> for Failure {
 impl From<TransactionError> for Failure {
     fn from(error: TransactionError) -> Failure {
         let code = match error {
-            TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
-            TransactionError::Fenced => Code::ProducerFenced,
-            TransactionError::StillEnding => Code::ConcurrentTransactions,
-            TransactionError::WrongPhase => Code::InvalidTxnState,
-            TransactionError::NotAdded => Code::TransactionAbortable,
-            TransactionError::OutOfIds => Code::CoordinatorLoadInProgress,
+            TransactionError::InvalidProducerIdMapping => Code::InvalidProducerIdMapping,
+            TransactionError::ProducerFenced => Code::ProducerFenced,
+            TransactionError::ConcurrentTransactions => Code::ConcurrentTransactions,
+            TransactionError::InvalidState => Code::InvalidTxnState,
+            TransactionError::PartitionNotAdded => Code::TransactionAbortable,
+            TransactionError::OutOfProducerIds => Code::CoordinatorLoadInProgress,
             TransactionError::OverBudget => Code::PolicyViolation,
         };
         Failure::new(code, error)

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 use millrace_kafka_wire::batch::MIRRORED_PRODUCER_BIT;
 use millrace_metadata::access::{Operation, ResourceKind};
-use millrace_transactions::Producer;
+use millrace_transactions::ProducerIdAndEpoch;
 
 use super::caller::Caller;
 use super::codes::Failure;
@@ -43,11 +43,12 @@ pub(super) async fn issue(
             Err(refusal) => Err(refusal),
         },
         None => next_producer_id(node)
-            .map(|id| Producer { id, epoch: 0 })
+            .map(|id| ProducerIdAndEpoch { id, epoch: 0 })
             .ok_or(Failure::from(Code::CoordinatorLoadInProgress)),
     };
     let code = transactions::code_in(version >= FIRST_VERSION_WITH_FENCED, &issued);
-    let Producer { id, epoch } = issued.unwrap_or(Producer { id: -1, epoch: -1 });
+    let ProducerIdAndEpoch { id, epoch } =
+        issued.unwrap_or(ProducerIdAndEpoch { id: -1, epoch: -1 });
     InitProducerIdResponse::default()
         .with_error_code(code)
         .with_producer_id(ProducerId(id))
@@ -85,18 +86,18 @@ pub(crate) fn next_producer_id(node: &Node) -> Option<i64> {
 
 #[cfg(test)]
 mod tests {
-    use millrace_transactions::Context;
+    use millrace_transactions::TransactionContext;
 
     use super::*;
 
     #[test]
     fn a_full_shard_serves_only_the_ids_that_it_has() {
         let mut shard = Transactions::default();
-        let context = Context::unlimited(Default::default(), Default::default());
+        let context = TransactionContext::unlimited(Default::default(), Default::default());
         assert_eq!(check_room(&shard, &"t".repeat(MAX_ID_BYTES + 1)), Err(Code::InvalidRequest));
         for id in (0..MAX_IDS).map(|number| number.to_string()) {
             assert_eq!(check_room(&shard, &id), Ok(()));
-            shard.handle_init(&id, None, 1000, || Some(1), context).unwrap();
+            shard.handle_init_producer_id(&id, None, 1000, || Some(1), context).unwrap();
         }
         assert_eq!(check_room(&shard, "new"), Err(Code::PolicyViolation));
         assert_eq!(check_room(&shard, "0"), Ok(()));

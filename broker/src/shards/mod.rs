@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use groups::Groups;
 pub(crate) use markers::write_marker;
-pub(crate) use millrace_transactions::Shard as Transactions;
+pub(crate) use millrace_transactions::TransactionCoordinator as Transactions;
 pub(crate) use seat::{Access, Seat};
 pub(crate) use transactions::context_of;
 

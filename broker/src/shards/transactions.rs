@@ -9,7 +9,7 @@ use millrace_ids::{Moment, Offset};
 use millrace_kafka_wire::batch::{Record, TransactionMarker};
 use millrace_metadata::ClusterTime;
 use millrace_metadata::settings::{ClusterSettings, TRANSACTIONS_TOPIC};
-use millrace_transactions::{Context, Effect, Ending};
+use millrace_transactions::{Effect, PendingMarkers, TransactionContext};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -22,16 +22,16 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A timer that could not do its work is due again at once, and must not spin.
 const MIN_SLEEP: Duration = Duration::from_millis(1);
 
-pub(crate) fn context_of(around: GroupContext<'_>) -> Context {
+pub(crate) fn context_of(around: GroupContext<'_>) -> TransactionContext {
     let MemoryHeadroom { admits_new, free_bytes } = around.headroom;
     let time = ClusterTime { earliest: around.earliest, latest: around.latest };
-    Context { now: around.now, time, admits_new, free_bytes }
+    TransactionContext { now: around.now, time, admits_new, free_bytes }
 }
 
 impl Machine for Transactions {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
     type Loader = Transactions;
-    type Sequel = Option<Ending>;
+    type Sequel = Option<PendingMarkers>;
 
     fn seats(shards: &Shards) -> &Mutex<Seats<Self>> {
         &shards.transactions
@@ -71,18 +71,20 @@ impl Machine for Transactions {
         Transactions::handle_timer(self, context_of(around), id_life, || next_producer_id(node));
     }
 
-    fn poll_write(&mut self) -> Option<Write<Option<Ending>>> {
+    fn poll_write(&mut self) -> Option<Write<Option<PendingMarkers>>> {
         let (key, entries, sequel) = match self.poll_effect()? {
             Effect::Store(id, value) => {
                 (id.clone(), vec![CoordinatorRecord { key: id.into_bytes(), value }], None)
             }
-            Effect::Mark(ending) => (ending.id.clone(), Vec::new(), Some(ending)),
+            Effect::WriteMarkers(ending) => {
+                (ending.transactional_id.clone(), Vec::new(), Some(ending))
+            }
         };
         Some(Write { key, producer: None, entries, sequel })
     }
 
     fn carry_out(
-        ending: Option<Ending>,
+        ending: Option<PendingMarkers>,
         seat: &Arc<Seat<Self>>,
         node: &Arc<Node>,
         tenure: &CancellationToken,
@@ -99,28 +101,30 @@ async fn end(
     seat: Arc<Seat<Transactions>>,
     node: Arc<Node>,
     tenure: CancellationToken,
-    ending: Ending,
+    ending: PendingMarkers,
 ) {
     let marker = TransactionMarker {
         producer_id: ending.producer.id,
         producer_epoch: ending.producer.epoch,
-        is_commit: ending.commits,
+        is_commit: ending.is_commit,
         coordinator_epoch: seat.epoch.0,
     };
     let mut unmarked = ending.partitions.clone();
     // An older client's next transaction may end just as this one, so only the tenure tells them apart.
-    let is_wanted = |shard: &Transactions| !tenure.is_cancelled() && shard.is_ending(&ending);
+    let is_wanted =
+        |shard: &Transactions| !tenure.is_cancelled() && shard.are_markers_pending(&ending);
     loop {
         // The answer also means that the decision is committed.
         let step = async {
-            if seat.ask(&node, &ending.id, Access::Any, |it, _| is_wanted(it)).await? {
-                deliver_markers(&node, marker, ending.bumps, &mut unmarked).await;
+            if seat.ask(&node, &ending.transactional_id, Access::Any, |it, _| is_wanted(it)).await?
+            {
+                deliver_markers(&node, marker, ending.bumps_epoch, &mut unmarked).await;
                 if !unmarked.is_empty() {
                     return Err(Unserved::Uncommitted);
                 }
                 seat.with(&node, "", Access::Any, |it, around| {
                     if is_wanted(it) {
-                        it.handle_marked(&ending, context_of(around));
+                        it.handle_markers_written(&ending, context_of(around));
                     }
                 })?;
             }

@@ -4,7 +4,7 @@ use millrace_ids::Moment;
 use millrace_metadata::ClusterTime;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Context {
+pub struct TransactionContext {
     /// Timeouts run on the monotonic clock, so that no jump of the time of day can move them.
     pub now: Moment,
     /// Ids are stamped with the later bound, and expire by the earlier one.
@@ -16,9 +16,9 @@ pub struct Context {
     pub free_bytes: usize,
 }
 
-impl Context {
+impl TransactionContext {
     /// Without a bound on memory.
-    pub fn unlimited(now: Moment, time: ClusterTime) -> Context {
-        Context { now, time, admits_new: true, free_bytes: usize::MAX }
+    pub fn unlimited(now: Moment, time: ClusterTime) -> TransactionContext {
+        TransactionContext { now, time, admits_new: true, free_bytes: usize::MAX }
     }
 }

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 
 use millrace_ids::PartitionId;
 
-use crate::{Phase, Producer, Shard, Transaction};
+use crate::{ProducerIdAndEpoch, TransactionCoordinator, TransactionMetadata, TransactionState};
 
 /// A transaction as one of its partitions sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OpenTransaction {
     pub partition: PartitionId,
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
 }
 
 /// What is to become of an [`OpenTransaction`]. Of all shards' resolutions, the greatest holds.
@@ -26,10 +26,10 @@ pub enum Resolution {
     Wait,
 }
 
-impl Shard {
+impl TransactionCoordinator {
     /// Returns one resolution for each transaction. It reads every id, since a partition knows only
     /// the producer.
-    pub fn resolve(&self, open: &[OpenTransaction]) -> Vec<Resolution> {
+    pub fn resolve_hanging(&self, open: &[OpenTransaction]) -> Vec<Resolution> {
         let mut by_producer = BTreeMap::<i64, Vec<usize>>::new();
         for (index, asked) in open.iter().enumerate() {
             by_producer.entry(asked.producer.id).or_default().push(index);
@@ -44,21 +44,23 @@ impl Shard {
     }
 }
 
-impl Transaction {
+impl TransactionMetadata {
     /// The producer id of the last transaction. It is not the present one once epochs have run out.
     fn writer_id(&self) -> i64 {
-        match (self.phase, self.former) {
-            (Phase::Ending { marked, .. }, _) => marked.id,
-            (Phase::Ended { bumps: true, .. }, Some(former)) => former.id,
+        match (self.state, self.former) {
+            (TransactionState::Prepare { marker_producer: marked, .. }, _) => marked.id,
+            (TransactionState::Complete { bumps_epoch: true, .. }, Some(former)) => former.id,
             _ => self.producer.id,
         }
     }
 
     fn resolve(&self, open: OpenTransaction) -> Resolution {
-        match self.phase {
+        match self.state {
             _ if self.partitions.contains(&open.partition) => Resolution::Wait,
             // Only a transaction with an epoch of its own can be told from the producer's others.
-            Phase::Ended { commits: true, bumps: true } if self.former == Some(open.producer) => {
+            TransactionState::Complete { is_commit: true, bumps_epoch: true }
+                if self.former == Some(open.producer) =>
+            {
                 Resolution::Commit
             }
             _ => Resolution::Abort,

@@ -1,7 +1,7 @@
 //! The coordination of transactions, as a state machine.
 //!
-//! A [`Shard`] holds the transactional ids of one partition of `__transaction_state`. Requests and
-//! the time go in, and change it at once; what must be stored comes out of [`Shard::poll_effect`].
+//! A [`TransactionCoordinator`] holds the transactional ids of one partition of `__transaction_state`. Requests and
+//! the time go in, and change it at once; what must be stored comes out of [`TransactionCoordinator::poll_effect`].
 //! The caller appends that, and lets no answer about an id leave, and no marker, until all that was
 //! written about the id is committed.
 //!
@@ -13,26 +13,26 @@ mod record;
 mod shard;
 mod transaction;
 
-pub use context::Context;
+pub use context::TransactionContext;
 pub use hanging::{OpenTransaction, Resolution};
 pub use record::RecordError;
-pub use shard::{Effect, Ending, Shard};
-pub use transaction::{Phase, Producer, Transaction};
+pub use shard::{Effect, PendingMarkers, TransactionCoordinator};
+pub use transaction::{ProducerIdAndEpoch, TransactionMetadata, TransactionState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TransactionError {
     #[error("the producer's id is not that of this transactional id")]
-    UnknownProducer,
+    InvalidProducerIdMapping,
     #[error("a later producer has taken this transactional id, or the transaction has timed out")]
-    Fenced,
+    ProducerFenced,
     #[error("the last transaction is still being ended")]
-    StillEnding,
+    ConcurrentTransactions,
     #[error("the transaction is not open, or has ended the other way")]
-    WrongPhase,
+    InvalidState,
     #[error("the partition has not been added to an open transaction")]
-    NotAdded,
+    PartitionNotAdded,
     #[error("this broker has no producer id to give out")]
-    OutOfIds,
+    OutOfProducerIds,
     #[error(
         "the broker's memory for transaction state is used up: lower transactional.id.expiration.ms, or raise the broker's memory limit"
     )]

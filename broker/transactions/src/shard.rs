@@ -5,9 +5,13 @@ use std::time::Duration;
 
 use millrace_ids::{Moment, PartitionId};
 
-use crate::TransactionError::{self, NotAdded, OutOfIds, OverBudget, UnknownProducer};
+use crate::TransactionError::{
+    self, InvalidProducerIdMapping, OutOfProducerIds, OverBudget, PartitionNotAdded,
+};
 use crate::transaction::LAST_EPOCH;
-use crate::{Context, Phase, Producer, RecordError, Transaction};
+use crate::{
+    ProducerIdAndEpoch, RecordError, TransactionContext, TransactionMetadata, TransactionState,
+};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 /// Estimates of memory, which include the allocator's overhead and the unused slots of B-tree nodes.
@@ -19,7 +23,7 @@ const MIN_RESERVED_PARTITIONS: usize = 16;
 /// A method calls its `new_id` for an unused producer id: for a new transactional id, or when epochs
 /// run out.
 #[derive(Debug, Default)]
-pub struct Shard {
+pub struct TransactionCoordinator {
     entries: BTreeMap<String, Entry>,
     deadlines: BTreeSet<(Moment, String)>,
     expiry_due: Moment,
@@ -31,7 +35,7 @@ pub struct Shard {
 /// One transactional id, with what is not stored about it.
 #[derive(Debug)]
 struct Entry {
-    transaction: Transaction,
+    transaction: TransactionMetadata,
     /// When the open transaction times out.
     deadline: Option<Moment>,
     /// The most partitions that one of its transactions has had. Their memory stays reserved, so
@@ -45,26 +49,26 @@ struct Entry {
 pub enum Effect {
     /// Append a record with this key and value, or a tombstone.
     Store(String, Option<Vec<u8>>),
-    /// Once what is stored is committed, write the markers and call [`Shard::handle_marked`].
-    Mark(Ending),
+    /// Once what is stored is committed, write the markers and call [`TransactionCoordinator::handle_markers_written`].
+    WriteMarkers(PendingMarkers),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ending {
-    pub id: String,
-    pub producer: Producer,
-    pub commits: bool,
+pub struct PendingMarkers {
+    pub transactional_id: String,
+    pub producer: ProducerIdAndEpoch,
+    pub is_commit: bool,
     /// The producer's epoch is above that of every batch of the transaction.
-    pub bumps: bool,
+    pub bumps_epoch: bool,
     pub partitions: BTreeSet<PartitionId>,
 }
 
-impl Shard {
+impl TransactionCoordinator {
     /// Takes the partition's records in order, before any request. It keeps all of them, whatever
     /// the budget.
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
         let id = str::from_utf8(key).map_err(|_| RecordError::Malformed)?;
-        let transaction = value.map(Transaction::decode).transpose()?;
+        let transaction = value.map(TransactionMetadata::decode).transpose()?;
         let replaced = self.entries.remove(id);
         self.size_bytes -= replaced.as_ref().map_or(0, |entry| entry.size_bytes(id));
         if let Some(transaction) = transaction {
@@ -79,11 +83,11 @@ impl Shard {
     }
 
     /// Takes up what the last leader left unfinished.
-    pub fn handle_loaded(&mut self, context: Context) {
+    pub fn handle_loaded(&mut self, context: TransactionContext) {
         for (id, Entry { transaction, deadline, .. }) in &mut self.entries {
             *deadline = transaction.time_left(context.time.earliest).map(|left| context.now + left);
             self.deadlines.extend(deadline.map(|at| (at, id.clone())));
-            self.effects.extend(ending(id, transaction).map(Effect::Mark));
+            self.effects.extend(ending(id, transaction).map(Effect::WriteMarkers));
         }
     }
 
@@ -103,11 +107,11 @@ impl Shard {
     /// Aborts what has timed out, and forgets the ids that have been idle for `id_life`.
     pub fn handle_timer(
         &mut self,
-        context: Context,
+        context: TransactionContext,
         id_life: Duration,
         mut new_id: impl FnMut() -> Option<i64>,
     ) {
-        let Context { now, time, .. } = context;
+        let TransactionContext { now, time, .. } = context;
         while let Some((_, id)) = self.deadlines.first().filter(|(at, _)| *at <= now).cloned()
             && let Ok(spare_id) = self.spare_for(&id, &mut new_id)
         {
@@ -118,8 +122,10 @@ impl Shard {
             self.expiry_due = now + EXPIRY_INTERVAL.min(id_life / 4);
             let is_over = |_: &String, Entry { transaction, .. }: &mut Entry| {
                 let idle_ms = time.earliest.0.saturating_sub(transaction.updated.0);
-                matches!(transaction.phase, Phase::Empty | Phase::Ended { .. })
-                    && idle_ms >= id_life.as_millis() as i64
+                matches!(
+                    transaction.state,
+                    TransactionState::Empty | TransactionState::Complete { .. }
+                ) && idle_ms >= id_life.as_millis() as i64
             };
             for (id, entry) in self.entries.extract_if(.., is_over) {
                 self.size_bytes -= entry.size_bytes(&id);
@@ -128,14 +134,14 @@ impl Shard {
         }
     }
 
-    pub fn handle_init(
+    pub fn handle_init_producer_id(
         &mut self,
         id: &str,
-        stated: Option<Producer>,
+        stated: Option<ProducerIdAndEpoch>,
         timeout_ms: i32,
         new_id: impl FnOnce() -> Option<i64>,
-        context: Context,
-    ) -> Result<Producer, TransactionError> {
+        context: TransactionContext,
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
         if !context.admits_new && self.get(id).is_none() {
             return Err(OverBudget);
         }
@@ -143,10 +149,16 @@ impl Shard {
         if let Some(entry) = self.entries.get_mut(id)
             && entry.may_lack_epochs
             && stated.is_none()
-            && matches!(entry.transaction.phase, Phase::Empty | Phase::Ended { .. })
+            && matches!(
+                entry.transaction.state,
+                TransactionState::Empty | TransactionState::Complete { .. }
+            )
         {
-            let renewed =
-                Transaction::new(new_id().ok_or(OutOfIds)?, timeout_ms, context.time.latest);
+            let renewed = TransactionMetadata::new(
+                new_id().ok_or(OutOfProducerIds)?,
+                timeout_ms,
+                context.time.latest,
+            );
             let producer = renewed.producer;
             entry.may_lack_epochs = false;
             self.change(id, context, |it| *it = renewed);
@@ -154,7 +166,7 @@ impl Shard {
         }
         let spare_id = self.spare_for(id, new_id)?;
         self.change(id, context, |it| it.init(stated, timeout_ms, spare_id)).unwrap_or_else(|| {
-            let transaction = Transaction::new(spare_id, timeout_ms, context.time.latest);
+            let transaction = TransactionMetadata::new(spare_id, timeout_ms, context.time.latest);
             let producer = transaction.producer;
             self.effects.push_back(Effect::Store(id.to_owned(), Some(transaction.encode())));
             self.insert(id, transaction, 0);
@@ -162,15 +174,15 @@ impl Shard {
         })
     }
 
-    pub fn handle_add(
+    pub fn handle_add_partitions(
         &mut self,
         id: &str,
-        from: Producer,
+        from: ProducerIdAndEpoch,
         partitions: &[PartitionId],
-        context: Context,
+        context: TransactionContext,
     ) -> Result<(), TransactionError> {
         let Entry { transaction, reserved_partitions, may_lack_epochs, .. } =
-            self.entries.get_mut(id).ok_or(UnknownProducer)?;
+            self.entries.get_mut(id).ok_or(InvalidProducerIdMapping)?;
         transaction.check_writer(from)?;
         *may_lack_epochs = false;
         let new = partitions.iter().filter(|it| !transaction.partitions.contains(it));
@@ -179,65 +191,71 @@ impl Shard {
             return Err(OverBudget);
         }
         self.change(id, context, |it| it.add(from, partitions, context.time.latest))
-            .unwrap_or(Err(UnknownProducer))
+            .unwrap_or(Err(InvalidProducerIdMapping))
     }
 
     /// Whether each partition is part of the producer's open transaction (KIP-890).
-    pub fn verify(
+    pub fn verify_partitions(
         &self,
         id: &str,
-        from: Producer,
+        from: ProducerIdAndEpoch,
         partitions: &[PartitionId],
     ) -> Vec<Result<(), TransactionError>> {
         let verify = |partition| {
-            let transaction = self.get(id).ok_or(UnknownProducer)?;
+            let transaction = self.get(id).ok_or(InvalidProducerIdMapping)?;
             transaction.check_writer(from)?;
-            transaction.partitions.contains(partition).then_some(()).ok_or(NotAdded)
+            transaction.partitions.contains(partition).then_some(()).ok_or(PartitionNotAdded)
         };
         partitions.iter().map(verify).collect()
     }
 
     /// Returns who the producer is from now on.
-    pub fn handle_end(
+    pub fn handle_end_transaction(
         &mut self,
         id: &str,
-        from: Producer,
+        from: ProducerIdAndEpoch,
         commits: bool,
         bumps: bool,
         new_id: impl FnOnce() -> Option<i64>,
-        context: Context,
-    ) -> Result<Producer, TransactionError> {
+        context: TransactionContext,
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
         let spare_id = self.spare_for(id, new_id)?;
         self.change(id, context, |it| it.end(from, commits, bumps, spare_id))
-            .unwrap_or(Err(UnknownProducer))
+            .unwrap_or(Err(InvalidProducerIdMapping))
     }
 
     /// Whether these markers are still wanted.
-    pub fn is_ending(&self, wanted: &Ending) -> bool {
-        self.get(&wanted.id).and_then(|it| ending(&wanted.id, it)).as_ref() == Some(wanted)
+    pub fn are_markers_pending(&self, wanted: &PendingMarkers) -> bool {
+        self.get(&wanted.transactional_id)
+            .and_then(|it| ending(&wanted.transactional_id, it))
+            .as_ref()
+            == Some(wanted)
     }
 
     /// Every marker is committed.
-    pub fn handle_marked(&mut self, ending: &Ending, context: Context) {
-        if self.is_ending(ending) {
-            self.change(&ending.id, context, |it| {
-                (it.phase, it.partitions) = (
-                    Phase::Ended { commits: ending.commits, bumps: ending.bumps },
+    pub fn handle_markers_written(&mut self, ending: &PendingMarkers, context: TransactionContext) {
+        if self.are_markers_pending(ending) {
+            self.change(&ending.transactional_id, context, |it| {
+                (it.state, it.partitions) = (
+                    TransactionState::Complete {
+                        is_commit: ending.is_commit,
+                        bumps_epoch: ending.bumps_epoch,
+                    },
                     BTreeSet::new(),
                 );
             });
         }
     }
 
-    pub fn get(&self, id: &str) -> Option<&Transaction> {
+    pub fn get(&self, id: &str) -> Option<&TransactionMetadata> {
         Some(&self.entries.get(id)?.transaction)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (&String, &Transaction)> {
+    pub fn all(&self) -> impl Iterator<Item = (&String, &TransactionMetadata)> {
         self.entries.iter().map(|(id, entry)| (id, &entry.transaction))
     }
 
-    fn insert(&mut self, id: &str, transaction: Transaction, reserved_partitions: usize) {
+    fn insert(&mut self, id: &str, transaction: TransactionMetadata, reserved_partitions: usize) {
         let needed = transaction.partitions.len().max(MIN_RESERVED_PARTITIONS);
         let entry = Entry {
             transaction,
@@ -256,22 +274,22 @@ impl Shard {
         new_id: impl FnOnce() -> Option<i64>,
     ) -> Result<i64, TransactionError> {
         let is_needed = self.get(id).is_none_or(|it| it.producer.epoch >= LAST_EPOCH);
-        if is_needed { new_id().ok_or(OutOfIds) } else { Ok(-1) }
+        if is_needed { new_id().ok_or(OutOfProducerIds) } else { Ok(-1) }
     }
 
     /// Stores whatever `change` changes. `None` if there is no such id.
     fn change<T>(
         &mut self,
         id: &str,
-        context: Context,
-        change: impl FnOnce(&mut Transaction) -> T,
+        context: TransactionContext,
+        change: impl FnOnce(&mut TransactionMetadata) -> T,
     ) -> Option<T> {
         let Entry { transaction, deadline, reserved_partitions, .. } = self.entries.get_mut(id)?;
         let before = transaction.clone();
         let outcome = change(transaction);
         if *transaction != before {
             transaction.updated = context.time.latest;
-            if transaction.phase != before.phase {
+            if transaction.state != before.state {
                 deadline.map(|at| self.deadlines.remove(&(at, id.to_owned())));
                 *deadline =
                     transaction.time_left(context.time.latest).map(|left| context.now + left);
@@ -281,7 +299,7 @@ impl Shard {
             *reserved_partitions += growth;
             self.size_bytes += growth * PARTITION_BYTES;
             self.effects.push_back(Effect::Store(id.to_owned(), Some(transaction.encode())));
-            self.effects.extend(ending(id, transaction).map(Effect::Mark));
+            self.effects.extend(ending(id, transaction).map(Effect::WriteMarkers));
         }
         Some(outcome)
     }
@@ -293,13 +311,20 @@ impl Entry {
     }
 }
 
-fn ending(id: &str, transaction: &Transaction) -> Option<Ending> {
-    let Phase::Ending { commits, marked, bumps } = transaction.phase else { return None };
-    Some(Ending {
-        id: id.to_owned(),
+fn ending(id: &str, transaction: &TransactionMetadata) -> Option<PendingMarkers> {
+    let TransactionState::Prepare {
+        is_commit: commits,
+        marker_producer: marked,
+        bumps_epoch: bumps,
+    } = transaction.state
+    else {
+        return None;
+    };
+    Some(PendingMarkers {
+        transactional_id: id.to_owned(),
         producer: marked,
-        commits,
-        bumps,
+        is_commit: commits,
+        bumps_epoch: bumps,
         partitions: transaction.partitions.clone(),
     })
 }

@@ -5,73 +5,75 @@ use std::time::Duration;
 
 use millrace_ids::{PartitionId, Timestamp};
 
-use crate::TransactionError::{self, Fenced, StillEnding, UnknownProducer, WrongPhase};
+use crate::TransactionError::{
+    self, ConcurrentTransactions, InvalidProducerIdMapping, InvalidState, ProducerFenced,
+};
 
 /// One more is kept for the marker that fences it.
 pub(crate) const LAST_EPOCH: i16 = i16::MAX - 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Producer {
+pub struct ProducerIdAndEpoch {
     pub id: i64,
     pub epoch: i16,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Transaction {
+pub struct TransactionMetadata {
     /// The one producer that may act.
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     /// The one that it was before, if it may not have heard of the change.
-    pub(crate) former: Option<Producer>,
-    pub phase: Phase,
+    pub(crate) former: Option<ProducerIdAndEpoch>,
+    pub state: TransactionState,
     pub timeout_ms: i32,
     /// Empty unless it is open or ending.
     pub partitions: BTreeSet<PartitionId>,
-    pub started: Option<Timestamp>,
+    pub start_timestamp: Option<Timestamp>,
     pub(crate) updated: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum TransactionState {
     Empty,
-    Open,
-    /// The outcome is decided, and markers are being written in the name of `marked`. With `bumps`,
+    Ongoing,
+    /// The outcome is decided, and markers are being written in the name of `marker_producer`. With `bumps_epoch`,
     /// its epoch is above that of every batch of the transaction.
-    Ending {
-        commits: bool,
-        marked: Producer,
-        bumps: bool,
+    Prepare {
+        is_commit: bool,
+        marker_producer: ProducerIdAndEpoch,
+        bumps_epoch: bool,
     },
-    /// With `bumps`, the transaction was the only one of the former producer's epoch to commit.
+    /// With `bumps_epoch`, the transaction was the only one of the former producer's epoch to commit.
     /// Release 0.1 stores it as false, and ignores it.
-    Ended {
-        commits: bool,
-        bumps: bool,
+    Complete {
+        is_commit: bool,
+        bumps_epoch: bool,
     },
 }
 
-impl Transaction {
-    pub(crate) fn new(id: i64, timeout_ms: i32, now: Timestamp) -> Transaction {
-        let (producer, partitions) = (Producer { id, epoch: 0 }, BTreeSet::new());
-        Transaction {
+impl TransactionMetadata {
+    pub(crate) fn new(id: i64, timeout_ms: i32, now: Timestamp) -> TransactionMetadata {
+        let (producer, partitions) = (ProducerIdAndEpoch { id, epoch: 0 }, BTreeSet::new());
+        TransactionMetadata {
             producer,
             former: None,
-            phase: Phase::Empty,
+            state: TransactionState::Empty,
             timeout_ms,
             partitions,
-            started: None,
+            start_timestamp: None,
             updated: now,
         }
     }
 
     /// As Kafka spells it.
-    pub fn state(&self) -> &'static str {
-        match self.phase {
-            Phase::Empty => "Empty",
-            Phase::Open => "Ongoing",
-            Phase::Ending { commits: true, .. } => "PrepareCommit",
-            Phase::Ending { commits: false, .. } => "PrepareAbort",
-            Phase::Ended { commits: true, .. } => "CompleteCommit",
-            Phase::Ended { commits: false, .. } => "CompleteAbort",
+    pub fn state_name(&self) -> &'static str {
+        match self.state {
+            TransactionState::Empty => "Empty",
+            TransactionState::Ongoing => "Ongoing",
+            TransactionState::Prepare { is_commit: true, .. } => "PrepareCommit",
+            TransactionState::Prepare { is_commit: false, .. } => "PrepareAbort",
+            TransactionState::Complete { is_commit: true, .. } => "CompleteCommit",
+            TransactionState::Complete { is_commit: false, .. } => "CompleteAbort",
         }
     }
 
@@ -79,103 +81,122 @@ impl Transaction {
     /// epoch (KIP-360).
     pub(crate) fn init(
         &mut self,
-        stated: Option<Producer>,
+        stated: Option<ProducerIdAndEpoch>,
         timeout_ms: i32,
         spare_id: i64,
-    ) -> Result<Producer, TransactionError> {
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
         let is_retry = stated.is_some() && stated == self.former;
         if stated.is_some_and(|it| it != self.producer) && !is_retry {
-            return Err(Fenced);
+            return Err(ProducerFenced);
         }
-        match self.phase {
-            Phase::Ending { .. } => return Err(StillEnding),
-            Phase::Open if is_retry => return Err(Fenced),
-            Phase::Open => {
+        match self.state {
+            TransactionState::Prepare { .. } => return Err(ConcurrentTransactions),
+            TransactionState::Ongoing if is_retry => return Err(ProducerFenced),
+            TransactionState::Ongoing => {
                 self.end_with_bump(false, spare_id);
                 self.former = stated;
-                return Err(StillEnding);
+                return Err(ConcurrentTransactions);
             }
             _ if is_retry => {}
             _ => (self.producer, self.former) = (self.successor(spare_id), stated),
         }
-        (self.phase, self.timeout_ms, self.started) = (Phase::Empty, timeout_ms, None);
+        (self.state, self.timeout_ms, self.start_timestamp) =
+            (TransactionState::Empty, timeout_ms, None);
         Ok(self.producer)
     }
 
     pub(crate) fn add(
         &mut self,
-        from: Producer,
+        from: ProducerIdAndEpoch,
         partitions: &[PartitionId],
         now: Timestamp,
     ) -> Result<(), TransactionError> {
         self.check_writer(from)?;
-        if self.phase != Phase::Open {
-            (self.phase, self.started) = (Phase::Open, Some(now));
+        if self.state != TransactionState::Ongoing {
+            (self.state, self.start_timestamp) = (TransactionState::Ongoing, Some(now));
         }
         self.partitions.extend(partitions);
         Ok(())
     }
 
-    pub(crate) fn check_writer(&self, from: Producer) -> Result<(), TransactionError> {
+    pub(crate) fn check_writer(&self, from: ProducerIdAndEpoch) -> Result<(), TransactionError> {
         if from != self.producer {
             return Err(self.stranger(from));
         }
-        if matches!(self.phase, Phase::Ending { .. }) { Err(StillEnding) } else { Ok(()) }
+        if matches!(self.state, TransactionState::Prepare { .. }) {
+            Err(ConcurrentTransactions)
+        } else {
+            Ok(())
+        }
     }
 
-    /// With `bumps`, every transaction has an epoch of its own, so that nothing late from this one
+    /// With `bumps_epoch`, every transaction has an epoch of its own, so that nothing late from this one
     /// can pass for part of the next (KIP-890).
     pub(crate) fn end(
         &mut self,
-        from: Producer,
+        from: ProducerIdAndEpoch,
         commits: bool,
         bumps: bool,
         spare_id: i64,
-    ) -> Result<Producer, TransactionError> {
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
         let is_current = from == self.producer;
         let is_repeat = if bumps { Some(from) == self.former } else { is_current };
-        match self.phase {
-            Phase::Ending { commits: same, .. } if is_repeat && same == commits => {
-                return Err(StillEnding);
+        match self.state {
+            TransactionState::Prepare { is_commit: same, .. } if is_repeat && same == commits => {
+                return Err(ConcurrentTransactions);
             }
-            Phase::Ended { commits: same, .. } if is_repeat && same == commits => {}
-            Phase::Ending { .. } | Phase::Ended { .. } if is_repeat => return Err(WrongPhase),
+            TransactionState::Complete { is_commit: same, .. } if is_repeat && same == commits => {}
+            TransactionState::Prepare { .. } | TransactionState::Complete { .. } if is_repeat => {
+                return Err(InvalidState);
+            }
             _ if !is_current => return Err(self.stranger(from)),
-            Phase::Ending { .. } => return Err(StillEnding),
-            Phase::Open if !bumps => self.phase = Phase::Ending { commits, marked: from, bumps },
-            Phase::Open => self.end_with_bump(commits, spare_id),
+            TransactionState::Prepare { .. } => return Err(ConcurrentTransactions),
+            TransactionState::Ongoing if !bumps => {
+                self.state = TransactionState::Prepare {
+                    is_commit: commits,
+                    marker_producer: from,
+                    bumps_epoch: bumps,
+                }
+            }
+            TransactionState::Ongoing => self.end_with_bump(commits, spare_id),
             // The producer cannot know whether one of its writes has opened a transaction.
             _ if bumps && !commits => self.end_with_bump(commits, spare_id),
-            _ => return Err(WrongPhase),
+            _ => return Err(InvalidState),
         }
         Ok(self.producer)
     }
 
     pub(crate) fn end_with_bump(&mut self, commits: bool, spare_id: i64) {
-        let marked = Producer { epoch: self.producer.epoch + 1, ..self.producer };
-        self.phase = Phase::Ending { commits, marked, bumps: true };
+        let marked = ProducerIdAndEpoch { epoch: self.producer.epoch + 1, ..self.producer };
+        self.state = TransactionState::Prepare {
+            is_commit: commits,
+            marker_producer: marked,
+            bumps_epoch: true,
+        };
         (self.former, self.producer) = (Some(self.producer), self.successor(spare_id));
     }
 
     /// How long an open transaction has left, if the time of day is at least `earliest`. That is
     /// never more than its timeout, however early the clock reads.
     pub(crate) fn time_left(&self, earliest: Timestamp) -> Option<Duration> {
-        let started = self.started.filter(|_| self.phase == Phase::Open)?;
+        let started = self.start_timestamp.filter(|_| self.state == TransactionState::Ongoing)?;
         let elapsed_ms = earliest.0.saturating_sub(started.0).max(0);
         let left_ms = i64::from(self.timeout_ms).saturating_sub(elapsed_ms).max(0);
         Some(Duration::from_millis(left_ms.unsigned_abs()))
     }
 
-    fn successor(&self, spare_id: i64) -> Producer {
+    fn successor(&self, spare_id: i64) -> ProducerIdAndEpoch {
         match self.producer {
-            Producer { id, epoch: epoch @ ..LAST_EPOCH } => Producer { id, epoch: epoch + 1 },
-            _ => Producer { id: spare_id, epoch: 0 },
+            ProducerIdAndEpoch { id, epoch: epoch @ ..LAST_EPOCH } => {
+                ProducerIdAndEpoch { id, epoch: epoch + 1 }
+            }
+            _ => ProducerIdAndEpoch { id: spare_id, epoch: 0 },
         }
     }
 
-    fn stranger(&self, from: Producer) -> TransactionError {
+    fn stranger(&self, from: ProducerIdAndEpoch) -> TransactionError {
         let was_ours =
             from.id == self.producer.id || self.former.is_some_and(|it| it.id == from.id);
-        if was_ours { Fenced } else { UnknownProducer }
+        if was_ours { ProducerFenced } else { InvalidProducerIdMapping }
     }
 }

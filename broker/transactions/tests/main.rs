@@ -10,14 +10,14 @@ use millrace_transactions::TransactionError::*;
 use millrace_transactions::*;
 
 const PARTITION: PartitionId = PartitionId { topic: TopicId(1), index: 2 };
-const START: Context = at(0);
+const START: TransactionContext = at(0);
 const WEEK: Duration = Duration::from_hours(7 * 24);
 const SPARE: i64 = 99;
 
 /// When both the monotonic clock and the time of day read `ms`.
-const fn at(ms: u64) -> Context {
+const fn at(ms: u64) -> TransactionContext {
     let time = ClusterTime::exactly(Timestamp(ms as i64));
-    Context {
+    TransactionContext {
         now: Moment(Duration::from_millis(ms)),
         time,
         admits_new: true,
@@ -26,9 +26,9 @@ const fn at(ms: u64) -> Context {
 }
 
 /// When the monotonic clock reads `ms`, and the time of day is between two days.
-fn skewed(ms: u64, earliest_day: i64, latest_day: i64) -> Context {
+fn skewed(ms: u64, earliest_day: i64, latest_day: i64) -> TransactionContext {
     let [earliest, latest] = [earliest_day, latest_day].map(|it| Timestamp(it * 86_400_000));
-    Context { time: ClusterTime { earliest, latest }, ..at(ms) }
+    TransactionContext { time: ClusterTime { earliest, latest }, ..at(ms) }
 }
 
 fn no_id() -> Option<i64> {
@@ -36,20 +36,23 @@ fn no_id() -> Option<i64> {
 }
 
 /// With a transaction open for the id `t`, whose timeout is a second.
-fn opened() -> (Shard, Producer) {
-    let mut shard = Shard::default();
-    let producer = shard.handle_init("t", None, 1000, || Some(7), START).unwrap();
-    shard.handle_add("t", producer, &[PARTITION], START).unwrap();
+fn opened() -> (TransactionCoordinator, ProducerIdAndEpoch) {
+    let mut shard = TransactionCoordinator::default();
+    let producer = shard.handle_init_producer_id("t", None, 1000, || Some(7), START).unwrap();
+    shard.handle_add_partitions("t", producer, &[PARTITION], START).unwrap();
     (shard, producer)
 }
 
 /// Another broker takes over from the last record, and says which markers it would write.
-fn fail_over(shard: &mut Shard) -> Option<Ending> {
+fn fail_over(shard: &mut TransactionCoordinator) -> Option<PendingMarkers> {
     fail_over_at(shard, START)
 }
 
-fn fail_over_at(shard: &mut Shard, context: Context) -> Option<Ending> {
-    let (before, mut next) = (shard.get("t").cloned(), Shard::default());
+fn fail_over_at(
+    shard: &mut TransactionCoordinator,
+    context: TransactionContext,
+) -> Option<PendingMarkers> {
+    let (before, mut next) = (shard.get("t").cloned(), TransactionCoordinator::default());
     while let Some(effect) = shard.poll_effect() {
         if let Effect::Store(id, value) = effect {
             next.replay(id.as_bytes(), value.as_deref()).unwrap();
@@ -58,40 +61,51 @@ fn fail_over_at(shard: &mut Shard, context: Context) -> Option<Ending> {
     next.handle_loaded(context);
     assert_eq!(next.get("t"), before.as_ref());
     *shard = next;
-    let Effect::Mark(ending) = shard.poll_effect()? else { panic!("loading stores nothing") };
+    let Effect::WriteMarkers(ending) = shard.poll_effect()? else {
+        panic!("loading stores nothing")
+    };
     Some(ending)
 }
 
 #[test]
 fn a_decided_transaction_is_finished_by_the_next_broker_before_another_begins() {
     let (mut shard, first) = opened();
-    let second = shard.handle_end("t", first, true, true, no_id, START).unwrap();
+    let second = shard.handle_end_transaction("t", first, true, true, no_id, START).unwrap();
     let ending = fail_over(&mut shard).unwrap();
-    assert_eq!((ending.commits, ending.producer, second.epoch), (true, second, 1));
-    assert_eq!(shard.handle_add("t", second, &[PARTITION], START), Err(StillEnding));
-    shard.handle_marked(&ending, START);
-    assert_eq!(shard.handle_end("t", first, true, true, no_id, START), Ok(second));
-
-    shard.handle_add("t", second, &[PARTITION], START).unwrap();
+    assert_eq!((ending.is_commit, ending.producer, second.epoch), (true, second, 1));
     assert_eq!(
-        shard.handle_end("t", first, true, true, no_id, START),
-        Err(Fenced),
+        shard.handle_add_partitions("t", second, &[PARTITION], START),
+        Err(ConcurrentTransactions)
+    );
+    shard.handle_markers_written(&ending, START);
+    assert_eq!(shard.handle_end_transaction("t", first, true, true, no_id, START), Ok(second));
+
+    shard.handle_add_partitions("t", second, &[PARTITION], START).unwrap();
+    assert_eq!(
+        shard.handle_end_transaction("t", first, true, true, no_id, START),
+        Err(ProducerFenced),
         "a late EndTxn"
     );
-    shard.handle_marked(&ending, START);
-    assert_eq!(shard.get("t").unwrap().state(), "Ongoing");
+    shard.handle_markers_written(&ending, START);
+    assert_eq!(shard.get("t").unwrap().state_name(), "Ongoing");
 }
 
 #[test]
 fn a_new_producer_is_admitted_only_once_the_last_ones_transaction_is_aborted() {
     let (mut shard, old) = opened();
-    assert_eq!(shard.handle_init("t", None, 1000, no_id, START), Err(StillEnding));
+    assert_eq!(
+        shard.handle_init_producer_id("t", None, 1000, no_id, START),
+        Err(ConcurrentTransactions)
+    );
     let ending = fail_over(&mut shard).unwrap();
-    assert_eq!((ending.commits, ending.producer.epoch), (false, 1));
-    shard.handle_marked(&ending, START);
-    assert_eq!(shard.handle_init("t", None, 1000, no_id, START).unwrap().epoch, 2);
-    assert_eq!(shard.handle_init("t", Some(old), 1000, no_id, START), Err(Fenced));
-    assert_eq!(shard.verify("t", old, &[PARTITION]), [Err(Fenced)]);
+    assert_eq!((ending.is_commit, ending.producer.epoch), (false, 1));
+    shard.handle_markers_written(&ending, START);
+    assert_eq!(shard.handle_init_producer_id("t", None, 1000, no_id, START).unwrap().epoch, 2);
+    assert_eq!(
+        shard.handle_init_producer_id("t", Some(old), 1000, no_id, START),
+        Err(ProducerFenced)
+    );
+    assert_eq!(shard.verify_partitions("t", old, &[PARTITION]), [Err(ProducerFenced)]);
 }
 
 #[test]
@@ -102,8 +116,11 @@ fn a_timeout_outlasts_a_change_of_broker_and_an_idle_id_expires() {
     assert_eq!(shard.next_timer(), at(1000).now);
     shard.handle_timer(at(1000), WEEK, no_id);
     let ending = fail_over(&mut shard).unwrap();
-    shard.handle_marked(&ending, at(1000));
-    assert_eq!(shard.handle_end("t", producer, true, true, no_id, START), Err(WrongPhase));
+    shard.handle_markers_written(&ending, at(1000));
+    assert_eq!(
+        shard.handle_end_transaction("t", producer, true, true, no_id, START),
+        Err(InvalidState)
+    );
 
     shard.handle_timer(at(1000 + WEEK.as_millis() as u64), WEEK, no_id);
     assert_eq!((fail_over(&mut shard), shard.get("t")), (None, None));
@@ -114,14 +131,18 @@ fn a_producer_whose_epochs_run_out_gets_a_new_id() {
     let (mut shard, mut producer) = opened();
     for _ in 0..i16::MAX {
         let last = producer;
-        shard.handle_add("t", last, &[PARTITION], START).unwrap();
-        producer = shard.handle_end("t", last, true, true, || Some(SPARE), START).unwrap();
+        shard.handle_add_partitions("t", last, &[PARTITION], START).unwrap();
+        producer =
+            shard.handle_end_transaction("t", last, true, true, || Some(SPARE), START).unwrap();
         let ending = fail_over(&mut shard).unwrap();
-        assert_eq!(ending.producer, Producer { epoch: last.epoch + 1, ..last });
-        shard.handle_marked(&ending, START);
-        assert_eq!(shard.handle_end("t", last, true, true, || Some(0), START), Ok(producer));
+        assert_eq!(ending.producer, ProducerIdAndEpoch { epoch: last.epoch + 1, ..last });
+        shard.handle_markers_written(&ending, START);
+        assert_eq!(
+            shard.handle_end_transaction("t", last, true, true, || Some(0), START),
+            Ok(producer)
+        );
     }
-    assert_eq!(producer, Producer { id: SPARE, epoch: 0 });
+    assert_eq!(producer, ProducerIdAndEpoch { id: SPARE, epoch: 0 });
 }
 
 /// Stored formats are promised for ever.
@@ -138,7 +159,7 @@ fn the_record_is_as_documented() {
     let found: String = value.iter().map(|byte| format!("{byte:02x}")).collect();
     assert_eq!(found, String::from_iter(expected.split_whitespace()));
     assert_eq!(shard.replay(b"t", Some(&value[..value.len() - 1])), Err(RecordError::Malformed));
-    for (place, error) in [(0, RecordError::UnknownVersion(9)), (1, RecordError::UnknownPhase(9))] {
+    for (place, error) in [(0, RecordError::UnknownVersion(9)), (1, RecordError::UnknownState(9))] {
         let mut newer = value.clone();
         newer[place] = 9;
         assert_eq!(shard.replay(b"t", Some(&newer)), Err(error));
@@ -146,21 +167,21 @@ fn the_record_is_as_documented() {
 }
 
 /// The transaction is open until the monotonic clock reads `ms`, whatever the time of day does.
-fn assert_times_out(shard: &mut Shard, ms: u64) {
+fn assert_times_out(shard: &mut TransactionCoordinator, ms: u64) {
     shard.handle_timer(skewed(ms - 1, 200, 200), WEEK, no_id);
-    assert_eq!(shard.get("t").unwrap().state(), "Ongoing");
+    assert_eq!(shard.get("t").unwrap().state_name(), "Ongoing");
     shard.handle_timer(skewed(ms, 0, 50), WEEK, no_id);
-    assert_eq!(shard.get("t").unwrap().state(), "PrepareAbort");
+    assert_eq!(shard.get("t").unwrap().state_name(), "PrepareAbort");
 }
 
 #[test]
 fn no_jump_of_the_time_of_day_moves_a_timeout() {
     let open = || {
-        let (mut shard, context) = (Shard::default(), skewed(0, 0, 100));
-        let producer = shard.handle_init("t", None, 1000, || Some(7), context).unwrap();
-        shard.handle_add("t", producer, &[PARTITION], context).unwrap();
+        let (mut shard, context) = (TransactionCoordinator::default(), skewed(0, 0, 100));
+        let producer = shard.handle_init_producer_id("t", None, 1000, || Some(7), context).unwrap();
+        shard.handle_add_partitions("t", producer, &[PARTITION], context).unwrap();
         let other = PartitionId { index: 3, ..PARTITION };
-        shard.handle_add("t", producer, &[other], skewed(500, 0, 150)).unwrap();
+        shard.handle_add_partitions("t", producer, &[other], skewed(500, 0, 150)).unwrap();
         shard
     };
     assert_times_out(&mut open(), 1000);
@@ -171,14 +192,14 @@ fn no_jump_of_the_time_of_day_moves_a_timeout() {
         assert_times_out(&mut shard, 6000);
     }
     let (mut shard, _) = opened();
-    fail_over_at(&mut shard, Context { now: at(5000).now, ..at(400) });
+    fail_over_at(&mut shard, TransactionContext { now: at(5000).now, ..at(400) });
     assert_times_out(&mut shard, 5600);
 }
 
 #[test]
 fn an_id_is_stamped_by_the_latest_time_and_expires_by_the_earliest() {
-    let mut shard = Shard::default();
-    shard.handle_init("t", None, 1000, || Some(7), skewed(0, 0, 100)).unwrap();
+    let mut shard = TransactionCoordinator::default();
+    shard.handle_init_producer_id("t", None, 1000, || Some(7), skewed(0, 0, 100)).unwrap();
     let days = [(0, 200), (100, 200), (50, 50), (106, 106), (107, 107)];
     for (hour, (earliest_day, latest_day)) in (1..).zip(days) {
         shard.handle_timer(skewed(hour * 3_600_000, earliest_day, latest_day), WEEK, no_id);
@@ -189,39 +210,39 @@ fn an_id_is_stamped_by_the_latest_time_and_expires_by_the_earliest() {
 
 #[test]
 fn at_the_bound_a_producer_goes_on_as_before_and_nothing_is_added() {
-    let used_up = Context { admits_new: false, free_bytes: 0, ..START };
+    let used_up = TransactionContext { admits_new: false, free_bytes: 0, ..START };
     let partitions = Vec::from_iter((0..101).map(|index| PartitionId { index, ..PARTITION }));
     let (mut shard, producer) = opened();
-    shard.handle_add("t", producer, &partitions[..100], START).unwrap();
-    shard.handle_end("t", producer, true, true, no_id, START).unwrap();
+    shard.handle_add_partitions("t", producer, &partitions[..100], START).unwrap();
+    shard.handle_end_transaction("t", producer, true, true, no_id, START).unwrap();
     let size_bytes = shard.size_bytes();
     let ending = fail_over_at(&mut shard, used_up).unwrap();
-    shard.handle_marked(&ending, used_up);
+    shard.handle_markers_written(&ending, used_up);
 
-    assert_eq!(shard.handle_init("new", None, 1000, no_id, used_up), Err(OverBudget));
-    let producer = shard.handle_init("t", None, 1000, no_id, used_up).unwrap();
-    assert_eq!(shard.handle_add("t", producer, &partitions[..100], used_up), Ok(()));
-    assert_eq!(shard.handle_add("t", producer, &partitions, used_up), Err(OverBudget));
-    assert!(shard.handle_end("t", producer, true, true, no_id, used_up).is_ok());
+    assert_eq!(shard.handle_init_producer_id("new", None, 1000, no_id, used_up), Err(OverBudget));
+    let producer = shard.handle_init_producer_id("t", None, 1000, no_id, used_up).unwrap();
+    assert_eq!(shard.handle_add_partitions("t", producer, &partitions[..100], used_up), Ok(()));
+    assert_eq!(shard.handle_add_partitions("t", producer, &partitions, used_up), Err(OverBudget));
+    assert!(shard.handle_end_transaction("t", producer, true, true, no_id, used_up).is_ok());
     assert_eq!(shard.size_bytes(), size_bytes);
 }
 
 #[test]
 fn a_partition_waits_for_a_marker_that_will_come_and_commits_only_on_proof() {
-    let resolve = |shard: &Shard, partition, producer| {
-        shard.resolve(&[OpenTransaction { partition, producer }])[0]
+    let resolve = |shard: &TransactionCoordinator, partition, producer| {
+        shard.resolve_hanging(&[OpenTransaction { partition, producer }])[0]
     };
     for (commits, bumps) in [(true, true), (true, false), (false, true), (false, false)] {
         let (mut shard, producer) = opened();
         let (unknown, unlisted) =
-            (Producer { id: 8, epoch: 0 }, PartitionId { index: 3, ..PARTITION });
+            (ProducerIdAndEpoch { id: 8, epoch: 0 }, PartitionId { index: 3, ..PARTITION });
         assert_eq!(resolve(&shard, PARTITION, producer), Resolution::Wait);
         assert_eq!(resolve(&shard, PARTITION, unknown), Resolution::Abort);
         assert_eq!(resolve(&shard, unlisted, producer), Resolution::Abort);
-        shard.handle_end("t", producer, commits, bumps, no_id, START).unwrap();
+        shard.handle_end_transaction("t", producer, commits, bumps, no_id, START).unwrap();
         let ending = fail_over(&mut shard).unwrap();
         assert_eq!(resolve(&shard, PARTITION, producer), Resolution::Wait);
-        shard.handle_marked(&ending, START);
+        shard.handle_markers_written(&ending, START);
         fail_over(&mut shard);
         let expected = if commits && bumps { Resolution::Commit } else { Resolution::Abort };
         assert_eq!(resolve(&shard, PARTITION, producer), expected);
@@ -231,16 +252,19 @@ fn a_partition_waits_for_a_marker_that_will_come_and_commits_only_on_proof() {
 #[test]
 fn a_commit_is_not_taken_for_that_of_the_epoch_before() {
     let (mut shard, first) = opened();
-    assert_eq!(shard.handle_init("t", Some(first), 1000, no_id, START), Err(StillEnding));
+    assert_eq!(
+        shard.handle_init_producer_id("t", Some(first), 1000, no_id, START),
+        Err(ConcurrentTransactions)
+    );
     let aborting = fail_over(&mut shard).unwrap();
-    shard.handle_marked(&aborting, START);
-    let second = shard.handle_init("t", Some(first), 1000, no_id, START).unwrap();
-    shard.handle_add("t", second, &[PARTITION], START).unwrap();
-    shard.handle_end("t", second, true, false, no_id, START).unwrap();
+    shard.handle_markers_written(&aborting, START);
+    let second = shard.handle_init_producer_id("t", Some(first), 1000, no_id, START).unwrap();
+    shard.handle_add_partitions("t", second, &[PARTITION], START).unwrap();
+    shard.handle_end_transaction("t", second, true, false, no_id, START).unwrap();
     let committing = fail_over(&mut shard).unwrap();
-    shard.handle_marked(&committing, START);
+    shard.handle_markers_written(&committing, START);
     let aborted = OpenTransaction { partition: PARTITION, producer: first };
-    assert_eq!(shard.resolve(&[aborted]), [Resolution::Abort]);
+    assert_eq!(shard.resolve_hanging(&[aborted]), [Resolution::Abort]);
 }
 
 #[test]
@@ -249,16 +273,26 @@ fn after_a_loss_a_new_producer_gets_a_new_id_unless_the_last_one_has_confirmed_i
         let (mut shard, old) = opened();
         shard.replay_truncation();
         if is_confirmed {
-            shard.handle_add("t", old, &[PARTITION], START).unwrap();
+            shard.handle_add_partitions("t", old, &[PARTITION], START).unwrap();
         }
-        assert_eq!(shard.handle_init("t", None, 1000, no_id, START), Err(StillEnding));
-        let Some(Effect::Mark(ending)) = std::iter::from_fn(|| shard.poll_effect()).last() else {
+        assert_eq!(
+            shard.handle_init_producer_id("t", None, 1000, no_id, START),
+            Err(ConcurrentTransactions)
+        );
+        let Some(Effect::WriteMarkers(ending)) = std::iter::from_fn(|| shard.poll_effect()).last()
+        else {
             panic!("the open transaction is aborted first")
         };
-        shard.handle_marked(&ending, START);
-        let new = shard.handle_init("t", None, 1000, || Some(SPARE), START).unwrap();
+        shard.handle_markers_written(&ending, START);
+        let new = shard.handle_init_producer_id("t", None, 1000, || Some(SPARE), START).unwrap();
         assert_eq!(new.id, if is_confirmed { old.id } else { SPARE });
-        assert_eq!(shard.handle_init("t", Some(old), 1000, no_id, START), Err(Fenced));
-        assert_eq!(shard.handle_init("t", None, 1000, no_id, START).unwrap().id, new.id);
+        assert_eq!(
+            shard.handle_init_producer_id("t", Some(old), 1000, no_id, START),
+            Err(ProducerFenced)
+        );
+        assert_eq!(
+            shard.handle_init_producer_id("t", None, 1000, no_id, START).unwrap().id,
+            new.id
+        );
     }
 }

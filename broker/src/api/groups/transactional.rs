@@ -9,7 +9,7 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use millrace_groups::{CommitKind, GroupError, MemberIdentity, NamedPartition, OffsetAndMetadata};
 use millrace_metadata::access::Operation;
-use millrace_transactions::Producer;
+use millrace_transactions::ProducerIdAndEpoch;
 
 use super::check_id;
 use super::offsets::Reach;
@@ -87,8 +87,10 @@ async fn store(
     request: &TxnOffsetCommitRequest,
     offsets: Vec<(NamedPartition, OffsetAndMetadata)>,
 ) -> Result<Vec<Result<(), GroupError>>, Failure> {
-    let (group, producer) =
-        (&*request.group_id, Producer { id: request.producer_id.0, epoch: request.producer_epoch });
+    let (group, producer) = (
+        &*request.group_id,
+        ProducerIdAndEpoch { id: request.producer_id.0, epoch: request.producer_epoch },
+    );
     check_id(group)?;
     let (seat, adds) = (seat_of::<Groups>(node, group)?, version >= FIRST_VERSION_THAT_ADDS);
     let pass = enlist(

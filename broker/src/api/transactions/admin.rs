@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 };
 use millrace_kafka_wire::request::MAX_ELEMENTS;
 use millrace_metadata::access::{Operation, ResourceKind};
-use millrace_transactions::Transaction;
+use millrace_transactions::TransactionMetadata;
 
 use super::ask;
 use crate::api::caller::Caller;
@@ -52,11 +52,11 @@ pub(in crate::api) async fn list(
     let producers: HashSet<i64> =
         request.producer_id_filters.iter().map(|id| id.0).take(MAX_ELEMENTS).collect();
     let now = node.clock.wall();
-    let is_wanted = |id: &str, it: &Transaction| {
-        (states.is_empty() || states.contains(it.state().as_bytes()))
+    let is_wanted = |id: &str, it: &TransactionMetadata| {
+        (states.is_empty() || states.contains(it.state_name().as_bytes()))
             && (producers.is_empty() || producers.contains(&it.producer.id))
             && (request.duration_filter < 0
-                || now.0 - it.started.map_or(-1, |at| at.0) > request.duration_filter)
+                || now.0 - it.start_timestamp.map_or(-1, |at| at.0) > request.duration_filter)
             && caller.may(Operation::Describe, ResourceKind::TransactionalId, id)
             && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
     };
@@ -69,7 +69,7 @@ pub(in crate::api) async fn list(
                 response.transaction_states.push(
                     listed
                         .with_producer_id(it.producer.id.into())
-                        .with_transaction_state(it.state().into()),
+                        .with_transaction_state(it.state_name().into()),
                 );
             }
         });
@@ -113,9 +113,9 @@ pub(in crate::api) async fn describe(
                         .with_partitions(indexes)
                 });
             entry = entry
-                .with_transaction_state(it.state().into())
+                .with_transaction_state(it.state_name().into())
                 .with_transaction_timeout_ms(it.timeout_ms)
-                .with_transaction_start_time_ms(it.started.map_or(-1, |at| at.0))
+                .with_transaction_start_time_ms(it.start_timestamp.map_or(-1, |at| at.0))
                 .with_producer_id(it.producer.id.into())
                 .with_producer_epoch(it.producer.epoch)
                 .with_topics(topics.collect());

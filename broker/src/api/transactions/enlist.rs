@@ -7,8 +7,8 @@ use millrace_ids::PartitionId;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 use millrace_replica::VerificationGuard;
 use millrace_rpc::proto::{AddPartitionsRequest, PartitionErrorCodes};
-use millrace_transactions::Producer;
-use millrace_transactions::TransactionError::StillEnding;
+use millrace_transactions::ProducerIdAndEpoch;
+use millrace_transactions::TransactionError::ConcurrentTransactions;
 use tonic::Status;
 
 use super::{admit_peer, ask};
@@ -27,7 +27,7 @@ type Passes = Vec<Result<Option<VerificationGuard>, Code>>;
 pub(in crate::api) async fn enlist(
     node: &Arc<Node>,
     id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     replicas: &[Arc<Hosted>],
     adds: bool,
 ) -> Passes {
@@ -56,7 +56,7 @@ pub(in crate::api) async fn enlist(
 async fn confirm(
     node: &Arc<Node>,
     id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     replicas: &[Arc<Hosted>],
     adds: bool,
     passes: &mut Passes,
@@ -83,7 +83,7 @@ async fn confirm(
 async fn ask_coordinator(
     node: &Arc<Node>,
     id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     partitions: &[PartitionId],
     adds: bool,
 ) -> Option<Codes> {
@@ -116,7 +116,7 @@ pub(crate) async fn serve_enlist(
     node: &Arc<Node>,
     request: AddPartitionsRequest,
 ) -> Result<PartitionErrorCodes, Status> {
-    let producer = Producer {
+    let producer = ProducerIdAndEpoch {
         id: request.producer_id,
         epoch: admit_peer(node, request.cluster_id, request.producer_epoch)?,
     };
@@ -129,17 +129,19 @@ pub(crate) async fn serve_enlist(
 async fn decide(
     node: &Arc<Node>,
     id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     partitions: &[PartitionId],
     adds: bool,
 ) -> Codes {
     let decided = ask(node, id, Access::Any, |shard, around| {
         if adds {
-            shard.handle_add(id, producer, partitions, context_of(around))?;
+            shard.handle_add_partitions(id, producer, partitions, context_of(around))?;
         }
         // Whatever is wrong with the producer is wrong for every partition.
-        match shard.verify(id, producer, partitions) {
-            each if each.first() == Some(&Err(StillEnding)) => Err(StillEnding),
+        match shard.verify_partitions(id, producer, partitions) {
+            each if each.first() == Some(&Err(ConcurrentTransactions)) => {
+                Err(ConcurrentTransactions)
+            }
             each => Ok(each),
         }
     });

@@ -23,7 +23,7 @@ use millrace_kafka_wire::request::MAX_ELEMENTS;
 use millrace_metadata::access::Operation;
 use millrace_metadata::proto;
 use millrace_metadata::settings::{ClusterSettings, OFFSETS_TOPIC, is_internal_topic};
-use millrace_transactions::{Producer, TransactionError};
+use millrace_transactions::{ProducerIdAndEpoch, TransactionError};
 use tonic::Status;
 
 use super::codes::{Failure, error_of};
@@ -52,7 +52,7 @@ async fn ask<T>(
     let mut pauses_ms = PAUSES_MS.into_iter();
     loop {
         let outcome = seat_of::<Transactions>(node, id)?.ask(node, id, access, &ask).await?;
-        let is_early = matches!(outcome, Err(TransactionError::StillEnding));
+        let is_early = matches!(outcome, Err(TransactionError::ConcurrentTransactions));
         let Some(ms) = pauses_ms.next().filter(|_| is_early) else { return Ok(outcome?) };
         tokio::time::sleep(Duration::from_millis(ms)).await;
     }
@@ -62,7 +62,7 @@ pub(super) async fn init(
     node: &Arc<Node>,
     id: &str,
     request: &InitProducerIdRequest,
-) -> Result<Producer, Failure> {
+) -> Result<ProducerIdAndEpoch, Failure> {
     let timeout_ms = request.transaction_timeout_ms;
     if !id.is_empty()
         && (timeout_ms <= 0
@@ -71,10 +71,17 @@ pub(super) async fn init(
     {
         return Err(Code::InvalidTransactionTimeout.into());
     }
-    let stated = Some(Producer { id: request.producer_id.0, epoch: request.producer_epoch })
-        .filter(|it| it.id != -1);
+    let stated =
+        Some(ProducerIdAndEpoch { id: request.producer_id.0, epoch: request.producer_epoch })
+            .filter(|it| it.id != -1);
     ask(node, id, Access::Write, |shard, around| {
-        shard.handle_init(id, stated, timeout_ms, || next_producer_id(node), context_of(around))
+        shard.handle_init_producer_id(
+            id,
+            stated,
+            timeout_ms,
+            || next_producer_id(node),
+            context_of(around),
+        )
     })
     .await
 }
@@ -87,7 +94,7 @@ pub(super) async fn add_partitions(
 ) -> AddPartitionsToTxnResponse {
     let (state, id, mut room) =
         (node.state(), &*request.v3_and_below_transactional_id, MAX_ELEMENTS);
-    let from = Producer {
+    let from = ProducerIdAndEpoch {
         id: request.v3_and_below_producer_id.0,
         epoch: request.v3_and_below_producer_epoch,
     };
@@ -117,7 +124,7 @@ pub(super) async fn add_partitions(
     let added = match all.filter(|_| admitted.is_ok()) {
         Some(all) => {
             ask(node, id, Access::Write, |shard, around| {
-                shard.handle_add(id, from, &all, context_of(around))
+                shard.handle_add_partitions(id, from, &all, context_of(around))
             })
             .await
         }
@@ -148,7 +155,7 @@ pub(super) async fn add_offsets(
 ) -> AddOffsetsToTxnResponse {
     let (id, from) = (
         &*request.transactional_id,
-        Producer { id: request.producer_id.0, epoch: request.producer_epoch },
+        ProducerIdAndEpoch { id: request.producer_id.0, epoch: request.producer_epoch },
     );
     let admitted = caller.on_transaction(Operation::Write, id);
     if let Err(code) = admitted.and_then(|()| caller.on_group(Operation::Read, &request.group_id)) {
@@ -158,7 +165,7 @@ pub(super) async fn add_offsets(
     let added = match partition_of(&node.state(), OFFSETS_TOPIC, &request.group_id) {
         Some(home) => {
             ask(node, id, Access::Write, |shard, around| {
-                shard.handle_add(id, from, &[home], context_of(around))
+                shard.handle_add_partitions(id, from, &[home], context_of(around))
             })
             .await
         }
@@ -177,14 +184,21 @@ pub(super) async fn end(
 ) -> EndTxnResponse {
     let (id, from) = (
         &*request.transactional_id,
-        Producer { id: request.producer_id.0, epoch: request.producer_epoch },
+        ProducerIdAndEpoch { id: request.producer_id.0, epoch: request.producer_epoch },
     );
     if let Err(code) = caller.on_transaction(Operation::Write, id) {
         return EndTxnResponse::default().with_error_code(code.code());
     }
     let (commits, bumps) = (request.committed, version >= FIRST_END_WITH_BUMP);
     let ended = ask(node, id, Access::Write, |shard, around| {
-        shard.handle_end(id, from, commits, bumps, || next_producer_id(node), context_of(around))
+        shard.handle_end_transaction(
+            id,
+            from,
+            commits,
+            bumps,
+            || next_producer_id(node),
+            context_of(around),
+        )
     })
     .await;
     let response = EndTxnResponse::default()

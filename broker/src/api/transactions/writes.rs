@@ -10,7 +10,7 @@ use millrace_kafka_wire::request::ProduceRequest;
 use millrace_metadata::access::{Operation, ResourceKind};
 use millrace_metadata::settings::is_internal_topic;
 use millrace_replica::VerificationGuard;
-use millrace_transactions::Producer;
+use millrace_transactions::ProducerIdAndEpoch;
 
 use super::enlist::enlist;
 use crate::api::caller::Caller;
@@ -21,8 +21,8 @@ use crate::node::Node;
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
 pub(in crate::api) const FIRST_VERSION_THAT_ADDS: i16 = 12;
 
-pub(in crate::api) fn producer_of(header: &BatchHeader) -> Producer {
-    Producer { id: header.producer_id, epoch: header.producer_epoch }
+pub(in crate::api) fn producer_of(header: &BatchHeader) -> ProducerIdAndEpoch {
+    ProducerIdAndEpoch { id: header.producer_id, epoch: header.producer_epoch }
 }
 
 /// Has an entry for each partition that the caller may write to, unless the request's batches are of

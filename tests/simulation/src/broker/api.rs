@@ -9,7 +9,7 @@ use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, TransactionMarker};
 use millrace_log::{AbortedTxn, AppendError};
 use millrace_replica::{Acks, Produce, ReplicaError, VerificationGuard};
-use millrace_transactions::{Producer, TransactionError};
+use millrace_transactions::{ProducerIdAndEpoch, TransactionError};
 
 use super::hosted::{Hosted, Waiter};
 use super::{Node, context_of};
@@ -51,7 +51,9 @@ impl From<ReplicaError> for Failure {
 impl From<TransactionError> for Failure {
     fn from(error: TransactionError) -> Failure {
         match error {
-            TransactionError::StillEnding | TransactionError::OutOfIds => Failure::Retry,
+            TransactionError::ConcurrentTransactions | TransactionError::OutOfProducerIds => {
+                Failure::Retry
+            }
             _ => Failure::Fenced,
         }
     }
@@ -66,8 +68,10 @@ impl Node {
         transaction: Option<(&'static str, bool)>,
     ) -> Result<Offset, Failure> {
         let (hosted, batch) = (self.hosted(id)?, CheckedBatch::from_builder(batch));
-        let producer =
-            Producer { id: batch.header().producer_id, epoch: batch.header().producer_epoch };
+        let producer = ProducerIdAndEpoch {
+            id: batch.header().producer_id,
+            epoch: batch.header().producer_epoch,
+        };
         if let Some((name, adds)) = transaction {
             let pass = self.enlist(&hosted, name, producer, adds).await?;
             hosted.with(self, |it| {
@@ -129,7 +133,7 @@ impl Node {
     pub(crate) async fn commit_in_transaction(
         self: &Rc<Self>,
         (name, adds): (&'static str, bool),
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         offset: (NamedPartition, OffsetAndMetadata),
     ) -> Result<(), Failure> {
         let hosted = self.hosted(OFFSETS)?;
@@ -190,7 +194,7 @@ impl Node {
         self: &Rc<Self>,
         hosted: &Rc<Hosted>,
         name: &'static str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         adds: bool,
     ) -> Result<Option<VerificationGuard>, Failure> {
         let (pass, ids) = (
@@ -202,9 +206,14 @@ impl Node {
         let decide = async move |node: Rc<Node>| {
             let decided = node.ask_shard(TRANSACTIONS, |it, around| {
                 if adds {
-                    it.transactions.handle_add(name, producer, &ids, context_of(around))?;
+                    it.transactions.handle_add_partitions(
+                        name,
+                        producer,
+                        &ids,
+                        context_of(around),
+                    )?;
                 }
-                it.transactions.verify(name, producer, &ids)[0]
+                it.transactions.verify_partitions(name, producer, &ids)[0]
             });
             Ok(decided.await??)
         };

@@ -10,7 +10,7 @@ use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Records, Transactio
 use millrace_metadata::settings::{ClusterSettings, GroupSettings};
 use millrace_metadata::{ClusterState, ClusterTime};
 use millrace_replica::{Acks, Produce, ReplicaError};
-use millrace_transactions::{Context, Effect, Ending};
+use millrace_transactions::{Effect, PendingMarkers, TransactionContext};
 
 use super::hosted::Hosted;
 use super::{Failure, Node};
@@ -30,11 +30,11 @@ pub(super) struct Seat {
 
 pub(crate) struct Machines {
     pub(crate) groups: millrace_groups::GroupCoordinator<()>,
-    pub(crate) transactions: millrace_transactions::Shard,
+    pub(crate) transactions: millrace_transactions::TransactionCoordinator,
 }
 
-pub(crate) fn context_of(around: GroupContext<'_>) -> Context {
-    Context::unlimited(around.now, ClusterTime::exactly(around.latest))
+pub(crate) fn context_of(around: GroupContext<'_>) -> TransactionContext {
+    TransactionContext::unlimited(around.now, ClusterTime::exactly(around.latest))
 }
 
 impl Node {
@@ -86,7 +86,9 @@ impl Node {
                 Effect::Store(id, value) => {
                     self.store(&seat, None, &[CoordinatorRecord { key: id.into_bytes(), value }])?
                 }
-                Effect::Mark(ending) => seat.tasks.spawn(self.clone().end(seat.epoch, ending)),
+                Effect::WriteMarkers(ending) => {
+                    seat.tasks.spawn(self.clone().end(seat.epoch, ending))
+                }
             }
         }
         let end = seat
@@ -99,7 +101,7 @@ impl Node {
     fn load(self: &Rc<Self>, id: PartitionId) -> Option<Rc<Seat>> {
         let (hosted, state) = (self.replica(id)?, self.state());
         let (mut loader, mut transactions) =
-            (GroupLoader::default(), millrace_transactions::Shard::default());
+            (GroupLoader::default(), millrace_transactions::TransactionCoordinator::default());
         let (epoch, mut next, end) = hosted.with(self, |replica| {
             replica
                 .serving(None)
@@ -172,25 +174,25 @@ impl Node {
             .with(self, |replica| replica.handle_produce(produce, now(), self.wall()).map(drop))
     }
 
-    async fn end(self: Rc<Self>, epoch: LeaderEpoch, ending: Ending) {
+    async fn end(self: Rc<Self>, epoch: LeaderEpoch, ending: PendingMarkers) {
         let marker = TransactionMarker {
             producer_id: ending.producer.id,
             producer_epoch: ending.producer.epoch,
-            is_commit: ending.commits,
+            is_commit: ending.is_commit,
             coordinator_epoch: epoch.0,
         };
         while self.ask_shard(TRANSACTIONS, |_, _| ()).await.is_err() {
             sleep(ms(100)).await;
         }
         for &id in &ending.partitions {
-            let bumps = ending.bumps;
+            let bumps = ending.bumps_epoch;
             let write = async move |node: Rc<Node>| node.write_marker(id, marker, bumps).await;
             while let Err(Failure::Retry) = self.call_leader(id, write).await {
                 sleep(ms(100)).await;
             }
         }
         _ = self.with_shard(TRANSACTIONS, |it, around| {
-            it.transactions.handle_marked(&ending, context_of(around))
+            it.transactions.handle_markers_written(&ending, context_of(around))
         });
     }
 }

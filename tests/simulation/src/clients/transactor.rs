@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use millrace_ids::PartitionId;
 use millrace_kafka_wire::batch::BatchBuilder;
-use millrace_transactions::Producer;
+use millrace_transactions::ProducerIdAndEpoch;
 
 use super::{Client, TRANSACTORS};
 use crate::broker::{Failure, Node, context_of};
@@ -28,7 +28,7 @@ impl Client {
             while self.goes_on().await {
                 let init = async move |node: Rc<Node>| {
                     let init = node.ask_shard(TRANSACTIONS, |it, around| {
-                        it.transactions.handle_init(
+                        it.transactions.handle_init_producer_id(
                             name,
                             stated,
                             TIMEOUT_MS,
@@ -55,10 +55,10 @@ impl Client {
     /// Returns who the producer is afterwards.
     async fn run_one(
         &self,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         bumps: bool,
         number: u16,
-    ) -> Result<Producer, Failure> {
+    ) -> Result<ProducerIdAndEpoch, Failure> {
         let (client, name) = (self.number, name_of(self.number));
         let mut transaction =
             Transaction { has_offset: dice::percent(50), ..Transaction::default() };
@@ -94,7 +94,7 @@ impl Client {
             .extend(commits.then_some(((client, number), transaction)));
         let end = async move |node: Rc<Node>| {
             let end = node.ask_shard(TRANSACTIONS, |it, around| {
-                it.transactions.handle_end(
+                it.transactions.handle_end_transaction(
                     name,
                     producer,
                     commits,
@@ -116,11 +116,16 @@ impl Client {
     }
 
     /// A newer client leaves this to the partition's leader.
-    async fn add(&self, producer: Producer, bumps: bool, id: PartitionId) -> Result<(), Failure> {
+    async fn add(
+        &self,
+        producer: ProducerIdAndEpoch,
+        bumps: bool,
+        id: PartitionId,
+    ) -> Result<(), Failure> {
         let name = name_of(self.number);
         let add = async move |node: Rc<Node>| {
             let add = node.ask_shard(TRANSACTIONS, |it, around| {
-                it.transactions.handle_add(name, producer, &[id], context_of(around))
+                it.transactions.handle_add_partitions(name, producer, &[id], context_of(around))
             });
             Ok(add.await??)
         };
@@ -130,7 +135,7 @@ impl Client {
     async fn send(
         &self,
         id: PartitionId,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         bumps: bool,
         sequence: i32,
         stamp: Stamp,
