@@ -22,7 +22,7 @@ pub(crate) enum Failure {
     #[error("--tls-dir: tls.crt is for another role: it lacks the DNS name {}", .0.dns_name())]
     WrongRole(PeerRole),
     #[error(transparent)]
-    Manifest(#[from] millrace_crds::manifest::Finding),
+    Manifest(#[from] millrace_crds::manifest::Diagnostic),
     #[error(
         "the data in {path:?} is of {had} brokers, not {asked}: \
          pass --brokers {had}, or another --data-dir"

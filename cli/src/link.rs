@@ -104,7 +104,7 @@ fn accepted(result: AdminResult) -> Result<(), Failure> {
 
 fn applied(result: AdminResult, origin: &Origin) -> Result<(), Failure> {
     for omission in result.omitted_settings {
-        tracing::warn!("{}", origin.finding(omission));
+        tracing::warn!("{}", origin.diagnostic(omission));
     }
-    result.rejection.map_or(Ok(()), |it| Err(origin.finding(it.message).into()))
+    result.rejection.map_or(Ok(()), |it| Err(origin.diagnostic(it.message).into()))
 }

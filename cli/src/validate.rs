@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use millrace_crds::manifest::{self, Finding};
+use millrace_crds::manifest::{self, Diagnostic};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
@@ -23,7 +23,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(Arguments { file, output }: Arguments) -> Result<(), Failure> {
-    let (found, mut faults) = manifest::survey(&file);
+    let (found, mut faults) = manifest::load_with_diagnostics(&file);
     faults.extend(found.oversized_topics());
     faults.extend(found.unlisted_secrets());
     faults
@@ -48,7 +48,7 @@ pub(crate) fn run(Arguments { file, output }: Arguments) -> Result<(), Failure> 
     }
 }
 
-fn described(findings: &[Finding]) -> Value {
-    let describe = |Finding { file, line, resource, cause }: &Finding| json!({ "file": file.to_string_lossy(), "line": line, "resource": resource, "cause": cause });
+fn described(findings: &[Diagnostic]) -> Value {
+    let describe = |Diagnostic { file, line, resource, cause }: &Diagnostic| json!({ "file": file.to_string_lossy(), "line": line, "resource": resource, "cause": cause });
     findings.iter().map(describe).collect()
 }

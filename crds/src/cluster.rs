@@ -8,7 +8,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::status::Progress;
+use crate::status::CommonStatus;
 use crate::{
     AllowedNamespace, Balancing, Certificates, CertificatesStatus, ClientQuota, DeletionPolicy,
     Embedded, Listener, ListenerStatus, LossStatus, MovesStatus, NetworkPolicySpec, RawConfig,
@@ -267,7 +267,7 @@ impl Default for CoordinatorSpec {
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamClusterStatus {
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: CommonStatus,
     /// The id that clients see and that the volumes are bound to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,

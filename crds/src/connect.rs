@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::listener::OBJECT_NAME;
-use crate::status::Progress;
+use crate::status::CommonStatus;
 use crate::{ClusterRef, Embedded, RawConfig, SecretRef, StreamCluster};
 
 /// The starts of the settings that follow from `clusterRef` and `userRef`, under any client's prefix.
@@ -164,7 +164,7 @@ impl StreamConnect {
     pub const CLIENT_PREFIXES: [&str; 4] = ["", "producer.", "consumer.", "admin."];
 
     /// Of the Secret that holds all that its workers read.
-    pub fn files_name(&self) -> String {
+    pub fn files_secret_name(&self) -> String {
         format!("{}-connect-files", self.name_any())
     }
 
@@ -175,7 +175,7 @@ impl StreamConnect {
             let cause = "a StreamConnect must be in its cluster's namespace";
             return Err(format!("spec.clusterRef.namespace: {cause}"));
         }
-        if spec.secrets.iter().any(|it| it.name == self.files_name()) {
+        if spec.secrets.iter().any(|it| it.name == self.files_secret_name()) {
             return Err("spec.secrets names the Secret that the operator makes from them".into());
         }
         let config = spec.config.to_config().map_err(|cause| format!("spec.config: {cause}"))?;
@@ -213,7 +213,7 @@ fn check_setting(key: &str) -> Result<(), &'static str> {
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamConnectStatus {
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: CommonStatus,
     /// The address of Connect's REST API. A NetworkPolicy admits only the workers and the operator.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::listener::OBJECT_NAME;
-use crate::status::Progress;
+use crate::status::CommonStatus;
 use crate::{RawConfig, StreamConnect};
 
 /// The connector that the owner wants.
@@ -103,10 +103,10 @@ pub enum ConnectorState {
 
 impl StreamConnector {
     /// The setting that marks a connector as a resource's, to be deleted when that is gone.
-    pub const MARK: &str = "millrace.resource";
+    pub const OWNER_SETTING: &str = "millrace.resource";
 
     /// Its value. It names the StreamConnect, since two may share one group and its connectors.
-    pub fn mark(connect: &str, connector: &str) -> String {
+    pub fn owner_value(connect: &str, connector: &str) -> String {
         format!("{connect}/{connector}")
     }
 
@@ -121,9 +121,9 @@ impl StreamConnector {
         for (key, source, value) in [
             ("name", "metadata.name", self.name_any()),
             (
-                Self::MARK,
+                Self::OWNER_SETTING,
                 "metadata.name",
-                Self::mark(&self.spec.connect_ref.name, &self.name_any()),
+                Self::owner_value(&self.spec.connect_ref.name, &self.name_any()),
             ),
             ("connector.class", "spec.class", spec.class.clone()),
             ("tasks.max", "spec.tasksMax", spec.tasks_max.to_string()),
@@ -157,7 +157,7 @@ impl StreamConnector {
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamConnectorStatus {
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: CommonStatus,
     /// The connector itself, which divides the work among its tasks. Absent while no worker answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connector: Option<WorkStatus>,

@@ -49,7 +49,7 @@ pub use connector::{
 pub use embedded::{Embedded, EmbeddedError};
 pub use listener::{
     Authentication, Listener, ListenerAuthentication, ListenerStatus, ListenerTls, ListenerType,
-    METRICS_PORT, PEER_PORT, PortTemplate, SecretRef, TrafficPolicy, fill,
+    METRICS_PORT, PEER_PORT, PortTemplate, SecretRef, TrafficPolicy, expand_template,
 };
 pub use mirror::{
     MirrorSource, MirrorState, Selection, StreamMirror, StreamMirrorSpec, StreamMirrorStatus,
@@ -64,8 +64,8 @@ pub use topic::{
 };
 pub use upgrade::{Upgrade, VersionsStatus};
 pub use user::{
-    AclResource, DeclaredUser, PasswordRef, Proof, StreamUser, StreamUserSpec, StreamUserStatus,
-    UserAcl, UserAuthentication,
+    AclResource, DeclaredUser, PasswordRef, StreamUser, StreamUserSpec, StreamUserStatus, UserAcl,
+    UserAuthentication, UserAuthenticationType,
 };
 
 /// The label that names the StreamCluster which an object belongs to.

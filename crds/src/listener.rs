@@ -116,8 +116,8 @@ pub struct PortTemplate(Value);
 
 impl PortTemplate {
     /// `None` unless it comes to a port.
-    pub fn of(&self, id: i32) -> Option<u16> {
-        let text = self.0.as_str().map_or_else(|| self.0.to_string(), |it| fill(it, id));
+    pub fn for_broker(&self, id: i32) -> Option<u16> {
+        let text = self.0.as_str().map_or_else(|| self.0.to_string(), |it| expand_template(it, id));
         let add = |sum: u16, term: &str| sum.checked_add(term.parse().ok()?);
         text.split('+').try_fold(0, add).filter(|&port| port > 0)
     }
@@ -137,7 +137,7 @@ impl JsonSchema for PortTemplate {
 }
 
 /// A template, for one broker or Service.
-pub fn fill(template: &str, id: impl ToString) -> String {
+pub fn expand_template(template: &str, id: impl ToString) -> String {
     template.replace("{id}", &id.to_string())
 }
 
@@ -201,12 +201,13 @@ impl Listener {
         }
         let mut seen = BTreeSet::new();
         for id in 0..brokers {
-            let host = self.advertised_host.as_ref().map(|it| fill(it, id));
+            let host = self.advertised_host.as_ref().map(|it| expand_template(it, id));
             if let Some(host) = host.as_ref().filter(|it| !is_host(it)) {
                 return Err(format!("advertisedHost gives {host:?}, which is no name or address"));
             }
             let bad_port = || format!("advertisedPort gives broker {id} no port from 1 to 65535");
-            let port = self.advertised_port.as_ref().map(|it| it.of(id).ok_or_else(bad_port));
+            let port =
+                self.advertised_port.as_ref().map(|it| it.for_broker(id).ok_or_else(bad_port));
             let port = port.transpose()?;
             // What Kubernetes assigns differs by itself.
             let is_assigned =

@@ -13,7 +13,7 @@ pub const STALLED: &str = "Stalled";
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Progress {
+pub struct CommonStatus {
     /// The `metadata.generation` that this status describes; -1 until the operator has seen any.
     pub observed_generation: i64,
     /// `Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.
@@ -25,13 +25,13 @@ pub struct Progress {
     pub warnings: Vec<String>,
 }
 
-impl Default for Progress {
+impl Default for CommonStatus {
     fn default() -> Self {
         Self { observed_generation: -1, conditions: Vec::new(), warnings: Vec::new() }
     }
 }
 
-impl Progress {
+impl CommonStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }

@@ -5,7 +5,7 @@ use millrace_metadata::Config;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::status::Progress;
+use crate::status::CommonStatus;
 use crate::{NotAScalar, RawConfig};
 
 /// The topic that the owner wants.
@@ -147,7 +147,7 @@ pub enum DeletionPolicy {
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamTopicStatus {
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: CommonStatus,
     /// The topic's id, as Kafka's tools print it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_id: Option<String>,

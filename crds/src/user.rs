@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::listener::{LISTENER_NAME, OBJECT_NAME};
-use crate::status::Progress;
+use crate::status::CommonStatus;
 use crate::{Authentication, ClusterRef, Rates};
 
 /// The user that the owner wants.
@@ -93,7 +93,7 @@ pub struct StreamUserSpec {
 pub struct UserAuthentication {
     /// `Scram` is a password, and `MutualTls` a certificate that the operator issues and renews.
     #[serde(rename = "type")]
-    pub type_: Proof,
+    pub type_: UserAuthenticationType,
     /// Where the password is. By default the operator makes one up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_secret_ref: Option<PasswordRef>,
@@ -103,17 +103,17 @@ const PASSWORD_RULE: &str = "passwordSecretRef goes only with the type Scram";
 const NAMED_RULE: &str = "a resource needs a name, unless its type is Cluster";
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Proof {
+pub enum UserAuthenticationType {
     #[default]
     Scram,
     MutualTls,
 }
 
-impl From<Proof> for Authentication {
-    fn from(proof: Proof) -> Self {
+impl From<UserAuthenticationType> for Authentication {
+    fn from(proof: UserAuthenticationType) -> Self {
         match proof {
-            Proof::Scram => Self::Scram,
-            Proof::MutualTls => Self::MutualTls,
+            UserAuthenticationType::Scram => Self::Scram,
+            UserAuthenticationType::MutualTls => Self::MutualTls,
         }
     }
 }
@@ -216,7 +216,7 @@ impl StreamUser {
         let (name, spec) = (self.user_name(), &self.spec);
         check_user_name(&name).map_err(|cause| format!("spec.userName: {cause}"))?;
         let UserAuthentication { type_, password_secret_ref } = &spec.authentication;
-        if *type_ != Proof::Scram && password_secret_ref.is_some() {
+        if *type_ != UserAuthenticationType::Scram && password_secret_ref.is_some() {
             return Err(format!("spec.authentication: {PASSWORD_RULE}"));
         }
         if password_secret_ref.as_ref().is_some_and(|it| it.name == self.name_any()) {
@@ -272,7 +272,7 @@ impl UserAcl {
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamUserStatus {
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: CommonStatus,
     /// How ACLs and the brokers' logs name the user. Absent until the cluster has known it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub principal: Option<String>,

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use millrace_crds::manifest::{Finding, Manifests, load};
+use millrace_crds::manifest::{Diagnostic, Manifests, load};
 
-fn load_specs(home: &str, connect: &str, connector: &str) -> Result<Manifests, Finding> {
+fn load_specs(home: &str, connect: &str, connector: &str) -> Result<Manifests, Diagnostic> {
     let connect = format!("clusterRef: {{name: events, namespace: {home}}}, {connect}");
     let text = format!(
         "{{apiVersion: millrace.dev/v1, kind: StreamConnector, metadata: {{name: tap, namespace: a}}, \

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use millrace_crds::manifest::{Finding, Loaded, Manifests, load};
+use millrace_crds::manifest::{Diagnostic, Loaded, Manifests, load};
 use millrace_crds::{DeclaredTopic, StreamUser};
 
-fn load_files(files: &[(&str, &[u8])]) -> Result<Manifests, Finding> {
+fn load_files(files: &[(&str, &[u8])]) -> Result<Manifests, Diagnostic> {
     let folder = tempfile::tempdir().unwrap();
     for (name, bytes) in files {
         fs::write(folder.path().join(name), bytes).unwrap();
@@ -180,7 +180,7 @@ fn bad_input_is_refused_with_its_file_and_cause() {
 
 #[test]
 fn what_cannot_be_read_is_named() {
-    let message = |result: Result<Manifests, Finding>| result.unwrap_err().to_string();
+    let message = |result: Result<Manifests, Diagnostic>| result.unwrap_err().to_string();
     assert!(message(load(&["no-such.yaml"])).starts_with(r#""no-such.yaml": cannot read it"#));
     assert!(message(load_files(&[])).contains("holds no .yaml"));
     assert!(message(load_files(&[("a.yaml", b"\n\xe9t")])).ends_with("2: save it as UTF-8"));

@@ -7,7 +7,7 @@ use kube::api::{Patch, PatchParams};
 use kube::core::object::HasStatus;
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Resource, ResourceExt};
-use millrace_crds::status::Progress;
+use millrace_crds::status::CommonStatus;
 use millrace_crds::{
     StreamCluster, StreamConnect, StreamConnector, StreamMirror, StreamTopic, StreamUser,
 };
@@ -24,18 +24,18 @@ const MAX_WARNING_EVENTS: usize = 48;
 
 /// A kind whose status has the conditions and warnings that all share.
 pub(crate) trait HasProgress: HasStatus {
-    fn progress(&self) -> Option<&Progress>;
-    fn progress_in(status: &mut Self::Status) -> &mut Progress;
+    fn progress(&self) -> Option<&CommonStatus>;
+    fn progress_in(status: &mut Self::Status) -> &mut CommonStatus;
 }
 
 macro_rules! has_progress {
     ($($kind:ty),*) => {
         $(impl HasProgress for $kind {
-            fn progress(&self) -> Option<&Progress> {
+            fn progress(&self) -> Option<&CommonStatus> {
                 self.status.as_ref().map(|it| &it.progress)
             }
 
-            fn progress_in(status: &mut Self::Status) -> &mut Progress {
+            fn progress_in(status: &mut Self::Status) -> &mut CommonStatus {
                 &mut status.progress
             }
         })*

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 use kube::{Resource, ResourceExt};
 use millrace_crds::PAUSED_ANNOTATION;
-use millrace_crds::status::{Progress, READY, RECONCILING, STALLED};
+use millrace_crds::status::{CommonStatus, READY, RECONCILING, STALLED};
 
 /// An Event's note may be no longer.
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -94,7 +94,7 @@ impl Verdict {
     }
 
     /// Writes the three conditions. One whose status stays keeps its transition time.
-    pub(crate) fn record(&self, progress: &mut Progress, generation: i64, now: Timestamp) {
+    pub(crate) fn record(&self, progress: &mut CommonStatus, generation: i64, now: Timestamp) {
         let kinds =
             [(READY, State::Ready), (RECONCILING, State::Reconciling), (STALLED, State::Stalled)];
         let conditions = kinds.map(|(kind, state)| {
@@ -116,7 +116,7 @@ impl Verdict {
     }
 
     /// Whether this deserves an Event. The steps within one wait do not.
-    pub(crate) fn is_news(&self, before: &Progress) -> bool {
+    pub(crate) fn is_news(&self, before: &CommonStatus) -> bool {
         before.condition(READY).is_none_or(|old| {
             old.reason != self.reason
                 || (self.state == State::Stalled && old.message != self.message)
@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn only_a_condition_that_flips_gets_a_new_time() {
-        let mut progress = Progress::default();
+        let mut progress = CommonStatus::default();
         Verdict::waiting("A", "a").record(&mut progress, 1, at(1));
         let first = progress.clone();
         Verdict::waiting("A", "a").record(&mut progress, 1, at(2));
@@ -189,7 +189,7 @@ mod tests {
             (Verdict::stalled("B", "one key"), Verdict::stalled("B", "one key"), false),
             (Verdict::stalled("B", "one key"), Verdict::stalled("B", "another"), true),
         ] {
-            let mut progress = Progress::default();
+            let mut progress = CommonStatus::default();
             before.record(&mut progress, 1, at(1));
             assert_eq!(after.is_news(&progress), is_news, "{before:?} then {after:?}");
         }

@@ -29,20 +29,19 @@ impl std::fmt::Debug for PlannedMirror {
 
 pub(super) fn plan(manifests: &Manifests) -> Result<Vec<PlannedMirror>, Failure> {
     let ours = manifests.clusters.first().and_then(|it| it.resource.metadata.name.as_ref());
-    let planned =
-        manifests.mirrors.iter().map(|Loaded { origin, resource }| {
-            let declared = resource.declared().expect("loading has checked it");
-            let credentials = manifests.source_properties(resource).transpose()?;
-            let named = &resource.spec.cluster_ref.name;
-            if let Some(ours) = ours.filter(|ours| *ours != named) {
-                return Err(origin
-                    .finding(format!("spec.clusterRef names {named:?}, and dev runs {ours:?}")));
-            } else if declared.has_credentials && credentials.is_none() {
-                return Err(origin
-                    .finding("spec.source.secretRef names a Secret that is in none of the files"));
-            }
-            Ok(PlannedMirror { declared, credentials, origin: origin.clone() })
-        });
+    let planned = manifests.mirrors.iter().map(|Loaded { origin, resource }| {
+        let declared = resource.declared().expect("loading has checked it");
+        let credentials = manifests.source_properties(resource).transpose()?;
+        let named = &resource.spec.cluster_ref.name;
+        if let Some(ours) = ours.filter(|ours| *ours != named) {
+            return Err(origin
+                .diagnostic(format!("spec.clusterRef names {named:?}, and dev runs {ours:?}")));
+        } else if declared.has_credentials && credentials.is_none() {
+            return Err(origin
+                .diagnostic("spec.source.secretRef names a Secret that is in none of the files"));
+        }
+        Ok(PlannedMirror { declared, credentials, origin: origin.clone() })
+    });
     Ok(planned.collect::<Result<_, _>>()?)
 }
 
@@ -53,7 +52,7 @@ impl PlannedMirror {
         {
             return Err(self
                 .origin
-                .finding("spec.state must stay Promoted: a promotion cannot be undone")
+                .diagnostic("spec.state must stay Promoted: a promotion cannot be undone")
                 .into());
         }
         Ok(())

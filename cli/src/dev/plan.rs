@@ -41,7 +41,7 @@ impl Plan {
             [cluster] => declared_spec(&cluster.resource),
             [first, second, ..] => {
                 let cause = format!("dev runs one cluster, and {:?} has one", first.origin.file());
-                return Err(second.origin.finding(cause).into());
+                return Err(second.origin.diagnostic(cause).into());
             }
         };
         spec.broker_count = brokers.unwrap_or(spec.broker_count);
@@ -78,7 +78,7 @@ impl Plan {
 
 impl PlannedTopic {
     fn fault(&self, cause: impl Display) -> Failure {
-        self.origin.finding(cause).into()
+        self.origin.diagnostic(cause).into()
     }
 }
 
@@ -117,8 +117,9 @@ fn unsecured(manifests: &Manifests) -> Vec<String> {
 fn without_connect(manifests: &Manifests) -> impl Iterator<Item = String> {
     let connects = manifests.connects.iter().map(|it| &it.origin);
     let origins = connects.chain(manifests.connectors.iter().map(|it| &it.origin));
-    origins
-        .map(|it| it.finding("dev ignores it: Kafka Connect runs only on Kubernetes").to_string())
+    origins.map(|it| {
+        it.diagnostic("dev ignores it: Kafka Connect runs only on Kubernetes").to_string()
+    })
 }
 
 fn plan_topics(manifests: &Manifests, spec: &ClusterSpec) -> Result<Vec<PlannedTopic>, Failure> {

@@ -10,7 +10,7 @@ use super::text::Source;
 
 /// It prints as one whole line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct Finding {
+pub struct Diagnostic {
     pub file: PathBuf,
     pub line: Option<usize>,
     /// Its kind and name, or else its number.
@@ -18,13 +18,13 @@ pub struct Finding {
     pub cause: String,
 }
 
-impl Finding {
-    pub(super) fn of_file(file: &Path, cause: impl Display) -> Finding {
-        Finding { file: file.to_owned(), line: None, resource: None, cause: cause.to_string() }
+impl Diagnostic {
+    pub(super) fn of_file(file: &Path, cause: impl Display) -> Diagnostic {
+        Diagnostic { file: file.to_owned(), line: None, resource: None, cause: cause.to_string() }
     }
 }
 
-impl Display for Finding {
+impl Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", self.file)?;
         self.line.iter().try_for_each(|line| write!(f, ", line {line}"))?;
@@ -66,15 +66,15 @@ impl Origin {
     }
 
     /// Its line is that of the field with which the cause starts, or else the resource's own.
-    pub fn finding(&self, cause: impl Display) -> Finding {
+    pub fn diagnostic(&self, cause: impl Display) -> Diagnostic {
         self.finding_at(&cause.to_string(), cause)
     }
 
-    pub(super) fn finding_at(&self, field: &str, cause: impl Display) -> Finding {
-        Finding {
+    pub(super) fn finding_at(&self, field: &str, cause: impl Display) -> Diagnostic {
+        Diagnostic {
             line: self.source.line(self.document, &format!("{}{field}", self.prefix)),
             resource: Some(self.resource.clone()),
-            ..Finding::of_file(self.file(), cause)
+            ..Diagnostic::of_file(self.file(), cause)
         }
     }
 }

@@ -19,7 +19,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use crate::{StreamCluster, StreamConnect, StreamConnector, StreamMirror, StreamTopic, StreamUser};
-pub use finding::{Finding, Origin};
+pub use finding::{Diagnostic, Origin};
 use rules::Kind;
 pub use text::to_yaml;
 
@@ -45,7 +45,7 @@ pub struct Manifests {
     secrets: Vec<Loaded<secrets::Unread>>,
     /// The kind of each document that is another project's.
     pub skipped: Vec<Loaded<String>>,
-    pub warnings: Vec<Finding>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// A resource and where it came from.
@@ -55,25 +55,25 @@ pub struct Loaded<T> {
     pub resource: T,
 }
 
-/// Like [`survey`], and fails with the first fault.
-pub fn load(paths: &[impl AsRef<Path>]) -> Result<Manifests, Finding> {
-    let (manifests, faults) = survey(paths);
+/// Like [`load_with_diagnostics`], and fails with the first fault.
+pub fn load(paths: &[impl AsRef<Path>]) -> Result<Manifests, Diagnostic> {
+    let (manifests, faults) = load_with_diagnostics(paths);
     faults.into_iter().next().map_or(Ok(manifests), Err)
 }
 
 /// Reads the files, and the `.yaml`, `.yml` and `.json` files directly inside the folders. `-` is
 /// standard input. Also returns the first fault of each file or resource that it had to leave out.
-pub fn survey(paths: &[impl AsRef<Path>]) -> (Manifests, Vec<Finding>) {
+pub fn load_with_diagnostics(paths: &[impl AsRef<Path>]) -> (Manifests, Vec<Diagnostic>) {
     let mut survey = Survey::default();
     for path in paths {
         match files(path.as_ref()) {
             Ok(files) => files.into_iter().for_each(|file| survey.add_file(&file)),
-            Err(cause) => survey.faults.push(Finding::of_file(path.as_ref(), cause)),
+            Err(cause) => survey.faults.push(Diagnostic::of_file(path.as_ref(), cause)),
         }
     }
     let is_empty = survey.names.len() + survey.found.skipped.len() + survey.faults.len() == 0;
     if let Some(path) = paths.first().filter(|_| is_empty) {
-        survey.faults.push(Finding::of_file(path.as_ref(), "it declares no resource"));
+        survey.faults.push(Diagnostic::of_file(path.as_ref(), "it declares no resource"));
     }
     (survey.found, survey.faults)
 }
@@ -100,7 +100,7 @@ fn files(path: &Path) -> Result<Vec<PathBuf>, String> {
 #[derive(Default)]
 struct Survey {
     found: Manifests,
-    faults: Vec<Finding>,
+    faults: Vec<Diagnostic>,
     files: Vec<PathBuf>,
     /// The first file of each kind, namespace and name.
     names: BTreeMap<(String, Option<String>, String), PathBuf>,
@@ -130,7 +130,7 @@ impl Survey {
         }
     }
 
-    fn try_add(&mut self, origin: Origin, mut document: Value) -> Result<(), Finding> {
+    fn try_add(&mut self, origin: Origin, mut document: Value) -> Result<(), Diagnostic> {
         let kind = document["kind"].as_str().unwrap_or_default().to_owned();
         let api_version = document["apiVersion"].as_str().unwrap_or_default();
         // Another project may use the same kind in its own group.
@@ -152,7 +152,7 @@ impl Survey {
                 .is_some_and(|it| it.is_empty() || KINDS.contains(&it)) =>
             {
                 let Value::Array(items) = document["items"].take() else {
-                    return Err(origin.finding("items must be a list"));
+                    return Err(origin.diagnostic("items must be a list"));
                 };
                 for (index, item) in items.into_iter().enumerate() {
                     self.add(origin.item(index), item);
@@ -161,9 +161,9 @@ impl Survey {
             }
             // A kustomization may leave its kind out, and sits beside the resources.
             "" if origin.file().file_stem().is_some_and(|stem| stem == "kustomization") => Ok(()),
-            "" => Err(origin.finding("kind is missing")),
+            "" => Err(origin.diagnostic("kind is missing")),
             _ if is_our_group => {
-                Err(origin.finding(format!("kind is unknown{}", schema::advice(&kind, KINDS))))
+                Err(origin.diagnostic(format!("kind is unknown{}", schema::advice(&kind, KINDS))))
             }
             _ => {
                 if kind == "Secret" && group.is_none() {
@@ -181,11 +181,11 @@ impl Survey {
         origin: Origin,
         document: Value,
         list: fn(&mut Manifests) -> &mut Vec<Loaded<K>>,
-    ) -> Result<(), Finding> {
-        let resource = schema::admit::<K>(document).map_err(|cause| origin.finding(cause))?;
+    ) -> Result<(), Diagnostic> {
+        let resource = schema::admit::<K>(document).map_err(|cause| origin.diagnostic(cause))?;
         let name = (K::kind(&()).into_owned(), resource.namespace(), resource.name_any());
         if let Some(first) = self.names.get(&name) {
-            return Err(origin.finding(format!("it is declared twice, first in {first:?}")));
+            return Err(origin.diagnostic(format!("it is declared twice, first in {first:?}")));
         }
         self.names.insert(name, origin.file().to_owned());
         let warnings = resource.check(&origin, &self.found)?;

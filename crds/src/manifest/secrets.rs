@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Finding, Loaded, Manifests};
+use super::{Diagnostic, Loaded, Manifests};
 use crate::{StreamMirror, source_properties};
 
 /// Most are another program's, and none of our business.
@@ -20,7 +20,7 @@ impl fmt::Debug for Unread {
 
 impl Manifests {
     /// What a mirror's Secret stands for. `None` if it names none, or that is not here.
-    pub fn source_properties(&self, mirror: &StreamMirror) -> Option<Result<String, Finding>> {
+    pub fn source_properties(&self, mirror: &StreamMirror) -> Option<Result<String, Diagnostic>> {
         let wanted = &mirror.spec.source.secret_ref.as_ref()?.name;
         let Loaded { origin, resource: Unread(document) } = self.secrets.iter().find(|it| {
             let metadata = &it.resource.0["metadata"];
@@ -30,12 +30,12 @@ impl Manifests {
         // The decoder's own message would quote the value.
         let Ok(Secret { data, string_data, .. }) = Secret::deserialize(document) else {
             return Some(Err(
-                origin.finding("data must hold base64, and stringData strings in quotes")
+                origin.diagnostic("data must hold base64, and stringData strings in quotes")
             ));
         };
         let coded = data.into_iter().flatten().map(|(key, it)| (key, it.0));
         let plain = string_data.into_iter().flatten().map(|(key, it)| (key, it.into_bytes()));
         let properties = source_properties(&mirror.spec.source, &coded.chain(plain).collect());
-        Some(properties.map_err(|cause| origin.finding(cause)))
+        Some(properties.map_err(|cause| origin.diagnostic(cause)))
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::locate::Seek;
-use super::{Finding, dialect};
+use super::{Diagnostic, dialect};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -29,13 +29,13 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn read(file: &Path) -> Result<(Source, Vec<Value>), Finding> {
-        let bytes = read(file).map_err(|cause| Finding::of_file(file, unreadable(cause)))?;
+    pub(super) fn read(file: &Path) -> Result<(Source, Vec<Value>), Diagnostic> {
+        let bytes = read(file).map_err(|cause| Diagnostic::of_file(file, unreadable(cause)))?;
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         if is_malformed {
             let line = text.lines().position(|it| it.contains(char::REPLACEMENT_CHARACTER));
             let line = line.map(|index| index + 1);
-            return Err(Finding { line, ..Finding::of_file(file, "save it as UTF-8") });
+            return Err(Diagnostic { line, ..Diagnostic::of_file(file, "save it as UTF-8") });
         }
         // JSON objects may follow each other without YAML's separator.
         if text.trim_start().starts_with('{')
@@ -44,9 +44,9 @@ impl Source {
             return Ok((Source { file: file.into(), text: text.into(), is_json: true }, documents));
         }
         let text = dialect::translate(&text);
-        let documents = parse_yaml(&text).map_err(|error| Finding {
+        let documents = parse_yaml(&text).map_err(|error| Diagnostic {
             line: error.location().map(|it| it.line()),
-            ..Finding::of_file(file, format!("it is not YAML or JSON: {error}"))
+            ..Diagnostic::of_file(file, format!("it is not YAML or JSON: {error}"))
         })?;
         Ok((Source { file: file.into(), text, is_json: false }, documents))
     }

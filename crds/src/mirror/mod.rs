@@ -8,7 +8,7 @@ use millrace_metadata::mirror::{Mirror, NameFilter, Patterns, Phase};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::status::Progress;
+use crate::status::CommonStatus;
 use crate::{ClusterRef, SecretRef, Size};
 pub use credentials::source_properties;
 
@@ -125,7 +125,7 @@ pub enum MirrorState {
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamMirrorStatus {
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: CommonStatus,
     /// `Mirroring`, `Paused`, `Promoting` or `Promoted`, as it is in effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,

@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use millrace_crds::{Listener, ListenerStatus, ListenerType, StreamCluster, fill};
+use millrace_crds::{Listener, ListenerStatus, ListenerType, StreamCluster, expand_template};
 use millrace_metadata::proto;
 use serde::{Deserialize, Serialize};
 
@@ -208,9 +208,11 @@ impl Sighting {
                 ListenerType::NodePort => (node.clone(), service.and_then(node_port)),
                 ListenerType::LoadBalancer => (service.and_then(ingress), Some(listener.port)),
             };
-            let host = listener.advertised_host.as_ref().map(|it| fill(it, id)).or(host);
-            let port =
-                listener.advertised_port.as_ref().map_or(port, |it| it.of(id).map(i32::from));
+            let host = listener.advertised_host.as_ref().map(|it| expand_template(it, id)).or(host);
+            let port = listener
+                .advertised_port
+                .as_ref()
+                .map_or(port, |it| it.for_broker(id).map(i32::from));
             Address::new(&host?, port?)
         };
         if !listener.is_external() && !listener.has_address_template() && !self.is_direct {

@@ -124,7 +124,7 @@ pub(crate) async fn reconcile(
     let selector = objects::selector_text(connect);
     let pods = context.api_beside::<Pod>(connect);
     let pods = pods.list(&ListParams::default().labels(&selector)).await?.items;
-    let files = context.api_beside::<Secret>(connect).get_opt(&connect.files_name()).await?;
+    let files = context.api_beside::<Secret>(connect).get_opt(&connect.files_secret_name()).await?;
     let workers = Arc::new(Workers::new(&pods, files.as_ref()));
     if memory.lock().workers.replace(workers.clone()).as_ref() != Some(&workers) {
         context.connect.connectors.wake(|it| connector::belongs_to(it, connect));
@@ -168,7 +168,7 @@ async fn apply(
     }
     let access = access::find(connect, &cluster, context).await?;
     let listed = listed_secrets(connect, context).await?;
-    let live = children.get::<Secret>(&connect.files_name()).await?;
+    let live = children.get::<Secret>(&connect.files_secret_name()).await?;
     let files = files::build(connect, &declared, &access, &listed, live.as_ref());
     let workers = deployment::build(connect, &declared, &files);
     let pod = workers.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());

@@ -104,7 +104,8 @@ fn predecessor_of(stored: &Stored) -> Option<&str> {
 }
 
 fn does_same_work(stored: &Stored, config: &Config) -> bool {
-    let is_work = |key: &&String| !["name", "tasks.max", StreamConnector::MARK].contains(&&***key);
+    let is_work =
+        |key: &&String| !["name", "tasks.max", StreamConnector::OWNER_SETTING].contains(&&***key);
     let mut keys = stored.config.keys().chain(config.keys()).filter(is_work);
     keys.all(|key| stored.config.get(key) == config.get(key).map(|value| json!(value)).as_ref())
 }

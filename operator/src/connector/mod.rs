@@ -150,7 +150,8 @@ pub(crate) async fn remove(
 }
 
 fn is_marked(stored: &Stored, connect: &str, name: &str) -> bool {
-    stored.config.get(StreamConnector::MARK) == Some(&json!(StreamConnector::mark(connect, name)))
+    stored.config.get(StreamConnector::OWNER_SETTING)
+        == Some(&json!(StreamConnector::owner_value(connect, name)))
 }
 
 /// Adds a placeholder for each setting that comes from a Secret.
@@ -205,7 +206,8 @@ impl Pass<'_> {
             Ok(true) => return Ok(settling),
             Ok(false) => None,
             Err(fault)
-                if stored.is_some_and(|it| it.config.contains_key(StreamConnector::MARK)) =>
+                if stored
+                    .is_some_and(|it| it.config.contains_key(StreamConnector::OWNER_SETTING)) =>
             {
                 Some(fault)
             }

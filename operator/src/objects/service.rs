@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use millrace_crds::{Listener, ListenerType, StreamCluster, TrafficPolicy, fill};
+use millrace_crds::{Listener, ListenerType, StreamCluster, TrafficPolicy, expand_template};
 
 use super::Component::{Broker, Coordinator};
 use super::{COORDINATOR_PORT, Component, POD_NAME_LABEL, Plan, host, listener};
@@ -61,7 +61,10 @@ pub(crate) fn external(cluster: &StreamCluster, it: &Listener, broker: Option<i3
     let id = broker.map_or("bootstrap".to_owned(), |id| id.to_string());
     let mut metadata = Broker.metadata(cluster, format!("{}-{}-{id}", cluster.name_any(), it.name));
     for (key, value) in &it.service_annotations {
-        metadata.annotations.get_or_insert_default().insert(key.clone(), fill(value, &id));
+        metadata
+            .annotations
+            .get_or_insert_default()
+            .insert(key.clone(), expand_template(value, &id));
     }
     let mut spec = spec(cluster, Broker, vec![client_port(it)]);
     let is_balanced = it.type_ == ListenerType::LoadBalancer;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use millrace_crds::{Proof, StreamUser};
+use millrace_crds::{StreamUser, UserAuthenticationType};
 use millrace_metadata::access::Fingerprint;
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +43,7 @@ pub(super) fn settle(
     given: Option<String>,
     &Occasion { signer, is_requested, overlap, now }: &Occasion,
 ) -> Result<Login, CertificateError> {
-    if user.spec.authentication.type_ == Proof::Scram {
+    if user.spec.authentication.type_ == UserAuthenticationType::Scram {
         return Ok(Login::Password(match (given, held) {
             (Some(given), _) => given,
             (None, Some(Login::Password(held))) if !is_requested => held,

@@ -17,8 +17,8 @@ use kube::runtime::controller::Action;
 use login::{Login, Occasion};
 use millrace_crds::status::READY;
 use millrace_crds::{
-    Authentication, DeclaredUser, ListenerStatus, PasswordRef, Proof, StreamCluster, StreamUser,
-    StreamUserStatus,
+    Authentication, DeclaredUser, ListenerStatus, PasswordRef, StreamCluster, StreamUser,
+    StreamUserStatus, UserAuthenticationType,
 };
 use millrace_metadata::access::principal;
 use millrace_metadata::proto;
@@ -119,7 +119,7 @@ async fn converge(
         && live.is_some()
         && !overlap.is_zero()
         && now.earliest < now.latest
-        && user.spec.authentication.type_ != Proof::Scram
+        && user.spec.authentication.type_ != UserAuthenticationType::Scram
     {
         let message = "The certificate is replaced once the clocks agree; see the StreamCluster's \
                        status.warnings. With spec.certificates.overlap at 0s it is replaced at once.";
