@@ -272,7 +272,7 @@ pub(crate) async fn end(node: &Arc<Node>, epoch: BrokerEpoch) -> Result<(), Erro
     let closed: Vec<Result<_, LogError>> =
         closes.buffer_unordered(CONCURRENT_CLOSES).collect().await;
     let closed = closed.into_iter().collect::<Result<Option<BTreeMap<_, _>>, _>>();
-    let Some(mut ends) = closed.map_err(Error::Unsynced)? else {
+    let Some(mut ends) = closed.map_err(Error::Unflushed)? else {
         tracing::warn!("a replica has failed, so this shutdown does not count as clean");
         return Ok(());
     };

@@ -74,17 +74,17 @@ pub enum Error {
     #[error("the data folder {path:?} belongs to broker {owner}, not to broker {id}")]
     OtherBroker { path: PathBuf, owner: BrokerId, id: BrokerId },
     #[error("the data folder {path:?} is damaged: {reason}")]
-    Damaged { path: PathBuf, reason: String },
+    Corrupt { path: PathBuf, reason: String },
     #[error("this broker cannot read the cluster state, and may need a newer release: {0}")]
     UnreadableState(millrace_metadata::DecodeError),
     #[error("{0}: run the newer release that wrote it")]
     NewerFormat(String),
     #[error("the coordinator refused this broker: {0}")]
-    Refused(String),
+    Rejected(String),
     #[error("another process has registered as broker {0}")]
     Superseded(BrokerId),
     #[error("the logs could not be synced, so the next start will recover them: {0}")]
-    Unsynced(millrace_log::LogError),
+    Unflushed(millrace_log::LogError),
 }
 
 impl Error {

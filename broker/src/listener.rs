@@ -30,10 +30,10 @@ pub struct ListenerOptions {
 /// What clients are told to connect to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Advertise {
-    Bound,
-    Stated(Address),
+    BoundAddress,
+    Explicit(Address),
     /// Nothing, until the cluster's spec declares an address.
-    Declared,
+    FromSpec,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,11 +86,11 @@ impl Listener {
 
     pub(crate) fn registration(&self) -> cluster::AdvertisedListener {
         let address = match &self.advertise {
-            Advertise::Bound => {
+            Advertise::BoundAddress => {
                 Some(Address { host: self.bound.ip().to_string(), port: self.bound.port() })
             }
-            Advertise::Stated(address) => Some(address.clone()),
-            Advertise::Declared => None,
+            Advertise::Explicit(address) => Some(address.clone()),
+            Advertise::FromSpec => None,
         };
         let authenticates = self.authentication != Authentication::None;
         cluster::AdvertisedListener { name: self.name.clone(), address, authenticates }

@@ -245,7 +245,7 @@ fn read<T: Message + Default>(folder: &Path, name: &str) -> Result<Option<T>, Er
         return Ok(None);
     };
     let damaged =
-        |error| Error::Damaged { path: folder.into(), reason: format!("{name}: {error}") };
+        |error| Error::Corrupt { path: folder.into(), reason: format!("{name}: {error}") };
     T::decode(bytes.as_slice()).map(Some).map_err(damaged)
 }
 

@@ -75,7 +75,7 @@ impl Arguments {
                 "clients cannot be told to connect to {listen}: pass --advertise HOST:PORT"
             )));
         }
-        let advertise = self.advertise.map_or(Advertise::Bound, listener::stated);
+        let advertise = self.advertise.map_or(Advertise::BoundAddress, listener::stated);
         let plain = self.listen.map(|listen| ListenerOptions::plain(listen, advertise));
         let listeners: Vec<_> = plain.into_iter().chain(self.listener).collect();
         let mut names = BTreeSet::new();

@@ -34,8 +34,8 @@ pub(crate) fn parse(text: &str) -> Result<ListenerOptions, String> {
                 "clients cannot be told to connect to {listen}: add advertise=HOST:PORT"
             ));
         }
-        None => Advertise::Bound,
-        Some("declared") => Advertise::Declared,
+        None => Advertise::BoundAddress,
+        Some("declared") => Advertise::FromSpec,
         Some(text) => {
             stated(values::host_port(text).map_err(|error| format!("advertise: {error}"))?)
         }
@@ -65,5 +65,5 @@ pub(crate) fn parse(text: &str) -> Result<ListenerOptions, String> {
 }
 
 pub(crate) fn stated(HostPort { host, port }: HostPort) -> Advertise {
-    Advertise::Stated(Address { host, port })
+    Advertise::Explicit(Address { host, port })
 }

@@ -63,7 +63,7 @@ pub(crate) async fn keep_registered(
             Ok(_) => {}
             // A member keeps serving: the coordinator that refuses it may be the one astray.
             Err(status) if status.code() == Code::FailedPrecondition && !is_member => {
-                return node.fail(Error::Refused(status.message().to_owned()));
+                return node.fail(Error::Rejected(status.message().to_owned()));
             }
             Err(status) if status.message() != last_obstacle => {
                 last_obstacle = status.message().to_owned();

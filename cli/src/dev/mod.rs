@@ -150,7 +150,7 @@ fn open_broker(
     let options = millrace_broker::Options {
         id,
         coordinators: seeds.to_vec(),
-        listeners: vec![ListenerOptions::plain(loopback(port), Advertise::Bound)],
+        listeners: vec![ListenerOptions::plain(loopback(port), Advertise::BoundAddress)],
         peer_listen: loopback(0),
         data_dir: folder.join(format!("broker-{id}")),
         rack: None,
