@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use millrace_ids::*;
 use millrace_kafka_wire::batch::batches;
-use millrace_metadata::*;
 use millrace_replica::{Replica, ReplicaError};
 
 use crate::trio::*;

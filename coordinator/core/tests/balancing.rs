@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use millrace_coordinator_core::*;
 use millrace_ids::*;
-use millrace_metadata::*;
 
 use crate::world::*;
 

@@ -1,6 +1,5 @@
 use millrace_coordinator_core::*;
 use millrace_ids::*;
-use millrace_metadata::*;
 
 use crate::world::*;
 

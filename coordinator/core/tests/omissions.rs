@@ -1,7 +1,6 @@
 //! What is no longer declared gives up no records, durability or access control.
 
 use millrace_coordinator_core::*;
-use millrace_ids::*;
 use millrace_metadata::*;
 
 use crate::world::*;

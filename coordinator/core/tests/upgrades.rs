@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use millrace_coordinator_core::*;
-use millrace_ids::*;
 use millrace_metadata::*;
 
 use crate::world::*;

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use millrace_disk::Disk;
 use millrace_ids::BrokerId;
-use millrace_log::{self as log};
 
 use crate::broker::Volume;
 use crate::healing::is_whole;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use millrace_disk::{Disk, MemoryDisk};
+use millrace_disk::MemoryDisk;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{CheckedBatch, TransactionMarker};
 use millrace_log::*;
