@@ -33,7 +33,7 @@ metadata:
     app.kubernetes.io/component: operator
     app.kubernetes.io/name: millrace
 spec:
-  # Prometheus' rule file. The rules expect the target labels that docs/monitoring.md lists.
+  # Prometheus' rule file. The rules expect the target labels that docs/tasks/monitoring.md lists.
   groups:
     - name: millrace-clusters
       rules:

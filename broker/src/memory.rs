@@ -1,4 +1,4 @@
-//! How a broker divides its memory among the parts that can grow. `docs/limits.md` has the table.
+//! How a broker divides its memory among the parts that can grow. `docs/reference/limits.md` has the table.
 
 pub(crate) mod budget;
 mod limit;

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 
 use millrace_ids::BrokerId;
 use millrace_metadata::BrokerRegistration;
+use millrace_rpc::Channel;
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::{PeerRole, TrafficClass, dial};
 use parking_lot::Mutex;
-use tonic::transport::Channel;
 
 use crate::node::Node;
 

@@ -100,7 +100,7 @@ impl Broker {
         let registration = cluster::BrokerRegistration {
             id,
             epoch: BrokerEpoch(0),
-            incarnation: Incarnation(millrace_rpc::random_u64()),
+            incarnation: Incarnation(millrace_runtime::random_u64()),
             volume: volume.id,
             listeners: clients.iter().map(|(listener, _)| listener.registration()).collect(),
             peer_address: peers.local_addr(),
@@ -110,7 +110,7 @@ impl Broker {
         };
         let clean = volume.read_clean_shutdown();
         let clean_epoch = clean.as_ref().map(|marker| marker.epoch);
-        let coordinators = ActiveCoordinatorClient::new(coordinators, security.clone());
+        let coordinators = ActiveCoordinatorClient::over_tcp(coordinators, security.clone());
         let memory = MemoryBudgets::within(memory_limit_bytes);
         let mut descriptors = Descriptors::available();
         descriptors.connections = descriptors.connections.min(memory.max_connections());

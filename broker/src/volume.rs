@@ -199,7 +199,7 @@ fn open_identity(path: &Path, id: BrokerId) -> Result<VolumeId, Error> {
         stored => stored?,
     };
     let identity = stored.or(spare).unwrap_or_else(|| StoredIdentity {
-        volume: VolumeId(millrace_rpc::random_u128()).into(),
+        volume: VolumeId(millrace_runtime::random_uuid()).into(),
         broker: id.0,
     });
     if identity.broker != id.0 {

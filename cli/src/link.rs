@@ -5,6 +5,7 @@ use std::time::Duration;
 use millrace_crds::manifest::Origin;
 use millrace_metadata::mirror::Mirror;
 use millrace_rpc::ActiveCoordinatorClient;
+use millrace_rpc::Channel;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::{
     AcknowledgeLossesRequest, AdminResult, AdminResults, AlterAccessRequest, ApplyTopicRequest,
@@ -12,7 +13,6 @@ use millrace_rpc::proto::{
     RemoveMirrorRequest,
 };
 use tokio::time::{Instant, sleep};
-use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
 use crate::failure::Failure;

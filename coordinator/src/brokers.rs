@@ -7,11 +7,11 @@ use std::time::Duration;
 use millrace_coordinator_core::{LogEnd, LogQuery, Sighting, Usage};
 use millrace_ids::{BrokerId, Incarnation, LeaderEpoch, Offset};
 use millrace_metadata::{ClusterState, MetadataPosition};
+use millrace_rpc::Channel;
 use millrace_rpc::proto::broker_client::BrokerClient;
 use millrace_rpc::proto::describe_logs_response::EpochEnd;
 use millrace_rpc::proto::{CoordinatorHeader, DescribeLogsRequest, InspectRequest, PushRequest};
 use millrace_rpc::{MAX_MESSAGE_BYTES, PeerRole, TrafficClass};
-use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use crate::OwnProcesses;

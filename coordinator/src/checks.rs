@@ -12,6 +12,7 @@ use millrace_coordinator_core::{
 };
 use millrace_ids::{BrokerEpoch, BrokerId, Timestamp};
 use millrace_metadata::{AgreedTime, BrokerRegistration, ClusterState};
+use millrace_rpc::Channel;
 use millrace_rpc::proto::broker_health_client::BrokerHealthClient;
 use millrace_rpc::proto::{self, CheckRequest, CheckResponse};
 use millrace_rpc::{
@@ -22,7 +23,6 @@ use tokio::net::TcpStream;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
-use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
 use crate::brokers::envelope;

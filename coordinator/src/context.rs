@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use millrace_coordinator_core::MISSES;
 use millrace_ids::Moment;
+use millrace_rpc::Channel;
 use millrace_rpc::{Clock, PeerRole, TrafficClass, dial};
 use tokio::task::JoinError;
-use tonic::transport::Channel;
 
 use crate::{Health, Metrics, Options, OwnProcesses};
 

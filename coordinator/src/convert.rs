@@ -14,11 +14,12 @@ use millrace_ids::{
 };
 use millrace_metadata::access::QuotaType;
 use millrace_metadata::{DecodeError, FIRST_RELEASE, FormatLevel, proto as state};
+use millrace_rpc::proto;
 use millrace_rpc::proto::alter_access_request::{self, edit::Kind};
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
 use millrace_rpc::proto::new_topic::Replicas;
 use millrace_rpc::proto::{admin_rejection, alter_partition_request, describe_response};
-use millrace_rpc::{proto, random_u128};
+use millrace_runtime::random_uuid;
 use tonic::Status;
 
 use crate::service::required;
@@ -43,7 +44,7 @@ pub(crate) fn proposal(proposal: alter_partition_request::IsrChange) -> Result<P
 
 pub(crate) fn new_topic(topic: proto::NewTopic) -> NewTopic {
     NewTopic {
-        id: TopicId(random_u128()),
+        id: TopicId(random_uuid()),
         name: topic.name,
         partitions: topic.partitions,
         replication_factor: topic.replication_factor,

@@ -9,7 +9,8 @@ use millrace_ids::{BrokerEpoch, Offset, TopicId};
 use millrace_metadata::access::DecoyKey;
 use millrace_metadata::{DecodeError, proto as state};
 use millrace_rpc::proto::coordinator_server::Coordinator;
-use millrace_rpc::{PeerRole, authorize, proto, random_u128};
+use millrace_rpc::{PeerRole, authorize, proto};
+use millrace_runtime::random_uuid;
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
@@ -249,7 +250,7 @@ impl Coordinator for Service {
         authorize(&request, &[PeerRole::Broker, PeerRole::Operator])?;
         let proto::AlterAccessRequest { edits, validate_only } = request.into_inner();
         let edits = edits.into_iter().map(convert::access_edit).collect::<Result<_, _>>();
-        let (edits, key) = (edits.map_err(invalid)?, DecoyKey(random_u128()));
+        let (edits, key) = (edits.map_err(invalid)?, DecoyKey(random_uuid()));
         self.topics(Ask::AlterAccess { edits, validate_only, key }).await
     }
 
@@ -258,7 +259,7 @@ impl Coordinator for Service {
         request: Request<proto::ApplyUserRequest>,
     ) -> Served<proto::AdminResult> {
         let user = convert::declared_user(from(PeerRole::Operator, request)?).map_err(invalid)?;
-        self.topic(Ask::ApplyUser(user, DecoyKey(random_u128()))).await
+        self.topic(Ask::ApplyUser(user, DecoyKey(random_uuid()))).await
     }
 
     async fn release_user(
@@ -287,7 +288,7 @@ impl Coordinator for Service {
         let request = from(PeerRole::Broker, request)?;
         let member = convert::member(required(request.from, "sender")?)?;
         let report: state::MirrorReport = required(request.report, "report")?;
-        let ids = report.topics.iter().map(|_| TopicId(random_u128())).collect();
+        let ids = report.topics.iter().map(|_| TopicId(random_uuid())).collect();
         self.stored(Ask::ReportMirror(member, report, ids)).await
     }
 

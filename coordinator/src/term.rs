@@ -10,7 +10,8 @@ use millrace_coordinator_core::{
 };
 use millrace_ids::{ClusterId, Incarnation};
 use millrace_metadata::ClusterState;
-use millrace_rpc::{describe_status, random_u64, random_u128};
+use millrace_rpc::describe_status;
+use millrace_runtime::{random_u64, random_uuid};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tonic::Status;
@@ -50,7 +51,7 @@ pub(crate) async fn hold(
 ) -> Result<(), Error> {
     let claim = Claim {
         holder: Incarnation(random_u64()),
-        cluster: ClusterId(random_u128()),
+        cluster: ClusterId(random_uuid()),
         address: context.options.listen,
         check_interval: context.interval(),
         spec: context.options.spec.clone(),

@@ -1,4 +1,4 @@
-//! `docs/resources.md`, from the definitions' schemas.
+//! `docs/reference/resources.md`, from the definitions' schemas.
 
 use serde_json::Value;
 
@@ -6,7 +6,7 @@ const INTRODUCTION: &str = "\
 # Resources
 
 All kinds are in `millrace.dev/v1`, namespaced, and in the category `millrace`. `kubectl explain` gives the same text.
-[Operating](operating.md#status) explains the conditions, and [Settings](settings.md) the keys of a cluster's or a topic's `config`.
+[Operating](../tasks/operating.md#status) explains the conditions, and [Settings](settings.md) the keys of a cluster's or a topic's `config`.
 ";
 
 /// Kubernetes' own types, whose fields its manual explains.

@@ -30,7 +30,7 @@ pub(crate) struct Tenure {
 impl Tenure {
     pub(crate) fn new(client: Client) -> Tenure {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
-        let identity = format!("{host}_{:x}", millrace_rpc::random_u64());
+        let identity = format!("{host}_{:x}", millrace_runtime::random_u64());
         Tenure { leases: Api::default_namespaced(client), identity, seen: None }
     }
 

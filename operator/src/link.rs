@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use millrace_metadata::mirror::Mirror;
+use millrace_rpc::Channel;
 use millrace_rpc::proto::admin_rejection::Reason;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::{
@@ -11,7 +12,6 @@ use millrace_rpc::proto::{
     ReleaseTopicRequest, ReleaseUserRequest, RemoveMirrorRequest, StoredResponse,
 };
 use millrace_rpc::{ActiveCoordinatorClient, Security};
-use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
 use crate::verdict::Verdict;
@@ -28,7 +28,10 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn new(addresses: Vec<String>, security: Security) -> Self {
-        Self { coordinators: ActiveCoordinatorClient::new(addresses.clone(), security), addresses }
+        Self {
+            coordinators: ActiveCoordinatorClient::over_tcp(addresses.clone(), security),
+            addresses,
+        }
     }
 
     pub(crate) async fn describe(&self) -> Result<DescribeResponse, Verdict> {

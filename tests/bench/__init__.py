@@ -1,1 +1,1 @@
-"""Millrace beside Apache Kafka, and as it grows. See docs/performance.md."""
+"""Millrace beside Apache Kafka, and as it grows. See docs/reference/performance.md."""

@@ -39,12 +39,12 @@ def test_the_readme_with_the_binary_of_a_release_archive(terminal, tmp_path):
 
 
 def test_getting_started_and_the_client_commands(terminal, tmp_path):
-    terminal.start(*manual.scripts("docs/getting-started.md", "On your machine"))(READY)
-    shown = terminal(*manual.scripts("docs/getting-started.md", "Write and read"))
+    terminal.start(*manual.scripts("docs/start/getting-started.md", "On your machine"))(READY)
+    shown = terminal(*manual.scripts("docs/start/getting-started.md", "Write and read"))
     assert sorted(shown.splitlines()[:2]) == ["coffee", "tea"]
 
     (tmp_path / "prices.csv").write_text("tea,3\n")
-    terminal(*manual.scripts("docs/clients.md", "Produce"))
+    terminal(*manual.scripts("docs/tasks/clients.md", "Produce"))
     assert sorted(terminal("millrace consume copy prices --until end").split()) == [
         "3",
         "coffee",
@@ -52,34 +52,34 @@ def test_getting_started_and_the_client_commands(terminal, tmp_path):
     ]
 
     (record,) = (
-        it for it in manual.blocks(paths.ROOT / "docs/clients.md") if it.language == "json"
+        it for it in manual.blocks(paths.ROOT / "docs/tasks/clients.md") if it.language == "json"
     )
     (tmp_path / "record.json").write_text(record.text)
     terminal("millrace produce audit.one record.json --input json")
     stored = json.loads(terminal("millrace consume audit.one --until end -o json"))
     assert stored == json.loads(record.text) | {"topic": "audit.one", "offset": 0}
 
-    counted, endless = manual.lines("docs/clients.md", "Consume")
+    counted, endless = manual.lines("docs/tasks/clients.md", "Consume")
     terminal("seq 10 | millrace produce orders")
     assert len(terminal(counted).splitlines()) == 10
     terminal("echo seen | millrace produce audit.two")
     terminal.start(endless)
     terminal.start("touch audit.log && tail -f audit.log | grep -a --line-buffered seen")("seen")
 
-    watch, reset = manual.lines("docs/clients.md", "Groups")
+    watch, reset = manual.lines("docs/tasks/clients.md", "Groups")
     terminal.start(watch)("VERDICT")
     assert "orders" in terminal(reset)
 
 
 def test_metrics(terminal):
     need_program("curl")
-    dev, scrape = manual.lines("docs/monitoring.md", "Monitoring")
+    dev, scrape = manual.lines("docs/tasks/monitoring.md", "Monitoring")
     terminal.start(dev)(READY)
     assert "millrace_coordinator_active 1.0\n" in terminal(scrape)
 
 
 def test_separate_processes(terminal, tmp_path):
-    await_text = terminal.start(*manual.scripts("docs/command-line.md", "Separate processes"))
+    await_text = terminal.start(*manual.scripts("docs/reference/command-line.md", "Separate processes"))
     for broker in range(3):
         await_text(f"in sync and ready broker={broker}")
     (tmp_path / "password.txt").write_text("secret\n")
@@ -87,7 +87,7 @@ def test_separate_processes(terminal, tmp_path):
         "{apiVersion: millrace.dev/v1, kind: StreamMirror, metadata: {name: legacy},"
         " spec: {clusterRef: {name: a}, source: {bootstrapServers: '127.0.0.1:1'}}}"
     )
-    commands = manual.lines("docs/command-line.md", "millrace cluster")
+    commands = manual.lines("docs/reference/command-line.md", "millrace cluster")
     status, volume, loss, finalize, acknowledge, *changes = commands
     assert "Jx0mVYl2Q0S3n9kq7cT1bw" in terminal(f"{volume} --yes", status=1)
     assert "orders" in terminal(f"{loss} --yes", status=1)
@@ -98,7 +98,7 @@ def test_separate_processes(terminal, tmp_path):
 
 
 def test_what_validate_prints(tmp_path):
-    page = paths.ROOT / "docs" / "command-line.md"
+    page = paths.ROOT / "docs/reference/command-line.md"
     (block,) = (it for it in manual.blocks(page) if it.language == "console")
     command, _, shown = block.text.removeprefix("$ ").partition("\n")
     with Terminal(tmp_path) as terminal:

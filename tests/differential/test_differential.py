@@ -68,7 +68,7 @@ def test_every_intended_difference_was_observed(whole_run):
 
 
 def test_the_manual_lists_each_intended_difference_once():
-    manual = (paths.ROOT / "docs" / "compatibility.md").read_text()
+    manual = (paths.ROOT / "docs/reference/compatibility.md").read_text()
     tables = re.findall(r"(?m)^\| Id \|.*\n\|[-| ]+\n((?:\|.*\n)*)", manual)
     listed = [row.split("|")[1].strip(" `") for table in tables for row in table.splitlines()]
     assert sorted(listed) == sorted(INTENDED)

@@ -46,7 +46,7 @@ def cluster(bare, terminal):
 
 
 def test_getting_started(terminal, cluster, client_image):
-    assert terminal(*manual.scripts("docs/getting-started.md", "Make a cluster")).endswith(
+    assert terminal(*manual.scripts("docs/start/getting-started.md", "Make a cluster")).endswith(
         "\nhello\n"
     )
     cluster.start_client(client_image)
@@ -67,7 +67,7 @@ def test_the_runbooks_first_steps(terminal):
 
 def test_the_steps_of_a_migration(terminal, cluster):
     """With no source to copy from: the interop tier has one."""
-    steps = manual.lines("docs/migrating.md", "Migrating from Apache Kafka")
+    steps = manual.lines("docs/tasks/migrating.md", "Migrating from Apache Kafka")
     secret, apply, watch, promote, wait = steps
     (terminal.folder / "password").write_text("secret")
     authority = cluster.kubectl.secret("events-listeners-ca")["ca.crt"]
@@ -98,7 +98,7 @@ def test_uninstalling_leaves_the_cluster_and_its_definitions(terminal, cluster):
 
 
 def test_removing_it(terminal, cluster):
-    resources, *data = manual.lines("docs/getting-started.md", "Remove it")
+    resources, *data = manual.lines("docs/start/getting-started.md", "Remove it")
     terminal(resources)
     assert len(cluster.kubectl.items("persistentvolumeclaims")) == 3
     terminal("\n".join(data))

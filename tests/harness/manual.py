@@ -12,7 +12,7 @@ from harness import paths
 PAGES = [
     paths.ROOT / "README.md",
     paths.ROOT / "CONTRIBUTING.md",
-    *sorted((paths.ROOT / "docs").glob("*.md")),
+    *sorted((paths.ROOT / "docs").rglob("*.md")),
 ]
 _FENCE = r"^ *```(?P<language>\w*)\n(?P<text>.*?)^ *```$"
 _FLAGS = re.MULTILINE | re.DOTALL

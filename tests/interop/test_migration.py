@@ -1,4 +1,4 @@
-"""The procedure of docs/migrating.md, with a live application and a broker killed on each side."""
+"""The procedure of docs/tasks/migrating.md, with a live application and a broker killed on each side."""
 
 import contextlib
 

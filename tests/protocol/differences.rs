@@ -1,4 +1,4 @@
-//! Where Millrace means to differ from Kafka. `docs/compatibility.md` lists each case.
+//! Where Millrace means to differ from Kafka. `docs/reference/compatibility.md` lists each case.
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::*;

@@ -73,6 +73,9 @@ fn the_manual_lists_what_is_served() {
         let (key, min, max) = (api.key, api.min_version, api.max_version);
         writeln!(table, "| {key:?} | {} | {min} to {max} |", key as i16).unwrap();
     }
-    let manual = include_str!("../../docs/compatibility.md");
-    assert!(manual.contains(&format!("{table}\n")), "docs/compatibility.md should hold:\n{table}");
+    let manual = include_str!("../../docs/reference/compatibility.md");
+    assert!(
+        manual.contains(&format!("{table}\n")),
+        "docs/reference/compatibility.md should hold:\n{table}"
+    );
 }

@@ -1,5 +1,5 @@
 //! One partition's records on disk: segments of Kafka batches, their indexes, leader epochs and
-//! producer state. `docs/storage.md` describes the files.
+//! producer state. `docs/internals/storage.md` describes the files.
 //!
 //! A [`Log`] is synchronous and lives under its owner's lock. An append writes to the page cache and
 //! never syncs. Whatever may wait for the device is a job, planned under the lock and run outside it.

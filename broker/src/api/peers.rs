@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use millrace_ids::BrokerId;
+use millrace_rpc::Channel;
 use millrace_rpc::proto::PartitionErrorCodes;
 use millrace_rpc::proto::broker_client::BrokerClient;
-use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use crate::node::Node;

@@ -13,7 +13,7 @@ use millrace_credentials::{ScramCredential, ScramMechanism};
 use millrace_kafka_wire::request::{self, Request, RequestContext};
 use millrace_kafka_wire::response::{Append, api_versions, api_versions_too_new, encode};
 use millrace_metadata::settings::ClusterSettings;
-use millrace_rpc::random_u128;
+use millrace_runtime::random_uuid;
 use millrace_sasl::{ClientFirstMessage, PlainMessage, SaslError, decoy_credential};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
@@ -143,7 +143,7 @@ impl Login<'_> {
             Ok(greeting) => greeting,
             Err(refusal) => return Some((String::new(), Err(refusal))),
         };
-        let (user, random) = (greeting.user.clone(), format!("{:032x}", random_u128()));
+        let (user, random) = (greeting.user.clone(), format!("{:032x}", random_uuid()));
         let credential = self.credential(&user, mechanism);
         let challenge = greeting.challenge(mechanism, credential.clone(), &random);
         self.answer(token, challenge.message(), None).await?;

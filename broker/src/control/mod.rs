@@ -18,10 +18,10 @@ pub(crate) use reports::{
 pub(crate) use service::PeerService;
 
 use millrace_ids::{ClusterId, Term};
+use millrace_rpc::Channel;
 use millrace_rpc::proto::CoordinatorHeader;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use tonic::Status;
-use tonic::transport::Channel;
 
 use crate::node::Node;
 

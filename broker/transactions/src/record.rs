@@ -1,4 +1,4 @@
-//! The records of `__transaction_state`. `docs/transactions.md` describes them.
+//! The records of `__transaction_state`. `docs/concepts/transactions.md` describes them.
 
 use std::collections::BTreeSet;
 

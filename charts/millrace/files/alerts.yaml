@@ -1,4 +1,4 @@
-# Prometheus' rule file. The rules expect the target labels that docs/monitoring.md lists.
+# Prometheus' rule file. The rules expect the target labels that docs/tasks/monitoring.md lists.
 groups:
   - name: millrace-clusters
     rules:

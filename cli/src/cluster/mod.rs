@@ -134,8 +134,10 @@ impl Target {
         let exposed =
             (!self.coordinator.iter().all(HostPort::is_loopback)).then_some("--coordinator");
         let seeds = self.coordinator.iter().map(HostPort::joined).collect();
-        let coordinators =
-            ActiveCoordinatorClient::new(seeds, self.tls.security(PeerRole::Operator, exposed)?);
+        let coordinators = ActiveCoordinatorClient::over_tcp(
+            seeds,
+            self.tls.security(PeerRole::Operator, exposed)?,
+        );
         Ok(Link { coordinators, timeout: TIMEOUT, patience: Duration::ZERO })
     }
 }

@@ -12,7 +12,7 @@ use crate::link::Link;
 const MAX_BYTES: usize = 1024;
 
 pub(super) async fn set(user: String, link: &Link) -> Result<(), Failure> {
-    let seed = millrace_rpc::random_u128().to_be_bytes();
+    let seed = millrace_runtime::random_uuid().to_be_bytes();
     let set =
         millrace_sasl::derive_credentials(read()?.as_bytes(), &seed).into_iter().map(Into::into);
     let edit = Credentials { user, set: set.collect(), remove: Vec::new() };

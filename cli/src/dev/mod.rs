@@ -88,7 +88,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     // Whatever ends first, for whatever reason, stops the rest.
     let (stop_brokers, stop_coordinator) = (stop.child_token(), CancellationToken::new());
     let coordinator = spawn_coordinator(coordinator, store, &stop_coordinator, &stop_brokers);
-    let coordinators = ActiveCoordinatorClient::new(seeds, Security::insecure());
+    let coordinators = ActiveCoordinatorClient::over_tcp(seeds, Security::insecure());
     let announcing = announce(
         &plan,
         Link { coordinators, timeout: CALL_TIMEOUT, patience: CALL_PATIENCE },

@@ -15,13 +15,13 @@ fn resolve(cluster: &str, topic: &str, factor: usize) -> TopicSettings {
 
 #[test]
 fn the_manual_is_current() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/settings.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(path, reference()).unwrap();
     }
     assert!(
         std::fs::read_to_string(path).unwrap() == reference(),
-        "docs/settings.md is stale: run `UPDATE_DOCS=1 cargo test -p millrace-metadata`"
+        "docs/reference/settings.md is stale: run `UPDATE_DOCS=1 cargo test -p millrace-metadata`"
     );
 }
 

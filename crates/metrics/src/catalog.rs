@@ -218,7 +218,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_exactly_these() {
-        let manual = include_str!("../../../docs/monitoring.md");
+        let manual = include_str!("../../../docs/tasks/monitoring.md");
         let (_, manual) = manual.split_once("## The metrics").unwrap();
         let is_row = |line: &&str| line.starts_with("| `");
         let rows = ALL.iter().map(|(name, kind, labels, help)| {

@@ -14,7 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use crate::lobby::HandshakePermit;
-use crate::role::Roles;
+use crate::role::PeerRoles;
 use crate::{
     FRAME_BYTES, GrpcService, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Security, TLS_READ_BYTES,
     WINDOW_BYTES,
@@ -30,14 +30,14 @@ pub(crate) async fn serve(
     service: impl GrpcService,
 ) {
     let Some(tls) = security.tls() else {
-        return serve_http2(stream, ticket, Roles::ALL, service).await;
+        return serve_http2(stream, ticket, PeerRoles::ALL, service).await;
     };
     let peer = stream.peer_addr().ok().map(tracing::field::display);
     let stream = BufReader::with_capacity(TLS_READ_BYTES, stream);
     match ticket.run(TlsAcceptor::from(tls.server).accept(stream)).await {
         Some(Ok(stream)) => {
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-            let roles = certificate.map(Roles::named_by).unwrap_or_default();
+            let roles = certificate.map(PeerRoles::named_by).unwrap_or_default();
             serve_http2(stream, ticket, roles, service).await;
         }
         Some(Err(error)) if error.kind() == ErrorKind::InvalidData && is_warning_due() => {
@@ -51,15 +51,16 @@ pub(crate) async fn serve(
 async fn serve_http2(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     mut ticket: HandshakePermit,
-    roles: Roles,
+    roles: PeerRoles,
     service: impl GrpcService,
 ) {
     let asked = &Notify::new();
-    let service = hyper::service::service_fn(move |mut request: hyper::Request<_>| {
-        asked.notify_one();
-        request.extensions_mut().insert(roles);
-        service.clone().oneshot(request)
-    });
+    let service =
+        hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            asked.notify_one();
+            request.extensions_mut().insert(roles);
+            service.clone().oneshot(request.map(tonic::body::Body::new))
+        });
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(KEEPALIVE_INTERVAL)

@@ -6,15 +6,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_runtime::{Runtime, TokioRuntime};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use crate::proto::coordinator_client::CoordinatorClient;
 use crate::{
-    MAX_MESSAGE_BYTES, PeerRole, Security, TrafficClass, describe_status, dial,
-    is_connection_refused, resolve,
+    Channel, MAX_MESSAGE_BYTES, Network, PeerRole, Security, TcpNetwork, TrafficClass,
+    describe_status, is_connection_refused,
 };
 
 const STANDBY: &str = "this coordinator is not the active one";
@@ -33,7 +33,8 @@ pub struct ActiveCoordinatorClient(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     seeds: Vec<String>,
-    security: Security,
+    runtime: Arc<dyn Runtime>,
+    network: Arc<dyn Network>,
     hint: watch::Sender<Option<SocketAddr>>,
     known: Mutex<Known>,
 }
@@ -57,10 +58,25 @@ enum Miss {
 }
 
 impl ActiveCoordinatorClient {
-    /// Each seed is a `host:port`, resolved anew whenever the known address fails.
-    pub fn new(seeds: Vec<String>, security: Security) -> ActiveCoordinatorClient {
+    /// Uses the machine's network and the caller's tokio runtime.
+    pub fn over_tcp(seeds: Vec<String>, security: Security) -> ActiveCoordinatorClient {
+        ActiveCoordinatorClient::new(seeds, TokioRuntime::current(), Arc::new(TcpNetwork(security)))
+    }
+
+    /// Each seed is a `host:port`, which is resolved again whenever the known address fails.
+    pub fn new(
+        seeds: Vec<String>,
+        runtime: Arc<dyn Runtime>,
+        network: Arc<dyn Network>,
+    ) -> ActiveCoordinatorClient {
         let hint = watch::Sender::new(None);
-        ActiveCoordinatorClient(Arc::new(Shared { seeds, security, hint, known: Mutex::default() }))
+        ActiveCoordinatorClient(Arc::new(Shared {
+            seeds,
+            runtime,
+            network,
+            hint,
+            known: Mutex::default(),
+        }))
     }
 
     /// Says where the cluster state puts the active coordinator. Calls in flight to another address
@@ -102,9 +118,9 @@ impl ActiveCoordinatorClient {
             let step = async {
                 match attempt {
                     Some((at, answer)) => {
-                        Step::Tried(at, tokio::time::timeout(timeout, answer).await.ok())
+                        Step::Tried(at, self.0.runtime.timeout(timeout, answer).await.ok())
                     }
-                    None => Step::Resolved(resolve(&self.0.seeds).await),
+                    None => Step::Resolved(self.0.network.resolve(&self.0.seeds).await),
                 }
             };
             let step = tokio::select! {
@@ -151,7 +167,7 @@ impl ActiveCoordinatorClient {
     }
 
     fn client(&self, address: SocketAddr) -> CoordinatorClient<Channel> {
-        let connect = || dial(address, PeerRole::Coordinator, TrafficClass::Main, &self.0.security);
+        let connect = || self.0.network.dial(address, PeerRole::Coordinator, TrafficClass::Main);
         let channel = self.0.known.lock().channels.entry(address).or_insert_with(connect).clone();
         CoordinatorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }

@@ -1,28 +1,63 @@
-//! The client's end of a connection.
+//! The client's end of a TCP connection.
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
 use tokio::io::BufReader;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 use tonic::Status;
-use tonic::transport::{Channel, Endpoint};
+use tonic::body::Body;
+use tonic::transport::Endpoint;
+use tower::ServiceExt;
 
 use crate::{
-    CHECK_LANE_MARK, FRAME_BYTES, HANDSHAKE_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT,
-    PeerRole, Security, TrafficClass, WINDOW_BYTES,
+    CHECK_LANE_MARK, Channel, FRAME_BYTES, HANDSHAKE_TIMEOUT, KEEPALIVE_INTERVAL,
+    KEEPALIVE_TIMEOUT, Network, PeerRole, Security, TrafficClass, Transport, WINDOW_BYTES,
 };
 
 /// The peer's kernel answers however busy its process is, so this can be short.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The machine's network, with mutual TLS unless the security is insecure.
+#[derive(Debug)]
+pub struct TcpNetwork(pub Security);
+
+impl Network for TcpNetwork {
+    fn dial(&self, address: SocketAddr, peer: PeerRole, class: TrafficClass) -> Channel {
+        dial(address, peer, class, &self.0)
+    }
+
+    fn resolve<'a>(&'a self, names: &'a [String]) -> BoxFuture<'a, Vec<SocketAddr>> {
+        resolve(names).boxed()
+    }
+
+    fn connect_idle(
+        &self,
+        address: SocketAddr,
+    ) -> BoxFuture<'static, Option<BoxFuture<'static, ()>>> {
+        Box::pin(async move {
+            let mut stream = TcpStream::connect(address).await.ok()?;
+            Some(async move { _ = stream.read_u8().await }.boxed())
+        })
+    }
+}
+
+impl Transport for tonic::transport::Channel {
+    fn send(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Status>> {
+        self.clone().oneshot(request).map_err(|error| Status::from_error(error.into())).boxed()
+    }
+}
 
 /// A channel with a connection of its own, to a process that must prove the role `peer`.
 ///
@@ -42,7 +77,7 @@ pub fn dial(
         let connecting = tokio::spawn(connecting);
         async { connecting.await.map_err(io::Error::other)?.map(TokioIo::new) }
     });
-    Endpoint::from_shared(format!("http://{}", peer.dns_name()))
+    let channel = Endpoint::from_shared(format!("http://{}", peer.dns_name()))
         .expect("a role's name is a URI's authority")
         .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
         .keep_alive_timeout(KEEPALIVE_TIMEOUT)
@@ -50,7 +85,8 @@ pub fn dial(
         .max_frame_size(FRAME_BYTES)
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
-        .connect_with_connector_lazy(connector)
+        .connect_with_connector_lazy(connector);
+    Channel::new(channel)
 }
 
 async fn connect(

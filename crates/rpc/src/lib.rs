@@ -1,7 +1,6 @@
 //! The gRPC contract between the parts, and its transport.
 //!
-//! It also holds what the thin tokio layers feed to the pure state machines: the clock and random
-//! numbers. It decides nothing about the cluster, and knows neither Kubernetes nor Kafka.
+//! It decides nothing about the cluster, and knows neither Kubernetes nor Kafka.
 
 mod bind;
 mod clock;
@@ -11,9 +10,9 @@ mod dial;
 mod framing;
 mod listener;
 mod lobby;
+mod network;
 pub mod pem;
 pub mod probe;
-mod random;
 mod renewed;
 pub mod replication;
 mod role;
@@ -32,13 +31,13 @@ pub mod proto {
 pub use bind::{BindError, bind_tcp};
 pub use clock::{Clock, machine_id};
 pub use coordinators::{ActiveCoordinatorClient, standby_status};
-pub use dial::{describe_status, dial, is_connection_refused, resolve};
+pub use dial::{TcpNetwork, describe_status, dial, is_connection_refused, resolve};
 pub use framing::InboundStream;
 pub use listener::{GrpcListener, GrpcService};
 pub use lobby::{HandshakeLimiter, HandshakePermit};
-pub use random::{random_u64, random_u128};
+pub use network::{Channel, Network, Transport};
 pub use renewed::Reloadable;
-pub use role::{PeerRole, authorize};
+pub use role::{PeerRole, PeerRoles, authorize};
 pub use security::{Security, SecurityError};
 pub use watchdog::Watchdog;
 

@@ -4,13 +4,13 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::{io, thread};
 
-use hyper::body::Incoming;
 use hyper::{Request, Response};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
 
 use crate::bind::{BindError, accept, bind_tcp};
 use crate::lobby::{HandshakeLimiter, HandshakePermit};
@@ -22,8 +22,8 @@ const HANDOVER_CAPACITY: usize = 256;
 /// Any server that tonic generates.
 pub trait GrpcService:
     tower::Service<
-        Request<Incoming>,
-        Response = Response<tonic::body::Body>,
+        Request<Body>,
+        Response = Response<Body>,
         Error = Infallible,
         Future: Send + 'static,
     > + Clone
@@ -34,8 +34,8 @@ pub trait GrpcService:
 
 impl<S> GrpcService for S where
     S: tower::Service<
-            Request<Incoming>,
-            Response = Response<tonic::body::Body>,
+            Request<Body>,
+            Response = Response<Body>,
             Error = Infallible,
             Future: Send + 'static,
         > + Clone

@@ -6,18 +6,17 @@ use bytes::Bytes;
 use futures::future::Either;
 use futures::{Stream, StreamExt, stream};
 use http_body_util::StreamBody;
-use hyper::body::{Frame, Incoming};
+use hyper::body::Frame;
 use hyper::header::{CONTENT_TYPE, HeaderValue, TE};
 use hyper::{HeaderMap, Method, Request, Response, Uri};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::metadata::GRPC_CONTENT_TYPE;
-use tonic::transport::Channel;
 use tower::ServiceExt;
 
 use crate::framing::{self, InboundStream};
 use crate::proto::{FollowerMessage, LeaderMessage};
-use crate::{GrpcService, PeerRole, authorize};
+use crate::{Channel, GrpcService, PeerRole, authorize};
 
 const PATH: &str = "/millrace.rpc.v1.Replication/Replicate";
 
@@ -30,7 +29,7 @@ pub async fn follow(
     (*request.method_mut(), *request.uri_mut()) = (Method::POST, Uri::from_static(PATH));
     let headers = [(CONTENT_TYPE, GRPC_CONTENT_TYPE), (TE, HeaderValue::from_static("trailers"))];
     request.headers_mut().extend(headers);
-    let response = leader.oneshot(request).await.map_err(|it| Status::from_error(it.into()))?;
+    let response = leader.oneshot(request).await?;
     framing::check_status(response.headers())?;
     Ok(InboundStream::new(response.into_body()))
 }
@@ -44,13 +43,13 @@ where
     Leading: Future<Output = Result<Messages, Status>> + Send + 'static,
     Messages: Stream<Item = LeaderMessage> + Send + 'static,
 {
-    tower::service_fn(move |request: Request<Incoming>| {
+    tower::service_fn(move |request: Request<Body>| {
         if request.uri().path() != PATH {
             return Either::Left(rest.clone().oneshot(request));
         }
         let request = tonic::Request::from_http(request);
         let leading = authorize(&request, &[PeerRole::Broker])
-            .map(|()| lead(InboundStream::new(Body::new(request.into_inner()))));
+            .map(|()| lead(InboundStream::new(request.into_inner())));
         Either::Right(async {
             let messages = async { leading?.await }.await;
             Ok(messages.map_or_else(Status::into_http, respond))

@@ -41,7 +41,7 @@ impl fmt::Display for PeerRole {
 ///
 /// A request that did not come through a [`crate::GrpcListener`] has no role.
 pub fn authorize<T>(request: &Request<T>, allowed: &[PeerRole]) -> Result<(), Status> {
-    let held = request.extensions().get::<Roles>().copied().unwrap_or_default();
+    let held = request.extensions().get::<PeerRoles>().copied().unwrap_or_default();
     if allowed.iter().any(|&role| held.contains(role)) {
         return Ok(());
     }
@@ -49,19 +49,25 @@ pub fn authorize<T>(request: &Request<T>, allowed: &[PeerRole]) -> Result<(), St
     Err(Status::permission_denied(format!("this needs a certificate for {}", names.join(" or "))))
 }
 
-/// The roles that one end of a connection has.
+/// The roles that one end of a connection has. A listener puts them in each request's extensions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Roles([bool; PeerRole::ALL.len()]);
+pub struct PeerRoles([bool; PeerRole::ALL.len()]);
 
-impl Roles {
-    pub(crate) const ALL: Roles = Roles([true; PeerRole::ALL.len()]);
+impl PeerRoles {
+    pub(crate) const ALL: PeerRoles = PeerRoles([true; PeerRole::ALL.len()]);
+
+    pub fn only(role: PeerRole) -> PeerRoles {
+        PeerRoles(PeerRole::ALL.map(|other| other == role))
+    }
 
     /// Reads the names only: the caller has verified the certificate.
-    pub(crate) fn named_by(certificate: &CertificateDer<'_>) -> Roles {
-        let Ok(parsed) = ParsedCertificate::try_from(certificate) else { return Roles::default() };
+    pub(crate) fn named_by(certificate: &CertificateDer<'_>) -> PeerRoles {
+        let Ok(parsed) = ParsedCertificate::try_from(certificate) else {
+            return PeerRoles::default();
+        };
         let is_named =
             |role: PeerRole| rustls::client::verify_server_name(&parsed, &role.server_name());
-        Roles(PeerRole::ALL.map(|role| is_named(role).is_ok()))
+        PeerRoles(PeerRole::ALL.map(|role| is_named(role).is_ok()))
     }
 
     pub(crate) fn contains(self, role: PeerRole) -> bool {

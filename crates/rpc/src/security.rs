@@ -10,7 +10,7 @@ use rustls::{CertificateError, ClientConfig, ServerConfig};
 
 use crate::Reloadable;
 use crate::pem::{self, CERTIFICATE_FILE, KEY_FILE, invalid_file, key_error};
-use crate::role::{PeerRole, Roles};
+use crate::role::{PeerRole, PeerRoles};
 
 const CA: &str = "ca.crt";
 
@@ -84,7 +84,7 @@ impl fmt::Debug for Security {
 pub(crate) struct Tls {
     pub client: Arc<ClientConfig>,
     pub server: Arc<ServerConfig>,
-    roles: Roles,
+    roles: PeerRoles,
 }
 
 impl Tls {
@@ -104,8 +104,8 @@ impl Tls {
             rustls::Error::InvalidCertificate(fault) => invalid_file(CERTIFICATE_FILE, fault),
             other => invalid_file(CERTIFICATE_FILE, other),
         })?;
-        let roles = Roles::named_by(&chain[0]);
-        if roles == Roles::default() {
+        let roles = PeerRoles::named_by(&chain[0]);
+        if roles == PeerRoles::default() {
             let names = PeerRole::ALL.map(PeerRole::dns_name).join(", ");
             return Err(invalid_file(
                 CERTIFICATE_FILE,

@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 use crate::rig::*;
 
 fn seeded(addresses: &[SocketAddr]) -> ActiveCoordinatorClient {
-    ActiveCoordinatorClient::new(
+    ActiveCoordinatorClient::over_tcp(
         addresses.iter().map(ToString::to_string).collect(),
         Security::insecure(),
     )

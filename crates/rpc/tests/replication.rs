@@ -1,6 +1,7 @@
 //! Each of our ends against the one that tonic generates.
 
 use futures::stream::{self, BoxStream, StreamExt};
+use millrace_rpc::Channel;
 use millrace_rpc::proto::leader_message::{Item, Records, item::Kind};
 use millrace_rpc::proto::replication_client::ReplicationClient;
 use millrace_rpc::proto::replication_server::{Replication, ReplicationServer};
@@ -8,7 +9,6 @@ use millrace_rpc::proto::{FollowerMessage, LeaderMessage, ReplicationSession};
 use millrace_rpc::{
     InboundStream, PeerRole, Security, TrafficClass, dial, is_connection_refused, replication,
 };
-use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::rig::*;

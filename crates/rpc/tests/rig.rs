@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use hyper::body::Incoming;
+use millrace_rpc::Channel;
 use millrace_rpc::proto::coordinator_health_client::CoordinatorHealthClient;
 use millrace_rpc::proto::{CoordinatorCheckRequest, CoordinatorCheckResponse, StoredResponse};
 use millrace_rpc::{GrpcListener, GrpcService, PeerRole, Security, authorize};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
 pub(crate) const ANY_PORT: SocketAddr =
@@ -29,7 +28,7 @@ pub(crate) type Answer = BoxFuture<'static, Result<u64, Status>>;
 pub(crate) fn service(
     answer: impl Fn(Request<()>) -> Answer + Clone + Send + 'static,
 ) -> impl GrpcService {
-    tower::service_fn(move |request: hyper::Request<Incoming>| {
+    tower::service_fn(move |request: hyper::Request<tonic::body::Body>| {
         let answer = answer.clone();
         let method = tower::service_fn(move |request| {
             answer(request)

@@ -1,6 +1,7 @@
 use std::sync::mpsc;
 
 use futures::FutureExt;
+use millrace_rpc::Channel;
 use millrace_rpc::{
     GrpcListener, PeerRole, Security, TrafficClass, bind_tcp, dial, is_connection_refused, probe,
     resolve,
@@ -10,7 +11,6 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use tonic::transport::Channel;
 
 use crate::rig::*;
 

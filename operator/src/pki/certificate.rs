@@ -137,7 +137,7 @@ pub(crate) fn new_authority(
     now: Time,
 ) -> Result<Credential, CertificateError> {
     // Some clients look for an issuer by name alone, and would stop at its predecessor.
-    let name = format!("Millrace {} CA {:016x}", purpose.as_str(), millrace_rpc::random_u64());
+    let name = format!("Millrace {} CA {:016x}", purpose.as_str(), millrace_runtime::random_u64());
     let mut params = parameters(&name, now.earliest, now.latest + AUTHORITY_LIFETIME);
     params.distinguished_name.push(DnType::OrganizationName, cluster);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

@@ -47,7 +47,11 @@ pub(super) fn settle(
         return Ok(Login::Password(match (given, held) {
             (Some(given), _) => given,
             (None, Some(Login::Password(held))) if !is_requested => held,
-            _ => format!("{:016x}{:016x}", millrace_rpc::random_u64(), millrace_rpc::random_u64()),
+            _ => format!(
+                "{:016x}{:016x}",
+                millrace_runtime::random_u64(),
+                millrace_runtime::random_u64()
+            ),
         }));
     }
     let name = user.user_name();

@@ -1,1 +1,1 @@
-"""A seeded run of random faults on real processes. See docs/testing.md."""
+"""A seeded run of random faults on real processes. See docs/internals/testing.md."""

@@ -1,7 +1,7 @@
 //! What goes wrong, and the budget within which nothing may be lost.
 //!
 //! Any number of faults may happen at once, except those that lose data: they go to one broker, the
-//! victim, until the cluster is whole again. `docs/durability.md` says the same to users.
+//! victim, until the cluster is whole again. `docs/concepts/durability.md` says the same to users.
 
 use std::cell::Cell;
 use std::rc::Rc;

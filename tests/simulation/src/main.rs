@@ -1,7 +1,7 @@
 //! A whole cluster and its clients in one thread, under faults, checked from outside.
 //!
 //! The state machines and the log are the production ones. What carries out their effects is this
-//! crate's own, written after the tokio layer's. `docs/testing.md` says how to use it.
+//! crate's own, written after the tokio layer's. `docs/internals/testing.md` says how to use it.
 
 mod audit;
 mod broker;

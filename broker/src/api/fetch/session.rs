@@ -53,7 +53,7 @@ impl Session {
         let is_full = matches!(epoch, OPENING | SESSIONLESS);
         let mut session = match kept.take_if(|it| it.id == request.session_id || epoch == OPENING) {
             _ if is_full => {
-                let id = (millrace_rpc::random_u64() as i32 & i32::MAX).max(1);
+                let id = (millrace_runtime::random_u64() as i32 & i32::MAX).max(1);
                 Session { id, next_epoch: 0, has_ids, wanted: Vec::new(), share: None }
             }
             None => return Err(Code::FetchSessionIdNotFound),

@@ -1,6 +1,6 @@
 //! Settings, under Kafka's names.
 //!
-//! Each is declared once, in `catalog`. Validation, the values in effect and `docs/settings.md`
+//! Each is declared once, in `catalog`. Validation, the values in effect and `docs/reference/settings.md`
 //! all come from there.
 
 mod catalog;

@@ -18,10 +18,10 @@ An unknown key is refused with the nearest valid one, and a bad value with the a
 changes. Where a setting has several cluster keys, the first one that is set wins, as in Kafka.
 
 A setting that you stop declaring returns to its default, unless it is marked *guarded* and that change would give up records,
-durability or access control. It then [keeps its value](operating.md#changes-that-need-confirmation) until you state another.
+durability or access control. It then [keeps its value](../tasks/operating.md#changes-that-need-confirmation) until you state another.
 ";
 
-/// The text of `docs/settings.md`.
+/// The text of `docs/reference/settings.md`.
 pub fn reference() -> String {
     let (idle, working): (Vec<_>, Vec<_>) =
         SETTINGS.iter().partition(|setting| setting.support == Support::NoEffect);
@@ -61,7 +61,9 @@ fn row(setting: &Setting) -> String {
     };
     let level = match setting.min_level {
         FormatLevel::V1 => String::new(),
-        level => format!(" It needs [format level](coordinator.md#format-levels) {level}."),
+        level => {
+            format!(" It needs [format level](../internals/coordinator.md#format-levels) {level}.")
+        }
     };
     let guard = if setting.risk == Risk::None { "" } else { " *Guarded.*" };
     format!("| {} | {values} | {default} | {}{level}{guard} |\n", keys(setting), setting.doc)

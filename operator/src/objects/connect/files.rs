@@ -53,7 +53,7 @@ pub(crate) fn build(
         live.annotations().get(COUNT_ANNOTATION) == Some(&count) && data.iter().all(has)
     });
     let revision = unchanged.and_then(|it| it.annotations().get(REVISION_ANNOTATION)).cloned();
-    let revision = revision.unwrap_or_else(|| format!("{:016x}", millrace_rpc::random_u64()));
+    let revision = revision.unwrap_or_else(|| format!("{:016x}", millrace_runtime::random_u64()));
     let mut metadata = metadata(connect, connect.files_secret_name());
     metadata.annotations = Some(
         [(REVISION_ANNOTATION.to_owned(), revision), (COUNT_ANNOTATION.to_owned(), count)].into(),

@@ -1,6 +1,6 @@
 //! A load generator that leaves the cores to the brokers: one thread, and batches that are built once.
 //!
-//! It speaks plain Kafka, follows no change of leader, and fails on any error. See `docs/performance.md`.
+//! It speaks plain Kafka, follows no change of leader, and fails on any error. See `docs/reference/performance.md`.
 
 mod connection;
 mod endpoint;
