@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_core::{LogEnd, LogQuery, Sighting, Usage};
+use millrace_coordinator_core::{BrokerInfo, DiskUsage, LogEnd, LogQuery};
 use millrace_ids::{BrokerId, Incarnation, LeaderEpoch, Offset};
 use millrace_metadata::{ClusterState, MetadataPosition};
 use millrace_rpc::Channel;
@@ -35,7 +35,7 @@ impl BrokerLink {
     }
 
     /// Fails unless the process is this coordinator's own. Every push follows an inspection.
-    pub(crate) async fn inspect(&mut self, with_snapshot: bool) -> Result<Sighting, Status> {
+    pub(crate) async fn inspect(&mut self, with_snapshot: bool) -> Result<BrokerInfo, Status> {
         self.check_address()?;
         let answer = call(self.client.inspect(InspectRequest { with_snapshot })).await?;
         let (id, process) = (BrokerId(answer.broker), Incarnation(answer.incarnation));
@@ -44,20 +44,20 @@ impl BrokerLink {
         }
         let snapshot = answer.snapshot.map(|bytes| ClusterState::decode(&bytes)).transpose();
         let unreadable = |error| Status::data_loss(format!("its copy cannot be read: {error}"));
-        Ok(Sighting {
+        Ok(BrokerInfo {
             broker: id,
             incarnation: process,
-            has_lost_copy: answer.has_lost_image,
+            has_lost_image: answer.has_lost_image,
             address: self.address,
             volume: answer.volume.map(Into::into),
             cluster: answer.cluster_id.map(Into::into),
-            copy: answer.image_position.map(Into::into),
+            image_position: answer.image_position.map(Into::into),
             snapshot: snapshot
                 .map_err(unreadable)?
                 .filter(|_| answer.image_position.is_some())
                 .map(Arc::new),
             coordinator_lost: answer.coordinator_lost,
-            silence: Duration::from_millis(answer.silence_ms),
+            since_last_check: Duration::from_millis(answer.silence_ms),
         })
     }
 
@@ -69,11 +69,14 @@ impl BrokerLink {
         Ok(call(self.client.push(request)).await?.image_position.map(Into::into))
     }
 
-    pub(crate) async fn measure(&mut self, envelope: CoordinatorHeader) -> Result<Usage, Status> {
+    pub(crate) async fn measure(
+        &mut self,
+        envelope: CoordinatorHeader,
+    ) -> Result<DiskUsage, Status> {
         self.check_address()?;
         let answer = call(self.client.measure(envelope)).await?;
         let logs = answer.logs.iter().filter_map(|it| Some((it.partition?.into(), it.size_bytes)));
-        Ok(Usage { room_bytes: answer.available_bytes, logs: logs.collect() })
+        Ok(DiskUsage { available_bytes: answer.available_bytes, logs: logs.collect() })
     }
 
     pub(crate) async fn describe_logs(
@@ -92,7 +95,7 @@ impl BrokerLink {
             Some(LogEnd {
                 partition: log.partition?.into(),
                 last_epoch: log.last_epoch.map(LeaderEpoch),
-                end: Offset(log.end_offset),
+                end_offset: Offset(log.end_offset),
                 epoch_ends: log.epoch_ends.iter().map(epoch_end).collect(),
                 failed: log.failed,
             })

@@ -8,7 +8,8 @@ use std::time::Duration;
 use std::{io, thread};
 
 use millrace_coordinator_core::{
-    Check, ClockReading, Clocks, Committed, History, Liveness, Outcome, Report,
+    CheckOutcome, ClockReading, Clocks, HealthCheck, HealthChecker, HealthReport, HighWatermark,
+    MetadataHistory,
 };
 use millrace_ids::{BrokerEpoch, BrokerId, Timestamp};
 use millrace_metadata::{AgreedTime, BrokerRegistration, ClusterState};
@@ -23,7 +24,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
-use tonic::{Code, Response, Status};
+use tonic::{Code, Status};
 
 use crate::brokers::envelope;
 use crate::context::{Context, joined};
@@ -32,13 +33,13 @@ use crate::convert;
 /// The thread ends when `history`'s sender is dropped.
 pub(crate) fn spawn(
     context: Arc<Context>,
-    history: watch::Receiver<History>,
-) -> io::Result<mpsc::Receiver<Report>> {
+    history: watch::Receiver<MetadataHistory>,
+) -> io::Result<mpsc::Receiver<HealthReport>> {
     // News that cannot be sent yet is merged into the next report.
     let (reports, receiver) = mpsc::channel(1);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let checker = Checker {
-        liveness: Liveness::new(context.interval()),
+        liveness: HealthChecker::new(context.interval()),
         clocks: Clocks::new(context.interval()),
         machine: machine_id(),
         context,
@@ -55,12 +56,12 @@ pub(crate) fn spawn(
 
 struct Checker {
     context: Arc<Context>,
-    liveness: Liveness,
+    liveness: HealthChecker,
     clocks: Clocks,
     machine: u64,
     state: Arc<ClusterState>,
     links: BTreeMap<BrokerEpoch, Link>,
-    checks: JoinSet<(Check, Option<Outcome<CheckResponse>>)>,
+    checks: JoinSet<(HealthCheck, Option<CheckOutcome<CheckResponse>>)>,
     tripwires: JoinSet<BrokerId>,
 }
 
@@ -70,7 +71,11 @@ struct Link {
 }
 
 impl Checker {
-    async fn run(mut self, mut history: watch::Receiver<History>, reports: mpsc::Sender<Report>) {
+    async fn run(
+        mut self,
+        mut history: watch::Receiver<MetadataHistory>,
+        reports: mpsc::Sender<HealthReport>,
+    ) {
         let context = self.context.clone();
         history.mark_changed();
         loop {
@@ -114,34 +119,36 @@ impl Checker {
     }
 
     fn agreed_time(&self) -> AgreedTime {
-        let own = ClockReading { machine: self.machine, time: self.context.clock.local_time() };
+        let own = ClockReading { machine_id: self.machine, time: self.context.clock.local_time() };
         self.clocks.agreed_time(self.context.now(), own, &self.state)
     }
 
-    fn handle_outcome(&mut self, check: &Check, outcome: Outcome<CheckResponse>) {
+    fn handle_outcome(&mut self, check: &HealthCheck, outcome: CheckOutcome<CheckResponse>) {
         let outcome = match outcome {
-            Outcome::Answered(CheckResponse { high_watermarks: committed, report }) => {
+            CheckOutcome::Responded(CheckResponse { high_watermarks: committed, report }) => {
                 self.handle_broker_report(check, report);
-                Outcome::Answered(committed.into_iter().filter_map(convert::committed).collect())
+                CheckOutcome::Responded(
+                    committed.into_iter().filter_map(convert::committed).collect(),
+                )
             }
-            Outcome::Unwell => Outcome::Unwell,
-            Outcome::Refused => Outcome::Refused,
+            CheckOutcome::Unhealthy => CheckOutcome::Unhealthy,
+            CheckOutcome::Refused => CheckOutcome::Refused,
         };
         self.arm(check, &outcome);
         self.liveness.handle_outcome(self.context.now(), check, outcome);
     }
 
-    fn handle_broker_report(&mut self, check: &Check, report: Option<proto::BrokerReport>) {
+    fn handle_broker_report(&mut self, check: &HealthCheck, report: Option<proto::BrokerReport>) {
         let clock_skew_ms = report.as_ref().map(|report| {
             let reading =
-                ClockReading { machine: report.machine_id, time: Timestamp(report.clock_ms) };
+                ClockReading { machine_id: report.machine_id, time: Timestamp(report.clock_ms) };
             self.clocks.handle_reading(self.context.now(), check.broker, reading);
             skew_ms(reading.time, self.agreed_time())
         });
         self.liveness.handle_broker_report(check, convert::broker_report(report, clock_skew_ms));
     }
 
-    fn send(&mut self, check: Check, agreed: AgreedTime) {
+    fn send(&mut self, check: HealthCheck, agreed: AgreedTime) {
         let link = self.links.entry(check.epoch).or_insert_with(|| {
             let channel =
                 self.context.dial(check.address, PeerRole::Broker, TrafficClass::HealthCheck);
@@ -154,14 +161,15 @@ impl Checker {
             report_all: check.report_all,
             time: Some(agreed.into()),
             peer_disks: check.peer_disks,
-            high_watermarks: check.committed.iter().map(convert::committed_offset).collect(),
+            high_watermarks: check.high_watermarks.iter().map(convert::committed_offset).collect(),
         };
         let (mut client, limit) = (link.client.clone(), self.context.check_timeout());
         self.checks.spawn(async move { (check, outcome(limit, client.check(request)).await) });
     }
 
-    fn arm(&mut self, check: &Check, outcome: &Outcome<Vec<Committed>>) {
-        if let (Outcome::Answered(_), Some(link)) = (outcome, self.links.get_mut(&check.epoch))
+    fn arm(&mut self, check: &HealthCheck, outcome: &CheckOutcome<Vec<HighWatermark>>) {
+        if let (CheckOutcome::Responded(_), Some(link)) =
+            (outcome, self.links.get_mut(&check.epoch))
             && link.tripwire.as_ref().is_none_or(AbortHandle::is_finished)
         {
             let (broker, tripped) =
@@ -191,17 +199,17 @@ fn skew_ms(clock: Timestamp, agreed: AgreedTime) -> i64 {
 /// `None` is silence.
 pub(crate) async fn outcome<T>(
     limit: Duration,
-    check: impl Future<Output = Result<Response<T>, Status>>,
-) -> Option<Outcome<T>> {
+    check: impl Future<Output = Result<tonic::Response<T>, Status>>,
+) -> Option<CheckOutcome<T>> {
     let status = match timeout(limit, check).await.ok()? {
-        Ok(answer) => return Some(Outcome::Answered(answer.into_inner())),
+        Ok(answer) => return Some(CheckOutcome::Responded(answer.into_inner())),
         Err(status) => status,
     };
     tracing::debug!(cause = describe_status(&status), "a health check failed");
     match (status.source(), status.code()) {
-        (Some(_), _) => is_connection_refused(&status).then_some(Outcome::Refused),
-        (None, Code::FailedPrecondition | Code::Unimplemented) => Some(Outcome::Refused),
-        (None, _) => Some(Outcome::Unwell),
+        (Some(_), _) => is_connection_refused(&status).then_some(CheckOutcome::Refused),
+        (None, Code::FailedPrecondition | Code::Unimplemented) => Some(CheckOutcome::Refused),
+        (None, _) => Some(CheckOutcome::Unhealthy),
     }
 }
 

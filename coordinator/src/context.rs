@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_core::MISSES;
+use millrace_coordinator_core::MAX_MISSED_CHECKS;
 use millrace_ids::Moment;
 use millrace_rpc::Channel;
 use millrace_rpc::{Clock, PeerRole, TrafficClass, dial};
@@ -36,7 +36,7 @@ impl Context {
 
     /// A check is a miss after one interval, but a late answer still shows life.
     pub(crate) fn check_timeout(&self) -> Duration {
-        self.interval() * MISSES
+        self.interval() * MAX_MISSED_CHECKS
     }
 
     pub(crate) fn dial(&self, address: SocketAddr, peer: PeerRole, lane: TrafficClass) -> Channel {

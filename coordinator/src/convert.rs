@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::num::NonZeroU64;
 
 use millrace_coordinator_core::{
-    AccessEdit, AdminRejection, Alteration, BrokerEdit, BrokerReport, Committed, ConfigEdit,
-    Consent, DataLoss, DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment,
-    TopicChange, TopicResult, Versions,
+    AccessEdit, AdminOverride, AdminRejection, AdminResult, BrokerConfigEdit, BrokerIdentity,
+    BrokerReport, ClusterDescription, ConfigEdit, DataLoss, DeclaredUser, HighWatermark, IsrChange,
+    NewTopic, Reason, Reassignment, TopicAlteration, TopicChange, Versions,
 };
 use millrace_credentials::ScramMechanism;
 use millrace_ids::{
@@ -24,21 +24,21 @@ use tonic::Status;
 
 use crate::service::required;
 
-pub(crate) fn member(member: proto::BrokerIdentity) -> Result<Member, Status> {
-    Ok(Member {
+pub(crate) fn member(member: proto::BrokerIdentity) -> Result<BrokerIdentity, Status> {
+    Ok(BrokerIdentity {
         cluster: required(member.cluster_id, "cluster id")?,
         broker: BrokerId(member.broker),
         epoch: BrokerEpoch(member.epoch),
     })
 }
 
-pub(crate) fn proposal(proposal: alter_partition_request::IsrChange) -> Result<Proposal, Status> {
+pub(crate) fn proposal(proposal: alter_partition_request::IsrChange) -> Result<IsrChange, Status> {
     let in_sync = proposal.isr.iter().map(|r| (BrokerId(r.broker), BrokerEpoch(r.broker_epoch)));
-    Ok(Proposal {
+    Ok(IsrChange {
         partition: required(proposal.partition, "partition")?,
         leader_epoch: LeaderEpoch(proposal.leader_epoch),
         partition_epoch: PartitionEpoch(proposal.partition_epoch),
-        in_sync: in_sync.collect(),
+        isr: in_sync.collect(),
     })
 }
 
@@ -63,22 +63,22 @@ fn brokers(replicas: Replicas) -> Vec<BrokerId> {
 
 pub(crate) fn alteration(
     alteration: alter_topics_request::Alteration,
-) -> Result<Alteration, Status> {
+) -> Result<TopicAlteration, Status> {
     let change = match required(alteration.change, "change")? {
         Change::Configure(it) => {
             TopicChange::Configure { edits: edits(it.edits), replace: it.replace }
         }
-        Change::Grow(it) => TopicChange::Grow {
+        Change::Grow(it) => TopicChange::AddPartitions {
             partitions: it.partitions,
             assignments: it.is_assigned.then(|| assignments(it.assignments)),
         },
     };
-    Ok(Alteration { topic: required(alteration.topic, "topic id")?, change })
+    Ok(TopicAlteration { topic: required(alteration.topic, "topic id")?, change })
 }
 
-pub(crate) fn broker_edit(edit: proto::configure_brokers_request::Edit) -> BrokerEdit {
+pub(crate) fn broker_edit(edit: proto::configure_brokers_request::Edit) -> BrokerConfigEdit {
     let configure = edit.configure.unwrap_or_default();
-    BrokerEdit {
+    BrokerConfigEdit {
         broker: edit.broker.map(BrokerId),
         edits: edits(configure.edits),
         replace: configure.replace,
@@ -103,7 +103,7 @@ pub(crate) fn reassignments(request: proto::ReassignRequest) -> Result<Vec<Reass
         Ok(Reassignment {
             partition: required(it.partition, "partition")?,
             target: it.target.map(brokers),
-            may_change_factor: request.allow_replication_factor_change,
+            allow_replication_factor_change: request.allow_replication_factor_change,
         })
     });
     all.collect()
@@ -127,7 +127,7 @@ pub(crate) fn access_edit(edit: alter_access_request::Edit) -> Result<AccessEdit
                 [(QuotaType::Produce, it.produce_bytes), (QuotaType::Fetch, it.fetch_bytes)];
             let stated =
                 rates.into_iter().filter_map(|(flow, it)| Some((flow, NonZeroU64::new(it?))));
-            AccessEdit::Rates(
+            AccessEdit::Quota(
                 it.entity.ok_or(DecodeError::Field("entity"))?.into(),
                 stated.collect(),
             )
@@ -143,7 +143,7 @@ pub(crate) fn declared_user(request: proto::ApplyUserRequest) -> Result<Declared
 }
 
 /// The counts are bounded far below `i32::MAX`.
-pub(crate) fn topic_result(result: TopicResult) -> proto::AdminResult {
+pub(crate) fn topic_result(result: AdminResult) -> proto::AdminResult {
     match result {
         Err(why) => proto::AdminResult { rejection: Some(refusal(why)), ..Default::default() },
         Ok(outcome) => proto::AdminResult {
@@ -153,7 +153,7 @@ pub(crate) fn topic_result(result: TopicResult) -> proto::AdminResult {
             replication_factor: outcome.replication_factor as i32,
             warnings: outcome.warnings,
             changing_partitions: outcome.changing_partitions as i32,
-            under_min_isr_partitions: outcome.under_min_in_sync_partitions as i32,
+            under_min_isr_partitions: outcome.under_min_isr_partitions as i32,
             unwritable_partitions: outcome.unwritable_partitions as i32,
             omitted_settings: outcome.omitted_settings.iter().map(ToString::to_string).collect(),
             offline_partitions: outcome.offline_partitions as i32,
@@ -176,27 +176,30 @@ pub(crate) fn refusal(AdminRejection { reason, message }: AdminRejection) -> pro
         Reason::AwaitingBrokers => admin_rejection::Reason::AwaitingBrokers,
         Reason::UnknownPartition => admin_rejection::Reason::UnknownPartition,
         Reason::UnknownCredential => admin_rejection::Reason::UnknownCredential,
-        Reason::NotMoving => admin_rejection::Reason::NotMoving,
+        Reason::NoReassignmentInProgress => admin_rejection::Reason::NotMoving,
         Reason::ElectionNotNeeded => admin_rejection::Reason::ElectionNotNeeded,
         Reason::PreferredUnavailable => admin_rejection::Reason::PreferredUnavailable,
     };
     proto::AdminRejection { reason: reason.into(), message }
 }
 
-pub(crate) fn consent(request: proto::RecoverRequest) -> Consent {
+pub(crate) fn consent(request: proto::RecoverRequest) -> AdminOverride {
     let loss = |loss: proto::DataLoss| DataLoss {
         topic: loss.topic,
         topic_id: loss.topic_id.map(Into::into),
         partition: loss.partition,
         leader_epoch: LeaderEpoch(loss.leader_epoch),
     };
-    Consent {
+    AdminOverride {
         lost_volumes: request.lost_volumes.into_iter().map(Into::into).collect(),
         accepted_losses: request.accepted_losses.into_iter().map(loss).collect(),
     }
 }
 
-pub(crate) fn description(description: Description, own: SocketAddr) -> proto::DescribeResponse {
+pub(crate) fn description(
+    description: ClusterDescription,
+    own: SocketAddr,
+) -> proto::DescribeResponse {
     let brokers = description.brokers.into_iter().map(|described| {
         let report = described.report.unwrap_or_default();
         describe_response::Broker {
@@ -227,7 +230,7 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         cluster_id: description.cluster.map(Into::into),
         waiting_for: description.waiting_for.unwrap_or_default(),
         term: description.position.term.0,
-        broker_count: description.size,
+        broker_count: description.broker_count,
         coordinator_address: own.to_string(),
         brokers: brokers.collect(),
         partitions: description.partitions as u32,
@@ -245,7 +248,7 @@ pub(crate) fn description(description: Description, own: SocketAddr) -> proto::D
         losses: description.losses,
         time: description.time.map(Into::into),
         coordinator_clock_skew_ms: description.clock_skew_ms,
-        under_min_isr_partitions: description.under_min_in_sync_partitions as u32,
+        under_min_isr_partitions: description.under_min_isr_partitions as u32,
         unwritable_partitions: description.unwritable_partitions as u32,
         omitted_settings: description.omitted_settings.iter().map(ToString::to_string).collect(),
         exposure: description.exposure,
@@ -286,12 +289,12 @@ pub(crate) fn broker_report(
         doubts_agreed_time: report.doubts_agreed_time,
         disk: report.disk.unwrap_or_default(),
         corrupt_ranges: report.corrupt_ranges,
-        purged: MetadataSequence(report.purged_sequence),
+        purged_sequence: MetadataSequence(report.purged_sequence),
         expired_listeners: report.expired_listeners,
     }
 }
 
-pub(crate) fn committed_offset(committed: &Committed) -> proto::PartitionHighWatermark {
+pub(crate) fn committed_offset(committed: &HighWatermark) -> proto::PartitionHighWatermark {
     proto::PartitionHighWatermark {
         partition: Some(committed.partition.into()),
         leader_epoch: committed.leader_epoch.0,
@@ -299,8 +302,8 @@ pub(crate) fn committed_offset(committed: &Committed) -> proto::PartitionHighWat
     }
 }
 
-pub(crate) fn committed(offset: proto::PartitionHighWatermark) -> Option<Committed> {
-    Some(Committed {
+pub(crate) fn committed(offset: proto::PartitionHighWatermark) -> Option<HighWatermark> {
+    Some(HighWatermark {
         partition: offset.partition?.into(),
         leader_epoch: LeaderEpoch(offset.leader_epoch),
         offset: Offset(offset.offset),

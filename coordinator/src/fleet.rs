@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_core::{History, LogEnd, LogQuery, Report, Sighting, Usage};
+use millrace_coordinator_core::{
+    BrokerInfo, DiskUsage, HealthReport, LogEnd, LogQuery, MetadataHistory,
+};
 use millrace_ids::{BrokerEpoch, BrokerId, MetadataSequence};
 use millrace_metadata::{BrokerStatus, MetadataPosition};
 use millrace_rpc::describe_status;
@@ -23,22 +25,22 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Fleet {
     context: Arc<Context>,
-    history: watch::Sender<History>,
-    reports: mpsc::Receiver<Report>,
-    pushers: JoinSet<Option<Sighting>>,
+    history: watch::Sender<MetadataHistory>,
+    reports: mpsc::Receiver<HealthReport>,
+    pushers: JoinSet<Option<BrokerInfo>>,
     copies: BTreeMap<BrokerEpoch, (AbortHandle, watch::Receiver<MetadataPosition>)>,
     queries: JoinSet<News>,
 }
 
 pub(crate) enum News {
-    Report(Report),
-    ForeignCopy(Sighting),
+    Report(HealthReport),
+    ForeignCopy(BrokerInfo),
     Logs(LogQuery, Vec<LogEnd>),
-    Usage(BrokerId, Option<Usage>),
+    Usage(BrokerId, Option<DiskUsage>),
 }
 
 impl Fleet {
-    pub(crate) fn start(context: &Arc<Context>, history: History) -> io::Result<Fleet> {
+    pub(crate) fn start(context: &Arc<Context>, history: MetadataHistory) -> io::Result<Fleet> {
         let history = watch::Sender::new(history);
         Ok(Fleet {
             context: context.clone(),
@@ -50,7 +52,7 @@ impl Fleet {
         })
     }
 
-    pub(crate) fn publish(&mut self, history: History) {
+    pub(crate) fn publish(&mut self, history: MetadataHistory) {
         let state = history.state().clone();
         self.history.send_replace(history);
         let mut earlier = std::mem::take(&mut self.copies);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use millrace_coordinator_core::Standing;
+use millrace_coordinator_core::CoordinatorStatus;
 use millrace_ids::{Incarnation, Term};
 use millrace_metadata::{FIRST_RELEASE, FormatLevel, MetadataPosition};
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealth;
@@ -70,8 +70,8 @@ impl CoordinatorHealth for Health {
     }
 }
 
-pub(crate) fn standing(response: CoordinatorCheckResponse) -> Standing {
-    Standing {
+pub(crate) fn standing(response: CoordinatorCheckResponse) -> CoordinatorStatus {
+    CoordinatorStatus {
         term: Term(response.term),
         holder: Incarnation(response.holder),
         is_active: response.active,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_core::{Answer, Description, Request};
+use millrace_coordinator_core::{ClusterDescription, Request, Response};
 use millrace_metadata::mirror::{Kind, Progress};
 use millrace_metadata::{BrokerStatus, ClusterState, DiskCondition, FormatLevel};
 use millrace_metrics::catalog::coordinator::*;
@@ -60,7 +60,7 @@ impl Metrics {
         let (state, moves) = (self.state.lock().clone(), description.moves.unwrap_or_default());
         page.gauge(STORE_REACHABLE, [], health.is_store_reachable().into());
         page.gauge(WAITING, [], description.waiting_for.is_some().into());
-        page.gauge(DECLARED_BROKERS, [], description.size.into());
+        page.gauge(DECLARED_BROKERS, [], description.broker_count.into());
         for (name, status) in [
             ("live", BrokerStatus::Live),
             ("stopping", BrokerStatus::Stopping),
@@ -78,7 +78,7 @@ impl Metrics {
         page.gauge(PARTITIONS, [], description.partitions as f64);
         page.gauge(OFFLINE, [], description.offline_partitions as f64);
         page.gauge(UNDER_REPLICATED, [], description.under_replicated_partitions as f64);
-        page.gauge(UNDER_MIN_ISR, [], description.under_min_in_sync_partitions as f64);
+        page.gauge(UNDER_MIN_ISR, [], description.under_min_isr_partitions as f64);
         page.gauge(AWAITING_UNCLEAN_ELECTION, [], description.awaited_losses.len() as f64);
         page.gauge(MOVING, [], moves.moving as f64);
         page.gauge(MOVES_REMAINING, [], moves.remaining as f64);
@@ -92,7 +92,7 @@ impl Metrics {
 }
 
 /// Reports losses, clock skew and the condition of the disks.
-fn report_faults(description: &Description, page: &mut Page) {
+fn report_faults(description: &ClusterDescription, page: &mut Page) {
     use DiskCondition::{Failing, Full, Healthy, Slow};
     for (kind, is_certain) in [("certain", true), ("possible", false)] {
         let losses = description.losses.iter().filter(|loss| loss.is_certain == is_certain);
@@ -123,11 +123,11 @@ fn report_mirror(name: &str, progress: &Progress, page: &mut Page) {
 }
 
 /// `None` from a standby.
-async fn describe(calls: &mpsc::Sender<Call>) -> Option<Description> {
+async fn describe(calls: &mpsc::Sender<Call>) -> Option<ClusterDescription> {
     let (responder, reply) = oneshot::channel();
     calls.send((Request::Describe, responder)).await.ok()?;
-    match reply.await.ok()?.ok()?.answer {
-        Answer::Description(description) => Some(description),
+    match reply.await.ok()?.ok()?.response {
+        Response::Description(description) => Some(description),
         _ => None,
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_core::{CatchUp, History, Sighting};
+use millrace_coordinator_core::{BrokerInfo, CatchUp, MetadataHistory};
 use millrace_metadata::{BrokerRegistration, MetadataPosition};
 use millrace_rpc::describe_status;
 use millrace_rpc::proto::PushRequest;
@@ -18,14 +18,14 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 pub(crate) struct Pusher {
     pub(crate) context: Arc<Context>,
     pub(crate) broker: BrokerRegistration,
-    pub(crate) history: watch::Receiver<History>,
+    pub(crate) history: watch::Receiver<MetadataHistory>,
     /// What the broker has acknowledged.
     pub(crate) copy: watch::Sender<MetadataPosition>,
 }
 
 impl Pusher {
     /// Runs until the broker shows a foreign copy, or nothing more will be published.
-    pub(crate) async fn run(mut self) -> Option<Sighting> {
+    pub(crate) async fn run(mut self) -> Option<BrokerInfo> {
         let mut link = BrokerLink::new(&self.context, self.broker.peer_address);
         let mut pause = FIRST_PAUSE;
         loop {
@@ -43,7 +43,7 @@ impl Pusher {
         }
     }
 
-    async fn follow(&mut self, link: &mut BrokerLink) -> Result<Option<Sighting>, Status> {
+    async fn follow(&mut self, link: &mut BrokerLink) -> Result<Option<BrokerInfo>, Status> {
         let BrokerRegistration { id, incarnation, volume, .. } = self.broker;
         // Always look first: a snapshot would overwrite a copy that may be all that is left.
         let mut seen = link.inspect(false).await?;
@@ -53,19 +53,19 @@ impl Pusher {
         loop {
             let (catch_up, state) = {
                 let history = self.history.borrow_and_update();
-                (history.catch_up(seen.copy), history.state().clone())
+                (history.catch_up(seen.image_position), history.state().clone())
             };
             let (envelope, position) = (Some(envelope(&state, id, incarnation)), state.position());
             let request = match catch_up {
                 // On a lost volume it is overwritten, so that the process stops leading by it.
-                CatchUp::Foreign if !state.is_volume_lost(volume) => return Ok(Some(seen)),
+                CatchUp::UnknownHistory if !state.is_volume_lost(volume) => return Ok(Some(seen)),
                 CatchUp::Deltas(deltas) => PushRequest { header: envelope, deltas, snapshot: None },
-                CatchUp::Snapshot | CatchUp::Foreign => {
+                CatchUp::Snapshot | CatchUp::UnknownHistory => {
                     let snapshot =
                         joined(tokio::task::spawn_blocking(move || state.encode()).await);
                     PushRequest { header: envelope, deltas: Vec::new(), snapshot }
                 }
-                CatchUp::Nothing => {
+                CatchUp::UpToDate => {
                     self.copy.send_replace(position);
                     match self.history.changed().await {
                         Ok(()) => continue,
@@ -73,8 +73,8 @@ impl Pusher {
                     }
                 }
             };
-            seen.copy = link.push(request).await?;
-            if seen.copy != Some(position) {
+            seen.image_position = link.push(request).await?;
+            if seen.image_position != Some(position) {
                 return Err(Status::aborted("its copy did not take the push"));
             }
             self.copy.send_replace(position);

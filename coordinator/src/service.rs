@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_core::{Answer, Registration, Rejection, Reply, Request as Ask};
+use millrace_coordinator_core::{RegistrationRequest, Rejection, Reply, Request as Ask, Response};
 use millrace_ids::{BrokerEpoch, Offset, TopicId};
 use millrace_metadata::access::DecoyKey;
 use millrace_metadata::{DecodeError, proto as state};
@@ -12,13 +12,13 @@ use millrace_rpc::proto::coordinator_server::Coordinator;
 use millrace_rpc::{PeerRole, authorize, proto};
 use millrace_runtime::random_uuid;
 use tokio::sync::{mpsc, oneshot};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Status};
 
 use crate::{OwnProcesses, convert};
 
 pub(crate) type Responder = oneshot::Sender<Result<Reply, Rejection>>;
 pub(crate) type Call = (Ask, Responder);
-type Served<T> = Result<Response<T>, Status>;
+type Served<T> = Result<tonic::Response<T>, Status>;
 
 #[derive(Debug)]
 pub(crate) struct Service {
@@ -43,18 +43,18 @@ impl Service {
     ) -> Served<proto::RegisterResponse> {
         let request = from(PeerRole::Broker, request)?;
         let broker = required::<_, state::BrokerRegistration>(request.broker, "broker")?.try_into();
-        let registration = Registration {
+        let registration = RegistrationRequest {
             broker: broker.map_err(invalid)?,
             cluster: request.cluster_id.map(Into::into),
-            copy: request.image_position.map(Into::into),
-            clean_epoch: request.clean_shutdown_epoch.map(BrokerEpoch),
-            has_lost_copy,
+            image_position: request.image_position.map(Into::into),
+            clean_shutdown_epoch: request.clean_shutdown_epoch.map(BrokerEpoch),
+            has_lost_image: has_lost_copy,
         };
         self.own.note_applicant(&registration.broker);
         let reply = self.ask(Ask::Register(registration)).await?;
-        let Answer::Registered(member) = reply.answer else { mismatch() };
+        let Response::Registered(member) = reply.response else { mismatch() };
         let cluster_id = Some(member.cluster.into());
-        Ok(Response::new(proto::RegisterResponse { cluster_id, epoch: member.epoch.0 }))
+        Ok(tonic::Response::new(proto::RegisterResponse { cluster_id, epoch: member.epoch.0 }))
     }
 
     async fn ask(&self, ask: Ask) -> Result<Reply, Status> {
@@ -64,19 +64,21 @@ impl Service {
         match reply.await.unwrap_or(Err(Rejection::NotActive)) {
             Ok(reply) => Ok(reply),
             Err(Rejection::NotActive) => Err(millrace_rpc::standby_status()),
-            Err(Rejection::NotYet(why)) => Err(Status::unavailable(why)),
-            Err(Rejection::Never(why)) => Err(Status::failed_precondition(why)),
+            Err(Rejection::Retriable(why)) => Err(Status::unavailable(why)),
+            Err(Rejection::Permanent(why)) => Err(Status::failed_precondition(why)),
         }
     }
 
     async fn stored(&self, ask: Ask) -> Served<proto::StoredResponse> {
-        Ok(Response::new(proto::StoredResponse { sequence: self.ask(ask).await?.sequence.0 }))
+        Ok(tonic::Response::new(proto::StoredResponse {
+            sequence: self.ask(ask).await?.sequence.0,
+        }))
     }
 
     async fn topics(&self, ask: Ask) -> Served<proto::AdminResults> {
-        let Answer::Topics(results) = self.ask(ask).await?.answer else { mismatch() };
+        let Response::AdminResults(results) = self.ask(ask).await?.response else { mismatch() };
         let results = results.into_iter().map(convert::topic_result).collect();
-        Ok(Response::new(proto::AdminResults { results }))
+        Ok(tonic::Response::new(proto::AdminResults { results }))
     }
 
     async fn topic(&self, ask: Ask) -> Served<proto::AdminResult> {
@@ -133,7 +135,7 @@ impl Coordinator for Service {
         let request = from(PeerRole::Broker, request)?;
         let member = convert::member(required(request.from, "sender")?)?;
         let proposals = request.isr_changes.into_iter().map(convert::proposal);
-        self.stored(Ask::ProposeInSync(member, proposals.collect::<Result<_, _>>()?)).await
+        self.stored(Ask::AlterPartition(member, proposals.collect::<Result<_, _>>()?)).await
     }
 
     async fn report_failed_replicas(
@@ -214,15 +216,15 @@ impl Coordinator for Service {
         let finalize_after = request.finalize_after_ms.map(Duration::from_millis);
         let Some(spec) = request.spec else {
             self.ask(Ask::SetFinalizeAfter(finalize_after)).await?;
-            return Ok(Response::new(proto::ApplySpecResponse::default()));
+            return Ok(tonic::Response::new(proto::ApplySpecResponse::default()));
         };
         let ask = Ask::ApplySpec(spec.into(), finalize_after);
-        let Answer::Spec(result) = self.ask(ask).await?.answer else { mismatch() };
+        let Response::Spec(result) = self.ask(ask).await?.response else { mismatch() };
         let (refusal, warnings) = match result {
             Ok(warnings) => (None, warnings),
             Err(refusal) => (Some(convert::refusal(refusal)), Vec::new()),
         };
-        Ok(Response::new(proto::ApplySpecResponse { rejection: refusal, warnings }))
+        Ok(tonic::Response::new(proto::ApplySpecResponse { rejection: refusal, warnings }))
     }
 
     async fn apply_topic(
@@ -305,8 +307,8 @@ impl Coordinator for Service {
     ) -> Served<proto::DescribeResponse> {
         from(PeerRole::Operator, request)?;
         let reply = self.ask(Ask::Describe).await?;
-        let Answer::Description(description) = reply.answer else { mismatch() };
-        Ok(Response::new(convert::description(description, self.address)))
+        let Response::Description(description) = reply.response else { mismatch() };
+        Ok(tonic::Response::new(convert::description(description, self.address)))
     }
 }
 

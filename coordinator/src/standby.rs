@@ -1,11 +1,12 @@
-//! Standing by: carries out [`Standby`]'s effects until it says to take over.
+//! Standing by: carries out [`StandbyCoordinator`]'s effects until it says to take over.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures::future::join_all;
 use millrace_coordinator_core::{
-    CheckNumber, Outcome, Rejection, Request, Sighting, Standby, StandbyEffect, Standing,
+    BrokerInfo, CheckNumber, CheckOutcome, CoordinatorStatus, Rejection, Request,
+    StandbyCoordinator, StandbyEffect,
 };
 use millrace_metadata::{ClusterState, FormatLevel, RELEASE};
 use millrace_rpc::proto::CoordinatorCheckRequest;
@@ -25,8 +26,8 @@ use crate::{Error, Store};
 
 enum Event {
     Read(Result<Option<Arc<ClusterState>>, Error>),
-    Checked(SocketAddr, CheckNumber, Option<Outcome<Standing>>),
-    Surveyed(Vec<Sighting>),
+    Checked(SocketAddr, CheckNumber, Option<CheckOutcome<CoordinatorStatus>>),
+    Surveyed(Vec<BrokerInfo>),
 }
 
 /// Returns the state to take over, and what the brokers said just before it was read.
@@ -34,9 +35,10 @@ pub(crate) async fn stand_by(
     context: &Arc<Context>,
     store: &SharedStore<impl Store>,
     calls: &mut mpsc::Receiver<Call>,
-) -> Result<(Arc<ClusterState>, Vec<Sighting>), Error> {
+) -> Result<(Arc<ClusterState>, Vec<BrokerInfo>), Error> {
     context.health.set_term(None);
-    let mut standby = Standby::new(context.now(), context.options.listen, context.interval());
+    let mut standby =
+        StandbyCoordinator::new(context.now(), context.options.listen, context.interval());
     let (mut tasks, mut tripwires) = (JoinSet::new(), JoinSet::new());
     let mut holder = None;
     loop {
@@ -47,14 +49,21 @@ pub(crate) async fn stand_by(
                     let read = store.read();
                     tasks.spawn(async { Event::Read(read.await) })
                 }
-                StandbyEffect::Survey(brokers) => tasks.spawn(survey(context.clone(), brokers)),
+                StandbyEffect::InspectBrokers(brokers) => {
+                    tasks.spawn(survey(context.clone(), brokers))
+                }
                 StandbyEffect::Check(address, number) => {
                     holder.take_if(|(known, _)| *known != address);
                     // An address that was never among the coordinators' may be the original's.
                     let coordinators = context.own.coordinators();
                     if holder.is_none() && !coordinators.contains(&address) {
                         if coordinators.contains(&context.options.listen) {
-                            standby.handle_check(context.now(), address, number, Outcome::Refused);
+                            standby.handle_check(
+                                context.now(),
+                                address,
+                                number,
+                                CheckOutcome::Refused,
+                            );
                         }
                         continue;
                     }
@@ -86,9 +95,9 @@ pub(crate) async fn stand_by(
             biased;
             Some(ended) = tasks.join_next() => match joined(ended) {
                 Some(Event::Read(stored)) => standby.handle_read(context.now(), stored?),
-                Some(Event::Surveyed(seen)) => standby.handle_survey(context.now(), seen),
+                Some(Event::Surveyed(seen)) => standby.handle_broker_infos(context.now(), seen),
                 Some(Event::Checked(address, number, Some(outcome))) => {
-                    if matches!(outcome, Outcome::Answered(_)) && tripwires.is_empty() {
+                    if matches!(outcome, CheckOutcome::Responded(_)) && tripwires.is_empty() {
                         tripwires.spawn(tripwire(address, context.interval()));
                     }
                     standby.handle_check(context.now(), address, number, outcome);
@@ -99,7 +108,7 @@ pub(crate) async fn stand_by(
             Some((request, responder)) = calls.recv() => {
                 if let Request::Register(registration) = request {
                     let broker = registration.broker;
-                    standby.handle_applicant(broker.id, broker.peer_address);
+                    standby.handle_registering_broker(broker.id, broker.peer_address);
                 }
                 let _ = responder.send(Err(Rejection::NotActive));
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use millrace_coordinator_core::Write;
+use millrace_coordinator_core::StoreWrite;
 use millrace_metadata::{ClusterState, Delta};
 use tokio::sync::Mutex;
 
@@ -62,7 +62,10 @@ impl<S: Store> SharedStore<S> {
     }
 
     /// Whether the write is known to have landed.
-    pub(crate) fn write(&self, write: Write) -> impl Future<Output = Result<bool, Error>> + use<S> {
+    pub(crate) fn write(
+        &self,
+        write: StoreWrite,
+    ) -> impl Future<Output = Result<bool, Error>> + use<S> {
         let slot = self.0.clone();
         async move {
             let slot = &mut *slot.lock().await;

@@ -1,4 +1,4 @@
-//! Holding a term: carries out [`Active`]'s effects until it resigns.
+//! Holding a term: carries out [`ActiveCoordinator`]'s effects until it resigns.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use millrace_coordinator_core::{
-    Active, Answer, Claim, Effect, History, Rejection, Reply, Sighting, TICK, Ticket,
+    ActiveCoordinator, BrokerInfo, Effect, MetadataHistory, POLL_INTERVAL, Rejection, Reply,
+    RequestId, Response, TermClaim,
 };
 use millrace_ids::{ClusterId, Incarnation};
 use millrace_metadata::ClusterState;
@@ -26,19 +27,19 @@ use crate::{Error, Store};
 struct Term<'a, S> {
     context: &'a Arc<Context>,
     store: &'a SharedStore<S>,
-    active: Active,
+    active: ActiveCoordinator,
     /// Absent until the term is stored, and during a recovery.
     fleet: Option<Fleet>,
     tasks: JoinSet<Event>,
-    responders: BTreeMap<Ticket, Responder>,
-    last_ticket: Ticket,
+    responders: BTreeMap<RequestId, Responder>,
+    last_ticket: RequestId,
     inspecting: BTreeSet<SocketAddr>,
 }
 
 enum Event {
     Written(Result<bool, Error>),
     Read(Result<Option<Arc<ClusterState>>, Error>),
-    Inspected(SocketAddr, Result<Sighting, Status>),
+    Inspected(SocketAddr, Result<BrokerInfo, Status>),
     Replied,
 }
 
@@ -47,9 +48,9 @@ pub(crate) async fn hold(
     store: &SharedStore<impl Store>,
     calls: &mut mpsc::Receiver<Call>,
     stored: Arc<ClusterState>,
-    seen: Vec<Sighting>,
+    seen: Vec<BrokerInfo>,
 ) -> Result<(), Error> {
-    let claim = Claim {
+    let claim = TermClaim {
         holder: Incarnation(random_u64()),
         cluster: ClusterId(random_uuid()),
         address: context.options.listen,
@@ -61,11 +62,11 @@ pub(crate) async fn hold(
     let mut term = Term {
         context,
         store,
-        active: Active::claim(context.now(), stored, claim, seen),
+        active: ActiveCoordinator::claim(context.now(), stored, claim, seen),
         fleet: None,
         tasks: JoinSet::new(),
         responders: BTreeMap::new(),
-        last_ticket: Ticket(0),
+        last_ticket: RequestId(0),
         inspecting: BTreeSet::new(),
     };
     loop {
@@ -105,7 +106,7 @@ impl<S: Store> Term<'_, S> {
             Effect::QueryLogs(query) => {
                 self.fleet.as_mut().expect("queries follow a publication").query_logs(query);
             }
-            Effect::Measure(broker) => {
+            Effect::QueryDiskUsage(broker) => {
                 self.fleet.as_mut().expect("queries follow a publication").measure(broker);
             }
             Effect::Inspect(address) => {
@@ -115,11 +116,11 @@ impl<S: Store> Term<'_, S> {
                     self.tasks.spawn(seen);
                 }
             }
-            Effect::SpecRefused(refusal) if self.context.options.spec.is_some() => {
+            Effect::SpecRejected(refusal) if self.context.options.spec.is_some() => {
                 return Err(Error::Spec(refusal.message));
             }
             // The operator applies its spec again, and is told then.
-            Effect::SpecRefused(refusal) => tracing::warn!("{}", refusal.message),
+            Effect::SpecRejected(refusal) => tracing::warn!("{}", refusal.message),
             Effect::Resign => {
                 tracing::info!("the store has moved on without this coordinator: standing by");
                 return Ok(ControlFlow::Break(()));
@@ -128,7 +129,7 @@ impl<S: Store> Term<'_, S> {
         Ok(ControlFlow::Continue(()))
     }
 
-    fn publish(&mut self, history: History) -> Result<(), Error> {
+    fn publish(&mut self, history: MetadataHistory) -> Result<(), Error> {
         self.context.metrics.advance(history.state());
         let fleet = match &mut self.fleet {
             Some(fleet) => fleet,
@@ -141,11 +142,11 @@ impl<S: Store> Term<'_, S> {
         Ok(())
     }
 
-    fn reply(&mut self, ticket: Ticket, reply: Result<Reply, Rejection>) {
+    fn reply(&mut self, ticket: RequestId, reply: Result<Reply, Rejection>) {
         let responder = self.responders.remove(&ticket).expect("a request is answered once");
         match (&reply, &self.fleet) {
             // A client's next request may go to any broker, and must find the topic there.
-            (Ok(Reply { sequence, answer: Answer::Topics(_) }), Some(fleet)) => {
+            (Ok(Reply { sequence, response: Response::AdminResults(_) }), Some(fleet)) => {
                 let settled = fleet.settled(*sequence);
                 self.tasks.spawn(async {
                     settled.await;
@@ -170,7 +171,7 @@ impl<S: Store> Term<'_, S> {
                 Some(Event::Inspected(address, answer)) => {
                     self.inspecting.remove(&address);
                     match answer {
-                        Ok(sighting) => self.active.handle_sighting(sighting),
+                        Ok(sighting) => self.active.handle_broker_info(sighting),
                         Err(status) => {
                             let cause = describe_status(&status);
                             tracing::info!(%address, cause, "recovery waits for a broker");
@@ -181,9 +182,9 @@ impl<S: Store> Term<'_, S> {
             },
             Some(news) = news => match news {
                 News::Report(report) => self.active.handle_report(report),
-                News::ForeignCopy(sighting) => self.active.handle_sighting(sighting),
+                News::ForeignCopy(sighting) => self.active.handle_broker_info(sighting),
                 News::Logs(query, logs) => self.active.handle_logs(context.now(), &query, logs),
-                News::Usage(broker, usage) => self.active.handle_usage(context.now(), broker, usage),
+                News::Usage(broker, usage) => self.active.handle_disk_usage(context.now(), broker, usage),
             },
             Some((request, responder)) = calls.recv() => {
                 // A caller that has given up may have asked for the opposite since.
@@ -193,7 +194,7 @@ impl<S: Store> Term<'_, S> {
                     self.active.handle_request(context.now(), self.last_ticket, request);
                 }
             }
-            () = tokio::time::sleep(TICK) => {}
+            () = tokio::time::sleep(POLL_INTERVAL) => {}
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ pub struct BrokerReport {
     /// The corrupt ranges in the broker's logs that are not repaired yet.
     pub corrupt_ranges: u32,
     /// The volume has no files of the topics that were deleted up to this sequence number.
-    pub purged: MetadataSequence,
+    pub purged_sequence: MetadataSequence,
     /// The listeners on which the broker presents a certificate that has expired.
     pub expired_listeners: Vec<String>,
 }

@@ -15,7 +15,7 @@ const READING_LIFE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClockReading {
     /// The same for all processes that share a clock.
-    pub machine: u64,
+    pub machine_id: u64,
     pub time: Timestamp,
 }
 
@@ -37,15 +37,17 @@ impl Clocks {
 
     /// Each machine has one vote. `own` is the coordinator's reading at `now`.
     pub fn agreed_time(&self, now: Moment, own: ClockReading, state: &ClusterState) -> AgreedTime {
-        let mut machines = BTreeMap::from([(own.machine, vec![ClusterTime::exactly(own.time)])]);
+        let mut machines = BTreeMap::from([(own.machine_id, vec![ClusterTime::exactly(own.time)])]);
         let readings = self.brokers.values().filter(|(_, at)| now.since(*at) <= self.reading_life);
         for &(reading, at) in readings {
             let offset_ms = ClusterClock::offset_ms(reading.time, at);
             let time = Timestamp(offset_ms.saturating_add(now.0.as_millis() as i64));
-            machines.entry(reading.machine).or_default().push(ClusterTime::exactly(time));
+            machines.entry(reading.machine_id).or_default().push(ClusterTime::exactly(time));
         }
         let runs_here = |broker| {
-            self.brokers.get(&broker).is_some_and(|(reading, _)| reading.machine == own.machine)
+            self.brokers
+                .get(&broker)
+                .is_some_and(|(reading, _)| reading.machine_id == own.machine_id)
         };
         let basis = match machines.len() {
             2.. => TimeBasis::SeveralMachines,

@@ -39,5 +39,6 @@ impl DeletedTopics {
 
 fn is_purged(state: &ClusterState, reports: &BrokerReports, sequence: MetadataSequence) -> bool {
     let mut brokers = state.brokers().filter(|broker| !state.is_volume_lost(broker.volume));
-    brokers.all(|broker| reports.of(broker).is_some_and(|report| report.purged >= sequence))
+    brokers
+        .all(|broker| reports.of(broker).is_some_and(|report| report.purged_sequence >= sequence))
 }

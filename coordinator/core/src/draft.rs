@@ -7,7 +7,7 @@ use millrace_ids::{BrokerId, MetadataSequence, Offset, PartitionId};
 use millrace_metadata::settings::TopicSettings;
 use millrace_metadata::{BrokerStatus, Change, ClusterState, Partition, Topic};
 
-use crate::Committed;
+use crate::HighWatermark;
 use crate::election::Edit;
 
 #[derive(Debug)]
@@ -77,7 +77,7 @@ impl Draft {
 
     pub(crate) fn note_committed(
         &mut self,
-        Committed { partition, leader_epoch, offset }: Committed,
+        HighWatermark { partition, leader_epoch, offset }: HighWatermark,
     ) {
         if self.partition(partition).is_some_and(|p| p.leader_epoch == leader_epoch) {
             let reported = self.reported.entry(partition).or_default();

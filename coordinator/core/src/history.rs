@@ -11,7 +11,7 @@ const MAX_RECENT_BYTES: usize = 4 << 20;
 
 /// What brokers may be told: everything in it is stored.
 #[derive(Clone, Debug)]
-pub struct History {
+pub struct MetadataHistory {
     state: Arc<ClusterState>,
     /// Each delta with the position that it follows. The last leads to `state`.
     recent: VecDeque<(MetadataPosition, Bytes)>,
@@ -22,14 +22,14 @@ pub struct History {
 /// What a broker needs in order to reach the state.
 #[derive(Debug, PartialEq, Eq)]
 pub enum CatchUp {
-    Nothing,
+    UpToDate,
     Deltas(Vec<Bytes>),
     Snapshot,
     /// The copy knows something that the store does not, and must not be overwritten.
-    Foreign,
+    UnknownHistory,
 }
 
-impl History {
+impl MetadataHistory {
     pub fn state(&self) -> &Arc<ClusterState> {
         &self.state
     }
@@ -38,19 +38,22 @@ impl History {
     pub fn catch_up(&self, copy: Option<MetadataPosition>) -> CatchUp {
         let Some(copy) = copy else { return CatchUp::Snapshot };
         if copy == self.state.position() {
-            return CatchUp::Nothing;
+            return CatchUp::UpToDate;
         }
         match self.recent.iter().position(|(previous, _)| *previous == copy) {
             Some(first) => {
                 CatchUp::Deltas(self.recent.range(first..).map(|(_, d)| d.clone()).collect())
             }
-            None if self.is_foreign(copy) => CatchUp::Foreign,
+            None if self.is_foreign(copy) => CatchUp::UnknownHistory,
             None => CatchUp::Snapshot,
         }
     }
 
-    pub(crate) fn new(state: Arc<ClusterState>, superseded: Vec<MetadataPosition>) -> History {
-        History { state, recent: VecDeque::new(), superseded: superseded.into() }
+    pub(crate) fn new(
+        state: Arc<ClusterState>,
+        superseded: Vec<MetadataPosition>,
+    ) -> MetadataHistory {
+        MetadataHistory { state, recent: VecDeque::new(), superseded: superseded.into() }
     }
 
     pub(crate) fn is_foreign(&self, copy: MetadataPosition) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use millrace_ids::Moment;
 use millrace_metadata::{ClusterState, Delta, MetadataPosition};
 
-use crate::{Effect, History};
+use crate::{Effect, MetadataHistory};
 
 /// A quiet holder learns only by reading that it was replaced, or that the store was restored.
 pub(crate) const READ_INTERVAL: Duration = Duration::from_secs(2);
@@ -14,7 +14,7 @@ pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// One conditional write: it may land only on the state last read or written.
 #[derive(Clone, Debug)]
-pub struct Write {
+pub struct StoreWrite {
     /// The step to `state`. Absent when `state` replaces the store's history.
     pub delta: Option<Delta>,
     pub state: Arc<ClusterState>,
@@ -22,9 +22,9 @@ pub struct Write {
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
-    pub(crate) history: History,
+    pub(crate) history: MetadataHistory,
     pub(crate) is_reachable: bool,
-    pending: Option<Write>,
+    pending: Option<StoreWrite>,
     /// What the history supersedes once the pending replacement has landed.
     superseded: Vec<MetadataPosition>,
     /// A write failed, and may still have landed. Only a read can tell.
@@ -45,7 +45,7 @@ pub(crate) enum Progress {
 impl Ledger {
     pub(crate) fn new(now: Moment, stored: Arc<ClusterState>) -> Ledger {
         Ledger {
-            history: History::new(stored, Vec::new()),
+            history: MetadataHistory::new(stored, Vec::new()),
             is_reachable: true,
             pending: None,
             superseded: Vec::new(),
@@ -76,12 +76,12 @@ impl Ledger {
     pub(crate) fn append(&mut self, delta: Delta) {
         assert!(self.pending.is_none(), "one write at a time");
         let state = self.stored().apply(&delta).expect("the draft took these changes");
-        self.pending = Some(Write { delta: Some(delta), state: Arc::new(state) });
+        self.pending = Some(StoreWrite { delta: Some(delta), state: Arc::new(state) });
     }
 
     pub(crate) fn replace(&mut self, state: ClusterState, superseded: Vec<MetadataPosition>) {
         assert!(self.pending.is_none(), "one write at a time");
-        self.pending = Some(Write { delta: None, state: Arc::new(state) });
+        self.pending = Some(StoreWrite { delta: None, state: Arc::new(state) });
         self.superseded = superseded;
     }
 
@@ -124,10 +124,12 @@ impl Ledger {
     }
 
     fn land(&mut self, now: Moment) -> Progress {
-        let Write { delta, state } = self.pending.take().expect("a write was pending");
+        let StoreWrite { delta, state } = self.pending.take().expect("a write was pending");
         match delta {
             Some(delta) => self.history.advance(&delta, state),
-            None => self.history = History::new(state, std::mem::take(&mut self.superseded)),
+            None => {
+                self.history = MetadataHistory::new(state, std::mem::take(&mut self.superseded))
+            }
         }
         (self.is_reachable, self.in_doubt) = (true, false);
         (self.write_due, self.read_due) = (now, now + READ_INTERVAL);

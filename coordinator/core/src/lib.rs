@@ -1,8 +1,8 @@
 //! The coordinator's decisions, as three state machines.
 //!
-//! - [`Standby`] watches the holder of the term, and says when to take over.
-//! - [`Active`] holds a term: it turns requests and reports into deltas.
-//! - [`Liveness`] checks the brokers on its behalf. It is apart so that it can have its own thread.
+//! - [`StandbyCoordinator`] watches the holder of the term, and says when to take over.
+//! - [`ActiveCoordinator`] holds a term: it turns requests and reports into deltas.
+//! - [`HealthChecker`] checks the brokers on its behalf. It is apart so that it can have its own thread.
 //!
 //! `handle_*` takes input and `poll*` gives output. Time and random ids come in as arguments: this
 //! crate owns no clock, socket, task or random source, and knows neither gRPC nor Kubernetes.
@@ -31,24 +31,24 @@ mod sighting;
 mod standby;
 mod transfers;
 
-pub use active::{Active, Claim, Effect, TICK};
+pub use active::{ActiveCoordinator, Effect, POLL_INTERVAL, TermClaim};
 pub use broker_reports::{BrokerReport, BrokerReports};
 pub use clocks::{ClockReading, Clocks};
-pub use history::{CatchUp, History};
-pub use ledger::Write;
-pub use liveness::{Check, Committed, Liveness, Report, Verdict};
+pub use history::{CatchUp, MetadataHistory};
+pub use ledger::StoreWrite;
+pub use liveness::{BrokerHealth, HealthCheck, HealthChecker, HealthReport, HighWatermark};
 pub use log_election::LogQuery;
 pub use log_end::LogEnd;
-pub use moves::{MoveProgress, Usage};
-pub use pulse::{CheckNumber, MISSES, Outcome};
+pub use moves::{DiskUsage, MoveProgress};
+pub use pulse::{CheckNumber, CheckOutcome, MAX_MISSED_CHECKS};
 pub use request::{
-    AccessEdit, AdminRejection, Alteration, Answer, BrokerDescription, BrokerEdit, ConfigEdit,
-    Consent, DataLoss, DeclaredUser, Description, Member, NewTopic, Proposal, Reason, Reassignment,
-    Registration, Rejection, Reply, Request, Ticket, TopicChange, TopicOutcome, TopicResult,
-    Versions,
+    AccessEdit, AdminOutcome, AdminOverride, AdminRejection, AdminResult, BrokerConfigEdit,
+    BrokerDescription, BrokerIdentity, ClusterDescription, ConfigEdit, DataLoss, DeclaredUser,
+    IsrChange, NewTopic, Reason, Reassignment, RegistrationRequest, Rejection, Reply, Request,
+    RequestId, Response, TopicAlteration, TopicChange, Versions,
 };
-pub use sighting::Sighting;
-pub use standby::{Standby, StandbyEffect, Standing};
+pub use sighting::BrokerInfo;
+pub use standby::{CoordinatorStatus, StandbyCoordinator, StandbyEffect};
 
 /// Bounds every map that is keyed by broker.
 pub const MAX_BROKERS: usize = 1000;

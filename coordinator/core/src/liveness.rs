@@ -10,7 +10,7 @@ use millrace_metadata::{AgreedTime, BrokerRegistration, ClusterState, DiskReport
 
 use crate::disks::typical_of;
 use crate::draft::is_live;
-use crate::pulse::{CheckNumber, MISSES, Outcome, Pulse};
+use crate::pulse::{CheckNumber, CheckOutcome, MAX_MISSED_CHECKS, Pulse};
 use crate::{BrokerReport, BrokerReports};
 
 /// How soon a broker registers again once it has missed its health checks.
@@ -21,14 +21,14 @@ const RECOGNITION_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Checks every registered broker, dead ones too, since a verdict may have been wrong.
 #[derive(Debug)]
-pub struct Liveness {
+pub struct HealthChecker {
     interval: Duration,
     state: Arc<ClusterState>,
     targets: BTreeMap<BrokerId, Target>,
-    committed: BTreeMap<PartitionId, Committed>,
+    committed: BTreeMap<PartitionId, HighWatermark>,
     /// What each live broker last reported of its disk.
     disks: BTreeMap<BrokerId, DiskReport>,
-    report: Report,
+    report: HealthReport,
 }
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ struct Target {
     /// Set until the process is known to be this coordinator's own: when it counts as gone.
     unrecognized_until: Option<Moment>,
     pulse: Pulse,
-    verdict: Option<Verdict>,
+    verdict: Option<BrokerHealth>,
     /// Its last check was answered, so neither side has missed any offsets.
     is_current: bool,
     /// It can be reached, whatever the verdict.
@@ -47,20 +47,20 @@ struct Target {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Check {
+pub struct HealthCheck {
     pub broker: BrokerId,
     pub epoch: BrokerEpoch,
     pub incarnation: Incarnation,
     pub address: SocketAddr,
     pub number: CheckNumber,
     pub report_all: bool,
-    pub committed: Vec<Committed>,
+    pub high_watermarks: Vec<HighWatermark>,
     /// The median of what the other brokers report of their disks.
     pub peer_disks: Option<DiskReport>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Committed {
+pub struct HighWatermark {
     pub partition: PartitionId,
     pub leader_epoch: LeaderEpoch,
     pub offset: Offset,
@@ -68,34 +68,34 @@ pub struct Committed {
 
 /// What changed since the last report. Later news replaces earlier, so the state bounds its size.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report {
-    pub verdicts: BTreeMap<BrokerId, (BrokerEpoch, Verdict)>,
-    pub committed: BTreeMap<PartitionId, Committed>,
+pub struct HealthReport {
+    pub health: BTreeMap<BrokerId, (BrokerEpoch, BrokerHealth)>,
+    pub high_watermarks: BTreeMap<PartitionId, HighWatermark>,
     pub brokers: BrokerReports,
     /// The agreed time, and how many milliseconds the coordinator's own clock is ahead of it.
     pub time: Option<(AgreedTime, i64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum BrokerHealth {
     Alive,
     /// One or two misses.
-    Doubtful,
+    Suspect,
     /// Dead, with no sign that the process has ended.
-    Silent,
+    Unresponsive,
     /// Dead, and its connections are refused, or it belongs to another coordinator.
     Gone,
 }
 
-impl Liveness {
-    pub fn new(interval: Duration) -> Liveness {
-        Liveness {
+impl HealthChecker {
+    pub fn new(interval: Duration) -> HealthChecker {
+        HealthChecker {
             interval,
             state: Arc::default(),
             targets: BTreeMap::new(),
             committed: BTreeMap::new(),
             disks: BTreeMap::new(),
-            report: Report::default(),
+            report: HealthReport::default(),
         }
     }
 
@@ -110,7 +110,7 @@ impl Liveness {
             };
             self.targets.entry(broker.id).or_insert_with(|| Target {
                 epoch: broker.epoch,
-                unrecognized_until: Some(now + self.interval * MISSES + register_delay),
+                unrecognized_until: Some(now + self.interval * MAX_MISSED_CHECKS + register_delay),
                 pulse: Pulse::new(now, self.interval),
                 verdict: None,
                 is_current: false,
@@ -129,14 +129,14 @@ impl Liveness {
         &mut self,
         now: Moment,
         is_own: impl Fn(&BrokerRegistration) -> bool,
-    ) -> Vec<Check> {
+    ) -> Vec<HealthCheck> {
         let mut checks = Vec::new();
         for (broker, target) in self.state.brokers().zip(self.targets.values_mut()) {
             if let Some(deadline) = target.unrecognized_until {
                 if !is_own(broker) {
                     target.pulse = Pulse::new(now + RECOGNITION_INTERVAL, self.interval);
                     if now >= deadline {
-                        target.pronounce(broker.id, Verdict::Gone, &mut self.report);
+                        target.pronounce(broker.id, BrokerHealth::Gone, &mut self.report);
                     }
                     continue;
                 }
@@ -144,7 +144,7 @@ impl Liveness {
             }
             let Some(number) = target.pulse.poll(now) else { continue };
             let moved = std::mem::take(&mut target.moved);
-            let follows = |committed: &&Committed| {
+            let follows = |committed: &&HighWatermark| {
                 let partition = self.state.partition(committed.partition);
                 partition.is_some_and(|p| {
                     p.leader != Some(broker.id) && p.assignment(broker.id).is_some()
@@ -160,43 +160,48 @@ impl Liveness {
             };
             target.judge(broker.id, false, &mut self.report);
             let peers = self.disks.iter().filter(|(id, _)| **id != broker.id);
-            checks.push(Check {
+            checks.push(HealthCheck {
                 broker: broker.id,
                 epoch: broker.epoch,
                 incarnation: broker.incarnation,
                 address: broker.peer_address,
                 number,
                 report_all,
-                committed,
+                high_watermarks: committed,
                 peer_disks: typical_of(peers.map(|(_, disk)| disk)),
             });
         }
         checks
     }
 
-    /// When to call [`Liveness::poll_checks`] at the latest. Being much later counts as a stall.
+    /// When to call [`HealthChecker::poll_checks`] at the latest. Being much later counts as a stall.
     pub fn next_poll(&self) -> Option<Moment> {
         self.targets.values().map(|target| target.pulse.next_poll()).min()
     }
 
-    pub fn handle_outcome(&mut self, now: Moment, check: &Check, outcome: Outcome<Vec<Committed>>) {
+    pub fn handle_outcome(
+        &mut self,
+        now: Moment,
+        check: &HealthCheck,
+        outcome: CheckOutcome<Vec<HighWatermark>>,
+    ) {
         let target = self.targets.get_mut(&check.broker);
         let Some(target) = target.filter(|target| target.epoch == check.epoch) else { return };
-        let is_answer = matches!(outcome, Outcome::Answered(_));
+        let is_answer = matches!(outcome, CheckOutcome::Responded(_));
         if target.pulse.is_latest(check.number) {
             // A check sent after a miss carried no offsets, so the next must carry them all.
             target.is_current = is_answer && !target.pulse.has_missed();
-            target.is_unwell = outcome == Outcome::Unwell;
+            target.is_unwell = outcome == CheckOutcome::Unhealthy;
         }
         target.pulse.handle(now, check.number, &outcome);
         target.judge(check.broker, is_answer, &mut self.report);
-        if let Outcome::Answered(offsets) = outcome {
+        if let CheckOutcome::Responded(offsets) = outcome {
             offsets.into_iter().for_each(|committed| self.note(check.broker, committed));
         }
     }
 
     /// What a broker said of itself in its response to `check`.
-    pub fn handle_broker_report(&mut self, check: &Check, report: BrokerReport) {
+    pub fn handle_broker_report(&mut self, check: &HealthCheck, report: BrokerReport) {
         if self.targets.get(&check.broker).is_some_and(|target| target.epoch == check.epoch) {
             self.disks.insert(check.broker, report.disk);
             self.report.brokers.0.insert(check.broker, (check.epoch, report));
@@ -215,10 +220,10 @@ impl Liveness {
     }
 
     pub fn has_report(&self) -> bool {
-        self.report != Report::default()
+        self.report != HealthReport::default()
     }
 
-    pub fn poll_report(&mut self) -> Report {
+    pub fn poll_report(&mut self) -> HealthReport {
         std::mem::take(&mut self.report)
     }
 
@@ -231,17 +236,17 @@ impl Liveness {
         self.targets.values().filter(is_reachable).count()
     }
 
-    fn note(&mut self, from: BrokerId, committed: Committed) {
+    fn note(&mut self, from: BrokerId, committed: HighWatermark) {
         let id = committed.partition;
         let Some(partition) = self.state.partition(id) else { return };
-        let rank = |c: &Committed| (c.leader_epoch, c.offset);
+        let rank = |c: &HighWatermark| (c.leader_epoch, c.offset);
         if (partition.leader, partition.leader_epoch) != (Some(from), committed.leader_epoch)
             || self.committed.get(&id).is_some_and(|known| rank(known) >= rank(&committed))
         {
             return;
         }
         self.committed.insert(id, committed);
-        self.report.committed.insert(id, committed);
+        self.report.high_watermarks.insert(id, committed);
         for follower in partition.brokers().filter(|&broker| broker != from) {
             if let Some(target) = self.targets.get_mut(&follower) {
                 target.moved.insert(id);
@@ -251,20 +256,20 @@ impl Liveness {
 }
 
 impl Target {
-    fn judge(&mut self, broker: BrokerId, has_answered: bool, report: &mut Report) {
+    fn judge(&mut self, broker: BrokerId, has_answered: bool, report: &mut HealthReport) {
         let verdict = match &self.pulse {
-            pulse if pulse.is_dead() && pulse.was_refused() => Verdict::Gone,
-            pulse if pulse.is_dead() => Verdict::Silent,
-            pulse if pulse.has_missed() => Verdict::Doubtful,
-            _ if has_answered => Verdict::Alive,
+            pulse if pulse.is_dead() && pulse.was_refused() => BrokerHealth::Gone,
+            pulse if pulse.is_dead() => BrokerHealth::Unresponsive,
+            pulse if pulse.has_missed() => BrokerHealth::Suspect,
+            _ if has_answered => BrokerHealth::Alive,
             _ => return,
         };
         self.pronounce(broker, verdict, report);
     }
 
-    fn pronounce(&mut self, broker: BrokerId, verdict: Verdict, report: &mut Report) {
+    fn pronounce(&mut self, broker: BrokerId, verdict: BrokerHealth, report: &mut HealthReport) {
         if self.verdict.replace(verdict) != Some(verdict) {
-            report.verdicts.insert(broker, (self.epoch, verdict));
+            report.health.insert(broker, (self.epoch, verdict));
         }
     }
 }

@@ -242,8 +242,8 @@ impl Election {
         let is_unread =
             |b| has_lost_volume(state, b) || self.log(state, b).is_some_and(|log| log.failed);
         let drops_last_copy =
-            best.end < partition.known_high_watermark && partition.brokers().any(is_unread);
-        (!drops_a_line && !drops_last_copy).then_some((broker, best.end))
+            best.end_offset < partition.known_high_watermark && partition.brokers().any(is_unread);
+        (!drops_a_line && !drops_last_copy).then_some((broker, best.end_offset))
     }
 
     /// The best log that holds all of the best last-known one. Without one of the last known,
@@ -284,7 +284,7 @@ impl Election {
             if log.failed {
                 parts.push(format!("broker {broker} discards its failed log"));
             } else if !kept.covers(log) {
-                let (first, last) = (kept.common_end(log), log.end + -1);
+                let (first, last) = (kept.common_end(log), log.end_offset + -1);
                 parts.push(format!("broker {broker} discards its offsets {first} to {last}"));
             }
         }
@@ -337,10 +337,10 @@ fn best<'a>(
 ) -> Option<Candidate<'a>> {
     // A new volume has an empty log and is not last known, so it beats nobody.
     candidates.min_by_key(|(broker, log)| {
-        Reverse((log.last_epoch, log.end, partition.last_known_elr.contains(broker)))
+        Reverse((log.last_epoch, log.end_offset, partition.last_known_elr.contains(broker)))
     })
 }
 
 fn usable_end(log: &LogEnd) -> Offset {
-    if log.failed { Offset(0) } else { log.end }
+    if log.failed { Offset(0) } else { log.end_offset }
 }

@@ -7,7 +7,7 @@ pub struct LogEnd {
     pub partition: PartitionId,
     /// Absent for an empty log.
     pub last_epoch: Option<LeaderEpoch>,
-    pub end: Offset,
+    pub end_offset: Offset,
     /// Where each leader epoch's records end in this log.
     pub epoch_ends: Vec<(LeaderEpoch, Offset)>,
     pub failed: bool,
@@ -17,7 +17,9 @@ impl LogEnd {
     /// Whether this log holds every record of `other`.
     pub(crate) fn covers(&self, other: &LogEnd) -> bool {
         self == other
-            || other.last_epoch.is_none_or(|last| self.end_of(last).is_some_and(|e| e >= other.end))
+            || other
+                .last_epoch
+                .is_none_or(|last| self.end_of(last).is_some_and(|e| e >= other.end_offset))
     }
 
     /// The offset up to which the two are known to agree.

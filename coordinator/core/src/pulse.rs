@@ -5,7 +5,7 @@ use std::time::Duration;
 use millrace_ids::Moment;
 
 /// This many misses in a row mean death. A check is worth waiting for as many intervals.
-pub const MISSES: u32 = 3;
+pub const MAX_MISSED_CHECKS: u32 = 3;
 /// Long enough for the misses to be separate events, short enough to find a crash in 100 ms.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(40);
 
@@ -14,10 +14,10 @@ pub struct CheckNumber(u64);
 
 /// How a check ended. Silence is not reported: the time tells it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome<T> {
-    Answered(T),
+pub enum CheckOutcome<T> {
+    Responded(T),
     /// The process answered that it cannot work.
-    Unwell,
+    Unhealthy,
     /// The connection was refused or closed, or another process has the address.
     Refused,
 }
@@ -71,15 +71,20 @@ impl Pulse {
         self.due.min(self.polled + self.interval / 4)
     }
 
-    pub(crate) fn handle<T>(&mut self, now: Moment, number: CheckNumber, outcome: &Outcome<T>) {
+    pub(crate) fn handle<T>(
+        &mut self,
+        now: Moment,
+        number: CheckNumber,
+        outcome: &CheckOutcome<T>,
+    ) {
         let is_latest = number == self.number && self.open;
         match outcome {
             // A late answer ends the silence too, unless the process has been refused since.
-            Outcome::Answered(_) if is_latest || !self.refused => {
+            CheckOutcome::Responded(_) if is_latest || !self.refused => {
                 (self.misses, self.refused) = (0, false);
             }
-            Outcome::Unwell if is_latest => self.misses = self.misses.saturating_add(1),
-            Outcome::Refused if is_latest => {
+            CheckOutcome::Unhealthy if is_latest => self.misses = self.misses.saturating_add(1),
+            CheckOutcome::Refused if is_latest => {
                 (self.misses, self.refused) = (self.misses.saturating_add(1), true);
                 if !self.is_dead() {
                     self.due = self.due.min(now + PAUSE_AFTER_REFUSAL);
@@ -106,7 +111,7 @@ impl Pulse {
     }
 
     pub(crate) fn is_dead(&self) -> bool {
-        self.misses >= MISSES
+        self.misses >= MAX_MISSED_CHECKS
     }
 
     pub(crate) fn was_refused(&self) -> bool {

@@ -13,7 +13,7 @@ use millrace_metadata::{
 use crate::adoption::Evidence;
 use crate::draft::partitions;
 use crate::placement::members;
-use crate::{MAX_BROKERS, Sighting};
+use crate::{BrokerInfo, MAX_BROKERS};
 
 const INSPECT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -71,8 +71,16 @@ impl Recovery {
         self.forget_lost_copies();
     }
 
-    pub(crate) fn handle_sighting(&mut self, sighting: Sighting) {
-        let Sighting { broker, address, volume, copy, snapshot, has_lost_copy, .. } = sighting;
+    pub(crate) fn handle_broker_info(&mut self, sighting: BrokerInfo) {
+        let BrokerInfo {
+            broker,
+            address,
+            volume,
+            image_position: copy,
+            snapshot,
+            has_lost_image: has_lost_copy,
+            ..
+        } = sighting;
         // A copy names the volume that it was sent to.
         let volume = volume.or_else(|| Some(snapshot.as_ref()?.broker(broker)?.volume));
         self.note(broker, address, volume, copy);

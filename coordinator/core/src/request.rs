@@ -21,25 +21,25 @@ use crate::{BrokerReport, MoveProgress};
 
 #[derive(Clone, Debug)]
 pub enum Request {
-    Register(Registration),
-    ProposeInSync(Member, Vec<Proposal>),
-    ReportFailedReplicas(Member, Vec<PartitionId>),
-    BeginShutdown(Member),
+    Register(RegistrationRequest),
+    AlterPartition(BrokerIdentity, Vec<IsrChange>),
+    ReportFailedReplicas(BrokerIdentity, Vec<PartitionId>),
+    BeginShutdown(BrokerIdentity),
     /// No replica has a sound copy of the offsets from the first up to the second.
-    ReportLostRecords(Member, PartitionId, (Offset, Offset)),
+    ReportLostRecords(BrokerIdentity, PartitionId, (Offset, Offset)),
     CreateTopics {
         topics: Vec<NewTopic>,
         validate_only: bool,
     },
     DeleteTopics(Vec<TopicId>),
     AlterTopics {
-        alterations: Vec<Alteration>,
+        alterations: Vec<TopicAlteration>,
         validate_only: bool,
     },
     ElectPreferred(Vec<PartitionId>),
     Reassign(Vec<Reassignment>),
     ConfigureBrokers {
-        edits: Vec<BrokerEdit>,
+        edits: Vec<BrokerConfigEdit>,
         validate_only: bool,
     },
     /// With the delay after which an upgrade is finalized. `None` means never.
@@ -66,8 +66,8 @@ pub enum Request {
     ApplyMirror(Mirror),
     RemoveMirror(String),
     /// With a fresh random id for each of its topics.
-    ReportMirror(Member, mirror::Report, Vec<TopicId>),
-    Recover(Consent),
+    ReportMirror(BrokerIdentity, mirror::Report, Vec<TopicId>),
+    Recover(AdminOverride),
     AcknowledgeLosses(Vec<String>),
     Finalize,
     Describe,
@@ -77,61 +77,61 @@ pub enum Request {
 
 /// The caller's name for one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(pub u64);
+pub struct RequestId(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
     /// Whatever came of the request is in the stored state at this point.
     pub sequence: MetadataSequence,
-    pub answer: Answer,
+    pub response: Response,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(clippy::large_enum_variant, reason = "at most a few thousand are held at once")]
-pub enum Answer {
+pub enum Response {
     Done,
-    Registered(Member),
+    Registered(BrokerIdentity),
     /// In the order of the request.
-    Topics(Vec<TopicResult>),
+    AdminResults(Vec<AdminResult>),
     /// The warnings about a spec that was taken.
     Spec(Result<Vec<String>, AdminRejection>),
-    Description(Description),
+    Description(ClusterDescription),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rejection {
     NotActive,
     /// Asking again may succeed.
-    NotYet(String),
+    Retriable(String),
     /// Asking again will not, and the owner should hear why.
-    Never(String),
+    Permanent(String),
 }
 
 #[derive(Clone, Debug)]
-pub struct Registration {
+pub struct RegistrationRequest {
     /// Its `epoch` and `status` are ignored.
     pub broker: BrokerRegistration,
     pub cluster: Option<ClusterId>,
-    pub copy: Option<MetadataPosition>,
-    pub clean_epoch: Option<BrokerEpoch>,
+    pub image_position: Option<MetadataPosition>,
+    pub clean_shutdown_epoch: Option<BrokerEpoch>,
     /// The volume is not empty, but its copy of the state was corrupt or missing.
-    pub has_lost_copy: bool,
+    pub has_lost_image: bool,
 }
 
 /// A registered broker process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct BrokerIdentity {
     pub cluster: ClusterId,
     pub broker: BrokerId,
     pub epoch: BrokerEpoch,
 }
 
 #[derive(Clone, Debug)]
-pub struct Proposal {
+pub struct IsrChange {
     pub partition: PartitionId,
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: PartitionEpoch,
-    pub in_sync: Vec<(BrokerId, BrokerEpoch)>,
+    pub isr: Vec<(BrokerId, BrokerEpoch)>,
 }
 
 #[derive(Clone, Debug)]
@@ -146,7 +146,7 @@ pub struct NewTopic {
 }
 
 #[derive(Clone, Debug)]
-pub struct Alteration {
+pub struct TopicAlteration {
     pub topic: TopicId,
     pub change: TopicChange,
 }
@@ -156,7 +156,7 @@ pub enum TopicChange {
     /// With `replace`, the edits start from no settings at all.
     Configure { edits: Vec<(String, ConfigEdit)>, replace: bool },
     /// `partitions` counts the existing ones, and `assignments` does not.
-    Grow { partitions: i32, assignments: Option<Vec<Vec<BrokerId>>> },
+    AddPartitions { partitions: i32, assignments: Option<Vec<Vec<BrokerId>>> },
 }
 
 #[derive(Clone, Debug)]
@@ -172,11 +172,11 @@ pub struct Reassignment {
     pub partition: PartitionId,
     /// `None` cancels the move under way.
     pub target: Option<Vec<BrokerId>>,
-    pub may_change_factor: bool,
+    pub allow_replication_factor_change: bool,
 }
 
 #[derive(Clone, Debug)]
-pub struct BrokerEdit {
+pub struct BrokerConfigEdit {
     /// `None` stands for all.
     pub broker: Option<BrokerId>,
     pub edits: Vec<(String, ConfigEdit)>,
@@ -192,7 +192,7 @@ pub enum AccessEdit {
         set: Vec<(ScramMechanism, ScramCredential)>,
         remove: Vec<ScramMechanism>,
     },
-    Rates(QuotaEntity, Vec<(QuotaType, Option<NonZeroU64>)>),
+    Quota(QuotaEntity, Vec<(QuotaType, Option<NonZeroU64>)>),
 }
 
 #[derive(Clone, Debug)]
@@ -206,7 +206,7 @@ pub struct DeclaredUser {
 
 /// What the owner gives up, to end a wait.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Consent {
+pub struct AdminOverride {
     pub lost_volumes: BTreeSet<VolumeId>,
     pub accepted_losses: Vec<DataLoss>,
 }
@@ -221,10 +221,10 @@ pub struct DataLoss {
     pub leader_epoch: LeaderEpoch,
 }
 
-pub type TopicResult = Result<TopicOutcome, AdminRejection>;
+pub type AdminResult = Result<AdminOutcome, AdminRejection>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct TopicOutcome {
+pub struct AdminOutcome {
     /// Absent when the request only validated.
     pub id: Option<TopicId>,
     pub partitions: usize,
@@ -235,7 +235,7 @@ pub struct TopicOutcome {
     /// Those that do not have the declared number of replicas yet.
     pub changing_partitions: usize,
     /// Those that have a leader, and reject `acks=all` because their ISR is too small.
-    pub under_min_in_sync_partitions: usize,
+    pub under_min_isr_partitions: usize,
     /// Those that reject all writes because their leader's disk is full or failing.
     pub unwritable_partitions: usize,
     pub omitted_settings: Vec<OmittedSetting>,
@@ -263,7 +263,7 @@ pub enum Reason {
     ElectionNotNeeded,
     PreferredUnavailable,
     UnknownPartition,
-    NotMoving,
+    NoReassignmentInProgress,
     UnknownCredential,
 }
 
@@ -280,12 +280,12 @@ impl Reason {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Description {
+pub struct ClusterDescription {
     pub cluster: Option<ClusterId>,
     pub waiting_for: Option<String>,
     pub position: MetadataPosition,
     /// As the stored spec declares it.
-    pub size: u32,
+    pub broker_count: u32,
     pub brokers: Vec<BrokerDescription>,
     pub partitions: usize,
     pub offline_partitions: usize,
@@ -303,7 +303,7 @@ pub struct Description {
     pub pending_losses: usize,
     pub moves: Option<MoveProgress>,
     /// Partitions that have a leader, and reject `acks=all` because their ISR is too small.
-    pub under_min_in_sync_partitions: usize,
+    pub under_min_isr_partitions: usize,
     /// Partitions that reject all writes because their leader's disk is full or failing.
     pub unwritable_partitions: usize,
     pub omitted_settings: Vec<OmittedSetting>,

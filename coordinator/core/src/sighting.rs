@@ -9,7 +9,7 @@ use millrace_metadata::{ClusterState, MetadataPosition};
 
 /// The answer to an inspection.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct BrokerInfo {
     pub broker: BrokerId,
     pub incarnation: Incarnation,
     pub address: SocketAddr,
@@ -17,17 +17,17 @@ pub struct Sighting {
     pub volume: Option<VolumeId>,
     /// Absent on an empty volume, like `copy`.
     pub cluster: Option<ClusterId>,
-    pub copy: Option<MetadataPosition>,
+    pub image_position: Option<MetadataPosition>,
     /// The copy itself, if it was asked for.
     pub snapshot: Option<Arc<ClusterState>>,
     /// The volume is not empty, but its copy was corrupt or missing.
-    pub has_lost_copy: bool,
+    pub has_lost_image: bool,
     pub coordinator_lost: bool,
     /// Since its last health check.
-    pub silence: Duration,
+    pub since_last_check: Duration,
 }
 
-impl Sighting {
+impl BrokerInfo {
     /// Whether the volume is known to belong to some other cluster than `state`'s, or was given up.
     pub(crate) fn is_stranger(&self, state: &ClusterState) -> bool {
         state.id().zip(self.cluster).is_some_and(|(ours, theirs)| ours != theirs)

@@ -15,17 +15,17 @@ use crate::active::STANDBY_WAIT_INTERVALS;
 use crate::draft::is_live;
 use crate::ledger::{READ_INTERVAL, RETRY_PAUSE};
 use crate::placement::members;
-use crate::pulse::{CheckNumber, MISSES, Outcome, Pulse};
-use crate::{MAX_BROKERS, Sighting};
+use crate::pulse::{CheckNumber, CheckOutcome, MAX_MISSED_CHECKS, Pulse};
+use crate::{BrokerInfo, MAX_BROKERS};
 
 /// How long a holder that answers must be the worse placed of the two.
 const OUTDONE_INTERVALS: u32 = 3;
 /// Long enough for a holder on the far side of a network partition to fence the brokers on this
 /// side, which shows in the store that it is at work.
-const MINORITY_INTERVALS: u32 = STANDBY_WAIT_INTERVALS + 2 * MISSES;
+const MINORITY_INTERVALS: u32 = STANDBY_WAIT_INTERVALS + 2 * MAX_MISSED_CHECKS;
 
 #[derive(Debug)]
-pub struct Standby {
+pub struct StandbyCoordinator {
     address: SocketAddr,
     interval: Duration,
     /// Absent while the store is away.
@@ -45,7 +45,7 @@ struct Holder {
     /// Absent if there has been none, or if it is our own: then it is certainly gone.
     address: Option<SocketAddr>,
     pulse: Pulse,
-    standing: Option<Standing>,
+    standing: Option<CoordinatorStatus>,
     /// Its address is no longer among the coordinators'.
     is_unlisted: bool,
     /// Since when the surveys have spoken for a takeover that has to wait.
@@ -59,14 +59,14 @@ enum Step {
     Surveying,
     /// The state to take over must be read after the brokers were asked. Otherwise a copy that is
     /// merely newer would look foreign.
-    Convinced(Vec<Sighting>),
-    Confirming(Vec<Sighting>),
-    Confirmed(Vec<Sighting>),
+    Convinced(Vec<BrokerInfo>),
+    Confirming(Vec<BrokerInfo>),
+    Confirmed(Vec<BrokerInfo>),
 }
 
 /// A coordinator's answer to a check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct CoordinatorStatus {
     pub term: Term,
     pub holder: Incarnation,
     pub is_active: bool,
@@ -76,18 +76,18 @@ pub struct Standing {
 
 #[derive(Debug)]
 pub enum StandbyEffect {
-    /// Answer with [`Standby::handle_read`].
+    /// Answer with [`StandbyCoordinator::handle_read`].
     Read,
     Check(SocketAddr, CheckNumber),
-    /// Inspect each for one interval at most, and answer with [`Standby::handle_survey`].
-    Survey(Vec<SocketAddr>),
+    /// Inspect each for one interval at most, and answer with [`StandbyCoordinator::handle_broker_infos`].
+    InspectBrokers(Vec<SocketAddr>),
     /// The last effect.
-    TakeOver(Arc<ClusterState>, Vec<Sighting>),
+    TakeOver(Arc<ClusterState>, Vec<BrokerInfo>),
 }
 
-impl Standby {
-    pub fn new(now: Moment, address: SocketAddr, interval: Duration) -> Standby {
-        Standby {
+impl StandbyCoordinator {
+    pub fn new(now: Moment, address: SocketAddr, interval: Duration) -> StandbyCoordinator {
+        StandbyCoordinator {
             address,
             interval,
             stored: None,
@@ -114,7 +114,7 @@ impl Standby {
             (Step::Idle, Some(stored)) if now >= self.survey_due && self.has_doubts() => {
                 let registered = stored.brokers().map(|broker| (broker.id, broker.peer_address));
                 let all: BTreeMap<_, _> = registered.chain(self.applicants.clone()).collect();
-                (Step::Surveying, Some(StandbyEffect::Survey(all.into_values().collect())))
+                (Step::Surveying, Some(StandbyEffect::InspectBrokers(all.into_values().collect())))
             }
             (step, _) => (step, None),
         };
@@ -128,7 +128,7 @@ impl Standby {
         checked.map_or(now + self.interval / 4, |holder| holder.pulse.next_poll())
     }
 
-    /// Whether [`Standby::handle_peers`] could tip the decision.
+    /// Whether [`StandbyCoordinator::handle_peers`] could tip the decision.
     pub fn wants_peers(&self) -> bool {
         self.holder.as_ref().is_some_and(|holder| holder.pulse.is_dead() && !holder.is_gone())
     }
@@ -163,13 +163,13 @@ impl Standby {
         now: Moment,
         address: SocketAddr,
         number: CheckNumber,
-        outcome: Outcome<Standing>,
+        outcome: CheckOutcome<CoordinatorStatus>,
     ) {
         let Some(holder) = self.holder.as_mut().filter(|h| h.address == Some(address)) else {
             return;
         };
         let outcome = match outcome {
-            Outcome::Answered(said) if said.is_active && said.holder == holder.mark => {
+            CheckOutcome::Responded(said) if said.is_active && said.holder == holder.mark => {
                 if holder.pulse.is_dead() {
                     holder.challenged = None;
                 }
@@ -177,11 +177,11 @@ impl Standby {
                 outcome
             }
             // The holder has resigned or restarted, or has started a term that we have not read.
-            Outcome::Answered(said) => {
+            CheckOutcome::Responded(said) => {
                 if said.is_active {
                     self.read_due = now;
                 }
-                Outcome::Refused
+                CheckOutcome::Refused
             }
             other => other,
         };
@@ -196,7 +196,7 @@ impl Standby {
         self.holder.iter_mut().for_each(|holder| holder.pulse.hurry(now));
     }
 
-    pub fn handle_applicant(&mut self, broker: BrokerId, address: SocketAddr) {
+    pub fn handle_registering_broker(&mut self, broker: BrokerId, address: SocketAddr) {
         if self.applicants.len() < MAX_BROKERS || self.applicants.contains_key(&broker) {
             self.applicants.insert(broker, address);
         }
@@ -210,7 +210,7 @@ impl Standby {
         }
     }
 
-    pub fn handle_survey(&mut self, now: Moment, mut seen: Vec<Sighting>) {
+    pub fn handle_broker_infos(&mut self, now: Moment, mut seen: Vec<BrokerInfo>) {
         (self.step, self.survey_due) = (Step::Idle, now + self.interval / 5);
         let Some((holder, stored)) = self.holder.as_mut().zip(self.stored.as_ref()) else { return };
         seen.retain(|sighting| !sighting.is_stranger(stored));
@@ -230,7 +230,7 @@ impl Standby {
         let Some((holder, stored)) = self.holder.as_ref().zip(self.stored.as_ref()) else {
             return false;
         };
-        let falls_short = |standing: Standing| {
+        let falls_short = |standing: CoordinatorStatus| {
             !standing.store_reachable || standing.reachable_brokers < members(stored).count()
         };
         holder.address.is_none()
@@ -245,7 +245,7 @@ impl Holder {
         &self,
         interval: Duration,
         stored: &ClusterState,
-        seen: &[Sighting],
+        seen: &[BrokerInfo],
     ) -> Option<u32> {
         if self.address.is_none() {
             return Some(0);
@@ -254,7 +254,8 @@ impl Holder {
             return is_outdone(self.standing?, stored, seen).then_some(OUTDONE_INTERVALS);
         }
         // Once the holder's port is closed, one overdue check is confirmation enough.
-        let overdue = |s: &Sighting| self.pulse.was_refused() && s.silence > interval * 5 / 4;
+        let overdue =
+            |s: &BrokerInfo| self.pulse.was_refused() && s.since_last_check > interval * 5 / 4;
         let lost = seen.iter().filter(|s| s.coordinator_lost || overdue(s)).count();
         if !seen.is_empty() && lost * 2 <= seen.len() {
             return None;
@@ -274,9 +275,9 @@ impl Holder {
     }
 }
 
-fn is_outdone(holder: Standing, stored: &ClusterState, seen: &[Sighting]) -> bool {
+fn is_outdone(holder: CoordinatorStatus, stored: &ClusterState, seen: &[BrokerInfo]) -> bool {
     let is_registered =
-        |s: &&Sighting| stored.broker(s.broker).is_some_and(|b| b.incarnation == s.incarnation);
+        |s: &&BrokerInfo| stored.broker(s.broker).is_some_and(|b| b.incarnation == s.incarnation);
     let reached = || seen.iter().filter(is_registered);
     if !holder.store_reachable {
         return !seen.is_empty() || stored.id().is_none();

@@ -116,8 +116,8 @@ fn a_resource_replaces_what_it_adopts_and_then_nobody_else_changes_it() {
         set_password(3),
         AccessEdit::AddAcl(acl("c")),
         AccessEdit::RemoveAcl(acl("a")),
-        AccessEdit::Rates(QuotaEntity::of_user("app"), vec![(QuotaType::Produce, None)]),
-        AccessEdit::Rates(with_client, vec![(QuotaType::Produce, RATE)]),
+        AccessEdit::Quota(QuotaEntity::of_user("app"), vec![(QuotaType::Produce, None)]),
+        AccessEdit::Quota(with_client, vec![(QuotaType::Produce, RATE)]),
     ] {
         assert_eq!(world.alter(edit), Err(Reason::Owned));
     }
@@ -157,7 +157,7 @@ fn declared_quotas_come_and_go_with_the_spec_and_leave_the_others() {
         user: QuotaSelector::Absent,
         client_id: QuotaSelector::Named(id.into()),
     };
-    let limit = |id| AccessEdit::Rates(client(id), vec![(QuotaType::Fetch, RATE)]);
+    let limit = |id| AccessEdit::Quota(client(id), vec![(QuotaType::Fetch, RATE)]);
     world.alter(limit("theirs")).unwrap();
     let quota = Quota { produce: RATE, fetch: None };
     world.declare(|it| it.client_quotas = [(client("ours"), quota)].into()).unwrap();

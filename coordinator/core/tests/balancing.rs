@@ -153,7 +153,7 @@ fn a_cluster_does_not_shrink_below_a_factor_and_internal_topics_follow_its_size(
         refusal.message.contains(r#"the topic "t" has a replication factor of 2"#),
         "{refusal:?}"
     );
-    assert_eq!(world.describe().size, 4);
+    assert_eq!(world.describe().broker_count, 4);
     world.scale(2);
     world.come_to_rest();
     assert_eq!(held(&world), [51, 51, 0, 0]);

@@ -8,7 +8,7 @@ use crate::world::*;
 
 /// Each reading is a machine and its time. The first is the coordinator's, and the rest the brokers'.
 fn agree(readings: &[(u64, i64)]) -> (i64, i64, TimeBasis) {
-    let reading = |&(machine, time)| ClockReading { machine, time: Timestamp(time) };
+    let reading = |&(machine, time)| ClockReading { machine_id: machine, time: Timestamp(time) };
     let mut clocks = Clocks::new(INTERVAL);
     for (id, broker) in (0..).zip(&readings[1..]) {
         clocks.handle_reading(Moment::default(), BrokerId(id), reading(broker));
@@ -52,9 +52,9 @@ fn a_silent_machine_loses_its_vote_and_still_counts_as_another_machine() {
     clocks.handle_reading(
         Moment::default(),
         BrokerId(0),
-        ClockReading { machine: 2, time: Timestamp(0) },
+        ClockReading { machine_id: 2, time: Timestamp(0) },
     );
-    let own = ClockReading { machine: 1, time: Timestamp(999_999) };
+    let own = ClockReading { machine_id: 1, time: Timestamp(999_999) };
     let after = |seconds| clocks.agreed_time(Moment(Duration::from_secs(seconds)), own, &state);
     assert_eq!(
         (after(1).time.earliest, after(1).basis),

@@ -10,13 +10,14 @@ use crate::world::*;
 
 impl World {
     /// Each broker's first volume has the broker's number.
-    fn lose(&mut self, volumes: &[u128]) -> Result<Answer, Rejection> {
+    fn lose(&mut self, volumes: &[u128]) -> Result<Response, Rejection> {
         let lost_volumes = volumes.iter().copied().map(VolumeId).collect();
-        self.ask(Request::Recover(Consent { lost_volumes, ..Consent::default() }))
+        self.ask(Request::Recover(AdminOverride { lost_volumes, ..AdminOverride::default() }))
     }
 
     fn accept(&mut self, accepted_losses: Vec<DataLoss>) {
-        self.ask(Request::Recover(Consent { accepted_losses, ..Consent::default() })).unwrap();
+        self.ask(Request::Recover(AdminOverride { accepted_losses, ..AdminOverride::default() }))
+            .unwrap();
         self.wait(2000);
     }
 
@@ -46,7 +47,7 @@ fn only_a_laggard_is_left() -> World {
     let mut world = World::trio();
     world.propose(&[0, 1]);
     world.commit(10);
-    world.judge(&[0, 1], Verdict::Gone);
+    world.judge(&[0, 1], BrokerHealth::Gone);
     world.logs.insert(2, log(&[(0, 4)]));
     world
 }
@@ -56,8 +57,8 @@ fn recovering(stored: Arc<ClusterState>, copies: &[(i32, &Arc<ClusterState>)]) -
 }
 
 #[track_caller]
-fn assert_refused(answer: Result<Answer, Rejection>, cause: &str) {
-    assert!(matches!(&answer, Err(Rejection::Never(why)) if why.contains(cause)), "{answer:?}");
+fn assert_refused(answer: Result<Response, Rejection>, cause: &str) {
+    assert!(matches!(&answer, Err(Rejection::Permanent(why)) if why.contains(cause)), "{answer:?}");
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn a_lost_volume_ends_the_wait_for_it_unless_the_best_log_is_short() {
     for end in [10, 7] {
         let mut world = World::trio();
         world.commit(10);
-        world.judge(&[0, 1, 2], Verdict::Gone);
+        world.judge(&[0, 1, 2], BrokerHealth::Gone);
         world.logs = [(0, log(&[(0, 6)])), (1, log(&[(0, end)]))].into();
         (0..2).for_each(|id| world.restart_unclean(id));
         world.wait(200_000);
@@ -157,7 +158,7 @@ fn a_failed_log_gives_way_to_an_empty_one() {
         let mut world = World::trio();
         let replicas = world.partition().replicas.clone();
         world.commit(10);
-        world.judge(&[0, 1, 2], Verdict::Gone);
+        world.judge(&[0, 1, 2], BrokerHealth::Gone);
         world.logs = [(0, failed.clone()), (1, second), (2, failed.clone())].into();
         (0..3).for_each(|id| world.restart_unclean(id));
         let report = world.accept_what_is_asked();
@@ -179,7 +180,7 @@ fn of_a_fork_the_line_that_is_dropped_is_reported() {
     other.kill(&[0]);
     let other = other.stored;
     let mut world = recovering(Arc::default(), &[(0, &one.stored), (1, &other), (2, &other)]);
-    world.judge(&[0], Verdict::Alive);
+    world.judge(&[0], BrokerHealth::Alive);
     let later = log(&[(0, 10), (1, 11)]);
     world.logs = [(0, log(&[(0, 100)])), (1, later.clone()), (2, later)].into();
     assert!(world.accept_what_is_asked().ends_with("broker 0 discards its offsets 10 to 99"));
@@ -212,7 +213,7 @@ fn a_lost_volume_is_never_trusted_again() {
         .unwrap();
     let stored = ClusterState::decode(&world.stored.encode()).unwrap();
     let mut world = World::claim(Arc::new(stored), 3, Vec::new());
-    world.judge(&[0], Verdict::Alive);
+    world.judge(&[0], BrokerHealth::Alive);
     assert_eq!(world.broker(0).status, BrokerStatus::Dead);
     assert_refused(world.ask(Request::BeginShutdown(world.member(0))), "declared lost");
     let returning = world.successor(0);
@@ -243,7 +244,7 @@ fn recovery_goes_on_without_a_lost_volume_whether_the_store_is_empty_or_old() {
                 && world.stored.is_volume_lost(VolumeId(2))
         );
 
-        world.active.handle_sighting(sighting(2, Some(&before.stored)));
+        world.active.handle_broker_info(sighting(2, Some(&before.stored)));
         assert_refused(world.ask(Request::Register(before.successor(2))), "declared lost");
         assert_eq!(world.describe().waiting_for, None);
     }
@@ -271,14 +272,14 @@ fn the_followers_of_a_leader_that_took_its_copy_with_it_compare_logs() {
     for (stored, is_emptied) in
         [(Arc::default(), false), (Arc::default(), true), (copy.clone(), false)]
     {
-        let glimpse = Sighting { snapshot: None, ..sighting(0, Some(&before.stored)) };
+        let glimpse = BrokerInfo { snapshot: None, ..sighting(0, Some(&before.stored)) };
         let seen = vec![glimpse, sighting(1, Some(&copy)), sighting(2, Some(&copy))];
         let mut world = World::claim(stored, 3, seen);
         world.logs = [(0, log(&[])), (1, log(&[(0, 5)])), (2, log(&[(0, 9)]))].into();
         if is_emptied {
             world
                 .active
-                .handle_sighting(Sighting { volume: Some(VolumeId(9)), ..sighting(0, None) });
+                .handle_broker_info(BrokerInfo { volume: Some(VolumeId(9)), ..sighting(0, None) });
         } else {
             world.lose(&[0]).unwrap();
         }

@@ -14,7 +14,7 @@ fn churn(world: &mut World, round: u128) {
 
 fn confirm_purge(world: &mut World, id: i32) {
     let purged = world.stored.position().sequence;
-    world.report(id, BrokerReport { purged, ..BrokerReport::default() });
+    world.report(id, BrokerReport { purged_sequence: purged, ..BrokerReport::default() });
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn healthy_trio() -> World {
 }
 
 fn report_with_latency(world: &mut World, disks: &[(i32, DiskCondition)], micros: u64) {
-    let mut report = Report::default();
+    let mut report = HealthReport::default();
     for &(id, condition) in disks {
         let (condition, write_latency_micros) = (condition.into(), Some(micros));
         let disk = DiskReport { condition, write_latency_micros, ..DiskReport::default() };

@@ -43,7 +43,7 @@ fn the_last_in_sync_replica_does_not_lead_after_a_crash() {
     world.kill(&[2, 1]);
     world.restart_unclean(0);
     world.expect("eligible 1, last known 0");
-    world.judge(&[1], Verdict::Alive);
+    world.judge(&[1], BrokerHealth::Alive);
     world.expect("leader 1, in sync 1, last known 0");
 }
 
@@ -55,7 +55,8 @@ fn a_marker_of_an_earlier_process_is_not_clean() {
     world.restart_clean(0);
     world.expect("leader 0, in sync 0, eligible 1");
     assert_eq!(world.partition().leader_epoch, LeaderEpoch(1), "a new process, a new epoch");
-    let registration = Registration { clean_epoch, ..world.successor(0) };
+    let registration =
+        RegistrationRequest { clean_shutdown_epoch: clean_epoch, ..world.successor(0) };
     world.ask(Request::Register(registration)).unwrap();
     world.expect("eligible 1, last known 0");
 }
@@ -63,7 +64,7 @@ fn a_marker_of_an_earlier_process_is_not_clean() {
 fn all_crashed() -> World {
     let mut world = World::trio();
     world.commit(10);
-    world.judge(&[0, 1, 2], Verdict::Gone);
+    world.judge(&[0, 1, 2], BrokerHealth::Gone);
     world.expect("eligible 0 1 2");
     world
 }
@@ -173,11 +174,11 @@ fn a_new_minimum_ends_eligibility() {
 #[test]
 fn a_delayed_copy_of_a_refused_proposal_never_lands() {
     let mut world = World::trio();
-    world.judge(&[2], Verdict::Silent);
+    world.judge(&[2], BrokerHealth::Unresponsive);
     let (proposal, epoch) = (world.proposal(&[0, 1, 2]), world.partition().partition_epoch);
     world.ask(proposal.clone()).unwrap();
     assert_eq!(world.partition().partition_epoch, epoch.next());
-    world.judge(&[2], Verdict::Alive);
+    world.judge(&[2], BrokerHealth::Alive);
     world.ask(proposal).unwrap();
     world.expect("leader 0, in sync 0 1");
     world.propose(&[0, 1, 2]);

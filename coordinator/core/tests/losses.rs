@@ -7,7 +7,7 @@ use crate::world::*;
 /// Ten records were committed, and every replica comes back with `end` of them.
 fn power_cut(world: &mut World, end: i64) {
     world.commit(10);
-    world.judge(&[0, 1, 2], Verdict::Gone);
+    world.judge(&[0, 1, 2], BrokerHealth::Gone);
     world.logs = (0..3).map(|id| (id, log(&[(0, end)]))).collect();
     (0..3).for_each(|id| world.restart_unclean(id));
     world.wait(2000);

@@ -1,4 +1,4 @@
-use millrace_coordinator_core::{Alteration, ConfigEdit, Reason, Request, TopicChange};
+use millrace_coordinator_core::{ConfigEdit, Reason, Request, TopicAlteration, TopicChange};
 use millrace_ids::TopicId;
 use millrace_metadata::mirror::{Kind, Mirror, Phase, Progress, Report, SourceTopic};
 use millrace_metadata::{ClusterState, OwningResource};
@@ -79,11 +79,11 @@ fn what_the_source_decides_cannot_be_changed_here() {
         edits: vec![(key.to_owned(), ConfigEdit::Set("1".into()))],
         replace: false,
     };
-    let grow = TopicChange::Grow { partitions: 5, assignments: None };
+    let grow = TopicChange::AddPartitions { partitions: 5, assignments: None };
     for (change, is_allowed) in
         [(set("retention.ms"), false), (grow, false), (set("flush.messages"), true)]
     {
-        let alterations = vec![Alteration { topic: TopicId(100), change }];
+        let alterations = vec![TopicAlteration { topic: TopicId(100), change }];
         let outcome = world.ask_topic(Request::AlterTopics { alterations, validate_only: false });
         assert_eq!(outcome.is_ok(), is_allowed, "{outcome:?}");
     }

@@ -18,11 +18,12 @@ fn roomy() -> World {
 fn reassign(world: &mut World, target: &[i32]) -> Result<(), Reason> {
     let target =
         Some(Vec::from_iter(target.iter().copied().map(BrokerId))).filter(|it| !it.is_empty());
-    let asked = Reassignment { partition: PARTITION, target, may_change_factor: true };
+    let asked =
+        Reassignment { partition: PARTITION, target, allow_replication_factor_change: true };
     world.ask_topic(Request::Reassign(vec![asked])).map(drop).map_err(|it| it.reason)
 }
 
-fn declare_factor(world: &mut World, partitions: i32, factor: i32) -> TopicOutcome {
+fn declare_factor(world: &mut World, partitions: i32, factor: i32) -> AdminOutcome {
     world
         .ask_topic(Request::ApplyTopic(sized(partitions, factor), OwningResource::default()))
         .unwrap()
@@ -68,7 +69,7 @@ fn a_replica_in_sync_stays_while_one_of_the_target_is_not() {
 fn cancelling_restores_the_replicas_and_adding_one_again_starts_it_empty() {
     let mut world = roomy();
     let before = world.partition().replicas.clone();
-    assert_eq!(reassign(&mut world, &[]), Err(Reason::NotMoving));
+    assert_eq!(reassign(&mut world, &[]), Err(Reason::NoReassignmentInProgress));
     reassign(&mut world, &[3, 1, 2]).unwrap();
     let first = world.partition().assignment(BrokerId(3)).unwrap();
     reassign(&mut world, &[4, 1, 2]).unwrap();
@@ -189,7 +190,7 @@ fn after_a_fork_each_broker_keeps_the_folder_that_it_filled() {
     }
     for id in (0..5).rev() {
         let copy = if id < 2 { restored.stored.clone() } else { filled.stored.clone() };
-        restored.active.handle_sighting(sighting(id, Some(&copy)));
+        restored.active.handle_broker_info(sighting(id, Some(&copy)));
     }
     restored.wait(100);
     for broker in [3, 4].map(BrokerId) {

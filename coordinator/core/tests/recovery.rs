@@ -7,7 +7,7 @@ use millrace_metadata::*;
 use crate::world::*;
 
 fn show(world: &mut World, id: i32, copy: Option<&Arc<ClusterState>>) {
-    world.active.handle_sighting(sighting(id, copy));
+    world.active.handle_broker_info(sighting(id, copy));
     world.settle();
 }
 
@@ -19,7 +19,7 @@ fn the_volumes_alone_bring_a_cluster_back_with_the_newest_copy() {
 
     let mut world = World::claim(Arc::default(), 3, vec![sighting(0, Some(&older))]);
     let empty = world.ask(Request::Register(registration(2)));
-    assert!(matches!(empty, Err(Rejection::NotYet(_))));
+    assert!(matches!(empty, Err(Rejection::Retriable(_))));
     show(&mut world, 2, None);
     assert!(world.describe().waiting_for.unwrap().contains("needs brokers [1]"));
     assert!(world.published.is_none() && world.stored.id().is_none());
@@ -43,10 +43,10 @@ fn a_restored_store_changes_nothing_once_a_newer_copy_shows() {
     let mut world = World::claim(backup.clone(), 3, Vec::new());
     world.published = None;
     let registration = lost.successor(1);
-    assert!(matches!(world.ask(Request::Register(registration)), Err(Rejection::NotYet(_))));
+    assert!(matches!(world.ask(Request::Register(registration)), Err(Rejection::Retriable(_))));
     let writes = world.writes;
     world.kill(&[1]);
-    assert!(matches!(world.ask(creation(topic(3, "u"))), Err(Rejection::NotYet(_))));
+    assert!(matches!(world.ask(creation(topic(3, "u"))), Err(Rejection::Retriable(_))));
     assert_eq!(world.writes, writes);
 
     show(&mut world, 0, Some(&backup));
@@ -71,7 +71,7 @@ fn copies_that_diverged_lose_no_topic_and_trust_no_leader() {
     let history = world.published.clone().unwrap();
     assert_eq!(history.catch_up(Some(one.stored.position())), CatchUp::Snapshot);
 
-    world.judge(&[0], Verdict::Alive);
+    world.judge(&[0], BrokerHealth::Alive);
     let (longer, later) = (log(&[(0, 100)]), log(&[(0, 10), (1, 11)]));
     world.logs = [(0, longer.clone()), (1, longer), (2, later)].into();
     world.wait(60_000);

@@ -11,12 +11,12 @@ fn nothing_is_answered_before_it_is_stored_not_even_a_refusal() {
     let [first, second] = [1, 2].map(|id| world.send(creation(topic(id, "t"))));
     world.wait(10_000);
     assert_eq!((world.reply(first), world.reply(second)), (None, None));
-    assert!(matches!(world.ask(creation(topic(3, "u"))), Err(Rejection::NotYet(_))));
+    assert!(matches!(world.ask(creation(topic(3, "u"))), Err(Rejection::Retriable(_))));
 
     world.store = Store::Up;
     world.wait(1000);
     let [first, second] = [first, second].map(|ticket| match world.reply(ticket) {
-        Some(Ok(Answer::Topics(mut results))) => results.remove(0),
+        Some(Ok(Response::AdminResults(mut results))) => results.remove(0),
         other => panic!("{other:?}"),
     });
     assert_eq!(first.unwrap().id, Some(TopicId(1)));
@@ -38,8 +38,8 @@ fn a_death_that_ended_while_the_store_was_away_changes_nothing() {
     let mut world = World::trio();
     world.store = Store::Away;
     world.wait(3000);
-    world.judge(&[0], Verdict::Silent);
-    world.judge(&[0], Verdict::Alive);
+    world.judge(&[0], BrokerHealth::Unresponsive);
+    world.judge(&[0], BrokerHealth::Alive);
     world.store = Store::Up;
     world.wait(1000);
     world.expect("leader 0, in sync 0 1 2");
@@ -68,11 +68,11 @@ fn a_copy_is_brought_up_by_deltas_or_else_by_a_snapshot() {
     let mut world = World::trio();
     let copy = world.stored.clone();
     let catch_up = |world: &World, at| world.published.as_ref().unwrap().catch_up(at);
-    assert_eq!(catch_up(&world, Some(copy.position())), CatchUp::Nothing);
+    assert_eq!(catch_up(&world, Some(copy.position())), CatchUp::UpToDate);
     assert_eq!(catch_up(&world, None), CatchUp::Snapshot);
     assert_eq!(
         catch_up(&world, Some(MetadataPosition { hash: 1, ..copy.position() })),
-        CatchUp::Foreign
+        CatchUp::UnknownHistory
     );
 
     world.kill(&[1, 2]);

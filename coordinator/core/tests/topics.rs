@@ -101,7 +101,7 @@ fn clients_change_only_what_the_resource_does_not_declare() {
         world.ask_topic(Request::ApplyTopic(declared, owner("t", "1"))).unwrap();
     };
     let alter = |world: &mut World, change| {
-        let alterations = vec![Alteration { topic: TOPIC, change }];
+        let alterations = vec![TopicAlteration { topic: TOPIC, change }];
         let result = world.ask_topic(Request::AlterTopics { alterations, validate_only: false });
         result.map(drop).map_err(|refusal| refusal.reason)
     };
@@ -109,7 +109,7 @@ fn clients_change_only_what_the_resource_does_not_declare() {
         edits: vec![(key.into(), ConfigEdit::Set("7".into()))],
         replace,
     };
-    let grow = |partitions| TopicChange::Grow { partitions, assignments: None };
+    let grow = |partitions| TopicChange::AddPartitions { partitions, assignments: None };
     let keys =
         |world: &World| Vec::from_iter(world.stored.topic(TOPIC).unwrap().config.keys().cloned());
 

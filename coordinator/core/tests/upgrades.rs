@@ -56,10 +56,10 @@ fn a_rollback_is_possible_until_the_upgrade_is_finalized() {
     let mut world = upgrading(3, None);
     assert_eq!(level_after(&mut world, 20_000), 1);
     world.restart_at(0, FormatLevel::V1).unwrap();
-    assert!(matches!(world.ask(Request::Finalize), Err(Rejection::Never(_))));
+    assert!(matches!(world.ask(Request::Finalize), Err(Rejection::Permanent(_))));
     world.restart_at(0, FormatLevel::V2).unwrap();
     world.ask(Request::Finalize).unwrap();
-    assert!(matches!(world.restart_at(0, FormatLevel::V1), Err(Rejection::Never(_))));
+    assert!(matches!(world.restart_at(0, FormatLevel::V1), Err(Rejection::Permanent(_))));
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn an_old_standby_holds_the_upgrade_up_until_it_has_gone() {
     let mut world = upgrading(3, Some(1));
     world.active.handle_standby_version(world.now, FIRST_RELEASE.into(), FormatLevel::V1);
     assert_eq!(level_after(&mut world, 9000), 1);
-    assert!(matches!(world.ask(Request::Finalize), Err(Rejection::Never(_))));
+    assert!(matches!(world.ask(Request::Finalize), Err(Rejection::Permanent(_))));
     assert_eq!(
         Vec::from_iter(world.describe().versions.coordinator_versions),
         [FIRST_RELEASE, RELEASE]

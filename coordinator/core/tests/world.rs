@@ -24,24 +24,24 @@ pub(crate) enum Store {
 
 pub(crate) struct World {
     pub now: Moment,
-    pub active: Active,
+    pub active: ActiveCoordinator,
     pub store: Store,
     pub stored: Arc<ClusterState>,
     pub writes: usize,
-    pub published: Option<History>,
+    pub published: Option<MetadataHistory>,
     pub has_resigned: bool,
     /// What each broker says of its log of [`PARTITION`]. One that is absent does not answer.
     pub logs: BTreeMap<i32, LogEnd>,
     /// Of each partition that is not empty.
     pub sizes: BTreeMap<PartitionId, u64>,
     pub room_bytes: u64,
-    replies: BTreeMap<Ticket, Result<Reply, Rejection>>,
+    replies: BTreeMap<RequestId, Result<Reply, Rejection>>,
     serial: u64,
 }
 
 impl World {
-    pub(crate) fn claim(stored: Arc<ClusterState>, size: u32, seen: Vec<Sighting>) -> World {
-        let claim = Claim {
+    pub(crate) fn claim(stored: Arc<ClusterState>, size: u32, seen: Vec<BrokerInfo>) -> World {
+        let claim = TermClaim {
             holder: Incarnation(stored.position().hash ^ 1),
             cluster: CLUSTER,
             address: address(100),
@@ -51,7 +51,7 @@ impl World {
         };
         let mut world = World {
             now: Moment::default(),
-            active: Active::claim(Moment::default(), stored.clone(), claim, seen),
+            active: ActiveCoordinator::claim(Moment::default(), stored.clone(), claim, seen),
             store: Store::Up,
             stored,
             writes: 0,
@@ -109,7 +109,8 @@ impl World {
                     self.active.handle_read(self.now, found);
                 }
                 Effect::Publish(history) => {
-                    let is_stored = |it: &History| it.state().position() == self.stored.position();
+                    let is_stored =
+                        |it: &MetadataHistory| it.state().position() == self.stored.position();
                     assert!(history.iter().all(is_stored), "published before it was stored");
                     self.published = history;
                 }
@@ -124,21 +125,21 @@ impl World {
                     let logs = logs.cloned().into_iter().collect();
                     self.active.handle_logs(self.now, &query, logs);
                 }
-                Effect::Measure(broker) => {
+                Effect::QueryDiskUsage(broker) => {
                     let mut logs = self.sizes.clone();
                     logs.retain(|&id, _| {
                         self.stored.partition(id).is_some_and(|it| it.is_election_candidate(broker))
                     });
-                    let usage = Usage { room_bytes: self.room_bytes, logs };
-                    self.active.handle_usage(self.now, broker, Some(usage));
+                    let usage = DiskUsage { available_bytes: self.room_bytes, logs };
+                    self.active.handle_disk_usage(self.now, broker, Some(usage));
                 }
-                Effect::Inspect(_) | Effect::SpecRefused(_) => {}
+                Effect::Inspect(_) | Effect::SpecRejected(_) => {}
                 Effect::Resign => self.has_resigned = true,
             }
         }
     }
 
-    fn write(&mut self, Write { delta, state }: Write) {
+    fn write(&mut self, StoreWrite { delta, state }: StoreWrite) {
         let lands = self.store != Store::Away
             && delta.is_none_or(|delta| delta.follows(self.stored.position()));
         if lands {
@@ -150,33 +151,35 @@ impl World {
     pub(crate) fn wait(&mut self, ms: u64) {
         let end = self.now + Duration::from_millis(ms);
         while self.now < end {
-            self.now = self.now + TICK;
+            self.now = self.now + POLL_INTERVAL;
             self.settle();
         }
     }
 
-    pub(crate) fn send(&mut self, request: Request) -> Ticket {
+    pub(crate) fn send(&mut self, request: Request) -> RequestId {
         self.serial += 1;
-        self.active.handle_request(self.now, Ticket(self.serial), request);
-        Ticket(self.serial)
+        self.active.handle_request(self.now, RequestId(self.serial), request);
+        RequestId(self.serial)
     }
 
-    pub(crate) fn reply(&mut self, ticket: Ticket) -> Option<Result<Answer, Rejection>> {
+    pub(crate) fn reply(&mut self, ticket: RequestId) -> Option<Result<Response, Rejection>> {
         self.settle();
-        self.replies.remove(&ticket).map(|reply| reply.map(|reply| reply.answer))
+        self.replies.remove(&ticket).map(|reply| reply.map(|reply| reply.response))
     }
 
-    pub(crate) fn ask(&mut self, request: Request) -> Result<Answer, Rejection> {
+    pub(crate) fn ask(&mut self, request: Request) -> Result<Response, Rejection> {
         let ticket = self.send(request);
         self.reply(ticket).expect("no reply")
     }
 
-    pub(crate) fn ask_topic(&mut self, request: Request) -> TopicResult {
-        let Ok(Answer::Topics(mut results)) = self.ask(request) else { panic!("no result") };
+    pub(crate) fn ask_topic(&mut self, request: Request) -> AdminResult {
+        let Ok(Response::AdminResults(mut results)) = self.ask(request) else {
+            panic!("no result")
+        };
         results.remove(0)
     }
 
-    pub(crate) fn create(&mut self, topic: NewTopic) -> TopicResult {
+    pub(crate) fn create(&mut self, topic: NewTopic) -> AdminResult {
         self.ask_topic(creation(topic))
     }
 
@@ -186,12 +189,12 @@ impl World {
     ) -> Result<(), AdminRejection> {
         let mut spec = self.stored.spec().clone();
         change(&mut spec);
-        let Ok(Answer::Spec(result)) = self.ask(Request::ApplySpec(spec, None)) else { panic!() };
+        let Ok(Response::Spec(result)) = self.ask(Request::ApplySpec(spec, None)) else { panic!() };
         result.map(drop)
     }
 
-    pub(crate) fn describe(&mut self) -> Description {
-        let Ok(Answer::Description(it)) = self.ask(Request::Describe) else { panic!() };
+    pub(crate) fn describe(&mut self) -> ClusterDescription {
+        let Ok(Response::Description(it)) = self.ask(Request::Describe) else { panic!() };
         it
     }
 
@@ -199,48 +202,53 @@ impl World {
         self.stored.broker(BrokerId(id)).unwrap()
     }
 
-    pub(crate) fn member(&self, id: i32) -> Member {
-        Member { cluster: CLUSTER, broker: BrokerId(id), epoch: self.broker(id).epoch }
+    pub(crate) fn member(&self, id: i32) -> BrokerIdentity {
+        BrokerIdentity { cluster: CLUSTER, broker: BrokerId(id), epoch: self.broker(id).epoch }
     }
 
-    pub(crate) fn judge(&mut self, brokers: &[i32], verdict: Verdict) {
+    pub(crate) fn judge(&mut self, brokers: &[i32], verdict: BrokerHealth) {
         let verdicts = brokers.iter().map(|&id| (BrokerId(id), (self.broker(id).epoch, verdict)));
-        self.active.handle_report(Report { verdicts: verdicts.collect(), ..Report::default() });
+        self.active
+            .handle_report(HealthReport { health: verdicts.collect(), ..HealthReport::default() });
         self.settle();
     }
 
     /// What the broker's present process says of itself in a health check.
     pub(crate) fn report(&mut self, id: i32, report: BrokerReport) {
         let brokers = BrokerReports([(BrokerId(id), (self.broker(id).epoch, report))].into());
-        self.active.handle_report(Report { brokers, ..Report::default() });
+        self.active.handle_report(HealthReport { brokers, ..HealthReport::default() });
         self.settle();
     }
 
     /// One after another.
     pub(crate) fn kill(&mut self, brokers: &[i32]) {
-        brokers.iter().for_each(|&id| self.judge(&[id], Verdict::Gone));
+        brokers.iter().for_each(|&id| self.judge(&[id], BrokerHealth::Gone));
     }
 
     pub(crate) fn commit(&mut self, offset: i64) {
         let leader_epoch = self.partition().leader_epoch;
-        let committed = Committed { partition: PARTITION, leader_epoch, offset: Offset(offset) };
-        let report = Report { committed: [(PARTITION, committed)].into(), ..Report::default() };
+        let committed =
+            HighWatermark { partition: PARTITION, leader_epoch, offset: Offset(offset) };
+        let report = HealthReport {
+            high_watermarks: [(PARTITION, committed)].into(),
+            ..HealthReport::default()
+        };
         self.active.handle_report(report);
         self.settle();
     }
 
     /// What a new process of this broker sends, after a crash.
-    pub(crate) fn successor(&mut self, id: i32) -> Registration {
+    pub(crate) fn successor(&mut self, id: i32) -> RegistrationRequest {
         self.serial += 1;
         let broker =
             BrokerRegistration { incarnation: Incarnation(self.serial), ..self.broker(id).clone() };
         let copy = Some(self.stored.position());
-        Registration {
+        RegistrationRequest {
             broker,
             cluster: Some(CLUSTER),
-            copy,
-            clean_epoch: None,
-            has_lost_copy: false,
+            image_position: copy,
+            clean_shutdown_epoch: None,
+            has_lost_image: false,
         }
     }
 
@@ -251,33 +259,38 @@ impl World {
 
     pub(crate) fn restart_clean(&mut self, id: i32) {
         let clean_epoch = Some(self.broker(id).epoch);
-        let registration = Registration { clean_epoch, ..self.successor(id) };
+        let registration =
+            RegistrationRequest { clean_shutdown_epoch: clean_epoch, ..self.successor(id) };
         self.ask(Request::Register(registration)).unwrap();
     }
 
     /// Restarts the broker cleanly, with a release that supports levels up to this one.
-    pub(crate) fn restart_at(&mut self, id: i32, level: FormatLevel) -> Result<Answer, Rejection> {
+    pub(crate) fn restart_at(
+        &mut self,
+        id: i32,
+        level: FormatLevel,
+    ) -> Result<Response, Rejection> {
         let mut registration = self.successor(id);
-        registration.clean_epoch = Some(self.broker(id).epoch);
+        registration.clean_shutdown_epoch = Some(self.broker(id).epoch);
         registration.broker.max_format_level = level;
         self.ask(Request::Register(registration))
     }
 
-    pub(crate) fn restart_empty(&mut self, id: i32) -> Result<Answer, Rejection> {
+    pub(crate) fn restart_empty(&mut self, id: i32) -> Result<Response, Rejection> {
         let broker = self.successor(id).broker;
         let broker = BrokerRegistration { volume: VolumeId(self.serial.into()), ..broker };
-        self.ask(Request::Register(Registration { broker, ..registration(id) }))
+        self.ask(Request::Register(RegistrationRequest { broker, ..registration(id) }))
     }
 
     pub(crate) fn proposal(&self, members: &[i32]) -> Request {
         let partition = self.partition();
-        let proposal = Proposal {
+        let proposal = IsrChange {
             partition: PARTITION,
             leader_epoch: partition.leader_epoch,
             partition_epoch: partition.partition_epoch,
-            in_sync: members.iter().map(|&id| (BrokerId(id), self.broker(id).epoch)).collect(),
+            isr: members.iter().map(|&id| (BrokerId(id), self.broker(id).epoch)).collect(),
         };
-        Request::ProposeInSync(self.member(partition.leader.unwrap().0), vec![proposal])
+        Request::AlterPartition(self.member(partition.leader.unwrap().0), vec![proposal])
     }
 
     pub(crate) fn propose(&mut self, members: &[i32]) {
@@ -301,13 +314,13 @@ impl World {
                 if let Some(leader) = it.leader.filter(|_| live.len() > it.isr.len()) {
                     copied += live.len() - it.isr.len();
                     let in_sync = live.iter().map(|&id| (id, self.broker(id.0).epoch)).collect();
-                    let proposal = Proposal {
+                    let proposal = IsrChange {
                         partition: id,
                         leader_epoch: it.leader_epoch,
                         partition_epoch: it.partition_epoch,
-                        in_sync,
+                        isr: in_sync,
                     };
-                    self.send(Request::ProposeInSync(self.member(leader.0), vec![proposal]));
+                    self.send(Request::AlterPartition(self.member(leader.0), vec![proposal]));
                 }
             }
             self.wait(1000);
@@ -353,7 +366,7 @@ pub(crate) fn address(id: i32) -> SocketAddr {
 }
 
 /// Of the first process on an empty volume.
-pub(crate) fn registration(id: i32) -> Registration {
+pub(crate) fn registration(id: i32) -> RegistrationRequest {
     let broker = BrokerRegistration {
         id: BrokerId(id),
         epoch: BrokerEpoch(0),
@@ -365,7 +378,13 @@ pub(crate) fn registration(id: i32) -> Registration {
         status: BrokerStatus::Live,
         max_format_level: FormatLevel::NEWEST,
     };
-    Registration { broker, cluster: None, copy: None, clean_epoch: None, has_lost_copy: false }
+    RegistrationRequest {
+        broker,
+        cluster: None,
+        image_position: None,
+        clean_shutdown_epoch: None,
+        has_lost_image: false,
+    }
 }
 
 pub(crate) fn topic(id: u128, name: &str) -> NewTopic {
@@ -387,18 +406,18 @@ pub(crate) fn creation(topic: NewTopic) -> Request {
     Request::CreateTopics { topics: vec![topic], validate_only: false }
 }
 
-pub(crate) fn sighting(id: i32, copy: Option<&Arc<ClusterState>>) -> Sighting {
-    Sighting {
+pub(crate) fn sighting(id: i32, copy: Option<&Arc<ClusterState>>) -> BrokerInfo {
+    BrokerInfo {
         broker: BrokerId(id),
         incarnation: Incarnation(id as u64),
         address: address(id),
         volume: copy.and_then(|copy| copy.broker(BrokerId(id))).map(|broker| broker.volume),
         cluster: copy.and_then(|copy| copy.id()),
-        copy: copy.map(|copy| copy.position()),
+        image_position: copy.map(|copy| copy.position()),
         snapshot: copy.cloned(),
-        has_lost_copy: false,
+        has_lost_image: false,
         coordinator_lost: true,
-        silence: INTERVAL * 3,
+        since_last_check: INTERVAL * 3,
     }
 }
 
@@ -408,7 +427,7 @@ pub(crate) fn log(epochs: &[(i32, i64)]) -> LogEnd {
     LogEnd {
         partition: PARTITION,
         last_epoch: epoch_ends.last().map(|last| last.0),
-        end: epoch_ends.last().map_or(Offset(0), |last| last.1),
+        end_offset: epoch_ends.last().map_or(Offset(0), |last| last.1),
         epoch_ends,
         failed: false,
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_core::Write;
+use millrace_coordinator_core::StoreWrite;
 use millrace_metadata::{Change, ClusterState};
 
 use crate::network::Caller;
@@ -60,7 +60,7 @@ impl StoreLink {
     }
 
     /// Whether it is known to have landed.
-    pub(crate) async fn write(&self, write: Write) -> bool {
+    pub(crate) async fn write(&self, write: StoreWrite) -> bool {
         let expected = self.known_version.get();
         let write = async move |store: Rc<Store>| {
             if store.version.get() != expected {

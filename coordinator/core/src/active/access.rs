@@ -9,11 +9,13 @@ use millrace_metadata::{Change, ClusterSpec, OwningResource};
 use super::topics::identity;
 use crate::draft::Draft;
 use crate::{
-    AccessEdit, AdminRejection, Answer, DeclaredUser, MAX_ACLS, MAX_USERS, Reason, TopicOutcome,
+    AccessEdit, AdminOutcome, AdminRejection, DeclaredUser, MAX_ACLS, MAX_USERS, Reason, Response,
 };
 
-pub(super) fn answer(outcomes: impl IntoIterator<Item = Result<(), AdminRejection>>) -> Answer {
-    Answer::Topics(outcomes.into_iter().map(|it| it.map(|()| TopicOutcome::default())).collect())
+pub(super) fn answer(outcomes: impl IntoIterator<Item = Result<(), AdminRejection>>) -> Response {
+    Response::AdminResults(
+        outcomes.into_iter().map(|it| it.map(|()| AdminOutcome::default())).collect(),
+    )
 }
 
 /// On a Kafka client's word.
@@ -54,7 +56,7 @@ pub(super) fn alter(
                 false => AccessChange::SetUser(name, user),
             }
         }
-        AccessEdit::Rates(entity, rates) => {
+        AccessEdit::Quota(entity, rates) => {
             if let QuotaEntity { user: QuotaSelector::Named(name), client_id } = &entity {
                 // With a client id too, it would take precedence over the resource's.
                 check_unowned(draft, Some(name)).or_else(|refusal| {

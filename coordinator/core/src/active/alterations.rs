@@ -15,24 +15,24 @@ use super::topics::{add_partitions, configure, internal, outcome, owned};
 use crate::draft::{Draft, is_live};
 use crate::placement::Placer;
 use crate::{
-    AdminRejection, Alteration, BrokerEdit, ConfigEdit, Reason, TopicChange, TopicOutcome,
-    TopicResult,
+    AdminOutcome, AdminRejection, AdminResult, BrokerConfigEdit, ConfigEdit, Reason,
+    TopicAlteration, TopicChange,
 };
 
 pub(super) fn alter_all(
     draft: &mut Draft,
-    alterations: Vec<Alteration>,
+    alterations: Vec<TopicAlteration>,
     validate_only: bool,
-) -> Vec<TopicResult> {
+) -> Vec<AdminResult> {
     let mut scratch = validate_only.then(|| Draft::new(draft));
     let draft = scratch.as_mut().unwrap_or(draft);
     let mut placer = None;
-    let alter = |Alteration { topic: id, change }| {
+    let alter = |TopicAlteration { topic: id, change }| {
         let unknown = || Reason::UnknownTopic.because(format!("no topic has the id {id}"));
         let topic = draft.topic(id).cloned().ok_or_else(unknown)?;
         match change {
             TopicChange::Configure { edits, replace } => reconfigure(draft, &topic, edits, replace),
-            TopicChange::Grow { partitions, assignments } => {
+            TopicChange::AddPartitions { partitions, assignments } => {
                 let placer = placer.get_or_insert_with(|| Placer::new(draft));
                 grow(draft, placer, &topic, partitions, assignments)
             }
@@ -46,7 +46,7 @@ fn reconfigure(
     topic: &Topic,
     edits: Vec<(String, ConfigEdit)>,
     replace: bool,
-) -> TopicResult {
+) -> AdminResult {
     let mut config = if replace { Config::new() } else { topic.config.clone() };
     for (key, edit) in edits {
         let items = |text: &str| -> Vec<String> {
@@ -95,9 +95,9 @@ fn reconfigure(
 
 pub(super) fn configure_broker(
     draft: &mut Draft,
-    asked: BrokerEdit,
+    asked: BrokerConfigEdit,
     validate_only: bool,
-) -> TopicResult {
+) -> AdminResult {
     let present = draft.broker_config(asked.broker);
     let mut config = if asked.replace { Config::new() } else { present.clone() };
     for (key, edit) in asked.edits {
@@ -111,7 +111,7 @@ pub(super) fn configure_broker(
     if config != *present && !validate_only {
         draft.change(Change::ConfigureBroker(asked.broker, config));
     }
-    Ok(TopicOutcome { warnings, ..TopicOutcome::default() })
+    Ok(AdminOutcome { warnings, ..AdminOutcome::default() })
 }
 
 fn not_a_list(key: &str) -> AdminRejection {
@@ -124,7 +124,7 @@ fn grow(
     topic: &Topic,
     wanted: i32,
     assignments: Option<Vec<Vec<BrokerId>>>,
-) -> TopicResult {
+) -> AdminResult {
     if let Some(owner) = topic.owner.as_ref().filter(|owner| owner.declares_partitions) {
         return Err(owned(topic, owner).and("which declares its partitions: change them there"));
     } else if is_internal_topic(&topic.name) {
@@ -158,7 +158,7 @@ fn grow(
 }
 
 /// Moves the leadership to the preferred replica now, rather than when that is due.
-pub(super) fn elect_preferred(draft: &mut Draft, id: PartitionId) -> TopicResult {
+pub(super) fn elect_preferred(draft: &mut Draft, id: PartitionId) -> AdminResult {
     let unknown = || Reason::UnknownTopic.because(format!("there is no partition {id}"));
     let partition = draft.partition(id).ok_or_else(unknown)?;
     let preferred = partition.brokers().next().ok_or_else(unknown)?;
@@ -173,5 +173,5 @@ pub(super) fn elect_preferred(draft: &mut Draft, id: PartitionId) -> TopicResult
         return Err(Reason::PreferredUnavailable.because(message));
     }
     draft.edit(id, |edit| edit.elect(preferred));
-    Ok(TopicOutcome::default())
+    Ok(AdminOutcome::default())
 }

@@ -5,25 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use millrace_ids::{BrokerId, LeaderEpoch, Moment, PartitionId, VolumeId};
 use millrace_metadata::{BrokerStatus, ClusterState, Partition};
 
-use super::Active;
+use super::ActiveCoordinator;
 use crate::draft::partitions;
-use crate::{Answer, Consent, DataLoss, Rejection, lost};
+use crate::{AdminOverride, DataLoss, Rejection, Response, lost};
 
 /// They are kept for ever, in every copy of the state.
 const MAX_LOST_VOLUMES: usize = 10_000;
 
-impl Active {
+impl ActiveCoordinator {
     pub(super) fn take_consent(
         &mut self,
         now: Moment,
-        Consent { lost_volumes, accepted_losses }: Consent,
-    ) -> Result<Answer, Rejection> {
+        AdminOverride { lost_volumes, accepted_losses }: AdminOverride,
+    ) -> Result<Response, Rejection> {
         let checked = self.check_volumes(&lost_volumes);
         if let Some(recovery) = &mut self.recovery {
             // No loss is taken: the epochs that it could name are about to be raised.
             checked?;
             recovery.give_up(lost_volumes);
-            return Ok(Answer::Done);
+            return Ok(Response::Done);
         }
         let mut accepted = BTreeMap::new();
         if checked.is_ok() {
@@ -31,14 +31,14 @@ impl Active {
             accepted.extend(accepted_losses.iter().filter_map(|it| current(&self.draft, it)));
         }
         self.log_elections.accept_losses(now, self.ledger.stored(), accepted);
-        checked.map(|()| Answer::Done)
+        checked.map(|()| Response::Done)
     }
 
     /// The word cannot be taken back, and one that names a volume at work is a mistake.
     fn check_volumes(&self, volumes: &BTreeSet<VolumeId>) -> Result<(), Rejection> {
         if self.draft.spec().lost_volumes.union(volumes).count() > MAX_LOST_VOLUMES {
             let message = format!("at most {MAX_LOST_VOLUMES} volumes can be declared lost");
-            return Err(Rejection::Never(message));
+            return Err(Rejection::Permanent(message));
         }
         let in_use: Vec<(BrokerId, VolumeId)> = match &self.recovery {
             Some(recovery) => recovery.volumes_heard(),
@@ -47,7 +47,7 @@ impl Active {
                 .collect(),
         };
         match in_use.into_iter().find(|(_, volume)| volumes.contains(volume)) {
-            Some((broker, volume)) => Err(Rejection::Never(format!(
+            Some((broker, volume)) => Err(Rejection::Permanent(format!(
                 "the volume {volume} is not lost: broker {broker} is running on it"
             ))),
             None => Ok(()),

@@ -6,10 +6,10 @@ use millrace_ids::{BrokerId, Moment, VolumeId};
 use millrace_metadata::{BrokerStatus, ClusterState, DiskCondition, Partition, Topic};
 
 use super::topics::{count_under_min_in_sync, outcome};
-use super::{Active, STORE_AWAY};
+use super::{ActiveCoordinator, STORE_AWAY};
 use crate::draft::{is_live, label, min_in_sync, partitions};
 use crate::recovery::Finding;
-use crate::{BrokerDescription, DataLoss, Description, losses, lost};
+use crate::{BrokerDescription, ClusterDescription, DataLoss, losses, lost};
 
 const MAX_OFFLINE_WARNINGS: usize = 8;
 const MAX_LOSS_WARNINGS: usize = 32;
@@ -18,7 +18,7 @@ const MAX_QUIET_SKEW_MS: u64 = 30_000;
 /// As many as a StreamCluster's spec takes.
 const MAX_AWAITED_LOSSES: usize = 1000;
 
-impl Active {
+impl ActiveCoordinator {
     /// What must happen before anything can be decided.
     pub(super) fn waiting_for(&self) -> Option<String> {
         if let Some(recovery) = &self.recovery {
@@ -41,7 +41,7 @@ impl Active {
         })
     }
 
-    pub(super) fn describe(&self, now: Moment) -> Description {
+    pub(super) fn describe(&self, now: Moment) -> ClusterDescription {
         let state = self.ledger.stored();
         let waiting_for = match self.waiting_for() {
             _ if !self.ledger.is_reachable => Some(STORE_AWAY.to_owned()),
@@ -60,10 +60,10 @@ impl Active {
         }
         let clock_skew_ms = self.time.map_or(0, |(_, skew_ms)| skew_ms);
         let omitted_settings = self.omitted_settings();
-        let mut description = Description {
+        let mut description = ClusterDescription {
             cluster: state.id(),
             position: state.position(),
-            size: state.spec().broker_count,
+            broker_count: state.spec().broker_count,
             warnings: (warnings.chain(offline_warnings(state)).chain(lost_warnings(state)))
                 .chain(omitted_settings.iter().map(ToString::to_string))
                 .chain(self.security_warning())
@@ -83,14 +83,14 @@ impl Active {
             moves: self.moves.progress(state),
             mirrors: self.mirrors.describe(state),
             waiting_for,
-            ..Description::default()
+            ..ClusterDescription::default()
         };
         for topic in state.topics() {
             let counts = outcome(topic, Vec::new());
             description.partitions += counts.partitions;
             description.offline_partitions += counts.offline_partitions;
             description.under_replicated_partitions += counts.under_replicated_partitions;
-            description.under_min_in_sync_partitions += count_under_min_in_sync(state, topic);
+            description.under_min_isr_partitions += count_under_min_in_sync(state, topic);
             description.unwritable_partitions += self.count_unwritable(topic);
             if let Some(owner) = &topic.owner {
                 description.owned_topics.push((topic.id, topic.name.to_string(), owner.clone()));

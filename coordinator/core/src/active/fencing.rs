@@ -6,7 +6,7 @@ use std::time::Duration;
 use millrace_ids::{BrokerEpoch, BrokerId, Moment};
 use millrace_metadata::{BrokerRegistration, BrokerStatus, Change};
 
-use crate::Verdict;
+use crate::BrokerHealth;
 use crate::draft::Draft;
 
 /// How long a standby gets to take over before half the brokers or more are fenced. It is also how
@@ -15,7 +15,7 @@ pub(crate) const STANDBY_WAIT_INTERVALS: u32 = 8;
 
 #[derive(Debug)]
 pub(super) struct Fencing {
-    pub(super) verdicts: BTreeMap<BrokerId, (BrokerEpoch, Verdict)>,
+    pub(super) verdicts: BTreeMap<BrokerId, (BrokerEpoch, BrokerHealth)>,
     pub(super) standby_seen: Option<Moment>,
     standby_wait: Duration,
     /// While so many brokers are in doubt that the fault may be our own: when waiting ends.
@@ -42,15 +42,17 @@ impl Fencing {
             let verdict = self.verdicts.get(&broker.id).filter(|(epoch, _)| *epoch == broker.epoch);
             live += usize::from(broker.status == BrokerStatus::Live);
             match (broker.status, verdict.map(|&(_, verdict)| verdict)) {
-                (BrokerStatus::Live, Some(Verdict::Doubtful)) => in_doubt += 1,
-                (BrokerStatus::Live, Some(Verdict::Silent | Verdict::Gone)) => dead.push(broker.id),
+                (BrokerStatus::Live, Some(BrokerHealth::Suspect)) => in_doubt += 1,
+                (BrokerStatus::Live, Some(BrokerHealth::Unresponsive | BrokerHealth::Gone)) => {
+                    dead.push(broker.id)
+                }
                 // One that is merely silent stays as it is: were it dead, an answer would make a
                 // later coordinator bring it back.
-                (BrokerStatus::Stopping, Some(Verdict::Gone)) => {
+                (BrokerStatus::Stopping, Some(BrokerHealth::Gone)) => {
                     self.stopped.insert(broker.id, broker.epoch);
                     ended.push(broker.id);
                 }
-                (BrokerStatus::Dead, Some(Verdict::Alive))
+                (BrokerStatus::Dead, Some(BrokerHealth::Alive))
                     if self.stopped.get(&broker.id) != Some(&broker.epoch)
                         && !draft.is_volume_lost(broker.volume) =>
                 {

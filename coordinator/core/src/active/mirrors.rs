@@ -16,7 +16,7 @@ use super::topics::{add_partitions, configure};
 use crate::draft::Draft;
 use crate::placement::Placer;
 use crate::{
-    AdminRejection, MAX_MIRRORS, MAX_TOPIC_PARTITIONS, Member, NewTopic, Reason, Rejection,
+    AdminRejection, BrokerIdentity, MAX_MIRRORS, MAX_TOPIC_PARTITIONS, NewTopic, Reason, Rejection,
 };
 
 /// Parts of the remarks with which a broker of release 0.1 asks to finish a promotion that has timed
@@ -86,7 +86,7 @@ pub(super) fn remove(draft: &mut Draft, reports: &mut Reports, name: String) {
 pub(super) fn take_report(
     draft: &mut Draft,
     reports: &mut Reports,
-    from: Member,
+    from: BrokerIdentity,
     report: Report,
     ids: Vec<TopicId>,
 ) -> Result<(), Rejection> {
@@ -94,7 +94,7 @@ pub(super) fn take_report(
     let is_current = |it: &Mirror| it.revision == report.revision && it.phase() != Phase::Promoted;
     let mirror = draft.mirror(&report.mirror).filter(|it| is_current(it)).cloned();
     let Some(mirror) = mirror.filter(|_| draft.mirror_supervisor() == Some(from.broker)) else {
-        return Err(Rejection::Never("the report is out of date".to_owned()));
+        return Err(Rejection::Permanent("the report is out of date".to_owned()));
     };
     let mut progress = report.progress.unwrap_or_default();
     let is_stalled = report.completes_promotion && stall_if_timed_out(&mirror, &mut progress);

@@ -40,20 +40,20 @@ use crate::moves::Moves;
 use crate::recovery::Recovery;
 use crate::transfers::Transfers;
 use crate::{
-    AdminRejection, Answer, BrokerReports, History, LogEnd, LogQuery, Rejection, Reply, Report,
-    Sighting, Ticket, Usage, Verdict, Write,
+    AdminRejection, BrokerHealth, BrokerInfo, BrokerReports, DiskUsage, HealthReport, LogEnd,
+    LogQuery, MetadataHistory, Rejection, Reply, RequestId, Response, StoreWrite,
 };
 pub(crate) use fencing::STANDBY_WAIT_INTERVALS;
 use upgrade::Upgrade;
 
-/// [`Active::poll`] is due at least this often.
-pub const TICK: Duration = Duration::from_millis(100);
+/// [`ActiveCoordinator::poll`] is due at least this often.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_WARNINGS: usize = 32;
 const STORE_AWAY: &str = "the coordinator cannot reach its store";
 
 #[derive(Debug)]
-pub struct Active {
-    claim: Claim,
+pub struct ActiveCoordinator {
+    claim: TermClaim,
     phase: Phase,
     ledger: Ledger,
     draft: Draft,
@@ -77,7 +77,7 @@ pub struct Active {
     transfers: Transfers,
     moves: Moves,
     mirrors: mirrors::Reports,
-    held: VecDeque<(MetadataSequence, Ticket, Result<Answer, Rejection>)>,
+    held: VecDeque<(MetadataSequence, RequestId, Result<Response, Rejection>)>,
     /// Each with the delta that makes it true.
     warnings: VecDeque<(MetadataSequence, String)>,
     effects: VecDeque<Effect>,
@@ -85,7 +85,7 @@ pub struct Active {
 
 /// What a coordinator brings to a term.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct TermClaim {
     /// Random, and new for each claim.
     pub holder: Incarnation,
     /// Random; used if this term founds the cluster.
@@ -109,35 +109,35 @@ enum Phase {
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "each is taken as soon as it is made")]
 pub enum Effect {
-    /// Answer with [`Active::handle_write`].
-    Write(Write),
-    /// Answer with [`Active::handle_read`].
+    /// Answer with [`ActiveCoordinator::handle_write`].
+    Write(StoreWrite),
+    /// Answer with [`ActiveCoordinator::handle_read`].
     Read,
     /// Check the brokers in this state, and bring their copies up to it. `None` stops both.
-    Publish(Option<History>),
-    Reply(Ticket, Result<Reply, Rejection>),
-    /// Answer with [`Active::handle_logs`], with no logs if it fails.
+    Publish(Option<MetadataHistory>),
+    Reply(RequestId, Result<Reply, Rejection>),
+    /// Answer with [`ActiveCoordinator::handle_logs`], with no logs if it fails.
     QueryLogs(LogQuery),
-    /// Answer with [`Active::handle_usage`].
-    Measure(BrokerId),
-    /// Ask for the broker's copy, and pass any answer to [`Active::handle_sighting`].
+    /// Answer with [`ActiveCoordinator::handle_disk_usage`].
+    QueryDiskUsage(BrokerId),
+    /// Ask for the broker's copy, and pass any answer to [`ActiveCoordinator::handle_broker_info`].
     Inspect(SocketAddr),
     /// The spec declared before the state was known does not fit it.
-    SpecRefused(AdminRejection),
+    SpecRejected(AdminRejection),
     /// The last effect: the store has moved on. Requests still unanswered may have taken effect.
     Resign,
 }
 
-impl Active {
+impl ActiveCoordinator {
     /// Claims the term after `stored`'s, which was read after the brokers in `seen` were asked.
     pub fn claim(
         now: Moment,
         stored: Arc<ClusterState>,
-        claim: Claim,
-        seen: Vec<Sighting>,
-    ) -> Active {
+        claim: TermClaim,
+        seen: Vec<BrokerInfo>,
+    ) -> ActiveCoordinator {
         let term = stored.position().term.next();
-        let mut active = Active {
+        let mut active = ActiveCoordinator {
             phase: Phase::Claiming,
             draft: Draft::new(&stored),
             unheard: stored.brokers().map(|broker| broker.incarnation).collect(),
@@ -161,7 +161,7 @@ impl Active {
             effects: VecDeque::new(),
             claim,
         };
-        seen.into_iter().for_each(|sighting| active.handle_sighting(sighting));
+        seen.into_iter().for_each(|sighting| active.handle_broker_info(sighting));
         active.draft.change(Change::SetCoordinatorAddress(active.claim.address));
         if active.recovery.is_none() {
             active.apply_declared_spec();
@@ -191,16 +191,19 @@ impl Active {
         self.effects.pop_front()
     }
 
-    pub fn handle_report(&mut self, report: Report) {
-        report.committed.into_values().for_each(|committed| self.draft.note_committed(committed));
-        for (&id, &(epoch, verdict)) in &report.verdicts {
+    pub fn handle_report(&mut self, report: HealthReport) {
+        report
+            .high_watermarks
+            .into_values()
+            .for_each(|committed| self.draft.note_committed(committed));
+        for (&id, &(epoch, verdict)) in &report.health {
             if let Some(broker) = self.draft.broker(id)
-                && (broker.epoch, Verdict::Alive) == (epoch, verdict)
+                && (broker.epoch, BrokerHealth::Alive) == (epoch, verdict)
             {
                 self.unheard.remove(&broker.incarnation);
             }
         }
-        self.fencing.verdicts.extend(report.verdicts);
+        self.fencing.verdicts.extend(report.health);
         self.broker_reports.0.extend(report.brokers.0);
         self.time = report.time.or(self.time);
     }
@@ -215,16 +218,16 @@ impl Active {
     }
 
     /// `None` if the broker did not answer.
-    pub fn handle_usage(&mut self, now: Moment, broker: BrokerId, usage: Option<Usage>) {
-        self.moves.handle_usage(now, broker, usage);
+    pub fn handle_disk_usage(&mut self, now: Moment, broker: BrokerId, usage: Option<DiskUsage>) {
+        self.moves.handle_disk_usage(now, broker, usage);
     }
 
-    pub fn handle_sighting(&mut self, sighting: Sighting) {
+    pub fn handle_broker_info(&mut self, sighting: BrokerInfo) {
         self.unheard.remove(&sighting.incarnation);
         if !sighting.is_stranger(self.ledger.stored())
-            && let Some(recovery) = self.recovery_for(sighting.copy)
+            && let Some(recovery) = self.recovery_for(sighting.image_position)
         {
-            recovery.handle_sighting(sighting);
+            recovery.handle_broker_info(sighting);
         }
     }
 
@@ -254,7 +257,8 @@ impl Active {
         self.store_security();
         self.transfers.make_due(now, &mut self.draft);
         self.moves.make_due(now, &mut self.draft);
-        self.effects.extend(self.moves.poll_measurements(now).into_iter().map(Effect::Measure));
+        self.effects
+            .extend(self.moves.poll_measurements(now).into_iter().map(Effect::QueryDiskUsage));
         let queries = self.log_elections.poll_queries(now, self.ledger.stored());
         self.effects.extend(queries.into_iter().map(Effect::QueryLogs));
         if self.draft.has_changes() {

@@ -16,15 +16,15 @@ use crate::election::new_partition;
 use crate::moves::INTERNAL_FACTOR;
 use crate::placement::{Placer, members};
 use crate::{
-    AdminRejection, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, NewTopic, Reason, TopicOutcome,
-    TopicResult,
+    AdminOutcome, AdminRejection, AdminResult, MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS,
+    NewTopic, Reason,
 };
 
 pub(super) fn create_all(
     draft: &mut Draft,
     topics: Vec<NewTopic>,
     validate_only: bool,
-) -> Vec<TopicResult> {
+) -> Vec<AdminResult> {
     // Validating on a scratch draft lets each topic see the ones before it, as it would for real.
     let mut scratch = validate_only.then(|| Draft::new(draft));
     let draft = scratch.as_mut().unwrap_or(draft);
@@ -38,7 +38,7 @@ pub(super) fn create_all(
         }
         let room = limit - placer.partitions;
         let made = create(draft, &mut placer, topic, None, room)?;
-        Ok(TopicOutcome { id: made.id.filter(|_| !validate_only), ..made })
+        Ok(AdminOutcome { id: made.id.filter(|_| !validate_only), ..made })
     };
     topics.into_iter().map(create_one).collect()
 }
@@ -50,7 +50,7 @@ pub(super) fn create(
     new: NewTopic,
     owner: Option<OwningResource>,
     room: usize,
-) -> TopicResult {
+) -> AdminResult {
     check_name(draft, &new.name)?;
     let new = if is_internal_topic(&new.name) { internal_topic(draft, new) } else { new };
     let warnings = check_config(&new.config)?;

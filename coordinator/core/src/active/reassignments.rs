@@ -8,20 +8,22 @@ use super::new_topics::fault_of_replicas;
 use super::topics::owned;
 use crate::draft::Draft;
 use crate::placement::members;
-use crate::{Reason, Reassignment, TopicOutcome, TopicResult};
+use crate::{AdminOutcome, AdminResult, Reason, Reassignment};
 
-pub(super) fn reassign_all(draft: &mut Draft, all: Vec<Reassignment>) -> Vec<TopicResult> {
+pub(super) fn reassign_all(draft: &mut Draft, all: Vec<Reassignment>) -> Vec<AdminResult> {
     let members = members(draft).collect();
     all.into_iter().map(|asked| reassign(draft, &members, asked)).collect()
 }
 
-fn reassign(draft: &mut Draft, members: &BTreeSet<BrokerId>, asked: Reassignment) -> TopicResult {
+fn reassign(draft: &mut Draft, members: &BTreeSet<BrokerId>, asked: Reassignment) -> AdminResult {
     let id = asked.partition;
     let unknown = || Reason::UnknownPartition.because(format!("there is no partition {id}"));
     let (topic, partition) = draft.topic(id.topic).zip(draft.partition(id)).ok_or_else(unknown)?;
     let target = match asked.target {
         None if partition.reassignment.is_none() => {
-            return Err(Reason::NotMoving.because("the partition is not being moved"));
+            return Err(
+                Reason::NoReassignmentInProgress.because("the partition is not being moved")
+            );
         }
         None if partition.replication_factor() > members.len() => {
             let message = "the cluster has shrunk below the replicas that the partition had";
@@ -32,7 +34,7 @@ fn reassign(draft: &mut Draft, members: &BTreeSet<BrokerId>, asked: Reassignment
             let (from, to) = (partition.target_replication_factor(), target.len());
             if let Some(fault) = fault_of_replicas(members, &target) {
                 return Err(Reason::InvalidAssignment.because(format!("the assignment {fault}")));
-            } else if !asked.may_change_factor && from != to {
+            } else if !asked.allow_replication_factor_change && from != to {
                 let message = format!("the replication factor would change from {from} to {to}");
                 return Err(Reason::InvalidReplicationFactor.because(message));
             }
@@ -51,5 +53,5 @@ fn reassign(draft: &mut Draft, members: &BTreeSet<BrokerId>, asked: Reassignment
         edit.move_to(target, since);
         edit.set_pinned(true);
     });
-    Ok(TopicOutcome::default())
+    Ok(AdminOutcome::default())
 }

@@ -3,13 +3,13 @@
 use millrace_ids::{MetadataSequence, Moment};
 use millrace_metadata::MetadataPosition;
 
-use super::{Active, Claim, Effect, Phase};
+use super::{ActiveCoordinator, Effect, Phase, TermClaim};
 use crate::Rejection;
 use crate::adoption::adopt;
 use crate::draft::Draft;
 use crate::recovery::{Finding, Recovery};
 
-impl Active {
+impl ActiveCoordinator {
     /// The recovery under way, which a foreign `copy` starts.
     pub(super) fn recovery_for(&mut self, copy: Option<MetadataPosition>) -> Option<&mut Recovery> {
         // Late answers to inspections must not undo the adoption that they have led to.
@@ -26,7 +26,7 @@ impl Active {
             self.applicants.clear();
             self.effects.push_back(Effect::Publish(None));
             for (_, ticket, _) in std::mem::take(&mut self.held) {
-                self.reply(ticket, Err(Rejection::NotYet("recovery has begun".to_owned())));
+                self.reply(ticket, Err(Rejection::Retriable("recovery has begun".to_owned())));
             }
         }
         self.recovery.as_mut()
@@ -44,7 +44,7 @@ impl Active {
             }
             Finding::StoreIsSound => self.publish(now),
             Finding::Adopt(newest) => {
-                let Claim { holder, address, .. } = self.claim;
+                let TermClaim { holder, address, .. } = self.claim;
                 let adoption = adopt(recovery.evidence(&stored, &newest), holder, address);
                 self.warn(MetadataSequence::default(), adoption.warning);
                 self.draft = Draft::new(&adoption.state);

@@ -5,25 +5,31 @@ use std::time::Duration;
 use millrace_ids::{BrokerEpoch, BrokerId, Moment};
 use millrace_metadata::{BrokerRegistration, BrokerStatus, Change, ClusterState, FormatLevel};
 
-use super::Active;
+use super::ActiveCoordinator;
 use super::fencing::set_status;
 use crate::adoption::GAP;
 use crate::draft::{Draft, partitions};
-use crate::{Answer, MAX_BROKERS, Member, Registration, Rejection, lost};
+use crate::{BrokerIdentity, MAX_BROKERS, RegistrationRequest, Rejection, Response, lost};
 
 /// A broker keeps asking. One that has stopped may since have been given another volume.
 pub(super) const APPLICATION_LIFE: Duration = Duration::from_secs(10);
 /// A producer id is a broker epoch and a counter, in 63 bits.
 const MAX_BROKER_EPOCH: BrokerEpoch = BrokerEpoch(i32::MAX as i64);
 
-impl Active {
+impl ActiveCoordinator {
     pub(super) fn register(
         &mut self,
         now: Moment,
-        request: Registration,
-    ) -> Result<Answer, Rejection> {
-        self.vet(&request).map_err(Rejection::Never)?;
-        let Registration { broker, copy, clean_epoch, has_lost_copy, .. } = request;
+        request: RegistrationRequest,
+    ) -> Result<Response, Rejection> {
+        self.vet(&request).map_err(Rejection::Permanent)?;
+        let RegistrationRequest {
+            broker,
+            image_position: copy,
+            clean_shutdown_epoch: clean_epoch,
+            has_lost_image: has_lost_copy,
+            ..
+        } = request;
         self.unheard.remove(&broker.incarnation);
         if let Some(recovery) = self.recovery_for(copy) {
             recovery.note(broker.id, broker.peer_address, Some(broker.volume), copy);
@@ -34,25 +40,25 @@ impl Active {
             self.found(now);
         }
         if let Some(what) = self.waiting_for() {
-            return Err(Rejection::NotYet(what));
+            return Err(Rejection::Retriable(what));
         }
         let id = broker.id;
         let epoch = match self.draft.broker(id) {
             Some(known) if known.incarnation == broker.incarnation => known.epoch,
             known if has_lost_copy && known.is_none_or(|known| known.volume != broker.volume) => {
-                return Err(Rejection::Never(format!(
+                return Err(Rejection::Permanent(format!(
                     "the volume {} has lost its copy of the cluster state, and this cluster does \
                      not know it as the volume of broker {id}",
                     broker.volume
                 )));
             }
             _ if self.draft.last_broker_epoch() >= MAX_BROKER_EPOCH => {
-                return Err(Rejection::Never(
+                return Err(Rejection::Permanent(
                     "the cluster has run out of broker epochs".to_owned(),
                 ));
             }
             _ => {
-                self.clear_the_way(&broker).map_err(Rejection::NotYet)?;
+                self.clear_the_way(&broker).map_err(Rejection::Retriable)?;
                 if has_lost_copy && self.draft.brokers().count() == 1 {
                     self.allow_for_outdated_store();
                 }
@@ -60,7 +66,7 @@ impl Active {
             }
         };
         let cluster = self.draft.id().expect("the cluster waits for nothing, so it is founded");
-        Ok(Answer::Registered(Member { cluster, broker: id, epoch }))
+        Ok(Response::Registered(BrokerIdentity { cluster, broker: id, epoch }))
     }
 
     /// The only broker has lost its copy, so nothing can show whether the store was restored from a
@@ -118,7 +124,7 @@ impl Active {
         }
     }
 
-    fn vet(&self, request: &Registration) -> Result<(), String> {
+    fn vet(&self, request: &RegistrationRequest) -> Result<(), String> {
         let BrokerRegistration { id, volume, max_format_level: max_format, .. } = request.broker;
         let format = self.draft.format_level();
         let is_known = self.draft.broker(id).is_some() || self.applicants.contains_key(&id);

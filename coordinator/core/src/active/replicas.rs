@@ -7,14 +7,14 @@ use millrace_metadata::{BrokerStatus, ClusterState, Partition};
 
 use super::fencing::set_status;
 use crate::draft::{Draft, is_live};
-use crate::{Answer, Member, Proposal, Rejection, lost};
+use crate::{BrokerIdentity, IsrChange, Rejection, Response, lost};
 
 /// KIP-497: a leader's proposals for its in-sync sets.
 pub(super) fn propose(
     draft: &mut Draft,
-    from: Member,
-    proposals: &[Proposal],
-) -> Result<Answer, Rejection> {
+    from: BrokerIdentity,
+    proposals: &[IsrChange],
+) -> Result<Response, Rejection> {
     status_of(draft, from)?;
     for proposal in proposals {
         let current = draft.partition(proposal.partition).filter(|partition| {
@@ -31,7 +31,7 @@ pub(super) fn propose(
             }
         });
     }
-    Ok(Answer::Done)
+    Ok(Response::Done)
 }
 
 /// KIP-841: only live brokers join. KIP-903: and only the process that the leader heard from.
@@ -39,10 +39,10 @@ fn acceptable(
     state: &ClusterState,
     partition: &Partition,
     leader: BrokerId,
-    proposal: &Proposal,
+    proposal: &IsrChange,
 ) -> Option<Vec<BrokerId>> {
     let mut members = Vec::new();
-    for &(id, epoch) in &proposal.in_sync {
+    for &(id, epoch) in &proposal.isr {
         let is_fit = is_live(state, id) && state.broker(id)?.epoch == epoch;
         if !is_fit || partition.assignment(id).is_none() || members.contains(&id) {
             return None;
@@ -54,9 +54,9 @@ fn acceptable(
 
 pub(super) fn fail(
     draft: &mut Draft,
-    from: Member,
+    from: BrokerIdentity,
     partitions: Vec<PartitionId>,
-) -> Result<Answer, Rejection> {
+) -> Result<Response, Rejection> {
     status_of(draft, from)?;
     for id in BTreeSet::from_iter(partitions) {
         if draft.partition(id).is_some_and(|p| p.assignment(from.broker).is_some()) {
@@ -71,30 +71,36 @@ pub(super) fn fail(
             }
         }
     }
-    Ok(Answer::Done)
+    Ok(Response::Done)
 }
 
-pub(super) fn begin_shutdown(draft: &mut Draft, from: Member) -> Result<Answer, Rejection> {
+pub(super) fn begin_shutdown(
+    draft: &mut Draft,
+    from: BrokerIdentity,
+) -> Result<Response, Rejection> {
     if status_of(draft, from)? != BrokerStatus::Stopping {
         set_status(draft, &[from.broker], BrokerStatus::Stopping);
     }
-    Ok(Answer::Done)
+    Ok(Response::Done)
 }
 
-pub(super) fn status_of(state: &ClusterState, member: Member) -> Result<BrokerStatus, Rejection> {
-    let Member { cluster, broker, epoch } = member;
+pub(super) fn status_of(
+    state: &ClusterState,
+    member: BrokerIdentity,
+) -> Result<BrokerStatus, Rejection> {
+    let BrokerIdentity { cluster, broker, epoch } = member;
     match state.broker(broker) {
         _ if state.id() != Some(cluster) => {
-            Err(Rejection::Never(format!("this is not the coordinator of cluster {cluster}")))
+            Err(Rejection::Permanent(format!("this is not the coordinator of cluster {cluster}")))
         }
         Some(known) if known.epoch == epoch && state.is_volume_lost(known.volume) => {
-            Err(Rejection::Never(lost::refusal(broker, known.volume)))
+            Err(Rejection::Permanent(lost::refusal(broker, known.volume)))
         }
         Some(known) if known.epoch == epoch => Ok(known.status),
-        Some(known) if known.epoch > epoch => Err(Rejection::Never(format!(
+        Some(known) if known.epoch > epoch => Err(Rejection::Permanent(format!(
             "broker {broker} has registered again since epoch {epoch}"
         ))),
         // The store is behind, and recovery begins when this broker shows its copy.
-        _ => Err(Rejection::NotYet(format!("epoch {epoch} of broker {broker} is unknown"))),
+        _ => Err(Rejection::Retriable(format!("epoch {epoch} of broker {broker} is unknown"))),
     }
 }

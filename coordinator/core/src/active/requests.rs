@@ -3,21 +3,21 @@
 use millrace_ids::Moment;
 
 use super::{
-    Active, Effect, Phase, STORE_AWAY, access, alterations, mirrors, new_topics, reassignments,
-    replicas, topics,
+    ActiveCoordinator, Effect, Phase, STORE_AWAY, access, alterations, mirrors, new_topics,
+    reassignments, replicas, topics,
 };
-use crate::{Answer, Rejection, Reply, Request, Ticket};
+use crate::{Rejection, Reply, Request, RequestId, Response};
 
 const MAX_HELD_REPLIES: usize = 4096;
 
-impl Active {
-    pub fn handle_request(&mut self, now: Moment, ticket: Ticket, request: Request) {
+impl ActiveCoordinator {
+    pub fn handle_request(&mut self, now: Moment, ticket: RequestId, request: Request) {
         let is_description = matches!(request, Request::Describe | Request::Ping);
         let answer = self.answer(now, request);
         let sequence = self.draft.latest_sequence();
         let stored = self.ledger.stored().position().sequence;
         // Even "nothing to do" or a refusal may rest on a decision that is not stored yet.
-        let tells_nothing = matches!(answer, Err(Rejection::NotActive | Rejection::NotYet(_)));
+        let tells_nothing = matches!(answer, Err(Rejection::NotActive | Rejection::Retriable(_)));
         if is_description || tells_nothing || self.recovery.is_some() || sequence == stored {
             self.reply(ticket, answer);
         } else {
@@ -25,22 +25,22 @@ impl Active {
         }
     }
 
-    fn answer(&mut self, now: Moment, request: Request) -> Result<Answer, Rejection> {
-        let not_yet = |why: &str| Err(Rejection::NotYet(why.to_owned()));
+    fn answer(&mut self, now: Moment, request: Request) -> Result<Response, Rejection> {
+        let not_yet = |why: &str| Err(Rejection::Retriable(why.to_owned()));
         let request = match request {
             _ if self.phase != Phase::Holding => return Err(Rejection::NotActive),
-            Request::Describe => return Ok(Answer::Description(self.describe(now))),
-            Request::Ping => return Ok(Answer::Done),
+            Request::Describe => return Ok(Response::Description(self.describe(now))),
+            Request::Ping => return Ok(Response::Done),
             Request::SetFinalizeAfter(delay) => {
                 self.claim.finalize_after = delay;
-                return Ok(Answer::Done);
+                return Ok(Response::Done);
             }
             _ if !self.ledger.is_reachable => return not_yet(STORE_AWAY),
             _ if self.held.len() >= MAX_HELD_REPLIES => return not_yet("the coordinator is busy"),
             Request::Register(registration) => return self.register(now, registration),
             Request::ApplySpec(spec, finalize_after) => {
                 self.claim.finalize_after = finalize_after;
-                return Ok(Answer::Spec(self.declare(spec)));
+                return Ok(Response::Spec(self.declare(spec)));
             }
             Request::Recover(consent) => return self.take_consent(now, consent),
             request => request,
@@ -54,33 +54,35 @@ impl Active {
             Request::Finalize => self.finalize_now(),
             Request::AcknowledgeLosses(ids) => {
                 ids.iter().for_each(|id| self.losses.acknowledge(draft, id));
-                Ok(Answer::Done)
+                Ok(Response::Done)
             }
             Request::ReportLostRecords(from, partition, offsets) => {
                 replicas::status_of(draft, from)?;
                 self.losses.record_corruption(draft, partition, offsets, time);
-                Ok(Answer::Done)
+                Ok(Response::Done)
             }
-            Request::ProposeInSync(from, proposals) => replicas::propose(draft, from, &proposals),
+            Request::AlterPartition(from, proposals) => replicas::propose(draft, from, &proposals),
             Request::ReportFailedReplicas(from, ids) => replicas::fail(draft, from, ids),
             Request::BeginShutdown(from) => replicas::begin_shutdown(draft, from),
             Request::CreateTopics { topics, validate_only } => {
-                Ok(Answer::Topics(new_topics::create_all(draft, topics, validate_only)))
+                Ok(Response::AdminResults(new_topics::create_all(draft, topics, validate_only)))
             }
-            Request::DeleteTopics(ids) => {
-                Ok(Answer::Topics(ids.into_iter().map(|id| topics::delete(draft, id)).collect()))
-            }
-            Request::AlterTopics { alterations, validate_only } => {
-                Ok(Answer::Topics(alterations::alter_all(draft, alterations, validate_only)))
-            }
+            Request::DeleteTopics(ids) => Ok(Response::AdminResults(
+                ids.into_iter().map(|id| topics::delete(draft, id)).collect(),
+            )),
+            Request::AlterTopics { alterations, validate_only } => Ok(Response::AdminResults(
+                alterations::alter_all(draft, alterations, validate_only),
+            )),
             Request::ElectPreferred(ids) => {
                 let results = ids.into_iter().map(|id| alterations::elect_preferred(draft, id));
-                Ok(Answer::Topics(results.collect()))
+                Ok(Response::AdminResults(results.collect()))
             }
-            Request::Reassign(all) => Ok(Answer::Topics(reassignments::reassign_all(draft, all))),
+            Request::Reassign(all) => {
+                Ok(Response::AdminResults(reassignments::reassign_all(draft, all)))
+            }
             Request::ConfigureBrokers { edits, validate_only } => {
                 let configure = |edit| alterations::configure_broker(draft, edit, validate_only);
-                Ok(Answer::Topics(edits.into_iter().map(configure).collect()))
+                Ok(Response::AdminResults(edits.into_iter().map(configure).collect()))
             }
             Request::ApplyTopic(topic, owner) => {
                 let mut result = topics::apply(draft, topic, owner);
@@ -89,10 +91,10 @@ impl Active {
                 {
                     outcome.unwritable_partitions = self.count_unwritable(topic);
                 }
-                Ok(Answer::Topics(vec![result]))
+                Ok(Response::AdminResults(vec![result]))
             }
             Request::ReleaseTopic { id, owner, delete } => {
-                Ok(Answer::Topics(vec![topics::release(draft, id, &owner, delete)]))
+                Ok(Response::AdminResults(vec![topics::release(draft, id, &owner, delete)]))
             }
             Request::AlterAccess { edits, validate_only, key } => Ok(access::answer(
                 edits.into_iter().map(|it| access::alter(draft, it, validate_only, key)),
@@ -104,11 +106,11 @@ impl Active {
             Request::ApplyMirror(mirror) => Ok(access::answer([mirrors::apply(draft, mirror)])),
             Request::RemoveMirror(name) => {
                 mirrors::remove(draft, &mut self.mirrors, name);
-                Ok(Answer::Done)
+                Ok(Response::Done)
             }
             Request::ReportMirror(from, report, ids) => {
                 mirrors::take_report(draft, &mut self.mirrors, from, report, ids)?;
-                Ok(Answer::Done)
+                Ok(Response::Done)
             }
             Request::Describe
             | Request::Ping
@@ -121,9 +123,9 @@ impl Active {
         }
     }
 
-    pub(super) fn reply(&mut self, ticket: Ticket, answer: Result<Answer, Rejection>) {
+    pub(super) fn reply(&mut self, ticket: RequestId, answer: Result<Response, Rejection>) {
         let sequence = self.ledger.stored().position().sequence;
-        let reply = answer.map(|answer| Reply { sequence, answer });
+        let reply = answer.map(|answer| Reply { sequence, response: answer });
         self.effects.push_back(Effect::Reply(ticket, reply));
     }
 }

@@ -6,12 +6,12 @@ use millrace_metadata::settings::{
 use millrace_metadata::{Change, ClusterSpec, ClusterState};
 
 use super::topics::clear_eligible;
-use super::{Active, Effect, access};
+use super::{ActiveCoordinator, Effect, access};
 use crate::draft::{Draft, partitions};
 use crate::moves::wanted_factor;
 use crate::{AdminRejection, MAX_BROKERS, Reason};
 
-impl Active {
+impl ActiveCoordinator {
     pub(super) fn declare(&mut self, spec: ClusterSpec) -> Result<Vec<String>, AdminRejection> {
         let warnings = match self.recovery {
             Some(_) => check(&spec)?,
@@ -29,7 +29,7 @@ impl Active {
         if let Some(spec) = &self.claim.spec
             && let Err(refusal) = apply(&mut self.draft, spec)
         {
-            self.effects.push_back(Effect::SpecRefused(refusal));
+            self.effects.push_back(Effect::SpecRejected(refusal));
         }
         self.claim.spec.iter().for_each(|spec| self.log_omissions(spec));
     }

@@ -8,10 +8,10 @@ use super::mirrors;
 use super::new_topics::{check_config, check_count, check_factor, create, new_partitions};
 use crate::draft::{Draft, min_in_sync};
 use crate::placement::Placer;
-use crate::{AdminRejection, MAX_TOPIC_PARTITIONS, NewTopic, Reason, TopicOutcome, TopicResult};
+use crate::{AdminOutcome, AdminRejection, AdminResult, MAX_TOPIC_PARTITIONS, NewTopic, Reason};
 
 /// Creates or adopts the topic, and makes it what `owner` declares.
-pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: OwningResource) -> TopicResult {
+pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: OwningResource) -> AdminResult {
     if is_internal_topic(&declared.name) {
         return Err(Reason::InvalidName.because(format!(
             "{:?} is an internal topic, which no resource can own",
@@ -69,7 +69,11 @@ pub(super) fn apply(draft: &mut Draft, declared: NewTopic, owner: OwningResource
     add_partitions(draft, topic.id, added, false);
     let topic = draft.topic(topic.id).expect("it was not deleted");
     let under_min_in_sync_partitions = count_under_min_in_sync(draft, topic);
-    Ok(TopicOutcome { omitted_settings, under_min_in_sync_partitions, ..outcome(topic, warnings) })
+    Ok(AdminOutcome {
+        omitted_settings,
+        under_min_isr_partitions: under_min_in_sync_partitions,
+        ..outcome(topic, warnings)
+    })
 }
 
 pub(super) fn configure(
@@ -105,9 +109,9 @@ pub(super) fn release(
     id: TopicId,
     owner: &OwningResource,
     delete: bool,
-) -> TopicResult {
+) -> AdminResult {
     let Some(topic) = draft.topic(id).cloned() else {
-        return Ok(TopicOutcome { id: Some(id), ..TopicOutcome::default() });
+        return Ok(AdminOutcome { id: Some(id), ..AdminOutcome::default() });
     };
     match &topic.owner {
         // The uid counts here: a late request of a predecessor must not delete a successor's topic.
@@ -126,7 +130,7 @@ pub(super) fn identity(owner: &OwningResource) -> [&str; 3] {
     [&owner.namespace, &owner.name, &owner.uid]
 }
 
-pub(super) fn delete(draft: &mut Draft, id: TopicId) -> TopicResult {
+pub(super) fn delete(draft: &mut Draft, id: TopicId) -> AdminResult {
     let unknown = || Reason::UnknownTopic.because(format!("no topic has the id {id}"));
     let topic = draft.topic(id).ok_or_else(unknown)?;
     if let Some(holder) = &topic.owner {
@@ -157,10 +161,10 @@ pub(super) fn clear_eligible(draft: &mut Draft, before: &Topic, cluster_before: 
     }
 }
 
-pub(super) fn outcome(topic: &Topic, warnings: Vec<String>) -> TopicOutcome {
+pub(super) fn outcome(topic: &Topic, warnings: Vec<String>) -> AdminOutcome {
     let count = |test: fn(&&Partition) -> bool| topic.partitions.iter().filter(test).count();
     let factors = || topic.partitions.iter().map(Partition::replication_factor);
-    TopicOutcome {
+    AdminOutcome {
         id: Some(topic.id),
         partitions: topic.partitions.len(),
         replication_factor: factors().min().unwrap_or(0),
@@ -172,7 +176,7 @@ pub(super) fn outcome(topic: &Topic, warnings: Vec<String>) -> TopicOutcome {
         warnings,
         offline_partitions: count(|p| p.leader.is_none()),
         under_replicated_partitions: count(|p| p.out_of_sync_replicas().next().is_some()),
-        ..TopicOutcome::default()
+        ..AdminOutcome::default()
     }
 }
 

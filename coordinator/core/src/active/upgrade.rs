@@ -7,10 +7,10 @@ use millrace_ids::Moment;
 use millrace_metadata::settings::key_min_level;
 use millrace_metadata::{Change, ClusterState, FormatLevel, RELEASE};
 
-use super::Active;
+use super::ActiveCoordinator;
 use crate::draft::is_live;
 use crate::placement::members;
-use crate::{Answer, Rejection, Versions};
+use crate::{Rejection, Response, Versions};
 
 /// A standby counts as running for this many health check intervals after its last check.
 const STANDBY_INTERVALS: u32 = 20;
@@ -23,7 +23,7 @@ pub(super) struct Upgrade {
     ready_since: Option<Moment>,
 }
 
-impl Active {
+impl ActiveCoordinator {
     /// A standby that runs this release has checked this coordinator.
     pub fn handle_standby_version(&mut self, now: Moment, version: String, level: FormatLevel) {
         let until = now + self.claim.check_interval * STANDBY_INTERVALS;
@@ -31,16 +31,16 @@ impl Active {
     }
 
     /// Finalizes at an administrator's request, without waiting for brokers that are down.
-    pub(super) fn finalize_now(&mut self) -> Result<Answer, Rejection> {
+    pub(super) fn finalize_now(&mut self) -> Result<Response, Rejection> {
         if is_pending(&self.draft) {
             if let Some(process) = self.upgrade.outdated_process(&self.draft) {
-                return Err(Rejection::Never(format!(
+                return Err(Rejection::Permanent(format!(
                     "the upgrade cannot be finalized: {process}"
                 )));
             }
             self.finalize();
         }
-        Ok(Answer::Done)
+        Ok(Response::Done)
     }
 
     pub(super) fn finalize_when_due(&mut self, now: Moment) {

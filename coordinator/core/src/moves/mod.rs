@@ -18,7 +18,7 @@ use millrace_metadata::{BrokerStatus, Change, ClusterState, Partition};
 
 pub use progress::MoveProgress;
 pub(crate) use required::{INTERNAL_FACTOR, wanted_factor};
-pub use sizes::Usage;
+pub use sizes::DiskUsage;
 
 use crate::draft::{Draft, is_live, partitions};
 use crate::placement::members;
@@ -97,8 +97,13 @@ impl Moves {
         self.sizes.poll_due(now, self.is_moving || !self.queue.is_empty())
     }
 
-    pub(crate) fn handle_usage(&mut self, now: Moment, broker: BrokerId, usage: Option<Usage>) {
-        self.sizes.handle_usage(now, broker, usage);
+    pub(crate) fn handle_disk_usage(
+        &mut self,
+        now: Moment,
+        broker: BrokerId,
+        usage: Option<DiskUsage>,
+    ) {
+        self.sizes.handle_disk_usage(now, broker, usage);
         let left_bytes = self.fills_left().map(|(_, left_bytes)| left_bytes).sum();
         self.best.take_if(|(best_bytes, _)| left_bytes < *best_bytes || *best_bytes == 0);
         self.is_losing = now.since(self.best.get_or_insert((left_bytes, now)).1) >= PATIENCE;

@@ -13,9 +13,9 @@ const BUSY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// One broker's volume.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
+pub struct DiskUsage {
     /// What moves may still put on it.
-    pub room_bytes: u64,
+    pub available_bytes: u64,
     /// The size of each log that is not empty.
     pub logs: BTreeMap<PartitionId, u64>,
 }
@@ -34,7 +34,7 @@ struct Gauge {
     is_asked: bool,
     /// When it last answered, or failed to.
     heard: Option<Moment>,
-    usage: Option<Usage>,
+    usage: Option<DiskUsage>,
 }
 
 impl Sizes {
@@ -65,7 +65,12 @@ impl Sizes {
         .collect()
     }
 
-    pub(super) fn handle_usage(&mut self, now: Moment, broker: BrokerId, usage: Option<Usage>) {
+    pub(super) fn handle_disk_usage(
+        &mut self,
+        now: Moment,
+        broker: BrokerId,
+        usage: Option<DiskUsage>,
+    ) {
         if let Some(gauge) = self.gauges.get_mut(&broker) {
             (gauge.is_asked, gauge.heard) = (false, Some(now));
             gauge.usage = usage.or(gauge.usage.take());
@@ -104,7 +109,7 @@ impl Sizes {
 
     /// What may be under way at once. The rest is for the records that are written meanwhile.
     pub(super) fn room_bytes(&self, broker: BrokerId) -> u64 {
-        self.usage(broker).map_or(0, |it| it.room_bytes - it.room_bytes / 4)
+        self.usage(broker).map_or(0, |it| it.available_bytes - it.available_bytes / 4)
     }
 
     pub(super) fn has_room(&self, broker: BrokerId, size_bytes: u64) -> bool {
@@ -123,7 +128,7 @@ impl Sizes {
         self.usage(broker).and_then(|it| it.logs.get(&id)).copied().unwrap_or(0)
     }
 
-    fn usage(&self, broker: BrokerId) -> Option<&Usage> {
+    fn usage(&self, broker: BrokerId) -> Option<&DiskUsage> {
         self.gauges.get(&broker)?.usage.as_ref()
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_coordinator_core::{
-    Check, Committed, LogEnd, LogQuery, MISSES, Member, Proposal, Registration, Request, Sighting,
+    BrokerIdentity, BrokerInfo, HealthCheck, HighWatermark, IsrChange, LogEnd, LogQuery,
+    MAX_MISSED_CHECKS, RegistrationRequest, Request,
 };
 use millrace_ids::{BrokerEpoch, ClusterId, Incarnation, PartitionId, Term};
 use millrace_metadata::{
@@ -35,31 +36,31 @@ pub(crate) enum Push {
 }
 
 impl Node {
-    pub(crate) fn inspect(&self, with_snapshot: bool) -> Sighting {
+    pub(crate) fn inspect(&self, with_snapshot: bool) -> BrokerInfo {
         let state = self.state();
         let copy = state.id().map(|_| &state);
-        Sighting {
-            has_lost_copy: false,
+        BrokerInfo {
+            has_lost_image: false,
             broker: self.id,
             incarnation: self.incarnation,
             address: self.caller.machine.address(),
             cluster: state.id(),
-            copy: copy.map(|it| it.position()),
+            image_position: copy.map(|it| it.position()),
             snapshot: copy.filter(|_| with_snapshot).cloned(),
             volume: Some(self.volume.id),
             coordinator_lost: self.has_lost_coordinator(),
-            silence: self.silence(),
+            since_last_check: self.silence(),
         }
     }
 
     pub(crate) fn check(
         self: &Rc<Self>,
         envelope: Envelope,
-        check: &Check,
-    ) -> Option<Vec<Committed>> {
+        check: &HealthCheck,
+    ) -> Option<Vec<HighWatermark>> {
         self.admit(envelope)?;
         self.last_check.set(Some(now()));
-        for it in &check.committed {
+        for it in &check.high_watermarks {
             if let Some(hosted) = self.replica(it.partition) {
                 hosted.with(self, |replica| {
                     replica.handle_high_watermark(it.leader_epoch, it.offset)
@@ -68,7 +69,7 @@ impl Node {
         }
         let led = self.all_replicas().into_iter().filter_map(|hosted| {
             let (leader_epoch, offset) = hosted.committed.get()?;
-            Some(Committed { partition: hosted.id, leader_epoch, offset })
+            Some(HighWatermark { partition: hosted.id, leader_epoch, offset })
         });
         Some(led.collect())
     }
@@ -117,7 +118,7 @@ impl Node {
             logs.push(hosted.with(self, |replica| LogEnd {
                 partition: hosted.id,
                 last_epoch: replica.log().and_then(|log| log.last_epoch()),
-                end: replica.log().map(|log| log.end_offset()).unwrap_or_default(),
+                end_offset: replica.log().map(|log| log.end_offset()).unwrap_or_default(),
                 epoch_ends: replica.log().into_iter().flat_map(|log| log.epoch_ends()).collect(),
                 failed: replica.has_failed(),
             }));
@@ -146,7 +147,7 @@ impl Node {
     }
 
     pub(super) fn has_lost_coordinator(&self) -> bool {
-        self.last_check.get().is_none() || self.silence() >= CHECK_INTERVAL * MISSES
+        self.last_check.get().is_none() || self.silence() >= CHECK_INTERVAL * MAX_MISSED_CHECKS
     }
 
     pub(super) async fn keep_registered(self: Rc<Self>) {
@@ -165,12 +166,12 @@ impl Node {
         while !self.is_closing.get() {
             let (state, is_member) = (self.state(), self.member().is_some());
             if !is_member || self.silence() >= REGISTER_AGAIN_AFTER {
-                let request = Request::Register(Registration {
-                    has_lost_copy: false,
+                let request = Request::Register(RegistrationRequest {
+                    has_lost_image: false,
                     broker: broker.clone(),
                     cluster: state.id(),
-                    copy: state.id().map(|_| state.position()),
-                    clean_epoch: clean_epoch.filter(|_| !is_member),
+                    image_position: state.id().map(|_| state.position()),
+                    clean_shutdown_epoch: clean_epoch.filter(|_| !is_member),
                 });
                 coordinator::ask(&self.world, self.caller, &request).await;
             }
@@ -184,14 +185,14 @@ impl Node {
         loop {
             let ids = take_some(&self.proposals).await;
             let sent = Vec::from_iter(ids.into_iter().filter_map(|id| Some((id, open(id)?))));
-            let proposals = Vec::from_iter(sent.iter().cloned().map(|(partition, it)| Proposal {
+            let proposals = Vec::from_iter(sent.iter().cloned().map(|(partition, it)| IsrChange {
                 partition,
                 leader_epoch: it.leader_epoch,
                 partition_epoch: it.partition_epoch,
-                in_sync: it.isr,
+                isr: it.isr,
             }));
             if !proposals.is_empty() {
-                self.report(|me| Request::ProposeInSync(me, proposals)).await;
+                self.report(|me| Request::AlterPartition(me, proposals)).await;
                 sleep(dice::millis(0..100)).await;
             }
             let unanswered = sent.into_iter().filter(|(id, sent)| open(*id).as_ref() == Some(sent));
@@ -214,7 +215,7 @@ impl Node {
     }
 
     /// Whether our copy now shows what the coordinator made of it.
-    async fn report(&self, request: impl FnOnce(Member) -> Request) -> bool {
+    async fn report(&self, request: impl FnOnce(BrokerIdentity) -> Request) -> bool {
         let Some(request) = self.member().map(request) else { return false };
         let Some(reply) = coordinator::ask(&self.world, self.caller, &request).await else {
             return false;

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use millrace_coordinator_core::Member;
+use millrace_coordinator_core::BrokerIdentity;
 use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{
     BrokerEpoch, BrokerId, Incarnation, Moment, Offset, PartitionId, Timestamp, VolumeId,
@@ -114,7 +114,7 @@ impl Node {
         self.state.borrow().clone()
     }
 
-    pub(crate) fn member(&self) -> Option<Member> {
+    pub(crate) fn member(&self) -> Option<BrokerIdentity> {
         self.member_in(&self.state.borrow())
     }
 
@@ -126,9 +126,9 @@ impl Node {
         Some(self.member()?.epoch.0 << 32 | self.producer_ids.replace(self.producer_ids.get() + 1))
     }
 
-    fn member_in(&self, state: &ClusterState) -> Option<Member> {
+    fn member_in(&self, state: &ClusterState) -> Option<BrokerIdentity> {
         let me = state.broker(self.id).filter(|me| me.incarnation == self.incarnation)?;
-        Some(Member { cluster: state.id()?, broker: self.id, epoch: me.epoch })
+        Some(BrokerIdentity { cluster: state.id()?, broker: self.id, epoch: me.epoch })
     }
 
     fn replica(&self, id: PartitionId) -> Option<Rc<Hosted>> {

@@ -1,6 +1,6 @@
 //! The owner, who moves replicas, and gives up whatever the coordinator says that it is waiting for.
 
-use millrace_coordinator_core::{Answer, Consent, Reassignment, Request};
+use millrace_coordinator_core::{AdminOverride, Reassignment, Request, Response};
 use millrace_ids::BrokerId;
 use millrace_metadata::ClusterSpec;
 
@@ -22,7 +22,7 @@ impl Client {
             let reassignment = Reassignment {
                 partition: dice::pick(&PARTITIONS),
                 target: dice::percent(75).then_some(target),
-                may_change_factor: true,
+                allow_replication_factor_change: true,
             };
             let request = match self.world.plan.keeps_to_budget && dice::percent(10) {
                 true => Request::ApplySpec(
@@ -43,10 +43,14 @@ impl Client {
         loop {
             sleep(dice::millis(2000..20_000)).await;
             let reply = ask(&self.world, self.caller, &Request::Describe).await;
-            let Some(Answer::Description(described)) = reply.map(|it| it.answer) else { continue };
+            let Some(Response::Description(described)) = reply.map(|it| it.response) else {
+                continue;
+            };
             if !described.awaited_losses.is_empty() {
-                let consent =
-                    Consent { accepted_losses: described.awaited_losses, ..Consent::default() };
+                let consent = AdminOverride {
+                    accepted_losses: described.awaited_losses,
+                    ..AdminOverride::default()
+                };
                 ask(&self.world, self.caller, &Request::Recover(consent)).await;
             }
         }

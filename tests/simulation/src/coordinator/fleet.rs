@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use millrace_coordinator_core::{
-    Active, CatchUp, Check, History, Liveness, LogQuery, MISSES, Outcome, Sighting,
+    ActiveCoordinator, BrokerInfo, CatchUp, CheckOutcome, HealthCheck, HealthChecker, LogQuery,
+    MAX_MISSED_CHECKS, MetadataHistory,
 };
 use millrace_ids::{BrokerEpoch, Incarnation};
 use millrace_metadata::{BrokerRegistration, MetadataPosition};
@@ -29,12 +30,12 @@ pub(super) struct Fleet {
 struct Shared {
     coordinator: Rc<Coordinator>,
     tasks: Process,
-    inbox: Inbox<Active>,
-    history: RefCell<History>,
+    inbox: Inbox<ActiveCoordinator>,
+    history: RefCell<MetadataHistory>,
     /// What each registered process has acknowledged.
     copies: RefCell<BTreeMap<BrokerEpoch, MetadataPosition>>,
     changed: Signal,
-    liveness: RefCell<Liveness>,
+    liveness: RefCell<HealthChecker>,
     judged: Signal,
     tripwires: RefCell<BTreeSet<BrokerEpoch>>,
 }
@@ -42,8 +43,8 @@ struct Shared {
 impl Fleet {
     pub(super) fn start(
         coordinator: Rc<Coordinator>,
-        inbox: &Inbox<Active>,
-        history: History,
+        inbox: &Inbox<ActiveCoordinator>,
+        history: MetadataHistory,
     ) -> Fleet {
         let scope = coordinator.process.scope();
         let (copies, changed, judged, tripwires) = Default::default();
@@ -54,7 +55,7 @@ impl Fleet {
             history: RefCell::new(history.clone()),
             copies,
             changed,
-            liveness: RefCell::new(Liveness::new(CHECK_INTERVAL)),
+            liveness: RefCell::new(HealthChecker::new(CHECK_INTERVAL)),
             judged,
             tripwires,
         });
@@ -64,7 +65,7 @@ impl Fleet {
         fleet
     }
 
-    pub(super) fn publish(&self, history: History) {
+    pub(super) fn publish(&self, history: MetadataHistory) {
         let (shared, state) = (&self.shared, history.state().clone());
         shared.history.replace(history);
         shared.liveness.borrow_mut().handle_state(now(), state.clone());
@@ -115,7 +116,7 @@ impl Shared {
     }
 
     /// Nothing is heard from a fleet that has been dropped.
-    fn tell(&self, tell: impl FnOnce(&mut Active) + 'static) {
+    fn tell(&self, tell: impl FnOnce(&mut ActiveCoordinator) + 'static) {
         let tasks = self.tasks.clone();
         self.inbox.push(Box::new(move |active| {
             if !tasks.has_ended() {
@@ -142,18 +143,19 @@ impl Shared {
         }
     }
 
-    async fn check(self: Rc<Self>, check: Check) {
+    async fn check(self: Rc<Self>, check: HealthCheck) {
         let (envelope, sent) = (self.envelope(check.incarnation), check.clone());
-        let answer =
-            self.coordinator.call(check.address, CHECK_INTERVAL * MISSES, async move |node| {
-                node.check(envelope, &sent)
-            });
+        let answer = self.coordinator.call(
+            check.address,
+            CHECK_INTERVAL * MAX_MISSED_CHECKS,
+            async move |node| node.check(envelope, &sent),
+        );
         let outcome = match answer.await {
-            Ok(Some(committed)) => Outcome::Answered(committed),
-            Ok(None) | Err(Miss::Refused) => Outcome::Refused,
+            Ok(Some(committed)) => CheckOutcome::Responded(committed),
+            Ok(None) | Err(Miss::Refused) => CheckOutcome::Refused,
             Err(Miss::Silent) => return,
         };
-        let is_answer = matches!(outcome, Outcome::Answered(_));
+        let is_answer = matches!(outcome, CheckOutcome::Responded(_));
         self.liveness.borrow_mut().handle_outcome(now(), &check, outcome);
         self.judged.notify();
         if is_answer && self.tripwires.borrow_mut().insert(check.epoch) {
@@ -171,7 +173,7 @@ impl Shared {
         let push = async {
             loop {
                 if let Some(foreign) = self.push(&broker).await {
-                    return self.tell(|active| active.handle_sighting(foreign));
+                    return self.tell(|active| active.handle_broker_info(foreign));
                 }
                 sleep(dice::millis(20..500)).await;
             }
@@ -180,26 +182,26 @@ impl Shared {
     }
 
     /// Goes on until a push fails, or the broker shows a foreign copy.
-    async fn push(&self, broker: &BrokerRegistration) -> Option<Sighting> {
+    async fn push(&self, broker: &BrokerRegistration) -> Option<BrokerInfo> {
         let seen = self.coordinator.inspect(broker.peer_address, CALL_TIMEOUT, false).await;
         let mut seen = seen.filter(|it| it.incarnation == broker.incarnation)?;
         loop {
             let (catch_up, state) = {
                 let history = self.history.borrow();
-                (history.catch_up(seen.copy), history.state().clone())
+                (history.catch_up(seen.image_position), history.state().clone())
             };
             let (envelope, position) = (self.envelope(broker.incarnation), state.position());
             let push = match catch_up {
-                CatchUp::Foreign => return Some(seen),
+                CatchUp::UnknownHistory => return Some(seen),
                 CatchUp::Deltas(deltas) => Some(Push::Deltas(deltas)),
                 CatchUp::Snapshot => Some(Push::Snapshot(state.encode())),
-                CatchUp::Nothing => None,
+                CatchUp::UpToDate => None,
             };
             if let Some(push) = push {
                 let accept =
                     async move |node: Rc<crate::broker::Node>| node.accept(envelope, &push).await;
                 let copy = self.coordinator.call(broker.peer_address, CALL_TIMEOUT, accept).await;
-                seen.copy = Some(copy.ok()?.filter(|&copy| copy == position)?);
+                seen.image_position = Some(copy.ok()?.filter(|&copy| copy == position)?);
             }
             self.copies.borrow_mut().entry(broker.epoch).and_modify(|copy| *copy = position);
             self.changed.notify();

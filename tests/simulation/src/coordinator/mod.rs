@@ -1,4 +1,4 @@
-//! A coordinator process: [`Standby`] and then [`Active`], in turn.
+//! A coordinator process: [`Standby`] and then [`ActiveCoordinator`], in turn.
 
 mod fleet;
 mod standby;
@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use fleet::Fleet;
 use millrace_coordinator_core::{
-    Active, Claim, Effect, Rejection, Reply, Request, Sighting, TICK, Ticket, Usage,
+    ActiveCoordinator, BrokerInfo, DiskUsage, Effect, POLL_INTERVAL, Rejection, Reply, Request,
+    RequestId, TermClaim,
 };
 use millrace_ids::{ClusterId, Incarnation};
 use millrace_metadata::{ClusterState, MetadataPosition};
@@ -83,8 +84,8 @@ impl Coordinator {
         coordinator
     }
 
-    async fn hold(self: &Rc<Self>, stored: Arc<ClusterState>, seen: Vec<Sighting>) {
-        let claim = Claim {
+    async fn hold(self: &Rc<Self>, stored: Arc<ClusterState>, seen: Vec<BrokerInfo>) {
+        let claim = TermClaim {
             finalize_after: None,
             holder: Incarnation(dice::any()),
             cluster: ClusterId(dice::any().into()),
@@ -92,9 +93,9 @@ impl Coordinator {
             check_interval: CHECK_INTERVAL,
             spec: Some(self.world.plan.spec()),
         };
-        let mut active = Active::claim(now(), stored, claim, seen);
-        let (scope, inbox) = (self.process.scope(), Inbox::<Active>::default());
-        let (mut fleet, mut responders) = (None::<Fleet>, BTreeMap::<Ticket, Responder>::new());
+        let mut active = ActiveCoordinator::claim(now(), stored, claim, seen);
+        let (scope, inbox) = (self.process.scope(), Inbox::<ActiveCoordinator>::default());
+        let (mut fleet, mut responders) = (None::<Fleet>, BTreeMap::<RequestId, Responder>::new());
         let inspecting = Rc::new(std::cell::RefCell::new(BTreeSet::new()));
         for turn in 0.. {
             self.term.set(Some((active.position(), active.is_store_reachable())));
@@ -132,35 +133,40 @@ impl Coordinator {
                         let seen = async move { it.inspect(address, CALL_TIMEOUT, true).await };
                         later(&scope, &inbox, seen, move |active, seen| {
                             inspecting.borrow_mut().remove(&address);
-                            seen.into_iter().for_each(|it| active.handle_sighting(it));
+                            seen.into_iter().for_each(|it| active.handle_broker_info(it));
                         });
                     }
                     // The logs are too small for their sizes to matter.
-                    Effect::Measure(broker) => {
-                        let usage = Usage { room_bytes: u64::MAX, ..Usage::default() };
-                        active.handle_usage(now(), broker, Some(usage))
+                    Effect::QueryDiskUsage(broker) => {
+                        let usage = DiskUsage { available_bytes: u64::MAX, ..DiskUsage::default() };
+                        active.handle_disk_usage(now(), broker, Some(usage))
                     }
                     Effect::Inspect(_) => {}
                     // The owner may have shrunk the cluster in a history that recovery gave up.
-                    Effect::SpecRefused(_) if self.world.plan.moves => {}
-                    Effect::SpecRefused(refusal) => panic!("{}", refusal.message),
+                    Effect::SpecRejected(_) if self.world.plan.moves => {}
+                    Effect::SpecRejected(refusal) => panic!("{}", refusal.message),
                     Effect::Resign => return,
                 }
             }
             let input =
                 race(async { Ok(inbox.pop().await) }, async { Err(self.calls.pop().await) });
-            match timeout(TICK, input).await {
+            match timeout(POLL_INTERVAL, input).await {
                 Some(Ok(tell)) => tell(&mut active),
                 Some(Err((request, responder))) => {
-                    responders.insert(Ticket(turn), responder);
-                    active.handle_request(now(), Ticket(turn), request);
+                    responders.insert(RequestId(turn), responder);
+                    active.handle_request(now(), RequestId(turn), request);
                 }
                 None => {}
             }
         }
     }
 
-    async fn inspect(&self, address: SocketAddr, limit: Duration, whole: bool) -> Option<Sighting> {
+    async fn inspect(
+        &self,
+        address: SocketAddr,
+        limit: Duration,
+        whole: bool,
+    ) -> Option<BrokerInfo> {
         self.call(address, limit, async move |node| node.inspect(whole)).await.ok()
     }
 

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_coordinator_core::{
-    MISSES, Outcome, Rejection, Request, Sighting, Standby, StandbyEffect, Standing,
+    BrokerInfo, CheckOutcome, CoordinatorStatus, MAX_MISSED_CHECKS, Rejection, Request,
+    StandbyCoordinator, StandbyEffect,
 };
 use millrace_metadata::ClusterState;
 
@@ -15,10 +16,11 @@ use crate::plan::CHECK_INTERVAL;
 use crate::runtime::{Queue, now, race, timeout};
 
 impl Coordinator {
-    pub(super) async fn stand_by(self: &Rc<Self>) -> (Arc<ClusterState>, Vec<Sighting>) {
+    pub(super) async fn stand_by(self: &Rc<Self>) -> (Arc<ClusterState>, Vec<BrokerInfo>) {
         self.term.set(None);
-        let mut standby = Standby::new(now(), self.caller.machine.address(), CHECK_INTERVAL);
-        let (scope, inbox) = (self.process.scope(), Inbox::<Standby>::default());
+        let mut standby =
+            StandbyCoordinator::new(now(), self.caller.machine.address(), CHECK_INTERVAL);
+        let (scope, inbox) = (self.process.scope(), Inbox::<StandbyCoordinator>::default());
         loop {
             while let Some(effect) = standby.poll(now()) {
                 let it = self.clone();
@@ -30,9 +32,9 @@ impl Coordinator {
                             standby.handle_read(now(), stored)
                         });
                     }
-                    StandbyEffect::Survey(brokers) => {
+                    StandbyEffect::InspectBrokers(brokers) => {
                         later(&scope, &inbox, it.survey(brokers), |standby, seen| {
-                            standby.handle_survey(now(), seen)
+                            standby.handle_broker_infos(now(), seen)
                         });
                     }
                     StandbyEffect::Check(address, number) => {
@@ -50,7 +52,7 @@ impl Coordinator {
                 Some(Ok(tell)) => tell(&mut standby),
                 Some(Err((request, responder))) => {
                     if let Request::Register(it) = request {
-                        standby.handle_applicant(it.broker.id, it.broker.peer_address);
+                        standby.handle_registering_broker(it.broker.id, it.broker.peer_address);
                     }
                     responder.push(Err(Rejection::NotActive));
                 }
@@ -59,7 +61,7 @@ impl Coordinator {
         }
     }
 
-    async fn survey(self: Rc<Self>, brokers: Vec<SocketAddr>) -> Vec<Sighting> {
+    async fn survey(self: Rc<Self>, brokers: Vec<SocketAddr>) -> Vec<BrokerInfo> {
         let (answers, mut seen) = (Rc::new(Queue::default()), Vec::new());
         for &address in &brokers {
             let (it, answers) = (self.clone(), answers.clone());
@@ -73,13 +75,16 @@ impl Coordinator {
         seen
     }
 
-    async fn check_holder(self: Rc<Self>, address: SocketAddr) -> Option<Outcome<Standing>> {
+    async fn check_holder(
+        self: Rc<Self>,
+        address: SocketAddr,
+    ) -> Option<CheckOutcome<CoordinatorStatus>> {
         let holder =
             self.world.coordinators.iter().find(|it| it.port.machine == Machine::at(address))?;
         let answer = async |it: Rc<Coordinator>| {
             it.was_checked.set(it.term.get().is_some());
             let (position, store_reachable) = it.term.get().unwrap_or_default();
-            Standing {
+            CoordinatorStatus {
                 term: position.term,
                 holder: position.holder,
                 is_active: it.term.get().is_some(),
@@ -90,11 +95,11 @@ impl Coordinator {
         match self
             .world
             .network
-            .call(self.caller, &holder.port, CHECK_INTERVAL * MISSES, answer)
+            .call(self.caller, &holder.port, CHECK_INTERVAL * MAX_MISSED_CHECKS, answer)
             .await
         {
-            Ok(standing) => Some(Outcome::Answered(standing)),
-            Err(Miss::Refused) => Some(Outcome::Refused),
+            Ok(standing) => Some(CheckOutcome::Responded(standing)),
+            Err(Miss::Refused) => Some(CheckOutcome::Refused),
             Err(Miss::Silent) => None,
         }
     }
