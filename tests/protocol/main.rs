@@ -3,6 +3,9 @@
 //! Each test starts its own `millrace dev`. With `MILLRACE_TEST_BOOTSTRAP` set to the addresses of
 //! three brokers, the tests use those instead, which is how Apache Kafka confirms what they expect.
 //! Those in `differences` and `restart` always start their own.
+//!
+//! `cargo test --workspace` builds the binary and runs these tests. Testing this package alone does
+//! not rebuild the binary, so run `cargo build` first, or name a binary in `MILLRACE_BIN`.
 
 #![allow(clippy::unwrap_used, reason = "the helpers of a test fail it by panicking")]
 

@@ -13,9 +13,3 @@ mod producers;
 mod retention;
 mod scenarios;
 mod transactions;
-
-#[path = "../../../tests/fuzz/bodies"]
-mod fuzz {
-    mod log;
-    mod script;
-}

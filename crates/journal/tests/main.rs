@@ -1,11 +1,5 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
-#[path = "../../../tests/fuzz/bodies"]
-mod fuzz {
-    mod script;
-    mod snapshot;
-}
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

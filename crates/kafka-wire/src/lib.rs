@@ -9,14 +9,3 @@ pub mod compression;
 pub mod request;
 pub mod response;
 pub mod varint;
-
-#[cfg(test)]
-extern crate self as millrace_kafka_wire;
-
-#[cfg(test)]
-#[path = "../../../tests/fuzz/bodies"]
-mod fuzz {
-    mod batch;
-    mod request;
-    mod script;
-}

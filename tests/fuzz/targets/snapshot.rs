@@ -1,10 +1,5 @@
 #![no_main]
 
-#[path = "../bodies/snapshot.rs"]
-mod body;
-#[path = "../bodies/script.rs"]
-mod script;
-
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    body::run(input);
+    millrace_fuzz_bodies::snapshot::run(input);
 });

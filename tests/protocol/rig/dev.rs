@@ -1,10 +1,10 @@
 //! A `millrace dev` process that cannot outlive its test.
 
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -26,7 +26,7 @@ impl Dev {
     /// Returns the process and its brokers' addresses. Its log goes to [`log`].
     pub(super) fn start(folder: &Path) -> (Dev, String) {
         let log_file = fs::File::options().create(true).append(true).open(folder.join("log"));
-        let mut process = Command::new(env!("CARGO_BIN_EXE_millrace"))
+        let mut process = Command::new(binary())
             .args(["dev", "--port", "0", "--data-dir"])
             .arg(folder.join("data"))
             .stdin(Stdio::null())
@@ -71,6 +71,25 @@ impl Drop for Dev {
             child.wait().ok();
         }
     }
+}
+
+/// Returns the binary that `MILLRACE_BIN` names, or else the one that Cargo last built with this
+/// test's profile. `cargo test --workspace` builds that binary before it runs any test.
+fn binary() -> PathBuf {
+    let binary = match env::var_os("MILLRACE_BIN") {
+        Some(path) if !path.is_empty() => PathBuf::from(path),
+        _ => {
+            // This test is `target/PROFILE/deps/protocol-HASH`.
+            let test_executable = env::current_exe().unwrap();
+            let profile_directory = test_executable.ancestors().nth(2).unwrap();
+            profile_directory.join("millrace")
+        }
+    };
+    assert!(
+        binary.is_file(),
+        "there is no binary at {binary:?}: run `cargo build`, or set MILLRACE_BIN to an absolute path"
+    );
+    binary
 }
 
 pub(super) fn log(folder: &Path) -> String {

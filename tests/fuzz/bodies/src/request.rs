@@ -2,10 +2,10 @@
 
 use millrace_kafka_wire::request::{SUPPORTED_APIS, decode};
 
-use super::script::Script;
+use crate::script::Script;
 
 /// Two bytes choose an API and a version. Returns whether the frame is a request.
-pub(crate) fn run(input: &[u8]) -> bool {
+pub fn run(input: &[u8]) -> bool {
     let mut script = Script(input);
     let mut frame = Vec::new();
     if let Some(api) = SUPPORTED_APIS.get(script.below(SUPPORTED_APIS.len() + 1)) {
@@ -26,5 +26,5 @@ pub(crate) fn run(input: &[u8]) -> bool {
 
 #[test]
 fn seeded() {
-    super::script::run_seeded(20_000, 80, run);
+    crate::script::run_seeded(20_000, 80, run);
 }

@@ -8,14 +8,14 @@ use millrace_ids::{Term, TopicId};
 use millrace_journal::Journal;
 use millrace_metadata::{Change, ClusterState, Delta, MetadataPosition};
 
-use super::script::Script;
+use crate::script::Script;
 
 /// Both have every kind of field. The delta leads from the empty state to the snapshot.
-const SNAPSHOT: &str = include_str!("../../../crates/metadata/tests/golden/snapshot-1.hex");
-const DELTA: &str = include_str!("../../../crates/metadata/tests/golden/delta-1.hex");
+const SNAPSHOT: &str = include_str!("../../../../crates/metadata/tests/golden/snapshot-1.hex");
+const DELTA: &str = include_str!("../../../../crates/metadata/tests/golden/delta-1.hex");
 
 /// Returns whether a state came of it.
-pub(crate) fn run(input: &[u8]) -> bool {
+pub fn run(input: &[u8]) -> bool {
     let mut script = Script(input);
     let choice = script.byte();
     let (mut snapshot, mut delta) = (unhex(SNAPSHOT), unhex(DELTA));
@@ -102,5 +102,5 @@ fn unhex(text: &str) -> Vec<u8> {
 
 #[test]
 fn seeded() {
-    super::script::run_seeded(2000, 10, run);
+    crate::script::run_seeded(2000, 10, run);
 }

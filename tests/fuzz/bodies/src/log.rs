@@ -12,7 +12,7 @@ use millrace_kafka_wire::batch::{
 use millrace_log::*;
 use millrace_metadata::settings::CompactionSettings;
 
-use super::script::Script;
+use crate::script::Script;
 
 const DIR: &str = "/topic/log";
 const NOW: Timestamp = Timestamp(1_000_000);
@@ -33,7 +33,7 @@ type File = (String, Vec<Vec<u8>>);
 static SPECIMEN: LazyLock<Vec<File>> = LazyLock::new(|| specimen().expect("the disk is sound"));
 
 /// Returns whether the log opened and met no damage.
-pub(crate) fn run(input: &[u8]) -> bool {
+pub fn run(input: &[u8]) -> bool {
     let mut script = Script(input);
     let (choice, cut) = (script.byte(), script.byte());
     let is_forged = choice & 3 != 0;
@@ -238,5 +238,5 @@ fn compact(log: &mut Log) -> Result<(), LogError> {
 
 #[test]
 fn seeded() {
-    super::script::run_seeded(500, 16, run);
+    crate::script::run_seeded(500, 16, run);
 }

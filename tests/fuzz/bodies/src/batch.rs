@@ -5,14 +5,14 @@ use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::*;
 use millrace_kafka_wire::compression::compress;
 
-use super::script::Script;
+use crate::script::Script;
 
 const MAX_INFLATED_BYTES: usize = 1 << 20;
 
 type Plain = (Offset, Timestamp, Vec<Option<Vec<u8>>>);
 
 /// Returns whether the batch passes a producer's check.
-pub(crate) fn run(input: &[u8]) -> bool {
+pub fn run(input: &[u8]) -> bool {
     let mut script = Script(input);
     let choice = script.byte();
     let [codec, other] = [choice % 5, choice / 5 % 5].map(|id| Codec::ALL[usize::from(id)]);
@@ -85,5 +85,5 @@ fn read(batch: &[u8]) -> Result<Vec<Plain>, BatchError> {
 
 #[test]
 fn seeded() {
-    super::script::run_seeded(3000, 12, run);
+    crate::script::run_seeded(3000, 12, run);
 }
