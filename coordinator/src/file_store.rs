@@ -1,34 +1,32 @@
-//! The cluster state in a locked folder.
+//! A store that keeps the cluster state in a locked directory.
 
 use std::path::Path;
 use std::sync::Arc;
 
+use millrace_coordinator_runtime::{Store, StoreError};
 use millrace_disk::FileDisk;
 use millrace_journal::{Journal, LockedDirectory};
 use millrace_metadata::{ClusterState, Delta};
 use parking_lot::Mutex;
 
-use crate::context::joined;
-use crate::{Store, StoreError};
-
 /// A journal uses a snapshot and one file of deltas at a time.
 const MAX_OPEN_FILES: usize = 4;
 
-/// The lock makes this the only writer, so no write can conflict.
+/// The directory's lock makes this store the only writer, so no write can conflict.
 #[derive(Debug)]
 pub struct FileStore {
     state: Arc<ClusterState>,
-    /// The lock goes with the journal, so that it outlasts a write whose caller has gone.
+    /// The lock is kept with the journal, so that it outlasts a write whose caller was cancelled.
     files: Arc<Mutex<(Journal, LockedDirectory)>>,
 }
 
 impl FileStore {
-    /// Creates the folder if need be, and locks it. This blocks.
-    pub fn open(folder: impl AsRef<Path>) -> Result<FileStore, millrace_journal::Error> {
-        let folder = LockedDirectory::acquire(folder)?;
+    /// Creates the directory if it is missing, locks it, and loads the state. This blocks.
+    pub fn open(directory: impl AsRef<Path>) -> Result<FileStore, millrace_journal::Error> {
+        let directory = LockedDirectory::acquire(directory)?;
         let disk = Arc::new(FileDisk::new(MAX_OPEN_FILES));
-        let (journal, state) = Journal::open(disk, &folder.path().join("store"))?;
-        Ok(FileStore { state: Arc::new(state), files: Arc::new(Mutex::new((journal, folder))) })
+        let (journal, state) = Journal::open(disk, &directory.path().join("store"))?;
+        Ok(FileStore { state: Arc::new(state), files: Arc::new(Mutex::new((journal, directory))) })
     }
 }
 
@@ -43,18 +41,23 @@ impl Store for FileStore {
         state: Arc<ClusterState>,
     ) -> Result<(), StoreError> {
         let files = self.files.clone();
+        let new_state = state.clone();
         let writing = tokio::task::spawn_blocking(move || {
             let (journal, _) = &mut *files.lock();
             match delta {
-                Some(delta) => journal.append(&[delta], &state),
-                None => journal.replace(&state),
+                Some(delta) => journal.append(&[delta], &new_state),
+                None => journal.replace(&new_state),
             }
-            .map(|()| state)
         });
-        let stopping = || StoreError::Unavailable("the process is stopping".to_owned());
-        // A failed sync is never retried: the kernel may have dropped the pages.
-        let written = joined(writing.await).ok_or_else(stopping)?;
-        self.state = written.map_err(|error| StoreError::Broken(error.to_string()))?;
-        Ok(())
+        match writing.await {
+            Ok(Ok(())) => {
+                self.state = state;
+                Ok(())
+            }
+            // A failed fsync is never retried, because the kernel may have dropped the pages.
+            Ok(Err(error)) => Err(StoreError::Broken(error.to_string())),
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Err(StoreError::Unavailable("the process is stopping".to_owned())),
+        }
     }
 }

@@ -321,6 +321,8 @@ pub struct ClusterDescription {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Versions {
     pub format_level: FormatLevel,
+    /// The newest level that this coordinator supports.
+    pub max_format_level: FormatLevel,
     /// The releases of this coordinator and of the standbys that check it.
     pub coordinator_versions: BTreeSet<String>,
     /// Why a pending upgrade is not being finalized.

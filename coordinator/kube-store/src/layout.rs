@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use millrace_coordinator::StoreError;
+use millrace_coordinator_runtime::StoreError;
 use millrace_crds::StreamStateSpec;
 use millrace_metadata::{ClusterState, Delta, MetadataPosition};
 

@@ -12,7 +12,7 @@ mod tests;
 use std::sync::Arc;
 
 use kube::Client;
-use millrace_coordinator::{Store, StoreError};
+use millrace_coordinator_runtime::{Store, StoreError};
 use millrace_crds::{StreamState, StreamStateSpec};
 use millrace_metadata::{ClusterState, Delta};
 use objects::Objects;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, Resource};
-use millrace_coordinator::StoreError;
+use millrace_coordinator_runtime::StoreError;
 use millrace_crds::{CLUSTER_LABEL, StreamCluster, StreamState, StreamStateSpec};
 
 use crate::layout;

@@ -27,7 +27,8 @@ use std::time::Duration;
 use fencing::Fencing;
 use millrace_ids::{BrokerId, ClusterId, Incarnation, MetadataSequence, Moment, Term, Timestamp};
 use millrace_metadata::{
-    AgreedTime, BrokerRegistration, Change, ClusterSpec, ClusterState, Delta, MetadataPosition,
+    AgreedTime, BrokerRegistration, Change, ClusterSpec, ClusterState, Delta, FormatLevel,
+    MetadataPosition,
 };
 
 use crate::deleted_topics::DeletedTopics;
@@ -54,6 +55,8 @@ const STORE_AWAY: &str = "the coordinator cannot reach its store";
 #[derive(Debug)]
 pub struct ActiveCoordinator {
     claim: TermClaim,
+    /// The newest format level that this coordinator supports.
+    max_format_level: FormatLevel,
     phase: Phase,
     ledger: Ledger,
     draft: Draft,
@@ -138,6 +141,7 @@ impl ActiveCoordinator {
     ) -> ActiveCoordinator {
         let term = stored.position().term.next();
         let mut active = ActiveCoordinator {
+            max_format_level: FormatLevel::NEWEST,
             phase: Phase::Claiming,
             draft: Draft::new(&stored),
             unheard: stored.brokers().map(|broker| broker.incarnation).collect(),
@@ -168,6 +172,11 @@ impl ActiveCoordinator {
         }
         active.seal(term);
         active
+    }
+
+    /// Limits the level at which this coordinator bootstraps a cluster, and to which it upgrades one.
+    pub fn with_max_format_level(self, max_format_level: FormatLevel) -> ActiveCoordinator {
+        ActiveCoordinator { max_format_level, ..self }
     }
 
     /// Where the state will stand once the write under way has landed.

@@ -164,7 +164,7 @@ impl ActiveCoordinator {
         let format = brokers
             .iter()
             .map(|broker| broker.max_format_level)
-            .fold(FormatLevel::NEWEST, FormatLevel::min);
+            .fold(self.max_format_level, FormatLevel::min);
         tracing::info!(cluster = %self.claim.cluster, "founding the cluster");
         self.draft.change(Change::Bootstrap { id: self.claim.cluster, format });
         self.apply_declared_spec();

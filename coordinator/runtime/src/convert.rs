@@ -1,50 +1,58 @@
-//! Between the gRPC messages and the decisions' own types.
+//! Converts between the gRPC messages and the types of the state machines.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU64;
 
 use millrace_coordinator_core::{
     AccessEdit, AdminOverride, AdminRejection, AdminResult, BrokerConfigEdit, BrokerIdentity,
-    BrokerReport, ClusterDescription, ConfigEdit, DataLoss, DeclaredUser, HighWatermark, IsrChange,
-    NewTopic, Reason, Reassignment, TopicAlteration, TopicChange, Versions,
+    BrokerReport, ClusterDescription, ConfigEdit, CoordinatorStatus, DataLoss, DeclaredUser,
+    HighWatermark, IsrChange, LogEnd, NewTopic, Reason, Reassignment, TopicAlteration, TopicChange,
+    Versions,
 };
 use millrace_credentials::ScramMechanism;
 use millrace_ids::{
-    BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch, TopicId,
+    BrokerEpoch, BrokerId, Incarnation, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch,
+    Term, TopicId,
 };
 use millrace_metadata::access::QuotaType;
-use millrace_metadata::{DecodeError, FIRST_RELEASE, FormatLevel, proto as state};
+use millrace_metadata::{DecodeError, FIRST_RELEASE, proto as state};
 use millrace_rpc::proto;
 use millrace_rpc::proto::alter_access_request::{self, edit::Kind};
 use millrace_rpc::proto::alter_topics_request::{self, alteration::Change, edit::Operation};
+use millrace_rpc::proto::describe_logs_response::EpochEnd;
 use millrace_rpc::proto::new_topic::Replicas;
 use millrace_rpc::proto::{admin_rejection, alter_partition_request, describe_response};
-use millrace_runtime::random_uuid;
 use tonic::Status;
 
-use crate::service::required;
+/// Returns the value of a field that protobuf makes optional, but that the message must have.
+pub(crate) fn required<F: Into<T>, T>(field: Option<F>, name: &str) -> Result<T, Status> {
+    field.map(Into::into).ok_or_else(|| Status::invalid_argument(format!("the {name} is missing")))
+}
 
-pub(crate) fn member(member: proto::BrokerIdentity) -> Result<BrokerIdentity, Status> {
+pub(crate) fn broker_identity(identity: proto::BrokerIdentity) -> Result<BrokerIdentity, Status> {
     Ok(BrokerIdentity {
-        cluster: required(member.cluster_id, "cluster id")?,
-        broker: BrokerId(member.broker),
-        epoch: BrokerEpoch(member.epoch),
+        cluster: required(identity.cluster_id, "cluster id")?,
+        broker: BrokerId(identity.broker),
+        epoch: BrokerEpoch(identity.epoch),
     })
 }
 
-pub(crate) fn proposal(proposal: alter_partition_request::IsrChange) -> Result<IsrChange, Status> {
-    let in_sync = proposal.isr.iter().map(|r| (BrokerId(r.broker), BrokerEpoch(r.broker_epoch)));
+pub(crate) fn isr_change(change: alter_partition_request::IsrChange) -> Result<IsrChange, Status> {
+    let isr = change
+        .isr
+        .iter()
+        .map(|replica| (BrokerId(replica.broker), BrokerEpoch(replica.broker_epoch)));
     Ok(IsrChange {
-        partition: required(proposal.partition, "partition")?,
-        leader_epoch: LeaderEpoch(proposal.leader_epoch),
-        partition_epoch: PartitionEpoch(proposal.partition_epoch),
-        isr: in_sync.collect(),
+        partition: required(change.partition, "partition")?,
+        leader_epoch: LeaderEpoch(change.leader_epoch),
+        partition_epoch: PartitionEpoch(change.partition_epoch),
+        isr: isr.collect(),
     })
 }
 
-pub(crate) fn new_topic(topic: proto::NewTopic) -> NewTopic {
+pub(crate) fn new_topic(id: TopicId, topic: proto::NewTopic) -> NewTopic {
     NewTopic {
-        id: TopicId(random_uuid()),
+        id,
         name: topic.name,
         partitions: topic.partitions,
         replication_factor: topic.replication_factor,
@@ -53,40 +61,41 @@ pub(crate) fn new_topic(topic: proto::NewTopic) -> NewTopic {
     }
 }
 
-fn assignments(all: Vec<Replicas>) -> Vec<Vec<BrokerId>> {
-    all.into_iter().map(brokers).collect()
+fn assignments(partitions: Vec<Replicas>) -> Vec<Vec<BrokerId>> {
+    partitions.into_iter().map(brokers).collect()
 }
 
 fn brokers(replicas: Replicas) -> Vec<BrokerId> {
     replicas.brokers.into_iter().map(BrokerId).collect()
 }
 
-pub(crate) fn alteration(
+pub(crate) fn topic_alteration(
     alteration: alter_topics_request::Alteration,
 ) -> Result<TopicAlteration, Status> {
     let change = match required(alteration.change, "change")? {
-        Change::Configure(it) => {
-            TopicChange::Configure { edits: edits(it.edits), replace: it.replace }
-        }
-        Change::Grow(it) => TopicChange::AddPartitions {
-            partitions: it.partitions,
-            assignments: it.is_assigned.then(|| assignments(it.assignments)),
+        Change::Configure(configure) => TopicChange::Configure {
+            edits: config_edits(configure.edits),
+            replace: configure.replace,
+        },
+        Change::Grow(grow) => TopicChange::AddPartitions {
+            partitions: grow.partitions,
+            assignments: grow.is_assigned.then(|| assignments(grow.assignments)),
         },
     };
     Ok(TopicAlteration { topic: required(alteration.topic, "topic id")?, change })
 }
 
-pub(crate) fn broker_edit(edit: proto::configure_brokers_request::Edit) -> BrokerConfigEdit {
+pub(crate) fn broker_config_edit(edit: proto::configure_brokers_request::Edit) -> BrokerConfigEdit {
     let configure = edit.configure.unwrap_or_default();
     BrokerConfigEdit {
         broker: edit.broker.map(BrokerId),
-        edits: edits(configure.edits),
+        edits: config_edits(configure.edits),
         replace: configure.replace,
     }
 }
 
-fn edits(all: Vec<alter_topics_request::Edit>) -> Vec<(String, ConfigEdit)> {
-    let edit = |edit: alter_topics_request::Edit| {
+fn config_edits(edits: Vec<alter_topics_request::Edit>) -> Vec<(String, ConfigEdit)> {
+    let convert = |edit: alter_topics_request::Edit| {
         let operation = match edit.operation() {
             Operation::Set => ConfigEdit::Set(edit.value),
             Operation::Delete => ConfigEdit::Delete,
@@ -95,57 +104,63 @@ fn edits(all: Vec<alter_topics_request::Edit>) -> Vec<(String, ConfigEdit)> {
         };
         (edit.key, operation)
     };
-    all.into_iter().map(edit).collect()
+    edits.into_iter().map(convert).collect()
 }
 
 pub(crate) fn reassignments(request: proto::ReassignRequest) -> Result<Vec<Reassignment>, Status> {
-    let all = request.reassignments.into_iter().map(|it| {
+    let reassignments = request.reassignments.into_iter().map(|reassignment| {
         Ok(Reassignment {
-            partition: required(it.partition, "partition")?,
-            target: it.target.map(brokers),
+            partition: required(reassignment.partition, "partition")?,
+            target: reassignment.target.map(brokers),
             allow_replication_factor_change: request.allow_replication_factor_change,
         })
     });
-    all.collect()
+    reassignments.collect()
 }
 
 pub(crate) fn access_edit(edit: alter_access_request::Edit) -> Result<AccessEdit, DecodeError> {
     Ok(match edit.kind.ok_or(DecodeError::Field("kind of edit"))? {
         Kind::AddAcl(acl) => AccessEdit::AddAcl(acl.try_into()?),
         Kind::RemoveAcl(acl) => AccessEdit::RemoveAcl(acl.try_into()?),
-        Kind::Credentials(it) => {
+        Kind::Credentials(credentials) => {
             let mechanism =
                 |code| ScramMechanism::from_code(code).ok_or(DecodeError::Field("mechanism"));
             AccessEdit::Credentials {
-                user: it.user,
-                set: it.set.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
-                remove: it.remove.into_iter().map(mechanism).collect::<Result<_, _>>()?,
+                user: credentials.user,
+                set: credentials
+                    .set
+                    .into_iter()
+                    .map(TryInto::try_into)
+                    .collect::<Result<_, _>>()?,
+                remove: credentials.remove.into_iter().map(mechanism).collect::<Result<_, _>>()?,
             }
         }
-        Kind::Rates(it) => {
+        Kind::Rates(quota) => {
             let rates =
-                [(QuotaType::Produce, it.produce_bytes), (QuotaType::Fetch, it.fetch_bytes)];
-            let stated =
-                rates.into_iter().filter_map(|(flow, it)| Some((flow, NonZeroU64::new(it?))));
+                [(QuotaType::Produce, quota.produce_bytes), (QuotaType::Fetch, quota.fetch_bytes)];
+            let given =
+                rates.into_iter().filter_map(|(kind, rate)| Some((kind, NonZeroU64::new(rate?))));
             AccessEdit::Quota(
-                it.entity.ok_or(DecodeError::Field("entity"))?.into(),
-                stated.collect(),
+                quota.entity.ok_or(DecodeError::Field("entity"))?.into(),
+                given.collect(),
             )
         }
     })
 }
 
 pub(crate) fn declared_user(request: proto::ApplyUserRequest) -> Result<DeclaredUser, DecodeError> {
-    let stated: state::User = request.user.ok_or(DecodeError::Field("user"))?;
-    let (name, user) = stated.try_into()?;
+    let encoded: state::User = request.user.ok_or(DecodeError::Field("user"))?;
+    let (name, user) = encoded.try_into()?;
     let rules = request.rules.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
     Ok(DeclaredUser { name, user, rules, quota: request.quota.unwrap_or_default().into() })
 }
 
 /// The counts are bounded far below `i32::MAX`.
-pub(crate) fn topic_result(result: AdminResult) -> proto::AdminResult {
+pub(crate) fn admin_result(result: AdminResult) -> proto::AdminResult {
     match result {
-        Err(why) => proto::AdminResult { rejection: Some(refusal(why)), ..Default::default() },
+        Err(rejection) => {
+            proto::AdminResult { rejection: Some(admin_rejection(rejection)), ..Default::default() }
+        }
         Ok(outcome) => proto::AdminResult {
             rejection: None,
             id: outcome.id.map(Into::into),
@@ -162,7 +177,9 @@ pub(crate) fn topic_result(result: AdminResult) -> proto::AdminResult {
     }
 }
 
-pub(crate) fn refusal(AdminRejection { reason, message }: AdminRejection) -> proto::AdminRejection {
+pub(crate) fn admin_rejection(
+    AdminRejection { reason, message }: AdminRejection,
+) -> proto::AdminRejection {
     let reason = match reason {
         Reason::InvalidRequest => admin_rejection::Reason::InvalidRequest,
         Reason::InvalidName => admin_rejection::Reason::InvalidName,
@@ -183,7 +200,7 @@ pub(crate) fn refusal(AdminRejection { reason, message }: AdminRejection) -> pro
     proto::AdminRejection { reason: reason.into(), message }
 }
 
-pub(crate) fn consent(request: proto::RecoverRequest) -> AdminOverride {
+pub(crate) fn admin_override(request: proto::RecoverRequest) -> AdminOverride {
     let loss = |loss: proto::DataLoss| DataLoss {
         topic: loss.topic,
         topic_id: loss.topic_id.map(Into::into),
@@ -198,7 +215,7 @@ pub(crate) fn consent(request: proto::RecoverRequest) -> AdminOverride {
 
 pub(crate) fn description(
     description: ClusterDescription,
-    own: SocketAddr,
+    address: SocketAddr,
 ) -> proto::DescribeResponse {
     let brokers = description.brokers.into_iter().map(|described| {
         let report = described.report.unwrap_or_default();
@@ -231,7 +248,7 @@ pub(crate) fn description(
         waiting_for: description.waiting_for.unwrap_or_default(),
         term: description.position.term.0,
         broker_count: description.broker_count,
-        coordinator_address: own.to_string(),
+        coordinator_address: address.to_string(),
         brokers: brokers.collect(),
         partitions: description.partitions as u32,
         offline_partitions: description.offline_partitions as u32,
@@ -241,7 +258,7 @@ pub(crate) fn description(
             .map(|(name, owner)| describe_response::OwnedUser { name, owner: Some(owner.into()) })
             .collect(),
         mirrors: (description.mirrors.into_iter())
-            .map(|(it, progress)| describe_response::Mirror { mirror: Some(it), progress })
+            .map(|(mirror, progress)| describe_response::Mirror { mirror: Some(mirror), progress })
             .collect(),
         warnings: description.warnings,
         versions: Some(versions(description.versions)),
@@ -255,12 +272,12 @@ pub(crate) fn description(
         awaited_volumes: awaited_volumes.collect(),
         awaited_losses: awaited_losses.collect(),
         pending_losses: description.pending_losses as u32,
-        moves: description.moves.map(|it| describe_response::Moves {
-            moving: it.moving as u32,
-            remaining: it.remaining as u32,
-            remaining_bytes: it.remaining_bytes,
-            summary: it.to_string(),
-            is_waiting: it.waiting_for.is_some(),
+        moves: description.moves.map(|moves| describe_response::Moves {
+            moving: moves.moving as u32,
+            remaining: moves.remaining as u32,
+            remaining_bytes: moves.remaining_bytes,
+            summary: moves.to_string(),
+            is_waiting: moves.waiting_for.is_some(),
         }),
     }
 }
@@ -268,7 +285,7 @@ pub(crate) fn description(
 fn versions(versions: Versions) -> describe_response::Versions {
     describe_response::Versions {
         format_level: versions.format_level.0,
-        max_format_level: FormatLevel::NEWEST.0,
+        max_format_level: versions.max_format_level.0,
         coordinator_versions: versions.coordinator_versions.into_iter().collect(),
         finalize_blocker: versions.finalize_blocker.unwrap_or_default(),
         finalize_in_ms: versions.finalize_in.map(|delay| delay.as_millis() as u64),
@@ -276,6 +293,7 @@ fn versions(versions: Versions) -> describe_response::Versions {
     }
 }
 
+/// A broker of release 0.1 sends no report.
 pub(crate) fn broker_report(
     report: Option<proto::BrokerReport>,
     clock_skew_ms: Option<i64>,
@@ -294,18 +312,44 @@ pub(crate) fn broker_report(
     }
 }
 
-pub(crate) fn committed_offset(committed: &HighWatermark) -> proto::PartitionHighWatermark {
+pub(crate) fn encode_high_watermark(
+    high_watermark: &HighWatermark,
+) -> proto::PartitionHighWatermark {
     proto::PartitionHighWatermark {
-        partition: Some(committed.partition.into()),
-        leader_epoch: committed.leader_epoch.0,
-        offset: committed.offset.0,
+        partition: Some(high_watermark.partition.into()),
+        leader_epoch: high_watermark.leader_epoch.0,
+        offset: high_watermark.offset.0,
     }
 }
 
-pub(crate) fn committed(offset: proto::PartitionHighWatermark) -> Option<HighWatermark> {
+pub(crate) fn high_watermark(message: proto::PartitionHighWatermark) -> Option<HighWatermark> {
     Some(HighWatermark {
-        partition: offset.partition?.into(),
-        leader_epoch: LeaderEpoch(offset.leader_epoch),
-        offset: Offset(offset.offset),
+        partition: message.partition?.into(),
+        leader_epoch: LeaderEpoch(message.leader_epoch),
+        offset: Offset(message.offset),
     })
+}
+
+pub(crate) fn log_ends(response: proto::DescribeLogsResponse) -> Vec<LogEnd> {
+    let epoch_end = |end: &EpochEnd| (LeaderEpoch(end.epoch), Offset(end.end_offset));
+    let logs = response.logs.into_iter().filter_map(|log| {
+        Some(LogEnd {
+            partition: log.partition?.into(),
+            last_epoch: log.last_epoch.map(LeaderEpoch),
+            end_offset: Offset(log.end_offset),
+            epoch_ends: log.epoch_ends.iter().map(epoch_end).collect(),
+            failed: log.failed,
+        })
+    });
+    logs.collect()
+}
+
+pub(crate) fn coordinator_status(response: proto::CoordinatorCheckResponse) -> CoordinatorStatus {
+    CoordinatorStatus {
+        term: Term(response.term),
+        holder: Incarnation(response.holder),
+        is_active: response.active,
+        reachable_brokers: response.reachable_brokers as usize,
+        store_reachable: response.store_reachable,
+    }
 }
