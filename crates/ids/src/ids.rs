@@ -1,4 +1,5 @@
-//! The identifiers and counters of a cluster, each a type of its own.
+//! The identifiers and counters of a cluster. Each has its own type, so that they cannot be mixed
+//! up.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -29,31 +30,33 @@ macro_rules! number {
 }
 
 number! {
-    /// A record's place in its partition. An *end* offset is the one after the last record.
+    /// The position of a record in its partition. An *end* offset is the offset after the last
+    /// record.
     Offset(i64)
 }
 number! {
-    /// A broker's number; on Kubernetes, its pod's ordinal.
+    /// The id of a broker. On Kubernetes, it is the ordinal of the broker's pod.
     BrokerId(i32)
 }
 number! {
-    /// One registration of one broker process. Unique across the cluster.
+    /// Identifies one registration of one broker process. It is unique across the cluster.
     BrokerEpoch(i64)
 }
 number! {
-    /// Rises whenever a partition's leader changes, to nobody or to a new process too.
+    /// Increases whenever the leader of a partition changes. That includes a change to no leader,
+    /// and a change to a new process of the same broker.
     LeaderEpoch(i32)
 }
 number! {
-    /// Rises with every change to a partition.
+    /// Increases with every change to a partition's metadata.
     PartitionEpoch(i32)
 }
 number! {
-    /// One coordinator's time in charge.
+    /// Identifies the period in which one coordinator is active, like Kafka's controller epoch.
     Term(u64)
 }
 number! {
-    /// A delta's place in the history. It never resets.
+    /// The position of a delta in the metadata history. It never resets, not even in a new term.
     MetadataSequence(u64)
 }
 number! {
@@ -77,7 +80,7 @@ impl Sub for Offset {
     }
 }
 
-/// Text that is not 128 bits in URL-safe base64.
+/// The text is not a 128-bit id in URL-safe base64.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not an id: expected 22 characters of URL-safe base64")]
 pub struct ParseIdError(String);
@@ -86,7 +89,7 @@ macro_rules! uuid {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         ///
-        /// It prints and parses as Kafka's ids do, in URL-safe base64.
+        /// Like Kafka's ids, it is printed and parsed as URL-safe base64.
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub u128);
 
@@ -106,8 +109,9 @@ macro_rules! uuid {
             type Err = ParseIdError;
 
             fn from_str(text: &str) -> Result<Self, ParseIdError> {
-                let bytes = URL_SAFE_NO_PAD.decode(text).ok().and_then(|b| b.try_into().ok());
-                let bytes = bytes.ok_or_else(|| ParseIdError(text.to_owned()))?;
+                let invalid = || ParseIdError(text.to_owned());
+                let decoded = URL_SAFE_NO_PAD.decode(text).map_err(|_| invalid())?;
+                let bytes = decoded.try_into().map_err(|_| invalid())?;
                 Ok(Self(u128::from_be_bytes(bytes)))
             }
         }
@@ -115,19 +119,21 @@ macro_rules! uuid {
 }
 
 uuid! {
-    /// Minted once, when the cluster is founded. Volumes bind to it.
+    /// The id of a cluster. It is generated once, when the cluster is bootstrapped, and each volume
+    /// is bound to it.
     ClusterId
 }
 uuid! {
-    /// Never zero, and never reused: a topic made again under the same name gets a new one.
+    /// The id of a topic. It is never zero and never reused: a topic that is recreated under the
+    /// same name gets a new id.
     TopicId
 }
 uuid! {
-    /// Minted when a broker finds its data folder empty.
+    /// The id of a broker's volume. A broker generates it when it finds its data directory empty.
     VolumeId
 }
 
-/// One partition of one topic.
+/// Identifies one partition of one topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId {
     pub topic: TopicId,

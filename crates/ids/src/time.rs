@@ -8,7 +8,8 @@ use std::time::Duration;
 pub struct Moment(pub Duration);
 
 impl Moment {
-    /// How long after `earlier` this is; zero if it is not after it.
+    /// Returns the time that has elapsed since `earlier`, or zero if `earlier` is the later
+    /// reading.
     pub fn since(self, earlier: Moment) -> Duration {
         self.0.saturating_sub(earlier.0)
     }
@@ -17,11 +18,11 @@ impl Moment {
 impl Add<Duration> for Moment {
     type Output = Moment;
 
-    fn add(self, span: Duration) -> Moment {
-        Moment(self.0.saturating_add(span))
+    fn add(self, duration: Duration) -> Moment {
+        Moment(self.0.saturating_add(duration))
     }
 }
 
-/// Milliseconds since the Unix epoch, as records carry them. -1 means none.
+/// A wall-clock time in milliseconds since the Unix epoch, as in a record. -1 means no timestamp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(pub i64);
