@@ -28,7 +28,7 @@ impl ScramMechanism {
     }
 }
 
-/// What a server keeps of a password (RFC 5802). It is not enough to log in with.
+/// What a server stores instead of a password (RFC 5802). It is not enough to authenticate with.
 #[derive(Clone, PartialEq, Eq)]
 pub struct ScramCredential {
     pub salt: Vec<u8>,
@@ -37,27 +37,31 @@ pub struct ScramCredential {
     pub server_key: Vec<u8>,
 }
 
-/// What anyone who names a user is shown of its credential, but for the salt's value.
+/// The properties of a credential that SCRAM reveals to anyone who sends the user's name, apart
+/// from the value of the salt. A decoy credential imitates them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CredentialShape {
     pub iterations: u32,
-    /// `None` for a number in base 36, as Kafka's Java client makes them.
+    /// The length of the salt. It is `None` if the salt is a number in base 36, which is how
+    /// Kafka's Java client generates salts.
     pub salt_bytes: Option<usize>,
 }
 
 impl ScramCredential {
     pub fn shape(&self) -> CredentialShape {
-        let is_number = (22..=26).contains(&self.salt.len())
+        let is_base_36 = (22..=26).contains(&self.salt.len())
             && self.salt.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase());
         CredentialShape {
             iterations: self.iterations,
-            salt_bytes: (!is_number).then_some(self.salt.len()),
+            salt_bytes: (!is_base_36).then_some(self.salt.len()),
         }
     }
 }
 
 impl fmt::Debug for ScramCredential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credential").field("iterations", &self.iterations).finish_non_exhaustive()
+        f.debug_struct("ScramCredential")
+            .field("iterations", &self.iterations)
+            .finish_non_exhaustive()
     }
 }
