@@ -1,7 +1,8 @@
-//! The time of day by which a broker stamps and expires data. One machine's clock cannot move it.
+//! The wall-clock time by which a broker timestamps and expires data. One machine's clock cannot
+//! move it.
 //!
-//! The coordinator derives an [`AgreedTime`] from the clocks of all machines. Between two of those,
-//! a [`ClusterClock`] advances with the broker's monotonic clock.
+//! The coordinator derives an [`AgreedTime`] from the clocks of all machines. Until the next one
+//! arrives, a [`ClusterClock`] advances with the broker's monotonic clock.
 
 use std::time::Duration;
 
@@ -10,50 +11,54 @@ use millrace_ids::{Moment, Timestamp};
 /// Clocks that differ by no more than this are taken to agree.
 pub const CLOCK_TOLERANCE_MS: i64 = 2000;
 
-/// Bounds on the time of day. They differ only while clocks disagree.
+/// Bounds on the wall-clock time. They differ only while clocks disagree.
 ///
-/// Data is stamped with `latest` and expires by `earliest`, so doubt only ever keeps it longer.
+/// Data is timestamped with `latest` and expires by `earliest`, so uncertainty can only keep data
+/// longer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClusterTime {
-    /// It is at least this late. The value is 0 while no clock is trusted.
+    /// The lower bound on the time. It is 0 while no clock is trusted.
     pub earliest: Timestamp,
-    /// It is at most this late.
+    /// The upper bound on the time.
     pub latest: Timestamp,
 }
 
 impl ClusterTime {
-    /// A time that is known exactly.
+    /// Returns the bounds of a time that is known exactly.
     pub const fn exactly(time: Timestamp) -> ClusterTime {
         ClusterTime { earliest: time, latest: time }
     }
 }
 
-/// What the cluster's clocks say.
+/// The time that the coordinator has derived from the cluster's clocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AgreedTime {
     pub time: ClusterTime,
     pub basis: TimeBasis,
 }
 
-/// Whose clocks an [`AgreedTime`] comes from.
+/// The clocks that an [`AgreedTime`] was derived from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeBasis {
-    /// Two or more machines, of which a majority confirms each bound.
+    /// The time comes from two or more machines, and a majority of them confirms each bound.
     SeveralMachines,
-    /// The one machine that runs the whole cluster. A jump is trusted once it has held.
+    /// The time comes from the one machine that runs the whole cluster. A clock jump is trusted
+    /// once it has persisted.
     OnlyMachine,
-    /// One machine, while others are silent. A jump is ignored.
+    /// The time comes from one machine, because the others are not reporting. A clock jump is
+    /// ignored.
     Unconfirmed,
 }
 
-/// Times are kept as offsets: the time of day in milliseconds when the monotonic clock read zero.
+/// A broker's view of the cluster's time. It keeps each time as a clock offset: the wall-clock
+/// time, in milliseconds, at which the monotonic clock read zero.
 #[derive(Clone, Copy, Debug)]
 pub struct ClusterClock {
-    /// The offset that was last trusted, if one ever was.
+    /// The clock offset that was last trusted, if any.
     trusted_ms: Option<i64>,
-    /// The offsets of the last agreed bounds.
+    /// The clock offsets of the last agreed lower and upper bounds.
     agreed_ms: Option<(i64, i64)>,
-    /// An offset that differs from the trusted one, and since when it has been reported.
+    /// A clock offset that differs from the trusted one, and when it was first reported.
     jump: Option<(i64, Moment)>,
 }
 
@@ -63,32 +68,36 @@ impl ClusterClock {
         ClusterClock { trusted_ms, agreed_ms: None, jump: None }
     }
 
-    /// The offset that turns `now` into `time`.
+    /// Returns the clock offset that converts `now` to `time`.
     pub fn offset_ms(time: Timestamp, now: Moment) -> i64 {
         time.0.saturating_sub(millis(now))
     }
 
-    /// What a later process passes to [`ClusterClock::new`].
+    /// Returns the value that the next process passes to [`ClusterClock::new`].
     pub fn trusted_ms(&self) -> Option<i64> {
         self.trusted_ms
     }
 
-    /// A jump of the only machine's clock is trusted once it has held for `hold`.
+    /// Takes a new time from the coordinator. A jump of the only machine's clock is trusted once it
+    /// has persisted for `hold`.
     pub fn handle_agreed_time(&mut self, now: Moment, agreed: AgreedTime, hold: Duration) {
         let offset_ms = ClusterClock::offset_ms(agreed.time.earliest, now);
-        let is_continuous = self.trusted_ms.is_some_and(|trusted| agree(trusted, offset_ms));
-        self.jump.take_if(|(jump_ms, _)| !agree(*jump_ms, offset_ms));
+        let is_continuous =
+            self.trusted_ms.is_some_and(|trusted| offsets_agree(trusted, offset_ms));
+        self.jump.take_if(|(jump_ms, _)| !offsets_agree(*jump_ms, offset_ms));
         let is_trusted = match agreed.basis {
             TimeBasis::SeveralMachines => true,
             _ if is_continuous => true,
             TimeBasis::OnlyMachine => {
-                now.since(self.jump.get_or_insert((offset_ms, now)).1) >= hold
+                let (_, first_reported) = *self.jump.get_or_insert((offset_ms, now));
+                now.since(first_reported) >= hold
             }
             TimeBasis::Unconfirmed => return,
         };
         self.agreed_ms = Some((offset_ms, ClusterClock::offset_ms(agreed.time.latest, now)));
         if is_trusted {
-            (self.trusted_ms, self.jump) = (Some(offset_ms), None);
+            self.trusted_ms = Some(offset_ms);
+            self.jump = None;
         }
     }
 
@@ -97,26 +106,28 @@ impl ClusterClock {
         self.agreed_ms.is_some_and(|(earliest_ms, _)| Some(earliest_ms) != self.trusted_ms)
     }
 
-    /// `local` is what this machine's clock reads.
+    /// Returns the current bounds. `local` is the reading of this machine's wall clock.
     pub fn time(&self, now: Moment, local: Timestamp) -> ClusterTime {
         let local_ms = ClusterClock::offset_ms(local, now);
         let (earliest_ms, latest_ms) = self.agreed_ms.unwrap_or((local_ms, local_ms));
         // A local clock that agrees is more precise than an offset that came over the network.
-        let at = |offset_ms: i64| match agree(offset_ms, local_ms) {
-            true => local,
-            false => Timestamp(offset_ms.saturating_add(millis(now))),
+        let to_timestamp = |offset_ms: i64| {
+            if offsets_agree(offset_ms, local_ms) {
+                return local;
+            }
+            Timestamp(offset_ms.saturating_add(millis(now)))
         };
         match self.trusted_ms {
             Some(trusted_ms) => ClusterTime {
-                earliest: at(earliest_ms.min(trusted_ms)),
-                latest: at(latest_ms.max(trusted_ms)),
+                earliest: to_timestamp(earliest_ms.min(trusted_ms)),
+                latest: to_timestamp(latest_ms.max(trusted_ms)),
             },
-            None => ClusterTime { earliest: Timestamp(0), latest: at(latest_ms) },
+            None => ClusterTime { earliest: Timestamp(0), latest: to_timestamp(latest_ms) },
         }
     }
 }
 
-fn agree(one_ms: i64, other_ms: i64) -> bool {
+fn offsets_agree(one_ms: i64, other_ms: i64) -> bool {
     one_ms.abs_diff(other_ms) <= CLOCK_TOLERANCE_MS.unsigned_abs()
 }
 

@@ -1,4 +1,4 @@
-//! The steps by which the cluster state changes.
+//! Deltas: the atomic changes that take the cluster state from one version to the next.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,21 +19,25 @@ use crate::{
     MetadataPosition, OwningResource, Partition, Topic, UncleanTruncation, proto,
 };
 
-/// How many terms a state remembers the start of.
+/// The cluster state remembers the start of this many terms.
 const REMEMBERED_TERMS: usize = 1024;
 
-/// One atomic step, chained to the one before by its hash.
+/// A list of changes that is applied atomically. Each delta holds the hash of the previous one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delta {
+    /// The position of the cluster state after this delta.
     position: MetadataPosition,
+    /// The hash of the delta that this one follows.
     previous_hash: u64,
     changes: Vec<Change>,
-    /// Kept, because the hash is of these bytes and a newer writer may have put more in them.
+    /// The stored bytes. They are kept because the hash covers them, and a newer release may have
+    /// written fields that this one does not decode.
     encoded: Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
+    /// Creates the cluster.
     Bootstrap {
         id: ClusterId,
         format: FormatLevel,
@@ -41,8 +45,9 @@ pub enum Change {
     SetCoordinatorAddress(SocketAddr),
     SetSpec(ClusterSpec),
     SetBroker(BrokerRegistration),
-    /// Forgets a broker that holds no replica.
+    /// Removes the registration of a broker that has no replica.
     RemoveBroker(BrokerId),
+    /// Replaces the dynamic config of one broker or, with `None`, of all brokers.
     ConfigureBroker(Option<BrokerId>, Config),
     /// Marks every broker epoch up to this one as used.
     RaiseBrokerEpoch(BrokerEpoch),
@@ -53,11 +58,11 @@ pub enum Change {
         owner: Option<OwningResource>,
     },
     DeleteTopic(TopicId),
-    /// Replaces a partition, or adds the one after the last.
+    /// Replaces a partition, or appends a partition after the topic's last one.
     SetPartition(PartitionId, Partition),
     Access(AccessChange),
     SetMirror(Box<Mirror>),
-    /// Its topics stay as they are.
+    /// Removes a mirror. Its topics stay as they are.
     RemoveMirror(String),
     SetMirrorOrigin(TopicId, MirrorOrigin),
     /// Finalizes an upgrade. Releases that do not support the level can no longer load the state.
@@ -66,7 +71,7 @@ pub enum Change {
     /// Removes the loss with this id.
     RemoveLoss(String),
     RecordTruncation(PartitionId, UncleanTruncation),
-    /// Every broker has removed the files of these deleted topics.
+    /// Forgets these deleted topics, because every broker has removed their files.
     ForgetDeletedTopics(Vec<TopicId>),
 }
 
@@ -112,18 +117,18 @@ pub enum ApplyError {
     FormatTooNew(FormatLevel),
     #[error("a change needs format level {needed}, and the cluster is at level {level}")]
     LevelTooLow { needed: FormatLevel, level: FormatLevel },
-    #[error("the cluster was founded twice")]
+    #[error("the cluster has already been bootstrapped")]
     AlreadyBootstrapped,
     #[error("topic {0} is unknown")]
     UnknownTopic(TopicId),
-    #[error("the id or the name of topic {0} is taken")]
+    #[error("the id or the name of topic {0} is already in use")]
     TopicTaken(TopicId),
-    #[error("partition {0} would leave a gap")]
+    #[error("partition {0} would leave a gap in its topic's partition indexes")]
     PartitionGap(PartitionId),
 }
 
 impl Delta {
-    /// The delta that follows `previous`. A new `term` or `holder` starts a term.
+    /// Creates the delta that follows `previous`. A new `term` or `holder` starts a term.
     pub fn new(
         previous: MetadataPosition,
         term: Term,
@@ -137,16 +142,16 @@ impl Delta {
             previous_hash: previous.hash,
             changes: changes.iter().map(Into::into).collect(),
         };
-        Delta::assemble(&message, changes, message.encode_to_vec().into())
+        Delta::from_parts(&message, changes, message.encode_to_vec().into())
     }
 
     pub fn decode(encoded: Bytes) -> Result<Delta, DecodeError> {
         let mut message = proto::Delta::decode(encoded.clone())?;
         let changes = message.changes.drain(..).map(Change::try_from).collect::<Result<_, _>>()?;
-        Ok(Delta::assemble(&message, changes, encoded))
+        Ok(Delta::from_parts(&message, changes, encoded))
     }
 
-    fn assemble(message: &proto::Delta, changes: Vec<Change>, encoded: Bytes) -> Delta {
+    fn from_parts(message: &proto::Delta, changes: Vec<Change>, encoded: Bytes) -> Delta {
         let digest = Sha256::digest(&encoded);
         let position = MetadataPosition {
             term: Term(message.term),
@@ -157,7 +162,7 @@ impl Delta {
         Delta { position, previous_hash: message.previous_hash, changes, encoded }
     }
 
-    /// Where a state stands after this delta.
+    /// Returns the position of the cluster state after this delta.
     pub fn position(&self) -> MetadataPosition {
         self.position
     }
@@ -182,7 +187,7 @@ impl Delta {
 }
 
 impl ClusterState {
-    /// The state after `delta`.
+    /// Returns the state that results from applying `delta`.
     pub fn apply(&self, delta: &Delta) -> Result<ClusterState, ApplyError> {
         let MetadataPosition { term, holder, sequence, .. } = delta.position;
         if !delta.follows(self.position) {
@@ -200,12 +205,13 @@ impl ClusterState {
         Ok(next)
     }
 
-    /// Makes one change without moving the position: for a scratch clone, on which the coordinator
-    /// lets each decision see the ones before it while it gathers them into a delta.
+    /// Applies one change without advancing the position. The coordinator does this to a clone of
+    /// the state while it collects changes into a delta, so that each decision sees the earlier
+    /// ones.
     pub fn apply_to_draft(&mut self, change: &Change) -> Result<(), ApplyError> {
-        if !self.format_level.allows(change.min_level()) {
-            let (needed, level) = (change.min_level(), self.format_level);
-            return Err(ApplyError::LevelTooLow { needed, level });
+        let needed = change.min_level();
+        if !self.format_level.allows(needed) {
+            return Err(ApplyError::LevelTooLow { needed, level: self.format_level });
         }
         match change {
             Change::Bootstrap { format: level, .. } | Change::RaiseFormatLevel(level)
@@ -217,7 +223,10 @@ impl ClusterState {
             Change::Bootstrap { .. } if self.id.is_some() => {
                 return Err(ApplyError::AlreadyBootstrapped);
             }
-            Change::Bootstrap { id, format } => (self.id, self.format_level) = (Some(*id), *format),
+            Change::Bootstrap { id, format } => {
+                self.id = Some(*id);
+                self.format_level = *format;
+            }
             Change::SetCoordinatorAddress(address) => self.coordinator_address = Some(*address),
             Change::SetSpec(spec) => self.spec = spec.clone(),
             Change::SetBroker(broker) => {
@@ -240,7 +249,8 @@ impl ClusterState {
             Change::CreateTopic(topic) => self.insert_topic(topic.clone())?,
             Change::ConfigureTopic { id, config, owner } => {
                 let topic = self.topic_mut(*id)?;
-                (topic.config, topic.owner) = (config.clone(), owner.clone());
+                topic.config = config.clone();
+                topic.owner = owner.clone();
             }
             Change::DeleteTopic(id) => {
                 let topic = self.topics.remove(id).ok_or(ApplyError::UnknownTopic(*id))?;
@@ -253,16 +263,20 @@ impl ClusterState {
             }
             Change::ForgetDeletedTopics(ids) => {
                 let deleted = Arc::make_mut(&mut self.deleted_topics);
-                ids.iter().for_each(|id| _ = deleted.remove(id));
+                for id in ids {
+                    deleted.remove(id);
+                }
             }
             Change::RecordLoss(loss) => Arc::make_mut(&mut self.losses).push(loss.clone()),
             Change::RemoveLoss(id) => Arc::make_mut(&mut self.losses).retain(|loss| loss.id != *id),
             Change::RecordTruncation(id, truncation) => self.add_truncation(*id, *truncation),
             Change::Access(change) => Arc::make_mut(&mut self.access).apply(change.clone()),
-            Change::SetMirror(it) => _ = self.mirrors.insert(it.name.clone(), it.clone().into()),
+            Change::SetMirror(mirror) => {
+                self.mirrors.insert(mirror.name.clone(), mirror.clone().into());
+            }
             Change::RemoveMirror(name) => _ = self.mirrors.remove(name),
-            Change::SetMirrorOrigin(id, mark) => {
-                self.topic_mut(*id)?.mirror_origin = Some(Box::new(mark.clone()));
+            Change::SetMirrorOrigin(id, origin) => {
+                self.topic_mut(*id)?.mirror_origin = Some(Box::new(origin.clone()));
             }
             Change::SetPartition(id, partition) => {
                 let partitions = &mut self.topic_mut(id.topic)?.partitions;

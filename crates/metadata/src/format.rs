@@ -10,7 +10,8 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// The only release whose processes do not report their version.
 pub const FIRST_RELEASE: &str = "0.1.0";
 
-/// Like Kafka's `metadata.version`. The default is the level of a cluster that does not exist yet.
+/// The version of a cluster's formats, like Kafka's `metadata.version`. The default is the level of
+/// a cluster that has not been bootstrapped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FormatLevel(pub u32);
 

@@ -1,7 +1,7 @@
-//! The cluster's state, the deltas that change it, and the settings that it carries.
+//! The cluster state, the deltas that change it, and the settings that it holds.
 //!
-//! Every part of Millrace shares this vocabulary. It does no I/O, and knows neither Kubernetes nor
-//! Kafka's wire format.
+//! Every part of Millrace shares these types. The crate does no I/O, and knows neither Kubernetes
+//! nor Kafka's wire format.
 
 pub mod access;
 mod clock;

@@ -1,4 +1,4 @@
-//! Where clients reach each broker.
+//! Advertised listeners: the addresses at which clients reach each broker.
 
 use millrace_ids::BrokerId;
 
@@ -7,12 +7,15 @@ use crate::{BrokerRegistration, ClusterState, DecodeError, proto};
 /// The listener without TLS or authentication that a broker has by default.
 pub const PLAIN_LISTENER: &str = "plain";
 
-/// A port for clients. Those of one name, on all brokers, are reached from the same place.
+/// A broker's port for clients. A client that connects through one listener is given the listeners
+/// of the same name on the other brokers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AdvertisedListener {
     pub name: String,
-    /// `None` if only the owner can know it.
+    /// The address that the broker advertises. It is `None` if the broker cannot know its address,
+    /// which the cluster spec must then declare.
     pub address: Option<Address>,
+    /// Whether clients must authenticate on this listener.
     pub authenticates: bool,
 }
 
@@ -23,30 +26,36 @@ pub struct Address {
 }
 
 impl ClusterState {
-    /// The address that the owner declared for the broker's listener, or else its own word.
+    /// Returns the address that the cluster spec declares for the broker's listener, or else the
+    /// address that the broker registered.
     pub fn advertised_address<'a>(
         &'a self,
         broker: &'a BrokerRegistration,
         listener: &str,
     ) -> Option<&'a Address> {
-        let own = broker.listeners.iter().find(|it| it.name == listener)?;
-        let declared = self.spec.addresses.get(listener).and_then(|all| all.get(&broker.id));
-        declared.or(own.address.as_ref())
+        let registered = broker.listeners.iter().find(|advertised| advertised.name == listener)?;
+        let declared =
+            self.spec.addresses.get(listener).and_then(|by_broker| by_broker.get(&broker.id));
+        declared.or(registered.address.as_ref())
     }
 
-    /// Whether ACLs apply, on all listeners. They do from the moment that one authenticates.
+    /// Whether ACLs are enforced. They are enforced on all listeners as soon as one listener
+    /// authenticates.
     pub fn is_secured(&self) -> bool {
         self.spec.is_secured == Some(true) || self.has_authenticating_listener()
     }
 
     pub fn has_authenticating_listener(&self) -> bool {
-        self.brokers().flat_map(|broker| &broker.listeners).any(|it| it.authenticates)
+        self.brokers().flat_map(|broker| &broker.listeners).any(|listener| listener.authenticates)
     }
 }
 
 impl From<&AdvertisedListener> for proto::AdvertisedListener {
     fn from(AdvertisedListener { name, address, authenticates }: &AdvertisedListener) -> Self {
-        let (host, port) = address.clone().map(|it| (it.host, it.port.into())).unwrap_or_default();
+        let (host, port) = match address {
+            Some(address) => (address.host.clone(), address.port.into()),
+            None => (String::new(), 0),
+        };
         Self { name: name.clone(), host, port, authenticates: *authenticates }
     }
 }
@@ -64,7 +73,11 @@ impl TryFrom<proto::AdvertisedListener> for AdvertisedListener {
 
 impl proto::Address {
     pub(crate) fn new(listener: &str, broker: BrokerId, address: &Address) -> Self {
-        let (host, port) = (address.host.clone(), address.port.into());
-        Self { listener: listener.to_owned(), broker: broker.0, host, port }
+        Self {
+            listener: listener.to_owned(),
+            broker: broker.0,
+            host: address.host.clone(),
+            port: address.port.into(),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What the cluster remembers of records that it has lost.
+//! The cluster's record of lost data, and of the truncations that unclean leader elections caused.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,36 +9,39 @@ use crate::ClusterState;
 
 pub use crate::proto::{Loss, LostRange};
 
-/// A partition remembers this many truncations separately. Older ones are merged.
+/// The cluster state keeps this many truncations of each partition. Older ones are merged.
 const MAX_TRUNCATIONS: usize = 16;
 
-/// A leader was elected whose log may lack committed records, so their offsets are used again.
+/// Records that a leader was elected whose log may lack committed records, so that their offsets
+/// are reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UncleanTruncation {
-    /// The first leader epoch in which the offsets are used again.
+    /// The first leader epoch in which the offsets are reused.
     pub leader_epoch: LeaderEpoch,
-    /// Where the elected log ended.
+    /// The log end offset of the elected replica.
     pub offset: Offset,
-    /// The delta that recorded it.
+    /// The delta that recorded the truncation.
     pub sequence: MetadataSequence,
 }
 
-/// The truncations of each partition that has any. Leader epochs and offsets both increase.
+/// The truncations of each partition that has any. Within a list, leader epochs and offsets both
+/// increase.
 pub type UncleanTruncations = BTreeMap<PartitionId, Vec<UncleanTruncation>>;
 
 impl ClusterState {
-    /// The losses that no administrator has acknowledged, the oldest first.
+    /// Returns the losses that no administrator has acknowledged, the oldest first.
     pub fn losses(&self) -> &[Loss] {
         &self.losses
     }
 
-    /// Truncations outlast the acknowledgement of their loss. They go with their topic.
+    /// Returns all truncations. A truncation stays after its loss is acknowledged, and is removed
+    /// with its topic.
     pub fn truncations(&self) -> &Arc<UncleanTruncations> {
         &self.truncations
     }
 
-    /// Where a consumer must resume so that it skips no record, if it had reached `offset` while
-    /// the partition was in `leader_epoch`.
+    /// Returns the offset at which a consumer must resume so that it skips no record, if it had
+    /// reached `offset` while the partition was in `leader_epoch`.
     pub fn resume_offset(
         &self,
         partition: PartitionId,
@@ -52,11 +55,12 @@ impl ClusterState {
 
     pub(crate) fn add_truncation(&mut self, partition: PartitionId, truncation: UncleanTruncation) {
         let truncations = Arc::make_mut(&mut self.truncations).entry(partition).or_default();
-        // The new truncation takes a consumer at least as far back as these would.
+        // The new truncation rewinds a consumer at least as far as those at or above its offset.
         truncations.retain(|earlier| earlier.offset < truncation.offset);
         truncations.push(truncation);
         if truncations.len() > MAX_TRUNCATIONS {
-            // A consumer from between the two oldest then repeats records, and still skips none.
+            // Merge the two oldest. A consumer from between them then repeats records, but skips
+            // none.
             let oldest = truncations.remove(0);
             truncations[0].offset = oldest.offset;
         }

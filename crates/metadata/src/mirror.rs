@@ -1,4 +1,4 @@
-//! Mirrors: which topics they hold, and what they follow of them.
+//! Mirrors: which topics they copy, and which settings they copy with them.
 
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ pub use crate::proto::{
 use crate::{BrokerStatus, ClusterState, Topic};
 use millrace_ids::BrokerId;
 
-/// The settings that say which records a topic keeps and takes. Those of durability stay ours.
+/// The topic settings that a mirror copies from its source. They decide which records a topic
+/// accepts and retains. Durability settings are not copied.
 pub const MIRRORED_CONFIG_KEYS: [&str; 14] = [
     "cleanup.policy",
     "compression.type",
@@ -34,7 +35,7 @@ pub const MIRRORED_CONFIG_KEYS: [&str; 14] = [
 const MAX_LISTED_PROBLEMS: usize = 20;
 const MAX_PROBLEM_BYTES: usize = 900;
 
-/// [`Patterns`], compiled.
+/// The compiled form of [`Patterns`].
 #[derive(Clone, Debug, Default)]
 pub struct NameFilter {
     include: Vec<Regex>,
@@ -42,19 +43,19 @@ pub struct NameFilter {
 }
 
 impl NameFilter {
-    /// The error starts with the field.
+    /// Compiles the patterns. An error message starts with the name of the invalid field.
     pub fn new(patterns: Option<&Patterns>) -> Result<NameFilter, String> {
         let Some(Patterns { include, exclude }) = patterns else {
             return Ok(NameFilter::default());
         };
-        let compile = |field: &str, all: &[String]| {
-            let each = all.iter().enumerate().map(|(index, text)| {
+        let compile = |field: &str, patterns: &[String]| {
+            let compiled = patterns.iter().enumerate().map(|(index, text)| {
                 pattern::compile_full_match(text).map_err(|cause| {
                     let cause = cause.trim_start_matches("error: ");
                     format!("{field}[{index}] must be a regular expression, not {text:?}: {cause}")
                 })
             });
-            each.collect::<Result<_, _>>()
+            compiled.collect::<Result<_, _>>()
         };
         Ok(NameFilter {
             include: compile("include", include)?,
@@ -63,8 +64,9 @@ impl NameFilter {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        let any = |all: &[Regex]| all.iter().any(|it| it.is_match(name.as_bytes()));
-        any(&self.include) && !any(&self.exclude)
+        let matches_any =
+            |patterns: &[Regex]| patterns.iter().any(|regex| regex.is_match(name.as_bytes()));
+        matches_any(&self.include) && !matches_any(&self.exclude)
     }
 }
 
@@ -74,14 +76,14 @@ pub fn credentials_file(mirror: &str) -> String {
 }
 
 impl Mirror {
-    /// Whether it is promoted or being so, which cannot be undone.
+    /// Whether the mirror is promoting or promoted. Neither can be undone.
     pub fn has_begun_promotion(&self) -> bool {
         self.phase() >= Phase::Promoting
     }
 }
 
 impl Phase {
-    /// As a status shows it.
+    /// Returns the phase as a status shows it.
     pub fn name(self) -> &'static str {
         match self {
             Phase::Mirroring => "Mirroring",
@@ -93,7 +95,8 @@ impl Phase {
 }
 
 impl MirrorOrigin {
-    /// Whether a topic of the source, with this id or none, is another than the one that was copied.
+    /// Whether the source topic with this id differs from the topic that was copied. If either id
+    /// is empty, the topics are taken to be the same.
     pub fn is_recreated(&self, id: &str) -> bool {
         !id.is_empty() && !self.source_topic_id.is_empty() && id != self.source_topic_id
     }
@@ -102,7 +105,8 @@ impl MirrorOrigin {
 impl Kind {
     pub fn with_message(self, message: impl ToString) -> Problem {
         let mut message = message.to_string();
-        // It may quote the source.
+        // The message may quote the source cluster, so bound its size and replace control
+        // characters.
         message.truncate(message.floor_char_boundary(MAX_PROBLEM_BYTES));
         let message = message.replace(char::is_control, "\u{fffd}");
         Problem { kind: self.into(), message, is_stalled_promotion: false }
@@ -110,7 +114,7 @@ impl Kind {
 }
 
 impl Problem {
-    /// `awaited` says in whole sentences what the promotion waits for, and how to bring that about.
+    /// `awaited` says in full sentences what the promotion waits for, and how to bring that about.
     pub fn stalled_promotion(timeout_seconds: u64, awaited: &str) -> Problem {
         let mut problem = Kind::Lasting.with_message(format!(
             "the promotion has not finished in {timeout_seconds} s, and goes on waiting. {awaited}"
@@ -124,13 +128,15 @@ impl Problem {
     }
 }
 
-/// It holds no floating-point number.
+/// `Progress` holds no floating-point number, so its equality is total.
 impl Eq for Progress {}
 
 impl Progress {
-    /// Puts the gravest first, and counts what a status has no room for.
+    /// Sorts the most severe problems first, and replaces those that do not fit in a status with
+    /// their count.
     pub fn sort_and_truncate_problems(&mut self) {
-        self.problems.sort_by(|a, b| (a.kind, &a.message).cmp(&(b.kind, &b.message)));
+        self.problems
+            .sort_by(|left, right| (left.kind, &left.message).cmp(&(right.kind, &right.message)));
         self.problems.dedup();
         if let Some(more @ 2..) = self.problems.len().checked_sub(MAX_LISTED_PROBLEMS) {
             self.problems.truncate(MAX_LISTED_PROBLEMS);
@@ -140,9 +146,9 @@ impl Progress {
 }
 
 impl Topic {
-    /// `Some` while only a mirror may write to it.
+    /// Returns the topic's origin while only a mirror may write to the topic.
     pub fn active_mirror(&self) -> Option<&MirrorOrigin> {
-        self.mirror_origin.as_deref().filter(|it| !it.is_promoted)
+        self.mirror_origin.as_deref().filter(|origin| !origin.is_promoted)
     }
 }
 
@@ -155,23 +161,26 @@ impl ClusterState {
         self.mirrors.get(name)
     }
 
-    /// They outlast their mirror, and belong to the next one of its name.
-    pub fn topics_mirrored_by<'a>(
-        &'a self,
-        mirror: &'a str,
-    ) -> impl Iterator<Item = (&'a Arc<Topic>, &'a MirrorOrigin)> {
-        self.topics()
-            .filter_map(move |it| Some((it, it.active_mirror().filter(|it| it.mirror == mirror)?)))
+    /// Returns the topics that the mirror of this name copies. They outlive a deleted mirror, and
+    /// belong to the next mirror of the same name.
+    pub fn topics_mirrored_by<'left>(
+        &'left self,
+        mirror: &'left str,
+    ) -> impl Iterator<Item = (&'left Arc<Topic>, &'left MirrorOrigin)> {
+        self.topics().filter_map(move |topic| {
+            let origin = topic.active_mirror().filter(|origin| origin.mirror == mirror)?;
+            Some((topic, origin))
+        })
     }
 
-    /// Whether a mirror of this source may take the copy over, because its own mirror is gone. That
-    /// is how a renamed mirror goes on.
+    /// Whether a mirror of `source_cluster` may adopt the topic, because the topic's own mirror no
+    /// longer exists. This lets a renamed mirror continue.
     pub fn is_mirrored_topic_orphaned(&self, origin: &MirrorOrigin, source_cluster: &str) -> bool {
         self.mirror(&origin.mirror).is_none() && origin.source_cluster_id == source_cluster
     }
 
-    /// The broker that follows the sources' topics and groups for all.
+    /// Returns the broker that tracks the source topics and groups of all mirrors.
     pub fn mirror_supervisor(&self) -> Option<BrokerId> {
-        self.brokers().find(|it| it.status == BrokerStatus::Live).map(|it| it.id)
+        self.brokers().find(|broker| broker.status == BrokerStatus::Live).map(|broker| broker.id)
     }
 }

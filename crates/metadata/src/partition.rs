@@ -1,25 +1,33 @@
-//! One partition's replicas, and which of them can be relied on.
+//! The metadata of one partition: its replicas, its leader, its ISR and its ELR.
 
 use millrace_ids::{BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
-    /// The first is the preferred leader.
+    /// The assigned replicas. The first is the preferred leader.
     pub replicas: Vec<ReplicaAssignment>,
+    /// The leader, or `None` while the partition is offline.
     pub leader: Option<BrokerId>,
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: PartitionEpoch,
+    /// The in-sync replicas (ISR).
     pub isr: Vec<BrokerId>,
-    /// Out of sync, yet certain to hold every committed record (KIP-966).
+    /// The eligible leader replicas (ELR) of KIP-966. They have left the ISR, but are certain to
+    /// hold every committed record.
     pub elr: Vec<BrokerId>,
-    /// Once in sync or eligible, but since restarted uncleanly: an election by log waits for them.
+    /// The replicas that were in the ISR or the ELR, but have since restarted after an unclean
+    /// shutdown. An election that compares logs waits for them.
     pub last_known_elr: Vec<BrokerId>,
-    /// Everything below was committed before the last leader change, and the leader holds it.
+    /// A high watermark from before the last leader change. Every record below it is committed, and
+    /// the leader holds those records.
     pub known_high_watermark: Offset,
-    /// Two lines of history may both have written to it, and no leader has been elected since.
+    /// Whether two diverged metadata histories may both have written to the partition, with no
+    /// leader elected since.
     pub has_forked_history: bool,
+    /// The reassignment that is in progress, if any.
     pub reassignment: Option<Box<OngoingReassignment>>,
-    /// A client chose its brokers, so balancing leaves it alone until the cluster is resized.
+    /// Whether a client chose the partition's brokers. Balancing then leaves the partition alone
+    /// until the cluster is resized.
     pub is_pinned: bool,
 }
 
@@ -28,43 +36,55 @@ impl Partition {
         self.replicas.iter().map(|replica| replica.broker)
     }
 
-    /// Its brokers before the move under way, if there is one.
+    /// Returns the replicas from before the ongoing reassignment, or the current ones if there is
+    /// none.
     pub fn original_replicas(&self) -> Vec<BrokerId> {
-        self.reassignment
-            .as_ref()
-            .map_or_else(|| self.brokers().collect(), |it| it.original_replicas.clone())
+        match &self.reassignment {
+            Some(reassignment) => reassignment.original_replicas.clone(),
+            None => self.brokers().collect(),
+        }
     }
 
-    /// Its brokers after that move.
+    /// Returns the replicas after the ongoing reassignment, or the current ones if there is none.
     pub fn target_replicas(&self) -> Vec<BrokerId> {
-        self.reassignment
-            .as_ref()
-            .map_or_else(|| self.brokers().collect(), |it| it.target_replicas.clone())
+        match &self.reassignment {
+            Some(reassignment) => reassignment.target_replicas.clone(),
+            None => self.brokers().collect(),
+        }
     }
 
-    /// What `min.insync.replicas` depends on. A move changes it only by ending.
+    /// Returns the replication factor that `min.insync.replicas` depends on. A reassignment changes
+    /// it only when the reassignment completes.
     pub fn replication_factor(&self) -> usize {
-        self.reassignment.as_ref().map_or(self.replicas.len(), |it| it.original_replicas.len())
+        match &self.reassignment {
+            Some(reassignment) => reassignment.original_replicas.len(),
+            None => self.replicas.len(),
+        }
     }
 
     pub fn target_replication_factor(&self) -> usize {
-        self.reassignment.as_ref().map_or(self.replicas.len(), |it| it.target_replicas.len())
+        match &self.reassignment {
+            Some(reassignment) => reassignment.target_replicas.len(),
+            None => self.replicas.len(),
+        }
     }
 
-    /// Whether a move has added this replica, and it is not in sync yet.
+    /// Whether a reassignment has added this replica, and the replica has not joined the ISR yet.
     pub fn is_new_replica_catching_up(&self, broker: BrokerId) -> bool {
-        self.reassignment.as_ref().is_some_and(|it| !it.original_replicas.contains(&broker))
-            && !self.isr.contains(&broker)
+        let Some(reassignment) = &self.reassignment else { return false };
+        !reassignment.original_replicas.contains(&broker) && !self.isr.contains(&broker)
     }
 
-    /// The replicas that should be in sync, and are not.
+    /// Returns the replicas that should be in the ISR, but are not.
     pub fn out_of_sync_replicas(&self) -> impl Iterator<Item = BrokerId> {
-        self.brokers().filter(|&it| !self.isr.contains(&it) && !self.is_new_replica_catching_up(it))
+        self.brokers().filter(|&broker| {
+            !self.isr.contains(&broker) && !self.is_new_replica_catching_up(broker)
+        })
     }
 
-    /// Whether an election would count on this replica.
+    /// Whether a leader election would consider this replica.
     pub fn is_election_candidate(&self, broker: BrokerId) -> bool {
-        [&self.isr, &self.elr, &self.last_known_elr].iter().any(|it| it.contains(&broker))
+        [&self.isr, &self.elr, &self.last_known_elr].iter().any(|brokers| brokers.contains(&broker))
     }
 
     pub fn assignment(&self, broker: BrokerId) -> Option<ReplicaAssignment> {
@@ -72,15 +92,16 @@ impl Partition {
     }
 }
 
-/// A replica's place on a broker.
+/// The assignment of a replica to a broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplicaAssignment {
     pub broker: BrokerId,
-    /// The delta that made it. A later assignment to the same broker starts with an empty log.
+    /// The delta that made the assignment. A later assignment to the same broker starts with an
+    /// empty log.
     pub assigned_at: MetadataSequence,
 }
 
-/// Replicas on their way from some brokers to others. Those of both lists are assigned meanwhile.
+/// A reassignment that is in progress. Until it completes, the replicas of both lists are assigned.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OngoingReassignment {
     pub original_replicas: Vec<BrokerId>,

@@ -1,4 +1,4 @@
-//! The one value that describes a cluster.
+//! The cluster state: all the metadata of a cluster, as one immutable value.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -16,22 +16,28 @@ use crate::{
     Address, AdvertisedListener, Config, FormatLevel, Loss, Partition, UncleanTruncations,
 };
 
-/// Everything that the coordinator has decided. It changes only through [`ClusterState::apply`].
+/// Everything that the coordinator has decided, like Kafka's metadata image. It changes only
+/// through [`ClusterState::apply`].
 ///
-/// A clone shares the topics, so it costs a pointer a topic.
+/// A clone shares the topics with the original, so cloning costs one pointer for each topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterState {
     pub(crate) id: Option<ClusterId>,
     pub(crate) format_level: FormatLevel,
     pub(crate) position: MetadataPosition,
+    /// The start of each recent term, the oldest first.
     pub(crate) terms: Vec<TermStart>,
     pub(crate) coordinator_address: Option<SocketAddr>,
     pub(crate) spec: ClusterSpec,
+    /// The highest broker epoch that has been issued. It never decreases.
     pub(crate) last_broker_epoch: BrokerEpoch,
     pub(crate) brokers: BTreeMap<BrokerId, BrokerRegistration>,
+    /// The dynamic config of each broker and, under `None`, of all brokers.
     pub(crate) broker_configs: BTreeMap<Option<BrokerId>, Config>,
     pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
+    /// An index of `topics` by name. It has exactly one entry for each topic.
     pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
+    /// The ids of deleted topics. No topic can be created with one of them.
     pub(crate) deleted_topics: Arc<BTreeSet<TopicId>>,
     pub(crate) losses: Arc<Vec<Loss>>,
     pub(crate) truncations: Arc<UncleanTruncations>,
@@ -40,7 +46,7 @@ pub struct ClusterState {
 }
 
 impl ClusterState {
-    /// `None` until the cluster is founded.
+    /// Returns `None` until the cluster is bootstrapped.
     pub fn id(&self) -> Option<ClusterId> {
         self.id
     }
@@ -49,12 +55,12 @@ impl ClusterState {
         self.format_level
     }
 
-    /// The last delta applied.
+    /// Returns the position of the last delta that was applied.
     pub fn position(&self) -> MetadataPosition {
         self.position
     }
 
-    /// Where the holder of the current term listens.
+    /// Returns the address of the coordinator that holds the current term.
     pub fn coordinator_address(&self) -> Option<SocketAddr> {
         self.coordinator_address
     }
@@ -67,7 +73,7 @@ impl ClusterState {
         &self.access
     }
 
-    /// The highest broker epoch ever given out.
+    /// Returns the highest broker epoch that has ever been issued.
     pub fn last_broker_epoch(&self) -> BrokerEpoch {
         self.last_broker_epoch
     }
@@ -80,24 +86,26 @@ impl ClusterState {
         self.brokers.get(&id)
     }
 
-    /// What admin clients have set for one broker or, with `None`, for all.
+    /// Returns the dynamic config that admin clients have set for one broker or, with `None`, for
+    /// all brokers.
     pub fn broker_config(&self, id: Option<BrokerId>) -> &Config {
-        static NONE: Config = Config::new();
-        self.broker_configs.get(&id).unwrap_or(&NONE)
+        static EMPTY: Config = Config::new();
+        self.broker_configs.get(&id).unwrap_or(&EMPTY)
     }
 
-    /// The rack that the broker states itself, or else the one that the owner declared for it.
+    /// Returns the rack that the broker registered, or else the rack that the cluster spec declares
+    /// for it.
     pub fn rack(&self, id: BrokerId) -> Option<&str> {
-        let stated = self.broker(id).and_then(|broker| broker.rack.as_ref());
-        stated.or_else(|| self.spec.racks.get(&id)).map(String::as_str)
+        let registered = self.broker(id).and_then(|broker| broker.rack.as_ref());
+        registered.or_else(|| self.spec.racks.get(&id)).map(String::as_str)
     }
 
-    /// Whether the owner has given the volume up, so that nothing on it is believed.
+    /// Whether an administrator has declared the volume lost, so that no data on it is trusted.
     pub fn is_volume_lost(&self, volume: VolumeId) -> bool {
         self.spec.lost_volumes.contains(&volume)
     }
 
-    /// In the order of their ids.
+    /// Returns the topics in the order of their ids.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.topics.values()
     }
@@ -114,47 +122,54 @@ impl ClusterState {
         self.topic(id.topic)?.partition(id.index)
     }
 
-    /// Whether the topic was explicitly deleted. Only this, never absence, lets data be removed.
+    /// Whether the topic was explicitly deleted. Only this lets a broker remove a topic's data. The
+    /// absence of a topic never does.
     pub fn is_topic_deleted(&self, id: TopicId) -> bool {
         self.deleted_topics.contains(&id)
     }
 
-    /// The deleted topics whose files some broker may still have, and the latest others.
+    /// Returns the deleted topics whose files some broker may still have, and the most recent other
+    /// deleted topics.
     pub fn deleted_topics(&self) -> &Arc<BTreeSet<TopicId>> {
         &self.deleted_topics
     }
 
-    /// Whether a broker may replace its copy with this state.
-    pub fn supersedes(&self, copy: MetadataPosition) -> bool {
-        self.position.term > copy.term || (self.position != copy && self.descends_from(copy))
+    /// Whether a broker whose metadata image is at position `image` may replace the image with this
+    /// state.
+    pub fn supersedes(&self, image: MetadataPosition) -> bool {
+        self.position.term > image.term || (self.position != image && self.descends_from(image))
     }
 
-    /// Whether a copy at `copy` is this state or one of its ancestors.
+    /// Whether the metadata image at position `image` is this state or one of its ancestors.
     ///
-    /// A term has one holder, whose deltas form one line, so the terms' starts decide this without
-    /// the deltas. A copy older than every remembered term is taken to be an ancestor.
-    pub fn descends_from(&self, copy: MetadataPosition) -> bool {
-        if copy.sequence >= self.position.sequence {
-            return copy == self.position;
+    /// A term has one holder, whose deltas form a linear history. The starts of the terms therefore
+    /// decide the question without the deltas. An image that is older than every remembered term is
+    /// taken to be an ancestor.
+    pub fn descends_from(&self, image: MetadataPosition) -> bool {
+        if image.sequence >= self.position.sequence {
+            return image == self.position;
         }
-        match self.terms.iter().rfind(|start| start.sequence <= copy.sequence) {
-            Some(start) => (start.term, start.holder) == (copy.term, copy.holder),
-            None => self.terms.first().is_some_and(|oldest| copy.term < oldest.term),
+        match self.terms.iter().rfind(|start| start.sequence <= image.sequence) {
+            Some(start) => (start.term, start.holder) == (image.term, image.holder),
+            None => self.terms.first().is_some_and(|oldest| image.term < oldest.term),
         }
     }
 }
 
-/// A point in a cluster's history. The default is the point before the first delta.
+/// A position in the metadata history of a cluster. The default is the position before the first
+/// delta.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MetadataPosition {
     pub term: Term,
-    /// The coordinator's random mark for this term: a restored store can repeat a term's number.
+    /// A random number that identifies the coordinator of this term. The term alone does not,
+    /// because a store that is restored from a backup can repeat a term.
     pub holder: Incarnation,
     pub sequence: MetadataSequence,
-    /// Of the delta at this point, which includes the hash of the one before.
+    /// The hash of the delta at this position. It covers the hash of the previous delta.
     pub hash: u64,
 }
 
+/// The position of the first delta of a term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TermStart {
     pub(crate) term: Term,
@@ -162,27 +177,31 @@ pub(crate) struct TermStart {
     pub(crate) sequence: MetadataSequence,
 }
 
-/// What the owner declared about the cluster.
+/// The desired state of the cluster, as the administrator declared it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterSpec {
-    /// How many brokers there should be.
+    /// The desired number of brokers.
     pub broker_count: u32,
     pub config: Config,
-    /// Brokers cannot ask Kubernetes for their zone, so the operator declares it.
+    /// The rack of each broker. Brokers cannot ask Kubernetes for their zone, so the operator
+    /// declares it.
     pub racks: BTreeMap<BrokerId, String>,
-    /// Every volume that was ever declared lost. A later spec takes none of them back.
+    /// Every volume that was ever declared lost. A later spec cannot remove one.
     pub lost_volumes: BTreeSet<VolumeId>,
     pub balancing: Balancing,
-    /// The brokers that stay are those with an id below the size, as in a StatefulSet.
+    /// Whether broker ids are ordinals, as in a StatefulSet. The brokers that remain after scaling
+    /// down are then those whose id is below `broker_count`.
     pub has_ordinals: bool,
-    /// Users whom no ACL binds.
+    /// The users to whom ACLs do not apply.
     pub super_users: BTreeSet<String>,
-    /// The Kafka API cannot change these.
+    /// The declared quotas. The Kafka API cannot change them.
     pub client_quotas: BTreeMap<QuotaEntity, Quota>,
-    /// By listener. A broker cannot know the address of its node or its load balancer.
+    /// The advertised addresses, by listener name and broker. A broker cannot know the address of
+    /// its node or its load balancer.
     pub addresses: BTreeMap<String, BTreeMap<BrokerId, Address>>,
-    /// The coordinator stores `Some(true)` once any listener authenticates. ACLs then go on applying
-    /// without such a listener, until a spec with `Some(false)` is declared.
+    /// Whether ACLs are enforced. The coordinator stores `Some(true)` once any listener
+    /// authenticates. ACLs then stay enforced without such a listener, until a spec with
+    /// `Some(false)` is declared.
     pub is_secured: Option<bool>,
     /// The operator's record of who can reach the cluster, which only the operator reads. A spec
     /// that is declared without one leaves the stored record as it is.
@@ -196,9 +215,11 @@ impl ClusterSpec {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Balancing {
-    /// Replicas then move only where they must, or on request.
+    /// Whether automatic balancing is off. Replicas are then reassigned only where they must be, or
+    /// on request.
     pub is_off: bool,
-    /// What a broker may send, and what it may receive, each second for replicas that move.
+    /// How many bytes per second each broker may send, and may receive, for replicas that are being
+    /// reassigned.
     pub throttle_bytes_per_second: Option<NonZeroU64>,
 }
 
@@ -213,14 +234,14 @@ pub struct BrokerRegistration {
     pub peer_address: SocketAddr,
     pub rack: Option<String>,
     pub status: BrokerStatus,
-    /// The highest format level that its build supports.
+    /// The highest format level that the broker's build supports.
     pub max_format_level: FormatLevel,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BrokerStatus {
     Live,
-    /// Shutting down: it takes no new leadership and joins no in-sync set.
+    /// The broker is in controlled shutdown. It is not elected leader and does not join an ISR.
     Stopping,
     Dead,
 }
@@ -229,7 +250,7 @@ pub enum BrokerStatus {
 pub struct Topic {
     pub id: TopicId,
     pub name: Arc<str>,
-    /// Only what overrides the cluster's settings.
+    /// The topic's overrides of the cluster's settings.
     pub config: Config,
     pub owner: Option<OwningResource>,
     pub mirror_origin: Option<Box<MirrorOrigin>>,
@@ -241,10 +262,12 @@ impl Topic {
         self.partitions.get(usize::try_from(index).ok()?)
     }
 
-    /// As declared, or else as its first partition has it or will.
+    /// Returns the declared replication factor, or else the target replication factor of the first
+    /// partition.
     pub fn replication_factor(&self) -> usize {
-        let present = || self.partitions.first().map_or(0, Partition::target_replication_factor);
-        self.declared_replication_factor().unwrap_or_else(present)
+        let of_first_partition =
+            || self.partitions.first().map_or(0, Partition::target_replication_factor);
+        self.declared_replication_factor().unwrap_or_else(of_first_partition)
     }
 
     pub fn declared_replication_factor(&self) -> Option<usize> {
@@ -262,8 +285,10 @@ pub struct OwningResource {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// What it declares of a topic, and so what the Kafka API may not change.
+    /// The topic settings that the resource declares. The Kafka API may not change them.
     pub config_keys: BTreeSet<String>,
+    /// Whether the resource declares the partition count. If so, the Kafka API may not change it.
     pub declares_partitions: bool,
+    /// The replication factor that the resource declares, if any. The Kafka API may not change it.
     pub replication_factor: Option<u32>,
 }

@@ -1,4 +1,4 @@
-//! What ACLs and quotas mean, and their stored form.
+//! The evaluation of ACLs and quotas, and their stored form.
 
 use std::net::IpAddr;
 use std::num::NonZeroU64;
@@ -12,7 +12,8 @@ use millrace_metadata::access::ResourceKind::{Group, Topic};
 use millrace_metadata::access::*;
 use millrace_metadata::*;
 
-/// `+` allows and `-` denies; a name that ends in `>` is a prefix.
+/// Builds a topic ACL from `text`, in which `+` allows and `-` denies. A name that ends in `>` is a
+/// prefix.
 fn acl(user: &str, operation: Operation, text: &str) -> Acl {
     let effect = if text.starts_with('+') { Effect::Allow } else { Effect::Deny };
     let pattern = if text.ends_with('>') { PatternKind::Prefixed } else { PatternKind::Literal };
@@ -21,21 +22,21 @@ fn acl(user: &str, operation: Operation, text: &str) -> Acl {
     Acl { principal: principal(user), rule }
 }
 
-fn grants(acls: impl IntoIterator<Item = Acl>) -> PrincipalAcls {
+fn acls_of_client(acls: impl IntoIterator<Item = Acl>) -> PrincipalAcls {
     let mut access = AccessControl::default();
     acls.into_iter().for_each(|acl| access.apply(AccessChange::AddAcl(acl)));
-    access.acls_for("User:me", "::ffff:10.0.0.1".parse::<IpAddr>().expect("it is an address"))
+    access.acls_for("User:me", "::ffff:10.0.0.1".parse::<IpAddr>().expect("the address is valid"))
 }
 
 #[test]
-fn the_search_by_prefix_agrees_with_reading_every_rule() {
+fn the_prefix_search_agrees_with_a_scan_of_every_rule() {
     let mut names = vec![String::new()];
-    for at in 0..13 {
-        names.extend(["a", "é", "è"].map(|letter| format!("{}{letter}", names[at])));
+    for index in 0..13 {
+        names.extend(["a", "é", "è"].map(|letter| format!("{}{letter}", names[index])));
     }
     for seed in 0..500_u64 {
-        let texts = names[1..].iter().zip(1..).filter_map(|(name, n): (_, u64)| {
-            match (seed * 40 + n).wrapping_pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60 {
+        let texts = names[1..].iter().zip(1..).filter_map(|(name, number): (_, u64)| {
+            match (seed * 40 + number).wrapping_pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60 {
                 0 | 1 => Some(format!("+{name}>")),
                 2 | 3 => Some(format!("+{name}")),
                 4 => Some(format!("-{name}>")),
@@ -44,19 +45,19 @@ fn the_search_by_prefix_agrees_with_reading_every_rule() {
             }
         });
         let acls: Vec<_> = texts.map(|text| acl("me", Read, &text)).collect();
-        let grants = grants(acls.clone());
+        let client = acls_of_client(acls.clone());
         for name in &names {
             let has = |effect| {
-                acls.iter().any(|it| it.rule.effect == effect && it.rule.matches_resource(name))
+                acls.iter().any(|acl| acl.rule.effect == effect && acl.rule.matches_resource(name))
             };
             let expected = has(Effect::Allow) && !has(Effect::Deny);
-            assert_eq!(grants.allows(Read, Topic, name), expected, "{name:?} under {acls:?}");
+            assert_eq!(client.allows(Read, Topic, name), expected, "{name:?} under {acls:?}");
         }
     }
 }
 
 #[test]
-fn only_what_is_allowed_implies_more_and_a_denial_wins() {
+fn only_an_allow_rule_implies_other_operations_and_a_deny_rule_wins() {
     let from = |host: &str| {
         let mut acl = acl("me", Read, "+t");
         acl.rule.host = host.into();
@@ -76,14 +77,14 @@ fn only_what_is_allowed_implies_more_and_a_denial_wins() {
         (vec![from("10.0.0.1")], Read, true),
         (vec![from("10.0.0.2")], Read, false),
     ] {
-        let grants = grants(acls.clone());
-        assert_eq!(grants.allows(operation, Topic, "t"), expected, "{operation:?} under {acls:?}");
-        assert!(!grants.allows(operation, Group, "t"));
+        let client = acls_of_client(acls.clone());
+        assert_eq!(client.allows(operation, Topic, "t"), expected, "{operation:?} under {acls:?}");
+        assert!(!client.allows(operation, Group, "t"));
     }
 }
 
 #[test]
-fn a_writer_is_one_whom_denials_leave_some_topic() {
+fn allows_any_needs_a_topic_that_no_deny_rule_covers() {
     for (texts, expected) in [
         ("+ab", true),
         ("+ab -ab", false),
@@ -93,8 +94,8 @@ fn a_writer_is_one_whom_denials_leave_some_topic() {
         ("+* +a> -*", false),
         ("-a", false),
     ] {
-        let grants = grants(texts.split(' ').map(|text| acl("me", Write, text)));
-        assert_eq!(grants.allows_any(Write, Topic), expected, "{texts}");
+        let client = acls_of_client(texts.split(' ').map(|text| acl("me", Write, text)));
+        assert_eq!(client.allows_any(Write, Topic), expected, "{texts}");
     }
 }
 
@@ -107,7 +108,8 @@ fn the_most_specific_quota_applies() {
     };
     let entity =
         |text: &[u8; 2]| QuotaEntity { user: selector(text[0]), client_id: selector(text[1]) };
-    // From the last of KIP-55's order to the first, each with who shares the rate.
+    // The entities go from the lowest precedence of KIP-55 to the highest. Each is paired with the
+    // entity that shares its rate.
     let order = [
         (b"-?", b"-c"),
         (b"-c", b"-c"),
@@ -129,8 +131,12 @@ fn the_most_specific_quota_applies() {
 
 #[test]
 fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
-    let (stored_key, server_key) = (vec![201; 32], vec![202; 32]);
-    let credential = ScramCredential { salt: vec![1], iterations: 4096, stored_key, server_key };
+    let credential = ScramCredential {
+        salt: vec![1],
+        iterations: 4096,
+        stored_key: vec![201; 32],
+        server_key: vec![202; 32],
+    };
     let user = User {
         since: MetadataSequence(3),
         credentials: [(ScramMechanism::ScramSha256, credential)].into(),
@@ -182,10 +188,10 @@ fn users_acls_quotas_and_listeners_survive_encoding_and_no_key_is_printed() {
     assert_eq!(ClusterState::decode(&state.encode()).unwrap(), state);
     assert_eq!((state.access().users().len(), state.access().acl_count()), (1, 1));
     assert_eq!(
-        ["out", "plain"].map(|it| state.advertised_address(&broker, it)),
+        ["out", "plain"].map(|listener| state.advertised_address(&broker, listener)),
         [Some(&address), None]
     );
-    assert!(state.is_secured(), "the death of a broker opens nothing");
+    assert!(state.is_secured(), "ACLs stay enforced while the broker is dead");
     let printed = format!("{:?}", state.access());
     assert!(["201", "202", "34028"].iter().all(|key| !printed.contains(key)), "{printed}");
 }

@@ -1,4 +1,4 @@
-//! The time by which a broker stamps and expires data.
+//! The time by which a broker timestamps and expires data.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ fn at(seconds: i64) -> Moment {
     Moment(Duration::from_secs(seconds.unsigned_abs()))
 }
 
-/// The time of day that many seconds after the monotonic clock began.
+/// Returns the wall-clock time at `seconds` after the origin of the monotonic clock.
 fn time(seconds: i64) -> Timestamp {
     Timestamp(START_MS + seconds * 1000)
 }
@@ -58,7 +58,8 @@ fn a_jump_of_the_only_machine_widens_the_bounds_until_it_has_held() {
         let mut clock = ClusterClock::new(Some(START_MS));
         for now_s in [1, 600] {
             agree(&mut clock, now_s, skew_s, TimeBasis::OnlyMachine);
-            let (earliest, latest) = (time(now_s + skew_s.min(0)), time(now_s + skew_s.max(0)));
+            let earliest = time(now_s + skew_s.min(0));
+            let latest = time(now_s + skew_s.max(0));
             assert_eq!(
                 clock.time(at(now_s), time(now_s + skew_s)),
                 ClusterTime { earliest, latest }
@@ -73,7 +74,7 @@ fn a_jump_of_the_only_machine_widens_the_bounds_until_it_has_held() {
 }
 
 #[test]
-fn a_jump_that_was_taken_back_starts_its_wait_again() {
+fn a_jump_that_was_reverted_must_persist_for_the_whole_hold_again() {
     let mut clock = ClusterClock::new(Some(START_MS));
     for (now_s, skew_s) in [(1, WEEK_S), (300, 0), (400, WEEK_S), (700, WEEK_S)] {
         agree(&mut clock, now_s, skew_s, TimeBasis::OnlyMachine);

@@ -10,10 +10,10 @@ fn delta(state: &ClusterState, term: u64, holder: u64, changes: Vec<Change>) -> 
     Delta::new(state.position(), Term(term), Incarnation(holder), changes)
 }
 
-/// One empty delta for each `(term, holder)`.
+/// Applies one empty delta for each `(term, holder)`.
 fn extend(state: &ClusterState, terms: impl IntoIterator<Item = (u64, u64)>) -> ClusterState {
     terms.into_iter().fold(state.clone(), |state, (term, holder)| {
-        state.apply(&delta(&state, term, holder, vec![])).expect("it follows")
+        state.apply(&delta(&state, term, holder, vec![])).expect("the delta follows the state")
     })
 }
 
@@ -46,7 +46,7 @@ fn partition() -> Partition {
     }
 }
 
-/// Every kind of change, with every field set.
+/// Returns the delta of the golden files, which bootstraps a cluster and sets most kinds of field.
 fn first_delta() -> Delta {
     let config = Config::from([("k".to_owned(), "v".to_owned())]);
     let owner = OwningResource {
@@ -91,13 +91,13 @@ fn first_delta() -> Delta {
     delta(&ClusterState::default(), 1, 11, changes)
 }
 
-fn founded() -> ClusterState {
-    ClusterState::default().apply(&first_delta()).expect("it follows")
+fn bootstrapped() -> ClusterState {
+    ClusterState::default().apply(&first_delta()).expect("the delta follows the state")
 }
 
 #[test]
 fn each_change_takes_effect() {
-    let state = founded();
+    let state = bootstrapped();
     assert_eq!(
         (state.id(), state.format_level()),
         (Some(ClusterId(u128::MAX - 1)), FormatLevel::V1)
@@ -114,30 +114,33 @@ fn each_change_takes_effect() {
 
 #[test]
 fn states_and_deltas_survive_encoding() {
-    for state in [ClusterState::default(), founded(), extend(&founded(), [(2, 22), (3, 33)])] {
+    for state in
+        [ClusterState::default(), bootstrapped(), extend(&bootstrapped(), [(2, 22), (3, 33)])]
+    {
         assert_eq!(ClusterState::decode(&state.encode()).unwrap(), state);
     }
     assert_eq!(Delta::decode(first_delta().encoded().clone()).unwrap(), first_delta());
 }
 
-/// These bytes are on users' disks. New fields may change what is written, never how these read.
+/// These bytes are on users' disks. New fields may change what is written, but never how these
+/// bytes are read.
 #[test]
 fn format_one_is_stable() {
     let unhex = |text: &str| -> Vec<u8> {
-        let digits: Vec<_> = text.chars().filter_map(|c| c.to_digit(16)).collect();
+        let digits: Vec<_> = text.chars().filter_map(|character| character.to_digit(16)).collect();
         digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect()
     };
     let delta = unhex(include_str!("golden/delta-1.hex"));
     let snapshot = unhex(include_str!("golden/snapshot-1.hex"));
     assert_eq!(Delta::decode(delta.into()).unwrap(), first_delta());
-    assert_eq!(ClusterState::decode(&snapshot).unwrap(), founded());
-    assert_eq!(founded().encode(), snapshot);
+    assert_eq!(ClusterState::decode(&snapshot).unwrap(), bootstrapped());
+    assert_eq!(bootstrapped().encode(), snapshot);
 }
 
 #[test]
-fn moves_and_throttles_survive_encoding() {
+fn reassignments_and_throttles_survive_encoding() {
     let config = Config::from([("k".to_owned(), "v".to_owned())]);
-    let moving = Some(Box::new(OngoingReassignment {
+    let reassignment = Some(Box::new(OngoingReassignment {
         original_replicas: vec![BrokerId(1)],
         target_replicas: vec![BrokerId(2), BrokerId(0)],
     }));
@@ -148,25 +151,25 @@ fn moves_and_throttles_survive_encoding() {
         Change::ConfigureTopic { id: ORDERS, config: Config::new(), owner },
         Change::SetPartition(
             PartitionId { topic: ORDERS, index: 1 },
-            Partition { reassignment: moving, is_pinned: true, ..partition() },
+            Partition { reassignment, is_pinned: true, ..partition() },
         ),
     ];
     let scopes = [None, Some(BrokerId(0)), Some(BrokerId(1))];
     changes.extend(scopes.map(|scope| Change::ConfigureBroker(scope, config.clone())));
     changes.push(Change::RemoveBroker(BrokerId(1)));
-    let step = delta(&founded(), 1, 11, changes);
-    assert_eq!(Delta::decode(step.encoded().clone()).unwrap(), step);
-    let state = founded().apply(&step).unwrap();
+    let next_delta = delta(&bootstrapped(), 1, 11, changes);
+    assert_eq!(Delta::decode(next_delta.encoded().clone()).unwrap(), next_delta);
+    let state = bootstrapped().apply(&next_delta).unwrap();
     assert_eq!(ClusterState::decode(&state.encode()).unwrap(), state);
     assert_eq!(
-        (scopes.map(|it| state.broker_config(it).len()), state.brokers().count()),
+        (scopes.map(|scope| state.broker_config(scope).len()), state.brokers().count()),
         ([1, 1, 0], 0)
     );
 }
 
 #[test]
 fn a_newer_writers_field_stays_in_the_hash() {
-    // Field 100, a varint.
+    // Append field 100, a varint, which this release does not know.
     let newer = [first_delta().encoded(), &[0xa0, 0x06, 0x01][..]].concat();
     let delta = Delta::decode(newer.clone().into()).unwrap();
     assert_eq!(delta.changes(), first_delta().changes());
@@ -175,17 +178,17 @@ fn a_newer_writers_field_stays_in_the_hash() {
 }
 
 #[test]
-fn a_cut_snapshot_is_never_taken_for_the_whole() {
-    let encoded = founded().encode();
+fn a_truncated_snapshot_never_decodes_to_the_whole_state() {
+    let encoded = bootstrapped().encode();
     for length in 0..encoded.len() {
-        assert_ne!(ClusterState::decode(&encoded[..length]).ok(), Some(founded()));
+        assert_ne!(ClusterState::decode(&encoded[..length]).ok(), Some(bootstrapped()));
     }
 }
 
 #[test]
 fn only_the_next_delta_applies() {
-    let state = extend(&founded(), [(2, 22)]);
-    let sibling = extend(&founded(), [(2, 99)]);
+    let state = extend(&bootstrapped(), [(2, 22)]);
+    let sibling = extend(&bootstrapped(), [(2, 99)]);
     for wrong in [
         first_delta(),
         delta(&extend(&state, [(2, 22)]), 2, 22, vec![]),
@@ -197,7 +200,7 @@ fn only_the_next_delta_applies() {
 }
 
 #[test]
-fn changes_that_break_an_invariant_are_refused() {
+fn changes_that_break_an_invariant_are_rejected() {
     let gap = PartitionId { topic: ORDERS, index: 3 };
     let too_new = FormatLevel(FormatLevel::NEWEST.0 + 1);
     for (change, error) in [
@@ -215,7 +218,7 @@ fn changes_that_break_an_invariant_are_refused() {
         (Change::DeleteTopic(SCRATCH), ApplyError::UnknownTopic(SCRATCH)),
         (Change::SetPartition(gap, partition()), ApplyError::PartitionGap(gap)),
     ] {
-        assert_eq!(founded().apply(&delta(&founded(), 1, 11, vec![change])), Err(error));
+        assert_eq!(bootstrapped().apply(&delta(&bootstrapped(), 1, 11, vec![change])), Err(error));
     }
 }
 
@@ -227,21 +230,21 @@ fn a_state_descends_from_its_ancestors_only() {
     for count in 0..=terms.len() {
         assert!(state.descends_from(after(count).position()), "{count}");
     }
-    for (stranger, why) in [
+    for (unrelated, why) in [
         (extend(&state, [(4, 44)]), "ahead"),
-        (extend(&after(2), [(1, 11)]), "its term went on in a store that was then restored"),
+        (extend(&after(2), [(1, 11)]), "its term continued in a store that was then restored"),
         (extend(&after(2), [(2, 99)]), "the same term under another holder"),
         (extend(&after(4), [(3, 33)]), "a term that this history skipped"),
-        (extend(&after(5), [(5, 55)]), "as far along, by another way"),
+        (extend(&after(5), [(5, 55)]), "the same sequence number in another history"),
     ] {
-        assert!(!state.descends_from(stranger.position()), "{why}");
+        assert!(!state.descends_from(unrelated.position()), "{why}");
     }
 }
 
 #[test]
-fn old_terms_are_forgotten_without_disowning_their_copies() {
-    let state = extend(&founded(), (2..1500).map(|term| (term, term)));
-    assert!(state.descends_from(founded().position()));
+fn old_terms_are_forgotten_and_their_images_still_count_as_ancestors() {
+    let state = extend(&bootstrapped(), (2..1500).map(|term| (term, term)));
+    assert!(state.descends_from(bootstrapped().position()));
     let later = extend(&state, (1500..3000).map(|term| (term, term)));
     assert_eq!(later.encode().len(), state.encode().len());
 }

@@ -1,11 +1,14 @@
+//! The validation, resolution and description of settings.
+
 use std::time::Duration;
 
 use millrace_metadata::ClusterSpec;
 use millrace_metadata::settings::*;
 
-/// From `key=value` pairs separated by spaces.
+/// Builds a config from `key=value` pairs that are separated by spaces.
 fn config(pairs: &str) -> Config {
-    let pair = |pair: &str| pair.split_once('=').map(|(k, v)| (k.to_owned(), v.to_owned()));
+    let pair =
+        |pair: &str| pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
     pairs.split_whitespace().map(|text| pair(text).expect("a pair")).collect()
 }
 
@@ -28,11 +31,11 @@ fn the_manual_is_current() {
 #[test]
 fn a_groups_size_can_only_be_lowered() {
     let sizes = |pairs| {
-        let set = ClusterSettings::resolve(&ClusterSpec {
+        let settings = ClusterSettings::resolve(&ClusterSpec {
             config: config(pairs),
             ..ClusterSpec::default()
         });
-        (set.groups.classic_max_size, set.groups.consumer_max_size)
+        (settings.groups.classic_max_size, settings.groups.consumer_max_size)
     };
     assert_eq!(sizes("group.max.size=5"), (5, 20_000));
     assert_eq!(sizes("group.consumer.max.size=7"), (20_000, 7));
@@ -98,17 +101,21 @@ fn a_topic_overrides_the_cluster() {
 
 #[test]
 fn retention_applies_only_with_the_policy_delete() {
-    let of = |policy| {
-        let set = resolve("", &format!("retention.bytes=1 cleanup.policy={policy}"), 1);
-        [set.retention_age.is_some(), set.retention_bytes.is_some(), set.compaction.is_some()]
+    let resolved = |policy| {
+        let settings = resolve("", &format!("retention.bytes=1 cleanup.policy={policy}"), 1);
+        [
+            settings.retention_age.is_some(),
+            settings.retention_bytes.is_some(),
+            settings.compaction.is_some(),
+        ]
     };
-    assert_eq!(of("compact"), [false, false, true]);
-    assert_eq!(of("compact,delete"), [true; 3]);
-    assert_eq!(of(""), [false; 3]);
+    assert_eq!(resolved("compact"), [false, false, true]);
+    assert_eq!(resolved("compact,delete"), [true; 3]);
+    assert_eq!(resolved(""), [false; 3]);
 }
 
 #[test]
-fn the_minimum_in_sync_follows_the_factor() {
+fn min_isr_follows_the_replication_factor() {
     assert_eq!([0, 1, 2, 3, 5].map(|factor| resolve("", "", factor).min_isr), [1, 1, 1, 2, 2]);
     assert_eq!(resolve("", "min.insync.replicas=5", 3).min_isr, 3);
 }
@@ -135,36 +142,45 @@ fn an_unreadable_stored_value_counts_as_unset() {
 
 #[test]
 fn cluster_settings() {
-    let of = |size, pairs| {
-        let set = ClusterSettings::resolve(&ClusterSpec {
+    let resolved = |size, pairs| {
+        let settings = ClusterSettings::resolve(&ClusterSpec {
             broker_count: size,
             config: config(pairs),
             ..ClusterSpec::default()
         });
-        (set.auto_create_topics, set.default_partitions, set.default_replication_factor)
+        (
+            settings.auto_create_topics,
+            settings.default_partitions,
+            settings.default_replication_factor,
+        )
     };
-    assert_eq!([0, 1, 2, 3, 9].map(|size| of(size, "")), [1, 1, 2, 3, 3].map(|n| (true, 1, n)));
+    assert_eq!(
+        [0, 1, 2, 3, 9].map(|size| resolved(size, "")),
+        [1, 1, 2, 3, 3].map(|factor| (true, 1, factor))
+    );
     let pairs = "auto.create.topics.enable=FALSE num.partitions=6 default.replication.factor=4";
-    assert_eq!(of(5, pairs), (false, 6, 4));
+    assert_eq!(resolved(5, pairs), (false, 6, 4));
 }
 
 #[test]
 fn a_description_names_each_source_and_is_itself_a_valid_config() {
     let described = describe_topic(&config("log.retention.hours=1"), &config("segment.ms=+5"), 3);
-    let find = |name| described.iter().find(|d| d.name == name).map(|d| (&*d.value, d.source));
+    let find = |name| {
+        described.iter().find(|entry| entry.name == name).map(|entry| (&*entry.value, entry.source))
+    };
     assert_eq!(find("segment.ms"), Some(("5", ConfigSource::Topic)));
     assert_eq!(find("retention.ms"), Some(("3600000", ConfigSource::Cluster)));
     assert_eq!(find("min.insync.replicas"), Some(("2", ConfigSource::Default)));
     assert_eq!(find("num.partitions"), None);
     assert!(described.is_sorted_by(|a, b| a.name < b.name));
 
-    // Tools copy topics this way.
-    let copy = described.iter().map(|d| (d.name.to_owned(), d.value.clone())).collect();
+    // Tools copy a topic by creating another one with the described config.
+    let copy = described.iter().map(|entry| (entry.name.to_owned(), entry.value.clone())).collect();
     check_topic_config(&copy).unwrap();
 }
 
 #[test]
-fn refusals_name_the_way_out() {
+fn a_rejection_says_what_would_be_valid() {
     let topic = [
         (
             "retension.ms=1",
@@ -197,18 +213,18 @@ fn refusals_name_the_way_out() {
         ("ssl.client.auth=required", "not supported yet"),
         ("transaction.two.phase.commit.enable=true", "not supported yet"),
     ];
-    let refusals = topic
+    let rejections = topic
         .map(|(pair, expected)| (check_topic_config(&config(pair)), expected))
         .into_iter()
         .chain(cluster.map(|(pair, expected)| (check_cluster_config(&config(pair)), expected)));
-    for (outcome, expected) in refusals {
+    for (outcome, expected) in rejections {
         let message = outcome.expect_err(expected).to_string();
         assert!(message.contains(expected), "{message}");
     }
 }
 
 #[test]
-fn a_refusal_is_one_short_line_whatever_was_typed() {
+fn a_rejection_is_one_short_line_whatever_the_input() {
     for (key, value) in [("a\nb", "1"), ("segment.ms", "1\n2"), (&"é".repeat(9000), "")] {
         let config = Config::from([(key.to_owned(), value.to_owned())]);
         let message = check_topic_config(&config).unwrap_err().to_string();
@@ -217,7 +233,7 @@ fn a_refusal_is_one_short_line_whatever_was_typed() {
 }
 
 #[test]
-fn settings_without_meaning_warn() {
+fn settings_without_effect_produce_a_warning() {
     let pairs = "num.io.threads=8 num.partitions=2 transaction.state.log.min.isr=2";
     let warnings = check_cluster_config(&config(pairs)).unwrap();
     assert_eq!(warnings.len(), 2);
@@ -242,12 +258,13 @@ fn topic_names() {
 }
 
 #[test]
-fn throttles_go_from_the_most_particular_and_apply_to_the_listed_replicas() {
+fn the_most_specific_throttle_wins_and_applies_to_the_listed_replicas() {
     use millrace_ids::{BrokerId, PartitionId, TopicId};
     use millrace_metadata::settings::{ThrottleDirection, is_throttled, throttle_bytes_per_second};
     use millrace_metadata::{Balancing, Change, ClusterState, Partition, Topic};
 
-    let (mut state, me) = (ClusterState::default(), BrokerId(1));
+    let mut state = ClusterState::default();
+    let broker = BrokerId(1);
     let sending =
         |rate| Config::from([("leader.replication.throttled.rate".into(), String::from(rate))]);
     let balancing = Balancing { is_off: false, throttle_bytes_per_second: 4.try_into().ok() };
@@ -262,16 +279,16 @@ fn throttles_go_from_the_most_particular_and_apply_to_the_listed_replicas() {
             [3, 4],
         ),
         (Change::ConfigureBroker(None, sending("2")), [2, 4]),
-        (Change::ConfigureBroker(Some(me), sending("1")), [1, 4]),
+        (Change::ConfigureBroker(Some(broker), sending("1")), [1, 4]),
     ] {
         state.apply_to_draft(&change).unwrap();
         let rates = [ThrottleDirection::Sending, ThrottleDirection::Receiving]
-            .map(|it| throttle_bytes_per_second(&state, me, it).get());
+            .map(|direction| throttle_bytes_per_second(&state, broker, direction).get());
         assert_eq!(rates, expected);
     }
 
-    let (leaders, followers) =
-        ("leader.replication.throttled.replicas", "follower.replication.throttled.replicas");
+    let leaders = "leader.replication.throttled.replicas";
+    let followers = "follower.replication.throttled.replicas";
     let partition = Partition { leader: Some(BrokerId(0)), ..Partition::default() };
     let lists = [
         (followers, "0:2, 5:1", true),
@@ -281,7 +298,8 @@ fn throttles_go_from_the_most_particular_and_apply_to_the_listed_replicas() {
         (leaders, "*", true),
     ];
     for (id, (key, list, expected)) in (0..).map(TopicId).zip(lists) {
-        let (name, config) = (id.to_string().into(), Config::from([(key.into(), list.into())]));
+        let name = id.to_string().into();
+        let config = Config::from([(key.into(), list.into())]);
         assert_eq!(check_topic_config(&config), Ok(Vec::new()));
         state
             .apply_to_draft(&Change::CreateTopic(Topic {
@@ -294,7 +312,7 @@ fn throttles_go_from_the_most_particular_and_apply_to_the_listed_replicas() {
             }))
             .unwrap();
         assert_eq!(
-            is_throttled(&state, PartitionId { topic: id, index: 5 }, &partition, me),
+            is_throttled(&state, PartitionId { topic: id, index: 5 }, &partition, broker),
             expected,
             "{key} {list}"
         );

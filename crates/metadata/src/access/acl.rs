@@ -1,19 +1,19 @@
-//! What an ACL says.
+//! ACL bindings, and the resource types, pattern types and operations that they name.
 
 use std::fmt;
 use std::net::IpAddr;
 
-use super::coded;
+use super::protocol_enum;
 
-/// As a literal resource name, a user's name or a host, it stands for all.
+/// Matches everything when it is used as a literal resource name, a user name or a host.
 pub const WILDCARD: &str = "*";
-/// The name of the one resource of the kind `Cluster`.
+/// The name of the only resource of type `Cluster`.
 pub const CLUSTER_RESOURCE_NAME: &str = "kafka-cluster";
 const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Acl {
-    /// Such as `User:alice`.
+    /// The principal that the rule applies to, such as `User:alice`.
     pub principal: String,
     pub rule: AclRule,
 }
@@ -25,12 +25,13 @@ pub struct AclRule {
     pub pattern: PatternKind,
     pub operation: Operation,
     pub effect: Effect,
-    /// An IP address, or the wildcard.
+    /// The client's IP address, or the wildcard.
     pub host: String,
 }
 
-coded! {
-    /// ACLs on the last two are kept for those who migrate, and govern nothing.
+protocol_enum! {
+    /// Kafka's resource types. ACLs on `DelegationToken` and `User` are stored so that they can be
+    /// migrated from Kafka, but they have no effect.
     ResourceKind {
         Topic = 2,
         Group = 3,
@@ -41,14 +42,15 @@ coded! {
     }
 }
 
-coded! {
+protocol_enum! {
+    /// Kafka's pattern types, which say how a rule's name matches resource names.
     PatternKind {
         Literal = 3,
         Prefixed = 4,
     }
 }
 
-coded! {
+protocol_enum! {
     Operation {
         All = 2,
         Read = 3,
@@ -67,7 +69,8 @@ coded! {
     }
 }
 
-coded! {
+protocol_enum! {
+    /// Kafka's permission types.
     Effect {
         Deny = 2,
         Allow = 3,
@@ -75,20 +78,26 @@ coded! {
 }
 
 impl Acl {
-    /// Says why it cannot be stored.
+    /// Checks that the ACL can be stored. The error is a message for the client.
     pub fn check(&self) -> Result<(), String> {
         let Acl { principal, rule: AclRule { kind, name, host, .. } } = self;
         if [principal, name, host].iter().any(|text| text.len() > MAX_TEXT_BYTES) {
-            Err(format!("an ACL's principal, name and host have at most {MAX_TEXT_BYTES} bytes"))
-        } else if name.is_empty() {
-            Err("an ACL needs the name of a resource".into())
-        } else if *kind == ResourceKind::Cluster && name != CLUSTER_RESOURCE_NAME {
-            Err(format!("the cluster's name in an ACL is {CLUSTER_RESOURCE_NAME:?}, not {name:?}"))
-        } else if !principal.contains(':') {
-            Err(format!("a principal is written as in \"User:alice\", not {principal:?}"))
-        } else {
-            Ok(())
+            return Err(format!(
+                "an ACL's principal, name and host have at most {MAX_TEXT_BYTES} bytes"
+            ));
         }
+        if name.is_empty() {
+            return Err("an ACL needs the name of a resource".into());
+        }
+        if *kind == ResourceKind::Cluster && name != CLUSTER_RESOURCE_NAME {
+            return Err(format!(
+                "the cluster's name in an ACL is {CLUSTER_RESOURCE_NAME:?}, not {name:?}"
+            ));
+        }
+        if !principal.contains(':') {
+            return Err(format!("a principal is written as in \"User:alice\", not {principal:?}"));
+        }
+        Ok(())
     }
 }
 
@@ -100,22 +109,30 @@ impl AclRule {
         }
     }
 
-    /// Only what is allowed implies anything more.
-    pub(super) fn decides(&self, kind: ResourceKind, operation: Operation, host: IpAddr) -> bool {
+    /// Whether the rule applies to this resource type, operation and host. An operation implies
+    /// others, as Read implies Describe, only in a rule that allows it.
+    pub(super) fn applies_to(
+        &self,
+        kind: ResourceKind,
+        operation: Operation,
+        host: IpAddr,
+    ) -> bool {
         use Operation::{All, Alter, AlterConfigs, Delete, Describe, DescribeConfigs, Read, Write};
         let is_implied = matches!(
             (self.operation, operation),
             (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
         );
-        self.kind == kind
-            && ([All, operation].contains(&self.operation)
-                || (is_implied && self.effect == Effect::Allow))
-            && (self.host == WILDCARD
-                || self.host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical() == host))
+        let matches_operation = [All, operation].contains(&self.operation)
+            || (is_implied && self.effect == Effect::Allow);
+        self.kind == kind && matches_operation && self.matches_host(host)
+    }
+
+    fn matches_host(&self, host: IpAddr) -> bool {
+        self.host == WILDCARD || self.host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical() == host)
     }
 }
 
-/// Fit for a log: whatever a client wrote is quoted.
+/// The text is safe to log, because everything that a client supplied is quoted.
 impl fmt::Display for Acl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Acl { principal, rule: AclRule { kind, name, pattern, operation, effect, host } } =

@@ -69,16 +69,13 @@ impl TryFrom<proto::User> for (String, User) {
 
     fn try_from(stored: proto::User) -> Result<Self, DecodeError> {
         let fingerprint =
-            |it: Vec<u8>| it.try_into().map_err(|_| DecodeError::Field("fingerprint"));
+            |bytes: Vec<u8>| bytes.try_into().map_err(|_| DecodeError::Field("fingerprint"));
         let credentials = stored.credentials.into_iter().map(TryInto::try_into);
+        let certificates = stored.certificates.into_iter().map(fingerprint);
         let user = User {
             since: MetadataSequence(stored.since),
             credentials: credentials.collect::<Result<_, _>>()?,
-            certificates: stored
-                .certificates
-                .into_iter()
-                .map(fingerprint)
-                .collect::<Result<_, _>>()?,
+            certificates: certificates.collect::<Result<_, _>>()?,
             owner: stored.owner.map(Into::into),
         };
         Ok((stored.name, user))
@@ -118,9 +115,14 @@ impl TryFrom<proto::Acl> for Acl {
 
 impl From<AclRule> for proto::AclRule {
     fn from(AclRule { kind, name, pattern, operation, effect, host }: AclRule) -> Self {
-        let [kind, pattern, operation, effect] =
-            [kind as i32, pattern as i32, operation as i32, effect as i32];
-        Self { kind, name, pattern, operation, effect, host }
+        Self {
+            kind: kind as i32,
+            name,
+            pattern: pattern as i32,
+            operation: operation as i32,
+            effect: effect as i32,
+            host,
+        }
     }
 }
 
@@ -153,7 +155,8 @@ impl From<proto::EntityQuota> for (QuotaEntity, Quota) {
 
 impl From<Quota> for proto::Quota {
     fn from(Quota { produce, fetch }: Quota) -> Self {
-        let [produce_bytes, fetch_bytes] = [produce, fetch].map(|it| it.map_or(0, NonZeroU64::get));
+        let [produce_bytes, fetch_bytes] =
+            [produce, fetch].map(|rate| rate.map_or(0, NonZeroU64::get));
         Self { produce_bytes, fetch_bytes }
     }
 }
@@ -167,7 +170,7 @@ impl From<proto::Quota> for Quota {
 
 impl From<QuotaEntity> for proto::QuotaEntity {
     fn from(entity: QuotaEntity) -> Self {
-        let [user, client_id] = [entity.user, entity.client_id].map(|it| match it {
+        let [user, client_id] = [entity.user, entity.client_id].map(|selector| match selector {
             QuotaSelector::Absent => None,
             QuotaSelector::Default => Some(proto::QuotaSelector { name: None }),
             QuotaSelector::Named(name) => Some(proto::QuotaSelector { name: Some(name) }),
@@ -178,10 +181,10 @@ impl From<QuotaEntity> for proto::QuotaEntity {
 
 impl From<proto::QuotaEntity> for QuotaEntity {
     fn from(entity: proto::QuotaEntity) -> Self {
-        let [user, client_id] = [entity.user, entity.client_id].map(|it| {
-            it.map_or(QuotaSelector::Absent, |it| {
-                it.name.map_or(QuotaSelector::Default, QuotaSelector::Named)
-            })
+        let [user, client_id] = [entity.user, entity.client_id].map(|selector| match selector {
+            None => QuotaSelector::Absent,
+            Some(proto::QuotaSelector { name: None }) => QuotaSelector::Default,
+            Some(proto::QuotaSelector { name: Some(name) }) => QuotaSelector::Named(name),
         });
         Self { user, client_id }
     }

@@ -1,4 +1,4 @@
-//! Who may connect, what they may do, and how fast: users, ACLs and quotas.
+//! Access control: the users who may connect, their ACLs, and their quotas.
 
 mod acl;
 mod authorizer;
@@ -20,23 +20,27 @@ pub use user::{
     ANONYMOUS, Fingerprint, User, UserNameError, check_user_name, fingerprint, principal,
 };
 
-/// A clone shares each user, and each principal's rules.
+/// All users, ACLs and quotas of a cluster. A clone shares each user and each principal's rules
+/// with the original.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AccessControl {
+    /// The users, by name.
     users: BTreeMap<String, Arc<User>>,
-    /// How many credentials have each.
+    /// The number of stored credentials that have each mechanism and shape. No count is zero.
     shapes: BTreeMap<(ScramMechanism, CredentialShape), usize>,
-    /// By principal.
-    rules: BTreeMap<String, Arc<Rules>>,
+    /// The ACL rules, by principal. Every principal in the map has at least one rule.
+    rules: BTreeMap<String, Arc<RulesByName>>,
+    /// The total number of rules in `rules`.
     acl_count: usize,
+    /// The quotas that were set through the Kafka API or for a user. Each has at least one rate.
     quotas: BTreeMap<QuotaEntity, Quota>,
     decoy_key: Option<DecoyKey>,
 }
 
-/// By the name in the rule.
-type Rules = BTreeMap<String, BTreeSet<AclRule>>;
+/// The rules of one principal, by the resource name in the rule. No set is empty.
+type RulesByName = BTreeMap<String, BTreeSet<AclRule>>;
 
-/// A secret from which all brokers make up the same salt for a user that does not exist.
+/// A secret from which every broker derives the same fake salt for a user that does not exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct DecoyKey(pub u128);
 
@@ -52,7 +56,7 @@ pub enum AccessChange {
     RemoveUser(String),
     AddAcl(Acl),
     RemoveAcl(Acl),
-    /// One without a rate is removed.
+    /// Sets a quota, or removes it if it has no rate.
     SetQuota(QuotaEntity, Quota),
     SetDecoyKey(DecoyKey),
 }
@@ -66,15 +70,15 @@ impl AccessControl {
         self.users.iter().map(|(name, user)| (name.as_str(), user.as_ref()))
     }
 
-    /// Those that some user's credential has.
+    /// Returns the shapes that at least one stored credential of this mechanism has.
     pub fn credential_shapes(
         &self,
         mechanism: ScramMechanism,
     ) -> impl Iterator<Item = CredentialShape> {
-        self.shapes.keys().filter(move |(of, _)| *of == mechanism).map(|&(_, shape)| shape)
+        self.shapes.keys().filter(move |(other, _)| *other == mechanism).map(|&(_, shape)| shape)
     }
 
-    /// Each with its principal.
+    /// Returns every rule with its principal.
     pub fn acls(&self) -> impl Iterator<Item = (&str, &AclRule)> {
         let principals = self.rules.keys().map(String::as_str);
         principals.flat_map(|principal| self.rules_of(principal).map(move |rule| (principal, rule)))
@@ -89,15 +93,15 @@ impl AccessControl {
     }
 
     pub fn has_acl(&self, Acl { principal, rule }: &Acl) -> bool {
-        let named = self.rules.get(principal).and_then(|rules| rules.get(&rule.name));
-        named.is_some_and(|rules| rules.contains(rule))
+        let same_name = self.rules.get(principal).and_then(|rules| rules.get(&rule.name));
+        same_name.is_some_and(|rules| rules.contains(rule))
     }
 
     pub fn quotas(&self) -> &BTreeMap<QuotaEntity, Quota> {
         &self.quotas
     }
 
-    /// `None` until the first user is made.
+    /// Returns `None` until the first user is created.
     pub fn decoy_key(&self) -> Option<DecoyKey> {
         self.decoy_key
     }
@@ -120,19 +124,23 @@ impl AccessControl {
         }
     }
 
-    /// What makes this from nothing.
+    /// Returns the changes that rebuild this value from an empty one.
     pub(crate) fn as_changes(&self) -> impl Iterator<Item = AccessChange> {
-        let users = self.users().map(|(name, it)| AccessChange::SetUser(name.into(), it.clone()));
+        let users =
+            self.users().map(|(name, user)| AccessChange::SetUser(name.into(), user.clone()));
         let acls = self.acls().map(|(principal, rule)| {
             AccessChange::AddAcl(Acl { principal: principal.into(), rule: rule.clone() })
         });
-        let quotas = self.quotas.iter().map(|(of, &it)| AccessChange::SetQuota(of.clone(), it));
+        let quotas = self
+            .quotas
+            .iter()
+            .map(|(entity, &quota)| AccessChange::SetQuota(entity.clone(), quota));
         users.chain(acls).chain(quotas).chain(self.decoy_key.map(AccessChange::SetDecoyKey))
     }
 
     fn replace_user(&mut self, name: String, user: Option<User>) {
-        let before = self.users.remove(&name);
-        for (&mechanism, credential) in before.iter().flat_map(|it| &it.credentials) {
+        let previous = self.users.remove(&name);
+        for (&mechanism, credential) in previous.iter().flat_map(|user| &user.credentials) {
             if let Entry::Occupied(mut count) = self.shapes.entry((mechanism, credential.shape())) {
                 *count.get_mut() -= 1;
                 if *count.get() == 0 {
@@ -140,7 +148,7 @@ impl AccessControl {
                 }
             }
         }
-        for (&mechanism, credential) in user.iter().flat_map(|it| &it.credentials) {
+        for (&mechanism, credential) in user.iter().flat_map(|user| &user.credentials) {
             *self.shapes.entry((mechanism, credential.shape())).or_default() += 1;
         }
         self.users.extend(user.map(|user| (name, Arc::new(user))));
@@ -148,9 +156,9 @@ impl AccessControl {
 
     fn remove_acl(&mut self, Acl { principal, rule }: &Acl) {
         let Some(rules) = self.rules.get_mut(principal).map(Arc::make_mut) else { return };
-        let Some(named) = rules.get_mut(&rule.name) else { return };
-        self.acl_count -= usize::from(named.remove(rule));
-        if named.is_empty() {
+        let Some(same_name) = rules.get_mut(&rule.name) else { return };
+        self.acl_count -= usize::from(same_name.remove(rule));
+        if same_name.is_empty() {
             rules.remove(&rule.name);
         }
         if rules.is_empty() {
@@ -159,8 +167,8 @@ impl AccessControl {
     }
 }
 
-/// An enum whose values Kafka's protocol numbers. The stored form uses the same numbers.
-macro_rules! coded {
+/// Declares an enum with the numbers of Kafka's protocol. The stored form uses the same numbers.
+macro_rules! protocol_enum {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $code:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -173,9 +181,9 @@ macro_rules! coded {
 
             pub fn from_code(code: impl Into<i32>) -> Option<$name> {
                 let code = code.into();
-                Self::ALL.iter().copied().find(|&it| it as i32 == code)
+                Self::ALL.iter().copied().find(|&variant| variant as i32 == code)
             }
         }
     };
 }
-use coded;
+use protocol_enum;

@@ -1,10 +1,10 @@
-//! Byte rates by user and by client id.
+//! Client quotas: byte rates by user and by client id.
 
 use std::num::NonZeroU64;
 
 use super::AccessControl;
 
-/// In bytes a second, on each broker.
+/// Rates in bytes per second, which each broker enforces separately. `None` means no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Quota {
     pub produce: Option<NonZeroU64>,
@@ -18,15 +18,15 @@ pub enum QuotaType {
 }
 
 impl Quota {
-    pub fn rate(&self, flow: QuotaType) -> Option<NonZeroU64> {
-        match flow {
+    pub fn rate(&self, quota_type: QuotaType) -> Option<NonZeroU64> {
+        match quota_type {
             QuotaType::Produce => self.produce,
             QuotaType::Fetch => self.fetch,
         }
     }
 
-    pub fn set(&mut self, flow: QuotaType, rate: Option<NonZeroU64>) {
-        match flow {
+    pub fn set(&mut self, quota_type: QuotaType, rate: Option<NonZeroU64>) {
+        match quota_type {
             QuotaType::Produce => self.produce = rate,
             QuotaType::Fetch => self.fetch = rate,
         }
@@ -41,11 +41,12 @@ pub struct QuotaEntity {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum QuotaSelector {
-    /// All share one rate.
+    /// The quota does not distinguish names, so all of them share one rate.
     #[default]
     Absent,
-    /// Each has the rate to itself.
+    /// The quota applies to every name, and each name has the whole rate to itself.
     Default,
+    /// The quota applies to this name only.
     Named(String),
 }
 
@@ -59,26 +60,28 @@ impl QuotaEntity {
 }
 
 impl AccessControl {
-    /// The most specific rate that applies, in Kafka's order, and who shares it.
+    /// Returns the most specific rate that applies, in Kafka's order of precedence, and the entity
+    /// whose connections share that rate.
     pub fn quota_for(
         &self,
-        flow: QuotaType,
+        quota_type: QuotaType,
         user: &str,
         client_id: &str,
     ) -> Option<(NonZeroU64, QuotaEntity)> {
-        let choices = |name: &str| {
+        let selectors = |name: &str| {
             [QuotaSelector::Named(name.into()), QuotaSelector::Default, QuotaSelector::Absent]
         };
-        let mut entities = choices(user).into_iter().flat_map(|user| {
-            choices(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id })
+        let mut entities = selectors(user).into_iter().flat_map(|user| {
+            selectors(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id })
         });
-        let (rate, found) =
-            entities.find_map(|it| Some((self.quotas.get(&it)?.rate(flow)?, it)))?;
-        let sharing = |selector, name: &str| match selector {
+        let (rate, found) = entities
+            .find_map(|entity| Some((self.quotas.get(&entity)?.rate(quota_type)?, entity)))?;
+        let resolve_default = |selector, name: &str| match selector {
             QuotaSelector::Default => QuotaSelector::Named(name.into()),
             other => other,
         };
-        let (user, client_id) = (sharing(found.user, user), sharing(found.client_id, client_id));
+        let user = resolve_default(found.user, user);
+        let client_id = resolve_default(found.client_id, client_id);
         Some((rate, QuotaEntity { user, client_id }))
     }
 }

@@ -1,4 +1,4 @@
-//! Users, and what they prove themselves with.
+//! Users, and the credentials and certificates with which they authenticate.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,22 +15,24 @@ const MAX_NAME_BYTES: usize = 255;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct User {
-    /// When it was made, or changed hands. A connection opened before that is another user's.
+    /// The delta in which the user was created or got another owning resource. A connection that
+    /// authenticated earlier belongs to a different user of the same name.
     pub since: MetadataSequence,
     pub credentials: BTreeMap<ScramMechanism, ScramCredential>,
+    /// The fingerprints of the client certificates that authenticate as this user.
     pub certificates: BTreeSet<Fingerprint>,
-    /// It then owns the user's ACLs and quota too.
+    /// The resource that owns the user, if any. That resource also owns the user's ACLs and quota.
     pub owner: Option<OwningResource>,
 }
 
 pub type Fingerprint = [u8; 32];
 
-/// Of a certificate in DER form.
+/// Returns the SHA-256 fingerprint of a certificate in DER form.
 pub fn fingerprint(certificate: &[u8]) -> Fingerprint {
     Sha256::digest(certificate).into()
 }
 
-/// How an ACL names a user.
+/// Returns the principal by which an ACL names the user.
 pub fn principal(user: &str) -> String {
     format!("User:{user}")
 }

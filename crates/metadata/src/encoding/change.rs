@@ -1,9 +1,9 @@
-//! The changes in a delta.
+//! Conversions between the changes in a delta and their stored form.
 
 use millrace_ids::{BrokerEpoch, BrokerId, PartitionId};
 
 use super::parts::{decode_truncation, encode_truncation};
-use super::{DecodeError, address, broker_config, readable, required};
+use super::{DecodeError, encode_broker_config, parse_address, readable_config, required};
 use crate::proto::change::{self, Kind};
 use crate::{Change, FormatLevel, proto};
 
@@ -14,12 +14,14 @@ impl From<&Change> for proto::Change {
                 cluster_id: Some(id.into()),
                 format_level: format.0,
             }),
-            Change::SetCoordinatorAddress(at) => Kind::SetCoordinatorAddress(at.to_string()),
+            Change::SetCoordinatorAddress(address) => {
+                Kind::SetCoordinatorAddress(address.to_string())
+            }
             Change::SetSpec(spec) => Kind::SetSpec(spec.into()),
             Change::SetBroker(broker) => Kind::SetBroker(broker.into()),
             Change::RemoveBroker(id) => Kind::RemoveBroker(id.0),
             Change::ConfigureBroker(id, config) => {
-                Kind::ConfigureBroker(broker_config(*id, config))
+                Kind::ConfigureBroker(encode_broker_config(*id, config))
             }
             Change::RaiseBrokerEpoch(epoch) => Kind::RaiseBrokerEpoch(epoch.0),
             Change::CreateTopic(topic) => Kind::CreateTopic(topic.into()),
@@ -33,9 +35,9 @@ impl From<&Change> for proto::Change {
             Change::Access(change) => Kind::Access(change.clone().into()),
             Change::SetMirror(mirror) => Kind::SetMirror(mirror.as_ref().clone()),
             Change::RemoveMirror(name) => Kind::RemoveMirror(name.clone()),
-            Change::SetMirrorOrigin(id, mark) => Kind::SetMirrorOrigin(change::SetMirrorOrigin {
+            Change::SetMirrorOrigin(id, origin) => Kind::SetMirrorOrigin(change::SetMirrorOrigin {
                 id: Some((*id).into()),
-                mirror_origin: Some(mark.clone()),
+                mirror_origin: Some(origin.clone()),
             }),
             Change::RaiseFormatLevel(level) => Kind::RaiseFormatLevel(level.0),
             Change::RecordLoss(loss) => Kind::RecordLoss(loss.clone()),
@@ -63,32 +65,35 @@ impl TryFrom<proto::Change> for Change {
 
     fn try_from(change: proto::Change) -> Result<Self, DecodeError> {
         Ok(match change.kind.ok_or(DecodeError::UnknownChange)? {
-            Kind::Bootstrap(found) => Change::Bootstrap {
-                id: required(found.cluster_id, "cluster id")?,
-                format: FormatLevel(found.format_level),
+            Kind::Bootstrap(bootstrap) => Change::Bootstrap {
+                id: required(bootstrap.cluster_id, "cluster id")?,
+                format: FormatLevel(bootstrap.format_level),
             },
-            Kind::SetCoordinatorAddress(text) => Change::SetCoordinatorAddress(address(&text)?),
+            Kind::SetCoordinatorAddress(text) => {
+                Change::SetCoordinatorAddress(parse_address(&text)?)
+            }
             Kind::SetSpec(spec) => Change::SetSpec(
-                proto::ClusterSpec { config: readable(spec.config)?, ..spec }.into(),
+                proto::ClusterSpec { config: readable_config(spec.config)?, ..spec }.into(),
             ),
             Kind::SetBroker(broker) => Change::SetBroker(broker.try_into()?),
             Kind::RemoveBroker(id) => Change::RemoveBroker(BrokerId(id)),
-            Kind::ConfigureBroker(it) => {
-                Change::ConfigureBroker(it.broker.map(BrokerId), readable(it.config)?)
-            }
+            Kind::ConfigureBroker(stored) => Change::ConfigureBroker(
+                stored.broker.map(BrokerId),
+                readable_config(stored.config)?,
+            ),
             Kind::RaiseBrokerEpoch(epoch) => Change::RaiseBrokerEpoch(BrokerEpoch(epoch)),
             Kind::CreateTopic(topic) => Change::CreateTopic(topic.try_into()?),
             Kind::ConfigureTopic(topic) => Change::ConfigureTopic {
                 id: required(topic.id, "topic id")?,
-                config: readable(topic.config)?,
+                config: readable_config(topic.config)?,
                 owner: topic.owner.map(Into::into),
             },
             Kind::Access(change) => Change::Access(change.try_into()?),
             Kind::SetMirror(mirror) => Change::SetMirror(mirror.into()),
             Kind::RemoveMirror(name) => Change::RemoveMirror(name),
-            Kind::SetMirrorOrigin(it) => Change::SetMirrorOrigin(
-                required(it.id, "topic id")?,
-                required(it.mirror_origin, "origin")?,
+            Kind::SetMirrorOrigin(stored) => Change::SetMirrorOrigin(
+                required(stored.id, "topic id")?,
+                required(stored.mirror_origin, "origin")?,
             ),
             Kind::RaiseFormatLevel(level) => Change::RaiseFormatLevel(FormatLevel(level)),
             Kind::RecordLoss(loss) => Change::RecordLoss(loss),
@@ -101,9 +106,9 @@ impl TryFrom<proto::Change> for Change {
                 Change::ForgetDeletedTopics(forgotten.ids.into_iter().map(Into::into).collect())
             }
             Kind::DeleteTopic(id) => Change::DeleteTopic(id.into()),
-            Kind::SetPartition(set) => Change::SetPartition(
-                PartitionId { topic: required(set.topic, "topic id")?, index: set.index },
-                required(set.partition, "partition")?,
+            Kind::SetPartition(stored) => Change::SetPartition(
+                PartitionId { topic: required(stored.topic, "topic id")?, index: stored.index },
+                required(stored.partition, "partition")?,
             ),
         })
     }

@@ -1,4 +1,4 @@
-//! Conversions between the state and its stored form.
+//! Conversions between the cluster state and its stored form.
 
 mod change;
 mod parts;
@@ -30,7 +30,7 @@ pub enum DecodeError {
 }
 
 impl ClusterState {
-    /// The whole state as a snapshot.
+    /// Encodes the whole state as a snapshot.
     pub fn encode(&self) -> Bytes {
         let terms = self.terms.iter().map(|start| proto::TermStart {
             term: start.term.0,
@@ -40,6 +40,9 @@ impl ClusterState {
         let truncations = self.truncations.iter().flat_map(|(&id, truncations)| {
             truncations.iter().map(move |&truncation| parts::encode_truncation(id, truncation))
         });
+        let coordinator_address = self.coordinator_address.as_ref().map(SocketAddr::to_string);
+        let broker_configs =
+            self.broker_configs.iter().map(|(&id, config)| encode_broker_config(id, config));
         let snapshot = proto::Snapshot {
             losses: self.losses.to_vec(),
             truncations: truncations.collect(),
@@ -47,22 +50,15 @@ impl ClusterState {
             format_level: self.format_level.0,
             position: Some(self.position.into()),
             terms: terms.collect(),
-            coordinator_address: self
-                .coordinator_address
-                .map(|a| a.to_string())
-                .unwrap_or_default(),
+            coordinator_address: coordinator_address.unwrap_or_default(),
             spec: Some((&self.spec).into()),
             last_broker_epoch: self.last_broker_epoch.0,
             brokers: self.brokers().map(Into::into).collect(),
-            broker_configs: self
-                .broker_configs
-                .iter()
-                .map(|(&id, it)| broker_config(id, it))
-                .collect(),
+            broker_configs: broker_configs.collect(),
             topics: self.topics().map(|topic| topic.as_ref().into()).collect(),
             deleted_topics: self.deleted_topics.iter().map(|&id| id.into()).collect(),
             access: self.access.as_changes().map(Into::into).collect(),
-            mirrors: self.mirrors().map(|it| it.as_ref().clone()).collect(),
+            mirrors: self.mirrors().map(|mirror| mirror.as_ref().clone()).collect(),
         };
         snapshot.encode_to_vec().into()
     }
@@ -78,18 +74,23 @@ impl ClusterState {
             holder: Incarnation(start.holder),
             sequence: MetadataSequence(start.sequence),
         });
-        let coordinator = Some(snapshot.coordinator_address.as_str()).filter(|a| !a.is_empty());
+        let coordinator_address = match snapshot.coordinator_address.as_str() {
+            "" => None,
+            text => Some(parse_address(text)?),
+        };
+        let mirrors =
+            snapshot.mirrors.into_iter().map(|mirror| (mirror.name.clone(), mirror.into()));
         let mut state = ClusterState {
             id: snapshot.cluster_id.map(Into::into),
             format_level,
             losses: Arc::new(snapshot.losses),
             position: required(snapshot.position, "position")?,
             terms: terms.collect(),
-            coordinator_address: coordinator.map(address).transpose()?,
+            coordinator_address,
             spec: required(snapshot.spec, "spec")?,
             last_broker_epoch: BrokerEpoch(snapshot.last_broker_epoch),
             deleted_topics: Arc::new(snapshot.deleted_topics.into_iter().map(Into::into).collect()),
-            mirrors: snapshot.mirrors.into_iter().map(|it| (it.name.clone(), it.into())).collect(),
+            mirrors: mirrors.collect(),
             ..ClusterState::default()
         };
         check_readable(&state.spec.config)?;
@@ -101,7 +102,7 @@ impl ClusterState {
             state.brokers.insert(BrokerId(broker.id), broker.try_into()?);
         }
         for proto::BrokerConfig { broker, config } in snapshot.broker_configs {
-            state.broker_configs.insert(broker.map(BrokerId), readable(config)?);
+            state.broker_configs.insert(broker.map(BrokerId), readable_config(config)?);
         }
         for topic in snapshot.topics {
             state.insert_topic(topic.try_into()?)?;
@@ -113,6 +114,7 @@ impl ClusterState {
     }
 }
 
+/// Converts a field that must be present. `name` names the field in the error.
 pub(crate) fn required<T>(
     field: Option<impl Into<T>>,
     name: &'static str,
@@ -120,15 +122,16 @@ pub(crate) fn required<T>(
     field.map(Into::into).ok_or(DecodeError::Field(name))
 }
 
-fn readable(config: Config) -> Result<Config, DecodeError> {
+/// Returns the config, unless it has a value that this build cannot parse.
+fn readable_config(config: Config) -> Result<Config, DecodeError> {
     check_readable(&config)?;
     Ok(config)
 }
 
-fn broker_config(broker: Option<BrokerId>, config: &Config) -> proto::BrokerConfig {
+fn encode_broker_config(broker: Option<BrokerId>, config: &Config) -> proto::BrokerConfig {
     proto::BrokerConfig { broker: broker.map(|id| id.0), config: config.clone() }
 }
 
-fn address(text: &str) -> Result<SocketAddr, DecodeError> {
+fn parse_address(text: &str) -> Result<SocketAddr, DecodeError> {
     text.parse().map_err(|_| DecodeError::Field("socket address"))
 }

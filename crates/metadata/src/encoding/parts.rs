@@ -1,4 +1,5 @@
-//! What both snapshots and changes hold: the spec, brokers, topics and partitions.
+//! Conversions for the values that both snapshots and changes hold: the spec, brokers, topics and
+//! partitions.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
@@ -8,7 +9,8 @@ use millrace_ids::{
     PartitionId, Term,
 };
 
-use super::{DecodeError, address, readable, required};
+use super::{DecodeError, parse_address, readable_config, required};
+use crate::proto::broker_registration::Status;
 use crate::{
     Address, Balancing, BrokerRegistration, BrokerStatus, ClusterSpec, FormatLevel,
     MetadataPosition, OngoingReassignment, OwningResource, PLAIN_LISTENER, Partition,
@@ -22,9 +24,8 @@ impl From<MetadataPosition> for proto::MetadataPosition {
 }
 
 impl From<proto::MetadataPosition> for MetadataPosition {
-    fn from(
-        proto::MetadataPosition { term, holder, sequence, hash }: proto::MetadataPosition,
-    ) -> Self {
+    fn from(stored: proto::MetadataPosition) -> Self {
+        let proto::MetadataPosition { term, holder, sequence, hash } = stored;
         Self {
             term: Term(term),
             holder: Incarnation(holder),
@@ -38,8 +39,10 @@ impl From<&ClusterSpec> for proto::ClusterSpec {
     fn from(spec: &ClusterSpec) -> Self {
         let racks = spec.racks.iter().map(|(id, rack)| (id.0, rack.clone())).collect();
         let lost_volumes = spec.lost_volumes.iter().map(|&id| id.into()).collect();
-        let addresses = spec.addresses.iter().flat_map(|(listener, all)| {
-            all.iter().map(|(&broker, address)| proto::Address::new(listener, broker, address))
+        let addresses = spec.addresses.iter().flat_map(|(listener, by_broker)| {
+            by_broker
+                .iter()
+                .map(|(&broker, address)| proto::Address::new(listener, broker, address))
         });
         Self {
             super_users: spec.super_users.iter().cloned().collect(),
@@ -97,13 +100,15 @@ impl From<proto::ClusterSpec> for ClusterSpec {
 impl From<&BrokerRegistration> for proto::BrokerRegistration {
     fn from(broker: &BrokerRegistration) -> Self {
         let status = match broker.status {
-            BrokerStatus::Live => proto::broker_registration::Status::Live,
-            BrokerStatus::Stopping => proto::broker_registration::Status::Stopping,
-            BrokerStatus::Dead => proto::broker_registration::Status::Dead,
+            BrokerStatus::Live => Status::Live,
+            BrokerStatus::Stopping => Status::Stopping,
+            BrokerStatus::Dead => Status::Dead,
         };
         let mut listeners: Vec<proto::AdvertisedListener> =
             broker.listeners.iter().map(Into::into).collect();
         let first = listeners.first().cloned().unwrap_or_default();
+        // A broker that has only the plain listener is stored without a list, in `client_host` and
+        // `client_port` alone.
         if listeners == [plain_listener(first.host.clone(), first.port)] {
             listeners.clear();
         }
@@ -127,13 +132,11 @@ impl TryFrom<proto::BrokerRegistration> for BrokerRegistration {
     type Error = DecodeError;
 
     fn try_from(broker: proto::BrokerRegistration) -> Result<Self, DecodeError> {
-        let status = match required(
-            proto::broker_registration::Status::try_from(broker.status).ok(),
-            "broker status",
-        )? {
-            proto::broker_registration::Status::Live => BrokerStatus::Live,
-            proto::broker_registration::Status::Stopping => BrokerStatus::Stopping,
-            proto::broker_registration::Status::Dead => BrokerStatus::Dead,
+        let stored_status = Status::try_from(broker.status).ok();
+        let status = match required(stored_status, "broker status")? {
+            Status::Live => BrokerStatus::Live,
+            Status::Stopping => BrokerStatus::Stopping,
+            Status::Dead => BrokerStatus::Dead,
         };
         let mut listeners = broker.listeners;
         if listeners.is_empty() && !broker.client_host.is_empty() {
@@ -145,7 +148,7 @@ impl TryFrom<proto::BrokerRegistration> for BrokerRegistration {
             incarnation: Incarnation(broker.incarnation),
             volume: required(broker.volume, "volume id")?,
             listeners: listeners.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
-            peer_address: address(&broker.peer_address)?,
+            peer_address: parse_address(&broker.peer_address)?,
             rack: broker.rack,
             status,
             max_format_level: FormatLevel(broker.max_format_level),
@@ -177,7 +180,7 @@ impl TryFrom<proto::Topic> for Topic {
         Ok(Self {
             id: required(topic.id, "topic id")?,
             name: topic.name.into(),
-            config: readable(topic.config)?,
+            config: readable_config(topic.config)?,
             owner: topic.owner.map(Into::into),
             mirror_origin: topic.mirror_origin.map(Box::new),
             partitions: topic.partitions.into_iter().map(Into::into).collect(),
@@ -186,45 +189,27 @@ impl TryFrom<proto::Topic> for Topic {
 }
 
 impl From<OwningResource> for proto::OwningResource {
-    fn from(
-        OwningResource {
-            namespace,
-            name,
-            uid,
-            config_keys: keys,
-            declares_partitions,
-            replication_factor,
-        }: OwningResource,
-    ) -> Self {
+    fn from(owner: OwningResource) -> Self {
         Self {
-            namespace,
-            name,
-            uid,
-            config_keys: keys.into_iter().collect(),
-            declares_partitions,
-            replication_factor,
+            namespace: owner.namespace,
+            name: owner.name,
+            uid: owner.uid,
+            config_keys: owner.config_keys.into_iter().collect(),
+            declares_partitions: owner.declares_partitions,
+            replication_factor: owner.replication_factor,
         }
     }
 }
 
 impl From<proto::OwningResource> for OwningResource {
-    fn from(
-        proto::OwningResource {
-            namespace,
-            name,
-            uid,
-            config_keys: keys,
-            declares_partitions,
-            replication_factor,
-        }: proto::OwningResource,
-    ) -> Self {
+    fn from(owner: proto::OwningResource) -> Self {
         Self {
-            namespace,
-            name,
-            uid,
-            config_keys: keys.into_iter().collect(),
-            declares_partitions,
-            replication_factor,
+            namespace: owner.namespace,
+            name: owner.name,
+            uid: owner.uid,
+            config_keys: owner.config_keys.into_iter().collect(),
+            declares_partitions: owner.declares_partitions,
+            replication_factor: owner.replication_factor,
         }
     }
 }
@@ -232,9 +217,9 @@ impl From<proto::OwningResource> for OwningResource {
 impl From<&Partition> for proto::Partition {
     fn from(partition: &Partition) -> Self {
         let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
-        let replica = |a: &ReplicaAssignment| proto::ReplicaAssignment {
-            broker: a.broker.0,
-            assigned_at: a.assigned_at.0,
+        let replica = |assignment: &ReplicaAssignment| proto::ReplicaAssignment {
+            broker: assignment.broker.0,
+            assigned_at: assignment.assigned_at.0,
         };
         Self {
             replicas: partition.replicas.iter().map(replica).collect(),
@@ -246,9 +231,11 @@ impl From<&Partition> for proto::Partition {
             last_known_elr: ids(&partition.last_known_elr),
             known_high_watermark: partition.known_high_watermark.0,
             has_forked_history: partition.has_forked_history,
-            reassignment: partition.reassignment.as_ref().map(|it| proto::OngoingReassignment {
-                original_replicas: ids(&it.original_replicas),
-                target_replicas: ids(&it.target_replicas),
+            reassignment: partition.reassignment.as_ref().map(|ongoing| {
+                proto::OngoingReassignment {
+                    original_replicas: ids(&ongoing.original_replicas),
+                    target_replicas: ids(&ongoing.target_replicas),
+                }
             }),
             is_pinned: partition.is_pinned,
         }
@@ -258,9 +245,9 @@ impl From<&Partition> for proto::Partition {
 impl From<proto::Partition> for Partition {
     fn from(partition: proto::Partition) -> Self {
         let ids = |brokers: Vec<i32>| brokers.into_iter().map(BrokerId).collect();
-        let replica = |a: proto::ReplicaAssignment| ReplicaAssignment {
-            broker: BrokerId(a.broker),
-            assigned_at: MetadataSequence(a.assigned_at),
+        let replica = |assignment: proto::ReplicaAssignment| ReplicaAssignment {
+            broker: BrokerId(assignment.broker),
+            assigned_at: MetadataSequence(assignment.assigned_at),
         };
         Self {
             replicas: partition.replicas.into_iter().map(replica).collect(),
@@ -272,10 +259,10 @@ impl From<proto::Partition> for Partition {
             last_known_elr: ids(partition.last_known_elr),
             known_high_watermark: Offset(partition.known_high_watermark),
             has_forked_history: partition.has_forked_history,
-            reassignment: partition.reassignment.map(|it| {
+            reassignment: partition.reassignment.map(|ongoing| {
                 Box::new(OngoingReassignment {
-                    original_replicas: ids(it.original_replicas),
-                    target_replicas: ids(it.target_replicas),
+                    original_replicas: ids(ongoing.original_replicas),
+                    target_replicas: ids(ongoing.target_replicas),
                 })
             }),
             is_pinned: partition.is_pinned,
@@ -300,13 +287,10 @@ pub(super) fn decode_truncation(
     stored: proto::UncleanTruncation,
 ) -> Result<(PartitionId, UncleanTruncation), DecodeError> {
     let id = PartitionId { topic: required(stored.topic, "topic id")?, index: stored.index };
-    let leader_epoch = LeaderEpoch(stored.leader_epoch);
-    Ok((
-        id,
-        UncleanTruncation {
-            leader_epoch,
-            offset: Offset(stored.offset),
-            sequence: MetadataSequence(stored.sequence),
-        },
-    ))
+    let truncation = UncleanTruncation {
+        leader_epoch: LeaderEpoch(stored.leader_epoch),
+        offset: Offset(stored.offset),
+        sequence: MetadataSequence(stored.sequence),
+    };
+    Ok((id, truncation))
 }

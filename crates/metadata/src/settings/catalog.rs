@@ -1,40 +1,41 @@
-//! Every setting. Ranges and defaults are Kafka 4.1's unless the line says otherwise.
+//! The declaration of every setting. Ranges and defaults are those of Kafka 4.1, unless a
+//! description says otherwise.
 
 use super::setting::DefaultValue::{ByReplicas, Fixed};
 use super::setting::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
-use super::setting::{Alias, DefaultValue, Family, Kind, Risk, Setting, Support};
+use super::setting::{Alias, DefaultValue, KeyFamily, Kind, Risk, Setting, Support};
 use crate::FormatLevel;
 
 const NEVER: &str = "9223372036854775807";
 const WEEK_MS: &str = "604800000";
 const HOUR_MS: i64 = 3_600_000;
 
-pub(super) const MIN_IN_SYNC: Setting = both("min.insync.replicas", "min.insync.replicas", int(1))
+pub(super) const MIN_ISR: Setting = both("min.insync.replicas", "min.insync.replicas", int(1))
     .default(ByReplicas {
         rule: |factor| if factor >= 3 { 2 } else { 1 },
-        doc: "2 from three replicas up, else 1",
+        doc: "2 with three or more replicas, otherwise 1",
     })
     .risk(Risk::Lower)
     .doc(
-        "How many replicas must hold a record for it to commit. Capped at the replication factor.",
+        "The minimum number of in-sync replicas (ISR) that must hold a record before it is committed. It is capped at the replication factor.",
     );
 pub(super) const FLUSH_MESSAGES: Setting =
     both("flush.messages", "log.flush.interval.messages", long(1))
         .default(Fixed(NEVER))
         .only(&["1", NEVER])
         .risk(Risk::Higher)
-        .doc("With 1, an acknowledgement also means synced to disk on every in-sync replica.");
+        .doc("With 1, every replica in the ISR fsyncs a record before the record is acknowledged.");
 pub(super) const MAX_MESSAGE_BYTES: Setting =
     both("max.message.bytes", "message.max.bytes", int(0))
         .default(Fixed("1048588"))
-        .doc("The largest record batch accepted, after compression.");
+        .doc("The size of the largest record batch that a broker accepts, after compression.");
 pub(super) const SEGMENT_BYTES: Setting = both("segment.bytes", "log.segment.bytes", int(1 << 20))
     .default(Fixed("1073741824"))
-    .doc("The size at which a log starts a new segment.");
+    .doc("The size at which a log rolls a new segment.");
 pub(super) const SEGMENT_MS: Setting = both("segment.ms", "log.roll.ms", long(1))
     .aliases(&[Alias { key: "log.roll.hours", kind: int(1), unit_ms: HOUR_MS }])
     .default(Fixed(WEEK_MS))
-    .doc("The age at which a log starts a new segment.");
+    .doc("The age at which a log rolls a new segment.");
 pub(super) const RETENTION_MS: Setting = both("retention.ms", "log.retention.ms", long(-1))
     .aliases(&[
         Alias { key: "log.retention.minutes", kind: int(-1), unit_ms: 60_000 },
@@ -58,7 +59,7 @@ pub(super) const TIMESTAMP_TYPE: Setting = both(
 )
 .default(Fixed("CreateTime"))
 .risk(Risk::Leaving("LogAppendTime"))
-.doc("Whether a record keeps its producer's timestamp or gets the leader's.");
+.doc("Whether a record keeps the timestamp that its producer set, or gets the time at which the leader appended it.");
 pub(super) const TIMESTAMP_BEFORE_MAX_MS: Setting =
     both("message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms", long(0))
         .default(Fixed(NEVER))
@@ -69,25 +70,25 @@ pub(super) const TIMESTAMP_AFTER_MAX_MS: Setting =
         .doc("How far a producer's timestamp may be ahead of the leader's clock.");
 pub(super) const REPLICA_LAG_MAX_MS: Setting = cluster("replica.lag.time.max.ms", long(1))
     .default(Fixed("10000"))
-    .doc("A follower that has not caught up for this long leaves the in-sync set. Kafka: 30000.");
+    .doc("A follower that has not caught up for this long is removed from the ISR. Kafka's default is 30000.");
 pub(super) const AUTO_CREATE_TOPICS: Setting = cluster("auto.create.topics.enable", Boolean)
     .default(Fixed("true"))
-    .doc("Whether asking for a missing topic creates it. On Kubernetes the default is false.");
+    .doc("Whether a topic is created when a client requests its metadata and it does not exist. On Kubernetes the default is false.");
 pub(super) const MAX_REAUTH_MS: Setting = cluster("connections.max.reauth.ms", long(0))
     .default(Fixed("0"))
     .risk(Risk::Higher)
-    .doc("A SASL connection must authenticate again this often, or is closed. With 0, never.");
+    .doc("A SASL connection must reauthenticate within this time, or the broker closes it. With 0, connections never need to reauthenticate.");
 pub(super) const DEFAULT_PARTITIONS: Setting = cluster("num.partitions", int(1))
     .default(Fixed("1"))
-    .doc("The partitions of a topic that states no number.");
+    .doc("The number of partitions of a topic that is created without a partition count.");
 pub(super) const DEFAULT_REPLICATION_FACTOR: Setting =
     cluster("default.replication.factor", Integer { min: 1, max: i16::MAX as i64 })
         .default(ByReplicas {
-            rule: |size| size.clamp(1, 3),
-            doc: "3, or the cluster's size if lower",
+            rule: |broker_count| broker_count.clamp(1, 3),
+            doc: "3, or the number of brokers if that is lower",
         })
         .risk(Risk::Lower)
-        .doc("The replicas of a topic that states no number, fixed when the topic is made.");
+        .doc("The replication factor of a topic that is created without one. Changing it does not affect existing topics.");
 
 pub(super) const CLEANUP_POLICY: Setting = both(
     "cleanup.policy",
@@ -96,12 +97,15 @@ pub(super) const CLEANUP_POLICY: Setting = both(
 )
 .default(Fixed("delete"))
 .risk(Risk::Any)
-.doc("Whether retention deletes old segments, and whether only each key's last record stays.");
-pub(super) const DELETE_RETENTION_MS: Setting =
-    both("delete.retention.ms", "log.cleaner.delete.retention.ms", long(0))
-        .default(Fixed("86400000"))
-        .risk(Risk::Lower)
-        .doc("How long a tombstone stays, at least, after compaction has first passed it.");
+.doc("With `delete`, retention deletes old segments. With `compact`, compaction keeps only the last record of each key.");
+pub(super) const DELETE_RETENTION_MS: Setting = both(
+    "delete.retention.ms",
+    "log.cleaner.delete.retention.ms",
+    long(0),
+)
+.default(Fixed("86400000"))
+.risk(Risk::Lower)
+.doc("The minimum time for which a tombstone is kept after compaction has first processed it.");
 pub(super) const MIN_COMPACTION_LAG_MS: Setting =
     both("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", long(0))
         .default(Fixed("0"))
@@ -110,11 +114,14 @@ pub(super) const MIN_COMPACTION_LAG_MS: Setting =
 pub(super) const MAX_COMPACTION_LAG_MS: Setting =
     both("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", long(1))
         .default(Fixed(NEVER))
-        .doc("A record is compacted once it is this old, however little there is to do.");
-pub(super) const MIN_DIRTY_RATIO: Setting =
-    both("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Ratio)
-        .default(Fixed("0.5"))
-        .doc("Compaction starts when this share of a log's closed segments is new to it.");
+        .doc("A record is compacted once it is this old, even if the log is below `min.cleanable.dirty.ratio`.");
+pub(super) const MIN_DIRTY_RATIO: Setting = both(
+    "min.cleanable.dirty.ratio",
+    "log.cleaner.min.cleanable.ratio",
+    Ratio,
+)
+.default(Fixed("0.5"))
+.doc("Compaction starts when this fraction of a log's closed segments has not been compacted yet.");
 pub(super) const COMPRESSION_TYPE: Setting = both(
     "compression.type",
     "compression.type",
@@ -122,108 +129,108 @@ pub(super) const COMPRESSION_TYPE: Setting = both(
 )
 .default(Fixed("producer"))
 .doc(
-    "The codec that batches are stored in. Any but `producer` may cost the leader a recompression.",
+    "The codec in which batches are stored. With any value but `producer`, the leader may have to recompress them.",
 );
 pub(super) const RACK_AWARE: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 pub(super) const REPLICA_SELECTOR: Setting = cluster("replica.selector.class", Text)
     .default(Fixed(RACK_AWARE))
     .only(&[RACK_AWARE, ""])
-    .doc("Consumers that set `client.rack` are sent to a replica there, unless this is empty, as in Kafka.");
+    .doc("A consumer that sets `client.rack` fetches from a replica in that rack. An empty value, which is Kafka's default, turns this off.");
 
 pub(super) const GROUP_MIN_SESSION_MS: Setting = cluster("group.min.session.timeout.ms", int(1))
     .default(Fixed("6000"))
-    .doc("The shortest session timeout that a member of a classic group may ask for.");
+    .doc("The shortest session timeout that a member of a classic group may request.");
 pub(super) const GROUP_MAX_SESSION_MS: Setting = cluster("group.max.session.timeout.ms", int(1))
     .default(Fixed("1800000"))
-    .doc("The longest session timeout that a member of a classic group may ask for.");
+    .doc("The longest session timeout that a member of a classic group may request.");
 pub(super) const GROUP_INITIAL_DELAY_MS: Setting =
     cluster("group.initial.rebalance.delay.ms", int(0))
         .default(Fixed("3000"))
-        .doc("How long an empty classic group waits for more members after each one that joins.");
+        .doc("How long the first rebalance of an empty classic group waits for more members. Each member that joins restarts the wait.");
 pub(super) const GROUP_MAX_SIZE: Setting = cluster("group.max.size", int(1))
     .default(Fixed("2147483647"))
-    .doc("The most members of a classic group. No group has more than 20,000.");
+    .doc("The maximum number of members of a classic group. No group can have more than 20,000.");
 pub(super) const CONSUMER_SESSION_MS: Setting =
     cluster("group.consumer.session.timeout.ms", int(1))
         .default(Fixed("45000"))
-        .doc("A member of a KIP-848 group that is silent for this long is removed.");
+        .doc("A member of a group that uses the consumer protocol (KIP-848) is removed if it sends no heartbeat for this long.");
 pub(super) const CONSUMER_HEARTBEAT_MS: Setting =
     cluster("group.consumer.heartbeat.interval.ms", int(1))
         .default(Fixed("5000"))
-        .doc("How often such a member reports, and at least thrice in a session.");
+        .doc("The heartbeat interval of members that use the consumer protocol. It is capped at a third of the session timeout.");
 pub(super) const CONSUMER_MAX_SIZE: Setting = cluster("group.consumer.max.size", int(1))
     .default(Fixed("2147483647"))
-    .doc("The most members of a KIP-848 group. No group has more than 20,000.");
-pub(super) const OFFSETS_RETENTION_MINUTES: Setting = cluster("offsets.retention.minutes", int(1))
-    .default(Fixed("10080"))
-    .risk(Risk::Lower)
-    .doc("How long committed offsets stay once no member of their group reads the topic.");
+    .doc("The maximum number of members of a group that uses the consumer protocol. No group can have more than 20,000.");
+pub(super) const OFFSETS_RETENTION_MINUTES: Setting =
+    cluster("offsets.retention.minutes", int(1)).default(Fixed("10080")).risk(Risk::Lower).doc(
+        "How long a committed offset is kept once no member of its group subscribes to the topic.",
+    );
 pub(super) const OFFSET_METADATA_MAX_BYTES: Setting =
     cluster("offset.metadata.max.bytes", Integer { min: 0, max: i16::MAX as i64 })
         .default(Fixed("4096"))
-        .doc("The longest text that may be committed with an offset.");
+        .doc("The maximum length of the metadata that a client may commit with an offset.");
 
 pub(super) const TRANSACTION_MAX_MS: Setting = cluster("transaction.max.timeout.ms", int(1))
     .default(Fixed("900000"))
-    .doc("The longest timeout that a producer may ask for its transactions.");
-pub(super) const TRANSACTIONAL_ID_LIFE_MS: Setting =
+    .doc("The longest timeout that a producer may request for its transactions.");
+pub(super) const TRANSACTIONAL_ID_EXPIRATION_MS: Setting =
     cluster("transactional.id.expiration.ms", int(1))
         .default(Fixed(WEEK_MS))
         .risk(Risk::Lower)
-        .doc("A transactional id is forgotten this long after its last transaction.");
+        .doc("A transactional id expires this long after its last transaction.");
 
 pub(super) const LEADER_THROTTLED: Setting =
     topic("leader.replication.throttled.replicas", Replicas).doc(
-        "While one of these replicas leads, the followers that are out of sync are throttled.",
+        "While one of these replicas is the leader, it throttles the followers that are not in the ISR.",
     );
 pub(super) const FOLLOWER_THROTTLED: Setting =
     topic("follower.replication.throttled.replicas", Replicas).doc(
-        "These replicas are throttled while they are out of sync. One that a move adds always is.",
+        "These replicas are throttled while they are not in the ISR. A replica that a reassignment adds is always throttled.",
     );
 pub(super) const LEADER_RATE: Setting = cluster("leader.replication.throttled.rate", long(1))
-    .doc("The bytes a second that a broker sends to throttled replicas, in place of `balancing.throttle`. Admin clients may set it too.");
+    .doc("How many bytes per second a broker sends to throttled replicas. It overrides `balancing.throttle`. Admin clients may also set it.");
 pub(super) const FOLLOWER_RATE: Setting = cluster("follower.replication.throttled.rate", long(1))
-    .doc("The same for what a broker's own throttled replicas receive.");
-pub(super) const FOLDER_RATE: Setting =
+    .doc("How many bytes per second a broker receives for its own throttled replicas. It overrides `balancing.throttle`. Admin clients may also set it.");
+pub(super) const LOG_DIR_RATE: Setting =
     cluster("replica.alter.log.dirs.io.max.bytes.per.second", long(1))
-        .no_effect("", "a broker has one data folder");
+        .no_effect("", "a broker has only one data directory");
 
 pub(super) const CLOCK_JUMP_HOLD_MS: Setting = cluster("clock.jump.hold.ms", long(0))
     .default(Fixed("600000"))
     .since(FormatLevel::V2)
     .risk(Risk::Lower)
-    .doc("Millrace only. A cluster on one machine expires data by a clock that has jumped only once the jump has held this long.");
+    .doc("Kafka has no such setting. If the clock of a cluster on a single machine jumps, data expires by the new time only after the jump has persisted this long.");
 pub(super) const SCRUB_RATE: Setting = cluster("log.scrub.bytes.per.second", long(0))
     .default(Fixed("4194304"))
     .since(FormatLevel::V2)
-    .doc("Millrace only. How fast each broker reads its logs in the background, to find corruption. 0 turns that off.");
+    .doc("Kafka has no such setting. How many bytes per second each broker reads from its logs in the background, to detect corruption. 0 turns scrubbing off.");
 
 const FIXED_LEVELS: &str = "each codec is used at its default level";
-const NO_TIERS: &str = "there is no remote storage";
-const OWN_FILES: &str = "Millrace lays out and indexes its files in its own way";
+const NO_REMOTE_STORAGE: &str = "there is no remote storage";
+const OWN_FILE_LAYOUT: &str = "Millrace has its own file layout and indexes";
 
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
-    MIN_IN_SYNC, FLUSH_MESSAGES, MAX_MESSAGE_BYTES, SEGMENT_BYTES, SEGMENT_MS, RETENTION_MS,
+    MIN_ISR, FLUSH_MESSAGES, MAX_MESSAGE_BYTES, SEGMENT_BYTES, SEGMENT_MS, RETENTION_MS,
     RETENTION_BYTES, TIMESTAMP_TYPE, TIMESTAMP_BEFORE_MAX_MS, TIMESTAMP_AFTER_MAX_MS,
     REPLICA_LAG_MAX_MS, AUTO_CREATE_TOPICS, DEFAULT_PARTITIONS, DEFAULT_REPLICATION_FACTOR,
     CLEANUP_POLICY, DELETE_RETENTION_MS, MIN_COMPACTION_LAG_MS, MAX_COMPACTION_LAG_MS,
     MIN_DIRTY_RATIO, COMPRESSION_TYPE, REPLICA_SELECTOR, GROUP_MIN_SESSION_MS, GROUP_MAX_SESSION_MS,
     GROUP_INITIAL_DELAY_MS, GROUP_MAX_SIZE, CONSUMER_SESSION_MS, CONSUMER_HEARTBEAT_MS,
     CONSUMER_MAX_SIZE, OFFSETS_RETENTION_MINUTES, OFFSET_METADATA_MAX_BYTES, TRANSACTION_MAX_MS,
-    TRANSACTIONAL_ID_LIFE_MS, LEADER_THROTTLED, FOLLOWER_THROTTLED, LEADER_RATE, FOLLOWER_RATE,
-    FOLDER_RATE, MAX_REAUTH_MS, CLOCK_JUMP_HOLD_MS, SCRUB_RATE,
+    TRANSACTIONAL_ID_EXPIRATION_MS, LEADER_THROTTLED, FOLLOWER_THROTTLED, LEADER_RATE, FOLLOWER_RATE,
+    LOG_DIR_RATE, MAX_REAUTH_MS, CLOCK_JUMP_HOLD_MS, SCRUB_RATE,
 
     both("flush.ms", "log.flush.interval.ms", long(0))
-        .fixed(&[NEVER], "Logs are not synced on a timer."),
+        .fixed(&[NEVER], "Logs are not flushed on a timer."),
     both("unclean.leader.election.enable", "unclean.leader.election.enable", Boolean)
-        .fixed(&["false"], "A replica known to lack committed records is not elected."),
+        .fixed(&["false"], "A replica that is known to lack committed records is not elected leader automatically."),
     both("remote.storage.enable", "remote.log.storage.system.enable", Boolean)
         .fixed(&["false"], "All segments are on the brokers' volumes."),
     cluster("auto.leader.rebalance.enable", Boolean)
         .fixed(&["true"], "Leadership returns to the preferred replica once it has caught up."),
     cluster("controlled.shutdown.enable", Boolean)
-        .fixed(&["true"], "A broker hands its leaderships over before it stops."),
+        .fixed(&["true"], "A broker transfers the leadership of its partitions before it stops."),
     cluster("delete.topic.enable", Boolean)
         .fixed(&["true"], "Clients may delete topics that no resource owns."),
 
@@ -234,23 +241,24 @@ pub(super) static SETTINGS: &[Setting] = &[
     both("compression.zstd.level", "compression.zstd.level", Integer { min: -131_072, max: 22 })
         .no_effect("3", FIXED_LEVELS),
     both("file.delete.delay.ms", "log.segment.delete.delay.ms", long(0))
-        .no_effect("60000", OWN_FILES),
-    both("index.interval.bytes", "log.index.interval.bytes", int(0)).no_effect("4096", OWN_FILES),
-    both("preallocate", "log.preallocate", Boolean).no_effect("false", OWN_FILES),
+        .no_effect("60000", OWN_FILE_LAYOUT),
+    both("index.interval.bytes", "log.index.interval.bytes", int(0)).no_effect("4096", OWN_FILE_LAYOUT),
+    both("preallocate", "log.preallocate", Boolean).no_effect("false", OWN_FILE_LAYOUT),
     both("segment.index.bytes", "log.index.size.max.bytes", int(4))
-        .no_effect("10485760", OWN_FILES),
+        .no_effect("10485760", OWN_FILE_LAYOUT),
     both("segment.jitter.ms", "log.roll.jitter.ms", long(0))
         .aliases(&[Alias { key: "log.roll.jitter.hours", kind: int(0), unit_ms: HOUR_MS }])
-        .no_effect("0", OWN_FILES),
-    both("local.retention.bytes", "log.local.retention.bytes", long(-2)).no_effect("-2", NO_TIERS),
-    both("local.retention.ms", "log.local.retention.ms", long(-2)).no_effect("-2", NO_TIERS),
-    topic("remote.log.copy.disable", Boolean).no_effect("false", NO_TIERS),
-    topic("remote.log.delete.on.disable", Boolean).no_effect("false", NO_TIERS),
+        .no_effect("0", OWN_FILE_LAYOUT),
+    both("local.retention.bytes", "log.local.retention.bytes", long(-2)).no_effect("-2", NO_REMOTE_STORAGE),
+    both("local.retention.ms", "log.local.retention.ms", long(-2)).no_effect("-2", NO_REMOTE_STORAGE),
+    topic("remote.log.copy.disable", Boolean).no_effect("false", NO_REMOTE_STORAGE),
+    topic("remote.log.delete.on.disable", Boolean).no_effect("false", NO_REMOTE_STORAGE),
 ];
 
-/// Consulted in order, for a cluster key that `SETTINGS` lacks.
+/// The Kafka keys that Millrace ignores or rejects. They are searched in order for a cluster key
+/// that is not in `SETTINGS`.
 #[rustfmt::skip]
-pub(super) static FAMILIES: &[Family] = &[
+pub(super) static KEY_FAMILIES: &[KeyFamily] = &[
     ignored("Millrace sizes its own threads, queues and buffers", &[
         "background.threads", "num.io.threads", "num.network.threads",
         "num.recovery.threads.per.data.dir", "queued.max.requests", "queued.max.request.bytes",
@@ -262,7 +270,7 @@ pub(super) static FAMILIES: &[Family] = &[
         "num.replica.fetchers", "replica.fetch.*", "replica.socket.*",
         "replica.high.watermark.checkpoint.interval.ms", "inter.broker.*",
     ]),
-    ignored("Millrace schedules its own housekeeping", &[
+    ignored("Millrace schedules its own background work", &[
         "log.retention.check.interval.ms", "log.flush.scheduler.interval.ms",
         "log.flush.offset.checkpoint.interval.ms", "log.flush.start.offset.checkpoint.interval.ms",
         "leader.imbalance.check.interval.seconds", "leader.imbalance.per.broker.percentage",
@@ -272,7 +280,7 @@ pub(super) static FAMILIES: &[Family] = &[
         "transaction.abort.timed.out.transaction.cleanup.interval.ms",
         "transaction.remove.expired.transaction.cleanup.interval.ms",
     ]),
-    ignored("a group has no settings of its own for these to bound", &[
+    ignored("these keys limit per-group settings, which Millrace does not have", &[
         "group.consumer.min.*", "group.consumer.max.session.timeout.ms",
         "group.consumer.max.heartbeat.interval.ms",
     ]),
@@ -280,27 +288,27 @@ pub(super) static FAMILIES: &[Family] = &[
         "zookeeper.*", "controller.*", "process.roles", "metadata.log.*",
         "broker.heartbeat.interval.ms", "broker.session.timeout.ms",
     ]),
-    ignored("internal topics are not the owner's to size", &[
+    ignored("Millrace configures its internal topics itself", &[
         "offsets.topic.*", "transaction.state.log.*", "share.coordinator.state.topic.*",
     ]),
     ignored("only the current record format is stored", &[
         "log.message.format.version", "log.message.downconversion.enable",
     ]),
-    ignored("it loads Java classes", &["metric.reporters", "kafka.metrics.*"]),
-    ignored("a broker's identity, addresses and folder come from its flags or its resource", &[
+    ignored("Millrace cannot load Java classes", &["metric.reporters", "kafka.metrics.*"]),
+    ignored("a broker's identity, addresses and data directory come from its flags or its resource", &[
         "broker.id", "node.id", "broker.rack", "log.dir", "log.dirs", "listeners",
         "advertised.listeners",
     ]),
-    refused("listeners and super users are declared apart from the settings", &[
+    rejected("listeners and super users are declared separately from the settings", &[
         "ssl.*", "sasl.*", "listener.name.*", "listener.security.protocol.map",
         "security.inter.broker.protocol", "authorizer.class.name", "super.users",
         "allow.everyone.if.no.acl.found", "principal.builder.class", "delegation.token.*",
     ]),
-    refused("there are no share groups, streams groups or two-phase commits", &[
+    rejected("there are no share groups, streams groups or two-phase commits", &[
         "group.share.*", "group.streams.*",
         "transaction.two.phase.commit.enable",
     ]),
-    refused("this limit or policy cannot be changed", &[
+    rejected("this limit or policy cannot be changed", &[
         "connections.max.idle.ms", "max.connections", "max.connections.per.ip",
         "max.connections.per.ip.overrides", "max.connection.creation.rate", "fetch.max.bytes",
         "producer.id.expiration.ms", "quota.window.*", "offsets.commit.timeout.ms",
@@ -318,6 +326,7 @@ const fn long(min: i64) -> Kind {
     Integer { min, max: i64::MAX }
 }
 
+/// Declares a setting that has a topic key and a cluster key.
 const fn both(topic_key: &'static str, cluster_key: &'static str, kind: Kind) -> Setting {
     Setting { topic_key: Some(topic_key), ..cluster(cluster_key, kind) }
 }
@@ -340,12 +349,12 @@ const fn cluster(key: &'static str, kind: Kind) -> Setting {
     }
 }
 
-const fn ignored(reason: &'static str, keys: &'static [&'static str]) -> Family {
-    Family { keys, accepted: true, reason }
+const fn ignored(reason: &'static str, keys: &'static [&'static str]) -> KeyFamily {
+    KeyFamily { keys, is_accepted: true, reason }
 }
 
-const fn refused(reason: &'static str, keys: &'static [&'static str]) -> Family {
-    Family { keys, accepted: false, reason }
+const fn rejected(reason: &'static str, keys: &'static [&'static str]) -> KeyFamily {
+    KeyFamily { keys, is_accepted: false, reason }
 }
 
 impl Setting {
@@ -373,7 +382,7 @@ impl Setting {
         Setting { doc, ..self }
     }
 
-    /// Only the default is supported.
+    /// Declares that only the default value is supported.
     const fn fixed(self, value: &'static [&'static str; 1], doc: &'static str) -> Setting {
         self.default(Fixed(value[0])).only(value).doc(doc)
     }

@@ -1,14 +1,16 @@
-//! Checks what an owner typed, before any of it is stored.
+//! Validates the settings that an administrator supplies, before any of them is stored.
 
 use super::Config;
-use super::catalog::{FAMILIES, SETTINGS};
+use super::catalog::{KEY_FAMILIES, SETTINGS};
 use super::setting::{Kind, Setting, Support};
 use super::throttle::is_dynamic;
 use crate::FormatLevel;
 
-/// Settings are part of the cluster state, which every broker holds and syncs.
+/// The limit on a key and its value together. Settings are part of the cluster state, which every
+/// broker holds in memory and fsyncs.
 const MAX_TEXT_BYTES: usize = 4096;
-/// Kafka's tool lists every replica that it moves, in one string of its protocol.
+/// The limit on a list of throttled replicas. Kafka's reassignment tool lists every replica that it
+/// moves in one protocol string.
 const MAX_LIST_BYTES: usize = i16::MAX as usize;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,16 +35,19 @@ pub enum SettingError {
     TooLong { start: String },
 }
 
-/// Returns a warning for each setting that is accepted but has no effect.
+/// Validates a topic's config. Returns a warning for each setting that is accepted but has no
+/// effect.
 pub fn check_topic_config(config: &Config) -> Result<Vec<String>, SettingError> {
     let lag = |key| config.get(key)?.trim().parse::<i64>().ok();
     if let (Some(min), Some(max @ 1..)) =
         (lag("min.compaction.lag.ms"), lag("max.compaction.lag.ms"))
         && min > max
     {
-        let (key, allowed) =
-            ("min.compaction.lag.ms".to_owned(), format!("at most max.compaction.lag.ms, {max}"));
-        return Err(SettingError::BadValue { key, value: min.to_string(), allowed });
+        return Err(SettingError::BadValue {
+            key: "min.compaction.lag.ms".to_owned(),
+            value: min.to_string(),
+            allowed: format!("at most max.compaction.lag.ms, {max}"),
+        });
     }
     check_each(config, |key, value| {
         if let Some(setting) = find_by_topic_key(key) {
@@ -52,12 +57,13 @@ pub fn check_topic_config(config: &Config) -> Result<Vec<String>, SettingError> 
         Err(match find_by_cluster_key(&key).map(|(setting, _)| setting.topic_key) {
             Some(Some(instead)) => SettingError::ClusterKey { key, instead },
             Some(None) => SettingError::ClusterOnly { key },
-            None => unknown(key, SETTINGS.iter().filter_map(|setting| setting.topic_key)),
+            None => unknown_key_error(key, SETTINGS.iter().filter_map(|setting| setting.topic_key)),
         })
     })
 }
 
-/// Returns a warning for each setting that is accepted but has no effect.
+/// Validates the cluster's config. Returns a warning for each setting that is accepted but has no
+/// effect.
 pub fn check_cluster_config(config: &Config) -> Result<Vec<String>, SettingError> {
     check_each(config, |key, value| {
         if let Some((setting, kind)) = find_by_cluster_key(key) {
@@ -67,19 +73,26 @@ pub fn check_cluster_config(config: &Config) -> Result<Vec<String>, SettingError
         if let Some(instead) = find_by_topic_key(&key).and_then(|setting| setting.cluster_key) {
             return Err(SettingError::TopicKey { key, instead });
         }
-        match FAMILIES.iter().find(|family| family.contains(&key)) {
-            Some(family) if family.accepted => Ok(Some(family.reason)),
+        match KEY_FAMILIES.iter().find(|family| family.contains(&key)) {
+            Some(family) if family.is_accepted => Ok(Some(family.reason)),
             Some(family) => Err(SettingError::UnsupportedKey { key, reason: family.reason }),
             None => {
                 let declared = SETTINGS.iter().flat_map(cluster_keys).map(|(key, _)| key);
-                let ignored = FAMILIES.iter().filter(|f| f.accepted).flat_map(|f| f.keys).copied();
-                Err(unknown(key, declared.chain(ignored.filter(|key| !key.ends_with('*')))))
+                let ignored = KEY_FAMILIES
+                    .iter()
+                    .filter(|family| family.is_accepted)
+                    .flat_map(|family| family.keys)
+                    .copied();
+                Err(unknown_key_error(
+                    key,
+                    declared.chain(ignored.filter(|key| !key.ends_with('*'))),
+                ))
             }
         }
     })
 }
 
-/// For what an admin client sets on a broker.
+/// Validates the dynamic config that an admin client sets on a broker.
 pub fn check_broker_config(config: &Config) -> Result<Vec<String>, SettingError> {
     match config.keys().find(|key| !is_dynamic(key)) {
         Some(key) => Err(SettingError::Declared { key: key.clone() }),
@@ -102,8 +115,11 @@ pub(crate) fn check_readable(config: &Config) -> Result<(), SettingError> {
         if let Some((_, kind)) = find(key)
             && kind.normalize(value).is_none()
         {
-            let (key, value) = (key.clone(), value.clone());
-            return Err(SettingError::BadValue { key, value, allowed: kind.to_string() });
+            return Err(SettingError::BadValue {
+                key: key.clone(),
+                value: value.clone(),
+                allowed: kind.to_string(),
+            });
         }
     }
     Ok(())
@@ -114,22 +130,22 @@ fn find(key: &str) -> Option<(&'static Setting, Kind)> {
     topic_setting.or_else(|| find_by_cluster_key(key))
 }
 
-/// For an accepted setting, why it has no effect, if it has none.
-type Verdict = Result<Option<&'static str>, SettingError>;
+/// The result of checking one setting. `Ok(Some(reason))` accepts a setting that has no effect.
+type CheckResult = Result<Option<&'static str>, SettingError>;
 
 fn check_each(
     config: &Config,
-    check: impl Fn(&str, &str) -> Verdict,
+    check: impl Fn(&str, &str) -> CheckResult,
 ) -> Result<Vec<String>, SettingError> {
     let mut warnings = Vec::new();
     for (key, value) in config {
-        let is_list = |it: &Setting| {
-            matches!(it.kind, Kind::Replicas)
+        let is_valid_replica_list = |setting: &Setting| {
+            matches!(setting.kind, Kind::Replicas)
                 && value.len() <= MAX_LIST_BYTES
-                && it.kind.normalize(value).is_some()
+                && setting.kind.normalize(value).is_some()
         };
-        if key.len() + value.len() > MAX_TEXT_BYTES && !find_by_topic_key(key).is_some_and(is_list)
-        {
+        let is_too_long = key.len() + value.len() > MAX_TEXT_BYTES;
+        if is_too_long && !find_by_topic_key(key).is_some_and(is_valid_replica_list) {
             return Err(SettingError::TooLong { start: key.chars().take(60).collect() });
         }
         if let Some(reason) = check(key, value)? {
@@ -139,16 +155,16 @@ fn check_each(
     Ok(warnings)
 }
 
-fn check_value(setting: &Setting, kind: Kind, key: &str, value: &str) -> Verdict {
-    let (key, value) = (key.to_owned(), value.to_owned());
-    let Some(normal) = kind.normalize(&value) else {
+fn check_value(setting: &Setting, kind: Kind, key: &str, value: &str) -> CheckResult {
+    let key = key.to_owned();
+    let value = value.to_owned();
+    let Some(normalized) = kind.normalize(&value) else {
         return Err(SettingError::BadValue { key, value, allowed: kind.to_string() });
     };
     match setting.support {
-        Support::Only(values) if !values.contains(&normal.as_str()) => {
-            let spelled =
-                values.iter().map(|&value| if value.is_empty() { "empty" } else { value });
-            let supported = spelled.collect::<Vec<_>>().join(" or ");
+        Support::Only(values) if !values.contains(&normalized.as_str()) => {
+            let names = values.iter().map(|&value| if value.is_empty() { "empty" } else { value });
+            let supported = names.collect::<Vec<_>>().join(" or ");
             Err(SettingError::UnsupportedValue { key, value, supported })
         }
         Support::Full | Support::Only(_) => Ok(None),
@@ -166,14 +182,14 @@ fn find_by_cluster_key(key: &str) -> Option<(&'static Setting, Kind)> {
     })
 }
 
-/// In order of precedence.
+/// Returns the setting's cluster key and its aliases, in order of precedence.
 pub(super) fn cluster_keys(setting: &Setting) -> impl Iterator<Item = (&'static str, Kind)> {
     let aliases = setting.aliases.iter().map(|alias| (alias.key, alias.kind));
     setting.cluster_key.map(|key| (key, setting.kind)).into_iter().chain(aliases)
 }
 
-fn unknown(key: String, valid: impl Iterator<Item = &'static str>) -> SettingError {
-    let typed = key.to_ascii_lowercase();
-    let nearest = valid.min_by_key(|name| strsim::osa_distance(&typed, name));
+fn unknown_key_error(key: String, valid: impl Iterator<Item = &'static str>) -> SettingError {
+    let lowercase = key.to_ascii_lowercase();
+    let nearest = valid.min_by_key(|name| strsim::osa_distance(&lowercase, name));
     SettingError::UnknownKey { key, nearest: nearest.expect("the catalog is not empty") }
 }

@@ -6,7 +6,7 @@ use super::catalog::SETTINGS;
 use super::check::cluster_keys;
 use super::setting::{Kind, Setting};
 use super::throttle::is_dynamic;
-use super::{Config, Layers};
+use super::{Config, ConfigLayers};
 use crate::{ClusterSpec, ClusterState};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,17 +16,20 @@ pub struct ConfigEntry {
     pub source: ConfigSource,
     pub value_type: ConfigType,
     pub doc: &'static str,
-    /// Each key that gives it a value, with that value, in order of precedence.
+    /// Every key that gives the setting a value, with that value and its source, in order of
+    /// precedence.
     pub synonyms: Vec<(&'static str, String, ConfigSource)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConfigSource {
+    /// The topic's config sets the value.
     Topic,
-    /// An admin client has set it for this broker.
+    /// An admin client has set the value for this broker.
     Broker,
-    /// Or for all.
+    /// An admin client has set the value for all brokers.
     AllBrokers,
+    /// The cluster spec sets the value.
     Cluster,
     Default,
 }
@@ -42,39 +45,49 @@ pub enum ConfigType {
     List = 7,
 }
 
-/// Every topic setting, in the order of their names.
+/// Describes every topic setting, in the order of their names.
 pub fn describe_topic(
     cluster: &Config,
     topic: &Config,
     replication_factor: usize,
 ) -> Vec<ConfigEntry> {
-    describe(&Layers { cluster, topic, replicas: replication_factor }, |it| it.topic_key)
+    describe(&ConfigLayers { cluster, topic, replicas: replication_factor }, |setting| {
+        setting.topic_key
+    })
 }
 
-/// Every cluster setting that has a value, in the order of their names.
+/// Describes every cluster setting that has a value, in the order of their names.
 pub fn describe_cluster(spec: &ClusterSpec) -> Vec<ConfigEntry> {
-    let layers = Layers {
+    let layers = ConfigLayers {
         cluster: &spec.config,
         topic: &Config::new(),
         replicas: spec.broker_count as usize,
     };
-    let mut described = describe(&layers, |it| it.cluster_key);
-    described.retain(|it| it.source != ConfigSource::Default || !is_dynamic(it.name));
+    let mut described = describe(&layers, |setting| setting.cluster_key);
+    described.retain(|entry| entry.source != ConfigSource::Default || !is_dynamic(entry.name));
     described
 }
 
-/// The same, under what admin clients have set. `None` gives only what they have set for all.
+/// Describes the cluster's settings with a broker's dynamic config applied on top. With `None`, it
+/// describes only the dynamic config of all brokers.
 pub fn describe_broker(state: &ClusterState, broker: Option<BrokerId>) -> Vec<ConfigEntry> {
-    let mut described = broker.map_or_else(Vec::new, |_| describe_cluster(state.spec()));
-    let own = broker.map(|_| (broker, ConfigSource::Broker));
-    for (scope, source) in [(None, ConfigSource::AllBrokers)].into_iter().chain(own) {
-        let layers =
-            Layers { cluster: state.broker_config(scope), topic: &Config::new(), replicas: 0 };
-        for setting in describe(&layers, |it| it.cluster_key) {
+    let mut described = Vec::new();
+    let mut scopes = vec![(None, ConfigSource::AllBrokers)];
+    if broker.is_some() {
+        described = describe_cluster(state.spec());
+        scopes.push((broker, ConfigSource::Broker));
+    }
+    for (scope, source) in scopes {
+        let layers = ConfigLayers {
+            cluster: state.broker_config(scope),
+            topic: &Config::new(),
+            replicas: 0,
+        };
+        for setting in describe(&layers, |setting| setting.cluster_key) {
             if setting.source == ConfigSource::Cluster {
-                let below = described.extract_if(.., |it| it.name == setting.name);
+                let overridden = described.extract_if(.., |entry| entry.name == setting.name);
                 let mut synonyms = vec![(setting.name, setting.value.clone(), source)];
-                synonyms.extend(below.flat_map(|it| it.synonyms));
+                synonyms.extend(overridden.flat_map(|entry| entry.synonyms));
                 described.push(ConfigEntry { source, synonyms, ..setting });
             }
         }
@@ -82,22 +95,26 @@ pub fn describe_broker(state: &ClusterState, broker: Option<BrokerId>) -> Vec<Co
     described
 }
 
-/// Whether this topic setting holds items, with commas between them.
+/// Whether the value of this topic setting is a comma-separated list.
 pub fn is_list(key: &str) -> bool {
-    SETTINGS.iter().any(|it| it.topic_key == Some(key) && value_type(it) == ConfigType::List)
+    SETTINGS
+        .iter()
+        .any(|setting| setting.topic_key == Some(key) && value_type(setting) == ConfigType::List)
 }
 
-fn describe(layers: &Layers<'_>, key: fn(&Setting) -> Option<&'static str>) -> Vec<ConfigEntry> {
+fn describe(
+    layers: &ConfigLayers<'_>,
+    key: fn(&Setting) -> Option<&'static str>,
+) -> Vec<ConfigEntry> {
     let describe_one = |setting: &Setting| {
         let (value, source) = layers.value(setting);
-        let (value_type, synonyms) = (value_type(setting), synonyms(layers, setting));
         Some(ConfigEntry {
             name: key(setting)?,
             value,
             source,
-            value_type,
+            value_type: value_type(setting),
             doc: setting.doc,
-            synonyms,
+            synonyms: synonyms(layers, setting),
         })
     };
     let mut described: Vec<_> = SETTINGS.iter().filter_map(describe_one).collect();
@@ -105,13 +122,18 @@ fn describe(layers: &Layers<'_>, key: fn(&Setting) -> Option<&'static str>) -> V
     described
 }
 
-fn synonyms(layers: &Layers<'_>, setting: &Setting) -> Vec<(&'static str, String, ConfigSource)> {
-    let set = |config: &Config, key, source| Some((key, String::clone(config.get(key)?), source));
-    let own = setting.topic_key.and_then(|key| set(layers.topic, key, ConfigSource::Topic));
-    let shared = cluster_keys(setting)
-        .filter_map(|(key, _)| set(layers.cluster, key, ConfigSource::Cluster));
+fn synonyms(
+    layers: &ConfigLayers<'_>,
+    setting: &Setting,
+) -> Vec<(&'static str, String, ConfigSource)> {
+    let lookup =
+        |config: &Config, key, source| Some((key, String::clone(config.get(key)?), source));
+    let from_topic =
+        setting.topic_key.and_then(|key| lookup(layers.topic, key, ConfigSource::Topic));
+    let from_cluster = cluster_keys(setting)
+        .filter_map(|(key, _)| lookup(layers.cluster, key, ConfigSource::Cluster));
     let default = |key| (key, setting.default.value(layers.replicas), ConfigSource::Default);
-    own.into_iter().chain(shared).chain(setting.cluster_key.map(default)).collect()
+    from_topic.into_iter().chain(from_cluster).chain(setting.cluster_key.map(default)).collect()
 }
 
 fn value_type(setting: &Setting) -> ConfigType {

@@ -1,6 +1,6 @@
-//! Writes the catalog as a page of the manual.
+//! Renders the catalog as a page of the manual.
 
-use super::catalog::{FAMILIES, SETTINGS};
+use super::catalog::{KEY_FAMILIES, SETTINGS};
 use super::check::cluster_keys;
 use super::setting::{DefaultValue, Risk, Setting, Support};
 use crate::FormatLevel;
@@ -10,40 +10,42 @@ const INTRODUCTION: &str = "\
      `UPDATE_DOCS=1 cargo test -p millrace-metadata`. -->
 # Settings
 
-Settings have Kafka's names, where Kafka has them. A topic takes each from its own `config`, or else from the cluster's, or
-else the default. Set the cluster's in a StreamCluster's `spec.config` or with `--set KEY=VALUE`, and a
-topic's in a StreamTopic's `spec.config` or through Kafka's admin APIs.
+A setting has Kafka's name if Kafka has the setting. A topic takes each value from its own `config`, or else from the cluster's
+config, or else from the default. Set cluster settings in a StreamCluster's `spec.config` or with `--set KEY=VALUE`. Set topic
+settings in a StreamTopic's `spec.config` or through Kafka's admin APIs.
 
-An unknown key is refused with the nearest valid one, and a bad value with the allowed range; nothing
-changes. Where a setting has several cluster keys, the first one that is set wins, as in Kafka.
+An unknown key is rejected, and the error suggests the nearest valid key. An invalid value is rejected, and the error gives the
+allowed range. In both cases nothing changes. If a setting has several cluster keys, the first one that is set wins, as in Kafka.
 
-A setting that you stop declaring returns to its default, unless it is marked *guarded* and that change would give up records,
-durability or access control. It then [keeps its value](../tasks/operating.md#changes-that-need-confirmation) until you state another.
+A setting that you stop declaring returns to its default. The exception is a setting that is marked *guarded*: if its default would
+give up records, durability or access control, the setting [keeps its value](../tasks/operating.md#changes-that-need-confirmation)
+until you declare another one.
 ";
 
-/// The text of `docs/reference/settings.md`.
+/// Returns the text of `docs/reference/settings.md`.
 pub fn reference() -> String {
-    let (idle, working): (Vec<_>, Vec<_>) =
+    let (without_effect, in_effect): (Vec<_>, Vec<_>) =
         SETTINGS.iter().partition(|setting| setting.support == Support::NoEffect);
-    let idle_rows = idle.iter().map(|s| format!("| {} | {} |\n", keys(s), s.doc));
-    let family_rows = |accepted: bool, topic_cell: &str| -> String {
-        let families = FAMILIES.iter().filter(|family| family.accepted == accepted);
+    let rows_without_effect =
+        without_effect.iter().map(|setting| format!("| {} | {} |\n", keys(setting), setting.doc));
+    let family_rows = |is_accepted: bool, topic_cell: &str| -> String {
+        let families = KEY_FAMILIES.iter().filter(|family| family.is_accepted == is_accepted);
         let row = |keys, reason| format!("{topic_cell}| {keys} | {reason} |\n");
-        families.map(|family| row(code(family.keys.iter().copied()), family.reason)).collect()
+        families.map(|family| row(code_spans(family.keys.iter().copied()), family.reason)).collect()
     };
     [
         INTRODUCTION,
         "\n## In effect\n\n\
-         A value that Kafka allows and this table does not is refused as not supported yet.\n\n\
+         A value that Kafka allows but this table does not list is rejected as not supported yet.\n\n\
          | Topic key | Cluster key | Values | Default | Meaning |\n|---|---|---|---|---|\n",
-        &working.into_iter().map(row).collect::<String>(),
+        &in_effect.into_iter().map(row).collect::<String>(),
         "\n## Accepted with a warning\n\n\
-         These have no effect, so that a configuration written for Kafka can be reused.\n\n\
+         These settings have no effect. They are accepted so that a configuration written for Kafka can be reused.\n\n\
          | Topic key | Cluster key | Why it has no effect |\n|---|---|---|\n",
-        &idle_rows.collect::<String>(),
+        &rows_without_effect.collect::<String>(),
         &family_rows(true, "|  "),
         "\n## Not supported yet\n\n\
-         These are refused, because ignoring them would leave the cluster behaving other than asked.\n\n\
+         These settings are rejected, because the cluster would not behave as they ask if it ignored them.\n\n\
          | Cluster key | Why |\n|---|---|\n",
         &family_rows(false, ""),
     ]
@@ -52,11 +54,11 @@ pub fn reference() -> String {
 
 fn row(setting: &Setting) -> String {
     let values = match setting.support {
-        Support::Only(values) => code(values.iter().copied()),
+        Support::Only(values) => code_spans(values.iter().copied()),
         Support::Full | Support::NoEffect => setting.kind.to_string(),
     };
     let default = match setting.default {
-        DefaultValue::Fixed(value) => code([value]),
+        DefaultValue::Fixed(value) => code_spans([value]),
         DefaultValue::ByReplicas { doc, .. } => doc.to_owned(),
     };
     let level = match setting.min_level {
@@ -70,10 +72,15 @@ fn row(setting: &Setting) -> String {
 }
 
 fn keys(setting: &Setting) -> String {
-    format!("{} | {}", code(setting.topic_key), code(cluster_keys(setting).map(|(key, _)| key)))
+    format!(
+        "{} | {}",
+        code_spans(setting.topic_key),
+        code_spans(cluster_keys(setting).map(|(key, _)| key))
+    )
 }
 
-fn code<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    let spell = |word: &str| if word.is_empty() { "empty".to_owned() } else { format!("`{word}`") };
-    words.into_iter().map(spell).collect::<Vec<_>>().join(", ")
+fn code_spans<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    let code_span =
+        |word: &str| if word.is_empty() { "empty".to_owned() } else { format!("`{word}`") };
+    words.into_iter().map(code_span).collect::<Vec<_>>().join(", ")
 }

@@ -1,4 +1,4 @@
-//! What the declaration of a setting holds.
+//! The types with which the catalog declares a setting.
 
 use std::fmt;
 
@@ -7,16 +7,16 @@ use crate::FormatLevel;
 pub(super) struct Setting {
     pub topic_key: Option<&'static str>,
     pub cluster_key: Option<&'static str>,
-    /// Tried in order when `cluster_key` is unset.
+    /// The keys that are tried, in order, when `cluster_key` is not set.
     pub aliases: &'static [Alias],
     pub kind: Kind,
     pub default: DefaultValue,
     pub support: Support,
     /// The format level that a cluster needs before it may store the setting.
     pub min_level: FormatLevel,
-    /// The changes of its value that an omission must not bring about.
+    /// The changes of value that must not result from merely omitting the setting.
     pub risk: Risk,
-    /// One line. For a setting without effect, the reason.
+    /// A description in one line. For a setting without effect, it is the reason.
     pub doc: &'static str,
 }
 
@@ -24,13 +24,13 @@ pub(super) struct Setting {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Risk {
     None,
-    /// A lower number. -1 is the highest, since it means no limit.
+    /// A change to a lower number is risky. -1 counts as the highest, because it means no limit.
     Lower,
-    /// A higher number. 0 is the highest, since it means never.
+    /// A change to a higher number is risky. 0 counts as the highest, because it means never.
     Higher,
-    /// Any other set of items.
+    /// Any change to the set of items is risky.
     Any,
-    /// Any change from this value.
+    /// Any change away from this value is risky.
     Leaving(&'static str),
 }
 
@@ -59,22 +59,28 @@ pub(super) enum Kind {
     Ratio,
     OneOf(&'static [&'static str]),
     ListOf(&'static [&'static str]),
-    /// KIP-73's lists.
+    /// A list of throttled replicas (KIP-73).
     Replicas,
     Text,
 }
 
 impl Kind {
-    /// The value's one spelling, or `None` if it is not of this kind. As lenient as Kafka is.
+    /// Returns the canonical form of the value, or `None` if the value is not of this kind. Parsing
+    /// is as lenient as Kafka's.
     pub(super) fn normalize(self, text: &str) -> Option<String> {
         let text = text.trim();
         match self {
             Kind::Integer { min, max } => {
-                text.parse().ok().filter(|n| (min..=max).contains(n)).map(|n: i64| n.to_string())
+                let number: i64 = text.parse().ok()?;
+                (min..=max).contains(&number).then(|| number.to_string())
             }
-            Kind::Boolean => text.to_ascii_lowercase().parse().ok().map(|b: bool| b.to_string()),
+            Kind::Boolean => {
+                let flag: bool = text.to_ascii_lowercase().parse().ok()?;
+                Some(flag.to_string())
+            }
             Kind::Ratio => {
-                text.parse().ok().filter(|r| (0.0..=1.0).contains(r)).map(|r: f64| r.to_string())
+                let ratio: f64 = text.parse().ok()?;
+                (0.0..=1.0).contains(&ratio).then(|| ratio.to_string())
             }
             Kind::OneOf(choices) => choices.contains(&text).then(|| text.to_owned()),
             Kind::ListOf(choices) => {
@@ -83,7 +89,7 @@ impl Kind {
                 items.iter().all(|item| choices.contains(item)).then(|| items.join(","))
             }
             Kind::Replicas => {
-                let is_pair = |item: &str| item.trim().is_empty() || listed_replica(item).is_some();
+                let is_pair = |item: &str| item.trim().is_empty() || parse_replica(item).is_some();
                 (text == "*" || text.split(',').all(is_pair)).then(|| text.to_owned())
             }
             Kind::Text => Some(text.to_owned()),
@@ -91,10 +97,12 @@ impl Kind {
     }
 }
 
-/// A partition's index and a broker's id.
-pub(super) fn listed_replica(item: &str) -> Option<(i32, i32)> {
+/// Parses `partition:broker` into a partition index and a broker id.
+pub(super) fn parse_replica(item: &str) -> Option<(i32, i32)> {
     let (partition, broker) = item.trim().split_once(':')?;
-    Some((partition.parse().ok()?, broker.parse().ok()?)).filter(|&(a, b)| a >= 0 && b >= 0)
+    let partition: i32 = partition.parse().ok()?;
+    let broker: i32 = broker.parse().ok()?;
+    (partition >= 0 && broker >= 0).then_some((partition, broker))
 }
 
 impl fmt::Display for Kind {
@@ -132,21 +140,23 @@ impl DefaultValue {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Support {
     Full,
-    /// Kafka's other values would change behaviour in a way that is not implemented.
+    /// Only these values are supported. Kafka's other values need behaviour that is not
+    /// implemented.
     Only(&'static [&'static str]),
-    /// Checked and stored, with a warning.
+    /// The value is validated and stored with a warning, but has no effect.
     NoEffect,
 }
 
-/// Cluster keys of Kafka's that share one fate, whatever their values.
-pub(super) struct Family {
-    /// A key that ends in `*` stands for all that start that way.
+/// Kafka cluster keys that are all ignored or all rejected for one reason, whatever their values.
+pub(super) struct KeyFamily {
+    /// The keys. A key that ends in `*` matches every key with that prefix.
     pub keys: &'static [&'static str],
-    pub accepted: bool,
+    /// Whether the keys are accepted with a warning. If not, they are rejected.
+    pub is_accepted: bool,
     pub reason: &'static str,
 }
 
-impl Family {
+impl KeyFamily {
     pub(super) fn contains(&self, key: &str) -> bool {
         self.keys.iter().any(|pattern| match pattern.strip_suffix('*') {
             Some(prefix) => key.starts_with(prefix),

@@ -1,16 +1,18 @@
-//! Which replicas catch up at a limited rate, and at what rate (KIP-73).
+//! Replication throttles (KIP-73): which replicas catch up at a limited rate, and what that rate
+//! is.
 
 use std::num::NonZeroU64;
 
 use millrace_ids::{BrokerId, PartitionId};
 
 use super::catalog::{
-    FOLDER_RATE, FOLLOWER_RATE, FOLLOWER_THROTTLED, LEADER_RATE, LEADER_THROTTLED,
+    FOLLOWER_RATE, FOLLOWER_THROTTLED, LEADER_RATE, LEADER_THROTTLED, LOG_DIR_RATE,
 };
-use super::setting::{Setting, listed_replica};
+use super::setting::{Setting, parse_replica};
 use crate::{ClusterState, Partition};
 
-const DEFAULT_THROTTLE_BYTES: NonZeroU64 = NonZeroU64::new(100 << 20).expect("it is not zero");
+const DEFAULT_THROTTLE_BYTES: NonZeroU64 =
+    NonZeroU64::new(100 << 20).expect("the default is not zero");
 
 #[derive(Clone, Copy, Debug)]
 pub enum ThrottleDirection {
@@ -20,10 +22,13 @@ pub enum ThrottleDirection {
 
 /// Whether an admin client may set this key on a broker.
 pub fn is_dynamic(key: &str) -> bool {
-    [LEADER_RATE, FOLLOWER_RATE, FOLDER_RATE].iter().any(|it| it.cluster_key == Some(key))
+    [LEADER_RATE, FOLLOWER_RATE, LOG_DIR_RATE]
+        .iter()
+        .any(|setting| setting.cluster_key == Some(key))
 }
 
-/// The bytes a second that `broker` spends on all throttled replicas together.
+/// Returns how many bytes per second `broker` may send or receive for all throttled replicas
+/// together.
 pub fn throttle_bytes_per_second(
     state: &ClusterState,
     broker: BrokerId,
@@ -35,11 +40,13 @@ pub fn throttle_bytes_per_second(
     };
     let layers =
         [state.broker_config(Some(broker)), state.broker_config(None), &state.spec().config];
-    let stated = layers.iter().find_map(|config| config.get(key?)?.trim().parse().ok());
-    stated.or(state.spec().balancing.throttle_bytes_per_second).unwrap_or(DEFAULT_THROTTLE_BYTES)
+    let configured = layers.iter().find_map(|config| config.get(key?)?.trim().parse().ok());
+    configured
+        .or(state.spec().balancing.throttle_bytes_per_second)
+        .unwrap_or(DEFAULT_THROTTLE_BYTES)
 }
 
-/// For a `follower` that is out of sync.
+/// Whether replication to `follower` is throttled. The follower must be outside the ISR.
 pub fn is_throttled(
     state: &ClusterState,
     id: PartitionId,
@@ -47,15 +54,13 @@ pub fn is_throttled(
     follower: BrokerId,
 ) -> bool {
     let Some(topic) = state.topic(id.topic) else { return false };
-    let lists = |setting: &Setting, broker: BrokerId| {
-        let is_it =
-            |item: &str| item.trim() == "*" || listed_replica(item) == Some((id.index, broker.0));
-        setting
-            .topic_key
-            .and_then(|key| topic.config.get(key))
-            .is_some_and(|it| it.split(',').any(is_it))
+    let is_listed = |setting: &Setting, broker: BrokerId| {
+        let names_replica =
+            |item: &str| item.trim() == "*" || parse_replica(item) == Some((id.index, broker.0));
+        let list = setting.topic_key.and_then(|key| topic.config.get(key));
+        list.is_some_and(|list| list.split(',').any(names_replica))
     };
     partition.is_new_replica_catching_up(follower)
-        || lists(&FOLLOWER_THROTTLED, follower)
-        || partition.leader.is_some_and(|leader| lists(&LEADER_THROTTLED, leader))
+        || is_listed(&FOLLOWER_THROTTLED, follower)
+        || partition.leader.is_some_and(|leader| is_listed(&LEADER_THROTTLED, leader))
 }

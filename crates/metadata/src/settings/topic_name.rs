@@ -2,9 +2,9 @@
 
 const MAX_CHARACTERS: usize = 249;
 
-/// Holds the state of consumer groups.
+/// The internal topic that holds consumer groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-/// Holds the state of transactions.
+/// The internal topic that holds the state of transactions.
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// Whether only brokers write to a topic of this name.
@@ -27,14 +27,17 @@ pub enum TopicNameError {
     Character { name: String, character: char },
 }
 
-/// Checks the name alone. Whether it collides with another topic's is the coordinator's to say.
+/// Checks the syntax of the name. The coordinator checks whether it collides with the name of
+/// another topic.
 pub fn check_topic_name(name: &str) -> Result<(), TopicNameError> {
-    let illegal = |c: &char| !(c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'));
+    let is_illegal = |character: &char| {
+        !(character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-'))
+    };
     match name.chars().count() {
         0 => Err(TopicNameError::Empty),
         length if length > MAX_CHARACTERS => Err(TopicNameError::TooLong(length)),
         _ if name == "." || name == ".." => Err(TopicNameError::Dots),
-        _ => match name.chars().find(illegal) {
+        _ => match name.chars().find(is_illegal) {
             Some(character) => Err(TopicNameError::Character { name: name.to_owned(), character }),
             None => Ok(()),
         },
