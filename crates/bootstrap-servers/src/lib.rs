@@ -1,22 +1,33 @@
 //! The syntax of Kafka's `bootstrap.servers`, which clients and StreamMirrors share.
 
-/// From a value of `bootstrap.servers`. The port is 9092 unless given.
+/// Parses a value of `bootstrap.servers` into `HOST:PORT` addresses. The port defaults to 9092.
+///
+/// An error message has no subject, so that the caller can put the name of the flag or field before
+/// it.
 pub fn parse_servers(text: &str) -> Result<Vec<String>, String> {
-    let named = text.split([',', ' ']).map(str::trim).filter(|it| !it.is_empty());
-    let servers = named.map(|server| {
-        let server = server.split_once("://").map_or(server, |(_, rest)| rest);
-        let (host, port) = match server.rsplit_once(':') {
-            Some(split) if !server.ends_with(']') => split,
-            _ => (server, "9092"),
-        };
-        let is_host = host.chars().all(|it| it.is_ascii_alphanumeric() || "._-[]:".contains(it));
-        match port.parse::<u16>() {
-            Ok(1..) if is_host && !host.is_empty() => Ok(format!("{host}:{port}")),
-            _ => Err(format!("must be HOST:PORT, with commas between several, not {server:?}")),
-        }
-    });
-    let servers = servers.collect::<Result<Vec<_>, _>>()?;
-    if servers.is_empty() { Err("names no broker".into()) } else { Ok(servers) }
+    let entries = text.split([',', ' ']).map(str::trim).filter(|entry| !entry.is_empty());
+    let servers = entries.map(parse_server).collect::<Result<Vec<_>, _>>()?;
+    if servers.is_empty() {
+        return Err("names no broker".into());
+    }
+    Ok(servers)
+}
+
+/// Parses one entry of the list. A scheme such as `SSL://` is ignored, as in Kafka.
+fn parse_server(entry: &str) -> Result<String, String> {
+    let server = entry.split_once("://").map_or(entry, |(_scheme, server)| server);
+    let (host, port) = match server.rsplit_once(':') {
+        // In an IPv6 address without a port, the last colon is inside the brackets.
+        Some(host_and_port) if !server.ends_with(']') => host_and_port,
+        _ => (server, "9092"),
+    };
+    let is_host_character =
+        |character: char| character.is_ascii_alphanumeric() || "._-[]:".contains(character);
+    let is_valid_host = !host.is_empty() && host.chars().all(is_host_character);
+    match port.parse::<u16>() {
+        Ok(1..) if is_valid_host => Ok(format!("{host}:{port}")),
+        _ => Err(format!("must be HOST:PORT, with commas between several, not {server:?}")),
+    }
 }
 
 #[cfg(test)]
