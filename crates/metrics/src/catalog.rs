@@ -1,8 +1,9 @@
-//! Every metric. A name, its labels and its meaning are promised: add, and never change.
+//! The declaration of every metric. Users rely on a metric's name, labels and meaning, so add new
+//! metrics and never change those of a released one.
 
 use std::marker::PhantomData;
 
-/// `K` is its kind, and `N` the number of its labels.
+/// The declaration of a metric. `K` is its type, and `N` is the number of its labels.
 #[derive(Debug)]
 pub struct Metric<K, const N: usize> {
     pub(crate) name: &'static str,
@@ -27,7 +28,7 @@ macro_rules! metrics {
                 Metric { name: $name, labels: [$(stringify!($label)),*], help: $help, kind: PhantomData };)*
         })*
 
-        /// Each one's name, kind, labels and help.
+        /// The name, type, labels and help text of each metric.
         #[cfg(test)]
         const ALL: &[(&str, &str, &[&str], &str)] =
             &[$($(($name, stringify!($kind), &[$(stringify!($label)),*], $help),)*)*];
@@ -217,7 +218,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_manual_lists_exactly_these() {
+    fn the_manual_lists_exactly_the_metrics_of_the_catalog() {
         let manual = include_str!("../../../docs/tasks/monitoring.md");
         let (_, manual) = manual.split_once("## The metrics").unwrap();
         let is_row = |line: &&str| line.starts_with("| `");

@@ -11,7 +11,8 @@ use prometheus_client::registry::Registry;
 use crate::Histogram;
 use crate::catalog::{self, Metric};
 
-/// Of two samples with the same name and labels, the later stands.
+/// The samples of one scrape, by metric name. A sample replaces an earlier one with the same name
+/// and labels.
 #[derive(Debug, Default)]
 pub struct Page(BTreeMap<&'static str, Family>);
 
@@ -24,9 +25,9 @@ struct Family {
 
 #[derive(Debug)]
 enum Value {
-    Count(f64),
-    Level(f64),
-    Spread { sum: f64, buckets: Vec<(f64, u64)> },
+    Counter(f64),
+    Gauge(f64),
+    Histogram { sum: f64, buckets: Vec<(f64, u64)> },
 }
 
 /// The values of a metric's labels, in the catalog's order.
@@ -39,16 +40,16 @@ impl Page {
         labels: Labels<'_, N>,
         total: f64,
     ) {
-        self.put(metric, labels, MetricType::Counter, Value::Count(total));
+        self.insert_sample(metric, labels, MetricType::Counter, Value::Counter(total));
     }
 
     pub fn gauge<const N: usize>(
         &mut self,
         metric: Metric<catalog::Gauge, N>,
         labels: Labels<'_, N>,
-        level: f64,
+        value: f64,
     ) {
-        self.put(metric, labels, MetricType::Gauge, Value::Level(level));
+        self.insert_sample(metric, labels, MetricType::Gauge, Value::Gauge(value));
     }
 
     pub fn histogram<const N: usize>(
@@ -57,52 +58,56 @@ impl Page {
         labels: Labels<'_, N>,
         histogram: &Histogram,
     ) {
-        let value = Value::Spread { sum: histogram.sum_seconds(), buckets: histogram.buckets() };
-        self.put(metric, labels, MetricType::Histogram, value);
+        let value = Value::Histogram { sum: histogram.sum_seconds(), buckets: histogram.buckets() };
+        self.insert_sample(metric, labels, MetricType::Histogram, value);
     }
 
     pub fn merge(&mut self, other: Page) {
         for (name, mut family) in other.0 {
             match self.0.get_mut(name) {
-                Some(ours) => ours.samples.append(&mut family.samples),
+                Some(existing) => existing.samples.append(&mut family.samples),
                 None => _ = self.0.insert(name, family),
             }
         }
     }
 
-    /// As [`crate::CONTENT_TYPE`].
+    /// Encodes the page in the format of [`crate::CONTENT_TYPE`].
     pub fn into_text(self) -> String {
-        let (mut registry, mut text) = (Registry::default(), String::new());
+        let mut registry = Registry::default();
+        let mut text = String::new();
         registry.register_collector(Box::new(self));
-        prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
+        prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
         text
     }
 
-    fn put<K, const N: usize>(
+    fn insert_sample<K, const N: usize>(
         &mut self,
         metric: Metric<K, N>,
         labels: Labels<'_, N>,
         kind: MetricType,
         value: Value,
     ) {
-        let new = || Family { help: metric.help, kind, samples: BTreeMap::new() };
+        let new_family = || Family { help: metric.help, kind, samples: BTreeMap::new() };
         let labels = metric.labels.into_iter().zip(labels.map(ToString::to_string));
-        self.0.entry(metric.name).or_insert_with(new).samples.insert(labels.collect(), value);
+        let family = self.0.entry(metric.name).or_insert_with(new_family);
+        family.samples.insert(labels.collect(), value);
     }
 }
 
 impl Collector for Page {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         for (name, Family { help, kind, samples }) in &self.0 {
-            // The library puts the suffix back.
+            // The encoder appends the suffix to the name of a counter itself.
             let name = name.strip_suffix("_total").unwrap_or(name);
             let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
             for (labels, value) in samples {
                 let mut sample = family.encode_family(labels)?;
                 match value {
-                    Value::Count(total) => sample.encode_counter::<NoLabelSet, _, f64>(total, None),
-                    Value::Level(level) => sample.encode_gauge(level),
-                    Value::Spread { sum, buckets } => {
+                    Value::Counter(total) => {
+                        sample.encode_counter::<NoLabelSet, _, f64>(total, None)
+                    }
+                    Value::Gauge(value) => sample.encode_gauge(value),
+                    Value::Histogram { sum, buckets } => {
                         let count = buckets.iter().map(|(_, count)| count).sum();
                         sample.encode_histogram::<NoLabelSet>(*sum, count, buckets, None)
                     }
@@ -119,11 +124,11 @@ mod tests {
     use crate::catalog::{coordinator, group};
 
     fn samples(page: Page) -> Vec<String> {
-        page.into_text().lines().filter(|it| !it.starts_with('#')).map(str::to_owned).collect()
+        page.into_text().lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
     }
 
     #[test]
-    fn a_clients_text_stays_within_its_label() {
+    fn a_label_value_from_a_client_is_escaped() {
         let mut page = Page::default();
         page.gauge(group::LAG_RECORDS, [&"a\"} 1\nup{b=\"\\"], 2.0);
         let line = r#"millrace_group_lag_records{group="a\"} 1\nup{b=\"\\"} 2.0"#;
@@ -132,7 +137,8 @@ mod tests {
 
     #[test]
     fn merged_pages_have_each_series_once() {
-        let (mut page, mut other) = (Page::default(), Page::default());
+        let mut page = Page::default();
+        let mut other = Page::default();
         page.gauge(group::LAG_RECORDS, [&"a"], 1.0);
         other.gauge(group::LAG_RECORDS, [&"a"], 2.0);
         other.counter(coordinator::ELECTIONS, [], 3.0);

@@ -1,4 +1,5 @@
-//! What every process says of itself, under the names that Prometheus' own clients use.
+//! The metrics that every process reports about itself, under the names that the Prometheus client
+//! libraries use.
 
 use std::fs;
 use std::time::SystemTime;
@@ -6,8 +7,8 @@ use std::time::SystemTime;
 use crate::Page;
 use crate::catalog::process::*;
 
-/// Linux's `USER_HZ`.
-const TICKS_A_SECOND: f64 = 100.0;
+/// The unit of CPU times in `/proc`, which Linux calls `USER_HZ`.
+const TICKS_PER_SECOND: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ProcessMetrics {
@@ -21,12 +22,17 @@ impl ProcessMetrics {
         }
     }
 
-    /// Blocks. Without `/proc`, what comes from there is left out.
+    /// Adds the process's metrics to the page. It blocks while it reads `/proc`, and omits the
+    /// metrics that it cannot read there.
     pub fn report(self, page: &mut Page) {
         page.gauge(BUILD, [&env!("CARGO_PKG_VERSION")], 1.0);
         page.gauge(START_TIME, [], self.started_s);
-        cpu_seconds().inspect(|&seconds| page.counter(CPU, [], seconds));
-        resident_bytes().inspect(|&bytes| page.gauge(MEMORY, [], bytes));
+        if let Some(seconds) = cpu_seconds() {
+            page.counter(CPU, [], seconds);
+        }
+        if let Some(bytes) = resident_bytes() {
+            page.gauge(MEMORY, [], bytes);
+        }
         if let Ok(descriptors) = fs::read_dir("/proc/self/fd") {
             page.gauge(OPEN_FILES, [], descriptors.count() as f64);
         }
@@ -35,9 +41,11 @@ impl ProcessMetrics {
 
 fn cpu_seconds() -> Option<f64> {
     let stat = fs::read_to_string("/proc/self/stat").ok()?;
-    let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-    let ticks: Option<f64> = user_and_system.map(|it| it.parse::<f64>().ok()).sum();
-    Some(ticks? / TICKS_A_SECOND)
+    // The command name may contain spaces, so count the fields from its closing parenthesis.
+    let (_, fields) = stat.rsplit_once(')')?;
+    let user_and_system = fields.split_whitespace().skip(11).take(2);
+    let ticks: Option<f64> = user_and_system.map(|field| field.parse::<f64>().ok()).sum();
+    Some(ticks? / TICKS_PER_SECOND)
 }
 
 fn resident_bytes() -> Option<f64> {
