@@ -1,6 +1,6 @@
-//! Making, changing and deleting topics, and checking brokers.
+//! Admin requests: creating, altering and deleting topics, and checking a broker's disk.
 //!
-//! A change is sent once: after a lost answer nobody knows whether it was made.
+//! A change is never retried, because after a lost response nobody knows whether it was applied.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
@@ -18,21 +19,21 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 
-use crate::client::TIMEOUT_MS;
-use crate::error::check;
+use crate::client::BROKER_TIMEOUT_MS;
+use crate::error::check_code;
 use crate::metadata::topic_name;
 use crate::{Client, Error};
 
-const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
-const TOPIC: i8 = 2;
-const SET_FOR_TOPIC: i8 = 1;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
+const DISK_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const RESOURCE_TYPE_TOPIC: i8 = 2;
+const CONFIG_SOURCE_TOPIC: i8 = 1;
+const OPERATION_SET: i8 = 0;
+const OPERATION_DELETE: i8 = 1;
 
 #[derive(Clone, Debug)]
 pub struct NewTopic {
     pub name: String,
-    /// `None` takes the cluster's default.
+    /// `None` selects the cluster's default, here and in `replication_factor`.
     pub partitions: Option<i32>,
     pub replication_factor: Option<i16>,
     pub config: BTreeMap<String, String>,
@@ -40,9 +41,9 @@ pub struct NewTopic {
 
 #[derive(Clone, Debug, Default)]
 pub struct TopicChange {
-    /// The existing ones included.
+    /// The new number of partitions, including the existing ones.
     pub partitions: Option<i32>,
-    /// `None` returns a setting to its default.
+    /// The settings to change. A value of `None` resets a setting to its default.
     pub config: BTreeMap<String, Option<String>>,
 }
 
@@ -51,7 +52,8 @@ pub type Settings = BTreeMap<String, Setting>;
 #[derive(Clone, Debug)]
 pub struct Setting {
     pub value: String,
-    /// Otherwise it is the cluster's, or the default.
+    /// Whether the topic sets this value itself, rather than inheriting the cluster's or the
+    /// default.
     pub is_topic_override: bool,
 }
 
@@ -60,53 +62,78 @@ impl Client {
         let configs = topic.config.clone().into_iter().map(|(key, value)| {
             CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into()))
         });
-        let asked = CreatableTopic::default()
+        let creatable = CreatableTopic::default()
             .with_name(topic_name(&topic.name))
             .with_num_partitions(topic.partitions.unwrap_or(-1))
             .with_replication_factor(topic.replication_factor.unwrap_or(-1))
             .with_configs(configs.collect());
-        let request =
-            CreateTopicsRequest::default().with_topics(vec![asked]).with_timeout_ms(TIMEOUT_MS);
-        let answer = self.control(&request).await?;
-        of_topic(&topic.name, answer.topics.into_iter().map(|it| (it.error_code, it.error_message)))
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![creatable])
+            .with_timeout_ms(BROKER_TIMEOUT_MS);
+        for result in self.call_controller(&request).await?.topics {
+            check_topic(&topic.name, result.error_code, result.error_message.as_ref())?;
+        }
+        Ok(())
     }
 
-    /// Both parts are validated before either is made.
+    /// Changes a topic's settings and its partition count. Both are validated before either is applied.
     pub async fn alter_topic(&self, name: &str, change: &TopicChange) -> Result<(), Error> {
         for validate_only in [true, false] {
             if !change.config.is_empty() {
-                let edits = change.config.clone().into_iter().map(|(key, value)| {
-                    AlterableConfig::default()
-                        .with_name(key.into())
-                        .with_config_operation(if value.is_some() { SET } else { DELETE })
-                        .with_value(value.map(Into::into))
-                });
-                let resource = AlterConfigsResource::default()
-                    .with_resource_type(TOPIC)
-                    .with_resource_name(name.to_owned().into())
-                    .with_configs(edits.collect());
-                let request =
-                    IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-                let answer = self.control(&request.with_validate_only(validate_only)).await?;
-                of_topic(
-                    name,
-                    answer.responses.into_iter().map(|it| (it.error_code, it.error_message)),
-                )?;
+                self.alter_configs(name, &change.config, validate_only).await?;
             }
             if let Some(count) = change.partitions {
-                let asked = CreatePartitionsTopic::default()
-                    .with_name(topic_name(name))
-                    .with_count(count)
-                    .with_assignments(None);
-                let request = CreatePartitionsRequest::default()
-                    .with_topics(vec![asked])
-                    .with_timeout_ms(TIMEOUT_MS);
-                let answer = self.control(&request.with_validate_only(validate_only)).await?;
-                of_topic(
-                    name,
-                    answer.results.into_iter().map(|it| (it.error_code, it.error_message)),
-                )?;
+                self.create_partitions(name, count, validate_only).await?;
             }
+        }
+        Ok(())
+    }
+
+    async fn alter_configs(
+        &self,
+        name: &str,
+        config: &BTreeMap<String, Option<String>>,
+        validate_only: bool,
+    ) -> Result<(), Error> {
+        let edits = config.clone().into_iter().map(|(key, value)| {
+            AlterableConfig::default()
+                .with_name(key.into())
+                .with_config_operation(if value.is_some() {
+                    OPERATION_SET
+                } else {
+                    OPERATION_DELETE
+                })
+                .with_value(value.map(Into::into))
+        });
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(RESOURCE_TYPE_TOPIC)
+            .with_resource_name(name.to_owned().into())
+            .with_configs(edits.collect());
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_resources(vec![resource])
+            .with_validate_only(validate_only);
+        for result in self.call_controller(&request).await?.responses {
+            check_topic(name, result.error_code, result.error_message.as_ref())?;
+        }
+        Ok(())
+    }
+
+    async fn create_partitions(
+        &self,
+        name: &str,
+        count: i32,
+        validate_only: bool,
+    ) -> Result<(), Error> {
+        let topic = CreatePartitionsTopic::default()
+            .with_name(topic_name(name))
+            .with_count(count)
+            .with_assignments(None);
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(BROKER_TIMEOUT_MS)
+            .with_validate_only(validate_only);
+        for result in self.call_controller(&request).await?.results {
+            check_topic(name, result.error_code, result.error_message.as_ref())?;
         }
         Ok(())
     }
@@ -114,19 +141,23 @@ impl Client {
     pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![topic_name(name)])
-            .with_timeout_ms(TIMEOUT_MS);
-        let answer = self.control(&request).await?;
-        of_topic(name, answer.responses.into_iter().map(|it| (it.error_code, it.error_message)))
+            .with_timeout_ms(BROKER_TIMEOUT_MS);
+        for result in self.call_controller(&request).await?.responses {
+            check_topic(name, result.error_code, result.error_message.as_ref())?;
+        }
+        Ok(())
     }
 
-    /// What is set for the topic itself.
+    /// Returns the settings that the topic overrides.
     pub async fn topic_config(&self, name: &str) -> Result<BTreeMap<String, String>, Error> {
-        let found = self.topic_settings(&[name], None).await?.remove(name);
-        let all = found.unwrap_or_else(|| Ok(Settings::new()))?.into_iter();
-        Ok(all.filter(|(_, it)| it.is_topic_override).map(|(key, it)| (key, it.value)).collect())
+        let Some(settings) = self.topic_settings(&[name], None).await?.remove(name) else {
+            return Ok(BTreeMap::new());
+        };
+        let overrides = settings?.into_iter().filter(|(_, setting)| setting.is_topic_override);
+        Ok(overrides.map(|(key, setting)| (key, setting.value)).collect())
     }
 
-    /// The settings in effect for each topic: these `keys`, or all.
+    /// Returns the settings in effect for each topic: those in `keys`, or all if `keys` is `None`.
     pub async fn topic_settings(
         &self,
         names: &[&str],
@@ -134,48 +165,52 @@ impl Client {
     ) -> Result<BTreeMap<String, Result<Settings, Error>>, Error> {
         let resources = names.iter().map(|&name| {
             DescribeConfigsResource::default()
-                .with_resource_type(TOPIC)
+                .with_resource_type(RESOURCE_TYPE_TOPIC)
                 .with_resource_name(name.to_owned().into())
-                .with_configuration_keys(keys.map(|all| all.iter().map(|&it| it.into()).collect()))
+                .with_configuration_keys(
+                    keys.map(|keys| keys.iter().map(|&key| key.into()).collect()),
+                )
         });
         let request = DescribeConfigsRequest::default().with_resources(resources.collect());
-        let results = self.ask_any(&request).await?.results.into_iter().map(|result| {
-            let settings = result.configs.into_iter().map(|it| {
-                let value = it.value.unwrap_or_default().to_string();
-                (
-                    it.name.to_string(),
-                    Setting { value, is_topic_override: it.config_source == SET_FOR_TOPIC },
-                )
-            });
-            let (name, code) = (result.resource_name, (result.error_code, result.error_message));
-            (name.to_string(), of_topic(&name, [code].into_iter()).map(|()| settings.collect()))
-        });
-        Ok(results.collect())
+        let results = self.call_any_broker(&request).await?.results.into_iter();
+        Ok(results
+            .map(|result| (result.resource_name.to_string(), read_settings(result)))
+            .collect())
     }
 
-    /// Whether the broker at `address` says that its disk takes no records. One that does not tell
-    /// this client, or does not know, counts as writable.
+    /// Returns whether the broker at `address` reports a log directory that is offline or full. A
+    /// broker that hides its directories from this client, or does not know their free space,
+    /// counts as writable.
     pub async fn is_disk_unwritable(&self, address: &str) -> Result<bool, Error> {
         let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
-        let directories = self.call_within(CHECK_TIMEOUT, address, &request).await?.results;
-        Ok(directories.iter().any(|it| it.error_code != 0 || it.usable_bytes == 0))
+        let directories =
+            self.call_with_timeout(DISK_CHECK_TIMEOUT, address, &request).await?.results;
+        Ok(directories
+            .iter()
+            .any(|directory| directory.error_code != 0 || directory.usable_bytes == 0))
     }
 
-    async fn control<R: Request>(&self, request: &R) -> Result<R::Response, Error> {
+    /// Sends `request` to the broker that Metadata names as the controller, or else to the first one.
+    async fn call_controller<R: Request>(&self, request: &R) -> Result<R::Response, Error> {
         let metadata = self.metadata(Some(&[]), false).await?;
-        let broker =
-            metadata.brokers.get(&metadata.controller).or(metadata.brokers.values().next());
-        let broker =
-            broker.ok_or_else(|| Error::refused("the cluster", Code::BrokerNotAvailable))?;
+        let controller = metadata.brokers.get(&metadata.controller);
+        let Some(broker) = controller.or(metadata.brokers.values().next()) else {
+            return Err(Error::rejected("the cluster", Code::BrokerNotAvailable));
+        };
         self.call(&broker.address, request).await
     }
 }
 
-fn of_topic(
-    name: &str,
-    mut results: impl Iterator<Item = (i16, Option<StrBytes>)>,
-) -> Result<(), Error> {
-    results.try_for_each(|(code, message)| {
-        check(code, message.as_ref(), || format!("the topic {name:?}"))
-    })
+fn read_settings(result: DescribeConfigsResult) -> Result<Settings, Error> {
+    check_topic(&result.resource_name, result.error_code, result.error_message.as_ref())?;
+    let settings = result.configs.into_iter().map(|config| {
+        let value = config.value.unwrap_or_default().to_string();
+        let is_topic_override = config.config_source == CONFIG_SOURCE_TOPIC;
+        (config.name.to_string(), Setting { value, is_topic_override })
+    });
+    Ok(settings.collect())
+}
+
+fn check_topic(name: &str, code: i16, message: Option<&StrBytes>) -> Result<(), Error> {
+    check_code(code, message, || format!("the topic {name:?}"))
 }

@@ -1,6 +1,7 @@
-//! Reaching a cluster's brokers.
+//! The pool of connections to a cluster's brokers, with timeouts and retries.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,44 +10,47 @@ use futures::FutureExt;
 use futures::future::select_ok;
 use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::protocol::Request;
+use millrace_runtime::{Runtime, TokioRuntime};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
 
-use crate::connection::{Connection, silent, spoken};
-use crate::error::check;
-use crate::metadata::address;
-use crate::{Config, Error};
+use crate::connection::{Connection, default_versions, timeout_error};
+use crate::error::check_code;
+use crate::metadata::format_address;
+use crate::{Config, Connector, Error, TcpConnector};
 
-/// What a broker is told that it may take.
-pub(crate) const TIMEOUT_MS: i32 = 20_000;
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// For what any broker answers at once.
-const QUICK_TIMEOUT: Duration = Duration::from_secs(8);
-/// How long a call that a person waits for is repeated, as during an election.
-const PATIENCE: Duration = Duration::from_secs(4);
-pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// The `timeout_ms` field of requests, which tells the broker how long it may take.
+pub(crate) const BROKER_TIMEOUT_MS: i32 = 20_000;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The timeout of requests that any broker can serve at once, such as Metadata.
+const ANY_BROKER_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long a request is retried while a person waits for it, for example during an election.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(4);
+pub(crate) const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 
-/// Clones share their connections.
+/// A client of one cluster. Clones share their connections.
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
 struct Shared {
     config: Config,
-    idle: Mutex<HashMap<String, Vec<Connection>>>,
-    /// From the latest metadata.
-    known: Mutex<Vec<String>>,
-    /// Who last answered what any broker could.
-    favourite: Mutex<Option<String>>,
+    runtime: Arc<dyn Runtime>,
+    connector: Arc<dyn Connector>,
+    /// The connections that have no request in flight, by address.
+    idle_connections: Mutex<BTreeMap<String, Vec<Connection>>>,
+    /// The addresses of the brokers in the latest Metadata response.
+    known_brokers: Mutex<Vec<String>>,
+    /// The address of the broker that last served [`Client::call_any_broker`].
+    preferred_broker: Mutex<Option<String>>,
 }
 
-impl std::fmt::Debug for Client {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Client").field(&self.0.config.bootstrap_servers).finish()
     }
 }
 
 impl Client {
-    /// Fails within ten seconds if no bootstrap address serves.
+    /// Connects to the cluster. Fails within ten seconds if no bootstrap server responds.
     pub async fn connect(config: Config) -> Result<Client, Error> {
         if config.bootstrap_servers.is_empty() {
             return Err(Error::Invalid("no broker is named".into()));
@@ -56,178 +60,211 @@ impl Client {
         Ok(client)
     }
 
-    /// It connects when it is first used. `config` must name a broker.
+    /// Returns a client that uses TCP and the caller's tokio runtime. It connects when it is first
+    /// used. `config` must have a bootstrap server.
     pub fn new(config: Config) -> Client {
-        let (idle, known, favourite) = Default::default();
-        Client(Arc::new(Shared { config, idle, known, favourite }))
+        Client::with_environment(config, TokioRuntime::current(), Arc::new(TcpConnector))
     }
 
+    /// Like [`Client::new`], but with the given clock, random source and network.
+    pub fn with_environment(
+        config: Config,
+        runtime: Arc<dyn Runtime>,
+        connector: Arc<dyn Connector>,
+    ) -> Client {
+        Client(Arc::new(Shared {
+            config,
+            runtime,
+            connector,
+            idle_connections: Mutex::default(),
+            known_brokers: Mutex::default(),
+            preferred_broker: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn runtime(&self) -> &dyn Runtime {
+        &*self.0.runtime
+    }
+
+    /// Sends `request` to the broker at `address`, and returns the response.
     pub(crate) async fn call<R: Request>(
         &self,
         address: &str,
         request: &R,
     ) -> Result<R::Response, Error> {
-        self.call_within(CALL_TIMEOUT, address, request).await
+        self.call_with_timeout(REQUEST_TIMEOUT, address, request).await
     }
 
-    pub(crate) async fn call_within<R: Request>(
+    pub(crate) async fn call_with_timeout<R: Request>(
         &self,
-        limit: Duration,
+        timeout: Duration,
         address: &str,
         request: &R,
     ) -> Result<R::Response, Error> {
-        self.exchange(limit, spoken::<R>(), address, request).await
+        self.exchange(timeout, default_versions::<R>(), address, request).await
     }
 
-    /// For a request that also makes sense in other versions than the usual.
-    pub(crate) async fn call_in<R: Request>(
+    /// Like [`Client::call`], for a request that is valid in other versions than the default ones.
+    pub(crate) async fn call_with_versions<R: Request>(
         &self,
         versions: RangeInclusive<i16>,
         address: &str,
         request: &R,
     ) -> Result<R::Response, Error> {
-        self.exchange(CALL_TIMEOUT, versions, address, request).await
+        self.exchange(REQUEST_TIMEOUT, versions, address, request).await
     }
 
-    /// For a request that gets no answer.
-    pub(crate) async fn send<R: Request>(&self, address: &str, request: &R) -> Result<(), Error> {
-        let mut connection = self.take(address).await?;
-        let sent = timeout(CALL_TIMEOUT, connection.send(request))
-            .await
-            .unwrap_or_else(|_| Err(silent(address)));
-        self.put_back(address, connection, sent)
+    /// Sends a request that gets no response, which is a Produce request with `acks=0`.
+    pub(crate) async fn send_without_response<R: Request>(
+        &self,
+        address: &str,
+        request: &R,
+    ) -> Result<(), Error> {
+        let mut connection = self.take_connection(address).await?;
+        let send = async {
+            let version = connection.negotiate_version::<R>(default_versions::<R>())?;
+            connection.send(version, request).await.map(drop)
+        };
+        let result = self.with_timeout(REQUEST_TIMEOUT, address, send).await;
+        self.release_connection(address, connection, result.is_ok());
+        result
     }
 
-    /// Only for a request that changes nothing, since it may go to several.
-    pub(crate) async fn ask_any<R: Request + Sync>(&self, request: &R) -> Result<R::Response, Error>
+    /// Returns the first response from any broker. Several brokers may receive the request, so it
+    /// must be safe to repeat.
+    pub(crate) async fn call_any_broker<R: Request + Sync>(
+        &self,
+        request: &R,
+    ) -> Result<R::Response, Error>
     where
         R::Response: Send,
     {
-        let favourite = self.0.favourite.lock().clone();
-        if let Some(address) = favourite
-            && let Ok(answer) = self.call_within(QUICK_TIMEOUT, &address, request).await
+        let preferred_broker = self.0.preferred_broker.lock().clone();
+        if let Some(address) = preferred_broker
+            && let Ok(response) =
+                self.call_with_timeout(ANY_BROKER_TIMEOUT, &address, request).await
         {
-            return Ok(answer);
+            return Ok(response);
         }
-        let mut addresses = [&self.0.config.bootstrap_servers[..], &self.0.known.lock()].concat();
+        let mut addresses = self.0.config.bootstrap_servers.clone();
+        addresses.extend_from_slice(&self.0.known_brokers.lock());
         addresses.sort();
         addresses.dedup();
-        // A refusal says more than a broker that is down.
-        let refusal = &Mutex::new(None);
+
+        // If all attempts fail, an error such as a wrong password says more than a broker that is down.
+        let fatal_error = &Mutex::new(None);
         let attempts = addresses.iter().map(|address| {
             async move {
-                let asking = timeout(QUICK_TIMEOUT, self.call(address, request)).await;
-                let answer = asking.unwrap_or_else(|_| Err(silent(address)));
-                if let Some(error) = answer.as_ref().err().filter(|it| !it.is_retriable()) {
-                    *refusal.lock() = Some(error.clone());
+                let call = self.call(address, request);
+                let result = self.with_timeout(ANY_BROKER_TIMEOUT, address, call).await;
+                if let Err(error) = &result
+                    && !error.is_retriable()
+                {
+                    *fatal_error.lock() = Some(error.clone());
                 }
-                Ok((address, answer?))
+                Ok((address, result?))
             }
             .boxed()
         });
-        let first =
-            select_ok(attempts).await.map_err(|last: Error| refusal.lock().take().unwrap_or(last));
-        let ((address, answer), _) = first?;
-        *self.0.favourite.lock() = Some(address.clone());
-        Ok(answer)
+        match select_ok(attempts).await {
+            Ok(((address, response), _other_attempts)) => {
+                *self.0.preferred_broker.lock() = Some(address.clone());
+                Ok(response)
+            }
+            Err(last_error) => Err(fatal_error.lock().take().unwrap_or(last_error)),
+        }
     }
 
-    /// The address of the group's coordinator.
-    pub(crate) async fn coordinator(&self, group: &str) -> Result<String, Error> {
-        let found = self
-            .ask_any(&FindCoordinatorRequest::default().with_key(group.to_owned().into()))
-            .await?;
-        check(found.error_code, found.error_message.as_ref(), || format!("the group {group:?}"))?;
-        Ok(address(&found.host, found.port))
+    /// Returns the address of the group coordinator of `group`.
+    pub(crate) async fn find_coordinator(&self, group: &str) -> Result<String, Error> {
+        let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
+        let response = self.call_any_broker(&request).await?;
+        check_code(response.error_code, response.error_message.as_ref(), || {
+            format!("the group {group:?}")
+        })?;
+        Ok(format_address(&response.host, response.port))
     }
 
-    pub(crate) fn learn(&self, addresses: Vec<String>) {
-        *self.0.known.lock() = addresses;
+    pub(crate) fn set_known_brokers(&self, addresses: Vec<String>) {
+        *self.0.known_brokers.lock() = addresses;
+    }
+
+    /// Repeats `attempt` for a few seconds, as long as it fails with a retriable error.
+    pub(crate) async fn retry<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Error> {
+        let runtime = self.runtime();
+        let deadline = runtime.now() + RETRY_TIMEOUT;
+        loop {
+            match attempt().await {
+                Err(error) if error.is_retriable() && runtime.now() < deadline => {
+                    runtime.sleep(RETRY_BACKOFF).await
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Waits for the throttle time of a response. The broker does not read the connection during
+    /// that time, so a request that was sent sooner could time out.
+    pub(crate) async fn wait_for_throttle(&self, throttle_time_ms: i32) {
+        if throttle_time_ms > 0 {
+            self.runtime().sleep(Duration::from_millis(throttle_time_ms as u64)).await;
+        }
     }
 
     async fn exchange<R: Request>(
         &self,
-        limit: Duration,
+        timeout: Duration,
         versions: RangeInclusive<i16>,
         address: &str,
         request: &R,
     ) -> Result<R::Response, Error> {
-        let mut connection = self.take(address).await?;
-        let answer = timeout(limit, connection.call_in(versions, request)).await;
-        self.put_back(address, connection, answer.unwrap_or_else(|_| Err(silent(address))))
+        let mut connection = self.take_connection(address).await?;
+        let call = connection.call_negotiated(versions, request);
+        let result = self.with_timeout(timeout, address, call).await;
+        self.release_connection(address, connection, result.is_ok());
+        result
     }
 
-    async fn take(&self, address: &str) -> Result<Connection, Error> {
-        let is_good = |it: &Connection| it.good_until.is_none_or(|until| Instant::now() < until);
-        let idle = self
-            .0
-            .idle
-            .lock()
-            .get_mut(address)
-            .and_then(|all| std::iter::from_fn(|| all.pop()).find(is_good));
-        match idle {
-            Some(connection) => Ok(connection),
-            None => Connection::open(address, &self.0.config).await,
-        }
-    }
-
-    fn put_back<T>(
+    async fn with_timeout<T>(
         &self,
+        timeout: Duration,
         address: &str,
-        connection: Connection,
-        outcome: Result<T, Error>,
+        call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let mut idle = self.0.idle.lock();
-        match outcome {
-            Ok(_) => idle.entry(address.to_owned()).or_default().push(connection),
-            // The others have most likely ended with it.
-            Err(_) => _ = idle.remove(address),
-        }
-        outcome
+        let result = self.runtime().timeout(timeout, call).await;
+        result.unwrap_or_else(|_| Err(timeout_error(address)))
     }
-}
 
-/// Repeats `attempt` for a few seconds, while it fails in a way that passes.
-pub(crate) async fn patiently<T, F: Future<Output = Result<T, Error>>>(
-    mut attempt: impl FnMut() -> F,
-) -> Result<T, Error> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match attempt().await {
-            Err(error) if error.is_retriable() && Instant::now() < deadline => {
-                sleep(RETRY_PAUSE).await
+    async fn take_connection(&self, address: &str) -> Result<Connection, Error> {
+        if let Some(connection) = self.take_idle_connection(address) {
+            return Ok(connection);
+        }
+        Connection::open(address, &self.0.config, self.runtime(), &*self.0.connector).await
+    }
+
+    /// Also closes the expired connections that it comes across.
+    fn take_idle_connection(&self, address: &str) -> Option<Connection> {
+        let now = self.runtime().now();
+        let mut idle_connections = self.0.idle_connections.lock();
+        let connections = idle_connections.get_mut(address)?;
+        loop {
+            let connection = connections.pop()?;
+            if !connection.is_expired(now) {
+                return Some(connection);
             }
-            outcome => return outcome,
-        }
-    }
-}
-
-/// Tells of an outage when it has lasted a moment, and of its end.
-#[derive(Debug, Default)]
-pub(crate) struct Outage {
-    since: Option<Instant>,
-    is_told: bool,
-}
-
-impl Outage {
-    pub(crate) fn note(&mut self, error: &Error) {
-        let since = *self.since.get_or_insert_with(Instant::now);
-        if !self.is_told && since.elapsed() > Duration::from_secs(2) {
-            self.is_told = true;
-            tracing::warn!("still trying: {}", error.to_string().escape_debug());
         }
     }
 
-    pub(crate) fn end(&mut self) {
-        if std::mem::take(self).is_told {
-            tracing::info!("going on");
+    fn release_connection(&self, address: &str, connection: Connection, is_healthy: bool) {
+        let mut idle_connections = self.0.idle_connections.lock();
+        if is_healthy {
+            idle_connections.entry(address.to_owned()).or_default().push(connection);
+        } else {
+            // The other connections to this broker have most likely failed too.
+            idle_connections.remove(address);
         }
-    }
-}
-
-/// The broker does not read the connection for that long, and the next request would time out.
-pub(crate) async fn sit_out(throttle_ms: i32) {
-    if throttle_ms > 0 {
-        sleep(Duration::from_millis(throttle_ms as u64)).await;
     }
 }

@@ -1,4 +1,4 @@
-//! How to reach a cluster, from a Java or a librdkafka properties file.
+//! A client's configuration, read from a Java or a librdkafka properties file.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -17,20 +17,20 @@ use crate::tls;
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 #[rustfmt::skip]
-const KEYS: [&str; 25] = [
+const KNOWN_KEYS: [&str; 25] = [
     "bootstrap.servers", "metadata.broker.list", "client.id", "security.protocol",
     "sasl.mechanism", "sasl.mechanisms", "sasl.jaas.config", "sasl.username", "sasl.password",
     "ssl.truststore.type", "ssl.truststore.location", "ssl.truststore.certificates",
     "ssl.keystore.type", "ssl.keystore.location", "ssl.keystore.certificate.chain", "ssl.keystore.key",
     "ssl.ca.location", "ssl.ca.pem", "ssl.certificate.location", "ssl.certificate.pem",
     "ssl.key.location", "ssl.key.pem", "ssl.endpoint.identification.algorithm",
-    // Other clients' own, and no typos of ours.
+    // Other clients have these keys. They are listed so that they are not mistaken for typos.
     "ssl.crl.location", "ssl.ca.certificate.stores",
 ];
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// Each `host:port`.
+    /// Each address has the form `host:port`.
     pub bootstrap_servers: Vec<String>,
     pub client_id: String,
     pub(crate) tls: Option<Arc<ClientConfig>>,
@@ -39,7 +39,7 @@ pub struct Config {
 
 #[derive(Clone)]
 pub(crate) struct Sasl {
-    /// `None` is PLAIN.
+    /// The SCRAM mechanism, or `None` for PLAIN.
     pub(crate) scram: Option<ScramMechanism>,
     pub(crate) user: String,
     pub(crate) password: String,
@@ -51,9 +51,9 @@ impl fmt::Debug for Sasl {
     }
 }
 
-/// It never quotes a secret.
+/// An error in a properties file. It never quotes a secret.
 #[derive(Debug, thiserror::Error)]
-#[error("{file:?}{}: {cause}", .line.map(|it| format!(", line {it}")).unwrap_or_default())]
+#[error("{file:?}{}: {cause}", .line.map(|line| format!(", line {line}")).unwrap_or_default())]
 pub struct ConfigError {
     file: PathBuf,
     line: Option<usize>,
@@ -72,73 +72,67 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Settings that do not concern connecting are passed over, unless they look like a typo.
+    /// Reads a properties file. Settings that do not concern connections are ignored, unless they
+    /// look like a misspelling of one that does.
     pub fn read(path: &Path) -> Result<Config, ConfigError> {
-        let file = File::open(path)?;
-        let protocol = file.get(&["security.protocol"]);
-        let (has_sasl, has_tls) = match protocol.map(|it| (it, it.value.trim().to_lowercase())) {
-            None => (false, false),
-            Some((entry, name)) => match &*name {
-                "plaintext" => (false, false),
-                "ssl" => (false, true),
-                "sasl_plaintext" => (true, false),
-                "sasl_ssl" => (true, true),
-                _ => {
-                    return Err(
-                        file.fault(entry, "must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
-                    );
-                }
-            },
-        };
-        let servers = file.get(&["bootstrap.servers", "metadata.broker.list"]);
-        let bootstrap =
-            servers.map(|it| parse_servers(&it.value).map_err(|why| file.fault(it, why)));
-        let client_id = file.get(&["client.id"]).map(|it| it.value.trim().to_owned());
-        Ok(Config {
-            bootstrap_servers: bootstrap.transpose()?.unwrap_or_default(),
-            client_id: client_id.unwrap_or(Config::default().client_id),
-            tls: has_tls.then(|| file.tls()).transpose()?,
-            sasl: has_sasl.then(|| file.sasl()).transpose()?,
-        })
+        let file = PropertiesFile::open(path)?;
+        let (has_sasl, has_tls) = file.security_protocol()?;
+        let mut config = Config::default();
+        if let Some(entry) = file.get(&["bootstrap.servers", "metadata.broker.list"]) {
+            config.bootstrap_servers =
+                parse_servers(&entry.value).map_err(|cause| file.entry_error(entry, cause))?;
+        }
+        if let Some(entry) = file.get(&["client.id"]) {
+            config.client_id = entry.value.trim().to_owned();
+        }
+        if has_tls {
+            config.tls = Some(file.tls()?);
+        }
+        if has_sasl {
+            config.sasl = Some(file.sasl()?);
+        }
+        Ok(config)
     }
 }
 
-struct File<'a> {
+struct PropertiesFile<'a> {
     path: &'a Path,
     entries: BTreeMap<String, Entry>,
 }
 
-impl File<'_> {
-    fn open(path: &Path) -> Result<File<'_>, ConfigError> {
-        let fault = |line, cause| ConfigError { file: path.to_owned(), line, cause };
-        let bytes = read_bytes(path).map_err(|cause| fault(None, cause))?;
-        let text = UTF_8.decode(&bytes).0;
+impl PropertiesFile<'_> {
+    fn open(path: &Path) -> Result<PropertiesFile<'_>, ConfigError> {
+        let error_at = |line, cause| ConfigError { file: path.to_owned(), line, cause };
+        let text = read_text(path).map_err(|cause| error_at(None, cause))?;
         let entries = properties::parse(&text)
-            .map_err(|line| fault(Some(line), "expected KEY=VALUE".into()))?;
-        let is_garbled = |it: &&Entry| it.value.contains(char::REPLACEMENT_CHARACTER);
-        if let Some(Entry { line, .. }) = entries.iter().find(is_garbled) {
-            return Err(fault(Some(*line), "save it as UTF-8".into()));
+            .map_err(|line| error_at(Some(line), "expected KEY=VALUE".into()))?;
+        let is_malformed = |entry: &&Entry| entry.value.contains(char::REPLACEMENT_CHARACTER);
+        if let Some(entry) = entries.iter().find(is_malformed) {
+            return Err(error_at(
+                Some(entry.line),
+                "the file has another encoding: save it as UTF-8".into(),
+            ));
         }
-        for Entry { line, key, .. } in entries.iter().filter(|it| !KEYS.contains(&&*it.key)) {
-            let folded = key.to_lowercase().replace(['_', '-'], ".");
-            let nearest =
-                KEYS.iter().map(|known| (strsim::damerau_levenshtein(&folded, known), known)).min();
-            if let Some((..=2, known)) = nearest {
-                return Err(fault(
+        for Entry { line, key, .. } in &entries {
+            if let Some(known) = correct_spelling(key) {
+                return Err(error_at(
                     Some(*line),
-                    format!("{key:?} is no setting: did you mean {known}?"),
+                    format!("{key:?} is not a setting: did you mean {known}?"),
                 ));
             }
         }
-        Ok(File { path, entries: entries.into_iter().map(|it| (it.key.clone(), it)).collect() })
+        let entries = entries.into_iter().map(|entry| (entry.key.clone(), entry));
+        Ok(PropertiesFile { path, entries: entries.collect() })
     }
 
-    /// The first that is set.
+    /// Returns the entry of the first of `keys` that has a value.
     fn get(&self, keys: &[&str]) -> Option<&Entry> {
-        keys.iter().filter_map(|&key| self.entries.get(key)).find(|it| !it.value.trim().is_empty())
+        keys.iter()
+            .filter_map(|&key| self.entries.get(key))
+            .find(|entry| !entry.value.trim().is_empty())
     }
 
-    fn fault(&self, entry: &Entry, cause: impl fmt::Display) -> ConfigError {
+    fn entry_error(&self, entry: &Entry, cause: impl fmt::Display) -> ConfigError {
         ConfigError {
             file: self.path.to_owned(),
             line: Some(entry.line),
@@ -146,25 +140,37 @@ impl File<'_> {
         }
     }
 
-    fn lack(&self, cause: impl ToString) -> ConfigError {
+    fn file_error(&self, cause: impl ToString) -> ConfigError {
         ConfigError { file: self.path.to_owned(), line: None, cause: cause.to_string() }
+    }
+
+    /// Returns whether `security.protocol` selects SASL, and whether it selects TLS.
+    fn security_protocol(&self) -> Result<(bool, bool), ConfigError> {
+        let Some(entry) = self.get(&["security.protocol"]) else { return Ok((false, false)) };
+        match entry.value.trim().to_lowercase().as_str() {
+            "plaintext" => Ok((false, false)),
+            "ssl" => Ok((false, true)),
+            "sasl_plaintext" => Ok((true, false)),
+            "sasl_ssl" => Ok((true, true)),
+            _ => Err(self.entry_error(entry, "must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")),
+        }
     }
 
     fn sasl(&self) -> Result<Sasl, ConfigError> {
         const CHOICES: &str = "SCRAM-SHA-256, SCRAM-SHA-512 or PLAIN";
         let entry = self.get(&["sasl.mechanism", "sasl.mechanisms"]);
-        let entry =
-            entry.ok_or_else(|| self.lack(format!("SASL needs sasl.mechanism: {CHOICES}")))?;
+        let entry = entry
+            .ok_or_else(|| self.file_error(format!("SASL needs sasl.mechanism: {CHOICES}")))?;
         let name = entry.value.trim().to_uppercase();
-        let scram = ScramMechanism::ALL.iter().copied().find(|it| it.name() == name);
+        let scram = ScramMechanism::ALL.iter().copied().find(|mechanism| mechanism.name() == name);
         if scram.is_none() && name != "PLAIN" {
-            return Err(self.fault(entry, format!("must be {CHOICES}")));
+            return Err(self.entry_error(entry, format!("must be {CHOICES}")));
         }
         let option = |key: &str, name| match (self.get(&[key]), self.get(&["sasl.jaas.config"])) {
             (Some(entry), _) => Ok(entry.value.clone()),
             (None, Some(jaas)) => jaas_option(&jaas.value, name)
-                .ok_or_else(|| self.fault(jaas, format!("has no {name}"))),
-            (None, None) => Err(self.lack(format!("SASL needs {key}, or sasl.jaas.config"))),
+                .ok_or_else(|| self.entry_error(jaas, format!("has no {name}"))),
+            (None, None) => Err(self.file_error(format!("SASL needs {key}, or sasl.jaas.config"))),
         };
         let user = option("sasl.username", "username")?.trim_end().to_owned();
         Ok(Sasl { scram, user, password: option("sasl.password", "password")? })
@@ -178,7 +184,7 @@ impl File<'_> {
                 "ssl.ca.location",
                 "ssl.truststore.location",
             ],
-            tls::certificates,
+            tls::parse_certificates,
         )?;
         let chain = self.pem(
             &[
@@ -187,21 +193,26 @@ impl File<'_> {
                 "ssl.certificate.location",
                 "ssl.keystore.location",
             ],
-            tls::certificates,
+            tls::parse_certificates,
         )?;
         let key = self.pem(
             &["ssl.key.pem", "ssl.keystore.key", "ssl.key.location", "ssl.keystore.location"],
-            tls::key,
+            tls::parse_private_key,
         )?;
         if chain.is_some() != key.is_some() {
-            return Err(self.lack("a client's certificate and its key go together"));
+            return Err(
+                self.file_error("a client certificate and its private key must both be set")
+            );
         }
         let algorithm = self.entries.get("ssl.endpoint.identification.algorithm");
-        let checks_name = algorithm.is_none_or(|it| !["", "none"].contains(&it.value.trim()));
-        tls::config(trusted, chain.zip(key), checks_name).map_err(|cause| self.lack(cause))
+        let verify_hostname =
+            algorithm.is_none_or(|entry| !["", "none"].contains(&entry.value.trim()));
+        tls::client_config(trusted, chain.zip(key), verify_hostname)
+            .map_err(|cause| self.file_error(cause))
     }
 
-    /// A relative path is looked for from the working folder, and then beside this file.
+    /// Parses the PEM text that the first of `keys` holds, or names the file of. A relative path is
+    /// resolved from the working directory first, and then from the directory of this file.
     fn pem<T>(
         &self,
         keys: &[&str],
@@ -212,24 +223,40 @@ impl File<'_> {
             let named = Path::new(entry.value.trim());
             let path =
                 if named.exists() { named.to_owned() } else { self.path.with_file_name(named) };
-            let bytes = read_bytes(&path)
-                .map_err(|cause| self.fault(entry, format!("names {named:?}: {cause}")))?;
-            UTF_8.decode(&bytes).0.into_owned()
+            read_text(&path)
+                .map_err(|cause| self.entry_error(entry, format!("names {named:?}: {cause}")))?
         } else {
             entry.value.clone()
         };
-        parse(&text).map(Some).map_err(|cause| self.fault(entry, cause))
+        parse(&text).map(Some).map_err(|cause| self.entry_error(entry, cause))
     }
 }
 
-fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
+/// Returns the known key that `key` seems to be a misspelling of.
+fn correct_spelling(key: &str) -> Option<&'static str> {
+    if KNOWN_KEYS.contains(&key) {
+        return None;
+    }
+    let normalized = key.to_lowercase().replace(['_', '-'], ".");
+    let distances =
+        KNOWN_KEYS.map(|known| (strsim::damerau_levenshtein(&normalized, known), known));
+    match distances.into_iter().min() {
+        Some((..=2, known)) => Some(known),
+        _ => None,
+    }
+}
+
+/// Reads a file as UTF-8, or in the encoding that its byte order mark names. Malformed bytes become
+/// replacement characters, which are harmless in a comment.
+fn read_text(path: &Path) -> Result<String, String> {
+    let file = fs::File::open(path).map_err(|error| error.to_string())?;
     let mut bytes = Vec::new();
-    let read =
-        fs::File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| error.to_string())? as u64 > MAX_FILE_BYTES {
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20));
     }
-    Ok(bytes)
+    let (text, ..) = UTF_8.decode(&bytes);
+    Ok(text.into_owned())
 }
 
 #[cfg(test)]
@@ -247,11 +274,16 @@ mod tests {
         let text = "bootstrap.servers = a:1, SASL_SSL://[::1]\r\nsecurity.protocol=sasl_plaintext \r\n\
                     key.serializer=X\r\nsasl.mechanism=SCRAM-SHA-512\r\n\
                     sasl.jaas.config=M required \\\r\n username=\"é\" password=\"hunter2\";\r\n";
-        let marked = format!("\u{feff}{text}");
-        let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let latin1: Vec<u8> = text.chars().map(|it| it as u8).collect();
-        assert!(read(latin1).unwrap_err().ends_with("line 5: save it as UTF-8"));
-        for bytes in [text.as_bytes(), marked.as_bytes(), &utf16] {
+        let with_byte_order_mark = format!("\u{feff}{text}");
+        let utf16: Vec<u8> =
+            with_byte_order_mark.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let latin1: Vec<u8> = text.chars().map(|character| character as u8).collect();
+        assert!(
+            read(latin1)
+                .unwrap_err()
+                .ends_with("line 5: the file has another encoding: save it as UTF-8")
+        );
+        for bytes in [text.as_bytes(), with_byte_order_mark.as_bytes(), &utf16] {
             let config = read(bytes).unwrap();
             assert!(!format!("{config:?}").contains("hunter2"));
             let Sasl { scram, user, password } = config.sasl.unwrap();
@@ -264,11 +296,11 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_names_its_line_and_its_cause_and_no_secret() {
+    fn an_error_names_its_line_and_its_cause_but_no_secret() {
         for (text, expected) in [
             (
                 "\nsasl.pasword=hunter2",
-                "line 2: \"sasl.pasword\" is no setting: did you mean sasl.password?",
+                "line 2: \"sasl.pasword\" is not a setting: did you mean sasl.password?",
             ),
             ("BOOTSTRAP_SERVERS=a", "did you mean bootstrap.servers?"),
             ("hunter2", "line 1: expected KEY=VALUE"),

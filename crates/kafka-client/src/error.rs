@@ -1,10 +1,10 @@
-//! Why a call failed.
+//! The errors of a client.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
-/// Each prints as one line, with what to try.
+/// An error prints as one line, which says what to try where that is known.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot reach {address}: {cause}. {hint}")]
@@ -13,7 +13,7 @@ pub enum Error {
     Tls { address: String, cause: String },
     #[error("cannot authenticate to {address}: {cause}")]
     Authentication { address: String, cause: String },
-    #[error("{address} serves no version of {api:?} that this client speaks")]
+    #[error("{address} supports no version of {api:?} that this client can send")]
     Unsupported { address: String, api: ApiKey },
     #[error("{subject}: {}", explain(*.code, .message.as_deref()))]
     Rejected { subject: String, code: Code, message: Option<String> },
@@ -37,24 +37,26 @@ impl Error {
         }
     }
 
-    pub(crate) fn refused(subject: impl ToString, code: Code) -> Error {
+    pub(crate) fn rejected(subject: impl ToString, code: Code) -> Error {
         Error::Rejected { subject: subject.to_string(), code, message: None }
     }
 }
 
-/// Turns an answer's code into an error about `subject`.
-pub(crate) fn check(
+/// Turns the error code of a response into an error about `subject`. Code 0 is success.
+pub(crate) fn check_code(
     code: i16,
     message: Option<&StrBytes>,
     subject: impl FnOnce() -> String,
 ) -> Result<(), Error> {
     let Some(code) = Code::try_from_code(code) else { return Ok(()) };
-    let message = message.filter(|it| !it.is_empty()).map(|it| it.to_string());
+    let message = message.filter(|message| !message.is_empty()).map(|message| message.to_string());
     Err(Error::Rejected { subject: subject(), code, message })
 }
 
+/// Returns the broker's message, or else an explanation of our own, followed by the name of the
+/// code.
 fn explain(code: Code, message: Option<&str>) -> String {
-    let ours = match code {
+    let fallback = match code {
         Code::UnknownTopicOrPartition | Code::GroupIdNotFound => "it does not exist",
         Code::TopicAuthorizationFailed
         | Code::GroupAuthorizationFailed
@@ -62,7 +64,7 @@ fn explain(code: Code, message: Option<&str>) -> String {
         Code::LeaderNotAvailable => "it has no leader",
         Code::NonEmptyGroup => "it has members: stop them first",
         Code::InvalidTopicException => "no topic can have this name, or it is internal",
-        _ => "the broker refused",
+        _ => "the broker rejected the request",
     };
-    format!("{} ({code:?})", message.unwrap_or(ours).trim_end_matches('.'))
+    format!("{} ({code:?})", message.unwrap_or(fallback).trim_end_matches('.'))
 }

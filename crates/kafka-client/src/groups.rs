@@ -1,4 +1,5 @@
-//! Looking at consumer groups and their lag, and resetting or deleting them.
+//! Admin requests for consumer groups: describing them and their lag, resetting their offsets, and
+//! deleting them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,13 +13,12 @@ use kafka_protocol::messages::{
 use millrace_ids::Offset;
 use millrace_lag::Lag;
 
-use crate::client::patiently;
 use crate::consumer::{assignment, first_timestamp};
-use crate::error::check;
+use crate::error::check_code;
 use crate::offsets::group_id;
-use crate::{Client, Error, IsolationLevel, OffsetSpec, TopicPartition};
+use crate::{Client, Error, IsolationLevel, Metadata, OffsetSpec, TopicPartition};
 
-const MAX_READS_TOGETHER: usize = 8;
+const MAX_CONCURRENT_FETCHES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Group {
@@ -37,164 +37,192 @@ pub struct Member {
 #[derive(Clone, Debug)]
 pub struct PartitionLag {
     pub committed_offset: Offset,
-    /// Its `age` is the exception: reading it takes more rights than the rest.
+    /// The lag, or the error that prevented reading the partition's offsets.
     pub lag: Result<Lag, Error>,
+    /// Reading the `age` of the lag needs more permissions than the rest, so it can fail alone.
     pub is_age_known: bool,
 }
 
 impl Client {
-    /// Each with its state.
+    /// Returns the id and the state of every group.
     pub async fn list_groups(&self) -> Result<BTreeMap<String, String>, Error> {
-        patiently(|| async {
-            let (metadata, request) =
-                (self.metadata(Some(&[]), false).await?, ListGroupsRequest::default());
-            let answers =
-                try_join_all(metadata.brokers.values().map(|it| self.call(&it.address, &request)))
-                    .await?;
-            answers.iter().try_for_each(|it| check(it.error_code, None, || "the groups".into()))?;
-            let groups = answers.into_iter().flat_map(|it| it.groups);
-            Ok(groups.map(|it| (it.group_id.to_string(), it.group_state.to_string())).collect())
+        self.retry(|| async {
+            let metadata = self.metadata(Some(&[]), false).await?;
+            let request = ListGroupsRequest::default();
+            let calls =
+                metadata.brokers.values().map(|broker| self.call(&broker.address, &request));
+            let mut states = BTreeMap::new();
+            for response in try_join_all(calls).await? {
+                check_code(response.error_code, None, || "the groups".into())?;
+                for group in response.groups {
+                    states.insert(group.group_id.to_string(), group.group_state.to_string());
+                }
+            }
+            Ok(states)
         })
         .await
     }
 
     pub async fn describe_group(&self, id: &str) -> Result<Group, Error> {
-        patiently(|| async {
-            let coordinator = self.coordinator(id).await?;
-            match self.classic_group(&coordinator, id).await? {
+        self.retry(|| async {
+            let coordinator = self.find_coordinator(id).await?;
+            match self.describe_classic_group(&coordinator, id).await? {
                 Some(group) => Ok(group),
-                None => self.consumer_group(&coordinator, id).await,
+                None => self.describe_consumer_group(&coordinator, id).await,
             }
         })
         .await
     }
 
-    async fn classic_group(&self, coordinator: &str, id: &str) -> Result<Option<Group>, Error> {
-        let mut answer = self
-            .call(coordinator, &DescribeGroupsRequest::default().with_groups(vec![group_id(id)]))
-            .await?;
-        let Some(group) = answer.groups.pop() else { return Ok(None) };
-        check(group.error_code, None, || format!("the group {id:?}"))?;
-        let members = group.members.into_iter().map(|it| Member {
-            id: it.member_id.to_string(),
-            client_id: it.client_id.to_string(),
-            host: it.client_host.trim_start_matches('/').to_owned(),
-            partitions: assignment::read_assignment(&it.member_assignment).unwrap_or_default(),
+    /// Returns `None` if no group of the classic protocol has this id.
+    async fn describe_classic_group(
+        &self,
+        coordinator: &str,
+        id: &str,
+    ) -> Result<Option<Group>, Error> {
+        let request = DescribeGroupsRequest::default().with_groups(vec![group_id(id)]);
+        let mut response = self.call(coordinator, &request).await?;
+        let Some(group) = response.groups.pop() else { return Ok(None) };
+        check_code(group.error_code, None, || format!("the group {id:?}"))?;
+        if group.group_state.as_str() == "Dead" {
+            return Ok(None);
+        }
+        let members = group.members.into_iter().map(|member| Member {
+            id: member.member_id.to_string(),
+            client_id: member.client_id.to_string(),
+            host: member.client_host.trim_start_matches('/').to_owned(),
+            partitions: assignment::decode_assignment(&member.member_assignment)
+                .unwrap_or_default(),
         });
-        let found = Group { state: group.group_state.to_string(), members: members.collect() };
-        Ok(Some(found).filter(|it| it.state != "Dead"))
+        Ok(Some(Group { state: group.group_state.to_string(), members: members.collect() }))
     }
 
-    async fn consumer_group(&self, coordinator: &str, id: &str) -> Result<Group, Error> {
-        let absent = || Error::refused(format_args!("the group {id:?}"), Code::GroupIdNotFound);
+    /// Describes a group of the consumer protocol (KIP-848).
+    async fn describe_consumer_group(&self, coordinator: &str, id: &str) -> Result<Group, Error> {
+        let not_found = || Error::rejected(format_args!("the group {id:?}"), Code::GroupIdNotFound);
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![group_id(id)]);
         let group = match self.call(coordinator, &request).await {
-            Err(Error::Unsupported { .. }) => return Err(absent()),
-            answer => answer?.groups.pop().ok_or_else(absent)?,
+            Err(Error::Unsupported { .. }) => return Err(not_found()),
+            response => response?.groups.pop().ok_or_else(not_found)?,
         };
-        check(group.error_code, None, || format!("the group {id:?}"))?;
-        let members = group.members.into_iter().map(|it| {
-            let partitions = it.assignment.topic_partitions.iter().flat_map(|topic| {
+        check_code(group.error_code, None, || format!("the group {id:?}"))?;
+        let members = group.members.into_iter().map(|member| {
+            let partitions = member.assignment.topic_partitions.iter().flat_map(|topic| {
                 topic
                     .partitions
                     .iter()
                     .map(|&index| TopicPartition { topic: topic.topic_name.as_str().into(), index })
             });
             Member {
-                id: it.member_id.to_string(),
-                client_id: it.client_id.to_string(),
-                host: it.client_host.trim_start_matches('/').to_owned(),
+                id: member.member_id.to_string(),
+                client_id: member.client_id.to_string(),
+                host: member.client_host.trim_start_matches('/').to_owned(),
                 partitions: partitions.collect(),
             }
         });
         Ok(Group { state: group.group_state.to_string(), members: members.collect() })
     }
 
-    /// For each partition on which the group has committed.
+    /// Returns the group's lag on each partition for which it has a committed offset.
     pub async fn lag(
         &self,
         id: &str,
         group: &Group,
     ) -> Result<BTreeMap<TopicPartition, PartitionLag>, Error> {
-        let committed = patiently(|| self.committed_offsets(id, false)).await?;
+        let committed = self.retry(|| self.committed_offsets(id, false)).await?;
         let partitions = Vec::from_iter(committed.keys().cloned());
         let metadata = &self.metadata_for(partitions.iter()).await?;
-        let list = |place| {
-            self.list_offsets(metadata, &partitions, place, IsolationLevel::ReadUncommitted)
-        };
+        let list =
+            |spec| self.list_offsets(metadata, &partitions, spec, IsolationLevel::ReadUncommitted);
         let (starts, ends) = tokio::join!(list(OffsetSpec::Earliest), list(OffsetSpec::Latest));
-        let all = committed.into_iter().zip(starts.into_values().zip(ends.into_values()));
-        let standings =
-            stream::iter(all).map(|((partition, committed), (start, end))| async move {
-                let mut lag = start.and_then(|log_start| {
-                    let (still_for, has_members) =
-                        (committed.unchanged_for, !group.members.is_empty());
-                    Ok(Lag {
-                        committed_offset: committed.offset,
-                        log_start_offset: log_start,
-                        high_watermark: end?,
-                        age: None,
-                        unchanged_for: still_for,
-                        has_members,
-                    })
-                });
-                let mut is_age_known = lag.is_ok();
-                if let Some(lag) = lag.as_mut().ok().filter(|it| it.records() > 0) {
-                    let unread = lag.committed_offset.max(lag.log_start_offset)..lag.high_watermark;
-                    let first = first_timestamp(self, metadata, &partition, unread).await;
-                    is_age_known = first.is_ok();
-                    let age_ms =
-                        first.ok().flatten().map(|it| crate::now().0.saturating_sub(it.0).max(0));
-                    lag.age = age_ms.map(|ms| Duration::from_millis(ms as u64));
-                }
-                (partition, PartitionLag { committed_offset: committed.offset, lag, is_age_known })
+        // All three maps have the same keys.
+        let offsets = committed.into_iter().zip(starts.into_values().zip(ends.into_values()));
+        let lags = stream::iter(offsets).map(|((partition, committed), (start, end))| async move {
+            let mut lag = start.and_then(|log_start_offset| {
+                Ok(Lag {
+                    committed_offset: committed.offset,
+                    log_start_offset,
+                    high_watermark: end?,
+                    age: None,
+                    unchanged_for: committed.unchanged_for,
+                    has_members: !group.members.is_empty(),
+                })
             });
-        Ok(standings.buffer_unordered(MAX_READS_TOGETHER).collect().await)
+            let is_age_known = match &mut lag {
+                Ok(lag) => self.fill_in_age(metadata, &partition, lag).await.is_ok(),
+                Err(_) => false,
+            };
+            (partition, PartitionLag { committed_offset: committed.offset, lag, is_age_known })
+        });
+        Ok(lags.buffer_unordered(MAX_CONCURRENT_FETCHES).collect().await)
     }
 
-    /// Where the group stands on each partition of `topics`, or else on each that it has committed
-    /// on, and where `place` is.
+    /// Sets `lag.age` to the age of the first record that the group has not consumed, if any.
+    async fn fill_in_age(
+        &self,
+        metadata: &Metadata,
+        partition: &TopicPartition,
+        lag: &mut Lag,
+    ) -> Result<(), Error> {
+        if lag.records() == 0 {
+            return Ok(());
+        }
+        let unread = lag.committed_offset.max(lag.log_start_offset)..lag.high_watermark;
+        if let Some(timestamp) = first_timestamp(self, metadata, partition, unread).await? {
+            let age_ms = self.runtime().local_time().0.saturating_sub(timestamp.0).max(0);
+            lag.age = Some(Duration::from_millis(age_ms as u64));
+        }
+        Ok(())
+    }
+
+    /// Returns the committed offset, and the offset that `spec` selects, for each partition of
+    /// `topics`. If `topics` is empty, it covers each partition that has a committed offset.
     pub async fn plan_reset(
         &self,
         id: &str,
         topics: &[String],
-        place: OffsetSpec,
+        spec: OffsetSpec,
     ) -> Result<BTreeMap<TopicPartition, (Option<Offset>, Offset)>, Error> {
-        let committed = patiently(|| self.committed_offsets(id, false)).await?;
-        let mut partitions =
-            Vec::from_iter(committed.keys().filter(|_| topics.is_empty()).cloned());
+        let committed = self.retry(|| self.committed_offsets(id, false)).await?;
+        let mut partitions = Vec::new();
+        if topics.is_empty() {
+            partitions.extend(committed.keys().cloned());
+        }
         let metadata = self.metadata(Some(topics), false).await?;
         for topic in topics {
             partitions.extend(metadata.partitions(topic)?);
         }
         partitions.sort();
         partitions.dedup();
-        let targets =
-            patiently(|| self.all_offsets(&partitions, place, IsolationLevel::ReadCommitted))
-                .await?;
-        let planned = targets.into_iter().map(|(it, target)| {
-            let present = committed.get(&it).map(|it| it.offset);
-            (it, (present, target))
+        let targets = self
+            .retry(|| self.resolve_offsets(&partitions, spec, IsolationLevel::ReadCommitted))
+            .await?;
+        let planned = targets.into_iter().map(|(partition, target)| {
+            let current = committed.get(&partition).map(|committed| committed.offset);
+            (partition, (current, target))
         });
         Ok(planned.collect())
     }
 
-    /// The group must have no members.
+    /// Commits `offsets` for a group, which must have no members.
     pub async fn alter_group_offsets(
         &self,
         id: &str,
         offsets: &BTreeMap<TopicPartition, Offset>,
     ) -> Result<(), Error> {
-        patiently(|| async { self.commit(&self.coordinator(id).await?, id, None, offsets).await })
-            .await
+        self.retry(|| async {
+            let coordinator = self.find_coordinator(id).await?;
+            self.commit_offsets(&coordinator, id, None, offsets).await
+        })
+        .await
     }
 
     pub async fn delete_group(&self, id: &str) -> Result<(), Error> {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![group_id(id)]);
-        let answer = self.call(&patiently(|| self.coordinator(id)).await?, &request).await?;
-        answer
-            .results
-            .iter()
-            .try_for_each(|it| check(it.error_code, None, || format!("the group {id:?}")))
+        let coordinator = self.retry(|| self.find_coordinator(id)).await?;
+        for result in self.call(&coordinator, &request).await?.results {
+            check_code(result.error_code, None, || format!("the group {id:?}"))?;
+        }
+        Ok(())
     }
 }

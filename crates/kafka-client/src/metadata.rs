@@ -1,11 +1,12 @@
-//! Which brokers and topics there are, and who leads what.
+//! The Metadata request: a cluster's brokers, topics and partition leaders.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
 use millrace_ids::TopicId;
 
@@ -14,7 +15,7 @@ use crate::{Client, Error};
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
     pub cluster_id: Option<String>,
-    /// Those that are alive.
+    /// The live brokers, by id.
     pub brokers: BTreeMap<i32, Broker>,
     pub(crate) controller: i32,
     pub topics: BTreeMap<String, Result<Topic, Code>>,
@@ -28,17 +29,17 @@ pub struct Broker {
 
 #[derive(Clone, Debug)]
 pub struct Topic {
-    /// Brokers before Kafka 2.8 have none.
+    /// Brokers older than Kafka 2.8 have no topic ids.
     pub id: Option<TopicId>,
     pub is_internal: bool,
-    /// By index.
+    /// The partitions, in the order of their indexes.
     pub partitions: Vec<Partition>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Partition {
     pub leader: Option<i32>,
-    /// -1 if the broker does not tell.
+    /// The leader epoch, or -1 if the broker does not report it.
     pub leader_epoch: i32,
     pub replicas: Vec<i32>,
     pub isr: Vec<i32>,
@@ -57,88 +58,94 @@ impl fmt::Display for TopicPartition {
 }
 
 impl Client {
-    /// Of these topics, or of all. With `creates`, the cluster may make those that are missing.
+    /// Returns the metadata of `topics`, or of all topics if that is `None`.
     pub async fn metadata(
         &self,
         topics: Option<&[String]>,
-        creates: bool,
+        allow_auto_topic_creation: bool,
     ) -> Result<Metadata, Error> {
-        let named = |it: &String| MetadataRequestTopic::default().with_name(Some(topic_name(it)));
+        let by_name =
+            |name: &String| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let request = MetadataRequest::default()
-            .with_topics(topics.map(|all| all.iter().map(named).collect()))
-            .with_allow_auto_topic_creation(creates);
-        let answer = self.ask_any(&request).await?;
-        let brokers = answer.brokers.into_iter().map(|it| {
-            (
-                it.node_id.0,
-                Broker {
-                    address: address(&it.host, it.port),
-                    rack: it.rack.map(|it| it.to_string()),
-                },
-            )
+            .with_topics(topics.map(|names| names.iter().map(by_name).collect()))
+            .with_allow_auto_topic_creation(allow_auto_topic_creation);
+        let response = self.call_any_broker(&request).await?;
+
+        let mut brokers = BTreeMap::new();
+        for broker in response.brokers {
+            let address = format_address(&broker.host, broker.port);
+            let rack = broker.rack.map(|rack| rack.to_string());
+            brokers.insert(broker.node_id.0, Broker { address, rack });
+        }
+        self.set_known_brokers(brokers.values().map(|broker| broker.address.clone()).collect());
+        let topics = response.topics.into_iter().filter_map(|topic| {
+            let name = topic.name.as_ref()?.to_string();
+            Some((name, read_topic(topic)))
         });
-        let brokers: BTreeMap<_, _> = brokers.collect();
-        self.learn(brokers.values().map(|it| it.address.clone()).collect());
-        let topics = answer.topics.into_iter().filter_map(|mut topic| {
-            topic.partitions.sort_by_key(|it| it.partition_index);
-            let ids = |all: Vec<BrokerId>| all.into_iter().map(|id| id.0).collect();
-            let partitions = topic.partitions.into_iter().map(|it| Partition {
-                leader: Some(it.leader_id.0).filter(|&id| id >= 0),
-                leader_epoch: it.leader_epoch,
-                replicas: ids(it.replica_nodes),
-                isr: ids(it.isr_nodes),
-            });
-            let id = Some(TopicId(topic.topic_id.as_u128())).filter(|id| id.0 != 0);
-            let found =
-                Topic { id, is_internal: topic.is_internal, partitions: partitions.collect() };
-            Some((
-                topic.name?.to_string(),
-                Code::try_from_code(topic.error_code).map_or(Ok(found), Err),
-            ))
-        });
-        let cluster_id = answer.cluster_id.map(|it| it.to_string());
         Ok(Metadata {
-            cluster_id,
+            cluster_id: response.cluster_id.map(|id| id.to_string()),
             brokers,
-            controller: answer.controller_id.0,
+            controller: response.controller_id.0,
             topics: topics.collect(),
         })
     }
 
+    /// Returns the metadata of the topics that `partitions` belong to.
     pub(crate) async fn metadata_for(
         &self,
         partitions: impl Iterator<Item = &TopicPartition>,
     ) -> Result<Metadata, Error> {
-        let names =
-            std::collections::BTreeSet::from_iter(partitions.map(|it| it.topic.to_string()));
+        let names = BTreeSet::from_iter(partitions.map(|partition| partition.topic.to_string()));
         self.metadata(Some(&Vec::from_iter(names)), false).await
     }
 }
 
 impl Metadata {
     pub fn topic(&self, name: &str) -> Result<&Topic, Error> {
-        let found = self.topics.get(name).unwrap_or(&Err(Code::UnknownTopicOrPartition));
-        found.as_ref().map_err(|&code| Error::refused(format_args!("the topic {name:?}"), code))
+        let code = match self.topics.get(name) {
+            Some(Ok(topic)) => return Ok(topic),
+            Some(Err(code)) => *code,
+            None => Code::UnknownTopicOrPartition,
+        };
+        Err(Error::rejected(format_args!("the topic {name:?}"), code))
     }
 
     pub fn partitions(&self, name: &str) -> Result<Vec<TopicPartition>, Error> {
-        let (topic, count) = (Arc::<str>::from(name), self.topic(name)?.partitions.len() as i32);
+        let count = self.topic(name)?.partitions.len() as i32;
+        let topic = Arc::<str>::from(name);
         Ok((0..count).map(|index| TopicPartition { topic: topic.clone(), index }).collect())
     }
 
-    /// Its address.
+    /// Returns the address of the partition's leader.
     pub fn leader(&self, partition: &TopicPartition) -> Result<&str, Error> {
-        let found = self.topic(&partition.topic)?.partitions.get(partition.index as usize);
-        let found =
-            found.ok_or_else(|| Error::refused(partition, Code::UnknownTopicOrPartition))?;
-        let leader = found.leader.and_then(|id| self.brokers.get(&id));
-        leader
-            .map(|it| &*it.address)
-            .ok_or_else(|| Error::refused(partition, Code::LeaderNotAvailable))
+        let topic = self.topic(&partition.topic)?;
+        let Some(state) = topic.partitions.get(partition.index as usize) else {
+            return Err(Error::rejected(partition, Code::UnknownTopicOrPartition));
+        };
+        match state.leader.and_then(|id| self.brokers.get(&id)) {
+            Some(leader) => Ok(&leader.address),
+            None => Err(Error::rejected(partition, Code::LeaderNotAvailable)),
+        }
     }
 }
 
-pub(crate) fn address(host: &str, port: i32) -> String {
+fn read_topic(mut topic: MetadataResponseTopic) -> Result<Topic, Code> {
+    if let Some(code) = Code::try_from_code(topic.error_code) {
+        return Err(code);
+    }
+    topic.partitions.sort_by_key(|partition| partition.partition_index);
+    let ids = |brokers: Vec<BrokerId>| brokers.into_iter().map(|id| id.0).collect();
+    let partitions = topic.partitions.into_iter().map(|partition| Partition {
+        leader: Some(partition.leader_id.0).filter(|&id| id >= 0),
+        leader_epoch: partition.leader_epoch,
+        replicas: ids(partition.replica_nodes),
+        isr: ids(partition.isr_nodes),
+    });
+    let id = Some(TopicId(topic.topic_id.as_u128())).filter(|id| id.0 != 0);
+    Ok(Topic { id, is_internal: topic.is_internal, partitions: partitions.collect() })
+}
+
+pub(crate) fn format_address(host: &str, port: i32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
@@ -146,12 +153,13 @@ pub(crate) fn topic_name(name: &str) -> TopicName {
     TopicName(name.to_owned().into())
 }
 
-/// Requests list partitions under their topics.
-pub(crate) fn by_topic<'a, T>(
-    all: impl IntoIterator<Item = (&'a TopicPartition, T)>,
+/// Groups items by the topic of their partition, which is how requests list them.
+pub(crate) fn group_by_topic<'a, T>(
+    items: impl IntoIterator<Item = (&'a TopicPartition, T)>,
 ) -> impl Iterator<Item = (TopicName, Vec<T>)> {
     let mut topics = BTreeMap::<&str, Vec<T>>::new();
-    all.into_iter()
-        .for_each(|(partition, item)| topics.entry(&partition.topic).or_default().push(item));
+    for (partition, item) in items {
+        topics.entry(&partition.topic).or_default().push(item);
+    }
     topics.into_iter().map(|(name, items)| (topic_name(name), items))
 }

@@ -1,4 +1,4 @@
-//! Offsets: of partitions, and those that groups have committed.
+//! Listing the offsets of partitions, and fetching and committing the offsets of groups.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,35 +9,36 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponsePartition;
 use kafka_protocol::messages::{
     GroupId, ListOffsetsRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
 use millrace_ids::{Offset, Timestamp};
 use millrace_lag::UNCHANGED_FOR_TAG;
 
-use crate::error::check;
-use crate::metadata::by_topic;
+use crate::error::check_code;
+use crate::metadata::group_by_topic;
 use crate::{Client, Error, Metadata, TopicPartition};
 
-const EARLIEST: i64 = -2;
-const LATEST: i64 = -1;
+const EARLIEST_TIMESTAMP: i64 = -2;
+const LATEST_TIMESTAMP: i64 = -1;
 
 pub(crate) type Offsets = BTreeMap<TopicPartition, Offset>;
 
-/// Somewhere in a partition. What lies outside it stands for the nearer end.
+/// A position in a partition. A position outside the log selects the nearer end of the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffsetSpec {
     Earliest,
     Latest,
     Offset(Offset),
-    /// The first record from then on.
+    /// The first record with this timestamp or a later one.
     Timestamp(Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IsolationLevel {
     ReadUncommitted = 0,
-    /// Open and aborted transactions are left out.
+    /// The records of open and aborted transactions are not visible.
     ReadCommitted = 1,
 }
 
@@ -45,173 +46,160 @@ pub enum IsolationLevel {
 pub struct CommittedOffset {
     pub offset: Offset,
     pub metadata: String,
-    /// Only Millrace tells it.
+    /// How long the offset has stayed the same. Only Millrace reports this, in a tagged field.
     pub(crate) unchanged_for: Option<Duration>,
 }
 
 impl Client {
-    /// Asks each leader once. There is an entry for every partition.
+    /// Returns the offset that `spec` selects, or an error, for every one of `partitions`. The
+    /// partitions of one leader share their requests.
     pub async fn list_offsets(
         &self,
         metadata: &Metadata,
         partitions: &[TopicPartition],
-        place: OffsetSpec,
+        spec: OffsetSpec,
         isolation: IsolationLevel,
     ) -> BTreeMap<TopicPartition, Result<Offset, Error>> {
-        let list = |timestamp| self.list(metadata, partitions, timestamp, isolation);
-        let (firsts, ends) = match place {
-            OffsetSpec::Earliest => return list(EARLIEST).await,
-            OffsetSpec::Latest => return list(LATEST).await,
-            // The end first, or a record that came between the two would be passed over.
-            OffsetSpec::Offset(_) | OffsetSpec::Timestamp(_) => {
-                let ends = list(LATEST).await;
-                (
-                    list(if let OffsetSpec::Timestamp(time) = place {
-                        time.0.max(0)
-                    } else {
-                        EARLIEST
-                    })
-                    .await,
-                    ends,
-                )
-            }
+        let list = |timestamp| self.list_offsets_at(metadata, partitions, timestamp, isolation);
+        let start_timestamp = match spec {
+            OffsetSpec::Earliest => return list(EARLIEST_TIMESTAMP).await,
+            OffsetSpec::Latest => return list(LATEST_TIMESTAMP).await,
+            OffsetSpec::Offset(_) => EARLIEST_TIMESTAMP,
+            OffsetSpec::Timestamp(timestamp) => timestamp.0.max(0),
         };
-        let choose = |first: Offset, end: Offset| match place {
-            OffsetSpec::Offset(offset) => offset.min(end).max(first),
-            _ if first.0 < 0 => end,
-            _ => first,
+        // The ends are listed first. Otherwise a record that arrived in between could be skipped.
+        let ends = list(LATEST_TIMESTAMP).await;
+        let starts = list(start_timestamp).await;
+        let select = |start: Result<Offset, Error>, end: Result<Offset, Error>| {
+            let start = start?;
+            let end = end?;
+            Ok(match spec {
+                OffsetSpec::Offset(offset) => offset.min(end).max(start),
+                // No record has that timestamp or a later one.
+                _ if start.0 < 0 => end,
+                _ => start,
+            })
         };
-        let both = firsts.into_iter().zip(ends.into_values());
-        both.map(|((partition, first), end)| {
-            (partition, first.and_then(|first| Ok(choose(first, end?))))
-        })
-        .collect()
+        let bounds = starts.into_iter().zip(ends.into_values());
+        bounds.map(|((partition, start), end)| (partition, select(start, end))).collect()
     }
 
-    /// The same, of all or of none.
-    pub(crate) async fn all_offsets(
+    /// Like [`Client::list_offsets`], but with fresh metadata, and fails if any partition fails.
+    pub(crate) async fn resolve_offsets(
         &self,
         partitions: &[TopicPartition],
-        place: OffsetSpec,
+        spec: OffsetSpec,
         isolation: IsolationLevel,
     ) -> Result<Offsets, Error> {
         let metadata = self.metadata_for(partitions.iter()).await?;
-        let found = self.list_offsets(&metadata, partitions, place, isolation).await;
-        found.into_iter().map(|(partition, offset)| Ok((partition, offset?))).collect()
+        let offsets = self.list_offsets(&metadata, partitions, spec, isolation).await;
+        offsets.into_iter().map(|(partition, offset)| Ok((partition, offset?))).collect()
     }
 
-    async fn list(
+    async fn list_offsets_at(
         &self,
         metadata: &Metadata,
         partitions: &[TopicPartition],
         timestamp: i64,
         isolation: IsolationLevel,
     ) -> BTreeMap<TopicPartition, Result<Offset, Error>> {
-        let (mut found, mut by_leader) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut offsets = BTreeMap::new();
+        let mut partitions_by_leader = BTreeMap::<_, Vec<_>>::new();
         for partition in partitions {
-            let leader = metadata
-                .leader(partition)
-                .map(|it| by_leader.entry(it).or_default().push(partition));
-            found.insert(
-                partition.clone(),
-                leader.and(Err(Error::refused(partition, Code::LeaderNotAvailable))),
-            );
+            // This error remains unless the leader's response covers the partition.
+            let error = match metadata.leader(partition) {
+                Ok(leader) => {
+                    partitions_by_leader.entry(leader).or_default().push(partition);
+                    Error::rejected(partition, Code::LeaderNotAvailable)
+                }
+                Err(error) => error,
+            };
+            offsets.insert(partition.clone(), Err(error));
         }
-        let calls = by_leader.iter().map(|(leader, led)| async move {
-            let asked = led.iter().map(|&it| {
-                (
-                    it,
-                    ListOffsetsPartition::default()
-                        .with_partition_index(it.index)
-                        .with_timestamp(timestamp),
-                )
-            });
-            let topics = by_topic(asked).map(|(name, all)| {
-                ListOffsetsTopic::default().with_name(name).with_partitions(all)
-            });
-            let request = ListOffsetsRequest::default()
-                .with_replica_id((-1).into())
-                .with_isolation_level(isolation as i8)
-                .with_topics(topics.collect());
-            (led, self.call(leader, &request).await)
+        let calls = partitions_by_leader.iter().map(|(leader, partitions)| async move {
+            let request = list_offsets_request(partitions, timestamp, isolation);
+            (partitions, self.call(leader, &request).await)
         });
-        for (led, answer) in join_all(calls).await {
-            let topics = answer.map(|it| it.topics).unwrap_or_else(|error| {
-                found.extend(led.iter().map(|&it| (it.clone(), Err(error.clone()))));
-                Vec::new()
-            });
-            for (topic, it) in
-                topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)))
-            {
-                let partition =
-                    TopicPartition { topic: topic.name.as_str().into(), index: it.partition_index };
-                let offset = check(it.error_code, None, || partition.to_string())
-                    .map(|()| Offset(it.offset));
-                found.entry(partition).and_modify(|entry| *entry = offset);
+        for (partitions, result) in join_all(calls).await {
+            let response = match result {
+                Ok(response) => response,
+                Err(error) => {
+                    for &partition in partitions {
+                        offsets.insert(partition.clone(), Err(error.clone()));
+                    }
+                    continue;
+                }
+            };
+            for topic in &response.topics {
+                for listed in &topic.partitions {
+                    let partition = TopicPartition {
+                        topic: topic.name.as_str().into(),
+                        index: listed.partition_index,
+                    };
+                    if let Some(entry) = offsets.get_mut(&partition) {
+                        let checked = check_code(listed.error_code, None, || partition.to_string());
+                        *entry = checked.map(|()| Offset(listed.offset));
+                    }
+                }
             }
         }
-        found
+        offsets
     }
 
-    /// With `is_stable` it fails, for now, while a transaction is about to change them.
+    /// Returns the committed offsets of `group`. With `require_stable`, it fails with a retriable
+    /// error while an open transaction is about to change them.
     pub async fn committed_offsets(
         &self,
         group: &str,
-        is_stable: bool,
+        require_stable: bool,
     ) -> Result<BTreeMap<TopicPartition, CommittedOffset>, Error> {
         let request = OffsetFetchRequest::default()
             .with_group_id(group_id(group))
             .with_topics(None)
-            .with_require_stable(is_stable)
+            .with_require_stable(require_stable)
             .with_unknown_tagged_field(UNCHANGED_FOR_TAG, Default::default());
-        let answer = self.call(&self.coordinator(group).await?, &request).await?;
-        check(answer.error_code, None, || format!("the group {group:?}"))?;
-        let mut found = BTreeMap::new();
-        for (topic, it) in answer
-            .topics
-            .iter()
-            .flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)))
-        {
-            let partition =
-                TopicPartition { topic: topic.name.as_str().into(), index: it.partition_index };
-            check(it.error_code, None, || partition.to_string())?;
-            let tagged =
-                it.unknown_tagged_fields.get(&UNCHANGED_FOR_TAG).and_then(|it| it.first_chunk());
-            let still_for = tagged
-                .and_then(|&it| i64::from_be_bytes(it).try_into().ok())
-                .map(Duration::from_millis);
-            if it.committed_offset >= 0 {
-                found.insert(
-                    partition,
-                    CommittedOffset {
-                        offset: Offset(it.committed_offset),
-                        metadata: it.metadata.as_deref().unwrap_or_default().to_owned(),
-                        unchanged_for: still_for,
-                    },
-                );
+        let coordinator = self.find_coordinator(group).await?;
+        let response = self.call(&coordinator, &request).await?;
+        check_code(response.error_code, None, || format!("the group {group:?}"))?;
+        let mut offsets = BTreeMap::new();
+        for topic in &response.topics {
+            for fetched in &topic.partitions {
+                let partition = TopicPartition {
+                    topic: topic.name.as_str().into(),
+                    index: fetched.partition_index,
+                };
+                check_code(fetched.error_code, None, || partition.to_string())?;
+                if fetched.committed_offset < 0 {
+                    continue;
+                }
+                let committed = CommittedOffset {
+                    offset: Offset(fetched.committed_offset),
+                    metadata: fetched.metadata.as_deref().unwrap_or_default().to_owned(),
+                    unchanged_for: read_unchanged_for(fetched),
+                };
+                offsets.insert(partition, committed);
             }
         }
-        Ok(found)
+        Ok(offsets)
     }
 
-    /// `member` has its id and generation. Without one, the group must be empty.
-    pub(crate) async fn commit(
+    /// Commits `offsets`. `member` is a member id and a generation. Without it, the group must be
+    /// empty.
+    pub(crate) async fn commit_offsets(
         &self,
         coordinator: &str,
         group: &str,
         member: Option<(&str, i32)>,
         offsets: &Offsets,
     ) -> Result<(), Error> {
-        let asked = offsets.iter().map(|(it, offset)| {
-            (
-                it,
-                OffsetCommitRequestPartition::default()
-                    .with_partition_index(it.index)
-                    .with_committed_offset(offset.0),
-            )
+        let partitions = offsets.iter().map(|(partition, offset)| {
+            let entry = OffsetCommitRequestPartition::default()
+                .with_partition_index(partition.index)
+                .with_committed_offset(offset.0);
+            (partition, entry)
         });
-        let topics = by_topic(asked).map(|(name, all)| {
-            OffsetCommitRequestTopic::default().with_name(name).with_partitions(all)
+        let topics = group_by_topic(partitions).map(|(name, partitions)| {
+            OffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions)
         });
         let (member, generation) = member.unwrap_or(("", -1));
         let request = OffsetCommitRequest::default()
@@ -219,17 +207,41 @@ impl Client {
             .with_member_id(member.to_owned().into())
             .with_generation_id_or_member_epoch(generation)
             .with_topics(topics.collect());
-        let answer = self.call(coordinator, &request).await?;
-        let mut all = answer
-            .topics
-            .iter()
-            .flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)));
-        all.try_for_each(|(topic, it)| {
-            check(it.error_code, None, || {
-                format!("the offsets of the group {group:?} in {:?}", topic.name.as_str())
-            })
-        })
+        for topic in self.call(coordinator, &request).await?.topics {
+            let subject =
+                || format!("the offsets of the group {group:?} in {:?}", topic.name.as_str());
+            for partition in &topic.partitions {
+                check_code(partition.error_code, None, subject)?;
+            }
+        }
+        Ok(())
     }
+}
+
+fn list_offsets_request(
+    partitions: &[&TopicPartition],
+    timestamp: i64,
+    isolation: IsolationLevel,
+) -> ListOffsetsRequest {
+    let entries = partitions.iter().map(|&partition| {
+        let entry = ListOffsetsPartition::default()
+            .with_partition_index(partition.index)
+            .with_timestamp(timestamp);
+        (partition, entry)
+    });
+    let topics = group_by_topic(entries).map(|(name, partitions)| {
+        ListOffsetsTopic::default().with_name(name).with_partitions(partitions)
+    });
+    ListOffsetsRequest::default()
+        .with_replica_id((-1).into())
+        .with_isolation_level(isolation as i8)
+        .with_topics(topics.collect())
+}
+
+fn read_unchanged_for(partition: &OffsetFetchResponsePartition) -> Option<Duration> {
+    let field = partition.unknown_tagged_fields.get(&UNCHANGED_FOR_TAG)?;
+    let millis = i64::from_be_bytes(*field.first_chunk()?);
+    Some(Duration::from_millis(millis.try_into().ok()?))
 }
 
 pub(crate) fn group_id(group: &str) -> GroupId {

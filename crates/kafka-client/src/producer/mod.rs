@@ -1,7 +1,8 @@
-//! Writing to one topic.
+//! A producer that writes to one topic.
 //!
-//! With `acks=all` it is idempotent: each record is stored once, and in its partition's order,
-//! whatever is retried. The first record that cannot be stored ends it, so none is passed over.
+//! With `acks=all` the producer is idempotent: each record is stored once and in its partition's
+//! order, whatever is retried. The producer stops at the first record that cannot be stored, so it
+//! never skips one.
 
 mod partitioner;
 mod queue;
@@ -24,11 +25,12 @@ pub struct Options {
     pub codec: Codec,
     /// How long a batch waits for more records.
     pub linger: Duration,
-    /// Before compression. A batch that the topic finds too large is split.
+    /// The size limit of a batch before compression. If the broker rejects a batch as too large,
+    /// the batch is split.
     pub max_batch_bytes: usize,
-    /// With this much unacknowledged, [`Producer::send`] waits.
+    /// [`Producer::send`] waits while this many bytes are unacknowledged.
     pub max_queued_bytes: usize,
-    /// How long a partition may go without an acknowledgement that it waits for.
+    /// How long a partition's batches are retried before the producer fails.
     pub timeout: Duration,
 }
 
@@ -41,9 +43,10 @@ pub enum Acks {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
-    /// Without it, by key, or else in turn.
+    /// If this is `None`, the key selects the partition. Records without a key are spread
+    /// round-robin.
     pub partition: Option<i32>,
-    /// Without it, now.
+    /// If this is `None`, the record gets the current time.
     pub timestamp: Option<Timestamp>,
     pub key: Option<Bytes>,
     pub value: Option<Bytes>,
@@ -61,21 +64,21 @@ pub struct Producer {
 #[derive(Debug)]
 pub struct DeliveryReport {
     pub acknowledged: u64,
-    /// Some of these may have been stored all the same.
+    /// The broker may have stored some of these records nevertheless.
     pub unacknowledged: u64,
     pub failure: Option<Error>,
 }
 
 impl Producer {
-    /// Fails within seconds if the topic is not there and is not made.
+    /// Starts a producer. Fails within seconds if the topic does not exist and is not auto-created.
     pub async fn start(client: Client, topic: &str, options: Options) -> Result<Producer, Error> {
-        let (sender, (records, arrivals)) =
-            (Sender::new(client, topic, options).await?, mpsc::channel(1));
-        Ok(Producer { records, task: tokio::spawn(sender.run(arrivals)), sent: 0 })
+        let sender = Sender::new(client, topic, options).await?;
+        let (records, receiver) = mpsc::channel(1);
+        Ok(Producer { records, task: tokio::spawn(sender.run(receiver)), sent: 0 })
     }
 
-    /// Waits for room in the queue. Records given after a failure count as unacknowledged, and so do
-    /// these if the future is dropped.
+    /// Queues `records`, and waits if the queue is full. They count as unacknowledged if the
+    /// producer has failed, or if the future is dropped.
     pub async fn send(&mut self, records: Vec<Record>) {
         self.sent += records.len() as u64;
         _ = self.records.send(records).await;
@@ -86,7 +89,7 @@ impl Producer {
         self.records.closed().await
     }
 
-    /// Waits until all is acknowledged, or one record has failed.
+    /// Waits until all records are acknowledged, or until one has failed.
     pub async fn finish(self) -> DeliveryReport {
         drop(self.records);
         let report = self.task.await.expect("a panic ends the process");

@@ -1,23 +1,28 @@
-//! Which partition a record goes to.
+//! Chooses the partition of a record.
 
 #[derive(Debug)]
 pub(super) struct Partitioner {
-    turn: usize,
+    round_robin_counter: usize,
 }
 
 impl Partitioner {
-    /// From a random turn, or producers of one record each would fill only the first partition.
+    /// The round-robin starts at a random partition. Otherwise producers that each send one record
+    /// would all write to the same partition.
     pub(super) fn new() -> Partitioner {
-        Partitioner { turn: usize::from(uuid::Uuid::new_v4().as_u128() as u16) }
+        Partitioner { round_robin_counter: usize::from(uuid::Uuid::new_v4().as_u128() as u16) }
     }
 
-    pub(super) fn choose(&mut self, key: Option<&[u8]>, count: usize) -> usize {
-        self.turn += usize::from(key.is_none());
-        key.map_or(self.turn, |key| (murmur2(key) & 0x7fff_ffff) as usize) % count
+    pub(super) fn choose(&mut self, key: Option<&[u8]>, partition_count: usize) -> usize {
+        if let Some(key) = key {
+            return (murmur2(key) & 0x7fff_ffff) as usize % partition_count;
+        }
+        self.round_robin_counter += 1;
+        self.round_robin_counter % partition_count
     }
 }
 
-/// With the seed of Kafka's Java client, so that a key lands where that puts it.
+/// The hash function and seed of Kafka's Java client, so that both send a key to the same
+/// partition.
 fn murmur2(bytes: &[u8]) -> u32 {
     const M: u32 = 0x5bd1_e995;
     let (words, rest) = bytes.as_chunks();
@@ -27,8 +32,8 @@ fn murmur2(bytes: &[u8]) -> u32 {
         hash = hash.wrapping_mul(M) ^ (word ^ word >> 24).wrapping_mul(M);
     }
     if !rest.is_empty() {
-        hash = (hash ^ rest.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)))
-            .wrapping_mul(M);
+        let last_word = rest.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
+        hash = (hash ^ last_word).wrapping_mul(M);
     }
     hash = (hash ^ hash >> 13).wrapping_mul(M);
     hash ^ hash >> 15

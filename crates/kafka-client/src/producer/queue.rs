@@ -1,20 +1,23 @@
-//! One partition's records, from their arrival to their acknowledgement.
+//! The batches of one partition that have not been acknowledged yet.
 
 use std::collections::VecDeque;
+use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
+use millrace_ids::Timestamp;
 use millrace_kafka_wire::batch::{BatchBuilder, Codec, Records};
 use tokio::time::Instant;
 
 use super::Record;
 
-/// The most that framing adds to a record.
+/// An upper bound on the bytes that encoding adds to a record.
 const RECORD_OVERHEAD_BYTES: usize = 32;
 
-/// One batch is on its way at a time, so a retry can neither overtake nor be overtaken.
+/// Only the first batch is ever in flight, so retries cannot reorder batches.
 #[derive(Debug, Default)]
-pub(super) struct Queue {
+pub(super) struct BatchQueue {
     batches: VecDeque<Batch>,
+    /// The sequence number of the first record in the first batch.
     sequence: i32,
     pub(super) is_in_flight: bool,
 }
@@ -22,11 +25,11 @@ pub(super) struct Queue {
 #[derive(Debug)]
 pub(super) struct Batch {
     builder: BatchBuilder,
-    /// Once it has been sent, it is sent again only as the same bytes.
-    sealed: Option<Bytes>,
+    /// The encoded batch, set when it is first sent. A retry sends the same bytes.
+    encoded: Option<Bytes>,
     pub(super) count: u32,
     pub(super) size_bytes: usize,
-    pub(super) since: Instant,
+    pub(super) created_at: Instant,
 }
 
 impl Record {
@@ -37,86 +40,91 @@ impl Record {
     }
 }
 
-impl Queue {
+impl BatchQueue {
     pub(super) fn push(&mut self, record: &Record, max_batch_bytes: usize, now: Instant) {
         let size_bytes = record.size_bytes();
-        if self
-            .batches
-            .back()
-            .is_none_or(|it| it.sealed.is_some() || it.size_bytes + size_bytes > max_batch_bytes)
-        {
+        let has_room = |batch: &Batch| {
+            batch.encoded.is_none() && batch.size_bytes + size_bytes <= max_batch_bytes
+        };
+        if !self.batches.back().is_some_and(has_room) {
             self.batches.push_back(Batch::new(now));
         }
-        let batch = self.batches.back_mut().expect("one was just made");
+        let batch = self.batches.back_mut().expect("the queue has an open batch");
         let headers =
             Vec::from_iter(record.headers.iter().map(|(name, value)| (&**name, value.as_deref())));
-        let timestamp = record.timestamp.unwrap_or_else(crate::now);
+        let timestamp = record.timestamp.unwrap_or_else(current_time);
         batch.builder.record_with_headers(
             timestamp,
             record.key.as_deref(),
             record.value.as_deref(),
             &headers,
         );
-        (batch.count, batch.size_bytes) = (batch.count + 1, batch.size_bytes + size_bytes);
+        batch.count += 1;
+        batch.size_bytes += size_bytes;
     }
 
     pub(super) fn first(&self) -> Option<&Batch> {
         self.batches.front()
     }
 
-    /// Whether waiting would add nothing to the first batch.
+    /// Returns whether the first batch takes no more records, so that lingering is pointless.
     pub(super) fn is_first_closed(&self) -> bool {
-        self.batches.len() > 1 || self.first().is_some_and(|it| it.sealed.is_some())
+        self.batches.len() > 1 || self.first().is_some_and(|batch| batch.encoded.is_some())
     }
 
-    /// `producer` has its id and epoch.
-    pub(super) fn begin(&mut self, codec: Codec, producer: Option<(i64, i16)>) -> Bytes {
+    /// Marks the first batch as in flight and returns its bytes. `producer` is a producer id and
+    /// epoch.
+    pub(super) fn start_send(&mut self, codec: Codec, producer: Option<(i64, i16)>) -> Bytes {
         self.is_in_flight = true;
-        let Batch { builder, sealed, .. } =
-            self.batches.front_mut().expect("the caller has seen one");
-        let seal = || {
+        let Batch { builder, encoded, .. } =
+            self.batches.front_mut().expect("only a queue with a batch is sent");
+        let encode = || {
             if let Some((id, epoch)) = producer {
                 builder.producer(id, epoch, self.sequence);
             }
             builder.codec(codec).build().freeze()
         };
-        sealed.get_or_insert_with(seal).clone()
+        encoded.get_or_insert_with(encode).clone()
     }
 
     pub(super) fn acknowledge(&mut self) -> Batch {
-        let batch = self.batches.pop_front().expect("it was in flight");
+        let batch = self.batches.pop_front().expect("an acknowledged batch was in flight");
         self.sequence = self.sequence.wrapping_add_unsigned(batch.count) & i32::MAX;
         batch
     }
 
-    /// After the first batch was refused as too large. Returns false if it is one record.
-    pub(super) fn halve(&mut self) -> bool {
-        let Some(whole) = self.batches.pop_front_if(|it| it.count > 1) else { return false };
-        let (bytes, mut halves) =
-            (whole.sealed.unwrap_or_default(), [(); 2].map(|()| Batch::new(whole.since)));
-        let mut records = Records::stored(&bytes).expect("it is our own");
-        while let Some(it) = records.next_record().expect("it is our own") {
-            let half = &mut halves[usize::from(halves[0].count == whole.count / 2)];
-            let headers = it
-                .headers
-                .map(|(name, value)| (str::from_utf8(name).expect("it was a string"), value));
-            half.builder.record_with_headers(
-                it.timestamp,
-                it.key,
-                it.value,
-                &Vec::from_iter(headers),
-            );
+    /// Splits the first batch in two, after the broker rejected it as too large. Returns false if
+    /// the batch has only one record.
+    pub(super) fn split_first(&mut self) -> bool {
+        let Some(whole) = self.batches.pop_front_if(|batch| batch.count > 1) else { return false };
+        let bytes = whole.encoded.unwrap_or_default();
+        let mut first = Batch::new(whole.created_at);
+        let mut second = Batch::new(whole.created_at);
+        let mut records = Records::stored(&bytes).expect("this producer built the batch");
+        while let Some(record) = records.next_record().expect("this producer built the batch") {
+            let half = if first.count < whole.count / 2 { &mut first } else { &mut second };
+            let headers = record.headers.map(|(name, value)| {
+                (str::from_utf8(name).expect("a header's name came from a String"), value)
+            });
+            let headers = Vec::from_iter(headers);
+            half.builder.record_with_headers(record.timestamp, record.key, record.value, &headers);
             half.count += 1;
         }
-        halves[0].size_bytes = whole.size_bytes / 2;
-        halves[1].size_bytes = whole.size_bytes - halves[0].size_bytes;
-        halves.into_iter().rev().for_each(|half| self.batches.push_front(half));
+        first.size_bytes = whole.size_bytes / 2;
+        second.size_bytes = whole.size_bytes - first.size_bytes;
+        self.batches.push_front(second);
+        self.batches.push_front(first);
         true
     }
 }
 
 impl Batch {
-    fn new(since: Instant) -> Batch {
-        Batch { builder: BatchBuilder::new(), sealed: None, count: 0, size_bytes: 0, since }
+    fn new(created_at: Instant) -> Batch {
+        Batch { builder: BatchBuilder::new(), encoded: None, count: 0, size_bytes: 0, created_at }
     }
+}
+
+fn current_time() -> Timestamp {
+    let since_epoch = UNIX_EPOCH.elapsed().unwrap_or_default();
+    Timestamp(since_epoch.as_millis() as i64)
 }

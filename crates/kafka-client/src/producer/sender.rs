@@ -1,4 +1,5 @@
-//! The producer's task: takes records into queues, and their batches to the leaders.
+//! The producer's task, which collects records into batches and sends them to the partition
+//! leaders.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,47 +13,51 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::partitioner::Partitioner;
-use super::queue::Queue;
+use super::queue::BatchQueue;
 use super::{Acks, DeliveryReport, Options, Record};
-use crate::client::{Outage, RETRY_PAUSE, TIMEOUT_MS, patiently, sit_out};
-use crate::error::check;
+use crate::client::{BROKER_TIMEOUT_MS, RETRY_BACKOFF};
+use crate::error::check_code;
 use crate::metadata::topic_name;
+use crate::outage::OutageLogger;
 use crate::{Client, Error, Metadata, TopicPartition};
 
-/// Unless its first batch is larger.
+/// A request takes no further batch once it has reached this size.
 const MAX_REQUEST_BYTES: usize = 8 << 20;
-/// After which added partitions are noticed.
-const METADATA_LIFE: Duration = Duration::from_secs(30);
-const IDLE: Duration = Duration::from_secs(1);
+/// How often the producer looks for added partitions.
+const METADATA_MAX_AGE: Duration = Duration::from_secs(30);
+const MAX_IDLE_SLEEP: Duration = Duration::from_secs(1);
 
 pub(super) struct Sender {
     client: Client,
     topic: Arc<str>,
     options: Options,
+    /// The producer id and epoch, if the producer is idempotent.
     producer: Option<(i64, i16)>,
     metadata: Metadata,
-    /// `None` while it is being fetched.
+    /// When to refresh the metadata, or `None` while a refresh is in flight.
     refresh_at: Option<Instant>,
     partitioner: Partitioner,
-    lanes: Vec<Lane>,
+    partitions: Vec<PartitionState>,
     queued_bytes: usize,
-    /// Leaders with a request on its way.
-    busy: BTreeSet<String>,
-    calls: JoinSet<Done>,
-    outage: Outage,
+    /// The addresses of the leaders that have a request in flight.
+    busy_leaders: BTreeSet<String>,
+    calls: JoinSet<Completion>,
+    outage: OutageLogger,
     report: DeliveryReport,
 }
 
 #[derive(Default)]
-struct Lane {
-    queue: Queue,
-    /// Since when it has been failing. It waits for new metadata each time.
-    trouble: Option<Instant>,
+struct PartitionState {
+    queue: BatchQueue,
+    /// When the partition's current series of retriable errors began.
+    failing_since: Option<Instant>,
+    /// After each error, the partition waits for fresh metadata before it is retried.
     awaits_metadata: bool,
 }
 
-enum Done {
+enum Completion {
     Metadata(Result<Metadata, Error>),
+    /// The address of a leader, and the result for each partition index that was sent to it.
     Produced(String, Vec<(usize, Result<(), Error>)>),
 }
 
@@ -62,25 +67,11 @@ impl Sender {
         topic: &str,
         options: Options,
     ) -> Result<Sender, Error> {
-        let metadata = patiently(|| async {
-            let metadata = client.metadata(Some(&[topic.to_owned()]), true).await?;
-            metadata
-                .topic(topic)?
-                .partitions
-                .first()
-                .ok_or(Error::refused(topic, Code::LeaderNotAvailable))?;
-            Ok(metadata)
-        })
-        .await?;
-        let identify = || async {
-            let answer = client
-                .ask_any(&InitProducerIdRequest::default().with_transactional_id(None))
-                .await?;
-            check(answer.error_code, None, || format!("writing to {topic:?}"))?;
-            Ok((answer.producer_id.0, answer.producer_epoch))
-        };
-        let producer =
-            if options.acks == Acks::All { Some(patiently(identify).await?) } else { None };
+        let metadata = client.retry(|| initial_metadata(&client, topic)).await?;
+        let mut producer = None;
+        if options.acks == Acks::All {
+            producer = Some(client.retry(|| init_producer_id(&client, topic)).await?);
+        }
         let mut sender = Sender {
             client,
             topic: topic.into(),
@@ -89,98 +80,108 @@ impl Sender {
             metadata: Metadata::default(),
             refresh_at: None,
             partitioner: Partitioner::new(),
-            lanes: Vec::new(),
+            partitions: Vec::new(),
             queued_bytes: 0,
-            busy: BTreeSet::new(),
+            busy_leaders: BTreeSet::new(),
             calls: JoinSet::new(),
-            outage: Outage::default(),
+            outage: OutageLogger::default(),
             report: DeliveryReport { acknowledged: 0, unacknowledged: 0, failure: None },
         };
-        sender.handle(Done::Metadata(Ok(metadata)));
+        sender.handle(Completion::Metadata(Ok(metadata)));
         Ok(sender)
     }
 
-    pub(super) async fn run(mut self, mut arrivals: mpsc::Receiver<Vec<Record>>) -> DeliveryReport {
-        // A record that has no place ends the input, and those before it are still delivered.
-        let (mut is_open, mut misfit) = (true, None);
+    pub(super) async fn run(mut self, mut input: mpsc::Receiver<Vec<Record>>) -> DeliveryReport {
+        let mut is_open = true;
+        // A record for an unknown partition ends the input. The records before it are still delivered.
+        let mut input_error = None;
         while self.report.failure.is_none() && (is_open || self.queued_bytes > 0) {
             let has_room = self.queued_bytes < self.options.max_queued_bytes;
             let wake_at = self.dispatch(!is_open || !has_room);
             tokio::select! {
                 biased;
-                Some(done) = self.calls.join_next() => self.handle(done.expect("a panic ends the process")),
-                records = arrivals.recv(), if is_open && has_room => {
-                    misfit = records.iter().flatten().find_map(|it| self.admit(it).err());
-                    is_open = records.is_some() && misfit.is_none();
+                Some(completion) = self.calls.join_next() => self.handle(completion.expect("a panic ends the process")),
+                records = input.recv(), if is_open && has_room => {
+                    input_error = records.iter().flatten().find_map(|record| self.enqueue(record).err());
+                    is_open = records.is_some() && input_error.is_none();
                 }
                 () = sleep_until(wake_at) => {}
             }
         }
-        // So that the count is of all that was acknowledged.
-        while !self.busy.is_empty()
-            && let Some(done) = self.calls.join_next().await
+        // The requests in flight are awaited, so that the report counts every acknowledged record.
+        while !self.busy_leaders.is_empty()
+            && let Some(completion) = self.calls.join_next().await
         {
-            self.handle(done.expect("a panic ends the process"));
+            self.handle(completion.expect("a panic ends the process"));
         }
-        DeliveryReport { failure: self.report.failure.or(misfit), ..self.report }
+        DeliveryReport { failure: self.report.failure.or(input_error), ..self.report }
     }
 
-    fn admit(&mut self, record: &Record) -> Result<(), Error> {
-        let count = self.lanes.len();
+    fn enqueue(&mut self, record: &Record) -> Result<(), Error> {
+        let count = self.partitions.len();
         let index = match record.partition {
             None => self.partitioner.choose(record.key.as_deref(), count),
+            Some(index) if usize::try_from(index).is_ok_and(|index| index < count) => {
+                index as usize
+            }
             Some(index) => {
-                usize::try_from(index).ok().filter(|&it| it < count).ok_or_else(|| {
-                    Error::Invalid(format!(
-                        "a record is for partition {index}, and {:?} has {count}",
-                        self.topic
-                    ))
-                })?
+                let topic = &self.topic;
+                return Err(Error::Invalid(format!(
+                    "a record is for partition {index}, and {topic:?} has {count}"
+                )));
             }
         };
         self.queued_bytes += record.size_bytes();
-        self.lanes[index].queue.push(record, self.options.max_batch_bytes, Instant::now());
+        self.partitions[index].queue.push(record, self.options.max_batch_bytes, Instant::now());
         Ok(())
     }
 
-    /// Starts every call that is due, and returns when the next may be.
-    fn dispatch(&mut self, is_pressed: bool) -> Instant {
+    /// Starts every request that is due, and returns when the next one may be due. With
+    /// `skip_linger`, batches do not wait for more records.
+    fn dispatch(&mut self, skip_linger: bool) -> Instant {
         let now = Instant::now();
-        let (mut wake_at, mut due) = (now + IDLE, BTreeMap::<String, Vec<usize>>::new());
-        for index in 0..self.lanes.len() {
-            let Lane { queue, awaits_metadata, .. } = &self.lanes[index];
-            let Some(batch) = queue.first().filter(|_| !queue.is_in_flight && !awaits_metadata)
-            else {
+        let mut wake_at = now + MAX_IDLE_SLEEP;
+        let mut ready_by_leader = BTreeMap::<String, Vec<usize>>::new();
+        for index in 0..self.partitions.len() {
+            let PartitionState { queue, awaits_metadata, .. } = &self.partitions[index];
+            if queue.is_in_flight || *awaits_metadata {
                 continue;
-            };
-            let ready_at = batch.since + self.options.linger;
-            if ready_at > now && !is_pressed && !queue.is_first_closed() {
+            }
+            let Some(batch) = queue.first() else { continue };
+            let ready_at = batch.created_at + self.options.linger;
+            if ready_at > now && !skip_linger && !queue.is_first_closed() {
                 wake_at = wake_at.min(ready_at);
                 continue;
             }
             match self.metadata.leader(&self.partition(index)) {
-                Ok(leader) if self.busy.contains(leader) => {}
-                Ok(leader) => due.entry(leader.to_owned()).or_default().push(index),
-                Err(error) => self.settle(index, Err(error)),
+                Ok(leader) if self.busy_leaders.contains(leader) => {}
+                Ok(leader) => ready_by_leader.entry(leader.to_owned()).or_default().push(index),
+                Err(error) => self.handle_partition_result(index, Err(error)),
             }
         }
-        due.into_iter().for_each(|(leader, indexes)| self.produce(leader, indexes));
-        let is_needed = self.lanes.iter().any(|it| it.awaits_metadata);
-        if self.refresh_at.take_if(|at| is_needed || *at <= now).is_some() {
-            let (client, names) = (self.client.clone(), [self.topic.to_string()]);
+        for (leader, indexes) in ready_by_leader {
+            self.produce(leader, indexes);
+        }
+        let needs_metadata = self.partitions.iter().any(|state| state.awaits_metadata);
+        if self.refresh_at.take_if(|refresh_at| needs_metadata || *refresh_at <= now).is_some() {
+            let client = self.client.clone();
+            let names = [self.topic.to_string()];
             self.calls.spawn(async move {
-                sleep(RETRY_PAUSE).await;
-                Done::Metadata(client.metadata(Some(&names), false).await)
+                sleep(RETRY_BACKOFF).await;
+                Completion::Metadata(client.metadata(Some(&names), false).await)
             });
         }
         if self.report.failure.is_some() { now } else { wake_at }
     }
 
     fn produce(&mut self, leader: String, mut indexes: Vec<usize>) {
-        indexes.sort_by_key(|&index| self.lanes[index].queue.first().map(|it| it.since));
-        let (mut size_bytes, mut partitions) = (0, Vec::new());
+        indexes.sort_by_key(|&index| {
+            self.partitions[index].queue.first().map(|batch| batch.created_at)
+        });
+        let mut size_bytes = 0;
+        let mut partitions = Vec::new();
         for index in indexes {
-            let batch = self.lanes[index].queue.begin(self.options.codec, self.producer);
+            let batch = self.partitions[index].queue.start_send(self.options.codec, self.producer);
             size_bytes += batch.len();
             partitions.push(
                 PartitionProduceData::default().with_index(index as i32).with_records(Some(batch)),
@@ -189,61 +190,73 @@ impl Sender {
                 break;
             }
         }
-        let sent = Vec::from_iter(partitions.iter().map(|it| self.partition(it.index as usize)));
+        let sent =
+            Vec::from_iter(partitions.iter().map(|data| self.partition(data.index as usize)));
         let topic = TopicProduceData::default()
             .with_name(topic_name(&self.topic))
             .with_partition_data(partitions);
         let request = ProduceRequest::default()
             .with_acks(self.options.acks as i16)
-            .with_timeout_ms(TIMEOUT_MS)
+            .with_timeout_ms(BROKER_TIMEOUT_MS)
             .with_topic_data(vec![topic]);
-        self.busy.insert(leader.clone());
+        self.busy_leaders.insert(leader.clone());
         let client = self.client.clone();
         self.calls.spawn(async move {
-            let outcomes = deliver(&client, &leader, &request, &sent).await;
-            Done::Produced(leader, sent.iter().map(|it| it.index as usize).zip(outcomes).collect())
+            let results = send_produce(&client, &leader, &request, &sent).await;
+            let indexes = sent.iter().map(|partition| partition.index as usize);
+            Completion::Produced(leader, indexes.zip(results).collect())
         });
     }
 
-    fn handle(&mut self, done: Done) {
-        match done {
-            Done::Produced(leader, outcomes) => {
-                self.busy.remove(&leader);
-                outcomes.into_iter().for_each(|(index, outcome)| self.settle(index, outcome));
+    fn handle(&mut self, completion: Completion) {
+        match completion {
+            Completion::Produced(leader, results) => {
+                self.busy_leaders.remove(&leader);
+                for (index, result) in results {
+                    self.handle_partition_result(index, result);
+                }
             }
-            Done::Metadata(metadata) => {
-                self.refresh_at = Some(Instant::now() + METADATA_LIFE);
-                // Without it, the leaders that are known are tried again.
-                self.metadata = metadata.unwrap_or_else(|_| std::mem::take(&mut self.metadata));
-                let count = self.metadata.topic(&self.topic).map_or(0, |it| it.partitions.len());
-                self.lanes.resize_with(count.max(self.lanes.len()), Lane::default);
-                self.lanes.iter_mut().for_each(|lane| lane.awaits_metadata = false);
+            Completion::Metadata(metadata) => {
+                self.refresh_at = Some(Instant::now() + METADATA_MAX_AGE);
+                // If the refresh failed, the known leaders are tried again.
+                if let Ok(metadata) = metadata {
+                    self.metadata = metadata;
+                }
+                let count =
+                    self.metadata.topic(&self.topic).map_or(0, |topic| topic.partitions.len());
+                self.partitions
+                    .resize_with(count.max(self.partitions.len()), PartitionState::default);
+                self.partitions.iter_mut().for_each(|state| state.awaits_metadata = false);
             }
         }
     }
 
-    fn settle(&mut self, index: usize, outcome: Result<(), Error>) {
-        let lane = &mut self.lanes[index];
-        lane.queue.is_in_flight = false;
-        match outcome {
+    fn handle_partition_result(&mut self, index: usize, result: Result<(), Error>) {
+        let state = &mut self.partitions[index];
+        state.queue.is_in_flight = false;
+        match result {
             Ok(()) => {
-                let batch = lane.queue.acknowledge();
+                let batch = state.queue.acknowledge();
                 self.queued_bytes -= batch.size_bytes;
                 self.report.acknowledged += u64::from(batch.count);
-                if lane.trouble.take().is_some() && self.lanes.iter().all(|it| it.trouble.is_none())
+                if state.failing_since.take().is_some()
+                    && self.partitions.iter().all(|other| other.failing_since.is_none())
                 {
-                    self.outage.end();
+                    self.outage.record_success();
                 }
             }
-            Err(error) if error.code() == Some(Code::MessageTooLarge) && lane.queue.halve() => {
-                let halved = lane.queue.first().map_or(0, |it| it.size_bytes);
-                self.options.max_batch_bytes = self.options.max_batch_bytes.min(halved);
+            Err(error)
+                if error.code() == Some(Code::MessageTooLarge) && state.queue.split_first() =>
+            {
+                let half_size_bytes = state.queue.first().map_or(0, |batch| batch.size_bytes);
+                self.options.max_batch_bytes = self.options.max_batch_bytes.min(half_size_bytes);
             }
             Err(error) => {
-                let since = lane.trouble.unwrap_or_else(Instant::now);
-                if error.is_retriable() && since.elapsed() < self.options.timeout {
-                    self.outage.note(&error);
-                    (lane.trouble, lane.awaits_metadata) = (Some(since), true);
+                let failing_since = state.failing_since.unwrap_or_else(Instant::now);
+                if error.is_retriable() && failing_since.elapsed() < self.options.timeout {
+                    self.outage.record_failure(&error);
+                    state.failing_since = Some(failing_since);
+                    state.awaits_metadata = true;
                 } else {
                     self.report.failure.get_or_insert(error);
                 }
@@ -256,28 +269,46 @@ impl Sender {
     }
 }
 
-/// An outcome for each of `sent`.
-async fn deliver(
+/// Returns the metadata once `topic` has partitions. The broker may auto-create the topic.
+async fn initial_metadata(client: &Client, topic: &str) -> Result<Metadata, Error> {
+    let metadata = client.metadata(Some(&[topic.to_owned()]), true).await?;
+    if metadata.topic(topic)?.partitions.is_empty() {
+        return Err(Error::rejected(topic, Code::LeaderNotAvailable));
+    }
+    Ok(metadata)
+}
+
+/// Returns a new producer id and its epoch.
+async fn init_producer_id(client: &Client, topic: &str) -> Result<(i64, i16), Error> {
+    let request = InitProducerIdRequest::default().with_transactional_id(None);
+    let response = client.call_any_broker(&request).await?;
+    check_code(response.error_code, None, || format!("writing to {topic:?}"))?;
+    Ok((response.producer_id.0, response.producer_epoch))
+}
+
+/// Sends `request`, and returns a result for each partition in `sent`.
+async fn send_produce(
     client: &Client,
     leader: &str,
     request: &ProduceRequest,
     sent: &[TopicPartition],
 ) -> Vec<Result<(), Error>> {
     if request.acks == Acks::None as i16 {
-        return vec![client.send(leader, request).await; sent.len()];
+        return vec![client.send_without_response(leader, request).await; sent.len()];
     }
-    let answer = match client.call(leader, request).await {
-        Ok(answer) => answer,
+    let response = match client.call(leader, request).await {
+        Ok(response) => response,
         Err(error) => return vec![Err(error); sent.len()],
     };
-    sit_out(answer.throttle_time_ms).await;
-    let told =
-        answer.responses.iter().flat_map(|it| &it.partition_responses).map(|it| (it.index, it));
-    let told = BTreeMap::from_iter(told);
-    let outcome = |partition: &TopicPartition| match told.get(&partition.index) {
-        None => Err(Error::refused(partition, Code::RequestTimedOut)),
-        Some(it) if it.error_code == Code::DuplicateSequenceNumber.code() => Ok(()),
-        Some(it) => check(it.error_code, it.error_message.as_ref(), || partition.to_string()),
+    client.wait_for_throttle(response.throttle_time_ms).await;
+    let entries = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+    let entries = BTreeMap::from_iter(entries.map(|entry| (entry.index, entry)));
+    let result_of = |partition: &TopicPartition| match entries.get(&partition.index) {
+        None => Err(Error::rejected(partition, Code::RequestTimedOut)),
+        Some(entry) if entry.error_code == Code::DuplicateSequenceNumber.code() => Ok(()),
+        Some(entry) => {
+            check_code(entry.error_code, entry.error_message.as_ref(), || partition.to_string())
+        }
     };
-    sent.iter().map(outcome).collect()
+    sent.iter().map(result_of).collect()
 }
