@@ -35,6 +35,23 @@ pub enum SettingError {
     TooLong { start: String },
 }
 
+impl SettingError {
+    /// Returns the key of the rejected setting, or `None` if the setting is too long to be quoted.
+    pub fn key(&self) -> Option<&str> {
+        match self {
+            Self::UnknownKey { key, .. }
+            | Self::TopicKey { key, .. }
+            | Self::ClusterKey { key, .. }
+            | Self::ClusterOnly { key }
+            | Self::BadValue { key, .. }
+            | Self::UnsupportedValue { key, .. }
+            | Self::UnsupportedKey { key, .. }
+            | Self::Declared { key } => Some(key),
+            Self::TooLong { .. } => None,
+        }
+    }
+}
+
 /// Validates a topic's config. Returns a warning for each setting that is accepted but has no
 /// effect.
 pub fn check_topic_config(config: &Config) -> Result<Vec<String>, SettingError> {
