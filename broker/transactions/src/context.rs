@@ -1,23 +1,25 @@
-//! What a shard is told with each input.
+//! The time and the memory budget, which the transaction coordinator is given with each input.
 
 use millrace_ids::Moment;
 use millrace_metadata::ClusterTime;
 
 #[derive(Clone, Copy, Debug)]
 pub struct TransactionContext {
-    /// Timeouts run on the monotonic clock, so that no jump of the time of day can move them.
+    /// The reading of the monotonic clock. Timeouts use it, so that a jump of the wall clock cannot
+    /// move them.
     pub now: Moment,
-    /// Ids are stamped with the later bound, and expire by the earlier one.
+    /// The bounds on the wall-clock time. Transactional ids are timestamped with the upper bound,
+    /// and expire by the lower bound.
     pub time: ClusterTime,
-    /// Whether the broker's budget admits new ids. They are rejected first, so that the existing
-    /// ones can still grow.
+    /// Whether the broker's memory budget admits new transactional ids. New ids are rejected first,
+    /// so that the existing ones can still grow.
     pub admits_new: bool,
-    /// What is left of the broker's budget for transaction state.
+    /// The unused part of the broker's memory budget for transaction state.
     pub free_bytes: usize,
 }
 
 impl TransactionContext {
-    /// Without a bound on memory.
+    /// Returns a context without a memory limit.
     pub fn unlimited(now: Moment, time: ClusterTime) -> TransactionContext {
         TransactionContext { now, time, admits_new: true, free_bytes: usize::MAX }
     }

@@ -1,6 +1,8 @@
-//! Transactions that a partition has open, and that no transaction coordinator will end.
+//! Hanging transactions: those that are open in a partition, but that no transaction coordinator
+//! will end.
 //!
-//! That takes a loss: of the partition's marker, or of the transaction coordinator's records.
+//! A transaction hangs only after data loss: either the partition lost its marker, or the
+//! transaction coordinator lost its records.
 
 use std::collections::BTreeMap;
 
@@ -8,35 +10,38 @@ use millrace_ids::PartitionId;
 
 use crate::{ProducerIdAndEpoch, TransactionCoordinator, TransactionMetadata, TransactionState};
 
-/// A transaction as one of its partitions sees it.
+/// An open transaction, as one of its partitions knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OpenTransaction {
     pub partition: PartitionId,
     pub producer: ProducerIdAndEpoch,
 }
 
-/// What is to become of an [`OpenTransaction`]. Of all shards' resolutions, the greatest holds.
+/// How an [`OpenTransaction`] must end. Every transaction coordinator is asked, and the greatest of
+/// their resolutions applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resolution {
-    /// No marker will come, and nothing proves that the transaction committed.
+    /// No marker will be written, and nothing proves that the transaction committed.
     Abort,
-    /// No marker will come, and the transaction committed.
+    /// No marker will be written, and the transaction committed.
     Commit,
     /// A transaction coordinator will still write a marker to the partition.
     Wait,
 }
 
 impl TransactionCoordinator {
-    /// Returns one resolution for each transaction. It reads every id, since a partition knows only
-    /// the producer.
+    /// Returns one resolution for each transaction. It scans every transactional id, because a
+    /// partition knows only the producer id.
     pub fn resolve_hanging(&self, open: &[OpenTransaction]) -> Vec<Resolution> {
         let mut by_producer = BTreeMap::<i64, Vec<usize>>::new();
-        for (index, asked) in open.iter().enumerate() {
-            by_producer.entry(asked.producer.id).or_default().push(index);
+        for (index, transaction) in open.iter().enumerate() {
+            by_producer.entry(transaction.producer.id).or_default().push(index);
         }
         let mut resolutions = vec![Resolution::Abort; open.len()];
         for (_, transaction) in self.all() {
-            for &index in by_producer.get(&transaction.writer_id()).into_iter().flatten() {
+            for &index in
+                by_producer.get(&transaction.last_transaction_producer_id()).into_iter().flatten()
+            {
                 resolutions[index] = resolutions[index].max(transaction.resolve(open[index]));
             }
         }
@@ -45,21 +50,27 @@ impl TransactionCoordinator {
 }
 
 impl TransactionMetadata {
-    /// The producer id of the last transaction. It is not the present one once epochs have run out.
-    fn writer_id(&self) -> i64 {
-        match (self.state, self.former) {
-            (TransactionState::Prepare { marker_producer: marked, .. }, _) => marked.id,
-            (TransactionState::Complete { bumps_epoch: true, .. }, Some(former)) => former.id,
+    /// Returns the producer id that wrote the last transaction. It differs from the current
+    /// producer id if that transaction exhausted the producer's epochs.
+    fn last_transaction_producer_id(&self) -> i64 {
+        match (self.state, self.previous_producer) {
+            (TransactionState::Prepare { marker_producer, .. }, _) => marker_producer.id,
+            (TransactionState::Complete { bumps_epoch: true, .. }, Some(previous_producer)) => {
+                previous_producer.id
+            }
             _ => self.producer.id,
         }
     }
 
     fn resolve(&self, open: OpenTransaction) -> Resolution {
+        if self.partitions.contains(&open.partition) {
+            return Resolution::Wait;
+        }
         match self.state {
-            _ if self.partitions.contains(&open.partition) => Resolution::Wait,
-            // Only a transaction with an epoch of its own can be told from the producer's others.
+            // The commit proves something only if the transaction had an epoch of its own.
+            // Otherwise it cannot be told apart from the producer's other transactions.
             TransactionState::Complete { is_commit: true, bumps_epoch: true }
-                if self.former == Some(open.producer) =>
+                if self.previous_producer == Some(open.producer) =>
             {
                 Resolution::Commit
             }

@@ -1,37 +1,42 @@
-//! The coordination of transactions, as a state machine.
+//! The transaction coordinator, as a state machine.
 //!
-//! A [`TransactionCoordinator`] holds the transactional ids of one partition of `__transaction_state`. Requests and
-//! the time go in, and change it at once; what must be stored comes out of [`TransactionCoordinator::poll_effect`].
-//! The caller appends that, and lets no answer about an id leave, and no marker, until all that was
-//! written about the id is committed.
+//! A [`TransactionCoordinator`] holds the transactional ids of one partition of
+//! `__transaction_state`. Requests and timers change its state at once, and
+//! [`TransactionCoordinator::poll_effect`] returns the records to store. The caller appends those
+//! records. It must not send a response or a marker for a transactional id until every record about
+//! that id is committed.
 //!
-//! The crate owns no socket, clock, task or random source, and knows nothing of Kafka's requests.
+//! The crate has no socket, clock, task or source of randomness, and does not know Kafka's wire
+//! format.
 
 mod context;
+mod coordinator;
 mod hanging;
+mod metadata;
 mod record;
-mod shard;
-mod transaction;
 
 pub use context::TransactionContext;
+pub use coordinator::{Effect, PendingMarkers, TransactionCoordinator};
 pub use hanging::{OpenTransaction, Resolution};
+pub use metadata::{ProducerIdAndEpoch, TransactionMetadata, TransactionState};
 pub use record::RecordError;
-pub use shard::{Effect, PendingMarkers, TransactionCoordinator};
-pub use transaction::{ProducerIdAndEpoch, TransactionMetadata, TransactionState};
 
+/// The reason why the transaction coordinator rejects a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TransactionError {
-    #[error("the producer's id is not that of this transactional id")]
+    #[error("the producer id is not the one that is assigned to this transactional id")]
     InvalidProducerIdMapping,
-    #[error("a later producer has taken this transactional id, or the transaction has timed out")]
+    #[error(
+        "a newer producer has taken over this transactional id, or the transaction has timed out"
+    )]
     ProducerFenced,
-    #[error("the last transaction is still being ended")]
+    #[error("the previous transaction is still completing")]
     ConcurrentTransactions,
-    #[error("the transaction is not open, or has ended the other way")]
+    #[error("the transaction is not ongoing, or has already ended with the opposite result")]
     InvalidState,
     #[error("the partition has not been added to an open transaction")]
     PartitionNotAdded,
-    #[error("this broker has no producer id to give out")]
+    #[error("this broker has no producer id left to allocate")]
     OutOfProducerIds,
     #[error(
         "the broker's memory for transaction state is used up: lower transactional.id.expiration.ms, or raise the broker's memory limit"

@@ -1,4 +1,5 @@
-//! The records of `__transaction_state`. `docs/concepts/transactions.md` describes them.
+//! The format of the records in `__transaction_state`. `docs/concepts/transactions.md` describes
+//! it.
 
 use std::collections::BTreeSet;
 
@@ -13,16 +14,17 @@ const VERSION: u8 = 1;
 const VERSION_LEVEL: FormatLevel = FormatLevel::V1;
 const _: () = assert!(
     VERSION_LEVEL.0 == FormatLevel::V1.0,
-    "a shard does not know the cluster's format level, so every level must allow what it writes"
+    "a transaction coordinator does not know the cluster's format level, so every level must allow what it writes"
 );
-const NOBODY: ProducerIdAndEpoch = ProducerIdAndEpoch { id: -1, epoch: -1 };
+const NO_PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { id: -1, epoch: -1 };
 
-/// Why a stored record cannot be read. Its partition must then not be served.
+/// The reason why a stored record cannot be read. The broker must then not serve the record's
+/// partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecordError {
     #[error("the record's value has version {0}, which this release does not know")]
     UnknownVersion(u8),
-    #[error("the record's transaction is in phase {0}, which this release does not know")]
+    #[error("the record's transaction is in state {0}, which this release does not know")]
     UnknownState(u8),
     #[error("the record is malformed")]
     Malformed,
@@ -36,28 +38,25 @@ impl From<TryGetError> for RecordError {
 
 impl TransactionMetadata {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let (phase, commits, bumps, marked) = match self.state {
-            TransactionState::Empty => (0, false, false, NOBODY),
-            TransactionState::Ongoing => (1, false, false, NOBODY),
-            TransactionState::Prepare {
-                is_commit: commits,
-                marker_producer: marked,
-                bumps_epoch: bumps,
-            } => (2, commits, bumps, marked),
-            TransactionState::Complete { is_commit: commits, bumps_epoch: bumps } => {
-                (3, commits, bumps, NOBODY)
+        let (state_code, is_commit, bumps_epoch, marker_producer) = match self.state {
+            TransactionState::Empty => (0, false, false, NO_PRODUCER),
+            TransactionState::Ongoing => (1, false, false, NO_PRODUCER),
+            TransactionState::Prepare { is_commit, marker_producer, bumps_epoch } => {
+                (2, is_commit, bumps_epoch, marker_producer)
+            }
+            TransactionState::Complete { is_commit, bumps_epoch } => {
+                (3, is_commit, bumps_epoch, NO_PRODUCER)
             }
         };
-        let mut out = vec![VERSION, phase, commits.into(), bumps.into()];
-        for ProducerIdAndEpoch { id, epoch } in
-            [self.producer, self.former.unwrap_or(NOBODY), marked]
-        {
-            out.put_i64(id);
-            out.put_i16(epoch);
+        let previous_producer = self.previous_producer.unwrap_or(NO_PRODUCER);
+        let mut out = vec![VERSION, state_code, is_commit.into(), bumps_epoch.into()];
+        for producer in [self.producer, previous_producer, marker_producer] {
+            out.put_i64(producer.id);
+            out.put_i16(producer.epoch);
         }
         out.put_i32(self.timeout_ms);
-        out.put_i64(self.start_timestamp.map_or(-1, |at| at.0));
-        out.put_i64(self.updated.0);
+        out.put_i64(self.start_timestamp.map_or(-1, |timestamp| timestamp.0));
+        out.put_i64(self.last_update_timestamp.0);
         for PartitionId { topic, index } in &self.partitions {
             out.put_u128(topic.0);
             out.put_i32(*index);
@@ -70,39 +69,40 @@ impl TransactionMetadata {
         if version != VERSION {
             return Err(RecordError::UnknownVersion(version));
         }
-        let (phase, commits, bumps) = (rest.try_get_u8()?, rest.try_get_u8()?, rest.try_get_u8()?);
-        let mut read = || {
-            Ok::<_, RecordError>(ProducerIdAndEpoch {
-                id: rest.try_get_i64()?,
-                epoch: rest.try_get_i16()?,
-            })
+        let state_code = rest.try_get_u8()?;
+        let is_commit = rest.try_get_u8()? != 0;
+        let bumps_epoch = rest.try_get_u8()? != 0;
+        let producer = read_producer(&mut rest)?;
+        let previous_producer = read_producer(&mut rest)?;
+        let marker_producer = read_producer(&mut rest)?;
+        let state = match state_code {
+            0 => TransactionState::Empty,
+            1 => TransactionState::Ongoing,
+            2 => TransactionState::Prepare { is_commit, marker_producer, bumps_epoch },
+            3 => TransactionState::Complete { is_commit, bumps_epoch },
+            _ => return Err(RecordError::UnknownState(state_code)),
         };
-        let (producer, former, marked, commits) = (read()?, read()?, read()?, commits != 0);
-        let mut transaction = TransactionMetadata {
-            producer,
-            former: (former != NOBODY).then_some(former),
-            state: match phase {
-                0 => TransactionState::Empty,
-                1 => TransactionState::Ongoing,
-                2 => TransactionState::Prepare {
-                    is_commit: commits,
-                    marker_producer: marked,
-                    bumps_epoch: bumps != 0,
-                },
-                3 => TransactionState::Complete { is_commit: commits, bumps_epoch: bumps != 0 },
-                _ => return Err(RecordError::UnknownState(phase)),
-            },
-            timeout_ms: rest.try_get_i32()?,
-            start_timestamp: Some(Timestamp(rest.try_get_i64()?)).filter(|at| at.0 >= 0),
-            updated: Timestamp(rest.try_get_i64()?),
-            partitions: BTreeSet::new(),
-        };
+        let timeout_ms = rest.try_get_i32()?;
+        let start_ms = rest.try_get_i64()?;
+        let last_update_timestamp = Timestamp(rest.try_get_i64()?);
+        let mut partitions = BTreeSet::new();
         while !rest.is_empty() {
-            transaction.partitions.insert(PartitionId {
-                topic: TopicId(rest.try_get_u128()?),
-                index: rest.try_get_i32()?,
-            });
+            let topic = TopicId(rest.try_get_u128()?);
+            let index = rest.try_get_i32()?;
+            partitions.insert(PartitionId { topic, index });
         }
-        Ok(transaction)
+        Ok(TransactionMetadata {
+            producer,
+            previous_producer: (previous_producer != NO_PRODUCER).then_some(previous_producer),
+            state,
+            timeout_ms,
+            partitions,
+            start_timestamp: (start_ms >= 0).then_some(Timestamp(start_ms)),
+            last_update_timestamp,
+        })
     }
+}
+
+fn read_producer(rest: &mut &[u8]) -> Result<ProducerIdAndEpoch, RecordError> {
+    Ok(ProducerIdAndEpoch { id: rest.try_get_i64()?, epoch: rest.try_get_i16()? })
 }

@@ -1,5 +1,5 @@
-//! Transactions over time and across a change of broker. What each request is answered is held to
-//! Apache Kafka by `tests/differential`.
+//! Transactions over time and across a failover. `tests/differential` compares the response to each
+//! request with Apache Kafka's.
 #![allow(clippy::unwrap_used)]
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ const START: TransactionContext = at(0);
 const WEEK: Duration = Duration::from_hours(7 * 24);
 const SPARE: i64 = 99;
 
-/// When both the monotonic clock and the time of day read `ms`.
+/// Returns the context in which both the monotonic clock and the wall clock read `ms`.
 const fn at(ms: u64) -> TransactionContext {
     let time = ClusterTime::exactly(Timestamp(ms as i64));
     TransactionContext {
@@ -25,131 +25,142 @@ const fn at(ms: u64) -> TransactionContext {
     }
 }
 
-/// When the monotonic clock reads `ms`, and the time of day is between two days.
+/// Returns the context in which the monotonic clock reads `ms`, and the wall-clock time is between
+/// two days.
 fn skewed(ms: u64, earliest_day: i64, latest_day: i64) -> TransactionContext {
-    let [earliest, latest] = [earliest_day, latest_day].map(|it| Timestamp(it * 86_400_000));
+    let [earliest, latest] = [earliest_day, latest_day].map(|day| Timestamp(day * 86_400_000));
     TransactionContext { time: ClusterTime { earliest, latest }, ..at(ms) }
 }
 
 fn no_id() -> Option<i64> {
-    panic!("an id is drawn where none is needed")
+    panic!("a producer id was allocated although none is needed")
 }
 
-/// With a transaction open for the id `t`, whose timeout is a second.
-fn opened() -> (TransactionCoordinator, ProducerIdAndEpoch) {
-    let mut shard = TransactionCoordinator::default();
-    let producer = shard.handle_init_producer_id("t", None, 1000, || Some(7), START).unwrap();
-    shard.handle_add_partitions("t", producer, &[PARTITION], START).unwrap();
-    (shard, producer)
+/// Returns a coordinator with an ongoing transaction for the id `t`, whose timeout is one second.
+fn with_ongoing_transaction() -> (TransactionCoordinator, ProducerIdAndEpoch) {
+    let mut coordinator = TransactionCoordinator::default();
+    let producer = coordinator.handle_init_producer_id("t", None, 1000, || Some(7), START).unwrap();
+    coordinator.handle_add_partitions("t", producer, &[PARTITION], START).unwrap();
+    (coordinator, producer)
 }
 
-/// Another broker takes over from the last record, and says which markers it would write.
-fn fail_over(shard: &mut TransactionCoordinator) -> Option<PendingMarkers> {
-    fail_over_at(shard, START)
+/// Replaces the coordinator with one that is loaded from its records. Returns the markers that the
+/// new one would write.
+fn fail_over(coordinator: &mut TransactionCoordinator) -> Option<PendingMarkers> {
+    fail_over_at(coordinator, START)
 }
 
 fn fail_over_at(
-    shard: &mut TransactionCoordinator,
+    coordinator: &mut TransactionCoordinator,
     context: TransactionContext,
 ) -> Option<PendingMarkers> {
-    let (before, mut next) = (shard.get("t").cloned(), TransactionCoordinator::default());
-    while let Some(effect) = shard.poll_effect() {
+    let before = coordinator.get("t").cloned();
+    let mut next = TransactionCoordinator::default();
+    while let Some(effect) = coordinator.poll_effect() {
         if let Effect::Store(id, value) = effect {
             next.replay(id.as_bytes(), value.as_deref()).unwrap();
         }
     }
     next.handle_loaded(context);
     assert_eq!(next.get("t"), before.as_ref());
-    *shard = next;
-    let Effect::WriteMarkers(ending) = shard.poll_effect()? else {
+    *coordinator = next;
+    let Effect::WriteMarkers(markers) = coordinator.poll_effect()? else {
         panic!("loading stores nothing")
     };
-    Some(ending)
+    Some(markers)
 }
 
 #[test]
 fn a_decided_transaction_is_finished_by_the_next_broker_before_another_begins() {
-    let (mut shard, first) = opened();
-    let second = shard.handle_end_transaction("t", first, true, true, no_id, START).unwrap();
-    let ending = fail_over(&mut shard).unwrap();
-    assert_eq!((ending.is_commit, ending.producer, second.epoch), (true, second, 1));
+    let (mut coordinator, first) = with_ongoing_transaction();
+    let second = coordinator.handle_end_transaction("t", first, true, true, no_id, START).unwrap();
+    let markers = fail_over(&mut coordinator).unwrap();
+    assert_eq!((markers.is_commit, markers.producer, second.epoch), (true, second, 1));
     assert_eq!(
-        shard.handle_add_partitions("t", second, &[PARTITION], START),
+        coordinator.handle_add_partitions("t", second, &[PARTITION], START),
         Err(ConcurrentTransactions)
     );
-    shard.handle_markers_written(&ending, START);
-    assert_eq!(shard.handle_end_transaction("t", first, true, true, no_id, START), Ok(second));
-
-    shard.handle_add_partitions("t", second, &[PARTITION], START).unwrap();
+    coordinator.handle_markers_written(&markers, START);
     assert_eq!(
-        shard.handle_end_transaction("t", first, true, true, no_id, START),
+        coordinator.handle_end_transaction("t", first, true, true, no_id, START),
+        Ok(second)
+    );
+
+    coordinator.handle_add_partitions("t", second, &[PARTITION], START).unwrap();
+    assert_eq!(
+        coordinator.handle_end_transaction("t", first, true, true, no_id, START),
         Err(ProducerFenced),
         "a late EndTxn"
     );
-    shard.handle_markers_written(&ending, START);
-    assert_eq!(shard.get("t").unwrap().state_name(), "Ongoing");
+    coordinator.handle_markers_written(&markers, START);
+    assert_eq!(coordinator.get("t").unwrap().state_name(), "Ongoing");
 }
 
 #[test]
-fn a_new_producer_is_admitted_only_once_the_last_ones_transaction_is_aborted() {
-    let (mut shard, old) = opened();
+fn a_new_producer_is_admitted_only_after_the_ongoing_transaction_is_aborted() {
+    let (mut coordinator, old) = with_ongoing_transaction();
     assert_eq!(
-        shard.handle_init_producer_id("t", None, 1000, no_id, START),
+        coordinator.handle_init_producer_id("t", None, 1000, no_id, START),
         Err(ConcurrentTransactions)
     );
-    let ending = fail_over(&mut shard).unwrap();
-    assert_eq!((ending.is_commit, ending.producer.epoch), (false, 1));
-    shard.handle_markers_written(&ending, START);
-    assert_eq!(shard.handle_init_producer_id("t", None, 1000, no_id, START).unwrap().epoch, 2);
+    let markers = fail_over(&mut coordinator).unwrap();
+    assert_eq!((markers.is_commit, markers.producer.epoch), (false, 1));
+    coordinator.handle_markers_written(&markers, START);
     assert_eq!(
-        shard.handle_init_producer_id("t", Some(old), 1000, no_id, START),
+        coordinator.handle_init_producer_id("t", None, 1000, no_id, START).unwrap().epoch,
+        2
+    );
+    assert_eq!(
+        coordinator.handle_init_producer_id("t", Some(old), 1000, no_id, START),
         Err(ProducerFenced)
     );
-    assert_eq!(shard.verify_partitions("t", old, &[PARTITION]), [Err(ProducerFenced)]);
+    assert_eq!(coordinator.verify_partitions("t", old, &[PARTITION]), [Err(ProducerFenced)]);
 }
 
 #[test]
-fn a_timeout_outlasts_a_change_of_broker_and_an_idle_id_expires() {
-    let (mut shard, producer) = opened();
-    assert_eq!(fail_over(&mut shard), None);
-    shard.handle_timer(at(999), WEEK, no_id);
-    assert_eq!(shard.next_timer(), at(1000).now);
-    shard.handle_timer(at(1000), WEEK, no_id);
-    let ending = fail_over(&mut shard).unwrap();
-    shard.handle_markers_written(&ending, at(1000));
+fn a_timeout_survives_a_failover_and_an_idle_id_expires() {
+    let (mut coordinator, producer) = with_ongoing_transaction();
+    assert_eq!(fail_over(&mut coordinator), None);
+    coordinator.handle_timer(at(999), WEEK, no_id);
+    assert_eq!(coordinator.next_timer(), at(1000).now);
+    coordinator.handle_timer(at(1000), WEEK, no_id);
+    let markers = fail_over(&mut coordinator).unwrap();
+    coordinator.handle_markers_written(&markers, at(1000));
     assert_eq!(
-        shard.handle_end_transaction("t", producer, true, true, no_id, START),
+        coordinator.handle_end_transaction("t", producer, true, true, no_id, START),
         Err(InvalidState)
     );
 
-    shard.handle_timer(at(1000 + WEEK.as_millis() as u64), WEEK, no_id);
-    assert_eq!((fail_over(&mut shard), shard.get("t")), (None, None));
+    coordinator.handle_timer(at(1000 + WEEK.as_millis() as u64), WEEK, no_id);
+    assert_eq!((fail_over(&mut coordinator), coordinator.get("t")), (None, None));
 }
 
 #[test]
 fn a_producer_whose_epochs_run_out_gets_a_new_id() {
-    let (mut shard, mut producer) = opened();
+    let (mut coordinator, mut producer) = with_ongoing_transaction();
     for _ in 0..i16::MAX {
         let last = producer;
-        shard.handle_add_partitions("t", last, &[PARTITION], START).unwrap();
-        producer =
-            shard.handle_end_transaction("t", last, true, true, || Some(SPARE), START).unwrap();
-        let ending = fail_over(&mut shard).unwrap();
-        assert_eq!(ending.producer, ProducerIdAndEpoch { epoch: last.epoch + 1, ..last });
-        shard.handle_markers_written(&ending, START);
+        coordinator.handle_add_partitions("t", last, &[PARTITION], START).unwrap();
+        producer = coordinator
+            .handle_end_transaction("t", last, true, true, || Some(SPARE), START)
+            .unwrap();
+        let markers = fail_over(&mut coordinator).unwrap();
+        assert_eq!(markers.producer, ProducerIdAndEpoch { epoch: last.epoch + 1, ..last });
+        coordinator.handle_markers_written(&markers, START);
         assert_eq!(
-            shard.handle_end_transaction("t", last, true, true, || Some(0), START),
+            coordinator.handle_end_transaction("t", last, true, true, || Some(0), START),
             Ok(producer)
         );
     }
     assert_eq!(producer, ProducerIdAndEpoch { id: SPARE, epoch: 0 });
 }
 
-/// Stored formats are promised for ever.
+/// A stored format must never change.
 #[test]
 fn the_record_is_as_documented() {
-    let (mut shard, _) = opened();
-    let Some(Effect::Store(_, Some(value))) = std::iter::from_fn(|| shard.poll_effect()).last()
+    let (mut coordinator, _) = with_ongoing_transaction();
+    let Some(Effect::Store(_, Some(value))) =
+        std::iter::from_fn(|| coordinator.poll_effect()).last()
     else {
         panic!()
     };
@@ -158,141 +169,252 @@ fn the_record_is_as_documented() {
         000003e8 0000000000000000 0000000000000000  00000000000000000000000000000001 00000002";
     let found: String = value.iter().map(|byte| format!("{byte:02x}")).collect();
     assert_eq!(found, String::from_iter(expected.split_whitespace()));
-    assert_eq!(shard.replay(b"t", Some(&value[..value.len() - 1])), Err(RecordError::Malformed));
-    for (place, error) in [(0, RecordError::UnknownVersion(9)), (1, RecordError::UnknownState(9))] {
+    assert_eq!(
+        coordinator.replay(b"t", Some(&value[..value.len() - 1])),
+        Err(RecordError::Malformed)
+    );
+    for (position, error) in
+        [(0, RecordError::UnknownVersion(9)), (1, RecordError::UnknownState(9))]
+    {
         let mut newer = value.clone();
-        newer[place] = 9;
-        assert_eq!(shard.replay(b"t", Some(&newer)), Err(error));
+        newer[position] = 9;
+        assert_eq!(coordinator.replay(b"t", Some(&newer)), Err(error));
     }
 }
 
-/// The transaction is open until the monotonic clock reads `ms`, whatever the time of day does.
-fn assert_times_out(shard: &mut TransactionCoordinator, ms: u64) {
-    shard.handle_timer(skewed(ms - 1, 200, 200), WEEK, no_id);
-    assert_eq!(shard.get("t").unwrap().state_name(), "Ongoing");
-    shard.handle_timer(skewed(ms, 0, 50), WEEK, no_id);
-    assert_eq!(shard.get("t").unwrap().state_name(), "PrepareAbort");
+/// Checks that the transaction is ongoing until the monotonic clock reads `ms`, whatever the wall
+/// clock does.
+fn assert_times_out(coordinator: &mut TransactionCoordinator, ms: u64) {
+    coordinator.handle_timer(skewed(ms - 1, 200, 200), WEEK, no_id);
+    assert_eq!(coordinator.get("t").unwrap().state_name(), "Ongoing");
+    coordinator.handle_timer(skewed(ms, 0, 50), WEEK, no_id);
+    assert_eq!(coordinator.get("t").unwrap().state_name(), "PrepareAbort");
 }
 
 #[test]
-fn no_jump_of_the_time_of_day_moves_a_timeout() {
+fn no_jump_of_the_wall_clock_moves_a_timeout() {
     let open = || {
-        let (mut shard, context) = (TransactionCoordinator::default(), skewed(0, 0, 100));
-        let producer = shard.handle_init_producer_id("t", None, 1000, || Some(7), context).unwrap();
-        shard.handle_add_partitions("t", producer, &[PARTITION], context).unwrap();
+        let mut coordinator = TransactionCoordinator::default();
+        let context = skewed(0, 0, 100);
+        let producer =
+            coordinator.handle_init_producer_id("t", None, 1000, || Some(7), context).unwrap();
+        coordinator.handle_add_partitions("t", producer, &[PARTITION], context).unwrap();
         let other = PartitionId { index: 3, ..PARTITION };
-        shard.handle_add_partitions("t", producer, &[other], skewed(500, 0, 150)).unwrap();
-        shard
+        coordinator.handle_add_partitions("t", producer, &[other], skewed(500, 0, 150)).unwrap();
+        coordinator
     };
     assert_times_out(&mut open(), 1000);
     // The next broker cannot tell how long the transaction has run, and gives it one more timeout.
     for (earliest_day, latest_day) in [(0, 100), (50, 50), (100, 200)] {
-        let mut shard = open();
-        fail_over_at(&mut shard, skewed(5000, earliest_day, latest_day));
-        assert_times_out(&mut shard, 6000);
+        let mut coordinator = open();
+        fail_over_at(&mut coordinator, skewed(5000, earliest_day, latest_day));
+        assert_times_out(&mut coordinator, 6000);
     }
-    let (mut shard, _) = opened();
-    fail_over_at(&mut shard, TransactionContext { now: at(5000).now, ..at(400) });
-    assert_times_out(&mut shard, 5600);
+    let (mut coordinator, _) = with_ongoing_transaction();
+    fail_over_at(&mut coordinator, TransactionContext { now: at(5000).now, ..at(400) });
+    assert_times_out(&mut coordinator, 5600);
 }
 
 #[test]
-fn an_id_is_stamped_by_the_latest_time_and_expires_by_the_earliest() {
-    let mut shard = TransactionCoordinator::default();
-    shard.handle_init_producer_id("t", None, 1000, || Some(7), skewed(0, 0, 100)).unwrap();
+fn an_id_is_timestamped_with_the_latest_time_and_expires_by_the_earliest() {
+    let mut coordinator = TransactionCoordinator::default();
+    coordinator.handle_init_producer_id("t", None, 1000, || Some(7), skewed(0, 0, 100)).unwrap();
     let days = [(0, 200), (100, 200), (50, 50), (106, 106), (107, 107)];
     for (hour, (earliest_day, latest_day)) in (1..).zip(days) {
-        shard.handle_timer(skewed(hour * 3_600_000, earliest_day, latest_day), WEEK, no_id);
-        assert_eq!(shard.get("t").is_some(), earliest_day < 107, "{earliest_day} {latest_day}");
+        coordinator.handle_timer(skewed(hour * 3_600_000, earliest_day, latest_day), WEEK, no_id);
+        assert_eq!(
+            coordinator.get("t").is_some(),
+            earliest_day < 107,
+            "{earliest_day} {latest_day}"
+        );
     }
-    assert_eq!(shard.size_bytes(), 0);
+    assert_eq!(coordinator.size_bytes(), 0);
 }
 
 #[test]
-fn at_the_bound_a_producer_goes_on_as_before_and_nothing_is_added() {
+fn at_the_memory_limit_a_producer_continues_as_before_and_nothing_is_added() {
     let used_up = TransactionContext { admits_new: false, free_bytes: 0, ..START };
     let partitions = Vec::from_iter((0..101).map(|index| PartitionId { index, ..PARTITION }));
-    let (mut shard, producer) = opened();
-    shard.handle_add_partitions("t", producer, &partitions[..100], START).unwrap();
-    shard.handle_end_transaction("t", producer, true, true, no_id, START).unwrap();
-    let size_bytes = shard.size_bytes();
-    let ending = fail_over_at(&mut shard, used_up).unwrap();
-    shard.handle_markers_written(&ending, used_up);
+    let (mut coordinator, producer) = with_ongoing_transaction();
+    coordinator.handle_add_partitions("t", producer, &partitions[..100], START).unwrap();
+    coordinator.handle_end_transaction("t", producer, true, true, no_id, START).unwrap();
+    let size_bytes = coordinator.size_bytes();
+    let markers = fail_over_at(&mut coordinator, used_up).unwrap();
+    coordinator.handle_markers_written(&markers, used_up);
 
-    assert_eq!(shard.handle_init_producer_id("new", None, 1000, no_id, used_up), Err(OverBudget));
-    let producer = shard.handle_init_producer_id("t", None, 1000, no_id, used_up).unwrap();
-    assert_eq!(shard.handle_add_partitions("t", producer, &partitions[..100], used_up), Ok(()));
-    assert_eq!(shard.handle_add_partitions("t", producer, &partitions, used_up), Err(OverBudget));
-    assert!(shard.handle_end_transaction("t", producer, true, true, no_id, used_up).is_ok());
-    assert_eq!(shard.size_bytes(), size_bytes);
+    assert_eq!(
+        coordinator.handle_init_producer_id("new", None, 1000, no_id, used_up),
+        Err(OverBudget)
+    );
+    let producer = coordinator.handle_init_producer_id("t", None, 1000, no_id, used_up).unwrap();
+    assert_eq!(
+        coordinator.handle_add_partitions("t", producer, &partitions[..100], used_up),
+        Ok(())
+    );
+    assert_eq!(
+        coordinator.handle_add_partitions("t", producer, &partitions, used_up),
+        Err(OverBudget)
+    );
+    assert!(coordinator.handle_end_transaction("t", producer, true, true, no_id, used_up).is_ok());
+    assert_eq!(coordinator.size_bytes(), size_bytes);
 }
 
 #[test]
 fn a_partition_waits_for_a_marker_that_will_come_and_commits_only_on_proof() {
-    let resolve = |shard: &TransactionCoordinator, partition, producer| {
-        shard.resolve_hanging(&[OpenTransaction { partition, producer }])[0]
+    let resolve = |coordinator: &TransactionCoordinator, partition, producer| {
+        coordinator.resolve_hanging(&[OpenTransaction { partition, producer }])[0]
     };
-    for (commits, bumps) in [(true, true), (true, false), (false, true), (false, false)] {
-        let (mut shard, producer) = opened();
-        let (unknown, unlisted) =
-            (ProducerIdAndEpoch { id: 8, epoch: 0 }, PartitionId { index: 3, ..PARTITION });
-        assert_eq!(resolve(&shard, PARTITION, producer), Resolution::Wait);
-        assert_eq!(resolve(&shard, PARTITION, unknown), Resolution::Abort);
-        assert_eq!(resolve(&shard, unlisted, producer), Resolution::Abort);
-        shard.handle_end_transaction("t", producer, commits, bumps, no_id, START).unwrap();
-        let ending = fail_over(&mut shard).unwrap();
-        assert_eq!(resolve(&shard, PARTITION, producer), Resolution::Wait);
-        shard.handle_markers_written(&ending, START);
-        fail_over(&mut shard);
-        let expected = if commits && bumps { Resolution::Commit } else { Resolution::Abort };
-        assert_eq!(resolve(&shard, PARTITION, producer), expected);
+    for (is_commit, bumps_epoch) in [(true, true), (true, false), (false, true), (false, false)] {
+        let (mut coordinator, producer) = with_ongoing_transaction();
+        let unknown = ProducerIdAndEpoch { id: 8, epoch: 0 };
+        let unlisted = PartitionId { index: 3, ..PARTITION };
+        assert_eq!(resolve(&coordinator, PARTITION, producer), Resolution::Wait);
+        assert_eq!(resolve(&coordinator, PARTITION, unknown), Resolution::Abort);
+        assert_eq!(resolve(&coordinator, unlisted, producer), Resolution::Abort);
+        coordinator
+            .handle_end_transaction("t", producer, is_commit, bumps_epoch, no_id, START)
+            .unwrap();
+        let markers = fail_over(&mut coordinator).unwrap();
+        assert_eq!(resolve(&coordinator, PARTITION, producer), Resolution::Wait);
+        coordinator.handle_markers_written(&markers, START);
+        fail_over(&mut coordinator);
+        let expected =
+            if is_commit && bumps_epoch { Resolution::Commit } else { Resolution::Abort };
+        assert_eq!(resolve(&coordinator, PARTITION, producer), expected);
     }
 }
 
 #[test]
-fn a_commit_is_not_taken_for_that_of_the_epoch_before() {
-    let (mut shard, first) = opened();
+fn a_commit_does_not_resolve_a_transaction_of_the_previous_epoch() {
+    let (mut coordinator, first) = with_ongoing_transaction();
     assert_eq!(
-        shard.handle_init_producer_id("t", Some(first), 1000, no_id, START),
+        coordinator.handle_init_producer_id("t", Some(first), 1000, no_id, START),
         Err(ConcurrentTransactions)
     );
-    let aborting = fail_over(&mut shard).unwrap();
-    shard.handle_markers_written(&aborting, START);
-    let second = shard.handle_init_producer_id("t", Some(first), 1000, no_id, START).unwrap();
-    shard.handle_add_partitions("t", second, &[PARTITION], START).unwrap();
-    shard.handle_end_transaction("t", second, true, false, no_id, START).unwrap();
-    let committing = fail_over(&mut shard).unwrap();
-    shard.handle_markers_written(&committing, START);
+    let aborting = fail_over(&mut coordinator).unwrap();
+    coordinator.handle_markers_written(&aborting, START);
+    let second = coordinator.handle_init_producer_id("t", Some(first), 1000, no_id, START).unwrap();
+    coordinator.handle_add_partitions("t", second, &[PARTITION], START).unwrap();
+    coordinator.handle_end_transaction("t", second, true, false, no_id, START).unwrap();
+    let committing = fail_over(&mut coordinator).unwrap();
+    coordinator.handle_markers_written(&committing, START);
     let aborted = OpenTransaction { partition: PARTITION, producer: first };
-    assert_eq!(shard.resolve_hanging(&[aborted]), [Resolution::Abort]);
+    assert_eq!(coordinator.resolve_hanging(&[aborted]), [Resolution::Abort]);
 }
 
 #[test]
 fn after_a_loss_a_new_producer_gets_a_new_id_unless_the_last_one_has_confirmed_its_epoch() {
     for is_confirmed in [false, true] {
-        let (mut shard, old) = opened();
-        shard.replay_truncation();
+        let (mut coordinator, old) = with_ongoing_transaction();
+        coordinator.replay_truncation();
         if is_confirmed {
-            shard.handle_add_partitions("t", old, &[PARTITION], START).unwrap();
+            coordinator.handle_add_partitions("t", old, &[PARTITION], START).unwrap();
         }
         assert_eq!(
-            shard.handle_init_producer_id("t", None, 1000, no_id, START),
+            coordinator.handle_init_producer_id("t", None, 1000, no_id, START),
             Err(ConcurrentTransactions)
         );
-        let Some(Effect::WriteMarkers(ending)) = std::iter::from_fn(|| shard.poll_effect()).last()
+        let Some(Effect::WriteMarkers(markers)) =
+            std::iter::from_fn(|| coordinator.poll_effect()).last()
         else {
             panic!("the open transaction is aborted first")
         };
-        shard.handle_markers_written(&ending, START);
-        let new = shard.handle_init_producer_id("t", None, 1000, || Some(SPARE), START).unwrap();
+        coordinator.handle_markers_written(&markers, START);
+        let new =
+            coordinator.handle_init_producer_id("t", None, 1000, || Some(SPARE), START).unwrap();
         assert_eq!(new.id, if is_confirmed { old.id } else { SPARE });
         assert_eq!(
-            shard.handle_init_producer_id("t", Some(old), 1000, no_id, START),
+            coordinator.handle_init_producer_id("t", Some(old), 1000, no_id, START),
             Err(ProducerFenced)
         );
         assert_eq!(
-            shard.handle_init_producer_id("t", None, 1000, no_id, START).unwrap().id,
+            coordinator.handle_init_producer_id("t", None, 1000, no_id, START).unwrap().id,
             new.id
         );
+    }
+}
+
+/// The coordinator asserts its own invariants, so this test fails with a panic if a stored record or
+/// a request can violate one.
+#[test]
+fn no_stored_state_and_no_three_inputs_violate_an_invariant() {
+    let epochs = [-1, 0, 5, i16::MAX - 2, i16::MAX - 1];
+    for (state, flags, epoch) in (0..4)
+        .flat_map(|state| (0..4).flat_map(move |flags| epochs.map(|epoch| (state, flags, epoch))))
+    {
+        let (mut source, _) = with_ongoing_transaction();
+        let Some(Effect::Store(_, Some(mut record))) =
+            std::iter::from_fn(|| source.poll_effect()).last()
+        else {
+            panic!("the transaction was stored")
+        };
+        record[1..4].copy_from_slice(&[state, flags & 1, flags >> 1]);
+        record[12..14].copy_from_slice(&epoch.to_be_bytes());
+        let stored_producer = ProducerIdAndEpoch { id: 7, epoch };
+        for inputs in 0..INPUT_KINDS * INPUT_KINDS * INPUT_KINDS {
+            let mut coordinator = TransactionCoordinator::default();
+            coordinator.replay(b"t", Some(&record)).unwrap();
+            if inputs % 2 == 0 {
+                coordinator.replay_truncation();
+            }
+            coordinator.handle_loaded(START);
+            let mut log = vec![record.clone()];
+            for kind in [inputs, inputs / INPUT_KINDS, inputs / INPUT_KINDS / INPUT_KINDS] {
+                apply_input(&mut coordinator, kind % INPUT_KINDS, stored_producer, &mut log);
+            }
+            let mut loaded = TransactionCoordinator::default();
+            for record in &log {
+                loaded.replay(b"t", Some(record)).unwrap();
+            }
+            assert_eq!(loaded.get("t"), coordinator.get("t"), "{record:?} {inputs}");
+        }
+    }
+}
+
+const INPUT_KINDS: usize = 9;
+
+/// Applies one kind of input, and appends the records that it stores to `log`.
+fn apply_input(
+    coordinator: &mut TransactionCoordinator,
+    kind: usize,
+    producer: ProducerIdAndEpoch,
+    log: &mut Vec<Vec<u8>>,
+) {
+    let spare = || Some(SPARE);
+    match kind {
+        0 => _ = coordinator.handle_init_producer_id("t", None, 1000, spare, START),
+        1 => _ = coordinator.handle_init_producer_id("t", Some(producer), 500, spare, START),
+        2 => _ = coordinator.handle_add_partitions("t", producer, &[PARTITION], START),
+        3..=6 => {
+            _ = coordinator.handle_end_transaction(
+                "t",
+                producer,
+                kind < 5,
+                kind.is_multiple_of(2),
+                spare,
+                START,
+            )
+        }
+        7 => coordinator.handle_timer(at(2000), WEEK, spare),
+        _ => {
+            let transaction = coordinator.get("t").unwrap();
+            if let TransactionState::Prepare { is_commit, marker_producer, bumps_epoch } =
+                transaction.state
+            {
+                let markers = PendingMarkers {
+                    transactional_id: "t".into(),
+                    producer: marker_producer,
+                    is_commit,
+                    bumps_epoch,
+                    partitions: transaction.partitions.clone(),
+                };
+                coordinator.handle_markers_written(&markers, START);
+            }
+        }
+    }
+    while let Some(effect) = coordinator.poll_effect() {
+        if let Effect::Store(_, Some(record)) = effect {
+            log.push(record);
+        }
     }
 }
