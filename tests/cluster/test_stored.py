@@ -1,4 +1,4 @@
-"""A data folder that an earlier version wrote opens whole, however long ago that was."""
+"""A data directory that an earlier release wrote opens with all of its data."""
 
 import contextlib
 import json
@@ -14,8 +14,8 @@ from harness.commands import Commands
 from harness.waiting import eventually
 from harness.writer import Writer
 
-# Each directory's format level. Two builds before release 0.1 wrote the first two.
-LEVELS = {"format-1": 1, "format-2": 1, "release-0.1": 1, "level-2": 2}
+# Each directory's format level. A build from before release 0.1 wrote "format-2".
+LEVELS = {"format-2": 1, "release-0.1": 1, "level-2": 2}
 # On a busy machine, processes may miss each other for a moment.
 HARMLESS = re.compile("no word from a coordinator|a broker's status changes")
 
@@ -37,12 +37,17 @@ def read(cluster, start: TopicPartition, isolation: str) -> list[str]:
     lines = []
     with consumer_of(cluster, "unused", isolation) as consumer:
         consumer.assign([start])
-        while (it := consumer.poll(60)) is not None and not it.error():
-            fields = it.offset(), it.timestamp()[1], it.key(), it.value(), it.headers()
-            lines.append(stored.describe(*fields))
-        assert it is not None, f"the read of {start} stopped after {lines}"
-        assert it.error().code() == KafkaError._PARTITION_EOF
+        while (record := consumer.poll(60)) is not None and not record.error():
+            _, timestamp = record.timestamp()
+            content = record.key(), record.value(), record.headers()
+            lines.append(stored.describe(record.offset(), timestamp, *content))
+        assert record is not None, f"the read of {start} stopped after {lines}"
+        assert record.error().code() == KafkaError._PARTITION_EOF
     return lines
+
+
+def offset_of(line: str) -> int:
+    return int(line.split()[0])
 
 
 def verify_topic(cluster, name: str, topic: dict) -> None:
@@ -55,7 +60,7 @@ def verify_topic(cluster, name: str, topic: dict) -> None:
     assert admin.start_offsets(name) == [log["start"] for log in logs]
     for index, log in enumerate(logs):
         start = TopicPartition(name, index, log["start"])
-        everything = sorted(log["committed"] + log["aborted"], key=lambda it: int(it.split()[0]))
+        everything = sorted(log["committed"] + log["aborted"], key=offset_of)
         assert read(cluster, start, "read_committed") == log["committed"]
         assert read(cluster, start, "read_uncommitted") == everything
         # A search by time would also find markers, whose times are the broker's.
@@ -96,7 +101,7 @@ def verify_cluster(cluster, expected: dict) -> None:
 
 @contextlib.contextmanager
 def opened(name: str, tmp_path):
-    """A cluster on a copy, and what it must hold."""
+    """Yields a cluster that runs on a copy of the directory, and the data that it must hold."""
     shutil.copytree(stored.FOLDERS / name, tmp_path, dirs_exist_ok=True)
     with contextlib.closing(stored.cluster_in(tmp_path)) as cluster:
         cluster.start()

@@ -1,4 +1,4 @@
-"""What the script that writes a stored data folder shares with the test that opens it."""
+"""Shared by the script that writes a stored data directory and the test that opens it."""
 
 import hashlib
 from pathlib import Path

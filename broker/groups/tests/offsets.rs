@@ -236,3 +236,43 @@ fn of_two_records_for_a_partition_the_later_wins() {
     assert_eq!(play(&[None, Some(7), Some(8)], &[(8, true), (7, true)]), (3, 0));
     assert_eq!(play(&[None, Some(7), Some(8)], &[(7, true)]), (2, 1));
 }
+
+/// Release 0.1 writes an offset in version 3, followed by the topic id, or in version 1 if the client
+/// set an expiry time.
+#[test]
+fn the_offset_records_of_release_0_1_are_read_and_written_unchanged() {
+    let key = b"\0\x01\0\x01g\0\x01t\0\0\0\0";
+    let [offset, commit_ms, expire_ms] = [7_i64, 5, 9].map(i64::to_be_bytes);
+    let leader_epoch = 3_i32.to_be_bytes();
+    let topic_id = 1_u128.to_be_bytes();
+    let version_3 =
+        [&[0, 3][..], &offset, &leader_epoch, b"\0\x01m", &commit_ms, &topic_id].concat();
+    let version_1 = [&[0, 1][..], &offset, b"\0\x01m", &commit_ms, &expire_ms].concat();
+    let plain = OffsetAndMetadata {
+        topic_id: Some(TopicId(1)),
+        offset: 7,
+        leader_epoch: 3,
+        metadata: "m".into(),
+        commit_timestamp: Timestamp(5),
+        expire_timestamp: None,
+    };
+    let expiring = OffsetAndMetadata {
+        topic_id: None,
+        leader_epoch: -1,
+        expire_timestamp: Some(Timestamp(9)),
+        ..plain.clone()
+    };
+    for (value, committed) in [(version_3, plain), (version_1, expiring)] {
+        let mut rig = Rig::new(1);
+        let offsets = vec![(("t".to_owned(), 0), committed)];
+        rig.with(|shard, around| shard.handle_commit("g", NOBODY, PLAIN, offsets.clone(), around))
+            .unwrap();
+        assert_eq!(rig.log[&key[..]].0, value);
+        rig.fail_over();
+        let loaded =
+            rig.with(|shard, around| shard.offsets("g", None, None, around.state)).unwrap();
+        assert_eq!(Vec::from_iter(loaded), offsets);
+    }
+    let version_4 = GroupLoader::default().replay(key, Some(&[0, 4]), Timestamp(0), None);
+    assert_eq!(version_4, Err(RecordError::UnknownVersion(4)));
+}

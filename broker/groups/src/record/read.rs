@@ -28,18 +28,14 @@ pub(crate) fn read_key(bytes: &[u8]) -> Result<(&str, Key<'_>), RecordError> {
 }
 
 pub(crate) fn read_offset(bytes: &[u8]) -> Result<StoredOffset, RecordError> {
-    let (mut reader, version) = versioned(bytes, &[1, 3, 4])?;
-    reader.is_flexible = version == 4;
+    let (mut reader, version) = versioned(bytes, &[1, 3])?;
     let committed = OffsetAndMetadata {
         offset: reader.i64()?,
         leader_epoch: if version >= 3 { reader.i32()? } else { -1 },
         metadata: reader.text()?.to_owned(),
         commit_timestamp: Timestamp(reader.i64()?),
         expire_timestamp: (version == 1).then(|| reader.i64().map(Timestamp)).transpose()?,
-        topic_id: match reader.end_struct()? {
-            Some(mut field) => Some(topic_id(&mut field)?),
-            None => trailing(&mut reader, topic_id)?.filter(|topic| topic.0 != 0),
-        },
+        topic_id: trailing(&mut reader, topic_id)?.filter(|topic| topic.0 != 0),
     };
     let truncation_epoch = trailing(&mut reader, Reader::i32)?.map(LeaderEpoch);
     Ok(StoredOffset { committed, truncation_epoch })
