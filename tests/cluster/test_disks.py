@@ -163,8 +163,11 @@ def test_when_all_volumes_are_full_nothing_moves_and_retention_empties_them(star
     cluster.admin.await_in_sync("t")
 
 
-def test_a_full_leader_without_followers_frees_space_after_a_restart(start):
-    cluster, [volume] = start(volumes.tmpfs, 32)
+def fill_leader_without_followers(cluster: ProcessCluster) -> Admin:
+    """Stops the followers of a new topic, `t`, and writes to it until broker 0's 32 MiB are full.
+
+    No record is committed. Returns an admin client of broker 0, the leader.
+    """
     admin = cluster.admin_of(0)
     admin.create_topic_on("t", [[0, 1, 2]])
     for follower in cluster.brokers[1:]:
@@ -172,6 +175,12 @@ def test_a_full_leader_without_followers_frees_space_after_a_restart(start):
     writer = Writer(cluster.addresses[0], "t", {"acks": 1, **NO_RETRIES})
     outcomes = [writer.attempt([{"value": bytes(500_000)}])[0] for _ in range(70)]
     assert outcomes[-1].code() == KafkaError.KAFKA_STORAGE_ERROR
+    return admin
+
+
+def test_a_full_leader_without_followers_frees_space_after_a_restart(start):
+    cluster, [volume] = start(volumes.tmpfs, 32)
+    admin = fill_leader_without_followers(cluster)
     cluster.brokers[0].terminate()
     cluster.brokers[0].start()
     cluster.await_brokers([0])
@@ -187,13 +196,7 @@ def test_a_full_leader_without_followers_frees_space_after_a_restart(start):
 def test_offsets_that_expired_before_they_were_committed_are_shown_to_no_client(start):
     """The next leader uses them again, so a consumer that had moved past them would skip."""
     cluster, [volume] = start(volumes.tmpfs, 32)
-    admin = cluster.admin_of(0)
-    admin.create_topic_on("t", [[0, 1, 2]])
-    for follower in cluster.brokers[1:]:
-        follower.terminate()
-    writer = Writer(cluster.addresses[0], "t", {"acks": 1, **NO_RETRIES})
-    for _ in range(70):
-        writer.attempt([{"value": bytes(500_000)}])
+    admin = fill_leader_without_followers(cluster)
     admin.set_config("t", "retention.ms", 1)
     eventually("free space", lambda: volume.free_bytes() > 20 * MIB, timeout_s=20)
     assert (admin.start_offsets("t"), admin.end_offsets("t")) == ([0], [0])
