@@ -1,8 +1,8 @@
 //! Kafka's framing, record batches and compression.
 //!
-//! Bytes go in and values come out, or the reverse. Nothing here does I/O, reads a clock, or knows
-//! what a broker does with a request. Every length that a peer states is checked before it is
-//! believed.
+//! This crate turns bytes into values, and values into bytes. It does no I/O, reads no clock, and
+//! does not know what a broker does with a request. Every length that a peer states is checked
+//! before it is used.
 
 pub mod batch;
 pub mod compression;

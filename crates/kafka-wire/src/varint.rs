@@ -1,4 +1,5 @@
-//! Variable-length integers: seven bits a byte, low bits first; zigzag-coded when signed.
+//! Variable-length integers. Each byte holds seven bits, the low bits first. Signed values are
+//! zigzag-encoded.
 
 use bytes::BufMut;
 
@@ -6,7 +7,8 @@ use bytes::BufMut;
 pub(crate) const MAX_INT_BYTES: usize = 5;
 pub(crate) const MAX_LONG_BYTES: usize = 10;
 
-/// Takes an unsigned 32-bit value off `input`; `None` if it is cut short or too long.
+/// Takes an unsigned 32-bit value from the start of `input`. Returns `None` if it is truncated or
+/// too long.
 #[inline]
 pub fn take_unsigned(input: &mut &[u8]) -> Option<u32> {
     u32::try_from(take::<MAX_INT_BYTES>(input)?).ok()
@@ -44,7 +46,7 @@ pub fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
     out.put_u8(value as u8);
 }
 
-/// Signed values are coded alike at both widths.
+/// Writes a varint or a varlong, which encode the same value in the same way.
 pub fn put_signed(out: &mut impl BufMut, value: i64) {
     put_unsigned(out, ((value << 1) ^ (value >> 63)) as u64);
 }

@@ -1,13 +1,13 @@
-//! Making a batch, as a producer does.
+//! Builds a batch from records, as a producer does.
 
 use bytes::{BufMut, Bytes, BytesMut};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 
-use super::header::{HEADER_BYTES, MAGIC, NO_TIMESTAMP, at, flag, seal, set_field};
+use super::header::{HEADER_BYTES, MAGIC, NO_TIMESTAMP, flag, position, set_field, write_crc};
 use crate::compression::{Codec, compress};
 use crate::varint;
 
-/// Gathers records into one batch: uncompressed and without a producer id, unless told otherwise.
+/// Collects records into one batch. By default the batch is uncompressed and has no producer id.
 #[derive(Clone, Debug)]
 pub struct BatchBuilder {
     codec: Codec,
@@ -19,7 +19,7 @@ pub struct BatchBuilder {
     max_timestamp: Timestamp,
     record_count: i32,
     records: Vec<u8>,
-    /// The record being written, whose length must go before it.
+    /// A buffer for the current record, whose length must be written before it.
     record: Vec<u8>,
 }
 
@@ -51,7 +51,9 @@ impl BatchBuilder {
     }
 
     pub fn producer(&mut self, id: i64, epoch: i16, base_sequence: i32) -> &mut Self {
-        (self.producer_id, self.producer_epoch, self.base_sequence) = (id, epoch, base_sequence);
+        self.producer_id = id;
+        self.producer_epoch = epoch;
+        self.base_sequence = base_sequence;
         self
     }
 
@@ -103,15 +105,15 @@ impl BatchBuilder {
         self
     }
 
-    /// The batch as a producer sends it.
+    /// Returns the batch as a producer sends it.
     ///
     /// # Panics
-    /// If it exceeds the format's 2 GiB.
+    /// If the batch exceeds the format's limit of 2 GiB.
     pub fn build(&self) -> BytesMut {
         self.encode(Offset(0), LeaderEpoch(-1))
     }
 
-    /// The batch as a log holds it.
+    /// Returns the batch as a log stores it.
     pub fn build_at(&self, base: Offset, epoch: LeaderEpoch) -> Bytes {
         self.encode(base, epoch).freeze()
     }
@@ -132,9 +134,10 @@ impl BatchBuilder {
         batch.put_i32(self.base_sequence);
         batch.put_i32(self.record_count);
         compress(self.codec, &self.records, &mut batch);
-        let length = i32::try_from(batch.len() - at::LEADER_EPOCH).expect("a batch is under 2 GiB");
-        set_field(&mut batch, at::LENGTH, length.to_be_bytes());
-        seal(&mut batch);
+        let length =
+            i32::try_from(batch.len() - position::LEADER_EPOCH).expect("a batch is under 2 GiB");
+        set_field(&mut batch, position::LENGTH, length.to_be_bytes());
+        write_crc(&mut batch);
         batch
     }
 }

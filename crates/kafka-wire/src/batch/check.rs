@@ -1,13 +1,14 @@
-//! The one check that a producer's batch gets on its way into the log.
+//! Validates a producer's batch, which happens once, before the batch is appended.
 
 use bytes::{Bytes, BytesMut};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 
-use super::header::{HEADER_BYTES, NO_TIMESTAMP, at, flag, seal, set_field};
+use super::header::{HEADER_BYTES, NO_TIMESTAMP, flag, position, set_field, write_crc};
 use super::rewrite::rewrite_within;
 use super::{BatchBuilder, BatchError, BatchHeader, Codec, Records};
 
-/// What a compressed batch may inflate to. It is checked as a stream, so this bounds time alone.
+/// The limit on a batch's decompressed size. Batches are checked as a stream, so this bounds CPU
+/// time rather than memory.
 pub const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 
 /// One batch from a producer, known to be well formed and within its topic's [`BatchLimits`].
@@ -18,12 +19,12 @@ pub struct CheckedBatch {
     largest_key_bytes: usize,
 }
 
-/// What a topic, and the version of the request, allow.
+/// The limits that a topic and the version of the Produce request set.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchLimits {
-    /// The batch as sent, header included.
+    /// The limit on the size of the batch as it was sent, including its header.
     pub max_batch_bytes: usize,
-    /// The records of a compressed batch, once inflated.
+    /// The limit on the size of a compressed batch's records after decompression.
     pub max_decompressed_bytes: usize,
     pub now: Timestamp,
     /// How far before `now` a record's own timestamp may lie.
@@ -53,15 +54,15 @@ impl BatchLimits {
 impl CheckedBatch {
     /// Checks one partition's records from a Produce request.
     ///
-    /// The greatest timestamp and the timestamp type are the broker's to state: where the producer's
-    /// differ they are replaced, and the checksum with them.
+    /// The broker determines the maximum timestamp and the timestamp type. If the producer sent
+    /// other values, they are replaced and the checksum is recomputed.
     pub fn check(mut bytes: BytesMut, limits: &BatchLimits) -> Result<CheckedBatch, BatchError> {
         let mut header = BatchHeader::parse(&bytes)?;
         check_envelope(&header, &bytes, limits)?;
         header.verify(&bytes)?;
         check_header(&header, limits)?;
 
-        // A delete horizon is compaction's to set. The records read the same without the flag.
+        // Only compaction may set a delete horizon. The records read the same without the flag.
         let mut attributes = header.attributes & !(flag::LOG_APPEND_TIME | flag::DELETE_HORIZON);
         let (mut max_timestamp, largest_key_bytes) =
             check_records(BatchHeader { attributes, ..header }, &bytes, limits)?;
@@ -70,24 +71,26 @@ impl CheckedBatch {
             max_timestamp = limits.now;
         }
         if (attributes, max_timestamp) != (header.attributes, header.max_timestamp) {
-            set_field(&mut bytes, at::ATTRIBUTES, attributes.to_be_bytes());
-            set_field(&mut bytes, at::MAX_TIMESTAMP, max_timestamp.0.to_be_bytes());
-            header = BatchHeader { attributes, max_timestamp, crc: seal(&mut bytes), ..header };
+            set_field(&mut bytes, position::ATTRIBUTES, attributes.to_be_bytes());
+            set_field(&mut bytes, position::MAX_TIMESTAMP, max_timestamp.0.to_be_bytes());
+            header =
+                BatchHeader { attributes, max_timestamp, crc: write_crc(&mut bytes), ..header };
         }
         Ok(CheckedBatch { header, bytes, largest_key_bytes })
     }
 
-    /// A batch of the broker's own, which may have a producer and no sequence number.
+    /// Wraps a batch that the broker built itself, which may have a producer id but no sequence
+    /// number.
     pub fn from_builder(builder: &BatchBuilder) -> CheckedBatch {
         let bytes = builder.build();
         CheckedBatch {
-            header: BatchHeader::parse(&bytes).expect("it has a record"),
+            header: BatchHeader::parse(&bytes).expect("the builder has at least one record"),
             bytes,
             largest_key_bytes: 0,
         }
     }
 
-    /// The same records in another codec, which must still fit in `max_bytes`.
+    /// Returns the same records in another codec. The result must still fit in `max_bytes`.
     pub fn recompress(self, codec: Codec, max_bytes: usize) -> Result<CheckedBatch, BatchError> {
         if codec == self.header.codec {
             return Ok(self);
@@ -97,31 +100,34 @@ impl CheckedBatch {
         Ok(CheckedBatch { header: BatchHeader::parse(&bytes)?, bytes, ..self })
     }
 
-    /// Compaction holds each key whole, however well it compresses. 0 for the broker's own batches.
+    /// Returns the size of the largest key, or 0 for a batch that the broker built. It matters
+    /// because compaction holds each key in memory, however well the key compresses.
     pub fn largest_key_bytes(&self) -> usize {
         self.largest_key_bytes
     }
 
-    /// The header before stamping: its base offset is 0, and its leader epoch means nothing.
+    /// Returns the header before offsets are assigned. Its base offset is 0, and its leader epoch
+    /// is meaningless.
     pub fn header(&self) -> &BatchHeader {
         &self.header
     }
 
-    /// Gives the batch its place in the log, without copying it.
+    /// Writes the base offset and the leader epoch into the batch, without copying it.
     pub fn assign_offsets(mut self, base: Offset, epoch: LeaderEpoch) -> Bytes {
-        set_field(&mut self.bytes, at::BASE_OFFSET, base.0.to_be_bytes());
-        set_field(&mut self.bytes, at::LEADER_EPOCH, epoch.0.to_be_bytes());
+        set_field(&mut self.bytes, position::BASE_OFFSET, base.0.to_be_bytes());
+        set_field(&mut self.bytes, position::LEADER_EPOCH, epoch.0.to_be_bytes());
         self.bytes.freeze()
     }
 }
 
-/// The checks that come before the checksum in Kafka, and so decide the code of a batch with two faults.
+/// Runs the checks that Kafka runs before the checksum. Their order decides the error code of a
+/// batch that has two problems.
 fn check_envelope(
     header: &BatchHeader,
     bytes: &[u8],
     limits: &BatchLimits,
 ) -> Result<(), BatchError> {
-    let size_bytes = header.whole(bytes)?.len();
+    let size_bytes = header.batch_bytes(bytes)?.len();
     if header.codec == Codec::Zstd && !limits.allow_zstd {
         Err(BatchError::ZstdNotAllowed)
     } else if size_bytes < bytes.len() {
@@ -152,7 +158,7 @@ fn check_header(header: &BatchHeader, limits: &BatchLimits) -> Result<(), BatchE
     }
 }
 
-/// Returns the greatest timestamp, and the size of the largest key.
+/// Checks every record. Returns the maximum timestamp and the size of the largest key.
 fn check_records(
     header: BatchHeader,
     bytes: &[u8],
@@ -160,23 +166,25 @@ fn check_records(
 ) -> Result<(Timestamp, usize), BatchError> {
     let earliest = Timestamp(limits.now.0.saturating_sub(limits.timestamp_before_max_ms));
     let latest = Timestamp(limits.now.0.saturating_add(limits.timestamp_after_max_ms));
-    let mut records = Records::of(header, &bytes[HEADER_BYTES..], limits.max_decompressed_bytes);
+    let mut records =
+        Records::from_body(header, &bytes[HEADER_BYTES..], limits.max_decompressed_bytes);
     let mut max_timestamp = NO_TIMESTAMP;
-    let (mut record, mut largest_key_bytes) = (0, 0);
-    while let Some(next) = records.next_outline()? {
-        if next.offset != Offset(record.into()) {
-            return Err(BatchError::OffsetDelta { record, offset_delta: next.offset.0 });
+    let mut largest_key_bytes = 0;
+    let mut record = 0;
+    while let Some(summary) = records.next_summary()? {
+        if summary.offset != Offset(record.into()) {
+            return Err(BatchError::OffsetDelta { record, offset_delta: summary.offset.0 });
         }
-        if limits.require_keys && next.key_bytes.is_none() {
+        if limits.require_keys && summary.key_bytes.is_none() {
             return Err(BatchError::MissingKey { record });
         }
-        let found = next.timestamp;
-        if (found < earliest || found > latest) && found != NO_TIMESTAMP && !limits.log_append_time
-        {
+        let found = summary.timestamp;
+        let is_out_of_range = found < earliest || found > latest;
+        if is_out_of_range && found != NO_TIMESTAMP && !limits.log_append_time {
             return Err(BatchError::Timestamp { record, found, earliest, latest });
         }
         max_timestamp = max_timestamp.max(found);
-        largest_key_bytes = largest_key_bytes.max(next.key_bytes.unwrap_or(0));
+        largest_key_bytes = largest_key_bytes.max(summary.key_bytes.unwrap_or(0));
         record += 1;
     }
     Ok((max_timestamp, largest_key_bytes))

@@ -1,14 +1,14 @@
-//! What can be wrong with a batch, and Kafka's code for it.
+//! The errors of a batch, and Kafka's error code for each.
 
 use kafka_protocol::ResponseError;
 use millrace_ids::{Offset, Timestamp};
 
 use crate::compression::DecompressError;
 
-/// Why a batch is refused. A `record` is counted from 0 within its batch.
+/// Why a batch is rejected. A `record` field is an index within the batch, counted from 0.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
-    #[error("the batch is cut short: it needs {needed_bytes} bytes and has {present_bytes}")]
+    #[error("the batch is truncated: it needs {needed_bytes} bytes and has {present_bytes}")]
     Truncated { needed_bytes: usize, present_bytes: usize },
     #[error("the batch states a length of {0} bytes, less than its header")]
     Length(i32),
@@ -16,7 +16,7 @@ pub enum BatchError {
     Magic(u8),
     #[error("the batch states the checksum {stated:#010x}, but its bytes give {computed:#010x}")]
     Crc { stated: u32, computed: u32 },
-    #[error("a partition takes exactly one batch a request, but {0} bytes follow the first")]
+    #[error("a partition takes exactly one batch per request, but {0} bytes follow the first")]
     NotOneBatch(usize),
     #[error("the batch has {size_bytes} bytes, and the limit is {max_bytes}")]
     TooLarge { size_bytes: usize, max_bytes: usize },
@@ -55,9 +55,10 @@ pub enum BatchError {
 }
 
 impl BatchError {
-    /// The code that a producer is answered with.
+    /// Returns the error code for the producer.
     ///
-    /// Producers retry `CorruptMessage`, so it is kept for damage that may have happened on the way.
+    /// Producers retry `CorruptMessage`, so it is used only for corruption that may have happened
+    /// in transit.
     pub fn code(&self) -> ResponseError {
         match self {
             Self::Length(_) | Self::Crc { .. } | Self::Magic(3..) => ResponseError::CorruptMessage,
@@ -84,7 +85,8 @@ impl BatchError {
         }
     }
 
-    /// The record at fault, if it is one that a producer can be told about (KIP-467).
+    /// Returns the index of the invalid record, for the errors that report one to the producer
+    /// (KIP-467).
     pub fn record(&self) -> Option<i32> {
         match self {
             Self::MissingKey { record } | Self::Timestamp { record, .. } => Some(*record),

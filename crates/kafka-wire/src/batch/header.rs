@@ -1,4 +1,4 @@
-//! The fixed part of a batch, and its checksum.
+//! The header of a batch, and its checksum.
 
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 
@@ -11,14 +11,15 @@ pub const HEADER_BYTES: usize = 61;
 pub(super) const MAGIC: u8 = 2;
 pub(super) const NO_TIMESTAMP: Timestamp = Timestamp(-1);
 
-/// Where each field starts. All are big-endian.
-pub(super) mod at {
+/// The position of each field in the header. All fields are big-endian.
+pub(super) mod position {
     pub(crate) const BASE_OFFSET: usize = 0;
-    /// Counts the bytes after itself.
+    /// The length counts the bytes that follow this field.
     pub(crate) const LENGTH: usize = 8;
     pub(crate) const LEADER_EPOCH: usize = 12;
     pub(crate) const MAGIC: usize = 16;
-    /// Covers the bytes after itself, so the offset and the epoch change without it.
+    /// The checksum covers the bytes that follow it, so the base offset and the leader epoch can
+    /// change without it.
     pub(crate) const CRC: usize = 17;
     pub(crate) const ATTRIBUTES: usize = 21;
     pub(crate) const LAST_OFFSET_DELTA: usize = 23;
@@ -39,17 +40,17 @@ pub(super) mod flag {
     pub(crate) const DELETE_HORIZON: i16 = 1 << 6;
 }
 
-/// What the first [`HEADER_BYTES`] of a batch say about it.
+/// The fields in the first [`HEADER_BYTES`] of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchHeader {
     pub base_offset: Offset,
-    /// The whole batch, header included: at least [`HEADER_BYTES`].
+    /// The size of the whole batch, including the header. It is at least [`HEADER_BYTES`].
     pub size_bytes: usize,
     pub leader_epoch: LeaderEpoch,
     pub crc: u32,
     pub attributes: i16,
     pub codec: Codec,
-    /// Never negative. Compaction keeps it, so it may be more than `record_count - 1`.
+    /// This is never negative. Compaction preserves it, so it may exceed `record_count - 1`.
     pub last_offset_delta: i32,
     pub base_timestamp: Timestamp,
     pub max_timestamp: Timestamp,
@@ -57,7 +58,7 @@ pub struct BatchHeader {
     pub producer_id: i64,
     pub producer_epoch: i16,
     pub base_sequence: i32,
-    /// Never negative.
+    /// This is never negative.
     pub record_count: i32,
 }
 
@@ -66,34 +67,35 @@ impl BatchHeader {
     /// not checked: see [`verify_crc`].
     pub fn parse(bytes: &[u8]) -> Result<BatchHeader, BatchError> {
         // Older formats keep their magic in the same place, and may be shorter than this header.
-        if let Some(&magic) = bytes.get(at::MAGIC).filter(|&&magic| magic != MAGIC) {
+        if let Some(&magic) = bytes.get(position::MAGIC).filter(|&&magic| magic != MAGIC) {
             return Err(BatchError::Magic(magic));
         }
         let bytes: &[u8; HEADER_BYTES] = bytes.first_chunk().ok_or(BatchError::Truncated {
             needed_bytes: HEADER_BYTES,
             present_bytes: bytes.len(),
         })?;
-        let length = i32::from_be_bytes(field(bytes, at::LENGTH));
-        let size_bytes = usize::try_from(length).map_or(0, |length| at::LEADER_EPOCH + length);
+        let length = i32::from_be_bytes(field(bytes, position::LENGTH));
+        let size_bytes =
+            usize::try_from(length).map_or(0, |length| position::LEADER_EPOCH + length);
         if size_bytes < HEADER_BYTES {
             return Err(BatchError::Length(length));
         }
-        let attributes = i16::from_be_bytes(field(bytes, at::ATTRIBUTES));
+        let attributes = i16::from_be_bytes(field(bytes, position::ATTRIBUTES));
         let codec_id = (attributes & flag::CODEC) as u8;
         let header = BatchHeader {
-            base_offset: Offset(i64::from_be_bytes(field(bytes, at::BASE_OFFSET))),
+            base_offset: Offset(i64::from_be_bytes(field(bytes, position::BASE_OFFSET))),
             size_bytes,
-            leader_epoch: LeaderEpoch(i32::from_be_bytes(field(bytes, at::LEADER_EPOCH))),
-            crc: u32::from_be_bytes(field(bytes, at::CRC)),
+            leader_epoch: LeaderEpoch(i32::from_be_bytes(field(bytes, position::LEADER_EPOCH))),
+            crc: u32::from_be_bytes(field(bytes, position::CRC)),
             attributes,
             codec: Codec::from_id(codec_id).ok_or(BatchError::UnknownCodec(codec_id))?,
-            last_offset_delta: i32::from_be_bytes(field(bytes, at::LAST_OFFSET_DELTA)),
-            base_timestamp: Timestamp(i64::from_be_bytes(field(bytes, at::BASE_TIMESTAMP))),
-            max_timestamp: Timestamp(i64::from_be_bytes(field(bytes, at::MAX_TIMESTAMP))),
-            producer_id: i64::from_be_bytes(field(bytes, at::PRODUCER_ID)),
-            producer_epoch: i16::from_be_bytes(field(bytes, at::PRODUCER_EPOCH)),
-            base_sequence: i32::from_be_bytes(field(bytes, at::BASE_SEQUENCE)),
-            record_count: i32::from_be_bytes(field(bytes, at::RECORD_COUNT)),
+            last_offset_delta: i32::from_be_bytes(field(bytes, position::LAST_OFFSET_DELTA)),
+            base_timestamp: Timestamp(i64::from_be_bytes(field(bytes, position::BASE_TIMESTAMP))),
+            max_timestamp: Timestamp(i64::from_be_bytes(field(bytes, position::MAX_TIMESTAMP))),
+            producer_id: i64::from_be_bytes(field(bytes, position::PRODUCER_ID)),
+            producer_epoch: i16::from_be_bytes(field(bytes, position::PRODUCER_EPOCH)),
+            base_sequence: i32::from_be_bytes(field(bytes, position::BASE_SEQUENCE)),
+            record_count: i32::from_be_bytes(field(bytes, position::RECORD_COUNT)),
         };
         let BatchHeader { base_offset, last_offset_delta, record_count, .. } = header;
         if last_offset_delta < 0 || record_count < 0 {
@@ -119,7 +121,8 @@ impl BatchHeader {
         self.producer_id >= 0
     }
 
-    /// The last record's sequence number, or -1 without one. After `i32::MAX` comes 0.
+    /// Returns the last record's sequence number, or -1 if the batch has none. Sequence numbers
+    /// wrap from `i32::MAX` to 0.
     pub fn last_sequence(&self) -> i32 {
         if self.base_sequence < 0 {
             return -1;
@@ -135,14 +138,15 @@ impl BatchHeader {
         self.attributes & flag::CONTROL != 0
     }
 
-    /// Whether `max_timestamp` is the broker's, and stands for every record's.
+    /// Returns whether the broker set `max_timestamp`, which then is the timestamp of every record.
     pub fn is_log_append_time(&self) -> bool {
         self.attributes & flag::LOG_APPEND_TIME != 0
     }
 
-    /// The offset and timestamp of the record with these deltas; `None` if the offset overflows.
+    /// Returns the offset and the timestamp of the record with these deltas, or `None` if the
+    /// offset overflows.
     #[inline(always)]
-    pub(super) fn place(
+    pub(super) fn resolve_deltas(
         &self,
         offset_delta: i32,
         timestamp_delta: i64,
@@ -156,8 +160,8 @@ impl BatchHeader {
         Some((Offset(self.base_offset.0.checked_add(offset_delta.into())?), timestamp))
     }
 
-    /// The part of `bytes` that is this batch.
-    pub(super) fn whole<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], BatchError> {
+    /// Returns the prefix of `bytes` that this batch occupies.
+    pub(super) fn batch_bytes<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], BatchError> {
         bytes.get(..self.size_bytes).ok_or(BatchError::Truncated {
             needed_bytes: self.size_bytes,
             present_bytes: bytes.len(),
@@ -165,7 +169,7 @@ impl BatchHeader {
     }
 
     pub(super) fn verify(&self, bytes: &[u8]) -> Result<(), BatchError> {
-        let computed = crc(self.whole(bytes)?);
+        let computed = crc(self.batch_bytes(bytes)?);
         if computed != self.crc {
             return Err(BatchError::Crc { stated: self.crc, computed });
         }
@@ -178,12 +182,13 @@ pub fn verify_crc(bytes: &[u8]) -> Result<(), BatchError> {
     BatchHeader::parse(bytes)?.verify(bytes)
 }
 
-/// The whole batches at the start of `bytes`, each with its header. Checksums are not checked.
+/// Iterates over the complete batches at the start of `bytes`, without verifying their checksums.
 pub fn batches(bytes: &[u8]) -> Batches<'_> {
     Batches { rest: bytes, failed: false }
 }
 
-/// Ends quietly at a batch that is cut short, and after reporting a header that makes no sense.
+/// An iterator over batches and their headers. It ends without an error at a truncated batch, and
+/// ends after returning the error of an invalid header.
 #[derive(Clone, Debug)]
 pub struct Batches<'a> {
     rest: &'a [u8],
@@ -219,21 +224,21 @@ impl<'a> Iterator for Batches<'a> {
 }
 
 /// Writes the checksum of `batch` into it, and returns it.
-pub(super) fn seal(batch: &mut [u8]) -> u32 {
+pub(super) fn write_crc(batch: &mut [u8]) -> u32 {
     let crc = crc(batch);
-    set_field(batch, at::CRC, crc.to_be_bytes());
+    set_field(batch, position::CRC, crc.to_be_bytes());
     crc
 }
 
 fn crc(batch: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(&batch[at::ATTRIBUTES..])
+    crc_fast::crc32_iscsi(&batch[position::ATTRIBUTES..])
 }
 
 #[inline]
-fn field<const N: usize>(header: &[u8; HEADER_BYTES], at: usize) -> [u8; N] {
-    *header[at..].first_chunk().expect("every field lies inside the header")
+fn field<const N: usize>(header: &[u8; HEADER_BYTES], start: usize) -> [u8; N] {
+    *header[start..].first_chunk().expect("every field lies inside the header")
 }
 
-pub(super) fn set_field<const N: usize>(batch: &mut [u8], at: usize, value: [u8; N]) {
-    batch[at..at + N].copy_from_slice(&value);
+pub(super) fn set_field<const N: usize>(batch: &mut [u8], start: usize, value: [u8; N]) {
+    batch[start..start + N].copy_from_slice(&value);
 }

@@ -11,23 +11,25 @@ pub struct TransactionMarker {
     pub producer_id: i64,
     pub producer_epoch: i16,
     pub is_commit: bool,
-    /// The leader epoch of the transaction's own partition of `__transaction_state`.
+    /// The leader epoch of the `__transaction_state` partition that holds the transaction.
     pub coordinator_epoch: i32,
 }
 
 impl TransactionMarker {
-    /// `None` if the batch is anything else.
+    /// Returns `None` if the batch is not a commit or an abort marker.
     pub fn read(header: &BatchHeader, batch: &[u8]) -> Option<TransactionMarker> {
-        let mut records = header.is_control().then(|| Records::stored(batch).ok())??;
+        if !header.is_control() {
+            return None;
+        }
+        let mut records = Records::stored(batch).ok()?;
         let record = records.next_record().ok()??;
         let &[_, _, 0, kind @ (0 | 1)] = record.key?.first_chunk()? else { return None };
+        let coordinator_epoch = record.value?.get(VERSION.len()..)?.first_chunk()?;
         Some(TransactionMarker {
             producer_id: header.producer_id,
             producer_epoch: header.producer_epoch,
             is_commit: kind == 1,
-            coordinator_epoch: i32::from_be_bytes(
-                *record.value?.get(VERSION.len()..)?.first_chunk()?,
-            ),
+            coordinator_epoch: i32::from_be_bytes(*coordinator_epoch),
         })
     }
 

@@ -1,35 +1,36 @@
-//! The records inside a batch, read without allocating for any of them.
+//! Reads the records inside a batch, without allocating for any of them.
 
 use millrace_ids::{Offset, Timestamp};
 
-use super::outline::{Outline, skim};
+use super::summary::{RecordSummary, scan_record};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES};
-use crate::compression::{self, Inflater};
+use crate::compression::{self, Decompressor};
 use crate::varint;
 
-/// A larger compressed record is never held whole for the sake of its outline.
+/// A larger compressed record is never held whole when only its head or its summary is needed.
 const MAX_HELD_RECORD_BYTES: usize = 64 << 10;
-/// A record's attributes, its two deltas and the length of its key.
+/// The maximum size of a record's attributes, its two deltas and the length of its key.
 const MAX_PREAMBLE_BYTES: usize = 1 + varint::MAX_LONG_BYTES + 2 * varint::MAX_INT_BYTES;
 
-/// Reads the records of one batch in order, inflating them as it goes.
+/// Reads the records of one batch in order, and decompresses them as it goes.
 ///
-/// It is not an `Iterator`, since a record may borrow a buffer that the next one overwrites.
+/// It is not an `Iterator`, because a record may borrow a buffer that the next record overwrites.
 #[derive(Debug)]
 pub struct Records<'a> {
     header: BatchHeader,
     source: Source<'a>,
     next_index: i32,
-    /// The size of a record whose head was the last to be read. All of it is still in the source.
+    /// If only the head of the last record was read, this is the record's size, and all of the
+    /// record is still in `source`. Otherwise it is 0.
     large_record_bytes: usize,
-    /// Whether reading heads or outlines has yet to wait its turn for memory.
-    needs_turn: bool,
+    /// Whether [`Records::acquire_permit_if_large`] has yet to run before heads or summaries are read.
+    needs_permit: bool,
 }
 
 #[derive(Debug)]
 enum Source<'a> {
     Plain(&'a [u8]),
-    Compressed(Inflater<'a>),
+    Compressed(Decompressor<'a>),
 }
 
 /// One record, as a consumer sees it.
@@ -40,7 +41,8 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: RecordHeaders<'a>,
-    /// Without the length that precedes it. It is empty in the head of a large record.
+    /// The encoded record, without the length that precedes it. It is empty in the head of a large
+    /// record.
     pub(super) encoded: &'a [u8],
     pub(super) size_bytes: usize,
 }
@@ -51,29 +53,41 @@ pub struct RecordHeaders<'a>(&'a [u8]);
 
 impl<'a> Records<'a> {
     /// Opens the batch at the start of `batch`. Its checksum is not checked.
-    pub fn new(batch: &'a [u8], max_inflated_bytes: usize) -> Result<Self, BatchError> {
+    pub fn new(batch: &'a [u8], max_decompressed_bytes: usize) -> Result<Self, BatchError> {
         let header = BatchHeader::parse(batch)?;
-        Ok(Self::of(header, &header.whole(batch)?[HEADER_BYTES..], max_inflated_bytes))
+        Ok(Self::from_body(
+            header,
+            &header.batch_bytes(batch)?[HEADER_BYTES..],
+            max_decompressed_bytes,
+        ))
     }
 
-    /// A stored batch met its topic's limit when it was produced, and must stay readable if that falls.
+    /// Opens a stored batch, with no limit on its decompressed size. The batch met its topic's
+    /// limit when it was produced, and must stay readable if that limit is lowered.
     pub fn stored(batch: &'a [u8]) -> Result<Self, BatchError> {
-        Self::new(batch, i32::MAX as usize).map(Self::taking_turns)
+        Self::new(batch, i32::MAX as usize).map(Self::without_memory_budget)
     }
 
-    pub(super) fn taking_turns(self) -> Self {
-        Records { needs_turn: true, ..self }
+    /// Marks this reader as one that has no memory budget, and so needs the permit for large
+    /// batches.
+    pub(super) fn without_memory_budget(self) -> Self {
+        Records { needs_permit: true, ..self }
     }
 
-    pub(super) fn of(header: BatchHeader, body: &'a [u8], max_inflated_bytes: usize) -> Self {
+    pub(super) fn from_body(
+        header: BatchHeader,
+        body: &'a [u8],
+        max_decompressed_bytes: usize,
+    ) -> Self {
         let source = match header.codec {
             Codec::None => Source::Plain(body),
-            codec => Source::Compressed(Inflater::new(codec, body, max_inflated_bytes)),
+            codec => Source::Compressed(Decompressor::new(codec, body, max_decompressed_bytes)),
         };
-        Records { header, source, next_index: 0, large_record_bytes: 0, needs_turn: false }
+        Records { header, source, next_index: 0, large_record_bytes: 0, needs_permit: false }
     }
 
-    /// The next record; `None` once the stated number are read and no byte is left.
+    /// Returns the next record, or `None` once the stated number of records have been read and no
+    /// byte is left.
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>, BatchError> {
         let record = self.next_index;
         let Some(size_bytes) = self.next_size()? else { return Ok(None) };
@@ -81,12 +95,13 @@ impl<'a> Records<'a> {
         parsed.map(Some).ok_or(BatchError::Record { record })
     }
 
-    /// As [`Self::next_record`], in memory that grows only with the key. A large compressed record
-    /// comes without headers, and its value is empty unless it is null.
+    /// Like [`Self::next_record`], but in memory that grows only with the key. A large compressed
+    /// record is returned without headers, and its value is empty unless it is null.
     ///
-    /// In a stored batch that needs much memory, this blocks while another thread reads such a one.
+    /// For a stored batch that needs much memory, this blocks while another thread reads such a
+    /// batch.
     pub fn next_record_head(&mut self) -> Result<Option<Record<'_>>, BatchError> {
-        self.await_turn();
+        self.acquire_permit_if_large();
         let record = self.next_index;
         let Some(size_bytes) = self.next_size()? else { return Ok(None) };
         let is_compressed = matches!(self.source, Source::Compressed(_));
@@ -103,8 +118,9 @@ impl<'a> Records<'a> {
         parsed.map(Some).ok_or(BatchError::Record { record })
     }
 
-    /// If only the head of the last record was read, hands all of that record to `write`, in pieces.
-    pub(super) fn pass_large_record(
+    /// If only the head of the last record was read, passes all of that record to `write`, in
+    /// pieces.
+    pub(super) fn stream_large_record(
         &mut self,
         mut write: impl FnMut(&[u8]) -> Result<(), BatchError>,
     ) -> Result<(), BatchError> {
@@ -117,39 +133,40 @@ impl<'a> Records<'a> {
         Ok(())
     }
 
-    pub(super) fn await_turn(&mut self) {
-        if std::mem::take(&mut self.needs_turn)
-            && let Source::Compressed(inflater) = &mut self.source
+    /// Blocks until this reader has the permit for large batches, if it needs one.
+    pub(super) fn acquire_permit_if_large(&mut self) {
+        if std::mem::take(&mut self.needs_permit)
+            && let Source::Compressed(decompressor) = &mut self.source
         {
-            inflater.await_turn();
+            decompressor.acquire_permit_if_large();
         }
     }
 
     /// Checks the next record as [`Self::next_record`] does, in memory that does not grow with it.
     #[inline(always)]
-    pub(super) fn next_outline(&mut self) -> Result<Option<Outline>, BatchError> {
+    pub(super) fn next_summary(&mut self) -> Result<Option<RecordSummary>, BatchError> {
         let record = self.next_index;
         let Some(size_bytes) = self.next_size()? else { return Ok(None) };
-        let outline = match &mut self.source {
-            Source::Compressed(inflater) if size_bytes > MAX_HELD_RECORD_BYTES => {
-                skim(&self.header, inflater, size_bytes)?
+        let summary = match &mut self.source {
+            Source::Compressed(decompressor) if size_bytes > MAX_HELD_RECORD_BYTES => {
+                scan_record(&self.header, decompressor, size_bytes)?
             }
             source => source.take(size_bytes)?.and_then(|bytes| {
                 let Record { offset, timestamp, key, .. } = parse(&self.header, bytes)?;
-                Some(Outline { offset, timestamp, key_bytes: key.map(<[u8]>::len) })
+                Some(RecordSummary { offset, timestamp, key_bytes: key.map(<[u8]>::len) })
             }),
         };
-        match outline {
-            Some(outline) => Ok(Some(outline)),
+        match summary {
+            Some(summary) => Ok(Some(summary)),
             None => Err(BatchError::Record { record }),
         }
     }
 
-    /// Moves past the length that starts the next record.
+    /// Consumes the length that starts the next record, and returns it.
     #[inline(always)]
     fn next_size(&mut self) -> Result<Option<usize>, BatchError> {
         if self.large_record_bytes > 0 {
-            self.pass_large_record(|_| Ok(()))?;
+            self.stream_large_record(|_| Ok(()))?;
         }
         let record = self.next_index;
         let unread = self.source.peek(varint::MAX_INT_BYTES)?;
@@ -170,13 +187,15 @@ impl<'a> Records<'a> {
     }
 }
 
-/// The memory that reading the records of `batch` takes, besides a few small buffers: zstd's history,
-/// or the largest block. It never takes much more than the records' own size, either.
+/// Returns the memory that reading the records of `batch` needs, besides a few small buffers. That
+/// is zstd's history, or the largest block. Reading also never takes much more than the records'
+/// own size.
 pub fn decompression_memory_bytes(header: &BatchHeader, batch: &[u8]) -> usize {
     compression::working_bytes(header.codec, batch.get(HEADER_BYTES..).unwrap_or_default())
 }
 
-/// The first record in a stored `batch` whose timestamp is `target` or later, from `from` on.
+/// Returns the first record of a stored `batch` whose timestamp is at least `target` and whose
+/// offset is at least `from`.
 pub fn first_record_at_or_after(
     batch: &[u8],
     target: Timestamp,
@@ -186,8 +205,8 @@ pub fn first_record_at_or_after(
     if records.header.max_timestamp < target {
         return Ok(None);
     }
-    records.await_turn();
-    while let Some(record) = records.next_outline()? {
+    records.acquire_permit_if_large();
+    while let Some(record) = records.next_summary()? {
         if record.timestamp >= target && record.offset >= from {
             return Ok(Some((record.offset, record.timestamp)));
         }
@@ -196,26 +215,26 @@ pub fn first_record_at_or_after(
 }
 
 impl Source<'_> {
-    /// At least `wanted_bytes` of what is unread, or all of it if there is less.
+    /// Returns at least `wanted_bytes` of the unread bytes, or all of them if fewer are left.
     #[inline(always)]
     fn peek(&mut self, wanted_bytes: usize) -> Result<&[u8], BatchError> {
         match self {
             Source::Plain(rest) => Ok(rest),
-            Source::Compressed(inflater) => Ok(inflater.peek(wanted_bytes)?),
+            Source::Compressed(decompressor) => Ok(decompressor.peek(wanted_bytes)?),
         }
     }
 
-    /// Exactly the next `size_bytes`; `None` if fewer are left.
+    /// Consumes exactly the next `size_bytes`. Returns `None` if fewer are left.
     #[inline(always)]
     fn take(&mut self, size_bytes: usize) -> Result<Option<&[u8]>, BatchError> {
         match self {
             Source::Plain(rest) => Ok(rest.split_off(..size_bytes)),
-            Source::Compressed(inflater) => Ok(inflater.take(size_bytes)?),
+            Source::Compressed(decompressor) => Ok(decompressor.take(size_bytes)?),
         }
     }
 }
 
-/// `None` unless `bytes` are exactly one record.
+/// Returns `None` unless `bytes` are exactly one record.
 #[inline(always)]
 fn parse<'a>(header: &BatchHeader, bytes: &'a [u8]) -> Option<Record<'a>> {
     let (_unused_attributes, mut rest) = bytes.split_first()?;
@@ -228,20 +247,14 @@ fn parse<'a>(header: &BatchHeader, bytes: &'a [u8]) -> Option<Record<'a>> {
     for _ in 0..header_count {
         take_header(&mut rest)?;
     }
-    let (offset, timestamp) = header.place(offset_delta, timestamp_delta)?;
-    let (encoded, size_bytes) = (bytes, bytes.len());
-    rest.is_empty().then_some(Record {
-        offset,
-        timestamp,
-        key,
-        value,
-        headers,
-        encoded,
-        size_bytes,
-    })
+    let (offset, timestamp) = header.resolve_deltas(offset_delta, timestamp_delta)?;
+    if !rest.is_empty() {
+        return None;
+    }
+    Some(Record { offset, timestamp, key, value, headers, encoded: bytes, size_bytes: bytes.len() })
 }
 
-/// Where the key ends, in a record that starts with `bytes`.
+/// Returns the position at which the key ends, in a record that starts with `bytes`.
 fn key_end(bytes: &[u8]) -> Option<usize> {
     let mut rest = bytes.get(1..)?;
     varint::take_long(&mut rest)?;
@@ -253,7 +266,8 @@ fn key_end(bytes: &[u8]) -> Option<usize> {
 fn parse_head<'a>(header: &BatchHeader, head: &'a [u8], size_bytes: usize) -> Option<Record<'a>> {
     let mut rest = head.get(1..)?;
     let timestamp_delta = varint::take_long(&mut rest)?;
-    let (offset, timestamp) = header.place(varint::take_int(&mut rest)?, timestamp_delta)?;
+    let (offset, timestamp) =
+        header.resolve_deltas(varint::take_int(&mut rest)?, timestamp_delta)?;
     let key = take_nullable(&mut rest)?;
     let value = (varint::take_int(&mut rest)? >= 0).then_some(&[][..]);
     let headers = RecordHeaders(&[]);

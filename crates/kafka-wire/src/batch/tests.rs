@@ -7,28 +7,29 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::header::{at, flag, seal, set_field};
-use super::outline::skim;
+use super::header::{flag, position, set_field, write_crc};
+use super::summary::scan_record;
 use super::*;
-use crate::compression::{DecompressError, Inflater};
+use crate::compression::{DecompressError, Decompressor};
 use crate::varint;
 
 type Data = Option<Vec<u8>>;
 /// A timestamp, a key, a value and headers.
-type Plain = (i64, Data, Data, Vec<(String, Data)>);
+type OwnedRecord = (i64, Data, Data, Vec<(String, Data)>);
 
-fn any_records() -> impl Strategy<Value = Vec<Plain>> {
+fn any_records() -> impl Strategy<Value = Vec<OwnedRecord>> {
     let data = || option::of(vec(any::<u8>(), 0..200));
     let headers = vec(data(), 0..3).prop_map(|values| {
-        values.into_iter().enumerate().map(|(n, value)| (format!("h{n}"), value)).collect()
+        values.into_iter().enumerate().map(|(index, value)| (format!("h{index}"), value)).collect()
     });
     vec((0..1_i64 << 30, data(), data(), headers), 1..8)
 }
 
-fn build(codec: Codec, records: &[Plain]) -> BatchBuilder {
+fn build(codec: Codec, records: &[OwnedRecord]) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
     for (timestamp, key, value, headers) in records {
-        let headers: Vec<_> = headers.iter().map(|(n, v)| (n.as_str(), v.as_deref())).collect();
+        let headers: Vec<_> =
+            headers.iter().map(|(name, value)| (name.as_str(), value.as_deref())).collect();
         let (key, value) = (key.as_deref(), value.as_deref());
         builder.record_with_headers(Timestamp(*timestamp), key, value, &headers);
     }
@@ -36,52 +37,55 @@ fn build(codec: Codec, records: &[Plain]) -> BatchBuilder {
     builder
 }
 
-fn read(batch: &[u8]) -> Vec<Plain> {
+fn read(batch: &[u8]) -> Vec<OwnedRecord> {
     let mut records = Records::new(batch, usize::MAX).unwrap();
     let mut all = Vec::new();
     while let Some(Record { timestamp, key, value, headers, .. }) = records.next_record().unwrap() {
         let owned = |data: Option<&[u8]>| data.map(<[u8]>::to_vec);
-        let headers = headers.map(|(n, v)| (String::from_utf8(n.to_vec()).unwrap(), owned(v)));
+        let headers =
+            headers.map(|(name, value)| (String::from_utf8(name.to_vec()).unwrap(), owned(value)));
         all.push((timestamp.0, owned(key), owned(value), headers.collect()));
     }
     all
 }
 
-fn timed(codec: Codec, timestamps: &[i64]) -> BatchBuilder {
-    let records: Vec<_> = timestamps.iter().map(|&t| (t, None, Some(vec![b'v']), vec![])).collect();
+fn with_timestamps(codec: Codec, timestamps: &[i64]) -> BatchBuilder {
+    let records: Vec<_> =
+        timestamps.iter().map(|&timestamp| (timestamp, None, Some(vec![b'v']), vec![])).collect();
     build(codec, &records)
 }
 
 /// Two records of eight bytes each: length, attributes, time, offset, key, value (two), headers.
-fn pair() -> BytesMut {
-    timed(Codec::None, &[10, 20]).build()
+fn two_records() -> BytesMut {
+    with_timestamps(Codec::None, &[10, 20]).build()
 }
 
-/// `batch` with a field replaced and the checksum mended, as a faulty producer would send it.
-fn with<const N: usize>(mut batch: BytesMut, at: usize, value: [u8; N]) -> BytesMut {
-    set_field(&mut batch, at, value);
-    seal(&mut batch);
+/// Returns `batch` with a field replaced and the checksum fixed, as a faulty producer would send
+/// it.
+fn with_field<const N: usize>(mut batch: BytesMut, start: usize, value: [u8; N]) -> BytesMut {
+    set_field(&mut batch, start, value);
+    write_crc(&mut batch);
     batch
 }
 
 fn with_count(batch: BytesMut, count: i32) -> BytesMut {
-    let batch = with(batch, at::LAST_OFFSET_DELTA, (count - 1).to_be_bytes());
-    with(batch, at::RECORD_COUNT, count.to_be_bytes())
+    let batch = with_field(batch, position::LAST_OFFSET_DELTA, (count - 1).to_be_bytes());
+    with_field(batch, position::RECORD_COUNT, count.to_be_bytes())
 }
 
 #[track_caller]
-fn refusal(batch: BytesMut, limits: BatchLimits) -> BatchError {
+fn rejection(batch: BytesMut, limits: BatchLimits) -> BatchError {
     CheckedBatch::check(batch, &limits).unwrap_err()
 }
 
 fn stored(batch: BytesMut, limits: BatchLimits) -> Bytes {
     let checked = CheckedBatch::check(batch, &limits).unwrap();
     let header = *checked.header();
-    let stamped = checked.assign_offsets(Offset(100), LeaderEpoch(7));
+    let assigned = checked.assign_offsets(Offset(100), LeaderEpoch(7));
     let expected = BatchHeader { base_offset: Offset(100), leader_epoch: LeaderEpoch(7), ..header };
-    assert_eq!(BatchHeader::parse(&stamped), Ok(expected));
-    verify_crc(&stamped).unwrap();
-    stamped
+    assert_eq!(BatchHeader::parse(&assigned), Ok(expected));
+    verify_crc(&assigned).unwrap();
+    assigned
 }
 
 proptest! {
@@ -111,35 +115,35 @@ proptest! {
     }
 
     #[test]
-    fn skimming_a_record_agrees_with_parsing_it(
+    fn scanning_a_record_agrees_with_parsing_it(
         records in any_records(),
-        damage in vec((any::<Index>(), 0..6_u8), 0..3),
+        corruption in vec((any::<Index>(), 0..6_u8), 0..3),
     ) {
         let mut batch = build(Codec::None, &records[..1]).build();
         let mut record = &batch[HEADER_BYTES..];
         let size_bytes = varint::take_int(&mut record).unwrap() as usize;
         let start = batch.len() - size_bytes;
-        for (place, byte) in damage {
-            *place.get_mut(&mut batch[start..]) = byte;
+        for (index, byte) in corruption {
+            *index.get_mut(&mut batch[start..]) = byte;
         }
-        let parsed = Records::new(&batch, 0).unwrap().next_outline().ok().flatten();
+        let parsed = Records::new(&batch, 0).unwrap().next_summary().ok().flatten();
         let followed = [&batch[start..], &[0; 20]].concat();
-        let mut inflater = Inflater::new(Codec::None, &followed, usize::MAX);
-        let skimmed = skim(&BatchHeader::parse(&batch).unwrap(), &mut inflater, size_bytes);
-        prop_assert_eq!(skimmed, Ok(parsed));
+        let mut decompressor = Decompressor::new(Codec::None, &followed, usize::MAX);
+        let scanned = scan_record(&BatchHeader::parse(&batch).unwrap(), &mut decompressor, size_bytes);
+        prop_assert_eq!(scanned, Ok(parsed));
     }
 
     #[test]
     fn whatever_passes_the_check_can_be_read(
         records in any_records(),
         codec in select(&Codec::ALL[..]),
-        damage in vec(any::<(Index, u8)>(), 1..4),
+        corruption in vec(any::<(Index, u8)>(), 1..4),
     ) {
         let mut batch = build(codec, &records).build();
-        for (place, byte) in damage {
-            *place.get_mut(&mut batch) = byte;
+        for (index, byte) in corruption {
+            *index.get_mut(&mut batch) = byte;
         }
-        seal(&mut batch);
+        write_crc(&mut batch);
         if let Ok(checked) = CheckedBatch::check(batch, &BatchLimits::NONE) {
             let header = *checked.header();
             let batch = checked.assign_offsets(Offset(0), LeaderEpoch(0));
@@ -154,29 +158,43 @@ proptest! {
 }
 
 #[test]
-fn each_fault_is_named_and_gets_its_code() {
+fn each_invalid_batch_gets_its_error_and_its_code() {
     use BatchError::*;
     let short = |needed_bytes, present_bytes| Truncated { needed_bytes, present_bytes };
     let count = |record_count, last_offset_delta| Count { record_count, last_offset_delta };
-    let attributes = |bits: i16| with(pair(), at::ATTRIBUTES, bits.to_be_bytes());
-    let second = |byte: usize, value: u8| with(pair(), HEADER_BYTES + 8 + byte, [value]);
+    let attributes =
+        |bits: i16| with_field(two_records(), position::ATTRIBUTES, bits.to_be_bytes());
+    let second =
+        |byte: usize, value: u8| with_field(two_records(), HEADER_BYTES + 8 + byte, [value]);
     let invalid = [
         (BytesMut::new(), short(61, 0)),
-        (pair().split_to(76), short(77, 76)),
-        (with(pair(), at::MAGIC, [1]).split_to(35), Magic(1)),
-        ([pair(), pair()].concat()[..].into(), NotOneBatch(77)),
-        (with(pair(), at::BASE_OFFSET, 5_i64.to_be_bytes()), BaseOffset(Offset(5))),
-        (with(pair(), at::BASE_OFFSET, i64::MAX.to_be_bytes()), BaseOffset(Offset(i64::MAX))),
+        (two_records().split_to(76), short(77, 76)),
+        (with_field(two_records(), position::MAGIC, [1]).split_to(35), Magic(1)),
+        ([two_records(), two_records()].concat()[..].into(), NotOneBatch(77)),
+        (
+            with_field(two_records(), position::BASE_OFFSET, 5_i64.to_be_bytes()),
+            BaseOffset(Offset(5)),
+        ),
+        (
+            with_field(two_records(), position::BASE_OFFSET, i64::MAX.to_be_bytes()),
+            BaseOffset(Offset(i64::MAX)),
+        ),
         (BatchBuilder::new().build(), count(0, -1)),
-        (with(pair(), at::RECORD_COUNT, 3_i32.to_be_bytes()), count(3, 1)),
-        (with(pair(), at::RECORD_COUNT, i32::MIN.to_be_bytes()), count(i32::MIN, 1)),
-        (with_count(pair(), i32::MAX), Record { record: 2 }),
-        (with_count(pair(), 1), BytesAfterRecords { record_count: 1 }),
-        (with_count(timed(Codec::Lz4, &[1, 2]).build(), 3), Record { record: 2 }),
-        (with_count(timed(Codec::Zstd, &[1, 2]).build(), 1), BytesAfterRecords { record_count: 1 }),
+        (with_field(two_records(), position::RECORD_COUNT, 3_i32.to_be_bytes()), count(3, 1)),
+        (
+            with_field(two_records(), position::RECORD_COUNT, i32::MIN.to_be_bytes()),
+            count(i32::MIN, 1),
+        ),
+        (with_count(two_records(), i32::MAX), Record { record: 2 }),
+        (with_count(two_records(), 1), BytesAfterRecords { record_count: 1 }),
+        (with_count(with_timestamps(Codec::Lz4, &[1, 2]).build(), 3), Record { record: 2 }),
+        (
+            with_count(with_timestamps(Codec::Zstd, &[1, 2]).build(), 1),
+            BytesAfterRecords { record_count: 1 },
+        ),
         (attributes(flag::CONTROL), Control),
         (attributes(flag::TRANSACTIONAL), TransactionWithoutProducer),
-        (timed(Codec::None, &[1]).producer(1, 0, -1).build(), Sequence(-1)),
+        (with_timestamps(Codec::None, &[1]).producer(1, 0, -1).build(), Sequence(-1)),
         // Varints are zigzag-coded: 2 is 1, and 1 is -1.
         (second(0, 16), Record { record: 1 }),
         (second(0, 1), Record { record: 1 }),
@@ -187,45 +205,56 @@ fn each_fault_is_named_and_gets_its_code() {
         (second(7, 2), Record { record: 1 }),
     ];
     let others = [
-        (with(pair(), at::LENGTH, (-1_i32).to_be_bytes()), Length(-1), Code::CorruptMessage),
-        (with(pair(), at::LENGTH, 48_i32.to_be_bytes()), Length(48), Code::CorruptMessage),
-        (with(pair(), at::MAGIC, [3]), Magic(3), Code::CorruptMessage),
+        (
+            with_field(two_records(), position::LENGTH, (-1_i32).to_be_bytes()),
+            Length(-1),
+            Code::CorruptMessage,
+        ),
+        (
+            with_field(two_records(), position::LENGTH, 48_i32.to_be_bytes()),
+            Length(48),
+            Code::CorruptMessage,
+        ),
+        (with_field(two_records(), position::MAGIC, [3]), Magic(3), Code::CorruptMessage),
         (attributes(5), UnknownCodec(5), Code::UnsupportedCompressionType),
     ];
     let invalid = invalid.map(|(batch, error)| (batch, error, Code::InvalidRecord));
     for (batch, error, code) in invalid.into_iter().chain(others) {
-        assert_eq!(refusal(batch, BatchLimits::NONE), error);
+        assert_eq!(rejection(batch, BatchLimits::NONE), error);
         assert_eq!(error.code(), code, "{error}");
     }
 }
 
 #[test]
 fn the_checksum_covers_the_last_byte() {
-    let mut batch = pair();
+    let mut batch = two_records();
     *batch.last_mut().unwrap() ^= 1;
     assert!(matches!(verify_crc(&batch), Err(BatchError::Crc { .. })));
-    assert_eq!(refusal(batch, BatchLimits::NONE).code(), Code::CorruptMessage);
+    assert_eq!(rejection(batch, BatchLimits::NONE).code(), Code::CorruptMessage);
 }
 
 #[test]
 fn size_limits_are_inclusive() {
-    stored(pair(), BatchLimits { max_batch_bytes: 77, ..BatchLimits::NONE });
-    let error = refusal(pair(), BatchLimits { max_batch_bytes: 76, ..BatchLimits::NONE });
+    stored(two_records(), BatchLimits { max_batch_bytes: 77, ..BatchLimits::NONE });
+    let error = rejection(two_records(), BatchLimits { max_batch_bytes: 76, ..BatchLimits::NONE });
     assert_eq!(error, BatchError::TooLarge { size_bytes: 77, max_bytes: 76 });
     for &codec in &Codec::ALL[1..] {
-        let batch = timed(codec, &[10, 20]).build();
+        let batch = with_timestamps(codec, &[10, 20]).build();
         stored(batch.clone(), BatchLimits { max_decompressed_bytes: 16, ..BatchLimits::NONE });
-        let error = refusal(batch, BatchLimits { max_decompressed_bytes: 15, ..BatchLimits::NONE });
+        let error =
+            rejection(batch, BatchLimits { max_decompressed_bytes: 15, ..BatchLimits::NONE });
         assert_eq!(error, DecompressError::TooLarge { max_bytes: 15 }.into());
         assert_eq!(error.code(), Code::MessageTooLarge);
     }
 }
 
 #[test]
-fn records_may_straddle_and_exceed_the_inflating_window() {
+fn records_may_straddle_and_exceed_the_decompression_window() {
     let sizes = [70_000, 1, 300_000].into_iter().chain([997; 300]);
-    let records: Vec<_> =
-        sizes.enumerate().map(|(n, size)| (0, None, Some(vec![n as u8; size]), vec![])).collect();
+    let records: Vec<_> = sizes
+        .enumerate()
+        .map(|(index, size)| (0, None, Some(vec![index as u8; size]), vec![]))
+        .collect();
     for codec in Codec::ALL {
         assert!(
             read(&stored(build(codec, &records).build(), BatchLimits::NONE)) == records,
@@ -238,10 +267,11 @@ fn records_may_straddle_and_exceed_the_inflating_window() {
 fn a_large_compressed_record_is_checked_without_being_held() {
     for &codec in &Codec::ALL[1..] {
         let batch = build(codec, &[(0, None, Some(vec![0; 1 << 20]), vec![])]).build();
-        let error = refusal(batch.clone(), BatchLimits { require_keys: true, ..BatchLimits::NONE });
+        let error =
+            rejection(batch.clone(), BatchLimits { require_keys: true, ..BatchLimits::NONE });
         assert_eq!(error, BatchError::MissingKey { record: 0 });
-        // This thread's next inflater inherits the window that the check used.
-        let held_bytes = Inflater::new(codec, &[], 0).held_bytes();
+        // This thread's next decompressor inherits the window that the check used.
+        let held_bytes = Decompressor::new(codec, &[], 0).held_bytes();
         assert!((1..256 << 10).contains(&held_bytes), "{codec} held {held_bytes} bytes");
     }
 }
@@ -251,11 +281,11 @@ fn keys_and_zstd_follow_the_limits() {
     let keys = BatchLimits { require_keys: true, ..BatchLimits::NONE };
     let mut builder = BatchBuilder::new();
     stored(builder.record(Timestamp(0), Some(b""), None).build(), keys);
-    let error = refusal(builder.record(Timestamp(0), None, None).build(), keys);
+    let error = rejection(builder.record(Timestamp(0), None, None).build(), keys);
     assert_eq!((error.code(), error.record()), (Code::InvalidRecord, Some(1)));
 
     let error =
-        refusal(builder.codec(Codec::Zstd).build(), BatchLimits { allow_zstd: false, ..keys });
+        rejection(builder.codec(Codec::Zstd).build(), BatchLimits { allow_zstd: false, ..keys });
     assert_eq!(error.code(), Code::UnsupportedCompressionType);
 }
 
@@ -267,10 +297,10 @@ fn timestamps_are_bounded_unless_absent_or_replaced() {
         timestamp_after_max_ms: 10,
         ..BatchLimits::NONE
     };
-    stored(timed(Codec::None, &[900, 1010, -1]).build(), limits);
+    stored(with_timestamps(Codec::None, &[900, 1010, -1]).build(), limits);
     for outside in [899, 1011, i64::MIN, i64::MAX] {
-        let batch = timed(Codec::None, &[1000, outside]).build();
-        let error = refusal(batch.clone(), limits);
+        let batch = with_timestamps(Codec::None, &[1000, outside]).build();
+        let error = rejection(batch.clone(), limits);
         assert_eq!((error.code(), error.record()), (Code::InvalidTimestamp, Some(1)));
         let batch = stored(batch, BatchLimits { log_append_time: true, ..limits });
         assert_eq!(read(&batch).iter().map(|record| record.0).collect::<Vec<_>>(), [1000, 1000]);
@@ -278,24 +308,25 @@ fn timestamps_are_bounded_unless_absent_or_replaced() {
 }
 
 #[test]
-fn fields_that_are_the_brokers_are_recomputed() {
-    let honest = stored(pair(), BatchLimits::NONE);
-    let flagged = with(pair(), at::ATTRIBUTES, flag::LOG_APPEND_TIME.to_be_bytes());
+fn fields_that_the_broker_determines_are_recomputed() {
+    let honest = stored(two_records(), BatchLimits::NONE);
+    let flagged =
+        with_field(two_records(), position::ATTRIBUTES, flag::LOG_APPEND_TIME.to_be_bytes());
     for batch in [
-        with(pair(), at::MAX_TIMESTAMP, (-1_i64).to_be_bytes()),
-        with(pair(), at::ATTRIBUTES, flag::DELETE_HORIZON.to_be_bytes()),
-        with(flagged.clone(), at::MAX_TIMESTAMP, 999_i64.to_be_bytes()),
+        with_field(two_records(), position::MAX_TIMESTAMP, (-1_i64).to_be_bytes()),
+        with_field(two_records(), position::ATTRIBUTES, flag::DELETE_HORIZON.to_be_bytes()),
+        with_field(flagged.clone(), position::MAX_TIMESTAMP, 999_i64.to_be_bytes()),
     ] {
         assert_eq!(stored(batch, BatchLimits::NONE), honest);
     }
-    let error = refusal(flagged, BatchLimits { log_append_time: true, ..BatchLimits::NONE });
+    let error = rejection(flagged, BatchLimits { log_append_time: true, ..BatchLimits::NONE });
     assert_eq!(error, BatchError::TimestampType);
 }
 
 #[test]
 fn a_search_by_time_finds_the_first_match_and_not_the_nearest() {
     for codec in Codec::ALL {
-        let batch = timed(codec, &[10, 30, 20]).build_at(Offset(5), LeaderEpoch(0));
+        let batch = with_timestamps(codec, &[10, 30, 20]).build_at(Offset(5), LeaderEpoch(0));
         let find = |target| {
             let found = first_record_at_or_after(&batch, Timestamp(target), Offset(0)).unwrap();
             found.map(|(offset, timestamp)| (offset.0, timestamp.0))
@@ -306,12 +337,15 @@ fn a_search_by_time_finds_the_first_match_and_not_the_nearest() {
 
 #[test]
 fn iteration_stops_at_a_partial_batch_and_reports_a_bad_one_once() {
-    let mut bytes = [pair(), pair(), pair()].concat();
+    let mut bytes = [two_records(), two_records(), two_records()].concat();
     let mut whole = batches(&bytes[..bytes.len() - 1]);
-    assert_eq!(whole.by_ref().map(|batch| batch.unwrap().1).collect::<Vec<_>>(), [pair(), pair()]);
+    assert_eq!(
+        whole.by_ref().map(|batch| batch.unwrap().1).collect::<Vec<_>>(),
+        [two_records(), two_records()]
+    );
     assert_eq!(whole.rest().len(), 76);
 
-    bytes[77 + at::MAGIC] = 9;
+    bytes[77 + position::MAGIC] = 9;
     let errors: Vec<_> = batches(&bytes).map(Result::err).collect();
     assert_eq!(errors, [None, Some(BatchError::Magic(9))]);
 }
@@ -319,7 +353,7 @@ fn iteration_stops_at_a_partial_batch_and_reports_a_bad_one_once() {
 #[test]
 fn sequences_wrap_to_zero() {
     let last = |base| {
-        let batch = timed(Codec::None, &[0, 0, 0]).producer(1, 0, base).build();
+        let batch = with_timestamps(Codec::None, &[0, 0, 0]).producer(1, 0, base).build();
         BatchHeader::parse(&batch).unwrap().last_sequence()
     };
     assert_eq!([-1, 0, i32::MAX - 2, i32::MAX - 1, i32::MAX].map(last), [-1, 2, i32::MAX, 0, 1]);
@@ -329,7 +363,7 @@ fn sequences_wrap_to_zero() {
 fn a_large_batch_is_rewritten_from_the_heads_of_its_records() {
     let large = |byte| Some(vec![byte; 700_000]);
     let headers = || vec![("h".to_owned(), Some(vec![9]))];
-    let all: [Plain; 5] = [
+    let all: [OwnedRecord; 5] = [
         (5, Some(vec![1]), large(1), headers()),
         (9, Some(vec![2]), large(2), headers()),
         (6, large(3), None, headers()),
@@ -337,7 +371,8 @@ fn a_large_batch_is_rewritten_from_the_heads_of_its_records() {
         (8, None, large(5), headers()),
     ];
     let contents = |batch: &[u8]| {
-        let (mut records, mut found) = (Records::stored(batch).unwrap(), Vec::new());
+        let mut records = Records::stored(batch).unwrap();
+        let mut found = Vec::new();
         while let Some(record) = records.next_record().unwrap() {
             found.push((record.offset.0, record.encoded.to_vec()));
         }

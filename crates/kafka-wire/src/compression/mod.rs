@@ -1,15 +1,15 @@
-//! The four codecs, framed as Kafka's clients frame them.
+//! The four compression codecs, framed as Kafka's clients frame them.
 //!
-//! A batch is stored as it was sent, so what is accepted here must be readable by every consumer.
-//! That is why the decoders are stricter than their libraries.
+//! A batch is stored as it was sent, so every consumer must be able to read what is accepted here.
+//! That is why these decoders are stricter than their libraries.
 
+mod decompressor;
 mod gzip;
-mod inflater;
+mod large_permit;
 mod lz4;
 mod snappy;
 #[cfg(test)]
 mod tests;
-mod turn;
 mod zstd;
 
 use std::fmt;
@@ -17,13 +17,14 @@ use std::io::{self, Write};
 
 use bytes::{BufMut, BytesMut};
 
-pub(crate) use inflater::Inflater;
+pub(crate) use decompressor::Decompressor;
 
-/// A thread keeps enough memory for batches whose [working memory](crate::batch::decompression_memory_bytes) is no more than this, which
-/// includes what Kafka's clients send with their default settings.
+/// Each thread keeps enough memory to decompress batches that
+/// [need](crate::batch::decompression_memory_bytes) at most this much. That covers what Kafka's
+/// clients send with their default settings.
 pub const THREAD_DECOMPRESSION_BYTES: usize = 2 << 20;
 
-/// How a batch's records are compressed. The discriminant is the id in its attributes.
+/// The compression of a batch's records. The discriminant is the id in the batch's attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Codec {
     #[default]
@@ -35,7 +36,7 @@ pub enum Codec {
 }
 
 impl Codec {
-    /// In order of id.
+    /// All codecs, in the order of their ids.
     pub const ALL: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
     pub fn from_id(id: u8) -> Option<Codec> {
@@ -58,14 +59,14 @@ impl fmt::Display for Codec {
 /// Why compressed records could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecompressError {
-    #[error("the records inflate to more than the limit of {max_bytes} bytes")]
+    #[error("the records decompress to more than the limit of {max_bytes} bytes")]
     TooLarge { max_bytes: usize },
     #[error("the records are not valid {codec}: {reason}")]
     Malformed { codec: Codec, reason: &'static str },
 }
 
-/// The most history, or the largest block, that decompressing `input` holds. It never holds much more
-/// than it has decompressed, either.
+/// Returns the memory that decompressing `input` needs: zstd's history, or the largest block. A
+/// decoder also never holds much more than it has decompressed.
 pub(crate) fn working_bytes(codec: Codec, input: &[u8]) -> usize {
     match codec {
         Codec::None | Codec::Gzip => 0,
@@ -75,19 +76,19 @@ pub(crate) fn working_bytes(codec: Codec, input: &[u8]) -> usize {
     }
 }
 
-/// As [`compress`], for `size_bytes` that `feed` writes a piece at a time.
+/// Like [`compress`], for `size_bytes` of input that `write_input` writes a piece at a time.
 pub(crate) fn compress_stream(
     codec: Codec,
     size_bytes: usize,
     mut out: impl Write,
-    feed: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    write_input: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     match codec {
-        Codec::None => feed(&mut out),
-        Codec::Gzip => gzip::compress(out, feed),
-        Codec::Snappy => snappy::compress(out, feed),
-        Codec::Lz4 => lz4::compress(out, feed),
-        Codec::Zstd => zstd::compress_stream(size_bytes, out, feed),
+        Codec::None => write_input(&mut out),
+        Codec::Gzip => gzip::compress(out, write_input),
+        Codec::Snappy => snappy::compress(out, write_input),
+        Codec::Lz4 => lz4::compress(out, write_input),
+        Codec::Zstd => zstd::compress_stream(size_bytes, out, write_input),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::inflater::{Fault, Progress, Window, take_array, take_slice};
+use super::decompressor::{DecodeError, Progress, Window, take_array, take_slice};
 
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_VERSION: u32 = 1;
@@ -10,7 +10,7 @@ const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 /// Snappy's densest element turns 3 bytes into 64.
 const MAX_RATIO: usize = 22;
 
-const DAMAGED: Fault = Fault::Malformed("a block is damaged");
+const CORRUPT_BLOCK: DecodeError = DecodeError::Malformed("a block is corrupt");
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -22,42 +22,45 @@ impl Stream {
         &mut self,
         input: &mut &[u8],
         window: &mut Window,
-    ) -> Result<Progress, Fault> {
+    ) -> Result<Progress, DecodeError> {
         if self.in_xerial {
             let size_bytes = u32::from_be_bytes(take_array(input)?) as usize;
-            inflate_block(take_slice(input, size_bytes)?, window)?;
+            decompress_block(take_slice(input, size_bytes)?, window)?;
         } else if input.starts_with(XERIAL_MAGIC) {
             // Two version fields follow. Clients disagree on their byte order, and none needs them.
             take_slice(input, XERIAL_MAGIC.len() + 8)?;
             self.in_xerial = true;
         } else {
-            inflate_block(std::mem::take(input), window)?;
+            decompress_block(std::mem::take(input), window)?;
         }
         Ok(if input.is_empty() { Progress::Finished } else { Progress::More })
     }
 }
 
-/// A block inflates whole, so the size that it states is checked before room is made for it.
-fn inflate_block(block: &[u8], window: &mut Window) -> Result<(), Fault> {
-    let size_bytes = snap::raw::decompress_len(block).map_err(|_| DAMAGED)?;
+/// A block is decompressed in one piece, so its stated size is checked before space is reserved.
+fn decompress_block(block: &[u8], window: &mut Window) -> Result<(), DecodeError> {
+    let size_bytes = snap::raw::decompress_len(block).map_err(|_| CORRUPT_BLOCK)?;
     if size_bytes > block.len().saturating_mul(MAX_RATIO) {
-        return Err(DAMAGED);
+        return Err(CORRUPT_BLOCK);
     }
     if size_bytes > window.allowed_bytes() {
-        return Err(Fault::TooLarge);
+        return Err(DecodeError::TooLarge);
     }
-    snap::raw::Decoder::new().decompress(block, window.room(size_bytes)).map_err(|_| DAMAGED)?;
+    snap::raw::Decoder::new()
+        .decompress(block, window.reserve(size_bytes))
+        .map_err(|_| CORRUPT_BLOCK)?;
     window.commit(size_bytes).map(drop)
 }
 
 pub(super) fn largest_block_bytes(input: &[u8]) -> usize {
     let size_of = |block: &[u8]| {
         let stated_bytes = snap::raw::decompress_len(block).unwrap_or(0);
-        // A larger claim is rejected before any room is made for it.
+        // A larger stated size is rejected before any space is reserved for it.
         if stated_bytes > block.len().saturating_mul(MAX_RATIO) { 0 } else { stated_bytes }
     };
     let Some(framed) = input.strip_prefix(XERIAL_MAGIC) else { return size_of(input) };
-    let (mut rest, mut largest_bytes) = (framed.get(8..).unwrap_or_default(), 0);
+    let mut rest = framed.get(8..).unwrap_or_default();
+    let mut largest_bytes = 0;
     while let Ok(length) = take_array(&mut rest)
         && let Ok(block) = take_slice(&mut rest, u32::from_be_bytes(length) as usize)
     {
@@ -68,18 +71,18 @@ pub(super) fn largest_block_bytes(input: &[u8]) -> usize {
 
 pub(super) fn compress(
     mut out: impl Write,
-    feed: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    write_input: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     out.write_all(XERIAL_MAGIC)?;
     out.write_all(&XERIAL_VERSION.to_be_bytes())?;
     out.write_all(&XERIAL_VERSION.to_be_bytes())?; // The oldest version that can read this.
     let blocks = BlockWriter { out, encoder: snap::raw::Encoder::new(), block: Vec::new() };
     let mut encoder = io::BufWriter::with_capacity(XERIAL_BLOCK_BYTES, blocks);
-    feed(&mut encoder)?;
+    write_input(&mut encoder)?;
     encoder.flush()
 }
 
-/// Makes one block of each write.
+/// Compresses each write as one block.
 struct BlockWriter<W> {
     out: W,
     encoder: snap::raw::Encoder,

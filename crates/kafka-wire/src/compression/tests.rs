@@ -15,15 +15,15 @@ fn compressed(codec: Codec, input: &[u8]) -> Vec<u8> {
     out.to_vec()
 }
 
-fn inflate(codec: Codec, input: &[u8], max_bytes: usize) -> Result<Vec<u8>, DecompressError> {
-    Inflater::new(codec, input, max_bytes).peek(usize::MAX).map(<[u8]>::to_vec)
+fn decompress(codec: Codec, input: &[u8], max_bytes: usize) -> Result<Vec<u8>, DecompressError> {
+    Decompressor::new(codec, input, max_bytes).peek(usize::MAX).map(<[u8]>::to_vec)
 }
 
 fn is_malformed(codec: Codec, input: &[u8]) -> bool {
-    matches!(inflate(codec, input, usize::MAX), Err(DecompressError::Malformed { .. }))
+    matches!(decompress(codec, input, usize::MAX), Err(DecompressError::Malformed { .. }))
 }
 
-/// Compressible, and longer than any codec's block.
+/// Returns text that is compressible, and longer than any codec's block.
 fn text() -> Vec<u8> {
     (0..40_000).flat_map(|n| format!("{n},").into_bytes()).collect()
 }
@@ -35,7 +35,7 @@ fn lz4(frame: FrameInfo, input: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn every_form_that_clients_send_inflates() {
+fn every_form_that_clients_send_is_decompressed() {
     let text = text();
     let mut little_endian_xerial = compressed(Codec::Snappy, &text);
     little_endian_xerial[8..16].copy_from_slice(&[1, 0, 0, 0, 1, 0, 0, 0]);
@@ -55,7 +55,7 @@ fn every_form_that_clients_send_inflates() {
     ];
     let ours = Codec::ALL.map(|codec| (codec, compressed(codec, &text)));
     for (case, (codec, input)) in others.into_iter().chain(ours).enumerate() {
-        assert!(inflate(codec, &input, text.len()).unwrap() == text, "case {case}");
+        assert!(decompress(codec, &input, text.len()).unwrap() == text, "case {case}");
     }
 }
 
@@ -66,7 +66,7 @@ fn we_write_the_framing_that_java_reads() {
 }
 
 #[test]
-fn what_some_consumer_could_not_read_is_refused() {
+fn what_some_consumer_could_not_read_is_rejected() {
     let linked = FrameInfo::new().block_mode(BlockMode::Linked).block_size(BlockSize::Max64KB);
     assert!(is_malformed(Codec::Lz4, &lz4(linked, &text())));
     assert!(is_malformed(Codec::Lz4, &compressed(Codec::Lz4, b"x").repeat(2)));
@@ -91,54 +91,58 @@ fn checksums_inside_a_stream_are_verified() {
 }
 
 #[test]
-fn a_stream_cut_anywhere_is_refused_and_spoils_no_other() {
+fn a_truncated_stream_is_rejected_and_does_not_affect_the_next() {
     let text = &text()[..300];
     for codec in CODECS {
         let whole = compressed(codec, text);
-        for cut in 0..whole.len() {
+        for length in 0..whole.len() {
             // Xerial has no end mark: its bare header is a stream, of nothing.
-            let is_empty_stream = (codec, cut) == (Codec::Snappy, 16);
-            assert_eq!(is_malformed(codec, &whole[..cut]), !is_empty_stream, "{codec} at {cut}");
-            assert_eq!(inflate(codec, &whole, text.len()).unwrap(), text);
+            let is_empty_stream = (codec, length) == (Codec::Snappy, 16);
+            assert_eq!(
+                is_malformed(codec, &whole[..length]),
+                !is_empty_stream,
+                "{codec} at {length}"
+            );
+            assert_eq!(decompress(codec, &whole, text.len()).unwrap(), text);
         }
         assert!(is_malformed(codec, &[&whole[..], b"junk after"].concat()), "{codec}");
     }
 }
 
 #[test]
-fn the_densest_input_inflates_up_to_the_cap_and_no_further() {
+fn the_densest_input_is_decompressed_up_to_the_limit_and_no_further() {
     let zeros = vec![0; 1 << 20];
     for codec in CODECS {
         let dense = compressed(codec, &zeros);
-        assert!(inflate(codec, &dense, zeros.len()).unwrap() == zeros, "{codec}");
+        assert!(decompress(codec, &dense, zeros.len()).unwrap() == zeros, "{codec}");
         assert_eq!(
-            inflate(codec, &dense, 9999),
+            decompress(codec, &dense, 9999),
             Err(DecompressError::TooLarge { max_bytes: 9999 })
         );
     }
 }
 
 #[test]
-fn a_stated_size_is_not_believed() {
+fn a_stated_size_is_not_trusted() {
     let snappy_of_4_gib = b"\xff\xff\xff\xff\x0f\0x";
     assert!(is_malformed(Codec::Snappy, snappy_of_4_gib));
     let zstd_with_history = |log: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, (log - 10) << 3, 9, 0, 0, b'x'];
-    assert_eq!(inflate(Codec::Zstd, &zstd_with_history(27), 1).unwrap(), b"x");
+    assert_eq!(decompress(Codec::Zstd, &zstd_with_history(27), 1).unwrap(), b"x");
     assert!(is_malformed(Codec::Zstd, &zstd_with_history(28)));
 }
 
 proptest! {
     #[test]
-    fn damaged_input_stays_within_the_cap(
+    fn corrupt_input_stays_within_the_limit(
         codec in select(&CODECS[..]),
         input in vec(0..4_u8, 0..2000),
-        damage in vec(any::<(Index, u8)>(), 1..4),
+        corruption in vec(any::<(Index, u8)>(), 1..4),
     ) {
         let mut bytes = compressed(codec, &input);
-        prop_assert_eq!(inflate(codec, &bytes, 2000).unwrap(), input);
-        for (place, byte) in damage {
-            *place.get_mut(&mut bytes) = byte;
+        prop_assert_eq!(decompress(codec, &bytes, 2000).unwrap(), input);
+        for (position, byte) in corruption {
+            *position.get_mut(&mut bytes) = byte;
         }
-        prop_assert!(inflate(codec, &bytes, 1000).unwrap_or_default().len() <= 1000);
+        prop_assert!(decompress(codec, &bytes, 1000).unwrap_or_default().len() <= 1000);
     }
 }

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use bytes::{BufMut, BytesMut};
 use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer, ResetDirective};
 
-use super::inflater::{CUT_SHORT, Fault, Progress, STEP_BYTES, Window};
+use super::decompressor::{DecodeError, Progress, STEP_BYTES, TRUNCATED, Window};
 
-/// 128 MiB, which a Java producer asks for at level 22. The decoder touches only as much of its
-/// history as it has inflated, so the cap on the output bounds its resident memory too.
+/// A history of 128 MiB, which a Java producer requests at level 22. The decoder touches only as
+/// much history as it has decompressed, so the limit on the output also bounds its resident memory.
 const MAX_HISTORY_LOG: u32 = 27;
 const SINGLE_SEGMENT: u8 = 1 << 5;
 
@@ -32,35 +32,37 @@ impl Stream {
         context: &mut Context,
         input: &mut &[u8],
         window: &mut Window,
-    ) -> Result<Progress, Fault> {
+    ) -> Result<Progress, DecodeError> {
         let decoder = context.0.get_or_insert_with(DCtx::create);
         if !self.started {
-            decoder.reset(ResetDirective::SessionOnly).map_err(fault)?;
-            decoder.set_parameter(DParameter::WindowLogMax(MAX_HISTORY_LOG)).map_err(fault)?;
+            decoder.reset(ResetDirective::SessionOnly).map_err(malformed)?;
+            decoder.set_parameter(DParameter::WindowLogMax(MAX_HISTORY_LOG)).map_err(malformed)?;
             self.started = true;
         }
         let mut source = InBuffer::around(input);
-        // With room for a whole block of 128 KiB, a small frame bypasses the decoder's own buffer.
-        let mut room = OutBuffer::around(window.room(2 * STEP_BYTES));
-        let frame_ended = decoder.decompress_stream(&mut room, &mut source).map_err(fault)? == 0;
-        let (read_bytes, written_bytes) = (source.pos(), room.pos());
+        // With space for a whole block of 128 KiB, a small frame bypasses the decoder's own buffer.
+        let mut output = OutBuffer::around(window.reserve(2 * STEP_BYTES));
+        let frame_ended =
+            decoder.decompress_stream(&mut output, &mut source).map_err(malformed)? == 0;
+        let read_bytes = source.pos();
+        let written_bytes = output.pos();
         *input = &input[read_bytes..];
         window.commit(written_bytes)?;
         if frame_ended && input.is_empty() {
             Ok(Progress::Finished)
         } else if read_bytes + written_bytes == 0 {
-            Err(CUT_SHORT)
+            Err(TRUNCATED)
         } else {
             Ok(Progress::More)
         }
     }
 }
 
-fn fault(code: zstd_safe::ErrorCode) -> Fault {
-    Fault::Malformed(zstd_safe::get_error_name(code))
+fn malformed(code: zstd_safe::ErrorCode) -> DecodeError {
+    DecodeError::Malformed(zstd_safe::get_error_name(code))
 }
 
-/// The largest history of any frame (RFC 8878, section 3.1.1.1).
+/// Returns the largest history that any frame needs (RFC 8878, section 3.1.1.1).
 pub(super) fn history_bytes(mut input: &[u8]) -> usize {
     let mut largest_bytes = 0;
     while let [_, _, _, _, flags, window, ..] = *input {
@@ -77,15 +79,15 @@ pub(super) fn history_bytes(mut input: &[u8]) -> usize {
     largest_bytes
 }
 
-/// The frame states its size, without which some clients read no more than 1 MiB.
+/// Writes a frame that states its size. Without the size, some clients read at most 1 MiB.
 pub(super) fn compress_stream(
     size_bytes: usize,
     out: impl Write,
-    feed: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    write_input: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut encoder = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
     encoder.set_pledged_src_size(Some(size_bytes as u64))?;
-    feed(&mut encoder)?;
+    write_input(&mut encoder)?;
     encoder.finish().map(drop)
 }
 

@@ -1,7 +1,8 @@
-//! The APIs that are served, and their versions.
+//! The APIs that a broker supports, and their versions.
 //!
-//! To add one, give it a line in `apis!` and one in `layouts`. The tests then hold that layout to
-//! `kafka-protocol` at every version, and fail until its authorization is held to Kafka's.
+//! To add an API, give it a line in `apis!` and a layout in `layouts`. The tests then compare that
+//! layout with `kafka-protocol` in every version, and fail until its authorization has been
+//! compared with Kafka's.
 
 use bytes::BytesMut;
 use kafka_protocol::messages::{self, ApiKey};
@@ -42,7 +43,8 @@ macro_rules! apis {
         pub enum Request {
             Produce(ProduceRequest),
             $($key(messages::$body),)*
-            /// To be answered with [`crate::response::api_versions_too_new`], so the client asks again.
+            /// The response is [`crate::response::api_versions_too_new`], after which the client
+            /// retries.
             ApiVersionsTooNew,
         }
 
@@ -57,12 +59,13 @@ macro_rules! apis {
         }),*];
 
         #[cfg(test)]
-        pub(super) const LAYOUTS: &[(ApiKey, &[super::shape::Field])] =
+        pub(super) const LAYOUTS: &[(ApiKey, &[super::lengths::Field])] =
             &[$((ApiKey::$key, layouts::$layout)),*];
 
         #[cfg(test)]
         impl Request {
-            /// The body as `kafka-protocol` encodes it, if it is one of that crate's.
+            /// Returns the body as `kafka-protocol` encodes it, if the body is one of that crate's
+            /// types.
             pub(super) fn encoded(&self, version: i16) -> Option<BytesMut> {
                 use kafka_protocol::protocol::Encodable;
                 let mut out = BytesMut::new();

@@ -1,6 +1,9 @@
-//! The fields of each request that `kafka-protocol` decodes.
+//! The fields of each request that `kafka-protocol` decodes. [`super::lengths`] explains why they
+//! are needed.
 
-use super::shape::{BOOL, BYTES, Field, I8, I16, I32, I64, STRING, UUID, array, fields, optional};
+use super::lengths::{
+    BOOL, BYTES, Field, I8, I16, I32, I64, STRING, UUID, array, fields, optional,
+};
 
 /// Topics by name, each with the indexes of some partitions.
 const TOPIC_PARTITIONS: Field = array(&fields(&[STRING, array(&I32)]));
@@ -43,7 +46,7 @@ pub(super) const METADATA: &[Field] = &[
     array(&fields(&[UUID.since(10), STRING])),
     BOOL.since(4),           // allow auto-creation
     BOOL.since(8).until(10), // include the cluster's authorized operations
-    BOOL.since(8),           // include each topic's
+    BOOL.since(8),           // include each topic's authorized operations
 ];
 
 /// The client software's name and version.
@@ -101,7 +104,7 @@ pub(super) const OFFSET_FETCH: &[Field] = &[
 pub(super) const OFFSET_DELETE: &[Field] =
     &[STRING, array(&fields(&[STRING, array(&fields(&[I32]))]))];
 
-/// One key, the keys' type, or many keys.
+/// One key in old versions, the key type, and a list of keys in new versions.
 pub(super) const FIND_COORDINATOR: &[Field] =
     &[STRING.until(3), I8.since(1), array(&STRING).since(4)];
 
@@ -171,7 +174,7 @@ pub(super) const DESCRIBE_CONFIGS: &[Field] = &[
 pub(super) const ALTER_CONFIGS: &[Field] =
     &[array(&fields(&[I8, STRING, array(&fields(&[STRING, STRING]))])), BOOL];
 
-/// The same, with an operation for each key.
+/// Like [`ALTER_CONFIGS`], with an operation for each key.
 pub(super) const INCREMENTAL_ALTER_CONFIGS: &[Field] =
     &[array(&fields(&[I8, STRING, array(&fields(&[STRING, I8, STRING]))])), BOOL];
 
@@ -196,23 +199,24 @@ pub(super) const ALTER_PARTITION_REASSIGNMENTS: &[Field] = &[
 
 pub(super) const LIST_PARTITION_REASSIGNMENTS: &[Field] = &[I32, TOPIC_PARTITIONS];
 
-/// Whether to include authorized operations, the kind of endpoint, and whether fenced brokers.
+/// Whether to include authorized operations, the endpoint type, and whether to include fenced
+/// brokers.
 pub(super) const DESCRIBE_CLUSTER: &[Field] = &[BOOL, I8.since(1), BOOL.since(2)];
 
-/// Topics, a limit, and where to go on.
+/// The topics, a limit on partitions, and a cursor.
 pub(super) const DESCRIBE_TOPIC_PARTITIONS: &[Field] =
     &[array(&fields(&[STRING])), I32, optional(&[STRING, I32])];
 
 /// The transactional id, the producer's id and epoch, and the partitions.
 pub(super) const ADD_PARTITIONS_TO_TXN: &[Field] = &[STRING, I64, I16, TOPIC_PARTITIONS];
 
-/// The same three, and a group.
+/// The transactional id, the producer's id and epoch, and the group.
 pub(super) const ADD_OFFSETS_TO_TXN: &[Field] = &[STRING, I64, I16, STRING];
 
-/// The same three, and whether to commit.
+/// The transactional id, the producer's id and epoch, and whether to commit.
 pub(super) const END_TXN: &[Field] = &[STRING, I64, I16, BOOL];
 
-/// Each with a producer's id and epoch, a result, partitions and a coordinator's epoch.
+/// Markers, each with a producer's id and epoch, a result, partitions and a coordinator epoch.
 pub(super) const WRITE_TXN_MARKERS: &[Field] =
     &[array(&fields(&[I64, I16, BOOL, TOPIC_PARTITIONS, I32]))];
 
@@ -239,12 +243,13 @@ pub(super) const SASL_HANDSHAKE: &[Field] = &[STRING];
 
 pub(super) const SASL_AUTHENTICATE: &[Field] = &[BYTES];
 
-/// Or a filter: a resource's type, name and pattern, a principal, a host, an operation and an effect.
+/// An ACL or an ACL filter: a resource type, name and pattern type, a principal, a host, an
+/// operation and a permission type.
 pub(super) const ACL: &[Field] = &[I8, STRING, I8, STRING, STRING, I8, I8];
 
 pub(super) const ACLS: &[Field] = &[array(&fields(ACL))];
 
-/// Types of entity, each with a way to match and a name; and whether no other type may be present.
+/// Entity types, each with a match type and a name, and then whether the match is strict.
 pub(super) const DESCRIBE_CLIENT_QUOTAS: &[Field] = &[array(&fields(&[STRING, I8, STRING])), BOOL];
 
 pub(super) const ALTER_CLIENT_QUOTAS: &[Field] = &[
@@ -255,6 +260,7 @@ pub(super) const ALTER_CLIENT_QUOTAS: &[Field] = &[
 
 pub(super) const DESCRIBE_CREDENTIALS: &[Field] = &[array(&fields(&[STRING]))];
 
-/// Users and mechanisms to remove; and to set, with iterations, a salt and the salted password.
+/// Deletions, each with a user and a mechanism. Then upsertions, which also have iterations, a salt
+/// and the salted password.
 pub(super) const ALTER_CREDENTIALS: &[Field] =
     &[array(&fields(&[STRING, I8])), array(&fields(&[STRING, I8, I32, BYTES, BYTES]))];

@@ -12,7 +12,9 @@ pub(super) fn read(mut reader: Reader<BytesMut>) -> Result<ListOffsetsRequest, P
     let topics = reader.structs(|reader| {
         let name = TopicName(reader.nullable_string()?.ok_or(ParseError::Null)?);
         let partitions = reader.structs(|reader| {
-            let (index, timestamp, _max_offsets) = (reader.i32()?, reader.i64()?, reader.i32()?);
+            let index = reader.i32()?;
+            let timestamp = reader.i64()?;
+            let _max_offsets = reader.i32()?;
             Ok(ListOffsetsPartition::default()
                 .with_partition_index(index)
                 .with_timestamp(timestamp))

@@ -13,7 +13,7 @@ const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProduceRequest {
     pub transactional_id: Option<StrBytes>,
-    /// As sent: only 0, 1 and -1 mean anything.
+    /// The value as it was sent. Only 0, 1 and -1 are valid.
     pub acks: i16,
     pub timeout_ms: i32,
     pub topics: Vec<ProduceTopic>,
@@ -35,7 +35,7 @@ pub enum TopicRef {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProducePartition {
     pub index: i32,
-    /// Unchecked: see [`crate::batch::CheckedBatch`].
+    /// The records have not been validated yet: see [`crate::batch::CheckedBatch`].
     pub records: Option<BytesMut>,
 }
 

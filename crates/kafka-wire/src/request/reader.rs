@@ -1,31 +1,33 @@
-//! The protocol's primitive types, read with every length checked against the bytes that remain.
+//! Reads the protocol's primitive types, and checks every length against the bytes that remain.
 
 use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::varint;
 
-/// The most array elements that one request may hold. Four plain numbers count as one.
+/// The most array elements that one request may hold. Four plain numbers count as one element.
 ///
-/// An element of two bytes can decode to a hundred, so the frame's size alone is too loose a bound.
+/// An element of two bytes can take a hundred bytes in memory, so the frame's size alone is too
+/// loose a bound.
 pub const MAX_ELEMENTS: usize = 250_000;
-/// Keeping an unknown tagged field costs `kafka-protocol` a tree node, as large as several elements.
-const ELEMENTS_A_TAGGED_FIELD: usize = 4;
+/// `kafka-protocol` keeps each unknown tagged field in a tree node, which is as large as several
+/// elements.
+const ELEMENTS_PER_TAGGED_FIELD: usize = 4;
 
 /// What is wrong with the bytes of a request.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ParseError {
-    #[error("it is cut short")]
+    #[error("the message is truncated")]
     Truncated,
-    #[error("a variable-length integer is cut short or too long")]
+    #[error("a variable-length integer is truncated or too long")]
     Varint,
-    #[error("it states a length of {stated} where {remaining_bytes} bytes remain")]
+    #[error("the message states a length of {stated} where {remaining_bytes} bytes remain")]
     Length { stated: i64, remaining_bytes: usize },
     #[error(
-        "it holds too many array elements: the limit is {MAX_ELEMENTS}, or less with little memory"
+        "the message has too many array elements: the limit is {MAX_ELEMENTS}, or less with little memory"
     )]
     TooManyElements,
-    #[error("tagged field {0} is not of the size that it states")]
+    #[error("tagged field {0} does not have its stated size")]
     TaggedField(u32),
     #[error("a required field is null")]
     Null,
@@ -35,12 +37,12 @@ pub enum ParseError {
     Invalid(String),
 }
 
-/// How a length is written in versions that are not flexible.
+/// The width of a length in versions that are not flexible.
 #[derive(Clone, Copy)]
 pub(super) enum Width {
-    /// For strings.
+    /// The width for strings.
     I16,
-    /// For arrays and bytes.
+    /// The width for arrays and byte strings.
     I32,
 }
 
@@ -56,13 +58,13 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         Reader { rest, flexible, allowed_elements: MAX_ELEMENTS }
     }
 
-    pub(crate) fn allowing(self, allowed_elements: usize) -> Self {
+    pub(crate) fn with_element_limit(self, allowed_elements: usize) -> Self {
         Reader { allowed_elements, ..self }
     }
 
-    /// A reader of the same bytes, which leaves this one where it is.
+    /// Returns a reader of the same bytes, which does not advance this one.
     pub(super) fn lookahead(&self) -> Reader<&[u8]> {
-        Reader::new(self.rest.as_ref(), self.flexible).allowing(self.allowed_elements)
+        Reader::new(self.rest.as_ref(), self.flexible).with_element_limit(self.allowed_elements)
     }
 
     pub(super) fn into_rest(self) -> B {
@@ -101,18 +103,19 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         Ok(())
     }
 
-    /// A count of bytes or elements, no greater than the bytes that remain; `None` for null.
+    /// Reads a count of bytes or elements, which must not exceed the bytes that remain. Returns
+    /// `None` for null.
     pub(super) fn length(&mut self, width: Width) -> Result<Option<usize>, ParseError> {
         let stated = match (self.flexible, width) {
             (true, _) => i64::from(self.varint()?) - 1,
             (false, Width::I16) => self.i16()?.into(),
             (false, Width::I32) => self.i32()?.into(),
         };
-        if stated == -1 { Ok(None) } else { self.within_rest(stated).map(Some) }
+        if stated == -1 { Ok(None) } else { self.check_length(stated).map(Some) }
     }
 
     /// Counts elements towards [`MAX_ELEMENTS`].
-    pub(super) fn admit(&mut self, elements: usize) -> Result<(), ParseError> {
+    pub(super) fn count_elements(&mut self, elements: usize) -> Result<(), ParseError> {
         self.allowed_elements =
             self.allowed_elements.checked_sub(elements).ok_or(ParseError::TooManyElements)?;
         Ok(())
@@ -127,11 +130,12 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         for _ in 0..count {
             let tag = self.varint()?;
             let stated = self.varint()?;
-            let size_bytes = self.within_rest(stated.into())?;
+            let size_bytes = self.check_length(stated.into())?;
             let expected_rest_bytes = self.remaining_bytes() - size_bytes;
             read(self, tag, size_bytes)?;
-            // `kafka-protocol` ignores the size of a field that it knows. Were the two to differ, it
-            // would go on from another byte than we do, and meet lengths that nobody checked.
+            // `kafka-protocol` ignores the stated size of a field that it knows. If the real size
+            // differed, it would continue from another byte than this reader, and read unchecked
+            // lengths.
             if self.remaining_bytes() != expected_rest_bytes {
                 return Err(ParseError::TaggedField(tag));
             }
@@ -144,7 +148,7 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
     }
 
     pub(super) fn skip_unknown_field(&mut self, size_bytes: usize) -> Result<(), ParseError> {
-        self.admit(ELEMENTS_A_TAGGED_FIELD)?;
+        self.count_elements(ELEMENTS_PER_TAGGED_FIELD)?;
         self.skip(size_bytes)
     }
 
@@ -156,14 +160,14 @@ impl<B: Buf + AsRef<[u8]>> Reader<B> {
         Ok(value)
     }
 
-    fn within_rest(&self, stated: i64) -> Result<usize, ParseError> {
+    fn check_length(&self, stated: i64) -> Result<usize, ParseError> {
         let remaining_bytes = self.remaining_bytes();
         let length = usize::try_from(stated).ok().filter(|&length| length <= remaining_bytes);
         length.ok_or(ParseError::Length { stated, remaining_bytes })
     }
 }
 
-/// These split their results from the frame, and copy nothing.
+/// These methods split their results from the frame, and copy nothing.
 impl Reader<BytesMut> {
     pub(super) fn nullable_mut(&mut self, width: Width) -> Result<Option<BytesMut>, ParseError> {
         Ok(self.length(width)?.map(|size_bytes| self.rest.split_to(size_bytes)))
@@ -174,21 +178,20 @@ impl Reader<BytesMut> {
     }
 
     pub(super) fn nullable_string(&mut self) -> Result<Option<StrBytes>, ParseError> {
-        match self.nullable(Width::I16)? {
-            Some(bytes) if bytes.len() > i16::MAX as usize => {
-                Err(ParseError::Invalid(format!("a string has {} bytes", bytes.len())))
-            }
-            bytes => bytes.map(StrBytes::from_utf8).transpose().map_err(|_| ParseError::NotUtf8),
+        let Some(bytes) = self.nullable(Width::I16)? else { return Ok(None) };
+        if bytes.len() > i16::MAX as usize {
+            return Err(ParseError::Invalid(format!("a string has {} bytes", bytes.len())));
         }
+        StrBytes::from_utf8(bytes).map(Some).map_err(|_| ParseError::NotUtf8)
     }
 
-    /// An array of structs, each of which `read` reads but for its tagged fields.
+    /// Reads an array of structs. `read` reads one struct, except for its tagged fields.
     pub(super) fn structs<T>(
         &mut self,
         mut read: impl FnMut(&mut Self) -> Result<T, ParseError>,
     ) -> Result<Vec<T>, ParseError> {
         let count = self.length(Width::I32)?.ok_or(ParseError::Null)?;
-        self.admit(count)?;
+        self.count_elements(count)?;
         let mut elements = Vec::with_capacity(count);
         for _ in 0..count {
             elements.push(read(self)?);

@@ -11,7 +11,7 @@ use proptest::test_runner::TestRng;
 use uuid::Uuid;
 
 use super::apis::LAYOUTS;
-use super::shape::{Field, Kind};
+use super::lengths::{Field, Kind};
 use super::*;
 use crate::varint::put_unsigned;
 
@@ -29,21 +29,21 @@ fn frame(api: ApiKey, version: i16, body: &[u8]) -> BytesMut {
     frame
 }
 
-fn fault(api: ApiKey, version: i16, body: &[u8]) -> ParseError {
+fn body_error(api: ApiKey, version: i16, body: &[u8]) -> ParseError {
     match decode(frame(api, version, body)) {
         Err(RequestError::Body { fault, .. }) => fault,
-        other => panic!("expected a fault in the body, got {other:?}"),
+        other => panic!("expected an error in the body, got {other:?}"),
     }
 }
 
 /// Writes random bodies that follow a layout.
-struct Author<'a> {
+struct BodyGenerator<'a> {
     rng: &'a mut TestRng,
     version: i16,
     flexible: bool,
 }
 
-impl Author<'_> {
+impl BodyGenerator<'_> {
     fn below(&mut self, bound: u32) -> u32 {
         self.rng.next_u32() % bound
     }
@@ -121,7 +121,7 @@ fn any_bodies() -> impl Strategy<Value = Vec<(ApiKey, i16, Vec<u8>)>> {
             for version in api.min_version..=api.max_version {
                 let flexible = key.request_header_version(version) >= 2;
                 let mut body = Vec::new();
-                Author { rng: &mut rng, version, flexible }.fields(layout, &mut body);
+                BodyGenerator { rng: &mut rng, version, flexible }.fields(layout, &mut body);
                 bodies.push((key, version, body));
             }
         }
@@ -133,8 +133,8 @@ fn any_bodies() -> impl Strategy<Value = Vec<(ApiKey, i16, Vec<u8>)>> {
 fn any_produce() -> impl Strategy<Value = (i16, BytesMut, ProduceRequest)> {
     let partition = (any::<i32>(), option::of(vec(any::<u8>(), 0..200)));
     let topics = vec((any::<u128>(), vec(partition, 0..3)), 0..3);
-    (3..=13_i16, any::<(bool, i16, i32)>(), topics).prop_map(|(version, head, topics)| {
-        let (transactional, acks, timeout_ms) = head;
+    (3..=13_i16, any::<(bool, i16, i32)>(), topics).prop_map(|(version, context, topics)| {
+        let (transactional, acks, timeout_ms) = context;
         let transactional_id = transactional.then(|| StrBytes::from("t"));
         let mut theirs = messages::ProduceRequest::default()
             .with_transactional_id(transactional_id.clone().map(Into::into))
@@ -151,7 +151,10 @@ fn any_produce() -> impl Strategy<Value = (i16, BytesMut, ProduceRequest)> {
             for (index, records) in sent {
                 let partition = PartitionProduceData::default().with_index(index);
                 data.partition_data.push(partition.with_records(records.clone().map(Bytes::from)));
-                partitions.push(ProducePartition { index, records: records.map(|r| r[..].into()) });
+                partitions.push(ProducePartition {
+                    index,
+                    records: records.map(|bytes| bytes[..].into()),
+                });
             }
             let topic = if version < 13 { TopicRef::Name(name) } else { TopicRef::Id(TopicId(id)) };
             theirs.topic_data.push(data);
@@ -167,9 +170,9 @@ proptest! {
     #[test]
     fn layouts_agree_with_the_encoder_to_the_byte(bodies in any_bodies()) {
         for (api, version, body) in bodies {
-            let (head, request) = decode(frame(api, version, &body)).unwrap();
+            let (context, request) = decode(frame(api, version, &body)).unwrap();
             let client_id = Some("me".into());
-            prop_assert_eq!(head, RequestContext { api, version, correlation_id: 77, client_id });
+            prop_assert_eq!(context, RequestContext { api, version, correlation_id: 77, client_id });
             prop_assert_eq!(request.encoded(version).unwrap(), &body, "{:?} v{}", api, version);
             let padded = decode(frame(api, version, &[&body[..], b"\xff\xff\xff"].concat()));
             // As bytes, since a quota may be NaN, which does not equal itself.
@@ -191,11 +194,11 @@ proptest! {
 
     /// A length that got past the layout would abort the test, asking for hundreds of gigabytes.
     #[test]
-    fn cut_frames_are_refused_and_damaged_ones_do_no_harm(
+    fn truncated_frames_are_rejected_and_corrupt_ones_do_no_harm(
         mut bodies in any_bodies(),
         (version, body, _) in any_produce(),
-        place: Index,
-        damage in prop_oneof![
+        position: Index,
+        corruption in prop_oneof![
             vec(any::<u8>(), 1..4),
             Just(vec![0x7f, 0xff, 0xff, 0xff]),
             Just(vec![0xff, 0xff, 0xff, 0xff, 0x0f]),
@@ -204,21 +207,21 @@ proptest! {
         bodies.push((ApiKey::Produce, version, body.to_vec()));
         for (api, version, body) in bodies {
             let mut frame = frame(api, version, &body);
-            let at = place.index(frame.len());
+            let at = position.index(frame.len());
             prop_assert!(decode(frame[..at].into()).is_err(), "{:?} v{} at {}", api, version, at);
-            frame[at..].iter_mut().zip(&damage).for_each(|(byte, new)| *byte = *new);
-            if let Ok((head, request)) = decode(frame.clone()) {
-                prop_assert!(request.encoded(head.version).unwrap_or_default().len() < frame.len());
+            frame[at..].iter_mut().zip(&corruption).for_each(|(byte, new)| *byte = *new);
+            if let Ok((context, request)) = decode(frame.clone()) {
+                prop_assert!(request.encoded(context.version).unwrap_or_default().len() < frame.len());
             }
         }
     }
 }
 
 #[test]
-fn an_array_longer_than_the_frame_is_refused() {
+fn an_array_longer_than_the_frame_is_rejected() {
     let expected = ParseError::Length { stated: i32::MAX.into(), remaining_bytes: 0 };
-    assert_eq!(fault(ApiKey::Metadata, 1, b"\x7f\xff\xff\xff"), expected);
-    assert_eq!(fault(ApiKey::Produce, 3, b"\xff\xff\0\x01\0\0\0\0\x7f\xff\xff\xff"), expected);
+    assert_eq!(body_error(ApiKey::Metadata, 1, b"\x7f\xff\xff\xff"), expected);
+    assert_eq!(body_error(ApiKey::Produce, 3, b"\xff\xff\0\x01\0\0\0\0\x7f\xff\xff\xff"), expected);
 }
 
 #[test]
@@ -226,18 +229,26 @@ fn elements_are_capped_even_when_all_are_present() {
     let empty_names = |count| [(count as i32).to_be_bytes().to_vec(), vec![0; 2 * count]].concat();
     assert!(decode(frame(ApiKey::Metadata, 1, &empty_names(MAX_ELEMENTS))).is_ok());
     assert_eq!(
-        fault(ApiKey::Metadata, 1, &empty_names(MAX_ELEMENTS + 1)),
+        body_error(ApiKey::Metadata, 1, &empty_names(MAX_ELEMENTS + 1)),
         ParseError::TooManyElements
     );
 
     let mut tagged = vec![1, 1];
     put_unsigned(&mut tagged, MAX_ELEMENTS as u64);
     tagged.put_bytes(0, 2 * MAX_ELEMENTS);
-    assert_eq!(fault(ApiKey::ApiVersions, 3, &tagged), ParseError::TooManyElements);
+    assert_eq!(body_error(ApiKey::ApiVersions, 3, &tagged), ParseError::TooManyElements);
+}
+
+/// The frame holds one byte for each stated element, which is all that `kafka-protocol` 0.19 checks.
+#[test]
+fn a_false_length_is_rejected_even_when_the_frame_is_that_long() {
+    let count = max_frame_bytes(ApiKey::Metadata as i16) - 100;
+    let body = [(count as i32).to_be_bytes().to_vec(), vec![0; count]].concat();
+    assert_eq!(body_error(ApiKey::Metadata, 1, &body), ParseError::TooManyElements);
 }
 
 #[test]
-fn a_long_name_cannot_head_very_many_items() {
+fn a_long_name_lowers_the_limit_on_the_elements_under_it() {
     let fetch = |name_bytes, count| {
         let name = TopicName("x".repeat(name_bytes).into());
         let topic = messages::offset_fetch_request::OffsetFetchRequestTopic::default()
@@ -252,11 +263,11 @@ fn a_long_name_cannot_head_very_many_items() {
     };
     assert!(
         fetch(1, 4 * (MAX_ELEMENTS - 1)) && !fetch(1, 4 * MAX_ELEMENTS),
-        "nor any name a million"
+        "even a short name cannot have a million partitions"
     );
-    let taken = [(249, 200_000), (32_767, 100), (32_767, 10_000), (32_768, 0)]
+    let accepted = [(249, 200_000), (32_767, 100), (32_767, 10_000), (32_768, 0)]
         .map(|(bytes, count)| fetch(bytes, count));
-    assert_eq!(taken, [true, true, false, false]);
+    assert_eq!(accepted, [true, true, false, false]);
 }
 
 #[test]
@@ -266,11 +277,11 @@ fn a_known_tagged_field_must_be_of_its_stated_size() {
     request.encode(&mut body, 12).unwrap();
     assert!(body.ends_with(b"\x01\x00\x04\x04abc"));
     *body.iter_mut().nth_back(4).unwrap() = 1;
-    assert_eq!(fault(ApiKey::Fetch, 12, &body), ParseError::TaggedField(0));
+    assert_eq!(body_error(ApiKey::Fetch, 12, &body), ParseError::TaggedField(0));
 }
 
 #[test]
-fn only_api_versions_is_answered_at_a_version_that_is_not_served() {
+fn only_api_versions_gets_a_response_in_an_unsupported_version() {
     for api in SUPPORTED_APIS {
         for version in [api.min_version - 1, api.max_version + 1] {
             let decoded = decode(frame(api.key, version, b""));
@@ -283,7 +294,7 @@ fn only_api_versions_is_answered_at_a_version_that_is_not_served() {
                 api => Err(RequestError::UnsupportedVersion { api, version }),
             };
             assert_eq!(
-                decoded.map(|(head, body)| (head.version, head.correlation_id, body)),
+                decoded.map(|(context, body)| (context.version, context.correlation_id, body)),
                 expected
             );
         }

@@ -11,24 +11,25 @@ use crate::varint;
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 const FIRST_VERSION_WITH_LEADERS: i16 = 16;
-const TAG_OF_ENDPOINTS: u8 = 0;
-const TAG_OF_LEADER: u8 = 1;
+const NODE_ENDPOINTS_TAG: u8 = 0;
+const CURRENT_LEADER_TAG: u8 = 1;
 
-/// Appends the frame that answers the Fetch request `head`. After an error `out` is as it was.
+/// Appends the frame of a Fetch response. After an error, `out` is unchanged.
 pub fn encode_fetch(
-    head: &RequestContext,
+    context: &RequestContext,
     response: &FetchResponse,
     out: &mut OutputBuffer,
 ) -> Result<(), EncodeError> {
     let too_long = |topic: &FetchedTopic| topic.name.len() > i16::MAX as usize;
-    if head.version < FIRST_FLEXIBLE_VERSION && response.topics.iter().any(too_long) {
-        return Err(EncodeError::new(head, "a topic's name is too long"));
+    if context.version < FIRST_FLEXIBLE_VERSION && response.topics.iter().any(too_long) {
+        return Err(EncodeError::new(context, "a topic's name is too long"));
     }
-    // The length goes first, but by the end its place may be in a frozen chunk: so measure first.
-    let mut size = Size { bytes: 0 };
-    Writer { sink: &mut size, version: head.version }.response(head, response);
-    out.put(&frame_length(head, size.bytes)?.to_be_bytes());
-    Writer { sink: out, version: head.version }.response(head, response);
+    // The length comes first, but its bytes may be in a frozen chunk by the time the rest is
+    // written. The response is therefore measured first.
+    let mut size = SizeCounter { bytes: 0 };
+    Writer { sink: &mut size, version: context.version }.response(context, response);
+    out.put(&frame_length(context, size.bytes)?.to_be_bytes());
+    Writer { sink: out, version: context.version }.response(context, response);
     Ok(())
 }
 
@@ -40,7 +41,7 @@ pub struct FetchResponse {
     /// 0 tells the client that there is no session, so that it sends full requests (KIP-227).
     pub session_id: i32,
     pub topics: Vec<FetchedTopic>,
-    /// Of the leaders that the partitions name. Sent from version 16.
+    /// The endpoints of the leaders that the partitions name. Sent from version 16.
     pub node_endpoints: Vec<Endpoint>,
 }
 
@@ -69,13 +70,15 @@ pub struct FetchedPartition {
     pub high_watermark: Offset,
     pub last_stable_offset: Offset,
     pub log_start_offset: Offset,
-    /// `Some` only under `read_committed`.
+    /// This is `Some` only for `read_committed`.
     pub aborted_transactions: Option<Vec<AbortedTransaction>>,
     /// The replica to read from instead (KIP-392). Sent from version 11.
     pub preferred_read_replica: Option<BrokerId>,
-    /// For a client that has come to the wrong broker (KIP-951). Sent from version 16.
+    /// The current leader, for a client that has fetched from the wrong broker (KIP-951). Sent from
+    /// version 16.
     pub current_leader: Option<(BrokerId, LeaderEpoch)>,
-    /// Sent end to end. None at all is sent as empty, never as null, which some clients cannot read.
+    /// These are sent concatenated. An empty list is sent as empty bytes, never as null, which some
+    /// clients cannot read.
     pub records: Vec<Bytes>,
 }
 
@@ -102,16 +105,18 @@ pub struct AbortedTransaction {
     pub first_offset: Offset,
 }
 
+/// The destination of an encoded response. `share` may keep a reference to its bytes instead of
+/// copying them.
 trait Sink {
     fn put(&mut self, bytes: &[u8]);
     fn share(&mut self, bytes: &Bytes);
 }
 
-struct Size {
+struct SizeCounter {
     bytes: usize,
 }
 
-impl Sink for Size {
+impl Sink for SizeCounter {
     fn put(&mut self, bytes: &[u8]) {
         self.bytes += bytes.len();
     }
@@ -147,8 +152,8 @@ struct Writer<'a, S> {
 }
 
 impl<S: Sink> Writer<'_, S> {
-    fn response(&mut self, head: &RequestContext, response: &FetchResponse) {
-        self.i32(head.correlation_id);
+    fn response(&mut self, context: &RequestContext, response: &FetchResponse) {
+        self.i32(context.correlation_id);
         self.end_struct();
         self.i32(response.throttle_time_ms);
         if self.version >= 7 {
@@ -162,7 +167,7 @@ impl<S: Sink> Writer<'_, S> {
         let mut field = Vec::new();
         Writer { sink: &mut field, version: self.version }
             .structs(Some(&response.node_endpoints), Writer::endpoint);
-        self.end_struct_with(TAG_OF_ENDPOINTS, &field);
+        self.end_struct_with(NODE_ENDPOINTS_TAG, &field);
     }
 
     fn endpoint(&mut self, Endpoint { broker, host, port, rack }: &Endpoint) {
@@ -213,7 +218,7 @@ impl<S: Sink> Writer<'_, S> {
         match partition.current_leader.filter(|_| self.version >= FIRST_VERSION_WITH_LEADERS) {
             Some((broker, epoch)) => {
                 let field = [&broker.0.to_be_bytes()[..], &epoch.0.to_be_bytes(), &[0]].concat();
-                self.end_struct_with(TAG_OF_LEADER, &field);
+                self.end_struct_with(CURRENT_LEADER_TAG, &field);
             }
             None => self.end_struct(),
         }
@@ -226,7 +231,7 @@ impl<S: Sink> Writer<'_, S> {
         }
     }
 
-    /// A length that overflows belongs to a frame too large to get past the measuring.
+    /// A length can overflow here only in a frame that the measuring pass rejects as too large.
     fn length(&mut self, length: Option<usize>) {
         if self.version < FIRST_FLEXIBLE_VERSION {
             return self.i32(length.map_or(-1, |length| length as i32));

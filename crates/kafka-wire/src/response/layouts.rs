@@ -1,25 +1,30 @@
-//! The fields of the responses that a mirror reads, so that its source cannot abort a broker.
+//! The fields of the responses that a mirror reads, so that its source cannot make a broker run out
+//! of memory. [`crate::request::lengths`] explains why they are needed.
 
 use kafka_protocol::messages::ApiKey;
 
 use crate::request::ParseError;
-use crate::request::reader::Reader;
-use crate::request::shape::{
+use crate::request::lengths::{
     self, BOOL, BYTES, Field, I8, I16, I32, I64, STRING, UUID, array, fields,
 };
+use crate::request::reader::Reader;
 
 /// Enough to describe a cluster five times the size of our largest.
 const MAX_ELEMENTS: usize = 2_000_000;
 
-/// Checks the lengths in a response, header included, and returns how many bytes follow it. `None`
-/// for an API or a version whose layout is not known here.
+/// Checks the lengths in a response and its header, and returns how many bytes follow the response.
+/// Returns `None` for an API or a version whose layout is not known here.
 pub fn check_lengths(api: ApiKey, version: i16, frame: &[u8]) -> Option<Result<usize, ParseError>> {
     let layout = layout(api, version)?;
     let is_flexible = api.response_header_version(version) >= 1;
-    let mut reader = Reader::new(frame, is_flexible).allowing(MAX_ELEMENTS);
-    let checked = (reader.i32().and_then(|_correlation_id| reader.skip_tagged_fields()))
-        .and_then(|()| shape::check(&mut reader, version, layout));
-    Some(checked.map(|()| reader.remaining_bytes()))
+    let mut reader = Reader::new(frame, is_flexible).with_element_limit(MAX_ELEMENTS);
+    let mut check = || {
+        let _correlation_id = reader.i32()?;
+        reader.skip_tagged_fields()?;
+        lengths::check(&mut reader, version, layout)?;
+        Ok(reader.remaining_bytes())
+    };
+    Some(check())
 }
 
 fn layout(api: ApiKey, version: i16) -> Option<&'static [Field]> {
@@ -56,7 +61,8 @@ const METADATA: &[Field] = &[
     I32.since(8).until(10), // the cluster's operations
 ];
 
-/// An error, its index, its leader and that one's epoch; its replicas, those in sync and offline.
+/// An error code, the index, the leader and its epoch, the replicas, the ISR and the offline
+/// replicas.
 const METADATA_PARTITION: &[Field] =
     &[I16, I32, I32, I32.since(7), array(&I32), array(&I32), array(&I32).since(5)];
 
@@ -113,15 +119,18 @@ mod tests {
 
     use super::*;
 
-    /// One element, of its own defaults, and then `$fill`.
-    macro_rules! one {
-        ($list:expr $(, |$it:ident| $fill:expr)?) => {{
+    /// Pushes one default element onto `$list`, and then runs `$fill` on that element.
+    macro_rules! push_one {
+        ($list:expr $(, |$element:ident| $fill:expr)?) => {{
             $list.push(Default::default());
-            $(let $it = &mut $list[0]; $fill;)?
+            $(let $element = &mut $list[0]; $fill;)?
         }};
     }
 
-    fn agrees<T: Default + Encodable + HeaderVersion>(api: ApiKey, fill: fn(&mut T)) {
+    fn assert_layout_matches<T: Default + Encodable + HeaderVersion>(
+        api: ApiKey,
+        fill: fn(&mut T),
+    ) {
         let mut response = T::default();
         fill(&mut response);
         let versions = Vec::from_iter((0..20).filter(|&version| layout(api, version).is_some()));
@@ -135,32 +144,42 @@ mod tests {
     }
 
     #[test]
-    fn each_layout_is_the_encoders() {
-        agrees::<ApiVersionsResponse>(ApiKey::ApiVersions, |it| one!(it.api_keys));
-        agrees::<SaslHandshakeResponse>(ApiKey::SaslHandshake, |it| one!(it.mechanisms));
-        agrees::<MetadataResponse>(ApiKey::Metadata, |it| {
-            one!(it.brokers);
-            one!(it.topics, |it| one!(it.partitions, |it| one!(it.isr_nodes)));
+    fn each_layout_matches_the_encoder() {
+        assert_layout_matches::<ApiVersionsResponse>(ApiKey::ApiVersions, |response| {
+            push_one!(response.api_keys)
         });
-        agrees::<FetchResponse>(ApiKey::Fetch, |it| {
-            one!(it.responses, |it| one!(it.partitions, |it| {
-                one!(it.aborted_transactions.get_or_insert_default());
+        assert_layout_matches::<SaslHandshakeResponse>(ApiKey::SaslHandshake, |response| {
+            push_one!(response.mechanisms)
+        });
+        assert_layout_matches::<MetadataResponse>(ApiKey::Metadata, |response| {
+            push_one!(response.brokers);
+            push_one!(response.topics, |topic| push_one!(topic.partitions, |partition| push_one!(
+                partition.isr_nodes
+            )));
+        });
+        assert_layout_matches::<FetchResponse>(ApiKey::Fetch, |response| {
+            push_one!(response.responses, |topic| push_one!(topic.partitions, |partition| {
+                push_one!(partition.aborted_transactions.get_or_insert_default());
             }));
         });
-        agrees::<ListOffsetsResponse>(ApiKey::ListOffsets, |it| {
-            one!(it.topics, |it| one!(it.partitions));
+        assert_layout_matches::<ListOffsetsResponse>(ApiKey::ListOffsets, |response| {
+            push_one!(response.topics, |topic| push_one!(topic.partitions));
         });
-        agrees::<OffsetFetchResponse>(ApiKey::OffsetFetch, |it| {
-            one!(it.topics, |it| one!(it.partitions));
+        assert_layout_matches::<OffsetFetchResponse>(ApiKey::OffsetFetch, |response| {
+            push_one!(response.topics, |topic| push_one!(topic.partitions));
         });
-        agrees::<ListGroupsResponse>(ApiKey::ListGroups, |it| one!(it.groups));
-        agrees::<DescribeConfigsResponse>(ApiKey::DescribeConfigs, |it| {
-            one!(it.results, |it| one!(it.configs, |it| one!(it.synonyms)));
+        assert_layout_matches::<ListGroupsResponse>(ApiKey::ListGroups, |response| {
+            push_one!(response.groups)
+        });
+        assert_layout_matches::<DescribeConfigsResponse>(ApiKey::DescribeConfigs, |response| {
+            push_one!(response.results, |result| push_one!(result.configs, |config| push_one!(
+                config.synonyms
+            )));
         });
     }
 
     #[test]
-    fn a_length_is_not_believed() {
+    fn a_false_length_is_rejected() {
         let frame = [&[0; 8][..], &i32::MAX.to_be_bytes()].concat();
         assert!(matches!(
             check_lengths(ApiKey::Metadata, 4, &frame),

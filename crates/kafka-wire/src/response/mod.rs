@@ -1,4 +1,4 @@
-//! Turning a response into a frame, and checking another broker's.
+//! Encodes a response as a frame, and checks the lengths in another broker's response.
 
 mod fetch;
 mod layouts;
@@ -24,39 +24,41 @@ use crate::request::{Api, RequestContext, SUPPORTED_APIS};
 
 const LENGTH_PREFIX_BYTES: usize = 4;
 
-/// Appends the frame that answers `head` with `body`, length prefix included.
+/// Appends the frame of the response `body`, including its length prefix.
 ///
-/// After an error `out` is as it was. `kafka-protocol` refuses some fields that are set although the
-/// version lacks them, so set those only in the versions that have them.
+/// After an error, `out` is unchanged. `kafka-protocol` rejects some fields that are set although
+/// the version lacks them, so set those only in the versions that have them.
 pub fn encode<T: Encodable + HeaderVersion>(
-    head: &RequestContext,
+    context: &RequestContext,
     body: &T,
     out: &mut impl Append,
 ) -> Result<(), EncodeError> {
     let out = out.tail();
     let start = out.len();
     out.put_i32(0);
-    out.put_i32(head.correlation_id);
-    if T::header_version(head.version) >= 1 {
+    out.put_i32(context.correlation_id);
+    if T::header_version(context.version) >= 1 {
         out.put_u8(0); // No tagged fields.
     }
     let length = body
-        .encode(out, head.version)
-        .map_err(|error| EncodeError::new(head, error))
-        .and_then(|()| frame_length(head, out.len() - start - LENGTH_PREFIX_BYTES))
+        .encode(out, context.version)
+        .map_err(|error| EncodeError::new(context, error))
+        .and_then(|()| frame_length(context, out.len() - start - LENGTH_PREFIX_BYTES))
         .inspect_err(|_| out.truncate(start))?;
     out[start..start + LENGTH_PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
     Ok(())
 }
 
-/// As [`encode`], for the one version that `kafka-protocol` lacks. Its answer is a list of offsets.
+/// Like [`encode`], for the one version that `kafka-protocol` lacks. It has a list of offsets for
+/// each partition.
 pub fn encode_list_offsets_v0(
-    head: &RequestContext,
+    context: &RequestContext,
     body: &ListOffsetsResponse,
     out: &mut impl Append,
 ) -> Result<(), EncodeError> {
-    let mut frame = head.correlation_id.to_be_bytes().to_vec();
-    // The names and the counts are a request's, which had fields of the same widths.
+    let mut frame = context.correlation_id.to_be_bytes().to_vec();
+    // The casts are safe: the names and the counts come from a request with fields of the same
+    // widths.
     frame.put_i32(body.topics.len() as i32);
     for topic in &body.topics {
         frame.put_i16(topic.name.len() as i16);
@@ -71,7 +73,8 @@ pub fn encode_list_offsets_v0(
             }
         }
     }
-    let (length, out) = (frame_length(head, frame.len())?, out.tail());
+    let length = frame_length(context, frame.len())?;
+    let out = out.tail();
     out.put_i32(length);
     out.put_slice(&frame);
     Ok(())
@@ -99,16 +102,17 @@ pub struct EncodeError {
 }
 
 impl EncodeError {
-    fn new(head: &RequestContext, reason: impl ToString) -> Self {
-        EncodeError { api: head.api, version: head.version, reason: reason.to_string() }
+    fn new(context: &RequestContext, reason: impl ToString) -> Self {
+        EncodeError { api: context.api, version: context.version, reason: reason.to_string() }
     }
 }
 
-/// The answer to ApiVersions: all of [`SUPPORTED_APIS`].
+/// Returns the response to ApiVersions, which lists all of [`SUPPORTED_APIS`].
 ///
-/// Clients take up the newer protocol of transactions only if its feature is finalized (KIP-890).
+/// Clients use the newer transaction protocol only if its feature is finalized (KIP-890).
 pub fn api_versions() -> ApiVersionsResponse {
-    let (name, level) = ("transaction.version", 2);
+    let name = "transaction.version";
+    let level = 2;
     let supported = SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
     let finalized =
         FinalizedFeatureKey::default().with_min_version_level(level).with_max_version_level(level);
@@ -119,7 +123,8 @@ pub fn api_versions() -> ApiVersionsResponse {
         .with_finalized_features(vec![finalized.with_name(name.into())])
 }
 
-/// The answer to an ApiVersions request that is too new: the versions to ask in instead (KIP-511).
+/// Returns the response to an ApiVersions request that is too new. It lists the versions that the
+/// client can retry with (KIP-511).
 pub fn api_versions_too_new() -> ApiVersionsResponse {
     let own = SUPPORTED_APIS.iter().filter(|api| api.key == ApiKey::ApiVersions);
     ApiVersionsResponse::default()
@@ -134,6 +139,6 @@ fn advertised(api: &Api) -> ApiVersion {
         .with_max_version(api.max_version)
 }
 
-fn frame_length(head: &RequestContext, size_bytes: usize) -> Result<i32, EncodeError> {
-    i32::try_from(size_bytes).map_err(|_| EncodeError::new(head, "it exceeds 2 GiB"))
+fn frame_length(context: &RequestContext, size_bytes: usize) -> Result<i32, EncodeError> {
+    i32::try_from(size_bytes).map_err(|_| EncodeError::new(context, "the frame exceeds 2 GiB"))
 }

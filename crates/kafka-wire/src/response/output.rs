@@ -10,18 +10,21 @@ use super::Append;
 
 /// Below this, copying costs less than two more slices in a vectored write.
 const MIN_SHARED_BYTES: usize = 2 << 10;
-/// A larger tail is given up as it is sent, so that one large response leaves no large buffer.
+/// A larger tail buffer is released as it is sent, so that one large response does not leave a
+/// large buffer behind.
 const MAX_KEPT_TAIL_BYTES: usize = 64 << 10;
 
-/// Frames in the order written, to be drained through [`Buf`], best by vectored writes.
+/// Frames in the order in which they were written. Drain it through [`Buf`], preferably with
+/// vectored writes.
 ///
-/// It grows with what is written. Its owner bounds it, by not writing while `remaining` is high.
+/// It grows without a limit of its own. Its owner bounds it, by not writing while `remaining` is
+/// high.
 #[derive(Debug, Default)]
 pub struct OutputBuffer {
-    /// None is empty.
+    /// The frozen chunks, none of which is empty.
     chunks: VecDeque<Bytes>,
     chunks_bytes: usize,
-    /// Follows the chunks.
+    /// The bytes that follow the chunks.
     tail: BytesMut,
 }
 
@@ -34,7 +37,7 @@ impl OutputBuffer {
         !self.has_remaining()
     }
 
-    /// Appends `bytes`: by reference if they are many, else by copying them.
+    /// Appends `bytes`, by reference if they are large and by copying otherwise.
     pub fn push(&mut self, bytes: &Bytes) {
         if bytes.len() < MIN_SHARED_BYTES {
             self.tail.extend_from_slice(bytes);

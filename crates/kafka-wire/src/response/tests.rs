@@ -11,11 +11,11 @@ use uuid::Uuid;
 
 use super::*;
 
-fn head(api: ApiKey, version: i16) -> RequestContext {
+fn context(api: ApiKey, version: i16) -> RequestContext {
     RequestContext { api, version, correlation_id: 77, client_id: None }
 }
 
-/// Takes one frame off `sent`, which must hold nothing but the answer to [`head`].
+/// Takes one frame from `sent`. The frame must hold exactly the response to [`context`].
 fn take<T: Decodable + HeaderVersion>(sent: &mut impl Buf, version: i16) -> T {
     let length = sent.get_u32() as usize;
     let mut frame = sent.copy_to_bytes(length);
@@ -85,10 +85,13 @@ fn expected(response: &FetchResponse, version: i16) -> messages::FetchResponse {
             .with_last_stable_offset(ours.last_stable_offset.0)
             .with_log_start_offset(if version >= 5 { ours.log_start_offset.0 } else { -1 })
             .with_aborted_transactions(
-                ours.aborted_transactions.as_ref().map(|a| a.iter().map(aborted).collect()),
+                ours.aborted_transactions.as_ref().map(|list| list.iter().map(aborted).collect()),
             )
             .with_preferred_read_replica(
-                ours.preferred_read_replica.filter(|_| version >= 11).map_or(-1, |it| it.0).into(),
+                ours.preferred_read_replica
+                    .filter(|_| version >= 11)
+                    .map_or(-1, |broker| broker.0)
+                    .into(),
             )
             .with_current_leader(match ours.current_leader.filter(|_| version >= 16) {
                 Some(_) => fetch_response::LeaderIdAndEpoch::default()
@@ -125,8 +128,8 @@ proptest! {
     fn fetch_decodes_at_every_version_between_other_frames(response in any_fetch()) {
         let mut out = OutputBuffer::new();
         for version in 4..=18 {
-            encode_fetch(&head(ApiKey::Fetch, version), &response, &mut out).unwrap();
-            encode(&head(ApiKey::Metadata, 12), &MetadataResponse::default(), &mut out).unwrap();
+            encode_fetch(&context(ApiKey::Fetch, version), &response, &mut out).unwrap();
+            encode(&context(ApiKey::Metadata, 12), &MetadataResponse::default(), &mut out).unwrap();
         }
         for version in 4..=18 {
             let decoded: messages::FetchResponse = take(&mut out, version);
@@ -165,7 +168,7 @@ fn large_records_are_shared_and_small_ones_copied() {
     let topics = vec![topic(1, vec![FetchedPartition { error: None, records, ..failed }])];
     let mut out = OutputBuffer::new();
     encode_fetch(
-        &head(ApiKey::Fetch, 18),
+        &context(ApiKey::Fetch, 18),
         &FetchResponse { topics, ..Default::default() },
         &mut out,
     )
@@ -187,16 +190,16 @@ fn a_large_buffer_is_not_kept_once_sent() {
 fn a_failed_encoding_leaves_nothing_behind() {
     let mut out = BytesMut::from("earlier");
     let too_new = MetadataResponse::default().with_cluster_authorized_operations(1);
-    assert!(encode(&head(ApiKey::Metadata, 0), &too_new, &mut out).is_err());
+    assert!(encode(&context(ApiKey::Metadata, 0), &too_new, &mut out).is_err());
     assert_eq!(out, "earlier");
 }
 
 #[test]
 fn api_versions_has_the_oldest_header_even_when_flexible() {
     let mut out = BytesMut::new();
-    encode(&head(ApiKey::ApiVersions, 0), &api_versions_too_new(), &mut out).unwrap();
+    encode(&context(ApiKey::ApiVersions, 0), &api_versions_too_new(), &mut out).unwrap();
     assert_eq!(&out.split()[..], b"\0\0\0\x10\0\0\0\x4d\0\x23\0\0\0\x01\0\x12\0\0\0\x04");
-    encode(&head(ApiKey::ApiVersions, 4), &api_versions(), &mut out).unwrap();
+    encode(&context(ApiKey::ApiVersions, 4), &api_versions(), &mut out).unwrap();
     // No error; the number of APIs, plus one; Produce from 0 to 13.
     assert_eq!(out[8..17], [0, 0, SUPPORTED_APIS.len() as u8 + 1, 0, 0, 0, 0, 0, 13]);
 }

@@ -6,12 +6,12 @@ use bytes::{BufMut, BytesMut};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 
 use super::builder::put_nullable;
-use super::header::{at, set_field};
+use super::header::{position, set_field};
 use super::rewrite::rewrite_adding;
 use super::{BatchError, BatchHeader, Record, Records, empty_batch};
 use crate::varint;
 
-/// The header that tells a restored tombstone from a record that was copied. Its value is empty.
+/// This record header distinguishes a restored tombstone from a copied record. Its value is empty.
 const RESTORED_HEADER: &str = "millrace.restored";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,38 +20,41 @@ pub struct Tombstone {
     pub timestamp: Timestamp,
 }
 
-/// A record as one particular batch holds it, with its length.
+/// A record that is encoded for one particular batch, including its length prefix.
 pub(super) struct EncodedRecord {
     pub(super) offset: Offset,
     pub(super) timestamp: Timestamp,
     pub(super) bytes: Vec<u8>,
 }
 
-/// A batch over `offsets`, without a producer, that holds only these tombstones.
+/// Returns a batch that spans `offsets`, has no producer id, and holds only these tombstones.
 ///
 /// # Panics
-/// If there are no offsets, or more than a batch can span.
+/// If `offsets` is empty, or is longer than a batch can span.
 pub fn tombstone_batch(
     offsets: Range<Offset>,
     tombstones: &[(Offset, &Tombstone)],
 ) -> Result<BytesMut, BatchError> {
-    let last_delta = i32::try_from(offsets.end - offsets.start - 1).expect("they fit one batch");
+    let last_delta =
+        i32::try_from(offsets.end - offsets.start - 1).expect("the offsets fit in one batch");
     let mut empty = empty_batch(offsets.start, LeaderEpoch(0));
-    set_field(&mut empty, at::LAST_OFFSET_DELTA, last_delta.to_be_bytes());
+    set_field(&mut empty, position::LAST_OFFSET_DELTA, last_delta.to_be_bytes());
     if let Some((_, first)) = tombstones.first() {
-        set_field(&mut empty, at::BASE_TIMESTAMP, first.timestamp.0.to_be_bytes());
+        set_field(&mut empty, position::BASE_TIMESTAMP, first.timestamp.0.to_be_bytes());
     }
     insert_tombstones(&empty, tombstones)
 }
 
-/// The batch with these tombstones added. They must be in order, and at offsets within the batch
-/// that have no record.
+/// Returns `batch` with these tombstones added. They must be in order, and at offsets within the
+/// batch that have no record.
 pub fn insert_tombstones(
     batch: &[u8],
     tombstones: &[(Offset, &Tombstone)],
 ) -> Result<BytesMut, BatchError> {
     let header = BatchHeader::parse(batch)?;
-    let added = Vec::from_iter(tombstones.iter().map(|&(at, it)| encode(&header, at, it)));
+    let added = Vec::from_iter(
+        tombstones.iter().map(|&(offset, tombstone)| encode(&header, offset, tombstone)),
+    );
     rewrite_adding(batch, header.codec, i32::MAX as usize, Records::stored, |_| true, &added)
 }
 
@@ -84,14 +87,15 @@ mod tests {
     fn tombstones_take_the_offsets_of_removed_records_and_are_no_difference() {
         // The larger records are rewritten as a stream.
         for value_bytes in [1, 2 << 20] {
-            let (mut builder, value) = (BatchBuilder::new(), vec![7; value_bytes]);
+            let mut builder = BatchBuilder::new();
+            let value = vec![7; value_bytes];
             for key in [b"a", b"b", b"c", b"d"] {
                 builder.record(Timestamp(50), Some(key), Some(&value));
             }
             let whole = builder.build_at(Offset(10), LeaderEpoch(0));
-            let part = rewrite(&whole, Codec::Lz4, |it| it.offset == Offset(11)).unwrap();
-            let gone = Tombstone { key: b"x"[..].into(), timestamp: Timestamp(3) };
-            let added = [(Offset(10), &gone), (Offset(13), &gone)];
+            let part = rewrite(&whole, Codec::Lz4, |record| record.offset == Offset(11)).unwrap();
+            let tombstone = Tombstone { key: b"x"[..].into(), timestamp: Timestamp(3) };
+            let added = [(Offset(10), &tombstone), (Offset(13), &tombstone)];
             let filled = insert_tombstones(&part, &added).unwrap();
             let alone = tombstone_batch(Offset(10)..Offset(14), &added).unwrap();
 
@@ -100,10 +104,11 @@ mod tests {
             for (batch, expected) in [(filled, vec![first, kept, last]), (alone, vec![first, last])]
             {
                 assert_eq!(MirroredBatches::check(&batch).unwrap().size_bytes(), batch.len());
-                let (mut records, mut found) = (Records::stored(&batch).unwrap(), Vec::new());
-                while let Some(it) = records.next_record().unwrap() {
-                    let (key, size) = (it.key.unwrap()[0], it.value.map(<[u8]>::len));
-                    found.push((it.offset.0, it.timestamp.0, key, size));
+                let mut records = Records::stored(&batch).unwrap();
+                let mut found = Vec::new();
+                while let Some(record) = records.next_record().unwrap() {
+                    let (key, size) = (record.key.unwrap()[0], record.value.map(<[u8]>::len));
+                    found.push((record.offset.0, record.timestamp.0, key, size));
                 }
                 drop(records);
                 assert_eq!(found, expected);

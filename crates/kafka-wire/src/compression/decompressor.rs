@@ -1,42 +1,45 @@
-//! Inflating a piece at a time, into a window that each thread reuses.
+//! Decompresses a piece at a time, into a buffer that each thread reuses.
 
 use std::cell::Cell;
 use std::fmt;
 
-use super::turn::Turn;
+use super::large_permit::LargeBatchPermit;
 use super::{
     Codec, DecompressError, THREAD_DECOMPRESSION_BYTES, gzip, lz4, snappy, working_bytes, zstd,
 };
 
-/// How much a streaming decoder inflates at once: little enough to be parsed while still in cache.
+/// How much a streaming decoder decompresses at once. It is small enough to be parsed while it is
+/// still in the CPU cache.
 pub(super) const STEP_BYTES: usize = 64 << 10;
-/// What a reader of stored batches may take without a [`Turn`], and keep between batches. It is less
-/// than for producers' batches, since many more threads read from disk than serve clients.
+/// The memory that a reader of stored batches may use without a [`LargeBatchPermit`], and keep between batches.
+/// It is less than for producers' batches, because many more threads read from disk than serve
+/// clients.
 const BACKGROUND_WORKING_BYTES: usize = 256 << 10;
 
-pub(super) const CUT_SHORT: Fault = Fault::Malformed("the stream is cut short");
+pub(super) const TRUNCATED: DecodeError = DecodeError::Malformed("the stream is truncated");
 
 thread_local! {
-    static SPARE: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
+    static THREAD_SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
 }
 
-/// The inflated form of some compressed bytes.
+/// Reads the decompressed form of some compressed bytes.
 ///
-/// It holds the piece asked for and one step or block more, and grows only as bytes really inflate.
-pub(crate) struct Inflater<'a> {
+/// It holds only the requested bytes and one further step or block. Its buffer grows with the bytes
+/// that really are decompressed, and never with a size that the input merely states.
+pub(crate) struct Decompressor<'a> {
     codec: Codec,
     input: &'a [u8],
     stream: Stream,
     finished: bool,
     max_bytes: usize,
-    /// Present until the drop.
+    /// This is `Some` until `drop` returns it to the thread.
     scratch: Option<Box<Scratch>>,
-    /// The thread keeps no larger window between batches, and no larger history.
-    kept_bytes: usize,
-    turn: Option<Turn>,
+    /// After this batch, the thread frees a window or a history that is larger than this.
+    max_retained_bytes: usize,
+    permit: Option<LargeBatchPermit>,
 }
 
-/// How far one input has been read.
+/// The state of the decoder for one input.
 enum Stream {
     Plain,
     Gzip(gzip::Stream),
@@ -45,7 +48,7 @@ enum Stream {
     Zstd(zstd::Stream),
 }
 
-/// What is costly to make, and so outlives one input.
+/// The buffers and decoder contexts that are costly to create, and are therefore reused.
 #[derive(Default)]
 struct Scratch {
     window: Window,
@@ -54,7 +57,7 @@ struct Scratch {
 }
 
 /// Why a decoder stopped.
-pub(super) enum Fault {
+pub(super) enum DecodeError {
     TooLarge,
     Malformed(&'static str),
 }
@@ -66,7 +69,7 @@ pub(super) enum Progress {
     Finished,
 }
 
-impl<'a> Inflater<'a> {
+impl<'a> Decompressor<'a> {
     pub(crate) fn new(codec: Codec, input: &'a [u8], max_bytes: usize) -> Self {
         let stream = match codec {
             Codec::None => Stream::Plain,
@@ -75,31 +78,31 @@ impl<'a> Inflater<'a> {
             Codec::Lz4 => Stream::Lz4(lz4::Stream::default()),
             Codec::Zstd => Stream::Zstd(zstd::Stream::default()),
         };
-        let mut scratch = SPARE.take().unwrap_or_default();
-        let window = &mut scratch.window;
-        (window.start, window.end, window.allowed_bytes) = (0, 0, max_bytes);
-        let (scratch, kept_bytes) = (Some(scratch), THREAD_DECOMPRESSION_BYTES);
-        Inflater {
+        let mut scratch = THREAD_SCRATCH.take().unwrap_or_default();
+        scratch.window.start = 0;
+        scratch.window.end = 0;
+        scratch.window.allowed_bytes = max_bytes;
+        Decompressor {
             codec,
             input,
             stream,
             finished: false,
             max_bytes,
-            scratch,
-            kept_bytes,
-            turn: None,
+            scratch: Some(scratch),
+            max_retained_bytes: THREAD_DECOMPRESSION_BYTES,
+            permit: None,
         }
     }
 
-    /// For a reader that has no budget of its own, before it reads. It may block: see [`Turn`].
-    pub(crate) fn await_turn(&mut self) {
-        self.kept_bytes = BACKGROUND_WORKING_BYTES;
+    /// A reader without a memory budget calls this before it reads. It may block: see [`LargeBatchPermit`].
+    pub(crate) fn acquire_permit_if_large(&mut self) {
+        self.max_retained_bytes = BACKGROUND_WORKING_BYTES;
         if working_bytes(self.codec, self.input) > BACKGROUND_WORKING_BYTES {
-            self.turn = Some(Turn::take());
+            self.permit = Some(LargeBatchPermit::acquire());
         }
     }
 
-    /// At least `wanted_bytes` of what is unread, or all of it if there is less.
+    /// Returns at least `wanted_bytes` of the unread output, or all of it if less is left.
     #[inline]
     pub(crate) fn peek(&mut self, wanted_bytes: usize) -> Result<&[u8], DecompressError> {
         while self.window().unread().len() < wanted_bytes && !self.finished {
@@ -108,7 +111,7 @@ impl<'a> Inflater<'a> {
         Ok(self.window().unread())
     }
 
-    /// Exactly the next `wanted_bytes`; `None` if fewer are left.
+    /// Consumes exactly the next `wanted_bytes`. Returns `None` if fewer are left.
     #[inline]
     pub(crate) fn take(&mut self, wanted_bytes: usize) -> Result<Option<&[u8]>, DecompressError> {
         if self.peek(wanted_bytes)?.len() < wanted_bytes {
@@ -119,7 +122,7 @@ impl<'a> Inflater<'a> {
         Ok(Some(&window.buffer[window.start - wanted_bytes..window.start]))
     }
 
-    /// Passes over `size_bytes` without holding them; `false` if fewer are left.
+    /// Discards `size_bytes` without holding them all. Returns `false` if fewer are left.
     pub(crate) fn skip(&mut self, mut size_bytes: usize) -> Result<bool, DecompressError> {
         while size_bytes > 0 {
             let step_bytes = self.peek(1)?.len().min(size_bytes);
@@ -139,13 +142,13 @@ impl<'a> Inflater<'a> {
 
     #[inline]
     fn window(&mut self) -> &mut Window {
-        &mut self.scratch.as_mut().expect("present until the drop").window
+        &mut self.scratch.as_mut().expect("only `drop` takes the scratch memory").window
     }
 
     #[inline(never)]
     fn step(&mut self) -> Result<(), DecompressError> {
         let Scratch { window, gzip, zstd } =
-            self.scratch.as_deref_mut().expect("present until the drop");
+            self.scratch.as_deref_mut().expect("only `drop` takes the scratch memory");
         let input = &mut self.input;
         let progress = match &mut self.stream {
             Stream::Plain => window.append(input).map(|()| Progress::Finished),
@@ -154,37 +157,39 @@ impl<'a> Inflater<'a> {
             Stream::Lz4(stream) => stream.step(input, window),
             Stream::Zstd(stream) => stream.step(zstd, input, window),
         };
-        let progress = progress.map_err(|fault| match fault {
-            Fault::TooLarge => DecompressError::TooLarge { max_bytes: self.max_bytes },
-            Fault::Malformed(reason) => DecompressError::Malformed { codec: self.codec, reason },
+        let progress = progress.map_err(|error| match error {
+            DecodeError::TooLarge => DecompressError::TooLarge { max_bytes: self.max_bytes },
+            DecodeError::Malformed(reason) => {
+                DecompressError::Malformed { codec: self.codec, reason }
+            }
         })?;
         self.finished = progress == Progress::Finished;
         Ok(())
     }
 }
 
-impl Drop for Inflater<'_> {
+impl Drop for Decompressor<'_> {
     fn drop(&mut self) {
         let Some(mut scratch) = self.scratch.take() else { return };
-        if scratch.window.buffer.capacity() > self.kept_bytes {
+        if scratch.window.buffer.capacity() > self.max_retained_bytes {
             scratch.window = Window::default();
         }
         // A decoder has buffers and tables besides its history.
-        scratch.zstd.trim(2 * self.kept_bytes);
-        SPARE.set(Some(scratch));
+        scratch.zstd.trim(2 * self.max_retained_bytes);
+        THREAD_SCRATCH.set(Some(scratch));
     }
 }
 
-impl fmt::Debug for Inflater<'_> {
+impl fmt::Debug for Decompressor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Inflater").field("codec", &self.codec).finish_non_exhaustive()
+        f.debug_struct("Decompressor").field("codec", &self.codec).finish_non_exhaustive()
     }
 }
 
-/// Inflated bytes that are not read yet, and room for more.
+/// A buffer of decompressed bytes, in which `start..end` is still unread.
 #[derive(Default)]
 pub(super) struct Window {
-    /// Initialised throughout, so that reusing it clears nothing.
+    /// All of it is initialized, so reusing it needs no zeroing.
     buffer: Vec<u8>,
     start: usize,
     end: usize,
@@ -197,16 +202,18 @@ impl Window {
         &self.buffer[self.start..self.end]
     }
 
-    /// How much more may be inflated.
+    /// Returns how many more bytes may be decompressed before the limit is reached.
     pub(super) fn allowed_bytes(&self) -> usize {
         self.allowed_bytes
     }
 
-    /// Room to inflate into. What is written there counts once it is committed.
-    pub(super) fn room(&mut self, size_bytes: usize) -> &mut [u8] {
+    /// Returns space to decompress into. What is written there counts only after
+    /// [`Window::commit`].
+    pub(super) fn reserve(&mut self, size_bytes: usize) -> &mut [u8] {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
         if self.buffer.len() < self.end + size_bytes {
             self.buffer.resize(self.end + size_bytes, 0);
@@ -214,25 +221,29 @@ impl Window {
         &mut self.buffer[self.end..self.end + size_bytes]
     }
 
-    /// Keeps the first `size_bytes` of the room, and returns them.
-    pub(super) fn commit(&mut self, size_bytes: usize) -> Result<&[u8], Fault> {
-        self.allowed_bytes = self.allowed_bytes.checked_sub(size_bytes).ok_or(Fault::TooLarge)?;
+    /// Adds the first `size_bytes` of the reserved space to the unread bytes, and returns them.
+    pub(super) fn commit(&mut self, size_bytes: usize) -> Result<&[u8], DecodeError> {
+        self.allowed_bytes =
+            self.allowed_bytes.checked_sub(size_bytes).ok_or(DecodeError::TooLarge)?;
         self.end += size_bytes;
         Ok(&self.buffer[self.end - size_bytes..self.end])
     }
 
-    pub(super) fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
-        self.room(bytes.len()).copy_from_slice(bytes);
+    pub(super) fn append(&mut self, bytes: &[u8]) -> Result<(), DecodeError> {
+        self.reserve(bytes.len()).copy_from_slice(bytes);
         self.commit(bytes.len()).map(drop)
     }
 }
 
-pub(super) fn take_slice<'a>(input: &mut &'a [u8], size_bytes: usize) -> Result<&'a [u8], Fault> {
-    input.split_off(..size_bytes).ok_or(CUT_SHORT)
+pub(super) fn take_slice<'a>(
+    input: &mut &'a [u8],
+    size_bytes: usize,
+) -> Result<&'a [u8], DecodeError> {
+    input.split_off(..size_bytes).ok_or(TRUNCATED)
 }
 
-pub(super) fn take_array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], Fault> {
-    let (array, rest) = input.split_first_chunk().ok_or(CUT_SHORT)?;
+pub(super) fn take_array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], DecodeError> {
+    let (array, rest) = input.split_first_chunk().ok_or(TRUNCATED)?;
     *input = rest;
     Ok(*array)
 }

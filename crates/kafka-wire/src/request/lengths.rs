@@ -1,12 +1,23 @@
-//! Walking a message by its layout, to check its lengths before anything is decoded.
+//! Checks the lengths and the element counts of a message against its layout, before
+//! `kafka-protocol` decodes it. A body that passes really holds every element that it states.
 //!
-//! `kafka-protocol` reserves memory for whatever array length a peer states, so four bytes could
-//! abort the process. A body that passes here really holds every element that it claims.
+//! `kafka-protocol` cannot be given a peer's bytes unchecked:
+//!
+//! - Version 0.18 reserves memory for whatever array length a peer states, so four bytes could
+//!   abort the process.
+//! - Version 0.19 rejects an array length above the number of remaining bytes, and then reserves
+//!   memory for that many elements. An element takes far more than one byte in memory. A topic of a
+//!   Metadata request takes 72, so a 10 MiB request with one false length reserves 720 MiB.
+//! - Neither version limits the number of elements. The same request can hold five million empty
+//!   topic names, which decode to 360 MiB, and each of which the broker would then handle.
+//!
+//! The layouts can go only when that crate takes a limit on the total number of elements.
 
 use super::reader::{ParseError, Reader, Width};
 
+/// Each multiple of this in the length of a name makes the elements under the name count once more.
 const USUAL_NAME_BYTES: usize = 256;
-const NUMBERS_AN_ELEMENT: usize = 4;
+const NUMBERS_PER_ELEMENT: usize = 4;
 
 /// Checks the struct at the reader's position, and moves past it.
 pub(crate) fn check(
@@ -15,17 +26,18 @@ pub(crate) fn check(
     fields: &[Field],
 ) -> Result<(), ParseError> {
     let present = || fields.iter().filter(|field| (field.since..=field.until).contains(&version));
-    let mut weight = 0;
+    // A broker handles a name once for each element under it, so a long name makes them count more.
+    let mut extra_weight = 0;
     for field in present().filter(|field| field.tag.is_none()) {
-        // Work is done with a name for each item that it heads, so a long one makes them count more.
         match field.kind {
             Kind::String => {
-                weight = weight
-                    .max(reader.lookahead().length(Width::I16)?.unwrap_or(0) / USUAL_NAME_BYTES)
+                let name_bytes = reader.lookahead().length(Width::I16)?.unwrap_or(0);
+                extra_weight = extra_weight.max(name_bytes / USUAL_NAME_BYTES);
             }
-            Kind::Array(_) => reader.admit(
-                weight.saturating_mul(reader.lookahead().length(Width::I32)?.unwrap_or(0)),
-            )?,
+            Kind::Array(_) => {
+                let count = reader.lookahead().length(Width::I32)?.unwrap_or(0);
+                reader.count_elements(extra_weight.saturating_mul(count))?;
+            }
             _ => {}
         }
         check_value(reader, version, &field.kind)?;
@@ -43,7 +55,8 @@ fn check_value(reader: &mut Reader<&[u8]>, version: i16, kind: &Kind) -> Result<
         Kind::Fixed { size_bytes } => reader.skip(*size_bytes),
         Kind::String => {
             let size_bytes = reader.length(Width::I16)?.unwrap_or(0);
-            // Kafka's limit in every version, so that any string can be given back in any.
+            // Kafka has this limit in every version, so that any string can be sent back in any
+            // version.
             if size_bytes > i16::MAX as usize {
                 return Err(ParseError::Invalid(format!("a string has {size_bytes} bytes")));
             }
@@ -56,10 +69,10 @@ fn check_value(reader: &mut Reader<&[u8]>, version: i16, kind: &Kind) -> Result<
         Kind::Array(element) => {
             let count = reader.length(Width::I32)?.unwrap_or(0);
             if let Kind::Fixed { size_bytes } = element.kind {
-                reader.admit(count / NUMBERS_AN_ELEMENT)?;
+                reader.count_elements(count / NUMBERS_PER_ELEMENT)?;
                 return reader.skip(count.saturating_mul(size_bytes));
             }
-            reader.admit(count)?;
+            reader.count_elements(count)?;
             (0..count).try_for_each(|_| check_value(reader, version, &element.kind))
         }
         Kind::Struct(fields) => check(reader, version, fields),
@@ -79,7 +92,7 @@ pub(crate) struct Field {
     pub(crate) tag: Option<u32>,
 }
 
-/// Whether a value may be null is left to the decoder.
+/// The type of a field. Whether a value may be null is left to the decoder.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Kind {
     Fixed {
@@ -89,7 +102,7 @@ pub(crate) enum Kind {
     Bytes,
     Array(&'static Field),
     Struct(&'static [Field]),
-    /// A struct after a byte that is 1 if it is there.
+    /// A nullable struct. It follows a byte that is 1 if the struct is present.
     Optional(&'static [Field]),
 }
 
