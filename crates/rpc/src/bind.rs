@@ -1,4 +1,4 @@
-//! Listening sockets.
+//! Binding TCP ports and accepting connections.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -8,7 +8,7 @@ use socket2::{Domain, Socket, Type};
 
 /// After a failover every client reconnects at once. The kernel caps this at `somaxconn`.
 const BACKLOG: i32 = 4096;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
@@ -20,9 +20,9 @@ pub enum BindError {
     Other { address: SocketAddr, cause: io::Error },
 }
 
-/// A listener that a restarted process can bind again at once. Port 0 picks a free port.
+/// Binds a listener, which a restarted process can bind again at once. Port 0 picks a free port.
 ///
-/// It is non-blocking, as `tokio::net::TcpListener::from_std` needs.
+/// The listener is non-blocking, as `tokio::net::TcpListener::from_std` requires.
 pub fn bind_tcp(address: SocketAddr) -> Result<TcpListener, BindError> {
     let bind = || -> io::Result<TcpListener> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -39,18 +39,20 @@ pub fn bind_tcp(address: SocketAddr) -> Result<TcpListener, BindError> {
     })
 }
 
-/// Outlasts errors: running out of file descriptors passes, and the port should still be there.
+/// Accepts the next connection, and retries after errors. A shortage of file descriptors is
+/// temporary, and must not close the port.
 pub(crate) async fn accept(listener: &tokio::net::TcpListener) -> tokio::net::TcpStream {
-    let mut warned = false;
+    let mut has_warned = false;
     loop {
         match listener.accept().await {
             Ok((stream, _)) => return stream,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
-                if !std::mem::replace(&mut warned, true) {
+                if !has_warned {
+                    has_warned = true;
                     tracing::warn!(%error, "cannot accept connections");
                 }
-                tokio::time::sleep(ACCEPT_PAUSE).await;
+                tokio::time::sleep(ACCEPT_BACKOFF).await;
             }
         }
     }

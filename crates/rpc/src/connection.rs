@@ -1,4 +1,4 @@
-//! The server's end of one connection.
+//! The server's end of one gRPC connection: the TLS handshake, and then HTTP/2.
 
 use std::io::ErrorKind;
 use std::pin::pin;
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-use crate::lobby::HandshakePermit;
+use crate::handshake_limiter::HandshakePermit;
 use crate::role::PeerRoles;
 use crate::{
     FRAME_BYTES, GrpcService, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Security, TLS_READ_BYTES,
@@ -25,20 +25,20 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) async fn serve(
     stream: TcpStream,
-    mut ticket: HandshakePermit,
+    mut permit: HandshakePermit,
     security: Security,
     service: impl GrpcService,
 ) {
     let Some(tls) = security.tls() else {
-        return serve_http2(stream, ticket, PeerRoles::ALL, service).await;
+        return serve_http2(stream, permit, PeerRoles::ALL, service).await;
     };
     let peer = stream.peer_addr().ok().map(tracing::field::display);
     let stream = BufReader::with_capacity(TLS_READ_BYTES, stream);
-    match ticket.run(TlsAcceptor::from(tls.server).accept(stream)).await {
+    match permit.run(TlsAcceptor::from(tls.server).accept(stream)).await {
         Some(Ok(stream)) => {
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-            let roles = certificate.map(PeerRoles::named_by).unwrap_or_default();
-            serve_http2(stream, ticket, roles, service).await;
+            let roles = certificate.map(PeerRoles::from_certificate).unwrap_or_default();
+            serve_http2(stream, permit, roles, service).await;
         }
         Some(Err(error)) if error.kind() == ErrorKind::InvalidData && is_warning_due() => {
             tracing::warn!(peer, %error, "a TLS handshake failed");
@@ -50,14 +50,14 @@ pub(crate) async fn serve(
 
 async fn serve_http2(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    mut ticket: HandshakePermit,
+    mut permit: HandshakePermit,
     roles: PeerRoles,
     service: impl GrpcService,
 ) {
-    let asked = &Notify::new();
+    let first_request = &Notify::new();
     let service =
         hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-            asked.notify_one();
+            first_request.notify_one();
             request.extensions_mut().insert(roles);
             service.clone().oneshot(request.map(tonic::body::Body::new))
         });
@@ -74,31 +74,32 @@ async fn serve_http2(
         .serve_connection(TokioIo::new(stream), service);
     let mut connection = pin!(connection);
 
-    // Keepalive starts only after HTTP/2's own handshake, so the ticket covers the time until the
-    // first request. A dialer connects only when it has one.
-    let ended = tokio::select! {
+    // Keepalive starts only after HTTP/2's own handshake, so the permit covers the time until the
+    // first request. That comes at once, because a client connects only when it has a request to
+    // send.
+    let result = tokio::select! {
         biased;
-        ended = &mut connection => ended,
-        asked = ticket.run(asked.notified()) => {
-            if asked.is_none() {
+        result = &mut connection => result,
+        notified = permit.run(first_request.notified()) => {
+            if notified.is_none() {
                 return;
             }
-            drop(ticket);
+            drop(permit);
             connection.await
         }
     };
-    if let Err(error) = ended {
+    if let Err(error) = result {
         tracing::debug!(%error, "a gRPC connection ended");
     }
 }
 
-/// A misconfigured peer retries several times a second.
+/// Limits the rate of warnings, because a misconfigured peer retries several times a second.
 fn is_warning_due() -> bool {
-    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
-    let mut last = LAST.lock();
-    let is_due = last.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
+    static LAST_WARNING: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last_warning = LAST_WARNING.lock();
+    let is_due = last_warning.is_none_or(|warned_at| warned_at.elapsed() >= WARNING_INTERVAL);
     if is_due {
-        *last = Some(Instant::now());
+        *last_warning = Some(Instant::now());
     }
     is_due
 }

@@ -1,4 +1,4 @@
-//! The client's end of a TCP connection.
+//! The client's end of a gRPC connection over TCP, and the classification of its errors.
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
@@ -21,15 +21,15 @@ use tonic::transport::Endpoint;
 use tower::ServiceExt;
 
 use crate::{
-    CHECK_LANE_MARK, Channel, FRAME_BYTES, HANDSHAKE_TIMEOUT, KEEPALIVE_INTERVAL,
+    Channel, FRAME_BYTES, HANDSHAKE_TIMEOUT, HEALTH_CHECK_PREFIX, KEEPALIVE_INTERVAL,
     KEEPALIVE_TIMEOUT, Network, PeerRole, Security, TrafficClass, Transport, WINDOW_BYTES,
 };
 
-/// The peer's kernel answers however busy its process is, so this can be short.
+/// The peer's kernel completes a connection however busy the process is, so this can be short.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The machine's network, with mutual TLS unless the security is insecure.
+/// The machine's network. Connections use mutual TLS, except with [`Security::insecure`].
 #[derive(Debug)]
 pub struct TcpNetwork(pub Security);
 
@@ -59,21 +59,22 @@ impl Transport for tonic::transport::Channel {
     }
 }
 
-/// A channel with a connection of its own, to a process that must prove the role `peer`.
+/// Returns a channel with a connection of its own, to a process that must prove the role `peer`.
 ///
-/// It connects when first used, and again when used after a failure, with no backoff. Its work
-/// runs on the runtime that calls this.
+/// The channel connects when it is first used, and again after a failure, with no backoff. Its
+/// tasks run on the caller's tokio runtime.
 pub fn dial(
     address: SocketAddr,
     peer: PeerRole,
-    lane: TrafficClass,
+    class: TrafficClass,
     security: &Security,
 ) -> Channel {
     let security = security.clone();
     let connector = tower::service_fn(move |_| {
-        let connecting = connect(address, peer, lane, security.clone());
-        // A channel stops polling its connector once the request is given up. In a task, the
-        // attempt goes on, and the next request does not inherit one that expired half done.
+        let connecting = connect(address, peer, class, security.clone());
+        // A channel stops polling its connector once the request is abandoned. In a task of its own
+        // the attempt continues, so the next request does not inherit an attempt that expired half
+        // done.
         let connecting = tokio::spawn(connecting);
         async { connecting.await.map_err(io::Error::other)?.map(TokioIo::new) }
     });
@@ -92,7 +93,7 @@ pub fn dial(
 async fn connect(
     address: SocketAddr,
     peer: PeerRole,
-    lane: TrafficClass,
+    class: TrafficClass,
     security: Security,
 ) -> io::Result<Either<TcpStream, tokio_rustls::client::TlsStream<BufReader<TcpStream>>>> {
     let timed_out =
@@ -100,8 +101,8 @@ async fn connect(
     let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect(address));
     let mut stream = connecting.await.map_err(timed_out("connecting"))??;
     stream.set_nodelay(true)?;
-    if lane == TrafficClass::HealthCheck {
-        stream.write_u8(CHECK_LANE_MARK).await?;
+    if class == TrafficClass::HealthCheck {
+        stream.write_u8(HEALTH_CHECK_PREFIX).await?;
     }
     let Some(tls) = security.tls() else { return Ok(Either::Left(stream)) };
     let stream = BufReader::with_capacity(crate::TLS_READ_BYTES, stream);
@@ -110,8 +111,9 @@ async fn connect(
     stream.map_err(timed_out("the TLS handshake"))?.map(Either::Right)
 }
 
-/// Whether the peer's machine refused, reset or closed the connection: a sign that the process is
-/// gone. False for silence, for a failed certificate check, and for any status that a peer sent.
+/// Returns whether the peer's machine refused, reset or closed the connection, which suggests that
+/// the process is gone. It is false for a timeout, for a failed certificate check, and for any
+/// status that the peer sent.
 pub fn is_connection_refused(status: &Status) -> bool {
     let is_closed = |error: &io::Error| {
         matches!(
@@ -124,24 +126,28 @@ pub fn is_connection_refused(status: &Status) -> bool {
                 | ErrorKind::UnexpectedEof
         )
     };
+    let is_dropped = |error: &hyper::Error| error.is_canceled() || error.is_closed();
     causes(status).any(|cause| {
         cause.downcast_ref().is_some_and(is_closed)
             || cause.downcast_ref().and_then(h2::Error::get_io).is_some_and(is_closed)
-            || cause.downcast_ref().is_some_and(|e: &hyper::Error| e.is_canceled() || e.is_closed())
+            || cause.downcast_ref().is_some_and(is_dropped)
     })
 }
 
-/// What went wrong, for a person: the peer's message, or the root cause of a "transport error".
+/// Describes a status for a person: the peer's message, or the root cause of a transport error.
 pub fn describe_status(status: &Status) -> String {
-    causes(status).last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+    match causes(status).last() {
+        Some(root_cause) => root_cause.to_string(),
+        None => status.message().to_owned(),
+    }
 }
 
 fn causes(status: &Status) -> impl Iterator<Item = &(dyn Error + 'static)> {
     std::iter::successors(status.source(), |&cause| cause.source())
 }
 
-/// Every address of every `host:port`, in order, without repeats. A name that does not resolve in
-/// time adds none.
+/// Returns every address of every `host:port`, in order and without repeats. A name that does not
+/// resolve in time adds none.
 pub async fn resolve(names: &[String]) -> Vec<SocketAddr> {
     let mut addresses = Vec::new();
     for address in futures::future::join_all(names.iter().map(look_up)).await.concat() {
@@ -158,7 +164,7 @@ async fn look_up(name: impl AsRef<str>) -> Vec<SocketAddr> {
     match found.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         Ok(addresses) => addresses.collect(),
         Err(error) => {
-            tracing::debug!(?name, %error, "cannot resolve");
+            tracing::debug!(?name, %error, "cannot resolve a host name");
             Vec::new()
         }
     }

@@ -1,6 +1,6 @@
-//! gRPC's length-prefixed messages, with the records in them passed by reference.
+//! gRPC's length-prefixed messages, encoded and decoded without copying the records in them.
 //!
-//! tonic's codecs copy every message into one buffer at each end.
+//! tonic's own codecs copy every message into one buffer, at both ends.
 
 use std::marker::PhantomData;
 
@@ -18,7 +18,7 @@ use crate::proto::leader_message::Item;
 use crate::proto::leader_message::item::Kind;
 
 const PREFIX_BYTES: usize = 5;
-/// Below this, copying costs less than an HTTP/2 frame of its own.
+/// Smaller record batches are copied, which costs less than an HTTP/2 frame of their own.
 const MIN_SHARED_BYTES: usize = 32 << 10;
 const ITEMS_FIELD: u32 = 1;
 const RECORDS_FIELD: u32 = 2;
@@ -29,7 +29,7 @@ const BATCHES_FIELD: u32 = 2;
 pub struct InboundStream<M> {
     body: Body,
     received: SegmentedBuf<Bytes>,
-    /// Of the message whose prefix has been taken.
+    /// The size of the next message, once its prefix has been read.
     size_bytes: Option<usize>,
     kind: PhantomData<fn() -> M>,
 }
@@ -39,10 +39,11 @@ impl<M: Message + Default> InboundStream<M> {
         InboundStream { body, received: SegmentedBuf::new(), size_bytes: None, kind: PhantomData }
     }
 
-    /// `None` at the stream's end. Nothing is lost if the future is dropped.
+    /// Returns the next message, or `None` at the end of the stream. Dropping the future loses
+    /// nothing.
     pub async fn message(&mut self) -> Result<Option<M>, Status> {
         loop {
-            if let Some(message) = self.take()? {
+            if let Some(message) = self.try_decode()? {
                 return Ok(Some(message));
             }
             match self.body.frame().await.transpose()?.map(|frame| frame.into_data()) {
@@ -56,58 +57,75 @@ impl<M: Message + Default> InboundStream<M> {
         }
     }
 
-    fn take(&mut self) -> Result<Option<M>, Status> {
+    /// Decodes the next message, if all of it has been received.
+    fn try_decode(&mut self) -> Result<Option<M>, Status> {
         if self.size_bytes.is_none() && self.received.remaining() >= PREFIX_BYTES {
-            let (flags, size_bytes) = (self.received.get_u8(), self.received.get_u32() as usize);
+            let flags = self.received.get_u8();
+            let size_bytes = self.received.get_u32() as usize;
             if flags != 0 {
-                return Err(Status::unimplemented("a message is compressed"));
-            } else if size_bytes > MAX_MESSAGE_BYTES {
-                return Err(Status::out_of_range(format!("a message has {size_bytes} bytes")));
+                return Err(Status::unimplemented("compressed messages are not supported"));
+            }
+            if size_bytes > MAX_MESSAGE_BYTES {
+                return Err(Status::out_of_range(format!(
+                    "a message of {size_bytes} bytes is too large"
+                )));
             }
             self.size_bytes = Some(size_bytes);
         }
-        let whole = self.size_bytes.take_if(|size| *size <= self.received.remaining());
-        let decoded = whole.map(|size| M::decode((&mut self.received).take(size))).transpose();
-        decoded.map_err(|error| Status::internal(error.to_string()))
+        let received_bytes = self.received.remaining();
+        let Some(size_bytes) = self.size_bytes.take_if(|size| *size <= received_bytes) else {
+            return Ok(None);
+        };
+        match M::decode((&mut self.received).take(size_bytes)) {
+            Ok(message) => Ok(Some(message)),
+            Err(error) => Err(Status::internal(error.to_string())),
+        }
     }
 }
 
 pub(crate) fn check_status(headers: &hyper::HeaderMap) -> Result<(), Status> {
-    Status::from_header_map(headers).filter(|it| it.code() != Code::Ok).map_or(Ok(()), Err)
+    match Status::from_header_map(headers) {
+        Some(status) if status.code() != Code::Ok => Err(status),
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn encode(message: &impl Message) -> Bytes {
     let size_bytes = message.encoded_len();
-    let mut bytes = begin(size_bytes, size_bytes);
+    let mut bytes = begin_message(size_bytes, size_bytes);
     message.encode_raw(&mut bytes);
     bytes.freeze()
 }
 
-/// The chunks of one message. Each large run of batches is one, and so arrives in one piece.
+/// Encodes one message as a list of chunks. Each large run of batches is a chunk of its own, so it
+/// is not copied and arrives in one piece.
 pub(crate) fn encode_sharing(message: LeaderMessage) -> Vec<Bytes> {
     let size_bytes = message.encoded_len();
-    let (mut chunks, mut own) = (Vec::new(), begin(size_bytes, size_bytes.min(MIN_SHARED_BYTES)));
-    LeaderMessage { items: Vec::new(), ..message }.encode_raw(&mut own);
+    let mut chunks = Vec::new();
+    let mut buffer = begin_message(size_bytes, size_bytes.min(MIN_SHARED_BYTES));
+    LeaderMessage { items: Vec::new(), ..message }.encode_raw(&mut buffer);
     for item in message.items {
         let item_bytes = item.encoded_len();
         match item.kind {
             Some(Kind::Records(mut records)) if records.batches.len() >= MIN_SHARED_BYTES => {
-                begin_field(ITEMS_FIELD, item_bytes, &mut own);
-                Item { kind: None, ..item }.encode_raw(&mut own);
-                begin_field(RECORDS_FIELD, records.encoded_len(), &mut own);
+                begin_field(ITEMS_FIELD, item_bytes, &mut buffer);
+                Item { kind: None, ..item }.encode_raw(&mut buffer);
+                begin_field(RECORDS_FIELD, records.encoded_len(), &mut buffer);
                 let batches = std::mem::take(&mut records.batches);
-                records.encode_raw(&mut own);
-                begin_field(BATCHES_FIELD, batches.len(), &mut own);
-                chunks.extend([own.split().freeze(), batches]);
+                records.encode_raw(&mut buffer);
+                begin_field(BATCHES_FIELD, batches.len(), &mut buffer);
+                chunks.extend([buffer.split().freeze(), batches]);
             }
-            _ => message::encode(ITEMS_FIELD, &item, &mut own),
+            _ => message::encode(ITEMS_FIELD, &item, &mut buffer),
         }
     }
-    chunks.extend((!own.is_empty()).then(|| own.freeze()));
+    if !buffer.is_empty() {
+        chunks.push(buffer.freeze());
+    }
     chunks
 }
 
-fn begin(size_bytes: usize, reserved_bytes: usize) -> BytesMut {
+fn begin_message(size_bytes: usize, reserved_bytes: usize) -> BytesMut {
     let mut bytes = BytesMut::with_capacity(PREFIX_BYTES + reserved_bytes);
     bytes.put_u8(0);
     bytes.put_u32(size_bytes.try_into().expect("a message is below 4 GiB"));

@@ -1,19 +1,19 @@
-//! The gRPC contract between the parts, and its transport.
+//! The gRPC services between brokers, coordinators and the operator, and their transport.
 //!
-//! It decides nothing about the cluster, and knows neither Kubernetes nor Kafka.
+//! This crate makes no decisions about the cluster, and knows neither Kubernetes nor Kafka.
 
+mod active_coordinator;
 mod bind;
 mod clock;
 mod connection;
-mod coordinators;
 mod dial;
 mod framing;
+mod handshake_limiter;
 mod listener;
-mod lobby;
 mod network;
 pub mod pem;
 pub mod probe;
-mod renewed;
+mod reloadable;
 pub mod replication;
 mod role;
 mod security;
@@ -28,15 +28,15 @@ pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/millrace.rpc.v1.rs"));
 }
 
+pub use active_coordinator::{ActiveCoordinatorClient, standby_status};
 pub use bind::{BindError, bind_tcp};
 pub use clock::{Clock, machine_id};
-pub use coordinators::{ActiveCoordinatorClient, standby_status};
 pub use dial::{TcpNetwork, describe_status, dial, is_connection_refused, resolve};
 pub use framing::InboundStream;
+pub use handshake_limiter::{HandshakeLimiter, HandshakePermit};
 pub use listener::{GrpcListener, GrpcService};
-pub use lobby::{HandshakeLimiter, HandshakePermit};
 pub use network::{Channel, Network, Transport};
-pub use renewed::Reloadable;
+pub use reloadable::Reloadable;
 pub use role::{PeerRole, PeerRoles, authorize};
 pub use security::{Security, SecurityError};
 pub use watchdog::Watchdog;
@@ -49,23 +49,23 @@ pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 const FRAME_BYTES: u32 = 4 << 20;
 const WINDOW_BYTES: u32 = 16 << 20;
 
-/// For a buffer under TLS: rustls itself asks a socket for 4 KiB at a time.
+/// The size of the read buffer beneath TLS. Without one, rustls reads only 4 KiB at a time.
 pub const TLS_READ_BYTES: usize = 32 << 10;
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(2);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Which of a port's two services a connection is for.
+/// Selects one of the two services of a gRPC port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrafficClass {
     Main,
-    /// Health checks. They have a thread of their own, so that load does not look like death.
+    /// Health checks are served on a dedicated thread, so that a busy process does not look dead.
     HealthCheck,
 }
 
-/// Opens a connection on the check lane. Neither TLS (0x16) nor HTTP/2 (`P`) starts with it.
-const CHECK_LANE_MARK: u8 = 0xC1;
+/// The first byte of a health check connection. Neither TLS (0x16) nor HTTP/2 (`P`) starts with it.
+const HEALTH_CHECK_PREFIX: u8 = 0xC1;
 
 impl From<PartitionId> for proto::PartitionId {
     fn from(PartitionId { topic, index }: PartitionId) -> Self {

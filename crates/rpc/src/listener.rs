@@ -1,4 +1,4 @@
-//! One port, two lanes.
+//! A gRPC port that serves both traffic classes: the main service and health checks.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
 use crate::bind::{BindError, accept, bind_tcp};
-use crate::lobby::{HandshakeLimiter, HandshakePermit};
-use crate::{CHECK_LANE_MARK, Security, TrafficClass, connection};
+use crate::handshake_limiter::{HandshakeLimiter, HandshakePermit};
+use crate::{HEALTH_CHECK_PREFIX, Security, TrafficClass, connection};
 
 /// How many connections may wait for a busy main runtime.
 const HANDOVER_CAPACITY: usize = 256;
@@ -52,7 +52,7 @@ pub struct GrpcListener {
 }
 
 impl GrpcListener {
-    /// Needs no runtime. Port 0 picks a free port.
+    /// Binds the port, which needs no runtime. Port 0 picks a free port.
     pub fn bind(address: SocketAddr) -> Result<GrpcListener, BindError> {
         let socket = bind_tcp(address)?;
         let address = socket.local_addr().map_err(|cause| BindError::Other { address, cause })?;
@@ -63,75 +63,80 @@ impl GrpcListener {
         self.address
     }
 
-    /// Serves `main` on the caller's runtime, and `check` on a thread of its own, which also
-    /// accepts for both. So `check` must never wait for anything that the main runtime holds.
+    /// Serves `main` on the caller's runtime, and `health` on a dedicated thread. That thread also
+    /// accepts the connections of both, so `health` must never wait for anything that the main
+    /// runtime holds.
     ///
-    /// On `stop`, or when dropped, it closes the port and every connection without waiting for
-    /// requests. It fails only if the thread cannot run.
+    /// When `stop` is cancelled or the future is dropped, the port and all connections close
+    /// without waiting for requests. This fails only if the thread cannot run.
     pub async fn serve(
         self,
         security: Security,
         main: impl GrpcService,
-        check: impl GrpcService,
+        health: impl GrpcService,
         stop: CancellationToken,
     ) -> io::Result<()> {
         let stop = stop.child_token();
         let _stop_when_dropped = stop.clone().drop_guard();
-        let (handover, mut arrivals) = mpsc::channel(HANDOVER_CAPACITY);
-        let (report, outcome) = oneshot::channel();
-        let door = Door { security: security.clone(), check, handover };
+        let (handover, mut accepted) = mpsc::channel(HANDOVER_CAPACITY);
+        let (result_sender, thread_result) = oneshot::channel();
+        let acceptor = Acceptor { security: security.clone(), health, handover };
         thread::Builder::new().name("health-checks".into()).spawn(move || {
-            // The runtime is dropped, and its sockets with it, before the report is sent.
+            // The runtime and its sockets are dropped before the result is sent.
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let ended = runtime.and_then(|runtime| runtime.block_on(door.run(self.socket, stop)));
-            let _ = report.send(ended);
+            let result =
+                runtime.and_then(|runtime| runtime.block_on(acceptor.run(self.socket, stop)));
+            let _ = result_sender.send(result);
         })?;
 
         let mut connections = JoinSet::new();
         // The channel closes when the thread ends.
-        while let Some((stream, ticket)) = arrivals.recv().await {
+        while let Some((stream, permit)) = accepted.recv().await {
             while connections.try_join_next().is_some() {}
             if let Ok(stream) = TcpStream::from_std(stream) {
                 connections.spawn(connection::serve(
                     stream,
-                    ticket,
+                    permit,
                     security.clone(),
                     main.clone(),
                 ));
             }
         }
         connections.shutdown().await;
-        outcome.await.unwrap_or_else(|_| Err(io::Error::other("the health check thread panicked")))
+        thread_result
+            .await
+            .unwrap_or_else(|_| Err(io::Error::other("the health check thread panicked")))
     }
 }
 
-/// What the check thread does with each new connection.
+/// Runs on the health check thread. It accepts all connections, serves the health checks itself,
+/// and hands the other connections over to the main runtime.
 #[derive(Clone)]
-struct Door<S> {
+struct Acceptor<S> {
     security: Security,
-    check: S,
+    health: S,
     handover: mpsc::Sender<(std::net::TcpStream, HandshakePermit)>,
 }
 
-impl<S: GrpcService> Door<S> {
+impl<S: GrpcService> Acceptor<S> {
     async fn run(self, socket: std::net::TcpListener, stop: CancellationToken) -> io::Result<()> {
         let listener = TcpListener::from_std(socket)?;
-        let mut lobby = HandshakeLimiter::default();
+        let mut limiter = HandshakeLimiter::default();
         while let Some(stream) = stop.run_until_cancelled(accept(&listener)).await {
-            tokio::spawn(self.clone().admit(stream, lobby.admit()));
+            tokio::spawn(self.clone().route(stream, limiter.admit()));
         }
         Ok(())
     }
 
-    async fn admit(self, mut stream: TcpStream, mut ticket: HandshakePermit) {
-        match ticket.run(read_lane(&mut stream)).await {
+    async fn route(self, mut stream: TcpStream, mut permit: HandshakePermit) {
+        match permit.run(read_traffic_class(&mut stream)).await {
             Some(Ok(TrafficClass::HealthCheck)) => {
-                connection::serve(stream, ticket, self.security, self.check).await;
+                connection::serve(stream, permit, self.security, self.health).await;
             }
             Some(Ok(TrafficClass::Main)) => {
-                let place = ticket.run(self.handover.reserve()).await;
-                if let (Some(Ok(place)), Ok(stream)) = (place, stream.into_std()) {
-                    place.send((stream, ticket));
+                let slot = permit.run(self.handover.reserve()).await;
+                if let (Some(Ok(slot)), Ok(stream)) = (slot, stream.into_std()) {
+                    slot.send((stream, permit));
                 }
             }
             Some(Err(_)) | None => {}
@@ -139,12 +144,12 @@ impl<S: GrpcService> Door<S> {
     }
 }
 
-async fn read_lane(stream: &mut TcpStream) -> io::Result<TrafficClass> {
+async fn read_traffic_class(stream: &mut TcpStream) -> io::Result<TrafficClass> {
     stream.set_nodelay(true)?;
-    let mut first = [0];
-    match stream.peek(&mut first).await? {
+    let mut first_byte = [0];
+    match stream.peek(&mut first_byte).await? {
         0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ if first == [CHECK_LANE_MARK] => {
+        _ if first_byte == [HEALTH_CHECK_PREFIX] => {
             stream.read_u8().await.map(|_| TrafficClass::HealthCheck)
         }
         _ => Ok(TrafficClass::Main),

@@ -1,4 +1,4 @@
-//! From PEM files to what rustls takes, with errors that name the file.
+//! Parses PEM files into the types of rustls, with errors that name the file.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// At least one.
+/// Returns the certificates in `pem`, of which there must be at least one.
 pub fn certificates(
     file: &'static str,
     pem: &[u8],
@@ -41,7 +41,7 @@ pub fn key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, SecurityError> {
         .map_err(|_| invalid_file(KEY_FILE, "it holds no private key in PEM form"))
 }
 
-/// Why rustls did not take a certificate with its key.
+/// Explains why rustls rejected a certificate and its key.
 pub fn key_error(error: rustls::Error) -> SecurityError {
     match error {
         rustls::Error::InconsistentKeys(_) => {

@@ -18,18 +18,20 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Watchdog;
 use crate::bind::accept;
-use crate::lobby::HandshakeLimiter;
+use crate::handshake_limiter::HandshakeLimiter;
 
-/// The least that hyper allows.
+/// The smallest buffer that hyper allows.
 const MAX_REQUEST_BYTES: usize = 8 << 10;
-/// Anyone may ask, so one page is made at a time, and serves for this long.
-const PAGE_LIFE: Duration = Duration::from_millis(500);
+/// The endpoint is unauthenticated, so only one metrics page is rendered at a time, and it is
+/// cached for this long.
+const METRICS_CACHE_TTL: Duration = Duration::from_millis(500);
 
 struct Endpoints<R> {
     ready: R,
     watchdog: Watchdog,
     metrics: MetricsSource,
     process: ProcessMetrics,
+    /// The last metrics page, and when it was rendered.
     page: Mutex<Option<(Instant, Bytes)>>,
 }
 
@@ -44,33 +46,40 @@ pub async fn serve(
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let (process, page) = (ProcessMetrics::starting_now(), Mutex::default());
+    let process = ProcessMetrics::starting_now();
+    let page = Mutex::default();
     let endpoints = Arc::new(Endpoints { ready, watchdog, metrics, process, page });
-    let mut lobby = HandshakeLimiter::default();
+    let mut limiter = HandshakeLimiter::default();
     let mut connections = JoinSet::new();
     while let Some(stream) = stop.run_until_cancelled(accept(&listener)).await {
         while connections.try_join_next().is_some() {}
-        let (endpoints, mut ticket) = (endpoints.clone(), lobby.admit());
+        let endpoints = endpoints.clone();
+        let mut permit = limiter.admit();
         let service = hyper::service::service_fn(move |request: hyper::Request<_>| {
-            let (endpoints, uri) = (endpoints.clone(), request.uri().clone());
-            async move { Ok::<_, Infallible>(endpoints.answer(uri.path()).await) }
+            let endpoints = endpoints.clone();
+            let uri = request.uri().clone();
+            async move { Ok::<_, Infallible>(endpoints.handle(uri.path()).await) }
         });
         let connection = http1::Builder::new()
             .max_buf_size(MAX_REQUEST_BYTES)
             .keep_alive(false)
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service);
-        connections.spawn(async move { ticket.run(connection).await });
+        connections.spawn(async move { permit.run(connection).await });
     }
     Ok(())
 }
 
 impl<R: Fn() -> Result<(), String>> Endpoints<R> {
-    async fn answer(&self, path: &str) -> Response<Full<Bytes>> {
+    async fn handle(&self, path: &str) -> Response<Full<Bytes>> {
         let unavailable = |reason| (StatusCode::SERVICE_UNAVAILABLE, reason);
         let outcome = match path {
             "/metrics" => {
-                return respond(StatusCode::OK, millrace_metrics::CONTENT_TYPE, self.page().await);
+                return respond(
+                    StatusCode::OK,
+                    millrace_metrics::CONTENT_TYPE,
+                    self.metrics_page().await,
+                );
             }
             "/livez" => self.watchdog.check().map_err(unavailable),
             "/readyz" => (self.ready)().map_err(unavailable),
@@ -80,25 +89,29 @@ impl<R: Fn() -> Result<(), String>> Endpoints<R> {
         respond(status, "text/plain; charset=utf-8", (text + "\n").into())
     }
 
-    async fn page(&self) -> Bytes {
-        let mut last = self.page.lock().await;
-        if let Some((_, text)) = last.as_ref().filter(|(at, _)| at.elapsed() < PAGE_LIFE) {
+    async fn metrics_page(&self) -> Bytes {
+        let mut cached = self.page.lock().await;
+        if let Some((_, text)) =
+            cached.as_ref().filter(|(rendered_at, _)| rendered_at.elapsed() < METRICS_CACHE_TTL)
+        {
             return text.clone();
         }
-        let (mut page, process) = ((self.metrics)().await, self.process);
+        let mut page = (self.metrics)().await;
+        let process = self.process;
         let text = tokio::task::spawn_blocking(move || {
             process.report(&mut page);
             Bytes::from(page.into_text())
         });
-        // It fails only as the runtime shuts down.
+        // The task fails only while the runtime shuts down.
         let text = text.await.unwrap_or_default();
-        last.insert((Instant::now(), text)).1.clone()
+        *cached = Some((Instant::now(), text.clone()));
+        text
     }
 }
 
-fn respond(status: StatusCode, kind: &'static str, body: Bytes) -> Response<Full<Bytes>> {
+fn respond(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

@@ -1,4 +1,4 @@
-//! Who a peer is, and what it may ask.
+//! The roles that a peer's certificate proves, and authorization by role.
 
 use std::fmt;
 
@@ -37,12 +37,12 @@ impl fmt::Display for PeerRole {
     }
 }
 
-/// Passes if the caller has one of the roles, or the listener is insecure.
+/// Succeeds if the caller has one of the `allowed` roles, or if the listener is insecure.
 ///
 /// A request that did not come through a [`crate::GrpcListener`] has no role.
 pub fn authorize<T>(request: &Request<T>, allowed: &[PeerRole]) -> Result<(), Status> {
-    let held = request.extensions().get::<PeerRoles>().copied().unwrap_or_default();
-    if allowed.iter().any(|&role| held.contains(role)) {
+    let roles = request.extensions().get::<PeerRoles>().copied().unwrap_or_default();
+    if allowed.iter().any(|&role| roles.contains(role)) {
         return Ok(());
     }
     let names: Vec<_> = allowed.iter().map(|role| role.dns_name()).collect();
@@ -60,8 +60,9 @@ impl PeerRoles {
         PeerRoles(PeerRole::ALL.map(|other| other == role))
     }
 
-    /// Reads the names only: the caller has verified the certificate.
-    pub(crate) fn named_by(certificate: &CertificateDer<'_>) -> PeerRoles {
+    /// Reads the roles from a certificate's DNS names. The caller must have verified the
+    /// certificate.
+    pub(crate) fn from_certificate(certificate: &CertificateDer<'_>) -> PeerRoles {
         let Ok(parsed) = ParsedCertificate::try_from(certificate) else {
             return PeerRoles::default();
         };

@@ -1,4 +1,4 @@
-//! Mutual TLS between the parts.
+//! Mutual TLS between brokers, coordinators and the operator.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::Reloadable;
 use crate::pem::{self, CERTIFICATE_FILE, KEY_FILE, invalid_file, key_error};
 use crate::role::{PeerRole, PeerRoles};
 
-const CA: &str = "ca.crt";
+const CA_FILE: &str = "ca.crt";
 
 /// What a process trusts, and how it proves its own role.
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub struct Security(Source);
 enum Source {
     Insecure,
     Fixed(Tls),
-    Folder(Arc<Reloadable<Tls>>),
+    Directory(Arc<Reloadable<Tls>>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -34,15 +34,16 @@ pub enum SecurityError {
 }
 
 impl Security {
-    /// No encryption, and every caller has every role.
+    /// Disables TLS, and gives every caller every role.
     pub fn insecure() -> Security {
         Security(Source::Insecure)
     }
 
-    /// Reads `ca.crt`, `tls.crt` and `tls.key`, now and for each new connection.
-    pub fn from_dir(folder: impl AsRef<Path>) -> Result<Security, SecurityError> {
-        let paths = [CA, CERTIFICATE_FILE, KEY_FILE].map(|name| folder.as_ref().join(name));
-        Ok(Security(Source::Folder(Arc::new(Reloadable::load(paths.into(), Tls::new)?))))
+    /// Reads `ca.crt`, `tls.crt` and `tls.key` from `directory`, now and again for each new
+    /// connection.
+    pub fn from_dir(directory: impl AsRef<Path>) -> Result<Security, SecurityError> {
+        let paths = [CA_FILE, CERTIFICATE_FILE, KEY_FILE].map(|name| directory.as_ref().join(name));
+        Ok(Security(Source::Directory(Arc::new(Reloadable::load(paths.into(), Tls::new)?))))
     }
 
     /// `ca` may hold several certificates, and `certificate` a chain.
@@ -60,12 +61,12 @@ impl Security {
         self.tls().is_none_or(|tls| tls.roles.contains(role))
     }
 
-    /// For one new connection; `None` when insecure.
+    /// Returns the current TLS configuration for a new connection, or `None` if TLS is disabled.
     pub(crate) fn tls(&self) -> Option<Tls> {
         match &self.0 {
             Source::Insecure => None,
             Source::Fixed(tls) => Some(tls.clone()),
-            Source::Folder(folder) => Some(folder.current()),
+            Source::Directory(directory) => Some(directory.current()),
         }
     }
 }
@@ -75,7 +76,7 @@ impl fmt::Debug for Security {
         match &self.0 {
             Source::Insecure => f.write_str("Security(insecure)"),
             Source::Fixed(_) => f.write_str("Security(mutual TLS)"),
-            Source::Folder(folder) => write!(f, "Security(mutual TLS from {folder:?})"),
+            Source::Directory(directory) => write!(f, "Security(mutual TLS from {directory:?})"),
         }
     }
 }
@@ -90,21 +91,23 @@ pub(crate) struct Tls {
 impl Tls {
     fn new(pems: &[Vec<u8>]) -> Result<Tls, SecurityError> {
         let [ca, certificate, key] = pems else { unreachable!("there are three files") };
-        let (provider, roots) = (pem::provider(), pem::roots(CA, ca)?);
-        let (chain, key) = (pem::certificates(CERTIFICATE_FILE, certificate)?, pem::key(key)?);
+        let provider = pem::provider();
+        let roots = pem::roots(CA_FILE, ca)?;
+        let chain = pem::certificates(CERTIFICATE_FILE, certificate)?;
+        let key = pem::key(key)?;
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-        let verifier = verifier.build().map_err(|error| invalid_file(CA, error))?;
+        let verifier = verifier.build().map_err(|error| invalid_file(CA_FILE, error))?;
 
-        // Peers would find these faults too, but could say only that a handshake failed.
+        // Peers would detect a bad certificate too, but could report only that a handshake failed.
         let verified = verifier.verify_client_cert(&chain[0], &chain[1..], UnixTime::now());
         verified.map_err(|error| match error {
             rustls::Error::InvalidCertificate(
                 CertificateError::UnknownIssuer | CertificateError::BadSignature,
-            ) => invalid_file(CERTIFICATE_FILE, format!("it is not signed by {CA}")),
-            rustls::Error::InvalidCertificate(fault) => invalid_file(CERTIFICATE_FILE, fault),
+            ) => invalid_file(CERTIFICATE_FILE, format!("it is not signed by {CA_FILE}")),
+            rustls::Error::InvalidCertificate(cause) => invalid_file(CERTIFICATE_FILE, cause),
             other => invalid_file(CERTIFICATE_FILE, other),
         })?;
-        let roles = PeerRoles::named_by(&chain[0]);
+        let roles = PeerRoles::from_certificate(&chain[0]);
         if roles == PeerRoles::default() {
             let names = PeerRole::ALL.map(PeerRole::dns_name).join(", ");
             return Err(invalid_file(

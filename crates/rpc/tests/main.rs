@@ -1,6 +1,6 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
-mod coordinators;
+mod active_coordinator;
 mod replication;
 mod rig;
 mod security;

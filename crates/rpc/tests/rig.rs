@@ -19,19 +19,19 @@ use tonic::{Request, Response, Status};
 pub(crate) const ANY_PORT: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
 /// Only ends a test that would otherwise hang.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) type Answer = BoxFuture<'static, Result<u64, Status>>;
+pub(crate) type ResponseFuture = BoxFuture<'static, Result<u64, Status>>;
 
-/// Answers any unary method. The number travels as field 1, which `Stored` and
+/// Serves any unary method with a number. The number is sent as field 1, which `StoredResponse` and
 /// `CoordinatorCheckResponse` share.
 pub(crate) fn service(
-    answer: impl Fn(Request<()>) -> Answer + Clone + Send + 'static,
+    handler: impl Fn(Request<()>) -> ResponseFuture + Clone + Send + 'static,
 ) -> impl GrpcService {
     tower::service_fn(move |request: hyper::Request<tonic::body::Body>| {
-        let answer = answer.clone();
+        let handler = handler.clone();
         let method = tower::service_fn(move |request| {
-            answer(request)
+            handler(request)
                 .map(|number| number.map(|sequence| Response::new(StoredResponse { sequence })))
         });
         async move {
@@ -41,30 +41,30 @@ pub(crate) fn service(
     })
 }
 
-/// Answers brokers with `number`.
-pub(crate) fn answering(number: u64) -> impl GrpcService {
+/// Responds to brokers with `number`, and rejects other roles.
+pub(crate) fn responding_with(number: u64) -> impl GrpcService {
     service(move |request| {
         std::future::ready(authorize(&request, &[PeerRole::Broker]).map(|()| number)).boxed()
     })
 }
 
-/// Never answers, and says when it has been asked.
-pub(crate) fn hanging(asked: &CancellationToken) -> impl GrpcService + use<> {
-    let asked = asked.clone();
+/// Never responds, and cancels `called` when a request arrives.
+pub(crate) fn hanging(called: &CancellationToken) -> impl GrpcService + use<> {
+    let called = called.clone();
     service(move |_| {
-        asked.cancel();
+        called.cancel();
         std::future::pending().boxed()
     })
 }
 
-pub(crate) async fn ask(channel: &Channel) -> Result<u64, Status> {
+pub(crate) async fn send_request(channel: &Channel) -> Result<u64, Status> {
     let mut client = CoordinatorHealthClient::new(channel.clone());
-    let answer =
-        tokio::time::timeout(PATIENCE, client.check(CoordinatorCheckRequest::default())).await;
-    answer.unwrap().map(|response: Response<CoordinatorCheckResponse>| response.get_ref().term)
+    let result =
+        tokio::time::timeout(TIMEOUT, client.check(CoordinatorCheckRequest::default())).await;
+    result.unwrap().map(|response: Response<CoordinatorCheckResponse>| response.get_ref().term)
 }
 
-pub(crate) const CHECK_ANSWER: u64 = 999;
+pub(crate) const HEALTH_CHECK_RESPONSE: u64 = 999;
 
 pub(crate) struct Server {
     pub address: SocketAddr,
@@ -77,10 +77,16 @@ impl Server {
         Server::start_at(ANY_PORT, security, main)
     }
 
-    pub(crate) fn start_at(at: SocketAddr, security: Security, main: impl GrpcService) -> Server {
-        let listener = GrpcListener::bind(at).unwrap();
-        let (address, stop) = (listener.local_addr(), CancellationToken::new());
-        let serving = listener.serve(security, main, answering(CHECK_ANSWER), stop.clone());
+    pub(crate) fn start_at(
+        address: SocketAddr,
+        security: Security,
+        main: impl GrpcService,
+    ) -> Server {
+        let listener = GrpcListener::bind(address).unwrap();
+        let address = listener.local_addr();
+        let stop = CancellationToken::new();
+        let serving =
+            listener.serve(security, main, responding_with(HEALTH_CHECK_RESPONSE), stop.clone());
         Server { address, stop, task: tokio::spawn(serving) }
     }
 
@@ -113,7 +119,7 @@ impl Authority {
         self.0.pem()
     }
 
-    /// A certificate and its key.
+    /// Returns a certificate and its private key, in PEM form.
     pub(crate) fn sign(&self, params: &CertificateParams) -> (String, String) {
         let key = KeyPair::generate().unwrap();
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
@@ -128,10 +134,10 @@ impl Authority {
         Security::from_pem(self.pem(), certificate, key).unwrap()
     }
 
-    pub(crate) fn write(&self, role: PeerRole, folder: &Path) {
+    pub(crate) fn write(&self, role: PeerRole, directory: &Path) {
         let (certificate, key) = self.issue(role.dns_name());
         for (name, pem) in [("ca.crt", self.pem()), ("tls.crt", certificate), ("tls.key", key)] {
-            std::fs::write(folder.join(name), pem).unwrap();
+            std::fs::write(directory.join(name), pem).unwrap();
         }
     }
 }

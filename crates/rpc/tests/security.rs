@@ -1,3 +1,5 @@
+//! Mutual TLS, roles and the reloading of certificates.
+
 use std::fs;
 
 use millrace_rpc::{
@@ -5,21 +7,21 @@ use millrace_rpc::{
 };
 use tonic::{Code, Request, Status};
 
-use crate::rig::{Authority, Server, answering, ask};
+use crate::rig::{Authority, Server, responding_with, send_request};
 
-async fn ask_as(security: &Security, server: &Server) -> Result<u64, Status> {
-    ask(&dial(server.address, PeerRole::Coordinator, TrafficClass::Main, security)).await
+async fn send_as(security: &Security, server: &Server) -> Result<u64, Status> {
+    send_request(&dial(server.address, PeerRole::Coordinator, TrafficClass::Main, security)).await
 }
 
 #[tokio::test]
 async fn a_caller_needs_the_role() {
     let ca = Authority::new("ours");
-    let server = Server::start(ca.security(PeerRole::Coordinator), answering(1));
-    assert_eq!(ask_as(&ca.security(PeerRole::Broker), &server).await.unwrap(), 1);
-    for lane in [TrafficClass::Main, TrafficClass::HealthCheck] {
+    let server = Server::start(ca.security(PeerRole::Coordinator), responding_with(1));
+    assert_eq!(send_as(&ca.security(PeerRole::Broker), &server).await.unwrap(), 1);
+    for class in [TrafficClass::Main, TrafficClass::HealthCheck] {
         let channel =
-            dial(server.address, PeerRole::Coordinator, lane, &ca.security(PeerRole::Operator));
-        assert_eq!(ask(&channel).await.unwrap_err().code(), Code::PermissionDenied);
+            dial(server.address, PeerRole::Coordinator, class, &ca.security(PeerRole::Operator));
+        assert_eq!(send_request(&channel).await.unwrap_err().code(), Code::PermissionDenied);
     }
     assert!(authorize(&Request::new(()), &[PeerRole::Broker]).is_err());
 }
@@ -27,8 +29,8 @@ async fn a_caller_needs_the_role() {
 #[tokio::test]
 async fn a_server_needs_the_role() {
     let ca = Authority::new("ours");
-    let server = Server::start(ca.security(PeerRole::Broker), answering(1));
-    let status = ask_as(&ca.security(PeerRole::Broker), &server).await.unwrap_err();
+    let server = Server::start(ca.security(PeerRole::Broker), responding_with(1));
+    let status = send_as(&ca.security(PeerRole::Broker), &server).await.unwrap_err();
     assert!(
         describe_status(&status).contains("not valid for name \"coordinator.millrace\""),
         "{status:?}"
@@ -37,47 +39,47 @@ async fn a_server_needs_the_role() {
 }
 
 #[tokio::test]
-async fn another_authority_is_refused_by_each_end() {
+async fn both_ends_reject_another_certificate_authority() {
     let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
     let trusting_both = |role: PeerRole| {
         let (certificate, key) = theirs.issue(role.dns_name());
         Security::from_pem(ours.pem() + &theirs.pem(), certificate, key).unwrap()
     };
-    let server = Server::start(ours.security(PeerRole::Coordinator), answering(1));
-    assert!(ask_as(&trusting_both(PeerRole::Broker), &server).await.is_err());
-    assert!(ask_as(&Security::insecure(), &server).await.is_err());
-    assert!(ask_as(&ours.security(PeerRole::Broker), &server).await.is_ok());
+    let server = Server::start(ours.security(PeerRole::Coordinator), responding_with(1));
+    assert!(send_as(&trusting_both(PeerRole::Broker), &server).await.is_err());
+    assert!(send_as(&Security::insecure(), &server).await.is_err());
+    assert!(send_as(&ours.security(PeerRole::Broker), &server).await.is_ok());
 
-    let stranger = Server::start(trusting_both(PeerRole::Coordinator), answering(1));
-    let status = ask_as(&ours.security(PeerRole::Broker), &stranger).await.unwrap_err();
+    let stranger = Server::start(trusting_both(PeerRole::Coordinator), responding_with(1));
+    let status = send_as(&ours.security(PeerRole::Broker), &stranger).await.unwrap_err();
     assert!(describe_status(&status).contains("UnknownIssuer"), "{status:?}");
-    let plain = Server::start(Security::insecure(), answering(1));
-    assert!(ask_as(&ours.security(PeerRole::Broker), &plain).await.is_err());
+    let plain = Server::start(Security::insecure(), responding_with(1));
+    assert!(send_as(&ours.security(PeerRole::Broker), &plain).await.is_err());
 }
 
 #[tokio::test]
 async fn certificates_reload_and_the_last_good_ones_serve_meanwhile() {
     let (old, new) = (Authority::new("old"), Authority::new("new"));
-    let folder = tempfile::tempdir().unwrap();
-    old.write(PeerRole::Coordinator, folder.path());
-    let server = Server::start(Security::from_dir(&folder).unwrap(), answering(1));
+    let directory = tempfile::tempdir().unwrap();
+    old.write(PeerRole::Coordinator, directory.path());
+    let server = Server::start(Security::from_dir(&directory).unwrap(), responding_with(1));
     let established = dial(
         server.address,
         PeerRole::Coordinator,
         TrafficClass::Main,
         &old.security(PeerRole::Broker),
     );
-    ask(&established).await.unwrap();
+    send_request(&established).await.unwrap();
 
-    fs::write(folder.path().join("ca.crt"), new.pem()).unwrap();
-    ask_as(&old.security(PeerRole::Broker), &server).await.unwrap();
-    fs::remove_file(folder.path().join("tls.key")).unwrap();
-    ask_as(&old.security(PeerRole::Broker), &server).await.unwrap();
+    fs::write(directory.path().join("ca.crt"), new.pem()).unwrap();
+    send_as(&old.security(PeerRole::Broker), &server).await.unwrap();
+    fs::remove_file(directory.path().join("tls.key")).unwrap();
+    send_as(&old.security(PeerRole::Broker), &server).await.unwrap();
 
-    new.write(PeerRole::Coordinator, folder.path());
-    ask_as(&new.security(PeerRole::Broker), &server).await.unwrap();
-    ask_as(&old.security(PeerRole::Broker), &server).await.unwrap_err();
-    ask(&established).await.unwrap();
+    new.write(PeerRole::Coordinator, directory.path());
+    send_as(&new.security(PeerRole::Broker), &server).await.unwrap();
+    send_as(&old.security(PeerRole::Broker), &server).await.unwrap_err();
+    send_request(&established).await.unwrap();
 }
 
 #[test]
@@ -87,8 +89,11 @@ fn unusable_files_are_named_at_the_start() {
     let mut params =
         rcgen::CertificateParams::new([PeerRole::Broker.dns_name().to_owned()]).unwrap();
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
-    let (expired, nameless) = (ca.sign(&params), ca.issue("example.test"));
-    let (ours, theirs, junk) = (ca.pem(), Authority::new("theirs").pem(), "junk".to_owned());
+    let expired = ca.sign(&params);
+    let nameless = ca.issue("example.test");
+    let ours = ca.pem();
+    let theirs = Authority::new("theirs").pem();
+    let junk = "junk".to_owned();
     for (ca, certificate, key, expected) in [
         (&junk, &certificate, &key, "ca.crt is unusable: it holds no certificate"),
         (&ours, &junk, &key, "tls.crt is unusable: it holds no certificate"),

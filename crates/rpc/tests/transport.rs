@@ -1,3 +1,5 @@
+//! Listeners, connections and the HTTP probes, on loopback.
+
 use std::sync::mpsc;
 
 use futures::FutureExt;
@@ -14,34 +16,38 @@ use tonic::Status;
 
 use crate::rig::*;
 
-/// The server's and the client's, without and with TLS.
-fn both_ways() -> [(Security, Security); 2] {
+/// Returns a server's and a client's security, first without TLS and then with it.
+fn security_pairs() -> [(Security, Security); 2] {
     let ca = Authority::new("ours");
     let secure = (ca.security(PeerRole::Coordinator), ca.security(PeerRole::Broker));
     [(Security::insecure(), Security::insecure()), secure]
 }
 
-fn plain(address: std::net::SocketAddr, lane: TrafficClass) -> Channel {
-    dial(address, PeerRole::Coordinator, lane, &Security::insecure())
+fn plain(address: std::net::SocketAddr, class: TrafficClass) -> Channel {
+    dial(address, PeerRole::Coordinator, class, &Security::insecure())
 }
 
 #[tokio::test]
-async fn checks_are_answered_while_the_main_runtime_is_blocked() {
-    for (server_security, security) in both_ways() {
+async fn health_checks_are_served_while_the_main_runtime_is_blocked() {
+    for (server_security, security) in security_pairs() {
         let main =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let main = main.unwrap();
         let server = {
             let _inside = main.enter();
-            Server::start(server_security, answering(1))
+            Server::start(server_security, responding_with(1))
         };
-        let channel = |lane| dial(server.address, PeerRole::Coordinator, lane, &security);
-        assert_eq!(ask(&channel(TrafficClass::Main)).await.unwrap(), 1);
+        let channel = |class| dial(server.address, PeerRole::Coordinator, class, &security);
+        assert_eq!(send_request(&channel(TrafficClass::Main)).await.unwrap(), 1);
 
-        let ((release, released), (block, blocked)) = (mpsc::channel::<()>(), mpsc::channel());
+        let (release, released) = mpsc::channel::<()>();
+        let (block, blocked) = mpsc::channel();
         main.spawn(async move { block.send(()).map(|()| released.recv()) });
         blocked.recv().unwrap();
-        assert_eq!(ask(&channel(TrafficClass::HealthCheck)).await.unwrap(), CHECK_ANSWER);
+        assert_eq!(
+            send_request(&channel(TrafficClass::HealthCheck)).await.unwrap(),
+            HEALTH_CHECK_RESPONSE
+        );
         drop(release);
         server.stop().await;
         main.shutdown_background();
@@ -50,55 +56,61 @@ async fn checks_are_answered_while_the_main_runtime_is_blocked() {
 
 #[tokio::test]
 async fn stopping_cuts_requests_off_and_a_channel_finds_the_successor() {
-    for (server_security, security) in both_ways() {
+    for (server_security, security) in security_pairs() {
         let (_reserved, address) = reserve_port();
-        let asked = CancellationToken::new();
-        let server = Server::start_at(address, server_security.clone(), hanging(&asked));
+        let called = CancellationToken::new();
+        let server = Server::start_at(address, server_security.clone(), hanging(&called));
         let [main, check] = [TrafficClass::Main, TrafficClass::HealthCheck]
-            .map(|lane| dial(address, PeerRole::Coordinator, lane, &security));
-        ask(&check).await.unwrap();
+            .map(|class| dial(address, PeerRole::Coordinator, class, &security));
+        send_request(&check).await.unwrap();
 
-        let (cut_off, ()) = tokio::join!(ask(&main), asked.cancelled().then(|()| server.stop()));
-        for status in [cut_off, ask(&main).await, ask(&check).await].map(Result::unwrap_err) {
+        let (cut_off, ()) =
+            tokio::join!(send_request(&main), called.cancelled().then(|()| server.stop()));
+        for status in
+            [cut_off, send_request(&main).await, send_request(&check).await].map(Result::unwrap_err)
+        {
             assert!(is_connection_refused(&status), "{status:?}");
         }
 
-        let _successor = Server::start_at(address, server_security, answering(2));
-        assert_eq!(ask(&main).await.unwrap(), 2);
+        let _successor = Server::start_at(address, server_security, responding_with(2));
+        assert_eq!(send_request(&main).await.unwrap(), 2);
     }
 }
 
 #[tokio::test]
-async fn silence_ends_a_request_and_is_not_a_refusal() {
+async fn a_timeout_ends_a_request_and_is_not_a_refused_connection() {
     // The kernel completes connections to it, and nothing ever reads them.
     let frozen = bind_tcp(ANY_PORT).unwrap();
     let address = frozen.local_addr().unwrap();
-    let [insecure, secure] = both_ways()
+    let [insecure, secure] = security_pairs()
         .map(|(_, security)| dial(address, PeerRole::Coordinator, TrafficClass::Main, &security));
-    let (by_keepalive, by_handshake) = tokio::join!(ask(&insecure), ask(&secure));
+    let (by_keepalive, by_handshake) = tokio::join!(send_request(&insecure), send_request(&secure));
     for status in [by_keepalive.unwrap_err(), by_handshake.unwrap_err(), Status::unavailable("")] {
         assert!(!is_connection_refused(&status), "{status:?}");
     }
 }
 
 #[tokio::test]
-async fn silent_connections_neither_keep_others_out_nor_stay() {
-    let server = Server::start(Security::insecure(), answering(1));
+async fn idle_connections_keep_nobody_out_and_are_closed() {
+    let server = Server::start(Security::insecure(), responding_with(1));
     let established = plain(server.address, TrafficClass::Main);
-    ask(&established).await.unwrap();
+    send_request(&established).await.unwrap();
     let mut silent = Vec::new();
     for index in 0..300 {
         let mut stream = TcpStream::connect(server.address).await.unwrap();
         stream.write_all([&b""[..], b"PRI", b"\xC1"][index % 3]).await.unwrap();
         silent.push(stream);
     }
-    assert_eq!(ask(&plain(server.address, TrafficClass::HealthCheck)).await.unwrap(), CHECK_ANSWER);
-    assert_eq!(ask(&plain(server.address, TrafficClass::Main)).await.unwrap(), 1);
+    assert_eq!(
+        send_request(&plain(server.address, TrafficClass::HealthCheck)).await.unwrap(),
+        HEALTH_CHECK_RESPONSE
+    );
+    assert_eq!(send_request(&plain(server.address, TrafficClass::Main)).await.unwrap(), 1);
     for mut stream in silent {
-        let closed = timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.is_ok();
+        let closed = timeout(TIMEOUT, stream.read_to_end(&mut Vec::new())).await.is_ok();
         assert!(closed);
     }
-    assert_eq!(ask(&established).await.unwrap(), 1);
+    assert_eq!(send_request(&established).await.unwrap(), 1);
 }
 
 #[test]
@@ -119,7 +131,7 @@ async fn resolving_keeps_order_and_skips_repeats_and_failures() {
 }
 
 #[tokio::test]
-async fn probes() {
+async fn the_http_endpoints_report_liveness_readiness_and_metrics() {
     let listener = bind_tcp(ANY_PORT).unwrap();
     let address = listener.local_addr().unwrap();
     let (ready, stop) = (CancellationToken::new(), CancellationToken::new());
