@@ -5,20 +5,22 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use millrace_credentials::ScramMechanism;
 
 use crate::SaslError;
-use crate::credential::{ITERATIONS, hash, salt_password, sign};
-use crate::exchange::value;
+use crate::credential::{ITERATIONS, hash, salt_password, sign, xor};
+use crate::server::attribute_value;
 
-/// A server cannot have a client spend longer on a password than this.
+/// Bounds the time that a server can make the client spend on hashing a password.
 const MAX_ITERATIONS: u32 = 1 << 20;
 
 #[derive(Debug)]
 pub struct ScramClient {
     mechanism: ScramMechanism,
     nonce: String,
-    bare: String,
+    /// The RFC's `client-first-message-client_first_bare`.
+    client_first_bare: String,
 }
 
-/// The client's last message, and the one answer that shows the server to know the password too.
+/// The client's final message, and the only response that proves that the server knows the
+/// password.
 #[derive(Debug)]
 pub struct ClientFinalMessage {
     pub message: String,
@@ -26,44 +28,47 @@ pub struct ClientFinalMessage {
 }
 
 impl ScramClient {
-    /// `random` must never repeat, and holds only letters and digits.
+    /// `random` is the client's nonce. It must never repeat, and may hold only letters and digits.
     pub fn new(mechanism: ScramMechanism, user: &str, random: &str) -> ScramClient {
-        let bare = format!("n={},r={random}", user.replace('=', "=3D").replace(',', "=2C"));
-        ScramClient { mechanism, nonce: random.to_owned(), bare }
+        let client_first_bare =
+            format!("n={},r={random}", user.replace('=', "=3D").replace(',', "=2C"));
+        ScramClient { mechanism, nonce: random.to_owned(), client_first_bare }
     }
 
     pub fn first_message(&self) -> String {
-        format!("n,,{}", self.bare)
+        format!("n,,{}", self.client_first_bare)
     }
 
+    /// Computes the client's proof from the server's first message, `challenge`.
     pub fn final_message(
         &self,
         password: &str,
         challenge: &[u8],
     ) -> Result<ClientFinalMessage, SaslError> {
         let challenge = str::from_utf8(challenge).map_err(|_| SaslError::Malformed)?;
-        let (mut attributes, mechanism) = (challenge.split(','), self.mechanism);
-        let nonce = value(attributes.next(), "r=")?;
-        let salt =
-            BASE64.decode(value(attributes.next(), "s=")?).map_err(|_| SaslError::Malformed)?;
+        let mechanism = self.mechanism;
+        let mut attributes = challenge.split(',');
+        let nonce = attribute_value(attributes.next(), "r=")?;
+        let salt = attribute_value(attributes.next(), "s=")?;
+        let salt = BASE64.decode(salt).map_err(|_| SaslError::Malformed)?;
         let iterations =
-            value(attributes.next(), "i=")?.parse().map_err(|_| SaslError::Malformed)?;
+            attribute_value(attributes.next(), "i=")?.parse().map_err(|_| SaslError::Malformed)?;
         if !nonce.starts_with(&self.nonce)
             || !(*ITERATIONS.start()..=MAX_ITERATIONS).contains(&iterations)
         {
             return Err(SaslError::Malformed);
         }
-        let salted = salt_password(mechanism, password.as_bytes(), &salt, iterations);
-        let signed = format!("c=biws,r={nonce}");
-        let transcript = format!("{},{challenge},{signed}", self.bare);
-        let signature = |key: &[u8]| sign(mechanism, key, transcript.as_bytes());
-        let key = sign(mechanism, &salted, b"Client Key");
-        let proof: Vec<u8> =
-            signature(&hash(mechanism, &key)).iter().zip(&key).map(|(a, b)| a ^ b).collect();
-        let expected = signature(&sign(mechanism, &salted, b"Server Key"));
+        let salted_password = salt_password(mechanism, password.as_bytes(), &salt, iterations);
+        let without_proof = format!("c=biws,r={nonce}");
+        let auth_message = format!("{},{challenge},{without_proof}", self.client_first_bare);
+        let signature = |key: &[u8]| sign(mechanism, key, auth_message.as_bytes());
+        let client_key = sign(mechanism, &salted_password, b"Client Key");
+        let client_signature = signature(&hash(mechanism, &client_key));
+        let proof = xor(&client_signature, &client_key);
+        let server_signature = signature(&sign(mechanism, &salted_password, b"Server Key"));
         Ok(ClientFinalMessage {
-            message: format!("{signed},p={}", BASE64.encode(proof)),
-            expected_server_final: format!("v={}", BASE64.encode(expected)),
+            message: format!("{without_proof},p={}", BASE64.encode(proof)),
+            expected_server_final: format!("v={}", BASE64.encode(server_signature)),
         })
     }
 }

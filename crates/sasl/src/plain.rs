@@ -1,4 +1,4 @@
-//! PLAIN, checked against a SCRAM credential.
+//! The server's side of PLAIN, which checks the password against a SCRAM credential.
 
 use std::fmt;
 
@@ -18,9 +18,7 @@ impl PlainMessage {
         let message = str::from_utf8(message).map_err(|_| SaslError::Malformed)?;
         match message.split('\0').collect::<Vec<_>>()[..] {
             [_, "", _] | [_, _, ""] => Err(SaslError::Malformed),
-            [acting_as, user, _] if !["", user].contains(&acting_as) => {
-                Err(SaslError::Impersonation)
-            }
+            [authzid, user, _] if !["", user].contains(&authzid) => Err(SaslError::Impersonation),
             [_, user, password] => {
                 Ok(PlainMessage { user: user.into(), password: password.into() })
             }
@@ -28,11 +26,11 @@ impl PlainMessage {
         }
     }
 
-    /// Takes milliseconds.
-    pub fn matches(&self, mechanism: ScramMechanism, known: &ScramCredential) -> bool {
-        let given =
-            derive(mechanism, self.password.as_bytes(), known.salt.clone(), known.iterations);
-        given.stored_key.ct_eq(&known.stored_key).into()
+    /// Returns whether the password matches `stored`. Hashing it takes milliseconds of CPU time.
+    pub fn matches(&self, mechanism: ScramMechanism, stored: &ScramCredential) -> bool {
+        let derived =
+            derive(mechanism, self.password.as_bytes(), stored.salt.clone(), stored.iterations);
+        derived.stored_key.ct_eq(&stored.stored_key).into()
     }
 }
 

@@ -14,9 +14,9 @@ const PROOF: &str = "dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
 
 fn challenge(password: &str) -> Challenge {
     let salt = BASE64.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
-    let greeting =
+    let client_first =
         ClientFirstMessage::parse(format!("n,,n=user,r={}", &NONCE[..20]).as_bytes()).unwrap();
-    greeting.challenge(
+    client_first.challenge(
         ScramSha256,
         derive(ScramSha256, password.as_bytes(), salt, 4096),
         &NONCE[20..],
@@ -27,23 +27,26 @@ fn challenge(password: &str) -> Challenge {
 fn the_exchange_of_rfc_7677_passes_and_no_change_to_it_does() {
     let right = challenge("pencil");
     assert_eq!(right.message(), format!("r={NONCE},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096"));
-    let last = format!("c=biws,r={NONCE},p={PROOF}");
+    let client_final = format!("c=biws,r={NONCE},p={PROOF}");
     let signature = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
-    assert_eq!(right.verify(last.as_bytes()).unwrap(), signature);
+    assert_eq!(right.verify(client_final.as_bytes()).unwrap(), signature);
     let client = ScramClient::new(ScramSha256, "user", &NONCE[..20]);
     let proof = client.final_message("pencil", right.message().as_bytes()).unwrap();
-    assert_eq!((&*proof.message, &*proof.expected_server_final), (&*last, signature));
-    assert_eq!(challenge("pen").verify(last.as_bytes()), Err(SaslError::InvalidCredentials));
-    for at in 0..last.len() {
-        let mut changed = last.clone().into_bytes();
-        changed[at] ^= 1;
-        assert!(right.verify(&changed).is_err(), "byte {at}");
-        assert!(right.verify(&last.as_bytes()[..at]).is_err(), "cut at {at}");
+    assert_eq!((&*proof.message, &*proof.expected_server_final), (&*client_final, signature));
+    assert_eq!(
+        challenge("pen").verify(client_final.as_bytes()),
+        Err(SaslError::InvalidCredentials)
+    );
+    for index in 0..client_final.len() {
+        let mut changed = client_final.clone().into_bytes();
+        changed[index] ^= 1;
+        assert!(right.verify(&changed).is_err(), "byte {index}");
+        assert!(right.verify(&client_final.as_bytes()[..index]).is_err(), "cut at {index}");
     }
 }
 
 #[test]
-fn greetings() {
+fn a_client_first_message_gives_its_user_or_an_error() {
     for (message, expected) in [
         ("n,,n=a=2Cb=3Dé,r=x", Ok("a,b=é")),
         ("y,a=u,n=u,r=x,other=1", Ok("u")),
@@ -56,20 +59,21 @@ fn greetings() {
         ("n,,n=u,r=\n", Err(SaslError::Malformed)),
         ("", Err(SaslError::Malformed)),
     ] {
-        let user = ClientFirstMessage::parse(message.as_bytes()).map(|it| it.user);
+        let user = ClientFirstMessage::parse(message.as_bytes()).map(|first| first.user);
         assert_eq!(user, expected.map(str::to_owned), "{message}");
     }
 }
 
 #[test]
 fn plain_is_checked_against_either_credential() {
-    for (mechanism, known) in derive_credentials(b"secret", b"seed") {
-        let fits =
-            |message: &[u8]| PlainMessage::parse(message).map(|it| it.matches(mechanism, &known));
-        assert_eq!([fits(b"\0u\0secret"), fits(b"u\0u\0secret")], [Ok(true), Ok(true)]);
-        assert_eq!(fits(b"\0u\0Secret"), Ok(false));
-        assert_eq!(fits(b"root\0u\0secret"), Err(SaslError::Impersonation));
-        assert_eq!([fits(b"\0u\0"), fits(b"\0u\0a\0b")], [Err(SaslError::Malformed); 2]);
+    for (mechanism, stored) in derive_credentials(b"secret", b"seed") {
+        let matches = |message: &[u8]| {
+            PlainMessage::parse(message).map(|message| message.matches(mechanism, &stored))
+        };
+        assert_eq!([matches(b"\0u\0secret"), matches(b"u\0u\0secret")], [Ok(true), Ok(true)]);
+        assert_eq!(matches(b"\0u\0Secret"), Ok(false));
+        assert_eq!(matches(b"root\0u\0secret"), Err(SaslError::Impersonation));
+        assert_eq!([matches(b"\0u\0"), matches(b"\0u\0a\0b")], [Err(SaslError::Malformed); 2]);
     }
 }
 
