@@ -1,4 +1,4 @@
-//! Requests and answers on one socket.
+//! Requests and responses on one socket.
 
 use bytes::{Buf, BufMut, BytesMut};
 use kafka_protocol::ResponseError;
@@ -36,10 +36,11 @@ impl Connection {
         Ok(self.socket.flush().await?)
     }
 
-    /// Nothing is lost if the future is dropped.
+    /// Reads the next response. Dropping the future loses nothing.
     pub(crate) async fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response> {
         loop {
-            let stated = self.received.first_chunk().map_or(0, |&it| u32::from_be_bytes(it));
+            let stated =
+                self.received.first_chunk().map_or(0, |&prefix| u32::from_be_bytes(prefix));
             let size_bytes = PREFIX_BYTES + stated as usize;
             if self.received.len() >= size_bytes {
                 let mut frame = self.received.split_to(size_bytes).freeze();
@@ -70,6 +71,8 @@ pub(crate) fn frame<R: Request>(version: i16, request: &R) -> Result<BytesMut> {
 }
 
 pub(crate) fn check(code: i16, action: &str) -> Result<()> {
-    ResponseError::try_from_code(code)
-        .map_or(Ok(()), |error| Err(format!("cannot {action}: {error}").into()))
+    match ResponseError::try_from_code(code) {
+        None => Ok(()),
+        Some(error) => Err(format!("cannot {action}: {error}").into()),
+    }
 }

@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::Result;
 
-/// Left to itself, rustls makes a system call for every few kilobytes.
+/// Without this buffer, rustls makes a system call for every few kilobytes.
 const TLS_BUFFER_BYTES: usize = 256 << 10;
 
 pub(crate) struct Endpoint {
@@ -26,11 +26,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
 
 impl Endpoint {
     pub(crate) fn new(address: String, ca: Option<&Path>) -> Result<Endpoint> {
-        let tls = ca.map(|ca| trusting(ca).map_err(|error| format!("{}: {error}", ca.display())));
-        Ok(Endpoint { address, tls: tls.transpose()? })
+        let Some(ca) = ca else { return Ok(Endpoint { address, tls: None }) };
+        let connector = tls_connector(ca).map_err(|error| format!("{}: {error}", ca.display()))?;
+        Ok(Endpoint { address, tls: Some(connector) })
     }
 
-    /// Another broker, reached in the same way.
+    /// Returns the endpoint of another broker, with the same TLS settings.
     pub(crate) fn sibling(&self, address: String) -> Endpoint {
         Endpoint { address, tls: self.tls.clone() }
     }
@@ -43,7 +44,7 @@ impl Endpoint {
         let socket = TcpStream::connect(&self.address).await?;
         socket.set_nodelay(true)?;
         let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
-        let (host, _) = self.address.rsplit_once(':').ok_or("it has no port")?;
+        let (host, _) = self.address.rsplit_once(':').ok_or("the address has no port")?;
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
         let mut stream =
             tls.connect(name, BufReader::with_capacity(TLS_BUFFER_BYTES, socket)).await?;
@@ -52,7 +53,7 @@ impl Endpoint {
     }
 }
 
-fn trusting(ca: &Path) -> Result<TlsConnector> {
+fn tls_connector(ca: &Path) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_file_iter(ca)? {
         roots.add(certificate?)?;

@@ -1,4 +1,5 @@
-//! The least that three brokers and a consumer can cost: three sends, three receives, three appends.
+//! Measures the least that three brokers and a consumer can cost: three sends, three receives and
+//! three appends.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,17 +15,18 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// Where the files are made, and left
+    /// The directory in which the files are created, and left afterwards
     #[arg(long)]
     folder: PathBuf,
-    /// For each file
+    /// The size of each file
     #[arg(long)]
     bytes: usize,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let (mut senders, mut receivers) = (Vec::new(), Vec::new());
+    let mut senders = Vec::new();
+    let mut receivers = Vec::new();
     for copy in 0..3 {
         senders.push(TcpStream::connect(listener.local_addr()?)?);
         let (socket, _) = listener.accept()?;
@@ -43,7 +45,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Not `io::copy`, which would splice where no broker can.
+/// This avoids `io::copy`, which would use `splice`, as no broker can.
 fn append(mut socket: TcpStream, mut file: File) -> io::Result<()> {
     let mut chunk = vec![0; CHUNK_BYTES];
     loop {

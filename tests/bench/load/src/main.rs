@@ -1,14 +1,16 @@
-//! A load generator that leaves the cores to the brokers: one thread, and batches that are built once.
+//! A load generator that leaves the CPU to the brokers. It uses one thread, and builds each batch
+//! only once.
 //!
-//! It speaks plain Kafka, follows no change of leader, and fails on any error. See `docs/reference/performance.md`.
+//! It speaks plain Kafka, does not follow leader changes, and fails on any error. See
+//! `docs/reference/performance.md`.
 
 mod connection;
+mod consumer;
 mod endpoint;
 mod floor;
-mod reader;
+mod producer;
 mod run;
 mod topic;
-mod writer;
 
 use std::process::ExitCode;
 
@@ -19,7 +21,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(about)]
 enum Command {
-    /// Writes to a topic with acks=all and idempotence, reads along, and prints figures as JSON
+    /// Writes to a topic with acks=all and idempotence, consumes it at the same time, and prints figures as JSON
     Run(run::Options),
     /// Sends bytes over loopback and appends them to three files, with no protocol
     Floor(floor::Options),
@@ -27,11 +29,13 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let result = match Command::parse() {
         Command::Run(options) => run::run(options).await.map(|figures| println!("{figures}")),
         Command::Floor(options) => floor::run(&options),
     };
-    outcome
-        .inspect_err(|error| eprintln!("error: {error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    if let Err(error) = result {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }

@@ -1,4 +1,5 @@
-//! Getting ready: a topic, its leaders, and producer ids. Only here is an error tried again.
+//! Prepares a run: creates the topic, finds its leaders, and gets producer ids. Only these steps
+//! are retried.
 
 use std::time::{Duration, Instant};
 
@@ -14,8 +15,8 @@ use crate::Result;
 use crate::connection::{Connection, check};
 use crate::endpoint::Endpoint;
 
-const PATIENCE: Duration = Duration::from_secs(300);
-const PAUSE: Duration = Duration::from_millis(10);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(300);
+const RETRY_BACKOFF: Duration = Duration::from_millis(10);
 const LATEST: i64 = -1;
 
 /// A broker, and those of the topic's partitions that it leads.
@@ -25,12 +26,12 @@ pub(crate) struct Leader {
     pub(crate) partitions: Vec<i32>,
 }
 
-pub(crate) async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+pub(crate) async fn retry<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + RETRY_TIMEOUT;
     loop {
         match attempt().await {
-            Err(_) if Instant::now() < deadline => tokio::time::sleep(PAUSE).await,
-            outcome => return outcome,
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(RETRY_BACKOFF).await,
+            result => return result,
         }
     }
 }
@@ -42,23 +43,23 @@ pub(crate) async fn create(bootstrap: &Endpoint, name: &TopicName, partitions: i
     if connection.call(9, &no_topics).await?.brokers.len() < 3 {
         return Err("fewer than three brokers are up".into());
     }
-    let minimum = CreatableTopicConfig::default()
+    let min_isr = CreatableTopicConfig::default()
         .with_name("min.insync.replicas".into())
         .with_value(Some("2".into()));
     let topic = CreatableTopic::default()
         .with_name(name.clone())
         .with_num_partitions(partitions)
         .with_replication_factor(3)
-        .with_configs(vec![minimum]);
+        .with_configs(vec![min_isr]);
     let request = CreateTopicsRequest::default().with_topics(vec![topic]);
-    let answer = connection.call(5, &request).await?;
-    let codes = answer.topics.iter().map(|topic| topic.error_code);
+    let response = connection.call(5, &request).await?;
+    let codes = response.topics.iter().map(|topic| topic.error_code);
     codes
         .filter(|&code| code != ResponseError::TopicAlreadyExists.code())
         .try_for_each(|code| check(code, "create the topic"))
 }
 
-/// Fails unless each of them serves all its partitions.
+/// Returns the topic's leaders. Fails unless each of them already serves all its partitions.
 pub(crate) async fn leaders(bootstrap: &Endpoint, name: &TopicName) -> Result<Vec<Leader>> {
     let topics = vec![MetadataRequestTopic::default().with_name(Some(name.clone()))];
     let request =
@@ -68,8 +69,8 @@ pub(crate) async fn leaders(bootstrap: &Endpoint, name: &TopicName) -> Result<Ve
     check(topic.error_code, "find the topic")?;
     let mut leaders = Vec::new();
     for broker in &metadata.brokers {
-        let led = topic.partitions.iter().filter(|it| it.leader_id == broker.node_id);
-        let partitions: Vec<_> = led.map(|it| it.partition_index).collect();
+        let led = topic.partitions.iter().filter(|partition| partition.leader_id == broker.node_id);
+        let partitions: Vec<_> = led.map(|partition| partition.partition_index).collect();
         if !partitions.is_empty() {
             let endpoint = bootstrap.sibling(format!("{}:{}", broker.host.as_str(), broker.port));
             let leader = Leader { endpoint, topic: name.clone(), partitions };
@@ -77,7 +78,8 @@ pub(crate) async fn leaders(bootstrap: &Endpoint, name: &TopicName) -> Result<Ve
             leaders.push(leader);
         }
     }
-    if leaders.iter().map(|it| it.partitions.len()).sum::<usize>() < topic.partitions.len() {
+    if leaders.iter().map(|leader| leader.partitions.len()).sum::<usize>() < topic.partitions.len()
+    {
         return Err("a partition has no leader".into());
     }
     Ok(leaders)
@@ -85,9 +87,9 @@ pub(crate) async fn leaders(bootstrap: &Endpoint, name: &TopicName) -> Result<Ve
 
 pub(crate) async fn producer_id(broker: &Endpoint) -> Result<(i64, i16)> {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
-    let answer = Connection::open(broker).await?.call(2, &request).await?;
-    check(answer.error_code, "get a producer id")?;
-    Ok((answer.producer_id.0, answer.producer_epoch))
+    let response = Connection::open(broker).await?.call(2, &request).await?;
+    check(response.error_code, "get a producer id")?;
+    Ok((response.producer_id.0, response.producer_epoch))
 }
 
 impl Leader {
@@ -100,8 +102,8 @@ impl Leader {
             .with_partitions(self.partitions.iter().map(latest).collect());
         let request =
             ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
-        let answer = Connection::open(&self.endpoint).await?.call(5, &request).await?;
-        let mut partitions = answer.topics.iter().flat_map(|topic| &topic.partitions);
-        partitions.try_for_each(|it| check(it.error_code, "list offsets"))
+        let response = Connection::open(&self.endpoint).await?.call(5, &request).await?;
+        let mut partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+        partitions.try_for_each(|partition| check(partition.error_code, "list offsets"))
     }
 }

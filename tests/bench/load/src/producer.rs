@@ -14,35 +14,36 @@ use crate::connection::{Connection, check, frame};
 use crate::run::{Options, Progress};
 use crate::topic::Leader;
 
-/// The last before flexible versions, so that every field has a fixed place.
+/// The last version before flexible versions, so every field has a fixed position.
 const VERSION: i16 = 8;
 /// What Kafka allows an idempotent producer.
 const MAX_IN_FLIGHT: usize = 5;
-/// A partition's index and the size of its batch, which follows them.
+/// The size of the partition index and the batch length, which precede each batch.
 const ENTRY_HEAD_BYTES: usize = 8;
-const CRC_AT: usize = 17;
-const SEQUENCE_AT: usize = 53;
+const CRC_POSITION: usize = 17;
+const SEQUENCE_POSITION: usize = 53;
 
-pub(crate) struct Writer {
+pub(crate) struct Producer {
     connection: Connection,
-    /// Each with its next sequence number. They take turns.
+    /// The index and the next sequence number of each partition. They are used round-robin.
     partitions: Vec<(i32, i32)>,
-    turn: usize,
-    /// Patched for each sending.
+    cursor: usize,
+    /// The encoded request, which is patched in place before each send.
     request: BytesMut,
     entry_bytes: usize,
     request_batches: usize,
     batch_records: i32,
 }
 
-impl Writer {
+impl Producer {
     pub(crate) async fn open(
         leader: &Leader,
         (id, epoch): (i64, i16),
         options: &Options,
-    ) -> Result<Writer> {
+    ) -> Result<Producer> {
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_millis().try_into()?;
-        let (mut batch, value) = (BatchBuilder::new(), vec![b'x'; options.record_bytes as usize]);
+        let value = vec![b'x'; options.record_bytes as usize];
+        let mut batch = BatchBuilder::new();
         for _ in 0..options.batch_records {
             batch.record(Timestamp(now), None, Some(&value));
         }
@@ -58,11 +59,11 @@ impl Writer {
             .with_acks(-1)
             .with_timeout_ms(120_000)
             .with_topic_data(vec![topic]);
-        Ok(Writer {
+        Ok(Producer {
             connection: Connection::open(&leader.endpoint).await?,
             partitions: leader.partitions.iter().map(|&index| (index, 0)).collect(),
-            // So that producers do not march in step.
-            turn: id as usize,
+            // Each producer starts at another partition.
+            cursor: id as usize,
             request: frame(VERSION, &request)?,
             entry_bytes,
             request_batches,
@@ -74,7 +75,8 @@ impl Writer {
         self.request_batches as u64 * self.batch_records as u64
     }
 
-    /// Sends a request for each time in `schedule`, or without one as fast as they are answered.
+    /// Sends a request at each time in `schedule`. Without a schedule, it sends as fast as the
+    /// broker responds.
     pub(crate) async fn run(
         mut self,
         mut schedule: Option<mpsc::Receiver<Duration>>,
@@ -100,8 +102,8 @@ impl Writer {
                         None => has_more = false,
                     }
                 }
-                answer = self.connection.receive::<ProduceRequest>(VERSION), if in_flight > 0 => {
-                    for partition in answer?.responses.iter().flat_map(|it| &it.partition_responses) {
+                response = self.connection.receive::<ProduceRequest>(VERSION), if in_flight > 0 => {
+                    for partition in response?.responses.iter().flat_map(|topic| &topic.partition_responses) {
                         check(partition.error_code, "write")?;
                     }
                     in_flight -= 1;
@@ -114,27 +116,30 @@ impl Writer {
     fn prepare(&mut self, due: Duration) {
         let entries = self.request.rchunks_exact_mut(self.entry_bytes).take(self.request_batches);
         for entry in entries {
-            self.turn = (self.turn + 1) % self.partitions.len();
-            let (index, sequence) = &mut self.partitions[self.turn];
+            self.cursor = (self.cursor + 1) % self.partitions.len();
+            let (index, sequence) = &mut self.partitions[self.cursor];
             let (head, batch) = entry.split_at_mut(ENTRY_HEAD_BYTES);
             head[..4].copy_from_slice(&index.to_be_bytes());
-            batch[SEQUENCE_AT..][..4].copy_from_slice(&sequence.to_be_bytes());
+            batch[SEQUENCE_POSITION..][..4].copy_from_slice(&sequence.to_be_bytes());
             *sequence += self.batch_records;
-            let at = due_at(batch);
-            batch[at..][..8].copy_from_slice(&(due.as_micros() as u64).to_be_bytes());
-            let crc = crc_fast::crc32_iscsi(&batch[CRC_AT + 4..]);
-            batch[CRC_AT..][..4].copy_from_slice(&crc.to_be_bytes());
+            let position = scheduled_time_position(batch);
+            batch[position..][..8].copy_from_slice(&(due.as_micros() as u64).to_be_bytes());
+            let crc = crc_fast::crc32_iscsi(&batch[CRC_POSITION + 4..]);
+            batch[CRC_POSITION..][..4].copy_from_slice(&crc.to_be_bytes());
         }
     }
 }
 
-/// When a batch of ours was meant to be sent.
-pub(crate) fn due(batch: &[u8]) -> Duration {
-    let micros = batch[due_at(batch)..].first_chunk().expect("it lies inside the batch");
+/// Returns when a batch from this generator was scheduled to be sent.
+pub(crate) fn scheduled_time(batch: &[u8]) -> Duration {
+    let micros = batch[scheduled_time_position(batch)..]
+        .first_chunk()
+        .expect("the time lies inside the batch");
     Duration::from_micros(u64::from_be_bytes(*micros))
 }
 
-/// The end of the last value, which only a count of headers follows.
-fn due_at(batch: &[u8]) -> usize {
+/// The scheduled time is in the last eight bytes of the last value, which only a header count
+/// follows.
+fn scheduled_time_position(batch: &[u8]) -> usize {
     batch.len() - 9
 }

@@ -1,4 +1,5 @@
-//! The consumer's connection to one leader, and its checks.
+//! The consumer's connection to one leader, which checks that no batch is lost, repeated or
+//! corrupt.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -12,19 +13,19 @@ use crate::connection::{Connection, check};
 use crate::run::Progress;
 use crate::topic::Leader;
 
-/// What has been read of one partition.
+/// The consumer's position in one partition.
 #[derive(Default)]
 struct Position {
     offset: i64,
-    /// The next of each producer and epoch.
+    /// The next expected sequence number of each producer id and epoch.
     sequences: HashMap<(i64, i16), i32>,
 }
 
-/// Reads from the start, with the limits of Java's consumer.
-pub(crate) async fn read(leader: &Leader, progress: &Progress) -> Result<Infallible> {
+/// Consumes from offset 0, with the fetch limits of Java's consumer.
+pub(crate) async fn consume(leader: &Leader, progress: &Progress) -> Result<Infallible> {
     let mut connection = Connection::open(&leader.endpoint).await?;
     let mut positions: HashMap<_, _> =
-        leader.partitions.iter().map(|&it| (it, Position::default())).collect();
+        leader.partitions.iter().map(|&index| (index, Position::default())).collect();
     loop {
         let partitions = positions.iter().map(|(&index, position)| {
             FetchPartition::default()
@@ -40,33 +41,37 @@ pub(crate) async fn read(leader: &Leader, progress: &Progress) -> Result<Infalli
             .with_min_bytes(1)
             .with_max_bytes(50 << 20)
             .with_topics(vec![topic]);
-        let answer = connection.call(12, &request).await?;
-        check(answer.error_code, "read")?;
-        for partition in answer.responses.iter().flat_map(|topic| &topic.partitions) {
+        let response = connection.call(12, &request).await?;
+        check(response.error_code, "read")?;
+        for partition in response.responses.iter().flat_map(|topic| &topic.partitions) {
             check(partition.error_code, "read")?;
-            let position =
-                positions.get_mut(&partition.partition_index).ok_or("a stray partition")?;
+            let position = positions
+                .get_mut(&partition.partition_index)
+                .ok_or("the response has a partition that was not requested")?;
             for batch in batch::batches(partition.records.as_deref().unwrap_or_default()) {
                 let (header, bytes) = batch?;
-                position.pass(&header, bytes)?;
-                progress.note_read(header.record_count as u64, bytes);
+                position.advance(&header, bytes)?;
+                progress.record_consumed(header.record_count as u64, bytes);
             }
         }
     }
 }
 
 impl Position {
-    fn pass(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<()> {
+    fn advance(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<()> {
         batch::verify_crc(batch)?;
         let sequence =
             self.sequences.entry((header.producer_id, header.producer_epoch)).or_default();
-        let (found, due) = ((header.base_offset.0, header.base_sequence), (self.offset, *sequence));
-        if found != due {
-            return Err(
-                format!("read the offset and sequence {found:?} where {due:?} was due").into()
-            );
+        let found = (header.base_offset.0, header.base_sequence);
+        let expected = (self.offset, *sequence);
+        if found != expected {
+            return Err(format!(
+                "read the offset and sequence {found:?} where {expected:?} was expected"
+            )
+            .into());
         }
-        (self.offset, *sequence) = (header.end_offset().0, header.last_sequence() + 1);
+        self.offset = header.end_offset().0;
+        *sequence = header.last_sequence() + 1;
         Ok(())
     }
 }
@@ -79,7 +84,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lost_repeated_or_damaged_batch_fails_the_run() {
+    fn a_lost_repeated_or_corrupt_batch_fails_the_run() {
         let batch = |offset, sequence| {
             let mut builder = BatchBuilder::new();
             builder.producer(7, 0, sequence).record(Timestamp(0), None, Some(b"value"));
@@ -89,11 +94,11 @@ mod tests {
             let mut position = Position::default();
             [batch(0, 0), second]
                 .iter()
-                .all(|it| position.pass(&BatchHeader::parse(it).unwrap(), it).is_ok())
+                .all(|bytes| position.advance(&BatchHeader::parse(bytes).unwrap(), bytes).is_ok())
         };
-        let mut damaged = batch(1, 1);
-        *damaged.last_mut().unwrap() ^= 1;
-        let seconds = [batch(1, 1), batch(1, 0), batch(1, 2), batch(2, 1), damaged];
-        assert_eq!(seconds.map(passes), [true, false, false, false, false]);
+        let mut corrupt = batch(1, 1);
+        *corrupt.last_mut().unwrap() ^= 1;
+        let second_batches = [batch(1, 1), batch(1, 0), batch(1, 2), batch(2, 1), corrupt];
+        assert_eq!(second_batches.map(passes), [true, false, false, false, false]);
     }
 }
