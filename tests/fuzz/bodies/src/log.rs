@@ -1,4 +1,4 @@
-//! Opening a log whose files are damaged, and then using it.
+//! Fuzzes opening a log whose files are corrupt, and then using it.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -18,8 +18,8 @@ const DIR: &str = "/topic/log";
 const NOW: Timestamp = Timestamp(1_000_000);
 const END: Offset = Offset(i64::MAX);
 const CONFIG: LogConfig = LogConfig { segment_bytes: 400, segment_age: Duration::MAX };
-/// What a crash may leave, and what only looks like it.
-const STRAYS: [&str; 5] = [
+/// Files that a crash may leave behind, and files that only look like those.
+const STRAY_FILES: [&str; 5] = [
     "cutting",
     "checkpoint.next",
     "00000000000000000009.restart",
@@ -27,57 +27,66 @@ const STRAYS: [&str; 5] = [
     "00000000000000000009.7.log",
 ];
 
-/// A name, and the file's batches, index entries or sections.
+/// A file's name, and its batches, index entries or sections.
 type File = (String, Vec<Vec<u8>>);
 
-static SPECIMEN: LazyLock<Vec<File>> = LazyLock::new(|| specimen().expect("the disk is sound"));
+static SAMPLE_FILES: LazyLock<Vec<File>> =
+    LazyLock::new(|| sample_files().expect("the disk in memory does not fail"));
 
-/// Returns whether the log opened and met no damage.
+/// Returns whether the log opened and met no corruption.
 pub fn run(input: &[u8]) -> bool {
     let mut script = Script(input);
-    let (choice, cut) = (script.byte(), script.byte());
-    let is_forged = choice & 3 != 0;
-    let mut files = SPECIMEN.clone();
+    let choice = script.byte();
+    let argument = script.byte();
+    let fixes_checksums = choice & 3 != 0;
+    let mut files = SAMPLE_FILES.clone();
     match choice >> 2 {
         61 => _ = files.remove(script.below(files.len())),
-        62 => files.push((STRAYS[script.below(STRAYS.len())].into(), Vec::new())),
+        62 => files.push((STRAY_FILES[script.below(STRAY_FILES.len())].into(), Vec::new())),
         _ => {}
     }
     script.edit(&mut Vec::from_iter(files.iter_mut().flat_map(|(_, parts)| parts)));
 
     let disk = Arc::new(MemoryDisk::new());
-    disk.create_dir(DIR.as_ref()).expect("the disk is sound");
+    disk.create_dir(DIR.as_ref()).expect("the disk in memory does not fail");
     for (name, parts) in files {
         let path = Path::new(DIR).join(&name);
-        let bytes = if is_forged { seal(&name, parts) } else { parts.concat() };
-        disk.create(&path).and_then(|()| disk.write(&path, 0, &bytes)).expect("the disk is sound");
+        let bytes =
+            if fixes_checksums { join_with_checksums(&name, parts) } else { parts.concat() };
+        disk.create(&path)
+            .and_then(|()| disk.write(&path, 0, &bytes))
+            .expect("the disk in memory does not fail");
     }
-    exercise(&disk, is_forged, cut).is_ok()
+    exercise(&disk, fixes_checksums, argument).is_ok()
 }
 
-fn exercise(disk: &Arc<MemoryDisk>, is_forged: bool, cut: u8) -> Result<(), LogError> {
+fn exercise(disk: &Arc<MemoryDisk>, fixes_checksums: bool, argument: u8) -> Result<(), LogError> {
     let mut log = Log::open(disk.clone(), DIR.into(), CONFIG)?;
     let mut read = Ok(());
-    for from in
-        (0..24).map(Offset).filter(|it| (log.first_stored_offset()..log.end_offset()).contains(it))
-    {
+    let stored_offsets = log.first_stored_offset()..log.end_offset();
+    for from in (0..24).map(Offset).filter(|offset| stored_offsets.contains(offset)) {
         match log.plan_read(from, END, 200, true).run() {
             Ok(chunk) => {
                 assert!(chunk.end_offset > from, "a reader would never get past offset {from}");
-                assert!(is_forged || batches(&chunk.bytes).flatten().all(|it| was_written(it.1)));
+                assert!(
+                    fixes_checksums
+                        || batches(&chunk.bytes).flatten().all(|(_, batch)| was_written(batch))
+                );
             }
             Err(error) => read = Err(error),
         }
     }
-    for search in [TimestampQuery::MaxTimestamp, TimestampQuery::AtOrAfter(Timestamp(cut.into()))] {
-        _ = log.plan_search(search, Offset(cut.into())).run();
+    for search in
+        [TimestampQuery::MaxTimestamp, TimestampQuery::AtOrAfter(Timestamp(argument.into()))]
+    {
+        _ = log.plan_search(search, Offset(argument.into())).run();
     }
     _ = log.aborted_between(log.log_start_offset(), log.last_stable_offset(log.end_offset()));
     assert!(log.producers().all(|producer| log.knows_producer(producer.id)));
 
-    log.truncate(Offset((cut % 32).into()))?;
+    log.truncate(Offset((argument % 32).into()))?;
     let epoch = log.last_epoch().unwrap_or_default();
-    let much_later = Timestamp(NOW.0 + i64::from(cut >> 7) * 1_000_000_000);
+    let much_later = Timestamp(NOW.0 + i64::from(argument >> 7) * 1_000_000_000);
     _ = log.append(CheckedBatch::from_builder(record("z", 1).producer(1, 0, 1)), epoch, much_later);
     compact(&mut log)?;
     if let Some(job) = log.plan_retention(None, Some(1000), END, much_later) {
@@ -86,21 +95,23 @@ fn exercise(disk: &Arc<MemoryDisk>, is_forged: bool, cut: u8) -> Result<(), LogE
     checkpoint(&mut log)?;
     let extent = |log: &Log| (log.log_start_offset(), log.end_offset(), log.size_bytes());
     let reopened = Log::open(disk.clone(), DIR.into(), CONFIG);
-    assert!(is_forged || reopened.is_ok(), "it cannot open what it wrote: {reopened:?}");
+    assert!(fixes_checksums || reopened.is_ok(), "the log cannot open what it wrote: {reopened:?}");
     assert_eq!(extent(&reopened?), extent(&log));
     read
 }
 
-/// The checksum may have been masked.
+/// Returns whether `batch` is one of the sample's. The checksum is ignored, because it may be
+/// masked.
 fn was_written(batch: &[u8]) -> bool {
-    SPECIMEN
+    SAMPLE_FILES
         .iter()
         .flat_map(|(_, parts)| parts)
         .any(|part| part.get(..17) == batch.get(..17) && part.get(21..) == batch.get(21..))
 }
 
-/// A log with every kind of file and section, and with batches after its checkpoint.
-fn specimen() -> Result<Vec<File>, AppendError> {
+/// Returns the files of a log that has every kind of file and section, and batches after its
+/// checkpoint.
+fn sample_files() -> Result<Vec<File>, AppendError> {
     let disk = Arc::new(MemoryDisk::new());
     let mut log = Log::empty(disk.clone(), DIR.into(), CONFIG);
     for round in 0..3 {
@@ -138,14 +149,17 @@ fn specimen() -> Result<Vec<File>, AppendError> {
         let path = Path::new(DIR).join(&name);
         let bytes = disk.read(&path, 0, disk.size_bytes(&path)? as usize)?;
         let parts = split(&name, &bytes);
-        let resealed = split(&name, &seal(&name, parts.clone()));
-        let mut pairs = parts.iter().zip(&resealed);
-        assert!(pairs.all(|(ours, forged)| ours == forged || verify_crc(ours).is_ok()), "{name}");
+        let rejoined = split(&name, &join_with_checksums(&name, parts.clone()));
+        let mut pairs = parts.iter().zip(&rejoined);
+        assert!(
+            pairs.all(|(ours, recomputed)| ours == recomputed || verify_crc(ours).is_ok()),
+            "{name}"
+        );
         Ok((name, parts))
     };
     let files: std::io::Result<_> =
-        disk.list(DIR.as_ref()).and_then(|it| it.into_iter().map(load).collect());
-    Ok(files.expect("the disk is sound"))
+        disk.list(DIR.as_ref()).and_then(|names| names.into_iter().map(load).collect());
+    Ok(files.expect("the disk in memory does not fail"))
 }
 
 fn split(name: &str, bytes: &[u8]) -> Vec<Vec<u8>> {
@@ -157,7 +171,8 @@ fn split(name: &str, bytes: &[u8]) -> Vec<Vec<u8>> {
     } else if name.ends_with(".index") {
         return bytes.chunks(28).map(Vec::from).collect();
     }
-    let (mut parts, mut rest) = (vec![bytes[..6].to_vec()], &bytes[6..]);
+    let mut parts = vec![bytes[..6].to_vec()];
+    let mut rest = &bytes[6..];
     while let [_, _, a, b, c, d, ..] = *rest {
         let (section, after) = rest.split_at(6 + u32::from_be_bytes([a, b, c, d]) as usize);
         parts.push(section.to_vec());
@@ -167,16 +182,16 @@ fn split(name: &str, bytes: &[u8]) -> Vec<Vec<u8>> {
     parts
 }
 
-/// Joins the parts, with the lengths and checksums that they would have if they had been written so.
-fn seal(name: &str, mut parts: Vec<Vec<u8>>) -> Vec<u8> {
-    let put = |part: &mut [u8], at: usize, number: u32| {
-        part[at..at + 4].copy_from_slice(&number.to_be_bytes());
+/// Joins the parts, with correct lengths and checksums, as if the log had written them that way.
+fn join_with_checksums(name: &str, mut parts: Vec<Vec<u8>>) -> Vec<u8> {
+    let put = |part: &mut [u8], position: usize, number: u32| {
+        part[position..position + 4].copy_from_slice(&number.to_be_bytes());
     };
     let is_envelope = !name.ends_with(".log") && !name.ends_with(".index");
     for (number, part) in (0_u64..).zip(&mut parts) {
         let size_bytes = part.len() as u32;
         if name.ends_with(".log") && size_bytes >= 21 {
-            // Any batch may have a masked checksum, and a turn must.
+            // Any batch may have a masked checksum. One that follows a gap or begins an epoch must.
             let mask = crc_fast::crc32_iscsi(&[&part[..8], &part[12..16]].concat()).max(1);
             let crc = crc_fast::crc32_iscsi(&part[21..]) ^ mask;
             put(part, 8, size_bytes - 12);
@@ -219,7 +234,7 @@ fn compact(log: &mut Log) -> Result<(), LogError> {
         max_lag: Duration::MAX,
         delete_retention: Duration::ZERO,
     };
-    let terms = CompactionParameters {
+    let parameters = CompactionParameters {
         settings,
         retention_age: None,
         below: END,
@@ -228,7 +243,7 @@ fn compact(log: &mut Log) -> Result<(), LogError> {
         space: millrace_log::SpaceLimits::NONE,
     };
     checkpoint(log)?;
-    let mut next = log.plan_compaction(terms, NOW)?;
+    let mut next = log.plan_compaction(parameters, NOW)?;
     while let Some(job) = next {
         next = log.finish_compaction(job.run(u64::MAX)?, NOW);
         checkpoint(log)?;

@@ -1,10 +1,10 @@
-//! Request frames: the shape check, the decoders behind it, and Produce.
+//! Fuzzes request frames: the length check, the decoders behind it, and Produce.
 
 use millrace_kafka_wire::request::{SUPPORTED_APIS, decode};
 
 use crate::script::Script;
 
-/// Two bytes choose an API and a version. Returns whether the frame is a request.
+/// The first two bytes choose an API and a version. Returns whether the frame is a valid request.
 pub fn run(input: &[u8]) -> bool {
     let mut script = Script(input);
     let mut frame = Vec::new();

@@ -1,11 +1,12 @@
-//! An input, read as choices and edits. Editing a valid specimen needs no corpus to start from.
+//! Interprets a fuzz input as choices and edits. Editing a valid sample needs no corpus to start
+//! from.
 
-/// Edits fall this near the start, and so seldom in a long payload.
-const REACH_BYTES: usize = 1024;
+/// Edits stay this close to the start of a part, so they are seldom wasted on a long payload.
+const MAX_EDIT_POSITION: usize = 1024;
 const EXTREMES: [i64; 8] =
     [0, -1, 1, i64::MAX, i64::MIN, i64::MAX - 1, (i32::MAX as i64) << 32, i32::MAX as i64];
 
-/// Gives zeros after its end.
+/// The unread rest of a fuzz input. It yields zeros once the input is exhausted.
 pub(crate) struct Script<'a>(pub(crate) &'a [u8]);
 
 impl Script<'_> {
@@ -27,30 +28,36 @@ impl Script<'_> {
     }
 
     fn edit_once(&mut self, bytes: &mut Vec<u8>) {
-        let at = self.below(bytes.len().min(REACH_BYTES) + 1);
-        let (kind, value) = (self.below(10), self.byte());
+        let position = self.below(bytes.len().min(MAX_EDIT_POSITION) + 1);
+        let kind = self.below(10);
+        let value = self.byte();
         let count = usize::from(value % 64);
-        let span = at..bytes.len().min(at + count);
-        let mut put = |new: &[u8]| bytes[at..].iter_mut().zip(new).for_each(|(it, new)| *it = *new);
+        let span = position..bytes.len().min(position + count);
+        let mut put =
+            |new: &[u8]| bytes[position..].iter_mut().zip(new).for_each(|(byte, new)| *byte = *new);
         let extreme = EXTREMES[count % EXTREMES.len()].to_be_bytes();
         match kind {
             0 => put(&[value]),
             1 => put(&[value % 8]),
             2 => put(&extreme),
             3 => put(&extreme[..4]),
-            4 => bytes[at..].iter_mut().take(1).for_each(|it| *it ^= 1 << (value % 8)),
-            5 => bytes.truncate(at),
+            4 => bytes[position..].iter_mut().take(1).for_each(|byte| *byte ^= 1 << (value % 8)),
+            5 => bytes.truncate(position),
             6 => _ = bytes.drain(span),
             7 => bytes.extend_from_within(span),
             _ => {
                 let literal = self.0.split_off(..count.min(self.0.len())).unwrap_or_default();
-                bytes.splice(if kind == 8 { at..at } else { span }, literal.iter().copied());
+                bytes.splice(
+                    if kind == 8 { position..position } else { span },
+                    literal.iter().copied(),
+                );
             }
         }
     }
 }
 
-/// Runs a body on `count` inputs that are the same every time. It must accept some and refuse some.
+/// Runs a body on `count` inputs that are the same every time. The body must accept some and reject
+/// some.
 #[cfg(test)]
 pub(crate) fn run_seeded(count: usize, max_bytes: u64, body: fn(&[u8]) -> bool) {
     let mut state = 0x9e37_79b9_7f4a_7c15_u64;
