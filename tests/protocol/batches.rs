@@ -1,11 +1,11 @@
-//! What a batch must be to get in, and what it is when it comes out.
+//! Which batches Produce accepts, and what Fetch returns for them.
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::*;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, BatchHeader, Codec, HEADER_BYTES, verify_crc};
 
-use crate::rig::{Cluster, batch, now, outcome, rewrite, sequenced, timed, values};
+use crate::rig::{Cluster, batch, now, rewrite, sequenced, timed, to_result, values};
 
 pub(crate) const ATTRIBUTES_AT: usize = 21;
 const MAGIC_AT: usize = 16;
@@ -28,7 +28,8 @@ pub(crate) fn compressed_by(
 fn each_codec_is_stored_as_sent_with_keys_headers_and_timestamps() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
-    let (now, large) = (now(), "compressible ".repeat(20_000));
+    let now = now();
+    let large = "compressible ".repeat(20_000);
     let headers = [("same", Some(&b"1"[..])), ("same", None), ("", Some(&b""[..]))];
     let mut builder = BatchBuilder::new();
     builder
@@ -69,7 +70,7 @@ fn a_bad_batch_costs_only_its_own_request() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
     let pair = || batch(&["a", "b"]);
-    let stating = |count: i32| {
+    let with_record_count = |count: i32| {
         let batch = rewrite(pair(), LAST_OFFSET_DELTA_AT, &(count - 1).to_be_bytes());
         rewrite(batch, RECORD_COUNT_AT, &count.to_be_bytes())
     };
@@ -90,8 +91,8 @@ fn a_bad_batch_costs_only_its_own_request() {
             rewrite(pair(), LAST_OFFSET_DELTA_AT, &[0, 0, 0, 9]),
             InvalidRecord,
         ),
-        ("more records than stated", stating(1), InvalidRecord),
-        ("fewer records than stated", stating(3), InvalidRecord),
+        ("more records than stated", with_record_count(1), InvalidRecord),
+        ("fewer records than stated", with_record_count(3), InvalidRecord),
         ("a record past the end", rewrite(pair(), HEADER_BYTES, &[100]), InvalidRecord),
         ("a value past its record", rewrite(pair(), HEADER_BYTES + 5, &[8]), InvalidRecord),
         ("a control batch", rewrite(pair(), ATTRIBUTES_AT, &[0, 0x20]), InvalidRecord),
@@ -127,16 +128,16 @@ fn the_default_size_limit_is_a_mebibyte_and_twelve_bytes() {
 }
 
 #[test]
-fn the_greatest_timestamp_is_recomputed() {
+fn the_maximum_timestamp_is_recomputed() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
     let now = now().0;
     for (codec, stated) in [(Codec::None, -1), (Codec::Lz4, now + 999)] {
         let mut builder = timed(&[now, now + 2, now + 1]);
-        let lying = rewrite(builder.codec(codec).build(), MAX_TIMESTAMP_AT, &stated.to_be_bytes());
-        let base = partition.produce(lying).unwrap();
-        let honest = builder.build_at(Offset(base), LeaderEpoch(partition.leader_epoch));
-        assert_eq!(partition.fetch(base).records, Some(honest));
+        let wrong = rewrite(builder.codec(codec).build(), MAX_TIMESTAMP_AT, &stated.to_be_bytes());
+        let base = partition.produce(wrong).unwrap();
+        let correct = builder.build_at(Offset(base), LeaderEpoch(partition.leader_epoch));
+        assert_eq!(partition.fetch(base).records, Some(correct));
     }
 }
 
@@ -146,7 +147,7 @@ fn log_append_time_replaces_the_producers() {
     let mut partition = cluster.partition_with(&[("message.timestamp.type", "LogAppendTime")]);
     let before = now();
     let request = partition.produce_request(timed(&[1, i64::MAX / 2]).codec(Codec::Gzip).build());
-    let appended = Timestamp(partition.produce_answer(9, &request).log_append_time_ms);
+    let appended = Timestamp(partition.produce_response(9, &request).log_append_time_ms);
     assert!((before..=now()).contains(&appended), "{appended:?}");
 
     let stored = partition.fetch(0).records.unwrap();
@@ -155,22 +156,23 @@ fn log_append_time_replaces_the_producers() {
     assert_eq!((header.is_log_append_time(), header.max_timestamp), (true, appended));
     assert_eq!(partition.offset_at(2), Ok((0, appended.0)));
 
-    let presumptuous = rewrite(batch(&["a"]), ATTRIBUTES_AT, &[0, 0x08]);
-    assert_eq!(partition.produce(presumptuous), Err(InvalidTimestamp));
+    let with_log_append_time = rewrite(batch(&["a"]), ATTRIBUTES_AT, &[0, 0x08]);
+    assert_eq!(partition.produce(with_log_append_time), Err(InvalidTimestamp));
 }
 
 #[test]
-fn a_timestamp_out_of_bounds_is_refused_and_its_record_named() {
+fn a_timestamp_out_of_bounds_is_rejected_and_its_record_named() {
     const HOUR_MS: i64 = 3_600_000;
     let cluster = Cluster::any();
     let mut partition = cluster.partition_with(&[("message.timestamp.before.max.ms", "3600000")]);
     let now = now().0;
     for outside in [now - 2 * HOUR_MS, now + 2 * HOUR_MS] {
         let request = partition.produce_request(timed(&[now, outside, now]).build());
-        let answer = partition.produce_answer(8, &request);
-        assert_eq!(outcome(answer.error_code), Err(InvalidTimestamp));
-        let culprits: Vec<_> = answer.record_errors.iter().map(|error| error.batch_index).collect();
-        assert_eq!((culprits, answer.error_message.is_some()), (vec![1], true));
+        let response = partition.produce_response(8, &request);
+        assert_eq!(to_result(response.error_code), Err(InvalidTimestamp));
+        let indexes: Vec<_> =
+            response.record_errors.iter().map(|error| error.batch_index).collect();
+        assert_eq!((indexes, response.error_message.is_some()), (vec![1], true));
     }
     assert_eq!(partition.produce(timed(&[now - HOUR_MS / 2, now + HOUR_MS / 2]).build()), Ok(0));
 }

@@ -1,4 +1,5 @@
-//! Where Millrace means to differ from Kafka. `docs/reference/compatibility.md` lists each case.
+//! Where Millrace deliberately differs from Kafka. `docs/reference/compatibility.md` lists each
+//! case.
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::*;
@@ -13,46 +14,48 @@ use millrace_kafka_wire::compression::compress;
 use millrace_kafka_wire::request::{MAX_ELEMENTS, SUPPORTED_APIS};
 
 use crate::batches::{ATTRIBUTES_AT, compressed_by};
-use crate::negotiation::hello;
+use crate::negotiation::api_versions_request;
 use crate::rig::{
     Cluster, Connection, EARLIEST, LATEST, batch, by_name, creatable, frame, fresh_name, now,
-    outcome, rewrite, sequenced, timed,
+    rewrite, sequenced, timed, to_result,
 };
 
 #[test]
 fn only_what_is_served_is_advertised() {
-    let cluster = Cluster::own();
-    let advertised = cluster.connect().ask(&hello()).api_keys.into_iter().map(|api| api.api_key);
+    let cluster = Cluster::start();
+    let advertised =
+        cluster.connect().call(&api_versions_request()).api_keys.into_iter().map(|api| api.api_key);
     assert!(advertised.eq(SUPPORTED_APIS.iter().map(|api| api.key as i16)));
 }
 
 #[test]
 fn a_client_may_give_its_software_any_name() {
-    let cluster = Cluster::own();
-    let request = hello().with_client_software_name("two words".into());
-    assert_eq!(outcome(cluster.connect().ask(&request).error_code), Ok(()));
+    let cluster = Cluster::start();
+    let request = api_versions_request().with_client_software_name("two words".into());
+    assert_eq!(to_result(cluster.connect().call(&request).error_code), Ok(()));
 }
 
 /// KafkaJS throws on `UNKNOWN_TOPIC_OR_PARTITION`, which Kafka's brokers may give for a moment.
 #[test]
 fn every_broker_knows_a_topic_as_soon_as_it_is_created() {
-    let cluster = Cluster::own();
+    let cluster = Cluster::start();
     let mut brokers: Vec<_> = cluster.addresses().map(Connection::open).collect();
     for round in 0..12 {
         let name = fresh_name();
-        let mut answers = Vec::new();
+        let mut responses = Vec::new();
         if round % 2 == 0 {
-            assert_eq!(outcome(cluster.create(creatable(&name, &[])).error_code), Ok(()));
+            assert_eq!(to_result(cluster.create(creatable(&name, &[])).error_code), Ok(()));
         } else {
-            answers
-                .push(brokers[round % 3].ask(&by_name(&name).with_allow_auto_topic_creation(true)));
+            responses.push(
+                brokers[round % 3].call(&by_name(&name).with_allow_auto_topic_creation(true)),
+            );
         }
-        answers.extend(brokers.iter_mut().map(|broker| broker.ask(&by_name(&name))));
-        for topic in answers.iter().map(|answer| &answer.topics[0]) {
-            let known = outcome(topic.error_code);
+        responses.extend(brokers.iter_mut().map(|broker| broker.call(&by_name(&name))));
+        for topic in responses.iter().map(|response| &response.topics[0]) {
+            let known = to_result(topic.error_code);
             assert!(matches!(known, Ok(()) | Err(LeaderNotAvailable)), "round {round}: {known:?}");
             for partition in &topic.partitions {
-                let is_leaderless = outcome(partition.error_code) == Err(LeaderNotAvailable);
+                let is_leaderless = to_result(partition.error_code) == Err(LeaderNotAvailable);
                 assert_eq!(partition.leader_id == -1, is_leaderless, "{partition:?}");
             }
         }
@@ -60,8 +63,8 @@ fn every_broker_knows_a_topic_as_soon_as_it_is_created() {
 }
 
 #[test]
-fn a_batch_that_a_consumer_would_misread_is_refused_for_good() {
-    let cluster = Cluster::own();
+fn a_batch_that_a_consumer_would_misread_is_rejected_permanently() {
+    let cluster = Cluster::start();
     let mut partition = cluster.partition();
     let pair = || batch(&["a", "b"]);
     let in_pieces = |codec, piece_bytes| {
@@ -96,8 +99,8 @@ fn a_batch_that_a_consumer_would_misread_is_refused_for_good() {
 }
 
 #[test]
-fn what_a_batch_inflates_to_is_capped() {
-    let cluster = Cluster::own();
+fn the_decompressed_size_of_a_batch_is_capped() {
+    let cluster = Cluster::start();
     let mut partition = cluster.partition();
     let zstd = |input: &[u8]| {
         let mut frame = BytesMut::new();
@@ -112,11 +115,11 @@ fn what_a_batch_inflates_to_is_capped() {
     assert_eq!(partition.produce(batch(&["a"])), Ok(0));
 }
 
-/// Kafka would take the second batch from a producer that it does not know, and then refuse the
-/// first for ever.
+/// Kafka would accept the second batch from a producer that it does not know, and then reject the
+/// first one forever.
 #[test]
-fn a_producers_second_batch_cannot_overtake_its_refused_first() {
-    let cluster = Cluster::own();
+fn a_producers_second_batch_cannot_overtake_its_rejected_first() {
+    let cluster = Cluster::start();
     let mut partition = cluster.partition_with(&[("max.message.bytes", "200")]);
     let id = cluster.producer_id();
     let mut send =
@@ -128,77 +131,79 @@ fn a_producers_second_batch_cannot_overtake_its_refused_first() {
 
 #[test]
 fn the_elements_of_a_request_are_capped() {
-    let cluster = Cluster::own();
+    let cluster = Cluster::start();
     let count = MAX_ELEMENTS + 1;
     let empty_names = [(count as u32).to_be_bytes().to_vec(), vec![0; 2 * count]].concat();
     let mut broker = cluster.connect();
     broker.send_body::<MetadataRequest>(1, &empty_names);
     assert!(broker.is_closed());
-    assert_eq!(outcome(cluster.connect().ask(&hello()).error_code), Ok(()));
+    assert_eq!(to_result(cluster.connect().call(&api_versions_request()).error_code), Ok(()));
 }
 
 #[test]
 fn a_fetch_session_belongs_to_its_connection() {
-    let cluster = Cluster::own();
+    let cluster = Cluster::start();
     let mut partition = cluster.partition();
     let opening = partition.fetch_request(0).with_session_epoch(0);
-    let session_id = partition.connection.ask(&opening).session_id;
+    let session_id = partition.connection.call(&opening).session_id;
     let next = opening.with_session_id(session_id).with_session_epoch(1);
-    let elsewhere = cluster.connect_to(partition.replicas[0]).ask(&next);
-    assert_eq!(outcome(elsewhere.error_code), Err(FetchSessionIdNotFound));
-    assert_eq!(partition.connection.ask(&next).session_id, session_id);
+    let elsewhere = cluster.connect_to(partition.replicas[0]).call(&next);
+    assert_eq!(to_result(elsewhere.error_code), Err(FetchSessionIdNotFound));
+    assert_eq!(partition.connection.call(&next).session_id, session_id);
 }
 
 #[test]
 fn the_topic_of_offsets_can_be_neither_deleted_nor_reshaped() {
-    let cluster = Cluster::own();
-    let (mut broker, name) = (cluster.connect(), TopicName("__consumer_offsets".into()));
+    let cluster = Cluster::start();
+    let mut broker = cluster.connect();
+    let name = TopicName("__consumer_offsets".into());
     let created = cluster.create(creatable(&name, &[("cleanup.policy", "delete")]));
-    assert_eq!((outcome(created.error_code), created.num_partitions), (Ok(()), 50));
+    assert_eq!((to_result(created.error_code), created.num_partitions), (Ok(()), 50));
 
     let deleted =
-        broker.ask_in(5, &DeleteTopicsRequest::default().with_topic_names(vec![name.clone()]));
+        broker.call_in(5, &DeleteTopicsRequest::default().with_topic_names(vec![name.clone()]));
     let more = CreatePartitionsTopic::default().with_name(name.clone()).with_count(60);
     let grown = broker
-        .ask(&CreatePartitionsRequest::default().with_topics(vec![more.with_assignments(None)]));
+        .call(&CreatePartitionsRequest::default().with_topics(vec![more.with_assignments(None)]));
     let emptied = AlterConfigsResource::default().with_resource_type(2).with_resource_name(name.0);
-    let altered = broker.ask(&AlterConfigsRequest::default().with_resources(vec![emptied]));
+    let altered = broker.call(&AlterConfigsRequest::default().with_resources(vec![emptied]));
     let codes = [
         deleted.responses[0].error_code,
         grown.results[0].error_code,
         altered.responses[0].error_code,
     ];
-    assert_eq!(codes.map(outcome), [Err(PolicyViolation); 3]);
+    assert_eq!(codes.map(to_result), [Err(PolicyViolation); 3]);
 }
 
 #[test]
 fn a_transactional_batch_without_a_transactional_id_leaves_no_trace() {
-    let cluster = Cluster::own();
-    let (mut partition, id) = (cluster.partition(), cluster.producer_id());
+    let cluster = Cluster::start();
+    let mut partition = cluster.partition();
+    let id = cluster.producer_id();
     let transactional = timed(&[now().0]).producer(id, 0, 0).transactional().build();
     assert!(!partition.produce(transactional).unwrap_err().is_retriable());
     assert_eq!(partition.produce(batch(&["a"])), Ok(0));
 }
 
 #[test]
-fn list_offsets_0_finds_the_ends_and_no_time() {
-    let cluster = Cluster::own();
+fn list_offsets_v0_finds_the_ends_but_does_not_search_by_time() {
+    let cluster = Cluster::start();
     let mut partition = cluster.partition();
-    let t = now().0;
-    partition.produce(timed(&[t, t, t]).build()).unwrap();
+    let time = now().0;
+    partition.produce(timed(&[time, time, time]).build()).unwrap();
     let name = partition.topic.name.as_bytes();
     // One topic, and in it one partition, number 0.
-    let place =
+    let topics =
         [&[0, 0, 0, 1], &(name.len() as u16).to_be_bytes()[..], name, &[0, 0, 0, 1, 0, 0, 0, 0]]
             .concat();
     let found = |offset: i64| [&[0, 0, 0, 0, 0, 1], &offset.to_be_bytes()[..]].concat();
-    let refused = [&UnsupportedVersion.code().to_be_bytes()[..], &[0; 4]].concat();
-    for (target, expected) in [(EARLIEST, found(0)), (LATEST, found(3)), (t, refused)] {
-        let body = [&[0xff; 4], &place[..], &target.to_be_bytes(), &[0, 0, 0, 1]].concat();
+    let rejected = [&UnsupportedVersion.code().to_be_bytes()[..], &[0; 4]].concat();
+    for (target, expected) in [(EARLIEST, found(0)), (LATEST, found(3)), (time, rejected)] {
+        let body = [&[0xff; 4], &topics[..], &target.to_be_bytes(), &[0, 0, 0, 1]].concat();
         partition.connection.write(&frame::<ListOffsetsRequest>(0, 7, &body));
         assert_eq!(
             partition.connection.read_frame(),
-            [&[0, 0, 0, 7], &place[..], &expected].concat()
+            [&[0, 0, 0, 7], &topics[..], &expected].concat()
         );
     }
 }

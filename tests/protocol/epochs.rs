@@ -37,7 +37,7 @@ fn a_client_ahead_of_the_leader_is_told_so() {
 }
 
 #[test]
-fn only_the_leader_of_a_known_partition_answers() {
+fn only_the_leader_of_a_known_partition_responds() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
     partition.produce(batch(&["a"])).unwrap();

@@ -8,12 +8,12 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use uuid::Uuid;
 
 use crate::rig::{
-    Cluster, FOREVER_MS, Partition, batch, fetch_all, fresh_name, outcome, values, versions,
+    Cluster, FOREVER_MS, Partition, batch, fetch_all, fresh_name, to_result, values, versions,
 };
 
 const READ_COMMITTED: i8 = 1;
 
-fn patient(request: FetchRequest) -> FetchRequest {
+fn long_polling(request: FetchRequest) -> FetchRequest {
     request.with_min_bytes(1).with_max_wait_ms(FOREVER_MS)
 }
 
@@ -22,8 +22,8 @@ fn offsets(data: &PartitionData) -> [i64; 3] {
 }
 
 /// The values that each partition returns, joined.
-fn joined(partition: &mut Partition, request: &FetchRequest) -> Vec<String> {
-    let topic = partition.connection.ask(request).responses.remove(0);
+fn fetch_joined_values(partition: &mut Partition, request: &FetchRequest) -> Vec<String> {
+    let topic = partition.connection.call(request).responses.remove(0);
     topic.partitions.iter().map(|data| values(data).concat()).collect()
 }
 
@@ -36,7 +36,7 @@ fn every_version_returns_records_and_offsets() {
     partition.produce(batch(&["c"])).unwrap();
     for version in versions::<FetchRequest>() {
         let data = partition.fetch_in(version, &partition.fetch_request(0));
-        assert_eq!(outcome(data.error_code), Ok(()));
+        assert_eq!(to_result(data.error_code), Ok(()));
         assert_eq!(values(&data), ["a", "b", "c"]);
         assert_eq!(offsets(&data), [if version >= 5 { 0 } else { -1 }, 3, 3]);
         assert_eq!(data.preferred_read_replica, -1);
@@ -70,34 +70,34 @@ fn an_error_comes_at_once_with_empty_records_and_no_offsets() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
     partition.produce(batch(&["a"])).unwrap();
-    let refusal = |partition: &mut Partition, version, offset| {
-        let data = partition.fetch_in(version, &patient(partition.fetch_request(offset)));
+    let fetch_error = |partition: &mut Partition, version, offset| {
+        let data = partition.fetch_in(version, &long_polling(partition.fetch_request(offset)));
         assert_eq!((offsets(&data), data.records.unwrap().len()), ([-1; 3], 0));
-        outcome(data.error_code)
+        to_result(data.error_code)
     };
     for version in versions::<FetchRequest>() {
-        assert_eq!(refusal(&mut partition, version, 2), Err(OffsetOutOfRange));
-        assert_eq!(refusal(&mut partition, version, -1), Err(OffsetOutOfRange));
+        assert_eq!(fetch_error(&mut partition, version, 2), Err(OffsetOutOfRange));
+        assert_eq!(fetch_error(&mut partition, version, -1), Err(OffsetOutOfRange));
     }
     partition.connection = cluster.connect_to(partition.replicas[1]);
-    assert_eq!(refusal(&mut partition, 10, 0), Err(NotLeaderOrFollower));
+    assert_eq!(fetch_error(&mut partition, 10, 0), Err(NotLeaderOrFollower));
     partition.index = 1;
-    assert_eq!(refusal(&mut partition, 13, 0), Err(UnknownTopicOrPartition));
+    assert_eq!(fetch_error(&mut partition, 13, 0), Err(UnknownTopicOrPartition));
     partition.index = 0;
     (partition.topic.name, partition.topic.id) = (fresh_name(), Uuid::new_v4());
-    assert_eq!(refusal(&mut partition, 12, 0), Err(UnknownTopicOrPartition));
-    assert_eq!(refusal(&mut partition, 13, 0), Err(UnknownTopicId));
+    assert_eq!(fetch_error(&mut partition, 12, 0), Err(UnknownTopicOrPartition));
+    assert_eq!(fetch_error(&mut partition, 13, 0), Err(UnknownTopicId));
 }
 
 #[test]
-fn an_error_in_one_partition_spoils_no_other() {
+fn an_error_in_one_partition_affects_no_other() {
     let cluster = Cluster::any();
-    let [bad, mut good, _] = cluster.neighbours();
+    let [bad, mut good, _] = cluster.partitions_with_one_leader();
     good.produce(batch(&["a"])).unwrap();
     let request = fetch_all([(&bad, 5), (&good, 0)]);
-    let answers = good.connection.ask(&request).responses.remove(0).partitions;
-    assert_eq!(outcome(answers[0].error_code), Err(OffsetOutOfRange));
-    assert_eq!(values(&answers[1]), ["a"]);
+    let responses = good.connection.call(&request).responses.remove(0).partitions;
+    assert_eq!(to_result(responses[0].error_code), Err(OffsetOutOfRange));
+    assert_eq!(values(&responses[1]), ["a"]);
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn a_partition_returns_what_fits_its_limit_but_at_least_one_batch() {
 #[test]
 fn only_the_first_partition_with_records_may_exceed_the_limits() {
     let cluster = Cluster::any();
-    let [mut empty, mut first, mut second] = cluster.neighbours();
+    let [mut empty, mut first, mut second] = cluster.partitions_with_one_leader();
     let size_bytes = batch(&["a"]).len() as i32;
     for (one, other) in [("a", "x"), ("b", "y")] {
         first.produce(batch(&[one])).unwrap();
@@ -135,20 +135,21 @@ fn only_the_first_partition_with_records_may_exceed_the_limits() {
         (4 * size_bytes, ["", "ab", "xy"]),
     ] {
         request.max_bytes = max_bytes;
-        assert_eq!(joined(&mut empty, &request), expected, "within {max_bytes} bytes");
+        assert_eq!(fetch_joined_values(&mut empty, &request), expected, "within {max_bytes} bytes");
     }
     request.topics[0].partitions.iter_mut().for_each(|wanted| wanted.partition_max_bytes = 1);
-    assert_eq!(joined(&mut empty, &request), ["", "a", ""]);
+    assert_eq!(fetch_joined_values(&mut empty, &request), ["", "a", ""]);
     // The order is the request's, which is how a consumer is fair to its partitions (KIP-74).
     request.topics[0].partitions.reverse();
-    assert_eq!(joined(&mut empty, &request), ["x", "", ""]);
+    assert_eq!(fetch_joined_values(&mut empty, &request), ["x", "", ""]);
 }
 
 #[test]
 fn many_megabytes_come_back_in_order() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition_with(&[("segment.bytes", "1048576")]);
-    let sent: Vec<_> = (0..40).map(|n| format!("{n:03}").repeat(n * 3000 + 1)).collect();
+    let sent: Vec<_> =
+        (0..40).map(|index| format!("{index:03}").repeat(index * 3000 + 1)).collect();
     for value in &sent {
         partition.produce(batch(&[value])).unwrap();
     }
@@ -158,15 +159,15 @@ fn many_megabytes_come_back_in_order() {
 #[test]
 fn a_parked_fetch_wakes_for_any_of_its_partitions_and_keeps_its_isolation_level() {
     let cluster = Cluster::any();
-    let [mut quiet, mut busy, _] = cluster.neighbours();
+    let [mut quiet, mut busy, _] = cluster.partitions_with_one_leader();
     let request =
-        patient(fetch_all([(&quiet, 0), (&busy, 0)])).with_isolation_level(READ_COMMITTED);
+        long_polling(fetch_all([(&quiet, 0), (&busy, 0)])).with_isolation_level(READ_COMMITTED);
     let parked = quiet.connection.send(&request);
     busy.produce(batch(&["a"])).unwrap();
-    let answers = quiet.connection.receive(parked).responses.remove(0).partitions;
-    assert_eq!((values(&answers[0]).len(), offsets(&answers[0])), (0, [0, 0, 0]));
-    assert_eq!((values(&answers[1]).len(), offsets(&answers[1])), (1, [0, 1, 1]));
-    assert_eq!(answers[1].aborted_transactions, Some(vec![]));
+    let responses = quiet.connection.receive(parked).responses.remove(0).partitions;
+    assert_eq!((values(&responses[0]).len(), offsets(&responses[0])), (0, [0, 0, 0]));
+    assert_eq!((values(&responses[1]).len(), offsets(&responses[1])), (1, [0, 1, 1]));
+    assert_eq!(responses[1].aborted_transactions, Some(vec![]));
 }
 
 #[test]
@@ -175,7 +176,7 @@ fn a_parked_fetch_waits_for_its_minimum_of_bytes() {
     let mut partition = cluster.partition();
     let mut consumer = cluster.connect_to(partition.leader);
     let min_bytes = 3 * batch(&["a"]).len() as i32;
-    let parked = consumer.send(&patient(partition.fetch_request(0)).with_min_bytes(min_bytes));
+    let parked = consumer.send(&long_polling(partition.fetch_request(0)).with_min_bytes(min_bytes));
     for value in ["a", "b", "c"] {
         partition.produce(batch(&[value])).unwrap();
     }
@@ -192,7 +193,7 @@ fn a_parked_fetch_returns_what_there_is_when_its_time_is_up() {
         let start = Instant::now();
         let data = partition.fetch_with(&request);
         assert!(start.elapsed() >= Duration::from_millis(290), "it did not wait");
-        assert_eq!((outcome(data.error_code), &*values(&data).concat()), (Ok(()), expected));
+        assert_eq!((to_result(data.error_code), &*values(&data).concat()), (Ok(()), expected));
     }
 }
 
@@ -200,29 +201,30 @@ fn a_parked_fetch_returns_what_there_is_when_its_time_is_up() {
 fn a_fetch_for_no_bytes_or_no_partitions_does_not_wait() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
-    let data = partition.fetch_with(&patient(partition.fetch_request(0)).with_min_bytes(0));
-    assert_eq!(outcome(data.error_code), Ok(()));
-    assert_eq!(partition.connection.ask(&patient(FetchRequest::default())).responses, []);
+    let data = partition.fetch_with(&long_polling(partition.fetch_request(0)).with_min_bytes(0));
+    assert_eq!(to_result(data.error_code), Ok(()));
+    assert_eq!(partition.connection.call(&long_polling(FetchRequest::default())).responses, []);
 }
 
 #[test]
 fn deleting_a_topic_ends_a_parked_fetch() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
-    let request = patient(partition.fetch_request(0));
+    let request = long_polling(partition.fetch_request(0));
     let parked = partition.connection.send(&request);
     cluster.delete(&partition.topic.name);
-    let ended = outcome(partition.connection.receive(parked).responses[0].partitions[0].error_code);
+    let ended =
+        to_result(partition.connection.receive(parked).responses[0].partitions[0].error_code);
     let expected = [UnknownTopicId, UnknownTopicOrPartition, NotLeaderOrFollower].map(Err);
     assert!(expected.contains(&ended), "{ended:?}");
 }
 
 #[test]
-fn an_unknown_fetch_session_is_refused() {
+fn an_unknown_fetch_session_is_rejected() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
     let request = partition.fetch_request(0).with_session_id(12345).with_session_epoch(1);
-    let response = partition.connection.ask(&request);
-    assert_eq!(outcome(response.error_code), Err(FetchSessionIdNotFound));
+    let response = partition.connection.call(&request);
+    assert_eq!(to_result(response.error_code), Err(FetchSessionIdNotFound));
     assert_eq!(response.responses, []);
 }

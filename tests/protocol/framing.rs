@@ -3,21 +3,22 @@
 use bytes::Buf;
 use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, MetadataRequest, ProduceRequest};
 
-use crate::negotiation::hello;
-use crate::rig::{Cluster, FOREVER_MS, batch, eventually, frame, outcome, values};
+use crate::negotiation::api_versions_request;
+use crate::rig::{Cluster, FOREVER_MS, batch, eventually, frame, to_result, values};
 
 #[test]
-fn answers_and_appends_keep_their_order_behind_a_parked_fetch() {
+fn responses_and_appends_keep_their_order_behind_a_parked_fetch() {
     let cluster = Cluster::any();
-    let [mut quiet, mut busy, _] = cluster.neighbours();
+    let [mut quiet, mut busy, _] = cluster.partitions_with_one_leader();
     let parked = quiet.fetch_request(0).with_min_bytes(1).with_max_wait_ms(FOREVER_MS);
     let parked = busy.connection.send(&parked);
-    let sent: Vec<_> = (0..30).map(|n| n.to_string()).collect();
+    let sent: Vec<_> = (0..30).map(|index| index.to_string()).collect();
     let mut pending = Vec::new();
     // A quick acknowledgement must not overtake a slow one, nor a trivial request either of them.
     for (value, acks) in sent.iter().zip([-1, 1, -1].into_iter().cycle()) {
         let request = busy.produce_request(batch(&[value])).with_acks(acks);
-        pending.push((busy.connection.send(&request), busy.connection.send(&hello())));
+        pending
+            .push((busy.connection.send(&request), busy.connection.send(&api_versions_request())));
     }
 
     quiet.produce(batch(&["wake"])).unwrap();
@@ -50,7 +51,7 @@ fn bytes_left_after_a_request_are_ignored() {
     // librdkafka's request for all topics: the null array takes four bytes where one would do.
     let pending = broker.send_body::<MetadataRequest>(12, &[0, 0, 0, 0, 0, 0, 0]);
     assert!(broker.receive(pending).topics.iter().any(|found| found.topic_id == topic.id));
-    assert_eq!(outcome(broker.ask(&hello()).error_code), Ok(()));
+    assert_eq!(to_result(broker.call(&api_versions_request()).error_code), Ok(()));
 }
 
 #[test]
@@ -95,7 +96,7 @@ fn a_malformed_frame_costs_only_its_own_connection() {
 }
 
 #[test]
-fn requests_before_a_malformed_frame_are_answered() {
+fn requests_before_a_malformed_frame_get_their_responses() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
     let request = partition.produce_request(batch(&["a"]));
@@ -124,11 +125,11 @@ fn a_client_that_stalls_or_leaves_holds_up_no_other() {
 fn what_a_client_sent_before_it_left_is_appended() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
-    let mut hasty = cluster.connect_to(partition.leader);
+    let mut departing = cluster.connect_to(partition.leader);
     for value in ["a", "b", "c"] {
-        hasty.send(&partition.produce_request(batch(&[value])).with_acks(0));
+        departing.send(&partition.produce_request(batch(&[value])).with_acks(0));
     }
-    drop(hasty);
+    drop(departing);
     eventually("all three are committed", || {
         (partition.contents() == ["a", "b", "c"]).then_some(())
     });

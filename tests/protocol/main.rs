@@ -1,4 +1,4 @@
-//! Holds a running cluster to Kafka's protocol, request by request.
+//! Checks that a running cluster follows Kafka's protocol, request by request.
 //!
 //! Each test starts its own `millrace dev`. With `MILLRACE_TEST_BOOTSTRAP` set to the addresses of
 //! three brokers, the tests use those instead, which is how Apache Kafka confirms what they expect.

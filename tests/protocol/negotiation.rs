@@ -10,9 +10,9 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::Decodable;
 use millrace_kafka_wire::request::SUPPORTED_APIS;
 
-use crate::rig::{Cluster, frame, outcome, versions};
+use crate::rig::{Cluster, frame, to_result, versions};
 
-pub(crate) fn hello() -> ApiVersionsRequest {
+pub(crate) fn api_versions_request() -> ApiVersionsRequest {
     ApiVersionsRequest::default()
         .with_client_software_name("protocol-test".into())
         .with_client_software_version("1.0".into())
@@ -27,8 +27,8 @@ fn range(response: &ApiVersionsResponse, key: ApiKey) -> (i16, i16) {
 fn every_version_lists_the_ranges_of_kafka_4_1() {
     let cluster = Cluster::any();
     for version in versions::<ApiVersionsRequest>() {
-        let response = cluster.connect().ask_in(version, &hello());
-        assert_eq!(outcome(response.error_code), Ok(()));
+        let response = cluster.connect().call_in(version, &api_versions_request());
+        assert_eq!(to_result(response.error_code), Ok(()));
         for api in SUPPORTED_APIS {
             let expected = (api.advertised_min_version, api.max_version);
             assert_eq!(range(&response, api.key), expected, "{:?}", api.key);
@@ -39,16 +39,16 @@ fn every_version_lists_the_ranges_of_kafka_4_1() {
 }
 
 #[test]
-fn a_request_that_is_too_new_is_answered_in_version_0_and_may_be_repeated() {
+fn a_request_that_is_too_new_gets_a_response_in_version_0_and_may_be_repeated() {
     let cluster = Cluster::any();
     let mut broker = cluster.connect();
     broker.write(&frame::<ApiVersionsRequest>(99, 1234, b"whatever the future holds"));
-    let mut answer = broker.read_frame();
-    assert_eq!(answer.get_i32(), 1234);
-    let response = ApiVersionsResponse::decode(&mut answer, 0).unwrap();
-    assert_eq!((outcome(response.error_code), answer.len()), (Err(UnsupportedVersion), 0));
+    let mut bytes = broker.read_frame();
+    assert_eq!(bytes.get_i32(), 1234);
+    let response = ApiVersionsResponse::decode(&mut bytes, 0).unwrap();
+    assert_eq!((to_result(response.error_code), bytes.len()), (Err(UnsupportedVersion), 0));
     assert_eq!(range(&response, ApiKey::ApiVersions), (0, 4));
-    assert_eq!(outcome(broker.ask(&hello()).error_code), Ok(()));
+    assert_eq!(to_result(broker.call(&api_versions_request()).error_code), Ok(()));
 }
 
 #[test]

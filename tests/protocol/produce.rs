@@ -4,8 +4,8 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ProduceRequest;
 use uuid::Uuid;
 
-use crate::negotiation::hello;
-use crate::rig::{Cluster, batch, creatable, eventually, fresh_name, outcome, versions};
+use crate::negotiation::api_versions_request;
+use crate::rig::{Cluster, batch, creatable, eventually, fresh_name, to_result, versions};
 
 #[test]
 fn every_version_appends_from_offset_0() {
@@ -15,10 +15,13 @@ fn every_version_appends_from_offset_0() {
     for version in versions::<ProduceRequest>() {
         let value = version.to_string();
         let request = partition.produce_request(batch(&[&value, &value]));
-        let answer = partition.produce_answer(version, &request);
-        assert_eq!((outcome(answer.error_code), answer.base_offset), (Ok(()), sent.len() as i64));
-        assert_eq!(answer.log_append_time_ms, -1);
-        assert_eq!(answer.log_start_offset, if version >= 5 { 0 } else { -1 });
+        let response = partition.produce_response(version, &request);
+        assert_eq!(
+            (to_result(response.error_code), response.base_offset),
+            (Ok(()), sent.len() as i64)
+        );
+        assert_eq!(response.log_append_time_ms, -1);
+        assert_eq!(response.log_start_offset, if version >= 5 { 0 } else { -1 });
         sent.extend([value.clone(), value]);
         // With `acks=all`, acknowledged means committed.
         assert_eq!(partition.contents(), sent);
@@ -26,7 +29,7 @@ fn every_version_appends_from_offset_0() {
 }
 
 #[test]
-fn acks_1_is_answered_and_then_committed() {
+fn acks_1_is_acknowledged_and_then_committed() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
     let request = partition.produce_request(batch(&["a"])).with_acks(1);
@@ -40,7 +43,7 @@ fn acks_0_gets_no_bytes_back() {
     let mut partition = cluster.partition();
     let request = partition.produce_request(batch(&["a"])).with_acks(0);
     partition.connection.send(&request);
-    assert_eq!(outcome(partition.connection.ask(&hello()).error_code), Ok(()));
+    assert_eq!(to_result(partition.connection.call(&api_versions_request()).error_code), Ok(()));
     assert_eq!(partition.produce(batch(&["b"])), Ok(1));
     assert_eq!(partition.contents(), ["a", "b"]);
 }
@@ -59,7 +62,7 @@ fn acks_0_closes_the_connection_on_an_error() {
 }
 
 #[test]
-fn other_values_of_acks_are_refused() {
+fn other_values_of_acks_are_rejected() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
     for acks in [2, -2] {
@@ -102,7 +105,7 @@ fn a_broker_without_a_replica_sends_clients_elsewhere() {
 #[test]
 fn each_partition_of_a_request_has_its_own_outcome() {
     let cluster = Cluster::any();
-    let [mut first, mut second, mut third] = cluster.neighbours();
+    let [mut first, mut second, mut third] = cluster.partitions_with_one_leader();
     third.produce(batch(&["earlier"])).unwrap();
     let mut corrupt = batch(&["b"]);
     corrupt[62] ^= 1;
@@ -111,12 +114,12 @@ fn each_partition_of_a_request_has_its_own_outcome() {
         request.topic_data[0].partition_data.append(&mut other.topic_data[0].partition_data);
     }
 
-    let answers = first.connection.ask(&request).responses.remove(0).partition_responses;
-    let answers = [first.index, second.index, third.index].map(|index| {
-        let answer = answers.iter().find(|answer| answer.index == index).unwrap();
-        (outcome(answer.error_code), answer.base_offset)
+    let responses = first.connection.call(&request).responses.remove(0).partition_responses;
+    let responses = [first.index, second.index, third.index].map(|index| {
+        let response = responses.iter().find(|response| response.index == index).unwrap();
+        (to_result(response.error_code), response.base_offset)
     });
-    assert_eq!(answers, [(Ok(()), 0), (Err(CorruptMessage), -1), (Ok(()), 1)]);
+    assert_eq!(responses, [(Ok(()), 0), (Err(CorruptMessage), -1), (Ok(()), 1)]);
     assert_eq!(first.contents(), ["a"]);
     assert_eq!(second.contents(), [""; 0]);
     assert_eq!(third.contents(), ["earlier", "c"]);
@@ -127,11 +130,12 @@ fn an_unknown_outcome_is_a_timeout() {
     let cluster = Cluster::any();
     let mut partition = cluster.partition();
     for offset in 0..20 {
-        // With no time to replicate, the answer is a race. The batch is appended either way.
+        // With no time to replicate, either response is possible. The batch is appended in both
+        // cases.
         let request = partition.produce_request(batch(&["a"])).with_timeout_ms(0);
-        let answer = partition.produce_answer(9, &request);
-        match outcome(answer.error_code) {
-            Ok(()) => assert_eq!(answer.base_offset, offset),
+        let response = partition.produce_response(9, &request);
+        match to_result(response.error_code) {
+            Ok(()) => assert_eq!(response.base_offset, offset),
             Err(error) => assert_eq!(error, RequestTimedOut),
         }
     }

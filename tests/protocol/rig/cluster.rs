@@ -16,12 +16,13 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::dev::{self, Dev, Stop};
-use super::{Connection, LATEST, PATIENCE, Partition, eventually, outcome};
+use super::{Connection, LATEST, Partition, TIMEOUT, eventually, to_result};
 
 pub(crate) struct Cluster {
-    /// Comma-separated.
+    /// The brokers' addresses, separated by commas.
     addresses: String,
-    own: Option<(Dev, TempDir)>,
+    /// The process and its directory, if this test started the cluster.
+    process: Option<(Dev, TempDir)>,
 }
 
 #[derive(Clone)]
@@ -31,26 +32,27 @@ pub(crate) struct Topic {
 }
 
 impl Cluster {
-    /// The cluster that `MILLRACE_TEST_BOOTSTRAP` names, or else a new one.
+    /// Returns the cluster that `MILLRACE_TEST_BOOTSTRAP` names, or else starts a new one.
     pub(crate) fn any() -> Cluster {
         match env::var("MILLRACE_TEST_BOOTSTRAP") {
-            Ok(addresses) => Cluster { addresses, own: None },
-            Err(_) => Cluster::own(),
+            Ok(addresses) => Cluster { addresses, process: None },
+            Err(_) => Cluster::start(),
         }
     }
 
-    pub(crate) fn own() -> Cluster {
-        let folder = TempDir::new().unwrap();
-        let (dev, addresses) = Dev::start(folder.path());
-        Cluster { addresses, own: Some((dev, folder)) }
+    pub(crate) fn start() -> Cluster {
+        let directory = TempDir::new().unwrap();
+        let (dev, addresses) = Dev::start(directory.path());
+        Cluster { addresses, process: Some((dev, directory)) }
     }
 
     /// The brokers come back on other ports.
     pub(crate) fn restart(&mut self, how: Stop) {
-        let (dev, folder) = self.own.take().expect("only our own cluster restarts");
+        let (dev, directory) = self.process.take().expect("only our own cluster restarts");
         dev.stop(how);
-        let (dev, addresses) = Dev::start(folder.path());
-        (self.addresses, self.own) = (addresses, Some((dev, folder)));
+        let (dev, addresses) = Dev::start(directory.path());
+        self.addresses = addresses;
+        self.process = Some((dev, directory));
     }
 
     pub(crate) fn addresses(&self) -> impl Iterator<Item = &str> {
@@ -62,12 +64,12 @@ impl Cluster {
     }
 
     pub(crate) fn connect_to(&self, id: BrokerId) -> Connection {
-        let brokers = self.connect().ask(&MetadataRequest::default()).brokers;
+        let brokers = self.connect().call(&MetadataRequest::default()).brokers;
         let broker = brokers.iter().find(|broker| broker.node_id == id).unwrap();
         Connection::open(&format!("{}:{}", broker.host, broker.port))
     }
 
-    /// The only partition of a new topic.
+    /// Creates a topic, and returns its only partition.
     pub(crate) fn partition(&self) -> Partition {
         self.partition_with(&[])
     }
@@ -76,8 +78,8 @@ impl Cluster {
         self.open(&self.topic(creatable(&fresh_name(), config)), 0)
     }
 
-    /// Three partitions of a new topic that have the same leader.
-    pub(crate) fn neighbours(&self) -> [Partition; 3] {
+    /// Creates a topic, and returns three of its partitions that have the same leader.
+    pub(crate) fn partitions_with_one_leader(&self) -> [Partition; 3] {
         let topic = self.topic(creatable(&fresh_name(), &[]).with_num_partitions(7));
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for partition in (0..7).map(|index| self.open(&topic, index)) {
@@ -90,14 +92,14 @@ impl Cluster {
     /// Creates a topic, and waits until every broker knows it.
     pub(crate) fn topic(&self, topic: CreatableTopic) -> Topic {
         let created = self.create(topic);
-        assert_eq!(outcome(created.error_code), Ok(()), "{:?}", created.error_message);
-        self.wait_until_all_say(&created.name, Ok(()));
+        assert_eq!(to_result(created.error_code), Ok(()), "{:?}", created.error_message);
+        self.wait_for_topic_on_all_brokers(&created.name, Ok(()));
         Topic { name: created.name, id: created.topic_id }
     }
 
     pub(crate) fn create(&self, topic: CreatableTopic) -> CreatableTopicResult {
         self.connect()
-            .ask(&CreateTopicsRequest::default().with_topics(vec![topic]))
+            .call(&CreateTopicsRequest::default().with_topics(vec![topic]))
             .topics
             .remove(0)
     }
@@ -106,19 +108,24 @@ impl Cluster {
     pub(crate) fn delete(&self, name: &TopicName) {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![name.clone()])
-            .with_timeout_ms(PATIENCE.as_millis() as i32);
-        assert_eq!(outcome(self.connect().ask_in(5, &request).responses[0].error_code), Ok(()));
-        self.wait_until_all_say(name, Err(ResponseError::UnknownTopicOrPartition));
+            .with_timeout_ms(TIMEOUT.as_millis() as i32);
+        assert_eq!(to_result(self.connect().call_in(5, &request).responses[0].error_code), Ok(()));
+        self.wait_for_topic_on_all_brokers(name, Err(ResponseError::UnknownTopicOrPartition));
     }
 
     pub(crate) fn describe(&self, name: &TopicName) -> MetadataResponseTopic {
-        self.connect().ask(&by_name(name)).topics.remove(0)
+        self.connect().call(&by_name(name)).topics.remove(0)
     }
 
-    pub(crate) fn wait_until_all_say(&self, name: &TopicName, expected: Result<(), ResponseError>) {
+    pub(crate) fn wait_for_topic_on_all_brokers(
+        &self,
+        name: &TopicName,
+        expected: Result<(), ResponseError>,
+    ) {
         for mut broker in self.addresses().map(Connection::open) {
             eventually(&format!("Metadata of {name:?} says {expected:?}"), || {
-                (outcome(broker.ask(&by_name(name)).topics[0].error_code) == expected).then_some(())
+                (to_result(broker.call(&by_name(name)).topics[0].error_code) == expected)
+                    .then_some(())
             });
         }
     }
@@ -148,7 +155,7 @@ impl Cluster {
     pub(crate) fn producer_id(&self) -> i64 {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         eventually("a producer id is given", || {
-            let response = self.connect().ask(&request);
+            let response = self.connect().call(&request);
             (response.error_code == 0).then_some(response.producer_id.0)
         })
     }
@@ -156,8 +163,8 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if let Some((_, folder)) = self.own.as_ref().filter(|_| thread::panicking()) {
-            eprintln!("The cluster's log:\n{}", dev::log(folder.path()));
+        if let Some((_, directory)) = self.process.as_ref().filter(|_| thread::panicking()) {
+            eprintln!("The cluster's log:\n{}", dev::log(directory.path()));
         }
     }
 }
@@ -166,7 +173,7 @@ pub(crate) fn fresh_name() -> TopicName {
     TopicName(format!("test-{}", Uuid::new_v4()).into())
 }
 
-/// One partition on three replicas.
+/// Describes a topic with one partition and three replicas.
 pub(crate) fn creatable(name: &TopicName, config: &[(&str, &str)]) -> CreatableTopic {
     let configs = config.iter().map(|&(key, value)| {
         CreatableTopicConfig::default()
@@ -180,7 +187,7 @@ pub(crate) fn creatable(name: &TopicName, config: &[(&str, &str)]) -> CreatableT
         .with_configs(configs.collect())
 }
 
-/// Asks about one topic, without creating it.
+/// Returns a Metadata request for one topic, which does not auto-create it.
 pub(crate) fn by_name(name: &TopicName) -> MetadataRequest {
     let topic = MetadataRequestTopic::default().with_name(Some(name.clone()));
     MetadataRequest::default().with_topics(Some(vec![topic])).with_allow_auto_topic_creation(false)

@@ -8,14 +8,14 @@ use bytes::Bytes;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use super::{PATIENCE, versions};
+use super::{TIMEOUT, versions};
 
 pub(crate) struct Connection {
     stream: TcpStream,
     last_correlation_id: i32,
 }
 
-/// A request that is sent, and whose answer is not read yet.
+/// A request that has been sent, and whose response has not been read yet.
 pub(crate) struct Pending<R> {
     correlation_id: i32,
     version: i16,
@@ -26,19 +26,19 @@ impl Connection {
     pub(crate) fn open(address: &str) -> Connection {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         Connection { stream, last_correlation_id: 0 }
     }
 
-    /// Asks in the newest version.
+    /// Sends `request` in the newest version, and returns the response.
     #[track_caller]
-    pub(crate) fn ask<R: Request>(&mut self, request: &R) -> R::Response {
-        self.ask_in(*versions::<R>().end(), request)
+    pub(crate) fn call<R: Request>(&mut self, request: &R) -> R::Response {
+        self.call_in(*versions::<R>().end(), request)
     }
 
     #[track_caller]
-    pub(crate) fn ask_in<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
+    pub(crate) fn call_in<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
         let pending = self.send_in(version, request);
         self.receive(pending)
     }
@@ -53,22 +53,22 @@ impl Connection {
         self.send_body(version, &body)
     }
 
-    /// Sends any bytes under a good header.
+    /// Sends arbitrary bytes as the body of a request with a valid header.
     pub(crate) fn send_body<R: Request>(&mut self, version: i16, body: &[u8]) -> Pending<R> {
         self.last_correlation_id += 1;
         self.write(&frame::<R>(version, self.last_correlation_id, body));
         Pending { correlation_id: self.last_correlation_id, version, request: PhantomData }
     }
 
-    /// Reads the next frame, which must be the answer to `pending` and nothing more.
+    /// Reads the next frame, which must hold exactly the response to `pending`.
     #[track_caller]
     pub(crate) fn receive<R: Request>(&mut self, pending: Pending<R>) -> R::Response {
         let mut frame = self.read_frame();
         let header_version = R::Response::header_version(pending.version);
         let header = ResponseHeader::decode(&mut frame, header_version).unwrap();
-        assert_eq!(header.correlation_id, pending.correlation_id, "an answer is out of order");
+        assert_eq!(header.correlation_id, pending.correlation_id, "a response is out of order");
         let response = R::Response::decode(&mut frame, pending.version).unwrap();
-        assert_eq!(frame, "", "bytes are left after an answer in version {}", pending.version);
+        assert_eq!(frame, "", "bytes are left after a response in version {}", pending.version);
         response
     }
 
@@ -79,13 +79,14 @@ impl Connection {
     #[track_caller]
     pub(crate) fn read_frame(&mut self) -> Bytes {
         let mut length = [0; 4];
-        self.stream.read_exact(&mut length).expect("an answer");
+        self.stream.read_exact(&mut length).expect("a response");
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-        self.stream.read_exact(&mut frame).expect("the rest of an answer");
+        self.stream.read_exact(&mut frame).expect("the rest of a response");
         frame.into()
     }
 
-    /// Waits for the broker's next move, and says whether it was to hang up.
+    /// Waits until the broker sends a byte or closes the connection, and returns whether it closed
+    /// it.
     pub(crate) fn is_closed(&mut self) -> bool {
         match self.stream.read(&mut [0]) {
             Ok(read_bytes) => read_bytes == 0,
@@ -94,7 +95,7 @@ impl Connection {
     }
 }
 
-/// A length, a header for `R`, and `body`.
+/// Returns a frame: its length, a header for `R`, and `body`.
 pub(crate) fn frame<R: Request>(version: i16, correlation_id: i32, body: &[u8]) -> Vec<u8> {
     let mut header = Vec::new();
     RequestHeader::default()

@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{PATIENCE, eventually};
+use super::{TIMEOUT, eventually};
 
 pub(super) struct Dev {
     process: Child,
@@ -24,11 +24,11 @@ pub(crate) enum Stop {
 
 impl Dev {
     /// Returns the process and its brokers' addresses. Its log goes to [`log`].
-    pub(super) fn start(folder: &Path) -> (Dev, String) {
-        let log_file = fs::File::options().create(true).append(true).open(folder.join("log"));
+    pub(super) fn start(directory: &Path) -> (Dev, String) {
+        let log_file = fs::File::options().create(true).append(true).open(directory.join("log"));
         let mut process = Command::new(binary())
             .args(["dev", "--port", "0", "--data-dir"])
-            .arg(folder.join("data"))
+            .arg(directory.join("data"))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(log_file.unwrap())
@@ -44,12 +44,14 @@ impl Dev {
 
         let (sender, ready) = mpsc::sync_channel(1);
         thread::spawn(move || {
-            for line in stdout.lines().map_while(Result::ok).filter(|l| l.starts_with("ready")) {
+            for line in
+                stdout.lines().map_while(Result::ok).filter(|line| line.starts_with("ready"))
+            {
                 sender.try_send(line).ok();
             }
         });
-        let line = ready.recv_timeout(PATIENCE);
-        let line = line.unwrap_or_else(|_| panic!("never ready; the log:\n{}", log(folder)));
+        let line = ready.recv_timeout(TIMEOUT);
+        let line = line.unwrap_or_else(|_| panic!("never ready; the log:\n{}", log(directory)));
         let addresses = line.split_whitespace().find(|word| word.starts_with("127.0.0.1:"));
         (dev, addresses.expect("the ready line holds addresses").to_owned())
     }
@@ -65,7 +67,7 @@ impl Dev {
 
 impl Drop for Dev {
     fn drop(&mut self) {
-        // The watchdog goes first, lest it signal an id that has been given to another process.
+        // The watchdog is killed first, so that it cannot signal a process id that has been reused.
         for child in [&mut self.watchdog, &mut self.process] {
             child.kill().ok();
             child.wait().ok();
@@ -92,6 +94,6 @@ fn binary() -> PathBuf {
     binary
 }
 
-pub(super) fn log(folder: &Path) -> String {
-    fs::read_to_string(folder.join("log")).unwrap_or_default()
+pub(super) fn log(directory: &Path) -> String {
+    fs::read_to_string(directory.join("log")).unwrap_or_default()
 }

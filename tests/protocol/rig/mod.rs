@@ -1,4 +1,4 @@
-//! A cluster to test, and a blocking client that hides nothing.
+//! A cluster to test, and a blocking client that exposes every field of the protocol.
 
 mod cluster;
 mod connection;
@@ -21,8 +21,8 @@ pub(crate) use partition::{EARLIEST, LATEST, MAX_TIMESTAMP, Partition, fetch_all
 pub(crate) use records::{batch, now, rewrite, sequenced, timed, values};
 
 /// How long anything may take before a test calls it stuck.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
-/// A wait that no test sits out.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
+/// A wait that is longer than any test.
 pub(crate) const FOREVER_MS: i32 = 600_000;
 
 /// Every version of `R` that is served.
@@ -31,14 +31,14 @@ pub(crate) fn versions<R: Request>() -> RangeInclusive<i16> {
     api.min_version..=api.max_version
 }
 
-/// An error code, in a form that prints its name when an assertion fails.
-pub(crate) fn outcome(code: i16) -> Result<(), ResponseError> {
+/// Converts an error code to a form that prints its name when an assertion fails.
+pub(crate) fn to_result(code: i16) -> Result<(), ResponseError> {
     ResponseError::try_from_code(code).map_or(Ok(()), Err)
 }
 
 #[track_caller]
 pub(crate) fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(value) = attempt() {
             return value;

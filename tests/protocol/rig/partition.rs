@@ -1,4 +1,5 @@
-//! Requests about one partition. Each names the topic both ways, and so suits every version.
+//! Requests about one partition. Each has both the topic's name and its id, and so suits every
+//! version.
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -14,7 +15,7 @@ use kafka_protocol::messages::{
     BrokerId, FetchRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest, ProduceRequest,
 };
 
-use super::{Connection, PATIENCE, Topic, outcome, values, versions};
+use super::{Connection, TIMEOUT, Topic, to_result, values, versions};
 
 pub(crate) const LATEST: i64 = -1;
 pub(crate) const EARLIEST: i64 = -2;
@@ -26,12 +27,12 @@ pub(crate) struct Partition {
     pub(crate) leader: BrokerId,
     pub(crate) leader_epoch: i32,
     pub(crate) replicas: Vec<BrokerId>,
-    /// To the leader, unless a test points it elsewhere.
+    /// A connection to the leader, unless a test has replaced it.
     pub(crate) connection: Connection,
 }
 
 impl Partition {
-    /// With `acks=all`.
+    /// Returns a Produce request with `acks=all`.
     pub(crate) fn produce_request(&self, records: impl Into<Bytes>) -> ProduceRequest {
         let data = PartitionProduceData::default().with_index(self.index);
         let topic = TopicProduceData::default()
@@ -40,7 +41,7 @@ impl Partition {
             .with_partition_data(vec![data.with_records(Some(records.into()))]);
         ProduceRequest::default()
             .with_acks(-1)
-            .with_timeout_ms(PATIENCE.as_millis() as i32)
+            .with_timeout_ms(TIMEOUT.as_millis() as i32)
             .with_topic_data(vec![topic])
     }
 
@@ -57,18 +58,18 @@ impl Partition {
         version: i16,
         request: &ProduceRequest,
     ) -> Result<i64, ResponseError> {
-        let answer = self.produce_answer(version, request);
-        assert_eq!(answer.base_offset == -1, answer.error_code != 0, "{answer:?}");
-        outcome(answer.error_code).map(|()| answer.base_offset)
+        let response = self.produce_response(version, request);
+        assert_eq!(response.base_offset == -1, response.error_code != 0, "{response:?}");
+        to_result(response.error_code).map(|()| response.base_offset)
     }
 
     #[track_caller]
-    pub(crate) fn produce_answer(
+    pub(crate) fn produce_response(
         &mut self,
         version: i16,
         request: &ProduceRequest,
     ) -> PartitionProduceResponse {
-        let mut topic = self.connection.ask_in(version, request).responses.remove(0);
+        let mut topic = self.connection.call_in(version, request).responses.remove(0);
         match version {
             ..13 => assert_eq!(topic.name, self.topic.name),
             _ => assert_eq!(topic.topic_id, self.topic.id),
@@ -77,7 +78,7 @@ impl Partition {
         topic.partition_responses.remove(0)
     }
 
-    /// Waits for nothing, and has room for everything.
+    /// Returns a Fetch request that does not wait, and has no size limit.
     pub(crate) fn fetch_request(&self, offset: i64) -> FetchRequest {
         fetch_all([(self, offset)])
     }
@@ -94,8 +95,8 @@ impl Partition {
 
     #[track_caller]
     pub(crate) fn fetch_in(&mut self, version: i16, request: &FetchRequest) -> PartitionData {
-        let mut response = self.connection.ask_in(version, request);
-        assert_eq!(outcome(response.error_code), Ok(()));
+        let mut response = self.connection.call_in(version, request);
+        assert_eq!(to_result(response.error_code), Ok(()));
         let mut topic = response.responses.remove(0);
         match version {
             ..13 => assert_eq!(topic.topic, self.topic.name),
@@ -113,7 +114,7 @@ impl Partition {
         let mut all = Vec::new();
         loop {
             let data = self.fetch(all.len() as i64);
-            assert_eq!(outcome(data.error_code), Ok(()));
+            assert_eq!(to_result(data.error_code), Ok(()));
             let more = values(&data);
             if more.is_empty() {
                 assert_eq!(all.len() as i64, data.high_watermark);
@@ -144,13 +145,15 @@ impl Partition {
         version: i16,
         request: &ListOffsetsRequest,
     ) -> Result<(i64, i64), ResponseError> {
-        let answer = self.connection.ask_in(version, request).topics.remove(0).partitions.remove(0);
-        let found = (answer.offset, answer.timestamp);
-        assert!(answer.error_code == 0 || found == (-1, -1), "{answer:?}");
-        outcome(answer.error_code).map(|()| found)
+        let response =
+            self.connection.call_in(version, request).topics.remove(0).partitions.remove(0);
+        let found = (response.offset, response.timestamp);
+        assert!(response.error_code == 0 || found == (-1, -1), "{response:?}");
+        to_result(response.error_code).map(|()| found)
     }
 
-    /// Returns the newest epoch up to `epoch`, and its end. `current` is what the client believes.
+    /// Returns the newest leader epoch up to `epoch`, and its end offset. `current` is the leader
+    /// epoch that the client knows.
     #[track_caller]
     pub(crate) fn end_of_epoch(
         &mut self,
@@ -168,21 +171,22 @@ impl Partition {
         let request = OffsetForLeaderEpochRequest::default()
             .with_replica_id(BrokerId(-1))
             .with_topics(vec![topic]);
-        let answer =
-            self.connection.ask_in(version, &request).topics.remove(0).partitions.remove(0);
-        let found = (answer.leader_epoch, answer.end_offset);
-        assert!(answer.error_code == 0 || found == (-1, -1), "{answer:?}");
-        outcome(answer.error_code).map(|()| found)
+        let response =
+            self.connection.call_in(version, &request).topics.remove(0).partitions.remove(0);
+        let found = (response.leader_epoch, response.end_offset);
+        assert!(response.error_code == 0 || found == (-1, -1), "{response:?}");
+        to_result(response.error_code).map(|()| found)
     }
 
-    /// What Fetch, ListOffsets and OffsetForLeaderEpoch say to a client that believes in `current`.
+    /// Returns the results of Fetch, ListOffsets and OffsetForLeaderEpoch for a client whose leader
+    /// epoch is `current`.
     pub(crate) fn reads_in_epoch(&mut self, current: i32) -> [Result<(), ResponseError>; 3] {
         let mut fetch = self.fetch_request(0);
         fetch.topics[0].partitions[0].current_leader_epoch = current;
         let mut list = self.list_offsets_request(LATEST);
         list.topics[0].partitions[0].current_leader_epoch = current;
         [
-            outcome(self.fetch_in(12, &fetch).error_code),
+            to_result(self.fetch_in(12, &fetch).error_code),
             self.list_offsets_in(4, &list).map(drop),
             self.end_of_epoch(4, 0, current).map(drop),
         ]

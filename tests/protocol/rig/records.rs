@@ -1,4 +1,4 @@
-//! Batches to send, and what came back.
+//! Builds batches to send, and reads the fetched ones.
 
 use std::time::SystemTime;
 
@@ -17,7 +17,8 @@ pub(crate) fn batch(values: &[&str]) -> BytesMut {
 
 /// A batch from a producer id, epoch and base sequence.
 pub(crate) fn sequenced((id, epoch, sequence): (i64, i16, i32), values: &[&str]) -> BytesMut {
-    let (mut builder, now) = (BatchBuilder::new(), now());
+    let now = now();
+    let mut builder = BatchBuilder::new();
     for value in values {
         builder.record(now, None, Some(value.as_bytes()));
     }
@@ -33,17 +34,19 @@ pub(crate) fn timed(timestamps: &[i64]) -> BatchBuilder {
     builder
 }
 
-/// Overwrites part of a batch and mends its length and checksum, as a faulty producer would send it.
-pub(crate) fn rewrite(mut batch: BytesMut, at: usize, bytes: &[u8]) -> BytesMut {
+/// Overwrites part of a batch and fixes its length and checksum, as a faulty producer would send
+/// it.
+pub(crate) fn rewrite(mut batch: BytesMut, position: usize, bytes: &[u8]) -> BytesMut {
     let length = batch.len() as u32 - 12;
     batch[8..12].copy_from_slice(&length.to_be_bytes());
-    batch[at..at + bytes.len()].copy_from_slice(bytes);
+    batch[position..position + bytes.len()].copy_from_slice(bytes);
     let crc = crc_fast::crc32_iscsi(&batch[21..]);
     batch[17..21].copy_from_slice(&crc.to_be_bytes());
     batch
 }
 
-/// The values in the whole batches of a Fetch answer. Kafka may cut the last batch short.
+/// Returns the values in the complete batches of a Fetch response. Kafka may truncate the last
+/// batch.
 pub(crate) fn values(data: &PartitionData) -> Vec<String> {
     let mut values = Vec::new();
     for batch in batches(data.records.as_ref().expect("records are never null")) {
