@@ -80,7 +80,7 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: 'The coordinator of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} can decide nothing.'
+            summary: 'The coordinator of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} is waiting, and cannot make any changes.'
             runbook_url: docs/runbook.md#millracecoordinatorwaiting
         - alert: MillraceBrokerDown
           expr: |-
@@ -109,7 +109,7 @@ spec:
           for: 30m
           labels: {severity: warning}
           annotations:
-            summary: 'Moves of replicas in {{ $labels.namespace }}/{{ $labels.millrace_cluster }} are held up.'
+            summary: 'Partition reassignments in {{ $labels.namespace }}/{{ $labels.millrace_cluster }} are blocked.'
             runbook_url: docs/runbook.md#millracemovesblocked
         - alert: MillraceClockSkew
           expr: |-
@@ -135,7 +135,7 @@ spec:
           for: 1m
           labels: {severity: critical}
           annotations:
-            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} refuses records, as its volume is full.'
+            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} rejects records because its volume is full.'
             runbook_url: docs/runbook.md#millracevolumefull
         - alert: MillraceVolumeFillingUp
           expr: |-
@@ -189,7 +189,7 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} answers {{ $labels.api }} with {{ $labels.error }}.'
+            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} rejects {{ $labels.api }} requests with {{ $labels.error }}.'
             runbook_url: docs/runbook.md#millracewritesfailing
         - alert: MillraceWritesSlow
           expr: |-
@@ -199,7 +199,7 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} takes {{ $value | humanizeDuration }} or more for one write in 100.'
+            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has a p99 Produce latency of {{ $value | humanizeDuration }}.'
             runbook_url: docs/runbook.md#millracewritesslow
         - alert: MillraceConnectionsNearLimit
           expr: |-
@@ -208,7 +208,7 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value | humanizePercentage }} of the connections that it accepts.'
+            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} is at {{ $value | humanizePercentage }} of its connection limit.'
             runbook_url: docs/runbook.md#millraceconnectionsnearlimit
         - alert: MillraceCertificateExpiring
           expr: |-
@@ -247,7 +247,7 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} reads records over a minute late.'
+            summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} is lagging by more than a minute.'
             runbook_url: docs/runbook.md#millracegrouplagging
         - alert: MillraceGroupStalled
           expr: max by (namespace, millrace_cluster, group) (millrace_group_verdict{verdict="stalled"}) == 1
@@ -280,7 +280,7 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} had not read records that are now deleted.'
+            summary: 'The group {{ printf "%q" $labels.group }} on {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has missed records that were deleted before it read them.'
             runbook_url: docs/runbook.md#millracegrouplostrecords
     - name: millrace-mirrors
       rules:
@@ -306,14 +306,14 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: 'No Millrace operator is at work.'
+            summary: 'No Millrace operator is active.'
             runbook_url: docs/runbook.md#millracenoactiveoperator
         - alert: MillraceResourcesStalled
           expr: max by (namespace, kind) (millrace_operator_resources{status="stalled"}) > 0
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: '{{ $value }} resources of the kind {{ $labels.kind }} need their owner.'
+            summary: '{{ $value }} resources of the kind {{ $labels.kind }} are Stalled, and need an administrator.'
             runbook_url: docs/runbook.md#millraceresourcesstalled
         - alert: MillraceOperatorFailing
           expr: sum by (namespace, kind) (rate(millrace_operator_reconcile_errors_total[5m])) > 0
