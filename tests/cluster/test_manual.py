@@ -13,14 +13,16 @@ from harness.commands import Commands
 from harness.manifests import manifest
 from harness.needs import need_program
 
-each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.stem)
-FOLDERS = {it.name for it in paths.ROOT.iterdir() if it.is_dir()} - {"target"}
-# With --help, these parse their arguments and do nothing.
+each_page = pytest.mark.parametrize(
+    "page", manual.PAGES, ids=lambda page: str(page.relative_to(paths.ROOT))
+)
+DIRECTORIES = {path.name for path in paths.ROOT.iterdir() if path.is_dir()} - {"target"}
+# With --help, these programs parse their arguments and do nothing else.
 PARSERS = {"millrace", "kubectl", "helm", "kind", "cargo"}
-# Of these, only the paths are checked here.
+# For these programs, only the paths in their arguments are checked here.
 OTHERS = {"curl", "docker", "echo", "grep", "kcat", "printf", "python"}
 PLACEHOLDERS = {"COMMAND": "dev"}
-# These name a flag, and are not meant to be typed.
+# These code spans only name a flag, and are not complete commands.
 MENTIONS = {
     "helm --wait",
     "millrace cluster status --coordinator",
@@ -34,10 +36,10 @@ def output(*command: object) -> str:
 
 
 def packages() -> set[str]:
-    def read(folder: str) -> dict:
-        return tomllib.loads((paths.ROOT / folder / "Cargo.toml").read_text())
+    def read(directory: str) -> dict:
+        return tomllib.loads((paths.ROOT / directory / "Cargo.toml").read_text())
 
-    return {read(it)["package"]["name"] for it in read(".")["workspace"]["members"]}
+    return {read(member)["package"]["name"] for member in read(".")["workspace"]["members"]}
 
 
 def values_of(flag: str, words: list[str]) -> list[str]:
@@ -45,7 +47,7 @@ def values_of(flag: str, words: list[str]) -> list[str]:
 
 
 def check_path(word: str) -> None:
-    if (found := re.fullmatch(r"([\w.]+)/[\w./*-]*", word)) and found[1] in FOLDERS:
+    if (found := re.fullmatch(r"([\w.]+)/[\w./*-]*", word)) and found[1] in DIRECTORIES:
         assert list(paths.ROOT.glob(word.rstrip("/"))), f"{word} does not exist"
 
 
@@ -57,7 +59,7 @@ def check_command(words: list[str]) -> None:
     while assignment := re.match(r"([A-Z0-9_]+)=", words[0]):
         check_variable(assignment[1])
         words = words[1:]
-    program, *arguments = (PLACEHOLDERS.get(it, it) for it in words if it != "...")
+    program, *arguments = (PLACEHOLDERS.get(word, word) for word in words if word != "...")
     for word in words:
         check_path(word)
     if program not in PARSERS:
@@ -76,10 +78,10 @@ def check_command(words: list[str]) -> None:
             return
     if program != "millrace":
         need_program(program)
-    # Twice, since a flag that lacks its value takes the first, and the command would then run.
+    # Pass --help twice: a flag that lacks its value consumes the first, and the command would run.
     output(paths.binary() if program == "millrace" else program, *ours, "--help", "--help")
     if program == "helm" and (values := values_of("--set", ours)):
-        # The chart's schema refuses a value that it does not know.
+        # The chart's schema rejects a value that it does not know.
         output(
             "helm",
             "template",
@@ -93,8 +95,8 @@ def check_command(words: list[str]) -> None:
 def test_commands(page):
     blocks = list(manual.blocks(page))
     languages = {"sh", "console", "yaml", "json", "dockerfile", "text", "mermaid"}
-    assert {it.language for it in blocks} <= languages
-    scripts = [it.text for it in blocks if it.language == "sh"]
+    assert {block.language for block in blocks} <= languages
+    scripts = [block.text for block in blocks if block.language == "sh"]
     for span in manual.spans(page):
         check_path(span)
         program, *arguments = span.split()
@@ -130,7 +132,7 @@ def test_a_wrong_command_is_caught(line):
 
 
 def check_fields(value, schema: dict) -> None:
-    """For a status, which `millrace validate` ignores."""
+    """Checks a status against its schema, because `millrace validate` ignores the status."""
     types = {dict: "object", list: "array", str: "string", int: "integer", bool: "boolean"}
     assert types[type(value)] == schema["type"], value
     if isinstance(value, dict):
@@ -142,7 +144,8 @@ def check_fields(value, schema: dict) -> None:
 
 
 def test_manifests():
-    found = [it for page in manual.PAGES for it in manual.blocks(page) if it.language == "yaml"]
+    blocks = [block for page in manual.PAGES for block in manual.blocks(page)]
+    found = [block for block in blocks if block.language == "yaml"]
     assert found
     for block in found:
         text = block.text
@@ -153,32 +156,33 @@ def test_manifests():
             if not text.startswith("status:\n  recovery:"):
                 continue
         if not text.startswith("apiVersion"):
-            # Part of a cluster. `recovery` has the same form in its status as in its spec.
+            # The block is part of a StreamCluster. `recovery` has one form in status and spec.
             (spec,) = yaml.safe_load(text).values()
             if "allowedNamespaces" in spec:
                 spec["listeners"] = [{"name": "a", "port": 1, "authentication": {"type": "Scram"}}]
             text = json.dumps(manifest("StreamCluster", "events", spec))
-        verdict = json.loads(Commands()("validate -f - -o json", stdin=text.encode()))
-        assert verdict == {"valid": True, "errors": [], "warnings": []}, block
+        result = json.loads(Commands()("validate -f - -o json", stdin=text.encode()))
+        assert result == {"valid": True, "errors": [], "warnings": []}, block
 
 
 @each_page
 def test_links(page):
-    for link in re.findall(r"\]\(([^)]+)\)", manual.prose(page)):
+    for link in manual.links(page):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
         assert target.exists(), link
         assert not anchor or anchor in manual.anchors(target), link
 
 
-def test_the_readme_lists_every_page():
-    readme, *others = manual.PAGES
-    text = readme.read_text()
-    assert [it for it in others if f"]({it.relative_to(paths.ROOT)})" not in text] == []
+@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
+def test_the_index_links_to_every_page(index):
+    page = paths.ROOT / index
+    linked = {(page.parent / link).resolve() for link in manual.links(page)}
+    assert set(manual.PAGES) - linked - {page, paths.ROOT / "README.md"} == set()
 
 
-def test_the_code_map_has_every_folder_and_crate():
+def test_the_code_map_has_every_directory_and_crate():
     members = tomllib.loads((paths.ROOT / "Cargo.toml").read_text())["workspace"]["members"]
-    folders = [it for it in FOLDERS if not it.startswith(".")]
+    directories = [name for name in DIRECTORIES if not name.startswith(".")]
     mapped = manual.spans(paths.ROOT / "docs" / "architecture.md")
-    assert {*members, *folders} - set(mapped) == set()
+    assert {*members, *directories} - set(mapped) == set()

@@ -32,7 +32,7 @@ def test_the_readme_with_the_binary_of_a_release_archive(terminal, tmp_path):
     terminal.install(folder / "millrace")
 
     found = manual.lines("README.md", "Millrace")
-    dev, tests, *clients = (it.replace("cargo run --release --", "millrace") for it in found)
+    dev, tests, *clients = (line.replace("cargo run --release --", "millrace") for line in found)
     assert tests.split()[0] == "tests/run"
     terminal.start(dev)(READY)
     assert terminal("\n".join(clients)) == "hello\n"
@@ -51,9 +51,8 @@ def test_getting_started_and_the_client_commands(terminal, tmp_path):
         "tea",
     ]
 
-    (record,) = (
-        it for it in manual.blocks(paths.ROOT / "docs/tasks/clients.md") if it.language == "json"
-    )
+    blocks = manual.blocks(paths.ROOT / "docs/tasks/clients.md")
+    (record,) = (block for block in blocks if block.language == "json")
     (tmp_path / "record.json").write_text(record.text)
     terminal("millrace produce audit.one record.json --input json")
     stored = json.loads(terminal("millrace consume audit.one --until end -o json"))
@@ -79,7 +78,9 @@ def test_metrics(terminal):
 
 
 def test_separate_processes(terminal, tmp_path):
-    await_text = terminal.start(*manual.scripts("docs/reference/command-line.md", "Separate processes"))
+    await_text = terminal.start(
+        *manual.scripts("docs/reference/command-line.md", "Separate processes")
+    )
     for broker in range(3):
         await_text(f"in sync and ready broker={broker}")
     (tmp_path / "password.txt").write_text("secret\n")
@@ -99,7 +100,7 @@ def test_separate_processes(terminal, tmp_path):
 
 def test_what_validate_prints(tmp_path):
     page = paths.ROOT / "docs/reference/command-line.md"
-    (block,) = (it for it in manual.blocks(page) if it.language == "console")
+    (block,) = (block for block in manual.blocks(page) if block.language == "console")
     command, _, shown = block.text.removeprefix("$ ").partition("\n")
     with Terminal(tmp_path) as terminal:
         terminal("sed s/partitions/partitons/ deploy/examples/topic.yaml > topics.yaml")

@@ -61,12 +61,12 @@ def test_the_runbooks_first_steps(terminal):
     assert "3 of 3 brokers are ready" in terminal(resources)
     assert len(terminal(pods).splitlines()) == 1 + 5
     assert "events-broker2" in terminal(
-        "\n".join(f"kubectl exec events-broker-0 -- {it}" for it in inside)
+        "\n".join(f"kubectl exec events-broker-0 -- {command}" for command in inside)
     )
 
 
 def test_the_steps_of_a_migration(terminal, cluster):
-    """With no source to copy from: the interop tier has one."""
+    """The mirror has no source to copy from here. The interop tier tests a real migration."""
     steps = manual.lines("docs/tasks/migrating.md", "Migrating from Apache Kafka")
     secret, apply, watch, promote, wait = steps
     (terminal.folder / "password").write_text("secret")

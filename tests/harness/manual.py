@@ -1,4 +1,4 @@
-"""The README and the manual, as the blocks, commands and links that they hold."""
+"""Extracts the code blocks, commands and links from the README and the manual."""
 
 import re
 import shlex
@@ -35,9 +35,9 @@ def blocks(page: Path) -> Iterator[Block]:
 
 
 def scripts(page: str, heading: str) -> list[str]:
-    """The shell blocks under that heading."""
+    """Returns the shell blocks directly under the heading."""
     found = blocks(paths.ROOT / page)
-    texts = [it.text for it in found if (it.heading, it.language) == (heading, "sh")]
+    texts = [block.text for block in found if (block.heading, block.language) == (heading, "sh")]
     assert texts, f"{page} has no commands under {heading!r}"
     return texts
 
@@ -51,17 +51,22 @@ def prose(page: Path) -> str:
 
 
 def spans(page: Path) -> list[str]:
-    """What is set as code within sentences and tables."""
-    return [" ".join(it.split()) for it in re.findall(r"`([^`]+)`", prose(page))]
+    """Returns the inline code spans, with their line breaks replaced by spaces."""
+    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose(page))]
+
+
+def links(page: Path) -> list[str]:
+    """Returns the target of each link, as it is written."""
+    return re.findall(r"\]\(([^)]+)\)", prose(page))
 
 
 def anchors(page: Path) -> set[str]:
     headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def commands(script: str) -> Iterator[list[str]]:
-    """The words of each program that it runs, without loops and redirections."""
+    """Yields the words of each command in the script, without loops and redirections."""
     script = re.sub(r"\$\(\((\d+) \+ \w+\)\)", r"\1", script.replace("\\\n", ""))
     for line in re.sub(r"\$n\b", "0", script).splitlines():
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
