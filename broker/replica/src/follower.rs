@@ -1,240 +1,301 @@
-//! The follower's role: agreeing with the leader's log, and then copying it.
+//! The follower role. A follower first truncates whatever diverges from the leader's log, and then
+//! replicates that log.
 
 use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, Timestamp};
 use millrace_log::{Log, LogError};
 use millrace_metadata::DiskCondition;
 
-use crate::disk::{RETRY_PAUSE, Truncation};
-use crate::replica::Shared;
+use crate::disk_job::{RETRY_BACKOFF, Truncation};
+use crate::replica::SharedState;
 use crate::{
     Effect, Follow, FollowerState, FromLeader, LeaderWatermarks, ReplicationSession,
     ServingReplica, StreamKind,
 };
 
+/// A follower during one replication session. Each new session gets a new `Follower`.
 #[derive(Debug)]
 pub(crate) struct Follower {
+    /// The log only grows during a session, because a truncation ends the session.
     pub(crate) log: Log,
+    /// The session is with this broker.
     leader: BrokerId,
-    pub(crate) subscription: ReplicationSession,
-    lane: StreamKind,
+    /// Messages that name any other session are ignored.
+    pub(crate) session: ReplicationSession,
+    /// The session runs on this kind of stream.
+    stream_kind: StreamKind,
+    /// The partition had this epoch when the session started.
     partition_epoch: PartitionEpoch,
-    /// This subscription copies the log, but does not ask to join the ISR.
-    stays_out: bool,
-    acked: Offset,
-    /// As the leader last heard it.
-    standing: FollowerState,
+    /// If this is set, the session replicates the log but does not ask to join the ISR.
+    stays_out_of_isr: bool,
+    /// This is the highest offset that the follower has acknowledged in this session.
+    ///
+    /// Invariant: it never decreases, and never exceeds the log end offset.
+    acked_offset: Offset,
+    /// This is the state that the follower last reported to the leader.
+    follower_state: FollowerState,
+    /// This is set once a consumer has fetched from the follower in this session (KIP-392).
     has_readers: bool,
+    /// The phase decides whether the follower accepts messages from the leader.
     phase: Phase,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    /// The leader has not said yet whether our log agrees with its own.
-    Asking,
-    Copying,
-    /// It does not, and the disk is busy with something else.
-    Cutting(Truncation),
+    /// The leader has not yet confirmed that the local log is a prefix of the leader's log.
+    AwaitingDivergenceCheck,
+    /// The local log is a prefix of the leader's log, and the follower appends what the leader
+    /// sends.
+    Replicating,
+    /// The local log diverges, and the truncation waits for other disk work to finish.
+    AwaitingTruncation(Truncation),
+    /// The follower could not store records and has left the session. It starts a new session at
+    /// this time.
     PausedUntil(Moment),
 }
 
 impl Follower {
-    pub(crate) fn new<W>(shared: &mut Shared<W>, log: Log, leader: BrokerId) -> Follower {
-        shared.subscriptions += 1;
-        shared.caught_up_at = None;
-        let (partition, stays_out) = (&shared.view.partition, stays_out(shared));
+    pub(crate) fn new<W>(shared: &mut SharedState<W>, log: Log, leader: BrokerId) -> Follower {
+        shared.last_session_number += 1;
+        shared.caught_up_offset = None;
+        let partition = &shared.view.partition;
         let partition_epoch = partition.partition_epoch;
+        let stays_out_of_isr = stays_out_of_isr(shared);
+        let session = ReplicationSession {
+            leader_epoch: partition.leader_epoch,
+            number: shared.last_session_number,
+        };
+        let acked_offset = shared.ackable_offset(&log);
+        let follower_state = follower_state(&log, false);
         let follow = Follow {
-            session: ReplicationSession {
-                leader_epoch: partition.leader_epoch,
-                number: shared.subscriptions,
+            session,
+            // A leader never adds a follower to the ISR that reports an outdated partition epoch.
+            partition_epoch: if stays_out_of_isr {
+                PartitionEpoch::default()
+            } else {
+                partition_epoch
             },
-            // A leader admits no follower that states an outdated epoch.
-            partition_epoch: if stays_out { PartitionEpoch::default() } else { partition_epoch },
             last_epoch: log.last_epoch(),
             end_offset: log.end_offset(),
-            acked_offset: shared.acknowledgeable(&log),
-            follower_state: standing(&log, false),
+            acked_offset,
+            follower_state,
         };
-        let Follow { session: subscription, acked_offset: acked, follower_state: standing, .. } =
-            follow;
-        let lane = lane(shared);
-        shared.emit(Effect::Follow(leader, lane, follow));
+        let stream_kind = stream_kind(shared);
+        shared.emit(Effect::Follow(leader, stream_kind, follow));
         Follower {
             log,
             leader,
-            subscription,
-            lane,
+            session,
+            stream_kind,
             partition_epoch,
-            stays_out,
-            acked,
-            standing,
+            stays_out_of_isr,
+            acked_offset,
+            follower_state,
             has_readers: false,
-            phase: Phase::Asking,
+            phase: Phase::AwaitingDivergenceCheck,
         }
     }
 
-    pub(crate) fn leave<W>(self, shared: &mut Shared<W>) -> Log {
-        self.wake_readers(shared);
-        shared.emit(Effect::Leave(self.subscription, shared.view.partition.leader_epoch));
+    /// Ends the session, and returns the log.
+    pub(crate) fn leave<W>(self, shared: &mut SharedState<W>) -> Log {
+        self.wake_consumers(shared);
+        shared.emit(Effect::Leave(self.session, shared.view.partition.leader_epoch));
         self.log
     }
 
-    /// Whether this subscription has to make way for a new one. Out of sync, every change to the
-    /// partition calls for one, since the leader admits only a position stated after the last.
-    pub(crate) fn is_outdated<W>(&self, shared: &Shared<W>, now: Moment) -> bool {
+    /// Whether a new session must replace this one.
+    ///
+    /// Outside the ISR, every change to the partition requires a new session. The leader adds a
+    /// follower to the ISR only on the basis of a position that was reported after the last change.
+    pub(crate) fn is_outdated<W>(&self, shared: &SharedState<W>, now: Moment) -> bool {
         let partition = &shared.view.partition;
         partition.leader != Some(self.leader)
-            || partition.leader_epoch != self.subscription.leader_epoch
-            || lane(shared) != self.lane
-            || stays_out(shared) != self.stays_out
-            || (self.lane == StreamKind::CatchUp
+            || partition.leader_epoch != self.session.leader_epoch
+            || stream_kind(shared) != self.stream_kind
+            || stays_out_of_isr(shared) != self.stays_out_of_isr
+            || (self.stream_kind == StreamKind::CatchUp
                 && partition.partition_epoch != self.partition_epoch)
             || matches!(self.phase, Phase::PausedUntil(until) if until <= now)
     }
 
     pub(crate) fn handle_message<W>(
         &mut self,
-        shared: &mut Shared<W>,
+        shared: &mut SharedState<W>,
         message: FromLeader,
         now: Moment,
-        wall: Timestamp,
+        wall_time: Timestamp,
     ) -> Result<(), LogError> {
-        if !matches!(self.phase, Phase::Asking | Phase::Copying) {
+        if !self.is_session_open() {
             return Ok(());
         }
         match message {
-            FromLeader::Records { watermarks: marks, batches } => {
+            FromLeader::Records { watermarks, batches } => {
                 if !batches.is_empty()
-                    && let Err(error) = self.log.append_replicated(&batches, wall)
+                    && let Err(error) = self.log.append_replicated(&batches, wall_time)
                 {
                     match error {
-                        LogError::Write(_) => self.reject_records(shared, marks, now),
+                        LogError::Write(_) => self.reject_records(shared, watermarks, now),
                         _ => self.pause(shared, now),
                     }
                     return Err(error);
                 }
-                self.handle_marks(shared, marks);
+                self.handle_watermarks(shared, watermarks);
                 self.acknowledge(shared);
             }
-            FromLeader::Diverged { epoch, end_offset: end } => {
-                let to = end.min(self.log.end_offset_for_epoch(epoch).1);
-                let keeps_some = self.log.first_stored_offset() < to && to < self.log.end_offset();
-                self.phase = Phase::Cutting(if keeps_some {
-                    Truncation::Truncate(to)
+            FromLeader::Diverged { epoch, end_offset: leader_end_offset } => {
+                let (_, local_end_offset) = self.log.end_offset_for_epoch(epoch);
+                let offset = leader_end_offset.min(local_end_offset);
+                let keeps_records =
+                    self.log.first_stored_offset() < offset && offset < self.log.end_offset();
+                let truncation = if keeps_records {
+                    Truncation::To(offset)
                 } else {
-                    Truncation::RestartAt(to)
-                });
+                    Truncation::FullyAndStartAt(offset)
+                };
+                self.phase = Phase::AwaitingTruncation(truncation);
             }
-            FromLeader::RestartAt(start) => {
-                self.phase = Phase::Cutting(Truncation::RestartAt(start))
+            FromLeader::RestartAt(offset) => {
+                self.phase = Phase::AwaitingTruncation(Truncation::FullyAndStartAt(offset));
             }
         }
         Ok(())
     }
 
-    /// Pauses, because the records cannot be stored. Retention, deletion and compaction go by the
-    /// marks that came with them, and only those can free the space.
+    /// Pauses the follower because it cannot store the records, but still applies the watermarks
+    /// that came with them. Retention, DeleteRecords and compaction depend on those watermarks, and
+    /// nothing else can free disk space.
     pub(crate) fn reject_records<W>(
         &mut self,
-        shared: &mut Shared<W>,
-        marks: LeaderWatermarks,
+        shared: &mut SharedState<W>,
+        watermarks: LeaderWatermarks,
         now: Moment,
     ) {
-        if matches!(self.phase, Phase::Asking | Phase::Copying) {
-            self.handle_marks(shared, marks);
+        if self.is_session_open() {
+            self.handle_watermarks(shared, watermarks);
             self.pause(shared, now);
         }
     }
 
-    /// The leader sends marks only to a follower whose log agrees with its own.
-    fn handle_marks<W>(&mut self, shared: &mut Shared<W>, marks: LeaderWatermarks) {
-        self.phase = Phase::Copying;
-        if self.log.end_offset() >= marks.high_watermark {
-            shared.caught_up_at.get_or_insert(marks.high_watermark);
+    /// Applies the leader's watermarks. The leader sends them only to a follower whose log does not
+    /// diverge, so they also end the divergence check.
+    fn handle_watermarks<W>(&mut self, shared: &mut SharedState<W>, watermarks: LeaderWatermarks) {
+        self.phase = Phase::Replicating;
+        if self.log.end_offset() >= watermarks.high_watermark {
+            shared.caught_up_offset.get_or_insert(watermarks.high_watermark);
         }
-        self.handle_committed(shared, self.subscription.leader_epoch, marks.high_watermark);
-        if marks.log_start_offset > self.log.log_start_offset() {
-            self.log.advance_log_start_offset(marks.log_start_offset.min(shared.high_watermark));
-            self.wake_readers(shared);
+        self.handle_high_watermark(shared, self.session.leader_epoch, watermarks.high_watermark);
+        if watermarks.log_start_offset > self.log.log_start_offset() {
+            self.log
+                .advance_log_start_offset(watermarks.log_start_offset.min(shared.high_watermark));
+            self.wake_consumers(shared);
         }
-        shared.compacted_everywhere = marks.compacted_offset;
+        shared.min_compacted_offset = watermarks.compacted_offset;
     }
 
-    /// Raises the high watermark, which is never a point to truncate to (KIP-101). Until our log is
-    /// known to agree, the records below `offset` may be others than the committed ones.
-    pub(crate) fn handle_committed<W>(
+    /// Raises the high watermark. A follower never truncates to its high watermark (KIP-101).
+    ///
+    /// The offset is ignored until the divergence check has passed, because the local records below
+    /// it may differ from the committed ones.
+    pub(crate) fn handle_high_watermark<W>(
         &self,
-        shared: &mut Shared<W>,
+        shared: &mut SharedState<W>,
         epoch: LeaderEpoch,
         offset: Offset,
     ) {
         let offset = offset.min(self.log.end_offset());
-        if matches!(self.phase, Phase::Copying)
-            && epoch == self.subscription.leader_epoch
+        if matches!(self.phase, Phase::Replicating)
+            && epoch == self.session.leader_epoch
             && offset > shared.high_watermark
         {
             shared.high_watermark = offset;
-            self.wake_readers(shared);
+            self.wake_consumers(shared);
         }
     }
 
-    /// `None` unless it is in sync and holds `offset`. Only the leader can say that an offset is out
-    /// of range, which makes a consumer skip or repeat records.
+    /// Returns access for a consumer, if this follower is in the ISR and its log contains `offset`.
+    ///
+    /// Only the leader may report that an offset is out of range, because that error makes a
+    /// consumer skip or repeat records.
     pub(crate) fn serving<W>(
         &mut self,
-        shared: &mut Shared<W>,
+        shared: &mut SharedState<W>,
         offset: Offset,
     ) -> Option<ServingReplica<'_>> {
-        let holds = (self.log.log_start_offset()..=self.log.end_offset()).contains(&offset);
-        if !(holds && self.lane == StreamKind::InSync && matches!(self.phase, Phase::Copying)) {
+        let has_offset = (self.log.log_start_offset()..=self.log.end_offset()).contains(&offset);
+        let is_in_isr = self.stream_kind == StreamKind::InSync;
+        if !has_offset || !is_in_isr || !matches!(self.phase, Phase::Replicating) {
             return None;
         }
         self.has_readers = true;
         self.acknowledge(shared);
-        Some(ServingReplica::of_follower(
+        Some(ServingReplica::for_follower(
             &self.log,
-            self.subscription.leader_epoch,
+            self.session.leader_epoch,
             shared.high_watermark,
         ))
     }
 
-    fn wake_readers<W>(&self, shared: &mut Shared<W>) {
+    fn wake_consumers<W>(&self, shared: &mut SharedState<W>) {
         if self.has_readers {
             shared.emit(Effect::ReadableRangeChanged);
         }
     }
 
-    pub(crate) fn acknowledge<W>(&mut self, shared: &mut Shared<W>) {
-        let held = shared.acknowledgeable(&self.log);
-        let standing = standing(&self.log, self.has_readers);
-        if matches!(self.phase, Phase::Copying) && (held > self.acked || standing != self.standing)
-        {
-            (self.acked, self.standing) = (held.max(self.acked), standing);
-            shared.emit(Effect::Ack(self.subscription, self.acked, standing));
+    /// Sends an acknowledgement, if the follower has anything new to report.
+    pub(crate) fn acknowledge<W>(&mut self, shared: &mut SharedState<W>) {
+        let ackable_offset = shared.ackable_offset(&self.log);
+        let follower_state = follower_state(&self.log, self.has_readers);
+        let has_changed =
+            ackable_offset > self.acked_offset || follower_state != self.follower_state;
+        if !has_changed || !matches!(self.phase, Phase::Replicating) {
+            return;
+        }
+        self.acked_offset = self.acked_offset.max(ackable_offset);
+        self.follower_state = follower_state;
+        shared.emit(Effect::Ack(self.session, self.acked_offset, follower_state));
+    }
+
+    fn is_session_open(&self) -> bool {
+        matches!(self.phase, Phase::AwaitingDivergenceCheck | Phase::Replicating)
+    }
+
+    /// Leaves the session, so that the leader stops sending records that this follower cannot
+    /// store.
+    fn pause<W>(&mut self, shared: &mut SharedState<W>, now: Moment) {
+        if self.is_session_open() {
+            shared.emit(Effect::Leave(self.session, shared.view.partition.leader_epoch));
+            self.phase = Phase::PausedUntil(now + RETRY_BACKOFF);
+            self.schedule_resume(shared);
         }
     }
 
-    /// Ends the subscription, or the leader would go on sending what we cannot keep.
-    fn pause<W>(&mut self, shared: &mut Shared<W>, now: Moment) {
-        if matches!(self.phase, Phase::Asking | Phase::Copying) {
-            shared.emit(Effect::Leave(self.subscription, shared.view.partition.leader_epoch));
-            self.phase = Phase::PausedUntil(now + RETRY_PAUSE);
-            self.arm(shared);
-        }
-    }
-
-    pub(crate) fn arm<W>(&self, shared: &mut Shared<W>) {
+    pub(crate) fn schedule_resume<W>(&self, shared: &mut SharedState<W>) {
         if let Phase::PausedUntil(until) = self.phase {
             shared.wake_by(until);
         }
     }
 
-    pub(crate) fn due_cut(&self) -> Option<Truncation> {
-        if let Phase::Cutting(cut) = self.phase { Some(cut) } else { None }
+    pub(crate) fn pending_truncation(&self) -> Option<Truncation> {
+        match self.phase {
+            Phase::AwaitingTruncation(truncation) => Some(truncation),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn check_invariants<W>(&self, shared: &SharedState<W>) {
+        assert_eq!(
+            self.session.leader_epoch, shared.view.partition.leader_epoch,
+            "a follower's session belongs to another leader epoch than its view"
+        );
+        assert!(
+            self.acked_offset <= self.log.end_offset(),
+            "a follower has acknowledged offset {}, which is beyond its log end offset {}",
+            self.acked_offset,
+            self.log.end_offset()
+        );
     }
 }
 
-fn standing(log: &Log, has_readers: bool) -> FollowerState {
+fn follower_state(log: &Log, has_readers: bool) -> FollowerState {
     FollowerState {
         log_start_offset: log.durable_log_start_offset(),
         compacted_offset: log.durable_compacted_offset(),
@@ -242,15 +303,16 @@ fn standing(log: &Log, has_readers: bool) -> FollowerState {
     }
 }
 
-/// The coordinator would take such a replica out of the ISR again at once.
-fn stays_out<W>(shared: &Shared<W>) -> bool {
+/// Whether the follower should not ask to join the ISR. While its disk is unhealthy and the ISR is
+/// large enough without it, the coordinator would remove it again at once.
+fn stays_out_of_isr<W>(shared: &SharedState<W>) -> bool {
     shared.disk_condition != DiskCondition::Healthy
-        && lane(shared) == StreamKind::CatchUp
-        && shared.check_enough_in_sync().is_ok()
+        && stream_kind(shared) == StreamKind::CatchUp
+        && shared.check_min_isr().is_ok()
 }
 
-fn lane<W>(shared: &Shared<W>) -> StreamKind {
-    if shared.view.partition.isr.contains(&shared.me) {
+fn stream_kind<W>(shared: &SharedState<W>) -> StreamKind {
+    if shared.view.partition.isr.contains(&shared.local_broker) {
         StreamKind::InSync
     } else {
         StreamKind::CatchUp

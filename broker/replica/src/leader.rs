@@ -1,6 +1,6 @@
-//! The leader's role: appending, committing, and keeping the in-sync set honest.
+//! The leader role: appending records, advancing the high watermark, and requesting changes to the
+//! in-sync replica set (ISR).
 
-use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,43 +9,70 @@ use millrace_kafka_wire::batch::{self, CheckedBatch};
 use millrace_log::{AppendError, AppendInfo, Log};
 use millrace_metadata::BrokerStatus;
 
-use crate::progress::{JOINING_WINDOW, Progress};
-use crate::replica::Shared;
+use crate::progress::{FollowerProgress, JOINING_WINDOW};
+use crate::replica::SharedState;
 use crate::waiters::Waiters;
 use crate::{
     Effect, Follow, IsrChange, LeaderWatermarks, ReplicaError, ReplicationSession, ServingReplica,
 };
 
-/// A shorter delay of a timer is ordinary, however low `replica.lag.time.max.ms` is set.
+/// A timer that is late by less than this never counts as a stall of the broker, however low
+/// `replica.lag.time.max.ms` is.
 const MIN_STALL: Duration = Duration::from_secs(1);
 
+/// A leader during one leader epoch.
 #[derive(Debug)]
 pub(crate) struct Leader<W> {
+    /// The log end offset never decreases while the replica leads.
     pub(crate) log: Log,
+    /// The replica leads in this epoch.
+    ///
+    /// Invariant: it equals the leader epoch of the partition view.
     pub(crate) epoch: LeaderEpoch,
-    /// Where the log ended when this leadership began. All that was ever committed is below it.
-    epoch_start: Offset,
-    /// Our floor when it began, which may be the only trace of an earlier deletion.
-    inherited_floor: Offset,
-    followers: Vec<Progress>,
-    /// When the followers' lag was last looked at. It never goes back, although a caller that has
-    /// waited for a hung disk brings the time from before its wait.
-    reviewed_at: Moment,
-    pub(crate) proposal: Option<IsrChange>,
+    /// This was the log end offset when the leadership began. Every record that an earlier leader
+    /// committed is below it.
+    ///
+    /// Invariant: it never exceeds the log end offset.
+    epoch_start_offset: Offset,
+    /// This was the log start offset when the leadership began. It may be the only trace of an
+    /// earlier DeleteRecords request.
+    inherited_log_start_offset: Offset,
+    /// This is the value of the last [`Effect::HighWatermark`].
+    ///
+    /// Invariant: it equals the replica's high watermark, and never decreases.
+    published_high_watermark: Offset,
+    /// The leader tracks the progress of every other assigned replica.
+    ///
+    /// Invariant: no broker appears twice, and the leader itself does not appear.
+    followers: Vec<FollowerProgress>,
+    /// The leader last checked its followers' lag at this time.
+    ///
+    /// Invariant: it never decreases, although a caller that has waited for a hung disk passes the
+    /// time from before its wait.
+    lag_checked_at: Moment,
+    /// This ISR change has been sent to the coordinator. It stays pending until the partition epoch
+    /// changes.
+    pub(crate) pending_isr_change: Option<IsrChange>,
+    /// These requests wait for the high watermark to reach their offset.
     awaiting_commit: Waiters<W>,
-    awaiting_sync: Waiters<W>,
+    /// These `acks=1` requests wait until the leader itself can acknowledge their offset. That
+    /// takes a flush only if the topic flushes every write.
+    awaiting_flush: Waiters<W>,
+    /// These DeleteRecords requests wait until the whole ISR has stored their log start offset.
     awaiting_deletion: Waiters<W>,
 }
 
+/// One batch of a Produce request.
 #[derive(Debug)]
 pub struct Produce<W> {
     pub batch: CheckedBatch,
     pub acks: Acks<W>,
-    /// When a waiter is told that the outcome is unknown.
+    /// At this time a request that still waits fails with [`ReplicaError::TimedOut`].
     pub deadline: Moment,
 }
 
-/// What a producer waits for. A `W` comes back in one [`Effect::Respond`] if the append succeeds.
+/// What a producer waits for. If the append succeeds, exactly one [`Effect::Respond`] returns the
+/// `W`.
 #[derive(Debug)]
 pub enum Acks<W> {
     None,
@@ -54,74 +81,84 @@ pub enum Acks<W> {
 }
 
 impl<W> Leader<W> {
-    pub(crate) fn new(shared: &mut Shared<W>, log: Log, now: Moment) -> Leader<W> {
+    pub(crate) fn new(shared: &mut SharedState<W>, log: Log, now: Moment) -> Leader<W> {
         let partition = &shared.view.partition;
-        let (epoch, end) = (partition.leader_epoch, log.end_offset());
-        // DeleteRecords removes only what was committed. Retention on a full volume may remove more.
+        let epoch = partition.leader_epoch;
+        let end_offset = log.end_offset();
+        // DeleteRecords removes only committed records, so its offset is a lower bound for the high
+        // watermark. The log start offset is not one, because retention on a full volume may also
+        // remove uncommitted records.
         shared.high_watermark = shared
             .high_watermark
             .max(partition.known_high_watermark)
-            .clamp(log.requested_log_start_offset(), end);
+            .clamp(log.requested_log_start_offset(), end_offset);
         shared.emit(Effect::HighWatermark(epoch, shared.high_watermark));
         let mut leader = Leader {
-            inherited_floor: log.log_start_offset(),
+            inherited_log_start_offset: log.log_start_offset(),
             log,
             epoch,
-            epoch_start: end,
+            epoch_start_offset: end_offset,
+            published_high_watermark: shared.high_watermark,
             followers: Vec::new(),
-            reviewed_at: now,
-            proposal: None,
+            lag_checked_at: now,
+            pending_isr_change: None,
             awaiting_commit: Waiters::new(),
-            awaiting_sync: Waiters::new(),
+            awaiting_flush: Waiters::new(),
             awaiting_deletion: Waiters::new(),
         };
         leader.handle_view(shared, now);
         leader
     }
 
-    /// The outcome of what still waits is unknown, so its producers must retry elsewhere.
-    pub(crate) fn resign(mut self, shared: &mut Shared<W>) -> Log {
-        let all = [&mut self.awaiting_commit, &mut self.awaiting_sync, &mut self.awaiting_deletion];
-        for waiter in all.into_iter().flat_map(Waiters::take_all) {
+    /// Ends the leadership, and returns the log. The outcome of the waiting requests is unknown, so
+    /// their clients must retry with the next leader.
+    pub(crate) fn resign(mut self, shared: &mut SharedState<W>) -> Log {
+        let queues =
+            [&mut self.awaiting_commit, &mut self.awaiting_flush, &mut self.awaiting_deletion];
+        for waiter in queues.into_iter().flat_map(Waiters::take_all) {
             shared.emit(Effect::Respond(waiter, Err(ReplicaError::NotLeader)));
         }
         shared.emit(Effect::Resigned);
         self.log
     }
 
-    pub(crate) fn serving(&self, shared: &Shared<W>) -> Result<ServingReplica<'_>, ReplicaError> {
-        if shared.coordinator_lost && self.is_cut_off(shared) {
+    pub(crate) fn serving(
+        &self,
+        shared: &SharedState<W>,
+    ) -> Result<ServingReplica<'_>, ReplicaError> {
+        if shared.is_coordinator_lost && self.is_isolated(shared) {
             return Err(ReplicaError::NotLeader);
         }
-        let (log, epoch, epoch_start) = (&self.log, self.epoch, self.epoch_start);
         Ok(ServingReplica {
-            log,
-            leader_epoch: epoch,
-            epoch_start_offset: epoch_start,
+            log: &self.log,
+            leader_epoch: self.epoch,
+            epoch_start_offset: self.epoch_start_offset,
             high_watermark: shared.high_watermark,
         })
     }
 
-    /// Whether others could lead, and none of them is in touch.
-    fn is_cut_off(&self, shared: &Shared<W>) -> bool {
+    /// Whether other replicas could be elected, and none of them is connected to this leader.
+    fn is_isolated(&self, shared: &SharedState<W>) -> bool {
         let partition = &shared.view.partition;
         let could_lead = |id| partition.isr.contains(id) || partition.elr.contains(id);
-        let mut rivals = self.followers.iter().filter(|f| could_lead(&f.broker)).peekable();
-        rivals.peek().is_some() && !rivals.any(Progress::is_connected)
+        let mut candidates =
+            self.followers.iter().filter(|follower| could_lead(&follower.broker)).peekable();
+        candidates.peek().is_some() && !candidates.any(FollowerProgress::is_connected)
     }
 
-    /// A new view within the same leader epoch.
-    pub(crate) fn handle_view(&mut self, shared: &mut Shared<W>, now: Moment) {
+    /// Applies a new partition view that has the same leader epoch.
+    pub(crate) fn handle_view(&mut self, shared: &mut SharedState<W>, now: Moment) {
         let partition = &shared.view.partition;
-        self.proposal.take_if(|open| open.partition_epoch != partition.partition_epoch);
+        self.pending_isr_change
+            .take_if(|change| change.partition_epoch != partition.partition_epoch);
         self.followers.retain(|follower| partition.assignment(follower.broker).is_some());
-        for broker in partition.brokers().filter(|&broker| broker != shared.me) {
+        for broker in partition.brokers().filter(|&broker| broker != shared.local_broker) {
             if !self.followers.iter().any(|follower| follower.broker == broker) {
-                self.followers.push(Progress::new(broker, self.log.end_offset(), now));
+                self.followers.push(FollowerProgress::new(broker, self.log.end_offset(), now));
             }
         }
         self.advance(shared, now);
-        if shared.check_enough_in_sync().is_err() {
+        if shared.check_min_isr().is_err() {
             for waiter in self.awaiting_commit.take_all() {
                 shared
                     .emit(Effect::Respond(waiter, Err(ReplicaError::NotEnoughReplicasAfterAppend)));
@@ -131,29 +168,32 @@ impl<W> Leader<W> {
 
     pub(crate) fn handle_produce(
         &mut self,
-        shared: &mut Shared<W>,
+        shared: &mut SharedState<W>,
         Produce { batch, acks, deadline }: Produce<W>,
         now: Moment,
-        wall: Timestamp,
+        wall_time: Timestamp,
     ) -> Result<AppendInfo, ReplicaError> {
         self.serving(shared)?;
         if shared.view.is_mirrored {
             return Err(ReplicaError::Mirrored);
-        } else if matches!(acks, Acks::All(_)) {
-            shared.check_enough_in_sync()?;
         }
-        let appended = self.log.append(batch, self.epoch, wall)?;
-        let (base, end) = (appended.base_offset, appended.end_offset);
+        if matches!(acks, Acks::All(_)) {
+            shared.check_min_isr()?;
+        }
+        let appended = self.log.append(batch, self.epoch, wall_time)?;
+        let AppendInfo { base_offset, end_offset, .. } = appended;
         let is_duplicate = appended.bytes.is_none();
         if let Some(bytes) = appended.bytes.clone() {
-            shared.emit(Effect::Appended { base_offset: base, end_offset: end, bytes });
-            self.announce_append(shared, now);
+            shared.emit(Effect::Appended { base_offset, end_offset, bytes });
+            self.notify_followers_of_append(shared, now);
         }
         match acks {
             Acks::None => {}
-            Acks::Leader(waiter) if !is_duplicate => self.awaiting_sync.push(end, deadline, waiter),
+            Acks::Leader(waiter) if !is_duplicate => {
+                self.awaiting_flush.push(end_offset, deadline, waiter)
+            }
             Acks::Leader(waiter) | Acks::All(waiter) => {
-                self.awaiting_commit.push(end, deadline, waiter);
+                self.awaiting_commit.push(end_offset, deadline, waiter);
             }
         }
         shared.wake_by(deadline);
@@ -161,94 +201,110 @@ impl<W> Leader<W> {
         Ok(appended)
     }
 
-    /// Appends batches that have their offsets and this epoch already.
-    pub(crate) fn append_placed(
+    /// Appends batches that already have their offsets and this leader's epoch.
+    pub(crate) fn append_with_offsets(
         &mut self,
-        shared: &mut Shared<W>,
+        shared: &mut SharedState<W>,
         batches: &Bytes,
         now: Moment,
-        wall: Timestamp,
+        wall_time: Timestamp,
     ) -> Result<(), ReplicaError> {
-        let mut base = self.log.end_offset();
-        self.log.append_replicated(batches, wall).map_err(AppendError::Log)?;
+        let mut base_offset = self.log.end_offset();
+        self.log.append_replicated(batches, wall_time).map_err(AppendError::Log)?;
         for (header, batch) in batch::batches(batches).flatten() {
-            // From the end before it: a read within a gap is given the batch that follows.
-            let (end, bytes) = (header.end_offset(), batches.slice_ref(batch));
-            shared.emit(Effect::Appended {
-                base_offset: mem::replace(&mut base, end),
-                end_offset: end,
-                bytes,
-            });
+            // Each range starts where the previous batch ends, because a read inside an offset gap
+            // returns the batch after the gap.
+            let end_offset = header.end_offset();
+            let bytes = batches.slice_ref(batch);
+            shared.emit(Effect::Appended { base_offset, end_offset, bytes });
+            base_offset = end_offset;
         }
-        self.announce_append(shared, now);
+        self.notify_followers_of_append(shared, now);
         self.advance(shared, now);
         Ok(())
     }
 
-    fn announce_append(&mut self, shared: &mut Shared<W>, now: Moment) {
+    fn notify_followers_of_append(&mut self, shared: &mut SharedState<W>, now: Moment) {
         for follower in &mut self.followers {
-            follower.note_append(self.log.end_offset(), now.max(self.reviewed_at));
-            if let Some(subscription) = follower.announce() {
-                shared.emit(Effect::SendToFollower(follower.broker, subscription));
+            follower.record_append(self.log.end_offset(), now.max(self.lag_checked_at));
+            if let Some(session) = follower.request_send() {
+                shared.emit(Effect::SendToFollower(follower.broker, session));
             }
         }
     }
 
-    /// `None` deletes all that is committed.
-    pub(crate) fn handle_delete(
+    /// Deletes the records below an offset. `None` stands for the high watermark.
+    pub(crate) fn handle_delete_records(
         &mut self,
-        shared: &mut Shared<W>,
+        shared: &mut SharedState<W>,
         below: Option<Offset>,
         waiter: W,
         deadline: Moment,
         now: Moment,
     ) -> Result<Offset, ReplicaError> {
-        let committed = self.serving(shared)?.high_watermark;
-        let below = below.unwrap_or(committed);
-        if !(Offset(0)..=committed).contains(&below) {
+        let high_watermark = self.serving(shared)?.high_watermark;
+        let below = below.unwrap_or(high_watermark);
+        if !(Offset(0)..=high_watermark).contains(&below) {
             return Err(ReplicaError::OffsetOutOfRange(below));
         }
         self.log.advance_log_start_offset(below);
         self.awaiting_deletion.push(below, deadline, waiter);
         shared.wake_by(deadline);
         self.advance(shared, now);
-        Ok(self.log.log_start_offset().min(committed))
+        Ok(self.log.log_start_offset().min(high_watermark))
     }
 
-    /// The in-sync followers that could serve a consumer at `offset`.
-    pub(crate) fn holders(&self, shared: &Shared<W>, offset: Offset) -> Vec<BrokerId> {
-        let holders = self.followers.iter().filter(|it| {
-            shared.view.partition.isr.contains(&it.broker)
-                && it.is_connected()
-                && it
-                    .acked
-                    .is_some_and(|acked| (it.standing.log_start_offset..=acked).contains(&offset))
-        });
-        holders.map(|follower| follower.broker).collect()
+    /// Returns the followers in the ISR that could serve a consumer at `offset`.
+    pub(crate) fn read_replica_candidates(
+        &self,
+        shared: &SharedState<W>,
+        offset: Offset,
+    ) -> Vec<BrokerId> {
+        let has_offset = |follower: &FollowerProgress| {
+            let start_offset = follower.follower_state.log_start_offset;
+            follower
+                .acked_offset
+                .is_some_and(|acked_offset| (start_offset..=acked_offset).contains(&offset))
+        };
+        self.followers
+            .iter()
+            .filter(|follower| shared.view.partition.isr.contains(&follower.broker))
+            .filter(|follower| follower.is_connected() && has_offset(follower))
+            .map(|follower| follower.broker)
+            .collect()
     }
 
-    pub(crate) fn marks(&self, shared: &Shared<W>, follower: BrokerId) -> LeaderWatermarks {
-        // A member has missed no deletion, and is spared a checkpoint for what retention took.
-        let is_member = shared.view.partition.isr.contains(&follower);
+    /// Returns the watermarks to send to this follower.
+    pub(crate) fn watermarks(
+        &self,
+        shared: &SharedState<W>,
+        follower: BrokerId,
+    ) -> LeaderWatermarks {
+        // A follower in the ISR has missed no DeleteRecords request. It is not told what the
+        // leader's retention has removed, which saves it a checkpoint.
+        let is_in_isr = shared.view.partition.isr.contains(&follower);
         LeaderWatermarks {
             high_watermark: shared.high_watermark,
-            log_start_offset: if is_member {
+            log_start_offset: if is_in_isr {
                 self.log.requested_log_start_offset()
             } else {
-                self.floor_to_join()
+                self.log_start_offset_to_join_isr()
             },
-            compacted_offset: shared.compacted_everywhere,
+            compacted_offset: shared.min_compacted_offset,
         }
     }
 
-    /// Not our present floor, which retention could keep ahead of a slow follower for ever.
-    fn floor_to_join(&self) -> Offset {
-        self.log.requested_log_start_offset().max(self.inherited_floor)
+    /// The log start offset that a follower must have stored before it joins the ISR. The leader's
+    /// current log start offset would not do: retention could keep it ahead of a slow follower for
+    /// ever.
+    fn log_start_offset_to_join_isr(&self) -> Offset {
+        self.log.requested_log_start_offset().max(self.inherited_log_start_offset)
     }
 
+    /// Starts a follower's session, and returns whether the session was accepted.
     pub(crate) fn handle_follow(
         &mut self,
-        shared: &mut Shared<W>,
+        shared: &mut SharedState<W>,
         (broker, epoch): (BrokerId, BrokerEpoch),
         follow: Follow,
         now: Moment,
@@ -256,12 +312,14 @@ impl<W> Leader<W> {
         if shared.view.brokers.get(&broker).is_some_and(|registered| registered.epoch > epoch) {
             return false;
         }
-        // One of a later assignment would be forgotten along with the one that we know.
-        if !shared.view.partition.assignment(broker).is_some_and(|it| follow.session.is_of(it)) {
+        // The session must belong to the assignment that this leader knows. The progress of a newer
+        // assignment's session would be dropped together with the old assignment.
+        let assignment = shared.view.partition.assignment(broker);
+        if !assignment.is_some_and(|assignment| follow.session.belongs_to(assignment)) {
             return false;
         }
         let follower = self.followers.iter_mut().find(|follower| follower.broker == broker);
-        if !follower.is_some_and(|follower| follower.subscribe(epoch, follow, &self.log, now)) {
+        if !follower.is_some_and(|follower| follower.start_session(epoch, follow, &self.log, now)) {
             return false;
         }
         shared.emit(Effect::SendToFollower(broker, follow.session));
@@ -269,19 +327,22 @@ impl<W> Leader<W> {
         true
     }
 
-    /// The follower behind this subscription, if it is the latest, and the log.
-    pub(crate) fn subscriber(
+    /// Returns the follower's progress and the log, if this is the follower's open session.
+    pub(crate) fn follower_in_session(
         &mut self,
         (broker, epoch): (BrokerId, BrokerEpoch),
-        subscription: ReplicationSession,
-    ) -> Option<(&mut Progress, &Log)> {
+        session: ReplicationSession,
+    ) -> Option<(&mut FollowerProgress, &Log)> {
         let follower = self.followers.iter_mut().find(|follower| follower.broker == broker)?;
-        follower.is_subscribed(epoch, subscription).then_some((follower, &self.log))
+        if !follower.is_in_session(epoch, session) {
+            return None;
+        }
+        Some((follower, &self.log))
     }
 
-    pub(crate) fn handle_timer(&mut self, shared: &mut Shared<W>, now: Moment) {
+    pub(crate) fn handle_timer(&mut self, shared: &mut SharedState<W>, now: Moment) {
         for waiters in
-            [&mut self.awaiting_commit, &mut self.awaiting_sync, &mut self.awaiting_deletion]
+            [&mut self.awaiting_commit, &mut self.awaiting_flush, &mut self.awaiting_deletion]
         {
             for waiter in waiters.take_expired(now) {
                 shared.emit(Effect::Respond(waiter, Err(ReplicaError::TimedOut)));
@@ -293,124 +354,198 @@ impl<W> Leader<W> {
         self.advance(shared, now);
     }
 
-    /// Draws the consequences of whatever has changed.
-    pub(crate) fn advance(&mut self, shared: &mut Shared<W>, now: Moment) {
-        self.excuse_own_stall(shared, now);
-        self.review_in_sync(shared, now);
-        let held = shared.acknowledgeable(&self.log);
-        let replicated = self.least(shared, held, |follower| follower.acked);
-        let committed = replicated.unwrap_or_default();
-        if committed > shared.high_watermark {
-            shared.high_watermark = committed;
-            shared.emit(Effect::HighWatermark(self.epoch, committed));
-        }
-        let deleted = self.least(shared, self.log.durable_log_start_offset(), |it| {
-            Some(it.standing.log_start_offset)
-        });
-        let committed = self.awaiting_commit.take_reached(shared.high_watermark);
-        let deleted = self.awaiting_deletion.take_reached(deleted.unwrap_or(Offset(-1)));
-        for waiter in committed.chain(self.awaiting_sync.take_reached(held)).chain(deleted) {
-            shared.emit(Effect::Respond(waiter, Ok(())));
-        }
-        // Of every assigned replica: one that is away still holds what a tombstone deletes.
-        let compacted = self.followers.iter().map(|follower| follower.standing.compacted_offset);
-        shared.compacted_everywhere = match shared.view.settings.compaction {
+    /// Reacts to any change of state: reviews the ISR, advances the high watermark, completes
+    /// waiting requests, and tells the followers about new watermarks.
+    pub(crate) fn advance(&mut self, shared: &mut SharedState<W>, now: Moment) {
+        self.discount_own_stall(shared, now);
+        self.maybe_change_isr(shared, now);
+        let ackable_offset = shared.ackable_offset(&self.log);
+        self.maybe_advance_high_watermark(shared, ackable_offset);
+        self.complete_waiters(shared, ackable_offset);
+
+        // The minimum covers every assigned replica, not only the ISR. A replica that is offline
+        // still holds the records that a tombstone deletes.
+        let compacted =
+            self.followers.iter().map(|follower| follower.follower_state.compacted_offset);
+        shared.min_compacted_offset = match shared.view.settings.compaction {
             Some(_) => compacted.fold(self.log.durable_compacted_offset(), Offset::min),
             None => Offset(0),
         };
-        for at in 0..self.followers.len() {
-            let broker = self.followers[at].broker;
-            let marks = self.marks(shared, broker);
-            if let Some(subscription) = self.followers[at].announce_marks(marks) {
-                shared.emit(Effect::SendToFollower(broker, subscription));
+        for index in 0..self.followers.len() {
+            let broker = self.followers[index].broker;
+            let watermarks = self.watermarks(shared, broker);
+            if let Some(session) = self.followers[index].request_send_of_watermarks(watermarks) {
+                shared.emit(Effect::SendToFollower(broker, session));
             }
         }
     }
 
-    /// The least `offset` among the replicas that are, or may already have become, in sync.
-    fn least(
-        &self,
-        shared: &Shared<W>,
-        own: Offset,
-        offset: impl Fn(&Progress) -> Option<Offset>,
-    ) -> Option<Offset> {
-        shared.check_enough_in_sync().ok()?;
-        self.awaited(shared).try_fold(own, |least, follower| Some(least.min(offset(follower)?)))
-    }
-
-    pub(crate) fn unsent_records(&self, follower: BrokerId) -> i64 {
-        let sent = self.followers.iter().find(|it| it.broker == follower).and_then(Progress::sent);
-        sent.map_or(0, |sent| self.log.end_offset().0 - sent.0)
-    }
-
-    /// The followers that a commit waits for.
-    pub(crate) fn awaited(&self, shared: &Shared<W>) -> impl Iterator<Item = &Progress> {
-        let proposed = self.proposal.as_ref().map_or(&[][..], |open| &open.isr);
-        self.followers.iter().filter(|follower| {
-            shared.view.partition.isr.contains(&follower.broker)
-                || proposed.iter().any(|&(broker, _)| broker == follower.broker)
-                || follower.joining
-        })
-    }
-
-    /// While a member of the ISR is behind, a timer brings a review well within [`stall_after`]. A
-    /// longer gap means that this broker stood still, as on a hung disk, and could neither send
-    /// records nor read acknowledgements. That time is not the followers' lag.
-    fn excuse_own_stall(&mut self, shared: &Shared<W>, now: Moment) {
-        let gap = now.since(self.reviewed_at);
-        self.reviewed_at = self.reviewed_at.max(now);
-        if gap > stall_after(shared) {
-            let in_sync = &shared.view.partition.isr;
-            let members = self.followers.iter_mut().filter(|it| in_sync.contains(&it.broker));
-            members.for_each(|member| member.excuse(gap, now));
+    fn maybe_advance_high_watermark(
+        &mut self,
+        shared: &mut SharedState<W>,
+        ackable_offset: Offset,
+    ) {
+        let replicated =
+            self.min_over_isr(shared, ackable_offset, |follower| follower.acked_offset);
+        let Some(replicated_offset) = replicated else { return };
+        if replicated_offset > shared.high_watermark {
+            shared.high_watermark = replicated_offset;
+            self.published_high_watermark = replicated_offset;
+            shared.emit(Effect::HighWatermark(self.epoch, replicated_offset));
         }
     }
 
-    /// Proposes to drop the followers that lag and add those that have caught up.
-    fn review_in_sync(&mut self, shared: &mut Shared<W>, now: Moment) {
-        let (mut changes, floor) = (Vec::new(), self.floor_to_join());
+    fn complete_waiters(&mut self, shared: &mut SharedState<W>, ackable_offset: Offset) {
+        let low_watermark =
+            self.min_over_isr(shared, self.log.durable_log_start_offset(), |follower| {
+                Some(follower.follower_state.log_start_offset)
+            });
+        let committed = self.awaiting_commit.take_reached(shared.high_watermark);
+        let flushed = self.awaiting_flush.take_reached(ackable_offset);
+        let deleted = self.awaiting_deletion.take_reached(low_watermark.unwrap_or(Offset(-1)));
+        for waiter in committed.chain(flushed).chain(deleted) {
+            shared.emit(Effect::Respond(waiter, Ok(())));
+        }
+    }
+
+    /// Returns the minimum of an offset over the leader and the maximal ISR. It is `None` if the
+    /// ISR is below its minimum size, or if a follower's offset is unknown.
+    fn min_over_isr(
+        &self,
+        shared: &SharedState<W>,
+        leader_offset: Offset,
+        offset_of: impl Fn(&FollowerProgress) -> Option<Offset>,
+    ) -> Option<Offset> {
+        shared.check_min_isr().ok()?;
+        let mut min_offset = leader_offset;
+        for follower in self.maximal_isr_followers(shared) {
+            min_offset = min_offset.min(offset_of(follower)?);
+        }
+        Some(min_offset)
+    }
+
+    pub(crate) fn unsent_records(&self, broker: BrokerId) -> i64 {
+        let follower = self.followers.iter().find(|follower| follower.broker == broker);
+        match follower.and_then(FollowerProgress::sent_offset) {
+            Some(sent_offset) => self.log.end_offset().0 - sent_offset.0,
+            None => 0,
+        }
+    }
+
+    /// Returns the followers that the high watermark waits for: those in the ISR, those that a
+    /// pending ISR change may already have added, and those that are about to join.
+    pub(crate) fn maximal_isr_followers(
+        &self,
+        shared: &SharedState<W>,
+    ) -> impl Iterator<Item = &FollowerProgress> {
+        let proposed = self.pending_isr_change.as_ref().map_or(&[][..], |change| &change.isr);
+        self.followers.iter().filter(|follower| {
+            shared.view.partition.isr.contains(&follower.broker)
+                || proposed.iter().any(|&(broker, _)| broker == follower.broker)
+                || follower.is_joining
+        })
+    }
+
+    /// Subtracts a stall of this broker from the lag of the followers in the ISR.
+    ///
+    /// While such a follower lags, a timer triggers a check well within [`stall_threshold`]. A longer
+    /// gap between two checks therefore means that this broker stalled, for example on a hung disk,
+    /// and could neither send records nor read acknowledgements.
+    fn discount_own_stall(&mut self, shared: &SharedState<W>, now: Moment) {
+        let gap = now.since(self.lag_checked_at);
+        self.lag_checked_at = self.lag_checked_at.max(now);
+        if gap <= stall_threshold(shared) {
+            return;
+        }
+        for follower in &mut self.followers {
+            if shared.view.partition.isr.contains(&follower.broker) {
+                follower.discount_stall(gap, now);
+            }
+        }
+    }
+
+    /// Requests an ISR change that removes the lagging followers and adds those that have caught up.
+    fn maybe_change_isr(&mut self, shared: &mut SharedState<W>, now: Moment) {
+        let required_start_offset = self.log_start_offset_to_join_isr();
+        let required_end_offset = shared.high_watermark.max(self.epoch_start_offset);
+        let max_lag = shared.view.settings.replica_lag_time_max;
+        // These are the brokers that should either leave or join the ISR.
+        let mut changed = Vec::new();
         for follower in &mut self.followers {
             let view = &shared.view;
-            let is_member = view.partition.isr.contains(&follower.broker);
-            let may_join = !is_member
+            let is_in_isr = view.partition.isr.contains(&follower.broker);
+            let may_join = !is_in_isr
                 && view.brokers.get(&follower.broker).is_some_and(|broker| {
                     broker.status == BrokerStatus::Live
                         && follower.is_current(broker.epoch, view.partition.partition_epoch)
                 });
-            let limit = if is_member { view.settings.replica_lag_time_max } else { JOINING_WINDOW };
-            let overdue_at = follower.overdue_at(limit);
-            let is_overdue = overdue_at.is_some_and(|at| at <= now);
-            // One that would be dropped again at once stays out, though it may have reached a high
-            // watermark that stands still.
-            let keeps_up =
-                follower.overdue_at(view.settings.replica_lag_time_max).is_none_or(|at| at > now);
-            let has_all = follower.acked >= Some(shared.high_watermark.max(self.epoch_start))
-                && follower.standing.log_start_offset >= floor;
-            follower.joining &= may_join && !is_overdue;
-            if (is_member && is_overdue) || (may_join && has_all && keeps_up) {
-                changes.push(follower.broker);
+            let lag_limit = if is_in_isr { max_lag } else { JOINING_WINDOW };
+            let overdue_at = follower.overdue_at(lag_limit);
+            let is_overdue = overdue_at.is_some_and(|deadline| deadline <= now);
+            // A follower can reach a high watermark that is not advancing, and still lag behind
+            // the log end. It does not join, because it would be removed again at once.
+            let keeps_up = follower.overdue_at(max_lag).is_none_or(|deadline| deadline > now);
+            let is_caught_up = follower.acked_offset >= Some(required_end_offset)
+                && follower.follower_state.log_start_offset >= required_start_offset;
+            follower.is_joining &= may_join && !is_overdue;
+            if (is_in_isr && is_overdue) || (may_join && is_caught_up && keeps_up) {
+                changed.push(follower.broker);
             }
-            if let Some(at) = overdue_at.filter(|_| !is_overdue && (is_member || follower.joining))
+            if let Some(deadline) = overdue_at
+                && !is_overdue
+                && (is_in_isr || follower.is_joining)
             {
-                shared.wake_by(at.min(now + stall_after(shared) / 2));
+                shared.wake_by(deadline.min(now + stall_threshold(shared) / 2));
             }
         }
-        if changes.is_empty() || self.proposal.is_some() {
+        if changed.is_empty() || self.pending_isr_change.is_some() {
             return;
         }
         let view = &shared.view;
-        let in_sync = view
+        let isr = view
             .partition
             .brokers()
-            .filter(|broker| view.partition.isr.contains(broker) != changes.contains(broker))
+            .filter(|broker| view.partition.isr.contains(broker) != changed.contains(broker))
             .filter_map(|broker| Some((broker, view.brokers.get(&broker)?.epoch)))
             .collect();
         let partition_epoch = view.partition.partition_epoch;
-        self.proposal = Some(IsrChange { leader_epoch: self.epoch, partition_epoch, isr: in_sync });
+        self.pending_isr_change =
+            Some(IsrChange { leader_epoch: self.epoch, partition_epoch, isr });
         shared.emit(Effect::AlterPartition);
+    }
+
+    /// The ISR comes from the coordinator, so nothing about its members is asserted here.
+    pub(crate) fn check_invariants(&self, shared: &SharedState<W>) {
+        assert_eq!(
+            self.epoch, shared.view.partition.leader_epoch,
+            "a leader has another leader epoch than its view"
+        );
+        assert_eq!(
+            shared.high_watermark, self.published_high_watermark,
+            "a leader's high watermark has changed other than by advancing"
+        );
+        assert!(
+            self.epoch_start_offset <= self.log.end_offset(),
+            "a leader's log has been truncated"
+        );
+        debug_assert!(
+            self.followers.iter().enumerate().all(|(index, follower)| {
+                let earlier = &self.followers[..index];
+                follower.broker != shared.local_broker
+                    && earlier.iter().all(|other| other.broker != follower.broker)
+            }),
+            "a leader tracks itself as a follower, or tracks a follower twice"
+        );
+        debug_assert!(
+            self.awaiting_commit.is_sorted()
+                && self.awaiting_flush.is_sorted()
+                && self.awaiting_deletion.is_sorted(),
+            "a leader's waiting requests are not in offset order"
+        );
     }
 }
 
-fn stall_after<W>(shared: &Shared<W>) -> Duration {
+/// A gap between two lag checks that is longer than this counts as a stall of this broker.
+fn stall_threshold<W>(shared: &SharedState<W>) -> Duration {
     (shared.view.settings.replica_lag_time_max / 2).max(MIN_STALL)
 }

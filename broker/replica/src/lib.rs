@@ -1,10 +1,14 @@
 //! One replica of one partition, as a state machine.
 //!
-//! Events and the time go in through `handle_*`; effects come out of [`Replica::poll_effect`]. The
-//! crate owns no socket, clock, task or random source, and knows neither gRPC nor Kafka's requests.
-//! Blocking work leaves as a [`DiskJob`], one at a time.
+//! Events and the time go in through the `handle_*` methods, and effects come out of
+//! [`Replica::poll_effect`]. The crate owns no socket, clock, task or source of randomness, and
+//! knows neither gRPC nor Kafka's requests. The caller runs blocking work as a [`DiskJob`], one job
+//! at a time.
+//!
+//! Two kinds of time are passed in. `now` is a monotonic time for deadlines, and `wall_time` is the
+//! time of day that the log stores.
 
-mod disk;
+mod disk_job;
 mod effect;
 mod error;
 mod follower;
@@ -17,7 +21,7 @@ mod serving;
 mod transactions;
 mod waiters;
 
-pub use disk::{DiskJob, DiskOutcome};
+pub use disk_job::{DiskJob, DiskOutcome};
 pub use effect::{Effect, IsrChange, StreamKind};
 pub use error::ReplicaError;
 pub use leader::{Acks, Produce};

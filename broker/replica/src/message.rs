@@ -1,82 +1,95 @@
-//! What a follower and its leader tell each other.
+//! The messages between a follower and its leader.
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, PartitionEpoch};
 use millrace_metadata::ReplicaAssignment;
 
-/// One run of following. A follower numbers them upwards, and only the latest counts, so nothing
-/// delayed or repeated from an earlier stream can be mistaken for news.
+/// Identifies one period during which a follower replicates from a leader.
+///
+/// A follower gives its sessions increasing numbers, and only the latest session counts. A delayed
+/// or duplicated message from an earlier stream is therefore ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReplicationSession {
+    /// The session is valid only in this leader epoch.
     pub leader_epoch: LeaderEpoch,
+    /// The upper 32 bits identify the replica's assignment, and the lower 32 bits count its
+    /// sessions.
     pub number: u64,
 }
 
 impl ReplicationSession {
-    /// Each assignment has its own numbers, above those of the earlier ones.
+    /// Each assignment has its own range of session numbers, above the ranges of earlier
+    /// assignments.
     pub(crate) fn first_number(assignment: ReplicaAssignment) -> u64 {
         assignment.assigned_at.0 << 32
     }
 
-    pub(crate) fn is_of(self, assignment: ReplicaAssignment) -> bool {
+    pub(crate) fn belongs_to(self, assignment: ReplicaAssignment) -> bool {
         self.number >> 32 == ReplicationSession::first_number(assignment) >> 32
     }
 }
 
-/// A follower states where its log ends, and asks for what comes after.
+/// A follower's request to start a session. It reports where the follower's log ends, and asks for
+/// the records after that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Follow {
+    /// The request starts this session.
     pub session: ReplicationSession,
+    /// This is the newest partition epoch that the follower knows.
     pub partition_epoch: PartitionEpoch,
+    /// This is the leader epoch of the follower's last batch, if it has had any.
     pub last_epoch: Option<LeaderEpoch>,
+    /// This is the follower's log end offset.
     pub end_offset: Offset,
-    /// Less than `end_offset` while a sync is due.
+    /// The follower acknowledges the records below this offset. It is less than `end_offset` while
+    /// the follower still has to flush.
     pub acked_offset: Offset,
     pub follower_state: FollowerState,
 }
 
-/// What a follower has done with its log, besides appending.
+/// What a follower reports about its log, apart from the offset that it acknowledges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FollowerState {
-    /// Durably, it shows no record below this.
+    /// The follower serves no record below this offset, even after a power failure.
     pub log_start_offset: Offset,
-    /// Durably, it has compacted up to this.
+    /// The follower has compacted its log up to this offset, and has checkpointed the result.
     pub compacted_offset: Offset,
-    /// Consumers read from it, so it wants to hear of each commit at once (KIP-392).
+    /// Consumers fetch from the follower, so it needs each new high watermark at once (KIP-392).
     pub has_readers: bool,
 }
 
-/// What a leader tells its followers, besides records.
+/// The offsets that a leader sends to its followers together with the records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LeaderWatermarks {
+    /// The records below this offset are committed.
     pub high_watermark: Offset,
-    /// The records below this are deleted.
+    /// The records below this offset are deleted.
     pub log_start_offset: Offset,
-    /// Every replica has compacted up to this, so no tombstone below it is needed by any.
+    /// Every replica has compacted its log up to this offset, so no replica needs the tombstones
+    /// below it.
     pub compacted_offset: Offset,
 }
 
+/// A message from a leader to a follower.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FromLeader {
-    Records {
-        watermarks: LeaderWatermarks,
-        batches: Bytes,
-    },
-    /// Where the leader's last epoch at or before the follower's ends (KIP-279).
-    Diverged {
-        epoch: LeaderEpoch,
-        end_offset: Offset,
-    },
-    /// Nothing in the follower's log can be joined to the leader's, which starts here.
+    /// These batches follow the ones that were sent before. There may be none.
+    Records { watermarks: LeaderWatermarks, batches: Bytes },
+    /// The follower's log diverges. `epoch` is the leader's largest epoch that is not above the
+    /// follower's last epoch, and it ends at `end_offset` (KIP-279).
+    Diverged { epoch: LeaderEpoch, end_offset: Offset },
+    /// No part of the follower's log connects to the leader's log. The follower must empty its log
+    /// and restart it at this offset.
     RestartAt(Offset),
 }
 
-/// What a leader has for a follower next.
+/// The next message that a leader has for a follower.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outgoing {
-    /// Send the batches from `from`, as many as fit below `below`, and call
-    /// [`Replica::handle_sent`](crate::Replica::handle_sent). There may be none.
+    /// Read as many batches as fit from `from` up to `below`, call
+    /// [`Replica::handle_sent`](crate::Replica::handle_sent), and send them. The range may be
+    /// empty.
     Records { from: Offset, below: Offset, watermarks: LeaderWatermarks },
-    /// The last message of the subscription.
+    /// Send this message, which ends the session.
     Final(FromLeader),
 }

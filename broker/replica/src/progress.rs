@@ -1,4 +1,4 @@
-//! What a leader knows of one follower.
+//! The leader's record of one follower's progress.
 
 use std::time::Duration;
 
@@ -7,66 +7,84 @@ use millrace_log::Log;
 
 use crate::{Follow, FollowerState, FromLeader, LeaderWatermarks, Outgoing, ReplicationSession};
 
-/// Under steady load a follower is always a round trip behind, so it would never reach a high
-/// watermark that does not wait for it. One that is less than this behind is waited for.
+/// The high watermark also waits for a follower outside the ISR whose lag is below this. Under
+/// steady load a follower is always one round trip behind, so it could never reach a high watermark
+/// that did not wait for it.
 pub(crate) const JOINING_WINDOW: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
-pub(crate) struct Progress {
+pub(crate) struct FollowerProgress {
+    /// The follower runs on this broker.
     pub(crate) broker: BrokerId,
-    /// How much of our log it holds; `None` until its log is known to agree with ours.
-    pub(crate) acked: Option<Offset>,
-    pub(crate) standing: FollowerState,
-    /// Present while it lacks records.
-    behind: Option<Behind>,
-    /// Out of the in-sync set but within [`JOINING_WINDOW`] of it.
-    pub(crate) joining: bool,
-    /// The latest subscription seen, which outlives its stream to keep older ones out.
-    latest: Option<(BrokerEpoch, ReplicationSession)>,
-    stream: Option<Stream>,
+    /// The follower holds the leader's records below this offset. It is `None` until the follower's
+    /// log is known not to diverge.
+    ///
+    /// Invariant: it never decreases within one session.
+    pub(crate) acked_offset: Option<Offset>,
+    /// This is the state that the follower last reported in its current session.
+    pub(crate) follower_state: FollowerState,
+    /// This is `Some` while the follower lacks records.
+    lag: Option<Lag>,
+    /// This is set while the follower is outside the ISR but lags by less than [`JOINING_WINDOW`].
+    pub(crate) is_joining: bool,
+    /// This is the newest session that the leader has seen. It is kept after the session ends, so
+    /// that older sessions are rejected.
+    ///
+    /// Invariant: it never decreases.
+    latest_session: Option<(BrokerEpoch, ReplicationSession)>,
+    /// This is `Some` while the latest session is open.
+    open_session: Option<OpenSession>,
 }
 
-/// Our log ended at `end` at the time `since`, and the follower has not got that far.
+/// At the time `since`, the leader's log ended at `end_offset`. The follower has not reached that
+/// offset yet.
 #[derive(Clone, Copy, Debug)]
-struct Behind {
-    end: Offset,
+struct Lag {
+    end_offset: Offset,
     since: Moment,
 }
 
 #[derive(Debug)]
-struct Stream {
+struct OpenSession {
+    /// The follower knew this partition epoch when it started the session.
     partition_epoch: PartitionEpoch,
-    next: Next,
-    /// The caller has been told that there is something to send, and has not finished sending.
-    announced: bool,
-    told: LeaderWatermarks,
-    /// The marks have changed since the caller last asked what to send.
-    has_news: bool,
+    /// The leader sends this next.
+    next: NextMessage,
+    /// The caller has been told that there is something to send, and has not finished sending it.
+    is_send_pending: bool,
+    /// The follower was last sent these watermarks.
+    sent_watermarks: LeaderWatermarks,
+    /// The watermarks have changed since the caller last asked what to send.
+    has_unsent_watermarks: bool,
 }
 
 #[derive(Debug)]
-enum Next {
+enum NextMessage {
+    /// Send the records from this offset on.
     Records(Offset),
+    /// Send this message, and end the session.
     Final(FromLeader),
 }
 
-impl Progress {
-    /// A follower not yet heard from counts as behind, so one that never comes leaves the set.
-    pub(crate) fn new(broker: BrokerId, end: Offset, now: Moment) -> Progress {
-        let behind = Some(Behind { end, since: now });
-        Progress {
+impl FollowerProgress {
+    /// A follower counts as lagging until it connects, so one that never connects is removed from
+    /// the ISR.
+    pub(crate) fn new(broker: BrokerId, end_offset: Offset, now: Moment) -> FollowerProgress {
+        let lag = Some(Lag { end_offset, since: now });
+        FollowerProgress {
             broker,
-            acked: None,
-            standing: FollowerState::default(),
-            behind,
-            joining: false,
-            latest: None,
-            stream: None,
+            acked_offset: None,
+            follower_state: FollowerState::default(),
+            lag,
+            is_joining: false,
+            latest_session: None,
+            open_session: None,
         }
     }
 
-    /// Starts a subscription whose first message is due, unless a later one has been seen.
-    pub(crate) fn subscribe(
+    /// Starts a session, and returns `true`, unless this session or a newer one has been seen
+    /// before. The caller must have the session's first message sent.
+    pub(crate) fn start_session(
         &mut self,
         epoch: BrokerEpoch,
         follow: Follow,
@@ -74,142 +92,162 @@ impl Progress {
         now: Moment,
     ) -> bool {
         let id = Some((epoch, follow.session));
-        if id <= self.latest {
+        if id <= self.latest_session {
             return false;
         }
-        (self.latest, self.acked, self.joining) = (id, None, false);
-        self.standing = FollowerState::default();
-        self.note_append(log.end_offset(), now);
-        let next = match divergence(&follow, log) {
-            Some(verdict) => Next::Final(verdict),
+        self.latest_session = id;
+        self.acked_offset = None;
+        self.is_joining = false;
+        self.follower_state = FollowerState::default();
+        self.record_append(log.end_offset(), now);
+        let next = match check_divergence(&follow, log) {
+            Some(message) => NextMessage::Final(message),
             None => {
-                self.standing = follow.follower_state;
+                self.follower_state = follow.follower_state;
                 self.acknowledge(follow.acked_offset.min(follow.end_offset), log.end_offset(), now);
-                Next::Records(follow.end_offset)
+                NextMessage::Records(follow.end_offset)
             }
         };
-        self.stream = Some(Stream {
+        self.open_session = Some(OpenSession {
             partition_epoch: follow.partition_epoch,
             next,
-            announced: true,
-            told: LeaderWatermarks::default(),
-            has_news: false,
+            is_send_pending: true,
+            sent_watermarks: LeaderWatermarks::default(),
+            has_unsent_watermarks: false,
         });
         true
     }
 
-    pub(crate) fn is_subscribed(
-        &self,
-        epoch: BrokerEpoch,
-        subscription: ReplicationSession,
-    ) -> bool {
-        self.stream.is_some() && self.latest == Some((epoch, subscription))
+    pub(crate) fn is_in_session(&self, epoch: BrokerEpoch, session: ReplicationSession) -> bool {
+        self.open_session.is_some() && self.latest_session == Some((epoch, session))
     }
 
     pub(crate) fn is_connected(&self) -> bool {
-        self.stream.is_some()
+        self.open_session.is_some()
     }
 
     pub(crate) fn disconnect(&mut self) {
-        (self.stream, self.joining) = (None, false);
+        self.open_session = None;
+        self.is_joining = false;
     }
 
-    /// Whether `acked` was stated by this process, after the partition's last change. A replica
-    /// that has since restarted or failed may no longer hold what it acknowledged.
+    /// Whether the follower's position was reported by the broker's current process, and after the
+    /// partition's last change. A replica that has restarted or failed since then may no longer
+    /// hold the records that it acknowledged.
     pub(crate) fn is_current(&self, broker: BrokerEpoch, partition: PartitionEpoch) -> bool {
-        self.latest.is_some_and(|(epoch, _)| epoch == broker)
-            && self.stream.as_ref().is_some_and(|stream| stream.partition_epoch >= partition)
+        self.latest_session.is_some_and(|(epoch, _)| epoch == broker)
+            && self
+                .open_session
+                .as_ref()
+                .is_some_and(|open_session| open_session.partition_epoch >= partition)
     }
 
-    pub(crate) fn note_append(&mut self, end: Offset, now: Moment) {
-        self.behind.get_or_insert(Behind { end, since: now });
+    pub(crate) fn record_append(&mut self, end_offset: Offset, now: Moment) {
+        self.lag.get_or_insert(Lag { end_offset, since: now });
     }
 
-    /// Takes a time for which the leader itself stood still off the follower's lag.
-    pub(crate) fn excuse(&mut self, stall: Duration, now: Moment) {
-        if let Some(behind) = &mut self.behind {
-            behind.since = now.min(behind.since + stall);
+    /// Subtracts the duration of a stall of the leader from the follower's lag.
+    pub(crate) fn discount_stall(&mut self, stall: Duration, now: Moment) {
+        if let Some(lag) = &mut self.lag {
+            lag.since = now.min(lag.since + stall);
         }
     }
 
-    /// The subscription to announce, if there are new records and it is not announced already.
-    pub(crate) fn announce(&mut self) -> Option<ReplicationSession> {
-        let stream = self.stream.as_mut().filter(|stream| !stream.announced)?;
-        stream.announced = true;
-        self.latest.map(|(_, subscription)| subscription)
+    /// Returns the session for an [`Effect::SendToFollower`](crate::Effect::SendToFollower), unless
+    /// no session is open or a send is already pending.
+    pub(crate) fn request_send(&mut self) -> Option<ReplicationSession> {
+        let open_session =
+            self.open_session.as_mut().filter(|open_session| !open_session.is_send_pending)?;
+        open_session.is_send_pending = true;
+        self.latest_session.map(|(_, session)| session)
     }
 
-    /// The subscription to announce, if the follower should hear of `marks` without any records.
-    pub(crate) fn announce_marks(&mut self, marks: LeaderWatermarks) -> Option<ReplicationSession> {
-        let Stream { told, has_news, .. } = self.stream.as_mut()?;
-        let is_news = (told.log_start_offset, told.compacted_offset)
-            != (marks.log_start_offset, marks.compacted_offset)
-            || (self.standing.has_readers && told.high_watermark != marks.high_watermark);
-        *has_news |= is_news;
-        is_news.then(|| self.announce()).flatten()
+    /// Requests a send if the follower needs these watermarks even when there are no new records.
+    pub(crate) fn request_send_of_watermarks(
+        &mut self,
+        watermarks: LeaderWatermarks,
+    ) -> Option<ReplicationSession> {
+        let open_session = self.open_session.as_mut()?;
+        let sent = open_session.sent_watermarks;
+        let has_changed = sent.log_start_offset != watermarks.log_start_offset
+            || sent.compacted_offset != watermarks.compacted_offset
+            || (self.follower_state.has_readers
+                && sent.high_watermark != watermarks.high_watermark);
+        if !has_changed {
+            return None;
+        }
+        open_session.has_unsent_watermarks = true;
+        self.request_send()
     }
 
-    /// An acknowledgement of more than was sent, or from a diverged log, is ignored.
+    /// Records an acknowledgement. It is ignored if it covers more than was sent, or if the
+    /// follower's log diverges.
     pub(crate) fn handle_ack(
         &mut self,
         offset: Offset,
-        standing: FollowerState,
-        end: Offset,
+        follower_state: FollowerState,
+        end_offset: Offset,
         now: Moment,
     ) {
-        if let Some(Stream { next: Next::Records(sent), .. }) = self.stream
+        if let Some(OpenSession { next: NextMessage::Records(sent), .. }) = self.open_session
             && offset <= sent
         {
-            self.standing = standing;
-            self.acknowledge(offset, end, now);
+            self.follower_state = follower_state;
+            self.acknowledge(offset, end_offset, now);
         }
     }
 
-    fn acknowledge(&mut self, offset: Offset, end: Offset, now: Moment) {
-        self.acked = self.acked.max(Some(offset));
-        if let Some(behind) = self.behind.filter(|behind| offset >= behind.end) {
-            self.joining = now.since(behind.since) < JOINING_WINDOW;
-            self.behind = (offset < end).then_some(Behind { end, since: now });
+    fn acknowledge(&mut self, offset: Offset, end_offset: Offset, now: Moment) {
+        self.acked_offset = self.acked_offset.max(Some(offset));
+        if let Some(lag) = self.lag.filter(|lag| offset >= lag.end_offset) {
+            self.is_joining = now.since(lag.since) < JOINING_WINDOW;
+            self.lag = (offset < end_offset).then_some(Lag { end_offset, since: now });
         }
     }
 
-    pub(crate) fn sent(&self) -> Option<Offset> {
-        if let Next::Records(sent) = self.stream.as_ref()?.next { Some(sent) } else { None }
+    pub(crate) fn sent_offset(&self) -> Option<Offset> {
+        match self.open_session.as_ref()?.next {
+            NextMessage::Records(offset) => Some(offset),
+            NextMessage::Final(_) => None,
+        }
     }
 
-    /// When it will have been behind for `limit`.
+    /// Returns the time at which the follower's lag will reach `limit`, if the follower lags.
     pub(crate) fn overdue_at(&self, limit: Duration) -> Option<Moment> {
-        self.behind.map(|behind| behind.since + limit)
+        self.lag.map(|lag| lag.since + limit)
     }
 
-    pub(crate) fn poll_send(&mut self, log: &Log, marks: LeaderWatermarks) -> Option<Outgoing> {
-        let stream = self.stream.as_mut()?;
-        (stream.told, stream.has_news) = (marks, false);
-        let verdict = match &stream.next {
-            &Next::Records(from) if from >= log.first_stored_offset() => {
-                return Some(Outgoing::Records {
-                    from,
-                    below: log.end_offset(),
-                    watermarks: marks,
-                });
+    pub(crate) fn poll_send(
+        &mut self,
+        log: &Log,
+        watermarks: LeaderWatermarks,
+    ) -> Option<Outgoing> {
+        let open_session = self.open_session.as_mut()?;
+        open_session.sent_watermarks = watermarks;
+        open_session.has_unsent_watermarks = false;
+        let message = match &open_session.next {
+            &NextMessage::Records(from) if from >= log.first_stored_offset() => {
+                return Some(Outgoing::Records { from, below: log.end_offset(), watermarks });
             }
-            Next::Records(_) => FromLeader::RestartAt(log.first_stored_offset()),
-            Next::Final(verdict) => verdict.clone(),
+            NextMessage::Records(_) => FromLeader::RestartAt(log.first_stored_offset()),
+            NextMessage::Final(message) => message.clone(),
         };
         self.disconnect();
-        Some(Outgoing::Final(verdict))
+        Some(Outgoing::Final(message))
     }
 
-    /// Returns whether more is left to send.
-    pub(crate) fn handle_sent(&mut self, sent: Offset, end: Offset) -> bool {
-        let Some(stream) = &mut self.stream else { return false };
-        (stream.next, stream.announced) = (Next::Records(sent), sent < end || stream.has_news);
-        stream.announced
+    /// Records that the batches below `sent` were sent, and returns whether more is left to send.
+    pub(crate) fn handle_sent(&mut self, sent: Offset, end_offset: Offset) -> bool {
+        let Some(open_session) = &mut self.open_session else { return false };
+        open_session.next = NextMessage::Records(sent);
+        open_session.is_send_pending = sent < end_offset || open_session.has_unsent_watermarks;
+        open_session.is_send_pending
     }
 }
 
-/// What the follower must do before its log is a prefix of ours, if anything (KIP-101, KIP-279).
-fn divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
+/// Returns the message that makes the follower truncate, unless its log is already a prefix of the
+/// leader's log (KIP-101, KIP-279).
+fn check_divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
     let restart = FromLeader::RestartAt(log.first_stored_offset());
     if follow.end_offset < log.first_stored_offset() {
         return Some(restart);
@@ -218,8 +256,8 @@ fn divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
         return (follow.end_offset > log.end_offset()).then_some(restart);
     };
     match log.end_offset_for_epoch(last_epoch) {
-        (Some(epoch), end) if epoch == last_epoch && follow.end_offset <= end => None,
-        (Some(epoch), end) => Some(FromLeader::Diverged { epoch, end_offset: end }),
+        (Some(epoch), end_offset) if epoch == last_epoch && follow.end_offset <= end_offset => None,
+        (Some(epoch), end_offset) => Some(FromLeader::Diverged { epoch, end_offset }),
         (None, _) => Some(restart),
     }
 }

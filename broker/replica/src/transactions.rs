@@ -1,6 +1,7 @@
-//! What a replica checks before it appends a transaction's batch or marker (KIP-890), or serves one.
+//! The checks that a replica makes before it appends a transactional batch or a marker (KIP-890),
+//! and before it serves transactional records.
 //!
-//! A check for an append must be made under the same lock as that.
+//! The caller must hold the replica's lock from a check until the append that depends on it.
 
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::TransactionMarker;
@@ -8,24 +9,32 @@ use millrace_log::{AbortedTxn, AppendError, ProducerState};
 
 use crate::{ReplicaError, ServingReplica};
 
-/// What a partition knew of a producer before its coordinator was asked. If that has changed by the
-/// time of the write, a marker has come in between, and the answer may no longer hold.
+/// The leader epoch and the producer's last end offset, as they were before the transaction
+/// coordinator was asked to verify a transaction. If either has changed by the time of the append,
+/// a marker may have arrived in between, and the verification no longer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VerificationGuard(LeaderEpoch, Option<Offset>);
 
 impl ServingReplica<'_> {
-    /// `None` if the producer needs none, as its transaction is open here.
+    /// Returns the guard to hold during a verification. It is `None` if the producer needs no
+    /// verification, because its transaction is already open in this partition.
     pub fn verification_guard(
         &self,
         producer_id: i64,
         epoch: i16,
     ) -> Result<Option<VerificationGuard>, ReplicaError> {
-        Ok(match self.unfenced(producer_id, epoch)? {
-            Some(known) if known.epoch == epoch && known.transaction_first_offset.is_some() => None,
-            known => Some(VerificationGuard(self.leader_epoch, known.map(|it| it.end_offset))),
-        })
+        let producer = self.producer_unless_fenced(producer_id, epoch)?;
+        let is_open = producer.is_some_and(|producer| {
+            producer.epoch == epoch && producer.transaction_first_offset.is_some()
+        });
+        if is_open {
+            return Ok(None);
+        }
+        let end_offset = producer.map(|producer| producer.end_offset);
+        Ok(Some(VerificationGuard(self.leader_epoch, end_offset)))
     }
 
+    /// Checks that the guard which was taken before a verification is still valid.
     pub fn check_verification_guard(
         &self,
         held: Option<VerificationGuard>,
@@ -33,31 +42,38 @@ impl ServingReplica<'_> {
         epoch: i16,
     ) -> Result<(), ReplicaError> {
         let needed = self.verification_guard(producer_id, epoch)?;
-        (needed.is_none() || needed == held)
-            .then_some(())
-            .ok_or(ReplicaError::VerificationGuardOutdated)
+        if needed.is_some() && needed != held {
+            return Err(ReplicaError::VerificationGuardOutdated);
+        }
+        Ok(())
     }
 
-    /// With `bumps`, the marker's epoch is above that of every batch of its transaction.
-    pub fn check_marker(&self, marker: TransactionMarker, bumps: bool) -> Result<(), ReplicaError> {
-        match self.unfenced(marker.producer_id, marker.producer_epoch)? {
-            // A late copy of a marker must not end the transaction that came after its own.
-            Some(known)
-                if bumps
-                    && known.transaction_first_offset.is_some()
-                    && known.epoch == marker.producer_epoch =>
+    /// Checks that a marker may be appended. `bumps_epoch` says that the marker's producer epoch is above
+    /// the epoch of every batch in its transaction.
+    pub fn check_marker(
+        &self,
+        marker: TransactionMarker,
+        bumps_epoch: bool,
+    ) -> Result<(), ReplicaError> {
+        match self.producer_unless_fenced(marker.producer_id, marker.producer_epoch)? {
+            // A delayed duplicate of a marker must not end the producer's next transaction.
+            Some(producer)
+                if bumps_epoch
+                    && producer.transaction_first_offset.is_some()
+                    && producer.epoch == marker.producer_epoch =>
             {
                 Err(ReplicaError::LateMarker)
             }
-            Some(known) if known.coordinator_epoch > marker.coordinator_epoch => {
+            Some(producer) if producer.coordinator_epoch > marker.coordinator_epoch => {
                 Err(ReplicaError::TransactionCoordinatorFenced)
             }
             _ => Ok(()),
         }
     }
 
-    /// The aborted transactions among records that have been read. Retention may have taken the
-    /// knowledge of them since, along with the records.
+    /// Returns the aborted transactions among records that have already been read. This fails if
+    /// the records have been deleted since, because the log may have forgotten their transactions
+    /// too.
     pub fn aborted_transactions(
         &self,
         from: Offset,
@@ -67,7 +83,7 @@ impl ServingReplica<'_> {
         Ok(self.log.aborted_between(from, to).map_err(AppendError::Log)?)
     }
 
-    fn unfenced(
+    fn producer_unless_fenced(
         &self,
         producer_id: i64,
         received: i16,
@@ -76,7 +92,7 @@ impl ServingReplica<'_> {
             Some(ProducerState { epoch: current, .. }) if current > received => {
                 Err(AppendError::StaleProducerEpoch { producer_id, current, received })
             }
-            known => Ok(known),
+            producer => Ok(producer),
         }
     }
 }

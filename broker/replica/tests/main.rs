@@ -1,13 +1,13 @@
-//! Three replicas of one partition on simulated disks. Each test plays the network and the
-//! coordinator by hand, and names the rule that it holds.
+//! Tests of three replicas of one partition on simulated disks. Each test acts as the network and
+//! the coordinator, and is named after the rule that it checks.
 #![allow(clippy::unwrap_used)]
 
 mod cleaning;
+mod cluster;
 mod commit;
 mod disks;
-mod in_sync;
+mod isr;
 mod leadership;
 mod mirroring;
 mod storage;
 mod transactions;
-mod trio;

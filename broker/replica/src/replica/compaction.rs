@@ -1,59 +1,71 @@
-//! Compaction, which each replica does for itself. The caller runs the steps, at its own pace.
+//! Compaction, which each replica does independently. The caller runs the steps at its own pace.
 
 use millrace_ids::{Moment, Timestamp};
 use millrace_log::{CompactionJob, CompactionOutcome, CompactionParameters, LogError, SpaceLimits};
 use millrace_metadata::ClusterTime;
 
-use super::Replica;
+use super::{ExclusiveJob, Replica};
 use crate::Effect;
 
 impl<W> Replica<W> {
-    /// Due before each round of retention: see [`millrace_log::Log::handle_cluster_time`].
+    /// Passes the cluster's time to [`millrace_log::Log::handle_cluster_time`]. Call this before
+    /// each round of retention.
     pub fn handle_cluster_time(&mut self, time: ClusterTime) {
         if let Some(log) = self.role.log_mut() {
             log.handle_cluster_time(time);
         }
     }
 
-    /// Closes the last segment if it has outgrown the volume, whatever the topic's cleanup policy.
+    /// Rolls the active segment if it is too large for the volume, whatever the topic's cleanup
+    /// policy is.
     pub fn handle_space_limits(&mut self, space: SpaceLimits) {
         let Some(log) = self.role.log_mut().filter(|_| !self.is_closing) else { return };
         if let Err(error) = log.roll_at_size(space.max_segment_bytes) {
             self.handle_log_error(&error);
         }
-        self.plan_disk();
+        self.schedule_disk_job();
     }
 
-    /// [`Replica::poll_compaction_with_limits`] for a disk and a memory that have no limits of their own.
+    /// Calls [`Replica::poll_compaction_with_limits`] without a limit on memory or disk space.
     pub fn poll_compaction(&mut self, earliest: Timestamp) -> Option<CompactionJob> {
         self.poll_compaction_with_limits(usize::MAX, SpaceLimits::NONE, earliest)
     }
 
-    /// The first step of a pass, if one is due. Its outcome must come back through
-    /// [`Replica::handle_compacted`].
+    /// Returns the first step of a compaction pass, if one is due. The caller must pass the step's
+    /// outcome to [`Replica::handle_compacted`].
     pub fn poll_compaction_with_limits(
         &mut self,
         max_keys: usize,
         space: SpaceLimits,
         earliest: Timestamp,
     ) -> Option<CompactionJob> {
+        if self.exclusive_job.is_some() || self.is_closing {
+            return None;
+        }
         let settings = self.shared.view.settings;
-        let terms = CompactionParameters {
-            settings: settings.compaction.filter(|_| !self.is_compacting && !self.is_closing)?,
+        let parameters = CompactionParameters {
+            settings: settings.compaction?,
             retention_age: settings.retention_age,
             below: self.shared.high_watermark,
-            tombstones_below: self.shared.compacted_everywhere,
+            tombstones_below: self.shared.min_compacted_offset,
             max_keys,
             space,
         };
-        let planned = self.role.log_mut()?.plan_compaction(terms, earliest);
-        let job = planned.inspect_err(|error| self.handle_log_error(error)).ok().flatten();
-        self.is_compacting = job.is_some();
-        self.plan_disk();
+        let job = match self.role.log_mut()?.plan_compaction(parameters, earliest) {
+            Ok(job) => job,
+            Err(error) => {
+                self.handle_log_error(&error);
+                None
+            }
+        };
+        if job.is_some() {
+            self.begin_exclusive_job(ExclusiveJob::Compaction);
+        }
+        self.schedule_disk_job();
         job
     }
 
-    /// Returns the next step, if there is one.
+    /// Applies the outcome of a compaction step, and returns the next step if there is one.
     pub fn handle_compacted(
         &mut self,
         outcome: Result<CompactionOutcome, LogError>,
@@ -68,14 +80,19 @@ impl<W> Replica<W> {
             }
         };
         let next = next.filter(|_| self.shared.view.settings.compaction.is_some());
-        self.is_compacting = next.is_some();
+        if next.is_none() {
+            self.exclusive_job = None;
+        }
         self.shared.emit(Effect::Compacted);
-        self.reconsider(now);
+        self.update_role(now);
         next
     }
 
-    pub(super) fn interrupt_compaction(&self) {
-        if let Some(log) = self.log().filter(|_| self.is_compacting) {
+    /// Makes the running compaction step or repair end soon, if there is one.
+    pub(super) fn interrupt_exclusive_job(&self) {
+        if self.exclusive_job.is_some()
+            && let Some(log) = self.log()
+        {
             log.interrupt_compaction();
         }
     }

@@ -1,4 +1,4 @@
-//! The inputs that concern a follower.
+//! The replica's inputs that concern the follower role.
 
 use millrace_ids::{LeaderEpoch, Moment, Offset, Timestamp};
 use millrace_metadata::DiskCondition;
@@ -7,7 +7,8 @@ use super::{Replica, Role};
 use crate::{FromLeader, ReplicaError, ReplicationSession, ServingReplica};
 
 impl<W> Replica<W> {
-    /// Access for a consumer at `offset`, which a follower may give too (KIP-392).
+    /// Returns access for a consumer that fetches at `offset`. A follower may serve it too
+    /// (KIP-392).
     pub fn serving_consumer(
         &mut self,
         epoch: Option<LeaderEpoch>,
@@ -17,64 +18,68 @@ impl<W> Replica<W> {
         if !(is_current && matches!(self.role, Role::Follower(_))) {
             return self.serving(epoch);
         }
-        let Role::Follower(follower) = &mut self.role else { unreachable!("it was just matched") };
+        let Role::Follower(follower) = &mut self.role else {
+            unreachable!("the role was just checked")
+        };
         follower.serving(&mut self.shared, offset).ok_or(ReplicaError::NotLeader)
     }
 
     pub fn handle_leader_message(
         &mut self,
-        subscription: ReplicationSession,
+        session: ReplicationSession,
         message: FromLeader,
         now: Moment,
-        wall: Timestamp,
+        wall_time: Timestamp,
     ) {
         if let Role::Follower(follower) = &mut self.role
-            && follower.subscription == subscription
+            && follower.session == session
         {
-            if let Err(error) = follower.handle_message(&mut self.shared, message, now, wall) {
+            if let Err(error) = follower.handle_message(&mut self.shared, message, now, wall_time) {
                 self.handle_log_error(&error);
             }
-            self.plan_disk();
+            self.schedule_disk_job();
         }
     }
 
-    /// Takes a message whose records the volume has no space for. What else it says still counts.
+    /// Handles a message whose records do not fit on the volume. The records are dropped, but the
+    /// message's watermarks still apply.
     pub fn handle_disk_full(
         &mut self,
-        subscription: ReplicationSession,
+        session: ReplicationSession,
         message: FromLeader,
         now: Moment,
     ) {
         if let Role::Follower(follower) = &mut self.role
-            && follower.subscription == subscription
-            && let FromLeader::Records { watermarks: marks, .. } = message
+            && follower.session == session
+            && let FromLeader::Records { watermarks, .. } = message
         {
-            follower.reject_records(&mut self.shared, marks, now);
-            self.plan_disk();
+            follower.reject_records(&mut self.shared, watermarks, now);
+            self.schedule_disk_job();
         }
     }
 
-    /// While its disk is unhealthy, a follower does not rejoin an ISR that can do without it.
+    /// Records the health of the volume. While the volume is unhealthy, a follower does not rejoin
+    /// an ISR that is large enough without it.
     pub fn handle_disk_condition(&mut self, condition: DiskCondition, now: Moment) {
         if std::mem::replace(&mut self.shared.disk_condition, condition) != condition {
-            self.reconsider(now);
+            self.update_role(now);
         }
     }
 
-    /// The stream that carried this subscription broke, and a new one is to be started.
-    pub fn handle_stream_lost(&mut self, subscription: ReplicationSession, now: Moment) {
-        if matches!(&self.role, Role::Follower(follower) if follower.subscription == subscription)
+    /// Starts a new session, because the stream that carried this session has broken.
+    pub fn handle_stream_lost(&mut self, session: ReplicationSession, now: Moment) {
+        if matches!(&self.role, Role::Follower(follower) if follower.session == session)
             && let Some(log) = self.take_log()
         {
             self.role = Role::Idle(log);
-            self.reconsider(now);
+            self.update_role(now);
         }
     }
 
-    /// The leader's high watermark, passed on by the coordinator.
+    /// Applies the leader's high watermark, which the coordinator has relayed.
     pub fn handle_high_watermark(&mut self, epoch: LeaderEpoch, offset: Offset) {
         if let Role::Follower(follower) = &self.role {
-            follower.handle_committed(&mut self.shared, epoch, offset);
+            follower.handle_high_watermark(&mut self.shared, epoch, offset);
         }
     }
 }

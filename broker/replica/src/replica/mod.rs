@@ -1,10 +1,10 @@
-//! The replica, and its changes of role.
+//! The replica's state, and its transitions between roles.
 
 mod compaction;
+mod disk_jobs;
 mod following;
 mod leading;
 mod repair;
-mod storage;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -20,113 +20,152 @@ use crate::follower::Follower;
 use crate::leader::Leader;
 use crate::{Effect, ReplicaError, ReplicationSession};
 
-/// One broker's copy of one partition. `W` is the caller's handle on a waiting producer.
+/// One broker's replica of one partition. `W` is the caller's handle for a waiting request.
 #[derive(Debug)]
 pub struct Replica<W> {
-    shared: Shared<W>,
+    /// This state is kept across changes of role.
+    shared: SharedState<W>,
+    /// The role owns the log.
     role: Role<W>,
-    /// A higher leader epoch than the view's, shown by a peer, forbids leading.
+    /// This is the highest leader epoch that a peer has reported. While it is above the view's
+    /// epoch, the replica neither leads nor follows.
     highest_epoch_seen: LeaderEpoch,
-    disk_busy: bool,
-    /// A step of compaction or a repair is running. It goes on beside syncs; all other disk work
-    /// waits for it.
-    is_compacting: bool,
-    /// That step is a repair. A truncation does not interrupt it, since it may need what it finds.
-    is_repairing: bool,
-    /// The caller is running rounds of repairs.
+    /// This is set from an [`Effect::Disk`] until its outcome arrives.
+    ///
+    /// Invariant: at most one disk job runs at a time.
+    is_disk_job_running: bool,
+    /// This compaction step or repair is running. Flushes may run beside it, but retention and
+    /// truncation wait for it.
+    ///
+    /// Invariant: it is `None` while the log is detached or closed.
+    exclusive_job: Option<ExclusiveJob>,
+    /// This is set while the caller runs rounds of repairs.
     is_repair_requested: bool,
-    /// The log's end when the replica was first seen in the ISR after a rebuild. Once that much is
-    /// synced, nothing of the failed log is needed.
-    rejoined_at: Option<Offset>,
-    salvage_removal_due: bool,
-    disk_resumes: Option<Moment>,
+    /// This was the log end offset when the replica was first seen in the ISR after a rebuild. Once
+    /// the log is flushed up to it, the salvaged segments are no longer needed.
+    rejoined_isr_offset: Option<Offset>,
+    /// This is set when the replica should look for salvaged segments to remove.
+    is_salvage_removal_due: bool,
+    /// After a non-fatal disk error, no disk job starts before this time.
+    disk_jobs_resume_at: Option<Moment>,
+    /// This is `Some` while a round of retention waits to run. Segments expire by this time.
     retention_due: Option<Timestamp>,
-    checkpoint_due: bool,
+    /// This is set when the next flush must be a checkpoint.
+    is_checkpoint_due: bool,
+    /// This is set once [`Replica::poll_close`] has been called, and is never cleared.
     is_closing: bool,
 }
 
-/// What the cluster state says about a partition.
+/// Work that rewrites segments. Only one such job may run on a log at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum ExclusiveJob {
+    /// A pending truncation interrupts a compaction step.
+    Compaction,
+    /// A pending truncation waits for a repair, because it may need the corrupt ranges that the
+    /// repair finds.
+    Repair,
+}
+
+/// The parts of the cluster state that concern one partition.
 #[derive(Clone, Debug)]
 pub struct PartitionView {
     pub partition: Partition,
     pub settings: TopicSettings,
     pub brokers: Brokers,
-    /// Only [`Replica::handle_mirror_fetch`] may then add to the log.
+    /// While this is set, only [`Replica::handle_mirror_fetch`] may append to the leader's log.
     pub is_mirrored: bool,
 }
 
 pub type Brokers = Arc<BTreeMap<BrokerId, BrokerRegistration>>;
 
-/// What outlives a role.
+/// The state that a replica keeps across changes of role.
 #[derive(Debug)]
-pub(crate) struct Shared<W> {
+pub(crate) struct SharedState<W> {
+    /// The replica belongs to this partition.
     id: PartitionId,
-    pub(crate) me: BrokerId,
+    /// The replica runs on this broker.
+    pub(crate) local_broker: BrokerId,
+    /// This is the latest view that the caller has passed in.
     pub(crate) view: PartitionView,
+    /// The records below this offset are known to be committed.
+    ///
+    /// Invariant: it never exceeds the log end offset. It decreases only if a truncation or a
+    /// rebuild leaves the log shorter.
     pub(crate) high_watermark: Offset,
-    pub(crate) compacted_everywhere: Offset,
-    pub(crate) coordinator_lost: bool,
-    /// The condition of the volume, which all replicas of this broker share.
+    /// Every assigned replica has compacted its log up to this offset, so the tombstones below it
+    /// may be removed.
+    pub(crate) min_compacted_offset: Offset,
+    /// This is set while the broker cannot reach the coordinator.
+    pub(crate) is_coordinator_lost: bool,
+    /// This is the health of the volume, which all replicas on this broker share.
     pub(crate) disk_condition: DiskCondition,
-    pub(crate) subscriptions: u64,
-    /// The leader's high watermark when this subscription first reached it.
-    pub(crate) caught_up_at: Option<Offset>,
+    /// This is the number of the last session that the replica started as a follower.
+    ///
+    /// Invariant: it only increases.
+    pub(crate) last_session_number: u64,
+    /// This was the leader's high watermark when the follower first reached it in the current
+    /// session.
+    pub(crate) caught_up_offset: Option<Offset>,
+    /// This is the earliest time for which an [`Effect::Timer`] is outstanding.
     timer: Option<Moment>,
+    /// These effects wait for [`Replica::poll_effect`].
     effects: VecDeque<Effect<W>>,
 }
 
 #[derive(Debug)]
 enum Role<W> {
+    /// The replica neither leads nor follows, because it knows no current leader or is closing.
     Idle(Log),
     Leader(Leader<W>),
     Follower(Follower),
-    /// The log is away: being opened, cut or rebuilt.
-    Lent,
-    /// `stored` once the coordinator has taken the failure in. Before that a proposal may still put
-    /// this replica into the in-sync set, on the strength of records that a rebuild would discard.
+    /// The caller or a disk job holds the log, in order to open, truncate or rebuild it.
+    LogDetached,
+    /// The log has failed. `is_stored` is set once the coordinator has recorded the failure. Until
+    /// then a pending ISR change may still add this replica to the ISR, on the basis of records
+    /// that a rebuild would discard.
     Failed {
-        stored: bool,
+        is_stored: bool,
     },
     Closed,
 }
 
 impl<W> Replica<W> {
-    /// `log` is the outcome of opening the replica's folder: see [`Replica::handle_rebuilt`].
+    /// Creates a replica. `log` is the result of opening its directory, and is treated as in
+    /// [`Replica::handle_rebuilt`].
     pub fn new(
         id: PartitionId,
-        me: BrokerId,
+        local_broker: BrokerId,
         log: Result<Log, LogError>,
         view: PartitionView,
         now: Moment,
     ) -> Replica<W> {
-        let subscriptions =
-            view.partition.assignment(me).map_or(0, ReplicationSession::first_number);
-        let shared = Shared {
+        let last_session_number =
+            view.partition.assignment(local_broker).map_or(0, ReplicationSession::first_number);
+        let shared = SharedState {
             id,
-            me,
+            local_broker,
             view,
             high_watermark: Offset(0),
-            compacted_everywhere: Offset(0),
-            coordinator_lost: false,
+            min_compacted_offset: Offset(0),
+            is_coordinator_lost: false,
             disk_condition: DiskCondition::Healthy,
-            subscriptions,
-            caught_up_at: None,
+            last_session_number,
+            caught_up_offset: None,
             timer: None,
             effects: VecDeque::new(),
         };
         let mut replica = Replica {
             shared,
-            role: Role::Lent,
+            role: Role::LogDetached,
             highest_epoch_seen: LeaderEpoch(0),
-            disk_busy: false,
-            is_compacting: false,
-            is_repairing: false,
+            is_disk_job_running: false,
+            exclusive_job: None,
             is_repair_requested: false,
-            rejoined_at: None,
-            salvage_removal_due: false,
-            disk_resumes: None,
+            rejoined_isr_offset: None,
+            is_salvage_removal_due: false,
+            disk_jobs_resume_at: None,
             retention_due: None,
-            checkpoint_due: false,
+            is_checkpoint_due: false,
             is_closing: false,
         };
         replica.handle_rebuilt(log, now);
@@ -141,19 +180,21 @@ impl<W> Replica<W> {
         &self.shared.view
     }
 
-    /// `None` while the log is away, failed or closed.
+    /// Returns the log, unless it is detached, has failed or is closed.
     pub fn log(&self) -> Option<&Log> {
         match &self.role {
             Role::Idle(log) => Some(log),
             Role::Leader(leader) => Some(&leader.log),
             Role::Follower(follower) => Some(&follower.log),
-            Role::Lent | Role::Failed { .. } | Role::Closed => None,
+            Role::LogDetached | Role::Failed { .. } | Role::Closed => None,
         }
     }
 
-    /// Whether the view names this replica as the leader, although it has stopped serving.
+    /// Whether the view names this replica as the leader, although the replica does not serve
+    /// clients.
     pub fn has_stopped_leading(&self) -> bool {
-        self.shared.view.partition.leader == Some(self.shared.me) && self.serving(None).is_err()
+        self.shared.view.partition.leader == Some(self.shared.local_broker)
+            && self.serving(None).is_err()
     }
 
     pub fn has_failed(&self) -> bool {
@@ -169,34 +210,34 @@ impl<W> Replica<W> {
         if let Some(log) = self.role.log_mut() {
             log.set_config(self.shared.view.log_config());
         }
-        self.reconsider(now);
+        self.update_role(now);
     }
 
     pub fn handle_coordinator_lost(&mut self, lost: bool) {
-        self.shared.coordinator_lost = lost;
+        self.shared.is_coordinator_lost = lost;
     }
 
     pub fn handle_timer(&mut self, now: Moment) {
-        self.shared.timer.take_if(|at| *at <= now);
-        self.disk_resumes.take_if(|at| *at <= now);
-        if let Some(at) = self.disk_resumes {
-            self.shared.wake_by(at);
+        self.shared.timer.take_if(|deadline| *deadline <= now);
+        self.disk_jobs_resume_at.take_if(|deadline| *deadline <= now);
+        if let Some(deadline) = self.disk_jobs_resume_at {
+            self.shared.wake_by(deadline);
         }
         match &mut self.role {
             Role::Leader(leader) => leader.handle_timer(&mut self.shared, now),
-            Role::Follower(follower) => follower.arm(&mut self.shared),
+            Role::Follower(follower) => follower.schedule_resume(&mut self.shared),
             _ => {}
         }
-        self.reconsider(now);
+        self.update_role(now);
     }
 
-    /// Gives up its role for good. Ready once no [`DiskJob`](crate::DiskJob) is running, with the
-    /// log unless that has failed.
+    /// Ends the replica's role permanently. The result is ready once no disk job, compaction step
+    /// or repair is running. It holds the log, unless the log has failed.
     pub fn poll_close(&mut self, now: Moment) -> Poll<Option<Log>> {
         self.is_closing = true;
-        self.reconsider(now);
-        self.interrupt_compaction();
-        if self.disk_busy || self.is_compacting {
+        self.update_role(now);
+        self.interrupt_exclusive_job();
+        if self.has_running_job() {
             return Poll::Pending;
         }
         let log = self.take_log();
@@ -204,33 +245,38 @@ impl<W> Replica<W> {
         Poll::Ready(log)
     }
 
-    /// Takes the role that the view calls for.
-    fn reconsider(&mut self, now: Moment) {
-        let (shared, partition) = (&self.shared, &self.shared.view.partition);
+    /// Switches to the role that the view requires, or updates the current role.
+    fn update_role(&mut self, now: Moment) {
+        let shared = &self.shared;
+        let partition = &shared.view.partition;
+        let has_running_job = self.has_running_job();
         let is_current = partition.leader_epoch >= self.highest_epoch_seen;
         let leader = partition.leader.filter(|_| is_current && !self.is_closing);
         match &mut self.role {
             Role::Leader(role)
-                if leader == Some(shared.me) && role.epoch == partition.leader_epoch =>
+                if leader == Some(shared.local_broker) && role.epoch == partition.leader_epoch =>
             {
                 role.handle_view(&mut self.shared, now);
             }
             Role::Follower(role) if leader.is_some() && !role.is_outdated(shared, now) => {
                 role.acknowledge(&mut self.shared);
             }
-            // The last copy is never discarded: only a leader elsewhere makes ours dispensable.
-            Role::Failed { stored: true } if !self.disk_busy && !self.is_compacting => {
-                let me = &shared.me;
-                let counted_on = partition.isr.contains(me) || partition.elr.contains(me);
-                if leader.is_some() && !counted_on {
-                    (self.role, self.rejoined_at) = (Role::Lent, None);
+            // The last copy of a log is never discarded. A failed log is rebuilt only when another
+            // replica leads, and this one is in neither the ISR nor the eligible leader replicas
+            // (ELR).
+            Role::Failed { is_stored: true } if !has_running_job => {
+                let is_electable = partition.isr.contains(&shared.local_broker)
+                    || partition.elr.contains(&shared.local_broker);
+                if leader.is_some() && !is_electable {
+                    self.role = Role::LogDetached;
+                    self.rejoined_isr_offset = None;
                     self.shared.emit(Effect::Rebuild);
                 }
             }
             _ => {
                 let Some(log) = self.take_log() else { return };
                 self.role = match leader {
-                    Some(me) if me == self.shared.me => {
+                    Some(broker) if broker == self.shared.local_broker => {
                         Role::Leader(Leader::new(&mut self.shared, log, now))
                     }
                     Some(other) => Role::Follower(Follower::new(&mut self.shared, log, other)),
@@ -238,12 +284,45 @@ impl<W> Replica<W> {
                 };
             }
         }
-        self.plan_disk();
+        self.schedule_disk_job();
     }
 
-    /// Ends the role and leaves `Lent` in its place, if the log is here.
+    fn has_running_job(&self) -> bool {
+        self.is_disk_job_running || self.exclusive_job.is_some()
+    }
+
+    fn begin_exclusive_job(&mut self, job: ExclusiveJob) {
+        assert_eq!(self.exclusive_job, None, "{job:?} starts while another exclusive job runs");
+        self.exclusive_job = Some(job);
+    }
+
+    /// Panics if the replica's own state is inconsistent. No input from a client, a peer, the
+    /// coordinator or a disk can make it so.
+    fn check_invariants(&self) {
+        if let Some(log) = self.log() {
+            assert!(
+                self.shared.high_watermark <= log.end_offset(),
+                "the high watermark {} of {} is above its log end offset {}",
+                self.shared.high_watermark,
+                self.shared.id,
+                log.end_offset()
+            );
+        }
+        match &self.role {
+            Role::Leader(leader) => leader.check_invariants(&self.shared),
+            Role::Follower(follower) => follower.check_invariants(&self.shared),
+            Role::LogDetached => {
+                assert_eq!(self.exclusive_job, None, "a job rewrites a detached log")
+            }
+            Role::Closed => assert!(!self.has_running_job(), "a job runs on a closed log"),
+            Role::Idle(_) | Role::Failed { .. } => {}
+        }
+    }
+
+    /// Ends the current role and returns its log, which leaves the role `LogDetached`. If the role has no
+    /// log, nothing changes.
     fn take_log(&mut self) -> Option<Log> {
-        match mem::replace(&mut self.role, Role::Lent) {
+        match mem::replace(&mut self.role, Role::LogDetached) {
             Role::Idle(log) => Some(log),
             Role::Leader(leader) => Some(leader.resign(&mut self.shared)),
             Role::Follower(follower) => Some(follower.leave(&mut self.shared)),
@@ -261,7 +340,7 @@ impl<W> Role<W> {
             Role::Idle(log) => Some(log),
             Role::Leader(leader) => Some(&mut leader.log),
             Role::Follower(follower) => Some(&mut follower.log),
-            Role::Lent | Role::Failed { .. } | Role::Closed => None,
+            Role::LogDetached | Role::Failed { .. } | Role::Closed => None,
         }
     }
 }
@@ -269,47 +348,52 @@ impl<W> Role<W> {
 impl PartitionView {
     pub fn log_config(&self) -> LogConfig {
         let TopicSettings { segment_bytes, segment_age, compaction, .. } = self.settings;
-        // The segment being written is never compacted.
-        let segment_age = compaction.map_or(segment_age, |it| segment_age.min(it.max_lag));
+        // The active segment is never compacted, so it must roll within `max.compaction.lag.ms`.
+        let segment_age =
+            compaction.map_or(segment_age, |compaction| segment_age.min(compaction.max_lag));
         LogConfig { segment_bytes, segment_age }
     }
 }
 
-impl<W> Shared<W> {
+impl<W> SharedState<W> {
     pub(crate) fn emit(&mut self, effect: Effect<W>) {
         self.effects.push_back(effect);
     }
 
-    /// One timer serves all deadlines: whoever is woken too early asks again.
-    pub(crate) fn wake_by(&mut self, at: Moment) {
-        if self.timer.is_none_or(|armed| at < armed) {
-            self.timer = Some(at);
-            self.emit(Effect::Timer(at));
+    /// Makes sure that a timer fires at `deadline` or earlier. One timer serves all deadlines, so
+    /// whatever is woken too early must call this again.
+    pub(crate) fn wake_by(&mut self, deadline: Moment) {
+        if self.timer.is_none_or(|armed| deadline < armed) {
+            self.timer = Some(deadline);
+            self.emit(Effect::Timer(deadline));
         }
     }
 
-    /// How much of its own log this replica vouches for.
-    pub(crate) fn acknowledgeable(&self, log: &Log) -> Offset {
-        // A move ends by deleting a copy that was on disk long ago, so the new one must be too.
-        let owes_sync = self.view.partition.is_new_replica_catching_up(self.me)
-            && self.caught_up_at.is_none_or(|at| log.flushed_offset() < at);
-        if self.view.settings.flush_every_write || owes_sync {
+    /// Returns the offset up to which this replica may acknowledge its own log.
+    pub(crate) fn ackable_offset(&self, log: &Log) -> Offset {
+        // A reassignment ends by deleting a replica that was flushed long ago, so the new replica
+        // must be flushed before it counts.
+        let must_flush = self.view.partition.is_new_replica_catching_up(self.local_broker)
+            && self.caught_up_offset.is_none_or(|offset| log.flushed_offset() < offset);
+        if self.view.settings.flush_every_write || must_flush {
             log.flushed_offset()
         } else {
             log.end_offset()
         }
     }
 
-    /// A replica that is being filled syncs once, when it has caught up.
-    fn wants_sync(&self, log: &Log) -> bool {
-        self.acknowledgeable(log) < log.end_offset()
-            && (self.view.settings.flush_every_write || self.caught_up_at.is_some())
+    /// Whether an acknowledgement waits for a flush. The new replica of a reassignment flushes only
+    /// once, when it has caught up.
+    fn wants_flush(&self, log: &Log) -> bool {
+        self.ackable_offset(log) < log.end_offset()
+            && (self.view.settings.flush_every_write || self.caught_up_offset.is_some())
     }
 
-    pub(crate) fn check_enough_in_sync(&self) -> Result<(), ReplicaError> {
-        let (in_sync, minimum) = (self.view.partition.isr.len(), self.view.settings.min_isr);
-        if in_sync < minimum {
-            return Err(ReplicaError::NotEnoughReplicas { isr_size: in_sync, min_isr: minimum });
+    pub(crate) fn check_min_isr(&self) -> Result<(), ReplicaError> {
+        let isr_size = self.view.partition.isr.len();
+        let min_isr = self.view.settings.min_isr;
+        if isr_size < min_isr {
+            return Err(ReplicaError::NotEnoughReplicas { isr_size, min_isr });
         }
         Ok(())
     }

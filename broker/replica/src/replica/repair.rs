@@ -1,89 +1,109 @@
-//! Repairing corrupt ranges: who is asked for a copy, and when records are given up.
+//! Repair of corrupt ranges: which replicas are asked for a copy, and when records are declared
+//! lost.
 //!
-//! Only the leader gives records up, and only when every assigned replica has answered that it lacks
-//! them. The followers then copy the batches that stand in for them, so a loss is reported once.
+//! Only the leader declares records lost, and only after every assigned replica has responded that
+//! it lacks them. The followers then copy the leader's placeholder batches, so each loss is
+//! reported once.
 
 use std::task::Poll;
 
 use millrace_ids::{BrokerId, Moment, Offset};
 use millrace_log::{LogError, RangeCopy, RepairJob, RepairPatch, RepairRange};
 
-use super::{Replica, Role};
+use super::{ExclusiveJob, Replica, Role};
 use crate::Effect;
 
 impl<W> Replica<W> {
-    /// The next job of a round of repairs, which starts at offset 0. It must come back through
-    /// [`Replica::handle_repaired`]. This is pending while compaction has the log.
+    /// Returns the next job in a round of repairs. A round starts at offset 0. The caller must
+    /// return the job through [`Replica::handle_repaired`]. The result is pending while a
+    /// compaction step runs.
     pub fn poll_repair(&mut self, from: Offset) -> Poll<Option<RepairJob>> {
-        if self.is_compacting {
-            self.interrupt_compaction();
+        if self.exclusive_job.is_some() {
+            self.interrupt_exclusive_job();
             return Poll::Pending;
         }
         let log = self.role.log_mut().filter(|_| !self.is_closing);
         let job = log.and_then(|log| log.plan_repair(from));
-        (self.is_compacting, self.is_repairing) = (job.is_some(), job.is_some());
+        if job.is_some() {
+            self.begin_exclusive_job(ExclusiveJob::Repair);
+        }
         Poll::Ready(job)
     }
 
-    /// Returns whether another round is due. If not, [`Effect::Repair`] will ask for the next.
+    /// Returns whether another round is needed. If not, the replica emits [`Effect::Repair`] when
+    /// it next needs one.
     pub fn handle_repair_round_ended(&mut self) -> bool {
         self.is_repair_requested =
             !self.is_closing && self.log().is_some_and(|log| log.needs_repair());
         self.is_repair_requested
     }
 
-    /// The brokers that may have a copy of a corrupt range.
+    /// Returns the brokers that may have a copy of a corrupt range.
     pub fn repair_sources(&self) -> Vec<BrokerId> {
-        self.shared.view.partition.brokers().filter(|&broker| broker != self.shared.me).collect()
+        self.shared
+            .view
+            .partition
+            .brokers()
+            .filter(|&broker| broker != self.shared.local_broker)
+            .collect()
     }
 
-    /// Decides what becomes of a range, given the answers of those sources that have answered.
+    /// Decides how to repair a range, given the responses that have arrived from the repair
+    /// sources.
     pub fn decide_patch(
         &mut self,
         wanted: RepairRange,
-        answers: &[(BrokerId, RangeCopy)],
+        responses: &[(BrokerId, RangeCopy)],
     ) -> RepairPatch {
-        for (_, answer) in answers {
-            if let RangeCopy::Intact { batches, end } = answer {
+        for (_, response) in responses {
+            if let RangeCopy::Intact { batches, end } = response {
                 return RepairPatch::Copied { batches: batches.clone(), end: *end };
             }
         }
-        let Some(floor) = self.log().map(|log| log.log_start_offset()) else {
+        let Some(log_start_offset) = self.log().map(|log| log.log_start_offset()) else {
             return RepairPatch::Undecided;
         };
-        if wanted.end <= floor {
+        if wanted.end <= log_start_offset {
             return RepairPatch::Deleted { end: wanted.end };
         }
         let partition = &self.shared.view.partition;
-        let answer_of = |broker| answers.iter().find(|(from, _)| *from == broker).map(|it| &it.1);
+        let response_of = |broker| {
+            let (_, response) = responses.iter().find(|(source, _)| *source == broker)?;
+            Some(response)
+        };
         if !matches!(self.role, Role::Leader(_)) {
-            return match partition.leader.and_then(answer_of) {
+            return match partition.leader.and_then(response_of) {
                 Some(&RangeCopy::Deleted { end }) => RepairPatch::Deleted { end },
                 _ => RepairPatch::Undecided,
             };
         }
 
-        let mut successors = partition.isr.iter().chain(&partition.elr);
+        let mut candidates = partition.isr.iter().chain(&partition.elr);
         let is_uncommitted = wanted.start >= self.shared.high_watermark
-            && successors.any(|&it| matches!(answer_of(it), Some(RangeCopy::Unreplicated { .. })));
+            && candidates
+                .any(|&broker| matches!(response_of(broker), Some(RangeCopy::Unreplicated { .. })));
         if is_uncommitted {
-            // Skipping these would acknowledge them. Another leader has their producers retry.
+            // Skipping these records would acknowledge them to their producers. With another
+            // leader, the producers retry them instead.
             self.fail(&format_args!("offset {} is corrupt before it is committed", wanted.start));
             return RepairPatch::Undecided;
         }
-        let ends =
-            self.repair_sources().into_iter().map(|source| answer_of(source).map(RangeCopy::end));
-        match ends.into_iter().try_fold(wanted.end, |least, end| Some(least.min(end?))) {
-            Some(end) if end <= floor => RepairPatch::Deleted { end },
-            Some(end) => RepairPatch::Lost { end },
-            None => RepairPatch::Undecided,
+        let mut end = wanted.end;
+        for source in self.repair_sources() {
+            let Some(response) = response_of(source) else { return RepairPatch::Undecided };
+            end = end.min(response.end());
+        }
+        if end <= log_start_offset {
+            RepairPatch::Deleted { end }
+        } else {
+            RepairPatch::Lost { end }
         }
     }
 
-    /// Takes a job that wants nothing more, and whose losses the coordinator has stored. Returns how
-    /// many ranges it has repaired.
+    /// Applies a repair job that needs no more patches, and returns the number of ranges that it
+    /// repaired. The coordinator must already have stored the job's losses.
     pub fn handle_repaired(&mut self, outcome: Result<RepairJob, LogError>, now: Moment) -> usize {
-        (self.is_compacting, self.is_repairing) = (false, false);
+        self.exclusive_job = None;
         let finished = match (outcome, self.role.log_mut()) {
             (Ok(job), Some(log)) => log.finish_repair(job),
             (outcome, _) => outcome.map(|_| 0),
@@ -92,13 +112,13 @@ impl<W> Replica<W> {
         if count > 0 {
             tracing::info!(partition = %self.shared.id, count, "repaired a corrupt range");
         }
-        self.reconsider(now);
+        self.update_role(now);
         count
     }
 
-    /// A step of the scrubber has ended, and may have found work for the replica.
+    /// Schedules any repair or checkpoint that a step of the scrubber has shown to be necessary.
     pub fn handle_scrubbed(&mut self) {
-        self.plan_disk();
+        self.schedule_disk_job();
     }
 
     pub(super) fn request_repair(&mut self) {
