@@ -1,70 +1,77 @@
-//! Appending, as a leader and as a follower. Nothing here syncs.
+//! Appending batches, as a leader and as a follower. An append never calls fsync.
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{self, BatchHeader, CheckedBatch, TransactionMarker, verify_crc};
 
+use crate::crc_mask::mask_batches;
+use crate::directory::{FileName, SegmentId};
 use crate::error::{AppendError, LogError};
-use crate::folder::{Name, SegmentId};
 use crate::log::{Log, is_older_than};
-use crate::turns::masked;
 
-/// Where a producer's batch is in the log.
+/// The position of a producer's batch in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AppendInfo {
     pub base_offset: Offset,
     pub end_offset: Offset,
     pub max_timestamp: Timestamp,
-    /// The batch as stored. `None` if it repeats one of its producer's last five: the other fields
-    /// are then the original's.
+    /// This is the batch with its offsets assigned. It is `None` if the batch duplicates one of its
+    /// producer's last five batches. The other fields then describe the original.
     pub bytes: Option<Bytes>,
 }
 
 impl Log {
-    /// Appends a producer's batch at the end, under the leader's `epoch`.
+    /// Appends a producer's batch, and assigns it the next offsets and the leader's `epoch`.
     pub fn append(
         &mut self,
         batch: CheckedBatch,
         epoch: LeaderEpoch,
         now: Timestamp,
     ) -> Result<AppendInfo, AppendError> {
-        self.folder.check_writable()?;
+        self.directory.check_writable()?;
         if batch.header().has_producer_id() {
             self.check_producer_state_complete()?;
         }
         self.state.aborted.check_readable()?;
         if let Some(original) = self.state.producers.check(batch.header())? {
-            let (base, end, max_timestamp) = (original.base, original.end, original.max_timestamp);
             return Ok(AppendInfo {
-                base_offset: base,
-                end_offset: end,
-                max_timestamp,
+                base_offset: original.base_offset,
+                end_offset: original.end_offset,
+                max_timestamp: original.max_timestamp,
                 bytes: None,
             });
         }
-        let base = self.state.end;
-        let bytes = batch.assign_offsets(base, epoch);
+        let base_offset = self.state.end_offset;
+        let bytes = batch.assign_offsets(base_offset, epoch);
         let header = BatchHeader::parse(&bytes).map_err(bad_batches)?;
-        check_order(&header, base, self.last_epoch())?;
+        check_order(&header, base_offset, self.last_epoch())?;
         self.write(&bytes, now)?;
         self.state.record(&header, TransactionMarker::read(&header, &bytes), Some(now));
-        let (end, max_timestamp) = (header.end_offset(), header.max_timestamp);
-        Ok(AppendInfo { base_offset: base, end_offset: end, max_timestamp, bytes: Some(bytes) })
+        self.check_invariants();
+        Ok(AppendInfo {
+            base_offset,
+            end_offset: header.end_offset(),
+            max_timestamp: header.max_timestamp,
+            bytes: Some(bytes),
+        })
     }
 
-    /// Appends whole batches that have their offsets and epochs already: all of them, or none.
+    /// Appends whole batches that already have their offsets and epochs. Either all of them are
+    /// appended, or none.
     pub fn append_replicated(&mut self, batches: &[u8], now: Timestamp) -> Result<(), LogError> {
-        self.folder.check_writable()?;
+        self.directory.check_writable()?;
         if batches.is_empty() {
             return Ok(());
         }
-        let (mut end, mut epoch) = (self.state.end, self.last_epoch());
+        let mut end_offset = self.state.end_offset;
+        let mut epoch = self.last_epoch();
         let mut rest = batches;
         while !rest.is_empty() {
             verify_crc(rest).map_err(bad_batches)?;
             let header = BatchHeader::parse(rest).map_err(bad_batches)?;
-            check_order(&header, end, epoch)?;
-            (end, epoch) = (header.end_offset(), Some(header.leader_epoch));
+            check_order(&header, end_offset, epoch)?;
+            end_offset = header.end_offset();
+            epoch = Some(header.leader_epoch);
             rest = &rest[header.size_bytes..];
         }
         self.write(batches, now)?;
@@ -72,66 +79,75 @@ impl Log {
             let (header, bytes) = batch.expect("the headers were just checked");
             self.state.record(&header, TransactionMarker::read(&header, bytes), Some(now));
         }
+        self.check_invariants();
         self.state.aborted.check_readable()?;
         self.state.producers.check_readable()
     }
 
-    /// Puts `bytes` after the last batch, all in one segment.
+    /// Writes `bytes` after the last batch, all into one segment. It rolls a new segment first if
+    /// necessary.
     fn write(&mut self, bytes: &[u8], now: Timestamp) -> Result<(), LogError> {
         if self.must_roll(bytes.len() as u64, now) {
             self.roll()?;
         }
-        let bytes = &*masked(bytes, self.state.end, self.last_epoch());
-        let folder = &self.folder;
+        let bytes = &*mask_batches(bytes, self.state.end_offset, self.last_epoch());
+        let directory = &self.directory;
         let segment = self.state.segments.last_mut().expect("a log without a segment rolls");
         if segment.index.is_due() {
-            segment.index.write(folder, segment.id())?;
-            segment.index.release(segment.end());
+            segment.index.write(directory, segment.id())?;
+            segment.index.release(segment.end_offset());
         }
-        self.appending_to.take_if(|(base, _)| *base != segment.base);
-        let (_, path) = self
-            .appending_to
-            .get_or_insert_with(|| (segment.base, folder.path(Name::Segment(segment.id()))));
+        self.appending_to.take_if(|(base_offset, _)| *base_offset != segment.base_offset);
+        let (_, path) = self.appending_to.get_or_insert_with(|| {
+            (segment.base_offset, directory.path(FileName::Segment(segment.id())))
+        });
 
-        let Err(error) = folder.write(path, segment.size_bytes(), bytes) else { return Ok(()) };
-        // Whole batches may have landed, which recovery would take for part of the log.
-        if folder.size_bytes(path).ok() != Some(segment.size_bytes()) {
-            folder.resize(path, segment.size_bytes()).map_err(|error| folder.fail(error))?;
+        let Err(error) = directory.write(path, segment.size_bytes(), bytes) else { return Ok(()) };
+        // The failed write may have stored whole batches, which recovery would accept as part of
+        // the log.
+        if directory.size_bytes(path).ok() != Some(segment.size_bytes()) {
+            directory.resize(path, segment.size_bytes()).map_err(|error| directory.fail(error))?;
         }
         Err(error)
     }
 
     pub(crate) fn roll(&mut self) -> Result<(), LogError> {
         if self.state.segments.is_empty() {
-            self.folder.create_dir()?;
+            self.directory.create_dir()?;
         }
-        self.folder.create(&self.folder.path(Name::Segment(SegmentId::first(self.state.end))))?;
+        self.directory.create(
+            &self.directory.path(FileName::Segment(SegmentId::first(self.state.end_offset))),
+        )?;
         self.state.start_segment();
         Ok(())
     }
 
     fn must_roll(&self, adding_bytes: u64, now: Timestamp) -> bool {
         let Some(segment) = self.state.segments.last() else { return true };
-        let full = segment.size_bytes() + adding_bytes > self.config.segment_bytes;
-        let old = |first| is_older_than(self.config.segment_age, first, now);
-        segment.size_bytes() > 0 && (full || segment.first_append_at.is_some_and(old))
+        let is_full = segment.size_bytes() + adding_bytes > self.config.segment_bytes;
+        let is_old = |first| is_older_than(self.config.segment_age, first, now);
+        segment.size_bytes() > 0 && (is_full || segment.first_append_at.is_some_and(is_old))
     }
 }
 
 fn check_order(
     header: &BatchHeader,
-    end: Offset,
-    last: Option<LeaderEpoch>,
+    end_offset: Offset,
+    last_epoch: Option<LeaderEpoch>,
 ) -> Result<(), LogError> {
-    let (base, epoch) = (header.base_offset, header.leader_epoch);
-    let least = last.unwrap_or(LeaderEpoch(0));
-    if base < end {
-        Err(bad_batches(format_args!("one starts at offset {base}, before the end at {end}")))
-    } else if epoch < least {
-        Err(bad_batches(format_args!("the one at offset {base} has epoch {epoch}, below {least}")))
-    } else {
-        Ok(())
+    let BatchHeader { base_offset, leader_epoch, .. } = *header;
+    if base_offset < end_offset {
+        return Err(bad_batches(format_args!(
+            "a batch starts at offset {base_offset}, before the end at {end_offset}"
+        )));
     }
+    let min_epoch = last_epoch.unwrap_or(LeaderEpoch(0));
+    if leader_epoch < min_epoch {
+        return Err(bad_batches(format_args!(
+            "the batch at offset {base_offset} has leader epoch {leader_epoch}, below {min_epoch}"
+        )));
+    }
+    Ok(())
 }
 
 fn bad_batches(problem: impl ToString) -> LogError {

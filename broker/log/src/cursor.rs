@@ -1,4 +1,4 @@
-//! Walking a segment's batches, believing nothing that can be checked.
+//! Iterating over a segment's batches, and validating everything about them that can be validated.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -7,170 +7,203 @@ use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, verify_crc};
 
 use crate::corruption::CorruptRange;
+use crate::crc_mask::{needs_mask, toggle_mask};
+use crate::directory::{FileName, LogDirectory, SegmentId};
 use crate::error::LogError;
-use crate::folder::{Folder, Name, SegmentId};
 use crate::isolation::MAX_BATCH_BYTES;
-use crate::segment::{Mark, Segment};
-use crate::turns::{is_turn, toggle_mask};
+use crate::segment::{BatchBoundary, Segment};
 
 const HEADER_READ_AHEAD_BYTES: usize = 8 << 10;
 const BATCH_READ_AHEAD_BYTES: usize = 256 << 10;
 
 #[derive(Debug)]
-pub(crate) struct Cursor<'a> {
-    folder: &'a Folder,
+pub(crate) struct BatchCursor<'a> {
+    /// The segment is in this directory.
+    directory: &'a LogDirectory,
+    /// This is the path of the segment's file.
     path: PathBuf,
-    mark: Mark,
+    /// The next batch starts at this boundary.
+    boundary: BatchBoundary,
+    /// The cursor reads no further than this position.
     size_bytes: u64,
-    /// What the batches must add up to. Recovery does not know.
+    /// The batches are validated against this segment. It is `None` if the segment's contents are
+    /// not known yet, as in recovery.
     segment: Option<&'a Segment>,
-    /// The segment's known corrupt ranges, which are never read.
+    /// These ranges of the segment are known to be corrupt, and are never read.
     corrupt: Vec<CorruptRange>,
+    /// This holds the bytes that were last read from the file.
     buffer: Vec<u8>,
+    /// The buffer starts at this position in the file.
     buffer_position: u64,
 }
 
-impl<'a> Cursor<'a> {
-    pub(crate) fn new(folder: &'a Folder, segment: &'a Segment, from: Mark) -> Cursor<'a> {
-        let corrupt = folder.corruption.ranges(segment.id());
-        Cursor { corrupt, ..Cursor::probing(folder, segment, from) }
+impl<'a> BatchCursor<'a> {
+    pub(crate) fn new(
+        directory: &'a LogDirectory,
+        segment: &'a Segment,
+        from: BatchBoundary,
+    ) -> BatchCursor<'a> {
+        let corrupt = directory.corruption.ranges(segment.id());
+        BatchCursor { corrupt, ..BatchCursor::probing(directory, segment, from) }
     }
 
-    /// Reads even what is known to be corrupt.
-    pub(crate) fn probing(folder: &'a Folder, segment: &'a Segment, from: Mark) -> Cursor<'a> {
-        let cursor = Cursor::unchecked(folder, segment.id(), from, segment.size_bytes());
-        Cursor { segment: Some(segment), ..cursor }
+    /// Creates a cursor that also reads the ranges that are known to be corrupt.
+    pub(crate) fn probing(
+        directory: &'a LogDirectory,
+        segment: &'a Segment,
+        from: BatchBoundary,
+    ) -> BatchCursor<'a> {
+        let cursor = BatchCursor::unchecked(directory, segment.id(), from, segment.size_bytes());
+        BatchCursor { segment: Some(segment), ..cursor }
     }
 
-    /// Over bytes of which nothing is known yet.
+    /// Creates a cursor over a segment file whose contents are not known yet.
     pub(crate) fn unchecked(
-        folder: &'a Folder,
+        directory: &'a LogDirectory,
         id: SegmentId,
-        from: Mark,
+        from: BatchBoundary,
         size_bytes: u64,
     ) -> Self {
-        Cursor::over_file(folder, folder.path(Name::Segment(id)), from, size_bytes)
+        BatchCursor::over_file(directory, directory.path(FileName::Segment(id)), from, size_bytes)
     }
 
     pub(crate) fn over_file(
-        folder: &'a Folder,
+        directory: &'a LogDirectory,
         path: PathBuf,
-        mark: Mark,
+        boundary: BatchBoundary,
         size_bytes: u64,
     ) -> Self {
-        let (corrupt, buffer) = (Vec::new(), Vec::new());
-        Cursor {
-            folder,
+        BatchCursor {
+            directory,
             path,
-            mark,
+            boundary,
             size_bytes,
             segment: None,
-            corrupt,
-            buffer,
+            corrupt: Vec::new(),
+            buffer: Vec::new(),
             buffer_position: 0,
         }
     }
 
-    /// Stands before the first batch that ends after `offset`.
+    /// Creates a cursor at the first batch that ends after `offset`.
     pub(crate) fn seek(
-        folder: &'a Folder,
+        directory: &'a LogDirectory,
         segment: &'a Segment,
         offset: Offset,
-    ) -> Result<Cursor<'a>, LogError> {
-        let (mark, _) = segment.index.search(folder, segment.id(), |mark| mark.end <= offset);
-        let mut cursor = Cursor::new(folder, segment, mark);
-        if let Some(passed) = cursor.corrupt.iter().rfind(|range| range.to.end <= offset)
-            && passed.to.position > mark.position
+    ) -> Result<BatchCursor<'a>, LogError> {
+        let (boundary, _) =
+            segment.index.search(directory, segment.id(), |boundary| boundary.end_offset <= offset);
+        let mut cursor = BatchCursor::new(directory, segment, boundary);
+        if let Some(skipped) = cursor.corrupt.iter().rfind(|range| range.to.end_offset <= offset)
+            && skipped.to.position > boundary.position
         {
-            cursor.mark = passed.to;
+            cursor.boundary = skipped.to;
         }
         while cursor.next_header(offset)?.is_some() {}
         Ok(cursor)
     }
 
-    /// Stands before the known corrupt range that holds `offset`, if there is one.
+    /// Creates a cursor at the start of the known corrupt range that contains `offset`, if there is
+    /// one.
     pub(crate) fn at_corrupt_range(
-        folder: &'a Folder,
+        directory: &'a LogDirectory,
         segment: &'a Segment,
         offset: Offset,
-    ) -> Option<Cursor<'a>> {
-        let range =
-            folder.corruption.ranges(segment.id()).into_iter().find(|it| it.holds(offset))?;
-        Some(Cursor::new(folder, segment, range.from))
+    ) -> Option<BatchCursor<'a>> {
+        let range = directory
+            .corruption
+            .ranges(segment.id())
+            .into_iter()
+            .find(|range| range.holds(offset))?;
+        Some(BatchCursor::new(directory, segment, range.from))
     }
 
-    /// Moves on to the next sound batch, if it stands in a range that is known to be corrupt.
+    /// Moves to the next intact batch, if the cursor is in a range that is known to be corrupt.
     pub(crate) fn skip_corrupt_ranges(&mut self) {
         while let Some(range) = self.known_range() {
-            self.mark = range.to;
+            self.boundary = range.to;
         }
     }
 
     fn known_range(&self) -> Option<CorruptRange> {
-        self.corrupt.iter().find(|range| range.holds_position(self.mark.position)).copied()
+        self.corrupt.iter().find(|range| range.holds_position(self.boundary.position)).copied()
     }
 
-    pub(crate) fn mark(&self) -> Mark {
-        self.mark
+    pub(crate) fn boundary(&self) -> BatchBoundary {
+        self.boundary
     }
 
+    /// Returns the next batch's header without moving the cursor, or `None` at the end of the
+    /// segment.
     pub(crate) fn peek(&mut self) -> Result<Option<BatchHeader>, LogError> {
-        if self.mark.position >= self.size_bytes {
-            // Else a reader that an index has sent here would be told for ever that there is no more.
-            let is_early = self.segment.is_some_and(|segment| self.mark.end != segment.end());
-            return if is_early { Err(self.damage("the segment ends early")) } else { Ok(None) };
+        if self.boundary.position >= self.size_bytes {
+            // Without this check, a reader that a wrong index entry has sent here would get empty
+            // reads for ever.
+            let is_early = self
+                .segment
+                .is_some_and(|segment| self.boundary.end_offset != segment.end_offset());
+            return if is_early {
+                Err(self.corruption_error("the segment ends early"))
+            } else {
+                Ok(None)
+            };
         }
         if self.known_range().is_some() {
-            return Err(self.damage("it waits for repair"));
+            return Err(self.corruption_error("the batch is waiting for repair"));
         }
         let parsed = BatchHeader::parse(self.fill(HEADER_BYTES, HEADER_READ_AHEAD_BYTES)?);
-        let header = parsed.map_err(|error| self.damage(error))?;
-        let after = self.mark.after(&header);
+        let header = parsed.map_err(|error| self.corruption_error(error))?;
+        let after = self.boundary.after(&header);
         if after.position > self.size_bytes || header.size_bytes as u64 > MAX_BATCH_BYTES {
-            return Err(self.damage("it runs past the end of the segment"));
+            return Err(self.corruption_error("the batch runs past the end of the segment"));
         }
         let fits = self.segment.is_none_or(|segment| {
-            (segment.has_gaps || header.base_offset == self.mark.end)
-                && after.end <= segment.end()
-                && (after.end == segment.end()) == (after.position == self.size_bytes)
+            (segment.has_gaps || header.base_offset == self.boundary.end_offset)
+                && after.end_offset <= segment.end_offset()
+                && (after.end_offset == segment.end_offset()) == (after.position == self.size_bytes)
         });
-        if !fits || header.base_offset < self.mark.end {
-            let (base, end) = (header.base_offset, after.end);
-            return Err(self.damage(format_args!("offsets {base} to {end} do not belong here")));
+        if !fits || header.base_offset < self.boundary.end_offset {
+            let problem = format_args!(
+                "a batch with offsets {} to {} does not belong at this position",
+                header.base_offset, after.end_offset
+            );
+            return Err(self.corruption_error(problem));
         }
         Ok(Some(header))
     }
 
-    /// Steps over the next batch, unless it ends after `below`. Its checksum is verified only where
-    /// nothing else tells a wrong offset.
+    /// Moves past the next batch and returns its header, unless the batch ends after `below`. The
+    /// CRC is verified only in a segment where nothing else would reveal a wrong offset.
     pub(crate) fn next_header(&mut self, below: Offset) -> Result<Option<BatchHeader>, LogError> {
         let header = self.peek()?.filter(|header| header.end_offset() <= below);
         if let Some(header) = &header {
             if self.segment.is_none_or(|segment| segment.has_gaps) {
                 self.verify(header, None, HEADER_READ_AHEAD_BYTES)?;
             }
-            self.mark = self.mark.after(header);
+            self.boundary = self.boundary.after(header);
         }
         Ok(header)
     }
 
-    /// The next batch, with its checksum verified.
+    /// Returns the next batch, with its CRC verified.
     pub(crate) fn next_batch(&mut self) -> Result<Option<(BatchHeader, &[u8])>, LogError> {
         self.next_batch_after(None)
     }
 
-    /// Given the `epoch` of the batch before, the next one's is verified as well.
+    /// Returns the next batch, with its CRC verified. If the previous batch's `epoch` is given,
+    /// this batch's epoch is verified too.
     pub(crate) fn next_batch_after(
         &mut self,
         epoch: Option<LeaderEpoch>,
     ) -> Result<Option<(BatchHeader, &[u8])>, LogError> {
         let Some(header) = self.peek()? else { return Ok(None) };
-        let at = self.verify(&header, epoch, BATCH_READ_AHEAD_BYTES)?;
-        self.mark = self.mark.after(&header);
-        Ok(Some((header, &self.buffer[at..at + header.size_bytes])))
+        let start = self.verify(&header, epoch, BATCH_READ_AHEAD_BYTES)?;
+        self.boundary = self.boundary.after(&header);
+        Ok(Some((header, &self.buffer[start..start + header.size_bytes])))
     }
 
-    /// Leaves the batch unmasked in the buffer, and returns where.
+    /// Verifies the batch's CRC, leaves the batch unmasked in the buffer, and returns its position
+    /// in the buffer.
     fn verify(
         &mut self,
         header: &BatchHeader,
@@ -178,65 +211,70 @@ impl<'a> Cursor<'a> {
         read_ahead_bytes: usize,
     ) -> Result<usize, LogError> {
         self.fill(header.size_bytes, read_ahead_bytes)?;
-        let at = (self.mark.position - self.buffer_position) as usize;
-        let plain = verify_crc(&self.buffer[at..]);
-        if plain.is_ok() && is_turn(header, self.mark.end, epoch.or(Some(header.leader_epoch))) {
-            return Err(self.damage("its offset or its epoch has changed"));
-        } else if let Err(error) = plain {
-            toggle_mask(&mut self.buffer[at..], header);
-            verify_crc(&self.buffer[at..]).map_err(|_| self.damage(error))?;
+        let start = (self.boundary.position - self.buffer_position) as usize;
+        let unmasked_crc = verify_crc(&self.buffer[start..]);
+        if unmasked_crc.is_ok()
+            && needs_mask(header, self.boundary.end_offset, epoch.or(Some(header.leader_epoch)))
+        {
+            return Err(self.corruption_error("the batch's offset or leader epoch has changed"));
         }
-        Ok(at)
+        if let Err(error) = unmasked_crc {
+            toggle_mask(&mut self.buffer[start..], header);
+            verify_crc(&self.buffer[start..]).map_err(|_| self.corruption_error(error))?;
+        }
+        Ok(start)
     }
 
-    /// Reads up to `max_bytes` in one go, and makes them all that the buffer holds. It reads only
-    /// `min_bytes` if the rest cannot be read.
+    /// Replaces the buffer with up to `max_bytes` from the cursor's position, in one read. If that
+    /// read fails on corruption, it reads only `min_bytes`.
     pub(crate) fn load(&mut self, min_bytes: usize, max_bytes: usize) -> Result<&[u8], LogError> {
-        let position = self.mark.position;
+        let position = self.boundary.position;
         let starts = self.corrupt.iter().map(|range| range.from.position);
-        let sound_end = starts.filter(|&start| start > position).fold(self.size_bytes, u64::min);
+        let intact_end = starts.filter(|&start| start > position).fold(self.size_bytes, u64::min);
         let min_bytes = (self.size_bytes - position).min(min_bytes as u64) as usize;
-        let max_bytes = ((sound_end - position).min(max_bytes as u64) as usize).max(min_bytes);
-        let read = match self.folder.read(&self.path, position, max_bytes) {
+        let max_bytes = ((intact_end - position).min(max_bytes as u64) as usize).max(min_bytes);
+        let read = match self.directory.read(&self.path, position, max_bytes) {
             Err(LogError::Corrupt { .. }) if min_bytes < max_bytes => {
-                self.folder.read(&self.path, position, min_bytes)
+                self.directory.read(&self.path, position, min_bytes)
             }
             read => read,
         };
         self.buffer = match read {
-            Err(LogError::Corrupt { reason, .. }) => return Err(self.damage(reason)),
+            Err(LogError::Corrupt { reason, .. }) => return Err(self.corruption_error(reason)),
             read => read?,
         };
         self.buffer_position = position;
         Ok(&self.buffer)
     }
 
-    /// How much of the buffer lies ahead.
+    /// Returns how many buffered bytes lie ahead of the cursor.
     pub(crate) fn buffered_bytes(&self) -> usize {
         let buffer_end = self.buffer_position + self.buffer.len() as u64;
-        buffer_end.saturating_sub(self.mark.position) as usize
+        buffer_end.saturating_sub(self.boundary.position) as usize
     }
 
-    /// The part of the buffer that has been passed.
-    pub(crate) fn into_passed(mut self) -> Vec<u8> {
-        self.buffer.truncate((self.mark.position - self.buffer_position) as usize);
-        // The reader accounts for what it gets, not for what was read ahead.
+    /// Returns the part of the buffer that the cursor has moved past.
+    pub(crate) fn into_consumed(mut self) -> Vec<u8> {
+        self.buffer.truncate((self.boundary.position - self.buffer_position) as usize);
+        // The caller's memory budget counts the bytes that are returned, not those that were read
+        // ahead.
         if self.buffer.len() < self.buffer.capacity() / 8 * 7 {
             self.buffer.shrink_to_fit();
         }
         self.buffer
     }
 
-    /// Also has the segment searched for corrupt ranges, unless this one is known.
-    pub(crate) fn damage(&self, problem: impl Display) -> LogError {
+    /// Builds the error for corruption at the cursor. Unless the range is already known, this also
+    /// schedules a search of the segment for corrupt ranges.
+    pub(crate) fn corruption_error(&self, problem: impl Display) -> LogError {
         if let Some(segment) = self.segment.filter(|_| self.known_range().is_none()) {
-            self.folder.corruption.suspect(segment.id());
+            self.directory.corruption.suspect(segment.id());
         }
-        let reason = format!("at byte {}: {problem}", self.mark.position);
-        LogError::CorruptRange { path: self.path.clone(), offset: self.mark.end, reason }
+        let reason = format!("at byte {}: {problem}", self.boundary.position);
+        LogError::CorruptRange { path: self.path.clone(), offset: self.boundary.end_offset, reason }
     }
 
-    /// At least `wanted_bytes`, unless the segment ends first.
+    /// Returns at least `wanted_bytes` from the cursor's position, unless the segment ends first.
     fn fill(&mut self, wanted_bytes: usize, read_ahead_bytes: usize) -> Result<&[u8], LogError> {
         match self.buffered_bytes() {
             ahead if ahead >= wanted_bytes => Ok(&self.buffer[self.buffer.len() - ahead..]),

@@ -1,5 +1,5 @@
-//! The envelope of checkpoints and producer snapshots: a magic word, a version, tagged sections and
-//! a checksum. All numbers are big-endian.
+//! The file format that checkpoints and producer snapshots share: a magic number, a version, tagged
+//! sections and a checksum. All numbers are big-endian.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,41 +16,42 @@ const NO_TIME: i64 = i64::MIN;
 pub(crate) enum Section {
     Offsets = 1,
     Segments = 2,
-    Epochs = 3,
+    LeaderEpochs = 3,
     Producers = 4,
-    Floor = 5,
+    LogStartOffset = 5,
     Compaction = 6,
     Versions = 7,
     Transactional = 8,
     Aborted = 9,
 }
 
-/// Every tag from 1 up to this one is known.
+/// This release knows every tag from 1 up to this one.
 const LAST_SECTION: Section = Section::Aborted;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DecodeError {
-    #[error("it is cut short")]
-    Short(#[from] TryGetError),
-    #[error("its checksum is wrong")]
+    #[error("the file is truncated")]
+    Truncated(#[from] TryGetError),
+    #[error("the file's checksum is wrong")]
     Checksum,
-    #[error("it is another kind of file")]
+    #[error("the file has the wrong magic number")]
     Magic,
-    #[error("it has format version {0}, and this release reads version {VERSION}")]
+    #[error("the file has format version {0}, and this release reads version {VERSION}")]
     Version(u16),
-    #[error("it has a section {0}, which this release does not know")]
+    #[error("the file has a section {0}, which this release does not know")]
     UnknownSection(u16),
-    #[error("its section {0:?} is missing")]
+    #[error("the section {0:?} is missing")]
     Missing(Section),
-    #[error("its section {0} is cut short")]
-    ShortSection(u16),
-    #[error("its section {0:?} contradicts itself or another")]
+    #[error("the section {0} is truncated")]
+    TruncatedSection(u16),
+    #[error("the section {0:?} contradicts itself or another section")]
     Inconsistent(Section),
 }
 
 impl DecodeError {
-    /// A file whose checksum is right and whose content is unknown comes from a later release.
-    pub(crate) fn of_file(self, path: &Path) -> LogError {
+    /// A file that has a correct checksum but unknown contents was written by a newer release, and
+    /// is not corrupt.
+    pub(crate) fn into_log_error(self, path: &Path) -> LogError {
         match self {
             DecodeError::Version(_) | DecodeError::UnknownSection(_) => {
                 LogError::NewerFormat { path: path.to_owned(), reason: self.to_string() }
@@ -86,7 +87,7 @@ impl Encoder {
     }
 }
 
-/// A file's sections, all of which this release knows.
+/// A file's sections by tag. This release knows all of them.
 #[derive(Debug)]
 pub(crate) struct Sections<'a>(BTreeMap<u16, &'a [u8]>);
 
@@ -107,7 +108,7 @@ impl<'a> Sections<'a> {
         while !rest.is_empty() {
             let tag = rest.try_get_u16()?;
             let size_bytes = rest.try_get_u32()? as usize;
-            let body = rest.split_off(..size_bytes).ok_or(DecodeError::ShortSection(tag))?;
+            let body = rest.split_off(..size_bytes).ok_or(DecodeError::TruncatedSection(tag))?;
             if !(1..=LAST_SECTION as u16).contains(&tag) {
                 return Err(DecodeError::UnknownSection(tag));
             }
@@ -124,7 +125,7 @@ impl<'a> Sections<'a> {
         self.0.contains_key(&(section as u16))
     }
 
-    /// A section that is a run of items.
+    /// Decodes a section that is a sequence of items.
     pub(crate) fn items<T>(
         &self,
         section: Section,

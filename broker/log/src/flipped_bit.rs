@@ -1,41 +1,42 @@
-//! Telling one flipped bit from a torn write.
+//! Telling a single flipped bit from a torn write.
 //!
-//! The checksum shows which bit of a batch has flipped, if only one has. Heavier corruption can pass
-//! for one bit, in up to one case in 500 for a batch of 1 MiB. So the result only tells recovery what
-//! the header said, and its records are never served.
+//! If exactly one bit of a batch has flipped, the CRC shows which. Heavier corruption can look like
+//! one flipped bit, in up to one case in 500 for a batch of 1 MiB. Recovery therefore uses the
+//! result only to learn what the batch's header said, and never serves its records.
 
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, verify_crc};
 
-use crate::turns::{CHECKSUM_AT, is_turn, toggle_mask, toggle_mask_at};
+use crate::crc_mask::{CRC_POSITION, needs_mask, toggle_mask, toggle_mask_at};
 
-/// The checksum covers the bytes from here on.
-const COVERED_AT: usize = CHECKSUM_AT + 4;
+/// The CRC covers the bytes from this position on.
+const CRC_COVERAGE_START: usize = CRC_POSITION + 4;
 const CRC32C_POLYNOMIAL: u32 = 0x82F6_3B78;
 
-/// Returns each batch that `stored` could be with one bit flipped. The batch before it ended at
+/// Returns each valid batch that differs from `stored` in one bit. The previous batch ended at
 /// `end`, and had `epoch` if that is known.
 ///
-/// There can be two. A masked checksum changes alike for a bit of the offset or the epoch, and for
-/// one in the batch's last twelve bytes.
+/// There can be two results. A flipped bit in the offset or the epoch changes a masked CRC in the
+/// same way as a flipped bit in the batch's last twelve bytes.
 pub(crate) fn undo_flipped_bit(
     stored: &[u8],
     end: Offset,
     epoch: Option<LeaderEpoch>,
 ) -> Vec<(BatchHeader, Vec<u8>)> {
     let Some(stored_header) = stored.first_chunk::<HEADER_BYTES>() else { return Vec::new() };
-    let computed = crc_fast::crc32_iscsi(&stored[COVERED_AT..]);
+    let computed = crc_fast::crc32_iscsi(&stored[CRC_COVERAGE_START..]);
     let checksum_of = |header: &[u8]| {
-        u32::from_be_bytes(*header[CHECKSUM_AT..].first_chunk().expect("a header has a checksum"))
+        u32::from_be_bytes(*header[CRC_POSITION..].first_chunk().expect("a header has a checksum"))
     };
     let mut unmasked = *stored_header;
     toggle_mask_of_stored(&mut unmasked);
     let covered_bits = [checksum_of(stored_header), checksum_of(&unmasked)]
         .map(|stated| flipped_covered_bit(stated ^ computed, stored.len()));
 
-    // A write that was torn leaves zeros up to its end.
+    // A torn write leaves zeros up to its end, so a difference in trailing zeros does not count as
+    // a flipped bit.
     let zeros_from = stored.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-    let bits = (0..8 * COVERED_AT).chain(covered_bits.into_iter().flatten());
+    let bits = (0..8 * CRC_COVERAGE_START).chain(covered_bits.into_iter().flatten());
     let undo = |bit: usize| {
         let mut header_bytes = *stored_header;
         if let Some(byte) = header_bytes.get_mut(bit / 8) {
@@ -49,7 +50,7 @@ pub(crate) fn undo_flipped_bit(
         let mut batch = stored.to_vec();
         batch[bit / 8] ^= 1 << (bit % 8);
         if verify_crc(&batch).is_ok() {
-            let must_be_masked = is_turn(&header, end, epoch.or(Some(header.leader_epoch)));
+            let must_be_masked = needs_mask(&header, end, epoch.or(Some(header.leader_epoch)));
             return (!must_be_masked).then_some((header, batch));
         }
         toggle_mask(&mut batch, &header);
@@ -60,17 +61,19 @@ pub(crate) fn undo_flipped_bit(
         .collect()
 }
 
-/// The header need not parse, since the flipped bit may be in it.
+/// Toggles the mask without parsing the header, because the flipped bit may be in the header.
 fn toggle_mask_of_stored(header: &mut [u8; HEADER_BYTES]) {
-    let base = i64::from_be_bytes(*header.first_chunk().expect("a header starts with its offset"));
+    let base_offset =
+        i64::from_be_bytes(*header.first_chunk().expect("a header starts with its offset"));
     let epoch = i32::from_be_bytes(*header[12..].first_chunk().expect("a header has an epoch"));
-    toggle_mask_at(header, Offset(base), LeaderEpoch(epoch));
+    toggle_mask_at(header, Offset(base_offset), LeaderEpoch(epoch));
 }
 
-/// A checksum is linear, so its error depends only on how far from the end a bit has flipped.
+/// Returns the bit whose flip changes the CRC by `error`. A CRC is linear, so that change depends
+/// only on the bit's distance from the end.
 fn flipped_covered_bit(error: u32, size_bytes: usize) -> Option<usize> {
     let mut error_of_bit = CRC32C_POLYNOMIAL;
-    for bit in (8 * COVERED_AT..8 * size_bytes).rev() {
+    for bit in (8 * CRC_COVERAGE_START..8 * size_bytes).rev() {
         if error_of_bit == error {
             return Some(bit);
         }

@@ -1,28 +1,30 @@
-//! A segment's sparse index, by offset and by time at once: both only rise from mark to mark.
+//! A segment's sparse index. One index serves lookups by offset and by time, because neither value
+//! decreases from one entry to the next.
 //!
-//! The entries follow from the batches alone, so writing one again is always safe, and a damaged
-//! index costs time but never an answer.
+//! The entries follow from the batches alone. Writing an entry again is therefore always safe, and
+//! a corrupt index slows reads down but never changes their results.
 
 use std::path::Path;
 
 use bytes::BufMut;
 use millrace_ids::Offset;
 
+use crate::directory::{FileName, LogDirectory, SegmentId};
 use crate::error::LogError;
-use crate::folder::{Folder, Name, SegmentId};
-use crate::segment::Mark;
+use crate::segment::BatchBoundary;
 
-/// The end of each batch that reaches a multiple of this is indexed.
+/// The index has an entry for the end of each batch that reaches a multiple of this position.
 const INTERVAL_BYTES: u64 = 32 << 10;
 const ENTRY_BYTES: usize = 28;
-/// One write of the index for 4 MiB of records or more.
+/// Entries are written in groups of this size, which is one write for at least 4 MiB of records.
 const MAX_UNWRITTEN_ENTRIES: usize = 128;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Index {
-    /// How many entries the file holds. Whatever follows them in it is never read.
+    /// The file holds this many valid entries. Anything after them in the file is never read.
     written: u64,
-    unwritten: Vec<Mark>,
+    /// These entries follow the written ones, and are only in memory.
+    unwritten: Vec<BatchBoundary>,
 }
 
 impl Index {
@@ -42,13 +44,13 @@ impl Index {
         self.count() <= segment_bytes / INTERVAL_BYTES
     }
 
-    pub(crate) fn record(&mut self, before: Mark, after: Mark) {
+    pub(crate) fn record(&mut self, before: BatchBoundary, after: BatchBoundary) {
         if before.position / INTERVAL_BYTES != after.position / INTERVAL_BYTES {
             self.unwritten.push(after);
         }
     }
 
-    /// The first `count` entries.
+    /// Returns an index of the first `count` entries.
     pub(crate) fn first(&self, count: u64) -> Index {
         let written = self.written.min(count);
         Index { written, unwritten: self.unwritten[..(count - written) as usize].to_vec() }
@@ -59,56 +61,60 @@ impl Index {
     }
 
     /// Writes the entries that are held in memory.
-    pub(crate) fn write(&self, folder: &Folder, id: SegmentId) -> Result<(), LogError> {
+    pub(crate) fn write(&self, directory: &LogDirectory, id: SegmentId) -> Result<(), LogError> {
         let mut bytes = Vec::with_capacity(self.unwritten.len() * ENTRY_BYTES);
-        for (number, mark) in (self.written..).zip(&self.unwritten) {
-            let at = bytes.len();
-            mark.encode(&mut bytes);
-            let checksum = checksum(&bytes[at..], id, number);
+        for (number, boundary) in (self.written..).zip(&self.unwritten) {
+            let position = bytes.len();
+            boundary.encode(&mut bytes);
+            let checksum = checksum(&bytes[position..], id, number);
             bytes.put_u32(checksum);
         }
-        let path = folder.path(Name::Index(id));
-        folder.create(&path)?;
-        folder.write(&path, self.written * ENTRY_BYTES as u64, &bytes)
+        let path = directory.path(FileName::Index(id));
+        directory.create(&path)?;
+        directory.write(&path, self.written * ENTRY_BYTES as u64, &bytes)
     }
 
-    /// Lets go of the entries up to `end`, which have been written.
+    /// Frees the entries up to `end` from memory. They must have been written.
     pub(crate) fn release(&mut self, end: Offset) {
-        let count = self.unwritten.partition_point(|mark| mark.end <= end);
+        let count = self.unwritten.partition_point(|boundary| boundary.end_offset <= end);
         self.unwritten.drain(..count);
         self.unwritten.shrink_to_fit();
         self.written += count as u64;
     }
 
-    /// Reads every entry of the file, and has the index rebuilt if one is damaged.
-    pub(crate) fn verify(&self, folder: &Folder, id: SegmentId) {
-        let path = folder.path(Name::Index(id));
-        if !(0..self.written).all(|number| read_entry(folder, &path, id, number).is_some()) {
-            folder.damaged_indexes.lock().insert(id.base);
+    /// Reads every entry in the file, and schedules a rebuild of the index if one is corrupt.
+    pub(crate) fn verify(&self, directory: &LogDirectory, id: SegmentId) {
+        let path = directory.path(FileName::Index(id));
+        if !(0..self.written).all(|number| read_entry(directory, &path, id, number).is_some()) {
+            directory.corrupt_indexes.lock().insert(id.base_offset);
         }
     }
 
-    /// The last mark known to be `early`, which holds up to some mark and for none after it; and
-    /// how many entries there are up to that one.
+    /// Returns the last readable entry for which `is_before` holds, and the number of entries up to
+    /// and including it. If there is none, it returns the start of the segment.
+    ///
+    /// `is_before` must hold for a prefix of the entries, and for no entry after that prefix.
     pub(crate) fn search(
         &self,
-        folder: &Folder,
+        directory: &LogDirectory,
         id: SegmentId,
-        early: impl Fn(&Mark) -> bool,
-    ) -> (Mark, u64) {
-        let in_memory = self.unwritten.partition_point(&early);
-        if let Some(mark) = self.unwritten[..in_memory].last() {
-            return (*mark, self.written + in_memory as u64);
+        is_before: impl Fn(&BatchBoundary) -> bool,
+    ) -> (BatchBoundary, u64) {
+        let in_memory = self.unwritten.partition_point(&is_before);
+        if let Some(boundary) = self.unwritten[..in_memory].last() {
+            return (*boundary, self.written + in_memory as u64);
         }
-        let path = folder.path(Name::Index(id));
-        let (mut best, mut low, mut high) = (Mark::start(id.base), 0, self.written);
+        let path = directory.path(FileName::Index(id));
+        let mut best = BatchBoundary::start(id.base_offset);
+        let mut low = 0;
+        let mut high = self.written;
         while low < high {
             let middle = low.midpoint(high);
-            match read_entry(folder, &path, id, middle) {
-                Some(mark) if early(&mark) => (best, low) = (mark, middle + 1),
+            match read_entry(directory, &path, id, middle) {
+                Some(boundary) if is_before(&boundary) => (best, low) = (boundary, middle + 1),
                 Some(_) => high = middle,
                 None => {
-                    folder.damaged_indexes.lock().insert(id.base);
+                    directory.corrupt_indexes.lock().insert(id.base_offset);
                     high = middle;
                 }
             }
@@ -117,19 +123,29 @@ impl Index {
     }
 }
 
-fn read_entry(folder: &Folder, path: &Path, id: SegmentId, number: u64) -> Option<Mark> {
-    let entry = folder.disk.read(path, number * ENTRY_BYTES as u64, ENTRY_BYTES).ok()?;
-    let (mut mark, stated) = entry.split_last_chunk()?;
-    let intact = checksum(mark, id, number) == u32::from_be_bytes(*stated);
-    Mark::decode(&mut mark).ok().filter(|_| intact)
+/// Returns `None` if the entry is unreadable or corrupt.
+fn read_entry(
+    directory: &LogDirectory,
+    path: &Path,
+    id: SegmentId,
+    number: u64,
+) -> Option<BatchBoundary> {
+    let entry = directory.disk.read(path, number * ENTRY_BYTES as u64, ENTRY_BYTES).ok()?;
+    let (mut encoded, stored_checksum) = entry.split_last_chunk()?;
+    if checksum(encoded, id, number) != u32::from_be_bytes(*stored_checksum) {
+        return None;
+    }
+    // Every entry follows at least one batch. A truncation may make this boundary the log's end.
+    BatchBoundary::decode(&mut encoded).ok().filter(|boundary| boundary.end_offset > id.base_offset)
 }
 
-/// Covers the entry's place too, so that it is believed nowhere else.
-fn checksum(mark: &[u8], id: SegmentId, number: u64) -> u32 {
+/// The checksum also covers the segment's base offset and the entry's number, so an entry is valid
+/// in only one place.
+fn checksum(boundary: &[u8], id: SegmentId, number: u64) -> u32 {
     let mut covered = [0; 40];
     let mut out = &mut covered[..];
-    out.put_i64(id.base.0);
+    out.put_i64(id.base_offset.0);
     out.put_u64(number);
-    out.put_slice(mark);
+    out.put_slice(boundary);
     crc_fast::crc32_iscsi(&covered)
 }

@@ -1,4 +1,4 @@
-//! Finding where corrupt bytes end, and where a segment's sound batches go on.
+//! Isolating corruption: finding where a segment's corrupt bytes end and its intact batches resume.
 
 use std::path::{Path, PathBuf};
 
@@ -6,16 +6,17 @@ use millrace_ids::Offset;
 use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, verify_crc};
 
 use crate::corruption::CorruptRange;
-use crate::cursor::Cursor;
-use crate::epochs::Epochs;
+use crate::crc_mask::toggle_mask;
+use crate::cursor::BatchCursor;
+use crate::directory::{FileName, LogDirectory, SegmentId};
+use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
-use crate::folder::{Folder, Name, SegmentId};
 use crate::read::check_epoch;
-use crate::segment::{Mark, Segment};
-use crate::turns::toggle_mask;
+use crate::segment::{BatchBoundary, Segment};
 
+/// The search for the next intact batch reads this much at a time.
 const WINDOW_BYTES: u64 = 256 << 10;
-/// The unit in which a device fails to read.
+/// A device fails to read in units of this size.
 const BLOCK_BYTES: u64 = 4096;
 /// No batch is larger, so a length above this is corrupt.
 pub(crate) const MAX_BATCH_BYTES: u64 = 128 << 20;
@@ -23,48 +24,58 @@ pub(crate) const MAX_BATCH_BYTES: u64 = 128 << 20;
 /// A segment's file, of which any part may be corrupt, unreadable or missing.
 #[derive(Debug)]
 pub(crate) struct SuspectFile<'a> {
-    folder: &'a Folder,
+    directory: &'a LogDirectory,
     path: PathBuf,
-    /// How much of the file both exists and belongs to the segment.
+    /// This many bytes of the file both exist and belong to the segment.
     size_bytes: u64,
-    /// Whether a batch may start after the end of the one before.
+    /// This is set if a batch may start after the end offset of the previous batch.
     may_have_gaps: bool,
 }
 
-/// The first sound batch after some corrupt bytes.
+/// The first intact batch after some corrupt bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NextBatch {
     pub(crate) position: u64,
     pub(crate) header: BatchHeader,
-    /// If its checksum is not masked, it continues the offsets and the epoch of the batch before.
+    /// This is set if the batch's CRC is masked. Otherwise the batch continues the offsets and the
+    /// epoch of the previous batch.
     pub(crate) is_masked: bool,
-    /// The header of the corrupt bytes, if it shows that they are exactly one batch.
+    /// This is the header of the corrupt bytes, if it shows that they are exactly one batch.
     pub(crate) corrupt_header: Option<BatchHeader>,
 }
 
 impl NextBatch {
+    /// Whether this batch can directly follow a batch with this header.
     pub(crate) fn may_follow(&self, header: &BatchHeader) -> bool {
-        let (base, epoch) = (self.header.base_offset, self.header.leader_epoch);
-        match self.is_masked {
-            true => header.end_offset() <= base && header.leader_epoch <= epoch,
-            false => header.end_offset() == base && header.leader_epoch == epoch,
+        let BatchHeader { base_offset, leader_epoch, .. } = self.header;
+        if self.is_masked {
+            header.end_offset() <= base_offset && header.leader_epoch <= leader_epoch
+        } else {
+            header.end_offset() == base_offset && header.leader_epoch == leader_epoch
         }
     }
 
-    pub(crate) fn mark_after(&self, from: Mark) -> Mark {
-        Mark { position: self.position, end: self.header.base_offset, ..from }
+    /// Returns the boundary before this batch, given the boundary at which the corrupt bytes start.
+    pub(crate) fn start_boundary(&self, from: BatchBoundary) -> BatchBoundary {
+        BatchBoundary { position: self.position, end_offset: self.header.base_offset, ..from }
     }
 }
 
 impl<'a> SuspectFile<'a> {
-    /// Over all that the file holds.
-    pub(crate) fn whole(folder: &'a Folder, path: &Path) -> Result<SuspectFile<'a>, LogError> {
-        let size_bytes = folder.size_if_present(path)?.unwrap_or(0);
-        Ok(SuspectFile { folder, path: path.to_owned(), size_bytes, may_have_gaps: true })
+    /// Covers the whole file, whatever its size is.
+    pub(crate) fn whole(
+        directory: &'a LogDirectory,
+        path: &Path,
+    ) -> Result<SuspectFile<'a>, LogError> {
+        let size_bytes = directory.size_if_present(path)?.unwrap_or(0);
+        Ok(SuspectFile { directory, path: path.to_owned(), size_bytes, may_have_gaps: true })
     }
 
-    pub(crate) fn of(folder: &'a Folder, segment: &Segment) -> Result<SuspectFile<'a>, LogError> {
-        let file = SuspectFile::whole(folder, &folder.path(Name::Segment(segment.id())))?;
+    pub(crate) fn of(
+        directory: &'a LogDirectory,
+        segment: &Segment,
+    ) -> Result<SuspectFile<'a>, LogError> {
+        let file = SuspectFile::whole(directory, &directory.path(FileName::Segment(segment.id())))?;
         let size_bytes = file.size_bytes.min(segment.size_bytes());
         Ok(SuspectFile { size_bytes, may_have_gaps: segment.has_gaps, ..file })
     }
@@ -73,15 +84,16 @@ impl<'a> SuspectFile<'a> {
         self.size_bytes
     }
 
-    /// Finds the first batch after the corrupt one at `from` that is sound and that `belongs`.
+    /// Finds the first intact batch after the corrupt one at `from` for which `belongs` holds.
     pub(crate) fn next_batch(
         &self,
-        from: Mark,
+        from: BatchBoundary,
         belongs: impl Fn(&BatchHeader) -> bool,
     ) -> Result<Option<NextBatch>, LogError> {
-        let belongs = |header: &BatchHeader| header.base_offset > from.end && belongs(header);
-        // A record may hold bytes that look like batches, so the stated length is tried first. It
-        // is believed if the stated offsets lead to the same batch.
+        let belongs =
+            |header: &BatchHeader| header.base_offset > from.end_offset && belongs(header);
+        // A record's value may look like a batch, so try the length in the corrupt header first.
+        // That length is trusted if the header's offsets lead to the same batch.
         if let Some(corrupt) = self.header_at(from.position)? {
             let position = from.position + corrupt.size_bytes as u64;
             if let Some(header) = self.header_at(position)?
@@ -119,9 +131,9 @@ impl<'a> SuspectFile<'a> {
         Ok(None)
     }
 
-    /// Whether these bytes hold what a write leaves that did not reach the device: zeros.
+    /// Whether these bytes look like a write that never reached the device, which leaves zeros.
     pub(crate) fn looks_unwritten(&self, from: u64, to: u64) -> Result<bool, LogError> {
-        // A header has no such run, and a record seldom ends in two zeros.
+        // A batch header never has this many zeros in a row, and a record seldom ends in two zeros.
         const ZERO_RUN_BYTES: usize = 12;
         let mut run_bytes = 0;
         for start in (from..to).step_by(WINDOW_BYTES as usize) {
@@ -137,12 +149,16 @@ impl<'a> SuspectFile<'a> {
         Ok(run_bytes >= 2)
     }
 
-    /// `None` if any of the bytes is missing or unreadable.
-    pub(crate) fn read(&self, at: u64, size_bytes: usize) -> Result<Option<Vec<u8>>, LogError> {
-        if size_bytes as u64 > MAX_BATCH_BYTES.min(self.size_bytes.saturating_sub(at)) {
+    /// Returns `None` if any of the bytes is missing or unreadable.
+    pub(crate) fn read(
+        &self,
+        position: u64,
+        size_bytes: usize,
+    ) -> Result<Option<Vec<u8>>, LogError> {
+        if size_bytes as u64 > MAX_BATCH_BYTES.min(self.size_bytes.saturating_sub(position)) {
             return Ok(None);
         }
-        match self.folder.read(&self.path, at, size_bytes) {
+        match self.directory.read(&self.path, position, size_bytes) {
             Ok(bytes) => Ok(Some(bytes)),
             Err(LogError::Corrupt { .. }) => Ok(None),
             Err(error) => Err(error),
@@ -153,7 +169,8 @@ impl<'a> SuspectFile<'a> {
         Ok(self.read(position, HEADER_BYTES)?.and_then(|bytes| BatchHeader::parse(&bytes).ok()))
     }
 
-    /// A batch inside a record is followed by the rest of that record, and not by another batch.
+    /// Whether a plausible batch, zeros or the end of the file follows this batch. A batch that is
+    /// embedded in a record is followed by the rest of that record instead.
     fn has_successor(&self, position: u64, header: &BatchHeader) -> Result<bool, LogError> {
         let Some(bytes) = self.read(position + header.size_bytes as u64, HEADER_BYTES)? else {
             return Ok(true);
@@ -165,7 +182,7 @@ impl<'a> SuspectFile<'a> {
         })
     }
 
-    /// Returns whether the batch's checksum is masked, or `None` if it is wrong.
+    /// Returns whether the batch's CRC is masked, or `None` if the CRC is wrong.
     fn verify(&self, position: u64, header: &BatchHeader) -> Result<Option<bool>, LogError> {
         let Some(mut batch) = self.read(position, header.size_bytes)? else { return Ok(None) };
         if verify_crc(&batch).is_ok() {
@@ -175,76 +192,82 @@ impl<'a> SuspectFile<'a> {
         Ok(verify_crc(&batch).is_ok().then_some(true))
     }
 
-    /// Gives zeros for each block that cannot be read.
+    /// Reads up to `max_bytes`, and substitutes zeros for each block that cannot be read.
     fn read_or_zeros(&self, from: u64, max_bytes: u64) -> Result<Vec<u8>, LogError> {
         let to = self.size_bytes.min(from + max_bytes);
         if let Some(bytes) = self.read(from, (to - from) as usize)? {
             return Ok(bytes);
         }
-        let (mut bytes, mut at) = (Vec::new(), from);
-        while at < to {
-            let size_bytes = (BLOCK_BYTES - at % BLOCK_BYTES).min(to - at) as usize;
-            bytes.extend(self.read(at, size_bytes)?.unwrap_or_else(|| vec![0; size_bytes]));
-            at += size_bytes as u64;
+        let mut bytes = Vec::new();
+        let mut position = from;
+        while position < to {
+            let size_bytes = (BLOCK_BYTES - position % BLOCK_BYTES).min(to - position) as usize;
+            bytes.extend(self.read(position, size_bytes)?.unwrap_or_else(|| vec![0; size_bytes]));
+            position += size_bytes as u64;
         }
         Ok(bytes)
     }
 }
 
-/// Reads a whole segment and returns its corrupt ranges. The index is not used, since it may be
-/// what is wrong.
+/// Reads a whole segment and returns its corrupt ranges. It does not use the index, because the
+/// index itself may be wrong.
 pub(crate) fn find_corrupt_ranges(
-    folder: &Folder,
+    directory: &LogDirectory,
     segment: &Segment,
-    epochs: &Epochs,
-    check_wanted: impl Fn() -> Result<(), LogError>,
+    epochs: &LeaderEpochs,
+    check_not_stale: impl Fn() -> Result<(), LogError>,
 ) -> Result<Vec<CorruptRange>, LogError> {
-    let file = SuspectFile::of(folder, segment)?;
+    let file = SuspectFile::of(directory, segment)?;
     let belongs = |header: &BatchHeader| {
-        header.end_offset() <= segment.end()
+        header.end_offset() <= segment.end_offset()
             && epochs.at(header.base_offset) == Some(header.leader_epoch)
     };
     let mut ranges = Vec::<CorruptRange>::new();
-    let mut cursor = Cursor::probing(folder, segment, Mark::start(segment.base));
+    let mut cursor =
+        BatchCursor::probing(directory, segment, BatchBoundary::start(segment.base_offset));
     loop {
-        check_wanted()?;
+        check_not_stale()?;
         match check_next_batch(&mut cursor, epochs) {
             Ok(true) => continue,
             Ok(false) => return Ok(ranges),
             Err(LogError::CorruptRange { .. }) => {}
             Err(error) => return Err(error),
         }
-        let from = cursor.mark();
+        let from = cursor.boundary();
         let next = file.next_batch(from, belongs)?;
-        let to = next.map_or(segment.tail, |next| next.mark_after(from));
+        let to = next.map_or(segment.tail, |next| next.start_boundary(from));
         match ranges.last_mut() {
             Some(last) if last.to == from => last.to = to,
             _ => ranges.push(CorruptRange { from, to }),
         }
-        cursor = Cursor::probing(folder, segment, to);
+        cursor = BatchCursor::probing(directory, segment, to);
     }
 }
 
-/// Whether the first batch of a corrupt range can be read after all, as after a passing I/O error.
-pub(crate) fn is_sound_again(
-    folder: &Folder,
+/// Whether the first batch of a corrupt range can be read now, as after a transient I/O error.
+pub(crate) fn is_readable_again(
+    directory: &LogDirectory,
     segment: &Segment,
-    epochs: &Epochs,
+    epochs: &LeaderEpochs,
     range: CorruptRange,
 ) -> bool {
-    check_next_batch(&mut Cursor::probing(folder, segment, range.from), epochs).is_ok()
+    check_next_batch(&mut BatchCursor::probing(directory, segment, range.from), epochs).is_ok()
 }
 
-/// Passes the next batch if all of it is sound. Returns whether there was one.
-pub(crate) fn check_next_batch(cursor: &mut Cursor<'_>, epochs: &Epochs) -> Result<bool, LogError> {
+/// Fully verifies the next batch and moves past it. Returns `false` at the end of the segment.
+pub(crate) fn check_next_batch(
+    cursor: &mut BatchCursor<'_>,
+    epochs: &LeaderEpochs,
+) -> Result<bool, LogError> {
     let Some(header) = cursor.peek()? else { return Ok(false) };
     check_epoch(cursor, &header, epochs)?;
     cursor.next_batch()?;
     Ok(true)
 }
 
-pub(crate) fn log_corrupt_range(folder: &Folder, id: SegmentId, range: CorruptRange) {
-    let path = folder.path(Name::Segment(id));
-    let (Offset(start), Offset(end)) = (range.from.end, range.to.end);
+pub(crate) fn log_corrupt_range(directory: &LogDirectory, id: SegmentId, range: CorruptRange) {
+    let path = directory.path(FileName::Segment(id));
+    let Offset(start) = range.from.end_offset;
+    let Offset(end) = range.to.end_offset;
     tracing::warn!(?path, start, end, byte = range.from.position, "found a corrupt range");
 }

@@ -1,26 +1,31 @@
-//! One partition's records on disk: segments of Kafka batches, their indexes, leader epochs and
-//! producer state. `docs/internals/storage.md` describes the files.
+//! One partition's records on disk: segments of Kafka record batches, their indexes, the leader
+//! epochs and the producer state. `docs/internals/storage.md` describes the files.
 //!
-//! A [`Log`] is synchronous and lives under its owner's lock. An append writes to the page cache and
-//! never syncs. Whatever may wait for the device is a job, planned under the lock and run outside it.
-//! Any number of [`ReadJob`]s, [`SearchJob`]s and [`ScrubJob`]s may run at any time. Of [`FlushJob`]s,
-//! [`RetentionJob`]s, [`Log::truncate`] and [`Log::truncate_fully_and_start_at`], the owner plans and runs one at a time.
-//! One [`CompactionJob`] or [`RepairJob`] may run beside reads and syncs, and beside nothing else.
+//! A [`Log`] is synchronous, and its owner protects it with a lock. An append writes to the page
+//! cache and never calls fsync. Everything that may wait for the device is a job, which the owner
+//! plans under the lock and runs outside it. The owner must follow these rules:
 //!
-//! The crate knows nothing of replication or of what is committed. It owns no clock or thread, and
+//! - Any number of [`ReadJob`]s, [`SearchJob`]s and [`ScrubJob`]s may run at any time.
+//! - Only one [`FlushJob`], [`RetentionJob`], [`Log::truncate`] or
+//!   [`Log::truncate_fully_and_start_at`] may be planned and run at a time.
+//! - One [`CompactionJob`] or [`RepairJob`] may run beside reads, appends and flushes, but not
+//!   beside retention or a truncation.
+//!
+//! The crate knows nothing about replication or the high watermark. It owns no clock or thread, and
 //! reaches files only through [`Disk`](millrace_disk::Disk).
 
 mod append;
 mod compaction;
 mod corruption;
+mod crc_mask;
 mod cursor;
+mod directory;
 mod disk_monitor;
 mod encoding;
 mod epochs;
 mod error;
 mod flipped_bit;
-mod floor_file;
-mod folder;
+mod flush;
 mod index;
 mod isolation;
 mod log;
@@ -35,16 +40,16 @@ mod scan;
 mod scrub;
 mod search;
 mod segment;
+mod start_offset_file;
 mod state;
-mod sync;
 mod transactions;
 mod truncate;
-mod turns;
 
 pub use append::AppendInfo;
 pub use compaction::*;
 pub use disk_monitor::{DiskMonitor, DiskSample};
 pub use error::*;
+pub use flush::{FlushDepth, FlushJob, FlushOutcome};
 pub use log::{Log, LogConfig};
 pub use producers::{ProducerStateMemory, SpillFile};
 pub use read::{ReadJob, ReadOutcome};
@@ -53,5 +58,4 @@ pub use retention::RetentionJob;
 pub use salvage::SalvageRemoval;
 pub use scrub::{ScrubJob, ScrubOutcome};
 pub use search::{SearchJob, TimestampAndOffset, TimestampQuery};
-pub use sync::{FlushDepth, FlushJob, FlushOutcome};
 pub use transactions::{AbortedTxn, ProducerState};

@@ -1,7 +1,9 @@
-//! What makes producers idempotent: each one's epoch and last few batches (KIP-98, KIP-360).
+//! The producer state that makes producers idempotent: each producer's epoch and last few batches
+//! (KIP-98, KIP-360).
 //!
-//! A producer is forgotten only after a day of silence, never for lack of memory. Those that are
-//! writing are in a map. The others are packed into blocks, which spill to disk beyond a budget.
+//! A producer is forgotten only after a day without an append, never for lack of memory. Active
+//! producers are *unpacked*, in a map. The others are *packed* into delta-encoded blocks, which
+//! spill to disk when they exceed the memory budget.
 
 mod entry;
 mod file;
@@ -21,52 +23,61 @@ pub(crate) use view::ProducerView;
 
 use crate::encoding::Encoder;
 use crate::error::{AppendError, LogError};
-use crate::transactions::{AbortedIndex, Open, ProducerState};
-use entry::{Producer, SentBatch, UNDATED};
+use crate::transactions::{AbortedIndex, OpenTransactions, ProducerState};
+use entry::{Producer, SentBatch, UNKNOWN_TIME};
 use memory::Reservation;
 use table::{Entry, MAX_BLOCK_ENTRIES, Table};
 
 pub(crate) const SNAPSHOT_MAGIC: [u8; 4] = *b"MRPS";
 /// Kafka's `producer.id.expiration.ms`.
 const EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
-/// A producer that has been silent for this long is packed.
+/// A producer that has not appended for this long is packed.
 const IDLE_MS: i64 = 60 * 1000;
-/// What an unpacked producer and an open transaction take, with their places in the maps.
+/// The memory that an unpacked producer uses, including its map entry.
 const UNPACKED_BYTES: usize = 256;
+/// The memory that an open transaction uses, including its map entries.
 const OPEN_BYTES: usize = 64;
-/// A log may keep this many unpacked however short memory is, so that not every batch packs a block.
+/// A log may keep this many producers unpacked even when memory is exhausted, so that not every
+/// batch repacks a block.
 const MIN_UNPACKED: usize = 8;
-/// After this many new producers, those that have written only once are packed.
+/// After this many producers have been unpacked, those that have written only once are packed.
 const MIN_SWEEP_ARRIVALS: usize = 128;
 
-/// A spilled block may turn out to be unreadable. Nothing may be acted on, or stored, until
+/// The state of all producers of one log.
+///
+/// A spilled block may turn out to be unreadable. No result may be acted on or stored until
 /// [`Producers::check_readable`] has passed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Producers {
-    /// An entry here is newer than a packed one with the same id. A producer with a transaction open
-    /// is always here, so that no failure of the disk can hide it.
+    /// These are the active producers. An entry here overrides a packed entry with the same id.
+    ///
+    /// Invariant: a producer with an open transaction is always here, so that no disk failure can
+    /// hide it. Read-only copies are exempt.
     unpacked: BTreeMap<i64, Box<Producer>>,
+    /// These are the idle producers.
     packed: Table<Producer>,
+    /// This accounts for the memory of `unpacked` and `open`.
     reservation: Reservation,
-    /// How many producers have been unpacked since the last sweep.
+    /// This many producers have been unpacked since the last sweep.
     arrivals: usize,
-    /// No producer's last batch ends after this.
+    /// No producer's last batch ends after this offset.
     last_end: Offset,
-    pub(crate) open: Open,
+    /// These transactions are open.
+    pub(crate) open: OpenTransactions,
 }
 
 impl Producers {
-    pub(crate) fn within(memory: &ProducerStateMemory) -> Producers {
+    pub(crate) fn with_memory(memory: &ProducerStateMemory) -> Producers {
         let mut producers = Producers::default();
         producers.attach(memory);
         producers
     }
 
-    /// Puts producers that have no budget yet under this one.
+    /// Charges the producers to a memory budget, if they have none yet.
     pub(crate) fn attach(&mut self, memory: &ProducerStateMemory) {
         if self.packed.attach(memory) {
             self.reservation = Reservation::new(memory, 0);
-            self.account();
+            self.update_reservation();
         }
     }
 
@@ -74,28 +85,34 @@ impl Producers {
         self.packed.check()
     }
 
-    /// Whether the batch may be appended; or its original, if it is a retry.
+    /// Checks the batch's producer epoch and sequence number. If the batch is a duplicate, this
+    /// returns its original.
     pub(crate) fn check(&self, header: &BatchHeader) -> Result<Option<SentBatch>, AppendError> {
         let producer_id = header.producer_id;
         let producer = self.get(producer_id);
         self.check_readable()?;
-        // An unknown producer may have been forgotten, so it may start anywhere.
+        // An unknown producer may have expired, so it may start at any sequence number.
         let Some(producer) = producer else { return Ok(None) };
         if header.producer_epoch < producer.epoch {
-            let (current, received) = (producer.epoch, header.producer_epoch);
-            return Err(AppendError::StaleProducerEpoch { producer_id, current, received });
+            return Err(AppendError::StaleProducerEpoch {
+                producer_id,
+                current: producer.epoch,
+                received: header.producer_epoch,
+            });
         }
         if !header.is_transactional() && self.open.since(producer_id).is_some() {
             return Err(AppendError::OutsideTransaction(producer_id));
-        } else if header.base_sequence < 0 {
-            // The broker's own: a marker, or a transaction's offsets.
+        }
+        if header.base_sequence < 0 {
+            // The broker itself wrote this batch. It is a marker, or a transaction's offset commit.
             return Ok(None);
         }
         let mut expected = 0;
         if header.producer_epoch == producer.epoch {
             let sequences = (header.base_sequence, header.last_sequence());
-            let same = |sent: &&SentBatch| (sent.first_sequence, sent.last_sequence) == sequences;
-            if let Some(original) = producer.batches().iter().find(same) {
+            let is_same =
+                |sent: &&SentBatch| (sent.first_sequence, sent.last_sequence) == sequences;
+            if let Some(original) = producer.batches().iter().find(is_same) {
                 return Ok(Some(*original));
             }
             expected = producer.next_sequence();
@@ -107,7 +124,8 @@ impl Producers {
         Ok(None)
     }
 
-    /// Notes a batch that is in the log. Its leader has checked it, so it is believed.
+    /// Records a batch that is in the log. The leader has validated the batch, so it is not checked
+    /// again.
     pub(crate) fn record(&mut self, header: &BatchHeader, now: Option<Timestamp>) {
         if !header.has_producer_id() {
             return;
@@ -121,46 +139,53 @@ impl Producers {
         let id = header.producer_id;
         let mut producer = self.packed.get(id).unwrap_or(Producer::new(id));
         producer.record(header, now);
-        self.make_room();
+        self.pack_if_needed();
         self.unpacked.insert(id, Box::new(producer));
-        self.account();
+        self.update_reservation();
     }
 
-    /// Follows the [`Producers::record`] of a marker.
-    pub(crate) fn note_coordinator(&mut self, id: i64, epoch: i32) {
+    /// Sets a producer's coordinator epoch. Call this right after [`Producers::record`] of its
+    /// marker.
+    pub(crate) fn set_coordinator_epoch(&mut self, id: i64, epoch: i32) {
         if let Some(producer) = self.unpacked.get_mut(&id) {
             producer.coordinator_epoch = epoch;
         }
     }
 
-    /// Gives a time to the producers that were replayed. It must not be too early.
-    pub(crate) fn date_undated(&mut self, latest: Timestamp) {
-        let date = |producer: &mut Producer| _ = producer.seen_at.get_or_insert(latest);
-        self.unpacked.values_mut().for_each(|producer| date(producer));
-        self.packed.edit(|block| block.least_rank == UNDATED, |all| all.iter_mut().for_each(date));
+    /// Gives a time to the replayed producers, which have none. `latest` must not be earlier than
+    /// the real time.
+    pub(crate) fn set_missing_times(&mut self, latest: Timestamp) {
+        let set_time = |producer: &mut Producer| _ = producer.seen_at.get_or_insert(latest);
+        self.unpacked.values_mut().for_each(|producer| set_time(producer));
+        self.packed.edit(
+            |block| block.min_rank == UNKNOWN_TIME,
+            |producers| producers.iter_mut().for_each(set_time),
+        );
     }
 
-    /// Packs the idle producers, and forgets those that have expired and have no transaction open.
-    /// The time must not be too late.
+    /// Packs the idle producers, and forgets those that have expired and have no open transaction.
+    /// `earliest` must not be later than the real time.
     pub(crate) fn expire(&mut self, earliest: Timestamp) {
-        let is_silent_for = |silence_ms: i64, rank: i64| {
-            rank != UNDATED && earliest.0.saturating_sub(rank) >= silence_ms
+        let is_idle_for = |idle_ms: i64, rank: i64| {
+            rank != UNKNOWN_TIME && earliest.0.saturating_sub(rank) >= idle_ms
         };
-        let is_short = self.packed.memory().is_short();
-        self.pack(|producer| is_short || is_silent_for(IDLE_MS, producer.rank()));
+        let is_exhausted = self.packed.memory().is_exhausted();
+        self.pack(|producer| is_exhausted || is_idle_for(IDLE_MS, producer.rank()));
         let open = &self.open;
         let stays = |producer: &Producer| {
-            !is_silent_for(EXPIRY_MS, producer.rank()) || open.since(producer.id).is_some()
+            !is_idle_for(EXPIRY_MS, producer.rank()) || open.since(producer.id).is_some()
         };
-        self.packed
-            .edit(|block| is_silent_for(EXPIRY_MS, block.least_rank), |all| all.retain(stays));
+        self.packed.edit(
+            |block| is_idle_for(EXPIRY_MS, block.min_rank),
+            |producers| producers.retain(stays),
+        );
     }
 
     pub(crate) fn describe(&self, id: i64) -> Option<ProducerState> {
         self.get(id).map(|producer| self.state_of(&producer))
     }
 
-    /// In no particular order.
+    /// Returns every producer, in no particular order.
     pub(crate) fn describe_all(&self) -> impl Iterator<Item = ProducerState> {
         let packed =
             self.packed.iter().filter(|producer| !self.unpacked.contains_key(&producer.id));
@@ -168,16 +193,18 @@ impl Producers {
         packed.chain(unpacked).map(|producer| self.state_of(&producer))
     }
 
-    /// Also true if that cannot be told, so that the append fails for its real cause.
+    /// Whether the producer is known. This is also true if spilled state is unreadable, so that the
+    /// append then fails with the real cause.
     pub(crate) fn knows(&self, id: i64) -> bool {
         self.get(id).is_some() || self.check_readable().is_err()
     }
 
+    /// Whether any producer may have a batch that ends after `end`.
     pub(crate) fn any_after(&self, end: Offset) -> bool {
         !self.is_empty() && self.last_end > end
     }
 
-    /// The content of a snapshot file, unless there is nothing to put in one.
+    /// Returns the contents of a producer snapshot, or `None` if there is no producer.
     pub(crate) fn snapshot_file(&self) -> Option<StateFile> {
         if self.is_empty() && self.check_readable().is_ok() {
             return None;
@@ -198,15 +225,17 @@ impl Producers {
     }
 
     fn state_of(&self, producer: &Producer) -> ProducerState {
-        let Producer { id, epoch, end, seen_at, coordinator_epoch, .. } = *producer;
+        let Producer { id, epoch, end_offset, seen_at, coordinator_epoch, .. } = *producer;
         let batches = producer.batches();
-        let sent_last =
-            batches.last().filter(|sent| sent.end == end).map(|sent| sent.max_timestamp);
+        let sent_last = batches
+            .last()
+            .filter(|sent| sent.end_offset == end_offset)
+            .map(|sent| sent.max_timestamp);
         ProducerState {
             id,
             epoch,
-            end_offset: end,
-            oldest_end_offset: batches.first().map_or(end, |sent| sent.end),
+            end_offset,
+            oldest_end_offset: batches.first().map_or(end_offset, |sent| sent.end_offset),
             coordinator_epoch,
             last_sequence: batches.last().map_or(-1, |sent| sent.last_sequence),
             last_timestamp: sent_last.or(seen_at).unwrap_or(Timestamp(-1)),
@@ -214,11 +243,11 @@ impl Producers {
         }
     }
 
-    /// Precedes the unpacking of one more producer.
-    fn make_room(&mut self) {
+    /// Packs producers if that is due. Call this before unpacking another producer.
+    fn pack_if_needed(&mut self) {
         self.arrivals += 1;
         if self.unpacked.len() >= MIN_UNPACKED + self.open.count()
-            && self.packed.memory().is_short()
+            && self.packed.memory().is_exhausted()
         {
             self.pack(|_| true);
         } else if self.arrivals >= MIN_SWEEP_ARRIVALS.max(self.unpacked.len() / 2) {
@@ -232,39 +261,47 @@ impl Producers {
         let selected =
             self.unpacked.extract_if(.., |&id, producer| is_selected(producer) && is_closed(id));
         upsert_all(&mut self.packed, selected.map(|(_, producer)| *producer));
-        self.account();
+        self.update_reservation();
     }
 
-    /// Makes producers that are all packed fit for a log.
+    /// Unpacks the producers with an open transaction, which makes a fully packed copy usable by a
+    /// log.
     fn unpack_open(&mut self) {
         for producer in self.open.producer_ids().filter_map(|id| self.packed.get(id)) {
             self.unpacked.insert(producer.id, Box::new(producer));
         }
-        self.account();
+        self.update_reservation();
     }
 
-    /// A copy that is all packed, and so takes little memory of its own. It is only for reading.
+    /// Returns a read-only copy in which every producer is packed, so that it uses little memory of
+    /// its own.
     fn packed_copy(&self) -> Producers {
         let mut packed = self.packed.clone();
         upsert_all(&mut packed, self.unpacked.values().map(|producer| **producer));
         let reservation = Reservation::new(packed.memory(), self.open.count() * OPEN_BYTES);
-        let (last_end, open) = (self.last_end, self.open.clone());
-        Producers { unpacked: BTreeMap::new(), packed, reservation, arrivals: 0, last_end, open }
+        Producers {
+            unpacked: BTreeMap::new(),
+            packed,
+            reservation,
+            arrivals: 0,
+            last_end: self.last_end,
+            open: self.open.clone(),
+        }
     }
 
-    fn account(&mut self) {
+    fn update_reservation(&mut self) {
         let size_bytes = self.unpacked.len() * UNPACKED_BYTES + self.open.count() * OPEN_BYTES;
         self.reservation.resize(size_bytes);
     }
 }
 
-/// Takes producers in the order of their ids, a block's worth at a time.
+/// Inserts or replaces producers, one block at a time. They must be in id order.
 fn upsert_all(table: &mut Table<Producer>, mut producers: impl Iterator<Item = Producer>) {
     loop {
-        let some: Vec<_> = producers.by_ref().take(MAX_BLOCK_ENTRIES).collect();
-        if some.is_empty() {
+        let block: Vec<_> = producers.by_ref().take(MAX_BLOCK_ENTRIES).collect();
+        if block.is_empty() {
             return;
         }
-        table.upsert(&some);
+        table.upsert(&block);
     }
 }

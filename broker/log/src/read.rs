@@ -6,42 +6,46 @@ use bytes::Bytes;
 use millrace_ids::Offset;
 use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES};
 
-use crate::cursor::Cursor;
-use crate::epochs::Epochs;
+use crate::cursor::BatchCursor;
+use crate::directory::LogDirectory;
+use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
-use crate::folder::Folder;
 use crate::log::Log;
 use crate::segment::Segment;
 
-/// A read, to be run outside the log's lock.
+/// A read, which the caller runs outside the log's lock.
 #[derive(Debug)]
 #[must_use]
 pub struct ReadJob {
-    folder: Arc<Folder>,
+    directory: Arc<LogDirectory>,
     generation: u64,
+    /// The read is from this segment. It is `None` if there is nothing to read.
     segment: Option<Segment>,
-    epochs: Epochs,
+    epochs: LeaderEpochs,
     from: Offset,
     below: Offset,
     max_bytes: usize,
     at_least_one: bool,
 }
 
-/// Whole batches, with their checksums verified.
+/// Whole batches whose CRCs have been verified.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReadOutcome {
     pub bytes: Bytes,
-    /// The offset after the last batch; or the one asked for, if there is no batch.
+    /// This is the offset after the last batch. If there is no batch, it is the offset that was
+    /// requested.
     pub end_offset: Offset,
 }
 
 impl Log {
-    /// Plans to read the batch that holds `from` (or the next, in a gap) and those after it, while
-    /// they end at or before `below` and fit in `max_bytes`. With `at_least_one`, the first need not fit.
+    /// Plans a read that starts with the batch that contains `from`, or with the next batch if
+    /// `from` is in a gap. The read continues while the batches end at or before `below` and fit in
+    /// `max_bytes`. With `at_least_one`, the first batch is returned even if it does not fit.
     ///
-    /// A read stops at the end of a segment and before a corrupt batch, so a short chunk does not mean
-    /// that there is no more. One that starts at a corrupt batch is [`LogError::CorruptRange`], and
-    /// one from before the start is [`LogError::Stale`].
+    /// A read stops at the end of a segment and before a corrupt batch, so a short result does not
+    /// mean that the log has no more. A read that starts at a corrupt batch fails with
+    /// [`LogError::CorruptRange`]. A read from before the first stored offset fails with
+    /// [`LogError::Stale`].
     pub fn plan_read(
         &self,
         from: Offset,
@@ -51,9 +55,11 @@ impl Log {
     ) -> ReadJob {
         let segment = self.state.segments.get(self.state.segment_after(from));
         ReadJob {
-            folder: self.folder.clone(),
-            generation: self.folder.generation(),
-            segment: segment.filter(|_| self.state.start <= from && from < below).cloned(),
+            directory: self.directory.clone(),
+            generation: self.directory.generation(),
+            segment: segment
+                .filter(|_| self.state.first_stored_offset <= from && from < below)
+                .cloned(),
             epochs: self.state.epochs.clone(),
             from,
             below,
@@ -64,10 +70,10 @@ impl Log {
 }
 
 impl ReadJob {
-    /// Blocks on the disk.
+    /// Runs the read, and blocks on the disk.
     pub fn run(self) -> Result<ReadOutcome, LogError> {
         let result = self.read();
-        if self.folder.still_holds(self.generation, self.from) {
+        if self.directory.is_unchanged_since(self.generation, self.from) {
             result
         } else {
             Err(LogError::Stale)
@@ -75,29 +81,33 @@ impl ReadJob {
     }
 
     fn read(&self) -> Result<ReadOutcome, LogError> {
-        let nothing = ReadOutcome { bytes: Bytes::new(), end_offset: self.from };
-        let Some(segment) = &self.segment else { return Ok(nothing) };
-        let mut cursor = Cursor::seek(&self.folder, segment, self.from)?;
-        let Some(first) = cursor.peek()? else { return Ok(nothing) };
-        let too_large = first.size_bytes > self.max_bytes && !self.at_least_one;
+        let empty = ReadOutcome { bytes: Bytes::new(), end_offset: self.from };
+        let Some(segment) = &self.segment else { return Ok(empty) };
+        let mut cursor = BatchCursor::seek(&self.directory, segment, self.from)?;
+        let Some(first) = cursor.peek()? else { return Ok(empty) };
+        let is_too_large = first.size_bytes > self.max_bytes && !self.at_least_one;
         if first.end_offset() > self.below {
-            // A corrupt header would otherwise hold the reader up for ever, and never be found.
+            // Verify the batch. Otherwise a corrupt end offset would block the reader for ever, and
+            // the corruption would never be found.
             cursor.next_batch()?;
         }
-        if too_large || first.end_offset() > self.below {
-            return Ok(nothing);
+        if is_too_large || first.end_offset() > self.below {
+            return Ok(empty);
         }
         cursor.load(first.size_bytes, self.max_bytes)?;
-        let start = cursor.mark();
-        match self.pass_buffered(&mut cursor) {
-            // The next read meets it, and the batches before it are sound.
-            Err(LogError::CorruptRange { .. }) if cursor.mark() != start => {}
-            passed => passed?,
+        let start = cursor.boundary();
+        match self.advance_over_buffered(&mut cursor) {
+            // The batches before the corruption are intact. The next read reports the error.
+            Err(LogError::CorruptRange { .. }) if cursor.boundary() != start => {}
+            result => result?,
         }
-        Ok(ReadOutcome { end_offset: cursor.mark().end, bytes: cursor.into_passed().into() })
+        Ok(ReadOutcome {
+            end_offset: cursor.boundary().end_offset,
+            bytes: cursor.into_consumed().into(),
+        })
     }
 
-    fn pass_buffered(&self, cursor: &mut Cursor<'_>) -> Result<(), LogError> {
+    fn advance_over_buffered(&self, cursor: &mut BatchCursor<'_>) -> Result<(), LogError> {
         while cursor.buffered_bytes() >= HEADER_BYTES
             && let Some(header) = cursor.peek()?
             && header.size_bytes <= cursor.buffered_bytes()
@@ -110,15 +120,18 @@ impl ReadJob {
     }
 }
 
-/// A batch's checksum does not cover its epoch.
+/// Checks a batch's leader epoch against the leader epoch cache, because the batch's CRC does not
+/// cover it.
 pub(crate) fn check_epoch(
-    cursor: &Cursor<'_>,
+    cursor: &BatchCursor<'_>,
     header: &BatchHeader,
-    epochs: &Epochs,
+    epochs: &LeaderEpochs,
 ) -> Result<(), LogError> {
     let epoch = header.leader_epoch;
     if epochs.at(header.base_offset) == Some(epoch) {
         return Ok(());
     }
-    Err(cursor.damage(format_args!("epoch {epoch} does not belong here")))
+    Err(cursor.corruption_error(format_args!(
+        "a batch with leader epoch {epoch} does not belong at this offset"
+    )))
 }

@@ -1,5 +1,5 @@
-//! Opening a log: the checkpoint is believed, and only what follows it is read. Without a sound
-//! checkpoint, everything is read.
+//! Opening a log. Recovery trusts the checkpoint, and reads only the batches after it. Without an
+//! intact checkpoint, it reads the whole log.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -8,135 +8,152 @@ use std::sync::Arc;
 use millrace_disk::Disk;
 use millrace_ids::Offset;
 
+use crate::directory::{FileName, LogDirectory, SegmentId};
 use crate::error::LogError;
-use crate::floor_file;
-use crate::folder::{Folder, Name, SegmentId};
 use crate::log::{Log, LogConfig};
 use crate::producers::ProducerStateMemory;
 use crate::replay::read_snapshot;
 use crate::scan::Scan;
-use crate::state::{State, is_sound_state_file};
-use crate::truncate::{cut, finish_restart};
+use crate::start_offset_file;
+use crate::state::{LogState, is_state_file_intact};
+use crate::truncate::{finish_restart, truncate_files};
 
 impl Log {
-    /// Opens the log in `dir`, blocking on the disk. A missing folder is an empty log: see
+    /// Opens the log in `dir`, and blocks on the disk. A missing directory is an empty log, as in
     /// [`Log::empty`].
     ///
-    /// After the checkpoint, a torn write is cut off with all that follows, and what is kept counts
-    /// as unsynced. Corrupt batches and missing segments are isolated: see [`Log::needs_repair`]. A
-    /// corrupt checkpoint is rebuilt from the segments. If those are too corrupt for that, the
-    /// result is [`LogError::Corrupt`], and nothing is modified. Nor is it after
-    /// [`LogError::NewerFormat`].
+    /// A torn write after the checkpoint is truncated, together with everything after it. The
+    /// batches after the checkpoint that remain count as unflushed. Corrupt batches and missing
+    /// segments are isolated for repair: see [`Log::needs_repair`]. A corrupt checkpoint is rebuilt
+    /// from the segments.
+    ///
+    /// If the segments are too corrupt for that, the result is [`LogError::Corrupt`]. After that
+    /// error and after [`LogError::NewerFormat`], no file has been modified.
     pub fn open(disk: Arc<dyn Disk>, dir: PathBuf, config: LogConfig) -> Result<Log, LogError> {
         Log::open_with_memory(disk, dir, config, ProducerStateMemory::default())
     }
 
-    /// As [`Log::open`], but its producers and aborted transactions count against `memory`.
+    /// Opens the log like [`Log::open`], and charges its producer state and aborted transactions to
+    /// `memory`.
     pub fn open_with_memory(
         disk: Arc<dyn Disk>,
         dir: PathBuf,
         config: LogConfig,
         memory: ProducerStateMemory,
     ) -> Result<Log, LogError> {
-        Log::empty_within(disk, dir, config, memory).recover()
+        Log::empty_with_memory(disk, dir, config, memory).recover()
     }
 
-    /// Fails with [`LogError::NewerFormat`] if a later release has written this log. It only reads.
+    /// Fails with [`LogError::NewerFormat`] if a newer release has written this log. It modifies no
+    /// file.
     pub fn check_format(disk: Arc<dyn Disk>, dir: PathBuf) -> Result<(), LogError> {
-        let folder = Folder::new(disk, dir, ProducerStateMemory::default());
-        check_last_snapshot(&folder, &folder.list()?)?;
-        is_sound_state_file(&folder, Name::Checkpoint).map(drop)
+        let directory = LogDirectory::new(disk, dir, ProducerStateMemory::default());
+        check_last_snapshot(&directory, &directory.list()?)?;
+        is_state_file_intact(&directory, FileName::Checkpoint).map(drop)
     }
 
     fn recover(mut self) -> Result<Log, LogError> {
-        let folder = self.folder.clone();
-        let names = folder.list()?;
-        check_last_snapshot(&folder, &names)?;
-        let checkpoint = load_checkpoint(&folder, &names)?;
-        self.has_salvage = names.iter().any(|name| matches!(name, Name::Salvage(_)));
+        let directory = self.directory.clone();
+        let names = directory.list()?;
+        check_last_snapshot(&directory, &names)?;
+        let checkpoint = load_checkpoint(&directory, &names)?;
+        self.has_salvage = names.iter().any(|name| matches!(name, FileName::Salvage(_)));
         if let Some(start) = names.iter().find_map(|name| match name {
-            Name::Restart(start) => Some(*start),
+            FileName::Restart(start) => Some(*start),
             _ => None,
         }) {
-            finish_restart(&folder, start)?;
-            self.adopt(State::empty_at(start));
+            finish_restart(&directory, start)?;
+            self.adopt(LogState::empty_at(start));
             return Ok(self);
         }
 
-        let floor = floor_file::load(&folder, &names);
+        let log_start_offset = start_offset_file::load(&directory, &names);
         let is_rebuilding = match checkpoint {
             Some(state) => {
                 self.adopt(state);
-                self.drop_removed_segments(&names, floor);
-                check_files(&folder, &self.state)?;
+                self.drop_removed_segments(&names, log_start_offset);
+                check_files(&directory, &self.state)?;
                 false
             }
             None => has_had_checkpoint(&names),
         };
         if is_rebuilding {
-            tracing::warn!(dir = ?folder.dir, "rebuilding the checkpoint from the segments");
-            self.state = initial_state(&folder, &names, floor)?;
-            folder.set_start(self.state.start);
-            folder.request_checkpoint();
+            tracing::warn!(dir = ?directory.dir, "rebuilding the checkpoint from the segments");
+            self.state = initial_state(&directory, &names, log_start_offset)?;
+            directory.set_start(self.state.first_stored_offset);
+            directory.request_checkpoint();
         }
-        let scanned = Scan::new(&folder, &names, &mut self.state, is_rebuilding).run()?;
-        if is_rebuilding && floor > self.state.start {
-            self.advance_log_start_offset(floor);
+        let scanned = Scan::new(&directory, &names, &mut self.state, is_rebuilding).run()?;
+        if is_rebuilding && log_start_offset > self.state.first_stored_offset {
+            self.advance_log_start_offset(log_start_offset);
         }
 
         self.replay_from = names.iter().find_map(|name| match name {
-            Name::Replay(from) => Some(*from),
+            FileName::Replay(from) => Some(*from),
             _ => None,
         });
         if let Some(from) = scanned.replay_from {
             self.require_replay(from)?;
         }
         let has_leftovers =
-            names.iter().any(|name| *name == Name::Cutting || self.state.excludes(*name));
-        let lacks_last =
-            self.state.segments.last().is_some_and(|it| !names.contains(&Name::Segment(it.id())));
+            names.iter().any(|name| *name == FileName::Truncating || self.state.is_leftover(*name));
+        let lacks_last = self
+            .state
+            .segments
+            .last()
+            .is_some_and(|last| !names.contains(&FileName::Segment(last.id())));
         if scanned.is_torn || has_leftovers || lacks_last {
-            folder.create(&folder.path(Name::Cutting))?;
-            // The last process may have died before it synced the checkpoint's name.
-            folder.sync_dir()?;
-            cut(&folder, &self.state)?;
+            directory.create(&directory.path(FileName::Truncating))?;
+            // The previous process may have died before it made the checkpoint's rename durable.
+            directory.fsync_dir()?;
+            truncate_files(&directory, &self.state)?;
         }
-        // Release 0.1 does not keep this file up to date. The next checkpoint tries again.
-        _ = floor_file::store(&folder, self.log_start_offset());
+        // Release 0.1 does not keep this file up to date. If this fails, the next checkpoint tries
+        // again.
+        _ = start_offset_file::store(&directory, self.log_start_offset());
+        self.check_invariants();
         Ok(self)
     }
 
-    /// A missing segment whose records are all deleted needs no repair, and nor do those before it.
-    fn drop_removed_segments(&mut self, names: &BTreeSet<Name>, floor: Offset) {
+    /// Drops the last missing segment whose records are all deleted, and the segments before it.
+    /// None of them needs repair.
+    fn drop_removed_segments(&mut self, names: &BTreeSet<FileName>, log_start_offset: Offset) {
         let state = &mut self.state;
         let last_removed = state.segments.iter().rposition(|segment| {
-            let is_missing = !names.contains(&Name::Segment(segment.id()));
-            is_missing && segment.size_bytes() > 0 && segment.end() <= floor
+            let is_missing = !names.contains(&FileName::Segment(segment.id()));
+            is_missing && segment.size_bytes() > 0 && segment.end_offset() <= log_start_offset
         });
         let Some(last_removed) = last_removed else { return };
-        let start = state.segments[last_removed].end();
+        let start = state.segments[last_removed].end_offset();
         state.segments.drain(..=last_removed);
-        state.start = start;
+        state.first_stored_offset = start;
         state.epochs.forget_below(start);
         state.aborted.forget_below(start);
-        self.folder.set_start(start);
+        self.directory.set_start(start);
     }
 }
 
-/// A later release that has written any producer snapshot has written the last.
-fn check_last_snapshot(folder: &Folder, names: &BTreeSet<Name>) -> Result<(), LogError> {
-    match names.iter().rfind(|name| matches!(name, Name::Producers(_))) {
-        Some(&name) => is_sound_state_file(folder, name).map(drop),
+/// Checks the format of the last producer snapshot. If a newer release has written any snapshot, it
+/// has written the last one.
+fn check_last_snapshot(
+    directory: &LogDirectory,
+    names: &BTreeSet<FileName>,
+) -> Result<(), LogError> {
+    match names.iter().rfind(|name| matches!(name, FileName::Producers(_))) {
+        Some(&name) => is_state_file_intact(directory, name).map(drop),
         None => Ok(()),
     }
 }
 
-/// `None` if the checkpoint is corrupt or missing.
-fn load_checkpoint(folder: &Folder, names: &BTreeSet<Name>) -> Result<Option<State>, LogError> {
-    if !names.contains(&Name::Checkpoint) {
+/// Returns `None` if the checkpoint is corrupt or missing.
+fn load_checkpoint(
+    directory: &LogDirectory,
+    names: &BTreeSet<FileName>,
+) -> Result<Option<LogState>, LogError> {
+    if !names.contains(&FileName::Checkpoint) {
         return Ok(None);
     }
-    match State::load(folder) {
+    match LogState::load(directory) {
         Ok(state) => Ok(Some(state)),
         Err(error @ LogError::Corrupt { .. }) => {
             tracing::debug!(%error, "the checkpoint cannot be used");
@@ -146,50 +163,57 @@ fn load_checkpoint(folder: &Folder, names: &BTreeSet<Name>) -> Result<Option<Sta
     }
 }
 
-/// A young log has no checkpoint yet, and needs none.
-fn has_had_checkpoint(names: &BTreeSet<Name>) -> bool {
-    let starts_at_zero = names.contains(&Name::Segment(SegmentId::first(Offset(0))));
+/// Whether the files show that the log once had a checkpoint. A new log has none yet, and needs
+/// none.
+fn has_had_checkpoint(names: &BTreeSet<FileName>) -> bool {
+    let starts_at_zero = names.contains(&FileName::Segment(SegmentId::first(Offset(0))));
     names.iter().any(|name| match name {
-        Name::Checkpoint | Name::Floor(_) => true,
-        Name::Segment(id) => id.version > 0 || !starts_at_zero,
+        FileName::Checkpoint | FileName::LogStartOffset(_) => true,
+        FileName::Segment(id) => id.version > 0 || !starts_at_zero,
         _ => false,
     })
 }
 
-/// What the files' names and the first producer snapshot tell of the log before its first batch.
+/// Returns the log's state before its first batch, as far as the file names and the first producer
+/// snapshot show it.
 fn initial_state(
-    folder: &Folder,
-    names: &BTreeSet<Name>,
-    floor: Offset,
-) -> Result<State, LogError> {
+    directory: &LogDirectory,
+    names: &BTreeSet<FileName>,
+    log_start_offset: Offset,
+) -> Result<LogState, LogError> {
     let segments = names.iter().filter_map(|name| match name {
-        Name::Segment(id) => Some(*id),
+        FileName::Segment(id) => Some(*id),
         _ => None,
     });
-    let bases = segments.clone().map(|id| id.base);
-    // Of the segments that start below the floor, only the last can reach above it.
-    let start = bases.clone().filter(|base| *base <= floor).max().or(bases.min());
-    if start.is_none() && !names.iter().any(|name| matches!(name, Name::Floor(_))) {
-        let problem = "it is corrupt, and no other file says where the log ends";
-        return Err(LogError::corrupt(&folder.path(Name::Checkpoint), problem));
+    let base_offsets = segments.clone().map(|id| id.base_offset);
+    // Of the segments that start below the log start offset, only the last can extend above it.
+    let start = base_offsets
+        .clone()
+        .filter(|base_offset| *base_offset <= log_start_offset)
+        .max()
+        .or(base_offsets.min());
+    if start.is_none() && !names.iter().any(|name| matches!(name, FileName::LogStartOffset(_))) {
+        let problem = "the checkpoint is lost, and no other file says where the log ends";
+        return Err(LogError::corrupt(&directory.path(FileName::Checkpoint), problem));
     }
-    let mut state = State::empty_at(start.unwrap_or(floor));
-    state.producers = read_snapshot(folder, state.start)?.unwrap_or_default();
-    state.attach(&folder.memory);
-    state.passes.rewrites = segments.map(|id| id.version).max().unwrap_or(0);
+    let mut state = LogState::empty_at(start.unwrap_or(log_start_offset));
+    state.producers = read_snapshot(directory, state.first_stored_offset)?.unwrap_or_default();
+    state.attach(&directory.memory);
+    state.history.highest_version = segments.map(|id| id.version).max().unwrap_or(0);
     Ok(state)
 }
 
-fn check_files(folder: &Folder, state: &State) -> Result<(), LogError> {
+/// Schedules a repair for each segment or index that is shorter than the checkpoint says.
+fn check_files(directory: &LogDirectory, state: &LogState) -> Result<(), LogError> {
     for segment in &state.segments {
-        let found = folder.size_if_present(&folder.path(Name::Segment(segment.id())))?;
+        let found = directory.size_if_present(&directory.path(FileName::Segment(segment.id())))?;
         if found.unwrap_or(0) < segment.size_bytes() {
-            folder.corruption.suspect(segment.id());
+            directory.corruption.suspect(segment.id());
         }
         if segment.index.count() > 0 {
-            let found = folder.size_bytes(&folder.path(Name::Index(segment.id())));
+            let found = directory.size_bytes(&directory.path(FileName::Index(segment.id())));
             if found.unwrap_or(0) < segment.index.size_bytes() {
-                folder.damaged_indexes.lock().insert(segment.base);
+                directory.corrupt_indexes.lock().insert(segment.base_offset);
             }
         }
     }

@@ -1,45 +1,49 @@
-//! Deriving the producers at an offset from a snapshot and the batches after it.
+//! Deriving the producer state at an offset from a snapshot and the batches after it.
 
 use millrace_ids::Offset;
 use millrace_kafka_wire::batch::{BatchHeader, TransactionMarker};
 
-use crate::cursor::Cursor;
+use crate::cursor::BatchCursor;
+use crate::directory::{FileName, LogDirectory};
 use crate::encoding::Sections;
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
 use crate::producers::{Producers, SNAPSHOT_MAGIC, StateReader};
 use crate::segment::{Segment, Snapshot};
-use crate::state::State;
+use crate::state::LogState;
 
-/// The producers after the batches that end at or before `end`, which is in the last of `segments`.
+/// Returns the producer state after the batches that end at or before `end`. That offset must be in
+/// the last of `segments`.
 pub(crate) fn replay_producers(
-    folder: &Folder,
+    directory: &LogDirectory,
     segments: &[Segment],
     end: Offset,
 ) -> Result<Producers, LogError> {
-    match replay_past_corruption(folder, segments, end)? {
+    match replay_past_corruption(directory, segments, end)? {
         (producers, None) => Ok(producers),
-        (_, Some(offset)) => Err(unknown_producers(folder, offset)),
+        (_, Some(offset)) => Err(unknown_producers(directory, offset)),
     }
 }
 
-/// Passes over the known corrupt ranges. If there are any, it also returns the offset from which
-/// the producers must be replayed after the repair.
+/// Replays the producer state like [`replay_producers`], but skips the known corrupt ranges. If it
+/// skips any, it also returns the offset from which the state must be replayed after the repair.
 pub(crate) fn replay_past_corruption(
-    folder: &Folder,
+    directory: &LogDirectory,
     segments: &[Segment],
     end: Offset,
 ) -> Result<(Producers, Option<Offset>), LogError> {
-    let (mut producers, from) = last_snapshot(folder, segments, end)?;
+    let (mut producers, from) = last_snapshot(directory, segments, end)?;
     let mut replay_from = None;
-    for segment in segments.iter().filter(|segment| segment.end() > from && segment.base < end) {
-        let mut cursor = Cursor::seek(folder, segment, from)
-            .or_else(|error| Cursor::at_corrupt_range(folder, segment, from).ok_or(error))?;
-        while cursor.mark().end < end {
-            let before = cursor.mark();
+    for segment in
+        segments.iter().filter(|segment| segment.end_offset() > from && segment.base_offset < end)
+    {
+        let mut cursor = BatchCursor::seek(directory, segment, from).or_else(|error| {
+            BatchCursor::at_corrupt_range(directory, segment, from).ok_or(error)
+        })?;
+        while cursor.boundary().end_offset < end {
+            let before = cursor.boundary();
             cursor.skip_corrupt_ranges();
-            if cursor.mark() != before {
-                replay_from.get_or_insert(producers.open.first().unwrap_or(before.end));
+            if cursor.boundary() != before {
+                replay_from.get_or_insert(producers.open.first().unwrap_or(before.end_offset));
                 continue;
             }
             match cursor.next_batch()? {
@@ -54,57 +58,69 @@ pub(crate) fn replay_past_corruption(
     Ok((producers, replay_from))
 }
 
-pub(crate) fn unknown_producers(folder: &Folder, offset: Offset) -> LogError {
-    let reason = "the producers are unknown until it is repaired".to_owned();
-    LogError::CorruptRange { path: folder.dir.clone(), offset, reason }
+pub(crate) fn unknown_producers(directory: &LogDirectory, offset: Offset) -> LogError {
+    let reason = "the producer state is unknown until the range is repaired".to_owned();
+    LogError::CorruptRange { path: directory.dir.clone(), offset, reason }
 }
 
 pub(crate) fn record(producers: &mut Producers, header: &BatchHeader, batch: &[u8]) {
     producers.record(header, None);
     if let Some(marker) = TransactionMarker::read(header, batch) {
-        producers.note_coordinator(marker.producer_id, marker.coordinator_epoch);
+        producers.set_coordinator_epoch(marker.producer_id, marker.coordinator_epoch);
     }
 }
 
-/// The latest intact record of the producers at or before `end`, and its offset.
+/// Returns the latest intact producer state at or before `end`, from a checkpoint or a snapshot,
+/// and its offset.
 fn last_snapshot(
-    folder: &Folder,
+    directory: &LogDirectory,
     segments: &[Segment],
     end: Offset,
 ) -> Result<(Producers, Offset), LogError> {
-    let checked = folder.durable.lock().checkpoint;
+    let stored = directory.durable.lock().checkpoint;
     for segment in segments.iter().rev() {
-        // The file may be a later checkpoint, which failed at its last step.
-        if checked.last_segment == Some(segment.base)
-            && checked.end <= end
-            && let Ok(checkpoint) = State::load(folder)
-            && checkpoint.extent() == checked
+        // The summaries are compared because the file may hold a later checkpoint, whose job failed
+        // at its last step.
+        if stored.last_segment == Some(segment.base_offset)
+            && stored.end_offset <= end
+            && let Ok(checkpoint) = LogState::load(directory)
+            && checkpoint.summary() == stored
         {
-            return Ok((checkpoint.producers, checkpoint.end));
+            return Ok((checkpoint.producers, checkpoint.end_offset));
         }
-        if let Some(producers) = load_snapshot(folder, segment)? {
-            return Ok((producers, segment.base));
+        if let Some(producers) = load_snapshot(directory, segment)? {
+            return Ok((producers, segment.base_offset));
         }
     }
-    // This forgets only the producers whose batches are all deleted.
-    Ok((Producers::within(&folder.memory), segments.first().map_or(end, |first| first.base)))
+    // Starting from an empty state forgets only the producers whose batches are all deleted.
+    Ok((
+        Producers::with_memory(&directory.memory),
+        segments.first().map_or(end, |first| first.base_offset),
+    ))
 }
 
-/// `None` if the snapshot is corrupt or missing.
-fn load_snapshot(folder: &Folder, segment: &Segment) -> Result<Option<Producers>, LogError> {
+/// Returns `None` if the snapshot is corrupt or missing.
+fn load_snapshot(
+    directory: &LogDirectory,
+    segment: &Segment,
+) -> Result<Option<Producers>, LogError> {
     match &segment.snapshot {
-        Snapshot::NoProducers => Ok(Some(Producers::within(&folder.memory))),
+        Snapshot::NoProducers => Ok(Some(Producers::with_memory(&directory.memory))),
         Snapshot::Unsaved(file) => Ok(Some(file.producers())),
-        Snapshot::Saved => read_snapshot(folder, segment.base),
+        Snapshot::Saved => read_snapshot(directory, segment.base_offset),
     }
 }
 
-/// `None` if the file is corrupt or missing.
-pub(crate) fn read_snapshot(folder: &Folder, base: Offset) -> Result<Option<Producers>, LogError> {
-    let path = folder.path(Name::Producers(base));
-    let read = StateReader::open(folder, &path).and_then(|file| {
-        Sections::decode(SNAPSHOT_MAGIC, &file.small_sections).map_err(|it| it.of_file(&path))?;
-        file.producers(&folder.memory)
+/// Returns `None` if the file is corrupt or missing.
+pub(crate) fn read_snapshot(
+    directory: &LogDirectory,
+    base_offset: Offset,
+) -> Result<Option<Producers>, LogError> {
+    let path = directory.path(FileName::Producers(base_offset));
+    let read = StateReader::open(directory, &path).and_then(|file| {
+        Sections::decode(SNAPSHOT_MAGIC, &file.small_sections)
+            .map_err(|error| error.into_log_error(&path))?;
+        file.producers(&directory.memory)
     });
     match read {
         Ok(producers) => Ok(Some(producers)),

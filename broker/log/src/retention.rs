@@ -1,4 +1,4 @@
-//! Removing the oldest segments, by age, by size and on request.
+//! Removing the oldest segments: by age, by size, and after DeleteRecords.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,56 +6,63 @@ use std::time::Duration;
 use millrace_ids::{Offset, Timestamp};
 use millrace_metadata::ClusterTime;
 
+use crate::directory::{FileName, LogDirectory};
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
+use crate::flush::FlushJob;
 use crate::log::{Log, is_older_than};
 use crate::segment::Segment;
-use crate::sync::FlushJob;
 
-/// Replayed records carry old timestamps, and their consumers still need time to read them.
+/// A segment does not expire by time until its last append is this old, or `retention.ms` old if
+/// that is shorter. Replayed records carry old timestamps, and their consumers still need time to
+/// read them.
 const MIN_AGE_SINCE_APPEND: Duration = Duration::from_secs(300);
 
-/// The removal of files, to be run outside the log's lock. If it fails or is dropped, the next
-/// [`Log::plan_retention`] plans it again.
+/// The removal of expired files, which the caller runs outside the log's lock. If the job fails or
+/// is dropped, the next [`Log::plan_retention`] plans it again.
 #[derive(Debug)]
 #[must_use]
 pub struct RetentionJob {
-    folder: Arc<Folder>,
-    /// Records the new start, and what must outlive the batches, before any of them go.
+    directory: Arc<LogDirectory>,
+    /// This checkpoint is written before any file is removed. It stores the new start, and the
+    /// state that must outlive the batches.
     checkpoint: FlushJob,
+    /// The job removes the segments below this offset.
     start: Offset,
 }
 
 impl Log {
-    /// Hides the records below `floor`, durably once the next checkpoint is made. Their segments go
-    /// with retention.
-    pub fn advance_log_start_offset(&mut self, floor: Offset) {
-        self.state.floor = self.state.floor.max(floor.min(self.state.end));
+    /// Hides the records below `offset`, as DeleteRecords does. The change is durable after the
+    /// next checkpoint. Retention removes the segments later.
+    pub fn advance_log_start_offset(&mut self, offset: Offset) {
+        self.state.requested_log_start_offset =
+            self.state.requested_log_start_offset.max(offset.min(self.state.end_offset));
     }
 
-    /// As [`Log::advance_log_start_offset`] has set it, whatever retention has done.
+    /// Returns the offset that [`Log::advance_log_start_offset`] has set, regardless of what
+    /// retention has removed.
     pub fn requested_log_start_offset(&self) -> Offset {
-        self.state.floor
+        self.state.requested_log_start_offset
     }
 
-    /// The first offset that clients may read. Replicas copy from [`Log::first_stored_offset`] on, which is
-    /// never inside a batch.
+    /// Returns the first offset that clients may read. It may lie inside a batch, so followers copy
+    /// from [`Log::first_stored_offset`] instead.
     pub fn log_start_offset(&self) -> Offset {
-        self.state.floor.max(self.state.start)
+        self.state.requested_log_start_offset.max(self.state.first_stored_offset)
     }
 
-    /// What [`Log::log_start_offset`] would be after a power cut.
+    /// Returns what [`Log::log_start_offset`] would be after a power failure.
     pub fn durable_log_start_offset(&self) -> Offset {
-        let checkpoint = self.folder.durable.lock().checkpoint;
-        checkpoint.floor.max(checkpoint.start)
+        let checkpoint = self.directory.durable.lock().checkpoint;
+        checkpoint.requested_log_start_offset.max(checkpoint.first_stored_offset)
     }
 
-    /// Dates what recovery found without a time, which cannot expire until then.
+    /// Gives a time to the segments and producers that recovery found without one. They cannot
+    /// expire until they have one.
     ///
-    /// While all clocks agree, it also corrects the times that were stamped by a clock that ran
-    /// ahead. Those would otherwise hold up retention until that time really came.
+    /// While all clocks agree, this also lowers the times that a clock stamped when it ran ahead.
+    /// Those would otherwise delay retention until that time really came.
     pub fn handle_cluster_time(&mut self, time: ClusterTime) {
-        self.state.producers.date_undated(time.latest);
+        self.state.producers.set_missing_times(time.latest);
         let is_exact = time.earliest == time.latest;
         for segment in &mut self.state.segments {
             segment.last_append_at.get_or_insert(time.latest);
@@ -65,15 +72,16 @@ impl Log {
             }
         }
         if is_exact {
-            self.state.passes.limit_times(time.latest);
+            self.state.history.limit_times(time.latest);
         }
     }
 
-    /// Gives up the oldest segments that end at or before `below`: while they are deleted or
-    /// `bytes` or more would remain, and then while they have outlived `age`. The last may go too.
+    /// Drops the oldest segments that end at or before `below`. It first drops segments while their
+    /// records are deleted or at least `bytes` would remain, and then while they are older than
+    /// `age`. The active segment may be dropped too.
     ///
-    /// The start rises at once. Idle producers expire here as well. `now` is the earliest that the
-    /// time can be.
+    /// The log start offset advances at once, and the returned job removes the files. Idle
+    /// producers also expire here. `now` must be the earliest that the cluster's time can be.
     pub fn plan_retention(
         &mut self,
         age: Option<Duration>,
@@ -85,32 +93,34 @@ impl Log {
         self.state.producers.expire(now);
         let mut size_bytes = self.size_bytes();
         let segments = &mut self.state.segments;
-        let removable = |segment: &Segment| segment.size_bytes() > 0 && segment.end() <= below;
+        let is_removable =
+            |segment: &Segment| segment.size_bytes() > 0 && segment.end_offset() <= below;
         let mut count = 0;
-        while let Some(segment) = segments.get(count).filter(|segment| removable(segment))
-            && (segment.end() <= self.state.floor
+        while let Some(segment) = segments.get(count).filter(|segment| is_removable(segment))
+            && (segment.end_offset() <= self.state.requested_log_start_offset
                 || bytes.is_some_and(|bytes| size_bytes - segment.size_bytes() >= bytes))
         {
             size_bytes -= segment.size_bytes();
             count += 1;
         }
-        while let Some(segment) = segments.get(count).filter(|segment| removable(segment))
+        while let Some(segment) = segments.get(count).filter(|segment| is_removable(segment))
             && age.is_some_and(|age| has_expired(segment, age, now))
         {
             count += 1;
         }
         if let Some(last) = segments.drain(..count).next_back() {
-            self.state.start = last.end();
-            self.state.epochs.forget_below(last.end());
-            self.state.aborted.forget_below(last.end());
-            self.folder.set_start(last.end());
+            self.state.first_stored_offset = last.end_offset();
+            self.state.epochs.forget_below(last.end_offset());
+            self.state.aborted.forget_below(last.end_offset());
+            self.directory.set_start(last.end_offset());
         }
+        self.check_invariants();
 
-        let start = self.state.start;
-        let removed_below = self.folder.durable.lock().removed_below;
+        let start = self.state.first_stored_offset;
+        let removed_below = self.directory.durable.lock().removed_below;
         (removed_below < start).then(|| RetentionJob {
-            folder: self.folder.clone(),
-            checkpoint: FlushJob::checkpoint(&self.folder, &self.state),
+            directory: self.directory.clone(),
+            checkpoint: FlushJob::checkpoint(&self.directory, &self.state),
             start,
         })
     }
@@ -118,27 +128,29 @@ impl Log {
 
 fn has_expired(segment: &Segment, age: Duration, now: Timestamp) -> bool {
     let is_old = |time: Option<_>, age| time.is_some_and(|then| is_older_than(age, then, now));
-    is_old(segment.newest(), age) && is_old(segment.last_append_at, age.min(MIN_AGE_SINCE_APPEND))
+    is_old(segment.newest_timestamp(), age)
+        && is_old(segment.last_append_at, age.min(MIN_AGE_SINCE_APPEND))
 }
 
 impl RetentionJob {
-    /// Blocks on the disk.
+    /// Runs the job, and blocks on the disk.
     pub fn run(self) -> Result<(), LogError> {
-        let folder = &self.folder;
-        let mut expired = folder.list()?;
-        expired.retain(|name| name.segment().is_some_and(|base| base < self.start));
+        let directory = &self.directory;
+        let mut expired = directory.list()?;
+        expired.retain(|name| name.segment().is_some_and(|base_offset| base_offset < self.start));
         match self.checkpoint.execute() {
-            // A full disk needs retention most. Indexes can be rebuilt, so they make room.
+            // A full disk needs retention most. The expired indexes can be rebuilt, so remove them
+            // first to make space for the checkpoint.
             Err(LogError::Write(_)) => {
-                let mut indexes = expired.iter().filter(|name| matches!(name, Name::Index(_)));
-                indexes.try_for_each(|name| folder.remove(*name))?;
+                let mut indexes = expired.iter().filter(|name| matches!(name, FileName::Index(_)));
+                indexes.try_for_each(|name| directory.remove(*name))?;
                 self.checkpoint.execute()?;
             }
             result => result?,
         }
-        // These removals need no sync: recovery repeats any that a crash undoes.
-        expired.into_iter().try_for_each(|name| folder.remove(name))?;
-        folder.durable.lock().removed_below = self.start;
+        // These removals need no fsync, because recovery repeats any that a crash undoes.
+        expired.into_iter().try_for_each(|name| directory.remove(name))?;
+        directory.durable.lock().removed_below = self.start;
         Ok(())
     }
 }

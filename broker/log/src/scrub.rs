@@ -1,60 +1,63 @@
-//! Reading a log only to find out whether it is still sound.
+//! Scrubbing, which reads a log only to detect corruption.
 
 use std::sync::Arc;
 
 use millrace_ids::Offset;
 
-use crate::cursor::Cursor;
-use crate::epochs::Epochs;
+use crate::cursor::BatchCursor;
+use crate::directory::{FileName, LogDirectory};
+use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
 use crate::isolation::check_next_batch;
 use crate::log::Log;
 use crate::segment::{Segment, Snapshot};
-use crate::state::{Extent, is_sound_state_file};
+use crate::state::{StateSummary, is_state_file_intact};
 
-/// One step of scrubbing, to be run outside the log's lock. What it finds shows in
-/// [`Log::needs_repair`] and [`Log::wants_checkpoint`].
+/// One step of scrubbing, which the caller runs outside the log's lock. The corruption that it
+/// finds shows in [`Log::needs_repair`] and [`Log::wants_checkpoint`].
 #[derive(Debug)]
 #[must_use]
 pub struct ScrubJob {
-    folder: Arc<Folder>,
+    directory: Arc<LogDirectory>,
     generation: u64,
-    /// The first step over a log checks its checkpoint too.
+    /// This is set for the first step over a log, which also verifies the checkpoint.
     is_first: bool,
     segment: Option<Segment>,
-    epochs: Epochs,
+    epochs: LeaderEpochs,
     from: Offset,
     max_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScrubOutcome {
-    /// Where the next step starts. It is `None` if this step started at the log's end.
+    /// The next step starts at this offset. It is `None` if this step started at the end of the
+    /// log.
     pub next: Option<Offset>,
+    /// The step verified this many bytes of batches.
     pub size_bytes: u64,
 }
 
 impl Log {
-    /// Plans to check about `max_bytes` of batches from `from` on, and the files that go with them.
+    /// Plans to verify about `max_bytes` of batches from `from` on, and the files that belong to
+    /// them.
     pub fn plan_scrub(&self, from: Offset, max_bytes: u64) -> ScrubJob {
         ScrubJob {
-            folder: self.folder.clone(),
-            generation: self.folder.generation(),
-            is_first: from <= self.state.start,
+            directory: self.directory.clone(),
+            generation: self.directory.generation(),
+            is_first: from <= self.state.first_stored_offset,
             segment: self.state.segments.get(self.state.segment_after(from)).cloned(),
             epochs: self.state.epochs.clone(),
-            from: from.max(self.state.start),
+            from: from.max(self.state.first_stored_offset),
             max_bytes,
         }
     }
 }
 
 impl ScrubJob {
-    /// Blocks on the disk.
+    /// Runs the step, and blocks on the disk.
     pub fn run(self) -> Result<ScrubOutcome, LogError> {
         let result = self.scrub();
-        if self.folder.still_holds(self.generation, self.from) {
+        if self.directory.is_unchanged_since(self.generation, self.from) {
             result
         } else {
             Err(LogError::Stale)
@@ -68,74 +71,77 @@ impl ScrubJob {
         let Some(segment) = self.segment.as_ref().filter(|segment| segment.size_bytes() > 0) else {
             return Ok(ScrubOutcome { next: None, size_bytes: 0 });
         };
-        if self.from == segment.base {
+        if self.from == segment.base_offset {
             self.check_files(segment)?;
         }
-        let ranges = self.folder.corruption.ranges(segment.id());
+        let ranges = self.directory.corruption.ranges(segment.id());
         if let Some(known) = ranges.iter().find(|range| range.holds(self.from)) {
-            return Ok(ScrubOutcome { next: Some(known.to.end), size_bytes: 0 });
+            return Ok(ScrubOutcome { next: Some(known.to.end_offset), size_bytes: 0 });
         }
-        let below = ranges.iter().map(|range| range.from.end).find(|&start| start > self.from);
-        match self.check_batches(segment, below.unwrap_or(segment.end())) {
-            // The repair reads all of this segment.
+        let below =
+            ranges.iter().map(|range| range.from.end_offset).find(|&start| start > self.from);
+        match self.check_batches(segment, below.unwrap_or(segment.end_offset())) {
+            // The repair reads the whole segment, so the scrubber skips the rest of it.
             Err(LogError::CorruptRange { .. }) => {
-                Ok(ScrubOutcome { next: Some(segment.end()), size_bytes: 0 })
+                Ok(ScrubOutcome { next: Some(segment.end_offset()), size_bytes: 0 })
             }
             result => result,
         }
     }
 
     fn check_batches(&self, segment: &Segment, below: Offset) -> Result<ScrubOutcome, LogError> {
-        let path = self.folder.path(Name::Segment(segment.id()));
-        let start = Cursor::seek(&self.folder, segment, self.from)?.mark();
-        // The page cache would hide what has happened on the device.
-        self.folder.disk.evict(&path, start.position, self.max_bytes);
-        let mut cursor = Cursor::new(&self.folder, segment, start);
+        let path = self.directory.path(FileName::Segment(segment.id()));
+        let start = BatchCursor::seek(&self.directory, segment, self.from)?.boundary();
+        // Cached pages would hide corruption on the device.
+        self.directory.disk.evict(&path, start.position, self.max_bytes);
+        let mut cursor = BatchCursor::new(&self.directory, segment, start);
         let mut size_bytes = 0;
         while size_bytes < self.max_bytes
-            && cursor.mark().end < below
+            && cursor.boundary().end_offset < below
             && check_next_batch(&mut cursor, &self.epochs)?
         {
-            size_bytes = cursor.mark().position - start.position;
+            size_bytes = cursor.boundary().position - start.position;
         }
-        // Nor should the scrubber push out what clients read.
-        self.folder.disk.evict(&path, start.position, size_bytes.max(1));
-        Ok(ScrubOutcome { next: Some(cursor.mark().end), size_bytes })
+        // Evict the pages again, so that the scrubber does not displace what clients read.
+        self.directory.disk.evict(&path, start.position, size_bytes.max(1));
+        Ok(ScrubOutcome { next: Some(cursor.boundary().end_offset), size_bytes })
     }
 
     fn check_checkpoint(&self) -> Result<(), LogError> {
-        if self.folder.durable.lock().checkpoint == Extent::default() {
+        if self.directory.durable.lock().checkpoint == StateSummary::default() {
             return Ok(());
         }
-        self.evict(Name::Checkpoint)?;
-        if !is_sound_state_file(&self.folder, Name::Checkpoint)? {
-            tracing::warn!(dir = ?self.folder.dir, "writing a damaged checkpoint again");
-            self.folder.request_checkpoint();
+        self.evict(FileName::Checkpoint)?;
+        if !is_state_file_intact(&self.directory, FileName::Checkpoint)? {
+            tracing::warn!(dir = ?self.directory.dir, "rewriting a corrupt checkpoint");
+            self.directory.request_checkpoint();
         }
         Ok(())
     }
 
     fn check_files(&self, segment: &Segment) -> Result<(), LogError> {
-        let (folder, id) = (&self.folder, segment.id());
-        // A file that was removed can still be read for as long as it is open.
-        if folder.size_if_present(&folder.path(Name::Segment(id)))?.is_none() {
-            folder.corruption.suspect(id);
+        let directory = &self.directory;
+        let id = segment.id();
+        // Reads would not reveal that the file was removed, because they work for as long as it is
+        // open.
+        if directory.size_if_present(&directory.path(FileName::Segment(id)))?.is_none() {
+            directory.corruption.suspect(id);
         }
-        self.evict(Name::Index(id))?;
-        segment.index.verify(folder, id);
-        self.evict(Name::Producers(id.base))?;
+        self.evict(FileName::Index(id))?;
+        segment.index.verify(directory, id);
+        self.evict(FileName::Producers(id.base_offset))?;
         if matches!(segment.snapshot, Snapshot::Saved)
-            && !is_sound_state_file(folder, Name::Producers(id.base))?
+            && !is_state_file_intact(directory, FileName::Producers(id.base_offset))?
         {
-            folder.corruption.with(|findings| findings.snapshots.insert(id.base));
+            directory.corruption.with(|known| known.snapshots.insert(id.base_offset));
         }
         Ok(())
     }
 
-    fn evict(&self, name: Name) -> Result<(), LogError> {
-        let path = self.folder.path(name);
-        if let Some(size_bytes @ 1..) = self.folder.size_if_present(&path)? {
-            self.folder.disk.evict(&path, 0, size_bytes);
+    fn evict(&self, name: FileName) -> Result<(), LogError> {
+        let path = self.directory.path(name);
+        if let Some(size_bytes @ 1..) = self.directory.size_if_present(&path)? {
+            self.directory.disk.evict(&path, 0, size_bytes);
         }
         Ok(())
     }

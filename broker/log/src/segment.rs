@@ -1,11 +1,11 @@
-//! What is known of one file of batches, without opening it.
+//! What is known about one segment without opening its file.
 
 use bytes::{Buf, BufMut, TryGetError};
 use millrace_ids::{Offset, Timestamp};
 use millrace_kafka_wire::batch::BatchHeader;
 
+use crate::directory::SegmentId;
 use crate::encoding::{get_time, put_time};
-use crate::folder::SegmentId;
 use crate::index::Index;
 use crate::producers::StateFile;
 
@@ -14,43 +14,57 @@ const HAS_SNAPSHOT: u8 = 2;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Segment {
-    /// Where the log ended when the segment was made, even if its first batch starts later. So each
-    /// segment's name is the end of the one before, and recovery can tell a loss from a gap.
-    pub(crate) base: Offset,
+    /// This was the log end offset when the segment was created, even if its first batch starts
+    /// later. Each segment's name is therefore the end of the previous segment, which lets recovery
+    /// tell a missing segment from an offset gap.
+    pub(crate) base_offset: Offset,
+    /// This is 0 until compaction or a repair rewrites the segment under a new file name.
     pub(crate) version: u32,
-    pub(crate) tail: Mark,
+    /// This is the boundary after the segment's last batch.
+    ///
+    /// Invariant: its offset is never below `base_offset`.
+    pub(crate) tail: BatchBoundary,
+    /// The index maps offsets and timestamps to positions in the file.
     pub(crate) index: Index,
+    /// The snapshot holds the producer state at `base_offset`.
     pub(crate) snapshot: Snapshot,
-    /// Without gaps, each batch's offset can be checked, which its checksum does not cover.
+    /// This is set if a batch starts after the end of the previous one. In a segment without gaps,
+    /// a reader can verify each batch's offset, which the batch's checksum does not cover.
     pub(crate) has_gaps: bool,
-    /// Both are unknown after a replay, until the log next hears the time.
+    /// This is the time of the first append. It is unknown for a segment that recovery has scanned.
     pub(crate) first_append_at: Option<Timestamp>,
+    /// This is the time of the last append. After recovery has scanned the segment, it is unknown
+    /// until [`Log::handle_cluster_time`](crate::Log::handle_cluster_time) sets it.
     pub(crate) last_append_at: Option<Timestamp>,
 }
 
-/// A boundary between batches, and what lies before it in the segment.
+/// A position between two batches in a segment, with a summary of the batches before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Mark {
+pub(crate) struct BatchBoundary {
+    /// This is the position in the segment's file, in bytes.
     pub(crate) position: u64,
-    pub(crate) end: Offset,
+    /// The previous batch ends at this offset. At the start of a segment, it is the base offset.
+    pub(crate) end_offset: Offset,
+    /// This is the largest timestamp in the segment before this position.
     pub(crate) max_timestamp: Timestamp,
 }
 
-/// The producers as they were at the segment's base.
+/// The producer state at a segment's base offset.
 #[derive(Clone, Debug)]
 pub(crate) enum Snapshot {
     NoProducers,
-    /// Waiting for the next checkpoint.
+    /// The next checkpoint writes this snapshot.
     Unsaved(StateFile),
+    /// The snapshot is in the segment's `.producers` file.
     Saved,
 }
 
 impl Segment {
-    pub(crate) fn new(base: Offset, snapshot: Option<StateFile>) -> Segment {
+    pub(crate) fn new(base_offset: Offset, snapshot: Option<StateFile>) -> Segment {
         Segment {
-            base,
+            base_offset,
             version: 0,
-            tail: Mark::start(base),
+            tail: BatchBoundary::start(base_offset),
             index: Index::default(),
             snapshot: snapshot.map_or(Snapshot::NoProducers, Snapshot::Unsaved),
             has_gaps: false,
@@ -60,20 +74,23 @@ impl Segment {
     }
 
     pub(crate) fn id(&self) -> SegmentId {
-        SegmentId { base: self.base, version: self.version }
+        SegmentId { base_offset: self.base_offset, version: self.version }
     }
 
-    /// The time of its newest record. Records without timestamps are as old as their arrival.
-    pub(crate) fn newest(&self) -> Option<Timestamp> {
-        Some(self.tail.max_timestamp).filter(|newest| newest.0 >= 0).or(self.last_append_at)
+    /// Returns the timestamp of the segment's newest record. If the records have no timestamps, it
+    /// returns the time of the last append.
+    pub(crate) fn newest_timestamp(&self) -> Option<Timestamp> {
+        Some(self.tail.max_timestamp)
+            .filter(|newest_timestamp| newest_timestamp.0 >= 0)
+            .or(self.last_append_at)
     }
 
-    pub(crate) fn begun_at(&self) -> Option<Timestamp> {
+    pub(crate) fn started_at(&self) -> Option<Timestamp> {
         self.first_append_at.or(self.last_append_at)
     }
 
-    pub(crate) fn end(&self) -> Offset {
-        self.tail.end
+    pub(crate) fn end_offset(&self) -> Offset {
+        self.tail.end_offset
     }
 
     pub(crate) fn size_bytes(&self) -> u64 {
@@ -82,7 +99,7 @@ impl Segment {
 
     pub(crate) fn record(&mut self, header: &BatchHeader, now: Option<Timestamp>) {
         let after = self.tail.after(header);
-        self.has_gaps |= header.base_offset != self.tail.end;
+        self.has_gaps |= header.base_offset != self.tail.end_offset;
         self.index.record(self.tail, after);
         self.tail = after;
         self.first_append_at = self.first_append_at.or(now);
@@ -90,7 +107,7 @@ impl Segment {
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.put_i64(self.base.0);
+        out.put_i64(self.base_offset.0);
         self.tail.encode(out);
         out.put_u64(self.index.count());
         put_time(out, self.first_append_at);
@@ -100,16 +117,17 @@ impl Segment {
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Result<Segment, TryGetError> {
-        let base = Offset(bytes.try_get_i64()?);
-        let tail = Mark::decode(bytes)?;
+        let base_offset = Offset(bytes.try_get_i64()?);
+        let tail = BatchBoundary::decode(bytes)?;
         let index = Index::saved(bytes.try_get_u64()?);
-        let (first_append_at, last_append_at) = (get_time(bytes)?, get_time(bytes)?);
+        let first_append_at = get_time(bytes)?;
+        let last_append_at = get_time(bytes)?;
         let flags = bytes.try_get_u8()?;
         let has_gaps = flags & HAS_GAPS != 0;
         let snapshot =
             if flags & HAS_SNAPSHOT == 0 { Snapshot::NoProducers } else { Snapshot::Saved };
         Ok(Segment {
-            base,
+            base_offset,
             version: 0,
             tail,
             index,
@@ -121,29 +139,29 @@ impl Segment {
     }
 }
 
-impl Mark {
-    pub(crate) fn start(base: Offset) -> Mark {
-        Mark { position: 0, end: base, max_timestamp: Timestamp(i64::MIN) }
+impl BatchBoundary {
+    pub(crate) fn start(base_offset: Offset) -> BatchBoundary {
+        BatchBoundary { position: 0, end_offset: base_offset, max_timestamp: Timestamp(i64::MIN) }
     }
 
-    pub(crate) fn after(self, header: &BatchHeader) -> Mark {
-        Mark {
+    pub(crate) fn after(self, header: &BatchHeader) -> BatchBoundary {
+        BatchBoundary {
             position: self.position + header.size_bytes as u64,
-            end: header.end_offset(),
+            end_offset: header.end_offset(),
             max_timestamp: self.max_timestamp.max(header.max_timestamp),
         }
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u64(self.position);
-        out.put_i64(self.end.0);
+        out.put_i64(self.end_offset.0);
         out.put_i64(self.max_timestamp.0);
     }
 
-    pub(crate) fn decode(bytes: &mut &[u8]) -> Result<Mark, TryGetError> {
-        Ok(Mark {
+    pub(crate) fn decode(bytes: &mut &[u8]) -> Result<BatchBoundary, TryGetError> {
+        Ok(BatchBoundary {
             position: bytes.try_get_u64()?,
-            end: Offset(bytes.try_get_i64()?),
+            end_offset: Offset(bytes.try_get_i64()?),
             max_timestamp: Timestamp(bytes.try_get_i64()?),
         })
     }

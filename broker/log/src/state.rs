@@ -1,107 +1,123 @@
-//! All that is known of a log without reading its batches. A checkpoint is this, encoded.
+//! Everything that is known about a log without reading its batches. A checkpoint is this state,
+//! encoded.
 
 use bytes::{Buf, BufMut};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchHeader, TransactionMarker};
 
-use crate::compaction::Passes;
+use crate::compaction::CompactionHistory;
+use crate::directory::{FileName, LogDirectory};
 use crate::encoding::{DecodeError, Encoder, Section, Sections};
-use crate::epochs::Epochs;
+use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
 use crate::producers::{ProducerStateMemory, Producers, SNAPSHOT_MAGIC, StateFile, StateReader};
-use crate::segment::{Mark, Segment};
+use crate::segment::{BatchBoundary, Segment};
 use crate::transactions::{AbortedIndex, AbortedTxn};
 
 const CHECKPOINT_MAGIC: [u8; 4] = *b"MRCP";
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct State {
-    pub(crate) start: Offset,
-    pub(crate) end: Offset,
-    /// Each starts where the one before ends. Only the last may be empty, and there may be none.
+pub(crate) struct LogState {
+    /// This is the base offset of the first segment, or the log end offset if there is no segment.
+    ///
+    /// Invariant: it is not negative, and never exceeds `end_offset`.
+    pub(crate) first_stored_offset: Offset,
+    /// The next batch is appended at this offset.
+    pub(crate) end_offset: Offset,
+    /// The segments are in offset order, and the last one is the active segment. There may be none.
+    ///
+    /// Invariant: each segment starts where the previous one ends, and the last ends at
+    /// `end_offset`.
     pub(crate) segments: Vec<Segment>,
-    pub(crate) epochs: Epochs,
+    /// This records where each leader epoch starts.
+    pub(crate) epochs: LeaderEpochs,
+    /// This is the state of the idempotent producers at `end_offset`.
     pub(crate) producers: Producers,
-    /// Records below this are deleted, though their segment may still be here.
-    pub(crate) floor: Offset,
-    pub(crate) passes: Passes,
+    /// DeleteRecords has deleted the records below this offset, although their segment may still
+    /// exist.
+    ///
+    /// Invariant: it never exceeds `end_offset`.
+    pub(crate) requested_log_start_offset: Offset,
+    /// This records how far the log has been compacted, and when.
+    pub(crate) history: CompactionHistory,
+    /// This lists the aborted transactions whose markers are still in the log.
     pub(crate) aborted: AbortedIndex,
 }
 
-/// Enough of a state to tell whether the log has changed since.
+/// Enough of a [`LogState`] to tell whether the log has changed since the summary was taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Extent {
-    pub(crate) start: Offset,
-    pub(crate) end: Offset,
+pub(crate) struct StateSummary {
+    pub(crate) first_stored_offset: Offset,
+    pub(crate) end_offset: Offset,
+    /// This is the base offset of the active segment, if there is one.
     pub(crate) last_segment: Option<Offset>,
     pub(crate) last_segment_bytes: u64,
-    pub(crate) floor: Offset,
-    pub(crate) compacted: Offset,
-    pub(crate) rewrites: u32,
+    pub(crate) requested_log_start_offset: Offset,
+    pub(crate) compacted_offset: Offset,
+    pub(crate) highest_version: u32,
 }
 
-impl Extent {
-    /// In the last segment.
-    pub(crate) fn bytes_since(self, earlier: Extent) -> u64 {
+impl StateSummary {
+    /// Returns how many bytes the active segment has gained since the `earlier` summary.
+    pub(crate) fn bytes_since(self, earlier: StateSummary) -> u64 {
         let is_same = self.last_segment == earlier.last_segment;
         self.last_segment_bytes - if is_same { earlier.last_segment_bytes } else { 0 }
     }
 }
 
-impl State {
-    pub(crate) fn empty_at(start: Offset) -> State {
-        State { start, end: start, ..State::default() }
+impl LogState {
+    pub(crate) fn empty_at(start: Offset) -> LogState {
+        LogState { first_stored_offset: start, end_offset: start, ..LogState::default() }
     }
 
-    /// Puts a state that has no memory budget yet under this one.
+    /// Charges this state to a memory budget, if it has none yet.
     pub(crate) fn attach(&mut self, memory: &ProducerStateMemory) {
         self.producers.attach(memory);
         self.aborted.attach(memory);
     }
 
-    pub(crate) fn extent(&self) -> Extent {
+    pub(crate) fn summary(&self) -> StateSummary {
         let last = self.segments.last();
-        Extent {
-            start: self.start,
-            end: self.end,
-            last_segment: last.map(|segment| segment.base),
+        StateSummary {
+            first_stored_offset: self.first_stored_offset,
+            end_offset: self.end_offset,
+            last_segment: last.map(|segment| segment.base_offset),
             last_segment_bytes: last.map_or(0, Segment::size_bytes),
-            floor: self.floor,
-            compacted: self.passes.compacted(),
-            rewrites: self.passes.rewrites,
+            requested_log_start_offset: self.requested_log_start_offset,
+            compacted_offset: self.history.compacted(),
+            highest_version: self.history.highest_version,
         }
     }
 
-    /// The index of the first segment that ends after `offset`.
+    /// Returns the index of the first segment that ends after `offset`.
     pub(crate) fn segment_after(&self, offset: Offset) -> usize {
-        self.segments.partition_point(|segment| segment.end() <= offset)
+        self.segments.partition_point(|segment| segment.end_offset() <= offset)
     }
 
-    /// Whether the file belongs to a segment that the log does not have.
-    pub(crate) fn excludes(&self, name: Name) -> bool {
+    /// Whether the file belongs to a segment that is not part of the log.
+    pub(crate) fn is_leftover(&self, name: FileName) -> bool {
         match name {
-            Name::Segment(id) | Name::Index(id) => {
-                self.segment_at(id.base).map(|at| self.segments[at].id()) != Some(id)
+            FileName::Segment(id) | FileName::Index(id) => {
+                self.segment_at(id.base_offset).map(|index| self.segments[index].id()) != Some(id)
             }
-            Name::Producers(base) => self.segment_at(base).is_none(),
+            FileName::Producers(base_offset) => self.segment_at(base_offset).is_none(),
             _ => false,
         }
     }
 
-    pub(crate) fn segment_at(&self, base: Offset) -> Option<usize> {
-        self.segments.binary_search_by_key(&base, |it| it.base).ok()
+    pub(crate) fn segment_at(&self, base_offset: Offset) -> Option<usize> {
+        self.segments.binary_search_by_key(&base_offset, |segment| segment.base_offset).ok()
     }
 
     pub(crate) fn start_segment(&mut self) {
         if self.segments.is_empty() {
-            // Most partitions never have a second.
+            // Most partitions never have a second segment.
             self.segments.reserve_exact(1);
         }
-        self.segments.push(Segment::new(self.end, self.producers.snapshot_file()));
+        self.segments.push(Segment::new(self.end_offset, self.producers.snapshot_file()));
     }
 
-    /// Notes a batch that has been written at the end of the last segment.
+    /// Records a batch that has been written at the end of the active segment.
     pub(crate) fn record(
         &mut self,
         header: &BatchHeader,
@@ -110,32 +126,32 @@ impl State {
     ) {
         self.segments.last_mut().expect("a batch is in a segment").record(header, now);
         self.epochs.record(header.leader_epoch, header.base_offset);
-        let first = marker.and_then(|it| self.producers.open.since(it.producer_id));
+        // Recording a marker closes its transaction, so look up the transaction's start first.
+        let first_offset = marker.and_then(|marker| self.producers.open.since(marker.producer_id));
         self.producers.record(header, now);
-        self.end = header.end_offset();
-        if let Some(TransactionMarker {
-            producer_id, is_commit: commits, coordinator_epoch, ..
-        }) = marker
+        self.end_offset = header.end_offset();
+
+        let Some(marker) = marker else { return };
+        self.producers.set_coordinator_epoch(marker.producer_id, marker.coordinator_epoch);
+        if let Some(first_offset) = first_offset
+            && !marker.is_commit
         {
-            self.producers.note_coordinator(producer_id, coordinator_epoch);
-            let (marker, stable) =
-                (header.base_offset, self.producers.open.first().unwrap_or(self.end));
-            self.aborted.extend(first.filter(|_| !commits).map(|first| AbortedTxn {
-                producer_id,
-                first_offset: first,
-                marker,
-                stable,
-            }));
+            self.aborted.extend([AbortedTxn {
+                producer_id: marker.producer_id,
+                first_offset,
+                marker_offset: header.base_offset,
+                last_stable_offset: self.producers.open.first().unwrap_or(self.end_offset),
+            }]);
         }
     }
 
-    /// Notes that the last segment goes on up to `after`, with batches that cannot be read.
-    pub(crate) fn record_unknown(&mut self, after: Mark, epoch: LeaderEpoch) {
+    /// Records that the active segment continues up to `after` with batches that cannot be read.
+    pub(crate) fn record_unknown(&mut self, after: BatchBoundary, epoch: LeaderEpoch) {
         let segment = self.segments.last_mut().expect("a batch is in a segment");
         segment.index.record(segment.tail, after);
         segment.tail = after;
-        self.epochs.record(epoch, self.end);
-        self.end = after.end;
+        self.epochs.record(epoch, self.end_offset);
+        self.end_offset = after.end_offset;
     }
 
     pub(crate) fn encode(&self) -> StateFile {
@@ -145,77 +161,98 @@ impl State {
     fn encode_small_sections(&self) -> Vec<u8> {
         let encoder = Encoder::new(CHECKPOINT_MAGIC)
             .section(Section::Offsets, |out| {
-                out.put_i64(self.start.0);
-                out.put_i64(self.end.0);
+                out.put_i64(self.first_stored_offset.0);
+                out.put_i64(self.end_offset.0);
             })
-            .section(Section::Segments, |out| self.segments.iter().for_each(|it| it.encode(out)))
-            .section(Section::Epochs, |out| self.epochs.encode(out));
-        if (self.floor, self.passes.compacted(), self.passes.rewrites) == Default::default() {
+            .section(Section::Segments, |out| {
+                self.segments.iter().for_each(|segment| segment.encode(out))
+            })
+            .section(Section::LeaderEpochs, |out| self.epochs.encode(out));
+        if (self.requested_log_start_offset, self.history.compacted(), self.history.highest_version)
+            == Default::default()
+        {
             return encoder.finish();
         }
         encoder
-            .section(Section::Floor, |out| out.put_i64(self.floor.0))
-            .section(Section::Compaction, |out| self.passes.encode(out))
+            .section(Section::LogStartOffset, |out| out.put_i64(self.requested_log_start_offset.0))
+            .section(Section::Compaction, |out| self.history.encode(out))
             .section(Section::Versions, |out| {
-                self.segments.iter().for_each(|it| out.put_u32(it.version))
+                self.segments.iter().for_each(|segment| out.put_u32(segment.version))
             })
             .finish()
     }
 
-    /// Reads the checkpoint.
-    pub(crate) fn load(folder: &Folder) -> Result<State, LogError> {
-        let path = folder.path(Name::Checkpoint);
-        let file = StateReader::open(folder, &path)?;
+    /// Reads the log's checkpoint.
+    pub(crate) fn load(directory: &LogDirectory) -> Result<LogState, LogError> {
+        let path = directory.path(FileName::Checkpoint);
+        let file = StateReader::open(directory, &path)?;
         let mut state =
-            State::decode(&file.small_sections).map_err(|error| error.of_file(&path))?;
-        state.producers = file.producers(&folder.memory)?;
-        state.aborted = file.aborted(&folder.memory)?;
+            LogState::decode(&file.small_sections).map_err(|error| error.into_log_error(&path))?;
+        state.producers = file.producers(&directory.memory)?;
+        state.aborted = file.aborted(&directory.memory)?;
         Ok(state)
     }
 
-    fn decode(bytes: &[u8]) -> Result<State, DecodeError> {
+    fn decode(bytes: &[u8]) -> Result<LogState, DecodeError> {
         let sections = Sections::decode(CHECKPOINT_MAGIC, bytes)?;
         let mut offsets = sections.get(Section::Offsets)?;
-        let mut state = State {
-            start: Offset(offsets.try_get_i64()?),
-            end: Offset(offsets.try_get_i64()?),
+        let mut state = LogState {
+            first_stored_offset: Offset(offsets.try_get_i64()?),
+            end_offset: Offset(offsets.try_get_i64()?),
             segments: sections.items(Section::Segments, Segment::decode)?,
-            epochs: Epochs::decode(&sections)?,
-            ..State::default()
+            epochs: LeaderEpochs::decode(&sections)?,
+            ..LogState::default()
         };
-        if sections.has(Section::Floor) {
-            state.floor = Offset(sections.get(Section::Floor)?.try_get_i64()?);
-            state.passes = Passes::decode(sections.get(Section::Compaction)?)?;
+        if sections.has(Section::LogStartOffset) {
+            state.requested_log_start_offset =
+                Offset(sections.get(Section::LogStartOffset)?.try_get_i64()?);
+            state.history = CompactionHistory::decode(sections.get(Section::Compaction)?)?;
             let mut versions = sections.get(Section::Versions)?;
             for segment in &mut state.segments {
                 segment.version = versions.try_get_u32()?;
             }
         }
-        state.is_chain().then_some(state).ok_or(DecodeError::Inconsistent(Section::Segments))
+        let has_valid_segments = state.segments.iter().all(|segment| {
+            let is_empty = segment.size_bytes() == 0;
+            is_empty == (segment.end_offset() == segment.base_offset)
+                && segment.index.fits(segment.size_bytes())
+        });
+        if !has_valid_segments || !state.are_segments_contiguous() {
+            return Err(DecodeError::Inconsistent(Section::Segments));
+        }
+        if state.requested_log_start_offset > state.end_offset {
+            return Err(DecodeError::Inconsistent(Section::LogStartOffset));
+        }
+        Ok(state)
     }
 
-    /// Whether the segments lead from the start to the end, as reads and truncation take for granted.
-    fn is_chain(&self) -> bool {
-        let follow = |end, segment: &Segment| {
-            let (base, size_bytes) = (segment.base, segment.size_bytes());
-            let has_span =
-                if size_bytes == 0 { segment.end() == base } else { segment.end() > base };
-            (base == end && has_span && segment.index.fits(size_bytes)).then(|| segment.end())
-        };
-        self.start >= Offset(0)
-            && self.segments.iter().try_fold(self.start, follow) == Some(self.end)
+    /// Whether the segments lead from the first stored offset to the log end offset, in order and
+    /// without a hole. Reads and truncation rely on that.
+    pub(crate) fn are_segments_contiguous(&self) -> bool {
+        let mut expected_offset = self.first_stored_offset;
+        for segment in &self.segments {
+            if segment.base_offset != expected_offset || segment.end_offset() < segment.base_offset
+            {
+                return false;
+            }
+            expected_offset = segment.end_offset();
+        }
+        self.first_stored_offset >= Offset(0) && expected_offset == self.end_offset
     }
 }
 
-/// Checks the checksum and the format of the checkpoint or of a producer snapshot, without loading
-/// its producers. One that is missing is not sound.
-pub(crate) fn is_sound_state_file(folder: &Folder, name: Name) -> Result<bool, LogError> {
-    let path = folder.path(name);
-    let magic = if name == Name::Checkpoint { CHECKPOINT_MAGIC } else { SNAPSHOT_MAGIC };
-    let checked = StateReader::open(folder, &path).and_then(|file| {
+/// Verifies the checksum and the format of a checkpoint or a producer snapshot, without loading its
+/// producers. A missing file is not intact.
+pub(crate) fn is_state_file_intact(
+    directory: &LogDirectory,
+    name: FileName,
+) -> Result<bool, LogError> {
+    let path = directory.path(name);
+    let magic = if name == FileName::Checkpoint { CHECKPOINT_MAGIC } else { SNAPSHOT_MAGIC };
+    let checked = StateReader::open(directory, &path).and_then(|file| {
         Sections::decode(magic, &file.small_sections)
             .map(drop)
-            .map_err(|error| error.of_file(&path))
+            .map_err(|error| error.into_log_error(&path))
     });
     match checked {
         Ok(()) => Ok(true),

@@ -1,4 +1,4 @@
-//! Which transactions are open in a log, and which were aborted (KIP-98).
+//! The open and the aborted transactions of a log (KIP-98).
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,67 +13,80 @@ use crate::producers::table::{Block, Entry, Table, put_delta, take_delta};
 
 /// The newest aborted transactions are packed once there are this many.
 const MAX_UNPACKED_ABORTED: usize = 32;
-/// [`Log::producers`] lists no more than this, apart from those with a transaction open.
+/// [`Log::producers`] lists at most this many producers, plus those with an open transaction.
 const MAX_LISTED_PRODUCERS: usize = 10_000;
 
-/// It follows from the batches' headers alone.
+/// The first offset of each open transaction. This follows from the batch headers alone.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Open {
+pub(crate) struct OpenTransactions {
+    /// This maps each producer id to the first offset of its open transaction.
     first_by_producer: BTreeMap<i64, Offset>,
+    /// This is the inverse map, whose first key is the first unstable offset.
     producer_by_first: BTreeMap<Offset, i64>,
 }
 
+/// An aborted transaction, like an entry of Kafka's transaction index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AbortedTxn {
     pub producer_id: i64,
     pub first_offset: Offset,
-    pub(crate) marker: Offset,
-    /// No transaction that ends after this one began below this.
-    pub(crate) stable: Offset,
+    /// The transaction's abort marker is at this offset.
+    pub(crate) marker_offset: Offset,
+    /// This was the last stable offset after the marker. No transaction that ends later began below
+    /// it.
+    pub(crate) last_stable_offset: Offset,
 }
 
-/// The aborted transactions of a log, in the order of their markers. Clones share most of it.
+/// The aborted transactions of a log, in the order of their markers. Clones share most of the data.
 ///
-/// A spilled block may turn out to be unreadable. Nothing may be acted on, or stored, until
+/// A spilled block may turn out to be unreadable. No result may be acted on or stored until
 /// [`AbortedIndex::check_readable`] has passed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AbortedIndex {
+    /// These are the older transactions, which may spill to disk.
     packed: Table<AbortedTxn>,
-    /// These follow the packed ones.
+    /// These transactions follow the packed ones.
+    ///
+    /// Invariant: there are fewer than [`MAX_UNPACKED_ABORTED`].
     newest: Vec<AbortedTxn>,
 }
 
-/// What a log knows of one producer.
+/// What a log knows about one producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProducerState {
     pub id: i64,
     pub epoch: i16,
-    /// -1 if it has sent nothing in this epoch.
+    /// This is -1 if the producer has sent no batch in its current epoch.
     pub last_sequence: i32,
     pub last_timestamp: Timestamp,
-    /// Where its last batch or marker ends.
+    /// The producer's last batch or marker ends at this offset.
     pub end_offset: Offset,
-    /// The same for the oldest of the few batches that are remembered, if there is one.
+    /// The oldest of the producer's remembered batches ends at this offset. It equals `end_offset`
+    /// if no batch is remembered.
     pub oldest_end_offset: Offset,
-    /// Of its last marker; -1 if there was none.
+    /// This is the coordinator epoch of the producer's last marker, or -1 if there was no marker.
     pub coordinator_epoch: i32,
+    /// The producer's open transaction starts at this offset, if it has one.
     pub transaction_first_offset: Option<Offset>,
 }
 
 impl Log {
-    /// The last stable offset: below it, every transaction has ended.
+    /// Returns the last stable offset, below which every transaction has ended.
     ///
-    /// A marker counts before it is committed. Its outcome was committed before it was written, so
-    /// the next leader will be given the same.
+    /// A marker counts even before it is committed. The transaction coordinator committed the
+    /// outcome before it wrote the marker, so the next leader will be given the same marker.
     pub fn last_stable_offset(&self, high_watermark: Offset) -> Offset {
-        // While batches have yet to be replayed, any of them may have begun a transaction.
+        // Any batch that has not been replayed yet may have begun a transaction.
         let first_open =
             self.state.producers.open.first().into_iter().chain(self.replay_from).min();
-        first_open
-            .map_or(high_watermark, |first| first.max(self.log_start_offset()).min(high_watermark))
+        match first_open {
+            Some(first_offset) => first_offset.max(self.log_start_offset()).min(high_watermark),
+            None => high_watermark,
+        }
     }
 
-    /// The aborted transactions that reach from before `to` to `from` or beyond, by first offset.
+    /// Returns the aborted transactions that overlap the offsets `from..to`, sorted by first
+    /// offset.
     pub fn aborted_between(&self, from: Offset, to: Offset) -> Result<Vec<AbortedTxn>, LogError> {
         let index = &self.state.aborted;
         let mut found = index.overlapping(from, to);
@@ -82,23 +95,25 @@ impl Log {
         Ok(found)
     }
 
-    /// `None` also if the producer's state has spilled and cannot be read, after which every append
-    /// fails. That cannot happen to one with a transaction open.
+    /// Returns the state of a producer that the log knows.
+    ///
+    /// The result is also `None` if the state has spilled to disk and cannot be read. Every later
+    /// append then fails. The state of a producer with an open transaction never spills.
     pub fn producer(&self, id: i64) -> Option<ProducerState> {
         self.state.producers.describe(id)
     }
 
-    /// Those with a transaction open.
+    /// Returns the producers that have an open transaction, in id order.
     pub fn producers_with_open_transaction(&self) -> impl Iterator<Item = ProducerState> {
         self.state.producers.open.producer_ids().filter_map(|id| self.producer(id))
     }
 
-    /// Those that wrote last and those with a transaction open, in the order of their ids.
+    /// Returns the producers that wrote most recently and those with an open transaction, in id
+    /// order.
     pub fn producers(&self) -> impl Iterator<Item = ProducerState> {
         let mut by_end = BTreeMap::new();
-        for producer in
-            self.state.producers.describe_all().filter(|it| it.transaction_first_offset.is_none())
-        {
+        let producers = self.state.producers.describe_all();
+        for producer in producers.filter(|producer| producer.transaction_first_offset.is_none()) {
             by_end.insert(producer.end_offset, producer);
             if by_end.len() > MAX_LISTED_PRODUCERS {
                 by_end.pop_first();
@@ -111,11 +126,12 @@ impl Log {
     }
 }
 
-impl Open {
+impl OpenTransactions {
     pub(crate) fn record(&mut self, header: &BatchHeader) {
         if header.is_control() {
-            let first = self.first_by_producer.remove(&header.producer_id);
-            first.map(|first| self.producer_by_first.remove(&first));
+            if let Some(first_offset) = self.first_by_producer.remove(&header.producer_id) {
+                self.producer_by_first.remove(&first_offset);
+            }
         } else if header.is_transactional() && self.since(header.producer_id).is_none() {
             self.insert(header.producer_id, header.base_offset);
         }
@@ -126,6 +142,7 @@ impl Open {
         self.producer_by_first.insert(first, producer_id);
     }
 
+    /// Returns the first offset of the producer's open transaction.
     pub(crate) fn since(&self, producer_id: i64) -> Option<Offset> {
         self.first_by_producer.get(&producer_id).copied()
     }
@@ -138,13 +155,14 @@ impl Open {
         self.first_by_producer.len()
     }
 
+    /// Returns the first offset of the oldest open transaction.
     pub(crate) fn first(&self) -> Option<Offset> {
         self.producer_by_first.keys().next().copied()
     }
 }
 
 impl AbortedIndex {
-    /// Puts an index that has no budget yet under this one.
+    /// Charges the index to a memory budget, if it has none yet.
     pub(crate) fn attach(&mut self, memory: &ProducerStateMemory) {
         self.packed.attach(memory);
     }
@@ -153,7 +171,7 @@ impl AbortedIndex {
         self.packed.check()
     }
 
-    /// Adds transactions whose markers follow all that are here.
+    /// Adds transactions. Their markers must come after all markers in the index.
     pub(crate) fn extend(&mut self, transactions: impl IntoIterator<Item = AbortedTxn>) {
         for aborted in transactions {
             self.newest.push(aborted);
@@ -167,38 +185,40 @@ impl AbortedIndex {
         self.iter_from(Offset(i64::MIN))
     }
 
-    /// Those whose marker is at `from` or later.
+    /// Returns the transactions whose marker is at `from` or later.
     pub(crate) fn iter_from(&self, from: Offset) -> impl Iterator<Item = AbortedTxn> {
         self.scan(from, |_| true)
     }
 
-    /// Those that reach from before `to` to `from` or beyond.
+    /// Returns the transactions that overlap the offsets `from..to`.
     pub(crate) fn overlapping(&self, from: Offset, to: Offset) -> Vec<AbortedTxn> {
         let mut found = Vec::new();
-        for aborted in self.scan(from, |block| block.least_rank < to.0) {
-            found.extend((aborted.first_offset < to).then_some(aborted));
-            if aborted.stable >= to {
+        for aborted in self.scan(from, |block| block.min_rank < to.0) {
+            if aborted.first_offset < to {
+                found.push(aborted);
+            }
+            if aborted.last_stable_offset >= to {
                 break;
             }
         }
         found
     }
 
-    /// Removes those whose marker is at `end` or later.
+    /// Removes the transactions whose marker is at `end` or later.
     pub(crate) fn truncate(&mut self, end: Offset) {
-        self.retain_in(|block| block.last_key >= end.0, |aborted| aborted.marker < end);
+        self.retain_in(|block| block.last_key >= end.0, |aborted| aborted.marker_offset < end);
     }
 
-    /// Removes those whose marker is before `start`.
+    /// Removes the transactions whose marker is before `start`.
     pub(crate) fn forget_below(&mut self, start: Offset) {
-        self.retain_in(|block| block.first_key < start.0, |aborted| aborted.marker >= start);
+        self.retain_in(|block| block.first_key < start.0, |aborted| aborted.marker_offset >= start);
     }
 
     pub(crate) fn forget_markers(&mut self, markers: &BTreeSet<Offset>) {
         let has_any = |block: &Block| {
             markers.range(Offset(block.first_key)..=Offset(block.last_key)).next().is_some()
         };
-        self.retain_in(has_any, |aborted| !markers.contains(&aborted.marker));
+        self.retain_in(has_any, |aborted| !markers.contains(&aborted.marker_offset));
     }
 
     fn retain_in(
@@ -215,7 +235,8 @@ impl AbortedIndex {
         from: Offset,
         is_wanted: impl Fn(&Block) -> bool,
     ) -> impl Iterator<Item = AbortedTxn> {
-        let newest = self.newest.iter().copied().filter(move |aborted| aborted.marker >= from);
+        let newest =
+            self.newest.iter().copied().filter(move |aborted| aborted.marker_offset >= from);
         self.packed.scan(from.0, is_wanted).chain(newest)
     }
 }
@@ -224,12 +245,12 @@ impl Entry for AbortedTxn {
     const ZERO: AbortedTxn = AbortedTxn {
         producer_id: 0,
         first_offset: Offset(0),
-        marker: Offset(0),
-        stable: Offset(0),
+        marker_offset: Offset(0),
+        last_stable_offset: Offset(0),
     };
 
     fn key(&self) -> i64 {
-        self.marker.0
+        self.marker_offset.0
     }
 
     fn rank(&self) -> i64 {
@@ -237,34 +258,34 @@ impl Entry for AbortedTxn {
     }
 
     fn pack(&self, previous: &AbortedTxn, out: &mut Vec<u8>) {
-        put_delta(out, self.marker.0, previous.marker.0);
+        put_delta(out, self.marker_offset.0, previous.marker_offset.0);
         put_delta(out, self.producer_id, previous.producer_id);
-        put_delta(out, self.first_offset.0, self.marker.0);
-        put_delta(out, self.stable.0, previous.stable.0);
+        put_delta(out, self.first_offset.0, self.marker_offset.0);
+        put_delta(out, self.last_stable_offset.0, previous.last_stable_offset.0);
     }
 
     fn unpack(previous: &AbortedTxn, bytes: &mut &[u8]) -> Option<AbortedTxn> {
-        let marker = Offset(take_delta(bytes, previous.marker.0)?);
+        let marker_offset = Offset(take_delta(bytes, previous.marker_offset.0)?);
         let producer_id = take_delta(bytes, previous.producer_id)?;
-        let first = Offset(take_delta(bytes, marker.0)?);
-        let stable = Offset(take_delta(bytes, previous.stable.0)?);
-        Some(AbortedTxn { producer_id, first_offset: first, marker, stable })
+        let first_offset = Offset(take_delta(bytes, marker_offset.0)?);
+        let last_stable_offset = Offset(take_delta(bytes, previous.last_stable_offset.0)?);
+        Some(AbortedTxn { producer_id, first_offset, marker_offset, last_stable_offset })
     }
 }
 
 impl AbortedTxn {
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        [self.producer_id, self.first_offset.0, self.marker.0, self.stable.0]
+        [self.producer_id, self.first_offset.0, self.marker_offset.0, self.last_stable_offset.0]
             .into_iter()
-            .for_each(|it| out.put_i64(it));
+            .for_each(|field| out.put_i64(field));
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Result<AbortedTxn, TryGetError> {
         Ok(AbortedTxn {
             producer_id: bytes.try_get_i64()?,
             first_offset: Offset(bytes.try_get_i64()?),
-            marker: Offset(bytes.try_get_i64()?),
-            stable: Offset(bytes.try_get_i64()?),
+            marker_offset: Offset(bytes.try_get_i64()?),
+            last_stable_offset: Offset(bytes.try_get_i64()?),
         })
     }
 }

@@ -1,179 +1,187 @@
-//! Dropping the end of the log, or all of it. Both are durable when they return: were new batches
-//! written over a cut that a crash then undid, recovery could join them to the old ones.
+//! Truncating the end of the log, or the whole log.
+//!
+//! A truncation is durable when it returns. Otherwise a crash could undo it after new batches had
+//! been written, and recovery could join those batches to the truncated ones.
 
 use millrace_ids::Offset;
 
-use crate::cursor::Cursor;
+use crate::cursor::BatchCursor;
+use crate::directory::{FileName, LogDirectory};
 use crate::error::LogError;
-use crate::floor_file;
-use crate::folder::{Folder, Name};
+use crate::flush::{DurableState, FlushJob, store_checkpoint};
 use crate::log::Log;
 use crate::replay::replay_past_corruption;
-use crate::state::State;
-use crate::sync::{Durable, FlushJob, store_checkpoint};
+use crate::start_offset_file;
+use crate::state::LogState;
 
 impl Log {
-    /// Drops the batches that end after `to`, so the log may end before it. Below the start, this
-    /// is [`Log::truncate_fully_and_start_at`]. It blocks on the disk, and leaves what remains synced.
+    /// Removes the batches that end after `to`, so the log may then end before `to`. If `to` is
+    /// below the first stored offset, this is [`Log::truncate_fully_and_start_at`]. It blocks on
+    /// the disk, and flushes the records that remain.
     ///
-    /// After an error that is not fatal, the log is as it was. One of those is corruption that
-    /// [`Log::plan_repair`] has yet to isolate.
+    /// After a non-fatal error the log is unchanged. One such error is corruption that
+    /// [`Log::plan_repair`] has not isolated yet.
     pub fn truncate(&mut self, to: Offset) -> Result<(), LogError> {
-        self.folder.check_writable()?;
-        if to < self.state.start {
+        self.directory.check_writable()?;
+        if to < self.state.first_stored_offset {
             return self.truncate_fully_and_start_at(to);
-        } else if to >= self.state.end {
+        }
+        if to >= self.state.end_offset {
             return Ok(());
         }
         self.release_saved();
-        let folder = &self.folder.clone();
-        if folder.durable.lock().is_checkpoint_requested() {
-            // The producers must not come from an outdated checkpoint or snapshot.
-            FlushJob::checkpoint(folder, &self.state).execute()?;
+        let directory = &self.directory.clone();
+        if directory.durable.lock().is_checkpoint_requested() {
+            // The producer state must not be replayed from an outdated checkpoint or snapshot.
+            FlushJob::checkpoint(directory, &self.state).execute()?;
         }
         let corrupt = self.corrupt_ranges().into_iter().find(|range| range.contains(&to));
         let to = corrupt.map_or(to, |range| range.start);
-        let (state, replay_from) = rewind(folder, &self.state, to)?;
+        let (state, replay_from) = rewind(directory, &self.state, to)?;
         if let Some(from) = replay_from {
             self.require_replay(from)?;
         }
-        // The checkpoint goes first. Until the cut, recovery finds the dropped batches after it.
-        folder.create(&folder.path(Name::Cutting))?;
-        let checkpoint = FlushJob::checkpoint(folder, &state);
+        // The checkpoint is written first. Until the files are truncated, recovery finds the
+        // removed batches after it, as an unflushed tail.
+        directory.create(&directory.path(FileName::Truncating))?;
+        let checkpoint = FlushJob::checkpoint(directory, &state);
         checkpoint.execute()?;
-        folder.invalidate_jobs();
-        cut(folder, &state).map_err(|error| folder.fail(error))?;
-        folder.corruption.truncate(state.end);
+        directory.invalidate_jobs();
+        truncate_files(directory, &state).map_err(|error| directory.fail(error))?;
+        directory.corruption.truncate(state.end_offset);
         self.adopt(state);
         Ok(())
     }
 
-    /// Empties the log, forgets its epochs and producers, and makes `start` its start and end. It
-    /// blocks on the disk.
+    /// Empties the log, forgets its epochs and producers, and makes `start` its start and end
+    /// offset. It blocks on the disk.
     ///
-    /// After an error that is not fatal, the log is as it was.
+    /// After a non-fatal error the log is unchanged.
     pub fn truncate_fully_and_start_at(&mut self, start: Offset) -> Result<(), LogError> {
-        let folder = &self.folder;
-        folder.check_writable()?;
+        let directory = &self.directory;
+        directory.check_writable()?;
         if start < Offset(0) {
             return Err(LogError::BadBatches(format!("a log cannot start at offset {start}")));
         }
-        let state = State::empty_at(start);
-        if start == Offset(0) && folder.list()?.is_empty() {
+        let state = LogState::empty_at(start);
+        if start == Offset(0) && directory.list()?.is_empty() {
             return Ok(());
         }
-        folder.create_dir()?;
-        folder.create(&folder.path(Name::Restart(start)))?;
-        folder.invalidate_jobs();
-        finish_restart(folder, start).map_err(|error| folder.fail(error))?;
-        folder.corruption.truncate(Offset(0));
+        directory.create_dir()?;
+        directory.create(&directory.path(FileName::Restart(start)))?;
+        directory.invalidate_jobs();
+        finish_restart(directory, start).map_err(|error| directory.fail(error))?;
+        directory.corruption.truncate(Offset(0));
         self.replay_from = None;
         self.adopt(state);
         Ok(())
     }
 
-    /// Takes a state that the checkpoint holds, and the files match.
-    pub(crate) fn adopt(&mut self, state: State) {
-        *self.folder.durable.lock() = Durable::at(state.extent());
-        self.folder.replaced.lock().clear();
-        self.folder.set_start(state.start);
-        self.synced = state.end;
+    /// Replaces the log's state with one that the checkpoint holds and that the files match.
+    pub(crate) fn adopt(&mut self, state: LogState) {
+        *self.directory.durable.lock() = DurableState::at(state.summary());
+        self.directory.replaced.lock().clear();
+        self.directory.set_start(state.first_stored_offset);
+        self.flushed_offset = state.end_offset;
         self.appending_to = None;
         self.state = state;
-        self.state.attach(&self.folder.memory);
+        self.state.attach(&self.directory.memory);
         self.release_saved();
+        self.check_invariants();
     }
 }
 
-/// The state as it was after the last batch that ends at or before `to`, and the offset from
-/// which it lacks what corrupt batches said.
+/// Returns the state as it was after the last batch that ends at or before `to`. If corrupt batches
+/// were skipped, it also returns the offset from which the producer state must be replayed.
 fn rewind(
-    folder: &Folder,
-    current: &State,
+    directory: &LogDirectory,
+    current: &LogState,
     to: Offset,
-) -> Result<(State, Option<Offset>), LogError> {
+) -> Result<(LogState, Option<Offset>), LogError> {
     let mut segments = current.segments[..=current.segment_after(to)].to_vec();
     let last = segments.last_mut().expect("the range is not empty");
-    let (mut mark, count) = last.index.search(folder, last.id(), |mark| mark.end <= to);
+    let (mut boundary, count) =
+        last.index.search(directory, last.id(), |boundary| boundary.end_offset <= to);
     let mut index = last.index.first(count);
-    let mut cursor = Cursor::new(folder, last, mark);
+    let mut cursor = BatchCursor::new(directory, last, boundary);
     let mut first_skipped = None;
-    while mark.end < to {
+    while boundary.end_offset < to {
         cursor.skip_corrupt_ranges();
-        if cursor.mark() != mark {
-            first_skipped.get_or_insert(mark.end);
+        if cursor.boundary() != boundary {
+            first_skipped.get_or_insert(boundary.end_offset);
         } else if cursor.next_batch()?.is_none_or(|(header, _)| header.end_offset() > to) {
             break;
         }
-        index.record(mark, cursor.mark());
-        mark = cursor.mark();
+        index.record(boundary, cursor.boundary());
+        boundary = cursor.boundary();
     }
-    (last.tail, last.index) = (mark, index);
-    if mark.position == 0 {
+    last.tail = boundary;
+    last.index = index;
+    if boundary.position == 0 {
         last.first_append_at = None;
     }
 
     let mut epochs = current.epochs.clone();
-    epochs.truncate(mark.end);
-    let (producers, replay_from) = if current.producers.any_after(mark.end) {
-        replay_past_corruption(folder, &segments, mark.end)?
+    epochs.truncate(boundary.end_offset);
+    let (producers, replay_from) = if current.producers.any_after(boundary.end_offset) {
+        replay_past_corruption(directory, &segments, boundary.end_offset)?
     } else {
         (current.producers.clone(), None)
     };
     let mut aborted = current.aborted.clone();
-    aborted.truncate(mark.end);
-    let (floor, passes) = (current.floor.min(mark.end), current.passes.below(mark.end));
-    let state = State {
-        start: current.start,
-        end: mark.end,
+    aborted.truncate(boundary.end_offset);
+    let state = LogState {
+        first_stored_offset: current.first_stored_offset,
+        end_offset: boundary.end_offset,
         segments,
         epochs,
         producers,
-        floor,
-        passes,
+        requested_log_start_offset: current.requested_log_start_offset.min(boundary.end_offset),
+        history: current.history.below(boundary.end_offset),
         aborted,
     };
     Ok((state, replay_from.into_iter().chain(first_skipped).min()))
 }
 
-/// Durably removes every byte that is not part of `state`. [`Name::Cutting`] must exist, so that
-/// recovery does this again if the process dies first.
-pub(crate) fn cut(folder: &Folder, state: &State) -> Result<(), LogError> {
-    let names = folder.list()?;
-    for name in names.iter().rev().filter(|name| state.excludes(**name)) {
-        folder.remove(*name)?;
+/// Durably removes every byte that is not part of `state`. The [`FileName::Truncating`] file must exist,
+/// so that recovery repeats this if the process dies first.
+pub(crate) fn truncate_files(directory: &LogDirectory, state: &LogState) -> Result<(), LogError> {
+    let names = directory.list()?;
+    for name in names.iter().rev().filter(|name| state.is_leftover(**name)) {
+        directory.remove(*name)?;
     }
     if let Some(last) = state.segments.last() {
-        if !names.contains(&Name::Segment(last.id())) {
-            // Appends go on after the range that is missing.
-            folder.create(&folder.path(Name::Segment(last.id())))?;
+        if !names.contains(&FileName::Segment(last.id())) {
+            // The active segment needs a file, because appends continue after its missing range.
+            directory.create(&directory.path(FileName::Segment(last.id())))?;
         }
         let sizes = [
-            (Name::Segment(last.id()), last.size_bytes()),
-            (Name::Index(last.id()), last.index.size_bytes()),
+            (FileName::Segment(last.id()), last.size_bytes()),
+            (FileName::Index(last.id()), last.index.size_bytes()),
         ];
         for (name, size_bytes) in sizes.into_iter().filter(|(name, _)| names.contains(name)) {
-            let path = folder.path(name);
-            folder.resize(&path, size_bytes)?;
-            folder.sync(&path)?;
+            let path = directory.path(name);
+            directory.resize(&path, size_bytes)?;
+            directory.fsync(&path)?;
         }
     }
-    folder.sync_dir()?;
-    folder.remove(Name::Cutting)
+    directory.fsync_dir()?;
+    directory.remove(FileName::Truncating)
 }
 
-/// Carries out a [`Name::Restart`], which stays until no old file can come back.
-pub(crate) fn finish_restart(folder: &Folder, start: Offset) -> Result<(), LogError> {
-    folder.sync_dir()?;
-    folder.sync_parents()?;
-    for name in folder.list()? {
-        if name != Name::Restart(start) && !matches!(name, Name::Salvage(_)) {
-            folder.remove(name)?;
+/// Empties the log as a [`FileName::Restart`] file demands. That file is removed only when no old file
+/// can reappear after a crash.
+pub(crate) fn finish_restart(directory: &LogDirectory, start: Offset) -> Result<(), LogError> {
+    directory.fsync_dir()?;
+    directory.fsync_parents()?;
+    for name in directory.list()? {
+        if name != FileName::Restart(start) && !matches!(name, FileName::Salvage(_)) {
+            directory.remove(name)?;
         }
     }
-    *folder.floor_file.lock() = Offset(0);
-    floor_file::store(folder, start)?;
-    store_checkpoint(folder, &State::empty_at(start).encode())?;
-    folder.remove(Name::Restart(start))?;
-    folder.sync_dir()
+    *directory.start_offset_file.lock() = Offset(0);
+    start_offset_file::store(directory, start)?;
+    store_checkpoint(directory, &LogState::empty_at(start).encode())?;
+    directory.remove(FileName::Restart(start))?;
+    directory.fsync_dir()
 }

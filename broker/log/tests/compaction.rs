@@ -16,7 +16,7 @@ use proptest::prelude::*;
 use crate::fixture::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
-pub(crate) const TERMS: CompactionParameters = CompactionParameters {
+pub(crate) const PARAMETERS: CompactionParameters = CompactionParameters {
     settings: CompactionSettings {
         min_dirty_ratio: 0.0,
         min_lag: Duration::ZERO,
@@ -30,7 +30,7 @@ pub(crate) const TERMS: CompactionParameters = CompactionParameters {
     space: SpaceLimits::NONE,
 };
 
-/// A batch from words such as `a=1`, or `a` for a tombstone.
+/// Builds a batch from words such as `a=1`, or `a` for a tombstone.
 pub(crate) fn keyed(words: &str) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
     for word in words.split(' ') {
@@ -63,7 +63,7 @@ pub(crate) fn show(log: &Log) -> String {
     Vec::from_iter(by_offset(log).iter().map(|(offset, word)| format!("{offset}:{word}"))).join(" ")
 }
 
-/// What a consumer that reads the whole log ends up with.
+/// Returns the keys and values that a consumer has after reading the whole log.
 fn table(log: &Log) -> BTreeMap<String, String> {
     let mut table = BTreeMap::new();
     for word in by_offset(log).values() {
@@ -75,27 +75,27 @@ fn table(log: &Log) -> BTreeMap<String, String> {
     table
 }
 
-/// Returns whether a pass was due.
+/// Runs a compaction pass if one is due, and returns whether one was.
 pub(crate) fn compact(
     log: &mut Log,
-    terms: CompactionParameters,
+    parameters: CompactionParameters,
     hours_on: i64,
 ) -> Result<bool, LogError> {
-    compact_within(log, terms, Timestamp(NOW.0 + hours_on * 3_600_001), u64::MAX)
+    compact_with_free_space(log, parameters, Timestamp(NOW.0 + hours_on * 3_600_001), u64::MAX)
 }
 
-fn compact_within(
+fn compact_with_free_space(
     log: &mut Log,
-    terms: CompactionParameters,
+    parameters: CompactionParameters,
     now: Timestamp,
-    room_bytes: u64,
+    free_bytes: u64,
 ) -> Result<bool, LogError> {
-    sync(log, FlushDepth::Checkpoint)?;
-    let mut next = log.plan_compaction(terms, now)?;
+    flush(log, FlushDepth::Checkpoint)?;
+    let mut next = log.plan_compaction(parameters, now)?;
     let was_due = next.is_some();
     while let Some(job) = next {
-        next = log.finish_compaction(job.run(room_bytes)?, now);
-        sync(log, FlushDepth::Checkpoint)?;
+        next = log.finish_compaction(job.run(free_bytes)?, now);
+        flush(log, FlushDepth::Checkpoint)?;
     }
     Ok(was_due)
 }
@@ -103,26 +103,26 @@ fn compact_within(
 #[test]
 fn the_last_record_of_each_key_stays_at_its_offset_in_one_file() {
     for codec in Codec::ALL {
-        let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+        let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
         log.append(checked(keyed("a=1 b=1 c=1").codec(codec)), LeaderEpoch(1), NOW).unwrap();
         write(&mut log, &["a=2", "c=2 a=3", "b=2"]);
         log.set_config(config(ONE_SEGMENT));
-        assert!(compact(&mut log, TERMS, 0).unwrap());
+        assert!(compact(&mut log, PARAMETERS, 0).unwrap());
         assert_eq!(show(&log), "1:b=1 4:c=2 5:a=3 6:b=2", "the open segment is left out");
         let files = contents(&*disk, DIR).into_iter().map(|(name, _)| name);
         assert!(files.eq(["00000000000000000000.1.log", "00000000000000000006.log", "checkpoint"]));
         assert_eq!(show(&reopen(&disk).unwrap()), show(&log));
-        assert!(!compact(&mut log, TERMS, 0).unwrap());
+        assert!(!compact(&mut log, PARAMETERS, 0).unwrap());
     }
 }
 
-/// Stored formats are promised for ever.
+/// Stored formats must stay readable for ever.
 #[test]
 fn the_sections_of_the_checkpoint_are_as_documented() {
-    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     write(&mut log, &["a=1 b=1", "a", "z=1"]);
     log.advance_log_start_offset(Offset(1));
-    compact(&mut log, TERMS, 0).unwrap();
+    compact(&mut log, PARAMETERS, 0).unwrap();
     let (_, bytes) = contents(&*disk, DIR).pop().unwrap();
     let found: String = bytes[..bytes.len() - 4].iter().map(|byte| format!("{byte:02x}")).collect();
     let expected = "0005 00000008  0000000000000001
@@ -133,66 +133,70 @@ fn the_sections_of_the_checkpoint_are_as_documented() {
 
 #[test]
 fn a_segments_version_never_wraps_to_a_name_in_use() {
-    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     write(&mut log, &["a=1 b=1", "a", "z=1"]);
-    compact(&mut log, TERMS, 0).unwrap();
+    compact(&mut log, PARAMETERS, 0).unwrap();
     let (_, mut bytes) = contents(&*disk, DIR).pop().unwrap();
     let (covered, crc) = bytes.split_last_chunk_mut().unwrap();
-    // The start of the last section but one.
+    // This is the start of the second-to-last section's body, which holds the highest segment
+    // version.
     let at = covered.len() - 18 - 28;
     covered[at..at + 4].fill(0xff);
     *crc = crc_fast::crc32_iscsi(covered).to_be_bytes();
     disk.write(CHECKPOINT.as_ref(), 0, &bytes).unwrap();
-    assert_corrupt(compact(&mut reopen(&disk).unwrap(), TERMS, 9), "log");
+    assert_corrupt(compact(&mut reopen(&disk).unwrap(), PARAMETERS, 9), "log");
 }
 
 #[test]
-fn a_tombstone_outlasts_its_life_and_every_replicas_compaction() {
-    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+fn a_tombstone_stays_until_delete_retention_has_passed_and_every_replica_has_compacted() {
+    let (_, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     write(&mut log, &["a=1 b=1", "a", "z=1"]);
-    compact(&mut log, TERMS, 5).unwrap();
-    assert!(!compact(&mut log, TERMS, 5).unwrap(), "its life counts from the first pass");
+    compact(&mut log, PARAMETERS, 5).unwrap();
     assert!(
-        !compact(&mut log, CompactionParameters { tombstones_below: Offset(2), ..TERMS }, 9)
+        !compact(&mut log, PARAMETERS, 5).unwrap(),
+        "delete.retention.ms counts from the first pass"
+    );
+    assert!(
+        !compact(&mut log, CompactionParameters { tombstones_below: Offset(2), ..PARAMETERS }, 9)
             .unwrap()
     );
     assert_eq!(show(&log), "1:b=1 2:a 3:z=1");
-    assert!(compact(&mut log, TERMS, 9).unwrap());
+    assert!(compact(&mut log, PARAMETERS, 9).unwrap());
     assert_eq!(show(&log), "1:b=1 3:z=1");
-    assert!(!compact(&mut log, TERMS, 99).unwrap());
+    assert!(!compact(&mut log, PARAMETERS, 99).unwrap());
 }
 
 #[test]
 fn an_uncommitted_record_replaces_nothing() {
-    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    let (_, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     write(&mut log, &["a=1", "a=2", "a=3", "z=1"]);
-    compact(&mut log, CompactionParameters { below: Offset(2), ..TERMS }, 0).unwrap();
+    compact(&mut log, CompactionParameters { below: Offset(2), ..PARAMETERS }, 0).unwrap();
     log.truncate(Offset(2)).unwrap();
     assert_eq!(show(&log), "1:a=2");
 }
 
 #[test]
-fn the_lags_and_the_ratio_decide_when() {
-    let with = |settings| CompactionParameters { settings, ..TERMS };
-    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+fn the_compaction_lags_and_the_dirty_ratio_decide_when_a_pass_is_due() {
+    let with = |settings| CompactionParameters { settings, ..PARAMETERS };
+    let (_, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     write(&mut log, &["a=1", "b=1", "c=1", "a=2"]);
-    let young = with(CompactionSettings { min_lag: HOUR * 2, ..TERMS.settings });
+    let young = with(CompactionSettings { min_lag: HOUR * 2, ..PARAMETERS.settings });
     assert_eq!([1, 2].map(|hours| compact(&mut log, young, hours).unwrap()), [false, true]);
 
     write(&mut log, &["z=1"]);
     let lazy =
-        with(CompactionSettings { min_dirty_ratio: 0.5, max_lag: HOUR * 4, ..TERMS.settings });
+        with(CompactionSettings { min_dirty_ratio: 0.5, max_lag: HOUR * 4, ..PARAMETERS.settings });
     assert_eq!([3, 4].map(|hours| compact(&mut log, lazy, hours).unwrap()), [false, true]);
 
     write(&mut log, &["b=2"]);
     log.set_config(LogConfig { segment_bytes: ONE_SEGMENT, segment_age: HOUR });
-    (0..2).for_each(|_| _ = compact(&mut log, TERMS, 5).unwrap());
+    (0..2).for_each(|_| _ = compact(&mut log, PARAMETERS, 5).unwrap());
     assert_eq!(show(&log), "2:c=1 3:a=2 4:z=1 5:b=2", "an idle segment is closed by its age");
 }
 
 #[test]
 fn a_copy_of_a_compacted_log_knows_its_epochs_and_producers() {
-    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    let (_, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     let sent = checked(keyed("a=2").producer(7, 0, 0));
     write(&mut log, &["a=1"]);
     log.append(checked(&keyed("a=x")), LeaderEpoch(2), NOW).unwrap();
@@ -201,7 +205,7 @@ fn a_copy_of_a_compacted_log_knows_its_epochs_and_producers() {
         log.append(checked(&keyed(words)), LeaderEpoch(3), NOW).unwrap();
     }
     log.set_config(config(ONE_SEGMENT));
-    compact(&mut log, TERMS, 0).unwrap();
+    compact(&mut log, PARAMETERS, 0).unwrap();
 
     let (_, mut copy) = memory_log(ONE_SEGMENT);
     copy.append_replicated(&read_all(&log).unwrap(), NOW).unwrap();
@@ -212,12 +216,12 @@ fn a_copy_of_a_compacted_log_knows_its_epochs_and_producers() {
 }
 
 #[test]
-fn overtaken_work_is_stale_and_a_full_volume_changes_nothing() {
-    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+fn interrupted_jobs_are_stale_and_a_full_volume_changes_nothing() {
+    let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     write(&mut log, &["a=1", "a=2", "z=1"]);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     let before = contents(&*disk, DIR);
-    let plan = |log: &mut Log| log.plan_compaction(TERMS, NOW).unwrap().unwrap();
+    let plan = |log: &mut Log| log.plan_compaction(PARAMETERS, NOW).unwrap().unwrap();
     assert!(matches!(plan(&mut log).run(10), Err(LogError::Write(_))));
     let interrupted = plan(&mut log);
     log.interrupt_compaction();
@@ -225,7 +229,7 @@ fn overtaken_work_is_stale_and_a_full_volume_changes_nothing() {
     assert_eq!(contents(&*disk, DIR), before);
 
     let read = log.plan_read(Offset(0), END, 1000, true);
-    compact(&mut log, TERMS, 0).unwrap();
+    compact(&mut log, PARAMETERS, 0).unwrap();
     assert!(matches!(read.run(), Err(LogError::Stale)));
 }
 
@@ -239,17 +243,18 @@ fn a_crash_at_any_point_loses_no_value_and_revives_none() {
                 &mut log,
                 &["a=1 b=1", "c=1", "a=2 d=1", "b", "c=2 e=1", "d", "a=3", "f=1", "z=1"],
             );
-            sync(&mut log, FlushDepth::Checkpoint).unwrap();
+            flush(&mut log, FlushDepth::Checkpoint).unwrap();
             let expected = table(&log);
             disk.inject(InjectedFault::Halt, calls);
-            has_finished = [0, 2].into_iter().all(|hours| compact(&mut log, TERMS, hours).is_ok());
+            has_finished =
+                [0, 2].into_iter().all(|hours| compact(&mut log, PARAMETERS, hours).is_ok());
             drop(log);
             disk.clear_fault();
             disk.crash(seed);
 
             let mut log = reopen(&disk).unwrap();
             assert_eq!(table(&log), expected, "after {calls} calls, with seed {seed}");
-            (3..6).for_each(|hours| _ = compact(&mut log, TERMS, hours).unwrap());
+            (3..6).for_each(|hours| _ = compact(&mut log, PARAMETERS, hours).unwrap());
             assert_eq!(by_offset(&log).len(), expected.len());
             assert_eq!(table(&log), expected);
         }
@@ -263,43 +268,46 @@ fn stored_bytes(disk: &MemoryDisk) -> usize {
     contents(disk, DIR).iter().map(|(_, bytes)| bytes.len()).sum()
 }
 
-/// One segment, in which each of `keys` has `rounds` values of 4,000 bytes.
+/// Writes `rounds` values of 4,000 bytes for each of `keys` keys.
 fn overwrite(log: &mut Log, keys: usize, rounds: usize) {
-    for nth in 0..keys * rounds {
-        write(log, &[&format!("{}={nth:04000}", nth % keys)]);
+    for index in 0..keys * rounds {
+        write(log, &[&format!("{}={index:04000}", index % keys)]);
     }
 }
 
 const LOW_SPACE: CompactionParameters =
-    CompactionParameters { space: SpaceLimits { is_low: true, ..SpaceLimits::NONE }, ..TERMS };
+    CompactionParameters { space: SpaceLimits { is_low: true, ..SpaceLimits::NONE }, ..PARAMETERS };
 
 #[test]
 fn a_segment_whose_live_records_exceed_the_free_space_is_compacted_in_parts() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     overwrite(&mut log, 100, 4);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     let (expected, volume_bytes) = (table(&log), stored_bytes(&disk) + 100_000);
-    assert!(log.plan_compaction(LOW_SPACE, NOW).unwrap().is_none(), "it closes the segment");
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    assert!(
+        log.plan_compaction(LOW_SPACE, NOW).unwrap().is_none(),
+        "the first call only rolls the segment"
+    );
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
 
     let mut next = log.plan_compaction(LOW_SPACE, NOW).unwrap();
     while let Some(job) = next {
         let step = job.run((volume_bytes - stored_bytes(&disk)) as u64 / 2).unwrap();
         assert!(stored_bytes(&disk) < volume_bytes);
         next = log.finish_compaction(step, NOW);
-        sync(&mut log, FlushDepth::Checkpoint).unwrap();
+        flush(&mut log, FlushDepth::Checkpoint).unwrap();
         assert_eq!(table(&log), expected);
     }
     assert!(stored_bytes(&disk) < 420_000, "{}", stored_bytes(&disk));
     let log = reopen(&disk).unwrap();
     assert_eq!((by_offset(&log).len(), table(&log)), (100, expected));
-    assert!(!log.wants_checkpoint(), "an index is taken for damaged");
+    assert!(!log.wants_checkpoint(), "an index was mistaken for corrupt");
 }
 
 #[test]
 fn a_crash_while_a_segment_is_split_loses_no_value_and_revives_none() {
     let run = |log: &mut Log, hours: i64| {
-        compact_within(log, TERMS, Timestamp(NOW.0 + hours * 3_600_001), 200)
+        compact_with_free_space(log, PARAMETERS, Timestamp(NOW.0 + hours * 3_600_001), 200)
     };
     for calls in 0.. {
         let mut has_finished = false;
@@ -307,7 +315,7 @@ fn a_crash_while_a_segment_is_split_loses_no_value_and_revives_none() {
             let (disk, mut log) = memory_log(ONE_SEGMENT);
             write(&mut log, &["a=1 b=1", "c=1", "a=2 d=1", "b", "c=2 e=1", "d", "a=3", "f=1"]);
             log.roll_at_size(1).unwrap();
-            sync(&mut log, FlushDepth::Checkpoint).unwrap();
+            flush(&mut log, FlushDepth::Checkpoint).unwrap();
             let expected = table(&log);
             disk.inject(InjectedFault::Halt, calls);
             has_finished = [0, 2].into_iter().all(|hours| run(&mut log, hours).is_ok());
@@ -333,7 +341,7 @@ fn a_truncation_into_a_split_segment_still_knows_its_producers() {
         |sequence: i32| checked(keyed(&format!("{}=1", sequence.max(1))).producer(7, 0, sequence));
     (0..8).for_each(|sequence| _ = log.append(sent(sequence), LeaderEpoch(1), NOW).unwrap());
     log.roll_at_size(1).unwrap();
-    assert!(compact_within(&mut log, TERMS, NOW, 300).unwrap());
+    assert!(compact_with_free_space(&mut log, PARAMETERS, NOW, 300).unwrap());
     log.truncate(Offset(7)).unwrap();
     assert_eq!(log.append(sent(5), LeaderEpoch(1), NOW).unwrap().base_offset, Offset(5));
     assert_eq!(log.append(sent(7), LeaderEpoch(1), NOW).unwrap().base_offset, Offset(7));
@@ -341,15 +349,20 @@ fn a_truncation_into_a_split_segment_still_knows_its_producers() {
 
 #[test]
 fn a_pass_that_reclaims_little_delays_the_next_by_what_it_wrote() {
-    let settings = CompactionSettings { delete_retention: Duration::ZERO, ..TERMS.settings };
+    let settings = CompactionSettings { delete_retention: Duration::ZERO, ..PARAMETERS.settings };
     let (_, mut log) = memory_log(ONE_SEGMENT);
     overwrite(&mut log, 900, 1);
     let mut passes = Vec::new();
     for second in 0..12 {
         log.roll_at_size(1).unwrap();
         let now = Timestamp(NOW.0 + second * 1000);
-        if compact_within(&mut log, CompactionParameters { settings, ..TERMS }, now, u64::MAX)
-            .unwrap()
+        if compact_with_free_space(
+            &mut log,
+            CompactionParameters { settings, ..PARAMETERS },
+            now,
+            u64::MAX,
+        )
+        .unwrap()
         {
             passes.push(second);
         }
@@ -367,14 +380,14 @@ fn a_large_segment_is_not_rewritten_to_join_a_small_one() {
         log.roll_at_size(1).unwrap();
         write(&mut log, &[words]);
     }
-    compact(&mut log, TERMS, 0).unwrap();
+    compact(&mut log, PARAMETERS, 0).unwrap();
     assert!(disk.size_bytes(&file(DIR, 0, "log")).is_ok());
     assert!(show(&log).ends_with("99 101:a=2 102:z=1"));
 }
 
 #[test]
 fn a_marker_stays_while_the_first_snapshot_shows_its_transaction_as_open() {
-    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    let (_, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     let batch = CheckedBatch::from_builder(keyed("a=1").producer(7, 0, 0).transactional());
     let marker = TransactionMarker {
         producer_id: 7,
@@ -389,30 +402,30 @@ fn a_marker_stays_while_the_first_snapshot_shows_its_transaction_as_open() {
     log.advance_log_start_offset(Offset(1));
     log.plan_retention(None, None, END, Timestamp(i64::MAX / 2)).unwrap().run().unwrap();
     log.set_config(config(ONE_SEGMENT));
-    (0..4).for_each(|round| _ = compact(&mut log, TERMS, round * 2).unwrap());
+    (0..4).for_each(|round| _ = compact(&mut log, PARAMETERS, round * 2).unwrap());
     assert_eq!(Vec::from_iter(by_offset(&log).into_keys()), [1, 2, 3]);
 }
 
 proptest! {
     #[test]
-    fn few_keys_a_pass_come_to_the_same_end(
+    fn a_small_key_map_gives_the_same_result_in_more_passes(
         written in vec(vec((0..8_u8, any::<bool>()), 1..6), 1..20),
         max_keys in 1..4_usize,
         segment_bytes in 1..900_u64,
-        room_bytes in 160..1000_u64,
+        free_bytes in 160..1000_u64,
     ) {
         let (_, mut log) = memory_log(segment_bytes);
-        for (nth, batch) in written.iter().enumerate() {
-            let word = |&(key, has_value): &(u8, bool)| if has_value { format!("{key}={nth}") } else { key.to_string() };
+        for (index, batch) in written.iter().enumerate() {
+            let word = |&(key, has_value): &(u8, bool)| if has_value { format!("{key}={index}") } else { key.to_string() };
             write(&mut log, &[&Vec::from_iter(batch.iter().map(word)).join(" ")]);
         }
-        log.set_config(config(SEGMENT_A_BATCH));
+        log.set_config(config(ONE_BATCH_PER_SEGMENT));
         write(&mut log, &["z=1"]);
         log.set_config(config(segment_bytes));
         let expected = table(&log);
         for hours in 0..110 {
             let now = Timestamp(NOW.0 + hours * 3_600_001);
-            compact_within(&mut log, CompactionParameters { max_keys, ..TERMS }, now, room_bytes).unwrap();
+            compact_with_free_space(&mut log, CompactionParameters { max_keys, ..PARAMETERS }, now, free_bytes).unwrap();
             prop_assert_eq!(&table(&log), &expected);
         }
         prop_assert_eq!(by_offset(&log).len(), expected.len());
@@ -421,7 +434,7 @@ proptest! {
 
 #[test]
 fn deleted_records_are_hidden_at_once_and_their_segments_go() {
-    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     for timestamps in [&[99][..], &[90, 10, 30], &[20]] {
         log.append(checked(&records(timestamps, 1)), LeaderEpoch(1), NOW).unwrap();
     }

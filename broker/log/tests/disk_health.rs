@@ -27,7 +27,7 @@ impl Volume {
         Volume { monitor, now: Moment::default(), sample, bytes_per_second: 0 }
     }
 
-    /// Passes a second for each probe, and returns the last condition.
+    /// Advances the time by one second for each probe, and returns the last condition.
     fn probe(&mut self, latencies_ms: &[u64]) -> DiskCondition {
         let mut condition = Healthy;
         for &latency_ms in latencies_ms {
@@ -41,7 +41,7 @@ impl Volume {
 }
 
 #[test]
-fn a_full_volume_must_gain_more_than_it_lacked() {
+fn a_full_volume_recovers_only_at_a_higher_threshold() {
     let mut volume = Volume::among_peers(1);
     let conditions = [5 << 20, 1000, 5 << 20, 11 << 20].map(|writable_bytes| {
         volume.sample.writable_bytes = writable_bytes;
@@ -82,7 +82,7 @@ fn load_and_single_delays_and_storage_that_is_slow_for_all_are_not_a_slow_disk()
 }
 
 #[test]
-fn a_hung_append_needs_no_comparison() {
+fn a_hung_append_marks_a_disk_as_slow_even_without_peers() {
     let mut volume = Volume::among_peers(1);
     volume.monitor.handle_peers(None);
     volume.sample.append_stall = SECOND * 3;

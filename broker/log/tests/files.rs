@@ -17,13 +17,13 @@ fn open(dir: &Path) -> Log {
 }
 
 #[test]
-fn a_torn_tail_is_cut_and_the_log_goes_on() {
-    // The bytes kept of the last batch, and the zeros after them.
+fn a_torn_write_is_truncated_and_appends_continue() {
+    // Each case gives the number of bytes that remain of the last batch, and of zeros after them.
     for (kept_bytes, zeros) in [(1, 0), (60, 0), (61, 0), (77, 0), (0, 4096), (70, 8)] {
         let dir = tempdir().unwrap();
         let mut log = open(dir.path());
         let mut batches = fill(&mut log, 2, 10);
-        sync(&mut log, FlushDepth::Checkpoint).unwrap();
+        flush(&mut log, FlushDepth::Checkpoint).unwrap();
         batches.extend(fill(&mut log, 1, 10));
         let torn = fill(&mut log, 1, 10).remove(0);
         let (path, whole) = (file(&dir, 0, "log"), batches.concat());
@@ -38,22 +38,22 @@ fn a_torn_tail_is_cut_and_the_log_goes_on() {
 }
 
 #[test]
-fn a_damaged_index_gives_right_answers_and_is_rebuilt() {
-    let damages: [fn(&Path, &[u8]); 5] = [
+fn a_corrupt_index_gives_correct_results_and_is_rebuilt() {
+    let corruptions: [fn(&Path, &[u8]); 5] = [
         |path, _| fs::remove_file(path).unwrap(),
         |path, bytes| fs::write(path, &bytes[..40]).unwrap(),
         |path, bytes| fs::write(path, vec![0; bytes.len()]).unwrap(),
         |path, bytes| fs::write(path, [&bytes[28..], &bytes[..28]].concat()).unwrap(),
         |path, bytes| fs::write(path, [&bytes[..63], &[0xff], &bytes[64..]].concat()).unwrap(),
     ];
-    for damage in damages {
+    for corrupt in corruptions {
         let dir = tempdir().unwrap();
         let mut log = open(dir.path());
         let batches = fill(&mut log, 30, 8_000);
-        sync(&mut log, FlushDepth::Checkpoint).unwrap();
+        flush(&mut log, FlushDepth::Checkpoint).unwrap();
         let path = file(&dir, 0, "index");
         let index = fs::read(&path).unwrap();
-        damage(&path, &index);
+        corrupt(&path, &index);
 
         let mut log = open(dir.path());
         for (offset, batch) in (0..).zip(&batches) {
@@ -63,18 +63,18 @@ fn a_damaged_index_gives_right_answers_and_is_rebuilt() {
             assert_eq!(found.unwrap().offset, Offset(offset));
         }
         assert!(log.wants_checkpoint());
-        sync(&mut log, FlushDepth::Checkpoint).unwrap();
+        flush(&mut log, FlushDepth::Checkpoint).unwrap();
         assert!(!log.wants_checkpoint());
         assert_eq!(fs::read(&path).unwrap(), index);
 
-        damage(&path, &index);
+        corrupt(&path, &index);
         let mut log = open(dir.path());
         log.truncate(Offset(20)).unwrap();
         fill(&mut log, 10, 8_000);
         for (offset, batch) in (0..).zip(&batches) {
             assert_eq!(read_one(&log, offset).unwrap(), batch);
         }
-        sync(&mut log, FlushDepth::Checkpoint).unwrap();
+        flush(&mut log, FlushDepth::Checkpoint).unwrap();
         assert_eq!(fs::read(&path).unwrap(), index);
     }
 }
@@ -103,7 +103,7 @@ fn many_logs_share_few_descriptors() {
 }
 
 #[test]
-fn a_write_lost_while_its_file_was_closed_fails_the_sync() {
+fn a_write_that_was_lost_while_its_file_was_closed_fails_the_flush() {
     for lost in [false, true] {
         let dir = tempdir().unwrap();
         let disk = Arc::new(FileDisk::new(1));
@@ -113,13 +113,13 @@ fn a_write_lost_while_its_file_was_closed_fails_the_sync() {
         if lost {
             fs::write(file(&dir, 0, "log"), vec![0; size_bytes]).unwrap();
         }
-        assert_eq!(sync(&mut log, FlushDepth::Records).is_err_and(|error| error.is_fatal()), lost);
+        assert_eq!(flush(&mut log, FlushDepth::Records).is_err_and(|error| error.is_fatal()), lost);
         assert_eq!(log.flushed_offset(), Offset(if lost { 0 } else { 2 }));
     }
 }
 
 #[test]
-fn a_folder_made_again_does_not_meet_its_old_files() {
+fn a_recreated_directory_does_not_reuse_its_old_open_files() {
     let root = tempdir().unwrap();
     let (disk, dir) = (Arc::new(FileDisk::new(8)), root.path().join("log"));
     for value_bytes in [100, 10] {
@@ -132,7 +132,7 @@ fn a_folder_made_again_does_not_meet_its_old_files() {
 }
 
 #[test]
-fn other_files_in_the_folder_are_left_alone() {
+fn other_files_in_the_directory_are_ignored() {
     let dir = tempdir().unwrap();
     let names = ["0.log", "00000000000000000009.notes", "assignment"];
     names.iter().for_each(|name| fs::write(dir.path().join(name), "mine").unwrap());
@@ -170,7 +170,7 @@ fn readers_racing_with_changes_see_the_right_batch_or_none() {
             };
             for (from, job) in jobs {
                 match job.run() {
-                    Ok(chunk) => assert!(chunk.bytes == expected[from as usize]),
+                    Ok(outcome) => assert!(outcome.bytes == expected[from as usize]),
                     Err(error) => assert!(matches!(error, LogError::Stale), "{error}"),
                 }
             }

@@ -1,4 +1,4 @@
-//! Batches and logs for the other modules.
+//! Helpers that build batches and logs for the tests.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub(crate) const END: Offset = Offset(i64::MAX);
 pub(crate) const DIR: &str = "/topic/log";
 pub(crate) const CHECKPOINT: &str = "/topic/log/checkpoint";
 pub(crate) const ONE_SEGMENT: u64 = 1 << 30;
-pub(crate) const SEGMENT_A_BATCH: u64 = 1;
+pub(crate) const ONE_BATCH_PER_SEGMENT: u64 = 1;
 
 pub(crate) fn config(segment_bytes: u64) -> LogConfig {
     LogConfig { segment_bytes, segment_age: Duration::MAX }
@@ -30,11 +30,11 @@ pub(crate) fn reopen(disk: &Arc<MemoryDisk>) -> Result<Log, LogError> {
     Log::open(disk.clone(), DIR.into(), config(ONE_SEGMENT))
 }
 
-pub(crate) fn file(dir: impl AsRef<Path>, base: i64, extension: &str) -> PathBuf {
-    dir.as_ref().join(format!("{base:020}.{extension}"))
+pub(crate) fn file(dir: impl AsRef<Path>, base_offset: i64, extension: &str) -> PathBuf {
+    dir.as_ref().join(format!("{base_offset:020}.{extension}"))
 }
 
-/// The names and contents of a folder's files.
+/// Returns the name and the contents of each file in a directory.
 pub(crate) fn contents(disk: &dyn Disk, dir: impl AsRef<Path>) -> Vec<(String, Vec<u8>)> {
     let load = |name: String| {
         let path = dir.as_ref().join(&name);
@@ -43,7 +43,7 @@ pub(crate) fn contents(disk: &dyn Disk, dir: impl AsRef<Path>) -> Vec<(String, V
     disk.list(dir.as_ref()).unwrap().into_iter().map(load).collect()
 }
 
-/// A record for each timestamp.
+/// Builds a batch with one record for each timestamp.
 pub(crate) fn records(timestamps: &[i64], value_bytes: usize) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
     for &timestamp in timestamps {
@@ -57,7 +57,7 @@ pub(crate) fn checked(builder: &BatchBuilder) -> CheckedBatch {
     CheckedBatch::check(builder.build(), &BatchLimits::NONE).unwrap()
 }
 
-/// Appends batches of one record each, whose timestamp is its offset.
+/// Appends batches of one record each. Each record's timestamp equals its offset.
 pub(crate) fn fill(log: &mut Log, count: usize, value_bytes: usize) -> Vec<Bytes> {
     let append = |_| {
         let batch = checked(&records(&[log.end_offset().0], value_bytes));
@@ -66,7 +66,7 @@ pub(crate) fn fill(log: &mut Log, count: usize, value_bytes: usize) -> Vec<Bytes
     (0..count).map(append).collect()
 }
 
-pub(crate) fn sync(log: &mut Log, depth: FlushDepth) -> Result<(), LogError> {
+pub(crate) fn flush(log: &mut Log, depth: FlushDepth) -> Result<(), LogError> {
     if let Some(job) = log.plan_flush(depth) {
         log.finish_flush(job.run()?);
     }
@@ -80,10 +80,10 @@ pub(crate) fn read_one(log: &Log, offset: i64) -> Result<Bytes, LogError> {
 pub(crate) fn read_all(log: &Log) -> Result<Vec<u8>, LogError> {
     let (mut bytes, mut from) = (Vec::new(), log.first_stored_offset());
     while from < log.end_offset() {
-        let chunk = log.plan_read(from, END, usize::MAX, false).run()?;
-        assert!(chunk.end_offset > from);
-        bytes.extend_from_slice(&chunk.bytes);
-        from = chunk.end_offset;
+        let outcome = log.plan_read(from, END, usize::MAX, false).run()?;
+        assert!(outcome.end_offset > from);
+        bytes.extend_from_slice(&outcome.bytes);
+        from = outcome.end_offset;
     }
     Ok(bytes)
 }
@@ -94,7 +94,7 @@ pub(crate) fn assert_corrupt<T>(result: Result<T, LogError>, file_name: &str) {
         Err(LogError::Corrupt { path, .. } | LogError::CorruptRange { path, .. }) => {
             assert!(path.ends_with(file_name), "{path:?}")
         }
-        Err(error) => panic!("expected damage to {file_name}, got {error:?}"),
-        Ok(_) => panic!("the damage to {file_name} went unnoticed"),
+        Err(error) => panic!("expected corruption in {file_name}, got {error:?}"),
+        Ok(_) => panic!("the corruption in {file_name} went unnoticed"),
     }
 }

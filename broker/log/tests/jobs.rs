@@ -1,4 +1,4 @@
-//! What each operation asks of the disk, and jobs that are overtaken or fail.
+//! The disk operations that each job makes, and jobs that become stale or fail.
 
 use millrace_disk::{Disk, DiskCounts, InjectedFault};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
@@ -24,7 +24,7 @@ fn a_destroyed_log_stays_gone() {
         let (disk, mut log) = memory_log(ONE_SEGMENT);
         Log::destroy(&*disk, DIR.as_ref()).unwrap();
         fill(&mut log, 1, 10);
-        sync(&mut log, FlushDepth::Checkpoint).unwrap();
+        flush(&mut log, FlushDepth::Checkpoint).unwrap();
         Log::destroy(&*disk, DIR.as_ref()).unwrap();
         disk.crash(seed);
         assert_eq!(disk.list("/topic".as_ref()).unwrap(), [""; 0]);
@@ -32,24 +32,24 @@ fn a_destroyed_log_stays_gone() {
 }
 
 #[test]
-fn an_append_is_one_write_and_no_sync_even_when_it_rolls() {
+fn an_append_is_one_write_and_no_fsync_even_when_it_rolls() {
     let (disk, mut log) = memory_log(100_000);
     fill(&mut log, 50, 10_000);
     assert_eq!(disk.counts(), DiskCounts { writes: 50, fsyncs: 0, read_bytes: 0 });
 }
 
 #[test]
-fn syncing_records_takes_one_sync_once_the_names_are_durable() {
+fn flushing_records_takes_one_fsync_once_the_directory_entries_are_durable() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
-    for syncs in [4, 5, 6] {
+    for fsyncs in [4, 5, 6] {
         fill(&mut log, 2, 40_000);
-        sync(&mut log, FlushDepth::Records).unwrap();
-        assert_eq!((disk.counts().fsyncs, log.flushed_offset()), (syncs, log.end_offset()));
+        flush(&mut log, FlushDepth::Records).unwrap();
+        assert_eq!((disk.counts().fsyncs, log.flushed_offset()), (fsyncs, log.end_offset()));
     }
 }
 
 #[test]
-fn a_sync_covers_only_what_came_before_its_plan() {
+fn a_flush_covers_only_the_records_from_before_it_was_planned() {
     let (_, mut log) = memory_log(ONE_SEGMENT);
     fill(&mut log, 2, 0);
     let job = log.plan_flush(FlushDepth::Records).unwrap();
@@ -62,7 +62,7 @@ fn a_sync_covers_only_what_came_before_its_plan() {
 fn opening_reads_only_the_checkpoint_and_what_follows_it() {
     let (disk, mut log) = memory_log(200_000);
     fill(&mut log, 50, 10_000);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     let checkpoint_bytes = disk.size_bytes(CHECKPOINT.as_ref()).unwrap();
     for tail in [0, 2] {
         let tail_bytes = fill(&mut log, tail, 100).concat().len() as u64;
@@ -103,16 +103,16 @@ fn a_read_takes_as_many_batches_as_fit() {
     let size_bytes = batches[0].len();
     for (below, max_bytes, end) in [(9, 3 * size_bytes, 5), (9, 3 * size_bytes - 1, 4), (6, 999, 6)]
     {
-        let chunk = log.plan_read(Offset(2), Offset(below), max_bytes, false).run().unwrap();
+        let outcome = log.plan_read(Offset(2), Offset(below), max_bytes, false).run().unwrap();
         assert_eq!(
-            (chunk.end_offset.0, chunk.bytes.to_vec()),
+            (outcome.end_offset.0, outcome.bytes.to_vec()),
             (end, batches[2..end as usize].concat())
         );
     }
 }
 
 #[test]
-fn overtaken_reads_and_searches_are_stale() {
+fn reads_and_searches_are_stale_after_their_records_were_removed() {
     let changes: [fn(Log) -> Option<Log>; 4] = [
         |mut log| {
             log.truncate(Offset(0)).unwrap();
@@ -124,7 +124,7 @@ fn overtaken_reads_and_searches_are_stale() {
         |_| None,
     ];
     for change in changes {
-        let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+        let (_, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
         fill(&mut log, 3, 10);
         let read = log.plan_read(Offset(0), END, 999, true);
         let search = log.plan_search(TimestampQuery::AtOrAfter(Timestamp(0)), END);
@@ -136,7 +136,7 @@ fn overtaken_reads_and_searches_are_stale() {
 
 #[test]
 fn retention_spares_the_reads_after_the_new_start() {
-    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    let (_, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     let batches = fill(&mut log, 3, 10);
     let read = log.plan_read(Offset(2), END, 999, true);
     log.plan_retention(None, Some(1), END, NOW).unwrap().run().unwrap();
@@ -145,13 +145,13 @@ fn retention_spares_the_reads_after_the_new_start() {
 }
 
 #[test]
-fn a_failed_sync_is_never_tried_again() {
+fn a_failed_fsync_is_never_retried() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     fill(&mut log, 1, 10);
     disk.inject(InjectedFault::Fsync, 0);
-    assert!(sync(&mut log, FlushDepth::Records).unwrap_err().is_fatal());
+    assert!(flush(&mut log, FlushDepth::Records).unwrap_err().is_fatal());
     disk.clear_fault();
-    assert!(sync(&mut log, FlushDepth::Records).unwrap_err().is_fatal());
+    assert!(flush(&mut log, FlushDepth::Records).unwrap_err().is_fatal());
     assert!(log.append_replicated(&[], NOW).unwrap_err().is_fatal());
     assert_eq!((disk.counts().fsyncs, log.flushed_offset()), (1, Offset(0)));
 }
@@ -161,7 +161,9 @@ fn bad_replicated_batches_change_nothing() {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     fill(&mut log, 2, 10);
     let before = contents(&*disk, DIR);
-    let at = |base, epoch| records(&[0], 10).build_at(Offset(base), LeaderEpoch(epoch)).to_vec();
+    let at = |base_offset, epoch| {
+        records(&[0], 10).build_at(Offset(base_offset), LeaderEpoch(epoch)).to_vec()
+    };
     let mut flipped = at(3, 1);
     flipped[70] ^= 1;
     let cases = [

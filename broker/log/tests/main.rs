@@ -1,9 +1,9 @@
-//! The log, tested through its public interface.
+//! Tests of the log through its public interface.
 
 #![expect(clippy::unwrap_used, reason = "a helper's failure is its test's")]
 
 mod compaction;
-mod damage;
+mod corruption;
 mod disk_health;
 mod files;
 mod fixture;

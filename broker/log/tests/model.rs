@@ -1,4 +1,4 @@
-//! A log as a plain list of batches, with every answer worked out from the start.
+//! A model of a log as a plain list of batches, which computes every result from scratch.
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
@@ -11,9 +11,9 @@ pub(crate) const PRODUCERS: i64 = 3;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Model {
-    /// Where the log last restarted.
+    /// The log was last emptied at this offset.
     pub(crate) origin: Offset,
-    /// All since then, those that retention removed too.
+    /// These are all batches since then, including those that retention has removed.
     pub(crate) batches: Vec<Batch>,
     pub(crate) start: Offset,
 }
@@ -26,7 +26,7 @@ pub(crate) struct Batch {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Verdict {
+enum ProbeResult {
     Accepted,
     Duplicate(Offset, Offset),
     Expected(i32),
@@ -53,14 +53,18 @@ impl Model {
         Model { origin: start, batches: Vec::new(), start }
     }
 
-    /// The producer's epoch and next sequence number.
+    /// Returns the producer's epoch and next sequence number.
     pub(crate) fn producer(&self, id: i64) -> Option<(i16, i32)> {
         self.sent_by(id).next().map(|last| (last.producer_epoch, last.last_sequence() + 1))
     }
 
-    /// Newest first.
+    /// Returns the headers of the producer's batches, newest first.
     fn sent_by(&self, id: i64) -> impl Iterator<Item = &BatchHeader> {
-        self.batches.iter().rev().map(|batch| &batch.header).filter(move |it| it.producer_id == id)
+        self.batches
+            .iter()
+            .rev()
+            .map(|batch| &batch.header)
+            .filter(move |header| header.producer_id == id)
     }
 
     fn between(&self, from: Offset, below: Offset) -> impl Iterator<Item = &Batch> {
@@ -85,11 +89,13 @@ impl Model {
             assert_eq!(log.epoch_at(header.base_offset), Some(header.leader_epoch));
             assert_eq!(log.epoch_at(header.last_offset()), Some(header.leader_epoch));
         }
-        let oldest = self.between(self.origin, self.start).last().map(|it| it.header.leader_epoch);
+        let oldest =
+            self.between(self.origin, self.start).last().map(|batch| batch.header.leader_epoch);
         let headers = self.batches.iter().map(|batch| batch.header);
         let known: Vec<_> = headers.filter(|header| Some(header.leader_epoch) >= oldest).collect();
         for asked in (-1..=self.last_epoch().map_or(0, |last| last.0 + 1)).map(LeaderEpoch) {
-            let epoch = known.iter().map(|it| it.leader_epoch).filter(|it| *it <= asked).max();
+            let epochs = known.iter().map(|header| header.leader_epoch);
+            let epoch = epochs.filter(|epoch| *epoch <= asked).max();
             let next = known.iter().find(|header| header.leader_epoch > asked);
             let end = next.map_or(self.end(), |header| header.base_offset);
             assert_eq!(log.end_offset_for_epoch(asked), (epoch, end), "the end of epoch {asked}");
@@ -98,15 +104,15 @@ impl Model {
 
     fn assert_producer(&self, log: &mut Log, id: i64) {
         let Some((epoch, next)) = self.producer(id) else {
-            return assert_eq!(probe(log, id, 0, 12345, 1), Verdict::Accepted);
+            return assert_eq!(probe(log, id, 0, 12345, 1), ProbeResult::Accepted);
         };
-        assert_eq!(probe(log, id, epoch, next, 1), Verdict::Accepted);
-        assert_eq!(probe(log, id, epoch, next + 1, 1), Verdict::Expected(next));
+        assert_eq!(probe(log, id, epoch, next, 1), ProbeResult::Accepted);
+        assert_eq!(probe(log, id, epoch, next + 1, 1), ProbeResult::Expected(next));
         for (age, sent) in self.sent_by(id).take(6).enumerate() {
             let expected = match age {
-                _ if sent.producer_epoch < epoch => Verdict::Fenced,
-                0..5 => Verdict::Duplicate(sent.base_offset, sent.end_offset()),
-                _ => Verdict::Expected(next),
+                _ if sent.producer_epoch < epoch => ProbeResult::Fenced,
+                0..5 => ProbeResult::Duplicate(sent.base_offset, sent.end_offset()),
+                _ => ProbeResult::Expected(next),
             };
             let count = sent.record_count as usize;
             assert_eq!(probe(log, id, sent.producer_epoch, sent.base_sequence, count), expected);
@@ -150,16 +156,17 @@ impl Model {
     }
 }
 
-/// Asks without appending: a batch that passes the producer's checks fails on its leader epoch.
-fn probe(log: &mut Log, id: i64, epoch: i16, sequence: i32, count: usize) -> Verdict {
+/// Tests a sequence number without appending. A batch that passes the producer checks is then
+/// rejected for its leader epoch.
+fn probe(log: &mut Log, id: i64, epoch: i16, sequence: i32, count: usize) -> ProbeResult {
     let batch = checked(records(&vec![0; count], 0).producer(id, epoch, sequence));
     match log.append(batch, LeaderEpoch(-1), NOW) {
         Ok(original) if original.bytes.is_none() => {
-            Verdict::Duplicate(original.base_offset, original.end_offset)
+            ProbeResult::Duplicate(original.base_offset, original.end_offset)
         }
-        Err(AppendError::OutOfOrderSequence { expected, .. }) => Verdict::Expected(expected),
-        Err(AppendError::StaleProducerEpoch { .. }) => Verdict::Fenced,
-        Err(AppendError::Log(LogError::BadBatches(_))) => Verdict::Accepted,
+        Err(AppendError::OutOfOrderSequence { expected, .. }) => ProbeResult::Expected(expected),
+        Err(AppendError::StaleProducerEpoch { .. }) => ProbeResult::Fenced,
+        Err(AppendError::Log(LogError::BadBatches(_))) => ProbeResult::Accepted,
         other => panic!("unexpected {other:?}"),
     }
 }

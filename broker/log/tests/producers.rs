@@ -10,13 +10,13 @@ use crate::fixture::*;
 
 const DAY_MS: i64 = 86_400_000;
 
-/// Does what a broker does every few seconds.
+/// Passes in the time and runs retention, as a broker does every few seconds.
 fn tick(log: &mut Log, now_ms: i64) {
     log.handle_cluster_time(ClusterTime::exactly(Timestamp(now_ms)));
     assert!(log.plan_retention(None, None, END, Timestamp(now_ms)).is_none());
 }
 
-/// Sends two records, and tells what became of them.
+/// Sends a batch of two records, and describes the outcome.
 fn send(log: &mut Log, id: i64, epoch: i16, sequence: i32, now_ms: i64) -> String {
     tick(log, now_ms);
     let batch = checked(records(&[1, 2], 0).producer(id, epoch, sequence));
@@ -99,12 +99,12 @@ fn no_number_of_producers_makes_the_log_forget_one() {
 }
 
 #[test]
-fn truncation_gets_past_a_damaged_snapshot() {
-    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+fn a_truncation_skips_a_corrupt_producer_snapshot() {
+    let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     for sequence in [0, 2, 4, 6] {
         send(&mut log, 7, 0, sequence, 0);
     }
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     disk.flip_bit(&file(DIR, 4, "producers"), 200).unwrap();
     log.truncate(Offset(4)).unwrap();
     assert_eq!(send(&mut log, 7, 0, 2, 0), "was at 2");

@@ -9,7 +9,7 @@ use millrace_metadata::ClusterTime;
 
 use crate::fixture::*;
 
-/// A segment of 68 bytes for each timestamp.
+/// Appends one segment of 68 bytes for each timestamp.
 fn segments(log: &mut Log, timestamps: &[i64]) {
     for &timestamp in timestamps {
         let arrival = Timestamp(if timestamp < 0 { 50 } else { timestamp.min(50) });
@@ -17,17 +17,20 @@ fn segments(log: &mut Log, timestamps: &[i64]) {
     }
 }
 
-/// The start after retention at time 100.
+/// Returns the first stored offset after retention has run at time 100.
 fn start_after(timestamps: &[i64], age_ms: Option<u64>, bytes: Option<u64>, below: i64) -> i64 {
-    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+    let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     segments(&mut log, timestamps);
     let age = age_ms.map(Duration::from_millis);
     if let Some(job) = log.plan_retention(age, bytes, Offset(below), Timestamp(100)) {
         job.run().unwrap();
     }
     let start = log.first_stored_offset().0;
-    for base in 0..timestamps.len() as i64 {
-        assert_eq!(disk.size_bytes(&file(DIR, base, "log")).ok(), (base >= start).then_some(68));
+    for base_offset in 0..timestamps.len() as i64 {
+        assert_eq!(
+            disk.size_bytes(&file(DIR, base_offset, "log")).ok(),
+            (base_offset >= start).then_some(68)
+        );
     }
     start
 }
@@ -59,7 +62,7 @@ fn replayed_records_stay_for_five_minutes_or_the_retention_if_that_is_shorter() 
     for (retention_ms, kept_ms) in [(DAY_MS, 300_000), (1000, 1000)] {
         let (disk, mut log) = memory_log(ONE_SEGMENT);
         log.append(checked(&records(&[0], 0)), LeaderEpoch(0), Timestamp(10 * DAY_MS)).unwrap();
-        sync(&mut log, FlushDepth::Checkpoint).unwrap();
+        flush(&mut log, FlushDepth::Checkpoint).unwrap();
         let mut log = reopen(&disk).unwrap();
         assert!(!expires(&mut log, retention_ms, 10 * DAY_MS + kept_ms));
         assert!(expires(&mut log, retention_ms, 10 * DAY_MS + kept_ms + 1));
@@ -97,7 +100,7 @@ fn by_size_it_never_leaves_less_than_the_limit() {
 }
 
 #[test]
-fn nothing_goes_from_the_given_offset_on() {
+fn nothing_is_removed_at_or_after_the_given_offset() {
     assert_eq!(start_after(&[10, 20, 30], Some(0), Some(0), 2), 2);
 }
 
@@ -124,10 +127,10 @@ fn the_end_the_epoch_and_the_producers_outlive_every_record() {
 }
 
 #[test]
-fn a_full_disk_gives_up_indexes_first_and_the_job_is_planned_again() {
-    let (disk, mut log) = memory_log(SEGMENT_A_BATCH);
+fn on_a_full_disk_indexes_are_removed_first_and_the_job_is_planned_again() {
+    let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     fill(&mut log, 2, 40_000);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     disk.inject(InjectedFault::Full, 0);
     let result = log.plan_retention(None, Some(1), END, NOW).unwrap().run();
     assert!(matches!(result, Err(LogError::Write(_))));
@@ -149,6 +152,6 @@ fn a_segment_rolls_by_age_and_then_wants_a_checkpoint() {
         assert_eq!(log.wants_checkpoint(), rolled);
     }
     assert_eq!(disk.size_bytes(&file(DIR, 2, "log")).unwrap(), 68);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     assert!(!log.wants_checkpoint());
 }

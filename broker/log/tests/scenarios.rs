@@ -1,4 +1,5 @@
-//! Random histories, with the disk filling up, the process dying and the power failing at any call.
+//! Random histories in which the disk fills up, the process dies or the power fails at any disk
+//! operation.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,21 +21,22 @@ proptest! {
     #[test]
     fn the_log_agrees_with_its_model(
         segment_bytes in prop_oneof![1..1_000u64, 1_000..300_000u64],
-        steps in vec((action(), weighted(0.3, mishap())), 1..50),
+        steps in vec((action(), weighted(0.3, failure())), 1..50),
     ) {
         let mut world = World::new(segment_bytes);
-        for (action, mishap) in &steps {
-            world.step(action, mishap.as_ref());
+        for (action, failure) in &steps {
+            world.step(action, failure.as_ref());
         }
         world.model.assert_matches(&mut world.log);
     }
 }
 
-/// Too rare to leave to chance: the next process builds on a step that is visible but not durable.
+/// The next process builds on a step that is visible but not durable. Random histories reach this
+/// case too rarely.
 #[test]
 fn the_process_dies_at_each_call_and_the_power_fails_soon_after() {
     let append = |timestamp| {
-        Action::Append(Shape {
+        Action::Append(BatchShape {
             timestamps: vec![timestamp],
             value_bytes: 10,
             producer: Some(0),
@@ -47,26 +49,26 @@ fn the_process_dies_at_each_call_and_the_power_fails_soon_after() {
         for (calls, seed) in (0..20).flat_map(|calls| (0..128).map(move |seed| (calls, seed))) {
             let mut world = World::new([300, 1_000][seed as usize % 2]);
             (0..5).for_each(|timestamp| world.step(&append(timestamp), None));
-            world.step(&Action::Sync(FlushDepth::Checkpoint, false), None);
+            world.step(&Action::Flush(FlushDepth::Checkpoint, false), None);
             if seed < 32 {
-                world.step(&action, Some(&Mishap::Deaths(vec![(calls, None)])));
-                world.step(&append(9), Some(&Mishap::Deaths(vec![(u64::MAX, Some(seed))])));
+                world.step(&action, Some(&Failure::Crashes(vec![(calls, None)])));
+                world.step(&append(9), Some(&Failure::Crashes(vec![(u64::MAX, Some(seed))])));
             } else {
-                let deaths = vec![(calls, None), (seed % 3 + 2, Some(seed))];
-                world.step(&action, Some(&Mishap::Deaths(deaths)));
+                let crashes = vec![(calls, None), (seed % 3 + 2, Some(seed))];
+                world.step(&action, Some(&Failure::Crashes(crashes)));
             }
         }
     }
 }
 
-/// Places are percentages of the log's length.
+/// Offsets are given as percentages of the log's length.
 #[derive(Clone, Debug)]
 enum Action {
-    Append(Shape),
-    /// Each batch after a gap of so many offsets.
-    Replicate(Vec<(i64, Shape)>),
-    /// With `true`, the job runs only after the appends and reads that follow.
-    Sync(FlushDepth, bool),
+    Append(BatchShape),
+    /// Each batch follows a gap of this many offsets.
+    Replicate(Vec<(i64, BatchShape)>),
+    /// With `true`, the job runs only after the appends and reads that follow it.
+    Flush(FlushDepth, bool),
     Truncate(i64),
     Restart(i64),
     Retain {
@@ -84,7 +86,7 @@ enum Action {
 }
 
 #[derive(Clone, Debug)]
-struct Shape {
+struct BatchShape {
     timestamps: Vec<i64>,
     value_bytes: usize,
     producer: Option<i64>,
@@ -93,17 +95,17 @@ struct Shape {
 }
 
 #[derive(Clone, Debug)]
-enum Mishap {
+enum Failure {
     Full {
         after_calls: u64,
     },
-    FailedSync {
+    FailedFsync {
         after_calls: u64,
         seed: u64,
     },
-    /// The process dies so many calls into the action, and then into each recovery but the last.
-    /// With a seed, the power fails too.
-    Deaths(Vec<(u64, Option<u64>)>),
+    /// The process dies after this many disk operations, first in the action and then in each
+    /// recovery except the last. With a seed, the power fails too.
+    Crashes(Vec<(u64, Option<u64>)>),
 }
 
 fn action() -> impl Strategy<Value = Action> {
@@ -114,7 +116,7 @@ fn action() -> impl Strategy<Value = Action> {
     prop_oneof![
         24 => shape().prop_map(Action::Append),
         8 => vec((gap, shape()), 1..4).prop_map(Action::Replicate),
-        8 => (depth, any::<bool>()).prop_map(|(depth, later)| Action::Sync(depth, later)),
+        8 => (depth, any::<bool>()).prop_map(|(depth, later)| Action::Flush(depth, later)),
         6 => prop_oneof![-10..105i64, 70..100i64].prop_map(Action::Truncate),
         1 => prop_oneof![Just(0), 0..150i64].prop_map(Action::Restart),
         4 => retain.prop_map(|(before, bytes, below, run)| Action::Retain { before, bytes, below, run }),
@@ -122,13 +124,13 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
-fn shape() -> impl Strategy<Value = Shape> {
-    // Few sizes, so that a new batch often lands exactly on an old one.
+fn shape() -> impl Strategy<Value = BatchShape> {
+    // There are few sizes, so that a new batch often lands exactly on an old one.
     let value_bytes = prop_oneof![6 => Just(10), 2 => Just(5_000), 1 => Just(20_000)];
     let rarely = || proptest::bool::weighted(0.15);
     let timestamps = prop_oneof![vec(0..60i64, 1), vec(0..100i64, 1..4)];
     (timestamps, value_bytes, weighted(0.7, 0..PRODUCERS), rarely(), rarely()).prop_map(
-        |(timestamps, value_bytes, producer, new_producer_epoch, new_leader_epoch)| Shape {
+        |(timestamps, value_bytes, producer, new_producer_epoch, new_leader_epoch)| BatchShape {
             timestamps,
             value_bytes,
             producer,
@@ -138,12 +140,12 @@ fn shape() -> impl Strategy<Value = Shape> {
     )
 }
 
-fn mishap() -> impl Strategy<Value = Mishap> {
+fn failure() -> impl Strategy<Value = Failure> {
     let calls = || prop_oneof![0..6u64, 0..30u64];
     prop_oneof![
-        2 => calls().prop_map(|after_calls| Mishap::Full { after_calls }),
-        1 => (calls(), any::<u64>()).prop_map(|(after_calls, seed)| Mishap::FailedSync { after_calls, seed }),
-        6 => vec((calls(), any::<Option<u64>>()), 1..3).prop_map(Mishap::Deaths),
+        2 => calls().prop_map(|after_calls| Failure::Full { after_calls }),
+        1 => (calls(), any::<u64>()).prop_map(|(after_calls, seed)| Failure::FailedFsync { after_calls, seed }),
+        6 => vec((calls(), any::<Option<u64>>()), 1..3).prop_map(Failure::Crashes),
     ]
 }
 
@@ -152,11 +154,12 @@ struct World {
     segment_bytes: u64,
     log: Log,
     model: Model,
-    waiting_sync: Option<FlushJob>,
-    /// No power cut may take the log's end, or its start, below these.
+    pending_flush: Option<FlushJob>,
+    /// No power failure may lower the log end offset below this.
     safe_end: Offset,
+    /// No power failure may lower the first stored offset below this.
     safe_start: Offset,
-    /// What a truncation or restart that failed would have left.
+    /// This is the log that a failed truncation would have left.
     intended: Option<Model>,
 }
 
@@ -168,50 +171,50 @@ impl World {
             disk,
             segment_bytes,
             model: Model::default(),
-            waiting_sync: None,
+            pending_flush: None,
             safe_end: Offset(0),
             safe_start: Offset(0),
             intended: None,
         }
     }
 
-    fn step(&mut self, action: &Action, mishap: Option<&Mishap>) {
-        match mishap {
+    fn step(&mut self, action: &Action, failure: Option<&Failure>) {
+        match failure {
             None => {}
-            Some(Mishap::Full { after_calls }) => {
+            Some(Failure::Full { after_calls }) => {
                 self.disk.inject(InjectedFault::Full, *after_calls)
             }
-            Some(Mishap::FailedSync { after_calls, .. }) => {
+            Some(Failure::FailedFsync { after_calls, .. }) => {
                 self.disk.inject(InjectedFault::Fsync, *after_calls);
             }
-            Some(Mishap::Deaths(deaths)) => self.disk.inject(InjectedFault::Halt, deaths[0].0),
+            Some(Failure::Crashes(crashes)) => self.disk.inject(InjectedFault::Halt, crashes[0].0),
         }
         self.intended = None;
         let result = self.act(action);
         self.disk.clear_fault();
         self.safe_end = self.safe_end.max(self.log.flushed_offset());
-        match (mishap, result) {
-            (Some(Mishap::Deaths(deaths)), _) => self.recover(deaths),
+        match (failure, result) {
+            (Some(Failure::Crashes(crashes)), _) => self.recover(crashes),
             (_, Ok(())) => {}
-            (Some(Mishap::Full { .. }), Err(LogError::Write(_))) => {
+            (Some(Failure::Full { .. }), Err(LogError::Write(_))) => {
                 self.model.assert_matches(&mut self.log);
             }
-            (Some(Mishap::Full { .. }), Err(LogError::Io(_)))
+            (Some(Failure::Full { .. }), Err(LogError::Io(_)))
                 if self.intended.as_ref().is_some_and(|model| model.batches.is_empty()) =>
             {
                 self.recover(&[(0, None)]);
             }
-            (Some(Mishap::FailedSync { seed, .. }), Err(LogError::Io(_))) => {
+            (Some(Failure::FailedFsync { seed, .. }), Err(LogError::Io(_))) => {
                 self.recover(&[(0, Some(*seed))]);
             }
-            (_, Err(error)) => panic!("{error:?} from {action:?} under {mishap:?}"),
+            (_, Err(error)) => panic!("{error:?} from {action:?} under {failure:?}"),
         }
         assert_eq!(self.log.end_offset(), self.model.end());
     }
 
     fn act(&mut self, action: &Action) -> Result<(), LogError> {
         if !matches!(action, Action::Append(_) | Action::Replicate(_) | Action::Query { .. }) {
-            self.finish_sync()?;
+            self.finish_flush()?;
         }
         match *action {
             Action::Append(ref shape) => {
@@ -232,10 +235,10 @@ impl World {
                 self.log.append_replicated(&bytes, NOW)?;
                 self.model = model;
             }
-            Action::Sync(depth, later) => {
-                self.waiting_sync = self.log.plan_flush(depth);
+            Action::Flush(depth, later) => {
+                self.pending_flush = self.log.plan_flush(depth);
                 if !later {
-                    self.finish_sync()?;
+                    self.finish_flush()?;
                     assert_eq!(self.log.flushed_offset(), self.model.end());
                     assert!(self.log.plan_flush(depth).is_none());
                 }
@@ -265,8 +268,8 @@ impl World {
         (self.model.start + (length * percent).div_euclid(100)).max(Offset(0))
     }
 
-    fn finish_sync(&mut self) -> Result<(), LogError> {
-        if let Some(job) = self.waiting_sync.take() {
+    fn finish_flush(&mut self) -> Result<(), LogError> {
+        if let Some(job) = self.pending_flush.take() {
             self.log.finish_flush(job.run()?);
             self.safe_end = self.safe_end.max(self.log.flushed_offset());
         }
@@ -313,13 +316,13 @@ impl World {
         Ok(())
     }
 
-    fn recover(&mut self, deaths: &[(u64, Option<u64>)]) {
-        self.waiting_sync = None;
-        for (number, &(_, seed)) in deaths.iter().enumerate() {
+    fn recover(&mut self, crashes: &[(u64, Option<u64>)]) {
+        self.pending_flush = None;
+        for (number, &(_, seed)) in crashes.iter().enumerate() {
             self.disk.clear_fault();
             seed.into_iter().for_each(|seed| self.disk.crash(seed));
             let open = || Log::open(self.disk.clone(), DIR.into(), config(self.segment_bytes));
-            if let Some(&(after_calls, _)) = deaths.get(number + 1) {
+            if let Some(&(after_calls, _)) = crashes.get(number + 1) {
                 self.disk.inject(InjectedFault::Halt, after_calls);
                 assert!(!matches!(open(), Err(LogError::Corrupt { .. })));
             } else {
@@ -328,7 +331,7 @@ impl World {
         }
 
         let (start, end) = (self.log.first_stored_offset(), self.log.end_offset());
-        let lost_power = deaths.iter().any(|(_, seed)| seed.is_some());
+        let lost_power = crashes.iter().any(|(_, seed)| seed.is_some());
         let mut least_end = if lost_power { self.safe_end } else { self.model.end() };
         if let Some(intended) = self.intended.take() {
             least_end = least_end.min(intended.end());
@@ -346,7 +349,7 @@ impl World {
     }
 }
 
-fn next_batch(model: &Model, gap: i64, shape: &Shape) -> (BatchBuilder, Batch) {
+fn next_batch(model: &Model, gap: i64, shape: &BatchShape) -> (BatchBuilder, Batch) {
     let mut builder = records(&shape.timestamps, shape.value_bytes);
     if let Some(id) = shape.producer {
         let (epoch, sequence) = model.producer(id).unwrap_or_default();

@@ -1,45 +1,41 @@
-//! The last stable offset and the aborted transactions, through all that happens to a log.
+//! The last stable offset and the aborted transactions, through every kind of change to a log.
 
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::{CheckedBatch, TransactionMarker};
 use millrace_log::*;
 
-use crate::compaction::{TERMS, compact, keyed, show, write};
+use crate::compaction::{PARAMETERS, compact, keyed, show, write};
 use crate::fixture::*;
 
 fn send(log: &mut Log, producer: i64, words: &str) {
-    let sequence = log.producer(producer).map_or(0, |it| it.last_sequence + 1);
+    let sequence = log.producer(producer).map_or(0, |state| state.last_sequence + 1);
     let batch =
         CheckedBatch::from_builder(keyed(words).producer(producer, 0, sequence).transactional());
     log.append(batch, LeaderEpoch(1), NOW).unwrap();
 }
 
-fn end(log: &mut Log, producer_id: i64, commits: bool) {
-    let marker = TransactionMarker {
-        producer_id,
-        producer_epoch: 0,
-        is_commit: commits,
-        coordinator_epoch: 4,
-    };
+fn end(log: &mut Log, producer_id: i64, is_commit: bool) {
+    let marker =
+        TransactionMarker { producer_id, producer_epoch: 0, is_commit, coordinator_epoch: 4 };
     log.append(marker.to_batch(NOW), LeaderEpoch(1), NOW).unwrap();
 }
 
-/// The stable offset, and the first offsets of what is aborted between two others.
+/// Returns the last stable offset, and the first offsets of the aborted transactions in a range.
 fn view(log: &Log, from: i64, to: i64) -> (i64, Vec<i64>) {
     let aborted = log.aborted_between(Offset(from), Offset(to)).unwrap();
     (
         log.last_stable_offset(log.end_offset()).0,
-        aborted.iter().map(|it| it.first_offset.0).collect(),
+        aborted.iter().map(|transaction| transaction.first_offset.0).collect(),
     )
 }
 
 #[test]
-fn both_survive_a_restart_a_copy_a_truncation_and_retention() {
+fn transaction_state_survives_a_restart_a_copy_a_truncation_and_retention() {
     let (disk, mut log) = memory_log(200);
     send(&mut log, 1, "a=1");
     send(&mut log, 2, "b=1");
     end(&mut log, 2, false);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     send(&mut log, 2, "b=2");
     end(&mut log, 1, false);
     assert_eq!(
@@ -65,7 +61,7 @@ fn both_survive_a_restart_a_copy_a_truncation_and_retention() {
 }
 
 #[test]
-fn a_batch_outside_its_producers_open_transaction_is_refused() {
+fn a_batch_outside_its_producers_open_transaction_is_rejected() {
     let (_, mut log) = memory_log(ONE_SEGMENT);
     send(&mut log, 1, "a=1");
     let plain = log.append(checked(keyed("a=2").producer(1, 0, 1)), LeaderEpoch(1), NOW);
@@ -74,7 +70,7 @@ fn a_batch_outside_its_producers_open_transaction_is_refused() {
 
 #[test]
 fn compaction_lets_no_open_or_aborted_record_replace_a_committed_one() {
-    let (_, mut log) = memory_log(SEGMENT_A_BATCH);
+    let (_, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
     write(&mut log, &["a=1 b=1"]);
     send(&mut log, 1, "a=x");
     end(&mut log, 1, false);
@@ -82,15 +78,16 @@ fn compaction_lets_no_open_or_aborted_record_replace_a_committed_one() {
     write(&mut log, &["z=1"]);
     let compact_often = |log: &mut Log, from: i64| {
         log.set_config(config(ONE_SEGMENT));
-        compact(log, TERMS, from).unwrap();
-        log.set_config(config(SEGMENT_A_BATCH));
+        compact(log, PARAMETERS, from).unwrap();
+        log.set_config(config(ONE_BATCH_PER_SEGMENT));
     };
     compact_often(&mut log, 0);
     let shown = show(&log);
     assert!(shown.starts_with("0:a=1 1:b=1 3:") && shown.ends_with("4:b=x 5:z=1"), "{shown}");
     assert_eq!(view(&log, 0, 4), (4, vec![2]));
 
-    // Once the producers are forgotten, the emptied batch goes, then its marker and its entry.
+    // Once the producers have expired, the emptied batch is removed, and then its marker and its
+    // index entry.
     end(&mut log, 2, true);
     assert!(log.plan_retention(None, None, END, millrace_ids::Timestamp(i64::MAX / 2)).is_none());
     for hours in [2, 4, 6] {

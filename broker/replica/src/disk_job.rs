@@ -87,7 +87,7 @@ fn is_resource_shortage(error: &LogError) -> bool {
     let LogError::Io(failed) = error else { return false };
     match error.fault() {
         Some(DiskFault::OutOfDescriptors) => true,
-        Some(DiskFault::Full) => failed.action != "sync",
+        Some(DiskFault::Full) => !failed.is_fsync(),
         Some(DiskFault::Failing) | None => false,
     }
 }

@@ -1,7 +1,9 @@
-//! Keeping the work of compaction in proportion to what it achieves.
+//! Throttling compaction, so that its work stays in proportion to the space that it reclaims.
 //!
-//! Removing one record means rewriting its whole segment. What a pass costs beyond what it earns is
-//! a debt, and the next pass waits until time or new records have paid for it.
+//! Removing one record means rewriting its whole segment. A pass costs the bytes that it reads and
+//! writes, and earns credit for the bytes that it reclaims and the new records that it covers. Any
+//! cost above that credit is a debt. The next pass waits until time or new records have paid the
+//! debt.
 
 use std::time::Duration;
 
@@ -9,26 +11,31 @@ use millrace_ids::Timestamp;
 
 use crate::log::is_older_than;
 
-/// At the default `min.cleanable.dirty.ratio`, new records pay for the whole of their pass.
+/// At the default `min.cleanable.dirty.ratio`, this lets new records pay for their whole pass.
 const EARNED_PER_NEW_BYTE: u64 = 3;
+/// Reading this many bytes costs as much as writing one byte.
 const READ_BYTES_PER_WRITTEN_BYTE: u64 = 16;
+/// Every pass gets this much credit.
 const FREE_BYTES: u64 = 64 << 10;
+/// Debt is paid off at this rate as time passes.
 const PAID_BYTES_PER_SECOND: u64 = 1 << 20;
-/// Tombstones and `max.compaction.lag.ms` never wait longer than this, however large the log.
+/// A debt never delays tombstones or `max.compaction.lag.ms` by more than this, however large the
+/// log is.
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 
-/// What a pass has done so far.
+/// The work that a pass has done so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Work {
     pub(super) read_bytes: u64,
     pub(super) written_bytes: u64,
-    /// The size of what the written bytes replace.
+    /// This is the size of the batches that the written bytes replace.
     pub(super) replaced_bytes: u64,
-    /// The records that no earlier pass had seen.
+    /// This is the size of the batches that no earlier pass had covered.
     pub(super) new_bytes: u64,
 }
 
-/// It is not stored, so a restart allows one pass early.
+/// The cost of the last pass that its credit did not cover. It is not stored, so a restart allows
+/// one pass early.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Debt {
     size_bytes: u64,

@@ -1,43 +1,54 @@
-//! Which segments one step rewrites as one.
+//! Choosing the segments that one compaction step rewrites into one segment.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::sieve::Markers;
+use super::record_filter::MarkerState;
 use crate::log::is_older_than;
 use crate::segment::Segment;
 
 /// Segments up to this size are always joined.
 const SMALL_BYTES: u64 = 64 << 10;
-/// Larger ones are joined only with their like, or each small one would have a large one rewritten.
+/// Larger segments are joined only if their sizes are within this ratio. Otherwise every new small
+/// segment would cause a large one to be rewritten.
 const MAX_SIZE_RATIO: u64 = 4;
 
-/// A segment, and what the pass will make of it.
+/// A segment, and an estimate of what the pass will keep of it.
 #[derive(Debug)]
-pub(super) struct Surveyed {
+pub(super) struct SegmentEstimate {
     pub(super) segment: Segment,
-    /// An estimate.
+    /// The pass will keep about this many bytes.
     pub(super) kept_bytes: u64,
+    /// This is set if the pass will remove anything from the segment.
     pub(super) is_changed: bool,
-    /// As they are at the segment's base.
-    pub(super) markers: Markers,
+    /// This is the marker state at the segment's base offset.
+    pub(super) markers: MarkerState,
 }
 
-/// Takes the next segments that are worth joining, and that fit in `max_bytes` if there are several.
+/// Takes the next segments that are worth joining. A group of several segments always fits in
+/// `max_bytes`.
 pub(super) fn take_group(
-    segments: &mut VecDeque<Surveyed>,
+    segments: &mut VecDeque<SegmentEstimate>,
     max_bytes: u64,
     retention_age: Option<Duration>,
-) -> Vec<Surveyed> {
-    let (mut group, mut size_bytes) = (Vec::<Surveyed>::new(), 0);
+) -> Vec<SegmentEstimate> {
+    let mut group = Vec::<SegmentEstimate>::new();
+    let mut size_bytes = 0;
     while let Some(next) = segments.pop_front_if(|next| {
         let (Some(first), Some(last)) = (group.first(), group.last()) else { return true };
-        let times = retention_age.zip(first.segment.begun_at()).zip(next.segment.last_append_at);
-        let (smaller, larger) = (next.kept_bytes.min(size_bytes), next.kept_bytes.max(size_bytes));
-        last.segment.end() == next.segment.base
+        let spans_too_long =
+            match (retention_age, first.segment.started_at(), next.segment.last_append_at) {
+                (Some(age), Some(started_at), Some(ended_at)) => {
+                    is_older_than(age / 2, started_at, ended_at)
+                }
+                _ => false,
+            };
+        let smaller = next.kept_bytes.min(size_bytes);
+        let larger = next.kept_bytes.max(size_bytes);
+        last.segment.end_offset() == next.segment.base_offset
             && smaller + larger <= max_bytes
             && larger <= SMALL_BYTES.max(smaller * MAX_SIZE_RATIO)
-            && !times.is_some_and(|((age, begun), ended)| is_older_than(age / 2, begun, ended))
+            && !spans_too_long
     }) {
         size_bytes += next.kept_bytes;
         group.push(next);

@@ -1,4 +1,4 @@
-//! The steps of a pass, which run outside the log's lock.
+//! The steps of a compaction pass, which run outside the log's lock.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::ErrorKind::StorageFull;
@@ -11,41 +11,52 @@ use millrace_kafka_wire::batch::{BatchError, BatchHeader, Records};
 
 use super::CompactionParameters;
 use super::debt::Work;
-use super::grouping::{Surveyed, take_group};
+use super::grouping::{SegmentEstimate, take_group};
 use super::keys::LastOffsets;
-use super::sieve::{Kept, Markers, Sieve};
-use crate::cursor::Cursor;
+use super::record_filter::{Kept, MarkerState, RecordFilter};
+use crate::crc_mask::mask_batches;
+use crate::cursor::BatchCursor;
+use crate::directory::{FileName, LogDirectory};
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
+use crate::flush::read_back;
 use crate::log::Log;
 use crate::producers::ProducerView;
 use crate::read::check_epoch;
 use crate::replay::replay_producers;
-use crate::segment::{Mark, Segment, Snapshot};
-use crate::sync::read_back;
-use crate::turns::masked;
+use crate::segment::{BatchBoundary, Segment, Snapshot};
 
 const WRITE_BYTES: usize = 256 << 10;
-/// A follower's truncation may be waiting for the step, and so for its longest sync.
-const SYNC_BYTES: u64 = 32 << 20;
+/// A step calls fsync after this many bytes. A follower's truncation may be waiting for the step,
+/// and so for its longest fsync.
+const FSYNC_INTERVAL_BYTES: u64 = 32 << 20;
 
-/// The rest of a pass. Dropping it is harmless.
+/// The remaining steps of a compaction pass. Dropping the job is harmless.
 #[derive(Debug)]
 #[must_use]
 pub struct CompactionJob {
-    folder: Arc<Folder>,
+    directory: Arc<LogDirectory>,
+    /// The job is stale once the directory has another generation.
     pub(super) generation: u64,
+    /// This was the log's first stored offset when the pass was planned. The job is stale once
+    /// retention passes it.
     pub(super) start: Offset,
-    terms: CompactionParameters,
+    parameters: CompactionParameters,
+    /// A joined segment is no larger than this.
     segment_bytes: u64,
-    /// The segments of the pass, until the first step has surveyed them.
-    unsurveyed: Vec<Segment>,
-    segments: VecDeque<Surveyed>,
-    /// Where the last pass ended; and once the keys are noted, where this one does.
+    /// These are the segments of the pass, until the first step has made their estimates.
+    unestimated: Vec<Segment>,
+    /// The remaining steps work through these segments, in offset order.
+    segments: VecDeque<SegmentEstimate>,
+    /// At first this is the offset at which the previous pass ended. Once the key map is built, it
+    /// is the offset at which this pass ends.
     end: Offset,
-    sieve: Sieve,
+    /// The filter decides which records the pass keeps.
+    record_filter: RecordFilter,
+    /// This is the highest segment version in use. Each new segment takes the next one.
     version: u32,
+    /// This is set if any segment of the log has a producer snapshot.
     has_producers: bool,
+    /// The work so far determines the pass's debt.
     pub(super) work: Work,
 }
 
@@ -59,9 +70,10 @@ pub struct CompactionOutcome {
 
 #[derive(Debug)]
 pub(super) enum Replacement {
-    /// One new segment stands for this many.
+    /// One new segment replaces `count` segments.
     Joined { count: usize, segment: Segment },
-    /// A segment keeps its file and becomes `head`, and the rest of it is in a new one.
+    /// A segment is shortened to `head`, which keeps its file. The compacted rest is the new
+    /// segment `tail`.
     Split { head: Segment, tail: Segment },
 }
 
@@ -77,82 +89,85 @@ impl CompactionJob {
     pub(super) fn new(
         log: &Log,
         segments: &[Segment],
-        terms: CompactionParameters,
+        parameters: CompactionParameters,
     ) -> CompactionJob {
         let state = &log.state;
         CompactionJob {
-            folder: log.folder.clone(),
-            generation: log.folder.generation(),
-            start: state.start,
-            terms,
-            segment_bytes: log.config.segment_bytes.min(terms.space.max_segment_bytes),
-            unsurveyed: segments.to_vec(),
+            directory: log.directory.clone(),
+            generation: log.directory.generation(),
+            start: state.first_stored_offset,
+            parameters,
+            segment_bytes: log.config.segment_bytes.min(parameters.space.max_segment_bytes),
+            unestimated: segments.to_vec(),
             segments: VecDeque::new(),
-            end: state.passes.compacted().max(state.start),
-            sieve: Sieve {
+            end: state.history.compacted().max(state.first_stored_offset),
+            record_filter: RecordFilter {
                 keys: LastOffsets::new(0),
-                tombstones_below: terms.tombstones_below,
+                tombstones_below: parameters.tombstones_below,
                 epochs: state.epochs.clone(),
                 producers: ProducerView::of(state),
                 first_tombstone: None,
                 markers: Default::default(),
             },
-            version: state.passes.rewrites,
+            version: state.history.highest_version,
             has_producers: state
                 .segments
                 .iter()
-                .any(|it| !matches!(it.snapshot, Snapshot::NoProducers)),
+                .any(|segment| !matches!(segment.snapshot, Snapshot::NoProducers)),
             work: Work::default(),
         }
     }
 
-    /// Takes one step, blocking on the disk. It needs no more space than `room_bytes`, and fails only
-    /// if not even one batch fits in that.
-    pub fn run(mut self, room_bytes: u64) -> Result<CompactionOutcome, LogError> {
-        let replacement = self.step(room_bytes);
-        self.check_wanted()?;
-        self.sieve.producers.check_readable()?;
+    /// Runs one step, and blocks on the disk. The step uses at most `free_bytes` of disk space. It
+    /// fails for lack of space only if not even one batch fits in that.
+    pub fn run(mut self, free_bytes: u64) -> Result<CompactionOutcome, LogError> {
+        let replacement = self.step(free_bytes);
+        self.check_not_stale()?;
+        self.record_filter.producers.check_readable()?;
         Ok(CompactionOutcome { replacement: replacement?, job: self })
     }
 
-    /// The offsets of the markers that the last step has dropped.
+    /// Returns the offsets of the transaction markers that the last step removed.
     pub(super) fn take_dropped_markers(&mut self) -> BTreeSet<Offset> {
-        std::mem::take(&mut self.sieve.markers.dropped)
+        std::mem::take(&mut self.record_filter.markers.dropped)
     }
 
-    /// Once no step is left: where the pass ended, and the first tombstone that it kept.
-    pub(super) fn conclusion(&self) -> Option<(Offset, Option<Offset>)> {
-        self.segments.is_empty().then_some((self.end, self.sieve.first_tombstone))
+    /// Once no step is left, returns the offset at which the pass ended and the first tombstone
+    /// that it kept.
+    pub(super) fn pass_result(&self) -> Option<(Offset, Option<Offset>)> {
+        self.segments.is_empty().then_some((self.end, self.record_filter.first_tombstone))
     }
 
-    fn step(&mut self, mut room_bytes: u64) -> Result<Option<Replacement>, LogError> {
-        let segments = std::mem::take(&mut self.unsurveyed);
-        let head = self.segments.front().map(|surveyed| &surveyed.segment);
+    fn step(&mut self, mut free_bytes: u64) -> Result<Option<Replacement>, LogError> {
+        let segments = std::mem::take(&mut self.unestimated);
+        let head = self.segments.front().map(|estimate| &estimate.segment);
         for segment in segments.iter().chain(head) {
-            room_bytes = room_bytes.saturating_add(self.trim(segment)? / 2);
+            free_bytes = free_bytes.saturating_add(self.trim(segment)? / 2);
         }
         if !segments.is_empty() {
-            self.note_keys(&segments)?;
-            self.survey(segments)?;
+            self.build_key_map(&segments)?;
+            self.estimate_segments(segments)?;
         }
         loop {
-            let max_bytes = self.segment_bytes.min(room_bytes);
-            let mut group = take_group(&mut self.segments, max_bytes, self.terms.retention_age);
+            let max_bytes = self.segment_bytes.min(free_bytes);
+            let mut group =
+                take_group(&mut self.segments, max_bytes, self.parameters.retention_age);
             match group.as_slice() {
                 [] => return Ok(None),
                 [only] if !only.is_changed => continue,
-                [only] if only.kept_bytes > room_bytes => {
-                    return self.split(group.remove(0), room_bytes).map(Some);
+                [only] if only.kept_bytes > free_bytes => {
+                    return self.split(group.remove(0), free_bytes).map(Some);
                 }
                 _ => {}
             }
-            let is_estimate = group.iter().any(|it| it.kept_bytes < it.segment.size_bytes());
-            match self.join(&group, room_bytes) {
-                // The estimate was too low, so try again with the most that can be kept.
-                Err(error) if is_estimate && error.fault() == Some(DiskFault::Full) => {
-                    for surveyed in group.into_iter().rev() {
-                        let kept_bytes = surveyed.segment.size_bytes();
-                        self.segments.push_front(Surveyed { kept_bytes, ..surveyed });
+            let may_be_too_low =
+                group.iter().any(|estimate| estimate.kept_bytes < estimate.segment.size_bytes());
+            match self.join(&group, free_bytes) {
+                // The estimate was too low. Retry on the assumption that everything is kept.
+                Err(error) if may_be_too_low && error.fault() == Some(DiskFault::Full) => {
+                    for estimate in group.into_iter().rev() {
+                        let kept_bytes = estimate.segment.size_bytes();
+                        self.segments.push_front(SegmentEstimate { kept_bytes, ..estimate });
                     }
                 }
                 joined => return joined.map(Some),
@@ -160,137 +175,171 @@ impl CompactionJob {
         }
     }
 
-    fn note_keys(&mut self, segments: &[Segment]) -> Result<(), LogError> {
-        let (from, to) = (self.end, segments.last().map_or(self.end, Segment::end));
-        let mut keys = LastOffsets::new(self.terms.max_keys.min((to - from).max(0) as usize));
-        let mut first_left_out = None;
-        for segment in segments.iter().filter(|segment| segment.end() > from) {
-            let mut cursor = Cursor::seek(&self.folder, segment, from)?;
-            while first_left_out.is_none()
+    /// Records the last offset of each key in the records that no earlier pass has covered. If the
+    /// map fills up, the pass ends at the first record that does not fit.
+    fn build_key_map(&mut self, segments: &[Segment]) -> Result<(), LogError> {
+        let from = self.end;
+        let to = segments.last().map_or(self.end, Segment::end_offset);
+        let mut keys = LastOffsets::new(self.parameters.max_keys.min((to - from).max(0) as usize));
+        let mut first_unmapped = None;
+        for segment in segments.iter().filter(|segment| segment.end_offset() > from) {
+            let mut cursor = BatchCursor::seek(&self.directory, segment, from)?;
+            while first_unmapped.is_none()
                 && let Some((header, batch)) = cursor.next_batch()?
             {
-                self.check_wanted()?;
+                self.check_not_stale()?;
                 self.work.new_bytes += header.size_bytes as u64;
-                if !header.is_control() && !self.sieve.producers.is_aborted(&header) {
-                    first_left_out =
-                        note(&mut keys, batch, from).map_err(|error| cursor.damage(error))?;
+                if !header.is_control() && !self.record_filter.producers.is_aborted(&header) {
+                    first_unmapped = insert_keys(&mut keys, batch, from)
+                        .map_err(|error| cursor.corruption_error(error))?;
                 }
             }
         }
-        (self.sieve.keys, self.end) = (keys, first_left_out.unwrap_or(to.max(from)));
+        self.record_filter.keys = keys;
+        self.end = first_unmapped.unwrap_or(to.max(from));
         Ok(())
     }
 
-    /// Finds out what would be left of each segment, without writing anything.
-    fn survey(&mut self, segments: Vec<Segment>) -> Result<(), LogError> {
-        // A checkpoint may be rebuilt from the first snapshot. Its open transactions need their
-        // markers, although retention may have removed all their batches.
-        let at_start = replay_producers(&self.folder, &segments[..1], segments[0].base)?;
-        self.sieve.markers.needed.extend(at_start.open.producer_ids());
+    /// Estimates what the pass will keep of each segment, without writing anything.
+    fn estimate_segments(&mut self, segments: Vec<Segment>) -> Result<(), LogError> {
+        // A lost checkpoint is rebuilt from the first producer snapshot. The transactions that are
+        // open in that snapshot need their markers, even if retention has removed all their
+        // batches.
+        let at_start = replay_producers(&self.directory, &segments[..1], segments[0].base_offset)?;
+        self.record_filter.markers.needed.extend(at_start.open.producer_ids());
         drop(at_start);
         let end = self.end;
-        for segment in segments.into_iter().filter(|segment| segment.base < end) {
-            let markers = self.sieve.markers.clone();
-            let (mut kept_bytes, mut is_changed) = (0, false);
-            self.walk(&segment, Mark::start(segment.base), |sieve, header, batch| {
-                let kept = sieve.judge(header, batch, header.end_offset() == segment.end())?;
-                is_changed |= kept != Kept::All;
-                kept_bytes += match kept {
-                    Kept::All => header.size_bytes as u64,
-                    Kept::Part { size_bytes } => size_bytes,
-                    Kept::Nothing => 0,
-                };
-                Ok(())
-            })?;
-            self.sieve.markers.dropped.clear();
+        for segment in segments.into_iter().filter(|segment| segment.base_offset < end) {
+            let markers = self.record_filter.markers.clone();
+            let mut kept_bytes = 0;
+            let mut is_changed = false;
+            self.walk(
+                &segment,
+                BatchBoundary::start(segment.base_offset),
+                |record_filter, header, batch| {
+                    let kept = record_filter.classify(
+                        header,
+                        batch,
+                        header.end_offset() == segment.end_offset(),
+                    )?;
+                    is_changed |= kept != Kept::All;
+                    kept_bytes += match kept {
+                        Kept::All => header.size_bytes as u64,
+                        Kept::Part { size_bytes } => size_bytes,
+                        Kept::Nothing => 0,
+                    };
+                    Ok(())
+                },
+            )?;
+            self.record_filter.markers.dropped.clear();
             self.work.read_bytes += segment.size_bytes();
-            self.segments.push_back(Surveyed { segment, kept_bytes, is_changed, markers });
+            self.segments.push_back(SegmentEstimate { segment, kept_bytes, is_changed, markers });
         }
         Ok(())
     }
 
-    fn join(&mut self, group: &[Surveyed], room_bytes: u64) -> Result<Replacement, LogError> {
-        let sources = Vec::from_iter(group.iter().map(|surveyed| &surveyed.segment));
-        let (first, markers) = (sources[0], group[0].markers.clone());
-        let mut segment = self.rewrite(&sources, Mark::start(first.base), markers, room_bytes)?;
+    fn join(
+        &mut self,
+        group: &[SegmentEstimate],
+        free_bytes: u64,
+    ) -> Result<Replacement, LogError> {
+        let sources = Vec::from_iter(group.iter().map(|estimate| &estimate.segment));
+        let first = sources[0];
+        let markers = group[0].markers.clone();
+        let mut segment =
+            self.rewrite(&sources, BatchBoundary::start(first.base_offset), markers, free_bytes)?;
         segment.snapshot = first.snapshot.clone();
         Ok(Replacement::Joined { count: group.len(), segment })
     }
 
-    /// Rewrites as much of a segment's end as fits, since only the end of a file can be freed while
-    /// the rest is still needed. The head is the next step's.
-    fn split(&mut self, surveyed: Surveyed, room_bytes: u64) -> Result<Replacement, LogError> {
-        let whole = &surveyed.segment;
+    /// Rewrites as much of a segment's end as fits in the free space, and leaves the head for the
+    /// next step. Only the end of a file can be freed while the rest of the file is still needed.
+    fn split(
+        &mut self,
+        estimate: SegmentEstimate,
+        free_bytes: u64,
+    ) -> Result<Replacement, LogError> {
+        let whole = &estimate.segment;
         // A batch can grow a little when it is compressed again.
-        let head = self.shorten(whole, room_bytes - room_bytes / 8)?;
-        let markers = Markers { keeps_all: true, ..Markers::default() };
-        let mut tail = self.rewrite(&[whole], head.tail, markers, room_bytes)?;
+        let head = self.shorten(whole, free_bytes - free_bytes / 8)?;
+        let markers = MarkerState { keeps_all: true, ..MarkerState::default() };
+        let mut tail = self.rewrite(&[whole], head.tail, markers, free_bytes)?;
         if self.has_producers {
-            // No such file is written. A truncation that misses it replays from the one before.
+            // No snapshot file is written. A truncation that finds it missing replays from the
+            // previous snapshot.
             tail.snapshot = Snapshot::Saved;
         }
         let kept_bytes =
-            surveyed.kept_bytes.saturating_sub(tail.size_bytes()).min(head.size_bytes());
-        self.segments.push_front(Surveyed { segment: head.clone(), kept_bytes, ..surveyed });
+            estimate.kept_bytes.saturating_sub(tail.size_bytes()).min(head.size_bytes());
+        self.segments.push_front(SegmentEstimate { segment: head.clone(), kept_bytes, ..estimate });
         Ok(Replacement::Split { head, tail })
     }
 
-    /// The segment without its last batches, as many as fit in `max_bytes`.
+    /// Returns the segment without its last batches. It leaves out as many as fit in `max_bytes`.
     fn shorten(&self, segment: &Segment, max_bytes: u64) -> Result<Segment, LogError> {
-        let (folder, least) =
-            (&*self.folder, segment.size_bytes().saturating_sub(max_bytes).max(1));
-        let (mut mark, count) =
-            segment.index.search(folder, segment.id(), |it| it.position < least);
-        // The file holds these entries, which a closed segment must not have in memory.
+        let directory = &*self.directory;
+        let min_position = segment.size_bytes().saturating_sub(max_bytes).max(1);
+        let (mut boundary, count) = segment
+            .index
+            .search(directory, segment.id(), |boundary| boundary.position < min_position);
+        // The index file already holds the entries that are added here. They are released below,
+        // because a closed segment must have none in memory.
         let mut index = segment.index.first(count);
-        let mut cursor = Cursor::new(folder, segment, mark);
-        while mark.position < least && cursor.next_batch()?.is_some() {
-            index.record(mark, cursor.mark());
-            mark = cursor.mark();
+        let mut cursor = BatchCursor::new(directory, segment, boundary);
+        while boundary.position < min_position && cursor.next_batch()?.is_some() {
+            index.record(boundary, cursor.boundary());
+            boundary = cursor.boundary();
         }
-        index.release(mark.end);
-        if mark.position == segment.size_bytes() {
-            let path = folder.path(Name::Segment(segment.id()));
+        index.release(boundary.end_offset);
+        if boundary.position == segment.size_bytes() {
+            let path = directory.path(FileName::Segment(segment.id()));
             return Err(LogError::write("compact", &path, StorageFull.into()));
         }
-        Ok(Segment { tail: mark, index, ..segment.clone() })
+        Ok(Segment { tail: boundary, index, ..segment.clone() })
     }
 
-    /// Cuts off what a split has left in a head's file, once the checkpoint no longer counts on it.
-    /// Returns how many bytes that frees.
+    /// Truncates the bytes that a split has left in the head's file, once the checkpoint no longer
+    /// needs them. Returns the number of bytes that this frees.
     fn trim(&self, segment: &Segment) -> Result<u64, LogError> {
-        let path = self.folder.path(Name::Segment(segment.id()));
-        // If the file cannot be measured, reading it reports that.
-        let file_bytes = self.folder.size_bytes(&path).unwrap_or(0);
+        let path = self.directory.path(FileName::Segment(segment.id()));
+        // If the file's size cannot be read, the later read of the file reports the error.
+        let file_bytes = self.directory.size_bytes(&path).unwrap_or(0);
         let spare_bytes = file_bytes.saturating_sub(segment.size_bytes());
-        if spare_bytes == 0 || self.folder.durable.lock().checkpoint.rewrites < self.version {
+        if spare_bytes == 0
+            || self.directory.durable.lock().checkpoint.highest_version < self.version
+        {
             return Ok(0);
         }
-        self.check_wanted()?;
-        // An earlier process may have died before it synced the checkpoint's name.
-        self.folder.sync_dir()?;
-        self.folder.resize(&path, segment.size_bytes())?;
+        self.check_not_stale()?;
+        // A previous process may have died before it made the checkpoint's rename durable.
+        self.directory.fsync_dir()?;
+        self.directory.resize(&path, segment.size_bytes())?;
         Ok(spare_bytes)
     }
 
-    /// Writes what is kept of `sources` as one new segment. It starts at `from` in the first.
+    /// Writes the kept batches of `sources` as one new segment. It starts at `from` in the first
+    /// source.
     fn rewrite(
         &mut self,
         sources: &[&Segment],
-        from: Mark,
-        markers: Markers,
-        room_bytes: u64,
+        from: BatchBoundary,
+        markers: MarkerState,
+        free_bytes: u64,
     ) -> Result<Segment, LogError> {
-        let spent = || LogError::corrupt(&self.folder.dir, "its count of rewrites cannot be right");
-        let version = self.version.checked_add(1).ok_or_else(spent)?;
-        let mut segment = Segment { version, ..Segment::new(from.end, None) };
-        self.sieve.markers = markers;
-        if let Err(error) = self.write(sources, from, &mut segment, room_bytes) {
-            _ = self.folder.remove(Name::Segment(segment.id()));
-            _ = self.folder.remove(Name::Index(segment.id()));
+        let Some(version) = self.version.checked_add(1) else {
+            return Err(LogError::corrupt(
+                &self.directory.dir,
+                "the segment version would overflow",
+            ));
+        };
+        let mut segment = Segment { version, ..Segment::new(from.end_offset, None) };
+        self.record_filter.markers = markers;
+        if let Err(error) = self.write(sources, from, &mut segment, free_bytes) {
+            _ = self.directory.remove(FileName::Segment(segment.id()));
+            _ = self.directory.remove(FileName::Index(segment.id()));
             return Err(error);
         }
-        segment.first_append_at = sources.first().and_then(|first| first.begun_at());
+        segment.first_append_at = sources.first().and_then(|first| first.started_at());
         segment.last_append_at = sources.last().and_then(|last| last.last_append_at);
         self.version = version;
         self.work.written_bytes += segment.size_bytes();
@@ -302,68 +351,84 @@ impl CompactionJob {
     fn write(
         &mut self,
         sources: &[&Segment],
-        from: Mark,
+        from: BatchBoundary,
         segment: &mut Segment,
-        room_bytes: u64,
+        free_bytes: u64,
     ) -> Result<(), LogError> {
-        let folder = self.folder.clone();
-        let path = folder.path(Name::Segment(segment.id()));
-        folder.create(&path)?;
-        folder.resize(&path, 0)?;
-        let (mut buffer, mut synced_bytes, mut is_watched) = (Vec::new(), 0, true);
-        let end = sources.last().map(|last| last.end());
-        let mut take = |sieve: &mut Sieve, header: &BatchHeader, batch: &[u8]| {
-            let is_last = Some(header.end_offset()) == end;
-            let Some(batch) = sieve.sift(header, batch, is_last)? else { return Ok(()) };
-            let header = BatchHeader::parse(&batch).expect("a sifted batch is whole");
-            // The checkpoint that names this segment guards its epochs.
-            buffer.extend_from_slice(&masked(&batch, segment.end(), Some(header.leader_epoch)));
-            segment.record(&header, None);
-            let size_bytes = segment.size_bytes();
-            if size_bytes > room_bytes {
-                return Err(LogError::write("compact into", &path, StorageFull.into()).into());
-            } else if is_last || buffer.len() >= WRITE_BYTES {
-                folder.write(&path, size_bytes - buffer.len() as u64, &buffer)?;
-                buffer.clear();
-                if is_last || size_bytes - synced_bytes >= SYNC_BYTES {
-                    is_watched &= folder.sync(&path)? == FsyncOutcome::Confirmed;
-                    synced_bytes = size_bytes;
+        let directory = self.directory.clone();
+        let path = directory.path(FileName::Segment(segment.id()));
+        directory.create(&path)?;
+        directory.resize(&path, 0)?;
+        let mut buffer = Vec::new();
+        let mut fsynced_bytes = 0;
+        let mut is_confirmed = true;
+        let end = sources.last().map(|last| last.end_offset());
+        let mut write_batch =
+            |record_filter: &mut RecordFilter, header: &BatchHeader, batch: &[u8]| {
+                let is_last = Some(header.end_offset()) == end;
+                let Some(batch) = record_filter.filter_batch(header, batch, is_last)? else {
+                    return Ok(());
+                };
+                let header = BatchHeader::parse(&batch).expect("a filtered batch is complete");
+                // Only a batch after a gap is masked. The checkpoint that names this segment protects
+                // the epochs.
+                buffer.extend_from_slice(&mask_batches(
+                    &batch,
+                    segment.end_offset(),
+                    Some(header.leader_epoch),
+                ));
+                segment.record(&header, None);
+                let size_bytes = segment.size_bytes();
+                if size_bytes > free_bytes {
+                    return Err(LogError::write("compact into", &path, StorageFull.into()).into());
                 }
-            }
-            Ok(())
-        };
-        for (nth, source) in sources.iter().enumerate() {
-            self.walk(source, if nth == 0 { from } else { Mark::start(source.base) }, &mut take)?;
+                if is_last || buffer.len() >= WRITE_BYTES {
+                    directory.write(&path, size_bytes - buffer.len() as u64, &buffer)?;
+                    buffer.clear();
+                    if is_last || size_bytes - fsynced_bytes >= FSYNC_INTERVAL_BYTES {
+                        is_confirmed &= directory.fsync(&path)? == FsyncOutcome::Confirmed;
+                        fsynced_bytes = size_bytes;
+                    }
+                }
+                Ok(())
+            };
+        for (index, source) in sources.iter().enumerate() {
+            self.walk(
+                source,
+                if index == 0 { from } else { BatchBoundary::start(source.base_offset) },
+                &mut write_batch,
+            )?;
         }
         if segment.index.count() > 0 {
-            segment.index.write(&folder, segment.id())?;
-            folder.sync(&folder.path(Name::Index(segment.id())))?;
-            segment.index.release(segment.end());
+            segment.index.write(&directory, segment.id())?;
+            directory.fsync(&directory.path(FileName::Index(segment.id())))?;
+            segment.index.release(segment.end_offset());
         }
-        if !is_watched {
-            read_back(&folder, segment, segment.base)?;
+        if !is_confirmed {
+            read_back(&directory, segment, segment.base_offset)?;
         }
-        folder.sync_dir()
+        directory.fsync_dir()
     }
 
-    /// Shows `visit` each batch from `from` on, with its checksum and its epoch verified.
+    /// Calls `visit` for each batch from `from` on, after verifying the batch's CRC and leader
+    /// epoch.
     fn walk(
         &mut self,
         segment: &Segment,
-        from: Mark,
-        mut visit: impl FnMut(&mut Sieve, &BatchHeader, &[u8]) -> Result<(), VisitError>,
+        from: BatchBoundary,
+        mut visit: impl FnMut(&mut RecordFilter, &BatchHeader, &[u8]) -> Result<(), VisitError>,
     ) -> Result<(), LogError> {
-        let folder = self.folder.clone();
-        let mut cursor = Cursor::new(&folder, segment, from);
+        let directory = self.directory.clone();
+        let mut cursor = BatchCursor::new(&directory, segment, from);
         while let Some(header) = cursor.peek()? {
-            self.check_wanted()?;
-            check_epoch(&cursor, &header, &self.sieve.epochs)?;
+            self.check_not_stale()?;
+            check_epoch(&cursor, &header, &self.record_filter.epochs)?;
             let (_, batch) = cursor.next_batch()?.expect("its header was just seen");
-            match visit(&mut self.sieve, &header, batch) {
+            match visit(&mut self.record_filter, &header, batch) {
                 Ok(()) => {}
                 Err(VisitError::Batch(error)) => {
                     return Err(LogError::corrupt(
-                        &folder.path(Name::Segment(segment.id())),
+                        &directory.path(FileName::Segment(segment.id())),
                         error,
                     ));
                 }
@@ -373,13 +438,22 @@ impl CompactionJob {
         Ok(())
     }
 
-    fn check_wanted(&self) -> Result<(), LogError> {
-        self.folder.still_holds(self.generation, self.start).then_some(()).ok_or(LogError::Stale)
+    fn check_not_stale(&self) -> Result<(), LogError> {
+        if self.directory.is_unchanged_since(self.generation, self.start) {
+            Ok(())
+        } else {
+            Err(LogError::Stale)
+        }
     }
 }
 
-/// Returns the first record that there is no room for, if any.
-fn note(keys: &mut LastOffsets, batch: &[u8], from: Offset) -> Result<Option<Offset>, BatchError> {
+/// Adds the batch's keys from `from` on to the map. Returns the offset of the first record that
+/// does not fit, if there is one.
+fn insert_keys(
+    keys: &mut LastOffsets,
+    batch: &[u8],
+    from: Offset,
+) -> Result<Option<Offset>, BatchError> {
     let mut records = Records::stored(batch)?;
     while let Some(record) = records.next_record_head()? {
         if record.offset >= from && record.key.is_some_and(|key| !keys.insert(key, record.offset)) {

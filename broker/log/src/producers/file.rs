@@ -1,4 +1,4 @@
-//! Writing and reading checkpoints and producer snapshots a piece at a time, since their sections of
+//! Writing and reading checkpoints and producer snapshots in pieces, because their sections of
 //! producers and aborted transactions may be larger than memory.
 
 use std::io::ErrorKind::FileTooLarge;
@@ -14,40 +14,44 @@ use millrace_ids::Offset;
 use super::entry::Producer;
 use super::table::{Entry, MAX_BLOCK_ENTRIES};
 use super::{ProducerStateMemory, Producers};
+use crate::directory::LogDirectory;
 use crate::encoding::{DecodeError, Section};
 use crate::error::LogError;
-use crate::folder::Folder;
 use crate::transactions::{AbortedIndex, AbortedTxn};
 
 const PIECE_BYTES: usize = 256 << 10;
-/// More than any item takes.
+/// No encoded item is larger than this.
 const MAX_ITEM_BYTES: usize = 256;
-/// The magic word and the version, and likewise a section's tag and length.
+/// The size of a file's magic number and version, and also of a section's tag and length.
 const HEADER_BYTES: u64 = 6;
 const CRC_BYTES: usize = 4;
 const LARGE_SECTIONS: [Section; 3] = [Section::Producers, Section::Transactional, Section::Aborted];
 
-/// The content of a file that is yet to be written. It shares its blocks with the log.
+/// The contents of a checkpoint or snapshot that has not been written yet. It shares its packed
+/// blocks with the log.
 #[derive(Clone, Debug)]
 pub(crate) struct StateFile(Arc<Content>);
 
 #[derive(Debug)]
 struct Content {
+    /// This is the file's header and all sections except [`LARGE_SECTIONS`], without a checksum.
     small_sections: Vec<u8>,
-    /// All of them are packed.
+    /// Every one of these producers is packed.
     producers: Producers,
     aborted: AbortedIndex,
 }
 
 impl StateFile {
-    /// `small_sections` is a finished file that lacks the producers and the aborted transactions.
+    /// `small_sections` must be a complete encoded file that lacks only the producers and the
+    /// aborted transactions.
     pub(crate) fn new(
         mut small_sections: Vec<u8>,
         producers: &Producers,
         aborted: &AbortedIndex,
     ) -> StateFile {
         small_sections.truncate(small_sections.len() - CRC_BYTES);
-        let (producers, aborted) = (producers.packed_copy(), aborted.clone());
+        let producers = producers.packed_copy();
+        let aborted = aborted.clone();
         StateFile(Arc::new(Content { small_sections, producers, aborted }))
     }
 
@@ -57,18 +61,20 @@ impl StateFile {
         producers
     }
 
-    /// Makes this the file's durable content, as [`Folder::store`] does.
-    pub(crate) fn store(&self, folder: &Folder, path: &Path) -> Result<(), LogError> {
+    /// Durably writes the file, like [`LogDirectory::store`].
+    pub(crate) fn store(&self, directory: &LogDirectory, path: &Path) -> Result<(), LogError> {
         let (before, after) = self.0.split_small_sections();
         let mut writer = Writer {
-            folder,
+            directory,
             path,
             buffer: before.to_vec(),
             written_bytes: 0,
             digest: Digest::new(CrcAlgorithm::Crc32Iscsi),
         };
         for section in LARGE_SECTIONS {
-            let (mut size_bytes, mut scratch) = (0, Vec::new());
+            // A section's length precedes its items, so they are encoded once only to measure them.
+            let mut size_bytes = 0;
+            let mut scratch = Vec::new();
             self.0.encode_items(section, &mut scratch, |item| {
                 size_bytes += item.len() as u64;
                 item.clear();
@@ -90,7 +96,7 @@ impl StateFile {
 }
 
 impl Content {
-    /// The large sections go after those whose tags are lower than theirs.
+    /// Splits the small sections at the place for the large ones, which is after all lower tags.
     fn split_small_sections(&self) -> (&[u8], &[u8]) {
         let mut after = &self.small_sections[HEADER_BYTES as usize..];
         while let Some((mut header, rest)) = after.split_at_checked(HEADER_BYTES as usize)
@@ -101,7 +107,7 @@ impl Content {
         self.small_sections.split_at(self.small_sections.len() - after.len())
     }
 
-    /// Adds each item of the section to `out`, and then hands that to `added`.
+    /// Appends each item of the section to `out`, and calls `added` with `out` after each item.
     fn encode_items(
         &self,
         section: Section,
@@ -131,7 +137,7 @@ impl Content {
 }
 
 struct Writer<'a> {
-    folder: &'a Folder,
+    directory: &'a LogDirectory,
     path: &'a Path,
     buffer: Vec<u8>,
     written_bytes: u64,
@@ -142,9 +148,9 @@ impl Writer<'_> {
     fn write_if_full(&mut self, buffer: &mut Vec<u8>) -> Result<(), LogError> {
         if buffer.len() >= PIECE_BYTES {
             if self.written_bytes == 0 {
-                self.folder.create(self.path)?;
+                self.directory.create(self.path)?;
             }
-            self.folder.write(self.path, self.written_bytes, buffer)?;
+            self.directory.write(self.path, self.written_bytes, buffer)?;
             self.digest.update(buffer);
             self.written_bytes += buffer.len() as u64;
             buffer.clear();
@@ -153,44 +159,49 @@ impl Writer<'_> {
     }
 
     fn finish(self) -> Result<(), LogError> {
-        let Writer { folder, path, mut buffer, written_bytes, mut digest } = self;
+        let Writer { directory, path, mut buffer, written_bytes, mut digest } = self;
         digest.update(&buffer);
         let crc = digest.finalize() as u32;
         buffer.put_u32(crc);
         if written_bytes == 0 {
-            return folder.store(path, &buffer);
+            return directory.store(path, &buffer);
         }
-        folder.write(path, written_bytes, &buffer)?;
-        folder.resize(path, written_bytes + buffer.len() as u64)?;
-        if folder.sync(path)? == FsyncOutcome::Unverified
-            && Window::whole(folder, path)?.verified_crc()? != Some(crc)
+        directory.write(path, written_bytes, &buffer)?;
+        directory.resize(path, written_bytes + buffer.len() as u64)?;
+        if directory.fsync(path)? == FsyncOutcome::Unverified
+            && Window::whole(directory, path)?.verified_crc()? != Some(crc)
         {
-            return Err(folder.fail(LogError::corrupt(path, "it does not read back as written")));
+            return Err(
+                directory.fail(LogError::corrupt(path, "the file does not read back as written"))
+            );
         }
         Ok(())
     }
 }
 
-/// A file whose checksum is right.
+/// A checkpoint or snapshot whose checksum has been verified.
 pub(crate) struct StateReader<'a> {
-    /// A finished file of the other sections. The caller decodes it first, which checks the magic
-    /// word and the version.
+    /// This is a complete encoded file of all sections except [`LARGE_SECTIONS`]. The caller must
+    /// decode it first, which checks the magic number and the version.
     pub(crate) small_sections: Vec<u8>,
     file: Window<'a>,
-    /// Where the body of each of [`LARGE_SECTIONS`] is, if the file has it.
+    /// These are the positions of the bodies of [`LARGE_SECTIONS`], for those that the file has.
     bodies: [Option<Range<u64>>; 3],
 }
 
 impl<'a> StateReader<'a> {
-    pub(crate) fn open(folder: &'a Folder, path: &'a Path) -> Result<StateReader<'a>, LogError> {
-        let mut file = Window::whole(folder, path)?;
+    pub(crate) fn open(
+        directory: &'a LogDirectory,
+        path: &'a Path,
+    ) -> Result<StateReader<'a>, LogError> {
+        let mut file = Window::whole(directory, path)?;
         if file.verified_crc()?.is_none() {
             return Err(LogError::corrupt(path, DecodeError::Checksum));
         }
         let end = file.range.end - CRC_BYTES as u64;
         let mut position = HEADER_BYTES.min(end);
-        let (mut small_sections, mut bodies) =
-            (file.read(0..position)?.to_vec(), [None, None, None]);
+        let mut small_sections = file.read(0..position)?.to_vec();
+        let mut bodies = [None, None, None];
         while position < end {
             let start = (position + HEADER_BYTES).min(end);
             let mut header = file.read(position..start)?;
@@ -198,7 +209,8 @@ impl<'a> StateReader<'a> {
             let body = start..start + u64::from(header.try_get_u32().unwrap_or(u32::MAX));
             match LARGE_SECTIONS.iter().position(|&section| section as u16 == tag) {
                 Some(index) if body.end <= end => bodies[index] = Some(body.clone()),
-                // Also what is no section, so that the caller says what is wrong with it.
+                // Malformed sections go here too, so that the caller's decoding reports what is
+                // wrong.
                 _ => small_sections.put(file.read(position..body.end.min(end))?),
             }
             position = body.end;
@@ -211,12 +223,15 @@ impl<'a> StateReader<'a> {
         let [Some(body), transactional, _] = &self.bodies else {
             return Err(self.file.corrupt(DecodeError::Missing(Section::Producers)));
         };
-        let (mut items, mut details) = (self.items(Some(body)), self.items(transactional.as_ref()));
+        let mut items = self.items(Some(body));
+        let mut details = self.items(transactional.as_ref());
         let decode_detail = |bytes: &mut &[u8]| {
             Ok((bytes.try_get_i64()?, Offset(bytes.try_get_i64()?), bytes.try_get_i32()?))
         };
-        let (mut producers, mut block) = (Producers::within(memory), Vec::new());
-        let (mut last_id, mut detail) = (None, details.next_item(decode_detail)?);
+        let mut producers = Producers::with_memory(memory);
+        let mut block = Vec::new();
+        let mut last_id = None;
+        let mut detail = details.next_item(decode_detail)?;
         while let Some(mut producer) = items.next_item(Producer::decode)? {
             if last_id.replace(producer.id) >= Some(producer.id) {
                 return Err(self.file.corrupt(DecodeError::Inconsistent(Section::Producers)));
@@ -228,7 +243,7 @@ impl<'a> StateReader<'a> {
                 }
                 detail = details.next_item(decode_detail)?;
             }
-            producers.last_end = producers.last_end.max(producer.end);
+            producers.last_end = producers.last_end.max(producer.end_offset);
             block.push(producer);
             if block.len() == MAX_BLOCK_ENTRIES {
                 producers.packed.append(&block);
@@ -245,7 +260,8 @@ impl<'a> StateReader<'a> {
     }
 
     pub(crate) fn aborted(&self, memory: &ProducerStateMemory) -> Result<AbortedIndex, LogError> {
-        let (mut index, mut last_marker) = (AbortedIndex::default(), None);
+        let mut index = AbortedIndex::default();
+        let mut last_marker = None;
         index.attach(memory);
         let mut items = self.items(self.bodies[2].as_ref());
         while let Some(aborted) = items.next_item(AbortedTxn::decode)? {
@@ -262,10 +278,10 @@ impl<'a> StateReader<'a> {
     }
 }
 
-/// A range of a file, read through a buffer. A small file is read once.
+/// A range of a file, which is read through a buffer. A small file takes only one read.
 #[derive(Clone)]
 struct Window<'a> {
-    folder: &'a Folder,
+    directory: &'a LogDirectory,
     path: &'a Path,
     range: Range<u64>,
     buffer: Bytes,
@@ -273,23 +289,25 @@ struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
-    fn whole(folder: &'a Folder, path: &'a Path) -> Result<Window<'a>, LogError> {
-        let range = 0..folder.size_bytes(path)?;
-        Ok(Window { folder, path, range, buffer: Bytes::new(), buffer_position: 0 })
+    fn whole(directory: &'a LogDirectory, path: &'a Path) -> Result<Window<'a>, LogError> {
+        let range = 0..directory.size_bytes(path)?;
+        Ok(Window { directory, path, range, buffer: Bytes::new(), buffer_position: 0 })
     }
 
     fn read(&mut self, wanted: Range<u64>) -> Result<Bytes, LogError> {
         let buffer_end = self.buffer_position + self.buffer.len() as u64;
         if wanted.start < self.buffer_position || wanted.end > buffer_end {
             let end = wanted.end.max(wanted.start + PIECE_BYTES as u64).min(self.range.end);
-            let bytes = self.folder.read(self.path, wanted.start, (end - wanted.start) as usize)?;
-            (self.buffer, self.buffer_position) = (bytes.into(), wanted.start);
+            let bytes =
+                self.directory.read(self.path, wanted.start, (end - wanted.start) as usize)?;
+            self.buffer = bytes.into();
+            self.buffer_position = wanted.start;
         }
         let start = (wanted.start - self.buffer_position) as usize;
         Ok(self.buffer.slice(start..start + (wanted.end - wanted.start) as usize))
     }
 
-    /// The checksum at the end of the file, if it is that of all before it.
+    /// Returns the checksum at the end of the file, if it matches the rest of the file.
     fn verified_crc(&mut self) -> Result<Option<u32>, LogError> {
         let Some(end) = self.range.end.checked_sub(CRC_BYTES as u64) else { return Ok(None) };
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);

@@ -1,5 +1,5 @@
-//! The memory that all logs of a broker share for their producers and aborted transactions, and the
-//! scratch file that takes what does not fit.
+//! The memory budget that all logs of a broker share for producer state and aborted transactions,
+//! and the spill file that holds what does not fit.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -10,33 +10,38 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-/// The spill file is an array of slots of this size, each with one block.
+/// The spill file is an array of slots of this size. Each slot holds one block.
 pub(super) const SLOT_BYTES: usize = 4096;
-/// What a block costs in memory even when it has spilled.
+/// The memory that a block uses even after it has spilled.
 const BLOCK_OVERHEAD_BYTES: usize = 128;
-/// A smaller block would save too little to be worth a slot.
+/// A smaller block stays in memory, because spilling it would save too little.
 const MIN_SPILLED_BYTES: usize = 256;
 
-/// A file that need not survive the process: checkpoints and logs hold all that is written to it.
+/// A scratch file. It need not survive the process, because the checkpoints and the logs hold
+/// everything that is written to it.
 pub trait SpillFile: Debug + Send + Sync {
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
 
     fn read(&self, position: u64, size_bytes: usize) -> io::Result<Vec<u8>>;
 
-    /// Gives the space from `size_bytes` on back to the volume.
+    /// Frees the space from `size_bytes` on.
     fn truncate(&self, size_bytes: u64) -> io::Result<()>;
 }
 
-/// A budget that logs share. The default has no bound, and never spills.
+/// A memory budget that logs share. The default budget is unbounded, and never spills.
 ///
-/// Half of it is for the producers that are writing, and half for packed blocks of all else.
+/// Half of the budget is for active producers. The other half is for the packed blocks of idle
+/// producers and aborted transactions.
 #[derive(Clone, Debug, Default)]
 pub struct ProducerStateMemory(Option<Arc<Pool>>);
 
 #[derive(Debug)]
 struct Pool {
+    /// Unpacked and packed state may each use this much memory.
     half_budget_bytes: usize,
+    /// This is the sum of all [`Reservation`]s.
     unpacked_bytes: AtomicUsize,
+    /// This is the memory that all [`Packed`] blocks use.
     packed_bytes: AtomicUsize,
     file: Box<dyn SpillFile>,
     slots: Mutex<Slots>,
@@ -44,19 +49,22 @@ struct Pool {
 
 #[derive(Debug, Default)]
 struct Slots {
-    /// The length of the file, in slots. Its last slot is in use.
+    /// This is the length of the file, in slots.
+    ///
+    /// Invariant: the last slot is in use.
     count: u64,
+    /// These slots below `count` are unused.
     free: BTreeSet<u64>,
 }
 
-/// One log's part of the memory for unpacked state. Dropping it gives the memory back.
+/// One log's share of the memory for unpacked state. Dropping it releases that memory.
 #[derive(Debug, Default)]
 pub(super) struct Reservation {
     memory: ProducerStateMemory,
     size_bytes: usize,
 }
 
-/// The bytes of one block, which never change. Dropping it frees its memory or its slot.
+/// The immutable bytes of one block. Dropping it frees its memory or its slot in the spill file.
 #[derive(Debug)]
 pub(super) struct Packed {
     memory: ProducerStateMemory,
@@ -89,14 +97,16 @@ impl ProducerStateMemory {
         self.0.is_some()
     }
 
-    /// Whether logs must pack their producers, even those that are writing.
-    pub(super) fn is_short(&self) -> bool {
+    /// Whether unpacked state exceeds its budget, so that logs must pack even their active
+    /// producers.
+    pub(super) fn is_exhausted(&self) -> bool {
         let Some(pool) = &self.0 else { return false };
         pool.unpacked_bytes.load(Relaxed) > pool.half_budget_bytes
     }
 
-    /// Keeps at most [`SLOT_BYTES`]. If the disk refuses them, they stay in memory beyond the budget:
-    /// such a disk takes no more records either.
+    /// Stores a block of at most [`SLOT_BYTES`], in memory or in the spill file. If the disk
+    /// rejects the write, the block stays in memory beyond the budget. Such a disk accepts no more
+    /// records either.
     pub(super) fn keep(&self, bytes: &[u8]) -> Packed {
         let spilled = self.0.as_ref().and_then(|pool| pool.spill_if_full(bytes));
         let place = spilled.unwrap_or_else(|| Place::Resident(Bytes::copy_from_slice(bytes)));
@@ -109,7 +119,7 @@ impl ProducerStateMemory {
 
 impl Pool {
     fn spill_if_full(&self, bytes: &[u8]) -> Option<Place> {
-        // The rest is left for the overhead of the blocks that spill.
+        // The other half of the packed budget is for the overhead of spilled blocks.
         let resident_limit_bytes = self.half_budget_bytes / 2;
         let fits = self.packed_bytes.load(Relaxed) + bytes.len() <= resident_limit_bytes;
         if fits || bytes.len() < MIN_SPILLED_BYTES {
@@ -139,7 +149,8 @@ impl Pool {
         while slots.count > 0 && slots.free.remove(&(slots.count - 1)) {
             slots.count -= 1;
         }
-        // The file shrinks a MiB at a time, and under the lock, so that it loses no slot in use.
+        // The file shrinks by 1 MiB at a time. That happens under the lock, so that no slot in use
+        // is truncated.
         if slots.count.div_ceil(256) < count_before.div_ceil(256) {
             _ = self.file.truncate(slots.count * SLOT_BYTES as u64);
         }
@@ -163,7 +174,7 @@ impl Packed {
                 let pool = self.memory.0.as_ref().expect("only a pool spills");
                 let bytes = pool.file.read(slot * SLOT_BYTES as u64, size_bytes)?;
                 if crc_fast::crc32_iscsi(&bytes) != crc {
-                    return Err(io::Error::other("a block's checksum is wrong"));
+                    return Err(io::Error::other("a spilled block's checksum is wrong"));
                 }
                 Ok(bytes.into())
             }

@@ -1,4 +1,4 @@
-//! A sorted table in packed blocks, which may spill to disk. Clones share their blocks.
+//! A sorted table of packed blocks, which may spill to disk. Clones share their blocks.
 
 use std::io;
 use std::marker::PhantomData;
@@ -9,33 +9,40 @@ use millrace_kafka_wire::varint;
 use super::memory::{Packed, ProducerStateMemory, SLOT_BYTES};
 use crate::error::LogError;
 
-/// A lookup unpacks one block, so this bounds its time.
+/// A lookup decodes one block, so this bounds its time.
 pub(crate) const MAX_BLOCK_ENTRIES: usize = 256;
-/// A block that shrinks below this is joined with the next.
+/// A block that shrinks below this is merged with the next block.
 const MIN_BLOCK_ENTRIES: usize = 64;
 
 /// A row of a [`Table`].
 pub(crate) trait Entry: Copy {
-    /// What the first entry of a block is packed against.
+    /// The first entry of a block is encoded relative to this value.
     const ZERO: Self;
 
+    /// The table is sorted by this key, which is unique.
     fn key(&self) -> i64;
 
-    /// Each block knows its least rank, so that a search by rank reads only the blocks that matter.
+    /// A second value to search by. Each block records its minimum rank, so a search reads only the
+    /// blocks that can match.
     fn rank(&self) -> i64;
 
+    /// Encodes the entry relative to the previous one.
     fn pack(&self, previous: &Self, out: &mut Vec<u8>);
 
     fn unpack(previous: &Self, bytes: &mut &[u8]) -> Option<Self>;
 }
 
-/// If a spilled block cannot be read, the table acts as if the block were empty, and
-/// [`Table::check`] fails from then on. Nothing may rely on a result until that check has passed.
+/// If a spilled block cannot be read, the table treats the block as empty, and [`Table::check`]
+/// fails from then on. No result may be relied on until that check has passed.
 #[derive(Clone, Debug)]
 pub(crate) struct Table<E> {
-    /// In the order of their keys. None is empty.
+    /// The blocks are in key order.
+    ///
+    /// Invariant: no block is empty, and their key ranges do not overlap.
     blocks: Arc<Vec<Arc<Block>>>,
+    /// The blocks are charged to this budget.
     memory: ProducerStateMemory,
+    /// This holds the first error from reading a spilled block.
     failure: OnceLock<String>,
     entries: PhantomData<E>,
 }
@@ -44,7 +51,7 @@ pub(crate) struct Table<E> {
 pub(crate) struct Block {
     pub(crate) first_key: i64,
     pub(crate) last_key: i64,
-    pub(crate) least_rank: i64,
+    pub(crate) min_rank: i64,
     packed: Packed,
 }
 
@@ -60,7 +67,7 @@ impl<E: Entry> Table<E> {
         &self.memory
     }
 
-    /// Moves a table that has no budget into `memory`. Returns whether it did.
+    /// Moves the table into `memory` if it has no budget yet, and returns whether it did.
     pub(crate) fn attach(&mut self, memory: &ProducerStateMemory) -> bool {
         let is_new = !self.memory.is_bounded() && memory.is_bounded();
         if is_new {
@@ -84,7 +91,7 @@ impl<E: Entry> Table<E> {
         self.read(block).find(|entry| entry.key() >= key).filter(|entry| entry.key() == key)
     }
 
-    /// The entries from `key` on, of the blocks that `is_wanted` selects.
+    /// Returns the entries from `key` on, from the blocks that `is_wanted` selects.
     pub(crate) fn scan(
         &self,
         key: i64,
@@ -98,13 +105,13 @@ impl<E: Entry> Table<E> {
         self.scan(i64::MIN, |_| true)
     }
 
-    /// Adds entries whose keys rise, and are above all that are here.
+    /// Adds entries. Their keys must be increasing, and above all keys in the table.
     pub(crate) fn append(&mut self, entries: &[E]) {
         let packed = self.pack(entries);
         Arc::make_mut(&mut self.blocks).extend(packed);
     }
 
-    /// Adds entries whose keys rise. Each replaces the one that has its key.
+    /// Adds entries, and replaces any entry with the same key. The keys must be increasing.
     pub(crate) fn upsert(&mut self, mut entries: &[E]) {
         if self.blocks.is_empty() {
             return self.append(entries);
@@ -117,7 +124,7 @@ impl<E: Entry> Table<E> {
             };
             let mut merged = entries[..count].to_vec();
             merged.extend(self.read(&self.blocks[after - 1]));
-            // The sort is stable, so the new entry of a key comes first, and is the one that stays.
+            // The sort is stable, so a key's new entry comes first and survives the deduplication.
             merged.sort_by_key(E::key);
             merged.dedup_by_key(|entry| entry.key());
             let packed = self.pack(&merged);
@@ -126,7 +133,8 @@ impl<E: Entry> Table<E> {
         }
     }
 
-    /// Lets `change` alter or remove the entries of each selected block. Their keys must stay.
+    /// Lets `change` modify or remove the entries of each selected block. It must not change their
+    /// keys.
     pub(crate) fn edit(
         &mut self,
         is_selected: impl Fn(&Block) -> bool,
@@ -135,7 +143,8 @@ impl<E: Entry> Table<E> {
         if !self.blocks.iter().any(|block| is_selected(block)) {
             return;
         }
-        let (mut blocks, mut pending) = (Vec::new(), Vec::new());
+        let mut blocks = Vec::new();
+        let mut pending = Vec::new();
         for block in Arc::unwrap_or_clone(std::mem::take(&mut self.blocks)) {
             if is_selected(&block) {
                 let mut entries = self.read(&block).collect();
@@ -163,7 +172,8 @@ impl<E: Entry> Table<E> {
             self.failure.get_or_init(|| error.to_string());
             Default::default()
         });
-        let (mut position, mut previous) = (0, E::ZERO);
+        let mut position = 0;
+        let mut previous = E::ZERO;
         std::iter::from_fn(move || {
             let mut rest = &bytes[position..];
             previous = E::unpack(&previous, &mut rest)?;
@@ -172,22 +182,25 @@ impl<E: Entry> Table<E> {
         })
     }
 
-    /// Makes blocks of about equal size, so that insertions do not leave tiny ones behind.
+    /// Packs entries into blocks of about equal size, so that insertions leave no tiny blocks.
     fn pack(&self, entries: &[E]) -> Vec<Arc<Block>> {
         let (Some(first), Some(last)) = (entries.first(), entries.last()) else {
             return Vec::new();
         };
         if entries.len() <= MAX_BLOCK_ENTRIES {
-            let (mut bytes, mut previous) = (Vec::with_capacity(SLOT_BYTES), &E::ZERO);
-            let mut least_rank = i64::MAX;
+            let mut bytes = Vec::with_capacity(SLOT_BYTES);
+            let mut previous = &E::ZERO;
+            let mut min_rank = i64::MAX;
             for entry in entries {
                 entry.pack(previous, &mut bytes);
-                (previous, least_rank) = (entry, least_rank.min(entry.rank()));
+                previous = entry;
+                min_rank = min_rank.min(entry.rank());
             }
             if bytes.len() <= SLOT_BYTES {
-                let (first_key, last_key) = (first.key(), last.key());
+                let first_key = first.key();
+                let last_key = last.key();
                 let packed = self.memory.keep(&bytes);
-                return vec![Arc::new(Block { first_key, last_key, least_rank, packed })];
+                return vec![Arc::new(Block { first_key, last_key, min_rank, packed })];
             }
         }
         let (left, right) = entries.split_at(entries.len() / 2);
@@ -195,7 +208,7 @@ impl<E: Entry> Table<E> {
     }
 }
 
-/// Writes a number in few bytes if it is close to `reference`.
+/// Writes `value` as a varint relative to `reference`, which takes few bytes if they are close.
 pub(crate) fn put_delta(out: &mut Vec<u8>, value: i64, reference: i64) {
     varint::put_signed(out, value.wrapping_sub(reference));
 }

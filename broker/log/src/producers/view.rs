@@ -1,4 +1,4 @@
-//! What a compaction pass needs to know of producers and transactions, outside the log's lock.
+//! What a compaction pass needs to know about producers and transactions, outside the log's lock.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -8,23 +8,25 @@ use millrace_kafka_wire::batch::BatchHeader;
 
 use super::Producers;
 use crate::error::LogError;
-use crate::state::State;
+use crate::state::LogState;
 use crate::transactions::{AbortedIndex, AbortedTxn};
 
 /// The aborted transactions are looked up for this many offsets at a time.
 const LOOKAHEAD_OFFSETS: i64 = 256;
 
-/// The state as it was when the pass was planned. It shares its blocks with the log.
+/// The producer state as it was when the pass was planned. It shares its packed blocks with the
+/// log.
 #[derive(Debug)]
 pub(crate) struct ProducerView {
     producers: Producers,
     aborted: AbortedIndex,
-    /// The offsets that were last looked up, and the aborted transactions that overlap them.
+    /// This caches the offsets that were last looked up, and the aborted transactions that overlap
+    /// them.
     nearby: RefCell<(Range<Offset>, Vec<AbortedTxn>)>,
 }
 
 impl ProducerView {
-    pub(crate) fn of(state: &State) -> ProducerView {
+    pub(crate) fn of(state: &LogState) -> ProducerView {
         ProducerView {
             producers: state.producers.packed_copy(),
             aborted: state.aborted.clone(),
@@ -32,11 +34,12 @@ impl ProducerView {
         }
     }
 
-    /// Whether the batch is its producer's last, or one that the producer may yet retry.
+    /// Whether the batch is its producer's last, or one that the producer may still retry.
     pub(crate) fn remembers(&self, header: &BatchHeader) -> bool {
         let end = header.end_offset();
         self.producers.get(header.producer_id).is_some_and(|producer| {
-            producer.end == end || producer.batches().iter().any(|sent| sent.end == end)
+            producer.end_offset == end
+                || producer.batches().iter().any(|sent| sent.end_offset == end)
         })
     }
 
@@ -44,18 +47,19 @@ impl ProducerView {
         if !header.is_transactional() {
             return false;
         }
-        let (base, (offsets, nearby)) = (header.base_offset, &mut *self.nearby.borrow_mut());
-        if !offsets.contains(&base) {
-            *offsets = base..Offset(base.0.saturating_add(LOOKAHEAD_OFFSETS));
+        let base_offset = header.base_offset;
+        let (offsets, nearby) = &mut *self.nearby.borrow_mut();
+        if !offsets.contains(&base_offset) {
+            *offsets = base_offset..Offset(base_offset.0.saturating_add(LOOKAHEAD_OFFSETS));
             *nearby = self.aborted.overlapping(offsets.start, offsets.end);
         }
         nearby.iter().any(|aborted| {
             aborted.producer_id == header.producer_id
-                && (aborted.first_offset..aborted.marker).contains(&base)
+                && (aborted.first_offset..aborted.marker_offset).contains(&base_offset)
         })
     }
 
-    /// Nothing that the other methods returned may be acted on until this has passed.
+    /// No result of the other methods may be acted on until this check has passed.
     pub(crate) fn check_readable(&self) -> Result<(), LogError> {
         self.producers.check_readable()?;
         self.aborted.check_readable()

@@ -1,4 +1,4 @@
-//! Reading a range for another replica, whose own copy is corrupt.
+//! Reading a range of offsets for another replica whose own copy is corrupt.
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset};
@@ -8,39 +8,39 @@ use crate::error::LogError;
 use crate::log::Log;
 use crate::read::ReadJob;
 
-/// A copy exceeds this by one batch at most.
+/// A copy exceeds this size by at most one batch.
 pub(crate) const MAX_COPY_BYTES: usize = 1 << 20;
 
-/// Offsets that all lie in one leader epoch. Two logs that have the same epoch at an offset have
-/// the same record there, so a copy needs to be neither committed nor from the leader.
+/// A range of offsets within one leader epoch. Two logs that have the same epoch at an offset have
+/// the same record there, so a copy does not have to be committed or to come from the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RepairRange {
     pub start: Offset,
     pub end: Offset,
-    /// It is -1 in a gap before the log's first batch.
+    /// The epoch is -1 for a gap before the log's first batch.
     pub epoch: LeaderEpoch,
 }
 
-/// What a replica has of the offsets from the start of a [`RepairRange`] up to `end`.
+/// What a replica has for the offsets from the start of a [`RepairRange`] up to `end`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RangeCopy {
-    /// All its batches in that range, with their checksums verified and not masked.
+    /// These are all its batches in that range. Their CRCs are verified and not masked.
     Intact { batches: Bytes, end: Offset },
-    /// They are corrupt here too.
+    /// The offsets are corrupt on this replica too.
     Missing { end: Offset },
-    /// This log ends before them, or has records of another leader epoch there.
+    /// This log ends before the offsets, or has records of another leader epoch there.
     Unreplicated { end: Offset },
-    /// They are below this log's start.
+    /// The offsets are below this log's first stored offset.
     Deleted { end: Offset },
 }
 
-/// A read for another replica, to be run outside the log's lock.
+/// A read for another replica's repair, which the caller runs outside the log's lock.
 #[derive(Debug)]
 #[must_use]
-pub struct CopyJob(Plan);
+pub struct CopyJob(CopyPlan);
 
 #[derive(Debug)]
-enum Plan {
+enum CopyPlan {
     Known(RangeCopy),
     Read(Box<ReadJob>, RepairRange),
 }
@@ -54,10 +54,12 @@ impl RangeCopy {
         *end
     }
 
-    /// Adds what [`Log::salvage_range`] has found to what the log lacks.
+    /// Combines this result from the log with the result of [`Log::salvage_range`].
     pub fn or_salvaged(self, salvaged: RangeCopy) -> RangeCopy {
         match (self, salvaged) {
-            (sound @ RangeCopy::Intact { .. }, _) | (_, sound @ RangeCopy::Intact { .. }) => sound,
+            (intact @ RangeCopy::Intact { .. }, _) | (_, intact @ RangeCopy::Intact { .. }) => {
+                intact
+            }
             (own, salvaged) if own.end() <= salvaged.end() => own,
             (_, salvaged) => salvaged,
         }
@@ -75,46 +77,49 @@ impl RepairRange {
 impl Log {
     pub fn plan_copy(&self, wanted: RepairRange) -> CopyJob {
         let RepairRange { start, end, epoch } = wanted;
-        let known = |copy| CopyJob(Plan::Known(copy));
-        if start < self.state.start {
-            return known(RangeCopy::Deleted { end: end.min(self.state.start) });
+        let known = |copy| CopyJob(CopyPlan::Known(copy));
+        if start < self.state.first_stored_offset {
+            return known(RangeCopy::Deleted { end: end.min(self.state.first_stored_offset) });
         }
-        if start >= self.state.end
+        if start >= self.state.end_offset
             || self.state.epochs.at(start).unwrap_or(LeaderEpoch(-1)) != epoch
         {
             return known(RangeCopy::Unreplicated { end });
         }
         let segment = &self.state.segments[self.state.segment_after(start)];
-        let ranges = self.folder.corruption.ranges(segment.id());
+        let ranges = self.directory.corruption.ranges(segment.id());
         if let Some(corrupt) = ranges.iter().find(|range| range.holds(start)) {
-            return known(RangeCopy::Missing { end: end.min(corrupt.to.end) });
+            return known(RangeCopy::Missing { end: end.min(corrupt.to.end_offset) });
         }
-        let read = self.plan_read(start, self.state.end, MAX_COPY_BYTES, true);
+        let read = self.plan_read(start, self.state.end_offset, MAX_COPY_BYTES, true);
         let end = end.min(self.end_offset_for_epoch(epoch).1);
-        CopyJob(Plan::Read(Box::new(read), RepairRange { end, ..wanted }))
+        CopyJob(CopyPlan::Read(Box::new(read), RepairRange { end, ..wanted }))
     }
 }
 
 impl CopyJob {
-    /// Blocks on the disk. Corruption that was not known yet is an error, since its extent is unknown.
+    /// Runs the read, and blocks on the disk. Corruption that was not known before is an error,
+    /// because its extent is still unknown.
     pub fn run(self) -> Result<RangeCopy, LogError> {
-        let (chunk, wanted) = match self.0 {
-            Plan::Known(copy) => return Ok(copy),
-            Plan::Read(read, wanted) => (read.run()?, wanted),
+        let (outcome, wanted) = match self.0 {
+            CopyPlan::Known(copy) => return Ok(copy),
+            CopyPlan::Read(read, wanted) => (read.run()?, wanted),
         };
-        let (mut size_bytes, mut end) = (0, wanted.start);
-        for (header, _) in batches(&chunk.bytes).flatten() {
+        let mut size_bytes = 0;
+        let mut end = wanted.start;
+        for (header, _) in batches(&outcome.bytes).flatten() {
             if wanted.holds(&header) {
-                (size_bytes, end) = (size_bytes + header.size_bytes, header.end_offset());
+                size_bytes += header.size_bytes;
+                end = header.end_offset();
                 continue;
             }
-            // The gap before this batch is a part of the copy.
+            // The offset gap before this batch is part of the copy.
             end = end.max(header.base_offset.min(wanted.end));
             if end == wanted.start {
                 return Ok(RangeCopy::Missing { end: header.end_offset().min(wanted.end) });
             }
             break;
         }
-        Ok(RangeCopy::Intact { batches: chunk.bytes.slice(..size_bytes), end })
+        Ok(RangeCopy::Intact { batches: outcome.bytes.slice(..size_bytes), end })
     }
 }

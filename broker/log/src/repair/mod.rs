@@ -1,6 +1,6 @@
-//! Repairing what is corrupt in a log.
+//! Repairing corruption in a log.
 //!
-//! A [`RepairJob`] says which offsets it wants. Its owner gets them from another replica's
+//! A [`RepairJob`] names the offsets that it needs. The caller gets them from another replica's
 //! [`CopyJob`], or decides that they are lost, and gives the job a [`RepairPatch`].
 
 mod copy;
@@ -20,129 +20,148 @@ pub use copy::{CopyJob, RangeCopy, RepairRange};
 use producers::{Replay, rebuild_snapshot};
 use segment::SegmentRepair;
 
+use crate::directory::LogDirectory;
 use crate::error::LogError;
-use crate::folder::Folder;
 use crate::log::Log;
 use crate::segment::Segment;
 
-/// One attempt to repair one segment, or the producers. Like compaction, it may run beside reads,
-/// appends and syncs, and beside nothing else.
+/// One attempt to repair one segment, one producer snapshot or the producer state. Like compaction,
+/// it may run beside reads, appends and flushes, but beside nothing else.
 #[derive(Debug)]
 #[must_use]
 pub struct RepairJob {
-    folder: Arc<Folder>,
+    directory: Arc<LogDirectory>,
     generation: u64,
-    task: Task,
-    /// Where [`Log::plan_repair`] goes on after this job.
+    task: RepairTask,
+    /// The round continues with [`Log::plan_repair`] from this offset.
     next: Offset,
 }
 
 #[derive(Debug)]
-enum Task {
+enum RepairTask {
     Segment(Box<SegmentRepair>),
-    /// Of the last of these segments.
+    /// Rebuild the producer snapshot of the last of these segments.
     Snapshot(Vec<Segment>),
     Replay(Box<Replay>),
 }
 
-/// What becomes of the offsets from the start of a [`RepairRange`] up to `end`.
+/// The decision for the offsets from the start of a [`RepairRange`] up to `end`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RepairPatch {
-    /// Another replica's copy. Compaction may have left it with gaps, or without batches.
+    /// Another replica has this copy. After compaction it may have gaps, or no batches at all.
     Copied { batches: Bytes, end: Offset },
-    /// No replica has a sound copy.
+    /// No replica has an intact copy.
     Lost { end: Offset },
-    /// They are below the log start offset, so nobody needs them.
+    /// The offsets are below the log start offset, so nobody needs them.
     Deleted { end: Offset },
-    /// Nothing is decided yet. A job that wants nothing more gives up its work for this.
+    /// Nothing can be decided yet, so the job skips the range. A job that needs no more patches
+    /// discards its work when it is given this.
     Undecided,
 }
 
 impl Log {
     /// Whether [`Log::plan_repair`] may have work. This takes no lock.
     pub fn needs_repair(&self) -> bool {
-        self.replay_from.is_some() || self.folder.corruption.is_present()
+        self.replay_from.is_some() || self.directory.corruption.is_present()
     }
 
-    /// The offsets that are known to be corrupt, in order.
+    /// Returns the offsets that are known to be corrupt, in order.
     pub fn corrupt_ranges(&self) -> Vec<Range<Offset>> {
-        let ranges =
-            self.state.segments.iter().flat_map(|it| self.folder.corruption.ranges(it.id()));
-        ranges.map(|range| range.from.end..range.to.end).collect()
+        let ranges = self
+            .state
+            .segments
+            .iter()
+            .flat_map(|segment| self.directory.corruption.ranges(segment.id()));
+        ranges.map(|range| range.from.end_offset..range.to.end_offset).collect()
     }
 
-    /// Plans the first repair at or after `from`. A round of repairs starts at offset 0, and goes on
-    /// at each job's [`RepairJob::next`].
+    /// Plans the first repair at or after `from`. A round of repairs starts at offset 0, and
+    /// continues at each job's [`RepairJob::next`].
     pub fn plan_repair(&mut self, from: Offset) -> Option<RepairJob> {
         self.release_saved();
-        let (state, corruption) = (&self.state, &self.folder.corruption);
-        let (corrupt, is_any_corrupt, snapshot) = corruption.with(|findings| {
-            let index_of = |base| state.segment_at(base);
-            let segments = &mut findings.segments;
-            segments
-                .retain(|id, _| index_of(id.base).is_some_and(|at| state.segments[at].id() == *id));
-            let corrupt =
-                segments.keys().find(|id| id.base >= from).and_then(|id| index_of(id.base));
-            // A snapshot gets one attempt each time that it is found corrupt.
-            let snapshot = if corrupt.is_none() { findings.snapshots.pop_first() } else { None };
+        let state = &self.state;
+        let corruption = &self.directory.corruption;
+        let (corrupt, is_any_corrupt, snapshot) = corruption.with(|known| {
+            let index_of = |base_offset| state.segment_at(base_offset);
+            let segments = &mut known.segments;
+            segments.retain(|id, _| {
+                index_of(id.base_offset).is_some_and(|index| state.segments[index].id() == *id)
+            });
+            let corrupt = segments
+                .keys()
+                .find(|id| id.base_offset >= from)
+                .and_then(|id| index_of(id.base_offset));
+            // A snapshot gets one repair attempt each time that it is found corrupt.
+            let snapshot = if corrupt.is_none() { known.snapshots.pop_first() } else { None };
             (corrupt, !segments.is_empty(), snapshot.and_then(index_of))
         });
-        let (task, next) = if let Some(at) = corrupt {
-            (Task::Segment(Box::new(SegmentRepair::new(self, at))), state.segments[at].base.next())
-        } else if let Some(at) = snapshot.filter(|_| self.replay_from.is_none()) {
-            (Task::Snapshot(state.segments[..=at].to_vec()), from)
+        let (task, next) = if let Some(index) = corrupt {
+            (
+                RepairTask::Segment(Box::new(SegmentRepair::new(self, index))),
+                state.segments[index].base_offset.next(),
+            )
+        } else if let Some(index) = snapshot.filter(|_| self.replay_from.is_none()) {
+            (RepairTask::Snapshot(state.segments[..=index].to_vec()), from)
         } else if let Some(start) = self.replay_from.filter(|_| !is_any_corrupt && from < END) {
-            (Task::Replay(Box::new(Replay::new(self, start))), END)
+            (RepairTask::Replay(Box::new(Replay::new(self, start))), END)
         } else {
             return None;
         };
-        let (folder, generation) = (self.folder.clone(), self.folder.generation());
-        Some(RepairJob { folder, generation, task, next })
+        Some(RepairJob {
+            directory: self.directory.clone(),
+            generation: self.directory.generation(),
+            task,
+            next,
+        })
     }
 
-    /// Puts the work of a job that wants nothing more in place. Its losses must have been reported.
-    /// Returns how many ranges it has repaired without a loss.
+    /// Applies a job that needs no more patches to the log. The job's losses must already have been
+    /// reported. Returns the number of ranges that were repaired without a loss.
     pub fn finish_repair(&mut self, job: RepairJob) -> Result<usize, LogError> {
-        if job.generation != self.folder.generation() {
+        if job.generation != self.directory.generation() {
             return Err(LogError::Stale);
         }
-        match job.task {
-            Task::Segment(repair) => repair.finish(self),
-            Task::Snapshot(_) => Ok(0),
-            Task::Replay(replay) => replay.finish(self).map(|()| 0),
-        }
+        let result = match job.task {
+            RepairTask::Segment(repair) => repair.finish(self),
+            RepairTask::Snapshot(_) => Ok(0),
+            RepairTask::Replay(replay) => replay.finish(self).map(|()| 0),
+        };
+        self.check_invariants();
+        result
     }
 }
 
+/// A round that continues from this offset has no work left.
 const END: Offset = Offset(i64::MAX);
 
 impl RepairJob {
-    /// Takes the first step, blocking on the disk. A new file may take up to `room_bytes`.
-    pub fn start(&mut self, room_bytes: u64) -> Result<(), LogError> {
-        self.folder.check_writable()?;
+    /// Runs the first step, and blocks on the disk. A new segment file may use up to `free_bytes`.
+    pub fn start(&mut self, free_bytes: u64) -> Result<(), LogError> {
+        self.directory.check_writable()?;
         let result = match &mut self.task {
-            Task::Segment(repair) => repair.start(room_bytes),
-            Task::Snapshot(segments) => rebuild_snapshot(&self.folder, segments),
-            Task::Replay(replay) => replay.run(&self.folder, self.generation),
+            RepairTask::Segment(repair) => repair.start(free_bytes),
+            RepairTask::Snapshot(segments) => rebuild_snapshot(&self.directory, segments),
+            RepairTask::Replay(replay) => replay.run(&self.directory, self.generation),
         };
         self.unless_stale(result)
     }
 
-    /// What the job needs a [`RepairPatch`] for. It is done once this is `None`.
+    /// Returns the range for which the job needs a [`RepairPatch`]. The job is done once this is
+    /// `None`.
     pub fn wanted_range(&self) -> Option<RepairRange> {
-        if let Task::Segment(repair) = &self.task { repair.wanted() } else { None }
+        if let RepairTask::Segment(repair) = &self.task { repair.wanted() } else { None }
     }
 
-    /// Takes the next step, blocking on the disk.
+    /// Runs the next step with this patch, and blocks on the disk.
     pub fn apply(&mut self, patch: RepairPatch) -> Result<(), LogError> {
-        let Task::Segment(repair) = &mut self.task else { return Ok(()) };
+        let RepairTask::Segment(repair) = &mut self.task else { return Ok(()) };
         let result = repair.apply(patch);
         self.unless_stale(result)
     }
 
-    /// The offsets that readers will skip once this job is finished.
+    /// Returns the offsets that readers will skip once the job is finished.
     pub fn losses(&self) -> &[Range<Offset>] {
-        if let Task::Segment(repair) = &self.task { repair.losses() } else { &[] }
+        if let RepairTask::Segment(repair) = &self.task { repair.losses() } else { &[] }
     }
 
     pub fn next(&self) -> Offset {
@@ -150,6 +169,6 @@ impl RepairJob {
     }
 
     fn unless_stale(&self, result: Result<(), LogError>) -> Result<(), LogError> {
-        if self.folder.generation() == self.generation { result } else { Err(LogError::Stale) }
+        if self.directory.generation() == self.generation { result } else { Err(LogError::Stale) }
     }
 }

@@ -1,97 +1,110 @@
-//! Deriving producers and transactions from the batches again.
+//! Rebuilding the producer state and the aborted transactions from the batches.
 
 use millrace_ids::Offset;
 use millrace_kafka_wire::batch::TransactionMarker;
 
-use crate::cursor::Cursor;
+use crate::cursor::BatchCursor;
+use crate::directory::{FileName, LogDirectory};
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
 use crate::log::Log;
 use crate::replay::{replay_producers, unknown_producers};
 use crate::segment::{Segment, Snapshot};
-use crate::state::State;
+use crate::state::LogState;
 
-/// Recovery has passed over batches that it could not read. Now that they are repaired, this reads
-/// the log from before them to its end.
+/// Replays the log after a repair. Recovery or a truncation skipped batches that it could not read,
+/// so the replay reads from before those batches to the end of the log.
 #[derive(Debug)]
 pub(super) struct Replay {
+    /// These were the log's segments when the replay was planned.
     segments: Vec<Segment>,
-    /// The base of the first segment that is read. The snapshots after it are wrong.
+    /// The replay starts at this segment base offset. The producer snapshots after it are wrong.
     start: Offset,
-    /// Only its producers, aborted transactions and end are used.
-    replayed: State,
+    /// The replay builds this state. Only its producers, aborted transactions and end offset are
+    /// used.
+    replayed: LogState,
 }
 
 impl Replay {
     pub(super) fn new(log: &Log, from: Offset) -> Replay {
         let segments = log.state.segments.clone();
-        let first = segments.iter().rev().find(|segment| segment.base <= from).or(segments.first());
-        let start = first.map_or(log.state.end, |first| first.base);
-        Replay { segments, start, replayed: State::empty_at(start) }
+        let first =
+            segments.iter().rev().find(|segment| segment.base_offset <= from).or(segments.first());
+        let start = first.map_or(log.state.end_offset, |first| first.base_offset);
+        Replay { segments, start, replayed: LogState::empty_at(start) }
     }
 
-    pub(super) fn run(&mut self, folder: &Folder, generation: u64) -> Result<(), LogError> {
-        let begun = self.segments.partition_point(|segment| segment.base <= self.start);
-        self.replayed.attach(&folder.memory);
+    pub(super) fn run(
+        &mut self,
+        directory: &LogDirectory,
+        generation: u64,
+    ) -> Result<(), LogError> {
+        let begun = self.segments.partition_point(|segment| segment.base_offset <= self.start);
+        self.replayed.attach(&directory.memory);
         self.replayed.start_segment();
-        self.replayed.producers = replay_producers(folder, &self.segments[..begun], self.start)?;
-        replay(folder, generation, &self.segments, &mut self.replayed)
+        self.replayed.producers = replay_producers(directory, &self.segments[..begun], self.start)?;
+        replay(directory, generation, &self.segments, &mut self.replayed)
     }
 
     pub(super) fn finish(mut self, log: &mut Log) -> Result<(), LogError> {
-        let (folder, state) = (&log.folder, &mut log.state);
-        // These are the few batches that were appended meanwhile, and are in the page cache.
-        replay(folder, folder.generation(), &state.segments, &mut self.replayed)?;
+        let directory = &log.directory;
+        let state = &mut log.state;
+        // Replay the few batches that were appended while the job ran. They are in the page cache.
+        replay(directory, directory.generation(), &state.segments, &mut self.replayed)?;
         let mut aborted = state.aborted.clone();
         aborted.truncate(self.start);
         aborted.extend(self.replayed.aborted.iter());
         self.replayed.aborted.check_readable()?;
         self.replayed.producers.check_readable()?;
-        (state.producers, state.aborted) = (self.replayed.producers, aborted);
-        let mut outdated = folder.replaced.lock();
-        for segment in state.segments.iter_mut().filter(|segment| segment.base > self.start) {
-            // The scrubber finds these missing, and has them rebuilt.
+        state.producers = self.replayed.producers;
+        state.aborted = aborted;
+        let mut outdated = directory.replaced.lock();
+        for segment in state.segments.iter_mut().filter(|segment| segment.base_offset > self.start)
+        {
+            // The scrubber will find these snapshots missing, and have them rebuilt.
             segment.snapshot = Snapshot::Saved;
-            outdated.insert(Name::Producers(segment.base));
+            outdated.insert(FileName::Producers(segment.base_offset));
         }
-        outdated.extend(log.replay_from.take().map(Name::Replay));
-        folder.request_checkpoint();
+        outdated.extend(log.replay_from.take().map(FileName::Replay));
+        directory.request_checkpoint();
         Ok(())
     }
 }
 
 impl Log {
-    /// Fails with an error that is worth retrying while the log's producers may lack batches. A retry
+    /// Fails with a retriable error while the producer state may lack batches. A producer's retry
     /// of such a batch would be stored twice.
     pub fn check_producer_state_complete(&self) -> Result<(), LogError> {
-        self.replay_from.map_or(Ok(()), |offset| Err(unknown_producers(&self.folder, offset)))
+        match self.replay_from {
+            Some(offset) => Err(unknown_producers(&self.directory, offset)),
+            None => Ok(()),
+        }
     }
 
-    /// Durably notes that the producers and transactions from `from` on lack some batches.
+    /// Durably records that the producer state lacks some batches from `from` on.
     pub(crate) fn require_replay(&mut self, from: Offset) -> Result<(), LogError> {
         if self.replay_from.is_some_and(|earlier| earlier <= from) {
             return Ok(());
         }
-        self.folder.create(&self.folder.path(Name::Replay(from)))?;
-        self.folder.sync_dir()?;
+        self.directory.create(&self.directory.path(FileName::Replay(from)))?;
+        self.directory.fsync_dir()?;
         match self.replay_from.replace(from) {
-            Some(later) => self.folder.remove(Name::Replay(later)),
+            Some(later) => self.directory.remove(FileName::Replay(later)),
             None => Ok(()),
         }
     }
 }
 
 fn replay(
-    folder: &Folder,
+    directory: &LogDirectory,
     generation: u64,
     segments: &[Segment],
-    replayed: &mut State,
+    replayed: &mut LogState,
 ) -> Result<(), LogError> {
-    let from = replayed.end;
-    for segment in segments.iter().filter(|segment| segment.end() > from) {
-        let mut cursor = Cursor::seek(folder, segment, from)?;
+    let from = replayed.end_offset;
+    for segment in segments.iter().filter(|segment| segment.end_offset() > from) {
+        let mut cursor = BatchCursor::seek(directory, segment, from)?;
         while let Some((header, batch)) = cursor.next_batch()? {
-            if folder.generation() != generation {
+            if directory.generation() != generation {
                 return Err(LogError::Stale);
             }
             replayed.record(&header, TransactionMarker::read(&header, batch), None);
@@ -100,16 +113,20 @@ fn replay(
     Ok(())
 }
 
-/// Writes the snapshot of the last of `segments`.
-pub(super) fn rebuild_snapshot(folder: &Folder, segments: &[Segment]) -> Result<(), LogError> {
-    let base = segments.last().expect("a snapshot belongs to a segment").base;
-    let path = folder.path(Name::Producers(base));
-    // Compaction and repairs leave some segments without one.
-    if folder.size_if_present(&path)?.is_some() {
-        tracing::warn!(?path, "rebuilding a damaged producer snapshot");
+/// Rewrites the producer snapshot of the last of `segments`.
+pub(super) fn rebuild_snapshot(
+    directory: &LogDirectory,
+    segments: &[Segment],
+) -> Result<(), LogError> {
+    let base_offset = segments.last().expect("a snapshot belongs to a segment").base_offset;
+    let path = directory.path(FileName::Producers(base_offset));
+    // A missing snapshot gets no warning, because compaction and repairs leave some segments
+    // without one.
+    if directory.size_if_present(&path)?.is_some() {
+        tracing::warn!(?path, "rebuilding a corrupt producer snapshot");
     }
-    match replay_producers(folder, segments, base)?.snapshot_file() {
-        Some(snapshot) => snapshot.store(folder, &path),
-        None => folder.remove(Name::Producers(base)),
+    match replay_producers(directory, segments, base_offset)?.snapshot_file() {
+        Some(snapshot) => snapshot.store(directory, &path),
+        None => directory.remove(FileName::Producers(base_offset)),
     }
 }

@@ -1,4 +1,4 @@
-//! Writing a segment anew under the next version, when a repair does not fit into its file.
+//! Writing a new version of a segment, for a repair that cannot be made in the existing file.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,103 +7,115 @@ use millrace_disk::FsyncOutcome;
 use millrace_ids::LeaderEpoch;
 use millrace_kafka_wire::batch::BatchHeader;
 
+use crate::crc_mask::mask_batches;
+use crate::directory::{FileName, LogDirectory};
 use crate::error::LogError;
-use crate::folder::{Folder, Name};
+use crate::flush::read_back;
 use crate::producers::Producers;
 use crate::replay::record;
 use crate::segment::Segment;
-use crate::sync::read_back;
-use crate::turns::masked;
 
 const WRITE_BYTES: usize = 256 << 10;
-/// Other syncs on the volume may have to wait for this much.
-const SYNC_BYTES: u64 = 32 << 20;
+/// The rewrite calls fsync after this many bytes, because other fsyncs on the volume may have to
+/// wait for them.
+const FSYNC_INTERVAL_BYTES: u64 = 32 << 20;
 
 #[derive(Debug)]
 pub(super) struct Rewrite {
-    folder: Arc<Folder>,
+    directory: Arc<LogDirectory>,
     path: PathBuf,
+    /// This describes the batches that have been pushed so far.
     pub(super) segment: Segment,
-    /// As they are after the last batch.
+    /// This is the producer state after the last batch.
     pub(super) producers: Producers,
+    /// This is the leader epoch of the last batch, which decides whether the next batch is masked.
     last_epoch: Option<LeaderEpoch>,
+    /// These bytes are the end of the segment, and are not in the file yet.
     unwritten: Vec<u8>,
-    synced_bytes: u64,
-    is_watched: bool,
+    /// The file had this size at its last fsync.
+    fsynced_bytes: u64,
+    /// This is cleared once an fsync is unverified. The file must then be read back.
+    is_confirmed: bool,
 }
 
 impl Rewrite {
-    /// `segment` is empty, and the other arguments describe the log before it.
+    /// Creates the file for the empty `segment`. `producers` and `last_epoch` describe the log
+    /// before that segment.
     pub(super) fn create(
-        folder: Arc<Folder>,
+        directory: Arc<LogDirectory>,
         segment: Segment,
         producers: Producers,
         last_epoch: Option<LeaderEpoch>,
     ) -> Result<Rewrite, LogError> {
-        let path = folder.path(Name::Segment(segment.id()));
-        folder.create(&path)?;
-        folder.resize(&path, 0)?;
+        let path = directory.path(FileName::Segment(segment.id()));
+        directory.create(&path)?;
+        directory.resize(&path, 0)?;
         Ok(Rewrite {
-            folder,
+            directory,
             path,
             segment,
             producers,
             last_epoch,
             unwritten: Vec::new(),
-            synced_bytes: 0,
-            is_watched: true,
+            fsynced_bytes: 0,
+            is_confirmed: true,
         })
     }
 
-    /// Adds a sound batch that follows the last.
+    /// Appends a verified batch, which must follow the previous one.
     pub(super) fn push(&mut self, batch: &[u8]) -> Result<(), LogError> {
         let header = BatchHeader::parse(batch).expect("the batch has been checked");
-        self.unwritten.extend_from_slice(&masked(batch, self.segment.end(), self.last_epoch));
+        self.unwritten.extend_from_slice(&mask_batches(
+            batch,
+            self.segment.end_offset(),
+            self.last_epoch,
+        ));
         self.last_epoch = Some(header.leader_epoch);
         self.segment.record(&header, None);
         record(&mut self.producers, &header, batch);
         if self.unwritten.len() >= WRITE_BYTES {
             self.write()?;
         }
-        if self.segment.size_bytes() - self.synced_bytes >= SYNC_BYTES {
-            self.sync()?;
+        if self.segment.size_bytes() - self.fsynced_bytes >= FSYNC_INTERVAL_BYTES {
+            self.fsync()?;
         }
         Ok(())
     }
 
     /// Makes the file and its index durable.
     pub(super) fn complete(&mut self) -> Result<(), LogError> {
-        self.sync()?;
-        let (folder, segment) = (&self.folder, &mut self.segment);
+        self.fsync()?;
+        let directory = &self.directory;
+        let segment = &mut self.segment;
         let id = segment.id();
         if segment.index.count() > 0 {
-            segment.index.write(folder, id)?;
-            folder.sync(&folder.path(Name::Index(id)))?;
-            segment.index.release(segment.tail.end);
+            segment.index.write(directory, id)?;
+            directory.fsync(&directory.path(FileName::Index(id)))?;
+            segment.index.release(segment.tail.end_offset);
         }
-        if !self.is_watched {
-            read_back(folder, segment, segment.base)?;
+        if !self.is_confirmed {
+            read_back(directory, segment, segment.base_offset)?;
         }
-        folder.sync_dir()
+        directory.fsync_dir()
     }
 
-    /// A file that stays is removed when the log is next opened.
+    /// Removes the new files. If that fails, the next [`Log::open`](crate::Log::open) removes them.
     pub(super) fn discard(self) {
-        _ = self.folder.remove(Name::Segment(self.segment.id()));
-        _ = self.folder.remove(Name::Index(self.segment.id()));
+        _ = self.directory.remove(FileName::Segment(self.segment.id()));
+        _ = self.directory.remove(FileName::Index(self.segment.id()));
     }
 
     fn write(&mut self) -> Result<(), LogError> {
         let position = self.segment.size_bytes() - self.unwritten.len() as u64;
-        self.folder.write(&self.path, position, &self.unwritten)?;
+        self.directory.write(&self.path, position, &self.unwritten)?;
         self.unwritten.clear();
         Ok(())
     }
 
-    fn sync(&mut self) -> Result<(), LogError> {
+    fn fsync(&mut self) -> Result<(), LogError> {
         self.write()?;
-        self.is_watched &= self.folder.sync(&self.path)? == FsyncOutcome::Confirmed;
-        self.synced_bytes = self.segment.size_bytes();
+        self.is_confirmed &= self.directory.fsync(&self.path)? == FsyncOutcome::Confirmed;
+        self.fsynced_bytes = self.segment.size_bytes();
         Ok(())
     }
 }

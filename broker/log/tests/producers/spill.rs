@@ -17,12 +17,12 @@ const BUDGET_BYTES: usize = 32 << 10;
 const PRODUCERS: i64 = 6000;
 
 #[derive(Clone, Debug, Default)]
-struct Scratch {
+struct MemorySpillFile {
     bytes: Arc<Mutex<Vec<u8>>>,
     is_full: Arc<AtomicBool>,
 }
 
-impl SpillFile for Scratch {
+impl SpillFile for MemorySpillFile {
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
         if self.is_full.load(Relaxed) {
             return Err(io::ErrorKind::StorageFull.into());
@@ -44,17 +44,17 @@ impl SpillFile for Scratch {
     }
 }
 
-struct Rig {
+struct Fixture {
     disk: Arc<MemoryDisk>,
-    scratch: Scratch,
+    spill_file: MemorySpillFile,
     memory: ProducerStateMemory,
 }
 
-impl Rig {
-    fn new() -> Rig {
-        let scratch = Scratch::default();
-        let memory = ProducerStateMemory::new(BUDGET_BYTES, Box::new(scratch.clone()));
-        Rig { disk: Arc::new(MemoryDisk::new()), scratch, memory }
+impl Fixture {
+    fn new() -> Fixture {
+        let spill_file = MemorySpillFile::default();
+        let memory = ProducerStateMemory::new(BUDGET_BYTES, Box::new(spill_file.clone()));
+        Fixture { disk: Arc::new(MemoryDisk::new()), spill_file, memory }
     }
 
     fn open(&self) -> Log {
@@ -65,16 +65,16 @@ impl Rig {
     #[track_caller]
     fn assert_spilled(&self) {
         assert!(self.memory.used_bytes() <= BUDGET_BYTES, "{}", self.memory.used_bytes());
-        assert!(!self.scratch.bytes.lock().is_empty());
+        assert!(!self.spill_file.bytes.lock().is_empty());
     }
 }
 
-/// Ids come from three brokers' ranges, so that most fall between others.
+/// The ids come from three brokers' ranges, so that most are inserted between others.
 fn id_of(number: i64) -> i64 {
     (number % 3) << 40 | (number / 3)
 }
 
-/// Returns where the batch is, and whether it was a retry.
+/// Returns the batch's offset, and whether it was a duplicate.
 fn send(log: &mut Log, number: i64, sequence: i32) -> Result<(i64, bool), AppendError> {
     let batch = CheckedBatch::from_builder(records(&[1], 0).producer(id_of(number), 0, sequence));
     let appended = log.append(batch, LeaderEpoch(0), NOW)?;
@@ -97,126 +97,125 @@ fn assert_remembers(log: &mut Log, count: i64) {
 
 #[test]
 fn spilled_producers_survive_a_restart_a_copy_and_a_truncation() {
-    let rig = Rig::new();
-    let mut log = rig.open();
+    let fixture = Fixture::new();
+    let mut log = fixture.open();
     flood(&mut log);
-    rig.assert_spilled();
+    fixture.assert_spilled();
     assert_eq!(send(&mut log, 5, 1).unwrap(), (PRODUCERS, false));
     assert_remembers(&mut log, PRODUCERS);
 
-    let follower = Rig::new();
+    let follower = Fixture::new();
     let mut copy = follower.open();
     copy.append_replicated(&read_all(&log).unwrap(), NOW).unwrap();
     follower.assert_spilled();
     assert_remembers(&mut copy, PRODUCERS);
 
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     drop(log);
-    assert_eq!((rig.memory.used_bytes(), rig.scratch.bytes.lock().len()), (0, 0));
-    let mut log = rig.open();
-    rig.assert_spilled();
+    assert_eq!((fixture.memory.used_bytes(), fixture.spill_file.bytes.lock().len()), (0, 0));
+    let mut log = fixture.open();
+    fixture.assert_spilled();
     assert_eq!(send(&mut log, 5, 1).unwrap(), (PRODUCERS, true));
     assert_remembers(&mut log, PRODUCERS);
 
     log.truncate(Offset(5000)).unwrap();
-    rig.assert_spilled();
+    fixture.assert_spilled();
     assert_remembers(&mut log, 5000);
 }
 
 #[test]
 fn expiry_frees_the_memory_and_the_file() {
-    let rig = Rig::new();
-    let mut log = rig.open();
+    let fixture = Fixture::new();
+    let mut log = fixture.open();
     flood(&mut log);
-    // As after a crash, so that they have no time.
+    // Reopen without a checkpoint, as after a crash, so that the producers have no time.
     drop(log);
-    let mut log = rig.open();
+    let mut log = fixture.open();
     let mut count_at = |earliest, latest| {
         let (earliest, latest) = (Timestamp(earliest), Timestamp(latest));
         log.handle_cluster_time(ClusterTime { earliest, latest });
         assert!(log.plan_retention(None, None, END, earliest).is_none());
-        sync(&mut log, FlushDepth::Checkpoint).unwrap();
+        flush(&mut log, FlushDepth::Checkpoint).unwrap();
         log.producers().count() as i64
     };
     let day_ms = 86_400_000;
     assert_eq!(count_at(0, 9 * day_ms), PRODUCERS);
     assert_eq!(count_at(10 * day_ms - 1, 99 * day_ms), PRODUCERS);
     assert_eq!(count_at(10 * day_ms, 99 * day_ms), 0);
-    assert_eq!((rig.memory.used_bytes(), rig.scratch.bytes.lock().len()), (0, 0));
+    assert_eq!((fixture.memory.used_bytes(), fixture.spill_file.bytes.lock().len()), (0, 0));
 }
 
 #[test]
 fn a_full_disk_costs_memory_and_no_producer() {
-    let rig = Rig::new();
-    rig.scratch.is_full.store(true, Relaxed);
-    let mut log = rig.open();
+    let fixture = Fixture::new();
+    fixture.spill_file.is_full.store(true, Relaxed);
+    let mut log = fixture.open();
     flood(&mut log);
     assert_remembers(&mut log, PRODUCERS);
 }
 
 #[test]
 fn a_corrupt_spill_file_fails_the_log_and_never_admits_a_duplicate() {
-    let rig = Rig::new();
-    let mut log = rig.open();
+    let fixture = Fixture::new();
+    let mut log = fixture.open();
     flood(&mut log);
-    rig.scratch.bytes.lock().fill(0);
+    fixture.spill_file.bytes.lock().fill(0);
     let mut retries = (0..PRODUCERS).map(|number| send(&mut log, number, 0));
     let first_other = retries.find(|outcome| !matches!(outcome, Ok((_, true))));
     assert!(matches!(first_other, Some(Err(AppendError::Log(error))) if error.is_fatal()));
-    assert!(sync(&mut log, FlushDepth::Checkpoint).is_err());
+    assert!(flush(&mut log, FlushDepth::Checkpoint).is_err());
     drop(log);
-    assert_remembers(&mut rig.open(), PRODUCERS);
+    assert_remembers(&mut fixture.open(), PRODUCERS);
 }
 
 #[test]
 fn spilled_aborted_transactions_are_listed_exactly_or_not_at_all() {
-    let rig = Rig::new();
-    let mut log = rig.open();
+    let fixture = Fixture::new();
+    let mut log = fixture.open();
     let begin = |log: &mut Log, id, sequence| {
         let batch =
             CheckedBatch::from_builder(records(&[1], 0).producer(id, 0, sequence).transactional());
         log.append(batch, LeaderEpoch(0), NOW).unwrap().base_offset.0
     };
-    let end = |log: &mut Log, producer_id, commits| {
-        let marker = TransactionMarker {
-            producer_id,
-            producer_epoch: 0,
-            is_commit: commits,
-            coordinator_epoch: 1,
-        };
+    let end = |log: &mut Log, producer_id, is_commit| {
+        let marker =
+            TransactionMarker { producer_id, producer_epoch: 0, is_commit, coordinator_epoch: 1 };
         log.append(marker.to_batch(NOW), LeaderEpoch(0), NOW).unwrap().base_offset.0
     };
     // One long transaction spans the first half of many short ones.
     let (long_first, mut expected) = (begin(&mut log, 1, 0), Vec::new());
     for sequence in 0..10_000 {
-        let (first, commits) = (begin(&mut log, 2, sequence), sequence % 10 == 0);
-        let marker = end(&mut log, 2, commits);
-        expected.extend((!commits).then_some((first, marker)));
+        let (first, is_commit) = (begin(&mut log, 2, sequence), sequence % 10 == 0);
+        let marker = end(&mut log, 2, is_commit);
+        expected.extend((!is_commit).then_some((first, marker)));
         if sequence == 5000 {
             expected.insert(0, (long_first, end(&mut log, 1, false)));
         }
     }
     let check = |log: &Log, expected: &[(i64, i64)]| {
-        rig.assert_spilled();
+        fixture.assert_spilled();
         for (from, to) in [(0, 1), (700, 703), (9000, 11_000), (19_990, 20_002), (0, 20_002)] {
             let listed = log.aborted_between(Offset(from), Offset(to)).unwrap();
             let overlapping =
                 expected.iter().filter(|&&(first, marker)| first < to && marker >= from);
             assert!(
-                listed.iter().map(|it| it.first_offset.0).eq(overlapping.map(|it| it.0)),
+                listed
+                    .iter()
+                    .map(|aborted| aborted.first_offset.0)
+                    .eq(overlapping.map(|&(first, _)| first)),
                 "{from}"
             );
         }
     };
     check(&log, &expected);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     drop(log);
-    let mut log = rig.open();
+    let mut log = fixture.open();
     check(&log, &expected);
     log.truncate(Offset(15_000)).unwrap();
     expected.retain(|&(_, marker)| marker < 15_000);
     check(&log, &expected);
 
-    rig.scratch.bytes.lock().fill(0);
+    fixture.spill_file.bytes.lock().fill(0);
     assert!(log.aborted_between(Offset(0), END).unwrap_err().is_fatal());
 }

@@ -1,4 +1,4 @@
-//! Isolating corrupt ranges, and repairing them from other logs or giving them up.
+//! Isolating corrupt ranges, and either repairing them from other logs or declaring them lost.
 
 use std::io;
 use std::ops::Range;
@@ -15,18 +15,18 @@ use parking_lot::Mutex;
 
 use crate::fixture::*;
 
-/// The size of a batch of [`fill`] with four bytes.
+/// The size of a batch that [`fill`] writes with a value of four bytes.
 const BATCH_BYTES: u64 = 72;
 
-/// Repairs all that is known to be corrupt, and returns the offsets that no peer had.
+/// Repairs all known corruption, and returns the offsets that no peer had.
 pub(crate) fn repair(log: &mut Log, peers: &[&Log]) -> Vec<(i64, i64)> {
     repair_with(log, |wanted| {
         let copies = Vec::from_iter(peers.iter().map(|peer| peer.plan_copy(wanted).run().unwrap()));
-        let sound = copies.iter().find_map(|copy| match copy.clone() {
+        let intact = copies.iter().find_map(|copy| match copy.clone() {
             RangeCopy::Intact { batches, end } => Some(RepairPatch::Copied { batches, end }),
             _ => None,
         });
-        sound.unwrap_or(RepairPatch::Lost {
+        intact.unwrap_or(RepairPatch::Lost {
             end: copies.iter().map(RangeCopy::end).fold(wanted.end, Offset::min),
         })
     })
@@ -40,7 +40,7 @@ fn repair_with(log: &mut Log, decide: impl Fn(RepairRange) -> RepairPatch) -> Ve
     let mut losses = Vec::new();
     for _ in 0..5 {
         losses.extend(run_round(log, &decide));
-        sync(log, FlushDepth::Checkpoint).unwrap();
+        flush(log, FlushDepth::Checkpoint).unwrap();
         if !log.needs_repair() {
             return losses;
         }
@@ -53,7 +53,7 @@ fn run_round(log: &mut Log, decide: &impl Fn(RepairRange) -> RepairPatch) -> Vec
     while let Some(mut job) = log.plan_repair(from) {
         from = job.next();
         match job.start(u64::MAX) {
-            // A replay has met corruption, which the next round repairs.
+            // A replay has found more corruption, which the next round repairs.
             Err(LogError::CorruptRange { .. }) => continue,
             started => started.unwrap(),
         }
@@ -79,7 +79,7 @@ fn isolate(log: &mut Log) -> Vec<(i64, i64)> {
 fn filled(count: usize, value_bytes: usize) -> (Arc<MemoryDisk>, Log) {
     let (disk, mut log) = memory_log(ONE_SEGMENT);
     fill(&mut log, count, value_bytes);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     (disk, log)
 }
 
@@ -152,7 +152,7 @@ fn only_what_every_log_lacks_is_lost_and_it_stays_skipped() {
 }
 
 #[test]
-fn records_of_another_leader_epoch_are_no_copy() {
+fn records_of_another_leader_epoch_are_not_used_for_a_repair() {
     let (disk, mut log) = filled(3, 4);
     let (_, mut diverged) = filled(1, 4);
     diverged.append(checked(&records(&[1], 4)), LeaderEpoch(2), NOW).unwrap();
@@ -161,7 +161,7 @@ fn records_of_another_leader_epoch_are_no_copy() {
     assert_eq!(repair(&mut log, &[&diverged]), [(1, 2)]);
 }
 
-/// Fails each read that touches a range of any segment.
+/// A disk on which every read that touches a range of the first segment fails.
 #[derive(Debug)]
 struct BadBlocks(Arc<MemoryDisk>, Mutex<Range<u64>>);
 
@@ -241,17 +241,13 @@ fn append_data(log: &mut Log, producer_id: i64, sequence: i32) {
     .unwrap();
 }
 
-fn append_marker(log: &mut Log, producer_id: i64, commits: bool) {
-    let marker = TransactionMarker {
-        producer_id,
-        producer_epoch: 0,
-        is_commit: commits,
-        coordinator_epoch: 3,
-    };
+fn append_marker(log: &mut Log, producer_id: i64, is_commit: bool) {
+    let marker =
+        TransactionMarker { producer_id, producer_epoch: 0, is_commit, coordinator_epoch: 3 };
     log.append(marker.to_batch(NOW), LeaderEpoch(1), NOW).unwrap();
 }
 
-/// Returns where each batch starts.
+/// Appends committed and aborted transactions, and returns each batch's position in the segment.
 fn fill_with_transactions(log: &mut Log) -> Vec<u64> {
     let steps =
         [(1, None), (2, None), (2, Some(true)), (2, None), (1, Some(true)), (2, Some(false))];
@@ -260,7 +256,7 @@ fn fill_with_transactions(log: &mut Log) -> Vec<u64> {
     let positions = steps.map(|(id, outcome)| {
         let position = log.size_bytes();
         match outcome {
-            Some(commits) => append_marker(log, id, commits),
+            Some(is_commit) => append_marker(log, id, is_commit),
             None => {
                 append_data(log, id, sequences[id as usize]);
                 sequences[id as usize] += 1;
@@ -271,7 +267,7 @@ fn fill_with_transactions(log: &mut Log) -> Vec<u64> {
     positions.collect()
 }
 
-/// The offsets that a `read_committed` consumer gets.
+/// Returns the offsets that a `read_committed` consumer receives.
 fn committed(log: &Log) -> Vec<i64> {
     let end = log.end_offset();
     assert_eq!(log.last_stable_offset(end), end, "a transaction is left open");
@@ -279,12 +275,16 @@ fn committed(log: &Log) -> Vec<i64> {
         (log.aborted_between(Offset(0), end).unwrap(), read_all(log).unwrap());
     let mut delivered = Vec::new();
     for (header, batch) in batches(&bytes).flatten() {
-        let is_ours = |it: &AbortedTxn| {
-            it.producer_id == header.producer_id && it.first_offset <= header.base_offset
+        let covers_batch = |transaction: &AbortedTxn| {
+            transaction.producer_id == header.producer_id
+                && transaction.first_offset <= header.base_offset
         };
         if TransactionMarker::read(&header, batch).is_some_and(|marker| !marker.is_commit) {
-            aborted.retain(|it| !is_ours(it));
-        } else if !header.is_control() && header.record_count > 0 && !aborted.iter().any(is_ours) {
+            aborted.retain(|transaction| !covers_batch(transaction));
+        } else if !header.is_control()
+            && header.record_count > 0
+            && !aborted.iter().any(covers_batch)
+        {
             delivered.push(header.base_offset.0);
         }
     }
@@ -293,10 +293,10 @@ fn committed(log: &Log) -> Vec<i64> {
 
 #[test]
 fn a_lost_batch_changes_the_outcome_of_no_transaction() {
-    for (hit, is_checked) in (0..10).flat_map(|hit| [(hit, true), (hit, false)]) {
+    for (hit, is_checkpointed) in (0..10).flat_map(|hit| [(hit, true), (hit, false)]) {
         let (disk, mut log) = memory_log(ONE_SEGMENT);
         let positions = fill_with_transactions(&mut log);
-        sync(&mut log, if is_checked { FlushDepth::Checkpoint } else { FlushDepth::Records })
+        flush(&mut log, if is_checkpointed { FlushDepth::Checkpoint } else { FlushDepth::Records })
             .unwrap();
         disk.flip_bit(&file(DIR, 0, "log"), 8 * (positions[hit as usize] + 50)).unwrap();
         let mut log = reopen(&disk).unwrap();
@@ -318,7 +318,7 @@ fn garbage_after_the_checkpoint_is_repaired_and_the_producers_are_replayed() {
     let positions = fill_with_transactions(&mut log);
     disk.write(&file(DIR, 0, "log"), positions[3] + 45, b"garbage").unwrap();
     let mut log = reopen(&disk).unwrap();
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
 
     let mut log = reopen(&disk).unwrap();
     assert_eq!(log.end_offset(), peer.end_offset());
@@ -334,7 +334,7 @@ fn garbage_after_the_checkpoint_is_repaired_and_the_producers_are_replayed() {
 }
 
 #[test]
-fn a_truncation_passes_over_a_corrupt_range_or_ends_before_it() {
+fn a_truncation_skips_a_corrupt_range_or_ends_before_it() {
     let (_, mut peer) = memory_log(ONE_SEGMENT);
     fill_with_transactions(&mut peer);
     for (to, end) in [(3, 3), (6, 6)] {
@@ -362,7 +362,7 @@ fn keyed() -> (Arc<MemoryDisk>, Log) {
     let pairs =
         [("a", Some("1")), ("b", Some("1")), ("c", Some("1")), ("b", None), ("d", Some("1"))];
     pairs.into_iter().for_each(|(key, value)| put(&mut log, key, value));
-    log.set_config(config(SEGMENT_A_BATCH));
+    log.set_config(config(ONE_BATCH_PER_SEGMENT));
     put(&mut log, "e", Some("1"));
     (disk, log)
 }
@@ -374,7 +374,7 @@ fn compact(log: &mut Log, tombstones_below: Offset, now: Timestamp) {
         max_lag: Duration::MAX,
         delete_retention: Duration::ZERO,
     };
-    let terms = CompactionParameters {
+    let parameters = CompactionParameters {
         settings,
         retention_age: None,
         below: END,
@@ -382,11 +382,11 @@ fn compact(log: &mut Log, tombstones_below: Offset, now: Timestamp) {
         max_keys: 99,
         space: SpaceLimits::NONE,
     };
-    sync(log, FlushDepth::Checkpoint).unwrap();
-    let mut next = log.plan_compaction(terms, now).unwrap();
+    flush(log, FlushDepth::Checkpoint).unwrap();
+    let mut next = log.plan_compaction(parameters, now).unwrap();
     while let Some(job) = next {
         next = log.finish_compaction(job.run(u64::MAX).unwrap(), now);
-        sync(log, FlushDepth::Checkpoint).unwrap();
+        flush(log, FlushDepth::Checkpoint).unwrap();
     }
 }
 
@@ -427,26 +427,26 @@ fn a_rebuilt_checkpoint_takes_the_version_that_compaction_finished() {
 }
 
 #[test]
-fn the_scrubber_has_a_checkpoint_an_index_and_a_snapshot_written_again() {
+fn the_scrubber_causes_a_corrupt_checkpoint_index_and_snapshot_to_be_rebuilt() {
     let (disk, mut log) = memory_log(50_000);
     for sequence in 0..3 {
         let batch = checked(records(&[5], 40_000).producer(7, 0, sequence));
         log.append(batch, LeaderEpoch(1), NOW).unwrap();
     }
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
-    let sound = contents(&*disk, DIR);
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
+    let intact = contents(&*disk, DIR);
     let paths = [CHECKPOINT.into(), file(DIR, 1, "index"), file(DIR, 2, "producers")];
     paths.iter().for_each(|path| disk.flip_bit(path, 99).unwrap());
     assert_eq!(isolate(&mut log), []);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
 
     // A replayed producer has no time of arrival, so the snapshot's bytes differ.
     let is_snapshot = |(name, _): &(String, Vec<u8>)| name.ends_with("2.producers");
-    for (before, after) in sound.iter().zip(contents(&*disk, DIR)) {
+    for (before, after) in intact.iter().zip(contents(&*disk, DIR)) {
         assert!(is_snapshot(before) || *before == after, "{}", before.0);
     }
     disk.remove(CHECKPOINT.as_ref()).unwrap();
-    [0, 1].into_iter().for_each(|base| disk.remove(&file(DIR, base, "log")).unwrap());
+    [0, 1].into_iter().for_each(|base_offset| disk.remove(&file(DIR, base_offset, "log")).unwrap());
     assert_eq!(reopen(&disk).unwrap().producer(7).unwrap().oldest_end_offset, Offset(1));
 }
 
@@ -479,7 +479,7 @@ fn a_failed_log_is_a_source_until_its_replacement_is_safe() {
 }
 
 #[test]
-fn a_crash_at_any_call_of_a_repair_leaves_every_sound_batch() {
+fn a_crash_at_any_point_of_a_repair_keeps_every_intact_batch() {
     for (calls, seed) in (0..40).flat_map(|calls| (0..8).map(move |seed| (calls, seed))) {
         let (disk, mut log) = filled(5, 4);
         flip_batch(&disk, 2);
@@ -490,7 +490,7 @@ fn a_crash_at_any_call_of_a_repair_leaves_every_sound_batch() {
             job.start(u64::MAX)?;
             job.apply(RepairPatch::Lost { end: Offset(3) })?;
             log.finish_repair(job)?;
-            sync(&mut log, FlushDepth::Checkpoint)
+            flush(&mut log, FlushDepth::Checkpoint)
         };
         _ = attempt().and_then(|()| attempt());
         disk.clear_fault();
@@ -506,7 +506,7 @@ fn a_crash_at_any_call_of_a_repair_leaves_every_sound_batch() {
 fn a_log_that_is_truncated_into_a_missing_segment_takes_appends() {
     let (disk, mut log) = memory_log(2 * BATCH_BYTES);
     fill(&mut log, 6, 4);
-    sync(&mut log, FlushDepth::Checkpoint).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
     disk.remove(&file(DIR, 2, "log")).unwrap();
     assert_eq!(isolate(&mut log), [(2, 4)]);
     log.truncate(Offset(3)).unwrap();
@@ -530,7 +530,7 @@ fn a_compacted_segment_needs_no_free_space_for_a_copy_of_the_same_batch() {
 #[test]
 fn a_second_failure_keeps_the_records_since_the_first() {
     let (disk, _) = filled(2, 4);
-    let set_aside = || {
+    let move_to_salvage = || {
         Log::move_to_salvage(
             disk.clone(),
             DIR.into(),
@@ -538,8 +538,8 @@ fn a_second_failure_keeps_the_records_since_the_first() {
             ProducerStateMemory::default(),
         )
     };
-    let batches = fill(&mut set_aside().unwrap(), 3, 4);
-    set_aside().unwrap();
+    let batches = fill(&mut move_to_salvage().unwrap(), 3, 4);
+    move_to_salvage().unwrap();
     let wanted = RepairRange { start: Offset(2), end: Offset(3), epoch: LeaderEpoch(1) };
     let copy = Log::salvage_range(disk.clone(), DIR.into(), false, wanted).unwrap();
     assert_eq!(copy, RangeCopy::Intact { batches: batches[2].clone(), end: Offset(3) });
