@@ -1,4 +1,4 @@
-//! Changes to files that a power cut cannot undo or leave half done.
+//! File operations that a power failure cannot undo or leave half done.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -7,9 +7,10 @@ use millrace_disk::{Disk, FsyncOutcome};
 
 use crate::Error;
 
-/// Replaces the file's contents: after a crash it holds all the old bytes or all the new.
+/// Replaces the file's contents. After a crash the file holds either all the old bytes or all the
+/// new ones.
 ///
-/// The bytes go through `<path>.tmp`, so one path takes one writer at a time.
+/// The bytes are first written to `<path>.tmp`, so each path may have only one writer at a time.
 pub fn write_atomically(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let temporary = path.with_added_extension("tmp");
     create_empty(disk, &temporary)?;
@@ -42,6 +43,7 @@ pub(crate) fn create_empty(disk: &dyn Disk, path: &Path) -> Result<(), Error> {
     disk.create(path).and_then(|()| disk.resize(path, 0)).map_err(Error::io("create", path))
 }
 
+/// Writes and fsyncs the bytes. If the disk cannot confirm the fsync, this reads them back.
 pub(crate) fn write_durably(
     disk: &dyn Disk,
     path: &Path,

@@ -1,10 +1,11 @@
 //! The framing of the delta log.
 //!
-//! A frame is one append: the body's length, the body's CRC-32C, a CRC-32C of those two, and the
-//! body. The body is deltas, each after its length. All numbers are four bytes, big-endian.
+//! Each append is one frame: the body's length, the body's CRC-32C, a CRC-32C of those two numbers,
+//! and the body. The body is a sequence of deltas, each preceded by its length. All numbers have
+//! four bytes and are big-endian.
 //!
-//! A frame is synced before the next is written, so a crash can tear only the last. That tells a
-//! torn tail from damage: nothing valid follows it.
+//! Each frame is fsynced before the next is written, so a crash can tear only the last frame. An
+//! invalid frame is therefore a torn write if nothing follows it, and corruption otherwise.
 
 use millrace_metadata::Delta;
 
@@ -25,16 +26,16 @@ pub(crate) fn encode(deltas: &[Delta]) -> Vec<u8> {
     frame
 }
 
-/// The encoded deltas of the log's whole frames, and the bytes that those frames take.
+/// Returns the encoded deltas of all complete frames, and the total size of those frames.
 ///
-/// The error is the position of damage that cannot be a torn tail.
+/// The error is the position of an invalid frame that cannot be a torn write.
 pub(crate) fn decode(log: &[u8]) -> Result<(Vec<&[u8]>, usize), usize> {
     let mut deltas = Vec::new();
     let mut position = 0;
-    while let Some(mut body) = body(&log[position..]) {
+    while let Some(mut body) = parse_body(&log[position..]) {
         let end = position + HEADER_BYTES + body.len();
         while !body.is_empty() {
-            let (length, rest) = number(body).ok_or(position)?;
+            let (length, rest) = parse_u32(body).ok_or(position)?;
             let (delta, rest) = rest.split_at_checked(length as usize).ok_or(position)?;
             deltas.push(delta);
             body = rest;
@@ -42,26 +43,27 @@ pub(crate) fn decode(log: &[u8]) -> Result<(Vec<&[u8]>, usize), usize> {
         position = end;
     }
     let tail = &log[position..];
-    let is_followed = match header(tail) {
+    let is_followed_by_data = match parse_header(tail) {
         Some((length, _)) => tail.len() > HEADER_BYTES + length,
-        None => (1..tail.len()).any(|skip| header(&tail[skip..]).is_some()),
+        None => (1..tail.len()).any(|skip| parse_header(&tail[skip..]).is_some()),
     };
-    if is_followed { Err(position) } else { Ok((deltas, position)) }
+    if is_followed_by_data { Err(position) } else { Ok((deltas, position)) }
 }
 
-fn body(bytes: &[u8]) -> Option<&[u8]> {
-    let (length, stated) = header(bytes)?;
-    bytes[HEADER_BYTES..].get(..length).filter(|body| checksum(body) == stated)
+/// Returns the body of the frame at the start of `bytes`, if the frame is complete and valid.
+fn parse_body(bytes: &[u8]) -> Option<&[u8]> {
+    let (length, stored_checksum) = parse_header(bytes)?;
+    bytes[HEADER_BYTES..].get(..length).filter(|body| checksum(body) == stored_checksum)
 }
 
-/// The body's length and checksum.
-fn header(bytes: &[u8]) -> Option<(usize, u32)> {
-    let (length, rest) = number(bytes)?;
-    let (body_checksum, rest) = number(rest)?;
-    let (stated, _) = number(rest)?;
-    (checksum(&bytes[..8]) == stated).then_some((length as usize, body_checksum))
+/// Returns the body's length and checksum, if the header's own checksum is correct.
+fn parse_header(bytes: &[u8]) -> Option<(usize, u32)> {
+    let (length, rest) = parse_u32(bytes)?;
+    let (body_checksum, rest) = parse_u32(rest)?;
+    let (stored_checksum, _) = parse_u32(rest)?;
+    (checksum(&bytes[..8]) == stored_checksum).then_some((length as usize, body_checksum))
 }
 
-fn number(bytes: &[u8]) -> Option<(u32, &[u8])> {
+fn parse_u32(bytes: &[u8]) -> Option<(u32, &[u8])> {
     bytes.split_first_chunk().map(|(first, rest)| (u32::from_be_bytes(*first), rest))
 }

@@ -1,29 +1,29 @@
-//! The cluster state on a local disk, and the small durable-file operations that it is built from.
+//! The cluster state on a local disk, and the durable file operations that it is built from.
 //!
-//! The coordinator's file store and every broker's copy of the state are a [`Journal`]. All calls
-//! block, so none belongs on a runtime thread. This crate decides nothing about the state, and
-//! knows nothing of records.
+//! The coordinator's file store and every broker's metadata image are each a [`Journal`]. All calls
+//! block, so none may run on a runtime thread. This crate makes no decision about the state, and
+//! knows nothing about records.
 
+mod checksummed;
 mod files;
 mod frame;
 mod journal;
 mod lock;
-mod sealed;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use checksummed::{read_checksummed, write_checksummed};
 pub use files::{create_directory_durably, remove_durably, write_atomically};
 pub use journal::Journal;
 pub use lock::LockedDirectory;
-pub use sealed::{read_checksummed, write_checksummed};
 
-/// Each prints as one whole line, with its cause.
+/// Each error prints as one complete line that includes its cause.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {path:?}: {cause}")]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("the data folder {0:?} is locked: another process is using it")]
+    #[error("the data directory {0:?} is locked: another process is using it")]
     Locked(PathBuf),
     #[error("{path:?} is corrupt: {reason}")]
     Corrupt { path: PathBuf, reason: String },
@@ -31,14 +31,15 @@ pub enum Error {
     Unreadable { path: PathBuf, reason: String },
     #[error("{path:?} has format version {found}, and this build reads version {supported}")]
     Version { path: PathBuf, found: u32, supported: u32 },
-    #[error("the journal in {0:?} takes no more writes, because an earlier one failed")]
+    #[error("the journal in {0:?} accepts no more writes, because an earlier write failed")]
     Failed(PathBuf),
     #[error("the deltas do not lead from the state in {0:?} to the state given")]
     OutOfOrder(PathBuf),
 }
 
 impl Error {
-    /// Whether what was stored is damaged or gone, rather than out of reach or of a newer release.
+    /// Whether stored data is corrupt or missing, as opposed to temporarily unreachable or written
+    /// by a newer release.
     pub fn is_corruption(&self) -> bool {
         /// `EIO`, which the standard library has no kind for.
         const DEVICE_ERROR: i32 = 5;

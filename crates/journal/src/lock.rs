@@ -1,4 +1,4 @@
-//! One process to a data folder.
+//! The lock that limits a data directory to one process.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -7,7 +7,8 @@ use millrace_disk::FileDisk;
 
 use crate::{Error, create_directory_durably};
 
-/// A folder that nobody else can acquire until this is dropped or the process ends, however it ends.
+/// A directory that nobody else can acquire until this value is dropped or the process ends, even
+/// by a crash.
 #[derive(Debug)]
 pub struct LockedDirectory {
     path: PathBuf,
@@ -15,7 +16,8 @@ pub struct LockedDirectory {
 }
 
 impl LockedDirectory {
-    /// Creates the folder if need be, and locks the file `lock` in it. Never waits.
+    /// Creates the directory if necessary, and locks the file `lock` in it. This never waits for
+    /// the lock.
     pub fn acquire(path: impl AsRef<Path>) -> Result<LockedDirectory, Error> {
         let path = path.as_ref().to_owned();
         create_directory_durably(&FileDisk::new(1), &path)?;

@@ -1,7 +1,7 @@
-//! Small files that are written whole, and say what they are.
+//! Small files that are always written whole, and carry a format version and a checksum.
 //!
-//! The layout is `MLRC`, a format version, the contents, and a CRC-32C of all that. Both numbers
-//! are four bytes, big-endian.
+//! The layout is `MLRC`, the format version, the contents, and a CRC-32C of everything before it.
+//! Both numbers have four bytes and are big-endian.
 
 use std::path::Path;
 
@@ -24,22 +24,23 @@ pub fn write_checksummed(
     write_atomically(disk, path, &bytes)
 }
 
-/// `None` only if there is no such file: damage, or another version, is an error.
+/// Returns the file's contents, or `None` if the file does not exist. Corruption and a different
+/// format version are errors.
 pub fn read_checksummed(
     disk: &dyn Disk,
     path: &Path,
     format_version: u32,
 ) -> Result<Option<Vec<u8>>, Error> {
     let Some(bytes) = read_if_present(disk, path)? else { return Ok(None) };
-    let cut_short = || Error::corrupt(path, "it is cut short");
-    let (covered, stated) = bytes.split_last_chunk().ok_or_else(cut_short)?;
-    let (magic, rest) = covered.split_first_chunk().ok_or_else(cut_short)?;
-    let (version, contents) = rest.split_first_chunk().ok_or_else(cut_short)?;
+    let truncated = || Error::corrupt(path, "the file is truncated");
+    let (covered, stored_checksum) = bytes.split_last_chunk().ok_or_else(truncated)?;
+    let (magic, rest) = covered.split_first_chunk().ok_or_else(truncated)?;
+    let (version, contents) = rest.split_first_chunk().ok_or_else(truncated)?;
     if magic != MAGIC {
-        return Err(Error::corrupt(path, "it does not start as Millrace's files do"));
+        return Err(Error::corrupt(path, "the file has the wrong magic number"));
     }
-    if checksum(covered) != u32::from_be_bytes(*stated) {
-        return Err(Error::corrupt(path, "its checksum does not match"));
+    if checksum(covered) != u32::from_be_bytes(*stored_checksum) {
+        return Err(Error::corrupt(path, "the file's checksum does not match"));
     }
     match u32::from_be_bytes(*version) {
         found if found == format_version => Ok(Some(contents.to_vec())),
