@@ -1,27 +1,27 @@
-//! Why a group did not do what was asked.
+//! The reasons why the group coordinator rejects a request.
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
-    #[error("a group's id has 1 to 1024 bytes")]
+    #[error("a group id must have 1 to 1024 bytes")]
     InvalidGroupId,
     #[error("{0}")]
     InvalidRequest(&'static str),
     #[error(
-        "the session timeout is outside group.min.session.timeout.ms to group.max.session.timeout.ms"
+        "the session timeout must be between group.min.session.timeout.ms and group.max.session.timeout.ms"
     )]
     InvalidSessionTimeout,
     #[error("the regular expression cannot be used: {0}")]
     InvalidRegex(String),
-    #[error("there is no assignor {0:?}: there are uniform and range")]
+    #[error("the assignor {0:?} is not supported: use uniform or range")]
     UnsupportedAssignor(String),
     #[error("{0}")]
     NotFound(&'static str),
     #[error("the group has members")]
     NotEmpty,
-    #[error("the group has as many members as it may")]
+    #[error("the group has reached its maximum size")]
     MaxSizeReached,
     #[error(
-        "its partition of __consumer_offsets has 20,000 groups: delete some, or use another id"
+        "the group's partition of __consumer_offsets has 20,000 groups: delete some, or use another id"
     )]
     TooManyGroups,
     #[error(
@@ -30,23 +30,23 @@ pub enum GroupError {
     OverBudget,
     #[error("the member has no protocol in common with the group")]
     InconsistentProtocol,
-    #[error("join again with this member id")]
+    #[error("the member must join again with the member id from this response")]
     MemberIdRequired,
     #[error("the group has no such member")]
     UnknownMemberId,
-    #[error("another member has taken this instance id")]
+    #[error("another member has taken over this instance id")]
     FencedInstanceId,
     #[error("the member that has this instance id has not left")]
     UnreleasedInstanceId,
-    #[error("the generation is not the group's")]
+    #[error("the generation is not the group's current generation")]
     IllegalGeneration,
     #[error(
         "the member's epoch is {current}, not {stated}: it must give up its partitions and rejoin"
     )]
     FencedMemberEpoch { stated: i32, current: i32 },
-    #[error("the member's epoch has moved on")]
+    #[error("the member epoch is stale")]
     StaleMemberEpoch,
-    #[error("a member of this protocol needs version 9 of OffsetCommit, or later")]
+    #[error("a member that uses the consumer protocol needs version 9 of OffsetCommit, or later")]
     CommitVersionTooOld,
     #[error("the group is rebalancing")]
     RebalanceInProgress,

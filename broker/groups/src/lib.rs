@@ -1,43 +1,47 @@
-//! Consumer groups and their offsets, as a state machine.
+//! The group coordinator, as a state machine: consumer groups and their offsets.
 //!
-//! A [`GroupCoordinator`] holds the groups of one partition of `__consumer_offsets`. Requests and the time go
-//! in, and change it at once; what must be stored comes out of [`GroupCoordinator::poll_effect`]. The caller
-//! appends that, and lets no answer about a group leave until all that was written about the group
-//! is committed. If an append fails, it drops the shard and builds another with a [`GroupLoader`].
+//! A [`GroupCoordinator`] holds the groups of one partition of `__consumer_offsets`. Requests and
+//! timers change its state at once, and [`GroupCoordinator::poll_effect`] returns the records to
+//! store. The caller appends those records. It must not send a response about a group until every
+//! record about that group is committed. If an append fails, the caller drops the group coordinator
+//! and loads a new one with a [`GroupLoader`].
 //!
-//! The crate owns no socket, clock, task or random source, and knows nothing of Kafka's requests.
+//! The crate has no socket, clock, task or source of randomness, and does not decode Kafka's
+//! requests.
 
 mod classic;
 mod consumer;
-mod embedded;
+mod consumer_protocol;
+mod coordinator;
 mod error;
 mod group;
-mod load;
+mod loader;
 mod message;
 mod offsets;
 mod record;
-mod shard;
 mod size;
-mod step;
 mod truncation;
+mod update;
 
+pub use coordinator::GroupCoordinator;
 pub use error::GroupError;
-pub use load::GroupLoader;
+pub use loader::GroupLoader;
 pub use message::*;
 pub use record::{CoordinatorRecord, RecordError};
-pub use shard::GroupCoordinator;
 pub use size::MemoryHeadroom;
-pub use step::{Effect, GroupContext};
+pub use update::{Effect, GroupContext};
 
-/// It is part of the key of each of the group's records.
+/// The limit on a group id, which is part of the key of each of the group's records.
 const MAX_GROUP_ID_BYTES: usize = 1024;
-/// What one commit, or what one member says of itself, may take. These keep every change small
-/// enough to be stored.
-const MAX_STATEMENT_BYTES: usize = 8 << 20;
-/// What all the members of a classic group say, and apart from that their assignments.
+/// The limit on the offsets of one commit, and on the metadata of one member. It keeps every change
+/// small enough to be stored.
+const MAX_REQUEST_DATA_BYTES: usize = 8 << 20;
+/// The limit on the metadata of all members of a classic group together. The same limit applies
+/// separately to their assignments.
 const MAX_GROUP_BYTES: usize = 48 << 20;
 
-/// The partition that holds a group, by Kafka's rule: Java's hash of its name.
+/// Returns the partition of `__consumer_offsets` that holds a group. As in Kafka, it is derived
+/// from Java's `hashCode` of the group id.
 pub fn partition_for(group: &str, partitions: usize) -> i32 {
     let hash = group
         .encode_utf16()

@@ -1,4 +1,4 @@
-//! What clients ask of a group, and what they are told.
+//! The requests that a group coordinator handles, and its responses.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,23 +11,26 @@ use crate::GroupError;
 
 pub type Partitions = BTreeSet<PartitionId>;
 
-/// Who a member is, for those who describe its group.
+/// The client id and host of a member, which the descriptions of its group show.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClientInfo {
     pub id: String,
     pub host: String,
 }
 
-/// Who a request says that it is from.
+/// The member that a request claims to come from.
 #[derive(Clone, Copy, Debug)]
 pub struct MemberIdentity<'a> {
     pub member_id: &'a str,
-    /// Of a static member (KIP-345).
+    /// The `group.instance.id` of a static member (KIP-345).
     pub instance_id: Option<&'a str>,
-    /// The generation, or the member's epoch.
+    /// The generation under the classic protocol, or the member epoch under the consumer protocol.
+    /// It is negative if the sender is not a member.
     pub epoch: i32,
 }
 
+/// A protocol that a member of a classic group supports. For a consumer, `name` is an assignor and
+/// `metadata` is the subscription.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Protocol {
     pub name: String,
@@ -35,27 +38,29 @@ pub struct Protocol {
 }
 
 impl Protocol {
-    pub(crate) fn size_bytes(all: &[Protocol]) -> usize {
-        all.iter().map(|it| it.name.len() + it.metadata.len()).sum()
+    pub(crate) fn size_bytes(protocols: &[Protocol]) -> usize {
+        protocols.iter().map(|protocol| protocol.name.len() + protocol.metadata.len()).sum()
     }
 }
 
+/// A JoinGroup request.
 #[derive(Clone, Debug)]
 pub struct JoinRequest {
-    /// Empty for a new member.
+    /// The member id, which is empty for a new member.
     pub member_id: String,
-    /// Random text, which makes a new member's id.
+    /// Random text from which the id of a new member is built.
     pub nonce: String,
     pub instance_id: Option<String>,
     pub client: ClientInfo,
     pub session_timeout: Duration,
     pub rebalance_timeout: Duration,
     pub protocol_type: String,
-    /// In order of preference.
+    /// The protocols that the member supports, in order of preference.
     pub protocols: Vec<Protocol>,
-    /// A new member is first told its id, so that one that gives up leaves nothing behind (KIP-394).
+    /// Whether a new member is first given its id and must then join again. A client that gives up
+    /// then leaves no member behind (KIP-394).
     pub requires_known_member_id: bool,
-    /// A static leader that returns can be told not to assign (KIP-814).
+    /// Whether a static leader that restarts can be told to skip the assignment (KIP-814).
     pub can_skip_assignment: bool,
 }
 
@@ -64,18 +69,21 @@ pub struct JoinResponse {
     pub generation: i32,
     pub protocol_type: String,
     pub protocol: String,
-    /// Empty if the broker assigns.
+    /// The member id of the group's leader. It is empty if the group coordinator computes the
+    /// assignment.
     pub leader: String,
-    /// For the leader: each member's id, instance id and metadata.
+    /// The member id, instance id and metadata of each member. Only the leader receives them.
     pub members: Vec<(String, Option<String>, Bytes)>,
     pub skip_assignment: bool,
 }
 
+/// A SyncGroup request.
 #[derive(Clone, Debug)]
 pub struct SyncRequest<'a> {
     pub from: MemberIdentity<'a>,
     pub protocol_type: Option<&'a str>,
     pub protocol: Option<&'a str>,
+    /// The assignment of each member id. Only those of the leader are used.
     pub assignments: Vec<(String, Bytes)>,
 }
 
@@ -86,19 +94,21 @@ pub struct SyncResponse {
     pub assignment: Bytes,
 }
 
-/// For a request that may have had to wait.
+/// The response to a request that may have to wait for other members.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DelayedResponse {
-    /// With the member's id.
+    /// The response to JoinGroup, with the member id to return.
     Join(String, Result<JoinResponse, GroupError>),
     Sync(Result<SyncResponse, GroupError>),
 }
 
-/// A heartbeat of KIP-848. What is `None` is as in the one before.
+/// A ConsumerGroupHeartbeat request (KIP-848). A field that is `None` is unchanged since the
+/// member's previous heartbeat.
 #[derive(Clone, Debug, Default)]
 pub struct ConsumerHeartbeatRequest {
     pub member_id: String,
-    /// 0 joins, -1 leaves, and -2 is a static member that will be back.
+    /// The member epoch. 0 joins the group, -1 leaves it, and -2 means that a static member leaves
+    /// temporarily.
     pub member_epoch: i32,
     pub instance_id: Option<String>,
     pub rack: Option<String>,
@@ -108,7 +118,7 @@ pub struct ConsumerHeartbeatRequest {
     pub regex: Option<String>,
     pub assignor: Option<String>,
     pub owned_partitions: Option<Partitions>,
-    /// What the sender may do, unless that is everything.
+    /// The ACLs of the sender, or `None` if the sender is allowed everything.
     pub acls: Option<PrincipalAcls>,
 }
 
@@ -116,40 +126,41 @@ pub struct ConsumerHeartbeatRequest {
 pub struct ConsumerHeartbeatResponse {
     pub member_epoch: i32,
     pub heartbeat_interval: Duration,
-    /// `None` if it is as before.
+    /// The member's assignment, or `None` if the member already knows it.
     pub assignment: Option<Partitions>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OffsetAndMetadata {
-    /// Tells a topic from a later one of its name.
+    /// The id of the topic, which distinguishes it from a later topic of the same name.
     pub topic_id: Option<TopicId>,
     pub offset: i64,
     pub leader_epoch: i32,
     pub metadata: String,
     pub commit_timestamp: Timestamp,
-    /// Old clients may state it.
+    /// An explicit expiry time, which only old versions of OffsetCommit can set.
     pub expire_timestamp: Option<Timestamp>,
 }
 
-/// How offsets are committed.
+/// The way in which offsets are committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CommitKind {
-    /// From version 9 of OffsetCommit, a client can state a member's epoch.
+    /// OffsetCommit. From version 9 on, the request can carry a member epoch.
     Plain { can_state_epoch: bool },
-    /// By the producer with this id and epoch.
+    /// TxnOffsetCommit, by the producer with this id and epoch.
     InTransaction(i64, i16),
 }
 
-/// A partition, by its topic's name and its index.
+/// A topic name and a partition index.
 pub type NamedPartition = (String, i32);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupListing {
     pub id: String,
     pub protocol_type: String,
-    /// Both as Kafka spells them.
+    /// Kafka's name for the group's state.
     pub state: &'static str,
+    /// Kafka's name for the group's protocol: `classic` or `consumer`.
     pub group_type: &'static str,
 }
 
@@ -157,7 +168,8 @@ pub struct GroupListing {
 pub struct ClassicDescription {
     pub state: &'static str,
     pub protocol_type: String,
-    /// This, and the members' metadata, are empty unless the group is stable.
+    /// The selected protocol. It is empty unless the group is stable, and so is each member's
+    /// metadata.
     pub protocol: String,
     pub members: Vec<ClassicMemberDescription>,
 }
@@ -189,17 +201,17 @@ pub struct ConsumerMemberDescription {
     pub target_assignment: Partitions,
 }
 
-/// What a member of a KIP-848 group has said of itself.
+/// What a member of a consumer group (KIP-848) has reported about itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemberMetadata {
     pub instance_id: Option<String>,
     pub rack: Option<String>,
     pub client: ClientInfo,
     pub topics: BTreeSet<String>,
-    /// Empty if there is none.
+    /// The regular expression that the member subscribes to. It is empty if there is none.
     pub regex: String,
     pub rebalance_timeout: Duration,
     pub assignor: Option<String>,
-    /// The session timeout and the protocols of one that still speaks the classic protocol.
+    /// The session timeout and the protocols of a member that still uses the classic protocol.
     pub classic: Option<(Duration, Vec<Protocol>)>,
 }

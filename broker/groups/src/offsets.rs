@@ -1,37 +1,45 @@
-//! A group's offsets: those committed, and those that wait for their transactions.
+//! A group's offsets: the committed ones, and the pending ones that wait for their transactions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_ids::{LeaderEpoch, Timestamp};
 use millrace_metadata::ClusterState;
 
 use crate::record::{Key, Value};
-use crate::step::Step;
+use crate::update::GroupUpdate;
 use crate::{NamedPartition, OffsetAndMetadata, size};
 
-/// Of two records for a partition, the later wins whichever ends first, as it does in compaction.
+/// Of two records for one partition, the later record wins, whichever of their transactions ends
+/// first. Compaction would keep the same record.
 #[derive(Debug, Default)]
 pub(crate) struct Offsets {
-    stable: BTreeMap<NamedPartition, Stable>,
-    /// Each with its producer, oldest first, and all later than the stable one.
+    /// The committed offset of each partition.
+    stable: BTreeMap<NamedPartition, StableOffset>,
+    /// The offsets in open transactions, each with its producer id, the oldest first. All of them
+    /// were written after the partition's committed offset.
+    ///
+    /// Invariant: no list is empty, and no list has two offsets of one producer.
     pending: BTreeMap<NamedPartition, Vec<(i64, StoredOffset)>>,
-    /// The memory that both maps take. Every change keeps it up to date.
+    /// The estimated memory of both maps.
+    ///
+    /// Invariant: it is the sum of the sizes of their offsets.
     size_bytes: usize,
 }
 
+/// The value of an offset commit record.
 #[derive(Clone, Debug)]
 pub(crate) struct StoredOffset {
     pub(crate) committed: OffsetAndMetadata,
-    /// The leader epoch of the partition's last truncation that the offset takes into account.
-    /// Only later truncations can rewind it.
+    /// The leader epoch of the partition's last truncation that the offset takes into account. Only
+    /// later truncations can rewind the offset.
     pub(crate) truncation_epoch: Option<LeaderEpoch>,
 }
 
 #[derive(Debug)]
-struct Stable {
+struct StableOffset {
     stored: StoredOffset,
-    /// When this offset was first committed, as far as compaction has left that in the log.
-    since: Timestamp,
+    /// The time at which this offset value was first committed, as far as the compacted log shows.
+    unchanged_since: Timestamp,
 }
 
 impl Offsets {
@@ -47,8 +55,8 @@ impl Offsets {
         Some(&self.stable.get(partition)?.stored.committed)
     }
 
-    pub(crate) fn still_since(&self, partition: &NamedPartition) -> Option<Timestamp> {
-        Some(self.stable.get(partition)?.since)
+    pub(crate) fn unchanged_since(&self, partition: &NamedPartition) -> Option<Timestamp> {
+        Some(self.stable.get(partition)?.unchanged_since)
     }
 
     pub(crate) fn stable(
@@ -57,13 +65,14 @@ impl Offsets {
         self.stable.iter().map(|(partition, stable)| (partition, &stable.stored.committed))
     }
 
-    /// The partitions whose offsets an open transaction may yet change.
+    /// Returns the partitions whose offsets an open transaction may still change.
     pub(crate) fn unstable(&self) -> impl Iterator<Item = &NamedPartition> {
         self.pending.keys()
     }
 
-    /// How much of the budget a commit needs. Replacing an offset needs none, even if the new one
-    /// is pending beside it for a while, so that transactional producers go on at the bound too.
+    /// Returns how much of the memory budget a commit needs. Replacing an offset needs none, even
+    /// if the new offset is pending beside the old one for a while. Transactional producers can
+    /// therefore continue while the budget is used up.
     pub(crate) fn growth_bytes(
         &self,
         partition: &NamedPartition,
@@ -71,8 +80,8 @@ impl Offsets {
         producer: Option<i64>,
     ) -> usize {
         let pending = self.pending.get(partition).map_or(&[][..], Vec::as_slice);
-        let own = pending.iter().find(|(id, _)| Some(*id) == producer);
-        let replaced = match own {
+        let of_producer = pending.iter().find(|(id, _)| Some(*id) == producer);
+        let replaced = match of_producer {
             Some((_, stored)) => Some(&stored.committed),
             None if producer.is_some() && !pending.is_empty() => None,
             None => self.get(partition),
@@ -81,17 +90,20 @@ impl Offsets {
         size::offset(partition, committed).saturating_sub(replaced_bytes)
     }
 
+    /// Commits an offset and writes its record. The offset is pending if the update belongs to a
+    /// transaction.
     pub(crate) fn commit<W>(
         &mut self,
-        step: &mut Step<'_, W>,
+        update: &mut GroupUpdate<'_, W>,
         partition: NamedPartition,
         committed: OffsetAndMetadata,
     ) {
-        let stored = StoredOffset::new(&partition, committed, step.state);
-        step.write(Key::Offset(&partition.0, partition.1), Value::Offset(&stored));
-        self.put(partition, stored, step.effect.producer.map(|(id, _)| id));
+        let stored = StoredOffset::new(&partition, committed, update.state);
+        update.write(Key::Offset(&partition.0, partition.1), Value::Offset(&stored));
+        self.put(partition, stored, update.producer_id());
     }
 
+    /// Sets an offset in memory only. The offset is pending if it has a `producer`.
     pub(crate) fn put(
         &mut self,
         partition: NamedPartition,
@@ -112,7 +124,7 @@ impl Offsets {
         pending.push((producer, stored));
     }
 
-    /// Returns whether there was an offset.
+    /// Removes a partition's committed and pending offsets. Returns whether there were any.
     pub(crate) fn remove(&mut self, partition: &NamedPartition) -> bool {
         let was_pending = self.remove_pending(partition);
         let Some(removed) = self.stable.remove(partition) else { return was_pending };
@@ -120,13 +132,17 @@ impl Offsets {
         true
     }
 
-    pub(crate) fn end_transaction(&mut self, producer: i64, commits: bool) {
+    /// Commits or aborts the producer's pending offsets. A commit also discards the older pending
+    /// offsets of the same partitions.
+    pub(crate) fn end_transaction(&mut self, producer: i64, is_commit: bool) {
         self.pending.retain(|partition, pending| {
-            let Some(at) = pending.iter().position(|(id, _)| *id == producer) else { return true };
-            let (_, stored) = pending.remove(at);
-            if commits {
-                for (_, overtaken) in pending.drain(..at) {
-                    self.size_bytes -= size::offset(partition, &overtaken.committed);
+            let Some(index) = pending.iter().position(|(id, _)| *id == producer) else {
+                return true;
+            };
+            let (_, stored) = pending.remove(index);
+            if is_commit {
+                for (_, superseded) in pending.drain(..index) {
+                    self.size_bytes -= size::offset(partition, &superseded.committed);
                 }
                 self.size_bytes -= make_stable(&mut self.stable, partition.clone(), stored);
             } else {
@@ -136,45 +152,81 @@ impl Offsets {
         });
     }
 
-    /// One that a transaction may yet replace stays.
+    /// Deletes the committed offsets for which `is_expired` holds. An offset that an open
+    /// transaction may still replace is kept.
     pub(crate) fn delete_if<W>(
         &mut self,
-        step: &mut Step<'_, W>,
-        mut is_over: impl FnMut(&NamedPartition, &OffsetAndMetadata) -> bool,
+        update: &mut GroupUpdate<'_, W>,
+        mut is_expired: impl FnMut(&NamedPartition, &OffsetAndMetadata) -> bool,
     ) {
-        let over = self.stable.extract_if(.., |named, it| {
-            !self.pending.contains_key(named) && is_over(named, &it.stored.committed)
+        let expired = self.stable.extract_if(.., |partition, stable| {
+            !self.pending.contains_key(partition) && is_expired(partition, &stable.stored.committed)
         });
-        for (partition, removed) in over {
+        for (partition, removed) in expired {
             self.size_bytes -= size::offset(&partition, &removed.stored.committed);
-            step.erase(Key::Offset(&partition.0, partition.1));
+            update.write_tombstone(Key::Offset(&partition.0, partition.1));
         }
     }
 
-    pub(crate) fn erase<W>(self, step: &mut Step<'_, W>) {
-        let only_pending = self.pending.keys().filter(|named| !self.stable.contains_key(named));
+    /// Writes a tombstone for every offset.
+    pub(crate) fn write_tombstones<W>(self, update: &mut GroupUpdate<'_, W>) {
+        let only_pending =
+            self.pending.keys().filter(|partition| !self.stable.contains_key(partition));
         for (topic, index) in only_pending.chain(self.stable.keys()) {
-            step.erase(Key::Offset(topic, *index));
+            update.write_tombstone(Key::Offset(topic, *index));
         }
     }
 
-    /// Lets `rewind` lower each offset, stable or pending. It returns whether it has done so.
+    /// Calls `rewind` on every committed and pending offset. `rewind` may lower the offset, and
+    /// returns whether it did.
     ///
-    /// Loading rewinds the same offsets again, so the records that this writes only serve those
-    /// who read the topic. None is written over a pending offset, which it would cancel.
+    /// Loading rewinds the same offsets again, so the records that this method writes serve only
+    /// the tools that read the topic. It writes no record for a partition with a pending offset,
+    /// because that record would cancel the pending one.
     pub(crate) fn rewind<W>(
         &mut self,
-        step: &mut Step<'_, W>,
+        update: &mut GroupUpdate<'_, W>,
         mut rewind: impl FnMut(&NamedPartition, &mut StoredOffset) -> bool,
     ) {
         for (partition, pending) in &mut self.pending {
-            pending.iter_mut().for_each(|(_, stored)| _ = rewind(partition, stored));
-        }
-        for (partition, Stable { stored, .. }) in &mut self.stable {
-            if rewind(partition, stored) && !self.pending.contains_key(partition) {
-                step.write(Key::Offset(&partition.0, partition.1), Value::Offset(stored));
+            for (_, stored) in pending {
+                rewind(partition, stored);
             }
         }
+        for (partition, StableOffset { stored, .. }) in &mut self.stable {
+            if rewind(partition, stored) && !self.pending.contains_key(partition) {
+                update.write(Key::Offset(&partition.0, partition.1), Value::Offset(stored));
+            }
+        }
+    }
+
+    /// Returns the id of the producer of each pending offset.
+    pub(crate) fn pending_producers(&self) -> impl Iterator<Item = i64> {
+        self.pending.values().flatten().map(|(producer, _)| *producer)
+    }
+
+    /// Checks the invariants of the fields.
+    pub(crate) fn check_invariants(&self) {
+        let mut size_bytes = 0;
+        for (partition, committed) in self.stable() {
+            size_bytes += size::offset(partition, committed);
+        }
+        for (partition, pending) in &self.pending {
+            let producers = BTreeSet::from_iter(pending.iter().map(|(producer, _)| producer));
+            debug_assert!(
+                !pending.is_empty(),
+                "{partition:?} has an empty list of pending offsets"
+            );
+            debug_assert_eq!(
+                producers.len(),
+                pending.len(),
+                "a producer has two offsets for {partition:?}"
+            );
+            for (_, stored) in pending {
+                size_bytes += size::offset(partition, &stored.committed);
+            }
+        }
+        debug_assert_eq!(self.size_bytes, size_bytes, "the size differs from the offsets' sum");
     }
 
     fn remove_pending(&mut self, partition: &NamedPartition) -> bool {
@@ -186,25 +238,29 @@ impl Offsets {
     }
 }
 
-/// Returns the size of the offset that it replaces.
+/// Makes `stored` the partition's committed offset. Returns the size of the offset that it
+/// replaces.
 fn make_stable(
-    stable: &mut BTreeMap<NamedPartition, Stable>,
+    stable: &mut BTreeMap<NamedPartition, StableOffset>,
     partition: NamedPartition,
     stored: StoredOffset,
 ) -> usize {
-    let place = |it: &StoredOffset| (it.committed.topic_id, it.committed.offset);
+    let position = |offset: &StoredOffset| (offset.committed.topic_id, offset.committed.offset);
     let replaced = stable.get(&partition);
     let replaced_bytes = replaced.map_or(0, |old| size::offset(&partition, &old.stored.committed));
-    let same = replaced.filter(|old| place(&old.stored) == place(&stored));
-    let since = same.map_or(stored.committed.commit_timestamp, |old| old.since);
-    stable.insert(partition, Stable { stored, since });
+    let unchanged = replaced.filter(|old| position(&old.stored) == position(&stored));
+    let unchanged_since =
+        unchanged.map_or(stored.committed.commit_timestamp, |old| old.unchanged_since);
+    stable.insert(partition, StableOffset { stored, unchanged_since });
     replaced_bytes
 }
 
 impl OffsetAndMetadata {
-    /// Whether its topic is gone. It must not be taken for an offset of a later topic of that name.
+    /// Whether the offset's topic has been deleted. The offset must not be mistaken for one of a
+    /// later topic of the same name.
     ///
-    /// The cluster forgets a deletion in time, so another topic under the name is proof of one too.
+    /// The cluster eventually forgets a deletion, so a different topic under the same name also
+    /// proves one.
     pub(crate) fn is_orphaned(&self, (name, _): &NamedPartition, state: &ClusterState) -> bool {
         match (self.topic_id, state.topic_by_name(name)) {
             (Some(id), Some(topic)) => topic.id != id,

@@ -1,15 +1,17 @@
+//! Groups that use the classic protocol.
+
 use millrace_groups::*;
 
 use crate::rig::*;
 
-/// `-a`, which leads, and `-b`, in generation 1.
-pub(crate) fn pair() -> Rig {
+/// Returns a stable group in generation 1, with the leader `-a` and the member `-b`.
+pub(crate) fn stable_pair() -> Rig {
     let mut rig = Rig::new(4);
     ["a", "b"].into_iter().for_each(|name| rig.join(name, |_| ()));
     rig.wait(SECOND * 3);
     ["-a", "-b"].into_iter().for_each(|member| rig.sync(member, 1));
     assert_eq!(rig.classic(), "Stable: -a -b");
-    rig.answers.clear();
+    rig.responses.clear();
     rig
 }
 
@@ -29,7 +31,7 @@ fn the_first_members_wait_for_others_and_share_one_rebalance() {
 
 #[test]
 fn a_silent_member_is_removed_when_its_session_ends() {
-    let mut rig = pair();
+    let mut rig = stable_pair();
     rig.wait(SECOND * 9);
     assert_eq!(rig.heartbeat("-b", 1), Ok(()));
     rig.wait(SECOND);
@@ -39,8 +41,8 @@ fn a_silent_member_is_removed_when_its_session_ends() {
 }
 
 #[test]
-fn a_member_that_beats_but_does_not_rejoin_or_sync_is_removed_by_the_rebalance_timeout() {
-    let mut rig = pair();
+fn a_member_that_only_sends_heartbeats_is_removed_by_the_rebalance_timeout() {
+    let mut rig = stable_pair();
     rig.join("a", |_| ());
     for _ in 0..12 {
         assert_eq!(
@@ -58,8 +60,8 @@ fn a_member_that_beats_but_does_not_rejoin_or_sync_is_removed_by_the_rebalance_t
 }
 
 #[test]
-fn a_change_of_broker_causes_no_rebalance_and_sessions_still_end() {
-    let mut rig = pair();
+fn a_failover_causes_no_rebalance_and_sessions_still_expire() {
+    let mut rig = stable_pair();
     rig.wait(SECOND * 9);
     rig.fail_over();
     rig.wait(SECOND * 9);
@@ -70,14 +72,17 @@ fn a_change_of_broker_causes_no_rebalance_and_sessions_still_end() {
 
 /// KIP-345.
 #[test]
-fn a_static_member_returns_unnoticed_unless_its_topics_have_changed() {
+fn a_static_member_restarts_without_a_rebalance_unless_its_topics_have_changed() {
     let mut rig = Rig::new(4);
     let is_static = |join: &mut JoinRequest| join.instance_id = Some("i".into());
     rig.join("a", is_static);
     rig.wait(SECOND * 3);
     rig.sync("i-a", 1);
     rig.join("b", is_static);
-    assert!(rig.joined("b").is_some_and(|it| it.generation == 1 && it.skip_assignment));
+    assert!(
+        rig.joined("b")
+            .is_some_and(|response| response.generation == 1 && response.skip_assignment)
+    );
     rig.fail_over();
     assert_eq!(rig.classic(), "Stable: i-b");
 
@@ -89,33 +94,35 @@ fn a_static_member_returns_unnoticed_unless_its_topics_have_changed() {
 }
 
 #[test]
-fn a_group_moves_between_the_protocols_across_changes_of_broker() {
-    let mut rig = pair();
-    let mut newcomer = Peer::new("n", &["t"]);
-    newcomer.beat(&mut rig);
+fn a_group_migrates_between_the_protocols_across_failovers() {
+    let mut rig = stable_pair();
+    let mut newcomer = ConsumerClient::new("n", &["t"]);
+    newcomer.heartbeat(&mut rig);
     let mixed = rig.consumer();
     rig.fail_over();
     assert_eq!((rig.consumer(), mixed.members.len()), (mixed, 3));
     assert_eq!(rig.heartbeat("-a", 1), Err(GroupError::RebalanceInProgress));
 
-    newcomer.said.member_epoch = -1;
+    newcomer.request.member_epoch = -1;
     newcomer.send(&mut rig).unwrap();
     assert_eq!(rig.classic(), "PreparingRebalance: -a -b");
     assert_eq!(rig.log.len(), 1, "no record of the other protocol is left");
 }
 
 #[test]
-fn member_ids_that_nobody_uses_are_bounded() {
+fn pending_member_ids_are_bounded() {
     let mut rig = Rig::new(1);
-    let mut invite = |number: usize| {
+    let mut request_member_id = |number: usize| {
         rig.join("a", |join| {
-            (join.nonce, join.requires_known_member_id) = (number.to_string(), true)
+            join.nonce = number.to_string();
+            join.requires_known_member_id = true;
         });
-        let DelayedResponse::Join(_, Err(error)) = rig.answers["a"].clone() else {
-            panic!("it joined")
+        let DelayedResponse::Join(_, Err(error)) = rig.responses["a"].clone() else {
+            panic!("the member joined")
         };
         error
     };
-    (0..5000).for_each(|number| assert_eq!(invite(number), GroupError::MemberIdRequired));
-    assert_eq!(invite(5000), GroupError::MaxSizeReached);
+    (0..5000)
+        .for_each(|number| assert_eq!(request_member_id(number), GroupError::MemberIdRequired));
+    assert_eq!(request_member_id(5000), GroupError::MaxSizeReached);
 }

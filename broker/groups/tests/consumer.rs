@@ -1,3 +1,5 @@
+//! Groups that use the consumer protocol (KIP-848), and their assignors.
+
 use millrace_groups::*;
 use millrace_ids::{PartitionId, TopicId};
 use millrace_metadata::{Change, Partition};
@@ -6,45 +8,49 @@ use proptest::prelude::*;
 
 use crate::rig::*;
 
-fn peers(count: usize, topics: &[&str]) -> Vec<Peer> {
-    (0..count).map(|n| Peer::new(&n.to_string(), topics)).collect()
+fn clients(count: usize, topics: &[&str]) -> Vec<ConsumerClient> {
+    (0..count).map(|index| ConsumerClient::new(&index.to_string(), topics)).collect()
 }
 
 #[test]
 fn uniform_moves_only_what_a_newcomer_takes() {
     let mut rig = Rig::new(7);
     rig.create(2, "u", 5);
-    let mut all = peers(4, &["t", "u"]);
-    assert_eq!(settle(&mut rig, &mut all[..3]), [4; 3]);
+    let mut all = clients(4, &["t", "u"]);
+    assert_eq!(stabilize(&mut rig, &mut all[..3]), [4; 3]);
     let before = all.clone();
-    assert_eq!(settle(&mut rig, &mut all), [3; 4]);
-    assert!((0..3).all(|n| all[n].owned.is_subset(&before[n].owned)));
+    assert_eq!(stabilize(&mut rig, &mut all), [3; 4]);
+    assert!((0..3).all(|index| all[index].owned.is_subset(&before[index].owned)));
 }
 
 #[test]
-fn uniform_evens_out_unlike_subscriptions() {
+fn uniform_balances_different_subscriptions() {
     let mut rig = Rig::new(6);
     rig.create(2, "u", 3);
-    let mut all = [Peer::new("a", &["t", "u"]), Peer::new("b", &["t"]), Peer::new("c", &["t"])];
-    assert_eq!(settle(&mut rig, &mut all), [3; 3]);
+    let mut all = [
+        ConsumerClient::new("a", &["t", "u"]),
+        ConsumerClient::new("b", &["t"]),
+        ConsumerClient::new("c", &["t"]),
+    ];
+    assert_eq!(stabilize(&mut rig, &mut all), [3; 3]);
 }
 
 #[test]
 fn range_splits_equal_topics_alike() {
     let mut rig = Rig::new(5);
     rig.create(2, "u", 5);
-    let mut all = peers(2, &["t", "u"]);
-    all[1].said.assignor = Some("range".into());
-    settle(&mut rig, &mut all);
-    assert!(all[0].owned.iter().map(|it| it.index).eq([0, 1, 2, 0, 1, 2]));
+    let mut all = clients(2, &["t", "u"]);
+    all[1].request.assignor = Some("range".into());
+    stabilize(&mut rig, &mut all);
+    assert!(all[0].owned.iter().map(|partition| partition.index).eq([0, 1, 2, 0, 1, 2]));
 }
 
 #[test]
 fn a_regular_expression_matches_whole_names_and_follows_the_topics() {
     let mut rig = Rig::new(1);
-    let mut all = peers(1, &[]);
-    all[0].said.regex = Some(r"t|u\d|__.*".into());
-    assert_eq!(settle(&mut rig, &mut all), [1]);
+    let mut all = clients(1, &[]);
+    all[0].request.regex = Some(r"t|u\d|__.*".into());
+    assert_eq!(stabilize(&mut rig, &mut all), [1]);
     for (id, name) in [(2, "u1"), (3, "tt"), (4, "u12"), (5, "__consumer_offsets")] {
         rig.create(id, name, 2);
     }
@@ -52,10 +58,10 @@ fn a_regular_expression_matches_whole_names_and_follows_the_topics() {
         PartitionId { topic: TopicId(1), index: 1 },
         Partition::default(),
     ));
-    assert_eq!(settle(&mut rig, &mut all), [6]);
+    assert_eq!(stabilize(&mut rig, &mut all), [6]);
     rig.change(Change::DeleteTopic(TopicId(2)));
-    assert_eq!(settle(&mut rig, &mut all), [4]);
-    all[0].said.regex = Some("a)(b".into());
+    assert_eq!(stabilize(&mut rig, &mut all), [4]);
+    all[0].request.regex = Some("a)(b".into());
     assert!(matches!(all[0].send(&mut rig), Err(GroupError::InvalidRegex(_))));
 }
 
@@ -66,26 +72,31 @@ fn a_regular_expression_matches_only_what_its_member_may_describe() {
     };
     let mut rig = Rig::new(1);
     rig.create(2, "u", 2);
-    let (kind, pattern) = (ResourceKind::Topic, PatternKind::Literal);
-    let (operation, effect) = (Operation::Read, Effect::Allow);
-    let rule = AclRule { kind, name: "u".into(), pattern, operation, effect, host: "*".into() };
+    let rule = AclRule {
+        kind: ResourceKind::Topic,
+        name: "u".into(),
+        pattern: PatternKind::Literal,
+        operation: Operation::Read,
+        effect: Effect::Allow,
+        host: "*".into(),
+    };
     let mut access = AccessControl::default();
     access.apply(AccessChange::AddAcl(Acl { principal: "User:*".into(), rule }));
-    let mut all = peers(1, &[]);
-    all[0].said.regex = Some(".*".into());
-    all[0].said.acls = Some(access.acls_for("User:me", [127, 0, 0, 1].into()));
-    assert_eq!(settle(&mut rig, &mut all), [2]);
-    all[0].said.acls = None;
-    assert_eq!(settle(&mut rig, &mut all), [3]);
+    let mut all = clients(1, &[]);
+    all[0].request.regex = Some(".*".into());
+    all[0].request.acls = Some(access.acls_for("User:me", [127, 0, 0, 1].into()));
+    assert_eq!(stabilize(&mut rig, &mut all), [2]);
+    all[0].request.acls = None;
+    assert_eq!(stabilize(&mut rig, &mut all), [3]);
 }
 
 #[test]
-fn a_member_that_never_lets_go_is_removed_by_its_rebalance_timeout() {
+fn a_member_that_never_revokes_is_removed_by_its_rebalance_timeout() {
     let mut rig = Rig::new(2);
-    let mut all = peers(2, &["t"]);
-    settle(&mut rig, &mut all[..1]);
+    let mut all = clients(2, &["t"]);
+    stabilize(&mut rig, &mut all[..1]);
     for _ in 0..6 {
-        all[1].beat(&mut rig);
+        all[1].heartbeat(&mut rig);
         assert_eq!(
             (all[0].send(&mut rig).unwrap().assignment.unwrap().len(), all[1].owned.len()),
             (1, 0)
@@ -93,15 +104,15 @@ fn a_member_that_never_lets_go_is_removed_by_its_rebalance_timeout() {
         rig.wait(SECOND * 10);
     }
     assert_eq!(all[0].send(&mut rig), Err(GroupError::UnknownMemberId));
-    assert_eq!(settle(&mut rig, &mut all[1..]), [2]);
+    assert_eq!(stabilize(&mut rig, &mut all[1..]), [2]);
     rig.wait(SECOND * 45);
     assert_eq!(rig.consumer().state, "Empty");
 }
 
 #[derive(Clone, Debug)]
 enum Event {
-    Beat(usize),
-    LoseAnswer(usize),
+    Heartbeat(usize),
+    LoseResponse(usize),
     Leave(usize),
     Resubscribe(usize, bool),
     FailOver,
@@ -110,27 +121,28 @@ enum Event {
 proptest! {
     #[test]
     fn no_partition_ever_has_two_owners_and_all_end_with_one(events in vec(prop_oneof![
-        6 => (0..4_usize).prop_map(Event::Beat),
-        2 => (0..4_usize).prop_map(Event::LoseAnswer),
+        6 => (0..4_usize).prop_map(Event::Heartbeat),
+        2 => (0..4_usize).prop_map(Event::LoseResponse),
         1 => (0..4_usize).prop_map(Event::Leave),
-        1 => (1..4_usize, any::<bool>()).prop_map(|(n, both)| Event::Resubscribe(n, both)),
+        1 => (1..4_usize, any::<bool>()).prop_map(|(index, both)| Event::Resubscribe(index, both)),
         1 => Just(Event::FailOver),
     ], 0..80)) {
         let mut rig = Rig::new(5);
         rig.create(2, "u", 3);
-        let mut all = peers(4, &["t", "u"]);
-        all[0].beat(&mut rig);
+        let mut all = clients(4, &["t", "u"]);
+        all[0].heartbeat(&mut rig);
         for event in events {
             match event {
-                Event::Beat(n) => all[n].beat(&mut rig),
-                Event::LoseAnswer(n) => _ = all[n].send(&mut rig),
-                Event::Leave(n) => {
-                    (all[n].said.member_epoch, all[n].owned) = (-1, Partitions::new());
-                    _ = all[n].send(&mut rig);
-                    all[n].said.member_epoch = 0;
+                Event::Heartbeat(index) => all[index].heartbeat(&mut rig),
+                Event::LoseResponse(index) => _ = all[index].send(&mut rig),
+                Event::Leave(index) => {
+                    all[index].request.member_epoch = -1;
+                    all[index].owned.clear();
+                    _ = all[index].send(&mut rig);
+                    all[index].request.member_epoch = 0;
                 }
-                Event::Resubscribe(n, both) => {
-                    all[n].said.topics = Peer::new("", &["t", "u"][..1 + usize::from(both)]).said.topics;
+                Event::Resubscribe(index, both) => {
+                    all[index].request.topics = ConsumerClient::new("", &["t", "u"][..1 + usize::from(both)]).request.topics;
                 }
                 Event::FailOver => {
                     let before = rig.consumer();
@@ -138,42 +150,42 @@ proptest! {
                     prop_assert_eq!(rig.consumer(), before);
                 }
             }
-            let owned: Vec<_> = all.iter().flat_map(|peer| &peer.owned).collect();
+            let owned: Vec<_> = all.iter().flat_map(|client| &client.owned).collect();
             prop_assert_eq!(Partitions::from_iter(owned.iter().copied().copied()).len(), owned.len());
         }
-        prop_assert_eq!(settle(&mut rig, &mut all).iter().sum::<usize>(), 8);
+        prop_assert_eq!(stabilize(&mut rig, &mut all).iter().sum::<usize>(), 8);
     }
 }
 
 #[test]
-fn a_commit_of_an_earlier_epoch_counts_only_for_partitions_held_ever_since() {
+fn a_commit_of_an_earlier_epoch_counts_only_for_partitions_owned_ever_since() {
     let mut rig = Rig::new(2);
-    let mut all = peers(2, &["t"]);
-    settle(&mut rig, &mut all);
-    let (earlier, kept) = (all[0].said.member_epoch, *all[0].owned.first().unwrap());
+    let mut all = clients(2, &["t"]);
+    stabilize(&mut rig, &mut all);
+    let earlier = all[0].request.member_epoch;
+    let kept = *all[0].owned.first().unwrap();
     let gained = *all[1].owned.first().unwrap();
-    all[1].said.member_epoch = -1;
+    all[1].request.member_epoch = -1;
     all[1].send(&mut rig).unwrap();
-    assert_eq!(settle(&mut rig, &mut all[..1]), [2]);
+    assert_eq!(stabilize(&mut rig, &mut all[..1]), [2]);
 
     let mut commit = |epoch, id: PartitionId| {
-        let (topic, at) = (Some(id.topic), Default::default());
         let offset = OffsetAndMetadata {
-            topic_id: topic,
+            topic_id: Some(id.topic),
             offset: 1,
             leader_epoch: 0,
             metadata: String::new(),
-            commit_timestamp: at,
+            commit_timestamp: Default::default(),
             expire_timestamp: None,
         };
-        let (from, how) = (
-            MemberIdentity { member_id: "0", instance_id: None, epoch },
-            CommitKind::Plain { can_state_epoch: true },
-        );
+        let from = MemberIdentity { member_id: "0", instance_id: None, epoch };
         let offsets = vec![(("t".to_owned(), id.index), offset)];
-        rig.with(|shard, around| shard.handle_commit("g", from, how, offsets, around)).map(drop)
+        rig.with(|coordinator, context| {
+            coordinator.handle_commit("g", from, PLAIN, offsets, context)
+        })
+        .map(drop)
     };
     assert_eq!(commit(earlier, kept), Ok(()));
     assert_eq!(commit(earlier, gained), Err(GroupError::StaleMemberEpoch));
-    assert_eq!(commit(all[0].said.member_epoch + 1, kept), Err(GroupError::StaleMemberEpoch));
+    assert_eq!(commit(all[0].request.member_epoch + 1, kept), Err(GroupError::StaleMemberEpoch));
 }

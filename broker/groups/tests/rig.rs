@@ -1,4 +1,4 @@
-//! A shard with one group, `g`, and the log that it has written.
+//! A group coordinator with one group, `g`, and the log that it has written.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,36 +10,47 @@ use millrace_metadata::*;
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const PLAIN: CommitKind = CommitKind::Plain { can_state_epoch: true };
-pub(crate) const NOBODY: MemberIdentity<'_> =
+pub(crate) const NOT_A_MEMBER: MemberIdentity<'_> =
     MemberIdentity { member_id: "", instance_id: None, epoch: -1 };
 
 pub(crate) struct Rig {
-    shard: GroupCoordinator<&'static str>,
+    coordinator: GroupCoordinator<&'static str>,
     pub state: ClusterState,
-    /// The last record of each key, as compaction leaves them.
+    /// The last record of each key, with its timestamp, as compaction leaves them.
     pub log: BTreeMap<Vec<u8>, (Vec<u8>, Timestamp)>,
-    pub answers: BTreeMap<&'static str, DelayedResponse>,
+    /// The last delayed response to each waiting client.
+    pub responses: BTreeMap<&'static str, DelayedResponse>,
     pub headroom: MemoryHeadroom,
-    /// The time of day, if it is not that of the monotonic clock.
+    /// The wall-clock time. If it is `None`, the wall clock reads the same as the monotonic clock.
     pub time: Option<ClusterTime>,
     now: Moment,
 }
 
 impl Rig {
-    /// With the topic `t`, whose id is 1.
+    /// Creates a cluster state with the topic `t`, whose id is 1.
     pub(crate) fn new(partitions: usize) -> Rig {
-        let (state, now) = (ClusterState::default(), Moment::default());
-        let (headroom, time) = (MemoryHeadroom::UNLIMITED, None);
-        let shard =
-            around(&state, now, time, headroom, |around| GroupLoader::default().finish(around));
-        let (log, answers) = Default::default();
-        let mut rig = Rig { shard, state, log, answers, headroom, time, now };
+        let state = ClusterState::default();
+        let now = Moment::default();
+        let headroom = MemoryHeadroom::UNLIMITED;
+        let coordinator = with_context(&state, now, None, headroom, |context| {
+            GroupLoader::default().finish(context)
+        });
+        let mut rig = Rig {
+            coordinator,
+            state,
+            log: BTreeMap::new(),
+            responses: BTreeMap::new(),
+            headroom,
+            time: None,
+            now,
+        };
         rig.create(1, "t", partitions);
         rig
     }
 
     pub(crate) fn create(&mut self, id: u128, name: &str, count: usize) {
-        let (partitions, config) = (vec![Partition::default(); count], Config::new());
+        let partitions = vec![Partition::default(); count];
+        let config = Config::new();
         self.change(Change::CreateTopic(Topic {
             id: TopicId(id),
             name: name.into(),
@@ -55,66 +66,72 @@ impl Rig {
         self.state = self.state.apply(&delta).unwrap();
     }
 
+    /// Gives one input to the group coordinator, and carries out its effects.
     pub(crate) fn with<T>(
         &mut self,
-        ask: impl FnOnce(&mut GroupCoordinator<&'static str>, GroupContext<'_>) -> T,
+        input: impl FnOnce(&mut GroupCoordinator<&'static str>, GroupContext<'_>) -> T,
     ) -> T {
-        let (outcome, wall) = around(&self.state, self.now, self.time, self.headroom, |it| {
-            self.shard.handle_cluster_state(it);
-            (ask(&mut self.shard, it), it.latest)
-        });
-        while let Some(effect) = self.shard.poll_effect() {
+        let (outcome, timestamp) =
+            with_context(&self.state, self.now, self.time, self.headroom, |context| {
+                self.coordinator.handle_cluster_state(context);
+                (input(&mut self.coordinator, context), context.latest)
+            });
+        while let Some(effect) = self.coordinator.poll_effect() {
             for CoordinatorRecord { key, value } in effect.records {
                 match value {
-                    Some(value) => self.log.insert(key, (value, wall)),
+                    Some(value) => self.log.insert(key, (value, timestamp)),
                     None => self.log.remove(&key),
                 };
             }
-            self.answers.extend(effect.responses);
+            self.responses.extend(effect.responses);
         }
         outcome
     }
 
-    /// For the topic `t`, committed now.
+    /// Returns an offset of the topic `t` that is committed now.
     pub(crate) fn offset(&self, offset: i64) -> OffsetAndMetadata {
-        let at = around(&self.state, self.now, self.time, self.headroom, |around| around.latest);
-        let (topic, metadata) = (Some(TopicId(1)), String::new());
+        let timestamp =
+            with_context(&self.state, self.now, self.time, self.headroom, |context| context.latest);
         OffsetAndMetadata {
-            topic_id: topic,
+            topic_id: Some(TopicId(1)),
             offset,
             leader_epoch: -1,
-            metadata,
-            commit_timestamp: at,
+            metadata: String::new(),
+            commit_timestamp: timestamp,
             expire_timestamp: None,
         }
     }
 
-    /// Another broker takes over, from the log alone.
+    /// Replaces the group coordinator with one that is loaded from the log.
     pub(crate) fn fail_over(&mut self) {
         let mut loader = GroupLoader::default();
-        self.log
-            .iter()
-            .for_each(|(key, (value, at))| loader.replay(key, Some(value), *at, None).unwrap());
-        self.shard =
-            around(&self.state, self.now, self.time, self.headroom, |around| loader.finish(around));
+        for (key, (value, timestamp)) in &self.log {
+            loader.replay(key, Some(value), *timestamp, None).unwrap();
+        }
+        self.coordinator =
+            with_context(&self.state, self.now, self.time, self.headroom, |context| {
+                loader.finish(context)
+            });
     }
 
-    pub(crate) fn wait(&mut self, span: Duration) {
-        let end = self.now + span;
-        while self.shard.next_timer() <= end {
-            self.now = self.now.max(self.shard.next_timer());
+    pub(crate) fn wait(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        while self.coordinator.next_timer() <= end {
+            self.now = self.now.max(self.coordinator.next_timer());
             self.with(GroupCoordinator::handle_timer);
         }
         self.now = end;
     }
 
-    /// `name` is also the nonce of a new member, whose id is then `-name`.
+    /// Sends JoinGroup for the client `name`. The name is also the nonce of a new member, whose id
+    /// is then `-name`.
     pub(crate) fn join(&mut self, name: &'static str, change: impl FnOnce(&mut JoinRequest)) {
-        let known = self.shard.describe_classic("g").into_iter().flat_map(|it| it.members);
+        let known =
+            self.coordinator.describe_classic("g").into_iter().flat_map(|group| group.members);
         let metadata = b"\0\0\0\0\0\x01\0\x01t\xff\xff\xff\xff".to_vec().into();
         let mut join = JoinRequest {
             member_id: known
-                .map(|it| it.id)
+                .map(|member| member.id)
                 .find(|id| id.ends_with(&format!("-{name}")))
                 .unwrap_or_default(),
             nonce: name.into(),
@@ -128,11 +145,11 @@ impl Rig {
             can_skip_assignment: true,
         };
         change(&mut join);
-        self.with(|shard, around| shard.handle_join("g", join, name, around));
+        self.with(|coordinator, context| coordinator.handle_join("g", join, name, context));
     }
 
     pub(crate) fn joined(&mut self, name: &str) -> Option<JoinResponse> {
-        let DelayedResponse::Join(_, joined) = self.answers.remove(name)? else {
+        let DelayedResponse::Join(_, joined) = self.responses.remove(name)? else {
             panic!("not a join")
         };
         Some(joined.unwrap())
@@ -142,89 +159,100 @@ impl Rig {
         let from = MemberIdentity { member_id: member, instance_id: None, epoch };
         let sync =
             SyncRequest { from, protocol_type: None, protocol: None, assignments: Vec::new() };
-        self.with(|shard, around| shard.handle_sync("g", sync, member, around));
+        self.with(|coordinator, context| coordinator.handle_sync("g", sync, member, context));
     }
 
     pub(crate) fn heartbeat(&mut self, member: &str, epoch: i32) -> Result<(), GroupError> {
-        self.with(|shard, around| {
-            shard.handle_heartbeat(
+        self.with(|coordinator, context| {
+            coordinator.handle_heartbeat(
                 "g",
                 MemberIdentity { member_id: member, instance_id: None, epoch },
-                around,
+                context,
             )
         })
     }
 
-    /// As in `"Stable: -a -b"`.
+    /// Returns the state and the members of the classic group, as in `"Stable: -a -b"`.
     pub(crate) fn classic(&self) -> String {
-        let group = self.shard.describe_classic("g").unwrap();
+        let group = self.coordinator.describe_classic("g").unwrap();
         group
             .members
             .iter()
-            .fold(format!("{}:", group.state), |text, it| format!("{text} {}", it.id))
+            .fold(format!("{}:", group.state), |text, member| format!("{text} {}", member.id))
     }
 
     pub(crate) fn consumer(&self) -> ConsumerDescription {
-        self.shard.describe_consumer("g").unwrap()
+        self.coordinator.describe_consumer("g").unwrap()
     }
 }
 
-fn around<T>(
+fn with_context<T>(
     state: &ClusterState,
     now: Moment,
     time: Option<ClusterTime>,
     headroom: MemoryHeadroom,
-    act: impl FnOnce(GroupContext<'_>) -> T,
+    action: impl FnOnce(GroupContext<'_>) -> T,
 ) -> T {
     let settings = &ClusterSettings::resolve(state.spec()).groups;
     let ClusterTime { earliest, latest } =
         time.unwrap_or(ClusterTime::exactly(Timestamp(now.0.as_millis() as i64)));
-    act(GroupContext { now, latest, earliest, headroom, state, settings })
+    action(GroupContext { now, latest, earliest, headroom, state, settings })
 }
 
-/// A client of KIP-848, which does as it is told.
+/// A well-behaved client of the consumer protocol (KIP-848).
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Peer {
-    pub said: ConsumerHeartbeatRequest,
+pub(crate) struct ConsumerClient {
+    /// The request that the client sends with each heartbeat.
+    pub request: ConsumerHeartbeatRequest,
     pub owned: Partitions,
 }
 
-impl Peer {
-    pub(crate) fn new(name: &str, topics: &[&str]) -> Peer {
-        let said = ConsumerHeartbeatRequest {
+impl ConsumerClient {
+    pub(crate) fn new(name: &str, topics: &[&str]) -> ConsumerClient {
+        let request = ConsumerHeartbeatRequest {
             member_id: name.into(),
-            topics: Some(topics.iter().map(|it| it.to_string()).collect()),
+            topics: Some(topics.iter().map(|topic| topic.to_string()).collect()),
             rebalance_timeout: Some(SECOND * 60),
             ..ConsumerHeartbeatRequest::default()
         };
-        Peer { said, owned: Partitions::new() }
+        ConsumerClient { request, owned: Partitions::new() }
     }
 
+    /// Sends a heartbeat, and returns the response without acting on it.
     pub(crate) fn send(&self, rig: &mut Rig) -> Result<ConsumerHeartbeatResponse, GroupError> {
-        let beat = ConsumerHeartbeatRequest {
+        let request = ConsumerHeartbeatRequest {
             owned_partitions: Some(self.owned.clone()),
-            ..self.said.clone()
+            ..self.request.clone()
         };
-        beat.check("g")?;
-        rig.with(|shard, around| shard.handle_consumer_heartbeat("g", beat, around))
+        request.check("g")?;
+        rig.with(|coordinator, context| {
+            coordinator.handle_consumer_heartbeat("g", request, context)
+        })
     }
 
-    pub(crate) fn beat(&mut self, rig: &mut Rig) {
+    /// Sends a heartbeat, and acts on the response.
+    pub(crate) fn heartbeat(&mut self, rig: &mut Rig) {
         match self.send(rig) {
-            Ok(beat) => {
-                (self.said.member_epoch, self.owned) = (beat.member_epoch, beat.assignment.unwrap())
+            Ok(response) => {
+                self.request.member_epoch = response.member_epoch;
+                self.owned = response.assignment.unwrap();
             }
             Err(GroupError::UnknownMemberId | GroupError::FencedMemberEpoch { .. }) => {
-                (self.said.member_epoch, self.owned) = Default::default();
+                self.request.member_epoch = 0;
+                self.owned.clear();
             }
             Err(error) => panic!("{error}"),
         }
     }
 }
 
-/// Returns how many partitions each then owns.
-pub(crate) fn settle(rig: &mut Rig, peers: &mut [Peer]) -> Vec<usize> {
-    (0..5).for_each(|_| peers.iter_mut().for_each(|peer| peer.beat(rig)));
+/// Sends heartbeats until the group is stable. Returns how many partitions each client then owns.
+pub(crate) fn stabilize(rig: &mut Rig, clients: &mut [ConsumerClient]) -> Vec<usize> {
+    for _ in 0..5 {
+        for client in &mut *clients {
+            client.heartbeat(rig);
+        }
+    }
     assert_eq!(rig.consumer().state, "Stable");
-    peers.iter().map(|peer| peer.owned.len()).collect()
+    clients.iter().map(|client| client.owned.len()).collect()
 }

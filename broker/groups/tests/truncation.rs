@@ -1,4 +1,5 @@
-//! After a loss, offsets are used again. No group may skip the records that then get them.
+//! After data loss, offsets are reused. No group may skip the records that are then written at
+//! them.
 
 use millrace_groups::*;
 use millrace_ids::*;
@@ -41,20 +42,23 @@ fn truncate(rig: &mut Rig, leader_epoch: i32, offset: i64) {
 fn commit(
     rig: &mut Rig,
     from: MemberIdentity<'_>,
-    how: CommitKind,
+    kind: CommitKind,
     (offset, leader_epoch): (i64, i32),
 ) -> Result<(), GroupError> {
     let offsets = vec![(("t".into(), 0), OffsetAndMetadata { leader_epoch, ..rig.offset(offset) })];
-    rig.with(|shard, around| shard.handle_commit("g", from, how, offsets, around))?.remove(0)
+    rig.with(|coordinator, context| coordinator.handle_commit("g", from, kind, offsets, context))?
+        .remove(0)
 }
 
 fn fetch(rig: &mut Rig) -> Option<i64> {
-    let found = rig.with(|shard, around| shard.offsets("g", None, None, around.state)).unwrap();
-    found.into_values().next().map(|it| it.offset)
+    let found = rig
+        .with(|coordinator, context| coordinator.offsets("g", None, None, context.state))
+        .unwrap();
+    found.into_values().next().map(|committed| committed.offset)
 }
 
-/// It is the same for this broker and for the next.
-fn lasting(rig: &mut Rig) -> Option<i64> {
+/// Returns the committed offset, and checks that a failover does not change it.
+fn fetch_across_failover(rig: &mut Rig) -> Option<i64> {
     let found = fetch(rig);
     rig.fail_over();
     assert_eq!(fetch(rig), found);
@@ -66,14 +70,14 @@ fn an_offset_from_before_is_rewound_whether_or_not_its_coordinator_was_up() {
     for was_down in [false, true] {
         // At level 1 the record is the one that release 0.1 writes.
         let mut rig = Rig::new(1);
-        commit(&mut rig, NOBODY, PLAIN, (20, NO_EPOCH)).unwrap();
+        commit(&mut rig, NOT_A_MEMBER, PLAIN, (20, NO_EPOCH)).unwrap();
         let before = rig.log.clone();
         rig.change(Change::RaiseFormatLevel(FormatLevel::V2));
         truncate(&mut rig, 3, 10);
         if was_down {
             rig.fail_over();
         }
-        assert_eq!(lasting(&mut rig), Some(10));
+        assert_eq!(fetch_across_failover(&mut rig), Some(10));
         let (value, _) = rig.log.values().next().unwrap();
         assert_eq!(value[2..10], 10_i64.to_be_bytes(), "lag monitors read the record");
 
@@ -84,33 +88,36 @@ fn an_offset_from_before_is_rewound_whether_or_not_its_coordinator_was_up() {
 }
 
 #[test]
-fn a_later_commit_stands_until_the_next_truncation() {
+fn a_later_commit_is_kept_until_the_next_truncation() {
     for expires in [None, Some(Timestamp(i64::MAX))] {
         let mut rig = at_level_two();
-        commit(&mut rig, NOBODY, PLAIN, (20, 0)).unwrap();
+        commit(&mut rig, NOT_A_MEMBER, PLAIN, (20, 0)).unwrap();
         truncate(&mut rig, 3, 10);
         let offsets = vec![(
             ("t".into(), 0),
             OffsetAndMetadata { expire_timestamp: expires, ..rig.offset(20) },
         )];
-        rig.with(|shard, around| shard.handle_commit("g", NOBODY, PLAIN, offsets, around)).unwrap();
-        assert_eq!(lasting(&mut rig), Some(20));
+        rig.with(|coordinator, context| {
+            coordinator.handle_commit("g", NOT_A_MEMBER, PLAIN, offsets, context)
+        })
+        .unwrap();
+        assert_eq!(fetch_across_failover(&mut rig), Some(20));
         truncate(&mut rig, 5, 30);
-        assert_eq!(lasting(&mut rig), Some(20));
+        assert_eq!(fetch_across_failover(&mut rig), Some(20));
         truncate(&mut rig, 7, 15);
-        assert_eq!(lasting(&mut rig), Some(15));
+        assert_eq!(fetch_across_failover(&mut rig), Some(15));
     }
 }
 
 #[test]
 fn a_pending_offset_is_rewound_and_still_counts_only_if_it_commits() {
-    for (commits, expected) in [(true, 10), (false, 5)] {
+    for (is_commit, expected) in [(true, 10), (false, 5)] {
         let mut rig = at_level_two();
-        commit(&mut rig, NOBODY, PLAIN, (5, 0)).unwrap();
-        commit(&mut rig, NOBODY, IN_TRANSACTION, (20, 0)).unwrap();
+        commit(&mut rig, NOT_A_MEMBER, PLAIN, (5, 0)).unwrap();
+        commit(&mut rig, NOT_A_MEMBER, IN_TRANSACTION, (20, 0)).unwrap();
         truncate(&mut rig, 3, 10);
-        assert_eq!(rig.with(|shard, _| shard.unstable_partitions("g").len()), 1);
-        rig.with(|shard, _| shard.handle_marker(7, commits));
+        assert_eq!(rig.with(|coordinator, _| coordinator.unstable_partitions("g").len()), 1);
+        rig.with(|coordinator, _| coordinator.handle_marker(7, is_commit));
         assert_eq!(fetch(&mut rig), Some(expected));
     }
 }
@@ -132,7 +139,7 @@ fn members_rejoin_once_if_their_offset_was_lost_or_has_no_leader_epoch() {
         join(&mut rig, 3);
         rig.fail_over();
         commit(&mut rig, MemberIdentity { epoch: 3, ..MEMBER }, PLAIN, (25, NO_EPOCH)).unwrap();
-        assert_eq!(lasting(&mut rig), Some(25));
+        assert_eq!(fetch_across_failover(&mut rig), Some(25));
         assert_eq!(rig.heartbeat("-a", 3), Ok(()));
     }
 }
@@ -144,20 +151,20 @@ fn a_member_that_tracks_leader_epochs_is_left_alone_when_nothing_was_lost() {
     truncate(&mut rig, 3, 10);
     for committed in [(10, 0), (15, 3), (16, NO_EPOCH)] {
         commit(&mut rig, MEMBER, PLAIN, committed).unwrap();
-        assert_eq!(lasting(&mut rig), Some(committed.0));
+        assert_eq!(fetch_across_failover(&mut rig), Some(committed.0));
     }
     assert_eq!(rig.heartbeat("-a", 1), Ok(()));
 }
 
 #[test]
-fn a_commit_from_a_stale_position_does_not_stand() {
+fn a_commit_from_a_stale_position_is_rewound() {
     for leader_epoch in [0, NO_EPOCH] {
         let mut rig = with_member();
         truncate(&mut rig, 3, 10);
         rig.fail_over();
         assert_eq!(rig.heartbeat("-a", 1), Ok(()), "without an offset it would start at the end");
         commit(&mut rig, MEMBER, PLAIN, (25, leader_epoch)).unwrap();
-        assert_eq!(lasting(&mut rig), Some(10));
+        assert_eq!(fetch_across_failover(&mut rig), Some(10));
         assert_eq!(rig.heartbeat("-a", 1), Err(GroupError::UnknownMemberId));
     }
 }
@@ -167,40 +174,40 @@ fn a_transaction_with_a_stale_position_must_abort() {
     let mut rig = with_member();
     truncate(&mut rig, 3, 10);
     assert_eq!(commit(&mut rig, MEMBER, IN_TRANSACTION, (25, 0)), Err(GroupError::UnknownMemberId));
-    rig.with(|shard, _| shard.handle_marker(7, true));
-    assert_eq!((lasting(&mut rig), rig.classic()), (None, "Empty:".into()));
+    rig.with(|coordinator, _| coordinator.handle_marker(7, true));
+    assert_eq!((fetch_across_failover(&mut rig), rig.classic()), (None, "Empty:".into()));
 }
 
 #[test]
 fn members_of_the_consumer_protocol_rejoin_too() {
     let mut rig = at_level_two();
-    let mut peer = Peer::new("m", &["t"]);
-    let sender = |peer: &Peer| MemberIdentity {
+    let mut client = ConsumerClient::new("m", &["t"]);
+    let sender = |client: &ConsumerClient| MemberIdentity {
         member_id: "m",
         instance_id: None,
-        epoch: peer.said.member_epoch,
+        epoch: client.request.member_epoch,
     };
-    peer.beat(&mut rig);
-    commit(&mut rig, sender(&peer), PLAIN, (20, 0)).unwrap();
+    client.heartbeat(&mut rig);
+    commit(&mut rig, sender(&client), PLAIN, (20, 0)).unwrap();
     truncate(&mut rig, 3, 10);
-    assert_eq!(peer.send(&mut rig), Err(GroupError::UnknownMemberId));
-    assert_eq!(settle(&mut rig, std::slice::from_mut(&mut peer)), [1]);
-    assert_eq!(lasting(&mut rig), Some(10));
-    commit(&mut rig, sender(&peer), PLAIN, (25, NO_EPOCH)).unwrap();
-    assert_eq!(lasting(&mut rig), Some(25));
+    assert_eq!(client.send(&mut rig), Err(GroupError::UnknownMemberId));
+    assert_eq!(stabilize(&mut rig, std::slice::from_mut(&mut client)), [1]);
+    assert_eq!(fetch_across_failover(&mut rig), Some(10));
+    commit(&mut rig, sender(&client), PLAIN, (25, NO_EPOCH)).unwrap();
+    assert_eq!(fetch_across_failover(&mut rig), Some(25));
 }
 
 #[test]
 fn pending_offsets_whose_marker_is_lost_do_not_stay_unstable() {
     let mut rig = Rig::new(1);
-    commit(&mut rig, NOBODY, IN_TRANSACTION, (20, 0)).unwrap();
+    commit(&mut rig, NOT_A_MEMBER, IN_TRANSACTION, (20, 0)).unwrap();
     for is_open in [true, false] {
         let mut loader = GroupLoader::default();
-        for (key, (value, at)) in &rig.log {
-            loader.replay(key, Some(value), *at, Some(7)).unwrap();
+        for (key, (value, timestamp)) in &rig.log {
+            loader.replay(key, Some(value), *timestamp, Some(7)).unwrap();
         }
         loader.abort_unless_open(|_| is_open);
-        let shard: GroupCoordinator<()> = rig.with(|_, around| loader.finish(around));
-        assert_eq!(shard.unstable_partitions("g").len(), usize::from(is_open));
+        let coordinator: GroupCoordinator<()> = rig.with(|_, context| loader.finish(context));
+        assert_eq!(coordinator.unstable_partitions("g").len(), usize::from(is_open));
     }
 }

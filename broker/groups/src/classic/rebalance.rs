@@ -1,149 +1,189 @@
-//! From one generation to the next.
+//! The rebalance of a classic group, which leads from one generation to the next.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millrace_ids::Moment;
 
-use super::{Classic, Member, Phase, is_common};
-use crate::step::Step;
+use super::{ClassicGroup, ClassicState, Member, is_supported_by_all};
+use crate::update::GroupUpdate;
 use crate::{DelayedResponse, GroupError, JoinResponse};
 
-impl<W> Classic<W> {
+impl<W> ClassicGroup<W> {
     pub(crate) fn next_deadline(&self) -> Option<Moment> {
-        let own = match self.phase {
-            Phase::Gathering { deadline, .. } | Phase::Joining { deadline } => Some(deadline),
+        let join_deadline = match self.state {
+            ClassicState::InitialDelay { deadline, .. }
+            | ClassicState::PreparingRebalance { deadline } => Some(deadline),
             _ => None,
         };
         let members = self.members.values().filter_map(Member::deadline);
-        members.chain(self.invited.values().copied()).chain(own).min()
+        members.chain(self.pending_members.values().copied()).chain(join_deadline).min()
     }
 
-    pub(crate) fn handle_timer(&mut self, step: &mut Step<'_, W>) {
-        let now = step.now;
-        self.invited.retain(|_, until| *until > now);
-        let has_lost_member = self.remove_all(step, "a member has timed out", |it| {
-            it.deadline().is_some_and(|at| at <= now)
+    pub(crate) fn handle_timer(&mut self, update: &mut GroupUpdate<'_, W>) {
+        let now = update.now;
+        self.pending_members.retain(|_, deadline| *deadline > now);
+        let has_lost_member = self.remove_members_if(update, "a member has timed out", |member| {
+            member.deadline().is_some_and(|deadline| deadline <= now)
         });
-        self.advance(step, has_lost_member);
+        self.advance_rebalance(update, has_lost_member);
     }
 
-    /// Starts a rebalance if the members have changed, and ends its joining if that is due.
-    pub(crate) fn advance(&mut self, step: &mut Step<'_, W>, has_changed: bool) {
-        if has_changed && matches!(self.phase, Phase::Syncing | Phase::Stable) {
+    /// Starts a rebalance if the members have changed, and completes the join phase if every member
+    /// has joined or the deadline has passed.
+    pub(crate) fn advance_rebalance(&mut self, update: &mut GroupUpdate<'_, W>, has_changed: bool) {
+        if has_changed
+            && matches!(self.state, ClassicState::CompletingRebalance | ClassicState::Stable)
+        {
             for member in self.members.values_mut() {
                 member.sync_deadline = None;
-                if let Some(waiter) = member.syncing.take() {
-                    member.heard = step.now;
-                    step.answer(
+                if let Some(waiter) = member.awaiting_sync.take() {
+                    member.last_heartbeat = update.now;
+                    update.respond(
                         waiter,
                         DelayedResponse::Sync(Err(GroupError::RebalanceInProgress)),
                     );
                 }
             }
-            self.enter(step, Phase::Joining { deadline: step.now + self.rebalance_timeout() });
+            let deadline = update.now + self.rebalance_timeout();
+            self.transition_to(update, ClassicState::PreparingRebalance { deadline });
         }
-        let has_all =
-            || self.invited.is_empty() && self.members.values().all(|it| it.joining.is_some());
-        match self.phase {
-            Phase::Gathering { deadline, .. } if deadline <= step.now => self.end_joining(step),
-            Phase::Joining { deadline } if deadline <= step.now || has_all() => {
-                self.end_joining(step)
+        let have_all_joined = || {
+            self.pending_members.is_empty()
+                && self.members.values().all(|member| member.awaiting_join.is_some())
+        };
+        match self.state {
+            ClassicState::InitialDelay { deadline, .. } if deadline <= update.now => {
+                self.complete_join(update)
+            }
+            ClassicState::PreparingRebalance { deadline }
+                if deadline <= update.now || have_all_joined() =>
+            {
+                self.complete_join(update)
             }
             _ => {}
         }
     }
 
-    fn end_joining(&mut self, step: &mut Step<'_, W>) {
-        // A static member keeps its place until its session ends.
-        self.remove_all(step, "a member did not rejoin in time", |it| {
-            it.joining.is_none() && it.instance.is_none()
+    /// Completes the join phase: starts the next generation and responds to every JoinGroup.
+    fn complete_join(&mut self, update: &mut GroupUpdate<'_, W>) {
+        // A static member stays in the group until its session expires.
+        self.remove_members_if(update, "a member did not rejoin in time", |member| {
+            member.awaiting_join.is_none() && member.instance_id.is_none()
         });
-        let has_joined = |id: &String| self.members.get(id).is_some_and(|it| it.joining.is_some());
+        let has_joined =
+            |id: &String| self.members.get(id).is_some_and(|member| member.awaiting_join.is_some());
         let leader =
             self.leader.iter().chain(self.members.keys()).find(|id| has_joined(id)).cloned();
-        let deadline = step.now + self.rebalance_timeout();
+        let deadline = update.now + self.rebalance_timeout();
         if leader.is_none() && !self.members.is_empty() {
-            self.phase =
-                Phase::Joining { deadline: deadline.max(step.now + Duration::from_secs(1)) };
+            // Only static members that have not rejoined are left, and none of them can lead. Wait
+            // for another rebalance timeout.
+            self.state = ClassicState::PreparingRebalance {
+                deadline: deadline.max(update.now + Duration::from_secs(1)),
+            };
             return;
         }
-        (self.leader, self.protocol) = (leader, self.choose_protocol());
+        self.protocol = self.select_protocol();
+        self.leader = leader;
         self.generation = self.generation.saturating_add(1);
-        self.assigned_at = step.state.position().sequence;
+        self.assigned_at = update.state.position().sequence;
         if self.members.is_empty() {
-            self.enter(step, Phase::Empty);
-            return self.store(step);
+            self.transition_to(update, ClassicState::Empty);
+            return self.store(update);
         }
-        self.enter(step, Phase::Syncing);
+        self.transition_to(update, ClassicState::CompletingRebalance);
         let mut waiters = Vec::new();
         for (id, member) in &mut self.members {
             member.sync_deadline = Some(deadline);
-            if let Some(waiter) = member.joining.take() {
-                member.heard = step.now;
+            if let Some(waiter) = member.awaiting_join.take() {
+                member.last_heartbeat = update.now;
                 waiters.push((id.clone(), waiter));
             }
         }
         for (id, waiter) in waiters {
-            let joined = self.joined(&id);
-            step.answer(waiter, DelayedResponse::Join(id, Ok(joined)));
+            let response = self.join_response(&id);
+            update.respond(waiter, DelayedResponse::Join(id, Ok(response)));
         }
     }
 
-    pub(super) fn joined(&self, id: &str) -> JoinResponse {
+    pub(super) fn join_response(&self, id: &str) -> JoinResponse {
         let protocol = self.protocol.clone().unwrap_or_default();
-        let shown = self.is_leader(id).then_some(&self.members).into_iter().flatten();
+        let mut members = Vec::new();
+        if self.is_leader(id) {
+            for (id, member) in &self.members {
+                members.push((
+                    id.clone(),
+                    member.instance_id.clone(),
+                    member.metadata(&protocol).clone(),
+                ));
+            }
+        }
         JoinResponse {
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),
             leader: self.leader.clone().unwrap_or_default(),
-            members: shown
-                .map(|(id, it)| (id.clone(), it.instance.clone(), it.metadata(&protocol).clone()))
-                .collect(),
+            members,
             protocol,
             skip_assignment: false,
         }
     }
 
-    /// Each member votes for its favourite among those that all have. The leader's wins a tie.
-    pub(crate) fn choose_protocol(&self) -> Option<String> {
+    /// Selects the group's protocol. Each member votes for the protocol that it prefers among those
+    /// that all members support. The leader's preference breaks a tie.
+    pub(crate) fn select_protocol(&self) -> Option<String> {
         let all = self.members.values().map(|member| &member.protocols[..]);
         let leader = self.leader.as_ref().and_then(|id| self.members.get(id));
-        let candidates =
-            leader.or(self.members.values().next())?.protocols.iter().map(|it| &*it.name);
-        let common: Vec<&str> = candidates.filter(|name| is_common(name, all.clone())).collect();
+        let first = leader.or(self.members.values().next())?;
+        let candidates = first.protocols.iter().map(|protocol| &*protocol.name);
+        let common: Vec<&str> =
+            candidates.filter(|name| is_supported_by_all(name, all.clone())).collect();
         let mut votes = BTreeMap::<&str, usize>::new();
-        for favourite in all.filter_map(|its| its.iter().find(|it| common.contains(&&*it.name))) {
-            *votes.entry(&favourite.name).or_default() += 1;
+        for protocols in all {
+            if let Some(preferred) =
+                protocols.iter().find(|protocol| common.contains(&&*protocol.name))
+            {
+                *votes.entry(&preferred.name).or_default() += 1;
+            }
         }
+        // `max_by_key` returns the last maximum, so the reversal makes the leader's first choice
+        // win.
         common.into_iter().rev().max_by_key(|name| votes.get(name)).map(str::to_owned)
     }
 
-    pub(super) fn remove(&mut self, step: &mut Step<'_, W>, id: &str, why: &str) {
-        step.note(id, why);
+    pub(super) fn remove(&mut self, update: &mut GroupUpdate<'_, W>, id: &str, reason: &str) {
+        update.log_member_event(id, reason);
         self.leader.take_if(|leader| leader == id);
         if let Some(mut member) = self.members.remove(id) {
-            member.dismiss(step, "", GroupError::UnknownMemberId);
+            member.fail_waiting_requests(update, "", GroupError::UnknownMemberId);
         }
     }
 
-    /// The group is stored as empty at once, so that no failover brings a member back.
-    pub(crate) fn remove_everyone(&mut self, step: &mut Step<'_, W>, why: &str) {
-        if self.remove_all(step, why, |_| true) {
-            self.end_joining(step);
+    /// Removes all members. The group is stored as empty at once, so that a failover cannot restore
+    /// a member.
+    pub(crate) fn remove_all_members(&mut self, update: &mut GroupUpdate<'_, W>, reason: &str) {
+        if self.remove_members_if(update, reason, |_| true) {
+            self.complete_join(update);
         }
     }
 
-    fn remove_all(
+    /// Removes the members for which `should_remove` holds. Returns whether there were any.
+    fn remove_members_if(
         &mut self,
-        step: &mut Step<'_, W>,
-        why: &str,
-        is_gone: impl Fn(&Member<W>) -> bool,
+        update: &mut GroupUpdate<'_, W>,
+        reason: &str,
+        should_remove: impl Fn(&Member<W>) -> bool,
     ) -> bool {
-        let gone = self.members.iter().filter(|(_, it)| is_gone(it)).map(|(id, _)| id.clone());
-        let gone: Vec<String> = gone.collect();
-        gone.iter().for_each(|id| self.remove(step, id, why));
-        !gone.is_empty()
+        let removed = self
+            .members
+            .iter()
+            .filter(|(_, member)| should_remove(member))
+            .map(|(id, _)| id.clone());
+        let removed: Vec<String> = removed.collect();
+        for id in &removed {
+            self.remove(update, id, reason);
+        }
+        !removed.is_empty()
     }
 
     fn rebalance_timeout(&self) -> Duration {
@@ -152,9 +192,12 @@ impl<W> Classic<W> {
 }
 
 impl<W> Member<W> {
+    /// Returns the time at which the member is removed, or `None` while it waits for a response.
     fn deadline(&self) -> Option<Moment> {
-        let session_end = self.heard + self.session_timeout;
-        let is_waiting = self.joining.is_some() || self.syncing.is_some();
-        (!is_waiting).then(|| self.sync_deadline.map_or(session_end, |at| at.min(session_end)))
+        if self.awaiting_join.is_some() || self.awaiting_sync.is_some() {
+            return None;
+        }
+        let session_deadline = self.last_heartbeat + self.session_timeout;
+        Some(self.sync_deadline.map_or(session_deadline, |deadline| deadline.min(session_deadline)))
     }
 }

@@ -1,73 +1,74 @@
-//! A classic group is one record, written when it becomes stable or empty.
+//! The stored form of a classic group: one record, which is written when the group becomes stable
+//! or empty.
 
 use millrace_ids::Moment;
 
-use super::{Classic, Member, Phase};
+use super::{ClassicGroup, ClassicState, Member};
 use crate::Protocol;
-use crate::record::{Key, StoredClassic, StoredMember, Value};
-use crate::step::Step;
+use crate::record::{Key, StoredClassicGroup, StoredMember, Value};
+use crate::update::GroupUpdate;
 
-impl<W> Classic<W> {
-    pub(crate) fn store(&self, step: &mut Step<'_, W>) {
+impl<W> ClassicGroup<W> {
+    pub(crate) fn store(&self, update: &mut GroupUpdate<'_, W>) {
         let members = self.members.iter().map(|(id, member)| StoredMember {
             id: id.clone(),
-            instance: member.instance.clone(),
+            instance_id: member.instance_id.clone(),
             client: member.client.clone(),
             rebalance_timeout: member.rebalance_timeout,
             session_timeout: member.session_timeout,
             metadata: member.metadata(self.protocol.as_deref().unwrap_or_default()).clone(),
             assignment: member.assignment.clone(),
         });
-        let stored = StoredClassic {
+        let stored = StoredClassicGroup {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: self.protocol.clone(),
             leader: self.leader.clone(),
-            since: self.since,
+            state_timestamp: self.state_timestamp,
             members: members.collect(),
             assigned_at: self.assigned_at,
         };
-        step.write(Key::Classic, Value::Classic(stored));
+        update.write(Key::ClassicGroup, Value::ClassicGroup(stored));
     }
 
-    /// Every session starts anew.
-    pub(crate) fn restore(stored: StoredClassic, now: Moment) -> Classic<W> {
-        let StoredClassic {
+    /// Rebuilds a group from its record. Every member's session starts again at `now`.
+    pub(crate) fn restore(stored: StoredClassicGroup, now: Moment) -> ClassicGroup<W> {
+        let StoredClassicGroup {
             protocol_type,
             generation,
             protocol,
             leader,
-            since,
+            state_timestamp,
             members,
             assigned_at,
         } = stored;
-        let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
+        let state = if members.is_empty() { ClassicState::Empty } else { ClassicState::Stable };
         let members = members.into_iter().map(|stored| {
             let name = protocol.clone().unwrap_or_default();
             let member = Member {
-                instance: stored.instance,
+                instance_id: stored.instance_id,
                 client: stored.client,
                 session_timeout: stored.session_timeout,
                 rebalance_timeout: stored.rebalance_timeout,
                 protocols: vec![Protocol { name, metadata: stored.metadata }],
                 assignment: stored.assignment,
-                joining: None,
-                syncing: None,
-                heard: now,
+                awaiting_join: None,
+                awaiting_sync: None,
+                last_heartbeat: now,
                 sync_deadline: None,
             };
             (stored.id, member)
         });
         let members = members.collect();
-        Classic {
-            phase,
+        ClassicGroup {
+            state,
             generation,
             assigned_at,
             protocol_type,
             protocol,
             leader,
             members,
-            ..Classic::new(since)
+            ..ClassicGroup::new(state_timestamp)
         }
     }
 }

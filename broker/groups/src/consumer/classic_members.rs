@@ -1,31 +1,34 @@
-//! Members that speak the classic protocol, in a group that has moved on. Each one's generation is
-//! its own epoch, and joining again is how it reports what it owns.
+//! Members that use the classic protocol in a consumer group, during an upgrade or a downgrade. The
+//! generation of such a member is its member epoch, and it reports its owned partitions by
+//! rejoining.
 
-use super::{Consumer, Member, Progress};
+use super::{ConsumerGroup, Member, MemberState};
 use crate::classic::has_common_protocol;
-use crate::embedded::{CONSUMER, read_subscription, write_assignment};
-use crate::step::{GroupContext, Step};
+use crate::consumer_protocol::{CONSUMER_PROTOCOL_TYPE, read_subscription, write_assignment};
+use crate::update::{GroupContext, GroupUpdate};
 use crate::{
     GroupError, JoinRequest, JoinResponse, MemberIdentity, MemberMetadata, Protocol, SyncRequest,
     SyncResponse,
 };
 
-impl Consumer {
-    /// `id` is the member's, or the one that it is to have.
+impl ConsumerGroup {
+    /// Handles JoinGroup. `id` is the member's id, or the id that a new member is given.
     pub(crate) fn join<W>(
         &mut self,
-        step: &mut Step<'_, W>,
+        update: &mut GroupUpdate<'_, W>,
         id: &str,
         join: JoinRequest,
     ) -> Result<JoinResponse, GroupError> {
-        let theirs = self.members.values().filter_map(Member::protocols);
-        if join.protocol_type != CONSUMER || !has_common_protocol(&join.protocols, theirs) {
+        let members_protocols = self.members.values().filter_map(Member::protocols);
+        if join.protocol_type != CONSUMER_PROTOCOL_TYPE
+            || !has_common_protocol(&join.protocols, members_protocols)
+        {
             return Err(GroupError::InconsistentProtocol);
         }
-        let Protocol { name: protocol, metadata } = join.protocols[0].clone();
-        let subscription = read_subscription(&metadata, step.state)
+        let protocol = join.protocols[0].name.clone();
+        let subscription = read_subscription(&join.protocols[0].metadata, update.state)
             .map_err(|_| GroupError::InconsistentProtocol)?;
-        let profile = MemberMetadata {
+        let metadata = MemberMetadata {
             instance_id: join.instance_id,
             rack: subscription.rack,
             client: join.client,
@@ -34,18 +37,18 @@ impl Consumer {
             classic: Some((join.session_timeout, join.protocols)),
             ..MemberMetadata::default()
         };
-        self.reserve(step, id, &profile)?;
-        match (join.member_id.is_empty(), profile.instance_id.as_deref()) {
+        self.reserve(update, id, &metadata)?;
+        match (join.member_id.is_empty(), metadata.instance_id.as_deref()) {
             (true, None) if join.requires_known_member_id => {
                 return Err(GroupError::MemberIdRequired);
             }
-            (false, instance @ Some(_)) => _ = self.member(id, instance)?,
-            (_, instance) => self.admit(step, id, instance, true)?,
+            (false, instance_id @ Some(_)) => _ = self.member(id, instance_id)?,
+            (_, instance_id) => self.admit(update, id, instance_id, true)?,
         }
-        self.reconcile(step, id, profile, Some(&subscription.owned));
-        let member = self.members.get_mut(id).expect("it was just reconciled");
-        member.rebalance_end = Some(step.now + join.rebalance_timeout);
-        let generation = member.holding.epoch;
+        self.reconcile(update, id, metadata, Some(&subscription.owned));
+        let member = self.members.get_mut(id).expect("the member was just reconciled");
+        member.rebalance_deadline = Some(update.now + join.rebalance_timeout);
+        let generation = member.current.epoch;
         Ok(JoinResponse {
             generation,
             protocol_type: join.protocol_type,
@@ -54,92 +57,105 @@ impl Consumer {
         })
     }
 
+    /// Handles SyncGroup, which returns the member's current assignment.
     pub(crate) fn sync(
         &mut self,
-        around: &GroupContext<'_>,
+        context: &GroupContext<'_>,
         sync: &SyncRequest<'_>,
     ) -> Result<SyncResponse, GroupError> {
         let group_epoch = self.epoch;
-        let member = self.classic_member(around, sync.from)?;
-        let Protocol { name, metadata } = member.protocols().expect("it is classic")[0].clone();
-        if sync.protocol_type.is_some_and(|it| it != CONSUMER)
-            || sync.protocol.is_some_and(|it| it != name)
+        let member = self.classic_member(context, sync.from)?;
+        let Protocol { name, metadata } =
+            member.protocols().expect("the member is classic")[0].clone();
+        if sync.protocol_type.is_some_and(|protocol_type| protocol_type != CONSUMER_PROTOCOL_TYPE)
+            || sync.protocol.is_some_and(|protocol| protocol != name)
         {
             return Err(GroupError::InconsistentProtocol);
-        } else if group_epoch > member.holding.epoch
-            && member.holding.progress != Progress::Revoking
-        {
-            return Err(member.call_back(around));
         }
-        member.rebalance_end = None;
+        if group_epoch > member.current.epoch
+            && member.current.state != MemberState::UnrevokedPartitions
+        {
+            return Err(member.require_rejoin(context));
+        }
+        member.rebalance_deadline = None;
         Ok(SyncResponse {
             protocol_type: sync.protocol_type.map(str::to_owned),
             protocol: sync.protocol.map(str::to_owned),
-            assignment: write_assignment(&member.holding.assigned, &metadata, around.state),
+            assignment: write_assignment(&member.current.assigned, &metadata, context.state),
         })
     }
 
+    /// Handles Heartbeat. It returns `RebalanceInProgress` when the member must rejoin to continue
+    /// its reconciliation.
     pub(crate) fn classic_heartbeat<W>(
         &mut self,
-        step: &mut Step<'_, W>,
+        update: &mut GroupUpdate<'_, W>,
         from: MemberIdentity<'_>,
     ) -> Result<(), GroupError> {
-        self.classic_member(step, from)?;
-        let Member { holding, target, .. } = &self.members[from.member_id];
-        let has_news = match holding.progress {
-            _ if holding.epoch < self.epoch => true,
-            Progress::Settled => false,
-            Progress::Revoking => true,
-            Progress::Awaiting => {
-                !target.difference(&holding.assigned).any(|it| self.held.contains(it))
-            }
+        self.classic_member(update, from)?;
+        let Member { current, target, .. } = &self.members[from.member_id];
+        let must_rejoin = match current.state {
+            _ if current.epoch < self.epoch => true,
+            MemberState::Stable => false,
+            MemberState::UnrevokedPartitions => true,
+            MemberState::UnreleasedPartitions => !target
+                .difference(&current.assigned)
+                .any(|partition| self.owners.contains(partition)),
         };
-        if has_news { Err(self.classic_member(step, from)?.call_back(step)) } else { Ok(()) }
+        if must_rejoin {
+            return Err(self.classic_member(update, from)?.require_rejoin(update));
+        }
+        Ok(())
     }
 
-    /// An administrator also removes members of the new protocol this way.
+    /// Handles LeaveGroup. An administrator also uses it to remove members that use the consumer
+    /// protocol.
     pub(crate) fn classic_leave<W>(
         &mut self,
-        step: &mut Step<'_, W>,
+        update: &mut GroupUpdate<'_, W>,
         leaving: &[MemberIdentity<'_>],
     ) -> Vec<Result<(), GroupError>> {
         let mut ids = Vec::new();
         let find = |from: &MemberIdentity<'_>| {
-            let id = self
-                .holder_of(from.instance_id)
-                .filter(|_| from.member_id.is_empty())
-                .unwrap_or(from.member_id);
-            self.member(id, from.instance_id).map(|_| ids.push(id.to_owned()))
+            let by_instance =
+                self.static_member_id(from.instance_id).filter(|_| from.member_id.is_empty());
+            let id = by_instance.unwrap_or(from.member_id);
+            self.member(id, from.instance_id)?;
+            ids.push(id.to_owned());
+            Ok(())
         };
         let results = leaving.iter().map(find).collect();
-        self.remove(step, &ids, "a member has left");
+        self.remove(update, &ids, "a member has left");
         results
     }
 
+    /// Returns the classic member that sent a request, and renews its session.
     fn classic_member(
         &mut self,
-        around: &GroupContext<'_>,
+        context: &GroupContext<'_>,
         from: MemberIdentity<'_>,
     ) -> Result<&mut Member, GroupError> {
-        self.member(from.member_id, from.instance_id)?
-            .protocols()
-            .ok_or(GroupError::UnknownMemberId)?;
-        let member = self.members.get_mut(from.member_id).expect("it was just found");
-        if member.holding.epoch != from.epoch {
+        if self.member(from.member_id, from.instance_id)?.protocols().is_none() {
+            return Err(GroupError::UnknownMemberId);
+        }
+        let member = self.members.get_mut(from.member_id).expect("the member was just found");
+        if member.current.epoch != from.epoch {
             return Err(GroupError::IllegalGeneration);
         }
-        member.hear(around);
+        member.renew_session(context);
         Ok(member)
     }
 }
 
 impl Member {
+    /// Returns the member's protocols, or `None` if it uses the consumer protocol.
     pub(super) fn protocols(&self) -> Option<&[Protocol]> {
-        self.profile.classic.as_ref().map(|(_, protocols)| &protocols[..])
+        self.metadata.classic.as_ref().map(|(_, protocols)| &protocols[..])
     }
 
-    fn call_back(&mut self, around: &GroupContext<'_>) -> GroupError {
-        self.rebalance_end.get_or_insert(around.now + self.profile.rebalance_timeout);
+    /// Starts the member's rebalance timeout, and returns the error that makes it rejoin.
+    fn require_rejoin(&mut self, context: &GroupContext<'_>) -> GroupError {
+        self.rebalance_deadline.get_or_insert(context.now + self.metadata.rebalance_timeout);
         GroupError::RebalanceInProgress
     }
 }

@@ -1,165 +1,202 @@
-//! The one request of KIP-848, by which a member joins, reports and leaves.
+//! ConsumerGroupHeartbeat, the one request of KIP-848. A member uses it to join, to report its
+//! state and to leave.
 
 use std::time::Duration;
 
 use super::assignor::Assignor;
-use super::{Consumer, Holding, Progress, erase_member, topics};
+use super::{
+    ConsumerGroup, CurrentAssignment, MemberState, subscriptions, write_member_tombstones,
+};
 use crate::record::{Key, Value};
-use crate::step::Step;
+use crate::update::GroupUpdate;
 use crate::{
     ConsumerHeartbeatRequest, ConsumerHeartbeatResponse, GroupError, MAX_GROUP_ID_BYTES,
-    MAX_STATEMENT_BYTES, MemberMetadata, Partitions,
+    MAX_REQUEST_DATA_BYTES, MemberMetadata, Partitions,
 };
 
-const JOINING: i32 = 0;
-const LEAVING: i32 = -1;
-const AWAY: i32 = -2;
+/// The member epoch with which a member joins.
+const JOIN_EPOCH: i32 = 0;
+/// The member epoch with which a member leaves.
+const LEAVE_EPOCH: i32 = -1;
+/// The member epoch with which a static member leaves temporarily, and keeps its assignment.
+const STATIC_LEAVE_EPOCH: i32 = -2;
 
 impl ConsumerHeartbeatRequest {
-    /// Checks what can be without the group.
+    /// Performs the checks that do not need the group's state.
     pub fn check(&self, group: &str) -> Result<(), GroupError> {
+        if let Some(reason) = self.invalid_field(group) {
+            return Err(GroupError::InvalidRequest(reason));
+        }
+        if let Some(name) = &self.assignor {
+            Assignor::named(name)?;
+        }
+        if let Some(regex) = &self.regex {
+            subscriptions::compile(regex)?;
+        }
+        Ok(())
+    }
+
+    /// Returns a message about the first invalid field, if there is one.
+    fn invalid_field(&self, group: &str) -> Option<&'static str> {
         let is_blank = |text: &str| text.trim().is_empty();
-        let fault = match self.member_epoch {
-            _ if is_blank(&self.member_id) => "the member's id is empty",
-            _ if is_blank(group) => "the group's id is empty",
-            _ if group.len() > MAX_GROUP_ID_BYTES => "the group's id has more than 1024 bytes",
-            _ if self.topics.iter().flatten().map(String::len).sum::<usize>()
-                > MAX_STATEMENT_BYTES =>
-            {
-                "the topics' names take more than 8 MiB"
-            }
+        let topics_bytes: usize = self.topics.iter().flatten().map(String::len).sum();
+        let owns_nothing = self.owned_partitions.as_ref().is_some_and(Partitions::is_empty);
+        let reason = match self.member_epoch {
+            _ if is_blank(&self.member_id) => "the member id is empty",
+            _ if is_blank(group) => "the group id is empty",
+            _ if group.len() > MAX_GROUP_ID_BYTES => "the group id has more than 1024 bytes",
+            _ if topics_bytes > MAX_REQUEST_DATA_BYTES => "the topic names take more than 8 MiB",
             _ if self.instance_id.as_deref().is_some_and(is_blank) => "the instance id is empty",
             _ if self.rack.as_deref().is_some_and(is_blank) => "the rack is empty",
-            JOINING if self.rebalance_timeout.is_none() => {
-                "a joining member must state its rebalance timeout"
+            JOIN_EPOCH if self.rebalance_timeout.is_none() => {
+                "a joining member must send its rebalance timeout"
             }
-            JOINING if self.owned_partitions.as_ref().is_none_or(|it| !it.is_empty()) => {
-                "a joining member must state that it owns no partition"
+            JOIN_EPOCH if !owns_nothing => {
+                "a joining member must send an empty list of owned partitions"
             }
-            JOINING if self.topics.is_none() && self.regex.is_none() => {
-                "a joining member must state topics or a regular expression"
+            JOIN_EPOCH if self.topics.is_none() && self.regex.is_none() => {
+                "a joining member must subscribe to topics or to a regular expression"
             }
-            AWAY if self.instance_id.is_none() => "only a static member can leave for a while",
-            ..AWAY => "the member's epoch is below -2",
-            _ => {
-                self.assignor.as_deref().map(Assignor::named).transpose()?;
-                return self.regex.as_deref().map(topics::compile).transpose().map(drop);
+            STATIC_LEAVE_EPOCH if self.instance_id.is_none() => {
+                "only a static member can leave temporarily"
             }
+            ..STATIC_LEAVE_EPOCH => "the member epoch is below -2",
+            _ => return None,
         };
-        Err(GroupError::InvalidRequest(fault))
+        Some(reason)
     }
 
     pub(crate) fn is_joining(&self) -> bool {
-        self.member_epoch == JOINING
+        self.member_epoch == JOIN_EPOCH
     }
 }
 
-impl Consumer {
+impl ConsumerGroup {
     pub(crate) fn heartbeat<W>(
         &mut self,
-        step: &mut Step<'_, W>,
-        beat: ConsumerHeartbeatRequest,
+        update: &mut GroupUpdate<'_, W>,
+        request: ConsumerHeartbeatRequest,
     ) -> Result<ConsumerHeartbeatResponse, GroupError> {
-        let (id, instance) = (&*beat.member_id, beat.instance_id.as_deref());
-        match beat.member_epoch {
-            JOINING => {}
-            LEAVING | AWAY => return self.leave(step, &beat),
-            _ => self
-                .member(id, instance)?
-                .holding
-                .check_epoch(beat.member_epoch, beat.owned_partitions.as_ref())?,
+        let id = &*request.member_id;
+        let instance_id = request.instance_id.as_deref();
+        match request.member_epoch {
+            JOIN_EPOCH => {}
+            LEAVE_EPOCH | STATIC_LEAVE_EPOCH => return self.leave(update, &request),
+            epoch => {
+                let member = self.member(id, instance_id)?;
+                member.current.check_epoch(epoch, request.owned_partitions.as_ref())?;
+            }
         }
-        let is_whole = beat.rebalance_timeout.is_some()
-            && (beat.topics.is_some() || beat.regex.is_some())
-            && beat.owned_partitions.is_some();
-        // Such a member has lost an answer, which may have held its assignment.
-        let is_behind =
-            beat.member_epoch == JOINING || self.members[id].holding.epoch != beat.member_epoch;
-        // A static member's new process starts from what its last one said.
-        let former = if beat.member_epoch == JOINING { self.holder_of(instance) } else { None };
-        let known = self.members.get(former.unwrap_or(id));
-        let known = known.map(|it| it.profile.clone()).unwrap_or_default();
-        let profile = MemberMetadata {
-            instance_id: beat.instance_id.clone().or(known.instance_id),
-            rack: beat.rack.or(known.rack),
-            client: beat.client,
-            topics: beat.topics.unwrap_or(known.topics),
-            regex: beat.regex.unwrap_or(known.regex),
-            rebalance_timeout: beat.rebalance_timeout.unwrap_or(known.rebalance_timeout),
-            assignor: beat.assignor.or(known.assignor),
+        let is_full_request = request.rebalance_timeout.is_some()
+            && (request.topics.is_some() || request.regex.is_some())
+            && request.owned_partitions.is_some();
+        // A member whose epoch is behind has missed a response, which may have held its assignment.
+        let is_behind = request.member_epoch == JOIN_EPOCH
+            || self.members[id].current.epoch != request.member_epoch;
+        // A restarted static member starts with the metadata of the member that it replaces.
+        let replaced = if request.member_epoch == JOIN_EPOCH {
+            self.static_member_id(instance_id)
+        } else {
+            None
+        };
+        let known = self.members.get(replaced.unwrap_or(id));
+        let known = known.map(|member| member.metadata.clone()).unwrap_or_default();
+        let metadata = MemberMetadata {
+            instance_id: request.instance_id.clone().or(known.instance_id),
+            rack: request.rack.or(known.rack),
+            client: request.client,
+            topics: request.topics.unwrap_or(known.topics),
+            regex: request.regex.unwrap_or(known.regex),
+            rebalance_timeout: request.rebalance_timeout.unwrap_or(known.rebalance_timeout),
+            assignor: request.assignor.or(known.assignor),
             classic: None,
         };
-        self.reserve(step, id, &profile)?;
-        if beat.member_epoch == JOINING {
-            self.admit(step, id, instance, false)?;
+        self.reserve(update, id, &metadata)?;
+        if request.member_epoch == JOIN_EPOCH {
+            self.admit(update, id, instance_id, false)?;
         }
-        self.topics.see_with(step.state, beat.acls);
-        let has_changed = self.reconcile(step, id, profile, beat.owned_partitions.as_ref());
-        let member = self.members.get_mut(id).expect("it was just reconciled");
-        let holding = &member.holding;
-        let revoked_by =
-            || member.rebalance_end.unwrap_or(step.now + member.profile.rebalance_timeout);
-        member.rebalance_end = (holding.progress == Progress::Revoking).then(revoked_by);
-        let must_be_told = has_changed || is_whole || is_behind;
+        self.subscriptions.set_acls(update.state, request.acls);
+        let has_changed = self.reconcile(update, id, metadata, request.owned_partitions.as_ref());
+        let member = self.members.get_mut(id).expect("the member was just reconciled");
+        let current = &member.current;
+        if current.state == MemberState::UnrevokedPartitions {
+            member.rebalance_deadline.get_or_insert(update.now + member.metadata.rebalance_timeout);
+        } else {
+            member.rebalance_deadline = None;
+        }
+        let sends_assignment = has_changed || is_full_request || is_behind;
         Ok(ConsumerHeartbeatResponse {
-            member_epoch: holding.epoch,
-            heartbeat_interval: step.settings.consumer_heartbeat_interval,
-            assignment: must_be_told.then(|| holding.assigned.clone()),
+            member_epoch: current.epoch,
+            heartbeat_interval: update.settings.consumer_heartbeat_interval,
+            assignment: sends_assignment.then(|| current.assigned.clone()),
         })
     }
 
-    /// Makes way for a joining member. A static one takes over what its last process held.
+    /// Checks that a member may join. A static member takes over the assignment of the member that
+    /// has its instance id.
     pub(super) fn admit<W>(
         &mut self,
-        step: &mut Step<'_, W>,
+        update: &mut GroupUpdate<'_, W>,
         id: &str,
-        instance: Option<&str>,
+        instance_id: Option<&str>,
         is_classic: bool,
     ) -> Result<(), GroupError> {
-        let Some(former_id) = self.holder_of(instance).map(str::to_owned) else {
-            let has_room = self.members.len() < step.settings.consumer_max_size;
-            return (has_room || self.members.contains_key(id))
-                .then_some(())
-                .ok_or(GroupError::MaxSizeReached);
+        let Some(replaced_id) = self.static_member_id(instance_id).map(str::to_owned) else {
+            let has_room = self.members.len() < update.settings.consumer_max_size;
+            if !has_room && !self.members.contains_key(id) {
+                return Err(GroupError::MaxSizeReached);
+            }
+            return Ok(());
         };
-        let former = &self.members[&former_id];
-        if former_id != id
-            && !is_classic
-            && former.profile.classic.is_none()
-            && former.holding.epoch != AWAY
-        {
-            return Err(GroupError::UnreleasedInstanceId);
-        } else if former_id != id && self.members.contains_key(id) {
-            return Err(GroupError::InvalidRequest("the member's id is another instance's"));
+        let replaced = &self.members[&replaced_id];
+        if replaced_id != id {
+            // Under the classic protocol, a static member never announces that it leaves.
+            let may_replace = is_classic
+                || replaced.metadata.classic.is_some()
+                || replaced.current.epoch == STATIC_LEAVE_EPOCH;
+            if !may_replace {
+                return Err(GroupError::UnreleasedInstanceId);
+            }
+            if self.members.contains_key(id) {
+                return Err(GroupError::InvalidRequest(
+                    "the member id belongs to another instance",
+                ));
+            }
         }
-        let mut member = self.members.remove(&former_id).expect("it holds the instance id");
-        (member.holding.epoch, member.holding.previous_epoch, member.rebalance_end) =
-            (JOINING, JOINING, None);
-        erase_member(step, &former_id);
-        member.store(step, id);
+        let mut member =
+            self.members.remove(&replaced_id).expect("the member was found by its instance id");
+        member.current.epoch = JOIN_EPOCH;
+        member.current.previous_epoch = JOIN_EPOCH;
+        member.rebalance_deadline = None;
+        write_member_tombstones(update, &replaced_id);
+        member.store(update, id);
         self.members.insert(id.to_owned(), member);
         Ok(())
     }
 
     fn leave<W>(
         &mut self,
-        step: &mut Step<'_, W>,
-        beat: &ConsumerHeartbeatRequest,
+        update: &mut GroupUpdate<'_, W>,
+        request: &ConsumerHeartbeatRequest,
     ) -> Result<ConsumerHeartbeatResponse, GroupError> {
-        let id = &beat.member_id;
-        self.member(id, beat.instance_id.as_deref())?;
-        if beat.member_epoch == AWAY {
-            let member = self.members.get_mut(id).expect("it was just found");
-            let away =
-                Holding { epoch: AWAY, revoking: Partitions::new(), ..member.holding.clone() };
-            self.held.exchange(&member.holding, &away);
-            step.write(Key::Holding(id), Value::Holding(&away));
-            (member.holding, member.rebalance_end) = (away, None);
+        let id = &request.member_id;
+        self.member(id, request.instance_id.as_deref())?;
+        if request.member_epoch == STATIC_LEAVE_EPOCH {
+            let member = self.members.get_mut(id).expect("the member was just found");
+            let after_leaving = CurrentAssignment {
+                epoch: STATIC_LEAVE_EPOCH,
+                revoking: Partitions::new(),
+                ..member.current.clone()
+            };
+            self.owners.transfer(&member.current, &after_leaving);
+            update.write(Key::CurrentAssignment(id), Value::CurrentAssignment(&after_leaving));
+            member.current = after_leaving;
+            member.rebalance_deadline = None;
         } else {
-            self.remove(step, std::slice::from_ref(id), "a member has left");
+            self.remove(update, std::slice::from_ref(id), "a member has left");
         }
         Ok(ConsumerHeartbeatResponse {
-            member_epoch: beat.member_epoch,
+            member_epoch: request.member_epoch,
             heartbeat_interval: Duration::ZERO,
             assignment: None,
         })

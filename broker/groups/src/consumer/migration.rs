@@ -1,28 +1,35 @@
-//! Moving a live group between the protocols. Nobody gives up a partition for the move itself.
+//! Online migration of a group between the classic protocol and the consumer protocol. No member
+//! has to revoke a partition for the migration itself.
 
-use super::{Consumer, Holding};
-use crate::classic::Classic;
-use crate::embedded::{CONSUMER, read_assignment, read_subscription, write_assignment};
-use crate::record::{Key, StoredClassic, StoredEpoch, StoredMember, Value};
-use crate::step::Step;
+use super::{ConsumerGroup, CurrentAssignment};
+use crate::classic::ClassicGroup;
+use crate::consumer_protocol::{
+    CONSUMER_PROTOCOL_TYPE, read_assignment, read_subscription, write_assignment,
+};
+use crate::record::{Key, StoredClassicGroup, StoredEpoch, StoredMember, Value};
+use crate::update::GroupUpdate;
 use crate::{GroupError, MemberMetadata};
 
-impl Consumer {
-    /// When the first member of the new protocol comes. The caller then drops `classic`.
+impl ConsumerGroup {
+    /// Converts a classic group when the first member that uses the consumer protocol joins. The
+    /// caller then drops `classic`.
     pub(crate) fn upgrade<W>(
-        step: &mut Step<'_, W>,
-        classic: &mut Classic<W>,
-    ) -> Result<Consumer, GroupError> {
-        let unfit = GroupError::NotFound(
-            "the group uses the classic protocol, with members or an assignor that cannot be carried over",
+        update: &mut GroupUpdate<'_, W>,
+        classic: &mut ClassicGroup<W>,
+    ) -> Result<ConsumerGroup, GroupError> {
+        let not_upgradable = GroupError::NotFound(
+            "the group uses the classic protocol, with members or an assignor that cannot be upgraded",
         );
-        let (epoch, protocol) =
-            (classic.generation, classic.protocol.as_deref().unwrap_or_default());
+        let epoch = classic.generation;
+        let protocol = classic.protocol.as_deref().unwrap_or_default();
         let members = classic.members.iter().map(|(id, member)| {
-            let subscription = read_subscription(member.metadata(protocol), step.state).ok()?;
-            let assigned = read_assignment(&member.assignment, step.state)?;
-            let profile = MemberMetadata {
-                instance_id: member.instance.clone(),
+            if classic.protocol_type != CONSUMER_PROTOCOL_TYPE {
+                return None;
+            }
+            let subscription = read_subscription(member.metadata(protocol), update.state).ok()?;
+            let assigned = read_assignment(&member.assignment, update.state)?;
+            let metadata = MemberMetadata {
+                instance_id: member.instance_id.clone(),
                 rack: subscription.rack,
                 client: member.client.clone(),
                 topics: subscription.topics,
@@ -30,72 +37,79 @@ impl Consumer {
                 classic: Some((member.session_timeout, member.protocols.clone())),
                 ..MemberMetadata::default()
             };
-            let holding = Holding {
+            let current = CurrentAssignment {
                 epoch,
                 previous_epoch: epoch,
                 assigned: assigned.clone(),
-                ..Holding::default()
+                ..CurrentAssignment::default()
             };
-            (classic.protocol_type == CONSUMER).then(|| (id.clone(), profile, holding, assigned))
+            Some((id.clone(), metadata, current, assigned))
         });
-        let members: Vec<_> = members.collect::<Option<_>>().ok_or(unfit)?;
-        if members.len() >= step.settings.consumer_max_size {
+        let members: Vec<_> = members.collect::<Option<_>>().ok_or(not_upgradable)?;
+        if members.len() >= update.settings.consumer_max_size {
             return Err(GroupError::MaxSizeReached);
         }
         let epoch = if members.is_empty() { 0 } else { epoch };
         let stored = StoredEpoch { epoch, topics_hash: 0, assigned_at: classic.assigned_at };
-        let mut group = Consumer::restore(stored, epoch, members.into_iter(), step);
-        group.topics.refresh(step.state, group.members.values().map(|it| &it.profile), true);
+        let mut group = ConsumerGroup::restore(stored, epoch, members.into_iter(), update);
+        group.subscriptions.refresh(
+            update.state,
+            group.members.values().map(|member| &member.metadata),
+            true,
+        );
 
         for (id, member) in &mut classic.members {
-            member.dismiss(step, id, GroupError::RebalanceInProgress);
+            member.fail_waiting_requests(update, id, GroupError::RebalanceInProgress);
         }
-        step.erase(Key::Classic);
-        group.store_epoch(step);
-        step.write(Key::AssignmentEpoch, Value::AssignmentEpoch(epoch));
-        group.members.iter().for_each(|(id, member)| member.store(step, id));
+        update.write_tombstone(Key::ClassicGroup);
+        group.store_epoch(update);
+        update.write(Key::AssignmentEpoch, Value::AssignmentEpoch(epoch));
+        for (id, member) in &group.members {
+            member.store(update, id);
+        }
         Ok(group)
     }
 
     pub(crate) fn has_only_classic_members(&self) -> bool {
-        !self.is_empty() && self.members.values().all(|member| member.profile.classic.is_some())
+        !self.is_empty() && self.members.values().all(|member| member.metadata.classic.is_some())
     }
 
-    /// When the last member of the new protocol has gone. The others rebalance at once.
-    pub(crate) fn downgrade<W>(&self, step: &mut Step<'_, W>) -> Classic<W> {
+    /// Converts the group to a classic group after the last member that uses the consumer protocol
+    /// has left. The remaining members rebalance at once.
+    pub(crate) fn downgrade<W>(&self, update: &mut GroupUpdate<'_, W>) -> ClassicGroup<W> {
         let members = self.members.iter().filter_map(|(id, member)| {
-            let (session_timeout, protocols) = member.profile.classic.as_ref()?;
+            let (session_timeout, protocols) = member.metadata.classic.as_ref()?;
             Some(StoredMember {
                 id: id.clone(),
-                instance: member.profile.instance_id.clone(),
-                client: member.profile.client.clone(),
-                rebalance_timeout: member.profile.rebalance_timeout,
+                instance_id: member.metadata.instance_id.clone(),
+                client: member.metadata.client.clone(),
+                rebalance_timeout: member.metadata.rebalance_timeout,
                 session_timeout: *session_timeout,
                 metadata: protocols[0].metadata.clone(),
                 assignment: write_assignment(
-                    &member.holding.assigned,
+                    &member.current.assigned,
                     &protocols[0].metadata,
-                    step.state,
+                    update.state,
                 ),
             })
         });
-        let stored = StoredClassic {
-            protocol_type: CONSUMER.to_owned(),
+        let stored = StoredClassicGroup {
+            protocol_type: CONSUMER_PROTOCOL_TYPE.to_owned(),
             generation: self.epoch,
             protocol: None,
             leader: self.members.keys().next().cloned(),
-            since: step.latest,
+            state_timestamp: update.latest,
             members: members.collect(),
             assigned_at: self.assigned_at,
         };
-        let mut classic = Classic::restore(stored, step.now);
-        for (member, ours) in classic.members.values_mut().zip(self.members.values()) {
-            member.protocols = ours.protocols().expect("all are classic").to_vec();
+        let mut classic = ClassicGroup::restore(stored, update.now);
+        for (member, source) in classic.members.values_mut().zip(self.members.values()) {
+            member.protocols = source.protocols().expect("every member is classic").to_vec();
         }
-        classic.protocol = classic.choose_protocol();
-        self.erase(step);
-        classic.store(step);
-        classic.advance(step, true);
+        classic.protocol = classic.select_protocol();
+        self.write_tombstones(update);
+        classic.store(update);
+        classic.advance_rebalance(update, true);
         classic
     }
 }

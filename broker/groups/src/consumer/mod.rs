@@ -1,76 +1,91 @@
-//! A group of KIP-848: the broker assigns, and each member moves to its target at its own pace.
+//! A group that uses the consumer protocol (KIP-848). The group coordinator computes a target
+//! assignment, and each member reconciles towards its own target at its own pace.
 
 mod assignor;
 mod classic_members;
 mod heartbeat;
-mod holding;
 mod migration;
-mod topics;
+mod reconciliation;
+mod subscriptions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_ids::{MetadataSequence, Moment, PartitionId, Timestamp};
 use millrace_metadata::ClusterState;
 
-pub(crate) use holding::{Holding, Progress};
+pub(crate) use reconciliation::{CurrentAssignment, MemberState};
 
 use crate::record::{Key, StoredEpoch, Value};
-use crate::step::{GroupContext, Step};
+use crate::update::{GroupContext, GroupUpdate};
 use crate::{
     ConsumerDescription, ConsumerMemberDescription, GroupError, MemberIdentity, MemberMetadata,
     NamedPartition, OffsetAndMetadata, Partitions, size,
 };
-use assignor::Assignor;
-use holding::Held;
-use topics::Topics;
+use assignor::{Assignor, Subscriber};
+use reconciliation::PartitionOwners;
+use subscriptions::Subscriptions;
 
 #[derive(Debug, Default)]
-pub(crate) struct Consumer {
-    /// Rises with each change to the members, their subscriptions or their topics.
+pub(crate) struct ConsumerGroup {
+    /// The group epoch. It increases with each change to the members, their subscriptions, or the
+    /// topics that they subscribe to.
+    ///
+    /// Invariant: it never decreases.
     pub(crate) epoch: i32,
-    /// The position of the cluster state when the epoch began.
+    /// The position of the cluster state when the group epoch began.
     pub(crate) assigned_at: MetadataSequence,
-    /// The epoch that the targets are for.
+    /// The group epoch for which the target assignment was computed.
     pub(crate) assignment_epoch: i32,
-    /// When it last lost its last member. Its offsets age from then, as a classic group's do.
+    /// The time at which the group last became empty. Its offsets age from then, as those of a
+    /// classic group do.
     pub(crate) emptied_at: Option<Timestamp>,
-    topics: Topics,
+    /// The topics that the members' subscriptions resolve to.
+    subscriptions: Subscriptions,
+    /// The members, by member id.
     members: BTreeMap<String, Member>,
-    held: Held,
+    /// The number of members that own each partition.
+    ///
+    /// Invariant: it counts exactly the partitions in the members' current assignments.
+    owners: PartitionOwners,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Member {
-    pub(crate) profile: MemberMetadata,
-    pub(crate) holding: Holding,
+    /// What the member has reported about itself.
+    pub(crate) metadata: MemberMetadata,
+    /// The partitions that the member owns, and its member epoch.
+    pub(crate) current: CurrentAssignment,
+    /// The partitions that the member is to own in the group's assignment epoch.
     pub(crate) target: Partitions,
-    session_end: Moment,
-    /// By when it must have given up its partitions; or, if it is classic, joined or synced.
-    rebalance_end: Option<Moment>,
+    /// The time at which the member's session expires.
+    session_deadline: Moment,
+    /// The time by which the member must have revoked its partitions or, if it uses the classic
+    /// protocol, must have sent its next JoinGroup or SyncGroup.
+    rebalance_deadline: Option<Moment>,
 }
 
-impl Consumer {
-    /// Every session starts anew.
+impl ConsumerGroup {
+    /// Rebuilds a group from its records. Every member's session starts again.
     pub(crate) fn restore(
         StoredEpoch { epoch, topics_hash, assigned_at }: StoredEpoch,
         assignment_epoch: i32,
-        members: impl Iterator<Item = (String, MemberMetadata, Holding, Partitions)>,
-        surroundings: &GroupContext<'_>,
-    ) -> Consumer {
-        let mut group = Consumer {
+        members: impl Iterator<Item = (String, MemberMetadata, CurrentAssignment, Partitions)>,
+        context: &GroupContext<'_>,
+    ) -> ConsumerGroup {
+        let mut group = ConsumerGroup {
             epoch,
             assigned_at,
             assignment_epoch,
-            topics: Topics::with_hash(topics_hash),
-            ..Consumer::default()
+            subscriptions: Subscriptions::with_hash(topics_hash),
+            ..ConsumerGroup::default()
         };
-        for (id, profile, holding, target) in members {
-            let is_revoking = holding.progress == Progress::Revoking;
-            let rebalance_end = is_revoking.then(|| surroundings.now + profile.rebalance_timeout);
-            group.held.exchange(&Holding::default(), &holding);
+        for (id, metadata, current, target) in members {
+            let is_revoking = current.state == MemberState::UnrevokedPartitions;
+            let rebalance_deadline = is_revoking.then(|| context.now + metadata.rebalance_timeout);
+            group.owners.restore(&current);
             let mut member =
-                Member { profile, holding, target, rebalance_end, ..Member::default() };
-            member.hear(surroundings);
+                Member { metadata, current, target, rebalance_deadline, ..Member::default() };
+            member.renew_session(context);
             group.members.insert(id, member);
         }
         group
@@ -80,120 +95,138 @@ impl Consumer {
         self.members.is_empty()
     }
 
-    pub(crate) fn state(&self) -> &'static str {
-        match self.members.values() {
-            _ if self.is_empty() => "Empty",
-            _ if self.epoch > self.assignment_epoch => "Assigning",
-            all if all.clone().all(|it| it.holding.is_at(self.assignment_epoch)) => "Stable",
-            _ => "Reconciling",
+    /// Returns Kafka's name for the group's state.
+    pub(crate) fn state_name(&self) -> &'static str {
+        if self.is_empty() {
+            return "Empty";
         }
+        if self.epoch > self.assignment_epoch {
+            return "Assigning";
+        }
+        let is_reconciled =
+            |member: &Member| member.current.is_reconciled_to(self.assignment_epoch);
+        if self.members.values().all(is_reconciled) { "Stable" } else { "Reconciling" }
     }
 
-    /// The memory that the members take.
+    /// Returns the estimated memory of the members.
     pub(crate) fn size_bytes(&self) -> usize {
         if self.is_empty() {
             return 0;
         }
         let member_bytes = |(id, member): (&String, &Member)| {
-            let Member { profile, holding, target, .. } = member;
-            // A partition that a member holds is also in `held`, and in its holding's `since`.
-            let count = target.len() + 2 * (holding.assigned.len() + holding.revoking.len());
-            size::consumer_member(id, profile) + count * size::PARTITION_BYTES
+            let Member { metadata, current, target, .. } = member;
+            // A partition that a member owns is also in `owners` and in `owned_since`.
+            let count = target.len() + 2 * (current.assigned.len() + current.revoking.len());
+            size::consumer_member(id, metadata) + count * size::PARTITION_BYTES
         };
         size::MEMBERS_BYTES + self.members.iter().map(member_bytes).sum::<usize>()
     }
 
-    /// Takes from the budget what the member needs beyond what it, or its last process, has.
+    /// Reserves the memory that the member needs beyond what it already uses, or what the static
+    /// member that it replaces uses.
     fn reserve<W>(
         &self,
-        step: &mut Step<'_, W>,
+        update: &mut GroupUpdate<'_, W>,
         id: &str,
-        profile: &MemberMetadata,
+        metadata: &MemberMetadata,
     ) -> Result<(), GroupError> {
-        let former = || self.members.get(self.holder_of(profile.instance_id.as_deref())?);
-        let present = self.members.get(id).or_else(former);
-        let present_bytes = present.map_or(0, |it| size::consumer_member(id, &it.profile));
-        step.reserve(size::consumer_member(id, profile).saturating_sub(present_bytes))
+        let replaced = || self.members.get(self.static_member_id(metadata.instance_id.as_deref())?);
+        let existing = self.members.get(id).or_else(replaced);
+        let existing_bytes =
+            existing.map_or(0, |member| size::consumer_member(id, &member.metadata));
+        update.reserve(size::consumer_member(id, metadata).saturating_sub(existing_bytes))
     }
 
-    /// Takes in what a member says of itself, and moves it towards its target. Returns whether its
-    /// assignment has changed.
+    /// Adds or updates a member, computes a new target assignment if one is needed, and moves the
+    /// member one step towards its target. Returns whether the member's assignment has changed.
     fn reconcile<W>(
         &mut self,
-        step: &mut Step<'_, W>,
+        update: &mut GroupUpdate<'_, W>,
         id: &str,
-        profile: MemberMetadata,
+        metadata: MemberMetadata,
         owned: Option<&Partitions>,
     ) -> bool {
         let is_new = !self.members.contains_key(id);
         if is_new {
-            step.note(id, "a member joins");
+            update.log_member_event(id, "a member joins");
         }
         let member = self.members.entry(id.to_owned()).or_default();
         let has_resubscribed =
-            (&member.profile.topics, &member.profile.regex) != (&profile.topics, &profile.regex);
-        if is_new || member.profile != profile {
-            step.write(Key::Profile(id), Value::Profile(&profile));
-            member.profile = profile;
+            member.metadata.topics != metadata.topics || member.metadata.regex != metadata.regex;
+        if is_new || member.metadata != metadata {
+            update.write(Key::MemberMetadata(id), Value::MemberMetadata(&metadata));
+            member.metadata = metadata;
         }
-        member.hear(step);
-        self.review_topics(step, has_resubscribed || is_new);
+        member.renew_session(update);
+        self.bump_epoch_if_changed(update, has_resubscribed || is_new);
         if self.epoch > self.assignment_epoch {
-            self.assign(step);
+            self.assign(update);
         }
 
-        let member = self.members.get_mut(id).expect("it was just put in");
+        let member = self.members.get_mut(id).expect("the member was just inserted");
         let Some(next) =
-            member.holding.next(self.assignment_epoch, &member.target, owned, &self.held)
+            member.current.next(self.assignment_epoch, &member.target, owned, &self.owners)
         else {
             return false;
         };
-        self.held.exchange(&member.holding, &next);
-        step.write(Key::Holding(id), Value::Holding(&next));
-        member.rebalance_end = None;
-        std::mem::replace(&mut member.holding, next).assigned != member.holding.assigned
+        self.owners.transfer(&member.current, &next);
+        update.write(Key::CurrentAssignment(id), Value::CurrentAssignment(&next));
+        member.rebalance_deadline = None;
+        let has_changed = next.assigned != member.current.assigned;
+        member.current = next;
+        has_changed
     }
 
-    /// Starts an epoch if the members have changed, or what they subscribe to.
-    fn review_topics<W>(&mut self, step: &mut Step<'_, W>, has_changed: bool) {
-        let profiles = self.members.values().map(|member| &member.profile);
-        if self.topics.refresh(step.state, profiles, has_changed) || has_changed {
+    /// Bumps the group epoch if the members have changed, or if the topics that they subscribe to
+    /// have.
+    fn bump_epoch_if_changed<W>(&mut self, update: &mut GroupUpdate<'_, W>, has_changed: bool) {
+        let members = self.members.values().map(|member| &member.metadata);
+        let have_topics_changed = self.subscriptions.refresh(update.state, members, has_changed);
+        if have_topics_changed || has_changed {
             self.epoch = self.epoch.saturating_add(1);
-            self.assigned_at = step.state.position().sequence;
-            self.store_epoch(step);
+            self.assigned_at = update.state.position().sequence;
+            self.store_epoch(update);
         }
     }
 
-    fn store_epoch<W>(&self, step: &mut Step<'_, W>) {
-        let (epoch, topics_hash, assigned_at) = (self.epoch, self.topics.hash, self.assigned_at);
-        step.write(Key::Epoch, Value::Epoch(StoredEpoch { epoch, topics_hash, assigned_at }));
+    fn store_epoch<W>(&self, update: &mut GroupUpdate<'_, W>) {
+        let stored = StoredEpoch {
+            epoch: self.epoch,
+            topics_hash: self.subscriptions.hash,
+            assigned_at: self.assigned_at,
+        };
+        update.write(Key::GroupEpoch, Value::GroupEpoch(stored));
     }
 
-    fn assign<W>(&mut self, step: &mut Step<'_, W>) {
+    /// Computes and stores the target assignment for the current group epoch.
+    fn assign<W>(&mut self, update: &mut GroupUpdate<'_, W>) {
         let assignor = self.assignor();
-        // A static member's place must not depend on the id of its present process.
+        // Sort by instance id, so that a static member's target does not depend on the member id of
+        // its current process.
         let mut members = Vec::from_iter(&mut self.members);
-        members.sort_by(|(_, a), (_, b)| a.profile.instance_id.cmp(&b.profile.instance_id));
-        let wishes =
-            members.iter().map(|(_, it)| (self.topics.of(step.state, &it.profile), &it.target));
-        let targets = assignor.assign(step.state, &wishes.collect::<Vec<_>>());
+        members.sort_by(|(_, left), (_, right)| {
+            left.metadata.instance_id.cmp(&right.metadata.instance_id)
+        });
+        let subscribers = members.iter().map(|(_, member)| Subscriber {
+            topics: self.subscriptions.topics_of(update.state, &member.metadata),
+            previous_target: &member.target,
+        });
+        let targets = assignor.assign(update.state, &Vec::from_iter(subscribers));
         for ((id, member), target) in members.into_iter().zip(targets) {
             if member.target != target {
-                step.write(Key::Target(id), Value::Target(&target));
+                update.write(Key::TargetAssignment(id), Value::TargetAssignment(&target));
                 member.target = target;
             }
         }
         self.assignment_epoch = self.epoch;
-        step.write(Key::AssignmentEpoch, Value::AssignmentEpoch(self.epoch));
+        update.write(Key::AssignmentEpoch, Value::AssignmentEpoch(self.epoch));
     }
 
-    /// The one that most members ask for.
+    /// Returns the assignor that most members request. A tie selects `uniform`.
     fn assignor(&self) -> Assignor {
-        let votes = |it: Assignor| {
-            self.members
-                .values()
-                .filter(|member| member.profile.assignor.as_deref() == Some(it.name()))
-                .count()
+        let votes = |assignor: Assignor| {
+            let requested = self.members.values().map(|member| member.metadata.assignor.as_deref());
+            requested.filter(|name| *name == Some(assignor.name())).count()
         };
         if votes(Assignor::Range) > votes(Assignor::Uniform) {
             Assignor::Range
@@ -202,68 +235,74 @@ impl Consumer {
         }
     }
 
-    fn remove<W>(&mut self, step: &mut Step<'_, W>, ids: &[String], why: &str) {
-        for (id, member) in ids.iter().filter_map(|id| Some((id, self.members.remove(id)?))) {
-            step.note(id, why);
-            self.held.exchange(&member.holding, &Holding::default());
-            erase_member(step, id);
+    fn remove<W>(&mut self, update: &mut GroupUpdate<'_, W>, ids: &[String], reason: &str) {
+        if ids.is_empty() {
+            return;
         }
-        if self.is_empty() && !ids.is_empty() {
-            self.emptied_at = Some(step.latest);
+        for id in ids {
+            let Some(member) = self.members.remove(id) else { continue };
+            update.log_member_event(id, reason);
+            self.owners.transfer(&member.current, &CurrentAssignment::default());
+            write_member_tombstones(update, id);
         }
-        if !ids.is_empty() && !self.has_only_classic_members() {
-            self.review_topics(step, true);
+        if self.is_empty() {
+            self.emptied_at = Some(update.latest);
+        }
+        // A group that has only classic members left is downgraded, and needs no new epoch.
+        if !self.has_only_classic_members() {
+            self.bump_epoch_if_changed(update, true);
         }
     }
 
-    pub(crate) fn remove_everyone<W>(&mut self, step: &mut Step<'_, W>, why: &str) {
-        self.remove(step, &Vec::from_iter(self.members.keys().cloned()), why);
+    pub(crate) fn remove_all_members<W>(&mut self, update: &mut GroupUpdate<'_, W>, reason: &str) {
+        self.remove(update, &Vec::from_iter(self.members.keys().cloned()), reason);
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Moment> {
         self.members.values().map(Member::deadline).min()
     }
 
-    pub(crate) fn handle_timer<W>(&mut self, step: &mut Step<'_, W>) {
-        let late = self.members.iter().filter(|(_, member)| member.deadline() <= step.now);
-        self.remove(
-            step,
-            &Vec::from_iter(late.map(|(id, _)| id.clone())),
-            "a member has timed out",
-        );
+    pub(crate) fn handle_timer<W>(&mut self, update: &mut GroupUpdate<'_, W>) {
+        let timed_out = self.members.iter().filter(|(_, member)| member.deadline() <= update.now);
+        let ids = Vec::from_iter(timed_out.map(|(id, _)| id.clone()));
+        self.remove(update, &ids, "a member has timed out");
     }
 
-    /// Of a commit or a fetch of offsets.
+    /// Checks the member id and the epoch in an offset commit or an offset fetch.
     pub(crate) fn check_sender(
         &self,
         from: MemberIdentity<'_>,
         can_state_epoch: bool,
     ) -> Result<(), GroupError> {
         let member = self.member(from.member_id, None)?;
-        match (member.profile.classic.is_some(), from.epoch == member.holding.epoch) {
-            (false, _) if !can_state_epoch => Err(GroupError::CommitVersionTooOld),
-            (_, true) => Ok(()),
-            (true, false) => Err(GroupError::IllegalGeneration),
-            (false, false) => Err(GroupError::StaleMemberEpoch),
+        let is_classic = member.metadata.classic.is_some();
+        if !is_classic && !can_state_epoch {
+            return Err(GroupError::CommitVersionTooOld);
         }
+        if from.epoch == member.current.epoch {
+            return Ok(());
+        }
+        Err(if is_classic { GroupError::IllegalGeneration } else { GroupError::StaleMemberEpoch })
     }
 
-    /// A commit may cross the heartbeat that raises its member's epoch (KIP-1251).
+    /// Checks the sender of a commit. A commit may race with the heartbeat that bumps the member's
+    /// epoch, so an older epoch is accepted for partitions that the member has owned ever since
+    /// (KIP-1251).
     pub(crate) fn check_commit(
         &self,
         from: MemberIdentity<'_>,
         can_state_epoch: bool,
         offsets: &[(NamedPartition, OffsetAndMetadata)],
     ) -> Result<(), GroupError> {
-        let holding = &self.member(from.member_id, None)?.holding;
-        let is_held = |((_, index), it): &(NamedPartition, OffsetAndMetadata)| {
-            it.topic_id.is_some_and(|topic| {
-                holding.has_held(PartitionId { topic, index: *index }, from.epoch)
+        let current = &self.member(from.member_id, None)?.current;
+        let is_owned = |((_, index), committed): &(NamedPartition, OffsetAndMetadata)| {
+            committed.topic_id.is_some_and(|topic| {
+                current.has_owned(PartitionId { topic, index: *index }, from.epoch)
             })
         };
         match self.check_sender(from, can_state_epoch) {
             Err(GroupError::StaleMemberEpoch)
-                if !offsets.is_empty() && offsets.iter().all(is_held) =>
+                if !offsets.is_empty() && offsets.iter().all(is_owned) =>
             {
                 Ok(())
             }
@@ -272,19 +311,19 @@ impl Consumer {
     }
 
     pub(crate) fn subscribed_topics<'a>(&'a self, state: &'a ClusterState) -> BTreeSet<&'a str> {
-        topics::names(state, self.members.values().map(|member| &member.profile))
+        subscriptions::topic_names(state, self.members.values().map(|member| &member.metadata))
     }
 
     pub(crate) fn describe(&self) -> ConsumerDescription {
         let members = self.members.iter().map(|(id, member)| ConsumerMemberDescription {
             id: id.clone(),
-            epoch: member.holding.epoch,
-            metadata: member.profile.clone(),
-            assignment: member.holding.assigned.clone(),
+            epoch: member.current.epoch,
+            metadata: member.metadata.clone(),
+            assignment: member.current.assigned.clone(),
             target_assignment: member.target.clone(),
         });
         ConsumerDescription {
-            state: self.state(),
+            state: self.state_name(),
             epoch: self.epoch,
             assignment_epoch: self.assignment_epoch,
             assignor: self.assignor().name(),
@@ -292,51 +331,73 @@ impl Consumer {
         }
     }
 
-    pub(crate) fn erase<W>(&self, step: &mut Step<'_, W>) {
-        self.members.keys().for_each(|id| erase_member(step, id));
-        step.erase(Key::AssignmentEpoch);
-        step.erase(Key::Epoch);
+    /// Writes a tombstone for each record of the group and its members.
+    pub(crate) fn write_tombstones<W>(&self, update: &mut GroupUpdate<'_, W>) {
+        for id in self.members.keys() {
+            write_member_tombstones(update, id);
+        }
+        update.write_tombstone(Key::AssignmentEpoch);
+        update.write_tombstone(Key::GroupEpoch);
     }
 
-    fn member(&self, id: &str, instance: Option<&str>) -> Result<&Member, GroupError> {
+    /// Checks the invariants of the fields.
+    pub(crate) fn check_invariants(&self) {
+        let mut owners = PartitionOwners::default();
+        for member in self.members.values() {
+            owners.restore(&member.current);
+        }
+        debug_assert_eq!(
+            self.owners, owners,
+            "the owner counts differ from the members' assignments"
+        );
+    }
+
+    fn member(&self, id: &str, instance_id: Option<&str>) -> Result<&Member, GroupError> {
         match self.members.get(id) {
             Some(member)
-                if instance.is_none() || member.profile.instance_id.as_deref() == instance =>
+                if instance_id.is_none()
+                    || member.metadata.instance_id.as_deref() == instance_id =>
             {
                 Ok(member)
             }
-            _ if self.holder_of(instance).is_some() => Err(GroupError::FencedInstanceId),
+            _ if self.static_member_id(instance_id).is_some() => Err(GroupError::FencedInstanceId),
             _ => Err(GroupError::UnknownMemberId),
         }
     }
 
-    fn holder_of(&self, instance: Option<&str>) -> Option<&str> {
-        let instance = Some(instance?);
-        let mut members = self.members.iter();
-        members.find(|(_, it)| it.profile.instance_id.as_deref() == instance).map(|(id, _)| &**id)
+    /// Returns the id of the member that has this instance id.
+    fn static_member_id(&self, instance_id: Option<&str>) -> Option<&str> {
+        let instance_id = instance_id?;
+        let has_instance_id =
+            |member: &Member| member.metadata.instance_id.as_deref() == Some(instance_id);
+        let (id, _) = self.members.iter().find(|(_, member)| has_instance_id(member))?;
+        Some(id)
     }
 }
 
 impl Member {
-    fn hear(&mut self, surroundings: &GroupContext<'_>) {
-        let own = self.profile.classic.as_ref().map(|(session_timeout, _)| *session_timeout);
-        self.session_end =
-            surroundings.now + own.unwrap_or(surroundings.settings.consumer_session_timeout);
+    fn renew_session(&mut self, context: &GroupContext<'_>) {
+        let session_timeout = match &self.metadata.classic {
+            Some((session_timeout, _)) => *session_timeout,
+            None => context.settings.consumer_session_timeout,
+        };
+        self.session_deadline = context.now + session_timeout;
     }
 
     fn deadline(&self) -> Moment {
-        self.rebalance_end.map_or(self.session_end, |end| end.min(self.session_end))
+        self.rebalance_deadline
+            .map_or(self.session_deadline, |deadline| deadline.min(self.session_deadline))
     }
 
-    fn store<W>(&self, step: &mut Step<'_, W>, id: &str) {
-        step.write(Key::Profile(id), Value::Profile(&self.profile));
-        step.write(Key::Target(id), Value::Target(&self.target));
-        step.write(Key::Holding(id), Value::Holding(&self.holding));
+    fn store<W>(&self, update: &mut GroupUpdate<'_, W>, id: &str) {
+        update.write(Key::MemberMetadata(id), Value::MemberMetadata(&self.metadata));
+        update.write(Key::TargetAssignment(id), Value::TargetAssignment(&self.target));
+        update.write(Key::CurrentAssignment(id), Value::CurrentAssignment(&self.current));
     }
 }
 
-fn erase_member<W>(step: &mut Step<'_, W>, id: &str) {
-    [Key::Holding(id), Key::Target(id), Key::Profile(id)]
-        .into_iter()
-        .for_each(|key| step.erase(key));
+fn write_member_tombstones<W>(update: &mut GroupUpdate<'_, W>, id: &str) {
+    for key in [Key::CurrentAssignment(id), Key::TargetAssignment(id), Key::MemberMetadata(id)] {
+        update.write_tombstone(key);
+    }
 }

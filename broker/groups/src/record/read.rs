@@ -1,14 +1,16 @@
-//! Reading records back, in the versions that are written.
+//! Decodes the records of `__consumer_offsets`, in the versions that Millrace writes.
+
+use std::time::Duration;
 
 use bytes::Buf;
 use millrace_ids::{LeaderEpoch, MetadataSequence, PartitionId, Timestamp, TopicId};
 
-use super::{Key, Malformed, Reader, RecordError, StoredClassic, StoredEpoch, StoredMember};
-use crate::consumer::{Holding, Progress};
+use super::{Key, Malformed, Reader, RecordError, StoredClassicGroup, StoredEpoch, StoredMember};
+use crate::consumer::{CurrentAssignment, MemberState};
 use crate::offsets::StoredOffset;
 use crate::{ClientInfo, MemberMetadata, OffsetAndMetadata, Partitions, Protocol};
 
-/// The group and the key.
+/// Returns the group id and the rest of the key.
 pub(crate) fn read_key(bytes: &[u8]) -> Result<(&str, Key<'_>), RecordError> {
     let (mut reader, kind) = Reader::new(bytes)?;
     if !matches!(kind, 1..=3 | 5..=8) {
@@ -17,107 +19,125 @@ pub(crate) fn read_key(bytes: &[u8]) -> Result<(&str, Key<'_>), RecordError> {
     let group = reader.text()?;
     let key = match kind {
         1 => Key::Offset(reader.text()?, reader.i32()?),
-        2 => Key::Classic,
-        3 => Key::Epoch,
-        5 => Key::Profile(reader.text()?),
+        2 => Key::ClassicGroup,
+        3 => Key::GroupEpoch,
+        5 => Key::MemberMetadata(reader.text()?),
         6 => Key::AssignmentEpoch,
-        7 => Key::Target(reader.text()?),
-        _ => Key::Holding(reader.text()?),
+        7 => Key::TargetAssignment(reader.text()?),
+        _ => Key::CurrentAssignment(reader.text()?),
     };
     Ok((group, key))
 }
 
 pub(crate) fn read_offset(bytes: &[u8]) -> Result<StoredOffset, RecordError> {
     let (mut reader, version) = versioned(bytes, &[1, 3])?;
+    let offset = reader.i64()?;
+    let leader_epoch = if version == 3 { reader.i32()? } else { -1 };
+    let metadata = reader.text()?.to_owned();
+    let commit_timestamp = Timestamp(reader.i64()?);
+    let expire_timestamp = if version == 1 { Some(Timestamp(reader.i64()?)) } else { None };
+    let topic_id = trailing(&mut reader, read_topic_id)?.filter(|topic| topic.0 != 0);
     let committed = OffsetAndMetadata {
-        offset: reader.i64()?,
-        leader_epoch: if version >= 3 { reader.i32()? } else { -1 },
-        metadata: reader.text()?.to_owned(),
-        commit_timestamp: Timestamp(reader.i64()?),
-        expire_timestamp: (version == 1).then(|| reader.i64().map(Timestamp)).transpose()?,
-        topic_id: trailing(&mut reader, topic_id)?.filter(|topic| topic.0 != 0),
+        topic_id,
+        offset,
+        leader_epoch,
+        metadata,
+        commit_timestamp,
+        expire_timestamp,
     };
     let truncation_epoch = trailing(&mut reader, Reader::i32)?.map(LeaderEpoch);
     Ok(StoredOffset { committed, truncation_epoch })
 }
 
-pub(crate) fn read_classic(bytes: &[u8]) -> Result<StoredClassic, RecordError> {
+pub(crate) fn read_classic_group(bytes: &[u8]) -> Result<StoredClassicGroup, RecordError> {
     let (mut reader, _) = versioned(bytes, &[3])?;
-    Ok(StoredClassic {
+    Ok(StoredClassicGroup {
         protocol_type: reader.text()?.to_owned(),
         generation: reader.i32()?,
         protocol: reader.owned_text()?,
         leader: reader.owned_text()?,
-        since: Timestamp(reader.i64()?),
+        state_timestamp: Timestamp(reader.i64()?),
         members: reader.array(|reader| {
             Ok(StoredMember {
                 id: reader.text()?.to_owned(),
-                instance: reader.owned_text()?,
-                client: client(reader)?,
+                instance_id: reader.owned_text()?,
+                client: read_client(reader)?,
                 rebalance_timeout: reader.millis()?,
                 session_timeout: reader.millis()?,
                 metadata: reader.bytes()?,
                 assignment: reader.bytes()?,
             })
         })?,
-        assigned_at: assigned_at(&mut reader)?,
+        assigned_at: read_assigned_at(&mut reader)?,
     })
 }
 
-/// An assignment epoch has only the first field.
+/// Reads a group epoch or an assignment epoch. The record of an assignment epoch has only the first
+/// field.
 pub(crate) fn read_epoch(bytes: &[u8]) -> Result<StoredEpoch, RecordError> {
     let mut reader = flexible(bytes)?;
-    Ok(StoredEpoch {
-        epoch: reader.i32()?,
-        topics_hash: reader.end_struct()?.map_or(Ok(0), |mut field| field.i64())?,
-        assigned_at: assigned_at(&mut reader)?,
-    })
+    let epoch = reader.i32()?;
+    let topics_hash = match reader.end_struct()? {
+        Some(mut field) => field.i64()?,
+        None => 0,
+    };
+    Ok(StoredEpoch { epoch, topics_hash, assigned_at: read_assigned_at(&mut reader)? })
 }
 
-pub(crate) fn read_profile(bytes: &[u8]) -> Result<MemberMetadata, RecordError> {
+pub(crate) fn read_member_metadata(bytes: &[u8]) -> Result<MemberMetadata, RecordError> {
     let mut reader = flexible(bytes)?;
-    let classic = |mut field: Reader<'_>| {
-        field.rest.try_get_u8()?;
-        let session_timeout = field.millis()?;
-        let protocols = field.array(|field| {
-            let protocol = Protocol { name: field.text()?.to_owned(), metadata: field.bytes()? };
-            field.end_struct().map(|_| protocol)
-        })?;
-        Ok::<_, Malformed>((session_timeout, protocols))
-    };
     Ok(MemberMetadata {
         instance_id: reader.owned_text()?,
         rack: reader.owned_text()?,
-        client: client(&mut reader)?,
+        client: read_client(&mut reader)?,
         topics: reader.array(Reader::text)?.into_iter().map(str::to_owned).collect(),
         regex: reader.owned_text()?.unwrap_or_default(),
         rebalance_timeout: reader.millis()?,
         assignor: reader.owned_text()?,
-        classic: reader.end_struct()?.map(classic).transpose()?,
+        classic: reader.end_struct()?.map(read_classic_member_metadata).transpose()?,
     })
 }
 
-pub(crate) fn read_target(bytes: &[u8]) -> Result<Partitions, RecordError> {
-    Ok(partitions(&mut flexible(bytes)?)?)
+/// Reads the session timeout and the protocols of a classic member of a consumer group.
+fn read_classic_member_metadata(
+    mut field: Reader<'_>,
+) -> Result<(Duration, Vec<Protocol>), Malformed> {
+    field.rest.try_get_u8()?; // Skip the byte that says that the struct is not null.
+    let session_timeout = field.millis()?;
+    let protocols = field.array(|field| {
+        let protocol = Protocol { name: field.text()?.to_owned(), metadata: field.bytes()? };
+        field.end_struct()?;
+        Ok(protocol)
+    })?;
+    // No member can join without a protocol, and the group relies on there being one.
+    if protocols.is_empty() {
+        return Err(Malformed);
+    }
+    Ok((session_timeout, protocols))
 }
 
-pub(crate) fn read_holding(bytes: &[u8]) -> Result<Holding, RecordError> {
+pub(crate) fn read_target_assignment(bytes: &[u8]) -> Result<Partitions, RecordError> {
+    Ok(read_partitions(&mut flexible(bytes)?)?)
+}
+
+pub(crate) fn read_current_assignment(bytes: &[u8]) -> Result<CurrentAssignment, RecordError> {
     let mut reader = flexible(bytes)?;
-    Ok(Holding {
-        since: Default::default(),
+    Ok(CurrentAssignment {
+        owned_since: Default::default(),
         epoch: reader.i32()?,
         previous_epoch: reader.i32()?,
-        progress: match reader.rest.try_get_u8().map_err(Malformed::from)? {
-            0 => Progress::Settled,
-            1 => Progress::Revoking,
-            2 => Progress::Awaiting,
+        state: match reader.rest.try_get_u8().map_err(Malformed::from)? {
+            0 => MemberState::Stable,
+            1 => MemberState::UnrevokedPartitions,
+            2 => MemberState::UnreleasedPartitions,
             _ => return Err(RecordError::Malformed),
         },
-        assigned: partitions(&mut reader)?,
-        revoking: partitions(&mut reader)?,
+        assigned: read_partitions(&mut reader)?,
+        revoking: read_partitions(&mut reader)?,
     })
 }
 
+/// Returns a reader and the value's version, which must be one of `known`.
 fn versioned<'a>(bytes: &'a [u8], known: &[i16]) -> Result<(Reader<'a>, i16), RecordError> {
     let (reader, version) = Reader::new(bytes)?;
     if !known.contains(&version) {
@@ -126,12 +146,13 @@ fn versioned<'a>(bytes: &'a [u8], known: &[i16]) -> Result<(Reader<'a>, i16), Re
     Ok((reader, version))
 }
 
+/// Returns a reader for a value of version 0 in the flexible encoding.
 fn flexible(bytes: &[u8]) -> Result<Reader<'_>, RecordError> {
     let (reader, _) = versioned(bytes, &[0])?;
     Ok(Reader { is_flexible: true, ..reader })
 }
 
-/// Reads a field that may follow Kafka's.
+/// Reads one of Millrace's optional fields, which follow Kafka's fields.
 fn trailing<'a, T>(
     reader: &mut Reader<'a>,
     read: impl FnOnce(&mut Reader<'a>) -> Result<T, Malformed>,
@@ -139,24 +160,25 @@ fn trailing<'a, T>(
     if reader.rest.is_empty() { Ok(None) } else { read(reader).map(Some) }
 }
 
-fn assigned_at(reader: &mut Reader<'_>) -> Result<MetadataSequence, Malformed> {
+fn read_assigned_at(reader: &mut Reader<'_>) -> Result<MetadataSequence, Malformed> {
     let sequence = trailing(reader, |reader| Ok(reader.rest.try_get_u64()?))?;
     Ok(MetadataSequence(sequence.unwrap_or(0)))
 }
 
-fn topic_id(reader: &mut Reader<'_>) -> Result<TopicId, Malformed> {
+fn read_topic_id(reader: &mut Reader<'_>) -> Result<TopicId, Malformed> {
     Ok(TopicId(reader.rest.try_get_u128()?))
 }
 
-fn client(reader: &mut Reader<'_>) -> Result<ClientInfo, Malformed> {
+fn read_client(reader: &mut Reader<'_>) -> Result<ClientInfo, Malformed> {
     Ok(ClientInfo { id: reader.text()?.to_owned(), host: reader.text()?.to_owned() })
 }
 
-fn partitions(reader: &mut Reader<'_>) -> Result<Partitions, Malformed> {
+fn read_partitions(reader: &mut Reader<'_>) -> Result<Partitions, Malformed> {
     let topics = reader.array(|reader| {
-        let topic = topic_id(reader)?;
+        let topic = read_topic_id(reader)?;
         let of_topic = reader.array(|reader| Ok(PartitionId { topic, index: reader.i32()? }))?;
-        reader.end_struct().map(|_| of_topic)
+        reader.end_struct()?;
+        Ok(of_topic)
     })?;
     Ok(topics.into_iter().flatten().collect())
 }

@@ -1,11 +1,12 @@
-//! Kafka's primitive types, in both their fixed and their flexible (KIP-482) forms.
+//! Reads and writes Kafka's primitive types, in both their fixed and their flexible (KIP-482)
+//! encodings.
 
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 use millrace_kafka_wire::varint;
 
-/// Bytes that are not what they should be.
+/// The bytes do not have the expected format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Malformed;
 
@@ -21,6 +22,7 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
+    /// Starts the output with `version`.
     pub(crate) fn new(version: i16, is_flexible: bool) -> Writer {
         Writer { out: version.to_be_bytes().into(), is_flexible }
     }
@@ -34,11 +36,13 @@ impl Writer {
     }
 
     pub(crate) fn nullable_text(&mut self, text: Option<&str>) {
-        match text.map(str::len) {
-            length if self.is_flexible => self.length(length),
-            length => self.out.put_i16(
-                length.map_or(-1, |it| it.try_into().expect("no request holds a longer one")),
-            ),
+        let length = text.map(str::len);
+        match length {
+            _ if self.is_flexible => self.length(length),
+            Some(length) => self
+                .out
+                .put_i16(length.try_into().expect("a request with a longer string is rejected")),
+            None => self.out.put_i16(-1),
         }
         self.out.put_slice(text.unwrap_or_default().as_bytes());
     }
@@ -55,25 +59,32 @@ impl Writer {
     ) {
         let items = items.into_iter();
         self.length(Some(items.len()));
-        items.for_each(|item| write(self, item));
-    }
-
-    pub(crate) fn length(&mut self, length: Option<usize>) {
-        match self.is_flexible {
-            true => varint::put_unsigned(&mut self.out, length.map_or(0, |it| it as u64 + 1)),
-            false => self.out.put_i32(length.map_or(-1, |it| it as i32)),
+        for item in items {
+            write(self, item);
         }
     }
 
-    pub(crate) fn end_struct(&mut self) {
-        self.out.extend(self.is_flexible.then_some(0));
+    /// Writes the length of an array or a byte string. `None` means null.
+    pub(crate) fn length(&mut self, length: Option<usize>) {
+        if self.is_flexible {
+            varint::put_unsigned(&mut self.out, length.map_or(0, |length| length as u64 + 1));
+        } else {
+            self.out.put_i32(length.map_or(-1, |length| length as i32));
+        }
     }
 
-    /// With one tagged field, whose tag is 0.
+    /// Ends a struct without tagged fields.
+    pub(crate) fn end_struct(&mut self) {
+        if self.is_flexible {
+            self.out.put_u8(0);
+        }
+    }
+
+    /// Ends a struct with one tagged field, whose tag is 0.
     pub(crate) fn end_struct_with(&mut self, write: impl FnOnce(&mut Writer)) {
         let mut field = Writer { out: Vec::new(), is_flexible: true };
         write(&mut field);
-        self.out.extend([1, 0]);
+        self.out.extend([1, 0]); // The number of tagged fields, and the tag.
         varint::put_unsigned(&mut self.out, field.out.len() as u64);
         self.out.append(&mut field.out);
     }
@@ -85,7 +96,7 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Also returns the version that `bytes` start with.
+    /// Returns a reader, and the version that `bytes` start with.
     pub(crate) fn new(mut bytes: &'a [u8]) -> Result<(Reader<'a>, i16), Malformed> {
         let version = bytes.try_get_i16()?;
         Ok((Reader { rest: bytes, is_flexible: false }, version))
@@ -112,20 +123,24 @@ impl<'a> Reader<'a> {
     }
 
     fn nullable_text(&mut self) -> Result<Option<&'a str>, Malformed> {
-        let length = match self.is_flexible {
-            true => self.length()?,
-            false => usize::try_from(self.rest.try_get_i16()?).ok(),
+        let length = if self.is_flexible {
+            self.length()?
+        } else {
+            usize::try_from(self.rest.try_get_i16()?).ok()
         };
-        length.map(|length| str::from_utf8(self.take(length)?).map_err(|_| Malformed)).transpose()
+        let Some(length) = length else { return Ok(None) };
+        let text = str::from_utf8(self.take(length)?).map_err(|_| Malformed)?;
+        Ok(Some(text))
     }
 
-    /// Null reads as empty.
+    /// Reads a byte string. Null is read as empty.
     pub(crate) fn bytes(&mut self) -> Result<Bytes, Malformed> {
         let length = self.length()?.unwrap_or(0);
         Ok(Bytes::copy_from_slice(self.take(length)?))
     }
 
-    /// Nothing is reserved by the stated length, and each item takes up bytes.
+    /// Reads an array. A false length cannot exhaust memory, because nothing is preallocated and
+    /// every item consumes input.
     pub(crate) fn array<T>(
         &mut self,
         mut read: impl FnMut(&mut Self) -> Result<T, Malformed>,
@@ -133,23 +148,29 @@ impl<'a> Reader<'a> {
         (0..self.length()?.unwrap_or(0)).map(|_| read(self)).collect()
     }
 
-    /// Returns the tagged field 0, if it is there.
+    /// Reads the tagged fields that end a struct. Returns a reader for the field with tag 0, if
+    /// there is one.
     pub(crate) fn end_struct(&mut self) -> Result<Option<Reader<'a>>, Malformed> {
+        if !self.is_flexible {
+            return Ok(None);
+        }
         let mut found = None;
-        for _ in 0..if self.is_flexible { self.varint()? } else { 0 } {
-            let (tag, size_bytes) = (self.varint()?, self.varint()?);
+        for _ in 0..self.varint()? {
+            let tag = self.varint()?;
+            let size_bytes = self.varint()?;
             let rest = self.take(size_bytes)?;
-            found = found.or((tag == 0).then_some(Reader { rest, is_flexible: true }));
+            if tag == 0 && found.is_none() {
+                found = Some(Reader { rest, is_flexible: true });
+            }
         }
         Ok(found)
     }
 
     fn length(&mut self) -> Result<Option<usize>, Malformed> {
-        Ok(if self.is_flexible {
-            self.varint()?.checked_sub(1)
-        } else {
-            self.i32()?.try_into().ok()
-        })
+        if self.is_flexible {
+            return Ok(self.varint()?.checked_sub(1));
+        }
+        Ok(self.i32()?.try_into().ok())
     }
 
     fn varint(&mut self) -> Result<usize, Malformed> {

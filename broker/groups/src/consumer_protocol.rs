@@ -1,4 +1,5 @@
-//! What consumers put inside the classic protocol's bytes, which are otherwise opaque.
+//! The subscriptions and assignments that consumers embed in the classic protocol, as in Kafka's
+//! `ConsumerProtocol`. For other protocol types, these bytes are opaque.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +10,8 @@ use millrace_metadata::ClusterState;
 use crate::Partitions;
 use crate::record::{Malformed, Reader, Writer};
 
-pub(crate) const CONSUMER: &str = "consumer";
+/// The protocol type of a classic group whose members are consumers.
+pub(crate) const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
 const NEWEST_VERSION: i16 = 3;
 
 #[derive(Debug)]
@@ -19,9 +21,10 @@ pub(crate) struct Subscription {
     pub(crate) rack: Option<String>,
 }
 
-/// Every version starts with these.
+/// Reads only the topics of a subscription. They are the first field in every version.
 pub(crate) fn subscribed_topics(metadata: &[u8]) -> Result<Vec<&str>, Malformed> {
-    Reader::new(metadata)?.0.array(Reader::text)
+    let (mut reader, _version) = Reader::new(metadata)?;
+    reader.array(Reader::text)
 }
 
 pub(crate) fn read_subscription(
@@ -30,14 +33,18 @@ pub(crate) fn read_subscription(
 ) -> Result<Subscription, Malformed> {
     let (mut reader, version @ 0..) = Reader::new(metadata)? else { return Err(Malformed) };
     let topics = reader.array(Reader::text)?.into_iter().map(str::to_owned).collect();
-    reader.bytes()?; // The assignor's own data.
+    reader.bytes()?; // Skip the assignor's user data.
     let owned = if version >= 1 { read_partitions(&mut reader, state)? } else { Partitions::new() };
-    // The generation comes before the rack.
-    let rack = if version >= 3 { reader.i32().and_then(|_| reader.owned_text())? } else { None };
+    let mut rack = None;
+    if version >= 3 {
+        reader.i32()?; // Skip the generation.
+        rack = reader.owned_text()?;
+    }
     Ok(Subscription { topics, owned, rack: rack.filter(|rack| !rack.is_empty()) })
 }
 
-/// `None` also if it holds an assignor's own data, which no broker could carry on.
+/// Returns `None` if the assignment is malformed, or if it has user data of the client's assignor,
+/// which a server-side assignor could not maintain.
 pub(crate) fn read_assignment(assignment: &[u8], state: &ClusterState) -> Option<Partitions> {
     if assignment.is_empty() {
         return Some(Partitions::new());
@@ -47,7 +54,7 @@ pub(crate) fn read_assignment(assignment: &[u8], state: &ClusterState) -> Option
     reader.bytes().ok()?.is_empty().then_some(partitions)
 }
 
-/// In the version of the member's `subscription`.
+/// Encodes an assignment in the version of the member's `subscription`.
 pub(crate) fn write_assignment(
     partitions: &Partitions,
     subscription: &[u8],
@@ -55,17 +62,19 @@ pub(crate) fn write_assignment(
 ) -> Bytes {
     let version = Reader::new(subscription).map_or(0, |(_, version)| version.min(NEWEST_VERSION));
     let all = Vec::from_iter(partitions.iter().copied());
-    let topics = all.chunk_by(|a, b| a.topic == b.topic);
-    let topics: Vec<_> = topics.filter_map(|it| Some((state.topic(it[0].topic)?, it))).collect();
+    let by_topic = all.chunk_by(|left, right| left.topic == right.topic);
+    let topics: Vec<_> =
+        by_topic.filter_map(|of_topic| Some((state.topic(of_topic[0].topic)?, of_topic))).collect();
     let mut writer = Writer::new(version, false);
     writer.array(topics, |writer, (topic, partitions)| {
         writer.text(&topic.name);
         writer.array(partitions, |writer, partition| writer.out.put_i32(partition.index));
     });
-    writer.length(None);
+    writer.length(None); // The user data is null.
     writer.out.into()
 }
 
+/// Skips the partitions of topics that do not exist.
 fn read_partitions(reader: &mut Reader<'_>, state: &ClusterState) -> Result<Partitions, Malformed> {
     let topics = reader.array(|reader| Ok((reader.text()?, reader.array(Reader::i32)?)))?;
     let known = topics.into_iter().filter_map(|(name, indexes)| {
