@@ -27,8 +27,9 @@ const NO_PRODUCER_ID: i64 = -1;
 
 /// The transactional ids of one partition of `__transaction_state`, and their transactions.
 ///
-/// Some methods take a function `next_producer_id`, which allocates an unused producer id. They call
-/// it only for a new transactional id, after a loss of records, or when a producer's epochs run out.
+/// Some methods take a function `next_producer_id`, which allocates an unused producer id. They
+/// call it only for a new transactional id, after a loss of records, or when a producer's epochs
+/// run out.
 #[derive(Debug, Default)]
 pub struct TransactionCoordinator {
     /// The state of each transactional id.
@@ -60,8 +61,8 @@ struct Entry {
     ///
     /// Invariant: it is at least the number of partitions in the current transaction.
     reserved_partitions: usize,
-    /// Whether later records of this id may have been lost. If so, partitions may have seen a higher
-    /// producer epoch than the one in `transaction`.
+    /// Whether later records of this id may have been lost. If so, partitions may have seen a
+    /// higher producer epoch than the one in `transaction`.
     may_lack_epochs: bool,
 }
 
@@ -167,7 +168,8 @@ impl TransactionCoordinator {
         self.check_invariants();
     }
 
-    /// Handles InitProducerId. `expected` is the producer id and epoch in the request, if it has any.
+    /// Handles InitProducerId. `expected` is the producer id and epoch in the request, if it has
+    /// any.
     pub fn handle_init_producer_id(
         &mut self,
         id: &str,
@@ -400,8 +402,8 @@ impl Entry {
         ID_BYTES + 2 * id.len() + self.reserved_partitions * PARTITION_BYTES
     }
 
-    /// Sets the deadline from the transaction's state, both here and in `deadlines`. `wall_clock` is
-    /// the wall-clock time at `now`.
+    /// Sets the deadline from the transaction's state, both here and in `deadlines`. `wall_clock`
+    /// is the wall-clock time at `now`.
     fn reset_deadline(
         &mut self,
         id: &str,

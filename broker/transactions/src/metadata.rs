@@ -24,7 +24,7 @@ pub struct ProducerIdAndEpoch {
 pub struct TransactionMetadata {
     /// The only producer id and epoch that may use the transactional id.
     ///
-    /// Invariant: each change either increases the epoch by one, or starts a newly allocated
+    /// Invariant: it changes only by increasing the epoch by one, or by starting a newly allocated
     /// producer id at epoch 0.
     pub producer: ProducerIdAndEpoch,
     /// The producer id and epoch from before the last bump, if the producer may have missed the
@@ -236,8 +236,8 @@ impl TransactionMetadata {
 
     /// Decides the result of the transaction, and bumps the epoch, which fences the current one.
     pub(crate) fn prepare_with_epoch_bump(&mut self, is_commit: bool, spare_id: i64) {
-        let marker_producer =
-            ProducerIdAndEpoch { epoch: self.producer.epoch + 1, ..self.producer };
+        let marker_epoch = self.producer.epoch.saturating_add(1);
+        let marker_producer = ProducerIdAndEpoch { epoch: marker_epoch, ..self.producer };
         self.state = TransactionState::Prepare { is_commit, marker_producer, bumps_epoch: true };
         self.previous_producer = Some(self.producer);
         self.producer = self.bumped_producer(spare_id);

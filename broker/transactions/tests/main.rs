@@ -334,11 +334,11 @@ fn after_a_loss_a_new_producer_gets_a_new_id_unless_the_last_one_has_confirmed_i
     }
 }
 
-/// The coordinator asserts its own invariants, so this test fails with a panic if a stored record or
-/// a request can violate one.
+/// The coordinator asserts its own invariants, so this test fails with a panic if a stored record
+/// or a request can violate one.
 #[test]
 fn no_stored_state_and_no_three_inputs_violate_an_invariant() {
-    let epochs = [-1, 0, 5, i16::MAX - 2, i16::MAX - 1];
+    let epochs = [-1, 0, 5, i16::MAX - 2, i16::MAX - 1, i16::MAX];
     for (state, flags, epoch) in (0..4)
         .flat_map(|state| (0..4).flat_map(move |flags| epochs.map(|epoch| (state, flags, epoch))))
     {
