@@ -38,178 +38,178 @@ macro_rules! metrics {
 metrics! {
     mod broker {
         READY: Gauge "millrace_broker_ready" [broker]
-            "1 once the broker has registered and caught up.";
+            "1 once the broker has registered and caught up, and 0 before that.";
         COORDINATOR_REACHABLE: Gauge "millrace_broker_coordinator_reachable" [broker]
-            "1 while a coordinator's health checks arrive.";
+            "1 while the broker receives health checks from a coordinator.";
         REQUEST_DURATION: Histogram "millrace_broker_request_duration_seconds" [broker, api]
-            "From reading a request until its answer is ready, waits for replicas and long polls included.";
+            "The time from reading a request until its response is ready. It includes waiting for replicas and long polls.";
         REQUEST_ERRORS: Counter "millrace_broker_request_errors_total" [broker, api, error]
-            "Partitions that Produce, Fetch and OffsetCommit answered with an error, by Kafka's name for it.";
+            "The number of partitions for which Produce, Fetch and OffsetCommit returned an error, by Kafka's name for the error.";
         CONNECTIONS: Gauge "millrace_broker_connections" [broker, listener]
-            "Open client connections.";
+            "The number of open client connections.";
         MAX_CONNECTIONS: Gauge "millrace_broker_max_connections" [broker]
-            "How many connections all listeners together accept.";
+            "The maximum number of connections on all listeners together.";
         CERTIFICATE_EXPIRY: Gauge "millrace_broker_certificate_expiry_timestamp_seconds" [broker, listener]
-            "When the certificate that the listener presents expires.";
+            "The time at which the listener's certificate expires.";
         AUTHENTICATION_FAILURES: Counter "millrace_broker_authentication_failures_total" [broker, listener]
-            "Failed TLS handshakes and logins, and sessions that expired or were revoked.";
+            "The number of failed TLS handshakes and logins, and of sessions that expired or were revoked.";
         AUTHORIZATION_DENIALS: Counter "millrace_broker_authorization_denials_total" [broker, listener]
-            "Operations that the ACLs denied.";
+            "The number of operations that the ACLs denied.";
         QUOTA_THROTTLE: Counter "millrace_broker_quota_throttle_seconds_total" [broker, api]
-            "Time that quotas told clients to wait.";
+            "The total time for which quotas throttled clients.";
         PRODUCED_RECORDS: Counter "millrace_broker_produced_records_total" [broker, topic]
-            "Records appended for producers.";
+            "The number of records that producers appended.";
         PRODUCED_BYTES: Counter "millrace_broker_produced_bytes_total" [broker, topic]
-            "The stored size of the records appended for producers.";
+            "The stored size of the records that producers appended.";
         FETCHED_BYTES: Counter "millrace_broker_fetched_bytes_total" [broker, topic]
-            "The size of the records read for consumers.";
+            "The size of the records that consumers fetched.";
         LOG_SIZE: Gauge "millrace_broker_log_size_bytes" [broker, topic]
-            "The size of the broker's replicas.";
+            "The size of the topic's replicas on the broker.";
         REPLICAS: Gauge "millrace_broker_replicas" [broker]
-            "Replicas on the broker.";
+            "The number of replicas on the broker.";
         LEADERS: Gauge "millrace_broker_leaders" [broker]
-            "Replicas that lead.";
+            "The number of partitions that the broker leads.";
         FAILED_REPLICAS: Gauge "millrace_broker_failed_replicas" [broker]
-            "Replicas that a storage fault has stopped.";
+            "The number of replicas that are offline because of a storage error.";
         REPLICATION_BYTES: Counter "millrace_broker_replication_bytes_total" [broker, direction]
-            "Records `sent` to followers, and `received` from leaders.";
+            "The size of the records `sent` to followers and `received` from leaders.";
         THROTTLED_BYTES: Counter "millrace_broker_replication_throttled_bytes_total" [broker, direction]
-            "Replicated bytes that were subject to the throttle.";
+            "The size of the replicated records that were subject to the replication throttle.";
         THROTTLE: Gauge "millrace_broker_replication_throttle_bytes_per_second" [broker, direction]
-            "The rate allowed for throttled replicas.";
+            "The rate limit for throttled replicas.";
         VOLUME_SIZE: Gauge "millrace_broker_volume_size_bytes" [broker]
-            "The size of the data folder's file system.";
+            "The size of the file system that holds the data directory.";
         VOLUME_AVAILABLE: Gauge "millrace_broker_volume_available_bytes" [broker]
-            "What records may still take: the free space, less the reserve.";
+            "The disk space that is available for records: the free space minus the reserve.";
         DISK_WRITE_DURATION: Histogram "millrace_broker_disk_write_duration_seconds" [broker]
-            "Syncs, deletions and the logs' other blocking writes.";
+            "The duration of fsyncs, deletions and the other blocking writes of the logs.";
         CORRUPT_RANGES: Gauge "millrace_broker_corrupt_ranges" [broker]
-            "Corrupt ranges of offsets in the broker's logs that wait for a sound copy from another replica.";
+            "The number of corrupt offset ranges in the broker's logs that wait for an intact copy from another replica.";
         REPAIRED_RANGES: Counter "millrace_broker_repaired_ranges_total" [broker]
-            "Corrupt ranges that were repaired from another replica.";
+            "The number of corrupt offset ranges that were repaired from another replica.";
         SCRUBBED_BYTES: Counter "millrace_broker_scrubbed_bytes_total" [broker]
             "The size of the records that the scrubber has checked.";
         MEMORY_BUDGET: Gauge "millrace_broker_memory_budget_bytes" [broker, part]
-            "The memory that each part of the broker may hold.";
+            "The memory that each part of the broker may use.";
         MEMORY_USED: Gauge "millrace_broker_memory_used_bytes" [broker, part]
-            "The memory that each part holds of its budget.";
+            "The memory that each part of the broker uses of its budget.";
         UNREADABLE_COORDINATOR_PARTITIONS: Gauge "millrace_broker_unreadable_coordinator_partitions" [broker, topic]
-            "Partitions of `__consumer_offsets` or `__transaction_state` that the broker leads and refuses to load, because it cannot read one of their records.";
+            "The number of partitions of `__consumer_offsets` or `__transaction_state` that the broker leads but does not load, because it cannot read one of their records.";
         OMITTED: Gauge "millrace_broker_metrics_omitted" [broker, kind]
-            "How many of each `topic`, `group` and `group_partition` have no series of their own, because of a cap.";
+            "The number of topics (`topic`), groups (`group`) and partitions of groups (`group_partition`) that have no series of their own, because the limit on series was reached.";
     }
 
     mod group {
         LAG_RECORDS: Gauge "millrace_group_lag_records" [group]
-            "The sum of the group's partitions' lag.";
+            "The group's lag, summed over its partitions.";
         LAG_SECONDS: Gauge "millrace_group_lag_seconds" [group]
             "The age of the group's oldest unread record.";
         LEAD_RECORDS: Gauge "millrace_group_lead_records" [group]
-            "The least of the group's partitions' leads.";
+            "The smallest lead among the group's partitions.";
         VERDICT: Gauge "millrace_group_verdict" [group, verdict]
-            "1 for the worst of the group's partitions' verdicts, and 0 for the other three.";
+            "1 for the worst verdict among the group's partitions, and 0 for the other three verdicts.";
         UNMEASURED: Gauge "millrace_group_unmeasured_partitions" [group]
-            "Partitions that the group's figures lack, wholly or in their age: no leader told in time.";
+            "The number of partitions whose lag, or whose lag in seconds, is missing from the group's metrics, because no leader responded in time.";
         PARTITION_OFFSET: Gauge "millrace_group_partition_committed_offset" [group, topic, partition]
-            "The committed offset.";
+            "The group's committed offset.";
         PARTITION_LAG_RECORDS: Gauge "millrace_group_partition_lag_records" [group, topic, partition]
-            "The high watermark, less the committed offset.";
+            "The high watermark minus the committed offset.";
         PARTITION_LAG_SECONDS: Gauge "millrace_group_partition_lag_seconds" [group, topic, partition]
-            "The age of the first unread record; 0 if there is none.";
+            "The age of the first unread record, or 0 if there is none.";
         PARTITION_LEAD_RECORDS: Gauge "millrace_group_partition_lead_records" [group, topic, partition]
-            "The committed offset, less the log's start. Below 0, records were deleted unread.";
+            "The committed offset minus the log start offset. A negative value means that records were deleted before the group read them.";
         PARTITION_VERDICT: Gauge "millrace_group_partition_verdict" [group, topic, partition, verdict]
-            "1, labelled with the present verdict.";
+            "Always 1. The `verdict` label holds the current verdict.";
     }
 
     mod mirror {
         LAG_RECORDS: Gauge "millrace_mirror_lag_records" [mirror]
-            "The offsets that the source has and the copies lack; absent while any is unknown.";
+            "The number of offsets that the source has and the mirrored topics lack. It is absent while the lag of any partition is unknown.";
         PROBLEMS: Gauge "millrace_mirror_problems" [mirror, kind]
-            "The `lasting` and `passing` problems in the mirror's status, and each `remark`.";
+            "The number of `lasting` problems, `passing` problems and remarks (`remark`) in the mirror's status.";
         TOPIC_LAG_RECORDS: Gauge "millrace_mirror_topic_lag_records" [mirror, topic]
-            "The lag of each topic; of a mirror's 1000 that lag most.";
+            "The lag of each mirrored topic. A mirror reports only the 1000 topics with the largest lag.";
         FETCHED_BYTES: Counter "millrace_mirror_fetched_bytes_total" [broker, mirror]
-            "The size of the records fetched from the source.";
+            "The size of the records that the broker fetched from the source.";
         PAUSED: Gauge "millrace_mirror_paused" [broker, mirror]
-            "1 while the mirror is paused, and otherwise 0; absent once it is promoted.";
+            "1 while the mirror is paused, and 0 otherwise. It is absent once the mirror is promoted.";
     }
 
     mod coordinator {
         ACTIVE: Gauge "millrace_coordinator_active" []
-            "1 for the active coordinator, which alone has the other gauges, and 0 for a standby.";
+            "1 for the active coordinator, and 0 for a standby. Only the active coordinator reports the other gauges.";
         STORE_REACHABLE: Gauge "millrace_coordinator_store_reachable" []
-            "1 while the cluster state's store answers.";
+            "1 while the store of the cluster state responds.";
         WAITING: Gauge "millrace_coordinator_waiting" []
-            "1 while nothing can be decided: before the founding, in a recovery, or without the store.";
+            "1 while the coordinator cannot make decisions: before the cluster is bootstrapped, during a recovery, or while the store is unreachable.";
         DECLARED_BROKERS: Gauge "millrace_coordinator_declared_brokers" []
-            "How many brokers there should be.";
+            "The desired number of brokers.";
         BROKERS: Gauge "millrace_coordinator_brokers" [status]
-            "Registered brokers that are `live`, `stopping` or `dead`.";
+            "The number of registered brokers that are `live`, `stopping` or `dead`.";
         TOPICS: Gauge "millrace_coordinator_topics" []
-            "Topics, the internal ones too.";
+            "The number of topics, including internal ones.";
         PARTITIONS: Gauge "millrace_coordinator_partitions" []
-            "Partitions, the internal ones too.";
+            "The number of partitions, including those of internal topics.";
         OFFLINE: Gauge "millrace_coordinator_offline_partitions" []
-            "Partitions without a leader.";
+            "The number of partitions without a leader.";
         UNDER_REPLICATED: Gauge "millrace_coordinator_under_replicated_partitions" []
-            "Partitions with a replica out of sync, other than one that a move is filling.";
+            "The number of partitions with a replica outside the in-sync replica set (ISR). A new replica that a reassignment is still copying does not count.";
         UNDER_MIN_ISR: Gauge "millrace_coordinator_under_min_in_sync_partitions" []
-            "Partitions with a leader, and fewer replicas in sync than `min.insync.replicas`.";
+            "The number of partitions that have a leader, and whose ISR is smaller than `min.insync.replicas`.";
         AWAITING_UNCLEAN_ELECTION: Gauge "millrace_coordinator_partitions_awaiting_consent" []
-            "Partitions that get a leader only if the owner accepts a loss; at most 1000.";
+            "The number of partitions that can get a leader only through an unclean election, for which an administrator must accept data loss. It is capped at 1000.";
         MOVING: Gauge "millrace_coordinator_moving_replicas" []
-            "Replicas whose move has begun.";
+            "The number of replicas that are being reassigned.";
         MOVES_REMAINING: Gauge "millrace_coordinator_moves_remaining_replicas" []
-            "Replicas whose move has begun or is planned.";
+            "The number of replicas whose reassignment is in progress or planned.";
         MOVES_REMAINING_BYTES: Gauge "millrace_coordinator_moves_remaining_bytes" []
-            "What the moves have still to copy.";
+            "The number of bytes that reassignments still have to copy.";
         MOVES_BLOCKED: Gauge "millrace_coordinator_moves_blocked" []
-            "1 while something holds a move up.";
+            "1 while a reassignment is blocked.";
         FORMAT_LEVEL: Gauge "millrace_coordinator_format_level" []
             "The format level that the cluster writes.";
         UPGRADE_PENDING: Gauge "millrace_coordinator_upgrade_pending" []
-            "1 while the coordinator supports a newer format level, so that a rollback is possible.";
+            "1 while the coordinator supports a newer format level than the cluster writes, so that a rollback is possible.";
         LOSSES: Gauge "millrace_coordinator_unacknowledged_losses" [kind]
-            "The `certain` and `possible` losses of committed records that no administrator has acknowledged.";
+            "The number of `certain` and `possible` losses of committed records that no administrator has acknowledged.";
         CLOCK_SKEW: Gauge "millrace_coordinator_clock_skew_seconds" []
             "How far the coordinator's clock is ahead of the cluster's time.";
         BROKER_CLOCK_SKEW: Gauge "millrace_coordinator_broker_clock_skew_seconds" [broker]
             "How far each broker's clock is ahead of the cluster's time.";
         BROKER_DISK: Gauge "millrace_coordinator_broker_disk_condition" [broker, condition]
-            "1 for the condition of each running broker's disk, and 0 for the others: `healthy`, `full`, `failing` and `slow`.";
+            "1 for the current condition of each running broker's disk, and 0 for the other conditions. The conditions are `healthy`, `full`, `failing` and `slow`.";
         ELECTIONS: Counter "millrace_coordinator_leader_elections_total" []
-            "Times that an existing partition got a new leader, or one again.";
+            "The number of times that an existing partition got a new leader, or got a leader again after having none.";
         ISR_SHRINKS: Counter "millrace_coordinator_in_sync_shrinks_total" []
-            "Times that a replica fell out of sync and stayed assigned.";
+            "The number of times that a replica left the ISR while it stayed assigned to its partition.";
         BROKER_DEATHS: Counter "millrace_coordinator_broker_deaths_total" []
-            "Times that a live broker was declared dead.";
+            "The number of times that a live broker was declared dead.";
         STORE_WRITE_DURATION: Histogram "millrace_coordinator_store_write_duration_seconds" []
-            "Writes of the cluster state.";
+            "The duration of writes of the cluster state to the store.";
     }
 
     mod operator {
         ACTIVE: Gauge "millrace_operator_active" []
-            "1 for the operator that holds the Lease, and 0 for one that stands by.";
+            "1 for the operator that holds the Lease, and 0 for a standby.";
         RECONCILE_DURATION: Histogram "millrace_operator_reconcile_duration_seconds" [kind]
-            "Passes over a resource.";
+            "The duration of each reconciliation of a resource.";
         RECONCILE_ERRORS: Counter "millrace_operator_reconcile_errors_total" [kind]
-            "Passes that failed, other than because the resource changed meanwhile.";
+            "The number of reconciliations that failed. Conflicts with a concurrent change to the resource do not count.";
         RESOURCES: Gauge "millrace_operator_resources" [kind, status]
-            "Resources that are `ready`, `reconciling` or `stalled`; 0 while it stands by.";
+            "The number of resources that are `ready`, `reconciling` or `stalled`. A standby reports 0.";
     }
 
     mod process {
         BUILD: Gauge "millrace_build_info" [version]
-            "Always 1.";
+            "Always 1. The `version` label holds the version of the process.";
         START_TIME: Gauge "process_start_time_seconds" []
-            "When the process started, since the Unix epoch.";
+            "The time at which the process started, since the Unix epoch.";
         CPU: Counter "process_cpu_seconds_total" []
-            "User and system time. Linux only.";
+            "The user and system CPU time of the process. It is reported only on Linux.";
         MEMORY: Gauge "process_resident_memory_bytes" []
-            "Resident memory. Linux only.";
+            "The resident memory of the process. It is reported only on Linux.";
         OPEN_FILES: Gauge "process_open_fds" []
-            "Open files and sockets. Linux only.";
+            "The number of open files and sockets. It is reported only on Linux.";
     }
 }
 
