@@ -18,6 +18,7 @@ mod group;
 mod loader;
 mod message;
 mod offsets;
+mod reconciliation;
 mod record;
 mod size;
 mod truncation;

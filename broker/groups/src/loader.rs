@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use millrace_ids::Timestamp;
 
 use crate::classic::ClassicGroup;
-use crate::consumer::{ConsumerGroup, CurrentAssignment};
+use crate::consumer::ConsumerGroup;
 use crate::group::{Group, Membership};
 use crate::offsets::Offsets;
+use crate::reconciliation::CurrentAssignment;
 use crate::record::{self, Key, StoredClassicGroup, StoredEpoch};
 use crate::{GroupContext, GroupCoordinator, MemberMetadata, Partitions, RecordError};
 

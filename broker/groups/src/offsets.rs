@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_ids::{LeaderEpoch, Timestamp};
+use millrace_ids::Timestamp;
 use millrace_metadata::ClusterState;
 
-use crate::record::{Key, Value};
+use crate::record::{Key, StoredOffset, Value};
 use crate::update::GroupUpdate;
 use crate::{NamedPartition, OffsetAndMetadata, size};
 
@@ -24,15 +24,6 @@ pub(crate) struct Offsets {
     ///
     /// Invariant: it is the sum of the sizes of their offsets.
     size_bytes: usize,
-}
-
-/// The value of an offset commit record.
-#[derive(Clone, Debug)]
-pub(crate) struct StoredOffset {
-    pub(crate) committed: OffsetAndMetadata,
-    /// The leader epoch of the partition's last truncation that the offset takes into account. Only
-    /// later truncations can rewind the offset.
-    pub(crate) truncation_epoch: Option<LeaderEpoch>,
 }
 
 #[derive(Debug)]

@@ -9,7 +9,7 @@ use millrace_ids::{LeaderEpoch, MetadataSequence, PartitionId};
 use millrace_metadata::{ClusterState, UncleanTruncation};
 
 use crate::group::{Group, Membership};
-use crate::offsets::StoredOffset;
+use crate::record::StoredOffset;
 use crate::update::GroupUpdate;
 use crate::{NamedPartition, OffsetAndMetadata};
 

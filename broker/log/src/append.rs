@@ -4,10 +4,11 @@ use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{self, BatchHeader, CheckedBatch, TransactionMarker, verify_crc};
 
+use crate::age::is_older_than;
 use crate::crc_mask::mask_batches;
-use crate::directory::{FileName, SegmentId};
 use crate::error::{AppendError, LogError};
-use crate::log::{Log, is_older_than};
+use crate::file_name::{FileName, SegmentId};
+use crate::log::Log;
 
 /// The position of a producer's batch in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use millrace_ids::Offset;
 use parking_lot::Mutex;
 
-use crate::directory::SegmentId;
-use crate::segment::BatchBoundary;
+use crate::boundary::BatchBoundary;
+use crate::file_name::SegmentId;
 
 /// The bytes of a segment between two intact batches, and the offsets that they held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,13 +6,17 @@ use std::path::PathBuf;
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, verify_crc};
 
+use crate::boundary::BatchBoundary;
 use crate::corruption::CorruptRange;
 use crate::crc_mask::{needs_mask, toggle_mask};
-use crate::directory::{FileName, LogDirectory, SegmentId};
+use crate::directory::LogDirectory;
+use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
-use crate::isolation::MAX_BATCH_BYTES;
-use crate::segment::{BatchBoundary, Segment};
+use crate::file_name::{FileName, SegmentId};
+use crate::segment::Segment;
 
+/// No batch is larger, so a length above this is corrupt.
+pub(crate) const MAX_BATCH_BYTES: u64 = 128 << 20;
 const HEADER_READ_AHEAD_BYTES: usize = 8 << 10;
 const BATCH_READ_AHEAD_BYTES: usize = 256 << 10;
 
@@ -281,4 +285,20 @@ impl<'a> BatchCursor<'a> {
             _ => self.load(wanted_bytes, read_ahead_bytes),
         }
     }
+}
+
+/// Checks a batch's leader epoch against the leader epoch cache, because the batch's CRC does not
+/// cover it.
+pub(crate) fn check_epoch(
+    cursor: &BatchCursor<'_>,
+    header: &BatchHeader,
+    epochs: &LeaderEpochs,
+) -> Result<(), LogError> {
+    let epoch = header.leader_epoch;
+    if epochs.at(header.base_offset) == Some(epoch) {
+        return Ok(());
+    }
+    Err(cursor.corruption_error(format_args!(
+        "a batch with leader epoch {epoch} does not belong at this offset"
+    )))
 }

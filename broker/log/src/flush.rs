@@ -7,17 +7,20 @@ use std::sync::Arc;
 use millrace_disk::FsyncOutcome;
 use millrace_ids::Offset;
 
+use crate::boundary::BatchBoundary;
 use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory};
+use crate::directory::LogDirectory;
+use crate::durable_state::{DurableState, StateSummary};
 use crate::error::LogError;
+use crate::file_name::FileName;
 use crate::flipped_bit::undo_flipped_bit;
 use crate::index::Index;
 use crate::isolation::SuspectFile;
 use crate::log::Log;
 use crate::producers::StateFile;
-use crate::segment::{BatchBoundary, Segment, Snapshot};
+use crate::segment::{Segment, Snapshot};
 use crate::start_offset_file;
-use crate::state::{LogState, StateSummary};
+use crate::state::LogState;
 
 /// The log asks for a checkpoint once recovery would have to scan this many bytes.
 const MAX_BYTES_SINCE_CHECKPOINT: u64 = 256 << 20;
@@ -59,50 +62,6 @@ pub struct FlushJob {
 pub struct FlushOutcome {
     generation: u64,
     end_offset: Offset,
-}
-
-/// What a power failure would leave of the log. Jobs update this themselves, so it is correct even
-/// if their outcomes are dropped.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct DurableState {
-    /// The records below this offset have been flushed.
-    pub(crate) end_offset: Offset,
-    /// This is the base offset of the last segment whose directory entry is durable.
-    last_segment: Option<Offset>,
-    /// This is set once the directory's own entry is durable.
-    has_directory: bool,
-    /// This is set if the last fsync of a segment was [`FsyncOutcome::Unverified`]. The next flush
-    /// must then read its batches back too. Some of them were appended before that fsync ran but
-    /// after it was planned, so it did not check them.
-    is_unverified: bool,
-    /// This summarizes the last checkpoint that was written.
-    pub(crate) checkpoint: StateSummary,
-    /// All files of the segments below this offset have been removed.
-    pub(crate) removed_below: Offset,
-    /// This counts the checkpoints that were requested explicitly, whether or not the state had
-    /// changed.
-    requests: u64,
-    /// This counts the requests that a checkpoint has fulfilled.
-    met_requests: u64,
-}
-
-impl DurableState {
-    pub(crate) fn at(checkpoint: StateSummary) -> DurableState {
-        DurableState {
-            end_offset: checkpoint.end_offset,
-            last_segment: checkpoint.last_segment,
-            has_directory: true,
-            is_unverified: false,
-            checkpoint,
-            removed_below: checkpoint.first_stored_offset,
-            requests: 0,
-            met_requests: 0,
-        }
-    }
-
-    pub(crate) fn is_checkpoint_requested(&self) -> bool {
-        self.requests > self.met_requests
-    }
 }
 
 impl LogDirectory {

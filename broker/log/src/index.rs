@@ -9,9 +9,10 @@ use std::path::Path;
 use bytes::BufMut;
 use millrace_ids::Offset;
 
-use crate::directory::{FileName, LogDirectory, SegmentId};
+use crate::boundary::BatchBoundary;
+use crate::directory::LogDirectory;
 use crate::error::LogError;
-use crate::segment::BatchBoundary;
+use crate::file_name::{FileName, SegmentId};
 
 /// The index has an entry for the end of each batch that reaches a multiple of this position.
 const INTERVAL_BYTES: u64 = 32 << 10;

@@ -5,21 +5,20 @@ use std::path::{Path, PathBuf};
 use millrace_ids::Offset;
 use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, verify_crc};
 
+use crate::boundary::BatchBoundary;
 use crate::corruption::CorruptRange;
 use crate::crc_mask::toggle_mask;
-use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory, SegmentId};
+use crate::cursor::{BatchCursor, MAX_BATCH_BYTES, check_epoch};
+use crate::directory::LogDirectory;
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
-use crate::read::check_epoch;
-use crate::segment::{BatchBoundary, Segment};
+use crate::file_name::{FileName, SegmentId};
+use crate::segment::Segment;
 
 /// The search for the next intact batch reads this much at a time.
 const WINDOW_BYTES: u64 = 256 << 10;
 /// A device fails to read in units of this size.
 const BLOCK_BYTES: u64 = 4096;
-/// No batch is larger, so a length above this is corrupt.
-pub(crate) const MAX_BATCH_BYTES: u64 = 128 << 20;
 
 /// A segment's file, of which any part may be corrupt, unreadable or missing.
 #[derive(Debug)]

@@ -14,21 +14,28 @@
 //! The crate knows nothing about replication or the high watermark. It owns no clock or thread, and
 //! reaches files only through [`Disk`](millrace_disk::Disk).
 
+mod age;
 mod append;
+mod boundary;
 mod compaction;
+mod compaction_debt;
+mod compaction_history;
 mod corruption;
 mod crc_mask;
 mod cursor;
 mod directory;
 mod disk_monitor;
+mod durable_state;
 mod encoding;
 mod epochs;
 mod error;
+mod file_name;
 mod flipped_bit;
 mod flush;
 mod index;
 mod isolation;
 mod log;
+mod producer_memory;
 mod producers;
 mod read;
 mod recovery;
@@ -51,11 +58,11 @@ pub use disk_monitor::{DiskMonitor, DiskSample};
 pub use error::*;
 pub use flush::{FlushDepth, FlushJob, FlushOutcome};
 pub use log::{Log, LogConfig};
-pub use producers::{ProducerStateMemory, SpillFile};
+pub use producer_memory::{ProducerStateMemory, SpillFile};
+pub use producers::{AbortedTxn, ProducerState};
 pub use read::{ReadJob, ReadOutcome};
 pub use repair::{CopyJob, RangeCopy, RepairJob, RepairPatch, RepairRange};
 pub use retention::RetentionJob;
 pub use salvage::SalvageRemoval;
 pub use scrub::{ScrubJob, ScrubOutcome};
 pub use search::{SearchJob, TimestampAndOffset, TimestampQuery};
-pub use transactions::{AbortedTxn, ProducerState};

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_disk::Disk;
-use millrace_ids::{LeaderEpoch, Offset, Timestamp};
+use millrace_ids::{LeaderEpoch, Offset};
 
 use crate::directory::LogDirectory;
 use crate::error::{FSYNC_ACTION, LogError};
-use crate::producers::ProducerStateMemory;
+use crate::producer_memory::ProducerStateMemory;
 use crate::segment::Segment;
 use crate::state::LogState;
 
@@ -173,8 +173,4 @@ impl Drop for Log {
     fn drop(&mut self) {
         self.directory.invalidate_jobs();
     }
-}
-
-pub(crate) fn is_older_than(age: Duration, then: Timestamp, now: Timestamp) -> bool {
-    u128::try_from(now.0.saturating_sub(then.0)).is_ok_and(|age_ms| age_ms > age.as_millis())
 }

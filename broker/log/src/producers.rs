@@ -7,8 +7,8 @@
 
 mod entry;
 mod file;
-mod memory;
-pub(crate) mod table;
+mod table;
+mod transactions;
 mod view;
 
 use std::borrow::Cow;
@@ -17,18 +17,17 @@ use std::collections::BTreeMap;
 use millrace_ids::{Offset, Timestamp};
 use millrace_kafka_wire::batch::BatchHeader;
 
-pub(crate) use file::{StateFile, StateReader};
-pub use memory::{ProducerStateMemory, SpillFile};
+pub(crate) use file::{SNAPSHOT_MAGIC, StateFile, StateReader};
+pub(crate) use transactions::AbortedIndex;
+pub use transactions::{AbortedTxn, ProducerState};
 pub(crate) use view::ProducerView;
 
-use crate::encoding::Encoder;
 use crate::error::{AppendError, LogError};
-use crate::transactions::{AbortedIndex, OpenTransactions, ProducerState};
+use crate::producer_memory::{ProducerStateMemory, Reservation};
 use entry::{Producer, SentBatch, UNKNOWN_TIME};
-use memory::Reservation;
 use table::{Entry, MAX_BLOCK_ENTRIES, Table};
+use transactions::OpenTransactions;
 
-pub(crate) const SNAPSHOT_MAGIC: [u8; 4] = *b"MRPS";
 /// Kafka's `producer.id.expiration.ms`.
 const EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
 /// A producer that has not appended for this long is packed.
@@ -202,15 +201,6 @@ impl Producers {
     /// Whether any producer may have a batch that ends after `end`.
     pub(crate) fn any_after(&self, end: Offset) -> bool {
         !self.is_empty() && self.last_end > end
-    }
-
-    /// Returns the contents of a producer snapshot, or `None` if there is no producer.
-    pub(crate) fn snapshot_file(&self) -> Option<StateFile> {
-        if self.is_empty() && self.check_readable().is_ok() {
-            return None;
-        }
-        let envelope = Encoder::new(SNAPSHOT_MAGIC).finish();
-        Some(StateFile::new(envelope, self, &AbortedIndex::default()))
     }
 
     fn is_empty(&self) -> bool {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use millrace_ids::Offset;
-use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES};
+use millrace_kafka_wire::batch::HEADER_BYTES;
 
-use crate::cursor::BatchCursor;
+use crate::cursor::{BatchCursor, check_epoch};
 use crate::directory::LogDirectory;
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
@@ -118,20 +118,4 @@ impl ReadJob {
         }
         Ok(())
     }
-}
-
-/// Checks a batch's leader epoch against the leader epoch cache, because the batch's CRC does not
-/// cover it.
-pub(crate) fn check_epoch(
-    cursor: &BatchCursor<'_>,
-    header: &BatchHeader,
-    epochs: &LeaderEpochs,
-) -> Result<(), LogError> {
-    let epoch = header.leader_epoch;
-    if epochs.at(header.base_offset) == Some(epoch) {
-        return Ok(());
-    }
-    Err(cursor.corruption_error(format_args!(
-        "a batch with leader epoch {epoch} does not belong at this offset"
-    )))
 }

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use millrace_disk::Disk;
 use millrace_ids::Offset;
 
-use crate::directory::{FileName, LogDirectory, SegmentId};
+use crate::directory::LogDirectory;
 use crate::error::LogError;
+use crate::file_name::{FileName, SegmentId};
 use crate::log::{Log, LogConfig};
-use crate::producers::ProducerStateMemory;
+use crate::producer_memory::ProducerStateMemory;
 use crate::replay::read_snapshot;
 use crate::scan::Scan;
 use crate::start_offset_file;

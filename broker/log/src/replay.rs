@@ -4,9 +4,10 @@ use millrace_ids::Offset;
 use millrace_kafka_wire::batch::{BatchHeader, TransactionMarker};
 
 use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory};
+use crate::directory::LogDirectory;
 use crate::encoding::Sections;
 use crate::error::LogError;
+use crate::file_name::FileName;
 use crate::producers::{Producers, SNAPSHOT_MAGIC, StateReader};
 use crate::segment::{Segment, Snapshot};
 use crate::state::LogState;

@@ -6,10 +6,12 @@ use std::time::Duration;
 use millrace_ids::{Offset, Timestamp};
 use millrace_metadata::ClusterTime;
 
-use crate::directory::{FileName, LogDirectory};
+use crate::age::is_older_than;
+use crate::directory::LogDirectory;
 use crate::error::LogError;
+use crate::file_name::FileName;
 use crate::flush::FlushJob;
-use crate::log::{Log, is_older_than};
+use crate::log::Log;
 use crate::segment::Segment;
 
 /// A segment does not expire by time until its last append is this old, or `retention.ms` old if

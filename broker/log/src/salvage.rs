@@ -8,14 +8,15 @@ use bytes::BytesMut;
 use millrace_disk::Disk;
 use millrace_ids::Offset;
 
+use crate::boundary::BatchBoundary;
 use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory, SegmentId};
+use crate::directory::LogDirectory;
 use crate::error::LogError;
+use crate::file_name::{FileName, SegmentId};
 use crate::isolation::SuspectFile;
 use crate::log::{Log, LogConfig};
-use crate::producers::ProducerStateMemory;
+use crate::producer_memory::ProducerStateMemory;
 use crate::repair::{MAX_COPY_BYTES, RangeCopy, RepairRange};
-use crate::segment::BatchBoundary;
 
 /// At most this many salvaged files are kept for one segment name.
 const MAX_COPIES: u32 = 4;

@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, TransactionMarker};
 
+use crate::boundary::BatchBoundary;
 use crate::corruption::CorruptRange;
 use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory, SegmentId};
+use crate::directory::LogDirectory;
 use crate::error::LogError;
+use crate::file_name::{FileName, SegmentId};
 use crate::flipped_bit::undo_flipped_bit;
 use crate::isolation::{NextBatch, SuspectFile, log_corrupt_range};
-use crate::segment::{BatchBoundary, Segment};
+use crate::segment::Segment;
 use crate::state::LogState;
 
 const MARKER_BYTES: usize = HEADER_BYTES + 17;

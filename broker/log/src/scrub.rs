@@ -5,13 +5,15 @@ use std::sync::Arc;
 use millrace_ids::Offset;
 
 use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory};
+use crate::directory::LogDirectory;
+use crate::durable_state::StateSummary;
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
+use crate::file_name::FileName;
 use crate::isolation::check_next_batch;
 use crate::log::Log;
 use crate::segment::{Segment, Snapshot};
-use crate::state::{StateSummary, is_state_file_intact};
+use crate::state::is_state_file_intact;
 
 /// One step of scrubbing, which the caller runs outside the log's lock. The corruption that it
 /// finds shows in [`Log::needs_repair`] and [`Log::wants_checkpoint`].

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{Records, first_record_at_or_after};
 
-use crate::cursor::BatchCursor;
+use crate::boundary::BatchBoundary;
+use crate::cursor::{BatchCursor, check_epoch};
 use crate::directory::LogDirectory;
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
 use crate::log::Log;
-use crate::read::check_epoch;
-use crate::segment::{BatchBoundary, Segment};
+use crate::segment::Segment;
 
 /// The record that a search looks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

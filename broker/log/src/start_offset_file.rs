@@ -8,8 +8,9 @@ use std::io::ErrorKind;
 
 use millrace_ids::Offset;
 
-use crate::directory::{FileName, LogDirectory};
+use crate::directory::LogDirectory;
 use crate::error::LogError;
+use crate::file_name::FileName;
 
 /// Returns the highest offset that such a file states, or 0 if there is no file.
 pub(crate) fn load(directory: &LogDirectory, names: &BTreeSet<FileName>) -> Offset {

@@ -5,14 +5,19 @@ use bytes::{Buf, BufMut};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchHeader, TransactionMarker};
 
-use crate::compaction::CompactionHistory;
-use crate::directory::{FileName, LogDirectory};
+use crate::boundary::BatchBoundary;
+use crate::compaction_history::CompactionHistory;
+use crate::directory::LogDirectory;
+use crate::durable_state::StateSummary;
 use crate::encoding::{DecodeError, Encoder, Section, Sections};
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
-use crate::producers::{ProducerStateMemory, Producers, SNAPSHOT_MAGIC, StateFile, StateReader};
-use crate::segment::{BatchBoundary, Segment};
-use crate::transactions::{AbortedIndex, AbortedTxn};
+use crate::file_name::FileName;
+use crate::producer_memory::ProducerStateMemory;
+use crate::producers::{
+    AbortedIndex, AbortedTxn, Producers, SNAPSHOT_MAGIC, StateFile, StateReader,
+};
+use crate::segment::Segment;
 
 const CHECKPOINT_MAGIC: [u8; 4] = *b"MRCP";
 
@@ -42,27 +47,6 @@ pub(crate) struct LogState {
     pub(crate) history: CompactionHistory,
     /// This lists the aborted transactions whose markers are still in the log.
     pub(crate) aborted: AbortedIndex,
-}
-
-/// Enough of a [`LogState`] to tell whether the log has changed since the summary was taken.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct StateSummary {
-    pub(crate) first_stored_offset: Offset,
-    pub(crate) end_offset: Offset,
-    /// This is the base offset of the active segment, if there is one.
-    pub(crate) last_segment: Option<Offset>,
-    pub(crate) last_segment_bytes: u64,
-    pub(crate) requested_log_start_offset: Offset,
-    pub(crate) compacted_offset: Offset,
-    pub(crate) highest_version: u32,
-}
-
-impl StateSummary {
-    /// Returns how many bytes the active segment has gained since the `earlier` summary.
-    pub(crate) fn bytes_since(self, earlier: StateSummary) -> u64 {
-        let is_same = self.last_segment == earlier.last_segment;
-        self.last_segment_bytes - if is_same { earlier.last_segment_bytes } else { 0 }
-    }
 }
 
 impl LogState {

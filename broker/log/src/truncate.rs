@@ -6,9 +6,11 @@
 use millrace_ids::Offset;
 
 use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory};
+use crate::directory::LogDirectory;
+use crate::durable_state::DurableState;
 use crate::error::LogError;
-use crate::flush::{DurableState, FlushJob, store_checkpoint};
+use crate::file_name::FileName;
+use crate::flush::{FlushJob, store_checkpoint};
 use crate::log::Log;
 use crate::replay::replay_past_corruption;
 use crate::start_offset_file;

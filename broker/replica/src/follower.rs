@@ -6,7 +6,7 @@ use millrace_log::{Log, LogError};
 use millrace_metadata::DiskCondition;
 
 use crate::disk_job::{RETRY_BACKOFF, Truncation};
-use crate::replica::SharedState;
+use crate::shared_state::SharedState;
 use crate::{
     Effect, Follow, FollowerState, FromLeader, LeaderWatermarks, ReplicationSession,
     ServingReplica, StreamKind,

@@ -10,7 +10,7 @@ use millrace_log::{AppendError, AppendInfo, Log};
 use millrace_metadata::BrokerStatus;
 
 use crate::progress::{FollowerProgress, JOINING_WINDOW};
-use crate::replica::SharedState;
+use crate::shared_state::SharedState;
 use crate::waiters::Waiters;
 use crate::{
     Effect, Follow, IsrChange, LeaderWatermarks, ReplicaError, ReplicationSession, ServingReplica,

@@ -18,7 +18,9 @@ mod mirroring;
 mod progress;
 mod replica;
 mod serving;
+mod shared_state;
 mod transactions;
+mod view;
 mod waiters;
 
 pub use disk_job::{DiskJob, DiskOutcome};
@@ -29,6 +31,7 @@ pub use message::{
     Follow, FollowerState, FromLeader, LeaderWatermarks, Outgoing, ReplicationSession,
 };
 pub use mirroring::MirrorFetch;
-pub use replica::{Brokers, PartitionView, Replica};
+pub use replica::Replica;
 pub use serving::ServingReplica;
 pub use transactions::VerificationGuard;
+pub use view::{Brokers, PartitionView};

@@ -9,7 +9,7 @@ use millrace_kafka_wire::batch::{
 
 use crate::ReplicaError;
 use crate::leader::Leader;
-use crate::replica::SharedState;
+use crate::shared_state::SharedState;
 
 /// The result of a mirror's fetch from the source cluster.
 #[derive(Debug)]

@@ -2,9 +2,10 @@
 //! generation of such a member is its member epoch, and it reports its owned partitions by
 //! rejoining.
 
-use super::{ConsumerGroup, Member, MemberState};
+use super::{ConsumerGroup, Member};
 use crate::classic::has_common_protocol;
 use crate::consumer_protocol::{CONSUMER_PROTOCOL_TYPE, read_subscription, write_assignment};
+use crate::reconciliation::MemberState;
 use crate::update::{GroupContext, GroupUpdate};
 use crate::{
     GroupError, JoinRequest, JoinResponse, MemberIdentity, MemberMetadata, Protocol, SyncRequest,

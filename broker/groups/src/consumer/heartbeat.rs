@@ -4,9 +4,8 @@
 use std::time::Duration;
 
 use super::assignor::Assignor;
-use super::{
-    ConsumerGroup, CurrentAssignment, MemberState, subscriptions, write_member_tombstones,
-};
+use super::{ConsumerGroup, subscriptions, write_member_tombstones};
+use crate::reconciliation::{CurrentAssignment, MemberState};
 use crate::record::{Key, Value};
 use crate::update::GroupUpdate;
 use crate::{

@@ -1,11 +1,12 @@
 //! Online migration of a group between the classic protocol and the consumer protocol. No member
 //! has to revoke a partition for the migration itself.
 
-use super::{ConsumerGroup, CurrentAssignment};
+use super::ConsumerGroup;
 use crate::classic::ClassicGroup;
 use crate::consumer_protocol::{
     CONSUMER_PROTOCOL_TYPE, read_assignment, read_subscription, write_assignment,
 };
+use crate::reconciliation::CurrentAssignment;
 use crate::record::{Key, StoredClassicGroup, StoredEpoch, StoredMember, Value};
 use crate::update::GroupUpdate;
 use crate::{GroupError, MemberMetadata};

@@ -5,7 +5,6 @@ mod assignor;
 mod classic_members;
 mod heartbeat;
 mod migration;
-mod reconciliation;
 mod subscriptions;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,8 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use millrace_ids::{MetadataSequence, Moment, PartitionId, Timestamp};
 use millrace_metadata::ClusterState;
 
-pub(crate) use reconciliation::{CurrentAssignment, MemberState};
-
+use crate::reconciliation::{CurrentAssignment, MemberState, PartitionOwners};
 use crate::record::{Key, StoredEpoch, Value};
 use crate::update::{GroupContext, GroupUpdate};
 use crate::{
@@ -22,7 +20,6 @@ use crate::{
     NamedPartition, OffsetAndMetadata, Partitions, size,
 };
 use assignor::{Assignor, Subscriber};
-use reconciliation::PartitionOwners;
 use subscriptions::Subscriptions;
 
 #[derive(Debug, Default)]

@@ -7,15 +7,14 @@ mod write;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_ids::{MetadataSequence, Timestamp};
+use millrace_ids::{LeaderEpoch, MetadataSequence, Timestamp};
 use millrace_metadata::FormatLevel;
 
 pub(crate) use primitives::{Malformed, Reader, Writer};
 pub(crate) use read::*;
 
-use crate::consumer::CurrentAssignment;
-use crate::offsets::StoredOffset;
-use crate::{ClientInfo, MemberMetadata, Partitions};
+use crate::reconciliation::CurrentAssignment;
+use crate::{ClientInfo, MemberMetadata, OffsetAndMetadata, Partitions};
 
 /// The reason why a stored record cannot be read. The broker must then not serve the record's
 /// partition.
@@ -71,6 +70,15 @@ pub(crate) enum Value<'a> {
     AssignmentEpoch(i32),
     TargetAssignment(&'a Partitions),
     CurrentAssignment(&'a CurrentAssignment),
+}
+
+/// The value of an offset commit record.
+#[derive(Clone, Debug)]
+pub(crate) struct StoredOffset {
+    pub(crate) committed: OffsetAndMetadata,
+    /// The leader epoch of the partition's last truncation that the offset takes into account. Only
+    /// later truncations can rewind the offset.
+    pub(crate) truncation_epoch: Option<LeaderEpoch>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,9 +5,11 @@ use std::time::Duration;
 use bytes::Buf;
 use millrace_ids::{LeaderEpoch, MetadataSequence, PartitionId, Timestamp, TopicId};
 
-use super::{Key, Malformed, Reader, RecordError, StoredClassicGroup, StoredEpoch, StoredMember};
-use crate::consumer::{CurrentAssignment, MemberState};
-use crate::offsets::StoredOffset;
+use super::{
+    Key, Malformed, Reader, RecordError, StoredClassicGroup, StoredEpoch, StoredMember,
+    StoredOffset,
+};
+use crate::reconciliation::{CurrentAssignment, MemberState};
 use crate::{ClientInfo, MemberMetadata, OffsetAndMetadata, Partitions, Protocol};
 
 /// Returns the group id and the rest of the key.

@@ -4,8 +4,7 @@ use bytes::BufMut;
 use millrace_ids::PartitionId;
 use millrace_metadata::{ClusterState, FormatLevel};
 
-use super::{Key, StoredClassicGroup, StoredEpoch, Value, Writer};
-use crate::offsets::StoredOffset;
+use super::{Key, StoredClassicGroup, StoredEpoch, StoredOffset, Value, Writer};
 use crate::{MemberMetadata, Partitions};
 
 /// The format level of the fields that say which truncations an offset or a generation comes after.

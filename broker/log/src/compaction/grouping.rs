@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::record_filter::MarkerState;
-use crate::log::is_older_than;
+use crate::age::is_older_than;
 use crate::segment::Segment;
 
 /// Segments up to this size are always joined.

@@ -9,21 +9,22 @@ use millrace_disk::FsyncOutcome;
 use millrace_ids::Offset;
 use millrace_kafka_wire::batch::{BatchError, BatchHeader, Records};
 
-use super::CompactionParameters;
-use super::debt::Work;
 use super::grouping::{SegmentEstimate, take_group};
 use super::keys::LastOffsets;
+use super::parameters::CompactionParameters;
 use super::record_filter::{Kept, MarkerState, RecordFilter};
+use crate::boundary::BatchBoundary;
+use crate::compaction_debt::Work;
 use crate::crc_mask::mask_batches;
-use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory};
+use crate::cursor::{BatchCursor, check_epoch};
+use crate::directory::LogDirectory;
 use crate::error::LogError;
+use crate::file_name::FileName;
 use crate::flush::read_back;
 use crate::log::Log;
 use crate::producers::ProducerView;
-use crate::read::check_epoch;
 use crate::replay::replay_producers;
-use crate::segment::{BatchBoundary, Segment, Snapshot};
+use crate::segment::{Segment, Snapshot};
 
 const WRITE_BYTES: usize = 256 << 10;
 /// A step calls fsync after this many bytes. A follower's truncation may be waiting for the step,
@@ -105,7 +106,7 @@ impl CompactionJob {
                 keys: LastOffsets::new(0),
                 tombstones_below: parameters.tombstones_below,
                 epochs: state.epochs.clone(),
-                producers: ProducerView::of(state),
+                producers: ProducerView::new(&state.producers, &state.aborted),
                 first_tombstone: None,
                 markers: Default::default(),
             },

@@ -11,14 +11,16 @@ use crc_fast::{CrcAlgorithm, Digest};
 use millrace_disk::FsyncOutcome;
 use millrace_ids::Offset;
 
+use super::Producers;
 use super::entry::Producer;
 use super::table::{Entry, MAX_BLOCK_ENTRIES};
-use super::{ProducerStateMemory, Producers};
+use super::transactions::{AbortedIndex, AbortedTxn};
 use crate::directory::LogDirectory;
-use crate::encoding::{DecodeError, Section};
+use crate::encoding::{DecodeError, Encoder, Section};
 use crate::error::LogError;
-use crate::transactions::{AbortedIndex, AbortedTxn};
+use crate::producer_memory::ProducerStateMemory;
 
+pub(crate) const SNAPSHOT_MAGIC: [u8; 4] = *b"MRPS";
 const PIECE_BYTES: usize = 256 << 10;
 /// No encoded item is larger than this.
 const MAX_ITEM_BYTES: usize = 256;
@@ -92,6 +94,17 @@ impl StateFile {
         }
         writer.buffer.put_slice(after);
         writer.finish()
+    }
+}
+
+impl Producers {
+    /// Returns the contents of a producer snapshot, or `None` if there is no producer.
+    pub(crate) fn snapshot_file(&self) -> Option<StateFile> {
+        if self.is_empty() && self.check_readable().is_ok() {
+            return None;
+        }
+        let envelope = Encoder::new(SNAPSHOT_MAGIC).finish();
+        Some(StateFile::new(envelope, self, &AbortedIndex::default()))
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use millrace_kafka_wire::varint;
 
-use super::memory::{Packed, ProducerStateMemory, SLOT_BYTES};
 use crate::error::LogError;
+use crate::producer_memory::{Packed, ProducerStateMemory, SLOT_BYTES};
 
 /// A lookup decodes one block, so this bounds its time.
 pub(crate) const MAX_BLOCK_ENTRIES: usize = 256;

@@ -7,9 +7,8 @@ use millrace_ids::Offset;
 use millrace_kafka_wire::batch::BatchHeader;
 
 use super::Producers;
+use super::transactions::{AbortedIndex, AbortedTxn};
 use crate::error::LogError;
-use crate::state::LogState;
-use crate::transactions::{AbortedIndex, AbortedTxn};
 
 /// The aborted transactions are looked up for this many offsets at a time.
 const LOOKAHEAD_OFFSETS: i64 = 256;
@@ -26,10 +25,10 @@ pub(crate) struct ProducerView {
 }
 
 impl ProducerView {
-    pub(crate) fn of(state: &LogState) -> ProducerView {
+    pub(crate) fn new(producers: &Producers, aborted: &AbortedIndex) -> ProducerView {
         ProducerView {
-            producers: state.producers.packed_copy(),
-            aborted: state.aborted.clone(),
+            producers: producers.packed_copy(),
+            aborted: aborted.clone(),
             nearby: RefCell::default(),
         }
     }

@@ -4,6 +4,7 @@
 //! [`CopyJob`], or decides that they are lost, and gives the job a [`RepairPatch`].
 
 mod copy;
+mod patch;
 mod placeholders;
 mod producers;
 mod rewrite;
@@ -12,11 +13,11 @@ mod segment;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use millrace_ids::Offset;
 
 pub(crate) use copy::MAX_COPY_BYTES;
 pub use copy::{CopyJob, RangeCopy, RepairRange};
+pub use patch::RepairPatch;
 use producers::{Replay, rebuild_snapshot};
 use segment::SegmentRepair;
 
@@ -43,20 +44,6 @@ enum RepairTask {
     /// Rebuild the producer snapshot of the last of these segments.
     Snapshot(Vec<Segment>),
     Replay(Box<Replay>),
-}
-
-/// The decision for the offsets from the start of a [`RepairRange`] up to `end`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RepairPatch {
-    /// Another replica has this copy. After compaction it may have gaps, or no batches at all.
-    Copied { batches: Bytes, end: Offset },
-    /// No replica has an intact copy.
-    Lost { end: Offset },
-    /// The offsets are below the log start offset, so nobody needs them.
-    Deleted { end: Offset },
-    /// Nothing can be decided yet, so the job skips the range. A job that needs no more patches
-    /// discards its work when it is given this.
-    Undecided,
 }
 
 impl Log {

@@ -10,12 +10,12 @@ use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{TransactionMarker, empty_batch};
 
+use crate::boundary::BatchBoundary;
 use crate::cursor::BatchCursor;
 use crate::directory::LogDirectory;
 use crate::error::LogError;
-use crate::producers::Producers;
-use crate::segment::{BatchBoundary, Segment};
-use crate::transactions::AbortedIndex;
+use crate::producers::{AbortedIndex, Producers};
+use crate::segment::Segment;
 
 /// What the log currently knows about its transactions.
 #[derive(Debug)]

@@ -4,8 +4,9 @@ use millrace_ids::Offset;
 use millrace_kafka_wire::batch::TransactionMarker;
 
 use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory};
+use crate::directory::LogDirectory;
 use crate::error::LogError;
+use crate::file_name::FileName;
 use crate::log::Log;
 use crate::replay::{replay_producers, unknown_producers};
 use crate::segment::{Segment, Snapshot};

@@ -8,8 +8,9 @@ use millrace_ids::LeaderEpoch;
 use millrace_kafka_wire::batch::BatchHeader;
 
 use crate::crc_mask::mask_batches;
-use crate::directory::{FileName, LogDirectory};
+use crate::directory::LogDirectory;
 use crate::error::LogError;
+use crate::file_name::FileName;
 use crate::flush::read_back;
 use crate::producers::Producers;
 use crate::replay::record;

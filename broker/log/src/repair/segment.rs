@@ -11,20 +11,22 @@ use std::sync::Arc;
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::{BatchHeader, HEADER_BYTES, batches, verify_crc};
 
+use super::RepairRange;
+use super::patch::RepairPatch;
 use super::placeholders::{Gap, TransactionOutcomes};
 use super::rewrite::Rewrite;
-use super::{RepairPatch, RepairRange};
+use crate::boundary::BatchBoundary;
 use crate::corruption::CorruptRange;
 use crate::crc_mask::{CRC_POSITION, mask_batches};
-use crate::cursor::BatchCursor;
-use crate::directory::{FileName, LogDirectory};
+use crate::cursor::{BatchCursor, check_epoch};
+use crate::directory::LogDirectory;
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
+use crate::file_name::FileName;
 use crate::isolation::{find_corrupt_ranges, is_readable_again, log_corrupt_range};
 use crate::log::Log;
-use crate::read::check_epoch;
 use crate::replay::replay_producers;
-use crate::segment::{BatchBoundary, Segment};
+use crate::segment::Segment;
 
 #[derive(Debug)]
 pub(super) struct SegmentRepair {

@@ -3,8 +3,9 @@
 use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Timestamp};
 use millrace_log::{AppendError, AppendInfo};
 
-use super::{Replica, Role, SharedState};
+use super::{Replica, Role};
 use crate::leader::Leader;
+use crate::shared_state::SharedState;
 use crate::{
     Effect, Follow, FollowerState, IsrChange, MirrorFetch, Outgoing, Produce, ReplicaError,
     ReplicationSession, ServingReplica,

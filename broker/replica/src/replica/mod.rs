@@ -6,19 +6,16 @@ mod following;
 mod leading;
 mod repair;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::mem;
-use std::sync::Arc;
 use std::task::Poll;
 
 use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId, Timestamp};
-use millrace_log::{Log, LogConfig, LogError};
-use millrace_metadata::settings::TopicSettings;
-use millrace_metadata::{BrokerRegistration, DiskCondition, Partition};
+use millrace_log::{Log, LogError};
 
 use crate::follower::Follower;
 use crate::leader::Leader;
-use crate::{Effect, ReplicaError, ReplicationSession};
+use crate::shared_state::SharedState;
+use crate::{Effect, PartitionView};
 
 /// One broker's replica of one partition. `W` is the caller's handle for a waiting request.
 #[derive(Debug)]
@@ -66,52 +63,6 @@ enum ExclusiveJob {
     Repair,
 }
 
-/// The parts of the cluster state that concern one partition.
-#[derive(Clone, Debug)]
-pub struct PartitionView {
-    pub partition: Partition,
-    pub settings: TopicSettings,
-    pub brokers: Brokers,
-    /// While this is set, only [`Replica::handle_mirror_fetch`] may append to the leader's log.
-    pub is_mirrored: bool,
-}
-
-pub type Brokers = Arc<BTreeMap<BrokerId, BrokerRegistration>>;
-
-/// The state that a replica keeps across changes of role.
-#[derive(Debug)]
-pub(crate) struct SharedState<W> {
-    /// The replica belongs to this partition.
-    id: PartitionId,
-    /// The replica runs on this broker.
-    pub(crate) local_broker: BrokerId,
-    /// This is the latest view that the caller has passed in.
-    pub(crate) view: PartitionView,
-    /// The records below this offset are known to be committed.
-    ///
-    /// Invariant: it never exceeds the log end offset. It decreases only if a truncation or a
-    /// rebuild leaves the log shorter.
-    pub(crate) high_watermark: Offset,
-    /// Every assigned replica has compacted its log up to this offset, so the tombstones below it
-    /// may be removed.
-    pub(crate) min_compacted_offset: Offset,
-    /// This is set while the broker cannot reach the coordinator.
-    pub(crate) is_coordinator_lost: bool,
-    /// This is the health of the volume, which all replicas on this broker share.
-    pub(crate) disk_condition: DiskCondition,
-    /// This is the number of the last session that the replica started as a follower.
-    ///
-    /// Invariant: it only increases.
-    pub(crate) last_session_number: u64,
-    /// This was the leader's high watermark when the follower first reached it in the current
-    /// session.
-    pub(crate) caught_up_offset: Option<Offset>,
-    /// This is the earliest time for which an [`Effect::Timer`] is outstanding.
-    timer: Option<Moment>,
-    /// These effects wait for [`Replica::poll_effect`].
-    effects: VecDeque<Effect<W>>,
-}
-
 #[derive(Debug)]
 enum Role<W> {
     /// The replica neither leads nor follows, because it knows no current leader or is closing.
@@ -139,23 +90,8 @@ impl<W> Replica<W> {
         view: PartitionView,
         now: Moment,
     ) -> Replica<W> {
-        let last_session_number =
-            view.partition.assignment(local_broker).map_or(0, ReplicationSession::first_number);
-        let shared = SharedState {
-            id,
-            local_broker,
-            view,
-            high_watermark: Offset(0),
-            min_compacted_offset: Offset(0),
-            is_coordinator_lost: false,
-            disk_condition: DiskCondition::Healthy,
-            last_session_number,
-            caught_up_offset: None,
-            timer: None,
-            effects: VecDeque::new(),
-        };
         let mut replica = Replica {
-            shared,
+            shared: SharedState::new(id, local_broker, view),
             role: Role::LogDetached,
             highest_epoch_seen: LeaderEpoch(0),
             is_disk_job_running: false,
@@ -173,7 +109,7 @@ impl<W> Replica<W> {
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect<W>> {
-        self.shared.effects.pop_front()
+        self.shared.poll_effect()
     }
 
     pub fn view(&self) -> &PartitionView {
@@ -218,7 +154,7 @@ impl<W> Replica<W> {
     }
 
     pub fn handle_timer(&mut self, now: Moment) {
-        self.shared.timer.take_if(|deadline| *deadline <= now);
+        self.shared.handle_timer(now);
         self.disk_jobs_resume_at.take_if(|deadline| *deadline <= now);
         if let Some(deadline) = self.disk_jobs_resume_at {
             self.shared.wake_by(deadline);
@@ -342,59 +278,5 @@ impl<W> Role<W> {
             Role::Follower(follower) => Some(&mut follower.log),
             Role::LogDetached | Role::Failed { .. } | Role::Closed => None,
         }
-    }
-}
-
-impl PartitionView {
-    pub fn log_config(&self) -> LogConfig {
-        let TopicSettings { segment_bytes, segment_age, compaction, .. } = self.settings;
-        // The active segment is never compacted, so it must roll within `max.compaction.lag.ms`.
-        let segment_age =
-            compaction.map_or(segment_age, |compaction| segment_age.min(compaction.max_lag));
-        LogConfig { segment_bytes, segment_age }
-    }
-}
-
-impl<W> SharedState<W> {
-    pub(crate) fn emit(&mut self, effect: Effect<W>) {
-        self.effects.push_back(effect);
-    }
-
-    /// Makes sure that a timer fires at `deadline` or earlier. One timer serves all deadlines, so
-    /// whatever is woken too early must call this again.
-    pub(crate) fn wake_by(&mut self, deadline: Moment) {
-        if self.timer.is_none_or(|armed| deadline < armed) {
-            self.timer = Some(deadline);
-            self.emit(Effect::Timer(deadline));
-        }
-    }
-
-    /// Returns the offset up to which this replica may acknowledge its own log.
-    pub(crate) fn ackable_offset(&self, log: &Log) -> Offset {
-        // A reassignment ends by deleting a replica that was flushed long ago, so the new replica
-        // must be flushed before it counts.
-        let must_flush = self.view.partition.is_new_replica_catching_up(self.local_broker)
-            && self.caught_up_offset.is_none_or(|offset| log.flushed_offset() < offset);
-        if self.view.settings.flush_every_write || must_flush {
-            log.flushed_offset()
-        } else {
-            log.end_offset()
-        }
-    }
-
-    /// Whether an acknowledgement waits for a flush. The new replica of a reassignment flushes only
-    /// once, when it has caught up.
-    fn wants_flush(&self, log: &Log) -> bool {
-        self.ackable_offset(log) < log.end_offset()
-            && (self.view.settings.flush_every_write || self.caught_up_offset.is_some())
-    }
-
-    pub(crate) fn check_min_isr(&self) -> Result<(), ReplicaError> {
-        let isr_size = self.view.partition.isr.len();
-        let min_isr = self.view.settings.min_isr;
-        if isr_size < min_isr {
-            return Err(ReplicaError::NotEnoughReplicas { isr_size, min_isr });
-        }
-        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 /// The spill file is an array of slots of this size. Each slot holds one block.
-pub(super) const SLOT_BYTES: usize = 4096;
+pub(crate) const SLOT_BYTES: usize = 4096;
 /// The memory that a block uses even after it has spilled.
 const BLOCK_OVERHEAD_BYTES: usize = 128;
 /// A smaller block stays in memory, because spilling it would save too little.
@@ -59,14 +59,14 @@ struct Slots {
 
 /// One log's share of the memory for unpacked state. Dropping it releases that memory.
 #[derive(Debug, Default)]
-pub(super) struct Reservation {
+pub(crate) struct Reservation {
     memory: ProducerStateMemory,
     size_bytes: usize,
 }
 
 /// The immutable bytes of one block. Dropping it frees its memory or its slot in the spill file.
 #[derive(Debug)]
-pub(super) struct Packed {
+pub(crate) struct Packed {
     memory: ProducerStateMemory,
     place: Place,
 }
@@ -93,13 +93,13 @@ impl ProducerStateMemory {
         pool.unpacked_bytes.load(Relaxed) + pool.packed_bytes.load(Relaxed)
     }
 
-    pub(super) fn is_bounded(&self) -> bool {
+    pub(crate) fn is_bounded(&self) -> bool {
         self.0.is_some()
     }
 
     /// Whether unpacked state exceeds its budget, so that logs must pack even their active
     /// producers.
-    pub(super) fn is_exhausted(&self) -> bool {
+    pub(crate) fn is_exhausted(&self) -> bool {
         let Some(pool) = &self.0 else { return false };
         pool.unpacked_bytes.load(Relaxed) > pool.half_budget_bytes
     }
@@ -107,7 +107,7 @@ impl ProducerStateMemory {
     /// Stores a block of at most [`SLOT_BYTES`], in memory or in the spill file. If the disk
     /// rejects the write, the block stays in memory beyond the budget. Such a disk accepts no more
     /// records either.
-    pub(super) fn keep(&self, bytes: &[u8]) -> Packed {
+    pub(crate) fn keep(&self, bytes: &[u8]) -> Packed {
         let spilled = self.0.as_ref().and_then(|pool| pool.spill_if_full(bytes));
         let place = spilled.unwrap_or_else(|| Place::Resident(Bytes::copy_from_slice(bytes)));
         if let Some(pool) = &self.0 {
@@ -167,7 +167,7 @@ impl Place {
 }
 
 impl Packed {
-    pub(super) fn read(&self) -> io::Result<Bytes> {
+    pub(crate) fn read(&self) -> io::Result<Bytes> {
         match self.place {
             Place::Resident(ref bytes) => Ok(bytes.clone()),
             Place::Spilled { slot, size_bytes, crc } => {
@@ -193,13 +193,13 @@ impl Drop for Packed {
 }
 
 impl Reservation {
-    pub(super) fn new(memory: &ProducerStateMemory, size_bytes: usize) -> Reservation {
+    pub(crate) fn new(memory: &ProducerStateMemory, size_bytes: usize) -> Reservation {
         let mut reservation = Reservation { memory: memory.clone(), size_bytes: 0 };
         reservation.resize(size_bytes);
         reservation
     }
 
-    pub(super) fn resize(&mut self, size_bytes: usize) {
+    pub(crate) fn resize(&mut self, size_bytes: usize) {
         let old_bytes = std::mem::replace(&mut self.size_bytes, size_bytes);
         if let Some(pool) = self.memory.0.as_ref().filter(|_| old_bytes != size_bytes) {
             pool.unpacked_bytes.fetch_add(size_bytes.wrapping_sub(old_bytes), Relaxed);

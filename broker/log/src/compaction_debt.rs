@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use millrace_ids::Timestamp;
 
-use crate::log::is_older_than;
+use crate::age::is_older_than;
 
 /// At the default `min.cleanable.dirty.ratio`, this lets new records pay for their whole pass.
 const EARNED_PER_NEW_BYTE: u64 = 3;
@@ -25,32 +25,32 @@ const MAX_WAIT: Duration = Duration::from_secs(3600);
 
 /// The work that a pass has done so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Work {
-    pub(super) read_bytes: u64,
-    pub(super) written_bytes: u64,
+pub(crate) struct Work {
+    pub(crate) read_bytes: u64,
+    pub(crate) written_bytes: u64,
     /// This is the size of the batches that the written bytes replace.
-    pub(super) replaced_bytes: u64,
+    pub(crate) replaced_bytes: u64,
     /// This is the size of the batches that no earlier pass had covered.
-    pub(super) new_bytes: u64,
+    pub(crate) new_bytes: u64,
 }
 
 /// The cost of the last pass that its credit did not cover. It is not stored, so a restart allows
 /// one pass early.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Debt {
+pub(crate) struct Debt {
     size_bytes: u64,
-    pub(super) since: Timestamp,
+    pub(crate) since: Timestamp,
 }
 
 impl Debt {
-    pub(super) fn of(work: Work, now: Timestamp) -> Option<Debt> {
+    pub(crate) fn of(work: Work, now: Timestamp) -> Option<Debt> {
         let cost = work.written_bytes + work.read_bytes / READ_BYTES_PER_WRITTEN_BYTE;
         let reclaimed_bytes = work.replaced_bytes.saturating_sub(work.written_bytes);
         let earned = FREE_BYTES + reclaimed_bytes + work.new_bytes * EARNED_PER_NEW_BYTE;
         (cost > earned).then(|| Debt { size_bytes: cost - earned, since: now })
     }
 
-    pub(super) fn is_paid(self, new_bytes: u64, now: Timestamp) -> bool {
+    pub(crate) fn is_paid(self, new_bytes: u64, now: Timestamp) -> bool {
         let left_bytes = self.size_bytes.saturating_sub(new_bytes * EARNED_PER_NEW_BYTE);
         let wait = Duration::from_millis(left_bytes * 1000 / PAID_BYTES_PER_SECOND);
         left_bytes == 0 || is_older_than(wait.min(MAX_WAIT), self.since, now)

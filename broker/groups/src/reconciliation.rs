@@ -43,17 +43,17 @@ pub(crate) enum MemberState {
 /// Invariant: reconciliation never gives a partition a second owner. A partition can have several
 /// owners only because a classic leader or the stored records assigned it so.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct PartitionOwners(BTreeMap<PartitionId, u32>);
+pub(crate) struct PartitionOwners(BTreeMap<PartitionId, u32>);
 
 impl CurrentAssignment {
     /// Whether the member has reached its target for `assignment_epoch`.
-    pub(super) fn is_reconciled_to(&self, assignment_epoch: i32) -> bool {
+    pub(crate) fn is_reconciled_to(&self, assignment_epoch: i32) -> bool {
         self.state == MemberState::Stable && self.epoch == assignment_epoch
     }
 
     /// Checks the epoch in a heartbeat. The previous epoch is accepted from a member that missed a
     /// response, if it owns only partitions that are still assigned to it.
-    pub(super) fn check_epoch(
+    pub(crate) fn check_epoch(
         &self,
         stated: i32,
         owned: Option<&Partitions>,
@@ -70,7 +70,7 @@ impl CurrentAssignment {
     /// Returns the member's next step towards `target`, or `None` if nothing changes. `owned` is
     /// what the member reports to own. A member that does not report may still own anything that it
     /// had.
-    pub(super) fn next(
+    pub(crate) fn next(
         &self,
         assignment_epoch: i32,
         target: &Partitions,
@@ -135,7 +135,7 @@ impl CurrentAssignment {
 
     /// Whether the member has owned the partition continuously since the earlier member epoch
     /// `epoch` (KIP-1251).
-    pub(super) fn has_owned(&self, partition: PartitionId, epoch: i32) -> bool {
+    pub(crate) fn has_owned(&self, partition: PartitionId, epoch: i32) -> bool {
         self.owned_since.get(&partition).is_some_and(|&first| (first..self.epoch).contains(&epoch))
     }
 
@@ -149,20 +149,20 @@ impl CurrentAssignment {
 }
 
 impl PartitionOwners {
-    pub(super) fn contains(&self, partition: &PartitionId) -> bool {
+    pub(crate) fn contains(&self, partition: &PartitionId) -> bool {
         self.0.contains_key(partition)
     }
 
     /// Counts the partitions of a member that is restored from records or from a classic group.
     /// Other members may own them too.
-    pub(super) fn restore(&mut self, assignment: &CurrentAssignment) {
+    pub(crate) fn restore(&mut self, assignment: &CurrentAssignment) {
         for partition in assignment.owned_partitions() {
             *self.0.entry(partition).or_default() += 1;
         }
     }
 
     /// Records that a member's assignment changes from `before` to `after`.
-    pub(super) fn transfer(&mut self, before: &CurrentAssignment, after: &CurrentAssignment) {
+    pub(crate) fn transfer(&mut self, before: &CurrentAssignment, after: &CurrentAssignment) {
         for partition in after.owned_partitions() {
             let count = self.0.entry(partition).or_default();
             assert!(*count == 0 || before.owns(&partition), "{partition} would get a second owner");

@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, TryGetError};
 use millrace_ids::{Offset, Timestamp};
 
-use super::debt::Debt;
+use crate::age::is_older_than;
+use crate::compaction_debt::Debt;
 use crate::encoding::{get_time, put_time};
-use crate::log::is_older_than;
 
 /// At most this many passes are remembered.
 const MAX_REMEMBERED: usize = 32;
@@ -17,9 +17,9 @@ pub(crate) struct CompactionHistory {
     /// This lists the offset and the time at which each remembered pass ended, oldest first.
     ends: Vec<(Offset, Timestamp)>,
     /// This is the lowest tombstone that the last pass kept.
-    pub(super) first_tombstone: Option<Offset>,
+    pub(crate) first_tombstone: Option<Offset>,
     /// The next pass waits until this debt is paid.
-    pub(super) debt: Option<Debt>,
+    pub(crate) debt: Option<Debt>,
     /// This is the highest version that a rewritten segment has been given.
     ///
     /// Invariant: it never decreases, so no file name is used twice.
@@ -34,13 +34,13 @@ impl CompactionHistory {
 
     /// Returns the offset below which a pass first covered every tombstone more than
     /// `delete_retention` ago.
-    pub(super) fn expired_below(&self, delete_retention: Duration, now: Timestamp) -> Offset {
+    pub(crate) fn expired_below(&self, delete_retention: Duration, now: Timestamp) -> Offset {
         let expired =
             self.ends.iter().take_while(|(_, time)| is_older_than(delete_retention, *time, now));
         expired.last().map_or(Offset(0), |&(end, _)| end)
     }
 
-    pub(super) fn record(&mut self, end: Offset, now: Timestamp) {
+    pub(crate) fn record(&mut self, end: Offset, now: Timestamp) {
         if end <= self.compacted() {
             return;
         }
