@@ -1,4 +1,4 @@
-//! What the head and the chunks hold.
+//! The contents of the head and the chunks.
 
 use std::fmt::Display;
 
@@ -15,50 +15,54 @@ pub(crate) const MAX_HEAD_DELTA_BYTES: usize = 32 << 10;
 const CHUNK_BYTES: usize = 512 << 10;
 
 pub(crate) fn head(
-    at: MetadataPosition,
+    position: MetadataPosition,
     chunks: Vec<String>,
     deltas: Vec<String>,
 ) -> StreamStateSpec {
     StreamStateSpec {
         format: FORMAT,
-        term: at.term.0,
-        holder: format!("{:016x}", at.holder.0),
-        sequence: at.sequence.0,
+        term: position.term.0,
+        holder: format!("{:016x}", position.holder.0),
+        sequence: position.sequence.0,
         chunks,
         deltas,
         data: None,
     }
 }
 
-/// The head with `delta` added, unless that makes it too large.
-pub(crate) fn append(known: Option<&StreamStateSpec>, delta: &Delta) -> Option<StreamStateSpec> {
-    let StreamStateSpec { chunks, mut deltas, .. } = known.cloned().unwrap_or_default();
+/// Returns the head with `delta` added, unless that would make it too large.
+pub(crate) fn append(previous: Option<&StreamStateSpec>, delta: &Delta) -> Option<StreamStateSpec> {
+    let StreamStateSpec { chunks, mut deltas, .. } = previous.cloned().unwrap_or_default();
     deltas.push(STANDARD.encode(delta.encoded()));
     let bytes: usize = deltas.iter().map(String::len).sum();
     (bytes <= MAX_HEAD_DELTA_BYTES).then(|| head(delta.position(), chunks, deltas))
 }
 
-/// The names hold the hash of the whole history, so a name never stands for two contents.
+/// Splits a snapshot into named chunks. The names include the hash of the whole history, so one name
+/// never has two different contents.
 pub(crate) fn chunks(head_name: &str, state: &ClusterState) -> Vec<(String, StreamStateSpec)> {
-    let at = state.position();
+    let position = state.position();
     let chunk = |(index, bytes)| {
-        let name = format!("{head_name}-{}-{}-{:016x}-{index}", at.term, at.sequence, at.hash);
+        let name = format!(
+            "{head_name}-{}-{}-{:016x}-{index}",
+            position.term, position.sequence, position.hash
+        );
         let data = Some(STANDARD.encode(bytes));
-        (name, StreamStateSpec { data, ..head(at, Vec::new(), Vec::new()) })
+        (name, StreamStateSpec { data, ..head(position, Vec::new(), Vec::new()) })
     };
     state.encode().chunks(CHUNK_BYTES).enumerate().map(chunk).collect()
 }
 
-/// Whether no head will ever again name this object, given that `head` has been written.
+/// Returns whether no head will ever name this object again, given that `head` has been written.
 ///
-/// A chunk of a later term or sequence may be about to be named. Of an earlier one it cannot be,
-/// since its writer's update of the head would conflict.
+/// A head may be about to name a chunk of a later term or sequence number. That cannot happen to an
+/// earlier chunk, because its writer's update of the head would conflict.
 pub(crate) fn is_garbage(head_name: &str, head: &StreamStateSpec, name: &str) -> bool {
     let written_at = || {
         let mut numbers = name.strip_prefix(head_name)?.strip_prefix('-')?.split('-');
         Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
     };
-    written_at().is_some_and(|at: (u64, u64)| at <= (head.term, head.sequence))
+    written_at().is_some_and(|position: (u64, u64)| position <= (head.term, head.sequence))
         && !head.chunks.iter().any(|chunk| chunk == name)
 }
 

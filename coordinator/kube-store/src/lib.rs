@@ -2,7 +2,7 @@
 //!
 //! One small *head* holds the recent deltas and the names of the immutable *chunks* of a snapshot.
 //! A commit is one update of the head, conditional on its `resourceVersion`. This crate decides
-//! nothing about the state, and knows no other resource but the one that owns its objects.
+//! nothing about the state. The only other resource that it knows is the owner of its objects.
 
 mod layout;
 mod objects;
@@ -21,16 +21,16 @@ use tokio::task::JoinSet;
 #[derive(Debug)]
 pub struct KubeStore {
     objects: Objects,
-    /// As last read or written. Absent if there was none, and the state is then the default.
+    /// The head as it was last read or written. If there was none, `state` is the default.
     head: Option<StreamState>,
     state: Arc<ClusterState>,
-    /// Collecting old chunks must not delay a commit.
-    collector: JoinSet<()>,
+    /// Old chunks are deleted in the background, so that no commit waits for that.
+    garbage_collection: JoinSet<()>,
 }
 
 impl KubeStore {
-    /// Finds the API server as `kubectl` would, or from inside a pod. It asks nothing of it yet, so
-    /// a coordinator can start while the API is away.
+    /// Finds the API server as `kubectl` would, or from inside a pod. It sends no request yet, so
+    /// a coordinator can start while the API server is unavailable.
     pub async fn connect(namespace: &str, cluster_name: &str) -> Result<KubeStore, StoreError> {
         let unconfigured =
             |error| StoreError::Broken(format!("cannot find the Kubernetes API: {error}"));
@@ -43,7 +43,7 @@ impl KubeStore {
             objects: Objects::new(client, namespace, cluster_name),
             head: None,
             state: Arc::default(),
-            collector: JoinSet::new(),
+            garbage_collection: JoinSet::new(),
         }
     }
 
@@ -58,21 +58,22 @@ impl KubeStore {
         for name in &head.chunks {
             match self.objects.get(name).await? {
                 Some(chunk) => chunks.push(chunk.spec),
-                None => return Err(self.explain_missing(head, name).await?),
+                None => return Err(self.missing_chunk_error(head, name).await?),
             }
         }
         layout::replay(head, layout::snapshot(&chunks)?, &deltas)
     }
 
-    /// The holder may have just written a newer snapshot, which the next read will find.
-    async fn explain_missing(
+    /// A missing chunk is fatal only if the head is unchanged. Otherwise the active coordinator has
+    /// just written a newer snapshot, which the next read will find.
+    async fn missing_chunk_error(
         &self,
         head: &StreamStateSpec,
         chunk: &str,
     ) -> Result<StoreError, StoreError> {
-        let (name, missing) =
-            (self.objects.head_name(), format!("the StreamState {chunk:?} is missing"));
-        Ok(match self.objects.get(name).await?.filter(|now| now.spec == *head) {
+        let name = self.objects.head_name();
+        let missing = format!("the StreamState {chunk:?} is missing");
+        Ok(match self.objects.get(name).await?.filter(|current| current.spec == *head) {
             Some(_) => StoreError::Broken(format!(
                 "{missing}: delete the StreamState {name:?}, and the brokers' volumes will rebuild it"
             )),
@@ -87,7 +88,7 @@ impl KubeStore {
         let mut names = Vec::new();
         for (name, chunk) in layout::chunks(self.objects.head_name(), state) {
             match self.objects.create(&name, chunk).await {
-                // The name fixes the contents, so this is an earlier attempt's.
+                // The name determines the contents, so an existing chunk is from an earlier attempt.
                 Ok(_) | Err(StoreError::Conflict) => names.push(name),
                 Err(error) => return Err(error),
             }
@@ -99,9 +100,9 @@ impl KubeStore {
 impl Store for KubeStore {
     async fn read(&mut self) -> Result<Arc<ClusterState>, StoreError> {
         let head = self.objects.get(self.objects.head_name()).await?;
-        // By contents: after etcd is restored, a `resourceVersion` can come round again.
+        // The contents are compared, because a restored etcd can repeat a `resourceVersion`.
         match head.as_ref().map(|head| &head.spec) {
-            spec if spec == self.head.as_ref().map(|known| &known.spec) => {}
+            spec if spec == self.head.as_ref().map(|stored| &stored.spec) => {}
             Some(spec) => self.state = Arc::new(self.rebuild(spec).await?),
             None => self.state = Arc::default(),
         }
@@ -114,10 +115,11 @@ impl Store for KubeStore {
         delta: Option<Delta>,
         state: Arc<ClusterState>,
     ) -> Result<(), StoreError> {
-        let known = self.head.as_ref().map(|head| &head.spec);
-        // From a snapshot, an older release can tell its user that the level is too high.
+        let stored = self.head.as_ref().map(|head| &head.spec);
+        // A new format level is written as a snapshot, from which an older release can report that
+        // the level is too high.
         let delta = delta.filter(|delta| !delta.raises_format_level());
-        let (spec, is_snapshot) = match delta.and_then(|delta| layout::append(known, &delta)) {
+        let (spec, is_snapshot) = match delta.and_then(|delta| layout::append(stored, &delta)) {
             Some(spec) => (spec, false),
             None => (self.write_snapshot(&state).await?, true),
         };
@@ -126,12 +128,13 @@ impl Store for KubeStore {
             Some(head) => self.objects.replace(StreamState { spec, ..head.clone() }).await?,
             None => self.objects.create_head(spec).await?,
         };
-        // A new holder also clears up after the last, which may have died between two steps.
+        // A new term collects garbage too, since the previous coordinator may have died before it did.
         if is_snapshot || starts_term {
-            self.collector = JoinSet::new();
-            self.collector.spawn(self.objects.clone().collect(head.spec.clone()));
+            self.garbage_collection = JoinSet::new();
+            self.garbage_collection.spawn(self.objects.clone().collect_garbage(head.spec.clone()));
         }
-        (self.head, self.state) = (Some(head), state);
+        self.head = Some(head);
+        self.state = state;
         Ok(())
     }
 }

@@ -34,7 +34,7 @@ impl Objects {
         &self.head_name
     }
 
-    /// Names no `resourceVersion`, which makes the read consistent.
+    /// The request names no `resourceVersion`, which makes the read consistent.
     pub(crate) async fn get(&self, name: &str) -> Result<Option<StreamState>, StoreError> {
         call(self.states.get_opt(name)).await
     }
@@ -57,8 +57,9 @@ impl Objects {
         call(self.states.create(&PostParams::default(), &object)).await
     }
 
-    /// Asked each time, since an object owned by a uid that is gone is deleted at once. The head knows
-    /// best: it goes on without an owner after `kubectl delete --cascade=orphan`.
+    /// Returns the owner references for a new object. They are looked up each time, because
+    /// Kubernetes deletes an object whose owner's uid is gone. The head's references take precedence:
+    /// after `kubectl delete --cascade=orphan`, the head has no owner.
     async fn owners(&self) -> Result<Option<Vec<OwnerReference>>, StoreError> {
         if let Some(head) = call(self.states.get_metadata_opt(&self.head_name)).await? {
             return Ok(head.metadata.owner_references);
@@ -67,25 +68,25 @@ impl Objects {
         Ok(cluster.owner_ref(&()).map(|owner| vec![owner]))
     }
 
-    /// Conditional on the `resourceVersion` and the uid that `head` carries.
+    /// Updates the head, on condition that it still has the `resourceVersion` and the uid of `head`.
     pub(crate) async fn replace(&self, head: StreamState) -> Result<StreamState, StoreError> {
         call(self.states.replace(&self.head_name, &PostParams::default(), &head)).await
     }
 
-    /// Deletes the chunks that `head` has made garbage. What it misses, the next pass takes.
-    pub(crate) async fn collect(self, head: StreamStateSpec) {
-        let pass = async {
-            let ours =
+    /// Deletes the chunks that `head` has made garbage. The next collection deletes any that remain.
+    pub(crate) async fn collect_garbage(self, head: StreamStateSpec) {
+        let collection = async {
+            let selector =
                 ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", self.cluster_name));
-            let listed = call(self.states.list_metadata(&ours)).await?;
-            for name in listed.into_iter().filter_map(|object| object.metadata.name) {
+            let objects = call(self.states.list_metadata(&selector)).await?;
+            for name in objects.into_iter().filter_map(|object| object.metadata.name) {
                 if layout::is_garbage(&self.head_name, &head, &name) {
                     call(self.states.delete(&name, &DeleteParams::default())).await?;
                 }
             }
             Ok::<_, StoreError>(())
         };
-        if let Err(error) = pass.await {
+        if let Err(error) = collection.await {
             tracing::info!(%error, "cannot delete old chunks of the state");
         }
     }
@@ -93,13 +94,13 @@ impl Objects {
 
 async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, StoreError> {
     let cause = match tokio::time::timeout(CALL_TIMEOUT, request).await {
-        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Ok(response)) => return Ok(response),
         Ok(Err(kube::Error::Api(status))) if status.code == 409 => {
             return Err(StoreError::Conflict);
         }
         Ok(Err(kube::Error::Api(status))) => status.message,
         Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("no answer in {CALL_TIMEOUT:?}"),
+        Err(_) => format!("no response in {CALL_TIMEOUT:?}"),
     };
     Err(StoreError::Unavailable(format!("the Kubernetes API: {cause}")))
 }

@@ -1,12 +1,12 @@
-//! The layout of the objects. The end-to-end tests hold the calls to a real API server.
+//! Tests of the objects' layout. The end-to-end tests cover the calls to a real API server.
 
 use millrace_ids::{Incarnation, Term};
 use millrace_metadata::{Change, ClusterSpec};
 
 use super::*;
 
-/// A step that changes about `bytes` of the state.
-fn step(state: &ClusterState, term: u64, bytes: usize) -> (Delta, ClusterState) {
+/// Returns a delta of about `bytes`, and the state that it leads to.
+fn change_of_size(state: &ClusterState, term: u64, bytes: usize) -> (Delta, ClusterState) {
     let config = [("key".to_owned(), "x".repeat(bytes))].into();
     let change = Change::SetSpec(ClusterSpec { config, ..ClusterSpec::default() });
     let delta = Delta::new(state.position(), Term(term), Incarnation(term), vec![change]);
@@ -20,11 +20,11 @@ fn load(head: &StreamStateSpec, chunks: &[StreamStateSpec]) -> Result<ClusterSta
 
 /// A head with one delta, its three chunks, and the state that they hold.
 fn stored() -> (StreamStateSpec, Vec<StreamStateSpec>, ClusterState) {
-    let (delta, state) = step(&ClusterState::default(), 1, 1200 << 10);
+    let (delta, state) = change_of_size(&ClusterState::default(), 1, 1200 << 10);
     assert_eq!(layout::append(None, &delta), None);
     let (names, chunks): (_, Vec<_>) = layout::chunks("c-state", &state).into_iter().unzip();
     let head = layout::head(state.position(), names, Vec::new());
-    let (delta, state) = step(&state, 2, 10);
+    let (delta, state) = change_of_size(&state, 2, 10);
     (layout::append(Some(&head), &delta).unwrap(), chunks, state)
 }
 
@@ -39,7 +39,7 @@ fn a_large_state_is_split_and_comes_back_whole() {
 fn the_head_takes_deltas_up_to_its_bound() {
     let (mut head, mut state) = (None, ClusterState::default());
     for _ in 0..100 {
-        let (delta, after) = step(&state, 1, 1000);
+        let (delta, after) = change_of_size(&state, 1, 1000);
         let Some(grown) = layout::append(head.as_ref(), &delta) else { break };
         (head, state) = (Some(grown), after);
     }
