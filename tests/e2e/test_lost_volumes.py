@@ -42,7 +42,7 @@ def await_advice(cluster, field: str, saying: str) -> dict:
     return eventually(f"status.recovery.{field}", advice, 180)
 
 
-def test_an_empty_volume_leads_only_once_refilled_or_on_the_owners_word(cluster, admin):
+def test_an_empty_volume_leads_only_once_refilled_or_on_an_override(cluster, admin):
     cluster.kubectl.await_ready(cluster.declare_topic("ledger", partitions=6))
     admin.create_topic("single", 1, 1)
     victim = admin.await_in_sync("single")[0].leader
@@ -58,7 +58,7 @@ def test_an_empty_volume_leads_only_once_refilled_or_on_the_owners_word(cluster,
         with volume_destroyed(cluster, victim):
             await_advice(cluster, "lostVolumes", f"(broker {victim})")
             workload.await_progress()
-        # Had it led any sooner, the records of before would now be missing.
+        # If the broker had led any sooner, the earlier records would now be missing.
         eventually("it to be refilled, and lead again", leads, 180)
         workload.await_progress()
         assert workload.finish() == RECORDS
@@ -79,7 +79,8 @@ def acknowledge_after_a_new_term(cluster, message: str) -> None:
     kubectl = cluster.kubectl
 
     def certain_losses() -> list[dict]:
-        return [it for it in kubectl.get(CLUSTER)["status"].get("losses", []) if it["certain"]]
+        losses = kubectl.get(CLUSTER)["status"].get("losses", [])
+        return [loss for loss in losses if loss["certain"]]
 
     (loss,) = certain_losses()
     (lost,) = loss["ranges"]
@@ -92,8 +93,8 @@ def acknowledge_after_a_new_term(cluster, message: str) -> None:
     eventually("another coordinator", lambda: cluster.active_coordinator() != active)
     cluster.await_warning('"single" lost data')
     assert certain_losses() == [loss]
-    events = [it for it in kubectl.items("events") if it["reason"] == "RecordsLost"]
-    assert [it["message"].partition(":")[0] for it in events] == [loss["id"]]
+    events = [event for event in kubectl.items("events") if event["reason"] == "RecordsLost"]
+    assert [event["message"].partition(":")[0] for event in events] == [loss["id"]]
 
     kubectl.patch(CLUSTER, {"recovery": {"acknowledgedLosses": [loss["id"]]}})
     cluster.await_condition(CLUSTER, "Ready")
@@ -117,5 +118,5 @@ def test_an_empty_store_is_rebuilt_without_a_volume_that_is_declared_lost(cluste
         admin.await_in_sync("journal", 180)
         workload.await_progress()
         assert workload.finish() == RECORDS
-    # The word stays in the spec, through all the tests that follow.
+    # The override stays in the spec, through all the tests that follow.
     assert cluster.kubectl.get(CLUSTER)["status"]["clusterId"] == cluster_id

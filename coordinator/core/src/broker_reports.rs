@@ -1,10 +1,19 @@
-//! What brokers report of themselves with each health check. None of it is stored.
+//! What brokers report with each health check.
 
 use std::collections::BTreeMap;
 
-use millrace_ids::{BrokerEpoch, BrokerId, MetadataSequence};
-use millrace_metadata::{BrokerRegistration, DiskReport};
+use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionId};
+use millrace_metadata::{BrokerRegistration, DiskCondition, DiskReport};
 
+/// A partition's high watermark, as its leader reported it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HighWatermark {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub offset: Offset,
+}
+
+/// A broker's report about itself. It is never stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BrokerReport {
     /// The release that the broker runs.
@@ -22,14 +31,19 @@ pub struct BrokerReport {
     pub expired_listeners: Vec<String>,
 }
 
-/// The latest report under each broker id, with the process that made it.
+/// The latest report for each broker id, with the epoch of the process that sent it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BrokerReports(pub BTreeMap<BrokerId, (BrokerEpoch, BrokerReport)>);
 
 impl BrokerReports {
-    /// The latest report of this very process.
-    pub fn of(&self, broker: &BrokerRegistration) -> Option<&BrokerReport> {
+    /// Returns the latest report of this process. A report of an earlier process does not count.
+    pub fn get(&self, broker: &BrokerRegistration) -> Option<&BrokerReport> {
         let (epoch, report) = self.0.get(&broker.id)?;
         (*epoch == broker.epoch).then_some(report)
+    }
+
+    /// Returns the condition that the status and the metrics show. It is healthy until reported.
+    pub(crate) fn disk_condition(&self, broker: &BrokerRegistration) -> DiskCondition {
+        self.get(broker).map_or(DiskCondition::Healthy, |report| report.disk.condition())
     }
 }

@@ -1,26 +1,28 @@
-//! Electing by comparing logs, when no replica is in sync or eligible (KIP-966).
+//! Elects a leader by comparing logs, when the ISR and the ELR are both empty. This is the unclean
+//! recovery of KIP-966.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use millrace_ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Moment, Offset, PartitionEpoch,
     PartitionId,
 };
-use millrace_metadata::{ClusterState, Partition, UncleanTruncation};
+use millrace_metadata::{ClusterState, Partition, Topic, UncleanTruncation};
 
-use crate::LogEnd;
-use crate::draft::{Draft, is_live, partitions};
+use crate::draft::Draft;
+use crate::log_end::LogEnd;
 use crate::losses::{LostRanges, lost_range};
-use crate::lost::has_lost_volume;
+use crate::lost_volumes::has_lost_volume;
+use crate::queries::{is_live, partition_label, partitions};
 
-const ASK_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a live replica that is not among the last known is waited for. After a power cut it
-/// answers only once it has recovered all of its logs.
-const GRACE: Duration = Duration::from_secs(120);
+const QUERY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an election waits for a live replica that is not in the last known ELR. After a power
+/// cut, a broker responds only once it has recovered all of its logs.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Asks one broker process where its logs end, once its copy of the state has reached `sequence`.
+/// Asks one broker process where its logs end, once its metadata image has reached `sequence`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogQuery {
     pub broker: BrokerId,
@@ -32,103 +34,113 @@ pub struct LogQuery {
 #[derive(Debug, Default)]
 pub(crate) struct LogElections {
     open: BTreeMap<PartitionId, Election>,
-    /// `None` while a query is out.
+    /// When each broker may be queried again. The value is `None` while a query is in flight.
     next_query: BTreeMap<BrokerId, Option<Moment>>,
-    /// Where the owner accepts a loss, for as long as this leader epoch lasts.
-    accepted: BTreeMap<PartitionId, LeaderEpoch>,
+    /// The partitions in which an administrator accepts a loss, while this leader epoch lasts.
+    accepted_losses: BTreeMap<PartitionId, LeaderEpoch>,
+    /// The replicas that rejoined a last known ELR because their volume came back.
+    returned_replicas: BTreeSet<(PartitionId, BrokerId)>,
 }
 
 #[derive(Debug)]
 struct Election {
-    /// Any change to the partition starts the election over.
-    epoch: PartitionEpoch,
+    /// Any change to the partition starts the election again.
+    partition_epoch: PartitionEpoch,
     opened: Moment,
-    /// Answers to earlier queries may describe logs that have moved since.
+    /// A response to a query from before this sequence number may describe a log that has changed.
     sequence: MetadataSequence,
     logs: BTreeMap<BrokerId, (BrokerEpoch, LogEnd)>,
-    /// The answers are in, and none may lead.
-    is_stuck: bool,
+    /// All responses have arrived, and no replica may lead without an administrator override.
+    is_blocked: bool,
 }
 
 type Candidate<'a> = (BrokerId, &'a LogEnd);
 
 impl LogElections {
-    /// Opens an election wherever every last-known replica is back or a loss is accepted, and
-    /// closes the others.
-    pub(crate) fn review(&mut self, now: Moment, stored: &ClusterState) {
-        let mut earlier = std::mem::take(&mut self.open);
+    /// Opens an election wherever the whole last known ELR is live or a loss is accepted, and closes
+    /// the other elections.
+    pub(crate) fn handle_state(&mut self, now: Moment, stored: &ClusterState) {
+        let mut previous = std::mem::take(&mut self.open);
         for (_, id, partition) in partitions(stored) {
-            if !is_due(stored, partition) && !self.is_accepted(id, partition) {
+            if !is_ready_for_election(stored, partition) && !self.is_loss_accepted(id, partition) {
                 continue;
             }
-            let election =
-                earlier.remove(&id).filter(|open| open.epoch == partition.partition_epoch);
-            let (epoch, sequence) = (partition.partition_epoch, stored.position().sequence);
-            let fresh = || Election {
-                epoch,
-                opened: now,
-                sequence,
-                logs: BTreeMap::new(),
-                is_stuck: false,
+            let election = match previous.remove(&id) {
+                Some(election) if election.partition_epoch == partition.partition_epoch => election,
+                _ => Election {
+                    partition_epoch: partition.partition_epoch,
+                    opened: now,
+                    sequence: stored.position().sequence,
+                    logs: BTreeMap::new(),
+                    is_blocked: false,
+                },
             };
-            self.open.insert(id, election.unwrap_or_else(fresh));
+            self.open.insert(id, election);
         }
     }
 
-    /// Replaces the losses accepted before.
+    /// Replaces the set of accepted losses.
     pub(crate) fn accept_losses(
         &mut self,
         now: Moment,
         stored: &ClusterState,
-        accepted: BTreeMap<PartitionId, LeaderEpoch>,
+        accepted_losses: BTreeMap<PartitionId, LeaderEpoch>,
     ) {
-        if accepted != self.accepted {
-            self.accepted = accepted;
-            self.review(now, stored);
+        if accepted_losses != self.accepted_losses {
+            self.accepted_losses = accepted_losses;
+            self.handle_state(now, stored);
         }
     }
 
-    /// Whether a replica could lead now, but only at a loss that the owner has not accepted.
-    pub(crate) fn needs_consent(
+    /// Notes that a replica rejoined the last known ELR because its volume came back.
+    pub(crate) fn add_returned_replica(&mut self, id: PartitionId, broker: BrokerId) {
+        self.returned_replicas.insert((id, broker));
+    }
+
+    /// Returns whether a replica could lead now, but only with a loss that nobody has accepted.
+    pub(crate) fn needs_override(
         &self,
         state: &ClusterState,
         id: PartitionId,
         partition: &Partition,
     ) -> bool {
         let has_no_candidate = partition.elr.is_empty() && partition.last_known_elr.is_empty();
+        let is_blocked = self.open.get(&id).is_some_and(|election| election.is_blocked);
         partition.leader.is_none()
-            && !self.is_accepted(id, partition)
+            && !self.is_loss_accepted(id, partition)
             && partition.brokers().any(|broker| is_live(state, broker))
-            && (has_no_candidate || self.open.get(&id).is_some_and(|it| it.is_stuck))
+            && (has_no_candidate || is_blocked)
     }
 
+    /// Counts the partitions whose loss is accepted, and which have no leader yet.
     pub(crate) fn pending_losses(&self, state: &ClusterState) -> usize {
-        let is_pending = |&&id: &&_| state.partition(id).is_some_and(|p| self.is_accepted(id, p));
-        self.accepted.keys().filter(is_pending).count()
-    }
-
-    fn is_accepted(&self, id: PartitionId, partition: &Partition) -> bool {
-        partition.leader.is_none() && self.accepted.get(&id) == Some(&partition.leader_epoch)
+        let pending = self.accepted_losses.keys().filter(|&&id| {
+            state.partition(id).is_some_and(|partition| self.is_loss_accepted(id, partition))
+        });
+        pending.count()
     }
 
     pub(crate) fn poll_queries(&mut self, now: Moment, stored: &ClusterState) -> Vec<LogQuery> {
-        let mut queries = BTreeMap::<BrokerId, LogQuery>::new();
-        let may_ask = |broker: &BrokerId| {
-            let next = self.next_query.get(broker);
-            is_live(stored, *broker) && next.is_none_or(|at| at.is_some_and(|at| at <= now))
+        let may_query = |broker: &BrokerId| match self.next_query.get(broker) {
+            _ if !is_live(stored, *broker) => false,
+            None => true,
+            Some(None) => false,
+            Some(Some(due)) => *due <= now,
         };
+        let mut queries = BTreeMap::<BrokerId, LogQuery>::new();
         for (&id, election) in &self.open {
             let brokers = stored.partition(id).into_iter().flat_map(Partition::brokers);
-            for broker in brokers.filter(may_ask).filter_map(|broker| stored.broker(broker)) {
-                if election.log(stored, broker.id).is_none_or(|log| log.failed) {
-                    let query = queries.entry(broker.id).or_insert_with(|| LogQuery {
-                        broker: broker.id,
-                        epoch: broker.epoch,
-                        sequence: stored.position().sequence,
-                        partitions: Vec::new(),
-                    });
-                    query.partitions.push(id);
+            for broker in brokers.filter(may_query).filter_map(|broker| stored.broker(broker)) {
+                if election.log(stored, broker.id).is_some_and(|log| !log.failed) {
+                    continue;
                 }
+                let query = queries.entry(broker.id).or_insert_with(|| LogQuery {
+                    broker: broker.id,
+                    epoch: broker.epoch,
+                    sequence: stored.position().sequence,
+                    partitions: Vec::new(),
+                });
+                query.partitions.push(id);
             }
         }
         self.next_query.extend(queries.keys().map(|&broker| (broker, None)));
@@ -136,170 +148,204 @@ impl LogElections {
     }
 
     pub(crate) fn handle_logs(&mut self, now: Moment, query: &LogQuery, logs: Vec<LogEnd>) {
-        let is_whole = logs.iter().filter(|log| !log.failed).count() == query.partitions.len();
-        self.next_query.insert(query.broker, Some(if is_whole { now } else { now + ASK_INTERVAL }));
+        let is_complete = logs.iter().filter(|log| !log.failed).count() == query.partitions.len();
+        let next_query = if is_complete { now } else { now + QUERY_RETRY_INTERVAL };
+        self.next_query.insert(query.broker, Some(next_query));
         for log in logs {
-            let election = self.open.get_mut(&log.partition);
-            if let Some(election) = election.filter(|open| open.sequence <= query.sequence) {
+            if let Some(election) = self.open.get_mut(&log.partition)
+                && election.sequence <= query.sequence
+            {
                 election.logs.insert(query.broker, (query.epoch, log));
             }
         }
     }
 
-    /// Elects wherever the answers suffice, and describes each loss of committed records.
-    pub(crate) fn conclude(&mut self, now: Moment, draft: &mut Draft) -> LostRanges {
+    /// Elects a leader wherever the responses allow it, and returns the losses that this causes.
+    pub(crate) fn elect_leaders(&mut self, now: Moment, draft: &mut Draft) -> LostRanges {
+        self.reject_short_returned_logs(draft);
         let mut lost = LostRanges::default();
         self.open.retain(|&id, election| {
             let Some((topic, partition)) = draft.topic(id.topic).zip(draft.partition(id)) else {
                 return false;
             };
-            let is_accepted = self.accepted.get(&id) == Some(&partition.leader_epoch);
-            let sequence = draft.next_sequence();
-            election.is_stuck = false;
-            if partition.partition_epoch != election.epoch
-                || election.awaits_answers(now, draft, partition, is_accepted)
+            let is_accepted = self.accepted_losses.get(&id) == Some(&partition.leader_epoch);
+            election.is_blocked = false;
+            if partition.partition_epoch != election.partition_epoch
+                || election.awaits_responses(now, draft, partition, is_accepted)
             {
                 return true;
             }
-            if let Some((broker, end)) = election.winner(draft, partition) {
-                if end < partition.known_high_watermark {
-                    let cause = format!(
-                        "lost committed records: offsets {end} to {} were in no replica's log \
-                         when broker {broker} was elected",
-                        partition.known_high_watermark + -1,
-                    );
-                    lost.certain.push(lost_range(
-                        topic,
-                        id,
-                        end,
-                        partition.known_high_watermark,
-                        &cause,
-                    ));
-                } else {
-                    let cause = format!(
-                        "resumes at offset {end} after all its in-sync replicas crashed or failed: \
-                         later records may be lost if all of them lost data, as in a power cut"
-                    );
-                    lost.possible.push(lost_range(topic, id, end, end, &cause));
-                }
-                draft.edit(id, |edit| edit.elect_by_log(broker, end, sequence));
-                lost.truncations.extend(truncation(draft, id, end));
+            let sequence = draft.next_sequence();
+            if let Some((leader, end_offset)) = election.winner(draft, partition) {
+                describe_automatic_election(&mut lost, topic, id, partition, leader, end_offset);
+                draft.edit_partition(id, |edit| edit.elect_by_log(leader, end_offset, sequence));
+                lost.truncations.extend(truncation(draft, id, end_offset));
                 return false;
             }
-            let Some((broker, log)) =
-                election.last_resort(draft, partition).filter(|_| is_accepted)
-            else {
-                election.is_stuck = true;
+            let candidate = election.best_available(draft, partition).filter(|_| is_accepted);
+            let Some((leader, log)) = candidate else {
+                election.is_blocked = true;
                 return true;
             };
-            let loss = election.describe_loss(draft, partition, broker, log);
-            let (end, cause) =
-                (usable_end(log), format!("lost data, as its owner accepted: {loss}"));
-            lost.certain.push(lost_range(topic, id, end, partition.known_high_watermark, &cause));
-            draft.edit(id, |edit| {
+            let first_lost = first_lost_offset(draft, partition, leader, log);
+            let details =
+                election.describe_accepted_loss(draft, partition, (leader, log), first_lost);
+            let cause = format!("lost data, as an administrator accepted: {details}");
+            let lost_offsets = first_lost..partition.known_high_watermark;
+            lost.certain.push(lost_range(topic, id, lost_offsets, &cause));
+            draft.edit_partition(id, |edit| {
                 if log.failed {
-                    edit.assign_anew(broker, sequence);
+                    edit.reset_replica(leader, sequence);
                 }
-                edit.elect_by_log(broker, end, sequence);
-                edit.forget_others();
+                edit.elect_by_log(leader, log.usable_end_offset(), sequence);
+                edit.remove_candidates_outside_isr();
             });
-            lost.truncations.extend(truncation(draft, id, end));
+            lost.truncations.extend(truncation(draft, id, first_lost));
             false
         });
         lost
     }
+
+    /// Takes a returned replica out of the last known ELR again if its log lacks committed records.
+    ///
+    /// Its volume may be an old snapshot of a volume that still exists, so the replica must not be
+    /// elected without an administrator override.
+    fn reject_short_returned_logs(&mut self, draft: &mut Draft) {
+        self.returned_replicas.retain(|&(id, broker)| {
+            let Some((topic, partition)) = draft.topic(id.topic).zip(draft.partition(id)) else {
+                return false;
+            };
+            if partition.leader.is_some() || !partition.last_known_elr.contains(&broker) {
+                return false;
+            }
+            let log = self.open.get(&id).and_then(|election| election.log(draft, broker));
+            let Some(log) = log.filter(|log| !log.failed) else { return true };
+            if log.end_offset >= partition.known_high_watermark {
+                return true;
+            }
+            tracing::warn!(
+                "the volume that broker {broker} has returned to has {} only up to offset {}, and \
+                 the high watermark was {}",
+                partition_label(topic, id),
+                log.end_offset,
+                partition.known_high_watermark,
+            );
+            draft.edit_partition(id, |edit| edit.remove_candidate(broker));
+            false
+        });
+    }
+
+    fn is_loss_accepted(&self, id: PartitionId, partition: &Partition) -> bool {
+        partition.leader.is_none() && self.accepted_losses.get(&id) == Some(&partition.leader_epoch)
+    }
 }
 
 impl Election {
-    fn awaits_answers(
+    fn awaits_responses(
         &self,
         now: Moment,
         state: &ClusterState,
         partition: &Partition,
-        is_accepted: bool,
+        is_loss_accepted: bool,
     ) -> bool {
-        let is_awaited = |broker: BrokerId| {
+        let has_timed_out = now.since(self.opened) >= RESPONSE_TIMEOUT;
+        partition.brokers().any(|broker| {
+            let is_required = partition.last_known_elr.contains(&broker) && !is_loss_accepted;
             is_live(state, broker)
-                && ((partition.last_known_elr.contains(&broker) && !is_accepted)
-                    || now.since(self.opened) < GRACE)
-        };
-        partition.brokers().any(|b| is_awaited(b) && self.log(state, b).is_none())
+                && (is_required || !has_timed_out)
+                && self.log(state, broker).is_none()
+        })
     }
 
-    /// Who may lead without the owner's word.
+    /// Returns the replica that may lead without an administrator override, and its log end offset.
     fn winner(&self, state: &ClusterState, partition: &Partition) -> Option<(BrokerId, Offset)> {
-        if !is_due(state, partition)
-            || partition.last_known_elr.iter().any(|&b| self.log(state, b).is_none())
+        if !is_ready_for_election(state, partition)
+            || partition.last_known_elr.iter().any(|&broker| self.log(state, broker).is_none())
         {
             return None;
         }
-        let (broker, best) = self.best_known(state, partition)?;
-        // Epochs of two lines of history do not say which line's records were committed.
-        let drops_a_line = partition.has_forked_history
-            && !self.sound(state, partition).all(|(_, log)| best.covers(log));
-        // A failed log is discarded once another leads, and may be the last to hold these records.
-        // A volume declared lost may be so too, and the owner has not said that they can go.
-        let is_unread =
-            |b| has_lost_volume(state, b) || self.log(state, b).is_some_and(|log| log.failed);
-        let drops_last_copy =
-            best.end_offset < partition.known_high_watermark && partition.brokers().any(is_unread);
-        (!drops_a_line && !drops_last_copy).then_some((broker, best.end_offset))
+        let (winner, winning_log) = self.best_trusted(state, partition)?;
+        // Leader epochs from two diverged histories do not show whose records were committed.
+        if partition.has_forked_history
+            && !self.readable_logs(state, partition).all(|(_, log)| winning_log.contains(log))
+        {
+            return None;
+        }
+        // A failed log is discarded once another replica leads, and it may be the last one that has
+        // the missing records. The same goes for a volume that was declared lost: the administrator
+        // has not accepted the loss of those records.
+        let is_unreadable = |broker| {
+            has_lost_volume(state, broker) || self.log(state, broker).is_some_and(|log| log.failed)
+        };
+        if winning_log.end_offset < partition.known_high_watermark
+            && partition.brokers().any(is_unreadable)
+        {
+            return None;
+        }
+        Some((winner, winning_log.end_offset))
     }
 
-    /// The best log that holds all of the best last-known one. Without one of the last known,
-    /// nothing says how much a log lacks.
-    fn best_known(&self, state: &ClusterState, partition: &Partition) -> Option<Candidate<'_>> {
-        let sound = || self.sound(state, partition);
-        let (_, known) =
-            best(partition, sound().filter(|(b, _)| partition.last_known_elr.contains(b)))?;
-        // Any other log may end in a later epoch and still lack committed records: a deposed
-        // leader's does, if the records of an earlier epoch were committed after it.
-        best(partition, sound().filter(|(_, log)| log.covers(known)))
+    /// Returns the best log among those that contain the best log of the last known ELR. Without a
+    /// log of the last known ELR, nothing shows how much a log lacks.
+    fn best_trusted(&self, state: &ClusterState, partition: &Partition) -> Option<Candidate<'_>> {
+        let readable = || self.readable_logs(state, partition);
+        let last_known = readable().filter(|(broker, _)| partition.last_known_elr.contains(broker));
+        let (_, reference) = best_log(partition, last_known)?;
+        // Any other log may end in a later epoch and still lack committed records. A deposed
+        // leader's log does, if records of an earlier epoch were committed after its leadership.
+        best_log(partition, readable().filter(|(_, log)| log.contains(reference)))
     }
 
-    /// The best log that answers, however little it holds. It is a failed one only if all are.
-    fn last_resort(&self, state: &ClusterState, partition: &Partition) -> Option<Candidate<'_>> {
-        (self.best_known(state, partition))
-            .or_else(|| best(partition, self.sound(state, partition)))
-            .or_else(|| self.answers(state, partition).next())
+    /// Returns the best log of those that responded, however little it holds. It is a failed log
+    /// only if all of them have failed.
+    fn best_available(&self, state: &ClusterState, partition: &Partition) -> Option<Candidate<'_>> {
+        self.best_trusted(state, partition)
+            .or_else(|| best_log(partition, self.readable_logs(state, partition)))
+            .or_else(|| self.responses(state, partition).next())
     }
 
-    fn describe_loss(
+    fn describe_accepted_loss(
         &self,
         state: &ClusterState,
         partition: &Partition,
-        leader: BrokerId,
-        kept: &LogEnd,
+        (leader, leader_log): Candidate,
+        first_lost: Offset,
     ) -> String {
-        let end = usable_end(kept);
-        let mut parts = vec![format!("broker {leader} leads from offset {end}")];
-        // Leaders report what is committed only now and then.
-        parts.push(if end < partition.known_high_watermark {
+        let end_offset = leader_log.usable_end_offset();
+        let mut parts = vec![format!("broker {leader} leads from offset {end_offset}")];
+        if first_lost < end_offset {
+            parts.push(format!("its log has diverged from the partition at offset {first_lost}"));
+        }
+        // Leaders report the high watermark only with each health check, so it is a lower bound.
+        if first_lost < partition.known_high_watermark {
             let last = partition.known_high_watermark + -1;
-            format!("committed offsets {end} to {last} are lost, and any after them")
+            parts.push(format!(
+                "committed offsets {first_lost} to {last} are lost, and any after them"
+            ));
         } else {
-            "any records committed from there on are lost".to_owned()
-        });
-        for (broker, log) in self.answers(state, partition) {
+            parts.push("any records committed from there on are lost".to_owned());
+        }
+        for (broker, log) in self.responses(state, partition) {
             if log.failed {
                 parts.push(format!("broker {broker} discards its failed log"));
-            } else if !kept.covers(log) {
-                let (first, last) = (kept.common_end(log), log.end_offset + -1);
+            } else if !leader_log.contains(log) {
+                let first = leader_log.common_end_offset(log);
+                let last = log.end_offset + -1;
                 parts.push(format!("broker {broker} discards its offsets {first} to {last}"));
             }
         }
         parts.join("; ")
     }
 
-    fn sound(
+    fn readable_logs(
         &self,
         state: &ClusterState,
         partition: &Partition,
     ) -> impl Iterator<Item = Candidate<'_>> {
-        self.answers(state, partition).filter(|(_, log)| !log.failed)
+        self.responses(state, partition).filter(|(_, log)| !log.failed)
     }
 
-    fn answers(
+    fn responses(
         &self,
         state: &ClusterState,
         partition: &Partition,
@@ -307,14 +353,59 @@ impl Election {
         partition.brokers().filter_map(|broker| Some((broker, self.log(state, broker)?)))
     }
 
-    /// The answer of the process that is live now.
+    /// Returns the broker's response, if it came from the process that is live now.
     fn log(&self, state: &ClusterState, broker: BrokerId) -> Option<&LogEnd> {
         let (epoch, log) = self.logs.get(&broker)?;
         (is_live(state, broker) && state.broker(broker)?.epoch == *epoch).then_some(log)
     }
 }
 
-/// Of a partition whose leader has just been elected with a log that ends at `offset`.
+/// Adds the certain or possible loss of an election that needed no administrator override.
+fn describe_automatic_election(
+    lost: &mut LostRanges,
+    topic: &Topic,
+    id: PartitionId,
+    partition: &Partition,
+    leader: BrokerId,
+    end_offset: Offset,
+) {
+    let high_watermark = partition.known_high_watermark;
+    if end_offset < high_watermark {
+        let cause = format!(
+            "lost committed records: offsets {end_offset} to {} were in no replica's log when \
+             broker {leader} was elected",
+            high_watermark + -1,
+        );
+        lost.certain.push(lost_range(topic, id, end_offset..high_watermark, &cause));
+    } else {
+        let cause = format!(
+            "resumes at offset {end_offset} after all its in-sync replicas crashed or failed: later \
+             records may be lost if all of them lost data, as in a power cut"
+        );
+        lost.possible.push(lost_range(topic, id, end_offset..end_offset, &cause));
+    }
+}
+
+/// Returns the first offset at which `log` may lack a committed record.
+///
+/// That is usually its end. But a log on a volume that was absent during an earlier unclean election
+/// can have other records at the offsets that the partition has reused since.
+fn first_lost_offset(
+    state: &ClusterState,
+    partition: &Partition,
+    broker: BrokerId,
+    log: &LogEnd,
+) -> Offset {
+    let end_offset = log.usable_end_offset();
+    match log.last_epoch {
+        Some(last_epoch) if !partition.is_election_candidate(broker) => {
+            state.resume_offset(log.partition, last_epoch, end_offset)
+        }
+        _ => end_offset,
+    }
+}
+
+/// Returns the record that the leader which was just elected reuses the offsets from `offset` on.
 fn truncation(
     draft: &Draft,
     id: PartitionId,
@@ -324,23 +415,21 @@ fn truncation(
     Some((id, UncleanTruncation { leader_epoch, offset, sequence: draft.next_sequence() }))
 }
 
-fn is_due(state: &ClusterState, partition: &Partition) -> bool {
+/// Returns whether the partition's only candidates are its last known ELR, and all of them are live.
+fn is_ready_for_election(state: &ClusterState, partition: &Partition) -> bool {
     partition.leader.is_none()
         && partition.elr.is_empty()
         && !partition.last_known_elr.is_empty()
         && partition.last_known_elr.iter().all(|&broker| is_live(state, broker))
 }
 
-fn best<'a>(
+/// Returns the log with the latest leader epoch, and then the highest end offset.
+fn best_log<'a>(
     partition: &Partition,
     candidates: impl Iterator<Item = Candidate<'a>>,
 ) -> Option<Candidate<'a>> {
-    // A new volume has an empty log and is not last known, so it beats nobody.
+    // A replica on a new volume has an empty log and is not in the last known ELR, so it never wins.
     candidates.min_by_key(|(broker, log)| {
         Reverse((log.last_epoch, log.end_offset, partition.last_known_elr.contains(broker)))
     })
-}
-
-fn usable_end(log: &LogEnd) -> Offset {
-    if log.failed { Offset(0) } else { log.end_offset }
 }

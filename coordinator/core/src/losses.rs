@@ -1,71 +1,78 @@
-//! Storing each loss of committed records until an administrator acknowledges it.
+//! Stores each loss of committed records until an administrator acknowledges it.
+
+use std::ops::Range;
 
 use millrace_ids::{Incarnation, Offset, PartitionId, Timestamp};
 use millrace_metadata::{Change, ClusterState, Loss, LostRange, Topic, UncleanTruncation};
 
-use crate::draft::{Draft, label};
+use crate::draft::Draft;
+use crate::queries::partition_label;
 
-/// Past this many, a new loss is merged with the latest one of its kind.
+/// With this many unacknowledged losses, a new loss is merged with the latest one of its kind.
 const MAX_LOSSES: usize = 64;
 /// A loss lists this many of its ranges, and counts the rest. The coordinator's log has them all.
 const MAX_LISTED_RANGES: usize = 16;
 
-/// What one round of decisions has found.
+/// The losses that one round of elections has caused.
 #[derive(Debug, Default)]
 pub(crate) struct LostRanges {
     pub(crate) certain: Vec<LostRange>,
-    /// The coordinator does not know all that was committed, so the last records may be missing.
+    /// The coordinator knows only a recent high watermark, so the last records may be missing.
     pub(crate) possible: Vec<LostRange>,
     pub(crate) truncations: Vec<(PartitionId, UncleanTruncation)>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Losses {
-    /// Random for each term, and so are the ids that start with it.
+    /// The prefix is random for each term, so that no two terms use the same loss id.
     id_prefix: u32,
     last_number: u32,
-    /// Losses that the cluster's format level cannot store. They last as long as the term.
-    waiting: Vec<Loss>,
+    /// The losses that the cluster's format level cannot store. They last as long as the term.
+    unstored: Vec<Loss>,
 }
 
 impl Losses {
     pub(crate) fn new(holder: Incarnation) -> Losses {
-        Losses { id_prefix: holder.0 as u32, last_number: 0, waiting: Vec::new() }
+        Losses { id_prefix: holder.0 as u32, last_number: 0, unstored: Vec::new() }
     }
 
-    pub(crate) fn record(&mut self, draft: &mut Draft, mut found: LostRanges, time: Timestamp) {
-        for (id, truncation) in found.truncations {
+    pub(crate) fn record(&mut self, draft: &mut Draft, mut lost: LostRanges, time: Timestamp) {
+        for (id, truncation) in lost.truncations {
             let change = Change::RecordTruncation(id, truncation);
             if !draft.format_level().allows(change.min_level()) {
-                // Storing it at finalization would rewind all that groups have read since.
-                for range in found.certain.iter_mut().chain(&mut found.possible) {
+                // A truncation stored at finalization would rewind all that groups have read since.
+                for range in lost.certain.iter_mut().chain(&mut lost.possible) {
                     range.message += ". Format level 1 cannot rewind groups, so reset any group \
                                       that had committed past that offset";
                 }
                 break;
             }
-            draft.change(change);
+            draft.apply(change);
         }
-        self.record_kind(draft, true, found.certain, time);
-        self.record_kind(draft, false, found.possible, time);
+        self.record_loss(draft, true, lost.certain, time);
+        self.record_loss(draft, false, lost.possible, time);
     }
 
-    /// Records that no replica has a sound copy of these offsets, unless that is known already.
+    /// Records that these offsets are corrupt on every replica, unless that is known already.
     pub(crate) fn record_corruption(
         &mut self,
         draft: &mut Draft,
         id: PartitionId,
-        (start, end): (Offset, Offset),
+        offsets: Range<Offset>,
         time: Timestamp,
     ) {
-        let Some(topic) = draft.topic(id.topic).filter(|_| start < end) else { return };
+        let Some(topic) = draft.topic(id.topic) else { return };
+        if offsets.is_empty() {
+            return;
+        }
         let cause = format!(
-            "lost committed records: offsets {start} to {} are corrupt on every replica",
-            end + -1
+            "lost committed records: offsets {} to {} are corrupt on every replica",
+            offsets.start,
+            offsets.end + -1
         );
-        let range = lost_range(topic, id, start, end, &cause);
+        let range = lost_range(topic, id, offsets, &cause);
         if !self.unacknowledged(draft).any(|loss| loss.ranges.contains(&range)) {
-            self.record_kind(draft, true, vec![range], time);
+            self.record_loss(draft, true, vec![range], time);
         }
     }
 
@@ -76,19 +83,21 @@ impl Losses {
         }
     }
 
-    /// Stores what has waited for the format level, which the draft has just raised.
-    pub(crate) fn store_waiting(&mut self, draft: &mut Draft) {
-        self.waiting.drain(..).for_each(|loss| draft.change(Change::RecordLoss(loss)));
+    /// Stores the losses that have waited for the format level, which the draft has just raised.
+    pub(crate) fn store_unstored(&mut self, draft: &mut Draft) {
+        for loss in self.unstored.drain(..) {
+            draft.apply(Change::RecordLoss(loss));
+        }
     }
 
     pub(crate) fn unacknowledged<'a>(
         &'a self,
         state: &'a ClusterState,
     ) -> impl Iterator<Item = &'a Loss> {
-        state.losses().iter().chain(&self.waiting)
+        state.losses().iter().chain(&self.unstored)
     }
 
-    fn record_kind(
+    fn record_loss(
         &mut self,
         draft: &mut Draft,
         is_certain: bool,
@@ -100,13 +109,15 @@ impl Losses {
         }
         self.last_number += 1;
         let id = format!("loss-{:08x}-{}", self.id_prefix, self.last_number);
-        ranges.iter().for_each(|range| tracing::warn!(id, "{}", range.message));
+        for range in &ranges {
+            tracing::warn!(id, "{}", range.message);
+        }
         let range_count = u32::try_from(ranges.len()).unwrap_or(u32::MAX);
         let mut loss = Loss { id, is_certain, time_ms: time.0, range_count, ranges };
         let same_kind = self.unacknowledged(draft).filter(|known| known.is_certain == is_certain);
-        let latest = same_kind.last().cloned();
+        let latest_of_kind = same_kind.last().cloned();
         if self.unacknowledged(draft).count() >= MAX_LOSSES
-            && let Some(earlier) = latest
+            && let Some(earlier) = latest_of_kind
         {
             self.remove(draft, &earlier.id);
             loss.range_count = loss.range_count.saturating_add(earlier.range_count);
@@ -115,39 +126,38 @@ impl Losses {
         loss.ranges.truncate(MAX_LISTED_RANGES);
         let change = Change::RecordLoss(loss.clone());
         if draft.format_level().allows(change.min_level()) {
-            draft.change(change);
+            draft.apply(change);
         } else {
-            self.waiting.push(loss);
+            self.unstored.push(loss);
         }
     }
 
     fn remove(&mut self, draft: &mut Draft, id: &str) {
-        self.waiting.retain(|loss| loss.id != id);
+        self.unstored.retain(|loss| loss.id != id);
         if draft.losses().iter().any(|loss| loss.id == id) {
-            draft.change(Change::RemoveLoss(id.to_owned()));
+            draft.apply(Change::RemoveLoss(id.to_owned()));
         }
     }
 }
 
-/// The offsets from `start` up to `end` are known to be lost. `cause` continues a sentence whose
-/// subject is the partition.
+/// Describes the offsets that are known to be lost. An empty range gives only where a loss would
+/// start. `cause` continues a sentence whose subject is the partition.
 pub(crate) fn lost_range(
     topic: &Topic,
     id: PartitionId,
-    start: Offset,
-    end: Offset,
+    offsets: Range<Offset>,
     cause: &str,
 ) -> LostRange {
     LostRange {
         topic: topic.name.to_string(),
         partition: id.index,
-        first_offset: start.0,
-        last_offset: (start < end).then(|| end.0 - 1),
-        message: format!("{} {cause}", label(topic, id)),
+        first_offset: offsets.start.0,
+        last_offset: (!offsets.is_empty()).then(|| offsets.end.0 - 1),
+        message: format!("{} {cause}", partition_label(topic, id)),
     }
 }
 
-/// One line for the cluster's warnings.
+/// Describes a loss in one line, for the cluster's warnings.
 pub(crate) fn summary(loss: &Loss) -> String {
     let first = loss.ranges.first().map_or("records were lost", |range| &range.message);
     match loss.range_count.saturating_sub(1) {

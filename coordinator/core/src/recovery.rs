@@ -1,4 +1,4 @@
-//! Hearing the brokers' copies, after the store was lost or restored from a backup.
+//! Collects the brokers' metadata images after the store was lost or restored from a backup.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -10,33 +10,35 @@ use millrace_metadata::{
     BrokerRegistration, BrokerStatus, ClusterSpec, ClusterState, MetadataPosition,
 };
 
-use crate::adoption::Evidence;
-use crate::draft::partitions;
-use crate::placement::members;
-use crate::{BrokerInfo, MAX_BROKERS};
+use crate::adoption::RecoveredImages;
+use crate::broker_info::BrokerInfo;
+use crate::limits::MAX_BROKERS;
+use crate::queries::{members, partitions};
 
 const INSPECT_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Recovery {
-    /// Each with the time of its next inspection.
+    /// Each broker's address, and the time of its next inspection.
     addresses: BTreeMap<BrokerId, (SocketAddr, Moment)>,
-    /// The one that each broker last showed.
+    /// The volume that each broker last reported.
     volumes: BTreeMap<BrokerId, VolumeId>,
-    /// Brokers that have shown a copy, and so must be heard, member or not.
-    claimants: BTreeSet<BrokerId>,
-    /// `None` is an empty volume.
-    heard: BTreeMap<BrokerId, Option<Arc<ClusterState>>>,
-    /// Brokers whose copy was corrupt or missing. It may have been newer than any that is left.
-    lost_copies: BTreeSet<BrokerId>,
-    /// As the store, any copy or the owner says. None of them is among the heard.
+    /// The brokers that have reported an image. The recovery needs it even if they are not members.
+    brokers_with_image: BTreeSet<BrokerId>,
+    /// The images that have been fetched. `None` stands for an empty volume.
+    images: BTreeMap<BrokerId, Option<Arc<ClusterState>>>,
+    /// The brokers whose image was corrupt or missing. It may have been the newest.
+    lost_images: BTreeSet<BrokerId>,
+    /// The volumes that the store, any image or an administrator has declared lost. Their images
+    /// are ignored.
     lost_volumes: BTreeSet<VolumeId>,
 }
 
-pub(crate) enum Finding {
+pub(crate) enum RecoveryStatus {
     WaitingFor(String),
-    /// The copy that started this is gone, and the store knows all that the others do.
-    StoreIsSound,
+    /// The image that started the recovery is gone, and the store has all that the others have.
+    StoreIsCurrent,
+    /// The store must be rebuilt from this state.
     Adopt(Arc<ClusterState>),
 }
 
@@ -47,13 +49,13 @@ impl Recovery {
         recovery
     }
 
-    /// A broker has made itself known, without its copy's contents.
-    pub(crate) fn note(
+    /// Records a broker and the position of its image, whose contents are not known yet.
+    pub(crate) fn add_broker(
         &mut self,
         broker: BrokerId,
         address: SocketAddr,
         volume: Option<VolumeId>,
-        copy: Option<MetadataPosition>,
+        image_position: Option<MetadataPosition>,
     ) {
         if self.addresses.len() >= MAX_BROKERS && !self.addresses.contains_key(&broker) {
             return;
@@ -61,165 +63,191 @@ impl Recovery {
         if self.addresses.get(&broker).is_none_or(|&(known, _)| known != address) {
             self.addresses.insert(broker, (address, Moment::default()));
         }
-        self.volumes.extend(volume.map(|volume| (broker, volume)));
-        if copy.is_some() {
-            self.claimants.insert(broker);
+        if let Some(volume) = volume {
+            self.volumes.insert(broker, volume);
         }
-        if self.heard.get(&broker).is_some_and(|had| had.as_ref().map(|s| s.position()) != copy) {
-            self.heard.remove(&broker);
+        if image_position.is_some() {
+            self.brokers_with_image.insert(broker);
         }
-        self.forget_lost_copies();
+        if self.images.get(&broker).is_some_and(|fetched| position_of(fetched) != image_position) {
+            self.images.remove(&broker);
+        }
+        self.discard_images_of_lost_volumes();
     }
 
-    pub(crate) fn handle_broker_info(&mut self, sighting: BrokerInfo) {
-        let BrokerInfo {
-            broker,
-            address,
-            volume,
-            image_position: copy,
-            snapshot,
-            has_lost_image: has_lost_copy,
-            ..
-        } = sighting;
-        // A copy names the volume that it was sent to.
+    pub(crate) fn handle_broker_info(&mut self, info: BrokerInfo) {
+        let BrokerInfo { broker, address, volume, image_position, snapshot, .. } = info;
+        // An image names the volume that it was sent to.
         let volume = volume.or_else(|| Some(snapshot.as_ref()?.broker(broker)?.volume));
-        self.note(broker, address, volume, copy);
-        if self.addresses.contains_key(&broker) && copy == snapshot.as_ref().map(|s| s.position()) {
-            // Most copies are the same, and one of them in memory is enough.
-            let twin = self.copies().find(|known| Some(known.position()) == copy).cloned();
-            snapshot.iter().for_each(|state| self.learn_from(state));
-            self.heard.insert(broker, twin.or(snapshot));
-            self.lost_copies.extend(has_lost_copy.then_some(broker));
-            self.forget_lost_copies();
+        self.add_broker(broker, address, volume, image_position);
+        if !self.addresses.contains_key(&broker) || position_of(&snapshot) != image_position {
+            return;
         }
+        if let Some(image) = &snapshot {
+            self.learn_from(image);
+        }
+        // Most images are identical, and one of them in memory is enough.
+        let identical = self.fetched().find(|image| Some(image.position()) == image_position);
+        self.images.insert(broker, identical.cloned().or(snapshot));
+        if info.has_lost_image {
+            self.lost_images.insert(broker);
+        }
+        self.discard_images_of_lost_volumes();
     }
 
-    /// The adoption stores them, since nothing is written before it.
-    pub(crate) fn give_up(&mut self, volumes: BTreeSet<VolumeId>) {
+    /// Stops waiting for these volumes. Nothing is written during a recovery, so the declaration
+    /// is stored with the adopted state.
+    pub(crate) fn declare_lost(&mut self, volumes: BTreeSet<VolumeId>) {
         self.lost_volumes.extend(volumes);
     }
 
+    /// Returns the addresses of the brokers whose images must be requested now.
     pub(crate) fn poll_inspections(&mut self, now: Moment) -> Vec<SocketAddr> {
-        let unheard = self.addresses.iter_mut().filter(|(id, _)| !self.heard.contains_key(id));
-        let due = unheard.map(|(_, entry)| entry).filter(|(_, due)| *due <= now);
-        due.map(|(address, due)| {
-            *due = now + INSPECT_INTERVAL;
-            *address
-        })
-        .collect()
+        let mut due = Vec::new();
+        for (broker, (address, next_inspection)) in &mut self.addresses {
+            if !self.images.contains_key(broker) && *next_inspection <= now {
+                *next_inspection = now + INSPECT_INTERVAL;
+                due.push(*address);
+            }
+        }
+        due
     }
 
-    /// `declared` is the owner's latest word, which the store does not take during a recovery.
-    pub(crate) fn finding(
+    /// `declared` is the latest declared spec, which is not stored during a recovery.
+    pub(crate) fn status(
         &self,
         stored: &Arc<ClusterState>,
         declared: Option<&ClusterSpec>,
-    ) -> Finding {
-        let waiting =
-            |what| Finding::WaitingFor(format!("recovery from the brokers' volumes {what}"));
-        let mut clusters = BTreeMap::<ClusterId, Vec<i32>>::new();
-        for (broker, copy) in &self.heard {
-            if let Some(id) = copy.as_ref().and_then(|copy| copy.id()) {
-                clusters.entry(id).or_default().push(broker.0);
-            }
+    ) -> RecoveryStatus {
+        if let Some(obstacle) = self.obstacle(stored, declared) {
+            let message = format!("recovery from the brokers' volumes {obstacle}");
+            return RecoveryStatus::WaitingFor(message);
         }
-        if clusters.len() > 1 {
-            let each = clusters.iter().map(|(id, brokers)| format!("{id} on brokers {brokers:?}"));
-            let each = each.collect::<Vec<_>>().join(", ");
-            return waiting(format!("found several clusters ({each}): detach the wrong volumes"));
+        if let Some(newest) = self.newest()
+            && self.fetched().any(|image| !stored.descends_from(image.position()))
+        {
+            return RecoveryStatus::Adopt(newest.clone());
         }
-        let (excused, awaited): (Vec<_>, Vec<_>) =
-            self.unheard(stored).partition(|&broker| self.is_excused(stored, broker));
-        if !awaited.is_empty() {
-            let awaited: Vec<_> = awaited.iter().map(|broker| broker.0).collect();
-            return waiting(format!("needs brokers {awaited:?}; an empty volume will do"));
+        // The image that started the recovery may be on a lost volume, and may have been acted on.
+        if stored.id().is_some() && self.lost_volumes != stored.spec().lost_volumes {
+            return RecoveryStatus::Adopt(stored.clone());
         }
-        // One stray volume of a smaller cluster must not pass for the whole of this one.
-        let heard = self.heard.len() + excused.len();
-        let size = declared.unwrap_or(stored.spec()).broker_count as usize;
-        if stored.id().is_none() && size == 0 {
-            return waiting("needs the cluster's spec".to_owned());
-        }
-        if stored.id().is_none() && heard < size {
-            return waiting(format!("has heard {heard} of {size} brokers"));
-        }
-        match self.newest() {
-            Some(newest) if self.copies().any(|copy| !stored.descends_from(copy.position())) => {
-                Finding::Adopt(newest.clone())
-            }
-            // The copy that started this may be on a lost volume, and have been acted on.
-            _ if stored.id().is_some() && self.lost_volumes != stored.spec().lost_volumes => {
-                Finding::Adopt(stored.clone())
-            }
-            _ => Finding::StoreIsSound,
-        }
+        RecoveryStatus::StoreIsCurrent
     }
 
-    pub(crate) fn evidence<'a>(
+    pub(crate) fn recovered_images<'a>(
         &'a self,
         stored: &'a ClusterState,
         newest: &'a ClusterState,
-    ) -> Evidence<'a> {
-        let copies =
-            self.heard.iter().filter_map(|(&broker, copy)| Some((broker, copy.as_deref()?)));
-        let forks = copies.filter(|(_, copy)| !newest.descends_from(copy.position()));
-        let is_gone = |broker: &&BrokerRegistration| {
-            let is_emptied = self.heard.get(&broker.id).is_some_and(Option::is_none)
+    ) -> RecoveredImages<'a> {
+        let images =
+            self.images.iter().filter_map(|(&broker, image)| Some((broker, image.as_deref()?)));
+        let forks = images.filter(|(_, image)| !newest.descends_from(image.position()));
+        let is_image_missing = |broker: &&BrokerRegistration| {
+            let is_emptied = self.images.get(&broker.id).is_some_and(Option::is_none)
                 && (self.volumes.get(&broker.id) != Some(&broker.volume)
-                    || self.lost_copies.contains(&broker.id));
-            // One that `newest` knows to be lost has had no part in anything since.
+                    || self.lost_images.contains(&broker.id));
+            // A volume that `newest` already has as lost has taken part in nothing since.
             (is_emptied || self.lost_volumes.contains(&broker.volume))
                 && !newest.is_volume_lost(broker.volume)
         };
-        Evidence {
+        RecoveredImages {
             stored,
             newest,
             forks: forks.collect(),
             lost_volumes: self.lost_volumes.clone(),
-            gone: newest.brokers().filter(is_gone).map(|broker| broker.id).collect(),
+            missing_images: newest
+                .brokers()
+                .filter(is_image_missing)
+                .map(|broker| broker.id)
+                .collect(),
         }
     }
 
-    pub(crate) fn volumes_awaited(&self, stored: &ClusterState) -> Vec<(BrokerId, VolumeId)> {
-        let awaited = self.unheard(stored).filter(|&broker| !self.is_excused(stored, broker));
-        awaited.filter_map(|broker| Some((broker, self.volume_of(stored, broker)?))).collect()
+    /// Returns the volumes that the recovery is waiting for.
+    pub(crate) fn awaited_volumes(&self, stored: &ClusterState) -> Vec<(BrokerId, VolumeId)> {
+        let awaited =
+            self.unfetched(stored).filter(|&broker| !self.is_declared_lost(stored, broker));
+        awaited.filter_map(|broker| Some((broker, self.awaited_volume(stored, broker)?))).collect()
     }
 
-    pub(crate) fn volumes_heard(&self) -> Vec<(BrokerId, VolumeId)> {
-        self.heard
-            .keys()
-            .filter_map(|&broker| Some((broker, *self.volumes.get(&broker)?)))
-            .collect()
+    /// Returns the volumes of the brokers that have responded.
+    pub(crate) fn volumes_in_use(&self) -> Vec<(BrokerId, VolumeId)> {
+        let brokers = self.images.keys();
+        brokers.filter_map(|&broker| Some((broker, *self.volumes.get(&broker)?))).collect()
     }
 
-    fn unheard(&self, stored: &ClusterState) -> impl Iterator<Item = BrokerId> {
-        let mut expected = self.claimants.clone();
-        expected.extend(witnesses(self.newest().map_or(stored, |newest| newest)));
-        expected.into_iter().filter(|broker| !self.heard.contains_key(broker))
+    /// Returns why the recovery cannot end yet, as the predicate of a sentence.
+    fn obstacle(&self, stored: &ClusterState, declared: Option<&ClusterSpec>) -> Option<String> {
+        let mut clusters = BTreeMap::<ClusterId, Vec<i32>>::new();
+        for (broker, image) in &self.images {
+            if let Some(id) = image.as_ref().and_then(|image| image.id()) {
+                clusters.entry(id).or_default().push(broker.0);
+            }
+        }
+        if clusters.len() > 1 {
+            let list = clusters.iter().map(|(id, brokers)| format!("{id} on brokers {brokers:?}"));
+            let list = list.collect::<Vec<_>>().join(", ");
+            return Some(format!("found several clusters ({list}): detach the wrong volumes"));
+        }
+        let (lost, awaited): (Vec<_>, Vec<_>) =
+            self.unfetched(stored).partition(|&broker| self.is_declared_lost(stored, broker));
+        if !awaited.is_empty() {
+            let awaited: Vec<_> = awaited.iter().map(|broker| broker.0).collect();
+            return Some(format!("needs brokers {awaited:?}; an empty volume will do"));
+        }
+        if stored.id().is_some() {
+            return None;
+        }
+        // One stray volume of a smaller cluster must not be taken for the whole of this cluster.
+        let broker_count = declared.unwrap_or(stored.spec()).broker_count as usize;
+        if broker_count == 0 {
+            return Some("needs the cluster's spec".to_owned());
+        }
+        let accounted_for = self.images.len() + lost.len();
+        (accounted_for < broker_count)
+            .then(|| format!("has heard from {accounted_for} of {broker_count} brokers"))
     }
 
-    fn is_excused(&self, stored: &ClusterState, broker: BrokerId) -> bool {
-        self.volume_of(stored, broker).is_some_and(|volume| self.lost_volumes.contains(&volume))
+    /// Returns the brokers whose images are needed and have not been fetched.
+    fn unfetched(&self, stored: &ClusterState) -> impl Iterator<Item = BrokerId> {
+        let mut needed = self.brokers_with_image.clone();
+        needed.extend(brokers_with_possibly_newer_image(self.newest_or(stored)));
+        needed.into_iter().filter(|broker| !self.images.contains_key(broker))
     }
 
-    /// The volume that is missed while the broker is unheard. One that is lost and shows up does
-    /// not stand for the one that has replaced it.
-    fn volume_of(&self, stored: &ClusterState, broker: BrokerId) -> Option<VolumeId> {
-        let registered = self.newest().map_or(stored, |newest| newest).broker(broker);
-        let known = [self.volumes.get(&broker).copied(), registered.map(|it| it.volume)];
-        known.into_iter().flatten().min_by_key(|volume| self.lost_volumes.contains(volume))
+    fn is_declared_lost(&self, stored: &ClusterState, broker: BrokerId) -> bool {
+        self.awaited_volume(stored, broker)
+            .is_some_and(|volume| self.lost_volumes.contains(&volume))
     }
 
-    /// On one line of history a later term has a later sequence too. Where a restored store has
-    /// started a second line, the longer one knows more.
+    /// Returns the volume that is missing while the broker has not responded. A lost volume that
+    /// reappears does not stand in for the volume that has replaced it.
+    fn awaited_volume(&self, stored: &ClusterState, broker: BrokerId) -> Option<VolumeId> {
+        let reported = self.volumes.get(&broker).copied();
+        let registered = self.newest_or(stored).broker(broker).map(|broker| broker.volume);
+        reported
+            .into_iter()
+            .chain(registered)
+            .min_by_key(|volume| self.lost_volumes.contains(volume))
+    }
+
+    /// Returns the image with the highest sequence number. Within one history, a later term has a
+    /// higher sequence number too. If a restored store has started a second history, the longer of
+    /// the two has more changes.
     fn newest(&self) -> Option<&Arc<ClusterState>> {
-        self.copies().max_by_key(|copy| (copy.position().sequence, copy.position().term))
+        self.fetched().max_by_key(|image| (image.position().sequence, image.position().term))
     }
 
-    fn copies(&self) -> impl Iterator<Item = &Arc<ClusterState>> {
-        self.heard.values().flatten()
+    fn newest_or<'a>(&'a self, stored: &'a ClusterState) -> &'a ClusterState {
+        self.newest().map_or(stored, |newest| newest)
     }
 
+    fn fetched(&self) -> impl Iterator<Item = &Arc<ClusterState>> {
+        self.images.values().flatten()
+    }
+
+    /// Takes the brokers' addresses and the lost volumes from a state.
     fn learn_from(&mut self, state: &ClusterState) {
         self.lost_volumes.extend(&state.spec().lost_volumes);
         for broker in state.brokers() {
@@ -227,15 +255,19 @@ impl Recovery {
         }
     }
 
-    fn forget_lost_copies(&mut self) {
+    fn discard_images_of_lost_volumes(&mut self) {
         let is_lost = |volume| self.lost_volumes.contains(volume);
-        self.heard.retain(|broker, _| !self.volumes.get(broker).is_some_and(is_lost));
+        self.images.retain(|broker, _| !self.volumes.get(broker).is_some_and(is_lost));
     }
 }
 
-/// The brokers that may hold a newer copy than `state`: all but those scaled away.
-fn witnesses(state: &ClusterState) -> impl Iterator<Item = BrokerId> {
+fn position_of(image: &Option<Arc<ClusterState>>) -> Option<MetadataPosition> {
+    image.as_ref().map(|image| image.position())
+}
+
+/// Returns all brokers of `state` but those that have been scaled away.
+fn brokers_with_possibly_newer_image(state: &ClusterState) -> impl Iterator<Item = BrokerId> {
     let live = state.brokers().filter(|broker| broker.status == BrokerStatus::Live);
-    let holders = partitions(state).flat_map(|(_, _, partition)| partition.brokers());
-    members(state).chain(live.map(|broker| broker.id)).chain(holders)
+    let with_replicas = partitions(state).flat_map(|(_, _, partition)| partition.brokers());
+    members(state).chain(live.map(|broker| broker.id)).chain(with_replicas)
 }

@@ -1,4 +1,5 @@
-//! What brokers and the operator ask, and what they are told. `coordinator.proto` gives the rules.
+//! The requests of brokers and the operator, and their responses. `coordinator.proto` specifies
+//! the rules of each request.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
@@ -13,11 +14,10 @@ use millrace_metadata::access::{Acl, AclRule, DecoyKey, Quota, QuotaEntity, Quot
 use millrace_metadata::mirror::{self, Mirror};
 use millrace_metadata::settings::OmittedSetting;
 use millrace_metadata::{
-    AgreedTime, BrokerRegistration, ClusterSpec, Config, DiskCondition, FormatLevel, Loss,
-    MetadataPosition, OwningResource,
+    BrokerRegistration, ClusterSpec, Config, MetadataPosition, OwningResource,
 };
 
-use crate::{BrokerReport, MoveProgress};
+use crate::description::{ClusterDescription, DataLoss};
 
 #[derive(Clone, Debug)]
 pub enum Request {
@@ -25,7 +25,7 @@ pub enum Request {
     AlterPartition(BrokerIdentity, Vec<IsrChange>),
     ReportFailedReplicas(BrokerIdentity, Vec<PartitionId>),
     BeginShutdown(BrokerIdentity),
-    /// No replica has a sound copy of the offsets from the first up to the second.
+    /// The records from the first offset up to the second are corrupt on every replica.
     ReportLostRecords(BrokerIdentity, PartitionId, (Offset, Offset)),
     CreateTopics {
         topics: Vec<NewTopic>,
@@ -42,9 +42,9 @@ pub enum Request {
         edits: Vec<BrokerConfigEdit>,
         validate_only: bool,
     },
-    /// With the delay after which an upgrade is finalized. `None` means never.
+    /// Declares the spec, and the delay after which an upgrade is finalized. `None` means never.
     ApplySpec(ClusterSpec, Option<Duration>),
-    /// Sets only that delay.
+    /// Sets only the delay after which an upgrade is finalized.
     SetFinalizeAfter(Option<Duration>),
     ApplyTopic(NewTopic, OwningResource),
     ReleaseTopic {
@@ -52,12 +52,13 @@ pub enum Request {
         owner: OwningResource,
         delete: bool,
     },
-    /// In these two the key is random, and is used if the cluster has none yet.
+    /// The key is random, and is used if the cluster has none yet.
     AlterAccess {
         edits: Vec<AccessEdit>,
         validate_only: bool,
         key: DecoyKey,
     },
+    /// The key is random, and is used if the cluster has none yet.
     ApplyUser(DeclaredUser, DecoyKey),
     ReleaseUser {
         name: String,
@@ -65,23 +66,23 @@ pub enum Request {
     },
     ApplyMirror(Mirror),
     RemoveMirror(String),
-    /// With a fresh random id for each of its topics.
+    /// The report comes with a new random id for each of its topics.
     ReportMirror(BrokerIdentity, mirror::Report, Vec<TopicId>),
     Recover(AdminOverride),
     AcknowledgeLosses(Vec<String>),
     Finalize,
     Describe,
-    /// Any reply shows that the coordinator takes requests.
+    /// Any reply shows that the coordinator handles requests.
     Ping,
 }
 
-/// The caller's name for one request.
+/// The caller's identifier for one request, which its reply carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RequestId(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
-    /// Whatever came of the request is in the stored state at this point.
+    /// The stored state includes every effect of the request at this sequence number.
     pub sequence: MetadataSequence,
     pub response: Response,
 }
@@ -91,34 +92,37 @@ pub struct Reply {
 pub enum Response {
     Done,
     Registered(BrokerIdentity),
-    /// In the order of the request.
+    /// One result for each item of the request, in the same order.
     AdminResults(Vec<AdminResult>),
-    /// The warnings about a spec that was taken.
+    /// The warnings about a spec that was accepted, or the reason why it was rejected.
     Spec(Result<Vec<String>, AdminRejection>),
     Description(ClusterDescription),
 }
 
+/// The reason why a whole request was rejected.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rejection {
     NotActive,
-    /// Asking again may succeed.
+    /// A retry may succeed.
     Retriable(String),
-    /// Asking again will not, and the owner should hear why.
+    /// A retry will not succeed, and an administrator should see the message.
     Permanent(String),
 }
 
 #[derive(Clone, Debug)]
 pub struct RegistrationRequest {
-    /// Its `epoch` and `status` are ignored.
+    /// The coordinator ignores the `epoch` and the `status`.
     pub broker: BrokerRegistration,
+    /// The cluster that the volume's metadata image belongs to.
     pub cluster: Option<ClusterId>,
     pub image_position: Option<MetadataPosition>,
+    /// The broker epoch in the volume's clean shutdown marker.
     pub clean_shutdown_epoch: Option<BrokerEpoch>,
-    /// The volume is not empty, but its copy of the state was corrupt or missing.
+    /// The volume is not empty, but its metadata image was corrupt or missing.
     pub has_lost_image: bool,
 }
 
-/// A registered broker process.
+/// Identifies a registered broker process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BrokerIdentity {
     pub cluster: ClusterId,
@@ -126,6 +130,7 @@ pub struct BrokerIdentity {
     pub epoch: BrokerEpoch,
 }
 
+/// A leader's request for a new ISR. It applies only at these two epochs.
 #[derive(Clone, Debug)]
 pub struct IsrChange {
     pub partition: PartitionId,
@@ -136,7 +141,7 @@ pub struct IsrChange {
 
 #[derive(Clone, Debug)]
 pub struct NewTopic {
-    /// A fresh random id, used if the topic is made.
+    /// A new random id, which is used if the topic is created.
     pub id: TopicId,
     pub name: String,
     pub partitions: Option<i32>,
@@ -153,9 +158,9 @@ pub struct TopicAlteration {
 
 #[derive(Clone, Debug)]
 pub enum TopicChange {
-    /// With `replace`, the edits start from no settings at all.
+    /// With `replace`, the edits start from an empty config.
     Configure { edits: Vec<(String, ConfigEdit)>, replace: bool },
-    /// `partitions` counts the existing ones, and `assignments` does not.
+    /// `partitions` is the new total, and `assignments` covers only the new partitions.
     AddPartitions { partitions: i32, assignments: Option<Vec<Vec<BrokerId>>> },
 }
 
@@ -170,14 +175,14 @@ pub enum ConfigEdit {
 #[derive(Clone, Debug)]
 pub struct Reassignment {
     pub partition: PartitionId,
-    /// `None` cancels the move under way.
+    /// `None` cancels the reassignment in progress.
     pub target: Option<Vec<BrokerId>>,
     pub allow_replication_factor_change: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct BrokerConfigEdit {
-    /// `None` stands for all.
+    /// `None` edits the default for all brokers.
     pub broker: Option<BrokerId>,
     pub edits: Vec<(String, ConfigEdit)>,
     pub replace: bool,
@@ -192,56 +197,49 @@ pub enum AccessEdit {
         set: Vec<(ScramMechanism, ScramCredential)>,
         remove: Vec<ScramMechanism>,
     },
+    /// Sets each listed rate, or removes it if the rate is `None`.
     Quota(QuotaEntity, Vec<(QuotaType, Option<NonZeroU64>)>),
 }
 
 #[derive(Clone, Debug)]
 pub struct DeclaredUser {
     pub name: String,
-    /// With its owner. Its `since` is ignored.
+    /// The user must have an owner. The coordinator ignores its `since`.
     pub user: User,
     pub rules: BTreeSet<AclRule>,
     pub quota: Quota,
 }
 
-/// What the owner gives up, to end a wait.
+/// The data that an administrator gives up, so that a recovery or a partition can stop waiting.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AdminOverride {
     pub lost_volumes: BTreeSet<VolumeId>,
+    /// The partitions in which an unclean leader election is allowed.
     pub accepted_losses: Vec<DataLoss>,
-}
-
-/// One spell of a partition without a leader.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct DataLoss {
-    pub topic: String,
-    /// A topic made again under its name counts its leader epochs from the start.
-    pub topic_id: Option<TopicId>,
-    pub partition: i32,
-    pub leader_epoch: LeaderEpoch,
 }
 
 pub type AdminResult = Result<AdminOutcome, AdminRejection>;
 
+/// The result of one item of an admin request. The fields describe its topic, if it has one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AdminOutcome {
-    /// Absent when the request only validated.
+    /// `None` if the request only validated a new topic.
     pub id: Option<TopicId>,
     pub partitions: usize,
     pub replication_factor: usize,
     pub warnings: Vec<String>,
     pub offline_partitions: usize,
     pub under_replicated_partitions: usize,
-    /// Those that do not have the declared number of replicas yet.
+    /// The partitions that do not have the declared number of replicas yet.
     pub changing_partitions: usize,
-    /// Those that have a leader, and reject `acks=all` because their ISR is too small.
+    /// The partitions that have a leader, and reject `acks=all` because their ISR is too small.
     pub under_min_isr_partitions: usize,
-    /// Those that reject all writes because their leader's disk is full or failing.
+    /// The partitions that reject all writes because their leader's disk is full or failing.
     pub unwritable_partitions: usize,
     pub omitted_settings: Vec<OmittedSetting>,
 }
 
-/// Why nothing was changed.
+/// The reason why one item of an admin request changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AdminRejection {
     pub reason: Reason,
@@ -258,7 +256,9 @@ pub enum Reason {
     InvalidConfig,
     AlreadyExists,
     UnknownTopic,
+    /// A Kubernetes resource, a mirror or the cluster itself controls what was to be changed.
     Owned,
+    /// Too few brokers have registered or are live. A retry may succeed.
     AwaitingBrokers,
     ElectionNotNeeded,
     PreferredUnavailable,
@@ -268,78 +268,14 @@ pub enum Reason {
 }
 
 impl AdminRejection {
-    pub(crate) fn and(self, clause: &str) -> AdminRejection {
-        self.reason.because(format!("{}, {clause}", self.message))
+    /// Continues the message with another clause.
+    pub(crate) fn with_clause(self, clause: &str) -> AdminRejection {
+        self.reason.with_message(format!("{}, {clause}", self.message))
     }
 }
 
 impl Reason {
-    pub(crate) fn because(self, message: impl ToString) -> AdminRejection {
+    pub(crate) fn with_message(self, message: impl ToString) -> AdminRejection {
         AdminRejection { reason: self, message: message.to_string() }
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ClusterDescription {
-    pub cluster: Option<ClusterId>,
-    pub waiting_for: Option<String>,
-    pub position: MetadataPosition,
-    /// As the stored spec declares it.
-    pub broker_count: u32,
-    pub brokers: Vec<BrokerDescription>,
-    pub partitions: usize,
-    pub offline_partitions: usize,
-    pub under_replicated_partitions: usize,
-    pub owned_topics: Vec<(TopicId, String, OwningResource)>,
-    pub owned_users: Vec<(String, OwningResource)>,
-    /// Without progress until a broker has reported on it as it is now.
-    pub mirrors: Vec<(Mirror, Option<mirror::Progress>)>,
-    pub warnings: Vec<String>,
-    /// Absent volumes that a recovery or a partition waits for.
-    pub awaited_volumes: Vec<(BrokerId, VolumeId)>,
-    /// Partitions that get a leader only if these are accepted.
-    pub awaited_losses: Vec<DataLoss>,
-    /// Partitions whose loss is accepted, and which have no leader yet.
-    pub pending_losses: usize,
-    pub moves: Option<MoveProgress>,
-    /// Partitions that have a leader, and reject `acks=all` because their ISR is too small.
-    pub under_min_isr_partitions: usize,
-    /// Partitions that reject all writes because their leader's disk is full or failing.
-    pub unwritable_partitions: usize,
-    pub omitted_settings: Vec<OmittedSetting>,
-    /// From the stored spec.
-    pub exposure: String,
-    pub versions: Versions,
-    /// The losses that no administrator has acknowledged, the oldest first.
-    pub losses: Vec<Loss>,
-    /// As of the last health check.
-    pub time: Option<AgreedTime>,
-    /// How far this coordinator's clock is ahead of the cluster's.
-    pub clock_skew_ms: i64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Versions {
-    pub format_level: FormatLevel,
-    /// The newest level that this coordinator supports.
-    pub max_format_level: FormatLevel,
-    /// The releases of this coordinator and of the standbys that check it.
-    pub coordinator_versions: BTreeSet<String>,
-    /// Why a pending upgrade is not being finalized.
-    pub finalize_blocker: Option<String>,
-    /// When a pending upgrade will be finalized, unless it is blocked or waits for a command.
-    pub finalize_in: Option<Duration>,
-    /// Declared settings that take effect only once the upgrade is finalized.
-    pub waiting_settings: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BrokerDescription {
-    pub broker: BrokerRegistration,
-    pub replicas: usize,
-    pub lagging_replicas: usize,
-    pub restart_blocker: Option<String>,
-    /// Absent until the broker's process has responded to a health check in this term.
-    pub report: Option<BrokerReport>,
-    pub disk: DiskCondition,
 }

@@ -1,3 +1,5 @@
+//! Users, ACLs and quotas, and the resources that own them.
+
 use std::num::NonZeroU64;
 
 use millrace_coordinator_core::{AccessEdit, DeclaredUser, Reason, Request};
@@ -8,7 +10,7 @@ use millrace_metadata::access::{
     QuotaType, ResourceKind, User, principal,
 };
 
-use crate::world::*;
+use crate::harness::*;
 
 const RATE: Option<NonZeroU64> = NonZeroU64::new(1000);
 
@@ -43,13 +45,13 @@ fn owner(name: &str, uid: &str) -> OwningResource {
     }
 }
 
-impl World {
-    fn decide(&mut self, request: Request) -> Result<(), Reason> {
-        self.ask_topic(request).map(drop).map_err(|refusal| refusal.reason)
+impl TestCluster {
+    fn outcome_of(&mut self, request: Request) -> Result<(), Reason> {
+        self.admin_request(request).map(drop).map_err(|rejection| rejection.reason)
     }
 
     fn alter(&mut self, edit: AccessEdit) -> Result<(), Reason> {
-        self.decide(Request::AlterAccess {
+        self.outcome_of(Request::AlterAccess {
             edits: vec![edit],
             validate_only: false,
             key: DecoyKey(1),
@@ -71,7 +73,7 @@ impl World {
             rules,
             quota: Quota { produce: RATE, fetch: None },
         };
-        self.decide(Request::ApplyUser(declared, DecoyKey(2)))
+        self.outcome_of(Request::ApplyUser(declared, DecoyKey(2)))
     }
 
     fn since(&self) -> u64 {
@@ -84,32 +86,32 @@ impl World {
 }
 
 #[test]
-fn a_new_password_keeps_the_user_and_a_removal_ends_it() {
-    let mut world = World::founded(1);
-    world.alter(set_password(1)).unwrap();
-    let since = world.since();
-    world.alter(set_password(2)).unwrap();
-    assert_eq!(world.since(), since);
+fn a_new_password_keeps_the_user_and_removing_the_last_credential_deletes_it() {
+    let mut cluster = TestCluster::bootstrapped(1);
+    cluster.alter(set_password(1)).unwrap();
+    let since = cluster.since();
+    cluster.alter(set_password(2)).unwrap();
+    assert_eq!(cluster.since(), since);
     let remove = vec![ScramMechanism::ScramSha512];
     let removal = AccessEdit::Credentials { user: "app".into(), set: Vec::new(), remove };
-    world.alter(removal.clone()).unwrap();
-    assert_eq!(world.alter(removal), Err(Reason::UnknownCredential));
-    world.alter(set_password(2)).unwrap();
-    assert!(world.since() > since);
+    cluster.alter(removal.clone()).unwrap();
+    assert_eq!(cluster.alter(removal), Err(Reason::UnknownCredential));
+    cluster.alter(set_password(2)).unwrap();
+    assert!(cluster.since() > since);
 }
 
 #[test]
 fn a_resource_replaces_what_it_adopts_and_then_nobody_else_changes_it() {
-    let mut world = World::founded(1);
-    world.alter(set_password(1)).unwrap();
-    world.alter(AccessEdit::AddAcl(acl("old"))).unwrap();
-    let unowned_since = world.since();
-    world.apply_user(owner("mine", "1"), 2, &["a", "b"]).unwrap();
-    assert_eq!(world.readable(), ["a", "b"]);
-    assert!(world.since() > unowned_since, "who knew the old password gets none of the new rights");
-    assert_eq!(world.stored.access().decoy_key(), Some(DecoyKey(1)));
+    let mut cluster = TestCluster::bootstrapped(1);
+    cluster.alter(set_password(1)).unwrap();
+    cluster.alter(AccessEdit::AddAcl(acl("old"))).unwrap();
+    let unowned_since = cluster.since();
+    cluster.apply_user(owner("mine", "1"), 2, &["a", "b"]).unwrap();
+    assert_eq!(cluster.readable(), ["a", "b"]);
+    assert!(cluster.since() > unowned_since, "the old password gets none of the new ACLs");
+    assert_eq!(cluster.stored.access().decoy_key(), Some(DecoyKey(1)));
 
-    let before = world.stored.clone();
+    let before = cluster.stored.clone();
     let with_client =
         QuotaEntity { client_id: QuotaSelector::Default, ..QuotaEntity::of_user("app") };
     for edit in [
@@ -119,50 +121,53 @@ fn a_resource_replaces_what_it_adopts_and_then_nobody_else_changes_it() {
         AccessEdit::Quota(QuotaEntity::of_user("app"), vec![(QuotaType::Produce, None)]),
         AccessEdit::Quota(with_client, vec![(QuotaType::Produce, RATE)]),
     ] {
-        assert_eq!(world.alter(edit), Err(Reason::Owned));
+        assert_eq!(cluster.alter(edit), Err(Reason::Owned));
     }
-    assert_eq!(world.apply_user(owner("other", "2"), 2, &[]), Err(Reason::Owned));
-    assert_eq!(world.apply_user(owner("mine", "1"), 3, &["c", ""]), Err(Reason::InvalidRequest));
-    assert_eq!(world.apply_user(owner("mine", "1"), 2, &["a", "b"]), Ok(()));
-    assert_eq!(world.stored, before, "nothing was written");
+    assert_eq!(cluster.apply_user(owner("other", "2"), 2, &[]), Err(Reason::Owned));
+    assert_eq!(cluster.apply_user(owner("mine", "1"), 3, &["c", ""]), Err(Reason::InvalidRequest));
+    assert_eq!(cluster.apply_user(owner("mine", "1"), 2, &["a", "b"]), Ok(()));
+    assert_eq!(cluster.stored, before, "nothing was written");
 
-    let since = world.since();
-    world
+    let since = cluster.since();
+    cluster
         .apply_user(
             OwningResource { config_keys: ["c".into()].into(), ..owner("mine", "1") },
             3,
             &["c"],
         )
         .unwrap();
-    assert_eq!((world.since(), world.readable()), (since, vec!["c"]));
+    assert_eq!((cluster.since(), cluster.readable()), (since, vec!["c"]));
 }
 
 #[test]
 fn only_its_owner_revokes_a_user_and_that_leaves_nothing() {
-    let mut world = World::founded(1);
+    let mut cluster = TestCluster::bootstrapped(1);
     let release = |uid| Request::ReleaseUser { name: "app".into(), owner: owner("mine", uid) };
-    world.apply_user(owner("mine", "1"), 1, &["a"]).unwrap();
-    world.apply_user(owner("mine", "2"), 1, &["a"]).unwrap();
-    assert_eq!(world.decide(release("1")), Err(Reason::Owned));
-    assert_eq!(world.describe().owned_users, [("app".to_owned(), owner("mine", "2"))]);
-    assert_eq!([world.decide(release("2")), world.decide(release("2"))], [Ok(()), Ok(())]);
-    let access = world.stored.access();
+    cluster.apply_user(owner("mine", "1"), 1, &["a"]).unwrap();
+    cluster.apply_user(owner("mine", "2"), 1, &["a"]).unwrap();
+    assert_eq!(cluster.outcome_of(release("1")), Err(Reason::Owned));
+    assert_eq!(cluster.describe().owned_users, [("app".to_owned(), owner("mine", "2"))]);
+    assert_eq!(
+        [cluster.outcome_of(release("2")), cluster.outcome_of(release("2"))],
+        [Ok(()), Ok(())]
+    );
+    let access = cluster.stored.access();
     assert_eq!((access.users().len(), access.acl_count(), access.quotas().len()), (0, 0, 0));
 }
 
 #[test]
 fn declared_quotas_come_and_go_with_the_spec_and_leave_the_others() {
-    let mut world = World::founded(1);
+    let mut cluster = TestCluster::bootstrapped(1);
     let client = |id: &str| QuotaEntity {
         user: QuotaSelector::Absent,
         client_id: QuotaSelector::Named(id.into()),
     };
     let limit = |id| AccessEdit::Quota(client(id), vec![(QuotaType::Fetch, RATE)]);
-    world.alter(limit("theirs")).unwrap();
+    cluster.alter(limit("theirs")).unwrap();
     let quota = Quota { produce: RATE, fetch: None };
-    world.declare(|it| it.client_quotas = [(client("ours"), quota)].into()).unwrap();
-    assert_eq!(world.alter(limit("ours")), Err(Reason::Owned));
-    assert_eq!(world.stored.access().quotas()[&client("ours")], quota);
-    world.declare(|it| it.client_quotas.clear()).unwrap();
-    assert!(world.stored.access().quotas().keys().eq([&client("theirs")]));
+    cluster.declare(|spec| spec.client_quotas = [(client("ours"), quota)].into()).unwrap();
+    assert_eq!(cluster.alter(limit("ours")), Err(Reason::Owned));
+    assert_eq!(cluster.stored.access().quotas()[&client("ours")], quota);
+    cluster.declare(|spec| spec.client_quotas.clear()).unwrap();
+    assert!(cluster.stored.access().quotas().keys().eq([&client("theirs")]));
 }

@@ -1,10 +1,12 @@
+//! The cluster's time, when machines' clocks differ.
+
 use std::time::Duration;
 
 use millrace_coordinator_core::*;
 use millrace_ids::*;
 use millrace_metadata::*;
 
-use crate::world::*;
+use crate::harness::*;
 
 /// Each reading is a machine and its time. The first is the coordinator's, and the rest the brokers'.
 fn agree(readings: &[(u64, i64)]) -> (i64, i64, TimeBasis) {
@@ -13,8 +15,11 @@ fn agree(readings: &[(u64, i64)]) -> (i64, i64, TimeBasis) {
     for (id, broker) in (0..).zip(&readings[1..]) {
         clocks.handle_reading(Moment::default(), BrokerId(id), reading(broker));
     }
-    let agreed =
-        clocks.agreed_time(Moment::default(), reading(&readings[0]), &World::trio().stored);
+    let agreed = clocks.agreed_time(
+        Moment::default(),
+        reading(&readings[0]),
+        &TestCluster::three_replicas().stored,
+    );
     (agreed.time.earliest.0, agreed.time.latest.0, agreed.basis)
 }
 
@@ -48,7 +53,7 @@ fn a_machine_is_the_only_one_once_every_broker_is_known_to_run_on_it() {
 
 #[test]
 fn a_silent_machine_loses_its_vote_and_still_counts_as_another_machine() {
-    let (mut clocks, state) = (Clocks::new(INTERVAL), World::founded(1).stored);
+    let (mut clocks, state) = (Clocks::new(INTERVAL), TestCluster::bootstrapped(1).stored);
     clocks.handle_reading(
         Moment::default(),
         BrokerId(0),
@@ -65,10 +70,11 @@ fn a_silent_machine_loses_its_vote_and_still_counts_as_another_machine() {
 
 #[test]
 fn a_skewed_clock_is_named_in_the_warnings() {
-    let mut world = World::trio();
+    let mut cluster = TestCluster::three_replicas();
     for (id, skew_ms) in [(0, 900), (1, -3_600_000)] {
-        world.report(id, BrokerReport { clock_skew_ms: Some(skew_ms), ..BrokerReport::default() });
+        cluster
+            .report(id, BrokerReport { clock_skew_ms: Some(skew_ms), ..BrokerReport::default() });
     }
-    let [warning] = &world.describe().warnings[..] else { panic!("one warning is due") };
+    let [warning] = &cluster.describe().warnings[..] else { panic!("expected one warning") };
     assert!(warning.starts_with("the clock of broker 1 is more than 30 s behind"), "{warning}");
 }

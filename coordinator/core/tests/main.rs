@@ -1,23 +1,24 @@
-//! The coordinator's decisions, played against a store and brokers that exist only here.
+//! Tests of the coordinator's decisions, against a simulated store and scripted brokers.
 #![allow(clippy::unwrap_used)]
 
 mod access;
 mod balancing;
 mod clocks;
-mod consent;
-mod copies;
+mod cloned_clusters;
 mod deleted_topics;
 mod disks;
 mod elections;
-mod liveness;
+mod harness;
+mod health_checks;
 mod losses;
-mod membership;
 mod mirrors;
 mod moves;
-mod omissions;
+mod omitted_settings;
+mod overrides;
 mod recovery;
+mod registration;
+mod returned_volumes;
 mod standby;
 mod store;
 mod topics;
 mod upgrades;
-mod world;

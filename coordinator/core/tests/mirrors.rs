@@ -1,13 +1,18 @@
+//! Mirrored topics and their promotion.
+
 use millrace_coordinator_core::{ConfigEdit, Reason, Request, TopicAlteration, TopicChange};
 use millrace_ids::TopicId;
 use millrace_metadata::mirror::{Kind, Mirror, Phase, Progress, Report, SourceTopic};
 use millrace_metadata::{ClusterState, OwningResource};
 
-use crate::world::*;
+use crate::harness::*;
 
-fn declare(world: &mut World, phase: Phase) -> Result<(), Reason> {
+fn declare(cluster: &mut TestCluster, phase: Phase) -> Result<(), Reason> {
     let mirror = Mirror { name: "m".into(), phase: phase.into(), ..Mirror::default() };
-    world.ask_topic(Request::ApplyMirror(mirror)).map(drop).map_err(|it| it.reason)
+    cluster
+        .admin_request(Request::ApplyMirror(mirror))
+        .map(drop)
+        .map_err(|rejection| rejection.reason)
 }
 
 fn source(name: &str, id: &str, partitions: i32) -> SourceTopic {
@@ -21,60 +26,62 @@ fn source(name: &str, id: &str, partitions: i32) -> SourceTopic {
     }
 }
 
-fn report(world: &World, topics: Vec<SourceTopic>, finishes: bool) -> Report {
-    let revision = world.stored.mirror("m").unwrap().revision;
-    Report {
-        mirror: "m".into(),
-        revision,
-        topics,
-        completes_promotion: finishes,
-        ..Report::default()
-    }
+fn report(cluster: &TestCluster, topics: Vec<SourceTopic>, completes_promotion: bool) -> Report {
+    let revision = cluster.stored.mirror("m").unwrap().revision;
+    Report { mirror: "m".into(), revision, topics, completes_promotion, ..Report::default() }
 }
 
-/// Returns whether it was taken.
-fn tell(world: &mut World, from: i32, report: Report) -> bool {
+/// Returns whether the coordinator accepted the report.
+fn send_report(cluster: &mut TestCluster, from: i32, report: Report) -> bool {
     let ids = (100..).map(TopicId).take(report.topics.len()).collect();
-    world.ask(Request::ReportMirror(world.member(from), report, ids)).is_ok()
+    cluster.request(Request::ReportMirror(cluster.identity(from), report, ids)).is_ok()
 }
 
-fn follow(world: &mut World, topics: Vec<SourceTopic>, finishes: bool) -> Progress {
-    let report = report(world, topics, finishes);
-    assert!(tell(world, 0, report));
-    world.describe().mirrors.remove(0).1.unwrap_or_default()
+fn follow(
+    cluster: &mut TestCluster,
+    topics: Vec<SourceTopic>,
+    completes_promotion: bool,
+) -> Progress {
+    let report = report(cluster, topics, completes_promotion);
+    assert!(send_report(cluster, 0, report));
+    cluster.describe().mirrors.remove(0).1.unwrap_or_default()
 }
 
-fn copying() -> World {
-    let mut world = World::founded(3);
-    declare(&mut world, Phase::Mirroring).unwrap();
-    follow(&mut world, vec![source("t", "a", 2)], false);
-    world
+fn mirroring() -> TestCluster {
+    let mut cluster = TestCluster::bootstrapped(3);
+    declare(&mut cluster, Phase::Mirroring).unwrap();
+    follow(&mut cluster, vec![source("t", "a", 2)], false);
+    cluster
 }
 
-fn is_held(world: &World) -> bool {
-    world.stored.topic_by_name("t").unwrap().active_mirror().is_some()
+fn is_mirrored(cluster: &TestCluster) -> bool {
+    cluster.stored.topic_by_name("t").unwrap().active_mirror().is_some()
 }
 
 #[test]
 fn a_copy_follows_only_its_own_source_and_nothing_else_is_touched() {
-    let mut world = copying();
-    world.create(topic(1, "local")).unwrap();
-    let before = world.stored.position();
-    declare(&mut world, Phase::Mirroring).unwrap();
+    let mut cluster = mirroring();
+    cluster.create(topic(1, "local")).unwrap();
+    let before = cluster.stored.position();
+    declare(&mut cluster, Phase::Mirroring).unwrap();
     let others =
         vec![source("t", "b", 9), source("local", "c", 9), source("__consumer_offsets", "d", 9)];
-    let kinds = follow(&mut world, others, false).problems.into_iter().map(|it| it.kind());
-    assert_eq!((Vec::from_iter(kinds), world.stored.position()), (vec![Kind::Lasting; 3], before));
+    let kinds =
+        follow(&mut cluster, others, false).problems.into_iter().map(|problem| problem.kind());
+    assert_eq!(
+        (Vec::from_iter(kinds), cluster.stored.position()),
+        (vec![Kind::Lasting; 3], before)
+    );
 
-    follow(&mut world, vec![source("t", "a", 3)], false);
-    let copy = world.stored.topic_by_name("t").unwrap();
-    assert_eq!((copy.partitions.len(), &*copy.config["retention.ms"]), (3, "3"));
-    assert_eq!(ClusterState::decode(&world.stored.encode()).unwrap(), *world.stored);
+    follow(&mut cluster, vec![source("t", "a", 3)], false);
+    let topic = cluster.stored.topic_by_name("t").unwrap();
+    assert_eq!((topic.partitions.len(), &*topic.config["retention.ms"]), (3, "3"));
+    assert_eq!(ClusterState::decode(&cluster.stored.encode()).unwrap(), *cluster.stored);
 }
 
 #[test]
 fn what_the_source_decides_cannot_be_changed_here() {
-    let mut world = copying();
+    let mut cluster = mirroring();
     let set = |key: &str| TopicChange::Configure {
         edits: vec![(key.to_owned(), ConfigEdit::Set("1".into()))],
         replace: false,
@@ -84,44 +91,46 @@ fn what_the_source_decides_cannot_be_changed_here() {
         [(set("retention.ms"), false), (grow, false), (set("flush.messages"), true)]
     {
         let alterations = vec![TopicAlteration { topic: TopicId(100), change }];
-        let outcome = world.ask_topic(Request::AlterTopics { alterations, validate_only: false });
+        let outcome =
+            cluster.admin_request(Request::AlterTopics { alterations, validate_only: false });
         assert_eq!(outcome.is_ok(), is_allowed, "{outcome:?}");
     }
-    let adoption = world.ask_topic(Request::ApplyTopic(topic(1, "t"), OwningResource::default()));
+    let adoption =
+        cluster.admin_request(Request::ApplyTopic(topic(1, "t"), OwningResource::default()));
     assert!(adoption.unwrap_err().message.contains("StreamMirror"));
 }
 
 #[test]
-fn only_the_stewards_word_on_the_present_mirror_promotes_and_that_is_final() {
-    let mut world = copying();
-    let early = report(&world, Vec::new(), true);
-    assert!(tell(&mut world, 0, early.clone()));
-    declare(&mut world, Phase::Promoting).unwrap();
-    let current = report(&world, Vec::new(), true);
-    assert!(!tell(&mut world, 0, early) && !tell(&mut world, 1, current.clone()));
-    // A partition that is only now made has nothing copied.
-    follow(&mut world, vec![source("t", "a", 3)], true);
-    assert!(is_held(&world));
-    assert_eq!(declare(&mut world, Phase::Paused), Err(Reason::InvalidRequest));
+fn only_the_supervisors_report_on_the_current_revision_promotes_and_that_is_final() {
+    let mut cluster = mirroring();
+    let early = report(&cluster, Vec::new(), true);
+    assert!(send_report(&mut cluster, 0, early.clone()));
+    declare(&mut cluster, Phase::Promoting).unwrap();
+    let current = report(&cluster, Vec::new(), true);
+    assert!(!send_report(&mut cluster, 0, early) && !send_report(&mut cluster, 1, current.clone()));
+    // A partition that is created only now has no records yet.
+    follow(&mut cluster, vec![source("t", "a", 3)], true);
+    assert!(is_mirrored(&cluster));
+    assert_eq!(declare(&mut cluster, Phase::Paused), Err(Reason::InvalidRequest));
 
-    assert!(tell(&mut world, 0, current));
-    declare(&mut world, Phase::Promoting).unwrap();
+    assert!(send_report(&mut cluster, 0, current));
+    declare(&mut cluster, Phase::Promoting).unwrap();
     assert_eq!(
-        (is_held(&world), world.stored.mirror("m").unwrap().phase()),
+        (is_mirrored(&cluster), cluster.stored.mirror("m").unwrap().phase()),
         (false, Phase::Promoted)
     );
 }
 
 #[test]
 fn copies_wait_for_the_next_mirror_of_their_name_and_a_promoted_one_copies_nothing_anew() {
-    let mut world = copying();
+    let mut cluster = mirroring();
     for expected in [Phase::Promoting, Phase::Promoted] {
-        world.ask(Request::RemoveMirror("m".into())).unwrap();
-        assert_eq!(is_held(&world), expected == Phase::Promoting);
-        declare(&mut world, Phase::Promoting).unwrap();
-        assert_eq!(world.stored.mirror("m").unwrap().phase(), expected);
-        let last = report(&world, Vec::new(), true);
-        assert_eq!(tell(&mut world, 0, last), expected == Phase::Promoting);
+        cluster.request(Request::RemoveMirror("m".into())).unwrap();
+        assert_eq!(is_mirrored(&cluster), expected == Phase::Promoting);
+        declare(&mut cluster, Phase::Promoting).unwrap();
+        assert_eq!(cluster.stored.mirror("m").unwrap().phase(), expected);
+        let last = report(&cluster, Vec::new(), true);
+        assert_eq!(send_report(&mut cluster, 0, last), expected == Phase::Promoting);
     }
 }
 
@@ -137,22 +146,22 @@ fn a_timeout_on_a_broker_of_the_first_release_stalls_the_promotion() {
         ("3 groups had offsets in open transactions", Some("commit or abort")),
         ("the group \"the source did not answer for \" has members here", None),
     ] {
-        let mut world = copying();
+        let mut cluster = mirroring();
         let phase = Phase::Promoting.into();
         let mirror =
             Mirror { name: "m".into(), phase, promotion_timeout_seconds: 60, ..Mirror::default() };
-        world.ask_topic(Request::ApplyMirror(mirror)).unwrap();
+        cluster.admin_request(Request::ApplyMirror(mirror)).unwrap();
         let problems = vec![Kind::Remark.with_message(remark)];
         let progress = Some(Progress { problems, ..Progress::default() });
-        let timed_out = Report { progress, ..report(&world, Vec::new(), true) };
-        assert!(tell(&mut world, 0, timed_out));
-        assert_eq!(is_held(&world), remedy.is_some(), "{remark}");
+        let timed_out = Report { progress, ..report(&cluster, Vec::new(), true) };
+        assert!(send_report(&mut cluster, 0, timed_out));
+        assert_eq!(is_mirrored(&cluster), remedy.is_some(), "{remark}");
         let Some(remedy) = remedy else { continue };
 
-        let problems = world.describe().mirrors.remove(0).1.unwrap().problems;
+        let problems = cluster.describe().mirrors.remove(0).1.unwrap().problems;
         let [stall] = &problems[..] else { panic!("{problems:?}") };
         assert!(stall.is_stalled_promotion && stall.message.contains(remedy), "{stall:?}");
-        follow(&mut world, Vec::new(), true);
-        assert!(!is_held(&world));
+        follow(&mut cluster, Vec::new(), true);
+        assert!(!is_mirrored(&cluster));
     }
 }

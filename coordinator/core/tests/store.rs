@@ -1,21 +1,23 @@
+//! Replies, retries and resignation when the store is slow, unavailable or changed by another writer.
+
 use millrace_coordinator_core::*;
 use millrace_ids::*;
 use millrace_metadata::*;
 
-use crate::world::*;
+use crate::harness::*;
 
 #[test]
-fn nothing_is_answered_before_it_is_stored_not_even_a_refusal() {
-    let mut world = World::founded(3);
-    world.store = Store::Away;
-    let [first, second] = [1, 2].map(|id| world.send(creation(topic(id, "t"))));
-    world.wait(10_000);
-    assert_eq!((world.reply(first), world.reply(second)), (None, None));
-    assert!(matches!(world.ask(creation(topic(3, "u"))), Err(Rejection::Retriable(_))));
+fn no_response_precedes_the_write_not_even_a_rejection() {
+    let mut cluster = TestCluster::bootstrapped(3);
+    cluster.store = Store::Unavailable;
+    let [first, second] = [1, 2].map(|id| cluster.send(create_request(topic(id, "t"))));
+    cluster.wait(10_000);
+    assert_eq!((cluster.reply(first), cluster.reply(second)), (None, None));
+    assert!(matches!(cluster.request(create_request(topic(3, "u"))), Err(Rejection::Retriable(_))));
 
-    world.store = Store::Up;
-    world.wait(1000);
-    let [first, second] = [first, second].map(|ticket| match world.reply(ticket) {
+    cluster.store = Store::Up;
+    cluster.wait(1000);
+    let [first, second] = [first, second].map(|request_id| match cluster.reply(request_id) {
         Some(Ok(Response::AdminResults(mut results))) => results.remove(0),
         other => panic!("{other:?}"),
     });
@@ -24,62 +26,75 @@ fn nothing_is_answered_before_it_is_stored_not_even_a_refusal() {
 }
 
 #[test]
-fn a_write_that_landed_unannounced_is_not_repeated() {
-    let mut world = World::founded(3);
-    let writes = world.writes;
-    world.store = Store::LosingAnswers;
-    world.create(topic(1, "t")).unwrap();
-    world.wait(10_000);
-    assert_eq!((world.writes, world.has_resigned), (writes + 1, false));
+fn a_write_that_succeeded_without_a_response_is_not_repeated() {
+    let mut cluster = TestCluster::bootstrapped(3);
+    let writes = cluster.writes;
+    cluster.store = Store::LosingResponses;
+    cluster.create(topic(1, "t")).unwrap();
+    cluster.wait(10_000);
+    assert_eq!((cluster.writes, cluster.has_resigned), (writes + 1, false));
 }
 
 #[test]
-fn a_death_that_ended_while_the_store_was_away_changes_nothing() {
-    let mut world = World::trio();
-    world.store = Store::Away;
-    world.wait(3000);
-    world.judge(&[0], BrokerHealth::Unresponsive);
-    world.judge(&[0], BrokerHealth::Alive);
-    world.store = Store::Up;
-    world.wait(1000);
-    world.expect("leader 0, in sync 0 1 2");
+fn a_death_that_ended_while_the_store_was_unavailable_changes_nothing() {
+    let mut cluster = TestCluster::three_replicas();
+    cluster.store = Store::Unavailable;
+    cluster.wait(3000);
+    cluster.report_health(&[0], BrokerHealth::Unresponsive);
+    cluster.report_health(&[0], BrokerHealth::Alive);
+    cluster.store = Store::Up;
+    cluster.wait(1000);
+    cluster.expect("leader 0, ISR 0 1 2");
 }
 
 #[test]
-fn a_replaced_holder_resigns_whether_it_writes_or_rests() {
+fn a_replaced_holder_resigns_whether_it_writes_or_is_idle() {
     for writes in [true, false] {
-        let mut world = World::trio();
-        let successor = World::claim(world.stored.clone(), 3, Vec::new());
+        let mut cluster = TestCluster::three_replicas();
+        let successor = TestCluster::claim(cluster.stored.clone(), 3, Vec::new());
         assert_eq!(successor.stored.position().term, Term(2));
-        world.stored = successor.stored.clone();
+        cluster.stored = successor.stored.clone();
         if writes {
-            world.kill(&[0])
+            cluster.kill(&[0])
         } else {
-            world.wait(2000)
+            cluster.wait(2000)
         }
-        assert!(world.has_resigned);
-        assert_eq!(world.stored, successor.stored);
-        assert_eq!(world.ask(Request::Describe), Err(Rejection::NotActive));
+        assert!(cluster.has_resigned);
+        assert_eq!(cluster.stored, successor.stored);
+        assert_eq!(cluster.request(Request::Describe), Err(Rejection::NotActive));
     }
 }
 
 #[test]
-fn a_copy_is_brought_up_by_deltas_or_else_by_a_snapshot() {
-    let mut world = World::trio();
-    let copy = world.stored.clone();
-    let catch_up = |world: &World, at| world.published.as_ref().unwrap().catch_up(at);
-    assert_eq!(catch_up(&world, Some(copy.position())), CatchUp::UpToDate);
-    assert_eq!(catch_up(&world, None), CatchUp::Snapshot);
+fn an_image_catches_up_by_deltas_or_else_by_a_snapshot() {
+    let mut cluster = TestCluster::three_replicas();
+    let image = cluster.stored.clone();
+    let catch_up =
+        |cluster: &TestCluster, position| cluster.published.as_ref().unwrap().catch_up(position);
+    assert_eq!(catch_up(&cluster, Some(image.position())), CatchUp::UpToDate);
+    assert_eq!(catch_up(&cluster, None), CatchUp::Snapshot);
     assert_eq!(
-        catch_up(&world, Some(MetadataPosition { hash: 1, ..copy.position() })),
+        catch_up(&cluster, Some(MetadataPosition { hash: 1, ..image.position() })),
         CatchUp::UnknownHistory
     );
 
-    world.kill(&[1, 2]);
-    let CatchUp::Deltas(deltas) = catch_up(&world, Some(copy.position())) else { panic!() };
+    cluster.kill(&[1, 2]);
+    let CatchUp::Deltas(deltas) = catch_up(&cluster, Some(image.position())) else { panic!() };
     let apply = |state: ClusterState, bytes| state.apply(&Delta::decode(bytes).unwrap()).unwrap();
-    assert_eq!(deltas.into_iter().fold(ClusterState::clone(&copy), apply), *world.stored);
+    assert_eq!(deltas.into_iter().fold(ClusterState::clone(&image), apply), *cluster.stored);
 
-    (0..300).for_each(|_| world.propose(&[0]));
-    assert_eq!(catch_up(&world, Some(copy.position())), CatchUp::Snapshot);
+    (0..300).for_each(|_| cluster.alter_isr(&[0]));
+    assert_eq!(catch_up(&cluster, Some(image.position())), CatchUp::Snapshot);
+}
+
+#[test]
+fn a_stored_partition_that_violates_an_invariant_does_not_stop_the_coordinator() {
+    let valid = TestCluster::three_replicas();
+    let partition = Partition { isr: vec![BrokerId(1), BrokerId(2)], ..valid.partition().clone() };
+    let position = valid.stored.position();
+    let changes = vec![Change::SetPartition(PARTITION, partition)];
+    let delta = Delta::new(position, position.term, position.holder, changes);
+    let mut cluster = TestCluster::claim(valid.stored.apply(&delta).unwrap().into(), 3, Vec::new());
+    cluster.kill(&[2]);
+    cluster.expect("leader 0, ISR 1, ELR 2");
 }

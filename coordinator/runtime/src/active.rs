@@ -46,7 +46,7 @@ struct ActiveLoop<'a, S> {
     /// The requests that `active` has not replied to yet.
     responders: BTreeMap<RequestId, Responder>,
     last_request_id: RequestId,
-    /// The addresses that a recovery is inspecting now.
+    /// The addresses of the brokers whose metadata images are being fetched.
     inspecting: BTreeSet<SocketAddr>,
     /// Whether the last input was not a request, so that a waiting request goes next.
     is_requests_turn: bool,
@@ -232,7 +232,7 @@ impl<S: Store> ActiveLoop<'_, S> {
                     Ok(info) => self.active.handle_broker_info(info),
                     Err(status) => {
                         let cause = describe_status(&status);
-                        tracing::info!(%address, cause, "recovery waits for a broker");
+                        tracing::info!(%address, cause, "cannot fetch a broker's metadata image");
                     }
                 }
             }

@@ -132,7 +132,7 @@ fn judge(world: &World, warnings: &[String]) -> Verdict {
     };
     violations.retain(|it| it.check == Check::NotHealed || !is_reported(it.partition));
     match violations[..] {
-        [] if warns_of("its owner accepted") => Verdict::Accepted,
+        [] if warns_of("an administrator accepted") => Verdict::Accepted,
         [] => Verdict::Reported,
         _ => Verdict::Broken(violations),
     }

@@ -1,22 +1,17 @@
 //! The coordinator that holds a term.
 //!
-//! Decisions are made on a draft. One delta at a time goes to the store, holding all that was
-//! decided since the one before, and nothing leaves here until the delta behind it has landed.
+//! It makes its decisions on a draft of the cluster state. One delta at a time goes to the store,
+//! with every decision since the previous delta. No broker or client hears of a decision before its
+//! delta is stored.
+//!
+//! The submodules add methods to [`ActiveCoordinator`], each for one job.
 
-mod access;
-mod alterations;
-mod consent;
 mod describe;
-mod fencing;
-mod mirrors;
-mod new_topics;
-mod reassignments;
+mod overrides;
 mod recovering;
 mod registration;
-mod replicas;
 mod requests;
 mod spec;
-mod topics;
 mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -24,78 +19,84 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencing::Fencing;
 use millrace_ids::{BrokerId, ClusterId, Incarnation, MetadataSequence, Moment, Term, Timestamp};
 use millrace_metadata::{
     AgreedTime, BrokerRegistration, Change, ClusterSpec, ClusterState, Delta, FormatLevel,
     MetadataPosition,
 };
 
+use crate::admin::mirrors::MirrorReports;
+use crate::broker_info::BrokerInfo;
+use crate::broker_reports::BrokerReports;
 use crate::deleted_topics::DeletedTopics;
-use crate::disks::Disks;
+use crate::disks::DiskMonitor;
 use crate::draft::Draft;
-use crate::ledger::{Ledger, Progress};
-use crate::log_election::LogElections;
+use crate::fencing::Fencing;
+use crate::finalization::Finalization;
+use crate::health_checker::{BrokerHealth, HealthReport};
+use crate::history::MetadataHistory;
+use crate::leader_transfers::LeaderTransfers;
+use crate::log_election::{LogElections, LogQuery};
+use crate::log_end::LogEnd;
 use crate::losses::Losses;
-use crate::moves::Moves;
+use crate::moves::{DiskUsage, MovePlanner};
 use crate::recovery::Recovery;
-use crate::transfers::Transfers;
-use crate::{
-    AdminRejection, BrokerHealth, BrokerInfo, BrokerReports, DiskUsage, HealthReport, LogEnd,
-    LogQuery, MetadataHistory, Rejection, Reply, RequestId, Response, StoreWrite,
-};
-pub(crate) use fencing::STANDBY_WAIT_INTERVALS;
-use upgrade::Upgrade;
+use crate::request::{AdminRejection, Rejection, Reply, RequestId, Response};
+use crate::returned_volumes::ReturnedVolumes;
+use crate::store_writer::{StoreOperation, StoreOutcome, StoreWrite, StoreWriter};
 
-/// [`ActiveCoordinator::poll`] is due at least this often.
+/// The caller must call [`ActiveCoordinator::poll`] at least this often.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_WARNINGS: usize = 32;
-const STORE_AWAY: &str = "the coordinator cannot reach its store";
+const STORE_UNREACHABLE: &str = "the coordinator cannot reach its store";
 
 #[derive(Debug)]
 pub struct ActiveCoordinator {
     claim: TermClaim,
-    /// The newest format level that this coordinator supports.
-    max_format_level: FormatLevel,
     phase: Phase,
-    ledger: Ledger,
+    store: StoreWriter,
     draft: Draft,
+    /// Set while the store is being rebuilt from the brokers. Nothing else is decided meanwhile.
     recovery: Option<Recovery>,
-    /// Brokers with empty volumes that wait for the founding, and when each last asked.
-    applicants: BTreeMap<BrokerId, (BrokerRegistration, Moment)>,
-    /// A broker that waits for the founding with a volume that has lost its copy, and when it last asked.
-    stranded: Option<(BrokerId, Moment)>,
-    /// The processes that the term inherited, and that it has not heard from. If the state is a
-    /// copy, they are the original's.
-    unheard: BTreeSet<Incarnation>,
+    /// The brokers with empty volumes that wait for the cluster to be bootstrapped, each with the
+    /// time of its last request.
+    bootstrap_brokers: BTreeMap<BrokerId, (BrokerRegistration, Moment)>,
+    /// A broker that has logs but no metadata image while the store is empty too, and the time of
+    /// its last request.
+    orphaned_broker: Option<(BrokerId, Moment)>,
+    /// The registered processes that this term has not heard from yet. If the cluster is a clone,
+    /// they are the original's.
+    unconfirmed_processes: BTreeSet<Incarnation>,
+    returned_volumes: ReturnedVolumes,
     fencing: Fencing,
     broker_reports: BrokerReports,
-    /// The agreed time, and this coordinator's skew in milliseconds, as of the last health check.
+    /// The agreed time, and this coordinator's skew in milliseconds, at the last health check.
     time: Option<(AgreedTime, i64)>,
-    disks: Disks,
-    upgrade: Upgrade,
+    disks: DiskMonitor,
+    finalization: Finalization,
     losses: Losses,
     deleted_topics: DeletedTopics,
     log_elections: LogElections,
-    transfers: Transfers,
-    moves: Moves,
-    mirrors: mirrors::Reports,
-    held: VecDeque<(MetadataSequence, RequestId, Result<Response, Rejection>)>,
-    /// Each with the delta that makes it true.
+    leader_transfers: LeaderTransfers,
+    moves: MovePlanner,
+    mirror_reports: MirrorReports,
+    /// The replies that wait for a delta to be stored, in the order of their sequence numbers.
+    deferred_replies: VecDeque<DeferredReply>,
+    /// Each warning is shown once the delta with its sequence number is stored.
     warnings: VecDeque<(MetadataSequence, String)>,
     effects: VecDeque<Effect>,
 }
 
-/// What a coordinator brings to a term.
+/// The parameters with which a coordinator claims a term.
 #[derive(Clone, Debug)]
 pub struct TermClaim {
-    /// Random, and new for each claim.
+    /// A random id, which is new for each claim.
     pub holder: Incarnation,
-    /// Random; used if this term founds the cluster.
+    /// A random id, which is used if this term bootstraps the cluster.
     pub cluster: ClusterId,
     pub address: SocketAddr,
     pub check_interval: Duration,
-    /// What the owner declared, if it is known.
+    /// The declared spec, if it is known yet.
     pub spec: Option<ClusterSpec>,
     /// How long every process must support a newer format level before the cluster moves to it.
     /// `None` means never.
@@ -104,196 +105,227 @@ pub struct TermClaim {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
+    /// The write that starts the term is not stored yet.
     Claiming,
     Holding,
     Resigned,
 }
 
 #[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "each is taken as soon as it is made")]
+struct DeferredReply {
+    sequence: MetadataSequence,
+    request: RequestId,
+    result: Result<Response, Rejection>,
+}
+
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "each effect is taken as soon as it is made")]
 pub enum Effect {
-    /// Answer with [`ActiveCoordinator::handle_write`].
+    /// Write to the store, and pass the result to [`ActiveCoordinator::handle_write`].
     Write(StoreWrite),
-    /// Answer with [`ActiveCoordinator::handle_read`].
+    /// Read the store, and pass the result to [`ActiveCoordinator::handle_read`].
     Read,
-    /// Check the brokers in this state, and bring their copies up to it. `None` stops both.
+    /// Check the brokers of this state, and push the state to them. `None` stops both.
     Publish(Option<MetadataHistory>),
     Reply(RequestId, Result<Reply, Rejection>),
-    /// Answer with [`ActiveCoordinator::handle_logs`], with no logs if it fails.
+    /// Query a broker, and pass its logs to [`ActiveCoordinator::handle_logs`], or none on an error.
     QueryLogs(LogQuery),
-    /// Answer with [`ActiveCoordinator::handle_disk_usage`].
+    /// Query a broker, and pass the result to [`ActiveCoordinator::handle_disk_usage`].
     QueryDiskUsage(BrokerId),
-    /// Ask for the broker's copy, and pass any answer to [`ActiveCoordinator::handle_broker_info`].
+    /// Fetch a broker's metadata image, and pass any response to
+    /// [`ActiveCoordinator::handle_broker_info`].
     Inspect(SocketAddr),
-    /// The spec declared before the state was known does not fit it.
+    /// The spec was declared before the cluster state was known, and does not fit that state.
     SpecRejected(AdminRejection),
-    /// The last effect: the store has moved on. Requests still unanswered may have taken effect.
+    /// Another writer has changed the store. This is the last effect. A request that has no reply
+    /// yet may still have taken effect.
     Resign,
 }
 
 impl ActiveCoordinator {
-    /// Claims the term after `stored`'s, which was read after the brokers in `seen` were asked.
+    /// Claims the term after that of `stored`, which was read after `brokers` were inspected.
     pub fn claim(
         now: Moment,
         stored: Arc<ClusterState>,
         claim: TermClaim,
-        seen: Vec<BrokerInfo>,
+        brokers: Vec<BrokerInfo>,
     ) -> ActiveCoordinator {
         let term = stored.position().term.next();
         let mut active = ActiveCoordinator {
-            max_format_level: FormatLevel::NEWEST,
             phase: Phase::Claiming,
             draft: Draft::new(&stored),
-            unheard: stored.brokers().map(|broker| broker.incarnation).collect(),
+            recovery: None,
+            bootstrap_brokers: BTreeMap::new(),
+            orphaned_broker: None,
+            unconfirmed_processes: stored.brokers().map(|broker| broker.incarnation).collect(),
+            returned_volumes: ReturnedVolumes::default(),
+            fencing: Fencing::new(claim.check_interval),
             broker_reports: BrokerReports::default(),
             time: None,
-            disks: Disks::default(),
-            upgrade: Upgrade::default(),
+            disks: DiskMonitor::default(),
+            finalization: Finalization::new(FormatLevel::NEWEST),
             losses: Losses::new(claim.holder),
             deleted_topics: DeletedTopics::default(),
-            ledger: Ledger::new(now, stored),
-            recovery: None,
-            applicants: BTreeMap::new(),
-            stranded: None,
-            fencing: Fencing::new(claim.check_interval),
             log_elections: LogElections::default(),
-            transfers: Transfers::default(),
-            moves: Moves::default(),
-            mirrors: mirrors::Reports::default(),
-            held: VecDeque::new(),
+            leader_transfers: LeaderTransfers::default(),
+            moves: MovePlanner::default(),
+            mirror_reports: MirrorReports::default(),
+            deferred_replies: VecDeque::new(),
             warnings: VecDeque::new(),
             effects: VecDeque::new(),
+            store: StoreWriter::new(now, stored),
             claim,
         };
-        seen.into_iter().for_each(|sighting| active.handle_broker_info(sighting));
-        active.draft.change(Change::SetCoordinatorAddress(active.claim.address));
+        for info in brokers {
+            active.handle_broker_info(info);
+        }
+        active.draft.apply(Change::SetCoordinatorAddress(active.claim.address));
         if active.recovery.is_none() {
             active.apply_declared_spec();
         }
-        active.seal(term);
+        active.write_delta(term);
         active
     }
 
     /// Limits the level at which this coordinator bootstraps a cluster, and to which it upgrades one.
-    pub fn with_max_format_level(self, max_format_level: FormatLevel) -> ActiveCoordinator {
-        ActiveCoordinator { max_format_level, ..self }
+    pub fn with_max_format_level(self, level: FormatLevel) -> ActiveCoordinator {
+        ActiveCoordinator { finalization: Finalization::new(level), ..self }
     }
 
-    /// Where the state will stand once the write under way has landed.
+    /// Returns the position that the state will have once the pending write has succeeded.
     pub fn position(&self) -> MetadataPosition {
-        self.ledger.latest().position()
+        self.store.latest().position()
     }
 
     pub fn is_store_reachable(&self) -> bool {
-        self.ledger.is_reachable
+        self.store.is_reachable()
     }
 
     pub fn poll(&mut self, now: Moment) -> Option<Effect> {
         if self.effects.is_empty() && self.phase != Phase::Resigned {
-            // Deciding only between writes keeps an outage of the store from piling up verdicts
-            // that are stale by the time it ends.
-            if !self.ledger.has_pending() && self.ledger.is_reachable {
+            // Decisions are made only between writes. Otherwise an outage of the store would queue
+            // up fencing decisions that are out of date by the time it ends.
+            if !self.store.has_pending_write() && self.store.is_reachable() {
                 self.decide(now);
             }
-            self.effects.extend(self.ledger.poll(now));
+            match self.store.poll(now) {
+                Some(StoreOperation::Read) => self.effects.push_back(Effect::Read),
+                Some(StoreOperation::Write(write)) => self.effects.push_back(Effect::Write(write)),
+                None => {}
+            }
         }
         self.effects.pop_front()
     }
 
     pub fn handle_report(&mut self, report: HealthReport) {
-        report
-            .high_watermarks
-            .into_values()
-            .for_each(|committed| self.draft.note_committed(committed));
-        for (&id, &(epoch, verdict)) in &report.health {
+        for high_watermark in report.high_watermarks.into_values() {
+            self.draft.record_high_watermark(high_watermark);
+        }
+        for (&id, &(epoch, health)) in &report.health {
             if let Some(broker) = self.draft.broker(id)
-                && (broker.epoch, BrokerHealth::Alive) == (epoch, verdict)
+                && broker.epoch == epoch
+                && health == BrokerHealth::Alive
             {
-                self.unheard.remove(&broker.incarnation);
+                self.unconfirmed_processes.remove(&broker.incarnation);
             }
         }
-        self.fencing.verdicts.extend(report.health);
+        self.fencing.health.extend(report.health);
         self.broker_reports.0.extend(report.brokers.0);
         self.time = report.time.or(self.time);
     }
 
-    /// A standby checked this coordinator at that moment.
-    pub fn handle_standby(&mut self, seen: Moment) {
-        self.fencing.standby_seen = Some(seen);
+    /// Records that a standby has checked this coordinator.
+    pub fn handle_standby(&mut self, now: Moment) {
+        self.fencing.last_standby_check = Some(now);
+    }
+
+    /// Records the release of a standby that has checked this coordinator.
+    pub fn handle_standby_version(&mut self, now: Moment, version: String, level: FormatLevel) {
+        self.finalization.handle_standby(now, self.claim.check_interval, version, level);
     }
 
     pub fn handle_logs(&mut self, now: Moment, query: &LogQuery, logs: Vec<LogEnd>) {
         self.log_elections.handle_logs(now, query, logs);
     }
 
-    /// `None` if the broker did not answer.
+    /// `usage` is `None` if the broker did not respond.
     pub fn handle_disk_usage(&mut self, now: Moment, broker: BrokerId, usage: Option<DiskUsage>) {
         self.moves.handle_disk_usage(now, broker, usage);
     }
 
-    pub fn handle_broker_info(&mut self, sighting: BrokerInfo) {
-        self.unheard.remove(&sighting.incarnation);
-        if !sighting.is_stranger(self.ledger.stored())
-            && let Some(recovery) = self.recovery_for(sighting.image_position)
-        {
-            recovery.handle_broker_info(sighting);
+    pub fn handle_broker_info(&mut self, info: BrokerInfo) {
+        self.unconfirmed_processes.remove(&info.incarnation);
+        if info.has_unusable_volume(self.store.stored()) {
+            return;
+        }
+        match self.recovery_for(info.image_position) {
+            Some(recovery) => recovery.handle_broker_info(info),
+            None => self.returned_volumes.handle_broker_info(&info),
         }
     }
 
-    /// `landed` is false for a conflict and a timeout alike.
-    pub fn handle_write(&mut self, now: Moment, landed: bool) {
-        let progress = self.ledger.handle_write(now, landed);
-        self.handle_progress(now, progress);
+    /// `has_succeeded` is false both for a conflict and for a timeout.
+    pub fn handle_write(&mut self, now: Moment, has_succeeded: bool) {
+        let outcome = self.store.handle_write(now, has_succeeded);
+        self.handle_store_outcome(now, outcome);
     }
 
-    /// `None` if the store could not be read.
-    pub fn handle_read(&mut self, now: Moment, found: Option<MetadataPosition>) {
-        let progress = self.ledger.handle_read(now, found);
-        self.handle_progress(now, progress);
+    /// `position` is `None` if the store could not be read.
+    pub fn handle_read(&mut self, now: Moment, position: Option<MetadataPosition>) {
+        let outcome = self.store.handle_read(now, position);
+        self.handle_store_outcome(now, outcome);
     }
 
+    /// Makes the decisions that follow from health reports and from the passing of time.
     fn decide(&mut self, now: Moment) {
         if self.recovery.is_some() {
-            return self.recover(now);
+            return self.advance_recovery(now);
         }
-        self.stranded.take_if(|(_, asked)| now.since(*asked) >= registration::APPLICATION_LIFE);
+        assert_eq!(
+            self.draft.position(),
+            self.store.stored().position(),
+            "with no write pending, the draft is based on the stored state"
+        );
+        self.expire_orphaned_broker(now);
         self.fencing.apply(now, &mut self.draft);
-        self.disks.make_due(now, &self.broker_reports, &mut self.draft);
-        let (lost, time) = (self.log_elections.conclude(now, &mut self.draft), self.time_of_day());
+        self.disks.apply(now, &self.broker_reports, &mut self.draft);
+        let lost = self.log_elections.elect_leaders(now, &mut self.draft);
+        let time = self.time_of_day();
         self.losses.record(&mut self.draft, lost, time);
-        self.deleted_topics.make_due(&self.broker_reports, &mut self.draft);
-        self.finalize_when_due(now);
-        self.store_security();
-        self.transfers.make_due(now, &mut self.draft);
-        self.moves.make_due(now, &mut self.draft);
-        self.effects
-            .extend(self.moves.poll_measurements(now).into_iter().map(Effect::QueryDiskUsage));
-        let queries = self.log_elections.poll_queries(now, self.ledger.stored());
-        self.effects.extend(queries.into_iter().map(Effect::QueryLogs));
+        self.deleted_topics.forget_purged(&self.broker_reports, &mut self.draft);
+        self.finalize_if_due(now);
+        self.update_secured_flag();
+        self.leader_transfers.apply(now, &mut self.draft);
+        self.moves.apply(now, &mut self.draft);
+        let usage_queries = self.moves.poll_disk_usage_queries(now);
+        self.effects.extend(usage_queries.into_iter().map(Effect::QueryDiskUsage));
+        let log_queries = self.log_elections.poll_queries(now, self.store.stored());
+        self.effects.extend(log_queries.into_iter().map(Effect::QueryLogs));
         if self.draft.has_changes() {
-            self.seal(self.draft.position().term);
+            self.write_delta(self.draft.position().term);
         }
     }
 
-    /// For display only. It is 0 before the first health check.
+    /// Returns the cluster's time, for display only. It is 0 before the first health check.
     fn time_of_day(&self) -> Timestamp {
         self.time.map_or(Timestamp(0), |(agreed, _)| agreed.time.latest)
     }
 
-    fn seal(&mut self, term: Term) {
-        let (position, changes) = (self.draft.position(), self.draft.take_changes());
-        self.ledger.append(Delta::new(position, term, self.claim.holder, changes));
-        self.draft.rebase(self.ledger.latest());
+    /// Turns the draft's changes into the store's pending write.
+    fn write_delta(&mut self, term: Term) {
+        let changes = self.draft.take_changes();
+        self.store.append(Delta::new(self.draft.position(), term, self.claim.holder, changes));
+        self.draft.rebase(self.store.latest());
     }
 
-    fn handle_progress(&mut self, now: Moment, progress: Progress) {
-        match progress {
-            Progress::None => {}
-            Progress::Overtaken => {
+    fn handle_store_outcome(&mut self, now: Moment, outcome: StoreOutcome) {
+        match outcome {
+            StoreOutcome::Unchanged => {}
+            StoreOutcome::ChangedByOther => {
                 self.phase = Phase::Resigned;
                 self.effects.push_back(Effect::Resign);
             }
-            Progress::Landed => {
+            StoreOutcome::Written => {
                 self.phase = Phase::Holding;
                 if self.recovery.is_none() {
                     self.publish(now);
@@ -302,23 +334,38 @@ impl ActiveCoordinator {
         }
     }
 
+    /// Hands the stored state to the brokers, to the callers that wait for it, and to the planners.
     fn publish(&mut self, now: Moment) {
-        let stored = self.ledger.stored().clone();
-        self.effects.push_back(Effect::Publish(Some(self.ledger.history.clone())));
+        let stored = self.store.stored().clone();
+        assert_eq!(
+            stored.position().holder,
+            self.claim.holder,
+            "only a state of this coordinator's own term is published"
+        );
+        self.effects.push_back(Effect::Publish(Some(self.store.history().clone())));
         let sequence = stored.position().sequence;
-        while let Some((_, ticket, answer)) = self.held.pop_front_if(|held| held.0 <= sequence) {
-            self.reply(ticket, answer);
+        while let Some(deferred) =
+            self.deferred_replies.pop_front_if(|deferred| deferred.sequence <= sequence)
+        {
+            self.reply(deferred.request, deferred.result);
         }
-        self.log_elections.review(now, &stored);
-        self.transfers.review(now, &stored);
-        self.moves.review(now, &stored);
+        self.log_elections.handle_state(now, &stored);
+        self.leader_transfers.handle_state(now, &stored);
+        self.moves.handle_state(now, &stored);
     }
 
-    fn warn(&mut self, from: MetadataSequence, warning: String) {
+    fn reply(&mut self, request: RequestId, result: Result<Response, Rejection>) {
+        let sequence = self.store.stored().position().sequence;
+        let reply = result.map(|response| Reply { sequence, response });
+        self.effects.push_back(Effect::Reply(request, reply));
+    }
+
+    /// Logs a warning, and adds it to the description once the delta `sequence` is stored.
+    fn warn(&mut self, sequence: MetadataSequence, warning: String) {
         tracing::warn!("{warning}");
         if self.warnings.len() == MAX_WARNINGS {
             self.warnings.pop_front();
         }
-        self.warnings.push_back((from, warning));
+        self.warnings.push_back((sequence, warning));
     }
 }

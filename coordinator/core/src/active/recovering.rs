@@ -1,59 +1,74 @@
-//! Entering a recovery, and leaving it with the state that it has found.
+//! Starts a recovery of the store, and ends it with the state that the brokers' images give.
 
 use millrace_ids::{MetadataSequence, Moment};
 use millrace_metadata::MetadataPosition;
 
-use super::{ActiveCoordinator, Effect, Phase, TermClaim};
-use crate::Rejection;
+use super::{ActiveCoordinator, Effect, Phase};
 use crate::adoption::adopt;
 use crate::draft::Draft;
-use crate::recovery::{Finding, Recovery};
+use crate::recovery::{Recovery, RecoveryStatus};
+use crate::request::Rejection;
 
 impl ActiveCoordinator {
-    /// The recovery under way, which a foreign `copy` starts.
-    pub(super) fn recovery_for(&mut self, copy: Option<MetadataPosition>) -> Option<&mut Recovery> {
-        // Late answers to inspections must not undo the adoption that they have led to.
-        let is_foreign = |copy| self.ledger.history.is_foreign(copy) && !self.ledger.is_replacing();
-        if self.recovery.is_none() && copy.is_some_and(is_foreign) {
-            tracing::warn!(
-                "a broker's copy of the state is not in the store's history: recovering"
-            );
-            self.recovery = Some(Recovery::new(self.ledger.stored()));
-            self.draft = Draft::new(self.ledger.latest());
-            (self.log_elections, self.transfers, self.moves) = Default::default();
-            (self.disks, self.broker_reports, self.deleted_topics) = Default::default();
-            self.fencing.verdicts.clear();
-            self.applicants.clear();
-            self.effects.push_back(Effect::Publish(None));
-            for (_, ticket, _) in std::mem::take(&mut self.held) {
-                self.reply(ticket, Err(Rejection::Retriable("recovery has begun".to_owned())));
-            }
+    /// Returns the recovery in progress. An image that is not in the store's history starts one.
+    pub(super) fn recovery_for(
+        &mut self,
+        image: Option<MetadataPosition>,
+    ) -> Option<&mut Recovery> {
+        let is_unknown = image.is_some_and(|image| self.store.history().is_unknown(image));
+        // A late response to an inspection must not undo the adoption that is being written.
+        if is_unknown && self.recovery.is_none() && !self.store.is_replacing() {
+            self.start_recovery();
         }
         self.recovery.as_mut()
     }
 
-    pub(super) fn recover(&mut self, now: Moment) {
+    pub(super) fn advance_recovery(&mut self, now: Moment) {
         let Some(mut recovery) = self.recovery.take() else { return };
-        let stored = self.ledger.stored().clone();
-        match recovery.finding(&stored, self.claim.spec.as_ref()) {
-            Finding::WaitingFor(_) => {
-                self.effects
-                    .extend(recovery.poll_inspections(now).into_iter().map(Effect::Inspect));
+        let stored = self.store.stored().clone();
+        match recovery.status(&stored, self.claim.spec.as_ref()) {
+            RecoveryStatus::WaitingFor(_) => {
+                let addresses = recovery.poll_inspections(now);
+                self.effects.extend(addresses.into_iter().map(Effect::Inspect));
                 self.recovery = Some(recovery);
                 return;
             }
-            Finding::StoreIsSound => self.publish(now),
-            Finding::Adopt(newest) => {
-                let TermClaim { holder, address, .. } = self.claim;
-                let adoption = adopt(recovery.evidence(&stored, &newest), holder, address);
+            RecoveryStatus::StoreIsCurrent => self.publish(now),
+            RecoveryStatus::Adopt(newest) => {
+                let images = recovery.recovered_images(&stored, &newest);
+                let adoption = adopt(&images, self.claim.holder, self.claim.address);
                 self.warn(MetadataSequence::default(), adoption.warning);
                 self.draft = Draft::new(&adoption.state);
-                self.unheard = self.draft.brokers().map(|broker| broker.incarnation).collect();
-                self.ledger.replace(adoption.state, adoption.superseded);
-                // Until it lands, the stored state and the draft are of different histories.
+                self.unconfirmed_processes =
+                    self.draft.brokers().map(|broker| broker.incarnation).collect();
+                self.store.replace(adoption.state, adoption.superseded);
+                // Until this write succeeds, the stored state and the draft have different histories.
                 self.phase = Phase::Claiming;
             }
         }
         self.apply_declared_spec();
+    }
+
+    /// Discards everything that was decided or planned on the basis of the outdated store.
+    fn start_recovery(&mut self) {
+        tracing::warn!("a broker's metadata image is not in the store's history: recovering");
+        self.recovery = Some(Recovery::new(self.store.stored()));
+        self.draft = Draft::new(self.store.latest());
+        self.log_elections = Default::default();
+        self.leader_transfers = Default::default();
+        self.moves = Default::default();
+        self.disks = Default::default();
+        self.broker_reports = Default::default();
+        self.deleted_topics = Default::default();
+        self.returned_volumes = Default::default();
+        self.fencing.health.clear();
+        self.bootstrap_brokers.clear();
+        self.effects.push_back(Effect::Publish(None));
+        for deferred in std::mem::take(&mut self.deferred_replies) {
+            self.reply(
+                deferred.request,
+                Err(Rejection::Retriable("recovery has begun".to_owned())),
+            );
+        }
     }
 }

@@ -1,19 +1,25 @@
-//! Admitting broker processes, and founding the cluster with the first ones.
+//! Registers broker processes, and bootstraps the cluster with the first ones.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{BrokerEpoch, BrokerId, Moment};
 use millrace_metadata::{BrokerRegistration, BrokerStatus, Change, ClusterState, FormatLevel};
 
-use super::ActiveCoordinator;
-use super::fencing::set_status;
-use crate::adoption::GAP;
-use crate::draft::{Draft, partitions};
-use crate::{BrokerIdentity, MAX_BROKERS, RegistrationRequest, Rejection, Response, lost};
+use super::{ActiveCoordinator, Effect};
+use crate::adoption::EPOCH_GAP;
+use crate::draft::Draft;
+use crate::fencing::set_broker_status;
+use crate::limits::MAX_BROKERS;
+use crate::lost_volumes::lost_volume_message;
+use crate::queries::partitions;
+use crate::request::{BrokerIdentity, RegistrationRequest, Rejection, Response};
+use crate::returned_volumes::{may_restore_replicas, restore_replicas};
 
-/// A broker keeps asking. One that has stopped may since have been given another volume.
-pub(super) const APPLICATION_LIFE: Duration = Duration::from_secs(10);
-/// A producer id is a broker epoch and a counter, in 63 bits.
+/// A waiting broker repeats its request. One that has not done so for this long has stopped, and
+/// may come back on another volume.
+const REQUEST_EXPIRY: Duration = Duration::from_secs(10);
+/// A producer id consists of a broker epoch and a counter, and has 63 bits.
 const MAX_BROKER_EPOCH: BrokerEpoch = BrokerEpoch(i32::MAX as i64);
 
 impl ActiveCoordinator {
@@ -22,64 +28,132 @@ impl ActiveCoordinator {
         now: Moment,
         request: RegistrationRequest,
     ) -> Result<Response, Rejection> {
-        self.vet(&request).map_err(Rejection::Permanent)?;
-        let RegistrationRequest {
-            broker,
-            image_position: copy,
-            clean_shutdown_epoch: clean_epoch,
-            has_lost_image: has_lost_copy,
-            ..
-        } = request;
-        self.unheard.remove(&broker.incarnation);
-        if let Some(recovery) = self.recovery_for(copy) {
-            recovery.note(broker.id, broker.peer_address, Some(broker.volume), copy);
-        } else if self.draft.id().is_none() && has_lost_copy {
-            self.stranded = Some((broker.id, now));
-        } else if self.draft.id().is_none() {
-            self.applicants.insert(broker.id, (broker.clone(), now));
-            self.found(now);
-        }
-        if let Some(what) = self.waiting_for() {
-            return Err(Rejection::Retriable(what));
-        }
+        self.validate_registration(&request).map_err(Rejection::Permanent)?;
+        let broker = &request.broker;
         let id = broker.id;
+        self.unconfirmed_processes.remove(&broker.incarnation);
+        if let Some(recovery) = self.recovery_for(request.image_position) {
+            recovery.add_broker(
+                id,
+                broker.peer_address,
+                Some(broker.volume),
+                request.image_position,
+            );
+        } else if self.draft.id().is_none() && request.has_lost_image {
+            self.orphaned_broker = Some((id, now));
+        } else if self.draft.id().is_none() {
+            self.bootstrap_brokers.insert(id, (broker.clone(), now));
+            self.bootstrap_if_ready(now);
+        }
+        if let Some(obstacle) = self.waiting_for() {
+            return Err(Rejection::Retriable(obstacle));
+        }
         let epoch = match self.draft.broker(id) {
-            Some(known) if known.incarnation == broker.incarnation => known.epoch,
-            known if has_lost_copy && known.is_none_or(|known| known.volume != broker.volume) => {
-                return Err(Rejection::Permanent(format!(
-                    "the volume {} has lost its copy of the cluster state, and this cluster does \
-                     not know it as the volume of broker {id}",
-                    broker.volume
-                )));
-            }
-            _ if self.draft.last_broker_epoch() >= MAX_BROKER_EPOCH => {
-                return Err(Rejection::Permanent(
-                    "the cluster has run out of broker epochs".to_owned(),
-                ));
-            }
-            _ => {
-                self.clear_the_way(&broker).map_err(Rejection::Retriable)?;
-                if has_lost_copy && self.draft.brokers().count() == 1 {
-                    self.allow_for_outdated_store();
-                }
-                admit(&mut self.draft, broker, clean_epoch)
-            }
+            Some(registered) if registered.incarnation == broker.incarnation => registered.epoch,
+            _ => self.register_new_process(request)?,
         };
-        let cluster = self.draft.id().expect("the cluster waits for nothing, so it is founded");
+        let cluster = self.draft.id().expect("a cluster that waits for nothing is bootstrapped");
         Ok(Response::Registered(BrokerIdentity { cluster, broker: id, epoch }))
     }
 
-    /// The only broker has lost its copy, so nothing can show whether the store was restored from a
-    /// backup. Raising the epochs keeps them above any that the logs hold.
+    pub(super) fn expire_orphaned_broker(&mut self, now: Moment) {
+        self.orphaned_broker
+            .take_if(|(_, last_request)| now.since(*last_request) >= REQUEST_EXPIRY);
+    }
+
+    fn validate_registration(&self, request: &RegistrationRequest) -> Result<(), String> {
+        let BrokerRegistration { id, volume, max_format_level, .. } = request.broker;
+        if id.0 < 0 {
+            return Err(format!("a broker's id cannot be negative, and this is {id}"));
+        }
+        if let Some((ours, theirs)) = self.draft.id().zip(request.cluster)
+            && ours != theirs
+        {
+            return Err(format!(
+                "the volume of broker {id} belongs to cluster {theirs}, and this is cluster {ours}"
+            ));
+        }
+        if self.draft.is_volume_lost(volume) {
+            return Err(lost_volume_message(id, volume));
+        }
+        let level = self.draft.format_level();
+        if max_format_level < level {
+            return Err(format!(
+                "the cluster's format level is {level}, and broker {id} supports only \
+                 {max_format_level}"
+            ));
+        }
+        let is_known = self.draft.broker(id).is_some() || self.bootstrap_brokers.contains_key(&id);
+        if !is_known && self.draft.brokers().count() + self.bootstrap_brokers.len() >= MAX_BROKERS {
+            return Err(format!("a cluster has at most {MAX_BROKERS} brokers"));
+        }
+        Ok(())
+    }
+
+    fn register_new_process(
+        &mut self,
+        request: RegistrationRequest,
+    ) -> Result<BrokerEpoch, Rejection> {
+        let BrokerRegistration { id, volume, .. } = request.broker;
+        let is_registered_volume =
+            self.draft.broker(id).is_some_and(|known| known.volume == volume);
+        if request.has_lost_image && !is_registered_volume {
+            return Err(Rejection::Permanent(format!(
+                "the volume {volume} has lost its copy of the cluster state, and this cluster does \
+                 not know it as the volume of broker {id}"
+            )));
+        }
+        if self.draft.last_broker_epoch() >= MAX_BROKER_EPOCH {
+            return Err(Rejection::Permanent(
+                "the cluster has run out of broker epochs".to_owned(),
+            ));
+        }
+        self.replace_previous_process(&request.broker).map_err(Rejection::Retriable)?;
+        let returned_image = self.image_of_returned_volume(&request)?;
+        if request.has_lost_image && self.draft.brokers().count() == 1 {
+            self.allow_for_outdated_store();
+        }
+        let clean_shutdown_epoch = request.clean_shutdown_epoch;
+        let epoch = admit(&mut self.draft, request.broker, clean_shutdown_epoch);
+        if let Some(image) = returned_image {
+            for partition in restore_replicas(&mut self.draft, id, &image, clean_shutdown_epoch) {
+                self.log_elections.add_returned_replica(partition, id);
+            }
+        }
+        Ok(epoch)
+    }
+
+    /// Returns the metadata image of a volume that may bring back a partition's last good replica.
+    /// The broker has to wait until the image has been fetched.
+    fn image_of_returned_volume(
+        &mut self,
+        request: &RegistrationRequest,
+    ) -> Result<Option<Arc<ClusterState>>, Rejection> {
+        if !may_restore_replicas(&self.draft, request) {
+            return Ok(None);
+        }
+        let broker = &request.broker;
+        if let Some(image) = self.returned_volumes.take_image(broker) {
+            return Ok(Some(image));
+        }
+        self.effects.push_back(Effect::Inspect(broker.peer_address));
+        Err(Rejection::Retriable(format!(
+            "a partition may need the volume {}, so the coordinator first reads its metadata from {}",
+            broker.volume, broker.peer_address
+        )))
+    }
+
+    /// Increases all epochs after the only broker has lost its metadata image. Nothing can show
+    /// whether the store was restored from a backup, and the epochs must exceed any in the logs.
     fn allow_for_outdated_store(&mut self) {
         let last_epoch = self.draft.last_broker_epoch().0;
-        self.draft.change(Change::RaiseBrokerEpoch(BrokerEpoch(last_epoch + i64::from(GAP))));
+        self.draft.apply(Change::RaiseBrokerEpoch(BrokerEpoch(last_epoch + i64::from(EPOCH_GAP))));
         let before = ClusterState::clone(&self.draft);
         for (_, id, partition) in partitions(&before) {
             let mut raised = partition.clone();
-            raised.leader_epoch.0 += GAP;
-            raised.partition_epoch.0 += GAP;
-            self.draft.change(Change::SetPartition(id, raised));
+            raised.leader_epoch.0 = raised.leader_epoch.0.saturating_add(EPOCH_GAP);
+            raised.partition_epoch.0 = raised.partition_epoch.0.saturating_add(EPOCH_GAP);
+            self.draft.apply(Change::SetPartition(id, raised));
         }
         let warning = "the only broker's copy of the cluster state was corrupt or missing, and was \
                        replaced from the store: if the store was restored from a backup, later \
@@ -87,111 +161,97 @@ impl ActiveCoordinator {
         self.warn(self.draft.next_sequence(), warning.to_owned());
     }
 
-    /// Says what a new process has to wait for. Its volume may be a copy, so a lock on that proves
-    /// nothing about the process that is registered.
-    fn clear_the_way(&mut self, new: &BrokerRegistration) -> Result<(), String> {
-        let Some(known) = self.draft.broker(new.id) else { return self.check_heard(new.id) };
-        let (id, address) = (known.id, known.peer_address);
-        let is_live = known.status == BrokerStatus::Live;
-        if known.volume != new.volume && is_live {
-            return Err(format!("broker {id} is live at {address}, on another volume"));
+    /// Checks that a new process may replace the registered one, or returns what it must wait for.
+    ///
+    /// The new process's lock on its volume proves nothing, because the volume may be a clone.
+    fn replace_previous_process(&mut self, new: &BrokerRegistration) -> Result<(), String> {
+        let Some(previous) = self.draft.broker(new.id) else {
+            return self.check_other_brokers_confirmed(new.id);
+        };
+        let BrokerRegistration { id, peer_address, status, .. } = *previous;
+        if previous.volume != new.volume && status == BrokerStatus::Live {
+            return Err(format!("broker {id} is live at {peer_address}, on another volume"));
         }
-        // Only one process can listen on an address.
-        if address == new.peer_address {
+        // Only one process can listen on an address, so the previous one has ended.
+        if peer_address == new.peer_address {
             return Ok(());
         }
-        if known.status != BrokerStatus::Dead && self.unheard.contains(&known.incarnation) {
-            set_status(&mut self.draft, &[id], BrokerStatus::Dead);
-        } else if is_live {
+        if status != BrokerStatus::Dead
+            && self.unconfirmed_processes.contains(&previous.incarnation)
+        {
+            set_broker_status(&mut self.draft, &[id], BrokerStatus::Dead);
+        } else if status == BrokerStatus::Live {
             return Err(format!(
-                "broker {id} is live at {address}, on this volume or a copy of it"
+                "broker {id} is live at {peer_address}, on this volume or a copy of it"
             ));
         }
-        self.check_heard(id)
+        self.check_other_brokers_confirmed(id)
     }
 
-    /// A broker dials the addresses in the state, and gives them to its clients. So a broker at a
-    /// new address gets no state that still counts on a process of some other coordinator's.
-    fn check_heard(&self, applicant: BrokerId) -> Result<(), String> {
-        let is_unheard = |broker: &&BrokerRegistration| {
-            broker.id != applicant
+    /// Checks that every other broker has contacted this coordinator or is dead.
+    ///
+    /// A broker dials the addresses in the cluster state, and gives them to its clients. So a broker
+    /// at a new address must not get a state that relies on the processes of another coordinator.
+    fn check_other_brokers_confirmed(&self, new_broker: BrokerId) -> Result<(), String> {
+        let is_unconfirmed = |broker: &&BrokerRegistration| {
+            broker.id != new_broker
                 && broker.status != BrokerStatus::Dead
-                && self.unheard.contains(&broker.incarnation)
+                && self.unconfirmed_processes.contains(&broker.incarnation)
         };
-        match self.draft.brokers().find(is_unheard) {
+        match self.draft.brokers().find(is_unconfirmed) {
             Some(broker) => Err(format!("the coordinator has not heard from broker {}", broker.id)),
             None => Ok(()),
         }
     }
 
-    fn vet(&self, request: &RegistrationRequest) -> Result<(), String> {
-        let BrokerRegistration { id, volume, max_format_level: max_format, .. } = request.broker;
-        let format = self.draft.format_level();
-        let is_known = self.draft.broker(id).is_some() || self.applicants.contains_key(&id);
-        match self.draft.id().zip(request.cluster) {
-            _ if id.0 < 0 => Err(format!("a broker's id cannot be negative, and this is {id}")),
-            Some((ours, theirs)) if ours != theirs => Err(format!(
-                "the volume of broker {id} belongs to cluster {theirs}, and this is cluster {ours}"
-            )),
-            _ if self.draft.is_volume_lost(volume) => Err(lost::refusal(id, volume)),
-            _ if max_format < format => Err(format!(
-                "the cluster's format level is {format}, and broker {id} supports only {max_format}"
-            )),
-            _ if !is_known
-                && self.draft.brokers().count() + self.applicants.len() >= MAX_BROKERS =>
-            {
-                Err(format!("a cluster has at most {MAX_BROKERS} brokers"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Founds the cluster once every declared broker has shown an empty volume. They are admitted
-    /// together, so that the first topic is spread over all of them.
-    fn found(&mut self, now: Moment) {
-        self.applicants.retain(|_, (_, asked)| now.since(*asked) < APPLICATION_LIFE);
-        let size = self.draft.spec().broker_count as usize;
-        // One that is about to be scaled away does not stand in for one that may hold a cluster.
-        let counted = self
-            .applicants
-            .keys()
-            .filter(|id| !self.draft.spec().has_ordinals || (id.0 as usize) < size);
-        if size == 0 || counted.count() < size {
+    /// Bootstraps the cluster once every declared broker has shown an empty volume. The brokers are
+    /// admitted together, so that the first topic is spread over all of them.
+    fn bootstrap_if_ready(&mut self, now: Moment) {
+        self.bootstrap_brokers
+            .retain(|_, (_, last_request)| now.since(*last_request) < REQUEST_EXPIRY);
+        let spec = self.draft.spec();
+        let broker_count = spec.broker_count as usize;
+        // A broker that is about to be scaled away does not stand in for a declared broker, whose
+        // volume may hold a cluster.
+        let is_declared = |id: &&BrokerId| !spec.has_ordinals || (id.0 as usize) < broker_count;
+        if broker_count == 0
+            || self.bootstrap_brokers.keys().filter(is_declared).count() < broker_count
+        {
             return;
         }
-        let applicants = std::mem::take(&mut self.applicants).into_values();
-        let brokers: Vec<BrokerRegistration> = applicants.map(|(broker, _)| broker).collect();
-        let format = brokers
-            .iter()
-            .map(|broker| broker.max_format_level)
-            .fold(self.max_format_level, FormatLevel::min);
-        tracing::info!(cluster = %self.claim.cluster, "founding the cluster");
-        self.draft.change(Change::Bootstrap { id: self.claim.cluster, format });
+        let brokers = std::mem::take(&mut self.bootstrap_brokers);
+        let levels = brokers.values().map(|(broker, _)| broker.max_format_level);
+        let format = levels.fold(self.finalization.max_level(), FormatLevel::min);
+        tracing::info!(cluster = %self.claim.cluster, "bootstrapping the cluster");
+        self.draft.apply(Change::Bootstrap { id: self.claim.cluster, format });
         self.apply_declared_spec();
-        for broker in brokers {
+        for (broker, _) in brokers.into_values() {
             admit(&mut self.draft, broker, None);
         }
     }
 }
 
+/// Registers a process under a new broker epoch, and removes the broker from every ISR.
 fn admit(
     draft: &mut Draft,
     broker: BrokerRegistration,
-    clean_epoch: Option<BrokerEpoch>,
+    clean_shutdown_epoch: Option<BrokerEpoch>,
 ) -> BrokerEpoch {
-    let (id, epoch) = (broker.id, draft.last_broker_epoch().next());
-    let same_volume = draft.broker(id).filter(|previous| previous.volume == broker.volume);
-    let was_clean = same_volume.map(|previous| Some(previous.epoch) == clean_epoch);
+    let id = broker.id;
+    let epoch = draft.last_broker_epoch().next();
+    let previous_on_volume = draft.broker(id).filter(|previous| previous.volume == broker.volume);
+    // This is `None` if the previous process used another volume, or if there was none.
+    let was_clean = previous_on_volume.map(|previous| Some(previous.epoch) == clean_shutdown_epoch);
     tracing::info!(broker = %id, %epoch, address = %broker.peer_address, was_clean, "a broker registers");
-    draft.change(Change::SetBroker(BrokerRegistration {
+    draft.apply(Change::SetBroker(BrokerRegistration {
         epoch,
         status: BrokerStatus::Live,
         ..broker
     }));
-    draft.edit_involving(&[id], |edit| match was_clean {
-        Some(true) => edit.leave(id),
-        Some(false) => edit.distrust(id),
-        None => edit.forget(id),
+    draft.edit_partitions_relying_on(&[id], |edit| match was_clean {
+        Some(true) => edit.remove_from_isr(id),
+        Some(false) => edit.mark_unclean(id),
+        None => edit.remove_candidate(id),
     });
     epoch
 }

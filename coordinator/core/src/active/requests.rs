@@ -1,131 +1,154 @@
-//! Passing each request to its decision, and holding the answer back until that is stored.
+//! Dispatches each request, and defers its reply until the decision behind it is stored.
 
 use millrace_ids::Moment;
 
-use super::{
-    ActiveCoordinator, Effect, Phase, STORE_AWAY, access, alterations, mirrors, new_topics,
-    reassignments, replicas, topics,
+use super::{ActiveCoordinator, DeferredReply, Phase, STORE_UNREACHABLE};
+use crate::admin::{access, alterations, declared_topics, mirrors, reassignments, topics};
+use crate::broker_requests;
+use crate::request::{
+    AdminOutcome, AdminRejection, AdminResult, Rejection, Request, RequestId, Response,
 };
-use crate::{Rejection, Reply, Request, RequestId, Response};
 
-const MAX_HELD_REPLIES: usize = 4096;
+const MAX_DEFERRED_REPLIES: usize = 4096;
 
 impl ActiveCoordinator {
-    pub fn handle_request(&mut self, now: Moment, ticket: RequestId, request: Request) {
-        let is_description = matches!(request, Request::Describe | Request::Ping);
-        let answer = self.answer(now, request);
+    pub fn handle_request(&mut self, now: Moment, id: RequestId, request: Request) {
+        let reads_stored_state = matches!(request, Request::Describe | Request::Ping);
+        let result = self.respond(now, request);
+        // Even "nothing to do" or a permanent rejection may rest on a decision that is not stored.
+        let reveals_nothing = matches!(result, Err(Rejection::NotActive | Rejection::Retriable(_)));
         let sequence = self.draft.latest_sequence();
-        let stored = self.ledger.stored().position().sequence;
-        // Even "nothing to do" or a refusal may rest on a decision that is not stored yet.
-        let tells_nothing = matches!(answer, Err(Rejection::NotActive | Rejection::Retriable(_)));
-        if is_description || tells_nothing || self.recovery.is_some() || sequence == stored {
-            self.reply(ticket, answer);
-        } else {
-            self.held.push_back((sequence, ticket, answer));
+        let is_stored = sequence == self.store.stored().position().sequence;
+        if reads_stored_state || reveals_nothing || is_stored || self.recovery.is_some() {
+            return self.reply(id, result);
         }
+        assert!(
+            self.deferred_replies.back().is_none_or(|last| last.sequence <= sequence),
+            "deferred replies are in the order of their sequence numbers"
+        );
+        self.deferred_replies.push_back(DeferredReply { sequence, request: id, result });
     }
 
-    fn answer(&mut self, now: Moment, request: Request) -> Result<Response, Rejection> {
-        let not_yet = |why: &str| Err(Rejection::Retriable(why.to_owned()));
-        let request = match request {
-            _ if self.phase != Phase::Holding => return Err(Rejection::NotActive),
-            Request::Describe => return Ok(Response::Description(self.describe(now))),
-            Request::Ping => return Ok(Response::Done),
-            Request::SetFinalizeAfter(delay) => {
-                self.claim.finalize_after = delay;
-                return Ok(Response::Done);
-            }
-            _ if !self.ledger.is_reachable => return not_yet(STORE_AWAY),
-            _ if self.held.len() >= MAX_HELD_REPLIES => return not_yet("the coordinator is busy"),
-            Request::Register(registration) => return self.register(now, registration),
-            Request::ApplySpec(spec, finalize_after) => {
-                self.claim.finalize_after = finalize_after;
-                return Ok(Response::Spec(self.declare(spec)));
-            }
-            Request::Recover(consent) => return self.take_consent(now, consent),
-            request => request,
-        };
-        if let Some(what) = self.waiting_for() {
-            return not_yet(&what);
-        }
+    fn respond(&mut self, now: Moment, request: Request) -> Result<Response, Rejection> {
+        self.check_available(&request)?;
         let time = self.time_of_day();
         let draft = &mut self.draft;
         match request {
-            Request::Finalize => self.finalize_now(),
+            Request::Describe => Ok(Response::Description(self.describe(now))),
+            Request::Ping => Ok(Response::Done),
+            Request::SetFinalizeAfter(delay) => {
+                self.claim.finalize_after = delay;
+                Ok(Response::Done)
+            }
+            Request::Register(registration) => self.register(now, registration),
+            Request::ApplySpec(spec, finalize_after) => {
+                self.claim.finalize_after = finalize_after;
+                Ok(Response::Spec(self.declare_spec(spec)))
+            }
+            Request::Recover(admin_override) => self.apply_override(now, admin_override),
+            Request::Finalize => self.finalize_on_request(),
             Request::AcknowledgeLosses(ids) => {
-                ids.iter().for_each(|id| self.losses.acknowledge(draft, id));
+                for id in &ids {
+                    self.losses.acknowledge(draft, id);
+                }
                 Ok(Response::Done)
             }
-            Request::ReportLostRecords(from, partition, offsets) => {
-                replicas::status_of(draft, from)?;
-                self.losses.record_corruption(draft, partition, offsets, time);
+            Request::ReportLostRecords(sender, partition, (start, end)) => {
+                broker_requests::check_sender(draft, sender)?;
+                self.losses.record_corruption(draft, partition, start..end, time);
                 Ok(Response::Done)
             }
-            Request::AlterPartition(from, proposals) => replicas::propose(draft, from, &proposals),
-            Request::ReportFailedReplicas(from, ids) => replicas::fail(draft, from, ids),
-            Request::BeginShutdown(from) => replicas::begin_shutdown(draft, from),
+            Request::AlterPartition(sender, changes) => {
+                broker_requests::alter_partition(draft, sender, &changes)
+            }
+            Request::ReportFailedReplicas(sender, ids) => {
+                broker_requests::report_failed_replicas(draft, sender, ids)
+            }
+            Request::BeginShutdown(sender) => broker_requests::begin_shutdown(draft, sender),
             Request::CreateTopics { topics, validate_only } => {
-                Ok(Response::AdminResults(new_topics::create_all(draft, topics, validate_only)))
+                admin_results(topics::create_topics(draft, topics, validate_only))
             }
-            Request::DeleteTopics(ids) => Ok(Response::AdminResults(
-                ids.into_iter().map(|id| topics::delete(draft, id)).collect(),
-            )),
-            Request::AlterTopics { alterations, validate_only } => Ok(Response::AdminResults(
-                alterations::alter_all(draft, alterations, validate_only),
-            )),
-            Request::ElectPreferred(ids) => {
-                let results = ids.into_iter().map(|id| alterations::elect_preferred(draft, id));
-                Ok(Response::AdminResults(results.collect()))
+            Request::DeleteTopics(ids) => {
+                admin_results(ids.into_iter().map(|id| topics::delete_topic(draft, id)))
             }
-            Request::Reassign(all) => {
-                Ok(Response::AdminResults(reassignments::reassign_all(draft, all)))
+            Request::AlterTopics { alterations, validate_only } => {
+                admin_results(alterations::alter_topics(draft, alterations, validate_only))
+            }
+            Request::ElectPreferred(ids) => admin_results(
+                ids.into_iter().map(|id| alterations::elect_preferred_leader(draft, id)),
+            ),
+            Request::Reassign(requests) => {
+                admin_results(reassignments::reassign_partitions(draft, requests))
             }
             Request::ConfigureBrokers { edits, validate_only } => {
-                let configure = |edit| alterations::configure_broker(draft, edit, validate_only);
-                Ok(Response::AdminResults(edits.into_iter().map(configure).collect()))
+                let alter = |edit| alterations::alter_broker_config(draft, edit, validate_only);
+                admin_results(edits.into_iter().map(alter))
             }
             Request::ApplyTopic(topic, owner) => {
-                let mut result = topics::apply(draft, topic, owner);
+                let mut result = declared_topics::apply_topic(draft, topic, owner);
                 if let Ok(outcome) = &mut result
                     && let Some(topic) = outcome.id.and_then(|id| self.draft.topic(id))
                 {
                     outcome.unwritable_partitions = self.count_unwritable(topic);
                 }
-                Ok(Response::AdminResults(vec![result]))
+                admin_results([result])
             }
             Request::ReleaseTopic { id, owner, delete } => {
-                Ok(Response::AdminResults(vec![topics::release(draft, id, &owner, delete)]))
+                admin_results([declared_topics::release_topic(draft, id, &owner, delete)])
             }
-            Request::AlterAccess { edits, validate_only, key } => Ok(access::answer(
-                edits.into_iter().map(|it| access::alter(draft, it, validate_only, key)),
-            )),
-            Request::ApplyUser(user, key) => Ok(access::answer([access::apply(draft, user, key)])),
+            Request::AlterAccess { edits, validate_only, key } => {
+                let alter = |edit| access::alter_access(draft, edit, validate_only, key);
+                empty_results(edits.into_iter().map(alter))
+            }
+            Request::ApplyUser(user, key) => empty_results([access::apply_user(draft, user, key)]),
             Request::ReleaseUser { name, owner } => {
-                Ok(access::answer([access::release(draft, name, &owner)]))
+                empty_results([access::release_user(draft, name, &owner)])
             }
-            Request::ApplyMirror(mirror) => Ok(access::answer([mirrors::apply(draft, mirror)])),
+            Request::ApplyMirror(mirror) => empty_results([mirrors::apply_mirror(draft, mirror)]),
             Request::RemoveMirror(name) => {
-                mirrors::remove(draft, &mut self.mirrors, name);
+                mirrors::remove_mirror(draft, &mut self.mirror_reports, name);
                 Ok(Response::Done)
             }
-            Request::ReportMirror(from, report, ids) => {
-                mirrors::take_report(draft, &mut self.mirrors, from, report, ids)?;
+            Request::ReportMirror(sender, report, new_ids) => {
+                mirrors::handle_report(draft, &mut self.mirror_reports, sender, report, new_ids)?;
                 Ok(Response::Done)
-            }
-            Request::Describe
-            | Request::Ping
-            | Request::Register(_)
-            | Request::ApplySpec(..)
-            | Request::SetFinalizeAfter(_)
-            | Request::Recover(_) => {
-                unreachable!("answered above")
             }
         }
     }
 
-    pub(super) fn reply(&mut self, ticket: RequestId, answer: Result<Response, Rejection>) {
-        let sequence = self.ledger.stored().position().sequence;
-        let reply = answer.map(|answer| Reply { sequence, response: answer });
-        self.effects.push_back(Effect::Reply(ticket, reply));
+    /// Checks that the coordinator can handle this kind of request now.
+    fn check_available(&self, request: &Request) -> Result<(), Rejection> {
+        if self.phase != Phase::Holding {
+            return Err(Rejection::NotActive);
+        }
+        // These requests store nothing.
+        if matches!(request, Request::Describe | Request::Ping | Request::SetFinalizeAfter(_)) {
+            return Ok(());
+        }
+        if !self.store.is_reachable() {
+            return Err(Rejection::Retriable(STORE_UNREACHABLE.to_owned()));
+        }
+        if self.deferred_replies.len() >= MAX_DEFERRED_REPLIES {
+            return Err(Rejection::Retriable("the coordinator is busy".to_owned()));
+        }
+        // These requests are what a bootstrap or a recovery waits for.
+        if matches!(request, Request::Register(_) | Request::ApplySpec(..) | Request::Recover(_)) {
+            return Ok(());
+        }
+        match self.waiting_for() {
+            Some(obstacle) => Err(Rejection::Retriable(obstacle)),
+            None => Ok(()),
+        }
     }
+}
+
+fn admin_results(results: impl IntoIterator<Item = AdminResult>) -> Result<Response, Rejection> {
+    Ok(Response::AdminResults(results.into_iter().collect()))
+}
+
+/// Responds to a request whose items have no topic to describe.
+fn empty_results(
+    results: impl IntoIterator<Item = Result<(), AdminRejection>>,
+) -> Result<Response, Rejection> {
+    admin_results(results.into_iter().map(|result| result.map(|()| AdminOutcome::default())))
 }

@@ -1,213 +1,243 @@
-//! Evening the brokers out: racks, then the number of replicas, then bytes, then the leaders of
-//! each topic, and of all.
+//! Plans the moves that balance the brokers.
 //!
-//! Each change makes its own measure strictly better and none before it worse, so it comes to rest.
+//! The goals, in order: a partition's replicas are in different racks; the brokers have the same
+//! number of replicas; the same number of bytes; the same number of leaders in each topic; and the
+//! same number of leaders overall. Each change strictly improves its own goal and worsens no earlier
+//! goal, so balancing comes to an end.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use millrace_ids::BrokerId;
 
-use super::layout::{Layout, Row, Seat};
+use super::layout::{BrokerLoad, Layout, PartitionPlan};
 
-/// Counts may differ by one, or by this part of the larger.
-const COUNT_TOLERANCE: u64 = 20;
-/// Bytes may differ by a segment, which retention deletes at once, or by this part of the larger.
-const BYTES_TOLERANCE: u64 = 5;
+/// Two counts may differ by one, or by the larger count divided by this.
+const COUNT_TOLERANCE_DIVISOR: u64 = 20;
+/// Two brokers' bytes may differ by [`MIN_GAP_BYTES`], or by the larger size divided by this.
+const BYTES_TOLERANCE_DIVISOR: u64 = 5;
+/// The size of a segment, which retention deletes all at once.
 const MIN_GAP_BYTES: u64 = 1 << 30;
-/// A trade must close this part of a gap to be worth its copying.
-const MIN_GAIN: u64 = 10;
-const MAX_TRADE_ATTEMPTS: usize = 64;
+/// A swap is worth its copying only if it narrows a gap by more than the gap divided by this.
+const MIN_GAIN_DIVISOR: u64 = 10;
+const MAX_SWAP_ATTEMPTS: usize = 64;
 
 pub(super) fn plan(layout: &mut Layout<'_>) {
     separate_racks(layout);
-    level(layout, |seat| seat.replicas, |row| &row.brokers, shed_replica);
-    trade_bytes(layout);
-    spread_leaders_of_topics(layout);
-    level(layout, |seat| seat.leaders, |row| &row.brokers[..1], shed_leader);
+    balance_count(layout, |load| load.replicas, |plan| &plan.replicas, give_up_replica);
+    balance_bytes(layout);
+    balance_leaders_of_each_topic(layout);
+    balance_count(layout, |load| load.leaders, |plan| &plan.replicas[..1], give_up_leadership);
 }
 
 fn separate_racks(layout: &mut Layout<'_>) {
-    let racks = || layout.seats.values().map(|seat| seat.rack);
+    let racks = || layout.brokers.values().map(|load| load.rack);
     if racks().min() == racks().max() {
         return;
     }
-    for at in 0..layout.rows.len() {
-        for rank in (0..layout.rows[at].brokers.len()).rev() {
-            let row = &layout.rows[at];
-            let from = row.brokers[rank];
-            let mates = |it| layout.rack_mates(it, &row.brokers, from);
-            let better = destinations(layout, at, from).filter(|&(it, _)| mates(it) < mates(from));
-            if mates(from) > 0
-                && let Some((to, _)) = better.min_by_key(|&(it, seat)| (mates(it), seat.replicas))
-            {
-                layout.replace(at, from, to);
+    for index in 0..layout.partitions.len() {
+        for rank in (0..layout.partitions[index].replicas.len()).rev() {
+            let replicas = &layout.partitions[index].replicas;
+            let from = replicas[rank];
+            let in_rack = |broker| layout.count_in_rack(broker, replicas, from);
+            if in_rack(from) == 0 {
+                continue;
+            }
+            let best = destinations(layout, index, from)
+                .filter(|&(to, _)| in_rack(to) < in_rack(from))
+                .min_by_key(|&(to, load)| (in_rack(to), load.replicas));
+            if let Some((to, _)) = best {
+                layout.move_replica(index, from, to);
             }
         }
     }
 }
 
-/// Has the broker with the most `count` shed one of the rows that it `holds`, until none can.
-fn level(
+/// Balances one count. The broker with the highest `count` tries to `give_up` one of the partitions
+/// that count towards it, until the counts are even or no broker can give anything up.
+fn balance_count(
     layout: &mut Layout<'_>,
-    count: fn(&Seat<'_>) -> u64,
-    holds: for<'r> fn(&'r Row<'_>) -> &'r [BrokerId],
-    shed: fn(&mut Layout<'_>, usize, BrokerId),
+    count: fn(&BrokerLoad<'_>) -> u64,
+    counted_brokers: for<'r> fn(&'r PartitionPlan<'_>) -> &'r [BrokerId],
+    give_up: fn(&mut Layout<'_>, usize, BrokerId),
 ) {
-    let mut offers = BTreeMap::<BrokerId, Vec<usize>>::new();
-    for (at, row) in layout.rows.iter().enumerate() {
-        let holders = holds(row).iter().filter(|it| layout.seats.contains_key(it));
-        holders.for_each(|&broker| offers.entry(broker).or_default().push(at));
+    let mut candidates = BTreeMap::<BrokerId, Vec<usize>>::new();
+    for (index, plan) in layout.partitions.iter().enumerate() {
+        for &broker in counted_brokers(plan) {
+            if layout.brokers.contains_key(&broker) {
+                candidates.entry(broker).or_default().push(index);
+            }
+        }
     }
-    let holders = offers.len();
-    for (nth, rows) in offers.values_mut().enumerate() {
-        interleave(layout, rows, (nth, holders));
+    let broker_count = candidates.len();
+    for (broker_rank, indexes) in candidates.values_mut().enumerate() {
+        interleave_topics(layout, indexes, broker_rank, broker_count);
     }
-    while let Some((&from, rows)) = offers.iter_mut().max_by_key(|(it, _)| count(&layout.seats[it]))
+    while let Some((&from, indexes)) =
+        candidates.iter_mut().max_by_key(|(broker, _)| count(&layout.brokers[broker]))
     {
-        let least = layout.seats.values().map(count).min().unwrap_or(0);
-        if !is_uneven(count(&layout.seats[&from]), least) {
+        let lowest = layout.brokers.values().map(count).min().unwrap_or(0);
+        if !is_uneven(count(&layout.brokers[&from]), lowest) {
             return;
         }
-        match rows.pop() {
-            Some(at) if holds(&layout.rows[at]).contains(&from) => shed(layout, at, from),
-            Some(_) => {}
-            None => _ = offers.remove(&from),
+        let Some(index) = indexes.pop() else {
+            candidates.remove(&from);
+            continue;
+        };
+        if counted_brokers(&layout.partitions[index]).contains(&from) {
+            give_up(layout, index, from);
         }
     }
 }
 
-/// Into an order that takes from each topic in proportion, wherever one stops. Each of the
-/// `holders` starts at another partition, or they would compete for the same destinations.
-fn interleave(layout: &Layout<'_>, rows: &mut Vec<usize>, (nth, holders): (usize, usize)) {
-    let mut placed = Vec::new();
-    for topic in rows.chunk_by_mut(|&a, &b| layout.rows[a].id.topic == layout.rows[b].id.topic) {
+/// Orders one broker's partitions so that any prefix takes from each topic in proportion. Each
+/// broker starts at another partition, or else they would compete for the same destinations.
+fn interleave_topics(
+    layout: &Layout<'_>,
+    indexes: &mut Vec<usize>,
+    broker_rank: usize,
+    broker_count: usize,
+) {
+    let topic_of = |index: usize| layout.partitions[index].id.topic;
+    let mut positioned = Vec::new();
+    for topic in indexes.chunk_by_mut(|&first, &second| topic_of(first) == topic_of(second)) {
         let count = topic.len();
-        topic.rotate_left(count * nth / holders);
-        placed.extend(
-            (0u64..).zip(&*topic).map(|(rank, &at)| (((2 * rank + 1) << 32) / count as u64, at)),
-        );
+        topic.rotate_left(count * broker_rank / broker_count);
+        // A topic's partitions get evenly spaced positions, as fixed-point fractions of one range.
+        for (rank, &index) in (0u64..).zip(&*topic) {
+            positioned.push((((2 * rank + 1) << 32) / count as u64, index));
+        }
     }
-    placed.sort_unstable();
-    *rows = placed.into_iter().map(|(_, at)| at).collect();
+    positioned.sort_unstable();
+    *indexes = positioned.into_iter().map(|(_, index)| index).collect();
 }
 
-fn shed_replica(layout: &mut Layout<'_>, at: usize, from: BrokerId) {
-    let best = destinations(layout, at, from).min_by_key(|(_, seat)| (seat.replicas, seat.bytes));
-    if let Some((to, _)) =
-        best.filter(|(_, it)| is_uneven(layout.seats[&from].replicas, it.replicas))
+fn give_up_replica(layout: &mut Layout<'_>, index: usize, from: BrokerId) {
+    let best =
+        destinations(layout, index, from).min_by_key(|(_, load)| (load.replicas, load.bytes));
+    if let Some((to, load)) = best
+        && is_uneven(layout.brokers[&from].replicas, load.replicas)
     {
-        layout.replace(at, from, to);
+        layout.move_replica(index, from, to);
     }
 }
 
-/// Otherwise a broker's share of the leaders might all be of idle topics.
-fn spread_leaders_of_topics(layout: &mut Layout<'_>) {
-    for at in 0..layout.rows.len() {
-        let topic = layout.rows[at].id.topic;
-        pass_leadership(layout, at, |from, to| {
+/// Without this step, all of a broker's leaders might belong to idle topics.
+fn balance_leaders_of_each_topic(layout: &mut Layout<'_>) {
+    for index in 0..layout.partitions.len() {
+        let topic = layout.partitions[index].id.topic;
+        change_preferred_leader(layout, index, |from, to| {
             is_uneven(from.leaders_of(topic), to.leaders_of(topic))
         });
     }
 }
 
-fn shed_leader(layout: &mut Layout<'_>, at: usize, _: BrokerId) {
-    let topic = layout.rows[at].id.topic;
-    pass_leadership(layout, at, |from, to| {
+fn give_up_leadership(layout: &mut Layout<'_>, index: usize, _: BrokerId) {
+    let topic = layout.partitions[index].id.topic;
+    change_preferred_leader(layout, index, |from, to| {
         is_uneven(from.leaders, to.leaders) && from.leaders_of(topic) > to.leaders_of(topic)
     });
 }
 
-fn pass_leadership(
+/// Makes another replica the preferred leader, if `is_improvement` holds for its broker.
+fn change_preferred_leader(
     layout: &mut Layout<'_>,
-    at: usize,
-    is_better: impl Fn(&Seat<'_>, &Seat<'_>) -> bool,
+    index: usize,
+    is_improvement: impl Fn(&BrokerLoad<'_>, &BrokerLoad<'_>) -> bool,
 ) {
-    let (row, seats) = (&layout.rows[at], &layout.seats);
-    let Some(from) = seats.get(&row.brokers[0]).filter(|_| is_free(row)) else { return };
-    let others =
-        row.brokers.iter().enumerate().filter_map(|(rank, it)| Some((rank, seats.get(it)?)));
-    let better = others.filter(|(_, to)| is_better(from, to));
-    if let Some((rank, _)) = better.min_by_key(|(_, to)| (to.leaders_of(row.id.topic), to.leaders))
-    {
-        let mut brokers = row.brokers.clone();
-        brokers.swap(0, rank);
-        layout.assign(at, brokers);
+    let plan = &layout.partitions[index];
+    if !is_movable(plan) {
+        return;
+    }
+    let Some(from) = layout.brokers.get(&plan.replicas[0]) else { return };
+    let best = (plan.replicas.iter().enumerate())
+        .filter_map(|(rank, broker)| Some((rank, layout.brokers.get(broker)?)))
+        .filter(|(_, to)| is_improvement(from, to))
+        .min_by_key(|(_, to)| (to.leaders_of(plan.id.topic), to.leaders));
+    if let Some((rank, _)) = best {
+        let mut replicas = plan.replicas.clone();
+        replicas.swap(0, rank);
+        layout.assign(index, replicas);
     }
 }
 
-fn trade_bytes(layout: &mut Layout<'_>) {
-    let mut barren = Vec::new();
-    for _ in 0..MAX_TRADE_ATTEMPTS {
-        let pairs = layout
-            .seats
-            .iter()
-            .flat_map(|full| layout.seats.iter().map(move |empty| (full, empty)));
-        let gaps = pairs.filter_map(|((&from, full), (&to, empty))| {
-            let gap_bytes = full.bytes.checked_sub(empty.bytes)?;
-            let is_wide = gap_bytes > MIN_GAP_BYTES.max(full.bytes / BYTES_TOLERANCE);
-            (is_wide && !barren.contains(&(from, to))).then_some((gap_bytes, from, to))
+/// Narrows the widest gaps in bytes, by swapping a large replica for a small one.
+fn balance_bytes(layout: &mut Layout<'_>) {
+    let mut exhausted_pairs = Vec::new();
+    for _ in 0..MAX_SWAP_ATTEMPTS {
+        let brokers = &layout.brokers;
+        let pairs = brokers.iter().flat_map(|from| brokers.iter().map(move |to| (from, to)));
+        let gaps = pairs.filter_map(|((&from, fuller), (&to, emptier))| {
+            let gap_bytes = fuller.bytes.checked_sub(emptier.bytes)?;
+            let is_wide = gap_bytes > MIN_GAP_BYTES.max(fuller.bytes / BYTES_TOLERANCE_DIVISOR);
+            (is_wide && !exhausted_pairs.contains(&(from, to))).then_some((gap_bytes, from, to))
         });
         let Some((gap_bytes, from, to)) = gaps.max() else { return };
-        match best_trade(layout, from, to, gap_bytes) {
-            Some((given, taken)) => {
-                layout.replace(given, from, to);
-                taken.into_iter().for_each(|at| layout.replace(at, to, from));
-            }
-            None => barren.push((from, to)),
+        let Some((given, taken)) = best_swap(layout, from, to, gap_bytes) else {
+            exhausted_pairs.push((from, to));
+            continue;
+        };
+        layout.move_replica(given, from, to);
+        if let Some(taken) = taken {
+            layout.move_replica(taken, to, from);
         }
     }
 }
 
-/// A row for `from` to give, and the one that it takes in return unless it has a replica to spare.
-fn best_trade(
+/// Returns the partition that `from` gives to `to`, and the partition that it takes in return. It
+/// takes none if it has more replicas than `to`.
+fn best_swap(
     layout: &Layout<'_>,
     from: BrokerId,
     to: BrokerId,
     gap_bytes: u64,
 ) -> Option<(usize, Option<usize>)> {
-    let offers = |from, to| {
-        let rows =
-            layout.rows.iter().enumerate().filter(move |(_, row)| row.brokers.contains(&from));
-        rows.filter(move |(_, row)| may_move(layout, row, from, to))
-            .map(|(at, row)| (row.size_bytes, at))
+    let movable = |from, to| {
+        (layout.partitions.iter().enumerate())
+            .filter(move |(_, plan)| {
+                plan.replicas.contains(&from) && may_move(layout, plan, from, to)
+            })
+            .map(|(index, plan)| (plan.size_bytes, index))
     };
-    let has_spare = layout.seats[&from].replicas > layout.seats[&to].replicas;
-    let (taken_bytes, taken) = match has_spare {
-        true => (0, None),
-        false => offers(to, from).min().map(|(size_bytes, at)| (size_bytes, Some(at)))?,
+    let (taken_bytes, taken) = if layout.brokers[&from].replicas > layout.brokers[&to].replicas {
+        (0, None)
+    } else {
+        let (size_bytes, index) = movable(to, from).min()?;
+        (size_bytes, Some(index))
     };
-    let gains = offers(from, to).map(|(size_bytes, at)| {
-        let left_bytes =
-            gap_bytes.abs_diff(size_bytes.saturating_sub(taken_bytes).saturating_mul(2));
-        (gap_bytes.saturating_sub(left_bytes), Reverse(size_bytes), at)
+    let gains = movable(from, to).map(|(size_bytes, index)| {
+        let net_bytes = size_bytes.saturating_sub(taken_bytes);
+        let new_gap_bytes = gap_bytes.abs_diff(net_bytes.saturating_mul(2));
+        (gap_bytes.saturating_sub(new_gap_bytes), Reverse(size_bytes), index)
     });
     let (gain_bytes, _, given) = gains.max()?;
-    (gain_bytes > gap_bytes / MIN_GAIN && gain_bytes > taken_bytes).then_some((given, taken))
+    let is_worthwhile = gain_bytes > gap_bytes / MIN_GAIN_DIVISOR && gain_bytes > taken_bytes;
+    is_worthwhile.then_some((given, taken))
 }
 
+/// Returns the brokers to which a partition's replica on `from` may move.
 fn destinations<'l, 'a>(
     layout: &'l Layout<'a>,
-    at: usize,
+    index: usize,
     from: BrokerId,
-) -> impl Iterator<Item = (BrokerId, &'l Seat<'a>)> {
-    let seats = layout.seats.iter().map(|(&broker, seat)| (broker, seat));
-    seats.filter(move |&(to, _)| may_move(layout, &layout.rows[at], from, to))
+) -> impl Iterator<Item = (BrokerId, &'l BrokerLoad<'a>)> {
+    let brokers = layout.brokers.iter().map(|(&broker, load)| (broker, load));
+    brokers.filter(move |&(to, _)| may_move(layout, &layout.partitions[index], from, to))
 }
 
-fn may_move(layout: &Layout<'_>, row: &Row<'_>, from: BrokerId, to: BrokerId) -> bool {
-    let mates = |it| layout.rack_mates(it, &row.brokers, from);
-    is_free(row)
-        && !row.brokers.contains(&to)
-        && layout.seats[&to].has_room(row)
-        && mates(to) <= mates(from)
+fn may_move(layout: &Layout<'_>, plan: &PartitionPlan<'_>, from: BrokerId, to: BrokerId) -> bool {
+    let in_rack = |broker| layout.count_in_rack(broker, &plan.replicas, from);
+    is_movable(plan)
+        && !plan.replicas.contains(&to)
+        && layout.brokers[&to].has_space(plan)
+        && in_rack(to) <= in_rack(from)
 }
 
-/// Redirecting a move that has begun would waste what it has copied.
-fn is_free(row: &Row<'_>) -> bool {
-    !row.partition.is_pinned && row.partition.reassignment.is_none()
+/// A move that has begun is not redirected, because that would waste what it has copied.
+fn is_movable(plan: &PartitionPlan<'_>) -> bool {
+    !plan.current.is_pinned && plan.current.reassignment.is_none()
 }
 
-fn is_uneven(more: u64, fewer: u64) -> bool {
-    more.saturating_sub(fewer) > (more / COUNT_TOLERANCE).max(1)
+fn is_uneven(higher: u64, lower: u64) -> bool {
+    higher.saturating_sub(lower) > (higher / COUNT_TOLERANCE_DIVISOR).max(1)
 }

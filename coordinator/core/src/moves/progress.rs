@@ -1,116 +1,84 @@
-//! How far the moves are, and what holds them up.
-
-use std::fmt;
+//! Describes how far the moves have come, and what holds them up.
 
 use millrace_ids::{BrokerId, PartitionId};
 use millrace_metadata::{ClusterState, Partition};
 
-use super::{Moves, required};
-use crate::draft::{is_live, label, partitions};
-use crate::placement::members;
+use super::disk_usage::DiskUsages;
+use super::layout::PlannedMove;
+use super::required;
+use crate::description::MoveProgress;
+use crate::queries::{is_live, members, partition_label, partitions};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct MoveProgress {
-    /// Replicas whose move has begun.
-    pub moving: usize,
-    /// Those, and the ones that are planned.
-    pub remaining: usize,
-    pub remaining_bytes: u64,
-    /// The first obstacle, if there is one.
-    pub waiting_for: Option<String>,
-}
-
-impl Moves {
-    /// `None` at rest.
-    pub(crate) fn progress(&self, stored: &ClusterState) -> Option<MoveProgress> {
-        let mut progress = MoveProgress::default();
-        for (_, id, partition) in partitions(stored).filter(|(_, _, it)| it.reassignment.is_some())
-        {
-            progress.moving += partition
-                .target_replicas()
-                .iter()
-                .filter(|&&it| partition.is_new_replica_catching_up(it))
-                .count()
-                .max(1);
-            progress.note(stored, id, || {
-                let mut filling =
-                    partition.brokers().filter(|&it| partition.is_new_replica_catching_up(it));
-                let full = filling.find(|&it| {
-                    self.sizes.lacks_room(it, self.sizes.left_bytes(id, partition, it))
-                });
-                obstacle(stored, partition, &partition.target_replicas(), full)
+/// Describes the moves in progress, whose new replicas lack `lag_bytes`, and the planned moves in
+/// `queue`. Returns `None` if no move is in progress or needed.
+pub(super) fn describe(
+    state: &ClusterState,
+    usages: &DiskUsages,
+    queue: &[PlannedMove],
+    lag_bytes: u64,
+    is_stalled: bool,
+) -> Option<MoveProgress> {
+    let mut progress = MoveProgress { remaining_bytes: lag_bytes, ..MoveProgress::default() };
+    for (_, id, partition) in partitions(state) {
+        if partition.reassignment.is_none() {
+            continue;
+        }
+        let target = partition.target_replicas();
+        let is_catching_up = |broker: &BrokerId| partition.is_new_replica_catching_up(*broker);
+        progress.moving += target.iter().copied().filter(is_catching_up).count().max(1);
+        if progress.waiting_for.is_none() {
+            let full = partition.brokers().filter(is_catching_up).find(|&broker| {
+                usages.lacks_space(broker, usages.bytes_to_copy(id, partition, broker))
             });
-        }
-        progress.remaining = progress.moving;
-        progress.remaining_bytes = self.fills_left().map(|(_, left_bytes)| left_bytes).sum();
-        for step in &self.queue {
-            let Some(partition) = stored.partition(step.id) else { continue };
-            let size_bytes = self.sizes.of(step.id, partition);
-            let added = step.added(partition).count();
-            progress.remaining += added.max(1);
-            progress.remaining_bytes += size_bytes * added as u64;
-            progress.note(stored, step.id, || {
-                let full = step.added(partition).find(|&it| self.sizes.lacks_room(it, size_bytes));
-                obstacle(stored, partition, &step.to, full)
-            });
-        }
-        let planned = self.queue.iter().filter(|step| step.is_required).count();
-        let unplanned = required::count(stored).saturating_sub(planned);
-        let (registered, size) = (members(stored).count(), stored.spec().broker_count as usize);
-        if unplanned > 0 && registered < size {
-            progress.waiting_for =
-                Some(format!("only {registered} of {size} brokers have started"));
-        }
-        if self.is_losing && progress.waiting_for.is_none() {
-            progress.waiting_for =
-                Some("copying does not gain on the writes: the throttle may be too low".to_owned());
-        }
-        progress.remaining += unplanned;
-        (progress.remaining > 0).then_some(progress)
-    }
-}
-
-impl MoveProgress {
-    fn note(
-        &mut self,
-        state: &ClusterState,
-        id: PartitionId,
-        obstacle: impl FnOnce() -> Option<String>,
-    ) {
-        if self.waiting_for.is_none()
-            && let Some((topic, what)) = state.topic(id.topic).zip(obstacle())
-        {
-            self.waiting_for = Some(format!("{} waits for {what}", label(topic, id)));
+            progress.waiting_for = obstacle(state, id, partition, &target, full);
         }
     }
+    progress.remaining = progress.moving;
+    for planned in queue {
+        let Some(partition) = state.partition(planned.id) else { continue };
+        let size_bytes = usages.partition_size(planned.id, partition);
+        let added_count = planned.added_brokers(partition).count();
+        progress.remaining += added_count.max(1);
+        progress.remaining_bytes += size_bytes * added_count as u64;
+        if progress.waiting_for.is_none() {
+            let full = planned
+                .added_brokers(partition)
+                .find(|&broker| usages.lacks_space(broker, size_bytes));
+            progress.waiting_for = obstacle(state, planned.id, partition, &planned.to, full);
+        }
+    }
+    let planned_count = queue.iter().filter(|planned| planned.is_required).count();
+    let unplanned_count = required::count(state).saturating_sub(planned_count);
+    let registered = members(state).count();
+    let declared = state.spec().broker_count as usize;
+    if unplanned_count > 0 && registered < declared {
+        progress.waiting_for =
+            Some(format!("only {registered} of {declared} brokers have started"));
+    }
+    if is_stalled && progress.waiting_for.is_none() {
+        progress.waiting_for =
+            Some("copying does not gain on the writes: the throttle may be too low".to_owned());
+    }
+    progress.remaining += unplanned_count;
+    (progress.remaining > 0).then_some(progress)
 }
 
+/// Describes what the move of one partition to `target` waits for. `full` is a target broker that
+/// lacks the disk space for it.
 fn obstacle(
     state: &ClusterState,
+    id: PartitionId,
     partition: &Partition,
     target: &[BrokerId],
     full: Option<BrokerId>,
 ) -> Option<String> {
-    if partition.leader.is_none() {
-        return Some("a leader".to_owned());
+    let awaited = if partition.leader.is_none() {
+        "a leader".to_owned()
     } else if let Some(full) = full {
-        return Some(format!("room on broker {full}"));
-    }
-    let absent = target.iter().find(|&&it| !is_live(state, it))?;
-    Some(format!("broker {absent}, which is not live"))
-}
-
-impl fmt::Display for MoveProgress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let MoveProgress { moving, remaining, remaining_bytes, waiting_for } = self;
-        write!(f, "moving {moving} of {remaining} replicas, ")?;
-        let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
-        match units.into_iter().find(|(shift, _)| remaining_bytes >> shift > 0) {
-            Some((shift, unit)) => {
-                write!(f, "{:.1} {unit} left", *remaining_bytes as f64 / (1u64 << shift) as f64)?
-            }
-            None => write!(f, "{remaining_bytes} B left")?,
-        }
-        waiting_for.iter().try_for_each(|what| write!(f, "; {what}"))
-    }
+        format!("free disk space on broker {full}")
+    } else {
+        let absent = target.iter().find(|&&broker| !is_live(state, broker))?;
+        format!("broker {absent}, which is not live")
+    };
+    Some(format!("{} waits for {awaited}", partition_label(state.topic(id.topic)?, id)))
 }

@@ -1,80 +1,85 @@
-//! Giving each partition its replication factor, on brokers that stay.
+//! Plans the moves that give each partition its replication factor, on brokers that are not being
+//! scaled away.
 
 use std::collections::BTreeSet;
 
 use millrace_ids::BrokerId;
-use millrace_metadata::settings::is_internal_topic;
-use millrace_metadata::{ClusterState, Partition, Topic};
+use millrace_metadata::ClusterState;
 
-use super::layout::{Layout, Row};
-use crate::draft::partitions;
-use crate::placement::members;
+use super::layout::{Layout, PartitionPlan};
+use crate::placement::desired_replication_factor;
+use crate::queries::{members, partitions};
 
-pub(crate) const INTERNAL_FACTOR: u32 = 3;
-
-/// In a cluster of `size` brokers.
-pub(crate) fn wanted_factor(size: u32, topic: &Topic, partition: &Partition) -> usize {
-    let present = partition.target_replication_factor();
-    if is_internal_topic(&topic.name) {
-        return present.clamp(size.min(INTERNAL_FACTOR) as usize, size as usize);
-    }
-    topic.declared_replication_factor().unwrap_or(present)
-}
-
-/// The partitions that are not even on their way to that.
+/// Counts the partitions that need such a move, and have not begun it.
 pub(super) fn count(state: &ClusterState) -> usize {
-    let (size, members) = (state.spec().broker_count, BTreeSet::from_iter(members(state)));
-    let unmet = partitions(state).filter(|(topic, _, it)| {
-        let factor = it.target_replication_factor();
-        factor != wanted_factor(size, topic, it)
-            || !it.brokers().take(factor).all(|it| members.contains(&it))
+    let broker_count = state.spec().broker_count;
+    let members: BTreeSet<_> = members(state).collect();
+    let misplaced = partitions(state).filter(|(topic, _, partition)| {
+        // During a reassignment, the target replicas come first.
+        let factor = partition.target_replication_factor();
+        factor != desired_replication_factor(broker_count, topic, partition)
+            || !partition.brokers().take(factor).all(|broker| members.contains(&broker))
     });
-    unmet.count()
+    misplaced.count()
 }
 
 pub(super) fn plan(layout: &mut Layout<'_>) {
-    for at in 0..layout.rows.len() {
-        let row = &layout.rows[at];
-        let fits = |brokers: &[BrokerId]| {
-            brokers.len() == row.factor && brokers.iter().all(|it| layout.seats.contains_key(it))
+    for index in 0..layout.partitions.len() {
+        let plan = &layout.partitions[index];
+        let is_valid = |replicas: &[BrokerId]| {
+            replicas.len() == plan.replication_factor
+                && replicas.iter().all(|broker| layout.brokers.contains_key(broker))
         };
-        if fits(&row.brokers) {
+        if is_valid(&plan.replicas) {
             continue;
         }
-        let undone = Some(row.partition.original_replicas()).filter(|origin| fits(origin));
-        if let Some(brokers) = undone.or_else(|| mend(layout, row)) {
-            layout.assign(at, brokers);
-            layout.rows[at].is_required = true;
+        // Cancelling a move in progress copies nothing, so that is tried first.
+        let original = plan.current.original_replicas();
+        let replicas =
+            if is_valid(&original) { Some(original) } else { fix_replicas(layout, plan) };
+        if let Some(replicas) = replicas {
+            layout.assign(index, replicas);
+            layout.partitions[index].is_required = true;
         }
     }
 }
 
+/// Removes surplus replicas, replaces those on leaving brokers, and adds missing ones. Returns
 /// `None` while too few brokers have registered.
-fn mend(layout: &Layout<'_>, row: &Row<'_>) -> Option<Vec<BrokerId>> {
-    let mut brokers = row.brokers.clone();
-    while brokers.len() > row.factor {
-        let least_missed = (0..brokers.len()).max_by_key(|&rank| {
-            let (broker, seat) = (brokers[rank], layout.seats.get(&brokers[rank]));
-            let is_behind = !row.partition.isr.contains(&broker);
-            let mates = layout.rack_mates(broker, &brokers, broker);
-            (seat.is_none(), is_behind, mates, rank > 0, seat.map(|it| it.replicas))
+fn fix_replicas(layout: &Layout<'_>, plan: &PartitionPlan<'_>) -> Option<Vec<BrokerId>> {
+    let mut replicas = plan.replicas.clone();
+    while replicas.len() > plan.replication_factor {
+        let least_useful = (0..replicas.len()).max_by_key(|&rank| {
+            let broker = replicas[rank];
+            let load = layout.brokers.get(&broker);
+            let is_leaving = load.is_none();
+            let is_out_of_sync = !plan.current.isr.contains(&broker);
+            let in_same_rack = layout.count_in_rack(broker, &replicas, broker);
+            (is_leaving, is_out_of_sync, in_same_rack, rank > 0, load.map(|load| load.replicas))
         });
-        brokers.remove(least_missed?);
+        replicas.remove(least_useful?);
     }
-    for rank in 0..row.factor {
-        if brokers.get(rank).is_some_and(|it| layout.seats.contains_key(it)) {
+    for rank in 0..plan.replication_factor {
+        if replicas.get(rank).is_some_and(|broker| layout.brokers.contains_key(broker)) {
             continue;
         }
-        let free = layout.seats.iter().filter(|(it, _)| !brokers.contains(it));
-        let (&best, _) = free.min_by_key(|&(&it, seat)| {
-            let (mates, lacks) =
-                (layout.rack_mates(it, &brokers, it), row.partition.assignment(it).is_none());
-            (mates, !seat.is_live, lacks, !seat.has_room(row), seat.replicas, seat.bytes)
+        let unused = layout.brokers.iter().filter(|(broker, _)| !replicas.contains(broker));
+        let (&best, _) = unused.min_by_key(|&(&broker, load)| {
+            let in_same_rack = layout.count_in_rack(broker, &replicas, broker);
+            let must_copy = plan.current.assignment(broker).is_none();
+            (
+                in_same_rack,
+                !load.is_live,
+                must_copy,
+                !load.has_space(plan),
+                load.replicas,
+                load.bytes,
+            )
         })?;
-        match brokers.get_mut(rank) {
+        match replicas.get_mut(rank) {
             Some(leaving) => *leaving = best,
-            None => brokers.push(best),
+            None => replicas.push(best),
         }
     }
-    Some(brokers)
+    Some(replicas)
 }

@@ -1,4 +1,4 @@
-//! What a broker says of itself when asked.
+//! What a broker reports about itself when a coordinator inspects it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,29 +7,30 @@ use std::time::Duration;
 use millrace_ids::{BrokerId, ClusterId, Incarnation, VolumeId};
 use millrace_metadata::{ClusterState, MetadataPosition};
 
-/// The answer to an inspection.
+/// A broker's response to an `Inspect` request.
 #[derive(Clone, Debug)]
 pub struct BrokerInfo {
     pub broker: BrokerId,
     pub incarnation: Incarnation,
     pub address: SocketAddr,
-    /// Absent if the broker does not say.
+    /// `None` if the broker does not report its volume.
     pub volume: Option<VolumeId>,
-    /// Absent on an empty volume, like `copy`.
+    /// `None` if the volume has no metadata image.
     pub cluster: Option<ClusterId>,
+    /// `None` if the volume has no metadata image.
     pub image_position: Option<MetadataPosition>,
-    /// The copy itself, if it was asked for.
+    /// The metadata image itself, if the request asked for it.
     pub snapshot: Option<Arc<ClusterState>>,
-    /// The volume is not empty, but its copy was corrupt or missing.
+    /// The volume is not empty, but its metadata image was corrupt or missing.
     pub has_lost_image: bool,
+    /// The broker has stopped receiving health checks from the active coordinator.
     pub coordinator_lost: bool,
-    /// Since its last health check.
     pub since_last_check: Duration,
 }
 
 impl BrokerInfo {
-    /// Whether the volume is known to belong to some other cluster than `state`'s, or was given up.
-    pub(crate) fn is_stranger(&self, state: &ClusterState) -> bool {
+    /// Returns whether the volume belongs to another cluster than `state`, or was declared lost.
+    pub(crate) fn has_unusable_volume(&self, state: &ClusterState) -> bool {
         state.id().zip(self.cluster).is_some_and(|(ours, theirs)| ours != theirs)
             || self.volume.is_some_and(|volume| state.is_volume_lost(volume))
     }
