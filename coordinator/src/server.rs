@@ -77,6 +77,7 @@ impl Coordinator {
             finalize_after: options.finalize_after,
             health_check_interval: options.health_check_interval,
             max_format_level: FormatLevel::NEWEST,
+            internal_topic_partitions: runtime::INTERNAL_TOPIC_PARTITIONS,
         };
         let network = Arc::new(TcpNetwork(options.security.clone()));
         let coordinator = runtime::Coordinator::new(TokioRuntime::current(), network, config);

@@ -44,7 +44,7 @@ mod returned_volumes;
 mod standby;
 mod store_writer;
 
-pub use active::{ActiveCoordinator, Effect, POLL_INTERVAL, TermClaim};
+pub use active::{ActiveCoordinator, Effect, INTERNAL_TOPIC_PARTITIONS, POLL_INTERVAL, TermClaim};
 pub use broker_info::BrokerInfo;
 pub use broker_reports::{BrokerReport, BrokerReports, HighWatermark};
 pub use clocks::{ClockReading, Clocks};

@@ -170,7 +170,8 @@ fn a_cluster_does_not_shrink_below_a_factor_and_internal_topics_follow_its_size(
     assert_eq!(cluster.describe().broker_count, 4);
     cluster.scale(2);
     cluster.finish_moves();
-    assert_eq!(replica_counts(&cluster), [51, 51, 0, 0]);
+    let partition_count = INTERNAL_PARTITIONS as u64 + 1;
+    assert_eq!(replica_counts(&cluster), [partition_count, partition_count, 0, 0]);
 }
 
 #[test]

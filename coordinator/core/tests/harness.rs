@@ -10,6 +10,7 @@ use millrace_ids::*;
 use millrace_metadata::*;
 
 pub(crate) const INTERVAL: Duration = Duration::from_millis(500);
+pub(crate) const INTERNAL_PARTITIONS: i32 = 12;
 pub(crate) const CLUSTER: ClusterId = ClusterId(7);
 pub(crate) const TOPIC: TopicId = TopicId(1);
 pub(crate) const PARTITION: PartitionId = PartitionId { topic: TOPIC, index: 0 };
@@ -54,6 +55,7 @@ impl TestCluster {
             check_interval: INTERVAL,
             spec: Some(ClusterSpec { broker_count, ..ClusterSpec::default() }),
             finalize_after: None,
+            internal_topic_partitions: INTERNAL_PARTITIONS,
         };
         let mut cluster = TestCluster {
             now: Moment::default(),

@@ -52,6 +52,15 @@ fn small_topics_do_not_pile_up_on_one_broker() {
 }
 
 #[test]
+fn an_internal_topic_has_the_configured_partitions_whatever_the_request_says() {
+    let mut cluster = TestCluster::bootstrapped(3);
+    for (id, name) in [(1, "__consumer_offsets"), (2, "__transaction_state")] {
+        let created = cluster.create(NewTopic { partitions: Some(1), ..topic(id, name) }).unwrap();
+        assert_eq!(created.partitions, INTERNAL_PARTITIONS as usize);
+    }
+}
+
+#[test]
 fn a_topic_created_while_a_broker_is_down_keeps_its_factor() {
     let mut cluster = TestCluster::bootstrapped(3);
     cluster.kill(&[0]);

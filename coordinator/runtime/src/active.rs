@@ -74,6 +74,7 @@ impl<S: Store> ActiveRole<'_, S> {
             check_interval: self.config.health_check_interval,
             spec: self.config.spec.clone(),
             finalize_after: self.config.finalize_after,
+            internal_topic_partitions: self.config.internal_topic_partitions,
         };
         self.metrics.begin_term(stored.clone());
         let active_loop = ActiveLoop {

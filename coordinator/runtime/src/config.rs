@@ -24,4 +24,7 @@ pub struct Config {
     /// The newest format level that this process supports. It bootstraps a cluster at this level if
     /// the brokers support it too, and finalizes an upgrade to it.
     pub max_format_level: FormatLevel,
+    /// The number of partitions with which an internal topic is created. Production passes
+    /// [`INTERNAL_TOPIC_PARTITIONS`](crate::INTERNAL_TOPIC_PARTITIONS), and the simulator fewer.
+    pub internal_topic_partitions: i32,
 }

@@ -36,5 +36,6 @@ mod store;
 pub use config::Config;
 pub use coordinator::Coordinator;
 pub use error::Error;
+pub use millrace_coordinator_core::INTERNAL_TOPIC_PARTITIONS;
 pub use request_queue::RequestQueue;
 pub use store::{Store, StoreError};

@@ -47,6 +47,8 @@ use crate::store_writer::{StoreOperation, StoreOutcome, StoreWrite, StoreWriter}
 
 /// The caller must call [`ActiveCoordinator::poll`] at least this often.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// Kafka's default for both `offsets.topic.num.partitions` and `transaction.state.log.num.partitions`.
+pub const INTERNAL_TOPIC_PARTITIONS: i32 = 50;
 const MAX_WARNINGS: usize = 32;
 const STORE_UNREACHABLE: &str = "the coordinator cannot reach its store";
 
@@ -101,6 +103,9 @@ pub struct TermClaim {
     /// How long every process must support a newer format level before the cluster moves to it.
     /// `None` means never.
     pub finalize_after: Option<Duration>,
+    /// The number of partitions with which an internal topic is created. A topic that exists keeps
+    /// its number, and brokers read the number from the topic.
+    pub internal_topic_partitions: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -66,7 +66,10 @@ impl ActiveCoordinator {
             }
             Request::BeginShutdown(sender) => broker_requests::begin_shutdown(draft, sender),
             Request::CreateTopics { topics, validate_only } => {
-                admin_results(topics::create_topics(draft, topics, validate_only))
+                let internal_partitions = self.claim.internal_topic_partitions;
+                let results =
+                    topics::create_topics(draft, topics, validate_only, internal_partitions);
+                admin_results(results)
             }
             Request::DeleteTopics(ids) => {
                 admin_results(ids.into_iter().map(|id| topics::delete_topic(draft, id)))

@@ -23,6 +23,7 @@ pub(crate) fn create_topics(
     draft: &mut Draft,
     topics: Vec<NewTopic>,
     validate_only: bool,
+    internal_topic_partitions: i32,
 ) -> Vec<AdminResult> {
     // A dry run uses a scratch draft, so that each topic sees the ones before it in either case.
     let mut scratch = validate_only.then(|| Draft::new(draft));
@@ -33,9 +34,12 @@ pub(crate) fn create_topics(
     for topic in &topics {
         *name_counts.entry(topic.name.clone()).or_default() += 1;
     }
-    let create = |topic: NewTopic| {
+    let create = |mut topic: NewTopic| {
         if name_counts[&topic.name] > 1 {
             return Err(Reason::InvalidRequest.with_message("the request names this topic twice"));
+        }
+        if is_internal_topic(&topic.name) {
+            topic = internal_topic(draft, topic, internal_topic_partitions);
         }
         let max_partitions = partition_limit - placer.partition_count();
         let created = create_topic(draft, &mut placer, topic, None, max_partitions)?;
@@ -53,7 +57,6 @@ pub(super) fn create_topic(
     max_partitions: usize,
 ) -> AdminResult {
     check_new_topic_name(draft, &new.name)?;
-    let new = if is_internal_topic(&new.name) { internal_topic(draft, new) } else { new };
     let warnings = check_config(&new.config)?;
     let defaults = ClusterSettings::resolve(draft.spec());
     let requested_count = match new.assignments.len() {
@@ -99,14 +102,14 @@ pub(super) fn create_topic(
 
 /// Gives an internal topic its fixed layout, whoever requests it. Small segments limit how much a
 /// new leader must load.
-fn internal_topic(state: &ClusterState, requested: NewTopic) -> NewTopic {
+fn internal_topic(state: &ClusterState, requested: NewTopic, partitions: i32) -> NewTopic {
     let config = [
         ("cleanup.policy", "compact"),
         ("compression.type", "producer"),
         ("segment.bytes", "16777216"),
     ];
     NewTopic {
-        partitions: Some(50),
+        partitions: Some(partitions),
         replication_factor: Some(state.spec().broker_count.min(INTERNAL_REPLICATION_FACTOR) as i32),
         config: config.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
         assignments: Vec::new(),

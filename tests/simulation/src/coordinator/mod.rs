@@ -92,6 +92,7 @@ impl Coordinator {
             address: self.caller.machine.address(),
             check_interval: CHECK_INTERVAL,
             spec: Some(self.world.plan.spec()),
+            internal_topic_partitions: millrace_coordinator_core::INTERNAL_TOPIC_PARTITIONS,
         };
         let mut active = ActiveCoordinator::claim(now(), stored, claim, seen);
         let (scope, inbox) = (self.process.scope(), Inbox::<ActiveCoordinator>::default());
