@@ -46,10 +46,10 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A connector of a StreamConnect. It creates one of its own name, or adopts one that exists.
+        description: A connector of a StreamConnect. The operator creates a connector with this name, or adopts an existing one.
         properties:
           spec:
-            description: The connector that the owner wants.
+            description: The desired state of the connector.
             properties:
               class:
                 description: The connector's Java class, which must be in the workers' image.
@@ -62,7 +62,7 @@ spec:
                 description: The connector's settings, as strings, numbers or booleans.
                 type: object
               connectRef:
-                description: The StreamConnect whose workers run it. Immutable.
+                description: The StreamConnect whose workers run the connector. Immutable.
                 properties:
                   name:
                     description: The StreamConnect's name, in this resource's namespace.
@@ -83,18 +83,18 @@ spec:
                       pattern: ^[-A-Za-z0-9._]{1,253}$
                       type: string
                     name:
-                      description: A Secret that the StreamConnect lists in `spec.secrets`.
+                      description: The name of a Secret that the StreamConnect lists in `spec.secrets`.
                       pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                       type: string
                   required:
                   - key
                   - name
                   type: object
-                description: Settings whose values come from Secrets, by the setting's name. Connect stores only where each value is.
+                description: Settings whose values come from Secrets, keyed by the setting's name. Connect stores only a reference to each value.
                 type: object
               state:
                 default: Running
-                description: '`Paused` keeps the tasks and their connections, and `Stopped` ends them. Both keep its offsets.'
+                description: The target state. `Paused` keeps the tasks and their connections, and `Stopped` shuts them down. Both keep the connector's offsets.
                 enum:
                 - Running
                 - Paused
@@ -102,7 +102,7 @@ spec:
                 type: string
               tasksMax:
                 default: 1
-                description: The most tasks that it may divide its work into.
+                description: The maximum number of tasks that the connector may start.
                 format: int32
                 maximum: 1000.0
                 minimum: 1.0
@@ -114,19 +114,19 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the connector, as the operator last observed it.
             nullable: true
             properties:
               backoff:
-                description: Present from a failure until ten minutes after the last restart, or an edit of the spec.
+                description: The backoff of automatic restarts. Present from a failure until ten minutes after the last restart, or until the spec is edited.
                 nullable: true
                 properties:
                   restarts:
-                    description: How often the operator has restarted what failed. Each doubles the wait for the next.
+                    description: How many times the operator has restarted the failed connector or tasks. Each restart doubles the delay before the next.
                     format: int32
                     type: integer
                   since:
-                    description: When it last did, or else when it saw the failure.
+                    description: The time of the last restart. Before the first restart, the time at which the operator saw the failure.
                     format: date-time
                     type: string
                 required:
@@ -134,7 +134,7 @@ spec:
                 - since
                 type: object
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -170,15 +170,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               connector:
-                description: The connector itself, which divides the work among its tasks. Absent while no worker answers.
+                description: The status of the connector instance, which divides the work among the tasks. Absent while no worker responds.
                 nullable: true
                 properties:
                   cause:
-                    description: Why it failed, without the values of Secrets. That worker's log has the stack trace.
+                    description: The cause of the failure, with the values of Secrets removed. The worker's log has the stack trace.
                     nullable: true
                     type: string
                   state:
-                    description: What it does. `Unassigned` means that no worker has it.
+                    description: The state that Connect reports. `Unassigned` means that no worker runs the connector or task.
                     enum:
                     - Unassigned
                     - Running
@@ -188,7 +188,7 @@ spec:
                     - Failed
                     type: string
                   worker:
-                    description: The pod of the worker that has it.
+                    description: The pod of the worker that runs the connector or task.
                     nullable: true
                     type: string
                 required:
@@ -196,19 +196,19 @@ spec:
                 type: object
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               tasks:
-                description: Its tasks, in the order of their ids, which start at 0.
+                description: The status of each task, in the order of the task ids, which start at 0.
                 items:
                   properties:
                     cause:
-                      description: Why it failed, without the values of Secrets. That worker's log has the stack trace.
+                      description: The cause of the failure, with the values of Secrets removed. The worker's log has the stack trace.
                       nullable: true
                       type: string
                     state:
-                      description: What it does. `Unassigned` means that no worker has it.
+                      description: The state that Connect reports. `Unassigned` means that no worker runs the connector or task.
                       enum:
                       - Unassigned
                       - Running
@@ -218,7 +218,7 @@ spec:
                       - Failed
                       type: string
                     worker:
-                      description: The pod of the worker that has it.
+                      description: The pod of the worker that runs the connector or task.
                       nullable: true
                       type: string
                   required:
@@ -226,7 +226,7 @@ spec:
                   type: object
                 type: array
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array

@@ -45,7 +45,7 @@ spec:
         description: Apache Kafka Connect workers of a StreamCluster. They run its StreamConnectors.
         properties:
           spec:
-            description: The workers that the owner wants.
+            description: The desired state of the workers.
             properties:
               affinity:
                 description: The workers' affinity, as in `kubectl explain pod.spec.affinity`. Without a `podAntiAffinity` here, workers prefer different nodes.
@@ -61,7 +61,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   namespace:
-                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
+                    description: The StreamCluster's namespace. Defaults to this resource's namespace. A cluster in another namespace must list this resource's namespace in `allowedNamespaces`.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -75,11 +75,11 @@ spec:
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
-                description: Connect's worker settings, as strings, numbers or booleans. A change replaces the workers one at a time.
+                description: Connect's worker settings, as strings, numbers or booleans. A change causes a rolling restart of the workers.
                 type: object
               image:
                 default: apache/kafka:4.1.1
-                description: 'An image laid out as `apache/kafka` 4.0 or later is: `java` on the PATH, and Kafka''s jars in `/opt/kafka/libs`. Add connectors under `/opt/kafka/plugins`.'
+                description: "An image with the layout of `apache/kafka` 4.0 or later: `java` is on the PATH, and Kafka's jars are in `/opt/kafka/libs`. Add connector plugins under `/opt/kafka/plugins`."
                 pattern: ^[!-~]+$
                 type: string
               jvmOptions:
@@ -91,7 +91,7 @@ spec:
                 type: array
               logLevel:
                 default: Info
-                description: The least severe of the workers' messages that are logged.
+                description: The lowest level of the messages that the workers log.
                 enum:
                 - Error
                 - Warn
@@ -102,10 +102,10 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: Labels that a node must have to run a worker.
+                description: The labels that a node must have to run a worker.
                 type: object
               podTemplate:
-                description: Merged last into the workers' pod template, as in `kubectl explain deployment.spec.template`. Containers and volumes merge by name; the worker's container is `connect`.
+                description: Overrides that are merged last into the workers' pod template, as in `kubectl explain deployment.spec.template`. Containers and volumes merge by name, and the worker's container is `connect`.
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -117,16 +117,11 @@ spec:
                 minimum: 0.0
                 type: integer
               resources:
-                description: Compute resources of each worker. By default it requests 250m CPU and 1Gi of memory, and has no limit.
+                description: The compute resources of each worker. By default a worker requests 250m CPU and 1Gi of memory, and has no limit.
                 nullable: true
                 properties:
                   claims:
-                    description: |-
-                      Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
-
-                      This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
-
-                      This field is immutable. It can only be set for containers.
+                    description: "Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.\n\nThis is an alpha field and requires enabling the DynamicResourceAllocation feature gate.\n\nThis field is immutable. It can only be set for containers."
                     items:
                       description: ResourceClaim references one entry in PodSpec.ResourceClaims.
                       properties:
@@ -144,17 +139,17 @@ spec:
                     additionalProperties:
                       description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                       x-kubernetes-int-or-string: true
-                    description: 'Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                   requests:
                     additionalProperties:
                       description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                       x-kubernetes-int-or-string: true
-                    description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                 type: object
               secrets:
-                description: The Secrets that its connectors may use, any connector any of them. A change in one replaces the workers one at a time.
+                description: The Secrets that connectors may use. Every connector on these workers can read all of them. A change to one of the Secrets causes a rolling restart of the workers.
                 items:
                   properties:
                     name:
@@ -170,7 +165,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               tolerations:
-                description: Taints that workers tolerate.
+                description: The taints that workers tolerate.
                 items:
                   description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
                   properties:
@@ -193,11 +188,11 @@ spec:
                   type: object
                 type: array
               userRef:
-                description: The StreamUser as whom the workers and all their connectors act. Without one they use a listener that has no authentication.
+                description: The StreamUser as which the workers and all their connectors authenticate. Without one, they use a listener that has no authentication.
                 nullable: true
                 properties:
                   name:
-                    description: A StreamUser of the same cluster, in this resource's namespace.
+                    description: The name of a StreamUser of the same cluster, in this resource's namespace.
                     pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                     type: string
                 required:
@@ -209,11 +204,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the workers, as the operator last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -250,7 +245,7 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               readyReplicas:
@@ -272,7 +267,7 @@ spec:
                 nullable: true
                 type: string
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array

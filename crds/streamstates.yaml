@@ -27,22 +27,22 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: 'Internal: part of a StreamCluster''s state, written by its coordinator alone. Do not edit or delete it.'
+        description: "Internal: part of a StreamCluster's state, written only by its coordinator. Do not edit or delete it."
         properties:
           spec:
             description: Either the head of a cluster's state, or one immutable chunk of a snapshot.
             properties:
               chunks:
-                description: 'In the head: the names of the snapshot''s chunks, in order.'
+                description: "In the head: the names of the snapshot's chunks, in order."
                 items:
                   type: string
                 type: array
               data:
-                description: 'In a chunk: its part of the snapshot, in base64.'
+                description: "In a chunk: the chunk's part of the snapshot, in base64."
                 nullable: true
                 type: string
               deltas:
-                description: 'In the head: the changes since the snapshot, in base64.'
+                description: "In the head: the changes since the snapshot, in base64."
                 items:
                   type: string
                 type: array
@@ -52,7 +52,7 @@ spec:
                 minimum: 0.0
                 type: integer
               holder:
-                description: That coordinator's mark for its term.
+                description: The token that identifies that coordinator as the holder of the term.
                 type: string
               sequence:
                 description: The sequence number of the last change that this object covers.

@@ -43,10 +43,10 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: 'A Millrace cluster: brokers that speak the Kafka protocol, and their coordinators.'
+        description: "A Millrace cluster: brokers that speak the Kafka protocol, and their coordinators."
         properties:
           spec:
-            description: The cluster that the owner wants.
+            description: The desired state of the cluster.
             properties:
               affinity:
                 description: The brokers' affinity, as in `kubectl explain pod.spec.affinity`. Without a `podAntiAffinity` here, brokers prefer different nodes.
@@ -54,7 +54,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               allowedNamespaces:
-                description: The other namespaces whose StreamTopics and StreamUsers may attach, and to which names. Every listener must authenticate. Withdrawing an entry revokes its users and deletes nothing.
+                description: The other namespaces whose StreamTopics and StreamUsers may use this cluster, and the names that they may use. Every listener must require authentication. Removing an entry revokes the namespace's users and deletes nothing.
                 items:
                   properties:
                     name:
@@ -62,7 +62,7 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       type: string
                     prefixes:
-                      description: 'Each of its topics, users, groups and transactional ids must start with one of these. End them with a separator: `shop` also covers `shopping`.'
+                      description: The names of the namespace's topics, users, groups and transactional ids must start with one of these prefixes. End each prefix with a separator, because `shop` also covers `shopping`.
                       items:
                         pattern: ^[A-Za-z0-9][-A-Za-z0-9._]{0,199}$
                         type: string
@@ -81,18 +81,18 @@ spec:
               balancing:
                 default:
                   mode: Auto
-                description: Whether replicas move to even the brokers out, and how fast any replica moves.
+                description: Whether replicas are reassigned to balance the brokers, and the throttle for all reassignments.
                 properties:
                   mode:
                     default: Auto
-                    description: With `Auto`, replicas and leaders move until the brokers are even. With `Off`, they move only to empty a broker that is scaled away, to change a replication factor, or on request.
+                    description: With `Auto`, replicas and leaders are reassigned until the brokers are balanced. With `Off`, they are reassigned only to drain a broker that is being removed, to change a replication factor, or on request.
                     enum:
                     - Auto
-                    - 'Off'
+                    - "Off"
                     - false
                     x-kubernetes-preserve-unknown-fields: true
                   throttle:
-                    description: The bytes a second that each broker may send, and may receive, for replicas that move, such as `20Mi`. By default `100Mi`.
+                    description: "The replication throttle for reassignments: the bytes per second that each broker may send, and may receive, such as `20Mi`. Defaults to `100Mi`."
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                     x-kubernetes-int-or-string: true
@@ -100,31 +100,31 @@ spec:
               certificates:
                 default:
                   overlap: 30d
-                description: How the certificates that clients hold are replaced.
+                description: How the certificates that clients hold are rotated.
                 properties:
                   overlap:
                     default: 30d
-                    description: The time that clients are given to load a new CA or a new certificate of their own, before the old one stops working. Up to `99d`; also in `h`, `m` or `s`.
+                    description: How long clients have to load a new CA or a new client certificate before the old one stops working. The unit is `d`, `h`, `m` or `s`, and the maximum is `99d`.
                     pattern: ^([0-9]{1,3}[smh]|[0-9]{1,2}d)$
                     type: string
                 type: object
               clientQuotas:
-                description: Byte rates by `client.id`. A user's own quota takes precedence.
+                description: Byte-rate quotas by `client.id`. A user's own quota takes precedence.
                 items:
                   properties:
                     clientId:
-                      description: The `client.id` whose clients share the rates. Without one, each other id has them to itself.
+                      description: The `client.id` whose clients share these rates. An entry without one is the default quota, which applies separately to each other `client.id`.
                       maxLength: 255
                       minLength: 1
                       nullable: true
                       type: string
                     consumerByteRate:
-                      description: The bytes a second that may be fetched from each broker.
+                      description: The bytes per second that clients may fetch from each broker.
                       nullable: true
                       pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                       x-kubernetes-int-or-string: true
                     producerByteRate:
-                      description: The bytes a second that may be produced to each broker, such as `10Mi`.
+                      description: The bytes per second that clients may produce to each broker, such as `10Mi`.
                       nullable: true
                       pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                       x-kubernetes-int-or-string: true
@@ -134,13 +134,13 @@ spec:
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
-                description: Cluster settings under Kafka's names, as strings, numbers or booleans. A change restarts nothing.
+                description: Cluster settings under Kafka's names, as strings, numbers or booleans. A change needs no restart.
                 type: object
               coordinator:
                 default:
                   healthCheckInterval: 500ms
                   replicas: 2
-                description: The coordinators, which watch the brokers and choose leaders.
+                description: "The coordinators, which do the job of Kafka's controller: they monitor the brokers and elect leaders."
                 properties:
                   healthCheckInterval:
                     default: 500ms
@@ -149,22 +149,17 @@ spec:
                     type: string
                   replicas:
                     default: 2
-                    description: The number of coordinators. One is active and the others stand by.
+                    description: The number of coordinators. One is active and the others are standbys.
                     format: int32
                     maximum: 5.0
                     minimum: 1.0
                     type: integer
                   resources:
-                    description: Compute resources of each coordinator. By default it requests 100m CPU and 128Mi of memory, and has no limit.
+                    description: The compute resources of each coordinator. By default a coordinator requests 100m CPU and 128Mi of memory, and has no limit.
                     nullable: true
                     properties:
                       claims:
-                        description: |-
-                          Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
-
-                          This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
-
-                          This field is immutable. It can only be set for containers.
+                        description: "Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.\n\nThis is an alpha field and requires enabling the DynamicResourceAllocation feature gate.\n\nThis field is immutable. It can only be set for containers."
                         items:
                           description: ResourceClaim references one entry in PodSpec.ResourceClaims.
                           properties:
@@ -182,42 +177,42 @@ spec:
                         additionalProperties:
                           description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                           x-kubernetes-int-or-string: true
-                        description: 'Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                        description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                         type: object
                       requests:
                         additionalProperties:
                           description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                           x-kubernetes-int-or-string: true
-                        description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                        description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                         type: object
                     type: object
                 type: object
               image:
-                description: The image of the brokers and coordinators; by default, the operator's own. A change restarts the brokers one at a time. An image that is too old for the format level is rejected.
+                description: The image of the brokers and coordinators. Defaults to the operator's own image. A change causes a rolling restart of the brokers. An image that is too old for the format level is rejected.
                 nullable: true
                 pattern: ^[!-~]+$
                 type: string
               listeners:
-                description: 'Where clients connect. By default there is one: `plain`, internal, on port 9092, without TLS or authentication. Adding or removing one restarts the brokers one at a time.'
+                description: The listeners to which clients connect. The default is one internal listener named `plain`, on port 9092, without TLS or authentication. Adding or removing a listener causes a rolling restart of the brokers.
                 items:
                   properties:
                     advertisedHost:
-                      description: The host at which clients reach a broker, in which `{id}` is the broker's id. By default, that of its Service, its node or its load balancer.
+                      description: The host that each broker advertises, in which `{id}` is the broker's id. Defaults to the address of the broker's Service, node or load balancer.
                       maxLength: 253
                       nullable: true
                       pattern: ^([-A-Za-z0-9.:]|\{id\})+$
                       type: string
                     advertisedPort:
-                      description: The port at which clients reach a broker, such as `443`, `"3100{id}"` or `"31000+{id}"`. It changes no Service.
+                      description: The port that each broker advertises, such as `443`, `"3100{id}"` or `"31000+{id}"`. It does not change the port of any Service.
                       nullable: true
                       pattern: ^[0-9]{1,5}(\+\{id\}|\{id\}[0-9]{0,3})?$
                       x-kubernetes-int-or-string: true
                     authentication:
-                      description: How clients prove who they are. Once any listener asks that, ACLs apply on all of them.
+                      description: How clients authenticate. Once any listener requires authentication, ACLs apply on all listeners.
                       nullable: true
                       properties:
                         type:
-                          description: '`Scram` is SCRAM-SHA-256 and -512, and with TLS also PLAIN. `MutualTls` takes the certificates of StreamUsers.'
+                          description: "`Scram` enables SCRAM-SHA-256 and SCRAM-SHA-512, and with TLS also PLAIN. `MutualTls` accepts the client certificates of StreamUsers."
                           enum:
                           - None
                           - Scram
@@ -227,7 +222,7 @@ spec:
                       - type
                       type: object
                     externalTrafficPolicy:
-                      description: For the Services of an external listener; by default, `Cluster`. `Local` keeps clients' addresses, for ACLs that name a host.
+                      description: The traffic policy of an external listener's Services. Defaults to `Cluster`. `Local` preserves the clients' IP addresses, for ACLs that name a host.
                       enum:
                       - Cluster
                       - Local
@@ -235,11 +230,11 @@ spec:
                       nullable: true
                       type: string
                     name:
-                      description: At most 12 lowercase letters, digits or '-'. It is part of its Services' names.
+                      description: The listener's name, of at most 12 lowercase letters, digits or '-'. It is part of the names of the listener's Services.
                       pattern: ^[a-z]([-a-z0-9]{0,10}[a-z0-9])?$
                       type: string
                     port:
-                      description: The port of its Services. The pods listen on the same, or on 10000 more for 9093, 9095 and ports below 1024.
+                      description: The port of the listener's Services. The pods listen on the same port, except that 10000 is added to 9093, 9095 and ports below 1024.
                       format: int32
                       maximum: 65535.0
                       minimum: 1.0
@@ -247,14 +242,14 @@ spec:
                     serviceAnnotations:
                       additionalProperties:
                         type: string
-                      description: For the Services of an external listener. In a value, `{id}` is the broker's id, or `bootstrap`.
+                      description: Annotations for the Services of an external listener. In a value, `{id}` is the broker's id, or `bootstrap`.
                       type: object
                     tls:
-                      description: Turns TLS on. With `{}`, the cluster's CA for clients signs the certificate.
+                      description: Enables TLS. With `{}`, the cluster's clients CA signs the certificate.
                       nullable: true
                       properties:
                         certificateSecretRef:
-                          description: A Secret with `tls.crt`, `tls.key` and perhaps `ca.crt`, as cert-manager makes them. A renewed one loads without a restart.
+                          description: A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`, as cert-manager creates it. Brokers load a renewed certificate without a restart.
                           nullable: true
                           properties:
                             name:
@@ -267,7 +262,7 @@ spec:
                       type: object
                     type:
                       default: Internal
-                      description: '`Internal` is for pods. `NodePort` and `LoadBalancer` make a Service of that type for each broker, and one to start from.'
+                      description: "`Internal` is for clients inside the Kubernetes cluster. `NodePort` and `LoadBalancer` create a Service of that type for each broker, and one for bootstrapping."
                       enum:
                       - Internal
                       - NodePort
@@ -302,14 +297,14 @@ spec:
                     maxItems: 100
                     type: array
                   metrics:
-                    description: The peers that may scrape metrics, besides the cluster's namespace and the one that the operator was given for Prometheus. Under `OpenToClients`, anyone may unless this names a peer.
+                    description: The peers that may scrape metrics, in addition to the cluster's namespace and the Prometheus namespace that the operator was given. With `OpenToClients`, anyone may scrape unless this list has a peer.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 100
                     type: array
                   mode:
-                    description: 'By default `Auto`: anonymous internal listeners and the metrics admit only the cluster''s namespace and the named peers, and the other listeners admit everyone. `OpenToClients` lets anyone reach all listeners, whatever other policies say. `ClosedToClients` admits only the named peers to them. `None` makes no policy.'
+                    description: Defaults to `Auto`, with which internal listeners without authentication, and the metrics port, admit only the cluster's namespace and the listed peers, while other listeners admit everyone. `OpenToClients` lets anyone reach all listeners, whatever other policies say. `ClosedToClients` admits only the listed peers to the listeners. `None` creates no NetworkPolicy.
                     enum:
                     - Auto
                     - OpenToClients
@@ -322,10 +317,10 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: Labels that a node must have to run a broker or a coordinator.
+                description: The labels that a node must have to run a broker or a coordinator.
                 type: object
               podTemplate:
-                description: Merged last into the brokers' pod template, as in `kubectl explain statefulset.spec.template`. Containers and volumes merge by name; the broker's container is `broker`. Coordinators share its `imagePullSecrets` and `priorityClassName`.
+                description: Overrides that are merged last into the brokers' pod template, as in `kubectl explain statefulset.spec.template`. Containers and volumes merge by name, and the broker's container is `broker`. Coordinators also get the template's `imagePullSecrets` and `priorityClassName`.
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -341,14 +336,14 @@ spec:
                     type: string
                 type: object
               recovery:
-                description: What is given up to end a wait. `status.recovery` says what to write here. An entry that has done its work has no further effect, and may stay.
+                description: Administrator overrides, which give up volumes or records so that the cluster can stop waiting for them. `status.recovery` shows what to write here. An entry that has taken effect has no further effect, and may stay.
                 properties:
                   acceptDataLoss:
-                    description: Partitions without a leader that are to elect the best log that answers, even an empty one. `status.losses` then names the offsets lost.
+                    description: The offline partitions that may hold an unclean leader election. Each elects the most complete replica that responds, even an empty one. `status.losses` then lists the lost offsets.
                     items:
                       properties:
                         leaderEpoch:
-                          description: The leader epoch in which the partition has no leader. The entry applies to no other.
+                          description: The leader epoch in which the partition has no leader. The entry applies only to this epoch.
                           format: int32
                           maximum: 2147483647.0
                           minimum: 0.0
@@ -364,7 +359,7 @@ spec:
                           maxLength: 249
                           type: string
                         topicId:
-                          description: The topic's id. It keeps the entry from applying to a later topic of the same name.
+                          description: The topic's id, which keeps the entry from applying to a later topic of the same name.
                           nullable: true
                           pattern: ^[-A-Za-z0-9_]{21}[AQgw]$
                           type: string
@@ -376,14 +371,14 @@ spec:
                     maxItems: 1000
                     type: array
                   acknowledgedLosses:
-                    description: Ids from `status.losses`, which keeps each loss until it is named here. An id never recurs.
+                    description: The ids of acknowledged losses. `status.losses` keeps each loss until its id is listed here. An id is never reused.
                     items:
                       maxLength: 64
                       type: string
                     maxItems: 1000
                     type: array
                   lostVolumes:
-                    description: The ids of volumes that will never return. Nothing waits for them any more, and they are refused for good, even once the entry is removed. A volume that is in use cannot be named.
+                    description: The ids of volumes that are permanently lost. The cluster stops waiting for them and rejects them from then on, even after the entry is removed. A volume that a running broker uses cannot be listed.
                     items:
                       pattern: ^[-A-Za-z0-9_]{21}[AQgw]$
                       type: string
@@ -392,22 +387,17 @@ spec:
                 type: object
               replicas:
                 default: 3
-                description: The number of brokers. Those that go are emptied first, so it cannot fall below a topic's replication factor.
+                description: The number of brokers. A broker is drained before it is removed, so the number cannot fall below any topic's replication factor.
                 format: int32
                 maximum: 1000.0
                 minimum: 1.0
                 type: integer
               resources:
-                description: Compute resources of each broker. By default it requests 250m CPU and 512Mi of memory, and has no limit.
+                description: The compute resources of each broker. By default a broker requests 250m CPU and 512Mi of memory, and has no limit.
                 nullable: true
                 properties:
                   claims:
-                    description: |-
-                      Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
-
-                      This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
-
-                      This field is immutable. It can only be set for containers.
+                    description: "Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.\n\nThis is an alpha field and requires enabling the DynamicResourceAllocation feature gate.\n\nThis field is immutable. It can only be set for containers."
                     items:
                       description: ResourceClaim references one entry in PodSpec.ResourceClaims.
                       properties:
@@ -425,13 +415,13 @@ spec:
                     additionalProperties:
                       description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                       x-kubernetes-int-or-string: true
-                    description: 'Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                   requests:
                     additionalProperties:
                       description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                       x-kubernetes-int-or-string: true
-                    description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                 type: object
               storage:
@@ -442,31 +432,31 @@ spec:
                 properties:
                   deletionPolicy:
                     default: Retain
-                    description: Whether deleting the StreamCluster keeps the claims and the CAs (`Retain`), or deletes them after a grace period (`Delete`). A new StreamCluster of the same name takes up what was kept.
+                    description: Whether deleting the StreamCluster keeps the PersistentVolumeClaims and the CAs (`Retain`), or deletes them after a grace period (`Delete`). A new StreamCluster of the same name adopts what was kept.
                     enum:
                     - Retain
                     - Delete
                     type: string
                   size:
                     default: 10Gi
-                    description: The size of each volume, such as `100Gi`. It can rise, if the StorageClass allows that.
+                    description: The size of each volume, such as `100Gi`. The size can be increased if the StorageClass allows volume expansion.
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                     x-kubernetes-int-or-string: true
                   storageClassName:
-                    description: The StorageClass; by default, the Kubernetes cluster's default. Fixed once the cluster exists.
+                    description: The StorageClass of the volumes. Defaults to the Kubernetes cluster's default class. It cannot change once the cluster exists.
                     nullable: true
                     type: string
                 type: object
               superUsers:
-                description: The users that no ACL limits, by bare name. `ANONYMOUS` is whoever has not authenticated.
+                description: The users to whom ACLs do not apply, without the `User:` prefix. `ANONYMOUS` stands for every client that has not authenticated.
                 items:
                   pattern: ^[^:*]{1,255}$
                   type: string
                 maxItems: 100
                 type: array
               tolerations:
-                description: Taints that brokers and coordinators tolerate.
+                description: The taints that brokers and coordinators tolerate.
                 items:
                   description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
                   properties:
@@ -491,11 +481,11 @@ spec:
               upgrade:
                 default:
                   finalizeAfter: 1h
-                description: When an upgrade to a new release becomes final.
+                description: When an upgrade to a new release is finalized.
                 properties:
                   finalizeAfter:
                     default: 1h
-                    description: How long every process must have run a new release before the upgrade is finalized, in `s`, `m`, `h` or `d`; or `Never`. Finalizing raises the format level, which rules out a rollback.
+                    description: How long every process must have run a new release before the upgrade is finalized, in `s`, `m`, `h` or `d`, or `Never`. Finalizing raises the format level, after which a rollback is impossible.
                     pattern: ^(Never|[0-9]{1,4}[smhd])$
                     type: string
                 type: object
@@ -503,37 +493,37 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the cluster, as the operator last observed it.
             nullable: true
             properties:
               activeCoordinator:
-                description: The pod of the coordinator that is active. Absent while none answers.
+                description: The pod of the active coordinator. Absent while no active coordinator responds.
                 nullable: true
                 type: string
               certificates:
-                description: The CA that clients trust, and the rotations under way.
+                description: The CA that clients must trust, and the rotations that are in progress.
                 nullable: true
                 properties:
                   clientsCa:
-                    description: 'What clients of a TLS listener are to trust, in PEM: one certificate, or two in a rotation.'
+                    description: The CA certificates that clients of a TLS listener must trust, in PEM. There are two during a rotation, and otherwise one.
                     type: string
                   clientsRotation:
-                    description: How far a rotation of that CA is. Absent at rest.
+                    description: The progress of a rotation of the clients CA. Absent unless a rotation is in progress.
                     nullable: true
                     type: string
                   internalRotation:
-                    description: The same, for the CA by which brokers, coordinators and the operator know each other.
+                    description: The progress of a rotation of the internal CA, which authenticates the brokers, the coordinators and the operator to each other. Absent unless a rotation is in progress.
                     nullable: true
                     type: string
                 required:
                 - clientsCa
                 type: object
               clusterId:
-                description: The id that clients see and that the volumes are bound to.
+                description: The cluster id, which clients see and to which the volumes are bound.
                 nullable: true
                 type: string
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -569,12 +559,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               listeners:
-                description: Where clients connect.
+                description: The address and the security settings of each listener.
                 items:
                   properties:
                     authentication:
                       default: None
-                      description: How clients prove who they are.
+                      description: How clients authenticate.
                       enum:
                       - None
                       - Scram
@@ -587,12 +577,12 @@ spec:
                       description: The listener's name.
                       type: string
                     ownCa:
-                      description: 'Present if the certificate is the owner''s: the `ca.crt` of its Secret, which is empty for a public CA. Otherwise, clients trust `status.certificates.clientsCa`.'
+                      description: "Present if the listener has a custom certificate: the `ca.crt` of its Secret, which is empty for a public CA. Otherwise, clients must trust `status.certificates.clientsCa`."
                       nullable: true
                       type: string
                     tls:
                       default: false
-                      description: Whether it speaks TLS.
+                      description: Whether the listener uses TLS.
                       type: boolean
                   required:
                   - bootstrapServers
@@ -600,34 +590,34 @@ spec:
                   type: object
                 type: array
               losses:
-                description: The losses of committed records that `spec.recovery.acknowledgedLosses` does not name, the oldest first.
+                description: The losses of committed records that `spec.recovery.acknowledgedLosses` does not list, oldest first.
                 items:
                   properties:
                     certain:
-                      description: Whether records are known to be lost. Otherwise all replicas crashed, and nothing shows whether their last records survived.
+                      description: Whether records are known to be lost. If false, all replicas crashed, and it is unknown whether their last records survived.
                       type: boolean
                     id:
-                      description: What to add to `spec.recovery.acknowledgedLosses`.
+                      description: The id to add to `spec.recovery.acknowledgedLosses`.
                       type: string
                     rangeCount:
-                      description: How many ranges of offsets the loss has.
+                      description: The number of offset ranges in the loss.
                       format: int64
                       type: integer
                     ranges:
-                      description: The first 16 ranges. The coordinator's log has them all.
+                      description: The first 16 ranges. The coordinator's log lists all of them.
                       items:
                         properties:
                           firstOffset:
-                            description: The first offset that is lost, or may be.
+                            description: The first offset that is lost or may be lost.
                             format: int64
                             type: integer
                           lastOffset:
-                            description: The last offset that is known to be lost. Absent if none is.
+                            description: The last offset that is known to be lost. Absent if no offset is known to be lost.
                             format: int64
                             nullable: true
                             type: integer
                           message:
-                            description: The range and its cause.
+                            description: A description of the range and of the cause of its loss.
                             type: string
                           partition:
                             description: The partition's index.
@@ -644,7 +634,7 @@ spec:
                         type: object
                       type: array
                     time:
-                      description: When the loss was found.
+                      description: When the loss was detected.
                       nullable: true
                       type: string
                   required:
@@ -654,44 +644,44 @@ spec:
                   type: object
                 type: array
               moves:
-                description: The replicas that are on their way to other brokers. Absent at rest.
+                description: The progress of replica reassignments. Absent unless a reassignment is in progress.
                 nullable: true
                 properties:
                   message:
-                    default: ''
-                    description: The same in words, with what is awaited.
+                    default: ""
+                    description: A summary of the progress, including what a blocked reassignment is waiting for.
                     type: string
                   moving:
                     default: 0
-                    description: The replicas whose move has begun.
+                    description: The number of replicas whose reassignment has begun.
                     format: int64
                     type: integer
                   remaining:
                     default: 0
-                    description: Those, and the ones that wait their turn.
+                    description: The number of replicas whose reassignment has begun or is queued.
                     format: int64
                     type: integer
                   remainingBytes:
                     default: 0
-                    description: What is left to copy.
+                    description: The number of bytes that are left to copy.
                     format: int64
                     type: integer
                   waiting:
                     default: false
-                    description: Whether something holds a move up.
+                    description: Whether a reassignment is blocked.
                     type: boolean
                 type: object
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               operatorRollout:
-                description: Present from the start of a roll that an upgrade of the operator caused, until the cluster is ready on the new version. Other clusters wait for their turn meanwhile.
+                description: Present from the start of a rolling restart that an operator upgrade caused, until the cluster is ready on the new version. Meanwhile, other clusters wait for their turn.
                 nullable: true
                 type: string
               previousClusterId:
-                description: The id that the cluster had before it lost its data, until that loss is confirmed.
+                description: The id that the cluster had before it lost its data. Present until that loss is confirmed.
                 nullable: true
                 type: string
               readyReplicas:
@@ -700,14 +690,14 @@ spec:
                 nullable: true
                 type: integer
               recovery:
-                description: 'What, written in `spec.recovery`, would end the present waits. A volume is listed as soon as it is missed: copy only those that are gone for good.'
+                description: The entries for `spec.recovery` that would end the cluster's current waits. A volume is listed as soon as it is missing, so copy only the volumes that are permanently lost.
                 properties:
                   acceptDataLoss:
-                    description: Partitions without a leader that are to elect the best log that answers, even an empty one. `status.losses` then names the offsets lost.
+                    description: The offline partitions that may hold an unclean leader election. Each elects the most complete replica that responds, even an empty one. `status.losses` then lists the lost offsets.
                     items:
                       properties:
                         leaderEpoch:
-                          description: The leader epoch in which the partition has no leader. The entry applies to no other.
+                          description: The leader epoch in which the partition has no leader. The entry applies only to this epoch.
                           format: int32
                           maximum: 2147483647.0
                           minimum: 0.0
@@ -723,7 +713,7 @@ spec:
                           maxLength: 249
                           type: string
                         topicId:
-                          description: The topic's id. It keeps the entry from applying to a later topic of the same name.
+                          description: The topic's id, which keeps the entry from applying to a later topic of the same name.
                           nullable: true
                           pattern: ^[-A-Za-z0-9_]{21}[AQgw]$
                           type: string
@@ -735,14 +725,14 @@ spec:
                     maxItems: 1000
                     type: array
                   acknowledgedLosses:
-                    description: Ids from `status.losses`, which keeps each loss until it is named here. An id never recurs.
+                    description: The ids of acknowledged losses. `status.losses` keeps each loss until its id is listed here. An id is never reused.
                     items:
                       maxLength: 64
                       type: string
                     maxItems: 1000
                     type: array
                   lostVolumes:
-                    description: The ids of volumes that will never return. Nothing waits for them any more, and they are refused for good, even once the entry is removed. A volume that is in use cannot be named.
+                    description: The ids of volumes that are permanently lost. The cluster stops waiting for them and rejects them from then on, even after the entry is removed. A volume that a running broker uses cannot be listed.
                     items:
                       pattern: ^[-A-Za-z0-9_]{21}[AQgw]$
                       type: string
@@ -759,11 +749,11 @@ spec:
                 nullable: true
                 type: string
               versions:
-                description: The releases that run, the format level, and whether a rollback is possible.
+                description: The releases that are running, the format level, and whether a rollback is possible.
                 nullable: true
                 properties:
                   brokers:
-                    description: The releases that the brokers run. A coordinator of release 0.1 does not know them.
+                    description: The releases that the brokers run. A coordinator of release 0.1 does not report them.
                     items:
                       type: string
                     type: array
@@ -773,7 +763,7 @@ spec:
                       type: string
                     type: array
                   finalization:
-                    description: What the finalization of an upgrade waits for. Absent if none is pending.
+                    description: What the finalization of an upgrade is waiting for. Absent if no upgrade is pending.
                     nullable: true
                     type: string
                   finalizeAt:
@@ -781,11 +771,11 @@ spec:
                     nullable: true
                     type: string
                   formatLevel:
-                    description: The level of the formats that the cluster writes. An image must support it.
+                    description: The format level that the cluster writes, like Kafka's `metadata.version`. An image must support this level.
                     format: int64
                     type: integer
                   rollbackPossible:
-                    description: Whether an upgrade is not finalized yet, so that `image` may go back to the last release.
+                    description: Whether an upgrade is not finalized yet, so that `image` can be rolled back to the previous release.
                     type: boolean
                   waitingSettings:
                     description: The keys of `spec.config` that take effect only at a higher format level.
@@ -797,7 +787,7 @@ spec:
                 - rollbackPossible
                 type: object
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array
@@ -811,7 +801,7 @@ spec:
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')
         - fieldPath: .spec.allowedNamespaces
           message: allowedNamespaces needs listeners that all authenticate
-          rule: '!has(self.spec.allowedNamespaces) || size(self.spec.allowedNamespaces) == 0 || (has(self.spec.listeners) && size(self.spec.listeners) > 0 && self.spec.listeners.all(it, has(it.authentication) && it.authentication.type != ''None''))'
+          rule: "!has(self.spec.allowedNamespaces) || size(self.spec.allowedNamespaces) == 0 || (has(self.spec.listeners) && size(self.spec.listeners) > 0 && self.spec.listeners.all(listener, has(listener.authentication) && listener.authentication.type != 'None'))"
     served: true
     storage: true
     subresources:
@@ -864,10 +854,10 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A topic of a StreamCluster. It creates the topic, or adopts one that exists.
+        description: A topic of a StreamCluster. The operator creates the topic, or adopts an existing one.
         properties:
           spec:
-            description: The topic that the owner wants.
+            description: The desired state of the topic.
             properties:
               clusterRef:
                 description: The StreamCluster that holds the topic. Immutable.
@@ -878,7 +868,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   namespace:
-                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
+                    description: The StreamCluster's namespace. Defaults to this resource's namespace. A cluster in another namespace must list this resource's namespace in `allowedNamespaces`.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -896,27 +886,27 @@ spec:
                 type: object
               deletionPolicy:
                 default: Retain
-                description: Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its records after a grace period (`Delete`). A topic that another StreamTopic names is kept.
+                description: Whether deleting this resource keeps the topic (`Retain`), or deletes the topic and all its records after a grace period (`Delete`). A topic that another StreamTopic names is kept.
                 enum:
                 - Retain
                 - Delete
                 type: string
               partitions:
-                description: The number of partitions; by default, the cluster's `num.partitions`. It can only rise.
+                description: The number of partitions, which can only increase. Defaults to the cluster's `num.partitions`.
                 format: int32
                 maximum: 2147483647.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               replicationFactor:
-                description: The number of copies of each partition, at most the number of brokers; by default, the cluster's `default.replication.factor` when the topic is made. A change copies or drops replicas.
+                description: The number of replicas of each partition, which cannot exceed the number of brokers. Defaults to the cluster's `default.replication.factor` at the time when the topic is created. A change adds or removes replicas.
                 format: int32
                 maximum: 32767.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               topicName:
-                description: The name that clients use; by default, the resource's name. Immutable.
+                description: The topic's name in Kafka. Defaults to the resource's name. Immutable.
                 maxLength: 249
                 nullable: true
                 pattern: ^[A-Za-z0-9._-]+$
@@ -927,11 +917,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the topic, as the operator last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -968,7 +958,7 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               partitions:
@@ -977,11 +967,11 @@ spec:
                 nullable: true
                 type: integer
               previousTopicId:
-                description: The id that the topic had before. It stays while the cluster is gone, and after the topic has come back without its records, until that loss is confirmed.
+                description: The topic's previous id. Present while the cluster is gone, and after the topic has been recreated without its records, until that loss is confirmed.
                 nullable: true
                 type: string
               replicationFactor:
-                description: The number of copies that every partition has.
+                description: The number of replicas that every partition has.
                 format: int32
                 nullable: true
                 type: integer
@@ -990,7 +980,7 @@ spec:
                 nullable: true
                 type: string
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array
@@ -1000,14 +990,14 @@ spec:
         title: StreamTopic
         type: object
         x-kubernetes-validations:
-        - message: 'a topic''s name has at most 249 characters: shorten metadata.name, or set spec.topicName'
+        - message: metadata.name must have at most 249 characters, unless spec.topicName is set
           rule: has(self.spec.topicName) || size(self.metadata.name) <= 249
         - fieldPath: .spec.topicName
           message: topicName is immutable
-          rule: '(has(self.spec.topicName) ? self.spec.topicName : self.metadata.name) == (has(oldSelf.spec.topicName) ? oldSelf.spec.topicName : oldSelf.metadata.name)'
+          rule: "(has(self.spec.topicName) ? self.spec.topicName : self.metadata.name) == (has(oldSelf.spec.topicName) ? oldSelf.spec.topicName : oldSelf.metadata.name)"
         - fieldPath: .spec.partitions
           message: partitions cannot be fewer than the topic already has
-          rule: '!has(self.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || self.spec.partitions >= oldSelf.status.partitions || (has(oldSelf.spec.partitions) && self.spec.partitions >= oldSelf.spec.partitions)'
+          rule: "!has(self.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || self.spec.partitions >= oldSelf.status.partitions || (has(oldSelf.spec.partitions) && self.spec.partitions >= oldSelf.spec.partitions)"
     served: true
     storage: true
     subresources:
@@ -1056,17 +1046,17 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A user of a StreamCluster. It yields a Secret of the same name, ready to mount.
+        description: A user of a StreamCluster. The operator creates a Secret of the same name, ready to mount.
         properties:
           spec:
-            description: The user that the owner wants.
+            description: The desired state of the user.
             properties:
               acls:
-                description: What it may do. All else is denied.
+                description: The user's ACLs. Anything that they do not allow is denied.
                 items:
                   properties:
                     effect:
-                      description: By default `Allow`. `Deny` wins over any `Allow`.
+                      description: Defaults to `Allow`. `Deny` takes precedence over any `Allow`.
                       enum:
                       - Allow
                       - Deny
@@ -1074,12 +1064,12 @@ spec:
                       nullable: true
                       type: string
                     host:
-                      description: The client's IP address, as the broker sees it; by default, any.
+                      description: The client's IP address, as the broker sees it. By default the ACL applies to every address.
                       nullable: true
                       pattern: ^(\*|[0-9A-Fa-f:.]{2,45})$
                       type: string
                     operations:
-                      description: 'As in Kafka: `Read`, `Write`, `Delete` and `Alter` each allow `Describe` too.'
+                      description: The operations to allow or deny. As in Kafka, allowing `Read`, `Write`, `Delete` or `Alter` also allows `Describe`.
                       items:
                         enum:
                         - All
@@ -1098,23 +1088,23 @@ spec:
                       minItems: 1
                       type: array
                     resource:
-                      description: What the rule is about.
+                      description: The resource to which the ACL applies.
                       properties:
                         name:
-                          description: Its name, or the start of it. The literal `*` is every name. `Cluster` needs none.
+                          description: The resource's name or prefix. The literal `*` matches every name. The type `Cluster` needs no name.
                           maxLength: 255
                           minLength: 1
                           nullable: true
                           type: string
                         patternType:
                           default: Literal
-                          description: Whether `name` is the whole name, or the start of it.
+                          description: Whether `name` is a whole name (`Literal`) or a prefix (`Prefixed`).
                           enum:
                           - Literal
                           - Prefixed
                           type: string
                         type:
-                          description: The kind of resource.
+                          description: The resource type.
                           enum:
                           - Topic
                           - Group
@@ -1136,10 +1126,10 @@ spec:
               authentication:
                 default:
                   type: Scram
-                description: How it proves who it is.
+                description: How the user authenticates.
                 properties:
                   passwordSecretRef:
-                    description: Where the password is. By default the operator makes one up.
+                    description: The Secret that holds the password. By default the operator generates a password.
                     nullable: true
                     properties:
                       key:
@@ -1148,7 +1138,7 @@ spec:
                         pattern: ^[-A-Za-z0-9._]{1,253}$
                         type: string
                       name:
-                        description: A Secret in this resource's namespace, other than the one that it yields.
+                        description: The name of a Secret in this resource's namespace, other than the Secret that the operator creates for the user.
                         pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                         type: string
                     required:
@@ -1156,7 +1146,7 @@ spec:
                     type: object
                   type:
                     default: Scram
-                    description: '`Scram` is a password, and `MutualTls` a certificate that the operator issues and renews.'
+                    description: "`Scram` uses a password. `MutualTls` uses a client certificate that the operator issues and renews."
                     enum:
                     - Scram
                     - MutualTls
@@ -1174,7 +1164,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   namespace:
-                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
+                    description: The StreamCluster's namespace. Defaults to this resource's namespace. A cluster in another namespace must list this resource's namespace in `allowedNamespaces`.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -1186,33 +1176,33 @@ spec:
                 - message: clusterRef is immutable
                   rule: self == oldSelf
               listener:
-                description: The listener that its Secret's settings are for; by default, the first with its type of authentication. Its credentials work on all of those.
+                description: The listener for which the settings in the user's Secret are written. Defaults to the first listener with the user's type of authentication. The credentials work on every listener of that type.
                 nullable: true
                 pattern: ^[a-z]([-a-z0-9]{0,10}[a-z0-9])?$
                 type: string
               mountPath:
-                description: Where its Secret will be mounted, since `librdkafka.conf` must name certificates by file. By default it looks for them in the working directory.
+                description: The path at which the user's Secret will be mounted, which `librdkafka.conf` needs because it refers to certificates by file name. By default the names are relative to the working directory.
                 maxLength: 255
                 nullable: true
                 pattern: ^[!-~]+$
                 type: string
               quotas:
-                description: The rates that all its clients share.
+                description: The byte-rate quotas, which all of the user's clients share.
                 nullable: true
                 properties:
                   consumerByteRate:
-                    description: The bytes a second that may be fetched from each broker.
+                    description: The bytes per second that clients may fetch from each broker.
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                     x-kubernetes-int-or-string: true
                   producerByteRate:
-                    description: The bytes a second that may be produced to each broker, such as `10Mi`.
+                    description: The bytes per second that clients may produce to each broker, such as `10Mi`.
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                     x-kubernetes-int-or-string: true
                 type: object
               userName:
-                description: The name that the cluster knows it by; by default, the resource's name. Immutable.
+                description: The user's name in Kafka. Defaults to the resource's name. Immutable.
                 maxLength: 255
                 nullable: true
                 pattern: ^[A-Za-z0-9._@-]+$
@@ -1223,11 +1213,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the user, as the operator last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1263,24 +1253,24 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               listener:
-                description: The listener that the Secret's settings are for.
+                description: The listener for which the settings in the user's Secret are written.
                 nullable: true
                 type: string
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               principal:
-                description: How ACLs and the brokers' logs name the user. Absent until the cluster has known it.
+                description: The principal by which ACLs and the brokers' logs name the user. Absent until the user has been created in the cluster.
                 nullable: true
                 type: string
               restrictions:
-                description: The ACLs in effect that deny or that name a host, which an omission must not lift.
+                description: The ACLs in effect that deny access or name a host. The operator records them so that omitting a field cannot lift a restriction.
                 items:
                   properties:
                     effect:
-                      description: By default `Allow`. `Deny` wins over any `Allow`.
+                      description: Defaults to `Allow`. `Deny` takes precedence over any `Allow`.
                       enum:
                       - Allow
                       - Deny
@@ -1288,12 +1278,12 @@ spec:
                       nullable: true
                       type: string
                     host:
-                      description: The client's IP address, as the broker sees it; by default, any.
+                      description: The client's IP address, as the broker sees it. By default the ACL applies to every address.
                       nullable: true
                       pattern: ^(\*|[0-9A-Fa-f:.]{2,45})$
                       type: string
                     operations:
-                      description: 'As in Kafka: `Read`, `Write`, `Delete` and `Alter` each allow `Describe` too.'
+                      description: The operations to allow or deny. As in Kafka, allowing `Read`, `Write`, `Delete` or `Alter` also allows `Describe`.
                       items:
                         enum:
                         - All
@@ -1312,23 +1302,23 @@ spec:
                       minItems: 1
                       type: array
                     resource:
-                      description: What the rule is about.
+                      description: The resource to which the ACL applies.
                       properties:
                         name:
-                          description: Its name, or the start of it. The literal `*` is every name. `Cluster` needs none.
+                          description: The resource's name or prefix. The literal `*` matches every name. The type `Cluster` needs no name.
                           maxLength: 255
                           minLength: 1
                           nullable: true
                           type: string
                         patternType:
                           default: Literal
-                          description: Whether `name` is the whole name, or the start of it.
+                          description: Whether `name` is a whole name (`Literal`) or a prefix (`Prefixed`).
                           enum:
                           - Literal
                           - Prefixed
                           type: string
                         type:
-                          description: The kind of resource.
+                          description: The resource type.
                           enum:
                           - Topic
                           - Group
@@ -1348,12 +1338,12 @@ spec:
                 maxItems: 2000
                 type: array
               restrictionsGeneration:
-                description: The generation of the spec in which those last changed.
+                description: The generation of the spec in which `restrictions` last changed.
                 format: int64
                 nullable: true
                 type: integer
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array
@@ -1365,7 +1355,7 @@ spec:
         x-kubernetes-validations:
         - fieldPath: .spec.userName
           message: userName is immutable
-          rule: '(has(self.spec.userName) ? self.spec.userName : self.metadata.name) == (has(oldSelf.spec.userName) ? oldSelf.spec.userName : oldSelf.metadata.name)'
+          rule: "(has(self.spec.userName) ? self.spec.userName : self.metadata.name) == (has(oldSelf.spec.userName) ? oldSelf.spec.userName : oldSelf.metadata.name)"
     served: true
     storage: true
     subresources:
@@ -1417,7 +1407,7 @@ spec:
         description: Apache Kafka Connect workers of a StreamCluster. They run its StreamConnectors.
         properties:
           spec:
-            description: The workers that the owner wants.
+            description: The desired state of the workers.
             properties:
               affinity:
                 description: The workers' affinity, as in `kubectl explain pod.spec.affinity`. Without a `podAntiAffinity` here, workers prefer different nodes.
@@ -1433,7 +1423,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   namespace:
-                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
+                    description: The StreamCluster's namespace. Defaults to this resource's namespace. A cluster in another namespace must list this resource's namespace in `allowedNamespaces`.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -1447,11 +1437,11 @@ spec:
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
-                description: Connect's worker settings, as strings, numbers or booleans. A change replaces the workers one at a time.
+                description: Connect's worker settings, as strings, numbers or booleans. A change causes a rolling restart of the workers.
                 type: object
               image:
                 default: apache/kafka:4.1.1
-                description: 'An image laid out as `apache/kafka` 4.0 or later is: `java` on the PATH, and Kafka''s jars in `/opt/kafka/libs`. Add connectors under `/opt/kafka/plugins`.'
+                description: "An image with the layout of `apache/kafka` 4.0 or later: `java` is on the PATH, and Kafka's jars are in `/opt/kafka/libs`. Add connector plugins under `/opt/kafka/plugins`."
                 pattern: ^[!-~]+$
                 type: string
               jvmOptions:
@@ -1463,7 +1453,7 @@ spec:
                 type: array
               logLevel:
                 default: Info
-                description: The least severe of the workers' messages that are logged.
+                description: The lowest level of the messages that the workers log.
                 enum:
                 - Error
                 - Warn
@@ -1474,10 +1464,10 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: Labels that a node must have to run a worker.
+                description: The labels that a node must have to run a worker.
                 type: object
               podTemplate:
-                description: Merged last into the workers' pod template, as in `kubectl explain deployment.spec.template`. Containers and volumes merge by name; the worker's container is `connect`.
+                description: Overrides that are merged last into the workers' pod template, as in `kubectl explain deployment.spec.template`. Containers and volumes merge by name, and the worker's container is `connect`.
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -1489,16 +1479,11 @@ spec:
                 minimum: 0.0
                 type: integer
               resources:
-                description: Compute resources of each worker. By default it requests 250m CPU and 1Gi of memory, and has no limit.
+                description: The compute resources of each worker. By default a worker requests 250m CPU and 1Gi of memory, and has no limit.
                 nullable: true
                 properties:
                   claims:
-                    description: |-
-                      Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
-
-                      This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
-
-                      This field is immutable. It can only be set for containers.
+                    description: "Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.\n\nThis is an alpha field and requires enabling the DynamicResourceAllocation feature gate.\n\nThis field is immutable. It can only be set for containers."
                     items:
                       description: ResourceClaim references one entry in PodSpec.ResourceClaims.
                       properties:
@@ -1516,17 +1501,17 @@ spec:
                     additionalProperties:
                       description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                       x-kubernetes-int-or-string: true
-                    description: 'Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                   requests:
                     additionalProperties:
                       description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
                       x-kubernetes-int-or-string: true
-                    description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                 type: object
               secrets:
-                description: The Secrets that its connectors may use, any connector any of them. A change in one replaces the workers one at a time.
+                description: The Secrets that connectors may use. Every connector on these workers can read all of them. A change to one of the Secrets causes a rolling restart of the workers.
                 items:
                   properties:
                     name:
@@ -1542,7 +1527,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               tolerations:
-                description: Taints that workers tolerate.
+                description: The taints that workers tolerate.
                 items:
                   description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
                   properties:
@@ -1565,11 +1550,11 @@ spec:
                   type: object
                 type: array
               userRef:
-                description: The StreamUser as whom the workers and all their connectors act. Without one they use a listener that has no authentication.
+                description: The StreamUser as which the workers and all their connectors authenticate. Without one, they use a listener that has no authentication.
                 nullable: true
                 properties:
                   name:
-                    description: A StreamUser of the same cluster, in this resource's namespace.
+                    description: The name of a StreamUser of the same cluster, in this resource's namespace.
                     pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                     type: string
                 required:
@@ -1581,11 +1566,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the workers, as the operator last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1622,7 +1607,7 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               readyReplicas:
@@ -1644,7 +1629,7 @@ spec:
                 nullable: true
                 type: string
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array
@@ -1712,10 +1697,10 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A connector of a StreamConnect. It creates one of its own name, or adopts one that exists.
+        description: A connector of a StreamConnect. The operator creates a connector with this name, or adopts an existing one.
         properties:
           spec:
-            description: The connector that the owner wants.
+            description: The desired state of the connector.
             properties:
               class:
                 description: The connector's Java class, which must be in the workers' image.
@@ -1728,7 +1713,7 @@ spec:
                 description: The connector's settings, as strings, numbers or booleans.
                 type: object
               connectRef:
-                description: The StreamConnect whose workers run it. Immutable.
+                description: The StreamConnect whose workers run the connector. Immutable.
                 properties:
                   name:
                     description: The StreamConnect's name, in this resource's namespace.
@@ -1749,18 +1734,18 @@ spec:
                       pattern: ^[-A-Za-z0-9._]{1,253}$
                       type: string
                     name:
-                      description: A Secret that the StreamConnect lists in `spec.secrets`.
+                      description: The name of a Secret that the StreamConnect lists in `spec.secrets`.
                       pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                       type: string
                   required:
                   - key
                   - name
                   type: object
-                description: Settings whose values come from Secrets, by the setting's name. Connect stores only where each value is.
+                description: Settings whose values come from Secrets, keyed by the setting's name. Connect stores only a reference to each value.
                 type: object
               state:
                 default: Running
-                description: '`Paused` keeps the tasks and their connections, and `Stopped` ends them. Both keep its offsets.'
+                description: The target state. `Paused` keeps the tasks and their connections, and `Stopped` shuts them down. Both keep the connector's offsets.
                 enum:
                 - Running
                 - Paused
@@ -1768,7 +1753,7 @@ spec:
                 type: string
               tasksMax:
                 default: 1
-                description: The most tasks that it may divide its work into.
+                description: The maximum number of tasks that the connector may start.
                 format: int32
                 maximum: 1000.0
                 minimum: 1.0
@@ -1780,19 +1765,19 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the connector, as the operator last observed it.
             nullable: true
             properties:
               backoff:
-                description: Present from a failure until ten minutes after the last restart, or an edit of the spec.
+                description: The backoff of automatic restarts. Present from a failure until ten minutes after the last restart, or until the spec is edited.
                 nullable: true
                 properties:
                   restarts:
-                    description: How often the operator has restarted what failed. Each doubles the wait for the next.
+                    description: How many times the operator has restarted the failed connector or tasks. Each restart doubles the delay before the next.
                     format: int32
                     type: integer
                   since:
-                    description: When it last did, or else when it saw the failure.
+                    description: The time of the last restart. Before the first restart, the time at which the operator saw the failure.
                     format: date-time
                     type: string
                 required:
@@ -1800,7 +1785,7 @@ spec:
                 - since
                 type: object
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1836,15 +1821,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               connector:
-                description: The connector itself, which divides the work among its tasks. Absent while no worker answers.
+                description: The status of the connector instance, which divides the work among the tasks. Absent while no worker responds.
                 nullable: true
                 properties:
                   cause:
-                    description: Why it failed, without the values of Secrets. That worker's log has the stack trace.
+                    description: The cause of the failure, with the values of Secrets removed. The worker's log has the stack trace.
                     nullable: true
                     type: string
                   state:
-                    description: What it does. `Unassigned` means that no worker has it.
+                    description: The state that Connect reports. `Unassigned` means that no worker runs the connector or task.
                     enum:
                     - Unassigned
                     - Running
@@ -1854,7 +1839,7 @@ spec:
                     - Failed
                     type: string
                   worker:
-                    description: The pod of the worker that has it.
+                    description: The pod of the worker that runs the connector or task.
                     nullable: true
                     type: string
                 required:
@@ -1862,19 +1847,19 @@ spec:
                 type: object
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               tasks:
-                description: Its tasks, in the order of their ids, which start at 0.
+                description: The status of each task, in the order of the task ids, which start at 0.
                 items:
                   properties:
                     cause:
-                      description: Why it failed, without the values of Secrets. That worker's log has the stack trace.
+                      description: The cause of the failure, with the values of Secrets removed. The worker's log has the stack trace.
                       nullable: true
                       type: string
                     state:
-                      description: What it does. `Unassigned` means that no worker has it.
+                      description: The state that Connect reports. `Unassigned` means that no worker runs the connector or task.
                       enum:
                       - Unassigned
                       - Running
@@ -1884,7 +1869,7 @@ spec:
                       - Failed
                       type: string
                     worker:
-                      description: The pod of the worker that has it.
+                      description: The pod of the worker that runs the connector or task.
                       nullable: true
                       type: string
                   required:
@@ -1892,7 +1877,7 @@ spec:
                   type: object
                 type: array
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array
@@ -1955,10 +1940,10 @@ spec:
         description: Copies topics and group offsets from another Kafka-compatible cluster, keeping every offset.
         properties:
           spec:
-            description: What to copy, and from where.
+            description: The desired state of the mirror.
             properties:
               clusterRef:
-                description: The StreamCluster that gets the copies, which must be in this namespace. Immutable.
+                description: The target StreamCluster, which must be in this namespace. Immutable.
                 properties:
                   name:
                     description: The StreamCluster's name.
@@ -1966,7 +1951,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   namespace:
-                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
+                    description: The StreamCluster's namespace. Defaults to this resource's namespace. A cluster in another namespace must list this resource's namespace in `allowedNamespaces`.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -1981,7 +1966,7 @@ spec:
                 default:
                   include:
                   - .*
-                description: Which groups' offsets to copy.
+                description: The consumer groups whose offsets to copy.
                 properties:
                   exclude:
                     description: Regular expressions, none of which may match the whole name.
@@ -2002,28 +1987,28 @@ spec:
                 type: object
               promotionTimeoutSeconds:
                 default: 60
-                description: 'How long a promotion may take before the mirror is `Stalled`. The promotion goes on waiting, and gives nothing up. With 0 it takes effect at once: what is not copied yet is left behind for good, and open transactions are aborted.'
+                description: "How long a promotion may take before the mirror is `Stalled`. The promotion then keeps waiting, and gives up no records. With 0, a promotion takes effect at once: records that are not copied yet are never copied, and open transactions are aborted."
                 format: int32
                 maximum: 86400.0
                 minimum: 0.0
                 type: integer
               replicationFactor:
-                description: The number of replicas that new copies get; by default, the cluster's `default.replication.factor`.
+                description: The replication factor of newly mirrored topics. Defaults to the cluster's `default.replication.factor`.
                 format: int32
                 maximum: 32767.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               source:
-                description: The cluster to copy from.
+                description: The source cluster.
                 properties:
                   bootstrapServers:
-                    description: Some of its brokers, as `host:port` with commas between them. Every broker here must reach every broker there.
+                    description: The source's bootstrap servers, as `host:port` separated by commas. Every broker of the target must be able to reach every broker of the source.
                     maxLength: 4096
                     minLength: 1
                     type: string
                   secretRef:
-                    description: A Secret in this namespace with any of `username` and `password`, `ca.crt`, `tls.crt` and `tls.key`, `sasl.mechanism` and `security.protocol`. A StreamUser's Secret serves as it is.
+                    description: A Secret in this namespace with any of `username` and `password`, `ca.crt`, `tls.crt` and `tls.key`, `sasl.mechanism` and `security.protocol`. A StreamUser's Secret works unchanged.
                     nullable: true
                     properties:
                       name:
@@ -2038,7 +2023,7 @@ spec:
                 type: object
               state:
                 default: Mirroring
-                description: '`Mirroring` copies, and `Paused` does not; under both, the copies refuse producers. `Promoted` finishes copying and opens them to producers. It cannot be undone.'
+                description: "`Mirroring` copies records, and `Paused` does not. In both states, the mirrored topics reject producers. `Promoted` finishes copying and opens the topics to producers. A promotion cannot be undone."
                 enum:
                 - Mirroring
                 - Paused
@@ -2048,7 +2033,7 @@ spec:
                 - message: a promotion cannot be undone
                   rule: oldSelf != 'Promoted' || self == 'Promoted'
               throttle:
-                description: The bytes a second that each broker may fetch from the source, such as `20Mi`. By default there is no limit.
+                description: The bytes per second that each broker may fetch from the source, such as `20Mi`. By default there is no limit.
                 nullable: true
                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                 x-kubernetes-int-or-string: true
@@ -2056,7 +2041,7 @@ spec:
                 default:
                   include:
                   - .*
-                description: Which topics to copy. Internal ones never are.
+                description: The topics to copy. Internal topics are never copied.
                 properties:
                   exclude:
                     description: Regular expressions, none of which may match the whole name.
@@ -2082,11 +2067,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the mirror, as the operator last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -2122,41 +2107,41 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               groups:
-                description: How many of the source's groups have offsets in them.
+                description: The number of the source's consumer groups that have offsets in the mirrored topics.
                 format: int64
                 nullable: true
                 type: integer
               lagRecords:
-                description: How many offsets the source has that the copies lack. Absent while that is not known.
+                description: The number of offsets by which the mirrored topics lag behind the source. Absent while the lag is unknown.
                 format: int64
                 nullable: true
                 type: integer
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               partitions:
-                description: How many partitions they have.
+                description: The number of partitions in the mirrored topics.
                 format: int64
                 nullable: true
                 type: integer
               problems:
-                description: Why some topics or groups are not being copied.
+                description: The reasons why some topics or groups are not being copied.
                 items:
                   type: string
                 type: array
               state:
-                description: '`Mirroring`, `Paused`, `Promoting` or `Promoted`, as it is in effect.'
+                description: "The state that is in effect: `Mirroring`, `Paused`, `Promoting` or `Promoted`."
                 nullable: true
                 type: string
               topics:
-                description: How many topics are copies.
+                description: The number of mirrored topics.
                 format: int64
                 nullable: true
                 type: integer
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array
@@ -2166,7 +2151,7 @@ spec:
         title: StreamMirror
         type: object
         x-kubernetes-validations:
-        - message: a mirror's name has at most 63 characters
+        - message: metadata.name must have at most 63 characters
           rule: size(self.metadata.name) <= 63
     served: true
     storage: true
@@ -2201,22 +2186,22 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: 'Internal: part of a StreamCluster''s state, written by its coordinator alone. Do not edit or delete it.'
+        description: "Internal: part of a StreamCluster's state, written only by its coordinator. Do not edit or delete it."
         properties:
           spec:
             description: Either the head of a cluster's state, or one immutable chunk of a snapshot.
             properties:
               chunks:
-                description: 'In the head: the names of the snapshot''s chunks, in order.'
+                description: "In the head: the names of the snapshot's chunks, in order."
                 items:
                   type: string
                 type: array
               data:
-                description: 'In a chunk: its part of the snapshot, in base64.'
+                description: "In a chunk: the chunk's part of the snapshot, in base64."
                 nullable: true
                 type: string
               deltas:
-                description: 'In the head: the changes since the snapshot, in base64.'
+                description: "In the head: the changes since the snapshot, in base64."
                 items:
                   type: string
                 type: array
@@ -2226,7 +2211,7 @@ spec:
                 minimum: 0.0
                 type: integer
               holder:
-                description: That coordinator's mark for its term.
+                description: The token that identifies that coordinator as the holder of the term.
                 type: string
               sequence:
                 description: The sequence number of the last change that this object covers.

@@ -1,4 +1,4 @@
-//! Who shares a cluster, and on what terms: `spec.clientQuotas` and `spec.allowedNamespaces`.
+//! The fields for sharing a cluster: `spec.clientQuotas` and `spec.allowedNamespaces`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
@@ -12,36 +12,37 @@ use crate::{Listener, Size, StreamClusterSpec};
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct Rates {
-    /// The bytes a second that may be produced to each broker, such as `10Mi`.
+    /// The bytes per second that clients may produce to each broker, such as `10Mi`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub producer_byte_rate: Option<Size>,
-    /// The bytes a second that may be fetched from each broker.
+    /// The bytes per second that clients may fetch from each broker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consumer_byte_rate: Option<Size>,
 }
 
 impl Rates {
-    /// In the coordinator's terms.
+    /// Converts the rates to the coordinator's quota.
     pub fn declared(&self) -> Result<Quota, String> {
-        let rate = |field: &str, size: &Option<Size>| {
-            let checked = size.as_ref().map(|size| {
-                let bytes = size.bytes().filter(|&it| it < 1 << 63);
-                let bad = || format!("{field} must be at least 1 byte a second, and below 8Ei");
-                bytes.and_then(|it| NonZeroU64::new(it as u64)).ok_or_else(bad)
-            });
-            checked.transpose()
-        };
         Ok(Quota {
-            produce: rate("producerByteRate", &self.producer_byte_rate)?,
-            fetch: rate("consumerByteRate", &self.consumer_byte_rate)?,
+            produce: byte_rate("producerByteRate", self.producer_byte_rate.as_ref())?,
+            fetch: byte_rate("consumerByteRate", self.consumer_byte_rate.as_ref())?,
         })
+    }
+}
+
+fn byte_rate(field: &str, size: Option<&Size>) -> Result<Option<NonZeroU64>, String> {
+    let Some(size) = size else { return Ok(None) };
+    match size.bytes() {
+        Some(bytes) if (1..1 << 63).contains(&bytes) => Ok(NonZeroU64::new(bytes as u64)),
+        _ => Err(format!("{field} must be at least 1 byte per second, and below 8Ei")),
     }
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct ClientQuota {
-    /// The `client.id` whose clients share the rates. Without one, each other id has them to itself.
+    /// The `client.id` whose clients share these rates. An entry without one is the default quota,
+    /// which applies separately to each other `client.id`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 255))]
     pub client_id: Option<String>,
@@ -54,9 +55,9 @@ pub struct AllowedNamespace {
     /// The namespace's name.
     #[schemars(regex(pattern = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"))]
     pub name: String,
-    /// Each of its topics, users, groups and transactional ids must start with one of these. End
-    /// them with a separator: `shop` also covers `shopping`.
-    // The first character keeps out the wildcard and the internal topics.
+    /// The names of the namespace's topics, users, groups and transactional ids must start with one
+    /// of these prefixes. End each prefix with a separator, because `shop` also covers `shopping`.
+    // The pattern's first character excludes the wildcard and the internal topics.
     #[schemars(
         length(min = 1, max = 64),
         inner(regex(pattern = "^[A-Za-z0-9][-A-Za-z0-9._]{0,199}$"))
@@ -65,48 +66,45 @@ pub struct AllowedNamespace {
 }
 
 impl StreamClusterSpec {
-    pub(crate) const SHARING_RULE: &str = "allowedNamespaces needs listeners that all authenticate";
-
-    /// Those declared, or else the default one.
+    /// Returns the declared listeners, or the default listener if none is declared.
     pub fn listeners(&self) -> Vec<Listener> {
         if self.listeners.is_empty() { vec![Listener::plain()] } else { self.listeners.clone() }
     }
 
     pub fn authenticates_all(&self) -> bool {
-        self.listeners().iter().all(|it| !it.is_anonymous())
+        self.listeners().iter().all(|listener| !listener.is_anonymous())
     }
 
-    /// Repeats the CEL rules on listeners and namespaces, and checks what they cannot. The error
-    /// starts with the field.
+    /// Checks what the schema and the CEL rules cannot check in the listeners and quotas. An error
+    /// starts with the path of the field.
     pub(crate) fn check_access(&self) -> Result<(), String> {
-        let (mut names, mut ports) = (BTreeSet::new(), BTreeSet::new());
+        let mut pod_ports = BTreeSet::new();
         for listener in &self.listeners {
-            let fault = |cause: &str| format!("spec.listeners[{:?}]: {cause}", listener.name);
-            listener.check(self.replicas).map_err(|cause| fault(&cause))?;
-            if !names.insert(&listener.name) {
-                return Err(fault("another listener has this name"));
+            let at_listener =
+                |cause: String| format!("spec.listeners[{:?}]: {cause}", listener.name);
+            listener.check_advertised_addresses(self.replicas).map_err(at_listener)?;
+            let port = listener.pod_port();
+            if !pod_ports.insert(port) {
+                return Err(at_listener(format!("another listener has the pods' port {port}")));
             }
-            if !ports.insert(listener.pod_port()) {
-                let port = listener.pod_port();
-                return Err(fault(&format!("another listener has the pods' port {port}")));
-            }
-        }
-        if !self.allowed_namespaces.is_empty() && !self.authenticates_all() {
-            return Err(format!("spec.{}", Self::SHARING_RULE));
         }
         self.declared_quotas().map(drop)
     }
 
-    /// In the coordinator's terms. The error starts with the field.
+    /// Converts `clientQuotas` to the coordinator's quotas. An error starts with the path of the
+    /// field.
     pub fn declared_quotas(&self) -> Result<BTreeMap<QuotaEntity, Quota>, String> {
         let mut quotas = BTreeMap::new();
-        for (index, it) in self.client_quotas.iter().enumerate() {
-            let fault = |cause| format!("spec.clientQuotas[{index}]: {cause}");
-            let client_id =
-                it.client_id.clone().map_or(QuotaSelector::Default, QuotaSelector::Named);
+        for (index, entry) in self.client_quotas.iter().enumerate() {
+            let at_entry = |cause| format!("spec.clientQuotas[{index}]: {cause}");
+            let client_id = match &entry.client_id {
+                Some(client_id) => QuotaSelector::Named(client_id.clone()),
+                None => QuotaSelector::Default,
+            };
             let entity = QuotaEntity { user: QuotaSelector::Absent, client_id };
-            if quotas.insert(entity, it.rates.declared().map_err(fault)?).is_some() {
-                return Err(fault("an earlier entry has the same clientId".to_owned()));
+            let quota = entry.rates.declared().map_err(at_entry)?;
+            if quotas.insert(entity, quota).is_some() {
+                return Err(at_entry("an earlier entry has the same clientId".to_owned()));
             }
         }
         Ok(quotas)

@@ -1,4 +1,4 @@
-//! `spec.balancing`, and `status.moves`.
+//! `spec.balancing` and `status.moves`.
 
 use std::borrow::Cow;
 use std::num::NonZeroU64;
@@ -12,11 +12,12 @@ use crate::Size;
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(default)]
 pub struct Balancing {
-    /// With `Auto`, replicas and leaders move until the brokers are even. With `Off`, they move
-    /// only to empty a broker that is scaled away, to change a replication factor, or on request.
+    /// With `Auto`, replicas and leaders are reassigned until the brokers are balanced. With `Off`,
+    /// they are reassigned only to drain a broker that is being removed, to change a replication
+    /// factor, or on request.
     pub mode: BalancingMode,
-    /// The bytes a second that each broker may send, and may receive, for replicas that move, such
-    /// as `20Mi`. By default `100Mi`.
+    /// The replication throttle for reassignments: the bytes per second that each broker may send,
+    /// and may receive, such as `20Mi`. Defaults to `100Mi`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub throttle: Option<Size>,
 }
@@ -54,20 +55,22 @@ impl JsonSchema for BalancingMode {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("it must be from 1 byte a second to 8Ei; to stop balancing, set the mode to \"Off\"")]
+#[error(
+    "the throttle must be from 1 byte per second to 8Ei; to stop balancing, set the mode to \"Off\""
+)]
 pub struct BadThrottle;
 
 impl Balancing {
-    /// In the coordinator's terms.
+    /// Converts the field to the coordinator's type.
     pub fn declared(&self) -> Result<millrace_metadata::Balancing, BadThrottle> {
-        let bytes = |size: &Size| {
-            let bytes = size.bytes().filter(|&it| it <= 1 << 63);
-            bytes.and_then(|it| NonZeroU64::new(it as u64)).ok_or(BadThrottle)
+        let throttle_bytes_per_second = match self.throttle.as_ref().map(Size::bytes) {
+            None => None,
+            Some(Some(bytes)) if (1..=1 << 63).contains(&bytes) => NonZeroU64::new(bytes as u64),
+            Some(_) => return Err(BadThrottle),
         };
-        let throttle_bytes = self.throttle.as_ref().map(bytes).transpose()?;
         Ok(millrace_metadata::Balancing {
             is_off: self.mode == BalancingMode::Off,
-            throttle_bytes_per_second: throttle_bytes,
+            throttle_bytes_per_second,
         })
     }
 }
@@ -75,14 +78,14 @@ impl Balancing {
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MovesStatus {
-    /// The replicas whose move has begun.
+    /// The number of replicas whose reassignment has begun.
     pub moving: i64,
-    /// Those, and the ones that wait their turn.
+    /// The number of replicas whose reassignment has begun or is queued.
     pub remaining: i64,
-    /// What is left to copy.
+    /// The number of bytes that are left to copy.
     pub remaining_bytes: i64,
-    /// Whether something holds a move up.
+    /// Whether a reassignment is blocked.
     pub waiting: bool,
-    /// The same in words, with what is awaited.
+    /// A summary of the progress, including what a blocked reassignment is waiting for.
     pub message: String,
 }

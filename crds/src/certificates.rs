@@ -1,17 +1,17 @@
-//! `spec.certificates`, and `status.certificates`.
+//! `spec.certificates` and `status.certificates`.
 
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::span::parse_span;
+use crate::duration::parse_duration;
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 #[serde(default)]
 pub struct Certificates {
-    /// The time that clients are given to load a new CA or a new certificate of their own, before
-    /// the old one stops working. Up to `99d`; also in `h`, `m` or `s`.
+    /// How long clients have to load a new CA or a new client certificate before the old one stops
+    /// working. The unit is `d`, `h`, `m` or `s`, and the maximum is `99d`.
     #[schemars(regex(pattern = "^([0-9]{1,3}[smh]|[0-9]{1,2}d)$"))]
     pub overlap: String,
 }
@@ -24,19 +24,21 @@ impl Default for Certificates {
 
 impl Certificates {
     pub fn overlap(&self) -> Duration {
-        parse_span(&self.overlap).unwrap_or_else(|| Self::default().overlap())
+        parse_duration(&self.overlap).unwrap_or_else(|| Self::default().overlap())
     }
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct CertificatesStatus {
-    /// What clients of a TLS listener are to trust, in PEM: one certificate, or two in a rotation.
+    /// The CA certificates that clients of a TLS listener must trust, in PEM. There are two during
+    /// a rotation, and otherwise one.
     pub clients_ca: String,
-    /// How far a rotation of that CA is. Absent at rest.
+    /// The progress of a rotation of the clients CA. Absent unless a rotation is in progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clients_rotation: Option<String>,
-    /// The same, for the CA by which brokers, coordinators and the operator know each other.
+    /// The progress of a rotation of the internal CA, which authenticates the brokers, the
+    /// coordinators and the operator to each other. Absent unless a rotation is in progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub internal_rotation: Option<String>,
 }

@@ -15,7 +15,7 @@ use crate::{
     Recovery, Size, Upgrade, VersionsStatus,
 };
 
-/// The cluster that the owner wants.
+/// The desired state of the cluster.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[kube(
     group = "millrace.dev",
@@ -36,9 +36,10 @@ use crate::{
     validation = Rule::new(
         "!has(self.spec.allowedNamespaces) || size(self.spec.allowedNamespaces) == 0 || \
          (has(self.spec.listeners) && size(self.spec.listeners) > 0 && \
-         self.spec.listeners.all(it, has(it.authentication) && it.authentication.type != 'None'))"
+         self.spec.listeners.all(listener, has(listener.authentication) && \
+         listener.authentication.type != 'None'))"
     )
-    .message(StreamClusterSpec::SHARING_RULE)
+    .message("allowedNamespaces needs listeners that all authenticate")
     .field_path(".spec.allowedNamespaces"),
     printcolumn(
         name = "Ready",
@@ -67,25 +68,27 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase", default)]
 pub struct StreamClusterSpec {
-    /// The number of brokers. Those that go are emptied first, so it cannot fall below a topic's
-    /// replication factor.
+    /// The number of brokers. A broker is drained before it is removed, so the number cannot fall
+    /// below any topic's replication factor.
     #[schemars(range(min = 1, max = 1000))]
     pub replicas: i32,
-    /// The image of the brokers and coordinators; by default, the operator's own. A change
-    /// restarts the brokers one at a time. An image that is too old for the format level is rejected.
+    /// The image of the brokers and coordinators. Defaults to the operator's own image. A change
+    /// causes a rolling restart of the brokers. An image that is too old for the format level is
+    /// rejected.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^[!-~]+$"))]
     pub image: Option<String>,
-    /// When an upgrade to a new release becomes final.
+    /// When an upgrade to a new release is finalized.
     pub upgrade: Upgrade,
     /// The volume of each broker.
     pub storage: Storage,
-    /// Cluster settings under Kafka's names, as strings, numbers or booleans. A change restarts
-    /// nothing.
+    /// Cluster settings under Kafka's names, as strings, numbers or booleans. A change needs no
+    /// restart.
     #[serde(skip_serializing_if = "RawConfig::is_empty")]
     pub config: RawConfig,
-    /// Where clients connect. By default there is one: `plain`, internal, on port 9092, without TLS
-    /// or authentication. Adding or removing one restarts the brokers one at a time.
+    /// The listeners to which clients connect. The default is one internal listener named `plain`,
+    /// on port 9092, without TLS or authentication. Adding or removing a listener causes a rolling
+    /// restart of the brokers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend(
         "x-kubernetes-list-type" = "map",
@@ -96,54 +99,60 @@ pub struct StreamClusterSpec {
         }]
     ))]
     pub listeners: Vec<Listener>,
-    /// The users that no ACL limits, by bare name. `ANONYMOUS` is whoever has not authenticated.
+    /// The users to whom ACLs do not apply, without the `User:` prefix. `ANONYMOUS` stands for
+    /// every client that has not authenticated.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(regex(pattern = "^[^:*]{1,255}$")))]
     pub super_users: Vec<String>,
-    /// Byte rates by `client.id`. A user's own quota takes precedence.
+    /// Byte-rate quotas by `client.id`. A user's own quota takes precedence.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub client_quotas: Vec<ClientQuota>,
-    /// The other namespaces whose StreamTopics and StreamUsers may attach, and to which names. Every
-    /// listener must authenticate. Withdrawing an entry revokes its users and deletes nothing.
+    /// The other namespaces whose StreamTopics and StreamUsers may use this cluster, and the names
+    /// that they may use. Every listener must require authentication. Removing an entry revokes the
+    /// namespace's users and deletes nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000), extend(
         "x-kubernetes-list-type" = "map",
         "x-kubernetes-list-map-keys" = ["name"]
     ))]
     pub allowed_namespaces: Vec<AllowedNamespace>,
-    /// How the certificates that clients hold are replaced.
+    /// How the certificates that clients hold are rotated.
     pub certificates: Certificates,
     /// Which pods may reach the listeners and the metrics. The internal ports admit only the
     /// cluster's own pods and the operator.
     pub network_policy: NetworkPolicySpec,
     /// How brokers are grouped into racks. A partition's replicas go to different racks.
     pub rack: Rack,
-    /// Whether replicas move to even the brokers out, and how fast any replica moves.
+    /// Whether replicas are reassigned to balance the brokers, and the throttle for all
+    /// reassignments.
     pub balancing: Balancing,
-    /// The coordinators, which watch the brokers and choose leaders.
+    /// The coordinators, which do the job of Kafka's controller: they monitor the brokers and elect
+    /// leaders.
     pub coordinator: CoordinatorSpec,
-    /// What is given up to end a wait. `status.recovery` says what to write here. An entry that has
-    /// done its work has no further effect, and may stay.
+    /// Administrator overrides, which give up volumes or records so that the cluster can stop
+    /// waiting for them. `status.recovery` shows what to write here. An entry that has taken effect
+    /// has no further effect, and may stay.
     #[serde(skip_serializing_if = "Recovery::is_empty")]
     pub recovery: Recovery,
-    /// Compute resources of each broker. By default it requests 250m CPU and 512Mi of memory, and
-    /// has no limit.
+    /// The compute resources of each broker. By default a broker requests 250m CPU and 512Mi of
+    /// memory, and has no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
-    /// Labels that a node must have to run a broker or a coordinator.
+    /// The labels that a node must have to run a broker or a coordinator.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
-    /// Taints that brokers and coordinators tolerate.
+    /// The taints that brokers and coordinators tolerate.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
     /// The brokers' affinity, as in `kubectl explain pod.spec.affinity`. Without a
     /// `podAntiAffinity` here, brokers prefer different nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affinity: Option<Embedded<Affinity>>,
-    /// Merged last into the brokers' pod template, as in `kubectl explain
-    /// statefulset.spec.template`. Containers and volumes merge by name; the broker's container is
-    /// `broker`. Coordinators share its `imagePullSecrets` and `priorityClassName`.
+    /// Overrides that are merged last into the brokers' pod template, as in `kubectl explain
+    /// statefulset.spec.template`. Containers and volumes merge by name, and the broker's container
+    /// is `broker`. Coordinators also get the template's `imagePullSecrets` and
+    /// `priorityClassName`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_template: Option<Embedded<PodTemplateSpec>>,
 }
@@ -176,17 +185,22 @@ impl Default for StreamClusterSpec {
 }
 
 impl StreamClusterSpec {
-    /// Whatever the schema cannot check, but for the settings. The error starts with the field.
+    /// Checks what the schema and the CEL rules cannot check, except for the settings in `config`.
+    /// An error starts with the path of the field.
     pub fn check(&self) -> Result<(), String> {
         fn at<E: Display>(field: &str) -> impl Fn(E) -> String {
             move |cause| format!("spec.{field}: {cause}")
         }
         if self.storage.size.bytes() == Some(0) {
-            return Err(at("storage.size")("it must be more than zero"));
+            return Err(at("storage.size")("the size must be more than zero"));
         }
         self.balancing.declared().map_err(at("balancing.throttle"))?;
-        self.affinity.as_ref().map(Embedded::parse).transpose().map_err(at("affinity"))?;
-        self.pod_template.as_ref().map(Embedded::parse).transpose().map_err(at("podTemplate"))?;
+        if let Some(affinity) = &self.affinity {
+            affinity.parse().map_err(at("affinity"))?;
+        }
+        if let Some(template) = &self.pod_template {
+            template.parse().map_err(at("podTemplate"))?;
+        }
         self.network_policy.client_peers().map_err(at("networkPolicy.clients"))?;
         self.network_policy.metrics_peers().map_err(at("networkPolicy.metrics"))?;
         self.check_access()
@@ -194,7 +208,8 @@ impl StreamClusterSpec {
 }
 
 impl StreamCluster {
-    /// The name starts those of Services and pods, which are DNS labels of 63 characters at most.
+    /// The message of the CEL rule on the name. The name is a prefix of the names of Services and
+    /// pods, which are DNS labels of at most 63 characters.
     pub(crate) const NAME_RULE: &str = "metadata.name must have at most 40 characters, all \
         lowercase letters, digits or '-', start with a letter and not end with '-'";
 }
@@ -202,14 +217,16 @@ impl StreamCluster {
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Storage {
-    /// The size of each volume, such as `100Gi`. It can rise, if the StorageClass allows that.
+    /// The size of each volume, such as `100Gi`. The size can be increased if the StorageClass
+    /// allows volume expansion.
     pub size: Size,
-    /// The StorageClass; by default, the Kubernetes cluster's default. Fixed once the cluster
-    /// exists.
+    /// The StorageClass of the volumes. Defaults to the Kubernetes cluster's default class. It
+    /// cannot change once the cluster exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class_name: Option<String>,
-    /// Whether deleting the StreamCluster keeps the claims and the CAs (`Retain`), or deletes them
-    /// after a grace period (`Delete`). A new StreamCluster of the same name takes up what was kept.
+    /// Whether deleting the StreamCluster keeps the PersistentVolumeClaims and the CAs (`Retain`),
+    /// or deletes them after a grace period (`Delete`). A new StreamCluster of the same name adopts
+    /// what was kept.
     pub deletion_policy: DeletionPolicy,
 }
 
@@ -242,15 +259,15 @@ impl Default for Rack {
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CoordinatorSpec {
-    /// The number of coordinators. One is active and the others stand by.
+    /// The number of coordinators. One is active and the others are standbys.
     #[schemars(range(min = 1, max = 5))]
     pub replicas: i32,
     /// The time between health checks, from `100ms` to `9999ms` or from `1s` to `60s`. A broker
     /// that misses three in a row is declared dead.
     #[schemars(regex(pattern = "^([1-9][0-9]{2,3}ms|[1-9]s|[1-5][0-9]s|60s)$"))]
     pub health_check_interval: String,
-    /// Compute resources of each coordinator. By default it requests 100m CPU and 128Mi of memory,
-    /// and has no limit.
+    /// The compute resources of each coordinator. By default a coordinator requests 100m CPU and
+    /// 128Mi of memory, and has no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
 }
@@ -261,44 +278,44 @@ impl Default for CoordinatorSpec {
     }
 }
 
-/// What the operator last saw.
+/// The state of the cluster, as the operator last observed it.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamClusterStatus {
     #[serde(flatten)]
     pub progress: CommonStatus,
-    /// The id that clients see and that the volumes are bound to.
+    /// The cluster id, which clients see and to which the volumes are bound.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// The id that the cluster had before it lost its data, until that loss is confirmed.
+    /// The id that the cluster had before it lost its data. Present until that loss is confirmed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_cluster_id: Option<String>,
-    /// Present from the start of a roll that an upgrade of the operator caused, until the cluster is
-    /// ready on the new version. Other clusters wait for their turn meanwhile.
+    /// Present from the start of a rolling restart that an operator upgrade caused, until the
+    /// cluster is ready on the new version. Meanwhile, other clusters wait for their turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator_rollout: Option<String>,
-    /// Where clients connect.
+    /// The address and the security settings of each listener.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<ListenerStatus>,
-    /// The CA that clients trust, and the rotations under way.
+    /// The CA that clients must trust, and the rotations that are in progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certificates: Option<CertificatesStatus>,
-    /// The pod of the coordinator that is active. Absent while none answers.
+    /// The pod of the active coordinator. Absent while no active coordinator responds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_coordinator: Option<String>,
-    /// What, written in `spec.recovery`, would end the present waits. A volume is listed as soon as
-    /// it is missed: copy only those that are gone for good.
+    /// The entries for `spec.recovery` that would end the cluster's current waits. A volume is
+    /// listed as soon as it is missing, so copy only the volumes that are permanently lost.
     #[serde(default, skip_serializing_if = "Recovery::is_empty")]
     pub recovery: Recovery,
-    /// The losses of committed records that `spec.recovery.acknowledgedLosses` does not name, the
+    /// The losses of committed records that `spec.recovery.acknowledgedLosses` does not list,
     /// oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<LossStatus>,
-    /// The releases that run, the format level, and whether a rollback is possible.
+    /// The releases that are running, the format level, and whether a rollback is possible.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub versions: Option<VersionsStatus>,
-    /// The replicas that are on their way to other brokers. Absent at rest.
+    /// The progress of replica reassignments. Absent unless a reassignment is in progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moves: Option<MovesStatus>,
     /// The number of broker pods.

@@ -1,4 +1,4 @@
-//! The `config` field: settings whose values need no quotes.
+//! The `config` field, which holds settings whose values need no quotes.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -8,8 +8,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
-/// Settings as they were typed. A structural schema cannot say "string, number or boolean", so it
-/// admits any value, and [`RawConfig::to_config`] refuses the others.
+/// Settings as the user wrote them. A structural schema cannot express "string, number or boolean",
+/// so the schema admits any value, and [`RawConfig::to_config`] rejects lists and maps.
 #[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(transparent)]
 pub struct RawConfig(pub BTreeMap<String, Value>);
@@ -29,7 +29,8 @@ impl RawConfig {
         self.0.is_empty()
     }
 
-    /// The settings as text. A null is an absent setting, as it is to the API server.
+    /// Converts each value to a string. A null means that the setting is absent, as it does to the
+    /// API server.
     pub fn to_config(&self) -> Result<Config, NotAScalar> {
         let mut config = Config::new();
         for (key, value) in &self.0 {

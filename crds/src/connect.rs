@@ -12,7 +12,8 @@ use crate::listener::OBJECT_NAME;
 use crate::status::CommonStatus;
 use crate::{ClusterRef, Embedded, RawConfig, SecretRef, StreamCluster};
 
-/// The starts of the settings that follow from `clusterRef` and `userRef`, under any client's prefix.
+/// The prefixes of the settings that the operator derives from `clusterRef` and `userRef`. They are
+/// also reserved after each of [`StreamConnect::CLIENT_PREFIXES`].
 const CONNECTION_SETTINGS: [&str; 6] = [
     "bootstrap.servers",
     "security.protocol",
@@ -21,11 +22,12 @@ const CONNECTION_SETTINGS: [&str; 6] = [
     "ssl.keystore.",
     "ssl.truststore.",
 ];
-/// The starts of the settings on which the operator's way to the workers and the Secrets rests.
+/// The prefixes of the settings that the operator needs in order to reach the workers and to pass
+/// Secrets to them.
 const OPERATOR_SETTINGS: [&str; 4] =
     ["listeners", "admin.listeners", "rest.advertised.", "config.providers.secret."];
 
-/// The workers that the owner wants.
+/// The desired state of the workers.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[kube(
     group = "millrace.dev",
@@ -71,25 +73,25 @@ pub struct StreamConnectSpec {
         {"rule": "self == oldSelf", "message": "clusterRef is immutable"}
     ]))]
     pub cluster_ref: ClusterRef,
-    /// An image laid out as `apache/kafka` 4.0 or later is: `java` on the PATH, and Kafka's jars in
-    /// `/opt/kafka/libs`. Add connectors under `/opt/kafka/plugins`.
-    #[serde(default = "stock_image")]
+    /// An image with the layout of `apache/kafka` 4.0 or later: `java` is on the PATH, and Kafka's
+    /// jars are in `/opt/kafka/libs`. Add connector plugins under `/opt/kafka/plugins`.
+    #[serde(default = "default_image")]
     #[schemars(regex(pattern = "^[!-~]+$"))]
     pub image: String,
     /// The number of workers.
-    #[serde(default = "two")]
+    #[serde(default = "default_replicas")]
     #[schemars(range(min = 0, max = 1000))]
     pub replicas: i32,
-    /// Connect's worker settings, as strings, numbers or booleans. A change replaces the workers
-    /// one at a time.
+    /// Connect's worker settings, as strings, numbers or booleans. A change causes a rolling
+    /// restart of the workers.
     #[serde(default, skip_serializing_if = "RawConfig::is_empty")]
     pub config: RawConfig,
-    /// The StreamUser as whom the workers and all their connectors act. Without one they use a
-    /// listener that has no authentication.
+    /// The StreamUser as which the workers and all their connectors authenticate. Without one, they
+    /// use a listener that has no authentication.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_ref: Option<UserRef>,
-    /// The Secrets that its connectors may use, any connector any of them. A change in one replaces
-    /// the workers one at a time.
+    /// The Secrets that connectors may use. Every connector on these workers can read all of them.
+    /// A change to one of the Secrets causes a rolling restart of the workers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), extend(
         "x-kubernetes-list-type" = "map",
@@ -101,42 +103,43 @@ pub struct StreamConnectSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(regex(pattern = "^-")))]
     pub jvm_options: Vec<String>,
-    /// The least severe of the workers' messages that are logged.
+    /// The lowest level of the messages that the workers log.
     #[serde(default)]
     pub log_level: LogLevel,
-    /// Compute resources of each worker. By default it requests 250m CPU and 1Gi of memory, and has
-    /// no limit.
+    /// The compute resources of each worker. By default a worker requests 250m CPU and 1Gi of
+    /// memory, and has no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
-    /// Labels that a node must have to run a worker.
+    /// The labels that a node must have to run a worker.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
-    /// Taints that workers tolerate.
+    /// The taints that workers tolerate.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
     /// The workers' affinity, as in `kubectl explain pod.spec.affinity`. Without a
     /// `podAntiAffinity` here, workers prefer different nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affinity: Option<Embedded<Affinity>>,
-    /// Merged last into the workers' pod template, as in `kubectl explain
-    /// deployment.spec.template`. Containers and volumes merge by name; the worker's container is
-    /// `connect`.
+    /// Overrides that are merged last into the workers' pod template, as in `kubectl explain
+    /// deployment.spec.template`. Containers and volumes merge by name, and the worker's container
+    /// is `connect`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_template: Option<Embedded<PodTemplateSpec>>,
 }
 
-/// The API server stores a default, so a later one here moves no existing workers.
-fn stock_image() -> String {
+/// The API server stores the default in each object, so changing it here does not affect existing
+/// workers.
+fn default_image() -> String {
     "apache/kafka:4.1.1".to_owned()
 }
 
-fn two() -> i32 {
+fn default_replicas() -> i32 {
     2
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct UserRef {
-    /// A StreamUser of the same cluster, in this resource's namespace.
+    /// The name of a StreamUser of the same cluster, in this resource's namespace.
     #[schemars(regex(pattern = OBJECT_NAME))]
     pub name: String,
 }
@@ -151,7 +154,7 @@ pub enum LogLevel {
     Trace,
 }
 
-/// What the schema leaves raw in a StreamConnect, once checked.
+/// The parsed form of the fields that a StreamConnect's schema does not validate.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeclaredConnect {
     pub config: Config,
@@ -160,54 +163,60 @@ pub struct DeclaredConnect {
 }
 
 impl StreamConnect {
-    /// The prefixes under which a worker configures itself, and the clients of its connectors.
+    /// The prefixes of the settings for a worker's own clients and for its connectors' clients.
     pub const CLIENT_PREFIXES: [&str; 4] = ["", "producer.", "consumer.", "admin."];
 
-    /// Of the Secret that holds all that its workers read.
+    /// The name of the Secret that holds all the files that the workers read.
     pub fn files_secret_name(&self) -> String {
         format!("{}-connect-files", self.name_any())
     }
 
-    /// Checks what the schema cannot. The error starts with the field.
+    /// Checks and parses what the schema cannot check. An error starts with the path of the field.
     pub fn declared(&self) -> Result<DeclaredConnect, String> {
         let spec = &self.spec;
         if spec.cluster_ref.leaves_namespace_of(self) {
             let cause = "a StreamConnect must be in its cluster's namespace";
             return Err(format!("spec.clusterRef.namespace: {cause}"));
         }
-        if spec.secrets.iter().any(|it| it.name == self.files_secret_name()) {
-            return Err("spec.secrets names the Secret that the operator makes from them".into());
+        if spec.secrets.iter().any(|secret| secret.name == self.files_secret_name()) {
+            return Err(
+                "spec.secrets names the Secret that the operator creates for the workers".into()
+            );
         }
         let config = spec.config.to_config().map_err(|cause| format!("spec.config: {cause}"))?;
         for key in config.keys() {
             check_setting(key).map_err(|cause| format!("spec.config: {key:?} {cause}"))?;
         }
-        let affinity = spec.affinity.as_ref().map(Embedded::parse).transpose();
-        let template = spec.pod_template.as_ref().map(Embedded::parse).transpose();
-        Ok(DeclaredConnect {
-            config,
-            affinity: affinity.map_err(|it| format!("spec.affinity: {it}"))?.unwrap_or_default(),
-            pod_template: (template.map_err(|it| format!("spec.podTemplate: {it}"))?)
-                .unwrap_or_default(),
-        })
+        let affinity = match &spec.affinity {
+            Some(raw) => raw.parse().map_err(|cause| format!("spec.affinity: {cause}"))?,
+            None => Affinity::default(),
+        };
+        let pod_template = match &spec.pod_template {
+            Some(raw) => raw.parse().map_err(|cause| format!("spec.podTemplate: {cause}"))?,
+            None => PodTemplateSpec::default(),
+        };
+        Ok(DeclaredConnect { config, affinity, pod_template })
     }
 }
 
 fn check_setting(key: &str) -> Result<(), &'static str> {
-    let starts = |text: &str, starts: &[&str]| starts.iter().any(|it| text.starts_with(it));
-    let mut bare = StreamConnect::CLIENT_PREFIXES.iter().filter_map(|it| key.strip_prefix(it));
-    if key.is_empty() || !key.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it)) {
-        Err("is no setting's name: those have only letters, digits, '.', '_' and '-'")
-    } else if bare.any(|it| starts(it, &CONNECTION_SETTINGS)) {
+    let has_prefix =
+        |key: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    let mut client_keys =
+        StreamConnect::CLIENT_PREFIXES.iter().filter_map(|prefix| key.strip_prefix(prefix));
+    if key.is_empty() || !key.bytes().all(is_allowed) {
+        Err("is not a valid key: use only letters, digits, '.', '_' and '-'")
+    } else if client_keys.any(|client_key| has_prefix(client_key, &CONNECTION_SETTINGS)) {
         Err("follows from clusterRef and userRef, and cannot be set")
-    } else if starts(key, &OPERATOR_SETTINGS) {
-        Err("is the operator's to set")
+    } else if has_prefix(key, &OPERATOR_SETTINGS) {
+        Err("is managed by the operator, and cannot be set")
     } else {
         Ok(())
     }
 }
 
-/// What the operator last saw.
+/// The state of the workers, as the operator last observed it.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("default" = {"observedGeneration": -1}))]

@@ -12,7 +12,7 @@ use crate::listener::OBJECT_NAME;
 use crate::status::CommonStatus;
 use crate::{RawConfig, StreamConnect};
 
-/// The connector that the owner wants.
+/// The desired state of the connector.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[kube(
     group = "millrace.dev",
@@ -22,7 +22,7 @@ use crate::{RawConfig, StreamConnect};
     category = "millrace",
     status = "StreamConnectorStatus",
     derive = "PartialEq",
-    doc = "A connector of a StreamConnect. It creates one of its own name, or adopts one that exists.",
+    doc = "A connector of a StreamConnect. The operator creates a connector with this name, or adopts an existing one.",
     printcolumn(
         name = "Ready",
         type_ = "string",
@@ -47,7 +47,7 @@ use crate::{RawConfig, StreamConnect};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct StreamConnectorSpec {
-    /// The StreamConnect whose workers run it. Immutable.
+    /// The StreamConnect whose workers run the connector. Immutable.
     #[schemars(extend("x-kubernetes-validations" = [
         {"rule": "self == oldSelf", "message": "connectRef is immutable"}
     ]))]
@@ -55,24 +55,24 @@ pub struct StreamConnectorSpec {
     /// The connector's Java class, which must be in the workers' image.
     #[schemars(length(max = 1000), regex(pattern = "^[!-~]+$"))]
     pub class: String,
-    /// The most tasks that it may divide its work into.
-    #[serde(default = "one")]
+    /// The maximum number of tasks that the connector may start.
+    #[serde(default = "default_tasks_max")]
     #[schemars(range(min = 1, max = 1000))]
     pub tasks_max: i32,
     /// The connector's settings, as strings, numbers or booleans.
     #[serde(default, skip_serializing_if = "RawConfig::is_empty")]
     pub config: RawConfig,
-    /// Settings whose values come from Secrets, by the setting's name. Connect stores only where
-    /// each value is.
+    /// Settings whose values come from Secrets, keyed by the setting's name. Connect stores only a
+    /// reference to each value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secret_config: BTreeMap<String, SecretKeyRef>,
-    /// `Paused` keeps the tasks and their connections, and `Stopped` ends them. Both keep its
-    /// offsets.
+    /// The target state. `Paused` keeps the tasks and their connections, and `Stopped` shuts them
+    /// down. Both keep the connector's offsets.
     #[serde(default)]
     pub state: ConnectorState,
 }
 
-fn one() -> i32 {
+fn default_tasks_max() -> i32 {
     1
 }
 
@@ -85,7 +85,7 @@ pub struct ConnectRef {
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct SecretKeyRef {
-    /// A Secret that the StreamConnect lists in `spec.secrets`.
+    /// The name of a Secret that the StreamConnect lists in `spec.secrets`.
     #[schemars(regex(pattern = OBJECT_NAME))]
     pub name: String,
     /// The key in that Secret.
@@ -102,20 +102,23 @@ pub enum ConnectorState {
 }
 
 impl StreamConnector {
-    /// The setting that marks a connector as a resource's, to be deleted when that is gone.
+    /// The setting that marks a connector as owned by a StreamConnector. The operator deletes a
+    /// marked connector when its resource is gone.
     pub const OWNER_SETTING: &str = "millrace.resource";
 
-    /// Its value. It names the StreamConnect, since two may share one group and its connectors.
+    /// The value of [`Self::OWNER_SETTING`]. It includes the StreamConnect's name, because two
+    /// StreamConnects may share one worker group and its connectors.
     pub fn owner_value(connect: &str, connector: &str) -> String {
         format!("{connect}/{connector}")
     }
 
-    /// Its settings in Connect's terms, but for those from Secrets. The error starts with the field.
+    /// Returns the connector's config for Connect, without the settings that come from Secrets. An
+    /// error starts with the path of the field.
     pub fn declared(&self) -> Result<Config, String> {
         let spec = &self.spec;
         let mut config =
             spec.config.to_config().map_err(|cause| format!("spec.config: {cause}"))?;
-        if let Some(key) = spec.secret_config.keys().find(|it| config.contains_key(*it)) {
+        if let Some(key) = spec.secret_config.keys().find(|key| config.contains_key(*key)) {
             return Err(format!("spec.secretConfig: {key:?} is in spec.config too"));
         }
         for (key, source, value) in [
@@ -131,16 +134,20 @@ impl StreamConnector {
             let is_secret = spec.secret_config.contains_key(key);
             if config.insert(key.to_owned(), value).is_some() || is_secret {
                 let field = if is_secret { "secretConfig" } else { "config" };
-                return Err(format!("spec.{field}: {key:?} follows from {source}: set that"));
+                return Err(format!(
+                    "spec.{field}: {key:?} follows from {source}: set that field instead"
+                ));
             }
         }
         Ok(config)
     }
 
-    /// Whether it keeps to the Secrets that its workers may have. The error starts with the field.
+    /// Checks that the connector uses only Secrets that its StreamConnect lists. An error starts
+    /// with the path of the field.
     pub fn check_secrets(&self, connect: &StreamConnect) -> Result<(), String> {
-        let is_listed = |name: &String| connect.spec.secrets.iter().any(|it| it.name == *name);
-        match self.spec.secret_config.values().find(|it| !is_listed(&it.name)) {
+        let is_listed =
+            |name: &String| connect.spec.secrets.iter().any(|listed| listed.name == *name);
+        match self.spec.secret_config.values().find(|secret| !is_listed(&secret.name)) {
             Some(SecretKeyRef { name, .. }) => Err(format!(
                 "spec.secretConfig: the StreamConnect {:?} does not list the Secret {name:?} in \
                  spec.secrets",
@@ -151,32 +158,36 @@ impl StreamConnector {
     }
 }
 
-/// What the operator last saw.
+/// The state of the connector, as the operator last observed it.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamConnectorStatus {
     #[serde(flatten)]
     pub progress: CommonStatus,
-    /// The connector itself, which divides the work among its tasks. Absent while no worker answers.
+    /// The status of the connector instance, which divides the work among the tasks. Absent while
+    /// no worker responds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connector: Option<WorkStatus>,
-    /// Its tasks, in the order of their ids, which start at 0.
+    /// The status of each task, in the order of the task ids, which start at 0.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tasks: Vec<WorkStatus>,
-    /// Present from a failure until ten minutes after the last restart, or an edit of the spec.
+    /// The backoff of automatic restarts. Present from a failure until ten minutes after the last
+    /// restart, or until the spec is edited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Backoff>,
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 pub struct WorkStatus {
-    /// What it does. `Unassigned` means that no worker has it.
+    /// The state that Connect reports. `Unassigned` means that no worker runs the connector or
+    /// task.
     pub state: WorkState,
-    /// The pod of the worker that has it.
+    /// The pod of the worker that runs the connector or task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<String>,
-    /// Why it failed, without the values of Secrets. That worker's log has the stack trace.
+    /// The cause of the failure, with the values of Secrets removed. The worker's log has the stack
+    /// trace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
 }
@@ -204,8 +215,10 @@ impl From<ConnectorState> for WorkState {
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 pub struct Backoff {
-    /// How often the operator has restarted what failed. Each doubles the wait for the next.
+    /// How many times the operator has restarted the failed connector or tasks. Each restart
+    /// doubles the delay before the next.
     pub restarts: i32,
-    /// When it last did, or else when it saw the failure.
+    /// The time of the last restart. Before the first restart, the time at which the operator saw
+    /// the failure.
     pub since: Time,
 }

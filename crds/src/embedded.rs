@@ -1,4 +1,4 @@
-//! Kubernetes' own large types inside a spec.
+//! Large Kubernetes types that are embedded in a spec.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -8,8 +8,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// A `T` as it was typed. The schemas of a pod template and an affinity would take the definition
-/// past what `kubectl apply` can store, so they are checked by [`Embedded::parse`].
+/// A `T` as the user wrote it. The schemas of a pod template and an affinity would make the
+/// CustomResourceDefinition too large for `kubectl apply`, so [`Embedded::parse`] validates these
+/// fields instead.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(transparent, bound = "")]
 pub struct Embedded<T> {
@@ -28,24 +29,25 @@ pub enum EmbeddedError {
 
 impl<T: Serialize + DeserializeOwned> Embedded<T> {
     pub fn parse(&self) -> Result<T, EmbeddedError> {
-        let typed = Value::Object(self.fields.clone());
-        let parsed = T::deserialize(&typed)?;
-        // Kubernetes' types skip what they do not know, so a typo shows as a field that got lost.
-        match first_lost_field(&typed, &serde_json::to_value(&parsed)?) {
+        let written = Value::Object(self.fields.clone());
+        let parsed = T::deserialize(&written)?;
+        // Kubernetes' types ignore unknown fields, so a typo shows as a field that a round trip
+        // drops.
+        match first_dropped_field(&written, &serde_json::to_value(&parsed)?) {
             Some(path) => Err(EmbeddedError::UnknownField(path.trim_start_matches('.').to_owned())),
             None => Ok(parsed),
         }
     }
 }
 
-fn first_lost_field(typed: &Value, kept: &Value) -> Option<String> {
-    match typed {
+fn first_dropped_field(written: &Value, kept: &Value) -> Option<String> {
+    match written {
         Value::Object(fields) => fields.iter().find_map(|(name, value)| match kept.get(name) {
-            Some(kept) => first_lost_field(value, kept).map(|rest| format!(".{name}{rest}")),
+            Some(kept) => first_dropped_field(value, kept).map(|rest| format!(".{name}{rest}")),
             None => (!value.is_null()).then(|| format!(".{name}")),
         }),
         Value::Array(items) => items.iter().enumerate().find_map(|(index, item)| {
-            first_lost_field(item, &kept[index]).map(|rest| format!("[{index}]{rest}"))
+            first_dropped_field(item, &kept[index]).map(|rest| format!("[{index}]{rest}"))
         }),
         _ => None,
     }

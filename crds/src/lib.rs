@@ -1,10 +1,14 @@
 //! The custom resources, their validation, and the YAML generated from them.
 //!
-//! It talks to no API server and knows nothing of pods or coordinators. Whatever the API server
-//! admits must deserialize here, since one object that does not would break the watch on all the
-//! others. So what a schema cannot check stays raw ([`RawConfig`], [`Embedded`]) until it is used.
+//! This crate talks to no API server and knows nothing about pods or coordinators. Every object
+//! that the API server admits must deserialize here, because one object that does not would break
+//! the watch on all the others. A field that a schema cannot validate therefore stays raw
+//! ([`RawConfig`], [`Embedded`]) until it is used.
 
-#![allow(clippy::duplicated_attributes, reason = "it takes two columns of one type for a repeat")]
+#![allow(
+    clippy::duplicated_attributes,
+    reason = "Clippy mistakes two printer columns of one type for a duplicate"
+)]
 
 mod access;
 mod balancing;
@@ -13,6 +17,7 @@ mod cluster;
 mod config;
 mod connect;
 mod connector;
+mod duration;
 mod embedded;
 mod listener;
 pub mod manifest;
@@ -21,9 +26,9 @@ mod network_policy;
 pub mod properties;
 mod recovery;
 mod size;
-mod span;
 mod state;
 pub mod status;
+mod syntax;
 mod topic;
 mod upgrade;
 mod user;
@@ -73,22 +78,24 @@ pub const CLUSTER_LABEL: &str = "millrace.dev/cluster";
 /// The label that names the StreamConnect which an object belongs to.
 pub const CONNECT_LABEL: &str = "millrace.dev/connect";
 
-/// Confirms a change that has stalled, by the value that the resource's status gives. Several values
-/// are separated by commas.
+/// Confirms a change that has stalled. The resource's status gives the value to set. Separate
+/// several values with commas.
 pub const CONFIRM_ANNOTATION: &str = "millrace.dev/confirm";
-/// While it is `true` on a resource, the operator does not apply that resource's spec.
+/// While this annotation is `true` on a resource, the operator does not apply the resource's spec.
 pub const PAUSED_ANNOTATION: &str = "millrace.dev/paused";
-/// Each new value on a StreamCluster restarts its brokers, and on a StreamConnect its workers, one at
-/// a time.
+/// Each new value starts a rolling restart of a StreamCluster's brokers or a StreamConnect's
+/// workers.
 pub const RESTART_ANNOTATION: &str = "millrace.dev/restart";
-/// Each new value on a StreamCluster replaces the CA by which its parts know each other.
+/// Each new value on a StreamCluster rotates the internal CA, which authenticates its brokers, its
+/// coordinators and the operator to each other.
 pub const ROTATE_INTERNAL_CA_ANNOTATION: &str = "millrace.dev/rotate-internal-ca";
-/// Each new value on a StreamCluster replaces the CA of its listeners and users.
+/// Each new value on a StreamCluster rotates the clients CA, which signs the certificates of its
+/// listeners and users.
 pub const ROTATE_CLIENTS_CA_ANNOTATION: &str = "millrace.dev/rotate-clients-ca";
-/// Each new value on a StreamUser replaces its generated password, or its certificate.
+/// Each new value on a StreamUser rotates the user's generated password or certificate.
 pub const ROTATE_ANNOTATION: &str = "millrace.dev/rotate";
 
-/// The definitions of all kinds.
+/// Returns the CustomResourceDefinitions of all kinds.
 pub fn definitions() -> [CustomResourceDefinition; 7] {
     [
         StreamCluster::crd(),
@@ -100,16 +107,17 @@ pub fn definitions() -> [CustomResourceDefinition; 7] {
         StreamState::crd(),
     ]
     .map(|definition| {
-        let mut json = serde_json::to_value(definition).expect("a definition is JSON");
+        let mut json = serde_json::to_value(definition).expect("a definition serializes to JSON");
         unwrap_descriptions(&mut json);
-        serde_json::from_value(json).expect("only text has changed")
+        serde_json::from_value(json).expect("only descriptions have changed")
     })
 }
 
-/// `kubectl explain` wraps text itself, and would keep the comments' line breaks as well.
+/// Joins the lines of each paragraph in the descriptions. `kubectl explain` wraps text itself, and
+/// would also keep the line breaks of the doc comments.
 fn unwrap_descriptions(json: &mut Value) {
     if let Some(Value::String(text)) = json.get_mut("description") {
-        let paragraphs: Vec<_> = text.split("\n\n").map(|it| it.replace('\n', " ")).collect();
+        let paragraphs: Vec<_> = text.split("\n\n").map(|lines| lines.replace('\n', " ")).collect();
         *text = paragraphs.join("\n\n");
     }
     match json {

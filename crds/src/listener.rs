@@ -9,56 +9,62 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// With a cluster's 40 characters and `-bootstrap`, it fills a Service's name.
+/// The pattern of a listener's name. With a cluster name of 40 characters and `-bootstrap`, the
+/// longest name reaches the limit for a Service's name.
 pub(crate) const LISTENER_NAME: &str = "^[a-z]([-a-z0-9]{0,10}[a-z0-9])?$";
 pub(crate) const OBJECT_NAME: &str = "^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
 
-/// The brokers' port for each other, and for the kubelet.
+/// The port on which a broker serves other brokers and the kubelet.
 pub const PEER_PORT: i32 = 9093;
 pub const METRICS_PORT: i32 = 9095;
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "self.type == 'Internal' || has(self.authentication)", "message": Listener::STATED_RULE},
+    {
+        "rule": "self.type == 'Internal' || has(self.authentication)",
+        "message": "an external listener must state authentication.type, even if None"
+    },
     {
         "rule": "has(self.tls) || !has(self.authentication) || self.authentication.type != 'MutualTls'",
-        "message": Listener::TLS_RULE
+        "message": "MutualTls needs tls"
     }
 ]))]
 pub struct Listener {
-    /// At most 12 lowercase letters, digits or '-'. It is part of its Services' names.
+    /// The listener's name, of at most 12 lowercase letters, digits or '-'. It is part of the names
+    /// of the listener's Services.
     #[schemars(regex(pattern = LISTENER_NAME))]
     pub name: String,
-    /// The port of its Services. The pods listen on the same, or on 10000 more for 9093, 9095 and
-    /// ports below 1024.
+    /// The port of the listener's Services. The pods listen on the same port, except that 10000 is
+    /// added to 9093, 9095 and ports below 1024.
     #[schemars(range(min = 1, max = 65535))]
     pub port: i32,
-    /// `Internal` is for pods. `NodePort` and `LoadBalancer` make a Service of that type for each
-    /// broker, and one to start from.
+    /// `Internal` is for clients inside the Kubernetes cluster. `NodePort` and `LoadBalancer`
+    /// create a Service of that type for each broker, and one for bootstrapping.
     #[serde(default, rename = "type")]
     pub type_: ListenerType,
-    /// Turns TLS on. With `{}`, the cluster's CA for clients signs the certificate.
+    /// Enables TLS. With `{}`, the cluster's clients CA signs the certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<ListenerTls>,
-    /// How clients prove who they are. Once any listener asks that, ACLs apply on all of them.
+    /// How clients authenticate. Once any listener requires authentication, ACLs apply on all
+    /// listeners.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authentication: Option<ListenerAuthentication>,
-    /// The host at which clients reach a broker, in which `{id}` is the broker's id. By default,
-    /// that of its Service, its node or its load balancer.
+    /// The host that each broker advertises, in which `{id}` is the broker's id. Defaults to the
+    /// address of the broker's Service, node or load balancer.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = r"^([-A-Za-z0-9.:]|\{id\})+$"))]
     pub advertised_host: Option<String>,
-    /// The port at which clients reach a broker, such as `443`, `"3100{id}"` or `"31000+{id}"`. It
-    /// changes no Service.
+    /// The port that each broker advertises, such as `443`, `"3100{id}"` or `"31000+{id}"`. It does
+    /// not change the port of any Service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advertised_port: Option<PortTemplate>,
-    /// For the Services of an external listener. In a value, `{id}` is the broker's id, or
-    /// `bootstrap`.
+    /// Annotations for the Services of an external listener. In a value, `{id}` is the broker's id,
+    /// or `bootstrap`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub service_annotations: BTreeMap<String, String>,
-    /// For the Services of an external listener; by default, `Cluster`. `Local` keeps clients'
-    /// addresses, for ACLs that name a host.
+    /// The traffic policy of an external listener's Services. Defaults to `Cluster`. `Local`
+    /// preserves the clients' IP addresses, for ACLs that name a host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_traffic_policy: Option<TrafficPolicy>,
 }
@@ -80,8 +86,8 @@ pub enum TrafficPolicy {
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct ListenerTls {
-    /// A Secret with `tls.crt`, `tls.key` and perhaps `ca.crt`, as cert-manager makes them. A
-    /// renewed one loads without a restart.
+    /// A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`, as cert-manager creates it.
+    /// Brokers load a renewed certificate without a restart.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certificate_secret_ref: Option<SecretRef>,
 }
@@ -95,8 +101,8 @@ pub struct SecretRef {
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ListenerAuthentication {
-    /// `Scram` is SCRAM-SHA-256 and -512, and with TLS also PLAIN. `MutualTls` takes the
-    /// certificates of StreamUsers.
+    /// `Scram` enables SCRAM-SHA-256 and SCRAM-SHA-512, and with TLS also PLAIN. `MutualTls`
+    /// accepts the client certificates of StreamUsers.
     #[serde(rename = "type")]
     pub type_: Authentication,
 }
@@ -109,15 +115,18 @@ pub enum Authentication {
     MutualTls,
 }
 
-/// A number, or text with `{id}` in it.
+/// A port number, or a string that contains `{id}`.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 #[serde(transparent)]
 pub struct PortTemplate(Value);
 
 impl PortTemplate {
-    /// `None` unless it comes to a port.
+    /// Returns the port of a broker, or `None` if the result is not a valid port.
     pub fn for_broker(&self, id: i32) -> Option<u16> {
-        let text = self.0.as_str().map_or_else(|| self.0.to_string(), |it| expand_template(it, id));
+        let text = match &self.0 {
+            Value::String(template) => expand_template(template, id),
+            number => number.to_string(),
+        };
         let add = |sum: u16, term: &str| sum.checked_add(term.parse().ok()?);
         text.split('+').try_fold(0, add).filter(|&port| port > 0)
     }
@@ -136,16 +145,13 @@ impl JsonSchema for PortTemplate {
     }
 }
 
-/// A template, for one broker or Service.
+/// Replaces `{id}` in a template with the id of a broker or a Service.
 pub fn expand_template(template: &str, id: impl ToString) -> String {
     template.replace("{id}", &id.to_string())
 }
 
 impl Listener {
-    const STATED_RULE: &str = "an external listener must state authentication.type, even if None";
-    const TLS_RULE: &str = "MutualTls needs tls";
-
-    /// That of a cluster which declares none.
+    /// The listener of a cluster that declares none.
     pub fn plain() -> Self {
         Self {
             name: PLAIN_LISTENER.to_owned(),
@@ -164,26 +170,28 @@ impl Listener {
         self.type_ != ListenerType::Internal
     }
 
-    /// Whether it lets clients in without asking who they are.
+    /// Whether clients connect without authentication.
     pub fn is_anonymous(&self) -> bool {
         self.authentication() == Authentication::None
     }
 
-    /// Whether the owner states what its brokers advertise.
+    /// Whether the spec sets the host or the port that brokers advertise.
     pub fn has_address_template(&self) -> bool {
         self.advertised_host.is_some() || self.advertised_port.is_some()
     }
 
     pub fn authentication(&self) -> Authentication {
-        self.authentication.map(|it| it.type_).unwrap_or_default()
+        self.authentication.map(|authentication| authentication.type_).unwrap_or_default()
     }
 
-    /// The owner's Secret, if the certificate is not the cluster's own.
+    /// The name of the Secret with a custom certificate, or `None` if the cluster issues the
+    /// certificate.
     pub fn certificate_secret(&self) -> Option<&str> {
         Some(&self.tls.as_ref()?.certificate_secret_ref.as_ref()?.name)
     }
 
-    /// Brokers need two ports for themselves, and may not bind the low ones.
+    /// The port on which the pods listen. Brokers reserve two ports, and may not bind privileged
+    /// ports.
     pub fn pod_port(&self) -> i32 {
         match self.port {
             ..1024 | PEER_PORT | METRICS_PORT => self.port + 10_000,
@@ -191,28 +199,24 @@ impl Listener {
         }
     }
 
-    /// Repeats the CEL rules, and checks the templates for each of the brokers.
-    pub(crate) fn check(&self, brokers: i32) -> Result<(), String> {
-        if self.is_external() && self.authentication.is_none() {
-            return Err(Self::STATED_RULE.to_owned());
-        }
-        if self.authentication() == Authentication::MutualTls && self.tls.is_none() {
-            return Err(Self::TLS_RULE.to_owned());
-        }
-        let mut seen = BTreeSet::new();
+    /// Checks that the templates give each broker a valid address of its own.
+    pub(crate) fn check_advertised_addresses(&self, brokers: i32) -> Result<(), String> {
+        let mut addresses = BTreeSet::new();
         for id in 0..brokers {
-            let host = self.advertised_host.as_ref().map(|it| expand_template(it, id));
-            if let Some(host) = host.as_ref().filter(|it| !is_host(it)) {
-                return Err(format!("advertisedHost gives {host:?}, which is no name or address"));
+            let host = self.advertised_host.as_ref().map(|template| expand_template(template, id));
+            if let Some(host) = host.as_ref().filter(|host| !is_host(host)) {
+                return Err(format!(
+                    "advertisedHost gives {host:?}, which is not a DNS name or an IP address"
+                ));
             }
-            let bad_port = || format!("advertisedPort gives broker {id} no port from 1 to 65535");
-            let port =
-                self.advertised_port.as_ref().map(|it| it.for_broker(id).ok_or_else(bad_port));
-            let port = port.transpose()?;
-            // What Kubernetes assigns differs by itself.
+            let port = self.advertised_port.as_ref().and_then(|template| template.for_broker(id));
+            if self.advertised_port.is_some() && port.is_none() {
+                return Err(format!("advertisedPort gives broker {id} no port from 1 to 65535"));
+            }
+            // A host or a node port that Kubernetes assigns is already unique.
             let is_assigned =
                 host.is_none() || (port.is_none() && self.type_ == ListenerType::NodePort);
-            if !is_assigned && !seen.insert((host, port)) {
+            if !is_assigned && !addresses.insert((host, port)) {
                 return Err("brokers would share an address: put {id} in advertisedHost or \
                             advertisedPort"
                     .to_owned());
@@ -223,10 +227,10 @@ impl Listener {
 }
 
 fn is_host(text: &str) -> bool {
-    let is_label = |it: &str| {
-        (1..=63).contains(&it.len())
-            && it.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-            && it.trim_matches('-') == it
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+            && label.trim_matches('-') == label
     };
     let is_numeric = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     text.parse::<IpAddr>().is_ok() || (!is_numeric && text.split('.').all(is_label))
@@ -239,14 +243,14 @@ pub struct ListenerStatus {
     pub name: String,
     /// The value for a client's `bootstrap.servers`.
     pub bootstrap_servers: String,
-    /// Whether it speaks TLS.
+    /// Whether the listener uses TLS.
     #[serde(default)]
     pub tls: bool,
-    /// How clients prove who they are.
+    /// How clients authenticate.
     #[serde(default)]
     pub authentication: Authentication,
-    /// Present if the certificate is the owner's: the `ca.crt` of its Secret, which is empty for a
-    /// public CA. Otherwise, clients trust `status.certificates.clientsCa`.
+    /// Present if the listener has a custom certificate: the `ca.crt` of its Secret, which is empty
+    /// for a public CA. Otherwise, clients must trust `status.certificates.clientsCa`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub own_ca: Option<String>,
 }

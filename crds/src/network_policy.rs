@@ -2,20 +2,22 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
-use kube::core::Selector;
+use k8s_openapi::api::networking::v1::{IPBlock, NetworkPolicyPeer};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Embedded;
+use crate::syntax::{check_label_key, check_label_value};
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 pub struct NetworkPolicySpec {
-    /// By default `Auto`: anonymous internal listeners and the metrics admit only the cluster's
-    /// namespace and the named peers, and the other listeners admit everyone. `OpenToClients` lets
-    /// anyone reach all listeners, whatever other policies say. `ClosedToClients` admits only the
-    /// named peers to them. `None` makes no policy.
-    // It has no default in the schema, so that the operator can tell when it is omitted.
+    /// Defaults to `Auto`, with which internal listeners without authentication, and the metrics
+    /// port, admit only the cluster's namespace and the listed peers, while other listeners admit
+    /// everyone. `OpenToClients` lets anyone reach all listeners, whatever other policies say.
+    /// `ClosedToClients` admits only the listed peers to the listeners. `None` creates no
+    /// NetworkPolicy.
+    // The field has no default in the schema, so that the operator can tell when it is omitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<NetworkPolicyMode>,
     /// The peers that may reach every listener, each as in `kubectl explain
@@ -23,8 +25,9 @@ pub struct NetworkPolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub clients: Vec<Embedded<NetworkPolicyPeer>>,
-    /// The peers that may scrape metrics, besides the cluster's namespace and the one that the
-    /// operator was given for Prometheus. Under `OpenToClients`, anyone may unless this names a peer.
+    /// The peers that may scrape metrics, in addition to the cluster's namespace and the Prometheus
+    /// namespace that the operator was given. With `OpenToClients`, anyone may scrape unless this
+    /// list has a peer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub metrics: Vec<Embedded<NetworkPolicyPeer>>,
@@ -58,6 +61,7 @@ impl NetworkPolicySpec {
     }
 }
 
+/// Parses a peer, and validates it as the API server validates the peers of a NetworkPolicy.
 fn parse_peer(peer: &Embedded<NetworkPolicyPeer>) -> Result<NetworkPolicyPeer, String> {
     let peer = peer.parse().map_err(|error| error.to_string())?;
     let selectors = Vec::from_iter(peer.namespace_selector.iter().chain(&peer.pod_selector));
@@ -65,19 +69,78 @@ fn parse_peer(peer: &Embedded<NetworkPolicyPeer>) -> Result<NetworkPolicyPeer, S
         return Err("a peer needs either an ipBlock or selectors".to_owned());
     }
     for selector in selectors {
-        Selector::try_from(selector.clone()).map_err(|error| error.to_string())?;
+        check_selector(selector)?;
     }
-    let ranges = peer.ip_block.iter().flat_map(|it| it.except.iter().flatten().chain([&it.cidr]));
-    for range in ranges {
-        if !is_cidr(range) {
-            return Err(format!("{range:?} is not an address range such as 10.0.0.0/8"));
-        }
+    if let Some(block) = &peer.ip_block {
+        check_ip_block(block)?;
     }
     Ok(peer)
 }
 
-fn is_cidr(text: &str) -> bool {
-    let (address, length) = text.split_once('/').unwrap_or_default();
-    let longest = address.parse().map(|it: IpAddr| if it.is_ipv4() { 32 } else { 128 });
-    matches!((longest, length.parse::<u8>()), (Ok(longest), Ok(length)) if length <= longest)
+fn check_selector(selector: &LabelSelector) -> Result<(), String> {
+    for (key, value) in selector.match_labels.iter().flatten() {
+        check_label(key, std::slice::from_ref(value))?;
+    }
+    for requirement in selector.match_expressions.iter().flatten() {
+        let values = requirement.values.as_deref().unwrap_or_default();
+        check_label(&requirement.key, values)?;
+        let problem = match (requirement.operator.as_str(), values.is_empty()) {
+            ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => continue,
+            ("In" | "NotIn", true) => "needs at least one value",
+            ("Exists" | "DoesNotExist", false) => "takes no values",
+            _ => "must be In, NotIn, Exists or DoesNotExist",
+        };
+        return Err(format!("the operator {:?} {problem}", requirement.operator));
+    }
+    Ok(())
+}
+
+fn check_label(key: &str, values: &[String]) -> Result<(), String> {
+    check_label_key(key).map_err(|rule| format!("the label key {key:?} is invalid: {rule}"))?;
+    for value in values {
+        check_label_value(value).map_err(|rule| {
+            format!("the value {value:?} of the label {key:?} is invalid: {rule}")
+        })?;
+    }
+    Ok(())
+}
+
+fn check_ip_block(block: &IPBlock) -> Result<(), String> {
+    let range = Cidr::parse(&block.cidr)?;
+    for exception in block.except.iter().flatten() {
+        if !range.strictly_contains(&Cidr::parse(exception)?) {
+            let cidr = &block.cidr;
+            return Err(format!(
+                "the exception {exception:?} must be a smaller range within {cidr:?}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+struct Cidr {
+    address: IpAddr,
+    prefix_length: u8,
+}
+
+impl Cidr {
+    fn parse(text: &str) -> Result<Cidr, String> {
+        let (address, prefix_length) = text.split_once('/').unwrap_or_default();
+        match (address.parse(), prefix_length.parse()) {
+            (Ok(address @ IpAddr::V4(_)), Ok(prefix_length @ ..=32))
+            | (Ok(address @ IpAddr::V6(_)), Ok(prefix_length @ ..=128)) => {
+                Ok(Cidr { address, prefix_length })
+            }
+            _ => Err(format!("{text:?} is not an address range such as 10.0.0.0/8")),
+        }
+    }
+
+    fn strictly_contains(&self, other: &Cidr) -> bool {
+        let common_bits = match (self.address, other.address) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        self.prefix_length < other.prefix_length && common_bits >= self.prefix_length.into()
+    }
 }

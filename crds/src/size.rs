@@ -6,19 +6,20 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// Such as `100Gi`, `1.5T` or `4096`.
+/// A quantity such as `100Gi`, `1.5T` or `4096`.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(transparent)]
 pub struct Size(pub Quantity);
 
 impl Size {
-    /// For comparing, since the API server respells quantities: `1024Mi` comes back as `1Gi`,
-    /// and `1.2Gi` in thousandths. A part of a byte counts as one.
+    /// Returns the number of bytes, rounded up. Compare sizes by this number, because the API
+    /// server normalizes quantities: it returns `1024Mi` as `1Gi`, and `1.2Gi` in thousandths.
     pub fn bytes(&self) -> Option<u128> {
         Some(self.thousandths()?.div_ceil(1000))
     }
 
-    /// For quantities of which a part counts, such as `250m` of a CPU.
+    /// Returns the quantity in thousandths, for resources in which fractions matter, such as `250m`
+    /// of CPU.
     pub fn thousandths(&self) -> Option<u128> {
         let text = self.0.0.as_str();
         let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
     kind = "StreamState",
     namespaced,
     derive = "PartialEq",
-    doc = "Internal: part of a StreamCluster's state, written by its coordinator alone. Do not \
+    doc = "Internal: part of a StreamCluster's state, written only by its coordinator. Do not \
            edit or delete it.",
     printcolumn(name = "Term", type_ = "integer", json_path = ".spec.term"),
     printcolumn(name = "Sequence", type_ = "integer", json_path = ".spec.sequence"),
@@ -25,7 +25,7 @@ pub struct StreamStateSpec {
     pub format: u32,
     /// The term of the coordinator that wrote this object.
     pub term: u64,
-    /// That coordinator's mark for its term.
+    /// The token that identifies that coordinator as the holder of the term.
     pub holder: String,
     /// The sequence number of the last change that this object covers.
     pub sequence: u64,
@@ -35,7 +35,7 @@ pub struct StreamStateSpec {
     /// In the head: the changes since the snapshot, in base64.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deltas: Vec<String>,
-    /// In a chunk: its part of the snapshot, in base64.
+    /// In a chunk: the chunk's part of the snapshot, in base64.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data: Option<String>,
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::status::CommonStatus;
 use crate::{NotAScalar, RawConfig};
 
-/// The topic that the owner wants.
+/// The desired state of the topic.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "millrace.dev",
@@ -18,16 +18,17 @@ use crate::{NotAScalar, RawConfig};
     category = "millrace",
     status = "StreamTopicStatus",
     derive = "PartialEq",
-    doc = "A topic of a StreamCluster. It creates the topic, or adopts one that exists.",
+    doc = "A topic of a StreamCluster. The operator creates the topic, or adopts an existing one.",
     validation = Rule::new("has(self.spec.topicName) || size(self.metadata.name) <= 249")
-        .message(StreamTopic::NAME_RULE),
+        .message("metadata.name must have at most 249 characters, unless spec.topicName is set"),
     validation = Rule::new(
         "(has(self.spec.topicName) ? self.spec.topicName : self.metadata.name) == \
          (has(oldSelf.spec.topicName) ? oldSelf.spec.topicName : oldSelf.metadata.name)"
     )
     .message("topicName is immutable")
     .field_path(".spec.topicName"),
-    // The topic's own count is the floor, so that a count which was refused can be taken back.
+    // The minimum is the topic's actual partition count, so that an increase which the cluster
+    // rejected can be reverted.
     validation = Rule::new(
         "!has(self.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || \
          self.spec.partitions >= oldSelf.status.partitions || \
@@ -63,29 +64,31 @@ pub struct StreamTopicSpec {
         {"rule": "self == oldSelf", "message": "clusterRef is immutable"}
     ]))]
     pub cluster_ref: ClusterRef,
-    /// The name that clients use; by default, the resource's name. Immutable.
+    /// The topic's name in Kafka. Defaults to the resource's name. Immutable.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 249), regex(pattern = "^[A-Za-z0-9._-]+$"))]
     pub topic_name: Option<String>,
-    /// The number of partitions; by default, the cluster's `num.partitions`. It can only rise.
+    /// The number of partitions, which can only increase. Defaults to the cluster's
+    /// `num.partitions`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 2147483647))]
     pub partitions: Option<i32>,
-    /// The number of copies of each partition, at most the number of brokers; by default, the
-    /// cluster's `default.replication.factor` when the topic is made. A change copies or drops replicas.
+    /// The number of replicas of each partition, which cannot exceed the number of brokers.
+    /// Defaults to the cluster's `default.replication.factor` at the time when the topic is
+    /// created. A change adds or removes replicas.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 32767))]
     pub replication_factor: Option<i32>,
     /// Topic settings under Kafka's names, as strings, numbers or booleans.
     #[serde(default, skip_serializing_if = "RawConfig::is_empty")]
     pub config: RawConfig,
-    /// Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its
+    /// Whether deleting this resource keeps the topic (`Retain`), or deletes the topic and all its
     /// records after a grace period (`Delete`). A topic that another StreamTopic names is kept.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
 
-/// A StreamTopic in the coordinator's terms. An absent count means the cluster's default.
+/// What a StreamTopic requests from the coordinator. An absent count means the cluster's default.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredTopic {
     pub name: String,
@@ -95,15 +98,13 @@ pub struct DeclaredTopic {
 }
 
 impl StreamTopic {
-    pub(crate) const NAME_RULE: &str =
-        "a topic's name has at most 249 characters: shorten metadata.name, or set spec.topicName";
-
-    /// The name that clients use.
+    /// The topic's name in Kafka.
     pub fn topic_name(&self) -> String {
         self.spec.topic_name.clone().unwrap_or_else(|| self.name_any())
     }
 
-    /// What this resource asks of its cluster. The settings' keys and values are not checked yet.
+    /// Converts the resource to a request for the coordinator. The keys and values of the settings
+    /// are not validated here.
     pub fn declared(&self) -> Result<DeclaredTopic, NotAScalar> {
         Ok(DeclaredTopic {
             name: self.topic_name(),
@@ -119,21 +120,25 @@ pub struct ClusterRef {
     /// The StreamCluster's name.
     #[schemars(length(max = 40), regex(pattern = "^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
-    /// The StreamCluster's namespace. By default, this resource's own; another cluster must list
-    /// this one in `allowedNamespaces`.
+    /// The StreamCluster's namespace. Defaults to this resource's namespace. A cluster in another
+    /// namespace must list this resource's namespace in `allowedNamespaces`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Option<String>,
 }
 
 impl ClusterRef {
-    /// Whether it names another namespace than the resource's. A manifest may leave its own unsaid.
+    /// Whether the reference points outside the resource's namespace. The result is false if a
+    /// manifest omits its own namespace.
     pub(crate) fn leaves_namespace_of(&self, resource: &impl ResourceExt) -> bool {
-        self.namespace.as_ref().zip(resource.namespace()).is_some_and(|(named, own)| *named != own)
+        match (&self.namespace, resource.namespace()) {
+            (Some(referenced), Some(own)) => *referenced != own,
+            _ => false,
+        }
     }
 }
 
-/// What becomes of the data when its resource is deleted.
+/// What happens to the data when its resource is deleted.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeletionPolicy {
     #[default]
@@ -141,7 +146,7 @@ pub enum DeletionPolicy {
     Delete,
 }
 
-/// What the operator last saw.
+/// The state of the topic, as the operator last observed it.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("default" = {"observedGeneration": -1}))]
@@ -151,14 +156,14 @@ pub struct StreamTopicStatus {
     /// The topic's id, as Kafka's tools print it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_id: Option<String>,
-    /// The id that the topic had before. It stays while the cluster is gone, and after the topic has
-    /// come back without its records, until that loss is confirmed.
+    /// The topic's previous id. Present while the cluster is gone, and after the topic has been
+    /// recreated without its records, until that loss is confirmed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_topic_id: Option<String>,
     /// The number of partitions that the topic has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<i32>,
-    /// The number of copies that every partition has.
+    /// The number of replicas that every partition has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replication_factor: Option<i32>,
 }

@@ -1,17 +1,18 @@
-//! `spec.upgrade`, and `status.versions`.
+//! `spec.upgrade` and `status.versions`.
 
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::span::parse_span;
+use crate::duration::parse_duration;
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Upgrade {
     /// How long every process must have run a new release before the upgrade is finalized, in `s`,
-    /// `m`, `h` or `d`; or `Never`. Finalizing raises the format level, which rules out a rollback.
+    /// `m`, `h` or `d`, or `Never`. Finalizing raises the format level, after which a rollback is
+    /// impossible.
     #[schemars(regex(pattern = "^(Never|[0-9]{1,4}[smhd])$"))]
     pub finalize_after: String,
 }
@@ -23,9 +24,9 @@ impl Default for Upgrade {
 }
 
 impl Upgrade {
-    /// `None` means never.
+    /// Returns the delay, or `None` if an upgrade is never finalized automatically.
     pub fn finalize_after(&self) -> Option<Duration> {
-        parse_span(&self.finalize_after)
+        parse_duration(&self.finalize_after)
     }
 }
 
@@ -35,14 +36,16 @@ pub struct VersionsStatus {
     /// The releases that the coordinators run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub coordinators: Vec<String>,
-    /// The releases that the brokers run. A coordinator of release 0.1 does not know them.
+    /// The releases that the brokers run. A coordinator of release 0.1 does not report them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub brokers: Vec<String>,
-    /// The level of the formats that the cluster writes. An image must support it.
+    /// The format level that the cluster writes, like Kafka's `metadata.version`. An image must
+    /// support this level.
     pub format_level: i64,
-    /// Whether an upgrade is not finalized yet, so that `image` may go back to the last release.
+    /// Whether an upgrade is not finalized yet, so that `image` can be rolled back to the previous
+    /// release.
     pub rollback_possible: bool,
-    /// What the finalization of an upgrade waits for. Absent if none is pending.
+    /// What the finalization of an upgrade is waiting for. Absent if no upgrade is pending.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finalization: Option<String>,
     /// When the upgrade will be finalized. Absent unless the delay is running.

@@ -14,7 +14,7 @@ use crate::listener::{LISTENER_NAME, OBJECT_NAME};
 use crate::status::CommonStatus;
 use crate::{Authentication, ClusterRef, Rates};
 
-/// The user that the owner wants.
+/// The desired state of the user.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[kube(
     group = "millrace.dev",
@@ -24,7 +24,7 @@ use crate::{Authentication, ClusterRef, Rates};
     category = "millrace",
     status = "StreamUserStatus",
     derive = "PartialEq",
-    doc = "A user of a StreamCluster. It yields a Secret of the same name, ready to mount.",
+    doc = "A user of a StreamCluster. The operator creates a Secret of the same name, ready to mount.",
     validation = Rule::new(
         "(has(self.spec.userName) ? self.spec.userName : self.metadata.name) == \
          (has(oldSelf.spec.userName) ? oldSelf.spec.userName : oldSelf.metadata.name)"
@@ -59,27 +59,29 @@ pub struct StreamUserSpec {
         {"rule": "self == oldSelf", "message": "clusterRef is immutable"}
     ]))]
     pub cluster_ref: ClusterRef,
-    /// The name that the cluster knows it by; by default, the resource's name. Immutable.
+    /// The user's name in Kafka. Defaults to the resource's name. Immutable.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 255), regex(pattern = "^[A-Za-z0-9._@-]+$"))]
     pub user_name: Option<String>,
-    /// How it proves who it is.
+    /// How the user authenticates.
     #[serde(default)]
     pub authentication: UserAuthentication,
-    /// What it may do. All else is denied.
+    /// The user's ACLs. Anything that they do not allow is denied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub acls: Vec<UserAcl>,
-    /// The rates that all its clients share.
+    /// The byte-rate quotas, which all of the user's clients share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quotas: Option<Rates>,
-    /// The listener that its Secret's settings are for; by default, the first with its type of
-    /// authentication. Its credentials work on all of those.
+    /// The listener for which the settings in the user's Secret are written. Defaults to the first
+    /// listener with the user's type of authentication. The credentials work on every listener of
+    /// that type.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = LISTENER_NAME))]
     pub listener: Option<String>,
-    /// Where its Secret will be mounted, since `librdkafka.conf` must name certificates by file. By
-    /// default it looks for them in the working directory.
+    /// The path at which the user's Secret will be mounted, which `librdkafka.conf` needs because
+    /// it refers to certificates by file name. By default the names are relative to the working
+    /// directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 255), regex(pattern = "^[!-~]+$"))]
     pub mount_path: Option<String>,
@@ -88,19 +90,20 @@ pub struct StreamUserSpec {
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "self.type == 'Scram' || !has(self.passwordSecretRef)", "message": PASSWORD_RULE}
+    {
+        "rule": "self.type == 'Scram' || !has(self.passwordSecretRef)",
+        "message": "passwordSecretRef goes only with the type Scram"
+    }
 ]))]
 pub struct UserAuthentication {
-    /// `Scram` is a password, and `MutualTls` a certificate that the operator issues and renews.
+    /// `Scram` uses a password. `MutualTls` uses a client certificate that the operator issues and
+    /// renews.
     #[serde(rename = "type")]
     pub type_: UserAuthenticationType,
-    /// Where the password is. By default the operator makes one up.
+    /// The Secret that holds the password. By default the operator generates a password.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_secret_ref: Option<PasswordRef>,
 }
-
-const PASSWORD_RULE: &str = "passwordSecretRef goes only with the type Scram";
-const NAMED_RULE: &str = "a resource needs a name, unless its type is Cluster";
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum UserAuthenticationType {
@@ -110,8 +113,8 @@ pub enum UserAuthenticationType {
 }
 
 impl From<UserAuthenticationType> for Authentication {
-    fn from(proof: UserAuthenticationType) -> Self {
-        match proof {
+    fn from(type_: UserAuthenticationType) -> Self {
+        match type_ {
             UserAuthenticationType::Scram => Self::Scram,
             UserAuthenticationType::MutualTls => Self::MutualTls,
         }
@@ -120,31 +123,33 @@ impl From<UserAuthenticationType> for Authentication {
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct PasswordRef {
-    /// A Secret in this resource's namespace, other than the one that it yields.
+    /// The name of a Secret in this resource's namespace, other than the Secret that the operator
+    /// creates for the user.
     #[schemars(regex(pattern = OBJECT_NAME))]
     pub name: String,
     /// The key in that Secret.
-    #[serde(default = "password_key")]
+    #[serde(default = "default_password_key")]
     #[schemars(regex(pattern = "^[-A-Za-z0-9._]{1,253}$"))]
     pub key: String,
 }
 
-fn password_key() -> String {
+fn default_password_key() -> String {
     "password".to_owned()
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct UserAcl {
-    /// What the rule is about.
+    /// The resource to which the ACL applies.
     pub resource: AclResource,
-    /// As in Kafka: `Read`, `Write`, `Delete` and `Alter` each allow `Describe` too.
+    /// The operations to allow or deny. As in Kafka, allowing `Read`, `Write`, `Delete` or `Alter`
+    /// also allows `Describe`.
     #[schemars(length(min = 1, max = 16))]
     pub operations: Vec<Operation>,
-    /// By default `Allow`. `Deny` wins over any `Allow`.
-    // It has no default in the schema, so that the operator can tell when it is omitted.
+    /// Defaults to `Allow`. `Deny` takes precedence over any `Allow`.
+    // The field has no default in the schema, so that the operator can tell when it is omitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effect: Option<Effect>,
-    /// The client's IP address, as the broker sees it; by default, any.
+    /// The client's IP address, as the broker sees it. By default the ACL applies to every address.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^(\*|[0-9A-Fa-f:.]{2,45})$"))]
     pub host: Option<String>,
@@ -153,22 +158,27 @@ pub struct UserAcl {
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "self.type == 'Cluster' || has(self.name)", "message": NAMED_RULE}
+    {
+        "rule": "self.type == 'Cluster' || has(self.name)",
+        "message": "a resource needs a name, unless its type is Cluster"
+    }
 ]))]
 pub struct AclResource {
-    /// The kind of resource.
+    /// The resource type.
     #[serde(rename = "type")]
     pub type_: ResourceKind,
-    /// Its name, or the start of it. The literal `*` is every name. `Cluster` needs none.
+    /// The resource's name or prefix. The literal `*` matches every name. The type `Cluster` needs
+    /// no name.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 255))]
     pub name: Option<String>,
-    /// Whether `name` is the whole name, or the start of it.
+    /// Whether `name` is a whole name (`Literal`) or a prefix (`Prefixed`).
     #[serde(default)]
     pub pattern_type: PatternKind,
 }
 
-/// Those variants of the cluster's enum of the same name that a resource may use.
+/// Declares an enum with the variants that a resource may use from the `access` enum of the same
+/// name.
 macro_rules! subset {
     ($(#[$outer:meta])* $name:ident { $($(#[$inner:meta])* $variant:ident),* }) => {
         #[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
@@ -197,7 +207,7 @@ subset! {
     }
 }
 
-/// A StreamUser's rights, in the coordinator's terms.
+/// The ACLs and the quota that a StreamUser requests from the coordinator.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredUser {
     pub name: String,
@@ -206,21 +216,21 @@ pub struct DeclaredUser {
 }
 
 impl StreamUser {
-    /// The name that the cluster knows it by.
+    /// The user's name in Kafka.
     pub fn user_name(&self) -> String {
         self.spec.user_name.clone().unwrap_or_else(|| self.name_any())
     }
 
-    /// Repeats the CEL rules, and checks what they cannot. The error starts with the field.
+    /// Converts the resource to a request for the coordinator, and checks what the schema and the
+    /// CEL rules cannot check. An error starts with the path of the field.
     pub fn declared(&self) -> Result<DeclaredUser, String> {
-        let (name, spec) = (self.user_name(), &self.spec);
+        let name = self.user_name();
+        let spec = &self.spec;
         check_user_name(&name).map_err(|cause| format!("spec.userName: {cause}"))?;
-        let UserAuthentication { type_, password_secret_ref } = &spec.authentication;
-        if *type_ != UserAuthenticationType::Scram && password_secret_ref.is_some() {
-            return Err(format!("spec.authentication: {PASSWORD_RULE}"));
-        }
-        if password_secret_ref.as_ref().is_some_and(|it| it.name == self.name_any()) {
-            let cause = "names the Secret that this user yields: give yours another name";
+        let password_ref = spec.authentication.password_secret_ref.as_ref();
+        if password_ref.is_some_and(|secret| secret.name == self.name_any()) {
+            let cause =
+                "names the Secret that the operator creates for this user: rename your Secret";
             return Err(format!("spec.authentication.passwordSecretRef {cause}"));
         }
         let mut rules = BTreeSet::new();
@@ -240,15 +250,17 @@ impl UserAcl {
 
     fn rules(&self, user: &str) -> Result<Vec<access::AclRule>, String> {
         let AclResource { type_, name, pattern_type } = &self.resource;
-        let implied = (*type_ == ResourceKind::Cluster).then_some(CLUSTER_RESOURCE_NAME);
-        let name = name.as_deref().or(implied).ok_or(NAMED_RULE)?;
+        let default_name = if *type_ == ResourceKind::Cluster { CLUSTER_RESOURCE_NAME } else { "" };
+        let name = name.as_deref().unwrap_or(default_name);
         let host = self.host.as_deref().unwrap_or(WILDCARD);
         if host != WILDCARD && host.parse::<IpAddr>().is_err() {
             return Err(format!("the host must be an IP address or \"*\", not {host:?}"));
         }
         let is_literal_wildcard = (name, *pattern_type) == (WILDCARD, PatternKind::Literal);
         if *type_ == ResourceKind::Topic && name.contains('*') && !is_literal_wildcard {
-            return Err(format!("{name:?} fits no topic: use patternType Prefixed, without '*'"));
+            return Err(format!(
+                "{name:?} matches no topic: use patternType Prefixed, without '*'"
+            ));
         }
         let rule = |&operation: &Operation| {
             let rule = access::AclRule {
@@ -266,24 +278,26 @@ impl UserAcl {
     }
 }
 
-/// What the operator last saw.
+/// The state of the user, as the operator last observed it.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamUserStatus {
     #[serde(flatten)]
     pub progress: CommonStatus,
-    /// How ACLs and the brokers' logs name the user. Absent until the cluster has known it.
+    /// The principal by which ACLs and the brokers' logs name the user. Absent until the user has
+    /// been created in the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub principal: Option<String>,
-    /// The ACLs in effect that deny or that name a host, which an omission must not lift.
+    /// The ACLs in effect that deny access or name a host. The operator records them so that
+    /// omitting a field cannot lift a restriction.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 2000))]
     pub restrictions: Vec<UserAcl>,
-    /// The generation of the spec in which those last changed.
+    /// The generation of the spec in which `restrictions` last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restrictions_generation: Option<i64>,
-    /// The listener that the Secret's settings are for.
+    /// The listener for which the settings in the user's Secret are written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listener: Option<String>,
 }

@@ -4,19 +4,27 @@ use std::fs;
 
 use millrace_crds::manifest::{Diagnostic, Manifests, load};
 
-fn load_specs(home: &str, connect: &str, connector: &str) -> Result<Manifests, Diagnostic> {
-    let connect = format!("clusterRef: {{name: events, namespace: {home}}}, {connect}");
+fn load_specs(
+    cluster_namespace: &str,
+    connect: &str,
+    connector: &str,
+) -> Result<Manifests, Diagnostic> {
+    let connect =
+        format!("clusterRef: {{name: events, namespace: {cluster_namespace}}}, {connect}");
     let text = format!(
         "{{apiVersion: millrace.dev/v1, kind: StreamConnector, metadata: {{name: tap, namespace: a}}, \
          spec: {{connectRef: {{name: pipes}}, class: Tap, {connector}}}}}\n---\n\
          {{apiVersion: millrace.dev/v1, kind: StreamConnect, metadata: {{name: pipes, namespace: a}}, \
          spec: {{{connect}}}}}"
     );
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("a.yaml"), format!("# YAML\n{text}")).unwrap();
-    let manifests = load(&[folder.path()])?;
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("a.yaml"), format!("# YAML\n{text}")).unwrap();
+    let manifests = load(&[directory.path()])?;
     let unlisted = manifests.unlisted_secrets().next();
-    unlisted.map_or(Ok(manifests), Err)
+    match unlisted {
+        Some(error) => Err(error),
+        None => Ok(manifests),
+    }
 }
 
 #[test]
@@ -31,16 +39,16 @@ fn the_example_loads() {
 }
 
 #[test]
-fn what_the_operator_would_stall_on_is_refused_with_its_cause() {
+fn what_the_operator_would_stall_on_is_rejected_with_its_cause() {
     let secret = "secretConfig: {password: {name: db, key: a}}";
     assert!(load_specs("a", "secrets: [{name: db}]", secret).is_ok());
-    let guest = load_specs("b", "", "").unwrap_err();
-    assert!(guest.cause.contains("must be in its cluster's namespace"), "{guest}");
+    let error = load_specs("b", "", "").unwrap_err();
+    assert!(error.cause.contains("must be in its cluster's namespace"), "{error}");
     for (connect, connector, cause) in [
         ("config: {producer.sasl.jaas.config: a}", "", "follows from clusterRef and userRef"),
-        ("config: {listeners: a}", "", r#""listeners" is the operator's to set"#),
-        ("config: {a=b: c}", "", r#""a=b" is no setting's name"#),
-        ("secrets: [{name: pipes-connect-files}]", "", "that the operator makes"),
+        ("config: {listeners: a}", "", r#""listeners" is managed by the operator"#),
+        ("config: {a=b: c}", "", r#""a=b" is not a valid key"#),
+        ("secrets: [{name: pipes-connect-files}]", "", "that the operator creates"),
         ("podTemplate: {spec: {nodeNam: a}}", "", r#"unknown field "spec.nodeNam""#),
         ("", "config: {tasks.max: 2}", r#""tasks.max" follows from spec.tasksMax"#),
         ("", "config: {topics: [a]}", r#""topics" must be a string"#),

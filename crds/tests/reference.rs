@@ -1,4 +1,4 @@
-//! `docs/reference/resources.md`, from the definitions' schemas.
+//! Generates `docs/reference/resources.md` from the schemas of the CustomResourceDefinitions.
 
 use serde_json::Value;
 
@@ -9,8 +9,8 @@ All kinds are in `millrace.dev/v1`, namespaced, and in the category `millrace`. 
 [Operating](../tasks/operating.md#status) explains the conditions, and [Settings](settings.md) the keys of a cluster's or a topic's `config`.
 ";
 
-/// Kubernetes' own types, whose fields its manual explains.
-const FOREIGN: [&str; 3] = ["conditions", "resources", "tolerations"];
+/// The fields that have Kubernetes' own types, which the Kubernetes manual documents.
+const KUBERNETES_FIELDS: [&str; 3] = ["conditions", "resources", "tolerations"];
 
 pub(crate) fn page(schemas: impl Iterator<Item = (String, Value)>) -> String {
     let mut page = INTRODUCTION.to_owned();
@@ -39,31 +39,31 @@ struct Field {
 fn fields(schema: &Value, prefix: &str) -> Vec<Field> {
     let required = schema["required"].as_array().map(Vec::as_slice).unwrap_or_default();
     let mut properties: Vec<_> = schema["properties"].as_object().into_iter().flatten().collect();
-    let is_required = |name: &str| required.iter().any(|it| it == name);
+    let is_required = |name: &str| required.iter().any(|field| field == name);
     properties.sort_by_key(|(name, _)| (!is_required(name), *name));
 
-    let mut found = Vec::new();
+    let mut rows = Vec::new();
     for (name, field) in properties {
         let path = format!("{prefix}{name}");
         let default = match &field["default"] {
             _ if is_required(name) => "required".to_owned(),
-            // An object's defaults show on its fields.
+            // The defaults of an object are shown on its fields.
             Value::Null | Value::Object(_) => String::new(),
             value => format!("`{}`", cell(value)),
         };
         let meaning = cell(&field["description"]);
-        found.push(Field { path: path.clone(), kind: kind(field), default, meaning });
-        if !FOREIGN.contains(&name.as_str()) {
-            found.extend(fields(field, &format!("{path}.")));
-            found.extend(fields(&field["items"], &format!("{path}[].")));
+        rows.push(Field { path: path.clone(), kind: kind(field), default, meaning });
+        if !KUBERNETES_FIELDS.contains(&name.as_str()) {
+            rows.extend(fields(field, &format!("{path}.")));
+            rows.extend(fields(&field["items"], &format!("{path}[].")));
         }
     }
-    found
+    rows
 }
 
 fn kind(field: &Value) -> String {
     if let Some(values) = field["enum"].as_array() {
-        let names = values.iter().filter_map(Value::as_str).map(|it| format!("`{it}`"));
+        let names = values.iter().filter_map(Value::as_str).map(|name| format!("`{name}`"));
         return names.collect::<Vec<_>>().join(", ");
     }
     match field["type"].as_str() {

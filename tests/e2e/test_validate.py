@@ -1,4 +1,4 @@
-"""`millrace validate` beside the API server, on the same text."""
+"""`millrace validate` and the API server accept and reject the same manifests."""
 
 import subprocess
 
@@ -32,7 +32,7 @@ def mirror(spec: str = "", source: str = "bootstrapServers: a", name: str = "x")
 
 
 def listeners(*items: str) -> str:
-    return cluster(f"listeners: [{', '.join(f'{{{it}}}' for it in items)}]")
+    return cluster(f"listeners: [{', '.join(f'{{{item}}}' for item in items)}]")
 
 
 VALID = [
@@ -43,6 +43,9 @@ VALID = [
     topic("partitions: 1e+1, replicationFactor: 03, deletionPolicy: null"),
     topic("partitions: 1_000, topicName: 'no'"),
     topic(name="a.b, labels: {a.b/c: '', D: 'on'}, annotations: {A.b/c: a b}"),
+    topic("<<: {partitions: 0}, partitions: 1"),
+    topic("partitions: 0, <<: {partitions: 1}"),
+    topic(name="x, labels: {version: 1.2.3, commit: 123e456, day: 2026-01-31, on: a}"),
     cluster("balancing: {mode: Off, throttle: 5}, storage: {size: 1.5Ti}"),
     cluster(name="a" * 40),
     listeners("name: a, port: 1, tls: {}, authentication: {type: MutualTls}"),
@@ -70,6 +73,10 @@ INVALID = [
     topic("partitions: 2147483648"),
     topic("topicName: no"),
     topic("topicName: 2024"),
+    topic("topicName: 0755"),
+    topic("topicName: 1_000"),
+    topic("partitions: 1, <<: {partitions: 0}"),
+    topic(name="x, labels: {version: 1.10}"),
     topic("topicName: a/b"),
     topic("deletionPolicy: delete"),
     topic(name="A_b"),
@@ -100,7 +107,7 @@ INVALID = [
 ]
 
 
-def test_both_take_and_refuse_the_same(applied):
+def test_both_accept_and_reject_the_same_manifests(applied):
     commands = (
         [paths.binary(), "validate", "--file=-"],
         applied.kubectl.command("apply", "--dry-run=server", "--filename=-"),

@@ -1,11 +1,12 @@
-//! The API server's rules for every object's metadata.
+//! The API server's rules for the metadata of every object.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::locate::step;
-use super::schema::{advice, matches, wrong_type};
+use super::schema::{suggestion, wrong_type};
+use super::yaml::path_segment;
+use crate::syntax::{check_label_key, check_label_value, is_dns_label};
 
 #[rustfmt::skip]
 const FIELDS: [&str; 15] = [
@@ -13,46 +14,48 @@ const FIELDS: [&str; 15] = [
     "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
     "deletionGracePeriodSeconds", "managedFields", "selfLink",
 ];
-const DNS_LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
-const WORD: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
-const WORD_RULE: &str =
-    "at most 63 letters, digits, '-', '_' or '.', with a letter or a digit at each end";
 
-/// The error starts with the field.
+/// Validates `metadata`. An error starts with the path of the field.
 pub(super) fn check(metadata: &Value) -> Result<(), String> {
     if metadata["name"].is_null() {
         return Err("metadata.name is missing".to_owned());
     }
-    let fields = |of: &Value| of.as_object().cloned().unwrap_or_default();
-    if let Some(name) = fields(metadata).keys().find(|it| !FIELDS.contains(&it.as_str())) {
-        return Err(format!("metadata{} is unknown{}", step(name), advice(name, FIELDS)));
+    if let Some((name, _)) = entries(metadata).find(|(name, _)| !FIELDS.contains(&name.as_str())) {
+        return Err(format!(
+            "metadata{} is unknown{}",
+            path_segment(name),
+            suggestion(name, FIELDS)
+        ));
     }
-    text("metadata.name", &metadata["name"])?;
-    let namespace = text("metadata.namespace", &metadata["namespace"])?;
-    if namespace.len() > 63 || !matches(&format!("^({DNS_LABEL})?$"), namespace) {
+    string("metadata.name", &metadata["name"])?;
+    let namespace = string("metadata.namespace", &metadata["namespace"])?;
+    if !namespace.is_empty() && !is_dns_label(namespace) {
         return Err("metadata.namespace must be at most 63 lowercase letters, digits or '-'".into());
     }
-    for map in ["labels", "annotations"] {
-        for (key, value) in &fields(&metadata[map]) {
-            let path = format!("metadata.{map}{}", step(key));
-            let value = text(&path, value)?;
-            let key = if map == "labels" { key.clone() } else { key.to_lowercase() };
-            let (domain, name) = key.split_once('/').unwrap_or(("a", &key));
-            if !is_subdomain(domain) || !matches(&format!("^{WORD}$"), name) {
-                return Err(format!("{path}: after any DNS name and '/', a key is {WORD_RULE}"));
-            } else if map == "labels" && !matches(&format!("^({WORD})?$"), value) {
-                return Err(format!("{path} must be {WORD_RULE}"));
-            }
-        }
+    for (key, value) in entries(&metadata["labels"]) {
+        let path = format!("metadata.labels{}", path_segment(key));
+        let value = string(&path, value)?;
+        check_label_key(key).map_err(|cause| format!("{path}: {cause}"))?;
+        check_label_value(value).map_err(|cause| format!("{path}: {cause}"))?;
+    }
+    for (key, value) in entries(&metadata["annotations"]) {
+        let path = format!("metadata.annotations{}", path_segment(key));
+        string(&path, value)?;
+        // Unlike a label's key, an annotation's key may have capitals in its prefix.
+        check_label_key(&key.to_lowercase()).map_err(|cause| format!("{path}: {cause}"))?;
     }
     ObjectMeta::deserialize(metadata).map(drop).map_err(|error| format!("metadata: {error}"))
 }
 
-fn text<'a>(path: &str, value: &'a Value) -> Result<&'a str, String> {
-    let text = value.as_str().or(value.is_null().then_some(""));
-    text.ok_or_else(|| wrong_type(path, "a string", value))
+fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    map.as_object().into_iter().flatten()
 }
 
-pub(super) fn is_subdomain(name: &str) -> bool {
-    name.len() <= 253 && matches(&format!(r"^{DNS_LABEL}(\.{DNS_LABEL})*$"), name)
+/// Reads a string field. A null counts as the empty string.
+fn string<'a>(path: &str, value: &'a Value) -> Result<&'a str, String> {
+    match value {
+        Value::String(text) => Ok(text),
+        Value::Null => Ok(""),
+        _ => Err(wrong_type(path, "a string", value)),
+    }
 }

@@ -1,14 +1,13 @@
-//! Reads resources from the files that `kubectl apply -f` would take, and refuses what the API
-//! server or the operator would refuse. This is the only module that knows YAML.
+//! Loads resources from the files that `kubectl apply -f` accepts, and rejects what the API server
+//! or the operator would reject.
 
-mod dialect;
-mod finding;
-mod locate;
+mod diagnostic;
 mod metadata;
 mod rules;
 mod schema;
 mod secrets;
-mod text;
+mod source;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -19,9 +18,12 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use crate::{StreamCluster, StreamConnect, StreamConnector, StreamMirror, StreamTopic, StreamUser};
-pub use finding::{Diagnostic, Origin};
+pub use diagnostic::{Diagnostic, Origin};
 use rules::Kind;
-pub use text::to_yaml;
+use schema::Schema;
+use secrets::RawSecret;
+use source::Source;
+pub use yaml::to_yaml;
 
 const KINDS: [&str; 6] = [
     "StreamCluster",
@@ -32,7 +34,7 @@ const KINDS: [&str; 6] = [
     "StreamConnector",
 ];
 
-/// The valid resources of some files, in the order they were found.
+/// The valid resources in a set of files, in the order in which they were read.
 #[derive(Debug, Default)]
 pub struct Manifests {
     pub clusters: Vec<Loaded<StreamCluster>>,
@@ -41,82 +43,90 @@ pub struct Manifests {
     pub connects: Vec<Loaded<StreamConnect>>,
     pub connectors: Vec<Loaded<StreamConnector>>,
     pub mirrors: Vec<Loaded<StreamMirror>>,
-    /// They count among the skipped too.
-    secrets: Vec<Loaded<secrets::Unread>>,
-    /// The kind of each document that is another project's.
+    /// Each Secret is also listed in `skipped`.
+    secrets: Vec<Loaded<RawSecret>>,
+    /// The kind of each document that is not a Millrace resource.
     pub skipped: Vec<Loaded<String>>,
     pub warnings: Vec<Diagnostic>,
 }
 
-/// A resource and where it came from.
+/// A resource and its position in a file.
 #[derive(Debug)]
 pub struct Loaded<T> {
     pub origin: Origin,
     pub resource: T,
 }
 
-/// Like [`load_with_diagnostics`], and fails with the first fault.
+/// Loads as [`load_with_diagnostics`] does, but fails with the first error.
 pub fn load(paths: &[impl AsRef<Path>]) -> Result<Manifests, Diagnostic> {
-    let (manifests, faults) = load_with_diagnostics(paths);
-    faults.into_iter().next().map_or(Ok(manifests), Err)
+    let (manifests, errors) = load_with_diagnostics(paths);
+    match errors.into_iter().next() {
+        Some(error) => Err(error),
+        None => Ok(manifests),
+    }
 }
 
-/// Reads the files, and the `.yaml`, `.yml` and `.json` files directly inside the folders. `-` is
-/// standard input. Also returns the first fault of each file or resource that it had to leave out.
+/// Reads the given files, and the `.yaml`, `.yml` and `.json` files directly inside the given
+/// directories. The path `-` is standard input. Returns the valid resources, and the first error in
+/// each file or resource that was left out.
 pub fn load_with_diagnostics(paths: &[impl AsRef<Path>]) -> (Manifests, Vec<Diagnostic>) {
-    let mut survey = Survey::default();
+    let mut loader = Loader::default();
     for path in paths {
-        match files(path.as_ref()) {
-            Ok(files) => files.into_iter().for_each(|file| survey.add_file(&file)),
-            Err(cause) => survey.faults.push(Diagnostic::of_file(path.as_ref(), cause)),
+        match list_files(path.as_ref()) {
+            Ok(files) => files.into_iter().for_each(|file| loader.add_file(&file)),
+            Err(cause) => loader.errors.push(Diagnostic::for_file(path.as_ref(), cause)),
         }
     }
-    let is_empty = survey.names.len() + survey.found.skipped.len() + survey.faults.len() == 0;
-    if let Some(path) = paths.first().filter(|_| is_empty) {
-        survey.faults.push(Diagnostic::of_file(path.as_ref(), "it declares no resource"));
+    let Loader { manifests, mut errors, declared_in, .. } = loader;
+    let is_empty = declared_in.is_empty() && manifests.skipped.is_empty() && errors.is_empty();
+    if is_empty && let Some(path) = paths.first() {
+        errors.push(Diagnostic::for_file(path.as_ref(), "the input declares no resource"));
     }
-    (survey.found, survey.faults)
+    (manifests, errors)
 }
 
-fn files(path: &Path) -> Result<Vec<PathBuf>, String> {
+fn list_files(path: &Path) -> Result<Vec<PathBuf>, String> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
     let mut files = Vec::new();
-    for entry in fs::read_dir(path).map_err(text::unreadable)? {
-        let file = entry.map_err(text::unreadable)?.path();
+    for entry in fs::read_dir(path).map_err(source::unreadable)? {
+        let file = entry.map_err(source::unreadable)?.path();
         let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
         if matches!(extension.to_str(), Some("yaml" | "yml" | "json")) && !file.is_dir() {
             files.push(file);
         }
     }
     if files.is_empty() {
-        return Err("it holds no .yaml, .yml or .json file".to_owned());
+        return Err("the directory holds no .yaml, .yml or .json file".to_owned());
     }
     files.sort();
     Ok(files)
 }
 
 #[derive(Default)]
-struct Survey {
-    found: Manifests,
-    faults: Vec<Diagnostic>,
+struct Loader {
+    manifests: Manifests,
+    errors: Vec<Diagnostic>,
+    /// The canonical paths of the files that have been read.
     files: Vec<PathBuf>,
-    /// The first file of each kind, namespace and name.
-    names: BTreeMap<(String, Option<String>, String), PathBuf>,
+    /// The file that first declared each kind, namespace and name.
+    declared_in: BTreeMap<(String, Option<String>, String), PathBuf>,
+    /// The schemas by kind, each compiled when it is first needed.
+    schemas: BTreeMap<String, Schema>,
 }
 
-impl Survey {
+impl Loader {
     fn add_file(&mut self, file: &Path) {
-        // A file named both by itself and by its folder declares nothing twice.
-        let identity = fs::canonicalize(file).unwrap_or_else(|_| file.to_owned());
-        if self.files.contains(&identity) {
+        // A file is read only once, even if both the file and its directory are given.
+        let canonical = fs::canonicalize(file).unwrap_or_else(|_| file.to_owned());
+        if self.files.contains(&canonical) {
             return;
         }
-        self.files.push(identity);
-        let (source, documents) = match text::Source::read(file) {
+        self.files.push(canonical);
+        let (source, documents) = match Source::read(file) {
             Ok((source, documents)) => (Arc::new(source), documents),
-            Err(fault) => return self.faults.push(fault),
+            Err(error) => return self.errors.push(error),
         };
         for (index, document) in documents.into_iter().enumerate() {
             self.add(Origin::new(source.clone(), index), document);
@@ -125,72 +135,73 @@ impl Survey {
 
     fn add(&mut self, origin: Origin, document: Value) {
         let origin = origin.named_after(&document);
-        if let Err(fault) = self.try_add(origin, document) {
-            self.faults.push(fault);
+        if let Err(error) = self.try_add(origin, document) {
+            self.errors.push(error);
         }
     }
 
     fn try_add(&mut self, origin: Origin, mut document: Value) -> Result<(), Diagnostic> {
         let kind = document["kind"].as_str().unwrap_or_default().to_owned();
         let api_version = document["apiVersion"].as_str().unwrap_or_default();
-        // Another project may use the same kind in its own group.
+        // Another project may use the same kind in its own API group. A group that is close to ours
+        // counts as a typo, so that it is reported and not skipped.
         let group = api_version.split_once('/').map(|(group, _)| group);
-        let is_our_group = group.is_some_and(|it| strsim::osa_distance(it, "millrace.dev") <= 3);
-        let may_be_ours = is_our_group || group.is_none_or(|it| it.contains("millrace"));
+        let is_our_group =
+            group.is_some_and(|name| strsim::osa_distance(name, "millrace.dev") <= 3);
+        let may_be_ours = is_our_group || group.is_none_or(|name| name.contains("millrace"));
+        let item_kind = kind.strip_suffix("List");
+        let is_list = item_kind.is_some_and(|name| name.is_empty() || KINDS.contains(&name));
         match kind.as_str() {
             _ if document.is_null() => Ok(()),
-            "StreamCluster" if may_be_ours => self.admit(origin, document, |it| &mut it.clusters),
-            "StreamMirror" if may_be_ours => self.admit(origin, document, |it| &mut it.mirrors),
-            "StreamTopic" if may_be_ours => self.admit(origin, document, |it| &mut it.topics),
-            "StreamUser" if may_be_ours => self.admit(origin, document, |it| &mut it.users),
-            "StreamConnect" if may_be_ours => self.admit(origin, document, |it| &mut it.connects),
-            "StreamConnector" if may_be_ours => {
-                self.admit(origin, document, |it| &mut it.connectors)
-            }
-            _ if kind
-                .strip_suffix("List")
-                .is_some_and(|it| it.is_empty() || KINDS.contains(&it)) =>
-            {
+            "StreamCluster" if may_be_ours => self.admit::<StreamCluster>(origin, document),
+            "StreamMirror" if may_be_ours => self.admit::<StreamMirror>(origin, document),
+            "StreamTopic" if may_be_ours => self.admit::<StreamTopic>(origin, document),
+            "StreamUser" if may_be_ours => self.admit::<StreamUser>(origin, document),
+            "StreamConnect" if may_be_ours => self.admit::<StreamConnect>(origin, document),
+            "StreamConnector" if may_be_ours => self.admit::<StreamConnector>(origin, document),
+            _ if is_list => {
                 let Value::Array(items) = document["items"].take() else {
                     return Err(origin.diagnostic("items must be a list"));
                 };
                 for (index, item) in items.into_iter().enumerate() {
-                    self.add(origin.item(index), item);
+                    self.add(origin.list_item(index), item);
                 }
                 Ok(())
             }
-            // A kustomization may leave its kind out, and sits beside the resources.
+            // A kustomization may omit its kind, and is kept in the same directory as the resources.
             "" if origin.file().file_stem().is_some_and(|stem| stem == "kustomization") => Ok(()),
             "" => Err(origin.diagnostic("kind is missing")),
             _ if is_our_group => {
-                Err(origin.diagnostic(format!("kind is unknown{}", schema::advice(&kind, KINDS))))
+                let suggestion = schema::suggestion(&kind, KINDS);
+                Err(origin.diagnostic(format!("kind is unknown{suggestion}")))
             }
             _ => {
                 if kind == "Secret" && group.is_none() {
-                    let (origin, resource) = (origin.clone(), secrets::Unread(document));
-                    self.found.secrets.push(Loaded { origin, resource });
+                    let secret = Loaded { origin: origin.clone(), resource: RawSecret(document) };
+                    self.manifests.secrets.push(secret);
                 }
-                self.found.skipped.push(Loaded { origin, resource: kind });
+                self.manifests.skipped.push(Loaded { origin, resource: kind });
                 Ok(())
             }
         }
     }
 
-    fn admit<K: Kind>(
-        &mut self,
-        origin: Origin,
-        document: Value,
-        list: fn(&mut Manifests) -> &mut Vec<Loaded<K>>,
-    ) -> Result<(), Diagnostic> {
-        let resource = schema::admit::<K>(document).map_err(|cause| origin.diagnostic(cause))?;
-        let name = (K::kind(&()).into_owned(), resource.namespace(), resource.name_any());
-        if let Some(first) = self.names.get(&name) {
-            return Err(origin.diagnostic(format!("it is declared twice, first in {first:?}")));
+    fn admit<K: Kind>(&mut self, origin: Origin, document: Value) -> Result<(), Diagnostic> {
+        let kind = K::kind(&()).into_owned();
+        let schema = self.schemas.entry(kind.clone()).or_insert_with(Schema::of::<K>);
+        let document = schema.admit(document).map_err(|cause| origin.diagnostic(cause))?;
+        let resource = K::deserialize(document).map_err(|error| origin.diagnostic(error))?;
+        rules::check_name(&resource).map_err(|cause| origin.diagnostic(cause))?;
+
+        let key = (kind, resource.namespace(), resource.name_any());
+        if let Some(first) = self.declared_in.get(&key) {
+            let cause = format!("the resource is declared twice, first in {first:?}");
+            return Err(origin.diagnostic(cause));
         }
-        self.names.insert(name, origin.file().to_owned());
-        let warnings = resource.check(&origin, &self.found)?;
-        self.found.warnings.extend(warnings);
-        list(&mut self.found).push(Loaded { origin, resource });
+        self.declared_in.insert(key, origin.file().to_owned());
+        let warnings = resource.check(&origin, &self.manifests)?;
+        self.manifests.warnings.extend(warnings);
+        K::list(&mut self.manifests).push(Loaded { origin, resource });
         Ok(())
     }
 }

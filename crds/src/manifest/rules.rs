@@ -1,5 +1,5 @@
-//! What a schema does not check: the CEL rules that apply on creation, repeated here so as to need
-//! no CEL interpreter, and what the operator would stall on.
+//! The checks that a CustomResourceDefinition does not state: the syntax of an object's name, and
+//! everything for which the operator would mark a resource `Stalled`.
 
 use kube::{CustomResourceExt, Resource, ResourceExt};
 use millrace_metadata::Config;
@@ -8,147 +8,191 @@ use millrace_metadata::settings::{
 };
 use serde::de::DeserializeOwned;
 
-use super::locate::step;
-use super::metadata::is_subdomain;
-use super::schema::matches;
+use super::yaml::path_segment;
 use super::{Diagnostic, Loaded, Manifests, Origin};
+use crate::syntax::is_dns_subdomain;
 use crate::{
     ClusterRef, RawConfig, StreamCluster, StreamConnect, StreamConnector, StreamMirror,
     StreamTopic, StreamUser,
 };
 
+/// The warnings about a valid resource, or the first error in an invalid one.
+type CheckResult = Result<Vec<Diagnostic>, Diagnostic>;
+
+/// A kind of resource that users write.
 pub(super) trait Kind:
     CustomResourceExt + Resource<DynamicType = ()> + DeserializeOwned
 {
-    /// Returns the warnings.
-    fn check(&self, origin: &Origin, earlier: &Manifests) -> Result<Vec<Diagnostic>, Diagnostic>;
+    /// The field of the spec that accepts a name which `metadata.name` cannot hold.
+    const NAME_FIELD: Option<&str> = None;
+
+    /// The list in which resources of this kind are collected.
+    fn list(manifests: &mut Manifests) -> &mut Vec<Loaded<Self>>;
+
+    /// Validates a resource that its schema has admitted. `earlier` holds those loaded before it.
+    fn check(&self, origin: &Origin, earlier: &Manifests) -> CheckResult;
 }
 
 impl Kind for StreamCluster {
-    fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Diagnostic>, Diagnostic> {
-        check_short_name(self, origin)?;
+    fn list(manifests: &mut Manifests) -> &mut Vec<Loaded<Self>> {
+        &mut manifests.clusters
+    }
+
+    fn check(&self, origin: &Origin, _: &Manifests) -> CheckResult {
         self.spec.check().map_err(|cause| origin.diagnostic(cause))?;
         check_settings(&self.spec.config, origin, check_cluster_config)
     }
 }
 
 impl Kind for StreamTopic {
-    fn check(&self, origin: &Origin, earlier: &Manifests) -> Result<Vec<Diagnostic>, Diagnostic> {
-        check_name(self, Some("topicName"), origin)?;
-        if self.topic_name().len() > 249 {
-            return Err(origin.finding_at("metadata.name", Self::NAME_RULE));
-        }
+    const NAME_FIELD: Option<&str> = Some("topicName");
+
+    fn list(manifests: &mut Manifests) -> &mut Vec<Loaded<Self>> {
+        &mut manifests.topics
+    }
+
+    fn check(&self, origin: &Origin, earlier: &Manifests) -> CheckResult {
         let name = self.topic_name();
-        check_topic_name(&name).map_err(|cause| origin.finding_at("spec.topicName", cause))?;
-        let claim = |it: &Self| (cluster_of(it, &it.spec.cluster_ref), it.topic_name());
-        check_unclaimed(self, &earlier.topics, claim, origin)?;
+        check_topic_name(&name).map_err(|cause| origin.diagnostic_at("spec.topicName", cause))?;
+        let identity =
+            |topic: &Self| (cluster_of(topic, &topic.spec.cluster_ref), topic.topic_name());
+        check_unique(self, &earlier.topics, identity, origin)?;
         check_settings(&self.spec.config, origin, check_topic_config)
     }
 }
 
 impl Kind for StreamMirror {
-    fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Diagnostic>, Diagnostic> {
-        check_name(self, None, origin)?;
-        if self.name_any().len() > 63 {
-            return Err(origin.finding_at("metadata.name", Self::NAME_RULE));
-        }
-        self.declared().map(|_| Vec::new()).map_err(|cause| origin.diagnostic(cause))
+    fn list(manifests: &mut Manifests) -> &mut Vec<Loaded<Self>> {
+        &mut manifests.mirrors
+    }
+
+    fn check(&self, origin: &Origin, _: &Manifests) -> CheckResult {
+        self.declared().map_err(|cause| origin.diagnostic(cause))?;
+        Ok(Vec::new())
     }
 }
 
 impl Kind for StreamUser {
-    fn check(&self, origin: &Origin, earlier: &Manifests) -> Result<Vec<Diagnostic>, Diagnostic> {
-        check_name(self, Some("userName"), origin)?;
+    const NAME_FIELD: Option<&str> = Some("userName");
+
+    fn list(manifests: &mut Manifests) -> &mut Vec<Loaded<Self>> {
+        &mut manifests.users
+    }
+
+    fn check(&self, origin: &Origin, earlier: &Manifests) -> CheckResult {
         self.declared().map_err(|cause| origin.diagnostic(cause))?;
-        let claim = |it: &Self| (cluster_of(it, &it.spec.cluster_ref), it.user_name());
-        check_unclaimed(self, &earlier.users, claim, origin).map(|()| Vec::new())
+        let identity = |user: &Self| (cluster_of(user, &user.spec.cluster_ref), user.user_name());
+        check_unique(self, &earlier.users, identity, origin)?;
+        Ok(Vec::new())
     }
 }
 
 impl Kind for StreamConnect {
-    fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Diagnostic>, Diagnostic> {
-        check_short_name(self, origin)?;
-        self.declared().map(|_| Vec::new()).map_err(|cause| origin.diagnostic(cause))
+    fn list(manifests: &mut Manifests) -> &mut Vec<Loaded<Self>> {
+        &mut manifests.connects
+    }
+
+    fn check(&self, origin: &Origin, _: &Manifests) -> CheckResult {
+        self.declared().map_err(|cause| origin.diagnostic(cause))?;
+        Ok(Vec::new())
     }
 }
 
 impl Kind for StreamConnector {
-    fn check(&self, origin: &Origin, _: &Manifests) -> Result<Vec<Diagnostic>, Diagnostic> {
-        check_name(self, None, origin)?;
-        self.declared().map(|_| Vec::new()).map_err(|cause| origin.diagnostic(cause))
+    fn list(manifests: &mut Manifests) -> &mut Vec<Loaded<Self>> {
+        &mut manifests.connectors
+    }
+
+    fn check(&self, origin: &Origin, _: &Manifests) -> CheckResult {
+        self.declared().map_err(|cause| origin.diagnostic(cause))?;
+        Ok(Vec::new())
     }
 }
 
 impl Manifests {
-    /// The connectors that name a Secret which their StreamConnect, if it is here too, does not list.
+    /// Returns an error for each connector that uses a Secret which its StreamConnect does not list.
+    /// A connector is skipped if its StreamConnect is not among these manifests.
     pub fn unlisted_secrets(&self) -> impl Iterator<Item = Diagnostic> {
         self.connectors.iter().filter_map(|Loaded { origin, resource: connector }| {
-            let named = (connector.namespace(), connector.spec.connect_ref.name.clone());
-            let mut connects = self.connects.iter().map(|it| &it.resource);
-            let connect = connects.find(|it| (it.namespace(), it.name_any()) == named)?;
+            let connect_key = (connector.namespace(), connector.spec.connect_ref.name.clone());
+            let connect = find(&self.connects, &connect_key)?;
             connector.check_secrets(connect).err().map(|cause| origin.diagnostic(cause))
         })
     }
 
-    /// The topics that ask for more replicas than their cluster, if it is here too, has brokers.
+    /// Returns an error for each topic whose replication factor exceeds its cluster's broker count.
+    /// A topic is skipped if its StreamCluster is not among these manifests.
     pub fn oversized_topics(&self) -> impl Iterator<Item = Diagnostic> {
         self.topics.iter().filter_map(|Loaded { origin, resource: topic }| {
-            let named = cluster_of(topic, &topic.spec.cluster_ref);
-            let mut clusters = self.clusters.iter().map(|it| &it.resource);
-            let size = clusters.find(|it| (it.namespace(), it.name_any()) == named)?.spec.replicas;
-            let factor = topic.spec.replication_factor.filter(|&factor| factor > size)?;
-            let cause = format!("{factor} is above the StreamCluster's replicas, {size}");
+            let cluster = find(&self.clusters, &cluster_of(topic, &topic.spec.cluster_ref))?;
+            let brokers = cluster.spec.replicas;
+            let factor = topic.spec.replication_factor.filter(|&factor| factor > brokers)?;
+            let cause = format!("{factor} is above the StreamCluster's replicas, {brokers}");
             Some(origin.diagnostic(format!("spec.replicationFactor {cause}")))
         })
     }
 }
 
-/// A namespace and a name.
-type Cluster = (Option<String>, String);
+/// The namespace and the name of an object.
+type ObjectKey = (Option<String>, String);
 
-fn cluster_of(resource: &impl Kind, named: &ClusterRef) -> Cluster {
-    (named.namespace.clone().or(resource.namespace()), named.name.clone())
+fn find<'a, K: Kind>(loaded: &'a [Loaded<K>], key: &ObjectKey) -> Option<&'a K> {
+    let mut resources = loaded.iter().map(|loaded| &loaded.resource);
+    resources.find(|resource| (resource.namespace(), resource.name_any()) == *key)
 }
 
-fn check_short_name(resource: &impl Kind, origin: &Origin) -> Result<(), Diagnostic> {
-    let fits = matches("^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$", &resource.name_any());
-    fits.then_some(()).ok_or_else(|| origin.diagnostic(StreamCluster::NAME_RULE))
+fn cluster_of(resource: &impl Kind, cluster_ref: &ClusterRef) -> ObjectKey {
+    (cluster_ref.namespace.clone().or(resource.namespace()), cluster_ref.name.clone())
 }
 
-/// `instead` is the field of the spec that takes a name of any other form.
-fn check_name(
-    resource: &impl Kind,
-    instead: Option<&str>,
-    origin: &Origin,
-) -> Result<(), Diagnostic> {
-    let advice = instead.map(|field| format!("; spec.{field} need not be")).unwrap_or_default();
-    let cause = format!("metadata.name must be a lowercase DNS name{advice}");
-    is_subdomain(&resource.name_any()).then_some(()).ok_or_else(|| origin.diagnostic(cause))
+/// Checks the API server's rule for the name of every custom resource.
+pub(super) fn check_name<K: Kind>(resource: &K) -> Result<(), String> {
+    if is_dns_subdomain(&resource.name_any()) {
+        return Ok(());
+    }
+    let rule = "metadata.name must be a lowercase DNS name";
+    match K::NAME_FIELD {
+        Some(field) => Err(format!("{rule}; put any other name in spec.{field}")),
+        None => Err(rule.to_owned()),
+    }
 }
 
-fn check_unclaimed<K: Kind>(
+/// Rejects a second resource for the same topic or user. `identity` returns a resource's cluster and
+/// the name that it declares there.
+fn check_unique<K: Kind>(
     resource: &K,
     earlier: &[Loaded<K>],
-    claim: impl Fn(&K) -> (Cluster, String),
+    identity: impl Fn(&K) -> (ObjectKey, String),
     origin: &Origin,
 ) -> Result<(), Diagnostic> {
-    let own = claim(resource);
-    let Some(first) = earlier.iter().find(|it| claim(&it.resource) == own) else { return Ok(()) };
-    let (kind, first) = (K::kind(&()), first.resource.name_any());
-    Err(origin.diagnostic(format!("{kind} {first:?} also declares {:?}", own.1)))
+    let own = identity(resource);
+    let Some(first) = earlier.iter().find(|other| identity(&other.resource) == own) else {
+        return Ok(());
+    };
+    let kind = K::kind(&());
+    let first_name = first.resource.name_any();
+    Err(origin.diagnostic(format!("{kind} {first_name:?} also declares {:?}", own.1)))
 }
 
 fn check_settings(
     raw: &RawConfig,
     origin: &Origin,
     check: fn(&Config) -> Result<Vec<String>, SettingError>,
-) -> Result<Vec<Diagnostic>, Diagnostic> {
-    // Each message names its setting first, in quotes.
-    let finding = |cause: String| {
-        let key = cause.split('"').nth(1).unwrap_or_default();
-        origin.finding_at(&format!("spec.config{}", step(key)), format!("spec.config: {cause}"))
+) -> CheckResult {
+    let at_key = |key: Option<&str>, cause: String| {
+        let path = format!("spec.config{}", key.map(path_segment).unwrap_or_default());
+        origin.diagnostic_at(&path, format!("spec.config: {cause}"))
     };
-    let config = raw.to_config().map_err(|error| finding(error.to_string()))?;
-    let warnings = check(&config).map_err(|error| finding(error.to_string()))?;
-    Ok(warnings.into_iter().map(finding).collect())
+    let rejected = |error: SettingError| at_key(error.key(), error.to_string());
+    let config = raw.to_config().map_err(|error| at_key(Some(&error.key), error.to_string()))?;
+    // Some rules compare two settings, so the config is first checked as a whole.
+    check(&config).map_err(rejected)?;
+
+    // Checking each setting alone tells which key a warning belongs to.
+    let mut warnings = Vec::new();
+    for (key, value) in config {
+        let messages = check(&Config::from([(key.clone(), value)])).map_err(rejected)?;
+        warnings.extend(messages.into_iter().map(|message| at_key(Some(&key), message)));
+    }
+    Ok(warnings)
 }

@@ -1,46 +1,82 @@
-//! Checks a document against the schema of its kind, so that each rule is declared once.
-
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+//! Validates a document against the OpenAPI schema and the CEL rules in its kind's
+//! CustomResourceDefinition, so that each rule is declared only there.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
-use regex::Regex;
+use kube_cel::{CompiledSchema, Validator};
 use serde_json::{Map, Value};
 
-use super::locate::step;
 use super::metadata;
 use super::rules::Kind;
+use super::yaml::path_segment;
+use crate::syntax::matches;
 
-/// Does what the API server does with a definition's schema. The error starts with the field.
-pub(super) fn admit<K: Kind>(mut document: Value) -> Result<K, String> {
-    if document["apiVersion"] != *K::api_version(&()) {
-        let found = &document["apiVersion"];
-        return Err(format!("apiVersion must be {:?}, not {found}", K::api_version(&())));
-    }
-    if let Some(fields) = document.as_object_mut() {
-        fields.remove("status");
-    }
-    metadata::check(&document["metadata"])?;
+/// The schema of one kind, with its CEL rules compiled.
+pub(super) struct Schema {
+    api_version: String,
+    open_api: JSONSchemaProps,
+    cel_rules: CompiledSchema,
+    cel_validator: Validator,
+}
 
-    let version = K::crd().spec.versions.into_iter().next();
-    let schema = version.and_then(|version| version.schema?.open_api_v3_schema);
-    let mut schema = schema.expect("every kind has a schema");
-    for checked in ["apiVersion", "kind", "metadata"] {
-        let properties = schema.properties.get_or_insert_default();
-        properties.insert(checked.to_owned(), JSONSchemaProps::default());
+impl Schema {
+    pub(super) fn of<K: Kind>() -> Schema {
+        let version = K::crd().spec.versions.into_iter().next();
+        let open_api = version.and_then(|version| version.schema?.open_api_v3_schema);
+        let mut open_api = open_api.expect("every kind has a schema");
+        // A CustomResourceDefinition leaves out the fields that all objects have.
+        for common_field in ["apiVersion", "kind", "metadata"] {
+            let properties = open_api.properties.get_or_insert_default();
+            properties.insert(common_field.to_owned(), JSONSchemaProps::default());
+        }
+        let json = serde_json::to_value(&open_api).expect("a schema serializes to JSON");
+        Schema {
+            api_version: K::api_version(&()).into_owned(),
+            open_api,
+            cel_rules: kube_cel::compile_schema(&json),
+            cel_validator: Validator::new(),
+        }
     }
-    check_value(&mut document, &schema, "")?;
-    K::deserialize(document).map_err(|error| error.to_string())
+
+    /// Validates a document as the API server does on creation, and returns it without its status
+    /// and its null fields. An error starts with the path of the field.
+    pub(super) fn admit(&self, mut document: Value) -> Result<Value, String> {
+        let api_version = &document["apiVersion"];
+        if *api_version != self.api_version {
+            return Err(format!("apiVersion must be {:?}, not {api_version}", self.api_version));
+        }
+        if let Some(fields) = document.as_object_mut() {
+            fields.remove("status");
+        }
+        metadata::check(&document["metadata"])?;
+        check_value(&mut document, &self.open_api, "")?;
+        self.check_cel_rules(&document)?;
+        Ok(document)
+    }
+
+    /// There is no old object, so the rules that use `oldSelf` are skipped, as they are on creation.
+    fn check_cel_rules(&self, document: &Value) -> Result<(), String> {
+        let Err(errors) = self.cel_validator.validate_compiled(&self.cel_rules, document, None)
+        else {
+            return Ok(());
+        };
+        // The validator visits fields in random order, and every run must report the same error.
+        let first = errors.iter().min_by_key(|error| &error.field_path);
+        let first = first.expect("a failed validation has an error");
+        match first.field_path.trim_start_matches('.') {
+            "" => Err(first.message.clone()),
+            path => Err(format!("{path}: {}", first.message)),
+        }
+    }
 }
 
 fn check_value(value: &mut Value, schema: &JSONSchemaProps, path: &str) -> Result<(), String> {
-    // Helm renders 1000000 as `1e+06`, and kubectl sends that on as an integer.
-    if let Some(float) = value.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 9e15) {
+    // Helm renders 1000000 as `1e+06`, and kubectl sends that as an integer.
+    if let Some(float) = value.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 9e15) {
         *value = (float as i64).into();
     }
-    let (fits, expected) = match schema.type_.as_deref() {
+    let (has_expected_type, expected) = match schema.type_.as_deref() {
         Some("object") => (value.is_object(), "a map"),
         Some("array") => (value.is_array(), "a list"),
         Some("string") => (value.is_string(), "a string"),
@@ -51,37 +87,40 @@ fn check_value(value: &mut Value, schema: &JSONSchemaProps, path: &str) -> Resul
         }
         _ => return Ok(()),
     };
-    if !fits {
+    if !has_expected_type {
         return Err(wrong_type(path, expected, value));
     }
-    if let Some(count) = value.as_array().map(|items| items.len() as i64) {
-        let (least, most) = (schema.min_items.unwrap_or(0), schema.max_items.unwrap_or(count));
-        if !(least..=most).contains(&count) {
-            return Err(format!("{path} must have {least} to {most} items, not {count}"));
-        }
-    }
-    if let (Some(items), Some([key])) =
-        (value.as_array(), schema.x_kubernetes_list_map_keys.as_deref())
-    {
-        let is_repeat = |&index: &usize| {
-            let name = &items[index][key];
-            !name.is_null() && items[..index].iter().any(|earlier| earlier[key] == *name)
-        };
-        if let Some(index) = (0..items.len()).find(is_repeat) {
-            return Err(format!("{path}[{index}].{key} is the same as an earlier item's"));
-        }
-    }
-    match (value, &schema.items) {
-        (Value::Object(fields), _) => check_fields(fields, schema, path),
-        (Value::Array(items), Some(JSONSchemaPropsOrArray::Schema(schema))) => items
-            .iter_mut()
-            .enumerate()
-            .try_for_each(|(index, item)| check_value(item, schema, &format!("{path}[{index}]"))),
-        (value, _) => match broken_limit(value, schema) {
-            Some(limit) => Err(format!("{path} must {limit}, not {value}")),
+    match value {
+        Value::Object(fields) => check_fields(fields, schema, path),
+        Value::Array(items) => check_items(items, schema, path),
+        scalar => match violated_constraint(scalar, schema) {
+            Some(constraint) => Err(format!("{path} must {constraint}, not {scalar}")),
             None => Ok(()),
         },
     }
+}
+
+fn check_items(items: &mut [Value], schema: &JSONSchemaProps, path: &str) -> Result<(), String> {
+    let count = items.len() as i64;
+    let min = schema.min_items.unwrap_or(0);
+    let max = schema.max_items.unwrap_or(count);
+    if !(min..=max).contains(&count) {
+        return Err(format!("{path} must have {min} to {max} items, not {count}"));
+    }
+    if let Some([key]) = schema.x_kubernetes_list_map_keys.as_deref() {
+        for (index, item) in items.iter().enumerate() {
+            let name = &item[key];
+            if !name.is_null() && items[..index].iter().any(|earlier| earlier[key] == *name) {
+                return Err(format!("{path}[{index}].{key} is the same as an earlier item's"));
+            }
+        }
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(item_schema)) = &schema.items {
+        for (index, item) in items.iter_mut().enumerate() {
+            check_value(item, item_schema, &format!("{path}[{index}]"))?;
+        }
+    }
+    Ok(())
 }
 
 fn check_fields(
@@ -89,7 +128,8 @@ fn check_fields(
     schema: &JSONSchemaProps,
     path: &str,
 ) -> Result<(), String> {
-    let path_of = |name: &str| format!("{path}{}", step(name)).trim_start_matches('.').to_owned();
+    let path_of =
+        |name: &str| format!("{path}{}", path_segment(name)).trim_start_matches('.').to_owned();
     fields.retain(|_, value| !value.is_null());
     for (name, value) in fields.iter_mut() {
         let declared = schema.properties.as_ref().and_then(|properties| properties.get(name));
@@ -101,8 +141,8 @@ fn check_fields(
             _ if schema.x_kubernetes_preserve_unknown_fields == Some(true) => {}
             _ => {
                 let known = schema.properties.iter().flat_map(|properties| properties.keys());
-                let advice = advice(name, known.map(String::as_str));
-                return Err(format!("{} is unknown{advice}", path_of(name)));
+                let suggestion = suggestion(name, known.map(String::as_str));
+                return Err(format!("{} is unknown{suggestion}", path_of(name)));
             }
         }
     }
@@ -112,25 +152,28 @@ fn check_fields(
     }
 }
 
-fn broken_limit(value: &Value, schema: &JSONSchemaProps) -> Option<String> {
-    if let Some(allowed) = &schema.enum_
-        && !allowed.iter().any(|one| one.0 == *value)
+/// Returns the first constraint that a scalar violates, worded to follow "must".
+fn violated_constraint(value: &Value, schema: &JSONSchemaProps) -> Option<String> {
+    if let Some(choices) = &schema.enum_
+        && !choices.iter().any(|choice| choice.0 == *value)
     {
-        let allowed: Vec<_> = allowed.iter().map(|one| one.0.to_string()).collect();
-        return Some(format!("be {}", allowed.join(" or ")));
+        let choices: Vec<_> = choices.iter().map(|choice| choice.0.to_string()).collect();
+        return Some(format!("be {}", choices.join(" or ")));
     }
     if let Some(number) = value.as_f64() {
-        let low = schema.minimum.filter(|minimum| number < *minimum);
-        let high = schema.maximum.filter(|maximum| number > *maximum);
-        return (low.map(|minimum| format!("be at least {minimum}")))
-            .or(high.map(|maximum| format!("be at most {maximum}")));
+        return match (schema.minimum, schema.maximum) {
+            (Some(min), _) if number < min => Some(format!("be at least {min}")),
+            (_, Some(max)) if number > max => Some(format!("be at most {max}")),
+            _ => None,
+        };
     }
     let text = value.as_str()?;
-    if let Some(length) = schema.max_length.filter(|most| text.chars().count() as i64 > *most) {
-        return Some(format!("have at most {length} characters"));
+    let length = text.chars().count() as i64;
+    if let Some(max) = schema.max_length.filter(|&max| length > max) {
+        return Some(format!("have at most {max} characters"));
     }
-    if let Some(length) = schema.min_length.filter(|least| (text.chars().count() as i64) < *least) {
-        return Some(format!("have at least {length} characters"));
+    if let Some(min) = schema.min_length.filter(|&min| length < min) {
+        return Some(format!("have at least {min} characters"));
     }
     let pattern = schema.pattern.as_ref().filter(|pattern| !matches(pattern, text))?;
     Some(format!("match {pattern}"))
@@ -145,7 +188,7 @@ pub(super) fn wrong_type(path: &str, expected: &str, value: &Value) -> String {
         }
         _ => "",
     };
-    // A map or a list in the wrong place may be long.
+    // A map or a list may be long, so the error does not print it.
     match value {
         Value::Object(_) => format!("{path} must be {expected}, not a map"),
         Value::Array(_) => format!("{path} must be {expected}, not a list"),
@@ -153,23 +196,15 @@ pub(super) fn wrong_type(path: &str, expected: &str, value: &Value) -> String {
     }
 }
 
-/// The nearest name if the typed one is close to it, or else all of them.
-pub(super) fn advice<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
-    let (typed, names) = (typed.to_lowercase(), Vec::from_iter(names));
-    let distances = names.iter().map(|it| (strsim::osa_distance(&typed, &it.to_lowercase()), it));
-    match distances.min() {
+/// Suggests the nearest of `names` if `unknown` looks like a typo of it, and otherwise lists them all.
+pub(super) fn suggestion<'a>(unknown: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    let unknown = unknown.to_lowercase();
+    let names = Vec::from_iter(names);
+    let distance_to = |name: &str| strsim::osa_distance(&unknown, &name.to_lowercase());
+    match names.iter().map(|name| (distance_to(name), name)).min() {
         Some((distance, nearest)) if distance * 3 <= nearest.len().max(3) => {
             format!(": did you mean {nearest}?")
         }
         _ => format!(": the choices are {}", names.join(", ")),
     }
-}
-
-/// Each pattern is compiled once, since a folder may hold thousands of resources.
-pub(super) fn matches(pattern: &str, text: &str) -> bool {
-    thread_local!(static COMPILED: RefCell<BTreeMap<String, Regex>> = RefCell::default());
-    COMPILED.with_borrow_mut(|compiled| {
-        let compile = || Regex::new(pattern).expect("our own patterns are valid");
-        compiled.entry(pattern.to_owned()).or_insert_with(compile).is_match(text)
-    })
 }

@@ -1,4 +1,4 @@
-//! The Secrets among the manifests, for the mirrors that name them.
+//! The Secrets among the manifests, from which mirrors take their credentials.
 
 use std::fmt;
 
@@ -9,33 +9,34 @@ use serde_json::Value;
 use super::{Diagnostic, Loaded, Manifests};
 use crate::{StreamMirror, source_properties};
 
-/// Most are another program's, and none of our business.
-pub(super) struct Unread(pub(super) Value);
+/// A Secret that is parsed only if a mirror names it, because most belong to other programs.
+pub(super) struct RawSecret(pub(super) Value);
 
-impl fmt::Debug for Unread {
+impl fmt::Debug for RawSecret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret")
     }
 }
 
 impl Manifests {
-    /// What a mirror's Secret stands for. `None` if it names none, or that is not here.
+    /// Converts a mirror's Secret to client properties. Returns `None` if the mirror names no Secret,
+    /// or if the Secret is not among these manifests.
     pub fn source_properties(&self, mirror: &StreamMirror) -> Option<Result<String, Diagnostic>> {
-        let wanted = &mirror.spec.source.secret_ref.as_ref()?.name;
-        let Loaded { origin, resource: Unread(document) } = self.secrets.iter().find(|it| {
-            let metadata = &it.resource.0["metadata"];
-            metadata["name"] == **wanted
-                && metadata["namespace"].as_str() == mirror.metadata.namespace.as_deref()
-        })?;
-        // The decoder's own message would quote the value.
+        let name = &mirror.spec.source.secret_ref.as_ref()?.name;
+        let Loaded { origin, resource: RawSecret(document) } =
+            self.secrets.iter().find(|secret| {
+                let metadata = &secret.resource.0["metadata"];
+                metadata["name"] == **name
+                    && metadata["namespace"].as_str() == mirror.metadata.namespace.as_deref()
+            })?;
+        // The deserializer's error is dropped, because it would quote the secret value.
         let Ok(Secret { data, string_data, .. }) = Secret::deserialize(document) else {
-            return Some(Err(
-                origin.diagnostic("data must hold base64, and stringData strings in quotes")
-            ));
+            let cause = "data must hold base64, and stringData must hold strings in quotes";
+            return Some(Err(origin.diagnostic(cause)));
         };
-        let coded = data.into_iter().flatten().map(|(key, it)| (key, it.0));
-        let plain = string_data.into_iter().flatten().map(|(key, it)| (key, it.into_bytes()));
-        let properties = source_properties(&mirror.spec.source, &coded.chain(plain).collect());
+        let decoded = data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0));
+        let plain = string_data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
+        let properties = source_properties(&mirror.spec.source, &decoded.chain(plain).collect());
         Some(properties.map_err(|cause| origin.diagnostic(cause)))
     }
 }

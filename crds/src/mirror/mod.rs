@@ -12,7 +12,7 @@ use crate::status::CommonStatus;
 use crate::{ClusterRef, SecretRef, Size};
 pub use credentials::source_properties;
 
-/// What to copy, and from where.
+/// The desired state of the mirror.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[kube(
     group = "millrace.dev",
@@ -23,7 +23,8 @@ pub use credentials::source_properties;
     status = "StreamMirrorStatus",
     derive = "PartialEq",
     doc = "Copies topics and group offsets from another Kafka-compatible cluster, keeping every offset.",
-    validation = Rule::new("size(self.metadata.name) <= 63").message(StreamMirror::NAME_RULE),
+    validation = Rule::new("size(self.metadata.name) <= 63")
+        .message("metadata.name must have at most 63 characters"),
     printcolumn(
         name = "Ready",
         type_ = "string",
@@ -48,40 +49,41 @@ pub use credentials::source_properties;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct StreamMirrorSpec {
-    /// The StreamCluster that gets the copies, which must be in this namespace. Immutable.
+    /// The target StreamCluster, which must be in this namespace. Immutable.
     #[schemars(extend("x-kubernetes-validations" = [
         {"rule": "self == oldSelf", "message": "clusterRef is immutable"}
     ]))]
     pub cluster_ref: ClusterRef,
-    /// The cluster to copy from.
+    /// The source cluster.
     pub source: MirrorSource,
-    /// Which topics to copy. Internal ones never are.
+    /// The topics to copy. Internal topics are never copied.
     #[serde(default)]
     pub topics: Selection,
-    /// Which groups' offsets to copy.
+    /// The consumer groups whose offsets to copy.
     #[serde(default)]
     pub groups: Selection,
-    /// `Mirroring` copies, and `Paused` does not; under both, the copies refuse producers.
-    /// `Promoted` finishes copying and opens them to producers. It cannot be undone.
+    /// `Mirroring` copies records, and `Paused` does not. In both states, the mirrored topics
+    /// reject producers. `Promoted` finishes copying and opens the topics to producers. A promotion
+    /// cannot be undone.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "oldSelf != 'Promoted' || self == 'Promoted'",
         "message": "a promotion cannot be undone"
     }]))]
     pub state: MirrorState,
-    /// The bytes a second that each broker may fetch from the source, such as `20Mi`. By default
+    /// The bytes per second that each broker may fetch from the source, such as `20Mi`. By default
     /// there is no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub throttle: Option<Size>,
-    /// The number of replicas that new copies get; by default, the cluster's
+    /// The replication factor of newly mirrored topics. Defaults to the cluster's
     /// `default.replication.factor`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 32767))]
     pub replication_factor: Option<i32>,
-    /// How long a promotion may take before the mirror is `Stalled`. The promotion goes on waiting,
-    /// and gives nothing up. With 0 it takes effect at once: what is not copied yet is left behind
-    /// for good, and open transactions are aborted.
-    #[serde(default = "default_timeout")]
+    /// How long a promotion may take before the mirror is `Stalled`. The promotion then keeps
+    /// waiting, and gives up no records. With 0, a promotion takes effect at once: records that are
+    /// not copied yet are never copied, and open transactions are aborted.
+    #[serde(default = "default_promotion_timeout_seconds")]
     #[schemars(range(min = 0, max = 86400))]
     pub promotion_timeout_seconds: i32,
 }
@@ -89,12 +91,12 @@ pub struct StreamMirrorSpec {
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct MirrorSource {
-    /// Some of its brokers, as `host:port` with commas between them. Every broker here must reach
-    /// every broker there.
+    /// The source's bootstrap servers, as `host:port` separated by commas. Every broker of the
+    /// target must be able to reach every broker of the source.
     #[schemars(length(min = 1, max = 4096))]
     pub bootstrap_servers: String,
     /// A Secret in this namespace with any of `username` and `password`, `ca.crt`, `tls.crt` and
-    /// `tls.key`, `sasl.mechanism` and `security.protocol`. A StreamUser's Secret serves as it is.
+    /// `tls.key`, `sasl.mechanism` and `security.protocol`. A StreamUser's Secret works unchanged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
 }
@@ -119,29 +121,30 @@ pub enum MirrorState {
     Promoted,
 }
 
-/// What the operator last saw.
+/// The state of the mirror, as the operator last observed it.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct StreamMirrorStatus {
     #[serde(flatten)]
     pub progress: CommonStatus,
-    /// `Mirroring`, `Paused`, `Promoting` or `Promoted`, as it is in effect.
+    /// The state that is in effect: `Mirroring`, `Paused`, `Promoting` or `Promoted`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
-    /// How many topics are copies.
+    /// The number of mirrored topics.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topics: Option<i64>,
-    /// How many partitions they have.
+    /// The number of partitions in the mirrored topics.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<i64>,
-    /// How many of the source's groups have offsets in them.
+    /// The number of the source's consumer groups that have offsets in the mirrored topics.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<i64>,
-    /// How many offsets the source has that the copies lack. Absent while that is not known.
+    /// The number of offsets by which the mirrored topics lag behind the source. Absent while the
+    /// lag is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_records: Option<i64>,
-    /// Why some topics or groups are not being copied.
+    /// The reasons why some topics or groups are not being copied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,
 }
@@ -152,26 +155,29 @@ impl Default for Selection {
     }
 }
 
-fn default_timeout() -> i32 {
+fn default_promotion_timeout_seconds() -> i32 {
     60
 }
 
 impl StreamMirror {
-    pub(crate) const NAME_RULE: &str = "a mirror's name has at most 63 characters";
-
-    /// In the coordinator's terms. The error starts with the field.
+    /// Converts the resource to the coordinator's type. An error starts with the path of the field.
     pub fn declared(&self) -> Result<Mirror, String> {
         let spec = &self.spec;
         if spec.cluster_ref.leaves_namespace_of(self) {
-            return Err("spec.clusterRef.namespace must be the mirror's own".to_owned());
+            return Err("spec.clusterRef.namespace must be the mirror's own namespace".to_owned());
         }
-        let bootstrap = parse_servers(&spec.source.bootstrap_servers)
+        let bootstrap_servers = parse_servers(&spec.source.bootstrap_servers)
             .map_err(|cause| format!("spec.source.bootstrapServers {cause}"))?;
-        let rate =
-            |size: &Size| size.bytes().and_then(|it| u64::try_from(it).ok()).filter(|&it| it > 0);
-        let throttle_bytes = spec.throttle.as_ref().map_or(Some(0), rate).ok_or(
-            "spec.throttle must be at least 1 byte a second; to stop, set the state to Paused",
-        )?;
+        let throttle_bytes_per_second = match spec.throttle.as_ref().map(Size::bytes) {
+            // To the coordinator, 0 means no limit.
+            None => 0,
+            Some(Some(bytes)) if (1..1 << 64).contains(&bytes) => bytes as u64,
+            Some(_) => {
+                return Err("spec.throttle must be at least 1 byte per second; to stop copying, \
+                            set the state to Paused"
+                    .to_owned());
+            }
+        };
         let phase = match spec.state {
             MirrorState::Mirroring => Phase::Mirroring,
             MirrorState::Paused => Phase::Paused,
@@ -179,12 +185,12 @@ impl StreamMirror {
         };
         Ok(Mirror {
             name: self.name_any(),
-            bootstrap_servers: bootstrap,
+            bootstrap_servers,
             has_credentials: spec.source.secret_ref.is_some(),
             topics: Some(spec.topics.declared("spec.topics")?),
             groups: Some(spec.groups.declared("spec.groups")?),
             phase: phase.into(),
-            throttle_bytes_per_second: throttle_bytes,
+            throttle_bytes_per_second,
             replication_factor: spec.replication_factor,
             promotion_timeout_seconds: spec.promotion_timeout_seconds.unsigned_abs(),
             ..Mirror::default()

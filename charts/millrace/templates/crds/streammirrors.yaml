@@ -50,10 +50,10 @@ spec:
         description: Copies topics and group offsets from another Kafka-compatible cluster, keeping every offset.
         properties:
           spec:
-            description: What to copy, and from where.
+            description: The desired state of the mirror.
             properties:
               clusterRef:
-                description: The StreamCluster that gets the copies, which must be in this namespace. Immutable.
+                description: The target StreamCluster, which must be in this namespace. Immutable.
                 properties:
                   name:
                     description: The StreamCluster's name.
@@ -61,7 +61,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   namespace:
-                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
+                    description: The StreamCluster's namespace. Defaults to this resource's namespace. A cluster in another namespace must list this resource's namespace in `allowedNamespaces`.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -76,7 +76,7 @@ spec:
                 default:
                   include:
                   - .*
-                description: Which groups' offsets to copy.
+                description: The consumer groups whose offsets to copy.
                 properties:
                   exclude:
                     description: Regular expressions, none of which may match the whole name.
@@ -97,28 +97,28 @@ spec:
                 type: object
               promotionTimeoutSeconds:
                 default: 60
-                description: 'How long a promotion may take before the mirror is `Stalled`. The promotion goes on waiting, and gives nothing up. With 0 it takes effect at once: what is not copied yet is left behind for good, and open transactions are aborted.'
+                description: "How long a promotion may take before the mirror is `Stalled`. The promotion then keeps waiting, and gives up no records. With 0, a promotion takes effect at once: records that are not copied yet are never copied, and open transactions are aborted."
                 format: int32
                 maximum: 86400.0
                 minimum: 0.0
                 type: integer
               replicationFactor:
-                description: The number of replicas that new copies get; by default, the cluster's `default.replication.factor`.
+                description: The replication factor of newly mirrored topics. Defaults to the cluster's `default.replication.factor`.
                 format: int32
                 maximum: 32767.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               source:
-                description: The cluster to copy from.
+                description: The source cluster.
                 properties:
                   bootstrapServers:
-                    description: Some of its brokers, as `host:port` with commas between them. Every broker here must reach every broker there.
+                    description: The source's bootstrap servers, as `host:port` separated by commas. Every broker of the target must be able to reach every broker of the source.
                     maxLength: 4096
                     minLength: 1
                     type: string
                   secretRef:
-                    description: A Secret in this namespace with any of `username` and `password`, `ca.crt`, `tls.crt` and `tls.key`, `sasl.mechanism` and `security.protocol`. A StreamUser's Secret serves as it is.
+                    description: A Secret in this namespace with any of `username` and `password`, `ca.crt`, `tls.crt` and `tls.key`, `sasl.mechanism` and `security.protocol`. A StreamUser's Secret works unchanged.
                     nullable: true
                     properties:
                       name:
@@ -133,7 +133,7 @@ spec:
                 type: object
               state:
                 default: Mirroring
-                description: '`Mirroring` copies, and `Paused` does not; under both, the copies refuse producers. `Promoted` finishes copying and opens them to producers. It cannot be undone.'
+                description: "`Mirroring` copies records, and `Paused` does not. In both states, the mirrored topics reject producers. `Promoted` finishes copying and opens the topics to producers. A promotion cannot be undone."
                 enum:
                 - Mirroring
                 - Paused
@@ -143,7 +143,7 @@ spec:
                 - message: a promotion cannot be undone
                   rule: oldSelf != 'Promoted' || self == 'Promoted'
               throttle:
-                description: The bytes a second that each broker may fetch from the source, such as `20Mi`. By default there is no limit.
+                description: The bytes per second that each broker may fetch from the source, such as `20Mi`. By default there is no limit.
                 nullable: true
                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                 x-kubernetes-int-or-string: true
@@ -151,7 +151,7 @@ spec:
                 default:
                   include:
                   - .*
-                description: Which topics to copy. Internal ones never are.
+                description: The topics to copy. Internal topics are never copied.
                 properties:
                   exclude:
                     description: Regular expressions, none of which may match the whole name.
@@ -177,11 +177,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the mirror, as the operator last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -217,41 +217,41 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               groups:
-                description: How many of the source's groups have offsets in them.
+                description: The number of the source's consumer groups that have offsets in the mirrored topics.
                 format: int64
                 nullable: true
                 type: integer
               lagRecords:
-                description: How many offsets the source has that the copies lack. Absent while that is not known.
+                description: The number of offsets by which the mirrored topics lag behind the source. Absent while the lag is unknown.
                 format: int64
                 nullable: true
                 type: integer
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               partitions:
-                description: How many partitions they have.
+                description: The number of partitions in the mirrored topics.
                 format: int64
                 nullable: true
                 type: integer
               problems:
-                description: Why some topics or groups are not being copied.
+                description: The reasons why some topics or groups are not being copied.
                 items:
                   type: string
                 type: array
               state:
-                description: '`Mirroring`, `Paused`, `Promoting` or `Promoted`, as it is in effect.'
+                description: "The state that is in effect: `Mirroring`, `Paused`, `Promoting` or `Promoted`."
                 nullable: true
                 type: string
               topics:
-                description: How many topics are copies.
+                description: The number of mirrored topics.
                 format: int64
                 nullable: true
                 type: integer
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array
@@ -261,7 +261,7 @@ spec:
         title: StreamMirror
         type: object
         x-kubernetes-validations:
-        - message: a mirror's name has at most 63 characters
+        - message: metadata.name must have at most 63 characters
           rule: size(self.metadata.name) <= 63
     served: true
     storage: true

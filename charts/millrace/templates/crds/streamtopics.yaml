@@ -44,10 +44,10 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A topic of a StreamCluster. It creates the topic, or adopts one that exists.
+        description: A topic of a StreamCluster. The operator creates the topic, or adopts an existing one.
         properties:
           spec:
-            description: The topic that the owner wants.
+            description: The desired state of the topic.
             properties:
               clusterRef:
                 description: The StreamCluster that holds the topic. Immutable.
@@ -58,7 +58,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   namespace:
-                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
+                    description: The StreamCluster's namespace. Defaults to this resource's namespace. A cluster in another namespace must list this resource's namespace in `allowedNamespaces`.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -76,27 +76,27 @@ spec:
                 type: object
               deletionPolicy:
                 default: Retain
-                description: Whether deleting this resource keeps the topic (`Retain`) or deletes it with all its records after a grace period (`Delete`). A topic that another StreamTopic names is kept.
+                description: Whether deleting this resource keeps the topic (`Retain`), or deletes the topic and all its records after a grace period (`Delete`). A topic that another StreamTopic names is kept.
                 enum:
                 - Retain
                 - Delete
                 type: string
               partitions:
-                description: The number of partitions; by default, the cluster's `num.partitions`. It can only rise.
+                description: The number of partitions, which can only increase. Defaults to the cluster's `num.partitions`.
                 format: int32
                 maximum: 2147483647.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               replicationFactor:
-                description: The number of copies of each partition, at most the number of brokers; by default, the cluster's `default.replication.factor` when the topic is made. A change copies or drops replicas.
+                description: The number of replicas of each partition, which cannot exceed the number of brokers. Defaults to the cluster's `default.replication.factor` at the time when the topic is created. A change adds or removes replicas.
                 format: int32
                 maximum: 32767.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               topicName:
-                description: The name that clients use; by default, the resource's name. Immutable.
+                description: The topic's name in Kafka. Defaults to the resource's name. Immutable.
                 maxLength: 249
                 nullable: true
                 pattern: ^[A-Za-z0-9._-]+$
@@ -107,11 +107,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the topic, as the operator last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -148,7 +148,7 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               partitions:
@@ -157,11 +157,11 @@ spec:
                 nullable: true
                 type: integer
               previousTopicId:
-                description: The id that the topic had before. It stays while the cluster is gone, and after the topic has come back without its records, until that loss is confirmed.
+                description: The topic's previous id. Present while the cluster is gone, and after the topic has been recreated without its records, until that loss is confirmed.
                 nullable: true
                 type: string
               replicationFactor:
-                description: The number of copies that every partition has.
+                description: The number of replicas that every partition has.
                 format: int32
                 nullable: true
                 type: integer
@@ -170,7 +170,7 @@ spec:
                 nullable: true
                 type: string
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array
@@ -180,14 +180,14 @@ spec:
         title: StreamTopic
         type: object
         x-kubernetes-validations:
-        - message: 'a topic''s name has at most 249 characters: shorten metadata.name, or set spec.topicName'
+        - message: metadata.name must have at most 249 characters, unless spec.topicName is set
           rule: has(self.spec.topicName) || size(self.metadata.name) <= 249
         - fieldPath: .spec.topicName
           message: topicName is immutable
-          rule: '(has(self.spec.topicName) ? self.spec.topicName : self.metadata.name) == (has(oldSelf.spec.topicName) ? oldSelf.spec.topicName : oldSelf.metadata.name)'
+          rule: "(has(self.spec.topicName) ? self.spec.topicName : self.metadata.name) == (has(oldSelf.spec.topicName) ? oldSelf.spec.topicName : oldSelf.metadata.name)"
         - fieldPath: .spec.partitions
           message: partitions cannot be fewer than the topic already has
-          rule: '!has(self.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || self.spec.partitions >= oldSelf.status.partitions || (has(oldSelf.spec.partitions) && self.spec.partitions >= oldSelf.spec.partitions)'
+          rule: "!has(self.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || self.spec.partitions >= oldSelf.status.partitions || (has(oldSelf.spec.partitions) && self.spec.partitions >= oldSelf.spec.partitions)"
     served: true
     storage: true
     subresources:

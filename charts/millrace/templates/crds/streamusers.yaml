@@ -44,17 +44,17 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A user of a StreamCluster. It yields a Secret of the same name, ready to mount.
+        description: A user of a StreamCluster. The operator creates a Secret of the same name, ready to mount.
         properties:
           spec:
-            description: The user that the owner wants.
+            description: The desired state of the user.
             properties:
               acls:
-                description: What it may do. All else is denied.
+                description: The user's ACLs. Anything that they do not allow is denied.
                 items:
                   properties:
                     effect:
-                      description: By default `Allow`. `Deny` wins over any `Allow`.
+                      description: Defaults to `Allow`. `Deny` takes precedence over any `Allow`.
                       enum:
                       - Allow
                       - Deny
@@ -62,12 +62,12 @@ spec:
                       nullable: true
                       type: string
                     host:
-                      description: The client's IP address, as the broker sees it; by default, any.
+                      description: The client's IP address, as the broker sees it. By default the ACL applies to every address.
                       nullable: true
                       pattern: ^(\*|[0-9A-Fa-f:.]{2,45})$
                       type: string
                     operations:
-                      description: 'As in Kafka: `Read`, `Write`, `Delete` and `Alter` each allow `Describe` too.'
+                      description: The operations to allow or deny. As in Kafka, allowing `Read`, `Write`, `Delete` or `Alter` also allows `Describe`.
                       items:
                         enum:
                         - All
@@ -86,23 +86,23 @@ spec:
                       minItems: 1
                       type: array
                     resource:
-                      description: What the rule is about.
+                      description: The resource to which the ACL applies.
                       properties:
                         name:
-                          description: Its name, or the start of it. The literal `*` is every name. `Cluster` needs none.
+                          description: The resource's name or prefix. The literal `*` matches every name. The type `Cluster` needs no name.
                           maxLength: 255
                           minLength: 1
                           nullable: true
                           type: string
                         patternType:
                           default: Literal
-                          description: Whether `name` is the whole name, or the start of it.
+                          description: Whether `name` is a whole name (`Literal`) or a prefix (`Prefixed`).
                           enum:
                           - Literal
                           - Prefixed
                           type: string
                         type:
-                          description: The kind of resource.
+                          description: The resource type.
                           enum:
                           - Topic
                           - Group
@@ -124,10 +124,10 @@ spec:
               authentication:
                 default:
                   type: Scram
-                description: How it proves who it is.
+                description: How the user authenticates.
                 properties:
                   passwordSecretRef:
-                    description: Where the password is. By default the operator makes one up.
+                    description: The Secret that holds the password. By default the operator generates a password.
                     nullable: true
                     properties:
                       key:
@@ -136,7 +136,7 @@ spec:
                         pattern: ^[-A-Za-z0-9._]{1,253}$
                         type: string
                       name:
-                        description: A Secret in this resource's namespace, other than the one that it yields.
+                        description: The name of a Secret in this resource's namespace, other than the Secret that the operator creates for the user.
                         pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                         type: string
                     required:
@@ -144,7 +144,7 @@ spec:
                     type: object
                   type:
                     default: Scram
-                    description: '`Scram` is a password, and `MutualTls` a certificate that the operator issues and renews.'
+                    description: "`Scram` uses a password. `MutualTls` uses a client certificate that the operator issues and renews."
                     enum:
                     - Scram
                     - MutualTls
@@ -162,7 +162,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   namespace:
-                    description: The StreamCluster's namespace. By default, this resource's own; another cluster must list this one in `allowedNamespaces`.
+                    description: The StreamCluster's namespace. Defaults to this resource's namespace. A cluster in another namespace must list this resource's namespace in `allowedNamespaces`.
                     maxLength: 63
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -174,33 +174,33 @@ spec:
                 - message: clusterRef is immutable
                   rule: self == oldSelf
               listener:
-                description: The listener that its Secret's settings are for; by default, the first with its type of authentication. Its credentials work on all of those.
+                description: The listener for which the settings in the user's Secret are written. Defaults to the first listener with the user's type of authentication. The credentials work on every listener of that type.
                 nullable: true
                 pattern: ^[a-z]([-a-z0-9]{0,10}[a-z0-9])?$
                 type: string
               mountPath:
-                description: Where its Secret will be mounted, since `librdkafka.conf` must name certificates by file. By default it looks for them in the working directory.
+                description: The path at which the user's Secret will be mounted, which `librdkafka.conf` needs because it refers to certificates by file name. By default the names are relative to the working directory.
                 maxLength: 255
                 nullable: true
                 pattern: ^[!-~]+$
                 type: string
               quotas:
-                description: The rates that all its clients share.
+                description: The byte-rate quotas, which all of the user's clients share.
                 nullable: true
                 properties:
                   consumerByteRate:
-                    description: The bytes a second that may be fetched from each broker.
+                    description: The bytes per second that clients may fetch from each broker.
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                     x-kubernetes-int-or-string: true
                   producerByteRate:
-                    description: The bytes a second that may be produced to each broker, such as `10Mi`.
+                    description: The bytes per second that clients may produce to each broker, such as `10Mi`.
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
                     x-kubernetes-int-or-string: true
                 type: object
               userName:
-                description: The name that the cluster knows it by; by default, the resource's name. Immutable.
+                description: The user's name in Kafka. Defaults to the resource's name. Immutable.
                 maxLength: 255
                 nullable: true
                 pattern: ^[A-Za-z0-9._@-]+$
@@ -211,11 +211,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state of the user, as the operator last observed it.
             nullable: true
             properties:
               conditions:
-                description: '`Ready`, `Reconciling` and `Stalled`. Their messages say what is awaited and what to do.'
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -251,24 +251,24 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               listener:
-                description: The listener that the Secret's settings are for.
+                description: The listener for which the settings in the user's Secret are written.
                 nullable: true
                 type: string
               observedGeneration:
                 default: -1
-                description: The `metadata.generation` that this status describes; -1 until the operator has seen any.
+                description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
                 format: int64
                 type: integer
               principal:
-                description: How ACLs and the brokers' logs name the user. Absent until the cluster has known it.
+                description: The principal by which ACLs and the brokers' logs name the user. Absent until the user has been created in the cluster.
                 nullable: true
                 type: string
               restrictions:
-                description: The ACLs in effect that deny or that name a host, which an omission must not lift.
+                description: The ACLs in effect that deny access or name a host. The operator records them so that omitting a field cannot lift a restriction.
                 items:
                   properties:
                     effect:
-                      description: By default `Allow`. `Deny` wins over any `Allow`.
+                      description: Defaults to `Allow`. `Deny` takes precedence over any `Allow`.
                       enum:
                       - Allow
                       - Deny
@@ -276,12 +276,12 @@ spec:
                       nullable: true
                       type: string
                     host:
-                      description: The client's IP address, as the broker sees it; by default, any.
+                      description: The client's IP address, as the broker sees it. By default the ACL applies to every address.
                       nullable: true
                       pattern: ^(\*|[0-9A-Fa-f:.]{2,45})$
                       type: string
                     operations:
-                      description: 'As in Kafka: `Read`, `Write`, `Delete` and `Alter` each allow `Describe` too.'
+                      description: The operations to allow or deny. As in Kafka, allowing `Read`, `Write`, `Delete` or `Alter` also allows `Describe`.
                       items:
                         enum:
                         - All
@@ -300,23 +300,23 @@ spec:
                       minItems: 1
                       type: array
                     resource:
-                      description: What the rule is about.
+                      description: The resource to which the ACL applies.
                       properties:
                         name:
-                          description: Its name, or the start of it. The literal `*` is every name. `Cluster` needs none.
+                          description: The resource's name or prefix. The literal `*` matches every name. The type `Cluster` needs no name.
                           maxLength: 255
                           minLength: 1
                           nullable: true
                           type: string
                         patternType:
                           default: Literal
-                          description: Whether `name` is the whole name, or the start of it.
+                          description: Whether `name` is a whole name (`Literal`) or a prefix (`Prefixed`).
                           enum:
                           - Literal
                           - Prefixed
                           type: string
                         type:
-                          description: The kind of resource.
+                          description: The resource type.
                           enum:
                           - Topic
                           - Group
@@ -336,12 +336,12 @@ spec:
                 maxItems: 2000
                 type: array
               restrictionsGeneration:
-                description: The generation of the spec in which those last changed.
+                description: The generation of the spec in which `restrictions` last changed.
                 format: int64
                 nullable: true
                 type: integer
               warnings:
-                description: What deserves attention although it stops nothing, such as a setting that has no effect.
+                description: Problems that block nothing but deserve attention, such as a setting that has no effect.
                 items:
                   type: string
                 type: array
@@ -353,7 +353,7 @@ spec:
         x-kubernetes-validations:
         - fieldPath: .spec.userName
           message: userName is immutable
-          rule: '(has(self.spec.userName) ? self.spec.userName : self.metadata.name) == (has(oldSelf.spec.userName) ? oldSelf.spec.userName : oldSelf.metadata.name)'
+          rule: "(has(self.spec.userName) ? self.spec.userName : self.metadata.name) == (has(oldSelf.spec.userName) ? oldSelf.spec.userName : oldSelf.metadata.name)"
     served: true
     storage: true
     subresources:
