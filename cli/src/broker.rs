@@ -17,45 +17,45 @@ use crate::values::{self, HostPort};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// The broker's number, from 0; or a StatefulSet pod's name, which ends in it
+    /// The broker id, from 0, or the name of a StatefulSet's pod, which ends in the id
     #[arg(long, value_name = "N", value_parser = values::broker_id)]
     id: BrokerId,
-    /// Where a coordinator listens; every address of the name is tried. May be repeated
+    /// A coordinator's address. The broker tries every IP that the name resolves to. May be repeated
     #[arg(long, required = true, value_name = "HOST:PORT", value_parser = values::host_port)]
     coordinator: Vec<HostPort>,
-    /// Where to listen for Kafka clients, without TLS or authentication: the listener "plain"
+    /// The address of the listener "plain", which serves Kafka clients without TLS or authentication
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     #[arg(required_unless_present = "listener")]
     listen: Option<SocketAddr>,
-    /// Another port for Kafka clients. May be repeated
+    /// Another listener for Kafka clients. May be repeated
     ///
     /// name=NAME,listen=ADDR and then any of:
     ///   advertise=HOST:PORT  where clients are told to connect [default: listen]
-    ///   tls=DIR              the folder of tls.crt and tls.key
+    ///   tls=DIR              the directory with tls.crt and tls.key
     ///   auth=KIND            none, scram or mutual-tls [default: none]
-    ///   client-ca=FILE       whose certificates mutual-tls accepts
+    ///   client-ca=FILE       the CA whose certificates mutual-tls accepts
     /// The operator also uses advertise=declared and certificates=declared.
     #[arg(long, value_name = "KEY=VALUE,...", value_parser = listener::parse, verbatim_doc_comment)]
     listener: Vec<ListenerOptions>,
-    /// Where to listen for the coordinator and the other brokers, which dial exactly this address
-    #[arg(long, value_name = "ADDR", value_parser = values::dialled_listen_address)]
+    /// Where to listen for the coordinator and the other brokers, which connect to exactly this address
+    #[arg(long, value_name = "ADDR", value_parser = values::advertised_listen_address)]
     peer_listen: SocketAddr,
-    /// Where to keep the records; created if missing
+    /// The directory for the records. It is created if it is missing
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
     /// Where clients are told to connect [default: --listen]
     #[arg(long, value_name = "HOST:PORT", value_parser = values::host_port, requires = "listen")]
     advertise: Option<HostPort>,
-    /// The broker's rack or zone; a partition's replicas go to different ones
+    /// The broker's rack or zone. A partition's replicas are placed in different racks
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     rack: Option<String>,
-    /// The memory to plan for, in MiB [default: the container's limit, or the machine's memory]
+    /// The limit that the memory budgets follow, in MiB [default: the container's limit, or the machine's memory]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(64..))]
     memory_limit_mib: Option<u32>,
     /// Where to serve /metrics, /readyz and /livez over HTTP
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     metrics_listen: Option<SocketAddr>,
-    /// The folder of each mirror's credentials, mirror-NAME.properties [default: --tls-dir]
+    /// The directory with each mirror's credentials, mirror-NAME.properties [default: --tls-dir]
     #[arg(long, value_name = "DIR")]
     mirror_dir: Option<PathBuf>,
     #[command(flatten)]
@@ -68,26 +68,29 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
 
 impl Arguments {
     fn into_options(self) -> Result<Options, Failure> {
-        if let (Some(listen), None) =
-            (self.listen.filter(|it| it.ip().is_unspecified()), &self.advertise)
+        if let Some(listen) = self.listen
+            && listen.ip().is_unspecified()
+            && self.advertise.is_none()
         {
             return Err(Failure::Usage(format!(
                 "clients cannot be told to connect to {listen}: pass --advertise HOST:PORT"
             )));
         }
-        let advertise = self.advertise.map_or(Advertise::BoundAddress, listener::stated);
+        let advertise = self.advertise.map_or(Advertise::BoundAddress, listener::explicit_address);
         let plain = self.listen.map(|listen| ListenerOptions::plain(listen, advertise));
         let listeners: Vec<_> = plain.into_iter().chain(self.listener).collect();
         let mut names = BTreeSet::new();
-        if let Some(ListenerOptions { name, .. }) =
-            listeners.iter().find(|it| !names.insert(&it.name))
-        {
-            return Err(Failure::Usage(format!("two listeners have the name {name:?}")));
+        for ListenerOptions { name, .. } in &listeners {
+            if !names.insert(name) {
+                return Err(Failure::Usage(format!("two listeners have the name {name:?}")));
+            }
         }
-        let exposed = if values::is_loopback(self.peer_listen.ip()) {
-            (!self.coordinator.iter().all(HostPort::is_loopback)).then_some("--coordinator")
-        } else {
+        let exposed = if !values::is_loopback(self.peer_listen.ip()) {
             Some("--peer-listen")
+        } else if !self.coordinator.iter().all(HostPort::is_loopback) {
+            Some("--coordinator")
+        } else {
+            None
         };
         Ok(Options {
             id: self.id,

@@ -22,13 +22,13 @@ use crate::values::{self, HostPort};
 #[derive(Debug, clap::Args)]
 #[command(group = ArgGroup::new("store").args(["data_dir", "kubernetes_cluster"]).required(true))]
 pub(crate) struct Arguments {
-    /// Where to listen for brokers and the operator, which dial exactly this address
-    #[arg(long, value_name = "ADDR", value_parser = values::dialled_listen_address)]
+    /// Where to listen for brokers and the operator, which connect to exactly this address
+    #[arg(long, value_name = "ADDR", value_parser = values::advertised_listen_address)]
     listen: SocketAddr,
-    /// Keep the cluster's state in this folder; created if missing
+    /// Store the cluster's metadata in this directory. It is created if it is missing
     #[arg(long, value_name = "DIR", requires = "brokers")]
     data_dir: Option<PathBuf>,
-    /// How many brokers there should be
+    /// The desired number of brokers
     #[arg(long, value_name = "N", value_parser = values::broker_count())]
     #[arg(conflicts_with = "kubernetes_cluster")]
     brokers: Option<u32>,
@@ -36,18 +36,18 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
     #[arg(conflicts_with = "kubernetes_cluster")]
     set: Vec<(String, String)>,
-    /// A user whom no ACL binds, by its name without "User:". May be repeated
+    /// A user to whom ACLs do not apply, named without "User:". May be repeated
     #[arg(long, value_name = "NAME", value_parser = values::super_user)]
     #[arg(conflicts_with = "kubernetes_cluster")]
     super_user: Vec<String>,
-    /// Let a cluster that has had an authenticating listener open to everyone once it has none
+    /// Stop enforcing ACLs once the cluster's last listener with authentication has been removed
     #[arg(long, conflicts_with = "kubernetes_cluster")]
     allow_unsecured: bool,
-    /// Whether replicas and leaders move until the brokers are even [default: auto]
+    /// Whether to move replicas and leaders until the brokers are balanced [default: auto]
     #[arg(long, value_name = "MODE", value_parser = ["auto", "off"])]
     #[arg(conflicts_with = "kubernetes_cluster")]
     balancing: Option<String>,
-    /// The bytes a second that a broker sends, and receives, for replicas that move [default: 100Mi]
+    /// The bytes per second that a broker may send, and may receive, to move replicas [default: 100Mi]
     #[arg(long, value_name = "BYTES", value_parser = values::throttle)]
     #[arg(conflicts_with = "kubernetes_cluster")]
     balancing_throttle: Option<NonZeroU64>,
@@ -55,7 +55,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "TIME", value_parser = finalize_after)]
     #[arg(conflicts_with = "kubernetes_cluster")]
     finalize_after: Option<FinalizeAfter>,
-    /// Keep the state in the Kubernetes API, for this StreamCluster
+    /// Store the metadata in the Kubernetes API, for this StreamCluster
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     #[arg(requires = "namespace")]
     kubernetes_cluster: Option<String>,
@@ -67,8 +67,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "HOST:PORT", value_parser = values::host_port)]
     #[arg(conflicts_with = "data_dir")]
     peer: Vec<HostPort>,
-    /// The time between health checks; a broker that misses three in a row is dead
-    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = values::duration)]
+    /// The time between health checks. A broker that misses three in a row is considered dead
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = values::short_duration)]
     health_check_interval: Duration,
     /// Where to serve /metrics, /readyz and /livez over HTTP
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
@@ -87,14 +87,18 @@ fn finalize_after(text: &str) -> Result<FinalizeAfter, String> {
     if text.eq_ignore_ascii_case("never") {
         return Ok(FinalizeAfter::Never);
     }
-    values::span(text).map(FinalizeAfter::Delay).map_err(|expected| format!("{expected}, or never"))
+    values::duration(text)
+        .map(FinalizeAfter::Delay)
+        .map_err(|expected| format!("{expected}, or never"))
 }
 
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
-    let exposed = if values::is_loopback(arguments.listen.ip()) {
-        (!arguments.peer.iter().all(HostPort::is_loopback)).then_some("--peer")
-    } else {
+    let exposed = if !values::is_loopback(arguments.listen.ip()) {
         Some("--listen")
+    } else if !arguments.peer.iter().all(HostPort::is_loopback) {
+        Some("--peer")
+    } else {
+        None
     };
     let security = arguments.tls.security(PeerRole::Coordinator, exposed)?;
     let config = arguments.set.into_iter().collect();
@@ -110,7 +114,8 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         None if kubernetes.is_none() => Some(DEFAULT_FINALIZE_AFTER),
         Some(FinalizeAfter::Never) | None => None,
     };
-    // The operator's headless Service. It is no flag, so that pods of release 0.1 take the same ones.
+    // The brokers' headless Service is derived from the cluster's name. It has no flag, because the
+    // operator passes the same flags to pods of release 0.1.
     let brokers =
         kubernetes.iter().map(|(namespace, name)| format!("{}:0", brokers_host(name, namespace)));
     let coordinator = Coordinator::bind(Options {
@@ -131,14 +136,14 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         security,
     })?;
     match (arguments.data_dir, kubernetes) {
-        (Some(folder), _) => {
-            let store = FileStore::open(&folder)?;
+        (Some(directory), _) => {
+            let store = FileStore::open(&directory)?;
             warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             Ok(coordinator.run(store, stop).await?)
         }
         (None, Some((namespace, name))) => {
             Ok(coordinator.run(KubeStore::connect(&namespace, &name).await?, stop).await?)
         }
-        (None, None) => unreachable!("clap demands one store"),
+        (None, None) => unreachable!("clap requires exactly one store"),
     }
 }

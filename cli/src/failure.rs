@@ -1,4 +1,4 @@
-//! Why a command ended badly.
+//! The errors with which a command can fail.
 
 use std::io;
 use std::path::PathBuf;
@@ -7,10 +7,11 @@ use millrace_ids::BrokerId;
 use millrace_metadata::settings::SettingError;
 use millrace_rpc::PeerRole;
 
-/// Each prints as one whole line.
+/// Each error prints as one line.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
-    /// Flags that are wrong together. Clap has dealt with those that are wrong alone.
+    /// An invalid combination of flags or input, which exits with status 2. Clap has already
+    /// rejected the flags that are invalid on their own.
     #[error("{0}")]
     Usage(String),
     #[error("cannot {action}: {cause}")]
@@ -24,19 +25,19 @@ pub(crate) enum Failure {
     #[error(transparent)]
     Manifest(#[from] millrace_crds::manifest::Diagnostic),
     #[error(
-        "the data in {path:?} is of {had} brokers, not {asked}: \
-         pass --brokers {had}, or another --data-dir"
+        "the data in {path:?} belongs to {stored} brokers, not {requested}: \
+         pass --brokers {stored}, or another --data-dir"
     )]
-    FewerBrokers { path: PathBuf, had: u32, asked: u32 },
-    #[error("the coordinator refused a request: {0}")]
-    Refused(String),
-    #[error("no active coordinator answers: {0}")]
-    Unanswered(String),
+    FewerBrokers { path: PathBuf, stored: u32, requested: u32 },
+    #[error("the coordinator rejected a request: {0}")]
+    Rejected(String),
+    #[error("no active coordinator responds: {0}")]
+    NoActiveCoordinator(String),
     #[error("nothing was given up: {0}")]
     NothingGivenUp(String),
     #[error("{0}")]
-    Unfinished(String),
-    /// Whoever read standard output has had enough, which is no failure.
+    Other(String),
+    /// The reader of standard output has closed it, as `head` does. The command exits with success.
     #[error("standard output is closed")]
     ClosedPipe,
     #[error(transparent)]
@@ -52,7 +53,7 @@ pub(crate) enum Failure {
     #[error(transparent)]
     Broker(#[from] millrace_broker::Error),
     #[error("broker {0}: {1}")]
-    OneBroker(BrokerId, millrace_broker::Error),
+    DevBroker(BrokerId, millrace_broker::Error),
     #[error(transparent)]
     Coordinator(#[from] millrace_coordinator::Error),
     #[error(transparent)]

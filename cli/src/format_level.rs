@@ -1,4 +1,4 @@
-//! `millrace format-level`, by which the operator checks an image before a roll.
+//! `millrace format-level`, with which the operator checks an image before a rolling restart.
 
 use std::io::{self, Write};
 
@@ -8,7 +8,7 @@ use crate::failure::Failure;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// Fail unless this build supports that level
+    /// Fail unless this build supports the given level
     #[arg(long, value_name = "LEVEL")]
     require: Option<u32>,
 }
@@ -16,8 +16,8 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let newest = FormatLevel::NEWEST;
     match arguments.require.map(FormatLevel) {
-        // Operators of every release look for these words.
-        Some(level) if level > newest => Err(Failure::Unfinished(format!(
+        // Do not reword this message: operators of every release match it.
+        Some(level) if level > newest => Err(Failure::Other(format!(
             "this build supports format levels up to {newest}, and not {level}"
         ))),
         _ => writeln!(io::stdout(), "{newest}").map_err(Failure::output),

@@ -1,4 +1,4 @@
-//! The value of `--listener`.
+//! Parses the value of `--listener`.
 
 use std::collections::BTreeMap;
 
@@ -15,16 +15,16 @@ pub(crate) fn parse(text: &str) -> Result<ListenerOptions, String> {
         let (key, value) =
             field.split_once('=').ok_or("expected KEY=VALUE, with commas between")?;
         if !KEYS.contains(&key) {
-            return Err(format!("{key:?} is none of {}", KEYS.join(", ")));
+            return Err(format!("{key:?} is not one of {}", KEYS.join(", ")));
         } else if value.is_empty() || fields.insert(key, value).is_some() {
-            return Err(format!("{key} needs one value"));
+            return Err(format!("{key} needs exactly one value"));
         }
     }
     let mut take = |key| fields.remove(key);
     let name = take("name").ok_or("name is missing")?;
-    if name.len() > 63 || !name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
-    {
-        return Err("a name has up to 63 letters, digits, '-' and '_'".into());
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if name.len() > 63 || !name.bytes().all(is_allowed) {
+        return Err("name must have at most 63 letters, digits, '-' and '_'".into());
     }
     let listen = values::listen_address(take("listen").ok_or("listen is missing")?);
     let listen = listen.map_err(|error| format!("listen: {error}"))?;
@@ -36,9 +36,9 @@ pub(crate) fn parse(text: &str) -> Result<ListenerOptions, String> {
         }
         None => Advertise::BoundAddress,
         Some("declared") => Advertise::FromSpec,
-        Some(text) => {
-            stated(values::host_port(text).map_err(|error| format!("advertise: {error}"))?)
-        }
+        Some(text) => explicit_address(
+            values::host_port(text).map_err(|error| format!("advertise: {error}"))?,
+        ),
     };
     let tls = take("tls").map(Into::into);
     let authentication = match take("auth").unwrap_or("none") {
@@ -51,10 +51,10 @@ pub(crate) fn parse(text: &str) -> Result<ListenerOptions, String> {
             only_declared: match take("certificates").unwrap_or("any") {
                 "any" => false,
                 "declared" => true,
-                _ => return Err("certificates is any or declared".into()),
+                _ => return Err("certificates must be any or declared".into()),
             },
         },
-        _ => return Err("auth is none, scram or mutual-tls".into()),
+        _ => return Err("auth must be none, scram or mutual-tls".into()),
     };
     match fields.keys().next() {
         Some(key) => Err(format!("{key} needs auth=mutual-tls")),
@@ -64,6 +64,6 @@ pub(crate) fn parse(text: &str) -> Result<ListenerOptions, String> {
     }
 }
 
-pub(crate) fn stated(HostPort { host, port }: HostPort) -> Advertise {
+pub(crate) fn explicit_address(HostPort { host, port }: HostPort) -> Advertise {
     Advertise::Explicit(Address { host, port })
 }

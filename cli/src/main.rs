@@ -1,5 +1,6 @@
 //! The `millrace` binary: argument parsing, wiring and output. It decides nothing about a cluster.
 
+mod admin;
 mod allocator;
 mod broker;
 mod client;
@@ -8,7 +9,6 @@ mod coordinator;
 mod dev;
 mod failure;
 mod format_level;
-mod link;
 mod listener;
 mod operator;
 mod process;
@@ -38,7 +38,7 @@ struct Arguments {
 enum Command {
     /// Run a whole cluster in this process, on loopback
     Dev(dev::Arguments),
-    /// Run a coordinator, which watches the brokers and chooses leaders
+    /// Run a coordinator, which monitors the brokers and elects leaders, like Kafka's controller
     Coordinator(coordinator::Arguments),
     /// Run a broker, which stores records and serves Kafka clients
     Broker(broker::Arguments),
@@ -50,15 +50,15 @@ enum Command {
     Consume(client::consume::Arguments),
     /// List, describe, create, alter and delete topics
     Topic(client::topic::Arguments),
-    /// See which consumer groups are behind, and reset or delete them
+    /// Show the lag of consumer groups, reset their offsets or delete them
     Group(client::group::Arguments),
-    /// See whether a cluster is healthy, or end a wait that only its owner can
+    /// Show a cluster's health, recover from lost data, or finalize an upgrade
     Cluster(cluster::Arguments),
     /// Check manifests as Kubernetes and the operator would, without a cluster
     Validate(validate::Arguments),
     /// Print the highest format level that this build can read and write
     FormatLevel(format_level::Arguments),
-    /// Print a script by which a shell completes these commands
+    /// Print a shell completion script
     #[command(after_help = "Example:\n  source <(millrace completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
@@ -89,7 +89,7 @@ fn main() -> ExitCode {
     };
     // A library's message may have several lines.
     let line = failure.to_string().replace(['\r', '\n'], " ");
-    _ = writeln!(std::io::stderr(), "error: {}", terminal::safe(&line));
+    _ = writeln!(std::io::stderr(), "error: {}", terminal::escape(&line));
     ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
 }
 
@@ -100,10 +100,10 @@ mod tests {
     #[test]
     fn every_example_in_the_help_parses() {
         let command = Arguments::command();
-        let helps = command.get_subcommands().filter_map(|it| it.get_after_help());
-        let text = helps.map(|it| format!("{it}\n").replace("\\\n", "")).collect::<String>();
+        let helps = command.get_subcommands().filter_map(|command| command.get_after_help());
+        let text = helps.map(|help| format!("{help}\n").replace("\\\n", "")).collect::<String>();
         let examples = text.split(['\n', '|', '>', '<', '(', ')']).map(str::trim);
-        let examples = Vec::from_iter(examples.filter(|it| it.starts_with("millrace ")));
+        let examples = Vec::from_iter(examples.filter(|example| example.starts_with("millrace ")));
         assert!(examples.len() > 15, "{examples:?}");
         for example in examples {
             Arguments::try_parse_from(example.split_whitespace()).expect(example);

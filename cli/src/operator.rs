@@ -13,23 +13,23 @@ use crate::values;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// The image of a StreamCluster that names none
+    /// The image for StreamClusters that do not set one
     #[arg(long, default_value = "millrace:dev")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     image: String,
     /// The pull policy of every cluster's pods [default: Kubernetes' own]
     #[arg(long, value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
     image_pull_policy: Option<String>,
-    /// Serve only this namespace. May be repeated [default: all]
+    /// Watch only this namespace. May be repeated [default: all]
     #[arg(long, value_name = "NS", value_parser = NonEmptyStringValueParser::new())]
     namespace: Vec<String>,
     /// The namespace that may scrape the metrics of every cluster
     #[arg(long, value_name = "NS", value_parser = NonEmptyStringValueParser::new())]
     prometheus_namespace: Option<String>,
-    /// How long a deleted resource waits for a renamed successor before anything is deleted
+    /// How long to keep a deleted resource's data, so that a renamed resource can adopt the data
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = grace_period)]
     deletion_grace_period: Duration,
-    /// Only check that the resources can be listed and that an operator is at work
+    /// Only check that the resources can be listed and that an operator is active
     #[arg(long)]
     self_test: bool,
     /// Where to serve /metrics, /readyz and /livez over HTTP
@@ -37,9 +37,10 @@ pub(crate) struct Arguments {
     metrics_listen: Option<SocketAddr>,
 }
 
-/// The API server needs a moment to report that a definition is being deleted.
+/// The period is at least a second, because the API server needs a moment to report that a
+/// CustomResourceDefinition is being deleted.
 fn grace_period(text: &str) -> Result<Duration, String> {
-    match values::span(text)? {
+    match values::duration(text)? {
         period if period < Duration::from_secs(1) => Err("expected at least 1s".to_owned()),
         period => Ok(period),
     }
@@ -63,6 +64,6 @@ pub(crate) async fn run(
         return Ok(millrace_operator::run(options, stop).await?);
     }
     let holder = millrace_operator::self_test(options).await?;
-    tracing::info!(holder, "an operator is at work");
+    tracing::info!(holder, "an operator is active");
     Ok(())
 }

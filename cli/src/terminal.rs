@@ -1,4 +1,4 @@
-//! Talking to a person: tables, progress, confirmations, and text that is safe to show.
+//! Terminal output and input: tables, progress bars, confirmations, and escaping of untrusted text.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -19,7 +19,8 @@ pub(crate) enum Format {
 }
 
 impl Format {
-    /// `lines` have been made [`safe`].
+    /// Prints `document` or `lines`, depending on the format. The caller must [`escape`] any
+    /// untrusted text in `lines`.
     pub(crate) fn print(
         self,
         document: &Value,
@@ -27,52 +28,64 @@ impl Format {
     ) -> Result<(), Failure> {
         let lines = match self {
             Format::Text => lines(),
-            Format::Json => vec![safe_json(&document.to_string()).into_owned()],
+            Format::Json => vec![escape_json(&document.to_string()).into_owned()],
         };
         let mut out = io::stdout().lock();
         lines.iter().try_for_each(|line| writeln!(out, "{line}")).map_err(Failure::output)
     }
 }
 
-/// What a terminal would act on, or would show out of order.
-fn is_active(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// Whether a terminal would interpret the character, or would reorder the text around it.
+fn needs_escape(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn escape(text: &str, how: fn(char) -> String) -> Cow<'_, str> {
-    match text.contains(is_active) {
-        false => text.into(),
-        true => text.chars().map(|it| if is_active(it) { how(it) } else { it.into() }).collect(),
+fn escape_with(text: &str, escape_character: fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(needs_escape) {
+        return text.into();
     }
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if needs_escape(character) {
+            escaped.push_str(&escape_character(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped.into()
 }
 
-pub(crate) fn safe(text: &str) -> Cow<'_, str> {
-    escape(text, |it| it.escape_default().to_string())
+/// Makes untrusted text safe to print on a terminal.
+pub(crate) fn escape(text: &str) -> Cow<'_, str> {
+    escape_with(text, |character| character.escape_default().to_string())
 }
 
-/// For JSON on one line, where such letters can stand only inside strings.
-pub(crate) fn safe_json(text: &str) -> Cow<'_, str> {
-    escape(text, |it| format!("\\u{:04x}", u32::from(it)))
+/// Like [`escape`], for JSON on one line, where such characters can occur only inside strings.
+pub(crate) fn escape_json(text: &str) -> Cow<'_, str> {
+    escape_with(text, |character| format!("\\u{:04x}", u32::from(character)))
 }
 
 pub(crate) fn table<const N: usize>(
-    head: [&str; N],
+    header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Vec<String> {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(head);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| safe(&cell).into_owned())));
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell).into_owned())));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
     table.lines().map(|line| line.trim_end().to_owned()).collect()
 }
 
-/// A table's cell for what may be unknown.
+/// Formats a table cell, with `-` for an unknown value.
 pub(crate) fn cell(value: Option<impl Display>) -> String {
-    value.map_or_else(|| "-".to_owned(), |it| it.to_string())
+    match value {
+        Some(value) => value.to_string(),
+        None => "-".to_owned(),
+    }
 }
 
-/// In its two largest units.
-pub(crate) fn age(duration: Duration) -> String {
+/// Formats a duration in its two largest units.
+pub(crate) fn duration(duration: Duration) -> String {
     match duration.as_secs() {
         s @ ..60 => format!("{s}s"),
         s @ ..3600 => format!("{}m{}s", s / 60, s % 60),
@@ -81,7 +94,8 @@ pub(crate) fn age(duration: Duration) -> String {
     }
 }
 
-/// On standard error if that is a terminal. `amounts` is a part of indicatif's template.
+/// Returns a progress bar, which is drawn only if `total` is known and standard error is a
+/// terminal. `amounts` is a fragment of an indicatif template.
 pub(crate) fn progress(total: Option<u64>, amounts: &str) -> ProgressBar {
     let Some(total) = total else { return ProgressBar::hidden() };
     let style = ProgressStyle::with_template(&format!("{{wide_bar}} {amounts}, {{eta}} left"));
@@ -90,42 +104,43 @@ pub(crate) fn progress(total: Option<u64>, amounts: &str) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// Tells of a change that is done.
-pub(crate) fn tell(text: impl Display) {
-    _ = writeln!(io::stderr(), "{}", safe(&text.to_string()));
+/// Prints an escaped line on standard error.
+pub(crate) fn notify(text: impl Display) {
+    _ = writeln!(io::stderr(), "{}", escape(&text.to_string()));
 }
 
-/// Returns whether the person typed "yes".
+/// Asks for confirmation, and returns whether the user typed "yes".
 pub(crate) async fn confirm(stop: &CancellationToken) -> Result<bool, Failure> {
     if !io::stdin().is_terminal() {
         return Err(Failure::Usage("there is no terminal to confirm on: pass --yes".to_owned()));
     }
-    _ = write!(io::stderr(), "This cannot be undone. Type \"yes\" to go on: ");
+    _ = write!(io::stderr(), "This cannot be undone. Type \"yes\" to continue: ");
     let read =
         stop.run_until_cancelled(tokio::task::spawn_blocking(|| io::stdin().lines().next())).await;
-    Ok(matches!(read, Some(Ok(Some(Ok(answer)))) if answer.trim() == "yes"))
+    Ok(matches!(read, Some(Ok(Some(Ok(line)))) if line.trim() == "yes"))
 }
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Consent {
+pub(crate) struct Confirmation {
     /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
 }
 
-impl Consent {
-    pub(crate) async fn obtain(
+impl Confirmation {
+    /// Describes the change and asks for confirmation, unless `--yes` was passed.
+    pub(crate) async fn require(
         &self,
-        what: impl Display,
+        change: impl Display,
         stop: &CancellationToken,
     ) -> Result<(), Failure> {
         if self.yes {
             return Ok(());
         }
-        tell(what);
-        confirm(stop)
-            .await?
-            .then_some(())
-            .ok_or(Failure::Unfinished("nothing was changed: it was not confirmed".into()))
+        notify(change);
+        if !confirm(stop).await? {
+            return Err(Failure::Other("nothing was changed: the change was not confirmed".into()));
+        }
+        Ok(())
     }
 }

@@ -8,25 +8,31 @@ use crate::failure::Failure;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct TlsFlags {
-    /// Folder of ca.crt, tls.crt and tls.key, for mutual TLS among brokers and coordinators
+    /// The directory with ca.crt, tls.crt and tls.key, for mutual TLS between brokers and
+    /// coordinators
     #[arg(long, value_name = "DIR")]
     pub(crate) tls_dir: Option<PathBuf>,
-    /// Allow gRPC off loopback without TLS: whoever can reach it controls the cluster
+    /// Allow gRPC without TLS on other addresses than loopback. Anyone who can reach it controls
+    /// the cluster
     #[arg(long, conflicts_with = "tls_dir")]
     insecure: bool,
 }
 
 impl TlsFlags {
-    /// `exposed` is the first flag, if any, that puts gRPC off loopback.
+    /// `exposed` names the first flag, if any, that has a gRPC address other than loopback.
     pub(crate) fn security(
         &self,
         role: PeerRole,
         exposed: Option<&str>,
     ) -> Result<Security, Failure> {
         match (&self.tls_dir, exposed) {
-            (Some(folder), _) => Some(Security::from_dir(folder)?)
-                .filter(|security| security.has_role(role))
-                .ok_or(Failure::WrongRole(role)),
+            (Some(directory), _) => {
+                let security = Security::from_dir(directory)?;
+                if !security.has_role(role) {
+                    return Err(Failure::WrongRole(role));
+                }
+                Ok(security)
+            }
             (None, Some(flag)) if !self.insecure => Err(Failure::Usage(format!(
                 "{flag} is not on loopback: pass --tls-dir, or --insecure on a trusted network"
             ))),

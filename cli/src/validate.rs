@@ -17,38 +17,53 @@ pub(crate) struct Arguments {
     /// Manifests, as for `kubectl apply -f`. May be repeated
     #[arg(short, long, value_name = "FILE|DIR", required = true)]
     file: Vec<PathBuf>,
-    /// How to print
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
 
 pub(crate) fn run(Arguments { file, output }: Arguments) -> Result<(), Failure> {
-    let (found, mut faults) = manifest::load_with_diagnostics(&file);
-    faults.extend(found.oversized_topics());
-    faults.extend(found.unlisted_secrets());
-    faults
-        .extend(found.mirrors.iter().filter_map(|it| found.source_properties(&it.resource)?.err()));
-    let checked = found.clusters.len() + found.topics.len() + found.users.len();
-    let checked = checked + found.mirrors.len() + found.connects.len() + found.connectors.len();
-    let skipped = found.skipped.len();
+    let (manifests, mut errors) = manifest::load_with_diagnostics(&file);
+    errors.extend(manifests.oversized_topics());
+    errors.extend(manifests.unlisted_secrets());
+    for mirror in &manifests.mirrors {
+        if let Some(Err(error)) = manifests.source_properties(&mirror.resource) {
+            errors.push(error);
+        }
+    }
     if output == Format::Text {
-        found.warnings.iter().for_each(|it| terminal::tell(format_args!("warning: {it}")));
-        faults.iter().for_each(|it| terminal::tell(format_args!("error: {it}")));
+        for warning in &manifests.warnings {
+            terminal::notify(format_args!("warning: {warning}"));
+        }
+        for error in &errors {
+            terminal::notify(format_args!("error: {error}"));
+        }
     }
     let document = json!({
-        "valid": faults.is_empty(),
-        "errors": described(&faults),
-        "warnings": described(&found.warnings),
+        "valid": errors.is_empty(),
+        "errors": Value::from_iter(errors.iter().map(to_json)),
+        "warnings": Value::from_iter(manifests.warnings.iter().map(to_json)),
     });
-    let summary = format!("valid: {checked} checked, {skipped} of other kinds skipped");
-    let printed = output.print(&document, || Vec::from_iter(faults.is_empty().then_some(summary)));
-    match faults.len() {
-        0 => printed,
-        count => Err(Failure::Unfinished(format!("the manifests are not valid: {count} to mend"))),
+    if !errors.is_empty() {
+        // The exit status must report the invalid manifests, even if standard output is closed.
+        _ = output.print(&document, Vec::new);
+        return Err(Failure::Other(format!(
+            "the manifests are not valid: {} to fix",
+            errors.len()
+        )));
     }
+    let checked = manifests.clusters.len()
+        + manifests.topics.len()
+        + manifests.users.len()
+        + manifests.mirrors.len()
+        + manifests.connects.len()
+        + manifests.connectors.len();
+    let skipped = manifests.skipped.len();
+    output.print(&document, || {
+        vec![format!("valid: {checked} checked, {skipped} of other kinds skipped")]
+    })
 }
 
-fn described(findings: &[Diagnostic]) -> Value {
-    let describe = |Diagnostic { file, line, resource, cause }: &Diagnostic| json!({ "file": file.to_string_lossy(), "line": line, "resource": resource, "cause": cause });
-    findings.iter().map(describe).collect()
+fn to_json(Diagnostic { file, line, resource, cause }: &Diagnostic) -> Value {
+    json!({ "file": file.to_string_lossy(), "line": line, "resource": resource, "cause": cause })
 }

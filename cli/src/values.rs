@@ -1,4 +1,4 @@
-//! Parsers of flags' values. Clap prints an error after the flag's name and the value.
+//! Parsers for the values of flags. Clap prints their errors after the flag's name and value.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU64;
@@ -10,22 +10,22 @@ use millrace_ids::BrokerId;
 use millrace_metadata::access::{ANONYMOUS, check_user_name};
 use tracing::Level;
 
-/// `HOST:PORT`, where the host is a name or an IP address. It is resolved when it is used.
+/// `HOST:PORT`, where the host is a name or an IP address. A name is resolved each time it is used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct HostPort {
-    /// Without brackets.
+    /// An IPv6 address is stored without brackets.
     pub host: String,
     pub port: u16,
 }
 
 impl HostPort {
-    /// In the form that resolvers take.
+    /// Formats the address as resolvers expect it.
     pub(crate) fn joined(&self) -> String {
         let HostPort { host, port } = self;
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }
 
-    /// Judged by its text: what another name resolves to can change.
+    /// Decides by the text alone, because the address that another name resolves to can change.
     pub(crate) fn is_loopback(&self) -> bool {
         self.host.eq_ignore_ascii_case("localhost") || self.host.parse().is_ok_and(is_loopback)
     }
@@ -35,7 +35,8 @@ pub(crate) fn is_loopback(ip: IpAddr) -> bool {
     ip.to_canonical().is_loopback()
 }
 
-/// An IPv6 address needs no brackets, since Kubernetes gives `$(POD_IP)` none.
+/// Splits `HOST:PORT`. An IPv6 address needs no brackets, because Kubernetes expands `$(POD_IP)`
+/// without them.
 fn split(text: &str) -> Result<HostPort, String> {
     let (host, port) = text.rsplit_once(':').ok_or("expected HOST:PORT")?;
     let port = port.parse().map_err(|_| "the port must be a number up to 65535")?;
@@ -47,32 +48,35 @@ fn split(text: &str) -> Result<HostPort, String> {
     Ok(HostPort { host: host.to_owned(), port })
 }
 
-/// An address that is dialled.
+/// Parses an address to connect to.
 pub(crate) fn host_port(text: &str) -> Result<HostPort, String> {
     let address = split(text)?;
     if address.port == 0 || address.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
-        return Err("nobody can connect to this address".into());
+        return Err("this address cannot be connected to: it needs a specific host and port".into());
     }
     Ok(address)
 }
 
-/// An address to listen on. A name stands for the first address that it resolves to.
+/// Parses an address to listen on. A name stands for the first address that it resolves to.
 pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let HostPort { host, port } = split(text)?;
-    let resolved = (host.as_str(), port).to_socket_addrs().map(|mut found| found.next());
+    let resolved = (host.as_str(), port).to_socket_addrs().map(|mut addresses| addresses.next());
     resolved.ok().flatten().ok_or_else(|| format!("{host:?} does not resolve"))
 }
 
-/// An address to listen on that the other parts are told to dial.
-pub(crate) fn dialled_listen_address(text: &str) -> Result<SocketAddr, String> {
+/// Parses an address to listen on that is also advertised to brokers and coordinators.
+pub(crate) fn advertised_listen_address(text: &str) -> Result<SocketAddr, String> {
     let address = listen_address(text)?;
     if address.ip().is_unspecified() {
-        return Err("the other parts dial exactly this address, so it must name one IP".into());
+        return Err(
+            "brokers and coordinators connect to exactly this address, so it must name one IP"
+                .into(),
+        );
     }
     Ok(address)
 }
 
-/// A number, or a StatefulSet pod's name.
+/// Parses a broker id: a number, or the name of a StatefulSet's pod.
 pub(crate) fn broker_id(text: &str) -> Result<BrokerId, String> {
     let ordinal = match text.rsplit_once('-') {
         Some((name, ordinal)) if name.starts_with(|c: char| c.is_ascii_lowercase()) => ordinal,
@@ -82,7 +86,7 @@ pub(crate) fn broker_id(text: &str) -> Result<BrokerId, String> {
     id.ok_or_else(|| "expected a number from 0 up, or a pod's name such as events-broker-2".into())
 }
 
-/// The range of a StreamCluster's `replicas`.
+/// Accepts the same range as a StreamCluster's `replicas`.
 pub(crate) fn broker_count() -> RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=1000)
 }
@@ -103,7 +107,8 @@ pub(crate) fn super_user(text: &str) -> Result<String, String> {
     if text == ANONYMOUS { Ok(text.to_owned()) } else { user_name(text) }
 }
 
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+/// Parses a whole number of milliseconds or seconds.
+pub(crate) fn short_duration(text: &str) -> Result<Duration, String> {
     let (count, unit_ms) = match text.strip_suffix("ms") {
         Some(count) => (Some(count), 1),
         None => (text.strip_suffix('s'), 1000),
@@ -112,15 +117,16 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     ms.map(Duration::from_millis).ok_or_else(|| "expected a time such as 500ms or 2s".into())
 }
 
-/// Like [`duration`], and also in minutes, hours or days.
-pub(crate) fn span(text: &str) -> Result<Duration, String> {
-    let long = [('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(|(unit, seconds)| {
-        Some(Duration::from_secs(
-            u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds,
-        ))
-    });
-    let span = long.or(duration(text).ok()).filter(|it| it.as_secs() <= u64::from(u32::MAX));
-    span.ok_or_else(|| "expected a time such as 500ms, 30s, 5m, 2h or 7d".into())
+/// Like [`short_duration`], but also accepts minutes, hours and days.
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let in_long_unit =
+        [('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(|(unit, seconds)| {
+            let count: u32 = text.strip_suffix(unit)?.parse().ok()?;
+            Some(Duration::from_secs(u64::from(count) * seconds))
+        });
+    let parsed = in_long_unit.or(short_duration(text).ok());
+    let bounded = parsed.filter(|parsed| parsed.as_secs() <= u64::from(u32::MAX));
+    bounded.ok_or_else(|| "expected a time such as 500ms, 30s, 5m, 2h or 7d".into())
 }
 
 pub(crate) fn separator(text: &str) -> Result<String, String> {
@@ -131,14 +137,14 @@ pub(crate) fn separator(text: &str) -> Result<String, String> {
     }
 }
 
-/// Bytes a second, as a StreamCluster spells them.
+/// Parses bytes per second, in the syntax of a StreamCluster's `balancing.throttle`.
 pub(crate) fn throttle(text: &str) -> Result<NonZeroU64, String> {
     let balancing = Balancing { throttle: Some(text.into()), ..Balancing::default() };
-    let bytes = balancing.declared().ok().and_then(|it| it.throttle_bytes_per_second);
+    let bytes = balancing.declared().ok().and_then(|declared| declared.throttle_bytes_per_second);
     bytes.ok_or_else(|| "expected a number of bytes above zero, such as 20Mi".into())
 }
 
-/// Empty, as an unset variable in a manifest expands, means the default.
+/// An empty value means the default, because an unset variable in a manifest expands to nothing.
 pub(crate) fn log_level(text: &str) -> Result<Level, String> {
     let level = if text.is_empty() { Ok(Level::INFO) } else { text.parse() };
     level.map_err(|_| "expected error, warn, info, debug or trace".into())
@@ -175,11 +181,11 @@ mod tests {
     }
 
     #[test]
-    fn durations() {
-        assert_eq!(duration("500ms"), Ok(Duration::from_millis(500)));
-        assert_eq!(duration("2s"), Ok(Duration::from_secs(2)));
+    fn short_durations() {
+        assert_eq!(short_duration("500ms"), Ok(Duration::from_millis(500)));
+        assert_eq!(short_duration("2s"), Ok(Duration::from_secs(2)));
         for text in ["500", "1m", "s", "18446744073709551615s"] {
-            assert!(duration(text).is_err(), "{text}");
+            assert!(short_duration(text).is_err(), "{text}");
         }
     }
 }

@@ -250,7 +250,7 @@ fn validate_reports_every_error_with_its_location() {
     directory.write("c.yml", "a: \x1b");
     let (code, log) = directory.start("validate -f .").wait();
     let errors = Vec::from_iter(log.lines().filter(|line| line.starts_with("error: ")));
-    let causes = ["did you mean partitions?", "is not YAML", "4 is above", "3 to mend"];
+    let causes = ["did you mean partitions?", "is not YAML", "4 is above", "3 to fix"];
     assert_eq!((code, errors.len()), (Some(1), causes.len()), "{log}");
     assert!(errors.iter().zip(causes).all(|(line, cause)| line.contains(cause)), "{log}");
 }

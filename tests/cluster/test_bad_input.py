@@ -1,4 +1,4 @@
-"""Mistakes are refused with their cause, and cost nothing else."""
+"""Bad input is rejected with its cause, and harms nothing else."""
 
 import contextlib
 import socket
@@ -27,8 +27,8 @@ def with_flags(command: list[str], flags: dict[str, object]) -> list[str]:
     return kept + [f"--{name}={value}" for name, value in flags.items()]
 
 
-def contents(folder: Path) -> dict[Path, bytes]:
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def contents(directory: Path) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(("process", "name"), [(0, "listen"), (1, "listen"), (1, "peer-listen")])
@@ -49,7 +49,7 @@ def test_a_port_in_use_under_dev(dev, broker):
     assert "in use" in line
 
 
-def test_a_locked_folder(cluster):
+def test_a_locked_directory(cluster):
     for process, listeners in (
         (cluster.coordinator, ["listen"]),
         (cluster.brokers[0], ["listen", "peer-listen"]),
@@ -61,7 +61,7 @@ def test_a_locked_folder(cluster):
     cluster.admin.await_in_sync("unharmed")
 
 
-def test_a_locked_folder_under_dev(dev):
+def test_a_locked_directory_under_dev(dev):
     dev.start()
     line = refusal(with_flags(dev.process.command, {"port": ports.reserve(3)}))
     assert str(dev.folder) in line
@@ -70,7 +70,7 @@ def test_a_locked_folder_under_dev(dev):
     dev.admin.await_in_sync("unharmed")
 
 
-def test_a_volume_of_another_cluster_is_refused_and_left_untouched(cluster, tmp_path):
+def test_a_volume_of_another_cluster_is_rejected_and_left_untouched(cluster, tmp_path):
     (tmp_path / "other").mkdir()
     with contextlib.closing(ProcessCluster(tmp_path / "other", size=1)) as other:
         other.start()
@@ -94,13 +94,13 @@ def test_a_broker_certified_by_another_authority_never_joins(unstarted, tmp_path
     cluster.certify(Authority(tmp_path / "ours"))
     cluster.start()
 
-    stranger = cluster.brokers[2]
-    stranger.terminate()
+    outsider = cluster.brokers[2]
+    outsider.terminate()
     cluster.await_brokers([0, 1])
     theirs = Authority(tmp_path / "theirs").issue("broker")
-    stranger.command = with_flags(stranger.command, {"tls-dir": theirs})
-    stranger.start()
-    stranger.wait_until("it named the cause", lambda: "certificate" in stranger.output())
+    outsider.command = with_flags(outsider.command, {"tls-dir": theirs})
+    outsider.start()
+    outsider.wait_until("it named the cause", lambda: "certificate" in outsider.output())
     throughout("it stays out", lambda: cluster.admin_of(0).brokers() == {0, 1}, 3)
 
 
@@ -112,11 +112,11 @@ def test_a_broker_certified_by_another_authority_never_joins(unstarted, tmp_path
         ({"config": {"retention.ms": "soon"}}, KafkaError.INVALID_CONFIG, "soon"),
     ],
 )
-def test_a_bad_topic_is_refused(cluster, topic, code, cause):
-    with pytest.raises(KafkaException) as refused:
+def test_a_bad_topic_is_rejected(cluster, topic, code, cause):
+    with pytest.raises(KafkaException) as rejected:
         cluster.admin.create_topic("t", 1, **topic)
-    assert refused.value.args[0].code() == code
-    assert cause in refused.value.args[0].str()
+    assert rejected.value.args[0].code() == code
+    assert cause in rejected.value.args[0].str()
     assert cluster.admin.topics() == {}
 
 
@@ -146,7 +146,7 @@ def test_a_corrupt_batch_costs_its_request_and_a_malformed_frame_its_connection(
             with socket.create_connection(leader, timeout=60) as connection:
                 connection.sendall(data)
                 with contextlib.suppress(ConnectionResetError):
-                    assert connection.recv(1) == b"", f"{name} was answered"
+                    assert connection.recv(1) == b"", f"{name} got a response"
         corrupt = sample.data.replace(b"sample", b"simple")
         assert produce(bystander, corrupt) == (KafkaError.INVALID_MSG, -1)
         assert produce(bystander, sample.data) == (0, 1)

@@ -1,4 +1,4 @@
-"""What `millrace cluster` says about versions, losses and faults, also to the last release."""
+"""What `millrace cluster` reports about versions, losses and faults, with either release."""
 
 import datetime
 import subprocess
@@ -53,7 +53,7 @@ def test_the_commands_follow_an_upgrade(unstarted):
     unknown = refusal(cluster_command(cluster, "acknowledge-loss", "loss-1"))
     assert 'no unacknowledged loss has the id "loss-1"' in unknown
 
-    # The operator tells by these words that an image is too old for the volumes that it was given.
+    # The operator matches this message to detect an image that is too old for its volumes.
     broker = cluster.brokers[0]
     broker.terminate()
     last_release.install(broker, last_release.binary())
@@ -64,7 +64,7 @@ def test_the_commands_follow_an_upgrade(unstarted):
 
 
 def test_a_build_tells_which_format_levels_it_supports():
-    """The operator tells an image that is too old by these words."""
+    """The operator matches these messages to detect an image that is too old."""
     assert Commands()("format-level --require=2").strip() == b"2"
     too_new = [str(paths.binary()), "format-level", "--require=3"]
     assert "supports format levels up to 2" in refusal(too_new)
@@ -88,8 +88,8 @@ def test_an_expired_certificate_shows_wherever_status_is_asked(unstarted, tmp_pa
     client = Commands(f"--bootstrap={addresses[0]}", "-F", str(settings))
     assert client.json("cluster status")["healthy"]
 
-    def pair(folder, stem: str) -> dict[str, str]:
-        return {f"tls.{end}": (folder / f"{stem}.{end}").read_text() for end in ("crt", "key")}
+    def pair(directory, stem: str) -> dict[str, str]:
+        return {f"tls.{end}": (directory / f"{stem}.{end}").read_text() for end in ("crt", "key")}
 
     old = expired(pair(leaves[2], "tls"), pair(tmp_path / "ca", "ca"), tmp_path)
     (leaves[2] / "tls.crt").write_text(old["tls.crt"])

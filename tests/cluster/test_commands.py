@@ -1,5 +1,6 @@
 """The client commands under faults, in pipes and on a terminal."""
 
+import codecs
 import contextlib
 import itertools
 import json
@@ -39,7 +40,7 @@ def test_nothing_is_lost_or_doubled_while_the_whole_cluster_restarts(cluster, mi
         for process in processes:
             process.terminate()
 
-    def lose_answers(processes) -> None:
+    def lose_responses(processes) -> None:
         """The other leaders then store batches that they cannot acknowledge."""
         processes[-1].freeze()
         backlog = sent + 2000
@@ -54,7 +55,7 @@ def test_nothing_is_lost_or_doubled_while_the_whole_cluster_restarts(cluster, mi
         feeder = threading.Thread(target=feed)
         feeder.start()
         try:
-            for end in (terminate, kill_together, lose_answers):
+            for end in (terminate, kill_together, lose_responses):
                 await_progress()
                 end(cluster.processes)
                 backlog = sent + 2000
@@ -87,7 +88,7 @@ def test_a_lasting_outage_shows_and_ends_with_the_counts(cluster, millrace):
         producer.stdin.flush()
         eventually("five records", lambda: cluster.admin.end_offsets("t") == [5])
         cluster.brokers[2].terminate()
-        eventually("it to show", lambda: not millrace.json("cluster status")["healthy"])
+        eventually("an unhealthy status", lambda: not millrace.json("cluster status")["healthy"])
         assert b"t: 0 offline, 1 under-replicated" in millrace("cluster status")
         for broker in cluster.brokers[:2]:
             broker.terminate()
@@ -96,18 +97,18 @@ def test_a_lasting_outage_shows_and_ends_with_the_counts(cluster, millrace):
     assert b"5 were acknowledged and 3 were not" in errors.splitlines()[-1]
 
 
-@pytest.mark.parametrize("answer", [None, b"", b"HTTP/1.1 400 Bad Request\r\n\r\n"])
-def test_what_is_no_broker_gets_one_line_with_its_address(answer):
-    """Nothing listens, it stays silent, or it speaks something else."""
+@pytest.mark.parametrize("response", [None, b"", b"HTTP/1.1 400 Bad Request\r\n\r\n"])
+def test_a_server_that_is_not_a_broker_is_named_in_one_line(response):
+    """The port is closed, the server stays silent, or the server speaks another protocol."""
     address = ports.address()
     host, port = address.split(":")
     with contextlib.ExitStack() as stack:
-        if answer is not None:
+        if response is not None:
             server = stack.enter_context(socket.create_server((host, int(port))))
             server.settimeout(60)
         process = stack.enter_context(Commands(f"-b{address}").running("topic list"))
-        if answer:
-            stack.enter_context(server.accept()[0]).sendall(answer)
+        if response:
+            stack.enter_context(server.accept()[0]).sendall(response)
         output, errors = process.communicate(timeout=10)
     (line,) = errors.decode().splitlines()
     assert (process.returncode, output) == (1, b"")
@@ -127,13 +128,25 @@ def test_bad_input_names_its_line_and_what_came_before_is_stored(cluster, millra
     for bad, cause in cases.items():
         (tmp_path / "in").write_bytes(good + bad + b"\n" + good)
         line = millrace.refusal("produce t --input json", tmp_path / "in")
-        assert all(it in line for it in ('in", line 3', cause, "1 were acknowledged")), line
+        assert all(part in line for part in ('in", line 3', cause, "1 were acknowledged")), line
     assert "absent" in millrace.refusal("produce t", tmp_path / "in", tmp_path / "absent")
     assert "line 1" in millrace.refusal("produce t -K :", stdin=b"no key")
     assert len(millrace.records("t")) == len(cases)
 
 
-def test_a_closed_pipe_ends_it_quietly(cluster, millrace):
+def test_json_input_is_decoded_as_text_and_lines_stay_bytes(cluster, millrace):
+    cluster.admin.create_topic("t", 1)
+    text = '\ufeff{"value": "é"}\r\n'
+    for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+        millrace("produce t --input json", stdin=text.encode(encoding))
+    mark = codecs.BOM_UTF8
+    millrace("produce t", stdin=mark + b"\xe9\n" + mark + b"\xff\xfe\n")
+    assert "save it as UTF-8" in millrace.refusal("produce t", stdin="a\n".encode("utf-16"))
+    expected = "é\n".encode() * 3 + b"\xe9\n" + mark + b"\xff\xfe\n"
+    assert millrace("consume t --until end") == expected
+
+
+def test_a_closed_pipe_ends_a_command_quietly(cluster, millrace):
     cluster.admin.create_topic("t", 1)
     millrace("produce t", stdin=lines(range(10_000), 100))
     for command in ("consume t --group g", "group describe g --watch"):
@@ -156,7 +169,7 @@ def test_a_terminal_gets_questions_progress_and_no_control_character(cluster, mi
         status, shown = millrace.on_terminal(command, name)
         assert (status, "title" in shown.decode()) == (0, True)
         assert shown.decode().replace("\r\n", "").isprintable()
-    assert [it["group"] for it in millrace.json("group list")] == [name]
+    assert [group["group"] for group in millrace.json("group list")] == [name]
 
     for command in ("topic delete t", f"group delete {name}", f"group reset {name} --to start"):
         status, shown = millrace.on_terminal("", *command.split(" "), typed=b"no\n")

@@ -26,11 +26,11 @@ HOUR_MS = 3_600_000
 
 @pytest.fixture(scope="module", params=["millrace", "kafka"])
 def cluster(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
+    directory = tmp_path_factory.mktemp(request.param)
     if request.param == "kafka":
-        unstarted = SecuredKafka(folder, USER, SETTINGS)
+        unstarted = SecuredKafka(directory, USER, SETTINGS)
     else:
-        unstarted = SecuredCluster(folder, settings=SETTINGS)
+        unstarted = SecuredCluster(directory, settings=SETTINGS)
     with contextlib.closing(unstarted) as cluster:
         cluster.start()
         admit(cluster)
@@ -44,7 +44,7 @@ def millrace(cluster, tmp_path):
 
 @pytest.fixture
 def topic(cluster, millrace):
-    """Makes one. A group of the same name is the test's to use."""
+    """Creates a topic. The test may also use a consumer group of the same name."""
 
     def create(partitions: int = 1, flags: str = "") -> str:
         name = f"{USER}-{secrets.token_hex(4)}"
@@ -65,12 +65,12 @@ def as_json(records) -> bytes:
 
 
 def values(records: list[dict]) -> list[str]:
-    return [it["value"] for it in records]
+    return [record["value"] for record in records]
 
 
 def test_every_mechanism_works_from_either_kind_of_file(cluster, topic, tmp_path):
     listeners, name, file = cluster.listeners, topic(), tmp_path / "client.properties"
-    logins = [listeners.sasl(USER, it) for it in (SHA_256, SHA_512, PLAIN)]
+    logins = [listeners.sasl(USER, mechanism) for mechanism in (SHA_256, SHA_512, PLAIN)]
     logins.append(listeners.sasl(USER, tls=False))
     logins.append(listeners.certified(listeners.client_ca.issue_user(USER)))
     for n, login in enumerate(logins):
@@ -108,8 +108,8 @@ def test_json_copies_binary_records_exactly(cluster, millrace, topic, codec):
             consumer.assign([TopicPartition(name, n, 0) for n in range(2)])
             found = consumer.consume(len(contents) ** 2, 60)
         return sorted(
-            (it.partition(), it.offset(), it.timestamp(), it.key(), it.value(), it.headers())
-            for it in found
+            (m.partition(), m.offset(), m.timestamp(), m.key(), m.value(), m.headers())
+            for m in found
         )
 
     original = read(source)
@@ -121,7 +121,7 @@ def test_records_go_by_choice_or_in_turn(millrace, topic):
     for acks in ("all", "1", "0"):
         millrace(f"produce {name} --acks {acks}", stdin=lines(range(30)))
     millrace(f"produce {name} --partition 2", stdin=b"\xef\xbb\xbfa\r\n\r\nb")
-    ends = lambda: [it["end"] for it in millrace.json(f"topic describe {name}")["partitions"]]  # noqa: E731
+    ends = lambda: [p["end"] for p in millrace.json(f"topic describe {name}")["partitions"]]  # noqa: E731
     eventually("every record", lambda: ends() == [30, 30, 33])
     assert {"a", "", "b"} < set(values(millrace.records(f"{name} --partition 2")))
     assert "partition 3" in millrace.refusal(f"produce {name} --partition 3", stdin=b"a")
@@ -162,16 +162,17 @@ def test_only_committed_transactions_are_read(cluster, millrace, topic):
     assert values(millrace.records(f"{name} --uncommitted")) == list("abac")
 
 
-def test_a_group_goes_on_from_what_was_written_out(cluster, millrace, topic):
+def test_a_group_resumes_from_what_was_written_out(cluster, millrace, topic):
     name = topic(3)
     millrace(f"produce {name}", stdin=lines(range(30)))
     with (
         Path("/dev/full").open("wb") as full,
-        millrace.running(f"consume {name} -g {name}", stdout=full) as it,
+        millrace.running(f"consume {name} -g {name}", stdout=full) as consumer,
     ):
-        assert it.wait(60) == 1
-    parts = [millrace(f"consume {name} -g {name} {it}") for it in ("-n 7", "-n 11", "--until end")]
-    assert [len(it.split()) for it in parts] == [7, 11, 12]
+        assert consumer.wait(60) == 1
+    limits = ("-n 7", "-n 11", "--until end")
+    parts = [millrace(f"consume {name} -g {name} {limit}") for limit in limits]
+    assert [len(part.split()) for part in parts] == [7, 11, 12]
     assert sorted(map(int, b"".join(parts).split())) == list(range(30))
     assert cluster.admin.group_offsets(name, name) == [10, 10, 10]
 
@@ -200,16 +201,16 @@ def test_a_group_is_described_reset_and_deleted(cluster, millrace, topic):
     millrace(f"group reset {name} --topic {name} --to 4 --yes")
     cluster.admin.delete_records(name, 1)
     (found,) = millrace.json(f"group describe {name}")["partitions"]
-    assert [found[it] for it in ("committed", "end", "lag", "lead")] == [4, 10, 6, 3]
+    assert [found[key] for key in ("committed", "end", "lag", "lead")] == [4, 10, 6, 3]
     assert 3600 <= found["lagSeconds"] <= time.time() - then_ms / 1000
-    assert [it["lag"] for it in millrace.json("group list") if it["group"] == name] == [6]
+    assert [row["lag"] for row in millrace.json("group list") if row["group"] == name] == [6]
 
     plan = millrace.json(f"group reset {name} --to end --dry-run")
     assert (plan[0]["to"], cluster.admin.group_offsets(name, name)) == (10, [4])
     with millrace.running(f"group describe {name} --watch -o json") as watch:
         assert json.loads(watch.stdout.readline())["lag"] == 6
         millrace(f"group reset {name} --to end --yes")
-        eventually("it to show", lambda: json.loads(watch.stdout.readline())["verdict"] == "ok")
+        eventually("no lag", lambda: json.loads(watch.stdout.readline())["verdict"] == "ok")
     millrace(f"group delete {name} --yes")
     assert "GroupIdNotFound" in millrace.refusal(f"group describe {name}")
 
@@ -225,12 +226,12 @@ def test_a_topic_is_described_altered_and_deleted(cluster, millrace, topic):
         return len(described["partitions"]), described["config"]
 
     eventually("the change", lambda: shape() == (3, {"retention.ms": "7000"}))
-    assert [it["partitions"] for it in millrace.json("topic list") if it["name"] == name] == [3]
+    assert [row["partitions"] for row in millrace.json("topic list") if row["name"] == name] == [3]
     status = millrace.json("cluster status")
     assert status["clusterId"] == cluster.admin.cluster_id()
-    assert {it["id"] for it in status["brokers"]} == cluster.admin.brokers()
+    assert {broker["id"] for broker in status["brokers"]} == cluster.admin.brokers()
 
     assert "UnknownTopic" in millrace.refusal(f"topic delete {name} absent --yes")
     millrace(f"topic delete {name} --yes")
-    eventually("it to go", lambda: name not in cluster.admin.topics())
+    eventually("the deletion", lambda: name not in cluster.admin.topics())
     assert "UnknownTopic" in millrace.refusal(f"consume {name}")

@@ -1,4 +1,5 @@
-//! A record as one line of JSON. Bytes that are not UTF-8 go in base64, under a name of their own.
+//! Reads and writes a record as one line of JSON. Bytes that are not UTF-8 are written in base64,
+//! in a separate field such as `valueBase64`.
 
 use std::borrow::Cow;
 
@@ -9,24 +10,24 @@ use millrace_ids::Timestamp;
 use millrace_kafka_client::{TopicPartition, consumer, producer};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::terminal::safe_json;
+use crate::terminal::escape_json;
 
-/// Absent, null, or text.
+/// A field that is absent (`None`), null (`Some(None)`) or a string.
 type Text<'a> = Option<Option<Cow<'a, str>>>;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct Line<'a> {
-    /// Read, and not used, like the offset.
+    /// On input, the topic and the offset are accepted and ignored.
     topic: Option<Cow<'a, str>>,
     partition: Option<i32>,
     offset: Option<i64>,
     timestamp: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "deserialize_present")]
     key: Text<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     key_base64: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "deserialize_present")]
     value: Text<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     value_base64: Option<String>,
@@ -37,14 +38,21 @@ struct Line<'a> {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Header<'a> {
     key: Cow<'a, str>,
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "deserialize_present"
+    )]
     value: Text<'a>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     value_base64: Option<String>,
 }
 
-fn present<'de, 'a, D: Deserializer<'de>>(from: D) -> Result<Text<'a>, D::Error> {
-    Option::deserialize(from).map(Some)
+/// Distinguishes a null field from an absent one.
+fn deserialize_present<'de, 'a, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Text<'a>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
 }
 
 pub(super) fn write(out: &mut Vec<u8>, partition: &TopicPartition, record: consumer::Record<'_>) {
@@ -52,7 +60,8 @@ pub(super) fn write(out: &mut Vec<u8>, partition: &TopicPartition, record: consu
         let (value, value_base64) = encode(value);
         Header { key: String::from_utf8_lossy(name), value, value_base64 }
     });
-    let ((key, key_base64), (value, value_base64)) = (encode(record.key), encode(record.value));
+    let (key, key_base64) = encode(record.key);
+    let (value, value_base64) = encode(record.value);
     let line = Line {
         topic: Some(Cow::Borrowed(&partition.topic)),
         partition: Some(partition.index),
@@ -64,9 +73,8 @@ pub(super) fn write(out: &mut Vec<u8>, partition: &TopicPartition, record: consu
         value_base64,
         headers: headers.collect(),
     };
-    out.extend_from_slice(
-        safe_json(&serde_json::to_string(&line).expect("it has no maps")).as_bytes(),
-    );
+    let json = serde_json::to_string(&line).expect("a record serializes to JSON");
+    out.extend_from_slice(escape_json(&json).as_bytes());
 }
 
 pub(super) fn read(text: &[u8]) -> Result<producer::Record, String> {
@@ -75,35 +83,38 @@ pub(super) fn read(text: &[u8]) -> Result<producer::Record, String> {
     }
     let line: Line = serde_json::from_slice(text)
         .map_err(|error| error.to_string().replace(" at line 1 ", " at "))?;
-    // A forgotten value must not delete its key from a compacted topic.
+    // A missing value must not become a tombstone, which would delete its key from a compacted
+    // topic.
     if line.value.is_none() && line.value_base64.is_none() {
         return Err("value is missing; a tombstone has \"value\": null".into());
     }
-    let header = |it: Header| {
-        Ok((it.key.into_owned(), decode("a header's value", it.value, it.value_base64)?))
+    let decode_header = |header: Header| {
+        let value = decode("a header's value", header.value, header.value_base64)?;
+        Ok((header.key.into_owned(), value))
     };
     Ok(producer::Record {
         partition: line.partition,
         timestamp: line.timestamp.map(Timestamp),
         key: decode("key", line.key, line.key_base64)?,
         value: decode("value", line.value, line.value_base64)?,
-        headers: line.headers.into_iter().map(header).collect::<Result<_, String>>()?,
+        headers: line.headers.into_iter().map(decode_header).collect::<Result<_, String>>()?,
     })
 }
 
 fn encode(bytes: Option<&[u8]>) -> (Text<'_>, Option<String>) {
-    match bytes.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
-        Ok(text) => (Some(text.map(Cow::Borrowed)), None),
-        Err(bytes) => (None, Some(BASE64.encode(bytes))),
+    let Some(bytes) = bytes else { return (Some(None), None) };
+    match str::from_utf8(bytes) {
+        Ok(text) => (Some(Some(Cow::Borrowed(text))), None),
+        Err(_) => (None, Some(BASE64.encode(bytes))),
     }
 }
 
 fn decode(name: &str, text: Text<'_>, base64: Option<String>) -> Result<Option<Bytes>, String> {
     match (text.flatten(), base64) {
-        (text, None) => Ok(text.map(|it| it.into_owned().into())),
-        (None, Some(coded)) => BASE64
-            .decode(coded)
-            .map(|it| Some(it.into()))
+        (text, None) => Ok(text.map(|text| text.into_owned().into())),
+        (None, Some(encoded)) => BASE64
+            .decode(encoded)
+            .map(|bytes| Some(bytes.into()))
             .map_err(|error| format!("{name} is not base64: {error}")),
         (Some(_), Some(_)) => Err(format!("{name} is given both as text and in base64")),
     }

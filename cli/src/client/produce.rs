@@ -26,39 +26,40 @@ Examples:
   millrace consume orders --until end -o json | millrace produce copy --input json")]
 pub(crate) struct Arguments {
     topic: String,
-    /// Where the records are [default: standard input]
+    /// The files to read [default: standard input]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Each line is a value, or a record as `consume -o json` prints it
+    /// The input syntax: each line is a value, or a record as `consume -o json` prints it
     #[arg(long, value_name = "SYNTAX", default_value = "lines", value_parser = ["lines", "json"])]
     input: String,
-    /// Each line is a key, this, and a value. \t stands for a tab
+    /// Split each line into a key and a value at this separator. \t stands for a tab
     #[arg(short = 'K', long, value_name = "TEXT", value_parser = values::separator)]
     key_separator: Option<String>,
-    /// Write all to this partition [default: as a JSON record says, by key, or else in turn]
+    /// Write all records to this partition [default: a JSON record's partition, else by key, else
+    /// round robin]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
     partition: Option<i32>,
-    /// Ignore the partitions that JSON records state
+    /// Ignore the partitions in JSON records
     #[arg(long, conflicts_with = "partition")]
     repartition: bool,
-    /// Who must have a record. Only with "all" are retries free of duplicates
+    /// The acknowledgements to wait for. Only "all" keeps retries from writing duplicates
     #[arg(long, value_name = "WHO", default_value = "all", value_parser = acks())]
     acks: Acks,
-    /// How to compress
+    /// The compression codec
     #[arg(short = 'z', long, value_name = "CODEC", default_value = "none", value_parser = codec())]
     compression: Codec,
     /// How long a batch waits for more records
-    #[arg(long, value_name = "TIME", default_value = "5ms", value_parser = values::span)]
+    #[arg(long, value_name = "TIME", default_value = "5ms", value_parser = values::duration)]
     linger: Duration,
-    /// How long to keep trying while a partition takes no records
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::span)]
+    /// How long to keep retrying while a partition accepts no records
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::duration)]
     timeout: Duration,
     #[command(flatten)]
     flags: Flags,
 }
 
 fn acks() -> impl TypedValueParser<Value = Acks> {
-    PossibleValuesParser::new(["all", "1", "0"]).map(|it| match &*it {
+    PossibleValuesParser::new(["all", "1", "0"]).map(|acks| match &*acks {
         "0" => Acks::None,
         "1" => Acks::Leader,
         _ => Acks::All,
@@ -66,8 +67,9 @@ fn acks() -> impl TypedValueParser<Value = Acks> {
 }
 
 fn codec() -> impl TypedValueParser<Value = Codec> {
-    PossibleValuesParser::new(["none", "gzip", "snappy", "lz4", "zstd"])
-        .map(|name| Codec::ALL.into_iter().find(|it| it.to_string() == name).unwrap_or_default())
+    PossibleValuesParser::new(["none", "gzip", "snappy", "lz4", "zstd"]).map(|name| {
+        Codec::ALL.into_iter().find(|codec| codec.to_string() == name).unwrap_or_default()
+    })
 }
 
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
@@ -77,7 +79,7 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         (true, None) => Syntax::Json { keeps_partition: !arguments.repartition },
         (true, Some(_)) => {
             return Err(Failure::Usage(
-                "JSON records have their own keys: drop --key-separator".into(),
+                "JSON records have their own keys: remove --key-separator".into(),
             ));
         }
     };
@@ -91,30 +93,34 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         timeout: arguments.timeout,
     };
     let started = async {
-        Ok::<_, Failure>(
-            Producer::start(arguments.flags.connect().await?, &arguments.topic, options).await?,
-        )
+        let client = arguments.flags.connect().await?;
+        Ok::<_, Failure>(Producer::start(client, &arguments.topic, options).await?)
     };
     let mut producer = started.await.map_err(|cause| match cause {
         Failure::Usage(_) => cause,
-        _ => Failure::Unfinished(format!("no record was sent: {cause}")),
+        _ => Failure::Other(format!("no record was sent: {cause}")),
     })?;
 
     let progress = terminal::progress(input.size_bytes, "{bytes} of {total_bytes}");
-    let ((lines, mut read), bar) = (mpsc::channel::<Vec<Record>>(1), progress.clone());
-    let reading = tokio::task::spawn_blocking(move || input.read(&syntax, &bar, &lines));
-    let fault = loop {
+    let (sender, mut receiver) = mpsc::channel::<Vec<Record>>(1);
+    let reader_progress = progress.clone();
+    let reader =
+        tokio::task::spawn_blocking(move || input.read(&syntax, &reader_progress, &sender));
+    let is_interactive = arguments.files.is_empty() && io::stdin().is_terminal();
+    let input_error = loop {
         let records = tokio::select! {
             biased;
-            // For someone who types, that is a way to end the input.
-            () = stop.cancelled() => break (!arguments.files.is_empty() || !io::stdin().is_terminal()).then(|| "it was interrupted".to_owned()),
+            // For a user who types the records, Ctrl-C is a normal way to end the input.
+            () = stop.cancelled() => break (!is_interactive).then(|| "the command was interrupted".to_owned()),
             () = producer.wait_for_failure() => break None,
-            records = read.recv() => records,
+            records = receiver.recv() => records,
         };
         let Some(mut records) = records else {
-            break reading.await.expect("a panic ends the process").err();
+            break reader.await.expect("a panic ends the process").err();
         };
-        records.iter_mut().for_each(|it| it.partition = arguments.partition.or(it.partition));
+        for record in &mut records {
+            record.partition = arguments.partition.or(record.partition);
+        }
         stop.run_until_cancelled(producer.send(records)).await;
     };
     let DeliveryReport { acknowledged, unacknowledged, failure } = producer.finish().await;
@@ -122,9 +128,9 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
 
     let counts = json!({ "acknowledged": acknowledged, "unacknowledged": unacknowledged });
     let printed = arguments.flags.output.print(&counts, Vec::new);
-    match failure.map(|it| it.to_string()).or(fault) {
+    match failure.map(|error| error.to_string()).or(input_error) {
         None => printed,
-        Some(cause) => Err(Failure::Unfinished(format!(
+        Some(cause) => Err(Failure::Other(format!(
             "{cause}. Of the records read, {acknowledged} were acknowledged and {unacknowledged} were not"
         ))),
     }

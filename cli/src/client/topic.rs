@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::health::Health;
-use super::{Flags, joined};
+use super::{Flags, join_ids};
 use crate::failure::Failure;
-use crate::terminal::{self, Consent, Format, cell, safe, table};
+use crate::terminal::{self, Confirmation, Format, cell, escape, table};
 use crate::values;
 
 #[derive(Debug, clap::Args)]
@@ -30,28 +30,29 @@ pub(crate) struct Arguments {
 enum Command {
     /// List the topics and their health
     List {
-        /// With the internal ones
+        /// Include the internal topics
         #[arg(long)]
         all: bool,
     },
-    /// Show a topic's own settings, and its partitions with their replicas and offsets
+    /// Show a topic's config overrides, and its partitions with their replicas and offsets
     Describe { topic: String },
-    /// Make a topic
+    /// Create a topic
     Create {
         topic: String,
-        /// How many replicas each partition has [default: the cluster's]
+        /// The number of replicas of each partition [default: the cluster's
+        /// default.replication.factor]
         #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..))]
         replication_factor: Option<i16>,
         #[command(flatten)]
-        shape: Shape,
+        options: TopicOptions,
     },
     /// Add partitions, or change settings
     #[command(group = clap::ArgGroup::new("change").args(["partitions", "set", "unset"]).required(true).multiple(true))]
     Alter {
         topic: String,
         #[command(flatten)]
-        shape: Shape,
-        /// Return a setting to its default. May be repeated
+        options: TopicOptions,
+        /// Reset a setting to its default. May be repeated
         #[arg(long, value_name = "KEY")]
         unset: Vec<String>,
     },
@@ -60,13 +61,13 @@ enum Command {
         #[arg(value_name = "TOPIC", required = true)]
         topics: Vec<String>,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
 #[derive(Debug, clap::Args)]
-struct Shape {
-    /// How many partitions it is to have
+struct TopicOptions {
+    /// The total number of partitions
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     partitions: Option<i32>,
     /// A topic setting. May be repeated
@@ -82,7 +83,11 @@ pub(crate) async fn run(
     match command {
         Command::List { all } => return list(&client, all, flags.output).await,
         Command::Describe { topic } => return describe(&client, &topic, flags.output).await,
-        Command::Create { topic: name, replication_factor, shape: Shape { partitions, set } } => {
+        Command::Create {
+            topic: name,
+            replication_factor,
+            options: TopicOptions { partitions, set },
+        } => {
             let topic = NewTopic {
                 name,
                 partitions,
@@ -90,9 +95,9 @@ pub(crate) async fn run(
                 config: set.into_iter().collect(),
             };
             client.create_topic(&topic).await?;
-            terminal::tell(format_args!("created the topic {:?}", topic.name));
+            terminal::notify(format_args!("created the topic {:?}", topic.name));
         }
-        Command::Alter { topic, shape: Shape { partitions, set }, unset } => {
+        Command::Alter { topic, options: TopicOptions { partitions, set }, unset } => {
             let mut config =
                 BTreeMap::from_iter(set.into_iter().map(|(key, value)| (key, Some(value))));
             if let Some(key) = unset.iter().find(|key| config.contains_key(*key)) {
@@ -100,19 +105,19 @@ pub(crate) async fn run(
             }
             config.extend(unset.into_iter().map(|key| (key, None)));
             client.alter_topic(&topic, &TopicChange { partitions, config }).await?;
-            terminal::tell(format_args!("altered the topic {topic:?}"));
+            terminal::notify(format_args!("altered the topic {topic:?}"));
         }
-        Command::Delete { mut topics, consent } => {
+        Command::Delete { mut topics, confirmation } => {
             topics.sort();
             topics.dedup();
             let metadata = client.metadata(Some(&topics), false).await?;
-            topics.iter().try_for_each(|it| metadata.topic(it).map(drop))?;
-            consent
-                .obtain(format_args!("This deletes {topics:?}, with every record."), &stop)
+            topics.iter().try_for_each(|topic| metadata.topic(topic).map(drop))?;
+            confirmation
+                .require(format_args!("This deletes {topics:?}, with every record."), &stop)
                 .await?;
             for topic in topics {
                 client.delete_topic(&topic).await?;
-                terminal::tell(format_args!("deleted the topic {topic:?}"));
+                terminal::notify(format_args!("deleted the topic {topic:?}"));
             }
         }
     }
@@ -121,11 +126,15 @@ pub(crate) async fn run(
 
 async fn list(client: &Client, all: bool, format: Format) -> Result<(), Failure> {
     let metadata = client.metadata(None, false).await?;
-    let topics = metadata.topics.iter().filter_map(|(name, it)| Some((name, it.as_ref().ok()?)));
-    let topics = topics.filter(|(_, it)| all || !it.is_internal).map(|(name, it)| {
-        (name, it.partitions.first().map_or(0, |it| it.replicas.len()), Health::of(&it.partitions))
-    });
-    let topics = Vec::from_iter(topics);
+    let mut topics = Vec::new();
+    for (name, topic) in &metadata.topics {
+        if let Ok(topic) = topic
+            && (all || !topic.is_internal)
+        {
+            let factor = topic.partitions.first().map_or(0, |partition| partition.replicas.len());
+            topics.push((name, factor, Health::of(&topic.partitions)));
+        }
+    }
     let document = topics.iter().map(|(name, factor, health)| {
         json!({
             "name": name,
@@ -136,8 +145,13 @@ async fn list(client: &Client, all: bool, format: Format) -> Result<(), Failure>
         })
     });
     format.print(&document.collect(), || {
-        let rows = topics.iter().map(|(name, factor, it)| {
-            [name.to_string(), it.partitions.to_string(), factor.to_string(), it.to_string()]
+        let rows = topics.iter().map(|(name, factor, health)| {
+            [
+                name.to_string(),
+                health.partitions.to_string(),
+                factor.to_string(),
+                health.to_string(),
+            ]
         });
         table(["TOPIC", "PARTITIONS", "REPLICAS", "HEALTH"], rows)
     })
@@ -145,45 +159,56 @@ async fn list(client: &Client, all: bool, format: Format) -> Result<(), Failure>
 
 async fn describe(client: &Client, name: &str, format: Format) -> Result<(), Failure> {
     let metadata = client.metadata(Some(&[name.to_owned()]), false).await?;
-    let (topic, ids) = (metadata.topic(name)?, metadata.partitions(name)?);
-    let list = |place| client.list_offsets(&metadata, &ids, place, IsolationLevel::ReadUncommitted);
+    let topic = metadata.topic(name)?;
+    let ids = metadata.partitions(name)?;
+    let list =
+        |position| client.list_offsets(&metadata, &ids, position, IsolationLevel::ReadUncommitted);
     let (starts, ends, config) = tokio::join!(
         list(OffsetSpec::Earliest),
         list(OffsetSpec::Latest),
         client.topic_config(name)
     );
     let config = match config {
-        // It takes a right of its own, and the rest is of use without it.
+        // DescribeConfigs needs its own ACL, and the rest of the output is useful without the
+        // config.
         Err(error) if error.code() == Some(Code::TopicAuthorizationFailed) => None,
         config => Some(config?),
     };
-    let partitions = ids.iter().zip(&topic.partitions).map(|(id, it)| {
-        (id.index, it, [&starts, &ends].map(|all| all[id].as_ref().ok().map(|offset| offset.0)))
+    let partitions = ids.iter().zip(&topic.partitions).map(|(id, partition)| {
+        (
+            id.index,
+            partition,
+            [&starts, &ends].map(|offsets| offsets[id].as_ref().ok().map(|offset| offset.0)),
+        )
     });
     let partitions = Vec::from_iter(partitions);
-    let described = partitions.iter().map(|(index, it, [start, end])| {
-        json!({ "partition": index, "leader": it.leader, "replicas": it.replicas, "inSync": it.isr, "start": start, "end": end })
+    let partitions_json = partitions.iter().map(|(index, partition, [start, end])| {
+        json!({
+            "partition": index,
+            "leader": partition.leader,
+            "replicas": partition.replicas,
+            "inSync": partition.isr,
+            "start": start,
+            "end": end,
+        })
     });
     let document =
-        json!({ "name": name, "config": config, "partitions": Value::from_iter(described) });
+        json!({ "name": name, "config": config, "partitions": Value::from_iter(partitions_json) });
     format.print(&document, || {
         let mut lines = vec![
-            format!("Topic:   {}", safe(name)),
+            format!("Topic:   {}", escape(name)),
             format!("Health:  {}", Health::of(&topic.partitions)),
         ];
-        lines.extend(
-            config
-                .iter()
-                .flatten()
-                .map(|(key, value)| format!("Setting: {}={}", safe(key), safe(value))),
-        );
+        for (key, value) in config.iter().flatten() {
+            lines.push(format!("Setting: {}={}", escape(key), escape(value)));
+        }
         lines.push(String::new());
-        let rows = partitions.iter().map(|&(index, it, [start, end])| {
+        let rows = partitions.iter().map(|&(index, partition, [start, end])| {
             [
                 index.to_string(),
-                cell(it.leader),
-                joined(&it.replicas),
-                joined(&it.isr),
+                cell(partition.leader),
+                join_ids(&partition.replicas),
+                join_ids(&partition.isr),
                 cell(start),
                 cell(end),
             ]

@@ -1,26 +1,26 @@
-//! `millrace cluster acknowledge-loss`, and what the status says about losses.
+//! `millrace cluster acknowledge-loss`, and the part of the status that lists losses.
 
 use jiff::Timestamp;
 use millrace_metadata::Loss;
 use millrace_rpc::proto::DescribeResponse;
 use serde_json::{Value, json};
 
+use crate::admin::AdminClient;
 use crate::failure::Failure;
-use crate::link::Link;
-use crate::terminal::safe;
+use crate::terminal::escape;
 
 /// Acknowledges all of the losses, or none of them if an id is unknown.
-pub(super) async fn acknowledge(ids: Vec<String>, link: &Link) -> Result<(), Failure> {
-    let description = link.describe().await?;
+pub(super) async fn acknowledge(ids: Vec<String>, admin: &AdminClient) -> Result<(), Failure> {
+    let description = admin.describe().await?;
     let is_known = |id: &String| description.losses.iter().any(|loss| loss.id == *id);
     let problem = if description.versions.is_none() {
-        "the active coordinator runs release 0.1, which keeps no losses".to_owned()
+        "the active coordinator runs release 0.1, which does not record losses".to_owned()
     } else if let Some(id) = ids.iter().find(|id| !is_known(id)) {
         format!("no unacknowledged loss has the id {id:?}; see `millrace cluster status`")
     } else {
-        return link.acknowledge_losses(ids).await;
+        return admin.acknowledge_losses(ids).await;
     };
-    Err(Failure::Unfinished(format!("nothing was acknowledged: {problem}")))
+    Err(Failure::Other(format!("nothing was acknowledged: {problem}")))
 }
 
 pub(super) fn lines(description: &DescribeResponse) -> Vec<String> {
@@ -32,8 +32,8 @@ pub(super) fn lines(description: &DescribeResponse) -> Vec<String> {
     for loss in &description.losses {
         let kind = if loss.is_certain { "certain" } else { "possible" };
         let found = time(loss).map(|time| format!(", found at {time}")).unwrap_or_default();
-        lines.push(format!("  {}  # {kind}{found}", safe(&loss.id)));
-        lines.extend(loss.ranges.iter().map(|range| format!("    {}", safe(&range.message))));
+        lines.push(format!("  {}  # {kind}{found}", escape(&loss.id)));
+        lines.extend(loss.ranges.iter().map(|range| format!("    {}", escape(&range.message))));
         let unlisted = (loss.range_count as usize).saturating_sub(loss.ranges.len());
         if unlisted > 0 {
             lines.push(format!("    and {unlisted} more, which the coordinator's log lists"));
@@ -42,7 +42,7 @@ pub(super) fn lines(description: &DescribeResponse) -> Vec<String> {
     lines
 }
 
-pub(super) fn document(description: &DescribeResponse) -> Value {
+pub(super) fn to_json(description: &DescribeResponse) -> Value {
     let losses = description.losses.iter().map(|loss| {
         let ranges = loss.ranges.iter().map(|range| {
             json!({

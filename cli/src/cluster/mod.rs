@@ -1,4 +1,5 @@
-//! `millrace cluster`: asks a coordinator what the operator would, or else a broker.
+//! `millrace cluster`, which sends the coordinator the requests that the operator would send.
+//! `status` can also ask the brokers.
 
 mod losses;
 mod mirror;
@@ -12,14 +13,14 @@ use std::time::Duration;
 use millrace_rpc::{ActiveCoordinatorClient, PeerRole};
 use tokio_util::sync::CancellationToken;
 
+use crate::admin::AdminClient;
 use crate::client;
 use crate::failure::Failure;
-use crate::link::Link;
 use crate::terminal::Format;
 use crate::tls::TlsFlags;
 use crate::values::{self, HostPort};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -37,22 +38,22 @@ pub(crate) struct Arguments {
 enum Command {
     /// Show the brokers and the partitions' health
     ///
-    /// With --coordinator, also versions, disks, clocks and losses, what the cluster waits for, and
-    /// what would end the wait.
-    #[command(mut_arg("coordinator", |it| it.required(false).conflicts_with("properties")))]
+    /// With --coordinator, also show versions, disks, clock skew and losses, what the cluster is
+    /// waiting for, and which administrator override would end the wait.
+    #[command(mut_arg("coordinator", |flag| flag.required(false).conflicts_with("properties")))]
     Status {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
         flags: client::Flags,
     },
-    /// Give up volumes or records that the cluster waits for, and then show the status
+    /// Declare volumes lost or accept the loss of records, and then show the status
     Recover {
         #[command(flatten)]
         arguments: recover::Arguments,
         #[command(flatten)]
         target: Target,
-        /// How to print the status
+        /// The output format of the status
         #[arg(short, long, value_name = "FORMAT", default_value = "text")]
         output: Format,
     },
@@ -60,29 +61,29 @@ enum Command {
     Finalize {
         #[command(flatten)]
         target: Target,
-        /// How to print the status
+        /// The output format of the status
         #[arg(short, long, value_name = "FORMAT", default_value = "text")]
         output: Format,
     },
-    /// Remove losses of records from the status, and then show it
+    /// Acknowledge losses of records, which removes them from the status, and then show the status
     AcknowledgeLoss {
         /// The id of a loss, from `millrace cluster status`
         #[arg(value_name = "ID", required = true)]
         ids: Vec<String>,
         #[command(flatten)]
         target: Target,
-        /// How to print the status
+        /// The output format of the status
         #[arg(short, long, value_name = "FORMAT", default_value = "text")]
         output: Format,
     },
-    /// Apply StreamMirror manifests to a cluster of plain processes, or remove a mirror
+    /// Apply StreamMirror manifests to a cluster that runs without Kubernetes, or remove a mirror
     Mirror {
         #[command(flatten)]
         arguments: mirror::Arguments,
         #[command(flatten)]
         target: Target,
     },
-    /// Make a SCRAM user, or change its password, which is read from standard input
+    /// Create a SCRAM user or change its password. The password is read from standard input
     SetPassword {
         #[arg(value_name = "USER", value_parser = values::user_name)]
         user: String,
@@ -93,7 +94,7 @@ enum Command {
 
 #[derive(Debug, clap::Args)]
 struct Target {
-    /// Where the coordinator listens. May be repeated
+    /// The address of a coordinator. May be repeated
     #[arg(long, value_name = "HOST:PORT", value_parser = values::host_port, required = true)]
     coordinator: Vec<HostPort>,
     #[command(flatten)]
@@ -101,36 +102,38 @@ struct Target {
 }
 
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
-    let (link, format) = match arguments.command {
+    let (admin, format) = match arguments.command {
         Command::Status { target, flags } if target.coordinator.is_empty() => {
             return client::health::status(&flags).await;
         }
-        Command::Status { target, flags } => (target.link()?, flags.output),
+        Command::Status { target, flags } => (target.admin_client()?, flags.output),
         Command::Recover { arguments, target, output } => {
-            let link = target.link()?;
-            recover::run(arguments, &link, &stop).await?;
-            (link, output)
+            let admin = target.admin_client()?;
+            recover::run(arguments, &admin, &stop).await?;
+            (admin, output)
         }
         Command::Finalize { target, output } => {
-            let link = target.link()?;
-            upgrade::finalize(&link).await?;
-            (link, output)
+            let admin = target.admin_client()?;
+            upgrade::finalize(&admin).await?;
+            (admin, output)
         }
         Command::AcknowledgeLoss { ids, target, output } => {
-            let link = target.link()?;
-            losses::acknowledge(ids, &link).await?;
-            (link, output)
+            let admin = target.admin_client()?;
+            losses::acknowledge(ids, &admin).await?;
+            (admin, output)
         }
         Command::Mirror { arguments, target } => {
-            return mirror::run(arguments, &target.link()?).await;
+            return mirror::run(arguments, &target.admin_client()?).await;
         }
-        Command::SetPassword { user, target } => return password::set(user, &target.link()?).await,
+        Command::SetPassword { user, target } => {
+            return password::set(user, &target.admin_client()?).await;
+        }
     };
-    status::print(&link.describe().await?, format)
+    status::print(&admin.describe().await?, format)
 }
 
 impl Target {
-    fn link(&self) -> Result<Link, Failure> {
+    fn admin_client(&self) -> Result<AdminClient, Failure> {
         let exposed =
             (!self.coordinator.iter().all(HostPort::is_loopback)).then_some("--coordinator");
         let seeds = self.coordinator.iter().map(HostPort::joined).collect();
@@ -138,6 +141,10 @@ impl Target {
             seeds,
             self.tls.security(PeerRole::Operator, exposed)?,
         );
-        Ok(Link { coordinators, timeout: TIMEOUT, patience: Duration::ZERO })
+        Ok(AdminClient {
+            coordinators,
+            request_timeout: REQUEST_TIMEOUT,
+            retry_timeout: Duration::ZERO,
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! `millrace cluster recover`
+//! `millrace cluster recover`, which sends administrator overrides to the coordinator.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -10,23 +10,24 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::status;
+use crate::admin::AdminClient;
 use crate::failure::Failure;
-use crate::link::Link;
 use crate::terminal;
 
-/// Longer than an election waits for a broker that is live and does not answer.
-const PATIENCE: Duration = Duration::from_secs(150);
+/// This is longer than an election waits for a live broker that does not respond.
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(150);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
-#[command(group = ArgGroup::new("word").required(true).multiple(true))]
+#[command(group = ArgGroup::new("override").required(true).multiple(true))]
 pub(super) struct Arguments {
-    /// A volume that will never return. It is refused for good. May be repeated
-    #[arg(long, value_name = "ID", group = "word", allow_hyphen_values = true)]
+    /// Declare a volume permanently lost. The cluster never accepts it again. May be repeated
+    #[arg(long, value_name = "ID", group = "override", allow_hyphen_values = true)]
     lost_volume: Vec<VolumeId>,
-    /// A partition that is to elect the best log that answers, even an empty one. May be repeated
-    #[arg(long, value_name = "TOPIC:PARTITION:EPOCH", group = "word", value_parser = data_loss)]
+    /// Allow an unclean leader election of the most complete replica that responds, even an empty
+    /// one. May be repeated
+    #[arg(long, value_name = "TOPIC:PARTITION:EPOCH", group = "override", value_parser = data_loss)]
     accept_data_loss: Vec<DataLoss>,
     /// Do not ask for confirmation
     #[arg(short, long)]
@@ -35,47 +36,53 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(
     arguments: Arguments,
-    link: &Link,
+    admin: &AdminClient,
     stop: &CancellationToken,
 ) -> Result<(), Failure> {
-    let (request, consequences) = plan(&arguments, &link.describe().await?)?;
+    let (request, consequences) = plan(&arguments, &admin.describe().await?)?;
     consequences.iter().for_each(|line| _ = writeln!(io::stderr(), "{line}"));
-    if !arguments.yes {
-        confirm(stop).await?;
+    if !arguments.yes && !terminal::confirm(stop).await? {
+        return Err(Failure::NothingGivenUp("the override was not confirmed".to_owned()));
     }
     let recover = async {
-        link.recover(&request).await?;
-        await_effect(link, &request).await
+        admin.recover(&request).await?;
+        await_elections(admin, &request).await
     };
-    let done = stop.run_until_cancelled(timeout(PATIENCE, recover)).await;
-    // A loss that has not happened by now must not happen later, with nobody watching.
-    link.recover(&RecoverRequest::default()).await?;
-    done.and_then(Result::ok).unwrap_or_else(|| {
-        let advice = "the wait has not ended yet: see `millrace cluster status`";
-        Err(Failure::Unfinished(advice.to_owned()))
-    })
+    let outcome = stop.run_until_cancelled(timeout(ELECTION_TIMEOUT, recover)).await;
+    // Withdraw the overrides, so that an unclean election cannot happen later while nobody is
+    // watching.
+    admin.recover(&RecoverRequest::default()).await?;
+    match outcome {
+        Some(Ok(result)) => result,
+        Some(Err(_)) | None => {
+            let message = "the wait has not ended yet: see `millrace cluster status`";
+            Err(Failure::Other(message.to_owned()))
+        }
+    }
 }
 
-/// The request, and a sentence on each thing that it gives up.
+/// Returns the request, and a sentence about each volume or partition that it gives up.
 fn plan(
     arguments: &Arguments,
-    described: &DescribeResponse,
+    description: &DescribeResponse,
 ) -> Result<(RecoverRequest, Vec<String>), Failure> {
     let unknown = |what| Failure::NothingGivenUp(format!("{what}; see `millrace cluster status`"));
-    let (mut request, mut consequences) = (RecoverRequest::default(), Vec::new());
+    let mut request = RecoverRequest::default();
+    let mut consequences = Vec::new();
     for &volume in &arguments.lost_volume {
-        let registered = status::brokers(described).map(|(broker, volume, _)| (broker.id, volume));
-        let (broker, _) = (status::awaited_volumes(described).chain(registered))
+        let registered =
+            status::brokers(description).map(|(broker, volume, _)| (broker.id, volume));
+        let (broker, _) = (status::awaited_volumes(description).chain(registered))
             .find(|&(_, known)| known == volume)
             .ok_or_else(|| unknown(format!("no broker has the volume {volume}")))?;
         request.lost_volumes.push(volume.into());
         consequences.push(format!("Broker {broker} can never use the volume {volume} again."));
     }
-    for named in &arguments.accept_data_loss {
-        let DataLoss { topic, partition, leader_epoch, .. } = named;
+    for requested in &arguments.accept_data_loss {
+        let DataLoss { topic, partition, leader_epoch, .. } = requested;
         let label = format!("{partition} of {topic:?}");
-        let awaited = (described.awaited_losses.iter())
-            .find(|it| DataLoss { topic_id: None, ..DataLoss::clone(it) } == *named)
+        let awaited = (description.awaited_losses.iter())
+            .find(|loss| DataLoss { topic_id: None, ..DataLoss::clone(loss) } == *requested)
             .ok_or_else(|| {
                 unknown(format!("partition {label} waits for no loss in epoch {leader_epoch}"))
             })?;
@@ -85,27 +92,24 @@ fn plan(
     Ok((request, consequences))
 }
 
-async fn confirm(stop: &CancellationToken) -> Result<(), Failure> {
-    let refused = || Failure::NothingGivenUp("it was not confirmed".to_owned());
-    terminal::confirm(stop).await?.then_some(()).ok_or_else(refused)
-}
-
-/// Until each partition has its leader. A coordinator that restarts meanwhile is told again.
-async fn await_effect(link: &Link, request: &RecoverRequest) -> Result<(), Failure> {
+/// Waits until each partition has a leader. If the coordinator restarts meanwhile, the request is
+/// sent again.
+async fn await_elections(admin: &AdminClient, request: &RecoverRequest) -> Result<(), Failure> {
     loop {
         sleep(POLL_INTERVAL).await;
-        let described = match link.describe().await {
-            // A coordinator answers nothing while it stores what it has adopted.
-            Err(Failure::Unanswered(_)) => continue,
-            described => described?,
+        let description = match admin.describe().await {
+            // A coordinator does not respond while it stores the state that it has adopted from the
+            // brokers.
+            Err(Failure::NoActiveCoordinator(_)) => continue,
+            description => description?,
         };
-        let is_forgotten = (described.awaited_losses.iter())
+        let needs_resend = (description.awaited_losses.iter())
             .any(|loss| request.accepted_losses.contains(loss))
-            || (described.awaited_volumes.iter().filter_map(|it| it.volume))
+            || (description.awaited_volumes.iter().filter_map(|awaited| awaited.volume))
                 .any(|volume| request.lost_volumes.contains(&volume));
-        if is_forgotten {
-            link.recover(request).await?;
-        } else if described.pending_losses == 0 {
+        if needs_resend {
+            admin.recover(request).await?;
+        } else if description.pending_losses == 0 {
             return Ok(());
         }
     }

@@ -1,4 +1,4 @@
-//! `millrace cluster finalize`, and what the status says about versions.
+//! `millrace cluster finalize`, and the part of the status that shows versions.
 
 use std::collections::BTreeSet;
 
@@ -6,24 +6,25 @@ use millrace_operator::Versions;
 use millrace_rpc::proto::DescribeResponse;
 use serde_json::{Value, json};
 
+use crate::admin::AdminClient;
 use crate::failure::Failure;
-use crate::link::Link;
-use crate::terminal::{age, safe};
+use crate::terminal::{duration, escape};
 
-pub(super) async fn finalize(link: &Link) -> Result<(), Failure> {
-    if link.describe().await?.versions.is_none() {
-        return Err(Failure::Unfinished(
+pub(super) async fn finalize(admin: &AdminClient) -> Result<(), Failure> {
+    if admin.describe().await?.versions.is_none() {
+        return Err(Failure::Other(
             "the upgrade cannot be finalized: the active coordinator runs release 0.1, which \
              supports only format level 1"
                 .to_owned(),
         ));
     }
-    link.finalize().await
+    admin.finalize().await
 }
 
 pub(super) fn lines(description: &DescribeResponse) -> Vec<String> {
     let versions = Versions::of(description);
-    let (coordinators, brokers) = (listed(&versions.coordinators), listed(&versions.brokers));
+    let coordinators = join_releases(&versions.coordinators);
+    let brokers = join_releases(&versions.brokers);
     let mut lines = vec![format!("Versions:    coordinators {coordinators}; brokers {brokers}")];
     let Some(level) = versions.format_level else { return lines };
     if !versions.is_rollback_possible {
@@ -32,17 +33,17 @@ pub(super) fn lines(description: &DescribeResponse) -> Vec<String> {
     }
     lines.push(format!("Format:      level {level}; a rollback is possible"));
     lines.push(match (&versions.finalize_blocker, versions.finalize_in) {
-        (Some(blocker), _) => format!("Finalize:    waits, because {}", safe(blocker)),
-        (None, Some(delay)) => format!("Finalize:    in {}", age(delay)),
+        (Some(blocker), _) => format!("Finalize:    waits, because {}", escape(blocker)),
+        (None, Some(delay)) => format!("Finalize:    in {}", duration(delay)),
         (None, None) => "Finalize:    waits for `millrace cluster finalize`".to_owned(),
     });
     for key in &versions.waiting_settings {
-        lines.push(format!("Setting:     {} waits until the upgrade is finalized", safe(key)));
+        lines.push(format!("Setting:     {} waits until the upgrade is finalized", escape(key)));
     }
     lines
 }
 
-pub(super) fn document(description: &DescribeResponse) -> Value {
+pub(super) fn to_json(description: &DescribeResponse) -> Value {
     let versions = Versions::of(description);
     json!({
         "coordinators": versions.coordinators,
@@ -56,9 +57,9 @@ pub(super) fn document(description: &DescribeResponse) -> Value {
     })
 }
 
-fn listed(releases: &BTreeSet<String>) -> String {
+fn join_releases(releases: &BTreeSet<String>) -> String {
     if releases.is_empty() {
         return "not known".to_owned();
     }
-    Vec::from_iter(releases.iter().map(|release| safe(release))).join(" and ")
+    Vec::from_iter(releases.iter().map(|release| escape(release))).join(" and ")
 }

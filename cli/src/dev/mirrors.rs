@@ -1,4 +1,4 @@
-//! Does for the manifests' mirrors what the operator does for resources.
+//! Applies the StreamMirrors in the manifests, as the operator would.
 
 use std::fs;
 use std::io::{self, Write};
@@ -9,11 +9,11 @@ use millrace_crds::manifest::{Loaded, Manifests, Origin};
 use millrace_metadata::ClusterState;
 use millrace_metadata::mirror::{Mirror, credentials_file};
 
+use crate::admin::AdminClient;
 use crate::failure::Failure;
-use crate::link::Link;
 
-/// A folder in the data folder.
-pub(super) const CREDENTIALS: &str = "mirrors";
+/// The subdirectory of the data directory that holds the mirrors' credentials.
+pub(super) const CREDENTIALS_DIR: &str = "mirrors";
 
 pub(super) struct PlannedMirror {
     declared: Mirror,
@@ -21,6 +21,7 @@ pub(super) struct PlannedMirror {
     origin: Origin,
 }
 
+/// Leaves out the credentials.
 impl std::fmt::Debug for PlannedMirror {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.declared.fmt(f)
@@ -28,26 +29,31 @@ impl std::fmt::Debug for PlannedMirror {
 }
 
 pub(super) fn plan(manifests: &Manifests) -> Result<Vec<PlannedMirror>, Failure> {
-    let ours = manifests.clusters.first().and_then(|it| it.resource.metadata.name.as_ref());
-    let planned = manifests.mirrors.iter().map(|Loaded { origin, resource }| {
-        let declared = resource.declared().expect("loading has checked it");
+    let cluster_name =
+        manifests.clusters.first().and_then(|cluster| cluster.resource.metadata.name.as_ref());
+    let mut mirrors = Vec::new();
+    for Loaded { origin, resource } in &manifests.mirrors {
+        let declared = resource.declared().expect("loading has validated the resource");
         let credentials = manifests.source_properties(resource).transpose()?;
-        let named = &resource.spec.cluster_ref.name;
-        if let Some(ours) = ours.filter(|ours| *ours != named) {
-            return Err(origin
-                .diagnostic(format!("spec.clusterRef names {named:?}, and dev runs {ours:?}")));
-        } else if declared.has_credentials && credentials.is_none() {
-            return Err(origin
-                .diagnostic("spec.source.secretRef names a Secret that is in none of the files"));
+        let referenced = &resource.spec.cluster_ref.name;
+        if let Some(running) = cluster_name
+            && running != referenced
+        {
+            let cause = format!("spec.clusterRef names {referenced:?}, and dev runs {running:?}");
+            return Err(origin.diagnostic(cause).into());
         }
-        Ok(PlannedMirror { declared, credentials, origin: origin.clone() })
-    });
-    Ok(planned.collect::<Result<_, _>>()?)
+        if declared.has_credentials && credentials.is_none() {
+            let cause = "spec.source.secretRef names a Secret that is in none of the files";
+            return Err(origin.diagnostic(cause).into());
+        }
+        mirrors.push(PlannedMirror { declared, credentials, origin: origin.clone() });
+    }
+    Ok(mirrors)
 }
 
 impl PlannedMirror {
     pub(super) fn check_against(&self, stored: &ClusterState) -> Result<(), Failure> {
-        if stored.mirror(&self.declared.name).is_some_and(|it| it.has_begun_promotion())
+        if stored.mirror(&self.declared.name).is_some_and(|mirror| mirror.has_begun_promotion())
             && !self.declared.has_begun_promotion()
         {
             return Err(self
@@ -59,23 +65,22 @@ impl PlannedMirror {
     }
 }
 
-/// Only their owner can read them, and those of earlier runs go.
-pub(super) fn write_credentials(data: &Path, mirrors: &[PlannedMirror]) -> Result<(), Failure> {
-    let folder = data.join(CREDENTIALS);
+/// Replaces the credentials files of earlier runs. Only the files' owner can read them.
+pub(super) fn write_credentials(data_dir: &Path, mirrors: &[PlannedMirror]) -> Result<(), Failure> {
+    let directory = data_dir.join(CREDENTIALS_DIR);
     let write = || -> io::Result<()> {
-        if folder.exists() {
-            fs::remove_dir_all(&folder)?;
+        if directory.exists() {
+            fs::remove_dir_all(&directory)?;
         }
-        for (name, text) in
-            mirrors.iter().filter_map(|it| Some((&it.declared.name, it.credentials.as_ref()?)))
-        {
-            fs::create_dir_all(&folder)?;
+        for PlannedMirror { declared, credentials, .. } in mirrors {
+            let Some(text) = credentials else { continue };
+            fs::create_dir_all(&directory)?;
             let mut options = fs::OpenOptions::new();
             let mut file = options
                 .write(true)
                 .create_new(true)
                 .mode(0o600)
-                .open(folder.join(credentials_file(name)))?;
+                .open(directory.join(credentials_file(&declared.name)))?;
             file.write_all(text.as_bytes())?;
         }
         Ok(())
@@ -83,16 +88,16 @@ pub(super) fn write_credentials(data: &Path, mirrors: &[PlannedMirror]) -> Resul
     write().map_err(Failure::system("write the mirrors' credentials"))
 }
 
-/// Also removes the mirrors whose resources are no longer given. Their topics stay.
-pub(super) async fn apply(link: &Link, mirrors: &[PlannedMirror]) -> Result<(), Failure> {
-    let known = link.describe().await?.mirrors.into_iter().filter_map(|it| it.mirror);
-    for Mirror { name, .. } in
-        known.filter(|it| mirrors.iter().all(|own| own.declared.name != it.name))
-    {
-        link.remove_mirror(name).await?;
+/// Applies the mirrors, and removes those that are no longer in the manifests. Their topics stay.
+pub(super) async fn apply(admin: &AdminClient, mirrors: &[PlannedMirror]) -> Result<(), Failure> {
+    let existing = admin.describe().await?.mirrors.into_iter().filter_map(|entry| entry.mirror);
+    for Mirror { name, .. } in existing {
+        if !mirrors.iter().any(|mirror| mirror.declared.name == name) {
+            admin.remove_mirror(name).await?;
+        }
     }
     for PlannedMirror { declared, origin, .. } in mirrors {
-        link.apply_mirror(declared, origin).await?;
+        admin.apply_mirror(declared, origin).await?;
     }
     Ok(())
 }

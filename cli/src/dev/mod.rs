@@ -1,4 +1,4 @@
-//! `millrace dev`: the real coordinator and brokers, in one process.
+//! `millrace dev`, which runs the production coordinator and brokers in one process.
 
 mod mirrors;
 mod plan;
@@ -21,22 +21,23 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
+use crate::admin::AdminClient;
 use crate::failure::Failure;
-use crate::link::Link;
 use crate::values;
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const CALL_PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// How many brokers to run [default: the StreamCluster's replicas, or 3]
+    /// The number of brokers [default: the StreamCluster's replicas, or 3]
     #[arg(long, value_name = "N", value_parser = values::broker_count())]
     brokers: Option<u32>,
-    /// Broker 0's port; the others take the next ones. With 0, each picks a free port
+    /// The port of broker 0. The other brokers use the following ports. With 0, each picks a free
+    /// port
     #[arg(long, default_value_t = 9092)]
     port: u16,
-    /// Where to keep the data, across restarts
+    /// The data directory, which is kept across restarts
     #[arg(long, value_name = "DIR", default_value = ".millrace")]
     data_dir: PathBuf,
     /// A cluster setting, under Kafka's name. May be repeated
@@ -45,7 +46,7 @@ pub(crate) struct Arguments {
     /// StreamCluster, StreamTopic and StreamMirror manifests to apply. May be repeated
     #[arg(short, long, value_name = "FILE|DIR")]
     file: Vec<PathBuf>,
-    /// Where to serve the whole cluster's /metrics, /readyz and /livez over HTTP
+    /// The HTTP address for the whole cluster's /metrics, /readyz and /livez
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     metrics_listen: Option<SocketAddr>,
 }
@@ -55,10 +56,11 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
     let plan = Plan::new(arguments.brokers, arguments.set.into_iter().collect(), &manifests)?;
     let ports = client_ports(arguments.port, plan.spec.broker_count)?;
 
-    let folder = LockedDirectory::acquire(&arguments.data_dir)?;
-    let store = open_store(folder.path(), &plan).await?;
-    mirrors::write_credentials(folder.path(), &plan.mirrors)?;
-    // Held until each broker binds its own, so that no internal port is picked from among them.
+    let data_dir = LockedDirectory::acquire(&arguments.data_dir)?;
+    let store = open_store(data_dir.path(), &plan).await?;
+    mirrors::write_credentials(data_dir.path(), &plan.mirrors)?;
+    // Each client port is reserved until its broker binds it, so that the kernel does not pick it
+    // for an internal listener.
     let reserved = ports.iter().map(|&port| millrace_rpc::bind_tcp(loopback(port)));
     let reserved = reserved.collect::<Result<Vec<_>, _>>()?;
     let probes = arguments.metrics_listen.map(millrace_rpc::bind_tcp).transpose()?;
@@ -73,25 +75,29 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         security: Security::insecure(),
     })?;
     let seeds = vec![coordinator.local_addr().to_string()];
-    // The brokers share this process, and so its memory.
+    // The brokers share this process's memory limit.
     let memory_limit_bytes = millrace_broker::memory_limit_bytes() / reserved.len().max(1) as u64;
     let mut brokers = Vec::new();
     for ((id, port), reservation) in (0..).map(BrokerId).zip(ports).zip(reserved) {
         drop(reservation);
-        brokers.push((id, open_broker(id, port, folder.path(), &seeds, memory_limit_bytes)?));
+        brokers.push((id, open_broker(id, port, data_dir.path(), &seeds, memory_limit_bytes)?));
     }
     plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if let Some(probes) = probes {
         serve_probes(probes, &coordinator, &brokers, stop.clone());
     }
 
-    // Whatever ends first, for whatever reason, stops the rest.
+    // When the coordinator or any broker stops, for any reason, all the others are stopped.
     let (stop_brokers, stop_coordinator) = (stop.child_token(), CancellationToken::new());
     let coordinator = spawn_coordinator(coordinator, store, &stop_coordinator, &stop_brokers);
     let coordinators = ActiveCoordinatorClient::over_tcp(seeds, Security::insecure());
-    let announcing = announce(
+    let startup = finish_startup(
         &plan,
-        Link { coordinators, timeout: CALL_TIMEOUT, patience: CALL_PATIENCE },
+        AdminClient {
+            coordinators,
+            request_timeout: REQUEST_TIMEOUT,
+            retry_timeout: RETRY_TIMEOUT,
+        },
         brokers.iter().map(|(_, broker)| (broker.client_address(), broker.readiness())).collect(),
     );
     let mut running = JoinSet::new();
@@ -99,18 +105,18 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         let stop = stop_brokers.clone();
         running.spawn(async move {
             let _stop_the_rest = stop.clone().drop_guard();
-            broker.run(stop).await.map_err(|error| Failure::OneBroker(id, error))
+            broker.run(stop).await.map_err(|error| Failure::DevBroker(id, error))
         });
     }
-    let announced = stop_brokers.run_until_cancelled(announcing).await.unwrap_or(Ok(()));
-    if announced.is_err() {
+    let startup_result = stop_brokers.run_until_cancelled(startup).await.unwrap_or(Ok(()));
+    if startup_result.is_err() {
         stop_brokers.cancel();
     }
 
-    // The brokers need the coordinator to shut down.
-    let brokers_ended: Result<(), Failure> = running.join_all().await.into_iter().collect();
+    // The coordinator stops last, because the brokers need it for their controlled shutdown.
+    let brokers_result: Result<(), Failure> = running.join_all().await.into_iter().collect();
     stop_coordinator.cancel();
-    coordinator.await.expect("a panic ends the process").and(brokers_ended).and(announced)
+    coordinator.await.expect("a panic ends the process").and(brokers_result).and(startup_result)
 }
 
 fn loopback(port: u16) -> SocketAddr {
@@ -124,16 +130,17 @@ fn client_ports(first: u16, brokers: u32) -> Result<Vec<u16>, Failure> {
     })
 }
 
-/// Refuses a plan that does not fit what is stored.
-async fn open_store(folder: &Path, plan: &Plan) -> Result<FileStore, Failure> {
-    let mut store = FileStore::open(folder.join("coordinator"))?;
+/// Opens the coordinator's store, and rejects a plan that conflicts with the stored state.
+async fn open_store(data_dir: &Path, plan: &Plan) -> Result<FileStore, Failure> {
+    let mut store = FileStore::open(data_dir.join("coordinator"))?;
     let stored = store.read().await?;
-    let had = stored.brokers().map(|broker| broker.id.0.unsigned_abs() + 1).max().unwrap_or(0);
-    if had > plan.spec.broker_count {
+    let highest_id = stored.brokers().map(|broker| broker.id.0.unsigned_abs()).max();
+    let stored_count = highest_id.map_or(0, |id| id + 1);
+    if stored_count > plan.spec.broker_count {
         return Err(Failure::FewerBrokers {
-            path: folder.to_owned(),
-            had,
-            asked: plan.spec.broker_count,
+            path: data_dir.to_owned(),
+            stored: stored_count,
+            requested: plan.spec.broker_count,
         });
     }
     plan.check_against(&stored)?;
@@ -143,7 +150,7 @@ async fn open_store(folder: &Path, plan: &Plan) -> Result<FileStore, Failure> {
 fn open_broker(
     id: BrokerId,
     port: u16,
-    folder: &Path,
+    data_dir: &Path,
     seeds: &[String],
     memory_limit_bytes: u64,
 ) -> Result<Broker, Failure> {
@@ -152,17 +159,18 @@ fn open_broker(
         coordinators: seeds.to_vec(),
         listeners: vec![ListenerOptions::plain(loopback(port), Advertise::BoundAddress)],
         peer_listen: loopback(0),
-        data_dir: folder.join(format!("broker-{id}")),
+        data_dir: data_dir.join(format!("broker-{id}")),
         rack: None,
         memory_limit_bytes: Some(memory_limit_bytes),
         metrics_listen: None,
         security: Security::insecure(),
-        mirror_credentials: Some(folder.join(mirrors::CREDENTIALS)),
+        mirror_credentials: Some(data_dir.join(mirrors::CREDENTIALS_DIR)),
     };
-    Broker::open(options).map_err(|error| Failure::OneBroker(id, error))
+    Broker::open(options).map_err(|error| Failure::DevBroker(id, error))
 }
 
-/// The parts' metrics differ in their names or in the label `broker`, so they share one page.
+/// Serves the probes and the metrics. The metrics of the coordinator and the brokers differ in
+/// their names or in the label `broker`, so they can share one page.
 fn serve_probes(
     listener: TcpListener,
     coordinator: &Coordinator,
@@ -171,8 +179,8 @@ fn serve_probes(
 ) {
     let readiness: Vec<_> = brokers.iter().map(|(_, broker)| broker.readiness()).collect();
     let ready = move || {
-        let is_ready = readiness.iter().all(|it| *it.borrow());
-        is_ready.then_some(()).ok_or_else(|| "a broker is not yet in sync".to_owned())
+        let is_ready = readiness.iter().all(|ready| *ready.borrow());
+        if is_ready { Ok(()) } else { Err("a broker is not yet in sync".to_owned()) }
     };
     let mut sources = vec![coordinator.metrics()];
     sources.extend(brokers.iter().map(|(_, broker)| broker.metrics()));
@@ -187,7 +195,7 @@ fn serve_probes(
     tokio::spawn(probe::serve(listener, ready, Watchdog::default(), metrics, stop));
 }
 
-/// On a runtime of its own, so that busy brokers cannot delay its health checks.
+/// Runs the coordinator on its own runtime, so that busy brokers cannot delay its health checks.
 fn spawn_coordinator(
     coordinator: Coordinator,
     store: FileStore,
@@ -203,22 +211,23 @@ fn spawn_coordinator(
     })
 }
 
-async fn announce(
+/// Waits for the brokers, applies the manifests, and prints the line that starts with `ready`.
+async fn finish_startup(
     plan: &Plan,
-    link: Link,
+    admin: AdminClient,
     mut brokers: Vec<(SocketAddr, watch::Receiver<bool>)>,
 ) -> Result<(), Failure> {
     for (_, readiness) in &mut brokers {
         if readiness.wait_for(|&ready| ready).await.is_err() {
-            // It has ended, and reports why itself.
+            // The broker has stopped, and its own task reports the error.
             return Ok(());
         }
     }
-    topics::apply(&link, &plan.topics).await?;
-    mirrors::apply(&link, &plan.mirrors).await?;
-    topics::await_leaders(&link).await?;
+    topics::apply(&admin, &plan.topics).await?;
+    mirrors::apply(&admin, &plan.mirrors).await?;
+    topics::await_leaders(&admin).await?;
     let addresses: Vec<_> = brokers.iter().map(|(address, _)| address.to_string()).collect();
-    // The cluster is of use even if nobody reads this.
+    // The cluster keeps running even if standard output is closed.
     _ = writeln!(std::io::stdout(), "ready {}", addresses.join(","));
     Ok(())
 }

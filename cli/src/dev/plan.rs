@@ -1,4 +1,4 @@
-//! What the flags and manifests ask for, checked before anything starts.
+//! The cluster that the flags and manifests describe, validated before anything starts.
 
 use std::fmt::Display;
 
@@ -17,7 +17,8 @@ pub(super) struct Plan {
     pub spec: ClusterSpec,
     pub topics: Vec<PlannedTopic>,
     pub mirrors: Vec<PlannedMirror>,
-    /// Held back until the start has succeeded, so that a failure is the only line.
+    /// The warnings are logged only after a successful start, so that a failed start prints one
+    /// line.
     pub warnings: Vec<String>,
 }
 
@@ -40,7 +41,10 @@ impl Plan {
             [] => ClusterSpec { broker_count: DEFAULT_BROKERS, ..ClusterSpec::default() },
             [cluster] => declared_spec(&cluster.resource),
             [first, second, ..] => {
-                let cause = format!("dev runs one cluster, and {:?} has one", first.origin.file());
+                let cause = format!(
+                    "dev runs one cluster, and {:?} already declares one",
+                    first.origin.file()
+                );
                 return Err(second.origin.diagnostic(cause).into());
             }
         };
@@ -50,26 +54,28 @@ impl Plan {
         warnings.extend(manifests.warnings.iter().map(ToString::to_string));
         let is_used = |kind: &str| kind == "Secret" && !manifests.mirrors.is_empty();
         for Loaded { origin, resource } in
-            manifests.skipped.iter().filter(|it| !is_used(&it.resource))
+            manifests.skipped.iter().filter(|skipped| !is_used(&skipped.resource))
         {
             warnings.push(format!("{:?}: dev ignores the kind {resource:?}", origin.file()));
         }
-        warnings.extend(unsecured(manifests));
-        warnings.extend(without_connect(manifests));
+        warnings.extend(security_warnings(manifests));
+        warnings.extend(connect_warnings(manifests));
         let topics = plan_topics(manifests, &spec)?;
         Ok(Plan { spec, topics, mirrors: mirrors::plan(manifests)?, warnings })
     }
 
-    /// The coordinator would refuse these too, but only after applying whatever came before them.
+    /// Rejects changes that the stored state does not allow. The coordinator would reject them too,
+    /// but only after it had applied the earlier manifests.
     pub(super) fn check_against(&self, stored: &ClusterState) -> Result<(), Failure> {
-        self.mirrors.iter().try_for_each(|it| it.check_against(stored))?;
+        self.mirrors.iter().try_for_each(|mirror| mirror.check_against(stored))?;
         for topic in &self.topics {
             let DeclaredTopic { name, partitions, .. } = &topic.declared;
             let Some(existing) = stored.topic_by_name(name) else { continue };
             let count = existing.partitions.len();
-            if partitions.is_some_and(|asked| (asked as usize) < count) {
-                let cause = format!("spec.partitions cannot be fewer than the {count} that it has");
-                return Err(topic.fault(cause));
+            if partitions.is_some_and(|requested| (requested as usize) < count) {
+                let cause =
+                    format!("spec.partitions cannot be fewer than the {count} that the topic has");
+                return Err(topic.error(cause));
             }
         }
         Ok(())
@@ -77,13 +83,13 @@ impl Plan {
 }
 
 impl PlannedTopic {
-    fn fault(&self, cause: impl Display) -> Failure {
+    fn error(&self, cause: impl Display) -> Failure {
         self.origin.diagnostic(cause).into()
     }
 }
 
 fn declared_spec(StreamCluster { spec, .. }: &StreamCluster) -> ClusterSpec {
-    const CHECKED: &str = "loading has checked it";
+    const CHECKED: &str = "loading has validated the resource";
     ClusterSpec {
         broker_count: spec.replicas.unsigned_abs(),
         config: spec.config.to_config().expect(CHECKED),
@@ -93,8 +99,8 @@ fn declared_spec(StreamCluster { spec, .. }: &StreamCluster) -> ClusterSpec {
     }
 }
 
-/// A warning for each thing that would have secured the cluster.
-fn unsecured(manifests: &Manifests) -> Vec<String> {
+/// Returns a warning for each security feature in the manifests, because `dev` ignores them all.
+fn security_warnings(manifests: &Manifests) -> Vec<String> {
     let mut ignored = Vec::new();
     for Loaded { origin, resource: StreamCluster { spec, .. } } in &manifests.clusters {
         let file = origin.file();
@@ -108,40 +114,42 @@ fn unsecured(manifests: &Manifests) -> Vec<String> {
     ignored.extend(manifests.users.iter().map(|user| (user.origin.file(), "StreamUsers")));
     ignored.dedup();
     let warning = |(file, what)| {
-        format!("{file:?}: dev ignores {what}: it has no TLS, and allows every client everything")
+        format!(
+            "{file:?}: dev ignores {what}: dev has no TLS, and allows every client to do everything"
+        )
     };
     ignored.into_iter().map(warning).collect()
 }
 
-/// A warning for each resource that needs Kafka Connect's workers.
-fn without_connect(manifests: &Manifests) -> impl Iterator<Item = String> {
-    let connects = manifests.connects.iter().map(|it| &it.origin);
-    let origins = connects.chain(manifests.connectors.iter().map(|it| &it.origin));
-    origins.map(|it| {
-        it.diagnostic("dev ignores it: Kafka Connect runs only on Kubernetes").to_string()
+/// Returns a warning for each resource that needs Kafka Connect's workers.
+fn connect_warnings(manifests: &Manifests) -> impl Iterator<Item = String> {
+    let connects = manifests.connects.iter().map(|connect| &connect.origin);
+    let origins = connects.chain(manifests.connectors.iter().map(|connector| &connector.origin));
+    origins.map(|origin| {
+        origin.diagnostic("dev ignores it: Kafka Connect runs only on Kubernetes").to_string()
     })
 }
 
 fn plan_topics(manifests: &Manifests, spec: &ClusterSpec) -> Result<Vec<PlannedTopic>, Failure> {
-    // Without a StreamCluster, dev stands in for the one that the first topic names.
+    // Without a StreamCluster, `dev` acts as the cluster that the first topic names.
     let mut cluster_name =
-        manifests.clusters.first().and_then(|c| c.resource.metadata.name.clone());
+        manifests.clusters.first().and_then(|cluster| cluster.resource.metadata.name.clone());
     let default_factor = ClusterSettings::resolve(spec).default_replication_factor;
     let mut topics = Vec::new();
     for loaded in &manifests.topics {
         let topic = plan_topic(loaded);
-        let named = &loaded.resource.spec.cluster_ref.name;
-        let ours = cluster_name.get_or_insert_with(|| named.clone());
-        if named != ours {
-            return Err(
-                topic.fault(format!("spec.clusterRef names {named:?}, and dev runs {ours:?}"))
-            );
+        let referenced = &loaded.resource.spec.cluster_ref.name;
+        let running = cluster_name.get_or_insert_with(|| referenced.clone());
+        if referenced != running {
+            return Err(topic
+                .error(format!("spec.clusterRef names {referenced:?}, and dev runs {running:?}")));
         }
-        let (factor, size) =
-            (topic.declared.replication_factor.unwrap_or(default_factor), spec.broker_count);
-        if factor.unsigned_abs() > size {
-            let cause = format!("replication factor {factor} is above the broker count, {size}");
-            return Err(topic.fault(cause));
+        let factor = topic.declared.replication_factor.unwrap_or(default_factor);
+        let broker_count = spec.broker_count;
+        if factor.unsigned_abs() > broker_count {
+            let cause =
+                format!("replication factor {factor} is above the broker count, {broker_count}");
+            return Err(topic.error(cause));
         }
         topics.push(topic);
     }
@@ -153,10 +161,10 @@ fn plan_topic(Loaded { origin, resource }: &Loaded<StreamTopic>) -> PlannedTopic
     let owner = OwningResource {
         namespace: metadata.namespace.clone().unwrap_or_else(|| "default".to_owned()),
         name: metadata.name.clone().unwrap_or_default(),
-        // A file has no uid, and is the same resource at every start.
+        // A manifest has no uid. A fixed uid makes it the same resource at every start.
         uid: "dev".to_owned(),
         ..OwningResource::default()
     };
-    let declared = resource.declared().expect("loading refuses values that are not scalars");
+    let declared = resource.declared().expect("loading rejects values that are not scalars");
     PlannedTopic { declared, owner, origin: origin.clone() }
 }

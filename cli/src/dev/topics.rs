@@ -1,4 +1,4 @@
-//! Does for the manifests' topics what the operator does for resources.
+//! Applies the StreamTopics in the manifests, as the operator would.
 
 use std::time::Duration;
 
@@ -6,22 +6,22 @@ use millrace_rpc::proto::{ApplyTopicRequest, NewTopic, ReleaseTopicRequest};
 use tokio::time::{Instant, sleep};
 
 use super::plan::PlannedTopic;
+use crate::admin::AdminClient;
 use crate::failure::Failure;
-use crate::link::Link;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Also releases the topics whose resources are no longer given. It never deletes one.
-pub(super) async fn apply(link: &Link, topics: &[PlannedTopic]) -> Result<(), Failure> {
-    for owned in link.describe().await?.owned_topics {
+/// Applies the topics, and releases those that are no longer in the manifests. No topic is deleted.
+pub(super) async fn apply(admin: &AdminClient, topics: &[PlannedTopic]) -> Result<(), Failure> {
+    for owned in admin.describe().await?.owned_topics {
         let is_declared = |PlannedTopic { declared, owner, .. }: &PlannedTopic| {
             let stored = owned.owner.as_ref().map(|stored| (&stored.namespace, &stored.name));
             declared.name == owned.name && stored == Some((&owner.namespace, &owner.name))
         };
         if !topics.iter().any(is_declared) {
             let request = &ReleaseTopicRequest { id: owned.id, owner: owned.owner, delete: false };
-            link.release_topic(request).await?;
+            admin.release_topic(request).await?;
         }
     }
     for topic in topics {
@@ -36,23 +36,24 @@ pub(super) async fn apply(link: &Link, topics: &[PlannedTopic]) -> Result<(), Fa
             }),
             owner: Some(topic.owner.clone().into()),
         };
-        link.apply_topic(request, &topic.origin).await?;
+        admin.apply_topic(request, &topic.origin).await?;
     }
     Ok(())
 }
 
-/// After a crash, elections by log follow the brokers' registrations. A partition that cannot get
-/// a leader must not keep the rest from being used.
-pub(super) async fn await_leaders(link: &Link) -> Result<(), Failure> {
-    let deadline = Instant::now() + PATIENCE;
+/// Waits until every partition has a leader, because after a crash the elections happen only once
+/// the brokers have registered. The wait is limited, so that one offline partition does not block
+/// the use of the others.
+pub(super) async fn await_leaders(admin: &AdminClient) -> Result<(), Failure> {
+    let deadline = Instant::now() + ELECTION_TIMEOUT;
     loop {
-        match link.describe().await?.offline_partitions {
+        match admin.describe().await?.offline_partitions {
             0 => return Ok(()),
             partitions if Instant::now() >= deadline => {
                 tracing::warn!(partitions, "some partitions have no leader");
                 return Ok(());
             }
-            _ => sleep(RETRY_PAUSE).await,
+            _ => sleep(POLL_INTERVAL).await,
         }
     }
 }
