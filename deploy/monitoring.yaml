@@ -49,7 +49,7 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: '{{ $value }} partitions of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} refuse writes with acks=all.'
+            summary: '{{ $value }} partitions of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} reject writes with acks=all.'
             runbook_url: docs/runbook.md#millracetoofewreplicasinsync
         - alert: MillraceRecordsLost
           expr: max by (namespace, millrace_cluster) (millrace_coordinator_unacknowledged_losses{kind="certain"}) > 0

@@ -10,7 +10,7 @@ LACK='' APT_UPDATED=''
 mkdir -p "$CACHE"
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
 export PYTHONPYCACHEPREFIX=$CACHE/pycache RUFF_CACHE_DIR=$CACHE/ruff
-# The tests run in other folders.
+# The tests run in other directories.
 [[ $CARGO_TARGET_DIR == /* ]] || CARGO_TARGET_DIR=$PWD/$CARGO_TARGET_DIR
 [[ ${MILLRACE_BIN:-/} == /* ]] || MILLRACE_BIN=$PWD/$MILLRACE_BIN
 [[ ${MILLRACE_OLD_BIN:-/} == /* ]] || MILLRACE_OLD_BIN=$PWD/$MILLRACE_OLD_BIN
@@ -62,7 +62,7 @@ need_server() {
   have "$1" || lack "it needs $1"
 }
 
-# from_conda PACKAGE...: prints the folder of their programs, if there is micromamba to install them.
+# from_conda PACKAGE...: installs them with micromamba, if present, and prints their bin directory.
 from_conda() {
   local prefix
   prefix=$CACHE/conda-$(cksum <<<"$*" | cut -d' ' -f1)
@@ -75,9 +75,9 @@ from_conda() {
 
 # need_pinned "PACKAGE..." PROGRAM...: from those packages if it can, and else those on PATH.
 need_pinned() {
-  local folder packages program
+  local directory packages program
   read -ra packages <<<"$1"
-  ! folder=$(from_conda "${packages[@]}") || PATH=$folder:$PATH
+  ! directory=$(from_conda "${packages[@]}") || PATH=$directory:$PATH
   for program in "${@:2}"; do
     have "$program" || lack "it needs $program, or micromamba to install that" || return
   done
@@ -87,12 +87,12 @@ need_kubernetes_tools() { need_pinned "$KUBERNETES_TOOLS" "$@"; }
 
 # The system's, or else conda-forge's. Installing Debian's would start a service.
 need_postgres() {
-  local folder
-  for folder in /usr/lib/postgresql/*/bin; do
-    have initdb || [[ ! -x $folder/initdb ]] || PATH=$folder:$PATH
+  local directory
+  for directory in /usr/lib/postgresql/*/bin; do
+    have initdb || [[ ! -x $directory/initdb ]] || PATH=$directory:$PATH
   done
   # Last, since it comes with programs of its own that the system has too.
-  have initdb || ! folder=$(from_conda "$POSTGRES") || PATH=$PATH:$folder
+  have initdb || ! directory=$(from_conda "$POSTGRES") || PATH=$PATH:$directory
   have initdb || lack "it needs PostgreSQL, or micromamba to install that"
 }
 

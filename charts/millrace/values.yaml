@@ -1,12 +1,13 @@
-# The operator's image, and that of every cluster which names none. No image is published:
-# build one with deploy/Dockerfile.
+# The image of the operator, and of every cluster that does not set its own. No image is published,
+# so build one with deploy/Dockerfile.
 image:
   repository: millrace
   tag: dev
-  # Also for the pods of every cluster.
+  # The pods of every cluster use these too.
   pullPolicy: IfNotPresent
 
-# The namespaces to serve, which must exist. With none, it serves all and gets a ClusterRole.
+# The namespaces that the operator watches, which must exist. If the list is empty, the operator
+# watches all namespaces and gets a ClusterRole.
 namespaces: []
 # A ClusterRole that reads nodes and PersistentVolumes. Without it, brokers have no racks, and node
 # ports are advertised at the nodes' internal addresses.
@@ -17,12 +18,12 @@ retainVolumes: true
 # How long a deleted resource waits for a renamed successor before anything is deleted.
 deletionGracePeriod: 1m
 crds:
-  # The definitions, and the roles that open them to users. Only one release can have them.
+  # Installs the CustomResourceDefinitions and the roles for users. Only one release can own them.
   install: true
-# text or json. Also for the pods of every cluster, which a change restarts.
+# text or json. The pods of every cluster use this format too, so a change restarts them.
 logFormat: text
 monitoring:
-  # A PodMonitor and a PrometheusRule, which need the Prometheus operator's definitions.
+  # A PodMonitor and a PrometheusRule, which need the Prometheus operator's CRDs.
   podMonitor: false
   alerts: false
   # The namespace in which Prometheus runs, which every cluster then admits to its metrics. It is
@@ -30,13 +31,13 @@ monitoring:
   prometheusNamespace: ""
   # A ConfigMap with the label that Grafana's sidecar looks for.
   dashboard: false
-  # For all three, such as the `release` label by which kube-prometheus-stack selects.
+  # Labels for those three objects, such as the `release` label by which kube-prometheus-stack selects.
   labels: {}
   # Where your readers find docs/runbook.md. Each alert links to its entry there.
   runbookUrl: docs/runbook.md
 
 # The rest concerns only the operator's own pods. A StreamCluster has its own fields for these.
-# One is at work, and the others stand by. Clusters serve and fail over without any.
+# One replica is the leader, and the others stand by. Clusters serve and fail over without any.
 replicas: 1
 imagePullSecrets: []
 resources:

@@ -10,7 +10,7 @@ spec:
   path: ./deploy
   interval: 10m
   wait: true
-  # The definitions are annotated against pruning, which would delete every cluster.
+  # The CRDs are annotated against pruning, which would delete every cluster.
   prune: true
   images:
     - {name: millrace, newName: registry.example.com/millrace, newTag: dev}

@@ -1,4 +1,4 @@
-# The operator without the definitions or its namespace. Deleting it leaves every cluster running.
+# The operator without the CRDs or its namespace. Deleting it leaves every cluster running.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

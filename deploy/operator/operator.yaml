@@ -37,7 +37,7 @@ rules:
   - apiGroups: [millrace.dev]
     resources: [streamconnects/status, streamconnectors/status]
     verbs: [patch]
-  # Patched only to set the owner. The rest is held to be granted to each cluster's coordinators.
+  # The operator patches only the owner. It needs the other verbs to grant them to the coordinators.
   - apiGroups: [millrace.dev]
     resources: [streamstates]
     verbs: [get, list, create, update, patch, delete]
@@ -56,7 +56,7 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch]
-  # By name only: never listed or watched.
+  # Read only by name, and never listed or watched.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, update, patch]
@@ -86,11 +86,11 @@ metadata:
     app.kubernetes.io/name: millrace
     app.kubernetes.io/component: operator
 rules:
-  # Racks, and the nodes' external addresses.
+  # Nodes supply the brokers' racks and external addresses.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
-  # To say whether the volumes outlive their claims.
+  # Read to report whether the volumes outlive their claims.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list]
@@ -190,7 +190,7 @@ subjects:
     name: millrace-operator
     namespace: "millrace-system"
 ---
-# These join Kubernetes' own view, edit and admin roles. StreamState is in neither.
+# These two roles are aggregated into Kubernetes' view, edit and admin roles. Neither covers StreamState.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -232,7 +232,7 @@ rules:
     resources: [streamclusters/scale, streamconnects/scale]
     verbs: [get, update, patch]
 ---
-# For teams that share a cluster. It joins no other role: bind it in their namespaces.
+# This role is for teams that share a cluster. It is not aggregated, so bind it in their namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

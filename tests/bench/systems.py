@@ -85,7 +85,7 @@ class System:
         self.cluster.brokers[broker].terminate(_JVM_ON_SIGTERM if self.name == "kafka" else 0)
 
     def start_broker(self, broker: int) -> None:
-        """Returns once it is in sync."""
+        """Returns once the broker's replicas are back in the ISR."""
         process = self.cluster.brokers[broker]
         process.start()
         process.wait_until("it listened", lambda: ports.accepts(self.cluster.addresses[broker]))

@@ -26,7 +26,7 @@ SOON_S = 5
 
 
 def failure(login, broker: int = 0) -> tuple[dict[str, str], list[tuple[int, str | None]]]:
-    """SCRAM's challenge, if any, and each answer's code and message."""
+    """Returns SCRAM's challenge, if any, and each response's code and message."""
     with Session(login, broker) as session:
         steps = session.authenticate()
         session.await_closed(SOON_S)

@@ -1,4 +1,4 @@
-"""What a cluster does, and refuses to do, while a part of it is away."""
+"""What a cluster serves, and what it rejects, while a part of it is down."""
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException

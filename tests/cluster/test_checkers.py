@@ -1,4 +1,4 @@
-"""The checkers can fail: each kind of damage is caught, and named."""
+"""The checkers can fail: each kind of violation is caught and named."""
 
 import struct
 

@@ -42,7 +42,7 @@ def started(tmp_path):
 
 
 def fill(cluster, count: int, size: int = 200, **config) -> tuple[list[bytes], list[Path]]:
-    """Writes the topic "t" on all brokers. Returns its values, and each broker's folder for it."""
+    """Writes the topic "t" on all brokers. Returns its values, and each broker's log directory."""
     brokers = range(len(cluster.brokers))
     cluster.admin.create_topic("t", 1, len(brokers), {"segment.bytes": MIB, **config})
     cluster.admin.await_in_sync("t")

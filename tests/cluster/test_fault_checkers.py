@@ -1,4 +1,4 @@
-"""The judges of a run of faults can fail: each kind of damage is caught, and named."""
+"""The checkers of the random faults can fail: each kind of violation is caught and named."""
 
 import pytest
 

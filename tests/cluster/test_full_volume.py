@@ -1,4 +1,4 @@
-"""A volume that fills up refuses records, and everything else goes on."""
+"""A broker with a full volume rejects records, and keeps serving everything else."""
 
 import contextlib
 

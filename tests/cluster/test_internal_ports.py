@@ -43,10 +43,10 @@ def declared_methods() -> list[tuple[str, str]]:
 
 
 def status(address: str, method: str, ca: Path | None, leaf: Path | None) -> int | None:
-    """gRPC's, for an empty message. None if the server ended the connection without an answer."""
+    """Returns gRPC's status for an empty message, or None if the server closed without one."""
     role = "coordinator" if method.startswith("Coordinator") else "broker"
     url = f"{'https' if ca else 'http'}://{role}.millrace/millrace.rpc.v1.{method}"
-    # A stream is refused before it is read, and curl loses an answer that overtakes its upload.
+    # A stream is rejected before it is read, and curl loses a response that overtakes its upload.
     body = ("--request", "POST") if method.startswith("Replication") else ("--data-binary", "@-")
     command = [
         *("curl", "--disable", "--silent", "--show-error", "--max-time", "30", "--noproxy", "*"),

@@ -1,4 +1,4 @@
-"""Listeners by flags: what they advertise, what is refused, and how their certificates rotate."""
+"""Listeners from flags: what they advertise, what is rejected, and how certificates rotate."""
 
 import contextlib
 import dataclasses

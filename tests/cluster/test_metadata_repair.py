@@ -47,7 +47,7 @@ def test_corrupt_metadata_is_fetched_again_and_no_record_is_lost(cluster):
     write_single_replica(cluster)
     volume = cluster.status()["brokers"][0]["volume"]
     for name, damage in DAMAGE.items():
-        # A second entry in the journal, so that damage to the first is not taken for a torn write.
+        # With a second entry in the journal, corruption of the first cannot look like a torn write.
         cluster.admin.create_topic(name, 1)
         cluster.brokers[0].terminate()
         damage(cluster.data[0])

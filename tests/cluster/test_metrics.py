@@ -115,7 +115,7 @@ def test_prometheus_follows_a_cluster_into_trouble_and_out(unstarted, operator, 
             "MillraceBrokerDown": "shop/events lacks 1 of its brokers.",
             "MillracePartitionsOffline": "1 partitions of shop/events have no leader.",
             "MillraceTooFewReplicasInSync": (
-                "1 partitions of shop/events refuse writes with acks=all."
+                "1 partitions of shop/events reject writes with acks=all."
             ),
             "MillraceTargetDown": f"The broker at {brokers[2]} cannot be scraped.",
         }

@@ -125,7 +125,7 @@ def test_a_copy_takes_nothing_local_until_it_is_promoted(source, cluster, mirror
     await_same_ends(source.admin, cluster.admin, "t")
     (error,) = write(cluster.bootstrap, "t", ["x"])
     assert error.code() == KafkaError.POLICY_VIOLATION
-    # The marker of a transaction that was refused must not take an offset either.
+    # The marker of a rejected transaction must not take an offset either.
     open_transaction(cluster.bootstrap, "local", "t").abort_transaction(30)
     with pytest.raises(KafkaException, match='StreamMirror "old"'):
         cluster.admin.add_partitions("t", 2)

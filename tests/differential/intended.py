@@ -1,4 +1,4 @@
-"""The intended differences, by their ids in docs/reference/compatibility.md, which gives the reasons."""
+"""The intended differences, by id. docs/reference/compatibility.md gives the reasons."""
 
 from differential.rig.allowance import Allow
 from differential.rig.compare import ABSENT

@@ -31,7 +31,9 @@ OTHERS = (
 
 def setting(name: str) -> str:
     if not (value := os.environ.get(name)):
-        pytest.exit(f"{name} is not set: use tests/run e2e, or see docs/internals/testing.md", returncode=1)
+        pytest.exit(
+            f"{name} is not set: use tests/run e2e, or see docs/internals/testing.md", returncode=1
+        )
     return value
 
 

@@ -51,7 +51,7 @@ def test_the_worst_order_converges_and_a_second_apply_writes_nothing(staging):
     kubectl, found = staging.kubectl, manifests(staging.kubectl)
     items = [found[kind] for kind in ("StreamTopic", "StreamCluster", "Namespace")]
     everything = {"apiVersion": "v1", "kind": "List", "items": items}
-    # Kubernetes refuses what comes before its namespace, and both tools then try again.
+    # Kubernetes rejects an object that precedes its namespace, and both tools then retry.
     eventually("all to be accepted", lambda: kubectl.apply(everything) is None)
     kubectl.await_ready(CLUSTER, ORDERS)
     assert [argo_health(kubectl.get(it)) for it in (CLUSTER, ORDERS)] == ["Healthy"] * 2

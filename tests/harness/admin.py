@@ -33,7 +33,7 @@ class Partition:
 
 
 class Admin:
-    """Every call connects anew, so none is answered from a client's cache."""
+    """Every call makes a new connection, so no result comes from a client's cache."""
 
     def __init__(self, bootstrap: str, security: Mapping[str, str] | None = None):
         self.bootstrap = bootstrap
@@ -136,7 +136,7 @@ class Admin:
         return eventually("end offsets", lambda: self._offsets(topic, OffsetSpec.latest()))
 
     def await_in_sync(self, topic: str, timeout_s: float = 90) -> list[Partition]:
-        """Waits until every partition has a leader and all its replicas in sync."""
+        """Waits until every partition has a leader, and all its replicas are in the ISR."""
 
         def healthy() -> list[Partition]:
             partitions = self.partitions(topic)

@@ -1,6 +1,6 @@
 """Reads Kubernetes' objects through one `kubectl proxy`.
 
-The tests read thousands of times, and starting kubectl costs far more than the API server's answer.
+The tests read thousands of times, and starting kubectl costs far more than the request itself.
 """
 
 import atexit
@@ -22,7 +22,7 @@ _TIMEOUT_S = 120
 
 
 class ApiReader:
-    """Returns what `kubectl get --output=json` would. A refusal fails an assertion."""
+    """Returns what `kubectl get --output=json` would. An error fails an assertion."""
 
     def __init__(self, kubeconfig: str):
         # Not a port: whoever reaches it has the kubeconfig's rights.

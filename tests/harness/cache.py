@@ -8,7 +8,7 @@ from harness import paths
 
 
 def filled(name: str, fill: Callable[[Path], None]) -> Path:
-    """The cache's folder of that name. Only one process fills one at a time, and others wait."""
+    """The cache's directory of that name. One process at a time fills it, and the others wait."""
     folder = paths.CACHE / name
     if not (folder / "complete").exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ from harness import ports, programs
 
 
 class Authority:
-    """Each leaf is a folder with `ca.crt`, `tls.crt`, `tls.key`, and the last two in `tls.pem`."""
+    """Each leaf is a directory of `ca.crt`, `tls.crt`, `tls.key`, and the last two in `tls.pem`."""
 
     def __init__(self, folder: Path):
         self._folder = folder

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import kafka, paths, scratch_image
 
-# Like the original, it has a user without a number, no entry point, and no folder of plugins.
+# Like the original, it has a user without a number, no entry point, and no plugin directory.
 _DOCKERFILE = """\
 FROM scratch
 COPY root/ /

@@ -30,7 +30,7 @@ _BROKER_JVM += ["-XX:-UseDynamicNumberOfCompilerThreads"]
 class KafkaCluster:
     """KRaft brokers with ids from 0, and one controller: broker 0, or else a process apart.
 
-    `racks` names each broker's rack, in the order of their ids. With `tls`, a listener's folder
+    `racks` names each broker's rack, in the order of their ids. With `tls`, a listener's directory
     from `Authority`, all connections are TLS: those of clients, brokers and the controller.
     Only one that `is_measured` runs at full speed.
     """
@@ -145,7 +145,7 @@ def version() -> str:
 
 @functools.cache
 def jars(part: str = "") -> Path:
-    """The folder of Kafka's jars, or of "connect" or "debezium", which Maven fills on first use."""
+    """The directory of Kafka's jars, or "connect" or "debezium". Maven fills it on first use."""
     pom = _POMS / part / "pom.xml"
 
     def fetch(folder: Path) -> None:

@@ -12,7 +12,7 @@ class Login:
     addresses: Sequence[str]
     # With one, the client speaks TLS.
     ca: Path | None = None
-    # A folder from `Authority`.
+    # A directory that `Authority` issued.
     certificate: Path | None = None
     mechanism: str | None = None
     user: str = ""

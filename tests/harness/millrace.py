@@ -14,7 +14,7 @@ from harness.waiting import eventually
 
 
 class Cluster:
-    """What both forms offer. Its folder holds the data, and each process's output as `NAME.log`."""
+    """The base of both forms. Its directory holds the data, and each process's `NAME.log`."""
 
     def __init__(self, addresses: list[str], data: list[Path], processes: list[Process]):
         self.addresses = addresses
@@ -33,7 +33,7 @@ class Cluster:
         return segments.size(self.data[broker] / "logs" / topic_id)
 
     def verify_replicas(self, topic: str) -> list[segments.Batch]:
-        """All replicas get in sync, and then hold the same batches, which it returns."""
+        """Waits for full ISRs, checks that all replicas hold the same batches, and returns them."""
         partitions = self.admin.await_in_sync(topic)
         topic_id, ends = self.admin.topic_id(topic), self.admin.end_offsets(topic)
         batches = []

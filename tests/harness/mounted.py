@@ -27,7 +27,7 @@ class Mounted:
         def refused(error: KafkaError) -> None:
             if error.code() in _REFUSALS:
                 outcomes.append(error.name())
-            # In TLS 1.3 the verdict on its certificate comes after the client's handshake is over.
+            # In TLS 1.3 the server rejects a certificate only after the client's handshake is over.
             elif alert := re.search(r"alert (certificate \w+|unknown ca)", error.str()):
                 outcomes.append(alert[1])
 
@@ -52,7 +52,7 @@ class Mounted:
             producer.flush(0)
 
     def is_throttled(self, topic: str, size_bytes: int, client_id: str = "any") -> bool:
-        """Whether the answer to one such record tells the client to wait."""
+        """Whether the response to one such record tells the client to wait."""
         waits, errors = [], []
         producer = self._producer({"client.id": client_id, "throttle_cb": waits.append})
         producer.produce(

@@ -8,7 +8,7 @@ from harness import ports, programs
 from harness.needs import need_program
 from harness.process import Process
 
-# It refuses to run as root. In a user namespace it is somebody else, and still owns root's files.
+# PostgreSQL rejects root. In a user namespace it is another user, but still owns root's files.
 _UNPRIVILEGED = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
 
 

@@ -1,4 +1,4 @@
-"""One connection, by hand: unlike a real client it shows each answer, and never reconnects."""
+"""One raw connection. Unlike a real client, it shows each response and never reconnects."""
 
 import base64
 import contextlib
@@ -33,7 +33,7 @@ class ClosedError(AssertionError):
 
 
 class Step(NamedTuple):
-    """The answer to a SaslAuthenticate."""
+    """The response to a SaslAuthenticate."""
 
     code: int
     message: str | None
@@ -118,7 +118,7 @@ class Session(contextlib.AbstractContextManager):
         return answer.take("h")[0], [answer.text() for _ in answer.items()]
 
     def authenticate(self) -> list[Step]:
-        """The broker's answers, up to the first failure."""
+        """Returns the broker's responses, up to the first failure."""
         code, offered = self.handshake()
         assert code == 0, f"error {code}, with {offered} on offer"
         if self.login.mechanism == PLAIN:

@@ -61,7 +61,7 @@ class Namespace(ExampleCluster):
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
         client = Mounted(folder, self.bootstrap(listener))
-        # Stands for running it in that folder.
+        # Stands for running the command in that directory.
         for key in [it for it in client.settings if it.endswith(".location")]:
             client.settings[key] = str(folder / client.settings[key])
         return client

@@ -1,4 +1,4 @@
-"""A shell for the manual's commands, in a folder that looks like a clone."""
+"""A shell for the manual's commands, in a directory that looks like a clone."""
 
 import contextlib
 import os

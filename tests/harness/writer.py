@@ -1,4 +1,4 @@
-"""Writes for tests that look at each answer."""
+"""A producer for tests that inspect each response."""
 
 from collections.abc import Iterable
 

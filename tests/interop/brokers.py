@@ -53,7 +53,7 @@ def unstarted_secured(
 
 
 def replica(cluster: KafkaCluster | ProcessCluster, broker: int, topic: str) -> Path:
-    """The folder of the topic's first partition."""
+    """The directory of the topic's first partition."""
     if isinstance(cluster, KafkaCluster):
         return cluster.folder / f"kafka-{broker}" / f"{topic}-0"
     return cluster.replica(broker, cluster.admin.topic_id(topic), 0)

@@ -43,7 +43,7 @@ def java_streams(scratch: Path) -> list[str]:
 
 
 def streams_jars() -> Path:
-    """The folder of Kafka Streams and RocksDB."""
+    """The directory of Kafka Streams and RocksDB."""
     version = f"-Dkafka.version={kafka.version()}"
     return _built("streams", "mvn", "-B", "-q", version, "dependency:copy-dependencies")
 
@@ -54,7 +54,7 @@ def franz_go() -> list[str]:
 
 
 def franz_go_tests() -> Path:
-    """The binary of that package's own tests, in a folder with the driver's `go.mod`."""
+    """The binary of that package's own tests, in a directory with the driver's `go.mod`."""
     return _built("go", "go", "test", "-c", "-vet=off", "-o", "tests", FRANZ_GO_PACKAGE) / "tests"
 
 

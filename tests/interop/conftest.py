@@ -20,7 +20,7 @@ def shared_cluster(tmp_path_factory):
 
 @pytest.fixture
 def stage(shared_cluster, tmp_path):
-    # A failure shows the logs that are in the test's folder.
+    # A failure shows the logs that are in the test's directory.
     for process in shared_cluster.processes:
         (tmp_path / process.log.name).symlink_to(process.log)
     with Stage(shared_cluster, tmp_path) as stage:

@@ -33,7 +33,7 @@ class Worker(Process):
         super().__init__(*_launch("cli.ConnectDistributed", settings, folder / "connect"))
 
     def ask(self, method: str, path: str, body: object = None):
-        """A refusal fails an assertion, so that `eventually` can wait for a worker that starts."""
+        """An error fails an assertion, so that `eventually` can wait for a worker to start."""
         connection = http.client.HTTPConnection(self._address, timeout=60)
         text = None if body is None else json.dumps(body)
         try:

@@ -1,4 +1,4 @@
-"""A driver that answers requests."""
+"""A driver that responds to requests."""
 
 import json
 import subprocess

@@ -99,7 +99,7 @@ class Group:
         return self._ask("coordinator")
 
     def _ask(self, op: str, **fields):
-        """The first answer that is not an error, even if it is empty."""
+        """Returns the first response that is not an error, even if it is empty."""
         what = f"the coordinator of {self.name}"
         return eventually(what, lambda: [self._observer(op, group=self.name, **fields)])[0]
 

@@ -35,7 +35,7 @@ class SecuredStage(contextlib.ExitStack):
         self.cluster, self.folder, self.listeners = cluster, folder, cluster.listeners
         self.bootstrap = self.listeners.admin.bootstrap
         self._observer = self.driver(FRANZ_GO, self.listeners.admin)
-        # A failure shows the logs that are in the test's folder.
+        # A failure shows the logs that are in the test's directory.
         for log in (it.log for it in cluster.processes if it.log.parent != folder):
             (folder / log.name).symlink_to(log)
 

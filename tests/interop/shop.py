@@ -95,7 +95,7 @@ class Shop:
             _patiently(producer.abort_transaction)
 
     def _read(self, bootstrap: str) -> None:
-        # An offset that is not there must show, and not be mended.
+        # A missing offset must cause an error, and not a reset.
         reset = "error" if self.handled else "earliest"
         settings = {"group.id": GROUP, "enable.auto.commit": False, "auto.offset.reset": reset}
         consumer = Consumer(clients.settings(bootstrap, settings | {"socket.timeout.ms": 10_000}))

@@ -135,7 +135,7 @@ def test_mirror_maker_copies_a_topic_and_a_groups_place_each_way(cluster, start,
 
 
 def commit(admin: Admin, topic: str, offset: int) -> None:
-    """A new Kafka refuses this until it has loaded its groups."""
+    """A new Kafka cluster rejects this until it has loaded its groups."""
     place = (f"{topic}-readers", topic, [offset] * PARTITIONS)
     eventually("a commit", lambda: admin.commit_offsets(*place) is None)
 

@@ -1,4 +1,4 @@
-"""The procedure of docs/tasks/migrating.md, with a live application and a broker killed on each side."""
+"""Follows docs/tasks/migrating.md with a live application, and kills a broker on each side."""
 
 import contextlib
 

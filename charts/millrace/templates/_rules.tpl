@@ -20,7 +20,7 @@
   - apiGroups: [millrace.dev]
     resources: [streamconnects/status, streamconnectors/status]
     verbs: [patch]
-  # Patched only to set the owner. The rest is held to be granted to each cluster's coordinators.
+  # The operator patches only the owner. It needs the other verbs to grant them to the coordinators.
   - apiGroups: [millrace.dev]
     resources: [streamstates]
     verbs: [get, list, create, update, patch, delete]
@@ -39,7 +39,7 @@
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch]
-  # By name only: never listed or watched.
+  # Read only by name, and never listed or watched.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, update, patch]
@@ -63,11 +63,11 @@
 {{- end }}
 
 {{- define "millrace.nodeRules" }}
-  # Racks, and the nodes' external addresses.
+  # Nodes supply the brokers' racks and external addresses.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
-  # To say whether the volumes outlive their claims.
+  # Read to report whether the volumes outlive their claims.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list]

@@ -1,5 +1,5 @@
 {{- if .Values.crds.install }}
-# These join Kubernetes' own view, edit and admin roles. StreamState is in neither.
+# These two roles are aggregated into Kubernetes' view, edit and admin roles. Neither covers StreamState.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -39,7 +39,7 @@ rules:
     resources: [streamclusters/scale, streamconnects/scale]
     verbs: [get, update, patch]
 ---
-# For teams that share a cluster. It joins no other role: bind it in their namespaces.
+# This role is for teams that share a cluster. It is not aggregated, so bind it in their namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,8 +1,8 @@
-"""Writes a data folder that every later version must open, and notes what was put into it.
+"""Writes a data directory that every later version must open, and records what it holds.
 
 usage, in `tests`: python -m cluster.stored.write NAME
 
-A new format gets a new folder. An old folder is never written again.
+A new format gets a new directory. An old directory is never written again.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from harness.waiting import eventually
 
 FOREVER = str(2**63 - 1)
 SEGMENT_MS = 1000
-# No timeout can be longer than 25 days. So this one is over whenever the folder is opened.
+# No timeout can be longer than 25 days, so this one has expired whenever the sample is opened.
 TRANSACTION_TIMEOUT_MS = 15_000
 FIRST_TIMESTAMP = 1_700_000_000_000
 # This file only sets space aside, and the broker makes it again.
@@ -72,7 +72,7 @@ class Author:
         self.expected["groups_of_truncated"] = {"before-loss": [2], "after-loss": [4]}
 
     def write_plain(self) -> None:
-        """An idempotent producer's indexed segments, two leader epochs, and a floor in a batch."""
+        """An idempotent producer's indexed segments, two epochs, and a log start inside a batch."""
         (log,) = self._topic("plain", {"segment.ms": str(SEGMENT_MS), "max.message.bytes": "99999"})
         producer, lines = self._producer({"enable.idempotence": True}), []
         for segment in range(4):
@@ -146,7 +146,7 @@ class Author:
             producer.begin_transaction()
             lines = self._send(producer, "transactional", [(outcome.encode(), b"%d" % number)] * 2)
             log["committed" if outcome == "commit" else "aborted"].extend(lines)
-            # The open one's marker is written when the folder is opened.
+            # The open transaction's marker is written when the sample is opened.
             log["end"] += len(lines) + 1
             if number < 3:
                 position = TopicPartition("plain", 0, 30 + number, outcome)

@@ -91,7 +91,7 @@ def matching(**fields) -> dict:
 
 
 def create(c: Cluster, creations: list[dict]) -> None:
-    """Returns once they are in force, and so every earlier change: Kafka answers before that."""
+    """Returns once these ACLs and all earlier changes apply. Kafka responds before they do."""
     answer = c.ask("CreateAcls", Creations=creations)
     assert {result.ErrorCode for result in answer.Results} == {0}, answer
     wanted = {tuple(creation.values()) for creation in creations}
@@ -108,7 +108,7 @@ def create(c: Cluster, creations: list[dict]) -> None:
 
 
 def view(answer: Struct) -> None:
-    """Names each entry of an ACL API's answer: results by their place, and ACLs by their fields."""
+    """Names each entry of an ACL API's response: results by position, and ACLs by their fields."""
 
     def name(entry: Struct) -> None:
         fields = [key for key in entry if key not in ("ErrorCode", "ErrorMessage", "Acls")]

@@ -50,7 +50,7 @@ class Cluster:
         return self._connections[-1]
 
     def step(self, label: str | None, api: str, to: int | Connection = 0, **rest) -> Struct:
-        """Sends a request, and returns the answer. Without a label it is not recorded."""
+        """Sends a request, and returns the response, which is recorded only if there is a label."""
         return self.start(label, api, to, **rest)()
 
     def start(
@@ -64,7 +64,7 @@ class Cluster:
         partial: str | None = None,
         **fields,
     ) -> Callable[[], Struct]:
-        """Returns what awaits the answer. `view` edits the copy of it that is recorded."""
+        """Returns a function that awaits the response. `view` edits the recorded copy."""
         version = self.version(api) if version is None else version
         if isinstance(to, int) and to not in self._shared:
             self._shared[to] = self.connect(to)
@@ -90,7 +90,7 @@ class Cluster:
         self._steps[key] = step
 
     def insist(self, label: str | None, api: str, busy: Callable[[Struct], bool], **rest) -> Struct:
-        """A step that is sent again while its answer is `busy`. Only the last is recorded."""
+        """Repeats a request while its response is `busy`. Only the last one is recorded."""
 
         def attempt() -> list[Struct]:
             answer = self.step(label, api, **rest)

@@ -36,14 +36,14 @@ class Connection:
         self._write(frame)
 
     def receive(self) -> Struct:
-        """The answer to the oldest unanswered request, or CLOSED."""
+        """Returns the response to the oldest pending request, or CLOSED."""
         correlation, api, version = self._awaited.popleft()
         frame = self._read()
         if frame is None:
             return CLOSED
         source = Reader(frame)
         assert int.from_bytes(source.take(4)) == correlation, f"{api}: another request's answer"
-        # KIP-511: a client must be able to read this answer before it knows the versions.
+        # KIP-511: a client must be able to read this response before it knows the versions.
         if api == "ApiVersions" and frame[4:6] == _UNSUPPORTED_VERSION:
             version = 0
         codec = Codec(schema.message(f"{api}Response"), version)

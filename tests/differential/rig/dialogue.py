@@ -24,7 +24,7 @@ class Dialogue:
         return self
 
     def send(self, label, token, exchange=None):
-        """Returns the server's token, or None if it refused. Without a label it is not recorded."""
+        """Returns the server's token, or None on an error. Only a labelled step is recorded."""
         if self.c.version(HANDSHAKE) == 0:
             api, answer = HANDSHAKE, self.connection.exchange(token)
         else:

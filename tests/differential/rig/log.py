@@ -89,7 +89,7 @@ def await_follower(c: Cluster, topic: Topic, broker: int, end: int, start: int =
 
 
 def producer_id(c: Cluster) -> int:
-    """Kafka's brokers refuse until they have fetched a block of ids."""
+    """Kafka's brokers return an error until they have fetched a block of ids."""
 
     def granted():
         answer = c.ask("InitProducerId", TransactionalId=None)

@@ -1,4 +1,4 @@
-"""Takes out of an answer whatever two correct clusters need not agree on."""
+"""Removes from a response whatever two correct clusters need not agree on."""
 
 import time
 from uuid import UUID

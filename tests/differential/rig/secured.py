@@ -68,7 +68,7 @@ class SecuredCluster(Cluster):
     ) -> Iterator[list[Struct]]:
         """Labels get the caller's name. It is one of `admit`'s users, unless it has a connection.
 
-        `version` replaces the one under test. The list holds the recorded answers afterwards.
+        `version` replaces the one under test. The list holds the recorded responses afterwards.
         """
         outer, known, answers = (self._scenario, self._version), len(self._steps), []
         self._caller = connection or self.log_in(self.name(caller))

@@ -1,6 +1,6 @@
 """The table of every API against its callers.
 
-A row is a scenario that loops over `callers`. Kafka's answers are the expectation here too, but
+A row is a scenario that loops over `callers`. Kafka's responses are the expectation here too, but
 `callers` also checks what the row claims: that its needs are enough, and that none can be spared.
 """
 
@@ -50,7 +50,7 @@ def callers(
       ones, which by default are all.
     - `without-X` holds every operation on the resource but the need X and those that imply it.
     - `forbidden-X` holds all that too, and is denied X.
-    - These must be refused or, if the API `hides`, be told less. `witness` then records, as the
+    - These must be denied or, if the API `hides`, be told less. `witness` then records, as the
       super user, what they would have changed.
     - `allowed` holds `needs`, and `instead` a grant that does as well.
     - `others` hold what they are given.

@@ -1,4 +1,4 @@
-"""What an ApiVersions request needs, and a view of its answer."""
+"""What an ApiVersions request needs, and a view of its response."""
 
 from differential.rig.codec import Struct
 

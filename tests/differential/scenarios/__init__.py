@@ -1,4 +1,4 @@
-"""What is sent. A scenario states no expectation: Kafka's answers are the expectation."""
+"""The requests to send. A scenario states no expectation, because Kafka's responses are that."""
 
 import importlib
 import pkgutil

@@ -183,6 +183,6 @@ def may_list_reassignments(c, version):
 @row("DescribeLogDirs", 1, -1)
 def may_describe_log_dirs(c, version):
     asked = [{"Topic": topics.create(c).name, "Partitions": [0]}]
-    # Before version 3 the answer has no error code.
+    # Before version 3 the response has no error code.
     for _ in callers(c, on_cluster(Op.DESCRIBE), hides=version < 3, topic=[on_topic(Op.ALL)]):
         c.step("some", "DescribeLogDirs", Topics=asked)

@@ -104,7 +104,7 @@ def may_commit(c, version):
         g.describe("not-made")
 
     needs = on_group(Op.READ), on_topic(Op.READ)
-    # It would see an offset that was stored for a topic on which it was refused.
+    # It would see an offset that was stored for a topic to which access was denied.
     seeing = [*needs, on_topic(Op.DESCRIBE).prefixed()]
     for _ in callers(c, *needs, witness=witness, seeing=seeing):
         g.commit("one", t)

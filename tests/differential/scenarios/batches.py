@@ -32,7 +32,7 @@ FAULTY = {
 
 
 def _without_the_offset(answer):
-    """Whether one batch was taken must not show in the answer to the next."""
+    """Whether one batch was accepted must not show in the response to the next."""
     for partition in answer.Responses[0].PartitionResponses:
         partition["BaseOffset"] = min(partition.BaseOffset, 0)
 

@@ -7,7 +7,7 @@ from differential.rig.scenario import scenario
 TOPIC, BROKER, LOGGER, CLIENT_METRICS, GROUP = 2, 4, 8, 16, 32
 SET, DELETE, APPEND, SUBTRACT = range(4)
 KEYS = ["retention.ms", "cleanup.policy", "max.message.bytes", "segment.bytes"]
-# Their values are folders and ports.
+# Their values are directories and ports.
 LOCAL_KEYS = {"log.dir", "log.dirs", "listeners", "advertised.listeners"}
 
 VALUES = {
@@ -101,7 +101,7 @@ def alter_configs(c, version):
     alter("no-configs", change(), ValidateOnly=True)
     alter("none")
     alter("key-twice", change(day, day))
-    # Kafka never answers this in AlterConfigs.
+    # Kafka never responds to this in AlterConfigs.
     if c.api == "IncrementalAlterConfigs":
         alter("topic-twice", change(day), change(day))
     alter("one-bad-key", change(day, ("segment.ms", "never")))

@@ -145,7 +145,7 @@ def odd_transactional_writes(c, version):
     p.commit("commit")
     p.write("next-with-a-gap", t, header={"BaseSequence": 20})
     p.write("next", t)
-    # These come last: Kafka remembers a refused batch's sequence, and then refuses higher ones.
+    # These come last: Kafka remembers a rejected batch's sequence, and then rejects higher ones.
     p.produce("newer-epoch-when-open", t, header={"ProducerEpoch": p.epoch + 1})
     p.produce("older-epoch-when-open", t, header={"ProducerEpoch": p.epoch - 1})
     ended = {"ProducerEpoch": p.epoch, "BaseSequence": 0}

@@ -1,4 +1,4 @@
-"""usage: python -m harness.faults FOLDER SEED SECONDS ONLY
+"""usage: python -m harness.faults DIRECTORY SEED SECONDS ONLY
 
 It must run in new user, network and mount namespaces.
 """

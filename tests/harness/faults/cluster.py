@@ -93,7 +93,7 @@ class NetworkedCluster(Cluster):
         self._commands("cluster acknowledge-loss", *(loss["id"] for loss in losses))
 
     def await_whole(self) -> dict[str, list[Partition]]:
-        """Waits until every broker says that every replica of every topic is in sync."""
+        """Waits until every broker reports that every replica of every topic is in the ISR."""
 
         def views() -> list[dict[str, list[Partition]]]:
             found = [self.admin_of(broker).topics(internal=True) for broker in BROKERS]
@@ -115,7 +115,7 @@ class NetworkedCluster(Cluster):
             assert peak < MEMORY_LIMIT_BYTES, f"{broker.log.stem} has used {peak >> 20} MiB"
 
     def keep_data(self) -> None:
-        """Copies the brokers' folders off their volumes, which end with this process."""
+        """Copies the brokers' directories off their volumes, which end with this process."""
         for broker, data in enumerate(self.data):
             if data.exists():
                 shutil.copytree(data, self.folder / host(broker))

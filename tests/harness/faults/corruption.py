@@ -17,7 +17,7 @@ UNCHECKED_BYTES = 21
 
 
 def recent_segment(strike: Strike) -> None:
-    """A clean stop leaves the broker no reason to check its logs: a consumer meets the damage."""
+    """After a clean shutdown the broker skips log recovery, so a consumer finds the corruption."""
     strike.broker.terminate()
     partition = strike.chance.randrange(PARTITIONS)
     # Far from the log's start, which retention might take before anyone has read it.

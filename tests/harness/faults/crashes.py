@@ -16,7 +16,7 @@ from harness.process import kill_together
 from harness.waiting import eventually
 from harness.writer import Writer
 
-# What a broker logs when it finds damage before its checkpoint, and after it.
+# What a broker logs when it finds corruption before its checkpoint, and after it.
 FINDINGS = ("the replica stops until it is repaired", "found a corrupt range", "a torn write")
 
 
@@ -39,7 +39,7 @@ def kill_with_coordinator(strike: Strike) -> None:
 
 
 def kill_all_brokers(strike: Strike) -> None:
-    """The page cache outlives them, so even what was never synced must come back."""
+    """The page cache outlives the processes, so even data that was never fsynced must survive."""
     kill_together(strike.cluster.brokers)
     strike.linger()
 

@@ -1,4 +1,4 @@
-"""A run: faults one after the other, some in pairs, each followed by healing and a verdict."""
+"""Runs faults one after another, some in pairs. After each, the cluster heals and is checked."""
 
 import contextlib
 import itertools

@@ -102,7 +102,7 @@ class Member:
             self._ledgers[message.partition()].read(record)
             self.positions[message.partition()] = record.offset + 1
         try:
-            # A deposed leader may answer from the past. A loss lasts, and stops the commits.
+            # A deposed leader may return stale data. A loss lasts, and stops the commits.
             self.commits.judge(committed(self._consumer))
             self._turn = (self._turn + 1) % PARTITIONS
             self._commit(self._turn, self.positions[self._turn])

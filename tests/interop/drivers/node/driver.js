@@ -13,7 +13,7 @@ const [bootstrap, options] = process.argv.slice(2)
 const print = (line) => console.log(JSON.stringify(line))
 
 function client(clientId, login) {
-  // The default logger writes to standard output, which is for answers.
+  // The default logger writes to standard output, which is for responses.
   const logCreator = () => ({ log }) => console.error('kafkajs:', JSON.stringify(log))
   return new Kafka({ clientId, ...connection(bootstrap, login), logLevel: logLevel.WARN, logCreator })
 }
