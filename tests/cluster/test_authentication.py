@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import functools
 import re
 import socket
 import struct
@@ -61,6 +62,17 @@ def test_removing_a_user_ends_its_connections_and_a_new_password_does_not(secure
             session.await_closed(SOON_S)
         assert bystander.topic_error("alice-t") == 0
     failure(dataclasses.replace(listeners.sasl("alice"), password="another"))
+
+
+def test_a_password_is_decoded_by_its_byte_order_mark(secured):
+    def log_in(user: str) -> bool:
+        with Session(secured.listeners.sasl(user), 0) as session:
+            return session.authenticate()[-1].code == 0
+
+    for encoding in ("utf-8-sig", "utf-16"):
+        user = f"user-{encoding}"
+        secured.set_password(user, password_of(user), encoding)
+        eventually(f"a login by {user}", functools.partial(log_in, user))
 
 
 def test_a_failure_does_not_tell_whether_the_user_exists(secured):

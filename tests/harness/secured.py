@@ -76,13 +76,13 @@ class SecuredCluster(ProcessCluster):
                 specs.append(f"name={name},listen={listeners.addresses[name][n]},{kind}{other}")
             self.replace_listeners(n, specs)
 
-    def set_password(self, user: str, password: str) -> None:
+    def set_password(self, user: str, password: str, encoding: str = "utf-8") -> None:
         command = [*command_line("cluster", {}), "set-password", user]
         command.append(f"--coordinator={self.coordinator_address}")
-        text = f"{password}\n"
-        done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=60)
+        line = f"{password}\n".encode(encoding)
+        done = subprocess.run(command, input=line, capture_output=True, timeout=60)
         assert done.returncode == 0, done.stderr
-        assert password not in done.stdout + done.stderr
+        assert password.encode() not in done.stdout + done.stderr
 
 
 class SecuredKafka(KafkaCluster):
