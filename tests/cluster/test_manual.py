@@ -13,9 +13,12 @@ from harness.commands import Commands
 from harness.manifests import manifest
 from harness.needs import need_program
 
-each_page = pytest.mark.parametrize(
-    "page", manual.PAGES, ids=lambda page: str(page.relative_to(paths.ROOT))
-)
+
+def page_id(page) -> str:
+    return str(page.relative_to(paths.ROOT))
+
+
+each_page = pytest.mark.parametrize("page", manual.PAGES, ids=page_id)
 DIRECTORIES = {path.name for path in paths.ROOT.iterdir() if path.is_dir()} - {"target"}
 # With --help, these programs parse their arguments and do nothing else.
 PARSERS = {"millrace", "kubectl", "helm", "kind", "cargo"}
@@ -165,7 +168,7 @@ def test_manifests():
         assert result == {"valid": True, "errors": [], "warnings": []}, block
 
 
-@each_page
+@pytest.mark.parametrize("page", [*manual.PAGES, paths.ROOT / "CHANGELOG.md"], ids=page_id)
 def test_links(page):
     for link in manual.links(page):
         name, _, anchor = link.partition("#")
