@@ -8,22 +8,23 @@ use futures::channel::mpsc::UnboundedSender;
 use kube::Resource;
 use kube::runtime::reflector::{ObjectRef, Store};
 
-/// It lags, and starts empty: absence from it proves nothing.
+/// The cache lags and starts empty, so a resource that is missing from it may still exist.
 pub(crate) struct Cache<K: Resource<DynamicType = ()> + 'static> {
-    /// By namespace; `None` is all of them.
-    parts: BTreeMap<Option<String>, Part<K>>,
+    /// The keys are namespaces. `None` stands for all namespaces.
+    parts: BTreeMap<Option<String>, ScopedCache<K>>,
 }
 
 /// What one controller watches.
-pub(crate) struct Part<K: Resource<DynamicType = ()> + 'static> {
+pub(crate) struct ScopedCache<K: Resource<DynamicType = ()> + 'static> {
     pub store: Store<K>,
     pub has_listed: Arc<AtomicBool>,
-    /// The controller drains it into a queue that holds each resource once.
+    /// Triggers a pass. The controller drains this channel into a queue that holds each resource
+    /// once.
     pub wake: UnboundedSender<ObjectRef<K>>,
 }
 
 impl<K: Resource<DynamicType = ()> + Clone> Cache<K> {
-    pub(crate) fn new(parts: impl IntoIterator<Item = (Option<String>, Part<K>)>) -> Self {
+    pub(crate) fn new(parts: impl IntoIterator<Item = (Option<String>, ScopedCache<K>)>) -> Self {
         Self { parts: parts.into_iter().collect() }
     }
 
@@ -31,9 +32,9 @@ impl<K: Resource<DynamicType = ()> + Clone> Cache<K> {
         self.part(namespace).is_some()
     }
 
-    /// Whether that namespace's first list has come in.
+    /// Whether the initial list for this namespace has arrived.
     pub(crate) fn has_listed(&self, namespace: &str) -> bool {
-        self.part(namespace).is_some_and(|it| it.has_listed.load(Ordering::Acquire))
+        self.part(namespace).is_some_and(|part| part.has_listed.load(Ordering::Acquire))
     }
 
     pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
@@ -44,17 +45,17 @@ impl<K: Resource<DynamicType = ()> + Clone> Cache<K> {
         self.parts.values().flat_map(|part| part.store.state_filter(&is_wanted)).collect()
     }
 
-    /// Gives each of these a pass.
+    /// Triggers a pass for each matching resource.
     pub(crate) fn wake(&self, is_wanted: impl Fn(&K) -> bool) {
         for part in self.parts.values() {
             for resource in part.store.state_filter(&is_wanted) {
-                // It fails only once the controller has stopped.
+                // Sending fails only after the controller has stopped.
                 _ = part.wake.unbounded_send(ObjectRef::from_obj(&*resource));
             }
         }
     }
 
-    fn part(&self, namespace: &str) -> Option<&Part<K>> {
+    fn part(&self, namespace: &str) -> Option<&ScopedCache<K>> {
         self.parts.get(&None).or_else(|| self.parts.get(&Some(namespace.to_owned())))
     }
 }

@@ -1,12 +1,14 @@
 //! Reads and applies the objects that a resource owns.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
+    ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
+    Preconditions,
 };
 use kube::{Api, Client, Resource, ResourceExt};
 use millrace_crds::{CLUSTER_LABEL, StreamCluster};
@@ -15,10 +17,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::condition::{Condition, ReconcileError};
 use crate::context::Memory;
 use crate::objects::OPERATOR_NAME;
 use crate::quota;
-use crate::verdict::{Interruption, Verdict};
 
 pub(crate) struct Children<'a, P: Parent = StreamCluster> {
     pub client: &'a Client,
@@ -30,7 +32,7 @@ pub(crate) struct Children<'a, P: Parent = StreamCluster> {
 pub(crate) trait Parent: Resource<DynamicType = ()> {
     /// The label by which a child names its parent.
     const LABEL: &str;
-    /// What messages call one.
+    /// What messages call a resource of this kind.
     const NOUN: &str;
     type Memory;
 
@@ -56,7 +58,7 @@ pub(crate) enum Mode {
     Real,
 }
 
-/// Of what was asked for, and of the object that resulted.
+/// A hash of the desired object, and of the live object that resulted from it.
 #[derive(PartialEq, Eq)]
 pub(crate) struct Fingerprint(u64);
 
@@ -64,22 +66,51 @@ pub(crate) trait Child: Resource<DynamicType = ()> + Serialize + DeserializeOwne
 impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned> Child for K {}
 
 impl<P: Parent> Children<'_, P> {
-    /// Refuses an object of that name which is not this parent's.
-    pub(crate) async fn get<K: Child>(&self, name: &str) -> Result<Option<K>, Interruption> {
+    /// Fails if an object of that name exists and does not belong to this parent.
+    pub(crate) async fn get<K: Child>(&self, name: &str) -> Result<Option<K>, ReconcileError> {
         self.get_any(&ApiResource::erase::<K>(&()), name).await?.map(typed).transpose()
     }
 
-    /// Returns the object as it then is.
-    pub(crate) async fn apply<K: Child>(&self, desired: &K) -> Result<K, Interruption> {
+    /// Returns the object as it is afterwards. Sends no write if nothing has changed since the last
+    /// one.
+    pub(crate) async fn apply<K: Child>(&self, desired: &K) -> Result<K, ReconcileError> {
         typed(self.apply_any(&ApiResource::erase::<K>(&()), untyped(desired)).await?)
     }
 
-    /// Deletes it if the parent controls it. Somebody's copy may bear our labels.
-    pub(crate) async fn discard<K: Child>(&self, live: &K) -> kube::Result<()> {
+    /// Deletes the object of this name, if it exists and the parent controls it.
+    pub(crate) async fn discard_named<K: Child + Clone + Debug>(
+        &self,
+        api: &Api<K>,
+        name: &str,
+    ) -> kube::Result<()> {
+        match api.get_opt(name).await? {
+            Some(live) => self.discard(&live).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Deletes the selected objects that the parent controls, except for those named in `kept`.
+    pub(crate) async fn prune<K: Child + Clone + Debug>(
+        &self,
+        api: &Api<K>,
+        selector: &ListParams,
+        kept: &[String],
+    ) -> kube::Result<()> {
+        for live in api.list(selector).await? {
+            if !kept.contains(&live.name_any()) {
+                self.discard(&live).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the object only if the parent controls it, since a user's copy may carry our labels.
+    async fn discard<K: Child>(&self, live: &K) -> kube::Result<()> {
         let mut owners = live.owner_references().iter();
         if live.meta().deletion_timestamp.is_none()
-            && owners.any(|it| {
-                it.controller == Some(true) && Some(&it.uid) == self.parent.meta().uid.as_ref()
+            && owners.any(|owner| {
+                owner.controller == Some(true)
+                    && Some(&owner.uid) == self.parent.meta().uid.as_ref()
             })
         {
             let (kind, name) = (ApiResource::erase::<K>(&()), live.name_any());
@@ -90,8 +121,8 @@ impl<P: Parent> Children<'_, P> {
         Ok(())
     }
 
-    /// Asks whether Kubernetes would take the object, and changes nothing.
-    pub(crate) async fn rehearse<K: Child>(&self, desired: &K) -> Result<(), Interruption> {
+    /// Asks whether Kubernetes would accept the object, and changes nothing.
+    pub(crate) async fn dry_run<K: Child>(&self, desired: &K) -> Result<(), ReconcileError> {
         let (kind, name) = (ApiResource::erase::<K>(&()), desired.name_any());
         let (key, desired) = ((kind.kind.clone(), name.clone(), Mode::DryRun), untyped(desired));
         let fingerprint = Fingerprint::of(&desired, &ObjectMeta::default());
@@ -103,9 +134,9 @@ impl<P: Parent> Children<'_, P> {
         Ok(())
     }
 
-    /// A StatefulSet is accepted with a template that makes no valid pod, and a roll would find that
-    /// out only after stopping a broker.
-    pub(crate) async fn rehearse_pod(&self, pod: &Pod) -> Result<(), Interruption> {
+    /// Kubernetes accepts a StatefulSet whose template gives no valid pod. Without this check, a
+    /// rolling restart would find that out only after it has stopped a broker.
+    pub(crate) async fn dry_run_pod(&self, pod: &Pod) -> Result<(), ReconcileError> {
         let key = ("Pod".to_owned(), String::new(), Mode::DryRun);
         let fingerprint = Fingerprint::of(&untyped(pod), &ObjectMeta::default());
         if self.applied().get(&key) != Some(&fingerprint) {
@@ -115,17 +146,20 @@ impl<P: Parent> Children<'_, P> {
         Ok(())
     }
 
-    /// Asks whether Kubernetes would admit the pod now. Quotas count only if it replaces a pod.
+    /// Asks whether Kubernetes would admit the pod now. Quotas count only if the pod replaces
+    /// another.
     pub(crate) async fn check_admission(
         &self,
         pod: &Pod,
         replaced: Option<&Pod>,
-    ) -> Result<(), Interruption> {
+    ) -> Result<(), ReconcileError> {
         let params = PostParams { dry_run: true, field_manager: Some(OPERATOR_NAME.into()) };
         let pods = self.api(&ApiResource::erase::<Pod>(&()));
         let pod = serde_json::from_value(untyped(pod)).map_err(kube::Error::SerdeError)?;
         match pods.create(&params, &pod).await {
-            Err(kube::Error::Api(status)) if is_passing(status.code, &status.message, replaced) => {
+            Err(kube::Error::Api(status))
+                if is_dry_run_artifact(status.code, &status.message, replaced) =>
+            {
                 Ok(())
             }
             outcome => Ok(outcome.map(drop)?),
@@ -136,10 +170,10 @@ impl<P: Parent> Children<'_, P> {
         &self,
         kind: &ApiResource,
         name: &str,
-    ) -> Result<Option<DynamicObject>, Interruption> {
+    ) -> Result<Option<DynamicObject>, ReconcileError> {
         let live = self.api(kind).get_opt(name).await?;
         if let Some(live) = &live {
-            check_claim(self.parent, &kind.kind, &live.metadata)?;
+            check_ownership(self.parent, &kind.kind, &live.metadata)?;
         }
         Ok(live)
     }
@@ -148,7 +182,7 @@ impl<P: Parent> Children<'_, P> {
         &self,
         kind: &ApiResource,
         desired: Value,
-    ) -> Result<DynamicObject, Interruption> {
+    ) -> Result<DynamicObject, ReconcileError> {
         let name = desired["metadata"]["name"].as_str().expect("every builder sets a name");
         let key = (kind.kind.clone(), name.to_owned(), Mode::Real);
         if let Some(live) = self.get_any(kind, name).await?
@@ -173,9 +207,9 @@ impl<P: Parent> Children<'_, P> {
 }
 
 /// Whether the rejection of a pod's dry run does not apply to the real pod.
-fn is_passing(code: u16, message: &str, replaced: Option<&Pod>) -> bool {
+fn is_dry_run_artifact(code: u16, message: &str, replaced: Option<&Pod>) -> bool {
     match code {
-        // The name is taken, which is checked only after admission.
+        // The name is taken. The API server checks that only after admission.
         409 => true,
         // Quotas are checked after every other policy.
         403 if message.contains("exceeded quota:") => {
@@ -192,7 +226,7 @@ impl Fingerprint {
         let mut hasher = DefaultHasher::new();
         (desired.to_string(), &live.uid, &live.labels, &live.annotations).hash(&mut hasher);
         live.owner_references.as_ref().map(Vec::len).hash(&mut hasher);
-        // The version also moves with the status, so the generation is better where there is one.
+        // The resource version also changes with the status, so the generation is preferred.
         match live.generation {
             Some(generation) => generation.hash(&mut hasher),
             None => live.resource_version.hash(&mut hasher),
@@ -203,9 +237,10 @@ impl Fingerprint {
 
 /// An object is ours if we control it, or if nobody does and it bears our label, as it does after
 /// a restore or `kubectl delete --cascade=orphan`.
-fn check_claim<P: Parent>(parent: &P, kind: &str, live: &ObjectMeta) -> Result<(), Verdict> {
+fn check_ownership<P: Parent>(parent: &P, kind: &str, live: &ObjectMeta) -> Result<(), Condition> {
     let name = live.name.as_deref().unwrap_or_default();
-    let controller = live.owner_references.iter().flatten().find(|it| it.controller == Some(true));
+    let controller =
+        live.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
     let label = live.labels.as_ref().and_then(|labels| labels.get(P::LABEL));
     let is_leaving = match controller {
         Some(owner) if Some(&owner.uid) == parent.meta().uid.as_ref() => false,
@@ -218,12 +253,12 @@ fn check_claim<P: Parent>(parent: &P, kind: &str, live: &ObjectMeta) -> Result<(
                 "The {kind} {name:?} exists and does not belong to this {noun}. Delete it, or \
                  give the {noun} another name."
             );
-            return Err(Verdict::stalled("NameTaken", message));
+            return Err(Condition::stalled("NameTaken", message));
         }
     };
     if is_leaving || live.deletion_timestamp.is_some() {
         let message = format!("Waiting for the old {kind} {name:?} to be deleted.");
-        return Err(Verdict::waiting("AwaitingDeletion", message));
+        return Err(Condition::waiting("AwaitingDeletion", message));
     }
     Ok(())
 }
@@ -232,7 +267,7 @@ fn untyped(object: &impl Serialize) -> Value {
     serde_json::to_value(object).expect("Kubernetes' types are JSON")
 }
 
-fn typed<K: Child>(object: DynamicObject) -> Result<K, Interruption> {
+fn typed<K: Child>(object: DynamicObject) -> Result<K, ReconcileError> {
     Ok(serde_json::from_value(untyped(&object)).map_err(kube::Error::SerdeError)?)
 }
 
@@ -250,7 +285,7 @@ mod tests {
                 { "apiVersion": "v1", "kind": kind, "name": "events", "uid": uid, "controller": true }
             ]})
         };
-        for (metadata, refusal) in [
+        for (metadata, rejection) in [
             (owned("StreamCluster", "cluster-uid"), None),
             (json!({ "labels": { CLUSTER_LABEL: "events" } }), None),
             (owned("StreamCluster", "earlier"), Some("AwaitingDeletion")),
@@ -258,8 +293,8 @@ mod tests {
             (json!({ "labels": { CLUSTER_LABEL: "other" } }), Some("NameTaken")),
             (json!({}), Some("NameTaken")),
         ] {
-            let outcome = check_claim(&cluster(json!({})), "Secret", &parse(metadata.clone()));
-            assert_eq!(outcome.err().map(|verdict| verdict.reason), refusal, "{metadata}");
+            let outcome = check_ownership(&cluster(json!({})), "Secret", &parse(metadata.clone()));
+            assert_eq!(outcome.err().map(|condition| condition.reason), rejection, "{metadata}");
         }
     }
 
@@ -272,7 +307,7 @@ mod tests {
             (403, r#"admission webhook "gatekeeper" denied the request"#, false),
             (403, r#"no PriorityClass with name high was found"#, false),
         ] {
-            assert_eq!(is_passing(code, message, None), passes, "{message}");
+            assert_eq!(is_dry_run_artifact(code, message, None), passes, "{message}");
         }
     }
 

@@ -17,9 +17,9 @@ use tower::util::MapResponseLayer;
 use crate::Error;
 use crate::clock::Clocks;
 
-/// Half of what `serde_json` reads, and several times what any valid object needs.
+/// Half of the depth that `serde_json` reads, and several times what any valid object needs.
 const MAX_DEPTH: usize = 64;
-/// An update that leaves it out does not change it.
+/// This key can be dropped safely: an update that leaves it out does not change it.
 const UNREAD: &[u8] = br#""managedFields":"#;
 
 /// Each response also tells `clocks` the API server's time.
@@ -46,22 +46,24 @@ async fn build(clocks: Arc<Clocks>) -> kube::Result<Client> {
 #[derive(Default)]
 struct Pruner {
     depth: usize,
-    /// The depth of what is being dropped.
+    /// The depth of the value that is being dropped.
     dropping: Option<usize>,
     in_string: bool,
     is_escaped: bool,
-    /// How much of [`UNREAD`] the latest bytes spell.
-    spelt: usize,
+    /// How many bytes of [`UNREAD`] the latest input matches.
+    matched: usize,
 }
 
 impl Pruner {
     fn prune(&mut self, piece: &[u8]) -> Bytes {
         let mut kept = Vec::with_capacity(piece.len());
         for &byte in piece {
-            let (before, is_unread) = (self.depth, self.spelt == UNREAD.len());
+            let (before, is_unread) = (self.depth, self.matched == UNREAD.len());
             self.step(byte);
             match self.dropping {
-                Some(depth) => self.dropping = Some(depth).filter(|&it| self.depth >= it),
+                Some(depth) => {
+                    self.dropping = Some(depth).filter(|&dropped_depth| self.depth >= dropped_depth)
+                }
                 None if self.depth > before && (is_unread || self.depth > MAX_DEPTH) => {
                     self.dropping = Some(self.depth);
                     kept.extend_from_slice(b"null");
@@ -73,8 +75,8 @@ impl Pruner {
     }
 
     fn step(&mut self, byte: u8) {
-        self.spelt = match UNREAD.get(self.spelt) {
-            Some(&next) if next == byte => self.spelt + 1,
+        self.matched = match UNREAD.get(self.matched) {
+            Some(&next) if next == byte => self.matched + 1,
             _ => usize::from(byte == UNREAD[0]),
         };
         match byte {
@@ -102,7 +104,8 @@ mod tests {
         let rest = r#""a":"\"managedFields\":[1]","b":["managedFields",[2]]}"#;
         let input = format!(r#"{{"managedFields":[{{"time":"]"}},[]],{rest}"#);
         let mut pruner = Pruner::default();
-        let output = Vec::from_iter(input.as_bytes().chunks(3).flat_map(|it| pruner.prune(it)));
+        let output =
+            Vec::from_iter(input.as_bytes().chunks(3).flat_map(|chunk| pruner.prune(chunk)));
         assert_eq!(String::from_utf8(output).unwrap(), format!(r#"{{"managedFields":null,{rest}"#));
     }
 

@@ -1,8 +1,8 @@
 //! The time by which certificates are issued and dropped. One machine's clock cannot move it.
 //!
 //! Three clocks are compared: the operator's, the API server's, and the one that a cluster's
-//! machines agree on. While they disagree, nothing is dropped, and what must be issued is valid by
-//! all of them.
+//! machines agree on. While they disagree, no certificate is dropped, and a certificate that must
+//! be issued is valid by all of them.
 
 use std::time::{Duration, Instant};
 
@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 
 /// Clocks that differ by no more than this agree. A reading can be late by some seconds.
 const TOLERANCE: Duration = Duration::from_secs(60);
-/// A jump that no other machine confirms is trusted once it has held this long.
+/// A clock jump that no other machine confirms is trusted once the clock has run steadily this
+/// long.
 const JUMP_HOLD: Duration = Duration::from_secs(10 * 60);
-/// A cluster that has been silent for longer than this confirms nothing.
+/// A cluster's reading confirms nothing once it is older than this.
 const CLUSTER_READING_LIFE: Duration = Duration::from_secs(5 * 60);
 /// The year 3000. A later reading would overflow once a certificate's lifetime is added to it.
 const LATEST_READING: Timestamp = Timestamp::constant(32_503_680_000, 0);
@@ -25,8 +26,8 @@ const LATEST_READING: Timestamp = Timestamp::constant(32_503_680_000, 0);
 pub(crate) struct Time {
     pub earliest: Timestamp,
     pub latest: Timestamp,
-    /// For how long the cluster's own clocks have confirmed this time, if they do. Without that,
-    /// only what has expired by every clock is replaced.
+    /// For how long the cluster's own clocks have confirmed this time, if they do. Without
+    /// confirmation, a certificate is replaced only if it has expired by every clock.
     pub confirmed_for: Option<Duration>,
 }
 
@@ -40,14 +41,14 @@ impl Time {
         self.confirmed_for.is_some()
     }
 
-    /// Whether a wait of this length, which ends at `deadline`, is surely over. One machine may have
-    /// started with a wrong clock, so that clock must first hold for a while.
+    /// Whether a wait of this length, which ends at `deadline`, is certainly over. A machine may
+    /// have started with a wrong clock, so the time must first have been confirmed for a while.
     pub(crate) fn has_ended(self, wait: Duration, deadline: Timestamp) -> bool {
         deadline <= self.earliest
             && self.confirmed_for.is_some_and(|held| held >= wait.min(JUMP_HOLD))
     }
 
-    /// Bounds that also hold for a clock that reads `time`.
+    /// Widens the bounds so that they also hold for a clock that reads `time`.
     pub(crate) fn including(self, time: Timestamp) -> Time {
         if agree(time, time.clamp(self.earliest, self.latest)) {
             return self;
@@ -60,7 +61,7 @@ impl Time {
     }
 }
 
-/// What some clock showed, and when by the monotonic clock.
+/// A clock's time, and the monotonic instant at which it was read.
 #[derive(Clone, Copy, Debug)]
 struct Reading {
     time: Timestamp,
@@ -87,7 +88,7 @@ pub(crate) struct ClusterReading {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Comparison {
     pub time: Time,
-    /// What the operator's own clock reads. Its TLS connections check certificates by that.
+    /// The operator's own clock, by which its TLS connections check certificates.
     pub local: Timestamp,
     pub do_clocks_disagree: bool,
 }
@@ -115,7 +116,7 @@ struct Readings {
     api_server: Option<Reading>,
     /// The last reading of the operator's clock, and since when that clock has not jumped.
     local: Option<(Reading, Instant)>,
-    /// The operator's clock before a jump that has not held yet.
+    /// The operator's clock before a jump that is not trusted yet.
     before_jump: Option<Reading>,
 }
 
@@ -124,7 +125,8 @@ impl Readings {
         let now = local.at;
         let steady_for = self.handle_local(local);
         let api_server = self.api_server.map(|reading| reading.advanced_to(now));
-        let cluster = cluster.filter(|it| now.duration_since(it.at) <= CLUSTER_READING_LIFE);
+        let cluster =
+            cluster.filter(|reading| now.duration_since(reading.at) <= CLUSTER_READING_LIFE);
         let agreed = cluster.and_then(|reading| Some((reading.agreed?, reading.at)));
         let cluster_bounds = agreed.iter().flat_map(|&(agreed, at)| {
             [agreed.time.earliest, agreed.time.latest].map(|bound| {

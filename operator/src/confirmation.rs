@@ -1,4 +1,4 @@
-//! The annotation by which an owner confirms a change that has stalled.
+//! The annotation by which a user confirms a change that has stalled.
 //!
 //! Each value names one change, so the annotation can stay in Git and confirms no later change.
 
@@ -6,7 +6,7 @@ use kube::{Resource, ResourceExt};
 use millrace_crds::CONFIRM_ANNOTATION;
 use millrace_metadata::access::fingerprint;
 
-use crate::verdict::Verdict;
+use crate::condition::Condition;
 
 pub(crate) const NOT_CONFIRMED: &str = "ChangeNotConfirmed";
 
@@ -15,18 +15,18 @@ pub(crate) fn is_given(resource: &impl Resource, value: &str) -> bool {
     given.is_some_and(|given| given.split(',').any(|item| item.trim() == value))
 }
 
-/// The words that tell the owner how to confirm.
+/// The part of a message that tells the user how to confirm.
 pub(crate) fn instruction(value: &str) -> String {
     format!("set the annotation {CONFIRM_ANNOTATION} to {value:?}")
 }
 
-/// A short name for `text`, which is the same in every release.
+/// A short hash of `text`, which is the same in every release.
 pub(crate) fn digest(text: &str) -> String {
     fingerprint(text.as_bytes())[..5].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// For the coordinator's sentences on the settings that `spec.config` omits.
-pub(crate) fn omitted_settings(sentences: &[String]) -> Option<Verdict> {
+/// The stall for settings that `spec.config` omits. The coordinator gives one sentence for each.
+pub(crate) fn omitted_settings(sentences: &[String]) -> Option<Condition> {
     let message = format!("In spec.config, {}.", sentences.join("; "));
-    (!sentences.is_empty()).then(|| Verdict::stalled(NOT_CONFIRMED, message))
+    (!sentences.is_empty()).then(|| Condition::stalled(NOT_CONFIRMED, message))
 }

@@ -20,10 +20,10 @@ use crate::children::Applied;
 use crate::clock::{Clocks, ClusterReading, Comparison};
 use crate::cluster::Exposure;
 use crate::connect;
-use crate::link::Link;
+use crate::coordinator_client::CoordinatorClient;
 use crate::metrics::Metrics;
-use crate::pki::{Authority, Identity};
-use crate::successors;
+use crate::pki::{CertificateAuthority, Identity};
+use crate::topic::successors;
 
 pub(crate) struct Context {
     pub client: Client,
@@ -37,56 +37,60 @@ pub(crate) struct Context {
     pub connect: connect::Shared,
     pub memories: Memories,
     pub topic_lists: successors::Lists,
-    /// The uid of the cluster that rolls to this operator's version, before its status says so.
+    /// The uid of the cluster that is rolling to this operator's version. This covers the time
+    /// until its status says so.
     pub rollout_turn: Mutex<Option<String>>,
 }
 
-/// By the cluster's uid.
+/// The keys are the clusters' uids.
 #[derive(Default)]
 pub(crate) struct Memories(Mutex<BTreeMap<Option<String>, Arc<Mutex<Memory>>>>);
 
-/// What is kept of a cluster between passes. The first pass after a restart rebuilds it.
+/// What the operator remembers about a cluster between passes. The first pass after a restart
+/// rebuilds it.
 #[derive(Default)]
 pub(crate) struct Memory {
     pub applied: Applied,
     pub identity: Option<Identity>,
-    pub link: Option<Link>,
-    /// Whether the coordinator knows the spec, and where each live broker runs.
+    pub coordinator: Option<CoordinatorClient>,
+    /// Whether the coordinator knows the spec, and the rack of each live broker.
     pub may_place_topics: bool,
-    pub is_denied_nodes: bool,
-    /// Who may share the cluster, by the last spec that the coordinator took.
-    pub declared: Option<StreamClusterSpec>,
-    /// These two are by what the brokers have registered, which trails the spec during a roll.
+    pub are_nodes_forbidden: bool,
+    /// The last spec that the coordinator accepted. It decides who may share the cluster.
+    pub accepted_spec: Option<StreamClusterSpec>,
+    /// This field and the next follow the brokers' registrations, which lag behind the spec during
+    /// a rolling restart.
     pub served_listeners: BTreeSet<String>,
     pub do_all_brokers_authenticate: bool,
-    /// The files of the mirrors whose credentials found no room in the brokers' Secret.
+    /// The mirrors' credential files that did not fit into the brokers' Secret.
     pub credentials_left_out: BTreeSet<String>,
-    /// The authority that signs for users.
-    pub clients: Option<Authority>,
-    /// The stamps of the authorities that all holders followed, as of the last pass.
-    pub delivered: BTreeSet<u64>,
-    /// By uid: the leaf that each pod has, and the stamp that each user's Secret follows.
-    pub settled_pods: BTreeMap<Option<String>, Fingerprint>,
-    pub briefed_users: BTreeMap<Option<String>, u64>,
-    /// By uid: when each pod last showed an earlier leaf.
+    /// The CA that signs the certificates of listeners and users.
+    pub clients_ca: Option<CertificateAuthority>,
+    /// The trust hashes of the CAs that all pods and users had in the last pass.
+    pub delivered_trust_hashes: BTreeSet<u64>,
+    /// The certificate that each pod is known to have, by the pod's uid.
+    pub up_to_date_pods: BTreeMap<Option<String>, Fingerprint>,
+    /// The trust hash of the CA that each user's Secret has, by the user's uid.
+    pub user_trust_hashes: BTreeMap<Option<String>, u64>,
+    /// When each pod last presented an outdated certificate, by the pod's uid.
     pub lagging_pods: BTreeMap<Option<String>, Timestamp>,
-    /// The stamp that users are being given, and since when.
-    pub briefing: Option<(u64, Instant)>,
+    /// The trust hash of the CA that is being delivered to users, and when that began.
+    pub user_delivery: Option<(u64, Instant)>,
     /// The time that the cluster last reported.
     pub cluster_time: Option<ClusterReading>,
     /// When the last pod that checks an image was created.
     pub image_check_began: Option<Instant>,
     /// Who could reach the cluster when a spec was last applied.
     pub exposure: Option<Exposure>,
-    /// The last pass in which clients were kept away.
+    /// The time of the last pass in which clients were kept away.
     pub closed_at: Option<Instant>,
     /// The listeners that are in effect, while they differ from those of the spec.
     pub kept_listeners: Option<Vec<Listener>>,
-    /// By listener: from when the brokers can be expected to have the owner's certificate for the
-    /// names of their Services.
+    /// For each listener with its own certificate: the time from which the brokers can be expected
+    /// to have the certificate that names their Services.
     pub own_certificates_loaded: BTreeMap<String, Instant>,
     /// The volumes whose reclaim policy follows `storage.deletionPolicy`, by the uid of their claim.
-    pub settled_volumes: BTreeMap<Option<String>, (DeletionPolicy, String)>,
+    pub patched_volumes: BTreeMap<Option<String>, (DeletionPolicy, String)>,
     /// Why clients cannot connect, if a listener's certificate has expired.
     pub expired_certificate: Option<String>,
     /// Whether the last pass found the cluster ready.
@@ -94,7 +98,7 @@ pub(crate) struct Memory {
 }
 
 impl Context {
-    /// For objects in the namespace of `resource`.
+    /// The API for objects in the namespace of `resource`.
     pub(crate) fn api_beside<K>(&self, resource: &impl Resource) -> Api<K>
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
@@ -112,14 +116,16 @@ impl Context {
     pub(crate) fn memory(&self, cluster: &StreamCluster) -> Arc<Mutex<Memory>> {
         let mut memories = self.memories.0.lock();
         if !memories.contains_key(&cluster.metadata.uid) {
-            // Pruning on each addition also catches clusters whose finalizer was forced off.
-            memories
-                .retain(|uid, _| !self.clusters.filter(|it| it.metadata.uid == *uid).is_empty());
+            // Pruning on each insertion also drops the clusters whose finalizer was removed by
+            // force.
+            memories.retain(|uid, _| {
+                !self.clusters.filter(|cluster| cluster.metadata.uid == *uid).is_empty()
+            });
         }
         memories.entry(cluster.uid()).or_default().clone()
     }
 
-    /// From the cache, unless the operator has only just started.
+    /// Reads from the cache, unless the operator has only just started.
     pub(crate) async fn clusters_in(
         &self,
         namespace: &str,
@@ -127,7 +133,7 @@ impl Context {
         if self.clusters.has_listed(namespace) {
             return Ok(self
                 .clusters
-                .filter(|it| it.metadata.namespace.as_deref() == Some(namespace)));
+                .filter(|cluster| cluster.metadata.namespace.as_deref() == Some(namespace)));
         }
         let listed = self.api_in::<StreamCluster>(namespace).list(&Default::default()).await?;
         Ok(listed.into_iter().map(Arc::new).collect())

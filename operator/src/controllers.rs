@@ -29,34 +29,36 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use crate::attachment::is_attached;
-use crate::cache::{Cache, Part};
+use crate::cache::{Cache, ScopedCache};
 use crate::clock::Clocks;
+use crate::condition::TransientError;
 use crate::context::Context;
 use crate::metrics::{Metrics, Reconciled};
 use crate::{Options, cluster, connect, mirror, objects, topic, user};
 
 /// A pass that takes longer is stuck on a dead connection.
-const PASS_TIMEOUT: Duration = Duration::from_secs(120);
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_AFTER: Duration = Duration::from_secs(3);
-/// A pod's start is a burst of changes, and one pass serves them all.
+/// A pod's start causes a burst of changes, and one pass handles them all.
 const DEBOUNCE: Duration = Duration::from_millis(100);
-const CONCURRENT_PASSES: u16 = 16;
-/// A page is in memory whole, with its bookkeeping.
+const CONCURRENT_RECONCILIATIONS: u16 = 16;
+/// A page of a list is held in memory whole, including the fields that the cache drops.
 const PAGE_SIZE: u32 = 100;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum PassError {
+pub(crate) enum ControllerError {
     #[error(transparent)]
-    Kubernetes(Box<kube::Error>),
-    #[error("no result after {PASS_TIMEOUT:?}")]
+    Kubernetes(TransientError),
+    #[error("no result after {RECONCILE_TIMEOUT:?}")]
     TimedOut,
 }
 
-/// After a failed watch. It holds up all of a controller's watches, and each of them fails again
-/// when the API server is back, so a pause that grew would leave the operator blind for minutes.
-struct WatchPause;
+/// The constant delay after a failed watch. The delay blocks all of a controller's watches, and
+/// each of them fails once more when the API server returns. An exponential backoff would therefore
+/// leave the operator blind for minutes.
+struct WatchBackoff;
 
-impl Iterator for WatchPause {
+impl Iterator for WatchBackoff {
     type Item = Duration;
 
     fn next(&mut self) -> Option<Duration> {
@@ -64,7 +66,7 @@ impl Iterator for WatchPause {
     }
 }
 
-impl Backoff for WatchPause {
+impl Backoff for WatchBackoff {
     fn reset(&mut self) {}
 }
 
@@ -115,7 +117,7 @@ pub(crate) async fn run(
     let (topics, topic_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (users, user_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (connect, connect_controllers) = connect::watch::prepare(&scopes);
-    // One for all scopes, since a resource may attach to a cluster in another.
+    // All scopes share one context, since a resource may attach to a cluster in another scope.
     let context = Arc::new(Context {
         client,
         options,
@@ -130,7 +132,7 @@ pub(crate) async fn run(
         topic_lists: Default::default(),
         rollout_turn: Default::default(),
     });
-    let _shift = context.metrics.begin_shift(&context);
+    let _active = context.metrics.mark_active(&context);
     let all = scopes.iter().zip(clusters).zip(topics).zip(users).zip(mirrors);
     let served = join_all(all.map(|((((scope, clusters), topics), users), mirrors)| {
         serve(scope, clusters, topics, users, mirrors, context.clone())
@@ -147,8 +149,8 @@ async fn serve(
     context: Arc<Context>,
 ) {
     let everything = watcher::Config::default;
-    // Secrets and roles are not watched, which would take the right to read all of them. The
-    // periodic pass mends those.
+    // Secrets and roles are not watched, since that needs permission to read all of them. The
+    // periodic pass repairs them.
     for kind in [
         ApiResource::erase::<Pod>(&()),
         ApiResource::erase::<StatefulSet>(&()),
@@ -162,9 +164,9 @@ async fn serve(
             Some(ObjectRef::new(child.labels().get(CLUSTER_LABEL)?).within(&child.namespace()?))
         });
     }
-    let (shared, gists) = (context.clone(), Gists::default());
+    let (shared, summaries) = (context.clone(), ClusterSummaries::default());
     let topics = topics.watches(scope.api::<StreamCluster>(), everything(), move |cluster| {
-        if gists.is_news(&cluster) {
+        if summaries.has_changed(&cluster) {
             shared.topics.wake(|topic| is_attached(topic, &cluster));
             shared.users.wake(|user| is_attached(user, &cluster));
             shared.mirrors.wake(|mirror| is_attached(mirror, &cluster));
@@ -172,13 +174,26 @@ async fn serve(
         None
     });
 
-    let clusters =
-        clusters.run(|it, context| pass(cluster::reconcile, it, context), retry, context.clone());
-    let topics =
-        topics.run(|it, context| pass(topic::reconcile, it, context), retry, context.clone());
-    let mirrors =
-        mirrors.run(|it, context| pass(mirror::reconcile, it, context), retry, context.clone());
-    let users = users.run(|it, context| pass(user::reconcile, it, context), retry, context);
+    let clusters = clusters.run(
+        |resource, context| run_timed(cluster::reconcile, resource, context),
+        retry,
+        context.clone(),
+    );
+    let topics = topics.run(
+        |resource, context| run_timed(topic::reconcile, resource, context),
+        retry,
+        context.clone(),
+    );
+    let mirrors = mirrors.run(
+        |resource, context| run_timed(mirror::reconcile, resource, context),
+        retry,
+        context.clone(),
+    );
+    let users = users.run(
+        |resource, context| run_timed(user::reconcile, resource, context),
+        retry,
+        context,
+    );
     tokio::join!(
         clusters.for_each(log_watch_failure),
         topics.for_each(log_watch_failure),
@@ -187,8 +202,9 @@ async fn serve(
     );
 }
 
-/// Its cache leaves out others' annotations: that of `kubectl` repeats the whole resource.
-pub(crate) fn controller<K>(scope: &Scope) -> (Controller<K>, (Option<String>, Part<K>))
+/// The controller's cache drops other tools' annotations. The one from `kubectl` repeats the whole
+/// resource.
+pub(crate) fn controller<K>(scope: &Scope) -> (Controller<K>, (Option<String>, ScopedCache<K>))
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
         + Clone
@@ -200,67 +216,81 @@ where
 {
     let (store, writer) = reflector::store();
     let changes = watcher(scope.api::<K>(), watcher::Config::default().page_size(PAGE_SIZE))
-        .modify(|it| it.annotations_mut().retain(|key, _| key.starts_with("millrace.dev/")));
-    let config = controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENT_PASSES);
+        .modify(|resource| {
+            resource.annotations_mut().retain(|key, _| key.starts_with("millrace.dev/"))
+        });
+    let config =
+        controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENT_RECONCILIATIONS);
     let ((wake, woken), has_listed) = (mpsc::unbounded(), Arc::<AtomicBool>::default());
-    let part = Part { store: store.clone(), has_listed: has_listed.clone(), wake };
+    let part = ScopedCache { store: store.clone(), has_listed: has_listed.clone(), wake };
     let changes = changes.reflect(writer).inspect(move |event| {
         has_listed.fetch_or(matches!(event, Ok(watcher::Event::InitDone)), Ordering::Release);
     });
     let controller = Controller::for_stream(changes.applied_objects(), store)
         .reconcile_on(woken)
-        .trigger_backoff(WatchPause)
+        .trigger_backoff(WatchBackoff)
         .with_config(config);
     (controller, (scope.namespace.clone(), part))
 }
 
-/// What each cluster last meant to its topics and users. The rest of its status may change every second.
+/// The part of each cluster's status that matters to its topics and users. The rest may change
+/// every second.
 #[derive(Default)]
-struct Gists(Mutex<BTreeMap<Option<String>, Gist>>);
+struct ClusterSummaries(Mutex<BTreeMap<Option<String>, ClusterSummary>>);
 
-/// The generation that was observed, the reason given for it, and what goes into users' Secrets.
-type Gist = Option<(i64, String, Vec<ListenerStatus>, Option<CertificatesStatus>)>;
+/// The observed generation, the reason of the `Ready` condition, and what goes into users' Secrets.
+type ClusterSummary = Option<(i64, String, Vec<ListenerStatus>, Option<CertificatesStatus>)>;
 
-impl Gists {
-    fn is_news(&self, cluster: &StreamCluster) -> bool {
-        let mut gists = self.0.lock();
+impl ClusterSummaries {
+    fn has_changed(&self, cluster: &StreamCluster) -> bool {
+        let mut summaries = self.0.lock();
         if cluster.metadata.deletion_timestamp.is_some() {
-            gists.remove(&cluster.metadata.uid);
+            summaries.remove(&cluster.metadata.uid);
             return true;
         }
-        let gist = cluster.status.clone().and_then(|it| {
-            let reason = it.progress.condition(READY)?.reason.clone();
-            Some((it.progress.observed_generation, reason, it.listeners, it.certificates))
+        let summary = cluster.status.clone().and_then(|status| {
+            let reason = status.progress.condition(READY)?.reason.clone();
+            Some((
+                status.progress.observed_generation,
+                reason,
+                status.listeners,
+                status.certificates,
+            ))
         });
-        gists.insert(cluster.uid(), gist.clone()) != Some(gist)
+        summaries.insert(cluster.uid(), summary.clone()) != Some(summary)
     }
 }
 
-pub(crate) async fn pass<K: Reconciled, F: Future<Output = kube::Result<Action>>>(
+pub(crate) async fn run_timed<K: Reconciled, F: Future<Output = Result<Action, TransientError>>>(
     reconcile: fn(Arc<K>, Arc<Context>) -> F,
     resource: Arc<K>,
     context: Arc<Context>,
-) -> Result<Action, PassError> {
+) -> Result<Action, ControllerError> {
     let start = Instant::now();
-    let outcome = tokio::time::timeout(PASS_TIMEOUT, reconcile(resource, context.clone())).await;
-    K::passes(&context.metrics).durations.observe(start.elapsed());
-    outcome.map_err(|_| PassError::TimedOut)?.map_err(|error| PassError::Kubernetes(error.into()))
+    let outcome =
+        tokio::time::timeout(RECONCILE_TIMEOUT, reconcile(resource, context.clone())).await;
+    K::reconcile_metrics(&context.metrics).durations.observe(start.elapsed());
+    outcome.map_err(|_| ControllerError::TimedOut)?.map_err(ControllerError::Kubernetes)
 }
 
-pub(crate) fn retry<K: Reconciled>(it: Arc<K>, error: &PassError, context: Arc<Context>) -> Action {
-    // The resource changed or went during the pass, and that change brings the next one.
-    let overtaken = matches!(error, PassError::Kubernetes(error)
+pub(crate) fn retry<K: Reconciled>(
+    resource: Arc<K>,
+    error: &ControllerError,
+    context: Arc<Context>,
+) -> Action {
+    // The resource changed or was deleted during the pass, and that change triggers the next pass.
+    let is_stale = matches!(error, ControllerError::Kubernetes(error)
         if matches!(&**error, kube::Error::Api(status) if matches!(status.code, 404 | 409)));
-    if !overtaken {
-        K::passes(&context.metrics).errors.add(1);
-        let (namespace, name) = (it.namespace().unwrap_or_default(), it.name_any());
+    if !is_stale {
+        K::reconcile_metrics(&context.metrics).errors.add(1);
+        let (namespace, name) = (resource.namespace().unwrap_or_default(), resource.name_any());
         tracing::warn!(kind = %K::kind(&()), namespace, name, %error, "will try again");
     }
     Action::requeue(RETRY_AFTER)
 }
 
 pub(crate) async fn log_watch_failure<T>(
-    outcome: Result<T, controller::Error<PassError, watcher::Error>>,
+    outcome: Result<T, controller::Error<ControllerError, watcher::Error>>,
 ) {
     if let Err(controller::Error::QueueError(error)) = outcome {
         tracing::warn!(%error, "a watch failed; will try again");

@@ -5,8 +5,8 @@ use kube::Resource;
 
 use crate::context::Context;
 
-/// When the resource's grace period ends, unless it has by `now`. A tool that renames a resource may
-/// prune the old one before it applies the new one.
+/// The end of the resource's grace period, or `None` if it is over by `now`. The period exists
+/// because a tool that renames a resource may prune the old one before it applies the new one.
 pub(crate) fn grace_period_end(
     resource: &impl Resource,
     context: &Context,
@@ -16,9 +16,10 @@ pub(crate) fn grace_period_end(
     Some(deleted + context.options.deletion_grace_period).filter(|end| now < *end)
 }
 
-/// Whether the kind's definition is being deleted, which deletes every resource of the kind.
+/// Whether the kind's CustomResourceDefinition is being deleted, which deletes every resource of
+/// the kind.
 ///
-/// Discovery stops listing the verb `create` for such a kind, and reading it takes no role.
+/// Discovery stops listing the verb `create` for such a kind, and reading discovery needs no role.
 pub(crate) async fn is_definition_deleted<K: Resource<DynamicType = ()>>(
     context: &Context,
 ) -> kube::Result<bool> {

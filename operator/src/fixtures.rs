@@ -1,18 +1,21 @@
 //! Resources for the unit tests.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use millrace_crds::{StreamCluster, StreamUser};
+use kube::{Resource, ResourceExt};
+use millrace_crds::{PAUSED_ANNOTATION, StreamCluster, StreamUser};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::Options;
+use crate::attachment::ObservedCluster;
 use crate::clock::Time;
-use crate::objects::Plan;
-use crate::pki::{Authority, Purpose, new_authority};
-use crate::verdict::Verdict;
+use crate::condition::Condition;
+use crate::coordinator_client::CoordinatorClient;
+use crate::objects::ValidatedSpec;
+use crate::pki::{CaPurpose, CertificateAuthority, Identity, new_authority};
 
 pub(crate) fn parse<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).expect("a fixture is well formed")
@@ -49,12 +52,15 @@ pub(crate) fn between(earliest: u32, latest: u32) -> Time {
 }
 
 /// Made on day 0.
-pub(crate) fn authority() -> Authority {
-    Authority::new(new_authority("events", Purpose::Clients, on(0)).expect("a key"), None)
+pub(crate) fn authority() -> CertificateAuthority {
+    CertificateAuthority::new(
+        new_authority("events", CaPurpose::Clients, on(0)).expect("a key"),
+        None,
+    )
 }
 
-pub(crate) fn plan(cluster: &StreamCluster) -> Result<Plan<'_>, Verdict> {
-    Plan::new(cluster, &options())
+pub(crate) fn validate(cluster: &StreamCluster) -> Result<ValidatedSpec<'_>, Condition> {
+    ValidatedSpec::new(cluster, &options())
 }
 
 pub(crate) fn options() -> Options {
@@ -67,4 +73,27 @@ pub(crate) fn options() -> Options {
         deletion_grace_period: Duration::from_secs(60),
         metrics_listen: None,
     }
+}
+
+/// The cluster, as its topics, users and mirrors observe it once it is ready for them.
+pub(crate) fn observed_cluster(mut cluster: StreamCluster) -> ObservedCluster {
+    cluster.metadata.generation = Some(1);
+    cluster.status.get_or_insert_default().progress.observed_generation = 1;
+    let identity = Identity::new(&authority(), on(0)).expect("the authority can sign");
+    // A client needs a runtime in order to be created. Plans never send a request with it.
+    let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
+    let _entered = runtime.enter();
+    ObservedCluster {
+        cluster: Arc::new(cluster),
+        coordinator: Some(CoordinatorClient::new(Vec::new(), identity.security)),
+        may_place_topics: true,
+        sharing_spec: None,
+        kept_listeners: None,
+        expired_certificate: None,
+    }
+}
+
+pub(crate) fn paused<K: Resource>(mut resource: K) -> K {
+    resource.annotations_mut().insert(PAUSED_ANNOTATION.into(), "true".into());
+    resource
 }

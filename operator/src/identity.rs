@@ -1,9 +1,10 @@
-//! Notices that a cluster or a topic has come back under another id, and so without its records.
+//! Detects that a cluster or a topic has come back with another id, and therefore without its
+//! records.
 
 use kube::Resource;
 
+use crate::condition::Condition;
 use crate::confirmation;
-use crate::verdict::Verdict;
 
 pub(crate) const DATA_LOST: &str = "DataLost";
 
@@ -27,8 +28,12 @@ impl Ids<'_> {
         *self.previous = self.previous.take().or(current);
     }
 
-    /// Reports a loss until the resource's annotation confirms it. `noun` is what has the ids.
-    pub(crate) fn report_loss(&mut self, resource: &impl Resource, noun: &str) -> Option<Verdict> {
+    /// Reports a loss until the resource's annotation confirms it. `noun` is "cluster" or "topic".
+    pub(crate) fn report_loss(
+        &mut self,
+        resource: &impl Resource,
+        noun: &str,
+    ) -> Option<Condition> {
         let (current, previous) = (self.current.as_ref()?, self.previous.as_ref()?);
         let value = confirmation_value(previous);
         if confirmation::is_given(resource, &value) {
@@ -36,15 +41,15 @@ impl Ids<'_> {
             return None;
         }
         let message = format!(
-            "The {noun} had the id {previous}, and was created anew with the id {current}. It \
+            "The {noun} had the id {previous}, and was created again with the id {current}. It \
              serves, but its earlier records are gone. If they cannot be restored, {}.",
             confirmation::instruction(&value)
         );
-        Some(Verdict::stalled(DATA_LOST, message))
+        Some(Condition::stalled(DATA_LOST, message))
     }
 }
 
-/// Confirms that the data under this id is given up.
+/// The annotation value that confirms giving up the data under this id.
 pub(crate) fn confirmation_value(id: &str) -> String {
     format!("lost-{id}")
 }

@@ -1,6 +1,7 @@
-//! Lets one operator work at a time, among those that share a namespace.
+//! Leader election among the operators that share a namespace.
 //!
-//! Times are each process's own: a Lease has run out when it has not changed for its duration.
+//! Each process uses only its own clock: a Lease has expired when it has not changed for its
+//! duration.
 
 use std::time::Duration;
 
@@ -14,27 +15,28 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::objects::OPERATOR_NAME;
 
 const DURATION: Duration = Duration::from_secs(20);
-/// The holder stops well before another may start.
+/// The leader stops this long after its last renewal, well before another operator may take over.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(14);
 const RENEW_INTERVAL: Duration = Duration::from_secs(4);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Tenure {
+pub(crate) struct LeaderElection {
     leases: Api<Lease>,
     identity: String,
-    /// The Lease's version, and when that was first seen.
+    /// The Lease's resource version, and when this process first saw that version.
     seen: Option<(Option<String>, Instant)>,
 }
 
-impl Tenure {
-    pub(crate) fn new(client: Client) -> Tenure {
+impl LeaderElection {
+    pub(crate) fn new(client: Client) -> LeaderElection {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let identity = format!("{host}_{:x}", millrace_runtime::random_u64());
-        Tenure { leases: Api::default_namespaced(client), identity, seen: None }
+        LeaderElection { leases: Api::default_namespaced(client), identity, seen: None }
     }
 
-    /// Returns when the successful attempt began.
+    /// Waits until this operator is the leader. Returns the time at which the successful attempt
+    /// began.
     pub(crate) async fn acquire(&mut self) -> Instant {
         let mut last_obstacle = String::new();
         loop {
@@ -43,7 +45,7 @@ impl Tenure {
                 Ok(Ok(None)) => return began,
                 Ok(Ok(Some(holder))) => format!("{holder:?} holds it"),
                 Ok(Err(error)) => error.to_string(),
-                Err(_) => "the API server does not answer".to_owned(),
+                Err(_) => "the API server does not respond".to_owned(),
             };
             if obstacle != last_obstacle {
                 tracing::info!(obstacle, "waiting for the Lease {OPERATOR_NAME}");
@@ -53,7 +55,7 @@ impl Tenure {
         }
     }
 
-    /// Returns when work must stop.
+    /// Keeps renewing the Lease, and returns once this operator must stop working.
     pub(crate) async fn keep(&mut self, mut renewed: Instant) {
         let mut pause = RENEW_INTERVAL;
         loop {
@@ -69,7 +71,7 @@ impl Tenure {
         }
     }
 
-    /// Saves the next operator the wait.
+    /// Releases the Lease, so that the next operator need not wait for it to expire.
     pub(crate) async fn release(self) {
         let release = async {
             let mut lease = self.leases.get(OPERATOR_NAME).await.ok()?;
@@ -79,22 +81,25 @@ impl Tenure {
         _ = timeout(RELEASE_TIMEOUT, release).await;
     }
 
-    /// Waits until some operator renews the Lease, and returns which.
+    /// Waits until some operator renews the Lease, and returns that operator's identity.
     pub(crate) async fn await_holder(&self) -> kube::Result<String> {
         let read = async || {
-            Ok::<_, kube::Error>(self.leases.get_opt(OPERATOR_NAME).await?.and_then(|it| it.spec))
+            Ok::<_, kube::Error>(
+                self.leases.get_opt(OPERATOR_NAME).await?.and_then(|lease| lease.spec),
+            )
         };
         let first = read().await?;
         loop {
             sleep(POLL_INTERVAL).await;
-            let later = read().await?.filter(|it| Some(it) != first.as_ref());
-            if let Some(holder) = later.and_then(|it| it.holder_identity) {
+            let later = read().await?.filter(|spec| Some(spec) != first.as_ref());
+            if let Some(holder) = later.and_then(|spec| spec.holder_identity) {
                 return Ok(holder);
             }
         }
     }
 
-    /// Takes or renews it, or else returns its holder.
+    /// Acquires or renews the Lease. If another operator holds it, returns that operator's
+    /// identity.
     async fn take(&mut self) -> kube::Result<Option<String>> {
         let spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
@@ -110,11 +115,13 @@ impl Tenure {
         let version = lease.metadata.resource_version.clone();
         self.seen.take_if(|(seen, _)| *seen != version);
         let (_, since) = self.seen.get_or_insert((version, Instant::now()));
-        let holder = lease.spec.and_then(|it| it.holder_identity);
-        if holder.as_ref().is_some_and(|it| *it != self.identity) && since.elapsed() < DURATION {
+        let holder = lease.spec.and_then(|spec| spec.holder_identity);
+        if holder.as_ref().is_some_and(|holder| *holder != self.identity)
+            && since.elapsed() < DURATION
+        {
             return Ok(holder);
         }
-        // Conditional on the version that was read.
+        // The write is conditional on the resource version that was read.
         let lease = Lease { metadata: lease.metadata, spec };
         self.leases.replace(OPERATOR_NAME, &params, &lease).await.map(|_| None)
     }

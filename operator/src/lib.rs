@@ -1,8 +1,11 @@
 //! The operator: reconciles resources into Kubernetes objects and coordinator requests.
 //!
-//! It never chooses a leader, touches a record or writes to a spec. It may stop at any point, as
-//! each pass starts from what the API server and the coordinator say. `objects` builds what should
-//! exist, a module for each kind brings it about, and `report` tells the owner.
+//! The operator never elects a leader, touches a record or writes to a spec. It may stop at any
+//! point, because each pass starts from what the API server and the coordinator report.
+//!
+//! Each kind has a module with its reconciler, which works in three steps: `observe` only reads,
+//! `plan` is a pure function of what was read, and `apply` only writes. `docs/internals/operator.md`
+//! describes them.
 
 mod attachment;
 mod cache;
@@ -10,18 +13,19 @@ mod children;
 mod client;
 mod clock;
 mod cluster;
+mod condition;
 mod confirmation;
 mod connect;
 mod connector;
 mod context;
 mod controllers;
+mod coordinator_client;
 mod deletion;
 mod finalizer;
 #[cfg(test)]
 mod fixtures;
 mod identity;
 mod lease;
-mod link;
 mod metrics;
 mod mirror;
 mod named_secrets;
@@ -30,10 +34,8 @@ mod pki;
 mod quota;
 mod report;
 mod sharing;
-mod successors;
 mod topic;
 mod user;
-mod verdict;
 mod versions;
 
 use std::io;
@@ -53,12 +55,12 @@ use tokio_util::sync::CancellationToken;
 
 use clock::Clocks;
 use controllers::Scope;
-use lease::Tenure;
+use lease::LeaderElection;
 use metrics::Metrics;
 pub use objects::brokers_host;
 pub use versions::Versions;
 
-const SELF_TEST_PATIENCE: Duration = Duration::from_secs(30);
+const SELF_TEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How the operator runs.
 #[derive(Clone, Debug)]
@@ -67,7 +69,7 @@ pub struct Options {
     pub image: String,
     /// `Always`, `IfNotPresent` or `Never`, for every cluster's pods; `None` leaves it to Kubernetes.
     pub image_pull_policy: Option<String>,
-    /// Those that it serves; all, if there are none.
+    /// The namespaces that the operator serves. If the list is empty, it serves all of them.
     pub namespaces: Vec<String>,
     /// Whether every cluster's pods log in JSON.
     pub json_logs: bool,
@@ -90,11 +92,11 @@ pub enum Error {
     Probes(io::Error),
     #[error("cannot read what the operator needs: {0}")]
     Unreadable(Box<kube::Error>),
-    #[error("no operator has renewed its Lease in {SELF_TEST_PATIENCE:?}")]
-    NobodyAtWork,
+    #[error("no operator has renewed its Lease in {SELF_TEST_TIMEOUT:?}")]
+    NoActiveOperator,
 }
 
-/// Reconciles resources, whenever no other operator does, until `stop` is cancelled.
+/// Reconciles resources whenever this operator is the leader, until `stop` is cancelled.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
     let listener = options.metrics_listen.map(bind_tcp).transpose()?;
     let clocks = Arc::<Clocks>::default();
@@ -113,17 +115,17 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
             None => std::future::pending().await,
         }
     };
-    let mut tenure = Tenure::new(client.clone());
+    let mut election = LeaderElection::new(client.clone());
     let work = async {
         await_definitions(&client, &options, &readiness).await;
         loop {
-            let renewed = tenure.acquire().await;
+            let renewed = election.acquire().await;
             tracing::info!(image = ?options.image, "reconciling clusters, topics and users");
             let reconciling =
                 controllers::run(client.clone(), options.clone(), metrics.clone(), clocks.clone());
             tokio::select! {
                 biased;
-                () = tenure.keep(renewed) => tracing::warn!("the Lease is lost: standing by"),
+                () = election.keep(renewed) => tracing::warn!("lost the Lease; standing by"),
                 () = reconciling => {}
             }
         }
@@ -132,19 +134,19 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         served = probes => served.map_err(Error::Probes),
         _ = stop.run_until_cancelled(work) => Ok(()),
     };
-    tenure.release().await;
+    election.release().await;
     outcome
 }
 
-/// Checks that the resources can be listed, and that an operator is at work. Returns which.
+/// Checks that the resources can be listed, and that an operator is active. Returns its identity.
 pub async fn self_test(options: Options) -> Result<String, Error> {
     let client = client::connect(Arc::default()).await?;
     let test = async {
         try_join_all(Scope::all(&client, &options).iter().map(list_resources)).await?;
-        Tenure::new(client.clone()).await_holder().await
+        LeaderElection::new(client.clone()).await_holder().await
     };
-    let outcome = tokio::time::timeout(SELF_TEST_PATIENCE, test).await;
-    outcome.map_err(|_| Error::NobodyAtWork)?.map_err(|error| Error::Unreadable(error.into()))
+    let outcome = tokio::time::timeout(SELF_TEST_TIMEOUT, test).await;
+    outcome.map_err(|_| Error::NoActiveOperator)?.map_err(|error| Error::Unreadable(error.into()))
 }
 
 /// On installation the definitions and the role may take effect after the pod has started.
@@ -155,7 +157,9 @@ async fn await_definitions(
 ) {
     // One namespace that is gone must not hold up the others.
     let scopes = Scope::all(client, options);
-    while let Err(error) = select_ok(scopes.iter().map(|it| Box::pin(list_resources(it)))).await {
+    while let Err(error) =
+        select_ok(scopes.iter().map(|scope| Box::pin(list_resources(scope)))).await
+    {
         let state = Err(format!("cannot list Millrace's resources yet: {error}"));
         if readiness.send_replace(state.clone()) != state {
             tracing::warn!(%error, "cannot list Millrace's resources yet");

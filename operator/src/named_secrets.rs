@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::{PodSpec, Secret};
 use kube::{Resource, ResourceExt};
 use millrace_crds::{CLUSTER_LABEL, Listener, StreamCluster};
 
+use crate::condition::{Condition, ReconcileError};
 use crate::context::Context;
 use crate::objects::secret::is_own_secret;
-use crate::verdict::{Interruption, Verdict};
 
 /// Reads the Secret that `field` of `resource` names. `None` if it does not exist.
 pub(crate) async fn read(
@@ -17,7 +17,7 @@ pub(crate) async fn read(
     context: &Context,
     field: &str,
     name: &str,
-) -> Result<Option<Secret>, Interruption> {
+) -> Result<Option<Secret>, ReconcileError> {
     let namespace = resource.namespace().unwrap_or_default();
     let secret = context.api_in::<Secret>(&namespace).get_opt(name).await?;
     let clusters = context.clusters_in(&namespace).await?;
@@ -32,7 +32,7 @@ pub(crate) async fn read(
         "{field} names the Secret {name:?}, which holds a private key of the StreamCluster \
          {cluster:?} and is never handed out. A StreamUser's Secret has the CA's certificate."
     );
-    Err(Verdict::stalled("SecretNotAllowed", message).into())
+    Err(Condition::stalled("SecretNotAllowed", message).into())
 }
 
 fn holds_keys_of(cluster: &StreamCluster, name: &str) -> bool {
@@ -45,11 +45,13 @@ pub(crate) fn used_by(pod: &PodSpec) -> Vec<String> {
     let mut names = Vec::new();
     for volume in pod.volumes.iter().flatten() {
         names.extend(volume.secret.iter().filter_map(|secret| secret.secret_name.clone()));
-        let sources = volume.projected.iter().flat_map(|it| it.sources.iter().flatten());
+        let sources =
+            volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
         names.extend(sources.filter_map(|source| Some(source.secret.as_ref()?.name.clone())));
     }
     for container in pod.containers.iter().chain(pod.init_containers.iter().flatten()) {
-        let values = container.env.iter().flatten().filter_map(|it| it.value_from.as_ref());
+        let values =
+            container.env.iter().flatten().filter_map(|variable| variable.value_from.as_ref());
         names.extend(values.filter_map(|value| Some(value.secret_key_ref.as_ref()?.name.clone())));
         let sources = container.env_from.iter().flatten();
         names.extend(sources.filter_map(|source| Some(source.secret_ref.as_ref()?.name.clone())));

@@ -6,14 +6,15 @@ use millrace_crds::Size;
 /// `message` is the API server's, which ends like `requested: pods=1, used: pods=5, limited: pods=5`.
 pub(crate) fn fits_as_replacement(message: &str, replaced: &Pod) -> bool {
     let fits = |(resource, requested): (&str, u128)| {
-        let stated = |list| amounts(message, list).find(|(it, _)| *it == resource).map(|it| it.1);
+        let stated =
+            |list| amounts(message, list).find(|(name, _)| *name == resource).map(|pair| pair.1);
         let (Some(used), Some(limit)) = (stated("used"), stated("limited")) else { return false };
         used + requested <= limit + share(replaced, resource).unwrap_or(requested)
     };
     amounts(message, "requested").all(fits)
 }
 
-/// In thousandths.
+/// Parses one of the message's lists. The amounts are in thousandths.
 fn amounts<'a>(message: &'a str, list: &str) -> impl Iterator<Item = (&'a str, u128)> {
     let rest = message.split_once(&format!(" {list}: ")).map_or("", |(_, rest)| rest);
     let pairs = rest.split(' ').next().unwrap_or_default().split(',');
@@ -23,13 +24,18 @@ fn amounts<'a>(message: &'a str, list: &str) -> impl Iterator<Item = (&'a str, u
     })
 }
 
-/// What the pod's containers take of the resource. `None` for a count of pods.
+/// How much of the resource the pod's containers use. Returns `None` if the resource is a count of
+/// pods.
 fn share(pod: &Pod, resource: &str) -> Option<u128> {
     if resource.ends_with("pods") {
         return None;
     }
     let spec = pod.spec.as_ref()?;
-    let sidecars = spec.init_containers.iter().flatten().filter(|it| it.restart_policy.is_some());
+    let sidecars = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .filter(|container| container.restart_policy.is_some());
     let stated = spec.containers.iter().chain(sidecars).filter_map(|container| {
         let resources = container.resources.as_ref()?;
         let amount = match resource.strip_prefix("limits.") {

@@ -1,4 +1,4 @@
-//! Status and Events.
+//! Writes a resource's status, and publishes its Events.
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -15,14 +15,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use crate::condition::{Condition, State};
 use crate::context::Context;
 use crate::objects::OPERATOR_NAME;
-use crate::verdict::{State, Verdict};
 
-/// More than a coordinator keeps of losses.
+/// Bounds the Events that one pass publishes for new warnings.
 const MAX_WARNING_EVENTS: usize = 48;
 
-/// A kind whose status has the conditions and warnings that all share.
+/// A kind whose status has the common conditions and warnings.
 pub(crate) trait HasProgress: HasStatus {
     fn progress(&self) -> Option<&CommonStatus>;
     fn progress_in(status: &mut Self::Status) -> &mut CommonStatus;
@@ -32,7 +32,7 @@ macro_rules! has_progress {
     ($($kind:ty),*) => {
         $(impl HasProgress for $kind {
             fn progress(&self) -> Option<&CommonStatus> {
-                self.status.as_ref().map(|it| &it.progress)
+                self.status.as_ref().map(|status| &status.progress)
             }
 
             fn progress_in(status: &mut Self::Status) -> &mut CommonStatus {
@@ -44,27 +44,45 @@ macro_rules! has_progress {
 
 has_progress!(StreamCluster, StreamTopic, StreamUser, StreamMirror, StreamConnect, StreamConnector);
 
-/// Writes `status` whole, with the verdict in its `progress`, unless that is what it says already.
-pub(crate) async fn conclude<K>(
+/// What a pass writes to its resource's status.
+#[derive(Debug)]
+pub(crate) struct Report<S> {
+    /// The new status. Its `conditions` are still those from before the pass.
+    pub status: S,
+    pub condition: Condition,
+}
+
+impl<S: Clone + Default> Report<S> {
+    /// Changes only the condition, and keeps the other fields of the resource's status.
+    pub(crate) fn of_condition(
+        resource: &impl HasStatus<Status = S>,
+        condition: Condition,
+    ) -> Self {
+        Self { status: resource.status().cloned().unwrap_or_default(), condition }
+    }
+}
+
+/// Replaces the resource's status, unless nothing has changed, and publishes Events for what is new.
+pub(crate) async fn write<K>(
     context: &Context,
     resource: &K,
-    mut status: K::Status,
-    verdict: &Verdict,
+    Report { mut status, condition }: Report<K::Status>,
 ) -> kube::Result<()>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + HasProgress + DeserializeOwned,
     K::Status: Clone + PartialEq + Serialize,
 {
-    let is_news = verdict.is_news(K::progress_in(&mut status));
-    let known = resource.progress().map_or(&[][..], |it| &it.warnings);
+    let needs_event = condition.needs_event(K::progress_in(&mut status));
+    let known = resource.progress().map_or(&[][..], |progress| &progress.warnings);
     let mut warnings = K::progress_in(&mut status).warnings.clone();
-    warnings.retain(|it| !known.contains(it));
+    warnings.retain(|warning| !known.contains(warning));
     let generation = resource.meta().generation.unwrap_or_default();
-    verdict.record(K::progress_in(&mut status), generation, Timestamp::now());
+    condition.record(K::progress_in(&mut status), generation, Timestamp::now());
     if resource.status() == Some(&status) {
         return Ok(());
     }
-    // With the version, a pass over a stale copy writes nothing and repeats no Event.
+    // Because of the resource version, a pass over a stale copy writes nothing and repeats no
+    // Event.
     let patch = Patch::Apply(json!({
         "apiVersion": K::api_version(&()),
         "kind": K::kind(&()),
@@ -73,22 +91,45 @@ where
     }));
     let forced = PatchParams::apply(OPERATOR_NAME).force();
     context.api_beside::<K>(resource).patch_status(&resource.name_any(), &forced, &patch).await?;
-    if is_news {
-        let kind = match verdict.state {
+    if needs_event {
+        let kind = match condition.state {
             State::Stalled => EventType::Warning,
             State::Ready | State::Reconciling => EventType::Normal,
         };
-        announce(context, resource.object_ref(&()), kind, verdict.reason, &verdict.message).await;
+        publish_event(
+            context,
+            resource.object_ref(&()),
+            kind,
+            condition.reason,
+            &condition.message,
+        )
+        .await;
     }
-    // Some tell of a loss, and last only as long as the coordinator that found it.
+    // Some warnings report a loss, and last only as long as the coordinator that found it. An Event
+    // outlasts that.
     for warning in warnings.iter().take(MAX_WARNING_EVENTS) {
-        announce(context, resource.object_ref(&()), EventType::Warning, "Warning", warning).await;
+        publish_event(context, resource.object_ref(&()), EventType::Warning, "Warning", warning)
+            .await;
     }
     Ok(())
 }
 
-/// Publishes an Event. Losing one is no reason to fail a pass.
-pub(crate) async fn announce(
+/// An Event that a plan asks for.
+#[derive(Debug)]
+pub(crate) struct PlannedEvent {
+    pub type_: EventType,
+    pub reason: &'static str,
+    pub note: String,
+}
+
+impl PlannedEvent {
+    pub(crate) async fn publish(&self, context: &Context, about: &impl Resource<DynamicType = ()>) {
+        publish_event(context, about.object_ref(&()), self.type_, self.reason, &self.note).await;
+    }
+}
+
+/// Publishes an Event. A failure to do so does not fail the pass.
+pub(crate) async fn publish_event(
     context: &Context,
     about: ObjectReference,
     type_: EventType,
@@ -99,7 +140,7 @@ pub(crate) async fn announce(
     tracing::info!(kind, namespace, name, reason, note);
     let (reason, note) = (reason.to_owned(), Some(note.to_owned()));
     let event = Event { type_, reason, note, action: "Reconcile".to_owned(), secondary: None };
-    // A recorder that lived on would fold Events of one reason together, under the first note.
+    // A long-lived recorder would merge Events with the same reason, and keep only the first note.
     let recorder = Recorder::new(context.client.clone(), OPERATOR_NAME.into());
     if let Err(error) = recorder.publish(&event, &about).await {
         tracing::debug!(kind, namespace, name, %error, "cannot publish an Event");

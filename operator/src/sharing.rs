@@ -1,5 +1,5 @@
-//! What a namespace may have in a cluster that is not its own. The coordinator knows nothing of
-//! namespaces, so these checks are all there is.
+//! What a namespace may have in a cluster of another namespace. The coordinator knows nothing of
+//! namespaces, so these are the only checks.
 
 use std::collections::BTreeSet;
 
@@ -7,97 +7,100 @@ use millrace_crds::{DeclaredUser, StreamCluster, StreamClusterSpec};
 use millrace_metadata::access::ResourceKind;
 use millrace_metadata::proto::OwningResource;
 
-use crate::verdict::Verdict;
+use crate::condition::Condition;
 
 /// What a resource asks for.
 #[derive(Clone, Copy)]
-pub(crate) enum Claim<'a> {
+pub(crate) enum Usage<'a> {
     Topic(&'a str),
     User(&'a DeclaredUser),
     Mirror,
 }
 
-/// The same whether or not the cluster exists, which is not another namespace's to learn.
-pub(crate) fn not_allowed(namespace: &str) -> Verdict {
+/// The condition is the same whether or not the cluster exists, which another namespace must not
+/// learn.
+pub(crate) fn not_allowed(namespace: &str) -> Condition {
     let message = format!(
         "clusterRef names no StreamCluster that lists the namespace {namespace:?} in \
          spec.allowedNamespaces. Ask the cluster's owner."
     );
-    Verdict::stalled("NamespaceNotAllowed", message)
+    Condition::stalled("NamespaceNotAllowed", message)
 }
 
-/// For a resource in `namespace`, which is not the cluster's.
+/// Checks a resource in `namespace`, which is not the cluster's own namespace.
 pub(crate) fn admit(
     spec: &StreamClusterSpec,
     namespace: &str,
-    claim: Claim,
-) -> Result<(), Verdict> {
+    usage: Usage,
+) -> Result<(), Condition> {
     let prefixes = prefixes(spec, namespace).ok_or_else(|| not_allowed(namespace))?;
-    let refuse = |cause: String| Err(Verdict::stalled("NameNotAllowed", cause));
+    let reject = |cause: String| Err(Condition::stalled("NameNotAllowed", cause));
     let check = |what: &str, name: &str| match covers(prefixes, name) {
         true => Ok(()),
-        false => refuse(format!(
+        false => reject(format!(
             "{what} {name:?} starts with none of this namespace's prefixes: {prefixes:?}."
         )),
     };
-    let user = match claim {
-        Claim::Topic(name) => return check("The topic's name", name),
-        Claim::User(user) => user,
-        Claim::Mirror => {
-            return refuse("Only the cluster's own namespace may have a mirror.".into());
+    let user = match usage {
+        Usage::Topic(name) => return check("The topic's name", name),
+        Usage::User(user) => user,
+        Usage::Mirror => {
+            return reject("Only the cluster's own namespace may have a mirror.".into());
         }
     };
     check("The user's name", &user.name)?;
     if spec.super_users.contains(&user.name) {
-        return refuse(format!("The name {:?} is kept for the cluster's owner.", user.name));
+        return reject(format!("The name {:?} is reserved for the cluster's owner.", user.name));
     }
     user.rules.iter().try_for_each(|rule| match rule.kind {
-        // A pattern covers only names that start as it does, and no prefix starts the wildcard.
+        // A pattern matches only names that start with it, and no allowed prefix matches the
+        // wildcard.
         ResourceKind::Topic | ResourceKind::Group | ResourceKind::TransactionalId => {
             check(&format!("The ACL on the {:?}", rule.kind), &rule.name)
         }
         kind => {
-            refuse(format!("Only the cluster's own namespace may have an ACL on the {kind:?}."))
+            reject(format!("Only the cluster's own namespace may have an ACL on the {kind:?}."))
         }
     })
 }
 
-/// The names in a user's ACLs, less those that start with another. It is stored with the user, so
-/// that [`may_keep_user`] judges what was applied.
-pub(crate) fn reach(user: &DeclaredUser) -> Vec<String> {
+/// The names in a user's ACLs, except those that start with another of them. They are stored with
+/// the user, so that [`may_keep_user`] can check the ACLs that were applied.
+pub(crate) fn acl_prefixes(user: &DeclaredUser) -> Vec<String> {
     let mut names =
-        Vec::from_iter(BTreeSet::from_iter(user.rules.iter().map(|it| it.name.clone())));
+        Vec::from_iter(BTreeSet::from_iter(user.rules.iter().map(|rule| rule.name.clone())));
     names.dedup_by(|later, kept| later.starts_with(kept.as_str()));
     names
 }
 
 pub(crate) fn may_keep_topic(cluster: &StreamCluster, namespace: &str, name: &str) -> bool {
-    is_home(cluster, namespace) || admit(&cluster.spec, namespace, Claim::Topic(name)).is_ok()
+    is_own_namespace(cluster, namespace)
+        || admit(&cluster.spec, namespace, Usage::Topic(name)).is_ok()
 }
 
 pub(crate) fn may_keep_user(cluster: &StreamCluster, owner: &OwningResource, name: &str) -> bool {
     let is_within = |prefixes: &[String]| {
         covers(prefixes, name)
             && owner.config_keys.iter().all(|reached| covers(prefixes, reached))
-            && !cluster.spec.super_users.iter().any(|it| it == name)
+            && !cluster.spec.super_users.iter().any(|super_user| super_user == name)
     };
-    is_home(cluster, &owner.namespace)
+    is_own_namespace(cluster, &owner.namespace)
         || prefixes(&cluster.spec, &owner.namespace).is_some_and(is_within)
 }
 
-pub(crate) fn is_home(cluster: &StreamCluster, namespace: &str) -> bool {
+pub(crate) fn is_own_namespace(cluster: &StreamCluster, namespace: &str) -> bool {
     cluster.metadata.namespace.as_deref() == Some(namespace)
 }
 
 fn prefixes<'a>(spec: &'a StreamClusterSpec, namespace: &str) -> Option<&'a [String]> {
-    let entry = spec.allowed_namespaces.iter().find(|it| it.name == namespace)?;
+    let entry = spec.allowed_namespaces.iter().find(|entry| entry.name == namespace)?;
     spec.authenticates_all().then_some(&entry.prefixes)
 }
 
-/// The schema already keeps out prefixes of the wildcard and of the internal topics.
+/// The schema already rejects prefixes of the wildcard and of the internal topics.
 fn covers(prefixes: &[String], name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && prefixes.iter().any(|it| !it.is_empty() && name.starts_with(it))
+        && prefixes.iter().any(|prefix| !prefix.is_empty() && name.starts_with(prefix))
 }
 
 #[cfg(test)]
@@ -116,7 +119,7 @@ mod tests {
     }
 
     fn declared(name: &str, resources: &[Value]) -> DeclaredUser {
-        let acl = |it| json!({ "resource": it, "operations": ["Read"] });
+        let acl = |resource| json!({ "resource": resource, "operations": ["Read"] });
         let acls: Vec<_> = resources.iter().map(acl).collect();
         user(json!({ "userName": name, "acls": acls })).declared().unwrap()
     }
@@ -128,7 +131,7 @@ mod tests {
     #[test]
     fn every_name_must_start_with_a_prefix() {
         let spec = shared(&["pay-", "kafka", "", "_", "*"]).spec;
-        let is_admitted = |claim| admit(&spec, "pay", claim).is_ok();
+        let is_admitted = |usage| admit(&spec, "pay", usage).is_ok();
         for (name, is_within) in [
             ("pay-", true),
             ("pay-in", true),
@@ -138,12 +141,12 @@ mod tests {
             ("x-pay-in", false),
             ("__consumer_offsets", false),
         ] {
-            assert_eq!(is_admitted(Claim::Topic(name)), is_within, "{name}");
-            assert_eq!(admit(&spec, "pay", Claim::User(&declared(name, &[]))).is_ok(), is_within);
+            assert_eq!(is_admitted(Usage::Topic(name)), is_within, "{name}");
+            assert_eq!(admit(&spec, "pay", Usage::User(&declared(name, &[]))).is_ok(), is_within);
             for kind in ["Topic", "Group", "TransactionalId"] {
                 for pattern in ["Literal", "Prefixed"] {
                     let user = declared("pay-a", &[on(kind, name, pattern)]);
-                    let outcome = admit(&spec, "pay", Claim::User(&user));
+                    let outcome = admit(&spec, "pay", Usage::User(&user));
                     assert_eq!(outcome.is_ok(), is_within, "{kind} {name} {pattern}");
                 }
             }
@@ -154,7 +157,7 @@ mod tests {
             declared("pay-root", &[]),
         ] {
             assert_eq!(
-                admit(&spec, "pay", Claim::User(&user)).unwrap_err().reason,
+                admit(&spec, "pay", Usage::User(&user)).unwrap_err().reason,
                 "NameNotAllowed"
             );
         }
@@ -163,20 +166,20 @@ mod tests {
     #[test]
     fn a_namespace_must_be_listed_and_every_listener_authenticate() {
         let mut spec = shared(&["pay-"]).spec;
-        assert_eq!(admit(&spec, "bank", Claim::Topic("pay-in")), Err(not_allowed("bank")));
+        assert_eq!(admit(&spec, "bank", Usage::Topic("pay-in")), Err(not_allowed("bank")));
         spec.listeners.push(millrace_crds::Listener::plain());
-        assert_eq!(admit(&spec, "pay", Claim::Topic("pay-in")), Err(not_allowed("pay")));
+        assert_eq!(admit(&spec, "pay", Usage::Topic("pay-in")), Err(not_allowed("pay")));
     }
 
     #[test]
     fn no_prefix_admits_a_mirror() {
-        assert!(admit(&shared(&["pay-"]).spec, "pay", Claim::Mirror).is_err());
+        assert!(admit(&shared(&["pay-"]).spec, "pay", Usage::Mirror).is_err());
     }
 
     #[test]
     fn a_user_goes_with_any_prefix_that_it_was_applied_under() {
-        let names = ["pay-a", "pay-a1", "tax-b"].map(|it| on("Topic", it, "Prefixed"));
-        let keys = reach(&declared("pay-a", &names));
+        let names = ["pay-a", "pay-a1", "tax-b"].map(|name| on("Topic", name, "Prefixed"));
+        let keys = acl_prefixes(&declared("pay-a", &names));
         assert_eq!(keys, ["pay-a", "tax-b"]);
         let owner =
             OwningResource { namespace: "pay".into(), config_keys: keys, ..Default::default() };

@@ -9,7 +9,7 @@ use millrace_rpc::proto::{DescribeResponse, describe_response};
 /// Where a cluster stands in an upgrade. Status and `millrace cluster status` both show it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Versions {
-    /// Absent until the cluster is founded, or recovered.
+    /// Absent until the cluster is bootstrapped or recovered.
     pub format_level: Option<FormatLevel>,
     /// The highest level that the active coordinator supports.
     pub max_format_level: FormatLevel,
@@ -31,9 +31,10 @@ impl Versions {
         let reported = description.versions.clone().unwrap_or_else(first_release);
         let level = FormatLevel(reported.format_level).max(FormatLevel::V1);
         let format_level = description.cluster_id.map(|_| level);
-        let registered = description.brokers.iter().filter_map(|it| it.broker.as_ref());
-        let newest =
-            registered.map(|it| it.max_format_level).fold(reported.max_format_level, u32::max);
+        let registered = description.brokers.iter().filter_map(|entry| entry.broker.as_ref());
+        let newest = registered
+            .map(|broker| broker.max_format_level)
+            .fold(reported.max_format_level, u32::max);
         let is_rollback_possible = format_level.is_some_and(|level| level.0 < newest);
         let finalize_blocker = if !reported.finalize_blocker.is_empty() {
             Some(reported.finalize_blocker)
@@ -56,7 +57,7 @@ impl Versions {
     }
 }
 
-/// What is true of a coordinator that reports no versions.
+/// The versions of a coordinator of release 0.1, which reports none.
 fn first_release() -> describe_response::Versions {
     describe_response::Versions {
         format_level: FormatLevel::V1.0,

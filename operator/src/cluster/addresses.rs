@@ -1,7 +1,7 @@
-//! Which address each broker advertises, and which ones clients start from.
+//! Decides which address each broker advertises, and the bootstrap addresses.
 //!
-//! Java's client gives up on a certificate that lacks the name it dialled. So a new host is used
-//! only once the broker has a certificate that names it.
+//! The Java client gives up on a certificate that lacks the name that it connected to. So a new
+//! host is used only once the broker has a certificate that names it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::objects::{Component, service};
 
-/// On the StatefulSet: what the coordinator was last told, for a broker that is between pods.
+/// On the StatefulSet. It keeps the addresses that the coordinator was last told, for a broker
+/// whose pod is being replaced.
 const ANNOTATION: &str = "millrace.dev/addresses";
 const BOOTSTRAP_BROKERS: usize = 3;
 
@@ -24,9 +25,9 @@ const BOOTSTRAP_BROKERS: usize = 3;
 pub(super) struct Address(String, u16);
 
 impl Address {
-    /// The host as a certificate spells it.
+    /// Normalizes the host to the form that it has in a certificate.
     fn new(host: &str, port: i32) -> Option<Self> {
-        let host = host.parse::<IpAddr>().map_or(host.to_ascii_lowercase(), |it| it.to_string());
+        let host = host.parse::<IpAddr>().map_or(host.to_ascii_lowercase(), |ip| ip.to_string());
         Some(Self(host, port.try_into().ok()?))
     }
 }
@@ -40,7 +41,8 @@ impl fmt::Display for Address {
     }
 }
 
-/// By listener and broker. Without one for an internal listener, a broker advertises its pod's name.
+/// The advertised addresses, by listener and broker id. A broker that has none for an internal
+/// listener advertises its pod's name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Addresses(BTreeMap<String, BTreeMap<i32, Address>>);
 
@@ -62,8 +64,10 @@ impl Addresses {
     }
 
     pub(super) fn declared(&self) -> Vec<proto::Address> {
-        let all =
-            self.0.iter().flat_map(|(listener, all)| all.iter().map(move |it| (listener, it)));
+        let all = self
+            .0
+            .iter()
+            .flat_map(|(listener, all)| all.iter().map(move |entry| (listener, entry)));
         let one = |(listener, (&broker, Address(host, port))): (&String, (&i32, &Address))| {
             let (listener, host) = (listener.clone(), host.clone());
             proto::Address { listener, broker, host, port: (*port).into() }
@@ -72,20 +76,20 @@ impl Addresses {
     }
 }
 
-/// A listener, with what Kubernetes has given it.
-pub(super) struct Sighting {
+/// A listener, with the Services and addresses that Kubernetes has assigned to it.
+pub(super) struct ListenerEndpoints {
     pub listener: Listener,
-    /// From the owner's Secret.
+    /// The CA from the listener's own certificate Secret, if it has one.
     pub own_ca: Option<String>,
-    /// It is internal, and each broker advertises its own Service.
+    /// Whether the listener is internal, and each broker advertises its own Service.
     pub is_direct: bool,
     pub bootstrap: Option<Service>,
-    /// By id, for as many as may run.
-    pub brokers: Vec<Place>,
+    /// One entry for each broker that may be running, indexed by id.
+    pub brokers: Vec<BrokerEndpoint>,
 }
 
 #[derive(Default)]
-pub(super) struct Place {
+pub(super) struct BrokerEndpoint {
     pub service: Option<Service>,
     /// The address of the broker's node.
     pub node: Option<String>,
@@ -93,110 +97,126 @@ pub(super) struct Place {
     pub is_new: bool,
 }
 
-/// What can be told now.
+/// The addresses that can be advertised now.
 #[derive(Default)]
-pub(super) struct Settlement {
+pub(super) struct AddressPlan {
     pub addresses: Addresses,
     pub statuses: Vec<ListenerStatus>,
-    /// A sentence on the first thing that cannot.
+    /// A sentence about the first address that cannot be advertised yet.
     pub awaited: Option<String>,
 }
 
-/// What the certificate from the cluster's CA must name: the hosts in use, and those to come.
+/// The hosts that the certificate from the cluster's CA must name: those in use, and those about to
+/// be.
 pub(super) fn hosts(
     cluster: &StreamCluster,
-    all: &[Sighting],
-    told: &Addresses,
+    all: &[ListenerEndpoints],
+    advertised: &Addresses,
 ) -> BTreeSet<String> {
     let mut hosts = service::internal_hosts(cluster);
-    for it in all.iter().filter(|it| it.is_signed_by_us()) {
-        let found = it.found(cluster).into_iter().flatten().chain(it.entrance());
-        let told = told.0.get(&it.listener.name).into_iter().flat_map(|it| it.values().cloned());
-        hosts.extend(found.chain(told).map(|Address(host, _)| host));
-        if it.is_direct {
-            hosts.extend((0..).zip(&it.brokers).map(|(id, _)| service::direct_host(cluster, id)));
+    for endpoints in all.iter().filter(|endpoints| endpoints.uses_cluster_ca()) {
+        let found = endpoints
+            .found(cluster)
+            .into_iter()
+            .flatten()
+            .chain(endpoints.bootstrap_load_balancer());
+        let advertised = advertised
+            .0
+            .get(&endpoints.listener.name)
+            .into_iter()
+            .flat_map(|by_broker| by_broker.values().cloned());
+        hosts.extend(found.chain(advertised).map(|Address(host, _)| host));
+        if endpoints.is_direct {
+            hosts.extend(
+                (0..).zip(&endpoints.brokers).map(|(id, _)| service::direct_host(cluster, id)),
+            );
         }
     }
     hosts
 }
 
-/// `lagging` are the pods that may not have that certificate yet.
-pub(super) fn settle(
+/// `lagging` are the pods that may not have the certificate for the new hosts yet.
+pub(super) fn plan(
     cluster: &StreamCluster,
-    all: &[Sighting],
-    told: &Addresses,
+    all: &[ListenerEndpoints],
+    advertised: &Addresses,
     lagging: &BTreeSet<String>,
-) -> Settlement {
-    let mut settlement = Settlement::default();
-    for it in all {
-        let Listener { name, tls, .. } = &it.listener;
+) -> AddressPlan {
+    let mut planned = AddressPlan::default();
+    for endpoints in all {
+        let Listener { name, tls, .. } = &endpoints.listener;
         let mut awaits = |what: String| {
             let sentence = format!("The listener {name:?} is waiting for {what}.");
-            settlement.awaited.get_or_insert(sentence);
+            planned.awaited.get_or_insert(sentence);
         };
-        let (mut addresses, mut laggard) = (BTreeMap::new(), None);
-        for (id, found) in (0..).zip(it.found(cluster)) {
+        let (mut addresses, mut lagging_pod) = (BTreeMap::new(), None);
+        for (id, found) in (0..).zip(endpoints.found(cluster)) {
             let pod = format!("{}-{id}", Component::Broker.name(cluster));
-            let is_lagging = it.is_signed_by_us() && lagging.contains(&pod);
-            let told = told.0.get(name).and_then(|all| all.get(&id)).cloned();
+            let is_lagging = endpoints.uses_cluster_ca() && lagging.contains(&pod);
+            let advertised = advertised.0.get(name).and_then(|all| all.get(&id)).cloned();
             let usable = match found {
-                Some(found) if !is_lagging || Some(&found) == told.as_ref() => Some(found),
+                Some(found) if !is_lagging || Some(&found) == advertised.as_ref() => Some(found),
                 Some(_) => {
                     awaits(format!("pod {pod} to load a new certificate"));
-                    told
+                    advertised
                 }
                 None => {
-                    awaits(lack(it.brokers[id as usize].service.as_ref()));
-                    told
+                    awaits(describe_missing_address(
+                        endpoints.brokers[id as usize].service.as_ref(),
+                    ));
+                    advertised
                 }
             };
-            addresses.extend(usable.map(|it| (id, it)));
-            laggard = laggard.or(is_lagging.then_some(pod));
+            addresses.extend(usable.map(|address| (id, address)));
+            lagging_pod = lagging_pod.or(is_lagging.then_some(pod));
         }
 
-        let mut published = cluster.status.iter().flat_map(|it| &it.listeners);
-        let published =
-            published.find(|it| it.name == *name).map(|it| it.bootstrap_servers.clone());
-        let bootstrap_servers = match (it.bootstrap_servers(cluster, &addresses), laggard) {
-            (None, _) => {
-                awaits(lack(it.bootstrap.as_ref()));
-                published
-            }
-            (found, Some(pod)) if found != published => {
-                awaits(format!("pod {pod} to load a new certificate"));
-                published
-            }
-            (found, _) => found,
-        };
-        settlement.statuses.extend(bootstrap_servers.map(|bootstrap_servers| ListenerStatus {
+        let mut published = cluster.status.iter().flat_map(|status| &status.listeners);
+        let published = published
+            .find(|listener| listener.name == *name)
+            .map(|listener| listener.bootstrap_servers.clone());
+        let bootstrap_servers =
+            match (endpoints.bootstrap_servers(cluster, &addresses), lagging_pod) {
+                (None, _) => {
+                    awaits(describe_missing_address(endpoints.bootstrap.as_ref()));
+                    published
+                }
+                (found, Some(pod)) if found != published => {
+                    awaits(format!("pod {pod} to load a new certificate"));
+                    published
+                }
+                (found, _) => found,
+            };
+        planned.statuses.extend(bootstrap_servers.map(|bootstrap_servers| ListenerStatus {
             name: name.clone(),
             bootstrap_servers,
             tls: tls.is_some(),
-            authentication: it.listener.authentication(),
-            own_ca: it.own_ca.clone(),
+            authentication: endpoints.listener.authentication(),
+            own_ca: endpoints.own_ca.clone(),
         }));
         if !addresses.is_empty() {
-            settlement.addresses.0.insert(name.clone(), addresses);
+            planned.addresses.0.insert(name.clone(), addresses);
         }
     }
-    settlement
+    planned
 }
 
-fn lack(service: Option<&Service>) -> String {
-    service.map_or("an address".to_owned(), |it| {
-        format!("an address; if that lasts, see `kubectl describe service {}`", it.name_any())
+fn describe_missing_address(service: Option<&Service>) -> String {
+    service.map_or("an address".to_owned(), |service| {
+        format!("an address; if that lasts, see `kubectl describe service {}`", service.name_any())
     })
 }
 
-impl Sighting {
-    fn is_signed_by_us(&self) -> bool {
+impl ListenerEndpoints {
+    fn uses_cluster_ca(&self) -> bool {
         self.listener.tls.is_some() && self.listener.certificate_secret().is_none()
     }
 
-    /// By id. Empty if the brokers know their own.
+    /// Each broker's address, indexed by id. The list is empty if the brokers know their own
+    /// addresses.
     fn found(&self, cluster: &StreamCluster) -> Vec<Option<Address>> {
         let listener = &self.listener;
-        let one = |(id, Place { service, node, is_new }): (i32, &Place)| {
+        let one = |(id, BrokerEndpoint { service, node, is_new }): (i32, &BrokerEndpoint)| {
             let service = service.as_ref();
             let (host, port) = match listener.type_ {
                 ListenerType::Internal if self.is_direct => {
@@ -208,11 +228,15 @@ impl Sighting {
                 ListenerType::NodePort => (node.clone(), service.and_then(node_port)),
                 ListenerType::LoadBalancer => (service.and_then(ingress), Some(listener.port)),
             };
-            let host = listener.advertised_host.as_ref().map(|it| expand_template(it, id)).or(host);
+            let host = listener
+                .advertised_host
+                .as_ref()
+                .map(|template| expand_template(template, id))
+                .or(host);
             let port = listener
                 .advertised_port
                 .as_ref()
-                .map_or(port, |it| it.for_broker(id).map(i32::from));
+                .map_or(port, |template| template.for_broker(id).map(i32::from));
             Address::new(&host?, port?)
         };
         if !listener.is_external() && !listener.has_address_template() && !self.is_direct {
@@ -221,8 +245,8 @@ impl Sighting {
         (0..).zip(&self.brokers).map(one).collect()
     }
 
-    /// Of the load balancer for first connections.
-    fn entrance(&self) -> Option<Address> {
+    /// The address of the bootstrap load balancer.
+    fn bootstrap_load_balancer(&self) -> Option<Address> {
         Address::new(&ingress(self.bootstrap.as_ref()?)?, self.listener.port)
     }
 
@@ -242,7 +266,7 @@ impl Sighting {
                 let port = node_port(self.bootstrap.as_ref()?)?;
                 first.filter_map(|Address(node, _)| Address::new(node, port)).collect()
             }
-            ListenerType::LoadBalancer => [self.entrance()?].into(),
+            ListenerType::LoadBalancer => [self.bootstrap_load_balancer()?].into(),
         };
         let servers: Vec<_> = servers.iter().map(Address::to_string).collect();
         (!servers.is_empty()).then(|| servers.join(","))
@@ -255,5 +279,5 @@ fn node_port(service: &Service) -> Option<i32> {
 
 fn ingress(service: &Service) -> Option<String> {
     let ingress = service.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref()?.first()?;
-    ingress.hostname.clone().filter(|it| !it.is_empty()).or(ingress.ip.clone())
+    ingress.hostname.clone().filter(|hostname| !hostname.is_empty()).or(ingress.ip.clone())
 }

@@ -1,4 +1,5 @@
-//! Decides which brokers a node drain may evict, by the check that the operator's own roll uses.
+//! Decides which brokers a node drain may evict, by the same check as the operator's rolling
+//! restart.
 
 use millrace_metadata::proto::broker_registration::Status;
 use millrace_rpc::proto::{DescribeResponse, describe_response};
@@ -6,7 +7,7 @@ use millrace_rpc::proto::{DescribeResponse, describe_response};
 use super::pods::{self, Pods};
 use crate::objects::disruption_budget::Evictable;
 
-/// `described` is absent while no coordinator responds, and then no leader could move.
+/// `described` is absent while no coordinator responds. No leadership can move then.
 pub(super) fn evictable(described: Option<&DescribeResponse>) -> Evictable {
     let Some(described) = described else { return Evictable::None };
     let brokers = || described.brokers.iter();
@@ -17,7 +18,8 @@ pub(super) fn evictable(described: Option<&DescribeResponse>) -> Evictable {
         return Evictable::AnyOne;
     }
     // Draining the node of the one broker that has fallen behind may be what fixes it.
-    let behind = Vec::from_iter(brokers().filter(|it| !is_live(it) || it.lagging_replicas > 0));
+    let behind =
+        Vec::from_iter(brokers().filter(|broker| !is_live(broker) || broker.lagging_replicas > 0));
     match behind[..] {
         [only] if only.restart_blocker.is_empty() => {
             only.broker.as_ref().map_or(Evictable::None, |broker| Evictable::Only(broker.id))
@@ -30,7 +32,7 @@ pub(super) fn evictable(described: Option<&DescribeResponse>) -> Evictable {
 pub(super) fn has_unready_server(pods: &Pods) -> bool {
     let mut unready =
         pods.brokers.values().filter(|pod| !pods::is_ready(pod) && !pods::is_stopping(pod));
-    unready.any(|pod| pods::is_serving(pod) || pods::is_out_of_touch(pod))
+    unready.any(|pod| pods::is_serving(pod) || pods::is_node_unreachable(pod))
 }
 
 #[cfg(test)]
@@ -38,14 +40,14 @@ mod tests {
     use millrace_metadata::proto;
 
     use super::*;
-    use crate::cluster::tests::survey;
+    use crate::cluster::tests::workloads;
 
     #[test]
     fn a_broker_that_serves_is_protected_even_if_its_pod_is_not_ready() {
         for (state, is_protected) in
             [("ready", false), ("unready", false), ("sidecar", true), ("marked", true)]
         {
-            let pods = survey(&format!("new new new-{state}")).pods;
+            let pods = workloads(&format!("new new new-{state}")).pods;
             assert_eq!(has_unready_server(&pods), is_protected, "{state}");
         }
     }

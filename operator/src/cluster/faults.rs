@@ -6,14 +6,15 @@ use millrace_rpc::proto::{DescribeResponse, describe_response};
 
 use super::losses;
 use super::volumes::RESIZING;
-use crate::verdict::{State, Verdict};
+use crate::condition::{Condition, State};
 
-/// Joins the faults with what the pods and volumes say. None of the faults holds up a roll.
+/// Combines the faults with the condition of the pods and volumes. No fault blocks a rolling
+/// restart.
 pub(super) fn explain(
-    otherwise: Verdict,
+    otherwise: Condition,
     described: &DescribeResponse,
     losses: &[LossStatus],
-) -> Verdict {
+) -> Condition {
     let is_broken = |broker: &&describe_response::Broker| {
         matches!(broker.disk(), DiskCondition::Full | DiskCondition::Failing)
     };
@@ -25,31 +26,32 @@ pub(super) fn explain(
     if !broken.is_empty() && may_be_cause {
         let causes = Vec::from_iter(broken.into_iter().chain(rejected)).join("; ");
         let message = format!("A disk needs attention: {causes}. {}", otherwise.message);
-        return Verdict::stalled("DiskUnhealthy", message);
+        return Condition::stalled("DiskUnhealthy", message);
     }
     if let Some(cause) = expired_certificate(described) {
-        return certificate_stall(&cause).over(otherwise);
+        return certificate_stall(&cause).combine_with(otherwise);
     }
     if otherwise.state != State::Ready {
         return otherwise;
     }
     let rejecting =
-        rejected.map(|it| Verdict::waiting("WritesRejected", format!("For now, {it}.")));
-    losses::verdict(losses).or(rejecting).unwrap_or(otherwise)
+        rejected.map(|cause| Condition::waiting("WritesRejected", format!("For now, {cause}.")));
+    losses::condition(losses).or(rejecting).unwrap_or(otherwise)
 }
 
 /// Names the first listener on which a broker presents an expired certificate.
 pub(super) fn expired_certificate(described: &DescribeResponse) -> Option<String> {
-    let listener = described.brokers.iter().flat_map(|it| &it.expired_listeners).min()?;
+    let listener = described.brokers.iter().flat_map(|broker| &broker.expired_listeners).min()?;
     Some(format!("the certificate of the listener {listener:?} has expired"))
 }
 
-pub(crate) fn certificate_stall(cause: &str) -> Verdict {
+pub(crate) fn certificate_stall(cause: &str) -> Condition {
     let message = format!("Clients cannot connect, because {cause}. Renew it in its Secret.");
-    Verdict::stalled("CertificateExpired", message)
+    Condition::stalled("CertificateExpired", message)
 }
 
-/// They hold no figures, which would change with each check and rewrite the status as often.
+/// The warnings contain no figures, which would change with each check and rewrite the status each
+/// time.
 pub(super) fn warnings(described: &DescribeResponse) -> impl Iterator<Item = String> {
     let disks = described.brokers.iter().filter_map(disk_warning);
     let corruption = described.brokers.iter().filter_map(corruption_warning);

@@ -1,93 +1,91 @@
-//! What keeps a cluster from being ready: small checks, the most basic cause first.
+//! Finds what keeps a cluster from being ready. The checks run in order, the most basic cause
+//! first.
 
-use k8s_openapi::api::core::v1::Pod;
 use millrace_metadata::proto::broker_registration::Status;
 
-use super::{Survey, pods, recovery};
-use crate::verdict::Verdict;
+use super::workloads::ObservedWorkloads;
+use super::{pods, recovery};
+use crate::condition::Condition;
 
-type Check = fn(&Survey) -> Option<Verdict>;
+type Check = fn(&ObservedWorkloads) -> Option<Condition>;
 
-/// What must hold before a ready broker is stopped. Offline partitions are not part of it, since a
-/// new image may be what mends them.
-const STEADY: [Check; 4] = [coordinators_run, coordinator_answers, brokers_run, brokers_are_live];
+/// What must hold before a ready broker is stopped. Offline partitions are not checked, since a new
+/// image may be what fixes them.
+const STEADY: [Check; 4] = [coordinators_run, coordinator_responds, brokers_run, brokers_are_live];
 
-pub(super) fn check(survey: &Survey) -> Option<Verdict> {
-    let verdict = check_steady(survey).or_else(|| partitions_have_leaders(survey))?;
-    Some(survey.described.iter().fold(verdict, recovery::advise))
+pub(super) fn check(workloads: &ObservedWorkloads) -> Option<Condition> {
+    let condition = check_steady(workloads).or_else(|| partitions_have_leaders(workloads))?;
+    Some(workloads.described.iter().fold(condition, recovery::advise))
 }
 
-pub(super) fn check_steady(survey: &Survey) -> Option<Verdict> {
-    STEADY.iter().find_map(|check| check(survey))
+pub(super) fn check_steady(workloads: &ObservedWorkloads) -> Option<Condition> {
+    STEADY.iter().find_map(|check| check(workloads))
 }
 
-impl Survey {
-    pub(super) fn is_outdated(&self, pod: &Pod) -> bool {
-        pods::is_outdated(pod, &self.brokers)
-    }
-
-    pub(super) fn size(&self) -> i32 {
-        self.brokers.spec.as_ref().and_then(|it| it.replicas).unwrap_or_default()
-    }
-}
-
-fn coordinators_run(survey: &Survey) -> Option<Verdict> {
-    let cause = pods::unfinished_rollout(&survey.coordinators, &survey.pods.coordinators)?;
+fn coordinators_run(workloads: &ObservedWorkloads) -> Option<Condition> {
+    let cause = pods::unfinished_rollout(&workloads.coordinators, &workloads.pods.coordinators)?;
     let message = format!("Waiting for the coordinators to be up to date and ready. {cause}");
-    Some(Verdict::waiting("AwaitingCoordinator", message.trim_end()))
+    Some(Condition::waiting("AwaitingCoordinator", message.trim_end()))
 }
 
-fn coordinator_answers(survey: &Survey) -> Option<Verdict> {
-    survey.described.as_ref().err().cloned()
+fn coordinator_responds(workloads: &ObservedWorkloads) -> Option<Condition> {
+    workloads.described.as_ref().err().cloned()
 }
 
-fn brokers_run(survey: &Survey) -> Option<Verdict> {
-    let name = &survey.name;
-    let troubles: Vec<_> = (0..survey.size())
-        .filter_map(|id| match survey.pods.brokers.get(&id) {
-            // Its turn in the roll may be what mends the container beside the broker.
-            Some(pod) if survey.is_outdated(pod) && pods::is_serving(pod) => None,
-            Some(pod) => pods::trouble(pod),
+fn brokers_run(workloads: &ObservedWorkloads) -> Option<Condition> {
+    let name = &workloads.name;
+    let unready_reasons: Vec<_> = (0..workloads.size())
+        .filter_map(|id| match workloads.pods.brokers.get(&id) {
+            // The broker serves, and its restart may be what fixes the failing sidecar.
+            Some(pod) if workloads.is_outdated(pod) && pods::is_serving(pod) => None,
+            Some(pod) => pods::unready_reason(pod),
             None => Some(format!(
                 "Pod {name}-{id} does not exist yet; if that lasts, see `kubectl describe \
                  statefulset {name}`."
             )),
         })
         .collect();
-    let waiting_for = survey.described.as_ref().ok().map(|it| &it.waiting_for);
-    let mut message = troubles.join(" ");
+    let waiting_for = workloads.described.as_ref().ok().map(|described| &described.waiting_for);
+    let mut message = unready_reasons.join(" ");
     if let Some(what) = waiting_for.filter(|what| !what.is_empty()) {
         message = format!("The coordinator is waiting: {what}. {message}");
     }
     if !message.is_empty() {
-        return Some(Verdict::waiting("AwaitingBrokers", message.trim_end()));
+        return Some(Condition::waiting("AwaitingBrokers", message.trim_end()));
     }
-    let (id, _) = survey.pods.brokers.range(survey.size()..).next()?;
-    Some(Verdict::waiting("AwaitingBrokers", format!("Waiting for pod {name}-{id} to go.")))
+    let (id, _) = workloads.pods.brokers.range(workloads.size()..).next()?;
+    Some(Condition::waiting(
+        "AwaitingBrokers",
+        format!("Waiting for pod {name}-{id} to be deleted."),
+    ))
 }
 
 /// Kubernetes takes most of a minute to notice a dead node. The coordinator knows sooner.
-fn brokers_are_live(survey: &Survey) -> Option<Verdict> {
-    let described = survey.described.as_ref().ok()?;
-    let message = (0..survey.size()).find_map(|id| {
-        let live = described.brokers.iter().find(|it| {
-            it.broker.as_ref().is_some_and(|it| it.id == id && it.status() == Status::Live)
+fn brokers_are_live(workloads: &ObservedWorkloads) -> Option<Condition> {
+    let described = workloads.described.as_ref().ok()?;
+    let message = (0..workloads.size()).find_map(|id| {
+        let live = described.brokers.iter().find(|entry| {
+            entry
+                .broker
+                .as_ref()
+                .is_some_and(|broker| broker.id == id && broker.status() == Status::Live)
         });
         live.is_none().then(|| {
-            let name = &survey.name;
+            let name = &workloads.name;
             format!(
-                "Broker {id} does not answer the coordinator; check pod {name}-{id} and its node."
+                "Broker {id} does not respond to the coordinator; check pod {name}-{id} and its node."
             )
         })
     })?;
-    Some(Verdict::waiting("AwaitingBrokers", message))
+    Some(Condition::waiting("AwaitingBrokers", message))
 }
 
-fn partitions_have_leaders(survey: &Survey) -> Option<Verdict> {
-    let described = survey.described.as_ref().ok().filter(|it| it.offline_partitions > 0)?;
+fn partitions_have_leaders(workloads: &ObservedWorkloads) -> Option<Condition> {
+    let described =
+        workloads.described.as_ref().ok().filter(|described| described.offline_partitions > 0)?;
     let message = format!(
         "{} of {} partitions have no leader; status.warnings says why.",
         described.offline_partitions, described.partitions
     );
-    Some(Verdict::waiting("PartitionsOffline", message))
+    Some(Condition::waiting("PartitionsOffline", message))
 }

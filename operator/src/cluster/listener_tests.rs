@@ -1,18 +1,19 @@
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::jiff::Timestamp;
 use millrace_metadata::proto::{self, broker_registration::Status};
-use millrace_rpc::proto::describe_response;
+use millrace_rpc::proto::{DescribeResponse, describe_response};
 use serde_json::{Value, json};
 
-use super::addresses::{Place, Settlement, Sighting};
-use super::delivery::{Answer, Step};
+use super::addresses::{AddressPlan, Addresses, BrokerEndpoint, ListenerEndpoints};
+use super::certificate_delivery::{ProbeResult, Step};
 use super::*;
 use crate::fixtures::{cluster, parse};
 
-/// Broker N's Service has the node port 3000N, and the first one 30009. `hosts` are the brokers'
-/// nodes and load balancers; `-` is none.
-fn sighting(mut listener: Value, hosts: &[&str]) -> Sighting {
+/// Broker N's Service has the node port 3000N, and the bootstrap Service has 30009. `hosts` are the
+/// brokers' nodes and load balancers; `-` means none.
+fn endpoints(mut listener: Value, hosts: &[&str]) -> ListenerEndpoints {
     let service = |port: i32, host: &str| {
         let ingress = Vec::from_iter((host != "-").then(|| json!({ "hostname": host })));
         Some(parse(json!({
@@ -21,14 +22,14 @@ fn sighting(mut listener: Value, hosts: &[&str]) -> Sighting {
             "status": { "loadBalancer": { "ingress": ingress } },
         })))
     };
-    let place = |(id, host): (i32, &&str)| Place {
+    let endpoint = |(id, host): (i32, &&str)| BrokerEndpoint {
         service: service(id, host),
         node: (*host != "-").then(|| (*host).to_owned()),
         is_new: *host == "-",
     };
     (listener["name"], listener["port"]) = (json!("out"), json!(9093));
-    let brokers = (0..).zip(hosts).map(place).collect();
-    Sighting {
+    let brokers = (0..).zip(hosts).map(endpoint).collect();
+    ListenerEndpoints {
         listener: parse(listener),
         own_ca: None,
         is_direct: false,
@@ -37,17 +38,21 @@ fn sighting(mut listener: Value, hosts: &[&str]) -> Sighting {
     }
 }
 
-fn settle(it: Sighting, before: &Settlement, lagging: &[&str]) -> Settlement {
+fn plan_for(endpoints: ListenerEndpoints, before: &AddressPlan, lagging: &[&str]) -> AddressPlan {
     let mut cluster = cluster(json!({}));
     cluster.status.get_or_insert_default().listeners = before.statuses.clone();
     let lagging = lagging.iter().map(ToString::to_string).collect();
-    addresses::settle(&cluster, &[it], &before.addresses, &lagging)
+    addresses::plan(&cluster, &[endpoints], &before.addresses, &lagging)
 }
 
 /// What the brokers advertise, and then the bootstrap servers.
-fn told(it: &Settlement) -> String {
-    let brokers = it.addresses.declared().into_iter().map(|it| format!("{}:{} ", it.host, it.port));
-    let bootstrap = it.statuses.iter().map(|it| format!("| {}", it.bootstrap_servers));
+fn advertised(plan: &AddressPlan) -> String {
+    let brokers = plan
+        .addresses
+        .declared()
+        .into_iter()
+        .map(|address| format!("{}:{} ", address.host, address.port));
+    let bootstrap = plan.statuses.iter().map(|status| format!("| {}", status.bootstrap_servers));
     brokers.chain(bootstrap).collect()
 }
 
@@ -64,28 +69,33 @@ fn each_type_advertises_what_works_from_where_its_clients_are() {
             "k:99 k:100 | k:99,k:100",
         ),
     ] {
-        let settled = settle(sighting(listener, &["a", "fd00:0::1"]), &Settlement::default(), &[]);
-        assert_eq!((&*told(&settled), settled.awaited), (expected, None));
+        let planned =
+            plan_for(endpoints(listener, &["a", "fd00:0::1"]), &AddressPlan::default(), &[]);
+        assert_eq!((&*advertised(&planned), planned.awaited), (expected, None));
     }
 }
 
 #[test]
 fn a_brokers_own_service_is_advertised_once_it_is_routed_and_certified() {
-    let direct = |hosts| Sighting { is_direct: true, ..sighting(json!({ "tls": {} }), hosts) };
+    let direct =
+        |hosts| ListenerEndpoints { is_direct: true, ..endpoints(json!({ "tls": {} }), hosts) };
     let hosts = addresses::hosts(&cluster(json!({})), &[direct(&["-"])], &Addresses::default());
     assert!(hosts.contains("events-broker0.shop.svc"), "{hosts:?}");
-    let settled = settle(direct(&["a", "-", "a"]), &Settlement::default(), &["events-broker-2"]);
-    assert_eq!(told(&settled), "events-broker0.shop.svc:9093 ");
-    assert!(settled.awaited.is_some());
+    let planned = plan_for(direct(&["a", "-", "a"]), &AddressPlan::default(), &["events-broker-2"]);
+    assert_eq!(advertised(&planned), "events-broker0.shop.svc:9093 ");
+    assert!(planned.awaited.is_some());
 }
 
 #[test]
 fn a_broker_without_an_address_is_awaited_and_keeps_its_last() {
-    let balanced = |hosts| sighting(json!({ "type": "LoadBalancer" }), hosts);
-    let pending = settle(balanced(&["a", "-"]), &Settlement::default(), &[]);
-    assert_eq!(told(&pending), "a:9093 | all:9093");
+    let balanced = |hosts| endpoints(json!({ "type": "LoadBalancer" }), hosts);
+    let pending = plan_for(balanced(&["a", "-"]), &AddressPlan::default(), &[]);
+    assert_eq!(advertised(&pending), "a:9093 | all:9093");
     assert!(pending.awaited.as_ref().unwrap().contains("describe service s1"));
-    assert_eq!(told(&settle(balanced(&["-", "b"]), &pending, &[])), "a:9093 b:9093 | all:9093");
+    assert_eq!(
+        advertised(&plan_for(balanced(&["-", "b"]), &pending, &[])),
+        "a:9093 b:9093 | all:9093"
+    );
 
     let mut brokers = StatefulSet::default();
     pending.addresses.record(&mut brokers);
@@ -94,18 +104,18 @@ fn a_broker_without_an_address_is_awaited_and_keeps_its_last() {
 
 #[test]
 fn a_new_host_is_named_by_the_certificate_before_it_is_advertised() {
-    let on = |hosts| sighting(json!({ "type": "NodePort", "tls": {} }), hosts);
-    let before = settle(on(&["a", "b"]), &Settlement::default(), &[]);
+    let on = |hosts| endpoints(json!({ "type": "NodePort", "tls": {} }), hosts);
+    let before = plan_for(on(&["a", "b"]), &AddressPlan::default(), &[]);
     let hosts = addresses::hosts(&cluster(json!({})), &[on(&["a", "c"])], &before.addresses);
-    assert!(["a", "b", "c", "*.events-brokers.shop.svc"].iter().all(|it| hosts.contains(*it)));
+    assert!(["a", "b", "c", "*.events-brokers.shop.svc"].iter().all(|host| hosts.contains(*host)));
     for (nodes, lagging, expected, is_awaited) in [
         (&["a", "b"], &["events-broker-1"][..], "a:30000 b:30001 | a:30009,b:30009", false),
         (&["a", "c"], &["events-broker-1"], "a:30000 b:30001 | a:30009,b:30009", true),
         (&["a", "c"], &["events-broker-0"], "a:30000 c:30001 | a:30009,b:30009", true),
         (&["a", "c"], &[], "a:30000 c:30001 | a:30009,c:30009", false),
     ] {
-        let settled = settle(on(nodes), &before, lagging);
-        assert_eq!((&*told(&settled), settled.awaited.is_some()), (expected, is_awaited));
+        let planned = plan_for(on(nodes), &before, lagging);
+        assert_eq!((&*advertised(&planned), planned.awaited.is_some()), (expected, is_awaited));
     }
 }
 
@@ -113,26 +123,27 @@ fn a_new_host_is_named_by_the_certificate_before_it_is_advertised() {
 fn a_pod_that_shows_an_earlier_certificate_is_never_taken_on_trust() {
     let at = |second| Timestamp::from_second(second).unwrap();
     // The certificate is from second 100.
-    for (created, touched, answer, now, step) in [
-        (0, None, Answer::Latest, 101, Step::Settled),
-        (0, None, Answer::Earlier, 101, Step::Touch),
-        (0, Some(101), Answer::Earlier, 102, Step::Wait),
-        (0, Some(101), Answer::Earlier, 900, Step::Touch),
-        (0, Some(99), Answer::Silent, 101, Step::Touch),
-        (0, Some(101), Answer::Silent, 200, Step::Wait),
-        (0, Some(101), Answer::Silent, 300, Step::Settled),
-        (100, None, Answer::Silent, 101, Step::Wait),
+    for (created, touched, result, now, step) in [
+        (0, None, ProbeResult::Latest, 101, Step::UpToDate),
+        (0, None, ProbeResult::Previous, 101, Step::Touch),
+        (0, Some(101), ProbeResult::Previous, 102, Step::Wait),
+        (0, Some(101), ProbeResult::Previous, 900, Step::Touch),
+        (0, Some(99), ProbeResult::NoResponse, 101, Step::Touch),
+        (0, Some(101), ProbeResult::NoResponse, 200, Step::Wait),
+        (0, Some(101), ProbeResult::NoResponse, 300, Step::UpToDate),
+        (100, None, ProbeResult::NoResponse, 101, Step::Wait),
     ] {
-        let notes = touched.map(|it| json!({ "millrace.dev/refreshed": at(it) }));
-        let pod = json!({ "metadata": { "creationTimestamp": at(created), "annotations": notes } });
-        let found = delivery::next_step(&parse(pod), answer, at(100), None, at(now));
+        let annotations = touched.map(|second| json!({ "millrace.dev/refreshed": at(second) }));
+        let pod =
+            json!({ "metadata": { "creationTimestamp": at(created), "annotations": annotations } });
+        let found = certificate_delivery::plan(&parse(pod), result, at(100), None, at(now));
         assert_eq!(found, step, "at {now}");
     }
     let after_lagging = |now| {
         let pod = parse(json!({ "metadata": { "creationTimestamp": at(200) } }));
-        delivery::next_step(&pod, Answer::Silent, at(100), Some(at(900)), at(now))
+        certificate_delivery::plan(&pod, ProbeResult::NoResponse, at(100), Some(at(900)), at(now))
     };
-    assert_eq!([901, 1100].map(after_lagging), [Step::Wait, Step::Settled]);
+    assert_eq!([901, 1100].map(after_lagging), [Step::Wait, Step::UpToDate]);
 }
 
 #[test]
@@ -164,6 +175,6 @@ fn a_cluster_is_closed_only_once_its_last_open_broker_has_restarted() {
             ..Default::default()
         };
         let served = BTreeSet::from_iter(served.iter().map(ToString::to_string));
-        assert_eq!(consultation::registered_listeners(&described), (served, is_closed));
+        assert_eq!(coordinator_sync::registered_listeners(&described), (served, is_closed));
     }
 }

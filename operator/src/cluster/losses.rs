@@ -1,47 +1,48 @@
 //! Keeps each loss of records in the status until the spec acknowledges it.
 
 use k8s_openapi::jiff::Timestamp;
-use kube::Resource;
 use kube::runtime::events::EventType;
-use millrace_crds::{LossStatus, LostRangeStatus, StreamCluster};
+use millrace_crds::{LossStatus, LostRangeStatus};
 use millrace_metadata::Loss;
 use millrace_rpc::proto::DescribeResponse;
 
-use crate::context::Context;
-use crate::link::Link;
-use crate::report;
-use crate::verdict::Verdict;
+use crate::condition::Condition;
+use crate::coordinator_client::CoordinatorClient;
+use crate::report::PlannedEvent;
 
 pub(crate) const NOT_ACKNOWLEDGED: &str = "LossNotAcknowledged";
-/// As many as a coordinator keeps. Past that it merges losses, and their earlier ids go.
+/// A coordinator keeps this many losses. Beyond that it merges losses, and their earlier ids
+/// disappear.
 const MAX_LOSSES: usize = 64;
 
-/// Returns the cluster's description without the losses that `acknowledged` names.
+/// Acknowledges the losses that `acknowledged` names, and returns the cluster's description afterwards.
 pub(super) async fn acknowledge(
-    link: &Link,
+    coordinator: &CoordinatorClient,
     acknowledged: &[String],
-    described: DescribeResponse,
-) -> Result<DescribeResponse, Verdict> {
+) -> Result<DescribeResponse, Condition> {
+    let described = coordinator.describe().await?;
     let ids = described.losses.iter().map(|loss| loss.id.clone());
     let ids = Vec::from_iter(ids.filter(|id| acknowledged.contains(id)));
-    // A coordinator that is waiting takes no acknowledgement, and a later pass repeats it.
-    if ids.is_empty() || link.acknowledge_losses(ids).await.is_err() {
+    // A coordinator that is recovering accepts no acknowledgement. A later pass repeats it.
+    if ids.is_empty() || coordinator.acknowledge_losses(ids).await.is_err() {
         return Ok(described);
     }
-    link.describe().await
+    coordinator.describe().await
 }
 
-/// The status also keeps what a coordinator has forgotten, as one does at format level 1.
+/// The status also keeps the losses that a coordinator has forgotten, which happens at format level
+/// 1.
 pub(super) fn status(
     before: &[LossStatus],
     reported: &[Loss],
     acknowledged: &[String],
 ) -> Vec<LossStatus> {
     let is_forgotten = |known: &&LossStatus| reported.iter().all(|loss| loss.id != known.id);
-    let forgotten = before.iter().filter(is_forgotten).filter(|it| !acknowledged.contains(&it.id));
+    let forgotten =
+        before.iter().filter(is_forgotten).filter(|loss| !acknowledged.contains(&loss.id));
     let mut losses = Vec::from_iter(forgotten.cloned());
     while !losses.is_empty() && losses.len() + reported.len() > MAX_LOSSES {
-        // A possible loss makes room before a certain one does.
+        // A possible loss is dropped before a certain one.
         losses.remove(losses.iter().position(|loss| !loss.certain).unwrap_or(0));
     }
     losses.extend(reported.iter().map(describe));
@@ -66,8 +67,9 @@ fn describe(loss: &Loss) -> LossStatus {
     }
 }
 
-/// Only a certain loss stalls: every crash of all of a partition's replicas records a possible one.
-pub(super) fn verdict(losses: &[LossStatus]) -> Option<Verdict> {
+/// Only a certain loss stalls the cluster. A possible one is recorded whenever all replicas of a
+/// partition crash.
+pub(super) fn condition(losses: &[LossStatus]) -> Option<Condition> {
     let mut certain = losses.iter().filter(|loss| loss.certain);
     let first = certain.next()?;
     let others = match certain.count() {
@@ -80,17 +82,17 @@ pub(super) fn verdict(losses: &[LossStatus]) -> Option<Verdict> {
         first.id,
         summary(first)
     );
-    Some(Verdict::stalled(NOT_ACKNOWLEDGED, message))
+    Some(Condition::stalled(NOT_ACKNOWLEDGED, message))
 }
 
-/// Publishes an Event for each loss that the status did not have before this pass.
-pub(super) async fn announce(cluster: &StreamCluster, context: &Context, losses: &[LossStatus]) {
-    let known = cluster.status.as_ref().map_or(&[][..], |status| &status.losses);
-    for loss in losses.iter().filter(|loss| known.iter().all(|it| it.id != loss.id)) {
-        let reason = if loss.certain { "RecordsLost" } else { "RecordsPossiblyLost" };
-        let note = format!("{}: {}", loss.id, summary(loss));
-        report::announce(context, cluster.object_ref(&()), EventType::Warning, reason, &note).await;
-    }
+/// An Event for each loss that the status did not have before this pass.
+pub(super) fn events(before: &[LossStatus], after: &[LossStatus]) -> Vec<PlannedEvent> {
+    let event = |loss: &LossStatus| PlannedEvent {
+        type_: EventType::Warning,
+        reason: if loss.certain { "RecordsLost" } else { "RecordsPossiblyLost" },
+        note: format!("{}: {}", loss.id, summary(loss)),
+    };
+    after.iter().filter(|loss| before.iter().all(|known| known.id != loss.id)).map(event).collect()
 }
 
 fn summary(loss: &LossStatus) -> String {

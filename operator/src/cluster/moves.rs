@@ -1,50 +1,55 @@
-//! Tells the owner of replicas that move. The coordinator moves them.
+//! Reports partition reassignments. The coordinator carries them out.
 
-use kube::Resource;
 use kube::runtime::events::EventType;
-use millrace_crds::{MovesStatus, StreamCluster};
+use millrace_crds::MovesStatus;
 use millrace_rpc::proto::DescribeResponse;
 
-use super::Survey;
-use crate::context::Context;
-use crate::report;
-use crate::verdict::Verdict;
+use super::workloads::ObservedWorkloads;
+use crate::condition::Condition;
+use crate::report::PlannedEvent;
 
 pub(super) fn status(described: &DescribeResponse) -> Option<MovesStatus> {
-    described.moves.as_ref().map(|it| MovesStatus {
-        moving: it.moving.into(),
-        remaining: it.remaining.into(),
-        remaining_bytes: it.remaining_bytes.try_into().unwrap_or(i64::MAX),
-        waiting: it.is_waiting,
-        message: it.summary.clone(),
+    described.moves.as_ref().map(|moves| MovesStatus {
+        moving: moves.moving.into(),
+        remaining: moves.remaining.into(),
+        remaining_bytes: moves.remaining_bytes.try_into().unwrap_or(i64::MAX),
+        waiting: moves.is_waiting,
+        message: moves.summary.clone(),
     })
 }
 
-/// Of a cluster that is otherwise well. Balancing is no reason not to be ready.
-pub(super) fn verdict(survey: &Survey, wanted: i32) -> Verdict {
-    let moves = survey.described.as_ref().ok().and_then(|it| it.moves.as_ref());
-    let progress = moves.map_or(String::new(), |it| format!("; {}", it.summary));
-    match survey.size() - wanted {
-        ..=0 => Verdict::ready(format!("{0} of {0} brokers are ready{progress}.", survey.size())),
-        leaving => Verdict::waiting(
+/// The condition of a cluster that is otherwise healthy. A cluster that is only rebalancing is
+/// ready.
+pub(super) fn condition(workloads: &ObservedWorkloads, wanted: i32) -> Condition {
+    let moves = workloads.described.as_ref().ok().and_then(|described| described.moves.as_ref());
+    let progress = moves.map_or(String::new(), |moves| format!("; {}", moves.summary));
+    match workloads.size() - wanted {
+        ..=0 => {
+            Condition::ready(format!("{0} of {0} brokers are ready{progress}.", workloads.size()))
+        }
+        leaving => Condition::waiting(
             "Draining",
-            format!("Emptying {leaving} of {} brokers before they go{progress}.", survey.size()),
+            format!(
+                "Emptying {leaving} of {} brokers before they are removed{progress}.",
+                workloads.size()
+            ),
         ),
     }
 }
 
-/// An Event marks the start, each halving, each obstacle and the end.
-pub(super) async fn announce(cluster: &StreamCluster, context: &Context, now: Option<MovesStatus>) {
-    let stage = |it: &MovesStatus| (it.remaining.checked_ilog2(), it.waiting);
-    if cluster.status.as_ref().and_then(|it| it.moves.as_ref()).map(stage)
-        == now.as_ref().map(stage)
-    {
-        return;
+/// An Event marks the start of the moves, each halving of what is left, each obstacle and the end.
+pub(super) fn event(
+    before: Option<&MovesStatus>,
+    after: Option<&MovesStatus>,
+) -> Option<PlannedEvent> {
+    let stage = |moves: &MovesStatus| (moves.remaining.checked_ilog2(), moves.waiting);
+    if before.map(stage) == after.map(stage) {
+        return None;
     }
-    let (kind, reason, note) = match &now {
-        Some(it) if it.waiting => (EventType::Warning, "MoveWaiting", it.message.as_str()),
-        Some(it) => (EventType::Normal, "MovingReplicas", it.message.as_str()),
+    let (type_, reason, note) = match after {
+        Some(moves) if moves.waiting => (EventType::Warning, "MoveWaiting", moves.message.as_str()),
+        Some(moves) => (EventType::Normal, "MovingReplicas", moves.message.as_str()),
         None => (EventType::Normal, "ReplicasMoved", "no replica is left to move"),
     };
-    report::announce(context, cluster.object_ref(&()), kind, reason, note).await;
+    Some(PlannedEvent { type_, reason, note: note.to_owned() })
 }

@@ -1,4 +1,5 @@
-//! Keeps the access controls that an edit merely omits, until the owner confirms their removal.
+//! Keeps the access controls that an edit merely omits, until the annotation confirms their
+//! removal.
 //!
 //! The coordinator does the same for settings. The rest of such an edit is applied.
 
@@ -8,8 +9,8 @@ use millrace_crds::{
 use serde::{Deserialize, Serialize};
 
 use super::peers;
+use crate::condition::Condition;
 use crate::confirmation::{self, NOT_CONFIRMED};
-use crate::verdict::Verdict;
 
 /// The parts of a spec that decide who can reach a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,7 +18,8 @@ use crate::verdict::Verdict;
 pub(crate) struct Exposure {
     pub listeners: Vec<Listener>,
     pub network_policy: NetworkPolicySpec,
-    /// How many changes the annotation has confirmed. It makes each confirmation's value a new one.
+    /// How many changes the annotation has confirmed. The count makes each confirmation value
+    /// unique.
     pub confirmations: u32,
 }
 
@@ -40,7 +42,7 @@ pub(super) struct Review {
     /// The resource, with the access controls that it keeps.
     pub cluster: StreamCluster,
     pub exposure: Exposure,
-    pub stall: Option<Verdict>,
+    pub stall: Option<Condition>,
 }
 
 struct Omission {
@@ -49,7 +51,7 @@ struct Omission {
     explicit: Option<String>,
 }
 
-/// `applied` is what was last in effect, if anything was.
+/// `applied` is the exposure that was last in effect, if it is known.
 pub(super) fn review(declared: &StreamCluster, applied: Option<&Exposure>) -> Review {
     let (mut cluster, mut stall) = (declared.clone(), None);
     let mut confirmations = applied.map_or(0, |applied| applied.confirmations);
@@ -85,7 +87,7 @@ fn keep_listeners(spec: &mut StreamClusterSpec, applied: &Exposure) -> Vec<Omiss
         // A listener that is renamed keeps its port.
         let namesake = applied.listeners.iter().find(|old| old.name == listener.name);
         let renamed =
-            || applied.listeners.iter().filter(is_gone).find(|it| it.port == listener.port);
+            || applied.listeners.iter().filter(is_gone).find(|old| old.port == listener.port);
         let before = namesake.or_else(renamed);
         is_opened_explicitly |= listener.is_anonymous()
             && listener.authentication.is_some()
@@ -136,10 +138,11 @@ fn keep_fields(listener: &mut Listener, before: &Listener) -> Vec<Omission> {
 
 fn keep_policy(policy: &mut NetworkPolicySpec, before: &NetworkPolicySpec) -> Vec<Omission> {
     let mut omissions = Vec::new();
-    // Under these modes the owner's own policies decide, and those of `Auto` would override them.
-    let is_owners =
+    // In these modes the user's own policies decide, and the policies of `Auto` would override
+    // them.
+    let is_user_managed =
         matches!(before.mode(), NetworkPolicyMode::ClosedToClients | NetworkPolicyMode::None);
-    if policy.mode.is_none() && is_owners {
+    if policy.mode.is_none() && is_user_managed {
         policy.mode = before.mode;
         let explicit = Some("set spec.networkPolicy.mode to Auto".to_owned());
         omissions.push(Omission { field: "spec.networkPolicy.mode".to_owned(), explicit });
@@ -161,17 +164,18 @@ fn keep_policy(policy: &mut NetworkPolicySpec, before: &NetworkPolicySpec) -> Ve
     omissions
 }
 
-fn explain(omissions: &[Omission], value: &str) -> Verdict {
-    let explicit: Option<Vec<_>> = omissions.iter().map(|it| it.explicit.clone()).collect();
+fn explain(omissions: &[Omission], value: &str) -> Condition {
+    let explicit: Option<Vec<_>> =
+        omissions.iter().map(|omission| omission.explicit.clone()).collect();
     let how = explicit.map_or_else(|| confirmation::instruction(value), |all| all.join(", and "));
     let fields = Vec::from_iter(omissions.iter().map(|omission| omission.field.as_str()));
-    // The list comes last, since a long message is cut.
+    // The list comes last, since a long message is truncated.
     let message = format!(
         "The spec omits what limits access to the cluster, so the earlier values stay in effect. \
          Declare them again, or to confirm the change, {how}. Omitted: {}.",
         fields.join(", ")
     );
-    Verdict::stalled(NOT_CONFIRMED, message)
+    Condition::stalled(NOT_CONFIRMED, message)
 }
 
 #[cfg(test)]

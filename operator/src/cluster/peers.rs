@@ -1,4 +1,5 @@
-//! Tells whether an edit lets a peer of a NetworkPolicy match more, merely by dropping a part of it.
+//! Detects an edit that lets a NetworkPolicy peer match more, merely by omitting a part of the
+//! peer.
 
 use std::collections::BTreeSet;
 
@@ -18,13 +19,13 @@ pub(super) fn is_any_widened(before: &Peers, after: &Peers) -> bool {
 
 fn is_widened(old: &NetworkPolicyPeer, new: &NetworkPolicyPeer) -> bool {
     let scope = |peer: &NetworkPolicyPeer| {
-        (peer.namespace_selector.is_some(), peer.ip_block.as_ref().map(|it| it.cidr.clone()))
+        (peer.namespace_selector.is_some(), peer.ip_block.as_ref().map(|block| block.cidr.clone()))
     };
     let (before, after) = (conditions(old), conditions(new));
     scope(old) == scope(new) && after.is_subset(&before) && after != before
 }
 
-/// A client must meet all of these.
+/// The conditions that a client must all meet in order to match the peer.
 fn conditions(peer: &NetworkPolicyPeer) -> BTreeSet<String> {
     let exceptions = peer.ip_block.iter().flat_map(|block| block.except.iter().flatten());
     let mut conditions = BTreeSet::from_iter(exceptions.cloned());

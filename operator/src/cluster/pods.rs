@@ -13,19 +13,21 @@ use millrace_crds::StreamCluster;
 use crate::context::Context;
 use crate::objects::{Component, image_check, listener};
 
+#[derive(Clone, Default)]
 pub(super) struct Pods {
-    /// By broker id.
+    /// The keys are broker ids.
     pub brokers: BTreeMap<i32, Pod>,
     pub coordinators: Vec<Pod>,
     pub image_checks: Vec<Pod>,
 }
 
 impl Pods {
-    /// From the API server itself: a cache could show the broker that was just stopped as ready.
+    /// Reads from the API server, because a cache could show a broker that was just stopped as
+    /// ready.
     pub(super) async fn list(cluster: &StreamCluster, context: &Context) -> kube::Result<Self> {
         let api = context.api_beside::<Pod>(cluster);
-        let [brokers, coordinators] =
-            Component::BOTH.map(|it| ListParams::default().labels(&it.selector_text(cluster)));
+        let [brokers, coordinators] = Component::BOTH
+            .map(|component| ListParams::default().labels(&component.selector_text(cluster)));
         let image_checks = ListParams::default().labels(&image_check::selector_text(cluster));
         let prefix = format!("{}-", Component::Broker.name(cluster));
         let by_id = |pod: Pod| Some((pod.name_any().strip_prefix(&prefix)?.parse().ok()?, pod));
@@ -36,7 +38,8 @@ impl Pods {
         })
     }
 
-    /// The internal listeners' ports on which some broker lets anyone in, until it is restarted.
+    /// The internal listeners' ports on which some broker accepts anonymous clients until it is
+    /// restarted.
     pub(super) fn anonymous_ports(&self) -> BTreeSet<i32> {
         self.brokers.values().flat_map(listener::anonymous_ports).collect()
     }
@@ -46,18 +49,19 @@ impl Pods {
     }
 
     pub(super) fn coordinator_at(&self, address: &str) -> Option<String> {
-        let is_there = |pod: &&Pod| coordinator_address(pod).is_some_and(|it| it == address);
+        let is_there =
+            |pod: &&Pod| coordinator_address(pod).is_some_and(|candidate| candidate == address);
         self.coordinators.iter().find(is_there).map(Pod::name_any)
     }
 }
 
 fn coordinator_address(pod: &Pod) -> Option<String> {
-    address(pod, Component::Coordinator).map(|it| it.to_string())
+    address(pod, Component::Coordinator).map(|address| address.to_string())
 }
 
-/// Where it serves gRPC, if it runs.
+/// The pod's gRPC address, if the pod is running.
 pub(super) fn address(pod: &Pod, component: Component) -> Option<SocketAddr> {
-    let status = pod.status.as_ref().filter(|it| it.phase.as_deref() == Some("Running"))?;
+    let status = pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Running"))?;
     let ip = status.pod_ip.as_ref()?.parse().ok()?;
     Some(SocketAddr::new(ip, component.grpc_port() as u16))
 }
@@ -67,30 +71,34 @@ pub(super) fn is_stopping(pod: &Pod) -> bool {
 }
 
 pub(crate) fn is_ready(pod: &Pod) -> bool {
-    !is_stopping(pod) && condition(pod, "Ready").is_some_and(|it| it.status == "True")
+    !is_stopping(pod) && condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
 }
 
-/// Whether the broker itself is at work, whatever a container beside it does.
+/// Whether the broker's container is ready, even if a sidecar is not.
 pub(super) fn is_serving(pod: &Pod) -> bool {
-    let mut containers = pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());
-    let is_broker_ready = containers.any(|it| it.name == Component::Broker.as_str() && it.ready);
+    let mut containers =
+        pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let is_broker_ready =
+        containers.any(|container| container.name == Component::Broker.as_str() && container.ready);
     // On a dead node, only the pod's `Ready` condition is brought up to date.
-    let has_failing_container =
-        condition(pod, "ContainersReady").is_some_and(|it| it.status == "False");
+    let has_failing_container = condition(pod, "ContainersReady")
+        .is_some_and(|containers_ready| containers_ready.status == "False");
     is_ready(pod) || (!is_stopping(pod) && is_broker_ready && has_failing_container)
 }
 
-/// Whether Kubernetes has marked the pod as not ready only because it misses the node. It can do so
-/// to every pod at once, when the API server is back from an outage.
-pub(super) fn is_out_of_touch(pod: &Pod) -> bool {
-    let is_gated = |it: &PodCondition| it.reason.as_deref() == Some("ReadinessGatesNotReady");
-    condition(pod, "ContainersReady").is_some_and(|it| it.status == "True")
-        && condition(pod, "Ready").is_some_and(|it| it.status != "True" && !is_gated(it))
+/// Whether Kubernetes has marked the pod as not ready only because its node is unreachable. That
+/// can happen to all pods at once, when the API server returns from an outage.
+pub(super) fn is_node_unreachable(pod: &Pod) -> bool {
+    let is_gated = |ready: &PodCondition| ready.reason.as_deref() == Some("ReadinessGatesNotReady");
+    condition(pod, "ContainersReady")
+        .is_some_and(|containers_ready| containers_ready.status == "True")
+        && condition(pod, "Ready").is_some_and(|ready| ready.status != "True" && !is_gated(ready))
 }
 
-/// `None` once all of a Deployment's pods are up to date and ready, and else what holds it up.
+/// Says what a Deployment's rollout waits for. Returns `None` once all pods are up to date and
+/// ready.
 pub(crate) fn unfinished_rollout(deployment: &Deployment, pods: &[Pod]) -> Option<String> {
-    let wanted = deployment.spec.as_ref().and_then(|it| it.replicas).unwrap_or_default();
+    let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or_default();
     let status = deployment.status.clone().unwrap_or_default();
     let counts = [status.replicas, status.updated_replicas, status.ready_replicas];
     if status.observed_generation == deployment.metadata.generation
@@ -98,49 +106,55 @@ pub(crate) fn unfinished_rollout(deployment: &Deployment, pods: &[Pod]) -> Optio
     {
         return None;
     }
-    // One on a dead node stays "stopping" long after it has been replaced.
+    // A pod on a dead node stays "stopping" long after it has been replaced.
     let mut staying = pods.iter().filter(|pod| !is_stopping(pod));
     let mut conditions = status.conditions.into_iter().flatten();
-    let refused = conditions.find(|it| it.type_ == "ReplicaFailure").and_then(|it| it.message);
-    Some(refused.or_else(|| staying.find_map(trouble)).unwrap_or_default())
+    let rejection = conditions
+        .find(|condition| condition.type_ == "ReplicaFailure")
+        .and_then(|condition| condition.message);
+    Some(rejection.or_else(|| staying.find_map(unready_reason)).unwrap_or_default())
 }
 
 /// Like [`unfinished_rollout`], but it also waits for the pods that were replaced to stop.
-pub(super) fn unfinished_roll(
+pub(super) fn unfinished_replacement(
     deployment: &Deployment,
     pods: &[Pod],
     now: Timestamp,
 ) -> Option<String> {
-    // The kubelet kills a pod at its deletion time. One that outlasts that is on a dead node.
+    // The kubelet kills a pod at its deletion time. A pod that outlasts that time is on a dead
+    // node.
     let may_run = |pod: &&Pod| {
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         !matches!(phase, Some("Failed" | "Succeeded"))
             && pod.metadata.deletion_timestamp.as_ref().is_none_or(|deadline| now <= deadline.0)
     };
-    let wanted = deployment.spec.as_ref().and_then(|it| it.replicas).unwrap_or_default();
+    let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or_default();
     let has_extra_pod = pods.iter().filter(may_run).count() > wanted.unsigned_abs() as usize;
     let stopping = has_extra_pod.then(|| "An old pod is stopping.".to_owned());
     unfinished_rollout(deployment, pods).or(stopping)
 }
 
-/// Whether a Deployment's roll lacks a node with room, or is rejected by a quota.
+/// Whether a Deployment's new pod cannot be scheduled, or is rejected by a quota.
 pub(super) fn lacks_room(deployment: &Deployment, pods: &[Pod]) -> bool {
-    let mut conditions = deployment.status.iter().flat_map(|it| it.conditions.iter().flatten());
-    let is_unscheduled =
-        |pod: &Pod| condition(pod, "PodScheduled").is_some_and(|it| it.status == "False");
-    conditions.any(|it| it.type_ == "ReplicaFailure") || pods.iter().any(is_unscheduled)
+    let mut conditions =
+        deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let is_unscheduled = |pod: &Pod| {
+        condition(pod, "PodScheduled").is_some_and(|scheduled| scheduled.status == "False")
+    };
+    conditions.any(|condition| condition.type_ == "ReplicaFailure")
+        || pods.iter().any(is_unscheduled)
 }
 
 pub(super) fn is_outdated(pod: &Pod, brokers: &StatefulSet) -> bool {
-    let revision = brokers.status.as_ref().and_then(|it| it.update_revision.as_ref());
+    let revision = brokers.status.as_ref().and_then(|status| status.update_revision.as_ref());
     pod.labels().get("controller-revision-hash") != revision
 }
 
 /// How the component's container last ended, if it ever has.
 pub(super) fn last_exit(pod: &Pod, component: Component) -> Option<&ContainerStateTerminated> {
     let mut containers = pod.status.as_ref()?.container_statuses.iter().flatten();
-    let container = containers.find(|it| it.name == component.as_str())?;
-    container.state.iter().chain(&container.last_state).find_map(|it| it.terminated.as_ref())
+    let container = containers.find(|container| container.name == component.as_str())?;
+    container.state.iter().chain(&container.last_state).find_map(|state| state.terminated.as_ref())
 }
 
 pub(super) fn node(pod: &Pod) -> Option<&str> {
@@ -148,15 +162,15 @@ pub(super) fn node(pod: &Pod) -> Option<&str> {
 }
 
 /// A sentence on why the pod is not ready, if it is not.
-pub(super) fn trouble(pod: &Pod) -> Option<String> {
+pub(super) fn unready_reason(pod: &Pod) -> Option<String> {
     if is_ready(pod) {
         return None;
     }
-    let unscheduled = condition(pod, "PodScheduled").filter(|it| it.status == "False");
-    let mut containers = pod
-        .status
-        .iter()
-        .flat_map(|it| it.init_container_statuses.iter().chain(&it.container_statuses).flatten());
+    let unscheduled =
+        condition(pod, "PodScheduled").filter(|scheduled| scheduled.status == "False");
+    let mut containers = pod.status.iter().flat_map(|status| {
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten()
+    });
     let cause = if is_stopping(pod) {
         "is stopping.".to_owned()
     } else if let Some(condition) = unscheduled {
@@ -169,14 +183,14 @@ pub(super) fn trouble(pod: &Pod) -> Option<String> {
 
 fn failure(container: &ContainerStatus) -> Option<String> {
     let state = container.state.as_ref().filter(|state| state.running.is_none())?;
-    let last_exit = container.last_state.as_ref().and_then(|it| it.terminated.as_ref());
-    if let Some(exit) = state.terminated.as_ref().or(last_exit).filter(|it| it.exit_code != 0) {
+    let last_exit = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
+    if let Some(exit) = state.terminated.as_ref().or(last_exit).filter(|exit| exit.exit_code != 0) {
         // The frames of a Java stack trace are indented, and say less than the line above them.
         let mut lines = exit.message.as_deref().unwrap_or_default().trim_end().lines();
-        let last_words = lines.rfind(|it| !it.starts_with('\t'));
+        let last_output = lines.rfind(|line| !line.starts_with('\t'));
         let cause = match exit.reason.as_deref() {
             Some(reason @ "OOMKilled") => reason,
-            reason => last_words.or(reason).unwrap_or_default(),
+            reason => last_output.or(reason).unwrap_or_default(),
         };
         return Some(format!("exited with code {}: {cause}", exit.exit_code));
     }
@@ -185,5 +199,5 @@ fn failure(container: &ContainerStatus) -> Option<String> {
 }
 
 fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
-    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == kind)
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }

@@ -19,7 +19,7 @@ const INTERVAL: Duration = Duration::from_secs(2);
 #[derive(PartialEq)]
 struct Health {
     evictable: Evictable,
-    /// What decides whether a topic takes writes.
+    /// The counts that decide whether a topic accepts writes.
     failing_partitions: [u32; 3],
     has_expired_certificate: bool,
 }
@@ -42,15 +42,17 @@ pub(crate) async fn run(context: &Context) {
     let mut known = BTreeMap::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let clusters = context.clusters.filter(|it| it.metadata.deletion_timestamp.is_none());
+        let clusters =
+            context.clusters.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
         let found = join_all(clusters.iter().map(|cluster| ask(cluster, context))).await;
         let mut before = std::mem::take(&mut known);
         for (cluster, health) in clusters.iter().zip(found) {
             let earlier: Option<Health> = before.remove(&cluster.metadata.uid).flatten();
             if earlier != health {
-                context.clusters.wake(|it| it.metadata.uid == cluster.metadata.uid);
+                context.clusters.wake(|other| other.metadata.uid == cluster.metadata.uid);
             }
-            let failing = |it: &Health| (it.failing_partitions, it.has_expired_certificate);
+            let failing =
+                |health: &Health| (health.failing_partitions, health.has_expired_certificate);
             if health.is_some() && earlier.as_ref().map(failing) != health.as_ref().map(failing) {
                 context.topics.wake(|topic| is_attached(topic, cluster));
             }
@@ -61,8 +63,8 @@ pub(crate) async fn run(context: &Context) {
 
 /// `None` if no coordinator responds in time.
 async fn ask(cluster: &StreamCluster, context: &Context) -> Option<Health> {
-    let link = context.memory(cluster).lock().link.clone()?;
-    let described = tokio::time::timeout(INTERVAL, link.describe()).await.ok()?.ok()?;
+    let coordinator = context.memory(cluster).lock().coordinator.clone()?;
+    let described = tokio::time::timeout(INTERVAL, coordinator.describe()).await.ok()?.ok()?;
     context.memory(cluster).lock().expired_certificate = faults::expired_certificate(&described);
     Some(Health::of(&described))
 }

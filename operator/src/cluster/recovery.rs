@@ -1,22 +1,25 @@
-//! Passes `spec.recovery` on, and tells the owner what to write there.
+//! Sends `spec.recovery` to the coordinator, and tells the administrator what to write there.
 
 use millrace_crds::{DataLoss, Recovery};
 use millrace_ids::{TopicId, VolumeId};
 use millrace_rpc::proto::{self, DescribeResponse, RecoverRequest};
 
-use crate::link::Link;
-use crate::verdict::{State, Verdict};
+use crate::condition::{Condition, State};
+use crate::coordinator_client::CoordinatorClient;
 
-/// Returns the coordinator's objection, if it has one. An empty word is sent too, since it
-/// withdraws a loss that was accepted and has not happened yet.
-pub(super) async fn submit(link: &Link, word: &Recovery) -> Option<Verdict> {
-    let refusal = link.recover(request(word)).await.err()?;
-    let message = format!("spec.recovery is not applied: {}. Remove the entry.", refusal.message);
-    (refusal.state == State::Stalled).then(|| Verdict::stalled(refusal.reason, message))
+/// Returns the coordinator's rejection, if there is one. An empty `spec.recovery` is sent too,
+/// since it withdraws a loss that was accepted and has not happened yet.
+pub(super) async fn submit(
+    coordinator: &CoordinatorClient,
+    recovery: &Recovery,
+) -> Option<Condition> {
+    let rejection = coordinator.recover(request(recovery)).await.err()?;
+    let message = format!("spec.recovery is not applied: {}. Remove the entry.", rejection.message);
+    (rejection.state == State::Stalled).then(|| Condition::stalled(rejection.reason, message))
 }
 
 /// The schema admits only ids that parse.
-fn request(word: &Recovery) -> RecoverRequest {
+fn request(recovery: &Recovery) -> RecoverRequest {
     let volume = |id: &String| Some(id.parse::<VolumeId>().ok()?.into());
     let loss = |loss: &DataLoss| {
         let topic_id = loss.topic_id.as_deref().map(str::parse::<TopicId>).transpose().ok()?;
@@ -28,12 +31,12 @@ fn request(word: &Recovery) -> RecoverRequest {
         })
     };
     RecoverRequest {
-        lost_volumes: word.lost_volumes.iter().filter_map(volume).collect(),
-        accepted_losses: word.accept_data_loss.iter().filter_map(loss).collect(),
+        lost_volumes: recovery.lost_volumes.iter().filter_map(volume).collect(),
+        accepted_losses: recovery.accept_data_loss.iter().filter_map(loss).collect(),
     }
 }
 
-/// For `status.recovery`.
+/// The overrides that the coordinator is waiting for, which go into `status.recovery`.
 pub(super) fn awaited(described: &DescribeResponse) -> Recovery {
     let loss = |loss: &proto::DataLoss| DataLoss {
         topic: loss.topic.clone(),
@@ -48,8 +51,9 @@ pub(super) fn awaited(described: &DescribeResponse) -> Recovery {
     }
 }
 
-/// Adds what the owner can do about a wait to the verdict on a cluster that is not ready.
-pub(super) fn advise(verdict: Verdict, described: &DescribeResponse) -> Verdict {
+/// Adds what the administrator can do about the wait to the condition of a cluster that is not
+/// ready.
+pub(super) fn advise(condition: Condition, described: &DescribeResponse) -> Condition {
     if let Some(first) = described.awaited_losses.first() {
         let (index, topic) = (first.partition, &first.topic);
         let others = match described.awaited_losses.len() - 1 {
@@ -61,17 +65,20 @@ pub(super) fn advise(verdict: Verdict, described: &DescribeResponse) -> Verdict 
              committed records; status.warnings says why. To accept that, copy \
              status.recovery.acceptDataLoss to spec.recovery."
         );
-        return Verdict::stalled("DataLossNotAccepted", message);
+        return Condition::stalled("DataLossNotAccepted", message);
     }
     let volumes = awaited_volumes(described).map(|(broker, id)| format!("{id} (broker {broker})"));
     let volumes = volumes.collect::<Vec<_>>().join(", ");
     if volumes.is_empty() {
-        return verdict;
+        return condition;
     }
     let advice = "If a volume is gone for good, add it to spec.recovery.lostVolumes";
-    Verdict::waiting(verdict.reason, format!("{} {advice}: {volumes}.", verdict.message))
+    Condition::waiting(condition.reason, format!("{} {advice}: {volumes}.", condition.message))
 }
 
 fn awaited_volumes(described: &DescribeResponse) -> impl Iterator<Item = (i32, VolumeId)> {
-    described.awaited_volumes.iter().filter_map(|it| Some((it.broker, it.volume?.into())))
+    described
+        .awaited_volumes
+        .iter()
+        .filter_map(|awaited| Some((awaited.broker, awaited.volume?.into())))
 }

@@ -1,18 +1,22 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use millrace_ids::ClusterId;
 use millrace_metadata::proto::{self, broker_registration::Status};
-use millrace_rpc::proto::describe_response;
+use millrace_rpc::proto::{DescribeResponse, describe_response};
 use serde_json::{Value, json};
 
-use super::consultation::replicas;
+use super::coordinator_sync::replicas;
+use super::pods::Pods;
 use super::racks::Racks;
+use super::workloads::ObservedWorkloads;
 use super::*;
+use crate::coordinator_client::coordinator_unavailable;
 use crate::fixtures::{cluster, parse};
-use crate::link::unanswered;
 
-/// A word a broker: `old` or `new` for its revision, with `-unready`, `-stopping`, `-sidecar` (only
-/// another container fails), `-marked` (its node is missed) or `-gated`; or `gone`.
-pub(super) fn survey(brokers: &str) -> Survey {
+/// Takes one word for each broker: `gone`, or its revision `old` or `new`. A revision may end in
+/// `-unready`, `-stopping`, `-sidecar` (only another container fails), `-marked` (its node is
+/// unreachable) or `-gated`.
+pub(super) fn workloads(brokers: &str) -> ObservedWorkloads {
     let pod = |(id, word): (i32, &str)| {
         let (revision, state) = word.split_once('-').unwrap_or((word, "ready"));
         let ready = if matches!(state, "unready" | "sidecar") { "False" } else { "True" };
@@ -51,7 +55,7 @@ pub(super) fn survey(brokers: &str) -> Survey {
     let set = json!({ "observedGeneration": 1, "replicas": 3, "updateRevision": "new" });
     let deployment =
         json!({ "observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2 });
-    Survey {
+    ObservedWorkloads {
         name: "b".into(),
         now: "2026-01-01T00:00:00Z".parse().unwrap(),
         brokers: parse(workload(3, set)),
@@ -70,17 +74,17 @@ pub(super) fn survey(brokers: &str) -> Survey {
     }
 }
 
-pub(super) fn described(survey: &mut Survey) -> &mut DescribeResponse {
-    survey.described.as_mut().unwrap()
+pub(super) fn described(workloads: &mut ObservedWorkloads) -> &mut DescribeResponse {
+    workloads.described.as_mut().unwrap()
 }
 
 #[track_caller]
-pub(super) fn assert_step(survey: &Survey, expected: &str) {
-    let step = match roll::next_step(survey) {
-        roll::Step::Done => "done".to_owned(),
-        roll::Step::Wait(verdict) => format!("wait: {}", verdict.message),
-        roll::Step::Restart(pods) => {
-            format!("delete {:?}", pods.iter().map(|it| it.name_any()).collect::<Vec<_>>())
+pub(super) fn assert_step(workloads: &ObservedWorkloads, expected: &str) {
+    let step = match rolling_restart::plan(workloads) {
+        rolling_restart::Step::Done => "done".to_owned(),
+        rolling_restart::Step::Wait(condition) => format!("wait: {}", condition.message),
+        rolling_restart::Step::Restart(pods) => {
+            format!("delete {:?}", pods.iter().map(|pod| pod.name_any()).collect::<Vec<_>>())
         }
     };
     assert!(step.contains(expected), "expected {expected}, got {step}");
@@ -95,7 +99,7 @@ fn brokers_restart_one_at_a_time_and_the_unready_first() {
         ("old old new-unready", "Pod b-2 is not ready"),
         ("old old new", r#"delete ["b-1"]"#),
         ("old-unready old old-unready", r#"delete ["b-2", "b-0"]"#),
-        ("old old old old-stopping", "Waiting for pod b-3 to go"),
+        ("old old old old-stopping", "Waiting for pod b-3 to be deleted"),
         ("old-sidecar old-sidecar old-sidecar", r#"delete ["b-2"]"#),
         ("old-sidecar old-sidecar new", r#"delete ["b-1"]"#),
         ("old old new-sidecar", "Pod b-2 is not ready"),
@@ -103,61 +107,67 @@ fn brokers_restart_one_at_a_time_and_the_unready_first() {
         ("old old-gated old", r#"delete ["b-1"]"#),
         ("new new new", "done"),
     ] {
-        assert_step(&survey(brokers), step);
+        assert_step(&workloads(brokers), step);
     }
 }
 
 #[test]
 fn a_ready_broker_stops_only_when_all_agree() {
-    type Change = fn(&mut Survey);
+    type Change = fn(&mut ObservedWorkloads);
     let cases: [(Change, &str); 6] = [
         (
-            |it| described(it).brokers[2].restart_blocker = "x lags".into(),
+            |workloads| described(workloads).brokers[2].restart_blocker = "x lags".into(),
             "cannot stop yet: x lags",
         ),
-        (|it| described(it).brokers[0].broker = None, "Broker 0 does not answer"),
-        (|it| described(it).waiting_for = "recovery".into(), "is waiting: recovery"),
-        (|it| it.described = Err(unanswered("refused")), "active coordinator: refused"),
-        (|it| it.coordinators.metadata.generation = Some(2), "Waiting for the coordinators"),
-        (|it| it.brokers.metadata.generation = Some(2), "Waiting for Kubernetes"),
+        (|workloads| described(workloads).brokers[0].broker = None, "Broker 0 does not respond"),
+        (|workloads| described(workloads).waiting_for = "recovery".into(), "is waiting: recovery"),
+        (
+            |workloads| workloads.described = Err(coordinator_unavailable("refused")),
+            "active coordinator: refused",
+        ),
+        (
+            |workloads| workloads.coordinators.metadata.generation = Some(2),
+            "Waiting for the coordinators",
+        ),
+        (|workloads| workloads.brokers.metadata.generation = Some(2), "Waiting for Kubernetes"),
     ];
     for (change, step) in cases {
-        let mut survey = survey("old old old");
-        change(&mut survey);
-        assert_step(&survey, step);
+        let mut workloads = workloads("old old old");
+        change(&mut workloads);
+        assert_step(&workloads, step);
     }
 }
 
 #[test]
 fn an_offline_partition_is_not_ready() {
-    let mut survey = survey("new new new");
-    assert_eq!(health::check(&survey), None);
-    described(&mut survey).offline_partitions = 1;
-    assert_eq!(health::check(&survey).unwrap().reason, "PartitionsOffline");
+    let mut workloads = workloads("new new new");
+    assert_eq!(health::check(&workloads), None);
+    described(&mut workloads).offline_partitions = 1;
+    assert_eq!(health::check(&workloads).unwrap().reason, "PartitionsOffline");
 }
 
 #[test]
-fn a_wait_that_only_the_owner_can_end_says_how() {
-    let mut survey = survey("new new new-unready");
+fn a_wait_that_only_an_administrator_can_end_says_how() {
+    let mut workloads = workloads("new new new-unready");
     let volume = Some(millrace_ids::VolumeId(0).into());
-    described(&mut survey).awaited_volumes =
+    described(&mut workloads).awaited_volumes =
         vec![describe_response::AwaitedVolume { broker: 2, volume }];
-    let verdict = health::check(&survey).unwrap();
-    assert_eq!(verdict.reason, "AwaitingBrokers");
-    assert!(verdict.message.ends_with("lostVolumes: AAAAAAAAAAAAAAAAAAAAAA (broker 2)."));
+    let condition = health::check(&workloads).unwrap();
+    assert_eq!(condition.reason, "AwaitingBrokers");
+    assert!(condition.message.ends_with("lostVolumes: AAAAAAAAAAAAAAAAAAAAAA (broker 2)."));
 
-    described(&mut survey).awaited_losses = vec![Default::default()];
-    assert_eq!(health::check(&survey).unwrap().reason, "DataLossNotAccepted");
+    described(&mut workloads).awaited_losses = vec![Default::default()];
+    assert_eq!(health::check(&workloads).unwrap().reason, "DataLossNotAccepted");
 }
 
 #[test]
-fn brokers_go_only_with_the_coordinators_consent() {
-    let Survey { brokers, described, .. } = survey("new new new");
+fn brokers_are_removed_only_once_the_coordinator_has_drained_them() {
+    let ObservedWorkloads { brokers, described, .. } = workloads("new new new");
     let stored = |size, waiting_for: &str| {
-        described.clone().map(|it| DescribeResponse {
+        described.clone().map(|response| DescribeResponse {
             broker_count: size,
             waiting_for: waiting_for.into(),
-            ..it
+            ..response
         })
     };
     assert_eq!(replicas(2, Some(&brokers), &stored(2, "")), 2);
@@ -166,30 +176,30 @@ fn brokers_go_only_with_the_coordinators_consent() {
     assert_eq!(replicas(1, Some(&brokers), &draining), 2);
     assert_eq!(replicas(2, Some(&brokers), &stored(3, "")), 3);
     assert_eq!(replicas(2, Some(&brokers), &stored(2, "recovery")), 3);
-    assert_eq!(replicas(2, Some(&brokers), &Err(unanswered(""))), 3);
+    assert_eq!(replicas(2, Some(&brokers), &Err(coordinator_unavailable(""))), 3);
     assert_eq!(replicas(2, None, &stored(3, "")), 3);
-    assert_eq!(replicas(5, Some(&brokers), &Err(unanswered(""))), 5);
+    assert_eq!(replicas(5, Some(&brokers), &Err(coordinator_unavailable(""))), 5);
 }
 
 #[test]
 fn topics_wait_until_every_live_broker_is_located() {
-    let mut survey = survey("new new new");
+    let mut workloads = workloads("new new new");
     let mut racks = Racks([(0, Some("a".into())), (1, None)].into());
-    assert!(!racks.cover(described(&mut survey)));
-    described(&mut survey).broker_count = 2;
-    assert!(racks.cover(described(&mut survey)), "one that is being emptied gets no replica");
-    described(&mut survey).broker_count = 3;
+    assert!(!racks.cover(described(&mut workloads)));
+    described(&mut workloads).broker_count = 2;
+    assert!(racks.cover(described(&mut workloads)), "one that is being emptied gets no replica");
+    described(&mut workloads).broker_count = 3;
     racks.0.insert(2, Some("c".into()));
-    assert!(racks.cover(described(&mut survey)));
+    assert!(racks.cover(described(&mut workloads)));
     assert!(!racks.cover(&DescribeResponse::default()));
 
-    racks.record(&mut survey.brokers);
-    assert_eq!(Racks::recorded(&survey.brokers), racks);
+    racks.record(&mut workloads.brokers);
+    assert_eq!(Racks::recorded(&workloads.brokers), racks);
 }
 
 #[test]
 fn weak_placements_are_warned_of() {
-    let (cluster, mut pods) = (cluster(json!({})), survey("new new new").pods);
+    let (cluster, mut pods) = (cluster(json!({})), workloads("new new new").pods);
     assert!(Racks([(0, None), (1, None)].into()).warnings(&cluster, &pods).is_empty());
     pods.brokers.get_mut(&2).unwrap().spec.as_mut().unwrap().node_name = Some("node-0".into());
     let warnings = Racks([(0, Some("a".into())), (1, None)].into()).warnings(&cluster, &pods);
@@ -198,7 +208,7 @@ fn weak_placements_are_warned_of() {
 }
 
 #[test]
-fn a_pods_trouble_is_quoted() {
+fn the_reason_why_a_pod_is_not_ready_is_quoted() {
     let container = |state: Value, last: Value| {
         json!({ "containerStatuses": [{
             "name": "broker", "image": "", "imageID": "", "ready": false, "restartCount": 1,
@@ -208,7 +218,7 @@ fn a_pods_trouble_is_quoted() {
     let waiting = |reason| json!({ "waiting": { "reason": reason, "message": "no luck" } });
     let exit = json!({ "terminated": { "exitCode": 1, "message": "starting\nerror: locked\n" } });
     let unscheduled = json!({ "type": "PodScheduled", "status": "False", "message": "no room" });
-    for (status, trouble) in [
+    for (status, unready_reason) in [
         (json!({ "conditions": [unscheduled] }), "Pod p cannot be scheduled: no room"),
         (
             container(waiting("ErrImagePull"), json!({})),
@@ -221,6 +231,6 @@ fn a_pods_trouble_is_quoted() {
         (container(json!({ "running": {} }), exit), "Pod p is not ready yet."),
     ] {
         let pod: Pod = parse(json!({ "metadata": { "name": "p" }, "status": status }));
-        assert_eq!(pods::trouble(&pod).unwrap(), trouble);
+        assert_eq!(pods::unready_reason(&pod).unwrap(), unready_reason);
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use millrace_crds::status::READY;
-use millrace_crds::{StreamCluster, StreamClusterStatus, Upgrade, VersionsStatus};
+use millrace_crds::{StreamCluster, Upgrade, VersionsStatus};
 use millrace_metadata::settings::key_min_level;
 use millrace_metadata::{Config, FormatLevel};
 use millrace_rpc::proto::DescribeResponse;
@@ -14,9 +14,9 @@ use millrace_rpc::proto::DescribeResponse;
 use super::pods::{self, Pods};
 use crate::Versions;
 use crate::attachment::is_attached;
+use crate::condition::Condition;
 use crate::confirmation::NOT_CONFIRMED;
 use crate::context::Context;
-use crate::verdict::Verdict;
 
 /// `status.versions.finalizeAt` stays as it is while each new estimate is this close to it.
 const ESTIMATE_TOLERANCE: Duration = Duration::from_secs(15);
@@ -28,7 +28,7 @@ pub(super) enum Finalization {
     Never,
     /// A pod runs another image than the spec names, or may be about to.
     AwaitsRoll,
-    /// The spec is paused or invalid. It may hold the very edit that asks for a rollback.
+    /// The spec is paused or invalid, and may contain an edit that asks for a rollback.
     AwaitsSpec,
 }
 
@@ -51,7 +51,7 @@ impl Finalization {
     }
 }
 
-/// Whether every pod is of its workload's present template. This goes by revisions, since admission
+/// Whether every pod has its workload's current template. This compares revisions, since admission
 /// webhooks may rewrite a pod's image.
 pub(super) fn is_rolled_out(
     brokers: &StatefulSet,
@@ -62,40 +62,47 @@ pub(super) fn is_rolled_out(
     let observed = brokers.status.as_ref().and_then(|status| status.observed_generation);
     observed == brokers.metadata.generation
         && !pods.brokers.values().any(|pod| pods::is_outdated(pod, brokers))
-        && pods::unfinished_roll(coordinators, &pods.coordinators, now).is_none()
+        && pods::unfinished_replacement(coordinators, &pods.coordinators, now).is_none()
 }
 
-/// A coordinator of release 0.1 would reset the settings that this one keeps although they are omitted.
-/// So while a rollback is possible, the image changes only once those are settled.
-pub(super) fn hold_for_omissions(
+/// Finds a topic of the cluster whose spec omits a setting that is still in effect.
+pub(super) fn observe_unconfirmed_topic(
     cluster: &StreamCluster,
     context: &Context,
-    described: &DescribeResponse,
-) -> Option<Verdict> {
-    if !Versions::of(described).is_rollback_possible {
-        return None;
-    }
+) -> Option<String> {
     let topics = context.topics.filter(|topic| {
         let ready = topic.status.as_ref().and_then(|status| status.progress.condition(READY));
         is_attached(topic, cluster) && ready.is_some_and(|ready| ready.reason == NOT_CONFIRMED)
     });
-    let cause = match (described.omitted_settings.first(), topics.first()) {
+    topics.first().map(|topic| topic.name_any())
+}
+
+/// This coordinator keeps settings that a spec omits, but one of release 0.1 would reset them. So while
+/// a rollback is possible, the image changes only when no omitted setting awaits confirmation.
+pub(super) fn hold_for_omissions(
+    described: &DescribeResponse,
+    unconfirmed_topic: Option<String>,
+) -> Option<Condition> {
+    if !Versions::of(described).is_rollback_possible {
+        return None;
+    }
+    let cause = match (described.omitted_settings.first(), unconfirmed_topic) {
         (Some(sentence), _) => format!("In spec.config, {sentence}"),
-        (None, Some(topic)) => format!("See the StreamTopic {:?}", topic.name_any()),
+        (None, Some(topic)) => format!("See the StreamTopic {topic:?}"),
         (None, None) => return None,
     };
     let message =
         format!("The image changes once no omitted setting awaits confirmation. {cause}.");
-    Some(Verdict::stalled(NOT_CONFIRMED, message))
+    Some(Condition::stalled(NOT_CONFIRMED, message))
 }
 
-/// The level that the cluster was last seen at. Every image supports the first.
-pub(super) fn known_level(status: &StreamClusterStatus) -> FormatLevel {
-    let level = status.versions.as_ref().and_then(|it| u32::try_from(it.format_level).ok());
+/// The last known format level, or else the first level, which every image supports.
+pub(super) fn known_level(versions: Option<&VersionsStatus>) -> FormatLevel {
+    let level = versions.and_then(|versions| u32::try_from(versions.format_level).ok());
     level.map_or(FormatLevel::V1, FormatLevel)
 }
 
-/// `None` until the cluster is founded or recovered. `before` is what the status says now.
+/// Returns `None` until the cluster is bootstrapped or recovered. `before` is the current status.
 pub(super) fn status(
     versions: Versions,
     finalization: Finalization,
@@ -113,11 +120,11 @@ pub(super) fn status(
             "Waiting for spec.upgrade.finalizeAfter to pass.".to_owned()
         }
     };
-    let stated = before.and_then(|it| it.finalize_at.as_ref()?.parse::<Timestamp>().ok());
+    let stated = before.and_then(|status| status.finalize_at.as_ref()?.parse::<Timestamp>().ok());
     let finalize_at =
         versions.finalize_in.and_then(|delay| now.checked_add(delay).ok()).map(|at| {
             let is_close =
-                |it: &Timestamp| it.duration_since(at).unsigned_abs() <= ESTIMATE_TOLERANCE;
+                |time: &Timestamp| time.duration_since(at).unsigned_abs() <= ESTIMATE_TOLERANCE;
             format!("{:.0}", stated.filter(is_close).unwrap_or(at))
         });
     // A coordinator of an older release is not told of the keys that it would reject.

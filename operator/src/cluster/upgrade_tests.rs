@@ -1,15 +1,22 @@
 //! Upgrades, rollbacks, losses and faults.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Pod;
 use millrace_crds::Upgrade;
 use millrace_metadata::{DiskCondition, FormatLevel, Loss};
+use millrace_rpc::proto::DescribeResponse;
 use serde_json::{Value, json, to_value};
 
 use super::images::Outcome;
-use super::tests::{assert_step, described, survey};
+use super::tests::{assert_step, described, workloads};
+use super::upgrade::Finalization;
+use super::workloads::ObservedWorkloads;
 use super::*;
-use crate::fixtures::{cluster, day, parse, plan};
-use crate::objects::image_check;
+use crate::Versions;
+use crate::condition::Condition;
+use crate::fixtures::{cluster, day, parse, validate};
+use crate::objects::{Component, deployment, image_check, stateful_set};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -37,11 +44,11 @@ fn exited(code: i32, message: &str) -> Value {
 #[test]
 fn no_broker_restarts_until_the_last_old_coordinator_has_gone() {
     for brokers in ["old old old", "old old old-unready"] {
-        let mut rolling = survey(brokers);
+        let mut rolling = workloads(brokers);
         rolling.coordinators.status.as_mut().unwrap().updated_replicas = Some(1);
         assert_step(&rolling, "Waiting for the coordinators");
 
-        let mut ending = survey(brokers);
+        let mut ending = workloads(brokers);
         ending.pods.coordinators = vec![coordinator(None, json!({})); 2];
         ending.pods.coordinators.push(coordinator(Some("2026-01-01T00:00:20Z"), json!({})));
         assert_step(&ending, "An old pod is stopping");
@@ -56,20 +63,26 @@ fn an_unready_broker_goes_first_if_the_coordinators_lack_room() {
     let unscheduled = json!({ "conditions": [{ "type": "PodScheduled", "status": "False" }] });
     for (brokers, step) in [("old old-unready old", r#"["b-1"]"#), ("old old old", "coordinators")]
     {
-        let mut survey = survey(brokers);
-        survey.coordinators.status.as_mut().unwrap().updated_replicas = Some(1);
-        survey.pods.coordinators = vec![coordinator(None, unscheduled.clone())];
-        assert_step(&survey, step);
+        let mut workloads = workloads(brokers);
+        workloads.coordinators.status.as_mut().unwrap().updated_replicas = Some(1);
+        workloads.pods.coordinators = vec![coordinator(None, unscheduled.clone())];
+        assert_step(&workloads, step);
     }
 }
 
 #[test]
 fn the_delay_runs_only_while_every_pod_is_as_the_spec_says() {
-    let is_rolled_out =
-        |it: &Survey| upgrade::is_rolled_out(&it.brokers, &it.coordinators, &it.pods, it.now);
-    assert!(is_rolled_out(&survey("new new new")));
-    assert!(!is_rolled_out(&survey("new old new")));
-    let (mut brokers, mut coordinators) = (survey("new new new"), survey("new new new"));
+    let is_rolled_out = |workloads: &ObservedWorkloads| {
+        upgrade::is_rolled_out(
+            &workloads.brokers,
+            &workloads.coordinators,
+            &workloads.pods,
+            workloads.now,
+        )
+    };
+    assert!(is_rolled_out(&workloads("new new new")));
+    assert!(!is_rolled_out(&workloads("new old new")));
+    let (mut brokers, mut coordinators) = (workloads("new new new"), workloads("new new new"));
     brokers.brokers.metadata.generation = Some(2);
     coordinators.coordinators.metadata.generation = Some(2);
     assert!(!is_rolled_out(&brokers) && !is_rolled_out(&coordinators));
@@ -105,7 +118,7 @@ fn the_status_of_a_pending_upgrade_stays_the_same_while_the_delay_runs() {
 #[test]
 fn each_new_image_is_checked_once_and_only_above_the_first_level() {
     let running = cluster(json!({}));
-    let running = plan(&running).unwrap();
+    let running = validate(&running).unwrap();
     let (brokers, coordinators) =
         (stateful_set::build(&running, 3, None), deployment::build(&running, None));
     let only_brokers = json!({ "spec": { "containers": [{ "name": "broker", "image": "b" }] } });
@@ -116,7 +129,8 @@ fn each_new_image_is_checked_once_and_only_above_the_first_level() {
         (json!({ "image": "a", "podTemplate": only_brokers }), vec!["a", "b"]),
     ] {
         let edited = cluster(spec);
-        let changes = images::changes(&plan(&edited).unwrap(), Some(&brokers), Some(&coordinators));
+        let changes =
+            images::changes(&validate(&edited).unwrap(), Some(&brokers), Some(&coordinators));
         let images = images::to_check(&changes, FormatLevel::V2);
         assert_eq!(Vec::from_iter(images.iter().map(|(_, image)| image)), expected);
         assert!(images::to_check(&changes, FormatLevel::V1).is_empty());
@@ -129,7 +143,7 @@ fn the_checking_pod_is_no_coordinator_and_has_no_credentials() {
     let cluster = cluster(json!({ "podTemplate": { "spec": { "imagePullSecrets": secrets } } }));
     let build = |image: &str| {
         let images = [(Component::Coordinator, image.to_owned())];
-        image_check::build(&plan(&cluster).unwrap(), &images, FormatLevel::V2)
+        image_check::build(&validate(&cluster).unwrap(), &images, FormatLevel::V2)
     };
     let pod = to_value(build("a")).unwrap();
     assert_eq!(pod["metadata"]["labels"]["app.kubernetes.io/component"], "image-check");
@@ -161,22 +175,22 @@ fn an_image_that_is_too_old_is_told_from_one_that_does_not_start() {
 #[test]
 fn a_rejected_image_changes_no_pod_and_lets_the_size_change() {
     let (before, after) = (cluster(json!({ "image": "new" })), cluster(json!({ "image": "old" })));
-    let running = stateful_set::build(&plan(&before).unwrap(), 3, None);
-    let mut wanted = stateful_set::build(&plan(&after).unwrap(), 5, Some(&running));
+    let running = stateful_set::build(&validate(&before).unwrap(), 3, None);
+    let mut wanted = stateful_set::build(&validate(&after).unwrap(), 5, Some(&running));
     stateful_set::keep_template(&mut wanted, &running);
-    assert_eq!(wanted, stateful_set::build(&plan(&before).unwrap(), 5, Some(&running)));
+    assert_eq!(wanted, stateful_set::build(&validate(&before).unwrap(), 5, Some(&running)));
 }
 
 #[test]
 fn an_old_image_on_kept_volumes_is_named_as_the_cause() {
-    let mut survey = survey("new new new");
-    assert_eq!(images::find_too_old(&survey), None);
+    let mut workloads = workloads("new new new");
+    assert_eq!(images::find_too_old(&workloads), None);
     let words = "error: the cluster's format level is 2, and this build supports only 1\n";
-    survey.pods.brokers.insert(0, pod_with("broker", exited(1, words)));
-    let verdict = images::find_too_old(&survey).unwrap();
-    assert_eq!((verdict.state, verdict.reason), (State::Stalled, "ImageTooOld"));
-    survey.brokers.status.as_mut().unwrap().update_revision = Some("fixed".into());
-    assert_eq!(images::find_too_old(&survey), None, "the roll is about to replace it");
+    workloads.pods.brokers.insert(0, pod_with("broker", exited(1, words)));
+    let condition = images::find_too_old(&workloads).unwrap();
+    assert_eq!((condition.state, condition.reason), (State::Stalled, "ImageTooOld"));
+    workloads.brokers.status.as_mut().unwrap().update_revision = Some("fixed".into());
+    assert_eq!(images::find_too_old(&workloads), None, "the roll is about to replace it");
 }
 
 fn loss(id: &str, is_certain: bool) -> Loss {
@@ -199,24 +213,39 @@ fn faults_show_in_the_condition_or_in_the_warnings() {
     type Change = fn(&mut DescribeResponse);
     let cases: [(Change, _, _, _); 8] = [
         (|_| {}, State::Ready, "Ready", 0),
-        (|it| it.losses = vec![loss("a", false)], State::Ready, "Ready", 0),
-        (|it| it.losses = vec![loss("a", true)], State::Stalled, "LossNotAcknowledged", 0),
-        (|it| it.brokers[1].set_disk(DiskCondition::Full), State::Stalled, "DiskUnhealthy", 1),
-        (|it| it.brokers[1].set_disk(DiskCondition::Failing), State::Stalled, "DiskUnhealthy", 1),
-        (|it| it.brokers[1].set_disk(DiskCondition::Slow), State::Ready, "Ready", 1),
-        (|it| it.brokers[1].corrupt_ranges = 2, State::Ready, "Ready", 1),
-        (|it| it.under_min_isr_partitions = 2, State::Reconciling, "WritesRejected", 1),
+        (|response| response.losses = vec![loss("a", false)], State::Ready, "Ready", 0),
+        (
+            |response| response.losses = vec![loss("a", true)],
+            State::Stalled,
+            "LossNotAcknowledged",
+            0,
+        ),
+        (
+            |response| response.brokers[1].set_disk(DiskCondition::Full),
+            State::Stalled,
+            "DiskUnhealthy",
+            1,
+        ),
+        (
+            |response| response.brokers[1].set_disk(DiskCondition::Failing),
+            State::Stalled,
+            "DiskUnhealthy",
+            1,
+        ),
+        (|response| response.brokers[1].set_disk(DiskCondition::Slow), State::Ready, "Ready", 1),
+        (|response| response.brokers[1].corrupt_ranges = 2, State::Ready, "Ready", 1),
+        (|response| response.under_min_isr_partitions = 2, State::Reconciling, "WritesRejected", 1),
     ];
     for (change, state, reason, warnings) in cases {
-        let mut survey = survey("old old old");
-        change(described(&mut survey));
-        let losses = losses::status(&[], &described(&mut survey).losses, &[]);
-        let waiting = Verdict::waiting("AwaitingBrokers", "");
-        let waiting = faults::explain(waiting, described(&mut survey), &losses);
+        let mut workloads = workloads("old old old");
+        change(described(&mut workloads));
+        let losses = losses::status(&[], &described(&mut workloads).losses, &[]);
+        let waiting = Condition::waiting("AwaitingBrokers", "");
+        let waiting = faults::explain(waiting, described(&mut workloads), &losses);
         assert_eq!(waiting.reason == "DiskUnhealthy", reason == "DiskUnhealthy");
-        let verdict = faults::explain(Verdict::ready(""), described(&mut survey), &losses);
-        assert_eq!((verdict.state, verdict.reason), (state, reason));
-        assert_eq!(faults::warnings(described(&mut survey)).count(), warnings, "{reason}");
-        assert_step(&survey, r#"delete ["b-2"]"#);
+        let condition = faults::explain(Condition::ready(""), described(&mut workloads), &losses);
+        assert_eq!((condition.state, condition.reason), (state, reason));
+        assert_eq!(faults::warnings(described(&mut workloads)).count(), warnings, "{reason}");
+        assert_step(&workloads, r#"delete ["b-2"]"#);
     }
 }

@@ -1,9 +1,10 @@
 //! The StreamConnect reconciler.
 
-mod access;
-mod hidden;
+mod client_settings;
+mod orphans;
+mod plan;
+mod redactor;
 pub(crate) mod rest;
-mod strays;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod watch;
@@ -18,54 +19,49 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use kube::api::ListParams;
 use kube::runtime::controller::Action;
-use millrace_crds::status::READY;
-use millrace_crds::{
-    CONNECT_LABEL, StreamCluster, StreamConnect, StreamConnectStatus, StreamConnector, StreamUser,
-};
+use millrace_crds::{CONNECT_LABEL, StreamCluster, StreamConnect, StreamConnector, StreamUser};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::attachment::{CLUSTER_NOT_FOUND, awaiting};
 use crate::cache::Cache;
 use crate::children::{Applied, Children, Parent};
-use crate::cluster::losses::NOT_ACKNOWLEDGED;
-use crate::cluster::pods;
+use crate::condition::{ReconcileError, TransientError, separate_transient};
 use crate::connector::{self, Attempts};
 use crate::context::Context;
-use crate::identity::DATA_LOST;
-use crate::objects::connect::{self as objects, deployment, files};
-use crate::verdict::{Interruption, Verdict};
+use crate::objects::connect as objects;
 use crate::{named_secrets, report};
-pub(crate) use access::Access;
-pub(crate) use hidden::Hidden;
-use rest::Rest;
+pub(crate) use client_settings::ClientSettings;
+use plan::{Observed, Plan};
+pub(crate) use redactor::Redactor;
+use rest::RestClient;
 pub(crate) use workers::Workers;
 
-/// For what no watch reports: the Secrets.
+/// No watch reports a change in the Secrets.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
-/// So that workers which hang leave passes for the connectors of others.
-const CONNECTORS_TOGETHER: usize = 4;
+/// Limits the concurrent passes for one StreamConnect's connectors, so that workers which hang
+/// cannot starve the connectors of other StreamConnects.
+const CONCURRENT_CONNECTORS: usize = 4;
 
 /// What the reconcilers of StreamConnects and StreamConnectors share.
 pub(crate) struct Shared {
     pub connects: Cache<StreamConnect>,
     pub connectors: Cache<StreamConnector>,
     pub attempts: Attempts,
-    /// By the StreamConnect's uid.
+    /// The keys are the StreamConnects' uids.
     memories: Mutex<BTreeMap<Option<String>, Arc<Mutex<Memory>>>>,
 }
 
 pub(crate) struct Memory {
     applied: Applied,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// `None` before the first pass.
     workers: Option<Arc<Workers>>,
 }
 
 impl Default for Memory {
     fn default() -> Self {
-        let turns = Arc::new(Semaphore::new(CONNECTORS_TOGETHER));
-        Self { applied: Applied::default(), turns, workers: None }
+        let permits = Arc::new(Semaphore::new(CONCURRENT_CONNECTORS));
+        Self { applied: Applied::default(), permits, workers: None }
     }
 }
 
@@ -88,140 +84,122 @@ impl Shared {
         self.memories.lock().get(&connect.metadata.uid)?.lock().workers.clone()
     }
 
-    /// Held through a connector's pass. `None` if enough of this one's are under way.
-    pub(crate) fn take_turn(&self, connect: &StreamConnect) -> Option<OwnedSemaphorePermit> {
-        let turns = self.memories.lock().get(&connect.metadata.uid)?.lock().turns.clone();
-        turns.try_acquire_owned().ok()
+    /// A connector's pass holds the permit. Returns `None` if all of this StreamConnect's permits
+    /// are taken.
+    pub(crate) fn try_acquire_permit(
+        &self,
+        connect: &StreamConnect,
+    ) -> Option<OwnedSemaphorePermit> {
+        let permits = self.memories.lock().get(&connect.metadata.uid)?.lock().permits.clone();
+        permits.try_acquire_owned().ok()
     }
 
-    /// Also forgets those that are gone, since a StreamConnect has no finalizer.
+    /// Also forgets the StreamConnects that are gone, since they have no finalizer that could do
+    /// so.
     fn memory(&self, connect: &StreamConnect) -> Arc<Mutex<Memory>> {
         let (mut memories, all) = (self.memories.lock(), self.connects.filter(|_| true));
-        memories.retain(|uid, _| all.iter().any(|it| it.metadata.uid == *uid));
+        memories.retain(|uid, _| all.iter().any(|connect| connect.metadata.uid == *uid));
         memories.entry(connect.uid()).or_default().clone()
     }
 }
 
 pub(crate) fn acts_as(connect: &StreamConnect, user: &StreamUser) -> bool {
     connect.metadata.namespace == user.metadata.namespace
-        && connect.spec.user_ref.as_ref().map(|it| &it.name) == user.metadata.name.as_ref()
+        && connect.spec.user_ref.as_ref().map(|reference| &reference.name)
+            == user.metadata.name.as_ref()
 }
 
-/// A bad or paused spec changes nothing, but workers that run on the last good one keep serving
+/// An invalid or paused spec changes nothing, but workers that run on the last good spec keep serving
 /// their connectors.
 pub(crate) async fn reconcile(
     connect: Arc<StreamConnect>,
     context: Arc<Context>,
-) -> kube::Result<Action> {
+) -> Result<Action, TransientError> {
     let (connect, context) = (&*connect, &*context);
     if connect.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
     let memory = context.connect.memory(connect);
     let children = Children { client: &context.client, parent: connect, memory: &memory };
-    let applied = apply(&children, context).await;
+    let deployment = run(&children, context).await;
 
-    let selector = objects::selector_text(connect);
-    let pods = context.api_beside::<Pod>(connect);
-    let pods = pods.list(&ListParams::default().labels(&selector)).await?.items;
-    let files = context.api_beside::<Secret>(connect).get_opt(&connect.files_secret_name()).await?;
+    // The connectors learn about the workers even if the spec could not be applied.
+    let (pods, files) = observe_workers(connect, context).await?;
     let workers = Arc::new(Workers::new(&pods, files.as_ref()));
     if memory.lock().workers.replace(workers.clone()).as_ref() != Some(&workers) {
-        context.connect.connectors.wake(|it| connector::belongs_to(it, connect));
+        context.connect.connectors.wake(|connector| connector::belongs_to(connector, connect));
     }
 
-    let verdict = applied.map(|it| judge(connect, &it, &pods));
-    let verdict = Interruption::settle(verdict).map_err(|error| *error)?;
-    let status = StreamConnectStatus {
-        url: Some(objects::url(connect)),
-        replicas: Some(pods.len() as i32),
-        ready_replicas: Some(pods.iter().filter(|it| pods::is_ready(it)).count() as i32),
-        selector: Some(selector),
-        ..connect.status.clone().unwrap_or_default()
-    };
-    report::conclude(context, connect, status, &verdict).await?;
+    let report = plan::report(connect, separate_transient(deployment)?, &pods);
+    let action = report.condition.requeue(RECHECK_AFTER);
+    report::write(context, connect, report).await?;
     if workers.is_any_ready()
-        && let Err(cause) = strays::delete(connect, context, &Rest(&workers)).await
+        && let Err(cause) = orphans::delete(connect, context, &RestClient(&workers)).await
     {
-        tracing::debug!(name = connect.name_any(), ?cause, "cannot look for stray connectors");
+        tracing::debug!(name = connect.name_any(), ?cause, "cannot look for orphaned connectors");
     }
-    Ok(verdict.next_pass(RECHECK_AFTER))
+    Ok(action)
+}
+
+/// Applies the spec, and returns the workers' Deployment as it is afterwards.
+async fn run(
+    children: &Children<'_, StreamConnect>,
+    context: &Context,
+) -> Result<Deployment, ReconcileError> {
+    let connect = children.parent;
+    let declared = plan::validate(connect)?;
+    let observed = observe(children, context).await?;
+    let plan = plan::plan(connect, &declared, observed, context.client.default_namespace())?;
+    // Only the planned pod shows which Secrets the template uses. Reading a protected one fails.
+    for name in plan.pod_secrets() {
+        named_secrets::read(connect, context, "spec.podTemplate", &name).await?;
+    }
+    apply(children, &plan).await
+}
+
+async fn observe(
+    children: &Children<'_, StreamConnect>,
+    context: &Context,
+) -> Result<Observed, ReconcileError> {
+    let connect = children.parent;
+    let cluster = context
+        .api_beside::<StreamCluster>(connect)
+        .get_opt(&connect.spec.cluster_ref.name)
+        .await?;
+    let mut listed_secrets = Vec::new();
+    for listed in &connect.spec.secrets {
+        let secret = named_secrets::read(connect, context, "spec.secrets", &listed.name).await;
+        listed_secrets.push(separate_transient(secret)?);
+    }
+    Ok(Observed {
+        cluster,
+        deployment: separate_transient(children.get(&objects::name(connect)).await)?,
+        user: separate_transient(client_settings::observe_user(connect, context).await)?,
+        listed_secrets,
+        files: separate_transient(children.get(&connect.files_secret_name()).await)?,
+    })
 }
 
 async fn apply(
     children: &Children<'_, StreamConnect>,
-    context: &Context,
-) -> Result<Deployment, Interruption> {
-    let connect = children.parent;
-    if let Some(paused) = Verdict::paused(connect) {
-        return Err(paused.into());
-    }
-    let declared = connect.declared().map_err(|cause| Verdict::stalled("InvalidSpec", cause))?;
-    let cluster = cluster(connect, context).await?;
-    // A first worker makes Connect's topics, and exits if too few brokers are there for them.
-    let ready = cluster.status.as_ref().and_then(|it| it.progress.condition(READY));
-    let serves = |reason: &str| matches!(reason, NOT_ACKNOWLEDGED | DATA_LOST);
-    if ready.is_none_or(|it| it.status != "True" && !serves(&it.reason))
-        && children.get::<Deployment>(&objects::name(connect)).await?.is_none()
-    {
-        return Err(awaiting(&cluster).into());
-    }
-    let access = access::find(connect, &cluster, context).await?;
-    let listed = listed_secrets(connect, context).await?;
-    let live = children.get::<Secret>(&connect.files_secret_name()).await?;
-    let files = files::build(connect, &declared, &access, &listed, live.as_ref());
-    let workers = deployment::build(connect, &declared, &files);
-    let pod = workers.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
-    for name in pod.map(named_secrets::used_by).unwrap_or_default() {
-        named_secrets::read(connect, context, "spec.podTemplate", &name).await?;
-    }
-
-    // Running workers would restart with files that were meant for a template which was refused.
-    children.rehearse(&workers).await?;
-    children.apply(&objects::policy(connect, context.client.default_namespace())).await?;
-    children.apply(&objects::service(connect)).await?;
-    children.apply(&objects::budget(connect)).await?;
-    children.apply(&files).await?;
-    children.apply(&workers).await
+    plan: &Plan,
+) -> Result<Deployment, ReconcileError> {
+    // Without the dry run, running workers could restart with the files for a rejected template.
+    children.dry_run(&plan.deployment).await?;
+    children.apply(&plan.network_policy).await?;
+    children.apply(&plan.service).await?;
+    children.apply(&plan.disruption_budget).await?;
+    children.apply(&plan.files).await?;
+    children.apply(&plan.deployment).await
 }
 
-async fn cluster(
+/// Reads the workers' pods, and the Secret with their files.
+async fn observe_workers(
     connect: &StreamConnect,
     context: &Context,
-) -> Result<StreamCluster, Interruption> {
-    let name = &connect.spec.cluster_ref.name;
-    let cluster = context.api_beside::<StreamCluster>(connect).get_opt(name).await?;
-    cluster.filter(|it| it.metadata.deletion_timestamp.is_none()).ok_or_else(|| {
-        let message = format!("There is no StreamCluster {name:?} in this namespace.");
-        Verdict::stalled(CLUSTER_NOT_FOUND, message).into()
-    })
-}
-
-async fn listed_secrets(
-    connect: &StreamConnect,
-    context: &Context,
-) -> Result<Vec<Secret>, Interruption> {
-    let mut found = Vec::new();
-    for name in connect.spec.secrets.iter().map(|it| &it.name) {
-        let message = format!("spec.secrets: there is no Secret {name:?} in this namespace.");
-        let absent = || Verdict::stalled("SecretNotFound", message);
-        found.push(
-            named_secrets::read(connect, context, "spec.secrets", name)
-                .await?
-                .ok_or_else(absent)?,
-        );
-    }
-    Ok(found)
-}
-
-/// A pod's last words come from its log, which has hidden what that pod holds.
-fn judge(connect: &StreamConnect, deployment: &Deployment, pods: &[Pod]) -> Verdict {
-    match pods::unfinished_rollout(deployment, pods) {
-        Some(cause) => {
-            let message = format!("Waiting for the workers to be up to date and ready. {cause}");
-            Verdict::waiting("AwaitingWorkers", message.trim_end())
-        }
-        None if connect.spec.replicas == 0 => Verdict::ready("No worker runs, as the spec asks."),
-        None => Verdict::ready("The workers are up to date and ready."),
-    }
+) -> kube::Result<(Vec<Pod>, Option<Secret>)> {
+    let selector = ListParams::default().labels(&objects::selector_text(connect));
+    let pods = context.api_beside::<Pod>(connect).list(&selector).await?.items;
+    let files = context.api_beside::<Secret>(connect).get_opt(&connect.files_secret_name()).await?;
+    Ok((pods, files))
 }

@@ -4,8 +4,10 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::condition::Condition;
 use crate::fixtures::{self, parse};
 use crate::objects::connect::files::REVISION_ANNOTATION;
+use crate::objects::connect::{deployment, files};
 use crate::objects::secret::Files;
 
 pub(crate) const PASSWORD: &str = "hunter2 & <$ons>";
@@ -23,19 +25,19 @@ fn secret(name: &str, files: &[(&str, &str)]) -> Secret {
 
 fn files_with(connect: &StreamConnect, password: &str, live: Option<&Secret>) -> Secret {
     let properties = "bootstrap.servers=events:9092\nsasl.jaas.config=own-login\n".to_owned();
-    let access = Access { properties, login: Some("own-login".into()) };
+    let access = ClientSettings { properties, credentials: Some("own-login".into()) };
     let listed = [secret("db", &[("pass_word", password), ("ca.crt", "public")])];
     files::build(connect, &connect.declared().unwrap(), &access, &listed, live)
 }
 
-/// Worker N is at 127.0.0.N, counted from 1, and has the present files if it says so.
+/// Worker N is at 127.0.0.N, counted from 1. Its flag says whether it has the current files.
 pub(crate) fn workers(are_current: &[bool]) -> Workers {
     let files = files_with(&connect(json!({})), PASSWORD, None);
     let pod = |(&is_current, number): (&bool, u8)| {
         let revision = if is_current { &files.annotations()[REVISION_ANNOTATION] } else { "old" };
-        let notes = json!({ REVISION_ANNOTATION: revision });
+        let annotations = json!({ REVISION_ANNOTATION: revision });
         parse(json!({
-            "metadata": { "name": format!("worker-{number}"), "annotations": notes },
+            "metadata": { "name": format!("worker-{number}"), "annotations": annotations },
             "status": { "phase": "Running", "podIPs": [{ "ip": format!("127.0.0.{number}") }] },
         }))
     };
@@ -43,7 +45,7 @@ pub(crate) fn workers(are_current: &[bool]) -> Workers {
 }
 
 #[test]
-fn every_client_gets_the_login_and_the_owner_overrides_defaults() {
+fn every_client_gets_the_credentials_and_the_spec_overrides_defaults() {
     let config = json!({ "group.id": "a\\b", "config.providers": "vault" });
     let files = Files::of(&files_with(&connect(json!({ "config": config })), PASSWORD, None));
     let settings: Vec<_> = files.get("worker.properties").unwrap().lines().collect();
@@ -98,7 +100,7 @@ fn a_pod_mounts_each_file_and_keeps_its_labels_against_the_template() {
         "/etc/millrace/connect/worker.properties",
         "/tmp",
     ];
-    assert_eq!(mounts.iter().map(|it| &it["mountPath"]).collect::<Vec<_>>(), expected);
+    assert_eq!(mounts.iter().map(|mount| &mount["mountPath"]).collect::<Vec<_>>(), expected);
 }
 
 #[test]
@@ -129,7 +131,9 @@ fn without_a_user_an_open_listener_is_used_and_an_internal_one_first() {
                 { "name": "tls", "bootstrapServers": "tls:1", "tls": true },
             ],
         })));
-        access::anonymous(&cluster).map(|it| it.properties).map_err(|it| it.reason)
+        client_settings::anonymous(&cluster)
+            .map(|settings| settings.properties)
+            .map_err(|condition| condition.reason)
     };
     assert_eq!(settings(json!([])).unwrap(), "bootstrap.servers=plain:1\n");
     let outer = json!({ "name": "plain", "port": 1, "type": "NodePort" });
@@ -145,37 +149,42 @@ fn without_a_user_an_open_listener_is_used_and_an_internal_one_first() {
 fn a_secret_that_only_has_the_users_name_is_not_used() {
     let user = fixtures::user(json!({}));
     let mut secret = secret("alice", &[("client.properties", "a=b\n"), ("tls.key", "private")]);
-    assert!(access::of_user(&user, &secret).is_none());
+    assert!(client_settings::of_user(&user, &secret).is_none());
     secret.owner_references_mut().extend(user.controller_owner_ref(&()));
-    assert_eq!(access::of_user(&user, &secret).unwrap().login.unwrap(), "private");
+    assert_eq!(client_settings::of_user(&user, &secret).unwrap().credentials.unwrap(), "private");
 }
 
 #[test]
 fn each_line_of_a_value_is_hidden_and_the_longest_first() {
-    let hidden = Hidden::new(["pass", "password\n", "{\n  first line\r\n  second\n}", "1"]);
-    let scrubbed = hidden.scrub("password, pass, {first line} and second at 1");
-    assert_eq!(scrubbed, "[hidden], [hidden], {[hidden]} and [hidden] at 1");
-    assert_eq!(Hidden::new(["1"]).java_pattern(), None);
+    let redactor = Redactor::new(["pass", "password\n", "{\n  first line\r\n  second\n}", "1"]);
+    let redacted = redactor.redact("password, pass, {first line} and second at 1");
+    assert_eq!(redacted, "[hidden], [hidden], {[hidden]} and [hidden] at 1");
+    assert_eq!(Redactor::new(["1"]).java_pattern(), None);
 }
 
 #[test]
-fn a_refusal_is_quoted_without_secrets_and_not_at_all_if_they_are_unknown() {
-    let judged = |are_current: &[bool], status: u16, message: &str| {
+fn a_rejection_is_quoted_without_secrets_and_not_at_all_if_they_are_unknown() {
+    let interpreted = |are_current: &[bool], status: u16, message: &str| {
         let (status, body) = (StatusCode::from_u16(status).unwrap(), json!({ "message": message }));
-        let verdict = Rest(&workers(are_current)).judge(status, body.to_string().into());
-        verdict.map(|_| ()).map_err(|it| (it.reason, it.message)).unwrap_err()
+        let condition =
+            RestClient(&workers(are_current)).interpret(status, body.to_string().into());
+        condition
+            .map(|_| ())
+            .map_err(|condition| (condition.reason, condition.message))
+            .unwrap_err()
     };
     let invalid =
         format!("1 error(s):\nBad {PASSWORD}\nYou can also find the above list of errors");
-    let expected = ("InvalidConfig", "Connect refused: 1 error(s): Bad [hidden]".to_owned());
-    assert_eq!(judged(&[true], 400, &invalid), expected);
-    assert!(judged(&[true, false], 400, "Bad old-password").1.contains("(not shown until"));
+    let expected =
+        ("InvalidConfig", "Connect rejected the request: 1 error(s): Bad [hidden]".to_owned());
+    assert_eq!(interpreted(&[true], 400, &invalid), expected);
+    assert!(interpreted(&[true, false], 400, "Bad old-password").1.contains("(not shown until"));
     let absent = "Failed to find any class that implements Connector and which name matches Tap, \
                   available connectors are: PluginDesc{klass=class a.B, name='a.B', \
                   typeName='sink'}, PluginDesc{klass=class a.C, name='a.C', typeName='sink'}";
     let expected = "spec.class is not in the workers' image, which has: a.B, a.C";
-    assert_eq!(judged(&[true], 400, absent), ("ClassNotFound", expected.to_owned()));
-    assert_eq!(judged(&[true], 409, "a rebalance is expected").0, "AwaitingWorkers");
+    assert_eq!(interpreted(&[true], 400, absent), ("ClassNotFound", expected.to_owned()));
+    assert_eq!(interpreted(&[true], 409, "a rebalance is expected").0, "AwaitingWorkers");
 }
 
 #[test]
@@ -194,4 +203,65 @@ fn nothing_is_quoted_while_a_stopping_worker_holds_earlier_values() {
     let pod = parse(json!({ "metadata": metadata, "status": { "phase": "Running" } }));
     let workers = Workers::new(&[pod], Some(&files));
     assert!(workers.are_current() && !workers.quote(None, "an old password").contains("password"));
+}
+
+/// Nothing exists but an anonymous cluster with this condition.
+fn observed(condition: Condition) -> Observed {
+    let mut cluster = fixtures::cluster(json!({}));
+    let listeners = json!([{ "name": "plain", "bootstrapServers": "plain:1" }]);
+    let status = cluster.status.insert(parse(json!({ "listeners": listeners })));
+    condition.record(&mut status.progress, 1, fixtures::day(0));
+    Observed {
+        cluster: Some(cluster),
+        deployment: Ok(None),
+        user: Ok(Default::default()),
+        listed_secrets: Vec::new(),
+        files: Ok(None),
+    }
+}
+
+fn plan_for(spec: Value, observed: Observed) -> Result<Plan, &'static str> {
+    let connect = connect(spec);
+    let plan = plan::plan(&connect, &plan::validate(&connect).unwrap(), observed, "home");
+    plan.map_err(|condition| condition.reason)
+}
+
+#[test]
+fn only_the_first_workers_wait_for_the_cluster_to_serve() {
+    let rolling = || observed(Condition::waiting("RollingRestart", ""));
+    assert_eq!(plan_for(json!({}), rolling()).err(), Some("AwaitingCluster"));
+    assert!(
+        plan_for(json!({}), Observed { deployment: Ok(Some(Deployment::default())), ..rolling() })
+            .is_ok()
+    );
+    assert!(plan_for(json!({}), observed(Condition::stalled("DataLost", ""))).is_ok());
+}
+
+#[test]
+fn the_most_basic_obstacle_is_reported() {
+    let spec = json!({ "secrets": [{ "name": "db" }] });
+    let blocked = || Observed {
+        listed_secrets: vec![Ok(None)],
+        files: Err(Condition::stalled("NameTaken", "")),
+        ..observed(Condition::ready(""))
+    };
+    let with_user = json!({ "userRef": { "name": "alice" }, "secrets": [{ "name": "db" }] });
+    let listed_secrets = vec![Ok(Some(secret("db", &[])))];
+    for (spec, observed, reason) in [
+        (&with_user, Observed { cluster: None, ..blocked() }, "ClusterNotFound"),
+        (&with_user, blocked(), "UserNotFound"),
+        (&spec, blocked(), "SecretNotFound"),
+        (&spec, Observed { listed_secrets, ..blocked() }, "NameTaken"),
+    ] {
+        assert_eq!(plan_for(spec.clone(), observed).err(), Some(reason));
+    }
+}
+
+#[test]
+fn the_pods_are_counted_even_if_the_spec_is_not_applied() {
+    let connect = fixtures::paused(connect(json!({})));
+    let paused = plan::validate(&connect).err().unwrap();
+    let report = plan::report(&connect, Err(paused), &[Pod::default()]);
+    let counts = (report.status.replicas, report.status.ready_replicas);
+    assert_eq!((report.condition.reason, counts), ("Paused", (Some(1), Some(0))));
 }

@@ -16,21 +16,24 @@ use millrace_crds::{CONNECT_LABEL, StreamConnect, StreamConnector};
 use super::Shared;
 use crate::cache::Cache;
 use crate::context::Context;
-use crate::controllers::{Scope, controller, log_watch_failure, pass, retry};
+use crate::controllers::{Scope, controller, log_watch_failure, retry, run_timed};
 use crate::{connect, connector};
 
-/// A pair for each scope.
+/// One pair of controllers for each scope.
 pub(crate) struct Controllers(Vec<(Controller<StreamConnect>, Controller<StreamConnector>)>);
 
 pub(crate) fn prepare(scopes: &[Scope]) -> (Shared, Controllers) {
     let (connects, connect_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let (connectors, connector_parts): (Vec<_>, Vec<_>) = scopes.iter().map(controller).unzip();
     let shared = Shared::new(Cache::new(connect_parts), Cache::new(connector_parts));
-    let connects = connects.into_iter().zip(scopes).map(|(it, scope)| with_children(it, scope));
+    let connects = connects
+        .into_iter()
+        .zip(scopes)
+        .map(|(controller, scope)| with_children(controller, scope));
     (shared, Controllers(connects.zip(connectors).collect()))
 }
 
-/// The periodic pass mends the Secret and the disruption budget.
+/// The Secret and the disruption budget are not watched. The periodic pass repairs them.
 fn with_children(connects: Controller<StreamConnect>, scope: &Scope) -> Controller<StreamConnect> {
     let kinds = [
         ApiResource::erase::<Deployment>(&()),
@@ -49,10 +52,13 @@ fn with_children(connects: Controller<StreamConnect>, scope: &Scope) -> Controll
 impl Controllers {
     pub(crate) async fn serve(self, context: &Arc<Context>) {
         join_all(self.0.into_iter().map(|(connects, connectors)| async {
-            let connects =
-                connects.run(|it, with| pass(connect::reconcile, it, with), retry, context.clone());
+            let connects = connects.run(
+                |resource, with| run_timed(connect::reconcile, resource, with),
+                retry,
+                context.clone(),
+            );
             let connectors = connectors.run(
-                |it, with| pass(connector::reconcile, it, with),
+                |resource, with| run_timed(connector::reconcile, resource, with),
                 retry,
                 context.clone(),
             );

@@ -1,4 +1,4 @@
-//! A StreamConnect's pods, as its connectors need to know them.
+//! What a StreamConnect's connectors need to know about its pods.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use millrace_crds::SecretKeyRef;
 
-use super::Hidden;
+use super::Redactor;
 use crate::cluster::pods;
 use crate::objects::connect::REST_PORT;
 use crate::objects::connect::files::{self, REVISION_ANNOTATION};
@@ -19,7 +19,7 @@ pub(crate) struct Workers {
     running: Vec<Worker>,
     /// The files of an up-to-date worker.
     paths: BTreeSet<String>,
-    hidden: Hidden,
+    redactor: Redactor,
 }
 
 #[derive(PartialEq, Eq)]
@@ -28,16 +28,19 @@ pub(crate) struct Worker {
     addresses: Vec<IpAddr>,
     is_ready: bool,
     is_stopping: bool,
-    /// Whether it has the present files. Otherwise it may hold values that are no longer known.
+    /// Whether the worker has the current files. If not, it may hold secrets that the operator no
+    /// longer knows.
     is_current: bool,
 }
 
 impl Workers {
     pub(crate) fn new(pods: &[Pod], files: Option<&Secret>) -> Self {
-        let revision = files.and_then(|it| it.annotations().get(REVISION_ANNOTATION));
+        let revision = files.and_then(|files| files.annotations().get(REVISION_ANNOTATION));
         let worker = |pod: &Pod| {
-            let status = pod.status.as_ref().filter(|it| it.phase.as_deref() == Some("Running"))?;
-            let addresses = status.pod_ips.iter().flatten().filter_map(|it| it.ip.parse().ok());
+            let status =
+                pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Running"))?;
+            let addresses =
+                status.pod_ips.iter().flatten().filter_map(|address| address.ip.parse().ok());
             Some(Worker {
                 pod: pod.name_any(),
                 addresses: addresses.collect(),
@@ -50,13 +53,17 @@ impl Workers {
         Self {
             running: pods.iter().filter_map(worker).collect(),
             paths: files.into_iter().flat_map(files::paths).map(|(_, path)| path).collect(),
-            hidden: files.map(files::hidden).unwrap_or_default(),
+            redactor: files.map(files::redactor).unwrap_or_default(),
         }
     }
 
-    /// Where the REST API of each ready one is.
+    /// The address of each ready worker's REST API.
     pub(super) fn ready(&self) -> impl Iterator<Item = SocketAddr> {
-        let addresses = self.running.iter().filter(|it| it.is_ready).map(|it| it.addresses.first());
+        let addresses = self
+            .running
+            .iter()
+            .filter(|worker| worker.is_ready)
+            .map(|worker| worker.addresses.first());
         addresses.flatten().map(|&ip| SocketAddr::new(ip, REST_PORT))
     }
 
@@ -64,26 +71,28 @@ impl Workers {
         self.ready().next().is_some()
     }
 
-    /// One that is stopping takes no request, and on a dead node it stays for long.
+    /// A stopping worker is ignored: it accepts no requests, and on a dead node it stays for a long
+    /// time.
     pub(crate) fn are_current(&self) -> bool {
-        self.running.iter().all(|it| it.is_current || it.is_stopping)
+        self.running.iter().all(|worker| worker.is_current || worker.is_stopping)
     }
 
     pub(crate) fn have(&self, SecretKeyRef { name, key }: &SecretKeyRef) -> bool {
         self.paths.contains(&files::copy_path(name, key))
     }
 
-    /// Connect's id of a worker is its address.
+    /// Connect identifies a worker by its address.
     pub(crate) fn with_id(&self, id: &str) -> Option<&Worker> {
         let ip = id.rsplit_once(':')?.0.trim_matches(['[', ']']).split('%').next()?.parse().ok()?;
-        self.running.iter().find(|it| it.addresses.contains(&ip))
+        self.running.iter().find(|worker| worker.addresses.contains(&ip))
     }
 
-    /// What may be shown of a worker's words. Without an `author`, any of them may have said it.
+    /// Returns the part of a worker's message that may be shown. Without an `author`, any worker
+    /// may have written it.
     pub(crate) fn quote(&self, author: Option<&Worker>, text: &str) -> String {
-        // One that is stopping may still be the leader, to which the others pass requests.
-        let are_all_current = || self.running.iter().all(|it| it.is_current);
-        let is_known = author.map_or_else(are_all_current, |it| it.is_current);
-        if is_known { self.hidden.scrub(text) } else { WITHHELD.to_owned() }
+        // A stopping worker may still be the leader, to which the others forward requests.
+        let are_all_current = || self.running.iter().all(|worker| worker.is_current);
+        let is_known = author.map_or_else(are_all_current, |worker| worker.is_current);
+        if is_known { self.redactor.redact(text) } else { WITHHELD.to_owned() }
     }
 }

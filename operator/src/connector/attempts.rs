@@ -1,4 +1,5 @@
-//! What was lately asked of Connect. Each write of a status brings a pass, which must not ask again.
+//! Remembers recent requests to Connect. Each status write triggers a pass, which must not repeat
+//! them.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -6,29 +7,29 @@ use std::time::{Duration, Instant};
 use millrace_crds::StreamConnector;
 use parking_lot::Mutex;
 
-use crate::verdict::{State, Verdict};
+use crate::condition::{Condition, State};
 
-/// Longer than anything here matters.
+/// Longer than any interval that a change's time is compared with.
 const KEPT_FOR: Duration = Duration::from_secs(60);
-/// Connect checks settings against the systems that they name, which may have been mended.
-const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(30);
-const RETRY_UNANSWERED_AFTER: Duration = Duration::from_secs(2);
+/// Connect checks settings against the systems that they name, and those may have been fixed since.
+const RETRY_REJECTED_AFTER: Duration = Duration::from_secs(30);
+const RETRY_UNAVAILABLE_AFTER: Duration = Duration::from_secs(2);
 
-/// By the StreamConnector's uid.
+/// The keys are the StreamConnectors' uids.
 #[derive(Default)]
 pub(crate) struct Attempts {
     changes: Mutex<BTreeMap<Option<String>, Instant>>,
-    refusals: Mutex<BTreeMap<Option<String>, Refusal>>,
+    rejections: Mutex<BTreeMap<Option<String>, RejectedConfig>>,
 }
 
-struct Refusal {
+struct RejectedConfig {
     generation: Option<i64>,
-    verdict: Verdict,
+    condition: Condition,
     until: Instant,
 }
 
 impl Attempts {
-    pub(super) fn note_change(&self, connector: &StreamConnector) {
+    pub(super) fn record_change(&self, connector: &StreamConnector) {
         let mut changes = self.changes.lock();
         changes.retain(|_, at| at.elapsed() < KEPT_FOR);
         changes.insert(connector.metadata.uid.clone(), Instant::now());
@@ -38,21 +39,21 @@ impl Attempts {
         self.changes.lock().get(&connector.metadata.uid).map_or(Duration::MAX, Instant::elapsed)
     }
 
-    pub(super) fn note_refusal(&self, connector: &StreamConnector, verdict: Verdict) {
-        let is_final = verdict.state == State::Stalled;
-        let pause = if is_final { RETRY_REFUSED_AFTER } else { RETRY_UNANSWERED_AFTER };
-        let (mut refusals, now) = (self.refusals.lock(), Instant::now());
-        refusals.retain(|_, it| now < it.until);
+    pub(super) fn record_rejection(&self, connector: &StreamConnector, condition: Condition) {
+        let is_final = condition.state == State::Stalled;
+        let pause = if is_final { RETRY_REJECTED_AFTER } else { RETRY_UNAVAILABLE_AFTER };
+        let (mut rejections, now) = (self.rejections.lock(), Instant::now());
+        rejections.retain(|_, rejection| now < rejection.until);
         let generation = connector.metadata.generation;
-        let refusal = Refusal { generation, verdict, until: now + pause };
-        refusals.insert(connector.metadata.uid.clone(), refusal);
+        let rejection = RejectedConfig { generation, condition, until: now + pause };
+        rejections.insert(connector.metadata.uid.clone(), rejection);
     }
 
-    /// Of these very settings, if it is too soon to send them again.
-    pub(super) fn refusal(&self, connector: &StreamConnector) -> Option<Verdict> {
-        let refusals = self.refusals.lock();
-        let refusal = refusals.get(&connector.metadata.uid)?;
-        (refusal.generation == connector.metadata.generation && Instant::now() < refusal.until)
-            .then(|| refusal.verdict.clone())
+    /// Connect's rejection of the current settings, while it is too soon to send them again.
+    pub(super) fn rejection(&self, connector: &StreamConnector) -> Option<Condition> {
+        let rejections = self.rejections.lock();
+        let rejection = rejections.get(&connector.metadata.uid)?;
+        (rejection.generation == connector.metadata.generation && Instant::now() < rejection.until)
+            .then(|| rejection.condition.clone())
     }
 }

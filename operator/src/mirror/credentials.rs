@@ -9,65 +9,64 @@ use millrace_metadata::mirror::credentials_file;
 
 use super::is_promoted;
 use crate::attachment::is_attached;
+use crate::condition::{Condition, ReconcileError};
 use crate::context::Context;
 use crate::named_secrets;
 use crate::objects::secret::Files;
-use crate::verdict::{Interruption, Verdict};
 
 /// A Secret holds 1 MiB, and the brokers' certificates must always fit.
 const MAX_TOTAL_BYTES: usize = 768 << 10;
 
-/// The files that the cluster's brokers are to have for its mirrors. One whose Secret is missing,
-/// unusable or too large for the room that is left stays as it is `stored`.
-pub(crate) async fn gather(
+/// Reads the file that each of the cluster's mirrors wants on the brokers, the oldest mirror first.
+/// A mirror that is paused, or whose Secret is missing or unusable, keeps its `stored` file.
+pub(crate) async fn observe(
     cluster: &StreamCluster,
     context: &Context,
     stored: &Files,
-) -> kube::Result<BTreeMap<String, String>> {
+) -> kube::Result<Vec<(String, String)>> {
     let namespace = cluster.namespace().unwrap_or_default();
     let mut mirrors = match context.mirrors.has_listed(&namespace) {
-        true => context.mirrors.filter(|it| it.namespace() == cluster.namespace()),
+        true => context.mirrors.filter(|mirror| mirror.namespace() == cluster.namespace()),
         false => {
             let listed =
                 context.api_beside::<StreamMirror>(cluster).list(&Default::default()).await?;
             listed.into_iter().map(Arc::new).collect()
         }
     };
-    mirrors
-        .retain(|it| is_attached(&**it, cluster) && !it.status.as_ref().is_some_and(is_promoted));
-    mirrors.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
+    mirrors.retain(|mirror| {
+        is_attached(&**mirror, cluster) && !mirror.status.as_ref().is_some_and(is_promoted)
+    });
+    mirrors.sort_by_key(|mirror| (mirror.creation_timestamp(), mirror.name_any()));
     let mut wanted = Vec::new();
     for mirror in mirrors {
         let name = credentials_file(&mirror.name_any());
-        let fresh = match Verdict::paused(&*mirror) {
+        let fresh = match Condition::paused(&*mirror) {
             Some(paused) => Err(paused.into()),
             None => properties(&mirror, context).await,
         };
         let text = match fresh {
             Ok(text) => text,
-            Err(Interruption::Verdict(_)) => stored.get(&name).map(str::to_owned),
-            Err(Interruption::Kubernetes(error)) => return Err(*error),
+            Err(ReconcileError::Condition(_)) => stored.get(&name).map(str::to_owned),
+            Err(ReconcileError::Kubernetes(error)) => return Err(*error),
         };
         wanted.extend(text.map(|text| (name, text)));
     }
-    let Packing { files, left_out } = pack(wanted, stored);
-    context.memory(cluster).lock().credentials_left_out = left_out;
-    Ok(files)
+    Ok(wanted)
 }
 
-/// Fails if the mirror's Secret, as it is now, cannot reach the brokers.
+/// Fails if the current contents of the mirror's Secret cannot reach the brokers.
 pub(super) async fn check(
     mirror: &StreamMirror,
     cluster: &StreamCluster,
     context: &Context,
-) -> Result<(), Interruption> {
+) -> Result<(), ReconcileError> {
     if properties(mirror, context).await?.is_some() {
         check_room(&mirror.name_any(), &context.memory(cluster).lock().credentials_left_out)?;
     }
     Ok(())
 }
 
-fn check_room(mirror: &str, left_out: &BTreeSet<String>) -> Result<(), Verdict> {
+fn check_room(mirror: &str, left_out: &BTreeSet<String>) -> Result<(), Condition> {
     if !left_out.contains(&credentials_file(mirror)) {
         return Ok(());
     }
@@ -77,26 +76,26 @@ fn check_room(mirror: &str, left_out: &BTreeSet<String>) -> Result<(), Verdict> 
          or delete another mirror.",
         MAX_TOTAL_BYTES >> 10
     );
-    Err(Verdict::stalled("NoRoomForCredentials", message))
+    Err(Condition::stalled("NoRoomForCredentials", message))
 }
 
 #[derive(Default)]
-struct Packing {
-    files: BTreeMap<String, String>,
-    /// The files that are missing, or are not as wanted.
-    left_out: BTreeSet<String>,
+pub(crate) struct Packing {
+    pub files: BTreeMap<String, String>,
+    /// The files that did not fit, and are therefore missing or outdated.
+    pub left_out: BTreeSet<String>,
 }
 
-/// A file that is `stored` keeps its room, whatever the others want. The rest goes to changes of
-/// those files before new ones, and then in the order of `wanted`.
-fn pack(mut wanted: Vec<(String, String)>, stored: &Files) -> Packing {
+/// Fits the files into the size limit. A `stored` file always keeps its space. The remaining space
+/// goes first to changes of stored files, and then to new files in the order of `wanted`.
+pub(crate) fn pack(mut wanted: Vec<(String, String)>, stored: &Files) -> Packing {
     let mut packing = Packing::default();
     for (name, _) in &wanted {
         if let Some(text) = stored.get(name) {
             packing.put(name, text);
         }
     }
-    // Those that shrink go first, since they make room.
+    // Files that shrink go first, since they free space.
     wanted.sort_by_key(|(name, text)| {
         let held = stored.get(name);
         (held.is_none(), held.is_some_and(|held| held.len() < text.len()))
@@ -110,10 +109,11 @@ fn pack(mut wanted: Vec<(String, String)>, stored: &Files) -> Packing {
 }
 
 impl Packing {
-    /// Adds or replaces the file, and says whether there was room.
+    /// Adds or replaces the file, and returns whether it fitted.
     fn put(&mut self, name: &str, text: &str) -> bool {
         let others = self.files.iter().filter(|(other, _)| *other != name);
-        let fits = others.map(|(_, it)| it.len()).sum::<usize>() + text.len() <= MAX_TOTAL_BYTES;
+        let fits = others.map(|(_, contents)| contents.len()).sum::<usize>() + text.len()
+            <= MAX_TOTAL_BYTES;
         if fits {
             self.files.insert(name.to_owned(), text.to_owned());
         }
@@ -124,11 +124,11 @@ impl Packing {
 async fn properties(
     mirror: &StreamMirror,
     context: &Context,
-) -> Result<Option<String>, Interruption> {
+) -> Result<Option<String>, ReconcileError> {
     let Some(named) = &mirror.spec.source.secret_ref else { return Ok(None) };
     let unusable = |cause: &str| {
         let name = &named.name;
-        Verdict::stalled(
+        Condition::stalled(
             "InvalidSecret",
             format!("spec.source.secretRef names {name:?}, and {cause}."),
         )
@@ -143,7 +143,7 @@ async fn properties(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::verdict::State;
+    use crate::condition::State;
 
     /// Mirrors, the oldest first, each with the KiB of its file.
     type Sizes<'a> = &'a [(&'a str, usize)];
@@ -160,7 +160,10 @@ mod tests {
             BTreeMap::from_iter(packed.iter().map(file).map(size))
         );
         let names = wanted.iter().map(|&(name, _)| name);
-        assert_eq!(Vec::from_iter(names.filter(|it| check_room(it, &left_out).is_err())), stalled);
+        assert_eq!(
+            Vec::from_iter(names.filter(|name| check_room(name, &left_out).is_err())),
+            stalled
+        );
     }
 
     const THREE: Sizes = &[("b", 250), ("c", 250), ("d", 250)];
@@ -168,9 +171,9 @@ mod tests {
     #[test]
     fn a_mirror_that_is_left_out_stalls_and_is_told_why() {
         assert_packs(&[], &[THREE, &[("e", 19)]].concat(), THREE, &["e"]);
-        let verdict = check_room("e", &[credentials_file("e")].into()).unwrap_err();
-        assert_eq!((verdict.state, verdict.reason), (State::Stalled, "NoRoomForCredentials"));
-        assert!(verdict.message.contains("768 KiB together"), "{}", verdict.message);
+        let condition = check_room("e", &[credentials_file("e")].into()).unwrap_err();
+        assert_eq!((condition.state, condition.reason), (State::Stalled, "NoRoomForCredentials"));
+        assert!(condition.message.contains("768 KiB together"), "{}", condition.message);
     }
 
     #[test]

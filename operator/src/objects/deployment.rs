@@ -1,4 +1,4 @@
-//! The coordinators.
+//! The coordinators' Deployment.
 
 use k8s_openapi::api::apps::v1::{
     Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment,
@@ -10,21 +10,21 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::Component::Coordinator;
-use super::{COORDINATOR_PORT, Plan, host, pinning, pod};
+use super::{COORDINATOR_PORT, ValidatedSpec, host, pinning, pod};
 
-pub(crate) fn build(plan: &Plan, running: Option<&Deployment>) -> Deployment {
-    let cluster = plan.cluster;
+pub(crate) fn build(validated: &ValidatedSpec, running: Option<&Deployment>) -> Deployment {
+    let cluster = validated.cluster;
     let mut metadata = Coordinator.metadata(cluster, Coordinator.name(cluster));
     let inputs =
         json!([cluster.spec.coordinator.health_check_interval, cluster.spec.coordinator.resources]);
-    let template = pinning::settle(
-        plan,
+    let template = pinning::choose_template(
+        validated,
         inputs,
-        template(plan),
-        running.map(|it| &it.metadata),
+        template(validated),
+        running.map(|running| &running.metadata),
         &mut metadata,
     );
-    surging(metadata, cluster.spec.coordinator.replicas, Coordinator.selector(cluster), template)
+    with_surge(metadata, cluster.spec.coordinator.replicas, Coordinator.selector(cluster), template)
 }
 
 /// Gives `wanted` the pod template of `running`, so that applying it replaces no pod.
@@ -35,8 +35,8 @@ pub(crate) fn keep_template(wanted: &mut Deployment, running: &Deployment) {
     }
 }
 
-/// A new pod must prove that it starts before an old one goes.
-pub(super) fn surging(
+/// A new pod must prove that it starts before an old pod is stopped.
+pub(super) fn with_surge(
     metadata: ObjectMeta,
     replicas: i32,
     selector: LabelSelector,
@@ -60,8 +60,8 @@ pub(super) fn surging(
     Deployment { metadata, spec: Some(spec), status: None }
 }
 
-pub(super) fn template(plan: &Plan) -> PodTemplateSpec {
-    let (cluster, coordinator) = (plan.cluster, &plan.cluster.spec.coordinator);
+pub(super) fn template(validated: &ValidatedSpec) -> PodTemplateSpec {
+    let (cluster, coordinator) = (validated.cluster, &validated.cluster.spec.coordinator);
     let peers = host(cluster, &Coordinator.headless_name(cluster));
     let flags = [
         ("--listen", pod::own_address(COORDINATOR_PORT)),
@@ -70,21 +70,22 @@ pub(super) fn template(plan: &Plan) -> PodTemplateSpec {
         ("--peer", format!("{peers}:{COORDINATOR_PORT}")),
         ("--health-check-interval", coordinator.health_check_interval.clone()),
     ];
-    let mut container = pod::container(plan, Coordinator, &flags, &[("grpc", COORDINATOR_PORT)]);
+    let mut container =
+        pod::container(validated, Coordinator, &flags, &[("grpc", COORDINATOR_PORT)]);
     container.resources = coordinator.resources.clone().or(Some(pod::requests("100m", "128Mi")));
 
-    let brokers = plan.pod_template.spec.as_ref();
-    let apart = Some(pod::apart(Coordinator.selector(cluster)));
+    let brokers = validated.pod_template.spec.as_ref();
+    let anti_affinity = Some(pod::anti_affinity(Coordinator.selector(cluster)));
     let mut spec = PodSpec {
-        affinity: Some(Affinity { pod_anti_affinity: apart, ..Default::default() }),
+        affinity: Some(Affinity { pod_anti_affinity: anti_affinity, ..Default::default() }),
         service_account_name: Some(Coordinator.name(cluster)),
-        image_pull_secrets: brokers.and_then(|it| it.image_pull_secrets.clone()),
-        priority_class_name: brokers.and_then(|it| it.priority_class_name.clone()),
-        ..pod::spec(plan, Coordinator, container)
+        image_pull_secrets: brokers.and_then(|pod| pod.image_pull_secrets.clone()),
+        priority_class_name: brokers.and_then(|pod| pod.priority_class_name.clone()),
+        ..pod::spec(validated, Coordinator, container)
     };
-    // Pods that are about to be replaced must not push the new ones together.
+    // Pods that are about to be replaced must not count, or they would push the new pods together.
     for constraint in spec.topology_spread_constraints.iter_mut().flatten() {
         constraint.match_label_keys = Some(vec!["pod-template-hash".into()]);
     }
-    pod::template(plan, Coordinator, spec)
+    pod::template(validated, Coordinator, spec)
 }

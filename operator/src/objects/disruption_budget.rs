@@ -1,4 +1,5 @@
-//! Makes node drains take one pod at a time, and no broker that an ISR needs.
+//! Lets a node drain evict one pod at a time, and no broker that an ISR (in-sync replica set)
+//! needs.
 
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
@@ -52,7 +53,7 @@ fn build(
     max_unavailable: i32,
     protects_unready: bool,
 ) -> PodDisruptionBudget {
-    // Without AlwaysAllow, a pod that never becomes ready would hold up its node's drain for ever.
+    // Without AlwaysAllow, a pod that never becomes ready would block its node's drain forever.
     let unhealthy_pods = if protects_unready { "IfHealthyBudget" } else { "AlwaysAllow" };
     let spec = PodDisruptionBudgetSpec {
         max_unavailable: Some(IntOrString::Int(max_unavailable)),

@@ -7,10 +7,10 @@ use kube::ResourceExt;
 use millrace_crds::{CLUSTER_LABEL, StreamCluster};
 use millrace_metadata::FormatLevel;
 
-use super::{COMPONENT_LABEL, Component, Plan, deployment};
+use super::{COMPONENT_LABEL, Component, ValidatedSpec, deployment};
 
 const COMPONENT: &str = "image-check";
-/// Tells what a pod checks. Its spec cannot, since admission webhooks may rewrite that.
+/// Records what the pod checks. The pod's spec cannot, since admission webhooks may rewrite it.
 const ANNOTATION: &str = "millrace.dev/checks";
 
 pub(crate) fn selector_text(cluster: &StreamCluster) -> String {
@@ -19,8 +19,12 @@ pub(crate) fn selector_text(cluster: &StreamCluster) -> String {
 
 /// The pod runs where a coordinator would, with its resources and pull secrets, but with no access
 /// to the cluster or to Kubernetes. Each image gets a container that is named after its component.
-pub(crate) fn build(plan: &Plan, images: &[(Component, String)], level: FormatLevel) -> Pod {
-    let coordinator = deployment::template(plan).spec.expect("a template has a spec");
+pub(crate) fn build(
+    validated: &ValidatedSpec,
+    images: &[(Component, String)],
+    level: FormatLevel,
+) -> Pod {
+    let coordinator = deployment::template(validated).spec.expect("a template has a spec");
     let model = &coordinator.containers[0];
     let containers = images.iter().map(|(component, image)| Container {
         name: component.as_str().to_owned(),
@@ -45,8 +49,8 @@ pub(crate) fn build(plan: &Plan, images: &[(Component, String)], level: FormatLe
     let mut hasher = DefaultHasher::new();
     serde_json::to_string(&spec).expect("Kubernetes' types are JSON").hash(&mut hasher);
 
-    let prefix = format!("{}-{COMPONENT}-", plan.cluster.name_any());
-    let mut metadata = Component::Coordinator.metadata(plan.cluster, prefix);
+    let prefix = format!("{}-{COMPONENT}-", validated.cluster.name_any());
+    let mut metadata = Component::Coordinator.metadata(validated.cluster, prefix);
     metadata.generate_name = metadata.name.take();
     metadata.labels.get_or_insert_default().insert(COMPONENT_LABEL.into(), COMPONENT.into());
     metadata.annotations = Some([(ANNOTATION.into(), format!("{:016x}", hasher.finish()))].into());

@@ -1,7 +1,7 @@
-//! Pure builders of the Kubernetes objects that make up a cluster, one file a kind.
+//! Pure builders of the Kubernetes objects that make up a cluster, with one file for each kind.
 //!
-//! Names, selectors and claim templates cannot change under a running cluster. Any change to the
-//! brokers' pod template restarts each cluster that names no image, in turn, when the operator is upgraded.
+//! Names, selectors and claim templates cannot change under a running cluster. If a new operator
+//! changes the brokers' pod template, it restarts each cluster that names no image, one at a time.
 
 pub(crate) mod connect;
 pub(crate) mod deployment;
@@ -10,7 +10,6 @@ pub(crate) mod image_check;
 pub(crate) mod listener;
 pub(crate) mod network_policy;
 pub(crate) mod pinning;
-mod plan;
 mod pod;
 pub(crate) mod rbac;
 pub(crate) mod secret;
@@ -18,6 +17,7 @@ pub(crate) mod service;
 pub(crate) mod stateful_set;
 #[cfg(test)]
 mod tests;
+mod validated;
 
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ use kube::{Resource, ResourceExt};
 use millrace_crds::{CLUSTER_LABEL, PEER_PORT, StreamCluster};
 use millrace_rpc::PeerRole;
 
-pub(crate) use plan::Plan;
+pub(crate) use validated::ValidatedSpec;
 
 /// The field manager, the source of Events, and the value of the `managed-by` label.
 pub(crate) const OPERATOR_NAME: &str = "millrace-operator";
@@ -46,7 +46,7 @@ pub(crate) enum Component {
 impl Component {
     pub(crate) const BOTH: [Self; 2] = [Self::Broker, Self::Coordinator];
 
-    /// Also the name of its container.
+    /// The component's name, which is also the name of its container.
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Broker => "broker",
@@ -68,7 +68,7 @@ impl Component {
         }
     }
 
-    /// Of its workload, disruption budget, network policy and account.
+    /// The name of the component's workload, disruption budget, NetworkPolicy and ServiceAccount.
     pub(crate) fn name(self, cluster: &StreamCluster) -> String {
         format!("{}-{}", cluster.name_any(), self.as_str())
     }
@@ -85,7 +85,7 @@ impl Component {
         format!("{}-tls", self.name(cluster))
     }
 
-    /// Selects its pods, and the brokers' claims.
+    /// Selects the component's pods, and the brokers' claims.
     pub(crate) fn selector_text(self, cluster: &StreamCluster) -> String {
         format!("{CLUSTER_LABEL}={},{COMPONENT_LABEL}={}", cluster.name_any(), self.as_str())
     }
@@ -99,7 +99,7 @@ impl Component {
         LabelSelector { match_labels: Some(self.selector_labels(cluster)), ..Default::default() }
     }
 
-    /// Not `app.kubernetes.io/instance`: Argo CD may take an object that has it for one to prune.
+    /// `app.kubernetes.io/instance` is left out, because Argo CD may prune an object that has it.
     fn labels(self, cluster: &StreamCluster) -> BTreeMap<String, String> {
         let mut labels = self.selector_labels(cluster);
         labels.insert(NAME_LABEL.into(), "millrace".into());

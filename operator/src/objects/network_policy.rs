@@ -10,28 +10,28 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use millrace_crds::{METRICS_PORT, NetworkPolicyMode};
 
-use super::{COMPONENT_LABEL, Component, NAME_LABEL, Plan};
+use super::{COMPONENT_LABEL, Component, NAME_LABEL, ValidatedSpec};
 
 /// A policy closes every port that it does not name. Ranges would be shorter, but some network
 /// plugins ignore them.
 type Ports<'a> = BTreeSet<(&'a str, i32)>;
 
-/// `None` if the owner wants no policy. `home` is the operator's namespace. `anonymous_ports` are
+/// `None` if the owner wants no policy. `operator_namespace` is the operator's namespace. `anonymous_ports` are
 /// those on which a broker lets anyone in now, although the spec may ask for authentication.
 pub(crate) fn build(
-    plan: &Plan,
+    validated: &ValidatedSpec,
     component: Component,
-    home: &str,
+    operator_namespace: &str,
     anonymous_ports: &BTreeSet<i32>,
 ) -> Option<NetworkPolicy> {
-    let spec = &plan.cluster.spec.network_policy;
+    let spec = &validated.cluster.spec.network_policy;
     let mode = Some(spec.mode()).filter(|mode| *mode != NetworkPolicyMode::None)?;
     let (mut for_everyone, mut for_clients, mut for_scrapers) =
         (Ports::new(), Ports::new(), Ports::new());
     let metrics = if spec.are_metrics_open() { &mut for_everyone } else { &mut for_scrapers };
     metrics.insert(("TCP", METRICS_PORT));
     if component == Component::Broker {
-        for listener in &plan.listeners {
+        for listener in &validated.listeners {
             let port = listener.pod_port();
             let is_public = match listener.is_anonymous() {
                 true => listener.is_external(),
@@ -42,24 +42,24 @@ pub(crate) fn build(
             if is_open { &mut for_everyone } else { &mut for_clients }.insert(("TCP", port));
         }
         if mode == NetworkPolicyMode::OpenToClients {
-            for_everyone.extend(sidecar_ports(plan));
+            for_everyone.extend(sidecar_ports(validated));
         } else if mode == NetworkPolicyMode::Auto {
-            for_clients.extend(sidecar_ports(plan));
-            for_scrapers.extend(sidecar_ports(plan));
+            for_clients.extend(sidecar_ports(validated));
+            for_scrapers.extend(sidecar_ports(validated));
         }
     }
 
     let own_namespace =
         NetworkPolicyPeer { pod_selector: Some(LabelSelector::default()), ..Default::default() };
-    let mut clients = plan.client_peers.clone();
+    let mut clients = validated.client_peers.clone();
     if mode == NetworkPolicyMode::Auto {
         clients.insert(0, own_namespace.clone());
     }
     let mut scrapers = vec![own_namespace];
-    scrapers.extend(plan.prometheus_namespace.as_deref().map(namespace));
-    scrapers.extend(plan.metrics_peers.clone());
+    scrapers.extend(validated.prometheus_namespace.as_deref().map(namespace));
+    scrapers.extend(validated.metrics_peers.clone());
 
-    let mut policy = closed(plan, component, home);
+    let mut policy = closed(validated, component, operator_namespace);
     let ingress = policy.spec.get_or_insert_default().ingress.get_or_insert_default();
     for (from, mut ports) in
         [(None, for_everyone), (Some(clients), for_clients), (Some(scrapers), for_scrapers)]
@@ -74,14 +74,18 @@ pub(crate) fn build(
     Some(policy)
 }
 
-/// Opens the internal port to those who need it, and nothing else.
-pub(crate) fn closed(plan: &Plan, component: Component, home: &str) -> NetworkPolicy {
-    let cluster = plan.cluster;
-    let own = Component::BOTH.map(|it| NetworkPolicyPeer {
-        pod_selector: Some(it.selector(cluster)),
+/// Opens the internal port to the pods that need it, and closes everything else.
+pub(crate) fn closed(
+    validated: &ValidatedSpec,
+    component: Component,
+    operator_namespace: &str,
+) -> NetworkPolicy {
+    let cluster = validated.cluster;
+    let own = Component::BOTH.map(|component| NetworkPolicyPeer {
+        pod_selector: Some(component.selector(cluster)),
         ..Default::default()
     });
-    let from = Some(own.into_iter().chain([operator(home)]).collect());
+    let from = Some(own.into_iter().chain([operator(operator_namespace)]).collect());
     let ports = Some(vec![port(("TCP", component.grpc_port()))]);
     let spec = NetworkPolicySpec {
         pod_selector: component.selector(cluster).into(),
@@ -94,8 +98,8 @@ pub(crate) fn closed(plan: &Plan, component: Component, home: &str) -> NetworkPo
 }
 
 /// The ports that `podTemplate` adds.
-fn sidecar_ports<'a>(plan: &'a Plan) -> impl Iterator<Item = (&'a str, i32)> {
-    let pods = plan.pod_template.spec.iter();
+fn sidecar_ports<'a>(validated: &'a ValidatedSpec) -> impl Iterator<Item = (&'a str, i32)> {
+    let pods = validated.pod_template.spec.iter();
     let containers =
         pods.flat_map(|pod| pod.containers.iter().chain(pod.init_containers.iter().flatten()));
     let ports = containers.flat_map(|container| container.ports.iter().flatten());
@@ -107,9 +111,9 @@ fn namespace(name: &str) -> NetworkPolicyPeer {
     NetworkPolicyPeer { namespace_selector, ..Default::default() }
 }
 
-pub(super) fn operator(home: &str) -> NetworkPolicyPeer {
+pub(super) fn operator(operator_namespace: &str) -> NetworkPolicyPeer {
     let pod_selector = Some(labelled(&[(NAME_LABEL, "millrace"), (COMPONENT_LABEL, "operator")]));
-    NetworkPolicyPeer { pod_selector, ..namespace(home) }
+    NetworkPolicyPeer { pod_selector, ..namespace(operator_namespace) }
 }
 
 pub(super) fn port((protocol, number): (&str, i32)) -> NetworkPolicyPort {

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use millrace_crds::METRICS_PORT;
 
-use super::{Component, Plan};
+use super::{Component, ValidatedSpec};
 
 /// The image's user and group.
 const NON_ROOT: i64 = 65532;
@@ -21,7 +21,7 @@ const TLS_VOLUME: &str = "internal-tls";
 
 /// Runs the component's subcommand with `flags`, in which `$(POD_NAME)` and `$(POD_IP)` expand.
 pub(super) fn container(
-    plan: &Plan,
+    validated: &ValidatedSpec,
     component: Component,
     flags: &[(&str, String)],
     ports: &[(&str, i32)],
@@ -36,22 +36,23 @@ pub(super) fn container(
             ..Default::default()
         });
     let mut env = vec![own_field("POD_NAME", "metadata.name"), own_field("POD_IP", "status.podIP")];
-    if plan.json_logs {
-        // Not a flag, which an older image would refuse and `podTemplate` could not override.
+    if validated.json_logs {
+        // This is not a flag, because an older image would reject a flag and `podTemplate` could
+        // not override it.
         let (name, value) = (LOG_FORMAT_VARIABLE.into(), Some("json".into()));
         env.push(EnvVar { name, value, value_from: None });
     }
     Container {
         name: component.as_str().into(),
-        image: Some(plan.image.clone()),
-        image_pull_policy: plan.image_pull_policy.clone(),
+        image: Some(validated.image.clone()),
+        image_pull_policy: validated.image_pull_policy.clone(),
         args: Some([component.as_str().to_owned()].into_iter().chain(flags).collect()),
         env: Some(env),
         ports: Some(ports.collect()),
         readiness_probe: Some(probe("/readyz", 2, 3)),
         liveness_probe: Some(probe("/livez", 10, 6)),
         security_context: Some(container_security()),
-        // So that status can quote why a process exited.
+        // This lets the status quote why a process exited.
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         volume_mounts: Some(vec![VolumeMount {
             name: TLS_VOLUME.into(),
@@ -64,15 +65,20 @@ pub(super) fn container(
 }
 
 /// Meets the restricted Pod Security Standard.
-pub(super) fn spec(plan: &Plan, component: Component, container: Container) -> PodSpec {
-    let (cluster, spec) = (plan.cluster, &plan.cluster.spec);
+pub(super) fn spec(
+    validated: &ValidatedSpec,
+    component: Component,
+    container: Container,
+) -> PodSpec {
+    let (cluster, spec) = (validated.cluster, &validated.cluster.spec);
     PodSpec {
         containers: vec![container],
         enable_service_links: Some(false),
-        node_selector: Some(spec.node_selector.clone()).filter(|it| !it.is_empty()),
-        tolerations: Some(spec.tolerations.clone()).filter(|it| !it.is_empty()),
+        node_selector: Some(spec.node_selector.clone()).filter(|selector| !selector.is_empty()),
+        tolerations: Some(spec.tolerations.clone()).filter(|tolerations| !tolerations.is_empty()),
         security_context: Some(security(NON_ROOT)),
-        // A preference, since a requirement would keep pods off nodes that lack the label.
+        // This is only a preference, since a requirement would keep pods off nodes that lack the
+        // label.
         topology_spread_constraints: Some(vec![TopologySpreadConstraint {
             topology_key: spec.rack.topology_key.clone(),
             max_skew: 1,
@@ -85,14 +91,14 @@ pub(super) fn spec(plan: &Plan, component: Component, container: Container) -> P
     }
 }
 
-/// `id` is that of the user, and of the group.
+/// `id` is both the user id and the group id.
 pub(super) fn security(id: i64) -> PodSecurityContext {
     PodSecurityContext {
         run_as_non_root: Some(true),
         run_as_user: Some(id),
         run_as_group: Some(id),
         fs_group: Some(id),
-        // Or else each start would walk every segment file.
+        // Otherwise the kubelet would walk every segment file at each start.
         fs_group_change_policy: Some("OnRootMismatch".into()),
         seccomp_profile: Some(SeccompProfile {
             type_: "RuntimeDefault".into(),
@@ -120,16 +126,20 @@ pub(super) fn secret_volume(name: &str, secret: String) -> Volume {
     Volume { name: name.into(), secret: Some(source), ..Default::default() }
 }
 
-pub(super) fn template(plan: &Plan, component: Component, spec: PodSpec) -> PodTemplateSpec {
-    let labels = Some(component.labels(plan.cluster));
+pub(super) fn template(
+    validated: &ValidatedSpec,
+    component: Component,
+    spec: PodSpec,
+) -> PodTemplateSpec {
+    let labels = Some(component.labels(validated.cluster));
     PodTemplateSpec {
         metadata: Some(ObjectMeta { labels, ..Default::default() }),
         spec: Some(spec),
     }
 }
 
-/// A preference, so that a cluster also fits on a laptop's one node.
-pub(super) fn apart(pods: LabelSelector) -> PodAntiAffinity {
+/// This is only a preference, so that a cluster also fits on a single node, such as a laptop.
+pub(super) fn anti_affinity(pods: LabelSelector) -> PodAntiAffinity {
     let term = WeightedPodAffinityTerm {
         weight: 100,
         pod_affinity_term: PodAffinityTerm {
@@ -144,7 +154,8 @@ pub(super) fn apart(pods: LabelSelector) -> PodAntiAffinity {
     }
 }
 
-/// No limits: a CPU limit stalls health checks, and a memory limit also caps the page cache.
+/// No limits are set: a CPU limit stalls health checks, and a memory limit also caps the page
+/// cache.
 pub(super) fn requests(cpu: &str, memory: &str) -> ResourceRequirements {
     let requests = [("cpu", cpu), ("memory", memory)];
     let requests = requests.map(|(name, amount)| (name.to_owned(), Quantity(amount.to_owned())));

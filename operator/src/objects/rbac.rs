@@ -13,7 +13,7 @@ pub(crate) fn account(cluster: &StreamCluster) -> ServiceAccount {
 }
 
 pub(crate) fn role(cluster: &StreamCluster) -> Role {
-    // Chunks' names are not known beforehand, so this rule cannot be narrowed to one cluster.
+    // The names of chunks are not known in advance, so this rule cannot be narrowed to one cluster.
     let store = rule::<StreamState>(&["get", "list", "create", "update", "delete"]);
     let own = PolicyRule {
         resource_names: Some(vec![cluster.name_any()]),

@@ -1,4 +1,4 @@
-//! Where the authorities and the pods' certificates are kept.
+//! The Secrets that hold the CAs and the pods' certificates.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,11 +10,13 @@ use millrace_crds::StreamCluster;
 
 use super::Component;
 use crate::clock::Time;
-use crate::pki::{Authority, CertificateError, Credential, Facts, Purpose, Stage, Subject};
+use crate::pki::{
+    CaPurpose, CertificateAuthority, CertificateError, CertificateInfo, Credential, Stage, Subject,
+};
 
 pub(crate) const CA: &str = "ca.crt";
 pub(super) const CLIENTS_CA: &str = "clients-ca.crt";
-/// Each of these is a pair of files, `.crt` and `.key`.
+/// This name and the next two each stand for a pair of files, `.crt` and `.key`.
 pub(crate) const TLS: &str = "tls";
 pub(super) const LISTENER: &str = "listener";
 const NEXT: &str = "next";
@@ -29,7 +31,9 @@ pub(crate) struct Files(BTreeMap<String, String>);
 impl Files {
     pub(crate) fn of(secret: &Secret) -> Self {
         let text = |bytes: &ByteString| String::from_utf8_lossy(&bytes.0).into_owned();
-        Self(secret.data.iter().flatten().map(|(name, it)| (name.clone(), text(it))).collect())
+        Self(
+            secret.data.iter().flatten().map(|(name, bytes)| (name.clone(), text(bytes))).collect(),
+        )
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
@@ -61,72 +65,82 @@ impl Files {
     }
 }
 
-/// Whether it is a CA of the cluster with that name, or what that cluster's pods mount.
+/// Whether the Secret holds a CA of the cluster with that name, or is mounted by that cluster's
+/// pods.
 pub(crate) fn is_own_secret(cluster: &str, secret: &str) -> bool {
     let own = ["-internal-ca", "-listeners-ca", "-broker-tls", "-coordinator-tls"];
     secret.strip_prefix(cluster).is_some_and(|end| own.contains(&end))
 }
 
-pub(crate) fn authority_name(cluster: &StreamCluster, purpose: Purpose) -> String {
+pub(crate) fn authority_name(cluster: &StreamCluster, purpose: CaPurpose) -> String {
     match purpose {
-        Purpose::Internal => format!("{}-internal-ca", cluster.name_any()),
-        // A Strimzi cluster of the same name has `-clients-ca`.
-        Purpose::Clients => format!("{}-listeners-ca", cluster.name_any()),
+        CaPurpose::Internal => format!("{}-internal-ca", cluster.name_any()),
+        // A Strimzi cluster of the same name would already use the suffix `-clients-ca`.
+        CaPurpose::Clients => format!("{}-listeners-ca", cluster.name_any()),
     }
 }
 
-/// No pod mounts this one. It has no owner, since it follows `storage.deletionPolicy` as claims do.
-pub(crate) fn authority(cluster: &StreamCluster, purpose: Purpose, it: &Authority) -> Secret {
+/// The Secret of a CA, which no pod mounts. It has no owner, since it follows
+/// `storage.deletionPolicy` as claims do.
+pub(crate) fn authority(
+    cluster: &StreamCluster,
+    purpose: CaPurpose,
+    authority: &CertificateAuthority,
+) -> Secret {
     let mut files = Files::default();
-    files.set(CA, it.bundle());
-    files.set_credential(TLS, &it.signer);
-    // What does not apply is written empty. Left out, it would stay if a restore had put it there.
+    files.set(CA, authority.bundle());
+    files.set_credential(TLS, &authority.signer);
+    // Unused files are written empty. If they were left out, a file that a restore had put there
+    // would stay.
     files.set_credential(NEXT, &Files::default().credential(NEXT));
     files.set(PREVIOUS, "");
-    match &it.stage {
+    match &authority.stage {
         Stage::Steady => {}
         Stage::Trusting(next) => files.set_credential(NEXT, next),
         Stage::Retiring(previous) => files.set(PREVIOUS, previous),
     }
-    let delivered = it.delivered.map(|at| at.to_string()).unwrap_or_default();
-    let notes = [(DELIVERED_ANNOTATION, Some(delivered)), (REQUEST_ANNOTATION, it.request.clone())];
-    let notes = notes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+    let delivered = authority.delivered.map(|at| at.to_string()).unwrap_or_default();
+    let annotations =
+        [(DELIVERED_ANNOTATION, Some(delivered)), (REQUEST_ANNOTATION, authority.request.clone())];
+    let annotations =
+        annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
     let mut metadata = Component::Coordinator.metadata(cluster, authority_name(cluster, purpose));
-    (metadata.annotations, metadata.owner_references) = (Some(notes.collect()), None);
+    (metadata.annotations, metadata.owner_references) = (Some(annotations.collect()), None);
     files.into_secret(metadata)
 }
 
-pub(crate) fn stored_authority(secret: &Secret) -> Authority {
-    let (files, notes) = (Files::of(secret), secret.annotations());
+pub(crate) fn stored_authority(secret: &Secret) -> CertificateAuthority {
+    let (files, annotations) = (Files::of(secret), secret.annotations());
     let next = files.credential(NEXT);
-    let stage = match files.get(PREVIOUS).filter(|it| !it.is_empty()) {
+    let stage = match files.get(PREVIOUS).filter(|previous| !previous.is_empty()) {
         Some(previous) => Stage::Retiring(previous.to_owned()),
         None if next.certificate.is_empty() => Stage::Steady,
         None => Stage::Trusting(next),
     };
-    Authority {
+    CertificateAuthority {
         signer: files.credential(TLS),
         stage,
-        delivered: notes.get(DELIVERED_ANNOTATION).and_then(|it| it.parse().ok()),
-        request: notes.get(REQUEST_ANNOTATION).cloned(),
+        delivered: annotations.get(DELIVERED_ANNOTATION).and_then(|time| time.parse().ok()),
+        request: annotations.get(REQUEST_ANNOTATION).cloned(),
     }
 }
 
 /// What the pods' certificates are made from.
 pub(crate) struct Sources<'a> {
-    pub internal: &'a Authority,
-    pub clients: &'a Authority,
-    /// What the listeners' certificate must name. With `None`, what it names already.
+    pub internal: &'a CertificateAuthority,
+    pub clients: &'a CertificateAuthority,
+    /// The hosts that the listeners' certificate must name. `None` keeps the hosts that it names
+    /// now.
     pub hosts: Option<&'a BTreeSet<String>>,
     /// The files with which brokers authenticate to mirrors' sources.
     pub mirrors: &'a BTreeMap<String, String>,
     pub now: Time,
 }
 
-/// What a component's pods mount: `stored`, with whatever needs it replaced.
+/// The Secret that a component's pods mount: `stored`, with each outdated file replaced.
 ///
-/// Any change also replaces the internal leaf. The kubelet swaps all files at once, so the leaf that
-/// a pod presents tells which version it has.
+/// Any change also replaces the internal certificate. The kubelet swaps all files at once, so the
+/// certificate that a pod presents tells which version of the Secret it has.
 pub(crate) fn mounted(
     cluster: &StreamCluster,
     component: Component,
@@ -138,18 +152,19 @@ pub(crate) fn mounted(
     files.set(CA, internal.bundle());
     if component == Component::Broker {
         let mut leaf = stored.credential(LISTENER);
-        let named = Facts::of(&leaf.certificate).map(|it| it.hosts).unwrap_or_default();
+        let named =
+            CertificateInfo::of(&leaf.certificate).map(|info| info.hosts).unwrap_or_default();
         let subject = Subject::Listener(hosts.unwrap_or(&named));
-        if !leaf.serves(subject, &clients.signer, now) {
+        if !leaf.is_usable_for(subject, &clients.signer, now) {
             leaf = clients.signer.issue(subject, now)?;
         }
         files.set_credential(LISTENER, &leaf);
         files.set(CLIENTS_CA, clients.bundle());
         files.0.extend(mirrors.clone());
     }
-    let (leaf, subject) = (stored.credential(TLS), Subject::Part(component.role()));
+    let (leaf, subject) = (stored.credential(TLS), Subject::Component(component.role()));
     let is_unchanged = files.0.iter().all(|(name, text)| stored.get(name) == Some(text));
-    if is_unchanged && leaf.serves(subject, &internal.signer, now) {
+    if is_unchanged && leaf.is_usable_for(subject, &internal.signer, now) {
         files.set_credential(TLS, &leaf);
     } else {
         files.set_credential(TLS, &internal.signer.issue(subject, now)?);

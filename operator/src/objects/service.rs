@@ -1,4 +1,4 @@
-//! The names by which clients and the parts find each other.
+//! The Services by which clients, brokers and coordinators find each other.
 
 use std::collections::BTreeSet;
 
@@ -8,28 +8,31 @@ use kube::ResourceExt;
 use millrace_crds::{Listener, ListenerType, StreamCluster, TrafficPolicy, expand_template};
 
 use super::Component::{Broker, Coordinator};
-use super::{COORDINATOR_PORT, Component, POD_NAME_LABEL, Plan, host, listener};
+use super::{COORDINATOR_PORT, Component, POD_NAME_LABEL, ValidatedSpec, host, listener};
 
-/// Gives each broker's pod its name.
-pub(crate) fn brokers(plan: &Plan) -> Service {
-    let ports = internal_listeners(plan).map(|it| port(listener::port_name(it), it.pod_port()));
-    headless(plan.cluster, Broker, ports.collect())
+/// The headless Service that gives each broker's pod its DNS name.
+pub(crate) fn brokers(validated: &ValidatedSpec) -> Service {
+    let ports = internal_listeners(validated)
+        .map(|listener| port(listener::port_name(listener), listener.pod_port()));
+    headless(validated.cluster, Broker, ports.collect())
 }
 
 /// Leads a client's first connection to any broker that is ready. `None` without an internal listener.
-pub(crate) fn bootstrap(plan: &Plan) -> Option<Service> {
-    internal_listeners(plan).next()?;
-    let metadata = Broker.metadata(plan.cluster, bootstrap_name(plan.cluster));
-    let spec = spec(plan.cluster, Broker, internal_listeners(plan).map(client_port).collect());
+pub(crate) fn bootstrap(validated: &ValidatedSpec) -> Option<Service> {
+    internal_listeners(validated).next()?;
+    let metadata = Broker.metadata(validated.cluster, bootstrap_name(validated.cluster));
+    let spec =
+        spec(validated.cluster, Broker, internal_listeners(validated).map(client_port).collect());
     Some(Service { metadata, spec: Some(spec), status: None })
 }
 
 /// Gives a broker an IP address that outlives its pod. A JVM caches a pod's address for 30 s, and
-/// goes on dialling it after the pod is replaced.
-pub(crate) fn direct(plan: &Plan, id: i32) -> Service {
-    let metadata = Broker.metadata(plan.cluster, direct_name(plan.cluster, id));
-    let mut spec = spec(plan.cluster, Broker, internal_listeners(plan).map(client_port).collect());
-    select_broker(&mut spec, plan.cluster, id);
+/// keeps connecting to it after the pod is replaced.
+pub(crate) fn direct(validated: &ValidatedSpec, id: i32) -> Service {
+    let metadata = Broker.metadata(validated.cluster, direct_name(validated.cluster, id));
+    let mut spec =
+        spec(validated.cluster, Broker, internal_listeners(validated).map(client_port).collect());
+    select_broker(&mut spec, validated.cluster, id);
     Service { metadata, spec: Some(spec), status: None }
 }
 
@@ -37,13 +40,13 @@ pub(crate) fn direct_host(cluster: &StreamCluster, id: i32) -> String {
     host(cluster, &direct_name(cluster, id))
 }
 
-/// With a hyphen before the id, it could be the name of an external listener's Service.
+/// There is no hyphen before the id, since that could clash with an external listener's Service.
 fn direct_name(cluster: &StreamCluster, id: i32) -> String {
     format!("{}{id}", Broker.name(cluster))
 }
 
-fn internal_listeners<'a>(plan: &'a Plan) -> impl Iterator<Item = &'a Listener> {
-    plan.listeners.iter().filter(|listener| !listener.is_external())
+fn internal_listeners<'a>(validated: &'a ValidatedSpec) -> impl Iterator<Item = &'a Listener> {
+    validated.listeners.iter().filter(|listener| !listener.is_external())
 }
 
 fn select_broker(spec: &mut ServiceSpec, cluster: &StreamCluster, id: i32) {
@@ -56,20 +59,25 @@ pub(crate) fn coordinators(cluster: &StreamCluster) -> Service {
     headless(cluster, Coordinator, vec![port("grpc".into(), COORDINATOR_PORT)])
 }
 
-/// Leads to one broker, or without one to any that is ready.
-pub(crate) fn external(cluster: &StreamCluster, it: &Listener, broker: Option<i32>) -> Service {
+/// The Service for one broker, or the bootstrap Service if `broker` is `None`.
+pub(crate) fn external(
+    cluster: &StreamCluster,
+    listener: &Listener,
+    broker: Option<i32>,
+) -> Service {
     let id = broker.map_or("bootstrap".to_owned(), |id| id.to_string());
-    let mut metadata = Broker.metadata(cluster, format!("{}-{}-{id}", cluster.name_any(), it.name));
-    for (key, value) in &it.service_annotations {
+    let mut metadata =
+        Broker.metadata(cluster, format!("{}-{}-{id}", cluster.name_any(), listener.name));
+    for (key, value) in &listener.service_annotations {
         metadata
             .annotations
             .get_or_insert_default()
             .insert(key.clone(), expand_template(value, &id));
     }
-    let mut spec = spec(cluster, Broker, vec![client_port(it)]);
-    let is_balanced = it.type_ == ListenerType::LoadBalancer;
+    let mut spec = spec(cluster, Broker, vec![client_port(listener)]);
+    let is_balanced = listener.type_ == ListenerType::LoadBalancer;
     spec.type_ = Some(if is_balanced { "LoadBalancer" } else { "NodePort" }.into());
-    let is_local = it.external_traffic_policy == Some(TrafficPolicy::Local);
+    let is_local = listener.external_traffic_policy == Some(TrafficPolicy::Local);
     spec.external_traffic_policy = Some(if is_local { "Local" } else { "Cluster" }.into());
     if let Some(id) = broker {
         select_broker(&mut spec, cluster, id);
@@ -85,11 +93,12 @@ pub(crate) fn broker_host(cluster: &StreamCluster, id: i32) -> String {
     format!("{}-{id}.{}", Broker.name(cluster), host(cluster, &Broker.headless_name(cluster)))
 }
 
-/// What a pod may call the internal Services.
+/// The host names by which a pod may reach the internal Services.
 pub(crate) fn internal_hosts(cluster: &StreamCluster) -> BTreeSet<String> {
     let (short, namespace) = (bootstrap_name(cluster), cluster.namespace().unwrap_or_default());
     let brokers = format!("*.{}", host(cluster, &Broker.headless_name(cluster)));
-    let long = [bootstrap_host(cluster), brokers].map(|it| [format!("{it}.cluster.local"), it]);
+    let long =
+        [bootstrap_host(cluster), brokers].map(|name| [format!("{name}.cluster.local"), name]);
     long.into_iter().flatten().chain([format!("{short}.{namespace}"), short]).collect()
 }
 
@@ -110,12 +119,16 @@ fn bootstrap_name(cluster: &StreamCluster) -> String {
 
 fn spec(cluster: &StreamCluster, component: Component, ports: Vec<ServicePort>) -> ServiceSpec {
     let selector = Some(component.selector_labels(cluster));
-    ServiceSpec { selector, ports: Some(ports).filter(|it| !it.is_empty()), ..Default::default() }
+    ServiceSpec {
+        selector,
+        ports: Some(ports).filter(|ports| !ports.is_empty()),
+        ..Default::default()
+    }
 }
 
-fn client_port(it: &Listener) -> ServicePort {
-    let target_port = Some(IntOrString::Int(it.pod_port()));
-    ServicePort { target_port, ..port(listener::port_name(it), it.port) }
+fn client_port(listener: &Listener) -> ServicePort {
+    let target_port = Some(IntOrString::Int(listener.pod_port()));
+    ServicePort { target_port, ..port(listener::port_name(listener), listener.port) }
 }
 
 fn port(name: String, port: i32) -> ServicePort {

@@ -1,4 +1,4 @@
-//! The brokers.
+//! The brokers' StatefulSet.
 
 use k8s_openapi::DeepMerge;
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
@@ -12,33 +12,38 @@ use millrace_crds::{PEER_PORT, RESTART_ANNOTATION, Size, Storage};
 use serde_json::json;
 
 use super::Component::{Broker, Coordinator};
-use super::{COORDINATOR_PORT, POD_NAME_LABEL, Plan, host, listener, pinning, pod};
+use super::{COORDINATOR_PORT, POD_NAME_LABEL, ValidatedSpec, host, listener, pinning, pod};
 
 const DATA_VOLUME: &str = "data";
 const VOLUME_DIR: &str = "/var/lib/millrace";
 
 /// `running` is the StatefulSet that exists. Its claim template is immutable, so it is kept.
-pub(crate) fn build(plan: &Plan, replicas: i32, running: Option<&StatefulSet>) -> StatefulSet {
-    let cluster = plan.cluster;
+pub(crate) fn build(
+    validated: &ValidatedSpec,
+    replicas: i32,
+    running: Option<&StatefulSet>,
+) -> StatefulSet {
+    let cluster = validated.cluster;
     let volume =
         running.and_then(Volume::of).unwrap_or_else(|| Volume::from(&cluster.spec.storage));
     let mut metadata = Broker.metadata(cluster, Broker.name(cluster));
     let inputs = [json!(cluster.spec.resources), json!(cluster.spec.affinity)];
-    let inputs = inputs.into_iter().chain(listener::inputs(plan)).collect();
-    let mut template = pinning::settle(
-        plan,
+    let inputs = inputs.into_iter().chain(listener::inputs(validated)).collect();
+    let mut template = pinning::choose_template(
+        validated,
         inputs,
-        template(plan),
-        running.map(|it| &it.metadata),
+        template(validated),
+        running.map(|running| &running.metadata),
         &mut metadata,
     );
-    // Taking the annotation off the cluster asks for nothing.
-    let last =
-        running.and_then(|it| it.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref());
+    // Removing the annotation from the cluster does not request a restart.
+    let last = running.and_then(|running| {
+        running.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()
+    });
     if let Some(value) = cluster
         .annotations()
         .get(RESTART_ANNOTATION)
-        .or(last.and_then(|it| it.get(RESTART_ANNOTATION)))
+        .or(last.and_then(|annotations| annotations.get(RESTART_ANNOTATION)))
     {
         let annotations =
             template.metadata.get_or_insert_default().annotations.get_or_insert_default();
@@ -69,8 +74,8 @@ pub(crate) fn keep_template(wanted: &mut StatefulSet, running: &StatefulSet) {
     }
 }
 
-/// The pod that the StatefulSet makes for a broker, as admission policies see it.
-pub(crate) fn specimen(brokers: &StatefulSet, id: i32) -> Pod {
+/// The pod that the StatefulSet creates for a broker, as admission policies see it.
+pub(crate) fn pod_for(brokers: &StatefulSet, id: i32) -> Pod {
     let (set, name) = (brokers.name_any(), format!("{}-{id}", brokers.name_any()));
     let StatefulSetSpec { template, service_name, .. } = brokers.spec.clone().unwrap_or_default();
     let mut spec = template.spec.unwrap_or_default();
@@ -91,7 +96,7 @@ pub(crate) fn specimen(brokers: &StatefulSet, id: i32) -> Pod {
         api_version: "apps/v1".into(),
         kind: "StatefulSet".into(),
         name: set,
-        // A StatefulSet that does not exist yet has none, and a dry run looks up no owner.
+        // A StatefulSet that does not exist yet has no uid. A dry run does not look the owner up.
         uid: brokers.uid().unwrap_or_else(|| "unknown".into()),
         controller: Some(true),
         block_owner_deletion: None,
@@ -105,11 +110,11 @@ pub(crate) fn claim_name(brokers: &str, id: i32) -> String {
     format!("{DATA_VOLUME}-{brokers}-{id}")
 }
 
-fn template(plan: &Plan) -> PodTemplateSpec {
-    let cluster = plan.cluster;
+fn template(validated: &ValidatedSpec) -> PodTemplateSpec {
+    let cluster = validated.cluster;
     let coordinators = host(cluster, &Coordinator.headless_name(cluster));
-    let [listening, advertising] = listener::flags(plan);
-    // A change of order would restart every broker.
+    let [listening, advertising] = listener::flags(validated);
+    // Changing the order of these flags would restart every broker.
     let flags = [
         vec![
             ("--id", "$(POD_NAME)".to_owned()),
@@ -118,15 +123,19 @@ fn template(plan: &Plan) -> PodTemplateSpec {
         listening,
         vec![("--peer-listen", pod::own_address(PEER_PORT))],
         advertising,
-        // A volume's root may hold `lost+found`.
+        // A subdirectory is used, because a volume's root may hold `lost+found`.
         vec![("--data-dir", format!("{VOLUME_DIR}/data"))],
     ];
-    let names: Vec<_> = plan.listeners.iter().map(listener::port_name).collect();
-    let ports = names.iter().zip(&plan.listeners).map(|(name, it)| (name.as_str(), it.pod_port()));
+    let names: Vec<_> = validated.listeners.iter().map(listener::port_name).collect();
+    let ports = names
+        .iter()
+        .zip(&validated.listeners)
+        .map(|(name, listener)| (name.as_str(), listener.pod_port()));
     let ports: Vec<_> = ports.chain([("peer", PEER_PORT)]).collect();
-    let mut container = pod::container(plan, Broker, &flags.concat(), &ports);
+    let mut container = pod::container(validated, Broker, &flags.concat(), &ports);
     container.resources = cluster.spec.resources.clone().or(Some(pod::requests("250m", "512Mi")));
-    // An hour, since killing a broker that is recovering its logs only makes it start over.
+    // The probe allows an hour, since killing a broker that is recovering its logs only makes it
+    // start over.
     container.startup_probe = Some(pod::probe("/livez", 2, 1800));
     container.volume_mounts.get_or_insert_default().push(VolumeMount {
         name: DATA_VOLUME.into(),
@@ -134,21 +143,21 @@ fn template(plan: &Plan) -> PodTemplateSpec {
         ..Default::default()
     });
 
-    let mut affinity = plan.affinity.clone();
-    affinity.pod_anti_affinity.get_or_insert_with(|| pod::apart(Broker.selector(cluster)));
+    let mut affinity = validated.affinity.clone();
+    affinity.pod_anti_affinity.get_or_insert_with(|| pod::anti_affinity(Broker.selector(cluster)));
     let mut spec = PodSpec {
         affinity: Some(affinity),
         automount_service_account_token: Some(false),
-        // Ten seconds to hand leaderships over, and the rest to sync. A namespace takes half of this
-        // to go, however soon its pods do.
+        // A broker gets ten seconds to hand over its leaderships, and the rest to fsync. Deleting a
+        // namespace takes half of this period, however soon its pods stop.
         termination_grace_period_seconds: Some(60),
-        ..pod::spec(plan, Broker, container)
+        ..pod::spec(validated, Broker, container)
     };
-    listener::mount(plan, &mut spec);
+    listener::mount(validated, &mut spec);
 
-    let mut template = pod::template(plan, Broker, spec);
-    template.merge_from(plan.pod_template.clone());
-    // Selectors and watches depend on these.
+    let mut template = pod::template(validated, Broker, spec);
+    template.merge_from(validated.pod_template.clone());
+    // Selectors and watches depend on these labels.
     let labels = template.metadata.get_or_insert_default().labels.get_or_insert_default();
     labels.extend(Broker.labels(cluster));
     template

@@ -2,15 +2,18 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use serde_json::{Value, json, to_value};
 
 use super::*;
-use crate::fixtures::{authority, cluster, day, plan};
-use crate::pki::{Authority, Purpose, Stage};
+use crate::fixtures::{authority, cluster, day, validate};
+use crate::pki::{CaPurpose, CertificateAuthority, Stage};
 
 /// The pod templates of the brokers and of the coordinators.
 fn templates(spec: Value) -> [Value; 2] {
     let cluster = cluster(spec);
-    let plan = plan(&cluster).unwrap();
-    [to_value(stateful_set::build(&plan, 3, None)), to_value(deployment::build(&plan, None))]
-        .map(|workload| workload.unwrap()["spec"]["template"].take())
+    let validated = validate(&cluster).unwrap();
+    [
+        to_value(stateful_set::build(&validated, 3, None)),
+        to_value(deployment::build(&validated, None)),
+    ]
+    .map(|workload| workload.unwrap()["spec"]["template"].take())
 }
 
 #[test]
@@ -39,13 +42,13 @@ fn pods_dial_and_advertise_the_headless_services() {
 #[test]
 fn pods_log_in_json_only_if_the_operator_does() {
     let cluster = cluster(json!({}));
-    let mut plan = plan(&cluster).unwrap();
+    let mut validated = validate(&cluster).unwrap();
     let variable = json!({ "name": "MILLRACE_LOG_FORMAT", "value": "json" });
     for json_logs in [false, true] {
-        plan.json_logs = json_logs;
+        validated.json_logs = json_logs;
         for workload in [
-            to_value(stateful_set::build(&plan, 3, None)),
-            to_value(deployment::build(&plan, None)),
+            to_value(stateful_set::build(&validated, 3, None)),
+            to_value(deployment::build(&validated, None)),
         ] {
             let env = &workload.unwrap()["spec"]["template"]["spec"]["containers"][0]["env"];
             assert_eq!(env.as_array().unwrap().contains(&variable), json_logs);
@@ -90,9 +93,9 @@ fn children_inherit_no_label() {
 #[test]
 fn the_claim_template_never_changes() {
     let first = cluster(json!({ "storage": { "size": "1Gi" } }));
-    let running = stateful_set::build(&plan(&first).unwrap(), 3, None);
+    let running = stateful_set::build(&validate(&first).unwrap(), 3, None);
     let changed = cluster(json!({ "storage": { "size": "2Gi", "storageClassName": "fast" } }));
-    assert_eq!(stateful_set::build(&plan(&changed).unwrap(), 3, Some(&running)), running);
+    assert_eq!(stateful_set::build(&validate(&changed).unwrap(), 3, Some(&running)), running);
 }
 
 #[test]
@@ -100,7 +103,7 @@ fn another_operator_changes_pinned_pods_only_along_with_their_spec() {
     let pinned = json!({ "image": "millrace:1" });
     let resized = json!({ "image": "millrace:1", "resources": { "limits": { "cpu": "1" } } });
     let scaled = json!({ "image": "millrace:1", "replicas": 5, "config": { "num.partitions": 2 } });
-    let listening = |it: Value| json!({ "image": "millrace:1", "listeners": [it] });
+    let listening = |listeners: Value| json!({ "image": "millrace:1", "listeners": [listeners] });
     let plain = json!({ "name": "plain", "port": 9092, "advertisedHost": "b{id}" });
     for (before, after, kept) in [
         (pinned.clone(), listening(plain), [true, true]),
@@ -111,7 +114,7 @@ fn another_operator_changes_pinned_pods_only_along_with_their_spec() {
         (pinned, json!({ "image": "millrace:2" }), [false, false]),
     ] {
         let (before, after) = (cluster(before), cluster(after));
-        let (old, mut new) = (plan(&before).unwrap(), plan(&after).unwrap());
+        let (old, mut new) = (validate(&before).unwrap(), validate(&after).unwrap());
         new.image_pull_policy = Some("Always".into());
         let (brokers, coordinators) =
             (stateful_set::build(&old, 3, None), deployment::build(&old, None));
@@ -123,7 +126,8 @@ fn another_operator_changes_pinned_pods_only_along_with_their_spec() {
         ];
         assert_eq!(templates, kept, "{:?}", after.spec);
 
-        let (mut reverted, first) = (plan(&before).unwrap(), stateful_set::build(&old, 3, None));
+        let (mut reverted, first) =
+            (validate(&before).unwrap(), stateful_set::build(&old, 3, None));
         reverted.image_pull_policy = new.image_pull_policy.clone();
         let edited = stateful_set::build(&new, 3, Some(&first));
         let is_back = stateful_set::build(&reverted, 3, Some(&edited)).spec == first.spec;
@@ -137,13 +141,13 @@ fn only_a_new_value_of_the_annotation_restarts() {
         let mut cluster = cluster(json!({ "image": "millrace:1" }));
         cluster
             .annotations_mut()
-            .extend(value.map(|it| ("millrace.dev/restart".into(), it.into())));
-        stateful_set::build(&plan(&cluster).unwrap(), 3, running)
+            .extend(value.map(|request| ("millrace.dev/restart".into(), request.into())));
+        stateful_set::build(&validate(&cluster).unwrap(), 3, running)
     };
     let first = build(Some("a"), Some(&build(None, None)));
     assert_ne!(first, build(None, None));
     assert_eq!(
-        [None, Some("a"), Some("b")].map(|it| build(it, Some(&first)) == first),
+        [None, Some("a"), Some("b")].map(|request| build(request, Some(&first)) == first),
         [true, true, false]
     );
 }
@@ -151,8 +155,8 @@ fn only_a_new_value_of_the_annotation_restarts() {
 #[test]
 fn topics_are_not_created_automatically_unless_asked() {
     let key = "auto.create.topics.enable";
-    assert_eq!(plan(&cluster(json!({}))).unwrap().config[key], "false");
-    assert_eq!(plan(&cluster(json!({ "config": { key: true } }))).unwrap().config[key], "true");
+    assert_eq!(validate(&cluster(json!({}))).unwrap().config[key], "false");
+    assert_eq!(validate(&cluster(json!({ "config": { key: true } }))).unwrap().config[key], "true");
 }
 
 #[test]
@@ -174,8 +178,8 @@ fn a_bad_spec_yields_no_plan() {
             "spec.podTemplate: invalid type",
         ),
     ] {
-        let verdict = plan(&cluster(spec)).unwrap_err();
-        assert!(verdict.message.contains(cause), "{verdict:?}");
+        let condition = validate(&cluster(spec)).unwrap_err();
+        assert!(condition.message.contains(cause), "{condition:?}");
     }
 }
 
@@ -226,7 +230,10 @@ fn the_default_listener_adds_nothing_to_the_pods() {
     let secret = json!({ "secretName": "events-broker-tls", "defaultMode": 0o440 });
     assert_eq!(broker["spec"]["volumes"], json!([{ "name": "internal-tls", "secret": secret }]));
     let ports = broker["spec"]["containers"][0]["ports"].as_array().unwrap();
-    assert_eq!(Vec::from_iter(ports.iter().map(|it| &it["name"])), ["kafka", "peer", "metrics"]);
+    assert_eq!(
+        Vec::from_iter(ports.iter().map(|port| &port["name"])),
+        ["kafka", "peer", "metrics"]
+    );
 }
 
 #[test]
@@ -243,15 +250,21 @@ fn only_the_cluster_and_the_operator_reach_the_internal_ports() {
         let mut spec = exposed();
         spec["networkPolicy"]["mode"] = json!(mode);
         spec["podTemplate"]["spec"]["containers"] = json!([{ "name": "sidecar", "ports": ports }]);
-        let policy =
-            network_policy::build(&plan(&cluster(spec)).unwrap(), component, "system", &[].into());
+        let policy = network_policy::build(
+            &validate(&cluster(spec)).unwrap(),
+            component,
+            "system",
+            &[].into(),
+        );
         let numbers = policy.map(|policy| {
             let rules = policy.spec.unwrap().ingress.unwrap();
             let peers = to_value(&rules[0].from).unwrap();
             assert_eq!(peers[1]["podSelector"]["matchLabels"][CLUSTER_LABEL], "events");
-            let home = &peers[2]["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"];
-            assert_eq!(home, "system");
-            let ports = rules.into_iter().map(|it| it.ports.unwrap().into_iter().map(|it| it.port));
+            let operator_namespace =
+                &peers[2]["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"];
+            assert_eq!(operator_namespace, "system");
+            let ports =
+                rules.into_iter().map(|rule| rule.ports.unwrap().into_iter().map(|port| port.port));
             Vec::from_iter(ports.map(Vec::from_iter))
         });
         assert_eq!(json!(numbers), expected, "{mode}");
@@ -266,12 +279,13 @@ fn anonymous_listeners_and_metrics_admit_only_the_namespace_and_named_peers() {
     let admitted = |policy: Value, anonymous_ports: &[i32], port: i32| {
         let listeners = json!([{ "name": "plain", "port": 9092, "tls": {} }, scram]);
         let cluster = cluster(json!({ "listeners": listeners, "networkPolicy": policy }));
-        let (plan, anonymous) =
-            (plan(&cluster).unwrap(), anonymous_ports.iter().copied().collect());
-        let policy = network_policy::build(&plan, Component::Broker, "system", &anonymous);
+        let (validated, anonymous) =
+            (validate(&cluster).unwrap(), anonymous_ports.iter().copied().collect());
+        let policy = network_policy::build(&validated, Component::Broker, "system", &anonymous);
         let rules = to_value(policy.unwrap().spec.unwrap().ingress).unwrap();
-        let has_port =
-            |rule: &&Value| rule["ports"].as_array().unwrap().iter().any(|it| it["port"] == port);
+        let has_port = |rule: &&Value| {
+            rule["ports"].as_array().unwrap().iter().any(|entry| entry["port"] == port)
+        };
         let rule = rules.as_array().unwrap().iter().find(has_port);
         rule.map_or(json!("nobody"), |rule| rule.get("from").cloned().unwrap_or(json!("all")))
     };
@@ -300,13 +314,13 @@ fn a_pod_tells_which_of_its_internal_ports_are_anonymous() {
         { "name": "b", "port": 9096, "authentication": scram },
         { "name": "c", "port": 9097, "type": "NodePort", "authentication": none },
     ]}));
-    let pod = stateful_set::specimen(&stateful_set::build(&plan(&cluster).unwrap(), 1, None), 0);
+    let pod = stateful_set::pod_for(&stateful_set::build(&validate(&cluster).unwrap(), 1, None), 0);
     assert_eq!(Vec::from_iter(listener::anonymous_ports(&pod)), [9092, 10443]);
 }
 
 #[test]
 fn what_is_open_to_anonymous_clients_is_warned_of() {
-    let warnings = |spec| plan(&cluster(spec)).unwrap().warnings.join("\n");
+    let warnings = |spec| validate(&cluster(spec)).unwrap().warnings.join("\n");
     assert_eq!(warnings(json!({})), "");
     let open = json!({ "networkPolicy": { "mode": "OpenToClients" } });
     assert!(warnings(open).contains(r#"anonymous listener "plain""#));
@@ -316,11 +330,11 @@ fn what_is_open_to_anonymous_clients_is_warned_of() {
 #[test]
 fn a_cluster_that_waits_for_its_turn_keeps_its_image_even_through_an_edit() {
     let (before, edited) = (cluster(json!({})), cluster(json!({ "nodeSelector": { "a": "b" } })));
-    let old = plan(&before).unwrap();
+    let old = validate(&before).unwrap();
     let (brokers, coordinators) =
         (stateful_set::build(&old, 3, None), deployment::build(&old, None));
     for (cluster, is_same) in [(&before, true), (&edited, false)] {
-        let mut new = plan(cluster).unwrap();
+        let mut new = validate(cluster).unwrap();
         (new.image, new.json_logs) = ("millrace:next".into(), true);
         new.hold_back(&coordinators);
         let held = stateful_set::build(&new, 3, Some(&brokers));
@@ -337,15 +351,19 @@ fn an_authority_is_stored_whole_at_each_stage() {
     let other = authority().signer;
     for stage in [Stage::Steady, Stage::Retiring(other.certificate.clone()), Stage::Trusting(other)]
     {
-        let it =
-            Authority { stage, delivered: Some(day(1)), request: Some("x".into()), ..authority() };
-        let stored = secret::authority(&cluster(json!({})), Purpose::Clients, &it);
-        assert!(secret::stored_authority(&stored) == it);
+        let rotating = CertificateAuthority {
+            stage,
+            delivered: Some(day(1)),
+            request: Some("x".into()),
+            ..authority()
+        };
+        let stored = secret::authority(&cluster(json!({})), CaPurpose::Clients, &rotating);
+        assert!(secret::stored_authority(&stored) == rotating);
 
         // Applying the next stage must overwrite every trace of this one, whoever owns the fields.
-        let steady = Authority { request: it.request, ..authority() };
+        let steady = CertificateAuthority { request: rotating.request, ..authority() };
         let (mut merged, next) =
-            (stored, secret::authority(&cluster(json!({})), Purpose::Clients, &steady));
+            (stored, secret::authority(&cluster(json!({})), CaPurpose::Clients, &steady));
         k8s_openapi::DeepMerge::merge_from(&mut merged, next);
         assert!(secret::stored_authority(&merged) == steady);
     }
@@ -354,7 +372,8 @@ fn an_authority_is_stored_whole_at_each_stage() {
 #[test]
 fn the_internal_leaf_changes_whenever_anything_mounted_does() {
     let (cluster, internal, clients) = (cluster(json!({})), authority(), authority());
-    let trusting = Authority { stage: Stage::Trusting(authority().signer), ..clients.clone() };
+    let trusting =
+        CertificateAuthority { stage: Stage::Trusting(authority().signer), ..clients.clone() };
     let (one, two) = (["a".to_owned()].into(), ["a".to_owned(), "b".to_owned()].into());
     let build = |stored, clients, hosts, on| {
         let sources = secret::Sources {
@@ -386,9 +405,9 @@ fn the_name_that_coordinators_resolve_leads_to_every_broker_whatever_the_listene
         "authentication": { "type": "Scram" } }]);
     for listeners in [json!([]), external] {
         let cluster = cluster(json!({ "listeners": listeners }));
-        let services = [service::brokers(&plan(&cluster).unwrap())];
-        let is_named = |it: &&k8s_openapi::api::core::v1::Service| {
-            format!("{}.shop.svc", it.name_any()) == brokers_host("events", "shop")
+        let services = [service::brokers(&validate(&cluster).unwrap())];
+        let is_named = |service: &&k8s_openapi::api::core::v1::Service| {
+            format!("{}.shop.svc", service.name_any()) == brokers_host("events", "shop")
         };
         let spec = services.iter().find(is_named).unwrap().spec.clone().unwrap();
         assert_eq!(spec.cluster_ip.as_deref(), Some("None"));

@@ -18,32 +18,32 @@ use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
 use x509_parser::parse_x509_certificate;
 
-use super::Purpose;
+use super::CaPurpose;
 use crate::clock::Time;
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(10 * 365);
 const LEAF_LIFETIME: Duration = DAY.saturating_mul(365);
-/// Leaves the operator eight months in which it may be away.
+/// Renewing this early lets the operator be down for eight months before a certificate expires.
 const RENEW_AFTER: Duration = DAY.saturating_mul(120);
-/// For nodes whose clocks are behind.
+/// Certificates are backdated for nodes whose clocks are behind.
 const BACKDATE: Duration = DAY;
 
-/// A certificate and its key, in PEM. It has no `Debug`, so that no key can reach a log.
+/// A certificate and its key, in PEM. This type has no `Debug`, so that no key can reach a log.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Credential {
     pub certificate: String,
     pub key: String,
 }
 
-/// No message quotes what was read.
+/// No message quotes the input, which may contain a key.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CertificateError {
     #[error("it holds no certificate in PEM form")]
     NoCertificate,
     #[error("it holds no usable private key in PEM form")]
     NoKey,
-    #[error("the key is not that of the certificate")]
+    #[error("the key does not match the certificate")]
     WrongKey,
     #[error("it cannot sign")]
     Issue(#[from] rcgen::Error),
@@ -53,18 +53,18 @@ pub(crate) enum CertificateError {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Subject<'a> {
-    /// For both ends of a connection.
-    Part(PeerRole),
-    /// Only for serving, under these names and addresses.
+    /// Valid as both a server and a client certificate.
+    Component(PeerRole),
+    /// Valid only as a server certificate, for these names and addresses.
     Listener(&'a BTreeSet<String>),
-    /// Only for connecting, so that no user's name can pass for a broker's.
+    /// Valid only as a client certificate, so that no user can pose as a broker.
     User(&'a str),
 }
 
 impl Subject<'_> {
     fn common_name(&self) -> &str {
         match self {
-            Self::Part(role) => role.dns_name(),
+            Self::Component(role) => role.dns_name(),
             Self::Listener(_) => "Millrace brokers",
             Self::User(name) => name,
         }
@@ -72,16 +72,16 @@ impl Subject<'_> {
 
     fn hosts(&self) -> BTreeSet<String> {
         match self {
-            Self::Part(role) => [role.dns_name().to_owned()].into(),
+            Self::Component(role) => [role.dns_name().to_owned()].into(),
             Self::Listener(hosts) => (*hosts).clone(),
             Self::User(_) => BTreeSet::new(),
         }
     }
 }
 
-/// What the first certificate in some PEM says.
+/// The fields of the first certificate in a PEM text.
 #[derive(Debug)]
-pub(crate) struct Facts {
+pub(crate) struct CertificateInfo {
     pub issued: Timestamp,
     pub expires: Timestamp,
     pub hosts: BTreeSet<String>,
@@ -89,7 +89,7 @@ pub(crate) struct Facts {
     common_name: Option<String>,
 }
 
-impl Facts {
+impl CertificateInfo {
     pub(crate) fn of(pem: &str) -> Result<Self, CertificateError> {
         Self::read(pem).ok_or(CertificateError::NoCertificate)
     }
@@ -98,8 +98,9 @@ impl Facts {
         self.issued <= now.earliest + BACKDATE && now.latest < self.expires
     }
 
-    /// A leaf that no clock accepts is always due. Only a confirmed time renews one that is merely
-    /// old, or that lives too long because it was issued while clocks disagreed.
+    /// Whether the certificate needs renewal. That is always so if no clock accepts it. If it is
+    /// merely old, or lives too long because it was issued while clocks disagreed, the time must be
+    /// confirmed.
     fn is_due(&self, now: Time) -> bool {
         let is_invalid = self.expires <= now.earliest || now.latest + BACKDATE < self.issued;
         let is_old = self.issued < now.earliest - RENEW_AFTER;
@@ -124,19 +125,24 @@ impl Facts {
         Some(Self {
             issued: at(parsed.validity().not_before.timestamp() + BACKDATE.as_secs() as i64),
             expires: at(parsed.validity().not_after.timestamp()),
-            hosts: names.iter().flat_map(|it| &it.value.general_names).filter_map(host).collect(),
+            hosts: names
+                .iter()
+                .flat_map(|extension| &extension.value.general_names)
+                .filter_map(host)
+                .collect(),
             fingerprint: fingerprint(&der),
-            common_name: common_name.and_then(|it| it.as_str().ok()).map(str::to_owned),
+            common_name: common_name.and_then(|name| name.as_str().ok()).map(str::to_owned),
         })
     }
 }
 
 pub(crate) fn new_authority(
     cluster: &str,
-    purpose: Purpose,
+    purpose: CaPurpose,
     now: Time,
 ) -> Result<Credential, CertificateError> {
-    // Some clients look for an issuer by name alone, and would stop at its predecessor.
+    // Each CA gets a unique name. Some clients look for an issuer by name alone, and would pick its
+    // predecessor.
     let name = format!("Millrace {} CA {:016x}", purpose.as_str(), millrace_runtime::random_u64());
     let mut params = parameters(&name, now.earliest, now.latest + AUTHORITY_LIFETIME);
     params.distinguished_name.push(DnType::OrganizationName, cluster);
@@ -147,7 +153,7 @@ pub(crate) fn new_authority(
 }
 
 impl Credential {
-    /// As an authority. The leaf is valid by every clock, but does not outlive the authority.
+    /// Signs a certificate with this CA. It is valid by every clock, but does not outlive the CA.
     pub(crate) fn issue(&self, subject: Subject, now: Time) -> Result<Self, CertificateError> {
         let expires = self.check()?.expires.min(now.latest + LEAF_LIFETIME);
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
@@ -156,7 +162,7 @@ impl Credential {
             CertificateParams::new(Vec::from_iter(subject.hosts()))?.subject_alt_names;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = match subject {
-            Subject::Part(_) => vec![ServerAuth, ClientAuth],
+            Subject::Component(_) => vec![ServerAuth, ClientAuth],
             Subject::Listener(_) => vec![ServerAuth],
             Subject::User(_) => vec![ClientAuth],
         };
@@ -165,25 +171,26 @@ impl Credential {
         Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
     }
 
-    /// Whether this leaf can stay: whole, for that subject, by that signer, and not yet due.
-    pub(crate) fn serves(&self, subject: Subject, signer: &Credential, now: Time) -> bool {
-        self.check().is_ok_and(|facts| {
-            !facts.is_due(now)
-                && facts.common_name.as_deref() == Some(subject.common_name())
-                && facts.hosts.is_superset(&subject.hosts())
+    /// Whether this certificate can stay: it is intact, is for that subject, has that signer, and
+    /// is not due.
+    pub(crate) fn is_usable_for(&self, subject: Subject, signer: &Credential, now: Time) -> bool {
+        self.check().is_ok_and(|info| {
+            !info.is_due(now)
+                && info.common_name.as_deref() == Some(subject.common_name())
+                && info.hosts.is_superset(&subject.hosts())
                 && self.verify(signer).is_some()
         })
     }
 
-    /// That a TLS server could be started with it.
-    pub(crate) fn check(&self) -> Result<Facts, CertificateError> {
-        let facts = Facts::of(&self.certificate)?;
+    /// Checks that a TLS server could be started with this certificate and key.
+    pub(crate) fn check(&self) -> Result<CertificateInfo, CertificateError> {
+        let info = CertificateInfo::of(&self.certificate)?;
         let chain = CertificateDer::pem_slice_iter(self.certificate.as_bytes());
         let chain = chain.collect::<Result<_, _>>().map_err(|_| CertificateError::NoCertificate)?;
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes());
         let key = key.map_err(|_| CertificateError::NoKey)?;
         match CertifiedKey::from_der(chain, key, &millrace_rpc::pem::provider()) {
-            Ok(_) => Ok(facts),
+            Ok(_) => Ok(info),
             Err(rustls::Error::InconsistentKeys(_)) => Err(CertificateError::WrongKey),
             Err(rustls::Error::InvalidCertificate(_)) => Err(CertificateError::NoCertificate),
             Err(_) => Err(CertificateError::NoKey),
@@ -191,20 +198,23 @@ impl Credential {
     }
 
     fn verify(&self, signer: &Credential) -> Option<()> {
-        let der = |it: &Credential| CertificateDer::from_pem_slice(it.certificate.as_bytes()).ok();
+        let der = |credential: &Credential| {
+            CertificateDer::from_pem_slice(credential.certificate.as_bytes()).ok()
+        };
         let (leaf, signer) = (der(self)?, der(signer)?);
         let (_, signer) = parse_x509_certificate(&signer).ok()?;
         parse_x509_certificate(&leaf).ok()?.1.verify_signature(Some(signer.public_key())).ok()
     }
 }
 
-/// Leaves out whatever else somebody's PEM holds, such as a key.
+/// Drops everything else that a user's PEM text holds, such as a key.
 pub(crate) fn only_certificates(pem: &str) -> String {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
-    let bodies = pem.split(BEGIN).skip(1).filter_map(|it| Some(it.split_once(END)?.0));
-    let blocks = bodies.filter(|it| !it.contains('-')).map(|it| format!("{BEGIN}{it}{END}\n"));
-    blocks.filter(|it| Facts::of(it).is_ok()).collect()
+    let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
+    let blocks =
+        bodies.filter(|body| !body.contains('-')).map(|body| format!("{BEGIN}{body}{END}\n"));
+    blocks.filter(|block| CertificateInfo::of(block).is_ok()).collect()
 }
 
 fn parameters(name: &str, now: Timestamp, expires: Timestamp) -> CertificateParams {

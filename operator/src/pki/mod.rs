@@ -1,8 +1,9 @@
-//! A cluster's two certificate authorities, and what they sign. Nothing here reads a clock or
+//! A cluster's two certificate authorities (CAs), and what they sign. Nothing here reads a clock or
 //! talks to Kubernetes.
 //!
-//! By the internal one the parts know each other. The other signs for listeners and users, so that
-//! no client's certificate is ever good for gRPC.
+//! The internal CA authenticates the brokers, the coordinators and the operator to each other. The
+//! clients' CA signs for listeners and users, so that no client's certificate is ever valid for
+//! gRPC.
 
 mod certificate;
 mod rotation;
@@ -13,17 +14,17 @@ use millrace_rpc::{PeerRole, Security};
 
 use crate::clock::Time;
 pub(crate) use certificate::{
-    CertificateError, Credential, Facts, Subject, new_authority, only_certificates,
+    CertificateError, CertificateInfo, Credential, Subject, new_authority, only_certificates,
 };
-pub(crate) use rotation::{Authority, Circumstances, Stage};
+pub(crate) use rotation::{CertificateAuthority, RotationParameters, Stage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Purpose {
+pub(crate) enum CaPurpose {
     Internal,
     Clients,
 }
 
-impl Purpose {
+impl CaPurpose {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Internal => "internal",
@@ -32,7 +33,7 @@ impl Purpose {
     }
 }
 
-/// The operator's own leaf for one cluster. It is never stored.
+/// The operator's own certificate for one cluster. It is never stored.
 #[derive(Clone)]
 pub(crate) struct Identity {
     pub security: Security,
@@ -41,8 +42,11 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn new(authority: &Authority, now: Time) -> Result<Self, CertificateError> {
-        let leaf = authority.signer.issue(Subject::Part(PeerRole::Operator), now)?;
+    pub(crate) fn new(
+        authority: &CertificateAuthority,
+        now: Time,
+    ) -> Result<Self, CertificateError> {
+        let leaf = authority.signer.issue(Subject::Component(PeerRole::Operator), now)?;
         let bundle = authority.bundle();
         Ok(Self {
             security: Security::from_pem(&bundle, &leaf.certificate, &leaf.key)?,
@@ -51,9 +55,13 @@ impl Identity {
         })
     }
 
-    pub(crate) fn is_current(&self, authority: &Authority, now: Time) -> bool {
+    pub(crate) fn is_current(&self, authority: &CertificateAuthority, now: Time) -> bool {
         self.bundle == authority.bundle()
-            && self.leaf.check().is_ok_and(|facts| facts.is_valid_by_every_clock(now))
-            && self.leaf.serves(Subject::Part(PeerRole::Operator), &authority.signer, now)
+            && self.leaf.check().is_ok_and(|info| info.is_valid_by_every_clock(now))
+            && self.leaf.is_usable_for(
+                Subject::Component(PeerRole::Operator),
+                &authority.signer,
+                now,
+            )
     }
 }

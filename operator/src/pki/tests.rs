@@ -4,21 +4,26 @@ use super::certificate::DAY;
 use super::*;
 use crate::fixtures::{authority, between, day, on};
 
-/// `number` is a day since the authority was made. The overlap is 30 days.
-fn advance(it: &Authority, number: u32, request: Option<&str>, is_delivered: bool) -> Authority {
+/// `number` is the day, counted from the CA's creation. The overlap is 30 days.
+fn advance(
+    authority: &CertificateAuthority,
+    number: u32,
+    request: Option<&str>,
+    is_delivered: bool,
+) -> CertificateAuthority {
     let request = request.map(str::to_owned);
-    let circumstances = Circumstances {
+    let parameters = RotationParameters {
         now: on(number),
         overlap: DAY * 30,
         request: request.as_ref(),
         is_delivered,
     };
-    let mint = || new_authority("events", Purpose::Clients, on(number));
-    it.clone().advance(circumstances, mint).unwrap()
+    let generate = || new_authority("events", CaPurpose::Clients, on(number));
+    authority.clone().advance(parameters, generate).unwrap()
 }
 
-/// Plays steps of a day, a request and whether all is delivered. Authorities are lettered as they
-/// appear: `Ab` trusts both, and `A` signs.
+/// Each step has a day, a request, and whether everything is delivered. CAs get letters in the
+/// order in which they appear: `Ab` trusts both, and `A` signs.
 #[track_caller]
 fn assert_timeline(steps: &[(u32, Option<&str>, bool, &str)]) {
     let (mut authority, mut seen) = (authority(), Vec::<String>::new());
@@ -27,11 +32,11 @@ fn assert_timeline(steps: &[(u32, Option<&str>, bool, &str)]) {
         authority = advance(&authority, number, request, is_delivered);
         let bundle = authority.bundle();
         let letter = |pem: &str| {
-            if !seen.iter().any(|it| it == pem) {
+            if !seen.iter().any(|known| known == pem) {
                 seen.push(pem.to_owned());
             }
             let first = if pem == authority.signer.certificate { b'A' } else { b'a' };
-            char::from(first + seen.iter().position(|it| it == pem).unwrap() as u8)
+            char::from(first + seen.iter().position(|known| known == pem).unwrap() as u8)
         };
         let found: String = bundle.split_inclusive("END CERTIFICATE-----\n").map(letter).collect();
         assert_eq!(found, expected, "on day {number}");
@@ -70,7 +75,7 @@ fn each_new_request_is_served_once_and_in_turn() {
 
 #[test]
 fn an_operator_that_was_away_catches_up() {
-    // Expired: replaced at once, by the successor if that is still good.
+    // An expired CA is replaced at once, by its successor if that is still valid.
     assert_timeline(&[(3650, None, false, "B")]);
     assert_timeline(&[(3000, None, false, "Ab"), (4000, None, false, "B")]);
     assert_timeline(&[(3000, None, false, "Ab"), (9000, None, false, "C")]);
@@ -82,8 +87,9 @@ fn an_operator_that_was_away_catches_up() {
 fn an_overlap_does_not_outlast_the_signer() {
     let trusting = advance(&advance(&authority(), 3640, None, true), 3641, None, true);
     let now = Time::exactly(day(3649) + DAY / 2);
-    let circumstances = Circumstances { now, overlap: DAY * 30, request: None, is_delivered: true };
-    let retiring = trusting.advance(circumstances, || unreachable!()).unwrap();
+    let parameters =
+        RotationParameters { now, overlap: DAY * 30, request: None, is_delivered: true };
+    let retiring = trusting.advance(parameters, || unreachable!()).unwrap();
     assert!(matches!(retiring.stage, Stage::Retiring(_)));
     assert!(advance(&retiring, 3650, None, false).stage == Stage::Steady);
 }
@@ -96,14 +102,14 @@ fn a_leaf_stays_until_it_is_old_damaged_short_of_a_name_or_by_another_signer() {
     let subject = Subject::Listener(&all);
     let leaf = signer.issue(subject, on(5)).unwrap();
     assert_eq!(
-        [2, 5, 100, 130].map(|it| leaf.serves(subject, &signer, on(it))),
+        [2, 5, 100, 130].map(|number| leaf.is_usable_for(subject, &signer, on(number))),
         [false, true, true, false]
     );
-    assert!(leaf.serves(Subject::Listener(&hosts(&["10.0.0.1"])), &signer, on(5)));
-    assert!(!leaf.serves(Subject::Listener(&hosts(&["10.0.0.2"])), &signer, on(5)));
-    assert!(!leaf.serves(Subject::User("alice"), &signer, on(5)));
-    assert!(!leaf.serves(subject, &other, on(5)));
-    assert!(!Credential { key: other.key, ..leaf }.serves(subject, &signer, on(5)));
+    assert!(leaf.is_usable_for(Subject::Listener(&hosts(&["10.0.0.1"])), &signer, on(5)));
+    assert!(!leaf.is_usable_for(Subject::Listener(&hosts(&["10.0.0.2"])), &signer, on(5)));
+    assert!(!leaf.is_usable_for(Subject::User("alice"), &signer, on(5)));
+    assert!(!leaf.is_usable_for(subject, &other, on(5)));
+    assert!(!Credential { key: other.key, ..leaf }.is_usable_for(subject, &signer, on(5)));
 
     let last = signer.issue(subject, on(3640)).unwrap();
     assert_eq!(last.check().unwrap().expires, day(3650));
@@ -116,7 +122,7 @@ fn only_a_part_has_a_role() {
         let leaf = signer.issue(subject, now).unwrap();
         Security::from_pem(&signer.certificate, leaf.certificate, leaf.key)
     };
-    let broker = security(Subject::Part(PeerRole::Broker)).unwrap();
+    let broker = security(Subject::Component(PeerRole::Broker)).unwrap();
     assert!(broker.has_role(PeerRole::Broker) && !broker.has_role(PeerRole::Operator));
     assert!(security(Subject::User(PeerRole::Operator.dns_name())).is_err());
 }
@@ -146,9 +152,9 @@ fn a_clock_that_is_ahead_drops_no_authority() {
     for before in [steady, trusting, retiring] {
         // The last is a time that the operator and the API server share, and the cluster does not.
         for now in [between(33, 80), between(33, 3000), between(33, 9000), between(80, 80)] {
-            let circumstances =
-                Circumstances { now, overlap: DAY * 30, request: None, is_delivered: true };
-            assert!(before.clone().advance(circumstances, || unreachable!()).unwrap() == before);
+            let parameters =
+                RotationParameters { now, overlap: DAY * 30, request: None, is_delivered: true };
+            assert!(before.clone().advance(parameters, || unreachable!()).unwrap() == before);
         }
     }
 }
@@ -157,19 +163,20 @@ fn a_clock_that_is_ahead_drops_no_authority() {
 fn a_clock_that_is_behind_does_not_shorten_an_overlap() {
     let trusting = advance(&authority(), 100, Some("x"), true);
     let now = between(1, 100);
-    let circumstances = Circumstances { now, overlap: DAY * 30, request: None, is_delivered: true };
-    let doubted = trusting.advance(circumstances, || unreachable!()).unwrap();
+    let parameters =
+        RotationParameters { now, overlap: DAY * 30, request: None, is_delivered: true };
+    let doubted = trusting.advance(parameters, || unreachable!()).unwrap();
     assert!(matches!(advance(&doubted, 101, None, true).stage, Stage::Trusting(_)));
 }
 
 #[test]
 fn what_has_expired_by_every_clock_is_replaced_although_the_cluster_is_silent() {
     let (expired, now) = (authority(), between(4000, 4000));
-    let circumstances = Circumstances { now, overlap: DAY, request: None, is_delivered: false };
-    let mint = || new_authority("events", Purpose::Clients, now);
-    assert!(expired.clone().advance(circumstances, mint).unwrap().signer != expired.signer);
+    let parameters = RotationParameters { now, overlap: DAY, request: None, is_delivered: false };
+    let generate = || new_authority("events", CaPurpose::Clients, now);
+    assert!(expired.clone().advance(parameters, generate).unwrap().signer != expired.signer);
     let leaf = expired.signer.issue(Subject::User("alice"), on(0)).unwrap();
-    assert!(!leaf.serves(Subject::User("alice"), &expired.signer, between(400, 400)));
+    assert!(!leaf.is_usable_for(Subject::User("alice"), &expired.signer, between(400, 400)));
 }
 
 #[test]
@@ -177,10 +184,10 @@ fn while_clocks_disagree_leaves_stay_and_a_new_one_is_valid_by_all() {
     let (signer, subject) = (authority().signer, Subject::User("alice"));
     let held = signer.issue(subject, on(500)).unwrap();
     for now in [between(500, 700), between(500, 3000), between(0, 500)] {
-        assert!(held.serves(subject, &signer, now));
+        assert!(held.is_usable_for(subject, &signer, now));
         let issued = signer.issue(subject, now).unwrap();
         assert!(issued.check().unwrap().is_valid_by_every_clock(now));
-        assert!(issued.serves(subject, &signer, now));
-        assert!(!issued.serves(subject, &signer, on(500)), "it is replaced once they agree");
+        assert!(issued.is_usable_for(subject, &signer, now));
+        assert!(!issued.is_usable_for(subject, &signer, on(500)), "it is replaced once they agree");
     }
 }

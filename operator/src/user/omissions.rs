@@ -1,16 +1,17 @@
-//! Keeps the denials and hosts that an edit of a user's ACLs merely omits, until the owner confirms.
+//! Keeps the denials and hosts that an edit of a user's ACLs merely omits, until the annotation
+//! confirms it.
 
 use kube::ResourceExt;
 use millrace_crds::{StreamUser, StreamUserStatus, UserAcl};
 
+use crate::condition::Condition;
 use crate::confirmation::{self, NOT_CONFIRMED};
-use crate::verdict::Verdict;
 
 /// Returns the user with the restrictions that it keeps, and why it stalls if it keeps any.
 pub(super) fn review(
     declared: &StreamUser,
     status: &StreamUserStatus,
-) -> (StreamUser, Option<Verdict>) {
+) -> (StreamUser, Option<Condition>) {
     let (mut user, mut omitted) = (declared.clone(), Vec::new());
     for before in &status.restrictions {
         let is_related = |acl: &UserAcl| {
@@ -19,9 +20,9 @@ pub(super) fn review(
         };
         let subject = before.resource.name.as_deref().unwrap_or("the cluster");
         if before.is_denial() {
-            // An entry with a stated effect decides, whichever that is.
+            // An entry with an explicit effect decides, whether it allows or denies.
             let stated =
-                declared.spec.acls.iter().filter(|it| is_related(it) && it.effect.is_some());
+                declared.spec.acls.iter().filter(|acl| is_related(acl) && acl.effect.is_some());
             let stated = Vec::from_iter(stated.flat_map(|acl| &acl.operations));
             let mut kept = before.clone();
             kept.operations.retain(|operation| !stated.contains(&operation));
@@ -32,7 +33,8 @@ pub(super) fn review(
             continue;
         }
         let is_widened = |acl: &UserAcl| is_related(acl) && !acl.is_denial() && acl.host.is_none();
-        for (index, acl) in declared.spec.acls.iter().enumerate().filter(|(_, it)| is_widened(it)) {
+        for (index, acl) in declared.spec.acls.iter().enumerate().filter(|(_, acl)| is_widened(acl))
+        {
             let kept = UserAcl { host: before.host.clone(), ..acl.clone() };
             // One entry may have replaced several, each with a host of its own.
             match user.spec.acls[index].host {
@@ -55,13 +57,13 @@ pub(super) fn review(
         confirmation::instruction(&value),
         omitted.join(", ")
     );
-    (user, Some(Verdict::stalled(NOT_CONFIRMED, message)))
+    (user, Some(Condition::stalled(NOT_CONFIRMED, message)))
 }
 
-/// Notes the restrictions of a user that the cluster has accepted.
+/// Records the restrictions of a user that the cluster has accepted.
 pub(super) fn record(applied: &StreamUser, status: &mut StreamUserStatus) {
     let restricts =
-        |acl: &&UserAcl| acl.is_denial() || acl.host.as_ref().is_some_and(|it| it != "*");
+        |acl: &&UserAcl| acl.is_denial() || acl.host.as_ref().is_some_and(|host| host != "*");
     let restrictions = Vec::from_iter(applied.spec.acls.iter().filter(restricts).cloned());
     let is_same = restrictions.len() == status.restrictions.len()
         && restrictions.iter().all(|acl| status.restrictions.contains(acl));

@@ -1,16 +1,17 @@
-//! The files of settings for Java's client and for librdkafka.
+//! The configuration files for the Java client and for librdkafka.
 
 use millrace_crds::{ListenerStatus, StreamCluster, properties};
 
-use super::login::Login;
+use super::credentials::Credentials;
 use crate::objects::secret::{CA, TLS};
 
 const MECHANISM: &str = "SCRAM-SHA-512";
 
-/// Where a client goes, and whom it trusts.
+/// The listener that a client connects to, and the CAs that it trusts.
 pub(super) struct Destination<'a> {
     pub listener: &'a ListenerStatus,
-    /// For every listener that the user could use, so that only the address need be changed.
+    /// The CAs of every listener that the user could use, so that switching needs only another
+    /// address.
     pub authorities: String,
 }
 
@@ -21,9 +22,9 @@ impl<'a> Destination<'a> {
         listener: &'a ListenerStatus,
         mut authorities: String,
     ) -> Self {
-        let all = cluster.status.iter().flat_map(|it| &it.listeners);
-        let usable = all.filter(|it| it.authentication == listener.authentication);
-        for own in usable.filter_map(|it| it.own_ca.as_ref()) {
+        let all = cluster.status.iter().flat_map(|status| &status.listeners);
+        let usable = all.filter(|other| other.authentication == listener.authentication);
+        for own in usable.filter_map(|other| other.own_ca.as_ref()) {
             if !authorities.contains(own) {
                 authorities += own;
             }
@@ -31,16 +32,16 @@ impl<'a> Destination<'a> {
         Self { listener, authorities }
     }
 
-    /// Otherwise there is no certificate, or the system's roots vouch for it.
+    /// No CA is needed without TLS, or if the system's root certificates apply.
     fn needs_authorities(&self) -> bool {
         self.listener.tls && self.listener.own_ca.as_deref() != Some("")
     }
 
-    fn shared_settings(&self, login: &Login) -> Vec<(&'static str, String)> {
-        let protocol = match (login, self.listener.tls) {
-            (Login::Password(_), true) => "SASL_SSL",
-            (Login::Password(_), false) => "SASL_PLAINTEXT",
-            (Login::Certificate { .. }, _) => "SSL",
+    fn shared_settings(&self, credentials: &Credentials) -> Vec<(&'static str, String)> {
+        let protocol = match (credentials, self.listener.tls) {
+            (Credentials::Password(_), true) => "SASL_SSL",
+            (Credentials::Password(_), false) => "SASL_PLAINTEXT",
+            (Credentials::Certificate { .. }, _) => "SSL",
         };
         vec![
             ("bootstrap.servers", self.listener.bootstrap_servers.clone()),
@@ -49,15 +50,15 @@ impl<'a> Destination<'a> {
     }
 }
 
-/// It names no other file.
-pub(super) fn java(user: &str, login: &Login, destination: &Destination) -> String {
-    let mut settings = destination.shared_settings(login);
-    match login {
-        Login::Password(password) => {
+/// The Java properties are self-contained: they name no other file.
+pub(super) fn java(user: &str, credentials: &Credentials, destination: &Destination) -> String {
+    let mut settings = destination.shared_settings(credentials);
+    match credentials {
+        Credentials::Password(password) => {
             let jaas = properties::jaas(user, password);
             settings.extend([("sasl.mechanism", MECHANISM.into()), ("sasl.jaas.config", jaas)]);
         }
-        Login::Certificate { leaf, .. } => settings.extend([
+        Credentials::Certificate { leaf, .. } => settings.extend([
             ("ssl.keystore.type", "PEM".into()),
             ("ssl.keystore.certificate.chain", leaf.certificate.clone()),
             ("ssl.keystore.key", leaf.key.clone()),
@@ -70,28 +71,29 @@ pub(super) fn java(user: &str, login: &Login, destination: &Destination) -> Stri
     properties::java(settings)
 }
 
-/// A value cannot span lines here, so certificates are named by file, in `folder`.
+/// A value cannot span lines here, so certificates are named by file, in `directory`.
 pub(super) fn librdkafka(
     user: &str,
-    login: &Login,
+    credentials: &Credentials,
     destination: &Destination,
-    folder: Option<&str>,
+    directory: Option<&str>,
 ) -> String {
-    let folder = folder.map(|it| format!("{}/", it.trim_end_matches('/'))).unwrap_or_default();
-    let mut settings = destination.shared_settings(login);
-    match login {
-        Login::Password(password) => settings.extend([
+    let directory =
+        directory.map(|path| format!("{}/", path.trim_end_matches('/'))).unwrap_or_default();
+    let mut settings = destination.shared_settings(credentials);
+    match credentials {
+        Credentials::Password(password) => settings.extend([
             ("sasl.mechanism", MECHANISM.into()),
             ("sasl.username", user.into()),
             ("sasl.password", password.clone()),
         ]),
-        Login::Certificate { .. } => settings.extend([
-            ("ssl.certificate.location", format!("{folder}{TLS}.crt")),
-            ("ssl.key.location", format!("{folder}{TLS}.key")),
+        Credentials::Certificate { .. } => settings.extend([
+            ("ssl.certificate.location", format!("{directory}{TLS}.crt")),
+            ("ssl.key.location", format!("{directory}{TLS}.key")),
         ]),
     }
     if destination.needs_authorities() {
-        settings.push(("ssl.ca.location", format!("{folder}{CA}")));
+        settings.push(("ssl.ca.location", format!("{directory}{CA}")));
     }
     settings.iter().map(|(key, value)| format!("{key}={value}\n")).collect()
 }

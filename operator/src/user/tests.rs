@@ -1,7 +1,12 @@
 use serde_json::{Value, json};
 
+use super::credentials::{Credentials, RenewalParameters};
+use super::plan::listener;
+use super::settings::Destination;
 use super::*;
-use crate::fixtures::{authority, cluster, day, parse, user};
+use crate::fixtures::{
+    authority, between, cluster, day, observed_cluster, on, parse, paused, user,
+};
 use crate::objects::secret::Files;
 use crate::pki::Credential;
 
@@ -24,10 +29,12 @@ fn pass(user: &StreamUser, live: Option<&Secret>, signer: &Credential, on: u32) 
     let cluster = serving(&[("a", "Scram", true, None), ("b", "MutualTls", true, None)]);
     let is_requested = secret::is_rotation_requested(user, live);
     let overlap = day(10).duration_since(day(0)).unsigned_abs();
-    let occasion = Occasion { signer, is_requested, overlap, now: crate::fixtures::on(on) };
-    let login = login::settle(user, live.and_then(secret::login), None, &occasion).unwrap();
+    let parameters =
+        RenewalParameters { signer, is_requested, overlap, now: crate::fixtures::on(on) };
+    let credentials =
+        credentials::renew(user, live.and_then(secret::credentials), None, &parameters).unwrap();
     let destination = Destination::new(&cluster, listener(user, &cluster).unwrap(), "CA\n".into());
-    secret::build(user, live, &login, &destination)
+    secret::build(user, live, &credentials, &destination)
 }
 
 fn rotated(user: &StreamUser, request: &str) -> StreamUser {
@@ -43,7 +50,7 @@ fn with_certificate() -> StreamUser {
 #[test]
 fn a_password_changes_only_for_each_new_request() {
     let (plain, signer) = (user(json!({})), authority().signer);
-    let password = |it: &Secret| Files::of(it).get("password").unwrap().to_owned();
+    let password = |secret: &Secret| Files::of(secret).get("password").unwrap().to_owned();
     let first = pass(&plain, None, &signer, 0);
     assert!(pass(&plain, Some(&first), &signer, 900) == first);
     let second = pass(&rotated(&plain, "x"), Some(&first), &signer, 1);
@@ -61,7 +68,7 @@ fn a_password_changes_only_for_each_new_request() {
 #[test]
 fn a_renewed_certificate_works_until_it_expires_and_a_rotated_one_for_the_overlap() {
     let (user, signer) = (with_certificate(), authority().signer);
-    let working = |it: &Secret| secret::login(it).unwrap().fingerprints();
+    let working = |secret: &Secret| secret::credentials(secret).unwrap().fingerprints();
     let first = pass(&user, None, &signer, 0);
     assert!(pass(&user, Some(&first), &signer, 119) == first);
     let renewed = pass(&user, Some(&first), &signer, 300);
@@ -84,10 +91,10 @@ fn a_clock_that_is_ahead_revokes_no_certificate() {
     let (user, signer) = (with_certificate(), authority().signer);
     let renewed = pass(&user, Some(&pass(&user, None, &signer, 0)), &signer, 300);
     let (now, overlap) = (crate::fixtures::between(300, 3000), Duration::ZERO);
-    let occasion = Occasion { signer: &signer, is_requested: false, overlap, now };
-    let held = secret::login(&renewed);
+    let parameters = RenewalParameters { signer: &signer, is_requested: false, overlap, now };
+    let held = secret::credentials(&renewed);
     assert_eq!(held.as_ref().unwrap().fingerprints().len(), 2);
-    assert!(login::settle(&user, held.clone(), None, &occasion).ok() == held);
+    assert!(credentials::renew(&user, held.clone(), None, &parameters).ok() == held);
 }
 
 #[test]
@@ -107,9 +114,9 @@ fn only_our_own_secret_is_claimed() {
         (json!({ "labels": { "millrace.dev/cluster": "events" } }), Some("NameTaken")),
         (json!({}), Some("NameTaken")),
     ];
-    for (metadata, refusal) in cases {
-        let outcome = secret::check_claim(&user(json!({})), &parse(metadata.clone()));
-        assert_eq!(outcome.err().map(|it| it.reason), refusal, "{metadata}");
+    for (metadata, rejection) in cases {
+        let outcome = secret::check_ownership(&user(json!({})), &parse(metadata.clone()));
+        assert_eq!(outcome.err().map(|condition| condition.reason), rejection, "{metadata}");
     }
 }
 
@@ -118,9 +125,9 @@ fn settings_are_escaped_for_each_reader() {
     let cluster = serving(&[("a", "Scram", true, None), ("b", "Scram", true, Some("OWN\n"))]);
     let listener = listener(&user(json!({})), &cluster).unwrap();
     let destination = Destination::new(&cluster, listener, "CA\n".into());
-    let login = Login::Password(r#"a"b\c é😀=#"#.into());
+    let credentials = Credentials::Password(r#"a"b\c é😀=#"#.into());
     assert_eq!(
-        settings::java("alice", &login, &destination),
+        settings::java("alice", &credentials, &destination),
         r#"bootstrap.servers=a:1
 security.protocol=SASL_SSL
 sasl.mechanism=SCRAM-SHA-512
@@ -130,7 +137,7 @@ ssl.truststore.certificates=CA\nOWN\n
 "#
     );
     assert_eq!(
-        settings::librdkafka("alice", &login, &destination, Some("/kafka/")),
+        settings::librdkafka("alice", &credentials, &destination, Some("/kafka/")),
         r#"bootstrap.servers=a:1
 security.protocol=SASL_SSL
 sasl.mechanism=SCRAM-SHA-512
@@ -155,22 +162,26 @@ fn settings_follow_the_chosen_listener() {
     ] {
         let text = listener(&user(json!({ "listener": name })), &cluster).map(|listener| {
             let destination = Destination::new(&cluster, listener, "CA\n".into());
-            settings::librdkafka("alice", &Login::Password("p".into()), &destination, None)
+            settings::librdkafka("alice", &Credentials::Password("p".into()), &destination, None)
         });
-        assert!(text.iter().all(|it| !it.contains("ssl.ca")));
+        assert!(text.iter().all(|settings| !settings.contains("ssl.ca")));
         let values = |text: String| {
-            Vec::from_iter(text.lines().take(2).map(|it| it.split_once('=').unwrap().1)).join(" ")
+            Vec::from_iter(text.lines().take(2).map(|line| line.split_once('=').unwrap().1))
+                .join(" ")
         };
-        assert_eq!(text.map(values).map_err(|it| it.reason), expected.map(str::to_owned));
+        assert_eq!(
+            text.map(values).map_err(|condition| condition.reason),
+            expected.map(str::to_owned)
+        );
     }
 }
 
 #[test]
-fn a_password_that_some_client_could_not_read_is_refused() {
+fn a_password_that_some_client_could_not_read_is_rejected() {
     for bad in [&b""[..], b"line\n", b" space", b"nul\0", b"\xff", &[b'a'; 257]] {
-        assert!(login::check_password(bad).is_err(), "{bad:?}");
+        assert!(credentials::check_password(bad).is_err(), "{bad:?}");
     }
-    assert_eq!(login::check_password("a b é".as_bytes()), Ok("a b é"));
+    assert_eq!(credentials::check_password("a b é".as_bytes()), Ok("a b é"));
 }
 
 #[test]
@@ -179,6 +190,56 @@ fn a_rotation_waits_for_no_user_that_will_not_be_served() {
     let (mut leaving, mut stranger) = (plain.clone(), plain.clone());
     leaving.metadata.deletion_timestamp = crate::fixtures::parse(json!("2026-01-01T00:00:00Z"));
     stranger.spec.cluster_ref.namespace = stranger.metadata.namespace.replace("other".into());
-    let awaited = [plain, leaving, stranger].map(|it| super::is_awaited(&it, &cluster));
+    let awaited = [plain, leaving, stranger].map(|user| ca_delivery::is_awaited(&user, &cluster));
     assert_eq!(awaited, [true, false, false]);
+}
+
+fn observed() -> Observed {
+    let served_listeners = ["a".to_owned(), "b".to_owned()].into();
+    Observed {
+        authority: authority(),
+        secret: None,
+        password_secret: None,
+        served_listeners,
+        now: on(0),
+    }
+}
+
+fn plan_for(user: &StreamUser, observed: &Observed) -> Result<Plan, &'static str> {
+    let cluster = serving(&[("a", "Scram", true, None), ("b", "MutualTls", true, None)]);
+    let admitted = plan::admit(user, Ok(observed_cluster(cluster)));
+    admitted
+        .and_then(|admitted| plan::plan(&admitted, observed))
+        .map_err(|condition| condition.reason)
+}
+
+#[test]
+fn the_secret_is_written_once_and_the_coordinator_gets_the_same_request_each_time() {
+    let (user, observed) = (user(json!({})), observed());
+    let first = plan_for(&user, &observed).unwrap();
+    assert!(first.secret.is_some());
+    assert_eq!(first.report.status.principal.as_deref(), Some("User:alice"));
+    let second = plan_for(&user, &Observed { secret: first.secret, ..observed }).unwrap();
+    assert!(second.secret.is_none());
+    assert_eq!((second.request, second.report.condition.reason), (first.request, "Ready"));
+}
+
+#[test]
+fn a_user_is_applied_but_not_ready_until_the_brokers_serve_its_listener() {
+    let observed = Observed { served_listeners: Default::default(), ..observed() };
+    let plan = plan_for(&user(json!({})), &observed).unwrap();
+    assert_eq!((plan.secret.is_some(), plan.report.condition.reason), (true, "AwaitingCluster"));
+}
+
+#[test]
+fn nothing_is_planned_while_paused_without_the_given_password_or_by_clocks_that_disagree() {
+    assert_eq!(plan_for(&paused(user(json!({}))), &observed()).err(), Some("Paused"));
+    let reference = json!({ "name": "given", "key": "password" });
+    let given =
+        user(json!({ "authentication": { "type": "Scram", "passwordSecretRef": reference } }));
+    assert_eq!(plan_for(&given, &observed()).err(), Some("InvalidPassword"));
+
+    let secret = plan_for(&with_certificate(), &observed()).unwrap().secret;
+    let skewed = Observed { secret, now: between(0, 9), ..observed() };
+    assert_eq!(plan_for(&rotated(&with_certificate(), "x"), &skewed).err(), Some("ClockSkew"));
 }

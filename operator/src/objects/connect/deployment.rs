@@ -1,4 +1,4 @@
-//! The workers.
+//! The Deployment of a StreamConnect's workers.
 
 use k8s_openapi::DeepMerge;
 use k8s_openapi::api::apps::v1::Deployment;
@@ -15,7 +15,8 @@ use super::files::{self, LOGGING, REVISION_ANNOTATION, SETTINGS};
 use super::{COMPONENT, REST_PORT, labels, metadata, name, selector};
 use crate::objects::{deployment, pod};
 
-/// That of `appuser`, whom `apache/kafka` names without a number. Some libraries look their user up.
+/// The id of `appuser`, which the `apache/kafka` image gives only by name. Some libraries look up
+/// their user.
 const USER_ID: i64 = 1000;
 const FILES_VOLUME: &str = "files";
 const TMP_VOLUME: &str = "tmp";
@@ -26,7 +27,7 @@ pub(crate) fn build(
     files: &Secret,
 ) -> Deployment {
     let mut affinity = declared.affinity.clone();
-    affinity.pod_anti_affinity.get_or_insert_with(|| pod::apart(selector(connect)));
+    affinity.pod_anti_affinity.get_or_insert_with(|| pod::anti_affinity(selector(connect)));
     let tmp = Volume {
         name: TMP_VOLUME.into(),
         empty_dir: Some(Default::default()),
@@ -37,8 +38,10 @@ pub(crate) fn build(
         automount_service_account_token: Some(false),
         containers: vec![container(connect, files)],
         enable_service_links: Some(false),
-        node_selector: Some(connect.spec.node_selector.clone()).filter(|it| !it.is_empty()),
-        tolerations: Some(connect.spec.tolerations.clone()).filter(|it| !it.is_empty()),
+        node_selector: Some(connect.spec.node_selector.clone())
+            .filter(|selector| !selector.is_empty()),
+        tolerations: Some(connect.spec.tolerations.clone())
+            .filter(|tolerations| !tolerations.is_empty()),
         security_context: Some(pod::security(USER_ID)),
         volumes: Some(vec![pod::secret_volume(FILES_VOLUME, files.name_any()), tmp]),
         ..Default::default()
@@ -46,7 +49,7 @@ pub(crate) fn build(
     let mut template = PodTemplateSpec { metadata: None, spec: Some(spec) };
     template.merge_from(declared.pod_template.clone());
 
-    // Selectors, watches and rolls depend on these.
+    // Selectors, watches and rollouts depend on these labels and annotations.
     let ObjectMeta { labels: all_labels, annotations, .. } =
         template.metadata.get_or_insert_default();
     all_labels.get_or_insert_default().extend(labels(connect));
@@ -57,12 +60,12 @@ pub(crate) fn build(
         annotations.get_or_insert_default().extend(entry);
     }
     let metadata = metadata(connect, name(connect));
-    deployment::surging(metadata, connect.spec.replicas, selector(connect), template)
+    deployment::with_surge(metadata, connect.spec.replicas, selector(connect), template)
 }
 
 fn container(connect: &StreamConnect, files: &Secret) -> Container {
-    // A file that is mounted by itself is never refreshed. So a worker holds only the values that
-    // its log was told to hide.
+    // The kubelet never refreshes a file that is mounted by itself. So a worker holds only the
+    // values that its log is configured to hide.
     let mounts = files::paths(files).map(|(key, path)| VolumeMount {
         name: FILES_VOLUME.into(),
         mount_path: path,
@@ -70,7 +73,7 @@ fn container(connect: &StreamConnect, files: &Secret) -> Container {
         read_only: Some(true),
         ..Default::default()
     });
-    // The compression libraries unpack themselves there.
+    // The compression libraries unpack their native code in `/tmp`.
     let tmp =
         VolumeMount { name: TMP_VOLUME.into(), mount_path: "/tmp".into(), ..Default::default() };
     let port = ContainerPort {
@@ -79,7 +82,8 @@ fn container(connect: &StreamConnect, files: &Secret) -> Container {
         protocol: Some("TCP".into()),
         ..Default::default()
     };
-    // It fails while the brokers are away, so it is no test of liveness. Connect gives up after 10 s.
+    // This check fails while the brokers are unavailable, so it cannot be a liveness probe. Connect
+    // gives up after 10 s.
     let health = Probe {
         http_get: Some(HTTPGetAction {
             path: Some("/health".into()),
@@ -105,15 +109,15 @@ fn container(connect: &StreamConnect, files: &Secret) -> Container {
     }
 }
 
-/// Kafka's start script would need a shell, and a folder to write logs to.
+/// Java is started directly, because Kafka's start script needs a shell and a log directory.
 fn arguments(connect: &StreamConnect) -> Vec<String> {
-    let limits = connect.spec.resources.as_ref().and_then(|it| it.limits.as_ref());
-    let is_limited = limits.is_some_and(|it| it.contains_key("memory"));
+    let limits = connect.spec.resources.as_ref().and_then(|resources| resources.limits.as_ref());
+    let is_limited = limits.is_some_and(|limits| limits.contains_key("memory"));
     let heap = if is_limited { "-XX:MaxRAMPercentage=70" } else { "-Xmx1g" };
     let logging = format!("-Dlog4j2.configurationFile={}", files::own_path(LOGGING));
     let main = "org.apache.kafka.connect.cli.ConnectDistributed";
     let settings = files::own_path(SETTINGS);
-    // Of two options that disagree, Java takes the later.
+    // If two options conflict, Java uses the later one.
     [heap, "-XX:+ExitOnOutOfMemoryError", &logging, "-cp", "/opt/kafka/libs/*"]
         .into_iter()
         .chain(connect.spec.jvm_options.iter().map(String::as_str))

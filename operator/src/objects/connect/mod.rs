@@ -36,11 +36,11 @@ pub(crate) fn service(connect: &StreamConnect) -> Service {
 }
 
 /// The REST API asks for no credentials, and runs any class in the image with the workers' own.
-/// `home` is the operator's namespace.
-pub(crate) fn policy(connect: &StreamConnect, home: &str) -> NetworkPolicy {
+/// `operator_namespace` is the operator's namespace.
+pub(crate) fn policy(connect: &StreamConnect, operator_namespace: &str) -> NetworkPolicy {
     let workers = NetworkPolicyPeer { pod_selector: Some(selector(connect)), ..Default::default() };
     let rule = NetworkPolicyIngressRule {
-        from: Some(vec![workers, network_policy::operator(home)]),
+        from: Some(vec![workers, network_policy::operator(operator_namespace)]),
         ports: Some(vec![network_policy::port(("TCP", REST_PORT.into()))]),
     };
     let spec = NetworkPolicySpec {
@@ -56,7 +56,8 @@ pub(crate) fn budget(connect: &StreamConnect) -> PodDisruptionBudget {
     disruption_budget::one_at_a_time(metadata(connect, name(connect)), selector(connect))
 }
 
-/// Of its Deployment, Service, NetworkPolicy and disruption budget, and of its group.
+/// The name of the Deployment, the Service, the NetworkPolicy, the disruption budget and the
+/// workers' group.
 pub(crate) fn name(connect: &StreamConnect) -> String {
     format!("{}-{COMPONENT}", connect.name_any())
 }
@@ -73,7 +74,7 @@ fn selector(connect: &StreamConnect) -> LabelSelector {
     network_policy::labelled(&[(CONNECT_LABEL, &connect.name_any()), (COMPONENT_LABEL, COMPONENT)])
 }
 
-/// Without the cluster's label, which would make the cluster take these for its own.
+/// These omit the cluster's label, which would make the cluster treat the objects as its own.
 fn labels(connect: &StreamConnect) -> BTreeMap<String, String> {
     let mut labels = selector(connect).match_labels.unwrap_or_default();
     labels.insert(NAME_LABEL.into(), "kafka-connect".into());

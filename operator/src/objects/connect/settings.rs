@@ -1,4 +1,4 @@
-//! The text of a worker's settings, and of its log's.
+//! A worker's properties file and its Log4j configuration.
 
 use millrace_crds::properties;
 use millrace_crds::{LogLevel, StreamConnect};
@@ -6,12 +6,12 @@ use millrace_metadata::Config;
 
 use super::files::SECRETS_DIR;
 use super::{REST_PORT, name};
-use crate::connect::{Access, Hidden};
+use crate::connect::{ClientSettings, Redactor};
 
 pub(super) fn worker(
     connect: &StreamConnect,
     declared: &Config,
-    access: &Access,
+    access: &ClientSettings,
     has_secrets: bool,
 ) -> String {
     let (group, json) = (name(connect), "org.apache.kafka.connect.json.JsonConverter");
@@ -19,21 +19,26 @@ pub(super) fn worker(
     let mut set = |key: &str, value: &str| config.insert(key.to_owned(), value.to_owned());
     for (store, topic) in [("config", "configs"), ("offset", "offsets"), ("status", "status")] {
         set(&format!("{store}.storage.topic"), &format!("{group}-{topic}"));
-        // The cluster's default, since Connect's own is 3 whatever the number of brokers.
+        // Uses the cluster's default, since Connect's own default is 3 regardless of the number of
+        // brokers.
         set(&format!("{store}.storage.replication.factor"), "-1");
     }
     set("group.id", &group);
     set("key.converter", json);
     set("value.converter", json);
     set("plugin.path", "/opt/kafka/plugins");
-    // Connect would keep a lost worker's tasks idle for five minutes, and a pod never comes back.
+    // By default Connect keeps a lost worker's tasks idle for five minutes, but a pod never comes
+    // back.
     set("scheduled.rebalance.max.delay.ms", "3000");
     set("listeners", &format!("http://:{REST_PORT}"));
     config.extend(declared.clone());
 
-    // The provider refuses to start with a folder that does not exist.
+    // The provider fails to start if its directory does not exist.
     if has_secrets {
-        let others = config.get("config.providers").map(|it| format!(",{it}")).unwrap_or_default();
+        let others = config
+            .get("config.providers")
+            .map(|providers| format!(",{providers}"))
+            .unwrap_or_default();
         let class = "org.apache.kafka.common.config.provider.DirectoryConfigProvider";
         config.extend([
             ("config.providers".into(), format!("secret{others}")),
@@ -48,10 +53,11 @@ pub(super) fn worker(
     text
 }
 
-/// Connect logs each connector's settings with the Secrets' values filled in, and its failures.
-pub(super) fn logging(level: LogLevel, hidden: &Hidden) -> String {
-    let replace = hidden.java_pattern().map(|pattern| {
-        format!(r#"<Replace regex="{pattern}" replacement="{}"/>"#, Hidden::STAND_IN)
+/// Redacts the log, because Connect logs each connector's settings with the Secrets' values filled
+/// in, and also its failures.
+pub(super) fn logging(level: LogLevel, redactor: &Redactor) -> String {
+    let replace = redactor.java_pattern().map(|pattern| {
+        format!(r#"<Replace regex="{pattern}" replacement="{}"/>"#, Redactor::PLACEHOLDER)
     });
     let replace = replace.unwrap_or_default();
     // `Replace` sees a stack trace only if the pattern names it. The REST server would log each probe.

@@ -14,7 +14,7 @@ use crate::sharing;
 /// Thousands of topics may be deleted together, and one list serves all of them for this long.
 const LIST_LIFE: Duration = Duration::from_secs(10);
 
-/// By namespace: the StreamTopics that the API server last listed, and when.
+/// For each namespace, the StreamTopics that the API server last listed, and the time of that list.
 #[derive(Default)]
 pub(crate) struct Lists(Mutex<BTreeMap<String, (Instant, Vec<StreamTopic>)>>);
 
@@ -47,8 +47,8 @@ pub(crate) async fn is_listed(
     cluster: &StreamCluster,
     context: &Context,
 ) -> kube::Result<bool> {
-    let guests = cluster.spec.allowed_namespaces.iter().map(|guest| guest.name.clone());
-    let mut namespaces = BTreeSet::from_iter(guests.chain(cluster.namespace()));
+    let allowed = cluster.spec.allowed_namespaces.iter().map(|entry| entry.name.clone());
+    let mut namespaces = BTreeSet::from_iter(allowed.chain(cluster.namespace()));
     namespaces.retain(|namespace| {
         context.topics.covers(namespace)
             && sharing::may_keep_topic(cluster, namespace, &deleted.topic_name())
@@ -64,7 +64,7 @@ pub(crate) async fn is_listed(
         for other in
             lists[&namespace].1.iter().filter(|other| is_successor(other, deleted, cluster))
         {
-            // It may have been deleted since.
+            // The resource may have been deleted since it was listed.
             let now = context.api_beside::<StreamTopic>(other).get_opt(&other.name_any()).await?;
             if now.is_some_and(|other| is_successor(&other, deleted, cluster)) {
                 return Ok(true);

@@ -1,23 +1,23 @@
-//! How a pass ended, in the owner's terms.
+//! The outcome of a pass, as the conditions in a resource's status show it.
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 use kube::{Resource, ResourceExt};
 use millrace_crds::PAUSED_ANNOTATION;
 use millrace_crds::status::{CommonStatus, READY, RECONCILING, STALLED};
 
-/// An Event's note may be no longer.
+/// The note of an Event may not be longer than this.
 const MAX_MESSAGE_BYTES: usize = 1024;
 const PAUSED: &str = "Paused";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Verdict {
+pub(crate) struct Condition {
     pub state: State,
     pub reason: &'static str,
-    /// What is awaited, and what the owner can do.
+    /// What the operator is waiting for, and what the user can do.
     pub message: String,
 }
 
@@ -30,13 +30,16 @@ pub(crate) enum State {
 
 /// Why a pass ended early.
 #[derive(Debug)]
-pub(crate) enum Interruption {
-    Verdict(Verdict),
-    /// Likely to pass, and says nothing about the resource: its status stays as it is.
-    Kubernetes(Box<kube::Error>),
+pub(crate) enum ReconcileError {
+    Condition(Condition),
+    Kubernetes(TransientError),
 }
 
-impl Verdict {
+/// A failed request that says nothing about the resource. The pass is retried, and the status stays
+/// as it is.
+pub(crate) type TransientError = Box<kube::Error>;
+
+impl Condition {
     pub(crate) fn ready(message: impl Into<String>) -> Self {
         Self::new(State::Ready, "Ready", message.into())
     }
@@ -58,8 +61,8 @@ impl Verdict {
         value.eq_ignore_ascii_case("true").then(|| Self::waiting(PAUSED, message))
     }
 
-    /// Shows this stall in front of whatever else a pass found, unless that is another kind of stall.
-    pub(crate) fn over(self, otherwise: Verdict) -> Verdict {
+    /// Puts this stall in front of the other condition, unless that is a stall for another reason.
+    pub(crate) fn combine_with(self, otherwise: Condition) -> Condition {
         match otherwise.state {
             State::Ready => self,
             State::Stalled if otherwise.reason != self.reason => otherwise,
@@ -68,6 +71,14 @@ impl Verdict {
                 self.reason,
                 format!("{} {}", self.message, otherwise.message),
             ),
+        }
+    }
+
+    /// Puts `stall`, if there is one, in front of this condition. See [`Self::combine_with`].
+    pub(crate) fn behind(self, stall: Option<Condition>) -> Condition {
+        match stall {
+            Some(stall) => stall.combine_with(self),
+            None => self,
         }
     }
 
@@ -83,8 +94,8 @@ impl Verdict {
         Self { state, reason, message }
     }
 
-    /// The coordinator cannot be watched, so what depends on it is polled.
-    pub(crate) fn next_pass(&self, when_ready: Duration) -> Action {
+    /// The coordinator cannot be watched, so a resource that waits for it is polled.
+    pub(crate) fn requeue(&self, when_ready: Duration) -> Action {
         Action::requeue(match self.state {
             State::Ready => when_ready,
             State::Reconciling if self.is_paused() => when_ready,
@@ -93,7 +104,8 @@ impl Verdict {
         })
     }
 
-    /// Writes the three conditions. One whose status stays keeps its transition time.
+    /// Writes the three conditions. A condition whose status is unchanged keeps its transition
+    /// time.
     pub(crate) fn record(&self, progress: &mut CommonStatus, generation: i64, now: Timestamp) {
         let kinds =
             [(READY, State::Ready), (RECONCILING, State::Reconciling), (STALLED, State::Stalled)];
@@ -101,7 +113,7 @@ impl Verdict {
             let holds = self.state == state;
             let status = if holds { "True" } else { "False" };
             let unchanged = progress.condition(kind).filter(|old| old.status == status);
-            Condition {
+            meta::Condition {
                 type_: kind.to_owned(),
                 status: status.to_owned(),
                 reason: self.reason.to_owned(),
@@ -115,8 +127,8 @@ impl Verdict {
         progress.observed_generation = generation;
     }
 
-    /// Whether this deserves an Event. The steps within one wait do not.
-    pub(crate) fn is_news(&self, before: &CommonStatus) -> bool {
+    /// Whether this condition deserves an Event. The steps within one wait do not.
+    pub(crate) fn needs_event(&self, before: &CommonStatus) -> bool {
         before.condition(READY).is_none_or(|old| {
             old.reason != self.reason
                 || (self.state == State::Stalled && old.message != self.message)
@@ -124,29 +136,37 @@ impl Verdict {
     }
 }
 
-impl Interruption {
-    /// The verdict of a pass, however it ended.
-    pub(crate) fn settle(pass: Result<Verdict, Self>) -> Result<Verdict, Box<kube::Error>> {
-        match pass {
-            Ok(verdict) | Err(Self::Verdict(verdict)) => Ok(verdict),
-            Err(Self::Kubernetes(error)) => Err(error),
-        }
+/// Separates a transient error, which ends the pass, from a condition, which goes into the status.
+pub(crate) fn separate_transient<T>(
+    result: Result<T, ReconcileError>,
+) -> Result<Result<T, Condition>, TransientError> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(ReconcileError::Condition(condition)) => Ok(Err(condition)),
+        Err(ReconcileError::Kubernetes(error)) => Err(error),
     }
 }
 
-impl From<Verdict> for Interruption {
-    fn from(verdict: Verdict) -> Self {
-        Self::Verdict(verdict)
+impl From<TransientError> for ReconcileError {
+    fn from(error: TransientError) -> Self {
+        Self::Kubernetes(error)
     }
 }
 
-impl From<kube::Error> for Interruption {
+impl From<Condition> for ReconcileError {
+    fn from(condition: Condition) -> Self {
+        Self::Condition(condition)
+    }
+}
+
+impl From<kube::Error> for ReconcileError {
     fn from(error: kube::Error) -> Self {
         match error {
-            // Validation, a quota, an admission policy or a missing right: retrying will not help.
+            // The cause is validation, a quota, an admission policy or a missing permission.
+            // Retrying will not help.
             kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => {
-                let message = format!("Kubernetes refused: {}", status.message);
-                Self::Verdict(Verdict::stalled("RefusedByKubernetes", message))
+                let message = format!("Kubernetes rejected a request: {}", status.message);
+                Self::Condition(Condition::stalled("RefusedByKubernetes", message))
             }
             error => Self::Kubernetes(error.into()),
         }
@@ -164,14 +184,21 @@ mod tests {
     #[test]
     fn only_a_condition_that_flips_gets_a_new_time() {
         let mut progress = CommonStatus::default();
-        Verdict::waiting("A", "a").record(&mut progress, 1, at(1));
+        Condition::waiting("A", "a").record(&mut progress, 1, at(1));
         let first = progress.clone();
-        Verdict::waiting("A", "a").record(&mut progress, 1, at(2));
+        Condition::waiting("A", "a").record(&mut progress, 1, at(2));
         assert_eq!(progress, first);
 
-        Verdict::stalled("B", "b").record(&mut progress, 2, at(3));
+        Condition::stalled("B", "b").record(&mut progress, 2, at(3));
         let seen: Vec<_> = (progress.conditions.iter())
-            .map(|it| (&*it.type_, &*it.status, &*it.message, it.last_transition_time.0))
+            .map(|condition| {
+                (
+                    &*condition.type_,
+                    &*condition.status,
+                    &*condition.message,
+                    condition.last_transition_time.0,
+                )
+            })
             .collect();
         let expected = [
             (READY, "False", "b", at(1)),
@@ -182,22 +209,22 @@ mod tests {
     }
 
     #[test]
-    fn news_is_a_new_reason_or_a_new_cause_of_a_stall() {
-        for (before, after, is_news) in [
-            (Verdict::waiting("A", "pod 0"), Verdict::waiting("A", "pod 1"), false),
-            (Verdict::waiting("A", "pod 0"), Verdict::ready("done"), true),
-            (Verdict::stalled("B", "one key"), Verdict::stalled("B", "one key"), false),
-            (Verdict::stalled("B", "one key"), Verdict::stalled("B", "another"), true),
+    fn a_new_reason_or_a_new_cause_of_a_stall_gets_an_event() {
+        for (before, after, needs_event) in [
+            (Condition::waiting("A", "pod 0"), Condition::waiting("A", "pod 1"), false),
+            (Condition::waiting("A", "pod 0"), Condition::ready("done"), true),
+            (Condition::stalled("B", "one key"), Condition::stalled("B", "one key"), false),
+            (Condition::stalled("B", "one key"), Condition::stalled("B", "another"), true),
         ] {
             let mut progress = CommonStatus::default();
             before.record(&mut progress, 1, at(1));
-            assert_eq!(after.is_news(&progress), is_news, "{before:?} then {after:?}");
+            assert_eq!(after.needs_event(&progress), needs_event, "{before:?} then {after:?}");
         }
     }
 
     #[test]
     fn a_long_message_is_cut_between_characters() {
-        let message = Verdict::stalled("A", "é".repeat(2000)).message;
+        let message = Condition::stalled("A", "é".repeat(2000)).message;
         assert!(message.len() <= MAX_MESSAGE_BYTES && message.ends_with("é..."));
     }
 }

@@ -1,4 +1,4 @@
-//! A cluster's spec, once checked.
+//! A cluster's spec after validation.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -13,13 +13,13 @@ use millrace_metadata::{Balancing, Config};
 
 use super::pod::LOG_FORMAT_VARIABLE;
 use crate::Options;
-use crate::verdict::Verdict;
+use crate::condition::Condition;
 
 const CHECKED: &str = "the spec has been checked";
 
-/// Holding one proves that whatever the schema cannot check is in order.
+/// A value of this type proves that the spec has passed the checks that the schema cannot make.
 #[derive(Debug)]
-pub(crate) struct Plan<'a> {
+pub(crate) struct ValidatedSpec<'a> {
     pub cluster: &'a StreamCluster,
     pub config: Config,
     pub balancing: Balancing,
@@ -38,16 +38,17 @@ pub(crate) struct Plan<'a> {
     pub(super) pod_template: PodTemplateSpec,
 }
 
-impl<'a> Plan<'a> {
-    pub(crate) fn new(cluster: &'a StreamCluster, options: &Options) -> Result<Self, Verdict> {
+impl<'a> ValidatedSpec<'a> {
+    pub(crate) fn new(cluster: &'a StreamCluster, options: &Options) -> Result<Self, Condition> {
         let spec = &cluster.spec;
         let mut config = spec.config.to_config().map_err(invalid_config)?;
         let mut warnings = check_cluster_config(&config).map_err(invalid_config)?;
         warnings.extend(access_warnings(spec));
-        // Here topics are declared, and a client's typo should not make one.
+        // On Kubernetes, topics are declared as resources, and a client's typo should not create
+        // one.
         config.entry("auto.create.topics.enable".to_owned()).or_insert("false".to_owned());
 
-        spec.check().map_err(|cause| Verdict::stalled("InvalidSpec", cause))?;
+        spec.check().map_err(|cause| Condition::stalled("InvalidSpec", cause))?;
         Ok(Self {
             cluster,
             config,
@@ -65,10 +66,13 @@ impl<'a> Plan<'a> {
             affinity: spec
                 .affinity
                 .as_ref()
-                .map(|it| it.parse().expect(CHECKED))
+                .map(|affinity| affinity.parse().expect(CHECKED))
                 .unwrap_or_default(),
-            pod_template: (spec.pod_template.as_ref().map(|it| it.parse().expect(CHECKED)))
-                .unwrap_or_default(),
+            pod_template: (spec
+                .pod_template
+                .as_ref()
+                .map(|template| template.parse().expect(CHECKED)))
+            .unwrap_or_default(),
         })
     }
 
@@ -80,15 +84,18 @@ impl<'a> Plan<'a> {
         self.is_held_back = true;
         self.image = container.image.clone().unwrap_or_default();
         self.image_pull_policy = container.image_pull_policy.clone();
-        self.json_logs = container.env.iter().flatten().any(|it| it.name == LOG_FORMAT_VARIABLE);
+        self.json_logs =
+            container.env.iter().flatten().any(|variable| variable.name == LOG_FORMAT_VARIABLE);
     }
 }
 
 fn access_warnings(spec: &StreamClusterSpec) -> Vec<String> {
     let mut warnings = Vec::new();
     if spec.network_policy.mode() == NetworkPolicyMode::OpenToClients {
-        let exposed =
-            spec.listeners().into_iter().filter(|it| it.is_anonymous() && !it.is_external());
+        let exposed = spec
+            .listeners()
+            .into_iter()
+            .filter(|listener| listener.is_anonymous() && !listener.is_external());
         warnings.extend(exposed.map(|listener| {
             format!(
                 "every pod in every namespace can reach the anonymous listener {:?}, because \
@@ -108,6 +115,6 @@ fn access_warnings(spec: &StreamClusterSpec) -> Vec<String> {
     warnings
 }
 
-fn invalid_config(cause: impl Display) -> Verdict {
-    Verdict::stalled("InvalidConfig", format!("spec.config: {cause}"))
+fn invalid_config(cause: impl Display) -> Condition {
+    Condition::stalled("InvalidConfig", format!("spec.config: {cause}"))
 }
