@@ -140,7 +140,7 @@ def test_connections_past_the_limit_are_closed_until_others_end(capped):
     capped.write()
     crowd = [capped.connect() for _ in range(256)]
     assert answer(crowd[-1]) == b""
-    capped.await_log("refusing a client: 160 are connected")
+    capped.await_log("rejecting a client: 160 are connected")
     capped.write()
     for connection in crowd:
         connection.close()
@@ -163,7 +163,7 @@ def test_consumers_that_never_read(capped):
     # Several each, since the kernel takes the first megabytes.
     for _ in range(100):
         capped.connect(request(FETCH, 4, body) * 8)
-    capped.await_log("does not read its answers")
+    capped.await_log("does not read its responses")
     capped.assert_serves()
 
 
@@ -173,5 +173,5 @@ def test_other_answers_that_are_never_read(capped):
     asking = request(METADATA, 1, struct.pack(">i", len(names)) + b"".join(names))
     for _ in range(150):
         capped.connect(asking)
-    capped.await_log("does not read its answers")
+    capped.await_log("does not read its responses")
     capped.assert_serves()

@@ -318,7 +318,7 @@ def test_a_truncated_or_recreated_source_and_a_local_namesake_stop_only_their_to
     fill(source, "sound", 1, "c")
 
     mirror.await_problem('"cut" is not copied', "has another record at offset")
-    mirror.await_problem('"remade" is not copied', "made again")
+    mirror.await_problem('"remade" is not copied', "recreated")
     mirror.await_problem('"taken" is not copied', "another topic has its name")
     await_same_ends(source.admin, cluster.admin, "sound")
     assert {it: read(cluster.bootstrap, it) for it in before} == before
@@ -369,7 +369,7 @@ def test_a_source_that_states_a_huge_length_or_is_ourselves_is_only_a_problem(cl
                 connection.sendall(raw.frame(correlation_id + struct.pack(">hi", 0, 2**31 - 1)))
         mirror.await_problem("is not Kafka's protocol")
     mirror.apply(source={"bootstrapServers": cluster.bootstrap})
-    mirror.await_problem("this very cluster")
+    mirror.await_problem("this cluster itself")
 
 
 def test_dev_mirrors_over_tls_and_scram_and_shows_no_password(dev, tmp_path):

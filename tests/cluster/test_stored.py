@@ -17,7 +17,7 @@ from harness.writer import Writer
 # Each directory's format level. A build from before release 0.1 wrote "format-2".
 LEVELS = {"format-2": 1, "release-0.1": 1, "level-2": 2}
 # On a busy machine, processes may miss each other for a moment.
-HARMLESS = re.compile("no word from a coordinator|a broker's status changes")
+HARMLESS = re.compile("the coordinator's health checks have stopped|a broker's status changes")
 
 
 def consumer_of(cluster, group: str, isolation: str = "read_committed"):

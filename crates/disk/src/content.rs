@@ -4,14 +4,16 @@ use std::mem;
 
 const SECTOR_BYTES: usize = 512;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Content {
     visible: Vec<u8>,
     durable: Vec<u8>,
-    unsynced: Vec<Change>,
+    unflushed: Vec<Change>,
+    /// The file's size, if space beyond its written bytes has been allocated.
+    allocated_bytes: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Change {
     Write(usize, Vec<u8>),
     Resize(usize),
@@ -22,13 +24,27 @@ impl Content {
         &self.visible
     }
 
+    pub(super) fn size_bytes(&self) -> u64 {
+        self.allocated_bytes.max(self.visible.len() as u64)
+    }
+
+    pub(super) fn allocate(&mut self, size_bytes: u64) {
+        self.allocated_bytes = self.allocated_bytes.max(size_bytes);
+    }
+
     pub(super) fn write(&mut self, position: usize, bytes: &[u8]) {
         self.change(Change::Write(position, bytes.to_vec()));
     }
 
     pub(super) fn resize(&mut self, size_bytes: usize) {
+        let only_frees_allocation =
+            (self.visible.len()..self.allocated_bytes as usize).contains(&size_bytes);
+        self.allocated_bytes = self.allocated_bytes.min(size_bytes as u64);
+        if only_frees_allocation {
+            return;
+        }
         // Dirty pages past the new end are dropped unwritten.
-        for change in &mut self.unsynced {
+        for change in &mut self.unflushed {
             if let Change::Write(position, bytes) = change {
                 bytes.truncate(size_bytes.saturating_sub(*position));
             }
@@ -38,31 +54,31 @@ impl Content {
 
     fn change(&mut self, change: Change) {
         change.apply(&mut self.visible);
-        self.unsynced.push(change);
+        self.unflushed.push(change);
     }
 
     pub(super) fn sync(&mut self) {
-        mem::take(&mut self.unsynced).iter().for_each(|change| change.apply(&mut self.durable));
+        mem::take(&mut self.unflushed).iter().for_each(|change| change.apply(&mut self.durable));
     }
 
-    pub(super) fn fail_sync(&mut self) {
-        self.unsynced.clear();
+    pub(super) fn fail_fsync(&mut self) {
+        self.unflushed.clear();
     }
 
-    pub(super) fn crash(&mut self, dice: &mut Dice) {
-        for change in mem::take(&mut self.unsynced) {
-            change.apply_in_crash(&mut self.durable, dice);
+    pub(super) fn crash(&mut self, random: &mut CrashRandom) {
+        for change in mem::take(&mut self.unflushed) {
+            change.apply_in_crash(&mut self.durable, random);
         }
         self.visible = self.durable.clone();
     }
 
     /// Flips the bits of `mask` in every copy of the byte `at`.
     pub(super) fn flip(&mut self, at: usize, mask: u8) {
-        let unsynced = self.unsynced.iter_mut().filter_map(|change| match change {
+        let unflushed = self.unflushed.iter_mut().filter_map(|change| match change {
             Change::Write(position, bytes) => bytes.get_mut(at.checked_sub(*position)?),
             Change::Resize(_) => None,
         });
-        let copies = unsynced.chain(self.visible.get_mut(at)).chain(self.durable.get_mut(at));
+        let copies = unflushed.chain(self.visible.get_mut(at)).chain(self.durable.get_mut(at));
         copies.for_each(|byte| *byte ^= mask);
     }
 }
@@ -75,16 +91,18 @@ impl Change {
         }
     }
 
-    fn apply_in_crash(&self, file: &mut Vec<u8>, dice: &mut Dice) {
-        if !dice.loses() {
+    fn apply_in_crash(&self, file: &mut Vec<u8>, random: &mut CrashRandom) {
+        if !random.loses() {
             return self.apply(file);
         }
         let Change::Write(position, bytes) = self else { return };
-        match dice.below(3) {
-            0 => overwrite(file, *position, &bytes[..dice.below(bytes.len() as u64 + 1) as usize]),
+        match random.below(3) {
+            0 => {
+                overwrite(file, *position, &bytes[..random.below(bytes.len() as u64 + 1) as usize])
+            }
             1 => {
                 for (n, sector) in bytes.chunks(SECTOR_BYTES).enumerate() {
-                    if dice.below(2) == 0 {
+                    if random.below(2) == 0 {
                         overwrite(file, position + n * SECTOR_BYTES, sector);
                     }
                 }
@@ -104,16 +122,16 @@ fn overwrite(file: &mut Vec<u8>, position: usize, bytes: &[u8]) {
 
 /// SplitMix64, and how harsh this crash is.
 #[derive(Debug)]
-pub(super) struct Dice {
+pub(super) struct CrashRandom {
     state: u64,
     loss_percent: u64,
 }
 
-impl Dice {
-    pub(super) fn new(seed: u64) -> Dice {
-        let mut dice = Dice { state: seed, loss_percent: 0 };
-        dice.loss_percent = [10, 30, 60, 100][dice.below(4) as usize];
-        dice
+impl CrashRandom {
+    pub(super) fn new(seed: u64) -> CrashRandom {
+        let mut random = CrashRandom { state: seed, loss_percent: 0 };
+        random.loss_percent = [10, 30, 60, 100][random.below(4) as usize];
+        random
     }
 
     pub(super) fn loses(&mut self) -> bool {

@@ -11,9 +11,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
-use rustix::io::{pread, retry_on_intr};
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::{Errno, pread, retry_on_intr};
 
-use crate::{Disk, DiskFault, FsyncOutcome};
+use crate::{Disk, DiskFault, DiskSpace, FsyncOutcome};
 
 const MAX_SHARDS: usize = 32;
 /// Smaller shards would close files in use while others had room to spare.
@@ -23,7 +24,7 @@ const MAX_CLOSES_FOR_A_DESCRIPTOR: usize = 8;
 
 /// The machine's file system.
 ///
-/// Closing a file never waits for the device, dirty or not: the next sync answers
+/// Closing a file never waits for the device, dirty or not: the next fsync returns
 /// [`FsyncOutcome::Unverified`] instead.
 #[derive(Debug)]
 pub struct FileDisk {
@@ -49,7 +50,7 @@ struct Slot {
 #[derive(Debug)]
 struct Handle {
     file: File,
-    /// Open since the file was empty or last synced, so sure to hear of a failed write-back.
+    /// Open since the file was empty or last fsynced, so sure to hear of a failed write-back.
     watching: AtomicBool,
 }
 
@@ -271,6 +272,27 @@ impl Disk for FileDisk {
         let result = self.with_descriptor(|| fs::remove_dir_all(dir));
         self.forget_dir(dir);
         result
+    }
+
+    fn remove_empty_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::remove_dir(dir)
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<DiskSpace> {
+        let statistics = rustix::fs::statvfs(dir)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(statistics.f_frsize);
+        Ok(DiskSpace {
+            total_bytes: bytes(statistics.f_blocks),
+            free_bytes: bytes(statistics.f_bavail),
+        })
+    }
+
+    fn allocate(&self, path: &Path, position: u64, size_bytes: u64) -> io::Result<()> {
+        let file = &self.handle(path, false)?.file;
+        match fallocate(file, FallocateFlags::empty(), position, size_bytes) {
+            Err(Errno::OPNOTSUPP) => file.write_all_at(&vec![0; size_bytes as usize], position),
+            allocated => Ok(allocated?),
+        }
     }
 }
 

@@ -14,8 +14,8 @@ pub use fault::DiskFault;
 pub use file::FileDisk;
 pub use memory::{DiskCounts, InjectedFault, MemoryDisk};
 
-/// Files by name. A change is visible at once. It survives a power cut once its file is synced or,
-/// if it made, renamed or removed a name, once the folder that holds the name is.
+/// Files by name. A change is visible at once. It survives a power cut once its file is fsynced or,
+/// if it made, renamed or removed a name, once the directory that holds the name is.
 pub trait Disk: Debug + Send + Sync {
     /// Makes an empty file, unless there is one of that name already.
     fn create(&self, path: &Path) -> io::Result<()>;
@@ -40,22 +40,40 @@ pub trait Disk: Debug + Send + Sync {
 
     fn remove(&self, path: &Path) -> io::Result<()>;
 
-    /// Makes a folder and those above it, unless they exist.
+    /// Makes a directory and those above it, unless they exist.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
 
     fn is_dir(&self, path: &Path) -> bool;
 
-    /// The names in a folder, in order.
+    /// The names in a directory, in order.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
 
     fn fsync_dir(&self, dir: &Path) -> io::Result<()>;
 
-    /// Removes a folder and all that it holds. A log's folder must be removed this way, so that no
+    /// Removes a directory and all that it holds. A log's directory must be removed this way, so that no
     /// open file outlives it.
     fn remove_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// Removes a directory only if it is empty.
+    fn remove_empty_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// Returns the size and the free space of the file system that holds `dir`.
+    fn space(&self, dir: &Path) -> io::Result<DiskSpace>;
+
+    /// Makes a range of an existing file take up space. The range's content is unspecified.
+    fn allocate(&self, path: &Path, position: u64, size_bytes: u64) -> io::Result<()> {
+        self.write(path, position, &vec![0; size_bytes as usize])
+    }
 }
 
-/// How far a successful sync vouches for the writes since the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskSpace {
+    pub total_bytes: u64,
+    /// The space that an unprivileged process can still use.
+    pub free_bytes: u64,
+}
+
+/// What a successful fsync guarantees about the writes since the previous fsync.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FsyncOutcome {
     /// They are all on the device.

@@ -1,15 +1,17 @@
-//! A disk in memory that can lose power, fill up and rot.
+//! A disk in memory that can lose power, fill up, turn read-only and corrupt its files.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::mem;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
 
-use crate::content::{Content, Dice};
-use crate::{Disk, FsyncOutcome};
+use crate::content::{Content, CrashRandom};
+use crate::{Disk, DiskSpace, FsyncOutcome};
 
 /// A [`Disk`] for tests and simulation. The same calls and seeds give the same results.
 ///
@@ -22,9 +24,11 @@ pub struct MemoryDisk(Mutex<Device>);
 pub enum InjectedFault {
     /// Nothing can be created, and a write fails half done.
     Full,
-    /// A sync fails. As on Linux, what it should have written stays readable but is never written.
+    /// An fsync fails. As on Linux, what it should have written stays readable but is never written.
     Fsync,
-    /// Every change and sync fails without effect, as if the process had died just before it.
+    /// Every change fails without effect, as after the kernel has remounted the file system read-only.
+    ReadOnly,
+    /// Every change and fsync fails without effect, as if the process had died just before it.
     Halt,
 }
 
@@ -32,21 +36,27 @@ pub enum InjectedFault {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DiskCounts {
     pub writes: u64,
-    /// Of files and of folders.
+    /// This counts the fsyncs of files and of directories.
     pub fsyncs: u64,
     pub read_bytes: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Device {
     names: Names,
     durable_names: Names,
-    unsynced_names: Vec<NameChange>,
+    unflushed_names: Vec<NameChange>,
     files: BTreeMap<u64, Content>,
     next_file: u64,
-    /// The fault, and how many more changes and syncs come before it.
+    /// The fault, and how many more changes and fsyncs come before it.
     fault: Option<(InjectedFault, u64)>,
     counts: DiskCounts,
+    /// `None` means that the space is unlimited.
+    capacity_bytes: Option<u64>,
+    /// The space that other programs' files take.
+    foreign_bytes: u64,
+    /// A lower bound on the free space, which saves adding up all files for each write.
+    min_free_bytes: u64,
 }
 
 /// Paths compare several times faster as text.
@@ -58,7 +68,7 @@ enum Node {
     File(u64),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum NameChange {
     Create(PathBuf, Node),
     Rename { from: PathBuf, to: PathBuf, node: Node },
@@ -72,21 +82,21 @@ impl MemoryDisk {
 
     /// Cuts the power, and ends any fault.
     ///
-    /// Each unsynced write is kept, lost or torn. Each unsynced change of a name is kept or lost,
-    /// except that the files of one folder appear in the order in which they were made.
+    /// Each unflushed write is kept, lost or torn. Each unflushed change of a name is kept or lost,
+    /// except that the files of one directory appear in the order in which they were made.
     pub fn crash(&self, seed: u64) {
         let device = &mut *self.0.lock();
-        let mut dice = Dice::new(seed);
+        let mut random = CrashRandom::new(seed);
         let mut stalled_dirs = BTreeSet::new();
-        for change in mem::take(&mut device.unsynced_names) {
+        for change in mem::take(&mut device.unflushed_names) {
             let creates = matches!(change, NameChange::Create(..));
-            if dice.loses() || creates && stalled_dirs.contains(change.dir()) {
+            if random.loses() || creates && stalled_dirs.contains(change.dir()) {
                 stalled_dirs.extend(creates.then(|| change.dir().to_owned()));
             } else {
                 change.apply(&mut device.durable_names);
             }
         }
-        // A folder sorts before what it holds, so one pass drops all that lost its folder.
+        // A directory sorts before what it holds, so one pass drops all that lost its directory.
         device.names.clear();
         for (path, node) in mem::take(&mut device.durable_names) {
             if device.is_dir(parent(path.as_ref())) {
@@ -95,11 +105,11 @@ impl MemoryDisk {
         }
         device.durable_names = device.names.clone();
         device.drop_nameless_files();
-        device.files.values_mut().for_each(|content| content.crash(&mut dice));
+        device.files.values_mut().for_each(|content| content.crash(&mut random));
         device.fault = None;
     }
 
-    /// Starts `fault` once `after_calls` more changes and syncs have been served.
+    /// Starts `fault` once `after_calls` more changes and fsyncs have been served.
     pub fn inject(&self, fault: InjectedFault, after_calls: u64) {
         self.0.lock().fault = Some((fault, after_calls));
     }
@@ -107,6 +117,30 @@ impl MemoryDisk {
     /// Whether [`InjectedFault::Halt`] has begun.
     pub fn has_halted(&self) -> bool {
         self.0.lock().fault == Some((InjectedFault::Halt, 0))
+    }
+
+    pub fn set_capacity(&self, capacity_bytes: u64) {
+        let mut device = self.0.lock();
+        device.capacity_bytes = Some(capacity_bytes);
+        device.min_free_bytes = 0;
+    }
+
+    /// Lets other programs' files take this much of the capacity.
+    pub fn set_foreign_bytes(&self, foreign_bytes: u64) {
+        let mut device = self.0.lock();
+        device.foreign_bytes = foreign_bytes;
+        device.min_free_bytes = 0;
+    }
+
+    /// Returns an independent copy, with the same unflushed writes and without the injected fault.
+    pub fn duplicate(&self) -> MemoryDisk {
+        MemoryDisk(Mutex::new(Device { fault: None, ..self.0.lock().clone() }))
+    }
+
+    /// Returns the paths of all files below `dir`, in order.
+    pub fn files_below(&self, dir: &Path) -> Vec<PathBuf> {
+        let device = self.0.lock();
+        device.inside(dir).filter(|path| !device.is_dir(path)).map(Path::to_owned).collect()
     }
 
     /// Ends the fault.
@@ -147,9 +181,15 @@ impl Disk for MemoryDisk {
         let mut device = self.0.lock();
         let full = device.begin()? == Some(InjectedFault::Full);
         device.counts.writes += 1;
-        let bytes = if full { &bytes[..bytes.len() / 2] } else { bytes };
-        device.file(path)?.write(position as usize, bytes);
-        if full { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        let size_bytes = device.file(path)?.size_bytes();
+        let growth_bytes = (position + bytes.len() as u64).saturating_sub(size_bytes);
+        let missing_bytes = growth_bytes - device.take_space(growth_bytes);
+        let written_bytes = match full {
+            true => bytes.len() / 2,
+            false => bytes.len().saturating_sub(missing_bytes as usize),
+        };
+        device.file(path)?.write(position as usize, &bytes[..written_bytes]);
+        if full || missing_bytes > 0 { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     fn read(&self, path: &Path, position: u64, size_bytes: usize) -> io::Result<Vec<u8>> {
@@ -160,13 +200,14 @@ impl Disk for MemoryDisk {
     }
 
     fn size_bytes(&self, path: &Path) -> io::Result<u64> {
-        Ok(self.0.lock().file(path)?.bytes().len() as u64)
+        Ok(self.0.lock().file(path)?.size_bytes())
     }
 
     fn resize(&self, path: &Path, size_bytes: u64) -> io::Result<()> {
         let mut device = self.0.lock();
         device.begin()?;
         device.file(path)?.resize(size_bytes as usize);
+        device.min_free_bytes = 0;
         Ok(())
     }
 
@@ -175,7 +216,7 @@ impl Disk for MemoryDisk {
         let fault = device.begin()?;
         device.counts.fsyncs += 1;
         let content = device.file(path)?;
-        refuse_sync(fault).inspect_err(|_| content.fail_sync())?;
+        fail_if_fsync_fault(fault).inspect_err(|_| content.fail_fsync())?;
         content.sync();
         Ok(FsyncOutcome::Confirmed)
     }
@@ -224,15 +265,16 @@ impl Disk for MemoryDisk {
         let fault = device.begin()?;
         device.counts.fsyncs += 1;
         device.require_dir(dir)?;
-        refuse_sync(fault)?;
-        // If the folder has been made anew, its last one must not be removed after this.
+        fail_if_fsync_fault(fault)?;
+        // If the directory has been made anew, its last one must not be removed after this.
         let is_remade = device
-            .unsynced_names
+            .unflushed_names
             .iter()
-            .any(|it| matches!(it, NameChange::Remove(gone) if gone == dir));
-        let is_due =
-            |it: &mut NameChange| it.dir() == dir || (is_remade && it.dir() == parent(dir));
-        for change in device.unsynced_names.extract_if(.., is_due) {
+            .any(|change| matches!(change, NameChange::Remove(gone) if gone == dir));
+        let is_due = |change: &mut NameChange| {
+            change.dir() == dir || (is_remade && change.dir() == parent(dir))
+        };
+        for change in device.unflushed_names.extract_if(.., is_due) {
             change.apply(&mut device.durable_names);
         }
         device.drop_nameless_files();
@@ -247,20 +289,65 @@ impl Disk for MemoryDisk {
         inside.into_iter().rev().for_each(|path| device.change_name(NameChange::Remove(path)));
         Ok(())
     }
+
+    fn remove_empty_dir(&self, dir: &Path) -> io::Result<()> {
+        if !self.list(dir)?.is_empty() {
+            return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
+        self.remove_dir(dir)
+    }
+
+    fn space(&self, _dir: &Path) -> io::Result<DiskSpace> {
+        let device = self.0.lock();
+        let total_bytes = device.capacity_bytes.unwrap_or(u64::MAX);
+        Ok(DiskSpace { total_bytes, free_bytes: device.free_bytes() })
+    }
+
+    fn allocate(&self, path: &Path, position: u64, size_bytes: u64) -> io::Result<()> {
+        let mut device = self.0.lock();
+        if device.begin()? == Some(InjectedFault::Full)
+            || device.take_space(size_bytes) < size_bytes
+        {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        device.file(path)?.allocate(position + size_bytes);
+        Ok(())
+    }
 }
 
 impl Device {
-    /// Counts a change or a sync, and gives the fault that it meets.
+    /// Counts a change or an fsync, and gives the fault that it meets.
     fn begin(&mut self) -> io::Result<Option<InjectedFault>> {
         match &mut self.fault {
             None => Ok(None),
             Some((InjectedFault::Halt, 0)) => Err(io::Error::other("the disk has halted")),
+            Some((InjectedFault::ReadOnly, 0)) => Err(Errno::ROFS.into()),
             Some((fault, 0)) => Ok(Some(*fault)),
             Some((_, calls)) => {
                 *calls -= 1;
                 Ok(None)
             }
         }
+    }
+
+    fn free_bytes(&self) -> u64 {
+        let Some(capacity_bytes) = self.capacity_bytes else { return u64::MAX };
+        let size_of = |node: &Node| match node {
+            Node::Dir => 0,
+            Node::File(id) => self.files[id].size_bytes(),
+        };
+        let used_bytes: u64 = self.names.values().map(size_of).sum();
+        capacity_bytes.saturating_sub(used_bytes + self.foreign_bytes)
+    }
+
+    /// Takes as much of `wanted_bytes` as is free, and returns that.
+    fn take_space(&mut self, wanted_bytes: u64) -> u64 {
+        if wanted_bytes > self.min_free_bytes {
+            self.min_free_bytes = self.free_bytes();
+        }
+        let taken_bytes = wanted_bytes.min(self.min_free_bytes);
+        self.min_free_bytes -= taken_bytes;
+        taken_bytes
     }
 
     fn file(&mut self, path: &Path) -> io::Result<&mut Content> {
@@ -270,11 +357,14 @@ impl Device {
         }
     }
 
-    /// The folder itself, and all below it.
+    /// The directory itself, and all below it.
     fn inside(&self, dir: &Path) -> impl Iterator<Item = &Path> {
         let prefix = dir.as_os_str().as_encoded_bytes();
-        let near =
-            self.names.keys().filter(move |path| path.as_encoded_bytes().starts_with(prefix));
+        let from =
+            self.names.range::<OsStr, _>((Bound::Included(dir.as_os_str()), Bound::Unbounded));
+        let near = from
+            .map(|(path, _)| path)
+            .take_while(move |path| path.as_encoded_bytes().starts_with(prefix));
         near.map(Path::new).filter(move |path| path.starts_with(dir))
     }
 
@@ -290,7 +380,7 @@ impl Device {
         self.require_dir(parent(path))?;
         if self.names.contains_key(path.as_os_str()) {
             return Err(ErrorKind::AlreadyExists.into());
-        } else if fault == Some(InjectedFault::Full) {
+        } else if fault == Some(InjectedFault::Full) || self.take_space(1) == 0 {
             return Err(ErrorKind::StorageFull.into());
         }
         self.change_name(NameChange::Create(path.into(), node));
@@ -307,20 +397,20 @@ impl Device {
         };
         self.names = mem::take(&mut self.names).into_iter().map(moved).collect();
         self.durable_names = self.names.clone();
-        self.unsynced_names.clear();
+        self.unflushed_names.clear();
     }
 
     fn change_name(&mut self, change: NameChange) {
         change.apply(&mut self.names);
-        self.unsynced_names.push(change);
+        self.unflushed_names.push(change);
     }
 
     fn drop_nameless_files(&mut self) {
-        let unsynced = self.unsynced_names.iter().filter_map(|change| match change {
+        let unflushed = self.unflushed_names.iter().filter_map(|change| match change {
             NameChange::Create(_, node) | NameChange::Rename { node, .. } => Some(node),
             NameChange::Remove(_) => None,
         });
-        let named: BTreeSet<u64> = (self.durable_names.values().chain(unsynced))
+        let named: BTreeSet<u64> = (self.durable_names.values().chain(unflushed))
             .filter_map(|node| if let Node::File(id) = node { Some(*id) } else { None })
             .collect();
         self.files.retain(|id, _| named.contains(id));
@@ -353,10 +443,6 @@ fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-fn refuse_sync(fault: Option<InjectedFault>) -> io::Result<()> {
-    if fault == Some(InjectedFault::Fsync) {
-        Err(io::Error::other("the sync failed"))
-    } else {
-        Ok(())
-    }
+fn fail_if_fsync_fault(fault: Option<InjectedFault>) -> io::Result<()> {
+    if fault == Some(InjectedFault::Fsync) { Err(Errno::IO.into()) } else { Ok(()) }
 }

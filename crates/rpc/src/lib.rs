@@ -3,8 +3,8 @@
 //! This crate makes no decisions about the cluster, and knows neither Kubernetes nor Kafka.
 
 mod active_coordinator;
+mod agreed_time;
 mod bind;
-mod clock;
 mod connection;
 mod dial;
 mod framing;
@@ -30,7 +30,6 @@ pub mod proto {
 
 pub use active_coordinator::{ActiveCoordinatorClient, standby_status};
 pub use bind::{BindError, bind_tcp};
-pub use clock::{Clock, machine_id};
 pub use dial::{TcpNetwork, describe_status, dial, is_connection_refused, resolve};
 pub use framing::InboundStream;
 pub use handshake_limiter::{HandshakeLimiter, HandshakePermit};

@@ -57,10 +57,10 @@ def freeze(strike: Strike) -> None:
 
 
 def freeze_coordinator(strike: Strike) -> None:
-    with strike.logging(strike.broker, "no word from a coordinator"):
+    with strike.logging(strike.broker, "the coordinator's health checks have stopped"):
         strike.cluster.coordinator.freeze()
     strike.linger()
-    with strike.logging(strike.broker, "a coordinator is back"):
+    with strike.logging(strike.broker, "the coordinator's health checks have resumed"):
         strike.cluster.coordinator.thaw()
 
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_disk::{Disk, FsyncOutcome, InjectedFault, MemoryDisk};
+use millrace_disk::{Disk, DiskSpace, FsyncOutcome, InjectedFault, MemoryDisk};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchBuilder, CheckedBatch, Records, TransactionMarker, batches};
 use millrace_log::*;
@@ -210,6 +210,12 @@ impl Disk for BadBlocks {
     }
     fn remove_dir(&self, dir: &Path) -> io::Result<()> {
         self.0.remove_dir(dir)
+    }
+    fn remove_empty_dir(&self, dir: &Path) -> io::Result<()> {
+        self.0.remove_empty_dir(dir)
+    }
+    fn space(&self, dir: &Path) -> io::Result<DiskSpace> {
+        self.0.space(dir)
     }
 }
 

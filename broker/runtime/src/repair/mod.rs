@@ -1,0 +1,11 @@
+//! Finds corrupt ranges in the logs, and repairs them from other replicas.
+
+mod range_client;
+mod range_server;
+mod repairer;
+mod scrubber;
+
+pub(crate) use range_client::RangeClient;
+pub(crate) use range_server::RangeServer;
+pub(crate) use repairer::Repairer;
+pub(crate) use scrubber::Scrubber;

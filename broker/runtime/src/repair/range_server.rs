@@ -1,0 +1,80 @@
+//! Serves `ReadRange`: gives another replica this broker's copy of a range that it has lost.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use millrace_ids::{LeaderEpoch, Offset};
+use millrace_log::{Log, LogError, RangeCopy, RepairRange};
+use millrace_rpc::proto::read_range_response::Outcome;
+use millrace_rpc::proto::{ReadRangeRequest, ReadRangeResponse};
+use tonic::Status;
+
+use crate::metadata_cache::MetadataCache;
+use crate::replica::{LocalReplica, Replicas};
+use crate::storage::{DiskIo, ReadPriority, Volume};
+
+#[derive(Debug)]
+pub(crate) struct RangeServer {
+    pub(crate) metadata: Arc<MetadataCache>,
+    pub(crate) replicas: Arc<Replicas>,
+    pub(crate) volume: Arc<Volume>,
+    pub(crate) disk: Arc<DiskIo>,
+}
+
+impl RangeServer {
+    pub(crate) async fn serve(
+        &self,
+        request: ReadRangeRequest,
+    ) -> Result<ReadRangeResponse, Status> {
+        self.metadata.check_cluster_id(request.cluster_id)?;
+        let (start, end) = (Offset(request.start_offset), Offset(request.end_offset));
+        if start < Offset(0) || end <= start {
+            return Err(Status::invalid_argument("the range of offsets is empty or negative"));
+        }
+        let partition = request.partition.filter(|_| request.broker == self.metadata.broker_id().0);
+        let replica = partition.and_then(|partition| self.replicas.get(partition.into()));
+        let replica = replica.ok_or_else(|| Status::unavailable("the replica is not open here"))?;
+        let copy = self
+            .read(&replica, RepairRange { start, end, epoch: LeaderEpoch(request.leader_epoch) })
+            .await?;
+        let end_offset = copy.end().0;
+        let (outcome, batches) = match copy {
+            RangeCopy::Intact { batches, .. } => (Outcome::Intact, batches),
+            RangeCopy::Missing { .. } => (Outcome::Missing, Bytes::new()),
+            RangeCopy::Unreplicated { .. } => (Outcome::Unreplicated, Bytes::new()),
+            RangeCopy::Deleted { .. } => (Outcome::Deleted, Bytes::new()),
+        };
+        Ok(ReadRangeResponse { batches, end_offset, outcome: outcome.into() })
+    }
+
+    /// Reads the log, and then the segments of a failed log if the log has no sound copy.
+    async fn read(
+        &self,
+        replica: &Arc<LocalReplica>,
+        range: RepairRange,
+    ) -> Result<RangeCopy, Status> {
+        let (job, has_salvage, has_failed) = replica.with(|replica| {
+            let job = replica.log().map(|log| log.plan_copy(range));
+            (job, replica.log().is_some_and(Log::has_salvage), replica.has_failed())
+        });
+        let unavailable = |error: LogError| Status::unavailable(error.to_string());
+        let copy = match job {
+            Some(job) => {
+                replica.run_read(ReadPriority::Normal, || job.run()).await.map_err(unavailable)?
+            }
+            None if has_failed => RangeCopy::Missing { end: range.end },
+            None => return Err(Status::unavailable("the log is being opened or truncated")),
+        };
+        if matches!(copy, RangeCopy::Intact { .. }) || !(has_salvage || has_failed) {
+            return Ok(copy);
+        }
+        let (disk, path) = (self.disk.disk(), self.volume.path_of(replica.directory()));
+        let salvage = move || Log::salvage_range(disk, path, has_failed, range);
+        let salvaged = self.disk.read(ReadPriority::Normal, salvage).await.map_err(unavailable)?;
+        // A file that was renamed during the search would have passed for missing.
+        if replica.with(|replica| replica.has_failed()) != has_failed {
+            return Err(Status::unavailable("the log is being rebuilt"));
+        }
+        Ok(copy.or_salvaged(salvaged))
+    }
+}
