@@ -16,6 +16,7 @@ use millrace_rpc::proto::broker_health_server::BrokerHealthServer;
 use millrace_rpc::proto::broker_server::BrokerServer;
 use millrace_rpc::{ActiveCoordinatorClient, GrpcService, MAX_MESSAGE_BYTES};
 use tokio::sync::mpsc;
+use tokio_util::sync::DropGuard;
 
 use crate::certificates::CertificateExpiries;
 use crate::client_gate::ClientGate;
@@ -103,6 +104,7 @@ pub struct BrokerRuntime {
     health_check_service: Arc<HealthCheckService>,
     metrics: RuntimeMetrics,
     lag: LagMeter,
+    _halt_when_dropped: DropGuard,
 }
 
 impl BrokerRuntime {
@@ -174,6 +176,7 @@ impl BrokerRuntime {
             lookup: OffsetLookup::new(peer_service.offset_locator.clone(), base.peers.clone()),
         };
         BrokerRuntime {
+            _halt_when_dropped: supervisor.halted().clone().drop_guard(),
             foundation: base,
             coordinators,
             manager,
@@ -271,7 +274,8 @@ impl Foundation {
             runtime.clone(),
             network.clone(),
         );
-        let faults = Arc::new(DiskFaults::new(Reserve::new(reserve_disk, volume.path())));
+        let reserve = Reserve::new(reserve_disk, volume.path(), volume.lock());
+        let faults = Arc::new(DiskFaults::new(reserve));
         let free_space = Arc::new(FreeSpace::new(
             runtime.clone(),
             log_disk.clone(),
@@ -283,6 +287,7 @@ impl Foundation {
         let disk = Arc::new(DiskIo::new(
             runtime.clone(),
             log_disk,
+            volume.lock(),
             faults,
             config.memory.concurrent_reads(),
             growth_step_bytes,
@@ -652,5 +657,102 @@ async fn start_recoveries(
             Recovery::Rebuild => logs.supervisor.spawn(logs.clone().rebuild(replica)),
             Recovery::Repair => logs.supervisor.spawn(repairer.clone().repair(replica)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+    use std::path::Path;
+    use std::time::Duration;
+
+    use millrace_disk::FileDisk;
+    use millrace_ids::{BrokerId, VolumeId};
+    use millrace_journal::LockedDirectory;
+    use millrace_kafka_client::TcpConnector;
+    use millrace_log::SpillFile;
+    use millrace_metadata::FormatLevel;
+    use millrace_rpc::{Security, TcpNetwork};
+    use millrace_runtime::TokioRuntime;
+
+    use super::*;
+    use crate::memory::MemoryBudgets;
+    use crate::storage::Volume;
+
+    #[derive(Debug)]
+    struct UnusedSpillFile;
+
+    impl SpillFile for UnusedSpillFile {
+        fn write(&self, _position: u64, _bytes: &[u8]) -> io::Result<()> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+
+        fn read(&self, _position: u64, _size_bytes: usize) -> io::Result<Vec<u8>> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+
+        fn truncate(&self, _size_bytes: u64) -> io::Result<()> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+    }
+
+    /// Starts a broker that knows no coordinator, and so dials nothing.
+    #[expect(clippy::disallowed_methods, reason = "a test may choose its runtime")]
+    fn start(data_dir: &Path, max_uncheckpointed_bytes: u64) -> BrokerRuntime {
+        let disk = || Arc::new(FileDisk::new(4));
+        let lock = LockedDirectory::acquire(data_dir).unwrap();
+        let opened = Volume::open(disk(), disk(), data_dir, Some(lock), BrokerId(1), VolumeId(1));
+        let environment = Environment {
+            runtime: TokioRuntime::current(),
+            network: Arc::new(TcpNetwork(Security::insecure())),
+            source_connector: Arc::new(TcpConnector),
+            log_disk: disk(),
+            reserve_disk: disk(),
+            spill_file: Box::new(UnusedSpillFile),
+        };
+        let config = Config {
+            id: BrokerId(1),
+            coordinators: Vec::new(),
+            listeners: Vec::new(),
+            peer_address: ([127, 0, 0, 1], 0).into(),
+            rack: None,
+            mirror_credentials: None,
+            memory: MemoryBudgets::within(0),
+            max_uncheckpointed_bytes,
+            max_format_level: FormatLevel::NEWEST,
+        };
+        BrokerRuntime::start(environment, config, opened.unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_dropped_broker_halts_and_keeps_its_directory_locked_until_its_disk_is_unused() {
+        let directory = tempfile::tempdir().unwrap();
+        let is_locked = || LockedDirectory::acquire(directory.path()).is_err();
+        let broker = start(directory.path(), 1 << 20);
+        let runtime = broker.foundation.supervisor.runtime().clone();
+        let volume = Arc::downgrade(&broker.foundation.volume);
+        let log_disk = broker.foundation.disk.disk();
+        let wait_until = async |condition: &dyn Fn() -> bool| {
+            let poll = async {
+                while !condition() {
+                    runtime.sleep(Duration::from_millis(5)).await;
+                }
+            };
+            runtime.timeout(Duration::from_secs(30), poll).await
+        };
+
+        drop(broker);
+        wait_until(&|| volume.strong_count() == 0).await.expect("the tasks end");
+        assert!(is_locked());
+        drop(log_disk);
+        wait_until(&|| !is_locked()).await.expect("the lock is released");
+    }
+
+    #[tokio::test]
+    async fn the_smallest_bound_on_uncheckpointed_bytes_reviews_the_logs_after_each_append() {
+        let directory = tempfile::tempdir().unwrap();
+        let disk = start(directory.path(), 0).foundation.disk.clone();
+        disk.append(1, || ());
+        assert!(futures::FutureExt::now_or_never(disk.wait_for_growth()).is_some());
     }
 }

@@ -19,14 +19,14 @@ use millrace_rpc::{Security, TcpNetwork};
 use millrace_runtime::{TokioRuntime, random_uuid};
 use spill_file::UnlinkedFile;
 
-/// The limit on open files for the metadata journal and the volume's other small files.
-const MAX_OPEN_VOLUME_FILES: usize = 8;
+/// The metadata journal may keep this many files open, and so may the volume's other small files.
+const MAX_OPEN_VOLUME_FILES: usize = 4;
 
 /// Locks the data directory, and reads the metadata image in it. This blocks.
 pub(crate) fn open_volume(data_dir: &Path, broker: BrokerId) -> Result<OpenedVolume, Error> {
     let lock = LockedDirectory::acquire(data_dir)?;
-    let disk = Arc::new(FileDisk::new(MAX_OPEN_VOLUME_FILES));
-    Volume::open(disk, data_dir, Some(lock), broker, VolumeId(random_uuid()))
+    let disk = || Arc::new(FileDisk::new(MAX_OPEN_VOLUME_FILES));
+    Volume::open(disk(), disk(), data_dir, Some(lock), broker, VolumeId(random_uuid()))
 }
 
 /// This must be called on the tokio runtime that is to run the broker.

@@ -36,10 +36,8 @@ pub(crate) struct MetadataWriter {
     pub(crate) clean_shutdown: Option<CleanShutdown>,
 }
 
-/// What remains to be done for a new image after it has been stored.
+/// What remains to be done for a new image after it has been stored, and before it is published.
 enum NextStep {
-    /// The image does not have this process's registration yet.
-    Publish,
     /// This is the first image with this process's registration.
     StartReplicas(Option<CleanShutdown>),
     OpenReplicas(Vec<NewReplica>),
@@ -76,10 +74,9 @@ impl MetadataLoader {
             };
             (writer, stored)
         };
-        let (_writer, stored) = self.disk.write_metadata(store).await;
+        let (_writer, stored) = self.supervisor.runtime().run_blocking(store).await;
         let Some((image, next_step)) = stored? else { return Ok(()) };
         let new_replicas = match next_step {
-            NextStep::Publish => Vec::new(),
             NextStep::StartReplicas(clean_shutdown) => self
                 .manager
                 .start(&image, clean_shutdown)
@@ -92,7 +89,8 @@ impl MetadataLoader {
         Ok(())
     }
 
-    /// Stores the pushed image, and updates the open replicas. Returns `None` if the push holds nothing new. Blocks.
+    /// Stores the pushed image, and updates the open replicas. Returns `None` if nothing remains to be
+    /// done. Blocks.
     fn store_and_update(
         &self,
         writer: &mut MetadataWriter,
@@ -108,7 +106,7 @@ impl MetadataLoader {
             return Err(Status::invalid_argument("the snapshot is of another cluster"));
         }
 
-        let stored = self.store(&mut writer.journal, &image, &deltas);
+        let stored = self.disk.write_metadata(|| self.store(&mut writer.journal, &image, &deltas));
         let had_failed = self.disk.set_metadata_write_failed(stored.is_err());
         if let Err(error) = stored {
             if !had_failed {
@@ -122,14 +120,20 @@ impl MetadataLoader {
         }
         let next_step =
             match (self.metadata.identity_in(&before), self.metadata.identity_in(&image)) {
-                (None, None) => NextStep::Publish,
+                (None, None) => NextStep::OpenReplicas(Vec::new()),
                 (None, Some(_)) => NextStep::StartReplicas(writer.clean_shutdown.take()),
                 (Some(_), Some(_)) => NextStep::OpenReplicas(self.manager.update(&before, &image)),
                 (Some(_), None) => {
                     return Err(self.fail(Error::Superseded(self.metadata.broker_id())));
                 }
             };
-        Ok(Some((Arc::new(image), next_step)))
+        let image = Arc::new(image);
+        if matches!(&next_step, NextStep::OpenReplicas(replicas) if replicas.is_empty()) {
+            // This thread publishes, because a slow disk can occupy all of the main runtime's threads.
+            self.metadata.publish(image);
+            return Ok(None);
+        }
+        Ok(Some((image, next_step)))
     }
 
     fn store(

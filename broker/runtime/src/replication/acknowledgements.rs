@@ -88,14 +88,14 @@ impl AcknowledgementHandler {
         mut incoming: InboundStream<FollowerMessage>,
     ) {
         let (mut images, runtime) = (metadata.subscribe(), self.runtime.clone());
-        let mut retry_at = Moment::default();
+        let mut retry = runtime.sleep_until(Moment::default());
         loop {
             let has_pending = !self.pending_follows.is_empty();
             tokio::select! {
                 biased;
                 _ = images.changed(), if has_pending => self.retry_follows(),
-                () = async { runtime.sleep_until(retry_at).await }, if has_pending => {
-                    retry_at = runtime.now() + FOLLOW_RETRY_INTERVAL;
+                () = &mut retry, if has_pending => {
+                    retry = runtime.sleep_until(runtime.now() + FOLLOW_RETRY_INTERVAL);
                     self.retry_follows();
                 }
                 message = incoming.message() => match message {

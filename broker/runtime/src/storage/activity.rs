@@ -1,6 +1,5 @@
 //! Detects disk work that has stopped making progress.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -19,21 +18,12 @@ pub(super) struct Activity {
     standstill: Mutex<Option<(u64, Moment)>>,
 }
 
-/// An operation that counts as under way until this is dropped.
-pub(super) struct Operation(Arc<Activity>);
-
 impl Activity {
     pub(super) fn track<T>(&self, work: impl FnOnce() -> T) -> T {
         self.started.fetch_add(1, Relaxed);
         let outcome = work();
         self.finished.fetch_add(1, Relaxed);
         outcome
-    }
-
-    /// Starts an operation that finishes on another thread.
-    pub(super) fn start(self: &Arc<Self>) -> Operation {
-        self.started.fetch_add(1, Relaxed);
-        Operation(self.clone())
     }
 
     pub(super) fn is_stuck(&self, now: Moment) -> bool {
@@ -50,12 +40,6 @@ impl Activity {
         }
         let (_, since) = standstill.get_or_insert((finished, now));
         now.since(*since)
-    }
-}
-
-impl Drop for Operation {
-    fn drop(&mut self) {
-        self.0.finished.fetch_add(1, Relaxed);
     }
 }
 

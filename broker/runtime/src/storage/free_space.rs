@@ -114,7 +114,7 @@ mod tests {
         let disk = Arc::new(MemoryDisk::new());
         disk.set_capacity(2000);
         disk.set_foreign_bytes(1600);
-        let faults = Arc::new(DiskFaults::new(Reserve::new(disk.clone(), Path::new("/"))));
+        let faults = Arc::new(DiskFaults::new(Reserve::new(disk.clone(), Path::new("/"), None)));
         let space = FreeSpace::new(TokioRuntime::current(), disk, "/".into(), faults);
         space.refresh();
         assert_eq!(

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use millrace_disk::DiskFault;
 use millrace_log::{DiskMonitor, DiskSample};
 use millrace_metadata::{DiskCondition, DiskReport};
-use millrace_runtime::Runtime;
+use millrace_runtime::{Runtime, ThreadMain};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -35,7 +36,7 @@ pub struct DiskHealth {
     condition_changed: Notify,
     /// The bytes that had been appended at the last assessment.
     assessed_appended_bytes: AtomicU64,
-    probes: Arc<Activity>,
+    probes: Activity,
 }
 
 impl DiskHealth {
@@ -105,18 +106,25 @@ impl DiskHealth {
             move || this.io.faults().reserve.create().map(|()| this.free_space.refresh());
         _ = self.runtime.run_blocking(fill_reserve).await;
 
-        // The probes have a thread of their own, because slow appends occupy all of the main runtime's.
-        let (this, halted) = (self.clone(), supervisor.halted().clone());
-        let spawned = self.runtime.spawn_thread(
-            "disk-probes",
-            Box::new(move |runtime| {
+        supervisor.spawn(self.clone().start_probe_thread(supervisor.clone()));
+    }
+
+    /// The probes have a thread of their own, because slow appends occupy all of the main runtime's.
+    /// That thread needs file descriptors, so this waits until some are free.
+    async fn start_probe_thread(self: Arc<Self>, supervisor: Supervisor) {
+        loop {
+            let (this, halted) = (self.clone(), supervisor.halted().clone());
+            let main: ThreadMain = Box::new(move |runtime| {
                 Box::pin(async move {
                     _ = halted.run_until_cancelled(this.keep_probing(&*runtime)).await
                 })
-            }),
-        );
-        if let Err(cause) = spawned {
-            supervisor.fail(Error::io("start a thread")(cause));
+            });
+            let Err(cause) = self.runtime.spawn_thread("disk-probes", main) else { return };
+            if DiskFault::classify(&cause) != Some(DiskFault::OutOfDescriptors) {
+                return supervisor.fail(Error::io("start a thread")(cause));
+            }
+            tracing::debug!(%cause, "cannot start to probe the volume yet");
+            self.runtime.sleep(PROBE_INTERVAL).await;
         }
     }
 
@@ -138,10 +146,12 @@ impl DiskHealth {
     }
 
     async fn probe(self: &Arc<Self>, runtime: &dyn Runtime) {
-        let (this, operation, start) = (self.clone(), self.probes.start(), runtime.now());
+        let this = self.clone();
         let probe = move || {
-            let _operation = operation;
-            this.io.faults().reserve.probe().map(|()| this.runtime.now().since(start))
+            // The wait for a thread says nothing about the disk, so it is not measured.
+            let start = this.runtime.now();
+            let outcome = this.probes.track(|| this.io.faults().reserve.probe());
+            outcome.map(|()| this.runtime.now().since(start))
         };
         match runtime.run_blocking(probe).await {
             Ok(latency) => self.monitor.lock().0.handle_probe(latency),
@@ -160,5 +170,86 @@ fn log_change(report: &DiskReport) {
         DiskCondition::Full => tracing::error!("the volume is full: records are rejected"),
         DiskCondition::Failing => tracing::error!("the volume is failing or read-only"),
         DiskCondition::Slow => tracing::error!(?latency, "the volume hangs or is slow"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+    use std::path::Path;
+
+    use futures::future::BoxFuture;
+    use millrace_disk::MemoryDisk;
+    use millrace_ids::{Moment, Timestamp};
+    use millrace_runtime::TokioRuntime;
+
+    use super::*;
+    use crate::storage::{DiskFaults, Reserve};
+
+    const EMFILE: i32 = 24;
+
+    /// Has no file descriptor for the first thread, and does not run the later ones.
+    #[derive(Debug)]
+    struct ShortOfDescriptors {
+        inner: Arc<dyn Runtime>,
+        thread_attempts: AtomicU64,
+    }
+
+    impl Runtime for ShortOfDescriptors {
+        fn now(&self) -> Moment {
+            self.inner.now()
+        }
+
+        fn uptime(&self) -> Moment {
+            self.inner.uptime()
+        }
+
+        fn local_time(&self) -> Timestamp {
+            self.inner.local_time()
+        }
+
+        fn machine_id(&self) -> u64 {
+            self.inner.machine_id()
+        }
+
+        fn random_u64(&self) -> u64 {
+            self.inner.random_u64()
+        }
+
+        fn sleep_until(&self, deadline: Moment) -> BoxFuture<'static, ()> {
+            self.inner.sleep_until(deadline)
+        }
+
+        fn spawn_boxed(&self, task: BoxFuture<'static, ()>) {
+            self.inner.spawn_boxed(task);
+        }
+
+        fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+            self.inner.spawn_blocking(job);
+        }
+
+        fn spawn_thread(&self, _name: &str, _main: ThreadMain) -> io::Result<()> {
+            match self.thread_attempts.fetch_add(1, Relaxed) {
+                0 => Err(io::Error::from_raw_os_error(EMFILE)),
+                _ => Ok(()),
+            }
+        }
+    }
+
+    #[tokio::test]
+    #[expect(clippy::disallowed_methods, reason = "a test may choose its runtime")]
+    async fn the_probe_thread_waits_for_file_descriptors() {
+        let (inner, thread_attempts) = (TokioRuntime::current(), AtomicU64::new(0));
+        let runtime = Arc::new(ShortOfDescriptors { inner, thread_attempts });
+        let disk = Arc::new(MemoryDisk::new());
+        let faults = Arc::new(DiskFaults::new(Reserve::new(disk.clone(), Path::new("/"), None)));
+        let io = DiskIo::new(runtime.clone(), disk.clone(), None, faults.clone(), 1, 1);
+        let free_space = FreeSpace::new(runtime.clone(), disk, "/".into(), faults);
+        let health = DiskHealth::new(runtime.clone(), io.into(), free_space.into(), Arc::default());
+
+        let supervisor = Supervisor::new(runtime.clone());
+        Arc::new(health).start_probe_thread(supervisor.clone()).await;
+        assert!(supervisor.take_failure().is_none());
+        assert_eq!(runtime.thread_attempts.load(Relaxed), 2);
     }
 }

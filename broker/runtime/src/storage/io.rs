@@ -13,6 +13,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::activity::Activity;
 use super::faults::DiskFaults;
 use super::observed_disk::ObservedDisk;
+use super::volume::DirectoryLock;
 
 const MAX_CONCURRENT_WRITES: usize = 32;
 const METADATA_WRITE_HUNG_AFTER: Duration = Duration::from_secs(2);
@@ -29,7 +30,7 @@ pub struct DiskIo {
     /// fsyncs have stopped.
     appends: Activity,
     writes: Arc<Activity>,
-    metadata_writes: Arc<Activity>,
+    metadata_writes: Activity,
     has_metadata_write_failed: AtomicBool,
     appended_bytes: AtomicU64,
     /// Notified each time that `appended_bytes` passes a multiple of `growth_step_bytes`.
@@ -49,23 +50,25 @@ impl DiskIo {
     pub(crate) fn new(
         runtime: Arc<dyn Runtime>,
         disk: Arc<dyn Disk>,
+        lock: DirectoryLock,
         faults: Arc<DiskFaults>,
         concurrent_reads: usize,
         growth_step_bytes: u64,
     ) -> DiskIo {
+        let read_bytes = AtomicU64::new(0);
         DiskIo {
             runtime,
-            disk: Arc::new(ObservedDisk { inner: disk, faults, read_bytes: AtomicU64::new(0) }),
+            disk: Arc::new(ObservedDisk { inner: disk, faults, read_bytes, _lock: lock }),
             high_priority_reads: Arc::new(Semaphore::new(concurrent_reads)),
             normal_reads: Arc::new(Semaphore::new(concurrent_reads)),
             write_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_WRITES)),
             appends: Activity::default(),
             writes: Arc::default(),
-            metadata_writes: Arc::default(),
+            metadata_writes: Activity::default(),
             has_metadata_write_failed: AtomicBool::new(false),
             appended_bytes: AtomicU64::new(0),
             grown: Notify::new(),
-            growth_step_bytes,
+            growth_step_bytes: growth_step_bytes.max(1),
             write_durations: Arc::default(),
         }
     }
@@ -102,29 +105,22 @@ impl DiskIo {
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         let permit = self.write_permits.clone().acquire_owned().await;
-        let operation = self.writes.start();
-        let (runtime, durations) = (self.runtime.clone(), self.write_durations.clone());
-        let start = runtime.now();
+        let (runtime, writes) = (self.runtime.clone(), self.writes.clone());
+        let durations = self.write_durations.clone();
         let job = move || {
-            let _held = (permit, operation);
-            let outcome = job();
+            let _permit = permit;
+            // The wait for a thread says nothing about the disk, so it is not measured.
+            let start = runtime.now();
+            let outcome = writes.track(job);
             durations.observe(runtime.now().since(start));
             outcome
         };
         self.runtime.run_blocking(job).await
     }
 
-    /// Runs the job that stores the metadata image. It never waits for a permit.
-    pub(crate) async fn write_metadata<T: Send + 'static>(
-        &self,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> T {
-        let operations = (self.metadata_writes.start(), self.writes.start());
-        let job = move || {
-            let _operations = operations;
-            job()
-        };
-        self.runtime.run_blocking(job).await
+    /// Stores the metadata image on the calling thread, which must be one that may block.
+    pub(crate) fn write_metadata<T>(&self, store: impl FnOnce() -> T) -> T {
+        self.metadata_writes.track(|| self.writes.track(store))
     }
 
     /// Records whether the last attempt to store the metadata image failed, and returns the previous value.

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use millrace_disk::{Disk, DiskFault, DiskSpace, FsyncOutcome};
 
 use super::faults::DiskFaults;
+use super::volume::DirectoryLock;
 
 /// A read that fails does not count: it concerns one range of one log, which is then repaired.
 #[derive(Debug)]
@@ -15,6 +16,7 @@ pub(super) struct ObservedDisk {
     pub(super) inner: Arc<dyn Disk>,
     pub(super) faults: Arc<DiskFaults>,
     pub(super) read_bytes: AtomicU64,
+    pub(super) _lock: DirectoryLock,
 }
 
 impl ObservedDisk {

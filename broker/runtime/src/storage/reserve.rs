@@ -6,9 +6,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use millrace_disk::{Disk, DiskSpace};
+use parking_lot::Mutex;
+
+use super::volume::DirectoryLock;
 
 const FILE: &str = "reserve";
 const MAX_BYTES: u64 = 4 << 20;
@@ -23,49 +25,70 @@ pub(crate) struct Reserve {
     /// This disk serves no other file. So the reserve stays open, and needs no free descriptor.
     disk: Arc<dyn Disk>,
     path: PathBuf,
-    /// Until this is set, the coordinator may yet reject the volume, which must then stay as it was.
-    is_created: AtomicBool,
+    /// The size of the open file, which still holds its space if somebody deletes its name.
+    ///
+    /// This is `None` until the file is created. The coordinator may yet reject the volume, which must
+    /// then stay as it was.
+    size_bytes: Mutex<Option<u64>>,
+    _lock: DirectoryLock,
 }
 
 impl Reserve {
-    pub(crate) fn new(disk: Arc<dyn Disk>, data_dir: &Path) -> Reserve {
-        Reserve { disk, path: data_dir.join(FILE), is_created: AtomicBool::new(false) }
+    pub(crate) fn new(disk: Arc<dyn Disk>, data_dir: &Path, lock: DirectoryLock) -> Reserve {
+        Reserve { disk, path: data_dir.join(FILE), size_bytes: Mutex::new(None), _lock: lock }
     }
 
-    /// Creates the file if it is missing.
+    /// Opens the file, and creates it if it is missing.
     pub(super) fn create(&self) -> io::Result<()> {
-        self.disk.create(&self.path).inspect(|()| self.is_created.store(true, Relaxed))
+        let mut size_bytes = self.size_bytes.lock();
+        if size_bytes.is_none() {
+            self.disk.create(&self.path)?;
+            *size_bytes = Some(self.disk.size_bytes(&self.path)?);
+        }
+        Ok(())
     }
 
     pub(super) fn probe(&self) -> io::Result<()> {
         self.create()?;
         self.disk.write(&self.path, 0, &[0; PROBE_BYTES])?;
+        if let Some(size_bytes) = &mut *self.size_bytes.lock() {
+            *size_bytes = (*size_bytes).max(PROBE_BYTES as u64);
+        }
         self.disk.fsync(&self.path).map(drop)
     }
 
     pub(super) fn size_bytes(&self) -> u64 {
-        self.disk.size_bytes(&self.path).unwrap_or(0)
+        self.size_bytes.lock().unwrap_or(0)
     }
 
     /// Releases one part of the reserve. Returns `false` if nothing was left to release.
     pub(super) fn release(&self) -> bool {
-        let size_bytes = self.size_bytes();
+        // A write may find no space before the first probe has opened the file.
+        _ = self.create();
+        let Some(size_bytes) = &mut *self.size_bytes.lock() else { return false };
         let left_bytes = size_bytes.saturating_sub(RELEASE_BYTES).max(PROBE_BYTES as u64);
-        left_bytes < size_bytes && self.disk.resize(&self.path, left_bytes).is_ok()
+        if left_bytes >= *size_bytes || self.disk.resize(&self.path, left_bytes).is_err() {
+            return false;
+        }
+        *size_bytes = left_bytes;
+        true
     }
 
     /// Grows the file to its full size, if at least as much space would stay free.
     pub(super) fn replenish(&self, space: DiskSpace) -> io::Result<()> {
-        if !self.is_created.load(Relaxed) {
-            return Ok(());
-        }
-        let size_bytes = self.size_bytes();
+        let Some(size_bytes) = &mut *self.size_bytes.lock() else { return Ok(()) };
         let wanted_bytes = (space.total_bytes / 64).min(MAX_BYTES);
-        let missing_bytes = wanted_bytes.saturating_sub(size_bytes);
+        let missing_bytes = wanted_bytes.saturating_sub(*size_bytes);
         if missing_bytes == 0 || space.free_bytes < missing_bytes + wanted_bytes {
             return Ok(());
         }
-        self.disk.allocate(&self.path, size_bytes, missing_bytes)
+        let allocated = self.disk.allocate(&self.path, *size_bytes, missing_bytes);
+        *size_bytes = match allocated {
+            Ok(()) => wanted_bytes,
+            // An allocation that fails may have taken part of the space.
+            Err(_) => self.disk.size_bytes(&self.path).unwrap_or(*size_bytes),
+        };
+        allocated
     }
 }
 
@@ -78,7 +101,7 @@ mod tests {
     #[test]
     fn the_reserve_is_released_in_parts_and_returns_only_when_there_is_space() {
         let directory = tempfile::tempdir().unwrap();
-        let reserve = Reserve::new(Arc::new(FileDisk::new(1)), directory.path());
+        let reserve = Reserve::new(Arc::new(FileDisk::new(1)), directory.path(), None);
         let with_free = |free_bytes| DiskSpace { total_bytes: 1 << 40, free_bytes };
         reserve.create().unwrap();
         reserve.replenish(with_free(1 << 39)).unwrap();
@@ -86,5 +109,19 @@ mod tests {
         assert_eq!((0..100).take_while(|_| reserve.release()).count(), 16);
         reserve.replenish(with_free(MAX_BYTES)).unwrap();
         assert_eq!(reserve.size_bytes(), PROBE_BYTES as u64);
+        let file = std::fs::metadata(directory.path().join(FILE)).unwrap();
+        assert_eq!(file.len(), PROBE_BYTES as u64);
+    }
+
+    #[test]
+    fn a_reserve_is_released_before_its_first_probe_and_after_its_name_is_deleted() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join(FILE);
+        std::fs::write(&path, vec![0; MAX_BYTES as usize]).unwrap();
+        let reserve = Reserve::new(Arc::new(FileDisk::new(1)), directory.path(), None);
+        assert!(reserve.release());
+        std::fs::remove_file(path).unwrap();
+        assert!(reserve.release());
+        assert_eq!(reserve.size_bytes(), MAX_BYTES - 2 * RELEASE_BYTES);
     }
 }

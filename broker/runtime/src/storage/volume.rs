@@ -38,9 +38,11 @@ pub struct Volume {
     /// The volume belonged to a cluster, and had no readable metadata image when it was opened.
     /// It must not pass for an empty volume, which could join another cluster or bootstrap one.
     has_lost_image: bool,
-    /// The lock lasts for as long as any task or disk job can reach the volume.
-    _lock: Option<LockedDirectory>,
+    lock: DirectoryLock,
 }
+
+/// Whatever writes to the data directory holds a clone, so the lock outlasts every task and disk job.
+pub(crate) type DirectoryLock = Option<Arc<LockedDirectory>>;
 
 /// A volume, with the metadata image that was stored on it.
 #[derive(Debug)]
@@ -97,19 +99,24 @@ struct StoredLogEnd {
 impl Volume {
     /// Reads the volume's identity and its metadata image. An empty volume gets `new_id`.
     ///
+    /// `journal_disk` must serve no other file. A disk closes its files when descriptors run out,
+    /// and the metadata journal must stay open.
+    ///
     /// `lock` keeps other processes out of the directory. A simulated disk needs none.
     pub fn open(
         disk: Arc<dyn Disk>,
+        journal_disk: Arc<dyn Disk>,
         path: &Path,
         lock: Option<LockedDirectory>,
         broker: BrokerId,
         new_id: VolumeId,
     ) -> Result<OpenedVolume, Error> {
         create_directory_durably(&*disk, path)?;
+        let lock = lock.map(Arc::new);
         let mut volume =
-            Volume { disk, path: path.to_owned(), id: new_id, has_lost_image: false, _lock: lock };
+            Volume { disk, path: path.to_owned(), id: new_id, has_lost_image: false, lock };
         volume.id = volume.open_identity(broker, new_id)?;
-        let (journal, image) = volume.open_journal()?;
+        let (journal, image) = volume.open_journal(journal_disk)?;
         volume.has_lost_image = image.id().is_none()
             && (volume.disk.is_dir(&path.join(CORRUPT_METADATA_DIRECTORY))
                 || !volume.replica_directories()?.is_empty());
@@ -123,6 +130,10 @@ impl Volume {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub(crate) fn lock(&self) -> DirectoryLock {
+        self.lock.clone()
     }
 
     pub(crate) fn has_lost_image(&self) -> bool {
@@ -238,16 +249,16 @@ impl Volume {
     }
 
     /// Moves a corrupt metadata image aside, so that the broker fetches a new one.
-    fn open_journal(&self) -> Result<(Journal, ClusterState), Error> {
+    fn open_journal(&self, journal_disk: Arc<dyn Disk>) -> Result<(Journal, ClusterState), Error> {
         let directory = self.path.join(METADATA_DIRECTORY);
-        match Journal::open(self.disk.clone(), &directory) {
+        match Journal::open(journal_disk.clone(), &directory) {
             Err(error) if error.is_corruption() => {
                 tracing::warn!(%error, "the broker will fetch the cluster state again");
                 self.discard_corrupt_image();
                 let moved =
-                    self.disk.rename(&directory, &self.path.join(CORRUPT_METADATA_DIRECTORY));
+                    journal_disk.rename(&directory, &self.path.join(CORRUPT_METADATA_DIRECTORY));
                 moved.map_err(Error::io(format!("move {directory:?} aside")))?;
-                Ok(Journal::open(self.disk.clone(), &directory)?)
+                Ok(Journal::open(journal_disk, &directory)?)
             }
             opened => Ok(opened?),
         }
@@ -318,7 +329,8 @@ mod tests {
     #[expect(clippy::disallowed_methods, reason = "each call must offer another id")]
     fn open(path: &Path, broker: BrokerId) -> Result<Volume, Error> {
         let new_id = VolumeId(millrace_runtime::random_uuid());
-        Ok(Volume::open(Arc::new(FileDisk::new(4)), path, None, broker, new_id)?.volume)
+        let disk = || Arc::new(FileDisk::new(4));
+        Ok(Volume::open(disk(), disk(), path, None, broker, new_id)?.volume)
     }
 
     #[test]
