@@ -14,7 +14,7 @@
 //! | All replicas | `replica_manager`, `replication` |
 //! | The cluster's coordinator | `coordinator` |
 //! | Services | `repair`, `coordinator_runtime`, `groups`, `transactions`, `lag`, `mirror` |
-//! | Wiring | `peer_service`, `metrics`, `broker` |
+//! | Wiring | `peer_service`, `metrics`, `foundation`, `broker` |
 
 mod api_error;
 mod broker;
@@ -26,6 +26,7 @@ pub mod coordinator;
 pub mod coordinator_runtime;
 mod corruption_counts;
 mod error;
+mod foundation;
 pub mod groups;
 mod lag;
 pub mod memory;
@@ -44,12 +45,13 @@ mod supervisor;
 pub mod transactions;
 
 pub use api_error::ApiError;
-pub use broker::{BrokerRuntime, Coordinators, Foundation};
+pub use broker::BrokerRuntime;
 pub use certificates::CertificateExpiries;
 pub use client_gate::ClientGate;
 pub use clock::BrokerClock;
 pub use config::{Config, Environment, MAX_UNCHECKPOINTED_BYTES};
 pub use error::Error;
+pub use foundation::{Coordinators, Foundation};
 pub use metadata_cache::MetadataCache;
 pub use producer_ids::ProducerIds;
 pub use replication::DisconnectedLeader;
