@@ -15,7 +15,7 @@ use millrace_rpc::{GrpcListener, Security, Watchdog, bind_tcp, probe};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::environment::{self, DescriptorLimits, memory_limit_bytes};
+use crate::environment::{self, CredentialsDirectory, DescriptorLimits, memory_limit_bytes};
 use crate::error::Error;
 use crate::net::{self, BoundListener, KafkaServer};
 use crate::options::Options;
@@ -129,7 +129,10 @@ impl Broker {
             listeners: self.listeners.iter().map(|bound| bound.advertised.clone()).collect(),
             peer_address: self.peer_listener.local_addr(),
             rack: options.rack.clone(),
-            mirror_credentials: options.mirror_credentials.clone(),
+            mirror_credentials: options
+                .mirror_credentials
+                .clone()
+                .map(|directory| Arc::new(CredentialsDirectory(directory)) as _),
             memory: MemoryBudgets::within(limit_bytes),
             max_uncheckpointed_bytes: MAX_UNCHECKPOINTED_BYTES,
             max_format_level: FormatLevel::NEWEST,

@@ -1,7 +1,6 @@
 //! What a broker's runtime is given when it starts: its environment and its configuration.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use millrace_disk::Disk;
@@ -13,6 +12,7 @@ use millrace_rpc::Network;
 use millrace_runtime::Runtime;
 
 use crate::memory::MemoryBudgets;
+use crate::mirror::MirrorCredentials;
 
 /// The most that all logs together hold beyond their checkpoints, which bounds a recovery after a crash.
 pub const MAX_UNCHECKPOINTED_BYTES: u64 = 1 << 30;
@@ -41,8 +41,8 @@ pub struct Config {
     /// The coordinator and the other brokers dial exactly this address.
     pub peer_address: SocketAddr,
     pub rack: Option<String>,
-    /// The directory of the files with which mirrors authenticate to their sources.
-    pub mirror_credentials: Option<PathBuf>,
+    /// Without this, only mirrors that need no credentials can reach their sources.
+    pub mirror_credentials: Option<Arc<dyn MirrorCredentials>>,
     pub memory: MemoryBudgets,
     /// Production uses [`MAX_UNCHECKPOINTED_BYTES`]. The simulator's logs are far smaller.
     pub max_uncheckpointed_bytes: u64,

@@ -452,7 +452,7 @@ impl Foundation {
                 broker_id: config.id,
                 runtime: runtime.clone(),
                 connector,
-                credentials_directory: config.mirror_credentials.clone(),
+                credentials: config.mirror_credentials.clone(),
             },
             destination: Arc::new(Destination {
                 broker_id: config.id,

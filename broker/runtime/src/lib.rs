@@ -53,6 +53,7 @@ pub use config::{Config, Environment, MAX_UNCHECKPOINTED_BYTES};
 pub use error::Error;
 pub use foundation::{Coordinators, Foundation};
 pub use metadata_cache::MetadataCache;
+pub use mirror::MirrorCredentials;
 pub use producer_ids::ProducerIds;
 pub use replication::DisconnectedLeader;
 pub use supervisor::Supervisor;

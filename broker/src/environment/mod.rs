@@ -2,6 +2,7 @@
 
 mod descriptors;
 mod memory_limit;
+mod mirror_credentials;
 mod spill_file;
 
 use std::path::Path;
@@ -17,6 +18,7 @@ use millrace_journal::LockedDirectory;
 use millrace_kafka_client::TcpConnector;
 use millrace_rpc::{Security, TcpNetwork};
 use millrace_runtime::{TokioRuntime, random_uuid};
+pub(crate) use mirror_credentials::CredentialsDirectory;
 use spill_file::UnlinkedFile;
 
 /// The metadata journal may keep this many files open, and so may the volume's other small files.

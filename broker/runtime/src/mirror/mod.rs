@@ -5,6 +5,7 @@
 //! what to create and when a promotion may take effect (`supervisor`). `manager` starts both for each
 //! mirror in the metadata image.
 
+mod credentials;
 mod fetcher;
 mod fetcher_manager;
 mod gaps;
@@ -20,6 +21,7 @@ mod supervisor;
 mod throttle;
 mod topic_diff;
 
+pub use credentials::MirrorCredentials;
 pub(crate) use fetcher::Destination;
 pub(crate) use manager::MirrorManager;
 pub(crate) use open_transactions::abort_transactions_after_promotion;

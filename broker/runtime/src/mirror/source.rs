@@ -1,17 +1,17 @@
 //! The client of a mirror's source cluster, whose credentials may be replaced at any time.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_ids::{BrokerId, LeaderEpoch, PartitionId};
 use millrace_kafka_client::raw::FetchTarget;
 use millrace_kafka_client::{Client, Config, Connector, Error, Metadata};
-use millrace_metadata::mirror::{Kind, Mirror, Problem, credentials_file};
+use millrace_metadata::mirror::{Kind, Mirror, Problem};
 use millrace_runtime::Runtime;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::credentials::MirrorCredentials;
 use super::throttle::FetchThrottle;
 
 const CLIENT_ID: &str = "millrace-mirror";
@@ -22,7 +22,7 @@ pub(crate) struct SourceAccess {
     pub(crate) broker_id: BrokerId,
     pub(crate) runtime: Arc<dyn Runtime>,
     pub(crate) connector: Arc<dyn Connector>,
-    pub(crate) credentials_directory: Option<PathBuf>,
+    pub(crate) credentials: Option<Arc<dyn MirrorCredentials>>,
 }
 
 /// One mirror's source cluster.
@@ -72,23 +72,16 @@ impl Source {
 
     /// Returns the same client until the credentials change.
     pub(super) async fn client(&self) -> Result<Arc<Client>, Problem> {
+        if self.mirror.bootstrap_servers.is_empty() {
+            return Err(Kind::Lasting.with_message("the mirror has no bootstrap servers"));
+        }
         let SourceAccess { broker_id, runtime, connector, .. } = &self.access;
         let cached = self.cached.lock().clone();
-        let credentials_path = self.credentials_path()?;
-        let credentials = match credentials_path.clone() {
-            Some(path) => {
-                let broker_id = *broker_id;
-                runtime.run_blocking(move || read_credentials(broker_id, &path)).await?
-            }
-            None => Vec::new(),
-        };
+        let credentials = self.read_credentials().await?;
         if let Some(cached) = cached.filter(|cached| cached.credentials == credentials) {
             return Ok(cached.client);
         }
-        let mut config = match credentials_path {
-            Some(path) => runtime.run_blocking(move || parse_credentials(&path)).await?,
-            None => Config::default(),
-        };
+        let mut config = self.load_config().await?;
         // The metadata and the file arrive separately, and one source must not be sent another's password.
         if !config.bootstrap_servers.is_empty()
             && config.bootstrap_servers != self.mirror.bootstrap_servers
@@ -103,36 +96,38 @@ impl Source {
         Ok(client)
     }
 
+    async fn read_credentials(&self) -> Result<Vec<u8>, Problem> {
+        let Some(store) = self.credential_store()? else { return Ok(Vec::new()) };
+        let name = self.mirror.name.clone();
+        self.access.runtime.run_blocking(move || store.read(&name)).await.map_err(|cause| {
+            let broker_id = self.access.broker_id;
+            Kind::Passing.with_message(format!(
+                "broker {broker_id} is waiting for the credentials file {cause}"
+            ))
+        })
+    }
+
+    async fn load_config(&self) -> Result<Config, Problem> {
+        let Some(store) = self.credential_store()? else { return Ok(Config::default()) };
+        let name = self.mirror.name.clone();
+        self.access.runtime.run_blocking(move || store.load(&name)).await.map_err(|cause| {
+            Kind::Lasting.with_message(format!("the credentials are unusable: {cause}"))
+        })
+    }
+
     /// Returns `None` if the mirror needs no credentials.
-    fn credentials_path(&self) -> Result<Option<PathBuf>, Problem> {
-        if self.mirror.bootstrap_servers.is_empty() {
-            return Err(Kind::Lasting.with_message("the mirror has no bootstrap servers"));
-        }
+    fn credential_store(&self) -> Result<Option<Arc<dyn MirrorCredentials>>, Problem> {
         if !self.mirror.has_credentials {
             return Ok(None);
         }
-        match &self.access.credentials_directory {
-            Some(directory) => Ok(Some(directory.join(credentials_file(&self.mirror.name)))),
+        match &self.access.credentials {
+            Some(store) => Ok(Some(store.clone())),
             None => Err(Kind::Lasting.with_message(format!(
                 "broker {} has no directory for the source's credentials: start it with --mirror-dir",
                 self.access.broker_id
             ))),
         }
     }
-}
-
-fn read_credentials(broker_id: BrokerId, path: &Path) -> Result<Vec<u8>, Problem> {
-    std::fs::read(path).map_err(|cause| {
-        Kind::Passing.with_message(format!(
-            "broker {broker_id} is waiting for the credentials file {path:?}: {cause}"
-        ))
-    })
-}
-
-fn parse_credentials(path: &Path) -> Result<Config, Problem> {
-    Config::read(path).map_err(|cause| {
-        Kind::Lasting.with_message(format!("the credentials are unusable: {cause}"))
-    })
 }
 
 /// Describes a failed request to the source.
