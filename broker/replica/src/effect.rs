@@ -35,7 +35,7 @@ pub enum Effect<W> {
     Ack(ReplicationSession, Offset, FollowerState),
     /// End the session of the latest `Follow`, and tell its leader the newest leader epoch that
     /// this replica knows.
-    Leave(ReplicationSession, LeaderEpoch),
+    EndSession(ReplicationSession, LeaderEpoch),
 
     /// Call [`Replica::handle_timer`](crate::Replica::handle_timer) at this time.
     Timer(Moment),
@@ -46,11 +46,11 @@ pub enum Effect<W> {
     /// [`Replica::handle_failure_stored`](crate::Replica::handle_failure_stored).
     ReportFailure,
     /// Call [`Log::move_to_salvage`](millrace_log::Log::move_to_salvage), and pass its result to
-    /// [`Replica::handle_rebuilt`](crate::Replica::handle_rebuilt).
+    /// [`Replica::handle_log_opened`](crate::Replica::handle_log_opened).
     Rebuild,
     /// Call [`Log::open`](millrace_log::Log::open), and pass its result to
-    /// [`Replica::handle_rebuilt`](crate::Replica::handle_rebuilt). The log's files are intact, but
-    /// a truncation stopped halfway.
+    /// [`Replica::handle_log_opened`](crate::Replica::handle_log_opened). The log's files are intact,
+    /// but a truncation stopped halfway.
     Reopen,
     /// Run rounds of [`Replica::poll_repair`](crate::Replica::poll_repair), with a pause between
     /// them, until

@@ -98,7 +98,7 @@ impl Follower {
     /// Ends the session, and returns the log.
     pub(crate) fn leave<W>(self, shared: &mut SharedState<W>) -> Log {
         self.wake_consumers(shared);
-        shared.emit(Effect::Leave(self.session, shared.view.partition.leader_epoch));
+        shared.emit(Effect::EndSession(self.session, shared.view.partition.leader_epoch));
         self.log
     }
 
@@ -153,7 +153,7 @@ impl Follower {
                 };
                 self.phase = Phase::AwaitingTruncation(truncation);
             }
-            FromLeader::RestartAt(offset) => {
+            FromLeader::TruncateFullyAndStartAt(offset) => {
                 self.phase = Phase::AwaitingTruncation(Truncation::FullyAndStartAt(offset));
             }
         }
@@ -262,7 +262,7 @@ impl Follower {
     /// store.
     fn pause<W>(&mut self, shared: &mut SharedState<W>, now: Moment) {
         if self.is_session_open() {
-            shared.emit(Effect::Leave(self.session, shared.view.partition.leader_epoch));
+            shared.emit(Effect::EndSession(self.session, shared.view.partition.leader_epoch));
             self.phase = Phase::PausedUntil(now + RETRY_BACKOFF);
             self.schedule_resume(shared);
         }

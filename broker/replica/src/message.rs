@@ -80,7 +80,7 @@ pub enum FromLeader {
     Diverged { epoch: LeaderEpoch, end_offset: Offset },
     /// No part of the follower's log connects to the leader's log. The follower must empty its log
     /// and restart it at this offset.
-    RestartAt(Offset),
+    TruncateFullyAndStartAt(Offset),
 }
 
 /// The next message that a leader has for a follower.

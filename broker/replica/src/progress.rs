@@ -229,7 +229,9 @@ impl FollowerProgress {
             &NextMessage::Records(from) if from >= log.first_stored_offset() => {
                 return Some(Outgoing::Records { from, below: log.end_offset(), watermarks });
             }
-            NextMessage::Records(_) => FromLeader::RestartAt(log.first_stored_offset()),
+            NextMessage::Records(_) => {
+                FromLeader::TruncateFullyAndStartAt(log.first_stored_offset())
+            }
             NextMessage::Final(message) => message.clone(),
         };
         self.disconnect();
@@ -248,7 +250,7 @@ impl FollowerProgress {
 /// Returns the message that makes the follower truncate, unless its log is already a prefix of the
 /// leader's log (KIP-101, KIP-279).
 fn check_divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
-    let restart = FromLeader::RestartAt(log.first_stored_offset());
+    let restart = FromLeader::TruncateFullyAndStartAt(log.first_stored_offset());
     if follow.end_offset < log.first_stored_offset() {
         return Some(restart);
     }

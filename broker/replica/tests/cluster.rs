@@ -231,7 +231,9 @@ impl TestCluster {
         }
         match effect {
             Effect::SendToFollower(follower, _) => follower.0 as usize,
-            Effect::Follow(..) | Effect::Ack(..) | Effect::Leave(..) => self.following[&index].0,
+            Effect::Follow(..) | Effect::Ack(..) | Effect::EndSession(..) => {
+                self.following[&index].0
+            }
             _ => index,
         }
     }
@@ -251,7 +253,7 @@ impl TestCluster {
             Effect::Ack(session, offset, follower_state) => {
                 self.replicas[peer].handle_ack(me, session, (offset, follower_state), now)
             }
-            Effect::Leave(session, epoch) => {
+            Effect::EndSession(session, epoch) => {
                 self.replicas[peer].handle_session_ended(me, session, now);
                 self.replicas[peer].handle_peer_epoch(epoch, now);
             }
@@ -262,7 +264,7 @@ impl TestCluster {
             Effect::Rebuild => self.rebuilds.push(index),
             Effect::Reopen => {
                 let log = self.open(index);
-                self.replicas[index].handle_rebuilt(log, now);
+                self.replicas[index].handle_log_opened(log, now);
             }
             Effect::Repair => self.repairs.push(index),
             Effect::Appended { .. }

@@ -37,7 +37,7 @@ fn after_a_failed_fsync_a_replica_stops_and_is_rebuilt_only_from_a_leader() {
     assert_eq!(cluster.rebuilds, [0]);
     cluster.disks[0] = Arc::new(MemoryDisk::new());
     let empty = cluster.open(0);
-    cluster.replicas[0].handle_rebuilt(empty, cluster.now);
+    cluster.replicas[0].handle_log_opened(empty, cluster.now);
     cluster.run_until_idle();
     assert_eq!((cluster.log(0), cluster.pending_isr(1)), (cluster.log(1), Some(vec![0, 1, 2])));
 }

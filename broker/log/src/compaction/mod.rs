@@ -152,7 +152,7 @@ impl Log {
 
     /// Whether replaced segments still use disk space, because no checkpoint has switched to their
     /// replacements yet.
-    pub fn has_unsaved_rewrites(&self) -> bool {
+    pub fn has_uncheckpointed_rewrites(&self) -> bool {
         self.directory.durable.lock().checkpoint.highest_version
             != self.state.history.highest_version
     }

@@ -36,7 +36,7 @@ impl<W> Replica<W> {
                 if let Some(error) = error {
                     self.pause_disk_jobs(&error, now);
                 }
-                return self.handle_rebuilt(Ok(*log), now);
+                return self.handle_log_opened(Ok(*log), now);
             }
             // A failed fsync is never retried, because the kernel may have dropped the dirty pages.
             Err(error) => self.fail(&error),
@@ -79,7 +79,7 @@ impl<W> Replica<W> {
 
     /// Attaches a log that the caller has opened or rebuilt. After a non-fatal error the log stays
     /// detached, and the caller must try again.
-    pub fn handle_rebuilt(&mut self, log: Result<Log, LogError>, now: Moment) {
+    pub fn handle_log_opened(&mut self, log: Result<Log, LogError>, now: Moment) {
         match log {
             Ok(mut log) if matches!(self.role, Role::LogDetached) => {
                 log.set_config(self.shared.view.log_config());

@@ -82,7 +82,7 @@ enum Role<W> {
 
 impl<W> Replica<W> {
     /// Creates a replica. `log` is the result of opening its directory, and is treated as in
-    /// [`Replica::handle_rebuilt`].
+    /// [`Replica::handle_log_opened`].
     pub fn new(
         id: PartitionId,
         local_broker: BrokerId,
@@ -104,7 +104,7 @@ impl<W> Replica<W> {
             is_checkpoint_due: false,
             is_closing: false,
         };
-        replica.handle_rebuilt(log, now);
+        replica.handle_log_opened(log, now);
         replica
     }
 

@@ -171,7 +171,7 @@ impl LocalReplica {
                     outbox.acknowledge(id, session, end_offset, state);
                 }
             }
-            Effect::Leave(session, epoch) => {
+            Effect::EndSession(session, epoch) => {
                 if let Some(outbox) = locked.outbox.take() {
                     outbox.leave(id, session, epoch);
                 }

@@ -84,7 +84,7 @@ pub(crate) fn encode_item(
         FromLeader::Diverged { epoch, end_offset } => {
             Kind::Diverged(Diverged { epoch: epoch.0, end_offset: end_offset.0 })
         }
-        FromLeader::RestartAt(offset) => Kind::RestartAt(offset.0),
+        FromLeader::TruncateFullyAndStartAt(offset) => Kind::RestartAt(offset.0),
     };
     Item { session: encode_session(partition, session), kind: Some(kind) }
 }
@@ -103,7 +103,7 @@ pub(crate) fn decode_item(item: Item) -> Option<(PartitionId, ReplicationSession
         Kind::Diverged(Diverged { epoch, end_offset }) => {
             FromLeader::Diverged { epoch: LeaderEpoch(epoch), end_offset: Offset(end_offset) }
         }
-        Kind::RestartAt(offset) => FromLeader::RestartAt(Offset(offset)),
+        Kind::RestartAt(offset) => FromLeader::TruncateFullyAndStartAt(Offset(offset)),
     };
     Some((partition, session, message))
 }

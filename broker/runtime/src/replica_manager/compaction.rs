@@ -95,7 +95,7 @@ impl Compactor {
 
     /// The next step may need the space that the last one frees, and that takes a checkpoint.
     async fn wait_for_checkpoint(&self, replica: &Arc<LocalReplica>) {
-        while replica.with(|replica| replica.log().is_some_and(Log::has_unsaved_rewrites)) {
+        while replica.with(|replica| replica.log().is_some_and(Log::has_uncheckpointed_rewrites)) {
             self.supervisor.runtime().sleep(CHECKPOINT_POLL_INTERVAL).await;
         }
     }

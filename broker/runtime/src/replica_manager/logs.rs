@@ -97,7 +97,7 @@ impl LogOpener {
                 return self.supervisor.fail(error);
             }
             let is_final = log.as_ref().err().is_none_or(LogError::is_fatal);
-            replica.with(|replica| replica.handle_rebuilt(log, runtime.now()));
+            replica.with(|replica| replica.handle_log_opened(log, runtime.now()));
             if is_final {
                 return;
             }

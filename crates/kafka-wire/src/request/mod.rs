@@ -73,7 +73,7 @@ pub fn decode_within(
     };
     match body {
         Ok(request) => Ok((context, request)),
-        Err(fault) => Err(RequestError::Body { api: api.key, version, fault }),
+        Err(error) => Err(RequestError::Body { api: api.key, version, error }),
     }
 }
 
@@ -97,8 +97,8 @@ pub enum RequestError {
     UnsupportedApi { key: i16 },
     #[error("version {version} of {api:?} is not supported")]
     UnsupportedVersion { api: ApiKey, version: i16 },
-    #[error("malformed {api:?} request of version {version}: {fault}")]
-    Body { api: ApiKey, version: i16, fault: ParseError },
+    #[error("malformed {api:?} request of version {version}: {error}")]
+    Body { api: ApiKey, version: i16, error: ParseError },
 }
 
 /// Checks every length in a body against its `fields`, and then lets `kafka-protocol` decode it.

@@ -31,7 +31,7 @@ fn frame(api: ApiKey, version: i16, body: &[u8]) -> BytesMut {
 
 fn body_error(api: ApiKey, version: i16, body: &[u8]) -> ParseError {
     match decode(frame(api, version, body)) {
-        Err(RequestError::Body { fault, .. }) => fault,
+        Err(RequestError::Body { error, .. }) => error,
         other => panic!("expected an error in the body, got {other:?}"),
     }
 }
@@ -289,7 +289,7 @@ fn only_api_versions_gets_a_response_in_an_unsupported_version() {
                 ApiKey::ApiVersions => Ok((0, 77, Request::ApiVersionsTooNew)),
                 // Served, though not advertised.
                 api @ ApiKey::ListOffsets if version == 0 => {
-                    Err(RequestError::Body { api, version, fault: ParseError::Truncated })
+                    Err(RequestError::Body { api, version, error: ParseError::Truncated })
                 }
                 api => Err(RequestError::UnsupportedVersion { api, version }),
             };

@@ -91,7 +91,7 @@ impl Hosted {
                     link.acknowledge(self.id, subscription, (offset, standing));
                 }
             }
-            Effect::Leave(_, epoch) => {
+            Effect::EndSession(_, epoch) => {
                 if let Some(link) = self.link.take() {
                     link.leave(self.id, epoch);
                 }
@@ -125,7 +125,7 @@ impl Hosted {
             let log =
                 node.on_disk(|| open(disk, path, config, ProducerStateMemory::default())).await;
             let is_final = log.as_ref().err().is_none_or(LogError::is_fatal);
-            self.with(&node, |replica| replica.handle_rebuilt(log, now()));
+            self.with(&node, |replica| replica.handle_log_opened(log, now()));
             if is_final {
                 return;
             }
