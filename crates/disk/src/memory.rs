@@ -266,14 +266,17 @@ impl Disk for MemoryDisk {
         device.counts.fsyncs += 1;
         device.require_dir(dir)?;
         fail_if_fsync_fault(fault)?;
-        // If the directory has been made anew, its last one must not be removed after this.
-        let is_remade = device
-            .unflushed_names
-            .iter()
-            .any(|change| matches!(change, NameChange::Remove(gone) if gone == dir));
-        let is_due = |change: &mut NameChange| {
-            change.dir() == dir || (is_remade && change.dir() == parent(dir))
-        };
+        // If this directory or one above it has been made anew, the removal of the old one must not
+        // become durable later, and take the new one's files with it.
+        let mut due_dirs = vec![dir.to_owned()];
+        for change in &device.unflushed_names {
+            if let NameChange::Remove(gone) = change
+                && dir.starts_with(gone)
+            {
+                due_dirs.push(change.dir().to_owned());
+            }
+        }
+        let is_due = |change: &mut NameChange| due_dirs.iter().any(|due| due == change.dir());
         for change in device.unflushed_names.extract_if(.., is_due) {
             change.apply(&mut device.durable_names);
         }
