@@ -271,11 +271,11 @@ impl Election {
         {
             return None;
         }
-        // A failed log is discarded once another replica leads, and it may be the last one that has
-        // the missing records. The same goes for a volume that was declared lost: the administrator
-        // has not accepted the loss of those records.
+        // A log that is absent or has failed may be the last one that has some of the missing
+        // records, and it would give them up once another replica leads. The same goes for a volume
+        // that was declared lost: the administrator has not accepted the loss of those records.
         let is_unreadable = |broker| {
-            has_lost_volume(state, broker) || self.log(state, broker).is_some_and(|log| log.failed)
+            has_lost_volume(state, broker) || self.log(state, broker).is_none_or(|log| log.failed)
         };
         if winning_log.end_offset < partition.known_high_watermark
             && partition.brokers().any(is_unreadable)

@@ -151,6 +151,23 @@ fn a_failed_log_is_not_given_up_for_one_that_lacks_committed_records() {
 }
 
 #[test]
+fn a_log_that_lacks_committed_records_waits_for_a_replica_that_had_left_the_isr() {
+    let mut cluster = TestCluster::three_replicas();
+    cluster.commit(10);
+    cluster.kill(&[2, 1, 0]);
+    cluster.logs = [(0, log(&[(0, 3)])), (1, log(&[(0, 4)])), (2, log(&[(0, 8)]))].into();
+    [0, 1].into_iter().for_each(|id| cluster.restart_unclean(id));
+    cluster.wait(600_000);
+    cluster.expect("last known ELR 0 1");
+    assert!(cluster.describe().warnings[0].contains("Start brokers [2]"));
+    assert_eq!(cluster.describe().awaited_losses.len(), 1);
+    cluster.restart_unclean(2);
+    cluster.wait(2000);
+    cluster.expect("leader 2, ISR 2, last known ELR 0 1");
+    assert!(cluster.describe().warnings[0].contains("lost committed records: offsets 8 to 9"));
+}
+
+#[test]
 fn a_replica_that_is_slow_to_recover_is_still_awaited() {
     let mut cluster = TestCluster::three_replicas();
     cluster.logs = [(1, log(&[(0, 8)])), (2, log(&[(0, 9)]))].into();

@@ -264,7 +264,12 @@ fn offline_reason(state: &ClusterState, partition: &Partition) -> String {
     } else if partition.has_forked_history {
         "it waits for a log that holds all the others, which may have diverged".to_owned()
     } else {
-        "it waits for a readable log that holds all committed records".to_owned()
+        let reason = "it waits for a readable log that holds all committed records";
+        let absent = partition.brokers().filter(|&broker| !is_live(state, broker));
+        match Vec::from_iter(absent.map(|broker| broker.0)) {
+            absent if absent.is_empty() => reason.to_owned(),
+            absent => format!("{reason}. Start brokers {absent:?}, which may have some of them"),
+        }
     }
 }
 
