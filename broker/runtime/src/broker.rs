@@ -77,7 +77,7 @@ impl BrokerRuntime {
             memory: config.memory,
         };
         let manager = base.start_replica_manager(receiver);
-        base.start_storage_tasks(&config);
+        base.start_storage_tasks(&config, &manager);
         let coordinators = base.start_coordinators(&config);
         let health_check_service = base.start_coordinator_tasks(&manager);
         let registration =

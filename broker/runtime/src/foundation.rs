@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use millrace_ids::{BrokerEpoch, Incarnation};
 use millrace_kafka_client::Connector;
 use millrace_log::ProducerStateMemory;
-use millrace_metadata::{BrokerRegistration, BrokerStatus, ClusterState};
+use millrace_metadata::{BrokerRegistration, BrokerStatus, ClusterState, DiskCondition};
 use millrace_rpc::ActiveCoordinatorClient;
 use tokio::sync::mpsc;
 
@@ -206,11 +206,12 @@ impl Foundation {
             logs,
             traffic: Arc::default(),
             is_coordinator_lost: AtomicBool::new(false),
+            disk_condition: DiskCondition::Healthy.into(),
         })
     }
 
     /// Starts retention, compaction, checkpoints, the scrubber, and the watch over the volume.
-    pub(crate) fn start_storage_tasks(&self, config: &Config) {
+    pub(crate) fn start_storage_tasks(&self, config: &Config, manager: &Arc<ReplicaManager>) {
         let (supervisor, runtime) = (&self.supervisor, self.supervisor.runtime());
         supervisor.spawn(self.free_space.clone().keep_measured());
         supervisor.spawn(self.clock.clone().keep_saved(self.volume.clone()));
@@ -241,14 +242,14 @@ impl Foundation {
             counts: self.corruption.clone(),
         };
         supervisor.spawn(scrubber.run());
-        let (contact, health, replicas) =
-            (self.contact.clone(), self.disk_health.clone(), self.replicas.clone());
+        let (contact, health, manager) =
+            (self.contact.clone(), self.disk_health.clone(), manager.clone());
         let supervisor = supervisor.clone();
         self.supervisor.spawn(async move {
             // Probes write, and a volume that the coordinator rejects must stay as it was.
             contact.wait_for_first_check().await;
             health.start_probing(&supervisor).await;
-            replica_manager::report_disk_condition(supervisor.runtime().clone(), health, replicas)
+            replica_manager::report_disk_condition(supervisor.runtime().clone(), health, manager)
                 .await;
         });
     }

@@ -13,6 +13,7 @@ use crate::supervisor::Supervisor;
 
 /// The pause after work that found no file descriptor or no space.
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const MAX_DELETION_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct LogOpener {
@@ -105,7 +106,9 @@ impl LogOpener {
         }
     }
 
+    /// Removes a replica's files, and tries again for as long as that fails.
     pub(super) async fn delete(self: Arc<Self>, directory: ReplicaDirectory) {
+        let mut pause = RETRY_PAUSE;
         loop {
             let (disk, path) = (self.disk.disk(), self.volume.path_of(directory));
             let delete = move || {
@@ -116,13 +119,15 @@ impl LogOpener {
             };
             match self.disk.write(delete).await {
                 Ok(()) => return,
-                Err(LogError::OutOfDescriptors(_)) => {
-                    self.supervisor.runtime().sleep(RETRY_PAUSE).await
-                }
+                Err(LogError::OutOfDescriptors(_)) => {}
                 Err(error) => {
-                    return tracing::warn!(%error, "a deleted replica's files stay until the next start");
+                    if pause == RETRY_PAUSE {
+                        tracing::warn!(%error, "cannot remove a deleted replica's files yet");
+                    }
+                    pause = (pause * 2).min(MAX_DELETION_PAUSE);
                 }
             }
+            self.supervisor.runtime().sleep(pause).await;
         }
     }
 }

@@ -9,8 +9,8 @@ use millrace_disk::DiskFault;
 use millrace_ids::{BrokerEpoch, BrokerId, Offset};
 use millrace_journal::Error as JournalError;
 use millrace_log::{FlushDepth, LogError};
-use millrace_metadata::ClusterState;
 use millrace_metadata::settings::TopicSettings;
+use millrace_metadata::{ClusterState, DiskCondition};
 use millrace_replica::{Brokers, PartitionView, Replica};
 use parking_lot::Mutex;
 
@@ -34,6 +34,8 @@ pub(crate) struct ReplicaManager {
     pub(crate) traffic: Arc<TrafficByTopic>,
     /// Whether the replicas were last told that the coordinator is unreachable.
     pub(crate) is_coordinator_lost: AtomicBool,
+    /// What the replicas were last told about the disk.
+    pub(crate) disk_condition: Mutex<DiskCondition>,
 }
 
 /// A replica that is assigned to this broker, and whose log is not open yet.
@@ -192,8 +194,10 @@ impl ReplicaManager {
         let replica = LocalReplica::new(self.context.clone(), directory, replica, traffic);
         // The replica's first effects cause messages that look it up, so it is registered before them.
         self.replicas.insert(replica.clone());
-        replica
-            .with(|replica| replica.handle_coordinator_lost(self.is_coordinator_lost.load(SeqCst)));
+        replica.with(|replica| {
+            replica.handle_coordinator_lost(self.is_coordinator_lost.load(SeqCst));
+            replica.handle_disk_condition(*self.disk_condition.lock(), self.context.runtime.now());
+        });
         if must_retry {
             self.supervisor.spawn(self.logs.clone().reopen(replica, clean_end_offset));
         }

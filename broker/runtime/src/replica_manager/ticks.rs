@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_metadata::DiskCondition;
 use millrace_runtime::Runtime;
 use tokio::task::consume_budget;
 
+use super::manager::ReplicaManager;
 use crate::clock::BrokerClock;
 use crate::replica::{Replicas, Timers};
 use crate::storage::DiskHealth;
@@ -48,19 +48,17 @@ pub(crate) async fn apply_retention(
 pub(crate) async fn report_disk_condition(
     runtime: Arc<dyn Runtime>,
     health: Arc<DiskHealth>,
-    replicas: Arc<Replicas>,
+    manager: Arc<ReplicaManager>,
 ) {
-    let mut previous = DiskCondition::Healthy;
     loop {
         _ = runtime.timeout(DISK_ASSESSMENT_INTERVAL, health.wait_for_change()).await;
         let condition = health.assess().condition();
-        // A fault is reported repeatedly, for the replicas that were opened in the meantime.
-        if (previous, condition) != (DiskCondition::Healthy, DiskCondition::Healthy) {
-            for replica in replicas.all() {
+        let previous = std::mem::replace(&mut *manager.disk_condition.lock(), condition);
+        if condition != previous {
+            for replica in manager.replicas.all() {
                 replica.with(|replica| replica.handle_disk_condition(condition, runtime.now()));
                 consume_budget().await;
             }
         }
-        previous = condition;
     }
 }
