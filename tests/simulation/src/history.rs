@@ -1,127 +1,157 @@
-//! What the clients were told, and the checks that can be made as they are told it.
+//! What the clients were told, and the guarantees that were violated.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
+use std::ops::Range;
 
-use millrace_groups::Partitions;
-use millrace_ids::{Moment, Offset, PartitionId};
+use millrace_ids::{Moment, Offset, TopicId};
 
-use crate::plan::label;
-use crate::records::{Entry, Stamp};
-use crate::runtime::now;
+use crate::environment::executor::now;
+use crate::records::{Entry, RecordId};
+use crate::topics::Partition;
 
-/// The promises. Each is named for its breach.
+/// The numbers of the transactional producers.
+pub(crate) const TRANSACTIONAL_PRODUCERS: Range<u8> = 10..12;
+/// The numbers of the consumer group's members.
+pub(crate) const GROUP_MEMBERS: Range<u8> = 20..22;
+
+/// The ways in which a run can fail. `docs/internals/simulator.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Check {
     Lost,
     Duplicated,
     Reordered,
     TwoValues,
-    LatestFell,
+    LatestOffsetFell,
     AbortedSeen,
-    HalfTransaction,
+    TornTransaction,
     GroupOffsetLost,
     DeletedReturned,
-    FalseAlarm,
-    /// A broker or a replica stays out.
-    NotHealed,
-    /// They are all in, and a client still cannot finish.
+    /// Every replica is in sync, and a client still cannot finish.
     Stuck,
+    // A reported loss explains none of the following.
+    LostDespiteSoundCopy,
+    FalseAlarm,
+    NotRecovered,
+    WritesDoNotResume,
+    AboveFormatLevel,
+    TakenOverByClone,
+}
+
+/// Where a violation was seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    /// A loss in any partition could explain the violation.
+    Cluster,
+    Partition(Partition),
+    Offset(Partition, Offset),
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Violation {
     pub(crate) check: Check,
-    /// Absent if a loss in any partition could explain it.
-    pub(crate) partition: Option<PartitionId>,
+    pub(crate) place: Place,
     at: Moment,
     detail: String,
 }
 
+/// A transactional producer, and the number of one of its transactions.
+pub(crate) type TransactionId = (u8, u16);
+
 #[derive(Default)]
 pub(crate) struct History {
-    pub(crate) partitions: BTreeMap<PartitionId, Told>,
-    /// By client and number, each transaction whose commit was asked for.
-    pub(crate) commits: BTreeMap<(u8, u16), Transaction>,
-    /// The last write to each of the table's keys outside transactions.
-    pub(crate) table: BTreeMap<u8, Option<Stamp>>,
-    /// What each member of the group holds, by its latest heartbeat.
-    pub(crate) assignments: BTreeMap<u8, Partitions>,
+    pub(crate) partitions: BTreeMap<Partition, PartitionHistory>,
+    /// Each transaction whose commit was requested.
+    pub(crate) commits: BTreeMap<TransactionId, Transaction>,
+    /// The last value that was written to each key of the table outside transactions.
+    pub(crate) table: BTreeMap<u8, Option<RecordId>>,
+    /// The partitions that each member of the group owns, according to its latest heartbeat.
+    pub(crate) assignments: BTreeMap<u8, Vec<i32>>,
+    /// How many writes, transactions or offset commits of each client have succeeded.
+    pub(crate) successes: BTreeMap<u8, u32>,
+    /// The topics whose deletion was acknowledged.
+    pub(crate) deleted_topics: Vec<TopicId>,
     /// How many clients have a request to finish.
     pub(crate) busy_clients: usize,
+    /// The offsets that the coordinator has reported as lost, certainly or possibly.
+    pub(crate) losses: Vec<(Partition, Range<Offset>)>,
+    /// Whether an administrator accepted a loss although a broker might still have come back.
+    pub(crate) has_accepted_loss_early: bool,
+    pub(crate) was_store_rebuilt: bool,
+    /// Whether the store and every volume were destroyed, so that a new cluster was bootstrapped.
+    pub(crate) is_erased: bool,
     pub(crate) violations: Vec<Violation>,
 }
 
-/// What is known of one partition.
 #[derive(Default)]
-pub(crate) struct Told {
-    /// All that was acknowledged or fetched.
+pub(crate) struct PartitionHistory {
+    /// Every entry that was acknowledged or fetched.
     pub(crate) entries: BTreeMap<Offset, Entry>,
-    /// What the `read_committed` reader was given.
+    /// What the `read_committed` consumer has delivered.
     pub(crate) delivered: Vec<(Offset, Entry)>,
-    /// Where the `read_uncommitted` reader stands, and the other.
+    /// The positions of the `read_uncommitted` and of the `read_committed` consumer.
     pub(crate) positions: [Offset; 2],
-    /// By writer, its last batch, from which a replica learns its sequence number.
+    pub(crate) has_consumer_failed: bool,
+    /// The offset of each idempotent producer's last batch, from which a new replica learns its sequence.
     pub(crate) last_batches: BTreeMap<u8, Offset>,
-    pub(crate) deletion_asked: Offset,
-    pub(crate) deletion_acknowledged: Offset,
+    pub(crate) requested_start_offset: Offset,
+    pub(crate) acknowledged_start_offset: Offset,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Transaction {
     pub(crate) is_acknowledged: bool,
-    pub(crate) records: BTreeSet<(PartitionId, Stamp)>,
-    pub(crate) has_offset: bool,
+    pub(crate) records: BTreeSet<(Partition, RecordId)>,
+    pub(crate) commits_offset: bool,
 }
 
 impl History {
-    pub(crate) fn told(&mut self, id: PartitionId) -> &mut Told {
-        self.partitions.entry(id).or_default()
+    pub(crate) fn of(&mut self, partition: Partition) -> &mut PartitionHistory {
+        self.partitions.entry(partition).or_default()
     }
 
-    /// Only the first of each kind in each partition is kept.
-    pub(crate) fn breach(
-        &mut self,
-        check: Check,
-        partition: Option<PartitionId>,
-        detail: impl ToString,
-    ) {
-        if !self.violations.iter().any(|it| (it.check, it.partition) == (check, partition)) {
-            let violation = Violation { check, partition, at: now(), detail: detail.to_string() };
+    pub(crate) fn count_success(&mut self, client: u8) {
+        *self.successes.entry(client).or_default() += 1;
+    }
+
+    /// Keeps only the first violation of each check in each place.
+    pub(crate) fn report(&mut self, check: Check, place: Place, detail: impl ToString) {
+        if !self.violations.iter().any(|known| (known.check, known.place) == (check, place)) {
+            let violation = Violation { check, place, at: now(), detail: detail.to_string() };
             tracing::error!("{violation}");
             self.violations.push(violation);
         }
     }
 
-    pub(crate) fn note(&mut self, id: PartitionId, offset: Offset, entry: Entry) {
-        let known = *self.told(id).entries.entry(offset).or_insert(entry);
+    /// Records that a client was told what the partition holds at `offset`.
+    pub(crate) fn observe(&mut self, partition: Partition, offset: Offset, entry: Entry) {
+        let known = *self.of(partition).entries.entry(offset).or_insert(entry);
         if known != entry {
-            self.breach(
-                Check::TwoValues,
-                Some(id),
-                format!("offset {offset} was {known:?}, and is {entry:?}"),
-            );
+            let detail = format!("the entry was {known:?}, and is {entry:?}");
+            self.report(Check::TwoValues, Place::Offset(partition, offset), detail);
         }
     }
 
-    /// A `read_committed` consumer was given this.
-    pub(crate) fn check_visible(&mut self, id: PartitionId, offset: Offset, entry: Entry) {
-        if let Entry::Record { value: Some(stamp), .. } = entry
-            && crate::clients::TRANSACTORS.contains(&stamp.client)
-            && !self.commits.contains_key(&(stamp.client, stamp.number))
+    /// Checks an entry that a `read_committed` consumer can see.
+    pub(crate) fn check_visible(&mut self, partition: Partition, offset: Offset, entry: Entry) {
+        if let Some(id) = entry.record_id()
+            && TRANSACTIONAL_PRODUCERS.contains(&id.client)
+            && !self.commits.contains_key(&(id.client, id.number))
         {
-            self.breach(
-                Check::AbortedSeen,
-                None,
-                format!("{stamp:?} at offset {offset} of {}", label(id)),
-            );
+            let detail = format!("{id:?} is visible at offset {offset} of {partition}");
+            self.report(Check::AbortedSeen, Place::Cluster, detail);
         }
     }
 }
 
 impl Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = self.partition.map(|id| format!(" in {}", label(id))).unwrap_or_default();
-        write!(f, "{:?}{place} at {:.3} s: {}", self.check, self.at.0.as_secs_f64(), self.detail)
+        write!(f, "{:?}", self.check)?;
+        match self.place {
+            Place::Cluster => {}
+            Place::Partition(partition) => write!(f, " in {partition}")?,
+            Place::Offset(partition, offset) => write!(f, " in {partition} at offset {offset}")?,
+        }
+        write!(f, " after {:.3} s: {}", self.at.0.as_secs_f64(), self.detail)
     }
 }

@@ -1,55 +1,34 @@
-//! The log of all processes: read for the coordinator's warnings, and shown when a seed is replayed.
+//! The log of all processes of a run, with the simulated time and the process of each line.
 
-use std::cell::RefCell;
 use std::fmt::{Debug, Write as _};
-use std::io::{self, Write as _};
 
 use tracing::field::Field;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::runtime::{self, now};
-
-thread_local! {
-    static WARNINGS: RefCell<Vec<String>> = RefCell::default();
-}
+use crate::environment::executor::{current, now};
 
 struct Logger {
-    is_shown: bool,
+    max_level: Level,
+    write_line: fn(String),
 }
 
-pub(crate) fn install(is_shown: bool) {
-    _ = tracing::subscriber::set_global_default(
-        tracing_subscriber::registry().with(Logger { is_shown }),
-    );
-}
-
-/// The coordinators' warnings on this thread, since the last call.
-pub(crate) fn take_warnings() -> Vec<String> {
-    WARNINGS.take()
-}
-
-fn is_warning(metadata: &Metadata<'_>) -> bool {
-    *metadata.level() == Level::WARN && metadata.target().starts_with("millrace_coordinator_core")
+pub(crate) fn install(max_level: Level, write_line: fn(String)) {
+    let subscriber = tracing_subscriber::registry().with(Logger { max_level, write_line });
+    tracing::subscriber::set_global_default(subscriber).expect("the log is installed only once");
 }
 
 impl<S: Subscriber> Layer<S> for Logger {
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        self.is_shown || is_warning(metadata)
+        *metadata.level() <= self.max_level
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = String::new();
+        let mut line = format!("{:9.4} {:13}", now().0.as_secs_f64(), current().name());
         event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
             "message" => _ = write!(line, " {value:?}"),
             name => _ = write!(line, " {name}={value:?}"),
         });
-        if self.is_shown {
-            let who = runtime::current().map(|it| it.name().to_owned()).unwrap_or_default();
-            _ = writeln!(io::stdout(), "{:9.4} {who:13}{line}", now().0.as_secs_f64());
-        }
-        if is_warning(event.metadata()) {
-            WARNINGS.with_borrow_mut(|all| all.push(line));
-        }
+        (self.write_line)(line);
     }
 }

@@ -1,33 +1,33 @@
-//! A whole cluster and its clients in one thread, under faults, checked from outside.
+//! Runs production brokers and coordinators in one thread, under faults, and checks them from outside.
 //!
-//! The state machines and the log are the production ones. What carries out their effects is this
-//! crate's own, written after the tokio layer's. `docs/internals/testing.md` says how to use it.
+//! This crate supplies only the environment, the clients and the checks. `docs/internals/simulator.md` explains it.
 
-mod audit;
-mod broker;
+mod checks;
 mod clients;
-mod coordinator;
+mod cluster;
+mod environment;
 mod faults;
-mod healing;
 mod history;
 mod logging;
-mod network;
 mod plan;
+mod random;
 mod records;
 mod run;
-mod runtime;
-mod store;
-mod tally;
+mod summary;
+mod topics;
 mod world;
 
 use std::cell::Cell;
-use std::process::ExitCode;
-use std::sync::Mutex;
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::process::{self, ExitCode};
 use std::{panic, thread};
 
 use clap::Parser;
+use parking_lot::Mutex;
+use tracing::Level;
 
-use crate::tally::Tally;
+use crate::summary::Summary;
 
 thread_local! {
     static SEED: Cell<u64> = const { Cell::new(0) };
@@ -39,50 +39,73 @@ struct Arguments {
     /// The first seed
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// How many seeds; a single one prints the log of every process
+    /// How many seeds to run; a single seed prints the log of every process
     #[arg(long, default_value_t = 1)]
     count: u64,
-    /// How many at once [default: the number of cores]
+    /// How many seeds to run at once [default: the number of cores]
     #[arg(long)]
-    jobs: Option<usize>,
+    jobs: Option<NonZeroUsize>,
+    /// The most detailed level of a single seed's log
+    #[arg(long, default_value_t = Level::INFO)]
+    log_level: Level,
 }
 
 fn main() -> ExitCode {
-    let Arguments { seed, count, jobs } = Arguments::parse();
-    logging::install(count == 1);
+    let Arguments { seed, count, jobs, log_level } = Arguments::parse();
+    if count == 1 {
+        logging::install(log_level, |line| _ = writeln!(io::stdout(), "{line}"));
+    }
     let report_panic = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         eprintln!("seed {} panics", SEED.get());
         report_panic(info);
+        // Unwinding would drop the run's tasks after the executor that they use.
+        process::exit(1);
     }));
-    let (seeds, tally) =
-        (Mutex::new(seed..seed.saturating_add(count)), Mutex::new(Tally::default()));
-    let next_seed = || seeds.lock().ok()?.next();
+    let seeds = Mutex::new(seed..seed.saturating_add(count));
+    let next_seed = || seeds.lock().next();
+    let summary = Mutex::new(Summary::default());
+    let jobs = jobs.or(thread::available_parallelism().ok()).map_or(1, usize::from);
     thread::scope(|scope| {
-        for _ in
-            0..jobs.or(thread::available_parallelism().ok().map(usize::from)).unwrap_or(1).max(1)
-        {
+        for _ in 0..jobs {
             scope.spawn(|| {
                 while let Some(seed) = next_seed() {
                     SEED.set(seed);
                     let outcome = run::run(seed);
-                    tally.lock().expect("counting does not panic").add(seed, outcome);
+                    summary.lock().add(seed, outcome);
                 }
             });
         }
     });
-    let tally = tally.into_inner().expect("counting does not panic");
-    print!("{tally}");
-    if tally.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    let summary = summary.into_inner();
+    print!("{summary}");
+    if summary.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    thread_local! {
+        static TRACE: RefCell<Vec<String>> = RefCell::default();
+    }
+
     #[test]
-    fn a_seed_replays_its_run_exactly() {
-        let describe = |seed| format!("{:?}", super::run::run(seed));
-        let first = [1, 2, 3].map(describe);
-        assert_eq!([3, 2, 1].map(describe), [2, 1, 0].map(|nth| first[nth].clone()));
+    fn a_seed_gives_the_same_trace_whatever_ran_before_it() {
+        logging::install(Level::DEBUG, |line| TRACE.with_borrow_mut(|trace| trace.push(line)));
+        let trace = |seed| (format!("{:?}", run::run(seed)), TRACE.take());
+        let first = [1, 2, 3, 4].map(trace);
         assert_ne!(first[0], first[1]);
+        for (seed, (outcome, lines)) in [1, 2, 3, 4].into_iter().zip(first).rev() {
+            let (replayed_outcome, replayed_lines) = trace(seed);
+            assert!(lines.len() > 100);
+            lines
+                .iter()
+                .zip(&replayed_lines)
+                .for_each(|(line, replayed)| assert_eq!(line, replayed));
+            assert_eq!((outcome, lines.len()), (replayed_outcome, replayed_lines.len()));
+        }
     }
 }

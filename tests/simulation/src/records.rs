@@ -1,73 +1,142 @@
-//! The records that clients write, and how a consumer reads them out of batches.
+//! The records that producers write, and how a consumer reads them from batches.
 
 use std::collections::BTreeSet;
 
-use millrace_ids::{Offset, Timestamp};
+use millrace_ids::Offset;
 use millrace_kafka_wire::batch::{BatchBuilder, Records, TransactionMarker, batches};
-use millrace_log::AbortedTxn;
+use millrace_log::Log;
 
-use crate::runtime::dice;
+use crate::environment::process::time_of_day;
+use crate::random;
 
-/// Who wrote a record. No two records of a partition have the same.
+const RECORD_ID_BYTES: usize = 4;
+
+/// Says who wrote a record. No two records of a partition have the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Stamp {
+pub(crate) struct RecordId {
     pub(crate) client: u8,
-    /// Of its batch, or of its transaction.
+    /// The number of the client's batch or transaction.
     pub(crate) number: u16,
+    /// The record's place in that batch or transaction.
     pub(crate) part: u8,
 }
 
+/// What a log holds at one offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Entry {
-    /// Without a value, a tombstone.
+    /// A record without a value is a tombstone.
     Record {
         key: u8,
-        value: Option<Stamp>,
+        value: Option<RecordId>,
     },
-    Marker(TransactionMarker),
+    Marker {
+        is_commit: bool,
+    },
 }
 
-pub(crate) fn add(builder: &mut BatchBuilder, at: Timestamp, key: u8, value: Option<Stamp>) {
-    let value = value.map(|Stamp { client, number, part }| {
+/// The first offset and the producer id of an aborted transaction.
+pub(crate) type Aborted = (Offset, i64);
+
+/// One replica's entries, as each kind of consumer would get them.
+pub(crate) struct LogContent {
+    pub(crate) start_offset: Offset,
+    pub(crate) all: Vec<(Offset, Entry)>,
+    pub(crate) committed: Vec<(Offset, Entry)>,
+}
+
+impl Entry {
+    pub(crate) fn record_id(self) -> Option<RecordId> {
+        match self {
+            Entry::Record { value, .. } => value,
+            Entry::Marker { .. } => None,
+        }
+    }
+}
+
+pub(crate) fn add(builder: &mut BatchBuilder, key: u8, value: Option<RecordId>) {
+    let value = value.map(|RecordId { client, number, part }| {
         let mut bytes = [[client, part], number.to_be_bytes()].concat();
-        // Some are large enough to be torn, and to give their segment an index.
-        bytes.resize(if dice::percent(2) { dice::below(20_000) + 4 } else { 4 }, 0);
+        // A few records are large enough to be torn, and to give their segment an index.
+        let padding_bytes = if random::percent(2) { random::below(20_000) } else { 0 };
+        bytes.resize(RECORD_ID_BYTES + padding_bytes, 0);
         bytes
     });
-    builder.record(at, Some(&[key]), value.as_deref());
+    builder.record(time_of_day(), Some(&[key]), value.as_deref());
 }
 
-/// The entries from `from` on. Given what is aborted, only what `read_committed` delivers.
+/// Returns the entries from `from` on, and the offset after the last batch. Given the aborted transactions, it
+/// returns only what a `read_committed` consumer delivers.
 pub(crate) fn read(
     bytes: &[u8],
     from: Offset,
-    aborted: Option<&[AbortedTxn]>,
-) -> Vec<(Offset, Entry)> {
-    let (mut entries, mut ignored) = (Vec::new(), BTreeSet::new());
-    let mut ahead = aborted.unwrap_or_default().iter().peekable();
-    for (header, batch) in batches(bytes).map(|it| it.expect("a broker serves whole batches")) {
-        while let Some(begun) = ahead.next_if(|it| it.first_offset <= header.last_offset()) {
-            ignored.insert(begun.producer_id);
+    aborted: Option<&[Aborted]>,
+) -> (Vec<(Offset, Entry)>, Offset) {
+    let (mut entries, mut end_offset) = (Vec::new(), from);
+    let mut aborted_producers = BTreeSet::new();
+    let mut upcoming = aborted.unwrap_or_default().iter().peekable();
+    for batch in batches(bytes) {
+        let (header, batch) = batch.expect("a broker serves whole batches");
+        end_offset = header.end_offset();
+        while let Some((_, producer)) = upcoming.next_if(|(first, _)| *first < end_offset) {
+            aborted_producers.insert(*producer);
         }
-        if let Some(marker) = TransactionMarker::read(&header, batch) {
-            if !marker.is_commit {
-                ignored.remove(&marker.producer_id);
+        if let Some(TransactionMarker { is_commit, .. }) = TransactionMarker::read(&header, batch) {
+            if !is_commit {
+                aborted_producers.remove(&header.producer_id);
             }
-            entries
-                .extend(aborted.is_none().then_some((header.base_offset, Entry::Marker(marker))));
-        } else if !(header.is_transactional() && ignored.contains(&header.producer_id)) {
-            let mut records = Records::stored(batch).expect("its checksum holds");
-            while let Some(record) = records.next_record().expect("its checksum holds") {
-                let stamp = |it: &[u8]| Stamp {
-                    client: it[0],
-                    part: it[1],
-                    number: u16::from_be_bytes([it[2], it[3]]),
-                };
-                let (key, value) = (record.key.expect("all have keys")[0], record.value.map(stamp));
-                entries.push((record.offset, Entry::Record { key, value }));
+            if aborted.is_none() {
+                entries.push((header.base_offset, Entry::Marker { is_commit }));
+            }
+        } else if !(header.is_transactional() && aborted_producers.contains(&header.producer_id)) {
+            let mut records = Records::stored(batch).expect("a broker serves intact batches");
+            while let Some(record) = records.next_record().expect("a broker serves intact batches")
+            {
+                let key = record.key.expect("every record has a key")[0];
+                entries.push((
+                    record.offset,
+                    Entry::Record { key, value: record.value.map(parse_id) },
+                ));
             }
         }
     }
     entries.retain(|(offset, _)| *offset >= from);
-    entries
+    (entries, end_offset)
+}
+
+fn parse_id(value: &[u8]) -> RecordId {
+    RecordId { client: value[0], part: value[1], number: u16::from_be_bytes([value[2], value[3]]) }
+}
+
+/// Returns `None` if a part of the log is corrupt.
+pub(crate) fn read_log(log: &Log) -> Option<LogContent> {
+    let (start_offset, end_offset) = (log.log_start_offset(), log.end_offset());
+    let mut content = LogContent { start_offset, all: Vec::new(), committed: Vec::new() };
+    let mut from = start_offset;
+    while from < end_offset {
+        let chunk = log.plan_read(from, end_offset, usize::MAX, true).run().ok()?;
+        assert!(
+            chunk.end_offset > from,
+            "a log has no batch from {from} to its end at {end_offset}"
+        );
+        let aborted = log.aborted_between(from, chunk.end_offset).ok()?;
+        let aborted = Vec::from_iter(aborted.iter().map(|txn| (txn.first_offset, txn.producer_id)));
+        content.all.extend(read(&chunk.bytes, from, None).0);
+        content.committed.extend(read(&chunk.bytes, from, Some(&aborted)).0);
+        from = chunk.end_offset;
+    }
+    let last_stable_offset = log.last_stable_offset(end_offset);
+    content.committed.retain(|(offset, _)| *offset < last_stable_offset);
+    Some(content)
+}
+
+/// Returns whether all batches of the log, of whichever topic, can be read.
+pub(crate) fn is_readable(log: &Log) -> bool {
+    let mut from = log.log_start_offset();
+    while from < log.end_offset() {
+        match log.plan_read(from, log.end_offset(), usize::MAX, true).run() {
+            Ok(chunk) if chunk.end_offset > from => from = chunk.end_offset,
+            _ => return false,
+        }
+    }
+    true
 }

@@ -1,0 +1,143 @@
+//! Checks each write to a cluster's store, at the moment when it takes effect.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_ids::Offset;
+use millrace_log::{Log, LogConfig};
+use millrace_metadata::{BrokerStatus, Change, ClusterState, Delta, Loss, LostRange};
+use tokio::sync::mpsc;
+
+use crate::cluster::{BrokerHost, Cluster};
+use crate::environment::socket::Machine;
+use crate::environment::store::StoredWrite;
+use crate::history::{Check, History, Place};
+use crate::records::{self, Entry};
+use crate::topics::{PERMANENT, Partition, WRITTEN};
+use crate::world::World;
+
+pub(crate) async fn check_store_writes(
+    world: Rc<World>,
+    cluster: Rc<Cluster>,
+    mut writes: mpsc::UnboundedReceiver<StoredWrite>,
+) {
+    let mut first_id = None;
+    while let Some(StoredWrite { delta, state }) = writes.recv().await {
+        let history = &mut *world.history.borrow_mut();
+        first_id = first_id.or(state.id());
+        history.is_erased |= state.id().is_some() && state.id() != first_id;
+        history.was_store_rebuilt |= delta.is_none();
+        check_format_level(history, &cluster, delta.as_ref(), &state);
+        for broker in state.brokers() {
+            if !cluster.role.owns(Machine::at(broker.peer_address)) {
+                let detail = format!("a broker at {} has registered", broker.peer_address);
+                history.report(Check::TakenOverByClone, Place::Cluster, detail);
+            }
+        }
+        for change in delta.iter().flat_map(Delta::changes) {
+            match change {
+                Change::RecordLoss(loss) if world.plan.is_within_budget() => {
+                    check_no_alarm(history, loss)
+                }
+                Change::RecordLoss(loss) => {
+                    for range in &loss.ranges {
+                        check_loss(history, &cluster, &state, range, loss.is_certain);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn check_format_level(
+    history: &mut History,
+    cluster: &Cluster,
+    delta: Option<&Delta>,
+    state: &ClusterState,
+) {
+    let level = state.format_level();
+    let mut changes = delta.into_iter().flat_map(Delta::changes);
+    if let Some(change) = changes.find(|change| !level.allows(change.min_level())) {
+        history.report(Check::AboveFormatLevel, Place::Cluster, format!("{change:?} is stored"));
+    }
+    if level > cluster.finalized_level.get() {
+        cluster.finalized_level.set(level);
+        if let Some(broker) = state.brokers().find(|broker| broker.max_format_level < level) {
+            let detail = format!("broker {} does not support level {level}", broker.id);
+            history.report(Check::AboveFormatLevel, Place::Cluster, detail);
+        }
+    }
+}
+
+/// Within the budget nothing is lost, so the coordinator may report at most a possible loss.
+fn check_no_alarm(history: &mut History, loss: &Loss) {
+    if loss.is_certain {
+        history.report(Check::FalseAlarm, Place::Cluster, &loss.ranges[0].message);
+    }
+}
+
+/// Records the loss, and checks that no replica's volume still has a record that the coordinator gives up.
+fn check_loss(
+    history: &mut History,
+    cluster: &Cluster,
+    state: &ClusterState,
+    range: &LostRange,
+    is_certain: bool,
+) {
+    let mut partitions = PERMANENT.into_iter();
+    let Some(partition) =
+        partitions.find(|known| (known.topic, known.index) == (&range.topic, range.partition))
+    else {
+        return;
+    };
+    // An election gives up all later offsets too, whether or not the coordinator knew of them.
+    let is_corruption = range.message.contains("corrupt on every replica");
+    let last_offset = range.last_offset.filter(|_| is_corruption);
+    let offsets = Offset(range.first_offset)..Offset(last_offset.map_or(i64::MAX, |last| last + 1));
+    // After a loss, the history also holds records that are rightly gone, and that a stale replica may keep.
+    let is_first = history.losses.iter().all(|(other, _)| *other != partition);
+    history.losses.push((partition, offsets.clone()));
+    if !is_first || !WRITTEN.contains(&partition) || history.has_accepted_loss_early {
+        return;
+    }
+    let known = history.of(partition);
+    let from = offsets.start.max(known.requested_start_offset).min(offsets.end);
+    let Some((&offset, &entry)) = known.entries.range(Range { start: from, ..offsets }).next()
+    else {
+        return;
+    };
+    let has_copy =
+        |broker: &&BrokerHost| read_volume(broker, state, partition, offset) == Some(entry);
+    // If no record is known to be missing, a partition does not wait for a replica that was out of sync.
+    let counts = |broker: &&BrokerHost| {
+        let status = state.broker(broker.id).map(|registration| registration.status);
+        is_certain || status == Some(BrokerStatus::Live)
+    };
+    if let Some(broker) = cluster.brokers.iter().filter(counts).find(has_copy) {
+        let detail = format!("broker {} has the record, but {}", broker.id, range.message);
+        history.report(Check::LostDespiteSoundCopy, Place::Offset(partition, offset), detail);
+    }
+}
+
+/// Returns what a broker would find at `offset` if it opened its log now.
+fn read_volume(
+    broker: &BrokerHost,
+    state: &ClusterState,
+    partition: Partition,
+    offset: Offset,
+) -> Option<Entry> {
+    let directory = broker.log_directory(state, partition.id(state)?)?;
+    let files = broker.device().files.duplicate();
+    files.set_foreign_bytes(0);
+    let config = LogConfig { segment_bytes: u64::MAX, segment_age: Duration::MAX };
+    let log = Log::open(Arc::new(files), directory, config).ok()?;
+    if offset >= log.end_offset() {
+        return None;
+    }
+    let chunk = log.plan_read(offset, log.end_offset(), 1, true).run().ok()?;
+    let (entries, _) = records::read(&chunk.bytes, offset, None);
+    entries.first().filter(|(found, _)| *found == offset).map(|&(_, entry)| entry)
+}

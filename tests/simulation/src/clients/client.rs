@@ -1,0 +1,191 @@
+//! What all Kafka clients have in common: connections, metadata and retries.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{MetadataRequest, TopicName};
+use kafka_protocol::protocol::{Request, StrBytes};
+use millrace_ids::BrokerId;
+use millrace_kafka_client::{Code, Config, Connection};
+
+use crate::environment::executor::{Thread, sleep, timeout};
+use crate::environment::network::KAFKA_PORT;
+use crate::environment::process::{MachineClock, Process};
+use crate::environment::tcp::TcpConnector;
+use crate::history::History;
+use crate::random;
+use crate::topics::Partition;
+use crate::world::{CLIENT_MACHINES, Phase, World};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+/// The `timeout_ms` of requests, which tells a broker how long it may take.
+pub(super) const BROKER_TIMEOUT_MS: i32 = 3000;
+
+pub(crate) struct Client {
+    pub(super) world: Rc<World>,
+    pub(super) number: u8,
+    process: Process,
+    connector: TcpConnector,
+    connections: RefCell<BTreeMap<BrokerId, Connection>>,
+    /// Like the Java client, this one never goes back to an older leader epoch.
+    metadata: RefCell<BTreeMap<Partition, PartitionMetadata>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct PartitionMetadata {
+    pub(super) leader: Option<BrokerId>,
+    pub(super) leader_epoch: i32,
+    pub(super) replicas: Vec<BrokerId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// The request may have taken effect, or may still.
+    Retriable,
+    Rejected(Code),
+}
+
+/// Where a request goes.
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    AnyBroker,
+    /// The leader of a partition of an internal topic is a group coordinator or a transaction coordinator.
+    Leader(Partition),
+    Replica(Partition, BrokerId),
+}
+
+impl Client {
+    pub(crate) fn new(world: &Rc<World>, number: u8) -> Client {
+        Client {
+            world: world.clone(),
+            number,
+            process: Process::start(Thread::ROOT, "client", MachineClock::new()),
+            connector: TcpConnector(random::pick(&CLIENT_MACHINES)),
+            connections: RefCell::default(),
+            metadata: RefCell::default(),
+        }
+    }
+
+    /// Repeats a request until its outcome is known.
+    pub(super) async fn call_until_known<R: Request>(
+        &self,
+        target: Target,
+        version: i16,
+        request: &R,
+        error_code: impl Fn(&R::Response) -> i16,
+    ) -> Result<R::Response, Failure> {
+        loop {
+            match self.call(target, version, request, &error_code).await {
+                Err(Failure::Retriable) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Sends a request once. After a retriable failure, it backs off and refreshes the metadata.
+    pub(super) async fn call<R: Request>(
+        &self,
+        target: Target,
+        version: i16,
+        request: &R,
+        error_code: impl Fn(&R::Response) -> i16,
+    ) -> Result<R::Response, Failure> {
+        let broker = match target {
+            Target::AnyBroker => Some(self.any_broker()),
+            Target::Leader(partition) => self.metadata(partition).leader,
+            Target::Replica(_, broker) => Some(broker),
+        };
+        if let Some(broker) = broker
+            && let Some(response) = self.exchange(broker, version, request).await
+        {
+            match Code::try_from_code(error_code(&response)) {
+                None => return Ok(response),
+                Some(code) if code.is_retriable() || code == Code::ConcurrentTransactions => {
+                    tracing::debug!(client = self.number, api = R::KEY, %broker, ?code, "will retry");
+                }
+                Some(code) => return Err(Failure::Rejected(code)),
+            }
+        }
+        sleep(random::millis(10..600)).await;
+        if let Target::Leader(partition) | Target::Replica(partition, _) = target {
+            self.refresh_metadata(partition).await;
+        }
+        Err(Failure::Retriable)
+    }
+
+    pub(super) fn metadata(&self, partition: Partition) -> PartitionMetadata {
+        self.metadata.borrow().get(&partition).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn history(&self) -> RefMut<'_, History> {
+        self.world.history.borrow_mut()
+    }
+
+    /// Waits a while. Returns `false` once clients are to begin no more work.
+    pub(super) async fn pause(&self) -> bool {
+        sleep(random::millis(0..self.world.plan.max_request_gap_ms)).await;
+        self.world.phase.get() < Phase::WindingDown
+    }
+
+    /// The final checks wait for `work`.
+    pub(super) async fn while_busy(&self, work: impl Future<Output = ()>) {
+        self.history().busy_clients += 1;
+        work.await;
+        self.history().busy_clients -= 1;
+    }
+
+    fn any_broker(&self) -> BrokerId {
+        BrokerId(random::below(self.world.plan.brokers()) as i32)
+    }
+
+    async fn exchange<R: Request>(
+        &self,
+        broker: BrokerId,
+        version: i16,
+        request: &R,
+    ) -> Option<R::Response> {
+        let idle = self.connections.borrow_mut().remove(&broker);
+        let exchange = async {
+            let mut connection = match idle {
+                Some(connection) => connection,
+                None => self.connect(broker).await?,
+            };
+            let response = connection.call(version, request).await.ok()?;
+            self.connections.borrow_mut().insert(broker, connection);
+            Some(response)
+        };
+        // A client that gives up early retries while its first request is still being served.
+        let limit = if random::percent(5) { random::millis(1..300) } else { REQUEST_TIMEOUT };
+        timeout(limit, exchange).await.flatten()
+    }
+
+    async fn connect(&self, broker: BrokerId) -> Option<Connection> {
+        let address = self.world.main.broker(broker).host.machine.address(KAFKA_PORT).to_string();
+        Connection::open(&address, &Config::default(), &self.process, &self.connector).await.ok()
+    }
+
+    async fn refresh_metadata(&self, partition: Partition) -> Option<()> {
+        let topic = MetadataRequestTopic::default().with_name(Some(topic_name(partition.topic)));
+        let request = MetadataRequest::default().with_topics(Some(vec![topic]));
+        let exchange = self.exchange(self.any_broker(), 12, &request);
+        let response = timeout(REQUEST_TIMEOUT / 4, exchange).await??;
+        let mut described = response.topics.first()?.partitions.iter();
+        let described = described.find(|described| described.partition_index == partition.index)?;
+        if described.leader_epoch >= self.metadata(partition).leader_epoch {
+            let metadata = PartitionMetadata {
+                leader: Some(BrokerId(described.leader_id.0)).filter(|leader| leader.0 >= 0),
+                leader_epoch: described.leader_epoch,
+                replicas: described.replica_nodes.iter().map(|id| BrokerId(id.0)).collect(),
+            };
+            self.metadata.borrow_mut().insert(partition, metadata);
+        }
+        Some(())
+    }
+}
+
+pub(super) fn topic_name(name: &'static str) -> TopicName {
+    TopicName(StrBytes::from_static_str(name))
+}

@@ -1,0 +1,30 @@
+//! Wires a production coordinator to the simulated environment.
+
+use std::sync::Arc;
+
+use millrace_coordinator_runtime::{Config, Coordinator};
+use millrace_rpc::PeerRole;
+
+use crate::environment::grpc::{self, GrpcNetwork};
+use crate::environment::network::{self, Server};
+use crate::environment::process::Process;
+use crate::environment::socket::Machine;
+use crate::environment::store::{StoreClient, StoreServer};
+
+pub(super) async fn run(
+    process: Process,
+    config: Config,
+    store: Arc<StoreServer>,
+) -> Result<(), String> {
+    let machine = Machine::at(config.listen);
+    let network = Arc::new(GrpcNetwork { machine, role: PeerRole::Coordinator });
+    let coordinator = Coordinator::new(process.runtime(), network, config);
+    let server = Server {
+        main: grpc::service(process.thread, coordinator.main_service()),
+        health_checks: grpc::service(process.root.child(), coordinator.health_service()),
+        accept_kafka: None,
+    };
+    network::listen(machine, server);
+    let Err(error) = coordinator.run(StoreClient::new(machine, store)).await;
+    Err(error.to_string())
+}

@@ -1,0 +1,11 @@
+//! What goes wrong during a run.
+
+mod budget;
+mod corruption;
+mod injector;
+mod kinds;
+mod lasting;
+
+pub(crate) use injector::inject_random_faults;
+pub(crate) use kinds::Fault;
+pub(crate) use lasting::{fail_spare_brokers, fill_all_volumes};
