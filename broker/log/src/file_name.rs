@@ -19,6 +19,8 @@ pub(crate) enum FileName {
     Producers(Offset),
     /// This file preserves the log start offset in case the checkpoint is lost.
     LogStartOffset(Offset),
+    /// This file says that the log may lack tombstones and transaction markers below this offset.
+    Purged(Offset),
     /// This file says that the checkpoint's producer state lacks batches from this offset on.
     Replay(Offset),
     /// This is a segment of a failed log. It is not part of the log that has replaced the failed
@@ -67,6 +69,7 @@ impl FileName {
             "index" => FileName::Index(id),
             "producers" => FileName::Producers(offset),
             "floor" => FileName::LogStartOffset(offset),
+            "purged" => FileName::Purged(offset),
             "replay" => FileName::Replay(offset),
             "salvage" => FileName::Salvage(id),
             _ => return None,
@@ -84,6 +87,7 @@ impl FileName {
             FileName::Index(id) => id.to_file_name("index"),
             FileName::Producers(base_offset) => format!("{base_offset:020}.producers"),
             FileName::LogStartOffset(offset) => format!("{offset:020}.floor"),
+            FileName::Purged(offset) => format!("{offset:020}.purged"),
             FileName::Replay(from) => format!("{from:020}.replay"),
             FileName::Salvage(id) => id.to_file_name("salvage"),
         }

@@ -37,6 +37,7 @@ mod isolation;
 mod log;
 mod producer_memory;
 mod producers;
+mod purged_offset;
 mod read;
 mod recovery;
 mod repair;

@@ -11,6 +11,7 @@ use millrace_ids::{LeaderEpoch, Offset};
 use crate::directory::LogDirectory;
 use crate::error::{FSYNC_ACTION, LogError};
 use crate::producer_memory::ProducerStateMemory;
+use crate::purged_offset::PurgedOffset;
 use crate::segment::Segment;
 use crate::state::LogState;
 
@@ -35,6 +36,8 @@ pub struct Log {
     pub(crate) replay_from: Option<Offset>,
     /// This is set while the directory holds salvaged segments of a failed log.
     pub(crate) has_salvage: bool,
+    /// The log may lack tombstones and transaction markers below this offset.
+    pub(crate) purged: PurgedOffset,
 }
 
 /// The limits at which the log rolls a new segment.
@@ -72,6 +75,7 @@ impl Log {
             appending_to: None,
             replay_from: None,
             has_salvage: false,
+            purged: PurgedOffset::default(),
         }
     }
 

@@ -13,6 +13,7 @@ use crate::error::LogError;
 use crate::file_name::{FileName, SegmentId};
 use crate::log::{Log, LogConfig};
 use crate::producer_memory::ProducerStateMemory;
+use crate::purged_offset::PurgedOffset;
 use crate::replay::read_snapshot;
 use crate::scan::Scan;
 use crate::start_offset_file;
@@ -68,6 +69,7 @@ impl Log {
             return Ok(self);
         }
 
+        self.purged = PurgedOffset::load(&names);
         let log_start_offset = start_offset_file::load(&directory, &names);
         let is_rebuilding = match checkpoint {
             Some(state) => {

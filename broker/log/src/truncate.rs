@@ -12,6 +12,7 @@ use crate::error::LogError;
 use crate::file_name::FileName;
 use crate::flush::{FlushJob, store_checkpoint};
 use crate::log::Log;
+use crate::purged_offset::PurgedOffset;
 use crate::replay::replay_past_corruption;
 use crate::start_offset_file;
 use crate::state::LogState;
@@ -67,6 +68,7 @@ impl Log {
         }
         let state = LogState::empty_at(start);
         if start == Offset(0) && directory.list()?.is_empty() {
+            self.purged = PurgedOffset::default();
             return Ok(());
         }
         directory.create_dir()?;
@@ -75,6 +77,7 @@ impl Log {
         finish_restart(directory, start).map_err(|error| directory.fail(error))?;
         directory.corruption.truncate(Offset(0));
         self.replay_from = None;
+        self.purged = PurgedOffset::default();
         self.adopt(state);
         Ok(())
     }

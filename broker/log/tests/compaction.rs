@@ -1,6 +1,7 @@
 //! Compaction and DeleteRecords.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_disk::{Disk, InjectedFault, MemoryDisk};
@@ -114,6 +115,64 @@ fn the_last_record_of_each_key_stays_at_its_offset_in_one_file() {
         assert_eq!(show(&reopen(&disk).unwrap()), show(&log));
         assert!(!compact(&mut log, PARAMETERS, 0).unwrap());
     }
+}
+
+/// Returns a log whose next pass, two hours on, removes the tombstone at offset 1.
+fn log_with_tombstone() -> (Arc<MemoryDisk>, Log) {
+    let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
+    write(&mut log, &["a=1", "a", "b=1", "z=1"]);
+    compact(&mut log, PARAMETERS, 0).unwrap();
+    assert_eq!((show(&log).as_str(), log.purged_offset()), ("1:a 2:b=1 3:z=1", Offset(0)));
+    (disk, log)
+}
+
+#[test]
+fn the_purged_offset_covers_a_removed_tombstone_after_any_crash_and_without_the_checkpoint() {
+    for calls in 0..200 {
+        let mut has_finished = false;
+        for seed in 0..8 {
+            let (disk, mut log) = log_with_tombstone();
+            disk.inject(InjectedFault::Halt, calls);
+            has_finished = compact(&mut log, PARAMETERS, 2).is_ok();
+            drop(log);
+            disk.clear_fault();
+            disk.crash(seed);
+            if seed % 2 == 0 {
+                disk.remove(CHECKPOINT.as_ref()).unwrap();
+            }
+            let log = reopen(&disk).unwrap();
+            let has_tombstone = by_offset(&log).contains_key(&1);
+            assert!(!(has_finished && has_tombstone));
+            assert!(
+                has_tombstone || log.purged_offset() == Offset(3),
+                "{calls} calls, seed {seed}"
+            );
+        }
+        if has_finished {
+            return;
+        }
+    }
+    panic!("the pass never finishes");
+}
+
+#[test]
+fn no_tombstone_is_removed_while_the_purged_offset_cannot_be_stored() {
+    let (disk, mut log) = log_with_tombstone();
+    disk.inject(InjectedFault::Full, 0);
+    assert!(compact(&mut log, PARAMETERS, 2).is_err_and(|error| !error.is_fatal()));
+    assert_eq!((show(&log).as_str(), log.purged_offset()), ("1:a 2:b=1 3:z=1", Offset(0)));
+    disk.clear_fault();
+    compact(&mut log, PARAMETERS, 2).unwrap();
+    assert_eq!((show(&log).as_str(), log.purged_offset()), ("2:b=1 3:z=1", Offset(3)));
+}
+
+#[test]
+fn a_full_truncation_forgets_the_purged_offset() {
+    let (disk, mut log) = log_with_tombstone();
+    compact(&mut log, PARAMETERS, 2).unwrap();
+    assert!(disk.size_bytes(&file(DIR, 3, "purged")).is_ok());
+    log.truncate_fully_and_start_at(Offset(0)).unwrap();
+    assert_eq!([log.purged_offset(), reopen(&disk).unwrap().purged_offset()], [Offset(0); 2]);
 }
 
 /// Stored formats must stay readable for ever.

@@ -1,6 +1,7 @@
 //! The follower role. A follower first truncates whatever diverges from the leader's log, and then
 //! replicates that log.
 
+use bytes::Bytes;
 use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, Timestamp};
 use millrace_log::{Log, LogError};
 use millrace_metadata::DiskCondition;
@@ -77,6 +78,7 @@ impl Follower {
             last_epoch: log.last_epoch(),
             end_offset: log.end_offset(),
             acked_offset,
+            purged_offset: Some(log.purged_offset()),
             follower_state,
         };
         let stream_kind = stream_kind(shared);
@@ -130,7 +132,7 @@ impl Follower {
         match message {
             FromLeader::Records { watermarks, batches } => {
                 if !batches.is_empty()
-                    && let Err(error) = self.log.append_replicated(&batches, wall_time)
+                    && let Err(error) = self.append(&batches, watermarks, wall_time)
                 {
                     match error {
                         LogError::Write(_) => self.reject_records(shared, watermarks, now),
@@ -158,6 +160,24 @@ impl Follower {
             }
         }
         Ok(())
+    }
+
+    /// Appends the leader's batches. Batches from below the leader's purged offset lack the same
+    /// tombstones as the leader's log, so the follower adopts that offset first.
+    fn append(
+        &mut self,
+        batches: &Bytes,
+        watermarks: LeaderWatermarks,
+        wall_time: Timestamp,
+    ) -> Result<(), LogError> {
+        let end_offset = self.log.end_offset();
+        let purged_offset = self.log.purged_offset();
+        if end_offset < purged_offset.max(watermarks.purged_offset) {
+            // After an unclean leader election, the old offset may lie beyond what is committed.
+            let still_valid = purged_offset.min(watermarks.high_watermark.max(end_offset));
+            self.log.set_purged_offset(still_valid.max(watermarks.purged_offset));
+        }
+        self.log.append_replicated(batches, wall_time)
     }
 
     /// Pauses the follower because it cannot store the records, but still applies the watermarks

@@ -81,10 +81,15 @@ pub enum Acks<W> {
 }
 
 impl<W> Leader<W> {
-    pub(crate) fn new(shared: &mut SharedState<W>, log: Log, now: Moment) -> Leader<W> {
+    pub(crate) fn new(shared: &mut SharedState<W>, mut log: Log, now: Moment) -> Leader<W> {
         let partition = &shared.view.partition;
         let epoch = partition.leader_epoch;
         let end_offset = log.end_offset();
+        // An unclean leader election can choose an unfinished copy. The records that it appends
+        // lack no tombstones, and a follower that lags behind them must keep its log.
+        if log.purged_offset() > end_offset {
+            log.set_purged_offset(end_offset);
+        }
         // DeleteRecords removes only committed records, so its offset is a lower bound for the high
         // watermark. The log start offset is not one, because retention on a full volume may also
         // remove uncommitted records.
@@ -291,6 +296,7 @@ impl<W> Leader<W> {
                 self.log_start_offset_to_join_isr()
             },
             compacted_offset: shared.min_compacted_offset,
+            purged_offset: self.log.purged_offset(),
         }
     }
 

@@ -44,6 +44,9 @@ pub struct Follow {
     /// The follower acknowledges the records below this offset. It is less than `end_offset` while
     /// the follower still has to flush.
     pub acked_offset: Offset,
+    /// This is the follower's [purged offset](millrace_log::Log::purged_offset). A follower of
+    /// release 0.1 reports none.
+    pub purged_offset: Option<Offset>,
     pub follower_state: FollowerState,
 }
 
@@ -68,6 +71,8 @@ pub struct LeaderWatermarks {
     /// Every replica has compacted its log up to this offset, so no replica needs the tombstones
     /// below it.
     pub compacted_offset: Offset,
+    /// The leader's log may lack tombstones and transaction markers below this offset.
+    pub purged_offset: Offset,
 }
 
 /// A message from a leader to a follower.
@@ -78,8 +83,9 @@ pub enum FromLeader {
     /// The follower's log diverges. `epoch` is the leader's largest epoch that is not above the
     /// follower's last epoch, and it ends at `end_offset` (KIP-279).
     Diverged { epoch: LeaderEpoch, end_offset: Offset },
-    /// No part of the follower's log connects to the leader's log. The follower must empty its log
-    /// and restart it at this offset.
+    /// No part of the follower's log connects to the leader's log, or the follower has missed
+    /// tombstones that the leader no longer has. The follower must empty its log and restart it at
+    /// this offset.
     TruncateFullyAndStartAt(Offset),
 }
 

@@ -248,10 +248,10 @@ impl FollowerProgress {
 }
 
 /// Returns the message that makes the follower truncate, unless its log is already a prefix of the
-/// leader's log (KIP-101, KIP-279).
+/// leader's log (KIP-101, KIP-279) and can be continued from it.
 fn check_divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
     let restart = FromLeader::TruncateFullyAndStartAt(log.first_stored_offset());
-    if follow.end_offset < log.first_stored_offset() {
+    if follow.end_offset < log.first_stored_offset() || has_missed_tombstones(follow, log) {
         return Some(restart);
     }
     let Some(last_epoch) = follow.last_epoch else {
@@ -262,4 +262,17 @@ fn check_divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
         (Some(epoch), end_offset) => Some(FromLeader::Diverged { epoch, end_offset }),
         (None, _) => Some(restart),
     }
+}
+
+/// Whether the follower may hold records whose tombstones or transaction markers it has not
+/// received, and which the leader has removed.
+///
+/// Every assigned replica had durably compacted its log up to the leader's purged offset, so a
+/// replica ends below it only if it has lost data or is an unfinished copy. A copy that has adopted
+/// that offset was made after the deleted records were gone, and may continue.
+fn has_missed_tombstones(follow: &Follow, log: &Log) -> bool {
+    let has_records = follow.last_epoch.is_some();
+    has_records
+        && follow.end_offset < log.purged_offset()
+        && follow.purged_offset.is_some_and(|offset| offset < log.purged_offset())
 }

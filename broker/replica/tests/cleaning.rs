@@ -1,12 +1,21 @@
 //! DeleteRecords, compaction across replicas, and fetching from followers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_disk::MemoryDisk;
 use millrace_ids::*;
 use millrace_kafka_wire::batch::batches;
-use millrace_replica::{Replica, ReplicaError};
+use millrace_replica::{Effect, Follow, FromLeader, Outgoing, Replica, ReplicaError};
 
 use crate::cluster::*;
+
+const EAGER_COMPACTION: [(&str, &str); 4] = [
+    ("cleanup.policy", "compact"),
+    ("segment.ms", "1"),
+    ("delete.retention.ms", "0"),
+    ("min.cleanable.dirty.ratio", "0"),
+];
 
 fn log_start_offsets(cluster: &TestCluster) -> Vec<i64> {
     cluster.replicas.iter().map(|replica| replica.log().unwrap().log_start_offset().0).collect()
@@ -91,13 +100,7 @@ fn compact(cluster: &mut TestCluster, replicas: &[usize], second: i64) -> Vec<i3
 /// A replica that missed the tombstone would bring the value back.
 #[test]
 fn a_tombstone_stays_until_every_assigned_replica_has_compacted_past_it() {
-    let config = [
-        ("cleanup.policy", "compact"),
-        ("segment.ms", "1"),
-        ("delete.retention.ms", "0"),
-        ("min.cleanable.dirty.ratio", "0"),
-    ];
-    let mut cluster = TestCluster::new(&config);
+    let mut cluster = TestCluster::new(&EAGER_COMPACTION);
     cluster.put("k", Some("v"));
     cluster.isolated.insert(2);
     cluster.set_leader_and_isr(0, &[0, 1]);
@@ -112,6 +115,116 @@ fn a_tombstone_stays_until_every_assigned_replica_has_compacted_past_it() {
         .for_each(|index| cluster.replicas[index].handle_high_watermark(LeaderEpoch(0), Offset(5)));
     assert_eq!(compact(&mut cluster, &[0, 1], 2), [2, 2, 4]);
     assert_eq!(compact(&mut cluster, &[0, 1, 2], 3), [1; 3]);
+}
+
+/// Returns a cluster whose logs end at offset 4 and hold two records, and a snapshot of broker 2's
+/// disk. The snapshot holds a key whose tombstone every replica has removed since.
+fn cluster_with_purged_tombstone() -> (TestCluster, Arc<MemoryDisk>) {
+    let mut cluster = TestCluster::new(&EAGER_COMPACTION);
+    cluster.put("deleted", Some("v"));
+    let snapshot = Arc::new(cluster.disks[2].duplicate());
+    cluster.put("deleted", None);
+    cluster.put("a", Some("v"));
+    cluster.put("b", Some("v"));
+    for follower in &mut cluster.replicas[1..] {
+        follower.handle_high_watermark(LeaderEpoch(0), Offset(4));
+    }
+    compact(&mut cluster, &[0, 1, 2], 1);
+    assert_eq!(compact(&mut cluster, &[0, 1, 2], 2), [2; 3]);
+    (cluster, snapshot)
+}
+
+/// Restarts broker 2 on this disk, outside the ISR, and returns the request that it would send.
+fn restart_follower(cluster: &mut TestCluster, disk: Arc<MemoryDisk>) -> Follow {
+    cluster.set_leader_and_isr(0, &[0, 1]);
+    cluster.restart_on(2, disk);
+    cluster.replicas[0].handle_view(cluster.view.clone(), cluster.now);
+    let mut effects = std::iter::from_fn(|| cluster.replicas[2].poll_effect());
+    let follow = effects.find_map(|effect| match effect {
+        Effect::Follow(_, _, follow) => Some(follow),
+        _ => None,
+    });
+    follow.unwrap()
+}
+
+/// Passes broker 2's request to the leader, and returns the leader's first message.
+fn first_message(cluster: &mut TestCluster, follow: Follow) -> Outgoing {
+    let follower = (BrokerId(2), BrokerEpoch(2));
+    assert!(cluster.replicas[0].handle_follow(follower, follow, cluster.now));
+    cluster.replicas[0].poll_send(follower, follow.session).unwrap()
+}
+
+#[test]
+fn a_replica_that_is_restored_from_before_a_removed_tombstone_copies_the_log_again() {
+    let (mut cluster, snapshot) = cluster_with_purged_tombstone();
+    cluster.set_leader_and_isr(0, &[0, 1]);
+    cluster.restart_on(2, snapshot);
+    assert_eq!(cluster.replicas[2].log().unwrap().end_offset(), Offset(1));
+    cluster.publish_view();
+    assert_eq!(compact(&mut cluster, &[], 3), [2; 3]);
+    assert_eq!(cluster.pending_isr(0), Some(vec![0, 1, 2]));
+
+    cluster.disks[2].crash(0);
+    assert_eq!(cluster.open(2).unwrap().purged_offset(), Offset(4), "the copy may lead later");
+}
+
+#[test]
+fn a_replica_that_has_lost_power_keeps_its_compacted_log() {
+    let (mut cluster, _) = cluster_with_purged_tombstone();
+    cluster.put("c", Some("v"));
+    let disk = Arc::new(cluster.disks[2].duplicate());
+    disk.crash(0);
+    let follow = restart_follower(&mut cluster, disk);
+    let follow = Follow { purged_offset: Some(Offset(0)), ..follow };
+    let message = first_message(&mut cluster, follow);
+    assert!(matches!(message, Outgoing::Records { from, .. } if from >= Offset(4)), "{message:?}");
+}
+
+#[test]
+fn only_a_follower_that_reports_a_lower_purged_offset_is_told_to_copy_again() {
+    for (purged_offset, must_restart) in [(Some(Offset(0)), true), (None, false)] {
+        let (mut cluster, snapshot) = cluster_with_purged_tombstone();
+        let follow = restart_follower(&mut cluster, snapshot);
+        let message = first_message(&mut cluster, Follow { purged_offset, ..follow });
+        assert_eq!(
+            message == Outgoing::Final(FromLeader::TruncateFullyAndStartAt(Offset(0))),
+            must_restart
+        );
+    }
+}
+
+/// Gives broker 2 an empty disk, and lets it copy only the leader's first batch.
+fn copy_first_batch(cluster: &mut TestCluster) {
+    let follow = restart_follower(cluster, Arc::new(MemoryDisk::new()));
+    let Outgoing::Records { from, below, watermarks } = first_message(cluster, follow) else {
+        panic!("an empty follower has nothing to truncate");
+    };
+    let read = cluster.replicas[0].log().unwrap().plan_read(from, below, 1, true).run().unwrap();
+    assert!(read.end_offset < watermarks.purged_offset);
+    let message = FromLeader::Records { watermarks, batches: read.bytes };
+    cluster.replicas[2].handle_leader_message(follow.session, message, cluster.now, Timestamp(0));
+}
+
+#[test]
+fn an_unfinished_copy_continues_after_a_restart() {
+    let (mut cluster, _) = cluster_with_purged_tombstone();
+    copy_first_batch(&mut cluster);
+    let disk = Arc::new(cluster.disks[2].duplicate());
+    cluster.isolated.insert(2);
+    let follow = restart_follower(&mut cluster, disk);
+    let message = first_message(&mut cluster, follow);
+    assert!(matches!(message, Outgoing::Records { from, .. } if from > Offset(0)), "{message:?}");
+}
+
+/// Its followers would otherwise empty their logs while they are in the ISR.
+#[test]
+fn an_unfinished_copy_that_is_elected_lowers_its_purged_offset() {
+    let (mut cluster, _) = cluster_with_purged_tombstone();
+    copy_first_batch(&mut cluster);
+    cluster.isolated.extend([0, 1]);
+    cluster.set_leader_and_isr(2, &[2]);
+    let log = cluster.replicas[2].log().unwrap();
+    assert_eq!(log.purged_offset(), log.end_offset());
 }
 
 /// KIP-392.

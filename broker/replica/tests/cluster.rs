@@ -95,6 +95,18 @@ impl TestCluster {
         Log::open(self.disks[index].clone(), "/log".into(), self.view.log_config())
     }
 
+    /// Restarts a broker on this disk. Broker epochs are fixed here, so a new assignment makes the
+    /// replica's sessions newer than its earlier ones. The caller must publish the view.
+    pub(crate) fn restart_on(&mut self, index: usize, disk: Arc<MemoryDisk>) {
+        self.disks[index] = disk;
+        self.delayed.retain(|(from, to, _)| *from != index && *to != index);
+        let assigned_at = &mut self.view.partition.replicas[index].assigned_at;
+        *assigned_at = MetadataSequence(assigned_at.0 + 1);
+        let broker = BrokerId(index as i32);
+        self.replicas[index] =
+            Replica::new(ID, broker, self.open(index), self.view.clone(), self.now);
+    }
+
     /// Produces one record with `acks=all`, and runs the cluster until it is idle.
     pub(crate) fn produce(
         &mut self,

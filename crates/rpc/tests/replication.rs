@@ -27,6 +27,7 @@ fn leader_message(request: FollowerMessage) -> LeaderMessage {
         batches,
         log_start_offset: 1,
         compacted_offset: 2,
+        purged_offset: 4,
     });
     let session = Some(ReplicationSession { number: 9, ..Default::default() });
     let kinds = [records.clone(), Kind::RestartAt(5), records];

@@ -146,6 +146,11 @@ impl CompactionJob {
             free_bytes = free_bytes.saturating_add(self.trim(segment)? / 2);
         }
         if !segments.is_empty() {
+            if self.parameters.tombstones_below > Offset(0) {
+                // The purged offset must be durable before any segment that lacks tombstones is.
+                // Recovery adopts such a segment by itself if the checkpoint is lost.
+                self.directory.fsync_dir()?;
+            }
             self.build_key_map(&segments)?;
             self.estimate_segments(segments)?;
         }

@@ -92,9 +92,16 @@ impl Log {
         if !has_dirty_work && !has_expired_tombstone {
             return Ok(None);
         }
+        let cleanable_count = cleanable.len();
+        let tombstones_below = match self.raise_purged_offset(tombstones_below) {
+            Ok(()) => tombstones_below,
+            // A full volume still needs the space that the rest of the pass frees.
+            Err(error) if has_dirty_work && !error.is_fatal() => Offset(0),
+            Err(error) => return Err(error),
+        };
         Ok(Some(CompactionJob::new(
             self,
-            cleanable,
+            &self.state.segments[..cleanable_count],
             CompactionParameters { tombstones_below, ..parameters },
         )))
     }

@@ -30,6 +30,7 @@ pub(super) fn encode_follow(partition: PartitionId, follow: Follow) -> follower_
         last_epoch: follow.last_epoch.map(|epoch| epoch.0),
         end_offset: follow.end_offset.0,
         acked_offset: follow.acked_offset.0,
+        purged_offset: follow.purged_offset.map(|offset| offset.0),
         partition_epoch: follow.partition_epoch.0,
         follower_state: encode_follower_state(follow.follower_state),
     }
@@ -43,6 +44,7 @@ pub(crate) fn decode_follow(message: follower_message::Follow) -> Option<(Partit
         last_epoch: message.last_epoch.map(LeaderEpoch),
         end_offset: Offset(message.end_offset),
         acked_offset: Offset(message.acked_offset),
+        purged_offset: message.purged_offset.map(Offset),
         follower_state: decode_follower_state(message.follower_state),
     };
     Some((partition, follow))
@@ -79,6 +81,7 @@ pub(crate) fn encode_item(
             high_watermark: watermarks.high_watermark.0,
             log_start_offset: watermarks.log_start_offset.0,
             compacted_offset: watermarks.compacted_offset.0,
+            purged_offset: watermarks.purged_offset.0,
             batches,
         }),
         FromLeader::Diverged { epoch, end_offset } => {
@@ -97,6 +100,7 @@ pub(crate) fn decode_item(item: Item) -> Option<(PartitionId, ReplicationSession
                 high_watermark: Offset(records.high_watermark),
                 log_start_offset: Offset(records.log_start_offset),
                 compacted_offset: Offset(records.compacted_offset),
+                purged_offset: Offset(records.purged_offset),
             };
             FromLeader::Records { watermarks, batches: records.batches }
         }
