@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use encoding_rs::UTF_8;
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -22,7 +23,8 @@ pub fn certificates(
     file: &'static str,
     pem: &[u8],
 ) -> Result<Vec<CertificateDer<'static>>, SecurityError> {
-    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+    let (text, ..) = UTF_8.decode(pem);
+    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         _ => Err(invalid_file(file, "it holds no certificate in PEM form")),
     }
@@ -37,7 +39,8 @@ pub fn roots(file: &'static str, pem: &[u8]) -> Result<Arc<RootCertStore>, Secur
 }
 
 pub fn key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, SecurityError> {
-    PrivateKeyDer::from_pem_slice(pem)
+    let (text, ..) = UTF_8.decode(pem);
+    PrivateKeyDer::from_pem_slice(text.as_bytes())
         .map_err(|_| invalid_file(KEY_FILE, "it holds no private key in PEM form"))
 }
 

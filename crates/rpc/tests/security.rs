@@ -111,3 +111,14 @@ fn unusable_files_are_named_at_the_start() {
     let broker = ca.security(PeerRole::Broker);
     assert!(broker.has_role(PeerRole::Broker) && !broker.has_role(PeerRole::Operator));
 }
+
+#[tokio::test]
+async fn a_byte_order_mark_hides_no_certificate_and_no_key() {
+    let (ours, other) = (Authority::new("ours"), Authority::new("other"));
+    let (certificate, key) = ours.issue(PeerRole::Broker.dns_name());
+    let [bundle, certificate, key] = [ours.pem() + &other.pem(), certificate, key]
+        .map(|pem| format!("\u{feff}{}", pem.replace('\n', "\r\n")));
+    let server = Server::start(ours.security(PeerRole::Coordinator), responding_with(1));
+    let security = Security::from_pem(bundle, certificate, key).unwrap();
+    assert_eq!(send_as(&security, &server).await.unwrap(), 1);
+}

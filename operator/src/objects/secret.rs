@@ -30,7 +30,7 @@ pub(crate) struct Files(BTreeMap<String, String>);
 
 impl Files {
     pub(crate) fn of(secret: &Secret) -> Self {
-        let text = |bytes: &ByteString| String::from_utf8_lossy(&bytes.0).into_owned();
+        let text = |bytes: &ByteString| encoding_rs::UTF_8.decode(&bytes.0).0.into_owned();
         Self(
             secret.data.iter().flatten().map(|(name, bytes)| (name.clone(), text(bytes))).collect(),
         )
