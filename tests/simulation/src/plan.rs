@@ -93,7 +93,7 @@ impl Plan {
             backfills: is_within_budget && random::percent(10),
             damage,
             fault_kind_share: random::pick(&[15, 40, 100]),
-            fault_period: random::millis(6000..20_000),
+            fault_period: random::millis(3000..random::pick(&[6000, 10_000, 25_000])),
             max_fault_gap_ms: random::pick(&[700, 2000, 4000]),
             max_request_gap_ms: random::pick(&[200, 600, 1500]),
             segment_ms: random::pick(&[500, 2000, 60_000]),

@@ -104,8 +104,9 @@ fn log_write(StoredWrite { delta, state }: &StoredWrite) {
     for change in delta.iter().flat_map(Delta::changes) {
         if let Change::SetPartition(id, partition) = change {
             let topic = state.topic(id.topic).map(|topic| &topic.name);
-            let ids =
-                |brokers: Vec<_>| Vec::from_iter(brokers.iter().map(ToString::to_string)).join(",");
+            let ids = |brokers: &[BrokerId]| {
+                Vec::from_iter(brokers.iter().map(ToString::to_string)).join(",")
+            };
             tracing::info!(
                 leader = partition.leader.map(|leader| leader.0),
                 epoch = partition.leader_epoch.0,

@@ -67,7 +67,7 @@ pub(crate) async fn inject_random_faults(world: &Rc<World>) -> Vec<Fault> {
         sleep(random::millis(1..plan.max_fault_gap_ms)).await;
         let (injector, fault, sender) =
             (random::pick(&injectors), random::pick(&kinds), sender.clone());
-        let max_span_ms = random::pick(&[100, 2000, 6000, 15_000]);
+        let max_span_ms = random::pick(&[100, 1000, 2000, 4000, 6000, 15_000]);
         let span = random::millis(0..max_span_ms);
         thread.spawn(async move {
             if injector.inject(fault, span).await.is_some() {
