@@ -43,3 +43,18 @@ jobs:
           name: faults
           path: ${{ runner.temp }}/faults
           retention-days: 14
+  simulation:
+    name: 100,000 new seeds of the simulator
+    runs-on: ubuntu-24.04
+    timeout-minutes: 240
+    env:
+      CARGO_INCREMENTAL: 0
+      RUSTUP_TOOLCHAIN: "1.95"
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: >-
+          cargo run --profile dist --locked -p millrace-simulation --
+          --seed "$((GITHUB_RUN_NUMBER * 100000))" --count 100000
