@@ -300,9 +300,9 @@ impl<W> Leader<W> {
         }
     }
 
-    /// The log start offset that a follower must have stored before it joins the ISR. The leader's
-    /// current log start offset would not do: retention could keep it ahead of a slow follower for
-    /// ever.
+    /// The log start offset that a follower must have stored before it joins the ISR. It is not the
+    /// leader's current log start offset, because retention could keep that ahead of a slow
+    /// follower for ever.
     fn log_start_offset_to_join_isr(&self) -> Offset {
         self.log.requested_log_start_offset().max(self.inherited_log_start_offset)
     }

@@ -48,7 +48,8 @@ use crate::transactions::{
     TransactionVerifier,
 };
 
-/// The components that hold a broker's metadata, time and storage. All the others are built from these.
+/// A broker's shared components, which hold its metadata, time and storage. Handlers and all other
+/// components take what they need from here.
 #[derive(Debug)]
 pub struct Foundation {
     pub supervisor: Supervisor,

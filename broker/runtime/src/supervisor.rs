@@ -1,4 +1,6 @@
 //! Spawns a broker's tasks, and stops them all when the broker halts or fails.
+//!
+//! The broker halts when these tasks are cancelled.
 
 use std::sync::Arc;
 

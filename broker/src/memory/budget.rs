@@ -1,7 +1,11 @@
-//! Memory that all connections share, and the pace at which its holders must transfer their bytes.
+//! Memory that all connections share, and the minimum transfer rate of the connections that hold some of it.
+//!
+//! A `Budget` is a memory limit, a `Reservation` is the part of it that one holder has, and a `Claim` is a
+//! request for a reservation that still waits. The minimum transfer rate is called the pace.
 //!
 //! If clients only waited for memory, a few that send or read nothing could stop all the others. So while a
-//! budget is short, a holder that falls behind loses its connection, and the smallest claims are granted first.
+//! budget is nearly used up, a holder that falls behind loses its connection. The smallest claims are
+//! granted first.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -159,7 +159,7 @@ impl<'a> Connection<'a> {
             CloseReason::Disconnected => {}
             _ => tracing::warn!(%peer, %reason, "closing a client's connection"),
         }
-        // The requests before the fault still get their responses, unless sending is the fault.
+        // The requests before the error still get their responses, unless sending has failed.
         if !matches!(reason, CloseReason::Send(_)) {
             self.reader.abandon();
             _ = self.drain_within(CLOSE_TIMEOUT, None).await;

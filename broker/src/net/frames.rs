@@ -20,11 +20,12 @@ const BUFFER_BYTES: usize = 16 << 10;
 #[derive(Debug)]
 pub(super) struct FrameReader<R> {
     stream: R,
-    /// This covers the frames that do not fit the buffer.
+    /// A frame that does not fit `buffer` reserves its memory from this budget.
     budget: Budget,
     /// The largest frame that this broker has memory for.
     max_bytes: usize,
     buffer: BytesMut,
+    /// This is set while a large frame waits for its memory.
     claim: Option<Claim>,
     /// The part of a frame that has arrived, with a reservation for the whole frame.
     large_frame: Option<(BytesMut, Reservation)>,

@@ -28,8 +28,9 @@ pub(super) struct ResponseWriter {
     /// This is held until all output is sent, because a buffer is freed only whole.
     pub(super) reservation: Reservation,
     /// A fetch waits for its reservation before it reads. The size of any other response is known only
-    /// once it is encoded, so those responses may overdraw the budget up to this total.
+    /// once it is encoded, so those responses may exceed the budget, up to this total.
     max_overdrawn_bytes: usize,
+    /// The unsent output has been copied, as `DETACH_AFTER` describes.
     is_detached: bool,
 }
 
@@ -93,7 +94,7 @@ impl ResponseWriter {
                 biased;
                 sent = self.stream.write_buf(&mut self.output) => sent?,
                 () = self.reservation.stalled() => return Err(SendError::Unread),
-                // The block makes the timer only if the write has to wait.
+                // The async block is lazy, so the timer is created only if the write has to wait.
                 () = async { self.runtime.sleep(DETACH_AFTER).await }, if !self.is_detached => {
                     self.output.copy_small_chunks(MAX_DETACHED_CHUNK_BYTES);
                     self.is_detached = true;

@@ -49,6 +49,8 @@ impl Draft {
         self.avoided.contains(&broker)
     }
 
+    /// Panics if the change does not fit the state. The caller must first check that the cluster's
+    /// format level allows [`Change::min_level`].
     pub(crate) fn apply(&mut self, change: Change) {
         if let Change::SetPartition(id, after) = &change
             && let Some(before) = self.state.partition(*id)

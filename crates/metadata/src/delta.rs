@@ -35,6 +35,7 @@ pub struct Delta {
     encoded: Bytes,
 }
 
+/// One change to the cluster state, like a metadata record in Kafka.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     /// Creates the cluster.
@@ -128,7 +129,8 @@ pub enum ApplyError {
 }
 
 impl Delta {
-    /// Creates the delta that follows `previous`. A new `term` or `holder` starts a term.
+    /// Creates the delta that follows `previous`. `holder` identifies the active coordinator's
+    /// process. A new `term` or `holder` starts a term.
     pub fn new(
         previous: MetadataPosition,
         term: Term,

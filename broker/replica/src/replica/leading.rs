@@ -12,8 +12,8 @@ use crate::{
 };
 
 impl<W> Replica<W> {
-    /// Returns access for a client, if this replica leads. The client may state the leader epoch
-    /// that it knows (KIP-320).
+    /// Returns the log and the offsets that a client's request needs, if this replica leads. The
+    /// client may state the leader epoch that it knows (KIP-320).
     pub fn serving(&self, epoch: Option<LeaderEpoch>) -> Result<ServingReplica<'_>, ReplicaError> {
         let current = self.shared.view.partition.leader_epoch;
         match (&self.role, epoch) {

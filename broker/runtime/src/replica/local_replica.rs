@@ -1,4 +1,5 @@
-//! One replica in a running broker: its lock, and the carrying out of its effects.
+//! One replica in a running broker. This module locks the replica's state machine, and performs the
+//! actions that the state machine requests as [`Effect`]s.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Weak};
@@ -25,7 +26,7 @@ const CLOSE_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Receives the outcome of a write, once the replicas that it waits for have it.
 pub type Waiter = oneshot::Sender<Result<(), ReplicaError>>;
-/// A partition's turn to send on a replication stream.
+/// An entry in a stream's send queue. It says that this replica has something to send in this session.
 pub(crate) type Turn = (Arc<LocalReplica>, ReplicationSession);
 pub(crate) type ReplicaSendQueue = SendQueue<Turn>;
 
@@ -42,7 +43,7 @@ pub(crate) struct ReplicaContext {
 /// Long-running work that a replica needs after a failure of its log.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Recovery {
-    /// Open a sound log again, which lacked file descriptors or space.
+    /// Open an intact log again, after an operation failed for lack of file descriptors or space.
     Reopen,
     /// Replace a failed log with an empty one, which then copies the leader's.
     Rebuild,
@@ -68,8 +69,9 @@ pub struct LockedReplica {
     tail: Arc<Tail>,
     /// As the leader, the replica has at most one queue for each follower.
     send_queues: Vec<Arc<ReplicaSendQueue>>,
-    /// As a follower, the replica has an outbox to its leader.
+    /// As a follower, the replica queues its messages to the leader here.
     outbox: Option<Arc<FollowerOutbox>>,
+    /// The requests that wait for more committed records, like Kafka's delayed fetches.
     parked_fetches: Vec<Weak<Notify>>,
 }
 
@@ -197,8 +199,8 @@ impl LocalReplica {
         _ = self.context.recoveries.send((recovery, self.clone()));
     }
 
-    /// Gives a follower another turn, in place of one that it could not use. If the session has ended
-    /// by then, the turn sends nothing.
+    /// Puts the partition back in a follower's send queue, after a read for it has failed. If the session
+    /// has ended by then, nothing is sent.
     pub(crate) fn requeue_turn(self: &Arc<Self>, follower: BrokerId, session: ReplicationSession) {
         self.with(|locked| self.carry_out(locked, Effect::SendToFollower(follower, session)));
     }
@@ -281,13 +283,14 @@ impl LockedReplica {
         })
     }
 
-    /// Makes `queue` the one that takes this partition's turns for the queue's follower.
+    /// Makes `queue` this partition's send queue for the queue's follower, in place of any earlier one.
     pub(crate) fn attach(&mut self, queue: &Arc<ReplicaSendQueue>) {
         self.send_queues.retain(|other| other.follower.0 != queue.follower.0);
         self.send_queues.push(queue.clone());
     }
 
-    /// Notifies `wake` once, when the high watermark advances or the replica's role ends.
+    /// Registers a waiting request. `wake` is notified once, when the offsets that consumers can read
+    /// change or the replica's role ends.
     pub fn park(&mut self, wake: &Arc<Notify>) {
         let wake = Arc::downgrade(wake);
         self.parked_fetches.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&wake));

@@ -1,5 +1,7 @@
-//! The partitions that a leader has something to send for on one replication stream, and the
-//! follower's credit for that stream.
+//! The leader's queue for one replication stream.
+//!
+//! Each entry, called a turn, names a partition that has something to send. The queue also counts the
+//! follower's credit, which is the number of bytes that the leader may still send on the stream.
 
 use std::collections::VecDeque;
 
@@ -7,7 +9,7 @@ use millrace_ids::{BrokerEpoch, BrokerId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// Partitions take turns of type `T`. A replication session has at most one turn in the queue.
+/// `T` is the type of a turn. A replication session has at most one turn in the queue.
 #[derive(Debug)]
 pub(crate) struct SendQueue<T> {
     pub(crate) follower: (BrokerId, BrokerEpoch),
@@ -18,7 +20,7 @@ pub(crate) struct SendQueue<T> {
 #[derive(Debug)]
 struct State<T> {
     ready: VecDeque<T>,
-    /// These turns wait for the throttle, and for all that are ready. They are ordered by the number of
+    /// These turns wait for the throttle, and until `ready` is empty. They are ordered by the number of
     /// unsent records, fewest first: with equal shares, busy partitions might all stay behind for ever.
     throttled: VecDeque<(i64, T)>,
     credit_bytes: i64,

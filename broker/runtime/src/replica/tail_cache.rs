@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 /// What a batch costs besides its bytes: its entries here, and the rest of a typical request.
 const OVERHEAD_BYTES: usize = 256;
 
-/// The budget that all tails share. The oldest batch is evicted first, whichever partition it is of.
+/// The memory limit that the cached batches of all partitions share. The oldest batch is evicted first.
 #[derive(Debug)]
 pub struct TailCache(Mutex<Usage>);
 
 #[derive(Debug, Default)]
 struct Usage {
-    /// Each charge, with the tail that holds its batch.
+    /// Each batch's cost in bytes, with the tail that holds it. `None` is for the rest of a request.
     oldest_first: VecDeque<(Option<Arc<Tail>>, usize)>,
     total_bytes: usize,
     capacity_bytes: usize,

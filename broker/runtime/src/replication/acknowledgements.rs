@@ -1,4 +1,5 @@
-//! Accepts a follower's replication stream, and handles the positions that the follower reports on it.
+//! The leader's server for replication streams. It accepts a follower's stream, starts a sender for it,
+//! and passes the follower's session requests and acknowledged offsets to the replicas.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -176,7 +177,8 @@ impl AcknowledgementHandler {
     }
 }
 
-/// The queue's turns refer to replicas, which refer to the queue. A halt must not leave that cycle.
+/// The queue's entries refer to replicas, which refer to the queue. Closing the queue breaks that
+/// reference cycle, also when the broker stops and cancels this task.
 impl Drop for AcknowledgementHandler {
     fn drop(&mut self) {
         self.queue.close();

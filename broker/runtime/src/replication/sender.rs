@@ -70,7 +70,7 @@ impl ReplicationSender {
         Some(LeaderMessage { items, throttled_bytes: throttled_bytes as u64 })
     }
 
-    /// Moves the turn to the throttled ones, if the throttle applies to it. This happens under the
+    /// Moves the partition to the throttled queue, if the throttle applies to it. This happens under the
     /// replica's lock, so that the follower cannot join the ISR between the check and the move.
     fn defer_if_throttled(&self, turn: &Turn) -> bool {
         let (follower, (local, _)) = (self.queue.follower.0, turn);
@@ -112,7 +112,7 @@ impl ReplicationSender {
         let Some((read, priority, from, watermarks)) = planned else { return Some(0) };
         let (chunks, end_offset) = match local.finish_read(priority, read).await {
             Ok(batches) => (batches.chunks, batches.end_offset),
-            // Retention or compaction overtook the read, and the next turn sees that.
+            // Retention or compaction changed the log during the read. The next turn reads again.
             Err(LogError::Stale) => (Vec::new(), from),
             // This partition waits for its repair, while the stream continues with the others.
             Err(LogError::CorruptRange { .. }) => {

@@ -39,7 +39,7 @@ pub(super) struct Cursor {
 /// The state of the whole response so far.
 pub(super) struct FetchProgress<'a> {
     pub(super) version: i16,
-    /// The brokers whose followers would serve the client better.
+    /// The brokers in the client's rack, one of which may become its preferred read replica (KIP-392).
     pub(super) closer_brokers: Vec<BrokerId>,
     pub(super) max_first_batch_bytes: usize,
     /// Each replica that is read notifies this once it has more.
@@ -213,7 +213,7 @@ impl Cursor {
             })
         };
         let result = match result {
-            // Retention or compaction overtook the read. The client will fetch again.
+            // Retention or compaction changed the log during the read. The client will fetch again.
             Err(LogError::Stale) => {
                 progress.must_respond = true;
                 return;

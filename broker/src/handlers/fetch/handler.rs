@@ -145,7 +145,7 @@ impl FetchHandler {
         progress.reservation.restart_pace();
 
         let mut disconnected = pin!(disconnected);
-        // The block makes the timer only if the request has to wait.
+        // The async block is lazy, so the timer is created only if the request has to wait.
         let mut expired = pin!(async { self.runtime.sleep_until(start + max_wait).await });
         let mut granted_bytes = None;
         // This covers what the partitions of a large request hold during a long poll.

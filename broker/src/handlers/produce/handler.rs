@@ -1,4 +1,4 @@
-//! Appends the batches of a Produce request, one after the other.
+//! The Produce handler. It authorizes each topic, and appends the request's batches one after the other.
 
 use std::sync::Arc;
 use std::time::Duration;

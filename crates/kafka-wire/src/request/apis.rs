@@ -1,8 +1,8 @@
 //! The APIs that a broker supports, and their versions.
 //!
-//! To add an API, give it a line in `apis!` and a layout in `layouts`. The tests then compare that
-//! layout with `kafka-protocol` in every version, and fail until its authorization has been
-//! compared with Kafka's.
+//! Each API has a line in `apis!`, in the order of the API keys, and a list of its field types in
+//! `layouts`. A test compares that list with `kafka-protocol` in every version. `CONTRIBUTING.md`
+//! has all the steps for adding an API.
 
 use bytes::BytesMut;
 use kafka_protocol::messages::{self, ApiKey};

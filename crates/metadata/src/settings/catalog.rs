@@ -331,10 +331,12 @@ const fn both(topic_key: &'static str, cluster_key: &'static str, kind: Kind) ->
     Setting { topic_key: Some(topic_key), ..cluster(cluster_key, kind) }
 }
 
+/// Declares a setting that has only a topic key.
 const fn topic(key: &'static str, kind: Kind) -> Setting {
     Setting { cluster_key: None, ..both(key, key, kind) }
 }
 
+/// Declares a setting that has only a cluster key.
 const fn cluster(key: &'static str, kind: Kind) -> Setting {
     Setting {
         topic_key: None,
@@ -370,10 +372,12 @@ impl Setting {
         Setting { support: Support::Only(values), ..self }
     }
 
+    /// Sets the format level that a cluster needs before it may store the setting.
     const fn since(self, min_level: FormatLevel) -> Setting {
         Setting { min_level, ..self }
     }
 
+    /// Makes the setting guarded: omitting it does not cause a change of this kind.
     const fn risk(self, risk: Risk) -> Setting {
         Setting { risk, ..self }
     }
@@ -387,6 +391,7 @@ impl Setting {
         self.default(Fixed(value[0])).only(value).doc(doc)
     }
 
+    /// Declares that a value is validated and stored with a warning, but is not used.
     const fn no_effect(self, default: &'static str, reason: &'static str) -> Setting {
         Setting { support: Support::NoEffect, ..self.default(Fixed(default)).doc(reason) }
     }

@@ -20,7 +20,8 @@ pub(super) struct Setting {
     pub doc: &'static str,
 }
 
-/// Which changes of a value give up records, durability or access control.
+/// Which changes of a value can lose records, or weaken durability or access control. The manual
+/// calls a setting that has such changes a guarded setting.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Risk {
     None,
