@@ -41,6 +41,11 @@ impl Log {
         self.purged.current
     }
 
+    /// Returns an offset such that the log holds no record that a tombstone below it has deleted.
+    pub fn applied_tombstones_offset(&self) -> Offset {
+        self.durable_compacted_offset().max(self.purged.current)
+    }
+
     /// Changes the purged offset, and requests the checkpoint that makes the change durable.
     ///
     /// The offset applies even if its file cannot be written, because a full volume must not stop

@@ -1,5 +1,5 @@
-//! Keeping the segments of a failed log until the replica has copied its leader's log. They may
-//! hold the last intact copy of a record.
+//! Keeping the segments of a failed or outdated log until the replica has copied its leader's log.
+//! They may hold the last intact copy of a record.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -43,27 +43,23 @@ impl Log {
         memory: ProducerStateMemory,
     ) -> Result<Log, LogError> {
         let mut log = Log::empty_with_memory(disk, dir, config, memory);
-        let directory = log.directory.clone();
-        let names = directory.list()?;
-        // The last segment is renamed first. A crash then leaves a log whose last segments are
-        // missing, which a repair can restore.
-        for name in names.iter().rev() {
-            let FileName::Segment(id) = *name else { continue };
-            let versions = id.version..id.version.saturating_add(MAX_COPIES);
-            let mut salvaged =
-                versions.map(|version| FileName::Salvage(SegmentId { version, ..id }));
-            if let Some(unused) = salvaged.find(|salvage| !names.contains(salvage)) {
-                let from = directory.path(*name);
-                let to = directory.path(unused);
-                directory
-                    .disk
-                    .rename(&from, &to)
-                    .map_err(|error| LogError::write("rename", &from, error))?;
-            }
-        }
+        rename_segments(&log.directory)?;
         log.truncate_fully_and_start_at(Offset(0))?;
-        log.has_salvage = directory.list()?.iter().any(|name| matches!(name, FileName::Salvage(_)));
+        log.has_salvage = has_salvage(&log.directory)?;
         Ok(log)
+    }
+
+    /// Does what [`Log::truncate_fully_and_start_at`] does, but keeps the segments for
+    /// [`Log::salvage_range`]. After an error the log must be opened again.
+    pub fn salvage_and_start_at(&mut self, start: Offset) -> Result<(), LogError> {
+        let directory = self.directory.clone();
+        directory.check_writable()?;
+        directory.invalidate_jobs();
+        let fail = |error| directory.fail(error);
+        rename_segments(&directory).map_err(fail)?;
+        self.truncate_fully_and_start_at(start).map_err(fail)?;
+        self.has_salvage = has_salvage(&directory).map_err(fail)?;
+        Ok(())
     }
 
     /// Whether the directory still holds segments of a failed log.
@@ -136,6 +132,30 @@ impl SalvageRemoval {
         }
         Ok(false)
     }
+}
+
+fn rename_segments(directory: &LogDirectory) -> Result<(), LogError> {
+    let names = directory.list()?;
+    // The last segment is renamed first. A crash then leaves a log whose last segments are
+    // missing, which a repair can restore.
+    for name in names.iter().rev() {
+        let FileName::Segment(id) = *name else { continue };
+        let versions = id.version..id.version.saturating_add(MAX_COPIES);
+        let mut salvaged = versions.map(|version| FileName::Salvage(SegmentId { version, ..id }));
+        if let Some(unused) = salvaged.find(|salvage| !names.contains(salvage)) {
+            let from = directory.path(*name);
+            let to = directory.path(unused);
+            directory
+                .disk
+                .rename(&from, &to)
+                .map_err(|error| LogError::write("rename", &from, error))?;
+        }
+    }
+    Ok(())
+}
+
+fn has_salvage(directory: &LogDirectory) -> Result<bool, LogError> {
+    Ok(directory.list()?.iter().any(|name| matches!(name, FileName::Salvage(_))))
 }
 
 fn read_range(

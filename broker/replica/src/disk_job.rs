@@ -31,6 +31,8 @@ pub(crate) enum Truncation {
     To(Offset),
     /// Removes all batches, and starts the empty log at this offset.
     FullyAndStartAt(Offset),
+    /// Does the same, but keeps the segments until the leader's log has been copied.
+    SalvageAndStartAt(Offset),
 }
 
 /// The result of a [`DiskJob`], for [`Replica::handle_disk`](crate::Replica::handle_disk).
@@ -97,6 +99,7 @@ impl Truncation {
         match self {
             Truncation::To(offset) => log.truncate(offset)?,
             Truncation::FullyAndStartAt(offset) => log.truncate_fully_and_start_at(offset)?,
+            Truncation::SalvageAndStartAt(offset) => log.salvage_and_start_at(offset)?,
         }
         // Without this flush, a crash could leave a log that mixes truncated batches with the
         // batches that replaced them.

@@ -156,7 +156,15 @@ impl Follower {
                 self.phase = Phase::AwaitingTruncation(truncation);
             }
             FromLeader::TruncateFullyAndStartAt(offset) => {
-                self.phase = Phase::AwaitingTruncation(Truncation::FullyAndStartAt(offset));
+                // The log may have the last intact copy of a batch that the leader still serves.
+                let overlaps_leader =
+                    self.log.last_epoch().is_some() && offset < self.log.end_offset();
+                let truncation = if overlaps_leader {
+                    Truncation::SalvageAndStartAt(offset)
+                } else {
+                    Truncation::FullyAndStartAt(offset)
+                };
+                self.phase = Phase::AwaitingTruncation(truncation);
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::time::Duration;
 use millrace_disk::MemoryDisk;
 use millrace_ids::*;
 use millrace_kafka_wire::batch::batches;
+use millrace_log::{Log, RangeCopy, RepairPatch, RepairRange};
 use millrace_replica::{Effect, Follow, FromLeader, Outgoing, Replica, ReplicaError};
 
 use crate::cluster::*;
@@ -166,6 +167,43 @@ fn a_replica_that_is_restored_from_before_a_removed_tombstone_copies_the_log_aga
 
     cluster.disks[2].crash(0);
     assert_eq!(cluster.open(2).unwrap().purged_offset(), Offset(4), "the copy may lead later");
+}
+
+/// The leader's copy of any batch may be corrupt.
+#[test]
+fn a_restored_replica_keeps_its_old_segments_while_it_copies_the_log_again() {
+    let (mut cluster, snapshot) = cluster_with_purged_tombstone();
+    cluster.set_leader_and_isr(0, &[0, 1]);
+    cluster.restart_on(2, snapshot.clone());
+    cluster.publish_view();
+    assert_eq!(cluster.replicas[2].log().unwrap().end_offset(), Offset(4));
+    let range = RepairRange { start: Offset(0), end: Offset(1), epoch: LeaderEpoch(0) };
+    let copy = Log::salvage_range(snapshot, "/log".into(), false, range).unwrap();
+    assert!(matches!(copy, RangeCopy::Intact { .. }), "{copy:?}");
+}
+
+#[test]
+fn a_copy_that_could_bring_a_deleted_key_back_is_the_last_resort_of_a_repair() {
+    let (mut cluster, snapshot) = cluster_with_purged_tombstone();
+    cluster.isolated.insert(2);
+    cluster.restart_on(2, snapshot);
+    let range = RepairRange { start: Offset(0), end: Offset(3), epoch: LeaderEpoch(0) };
+    let purged_offset = cluster.replicas[0].log().unwrap().purged_offset();
+    let [compacted, restored] = [1, 2].map(|index| {
+        let log = cluster.replicas[index].log().unwrap();
+        let copy = log.plan_copy(range).run().unwrap();
+        let copy = copy.check_compacted(range, purged_offset, log.applied_tombstones_offset());
+        (BrokerId(index as i32), copy)
+    });
+    let missing = (BrokerId(1), RangeCopy::Missing { end: range.end });
+    let mut copied_up_to =
+        |responses: &[_]| match cluster.replicas[0].decide_patch(range, responses) {
+            RepairPatch::Copied { end, .. } => Some(end.0),
+            _ => None,
+        };
+    assert_eq!(copied_up_to(std::slice::from_ref(&restored)), None);
+    assert_eq!(copied_up_to(&[restored.clone(), compacted]), Some(3));
+    assert_eq!(copied_up_to(&[restored, missing]), Some(1));
 }
 
 #[test]

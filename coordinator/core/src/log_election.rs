@@ -46,7 +46,10 @@ pub(crate) struct LogElections {
 struct Election {
     /// Any change to the partition starts the election again.
     partition_epoch: PartitionEpoch,
-    opened: Moment,
+    /// When the election opened, or when the broker of a replica last became live.
+    waiting_since: Moment,
+    /// The epochs of the replicas' live brokers.
+    live_brokers: BTreeSet<(BrokerId, BrokerEpoch)>,
     /// A response to a query from before this sequence number may describe a log that has changed.
     sequence: MetadataSequence,
     logs: BTreeMap<BrokerId, (BrokerEpoch, LogEnd)>,
@@ -65,16 +68,18 @@ impl LogElections {
             if !is_ready_for_election(stored, partition) && !self.is_loss_accepted(id, partition) {
                 continue;
             }
-            let election = match previous.remove(&id) {
+            let mut election = match previous.remove(&id) {
                 Some(election) if election.partition_epoch == partition.partition_epoch => election,
                 _ => Election {
                     partition_epoch: partition.partition_epoch,
-                    opened: now,
+                    waiting_since: now,
+                    live_brokers: BTreeSet::new(),
                     sequence: stored.position().sequence,
                     logs: BTreeMap::new(),
                     is_blocked: false,
                 },
             };
+            election.note_live_brokers(now, stored, partition);
             self.open.insert(id, election);
         }
     }
@@ -241,6 +246,16 @@ impl LogElections {
 }
 
 impl Election {
+    /// Gives a broker that has just become live the whole timeout in which to recover its logs.
+    fn note_live_brokers(&mut self, now: Moment, state: &ClusterState, partition: &Partition) {
+        let live = partition.brokers().filter(|&broker| is_live(state, broker));
+        let live = live.filter_map(|broker| Some((broker, state.broker(broker)?.epoch))).collect();
+        let previous = std::mem::replace(&mut self.live_brokers, live);
+        if !self.live_brokers.is_subset(&previous) {
+            self.waiting_since = now;
+        }
+    }
+
     fn awaits_responses(
         &self,
         now: Moment,
@@ -248,7 +263,7 @@ impl Election {
         partition: &Partition,
         is_loss_accepted: bool,
     ) -> bool {
-        let has_timed_out = now.since(self.opened) >= RESPONSE_TIMEOUT;
+        let has_timed_out = now.since(self.waiting_since) >= RESPONSE_TIMEOUT;
         partition.brokers().any(|broker| {
             let is_required = partition.last_known_elr.contains(&broker) && !is_loss_accepted;
             is_live(state, broker)

@@ -161,7 +161,11 @@ fn a_log_that_lacks_committed_records_waits_for_a_replica_that_had_left_the_isr(
     cluster.expect("last known ELR 0 1");
     assert!(cluster.describe().warnings[0].contains("Start brokers [2]"));
     assert_eq!(cluster.describe().awaited_losses.len(), 1);
+    let recovered = cluster.logs.remove(&2).unwrap();
     cluster.restart_unclean(2);
+    cluster.wait(30_000);
+    assert_eq!(cluster.describe().awaited_losses.len(), 0, "broker 2 is still recovering");
+    cluster.logs.insert(2, recovered);
     cluster.wait(2000);
     cluster.expect("leader 2, ISR 2, last known ELR 0 1");
     assert!(cluster.describe().warnings[0].contains("lost committed records: offsets 8 to 9"));

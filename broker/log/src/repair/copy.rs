@@ -26,6 +26,9 @@ pub struct RepairRange {
 pub enum RangeCopy {
     /// These are all its batches in that range. Their CRCs are verified and not masked.
     Intact { batches: Bytes, end: Offset },
+    /// The batches are intact, but may hold records whose tombstones the log under repair has
+    /// removed. Such a copy could bring a deleted key back.
+    Uncompacted { batches: Bytes, end: Offset },
     /// The offsets are corrupt on this replica too.
     Missing { end: Offset },
     /// This log ends before the offsets, or has records of another leader epoch there.
@@ -48,10 +51,29 @@ enum CopyPlan {
 impl RangeCopy {
     pub fn end(&self) -> Offset {
         let (RangeCopy::Intact { end, .. }
+        | RangeCopy::Uncompacted { end, .. }
         | RangeCopy::Missing { end }
         | RangeCopy::Unreplicated { end }
         | RangeCopy::Deleted { end }) = self;
         *end
+    }
+
+    /// Marks an intact copy of `wanted` as uncompacted if the log under repair has purged tombstones
+    /// that the source has not applied. `source_offset` is the source's [`Log::applied_tombstones_offset`].
+    pub fn check_compacted(
+        self,
+        wanted: RepairRange,
+        purged_offset: Offset,
+        source_offset: Offset,
+    ) -> RangeCopy {
+        match self {
+            RangeCopy::Intact { batches, end }
+                if wanted.start.max(source_offset) < purged_offset =>
+            {
+                RangeCopy::Uncompacted { batches, end }
+            }
+            copy => copy,
+        }
     }
 
     /// Combines this result from the log with the result of [`Log::salvage_range`].

@@ -146,6 +146,7 @@ impl<W> Replica<W> {
             end_offset = %log.end_offset(),
             "truncating the log, which diverges from the leader's log"
         );
+        self.rejoined_isr_offset = None;
         self.start_disk_job(Job::Truncate(Box::new(log), truncation));
     }
 

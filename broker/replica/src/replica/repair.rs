@@ -71,6 +71,17 @@ impl<W> Replica<W> {
             let (_, response) = responses.iter().find(|(source, _)| *source == broker)?;
             Some(response)
         };
+        let uncompacted = responses.iter().find_map(|(_, response)| match response {
+            RangeCopy::Uncompacted { batches, end } => Some((batches, *end)),
+            _ => None,
+        });
+        if let Some((batches, end)) = uncompacted {
+            // A copy that could bring deleted keys back is used only if it is the last one.
+            if self.repair_sources().into_iter().any(|source| response_of(source).is_none()) {
+                return RepairPatch::Undecided;
+            }
+            return RepairPatch::Copied { batches: batches.clone(), end };
+        }
         if !matches!(self.role, Role::Leader(_)) {
             return match partition.leader.and_then(response_of) {
                 Some(&RangeCopy::Deleted { end }) => RepairPatch::Deleted { end },

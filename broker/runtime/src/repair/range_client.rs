@@ -26,15 +26,18 @@ pub(crate) struct RangeClient {
 }
 
 impl RangeClient {
-    /// Collects the responses of `sources`, until one of them has a sound copy.
+    /// Collects the responses of `sources`, until one of them has an intact copy. `purged_offset`
+    /// is that of the log under repair.
     pub(super) async fn read_from_any(
         &self,
         partition: PartitionId,
         sources: Vec<BrokerId>,
         range: RepairRange,
+        purged_offset: Offset,
     ) -> Vec<(BrokerId, RangeCopy)> {
-        let read =
-            |source| async move { Some((source, self.read(partition, source, range).await?)) };
+        let read = |source| async move {
+            Some((source, self.read(partition, source, range, purged_offset).await?))
+        };
         let mut calls: FuturesUnordered<_> = sources.into_iter().map(read).collect();
         let mut copies = Vec::new();
         while let Some(copy) = calls.next().await {
@@ -51,6 +54,7 @@ impl RangeClient {
         partition: PartitionId,
         source: BrokerId,
         range: RepairRange,
+        purged_offset: Offset,
     ) -> Option<RangeCopy> {
         let image = self.metadata.image();
         let broker = image.broker(source).filter(|broker| broker.status != BrokerStatus::Dead)?;
@@ -80,7 +84,14 @@ impl RangeClient {
             return None;
         }
         match response.outcome() {
-            Outcome::Intact => Some(RangeCopy::Intact { batches: response.batches, end }),
+            Outcome::Intact => {
+                let copy = RangeCopy::Intact { batches: response.batches, end };
+                Some(copy.check_compacted(
+                    range,
+                    purged_offset,
+                    Offset(response.applied_tombstones_offset),
+                ))
+            }
             Outcome::Missing => Some(RangeCopy::Missing { end }),
             Outcome::Unreplicated => Some(RangeCopy::Unreplicated { end }),
             Outcome::Deleted => Some(RangeCopy::Deleted { end }),

@@ -34,39 +34,49 @@ impl RangeServer {
         let partition = request.partition.filter(|_| request.broker == self.metadata.broker_id().0);
         let replica = partition.and_then(|partition| self.replicas.get(partition.into()));
         let replica = replica.ok_or_else(|| Status::unavailable("the replica is not open here"))?;
-        let copy = self
+        let (copy, applied_tombstones_offset) = self
             .read(&replica, RepairRange { start, end, epoch: LeaderEpoch(request.leader_epoch) })
             .await?;
         let end_offset = copy.end().0;
         let (outcome, batches) = match copy {
-            RangeCopy::Intact { batches, .. } => (Outcome::Intact, batches),
+            RangeCopy::Intact { batches, .. } | RangeCopy::Uncompacted { batches, .. } => {
+                (Outcome::Intact, batches)
+            }
             RangeCopy::Missing { .. } => (Outcome::Missing, Bytes::new()),
             RangeCopy::Unreplicated { .. } => (Outcome::Unreplicated, Bytes::new()),
             RangeCopy::Deleted { .. } => (Outcome::Deleted, Bytes::new()),
         };
-        Ok(ReadRangeResponse { batches, end_offset, outcome: outcome.into() })
+        Ok(ReadRangeResponse {
+            batches,
+            end_offset,
+            outcome: outcome.into(),
+            applied_tombstones_offset: applied_tombstones_offset.0,
+        })
     }
 
-    /// Reads the log, and then the segments of a failed log if the log has no sound copy.
+    /// Reads the log, and then the segments of a failed log if the log has no intact copy. Also
+    /// returns the offset below which tombstones have been applied to the copy.
     async fn read(
         &self,
         replica: &Arc<LocalReplica>,
         range: RepairRange,
-    ) -> Result<RangeCopy, Status> {
+    ) -> Result<(RangeCopy, Offset), Status> {
         let (job, has_salvage, has_failed) = replica.with(|replica| {
-            let job = replica.log().map(|log| log.plan_copy(range));
+            let job =
+                replica.log().map(|log| (log.plan_copy(range), log.applied_tombstones_offset()));
             (job, replica.log().is_some_and(Log::has_salvage), replica.has_failed())
         });
         let unavailable = |error: LogError| Status::unavailable(error.to_string());
-        let copy = match job {
-            Some(job) => {
-                replica.run_read(ReadPriority::Normal, || job.run()).await.map_err(unavailable)?
+        let (copy, applied_offset) = match job {
+            Some((job, applied_offset)) => {
+                let copy = replica.run_read(ReadPriority::Normal, || job.run()).await;
+                (copy.map_err(unavailable)?, applied_offset)
             }
-            None if has_failed => RangeCopy::Missing { end: range.end },
+            None if has_failed => (RangeCopy::Missing { end: range.end }, Offset(0)),
             None => return Err(Status::unavailable("the log is being opened or truncated")),
         };
         if matches!(copy, RangeCopy::Intact { .. }) || !(has_salvage || has_failed) {
-            return Ok(copy);
+            return Ok((copy, applied_offset));
         }
         let (disk, path) = (self.disk.disk(), self.volume.path_of(replica.directory()));
         let salvage = move || Log::salvage_range(disk, path, has_failed, range);
@@ -75,6 +85,6 @@ impl RangeServer {
         if replica.with(|replica| replica.has_failed()) != has_failed {
             return Err(Status::unavailable("the log is being rebuilt"));
         }
-        Ok(copy.or_salvaged(salvaged))
+        Ok((copy.or_salvaged(salvaged), Offset(0)))
     }
 }

@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use millrace_ids::Offset;
-use millrace_log::{LogError, RepairJob, RepairPatch};
+use millrace_log::{Log, LogError, RepairJob, RepairPatch};
 use millrace_runtime::Runtime;
 use tokio::sync::Semaphore;
 
@@ -102,8 +102,11 @@ impl Repairer {
         let mut job = self.take_step(job, move |job| job.start(usable_bytes)).await?;
         count.set(count_corrupt_ranges(replica));
         while let Some(range) = job.wanted_range() {
-            let sources = replica.with(|replica| replica.repair_sources());
-            let copies = self.ranges.read_from_any(replica.id(), sources, range).await;
+            let (sources, purged_offset) = replica.with(|replica| {
+                (replica.repair_sources(), replica.log().map_or(Offset(0), Log::purged_offset))
+            });
+            let copies =
+                self.ranges.read_from_any(replica.id(), sources, range, purged_offset).await;
             let patch = replica.with(|replica| replica.decide_patch(range, &copies));
             job = self.take_step(job, move |job| job.apply(patch)).await?;
         }

@@ -11,6 +11,8 @@ use super::faults::DiskFaults;
 use super::volume::DirectoryLock;
 
 /// A read that fails does not count: it concerns one range of one log, which is then repaired.
+/// Nor does a failure to remove a directory: one damaged inode would fail every retry, while the
+/// rest of the volume works.
 #[derive(Debug)]
 pub(super) struct ObservedDisk {
     pub(super) inner: Arc<dyn Disk>,
@@ -97,7 +99,7 @@ impl Disk for ObservedDisk {
     }
 
     fn remove_dir(&self, dir: &Path) -> io::Result<()> {
-        self.observe(self.inner.remove_dir(dir))
+        self.inner.remove_dir(dir)
     }
 
     fn remove_empty_dir(&self, dir: &Path) -> io::Result<()> {
