@@ -37,7 +37,7 @@ use crate::peers::Peers;
 use crate::producer_ids::ProducerIds;
 use crate::repair::{RangeClient, RangeServer, Repairer, Scrubber};
 use crate::replica::{
-    EffectQueues, FollowerOutboxes, LocalReplica, Recovery, ReplicaContext, Replicas, TailCache,
+    EffectQueues, FollowerOutboxes, LocalReplica, LogTask, ReplicaContext, Replicas, TailCache,
 };
 use crate::replica_manager::{self, Compactor, LogOpener, ReplicaManager};
 use crate::replication::{DisconnectedLeader, ReplicationReceiver};
@@ -152,14 +152,14 @@ impl Foundation {
         }
     }
 
-    /// Starts the replica manager, and the tasks that serve the replicas' timers, streams and recoveries.
+    /// Starts the replica manager, and the tasks that serve the replicas' timers, streams and logs.
     pub(crate) fn start_replica_manager(
         &self,
         receiver: ReplicationReceiver,
     ) -> Arc<ReplicaManager> {
         let runtime = self.supervisor.runtime();
         let (outbox_sender, new_outboxes) = mpsc::unbounded_channel();
-        let (recovery_sender, recoveries) = mpsc::unbounded_channel();
+        let (recovery_sender, log_tasks) = mpsc::unbounded_channel();
         let queues = EffectQueues {
             tail_cache: self.tail_cache.clone(),
             timers: Arc::default(),
@@ -187,7 +187,7 @@ impl Foundation {
             self.corruption.clone(),
         );
         self.supervisor.spawn(receiver.run(new_outboxes));
-        self.supervisor.spawn(start_recoveries(recoveries, logs.clone(), Arc::new(repairer)));
+        self.supervisor.spawn(start_log_tasks(log_tasks, logs.clone(), Arc::new(repairer)));
         self.supervisor.spawn(replica_manager::fire_timers(
             runtime.clone(),
             queues.timers.clone(),
@@ -197,7 +197,7 @@ impl Foundation {
             runtime: runtime.clone(),
             disk: self.disk.clone(),
             queues,
-            recoveries: recovery_sender,
+            log_tasks: recovery_sender,
         };
         Arc::new(ReplicaManager {
             broker_id: self.metadata.broker_id(),
@@ -476,17 +476,17 @@ impl Foundation {
     }
 }
 
-/// Starts a task for each recovery that a replica asks for.
-async fn start_recoveries(
-    mut requests: mpsc::UnboundedReceiver<(Recovery, Arc<LocalReplica>)>,
+/// Starts each task that a replica asks for.
+async fn start_log_tasks(
+    mut requests: mpsc::UnboundedReceiver<(LogTask, Arc<LocalReplica>)>,
     logs: Arc<LogOpener>,
     repairer: Arc<Repairer>,
 ) {
-    while let Some((recovery, replica)) = requests.recv().await {
-        match recovery {
-            Recovery::Reopen => logs.supervisor.spawn(logs.clone().reopen(replica, None)),
-            Recovery::Rebuild => logs.supervisor.spawn(logs.clone().rebuild(replica)),
-            Recovery::Repair => logs.supervisor.spawn(repairer.clone().repair(replica)),
+    while let Some((task, replica)) = requests.recv().await {
+        match task {
+            LogTask::Reopen => logs.supervisor.spawn(logs.clone().reopen(replica, None)),
+            LogTask::Rebuild => logs.supervisor.spawn(logs.clone().rebuild(replica)),
+            LogTask::Repair => logs.supervisor.spawn(repairer.clone().repair(replica)),
         }
     }
 }

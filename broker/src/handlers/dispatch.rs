@@ -39,7 +39,7 @@ pub(crate) struct Dispatcher {
 }
 
 /// The parts of a connection that one request and its response use.
-pub(crate) struct Exchange<'a, 'q> {
+pub(crate) struct ConnectionParts<'a, 'q> {
     /// A request that fits its connection's buffer has no reservation.
     pub(crate) request_reservation: Option<Reservation>,
     pub(crate) response_reservation: &'a mut Reservation,
@@ -73,13 +73,18 @@ impl Dispatcher {
         &self,
         call: Call<'_>,
         request: Request,
-        exchange: Exchange<'_, '_>,
+        parts: ConnectionParts<'_, '_>,
         disconnected: impl Future<Output = ()>,
     ) -> Result<(), EncodeError> {
         let Dispatcher { fetch, offsets, leader_epochs, metadata, .. } = self;
         let Dispatcher { topics, configs, cluster, access, transactions, groups, .. } = self;
-        let Exchange { request_reservation, response_reservation, output, fetch_state, quotas } =
-            exchange;
+        let ConnectionParts {
+            request_reservation,
+            response_reservation,
+            output,
+            fetch_state,
+            quotas,
+        } = parts;
         macro_rules! respond {
             ($response:expr) => {
                 encode(call.header, &$response, output)

@@ -27,7 +27,7 @@ mod transactions;
 
 pub(crate) use call::{Call, client_id};
 pub(crate) use client_quotas::{ConnectionQuotas, QuotaBuckets};
-pub(crate) use dispatch::{Dispatcher, Exchange};
+pub(crate) use dispatch::{ConnectionParts, Dispatcher};
 pub(crate) use fetch::FetchState;
 pub(crate) use produce::{PendingProduce, ProduceHandler, RejectedBatches};
 pub(crate) use sasl::unexpected_sasl_handshake;

@@ -31,8 +31,8 @@ use super::sasl_exchange::{AUTHENTICATION_TIMEOUT, SaslContext, SaslExchange};
 use super::stream::ReadHalf;
 use crate::auth::{Caller, Identity, Proof, audit_authentication_failure};
 use crate::handlers::{
-    Call, ConnectionQuotas, Dispatcher, Exchange, FetchState, PendingProduce, ProduceHandler,
-    QuotaBuckets, RejectedBatches, client_id,
+    Call, ConnectionParts, ConnectionQuotas, Dispatcher, FetchState, PendingProduce,
+    ProduceHandler, QuotaBuckets, RejectedBatches, client_id,
 };
 use crate::memory::{MemoryPools, Reservation};
 use crate::metrics::RequestMetrics;
@@ -281,16 +281,14 @@ impl<'a> Connection<'a> {
                 () = self.reader.disconnected() => {}
             }
         };
-        let exchange = Exchange {
+        let parts = ConnectionParts {
             request_reservation: reservation,
             response_reservation: &mut self.writer.reservation,
             output: &mut self.writer.output,
             fetch_state: &mut self.fetch_state,
             quotas: &mut self.quotas,
         };
-        dispatcher
-            .dispatch(Call::new(&self.caller, &header), request, exchange, disconnected)
-            .await?;
+        dispatcher.dispatch(Call::new(&self.caller, &header), request, parts, disconnected).await?;
         request_metrics.record_duration(header.api, runtime.now().since(start));
         // A user who was removed while the request waited must not get its response.
         self.refresh(&header)?;

@@ -27,8 +27,8 @@ const CLOSE_POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// Receives the outcome of a write, once the replicas that it waits for have it.
 pub type Waiter = oneshot::Sender<Result<(), ReplicaError>>;
 /// An entry in a stream's send queue. It says that this replica has something to send in this session.
-pub(crate) type Turn = (Arc<LocalReplica>, ReplicationSession);
-pub(crate) type ReplicaSendQueue = SendQueue<Turn>;
+pub(crate) type PendingSend = (Arc<LocalReplica>, ReplicationSession);
+pub(crate) type ReplicaSendQueue = SendQueue<PendingSend>;
 
 /// What all local replicas need to carry out their effects.
 #[derive(Debug)]
@@ -36,13 +36,13 @@ pub(crate) struct ReplicaContext {
     pub(crate) runtime: Arc<dyn Runtime>,
     pub(crate) disk: Arc<DiskIo>,
     pub(crate) queues: EffectQueues,
-    /// A replica asks for each kind of recovery at most once at a time, which bounds this channel.
-    pub(crate) recoveries: mpsc::UnboundedSender<(Recovery, Arc<LocalReplica>)>,
+    /// A replica asks for each kind of task at most once at a time, which bounds this channel.
+    pub(crate) log_tasks: mpsc::UnboundedSender<(LogTask, Arc<LocalReplica>)>,
 }
 
 /// Long-running work that a replica needs after a failure of its log.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Recovery {
+pub(crate) enum LogTask {
     /// Open an intact log again, after an operation failed for lack of file descriptors or space.
     Reopen,
     /// Replace a failed log with an empty one, which then copies the leader's.
@@ -72,7 +72,7 @@ pub struct LockedReplica {
     /// As a follower, the replica queues its messages to the leader here.
     outbox: Option<Arc<FollowerOutbox>>,
     /// The requests that wait for more committed records, like Kafka's delayed fetches.
-    parked_fetches: Vec<Weak<Notify>>,
+    delayed_fetches: Vec<Weak<Notify>>,
 }
 
 /// A read that the tail cache has served, or that still has to go to the disk.
@@ -89,9 +89,9 @@ impl LocalReplica {
         replica: Replica<Waiter>,
         traffic: Arc<Traffic>,
     ) -> Arc<LocalReplica> {
-        let (tail, send_queues, outbox, parked_fetches) = Default::default();
+        let (tail, send_queues, outbox, delayed_fetches) = Default::default();
         let locked =
-            Mutex::new(LockedReplica { replica, tail, send_queues, outbox, parked_fetches });
+            Mutex::new(LockedReplica { replica, tail, send_queues, outbox, delayed_fetches });
         let high_watermark = HighWatermarkCell::new(directory.partition);
         Arc::new(LocalReplica { context, directory, traffic, locked, high_watermark })
     }
@@ -188,20 +188,20 @@ impl LocalReplica {
                 });
             }
             Effect::ReportFailure => queues.failures.insert(id),
-            Effect::Rebuild => self.request(Recovery::Rebuild),
-            Effect::Reopen => self.request(Recovery::Reopen),
-            Effect::Repair => self.request(Recovery::Repair),
+            Effect::Rebuild => self.request(LogTask::Rebuild),
+            Effect::Reopen => self.request(LogTask::Reopen),
+            Effect::Repair => self.request(LogTask::Repair),
         }
     }
 
-    fn request(self: &Arc<Self>, recovery: Recovery) {
+    fn request(self: &Arc<Self>, task: LogTask) {
         // The receiver is gone only when the broker has halted.
-        _ = self.context.recoveries.send((recovery, self.clone()));
+        _ = self.context.log_tasks.send((task, self.clone()));
     }
 
     /// Puts the partition back in a follower's send queue, after a read for it has failed. If the session
     /// has ended by then, nothing is sent.
-    pub(crate) fn requeue_turn(self: &Arc<Self>, follower: BrokerId, session: ReplicationSession) {
+    pub(crate) fn requeue_send(self: &Arc<Self>, follower: BrokerId, session: ReplicationSession) {
         self.with(|locked| self.carry_out(locked, Effect::SendToFollower(follower, session)));
     }
 
@@ -215,7 +215,7 @@ impl LocalReplica {
         let is_committed = |replica: &mut LockedReplica| {
             let is_committed = replica.serving(Some(epoch))?.high_watermark >= end_offset;
             if !is_committed {
-                replica.park(&wake);
+                replica.delay_fetch(&wake);
             }
             Ok::<_, ReplicaError>(is_committed)
         };
@@ -291,14 +291,14 @@ impl LockedReplica {
 
     /// Registers a waiting request. `wake` is notified once, when the offsets that consumers can read
     /// change or the replica's role ends.
-    pub fn park(&mut self, wake: &Arc<Notify>) {
+    pub fn delay_fetch(&mut self, wake: &Arc<Notify>) {
         let wake = Arc::downgrade(wake);
-        self.parked_fetches.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&wake));
-        self.parked_fetches.push(wake);
+        self.delayed_fetches.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&wake));
+        self.delayed_fetches.push(wake);
     }
 
     fn wake_fetches(&mut self) {
-        for wake in self.parked_fetches.drain(..).filter_map(|wake| wake.upgrade()) {
+        for wake in self.delayed_fetches.drain(..).filter_map(|wake| wake.upgrade()) {
             wake.notify_one();
         }
     }

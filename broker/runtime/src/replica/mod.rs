@@ -20,10 +20,10 @@ pub(crate) use follower_outbox::{
 };
 pub(crate) use high_watermarks::HighWatermarks;
 pub use local_replica::{LocalReplica, LockedReplica, PlannedRead, Waiter};
-pub(crate) use local_replica::{Recovery, ReplicaContext, ReplicaSendQueue, Turn};
+pub(crate) use local_replica::{LogTask, PendingSend, ReplicaContext, ReplicaSendQueue};
 pub(crate) use pending_partitions::PendingPartitions;
 pub use registry::Replicas;
-pub(crate) use send_queue::NextTurn;
+pub(crate) use send_queue::NextSend;
 pub use tail_cache::{Batches, TailCache};
 pub(crate) use timers::Timers;
 pub use traffic::Traffic;

@@ -1,6 +1,6 @@
 //! The leader's queue for one replication stream.
 //!
-//! Each entry, called a turn, names a partition that has something to send. The queue also counts the
+//! Each entry names a partition that has something to send. The queue also counts the
 //! follower's credit, which is the number of bytes that the leader may still send on the stream.
 
 use std::collections::VecDeque;
@@ -9,7 +9,7 @@ use millrace_ids::{BrokerEpoch, BrokerId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// `T` is the type of a turn. A replication session has at most one turn in the queue.
+/// `T` is the type of an entry. A replication session has at most one entry in the queue.
 #[derive(Debug)]
 pub(crate) struct SendQueue<T> {
     pub(crate) follower: (BrokerId, BrokerEpoch),
@@ -20,7 +20,7 @@ pub(crate) struct SendQueue<T> {
 #[derive(Debug)]
 struct State<T> {
     ready: VecDeque<T>,
-    /// These turns wait for the throttle, and until `ready` is empty. They are ordered by the number of
+    /// These entries wait for the throttle, and until `ready` is empty. They are ordered by the number of
     /// unsent records, fewest first: with equal shares, busy partitions might all stay behind for ever.
     throttled: VecDeque<(i64, T)>,
     credit_bytes: i64,
@@ -28,13 +28,13 @@ struct State<T> {
     is_closed: bool,
 }
 
-pub(crate) enum NextTurn<T> {
+pub(crate) enum NextSend<T> {
     Ready(T),
     Throttled {
-        turn: T,
+        entry: T,
         credit_bytes: usize,
     },
-    /// No turn is waiting, or the follower's credit is used up.
+    /// No entry is waiting, or the follower's credit is used up.
     None,
     Closed,
 }
@@ -44,27 +44,27 @@ impl<T> SendQueue<T> {
         SendQueue { follower, state: Mutex::new(State::new(false)), changed: Notify::new() }
     }
 
-    pub(super) fn push(&self, turn: T) {
+    pub(super) fn push(&self, entry: T) {
         let mut state = self.state.lock();
         if !state.is_closed {
-            state.ready.push_back(turn);
+            state.ready.push_back(entry);
             self.changed.notify_one();
         }
     }
 
-    pub(crate) fn push_throttled(&self, turn: T, unsent_records: i64) {
+    pub(crate) fn push_throttled(&self, entry: T, unsent_records: i64) {
         let mut state = self.state.lock();
         if !state.is_closed {
             let index = state.throttled.partition_point(|(other, _)| *other <= unsent_records);
-            state.throttled.insert(index, (unsent_records, turn));
+            state.throttled.insert(index, (unsent_records, entry));
         }
     }
 
-    /// Moves a throttled turn to the ready ones, because commits have begun to wait for its follower.
+    /// Moves a throttled entry to the ready ones, because commits have begun to wait for its follower.
     pub(crate) fn unthrottle(&self, is_wanted: impl Fn(&T) -> bool) {
         let State { ready, throttled, .. } = &mut *self.state.lock();
-        if let Some(index) = throttled.iter().position(|(_, turn)| is_wanted(turn)) {
-            ready.extend(throttled.remove(index).map(|(_, turn)| turn));
+        if let Some(index) = throttled.iter().position(|(_, entry)| is_wanted(entry)) {
+            ready.extend(throttled.remove(index).map(|(_, entry)| entry));
             self.changed.notify_one();
         }
     }
@@ -96,22 +96,22 @@ impl<T> SendQueue<T> {
         self.changed.notified().await;
     }
 
-    /// `is_throttle_open` is called only if a throttled turn could be taken.
-    pub(crate) fn next_turn(&self, is_throttle_open: impl FnOnce() -> bool) -> NextTurn<T> {
+    /// `is_throttle_open` is called only if a throttled entry could be taken.
+    pub(crate) fn next_send(&self, is_throttle_open: impl FnOnce() -> bool) -> NextSend<T> {
         let mut state = self.state.lock();
         let credit_bytes = state.throttled_credit_bytes.max(0) as usize;
         if state.is_closed {
-            NextTurn::Closed
+            NextSend::Closed
         } else if state.credit_bytes <= 0 {
-            NextTurn::None
-        } else if let Some(turn) = state.ready.pop_front() {
-            NextTurn::Ready(turn)
+            NextSend::None
+        } else if let Some(entry) = state.ready.pop_front() {
+            NextSend::Ready(entry)
         } else if credit_bytes > 0
-            && let Some((_, turn)) = state.throttled.pop_front_if(|_| is_throttle_open())
+            && let Some((_, entry)) = state.throttled.pop_front_if(|_| is_throttle_open())
         {
-            NextTurn::Throttled { turn, credit_bytes }
+            NextSend::Throttled { entry, credit_bytes }
         } else {
-            NextTurn::None
+            NextSend::None
         }
     }
 }

@@ -12,7 +12,7 @@ use millrace_rpc::proto::leader_message::Item;
 
 use super::throttle::ReplicationThrottle;
 use crate::metadata_cache::MetadataCache;
-use crate::replica::{NextTurn, ReplicaSendQueue, Turn, encode_item};
+use crate::replica::{NextSend, PendingSend, ReplicaSendQueue, encode_item};
 use crate::storage::ReadPriority;
 use crate::supervisor::Supervisor;
 
@@ -42,27 +42,27 @@ impl ReplicationSender {
                 // Records that commits may be waiting for must not wait for a backlog to be read.
                 pause.is_none() && size_bytes == throttled_bytes
             };
-            match queue.next_turn(is_throttle_open) {
-                NextTurn::Ready(turn) if self.defer_if_throttled(&turn) => {}
-                NextTurn::Ready(turn) => {
-                    size_bytes += self.take_turn(turn, MESSAGE_BYTES, &mut items).await?
+            match queue.next_send(is_throttle_open) {
+                NextSend::Ready(entry) if self.defer_if_throttled(&entry) => {}
+                NextSend::Ready(entry) => {
+                    size_bytes += self.send_partition(entry, MESSAGE_BYTES, &mut items).await?
                 }
-                NextTurn::Throttled { turn, credit_bytes } => {
+                NextSend::Throttled { entry, credit_bytes } => {
                     let max_bytes = throttle.quantum_bytes().min(credit_bytes).min(MESSAGE_BYTES);
-                    let sent_bytes = self.take_turn(turn, max_bytes, &mut items).await?;
+                    let sent_bytes = self.send_partition(entry, max_bytes, &mut items).await?;
                     throttle.charge(sent_bytes);
                     queue.spend_throttled_credit(sent_bytes);
                     size_bytes += sent_bytes;
                     throttled_bytes += sent_bytes;
                 }
-                NextTurn::None if !items.is_empty() => break,
-                NextTurn::None => match pause {
+                NextSend::None if !items.is_empty() => break,
+                NextSend::None => match pause {
                     Some(pause) => {
                         _ = self.supervisor.runtime().timeout(pause, queue.wait_for_change()).await
                     }
                     None => queue.wait_for_change().await,
                 },
-                NextTurn::Closed => return None,
+                NextSend::Closed => return None,
             }
         }
         queue.spend_credit(size_bytes);
@@ -72,8 +72,8 @@ impl ReplicationSender {
 
     /// Moves the partition to the throttled queue, if the throttle applies to it. This happens under the
     /// replica's lock, so that the follower cannot join the ISR between the check and the move.
-    fn defer_if_throttled(&self, turn: &Turn) -> bool {
-        let (follower, (local, _)) = (self.queue.follower.0, turn);
+    fn defer_if_throttled(&self, entry: &PendingSend) -> bool {
+        let (follower, (local, _)) = (self.queue.follower.0, entry);
         local.with(|replica| {
             let is_deferred = !replica.is_in_maximal_isr(follower)
                 && is_throttled(
@@ -83,16 +83,16 @@ impl ReplicationSender {
                     follower,
                 );
             if is_deferred {
-                self.queue.push_throttled(turn.clone(), replica.unsent_records(follower));
+                self.queue.push_throttled(entry.clone(), replica.unsent_records(follower));
             }
             is_deferred
         })
     }
 
     /// Adds what one partition has to send, and returns its size. Returns `None` to end the stream.
-    async fn take_turn(
+    async fn send_partition(
         &self,
-        (local, session): Turn,
+        (local, session): PendingSend,
         max_bytes: usize,
         items: &mut Vec<Item>,
     ) -> Option<usize> {
@@ -112,14 +112,14 @@ impl ReplicationSender {
         let Some((read, priority, from, watermarks)) = planned else { return Some(0) };
         let (chunks, end_offset) = match local.finish_read(priority, read).await {
             Ok(batches) => (batches.chunks, batches.end_offset),
-            // Retention or compaction changed the log during the read. The next turn reads again.
+            // Retention or compaction changed the log during the read. The next entry reads again.
             Err(LogError::Stale) => (Vec::new(), from),
             // This partition waits for its repair, while the stream continues with the others.
             Err(LogError::CorruptRange { .. }) => {
                 let pause = self.supervisor.runtime().sleep(REPAIR_PAUSE);
                 self.supervisor.spawn(async move {
                     pause.await;
-                    local.requeue_turn(follower.0, session);
+                    local.requeue_send(follower.0, session);
                 });
                 return Some(0);
             }

@@ -179,7 +179,7 @@ impl Cursor {
                 let max_message_bytes = replica.view().settings.max_message_bytes;
                 first_batch_bytes = max_message_bytes.min(progress.max_first_batch_bytes);
             }
-            replica.park(progress.wake);
+            replica.delay_fetch(progress.wake);
             let read = replica.read(self.next_offset, self.visible_end(), max_bytes, at_least_one);
             Ok(Some(read.ok_or(ReplicaError::NotLeader)?))
         })?;

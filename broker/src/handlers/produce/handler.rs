@@ -122,7 +122,9 @@ impl ProduceHandler {
                         let verifications = verified.as_ref().ok();
                         let verification = verifications.and_then(|all| all.get(&replica.id()));
                         let requires_first_sequence = (verification.is_some() && adds_partitions)
-                            || batch.as_ref().is_some_and(|batch| rejected.precede(batch));
+                            || batch
+                                .as_ref()
+                                .is_some_and(|batch| rejected.has_rejected_predecessor(batch));
                         let incoming = IncomingBatch {
                             records,
                             requires_first_sequence,
@@ -133,7 +135,7 @@ impl ProduceHandler {
                     }
                 };
                 drop(decompression_reservation);
-                let result = rejected.review(batch, result, |batch| {
+                let result = rejected.record_result(batch, result, |batch| {
                     is_single_batch && self.skips_leader_change(topic, index, batch)
                 });
                 stored_bytes += result.as_ref().map_or(0, |appended| appended.stored_bytes);

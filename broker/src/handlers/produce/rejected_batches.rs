@@ -83,7 +83,7 @@ impl Rejection {
 
 impl RejectedBatches {
     /// Returns whether `batch` is behind a rejected batch that is its producer's first, or that will be retried.
-    pub(super) fn precede(&self, batch: &IdempotentBatch) -> bool {
+    pub(super) fn has_rejected_predecessor(&self, batch: &IdempotentBatch) -> bool {
         let Some(position) = self.position(batch) else { return false };
         let rejection = &self.0[position];
         rejection.precedes(batch)
@@ -92,7 +92,7 @@ impl RejectedBatches {
 
     /// Records a batch's result, and returns the result to give to the producer. `is_early` says whether
     /// an out-of-order batch [skips a leader change](IdempotentBatch::skips_leader_change).
-    pub(super) fn review<T>(
+    pub(super) fn record_result<T>(
         &mut self,
         batch: Option<IdempotentBatch>,
         result: Result<T, ApiError>,
@@ -153,20 +153,20 @@ mod tests {
         let mut review = |sequence, code: Option<Code>| {
             let batch = batch_of(7, 0, sequence);
             let result = code.map_or(Ok(()), |code| Err(code.into()));
-            rejected.review(Some(batch), result, |_| false).err().map(|error| error.code)
+            rejected.record_result(Some(batch), result, |_| false).err().map(|error| error.code)
         };
         let (full, gap) = (Some(Code::KafkaStorageError), Some(Code::OutOfOrderSequenceNumber));
         assert_eq!(review(10, full), full);
         assert_eq!(
-            [11, 12, 13, 14, 15].map(|sequence| review(sequence, gap)),
+            [11, 12, 13, 14, 15].map(|sequence| record_result(sequence, gap)),
             [full, full, full, full, gap]
         );
         assert_eq!(
-            [review(10, full), review(11, gap), review(10, None), review(12, gap)],
+            [review(10, full), record_result(11, gap), review(10, None), review(12, gap)],
             [full, full, None, gap]
         );
         let too_large = Some(Code::MessageTooLarge);
-        assert_eq!([review(11, too_large), review(12, gap)], [too_large, gap]);
+        assert_eq!([review(11, too_large), record_result(12, gap)], [too_large, gap]);
     }
 
     #[test]
@@ -176,7 +176,7 @@ mod tests {
             let is_reported = |id| {
                 let batch = batch_of(id, 0, 5);
                 let gap = Err::<(), _>(Code::OutOfOrderSequenceNumber.into());
-                let result = rejected.review(Some(batch), gap, |_| true);
+                let result = rejected.record_result(Some(batch), gap, |_| true);
                 result.is_err_and(|error| error.code == Code::OutOfOrderSequenceNumber)
             };
             assert!(
@@ -203,7 +203,8 @@ mod tests {
         let mut rejected = RejectedBatches::default();
         _ = rejected
             .review::<()>(Some(sent(0, 10)), Err(Code::NotEnoughReplicas.into()), |_| false);
-        let behind = [sent(0, 11), sent(0, 10), sent(1, 11)].map(|batch| rejected.precede(&batch));
+        let behind = [sent(0, 11), sent(0, 10), sent(1, 11)]
+            .map(|batch| rejected.has_rejected_predecessor(&batch));
         assert_eq!(behind, [true, false, false]);
     }
 }
