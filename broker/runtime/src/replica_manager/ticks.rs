@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_metadata::DiskCondition;
 use millrace_runtime::Runtime;
 use tokio::task::consume_budget;
 
@@ -50,9 +51,17 @@ pub(crate) async fn report_disk_condition(
     health: Arc<DiskHealth>,
     manager: Arc<ReplicaManager>,
 ) {
+    let mut was_unhealthy = false;
     loop {
         _ = runtime.timeout(DISK_ASSESSMENT_INTERVAL, health.wait_for_change()).await;
         let condition = health.assess().condition();
+        let is_unhealthy = condition != DiskCondition::Healthy;
+        if std::mem::replace(&mut was_unhealthy, is_unhealthy) && !is_unhealthy {
+            // The replicas hear of a recovery one assessment later. Until a health check has told the
+            // coordinator, it would remove them from each ISR as soon as they had rejoined it.
+            runtime.sleep(DISK_ASSESSMENT_INTERVAL).await;
+            continue;
+        }
         let previous = std::mem::replace(&mut *manager.disk_condition.lock(), condition);
         if condition != previous {
             for replica in manager.replicas.all() {

@@ -100,7 +100,8 @@ impl ActiveCoordinator {
         if request.has_lost_image && !is_registered_volume {
             return Err(Rejection::Permanent(format!(
                 "the volume {volume} has lost its copy of the cluster state, and this cluster does \
-                 not know it as the volume of broker {id}"
+                 not know it as the volume of broker {id}. Attach the volume that the broker last \
+                 used. If that one is gone, set this one aside and replace it with an empty volume"
             )));
         }
         if self.draft.last_broker_epoch() >= MAX_BROKER_EPOCH {
