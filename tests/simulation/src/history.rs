@@ -35,6 +35,7 @@ pub(crate) enum Check {
     NotRecovered,
     WritesDoNotResume,
     AboveFormatLevel,
+    IsrFlaps,
     TakenOverByClone,
 }
 

@@ -1,16 +1,18 @@
 //! Checks each write to a cluster's store, at the moment when it takes effect.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_ids::Offset;
+use millrace_ids::{BrokerId, Moment, Offset, PartitionId};
 use millrace_log::{Log, LogConfig};
 use millrace_metadata::{BrokerStatus, Change, ClusterState, Delta, Loss, LostRange};
 use tokio::sync::mpsc;
 
 use crate::cluster::{BrokerHost, Cluster};
+use crate::environment::executor::now;
 use crate::environment::socket::Machine;
 use crate::environment::store::StoredWrite;
 use crate::history::{Check, History, Place};
@@ -18,18 +20,23 @@ use crate::records::{self, Entry};
 use crate::topics::{PERMANENT, Partition, WRITTEN};
 use crate::world::World;
 
+/// Five brokers that restart twice within a second change an ISR this often.
+const MAX_ISR_CHANGES_PER_SECOND: usize = 20;
+
 pub(crate) async fn check_store_writes(
     world: Rc<World>,
     cluster: Rc<Cluster>,
     mut writes: mpsc::UnboundedReceiver<StoredWrite>,
 ) {
     let mut first_id = None;
+    let mut isr_changes = IsrChanges::default();
     while let Some(StoredWrite { delta, state }) = writes.recv().await {
         let history = &mut *world.history.borrow_mut();
         first_id = first_id.or(state.id());
         history.is_erased |= state.id().is_some() && state.id() != first_id;
         history.was_store_rebuilt |= delta.is_none();
         check_format_level(history, &cluster, delta.as_ref(), &state);
+        isr_changes.check(history, &state);
         for broker in state.brokers() {
             if !cluster.role.owns(Machine::at(broker.peer_address)) {
                 let detail = format!("a broker at {} has registered", broker.peer_address);
@@ -47,6 +54,30 @@ pub(crate) async fn check_store_writes(
                     }
                 }
                 _ => {}
+            }
+        }
+    }
+}
+
+/// The ISR of each partition, and when it changed during the last second.
+#[derive(Default)]
+struct IsrChanges(BTreeMap<PartitionId, (Vec<BrokerId>, VecDeque<Moment>)>);
+
+impl IsrChanges {
+    fn check(&mut self, history: &mut History, state: &ClusterState) {
+        for known in PERMANENT {
+            let Some(id) = known.id(state) else { continue };
+            let Some(partition) = state.partition(id) else { continue };
+            let (isr, changed_at) = self.0.entry(id).or_default();
+            if *isr == partition.isr {
+                continue;
+            }
+            isr.clone_from(&partition.isr);
+            changed_at.retain(|&moment| now().since(moment) < Duration::from_secs(1));
+            changed_at.push_back(now());
+            if changed_at.len() == MAX_ISR_CHANGES_PER_SECOND + 1 {
+                let detail = "the ISR changes again and again";
+                history.report(Check::IsrFlaps, Place::Partition(known), detail);
             }
         }
     }

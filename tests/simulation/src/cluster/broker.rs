@@ -9,7 +9,7 @@ use millrace_broker_runtime::memory::MemoryBudgets;
 use millrace_broker_runtime::replica::Replicas;
 use millrace_broker_runtime::storage::Volume;
 use millrace_broker_runtime::{BrokerRuntime, Config, Environment, MetadataCache};
-use millrace_disk::Disk;
+use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{BrokerId, PartitionId, VolumeId};
 use millrace_log::Log;
 use millrace_metadata::{AdvertisedListener, ClusterState, PLAIN_LISTENER};
@@ -139,7 +139,15 @@ impl BrokerHost {
             main_thread.end();
             health_thread.end();
         };
-        broker.run(stop.cancelled(), close_ports).await.map_err(|error| error.to_string())
+        let result =
+            broker.run(stop.cancelled(), close_ports).await.map_err(|error| error.to_string());
+        if result.as_ref().is_err_and(|message| message.contains("replace it with an empty volume"))
+        {
+            tracing::info!("an administrator replaces the volume, as the error advises");
+            let max_fsync_ms = self.device().behaviour.lock().max_fsync_ms;
+            self.device.replace(Device::new(MemoryDisk::new(), max_fsync_ms));
+        }
+        result
     }
 
     fn config(&self, coordinators: Vec<String>) -> Config {

@@ -70,7 +70,7 @@ impl Mount {
             None => {}
         }
         if let Some(until) = behaviour.hung_until.filter(|&until| now() < until) {
-            block_for(until.since(now()));
+            block_for(self.process, until.since(now()));
         }
         self.device()
     }
@@ -78,7 +78,7 @@ impl Mount {
     fn begin_fsync(&self) -> io::Result<Arc<Device>> {
         let device = self.begin_change()?;
         let Behaviour { max_fsync_ms, crawl, .. } = *device.behaviour.lock();
-        block_for(random::millis(0..max_fsync_ms) + crawl);
+        block_for(self.process, random::millis(0..max_fsync_ms) + crawl);
         Ok(device)
     }
 }

@@ -110,11 +110,12 @@ pub(crate) fn current() -> Thread {
     CURRENT.get()
 }
 
-/// Blocks the caller for `duration`. A blocking job completes that much later, and a task stalls its thread.
-pub(crate) fn block_for(duration: Duration) {
+/// Blocks the caller for `duration`. A blocking job completes that much later. A task stalls its whole
+/// runtime within `process`, because the other tasks would soon wait for the locks that it holds.
+pub(crate) fn block_for(process: Thread, duration: Duration) {
     match JOB_TIME.get() {
         Some(spent) => JOB_TIME.set(Some(spent + duration)),
-        None => current().pause_until(now() + duration),
+        None => current().ancestor_below(process).pause_until(now() + duration),
     }
 }
 
@@ -242,6 +243,13 @@ impl Thread {
 
     pub(crate) fn pause_until(self, until: Moment) {
         self.update_tree(|thread| thread.paused_until = thread.paused_until.max(until));
+    }
+
+    /// Returns the child of `top` that this thread is, or is below.
+    fn ancestor_below(self, top: Thread) -> Thread {
+        let parent = THREADS.with_borrow(|threads| threads[self.0].parent);
+        assert_ne!(self, Thread::ROOT, "a task uses the disk of another process");
+        if parent == top { self } else { parent.ancestor_below(top) }
     }
 
     fn update_tree(self, update: impl Fn(&mut ThreadState)) {

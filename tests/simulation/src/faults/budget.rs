@@ -24,6 +24,8 @@ pub(super) struct Budget {
     has_corrupt_metadata: bool,
     /// The brokers on whose disk an error is being injected. A disk has one such fault at a time.
     pub(super) failing_disks: BTreeSet<usize>,
+    /// This many crashes have chosen their broker, which still runs and may look healthy.
+    pub(super) pending_crashes: usize,
 }
 
 impl Budget {
@@ -36,6 +38,7 @@ impl Budget {
             is_store_rolled_back: false,
             has_corrupt_metadata: false,
             failing_disks: BTreeSet::new(),
+            pending_crashes: 0,
         }
     }
 
@@ -81,7 +84,9 @@ impl Budget {
 
     /// Forgets the faults from which the cluster has recovered. Returns whether all replicas are in sync.
     fn replenish(&mut self, cluster: &Cluster) -> bool {
-        let is_in_sync = self.failing_disks.is_empty() && cluster.check_in_sync().is_ok();
+        let is_in_sync = self.failing_disks.is_empty()
+            && self.pending_crashes == 0
+            && cluster.check_in_sync().is_ok();
         if is_in_sync {
             self.victims.retain(|_, loss| *loss == DataLoss::Latent);
             self.is_store_rolled_back = false;

@@ -218,7 +218,9 @@ impl Injector {
         host.hold_during(async {
             if random::percent(50) {
                 device.behaviour.lock().changes_until_death = Some(random::below(30));
+                self.budget.borrow_mut().pending_crashes += 1;
                 host.wait_for_exit(now() + Duration::from_millis(500)).await;
+                self.budget.borrow_mut().pending_crashes -= 1;
                 device.behaviour.lock().changes_until_death = None;
             }
             host.kill();
