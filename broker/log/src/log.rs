@@ -11,7 +11,6 @@ use millrace_ids::{LeaderEpoch, Offset};
 use crate::directory::LogDirectory;
 use crate::error::{FSYNC_ACTION, LogError};
 use crate::producer_memory::ProducerStateMemory;
-use crate::purged_offset::PurgedOffset;
 use crate::segment::Segment;
 use crate::state::LogState;
 
@@ -38,6 +37,16 @@ pub struct Log {
     pub(crate) has_salvage: bool,
     /// The log may lack tombstones and transaction markers below this offset.
     pub(crate) purged: PurgedOffset,
+}
+
+/// The purged offset, in memory and on disk.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PurgedOffset {
+    /// The log may lack tombstones and transaction markers below this offset.
+    pub(crate) current: Offset,
+    /// This is the offset in the file's name. It differs from `current` only after a failure to
+    /// rename or create the file.
+    pub(crate) stored: Offset,
 }
 
 /// The limits at which the log rolls a new segment.

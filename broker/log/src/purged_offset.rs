@@ -11,16 +11,7 @@ use millrace_ids::Offset;
 
 use crate::error::LogError;
 use crate::file_name::FileName;
-use crate::log::Log;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct PurgedOffset {
-    /// The log may lack tombstones and transaction markers below this offset.
-    current: Offset,
-    /// This is the offset in the file's name. It differs from `current` only after a failure to
-    /// rename or create the file.
-    stored: Offset,
-}
+use crate::log::{Log, PurgedOffset};
 
 impl PurgedOffset {
     /// Returns the highest offset that such a file states, or 0 if there is no file.
