@@ -150,23 +150,23 @@ mod tests {
     #[test]
     fn batches_behind_one_that_will_be_retried_are_not_called_out_of_order() {
         let mut rejected = RejectedBatches::default();
-        let mut review = |sequence, code: Option<Code>| {
+        let mut record = |sequence, code: Option<Code>| {
             let batch = batch_of(7, 0, sequence);
             let result = code.map_or(Ok(()), |code| Err(code.into()));
             rejected.record_result(Some(batch), result, |_| false).err().map(|error| error.code)
         };
         let (full, gap) = (Some(Code::KafkaStorageError), Some(Code::OutOfOrderSequenceNumber));
-        assert_eq!(review(10, full), full);
+        assert_eq!(record(10, full), full);
         assert_eq!(
-            [11, 12, 13, 14, 15].map(|sequence| record_result(sequence, gap)),
+            [11, 12, 13, 14, 15].map(|sequence| record(sequence, gap)),
             [full, full, full, full, gap]
         );
         assert_eq!(
-            [review(10, full), record_result(11, gap), review(10, None), review(12, gap)],
+            [record(10, full), record(11, gap), record(10, None), record(12, gap)],
             [full, full, None, gap]
         );
         let too_large = Some(Code::MessageTooLarge);
-        assert_eq!([review(11, too_large), record_result(12, gap)], [too_large, gap]);
+        assert_eq!([record(11, too_large), record(12, gap)], [too_large, gap]);
     }
 
     #[test]
@@ -201,8 +201,11 @@ mod tests {
     fn no_batch_overtakes_one_that_will_be_retried_even_if_the_log_has_forgotten_its_producer() {
         let sent = |epoch, sequence| batch_of(7, epoch, sequence);
         let mut rejected = RejectedBatches::default();
-        _ = rejected
-            .review::<()>(Some(sent(0, 10)), Err(Code::NotEnoughReplicas.into()), |_| false);
+        _ = rejected.record_result::<()>(
+            Some(sent(0, 10)),
+            Err(Code::NotEnoughReplicas.into()),
+            |_| false,
+        );
         let behind = [sent(0, 11), sent(0, 10), sent(1, 11)]
             .map(|batch| rejected.has_rejected_predecessor(&batch));
         assert_eq!(behind, [true, false, false]);
