@@ -100,7 +100,10 @@ mod tests {
         assert_ne!(first[0], first[1]);
         for (seed, (outcome, lines)) in [1, 2, 3, 4].into_iter().zip(first).rev() {
             let (replayed_outcome, replayed_lines) = trace(seed);
-            assert!(lines.len() > 100);
+            for source in ["broker 0 ", "coordinator 0 ", "fault "] {
+                let is_traced = lines.iter().any(|line| line[10..].starts_with(source));
+                assert!(is_traced, "the trace of seed {seed} has no line from {source}");
+            }
             lines
                 .iter()
                 .zip(&replayed_lines)
