@@ -207,7 +207,12 @@ fn check_caught_up(world: &World, mirror: &Cluster) -> Result<(), String> {
     {
         let source = on_each_replica(&world.main, partition, bounds)?[0];
         let copies = on_each_replica(mirror, partition, bounds)?;
-        if copies.iter().any(|copy| *copy != source) {
+        // A leader may show the mirror a DeleteRecords and fail before it has replicated or acknowledged it.
+        // The copy then starts later than the source, and `check_ledger` limits how much later.
+        let is_caught_up = |&(start, end): &(Offset, Offset)| {
+            end == source.1 && (start == source.0 || (partition != TABLE && start > source.0))
+        };
+        if !copies.iter().all(is_caught_up) {
             return Err(format!("{partition} spans {source:?}, and its copies span {copies:?}"));
         }
         if on_each_replica(mirror, partition, records::is_readable)?.contains(&false) {
