@@ -45,8 +45,8 @@ pub enum TimeBasis {
     /// The time comes from the one machine that runs the whole cluster. A clock jump is trusted
     /// once it has persisted.
     OnlyMachine,
-    /// The time comes from one machine, because the others are not reporting. A clock jump is
-    /// ignored.
+    /// The time comes from one machine, because the others are not reporting. It is ignored, even if
+    /// it continues the trusted time: that may be the wrong one of two clocks that disagreed.
     Unconfirmed,
 }
 
@@ -87,7 +87,7 @@ impl ClusterClock {
         self.jump.take_if(|(jump_ms, _)| !offsets_agree(*jump_ms, offset_ms));
         let is_trusted = match agreed.basis {
             TimeBasis::SeveralMachines => true,
-            _ if is_continuous => true,
+            TimeBasis::OnlyMachine if is_continuous => true,
             TimeBasis::OnlyMachine => {
                 let (_, first_reported) = *self.jump.get_or_insert((offset_ms, now));
                 now.since(first_reported) >= hold

@@ -90,3 +90,13 @@ fn a_jump_is_never_trusted_while_other_machines_are_silent() {
         assert_eq!(clock.time(at(now_s), time(now_s + WEEK_S)).earliest, time(now_s));
     }
 }
+
+#[test]
+fn the_earlier_of_two_clocks_does_not_stamp_data_once_the_later_one_is_silent() {
+    let mut clock = ClusterClock::new(Some(START_MS));
+    let bounds = |now_s| ClusterTime { earliest: time(now_s - WEEK_S), latest: time(now_s) };
+    let agreed = AgreedTime { time: bounds(1), basis: TimeBasis::SeveralMachines };
+    clock.handle_agreed_time(at(1), agreed, HOLD);
+    agree(&mut clock, 2, -WEEK_S, TimeBasis::Unconfirmed);
+    assert_eq!(clock.time(at(3), time(3)), bounds(3));
+}
