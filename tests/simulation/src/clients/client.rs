@@ -1,12 +1,12 @@
 //! What all Kafka clients have in common: connections, metadata and retries.
 
-use std::cell::{RefCell, RefMut};
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{MetadataRequest, TopicName};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::{Request, StrBytes};
 use millrace_ids::BrokerId;
 use millrace_kafka_client::{Code, Config, Connection};
@@ -32,6 +32,8 @@ pub(crate) struct Client {
     connections: RefCell<BTreeMap<BrokerId, Connection>>,
     /// Like the Java client, this one never goes back to an older leader epoch.
     metadata: RefCell<BTreeMap<Partition, PartitionMetadata>>,
+    /// The broker that was last asked for metadata. The next request goes to the one after it.
+    metadata_broker: Cell<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -66,6 +68,7 @@ impl Client {
             connector: TcpConnector(random::pick(&CLIENT_MACHINES)),
             connections: RefCell::default(),
             metadata: RefCell::default(),
+            metadata_broker: Cell::new(random::below(world.plan.brokers())),
         }
     }
 
@@ -167,22 +170,39 @@ impl Client {
         Connection::open(&address, &Config::default(), &self.process, &self.connector).await.ok()
     }
 
+    /// Like a real client, this one refreshes every partition that it uses, and not only `partition`.
     async fn refresh_metadata(&self, partition: Partition) -> Option<()> {
-        let topic = MetadataRequestTopic::default().with_name(Some(topic_name(partition.topic)));
-        let request = MetadataRequest::default().with_topics(Some(vec![topic]));
-        let exchange = self.exchange(self.any_broker(), 12, &request);
+        let mut partitions = BTreeSet::from_iter(self.metadata.borrow().keys().copied());
+        partitions.insert(partition);
+        let names = BTreeSet::from_iter(partitions.iter().map(|partition| partition.topic));
+        let topic = |name| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let request =
+            MetadataRequest::default().with_topics(Some(names.into_iter().map(topic).collect()));
+        self.metadata_broker.update(|last| (last + 1) % self.world.plan.brokers());
+        let exchange = self.exchange(BrokerId(self.metadata_broker.get() as i32), 12, &request);
         let response = timeout(REQUEST_TIMEOUT / 4, exchange).await??;
-        let mut described = response.topics.first()?.partitions.iter();
-        let described = described.find(|described| described.partition_index == partition.index)?;
-        if described.leader_epoch >= self.metadata(partition).leader_epoch {
-            let metadata = PartitionMetadata {
-                leader: Some(BrokerId(described.leader_id.0)).filter(|leader| leader.0 >= 0),
-                leader_epoch: described.leader_epoch,
-                replicas: described.replica_nodes.iter().map(|id| BrokerId(id.0)).collect(),
-            };
-            self.metadata.borrow_mut().insert(partition, metadata);
+        for partition in partitions {
+            if let Some(metadata) = PartitionMetadata::find(&response, partition)
+                && metadata.leader_epoch >= self.metadata(partition).leader_epoch
+            {
+                self.metadata.borrow_mut().insert(partition, metadata);
+            }
         }
         Some(())
+    }
+}
+
+impl PartitionMetadata {
+    fn find(response: &MetadataResponse, partition: Partition) -> Option<PartitionMetadata> {
+        let name = Some(topic_name(partition.topic));
+        let topic = response.topics.iter().find(|topic| topic.name == name)?;
+        let found =
+            topic.partitions.iter().find(|found| found.partition_index == partition.index)?;
+        Some(PartitionMetadata {
+            leader: Some(BrokerId(found.leader_id.0)).filter(|leader| leader.0 >= 0),
+            leader_epoch: found.leader_epoch,
+            replicas: found.replica_nodes.iter().map(|id| BrokerId(id.0)).collect(),
+        })
     }
 }
 
