@@ -46,6 +46,8 @@ pub struct TransactionCoordinator {
     size_bytes: usize,
     /// The effects that the caller has not polled yet, the oldest first.
     effects: VecDeque<Effect>,
+    /// Whether the replay has passed a point at which the partition may have lost records.
+    has_replayed_truncation: bool,
 }
 
 /// The state of one transactional id. Only `transaction` is stored.
@@ -95,19 +97,23 @@ impl TransactionCoordinator {
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
         let id = str::from_utf8(key).map_err(|_| RecordError::Malformed)?;
         let transaction = value.map(TransactionMetadata::decode).transpose()?;
-        let mut reserved_partitions = 0;
-        if let Some(replaced) = self.entries.remove(id) {
-            self.size_bytes -= replaced.size_bytes(id);
-            reserved_partitions = replaced.reserved_partitions;
-        }
-        if let Some(transaction) = transaction {
-            self.insert(id, transaction, reserved_partitions);
-        }
+        let replaced = self.entries.remove(id);
+        self.size_bytes -= replaced.as_ref().map_or(0, |replaced| replaced.size_bytes(id));
+        let Some(transaction) = transaction else { return Ok(()) };
+        // Compaction may have removed the id's records from before the loss.
+        let follows_loss = replaced.as_ref().map_or(self.has_replayed_truncation, |replaced| {
+            replaced.may_lack_epochs && replaced.transaction.producer.id == transaction.producer.id
+        });
+        // A coordinator ends transactions by itself. Only a producer starts one, in its current epoch.
+        let may_lack_epochs = follows_loss && transaction.state != TransactionState::Ongoing;
+        let reserved_partitions = replaced.map_or(0, |replaced| replaced.reserved_partitions);
+        self.insert(id, transaction, reserved_partitions).may_lack_epochs = may_lack_epochs;
         Ok(())
     }
 
     /// Notes that the partition may have lost the records that followed those replayed so far.
     pub fn replay_truncation(&mut self) {
+        self.has_replayed_truncation = true;
         for entry in self.entries.values_mut() {
             entry.may_lack_epochs = true;
         }
@@ -300,7 +306,12 @@ impl TransactionCoordinator {
         self.entries.iter().map(|(id, entry)| (id, &entry.transaction))
     }
 
-    fn insert(&mut self, id: &str, transaction: TransactionMetadata, reserved_partitions: usize) {
+    fn insert(
+        &mut self,
+        id: &str,
+        transaction: TransactionMetadata,
+        reserved_partitions: usize,
+    ) -> &mut Entry {
         let needed_partitions = transaction.partitions.len().max(MIN_RESERVED_PARTITIONS);
         let entry = Entry {
             transaction,
@@ -309,8 +320,8 @@ impl TransactionCoordinator {
             reserved_partitions: reserved_partitions.max(needed_partitions),
         };
         self.size_bytes += entry.size_bytes(id);
-        let replaced = self.entries.insert(id.to_owned(), entry);
-        assert!(replaced.is_none(), "the transactional id {id:?} was inserted twice");
+        assert!(!self.entries.contains_key(id), "the transactional id {id:?} was inserted twice");
+        self.entries.entry(id.to_owned()).or_insert(entry)
     }
 
     fn expire_idle_ids(&mut self, now: Timestamp, id_expiration: Duration) {

@@ -303,6 +303,34 @@ fn a_commit_does_not_resolve_a_transaction_of_the_previous_epoch() {
 }
 
 #[test]
+fn the_abort_of_a_transaction_from_before_a_loss_does_not_hide_the_loss_from_the_next_leader() {
+    let stored = |coordinator: &mut TransactionCoordinator| {
+        let effects = std::iter::from_fn(|| coordinator.poll_effect());
+        Vec::from_iter(effects.filter_map(|effect| match effect {
+            Effect::Store(_, value) => value,
+            Effect::WriteMarkers(_) => None,
+        }))
+    };
+    let (mut coordinator, _) = with_ongoing_transaction();
+    let before_loss = stored(&mut coordinator);
+    coordinator.handle_timer(at(1000), WEEK, no_id);
+    let aborting = fail_over(&mut coordinator).unwrap();
+    coordinator.handle_markers_written(&aborting, at(1000));
+    let after_loss = stored(&mut coordinator);
+
+    let compacted = Vec::new();
+    for before_loss in [before_loss, compacted] {
+        let mut next = TransactionCoordinator::default();
+        before_loss.iter().for_each(|value| next.replay(b"t", Some(value)).unwrap());
+        next.replay_truncation();
+        after_loss.iter().for_each(|value| next.replay(b"t", Some(value)).unwrap());
+        next.handle_loaded(at(1000));
+        let new = next.handle_init_producer_id("t", None, 1000, || Some(SPARE), at(1000));
+        assert_eq!(new, Ok(ProducerIdAndEpoch { id: SPARE, epoch: 0 }));
+    }
+}
+
+#[test]
 fn after_a_loss_a_new_producer_gets_a_new_id_unless_the_last_one_has_confirmed_its_epoch() {
     for is_confirmed in [false, true] {
         let (mut coordinator, old) = with_ongoing_transaction();
