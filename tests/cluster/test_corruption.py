@@ -108,6 +108,15 @@ def test_one_flipped_bit_of_a_single_replica_costs_one_batch_and_is_reported_onc
     assert (values(cluster), lost_ranges(cluster)) == ([*kept, b"later"], [])
 
 
+def test_segments_whose_salvage_was_interrupted_repair_their_own_log(started):
+    cluster = started(1)
+    written, (replica,) = fill(cluster, 20_000)
+    with stopped(cluster, 0):
+        for path in segments.files(replica)[-2:]:
+            path.rename(path.with_suffix(".salvage"))
+    assert (values(cluster), lost_ranges(cluster)) == (written, [])
+
+
 def test_the_scrubber_has_different_ranges_on_all_replicas_repaired_without_a_reader(started):
     cluster = started(3, {SCRUB_RATE: 256 * MIB})
     written, replicas = fill(cluster, 15_000)

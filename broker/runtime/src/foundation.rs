@@ -35,7 +35,7 @@ use crate::mirror::{
 use crate::peer_service::PeerService;
 use crate::peers::Peers;
 use crate::producer_ids::ProducerIds;
-use crate::repair::{RangeClient, RangeServer, Repairer, Scrubber};
+use crate::repair::{RangeClient, RangeServer, Repairer, SalvageReader, Scrubber};
 use crate::replica::{
     EffectQueues, FollowerOutboxes, LocalReplica, LogTask, ReplicaContext, Replicas, TailCache,
 };
@@ -181,6 +181,7 @@ impl Foundation {
         };
         let repairer = Repairer::new(
             ranges,
+            SalvageReader { volume: self.volume.clone(), disk: self.disk.clone() },
             self.coordinator.clone(),
             self.disk.clone(),
             self.free_space.clone(),
@@ -421,8 +422,7 @@ impl Foundation {
             ranges: RangeServer {
                 metadata: self.metadata.clone(),
                 replicas: self.replicas.clone(),
-                volume: self.volume.clone(),
-                disk: self.disk.clone(),
+                salvage: SalvageReader { volume: self.volume.clone(), disk: self.disk.clone() },
             },
             mirror_positions: PositionServer {
                 metadata: self.metadata.clone(),

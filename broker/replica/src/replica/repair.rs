@@ -49,7 +49,7 @@ impl<W> Replica<W> {
     }
 
     /// Decides how to repair a range, given the responses that have arrived from the repair
-    /// sources.
+    /// sources, and what this replica's own salvaged segments hold.
     pub fn decide_patch(
         &mut self,
         wanted: RepairRange,
@@ -99,11 +99,11 @@ impl<W> Replica<W> {
             self.fail(&format_args!("offset {} is corrupt before it is committed", wanted.start));
             return RepairPatch::Undecided;
         }
-        let mut end = wanted.end;
-        for source in self.repair_sources() {
-            let Some(response) = response_of(source) else { return RepairPatch::Undecided };
-            end = end.min(response.end());
+        if self.repair_sources().into_iter().any(|source| response_of(source).is_none()) {
+            return RepairPatch::Undecided;
         }
+        let end =
+            responses.iter().map(|(_, response)| response.end()).fold(wanted.end, Offset::min);
         if end <= log_start_offset {
             RepairPatch::Deleted { end }
         } else {

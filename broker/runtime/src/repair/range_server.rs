@@ -9,16 +9,16 @@ use millrace_rpc::proto::read_range_response::Outcome;
 use millrace_rpc::proto::{ReadRangeRequest, ReadRangeResponse};
 use tonic::Status;
 
+use super::salvage_reader::SalvageReader;
 use crate::metadata_cache::MetadataCache;
 use crate::replica::{LocalReplica, Replicas};
-use crate::storage::{DiskIo, ReadPriority, Volume};
+use crate::storage::ReadPriority;
 
 #[derive(Debug)]
 pub(crate) struct RangeServer {
     pub(crate) metadata: Arc<MetadataCache>,
     pub(crate) replicas: Arc<Replicas>,
-    pub(crate) volume: Arc<Volume>,
-    pub(crate) disk: Arc<DiskIo>,
+    pub(crate) salvage: SalvageReader,
 }
 
 impl RangeServer {
@@ -78,9 +78,7 @@ impl RangeServer {
         if matches!(copy, RangeCopy::Intact { .. }) || !(has_salvage || has_failed) {
             return Ok((copy, applied_offset));
         }
-        let (disk, path) = (self.disk.disk(), self.volume.path_of(replica.directory()));
-        let salvage = move || Log::salvage_range(disk, path, has_failed, range);
-        let salvaged = self.disk.read(ReadPriority::Normal, salvage).await.map_err(unavailable)?;
+        let salvaged = self.salvage.read(replica, has_failed, range).await.map_err(unavailable)?;
         // A file that was renamed during the search would have passed for missing.
         if replica.with(|replica| replica.has_failed()) != has_failed {
             return Err(Status::unavailable("the log is being rebuilt"));

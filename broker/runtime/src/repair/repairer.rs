@@ -5,11 +5,12 @@ use std::task::Poll;
 use std::time::Duration;
 
 use millrace_ids::Offset;
-use millrace_log::{Log, LogError, RepairJob, RepairPatch};
+use millrace_log::{Log, LogError, RangeCopy, RepairJob, RepairPatch, RepairRange};
 use millrace_runtime::Runtime;
 use tokio::sync::Semaphore;
 
 use super::range_client::RangeClient;
+use super::salvage_reader::SalvageReader;
 use crate::coordinator::CoordinatorChannel;
 use crate::corruption_counts::{CorruptionCounts, ReplicaCount};
 use crate::replica::LocalReplica;
@@ -24,6 +25,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub(crate) struct Repairer {
     runtime: Arc<dyn Runtime>,
     ranges: RangeClient,
+    salvage: SalvageReader,
     coordinator: Arc<CoordinatorChannel>,
     disk: Arc<DiskIo>,
     free_space: Arc<FreeSpace>,
@@ -34,13 +36,14 @@ pub(crate) struct Repairer {
 impl Repairer {
     pub(crate) fn new(
         ranges: RangeClient,
+        salvage: SalvageReader,
         coordinator: Arc<CoordinatorChannel>,
         disk: Arc<DiskIo>,
         free_space: Arc<FreeSpace>,
         counts: Arc<CorruptionCounts>,
     ) -> Repairer {
         let (runtime, permits) = (ranges.runtime.clone(), Semaphore::new(MAX_CONCURRENT_REPAIRS));
-        Repairer { runtime, ranges, coordinator, disk, free_space, counts, permits }
+        Repairer { runtime, ranges, salvage, coordinator, disk, free_space, counts, permits }
     }
 
     pub(crate) async fn repair(self: Arc<Self>, replica: Arc<LocalReplica>) {
@@ -102,12 +105,7 @@ impl Repairer {
         let mut job = self.take_step(job, move |job| job.start(usable_bytes)).await?;
         count.set(count_corrupt_ranges(replica));
         while let Some(range) = job.wanted_range() {
-            let (sources, purged_offset) = replica.with(|replica| {
-                (replica.repair_sources(), replica.log().map_or(Offset(0), Log::purged_offset))
-            });
-            let copies =
-                self.ranges.read_from_any(replica.id(), sources, range, purged_offset).await;
-            let patch = replica.with(|replica| replica.decide_patch(range, &copies));
+            let patch = self.find_patch(replica, range).await;
             job = self.take_step(job, move |job| job.apply(patch)).await?;
         }
         for lost in job.losses().to_vec() {
@@ -119,6 +117,26 @@ impl Repairer {
             tracing::error!(%partition, %first, %last, "no replica has a sound copy of these records");
         }
         Ok(job)
+    }
+
+    async fn find_patch(&self, replica: &Arc<LocalReplica>, range: RepairRange) -> RepairPatch {
+        let (sources, purged_offset, has_salvage) = replica.with(|replica| {
+            let log = replica.log();
+            let purged_offset = log.map_or(Offset(0), Log::purged_offset);
+            (replica.repair_sources(), purged_offset, log.is_some_and(Log::has_salvage))
+        });
+        let mut copies =
+            self.ranges.read_from_any(replica.id(), sources, range, purged_offset).await;
+        let is_found = copies.iter().any(|(_, copy)| matches!(copy, RangeCopy::Intact { .. }));
+        // A log lacks the segments that it was setting aside when a crash or a full disk interrupted it.
+        if has_salvage && !is_found {
+            let Ok(copy) = self.salvage.read(replica, false, range).await else {
+                return RepairPatch::Undecided;
+            };
+            let local_broker = self.ranges.metadata.broker_id();
+            copies.push((local_broker, copy.check_compacted(range, purged_offset, Offset(0))));
+        }
+        replica.with(|replica| replica.decide_patch(range, &copies))
     }
 
     async fn take_step(
