@@ -97,6 +97,8 @@ pub(crate) struct PartitionHistory {
     pub(crate) last_batches: BTreeMap<u8, Offset>,
     pub(crate) requested_start_offset: Offset,
     pub(crate) acknowledged_start_offset: Offset,
+    /// The end of the last reported loss of records whose deletion had been requested.
+    pub(crate) dispensable_offset: Offset,
 }
 
 #[derive(Clone, Default)]

@@ -109,9 +109,11 @@ fn check_ledger(history: &mut History, partition: Partition, log: &LogContent) {
     let start_offset = log.start_offset;
     let known = history.of(partition);
     let (requested, acknowledged) = (known.requested_start_offset, known.acknowledged_start_offset);
-    let expected = Vec::from_iter(known.entries.range(start_offset..).map(|(offset, _)| *offset));
-    let mut delivered = known.delivered.clone();
-    delivered.retain(|(offset, _)| *offset >= start_offset);
+    let from = start_offset.max(known.dispensable_offset);
+    let expected = Vec::from_iter(known.entries.range(from..).map(|(offset, _)| *offset));
+    let [delivered, committed] = [&known.delivered, &log.committed].map(|entries| {
+        Vec::from_iter(entries.iter().filter(|(offset, _)| *offset >= from).copied())
+    });
     if start_offset > requested {
         let detail = format!("a replica starts at {start_offset}, beyond {requested}");
         history.report(Check::Lost, Place::Partition(partition), detail);
@@ -126,7 +128,7 @@ fn check_ledger(history: &mut History, partition: Partition, log: &LogContent) {
     for offset in expected.into_iter().filter(|offset| !stored.contains(offset)) {
         history.report(Check::Lost, Place::Offset(partition, offset), "a replica lacks the record");
     }
-    let mut pairs = (0..=delivered.len()).map(|nth| (delivered.get(nth), log.committed.get(nth)));
+    let mut pairs = (0..=delivered.len()).map(|nth| (delivered.get(nth), committed.get(nth)));
     if let Some((delivered, stored)) = pairs.find(|(delivered, stored)| delivered != stored) {
         let detail =
             format!("in {partition}, {delivered:?} was delivered, and a replica has {stored:?}");

@@ -105,9 +105,22 @@ fn check_format_level(
 
 /// Within the budget nothing is lost, so the coordinator may report at most a possible loss.
 fn check_no_alarm(history: &mut History, loss: &Loss) {
-    if loss.is_certain {
-        history.report(Check::FalseAlarm, Place::Cluster, &loss.ranges[0].message);
+    for range in loss.ranges.iter().filter(|_| loss.is_certain) {
+        // The replica with the intact copy may have applied a DeleteRecords that the leader lost in a crash.
+        let end = range.last_offset.map_or(Offset(i64::MAX), |last| Offset(last + 1));
+        match find_partition(range).map(|partition| history.of(partition)) {
+            Some(known) if end <= known.requested_start_offset => {
+                known.dispensable_offset = known.dispensable_offset.max(end);
+            }
+            _ => history.report(Check::FalseAlarm, Place::Cluster, &range.message),
+        }
     }
+}
+
+fn find_partition(range: &LostRange) -> Option<Partition> {
+    PERMANENT
+        .into_iter()
+        .find(|known| (known.topic, known.index) == (&range.topic, range.partition))
 }
 
 /// Records the loss, and checks that no replica's volume still has a record that the coordinator gives up.
@@ -118,12 +131,7 @@ fn check_loss(
     range: &LostRange,
     is_certain: bool,
 ) {
-    let mut partitions = PERMANENT.into_iter();
-    let Some(partition) =
-        partitions.find(|known| (known.topic, known.index) == (&range.topic, range.partition))
-    else {
-        return;
-    };
+    let Some(partition) = find_partition(range) else { return };
     // An election gives up all later offsets too, whether or not the coordinator knew of them.
     let is_corruption = range.message.contains("corrupt on every replica");
     let last_offset = range.last_offset.filter(|_| is_corruption);
