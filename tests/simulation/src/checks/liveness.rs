@@ -109,6 +109,14 @@ fn check_finalized_and_repaired(cluster: &Cluster) -> Result<(), String> {
     if state.format_level() != FormatLevel::NEWEST {
         return Err(format!("the upgrade of {:?} is not finalized", cluster.role));
     }
+    for broker in &cluster.brokers {
+        if let Some(path) = broker.find_unrepaired_file() {
+            return Err(format!(
+                "in {:?}, {path:?} of broker {} is corrupt",
+                cluster.role, broker.id
+            ));
+        }
+    }
     for partition in PERMANENT.into_iter().filter(|partition| partition.id(&state).is_some()) {
         if on_each_replica(cluster, partition, is_readable)?.contains(&false) {
             return Err(format!("in {:?}, a replica of {partition} is corrupt", cluster.role));

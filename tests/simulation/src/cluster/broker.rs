@@ -33,6 +33,15 @@ pub(crate) struct BrokerHost {
     pub(crate) host: Host,
     device: RefCell<Arc<Device>>,
     running: RefCell<Option<Running>>,
+    /// The batches that a fault has corrupted on this broker's volume.
+    pub(crate) corrupt_batches: RefCell<Vec<CorruptBatch>>,
+}
+
+/// What a fault has left at a position of a segment file.
+pub(crate) struct CorruptBatch {
+    pub(crate) path: PathBuf,
+    pub(crate) position: u64,
+    pub(crate) bytes: Vec<u8>,
 }
 
 /// The parts of a broker's process that faults and checks use.
@@ -45,7 +54,19 @@ struct Running {
 
 impl BrokerHost {
     pub(super) fn new(id: BrokerId, host: Host, device: Arc<Device>) -> BrokerHost {
-        BrokerHost { id, host, device: RefCell::new(device), running: RefCell::default() }
+        let (running, corrupt_batches) = Default::default();
+        BrokerHost { id, host, device: RefCell::new(device), running, corrupt_batches }
+    }
+
+    /// Returns a file that still holds a batch as a fault left it. This bypasses the broker's log, whose
+    /// reads would show the broker the corruption that it must find by itself.
+    pub(crate) fn find_unrepaired_file(&self) -> Option<PathBuf> {
+        let files = &self.device().files;
+        let remains = |batch: &&CorruptBatch| {
+            let found = files.read(&batch.path, batch.position, batch.bytes.len());
+            found.is_ok_and(|bytes| bytes == batch.bytes)
+        };
+        self.corrupt_batches.borrow().iter().find(remains).map(|batch| batch.path.clone())
     }
 
     pub(crate) fn device(&self) -> Arc<Device> {

@@ -6,7 +6,7 @@ mod host;
 mod layout;
 mod members;
 
-pub(crate) use broker::BrokerHost;
+pub(crate) use broker::{BrokerHost, CorruptBatch};
 pub(crate) use host::Host;
 pub(crate) use layout::Role;
 pub(crate) use members::{Cluster, ClusterPlan};

@@ -7,7 +7,7 @@ use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use millrace_kafka_wire::batch::batches;
 
-use crate::cluster::{BrokerHost, Cluster};
+use crate::cluster::{BrokerHost, Cluster, CorruptBatch};
 use crate::environment::disk::DATA_DIRECTORY;
 use crate::random;
 use crate::topics::PERMANENT;
@@ -52,7 +52,7 @@ impl CorruptBatches {
         if !is_intact(broker.id) || copies < spare_copies {
             return None;
         }
-        flip_bit(broker, &batch.path, batch.bytes);
+        corrupt(broker, &batch);
         self.0.push((broker.id, id, batch.offsets));
         Some(())
     }
@@ -60,7 +60,7 @@ impl CorruptBatches {
 
 pub(super) fn corrupt_any_batch(cluster: &Cluster, broker: &BrokerHost) -> Option<()> {
     let (_, batch) = choose_batch(cluster, broker)?;
-    flip_bit(broker, &batch.path, batch.bytes);
+    corrupt(broker, &batch);
     Some(())
 }
 
@@ -69,7 +69,7 @@ pub(super) fn corrupt_batch_on_every_replica(cluster: &Cluster, broker: &BrokerH
     for broker in &cluster.brokers {
         let mut batches = stored_batches(cluster, broker, id).into_iter();
         if let Some(batch) = batches.find(|batch| overlap(&batch.offsets, &chosen.offsets)) {
-            flip_bit(broker, &batch.path, batch.bytes);
+            corrupt(broker, &batch);
         }
     }
     Some(())
@@ -121,6 +121,18 @@ fn stored_batches(cluster: &Cluster, broker: &BrokerHost, id: PartitionId) -> Ve
         }
     }
     found
+}
+
+fn corrupt(broker: &BrokerHost, batch: &StoredBatch) {
+    let (path, Range { start: position, end }) = (batch.path.clone(), batch.bytes.clone());
+    let files = &broker.device().files;
+    flip_bit(broker, &path, position..end);
+    let bytes = files.read(&path, position, (end - position) as usize).expect("the batch is there");
+    let mut known = broker.corrupt_batches.borrow_mut();
+    // A second flip may undo the first.
+    if known.iter().all(|other| (&other.path, other.position) != (&path, position)) {
+        known.push(CorruptBatch { path, position, bytes });
+    }
 }
 
 fn flip_bit(broker: &BrokerHost, path: &Path, bytes: Range<u64>) {
