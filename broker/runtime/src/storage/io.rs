@@ -11,9 +11,9 @@ use millrace_runtime::Runtime;
 use tokio::sync::{Notify, Semaphore};
 
 use super::activity::Activity;
+use super::directory_lock::DirectoryLock;
 use super::faults::DiskFaults;
 use super::observed_disk::ObservedDisk;
-use super::volume::DirectoryLock;
 
 const MAX_CONCURRENT_WRITES: usize = 32;
 const METADATA_WRITE_HUNG_AFTER: Duration = Duration::from_secs(2);

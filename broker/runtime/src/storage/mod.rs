@@ -1,6 +1,7 @@
 //! The broker's volume: its layout, the threads that wait for it, its free space and its health.
 
 mod activity;
+mod directory_lock;
 mod faults;
 mod free_space;
 mod health;

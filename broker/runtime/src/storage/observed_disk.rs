@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use millrace_disk::{Disk, DiskFault, DiskSpace, FsyncOutcome};
 
+use super::directory_lock::DirectoryLock;
 use super::faults::DiskFaults;
-use super::volume::DirectoryLock;
 
 /// A read that fails does not count: it concerns one range of one log, which is then repaired.
 /// Nor does a failure to remove a directory: one damaged inode would fail every retry, while the

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use millrace_disk::{Disk, DiskSpace};
 use parking_lot::Mutex;
 
-use super::volume::DirectoryLock;
+use super::directory_lock::DirectoryLock;
 
 const FILE: &str = "reserve";
 const MAX_BYTES: u64 = 4 << 20;

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use millrace_disk::Disk;
+use millrace_disk::{Disk, DiskFault};
 use millrace_ids::{
     BrokerEpoch, BrokerId, MetadataSequence, Offset, PartitionId, TopicId, VolumeId,
 };
@@ -16,6 +16,8 @@ use millrace_journal::{
 use millrace_metadata::{ClusterState, proto};
 use prost::Message;
 
+use super::directory_lock::DirectoryLock;
+use super::reserve::Reserve;
 use crate::error::Error;
 
 /// The version of the small files at the top of the data directory.
@@ -40,9 +42,6 @@ pub struct Volume {
     has_lost_image: bool,
     lock: DirectoryLock,
 }
-
-/// Whatever writes to the data directory holds a clone, so the lock outlasts every task and disk job.
-pub(crate) type DirectoryLock = Option<Arc<LockedDirectory>>;
 
 /// A volume, with the metadata image that was stored on it.
 #[derive(Debug)]
@@ -251,14 +250,24 @@ impl Volume {
     /// Moves a corrupt metadata image aside, so that the broker fetches a new one.
     fn open_journal(&self, journal_disk: Arc<dyn Disk>) -> Result<(Journal, ClusterState), Error> {
         let directory = self.path.join(METADATA_DIRECTORY);
-        match Journal::open(journal_disk.clone(), &directory) {
+        let reserve = Reserve::new(self.disk.clone(), &self.path, None);
+        // A new journal needs space, and only a broker that runs can free any.
+        let open = || loop {
+            match Journal::open(journal_disk.clone(), &directory) {
+                Err(millrace_journal::Error::Io { cause, .. })
+                    if DiskFault::classify(&cause) == Some(DiskFault::Full)
+                        && reserve.release() => {}
+                opened => return opened,
+            }
+        };
+        match open() {
             Err(error) if error.is_corruption() => {
                 tracing::warn!(%error, "the broker will fetch the cluster state again");
                 self.discard_corrupt_image();
                 let moved =
                     journal_disk.rename(&directory, &self.path.join(CORRUPT_METADATA_DIRECTORY));
                 moved.map_err(Error::io(format!("move {directory:?} aside")))?;
-                Ok(Journal::open(journal_disk, &directory)?)
+                Ok(open()?)
             }
             opened => Ok(opened?),
         }
