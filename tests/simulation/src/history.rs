@@ -34,6 +34,7 @@ pub(crate) enum Check {
     FalseAlarm,
     NotRecovered,
     WritesDoNotResume,
+    VolumeStaysFull,
     AboveFormatLevel,
     IsrFlaps,
     TakenOverByClone,

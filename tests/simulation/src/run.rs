@@ -88,9 +88,9 @@ async fn recover(world: &Rc<World>) -> Option<()> {
     world.clusters().for_each(|cluster| finish_upgrade(cluster));
     sleep(random::millis(0..2000)).await;
     let lasting_fault = if world.plan.is_within_budget() { random::below(100) } else { usize::MAX };
-    if lasting_fault < 4 {
+    if lasting_fault < 6 {
         checks::wait_until_repaired(world).await?;
-        faults::fill_all_volumes(world).await;
+        faults::fill_volumes(world).await;
     } else if lasting_fault < 40 && world.plan.tolerated_outages() > 0 {
         checks::wait_until_repaired(world).await?;
         faults::fail_spare_brokers(world).await;

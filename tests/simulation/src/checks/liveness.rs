@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use millrace_disk::Disk;
+use millrace_ids::BrokerId;
 use millrace_log::Log;
 use millrace_metadata::FormatLevel;
 
@@ -63,6 +64,17 @@ pub(crate) async fn expect_writes(world: &World, cause: &str) {
         }
     };
     expect(world, Check::WritesDoNotResume, FAILOVER_TIME, condition).await;
+}
+
+/// Expects a broker to free space on its full volume.
+pub(crate) async fn expect_freed(
+    world: &World,
+    broker: BrokerId,
+    has_space: impl Fn() -> bool,
+) -> Option<()> {
+    let obstacle = || format!("broker {broker} frees no space");
+    let condition = || has_space().then_some(()).ok_or_else(obstacle);
+    expect(world, Check::VolumeStaysFull, FAILOVER_TIME, condition).await
 }
 
 /// Waits until the clusters have recovered from every fault, and the clients have nothing left to do.

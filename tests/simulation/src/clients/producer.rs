@@ -48,7 +48,16 @@ impl Client {
         partition: Partition,
         batch: &BatchBuilder,
     ) -> Result<Offset, Failure> {
-        self.produce_in(None, PRODUCE_VERSION, partition, batch).await
+        self.produce_with_acks(partition, batch, -1).await
+    }
+
+    pub(crate) async fn produce_with_acks(
+        &self,
+        partition: Partition,
+        batch: &BatchBuilder,
+        acks: i16,
+    ) -> Result<Offset, Failure> {
+        self.produce_in(None, PRODUCE_VERSION, partition, batch, acks).await
     }
 
     pub(super) async fn produce_in(
@@ -57,6 +66,7 @@ impl Client {
         version: i16,
         partition: Partition,
         batch: &BatchBuilder,
+        acks: i16,
     ) -> Result<Offset, Failure> {
         let data = PartitionProduceData::default()
             .with_index(partition.index)
@@ -66,7 +76,7 @@ impl Client {
             .with_partition_data(vec![data]);
         let request = ProduceRequest::default()
             .with_transactional_id(transactional_id.map(|id| StrBytes::from_static_str(id).into()))
-            .with_acks(-1)
+            .with_acks(acks)
             .with_timeout_ms(BROKER_TIMEOUT_MS)
             .with_topic_data(vec![topic]);
         let code =

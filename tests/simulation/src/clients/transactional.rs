@@ -133,7 +133,7 @@ impl Client {
         records::add(&mut batch, key, Some(id));
         let version = PRODUCE_VERSION + i16::from(session.bumps_epoch);
         let name = Some(transactional_id(self.number));
-        let sent = self.produce_in(name, version, partition, &batch).await;
+        let sent = self.produce_in(name, version, partition, &batch, -1).await;
         if sent == Err(Failure::Rejected(Code::OutOfOrderSequenceNumber)) {
             let detail = format!("{id:?} is rejected as out of order");
             self.history().report(Check::Lost, Place::Partition(partition), detail);
