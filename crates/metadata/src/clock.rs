@@ -45,8 +45,8 @@ pub enum TimeBasis {
     /// The time comes from the one machine that runs the whole cluster. A clock jump is trusted
     /// once it has persisted.
     OnlyMachine,
-    /// The time comes from one machine, because the others are not reporting. It is ignored, even if
-    /// it continues the trusted time: that may be the wrong one of two clocks that disagreed.
+    /// The time comes from one machine, because the others are not reporting. It never replaces
+    /// the bounds, even if it continues the trusted time: that may be the wrong one of two clocks.
     Unconfirmed,
 }
 
@@ -58,6 +58,8 @@ pub struct ClusterClock {
     trusted_ms: Option<i64>,
     /// The clock offsets of the last agreed lower and upper bounds.
     agreed_ms: Option<(i64, i64)>,
+    /// The clock offset of the last unconfirmed time. It counts only until a time is agreed.
+    unconfirmed_ms: Option<i64>,
     /// A clock offset that differs from the trusted one, and when it was first reported.
     jump: Option<(i64, Moment)>,
 }
@@ -65,7 +67,7 @@ pub struct ClusterClock {
 impl ClusterClock {
     /// Continues from an offset that was trusted on the same monotonic clock, if there is one.
     pub fn new(trusted_ms: Option<i64>) -> ClusterClock {
-        ClusterClock { trusted_ms, agreed_ms: None, jump: None }
+        ClusterClock { trusted_ms, agreed_ms: None, unconfirmed_ms: None, jump: None }
     }
 
     /// Returns the clock offset that converts `now` to `time`.
@@ -92,7 +94,10 @@ impl ClusterClock {
                 let (_, first_reported) = *self.jump.get_or_insert((offset_ms, now));
                 now.since(first_reported) >= hold
             }
-            TimeBasis::Unconfirmed => return,
+            TimeBasis::Unconfirmed => {
+                self.unconfirmed_ms = Some(offset_ms);
+                return;
+            }
         };
         self.agreed_ms = Some((offset_ms, ClusterClock::offset_ms(agreed.time.latest, now)));
         if is_trusted {
@@ -109,7 +114,9 @@ impl ClusterClock {
     /// Returns the current bounds. `local` is the reading of this machine's wall clock.
     pub fn time(&self, now: Moment, local: Timestamp) -> ClusterTime {
         let local_ms = ClusterClock::offset_ms(local, now);
-        let (earliest_ms, latest_ms) = self.agreed_ms.unwrap_or((local_ms, local_ms));
+        // A broker that has just started knows two clocks at most, and timestamps by the later one.
+        let later_ms = self.unconfirmed_ms.map_or(local_ms, |other_ms| other_ms.max(local_ms));
+        let (earliest_ms, latest_ms) = self.agreed_ms.unwrap_or((local_ms, later_ms));
         // A local clock that agrees is more precise than an offset that came over the network.
         let to_timestamp = |offset_ms: i64| {
             if offsets_agree(offset_ms, local_ms) {

@@ -100,3 +100,14 @@ fn the_earlier_of_two_clocks_does_not_stamp_data_once_the_later_one_is_silent() 
     agree(&mut clock, 2, -WEEK_S, TimeBasis::Unconfirmed);
     assert_eq!(clock.time(at(3), time(3)), bounds(3));
 }
+
+#[test]
+fn a_broker_whose_clock_is_behind_stamps_data_by_the_coordinators_until_a_time_is_agreed() {
+    for trusted_ms in [None, Some(START_MS - WEEK_S * 1000)] {
+        let mut clock = ClusterClock::new(trusted_ms);
+        agree(&mut clock, 1, 0, TimeBasis::Unconfirmed);
+        let ClusterTime { earliest, latest } = clock.time(at(2), time(2 - WEEK_S));
+        assert_eq!(latest, time(2));
+        assert!(earliest <= time(2 - WEEK_S));
+    }
+}
