@@ -106,6 +106,23 @@ def written_state(cluster: ProcessCluster) -> dict[str, int]:
     return {path.name: path.stat().st_mtime_ns for path in store.iterdir()}
 
 
+@pytest.mark.parametrize("name", ["volume", "state/snapshot"])
+def test_a_broker_with_no_free_block_replaces_a_corrupt_file_and_starts(start, name):
+    cluster, [volume] = start(volumes.ext4, 64)
+    admin = cluster.admin_of(1)
+    admin.create_topic_on("t", [[1, 2, 0]])
+    Writer(cluster.addresses[1], "t").write(b"x")
+    directory = cluster.replica(0, admin.topic_id("t"), 0).parents[2]
+    reserve = directory / "reserve"
+    eventually("the reserve", lambda: reserve.exists() and reserve.stat().st_size > MIB // 2)
+    cluster.brokers[0].kill()
+    with (directory / name).open("r+b") as file:
+        file.write(b"corrupt")
+    volume.fill()
+    cluster.brokers[0].start()
+    cluster.await_brokers([0, 1, 2])
+
+
 @pytest.mark.parametrize("remedy", ["retention", "deletion"])
 def test_a_follower_with_no_free_block_restarts_frees_space_and_rejoins(start, remedy):
     cluster, [volume] = start(volumes.ext4, 64)

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use millrace_disk::DiskFault;
 use millrace_ids::BrokerId;
 use millrace_log::LogError;
 use millrace_metadata::DecodeError;
@@ -33,5 +34,14 @@ pub enum Error {
 impl Error {
     pub fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Error {
         move |cause| Error::Io { action: action.into(), cause }
+    }
+
+    pub(crate) fn is_volume_full(&self) -> bool {
+        match self {
+            Error::Io { cause, .. } | Error::Journal(millrace_journal::Error::Io { cause, .. }) => {
+                DiskFault::classify(cause) == Some(DiskFault::Full)
+            }
+            _ => false,
+        }
     }
 }

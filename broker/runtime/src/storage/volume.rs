@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use millrace_disk::{Disk, DiskFault};
+use millrace_disk::Disk;
 use millrace_ids::{
     BrokerEpoch, BrokerId, MetadataSequence, Offset, PartitionId, TopicId, VolumeId,
 };
@@ -112,6 +112,25 @@ impl Volume {
     ) -> Result<OpenedVolume, Error> {
         create_directory_durably(&*disk, path)?;
         let lock = lock.map(Arc::new);
+        let reserve = Reserve::new(disk.clone(), path, None);
+        loop {
+            let (disk, journal_disk) = (disk.clone(), journal_disk.clone());
+            match Volume::open_files(disk, journal_disk, path, lock.clone(), broker, new_id) {
+                // Replacing a corrupt file takes space, and only a broker that runs can free any.
+                Err(error) if error.is_volume_full() && reserve.release() => {}
+                opened => return opened,
+            }
+        }
+    }
+
+    fn open_files(
+        disk: Arc<dyn Disk>,
+        journal_disk: Arc<dyn Disk>,
+        path: &Path,
+        lock: DirectoryLock,
+        broker: BrokerId,
+        new_id: VolumeId,
+    ) -> Result<OpenedVolume, Error> {
         let mut volume =
             Volume { disk, path: path.to_owned(), id: new_id, has_lost_image: false, lock };
         volume.id = volume.open_identity(broker, new_id)?;
@@ -250,24 +269,14 @@ impl Volume {
     /// Moves a corrupt metadata image aside, so that the broker fetches a new one.
     fn open_journal(&self, journal_disk: Arc<dyn Disk>) -> Result<(Journal, ClusterState), Error> {
         let directory = self.path.join(METADATA_DIRECTORY);
-        let reserve = Reserve::new(self.disk.clone(), &self.path, None);
-        // A new journal needs space, and only a broker that runs can free any.
-        let open = || loop {
-            match Journal::open(journal_disk.clone(), &directory) {
-                Err(millrace_journal::Error::Io { cause, .. })
-                    if DiskFault::classify(&cause) == Some(DiskFault::Full)
-                        && reserve.release() => {}
-                opened => return opened,
-            }
-        };
-        match open() {
+        match Journal::open(journal_disk.clone(), &directory) {
             Err(error) if error.is_corruption() => {
                 tracing::warn!(%error, "the broker will fetch the cluster state again");
                 self.discard_corrupt_image();
                 let moved =
                     journal_disk.rename(&directory, &self.path.join(CORRUPT_METADATA_DIRECTORY));
                 moved.map_err(Error::io(format!("move {directory:?} aside")))?;
-                Ok(open()?)
+                Ok(Journal::open(journal_disk, &directory)?)
             }
             opened => Ok(opened?),
         }
