@@ -71,13 +71,15 @@ impl<W> Replica<W> {
             let (_, response) = responses.iter().find(|(source, _)| *source == broker)?;
             Some(response)
         };
+        let is_response_missing =
+            self.repair_sources().into_iter().any(|source| response_of(source).is_none());
         let uncompacted = responses.iter().find_map(|(_, response)| match response {
             RangeCopy::Uncompacted { batches, end } => Some((batches, *end)),
             _ => None,
         });
         if let Some((batches, end)) = uncompacted {
             // A copy that could bring deleted keys back is used only if it is the last one.
-            if self.repair_sources().into_iter().any(|source| response_of(source).is_none()) {
+            if is_response_missing {
                 return RepairPatch::Undecided;
             }
             return RepairPatch::Copied { batches: batches.clone(), end };
@@ -99,7 +101,7 @@ impl<W> Replica<W> {
             self.fail(&format_args!("offset {} is corrupt before it is committed", wanted.start));
             return RepairPatch::Undecided;
         }
-        if self.repair_sources().into_iter().any(|source| response_of(source).is_none()) {
+        if is_response_missing {
             return RepairPatch::Undecided;
         }
         let end =

@@ -7,7 +7,7 @@ use millrace_log::{Log, LogError, RangeCopy, RepairRange};
 use crate::replica::LocalReplica;
 use crate::storage::{DiskIo, ReadPriority, Volume};
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct SalvageReader {
     pub(crate) volume: Arc<Volume>,
     pub(crate) disk: Arc<DiskIo>,
