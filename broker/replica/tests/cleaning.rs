@@ -6,7 +6,7 @@ use std::time::Duration;
 use millrace_disk::MemoryDisk;
 use millrace_ids::*;
 use millrace_kafka_wire::batch::batches;
-use millrace_log::{Log, RangeCopy, RepairPatch, RepairRange};
+use millrace_log::{RangeCopy, RepairPatch, RepairRange, SalvageSearch};
 use millrace_replica::{Effect, Follow, FromLeader, Outgoing, Replica, ReplicaError};
 
 use crate::cluster::*;
@@ -178,7 +178,7 @@ fn a_restored_replica_keeps_its_old_segments_while_it_copies_the_log_again() {
     cluster.publish_view();
     assert_eq!(cluster.replicas[2].log().unwrap().end_offset(), Offset(4));
     let range = RepairRange { start: Offset(0), end: Offset(1), epoch: LeaderEpoch(0) };
-    let copy = Log::salvage_range(snapshot, "/log".into(), false, range).unwrap();
+    let copy = SalvageSearch::default().find(snapshot, "/log".into(), false, range).unwrap();
     assert!(matches!(copy, RangeCopy::Intact { .. }), "{copy:?}");
 }
 

@@ -181,7 +181,7 @@ impl Foundation {
         };
         let repairer = Repairer::new(
             ranges,
-            SalvageReader { volume: self.volume.clone(), disk: self.disk.clone() },
+            SalvageReader::new(self.volume.clone(), self.disk.clone()),
             self.coordinator.clone(),
             self.disk.clone(),
             self.free_space.clone(),
@@ -422,7 +422,7 @@ impl Foundation {
             ranges: RangeServer {
                 metadata: self.metadata.clone(),
                 replicas: self.replicas.clone(),
-                salvage: SalvageReader { volume: self.volume.clone(), disk: self.disk.clone() },
+                salvage: SalvageReader::new(self.volume.clone(), self.disk.clone()),
             },
             mirror_positions: PositionServer {
                 metadata: self.metadata.clone(),

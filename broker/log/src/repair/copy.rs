@@ -76,7 +76,7 @@ impl RangeCopy {
         }
     }
 
-    /// Combines this result from the log with the result of [`Log::salvage_range`].
+    /// Combines this result from the log with the result of [`crate::SalvageSearch::find`].
     pub fn or_salvaged(self, salvaged: RangeCopy) -> RangeCopy {
         match (self, salvaged) {
             (intact @ RangeCopy::Intact { .. }, _) | (_, intact @ RangeCopy::Intact { .. }) => {

@@ -471,8 +471,12 @@ fn a_failed_log_is_a_source_until_its_replacement_is_safe() {
     assert!(rebuilt.has_salvage());
 
     isolate(&mut leader);
-    let salvage = |wanted| match Log::salvage_range(failed_disk.clone(), DIR.into(), false, wanted)
-    {
+    let salvage = |wanted| match SalvageSearch::default().find(
+        failed_disk.clone(),
+        DIR.into(),
+        false,
+        wanted,
+    ) {
         Ok(RangeCopy::Intact { batches, end }) => RepairPatch::Copied { batches, end },
         other => panic!("{other:?}"),
     };
@@ -547,6 +551,49 @@ fn a_second_failure_keeps_the_records_since_the_first() {
     let batches = fill(&mut move_to_salvage().unwrap(), 3, 4);
     move_to_salvage().unwrap();
     let wanted = RepairRange { start: Offset(2), end: Offset(3), epoch: LeaderEpoch(1) };
-    let copy = Log::salvage_range(disk.clone(), DIR.into(), false, wanted).unwrap();
+    let copy = SalvageSearch::default().find(disk.clone(), DIR.into(), false, wanted).unwrap();
     assert_eq!(copy, RangeCopy::Intact { batches: batches[2].clone(), end: Offset(3) });
+}
+
+fn salvaged(count: usize, value_bytes: usize) -> Arc<MemoryDisk> {
+    let (disk, _) = filled(count, value_bytes);
+    let memory = ProducerStateMemory::default();
+    Log::move_to_salvage(disk.clone(), DIR.into(), config(ONE_SEGMENT), memory).unwrap();
+    disk
+}
+
+fn find_salvaged(search: &SalvageSearch, disk: &Arc<MemoryDisk>, offsets: Range<i64>) -> RangeCopy {
+    let (start, end) = (Offset(offsets.start), Offset(offsets.end));
+    let wanted = RepairRange { start, end, epoch: LeaderEpoch(1) };
+    search.find(disk.clone(), DIR.into(), false, wanted).unwrap()
+}
+
+#[test]
+fn two_repairs_that_copy_a_salvaged_segment_in_pieces_read_it_about_once_each() {
+    let disk = salvaged(320, 100_000);
+    let (search, read_before) = (SalvageSearch::default(), disk.counts().read_bytes);
+    let (mut positions, mut copied_bytes) = ([0, 160], 0);
+    while positions != [320, 320] {
+        for position in positions.iter_mut().filter(|position| **position < 320) {
+            let copy = find_salvaged(&search, &disk, *position..320);
+            let RangeCopy::Intact { batches: piece, end } = copy else { panic!("{copy:?}") };
+            let offsets = batches(&piece).map(|batch| batch.unwrap().0.base_offset.0);
+            assert_eq!(Vec::from_iter(offsets), Vec::from_iter(*position..end.0));
+            (*position, copied_bytes) = (end.0, copied_bytes + piece.len() as u64);
+        }
+    }
+    let read_bytes = disk.counts().read_bytes - read_before;
+    assert!(read_bytes < 3 * copied_bytes, "{read_bytes} bytes were read to copy {copied_bytes}");
+}
+
+#[test]
+fn a_search_does_not_resume_in_another_file_of_the_same_name() {
+    for value_bytes in [0, 4, 40, 400] {
+        let search = SalvageSearch::default();
+        find_salvaged(&search, &salvaged(8, 40), 0..4);
+        let other = salvaged(8, value_bytes);
+        let expected = find_salvaged(&SalvageSearch::default(), &other, 4..8);
+        assert!(matches!(expected, RangeCopy::Intact { end: Offset(8), .. }));
+        assert_eq!(find_salvaged(&search, &other, 4..8), expected);
+    }
 }
