@@ -129,14 +129,24 @@ impl Repairer {
             self.ranges.read_from_any(replica.id(), sources, range, purged_offset).await;
         let is_found = copies.iter().any(|(_, copy)| matches!(copy, RangeCopy::Intact { .. }));
         // A log lacks the segments that it was setting aside when a crash or a full disk interrupted it.
+        let mut salvage_error = None;
         if has_salvage && !is_found {
-            let Ok(copy) = self.salvage.read(replica, false, range).await else {
-                return RepairPatch::Undecided;
-            };
-            let local_broker = self.ranges.metadata.broker_id();
-            copies.push((local_broker, copy.check_compacted(range, purged_offset, Offset(0))));
+            match self.salvage.read(replica, false, range).await {
+                Ok(copy) => {
+                    let copy = copy.check_compacted(range, purged_offset, Offset(0));
+                    copies.push((self.ranges.metadata.broker_id(), copy));
+                }
+                Err(error) => salvage_error = Some(error),
+            }
         }
-        replica.with(|replica| replica.decide_patch(range, &copies))
+        match (replica.with(|replica| replica.decide_patch(range, &copies)), salvage_error) {
+            (RepairPatch::Lost { .. }, Some(error)) => {
+                let partition = replica.id();
+                tracing::warn!(%partition, %error, "a repair waits for a salvaged segment that may have the last copy");
+                RepairPatch::Undecided
+            }
+            (patch, _) => patch,
+        }
     }
 
     async fn take_step(
