@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use millrace_ids::{Incarnation, Offset, PartitionId, Timestamp};
+use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 use millrace_metadata::{Change, ClusterState, Loss, LostRange, Topic, UncleanTruncation};
 
 use crate::draft::Draft;
@@ -70,7 +71,10 @@ impl Losses {
             offsets.start,
             offsets.end + -1
         );
-        let range = lost_range(topic, id, offsets, &cause);
+        let range = lost_range(topic, id, offsets.clone(), &cause);
+        if &*topic.name == TRANSACTIONS_TOPIC {
+            record_lost_transaction_state(draft, id, offsets.end);
+        }
         if !self.unacknowledged(draft).any(|loss| loss.ranges.contains(&range)) {
             self.record_loss(draft, true, vec![range], time);
         }
@@ -137,6 +141,25 @@ impl Losses {
         if draft.losses().iter().any(|loss| loss.id == id) {
             draft.apply(Change::RemoveLoss(id.to_owned()));
         }
+    }
+}
+
+/// Partitions may have seen producer epochs that only the lost records held. A transaction
+/// coordinator issues no such epoch again if the records precede its partition's last truncation.
+fn record_lost_transaction_state(draft: &mut Draft, id: PartitionId, end_offset: Offset) {
+    let Some(partition) = draft.partition(id) else { return };
+    let last = draft.truncations().get(&id).and_then(|truncations| truncations.last());
+    if last.is_some_and(|last| last.offset >= end_offset) {
+        return;
+    }
+    let truncation = UncleanTruncation {
+        leader_epoch: partition.leader_epoch,
+        offset: end_offset,
+        sequence: draft.next_sequence(),
+    };
+    let change = Change::RecordTruncation(id, truncation);
+    if draft.format_level().allows(change.min_level()) {
+        draft.apply(change);
     }
 }
 

@@ -87,3 +87,24 @@ fn a_recovery_keeps_the_losses_and_truncations_of_every_history() {
     assert_eq!(recovered.stored.losses(), shorter.stored.losses());
     assert_eq!(recovered.stored.resume_offset(PARTITION, LeaderEpoch(0), Offset(10)), Offset(7));
 }
+
+#[test]
+fn corrupt_transaction_state_stays_marked_after_the_loss_is_acknowledged() {
+    let mut cluster = TestCluster::three_replicas();
+    cluster.create(topic(2, settings::TRANSACTIONS_TOPIC)).unwrap();
+    let id = PartitionId { topic: TopicId(2), index: 0 };
+    let leader = cluster.identity(cluster.stored.partition(id).unwrap().leader.unwrap().0);
+    for (start, end) in [(7, 9), (2, 3)] {
+        let offsets = (Offset(start), Offset(end));
+        cluster.request(Request::ReportLostRecords(leader, id, offsets)).unwrap();
+    }
+    // The offsets of a user's topic are not reused, so its consumers need no rewinding.
+    report_corruption(&mut cluster, 4);
+    let ids = Vec::from_iter(cluster.stored.losses().iter().map(|loss| loss.id.clone()));
+    cluster.request(Request::AcknowledgeLosses(ids)).unwrap();
+
+    let marked = cluster.stored.truncations().iter().flat_map(|(&id, truncations)| {
+        truncations.iter().map(move |truncation| (id, truncation.offset))
+    });
+    assert_eq!(Vec::from_iter(marked), [(id, Offset(9))]);
+}

@@ -13,7 +13,8 @@ pub use crate::proto::{Loss, LostRange};
 const MAX_TRUNCATIONS: usize = 16;
 
 /// Records that a leader was elected whose log may lack committed records, so that their offsets
-/// are reused.
+/// are reused. In the transaction state topic, it also marks the end of records that were lost to
+/// corruption.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UncleanTruncation {
     /// The first leader epoch in which the offsets are reused.
@@ -24,8 +25,8 @@ pub struct UncleanTruncation {
     pub sequence: MetadataSequence,
 }
 
-/// The truncations of each partition that has any. Within a list, leader epochs and offsets both
-/// increase.
+/// The truncations of each partition that has any. Within a list, offsets increase and leader
+/// epochs never decrease.
 pub type UncleanTruncations = BTreeMap<PartitionId, Vec<UncleanTruncation>>;
 
 impl ClusterState {
