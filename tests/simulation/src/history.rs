@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::ops::Range;
+use std::time::Duration;
 
 use millrace_ids::{Moment, Offset, TopicId};
 
@@ -97,7 +98,8 @@ pub(crate) struct PartitionHistory {
     /// The offset of each idempotent producer's last batch, from which a new replica learns its sequence.
     pub(crate) last_batches: BTreeMap<u8, Offset>,
     pub(crate) requested_start_offset: Offset,
-    pub(crate) acknowledged_start_offset: Offset,
+    /// When each DeleteRecords was acknowledged, and its offset.
+    pub(crate) acknowledged_start_offsets: Vec<(Moment, Offset)>,
     /// The end of the last reported loss of records whose deletion had been requested.
     pub(crate) dispensable_offset: Offset,
 }
@@ -145,6 +147,15 @@ impl History {
             let detail = format!("{id:?} is visible at offset {offset} of {partition}");
             self.report(Check::AbortedSeen, Place::Cluster, detail);
         }
+    }
+}
+
+impl PartitionHistory {
+    /// Returns the log start offset that had been acknowledged at least `age` ago.
+    pub(crate) fn acknowledged_start_offset(&self, age: Duration) -> Offset {
+        let mut all = self.acknowledged_start_offsets.iter();
+        all.rfind(|(moment, _)| now().since(*moment) >= age)
+            .map_or(Offset(0), |&(_, offset)| offset)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use millrace_ids::Offset;
 use millrace_log::Log;
@@ -108,7 +109,8 @@ fn check_replicas(world: &World, cluster: &Cluster, committed: &BTreeSet<Transac
 fn check_ledger(history: &mut History, partition: Partition, log: &LogContent) {
     let start_offset = log.start_offset;
     let known = history.of(partition);
-    let (requested, acknowledged) = (known.requested_start_offset, known.acknowledged_start_offset);
+    let requested = known.requested_start_offset;
+    let acknowledged = known.acknowledged_start_offset(Duration::ZERO);
     let from = start_offset.max(known.dispensable_offset);
     let expected = Vec::from_iter(known.entries.range(from..).map(|(offset, _)| *offset));
     let [delivered, committed] = [&known.delivered, &log.committed].map(|entries| {

@@ -20,6 +20,8 @@ use crate::records::{self, Entry};
 use crate::topics::{PERMANENT, Partition, WRITTEN};
 use crate::world::World;
 
+/// A DeleteRecords may be acknowledged while the report of a loss is on its way to the store.
+const LOSS_REPORT_TIME: Duration = Duration::from_secs(2);
 /// Five brokers that restart twice within a second change an ISR this often.
 const MAX_ISR_CHANGES_PER_SECOND: usize = 20;
 
@@ -109,7 +111,10 @@ fn check_no_alarm(history: &mut History, loss: &Loss) {
         // The replica with the intact copy may have applied a DeleteRecords that the leader lost in a crash.
         let end = range.last_offset.map_or(Offset(i64::MAX), |last| Offset(last + 1));
         match find_partition(range).map(|partition| history.of(partition)) {
-            Some(known) if end <= known.requested_start_offset => {
+            Some(known)
+                if end <= known.requested_start_offset
+                    && end > known.acknowledged_start_offset(LOSS_REPORT_TIME) =>
+            {
                 known.dispensable_offset = known.dispensable_offset.max(end);
             }
             _ => history.report(Check::FalseAlarm, Place::Cluster, &range.message),

@@ -141,7 +141,7 @@ impl Client {
                 known.requested_start_offset
             };
             if self.delete_records(partition, below).await.is_ok() {
-                self.history().of(partition).acknowledged_start_offset = below;
+                self.history().of(partition).acknowledged_start_offsets.push((now(), below));
             }
             sleep(random::millis(500..5000)).await;
         }
