@@ -13,10 +13,13 @@ use crate::directory::LogDirectory;
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
 use crate::file_name::{FileName, SegmentId};
+use crate::flipped_bit::undo_flipped_bit;
 use crate::segment::Segment;
 
 /// The search for the next intact batch reads this much at a time.
 const WINDOW_BYTES: u64 = 256 << 10;
+/// A longer corrupt range is not searched for a single flipped bit, which would be slow and unsure.
+const MAX_RESTORED_BYTES: u64 = 4 << 20;
 /// A device fails to read in units of this size.
 const BLOCK_BYTES: u64 = 4096;
 
@@ -100,12 +103,10 @@ impl<'a> SuspectFile<'a> {
                 && belongs(&header)
                 && let Some(is_masked) = self.verify(position, &header)?
             {
-                return Ok(Some(NextBatch {
-                    position,
-                    header,
-                    is_masked,
-                    corrupt_header: Some(corrupt),
-                }));
+                let next = NextBatch { position, header, is_masked, corrupt_header: Some(corrupt) };
+                if !self.is_misplaced(from, &next)? {
+                    return Ok(Some(next));
+                }
             }
         }
         let first = from.position + HEADER_BYTES as u64;
@@ -118,12 +119,10 @@ impl<'a> SuspectFile<'a> {
                     && self.has_successor(position, &header)?
                     && let Some(is_masked) = self.verify(position, &header)?
                 {
-                    return Ok(Some(NextBatch {
-                        position,
-                        header,
-                        is_masked,
-                        corrupt_header: None,
-                    }));
+                    let next = NextBatch { position, header, is_masked, corrupt_header: None };
+                    if !self.is_misplaced(from, &next)? {
+                        return Ok(Some(next));
+                    }
                 }
             }
         }
@@ -162,6 +161,30 @@ impl<'a> SuspectFile<'a> {
             Err(LogError::Corrupt { .. }) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether the corrupt batch at `from` shows that the offset or the epoch of `next` is wrong.
+    /// Only the previous batch protects those fields of a batch whose CRC is not masked.
+    fn is_misplaced(&self, from: BatchBoundary, next: &NextBatch) -> Result<bool, LogError> {
+        let size_bytes = next.position - from.position;
+        if next.is_masked || size_bytes > MAX_RESTORED_BYTES {
+            return Ok(false);
+        }
+        let stored = self.read(from.position, size_bytes as usize)?.unwrap_or_default();
+        let originals = undo_flipped_bit(&stored, from.end_offset, None);
+        let mut headers = Vec::from_iter(originals.into_iter().map(|(header, _)| header));
+        if headers.is_empty() {
+            return Ok(false);
+        }
+        // A flip in the batch's last bytes can pass for one in its offset or its epoch. If that is
+        // the only explanation, the stored header may be right after all.
+        let place = |header: &BatchHeader| (header.base_offset, header.leader_epoch);
+        if let Ok(stated) = BatchHeader::parse(&stored)
+            && headers.iter().all(|header| place(header) != place(&stated))
+        {
+            headers.push(stated);
+        }
+        Ok(!headers.iter().any(|header| next.may_follow(header)))
     }
 
     fn header_at(&self, position: u64) -> Result<Option<BatchHeader>, LogError> {

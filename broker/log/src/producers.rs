@@ -203,7 +203,7 @@ impl Producers {
         !self.is_empty() && self.last_end > end
     }
 
-    fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.unpacked.is_empty() && self.packed.is_empty()
     }
 

@@ -21,6 +21,8 @@ const MARKER_BYTES: usize = HEADER_BYTES + 17;
 #[derive(Debug)]
 pub(crate) struct Scan<'a> {
     directory: &'a LogDirectory,
+    /// These files exist in the directory.
+    names: &'a BTreeSet<FileName>,
     /// These segment files exist in the directory.
     files: BTreeSet<SegmentId>,
     /// The scan adds each batch that it accepts to this state.
@@ -43,7 +45,7 @@ pub(crate) struct Scanned {
 impl<'a> Scan<'a> {
     pub(crate) fn new(
         directory: &'a LogDirectory,
-        names: &BTreeSet<FileName>,
+        names: &'a BTreeSet<FileName>,
         state: &'a mut LogState,
         is_rebuilding: bool,
     ) -> Scan<'a> {
@@ -51,7 +53,7 @@ impl<'a> Scan<'a> {
             FileName::Segment(id) => Some(*id),
             _ => None,
         });
-        Scan { directory, files: files.collect(), state, is_rebuilding, replay_from: None }
+        Scan { directory, names, files: files.collect(), state, is_rebuilding, replay_from: None }
     }
 
     /// Adds the batches after the state's end offset to the state.
@@ -65,6 +67,7 @@ impl<'a> Scan<'a> {
         if self.is_rebuilding
             && let Some(unreached) =
                 self.files.last().filter(|id| id.base_offset > self.state.end_offset)
+            && !self.is_rest_after_checkpoint()?
         {
             let problem = format_args!(
                 "the checkpoint cannot be rebuilt, because offsets {} to {} cannot be read",
@@ -74,6 +77,22 @@ impl<'a> Scan<'a> {
             return Err(LogError::corrupt(&self.directory.path(FileName::Checkpoint), problem));
         }
         Ok(Scanned { is_torn, replay_from: self.replay_from })
+    }
+
+    /// Whether the lost checkpoint cannot have covered any batch of the segments that the scan has
+    /// not reached. A power failure may then have torn the segment before them, and they are dropped
+    /// as they would be with the checkpoint.
+    fn is_rest_after_checkpoint(&self) -> Result<bool, LogError> {
+        // A checkpoint writes a snapshot for each segment that starts with producers.
+        let needs_snapshot = !self.state.producers.is_empty();
+        let is_later = |name: &&FileName| name.segment() > Some(self.state.end_offset);
+        for &name in self.names.iter().filter(is_later) {
+            let FileName::Segment(SegmentId { version: 0, .. }) = name else { return Ok(false) };
+            if !needs_snapshot && self.directory.size_bytes(&self.directory.path(name))? > 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Returns the segment file that starts at the state's end offset.

@@ -122,6 +122,65 @@ fn segments_that_cannot_rebuild_the_checkpoint_stop_the_open_and_nothing_is_modi
 }
 
 #[test]
+fn a_torn_segment_before_a_roll_does_not_prevent_rebuilding_the_checkpoint() {
+    for (has_producer, is_roll_checkpointed, keeps_last_batch, opens) in [
+        (true, false, true, true),
+        (false, false, false, true),
+        (true, true, true, false),
+        (false, false, true, false),
+    ] {
+        let (disk, mut log) = memory_log(150);
+        for sequence in 0..3 {
+            let mut batch = records(&[5], 4);
+            if has_producer {
+                batch.producer(7, 0, sequence);
+            }
+            log.append(checked(&batch), LeaderEpoch(1), NOW).unwrap();
+            if sequence == 0 || is_roll_checkpointed {
+                flush(&mut log, FlushDepth::Checkpoint).unwrap();
+            }
+        }
+        disk.resize(&file(DIR, 0, "log"), 72).unwrap();
+        disk.resize(&file(DIR, 2, "log"), if keeps_last_batch { 72 } else { 0 }).unwrap();
+        disk.flip_bit(CHECKPOINT.as_ref(), 100).unwrap();
+
+        if !opens {
+            assert_corrupt(reopen(&disk), "checkpoint");
+            continue;
+        }
+        let mut log = reopen(&disk).unwrap();
+        assert_eq!(log.end_offset(), Offset(1));
+        fill(&mut log, 1, 4);
+        assert_eq!(reopen(&disk).unwrap().end_offset(), Offset(2));
+    }
+}
+
+#[test]
+fn a_wrong_offset_or_epoch_is_noticed_although_the_previous_batch_is_corrupt_too() {
+    let path = file(DIR, 0, "log");
+    for count in [3, 4] {
+        let mut peer = memory_log(ONE_SEGMENT).1;
+        let written = fill(&mut peer, count, 4).concat();
+        let offset_and_epoch_bits = (0..64).chain(96..128);
+        for (first, second) in [7, 9, 15, 26, 46]
+            .into_iter()
+            .flat_map(|byte| offset_and_epoch_bits.clone().map(move |bit| (8 * byte + 5, bit)))
+        {
+            let (disk, mut log) = memory_log(ONE_SEGMENT);
+            fill(&mut log, count, 4);
+            disk.flip_bit(&path, 8 * 72 + first).unwrap();
+            disk.flip_bit(&path, 8 * 144 + second).unwrap();
+            let mut log = reopen(&disk).unwrap();
+            let case = format!("{count} batches, bits {first} and {second}");
+            assert!(log.end_offset() <= peer.end_offset(), "{case}");
+            assert_eq!(log.epoch_ends().count(), 1, "{case}");
+            assert_eq!(repair(&mut log, &[&peer]), [], "{case}");
+            assert!(written.starts_with(&read_all(&log).unwrap()), "{case}");
+        }
+    }
+}
+
+#[test]
 fn a_newer_format_stops_the_open_and_nothing_is_modified() {
     for (name, hex) in [
         ("checkpoint", "4d524350 0002"),
