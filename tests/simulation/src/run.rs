@@ -10,8 +10,8 @@ use millrace_metadata::proto::mirror::Phase as MirrorPhase;
 use crate::checks::{self, Verdict};
 use crate::clients::{self, Operator};
 use crate::cluster::{Cluster, Role};
-use crate::environment::executor::{self, Thread, now, sleep, timeout};
-use crate::environment::network;
+use crate::environment::executor::{self, Thread, now, sleep, sleep_until, timeout};
+use crate::environment::{network, socket};
 use crate::faults::{self, Fault};
 use crate::plan::Plan;
 use crate::random;
@@ -92,6 +92,8 @@ async fn recover(world: &Rc<World>) -> Option<()> {
         checks::wait_until_repaired(world).await?;
         faults::fill_volumes(world).await;
     } else if lasting_fault < 40 && world.plan.tolerated_outages() > 0 {
+        // A follower whose packets are still delayed is about to leave the ISR, so it is no spare.
+        sleep_until(socket::congestion_drained_at()).await;
         checks::wait_until_repaired(world).await?;
         faults::fail_spare_brokers(world).await;
     }

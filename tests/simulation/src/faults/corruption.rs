@@ -17,6 +17,8 @@ struct StoredBatch {
     path: PathBuf,
     bytes: Range<u64>,
     offsets: Range<Offset>,
+    /// These offsets become unreadable with the batch. They include the offset gaps next to it.
+    extent: Range<Offset>,
     leader_epoch: LeaderEpoch,
 }
 
@@ -35,7 +37,7 @@ impl CorruptBatches {
         let (id, batch) = choose_batch(cluster, broker)?;
         let is_intact = |broker: BrokerId| {
             !self.0.iter().any(|(other, partition, offsets)| {
-                (*other, *partition) == (broker, id) && overlap(offsets, &batch.offsets)
+                (*other, *partition) == (broker, id) && overlap(offsets, &batch.extent)
             })
         };
         let has_batch = |broker: BrokerId| {
@@ -53,7 +55,7 @@ impl CorruptBatches {
             return None;
         }
         corrupt(broker, &batch);
-        self.0.push((broker.id, id, batch.offsets));
+        self.0.push((broker.id, id, batch.extent));
         Some(())
     }
 }
@@ -104,7 +106,7 @@ fn stored_batches(cluster: &Cluster, broker: &BrokerHost, id: PartitionId) -> Ve
     let files = &broker.device().files;
     let directory = broker.log_directory(&cluster.state(), id);
     let paths = directory.map(|directory| files.files_below(&directory)).unwrap_or_default();
-    let mut found = Vec::new();
+    let mut found = Vec::<StoredBatch>::new();
     for path in paths.iter().filter(|path| path.extension() == Some("log".as_ref())) {
         let content = files.read(path, 0, size_of_file(files, path) as usize).unwrap_or_default();
         let mut position = 0;
@@ -112,15 +114,28 @@ fn stored_batches(cluster: &Cluster, broker: &BrokerHost, id: PartitionId) -> Ve
             let bytes = position..position + batch.len() as u64;
             position = bytes.end;
             let offsets = header.base_offset..header.end_offset();
+            let mut extent = offsets.clone();
+            if let Some(previous) = found.last_mut().filter(|previous| previous.path == *path) {
+                previous.extent.end = previous.extent.end.max(offsets.start);
+                extent.start = extent.start.min(previous.offsets.end);
+            } else if let Some(base_offset) = base_offset_of(path) {
+                extent.start = extent.start.min(base_offset);
+            }
             found.push(StoredBatch {
                 path: path.clone(),
                 bytes,
                 offsets,
+                extent,
                 leader_epoch: header.leader_epoch,
             });
         }
     }
     found
+}
+
+fn base_offset_of(segment: &Path) -> Option<Offset> {
+    let (digits, _) = segment.file_name()?.to_str()?.split_once('.')?;
+    digits.parse().ok().map(Offset)
 }
 
 fn corrupt(broker: &BrokerHost, batch: &StoredBatch) {
