@@ -293,6 +293,27 @@ fn interrupted_jobs_are_stale_and_a_full_volume_changes_nothing() {
 }
 
 #[test]
+fn a_step_that_is_interrupted_after_it_has_run_leaves_no_file() {
+    let (disk, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
+    write(&mut log, &["a=1", "a=2", "z=1"]);
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
+    let before = disk.list(DIR.as_ref()).unwrap();
+    let step = log.plan_compaction(PARAMETERS, NOW).unwrap().unwrap().run(u64::MAX).unwrap();
+    assert_ne!(disk.list(DIR.as_ref()).unwrap(), before);
+    log.interrupt_compaction();
+    assert!(log.finish_compaction(step, NOW).is_none());
+    assert!(log.wants_checkpoint());
+
+    // The next pass runs before the checkpoint, which must not remove what that pass writes.
+    let step = log.plan_compaction(PARAMETERS, NOW).unwrap().unwrap().run(u64::MAX).unwrap();
+    drop(log.finish_compaction(step, NOW));
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
+    let (names, shown) = (disk.list(DIR.as_ref()).unwrap(), show(&log));
+    assert_eq!(show(&reopen(&disk).unwrap()), shown);
+    assert_eq!(disk.list(DIR.as_ref()).unwrap(), names, "recovery has found a leftover");
+}
+
+#[test]
 fn a_crash_at_any_point_loses_no_value_and_revives_none() {
     for calls in 0.. {
         let mut has_finished = false;

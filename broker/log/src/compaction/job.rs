@@ -19,7 +19,7 @@ use crate::crc_mask::mask_batches;
 use crate::cursor::{BatchCursor, check_epoch};
 use crate::directory::LogDirectory;
 use crate::error::LogError;
-use crate::file_name::FileName;
+use crate::file_name::{FileName, SegmentId};
 use crate::flush::read_back;
 use crate::log::Log;
 use crate::producers::ProducerView;
@@ -78,6 +78,14 @@ pub(super) enum Replacement {
     Split { head: Segment, tail: Segment },
 }
 
+impl Replacement {
+    /// Returns the segment whose files the step has written.
+    pub(super) fn new_segment(&self) -> SegmentId {
+        let (Replacement::Joined { segment, .. } | Replacement::Split { tail: segment, .. }) = self;
+        segment.id()
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum VisitError {
     #[error(transparent)]
@@ -123,8 +131,14 @@ impl CompactionJob {
     /// fails for lack of space only if not even one batch fits in that.
     pub fn run(mut self, free_bytes: u64) -> Result<CompactionOutcome, LogError> {
         let replacement = self.step(free_bytes);
-        self.check_not_stale()?;
-        self.record_filter.producers.check_readable()?;
+        let is_usable =
+            self.check_not_stale().and_then(|()| self.record_filter.producers.check_readable());
+        if let Err(error) = is_usable {
+            if let Ok(Some(replacement)) = &replacement {
+                self.remove_files(replacement.new_segment());
+            }
+            return Err(error);
+        }
         Ok(CompactionOutcome { replacement: replacement?, job: self })
     }
 
@@ -341,8 +355,7 @@ impl CompactionJob {
         let mut segment = Segment { version, ..Segment::new(from.end_offset, None) };
         self.record_filter.markers = markers;
         if let Err(error) = self.write(sources, from, &mut segment, free_bytes) {
-            _ = self.directory.remove(FileName::Segment(segment.id()));
-            _ = self.directory.remove(FileName::Index(segment.id()));
+            self.remove_files(segment.id());
             return Err(error);
         }
         segment.first_append_at = sources.first().and_then(|first| first.started_at());
@@ -442,6 +455,12 @@ impl CompactionJob {
             }
         }
         Ok(())
+    }
+
+    /// If this fails, recovery removes the files.
+    fn remove_files(&self, id: SegmentId) {
+        _ = self.directory.remove(FileName::Segment(id));
+        _ = self.directory.remove(FileName::Index(id));
     }
 
     fn check_not_stale(&self) -> Result<(), LogError> {

@@ -22,7 +22,7 @@ pub use parameters::{CompactionParameters, SpaceLimits};
 use crate::age::is_older_than;
 use crate::compaction_debt::Debt;
 use crate::error::LogError;
-use crate::file_name::FileName;
+use crate::file_name::{FileName, SegmentId};
 use crate::log::Log;
 use crate::segment::Segment;
 
@@ -115,6 +115,9 @@ impl Log {
     ) -> Option<CompactionJob> {
         let CompactionOutcome { mut job, replacement } = step;
         if !self.directory.is_unchanged_since(job.generation, job.start) {
+            if let Some(replacement) = replacement {
+                self.discard_rewrite(replacement.new_segment());
+            }
             return None;
         }
         if let Some(replacement) = replacement {
@@ -155,6 +158,14 @@ impl Log {
             }
         }
         Some(())
+    }
+
+    /// Lets the next checkpoint remove the files of a segment that a stale job has written. Its
+    /// version counts as used, so that no later job writes a file of the same name before then.
+    pub(crate) fn discard_rewrite(&mut self, id: SegmentId) {
+        let history = &mut self.state.history;
+        history.highest_version = history.highest_version.max(id.version);
+        self.directory.replaced.lock().extend([FileName::Segment(id), FileName::Index(id)]);
     }
 
     /// Whether replaced segments still use disk space, because no checkpoint has switched to their

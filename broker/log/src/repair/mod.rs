@@ -106,6 +106,11 @@ impl Log {
     /// reported. Returns the number of ranges that were repaired without a loss.
     pub fn finish_repair(&mut self, job: RepairJob) -> Result<usize, LogError> {
         if job.generation != self.directory.generation() {
+            if let RepairTask::Segment(repair) = &job.task
+                && let Some(id) = repair.new_segment()
+            {
+                self.discard_rewrite(id);
+            }
             return Err(LogError::Stale);
         }
         let result = match job.task {
@@ -155,7 +160,13 @@ impl RepairJob {
         self.next
     }
 
-    fn unless_stale(&self, result: Result<(), LogError>) -> Result<(), LogError> {
-        if self.directory.generation() == self.generation { result } else { Err(LogError::Stale) }
+    fn unless_stale(&mut self, result: Result<(), LogError>) -> Result<(), LogError> {
+        if self.directory.generation() == self.generation {
+            return result;
+        }
+        if let RepairTask::Segment(repair) = &mut self.task {
+            repair.discard_rewrite();
+        }
+        Err(LogError::Stale)
     }
 }

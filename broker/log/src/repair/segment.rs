@@ -22,7 +22,7 @@ use crate::cursor::{BatchCursor, check_epoch};
 use crate::directory::LogDirectory;
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
-use crate::file_name::FileName;
+use crate::file_name::{FileName, SegmentId};
 use crate::isolation::{find_corrupt_ranges, is_readable_again, log_corrupt_range};
 use crate::log::Log;
 use crate::replay::replay_producers;
@@ -455,7 +455,12 @@ impl SegmentRepair {
         self.directory.corruption.suspect(self.segment().id());
     }
 
-    fn discard_rewrite(&mut self) {
+    /// Returns the segment whose files the repair has written, if there is one.
+    pub(super) fn new_segment(&self) -> Option<SegmentId> {
+        self.rewrite.as_ref().map(|rewrite| rewrite.segment.id())
+    }
+
+    pub(super) fn discard_rewrite(&mut self) {
         if let Some(rewrite) = self.rewrite.take() {
             rewrite.discard();
         }
