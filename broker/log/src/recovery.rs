@@ -104,6 +104,12 @@ impl Log {
             .segments
             .last()
             .is_some_and(|last| !names.contains(&FileName::Segment(last.id())));
+        if let Some(rest) = scanned.intact_rest {
+            // A full volume must not keep the log from opening.
+            if let Err(error) = self.salvage_rest(&names, rest) {
+                tracing::warn!(%error, "cannot keep the intact batches that follow a corrupt range");
+            }
+        }
         if scanned.is_torn || has_leftovers || lacks_last {
             directory.create(&directory.path(FileName::Truncating))?;
             // The previous process may have died before it made the checkpoint's rename durable.

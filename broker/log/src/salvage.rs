@@ -1,17 +1,20 @@
 //! Keeping the segments of a failed or outdated log until the replica has copied its leader's log.
 //! They may hold the last intact copy of a record.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use millrace_disk::Disk;
 use millrace_ids::Offset;
 
+use crate::boundary::BatchBoundary;
 use crate::directory::LogDirectory;
 use crate::error::LogError;
 use crate::file_name::{FileName, SegmentId};
 use crate::log::{Log, LogConfig};
 use crate::producer_memory::ProducerStateMemory;
+use crate::repair::MAX_COPY_BYTES;
 
 /// At most this many salvaged files are kept for one segment name.
 pub(crate) const MAX_COPIES: u32 = 4;
@@ -55,6 +58,36 @@ impl Log {
         self.truncate_fully_and_start_at(start).map_err(fail)?;
         self.has_salvage = has_salvage(&directory).map_err(fail)?;
         Ok(())
+    }
+
+    /// Salvages what recovery is about to truncate: the last segment from `rest` on, and the later
+    /// segments among `names`.
+    pub(crate) fn salvage_rest(
+        &mut self,
+        names: &BTreeSet<FileName>,
+        rest: BatchBoundary,
+    ) -> Result<(), LogError> {
+        let directory = &self.directory;
+        let last = self.state.segments.last().expect("the rest is in a segment").id();
+        self.has_salvage = true;
+        for &name in names.iter().rev() {
+            if let FileName::Segment(id) = name
+                && id.base_offset > last.base_offset
+            {
+                rename_segment(directory, names, id)?;
+            }
+        }
+        let copy = SegmentId { base_offset: rest.end_offset, ..last };
+        let Some(to) = unused_name(names, copy) else { return Ok(()) };
+        let (from, to) = (directory.path(FileName::Segment(last)), directory.path(to));
+        let size_bytes = directory.size_bytes(&from)?;
+        directory.create(&to)?;
+        for position in (rest.position..size_bytes).step_by(MAX_COPY_BYTES) {
+            let count = (size_bytes - position).min(MAX_COPY_BYTES as u64) as usize;
+            let bytes = directory.read(&from, position, count)?;
+            directory.write(&to, position - rest.position, &bytes)?;
+        }
+        directory.fsync(&to).map(drop)
     }
 
     /// Whether the directory still holds segments of a failed log.
@@ -101,19 +134,27 @@ fn rename_segments(directory: &LogDirectory) -> Result<(), LogError> {
     // The last segment is renamed first. A crash then leaves a log whose last segments are
     // missing, which a repair can restore.
     for name in names.iter().rev() {
-        let FileName::Segment(id) = *name else { continue };
-        let versions = id.version..id.version.saturating_add(MAX_COPIES);
-        let mut salvaged = versions.map(|version| FileName::Salvage(SegmentId { version, ..id }));
-        if let Some(unused) = salvaged.find(|salvage| !names.contains(salvage)) {
-            let from = directory.path(*name);
-            let to = directory.path(unused);
-            directory
-                .disk
-                .rename(&from, &to)
-                .map_err(|error| LogError::write("rename", &from, error))?;
+        if let FileName::Segment(id) = *name {
+            rename_segment(directory, &names, id)?;
         }
     }
     Ok(())
+}
+
+fn rename_segment(
+    directory: &LogDirectory,
+    names: &BTreeSet<FileName>,
+    id: SegmentId,
+) -> Result<(), LogError> {
+    let Some(unused) = unused_name(names, id) else { return Ok(()) };
+    let (from, to) = (directory.path(FileName::Segment(id)), directory.path(unused));
+    directory.disk.rename(&from, &to).map_err(|error| LogError::write("rename", &from, error))
+}
+
+fn unused_name(names: &BTreeSet<FileName>, id: SegmentId) -> Option<FileName> {
+    let versions = id.version..id.version.saturating_add(MAX_COPIES);
+    let mut salvaged = versions.map(|version| FileName::Salvage(SegmentId { version, ..id }));
+    salvaged.find(|salvage| !names.contains(salvage))
 }
 
 fn has_salvage(directory: &LogDirectory) -> Result<bool, LogError> {

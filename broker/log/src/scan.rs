@@ -32,6 +32,8 @@ pub(crate) struct Scan<'a> {
     is_rebuilding: bool,
     /// This becomes [`Scanned::replay_from`].
     replay_from: Option<Offset>,
+    /// This becomes [`Scanned::intact_rest`].
+    intact_rest: Option<BatchBoundary>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +42,8 @@ pub(crate) struct Scanned {
     pub(crate) is_torn: bool,
     /// From this offset on, the producer state lacks the effects of some corrupt batches.
     pub(crate) replay_from: Option<Offset>,
+    /// Intact batches resume here in the last segment, after corruption that the log cannot keep.
+    pub(crate) intact_rest: Option<BatchBoundary>,
 }
 
 impl<'a> Scan<'a> {
@@ -53,7 +57,8 @@ impl<'a> Scan<'a> {
             FileName::Segment(id) => Some(*id),
             _ => None,
         });
-        Scan { directory, names, files: files.collect(), state, is_rebuilding, replay_from: None }
+        let files = files.collect();
+        Scan { directory, names, files, state, is_rebuilding, replay_from: None, intact_rest: None }
     }
 
     /// Adds the batches after the state's end offset to the state.
@@ -61,6 +66,7 @@ impl<'a> Scan<'a> {
         let is_torn = loop {
             let is_torn = self.scan_last_segment()?;
             let Some(next) = self.next_file()? else { break is_torn };
+            self.intact_rest = None;
             self.state.start_segment();
             self.state.segments.last_mut().expect("one was just started").version = next.version;
         };
@@ -76,7 +82,7 @@ impl<'a> Scan<'a> {
             );
             return Err(LogError::corrupt(&self.directory.path(FileName::Checkpoint), problem));
         }
-        Ok(Scanned { is_torn, replay_from: self.replay_from })
+        Ok(Scanned { is_torn, replay_from: self.replay_from, intact_rest: self.intact_rest })
     }
 
     /// Whether the lost checkpoint cannot have covered any batch of the segments that the scan has
@@ -214,17 +220,19 @@ impl<'a> Scan<'a> {
         }
 
         let Some(next) = next else { return Ok(false) };
-        let Some(epoch) = self.epoch_before(&next) else { return Ok(false) };
+        if !self.is_rebuilding && file.looks_unwritten(from.position, next.position)? {
+            return Ok(false);
+        }
         // Bytes that may hide the marker of an open transaction are not kept. If every replica had
         // lost that marker, nothing would tell how the transaction ended.
         let first_open = self.state.producers.open.first();
         let may_hold_marker =
             next.corrupt_header.is_none_or(|header| header.size_bytes == MARKER_BYTES);
-        if (first_open.is_some() && may_hold_marker)
-            || (!self.is_rebuilding && file.looks_unwritten(from.position, next.position)?)
-        {
+        let may_hide_outcome = first_open.is_some() && may_hold_marker;
+        let Some(epoch) = self.epoch_before(&next).filter(|_| !may_hide_outcome) else {
+            self.intact_rest = Some(next.start_boundary(from));
             return Ok(false);
-        }
+        };
         self.replay_from.get_or_insert(first_open.unwrap_or(from.end_offset));
         self.state.record_unknown(next.start_boundary(from), epoch);
         Ok(true)

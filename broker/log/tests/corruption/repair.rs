@@ -597,3 +597,42 @@ fn a_search_does_not_resume_in_another_file_of_the_same_name() {
         assert_eq!(find_salvaged(&search, &other, 4..8), expected);
     }
 }
+
+#[test]
+fn an_interrupted_repair_leaves_no_file() {
+    let (disk, mut log) = filled(4, 4);
+    flip_batch(&disk, 1);
+    isolate(&mut log);
+    log.roll_at_size(0).unwrap();
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
+    let before = disk.list(DIR.as_ref()).unwrap();
+    let mut job = log.plan_repair(Offset(0)).unwrap();
+    job.start(u64::MAX).unwrap();
+    job.apply(RepairPatch::Lost { end: Offset(2) }).unwrap();
+    assert_ne!(disk.list(DIR.as_ref()).unwrap(), before);
+
+    log.interrupt_compaction();
+    assert!(matches!(log.finish_repair(job), Err(LogError::Stale)));
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
+    assert_eq!(disk.list(DIR.as_ref()).unwrap(), before);
+}
+
+#[test]
+fn intact_batches_after_garbage_that_may_hide_a_marker_are_salvaged() {
+    let (disk, mut log) = memory_log(400);
+    append_data(&mut log, 7, 0);
+    flush(&mut log, FlushDepth::Checkpoint).unwrap();
+    let garbage_at = log.size_bytes();
+    let batches = fill(&mut log, 8, 4);
+    flush(&mut log, FlushDepth::Records).unwrap();
+    disk.write(&file(DIR, 0, "log"), garbage_at, &[0xab; 100]).unwrap();
+
+    let log = reopen(&disk).unwrap();
+    assert_eq!((log.end_offset(), log.has_salvage()), (Offset(1), true));
+    disk.crash(0);
+    for offset in 3..9 {
+        let (batches, end) = (batches[offset as usize - 1].clone(), Offset(offset + 1));
+        let copy = find_salvaged(&SalvageSearch::default(), &disk, offset..offset + 1);
+        assert_eq!(copy, RangeCopy::Intact { batches, end });
+    }
+}
