@@ -155,10 +155,10 @@ fn check_loss(
     };
     let has_copy =
         |broker: &&BrokerHost| read_volume(broker, state, partition, offset) == Some(entry);
-    // If no record is known to be missing, a partition does not wait for a replica that was out of sync.
+    // If no record is known to be missing, a partition does not wait for a replica that is absent or has failed.
     let counts = |broker: &&BrokerHost| {
         let status = state.broker(broker.id).map(|registration| registration.status);
-        is_certain || status == Some(BrokerStatus::Live)
+        is_certain || (status == Some(BrokerStatus::Live) && !broker.has_had_disk_errors())
     };
     if let Some(broker) = cluster.brokers.iter().filter(counts).find(has_copy) {
         let detail = format!("broker {} has the record, but {}", broker.id, range.message);

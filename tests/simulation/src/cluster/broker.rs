@@ -69,6 +69,12 @@ impl BrokerHost {
         self.corrupt_batches.borrow().iter().find(remains).map(|batch| batch.path.clone())
     }
 
+    /// Whether the disk has returned errors to the last process, whose replicas may have failed.
+    pub(crate) fn has_had_disk_errors(&self) -> bool {
+        let failing_until = self.device().behaviour.lock().failing_until;
+        failing_until.is_some() && failing_until >= self.host.last_started_at()
+    }
+
     pub(crate) fn device(&self) -> Arc<Device> {
         self.device.borrow().clone()
     }

@@ -41,6 +41,11 @@ impl Host {
         self.process.borrow().clone().filter(|process| process.root.is_alive())
     }
 
+    /// Returns when the last process started, whether or not it still runs.
+    pub(super) fn last_started_at(&self) -> Option<Moment> {
+        self.process.borrow().as_ref().map(|process| process.started_at)
+    }
+
     pub(crate) fn kill(&self) {
         if let Some(process) = self.process() {
             process.root.end();

@@ -29,6 +29,8 @@ pub(crate) struct Behaviour {
     pub(crate) crawl: Duration,
     /// No write and no fsync completes before this moment.
     pub(crate) hung_until: Option<Moment>,
+    /// The last fault that makes the disk return errors ends at this moment.
+    pub(crate) failing_until: Option<Moment>,
     /// The process dies once it has made this many more changes.
     pub(crate) changes_until_death: Option<usize>,
 }

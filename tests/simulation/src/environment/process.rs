@@ -52,7 +52,7 @@ pub(crate) struct Process {
     /// The thread on which this runtime spawns tasks.
     pub(crate) thread: Thread,
     blocking_pool: Thread,
-    started_at: Moment,
+    pub(crate) started_at: Moment,
     clock: MachineClock,
 }
 

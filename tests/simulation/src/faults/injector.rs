@@ -267,6 +267,7 @@ impl Injector {
             return None;
         }
         let device = self.cluster.brokers[index].device();
+        device.behaviour.lock().failing_until = Some(now() + span);
         device.files.inject(fault, random::below(30) as u64);
         sleep(span).await;
         device.files.clear_fault();
