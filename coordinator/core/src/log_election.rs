@@ -3,15 +3,19 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use millrace_ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Moment, Offset, PartitionEpoch,
     PartitionId,
 };
-use millrace_metadata::{ClusterState, Partition, Topic, UncleanTruncation};
+use millrace_metadata::{ClusterState, Partition};
 
 use crate::draft::Draft;
+use crate::election_losses::{
+    describe_automatic_election, describe_unconfirmed, first_lost_offset, truncation,
+};
 use crate::log_end::LogEnd;
 use crate::losses::{LostRanges, lost_range};
 use crate::lost_volumes::has_lost_volume;
@@ -183,8 +187,11 @@ impl LogElections {
             let sequence = draft.next_sequence();
             if let Some((leader, end_offset)) = election.winner(draft, partition) {
                 describe_automatic_election(&mut lost, topic, id, partition, leader, end_offset);
+                let unconfirmed = election.unconfirmed_offsets(draft, partition, leader);
+                lost.possible.extend(describe_unconfirmed(topic, id, leader, unconfirmed.clone()));
+                let first_lost = unconfirmed.map_or(end_offset, |offsets| offsets.start);
                 draft.edit_partition(id, |edit| edit.elect_by_log(leader, end_offset, sequence));
-                lost.truncations.extend(truncation(draft, id, end_offset));
+                lost.truncations.extend(truncation(draft, id, first_lost));
                 return false;
             }
             let candidate = election.best_available(draft, partition).filter(|_| is_accepted);
@@ -198,6 +205,10 @@ impl LogElections {
             let cause = format!("lost data, as an administrator accepted: {details}");
             let lost_offsets = first_lost..partition.known_high_watermark;
             lost.certain.push(lost_range(topic, id, lost_offsets, &cause));
+            let unconfirmed = election.unconfirmed_offsets(draft, partition, leader);
+            lost.possible.extend(describe_unconfirmed(topic, id, leader, unconfirmed.clone()));
+            let first_lost =
+                unconfirmed.map_or(first_lost, |offsets| offsets.start.min(first_lost));
             draft.edit_partition(id, |edit| {
                 if log.failed {
                     edit.reset_replica(leader, sequence);
@@ -303,12 +314,36 @@ impl Election {
     /// Returns the best log among those that contain the best log of the last known ELR. Without a
     /// log of the last known ELR, nothing shows how much a log lacks.
     fn best_trusted(&self, state: &ClusterState, partition: &Partition) -> Option<Candidate<'_>> {
-        let readable = || self.readable_logs(state, partition);
-        let last_known = readable().filter(|(broker, _)| partition.last_known_elr.contains(broker));
-        let (_, reference) = best_log(partition, last_known)?;
+        let reference = self.best_last_known(state, partition)?;
         // Any other log may end in a later epoch and still lack committed records. A deposed
         // leader's log does, if records of an earlier epoch were committed after its leadership.
-        best_log(partition, readable().filter(|(_, log)| log.contains(reference)))
+        let readable = self.readable_logs(state, partition);
+        best_log(partition, readable.filter(|(_, log)| log.contains(reference)))
+    }
+
+    /// Returns the best log of the last known ELR.
+    fn best_last_known(&self, state: &ClusterState, partition: &Partition) -> Option<&LogEnd> {
+        let readable = self.readable_logs(state, partition);
+        let last_known = readable.filter(|(broker, _)| partition.last_known_elr.contains(broker));
+        best_log(partition, last_known).map(|(_, log)| log)
+    }
+
+    /// Returns the offsets at which the log of `leader` may hold other records than were committed.
+    ///
+    /// A replica that missed the last leader may end in records that were never replicated. That
+    /// leader reused their offsets, and only the last known ELR shows what it wrote there.
+    fn unconfirmed_offsets(
+        &self,
+        state: &ClusterState,
+        partition: &Partition,
+        leader: BrokerId,
+    ) -> Option<Range<Offset>> {
+        let log = self.log(state, leader)?;
+        let confirmed_end = self.best_last_known(state, partition)?.end_offset;
+        // The leader epoch rose by at least one when the last leader was lost.
+        let has_last_epoch = log.last_epoch?.next() >= partition.leader_epoch;
+        let offsets = confirmed_end..log.usable_end_offset();
+        (!has_last_epoch && !offsets.is_empty()).then_some(offsets)
     }
 
     /// Returns the best log of those that responded, however little it holds. It is a failed log
@@ -373,61 +408,6 @@ impl Election {
         let (epoch, log) = self.logs.get(&broker)?;
         (is_live(state, broker) && state.broker(broker)?.epoch == *epoch).then_some(log)
     }
-}
-
-/// Adds the certain or possible loss of an election that needed no administrator override.
-fn describe_automatic_election(
-    lost: &mut LostRanges,
-    topic: &Topic,
-    id: PartitionId,
-    partition: &Partition,
-    leader: BrokerId,
-    end_offset: Offset,
-) {
-    let high_watermark = partition.known_high_watermark;
-    if end_offset < high_watermark {
-        let cause = format!(
-            "lost committed records: offsets {end_offset} to {} were in no replica's log when \
-             broker {leader} was elected",
-            high_watermark + -1,
-        );
-        lost.certain.push(lost_range(topic, id, end_offset..high_watermark, &cause));
-    } else {
-        let cause = format!(
-            "resumes at offset {end_offset} after all its in-sync replicas crashed or failed: later \
-             records may be lost if all of them lost data, as in a power cut"
-        );
-        lost.possible.push(lost_range(topic, id, end_offset..end_offset, &cause));
-    }
-}
-
-/// Returns the first offset at which `log` may lack a committed record.
-///
-/// That is usually its end. But a log on a volume that was absent during an earlier unclean election
-/// can have other records at the offsets that the partition has reused since.
-fn first_lost_offset(
-    state: &ClusterState,
-    partition: &Partition,
-    broker: BrokerId,
-    log: &LogEnd,
-) -> Offset {
-    let end_offset = log.usable_end_offset();
-    match log.last_epoch {
-        Some(last_epoch) if !partition.is_election_candidate(broker) => {
-            state.resume_offset(log.partition, last_epoch, end_offset)
-        }
-        _ => end_offset,
-    }
-}
-
-/// Returns the record that the leader which was just elected reuses the offsets from `offset` on.
-fn truncation(
-    draft: &Draft,
-    id: PartitionId,
-    offset: Offset,
-) -> Option<(PartitionId, UncleanTruncation)> {
-    let leader_epoch = draft.partition(id)?.leader_epoch;
-    Some((id, UncleanTruncation { leader_epoch, offset, sequence: draft.next_sequence() }))
 }
 
 /// Returns whether the partition's only candidates are its last known ELR, and all of them are live.

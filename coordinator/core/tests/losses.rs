@@ -108,3 +108,25 @@ fn corrupt_transaction_state_stays_marked_after_the_loss_is_acknowledged() {
     });
     assert_eq!(Vec::from_iter(marked), [(id, Offset(9))]);
 }
+
+#[test]
+fn the_tail_of_a_deposed_leader_is_a_possible_loss_and_rewinds_consumers() {
+    for (epoch_of_tail, resumes_at, possible_losses) in [(0, 3, vec![3]), (1, 5, vec![])] {
+        let mut cluster = TestCluster::three_replicas();
+        cluster.kill(&[0]);
+        assert_eq!(cluster.partition().leader_epoch, LeaderEpoch(1));
+        cluster.commit(10);
+        cluster.report_health(&[1, 2], BrokerHealth::Gone);
+        let longest = if epoch_of_tail == 0 { log(&[(0, 5)]) } else { log(&[(0, 3), (1, 5)]) };
+        cluster.logs = [(0, longest), (1, log(&[(0, 3)])), (2, log(&[(0, 2)]))].into();
+        (0..3).for_each(|id| cluster.restart_unclean(id));
+        cluster.wait(2000);
+        assert_eq!(cluster.partition().leader, Some(BrokerId(0)));
+
+        let possible = cluster.stored.losses().iter().filter(|loss| !loss.is_certain);
+        let first_offsets = possible.map(|loss| loss.ranges[0].first_offset);
+        assert_eq!(Vec::from_iter(first_offsets), possible_losses);
+        let resume_offset = cluster.stored.resume_offset(PARTITION, LeaderEpoch(1), Offset(10));
+        assert_eq!(resume_offset, Offset(resumes_at));
+    }
+}
