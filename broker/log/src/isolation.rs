@@ -32,6 +32,8 @@ pub(crate) struct SuspectFile<'a> {
     size_bytes: u64,
     /// This is set if a batch may start after the end offset of the previous batch.
     may_have_gaps: bool,
+    /// This is unset if compaction may have written the file, because it masks only after gaps.
+    masks_new_epochs: bool,
 }
 
 /// The first intact batch after some corrupt bytes.
@@ -68,16 +70,19 @@ impl<'a> SuspectFile<'a> {
     pub(crate) fn whole(
         directory: &'a LogDirectory,
         path: &Path,
+        id: SegmentId,
     ) -> Result<SuspectFile<'a>, LogError> {
         let size_bytes = directory.size_if_present(path)?.unwrap_or(0);
-        Ok(SuspectFile { directory, path: path.to_owned(), size_bytes, may_have_gaps: true })
+        let (path, masks_new_epochs) = (path.to_owned(), id.version == 0);
+        Ok(SuspectFile { directory, path, size_bytes, may_have_gaps: true, masks_new_epochs })
     }
 
     pub(crate) fn of(
         directory: &'a LogDirectory,
         segment: &Segment,
     ) -> Result<SuspectFile<'a>, LogError> {
-        let file = SuspectFile::whole(directory, &directory.path(FileName::Segment(segment.id())))?;
+        let id = segment.id();
+        let file = SuspectFile::whole(directory, &directory.path(FileName::Segment(id)), id)?;
         let size_bytes = file.size_bytes.min(segment.size_bytes());
         Ok(SuspectFile { size_bytes, may_have_gaps: segment.has_gaps, ..file })
     }
@@ -184,7 +189,11 @@ impl<'a> SuspectFile<'a> {
         {
             headers.push(stated);
         }
-        Ok(!headers.iter().any(|header| next.may_follow(header)))
+        let leads_to_next = |header: &BatchHeader| {
+            header.end_offset() == next.header.base_offset
+                && (header.leader_epoch == next.header.leader_epoch || !self.masks_new_epochs)
+        };
+        Ok(!headers.iter().any(leads_to_next))
     }
 
     fn header_at(&self, position: u64) -> Result<Option<BatchHeader>, LogError> {

@@ -104,6 +104,9 @@ impl Log {
             .segments
             .last()
             .is_some_and(|last| !names.contains(&FileName::Segment(last.id())));
+        if is_rebuilding || scanned.intact_rest.is_some() {
+            self.salvage_later_segments(&names)?;
+        }
         if let Some(rest) = scanned.intact_rest {
             // A full volume must not keep the log from opening.
             if let Err(error) = self.salvage_rest(&names, rest) {

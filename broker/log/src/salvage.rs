@@ -60,34 +60,35 @@ impl Log {
         Ok(())
     }
 
-    /// Salvages what recovery is about to truncate: the last segment from `rest` on, and the later
-    /// segments among `names`.
+    /// Salvages the segments among `names` that start after the log's end.
+    pub(crate) fn salvage_later_segments(
+        &mut self,
+        names: &BTreeSet<FileName>,
+    ) -> Result<(), LogError> {
+        for &name in names.iter().rev() {
+            if let FileName::Segment(id) = name
+                && id.base_offset > self.state.end_offset
+            {
+                rename_segment(&self.directory, names, id)?;
+                self.has_salvage = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// Salvages the last segment's file from `rest` on, which recovery is about to truncate.
     pub(crate) fn salvage_rest(
         &mut self,
         names: &BTreeSet<FileName>,
         rest: BatchBoundary,
     ) -> Result<(), LogError> {
-        let directory = &self.directory;
         let last = self.state.segments.last().expect("the rest is in a segment").id();
+        let id = SegmentId { base_offset: rest.end_offset, ..last };
+        let Some(copy) = unused_name(names, id) else { return Ok(()) };
+        copy_tail(&self.directory, FileName::Segment(last), rest.position, copy)
+            .inspect_err(|_| _ = self.directory.remove(copy))?;
         self.has_salvage = true;
-        for &name in names.iter().rev() {
-            if let FileName::Segment(id) = name
-                && id.base_offset > last.base_offset
-            {
-                rename_segment(directory, names, id)?;
-            }
-        }
-        let copy = SegmentId { base_offset: rest.end_offset, ..last };
-        let Some(to) = unused_name(names, copy) else { return Ok(()) };
-        let (from, to) = (directory.path(FileName::Segment(last)), directory.path(to));
-        let size_bytes = directory.size_bytes(&from)?;
-        directory.create(&to)?;
-        for position in (rest.position..size_bytes).step_by(MAX_COPY_BYTES) {
-            let count = (size_bytes - position).min(MAX_COPY_BYTES as u64) as usize;
-            let bytes = directory.read(&from, position, count)?;
-            directory.write(&to, position - rest.position, &bytes)?;
-        }
-        directory.fsync(&to).map(drop)
+        Ok(())
     }
 
     /// Whether the directory still holds segments of a failed log.
@@ -149,6 +150,23 @@ fn rename_segment(
     let Some(unused) = unused_name(names, id) else { return Ok(()) };
     let (from, to) = (directory.path(FileName::Segment(id)), directory.path(unused));
     directory.disk.rename(&from, &to).map_err(|error| LogError::write("rename", &from, error))
+}
+
+/// Copies a file from `start` on. A failure leaves the log writable.
+fn copy_tail(
+    directory: &LogDirectory,
+    from: FileName,
+    start: u64,
+    to: FileName,
+) -> Result<(), LogError> {
+    let (from, to) = (directory.path(from), directory.path(to));
+    let size_bytes = directory.size_bytes(&from)?;
+    directory.create(&to)?;
+    for position in (start..size_bytes).step_by(MAX_COPY_BYTES) {
+        let count = (size_bytes - position).min(MAX_COPY_BYTES as u64) as usize;
+        directory.write(&to, position - start, &directory.read(&from, position, count)?)?;
+    }
+    directory.disk.fsync(&to).map(drop).map_err(|error| LogError::write("fsync", &to, error))
 }
 
 fn unused_name(names: &BTreeSet<FileName>, id: SegmentId) -> Option<FileName> {

@@ -87,7 +87,7 @@ impl SalvageSearch {
         wanted: RepairRange,
     ) -> Result<RangeCopy, LogError> {
         let path = directory.path(name);
-        let file = SuspectFile::whole(directory, &path)?;
+        let file = SuspectFile::whole(directory, &path, id)?;
         let cursor_at =
             |boundary| BatchCursor::over_file(directory, path.clone(), boundary, file.size_bytes());
         let mut cursor = cursor_at(BatchBoundary::start(id.base_offset));

@@ -86,8 +86,8 @@ impl<'a> Scan<'a> {
     }
 
     /// Whether the lost checkpoint cannot have covered any batch of the segments that the scan has
-    /// not reached. A power failure may then have torn the segment before them, and they are dropped
-    /// as they would be with the checkpoint.
+    /// not reached. A power failure may then have torn the segment before them, and the log ends
+    /// there as it would with the checkpoint.
     fn is_rest_after_checkpoint(&self) -> Result<bool, LogError> {
         // A checkpoint writes a snapshot for each segment that starts with producers.
         let needs_snapshot = !self.state.producers.is_empty();
@@ -167,7 +167,7 @@ impl<'a> Scan<'a> {
         let id = last.id();
         let known_end = last.tail;
         let path = directory.path(FileName::Segment(id));
-        let file = SuspectFile::whole(directory, &path)?;
+        let file = SuspectFile::whole(directory, &path, id)?;
         if file.size_bytes() > known_end.position {
             // After a failed write-back, the page cache holds data that the device does not.
             directory.disk.evict(&path, 0, file.size_bytes());

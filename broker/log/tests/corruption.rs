@@ -149,7 +149,7 @@ fn a_torn_segment_before_a_roll_does_not_prevent_rebuilding_the_checkpoint() {
             continue;
         }
         let mut log = reopen(&disk).unwrap();
-        assert_eq!(log.end_offset(), Offset(1));
+        assert_eq!((log.end_offset(), log.has_salvage()), (Offset(1), true));
         fill(&mut log, 1, 4);
         assert_eq!(reopen(&disk).unwrap().end_offset(), Offset(2));
     }

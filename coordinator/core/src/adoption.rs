@@ -219,7 +219,7 @@ fn merge_truncations(draft: &mut Draft, id: PartitionId, forked: &[UncleanTrunca
     let added = forked.iter().filter(|truncation| !known.contains(truncation));
     let mut merged: Vec<_> = added.map(|&added| UncleanTruncation { sequence, ..added }).collect();
     merged.extend(known);
-    merged.sort_by_key(|truncation| truncation.leader_epoch);
+    merged.sort_by_key(|truncation| (truncation.leader_epoch, truncation.offset));
     for truncation in merged {
         draft.apply(Change::RecordTruncation(id, truncation));
     }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use millrace_ids::{BrokerId, Offset, PartitionId};
-use millrace_metadata::{ClusterState, LostRange, Partition, Topic, UncleanTruncation};
+use millrace_metadata::settings::TRANSACTIONS_TOPIC;
+use millrace_metadata::{ClusterState, Partition, Topic, UncleanTruncation};
 
 use crate::draft::Draft;
 use crate::log_end::LogEnd;
@@ -35,19 +36,25 @@ pub(crate) fn describe_automatic_election(
     }
 }
 
-pub(crate) fn describe_unconfirmed(
+/// Adds the possible loss at the offsets for which only the new leader has records. Returns the
+/// offset of the election's truncation, which is otherwise `first_lost`.
+pub(crate) fn add_unconfirmed(
+    lost: &mut LostRanges,
     topic: &Topic,
     id: PartitionId,
     leader: BrokerId,
-    offsets: Option<Range<Offset>>,
-) -> Option<LostRange> {
-    let Range { start, end } = offsets?;
+    unconfirmed: Option<Range<Offset>>,
+    first_lost: Offset,
+) -> Offset {
+    let Some(Range { start, end }) = unconfirmed else { return first_lost };
     let cause = format!(
         "may have lost committed records at offsets {start} to {}: only broker {leader} has records \
          there, and a later leader may have replaced them while that broker was out of sync",
         end + -1,
     );
-    Some(lost_range(topic, id, start..start, &cause))
+    lost.possible.push(lost_range(topic, id, start..start, &cause));
+    // A transaction coordinator trusts the records after a truncation, so these must precede it.
+    if &*topic.name == TRANSACTIONS_TOPIC { end } else { start.min(first_lost) }
 }
 
 /// Returns the first offset at which `log` may lack a committed record.

@@ -14,7 +14,7 @@ use millrace_metadata::{ClusterState, Partition};
 
 use crate::draft::Draft;
 use crate::election_losses::{
-    describe_automatic_election, describe_unconfirmed, first_lost_offset, truncation,
+    add_unconfirmed, describe_automatic_election, first_lost_offset, truncation,
 };
 use crate::log_end::LogEnd;
 use crate::losses::{LostRanges, lost_range};
@@ -188,8 +188,8 @@ impl LogElections {
             if let Some((leader, end_offset)) = election.winner(draft, partition) {
                 describe_automatic_election(&mut lost, topic, id, partition, leader, end_offset);
                 let unconfirmed = election.unconfirmed_offsets(draft, partition, leader);
-                lost.possible.extend(describe_unconfirmed(topic, id, leader, unconfirmed.clone()));
-                let first_lost = unconfirmed.map_or(end_offset, |offsets| offsets.start);
+                let first_lost =
+                    add_unconfirmed(&mut lost, topic, id, leader, unconfirmed, end_offset);
                 draft.edit_partition(id, |edit| edit.elect_by_log(leader, end_offset, sequence));
                 lost.truncations.extend(truncation(draft, id, first_lost));
                 return false;
@@ -206,9 +206,7 @@ impl LogElections {
             let lost_offsets = first_lost..partition.known_high_watermark;
             lost.certain.push(lost_range(topic, id, lost_offsets, &cause));
             let unconfirmed = election.unconfirmed_offsets(draft, partition, leader);
-            lost.possible.extend(describe_unconfirmed(topic, id, leader, unconfirmed.clone()));
-            let first_lost =
-                unconfirmed.map_or(first_lost, |offsets| offsets.start.min(first_lost));
+            let first_lost = add_unconfirmed(&mut lost, topic, id, leader, unconfirmed, first_lost);
             draft.edit_partition(id, |edit| {
                 if log.failed {
                     edit.reset_replica(leader, sequence);

@@ -636,3 +636,38 @@ fn intact_batches_after_garbage_that_may_hide_a_marker_are_salvaged() {
         assert_eq!(copy, RangeCopy::Intact { batches, end });
     }
 }
+
+#[test]
+fn a_log_opens_if_the_volume_has_no_space_to_salvage_its_intact_batches() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    append_data(&mut log, 7, 0);
+    let garbage_at = log.size_bytes();
+    fill(&mut log, 3, 1 << 20);
+    disk.write(&file(DIR, 0, "log"), garbage_at, &[0xab; 100]).unwrap();
+    disk.set_capacity(log.size_bytes() + (3 << 19));
+
+    let mut log = reopen(&disk).unwrap();
+    assert_eq!(log.end_offset(), Offset(1));
+    assert!(disk.list(DIR.as_ref()).unwrap().iter().all(|name| !name.ends_with("salvage")));
+    fill(&mut log, 1, 4);
+}
+
+#[test]
+fn a_flipped_bit_before_a_new_epoch_costs_one_batch_of_a_compacted_segment() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    for (key, epoch) in [("a", 1), ("a", 1), ("b", 1), ("c", 2), ("d", 2), ("e", 2)] {
+        if key == "e" {
+            log.set_config(config(ONE_BATCH_PER_SEGMENT));
+        }
+        let mut batch = BatchBuilder::new();
+        batch.record(NOW, Some(key.as_bytes()), Some(b"value"));
+        log.append(CheckedBatch::from_builder(&batch), LeaderEpoch(epoch), NOW).unwrap();
+    }
+    compact(&mut log, Offset(0), NOW);
+    let path = file(DIR, 0, "1.log");
+    let stored = disk.read(&path, 0, disk.size_bytes(&path).unwrap() as usize).unwrap();
+    let before = batches(&stored).flatten().filter(|(header, _)| header.base_offset <= Offset(2));
+    let end_of_epoch: usize = before.map(|(header, _)| header.size_bytes).sum();
+    disk.flip_bit(&path, 8 * (end_of_epoch as u64 - 30)).unwrap();
+    assert_eq!(isolate(&mut log), [(2, 3)]);
+}
