@@ -11,7 +11,7 @@ use crate::checks::{self, Verdict};
 use crate::clients::{self, Operator};
 use crate::cluster::{Cluster, Role};
 use crate::environment::executor::{self, Thread, now, sleep, sleep_until, timeout};
-use crate::environment::{network, socket};
+use crate::environment::network;
 use crate::faults::{self, Fault};
 use crate::plan::Plan;
 use crate::random;
@@ -62,7 +62,8 @@ fn start_clusters(plan: Plan) -> Rc<World> {
     let (mirror, mirror_writes) =
         plan.mirror.clone().map(|mirror| Cluster::new(Role::Mirror, mirror)).unzip();
     let (history, phase) = (RefCell::default(), Cell::new(Phase::RandomFaults));
-    let world = Rc::new(World { plan, main, mirror, history, phase });
+    let delays_end_at = Cell::new(now());
+    let world = Rc::new(World { plan, main, mirror, history, phase, delays_end_at });
     for (cluster, writes) in world.clusters().zip([main_writes].into_iter().chain(mirror_writes)) {
         Thread::ROOT.spawn(checks::check_store_writes(world.clone(), cluster.clone(), writes));
         cluster.start();
@@ -92,8 +93,8 @@ async fn recover(world: &Rc<World>) -> Option<()> {
         checks::wait_until_repaired(world).await?;
         faults::fill_volumes(world).await;
     } else if lasting_fault < 40 && world.plan.tolerated_outages() > 0 {
-        // A follower whose packets are still delayed is about to leave the ISR, so it is no spare.
-        sleep_until(socket::congestion_drained_at()).await;
+        // A broker that is still delayed may be about to leave the ISR, so it cannot replace another.
+        sleep_until(world.delays_end_at.get()).await;
         checks::wait_until_repaired(world).await?;
         faults::fail_spare_brokers(world).await;
     }

@@ -17,8 +17,6 @@ use parking_lot::Mutex;
 use super::executor::{self, now, wake_at};
 use crate::random;
 
-const MAX_LATENCY_MS: u64 = 3000;
-
 thread_local! {
     static WIRES: RefCell<Wires> = RefCell::default();
 }
@@ -104,7 +102,7 @@ pub(crate) fn reset() {
 pub(crate) fn latency() -> Duration {
     match is_congested() && random::percent(20) {
         true => {
-            let max_ms = random::pick(&[50, 500, MAX_LATENCY_MS]);
+            let max_ms = random::pick(&[50, 500, 3000]);
             random::millis(1..max_ms)
         }
         false => random::micros(50..2000),
@@ -113,12 +111,6 @@ pub(crate) fn latency() -> Duration {
 
 pub(crate) fn is_congested() -> bool {
     WIRES.with_borrow(|wires| wires.congested_until.is_some_and(|until| now() < until))
-}
-
-/// Returns the moment by which every packet that congestion has delayed has arrived.
-pub(crate) fn congestion_drained_at() -> Moment {
-    let until = WIRES.with_borrow(|wires| wires.congested_until);
-    until.map_or(now(), |until| until + Duration::from_millis(MAX_LATENCY_MS))
 }
 
 pub(crate) fn congest_until(until: Moment) {
