@@ -196,7 +196,7 @@ impl<'a> SuspectFile<'a> {
         Ok(!headers.iter().any(leads_to_next))
     }
 
-    fn header_at(&self, position: u64) -> Result<Option<BatchHeader>, LogError> {
+    pub(crate) fn header_at(&self, position: u64) -> Result<Option<BatchHeader>, LogError> {
         Ok(self.read(position, HEADER_BYTES)?.and_then(|bytes| BatchHeader::parse(&bytes).ok()))
     }
 

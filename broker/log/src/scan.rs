@@ -214,6 +214,9 @@ impl<'a> Scan<'a> {
         originals.retain(|(header, _)| {
             self.follows(header) && next.is_none_or(|next| next.may_follow(header))
         });
+        if originals.is_empty() {
+            originals = self.undo_in_first_batch(file, to_position)?;
+        }
         if let [(header, batch)] = &originals[..] {
             self.state.record(header, TransactionMarker::read(header, batch), None);
             return Ok(true);
@@ -236,6 +239,24 @@ impl<'a> Scan<'a> {
         self.replay_from.get_or_insert(first_open.unwrap_or(from.end_offset));
         self.state.record_unknown(next.start_boundary(from), epoch);
         Ok(true)
+    }
+
+    /// Looks for a flipped bit in only the first of several corrupt batches that end at `end`.
+    fn undo_in_first_batch(
+        &self,
+        file: &SuspectFile<'_>,
+        end: u64,
+    ) -> Result<Vec<(BatchHeader, Vec<u8>)>, LogError> {
+        let from = self.last_segment().tail;
+        let Some(stated) = file.header_at(from.position)? else { return Ok(Vec::new()) };
+        let stated_end = from.position + stated.size_bytes as u64;
+        if stated_end >= end || file.looks_unwritten(from.position, stated_end)? {
+            return Ok(Vec::new());
+        }
+        let stored = file.read(from.position, stated.size_bytes)?.unwrap_or_default();
+        let mut originals = undo_flipped_bit(&stored, from.end_offset, self.expected_epoch());
+        originals.retain(|(header, _)| self.follows(header));
+        Ok(originals)
     }
 
     /// Returns the leader epoch of the corrupt bytes before `next`, if it is certain.

@@ -671,3 +671,20 @@ fn a_flipped_bit_before_a_new_epoch_costs_one_batch_of_a_compacted_segment() {
     disk.flip_bit(&path, 8 * (end_of_epoch as u64 - 30)).unwrap();
     assert_eq!(isolate(&mut log), [(2, 3)]);
 }
+
+#[test]
+fn flipped_bits_in_adjacent_batches_after_the_checkpoint_truncate_nothing() {
+    let (_, mut peer) = memory_log(ONE_SEGMENT);
+    let count = fill_with_transactions(&mut peer).len();
+    for first in 0..count - 2 {
+        let (disk, mut log) = memory_log(ONE_SEGMENT);
+        let positions = fill_with_transactions(&mut log);
+        for position in &positions[first..first + 2] {
+            disk.flip_bit(&file(DIR, 0, "log"), 8 * (position + 30)).unwrap();
+        }
+        let mut log = reopen(&disk).unwrap();
+        assert_eq!(log.end_offset(), peer.end_offset(), "batch {first}");
+        assert_eq!(repair(&mut log, &[&peer]), []);
+        assert_eq!(committed(&log), committed(&peer));
+    }
+}
