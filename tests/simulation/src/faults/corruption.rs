@@ -27,12 +27,14 @@ struct StoredBatch {
 pub(super) struct CorruptBatches(Vec<(BrokerId, PartitionId, Range<Offset>)>);
 
 impl CorruptBatches {
-    /// Corrupts a batch of which at least `spare_copies` other replicas have an intact copy.
+    /// Corrupts a batch of which at least `spare_copies` other replicas have an intact copy. Where the
+    /// budget allows any number of power cuts, only flushed copies count.
     pub(super) fn corrupt_redundant_batch(
         &mut self,
         cluster: &Cluster,
         broker: &BrokerHost,
         spare_copies: usize,
+        needs_flushed_copies: bool,
     ) -> Option<()> {
         let (id, batch) = choose_batch(cluster, broker)?;
         let is_intact = |broker: BrokerId| {
@@ -42,7 +44,9 @@ impl CorruptBatches {
         };
         let has_batch = |broker: BrokerId| {
             let check = |log: &millrace_log::Log| {
-                log.end_offset() >= batch.offsets.end
+                let end_offset =
+                    if needs_flushed_copies { log.flushed_offset() } else { log.end_offset() };
+                end_offset >= batch.offsets.end
                     && log.first_stored_offset() <= batch.offsets.start
                     && log.epoch_at(batch.offsets.start) == Some(batch.leader_epoch)
             };

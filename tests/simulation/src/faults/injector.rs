@@ -294,6 +294,7 @@ impl Injector {
             &self.cluster,
             broker,
             spare_copies,
+            plan.flushes,
         )
     }
 
