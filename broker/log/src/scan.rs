@@ -249,8 +249,7 @@ impl<'a> Scan<'a> {
     ) -> Result<Vec<(BatchHeader, Vec<u8>)>, LogError> {
         let from = self.last_segment().tail;
         let Some(stated) = file.header_at(from.position)? else { return Ok(Vec::new()) };
-        let stated_end = from.position + stated.size_bytes as u64;
-        if stated_end >= end || file.looks_unwritten(from.position, stated_end)? {
+        if from.position + stated.size_bytes as u64 >= end {
             return Ok(Vec::new());
         }
         let stored = file.read(from.position, stated.size_bytes)?.unwrap_or_default();

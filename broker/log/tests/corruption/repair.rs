@@ -673,6 +673,18 @@ fn a_flipped_bit_before_a_new_epoch_costs_one_batch_of_a_compacted_segment() {
 }
 
 #[test]
+fn zeros_in_a_record_do_not_make_two_flipped_batches_a_torn_write() {
+    let (disk, mut log) = memory_log(ONE_SEGMENT);
+    let mut batch = BatchBuilder::new();
+    batch.record(NOW, None, Some(&[&[0; 20][..], b"end"].concat()));
+    (0..3).for_each(|_| _ = log.append(checked(&batch), LeaderEpoch(1), NOW).unwrap());
+    for position in [0, log.size_bytes() / 3] {
+        disk.flip_bit(&file(DIR, 0, "log"), 8 * (position + 30)).unwrap();
+    }
+    assert_eq!(reopen(&disk).unwrap().end_offset(), Offset(3));
+}
+
+#[test]
 fn flipped_bits_in_adjacent_batches_after_the_checkpoint_truncate_nothing() {
     let (_, mut peer) = memory_log(ONE_SEGMENT);
     let count = fill_with_transactions(&mut peer).len();
