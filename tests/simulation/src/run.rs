@@ -18,6 +18,9 @@ use crate::random;
 use crate::world::{Phase, World};
 
 const START_TIME: Duration = Duration::from_secs(60);
+/// For this long after a fault has ended, delayed packets, slow disk jobs and reports of an unhealthy
+/// disk can still remove a replica from its ISR.
+const AFTERMATH: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
 pub(crate) struct Outcome {
@@ -62,8 +65,7 @@ fn start_clusters(plan: Plan) -> Rc<World> {
     let (mirror, mirror_writes) =
         plan.mirror.clone().map(|mirror| Cluster::new(Role::Mirror, mirror)).unzip();
     let (history, phase) = (RefCell::default(), Cell::new(Phase::RandomFaults));
-    let delays_end_at = Cell::new(now());
-    let world = Rc::new(World { plan, main, mirror, history, phase, delays_end_at });
+    let world = Rc::new(World { plan, main, mirror, history, phase });
     for (cluster, writes) in world.clusters().zip([main_writes].into_iter().chain(mirror_writes)) {
         Thread::ROOT.spawn(checks::check_store_writes(world.clone(), cluster.clone(), writes));
         cluster.start();
@@ -86,6 +88,7 @@ async fn set_up(world: &Rc<World>) {
 
 /// Returns early if the cluster does not recover.
 async fn recover(world: &Rc<World>) -> Option<()> {
+    let aftermath_ends_at = now() + AFTERMATH;
     world.clusters().for_each(|cluster| finish_upgrade(cluster));
     sleep(random::millis(0..2000)).await;
     let lasting_fault = if world.plan.is_within_budget() { random::below(100) } else { usize::MAX };
@@ -93,8 +96,8 @@ async fn recover(world: &Rc<World>) -> Option<()> {
         checks::wait_until_repaired(world).await?;
         faults::fill_volumes(world).await;
     } else if lasting_fault < 40 && world.plan.tolerated_outages() > 0 {
-        // A broker that is still delayed may be about to leave the ISR, so it cannot replace another.
-        sleep_until(world.delays_end_at.get()).await;
+        // A broker that is about to leave the ISR cannot take over from another.
+        sleep_until(aftermath_ends_at).await;
         checks::wait_until_repaired(world).await?;
         faults::fail_spare_brokers(world).await;
     }

@@ -3,8 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use millrace_ids::Moment;
-
 use crate::cluster::Cluster;
 use crate::environment::socket::Machine;
 use crate::history::History;
@@ -18,8 +16,6 @@ pub(crate) struct World {
     pub(crate) mirror: Option<Rc<Cluster>>,
     pub(crate) history: RefCell<History>,
     pub(crate) phase: Cell<Phase>,
-    /// The packets and the disk jobs that faults have delayed are all through by this moment.
-    pub(crate) delays_end_at: Cell<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

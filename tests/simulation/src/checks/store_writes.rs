@@ -153,8 +153,17 @@ fn check_loss(
     else {
         return;
     };
-    let has_copy =
-        |broker: &&BrokerHost| read_volume(broker, state, partition, offset) == Some(entry);
+    let leader = partition.id(state).and_then(|id| state.partition(id)?.leader);
+    let leader_log = leader.and_then(|leader| open_log(cluster.broker(leader), state, partition));
+    let has_copy = |broker: &&BrokerHost| {
+        let Some(log) = open_log(broker, state, partition) else { return false };
+        // A log that has diverged may hold an earlier attempt of the same record at the same offset.
+        let has_diverged = leader_log.as_ref().is_some_and(|leader_log| {
+            let epochs = [leader_log, &log].map(|log| log.epoch_at(offset + -1));
+            matches!(epochs, [Some(one), Some(other)] if one != other)
+        });
+        !has_diverged && read_entry(&log, offset) == Some(entry)
+    };
     // If no record is known to be missing, a partition does not wait for a replica that is absent or has failed.
     let counts = |broker: &&BrokerHost| {
         let status = state.broker(broker.id).map(|registration| registration.status);
@@ -166,18 +175,16 @@ fn check_loss(
     }
 }
 
-/// Returns what a broker would find at `offset` if it opened its log now.
-fn read_volume(
-    broker: &BrokerHost,
-    state: &ClusterState,
-    partition: Partition,
-    offset: Offset,
-) -> Option<Entry> {
+/// Returns the log that a broker would find if it started now.
+fn open_log(broker: &BrokerHost, state: &ClusterState, partition: Partition) -> Option<Log> {
     let directory = broker.log_directory(state, partition.id(state)?)?;
     let files = broker.device().files.duplicate();
     files.set_foreign_bytes(0);
     let config = LogConfig { segment_bytes: u64::MAX, segment_age: Duration::MAX };
-    let log = Log::open(Arc::new(files), directory, config).ok()?;
+    Log::open(Arc::new(files), directory, config).ok()
+}
+
+fn read_entry(log: &Log, offset: Offset) -> Option<Entry> {
     if offset >= log.end_offset() {
         return None;
     }

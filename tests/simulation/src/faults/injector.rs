@@ -25,8 +25,6 @@ use crate::world::World;
 const DAY_MS: i64 = 86_400_000;
 /// A controlled shutdown that takes longer is cut short by SIGKILL, as on Kubernetes.
 const TERMINATION_GRACE_PERIOD: Duration = Duration::from_secs(30);
-/// A packet or a disk job that began during congestion or on a crawling disk takes up to this long.
-const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
 /// Injects the faults of one cluster.
 struct Injector {
@@ -138,7 +136,6 @@ impl Injector {
             Fault::Congestion => {
                 socket::congest_until(now() + span);
                 sleep(span).await;
-                self.world.delays_end_at.set(now() + LONGEST_DELAY);
             }
             Fault::ResetConnections => socket::reset_some_connections(),
             Fault::FailedFsync => self.fail_disk(index, InjectedFault::Fsync, span).await?,
@@ -157,7 +154,6 @@ impl Injector {
                 device.behaviour.lock().crawl = random::millis(100..1500);
                 sleep(span).await;
                 device.behaviour.lock().crawl = Duration::ZERO;
-                self.world.delays_end_at.set(now() + LONGEST_DELAY);
             }
             Fault::HungDisk if random::percent(50) => {
                 broker.host.process()?.stall_on_disk_until(now() + span);
