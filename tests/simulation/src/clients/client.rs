@@ -34,6 +34,8 @@ pub(crate) struct Client {
     metadata: RefCell<BTreeMap<Partition, PartitionMetadata>>,
     /// The broker that was last asked for metadata. The next request goes to the one after it.
     metadata_broker: Cell<usize>,
+    /// This many requests in a row got no response.
+    timeouts: Cell<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,6 +71,7 @@ impl Client {
             connections: RefCell::default(),
             metadata: RefCell::default(),
             metadata_broker: Cell::new(random::below(world.plan.brokers())),
+            timeouts: Cell::new(0),
         }
     }
 
@@ -140,8 +143,11 @@ impl Client {
         self.history().busy_clients -= 1;
     }
 
+    /// Like a real client, this one does not keep choosing brokers that do not respond.
     fn any_broker(&self) -> BrokerId {
-        BrokerId(random::below(self.world.plan.brokers()) as i32)
+        let (brokers, timeouts) = (self.world.plan.brokers(), self.timeouts.get());
+        let index = if timeouts < 4 { random::below(brokers) } else { timeouts % brokers };
+        BrokerId(index as i32)
     }
 
     async fn exchange<R: Request>(
@@ -162,7 +168,9 @@ impl Client {
         };
         // A client that gives up early retries while its first request is still being served.
         let limit = if random::percent(5) { random::millis(1..300) } else { REQUEST_TIMEOUT };
-        timeout(limit, exchange).await.flatten()
+        let response = timeout(limit, exchange).await.flatten();
+        self.timeouts.update(|count| if response.is_some() { 0 } else { count + 1 });
+        response
     }
 
     async fn connect(&self, broker: BrokerId) -> Option<Connection> {
