@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from confluent_kafka import (
     ConsumerGroupTopicPartitions,
+    KafkaError,
     KafkaException,
     TopicCollection,
     TopicPartition,
@@ -84,9 +85,19 @@ class Admin:
 
     def commit_offsets(self, group: str, topic: str, offsets: list[int]) -> None:
         partitions = [TopicPartition(topic, n, offset) for n, offset in enumerate(offsets)]
-        request, client = ConsumerGroupTopicPartitions(group, partitions), self._client()
-        answer = client.alter_consumer_group_offsets([request], request_timeout=30)[group].result()
-        assert not any(partition.error for partition in answer.topic_partitions), answer
+        request = ConsumerGroupTopicPartitions(group, partitions)
+        errors: list[KafkaError] = []
+
+        def reaches_coordinator() -> bool:
+            client = self._client()
+            future = client.alter_consumer_group_offsets([request], request_timeout=30)[group]
+            errors[:] = [p.error for p in future.result().topic_partitions if p.error]
+            return all(error.code() != KafkaError.NOT_COORDINATOR for error in errors)
+
+        # A broker may be named the group coordinator before it has heard so itself. The protocol
+        # leaves the retry to the client, and librdkafka's admin client leaves it to its caller.
+        eventually(f"the group coordinator of {group}", reaches_coordinator)
+        assert errors == []
 
     def group_offsets(self, group: str, topic: str) -> list[int]:
         request, client = ConsumerGroupTopicPartitions(group), self._client()
