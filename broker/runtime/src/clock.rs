@@ -69,6 +69,11 @@ impl BrokerClock {
         self.runtime.local_time()
     }
 
+    /// Whether the broker has yet to learn the cluster's time. It must not judge timestamps until then.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.cluster.read().is_unconfirmed()
+    }
+
     pub(crate) fn machine_id(&self) -> u64 {
         self.machine_id
     }

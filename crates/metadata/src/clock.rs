@@ -111,6 +111,12 @@ impl ClusterClock {
         self.agreed_ms.is_some_and(|(earliest_ms, _)| Some(earliest_ms) != self.trusted_ms)
     }
 
+    /// Whether the time rests on nothing but this machine's clock and the coordinator's, as right
+    /// after a reboot.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.trusted_ms.is_none() && self.agreed_ms.is_none()
+    }
+
     /// Returns the current bounds. `local` is the reading of this machine's wall clock.
     pub fn time(&self, now: Moment, local: Timestamp) -> ClusterTime {
         let local_ms = ClusterClock::offset_ms(local, now);

@@ -111,3 +111,13 @@ fn a_broker_whose_clock_is_behind_stamps_data_by_the_coordinators_until_a_time_i
         assert!(earliest <= time(2 - WEEK_S));
     }
 }
+
+#[test]
+fn a_rebooted_machine_has_no_confirmed_time_until_another_machine_reports() {
+    let mut clock = ClusterClock::new(None);
+    agree(&mut clock, 0, -WEEK_S, TimeBasis::Unconfirmed);
+    assert!(clock.is_unconfirmed());
+    agree(&mut clock, 1, 0, TimeBasis::SeveralMachines);
+    assert!(!clock.is_unconfirmed());
+    assert!(!ClusterClock::new(Some(START_MS)).is_unconfirmed());
+}

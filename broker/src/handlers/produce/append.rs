@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError as Code;
-use millrace_broker_runtime::ApiError;
 use millrace_broker_runtime::memory::MemoryBudgets;
 use millrace_broker_runtime::replica::LocalReplica;
 use millrace_broker_runtime::storage::{DiskIo, FreeSpace};
+use millrace_broker_runtime::{ApiError, BrokerClock};
 use millrace_ids::{Moment, Timestamp};
 use millrace_kafka_wire::batch::{
-    BatchHeader, BatchLimits, CheckedBatch, Codec, MAX_DECOMPRESSED_BYTES,
+    BatchError, BatchHeader, BatchLimits, CheckedBatch, Codec, MAX_DECOMPRESSED_BYTES,
 };
 use millrace_log::AppendError;
 use millrace_metadata::settings::TopicSettings;
@@ -23,6 +23,7 @@ use super::verification::{Verification, outside_transaction_error, producer_of};
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
 pub(super) struct Appender {
+    pub(super) clock: Arc<BrokerClock>,
     pub(super) memory: MemoryBudgets,
     pub(super) disk: Arc<DiskIo>,
     pub(super) free_space: Arc<FreeSpace>,
@@ -161,7 +162,14 @@ impl Appender {
             require_keys: settings.compaction.is_some(),
             allow_zstd: request.version >= FIRST_VERSION_WITH_ZSTD,
         };
-        let batch = CheckedBatch::check(records, &limits)?;
+        let batch = match CheckedBatch::check(records, &limits) {
+            // A producer gives up a batch with an invalid timestamp, and this clock may be the wrong one.
+            Err(BatchError::Timestamp { .. }) if self.clock.is_unconfirmed() => {
+                let message = "the broker does not know the cluster's time yet";
+                return Err(ApiError::new(Code::NotEnoughReplicas, message));
+            }
+            checked => checked?,
+        };
         if batch.header().codec != Codec::None && batch.largest_key_bytes() > memory_bytes {
             let message =
                 format!("the broker's memory limit allows a compressed key {memory_bytes} bytes");

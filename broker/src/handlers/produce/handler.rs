@@ -60,6 +60,7 @@ impl ProduceHandler {
                 verifier: broker.coordinators.verifier.clone(),
             },
             appender: Appender {
+                clock: foundation.clock.clone(),
                 memory: foundation.memory,
                 disk: foundation.disk.clone(),
                 free_space: foundation.free_space.clone(),
