@@ -11,16 +11,17 @@ use kafka_protocol::protocol::{Request, StrBytes};
 use millrace_ids::BrokerId;
 use millrace_kafka_client::{Code, Config, Connection};
 
-use crate::environment::executor::{Thread, sleep, timeout};
+use crate::environment::executor::{Thread, now, sleep, timeout};
 use crate::environment::network::KAFKA_PORT;
 use crate::environment::process::{MachineClock, Process};
 use crate::environment::tcp::TcpConnector;
 use crate::history::History;
 use crate::random;
-use crate::topics::Partition;
+use crate::topics::{Partition, SCRATCH};
 use crate::world::{CLIENT_MACHINES, Phase, World};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+const MISSING_TOPIC_TIMEOUT: Duration = Duration::from_secs(120);
 /// The `timeout_ms` of requests, which tells a broker how long it may take.
 pub(super) const BROKER_TIMEOUT_MS: i32 = 3000;
 
@@ -83,8 +84,14 @@ impl Client {
         request: &R,
         error_code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response, Failure> {
+        let started = now();
         loop {
             match self.call(target, version, request, &error_code).await {
+                Err(Failure::Retriable)
+                    if now() > started + MISSING_TOPIC_TIMEOUT && self.is_missing(target) =>
+                {
+                    return Err(Failure::Rejected(Code::UnknownTopicOrPartition));
+                }
                 Err(Failure::Retriable) => {}
                 outcome => return outcome,
             }
@@ -141,6 +148,12 @@ impl Client {
         self.history().busy_clients += 1;
         work.await;
         self.history().busy_clients -= 1;
+    }
+
+    /// Whether the target is a short-lived topic that the store lacks, as after a restore of the store.
+    fn is_missing(&self, target: Target) -> bool {
+        let Target::Leader(partition) = target else { return false };
+        SCRATCH.contains(&partition) && partition.id(&self.world.main.state()).is_none()
     }
 
     /// Like a real client, this one does not keep choosing brokers that do not respond.
