@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use crate::corruption::Corruption;
 use crate::durable_state::DurableState;
 use crate::error::{FSYNC_ACTION, FileError, LogError};
-use crate::file_name::FileName;
+use crate::file_name::{FileName, SegmentId};
 use crate::producer_memory::ProducerStateMemory;
 
 #[derive(Debug)]
@@ -148,6 +148,12 @@ impl LogDirectory {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Removes a segment that was never part of the log. If that fails, the next open removes it.
+    pub(crate) fn remove_unused_segment(&self, id: SegmentId) {
+        _ = self.remove(FileName::Segment(id));
+        _ = self.remove(FileName::Index(id));
     }
 
     pub(crate) fn fsync(&self, path: &Path) -> Result<FsyncOutcome, LogError> {

@@ -1,6 +1,7 @@
 //! Flipped bits and missing files.
 
 mod repair;
+mod salvage;
 
 use std::path::Path;
 

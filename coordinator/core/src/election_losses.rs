@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use millrace_ids::{BrokerId, Offset, PartitionId};
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
-use millrace_metadata::{ClusterState, Partition, Topic, UncleanTruncation};
+use millrace_metadata::{ClusterState, Partition, Topic};
 
-use crate::draft::Draft;
 use crate::log_end::LogEnd;
 use crate::losses::{LostRanges, lost_range};
 
@@ -74,14 +73,4 @@ pub(crate) fn first_lost_offset(
         }
         _ => end_offset,
     }
-}
-
-/// Returns the record that the leader which was just elected reuses the offsets from `offset` on.
-pub(crate) fn truncation(
-    draft: &Draft,
-    id: PartitionId,
-    offset: Offset,
-) -> Option<(PartitionId, UncleanTruncation)> {
-    let leader_epoch = draft.partition(id)?.leader_epoch;
-    Some((id, UncleanTruncation { leader_epoch, offset, sequence: draft.next_sequence() }))
 }

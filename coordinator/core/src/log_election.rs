@@ -13,11 +13,9 @@ use millrace_ids::{
 use millrace_metadata::{ClusterState, Partition};
 
 use crate::draft::Draft;
-use crate::election_losses::{
-    add_unconfirmed, describe_automatic_election, first_lost_offset, truncation,
-};
+use crate::election_losses::{add_unconfirmed, describe_automatic_election, first_lost_offset};
 use crate::log_end::LogEnd;
-use crate::losses::{LostRanges, lost_range};
+use crate::losses::{LostRanges, lost_range, truncation};
 use crate::lost_volumes::has_lost_volume;
 use crate::queries::{is_live, partition_label, partitions};
 

@@ -147,16 +147,11 @@ impl Losses {
 /// Partitions may have seen producer epochs that only the lost records held. A transaction
 /// coordinator issues no such epoch again if the records precede its partition's last truncation.
 fn record_lost_transaction_state(draft: &mut Draft, id: PartitionId, end_offset: Offset) {
-    let Some(partition) = draft.partition(id) else { return };
     let last = draft.truncations().get(&id).and_then(|truncations| truncations.last());
     if last.is_some_and(|last| last.offset >= end_offset) {
         return;
     }
-    let truncation = UncleanTruncation {
-        leader_epoch: partition.leader_epoch,
-        offset: end_offset,
-        sequence: draft.next_sequence(),
-    };
+    let Some((id, truncation)) = truncation(draft, id, end_offset) else { return };
     let change = Change::RecordTruncation(id, truncation);
     if draft.format_level().allows(change.min_level()) {
         draft.apply(change);
@@ -187,4 +182,14 @@ pub(crate) fn summary(loss: &Loss) -> String {
         0 => first.to_owned(),
         more => format!("{first}; the same happened in {more} more places"),
     }
+}
+
+/// Returns the record that the partition's current leader reuses the offsets from `offset` on.
+pub(crate) fn truncation(
+    draft: &Draft,
+    id: PartitionId,
+    offset: Offset,
+) -> Option<(PartitionId, UncleanTruncation)> {
+    let leader_epoch = draft.partition(id)?.leader_epoch;
+    Some((id, UncleanTruncation { leader_epoch, offset, sequence: draft.next_sequence() }))
 }

@@ -135,7 +135,7 @@ impl CompactionJob {
             self.check_not_stale().and_then(|()| self.record_filter.producers.check_readable());
         if let Err(error) = is_usable {
             if let Ok(Some(replacement)) = &replacement {
-                self.remove_files(replacement.new_segment());
+                self.directory.remove_unused_segment(replacement.new_segment());
             }
             return Err(error);
         }
@@ -355,7 +355,7 @@ impl CompactionJob {
         let mut segment = Segment { version, ..Segment::new(from.end_offset, None) };
         self.record_filter.markers = markers;
         if let Err(error) = self.write(sources, from, &mut segment, free_bytes) {
-            self.remove_files(segment.id());
+            self.directory.remove_unused_segment(segment.id());
             return Err(error);
         }
         segment.first_append_at = sources.first().and_then(|first| first.started_at());
@@ -458,11 +458,6 @@ impl CompactionJob {
     }
 
     /// If this fails, recovery removes the files.
-    fn remove_files(&self, id: SegmentId) {
-        _ = self.directory.remove(FileName::Segment(id));
-        _ = self.directory.remove(FileName::Index(id));
-    }
-
     fn check_not_stale(&self) -> Result<(), LogError> {
         if self.directory.is_unchanged_since(self.generation, self.start) {
             Ok(())

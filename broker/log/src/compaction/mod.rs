@@ -116,7 +116,7 @@ impl Log {
         let CompactionOutcome { mut job, replacement } = step;
         if !self.directory.is_unchanged_since(job.generation, job.start) {
             if let Some(replacement) = replacement {
-                self.discard_rewrite(replacement.new_segment());
+                self.remove_after_checkpoint(replacement.new_segment());
             }
             return None;
         }
@@ -162,7 +162,7 @@ impl Log {
 
     /// Lets the next checkpoint remove the files of a segment that a stale job has written. Its
     /// version counts as used, so that no later job writes a file of the same name before then.
-    pub(crate) fn discard_rewrite(&mut self, id: SegmentId) {
+    pub(crate) fn remove_after_checkpoint(&mut self, id: SegmentId) {
         let history = &mut self.state.history;
         history.highest_version = history.highest_version.max(id.version);
         self.directory.replaced.lock().extend([FileName::Segment(id), FileName::Index(id)]);

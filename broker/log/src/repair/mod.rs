@@ -109,7 +109,7 @@ impl Log {
             if let RepairTask::Segment(repair) = &job.task
                 && let Some(id) = repair.new_segment()
             {
-                self.discard_rewrite(id);
+                self.remove_after_checkpoint(id);
             }
             return Err(LogError::Stale);
         }

@@ -102,8 +102,7 @@ impl Rewrite {
 
     /// Removes the new files. If that fails, the next [`Log::open`](crate::Log::open) removes them.
     pub(super) fn discard(self) {
-        _ = self.directory.remove(FileName::Segment(self.segment.id()));
-        _ = self.directory.remove(FileName::Index(self.segment.id()));
+        self.directory.remove_unused_segment(self.segment.id());
     }
 
     fn write(&mut self) -> Result<(), LogError> {
