@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use millrace_disk::*;
 use millrace_ids::*;
+use millrace_kafka_wire::batch::batches;
 use millrace_log::*;
 
 use super::repair::*;
