@@ -15,7 +15,8 @@ from harness.process import Process
 
 ACCESS_KEY_ID, SECRET_ACCESS_KEY = "millrace-test", "not-a-real-secret"
 REGION = "us-east-1"
-_PROBE_BUCKET = "readiness-probe"
+# SeaweedFS creates its first volume at once, and then stalls for 15 s before it creates another.
+_PROBE_BUCKETS = ("readiness-probe-1", "readiness-probe-2")
 
 
 class SeaweedFS(Process):
@@ -52,6 +53,7 @@ class SeaweedFS(Process):
         }
         for server in ("master", "volume", "filer"):
             settings |= {f"{server}.port": ports.reserve(), f"{server}.port.grpc": ports.reserve()}
+        self._ports = [value for key, value in settings.items() if ".port" in key]
         flags = [f"-{key}={value}" for key, value in settings.items()]
         super().__init__(["weed", "-logtostderr", "server", *flags], folder / "seaweedfs.log")
 
@@ -70,9 +72,16 @@ class SeaweedFS(Process):
         return self.credentials | {"AWS_ENDPOINT_URL": self.endpoint, "AWS_REGION": REGION}
 
     def start(self) -> None:
-        """Returns once it stores objects, which is later than it listens."""
+        """Returns once it stores objects, which takes about 17 s."""
         super().start()
         self.wait_until("SeaweedFS stored an object", self._stores_objects, timeout_s=120)
+
+    def close(self) -> None:
+        """Also removes the Unix sockets that it always makes in /tmp, and names after its ports."""
+        super().close()
+        for port in self._ports:
+            for socket in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                socket.unlink(missing_ok=True)
 
     def create_bucket(self, bucket: str) -> str:
         """Returns the bucket's URL."""
@@ -106,9 +115,9 @@ class SeaweedFS(Process):
     def _stores_objects(self) -> bool:
         if not ports.accepts(f"{self.host}:{self.port}"):
             return False
-        # SeaweedFS creates the bucket of an administrator's first write. It stores a small object
-        # without a volume server.
-        self.put(_PROBE_BUCKET, "probe", bytes(1 << 20))
+        # SeaweedFS creates the bucket of an administrator's first write.
+        for bucket in _PROBE_BUCKETS:
+            self.put(bucket, "probe", bytes(1 << 16))
         return True
 
     def _request(
