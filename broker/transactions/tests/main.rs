@@ -22,6 +22,7 @@ const fn at(ms: u64) -> TransactionContext {
         time,
         admits_new: true,
         free_bytes: usize::MAX,
+        first_producer_id: 0,
     }
 }
 

@@ -17,12 +17,15 @@ use crate::election_losses::{add_unconfirmed, describe_automatic_election, first
 use crate::log_end::LogEnd;
 use crate::losses::{LostRanges, lost_range, truncation};
 use crate::lost_volumes::has_lost_volume;
+use crate::object_storage::BucketRecords;
 use crate::queries::{is_live, partition_label, partitions};
 
 const QUERY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an election waits for a live replica that is not in the last known ELR. After a power
 /// cut, a broker responds only once it has recovered all of its logs.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long an election that may lose nothing waits for the bucket's catalog.
+const CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Asks one broker process where its logs end, once its metadata image has reached `sequence`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +63,14 @@ struct Election {
 }
 
 type Candidate<'a> = (BrokerId, &'a LogEnd);
+
+#[derive(Clone, Copy)]
+struct Choice<'a> {
+    leader: BrokerId,
+    log: &'a LogEnd,
+    /// The replica may lead only because an administrator has accepted the loss.
+    needs_override: bool,
+}
 
 impl LogElections {
     /// Opens an election wherever the whole last known ELR is live or a loss is accepted, and closes
@@ -168,13 +179,16 @@ impl LogElections {
     }
 
     /// Elects a leader wherever the responses allow it, and returns the losses that this causes.
-    pub(crate) fn elect_leaders(&mut self, now: Moment, draft: &mut Draft) -> LostRanges {
+    pub(crate) fn elect_leaders(
+        &mut self,
+        now: Moment,
+        bucket: BucketRecords,
+        draft: &mut Draft,
+    ) -> LostRanges {
         self.reject_short_returned_logs(draft);
         let mut lost = LostRanges::default();
         self.open.retain(|&id, election| {
-            let Some((topic, partition)) = draft.topic(id.topic).zip(draft.partition(id)) else {
-                return false;
-            };
+            let Some(partition) = draft.partition(id) else { return false };
             let is_accepted = self.accepted_losses.get(&id) == Some(&partition.leader_epoch);
             election.is_blocked = false;
             if partition.partition_epoch != election.partition_epoch
@@ -182,37 +196,19 @@ impl LogElections {
             {
                 return true;
             }
-            let sequence = draft.next_sequence();
-            if let Some((leader, end_offset)) = election.winner(draft, partition) {
-                describe_automatic_election(&mut lost, topic, id, partition, leader, end_offset);
-                let unconfirmed = election.unconfirmed_offsets(draft, partition, leader);
-                let first_lost =
-                    add_unconfirmed(&mut lost, topic, id, leader, unconfirmed, end_offset);
-                draft.edit_partition(id, |edit| edit.elect_by_log(leader, end_offset, sequence));
-                lost.truncations.extend(truncation(draft, id, first_lost));
-                return false;
-            }
-            let candidate = election.best_available(draft, partition).filter(|_| is_accepted);
-            let Some((leader, log)) = candidate else {
+            let Some(choice) = election.choose(draft, partition, is_accepted) else {
                 election.is_blocked = true;
                 return true;
             };
-            let first_lost = first_lost_offset(draft, partition, leader, log);
-            let details =
-                election.describe_accepted_loss(draft, partition, (leader, log), first_lost);
-            let cause = format!("lost data, as an administrator accepted: {details}");
-            let lost_offsets = first_lost..partition.known_high_watermark;
-            lost.certain.push(lost_range(topic, id, lost_offsets, &cause));
-            let unconfirmed = election.unconfirmed_offsets(draft, partition, leader);
-            let first_lost = add_unconfirmed(&mut lost, topic, id, leader, unconfirmed, first_lost);
-            draft.edit_partition(id, |edit| {
-                if log.failed {
-                    edit.reset_replica(leader, sequence);
-                }
-                edit.elect_by_log(leader, log.usable_end_offset(), sequence);
-                edit.remove_candidates_outside_isr();
-            });
-            lost.truncations.extend(truncation(draft, id, first_lost));
+            let is_loss_certain =
+                choice.needs_override || choice.log.end_offset < partition.known_high_watermark;
+            if matches!(bucket, BucketRecords::Unknown)
+                && partition.restore_point.is_none()
+                && (is_loss_certain || now.since(election.waiting_since) < CATALOG_TIMEOUT)
+            {
+                return true;
+            }
+            election.elect(draft, choice, bucket, &mut lost);
             false
         });
         lost
@@ -263,6 +259,79 @@ impl Election {
         }
     }
 
+    /// Returns the replica to elect, if any may lead.
+    fn choose(
+        &self,
+        state: &ClusterState,
+        partition: &Partition,
+        is_loss_accepted: bool,
+    ) -> Option<Choice<'_>> {
+        let winner = match partition.restore_point {
+            // The bucket completes whichever log is chosen.
+            Some(_) => best_log(partition, self.readable_logs(state, partition)),
+            None => self.winner(state, partition),
+        };
+        let (leader, log) = winner
+            .or_else(|| self.best_available(state, partition).filter(|_| is_loss_accepted))?;
+        Some(Choice { leader, log, needs_override: winner.is_none() })
+    }
+
+    /// Elects the chosen replica, and adds what neither its log nor the bucket has to `lost`.
+    fn elect(
+        &self,
+        draft: &mut Draft,
+        choice: Choice,
+        bucket: BucketRecords,
+        lost: &mut LostRanges,
+    ) {
+        let (Choice { leader, log, needs_override }, id) = (choice, choice.log.partition);
+        let Some((topic, partition)) = draft.topic(id.topic).zip(draft.partition(id)) else {
+            return;
+        };
+        let earlier_point = partition.restore_point.as_deref().copied();
+        let point = earlier_point.or_else(|| bucket.point_beyond(draft, log));
+        let end_offset = point.map_or(log.usable_end_offset(), |point| Offset(point.end_offset));
+        // The decision that made an earlier restore point has recorded its loss.
+        let first_lost = earlier_point.is_none().then(|| {
+            let mut first_lost = end_offset;
+            if needs_override {
+                if point.is_none() {
+                    first_lost = first_lost_offset(draft, partition, leader, log);
+                }
+                let details = self.describe_accepted_loss(
+                    draft,
+                    partition,
+                    (leader, log),
+                    first_lost..end_offset,
+                );
+                let cause = format!("lost data, as an administrator accepted: {details}");
+                lost.certain.push(lost_range(
+                    topic,
+                    id,
+                    first_lost..partition.known_high_watermark,
+                    &cause,
+                ));
+            } else {
+                describe_automatic_election(lost, topic, id, partition, leader, end_offset);
+            }
+            let unconfirmed =
+                self.unconfirmed_offsets(draft, partition, leader).filter(|_| point.is_none());
+            add_unconfirmed(lost, topic, id, leader, unconfirmed, first_lost)
+        });
+        let sequence = draft.next_sequence();
+        draft.edit_partition(id, |edit| {
+            if log.failed {
+                edit.reset_replica(leader, sequence);
+            }
+            edit.elect_by_log(leader, end_offset, sequence);
+            edit.set_restore_point(point);
+            if needs_override {
+                edit.remove_candidates_outside_isr();
+            }
+        });
+        lost.truncations.extend(first_lost.and_then(|offset| truncation(draft, id, offset)));
+    }
+
     fn awaits_responses(
         &self,
         now: Moment,
@@ -279,8 +348,8 @@ impl Election {
         })
     }
 
-    /// Returns the replica that may lead without an administrator override, and its log end offset.
-    fn winner(&self, state: &ClusterState, partition: &Partition) -> Option<(BrokerId, Offset)> {
+    /// Returns the replica that may lead without an administrator override.
+    fn winner(&self, state: &ClusterState, partition: &Partition) -> Option<Candidate<'_>> {
         if !is_ready_for_election(state, partition)
             || partition.last_known_elr.iter().any(|&broker| self.log(state, broker).is_none())
         {
@@ -304,7 +373,7 @@ impl Election {
         {
             return None;
         }
-        Some((winner, winning_log.end_offset))
+        Some((winner, winning_log))
     }
 
     /// Returns the best log among those that contain the best log of the last known ELR. Without a
@@ -355,9 +424,8 @@ impl Election {
         state: &ClusterState,
         partition: &Partition,
         (leader, leader_log): Candidate,
-        first_lost: Offset,
+        Range { start: first_lost, end: end_offset }: Range<Offset>,
     ) -> String {
-        let end_offset = leader_log.usable_end_offset();
         let mut parts = vec![format!("broker {leader} leads from offset {end_offset}")];
         if first_lost < end_offset {
             parts.push(format!("its log has diverged from the partition at offset {first_lost}"));

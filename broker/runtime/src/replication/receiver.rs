@@ -170,7 +170,9 @@ impl ReplicationReceiver {
             let (partition, session, message) = decode_item(item).ok_or_else(incomplete)?;
             let size_bytes = match &message {
                 FromLeader::Records { batches, .. } => batches.len(),
-                FromLeader::Diverged { .. } | FromLeader::TruncateFullyAndStartAt(_) => 0,
+                FromLeader::Diverged { .. }
+                | FromLeader::TruncateFullyAndStartAt(_)
+                | FromLeader::TruncateFullyAndStartAfter(_) => 0,
             };
             outbox.grant_credit(size_bytes as u64);
             self.throttle.total_bytes.add(size_bytes as u64);

@@ -12,6 +12,7 @@ use crate::admin::topics::{count_under_min_isr, topic_outcome};
 use crate::description::{BrokerDescription, ClusterDescription, DataLoss};
 use crate::losses;
 use crate::lost_volumes::lost_volume_message;
+use crate::object_storage::ObjectStorageDescription;
 use crate::queries::{is_live, min_isr, partition_label, partitions};
 use crate::recovery::RecoveryStatus;
 
@@ -34,23 +35,7 @@ impl ActiveCoordinator {
                 }
             });
         }
-        if self.draft.id().is_some() {
-            return None;
-        }
-        if let Some((broker, _)) = self.orphaned_broker {
-            return Some(format!(
-                "broker {broker} has logs, but neither its volume nor the store has the cluster \
-                 state: restore the store, or start a broker with another broker's volume of that \
-                 cluster. Emptying the volume would discard its records"
-            ));
-        }
-        Some(match self.draft.spec().broker_count {
-            0 => "the cluster is bootstrapped once its spec is known".to_owned(),
-            count => format!(
-                "the cluster is bootstrapped once {count} brokers have started; {} have",
-                self.bootstrap_brokers.len()
-            ),
-        })
+        self.draft.id().is_none().then(|| self.bootstrap_obstacle())
     }
 
     pub(super) fn describe(&self, now: Moment) -> ClusterDescription {
@@ -76,6 +61,7 @@ impl ActiveCoordinator {
             pending_losses: self.log_elections.pending_losses(state),
             moves: self.moves.progress(state),
             mirrors: self.mirror_reports.describe(state),
+            object_storage: self.describe_object_storage(now),
             waiting_for,
             ..ClusterDescription::default()
         };
@@ -109,6 +95,12 @@ impl ActiveCoordinator {
             matches!(condition, DiskCondition::Full | DiskCondition::Failing)
         });
         unwritable.count()
+    }
+
+    fn describe_object_storage(&self, now: Moment) -> Option<ObjectStorageDescription> {
+        let state = self.store.stored();
+        let declared = self.claim.spec.as_ref().unwrap_or(state.spec()).object_storage.as_ref();
+        self.bucket.describe((now, self.time_of_day()), &self.broker_reports, state, declared)
     }
 
     fn describe_brokers(&self, waiting_for: Option<&String>) -> Vec<BrokerDescription> {

@@ -1,0 +1,348 @@
+//! This broker's part of a backup round. `backup_round.proto` describes the four steps.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_backup::partition_id;
+use millrace_backup::proto::{CutReport, PartitionProgress};
+use millrace_ids::{MetadataSequence, Offset};
+use millrace_metadata::object_storage::{BucketMode, Tiering};
+use millrace_metadata::settings::TRANSACTIONS_TOPIC;
+use millrace_replica::{CompactionGuard, ReplicaError};
+use millrace_rpc::proto::backup_step_request::Step;
+use millrace_rpc::proto::backup_step_response::NotedPartition;
+use millrace_rpc::proto::{BackupAttempt, BackupStepRequest, BackupStepResponse, PrepareBackup};
+use millrace_tier::{CutPlan, NotedOffsets, plan_cut};
+use parking_lot::Mutex;
+use tonic::Status;
+
+use super::backup_writer::BackupWriter;
+use super::error::TierError;
+use super::led_partition::{LedPartition, LedPartitions, LedState};
+use super::worker::UploadContext;
+use crate::replica::Replicas;
+use crate::supervisor::Supervisor;
+use crate::transactions::{MarkerHold, TransactionCoordinators};
+
+const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
+/// A round whose last step has not arrived by this time after its hold is dropped.
+const ABANDONED_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(crate) struct BackupRounds {
+    pub(crate) supervisor: Supervisor,
+    pub(crate) context: Arc<UploadContext>,
+    pub(crate) replicas: Arc<Replicas>,
+    pub(crate) partitions: Arc<LedPartitions>,
+    pub(crate) hold: Arc<MarkerHold>,
+    pub(crate) transaction_coordinators: Arc<TransactionCoordinators>,
+    pub(crate) current: Arc<Mutex<Option<Round>>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Round {
+    attempt: BackupAttempt,
+    url: String,
+    has_source: bool,
+    members: Vec<Member>,
+}
+
+/// One partition of a round.
+#[derive(Debug)]
+struct Member {
+    led: Arc<LedPartition>,
+    is_transaction_state: bool,
+    offsets: NotedOffsets,
+    /// This is `None` until all of `offsets` have been noted.
+    role: Option<MemberRole>,
+}
+
+#[derive(Debug)]
+enum MemberRole {
+    /// The round waits for the uploader if that has a segment's worth or more to upload.
+    Included {
+        has_backlog: bool,
+        _compaction: Option<CompactionGuard>,
+    },
+    Postponed,
+    /// The topic is not backed up.
+    Excluded,
+}
+
+impl BackupRounds {
+    pub(crate) async fn serve(
+        &self,
+        request: BackupStepRequest,
+    ) -> Result<BackupStepResponse, Status> {
+        self.context.access.metadata.check_coordinator(request.header.as_ref())?;
+        let (attempt, step) = request
+            .attempt
+            .zip(request.step)
+            .ok_or_else(|| Status::invalid_argument("the request has no step"))?;
+        let take_round = || {
+            let round = self.current.lock().take_if(|round| round.attempt == attempt);
+            round.ok_or_else(|| Status::aborted("the broker is not part of this round"))
+        };
+        let (round, response) = match step {
+            Step::Prepare(prepare) => self.prepare(attempt, prepare).await?,
+            Step::Hold(hold) => {
+                let limit = Duration::from_millis(hold.limit_ms.into());
+                (self.hold(take_round()?, limit), BackupStepResponse::default())
+            }
+            Step::Cut(_) => self.cut(take_round()?),
+            Step::Finish(finish) => {
+                let has_held = self.hold.release(attempt.token);
+                let round = take_round()?;
+                if finish.is_abandoned {
+                    return Ok(BackupStepResponse::default());
+                } else if !has_held {
+                    return Err(Status::deadline_exceeded(
+                        "its hold on transaction markers expired",
+                    ));
+                }
+                return self
+                    .finish(round)
+                    .await
+                    .map_err(|error| Status::unavailable(error.to_string()));
+            }
+        };
+        *self.current.lock() = Some(round);
+        Ok(response)
+    }
+
+    async fn prepare(
+        &self,
+        attempt: BackupAttempt,
+        PrepareBackup { sequence, directives }: PrepareBackup,
+    ) -> Result<(Round, BackupStepResponse), Status> {
+        let (runtime, metadata) = (self.supervisor.runtime(), &self.context.access.metadata);
+        _ = runtime
+            .timeout(METADATA_TIMEOUT, metadata.wait_for_sequence(MetadataSequence(sequence)))
+            .await;
+        let image = metadata.image();
+        let is_current = image.position().sequence.0 >= sequence;
+        let bucket = image.bucket().filter(|bucket| {
+            is_current
+                && bucket.generation == attempt.generation
+                && bucket.mode() == BucketMode::ReadWrite
+        });
+        let bucket =
+            bucket.ok_or_else(|| Status::unavailable("its metadata is not the coordinator's"))?;
+        let transaction_topic = image.topic_by_name(TRANSACTIONS_TOPIC).map(|topic| topic.id);
+        let (mut members, mut progress) = (Vec::new(), Vec::new());
+        for directive in directives {
+            tokio::task::consume_budget().await;
+            let id = partition_id(directive.partition);
+            let Some(replica) = self.replicas.get(id) else { continue };
+            let leading = replica.with(|replica| {
+                replica
+                    .serving(None)
+                    .map(|serving| (serving.leader_epoch, serving.log_start_offset()))
+            });
+            let Ok((epoch, log_start_offset)) = leading else { continue };
+            let led =
+                self.partitions.handle_directive(replica, epoch, bucket, directive, runtime.now());
+            progress.push(PartitionProgress {
+                partition: directive.partition,
+                leader_epoch: epoch.0,
+                log_start_offset: log_start_offset.0,
+                remote: led.state().uploaded.map(|uploaded| uploaded.progress),
+            });
+            let offsets = NotedOffsets { log_start_offset, ..NotedOffsets::default() };
+            let is_transaction_state = Some(id.topic) == transaction_topic;
+            members.push(Member { led, is_transaction_state, offsets, role: None });
+        }
+        self.partitions.has_work.notify_one();
+        let (url, has_source) = (bucket.url().to_owned(), bucket.source_generation.is_some());
+        let response = BackupStepResponse { progress, ..BackupStepResponse::default() };
+        Ok((Round { attempt, url, has_source, members }, response))
+    }
+
+    fn hold(&self, mut round: Round, limit: Duration) -> Round {
+        let attempt = round.attempt;
+        self.hold.begin(attempt.token, limit);
+        // A transaction that was completed without regard to the hold must be inside the cut.
+        for coordinator in self.transaction_coordinators.all() {
+            coordinator.wait_until_unlocked();
+        }
+        for member in round.members.iter_mut().filter(|member| member.is_transaction_state) {
+            _ = self.note(member);
+        }
+        let (current, expired) =
+            (self.current.clone(), self.supervisor.runtime().sleep(limit + ABANDONED_AFTER));
+        self.supervisor.spawn(async move {
+            expired.await;
+            current.lock().take_if(|round| round.attempt == attempt);
+        });
+        round
+    }
+
+    fn cut(&self, mut round: Round) -> (Round, BackupStepResponse) {
+        let mut noted = Vec::new();
+        for member in &mut round.members {
+            if !member.is_transaction_state {
+                _ = self.note(member);
+            }
+            noted.extend(member.role.as_ref().map(|role| NotedPartition {
+                partition: Some(member.led.id().into()),
+                leader_epoch: member.led.epoch.0,
+                end_offset: member.offsets.end_offset.0,
+                is_postponed: matches!(role, MemberRole::Postponed),
+            }));
+        }
+        (round, BackupStepResponse { noted, ..BackupStepResponse::default() })
+    }
+
+    /// Notes where the backup of a partition ends. This fails while its high watermark is unknown.
+    fn note(&self, member: &mut Member) -> Result<(), ReplicaError> {
+        let (state, limits) = (member.led.state(), &self.context.limits);
+        member.led.replica.with(|replica| {
+            let serving = replica.serving(Some(member.led.epoch))?;
+            let (log, high_watermark) = (serving.log, serving.latest_offset()?);
+            // A transaction coordinator acts on its records before they are committed.
+            let end_offset =
+                if member.is_transaction_state { log.end_offset() } else { high_watermark };
+            member.offsets.end_offset = end_offset;
+            member.offsets.last_stable_offset = log.last_stable_offset(high_watermark);
+            let waiting_bytes = match state.uploaded {
+                Some(_) => state.waiting_bytes,
+                None => state.waiting_bytes.max(if state.confirmed.is_none() {
+                    log.size_bytes()
+                } else {
+                    0
+                }),
+            };
+            let is_new = state.confirmed.is_none_or(|backup| backup.cut.is_none());
+            let lacks_history = log.has_remote_history() && state.uploaded.is_none();
+            let is_compacted = replica.view().settings.compaction.is_some();
+            member.role = Some(if replica.view().tiering != Tiering::Active {
+                MemberRole::Excluded
+            } else if is_new && (lacks_history || waiting_bytes > limits.max_first_backlog_bytes())
+            {
+                MemberRole::Postponed
+            } else {
+                MemberRole::Included {
+                    has_backlog: waiting_bytes >= limits.segment_bytes,
+                    _compaction: is_compacted.then(|| replica.limit_compaction(end_offset)),
+                }
+            });
+            Ok(())
+        })
+    }
+
+    async fn finish(&self, mut round: Round) -> Result<BackupStepResponse, TierError> {
+        round.members.retain(|member| member.role.is_some());
+        for member in round.members.iter().filter(|member| member.is_transaction_state) {
+            member.led.replica.wait_for_commit(member.led.epoch, member.offsets.end_offset).await?;
+        }
+        self.wait_for_uploads(&round).await?;
+        let client = self.context.access.client_for(&round.url, round.attempt.generation)?;
+        let mut writer = BackupWriter::new(&self.context, client, round.attempt);
+        let mut cuts = Vec::new();
+        for member in &round.members {
+            let state = member.led.state();
+            let mut report = CutReport {
+                partition: Some(member.led.id().into()),
+                log_start_offset: member.offsets.log_start_offset.0,
+                remote: state.uploaded.map(|uploaded| uploaded.progress),
+                ..CutReport::default()
+            };
+            if let Some(MemberRole::Included { .. }) = member.role {
+                let CutPlan { log_start_offset, cut, is_restarted, missing } =
+                    member.plan(&state)?;
+                writer.add(&member.led, missing).await?;
+                report = CutReport {
+                    log_start_offset: log_start_offset.0,
+                    cut: Some(cut),
+                    is_restarted,
+                    ..report
+                };
+            }
+            cuts.push(report);
+            tokio::task::consume_budget().await;
+        }
+        Ok(BackupStepResponse {
+            cuts,
+            objects: writer.finish().await?,
+            ..BackupStepResponse::default()
+        })
+    }
+
+    /// Lets the uploader take the backlogs, which backup objects would only duplicate.
+    ///
+    /// The first backup of a generation ends the use of its source. So every manifest must first reach
+    /// as far as any follower may have evicted.
+    async fn wait_for_uploads(&self, round: &Round) -> Result<(), TierError> {
+        let mut awaited = Vec::new();
+        for member in &round.members {
+            let offset = match member.role {
+                Some(MemberRole::Included { has_backlog, .. })
+                    if has_backlog || round.has_source =>
+                {
+                    member.offsets.last_stable_offset
+                }
+                Some(MemberRole::Excluded) if round.has_source => Offset(0),
+                _ => continue,
+            };
+            member.led.require_upload(offset);
+            awaited.push((&member.led, offset));
+        }
+        let mut progress = self.partitions.progress.subscribe();
+        self.partitions.has_work.notify_one();
+        for (led, offset) in awaited {
+            loop {
+                let state = led.state();
+                let (log_start_offset, has_gap) = led.replica.with(|replica| {
+                    let log = replica.serving(Some(led.epoch))?.log;
+                    let confirmed_start =
+                        state.confirmed.map(|backup| Offset(backup.log_start_offset));
+                    let next_offset = state.uploaded_offset().max(confirmed_start);
+                    let has_gap =
+                        !log.has_remote_history() && next_offset < Some(log.first_stored_offset());
+                    Ok::<_, ReplicaError>((log.log_start_offset(), has_gap))
+                })?;
+                let is_done = state
+                    .uploaded_offset()
+                    .is_some_and(|uploaded| uploaded.max(log_start_offset) >= offset);
+                let is_blocked = state.confirmed.is_none() || state.is_stalled;
+                if is_blocked && round.has_source && !is_done {
+                    let label = self.context.access.label(led.id());
+                    return Err(TierError::Interrupted(format!("{label} is not uploaded yet")));
+                }
+                // An upload that follows a gap needs this round to be completed first.
+                if is_done || is_blocked || has_gap {
+                    break;
+                }
+                _ = progress.changed().await;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Member {
+    fn plan(&self, state: &LedState) -> Result<CutPlan, TierError> {
+        self.led.replica.with(|replica| {
+            let log = replica.serving(Some(self.led.epoch))?.log;
+            let plan_from = |start_offset: Offset| {
+                let log_start_offset = self.offsets.log_start_offset.max(start_offset);
+                let offsets = NotedOffsets { log_start_offset, ..self.offsets };
+                plan_cut(log, offsets, state.confirmed.as_ref(), state.uploaded_offset())
+            };
+            let plan =
+                plan_from(state.uploaded.map_or(Offset(0), |uploaded| uploaded.start_offset));
+            let first_stored_offset = log.first_stored_offset();
+            if plan.missing.is_empty() || plan.missing.start >= first_stored_offset {
+                return Ok(plan);
+            }
+            // A group's commit after the cut may have allowed a DeleteRecords request. The restored
+            // group would then lack those records. Retention depends on no commit.
+            if log.has_remote_history() || log.requested_log_start_offset() >= first_stored_offset {
+                return Err(TierError::Interrupted(
+                    "records have left the volume since the round began".to_owned(),
+                ));
+            }
+            Ok(plan_from(first_stored_offset))
+        })
+    }
+}
