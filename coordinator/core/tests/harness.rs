@@ -49,12 +49,21 @@ impl TestCluster {
         broker_count: u32,
         infos: Vec<BrokerInfo>,
     ) -> TestCluster {
+        let spec = ClusterSpec { broker_count, ..ClusterSpec::default() };
+        TestCluster::claim_with_spec(stored, Some(spec), infos)
+    }
+
+    pub(crate) fn claim_with_spec(
+        stored: Arc<ClusterState>,
+        spec: Option<ClusterSpec>,
+        infos: Vec<BrokerInfo>,
+    ) -> TestCluster {
         let claim = TermClaim {
             holder: Incarnation(stored.position().hash ^ 1),
             cluster: CLUSTER,
             address: address(100),
             check_interval: INTERVAL,
-            spec: Some(ClusterSpec { broker_count, ..ClusterSpec::default() }),
+            spec,
             finalize_after: None,
             internal_topic_partitions: INTERNAL_PARTITIONS,
             confirmation: String::new(),

@@ -52,6 +52,7 @@ impl BucketMonitor {
             self.detaching_since.get_or_insert((now, draft.latest_sequence()));
         }
         self.advance_restores(reports, draft);
+        self.log_awaited_confirmations(reports, draft);
     }
 
     /// Says why a bucket that is no longer declared is still attached.

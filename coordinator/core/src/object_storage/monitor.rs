@@ -23,6 +23,8 @@ pub(crate) struct BucketMonitor {
     pub(super) restoring: Vec<PartitionId>,
     /// When this term first saw the bucket being detached, and a delta that has that mode.
     pub(super) detaching_since: Option<(Moment, MetadataSequence)>,
+    /// The confirmations that the log has named, and that are still awaited.
+    pub(super) logged_confirmations: Vec<String>,
 }
 
 /// What the current job has reported.

@@ -75,6 +75,26 @@ impl BucketMonitor {
         Some(ObjectStorageDescription { status, backup_interval_and_age })
     }
 
+    /// Logs each problem that needs a confirmation once. The job's own problem is logged as it arrives.
+    pub(super) fn log_awaited_confirmations(
+        &mut self,
+        reports: &BrokerReports,
+        state: &ClusterState,
+    ) {
+        let mut awaited = self.problems(reports, state);
+        awaited.retain(|problem| {
+            !problem.confirmation.is_empty() && Some(problem) != self.findings.problem.as_ref()
+        });
+        for problem in awaited
+            .iter()
+            .filter(|problem| !self.logged_confirmations.contains(&problem.confirmation))
+        {
+            tracing::warn!("object storage: {}", problem.describe());
+        }
+        self.logged_confirmations =
+            awaited.into_iter().map(|problem| problem.confirmation).collect();
+    }
+
     /// Returns at most one problem for each reason.
     pub(crate) fn problems(
         &self,
