@@ -20,7 +20,7 @@ use object_store::{GetOptions, GetRange, PutMode, PutPayload, UpdateVersion};
 use parking_lot::Mutex;
 
 use self::errors::translate;
-use self::settings::{Settings, read_credentials_file};
+use self::settings::{Settings, Variables, read_credentials_file};
 use self::store::Store;
 use crate::unblock;
 
@@ -41,7 +41,7 @@ struct LoadedStore {
 impl StoreLoader {
     /// Compares the file's contents, which cost far less to read than a request does. Modification
     /// times prove nothing, because Kubernetes updates a Secret's files by swapping a symlink.
-    fn current(&self) -> BucketResult<Arc<Store>> {
+    fn current(&self, environment: fn() -> Variables) -> BucketResult<Arc<Store>> {
         // The file is read under the lock. Otherwise a slow reader could bring back the previous keys.
         let mut loaded = self.loaded.lock();
         let file_contents = match &self.credentials_file {
@@ -62,9 +62,10 @@ impl StoreLoader {
     }
 }
 
-fn environment() -> impl Iterator<Item = (String, String)> {
+fn process_environment() -> Variables {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
 }
 
 impl CloudBucket {
@@ -74,7 +75,7 @@ impl CloudBucket {
 
     async fn store(&self) -> BucketResult<Arc<Store>> {
         let loader = self.0.clone();
-        unblock(move || loader.current()).await
+        unblock(move || loader.current(process_environment)).await
     }
 }
 
@@ -119,8 +120,17 @@ impl Bucket for CloudBucket {
             let store = self.store().await?;
             let paths = keys.iter().map(|key| store.path(key)).collect::<BucketResult<Vec<_>>>()?;
             let mut results = store.client.delete_stream(stream::iter(paths).map(Ok).boxed());
+            let mut has_deleted = false;
             while let Some(result) = results.next().await {
                 match result.map_err(errors::translate_delete) {
+                    Ok(_) => has_deleted = true,
+                    Err(BucketError::NotFound) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            // A bulk delete in GCS or Azure does not tell a missing bucket from missing objects.
+            if !has_deleted && let Some(key) = keys.first() {
+                match self.get(key, Some(0..1)).await {
                     Ok(_) | Err(BucketError::NotFound) => {}
                     Err(error) => return Err(error),
                 }
@@ -178,5 +188,34 @@ async fn upload(
 impl fmt::Debug for CloudBucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("CloudBucket").field(&self.0.location.url).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credentials_file_may_appear_later_and_the_store_lasts_until_it_changes() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("credentials.json");
+        let location = BucketLocation {
+            url: "s3://bucket".into(),
+            endpoint: "http://127.0.0.1:1".into(),
+            ..Default::default()
+        };
+        let bucket = CloudBucket::new(location, Some(file.clone()));
+        let current = || bucket.0.current(Variables::new);
+        assert!(matches!(current(), Err(BucketError::AccessDenied(_))));
+
+        std::fs::write(&file, r#"{"AWS_ACCESS_KEY_ID":"a","AWS_SECRET_ACCESS_KEY":"b"}"#).unwrap();
+        let first = current().unwrap();
+        assert!(Arc::ptr_eq(&first, &current().unwrap()));
+
+        std::fs::write(&file, r#"{"AWS_ACCESS_KEY_ID":"a","AWS_SECRET_ACCESS_KEY":"c"}"#).unwrap();
+        assert!(!Arc::ptr_eq(&first, &current().unwrap()));
+
+        std::fs::remove_file(&file).unwrap();
+        assert!(matches!(current(), Err(BucketError::AccessDenied(_))));
     }
 }

@@ -79,7 +79,7 @@ const AZURE: Names = Names {
     endpoints: &["AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"],
 };
 
-type Variables = BTreeMap<String, String>;
+pub(super) type Variables = BTreeMap<String, String>;
 
 /// This holds secrets, so it does not implement `Debug`.
 pub(super) struct Settings {
@@ -107,7 +107,7 @@ impl Settings {
     pub(super) fn resolve(
         location: &BucketLocation,
         file_contents: Option<&[u8]>,
-        environment: impl Iterator<Item = (String, String)>,
+        mut environment: Variables,
     ) -> BucketResult<Settings> {
         let url = parse_bucket_url(&location.url).map_err(BucketError::Misconfigured)?;
         let (cloud, names, path) = match url.split_once("://") {
@@ -127,8 +127,8 @@ impl Settings {
         // A platform describes its ambient credentials in the environment.
         let needs_platform = location.uses_ambient_credentials && !names.has_keys(&variables);
         if file_contents.is_none() || needs_platform {
-            let inherited = trimmed(environment.filter(|(name, _)| name.starts_with(names.prefix)));
-            variables = inherited.into_iter().chain(variables).collect();
+            environment.retain(|name, _| name.starts_with(names.prefix));
+            variables = trimmed(environment).into_iter().chain(variables).collect();
         }
         if !location.uses_ambient_credentials && !names.has_keys(&variables) {
             let text = format!("there are no credentials: set {}", names.advice);
@@ -187,12 +187,12 @@ fn parse_file(contents: &[u8]) -> BucketResult<Variables> {
     let variables: Variables = serde_json::from_slice(contents).map_err(|_| {
         BucketError::AccessDenied("the credentials file is not a JSON object of strings".to_owned())
     })?;
-    Ok(trimmed(variables.into_iter()))
+    Ok(trimmed(variables))
 }
 
 /// Drops the white space around each value, and then the empty values.
-fn trimmed(variables: impl Iterator<Item = (String, String)>) -> Variables {
-    let variables = variables.map(|(name, value)| (name, value.trim().to_owned()));
+fn trimmed(variables: Variables) -> Variables {
+    let variables = variables.into_iter().map(|(name, value)| (name, value.trim().to_owned()));
     variables.filter(|(_, value)| !value.is_empty()).collect()
 }
 
@@ -226,4 +226,119 @@ fn check_values(variables: &Variables) -> BucketResult<()> {
 
 fn misconfigured(text: &str) -> BucketError {
     BucketError::Misconfigured(text.to_owned())
+}
+
+/// These tests build no client, so none of them can send a request.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Pairs<'a> = &'a [(&'a str, &'a str)];
+
+    const KEYS: Pairs = &[("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "secret")];
+
+    fn at(url: &str) -> BucketLocation {
+        BucketLocation { url: url.into(), ..Default::default() }
+    }
+
+    fn variables(pairs: Pairs) -> Variables {
+        pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+    }
+
+    fn resolve(
+        location: &BucketLocation,
+        file: Option<Pairs>,
+        environment: Pairs,
+    ) -> BucketResult<Variables> {
+        let contents = file.map(|pairs| serde_json::to_vec(&variables(pairs)).unwrap());
+        let settings = Settings::resolve(location, contents.as_deref(), variables(environment))?;
+        Ok(settings.variables)
+    }
+
+    #[test]
+    fn incomplete_keys_are_rejected_with_the_names_to_set() {
+        let cases: [(&str, Pairs, &str); 4] = [
+            ("s3://b", &[("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "\n")], AWS.advice),
+            ("s3://b", &[("AWS_ROLE_ARN", "r"), ("AWS_WEB_IDENTITY_TOKEN_FILE", "/t")], AWS.advice),
+            ("gs://b", KEYS, GOOGLE.advice),
+            ("az://b", &[(AZURE_ACCOUNT, "a"), ("AZURE_CLIENT_ID", "id")], AZURE.advice),
+        ];
+        for (url, pairs, advice) in cases {
+            let denied =
+                BucketError::AccessDenied(format!("there are no credentials: set {advice}"));
+            assert_eq!(resolve(&at(url), None, pairs), Err(denied.clone()));
+            assert_eq!(resolve(&at(url), Some(pairs), &[]), Err(denied));
+        }
+    }
+
+    #[test]
+    fn a_file_replaces_the_environment_and_cannot_name_other_sources() {
+        let file = [
+            ("AWS_ACCESS_KEY_ID", "id\n"),
+            ("AWS_SECRET_ACCESS_KEY", "secret\r\n"),
+            ("AWS_WEB_IDENTITY_TOKEN_FILE", "/token"),
+            ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "http://127.0.0.1:1"),
+        ];
+        let environment = [("AWS_SESSION_TOKEN", "of other keys")];
+        assert_eq!(resolve(&at("s3://b"), Some(&file), &environment), Ok(variables(KEYS)));
+        assert!(resolve(&at("s3://b"), Some(&[]), KEYS).is_err());
+
+        let key_file = [("GOOGLE_APPLICATION_CREDENTIALS", "/key.json")];
+        assert!(resolve(&at("gs://b"), Some(&key_file), &[]).is_err());
+        assert_eq!(resolve(&at("gs://b"), None, &key_file), Ok(variables(&key_file)));
+    }
+
+    #[test]
+    fn a_file_without_keys_adds_to_what_the_platform_provides() {
+        let location = BucketLocation { uses_ambient_credentials: true, ..at("az://b") };
+        let (account, token) = ((AZURE_ACCOUNT, "a"), ("AZURE_FEDERATED_TOKEN_FILE", "/token"));
+        assert_eq!(
+            resolve(&location, Some(&[account]), &[token]),
+            Ok(variables(&[account, token]))
+        );
+    }
+
+    #[test]
+    fn the_location_overrides_the_endpoint_and_the_region() {
+        let inherited = [("AWS_ENDPOINT_URL", "http://inherited/"), ("AWS_REGION", "inherited")];
+        let environment = [KEYS, &inherited].concat();
+        let chosen = |location| {
+            let variables = resolve(&location, None, &environment).unwrap();
+            format!("{} {}", variables["AWS_ENDPOINT_URL_S3"], variables["AWS_REGION"])
+        };
+        assert_eq!(chosen(at("s3://b")), "http://inherited inherited");
+        let (endpoint, region) = ("https://declared".into(), "declared".into());
+        assert_eq!(
+            chosen(BucketLocation { endpoint, region, ..at("s3://b") }),
+            "https://declared declared"
+        );
+    }
+
+    #[test]
+    fn an_azure_endpoint_names_the_account() {
+        let key = [("AZURE_STORAGE_ACCOUNT_KEY", "key")];
+        assert!(matches!(
+            resolve(&at("az://b"), Some(&key), &[]),
+            Err(BucketError::Misconfigured(_))
+        ));
+        let endpoint = "https://shop.blob.core.windows.net".into();
+        let location = BucketLocation { endpoint, ..at("az://b") };
+        assert_eq!(resolve(&location, Some(&key), &[]).unwrap()[AZURE_ACCOUNT], "shop");
+    }
+
+    #[test]
+    fn values_that_do_not_fit_a_request_are_rejected_without_being_quoted() {
+        for pair in [
+            ("AWS_ENDPOINT_URL", "hunter2:9000"),
+            ("AWS_ENDPOINT_URL", "https://user:hunter2@store"),
+            ("AWS_ENDPOINT_URL", "https://store?sig=hunter2"),
+            ("AWS_REGION", "hunter2/"),
+            ("AWS_SESSION_TOKEN", "hunter2\nhunter2"),
+        ] {
+            let error = resolve(&at("s3://b"), Some(&[KEYS, &[pair]].concat()), &[]).unwrap_err();
+            assert!(
+                matches!(&error, BucketError::Misconfigured(text) if !text.contains("hunter2"))
+            );
+        }
+    }
 }
