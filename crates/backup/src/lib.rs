@@ -7,6 +7,7 @@ mod catalog;
 pub mod coverage;
 pub mod envelope;
 pub mod keys;
+pub mod owner_watch;
 pub mod ownership;
 
 /// The stored and exchanged messages, generated from `proto/backup.proto`.

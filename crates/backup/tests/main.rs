@@ -4,4 +4,5 @@
 mod catalog;
 mod coverage;
 mod fixture;
+mod owner_watch;
 mod ownership;

@@ -1,24 +1,16 @@
 //! Examines the bucket before a cluster is bootstrapped, and loads the backup that it is to restore.
 
-use std::time::Duration;
-
 use millrace_backup::envelope::{self, FormatError};
 use millrace_backup::keys;
+use millrace_backup::owner_watch::{OwnerLiveness, OwnerWatch, WATCH_TIME};
 use millrace_backup::ownership::takeover_confirmation;
 use millrace_backup::proto::OwnerRecord;
 use millrace_coordinator_core::{BucketEvent, LoadedBackup};
-use millrace_ids::Moment;
 use millrace_metadata::ClusterState;
 use millrace_metadata::object_storage::{ObjectStorageProblem, ProblemReason};
 
 use super::context::{JobContext, Outcome, unreadable};
 use super::owner::{StoredOwner, check_has_no_backups};
-
-/// A live owner renews its record at least three times within this time.
-const WATCH_TIME: Duration = Duration::from_secs(60);
-
-/// An owner record, and when it was first seen.
-pub(super) type WatchedOwner = Option<(OwnerRecord, Moment)>;
 
 pub(super) async fn check_unused(context: &JobContext) -> Outcome<BucketEvent> {
     let Some(owner) = StoredOwner::read(context).await?.record else {
@@ -41,7 +33,7 @@ pub(super) async fn take_over(
     context: &JobContext,
     deployment: &str,
     has_seen_live_owner: bool,
-    watched: &mut WatchedOwner,
+    watch: &mut Option<OwnerWatch>,
 ) -> Outcome<BucketEvent> {
     let asked_at = context.runtime.now();
     let mut stored = StoredOwner::read(context).await?;
@@ -53,9 +45,10 @@ pub(super) async fn take_over(
     let is_claimed = owner.is_unfinished_claim_of(deployment);
     let confirmation = takeover_confirmation(owner.cluster(), owner.generation);
     if !is_claimed && context.confirmation != confirmation {
-        let (first_seen, since) =
-            watched.get_or_insert_with(|| (owner.clone(), context.runtime.now()));
-        if has_seen_live_owner || *first_seen != owner {
+        let watch =
+            watch.get_or_insert_with(|| OwnerWatch::new(owner.clone(), context.runtime.now()));
+        let liveness = watch.observe(&owner, asked_at);
+        if has_seen_live_owner || liveness == OwnerLiveness::Alive {
             if !has_seen_live_owner {
                 context.send(BucketEvent::OwnerAlive).await;
             }
@@ -67,7 +60,7 @@ pub(super) async fn take_over(
             return Err(ObjectStorageProblem::new(ProblemReason::OwnerAlive, message)
                 .confirmed_by(confirmation));
         }
-        if asked_at < *since + WATCH_TIME {
+        if liveness == OwnerLiveness::Unknown {
             let message = format!(
                 "the restore watches the bucket for {} s, to be sure that the cluster {} is gone",
                 WATCH_TIME.as_secs(),
