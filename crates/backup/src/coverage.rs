@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 use millrace_metadata::ClusterState;
+use millrace_metadata::object_storage::Tiering;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 
 use crate::Catalog;
@@ -45,6 +46,8 @@ impl RoundCut<'_> {
             && self.current.bucket().is_some_and(|bucket| bucket.source_generation.is_some());
         let mut omission = None;
         for topic in self.current.topics() {
+            let is_excluded =
+                matches!(self.current.tiering(topic), Tiering::Frozen | Tiering::Discarding);
             for (id, partition) in topic.partitions_by_id() {
                 let describe =
                     |predicate| format!("partition {} of {:?} {predicate}", id.index, topic.name);
@@ -59,6 +62,8 @@ impl RoundCut<'_> {
                         return Err(describe("is still being uploaded"));
                     }
                     Some(_) => {}
+                    // The backup would lack this partition even if its leader took part.
+                    None if is_excluded && catalog.cut(id).is_none() && !replaces_source => {}
                     None if self.prepared.partition(id).is_none() => {
                         if has_new_transactions {
                             return Err(describe("was created during the round"));

@@ -3,7 +3,7 @@
 use millrace_backup::Catalog;
 use millrace_backup::coverage::{NotedPartition, RoundCut};
 use millrace_ids::*;
-use millrace_metadata::{Change, ClusterState, Partition};
+use millrace_metadata::{Change, ClusterState, Config, Partition};
 
 use crate::catalog::back_up;
 use crate::fixture::*;
@@ -40,6 +40,23 @@ fn a_partition_keeps_its_earlier_cut_only_while_no_transaction_advances() {
     );
     check(offline(), &[noted(TRANSACTIONS, 6)], false).unwrap_err();
     check(Vec::new(), &[noted(DATA, 4)], false).unwrap_err();
+}
+
+#[test]
+fn an_offline_partition_that_is_not_backed_up_holds_up_no_backup() {
+    let check = |is_enabled: &str, cuts: &[_]| {
+        let config = Config::from([("remote.storage.enable".into(), is_enabled.into())]);
+        let configured = Change::ConfigureTopic { id: DATA.topic, config, owner: None };
+        let offline = Change::SetPartition(DATA, Partition::default());
+        let state = &apply(&cluster(), vec![attach(1, None), configured, offline]);
+        let mut catalog = Catalog::default();
+        back_up(&mut catalog, 1, cuts);
+        let noted = vec![noted(TRANSACTIONS, 6)];
+        RoundCut { prepared: state, current: state, noted, is_patient: true }.check(&catalog)
+    };
+    assert_eq!(check("false", &[(TRANSACTIONS, 0, 5)]), Ok(None));
+    check("true", &[(TRANSACTIONS, 0, 5)]).unwrap_err();
+    check("false", &[(DATA, 0, 3), (TRANSACTIONS, 0, 5)]).unwrap_err();
 }
 
 #[test]
