@@ -125,6 +125,20 @@ fn a_volume_of_the_lost_cluster_is_rejected() {
 }
 
 #[test]
+fn a_restore_passes_the_epochs_of_a_recovery_that_followed_the_backup() {
+    let (lost, mut cluster) = restored(3, RestoreMode::TakeOver);
+    let images = (0..3).map(|id| broker_info(id, Some(&lost.stored))).collect();
+    let recovered = TestCluster::claim(Arc::default(), 3, images);
+    assert!(recovered.partition().leader_epoch > lost.partition().leader_epoch);
+
+    assert!(cluster.partition().leader_epoch > recovered.partition().leader_epoch);
+    let next_producer_id = recovered.stored.last_broker_epoch().next().0 << 32;
+    assert!(cluster.stored.restore_state().first_producer_id > next_producer_id);
+    cluster.active.handle_broker_info(broker_info(0, Some(&recovered.stored)));
+    assert_eq!(cluster.describe().waiting_for, None);
+}
+
+#[test]
 fn another_replica_loads_the_partition_if_its_leader_dies() {
     let (_, mut cluster) = restored(3, RestoreMode::TakeOver);
     let first = cluster.partition().clone();

@@ -14,6 +14,10 @@ use crate::draft::Draft;
 use crate::losses::truncation;
 use crate::placement::{ReplicaPlacer, desired_replication_factor};
 
+/// This is added to the term and to every epoch. The lost cluster may have gone through recoveries
+/// since its last complete backup, and each of them has added [`EPOCH_GAP`].
+const RESTORE_GAP: i32 = 100 * EPOCH_GAP;
+
 /// Returns the changes to the backup's snapshot, and the term that they start. `stored` is the state
 /// from before the bootstrap, which has the declared spec.
 pub(crate) fn restore(
@@ -24,7 +28,7 @@ pub(crate) fn restore(
     let (snapshot, reference) = (&*backup.snapshot, backup.catalog.reference);
     // Each generation since the backup's may have been an earlier attempt, which used its own gap.
     let attempts = backup.claimed_generation.map_or(1, |claimed| claimed - reference.generation);
-    let gap = EPOCH_GAP.saturating_mul(attempts.try_into().unwrap_or(i32::MAX));
+    let gap = RESTORE_GAP.saturating_mul(attempts.try_into().unwrap_or(i32::MAX));
     let term = Term(snapshot.position().term.max(stored.position().term).0 + gap as u64);
     let last_broker_epoch = BrokerEpoch(snapshot.last_broker_epoch().0 + i64::from(gap));
 
