@@ -15,7 +15,7 @@ use millrace_metadata::object_storage::{BackupObjectId, ObjectStorageProblem, Pr
 
 use super::context::{JobContext, Outcome};
 use super::janitor::Janitor;
-use super::owner::{StoredOwner, check_has_no_backups};
+use super::owner::{StoredOwner, check_conditional_writes, check_has_no_backups};
 use super::round::{Backup, Rounds};
 
 /// Leaders get their directives at least this often, however rare the backups are. The owner record is
@@ -26,11 +26,30 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// A few rounds fail with every failover. This many in a row are a problem.
 const REPORTED_FAILURES: u32 = 5;
 
+/// What outlasts a failed request. Otherwise a store that fails now and then would never see the
+/// second of two sweeps, and nothing would be deleted.
+pub(super) struct OwnerState<'a> {
+    rounds: Rounds<'a>,
+    janitor: Janitor<'a>,
+    has_probed_store: bool,
+}
+
+impl<'a> OwnerState<'a> {
+    pub(super) fn new(context: &'a JobContext) -> OwnerState<'a> {
+        OwnerState {
+            rounds: Rounds::new(context),
+            janitor: Janitor::new(context),
+            has_probed_store: false,
+        }
+    }
+}
+
 /// Returns once the cluster state must attach a new generation.
 pub(super) async fn own(
     context: &JobContext,
     deployment: &str,
     interval: Duration,
+    owner_state: &mut OwnerState<'_>,
 ) -> Outcome<BucketEvent> {
     let mut owner = StoredOwner::read(context).await?;
     loop {
@@ -43,7 +62,7 @@ pub(super) async fn own(
             }
             Decision::Claim(claim) => claim,
             Decision::Continue => {
-                let Err(problem) = back_up(context, &mut owner, interval).await;
+                let Err(problem) = back_up(context, &mut owner, interval, owner_state).await;
                 if problem.reason() != ProblemReason::ObjectDamaged {
                     return Err(problem);
                 }
@@ -66,21 +85,26 @@ async fn back_up(
     context: &JobContext,
     stored: &mut StoredOwner,
     interval: Duration,
+    OwnerState { rounds, janitor, has_probed_store }: &mut OwnerState<'_>,
 ) -> Outcome<Infallible> {
     let record = stored.record.clone().expect("the cluster is the owner");
     let empty = CatalogReference { generation: record.generation, ..CatalogReference::default() };
     let committed = context.read_catalog(record.catalog.unwrap_or(empty)).await?;
     context.send(BucketEvent::Committed(committed.clone())).await;
+    // The objects may have been copied to another store since the bucket was claimed.
+    if !*has_probed_store {
+        check_conditional_writes(context).await?;
+        *has_probed_store = true;
+    }
     let lease = Lease { context, stored, record, renewed_at: Moment::default() };
     let mut owner = Owner { context, lease, committed, backed_up_state: None };
     // This fences the coordinator of an earlier term before any leader acts on the catalog.
     owner.lease.renew().await?;
-    let (mut rounds, mut janitor) = (Rounds::new(context), Janitor::new(context));
     let mut next_backup = context.runtime.now();
     loop {
         let started_at = context.runtime.now();
         let is_due = started_at >= next_backup;
-        if owner.run_round(&mut rounds, is_due).await? {
+        if owner.run_round(rounds, is_due).await? {
             next_backup = started_at + interval;
         }
         // The previous generation's backup needs its objects until this one has a backup.

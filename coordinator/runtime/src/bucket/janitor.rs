@@ -19,7 +19,8 @@ pub(super) struct Janitor<'a> {
     next_sweep: Moment,
     /// The objects that the previous sweep found unneeded. A drill may still have been reading them.
     unneeded: BTreeSet<String>,
-    /// The topics whose directories remain to be deleted.
+    /// The topics whose directories remain to be deleted. They were found in an earlier call, so a
+    /// renewal of the owner record has since shown that no later owner or coordinator created them.
     obsolete_topics: Vec<TopicId>,
 }
 
@@ -34,7 +35,8 @@ impl<'a> Janitor<'a> {
     }
 
     /// `backed_up` is the cluster state of the last complete backup. This fails if that backup lacks an
-    /// object. Any other failure only postpones the deletions.
+    /// object. Any other failure only postpones the deletions. The caller must renew the owner record
+    /// between two calls.
     pub(super) async fn sweep_if_due(
         &mut self,
         committed: &CommittedCatalog,
@@ -42,15 +44,18 @@ impl<'a> Janitor<'a> {
     ) -> Outcome<()> {
         let now = self.context.runtime.now();
         let sweep = async {
+            let deleted = self.delete_obsolete_topics().await;
             if now >= self.next_sweep {
                 self.next_sweep = now + self.context.limits.sweep_interval;
                 self.sweep_backups(committed).await?;
                 self.find_obsolete_topics(committed.reference.generation, backed_up).await?;
             }
-            self.delete_obsolete_topics().await
+            deleted
         };
         match sweep.await {
             Err(problem) if problem.reason() == ProblemReason::ObjectDamaged => {
+                // The new generation may fail to start, and the damage must then be found again.
+                self.next_sweep = now;
                 return Err(problem);
             }
             Err(problem) => {

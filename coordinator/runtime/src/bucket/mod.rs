@@ -69,6 +69,7 @@ impl<S: Store> BucketJobs<'_, S> {
 /// Pursues the goal until it is reached, and starts again after each problem.
 async fn run<S: Store>(context: JobContext, goal: BucketGoal, store: SharedStore<S>) {
     let mut watched_owner = None;
+    let mut owner_state = backups::OwnerState::new(&context);
     loop {
         let attempt = async {
             match goal {
@@ -85,7 +86,8 @@ async fn run<S: Store>(context: JobContext, goal: BucketGoal, store: SharedStore
                     .await
                 }
                 BucketGoal::Own { backup_interval, .. } => {
-                    backups::own(&context, &deployment_id(&store).await?, backup_interval).await
+                    let deployment = deployment_id(&store).await?;
+                    backups::own(&context, &deployment, backup_interval, &mut owner_state).await
                 }
             }
         };

@@ -59,7 +59,7 @@ pub(super) async fn check_has_no_backups(context: &JobContext) -> Outcome<()> {
     Err(ObjectStorageProblem::new(ProblemReason::BucketInUse, message))
 }
 
-async fn check_conditional_writes(context: &JobContext) -> Outcome<()> {
+pub(super) async fn check_conditional_writes(context: &JobContext) -> Outcome<()> {
     let failed = cannot("write to the bucket");
     // Some stores derive the version from the contents, so each write has its own.
     let put = |condition| {
