@@ -27,6 +27,8 @@ use crate::transactions::{MarkerHold, TransactionCoordinators};
 const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
 /// A round whose last step has not arrived by this time after its hold is dropped.
 const ABANDONED_AFTER: Duration = Duration::from_secs(5);
+/// The coordinator waits for the last step twice as long as this.
+const SLOW_BACKUP: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub(crate) struct BackupRounds {
@@ -239,7 +241,12 @@ impl BackupRounds {
         let client = self.context.access.client_for(&round.url, round.attempt.generation)?;
         let mut writer = BackupWriter::new(&self.context, client, round.attempt);
         let mut cuts = Vec::new();
-        for member in &round.members {
+        let runtime = self.supervisor.runtime();
+        let mut slow_at = Some(runtime.now() + SLOW_BACKUP);
+        for (index, member) in round.members.iter().enumerate() {
+            if slow_at.take_if(|slow_at| runtime.now() >= *slow_at).is_some() {
+                self.require_uploads(&round.members[index..]);
+            }
             let state = member.led.state();
             let mut report = CutReport {
                 partition: Some(member.led.id().into()),
@@ -266,6 +273,22 @@ impl BackupRounds {
             objects: writer.finish().await?,
             ..BackupStepResponse::default()
         })
+    }
+
+    /// Has the uploader take the larger tails of a round that may not end in time. The next round would
+    /// start the backup objects again and fail in the same way, but remote segments stay.
+    fn require_uploads(&self, members: &[Member]) {
+        let min_bytes = self.context.limits.segment_bytes / 256;
+        for member in members {
+            let state = member.led.state();
+            let cut = state.confirmed.and_then(|backup| backup.cut);
+            let has_new_records =
+                cut.is_none_or(|cut| Offset(cut.end_offset) < member.offsets.end_offset);
+            if has_new_records && state.waiting_bytes >= min_bytes {
+                member.led.require_upload(member.offsets.last_stable_offset);
+            }
+        }
+        self.partitions.has_work.notify_one();
     }
 
     /// Lets the uploader take the backlogs, which backup objects would only duplicate.
