@@ -147,8 +147,10 @@ impl Follower {
             FromLeader::Diverged { epoch, end_offset: leader_end_offset } => {
                 let (_, local_end_offset) = self.log.end_offset_for_epoch(epoch);
                 let offset = leader_end_offset.min(local_end_offset);
-                let keeps_records =
-                    self.log.first_stored_offset() < offset && offset < self.log.end_offset();
+                // A log keeps the records in the bucket even if it keeps none on its volume.
+                let first_offset = self.log.log_start_offset().min(self.log.first_stored_offset());
+                let keeps_records = first_offset < offset
+                    && (self.log.first_stored_offset()..self.log.end_offset()).contains(&offset);
                 let truncation = if keeps_records {
                     Truncation::To(offset)
                 } else if self.log.has_remote_history() {

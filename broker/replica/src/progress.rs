@@ -304,7 +304,9 @@ fn restart_message(LeaderLog { log, tiered_offset }: LeaderLog<'_>) -> Option<Fr
 /// replica ends below it only if it has lost data or is an unfinished copy. A copy that has adopted
 /// that offset was made after the deleted records were gone, and may continue.
 fn has_missed_tombstones(follow: &Follow, log: &Log) -> bool {
-    let has_records = follow.last_epoch.is_some();
+    // A log that starts after remote history knows a leader epoch before it has any record.
+    let has_records = follow.last_epoch.is_some()
+        && follow.end_offset > follow.follower_state.first_stored_offset;
     has_records
         && follow.end_offset < log.purged_offset()
         && follow.purged_offset.is_some_and(|offset| offset < log.purged_offset())

@@ -27,7 +27,8 @@ pub(crate) struct SharedState<W> {
     pub(crate) min_compacted_offset: Offset,
     /// The bucket is confirmed to have this log's records below this offset.
     ///
-    /// Invariant: it is reset whenever the log may have diverged from the one that was uploaded.
+    /// Invariant: it is reset whenever the log may have diverged from the one that was uploaded, and
+    /// whenever the topic's use of the bucket changes.
     pub(crate) tiered_offset: Offset,
     /// The tiered offset comes from the leader of this epoch.
     pub(crate) tiered_epoch: LeaderEpoch,

@@ -158,6 +158,10 @@ impl<W> Replica<W> {
     }
 
     pub fn handle_view(&mut self, view: PartitionView, now: Moment) {
+        // The bucket may be emptied or replaced before tiering resumes.
+        if view.tiering != self.shared.view.tiering {
+            self.shared.tiered_offset = Offset(0);
+        }
         self.shared.view = view;
         if let Some(log) = self.role.log_mut() {
             log.set_config(self.shared.view.log_config());

@@ -51,8 +51,8 @@ pub(super) struct Worker {
     /// The records up to this offset were too few for a segment, although more are waiting behind an
     /// open transaction.
     short_offset: Option<Offset>,
-    /// The replica was last told this tiered offset and this compacted offset.
-    announced: Option<(Offset, Offset)>,
+    /// The replica was last told this compacted offset.
+    announced_compacted_offset: Option<Offset>,
     search_orphans_at: Moment,
     resume_at: Moment,
     pause: Duration,
@@ -100,7 +100,7 @@ impl Worker {
             sweep: None,
             position: None,
             short_offset: None,
-            announced: None,
+            announced_compacted_offset: None,
             resume_at: now,
             pause: FIRST_PAUSE,
         }
@@ -192,9 +192,8 @@ impl Worker {
         let tiered_offset =
             uploaded_offset.filter(|_| !has_source).unwrap_or_default().min(confirmed_offset);
         let compacted_offset = uploaded_offset.map_or(Offset(0), |_| manifest.compacted_offset);
-        if self.announced.replace((tiered_offset, compacted_offset))
-            != Some((tiered_offset, compacted_offset))
-        {
+        let announced = self.announced_compacted_offset.replace(compacted_offset);
+        if announced != Some(compacted_offset) || replica.tiered_offset() != tiered_offset {
             replica.handle_tiered(
                 self.led.epoch,
                 tiered_offset,
@@ -336,6 +335,16 @@ impl Worker {
             let cause =
                 format!("the manifest that it continues lacks offset {from}. {STALL_REMEDY}");
             return Err(TierError::damaged(cause));
+        }
+        // A clipped segment may go on in a leader epoch that this log lacks. An election would then take
+        // the bucket for ahead of the log.
+        if let Some(last) = draft.entries.last_mut().filter(|last| !last.is_page()) {
+            let last_offset = last.end_offset + -1;
+            let epoch = self.led.replica.with(|replica| {
+                let serving = replica.serving(Some(self.led.epoch));
+                serving.map(|serving| serving.log.epoch_at(last_offset))
+            })?;
+            last.last_epoch = epoch.unwrap_or(last.last_epoch);
         }
         Ok(())
     }
