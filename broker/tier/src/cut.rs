@@ -44,9 +44,11 @@ pub fn plan_cut(
     let log_start_offset =
         noted.log_start_offset.max(Offset(deleted_below.unwrap_or(0))).min(noted.end_offset);
     let uploaded_offset = remote_end_offset.or(previous.map(|cut| Offset(cut.tail_offset)));
-    // An earlier leader has seen the outcome of every transaction among the evicted records.
-    let stable_offset =
-        noted.last_stable_offset.max(log.first_stored_offset()).min(noted.end_offset);
+    // An earlier leader has seen the outcome of every transaction among the evicted records. That does
+    // not hold for the records that retention has removed since the offsets were noted.
+    let evicted_offset =
+        if log.has_remote_history() { log.first_stored_offset() } else { Offset(0) };
+    let stable_offset = noted.last_stable_offset.max(evicted_offset).min(noted.end_offset);
     let tail_offset = uploaded_offset.unwrap_or_default().min(stable_offset).max(log_start_offset);
     let previous = previous.filter(|cut| Offset(cut.tail_offset) <= tail_offset);
     let from = previous.map_or(tail_offset, |cut| Offset(cut.end_offset).max(tail_offset));

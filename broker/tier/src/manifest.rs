@@ -88,7 +88,11 @@ impl Manifest {
                 return Some(entry);
             }
             from = clipped.end_offset;
-            self.append(clipped);
+            // No object has two entries. It could otherwise be deleted while a page still has one of them.
+            match self.entries.last_mut().filter(|last| last.object == entry.object) {
+                Some(last) => *last = Entry { base_offset: last.base_offset, ..clipped },
+                None => self.append(clipped),
+            }
         }
         None
     }

@@ -86,7 +86,9 @@ pub fn next_step(
     sweep: &mut Option<CompactionSweep>,
 ) -> Step {
     let repair = leader.replace_outdated(manifest).or_else(|| leader.roll_back(manifest));
-    if repair.is_some() || leader.tiering != Tiering::Active {
+    // A sweep needs the pages unpacked, which a topic that is no longer compacted would pack again.
+    let is_compacted = leader.settings.compaction.is_some();
+    if repair.is_some() || leader.tiering != Tiering::Active || !is_compacted {
         *sweep = None;
     }
     repair
