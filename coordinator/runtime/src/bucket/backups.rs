@@ -25,6 +25,8 @@ const RENEWAL_INTERVAL: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// A few rounds fail with every failover. This many in a row are a problem.
 const REPORTED_FAILURES: u32 = 5;
+/// After this many failures in a row, rounds keep to their usual pace, because requests cost money.
+const QUICKLY_RETRIED_FAILURES: u32 = 60;
 
 /// What outlasts a failed request. Otherwise a store that fails now and then would never see the
 /// second of two sweeps, and nothing would be deleted.
@@ -107,12 +109,12 @@ async fn back_up(
         if owner.run_round(rounds, is_due).await? {
             next_backup = started_at + interval;
         }
-        // The previous generation's backup needs its objects until this one has a backup.
-        if let Some(state) = &owner.backed_up_state {
-            owner.lease.during(janitor.sweep_if_due(&owner.committed, state)).await??;
-        }
+        let backed_up = owner.backed_up_state.as_deref();
+        owner.lease.during(janitor.sweep_if_due(&owner.committed, backed_up)).await??;
+        let min_pause =
+            if rounds.failures < QUICKLY_RETRIED_FAILURES { RETRY_PAUSE } else { interval };
         let next_round =
-            next_backup.min(started_at + MAX_ROUND_INTERVAL).max(started_at + RETRY_PAUSE);
+            next_backup.max(started_at + min_pause).min(started_at + MAX_ROUND_INTERVAL);
         context.runtime.sleep_until(next_round).await;
     }
 }

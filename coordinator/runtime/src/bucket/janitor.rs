@@ -34,13 +34,13 @@ impl<'a> Janitor<'a> {
         }
     }
 
-    /// `backed_up` is the cluster state of the last complete backup. This fails if that backup lacks an
-    /// object. Any other failure only postpones the deletions. The caller must renew the owner record
-    /// between two calls.
+    /// `backed_up` is the cluster state of the last complete backup, without which no topic is deleted.
+    /// This fails if that backup lacks an object. Any other failure only postpones the deletions. The
+    /// caller must renew the owner record between two calls.
     pub(super) async fn sweep_if_due(
         &mut self,
         committed: &CommittedCatalog,
-        backed_up: &ClusterState,
+        backed_up: Option<&ClusterState>,
     ) -> Outcome<()> {
         let now = self.context.runtime.now();
         let sweep = async {
@@ -48,7 +48,9 @@ impl<'a> Janitor<'a> {
             if now >= self.next_sweep {
                 self.next_sweep = now + self.context.limits.sweep_interval;
                 self.sweep_backups(committed).await?;
-                self.find_obsolete_topics(committed.reference.generation, backed_up).await?;
+                if let Some(backed_up) = backed_up {
+                    self.find_obsolete_topics(committed.reference.generation, backed_up).await?;
+                }
             }
             deleted
         };
@@ -71,10 +73,14 @@ impl<'a> Janitor<'a> {
         let (context, generation) = (self.context, committed.reference.generation);
         let Some(catalog_id) = committed.reference.id else { return Ok(()) };
         let started_at = context.runtime.now();
+        // An earlier generation's backup needs its objects until this one has a backup.
+        let first_generation =
+            if committed.reference.backup_time_ms.is_some() { 0 } else { generation };
         // An object of a later round may be part of a commit that has not landed yet.
         let is_settled = |key: &str| {
-            keys::generation_and_round(key)
-                .is_some_and(|written| written <= (generation, catalog_id.round))
+            keys::generation_and_round(key).is_some_and(|written| {
+                ((first_generation, 0)..=(generation, catalog_id.round)).contains(&written)
+            })
         };
         let listed =
             context.client.list(keys::BACKUPS, MAX_LISTED_BACKUP_OBJECTS, is_settled).await;
