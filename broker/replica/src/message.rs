@@ -97,6 +97,16 @@ pub enum FromLeader {
     TruncateFullyAndStartAfter(RemoteHistory),
 }
 
+impl FromLeader {
+    /// Returns the size of the producer state in the message, which flow control counts like batches.
+    pub fn state_bytes(&self) -> usize {
+        match self {
+            FromLeader::TruncateFullyAndStartAfter(history) => history.state.len(),
+            _ => 0,
+        }
+    }
+}
+
 /// The next message that a leader has for a follower.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outgoing {

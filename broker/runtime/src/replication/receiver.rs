@@ -174,8 +174,9 @@ impl ReplicationReceiver {
                 | FromLeader::TruncateFullyAndStartAt(_)
                 | FromLeader::TruncateFullyAndStartAfter(_) => 0,
             };
-            outbox.grant_credit(size_bytes as u64);
-            self.throttle.total_bytes.add(size_bytes as u64);
+            let received_bytes = (size_bytes + message.state_bytes()) as u64;
+            outbox.grant_credit(received_bytes);
+            self.throttle.total_bytes.add(received_bytes);
             let Some(replica) = self.replicas.get(partition) else { continue };
             replica.with(|replica| {
                 if !self.free_space.try_take(size_bytes) {
