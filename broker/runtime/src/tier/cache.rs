@@ -85,8 +85,12 @@ impl<K: Ord + Copy + Send + 'static, V: Clone + Send + 'static> DownloadCache<K,
         if state.slots.get(&key).is_some_and(|slot| slot.has_old_failure(now)) {
             state.remove(&key);
         }
+        // While a reader finds no room, reading ahead must not keep its later blocks from giving way.
+        let is_use = matches!(demand, Demand::Now(_)) || now >= state.read_ahead_resumes_at;
         if let Some(slot) = state.slots.get_mut(&key) {
-            slot.used_at = now;
+            if is_use {
+                slot.used_at = now;
+            }
             if slot.outcome.is_none() {
                 slot.waiters.add(demand);
             }
