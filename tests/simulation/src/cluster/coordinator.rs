@@ -5,6 +5,7 @@ use std::sync::Arc;
 use millrace_coordinator_runtime::{Config, Coordinator};
 use millrace_rpc::PeerRole;
 
+use crate::environment::bucket::{BucketAccess, BucketServer};
 use crate::environment::grpc::{self, GrpcNetwork};
 use crate::environment::network::{self, Server};
 use crate::environment::process::Process;
@@ -15,10 +16,12 @@ pub(super) async fn run(
     process: Process,
     config: Config,
     store: Arc<StoreServer>,
+    bucket: Arc<BucketServer>,
 ) -> Result<(), String> {
     let machine = Machine::at(config.listen);
     let network = Arc::new(GrpcNetwork { machine, role: PeerRole::Coordinator });
-    let coordinator = Coordinator::new(process.runtime(), network, config);
+    let buckets = Arc::new(BucketAccess { machine, server: bucket });
+    let coordinator = Coordinator::new(process.runtime(), network, buckets, config);
     let server = Server {
         main: grpc::service(process.thread, coordinator.main_service()),
         health_checks: grpc::service(process.root.child(), coordinator.health_service()),
