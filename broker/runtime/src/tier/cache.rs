@@ -130,10 +130,14 @@ impl<K: Ord + Copy + Send + 'static, V: Clone + Send + 'static> DownloadCache<K,
         }
     }
 
-    /// Drops the items for which `is_outdated` holds, given their keys and ages.
-    pub(super) fn forget(&self, is_outdated: impl Fn(&K, Duration) -> bool) {
+    /// Drops the items for which `is_outdated` holds, given their keys and ages. Returns whether
+    /// there were any.
+    pub(super) fn forget(&self, is_outdated: impl Fn(&K, Duration) -> bool) -> bool {
         let now = self.supervisor.runtime().now();
-        self.state.lock().remove_if(|key, slot| is_outdated(key, now.since(slot.loaded_at)));
+        let mut state = self.state.lock();
+        let count = state.slots.len();
+        state.remove_if(|key, slot| is_outdated(key, now.since(slot.loaded_at)));
+        state.slots.len() < count
     }
 
     /// Frees the memory of items that nobody reads. Call this every few seconds.

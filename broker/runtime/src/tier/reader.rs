@@ -36,8 +36,7 @@ const MIN_MANIFEST_AGE: Duration = Duration::from_secs(1);
 pub struct RemoteReader {
     pub(super) access: Arc<BucketAccess>,
     pub(super) disk: Arc<DiskIo>,
-    /// The key is a log and a generation.
-    manifests: DownloadCache<(RemoteLog, u64), Arc<Manifest>>,
+    manifests: DownloadCache<ManifestKey, Arc<Manifest>>,
     pages: DownloadCache<(PartitionId, ObjectId), Arc<[Entry]>>,
     indexes: DownloadCache<(PartitionId, ObjectId), Arc<SegmentIndex>>,
     /// The key ends in the block's position.
@@ -77,6 +76,9 @@ pub struct RemoteBatches {
     pub compacted_offset: Offset,
 }
 
+/// A log, a generation, and the source generation. While there is a source, a manifest may still lack
+/// offsets of the log.
+type ManifestKey = (RemoteLog, u64, Option<u64>);
 type Polled<T> = Poll<Result<T, TierError>>;
 
 impl RemoteLog {
@@ -116,8 +118,7 @@ impl RemoteReader {
 
     /// Returns batches if they have been downloaded. Otherwise `wake` is notified when to ask again.
     pub fn poll_read(&self, read: &RemoteRead, wake: &Arc<Notify>) -> Polled<RemoteBatches> {
-        let outcome = ready!(self.poll_batches(read, Demand::Now(wake)));
-        Poll::Ready(self.note_outcome(read.log.partition, outcome))
+        self.poll_or_reload(read.log.partition, || self.poll_batches(read, Demand::Now(wake)))
     }
 
     pub(crate) async fn read(&self, read: &RemoteRead) -> Result<RemoteBatches, TierError> {
@@ -135,7 +136,7 @@ impl RemoteReader {
 
     /// Makes the next read of a partition start from its current manifest.
     pub(crate) fn forget_manifests(&self, partition: PartitionId) {
-        self.manifests.forget(|(log, _), _| log.partition == partition);
+        self.manifests.forget(|(log, ..), _| log.partition == partition);
     }
 
     pub(super) fn drop_idle_downloads(&self) {
@@ -153,24 +154,24 @@ impl RemoteReader {
     ) -> Result<T, TierError> {
         let wake = Arc::new(Notify::new());
         loop {
-            if let Poll::Ready(outcome) = poll(Demand::Now(&wake)) {
-                return self.note_outcome(partition, outcome);
+            let polled = self.poll_or_reload(partition, || poll(Demand::Now(&wake)));
+            if let Poll::Ready(outcome) = polled {
+                return outcome;
             }
             wake.notified().await;
         }
     }
 
-    fn note_outcome<T>(
-        &self,
-        partition: PartitionId,
-        outcome: Result<T, TierError>,
-    ) -> Result<T, TierError> {
-        if outcome.as_ref().is_err_and(TierError::is_final) {
-            // The manifest may have changed since it was read.
-            self.manifests
-                .forget(|(log, _), age| log.partition == partition && age >= MIN_MANIFEST_AGE);
+    /// Returns damage only if a recent manifest has led to it. An older one may name objects that
+    /// have rightly been deleted since.
+    fn poll_or_reload<T>(&self, partition: PartitionId, poll: impl Fn() -> Polled<T>) -> Polled<T> {
+        let outcome = ready!(poll());
+        let is_outdated =
+            |(log, ..): &ManifestKey, age| log.partition == partition && age >= MIN_MANIFEST_AGE;
+        if outcome.as_ref().is_err_and(TierError::is_final) && self.manifests.forget(is_outdated) {
+            return poll();
         }
-        outcome
+        Poll::Ready(outcome)
     }
 
     fn poll_batches(&self, read: &RemoteRead, demand: Demand<'_>) -> Polled<RemoteBatches> {
@@ -269,13 +270,9 @@ impl RemoteReader {
                 let size_bytes = size_of::<Manifest>() + size_of_val(&*manifest.entries);
                 Ok((Arc::new(Manifest { unlisted: Vec::new(), ..manifest }), size_bytes))
             };
-            let manifest = ready!(self.manifests.poll(
-                (log, generation),
-                EXPECTED_LIST_BYTES,
-                demand,
-                download
-            ))?;
-            self.manifests.mark_consumed((log, generation));
+            let key = (log, generation, generations[1]);
+            let manifest = ready!(self.manifests.poll(key, EXPECTED_LIST_BYTES, demand, download))?;
+            self.manifests.mark_consumed(key);
             if offset < manifest.start_offset {
                 return Poll::Ready(Err(TierError::Deleted(manifest.start_offset)));
             }
