@@ -60,6 +60,8 @@ struct Election {
     logs: BTreeMap<BrokerId, (BrokerEpoch, LogEnd)>,
     /// All responses have arrived, and no replica may lead without an administrator override.
     is_blocked: bool,
+    /// The leader is chosen, and the bucket's catalog must show whether it has more.
+    awaits_catalog: bool,
 }
 
 type Candidate<'a> = (BrokerId, &'a LogEnd);
@@ -90,6 +92,7 @@ impl LogElections {
                     sequence: stored.position().sequence,
                     logs: BTreeMap::new(),
                     is_blocked: false,
+                    awaits_catalog: false,
                 },
             };
             election.note_live_brokers(now, stored, partition);
@@ -128,6 +131,10 @@ impl LogElections {
             && !self.is_loss_accepted(id, partition)
             && partition.brokers().any(|broker| is_live(state, broker))
             && (has_no_candidate || is_blocked)
+    }
+
+    pub(crate) fn awaits_catalog(&self, id: PartitionId) -> bool {
+        self.open.get(&id).is_some_and(|election| election.awaits_catalog)
     }
 
     /// Counts the partitions whose loss is accepted, and which have no leader yet.
@@ -190,7 +197,7 @@ impl LogElections {
         self.open.retain(|&id, election| {
             let Some(partition) = draft.partition(id) else { return false };
             let is_accepted = self.accepted_losses.get(&id) == Some(&partition.leader_epoch);
-            election.is_blocked = false;
+            (election.is_blocked, election.awaits_catalog) = (false, false);
             if partition.partition_epoch != election.partition_epoch
                 || election.awaits_responses(now, draft, partition, is_accepted)
             {
@@ -206,6 +213,7 @@ impl LogElections {
                 && partition.restore_point.is_none()
                 && (is_loss_certain || now.since(election.waiting_since) < CATALOG_TIMEOUT)
             {
+                election.awaits_catalog = true;
                 return true;
             }
             election.elect(draft, choice, bucket, &mut lost);

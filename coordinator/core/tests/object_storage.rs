@@ -196,6 +196,7 @@ fn an_election_takes_the_records_that_only_the_bucket_has() {
         cluster.cut_power(kept);
         cluster.wait(60_000);
         assert_eq!(cluster.partition().leader, None, "a certain loss waits for the catalog");
+        assert!(cluster.describe().warnings[0].contains("it waits for the bucket"));
         cluster.bucket_event(BucketEvent::Committed(cluster.backup_up_to(7)));
         assert!(cluster.partition().leader.is_some());
         assert_eq!(cluster.restore_end(), restore_end);

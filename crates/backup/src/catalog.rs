@@ -21,6 +21,9 @@ use crate::{keys, partition_id};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
+    /// The time of the last complete backup when the catalog was stored. An idle cluster stores no new
+    /// catalog, so the owner record may have a later time.
+    pub changed_at_ms: Option<i64>,
     /// The metadata snapshot of the last complete backup, if there is one.
     metadata: Option<(BackupObjectId, MetadataSequence)>,
     partitions: BTreeMap<PartitionId, PartitionBackup>,
@@ -58,6 +61,7 @@ impl Catalog {
             metadata_sequence: self.metadata.map_or(0, |(_, sequence)| sequence.0),
             partitions: self.partitions.values().copied().collect(),
             objects: self.objects.clone(),
+            backup_time_ms: self.changed_at_ms,
         })
     }
 
@@ -69,6 +73,7 @@ impl Catalog {
             metadata: stored.metadata.map(|id| (id, MetadataSequence(stored.metadata_sequence))),
             partitions: partitions.collect(),
             objects: stored.objects,
+            changed_at_ms: stored.backup_time_ms,
         })
     }
 

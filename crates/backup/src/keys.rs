@@ -28,13 +28,22 @@ fn in_backups(generation: u64, id: BackupObjectId, extension: &str) -> String {
 
 /// Returns the generation and the round that wrote an object, or `None` if Millrace did not write it.
 pub fn generation_and_round(key: &str) -> Option<(u64, u64)> {
+    parse(key).map(|(generation, id)| (generation, id.round))
+}
+
+/// Returns the generation and the id of a catalog, or `None` for any other key.
+pub fn parse_catalog(key: &str) -> Option<(u64, BackupObjectId)> {
+    parse(key).filter(|&(generation, id)| catalog(generation, id) == key)
+}
+
+fn parse(key: &str) -> Option<(u64, BackupObjectId)> {
     let (name, extension) = key.strip_prefix(BACKUPS)?.strip_prefix('/')?.split_once('.')?;
     let mut parts = name.split('-');
     let (generation, round) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
     let id = BackupObjectId { round, suffix: u64::from_str_radix(parts.next()?, 16).ok()? };
     let is_ours = ["catalog", "metadata", "records"].contains(&extension)
         && in_backups(generation, id, extension) == key;
-    is_ours.then_some((generation, round))
+    is_ours.then_some((generation, id))
 }
 
 pub fn topic_directory(topic: TopicId) -> String {

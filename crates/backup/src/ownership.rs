@@ -6,6 +6,9 @@ use millrace_metadata::{ClusterState, FormatLevel};
 
 use crate::proto::{CatalogReference, OwnerRecord};
 
+/// A lost owner record may have named a later generation than any that is known. This many are skipped.
+pub const LOST_GENERATIONS: u64 = 10;
+
 /// The cluster that wants to use a bucket.
 #[derive(Clone, Copy, Debug)]
 pub struct Claimant<'a> {

@@ -7,7 +7,7 @@ use millrace_backup::partition_id;
 use millrace_backup::proto::{CutReport, PartitionProgress};
 use millrace_ids::{MetadataSequence, Offset};
 use millrace_metadata::object_storage::{BucketMode, Tiering};
-use millrace_metadata::settings::TRANSACTIONS_TOPIC;
+use millrace_metadata::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use millrace_replica::{CompactionGuard, ReplicaError};
 use millrace_rpc::proto::backup_step_request::Step;
 use millrace_rpc::proto::backup_step_response::NotedPartition;
@@ -53,10 +53,18 @@ pub(crate) struct Round {
 #[derive(Debug)]
 struct Member {
     led: Arc<LedPartition>,
-    is_transaction_state: bool,
+    kind: MemberKind,
     offsets: NotedOffsets,
     /// This is `None` until all of `offsets` have been noted.
     role: Option<MemberRole>,
+}
+
+/// A round cuts the partitions in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum MemberKind {
+    TransactionState,
+    GroupOffsets,
+    Records,
 }
 
 #[derive(Debug)]
@@ -90,6 +98,11 @@ impl BackupRounds {
             Step::Hold(hold) => {
                 let limit = Duration::from_millis(hold.limit_ms.into());
                 (self.hold(take_round()?, limit), BackupStepResponse::default())
+            }
+            Step::Cut(cut) if cut.is_for_groups => {
+                let mut round = take_round()?;
+                self.note_all(&mut round, MemberKind::GroupOffsets);
+                (round, BackupStepResponse::default())
             }
             Step::Cut(_) => self.cut(take_round()?),
             Step::Finish(finish) => {
@@ -130,7 +143,6 @@ impl BackupRounds {
         });
         let bucket =
             bucket.ok_or_else(|| Status::unavailable("its metadata is not the coordinator's"))?;
-        let transaction_topic = image.topic_by_name(TRANSACTIONS_TOPIC).map(|topic| topic.id);
         let (mut members, mut progress) = (Vec::new(), Vec::new());
         for directive in directives {
             tokio::task::consume_budget().await;
@@ -151,8 +163,12 @@ impl BackupRounds {
                 remote: led.state().uploaded.map(|uploaded| uploaded.progress),
             });
             let offsets = NotedOffsets { log_start_offset, ..NotedOffsets::default() };
-            let is_transaction_state = Some(id.topic) == transaction_topic;
-            members.push(Member { led, is_transaction_state, offsets, role: None });
+            let kind = match image.topic(id.topic).map(|topic| &*topic.name) {
+                Some(TRANSACTIONS_TOPIC) => MemberKind::TransactionState,
+                Some(OFFSETS_TOPIC) => MemberKind::GroupOffsets,
+                _ => MemberKind::Records,
+            };
+            members.push(Member { led, kind, offsets, role: None });
         }
         self.partitions.has_work.notify_one();
         let (url, has_source) = (bucket.url().to_owned(), bucket.source_generation.is_some());
@@ -167,9 +183,7 @@ impl BackupRounds {
         for coordinator in self.transaction_coordinators.all() {
             coordinator.wait_until_unlocked();
         }
-        for member in round.members.iter_mut().filter(|member| member.is_transaction_state) {
-            _ = self.note(member);
-        }
+        self.note_all(&mut round, MemberKind::TransactionState);
         let (current, expired) =
             (self.current.clone(), self.supervisor.runtime().sleep(limit + ABANDONED_AFTER));
         self.supervisor.spawn(async move {
@@ -180,11 +194,9 @@ impl BackupRounds {
     }
 
     fn cut(&self, mut round: Round) -> (Round, BackupStepResponse) {
+        self.note_all(&mut round, MemberKind::Records);
         let mut noted = Vec::new();
-        for member in &mut round.members {
-            if !member.is_transaction_state {
-                _ = self.note(member);
-            }
+        for member in &round.members {
             noted.extend(member.role.as_ref().map(|role| NotedPartition {
                 partition: Some(member.led.id().into()),
                 leader_epoch: member.led.epoch.0,
@@ -195,6 +207,12 @@ impl BackupRounds {
         (round, BackupStepResponse { noted, ..BackupStepResponse::default() })
     }
 
+    fn note_all(&self, round: &mut Round, kind: MemberKind) {
+        for member in round.members.iter_mut().filter(|member| member.kind == kind) {
+            _ = self.note(member);
+        }
+    }
+
     /// Notes where the backup of a partition ends. This fails while its high watermark is unknown.
     fn note(&self, member: &mut Member) -> Result<(), ReplicaError> {
         let (state, limits) = (member.led.state(), &self.context.limits);
@@ -202,8 +220,11 @@ impl BackupRounds {
             let serving = replica.serving(Some(member.led.epoch))?;
             let (log, high_watermark) = (serving.log, serving.latest_offset()?);
             // A transaction coordinator acts on its records before they are committed.
-            let end_offset =
-                if member.is_transaction_state { log.end_offset() } else { high_watermark };
+            let end_offset = if member.kind == MemberKind::TransactionState {
+                log.end_offset()
+            } else {
+                high_watermark
+            };
             member.offsets.end_offset = end_offset;
             member.offsets.last_stable_offset = log.last_stable_offset(high_watermark);
             let waiting_bytes = match state.uploaded {
@@ -234,7 +255,9 @@ impl BackupRounds {
 
     async fn finish(&self, mut round: Round) -> Result<BackupStepResponse, TierError> {
         round.members.retain(|member| member.role.is_some());
-        for member in round.members.iter().filter(|member| member.is_transaction_state) {
+        for member in
+            round.members.iter().filter(|member| member.kind == MemberKind::TransactionState)
+        {
             member.led.replica.wait_for_commit(member.led.epoch, member.offsets.end_offset).await?;
         }
         self.wait_for_uploads(&round).await?;

@@ -10,6 +10,7 @@ use millrace_metadata::{
 use super::{ActiveCoordinator, STORE_UNREACHABLE};
 use crate::admin::topics::{count_under_min_isr, topic_outcome};
 use crate::description::{BrokerDescription, ClusterDescription, DataLoss};
+use crate::log_election::LogElections;
 use crate::losses;
 use crate::lost_volumes::lost_volume_message;
 use crate::object_storage::ObjectStorageDescription;
@@ -151,7 +152,7 @@ impl ActiveCoordinator {
             self.warnings.iter().filter(|(sequence, _)| *sequence <= state.position().sequence);
         let mut warnings: Vec<_> = stored.map(|(_, warning)| warning.clone()).collect();
         warnings.extend(loss_warnings(&description.losses));
-        warnings.extend(offline_warnings(state));
+        warnings.extend(offline_warnings(state, &self.log_elections));
         warnings.extend(lost_volume_warnings(state));
         warnings.extend(description.omitted_settings.iter().map(ToString::to_string));
         warnings.extend(security_warning(state));
@@ -224,14 +225,18 @@ fn clock_warnings(brokers: &[BrokerDescription], own_skew_ms: i64) -> Vec<String
     warnings
 }
 
-fn offline_warnings(state: &ClusterState) -> impl Iterator<Item = String> {
+fn offline_warnings(
+    state: &ClusterState,
+    elections: &LogElections,
+) -> impl Iterator<Item = String> {
     let offline = partitions(state).filter(|(_, _, partition)| partition.leader.is_none());
     offline.take(MAX_OFFLINE_WARNINGS).map(|(topic, id, partition)| {
-        format!(
-            "{} has no leader: {}",
-            partition_label(topic, id),
+        let reason = if elections.awaits_catalog(id) {
+            "it waits for the bucket, which may have records that its replicas lack".to_owned()
+        } else {
             offline_reason(state, partition)
-        )
+        };
+        format!("{} has no leader: {reason}", partition_label(topic, id))
     })
 }
 

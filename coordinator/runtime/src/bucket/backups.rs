@@ -169,6 +169,7 @@ impl Owner<'_> {
             None => {}
         }
         if reference.id.is_none() || catalog != *self.committed.catalog {
+            catalog.changed_at_ms = reference.backup_time_ms;
             self.lease
                 .during(context.write(&keys::catalog(reference.generation, id), catalog.encode()))
                 .await??;

@@ -8,6 +8,7 @@ use millrace_ids::{Moment, TopicId};
 use millrace_metadata::ClusterState;
 use millrace_metadata::object_storage::{ObjectStorageProblem, ProblemReason};
 
+use super::backup_loader::load;
 use super::context::{JobContext, Outcome, cannot};
 
 const MAX_LISTED_BACKUP_OBJECTS: usize = 200_000;
@@ -95,6 +96,10 @@ impl<'a> Janitor<'a> {
                     format!("{key} is missing"),
                 ));
             }
+        }
+        // Listings do not show corruption. No restore can start without the catalog and the metadata.
+        if committed.reference.backup_time_ms.is_some() {
+            load(context, committed.reference).await?;
         }
         let due = Vec::from_iter(self.unneeded.intersection(&unneeded).cloned());
         self.unneeded = unneeded;

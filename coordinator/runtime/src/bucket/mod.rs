@@ -1,6 +1,7 @@
 //! Carries out the active coordinator's job on the bucket. `docs/internals/object-storage.md`
 //! describes the protocol.
 
+mod backup_loader;
 mod backups;
 mod context;
 mod janitor;

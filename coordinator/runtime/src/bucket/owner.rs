@@ -1,6 +1,7 @@
 //! Reads and replaces the owner record, and checks that the store can arbitrate between writers.
 
 use bytes::Bytes;
+use millrace_backup::envelope::FormatError;
 use millrace_backup::proto::OwnerRecord;
 use millrace_backup::{envelope, keys};
 use millrace_bucket::{BucketError, Condition, Version};
@@ -20,8 +21,13 @@ impl StoredOwner {
     pub(super) async fn read(context: &JobContext) -> Outcome<StoredOwner> {
         let object = context.client.get(keys::OWNER).await.map_err(cannot("read the bucket"))?;
         let Some(object) = object else { return Ok(StoredOwner { record: None, version: None }) };
-        let record: OwnerRecord =
-            envelope::OWNER.decode(&object.bytes).map_err(unreadable(keys::OWNER))?;
+        let record: OwnerRecord = envelope::OWNER.decode(&object.bytes).map_err(|error| {
+            let mut problem = unreadable(keys::OWNER)(error);
+            if error == FormatError::Corrupt {
+                problem.message += ". Put an intact version back, or else delete the object";
+            }
+            problem
+        })?;
         record.check_format_level()?;
         Ok(StoredOwner { record: Some(record), version: Some(object.version) })
     }

@@ -171,7 +171,9 @@ impl<'a> Rounds<'a> {
     async fn cut(&mut self, participants: &[Participant]) -> Result<Vec<NotedPartition>, String> {
         let hold = HoldMarkers { limit_ms: self.hold_limit.as_millis() as u32 };
         self.call_all(participants, Step::Hold(hold), STEP_TIMEOUT).await?;
-        let responses = self.call_all(participants, Step::Cut(CutBackup {}), STEP_TIMEOUT).await?;
+        let cut = |is_for_groups| Step::Cut(CutBackup { is_for_groups });
+        self.call_all(participants, cut(true), STEP_TIMEOUT).await?;
+        let responses = self.call_all(participants, cut(false), STEP_TIMEOUT).await?;
         let noted = responses.into_iter().flat_map(|response| response.noted).filter_map(|noted| {
             Some(NotedPartition {
                 id: noted.partition?.into(),
