@@ -28,6 +28,8 @@ pub struct Leadership<'a> {
     pub confirmed: &'a PartitionBackup,
     /// The manifest may be continued from that of the source generation.
     pub has_source: bool,
+    /// This leader has taken a [`Step::InheritForFollowers`].
+    pub has_inherited_for_followers: bool,
     /// The log has this many bytes after the manifest's end.
     pub waiting_bytes: u64,
     /// The records below this offset must be uploaded, however few they are.
@@ -64,6 +66,9 @@ pub enum Step {
     Pack(Range<usize>),
     /// Append the source generation's entries for these offsets.
     Inherit(Range<Offset>),
+    /// Append whichever of the source generation's entries continue the manifest within these offsets.
+    /// Followers may have evicted them, and a topic that is not uploaded has no other way to keep them.
+    InheritForFollowers(Range<Offset>),
     /// Append a segment with the first of these offsets. Unless that is required, it is not worth
     /// a request while the offsets are too few to fill it.
     Upload { offsets: Range<Offset>, is_required: bool },
@@ -186,7 +191,7 @@ impl Leadership<'_> {
         Some(Step::Write(draft))
     }
 
-    /// Handles offsets that neither the manifest nor the log has.
+    /// Handles offsets that the manifest lacks, and that some replica may lack too.
     fn fill_gap(&self, manifest: &Manifest) -> Option<Step> {
         let log = self.log;
         let from = match manifest.entries.last() {
@@ -194,7 +199,11 @@ impl Leadership<'_> {
             None => log.log_start_offset(),
         };
         if !log.has_remote_history() || from >= log.first_stored_offset() {
-            return None;
+            let is_due = self.has_source
+                && self.tiering == Tiering::Frozen
+                && !self.has_inherited_for_followers;
+            return (is_due && from < self.last_stable_offset)
+                .then_some(Step::InheritForFollowers(from..self.last_stable_offset));
         }
         if self.has_source {
             return Some(Step::Inherit(from..log.first_stored_offset()));

@@ -31,6 +31,7 @@ struct Leader {
     tiering: Tiering,
     confirmed: PartitionBackup,
     has_source: bool,
+    has_inherited_for_followers: bool,
     waiting_bytes: u64,
     required_offset: Offset,
     sweep: Option<CompactionSweep>,
@@ -44,6 +45,7 @@ impl Leader {
             tiering: Tiering::Active,
             confirmed: PartitionBackup::default(),
             has_source: false,
+            has_inherited_for_followers: false,
             waiting_bytes: 0,
             required_offset: Offset(0),
             sweep: None,
@@ -60,6 +62,7 @@ impl Leader {
             tiering: self.tiering,
             confirmed: &self.confirmed,
             has_source: self.has_source,
+            has_inherited_for_followers: self.has_inherited_for_followers,
             waiting_bytes: self.waiting_bytes,
             required_offset: self.required_offset,
             compaction_horizon: self.log.end_offset(),
@@ -243,4 +246,12 @@ fn the_tail_of_a_cut_includes_every_open_transaction() {
     // The transaction has ended since the cut, and retention has removed its first records.
     log.plan_retention(None, Some(0), Offset(3), NOW).unwrap().run().unwrap();
     assert_eq!((log.first_stored_offset(), tail_offset(&log)), (Offset(3), 1));
+}
+
+#[test]
+fn a_topic_that_is_not_uploaded_inherits_what_only_a_follower_may_have_evicted() {
+    let mut leader = Leader { tiering: Tiering::Frozen, has_source: true, ..Leader::new(&[1, 1]) };
+    assert_eq!(leader.step(&Manifest::default()), Step::InheritForFollowers(Offset(0)..Offset(2)));
+    leader.has_inherited_for_followers = true;
+    assert_eq!(leader.step(&Manifest::default()), Step::Idle);
 }

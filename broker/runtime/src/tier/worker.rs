@@ -46,6 +46,7 @@ pub(super) struct Worker {
     pub(super) led: Arc<LedPartition>,
     writer: ManifestWriter,
     sweep: Option<CompactionSweep>,
+    has_inherited_for_followers: bool,
     /// How many bytes of its local segment precede an offset, while the log is compacted this far.
     position: Option<(PositionKey, u64)>,
     /// The records up to this offset were too few for a segment, although more are waiting behind an
@@ -98,6 +99,7 @@ impl Worker {
             context,
             led,
             sweep: None,
+            has_inherited_for_followers: false,
             position: None,
             short_offset: None,
             announced_compacted_offset: None,
@@ -163,6 +165,7 @@ impl Worker {
             tiering: view.tiering,
             confirmed: &confirmed,
             has_source,
+            has_inherited_for_followers: self.has_inherited_for_followers,
             waiting_bytes: 0,
             required_offset: state.required_offset.max(replica.locally_expired_offset(now)),
             compaction_horizon: replica.compaction_horizon(),
@@ -269,10 +272,14 @@ impl Worker {
             }
             Action::Delete(objects) => self.writer.delete(client, objects).await,
             Action::SearchOrphans => self.unlist_orphans(client).await,
-            Action::Take(step) => match self.take_step(client, step).await? {
-                Some(draft) => self.writer.store(client, draft, context.clock.now()).await,
-                None => Ok(()),
-            },
+            Action::Take(step) => {
+                let is_for_followers = matches!(step, Step::InheritForFollowers(_));
+                if let Some(draft) = self.take_step(client, step).await? {
+                    self.writer.store(client, draft, context.clock.now()).await?;
+                }
+                self.has_inherited_for_followers |= is_for_followers;
+                Ok(())
+            }
         }
     }
 
@@ -308,6 +315,16 @@ impl Worker {
                 draft.pack(indexes, page.upload(client, &led).await?);
             }
             Step::Inherit(offsets) => self.inherit(&mut draft, offsets).await?,
+            Step::InheritForFollowers(offsets) => {
+                // The planner then removes any entry that does not agree with the log.
+                let source = self.read_source().await?;
+                if source.start_offset <= offsets.start {
+                    self.append_from(source, &mut draft, offsets).await?;
+                }
+                if draft == *self.manifest() {
+                    return Ok(None);
+                }
+            }
             Step::Upload { offsets, is_required } => {
                 return self.upload(client, draft, offsets, is_required).await;
             }
@@ -316,21 +333,35 @@ impl Worker {
         Ok(Some(draft))
     }
 
-    async fn inherit(&self, draft: &mut Manifest, offsets: Range<Offset>) -> Result<(), TierError> {
-        let (access, partition) = (&self.context.access, self.led.id());
+    async fn read_source(&self) -> Result<Manifest, TierError> {
+        let access = &self.context.access;
         let generation =
             access.metadata.image().bucket().and_then(|bucket| bucket.source_generation);
-        let mut source = access.read_manifest(partition, generation.unwrap_or_default()).await?;
+        access.read_manifest(self.led.id(), generation.unwrap_or_default()).await
+    }
+
+    async fn append_from(
+        &self,
+        mut source: Manifest,
+        draft: &mut Manifest,
+        mut offsets: Range<Offset>,
+    ) -> Result<(), TierError> {
+        while let Some(page) = draft.inherit(&source, offsets.start, offsets.end) {
+            source.unpack(page, self.context.access.read_page(self.led.id(), page).await?);
+            offsets.start = offsets.start.max(draft.end_offset());
+        }
+        Ok(())
+    }
+
+    async fn inherit(&self, draft: &mut Manifest, offsets: Range<Offset>) -> Result<(), TierError> {
+        let source = self.read_source().await?;
         // The source's retention may have gone on after this cluster's volumes were copied.
         let mut from = offsets.start;
         if draft.entries.is_empty() && source.start_offset > from {
             draft.start_offset = source.start_offset.min(offsets.end);
             from = draft.start_offset;
         }
-        while let Some(page) = draft.inherit(&source, from, offsets.end) {
-            source.unpack(page, access.read_page(partition, page).await?);
-            from = from.max(draft.end_offset());
-        }
+        self.append_from(source, draft, from..offsets.end).await?;
         if draft.end_offset() <= offsets.start {
             let cause =
                 format!("the manifest that it continues lacks offset {from}. {STALL_REMEDY}");

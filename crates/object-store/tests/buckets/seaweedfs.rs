@@ -152,8 +152,8 @@ fn reserve_port() -> (u16, UdpSocket) {
 fn report_missing() {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "it needs weed, which is SeaweedFS");
     let line = "left out 1 of its tests: it needs weed";
-    // This passes by the capture of a test's output.
-    writeln!(std::io::stderr(), "{line}").unwrap();
+    // Unlike `eprintln!`, this is not captured with the test's output.
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
     if let Some(path) = std::env::var_os("MILLRACE_LEFT_OUT") {
         writeln!(File::options().create(true).append(true).open(path).unwrap(), "{line}").unwrap();
     }
