@@ -1,5 +1,4 @@
-//! Tells the user about the bucket's problems. `millrace cluster` cannot reach this coordinator, so
-//! a confirmation takes a restart with `--confirm`.
+//! Waits for what the bucket can delay at startup: the bootstrap, and the loading of a backup.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,8 +9,7 @@ use tokio::time::sleep;
 use crate::admin::AdminClient;
 use crate::failure::Failure;
 
-const STARTUP_POLL_INTERVAL: Duration = Duration::from_millis(20);
-const RUNNING_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Waits until the cluster is bootstrapped and no partition is restoring, and logs each reason for
 /// the wait once. Fails if the cluster cannot be bootstrapped with this process's flags.
@@ -32,28 +30,11 @@ pub(super) async fn await_restore(admin: &AdminClient) -> Result<(), Failure> {
                 tracing::warn!("not ready yet: {}", explain(problem));
             }
         }
-        sleep(STARTUP_POLL_INTERVAL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-/// Logs how to confirm each problem that has a confirmation, for as long as there is a bucket.
-pub(super) async fn offer_confirmations(admin: &AdminClient) {
-    let mut offered = BTreeSet::new();
-    loop {
-        // The brokers keep serving while the coordinator does not respond.
-        if let Ok(description) = admin.describe().await {
-            let Some(status) = description.object_storage else { return };
-            for problem in status.problems.iter().filter(|problem| !problem.confirmation.is_empty())
-            {
-                if offered.insert(problem.confirmation.clone()) {
-                    tracing::warn!("{}", explain(problem));
-                }
-            }
-        }
-        sleep(RUNNING_POLL_INTERVAL).await;
-    }
-}
-
+/// `millrace cluster` cannot reach this coordinator, so a confirmation takes a restart.
 fn explain(problem: &ObjectStorageProblem) -> String {
     let summary = format!("{}: {}", problem.reason().camel_case_name(), problem.message);
     if problem.confirmation.is_empty() {

@@ -240,6 +240,5 @@ async fn finish_startup(
     let addresses: Vec<_> = brokers.iter().map(|(address, _)| address.to_string()).collect();
     // The cluster keeps running even if standard output is closed.
     _ = writeln!(std::io::stdout(), "ready {}", addresses.join(","));
-    tokio::spawn(async move { bucket::offer_confirmations(&admin).await });
     Ok(())
 }
