@@ -154,7 +154,10 @@ def declare_cluster(cluster: ExampleCluster, store: SeaweedFS, url: str, replica
         "listeners": listeners,
         "superUsers": ["ANONYMOUS"],
         "objectStorage": bucket | {"credentialsSecretRef": {"name": "bucket"}},
+        # Workload identity needs an account of the owner's, which must get the coordinators' role.
+        "coordinator": {"podTemplate": {"spec": {"serviceAccountName": "own"}}},
     }
+    cluster.kubectl("create", "serviceaccount", "own")
     cluster.kubectl.put_secret("bucket", store.credentials)
     cluster.kubectl.apply(manifest("StreamCluster", "events", spec))
 
