@@ -205,6 +205,20 @@ fn an_election_takes_the_records_that_only_the_bucket_has() {
 }
 
 #[test]
+fn an_election_uses_the_restored_backup_until_the_cluster_has_its_own() {
+    for (has_own_backup, restore_end) in [(false, Some(7)), (true, None)] {
+        let mut cluster = TestCluster::with_bucket();
+        let own =
+            if has_own_backup { cluster.backup_up_to(2) } else { CommittedCatalog::default() };
+        cluster.bucket_event(BucketEvent::RestoredCatalog(cluster.backup_up_to(7)));
+        cluster.bucket_event(BucketEvent::Committed(own));
+        cluster.cut_power(4);
+        assert!(cluster.partition().leader.is_some());
+        assert_eq!(cluster.restore_end(), restore_end);
+    }
+}
+
+#[test]
 fn an_election_that_may_lose_nothing_does_not_wait_for_an_unreachable_bucket() {
     let mut cluster = TestCluster::with_bucket();
     cluster.cut_power(10);

@@ -14,14 +14,20 @@ pub(crate) enum BucketRecords<'a> {
     None,
     /// The catalog has not been read yet.
     Unknown,
-    Listed(&'a CommittedCatalog),
+    Listed {
+        latest: &'a CommittedCatalog,
+        /// The backup that the cluster was restored from, until it has one of its own.
+        restored: Option<&'a CommittedCatalog>,
+    },
 }
 
 impl BucketMonitor {
     pub(crate) fn records(&self) -> BucketRecords<'_> {
         match &self.findings.catalog {
             _ if !self.may_own_attached_bucket() => BucketRecords::None,
-            Some(catalog) => BucketRecords::Listed(catalog),
+            Some(latest) => {
+                BucketRecords::Listed { latest, restored: self.findings.restored_catalog.as_ref() }
+            }
             None => BucketRecords::Unknown,
         }
     }
@@ -30,8 +36,15 @@ impl BucketMonitor {
 impl BucketRecords<'_> {
     /// Returns where the bucket's records end, if that is beyond `log`.
     pub(crate) fn point_beyond(self, state: &ClusterState, log: &LogEnd) -> Option<RestorePoint> {
-        let BucketRecords::Listed(committed) = self else { return None };
-        let point = committed.catalog.latest_records(log.partition)?;
+        let BucketRecords::Listed { latest, restored } = self else { return None };
+        let uploaded =
+            latest.catalog.latest_records(log.partition).map(|point| latest.locate(point));
+        // The restore gave up whatever the lost cluster had uploaded after its backup.
+        let restored = restored.and_then(|restored| {
+            Some(restored.locate(restored.catalog.backed_up_records(log.partition)?))
+        });
+        let points = restored.into_iter().chain(uploaded);
+        let point = points.max_by_key(|point| (point.last_epoch, point.end_offset))?;
         let (last_epoch, end_offset) = (LeaderEpoch(point.last_epoch), Offset(point.end_offset));
         let log_epoch = log.last_epoch.filter(|_| !log.failed);
         // A log or a backup whose records have all expired has no epoch.
@@ -43,6 +56,6 @@ impl BucketRecords<'_> {
         let is_reused = state.resume_offset(log.partition, last_epoch, end_offset) < end_offset;
         // The epochs of two diverged histories cannot be compared.
         let is_forked = state.partition(log.partition)?.has_forked_history;
-        (is_ahead && !is_reused && !is_forked).then(|| committed.locate(point))
+        (is_ahead && !is_reused && !is_forked).then_some(point)
     }
 }

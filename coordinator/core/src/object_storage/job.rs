@@ -45,6 +45,8 @@ pub enum BucketEvent {
     },
     /// The cluster owns the bucket, and this is its latest catalog.
     Committed(CommittedCatalog),
+    /// The cluster was restored from this catalog, and has no complete backup of its own yet.
+    RestoredCatalog(CommittedCatalog),
     /// The bucket has no objects of these deleted topics.
     Purged(Arc<BTreeSet<TopicId>>),
 }

@@ -38,6 +38,7 @@ pub(super) struct Findings {
     /// The claimed generation, and its source generation.
     pub(super) claimed: Option<(u64, Option<u64>)>,
     pub(super) catalog: Option<CommittedCatalog>,
+    pub(super) restored_catalog: Option<CommittedCatalog>,
     pub(super) purged_topics: Arc<BTreeSet<TopicId>>,
 }
 
@@ -102,7 +103,11 @@ impl BucketMonitor {
             BucketEvent::Claimed { generation, source_generation } => {
                 findings.claimed = Some((generation, source_generation));
             }
-            BucketEvent::Committed(catalog) => findings.catalog = Some(catalog),
+            BucketEvent::Committed(catalog) => {
+                findings.restored_catalog.take_if(|_| catalog.reference.backup_time_ms.is_some());
+                findings.catalog = Some(catalog);
+            }
+            BucketEvent::RestoredCatalog(catalog) => findings.restored_catalog = Some(catalog),
             BucketEvent::Purged(topics) => findings.purged_topics = topics,
         }
     }

@@ -92,6 +92,7 @@ async fn back_up(
     let record = stored.record.clone().expect("the cluster is the owner");
     let empty = CatalogReference { generation: record.generation, ..CatalogReference::default() };
     let committed = context.read_catalog(record.catalog.unwrap_or(empty)).await?;
+    send_restored_catalog(context, &record).await?;
     context.send(BucketEvent::Committed(committed.clone())).await;
     // The objects may have been copied to another store since the bucket was claimed.
     if !*has_probed_store {
@@ -117,6 +118,23 @@ async fn back_up(
             next_backup.max(started_at + min_pause).min(started_at + MAX_ROUND_INTERVAL);
         context.runtime.sleep_until(next_round).await;
     }
+}
+
+/// Until a restored cluster has a backup of its own, its elections fall back on the one that it restored.
+async fn send_restored_catalog(context: &JobContext, record: &OwnerRecord) -> Outcome<()> {
+    let restored_time_ms = context.state().restore_state().backup_time_ms;
+    let Some(previous) =
+        record.previous_catalog.filter(|previous| previous.backup_time_ms == restored_time_ms)
+    else {
+        return Ok(());
+    };
+    match context.read_catalog(previous).await {
+        Ok(catalog) => context.send(BucketEvent::RestoredCatalog(catalog)).await,
+        // The cluster's own backups must go on without it.
+        Err(problem) if problem.reason() == ProblemReason::ObjectDamaged => {}
+        Err(problem) => return Err(problem),
+    }
+    Ok(())
 }
 
 struct Owner<'a> {
@@ -159,7 +177,9 @@ impl Owner<'_> {
                     cuts,
                     objects,
                 });
-                reference.backup_time_ms = Some(time.0);
+                // A partition that keeps its earlier cut may lack what was committed since then.
+                let earlier_time_ms = reference.backup_time_ms.filter(|_| omission.is_some());
+                reference.backup_time_ms = earlier_time_ms.or(Some(time.0));
                 (backed_up_state, shortfall) = (Some(state), omission);
             }
             Some(Err(cause)) if rounds.failures >= REPORTED_FAILURES => {

@@ -74,6 +74,8 @@ impl<'a> Rounds<'a> {
         is_backup_due: bool,
     ) -> Round {
         let state = self.context.state();
+        // The first step notes the log start offsets, so the backup has no later deletion.
+        let time = self.context.cluster_time();
         let token = self.context.runtime.random_u64();
         let attempt = BackupAttempt { generation: committed.reference.generation, round, token };
         let mut directives = self.directives(committed, &state);
@@ -97,7 +99,7 @@ impl<'a> Rounds<'a> {
         if !is_backup_due {
             return Round { progress, position, backup: None };
         }
-        let backup = self.back_up(committed, &state, &participants).await;
+        let backup = self.back_up(committed, &state, &participants, time).await;
         self.failures = if backup.is_ok() { 0 } else { self.failures + 1 };
         Round { progress, position, backup: Some(backup) }
     }
@@ -140,8 +142,9 @@ impl<'a> Rounds<'a> {
         committed: &CommittedCatalog,
         prepared: &ClusterState,
         participants: &[Participant],
+        time: Timestamp,
     ) -> Result<Backup, String> {
-        let (context, time) = (self.context, self.context.cluster_time());
+        let context = self.context;
         let noted = self.cut(participants).await;
         let (cut_at, state) = (context.runtime.now(), context.state());
         let coverage = noted.and_then(|noted| {
