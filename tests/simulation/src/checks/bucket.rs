@@ -28,7 +28,9 @@ pub(super) async fn check_bucket(world: &World) -> Option<()> {
         return Some(());
     }
     // The group goes on committing offsets, so there are always newer objects that await deletion.
-    let old_keys = world.bucket.keys();
+    let mut old_keys = world.bucket.keys();
+    // A late write may bring the probe back. There is only one such key, which the next probe deletes.
+    old_keys.retain(|key| key != keys::PROBE);
     let has_no_orphan = || {
         let needed = needed_keys(world)?;
         if let Some(key) = needed.iter().find(|key| world.bucket.read(key).is_none()) {

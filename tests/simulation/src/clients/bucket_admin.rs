@@ -12,18 +12,26 @@ use crate::plan::BucketPlan;
 use crate::random;
 
 impl Operator {
-    /// Restarts the coordinators with the bucket in their spec.
+    /// Restarts the coordinators with the bucket in their spec, and keeps it declared as the operator does.
     pub(super) async fn declare_bucket(self, bucket: BucketPlan, delay: Duration) {
         sleep(delay).await;
         tracing::info!("the administrator declares the bucket");
         let cluster = &self.world.main;
         cluster.spec.borrow_mut().object_storage = Some(bucket.spec(RestoreMode::None));
         cluster.coordinators.iter().for_each(|host| host.kill());
+        loop {
+            sleep(random::millis(1000..5000)).await;
+            // A delayed request may have brought back the earlier spec.
+            let stored = cluster.state().spec().clone();
+            if stored.object_storage.is_none() && stored.broker_count > 0 {
+                self.apply_spec(stored.broker_count).await;
+            }
+        }
     }
 
     pub(crate) async fn keep_watching_bucket(self) {
         // An impatient administrator does not wait while a restore watches the lost cluster's owner record.
-        let is_patient = random::percent(20);
+        let is_patient = random::percent(15);
         loop {
             sleep(random::millis(300..1500)).await;
             let Some(described) = self.describe().await else { continue };

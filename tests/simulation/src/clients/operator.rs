@@ -34,8 +34,7 @@ pub(crate) struct Operator {
 impl Operator {
     pub(crate) fn new(world: &Rc<World>, cluster: &Rc<Cluster>) -> Operator {
         let process = Process::start(Thread::ROOT, "operator", MachineClock::new());
-        let network =
-            Arc::new(GrpcNetwork { machine: CLIENT_MACHINES[0], role: PeerRole::Operator });
+        let network = Arc::new(GrpcNetwork::new(CLIENT_MACHINES[0], PeerRole::Operator));
         let coordinator = ActiveCoordinatorClient::new(
             cluster.coordinator_addresses(),
             process.runtime(),
@@ -99,15 +98,20 @@ impl Operator {
             }
             let broker_count =
                 (min_brokers + random::below(plan.brokers() - min_brokers + 1)) as u32;
-            let spec = ClusterSpec { broker_count, ..self.cluster.spec.borrow().clone() };
-            let request =
-                ApplySpecRequest { spec: Some((&spec).into()), finalize_after_ms: Some(3000) };
-            let apply = |mut client: Stub| {
-                let request = request.clone();
-                async move { client.apply_spec(request).await }
-            };
-            _ = self.coordinator.call(TIMEOUT, apply).await;
+            self.apply_spec(broker_count).await;
         }
+    }
+
+    /// Declares the cluster's spec once, with this number of brokers.
+    pub(super) async fn apply_spec(&self, broker_count: u32) {
+        let spec = ClusterSpec { broker_count, ..self.cluster.spec.borrow().clone() };
+        let request =
+            ApplySpecRequest { spec: Some((&spec).into()), finalize_after_ms: Some(3000) };
+        let apply = |mut client: Stub| {
+            let request = request.clone();
+            async move { client.apply_spec(request).await }
+        };
+        _ = self.coordinator.call(TIMEOUT, apply).await;
     }
 
     /// Accepts the losses that the coordinator waits for. A patient administrator follows the manual: they wait

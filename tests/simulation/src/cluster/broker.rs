@@ -135,7 +135,7 @@ impl BrokerHost {
         .map_err(|error| error.to_string())?;
         let environment = Environment {
             runtime: process.runtime(),
-            network: Arc::new(GrpcNetwork { machine, role: PeerRole::Broker }),
+            network: Arc::new(GrpcNetwork::new(machine, PeerRole::Broker)),
             source_connector: Arc::new(TcpConnector(machine)),
             buckets: Arc::new(BucketAccess { machine, server: bucket }),
             log_disk: disk.clone(),

@@ -1,6 +1,7 @@
 //! Wires a production coordinator to the simulated environment.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use millrace_coordinator_runtime::{Config, Coordinator};
 use millrace_rpc::PeerRole;
@@ -11,6 +12,7 @@ use crate::environment::network::{self, Server};
 use crate::environment::process::Process;
 use crate::environment::socket::Machine;
 use crate::environment::store::{StoreClient, StoreServer};
+use crate::random;
 
 pub(super) async fn run(
     process: Process,
@@ -19,7 +21,8 @@ pub(super) async fn run(
     bucket: Arc<BucketServer>,
 ) -> Result<(), String> {
     let machine = Machine::at(config.listen);
-    let network = Arc::new(GrpcNetwork { machine, role: PeerRole::Coordinator });
+    let max_backup_delay = Duration::from_millis(random::pick(&[0, 40, 120]));
+    let network = Arc::new(GrpcNetwork { machine, role: PeerRole::Coordinator, max_backup_delay });
     let buckets = Arc::new(BucketAccess { machine, server: bucket });
     let coordinator = Coordinator::new(process.runtime(), network, buckets, config);
     let server = Server {

@@ -69,6 +69,7 @@ impl RandomFaults {
     /// The checks of a restore need the store's first state, and the settings that the backup has.
     pub(crate) async fn inject_into_restore(&self) {
         let excluded = [Fault::StoreRolledBack, Fault::CloneCluster, Fault::TieringDisabled];
+        self.injectors.iter().for_each(|injector| injector.budget.borrow_mut().is_restoring = true);
         self.inject_some(|fault| !excluded.contains(fault)).await;
     }
 
@@ -251,6 +252,7 @@ impl Injector {
                 (!plan.is_within_budget()).then_some(any)
             }
             Fault::CorruptBatch if plan.damage == Damage::ScatteredCorruption => Some(any),
+            Fault::NewVolume | Fault::OlderSnapshot if !budget.allow_other_volume(cluster) => None,
             Fault::PowerCut | Fault::NewVolume => {
                 budget.choose_victim(cluster, any, DataLoss::Evident)
             }
