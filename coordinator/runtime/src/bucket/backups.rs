@@ -54,6 +54,7 @@ pub(super) async fn own(
     owner_state: &mut OwnerState<'_>,
 ) -> Outcome<BucketEvent> {
     let mut owner = StoredOwner::read(context).await?;
+    check_not_deposed(context, &owner, deployment).await?;
     loop {
         let state = context.state();
         let claimant = Claimant { state: &state, deployment, confirmation: &context.confirmation };
@@ -80,6 +81,26 @@ pub(super) async fn own(
         }
         owner.claim(context, claim).await?;
     }
+}
+
+/// A later term in this deployment's record usually means that another coordinator has become active.
+/// Only if this one still holds its term has the cluster's state gone back.
+async fn check_not_deposed(
+    context: &JobContext,
+    owner: &StoredOwner,
+    deployment: &str,
+) -> Outcome<()> {
+    let term = context.state().position().term.0;
+    let has_later_term =
+        |record: &OwnerRecord| record.deployment == deployment && record.term > term;
+    if !owner.record.as_ref().is_some_and(has_later_term)
+        || context.confirm_term_after(context.runtime.now()).await
+    {
+        return Ok(());
+    }
+    let message =
+        "a later coordinator has written to the bucket, and this one cannot reach its store";
+    Err(ObjectStorageProblem::new(ProblemReason::BucketUnavailable, message))
 }
 
 /// Runs rounds until the bucket fails or has another owner.
