@@ -48,7 +48,7 @@ pub(crate) async fn destroy_and_restore(lost: &Rc<World>) -> RandomFaults {
         sleep(random::millis(0..3000)).await;
         origin = Origin::of(&world.main);
         destroy(&world);
-        world = start_restore(lost);
+        world = start_restore(&world);
     }
     let destroyed_at = now();
     let faults = RandomFaults::new(world);
