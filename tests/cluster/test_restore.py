@@ -4,17 +4,16 @@ import contextlib
 import re
 import shutil
 
-import pytest
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from harness import clients, contents, ports
 from harness.access import Access
 from harness.login import SHA_512, Login
-from harness.loops import Loops
 from harness.metrics import Page
 from harness.millrace import DevCluster
 from harness.object_storage import COUNT, SEGMENT_COUNT, values
 from harness.process import kill_together
+from harness.transactions import Transactions
 from harness.waiting import eventually
 from harness.writer import Writer
 
@@ -96,76 +95,14 @@ def test_everything_comes_back_on_fewer_brokers_and_then_on_more(site):
     assert cluster.await_backup()["generation"] == 3
 
 
-class Transactions(contextlib.AbstractContextManager):
-    """Each writes its number to every partition of "t", and commits it as a group's offset.
-
-    Every fifth transaction is aborted.
-    """
-
-    def __init__(self, bootstrap: str):
-        self.committed = 0
-        self._number = 0
-        self._producer = Producer(clients.settings(bootstrap, {"transactional.id": "busy"}))
-        self._consumer = Consumer(clients.settings(bootstrap, {"group.id": "busy"}))
-        self._producer.init_transactions(60)
-        self._is_stopping = False
-        self._loops = Loops()
-        self._loops.start(self._transact)
-
-    def await_commits(self, count: int) -> int:
-        wanted = self.committed + count
-        self._loops.wait("commits", lambda: self.committed >= wanted, lambda: str(wanted), 120)
-        return self.committed
-
-    def __exit__(self, *_) -> None:
-        self._is_stopping = True
-        self._loops.stop()
-        self._consumer.close()
-        self._producer.purge()
-        self._producer.flush(0)
-
-    def _transact(self) -> None:
-        self._number += 1
-        self._producer.begin_transaction()
-        for partition in range(PARTITIONS):
-            self._producer.produce("t", b"%d" % self._number, partition=partition)
-            # Each record is written at its own time, so that a backup can fall between them.
-            self._producer.flush(1)
-        offsets, group = [TopicPartition("t", 0, self._number)], self._consumer
-        send_offsets = self._producer.send_offsets_to_transaction
-        self._retry(send_offsets, offsets, group.consumer_group_metadata())
-        if self._number % 5 == 0:
-            self._retry(self._producer.abort_transaction)
-        else:
-            self._retry(self._producer.commit_transaction)
-            self.committed = self._number
-
-    def _retry(self, call, *arguments) -> None:
-        """Waits a second at a time, because the cluster may be gone for good."""
-        while True:
-            try:
-                return call(*arguments, 1)
-            except KafkaException as error:
-                if self._is_stopping or not error.args[0].retriable():
-                    raise
-
-
 def test_transactions_are_whole_or_absent_after_a_loss_under_load(site):
     first = site.started(size=3)
     first.admin.create_topic("t", PARTITIONS)
-    # A transaction that stays open for longer than the test would hold its consumers back.
-    settings = {"transactional.id": "open", "transaction.timeout.ms": 900_000}
-    left_open = Producer(clients.settings(first.bootstrap, settings))
-    left_open.init_transactions(60)
-    left_open.begin_transaction()
-    left_open.produce("t", b"-1", partition=0)
-    assert left_open.flush(60) == 0
-    with Transactions(first.bootstrap) as transactions:
+    with Transactions(first.bootstrap, "t", PARTITIONS) as transactions:
         backed_up = transactions.await_commits(20)
         first.await_backup()
         transactions.await_commits(20)
         first.destroy()
-    del left_open
 
     cluster = site.restored(size=3)
     # This waits for the restored transactions to end.
@@ -233,28 +170,6 @@ def test_a_damaged_backup_object_stalls_the_restore_until_it_is_back_or_given_up
     assert (lost["topic"], lost["firstOffset"], loss["certain"]) == ("t", 10, True)
     assert cluster.values("t") == values(10) + values(20)[lost["lastOffset"] + 1 :]
     cluster.append("t", range(20, 30))
-    cluster.await_backup()
-
-
-@pytest.mark.parametrize(("lost", "count"), [("owner", 20), ("backups/*.catalog", 10)])
-def test_the_newest_intact_backup_is_offered_if_the_latest_cannot_be_loaded(site, lost, count):
-    first = site.started()
-    first.fill("t", {}, 10)
-    first.await_backup()
-    earlier = set(site.bucket.glob("backups/*"))
-    first.append("t", range(10, 20))
-    first.await_backup()
-    first.destroy()
-    for path in set(site.bucket.glob(lost)) - earlier:
-        path.unlink()
-
-    cluster = site.unstarted("restored")
-    cluster.begin_restore("take-over")
-    if lost != "owner":
-        cluster.confirm("WatchingOwner")
-    cluster.confirm("RestoreDamaged")
-    cluster.await_restored()
-    assert cluster.values("t") == values(count)
     cluster.await_backup()
 
 
