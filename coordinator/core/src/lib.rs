@@ -23,7 +23,6 @@ mod deleted_topics;
 mod description;
 mod disks;
 mod draft;
-mod election_losses;
 mod failure_detector;
 mod fencing;
 mod finalization;
