@@ -23,6 +23,8 @@ pub(super) struct Janitor<'a> {
     /// The topics whose directories remain to be deleted. They were found in an earlier call, so a
     /// renewal of the owner record has since shown that no later owner or coordinator created them.
     obsolete_topics: Vec<TopicId>,
+    /// The sweep's search for those topics waits for a complete backup.
+    is_topic_sweep_due: bool,
 }
 
 impl<'a> Janitor<'a> {
@@ -32,6 +34,7 @@ impl<'a> Janitor<'a> {
             next_sweep: context.runtime.now(),
             unneeded: BTreeSet::new(),
             obsolete_topics: Vec::new(),
+            is_topic_sweep_due: false,
         }
     }
 
@@ -49,9 +52,13 @@ impl<'a> Janitor<'a> {
             if now >= self.next_sweep {
                 self.next_sweep = now + self.context.limits.sweep_interval;
                 self.sweep_backups(committed).await?;
-                if let Some(backed_up) = backed_up {
-                    self.find_obsolete_topics(committed.reference.generation, backed_up).await?;
-                }
+                self.is_topic_sweep_due = true;
+            }
+            if self.is_topic_sweep_due
+                && let Some(backed_up) = backed_up
+            {
+                self.is_topic_sweep_due = false;
+                self.find_obsolete_topics(committed.reference.generation, backed_up).await?;
             }
             deleted
         };
