@@ -140,7 +140,9 @@ impl Leadership<'_> {
         // This happens if compaction went on while the topic was not uploaded.
         let has_missed_tombstones =
             self.tiering == Tiering::Active && manifest.compacted_offset < log.purged_offset();
-        let is_discarded = self.tiering == Tiering::Discarding && self.confirmed.cut.is_none();
+        let is_discarded = self.tiering == Tiering::Discarding
+            && self.confirmed.cut.is_none()
+            && self.confirmed.remote.is_none_or(|remote| remote.end_offset == 0);
         let keeps_nothing = !log.has_remote_history()
             && (has_reused_offsets || has_missed_tombstones || is_discarded);
 

@@ -255,3 +255,12 @@ fn a_topic_that_is_not_uploaded_inherits_what_only_a_follower_may_have_evicted()
     leader.has_inherited_for_followers = true;
     assert_eq!(leader.step(&Manifest::default()), Step::Idle);
 }
+
+#[test]
+fn history_is_discarded_only_once_no_restore_expects_it() {
+    let mut leader = Leader { tiering: Tiering::Discarding, ..Leader::new(&[1, 1]) };
+    leader.confirmed.remote = Some(RemoteProgress { end_offset: 2, ..RemoteProgress::default() });
+    assert_eq!(leader.step(&manifest(&[(2, 1)])), Step::Idle);
+    leader.confirmed.remote = Some(RemoteProgress::default());
+    assert_eq!(leader.written(&manifest(&[(2, 1)])).entries, []);
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_backup::partition_id;
-use millrace_backup::proto::{CutReport, PartitionProgress};
+use millrace_backup::proto::{CutReport, PartitionProgress, RemoteProgress};
 use millrace_ids::{MetadataSequence, Offset};
 use millrace_metadata::object_storage::{BucketMode, Tiering};
 use millrace_metadata::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
@@ -160,7 +160,7 @@ impl BackupRounds {
                 partition: directive.partition,
                 leader_epoch: epoch.0,
                 log_start_offset: log_start_offset.0,
-                remote: led.state().uploaded.map(|uploaded| uploaded.progress),
+                remote: reported_progress(&led, &led.state()),
             });
             let offsets = NotedOffsets { log_start_offset, ..NotedOffsets::default() };
             let kind = match image.topic(id.topic).map(|topic| &*topic.name) {
@@ -274,7 +274,7 @@ impl BackupRounds {
             let mut report = CutReport {
                 partition: Some(member.led.id().into()),
                 log_start_offset: member.offsets.log_start_offset.0,
-                remote: state.uploaded.map(|uploaded| uploaded.progress),
+                remote: reported_progress(&member.led, &state),
                 ..CutReport::default()
             };
             if let Some(MemberRole::Included { .. }) = member.role {
@@ -391,4 +391,14 @@ impl Member {
             Ok(plan_from(first_stored_offset))
         })
     }
+}
+
+/// Reports history that is to be discarded as gone already. It leaves the manifest only once a catalog
+/// has confirmed that, so no restore expects it.
+fn reported_progress(led: &LedPartition, state: &LedState) -> Option<RemoteProgress> {
+    let progress = state.uploaded?.progress;
+    if led.replica.with(|replica| replica.view().tiering) != Tiering::Discarding {
+        return Some(progress);
+    }
+    Some(RemoteProgress { end_offset: 0, last_epoch: -1, size_bytes: 0, ..progress })
 }
