@@ -72,18 +72,24 @@ fn main() -> ExitCode {
     let jobs = jobs.or(thread::available_parallelism().ok()).map_or(1, usize::from);
     thread::scope(|scope| {
         for _ in 0..jobs {
-            scope.spawn(|| {
+            let spawned = simulation_thread().spawn_scoped(scope, || {
                 while let Some(seed) = next_seed() {
                     SEED.set(seed);
                     let outcome = run::run(seed, bucket.unwrap_or(seed % 2 == 1));
                     summary.lock().add(seed, outcome);
                 }
             });
+            spawned.expect("a thread can be started");
         }
     });
     let summary = summary.into_inner();
     print!("{summary}");
     if summary.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// Without optimization, the futures of a run outgrow the default stack of 2 MiB.
+fn simulation_thread() -> thread::Builder {
+    thread::Builder::new().stack_size(16 << 20)
 }
 
 #[cfg(test)]
@@ -98,6 +104,10 @@ mod tests {
 
     #[test]
     fn a_seed_gives_the_same_trace_whatever_ran_before_it() {
+        simulation_thread().spawn(compare_traces).unwrap().join().unwrap();
+    }
+
+    fn compare_traces() {
         logging::install(Level::DEBUG, |line| TRACE.with_borrow_mut(|trace| trace.push(line)));
         let trace = |seed| (format!("{:?}", run::run(seed, seed % 2 == 1)), TRACE.take());
         let first = [1, 2, 3, 4].map(trace);
