@@ -1,6 +1,7 @@
 """Follows docs/tasks/migrating.md with a live application, and kills a broker on each side."""
 
 import contextlib
+from collections import Counter
 
 import pytest
 
@@ -67,6 +68,11 @@ def await_writes(shop: Shop) -> None:
     )
 
 
+def own_values(log) -> list[bytes]:
+    """Returns the values that the shop has written."""
+    return [it.value for it in log if it.value[:1].isdigit()]
+
+
 def test_an_application_moves_from_kafka_with_every_offset_kept(kafka, millrace, tmp_path):
     old, new = Admin(kafka.bootstrap), millrace.admin
     prepare(kafka, old)
@@ -103,6 +109,12 @@ def test_an_application_moves_from_kafka_with_every_offset_kept(kafka, millrace,
             assert new.group_offsets(GROUP, topic) == old.group_offsets(GROUP, topic)
         assert new.start_offsets("orders")[0] == 37
         assert new.config("prices")["cleanup.policy"] == "compact"
+        # When its broker is killed, Kafka itself can store a batch again under a new producer epoch.
+        repeated = {
+            topic: Counter(own_values(read(kafka.bootstrap, topic))) - Counter(shop.written[topic])
+            for topic in TOPICS
+        }
+        assert all(set(repeated[topic]) <= set(shop.written[topic]) for topic in TOPICS)
         kafka.close()
 
         shop.start(millrace.bootstrap)
@@ -116,8 +128,7 @@ def test_an_application_moves_from_kafka_with_every_offset_kept(kafka, millrace,
     for topic, log in logs.items():
         handled = [it for name, it in shop.handled if name == topic]
         assert sorted(handled, key=lambda it: it.partition) == log
-        ours = [it.value for it in log if it.value[:1].isdigit()]
-        assert sorted(ours) == sorted(shop.written[topic])
+        assert Counter(own_values(log)) == Counter(shop.written[topic]) + repeated[topic]
     assert len(read(millrace.bootstrap, "payments", "read_uncommitted")) > len(logs["payments"])
 
     new.await_in_sync("orders")
