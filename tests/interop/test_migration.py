@@ -109,7 +109,7 @@ def test_an_application_moves_from_kafka_with_every_offset_kept(kafka, millrace,
             assert new.group_offsets(GROUP, topic) == old.group_offsets(GROUP, topic)
         assert new.start_offsets("orders")[0] == 37
         assert new.config("prices")["cleanup.policy"] == "compact"
-        # When its broker is killed, Kafka itself can store a batch again under a new producer epoch.
+        # After the kill, Kafka itself may have stored a batch again under a new producer epoch.
         repeated = {
             topic: Counter(own_values(read(kafka.bootstrap, topic))) - Counter(shop.written[topic])
             for topic in TOPICS
