@@ -255,7 +255,10 @@ impl Leadership<'_> {
         if self.tiering != Tiering::Active || offsets.is_empty() || !is_stored {
             return None;
         }
-        let is_required = self.required_offset.max(self.compacted_offset()) > offsets.start;
+        // A sweep waits for a cut whose tail starts at the compaction horizon.
+        let awaits_sweep = manifest.compacted_offset < self.compacted_offset();
+        let is_required = self.required_offset.max(self.compacted_offset()) > offsets.start
+            || (awaits_sweep && self.compaction_horizon > offsets.start);
         (is_required || self.waiting_bytes >= self.limits.segment_bytes)
             .then_some(Step::Upload { offsets, is_required })
     }
@@ -290,9 +293,10 @@ impl Leadership<'_> {
         is_possible.then_some(Step::Rewrite(from..below))
     }
 
-    /// Whether the last complete backup has every record that has replaced another in the log.
+    /// Whether the last complete backup has every record that has replaced another in the log, and
+    /// the outcome of its transaction. A restore would abort one that is open at the end of the cut.
     fn may_rewrite(&self) -> bool {
-        self.confirmed.cut.is_some_and(|cut| Offset(cut.end_offset) >= self.compaction_horizon)
+        self.confirmed.cut.is_some_and(|cut| Offset(cut.tail_offset) >= self.compaction_horizon)
     }
 
     /// Returns the offset up to which the bucket should be compacted too. Evicted records cannot be

@@ -246,7 +246,8 @@ impl BackupRounds {
             } else {
                 MemberRole::Included {
                     has_backlog: waiting_bytes >= limits.segment_bytes,
-                    _compaction: is_compacted.then(|| replica.limit_compaction(end_offset)),
+                    _compaction: is_compacted
+                        .then(|| replica.limit_compaction(member.offsets.last_stable_offset)),
                 }
             });
             Ok(())
