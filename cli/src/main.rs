@@ -10,7 +10,6 @@ mod dev;
 mod failure;
 mod format_level;
 mod listener;
-mod object_storage;
 mod operator;
 mod process;
 mod terminal;

@@ -21,13 +21,13 @@ CALLERS = {
     "Coordinator": {
         "broker": """Register ProposeInSync ReportFailedReplicas BeginShutdown CreateTopics
             DeleteTopics AlterTopics ElectPreferred Reassign ConfigureBrokers AlterAccess
-            ReportMirror RegisterWithoutCopy ReportLostRecords ReportRestored""",
+            ReportMirror RegisterWithoutCopy ReportLostRecords""",
         "operator": """ApplySpec ApplyTopic ReleaseTopic ApplyUser ReleaseUser Recover Describe
-            AlterAccess ApplyMirror RemoveMirror AcknowledgeLosses Finalize Confirm""",
+            AlterAccess ApplyMirror RemoveMirror AcknowledgeLosses Finalize""",
     },
     "CoordinatorHealth": {"coordinator": "Check"},
     "Broker": {
-        "coordinator": "Push Inspect DescribeLogs Measure BackUp",
+        "coordinator": "Push Inspect DescribeLogs Measure",
         "broker": """Enlist WriteMarkers CheckTransactions Locate InspectMirror CopyOffsets
             ReadRange""",
     },

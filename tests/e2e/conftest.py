@@ -23,7 +23,6 @@ OTHERS = (
     "millrace-slips",
     "millrace-canary",
     "millrace-released",
-    "millrace-restore",
     "millrace-strangers",
     HOME,
     GUEST,

@@ -23,11 +23,10 @@ pub(crate) enum Section {
     Versions = 7,
     Transactional = 8,
     Aborted = 9,
-    RemoteHistory = 10,
 }
 
 /// This release knows every tag from 1 up to this one.
-const LAST_SECTION: Section = Section::RemoteHistory;
+const LAST_SECTION: Section = Section::Aborted;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DecodeError {

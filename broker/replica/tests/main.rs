@@ -10,5 +10,4 @@ mod isr;
 mod leadership;
 mod mirroring;
 mod storage;
-mod tiering;
 mod transactions;

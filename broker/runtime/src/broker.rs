@@ -86,7 +86,6 @@ impl BrokerRuntime {
             &coordinators,
             &manager,
             MetadataWriter { journal, clean_shutdown },
-            base.start_tiering(&config, &coordinators),
         );
         base.start_mirrors(&config, source_connector, &peer_service);
 
@@ -99,8 +98,6 @@ impl BrokerRuntime {
             disk: base.disk.clone(),
             free_space: base.free_space.clone(),
             corruption: base.corruption.clone(),
-            bucket: base.bucket.metrics.clone(),
-            led_partitions: base.led_partitions.clone(),
             groups: coordinators.groups.clone(),
             transactions: coordinators.transactions.coordinators.clone(),
         };
@@ -199,14 +196,12 @@ mod tests {
     use std::path::Path;
     use std::time::Duration;
 
-    use millrace_bucket::{Bucket, BucketConnector, MemoryBucket};
     use millrace_disk::FileDisk;
     use millrace_ids::{BrokerId, VolumeId};
     use millrace_journal::LockedDirectory;
     use millrace_kafka_client::TcpConnector;
     use millrace_log::SpillFile;
     use millrace_metadata::FormatLevel;
-    use millrace_metadata::object_storage::BucketLocation;
     use millrace_rpc::{Security, TcpNetwork};
     use millrace_runtime::TokioRuntime;
 
@@ -231,15 +226,6 @@ mod tests {
         }
     }
 
-    #[derive(Debug)]
-    struct UnusedBuckets;
-
-    impl BucketConnector for UnusedBuckets {
-        fn connect(&self, _location: &BucketLocation) -> Arc<dyn Bucket> {
-            Arc::new(MemoryBucket::default())
-        }
-    }
-
     /// Starts a broker that knows no coordinator, and so dials nothing.
     #[expect(clippy::disallowed_methods, reason = "a test may choose its runtime")]
     fn start(data_dir: &Path, max_uncheckpointed_bytes: u64) -> BrokerRuntime {
@@ -250,7 +236,6 @@ mod tests {
             runtime: TokioRuntime::current(),
             network: Arc::new(TcpNetwork(Security::insecure())),
             source_connector: Arc::new(TcpConnector),
-            buckets: Arc::new(UnusedBuckets),
             log_disk: disk(),
             reserve_disk: disk(),
             spill_file: Box::new(UnusedSpillFile),
@@ -263,7 +248,6 @@ mod tests {
             rack: None,
             mirror_credentials: None,
             memory: MemoryBudgets::within(0),
-            tier: MemoryBudgets::within(0).tier_limits(),
             max_uncheckpointed_bytes,
             max_format_level: FormatLevel::NEWEST,
         };

@@ -13,7 +13,6 @@ use millrace_metadata::{
 };
 
 use crate::broker_reports::BrokerReport;
-use crate::object_storage::ObjectStorageDescription;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterDescription {
@@ -47,8 +46,6 @@ pub struct ClusterDescription {
     pub omitted_settings: Vec<OmittedSetting>,
     /// The `exposure` of the stored spec.
     pub exposure: String,
-    /// `None` unless a bucket is declared or attached.
-    pub object_storage: Option<ObjectStorageDescription>,
     pub versions: Versions,
     /// The losses that no administrator has acknowledged, oldest first.
     pub losses: Vec<Loss>,

@@ -23,6 +23,7 @@ mod deleted_topics;
 mod description;
 mod disks;
 mod draft;
+mod election_losses;
 mod failure_detector;
 mod fencing;
 mod finalization;
@@ -35,7 +36,6 @@ mod log_end;
 mod losses;
 mod lost_volumes;
 mod moves;
-mod object_storage;
 mod partition_edit;
 mod placement;
 mod queries;
@@ -59,9 +59,6 @@ pub use limits::{
 pub use log_election::LogQuery;
 pub use log_end::LogEnd;
 pub use moves::DiskUsage;
-pub use object_storage::{
-    BucketEvent, BucketGoal, BucketJob, CommittedCatalog, LoadedBackup, ObjectStorageDescription,
-};
 pub use request::{
     AccessEdit, AdminOutcome, AdminOverride, AdminRejection, AdminResult, BrokerConfigEdit,
     BrokerIdentity, ConfigEdit, DeclaredUser, IsrChange, NewTopic, Reason, Reassignment,

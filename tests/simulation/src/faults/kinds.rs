@@ -41,19 +41,4 @@ faults! {
     StoreUnreachable,
     StoreLosesResponses,
     StoreRolledBack,
-    BucketUnreachable,
-    BucketOutage,
-    BucketDeniesAccess,
-    BucketThrottles,
-    BucketLosesResponses,
-    BucketWritesLate,
-    DamagedObject,
-    OlderManifest,
-    TieringDisabled,
-}
-
-impl Fault {
-    pub(super) fn needs_bucket(self) -> bool {
-        self >= Fault::BucketUnreachable
-    }
 }

@@ -1,1 +1,0 @@
-"""Object storage against SeaweedFS. See docs/reference/performance.md."""
