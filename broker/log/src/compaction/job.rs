@@ -457,7 +457,6 @@ impl CompactionJob {
         Ok(())
     }
 
-    /// If this fails, recovery removes the files.
     fn check_not_stale(&self) -> Result<(), LogError> {
         if self.directory.is_unchanged_since(self.generation, self.start) {
             Ok(())
